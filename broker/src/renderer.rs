@@ -3,21 +3,20 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
-    ops::Bound,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use tonic::Status;
-use towline_common::bundle::{Digest, Packed};
+use towline_common::bundle::Digest;
 use towline_proto::v1::Bundle;
 
 use crate::{
     Broker,
     fleet::{
         Fleet,
-        content::{self, Wanted},
-        records::AssignmentKey,
+        content::{self, RenderResult, Wanted},
+        records::{AssignmentKey, Key},
     },
     store::StoreError,
 };
@@ -29,13 +28,11 @@ const ROUND_BYTES: usize = 16 << 20;
 /// Before another try after a failure, and before a junior broker does what the senior one has left.
 const PAUSE: Duration = Duration::from_secs(1);
 
-type Outcome = Result<Option<Packed>, String>;
-
 /// What one round made, which the next often needs again.
 #[derive(Default)]
 struct Shelf {
     templates: HashMap<Digest, Arc<Bundle>>,
-    outcomes: HashMap<Digest, Outcome>,
+    outcomes: HashMap<Digest, RenderResult>,
 }
 
 pub(crate) async fn run(broker: &Broker) -> Infallible {
@@ -68,16 +65,12 @@ pub(crate) async fn run(broker: &Broker) -> Infallible {
     }
 }
 
-/// Returns the last assignment that it dealt with. A cluster's are stored together, which keeps an apply atomic.
-async fn round(
-    broker: &Broker,
-    shelf: &mut Shelf,
-    after: Option<AssignmentKey>,
-) -> Result<Option<AssignmentKey>, Status> {
+/// Returns the last cluster that it dealt with. A cluster's results are stored together, which keeps an apply atomic.
+async fn round(broker: &Broker, shelf: &mut Shelf, after: Option<Key>) -> Result<Option<Key>, Status> {
     let fleet: Arc<Fleet> = broker.ledger.fleet();
     let (mut earlier, started, mut bytes) = (std::mem::take(shelf), Instant::now(), 0);
-    let mut done: Vec<(AssignmentKey, Digest, Outcome)> = Vec::new();
-    for key in fleet.unrendered.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)) {
+    let mut done: Vec<(AssignmentKey, Digest, RenderResult)> = Vec::new();
+    for key in fleet.unrendered_after(after.as_ref()) {
         let is_full = done.len() >= ROUND_ASSIGNMENTS || bytes >= ROUND_BYTES || started.elapsed() >= ROUND_TIME;
         if is_full && done.last().is_some_and(|(last, ..)| last.cluster != key.cluster) {
             break;
@@ -100,10 +93,10 @@ async fn round(
     let Some((last, ..)) = done.last().cloned() else { return Ok(None) };
     let record =
         move |tx: &mut _| done.iter().for_each(|(key, inputs, outcome)| content::record(tx, key, *inputs, outcome));
-    broker.ledger.chore(record).await.map(|()| Some(last))
+    broker.ledger.chore(record).await.map(|()| Some(last.cluster))
 }
 
-async fn render(broker: &Broker, shelf: &mut Shelf, wanted: Wanted) -> Result<Outcome, Status> {
+async fn render(broker: &Broker, shelf: &mut Shelf, wanted: Wanted) -> Result<RenderResult, Status> {
     let Some(recipe) = wanted.recipe else { return Ok(Ok(None)) };
     let failed = |error: tokio::task::JoinError| Status::internal(error.to_string());
     let template = match shelf.templates.get(&wanted.template) {

@@ -9,10 +9,11 @@ use towline_common::{
 };
 
 use super::{
-    Fleet, FleetError, Result, Tx, check_version,
+    Fleet, FleetError, Result, Tx,
+    brake::{brake, evacuating},
+    check_version,
     events::Event,
     new_uid,
-    placement::brake,
     records::{Cluster, Key, Link, Member, Meta, Revocation, Settings},
 };
 
@@ -103,7 +104,7 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[ClusterDraft], confirm: bool) -> Resu
                 continue;
             }
             Some(_) => (tx.edit_cluster(key, "")?, Outcome::Configured),
-            None if key.host() != *key => return Err(key.not_found("shared cluster")),
+            None if key.host() != *key => return Err(key.not_found("cluster")),
             None => (tx.blank_cluster(), Outcome::Created),
         };
         if outcome == Outcome::Created || cluster.meta.labels != *labels {
@@ -119,7 +120,7 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[ClusterDraft], confirm: bool) -> Resu
         tx.place_cluster(key).into_iter().for_each(|work| left.entry(work).or_default().push(key.name.clone()));
         outcomes.push(outcome);
     }
-    left.iter().filter(|_| !confirm).try_for_each(|(work, lost)| brake(&before, work, lost))?;
+    brake(left.iter().filter(|_| !confirm).filter_map(|(work, lost)| evacuating(&before, work, lost)))?;
     Ok(outcomes)
 }
 

@@ -1,15 +1,13 @@
 //! Works out what goes into one cluster's content, and records the content once it has been rendered.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use towline_common::{
     bundle::{Digest, Packed},
-    manifest::secret::REDACTED,
     names::Name,
     selector,
 };
-use towline_proto::v1::{AssignmentStatus, Bundle, Override};
+use towline_proto::v1::Override;
 
 use super::{
     Fleet, Tx,
@@ -17,10 +15,7 @@ use super::{
     events::Event,
     records::{Assignment, AssignmentKey, Key, Order, Rendered, Rendering, Revision, Work},
 };
-use crate::render::{Recipe, render};
-
-/// A shorter secret is not hidden in reports: it would match ordinary words, and so give itself away.
-const SHORTEST_SCRUBBED: usize = 4;
+use crate::render::Recipe;
 
 /// Content that an assignment waits for.
 pub(crate) struct Wanted {
@@ -30,13 +25,8 @@ pub(crate) struct Wanted {
     pub(crate) recipe: Option<Recipe>,
 }
 
-impl Recipe {
-    pub(crate) fn pack(&self, template: &Bundle) -> Result<Packed, String> {
-        let spec = template.spec.as_ref().map(|spec| render(spec, self)).transpose()?;
-        let has_cluster_secrets = self.values.keys().any(|name| name.starts_with("secrets."));
-        Ok(Packed::new(&Bundle { salt: template.salt.clone(), spec, has_cluster_secrets }))
-    }
-}
+/// `Ok(None)` is the revision's own bundle.
+pub(crate) type RenderResult = Result<Option<Packed>, String>;
 
 impl Work {
     /// Whether two clusters may get different content from the latest revision.
@@ -94,33 +84,19 @@ impl Fleet {
         chosen.map(|(key, _)| (key.cluster.name.clone(), self.recipe_for(work, &key.cluster))).collect()
     }
 
+    /// What waits to be rendered on the clusters that sort after `cluster`.
+    pub(crate) fn unrendered_after(&self, cluster: Option<&Key>) -> impl Iterator<Item = &AssignmentKey> {
+        let first = cluster.map(|cluster| AssignmentKey { cluster: cluster.clone(), work: Name::default() });
+        let rest = self.unrendered.range((first.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded));
+        rest.skip_while(move |key| Some(&key.cluster) == cluster)
+    }
+
     pub(crate) fn wanted(&self, key: &AssignmentKey) -> Option<Wanted> {
         let assignment = self.assignments.get(key).filter(|assignment| assignment.awaits_rendering())?;
         let rendering = assignment.rendering.as_ref()?;
         let revision = self.works.get(&key.work_key())?.revision(rendering.revision)?;
         let recipe = self.recipe(&key.cluster, revision, &assignment.shares);
         Some(Wanted { inputs: rendering.inputs, template: revision.digest, recipe })
-    }
-
-    /// Hides a cluster's secrets, wherever a Work has put them and in the forms that an API server quotes them in.
-    pub(crate) fn scrub(&self, cluster: &Key, text: &mut String) {
-        let secrets = self.vaults.get(cluster).into_iter().flat_map(|vault| vault.0.values());
-        for secret in secrets.filter(|secret| secret.trim().len() >= SHORTEST_SCRUBBED) {
-            let quoted = serde_json::Value::from(secret.as_str()).to_string();
-            for form in [&STANDARD.encode(secret), &quoted[1..quoted.len() - 1], secret.trim()] {
-                if text.contains(form) {
-                    *text = text.replace(form, REDACTED);
-                }
-            }
-        }
-    }
-
-    pub(super) fn scrub_status(&self, cluster: &Key, status: &mut AssignmentStatus) {
-        self.scrub(cluster, &mut status.message);
-        for object in &mut status.objects {
-            let texts = [&mut object.name, &mut object.message].into_iter().chain(&mut object.warnings);
-            texts.chain(object.feedback.values_mut()).for_each(|text| self.scrub(cluster, text));
-        }
     }
 }
 
@@ -160,8 +136,8 @@ impl Tx {
     }
 }
 
-/// A result is dropped if its assignment has moved on meanwhile. `Ok(None)` is the revision's own bundle.
-pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &Result<Option<Packed>, String>) {
+/// A result is dropped if its assignment has moved on meanwhile.
+pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &RenderResult) {
     let Some(wanted) = tx.wanted(key).filter(|wanted| wanted.inputs == inputs) else { return };
     let mut next = (*tx.assignments[key]).clone();
     let revision = next.revision().unwrap_or_default();
@@ -175,9 +151,50 @@ pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &
         Err(problem) => {
             let mut problem = problem.clone();
             tx.scrub(&key.cluster, &mut problem);
-            tx.record(Event::new("AssignmentFailed", &problem).on_work(&key.work_key()).on_cluster(&key.cluster));
+            tx.note(Event::new("AssignmentFailed", &problem).on_work(&key.work_key()).on_cluster(&key.cluster));
             next.rendering = rendering(Rendered::Failed(problem));
         }
     }
     tx.issue(key, next, false);
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_proto::v1::{ClusterFacts, WorkSpec};
+
+    use super::*;
+    use crate::fleet::{
+        links::{self, News},
+        records::Encoded,
+        views,
+        world::{World, key, spec},
+    };
+
+    #[test]
+    fn a_round_of_rendering_resumes_at_the_start_of_a_cluster() {
+        let mut world = World::with_clusters(&["a", "b"]);
+        let rendered = |object| WorkSpec { substitute: true, ..spec("", &[object]) };
+        world.apply_all([("first", rendered("one")), ("last", rendered("two"))], false).unwrap();
+        let after = key("a");
+        let rest = world.fleet.unrendered_after(Some(&after)).map(|at| format!("{}@{}", at.work, at.cluster.name));
+        assert_eq!(rest.collect::<Vec<_>>(), ["first@b", "last@b"]);
+    }
+
+    #[test]
+    fn content_that_takes_claims_waits_for_the_first_facts_and_does_not_fail() {
+        let mut world = World::with_clusters(&["a"]);
+        world
+            .apply_spec("web", WorkSpec { substitute: true, ..spec("", &["'${cluster.claims.zone}'"]) }, false)
+            .unwrap();
+        let at = AssignmentKey::new(&key("web"), &key("a").name);
+        let reason = |world: &mut World| {
+            world.render();
+            views::assignment(&world.fleet, &at, &world.fleet.assignments[&at]).status.unwrap().reason
+        };
+        assert_eq!(reason(&mut world), "AwaitingClaims");
+        let facts = Some((Encoded::new(&ClusterFacts::default()), [("zone".into(), "north".into())].into()));
+        let (identity, session) = world.agents["a"].clone();
+        world.change(|tx| links::report(tx, &identity, session, News { facts, ..News::default() })).unwrap();
+        assert_eq!(reason(&mut world), "Delivering");
+    }
 }

@@ -1,6 +1,11 @@
 //! What an agent is told about one assignment.
 
-use towline_common::states::Capability;
+use std::collections::BTreeMap;
+
+use towline_common::{
+    spec::{policy::Deletion, rules::DeletionChoice},
+    states::Capability,
+};
 use towline_proto::v1::{self, Directive, Tombstone};
 
 use super::{
@@ -27,6 +32,9 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let places = history.former_places.iter().filter(|(_, since)| *since > assignment.settled).map(|(place, _)| place);
     let places = places.chain(history.places.iter().filter(|_| may_hold_others));
     let departures = history.departures.iter().filter(|departure| departure.sequence > assignment.settled);
+    let mut departures: BTreeMap<_, _> = departures.map(|departure| (&departure.object, departure.choice)).collect();
+    let released = DeletionChoice { deletion: Deletion::Keep, by_rule: true };
+    departures.extend(fleet.moving(key, assignment, history).map(|object| (object, released)));
     let mut directive = Directive {
         workspace: key.cluster.workspace.to_string(),
         name: key.work.to_string(),
@@ -46,14 +54,15 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             })
             .collect(),
         departures: departures
-            .filter_map(|departure| {
+            .into_iter()
+            .filter_map(|(object, choice)| {
                 Some(v1::Departure {
-                    group: departure.object.group.clone(),
-                    kind: departure.object.kind.clone(),
-                    namespace: fill(&departure.object.namespace)?,
-                    name: fill(&departure.object.name)?,
-                    deletion: departure.choice.deletion.to_string(),
-                    by_rule: departure.choice.by_rule,
+                    group: object.group.clone(),
+                    kind: object.kind.clone(),
+                    namespace: fill(&object.namespace)?,
+                    name: fill(&object.name)?,
+                    deletion: choice.deletion.to_string(),
+                    by_rule: choice.by_rule,
                 })
             })
             .collect(),

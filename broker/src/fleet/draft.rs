@@ -34,6 +34,8 @@ pub(crate) struct Draft {
     /// Where the content comes from, if not from the caller, and the least number for its revision.
     pub(crate) origin: Option<(String, u32)>,
     pub(crate) warnings: Vec<String>,
+    /// Another Work of the same apply could take some of its objects, and reach a cluster later.
+    pub(super) may_give: bool,
     /// The objects of the revision that this replaces, where [`Draft::needs_objects_of`] asked for them.
     pub(crate) replaced: Option<(Digest, BTreeSet<ObjectId>)>,
 }
@@ -107,15 +109,27 @@ impl Draft {
             expected_version,
             origin: None,
             warnings,
+            may_give: false,
             replaced: None,
         })
     }
 
-    /// The bundle whose objects must be known to record the deletion policy of those that now leave.
+    pub(super) fn is_rendered(&self) -> bool {
+        self.template.is_some() || self.spec.placement.as_ref().is_some_and(|it| it.divide_replicas.is_some())
+    }
+
+    /// Whether the revision that this replaces is not the one whose objects were read.
+    pub(crate) fn is_outrun(&self, fleet: &Fleet) -> bool {
+        self.needs_objects_of(fleet)
+            .is_some_and(|needed| self.replaced.as_ref().is_none_or(|(read, _)| *read != needed))
+    }
+
+    /// The bundle whose objects must be known, to record what is to become of those that now leave.
     pub(crate) fn needs_objects_of(&self, fleet: &Fleet) -> Option<Digest> {
         let old =
             fleet.works.get(&self.key).filter(|old| old.latest.digest != self.bundle.digest && !old.is_blank())?;
-        let matters = old.deletion.is_some()
+        let matters = self.may_give
+            || old.deletion.is_some()
             || self.rules.choose_deletions()
             || rules_of(&old.spec).is_ok_and(|rules| rules.choose_deletions());
         matters.then_some(old.latest.digest)

@@ -11,7 +11,7 @@ use towline_common::{
 use super::{Fleet, Subject, Tx, records::Key};
 
 words! {
-    /// Each type is kept to its own bound, so that a flapping member cannot push out the record of people's actions.
+    /// Whether somebody asked for it. The store bounds them apart, so a flapping member cannot push out people's actions.
     pub(crate) enum EventType { Action, State }
 }
 

@@ -56,6 +56,7 @@ impl History {
             };
             Some(Departure { object: object.clone(), choice: choice?, sequence })
         });
-        Self { places, former_places: former.into_iter().collect(), departures: departures.collect() }
+        let moves = self.moves.iter().filter(|it| it.sequence > settled).cloned().collect();
+        Self { places, former_places: former.into_iter().collect(), departures: departures.collect(), moves }
     }
 }

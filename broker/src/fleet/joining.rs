@@ -22,7 +22,7 @@ pub(crate) struct Application {
     pub(crate) key: String,
 }
 
-pub(crate) enum Standing {
+pub(crate) enum Admission {
     Pending(Key),
     Admitted { cluster: Key, identity: String },
 }
@@ -63,7 +63,7 @@ impl Application {
     }
 
     /// Where an earlier request with the same key and token has got to, if there was one.
-    pub(crate) fn standing(&self, fleet: &Fleet) -> Result<Option<Standing>> {
+    pub(crate) fn admission(&self, fleet: &Fleet) -> Result<Option<Admission>> {
         let (key, _, grant) = self.grant(fleet)?;
         if grant.denied.contains(&self.key) {
             return Err(FleetError::Denied(format!(
@@ -77,16 +77,16 @@ impl Application {
         Ok(match fleet.clusters.get(&key).map(|cluster| (&cluster.member, &cluster.applicant)) {
             // Once it has connected it has its certificate, and its first key must not go on opening the door.
             Some((Some(member), _)) if is_ours(member) && member.generation == 0 => {
-                Some(Standing::Admitted { cluster: key, identity: member.identity.clone() })
+                Some(Admission::Admitted { cluster: key, identity: member.identity.clone() })
             }
-            Some((_, Some(applicant))) if is_ours(&applicant.member) => Some(Standing::Pending(key)),
+            Some((_, Some(applicant))) if is_ours(&applicant.member) => Some(Admission::Pending(key)),
             _ => None,
         })
     }
 }
 
 pub(crate) fn register(tx: &mut Tx, application: &Application) -> Result<()> {
-    if application.standing(tx)?.is_some() {
+    if application.admission(tx)?.is_some() {
         return Ok(());
     }
     let fleet = Fleet::clone(tx);
@@ -247,7 +247,10 @@ pub(crate) fn deny(tx: &mut Tx, key: &Key, expected_version: &str) -> Result<()>
         grant.denied.insert(member.join_key);
         tx.put_token(&member.join_token, Some(token));
     }
-    tx.put_cluster(key, (!made_record).then_some(cluster));
+    tx.put_cluster(key, Some(cluster));
+    if made_record {
+        tx.erase_cluster(key);
+    }
     tx.record(Event::new("ClusterDenied", "denied").on_cluster(key));
     Ok(())
 }

@@ -152,7 +152,7 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
             (true, Order::Remove { .. }) => {
                 let mut message = status.decode().message;
                 tx.scrub(&key.cluster, &mut message);
-                tx.record(Event::new("WorkRemoved", message).on_work(&key.work_key()).on_cluster(&key.cluster));
+                tx.note(Event::new("WorkRemoved", message).on_work(&key.work_key()).on_cluster(&key.cluster));
                 tx.drop_assignment(&key);
                 tx.finish_removing(&key.cluster);
             }
@@ -177,7 +177,7 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         && last.is_none_or(|last| last.state != report.state)
     {
         let event = Event::new(format!("Assignment{}", report.state), report.status.decode().message);
-        tx.record(event.on_work(&key.work_key()).on_cluster(&key.cluster));
+        tx.note(event.on_work(&key.work_key()).on_cluster(&key.cluster));
     }
     let mut next = assignment.clone();
     if assignment.is_current() {

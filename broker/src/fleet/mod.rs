@@ -4,6 +4,7 @@
 //! a [`Tx`], which the ledger commits whole or drops.
 
 mod assigning;
+mod brake;
 pub(crate) mod brokers;
 pub(crate) mod clusters;
 pub(crate) mod content;
@@ -14,6 +15,7 @@ pub(crate) mod events;
 mod history;
 pub(crate) mod joining;
 pub(crate) mod links;
+mod moves;
 pub(crate) mod placement;
 pub(crate) mod records;
 pub(crate) mod recovery;
@@ -21,6 +23,7 @@ mod replay;
 pub(crate) mod revisions;
 pub(crate) mod rewinds;
 pub(crate) mod rollout;
+mod scrub;
 pub(crate) mod settings;
 pub(crate) mod sharing;
 pub(crate) mod status;
@@ -50,7 +53,7 @@ pub(crate) use tx::{Changes, RecordKey, Subject, Tx};
 pub(crate) struct Fleet {
     /// Orders every change. It never falls behind the clock, so it also grows across a rewind of the store.
     pub(crate) sequence: u64,
-    /// The id of the newest event since the start.
+    /// No event has a higher id.
     pub(crate) last_event: u64,
     pub(crate) authority: Arc<Authority>,
     pub(crate) workspaces: OrdMap<Name, Arc<Workspace>>,
@@ -85,8 +88,8 @@ pub(crate) struct Fleet {
 pub(crate) enum FleetError {
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    #[error("{0}")]
-    NotFound(String),
+    #[error("{message}")]
+    NotFound { kind: &'static str, name: String, message: String },
     #[error("{0}")]
     AlreadyExists(String),
     /// Somebody else wrote first; the caller may read again and retry.
@@ -108,7 +111,10 @@ pub(crate) type Result<T, E = FleetError> = std::result::Result<T, E>;
 
 impl Fleet {
     pub(crate) fn workspace(&self, name: &Name) -> Result<&Arc<Workspace>> {
-        self.workspaces.get(name).ok_or_else(|| FleetError::NotFound(format!("workspace {name:?} not found")))
+        self.workspaces.get(name).ok_or_else(|| {
+            let message = format!("workspace {name:?} not found; see `towline workspace list`");
+            FleetError::NotFound { kind: "workspace", name: name.to_string(), message }
+        })
     }
 
     pub(crate) fn cluster(&self, key: &Key) -> Result<&Arc<Cluster>> {
@@ -148,7 +154,7 @@ impl Fleet {
     }
 
     /// The records of a cluster in the workspaces that it is shared with.
-    pub(crate) fn guests_of(&self, host: &Key) -> impl Iterator<Item = Key> {
+    pub(in crate::fleet) fn guests_of(&self, host: &Key) -> impl Iterator<Item = Key> {
         let shares = self.guests.range((host.clone(), Name::default())..).take_while(move |(key, _)| key == host);
         shares.map(|(host, workspace)| host.as_guest_in(workspace))
     }
@@ -171,14 +177,13 @@ pub(crate) fn within<'a, V>(
 
 /// An empty `expected` asks for nothing, and "0" for absence.
 fn check_version(what: &str, key: &Key, expected: &str, actual: Option<u64>) -> Result<()> {
-    let actual = actual.unwrap_or(0).to_string();
-    if expected.is_empty() || expected == actual {
-        return Ok(());
-    }
-    Err(FleetError::Conflict(format!(
-        "{what} {:?} has been changed: it is at version {actual}; read it again",
-        key.name
-    )))
+    let problem = match actual {
+        _ if expected.is_empty() || expected == actual.unwrap_or(0).to_string() => return Ok(()),
+        None => "does not exist; leave out the expected version to create it".into(),
+        Some(_) if expected == "0" => "already exists; read it, and give its version to change it".into(),
+        Some(actual) => format!("has been changed: it is at version {actual}; read it again"),
+    };
+    Err(FleetError::Conflict(format!("{what} {:?} {problem}", key.name)))
 }
 
 /// The one thing that a decision does not get from its inputs.

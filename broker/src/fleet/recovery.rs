@@ -7,10 +7,11 @@ use towline_proto::v1::{Placement, WorkSpec};
 
 use super::{
     Fleet, Result, Tx,
+    draft::Draft,
     events::Event,
     new_uid,
-    records::{Assignment, AssignmentKey, Deletion, Key, Lineage, Meta, Order, Revision, Stray, Work},
-    works::{self, Draft},
+    records::{Assignment, AssignmentKey, DeleteRequest, Key, Lineage, Meta, Order, Revision, Stray, Work},
+    works,
 };
 
 /// By Work: the clusters that hold it from a lost past, newest content first.
@@ -25,6 +26,35 @@ pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, Stray)>> {
         holders.sort_by_key(|(_, stray)| std::cmp::Reverse((stray.revision, stray.sequence)));
     }
     works
+}
+
+/// The trusted clusters that hold the newest content, or why none can be believed. There is at least one.
+pub(crate) fn sources(
+    fleet: &Fleet,
+    key: &Key,
+    holders: &[(Name, Stray)],
+    trusted: &[String],
+) -> Result<Vec<(Name, Stray)>, &'static str> {
+    let mut sources = holders.to_vec();
+    sources.retain(|(name, _)| trusted.is_empty() || trusted.contains(&name.to_string()));
+    let newest = sources.first().ok_or("no trusted cluster holds it")?.1;
+    sources.retain(|(_, stray)| stray.digest == newest.digest);
+    let work = fleet.work(key).ok();
+    if work.is_some_and(|work| work.divides_replicas()) {
+        return Err("each cluster holds only its share of the replicas");
+    }
+    let is_disputed = holders.iter().any(|(_, it)| it.revision == newest.revision && it.digest != newest.digest);
+    if trusted.is_empty() && (is_disputed || work.is_some_and(|work| work.is_rendered())) {
+        return Err("its content may differ between clusters, and none was named as trusted");
+    }
+    Ok(sources)
+}
+
+/// A holder that would lose the Work if the fleet became `after`.
+pub(crate) fn loser<'a>(after: &Fleet, key: &Key, holders: &'a [(Name, Stray)]) -> Option<&'a Name> {
+    let is_leaving =
+        |name: &&Name| after.assignments.get(&AssignmentKey::new(key, name)).is_some_and(|it| it.is_leaving());
+    holders.iter().map(|(name, _)| name).find(is_leaving)
 }
 
 /// The spec under which content from agents goes back in. A placement that the store still has is kept.
@@ -87,7 +117,7 @@ impl Tx {
 
     fn blank_work(&self) -> Work {
         let meta = Meta { uid: new_uid(), version: self.sequence, created: self.now, labels: Default::default() };
-        let deletion = Some(Deletion { keep_resources: false, forced: true });
+        let deletion = Some(DeleteRequest { keep_resources: false, forced: true });
         Work { deletion, ..Work::new(meta, Arc::default(), Revision::blank(self.now)) }
     }
 
@@ -103,5 +133,45 @@ impl Tx {
             self.put_work(&key.work_key(), Some(work));
             self.place_cluster(&key.cluster);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_proto::v1::DivideReplicas;
+
+    use super::*;
+    use crate::fleet::world::{World, key, spec};
+
+    fn holding(cluster: &str, content: &str) -> (Name, Stray) {
+        (key(cluster).name, Stray { sequence: 1, revision: 2, digest: Digest::of(content.as_bytes()) })
+    }
+
+    #[test]
+    fn content_is_believed_only_if_it_is_whole_and_undisputed_or_trusted() {
+        let mut world = World::with_clusters(&["a", "b"]);
+        let (alike, apart) = ([holding("a", "x"), holding("b", "x")], [holding("a", "x"), holding("b", "y")]);
+        let believed = |world: &World, holders: &[(Name, Stray)], trusted: &[String]| {
+            let sources = sources(&world.fleet, &key("web"), holders, trusted);
+            sources.map(|sources| sources.iter().map(|(name, _)| name.to_string()).collect::<String>())
+        };
+        assert_eq!(believed(&world, &alike, &[]).unwrap(), "ab");
+        assert!(believed(&world, &apart, &[]).unwrap_err().contains("none was named as trusted"));
+        assert_eq!(believed(&world, &apart, &["b".into()]).unwrap(), "b");
+        assert!(believed(&world, &alike, &["c".into()]).unwrap_err().contains("no trusted cluster"));
+
+        let mut divided = spec("", &["one"]);
+        divided.placement.as_mut().unwrap().divide_replicas = Some(DivideReplicas::default());
+        world.apply_spec("web", divided, false).unwrap();
+        assert!(believed(&world, &alike, &["a".into()]).unwrap_err().contains("share of the replicas"));
+    }
+
+    #[test]
+    fn a_holder_that_the_stores_labels_do_not_choose_would_lose_the_work() {
+        let (mut world, holders) = (World::with_clusters(&["a", "b"]), [holding("a", "x"), holding("b", "x")]);
+        world.apply("web", "env!=off", &["one"], "", false).unwrap();
+        assert_eq!(loser(&world.fleet, &key("web"), &holders), None);
+        world.label("b", "off", false).unwrap();
+        assert_eq!(loser(&world.fleet, &key("web"), &holders), Some(&key("b").name));
     }
 }

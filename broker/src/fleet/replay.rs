@@ -57,7 +57,7 @@ impl Fleet {
             tx.put_record(record);
             tx.changes = Changes::default();
         }
-        Self { sequence, ..tx.fleet }
+        Self { sequence, last_event: sequence, ..tx.fleet }
     }
 
     /// Decides nothing: the broker that made each commit has done that. The changes are only to be announced.

@@ -52,9 +52,8 @@ impl Work {
     pub(crate) fn kept_revision(&self, key: &Key, number: u32) -> Result<&Revision> {
         self.revision(number).ok_or_else(|| {
             let name = &key.name;
-            FleetError::NotFound(format!(
-                "work {name:?} keeps no revision {number}; see `towline rollout history {name}`"
-            ))
+            let message = format!("work {name:?} keeps no revision {number}; see `towline rollout history {name}`");
+            FleetError::NotFound { kind: "revision", name: format!("{key}/{number}"), message }
         })
     }
 

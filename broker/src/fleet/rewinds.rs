@@ -10,8 +10,7 @@ use towline_common::{bundle::Digest, names::Name, states::AssignmentState, text:
 use super::{
     Fleet, Tx,
     events::Event,
-    records::{Assignment, AssignmentKey, Cluster, Divergence, Grant, Key, Lineage, Order, Stray},
-    tokens,
+    records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Lineage, Order, Stray},
 };
 
 /// An agent that has slept through more starts than this is compared by its own rule alone: the newer sequence wins.
@@ -42,9 +41,7 @@ pub(crate) fn record_earlier_gap(tx: &mut Tx, gap: (u64, u64)) {
     tx.put_lineage(lineage);
 }
 
-/// A join token that was spent or revoked since the backup would work again.
 pub(crate) fn after_restore(tx: &mut Tx) {
-    tokens::remove_where(tx, |token| matches!(token.grant, Grant::Join(_)));
     super::brokers::start_alone(tx, Default::default());
     tx.record(Event::new("StoreRestored", "restored from a backup; join tokens are void"));
 }

@@ -55,7 +55,7 @@ impl Settings {
             if self.taints.len() > MAX_TAINTS {
                 return Err(Invalid::new(
                     field,
-                    format!("a cluster may have at most the limit of {MAX_TAINTS} taints"),
+                    format!("a cluster is at the limit of {MAX_TAINTS} taints; remove one first"),
                 ));
             }
         }
@@ -89,8 +89,11 @@ fn changed<'a>(what: &'a str, old: &'a Values, new: &'a Values) -> impl Iterator
 fn edit(values: &mut Values, set: Values, remove: &[String]) -> Result<(), String> {
     for (name, value) in &set {
         check_label_key(name)?;
-        if remove.contains(name) || value == REDACTED {
-            return Err(format!("{name:?} is both set and removed, or is set to a redaction"));
+        if remove.contains(name) {
+            return Err(format!("{name:?} is both set and removed"));
+        }
+        if value == REDACTED {
+            return Err(format!("{name:?} is set to a redaction; give the real value"));
         }
     }
     values.extend(set);

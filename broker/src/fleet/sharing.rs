@@ -87,7 +87,9 @@ pub(crate) fn unshare(
     let records: Vec<_> =
         tx.guests_of(&host).filter(|record| guest.is_none_or(|guest| record.workspace == *guest)).collect();
     if records.is_empty() {
-        return Err(FleetError::NotFound(format!("cluster {:?} has no such share", host.name)));
+        let message =
+            format!("cluster {:?} has no such share; see `towline status --cluster {}`", host.name, asker.name);
+        return Err(FleetError::NotFound { kind: "share", name: host.to_string(), message });
     }
     for record in records {
         // The agent keeps running, so it must be told to let go even of what stays.

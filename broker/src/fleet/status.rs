@@ -8,7 +8,7 @@ use towline_common::{
 
 use super::{
     Fleet,
-    records::{Assignment, Cluster, Divergence, Key, Step, Work},
+    records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Step, Work},
     rollout,
 };
 
@@ -47,7 +47,7 @@ impl Reach {
 
 /// Why the broker has its own word on an assignment: the agent's report is absent, old or not to be believed.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Overruled {
+pub(super) enum Obstacle {
     Diverged,
     RenderFailed,
     Late,
@@ -58,7 +58,7 @@ pub(super) enum Overruled {
     Delivering,
 }
 
-impl Overruled {
+impl Obstacle {
     pub(super) fn of(assignment: &Assignment, reach: Reach) -> Option<Self> {
         Some(match assignment.trial.map(|trial| trial.step) {
             _ if assignment.divergence == Some(Divergence::Open) => Self::Diverged,
@@ -75,11 +75,11 @@ impl Overruled {
 }
 
 pub(super) fn assignment_state(assignment: &Assignment, reach: Reach) -> AssignmentState {
-    match Overruled::of(assignment, reach) {
-        Some(Overruled::Diverged) => AssignmentState::Diverged,
+    match Obstacle::of(assignment, reach) {
+        Some(Obstacle::Diverged) => AssignmentState::Diverged,
         _ if assignment.is_leaving() => AssignmentState::Deleting,
-        Some(Overruled::RenderFailed | Overruled::Late) => AssignmentState::Failed,
-        Some(Overruled::Unreachable(reach)) if reach != Reach::NotExecuting => AssignmentState::Unknown,
+        Some(Obstacle::RenderFailed | Obstacle::Late) => AssignmentState::Failed,
+        Some(Obstacle::Unreachable(reach)) if reach != Reach::NotExecuting => AssignmentState::Unknown,
         Some(_) => AssignmentState::Pending,
         None => assignment.report.as_ref().map_or(AssignmentState::Pending, |report| report.state),
     }
@@ -109,7 +109,11 @@ impl Fleet {
         self.tallies.get(work).copied().unwrap_or_default()
     }
 
-    pub(crate) fn work_verdict(&self, key: &Key, work: &Work) -> Verdict<WorkState> {
+    pub(crate) fn assignment_state(&self, key: &AssignmentKey, assignment: &Assignment) -> AssignmentState {
+        assignment_state(assignment, Reach::of(self, &key.cluster))
+    }
+
+    pub(super) fn work_verdict(&self, key: &Key, work: &Work) -> Verdict<WorkState> {
         use AssignmentState::{Deleting, Diverged, Failed, Pending, Progressing, Unknown};
         let tally = self.tally(key);
         let share = |number: u32| format!("{number} of {}", count(tally.targets(), "cluster"));
@@ -124,7 +128,8 @@ impl Fleet {
             _ => {}
         }
         if let failed @ 1.. = tally.of(Failed) + tally.of(Diverged) {
-            return verdict(WorkState::Failed, "AssignmentFailed", format!("failed or diverged on {}", share(failed)));
+            let message = format!("failed or diverged on {}; `towline status {}` says why", share(failed), key.name);
+            return verdict(WorkState::Failed, "AssignmentFailed", message);
         }
         let (named, wanted) = (&work.placement().clusters, work.placement().count);
         if let Some(wanted) = wanted.filter(|wanted| (1..*wanted).contains(&tally.targets())) {

@@ -1,3 +1,5 @@
+//! Decisions about Works and clusters, through whole histories.
+
 use proptest::{prelude::*, test_runner::RngSeed};
 use towline_common::{
     clock::Time,
@@ -8,9 +10,12 @@ use towline_common::{
 pub(crate) use super::world::{World, key};
 use super::{
     links::{Greeting, News},
-    records::{Deletion, Order},
+    records::{DeleteRequest, Order},
+    rewinds::Held,
+    world::spec,
     *,
 };
+use towline_proto::v1;
 
 #[test]
 fn a_work_takes_the_first_state_that_fits() {
@@ -86,7 +91,9 @@ fn a_tombstone_keeps_what_it_was_sent_to_keep_when_the_work_is_made_again_elsewh
     let mut world = World::with_clusters(&["a", "b"]);
     world.label("b", "new", false).unwrap();
     world.apply("web", "!env", &["one"], "Keep", false).unwrap();
-    world.change(|tx| works::delete(tx, &key("web"), Deletion { keep_resources: false, forced: false }, "")).unwrap();
+    world
+        .change(|tx| works::delete(tx, &key("web"), DeleteRequest { keep_resources: false, forced: false }, ""))
+        .unwrap();
     world.apply("web", "env=new", &["one"], "", false).unwrap();
     let directive = world.directive("a", "web");
     assert_eq!((directive.tombstone.is_some(), &*directive.departures[0].deletion), (true, "Keep"));
@@ -117,6 +124,53 @@ fn ten_revisions_are_kept_and_older_bundles_go() {
     assert_eq!(world.changes.bundles.values().filter(|bundle| bundle.is_none()).count(), 2);
 }
 
+#[test]
+fn the_brake_names_every_work_that_one_confirmation_would_cover() {
+    let mut world = World::with_clusters(&["a"]);
+    world.apply_all([("web", spec("", &["one"])), ("api", spec("", &["two"]))], false).unwrap();
+    let refusal = world.apply_all([("web", spec("", &[])), ("api", spec("env=none", &["two"]))], false).unwrap_err();
+    assert!(["empty work \"web\"", "take work \"api\""].iter().all(|words| refusal.to_string().contains(words)));
+}
+
+#[test]
+fn a_denied_cluster_leaves_no_secrets_to_the_next_holder_of_its_name() {
+    let mut world = World::with_clusters(&[]);
+    world.ask_to_join("a", "a", v1::JoinGrant { manual_approval: true, ..Default::default() });
+    let secrets = v1::ConfigureClusterRequest { set_secrets: [("db".into(), "x".into())].into(), ..Default::default() };
+    world.change(|tx| settings::configure(tx, &key("a"), secrets)).unwrap();
+    world.change(|tx| joining::deny(tx, &key("a"), "")).unwrap();
+    assert!(world.fleet.vaults.is_empty() && world.fleet.clusters.is_empty());
+}
+
+#[test]
+fn a_follower_keeps_track_of_a_cluster_that_changes_its_name_in_one_commit() {
+    let mut world = World::with_clusters(&["z"]);
+    let follower = world.follower.clone();
+    world.change(|tx| clusters::delete(tx, &key("z"), false, "")).unwrap();
+    world.ask_to_join("a", "z", Default::default());
+    let record = |name| Record::Cluster(key(name), world.fleet.clusters.get(&key(name)).map(|it| (**it).clone().into()));
+    let commit = Commit { sequence: world.fleet.sequence, last_event: None, records: vec![record("a"), record("z")] };
+    assert_eq!(follower.replay(vec![commit]).0.members.get("z"), Some(&key("a")));
+}
+
+#[test]
+fn overruling_one_work_covers_a_cluster_that_wakes_later_and_no_other_work() {
+    let mut world = World::with_clusters(&["awake", "asleep"]);
+    world.apply_all([("web", spec("", &["one"])), ("api", spec("", &["two"]))], false).unwrap();
+    let lost = Held { sequence: world.fleet.sequence + 1, revision: 2, digest: Some(Digest::of(b"lost")) };
+    for cluster in ["awake", "asleep"] {
+        world.held.insert(cluster.into(), [(key("web"), lost.clone()), (key("api"), lost.clone())].into());
+    }
+    world.now = Time(lost.sequence + 100);
+    world.restart();
+    world.connect("awake");
+    world.chore(|tx| recovery::accept_broker(tx, &[key("web")]));
+    world.connect("asleep");
+    let diverged = |work| world.fleet.tally(&key(work)).of(AssignmentState::Diverged);
+    assert_eq!((diverged("web"), diverged("api")), (0, 2));
+    assert!(world.directive("asleep", "web").sequence > lost.sequence);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 
@@ -131,7 +185,7 @@ proptest! {
             match kind {
                 0 => drop(world.apply(work, &format!("env!={}", values[first]), &[cluster], "", second == 0)),
                 1 => drop(world.label(cluster, values[second], first == 0)),
-                2 => drop(world.change(|tx| works::delete(tx, &key(work), Deletion { keep_resources: false, forced: first == 0 }, ""))),
+                2 => drop(world.change(|tx| works::delete(tx, &key(work), DeleteRequest { keep_resources: false, forced: first == 0 }, ""))),
                 3 => world.disconnect(cluster, world.agents[cluster].1),
                 4 => drop(world.connect(cluster)),
                 _ => world.answer(cluster, work, [AssignmentState::Healthy, AssignmentState::Failed][kind as usize - 5]),

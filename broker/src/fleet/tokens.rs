@@ -23,7 +23,7 @@ pub(crate) const ADMIN_USER: &str = "admin";
 const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(30 * 24);
 
 impl Token {
-    pub(crate) fn has_expired(&self, now: Time) -> bool {
+    pub(in crate::fleet) fn has_expired(&self, now: Time) -> bool {
         self.expires.is_some_and(|expiry| expiry <= now)
     }
 }
@@ -101,9 +101,8 @@ pub(crate) fn create(
 pub(crate) fn revoke(tx: &mut Tx, workspace: &Name, id: &String) -> Result<()> {
     if tx.tokens.get(id).is_none_or(|token| token.workspace.as_ref() != Some(workspace)) {
         // The id is not repeated: somebody may have pasted the whole token in its place.
-        return Err(FleetError::NotFound(format!(
-            "no token has this id in workspace {workspace:?}; see `towline token list`"
-        )));
+        let message = format!("no token has this id in workspace {workspace:?}; see `towline token list`");
+        return Err(FleetError::NotFound { kind: "token", name: String::new(), message });
     }
     tx.put_token(id, None);
     tx.record(Event::new("TokenRevoked", format!("token {id}")).in_workspace(workspace));

@@ -215,7 +215,10 @@ impl Tx {
         };
         let uids = cluster.as_ref().map(member_uids).unwrap_or_default();
         for uid in put(&mut self.fleet.clusters, key, cluster).as_deref().map(member_uids).unwrap_or_default() {
-            self.fleet.members.remove(&uid);
+            // In a replayed commit, another record may already have taken it.
+            if self.members.get(&uid) == Some(key) {
+                self.fleet.members.remove(&uid);
+            }
         }
         self.fleet.members.extend(uids.into_iter().map(|uid| (uid, key.clone())));
         let host = key.host();

@@ -4,7 +4,7 @@ use towline_common::{
     clock::Time,
     names::Name,
     net::SILENCE,
-    states::{AssignmentState, ClusterState},
+    states::{AssignmentState, ClusterState, TokenState},
 };
 use towline_proto::v1::{self, token_spec::Kind};
 
@@ -12,7 +12,8 @@ use super::{
     Fleet,
     records::{Assignment, AssignmentKey, Cluster, Grant, Key, Meta, Phase, Token, Work, Workspace},
     rollout,
-    status::{Overruled, Reach, assignment_state},
+    status::{Obstacle, Reach, assignment_state},
+    within,
 };
 
 fn metadata(key: &Key, meta: &Meta) -> Option<v1::Metadata> {
@@ -91,12 +92,6 @@ pub(crate) fn cluster(fleet: &Fleet, key: &Key, cluster: &Cluster, heard: Option
     v1::Cluster { metadata: metadata(key, &cluster.meta), spec: cluster.settings.view(), status: Some(status) }
 }
 
-impl Fleet {
-    pub(crate) fn assignment_state(&self, key: &AssignmentKey, assignment: &Assignment) -> AssignmentState {
-        assignment_state(assignment, Reach::of(self, &key.cluster))
-    }
-}
-
 pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> v1::Assignment {
     let reach = Reach::of(fleet, &key.cluster);
     let report = assignment.report.as_ref();
@@ -105,10 +100,10 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
     status.state = assignment_state(assignment, reach).to_string();
     let work = fleet.works.get(&key.work_key());
     let stage = work.map_or("", |work| work.stage_name(assignment));
-    if let Some(overruled) = Overruled::of(assignment, reach) {
+    if let Some(obstacle) = Obstacle::of(assignment, reach) {
         let said = assignment.answer().map(|report| report.state).filter(|_| reach == Reach::Up);
-        let (reason, message) = match overruled {
-            Overruled::Diverged => {
+        let (reason, message) = match obstacle {
+            Obstacle::Diverged => {
                 let held = fleet.clusters.get(&key.cluster).and_then(|cluster| cluster.strays.get(&key.work));
                 if let Some(held) = held {
                     (status.revision, status.digest) = (held.revision, held.digest.to_string());
@@ -116,23 +111,23 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
                 let advice = "it goes on running that until `towline recover`, or a new apply";
                 ("Diverged", format!("the cluster holds a revision that the store has lost; {advice}"))
             }
-            Overruled::RenderFailed => ("RenderFailed", assignment.render_failure().unwrap_or_default().into()),
-            Overruled::Late => {
+            Obstacle::RenderFailed => ("RenderFailed", assignment.render_failure().unwrap_or_default().into()),
+            Obstacle::Late => {
                 let last = if said.is_some() { &status.message } else { "no word from its agent" };
                 ("DeadlineExceeded", format!("not Healthy within the rollout's deadline: {last}"))
             }
-            Overruled::Behind => {
+            Obstacle::Behind => {
                 behind(work.and_then(|work| Some(&work.rollout.as_ref()?.phase)), stage, assignment, said)
             }
-            Overruled::Unreachable(reach) => unreachable(fleet, &key.cluster, reach),
-            Overruled::Rendering => ("Rendering", "the broker is making this cluster's content".into()),
-            Overruled::AwaitsClaims => {
+            Obstacle::Unreachable(reach) => unreachable(fleet, &key.cluster, reach),
+            Obstacle::Rendering => ("Rendering", "the broker is making this cluster's content".into()),
+            Obstacle::AwaitsClaims => {
                 ("AwaitingClaims", "its content takes claims, and its agent has sent no facts yet".into())
             }
-            Overruled::Delivering => ("Delivering", "the agent has not yet reported on this change".into()),
+            Obstacle::Delivering => ("Delivering", "the agent has not yet reported on this change".into()),
         };
         (status.reason, status.message) = (reason.into(), message);
-        if said.is_none() || !matches!(overruled, Overruled::Late | Overruled::Behind) {
+        if said.is_none() || !matches!(obstacle, Obstacle::Late | Obstacle::Behind) {
             // The objects were checked at another time or against another revision, and would read as green.
             (status.objects, status.healthy_objects) = (vec![], 0);
         }
@@ -203,9 +198,9 @@ pub(crate) fn token(id: &str, token: &Token, now: Time) -> v1::Token {
         }
     };
     let state = match (spent, token.has_expired(now)) {
-        (true, _) => "Spent",
-        (_, true) => "Expired",
-        _ => "Active",
+        (true, _) => TokenState::Spent,
+        (_, true) => TokenState::Expired,
+        _ => TokenState::Active,
     };
     let workspace = token.workspace.as_deref().unwrap_or_default().into();
     v1::Token {
@@ -217,7 +212,7 @@ pub(crate) fn token(id: &str, token: &Token, now: Time) -> v1::Token {
         }),
         spec: Some(v1::TokenSpec { kind: Some(kind) }),
         status: Some(v1::TokenStatus {
-            state: state.into(),
+            state: state.to_string(),
             expire_time: token.expires.map(Into::into),
             used,
             creator: token.creator.clone(),
@@ -225,7 +220,9 @@ pub(crate) fn token(id: &str, token: &Token, now: Time) -> v1::Token {
     }
 }
 
-pub(crate) fn workspace(name: &Name, workspace: &Workspace) -> v1::Workspace {
+pub(crate) fn workspace(fleet: &Fleet, name: &Name, workspace: &Workspace) -> v1::Workspace {
+    let owned = within(&fleet.clusters, name, Name::default()).filter(|(_, cluster)| cluster.share.is_none());
+    let clusters = owned.count() as u32;
     let (name, uid, create_time) = (name.to_string(), workspace.uid.clone(), Some(workspace.created.into()));
-    v1::Workspace { metadata: Some(v1::Metadata { name, uid, create_time, ..Default::default() }) }
+    v1::Workspace { metadata: Some(v1::Metadata { name, uid, create_time, ..Default::default() }), clusters }
 }

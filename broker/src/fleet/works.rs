@@ -8,22 +8,20 @@ use std::{
 use towline_common::{
     Invalid,
     names::Name,
-    refusal::Refusal,
     states::{AssignmentState, Outcome, RevisionOutcome},
     text::count,
 };
 
-pub(crate) use super::draft::Draft;
 use super::{
     Fleet, FleetError, Result, Tx,
     assigning::Reissue,
+    brake::{brake, evacuating, lost_clusters},
     check_version,
-    draft::rules_of,
+    draft::{Draft, rules_of},
     events::Event,
     history::{Content, Succession},
     new_uid,
-    placement::{brake, lost_clusters},
-    records::{Deletion, History, Key, Meta, Phase, Revision, Rollout, Work},
+    records::{DeleteRequest, History, Key, Meta, Phase, Revision, Rollout, Work},
 };
 
 pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<Outcome>> {
@@ -32,11 +30,9 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
     if let Some(twice) = drafts.iter().find(|draft| !seen.insert(&draft.key)) {
         return Err(Invalid::new("works", format!("work {:?} is given twice", twice.key.name)).into());
     }
-    let is_rendered = |draft: &Draft| {
-        draft.template.is_some() || draft.spec.placement.as_ref().is_some_and(|it| it.divide_replicas.is_some())
-    };
-    tx.defers_content = drafts.len() > 1 && drafts.iter().any(is_rendered);
+    tx.defers_content = drafts.len() > 1 && drafts.iter().any(Draft::is_rendered);
     let outcomes = drafts.iter().map(|draft| apply_one(tx, draft)).collect::<Result<_>>()?;
+    tx.record_moves(&before, drafts);
     tx.advance_rollouts();
     let mut acyclic = HashSet::new();
     for draft in drafts {
@@ -49,10 +45,10 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
 }
 
 pub(crate) fn check_brake(before: &Fleet, after: &Fleet, drafts: &[Draft]) -> Result<()> {
-    drafts.iter().try_for_each(|draft| {
-        check_emptying(before, draft)?;
-        brake(before, &draft.key, &lost_clusters(before, after, &draft.key))
-    })
+    let objections = drafts.iter().flat_map(|draft| {
+        [emptying(before, draft), evacuating(before, &draft.key, &lost_clusters(before, after, &draft.key))]
+    });
+    brake(objections.flatten())
 }
 
 fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
@@ -157,19 +153,17 @@ fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
     }))
 }
 
-fn check_emptying(before: &Fleet, draft: &Draft) -> Result<()> {
+fn emptying(before: &Fleet, draft: &Draft) -> Option<String> {
     let name = &draft.key.name;
-    let had = before.works.get(&draft.key).filter(|work| work.deletion.is_none()).map(|work| work.latest.objects);
-    let message = match had {
-        _ if !draft.objects.is_empty() => return Ok(()),
-        Some(0) => return Ok(()),
-        Some(objects) => format!(
+    match before.works.get(&draft.key).filter(|work| work.deletion.is_none()).map(|work| work.latest.objects) {
+        _ if !draft.objects.is_empty() => None,
+        Some(0) => None,
+        Some(objects) => Some(format!(
             "there are no manifests, so this would empty work {name:?} and prune its {}",
             count(objects, "object")
-        ),
-        None => format!("there are no manifests, so work {name:?} would be empty"),
-    };
-    Err(FleetError::Refused(Refusal::NeedsConfirmation, message))
+        )),
+        None => Some(format!("there are no manifests, so work {name:?} would be empty")),
+    }
 }
 
 /// Walks depth first without recursion, as a chain of dependencies may be as long as there are Works.
@@ -201,12 +195,12 @@ fn check_cycles(fleet: &Fleet, start: &Key, acyclic: &mut HashSet<Key>) -> Resul
     Ok(())
 }
 
-pub(crate) fn delete(tx: &mut Tx, key: &Key, asked: Deletion, expected_version: &str) -> Result<()> {
+pub(crate) fn delete(tx: &mut Tx, key: &Key, asked: DeleteRequest, expected_version: &str) -> Result<()> {
     let work = tx.work(key)?.clone();
     check_version("work", key, expected_version, Some(work.meta.version))?;
     // Once asked for, keeping is not undone by repeating the command without it.
     let keep_resources = asked.keep_resources || work.deletion.is_some_and(|deletion| deletion.keep_resources);
-    let deletion = Some(Deletion { keep_resources, ..asked });
+    let deletion = Some(DeleteRequest { keep_resources, ..asked });
     if work.deletion != deletion {
         let meta = Meta { version: tx.sequence, ..work.meta.clone() };
         tx.put_work(

@@ -16,16 +16,26 @@ use towline_proto::v1::{self, Placement, Policy, WorkSpec};
 
 use super::{
     clusters::ClusterDraft,
-    joining::{Application, Identity, Standing},
+    draft::Draft,
+    joining::{Admission, Application, Identity},
     links::{Greeting, News, WorkNews},
     records::{Encoded, Grant, Order},
     rewinds::Held,
-    works::Draft,
     *,
 };
 
 pub(crate) fn key(name: &str) -> Key {
     Key { workspace: Name::label("default").unwrap(), name: Name::subdomain(name).unwrap() }
+}
+
+/// Objects are ConfigMaps, by name.
+pub(super) fn spec(selector: &str, objects: &[&str]) -> WorkSpec {
+    let manifest = |name| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
+    WorkSpec {
+        manifests: objects.iter().map(manifest).collect(),
+        placement: Some(Placement { selector: selector::parse(selector).ok(), ..Placement::default() }),
+        ..WorkSpec::default()
+    }
 }
 
 /// A fleet, and the changes that made it.
@@ -60,18 +70,17 @@ impl World {
         Ok(outcome)
     }
 
-    pub(super) fn join(&mut self, name: &str) {
-        let application = Application {
-            secret: TokenSecret::generate(),
-            name: name.into(),
-            member_uid: name.into(),
-            key: name.into(),
-        };
-        let grant = Grant::join(v1::JoinGrant::default()).unwrap();
-        self.change(|tx| tokens::create(tx, &key(name).workspace, &application.secret, grant, Duration::from_secs(9)))
-            .unwrap();
+    pub(super) fn ask_to_join(&mut self, name: &str, member_uid: &str, grant: v1::JoinGrant) -> Application {
+        let (secret, grant) = (TokenSecret::generate(), Grant::join(grant).unwrap());
+        self.change(|tx| tokens::create(tx, &key(name).workspace, &secret, grant, Duration::from_secs(9))).unwrap();
+        let application = Application { secret, name: name.into(), member_uid: member_uid.into(), key: name.into() };
         self.change(|tx| joining::register(tx, &application)).unwrap();
-        let Ok(Some(Standing::Admitted { cluster, identity })) = application.standing(&self.fleet) else {
+        application
+    }
+
+    pub(super) fn join(&mut self, name: &str) {
+        let application = self.ask_to_join(name, name, v1::JoinGrant::default());
+        let Ok(Some(Admission::Admitted { cluster, identity })) = application.admission(&self.fleet) else {
             panic!("{name} was not admitted")
         };
         self.agents.insert(name.into(), (Identity { cluster, id: identity, generation: 1 }, 0));
@@ -101,7 +110,6 @@ impl World {
         self.chore(|tx| links::close(tx, &key(name), session, tx.now));
     }
 
-    /// Objects are ConfigMaps, by name.
     pub(crate) fn apply(
         &mut self,
         name: &str,
@@ -110,28 +118,26 @@ impl World {
         deletion: &str,
         confirm: bool,
     ) -> Result<()> {
-        let spec = WorkSpec {
-            manifests: objects
-                .iter()
-                .map(|name| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}"))
-                .collect(),
-            placement: Some(Placement { selector: selector::parse(selector).ok(), ..Placement::default() }),
-            policy: Some(Policy { deletion: deletion.into(), ..Policy::default() }),
-            ..WorkSpec::default()
-        };
-        self.apply_spec(name, spec, confirm)
+        let policy = Some(Policy { deletion: deletion.into(), ..Policy::default() });
+        self.apply_spec(name, WorkSpec { policy, ..spec(selector, objects) }, confirm)
     }
 
     pub(super) fn apply_spec(&mut self, name: &str, spec: WorkSpec, confirm: bool) -> Result<()> {
-        let mut draft = Draft::new(&self.fleet, key(name), Default::default(), spec, String::new())?;
-        draft.replaced = draft.needs_objects_of(&self.fleet).map(|digest| {
-            let manifests = self.changes.bundles[&digest].as_ref().unwrap().open().unwrap().spec.unwrap().manifests;
-            (
-                digest,
-                manifests.iter().map(|text| ObjectId::of(&serde_json::from_str(text).unwrap(), "").unwrap()).collect(),
-            )
-        });
-        self.change(|tx| works::apply(tx, &[draft], confirm)).map(drop)
+        self.apply_all([(name, spec)], confirm)
+    }
+
+    pub(super) fn apply_all<const N: usize>(&mut self, specs: [(&str, WorkSpec); N], confirm: bool) -> Result<()> {
+        let draft = |(name, spec)| Draft::new(&self.fleet, key(name), Default::default(), spec, String::new());
+        let mut drafts = specs.into_iter().map(draft).collect::<Result<Vec<_>>>()?;
+        Draft::acquaint(&mut drafts);
+        for draft in &mut drafts {
+            draft.replaced = draft.needs_objects_of(&self.fleet).map(|digest| {
+                let spec = self.changes.bundles[&digest].as_ref().unwrap().open().unwrap().spec.unwrap();
+                let id = |text: &String| ObjectId::of(&serde_json::from_str(text).unwrap(), "").unwrap();
+                (digest, spec.manifests.iter().map(id).collect())
+            });
+        }
+        self.change(|tx| works::apply(tx, &drafts, confirm)).map(drop)
     }
 
     pub(super) fn label(&mut self, name: &str, value: &str, confirm: bool) -> Result<()> {

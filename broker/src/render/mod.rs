@@ -15,8 +15,11 @@ pub(crate) use inspect::inspect;
 pub(crate) use redact::{redact, render_redacted};
 use serde_json::Value;
 pub(crate) use substitute::fill;
-use towline_common::manifest::{ManifestSet, ObjectId};
-use towline_proto::v1::WorkSpec;
+use towline_common::{
+    bundle::Packed,
+    manifest::{ManifestSet, ObjectId},
+};
+use towline_proto::v1::{Bundle, WorkSpec};
 
 /// What a revision's content takes from a cluster.
 #[derive(Default)]
@@ -107,4 +110,12 @@ fn collect(set: &mut ManifestSet, written: &ObjectId, object: Value, default_nam
         return Err(format!("{written}: it may not be turned into a Helm hook that is skipped"));
     }
     Ok(())
+}
+
+impl Recipe {
+    pub(crate) fn pack(&self, template: &Bundle) -> Result<Packed, String> {
+        let spec = template.spec.as_ref().map(|spec| render(spec, self)).transpose()?;
+        let has_cluster_secrets = self.values.keys().any(|name| substitute::is_secret(name));
+        Ok(Packed::new(&Bundle { salt: template.salt.clone(), spec, has_cluster_secrets }))
+    }
 }

@@ -1,3 +1,5 @@
+//! Overrides, substitution and redaction, on whole Works.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use towline_common::manifest::{masking, secret::REDACTED};

@@ -36,8 +36,14 @@ impl Work {
 pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, now: Time) -> Option<Move> {
     let after = work.failover_after().filter(|_| work.deletion.is_none() && !work.spec.suspend)?;
     let (tally, placement) = (fleet.tally(key), work.placement());
-    if tally.of(AssignmentState::Unknown) == 0 && work.failed_over.is_empty() && tally.targets() >= placement.count() {
+    // A missed deadline or a failed rendering hides a silence.
+    let may_be_silent = tally.of(AssignmentState::Unknown) + tally.of(AssignmentState::Failed) > 0;
+    if !may_be_silent && work.failed_over.is_empty() && tally.targets() >= placement.count() {
         return None;
+    }
+    let evicted: Vec<_> = work.failed_over.iter().filter(|name| !fleet.holds(key, name)).cloned().collect();
+    if placement.count.is_some() && !evicted.is_empty() {
+        return Some(Move::Retire(evicted));
     }
     let (leaving, chosen): (Vec<_>, Vec<_>) =
         fleet.holders(key).cloned().partition(|name| work.failed_over.contains(name));
@@ -89,7 +95,7 @@ impl Tx {
                 Move::Fill => {}
                 Move::Replace(clusters) => {
                     let message = format!("silent for {}: {}", work.placement().failover_after, some_of(&clusters));
-                    self.record(Event::new("WorkFailedOver", message).on_work(key));
+                    self.note(Event::new("WorkFailedOver", message).on_work(key));
                     work.failed_over.extend(clusters);
                 }
                 Move::Retire(clusters) => {

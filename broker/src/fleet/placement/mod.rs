@@ -1,4 +1,4 @@
-//! Decides which clusters run which Works, and applies the brake.
+//! Decides which clusters run which Works.
 
 mod check;
 mod divide;
@@ -12,15 +12,11 @@ use std::collections::BTreeSet;
 
 pub(super) use check::check;
 pub(crate) use fit::explain;
-use towline_common::{
-    names::Name,
-    refusal::Refusal,
-    text::{count, some_of},
-};
+use towline_common::names::Name;
 use towline_proto::v1::Placement;
 
 use super::{
-    Fleet, FleetError, Result, Tx,
+    Fleet, Tx,
     assigning::{Reissue, Shares},
     records::{AssignmentKey, Cluster, Key, Work},
     status::Reach,
@@ -36,11 +32,11 @@ impl Work {
 
 impl Fleet {
     /// Whether the cluster has the Work, or is waiting for it, and has not been told to let it go.
-    fn holds(&self, work: &Key, cluster: &Name) -> bool {
+    pub(super) fn holds(&self, work: &Key, cluster: &Name) -> bool {
         self.assignments.get(&AssignmentKey::new(work, cluster)).is_some_and(|assignment| !assignment.is_leaving())
     }
 
-    fn holders(&self, work: &Key) -> impl Iterator<Item = &Name> {
+    pub(super) fn holders(&self, work: &Key) -> impl Iterator<Item = &Name> {
         let staying = self.assignments_of(work, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
         staying.map(|(key, _)| &key.cluster.name)
     }
@@ -62,10 +58,15 @@ impl Fleet {
         let mut candidates = self.candidates(key, work);
         candidates.retain(|(cluster, _)| !work.failed_over.contains(&cluster.name));
         let Some(count) = work.placement().count else { return candidates };
-        let (kept, mut spare): (Vec<_>, Vec<_>) =
+        let (mut kept, mut spare): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|(cluster, _)| self.holds(key, &cluster.name));
         if work.failover_after().is_some() {
-            spare.retain(|(cluster, _)| Reach::of(self, cluster) == Reach::Up);
+            let is_up = |(cluster, _): &(&Key, &Cluster)| Reach::of(self, cluster) == Reach::Up;
+            spare.retain(is_up);
+            // Of too many copies, those that are out of reach go first.
+            if kept.len() > count as usize {
+                (kept, spare) = kept.into_iter().partition(is_up);
+            }
         }
         spread::pick(key, &work.placement().spread_by, kept, spare, count as usize)
     }
@@ -154,25 +155,4 @@ impl Tx {
             }
         }
     }
-}
-
-/// The clusters that had `work` before a change, and no longer do.
-pub(super) fn lost_clusters(before: &Fleet, after: &Fleet, work: &Key) -> Vec<Name> {
-    before.holders(work).filter(|cluster| !after.holds(work, cluster)).cloned().collect()
-}
-
-/// Refuses a change that takes `work` off more than half of the clusters that it had `before`.
-pub(super) fn brake(before: &Fleet, work: &Key, lost: &[Name]) -> Result<()> {
-    let targets = before.tally(work).targets();
-    if lost.len() * 2 <= targets as usize {
-        return Ok(());
-    }
-    let names = some_of(lost);
-    let message = format!(
-        "this would take work {:?} off {} of its {} ({names})",
-        work.name,
-        lost.len(),
-        count(targets, "cluster")
-    );
-    Err(FleetError::Refused(Refusal::NeedsConfirmation, message))
 }

@@ -1,6 +1,8 @@
+//! Failover, on a clock that the tests set.
+
 use std::time::Duration;
 
-use towline_common::{names::Name, states::AssignmentState};
+use towline_common::{names::Name, selector, states::AssignmentState};
 use towline_proto::v1::{DivideReplicas, Placement, WorkSpec};
 
 use crate::fleet::world::{World, key};
@@ -9,11 +11,27 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn placed(clusters: &[&str], placement: Placement) -> World {
     let mut world = World::with_clusters(clusters);
-    let manifest = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 12}}";
-    let placement = Placement { selector: Some(Default::default()), failover_after: "5m".into(), ..placement };
-    let spec = WorkSpec { manifests: vec![manifest.into()], placement: Some(placement), ..WorkSpec::default() };
-    world.apply_spec("web", spec, false).unwrap();
+    world.apply_spec("web", web(placement), false).unwrap();
     world
+}
+
+fn web(placement: Placement) -> WorkSpec {
+    let manifest = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 12}}";
+    let selector = selector::parse("env!=off").ok();
+    let placement = Placement { selector, failover_after: "5m".into(), ..placement };
+    WorkSpec { manifests: vec![manifest.into()], placement: Some(placement), ..WorkSpec::default() }
+}
+
+fn one() -> Placement {
+    Placement { count: Some(1), ..Placement::default() }
+}
+
+/// The cluster that fell silent, and the one that is taking its place.
+fn begin_failover(world: &mut World) -> (String, String) {
+    let old = holders(world).remove(0);
+    silence(world, &old);
+    world.tick(5 * MINUTE);
+    (old.clone(), holders(world).into_iter().find(|name| *name != old).unwrap())
 }
 
 fn holders(world: &World) -> Vec<String> {
@@ -26,7 +44,7 @@ fn silence(world: &mut World, cluster: &str) {
 
 #[test]
 fn the_old_copy_goes_only_once_the_new_is_healthy_and_does_not_come_back() {
-    let mut world = placed(&["a", "b", "c"], Placement { count: Some(1), ..Placement::default() });
+    let mut world = placed(&["a", "b", "c"], one());
     let old = holders(&world).remove(0);
     silence(&mut world, &old);
     world.tick(4 * MINUTE);
@@ -44,7 +62,7 @@ fn the_old_copy_goes_only_once_the_new_is_healthy_and_does_not_come_back() {
 
 #[test]
 fn nothing_moves_while_most_are_silent_or_for_the_time_that_no_broker_served() {
-    let mut world = placed(&["a", "b", "c"], Placement { count: Some(1), ..Placement::default() });
+    let mut world = placed(&["a", "b", "c"], one());
     let chosen = holders(&world);
     let others: Vec<_> = ["a", "b", "c"].into_iter().filter(|name| *name != chosen[0]).collect();
     silence(&mut world, &chosen[0]);
@@ -78,4 +96,38 @@ fn a_silent_clusters_replicas_go_to_the_others() {
     world.connect("c");
     world.tick(MINUTE);
     assert_eq!(shares(&world), [6, 6]);
+}
+
+#[test]
+fn a_failed_assignment_does_not_hide_its_clusters_silence() {
+    let mut world = placed(&["a", "b", "c"], one());
+    let mut spec = WorkSpec { substitute: true, ..web(one()) };
+    spec.manifests
+        .push("{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {a: '${cluster.vars.no}'}}".into());
+    world.apply_spec("web", spec, false).unwrap();
+    world.render();
+    assert_eq!(world.fleet.tally(&key("web")).of(AssignmentState::Failed), 1);
+    begin_failover(&mut world);
+    assert_eq!(holders(&world).len(), 2);
+}
+
+#[test]
+fn an_edit_during_a_failover_keeps_the_copy_that_is_in_reach() {
+    let mut world = placed(&["a", "b", "c"], one());
+    let (_, new) = begin_failover(&mut world);
+    world.apply_spec("web", web(Placement { spread_by: "zone".into(), ..one() }), false).unwrap();
+    assert_eq!(holders(&world), [new]);
+}
+
+#[test]
+fn a_cluster_that_is_evicted_during_its_failover_is_a_spare_again() {
+    let mut world = placed(&["a", "b"], one());
+    let (old, new) = begin_failover(&mut world);
+    world.label(&old, "off", true).unwrap();
+    world.tick(MINUTE);
+    world.connect(&old);
+    world.label(&old, "on", false).unwrap();
+    silence(&mut world, &new);
+    world.tick(5 * MINUTE);
+    assert!(holders(&world).contains(&old));
 }

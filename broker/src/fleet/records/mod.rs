@@ -5,6 +5,7 @@ mod works;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     marker::PhantomData,
     sync::Arc,
 };
@@ -40,12 +41,30 @@ impl Key {
         self.name.split_shared().map_or_else(|| self.clone(), |(workspace, name)| Self { workspace, name })
     }
 
-    pub(crate) fn as_guest_in(&self, workspace: &Name) -> Self {
+    pub(in crate::fleet) fn as_guest_in(&self, workspace: &Name) -> Self {
         Self { workspace: workspace.clone(), name: Name::shared(&self.workspace, &self.name) }
     }
 
-    pub(super) fn not_found(&self, what: &str) -> FleetError {
-        FleetError::NotFound(format!("{what} {:?} not found in workspace {:?}", self.name, self.workspace))
+    pub(crate) fn work_named(workspace: &str, name: &str) -> Result<Self, String> {
+        Ok(Self { workspace: Name::label(workspace)?, name: Name::subdomain(name)? })
+    }
+
+    /// An owner's record of a cluster.
+    pub(crate) fn host_named(workspace: &str, name: &str) -> Result<Self, String> {
+        Ok(Self { workspace: Name::label(workspace)?, name: Name::label(name)? })
+    }
+
+    /// `kind` is "work" or "cluster".
+    pub(super) fn not_found(&self, kind: &'static str) -> FleetError {
+        let Self { workspace, name } = self;
+        let message = format!("{kind} {name:?} not found in workspace {workspace:?}; see `towline get {kind}s`");
+        FleetError::NotFound { kind, name: self.to_string(), message }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.workspace, self.name)
     }
 }
 

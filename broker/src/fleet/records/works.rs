@@ -28,7 +28,7 @@ pub(crate) struct Work {
     /// Oldest first.
     pub(crate) earlier: Vec<Revision>,
     pub(crate) history: Arc<History>,
-    pub(crate) deletion: Option<Deletion>,
+    pub(crate) deletion: Option<DeleteRequest>,
     /// The sequence of the last apply, deletion or recovery. It overrules what agents hold from before it.
     pub(crate) decided: u64,
     /// Of the latest revision.
@@ -48,7 +48,7 @@ impl Work {
     }
 
     /// It stands only for tombstones of a Work that the store has lost, and has no content.
-    pub(crate) fn is_blank(&self) -> bool {
+    pub(in crate::fleet) fn is_blank(&self) -> bool {
         self.latest.number == 0
     }
 
@@ -123,6 +123,16 @@ pub(crate) struct History {
     /// Each with the sequence at which the Work stopped using it.
     pub(crate) former_places: Vec<(Place, u64)>,
     pub(crate) departures: Vec<Departure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) moves: Vec<Move>,
+}
+
+/// An object that left in the same apply in which the Work `heir` got it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Move {
+    pub(crate) object: ObjectId,
+    pub(crate) heir: Name,
+    pub(crate) sequence: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -140,7 +150,7 @@ pub(crate) struct Departure {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Deletion {
+pub(crate) struct DeleteRequest {
     pub(crate) keep_resources: bool,
     pub(crate) forced: bool,
 }
@@ -190,28 +200,28 @@ impl Assignment {
         matches!(self.order, Order::Remove { .. })
     }
 
-    pub(crate) fn awaits_rendering(&self) -> bool {
+    pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
         self.rendering.as_ref().is_some_and(|rendering| rendering.progress == Rendered::NotYet)
     }
 
-    pub(crate) fn render_failure(&self) -> Option<&str> {
+    pub(in crate::fleet) fn render_failure(&self) -> Option<&str> {
         if let Rendered::Failed(problem) = &self.rendering.as_ref()?.progress { Some(problem) } else { None }
     }
 
-    pub(crate) fn offered_in_place_of(&self) -> Option<u32> {
+    pub(in crate::fleet) fn offered_in_place_of(&self) -> Option<u32> {
         if let Step::Offered { from, .. } = self.trial?.step { from } else { None }
     }
 
-    pub(crate) fn is_behind(&self) -> bool {
+    pub(in crate::fleet) fn is_behind(&self) -> bool {
         self.trial.is_some_and(|trial| trial.step == Step::Behind)
     }
 
     /// Whether `order` is the last word on the Work, with nothing newer to come.
-    pub(crate) fn is_current(&self) -> bool {
+    pub(in crate::fleet) fn is_current(&self) -> bool {
         !self.is_behind() && self.has_content()
     }
 
-    pub(crate) fn has_content(&self) -> bool {
+    pub(in crate::fleet) fn has_content(&self) -> bool {
         self.rendering.as_ref().is_none_or(|rendering| rendering.progress == Rendered::Done)
     }
 

@@ -94,7 +94,7 @@ impl Tx {
     }
 
     /// Of every Work that this change has touched.
-    pub(crate) fn advance_rollouts(&mut self) {
+    pub(in crate::fleet) fn advance_rollouts(&mut self) {
         if self.timed.is_empty() {
             return;
         }

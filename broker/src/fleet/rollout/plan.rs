@@ -85,7 +85,10 @@ impl<'a> Plan<'a> {
     /// Fields are named from inside the rollout.
     pub(in crate::fleet) fn check(spec: &v1::Rollout) -> Result<(), Invalid> {
         if spec.stages.len() > MAX_STAGES {
-            return Err(Invalid::new("stages", format!("there are more than the limit of {MAX_STAGES}")));
+            return Err(Invalid::new(
+                "stages",
+                format!("{} stages are over the limit of {MAX_STAGES}", spec.stages.len()),
+            ));
         }
         for (index, stage) in spec.stages.iter().enumerate() {
             let field = format!("stages[{index}]");

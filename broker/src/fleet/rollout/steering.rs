@@ -9,7 +9,9 @@ use crate::fleet::{
 
 pub(crate) enum Steer {
     Pause,
-    Resume,
+    Resume {
+        keeps_halt: bool,
+    },
     /// The stage that the rollout must be at, or nothing for whichever that is.
     Promote(String),
 }
@@ -26,7 +28,7 @@ pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &st
             next.paused = true;
             ("RolloutPaused", "paused".into())
         }
-        Steer::Resume => ("RolloutResumed", resume(&at, &mut next).map_err(refuse)?),
+        Steer::Resume { keeps_halt } => ("RolloutResumed", resume(&at, *keeps_halt, &mut next).map_err(refuse)?),
         Steer::Promote(stage) => ("RolloutPromoted", promote(&at, stage, &mut next).map_err(refuse)?),
     };
     if next != *at.state {
@@ -37,12 +39,13 @@ pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &st
     Ok(())
 }
 
-fn resume(at: &Position<'_>, next: &mut Rollout) -> Result<String, String> {
+fn resume(at: &Position<'_>, keeps_halt: bool, next: &mut Rollout) -> Result<String, String> {
     let was_paused = std::mem::take(&mut next.paused);
     match at.state.phase {
         // A pause that was put on a halt comes off first, so that one command never lets a bad revision go by surprise.
         _ if was_paused => Ok("resumed".into()),
         Phase::RolledBack(_) => Err("was rolled back; apply a changed revision to try again".into()),
+        Phase::Halted(_) if keeps_halt => Err("is not paused, and has halted; look at its failures first".into()),
         Phase::Halted(_) => {
             (next.phase, next.tolerated) = (Phase::Running, at.total.of(Standing::Failed));
             Ok(format!("resumed past {} failed", next.tolerated))
@@ -53,7 +56,9 @@ fn resume(at: &Position<'_>, next: &mut Rollout) -> Result<String, String> {
 
 fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<String, String> {
     if let Some(why) = at.state.stopped() {
-        return Err(format!("cannot be promoted, as its rollout has stopped: {why}"));
+        return Err(format!(
+            "cannot be promoted, as its rollout has stopped: {why}; apply a changed revision, or resume a halt"
+        ));
     }
     // A job that is run again must not go on to skip the soak of the stage that it has approved.
     if at.state.approved.contains(expected) {
@@ -62,7 +67,7 @@ fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<Stri
     let (stage, counts) = at.stage().ok_or("has no stage left to promote")?;
     let name = stage.name;
     if !expected.is_empty() && expected != name {
-        Err(format!("is at stage {name}, and not at the one that was named"))
+        Err(format!("is at stage {name}, and not at the one that was named; promote {name}, or wait"))
     } else if at.awaits_approval() {
         next.approved.insert(name.into());
         Ok(format!("stage {name} approved"))

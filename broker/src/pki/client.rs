@@ -1,0 +1,67 @@
+//! Reads who an agent or another broker is from its certificate.
+
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use towline_common::clock::Time;
+use x509_parser::{certificate::X509Certificate, extensions::GeneralName, parse_x509_certificate, pem::parse_x509_pem};
+
+use super::authority::{BACKDATING, IDENTITY_URI, PEER_URI};
+use crate::fleet::{
+    joining::Identity,
+    records::{Authority, Key},
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct AgentCertificate {
+    pub(crate) identity: Identity,
+    issued: Time,
+    pub(crate) expires: Time,
+}
+
+/// The generation of the broker's CA that signed a certificate, and the one URI that it names.
+fn vouched<'a>(certificate: &X509Certificate<'a>, authority: &Authority) -> Option<(u32, &'a str)> {
+    let generation = authority.generations.iter().rev().find(|generation| {
+        let Ok((_, pem)) = parse_x509_pem(generation.root.as_bytes()) else { return false };
+        pem.parse_x509().is_ok_and(|root| {
+            root.subject() == certificate.issuer() && certificate.verify_signature(Some(root.public_key())).is_ok()
+        })
+    })?;
+    let [GeneralName::URI(uri)] = certificate.subject_alternative_name().ok()??.value.general_names[..] else {
+        return None;
+    };
+    Some((generation.number, uri))
+}
+
+/// Only the current CA counts, so that whoever stole an earlier key cannot pass for a broker on a new connection.
+pub(crate) fn is_peer(certificate: &CertificateDer<'_>, authority: &Authority) -> bool {
+    parse_x509_certificate(certificate).is_ok_and(|(_, certificate)| {
+        certificate.validity().is_valid()
+            && vouched(&certificate, authority) == Some((authority.generation(), PEER_URI))
+    })
+}
+
+impl AgentCertificate {
+    /// None unless one of the broker's CAs issued it to an agent. Expiry and revocation are for each request to check.
+    pub(crate) fn read(certificate: &CertificateDer<'_>, authority: &Authority) -> Option<Self> {
+        let (_, certificate) = parse_x509_certificate(certificate).ok()?;
+        let (generation, uri) = vouched(&certificate, authority)?;
+        let [workspace, name, id] = uri.strip_prefix(IDENTITY_URI)?.split('/').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let cluster = Key::host_named(workspace, name).ok()?;
+        Some(Self {
+            identity: Identity { cluster, id: id.into(), generation },
+            issued: Time::from_seconds(certificate.validity().not_before.timestamp()) + BACKDATING,
+            expires: Time::from_seconds(certificate.validity().not_after.timestamp()),
+        })
+    }
+
+    /// The broker decides this, so that an agent's wrong clock cannot make it renew late.
+    pub(crate) fn until_renewal(&self, authority: &Authority, now: Time) -> Duration {
+        if self.identity.generation < authority.generation() {
+            return Duration::ZERO;
+        }
+        (self.issued + self.expires.since(self.issued) * 2 / 3).since(now)
+    }
+}
