@@ -16,6 +16,7 @@ use crate::{
     fleet::{timers, tokens},
 };
 
+pub(crate) const STALE_FILES: &str = "cannot bring ca.crt and admin.yaml up to date, and will try again";
 const TICK: Duration = Duration::from_millis(250);
 
 /// Keeps the health service and the files in the data folder in step. It never waits for the store.
@@ -25,6 +26,7 @@ pub(crate) async fn publish(
     addresses: &[Address],
     monitor: &Monitor,
     health: &HealthReporter,
+    mut is_stale: bool,
 ) -> Infallible {
     let (mut generation, mut was_ready) = (broker.ledger.fleet().authority.generation(), true);
     let mut marked = Time::default();
@@ -35,14 +37,15 @@ pub(crate) async fn publish(
                 .set_service_status("", if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
                 .await;
         }
-        if std::mem::replace(&mut generation, fleet.authority.generation()) != generation
-            && let Err(error) = dir.publish(&fleet, addresses)
-        {
-            tracing::warn!("cannot write the new CA to the data folder: {error}");
-        }
-        if Time::now().since(marked) >= HEARTBEAT {
+        let is_beat = Time::now().since(marked) >= HEARTBEAT;
+        if is_beat {
             marked = Time::now();
             dir.mark_serving();
+        }
+        let is_new = std::mem::replace(&mut generation, fleet.authority.generation()) != generation;
+        if is_new || is_stale && is_beat {
+            let written = dir.publish(&fleet, addresses);
+            is_stale = written.inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}")).is_err();
         }
         drop(fleet);
         sleep(TICK).await;

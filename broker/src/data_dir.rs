@@ -8,26 +8,35 @@ use std::{
     time::SystemTime,
 };
 
+use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{
     clock::Time,
     config::Config,
     files::{self, PRIVATE, PUBLIC},
+    names::{DEFAULT_WORKSPACE, Name},
     net::Address,
-    token::TokenSecret,
+    token::{TokenSecret, random},
 };
 
 use crate::{
     StartError,
-    fleet::{Fleet, tokens::ADMIN_USER},
+    fleet::{
+        Fleet, Tx, rewinds,
+        tokens::{self, ADMIN_USER},
+        workspaces,
+    },
+    ledger,
     options::Storage,
-    store::{Cipher, Database, Postgres, Sqlite, Store, StoreError},
+    store::{Cipher, Database, Hold, Postgres, Sqlite, Store},
 };
 
-const ADMIN_CONFIG: &str = "admin.yaml";
+pub(crate) const ADMIN_CONFIG: &str = "admin.yaml";
+const ADMIN_TOKEN: &str = "admin.token";
 const STORE: &str = "towline.db";
 const KEY: &str = "encryption.key";
-const SIGXFSZ: i32 = 25;
+/// The actor of what is done by holding the store.
+const STORE_HOLDER: &str = "towline-broker";
 
 pub(crate) struct DataDir {
     path: PathBuf,
@@ -35,7 +44,7 @@ pub(crate) struct DataDir {
     lock: File,
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
     move |cause| StartError::File { path: path.into(), cause }
 }
 
@@ -43,14 +52,8 @@ fn open_private(path: &Path) -> Result<File, StartError> {
     OpenOptions::new().create(true).append(true).mode(PRIVATE).open(path).map_err(at(path))
 }
 
-/// For an image that has no shell to read the file with.
-pub(crate) fn show_admin(folder: &Path) -> Result<(), StartError> {
-    let path = folder.join(ADMIN_CONFIG);
-    File::open(&path).and_then(|mut file| io::copy(&mut file, &mut io::stdout())).map(drop).map_err(at(&path))
-}
-
 pub(crate) fn read_key(storage: &Storage) -> Result<Cipher, StartError> {
-    let path = match (&storage.encryption_key_file, storage.data_dir.clone().unwrap_or_default().join(KEY)) {
+    let path = match (&storage.encryption_key_file, storage.dir().join(KEY)) {
         (Some(given), _) => given.clone(),
         (None, default) if default.exists() => default,
         (None, default) => return Err(StartError::KeyMissing(default)),
@@ -59,8 +62,16 @@ pub(crate) fn read_key(storage: &Storage) -> Result<Cipher, StartError> {
 }
 
 impl DataDir {
-    pub(crate) fn has_store(storage: &Storage) -> bool {
-        storage.database_url.is_some() || storage.data_dir.as_ref().is_some_and(|path| path.join(STORE).exists())
+    /// It creates nothing, if there is no store.
+    pub(crate) fn lock_existing(storage: &Storage) -> Result<Self, StartError> {
+        if storage.database_url.is_none() && !storage.dir().join(STORE).exists() {
+            return Err(StartError::NoStore(storage.dir().display().to_string()));
+        }
+        let dir = Self::lock(storage.dir())?;
+        if storage.database_url.is_some() && dir.open_database(storage, u32::MAX)?.sequence()? == 0 {
+            return Err(StartError::NoStore("the database".into()));
+        }
+        Ok(dir)
     }
 
     pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
@@ -88,17 +99,17 @@ impl DataDir {
         }
         let path = self.path.join(STORE);
         // With a handler, which stays for good, a limit on the size of files fails the write as a full disk does.
-        drop(signal(SignalKind::from_raw(SIGXFSZ)));
+        drop(signal(SignalKind::from_raw(Signal::SIGXFSZ as i32)));
         // SQLite gives its other files the mode of this one.
         open_private(&path)?;
         Ok(Box::new(Sqlite::open(&path, kept_events)?))
     }
 
-    pub(crate) fn open_store(&self, storage: &Storage, kept_events: u32) -> Result<Store, StartError> {
+    fn open_store(&self, storage: &Storage, kept_events: u32) -> Result<Store, StartError> {
         let database = self.open_database(storage, kept_events)?;
         let file = self.path.join(STORE);
         if storage.database_url.is_some() && file.exists() && database.sequence()? == 0 {
-            return Err(StoreError::LeftBehind(file).into());
+            return Err(StartError::LeftBehind(file));
         }
         let default_key = self.path.join(KEY);
         if storage.encryption_key_file.is_none() && !default_key.exists() && database.sequence()? == 0 {
@@ -107,22 +118,56 @@ impl DataDir {
         Ok(Store::new(database, read_key(storage)?))
     }
 
-    pub(crate) fn write_admin_token(&self, secret: &TokenSecret) -> Result<PathBuf, StartError> {
-        let path = self.path.join("admin.token");
-        files::replace(&path, format!("{}\n", secret.reveal_as_access()).as_bytes(), PRIVATE).map_err(at(&path))?;
-        Ok(path)
+    /// Opens the store and makes one change before anything else can. Of two first starts, the lock lets one make the CA.
+    pub(crate) fn open(
+        &self,
+        storage: &Storage,
+        kept_events: u32,
+        change: impl FnOnce(&mut Tx) -> Result<(), StartError>,
+    ) -> Result<(Store, Fleet), StartError> {
+        let store = self.open_store(storage, kept_events)?;
+        let stored = store.load()?;
+        let stored = ledger::catch_up(&store, &stored, Hold::Lock)?.map_or(stored, |(newer, _)| newer);
+        let mut tx = Tx::begin(&stored, Time::now(), STORE_HOLDER);
+        if stored.sequence == 0 {
+            tx.put_authority(stored.authority.rotated(tx.now)?);
+            let workspace = Name::label(DEFAULT_WORKSPACE).map_err(StartError::internal)?;
+            workspaces::create(&mut tx, &workspace, random()).map_err(StartError::internal)?;
+            self.replace_admin(&mut tx)?;
+        }
+        rewinds::record_gap(&mut tx);
+        change(&mut tx)?;
+        let (fleet, changes) = tx.finish();
+        store.commit(&stored, &fleet, &changes)?;
+        Ok((store, fleet))
     }
 
-    /// Brings ca.crt and admin.yaml up to date. An admin who has taken the token out of the folder finds it left out.
+    /// The file is written before the commit, so that no crash leaves a store whose admin token nobody has.
+    pub(crate) fn replace_admin(&self, tx: &mut Tx) -> Result<(), StartError> {
+        let (secret, path) = (TokenSecret::generate(), self.path.join(ADMIN_TOKEN));
+        files::replace(&path, format!("{}\n", secret.reveal_as_access()).as_bytes(), PRIVATE).map_err(at(&path))?;
+        tokens::replace_admin(tx, &secret);
+        tracing::info!(
+            "the admin's token is in {}, and the command line's configuration in admin.yaml beside it",
+            path.display()
+        );
+        Ok(())
+    }
+
+    /// The one in the folder, if the store knows it.
+    pub(crate) fn admin_token(&self, fleet: &Fleet) -> Option<TokenSecret> {
+        let text = fs::read_to_string(self.path.join(ADMIN_TOKEN)).ok()?;
+        TokenSecret::parse_access(&text).ok().filter(|secret| fleet.token(secret).is_some())
+    }
+
+    /// Brings ca.crt and admin.yaml up to date. If both admin.token and admin.yaml were moved out, neither comes back.
     pub(crate) fn publish(&self, fleet: &Fleet, brokers: &[Address]) -> Result<(), StartError> {
         let (ca_path, ca) = (self.path.join("ca.crt"), fleet.authority.bundle());
         if fs::read_to_string(&ca_path).ok().as_ref() != Some(&ca) {
             files::replace(&ca_path, ca.as_bytes(), PUBLIC).map_err(at(&ca_path))?;
         }
         let path = self.path.join(ADMIN_CONFIG);
-        let token = fs::read_to_string(self.path.join("admin.token")).ok();
-        let token =
-            token.filter(|text| TokenSecret::parse_access(text).is_ok_and(|secret| fleet.token(&secret).is_some()));
+        let token = self.admin_token(fleet).map(|secret| secret.reveal_as_access());
         let mut config =
             Config::load(&path)?.unwrap_or_else(|| Config { current_context: ADMIN_USER.into(), ..Config::default() });
         let before = config.contexts.get(ADMIN_USER).cloned();

@@ -32,8 +32,8 @@ impl Lease {
         Self { id: format!("{:016x}-{}", Time::now().0, hex::encode(random::<4>())), address: address.to_string() }
     }
 
-    pub(crate) fn id(&self) -> String {
-        self.id.clone()
+    pub(crate) fn id(&self) -> &str {
+        &self.id
     }
 
     /// The oldest broker does the chores that any could do.
@@ -104,7 +104,7 @@ pub(crate) async fn hand_over(broker: &Broker, within: Duration) {
 
 /// If this fails, the lease lapses.
 pub(crate) async fn release(broker: &Broker) {
-    let id = broker.lease.id();
+    let id = broker.lease.id.clone();
     if !id.is_empty() {
         drop(timeout(RENEW_EVERY, broker.ledger.chore(move |tx| brokers::end(tx, &id, None))).await);
     }

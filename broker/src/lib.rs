@@ -1,8 +1,11 @@
 //! The Towline broker. Calls go one way: `port` -> `services` -> `ledger`, which runs `fleet` decisions -> `store`.
 
+mod access;
 mod backup;
 mod bundles;
+mod census;
 mod chores;
+mod commands;
 mod data_dir;
 mod diff;
 mod errands;
@@ -27,11 +30,10 @@ mod tunnel;
 use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use towline_common::{config::ConfigError, net::Address};
 
-use crate::options::{Command, Options};
+use crate::options::Options;
 
 /// What every request shares.
 struct Broker {
@@ -44,8 +46,7 @@ struct Broker {
     tunnels: tunnel::Tunnels,
     exports: exports::Exports,
     errands: errands::Errands,
-    failures: port::Failures,
-    heavy_jobs: Arc<Semaphore>,
+    failures: access::Failures,
     metrics: metrics::Metrics,
     advertised: Address,
     agent_cert_ttl: Duration,
@@ -57,8 +58,12 @@ struct Broker {
 enum StartError {
     #[error("another broker is already running on {}; stop it first", .0.display())]
     Locked(PathBuf),
-    #[error("there is no store in {}", .0.display())]
-    NoStore(PathBuf),
+    #[error("there is no store in {0}; check --data-dir and --database-url")]
+    NoStore(String),
+    #[error("{} does not exist: it was moved, or another broker made the store; `towline-broker reset-admin` makes a new one", .0.display())]
+    NoAdmin(PathBuf),
+    #[error("the database is empty, and {} is a store; back that up and restore it into the database, or move it away", .0.display())]
+    LeftBehind(PathBuf),
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
     #[error("the store's encryption key {} is missing; put it back, or name it with --encryption-key-file", .0.display())]
@@ -79,16 +84,18 @@ enum StartError {
     Internal(String),
 }
 
+impl StartError {
+    fn internal(error: impl ToString) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
 /// Runs `towline-broker` with the process's arguments.
 pub fn main() -> ExitCode {
     let options = Options::parse();
-    options.telemetry.clone().draining(options.drain).run(
-        tokio::runtime::Builder::new_multi_thread(),
-        async |monitor, stop| match &options.command {
-            Some(Command::ResetAdmin { storage, advertise }) => start::reset_admin(storage, advertise),
-            Some(Command::Restore(restore)) => backup::restore(restore),
-            Some(Command::ShowAdmin { data_dir }) => data_dir::show_admin(data_dir),
-            None => start::serve(&options, monitor, stop).await,
-        },
-    )
+    if let Some(command) = &options.command {
+        return options.telemetry.run_once(|| commands::run(command));
+    }
+    let serve = async |monitor, stop| start::serve(&options, monitor, stop).await;
+    options.telemetry.clone().draining(options.drain).run(tokio::runtime::Builder::new_multi_thread(), serve)
 }

@@ -2,12 +2,17 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use towline_common::{clock::parse_duration, install::parse_listen, names::Name, net::Address, server::Telemetry};
+use towline_common::{
+    clock::parse_duration,
+    names::Name,
+    net::{Address, parse_listen},
+    server::Telemetry,
+};
 
 /// Holds what should run on which Kubernetes clusters, and serves it to their agents.
 #[derive(Parser)]
@@ -70,7 +75,7 @@ pub(crate) struct Options {
     pub(crate) max_streams: u32,
 
     #[command(flatten)]
-    pub(crate) exports: crate::exports::ExportOptions,
+    pub(crate) exports: ExportOptions,
     #[command(flatten)]
     pub(crate) own_cluster: SelfManage,
     #[command(flatten)]
@@ -95,11 +100,21 @@ pub(crate) struct SelfManage {
     pub(crate) kubeconfig: Option<PathBuf>,
 }
 
+#[derive(Args, Clone, Copy)]
+pub(crate) struct ExportOptions {
+    /// How long a silent cluster's exported Services stay in the other clusters
+    #[arg(long, env = "TOWLINE_EXPORT_GRACE", default_value = "60s", value_name = "DURATION", value_parser = parse_duration, help_heading = "Services")]
+    pub(crate) export_grace: Duration,
+    /// The most that one cluster may export. An endpoint takes about 30 bytes
+    #[arg(long, env = "TOWLINE_MAX_EXPORT_BYTES", default_value = "4194304", value_name = "N", value_parser = value_parser!(u32).range(1024..), help_heading = "Services")]
+    pub(crate) max_export_bytes: u32,
+}
+
 #[derive(Args)]
 pub(crate) struct Storage {
     /// The folder for the store, and for the admin's first credential
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR", required = true)]
-    pub(crate) data_dir: Option<PathBuf>,
+    data_dir: Option<PathBuf>,
     /// The key that encrypts Secrets and the CA in the store [default: DIR/encryption.key, made at the first start]
     #[arg(long, env = "TOWLINE_ENCRYPTION_KEY_FILE", value_name = "FILE")]
     pub(crate) encryption_key_file: Option<PathBuf>,
@@ -108,10 +123,22 @@ pub(crate) struct Storage {
     pub(crate) database_url: Option<String>,
 }
 
+impl Storage {
+    /// The flag is required. It is absent only at the top level, when a subcommand brings its own.
+    pub(crate) fn dir(&self) -> &Path {
+        self.data_dir.as_deref().unwrap_or(Path::new(""))
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Load a backup into an empty store
-    Restore(crate::backup::Restore),
+    Restore {
+        /// What `towline backup` wrote
+        file: PathBuf,
+        #[command(flatten)]
+        storage: Storage,
+    },
     /// Replace the admin's token, and write the new one to DIR/admin.token. Stop the folder's broker first
     ResetAdmin {
         #[command(flatten)]

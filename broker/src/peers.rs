@@ -37,7 +37,7 @@ impl Broker {
     /// The ids of the other brokers whose lease has not lapsed.
     pub(crate) fn peers(&self, fleet: &Fleet) -> Vec<String> {
         let own = self.lease.id();
-        fleet.brokers.keys().filter(|id| **id != own).cloned().collect()
+        fleet.brokers.keys().filter(|id| *id != own).cloned().collect()
     }
 
     /// Opens a new connection, which does not reconnect by itself.

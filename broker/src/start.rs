@@ -6,114 +6,33 @@ use std::{
 };
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
-use towline_common::{
-    VERSION,
-    clock::Time,
-    names::{DEFAULT_WORKSPACE, Name},
-    net::Address,
-    server::Monitor,
-    token::{TokenSecret, random},
-};
+use towline_common::{VERSION, net::Address, server::Monitor};
 
 use crate::{
     Broker, StartError,
+    access::Failures,
     bundles::Bundles,
-    chores,
+    census::Census,
+    chores::{self, STALE_FILES},
     data_dir::DataDir,
     errands::Errands,
     exports::{self, Exports},
-    fleet::{Fleet, Tx, brokers, rewinds, tokens, workspaces},
+    fleet::brokers,
     lease::{self, Lease},
-    ledger::{self, Ledger, Writer},
+    ledger::{Ledger, Writer},
     metrics::Metrics,
-    options::{Options, PeerAddress, Storage},
+    options::{Options, PeerAddress},
     pki::{CertificateFiles, Serving},
-    port::{self, Failures, Port},
-    renderer, self_manage, services,
+    port::{self, Gate, Port},
+    renderer, self_manage,
+    services::Routing,
     sessions::Sessions,
-    store::{Hold, Store, StoreError},
+    store::StoreError,
     tunnel::Tunnels,
 };
-
-/// How many large Works are read at once; each may take some hundreds of MiB.
-const HEAVY_JOBS: usize = 2;
-/// The actor of what is done by holding the store.
-const STORE_HOLDER: &str = "towline-broker";
-
-fn internal(error: impl ToString) -> StartError {
-    StartError::Internal(error.to_string())
-}
-
-/// Opens the store and makes one change before anything else can. Of two first starts, the lock lets one make the CA.
-fn open(
-    dir: &DataDir,
-    storage: &Storage,
-    kept_events: u32,
-    change: impl FnOnce(&mut Tx) -> Result<(), StartError>,
-) -> Result<(Store, Fleet), StartError> {
-    let store = dir.open_store(storage, kept_events)?;
-    let stored = store.load()?;
-    let stored = ledger::catch_up(&store, &stored, Hold::Lock)?.map_or(stored, |(newer, _)| newer);
-    let mut tx = Tx::begin(&stored, Time::now(), STORE_HOLDER);
-    if stored.sequence == 0 {
-        tx.put_authority(stored.authority.rotated(tx.now)?);
-        workspaces::create(&mut tx, &Name::label(DEFAULT_WORKSPACE).map_err(internal)?, random()).map_err(internal)?;
-        replace_admin(&mut tx, dir)?;
-    }
-    rewinds::record_gap(&mut tx);
-    change(&mut tx)?;
-    let (fleet, changes) = tx.finish();
-    store.commit(&stored, &fleet, &changes)?;
-    Ok((store, fleet))
-}
-
-fn lock(storage: &Storage) -> Result<DataDir, StartError> {
-    DataDir::lock(&storage.data_dir.clone().unwrap_or_default())
-}
-
-/// The file is written before the commit, so that no crash leaves a store whose admin token nobody has.
-fn replace_admin(tx: &mut Tx, dir: &DataDir) -> Result<(), StartError> {
-    let secret = TokenSecret::generate();
-    let path = dir.write_admin_token(&secret)?;
-    tokens::replace_admin(tx, &secret);
-    tracing::info!(
-        "the admin's token is in {}, and the command line's configuration in admin.yaml beside it",
-        path.display()
-    );
-    Ok(())
-}
-
-/// For a command that holds the store in a broker's place.
-fn amend(
-    storage: &Storage,
-    brokers: &[Address],
-    change: impl FnOnce(&mut Tx, &DataDir) -> Result<(), StartError>,
-) -> Result<(), StartError> {
-    let dir = lock(storage)?;
-    // Trimming is left to the broker, which knows how many events to keep.
-    let (_, fleet) = open(&dir, storage, u32::MAX, |tx| change(tx, &dir))?;
-    dir.publish(&fleet, brokers)
-}
-
-pub(crate) fn reset_admin(storage: &Storage, brokers: &[Address]) -> Result<(), StartError> {
-    if !DataDir::has_store(storage) {
-        return Err(StartError::NoStore(storage.data_dir.clone().unwrap_or_default()));
-    }
-    amend(storage, brokers, replace_admin)
-}
-
-/// The admin's token is replaced unless the folder has the one that the restored store knows.
-pub(crate) fn after_restore(storage: &Storage) -> Result<(), StartError> {
-    let kept = std::fs::read_to_string(storage.data_dir.clone().unwrap_or_default().join("admin.token"));
-    let kept = kept.ok().and_then(|text| TokenSecret::parse_access(&text).ok());
-    amend(storage, &[], |tx, dir| {
-        rewinds::after_restore(tx);
-        if kept.is_some_and(|secret| tx.token(&secret).is_some()) { Ok(()) } else { replace_admin(tx, dir) }
-    })
-}
 
 /// Each agent takes a descriptor, and the usual soft limit is 1,024.
 fn allow_many_connections() {
@@ -137,7 +56,7 @@ fn peer_address(options: &Options, listening: SocketAddr) -> Address {
 }
 
 pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: CancellationToken) -> Result<(), StartError> {
-    let dir = lock(&options.storage)?;
+    let dir = DataDir::lock(options.storage.dir())?;
     allow_many_connections();
     let cannot_listen = |cause| StartError::Listen { address: options.listen, cause };
     let listener = port::bind(options.listen).map_err(cannot_listen)?;
@@ -148,7 +67,7 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
         );
     }
     let lease = options.storage.database_url.is_some().then(|| Lease::new(&peer_address(options, listening)));
-    let (store, fleet) = open(&dir, &options.storage, options.kept_events, |tx| {
+    let (store, fleet) = dir.open(&options.storage, options.kept_events, |tx| {
         match &lease {
             None => brokers::start_alone(tx, dir.last_served()),
             Some(lease) => {
@@ -160,12 +79,15 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
     })?;
     let mut addresses = vec![local_address(listening)];
     addresses.extend(options.advertise.iter().filter(|address| **address != local_address(listening)).cloned());
-    dir.publish(&fleet, &addresses)?;
+    // The broker itself needs neither file, and people edit one of them.
+    let is_stale =
+        dir.publish(&fleet, &addresses).inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}")).is_err();
 
     let store = Arc::new(store);
     let (ledger, writer) = Ledger::new(store.clone(), fleet);
+    monitor.collector(Census(ledger.clone()));
     let broker = Arc::new(Broker {
-        metrics: Metrics::new(&monitor, ledger.clone()),
+        metrics: Metrics::new(&monitor),
         bundles: Arc::new(Bundles::new(store.clone())),
         sessions: Arc::new(Sessions::default()),
         session_limit: Default::default(),
@@ -174,7 +96,6 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
         exports: Exports::new(&monitor, options.exports),
         errands: Errands::new(&monitor),
         failures: Failures::new(),
-        heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
         advertised: options.advertise.first().unwrap_or(&addresses[0]).clone(),
         agent_cert_ttl: options.agent_cert_ttl,
         agent_cert_grace: options.agent_cert_grace,
@@ -204,8 +125,8 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
     };
     let outcome = tokio::select! {
         _ = async { tokio::join!(port.serve(listener), own_cluster, leave) } => Ok(()),
-        ended = writer_ended => Ok(ended.map_err(|_| internal("the store's writer has stopped"))??),
-        never = chores::publish(&broker, &dir, &addresses, &monitor, &health) => match never {},
+        ended = writer_ended => Ok(ended.map_err(|_| StartError::internal("the store's writer has stopped"))??),
+        never = chores::publish(&broker, &dir, &addresses, &monitor, &health, is_stale) => match never {},
         never = chores::keep_time(&broker) => match never {},
         never = chores::probe_store(&broker, &monitor) => match never {},
         never = chores::sweep(&broker) => match never {},
@@ -233,7 +154,7 @@ fn spawn_writer(
             None => sessions.end_all("the broker has read its store again"),
         })));
     };
-    std::thread::Builder::new().name("ledger".into()).spawn(write).map_err(internal)?;
+    std::thread::Builder::new().name("ledger".into()).spawn(write).map_err(StartError::internal)?;
     Ok(ended)
 }
 
@@ -253,7 +174,10 @@ fn open_port(
     };
     Ok(Port {
         tls: Arc::new(serving.into_config()?).into(),
-        gate: services::gate(broker.clone(), health.clone()).map_err(internal)?,
+        gate: Gate {
+            broker: broker.clone(),
+            routing: Routing::new(broker.clone(), health.clone()).map_err(StartError::internal)?,
+        },
         max_anonymous: options.max_anonymous_connections as usize,
         max_streams: options.max_streams,
         closing: closing.clone(),

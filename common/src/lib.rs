@@ -1,4 +1,4 @@
-//! What the broker, the agent and the command line share. It is no public API: that is `towline-proto`.
+//! What Towline's programs share. It is no public API: that is `towline-proto`.
 
 pub mod backoff;
 pub mod bundle;
@@ -8,6 +8,7 @@ pub mod document;
 pub mod exports;
 pub mod files;
 pub mod install;
+mod invalid;
 pub mod kubernetes;
 pub mod manifest;
 pub mod names;
@@ -21,35 +22,8 @@ pub mod spec;
 pub mod states;
 pub mod text;
 pub mod token;
+mod words;
+
+pub use invalid::{AtField, Invalid};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// A value that is not allowed, and the field that holds it.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    pub field: String,
-    pub problem: String,
-}
-
-impl Invalid {
-    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
-    }
-
-    /// Places the field inside its parent.
-    pub fn within(self, parent: impl std::fmt::Display) -> Self {
-        Self { field: format!("{parent}.{}", self.field), ..self }
-    }
-}
-
-/// Names the field that a check was made on.
-pub trait AtField<T> {
-    fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid>;
-}
-
-impl<T> AtField<T> for Result<T, String> {
-    fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid> {
-        self.map_err(|problem| Invalid::new(field.to_string(), problem))
-    }
-}

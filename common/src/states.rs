@@ -1,44 +1,6 @@
 //! The fixed words of the API, as types.
 
-/// Defines an enum that travels and is stored as its variant's name, or as the spelling given.
-#[macro_export]
-macro_rules! words {
-    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident $(= $word:literal)?),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        $vis enum $name { $($(#[$doc])* $(#[serde(rename = $word)])? $variant),+ }
-
-        impl $name {
-            $vis const ALL: &[Self] = &[$(Self::$variant),+];
-
-            $vis fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => [$($word,)? stringify!($variant)][0]),+ }
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-            fn from_str(text: &str) -> Result<Self, String> {
-                Self::ALL.iter().copied().find(|word| word.as_str() == text).ok_or_else(|| {
-                    let words: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
-                    format!("{} is not one of {}", $crate::text::quote(text), words.join(", "))
-                })
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(self.as_str())
-            }
-        }
-
-        impl PartialEq<$name> for String {
-            fn eq(&self, word: &$name) -> bool {
-                self == word.as_str()
-            }
-        }
-    };
-}
+use crate::words;
 
 words! {
     pub enum ClusterState { Pending, Ready, NotReady, Unknown, Removing }
@@ -74,7 +36,7 @@ words! {
     /// What an agent can do, as its hello names it.
     pub enum Capability {
         Work = "work.v1",
-         Status = "status.v1",
+        Status = "status.v1",
         Errand = "errand.v1",
         Tunnel = "tunnel.v1",
         Services = "services.v1",
@@ -107,4 +69,8 @@ words! {
 
 words! {
     pub enum RecoveryAction { Restore, Overrule, Remove, Skip }
+}
+
+words! {
+    pub enum TokenState { Active, Spent, Expired }
 }

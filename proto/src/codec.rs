@@ -60,7 +60,7 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
             && count_fields(&bytes, &schema).map_err(malformed)? > MAX_FIELDS
         {
             return Err(Status::resource_exhausted(format!(
-                "the request is over the limit of {MAX_FIELDS} fields and entries"
+                "the request is over the limit of {MAX_FIELDS} fields and entries; send fewer items at once"
             )));
         }
         // Decoding from a slice copies, so that no field keeps the stream's buffer alive.
@@ -72,7 +72,7 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
             && let Some(field) = unknown_field(&DynamicMessage::decode(schema, bytes).map_err(malformed)?)
         {
             return Err(Status::invalid_argument(format!(
-                "unknown {field}: this broker may be older than the client; nothing was changed"
+                "unknown {field}: this broker may be older than the client; nothing was changed. Upgrade the broker, or leave the setting out"
             )));
         }
         Ok(Some(message))

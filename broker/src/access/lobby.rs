@@ -43,15 +43,15 @@ impl Lobby {
 
     pub(crate) async fn enter(&self) -> Ticket {
         loop {
-            match self.try_enter() {
+            match self.try_enter(Instant::now()) {
                 Ok(ticket) => return ticket,
                 Err(until) => drop(tokio::time::timeout_at(until, self.0.vacancy.notified()).await),
             }
         }
     }
 
-    fn try_enter(&self) -> Result<Ticket, Instant> {
-        let (waiting, now) = (&mut *self.0.waiting.lock(), Instant::now());
+    fn try_enter(&self, now: Instant) -> Result<Ticket, Instant> {
+        let waiting = &mut *self.0.waiting.lock();
         if waiting.guests.len() >= self.0.capacity
             && let Some(oldest) = waiting.guests.first_entry()
         {
@@ -108,24 +108,18 @@ impl Remote {
 mod tests {
     use super::*;
 
-    /// How long the first guest of a full lobby stays, while another gets through every `pace`.
-    async fn stay(pace: Duration) -> Duration {
-        let (lobby, start) = (Lobby::new(1), Instant::now());
-        let first = lobby.enter().await;
-        let others = async {
-            loop {
-                tokio::time::sleep(pace).await;
-                lobby.0.waiting.lock().last_admission = Some(Instant::now());
-            }
+    #[test]
+    fn a_slow_guest_stays_longer_while_others_get_through_but_not_for_ever() {
+        let (lobby, came) = (Lobby::new(1), Instant::now());
+        let slow = lobby.try_enter(came).ok().unwrap();
+        let stay = |last_admission| {
+            lobby.0.waiting.lock().last_admission = last_admission;
+            lobby.try_enter(came).err().unwrap() - came
         };
-        tokio::select! { _ = lobby.enter() => {}, () = others => {} }
-        assert!(first.evicted().is_cancelled());
-        start.elapsed()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_slow_guest_stays_longer_while_others_get_through_but_not_for_ever() {
-        assert_eq!(stay(Duration::from_secs(60)).await, FAIR_STAY);
-        assert_eq!(stay(Duration::from_millis(700)).await, LONGEST_STAY);
+        assert_eq!(stay(None), FAIR_STAY);
+        assert_eq!(stay(Some(came + FAIR_STAY)), 2 * FAIR_STAY);
+        assert_eq!(stay(Some(came + LONGEST_STAY)), LONGEST_STAY);
+        assert!(!slow.evicted().is_cancelled());
+        assert!(lobby.try_enter(came + LONGEST_STAY).is_ok() && slow.evicted().is_cancelled());
     }
 }

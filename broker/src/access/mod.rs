@@ -45,7 +45,9 @@ impl Caller {
         let secret = TokenSecret::parse_access(text).map_err(|error| Status::unauthenticated(error.to_string()))?;
         let Some((token, Grant::Access { user, role })) = fleet.token(&secret).map(|token| (token, &token.grant))
         else {
-            return Err(Status::unauthenticated("the token is not valid: it is wrong, revoked or from another broker; ask an admin for a new one"));
+            return Err(Status::unauthenticated(
+                "the token is not valid: it is wrong, revoked or from another broker; ask an admin for a new one",
+            ));
         };
         let caller = Self {
             token: secret.id(),
@@ -59,7 +61,9 @@ impl Caller {
 
     pub(crate) fn check_still_valid(&self, fleet: &Fleet) -> Result<(), Status> {
         match self.expires {
-            _ if !fleet.tokens.contains_key(&self.token) => Err(Status::unauthenticated("the token has been revoked; ask an admin for a new one")),
+            _ if !fleet.tokens.contains_key(&self.token) => {
+                Err(Status::unauthenticated("the token has been revoked; ask an admin for a new one"))
+            }
             Some(expiry) if expiry <= Time::now() => {
                 Err(Status::unauthenticated(format!("the token expired at {expiry}; ask an admin for a new one")))
             }
@@ -95,8 +99,9 @@ pub(crate) fn check_agent(
     let (now, expiry) = (Time::now(), certificate.expires);
     match grace {
         None if now > expiry => Err(Refusal::CertificateExpired.status(format!("the certificate expired at {expiry}"))),
-        Some(grace) if now > expiry + grace => Err(Refusal::IdentityRefused
-            .status(format!("the certificate expired at {expiry}, longer ago than the broker's grace; join again with a new token"))),
+        Some(grace) if now > expiry + grace => Err(Refusal::IdentityRefused.status(format!(
+            "the certificate expired at {expiry}, longer ago than the broker's grace; join again with a new token"
+        ))),
         _ => Ok(()),
     }
 }

@@ -40,7 +40,12 @@ struct Recent {
 
 impl Bundles {
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, in_use: DashMap::new(), recent: Mutex::default(), heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)) }
+        Self {
+            store,
+            in_use: DashMap::new(),
+            recent: Mutex::default(),
+            heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
+        }
     }
 
     fn shared(&self, digest: Digest) -> SharedBundle {

@@ -47,7 +47,10 @@ impl Groups {
             self.problems.entry(problem).or_default().push(lot);
         }
         if self.bytes > MAX_BYTES {
-            return Err(format!("the list of changes is over the limit of {} MiB", MAX_BYTES >> 20));
+            return Err(format!(
+                "the list of changes is over the limit of {} MiB; compare fewer Works or clusters at a time",
+                MAX_BYTES >> 20
+            ));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Errands: one question to an agent, and its answer. The broker cannot dial, so it summons the agent to ask for it.
 
-mod pieces;
+mod answer;
 
 use std::{
     collections::HashMap,
@@ -9,10 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use dashmap::DashMap;
 use parking_lot::Mutex;
-pub(crate) use pieces::{gather, split};
-use prometheus_client::metrics::{counter::Counter, family::Family};
 use prost::Message;
 use tokio::{
     sync::{Semaphore, oneshot},
@@ -20,7 +17,13 @@ use tokio::{
 };
 use tokio_stream::StreamExt;
 use tonic::Status;
-use towline_common::{bundle::Packed, server::Monitor, states::Capability, text::clip};
+use towline_common::{
+    bundle::Packed,
+    net::pieces::{gather, split},
+    server::{CounterBy, Monitor},
+    states::Capability,
+    text::clip,
+};
 use towline_proto::v1::{
     self, Answer, Directive, Question, RelayErrandRequest, peer_errand_service_client::PeerErrandServiceClient,
     question::Errand,
@@ -28,9 +31,9 @@ use towline_proto::v1::{
 
 use crate::{
     Broker,
-    fleet::{joining::Identity, records::Key},
+    fleet::records::Key,
     peers::Route,
-    sessions::Session,
+    sessions::{Session, Summonses},
 };
 
 /// As long as a silent link counts as alive.
@@ -41,14 +44,12 @@ const DEADLINE: Duration = Duration::from_mins(10);
 const AT_ONCE_A_CLUSTER: usize = 2;
 
 pub(crate) struct Errands {
-    /// By ticket.
-    summoned: DashMap<u64, Summoned>,
+    summoned: Summonses<Summoned>,
     turns: Mutex<HashMap<Key, Weak<Semaphore>>>,
-    ended: Family<[(&'static str, &'static str); 1], Counter>,
+    ended: CounterBy,
 }
 
 struct Summoned {
-    agent: Identity,
     appeared: oneshot::Sender<()>,
     task: Task,
 }
@@ -58,15 +59,6 @@ pub(crate) struct Task {
     pub(crate) question: Bytes,
     /// It closes when the asker has gone.
     pub(crate) answer: oneshot::Sender<Result<Bytes, Status>>,
-}
-
-/// Voids a ticket, however its asker leaves.
-struct Ticket<'a>(&'a Errands, u64);
-
-impl Drop for Ticket<'_> {
-    fn drop(&mut self) {
-        self.0.summoned.remove(&self.1);
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,14 +83,15 @@ impl From<ErrandError> for Status {
 
 impl Errands {
     pub(crate) fn new(monitor: &Monitor) -> Self {
-        let ended = monitor.metric("errands", "Dry runs and other questions to agents, by outcome", Family::default());
-        Self { summoned: DashMap::new(), turns: Mutex::default(), ended }
+        let ended =
+            monitor.metric("errands", "Dry runs and other questions to agents, by outcome", CounterBy::default());
+        Self { summoned: Summonses::new(), turns: Mutex::default(), ended }
     }
 
-    /// A ticket holds once, and only for the agent that was summoned with it.
-    pub(crate) fn claim(&self, ticket: u64, agent: &Identity) -> Result<Task, Status> {
-        let is_theirs = |_: &u64, open: &Summoned| open.agent.cluster == agent.cluster && open.agent.id == agent.id;
-        let (_, Summoned { appeared, task, .. }) = (self.summoned.remove_if(&ticket, is_theirs))
+    pub(crate) fn claim(&self, cluster: &Key, ticket: u64) -> Result<Task, Status> {
+        let Summoned { appeared, task } = self
+            .summoned
+            .claim(cluster, ticket)
             .ok_or_else(|| Status::not_found("this cluster has no errand with that ticket"))?;
         appeared.send(()).map(|()| task).map_err(|()| Status::cancelled("the errand was called off"))
     }
@@ -118,10 +111,8 @@ impl Errands {
         let exchange = async {
             let _turn = self.turns_of(&session.identity().cluster).acquire_owned().await;
             let ((appeared, appearance), (answer, answered)) = (oneshot::channel(), oneshot::channel());
-            let ticket = Ticket(self, fastrand::u64(..));
-            let summoned = Summoned { agent: session.identity().clone(), appeared, task: Task { question, answer } };
-            self.summoned.insert(ticket.1, summoned);
-            session.summon(Capability::Errand, ticket.1);
+            let summoned = Summoned { appeared, task: Task { question, answer } };
+            let _ticket = self.summoned.summon(session, Capability::Errand, summoned);
             drop(timeout(TO_APPEAR, appearance).await.map_err(|_| late("come for the question", TO_APPEAR))?);
             answered.await.unwrap_or_else(|_| Err(Status::unavailable("its agent hung up before it had answered")))
         };
@@ -163,7 +154,7 @@ pub(crate) async fn run(broker: &Broker, host: &Key, errand: Errand) -> Result<A
         Route::Here(session) => broker.errands.ask(&session, question()).await?,
         Route::There(peer) => relay(broker, &peer, host, question()).await?,
     };
-    let answer = pieces::decode_answer(answer)?;
+    let answer = answer::decode_answer(answer)?;
     if answer.error.is_empty() {
         Ok(answer)
     } else {

@@ -15,7 +15,6 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use board::Board;
 pub(crate) use board::Speaker;
-use clap::{Args, value_parser};
 pub(crate) use download::Download;
 use imbl::{OrdMap, ordmap::DiffItem};
 use parking_lot::Mutex;
@@ -27,27 +26,16 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use towline_common::{
-    clock::parse_duration,
     exports::{Content, RecordId},
     names::Name,
     server::Monitor,
 };
 pub(crate) use upload::Upload;
 
-use crate::{Broker, fleet::records::Key};
+use crate::{Broker, fleet::records::Key, options::ExportOptions};
 
 /// A whole fleet that connects at once costs a few sweeps, not one each.
 const BETWEEN_SWEEPS: Duration = Duration::from_millis(250);
-
-#[derive(Args, Clone, Copy)]
-pub(crate) struct ExportOptions {
-    /// How long a silent cluster's exported Services stay in the other clusters
-    #[arg(long, env = "TOWLINE_EXPORT_GRACE", default_value = "60s", value_name = "DURATION", value_parser = parse_duration, help_heading = "Services")]
-    export_grace: Duration,
-    /// The most that one cluster may export. An endpoint takes about 30 bytes
-    #[arg(long, env = "TOWLINE_MAX_EXPORT_BYTES", default_value = "4194304", value_name = "N", value_parser = value_parser!(u32).range(1024..), help_heading = "Services")]
-    max_export_bytes: u32,
-}
 
 /// Persistent, so that every stream can keep what it last sent at no cost, and find what has changed since.
 pub(crate) type Records = OrdMap<RecordId, Content>;

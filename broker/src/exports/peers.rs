@@ -6,7 +6,7 @@ use imbl::ordmap::DiffItem;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
-use towline_common::{AtField, backoff::Backoff, exports::in_messages, names::Name, refusal::explain};
+use towline_common::{AtField, backoff::Backoff, exports::in_messages, refusal::explain};
 use towline_proto::v1::{
     FollowExportsRequest, FollowExportsResponse, peer_export_service_client::PeerExportServiceClient,
 };
@@ -86,8 +86,7 @@ async fn follow(broker: &Broker, peer: &str) -> Result<Infallible, Status> {
     let mut clusters = HashMap::<Key, Relayed<'_>>::new();
     while let Some(message) = inbound.message().await? {
         let FollowExportsResponse { workspace, cluster, identity, session, records, complete, ended } = message;
-        let key =
-            Key { workspace: Name::label(&workspace).at("workspace")?, name: Name::label(&cluster).at("cluster")? };
+        let key = Key::host_named(&workspace, &cluster).at("cluster")?;
         if ended || clusters.get(&key).is_some_and(|relayed| relayed.session != session) {
             clusters.remove(&key);
         }

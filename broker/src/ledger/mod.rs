@@ -1,5 +1,6 @@
 //! The one writer. It runs decisions in order, commits them in groups, and only then lets anybody see them.
 
+pub(crate) mod status;
 mod writer;
 
 use std::{
@@ -23,14 +24,17 @@ const QUEUE: usize = 1024;
 /// How far back a watch can resume.
 const JOURNAL_ENTRIES: usize = 32_768;
 
+/// Hears whether its decision's group was committed.
 type Reply = Box<dyn FnOnce(Result<(), Status>) + Send>;
-type Decision = Box<dyn FnOnce(&mut Fleet, &mut Changes) -> Reply + Send>;
+/// Gets the state that its group has come to, or the reason why the store cannot be locked.
+type Decision = Box<dyn FnOnce(Result<&mut (Fleet, Changes), Status>) -> Reply + Send>;
+/// All who wait for the writer's next look at the store. They share it, so that readers cannot fill the queue.
+type Readers = Arc<Mutex<Option<watch::Sender<Option<Result<(), Status>>>>>>;
 
 enum Job {
-    /// It is dropped, and the sender told why, if the store cannot be locked.
-    Decide(Decision, oneshot::Sender<Status>),
+    Decide(Decision),
     /// Only reads what other brokers have committed.
-    Refresh(Reply),
+    Refresh,
 }
 
 /// Who asks for a change, and whether it is only to be tried.
@@ -44,6 +48,7 @@ pub(crate) struct Intent {
 pub(crate) struct Ledger {
     is_shared: bool,
     jobs: mpsc::Sender<Job>,
+    readers: Readers,
     fleet: watch::Receiver<Arc<Fleet>>,
     journal: Arc<Mutex<Journal>>,
 }
@@ -74,12 +79,13 @@ impl Ledger {
     pub(crate) fn new(store: Arc<Store>, fleet: Fleet) -> (Self, Writer) {
         let journal = Arc::new(Mutex::new(Journal { floor: fleet.sequence, entries: VecDeque::new() }));
         let ((jobs, queue), (publisher, fleet)) = (mpsc::channel(QUEUE), watch::channel(Arc::new(fleet)));
+        let readers = Readers::default();
         let waker = jobs.downgrade();
         // A full queue catches up anyway.
-        store.on_news(move || drop(waker.upgrade().map(|jobs| jobs.try_send(Job::Refresh(Box::new(drop))))));
+        store.on_news(move || drop(waker.upgrade().map(|jobs| jobs.try_send(Job::Refresh))));
         (
-            Self { is_shared: store.is_shared(), jobs, fleet, journal: journal.clone() },
-            Writer::new(store, queue, publisher, journal),
+            Self { is_shared: store.is_shared(), jobs, readers: readers.clone(), fleet, journal: journal.clone() },
+            Writer::new(store, queue, readers, publisher, journal),
         )
     }
 
@@ -116,9 +122,16 @@ impl Ledger {
         if !self.is_shared {
             return Ok(());
         }
-        let (answer, answered) = oneshot::channel();
-        self.jobs.send(Job::Refresh(Box::new(move |outcome| drop(answer.send(outcome))))).await.map_err(stopping)?;
-        answered.await.map_err(stopping)?
+        let join = || {
+            // A full queue catches up anyway.
+            drop(self.jobs.try_send(Job::Refresh));
+            watch::Sender::new(None)
+        };
+        let mut looked = self.readers.lock().get_or_insert_with(join).subscribe();
+        tokio::select! {
+            outcome = looked.wait_for(Option::is_some) => outcome.map_err(stopping)?.clone().unwrap_or(Ok(())),
+            () = self.jobs.closed() => Err(stopping(())),
+        }
     }
 
     /// [`Self::write`], for what the broker does of its own accord and cannot be refused.
@@ -136,22 +149,21 @@ impl Ledger {
         decide: impl FnOnce(&mut Tx) -> fleet::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
         let (answer, answered) = oneshot::channel();
-        let (refusal, refused) = oneshot::channel();
-        let decision: Decision = Box::new(move |fleet, changes| {
-            let mut tx = Tx::begin(fleet, Time::now(), &intent.actor);
-            let outcome = decide(&mut tx);
-            if outcome.is_ok() && !intent.validate_only {
-                let (next, more) = tx.finish();
-                *fleet = next;
-                changes.absorb(more);
-            }
+        let decision: Decision = Box::new(move |group| {
+            let outcome = group.and_then(|(fleet, changes)| {
+                let mut tx = Tx::begin(fleet, Time::now(), &intent.actor);
+                let decided = decide(&mut tx)?;
+                if !intent.validate_only {
+                    let (next, more) = tx.finish();
+                    *fleet = next;
+                    changes.absorb(more);
+                }
+                Ok(decided)
+            });
             // Even a refusal waits for the commit, as it may rest on an earlier decision of the same group.
-            Box::new(move |committed| drop(answer.send(committed.and_then(|()| Ok(outcome?)))))
+            Box::new(move |committed| drop(answer.send(committed.and(outcome))))
         });
-        self.jobs.send(Job::Decide(decision, refusal)).await.map_err(stopping)?;
-        match answered.await {
-            Ok(outcome) => outcome,
-            Err(_) => Err(refused.await.unwrap_or_else(stopping)),
-        }
+        self.jobs.send(Job::Decide(decision)).await.map_err(stopping)?;
+        answered.await.map_err(stopping)?
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::Status;
 use towline_common::{clock::Time, server::Monitor};
 
-use super::{Job, Journal, QUEUE};
+use super::{Job, Journal, QUEUE, Readers};
 use crate::{
     fleet::{Changes, Fleet, Tx, rewinds},
     metrics::Metrics,
@@ -17,6 +17,7 @@ use crate::{
 pub(crate) struct Writer {
     store: Arc<Store>,
     jobs: mpsc::Receiver<Job>,
+    readers: Readers,
     fleet: watch::Sender<Arc<Fleet>>,
     journal: Arc<Mutex<Journal>>,
     /// The store may have lost this sequence, which must be recorded before anything else is decided.
@@ -40,10 +41,11 @@ impl Writer {
     pub(super) fn new(
         store: Arc<Store>,
         jobs: mpsc::Receiver<Job>,
+        readers: Readers,
         fleet: watch::Sender<Arc<Fleet>>,
         journal: Arc<Mutex<Journal>>,
     ) -> Self {
-        Self { store, jobs, fleet, journal, lost: None }
+        Self { store, jobs, readers, fleet, journal, lost: None }
     }
 
     /// Blocks until every `Ledger` is dropped. `announce` hears of each commit before its callers do.
@@ -56,27 +58,22 @@ impl Writer {
         let mut jobs = Vec::new();
         while self.jobs.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             let hold = if jobs.iter().any(|job| matches!(job, Job::Decide(..))) { Hold::Lock } else { Hold::No };
-            let (mut fleet, mut changes) = match self.follow(hold, &announce).and_then(|()| self.begin(hold)) {
-                Ok(begun) => begun,
-                Err(error) => {
-                    let status = self.failure(error, monitor, metrics)?;
-                    for job in jobs.drain(..) {
-                        match job {
-                            Job::Decide(_, refusal) => drop(refusal.send(status.clone())),
-                            Job::Refresh(reply) => reply(Err(status.clone())),
-                        }
-                    }
-                    continue;
-                }
+            // Taken first, so that whoever asks during the look gets another.
+            let readers = self.readers.lock().take();
+            let mut group = match self.follow(hold, &announce).and_then(|()| self.begin(hold)) {
+                Ok(begun) => Ok(begun),
+                Err(error) => Err(self.failure(error, monitor, metrics)?),
             };
-            let before = self.fleet.borrow().clone();
-            let mut replies = Vec::new();
-            for job in jobs.drain(..) {
-                match job {
-                    Job::Decide(decide, _) => replies.push(decide(&mut fleet, &mut changes)),
-                    Job::Refresh(reply) => reply(Ok(())),
-                }
+            if let Some(readers) = readers {
+                readers.send_replace(Some(group.as_ref().map(drop).map_err(Status::clone)));
             }
+            let before = self.fleet.borrow().clone();
+            let decide = |job| match job {
+                Job::Decide(decide) => Some(decide(group.as_mut().map_err(|status| status.clone()))),
+                Job::Refresh => None,
+            };
+            let replies: Vec<_> = jobs.drain(..).filter_map(decide).collect();
+            let (fleet, changes) = group.unwrap_or_default();
             let (started, mut outcome) = (Instant::now(), Ok(()));
             if changes.is_empty() {
                 self.store.release();
@@ -115,7 +112,7 @@ impl Writer {
         if let Some((fleet, changes)) = catch_up(&self.store, &known, hold)? {
             if fleet.authority.broker_id != known.authority.broker_id {
                 self.store.release();
-                return Err(StoreError::Database("the database is now empty, or holds another broker's store".into()));
+                return Err(StoreError::Database("the database is now empty, or holds another broker's store; check --database-url, or restore a backup and restart".into()));
             }
             if changes.is_none() {
                 tracing::warn!("the store's log does not go on from what this broker knew, so it was read again");

@@ -9,7 +9,7 @@ use rcgen::{
 use time::OffsetDateTime;
 use towline_common::{
     clock::Time,
-    net::{BROKER_NAME, fingerprint, parse_certificates},
+    net::{BROKER_NAME, CA_NAME, fingerprint, parse_certificates},
     token::{random, sha256},
 };
 use x509_parser::{certification_request::X509CertificationRequest, pem::parse_x509_pem, prelude::FromDer};
@@ -75,7 +75,7 @@ impl Authority {
         let broker_id = if self.broker_id.is_empty() { hex::encode(random::<8>()) } else { self.broker_id.clone() };
         let number = self.generation() + 1;
         let key = new_key()?;
-        let mut parameters = parameters(&format!("Towline CA {broker_id} {number}"), now, CA_LIFETIME);
+        let mut parameters = parameters(&format!("{CA_NAME} {broker_id} {number}"), now, CA_LIFETIME);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let root = parameters.self_signed(&key)?.pem();

@@ -1,11 +1,12 @@
 //! Certificates: the broker's CA, what it issues, and what it serves.
 
 mod authority;
-mod peer;
+mod client;
+mod possession;
 mod serving;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use authority::{PkiError, PublicKey};
-pub(crate) use peer::{AgentCertificate, is_peer};
+pub(crate) use client::{AgentCertificate, is_peer};
 pub(crate) use serving::{CertificateFiles, Serving};

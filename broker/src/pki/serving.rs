@@ -20,7 +20,7 @@ use towline_common::{
     net::{BROKER_NAME, OWN_CA_ALPN, parse_certificates, provider},
 };
 
-use super::{PkiError, peer::PossessionOnly};
+use super::{PkiError, possession::PossessionOnly};
 use crate::ledger::Ledger;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);

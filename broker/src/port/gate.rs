@@ -8,49 +8,27 @@ use http::{
 };
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use tokio::sync::Semaphore;
-use tonic::{Status, body::Body, service::Routes};
+use tonic::{Status, body::Body};
 use tower::ServiceExt;
-use towline_common::{net::HANDSHAKE, refusal::Refusal, states::Role};
+use towline_common::{net::HANDSHAKE, refusal::Refusal};
 
-use super::{
-    access::{Caller, Need, check_agent_call, need},
-    lobby::Ticket,
-};
+use super::needs::{Need, check_agent_call, need};
 use crate::{
     Broker,
+    access::{Caller, Remote, lobby::Ticket},
     pki::{AgentCertificate, is_peer},
+    services::Routing,
     tunnel,
 };
 
 /// Requests without a credential that one connection may have open.
 const MAX_ANONYMOUS_REQUESTS: usize = 8;
-const LARGE_CALLS: [&str; 3] =
-    ["/towline.v1.WorkService/ApplyWork", "/towline.v1.WorkService/ApplyWorks", "/towline.v1.PreviewService/DiffWorks"];
 
 pub(crate) struct Gate {
     pub(crate) broker: Arc<Broker>,
-    /// Served without a credential, and so with a small limit on messages.
-    pub(crate) open: Routes,
-    pub(crate) guarded: Routes,
-    /// For applying and comparing Works, the only requests that may be large.
-    pub(crate) large: Routes,
-}
-
-/// The other end of a connection.
-#[derive(Clone)]
-pub(crate) struct Remote {
-    pub(crate) address: IpAddr,
-    ticket: Arc<Mutex<Option<Ticket>>>,
-}
-
-impl Remote {
-    /// It has shown a valid credential, and no longer counts against the limit for those that have not.
-    pub(crate) fn admit(&self) {
-        self.ticket.lock().take().into_iter().for_each(Ticket::admit);
-    }
+    pub(crate) routing: Routing,
 }
 
 enum Presented {
@@ -74,8 +52,11 @@ impl Connection {
             None if is_peer(der, &authority) => Presented::Peer,
             None => Presented::Foreign,
         });
-        let remote = Remote { address, ticket: Arc::new(Mutex::new(Some(ticket))) };
-        Self { remote, certificate, anonymous: Arc::new(Semaphore::new(MAX_ANONYMOUS_REQUESTS)) }
+        Self {
+            remote: Remote::new(address, ticket),
+            certificate,
+            anonymous: Arc::new(Semaphore::new(MAX_ANONYMOUS_REQUESTS)),
+        }
     }
 }
 
@@ -118,8 +99,7 @@ impl Gate {
             return self.call_open(connection, request);
         }
         match self.check(connection, need, &mut request) {
-            Ok(()) if LARGE_CALLS.contains(&request.uri().path()) => Box::pin(self.large.clone().oneshot(request)),
-            Ok(()) => Box::pin(self.guarded.clone().oneshot(request)),
+            Ok(()) => Box::pin(self.routing.guarded(request.uri().path()).oneshot(request)),
             Err(Denial::Other(status)) => Box::pin(std::future::ready(Ok(status.into_http()))),
             Err(Denial::BadToken(status)) => {
                 let (broker, address) = (self.broker.clone(), connection.remote.address);
@@ -130,7 +110,7 @@ impl Gate {
 
     fn call_open(&self, connection: &Connection, mut request: Request<Incoming>) -> Answer {
         request.extensions_mut().insert(connection.remote.clone());
-        let (routes, broker) = (self.open.clone(), self.broker.clone());
+        let (routes, broker) = (self.routing.open(), self.broker.clone());
         let permit = connection.anonymous.clone().try_acquire_owned();
         Box::pin(async move {
             let refusal = match permit {
@@ -174,7 +154,7 @@ impl Gate {
                     Err(Status::unauthenticated("this call needs an agent's client certificate"))
                 }
                 Presented::Foreign => {
-                    Err(Refusal::IdentityRefused.status("the client certificate is not from this broker's CA"))
+                    Err(Refusal::IdentityRefused.status("the client certificate is not from this broker's CA; check the agent's --broker, or join again with a new token"))
                 }
             };
             let certificate = certificate.map_err(Denial::Other)?;
@@ -196,10 +176,6 @@ impl Gate {
         let caller = Caller::authenticate(&fleet, header.as_bytes()).map_err(Denial::BadToken)?;
         connection.remote.admit();
         caller.authorise(need).map_err(Denial::Other)?;
-        if need == Need::Role(Role::Viewer) && self.broker.sessions.has_unrecorded_ends() {
-            let why = "the store cannot record that some agents have gone, so the status that it holds is not true";
-            return Err(Denial::Other(Status::unavailable(why)));
-        }
         request.extensions_mut().insert(caller);
         Ok(())
     }

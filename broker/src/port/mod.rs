@@ -1,28 +1,25 @@
 //! The one TLS port: accepts connections, and lets a request through only if its credential allows the call.
 
-mod access;
-mod failures;
 mod gate;
-mod lobby;
+mod needs;
 
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
-pub(crate) use access::{Caller, check_agent};
-pub(crate) use failures::Failures;
 use gate::Connection;
-pub(crate) use gate::{Gate, Remote};
+pub(crate) use gate::Gate;
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use lobby::{Lobby, Ticket};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use towline_common::net::{HANDSHAKE, HEARTBEAT, SILENCE};
 
-const BACKLOG: i32 = 8192;
+use crate::access::lobby::{Lobby, Ticket};
+
+const BACKLOG: u32 = 8192;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// For HTTP/1.1, whose head holds the request line too. An exec's command is in that.
 const MAX_HTTP1_BUFFER: usize = 64 << 10;
@@ -31,12 +28,10 @@ const HTTP1_IDLE: Duration = Duration::from_secs(120);
 const DRAIN: Duration = Duration::from_secs(3);
 
 pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    TcpListener::from_std(socket.into())
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 pub(crate) struct Port {

@@ -6,11 +6,8 @@ use tonic::Request;
 use towline_common::{AtField, VERSION, names::Name, token::random};
 use towline_proto::v1::{self, broker_service_server::BrokerService, workspace_service_server::WorkspaceService};
 
-use super::{Api, Reply, internal, open, paging, reply};
-use crate::{
-    fleet::{FleetError, events::Event, views, workspaces},
-    port::Caller,
-};
+use super::{Api, Reply, internal, paging, reply};
+use crate::fleet::{FleetError, events::Event, views, workspaces};
 
 #[tonic::async_trait]
 impl WorkspaceService for Api {
@@ -18,19 +15,21 @@ impl WorkspaceService for Api {
         &self,
         request: Request<v1::CreateWorkspaceRequest>,
     ) -> Reply<v1::CreateWorkspaceResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (name, salt) = (Name::label(&request.name).at("name")?, random());
         let written = self.0.ledger.write(caller.intent(request.validate_only), move |tx| {
-            workspaces::create(tx, &name, salt).map(|workspace| views::workspace(&name, &workspace))
+            workspaces::create(tx, &name, salt).map(|workspace| views::workspace(tx, &name, &workspace))
         });
         reply(v1::CreateWorkspaceResponse { workspace: Some(written.await?) })
     }
 
     async fn list_workspaces(&self, request: Request<v1::ListWorkspacesRequest>) -> Reply<v1::ListWorkspacesResponse> {
-        let (fleet, request) = (self.0.ledger.fleet(), request.into_inner());
+        let (fleet, request) = (self.0.ledger.fleet(), self.open(request)?.1);
         let found = fleet.workspaces.range((Bound::Excluded(paging::after(&request.page_token)?), Bound::Unbounded));
-        let (workspaces, next_page_token) =
-            paging::page(found.map(|(name, workspace)| (name, views::workspace(name, workspace))), request.page_size);
+        let (workspaces, next_page_token) = paging::page(
+            found.map(|(name, workspace)| (name, views::workspace(&fleet, name, workspace))),
+            request.page_size,
+        );
         reply(v1::ListWorkspacesResponse { workspaces, next_page_token })
     }
 
@@ -38,7 +37,7 @@ impl WorkspaceService for Api {
         &self,
         request: Request<v1::DeleteWorkspaceRequest>,
     ) -> Reply<v1::DeleteWorkspaceResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let name = Name::label(&request.name).at("name")?;
         self.0.ledger.write(caller.intent(request.validate_only), move |tx| workspaces::delete(tx, &name)).await?;
         reply(v1::DeleteWorkspaceResponse {})
@@ -48,7 +47,7 @@ impl WorkspaceService for Api {
 #[tonic::async_trait]
 impl BrokerService for Api {
     async fn get_info(&self, request: Request<v1::GetInfoRequest>) -> Reply<v1::GetInfoResponse> {
-        let (caller, _): (Caller, _) = open(request)?;
+        let (caller, _) = self.open(request)?;
         let authority = self.0.ledger.fleet().authority.clone();
         reply(v1::GetInfoResponse {
             version: VERSION.into(),
@@ -61,7 +60,7 @@ impl BrokerService for Api {
     }
 
     async fn rotate_ca(&self, request: Request<v1::RotateCaRequest>) -> Reply<v1::RotateCaResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let next = self.0.ledger.fleet().authority.rotated(towline_common::clock::Time::now()).map_err(internal)?;
         let response = v1::RotateCaResponse {
             ca_bundle: next.bundle(),
@@ -71,7 +70,9 @@ impl BrokerService for Api {
             Event::new("CaRotated", format!("generation {}, fingerprint {}", next.generation(), response.fingerprint));
         let written = self.0.ledger.write(caller.intent(request.validate_only), move |tx| {
             if tx.authority.generation() + 1 != next.generation() {
-                return Err(FleetError::Conflict("the CA was rotated by somebody else just now".into()));
+                return Err(FleetError::Conflict(
+                    "the CA was rotated by somebody else just now; there is no need to rotate it again".into(),
+                ));
             }
             tx.put_authority(next);
             tx.record(event);

@@ -8,12 +8,12 @@ use towline_proto::v1;
 
 use super::{Api, paging};
 use crate::{
+    access::Caller,
     fleet::{
         placement,
         records::{AssignmentKey, Key},
         views, within,
     },
-    port::Caller,
 };
 
 impl Api {

@@ -7,23 +7,16 @@ use std::{
 
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc, task::block_in_place};
-use tonic::{Request, service::Routes};
-use towline_proto::v1::{
-    self,
-    backup_service_server::{BackupService, BackupServiceServer},
-};
+use tonic::Request;
+use towline_proto::v1::{self, backup_service_server::BackupService};
 
-use super::{Api, Outbound, Reply, internal, open, unavailable};
-use crate::{backup, fleet::events::Event, port::Caller};
+use super::{Api, Outbound, Reply, internal, unavailable};
+use crate::{backup, fleet::events::Event};
 
 /// A stream keeps the memory of its largest message.
 const CHUNK: usize = 64 << 10;
 /// An open snapshot keeps the database from reusing space, so a client that stops reading is given up.
 const STALL: Duration = Duration::from_mins(1);
-
-pub(super) fn routes(api: &Api, routes: Routes) -> Routes {
-    routes.add_service(BackupServiceServer::new(api.clone()))
-}
 
 /// Carries the file from the thread that reads the store.
 struct Chunks(mpsc::Sender<Bytes>, Handle);
@@ -46,7 +39,7 @@ impl BackupService for Api {
     type CreateBackupStream = Outbound<v1::CreateBackupResponse>;
 
     async fn create_backup(&self, request: Request<v1::CreateBackupRequest>) -> Reply<Self::CreateBackupStream> {
-        let (caller, _): (Caller, _) = open(request)?;
+        let (caller, _) = self.open(request)?;
         let broker = self.0.clone();
         self.stream(|sink| async move {
             let ((sender, mut chunks), store) = (mpsc::channel(2), broker.store.clone());

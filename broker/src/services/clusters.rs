@@ -10,7 +10,7 @@ use towline_common::{
 use towline_proto::v1::{self, cluster_service_server::ClusterService};
 
 use super::{
-    Api, Outbound, Reply, open, paging, reply,
+    Api, Outbound, Reply, expected_versions, paging, reply,
     watch::{Watch, Watched},
 };
 use crate::{
@@ -22,7 +22,6 @@ use crate::{
         settings, sharing, views, within,
     },
     ledger::Intent,
-    port::Caller,
 };
 
 impl Api {
@@ -57,7 +56,7 @@ impl ClusterService for Api {
     type WatchClustersStream = Outbound<v1::WatchClustersResponse>;
 
     async fn list_clusters(&self, request: Request<v1::ListClustersRequest>) -> Reply<v1::ListClustersResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let (fleet, workspace) = (self.0.ledger.fleet(), self.workspace(&caller, &request.workspace)?);
         let wanted = paging::label_selector(&request.label_selector)?;
         let found = within(&fleet.clusters, &workspace, paging::after(&request.page_token)?)
@@ -68,13 +67,13 @@ impl ClusterService for Api {
     }
 
     async fn get_cluster(&self, request: Request<v1::GetClusterRequest>) -> Reply<v1::GetClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
         reply(v1::GetClusterResponse { cluster: Some(self.cluster_view(&self.0.ledger.fleet(), &key)?) })
     }
 
     async fn watch_clusters(&self, request: Request<v1::WatchClustersRequest>) -> Reply<Self::WatchClustersStream> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let watch = Watch {
             workspace: self.workspace(&caller, &request.workspace)?,
             selector: paging::label_selector(&request.label_selector)?,
@@ -86,14 +85,14 @@ impl ClusterService for Api {
     }
 
     async fn apply_clusters(&self, request: Request<v1::ApplyClustersRequest>) -> Reply<v1::ApplyClustersResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
-        let draft = |cluster: v1::Cluster| {
+        let (caller, request) = self.open(request)?;
+        let draft = |(cluster, expected_version): (v1::Cluster, _)| {
             let v1::Metadata { name, workspace, labels, .. } = cluster.metadata.unwrap_or_default();
-            let expected_version = request.expected_versions.get(&name).cloned().unwrap_or_default();
             let settings = cluster.spec.map(Settings::read).transpose()?;
             Ok(ClusterDraft { key: self.cluster_key(&caller, &workspace, &name)?, labels, settings, expected_version })
         };
-        let drafts = request.clusters.into_iter().map(draft).collect::<Result<Vec<_>, Status>>()?;
+        let versions = expected_versions(request.expected_versions, request.clusters.len())?;
+        let drafts = request.clusters.into_iter().zip(versions).map(draft).collect::<Result<Vec<_>, Status>>()?;
         let api = self.clone();
         let written = self.0.ledger.write(caller.intent(request.validate_only), move |tx| {
             let outcomes = clusters::apply(tx, &drafts, request.confirm)?;
@@ -107,7 +106,7 @@ impl ClusterService for Api {
     }
 
     async fn label_cluster(&self, request: Request<v1::LabelClusterRequest>) -> Reply<v1::LabelClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
         let changed = self.change_cluster(caller.intent(request.validate_only), key, move |tx, key| {
             let edit = ClusterDraft {
@@ -125,7 +124,7 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::ConfigureClusterRequest>,
     ) -> Reply<v1::ConfigureClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
         let changed = self
             .change_cluster(caller.intent(request.validate_only), key, |tx, key| settings::configure(tx, key, request));
@@ -133,7 +132,7 @@ impl ClusterService for Api {
     }
 
     async fn taint_cluster(&self, request: Request<v1::TaintClusterRequest>) -> Reply<v1::TaintClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
         let changed =
             self.change_cluster(caller.intent(request.validate_only), key, |tx, key| settings::taint(tx, key, request));
@@ -141,7 +140,7 @@ impl ClusterService for Api {
     }
 
     async fn approve_cluster(&self, request: Request<v1::ApproveClusterRequest>) -> Reply<v1::ApproveClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.cluster_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         let cluster = self
@@ -151,7 +150,7 @@ impl ClusterService for Api {
     }
 
     async fn deny_cluster(&self, request: Request<v1::DenyClusterRequest>) -> Reply<v1::DenyClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.cluster_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         self.change_cluster(intent, key, move |tx, key| joining::deny(tx, key, &request.expected_version)).await?;
@@ -159,7 +158,7 @@ impl ClusterService for Api {
     }
 
     async fn delete_cluster(&self, request: Request<v1::DeleteClusterRequest>) -> Reply<v1::DeleteClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.cluster_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         let changed = self.change_cluster(intent, key, move |tx, key| {
@@ -169,7 +168,7 @@ impl ClusterService for Api {
     }
 
     async fn share_cluster(&self, request: Request<v1::ShareClusterRequest>) -> Reply<v1::ShareClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.cluster_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         let guest = Name::label(&request.guest_workspace).at("guestWorkspace")?;
@@ -181,7 +180,7 @@ impl ClusterService for Api {
     }
 
     async fn accept_cluster(&self, request: Request<v1::AcceptClusterRequest>) -> Reply<v1::AcceptClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.cluster_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         let changed = self.change_cluster(intent, key, move |tx, key| {
@@ -191,7 +190,7 @@ impl ClusterService for Api {
     }
 
     async fn unshare_cluster(&self, request: Request<v1::UnshareClusterRequest>) -> Reply<v1::UnshareClusterResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.cluster_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         let guest = (!request.guest_workspace.is_empty())

@@ -2,25 +2,23 @@
 
 use std::sync::Arc;
 
-use tonic::{Request, Status, Streaming, service::Routes};
-use towline_common::{AtField, names::Name, net::SILENCE};
+use tonic::{Request, Status, Streaming};
+use towline_common::{
+    AtField,
+    net::pieces::{gather, split},
+};
 use towline_proto::v1::{
     RelayErrandRequest, RelayErrandResponse, RunErrandRequest, RunErrandResponse,
-    peer_errand_service_server::{PeerErrandService, PeerErrandServiceServer},
+    peer_errand_service_server::PeerErrandService,
 };
 
-use super::{Api, Outbound, Reply, Sink};
+use super::{Api, Outbound, Reply, Sink, streams::first};
 use crate::{
     Broker,
-    errands::{ErrandError, Task, gather, split},
+    errands::{ErrandError, Task},
     fleet::records::Key,
     pki::AgentCertificate,
 };
-
-async fn first_message<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
-    let first = tokio::time::timeout(SILENCE, inbound.message()).await.unwrap_or(Ok(None))?;
-    first.ok_or_else(|| Status::invalid_argument("the stream's first message did not come"))
-}
 
 pub(super) async fn serve_agent(
     broker: Arc<Broker>,
@@ -28,8 +26,8 @@ pub(super) async fn serve_agent(
     mut inbound: Streaming<RunErrandRequest>,
     sink: Sink<RunErrandResponse>,
 ) -> Result<(), Status> {
-    let ticket = first_message(&mut inbound).await?.ticket;
-    let Task { question, mut answer } = broker.errands.claim(ticket, &certificate.identity)?;
+    let ticket = first(&mut inbound).await?.ticket;
+    let Task { question, mut answer } = broker.errands.claim(&certificate.identity.cluster, ticket)?;
     let exchange = async {
         for piece in split(question) {
             sink.send(RunErrandResponse { question: Some(piece) }).await?;
@@ -51,9 +49,8 @@ impl PeerErrandService for Api {
     async fn relay_errand(&self, request: Request<Streaming<RelayErrandRequest>>) -> Reply<Self::RelayErrandStream> {
         let (broker, mut inbound) = (self.0.clone(), request.into_inner());
         self.stream(|sink| async move {
-            let RelayErrandRequest { workspace, cluster, .. } = first_message(&mut inbound).await?;
-            let host =
-                Key { workspace: Name::label(&workspace).at("workspace")?, name: Name::label(&cluster).at("cluster")? };
+            let RelayErrandRequest { workspace, cluster, .. } = first(&mut inbound).await?;
+            let host = Key::host_named(&workspace, &cluster).at("cluster")?;
             let question = gather(&mut inbound, |message| message.question).await?;
             let session = broker.sessions.get(&host).ok_or(ErrandError::Offline)?;
             for piece in split(broker.errands.ask(&session, question).await?) {
@@ -62,8 +59,4 @@ impl PeerErrandService for Api {
             Ok(())
         })
     }
-}
-
-pub(super) fn routes(api: &Api, routes: Routes) -> Routes {
-    routes.add_service(PeerErrandServiceServer::new(api.clone()))
 }

@@ -7,8 +7,8 @@ use towline_common::{
 };
 use towline_proto::v1::{self, event_service_server::EventService};
 
-use super::{Api, Outbound, Reply, internal, open, paging, reply, unavailable, watch::next_commit};
-use crate::{fleet::events::Event, port::Caller, store::EventQuery};
+use super::{Api, Outbound, Reply, internal, paging, reply, unavailable, watch::next_commit};
+use crate::{access::Caller, fleet::events::Event, store::EventQuery};
 
 impl Api {
     fn event_query(
@@ -49,7 +49,7 @@ impl EventService for Api {
     type WatchEventsStream = Outbound<v1::WatchEventsResponse>;
 
     async fn list_events(&self, request: Request<v1::ListEventsRequest>) -> Reply<v1::ListEventsResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let now = self.0.ledger.fleet().sequence;
         let query = EventQuery {
             ids: 0..paging::sequence(&request.page_token, "pageToken")?.unwrap_or(now + 1),
@@ -63,7 +63,7 @@ impl EventService for Api {
     }
 
     async fn watch_events(&self, request: Request<v1::WatchEventsRequest>) -> Reply<Self::WatchEventsStream> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let query =
             EventQuery { limit: paging::size(0), ..self.event_query(&caller, &request.workspace, request.filter)? };
         let (api, mut commits) = (self.clone(), self.0.ledger.subscribe());

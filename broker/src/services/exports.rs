@@ -2,42 +2,30 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use prost::Message;
-use tokio::time::{sleep, timeout};
-use tonic::{Request, Status, Streaming, service::Routes};
+use tonic::{Request, Status, Streaming};
 use towline_common::{
     AtField,
     exports::{ServiceId, in_messages},
-    net::SILENCE,
-    rate::Bucket,
 };
 use towline_proto::v1::{
-    self, SyncServicesRequest, SyncServicesResponse,
-    export_service_server::{ExportService, ExportServiceServer},
-    peer_export_service_server::{PeerExportService, PeerExportServiceServer},
+    self, SyncServicesRequest, SyncServicesResponse, export_service_server::ExportService,
+    peer_export_service_server::PeerExportService,
 };
 
-use super::{Api, Outbound, Reply, Sink, open, paging, reply};
+use super::{
+    Api, Outbound, Reply, Sink, paging, reply,
+    streams::{Budget, first, next},
+};
 use crate::{
     Broker,
     exports::{self, Claim, Download, Heard, Records, Speaker, Upload},
     pki::AgentCertificate,
-    port::Caller,
 };
-
-/// Past this an agent's batches are accepted late, so it merges them. Each message counts as at least `MESSAGE_COST`.
-const BYTES_A_SECOND: f64 = (1 << 20) as f64;
-const BURST_BYTES: f64 = (8 << 20) as f64;
-const MESSAGE_COST: usize = 8 << 10;
-
-pub(super) fn routes(api: &Api, routes: Routes) -> Routes {
-    routes.add_service(ExportServiceServer::new(api.clone())).add_service(PeerExportServiceServer::new(api.clone()))
-}
 
 #[tonic::async_trait]
 impl ExportService for Api {
     async fn list_services(&self, request: Request<v1::ListServicesRequest>) -> Reply<v1::ListServicesResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let workspace = self.workspace(&caller, &request.workspace)?;
         let optional = |text: &str| (!text.is_empty()).then(|| text.parse::<ServiceId>()).transpose();
         let only = optional(&request.name).at("name")?;
@@ -79,12 +67,8 @@ pub(super) async fn serve_agent(
     sink: Sink<SyncServicesResponse>,
 ) -> Result<(), Status> {
     let identity = &certificate.identity;
-    let first = timeout(SILENCE, next(&mut inbound)).await;
-    let number = first.map_err(|_| Status::deadline_exceeded("no session was named"))??.session;
-    let session = broker.sessions.get(&identity.cluster);
-    let session = session
-        .filter(|session| session.number == number && session.identity().id == identity.id)
-        .ok_or_else(|| Status::failed_precondition("this cluster has no open session with that number"))?;
+    let number = first(&mut inbound).await?.session;
+    let session = broker.sessions.named(identity, number)?;
 
     let replaced = || Status::aborted("a newer stream speaks for this cluster's Services");
     let speaker =
@@ -100,7 +84,7 @@ pub(super) async fn serve_agent(
     let exchange = async {
         greet(&sink, terms, &held).await?;
         let upload = Upload::new(identity.cluster.name.clone(), held, broker.exports.max_bytes());
-        let budget = Bucket::new(BYTES_A_SECOND, BURST_BYTES);
+        let budget = Budget::new();
         let mut uplink = Uplink { inbound: &mut inbound, sink: &sink, claim: &claim, upload, budget };
         // Its own exports first, or a cluster that returns would be told to drop its imports of them.
         uplink.batch(|message| download.agent_has(&message.held, &message.awaited)).await?;
@@ -122,10 +106,6 @@ pub(super) async fn serve_agent(
     }
 }
 
-async fn next(inbound: &mut Streaming<SyncServicesRequest>) -> Result<SyncServicesRequest, Status> {
-    inbound.message().await?.ok_or_else(|| Status::cancelled("the agent ended the stream"))
-}
-
 async fn greet(sink: &Sink<SyncServicesResponse>, terms: v1::ExportTerms, held: &Records) -> Result<(), Status> {
     for held in in_messages(held.iter().map(|(id, content)| id.held(&content.digest))) {
         sink.send(SyncServicesResponse { held, ..Default::default() }).await?;
@@ -138,7 +118,7 @@ struct Uplink<'a> {
     sink: &'a Sink<SyncServicesResponse>,
     claim: &'a Claim<'a>,
     upload: Upload,
-    budget: Bucket,
+    budget: Budget,
 }
 
 impl Uplink<'_> {
@@ -151,10 +131,7 @@ impl Uplink<'_> {
     async fn batch(&mut self, mut read: impl FnMut(&SyncServicesRequest) -> Result<(), Status>) -> Result<(), Status> {
         loop {
             let message = next(self.inbound).await?;
-            let delay = self.budget.take(message.encoded_len().max(MESSAGE_COST) as f64);
-            if !delay.is_zero() {
-                sleep(delay).await;
-            }
+            self.budget.spend(&message).await;
             read(&message)?;
             message.records.into_iter().try_for_each(|record| self.upload.add(record))?;
             if message.complete {

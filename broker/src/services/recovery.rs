@@ -13,16 +13,16 @@ use towline_common::{
 };
 use towline_proto::v1::{self, recovery_service_server::RecoveryService};
 
-use super::{Api, Reply, internal, open, reply};
+use super::{Api, Reply, internal, reply};
 use crate::{
+    access::Caller,
     errands,
     fleet::{
         Fleet, Tx,
+        draft::Draft,
         records::{Key, Stray},
         recovery,
-        works::Draft,
     },
-    port::Caller,
 };
 
 struct Decision {
@@ -37,7 +37,7 @@ impl Decision {
         let key = |text: &String| {
             let (workspace, name) =
                 text.split_once('/').ok_or_else(|| format!("{} is not WORKSPACE/NAME", quote(text)))?;
-            Ok(Key { workspace: Name::label(workspace)?, name: Name::subdomain(name)? })
+            Key::work_named(workspace, name)
         };
         Ok(Self {
             accept: (!accept.is_empty()).then(|| accept.parse()).transpose().at("decision.accept")?,
@@ -87,7 +87,7 @@ impl Api {
         let (fleet, mut plan) = (self.0.ledger.fleet(), Plan { works: Vec::new(), drafts: Vec::new() });
         let mut strays = recovery::strays(&fleet);
         if let Some(key) = decision.only.iter().find(|key| !strays.contains_key(key)) {
-            return Err(Status::not_found(format!("no cluster has diverged on work {}/{}", key.workspace, key.name)));
+            return Err(Status::not_found(format!("no cluster has diverged on work {key}; see `towline recover`")));
         }
         strays.retain(|key, _| decision.only.is_empty() || decision.only.contains(key));
         for (key, holders) in &strays {
@@ -130,18 +130,8 @@ impl Api {
         let fleet = self.0.ledger.fleet();
         let refuse =
             |problem: &str| Status::failed_precondition(format!("{problem}; apply the Work again from its source"));
-        let mut sources = holders.to_vec();
-        sources.retain(|(name, _)| trusted.is_empty() || trusted.contains(&name.to_string()));
-        let newest = sources.first().ok_or_else(|| refuse("no trusted cluster holds it"))?.1;
-        sources.retain(|(_, stray)| stray.digest == newest.digest);
-        if fleet.work(key).is_ok_and(|work| work.divides_replicas()) {
-            return Err(refuse("each cluster holds only its share of the replicas"));
-        }
-        let is_rendered = fleet.work(key).is_ok_and(|work| work.is_rendered());
-        let is_disputed = holders.iter().any(|(_, it)| it.revision == newest.revision && it.digest != newest.digest);
-        if trusted.is_empty() && (is_rendered || is_disputed) {
-            return Err(refuse("its content may differ between clusters, and none was named as trusted"));
-        }
+        let sources = recovery::sources(&fleet, key, holders, trusted).map_err(refuse)?;
+        let newest = sources[0].1;
         let mut fetched = Err(refuse("no cluster holds it"));
         for (name, _) in &sources {
             fetched = errands::surrender(&self.0, &key.beside(name).host(), key).await.map(|held| (name, held));
@@ -153,7 +143,7 @@ impl Api {
         if packed.digest != newest.digest {
             return Err(refuse("the cluster no longer holds what it said"));
         }
-        let bundle = self.heavy(usize::MAX, move || packed.open().map_err(internal)).await?;
+        let bundle = self.0.bundles.heavy(move || packed.open().map_err(internal)).await?;
         if bundle.has_cluster_secrets {
             return Err(refuse("its content holds a cluster's secrets, which must reach no other"));
         }
@@ -172,11 +162,7 @@ impl Api {
         };
         let tried = self.try_works(caller.clone(), vec![work.clone()]).await?;
         let alike: BTreeSet<_> = alike.into_iter().collect();
-        let mut leaving = tried.after.assignments_of(key, Name::default());
-        if let Some((at, _)) =
-            leaving.find(|(at, it)| it.is_leaving() && holders.iter().any(|(name, _)| *name == at.cluster.name))
-        {
-            let name = &at.cluster.name;
+        if let Some(name) = recovery::loser(&tried.after, key, holders) {
             return Err(refuse(&format!(
                 "cluster {name} would lose it, as the store's placement and labels do not choose it"
             )));
@@ -188,8 +174,7 @@ impl Api {
 
         let version =
             tried.before.work(key).ok().filter(|work| work.deletion.is_none()).map_or(0, |work| work.meta.version);
-        let mut draft =
-            self.draft(caller.clone(), vec![work], [(shown.name.clone(), version.to_string())].into()).await?.remove(0);
+        let mut draft = self.draft(caller.clone(), vec![work], vec![version.to_string()]).await?.remove(0);
         // The number is the agent's word, and must leave room to count on.
         draft.origin = Some((format!("recovered from cluster {source}"), newest.revision.min(u32::MAX / 2)));
         Ok(draft)
@@ -199,14 +184,14 @@ impl Api {
 #[tonic::async_trait]
 impl RecoveryService for Api {
     async fn plan_recovery(&self, request: Request<v1::PlanRecoveryRequest>) -> Reply<v1::PlanRecoveryResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let decision = Decision::read(request.decision)?;
         let plan = self.plan(&caller, &decision).await?;
         reply(v1::PlanRecoveryResponse { plan_id: plan.id(&decision), works: plan.works })
     }
 
     async fn recover(&self, request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let decision = Decision::read(request.decision)?;
         let accept = decision.accept.ok_or("Agent or Broker is required".to_owned()).at("decision.accept")?;
         let plan = self.plan(&caller, &decision).await?;

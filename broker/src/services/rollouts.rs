@@ -5,13 +5,13 @@ use towline_proto::v1;
 
 use super::Api;
 use crate::{
+    access::Caller,
     fleet::{
         records::Key,
         rollout::steering::{self, Steer},
         views,
     },
     ledger::Intent,
-    port::Caller,
 };
 
 impl Api {
@@ -47,9 +47,9 @@ impl Api {
             return Err(refuse(&format!("already has the content of revision {}", target.number)));
         }
         let mut work = views::work(&fleet, &key, stored);
-        work.spec = Some(stored.spec_with(self.read_bundle(target.digest, Ok).await?));
+        work.spec = Some(stored.spec_with(self.0.bundles.read(target.digest, Ok).await?));
         let version = Some(request.expected_version).filter(|version| !version.is_empty());
-        let versions = [(request.name, version.unwrap_or_else(|| stored.meta.version.to_string()))].into();
+        let versions = vec![version.unwrap_or_else(|| stored.meta.version.to_string())];
         let intent = caller.intent(request.validate_only);
         let mut drafts = self.draft(caller, vec![work], versions).await?;
         drafts[0].origin = Some((format!("undo to revision {}", target.number), 0));

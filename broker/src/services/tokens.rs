@@ -10,10 +10,10 @@ use towline_common::{
 };
 use towline_proto::v1::{self, token_service_server::TokenService};
 
-use super::{Api, Reply, internal, open, paging, reply};
+use super::{Api, Reply, internal, paging, reply};
 use crate::{
+    access::Caller,
     fleet::{records::Grant, tokens, views},
-    port::Caller,
 };
 
 impl Api {
@@ -43,7 +43,7 @@ impl TokenService for Api {
         &self,
         request: Request<v1::CreateJoinTokenRequest>,
     ) -> Reply<v1::CreateJoinTokenResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let grant = Grant::join(request.grant.unwrap_or_default())?;
         let ca_fingerprint = self.0.ledger.fleet().authority.fingerprint().map_err(internal)?;
         let (token, secret) =
@@ -57,7 +57,7 @@ impl TokenService for Api {
         &self,
         request: Request<v1::CreateAccessTokenRequest>,
     ) -> Reply<v1::CreateAccessTokenResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let grant = Grant::access(request.grant.unwrap_or_default())?;
         let (token, secret) =
             self.create_token(&caller, &request.workspace, grant, &request.ttl, request.validate_only).await?;
@@ -68,7 +68,7 @@ impl TokenService for Api {
     }
 
     async fn list_tokens(&self, request: Request<v1::ListTokensRequest>) -> Reply<v1::ListTokensResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (fleet, workspace, now) =
             (self.0.ledger.fleet(), self.workspace(&caller, &request.workspace)?, Time::now());
         let found = fleet.tokens.range::<_, String>((Bound::Excluded(request.page_token), Bound::Unbounded));
@@ -79,7 +79,7 @@ impl TokenService for Api {
     }
 
     async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Reply<v1::RevokeTokenResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let workspace = self.workspace(&caller, &request.workspace)?;
         self.0
             .ledger

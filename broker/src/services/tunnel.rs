@@ -5,33 +5,20 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Status, Streaming, service::Routes};
-use towline_common::net::{
-    HANDSHAKE,
-    tunnel::{self, Pipe},
-};
+use tonic::{Request, Status, Streaming};
+use towline_common::net::tunnel::{self, Pipe};
 use towline_proto::v1::{
     RelayAgentRequest, RelayAgentResponse, RelayRequestsRequest, RelayRequestsResponse, TunnelRequest, TunnelResponse,
-    peer_tunnel_service_client::PeerTunnelServiceClient,
-    peer_tunnel_service_server::{PeerTunnelService, PeerTunnelServiceServer},
+    peer_tunnel_service_client::PeerTunnelServiceClient, peer_tunnel_service_server::PeerTunnelService,
 };
 
-use super::{Api, Outbound, Reply, Sink};
+use super::{Api, Outbound, Reply, Sink, streams::first};
 use crate::{
     Broker,
     peers::Route,
     pki::AgentCertificate,
-    tunnel::{answer_peer, cluster_text, parse_cluster},
+    tunnel::{answer_peer, parse_cluster},
 };
-
-pub(super) fn routes(api: &Api, routes: Routes) -> Routes {
-    routes.add_service(PeerTunnelServiceServer::new(api.clone()))
-}
-
-async fn first<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
-    let message = tokio::time::timeout(HANDSHAKE, inbound.message()).await.unwrap_or(Ok(None))?;
-    message.ok_or_else(|| Status::invalid_argument("the stream must start with the ticket of a summons"))
-}
 
 fn not_summoned() -> Status {
     Status::not_found("nobody waits for a tunnel with this ticket")
@@ -58,11 +45,11 @@ pub(super) async fn serve_agent(
     // A load balancer has sent the agent's second connection to another broker than its first.
     let Route::There(peer) = broker.route(cluster) else { return Err(not_summoned()) };
     tracing::info!(
-        cluster = cluster_text(cluster),
+        %cluster,
         "passing an agent's tunnel on to the broker that holds its session"
     );
     let (sender, outbound) = mpsc::channel(2);
-    let opening = RelayAgentRequest { ticket, cluster: cluster_text(cluster), ..Default::default() };
+    let opening = RelayAgentRequest { ticket, cluster: cluster.to_string(), ..Default::default() };
     let mut client = PeerTunnelServiceClient::new(broker.dial_peer(&peer).await?);
     let answers = client.relay_agent(stream::iter([opening]).chain(ReceiverStream::new(outbound))).await?.into_inner();
     let wrap = |data| RelayAgentRequest { data, ..Default::default() };

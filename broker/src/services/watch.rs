@@ -14,8 +14,8 @@ use towline_proto::v1::LabelSelector;
 
 use super::{Api, Sink};
 use crate::{
+    access::Caller,
     fleet::{Fleet, Subject, records::Key},
-    port::Caller,
 };
 
 /// A kind of resource that can be watched.
@@ -54,7 +54,10 @@ impl Watch {
         let mut shown: Option<HashSet<Name>> = None;
         let mut synced = false;
         loop {
-            let fleet = next_commit(&mut commits, &self.caller).await?;
+            let fleet = tokio::select! {
+                fleet = next_commit(&mut commits, &self.caller) => fleet?,
+                stale = api.0.sessions.an_end_is_unrecorded() => return Err(stale),
+            };
             let respond = |step, key: Option<&Key>, token: String| W::respond(&api, &fleet, step, key, token);
             let is_wanted =
                 |key: &Key| key.workspace == self.workspace && self.name.as_ref().is_none_or(|name| *name == key.name);

@@ -10,18 +10,17 @@ use towline_common::{
 use towline_proto::v1::{self, work_service_server::WorkService};
 
 use super::{
-    Api, Outbound, Reply, open, paging, reply,
+    Api, Outbound, Reply, paging, reply,
     watch::{Watch, Watched},
 };
 use crate::{
     fleet::{
         Fleet, Subject,
-        records::{Deletion, Key},
+        records::{DeleteRequest, Key},
         revisions,
         rollout::steering::Steer,
         views, within, works,
     },
-    port::Caller,
     render,
 };
 
@@ -30,12 +29,11 @@ impl WorkService for Api {
     type WatchWorksStream = Outbound<v1::WatchWorksResponse>;
 
     async fn apply_work(&self, request: Request<v1::ApplyWorkRequest>) -> Reply<v1::ApplyWorkResponse> {
-        let (caller, v1::ApplyWorkRequest { work, expected_version, validate_only, confirm }) = open(request)?;
+        let (caller, v1::ApplyWorkRequest { work, expected_version, validate_only, confirm }) = self.open(request)?;
         let work = work.ok_or_else(|| Invalid::new("work", "a Work is required"))?;
-        let name = work.metadata.as_ref().map(|metadata| metadata.name.clone()).unwrap_or_default();
         let request = v1::ApplyWorksRequest {
             works: vec![work],
-            expected_versions: [(name, expected_version)].into(),
+            expected_versions: vec![expected_version],
             validate_only,
             confirm,
         };
@@ -43,12 +41,12 @@ impl WorkService for Api {
     }
 
     async fn apply_works(&self, request: Request<v1::ApplyWorksRequest>) -> Reply<v1::ApplyWorksResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         reply(v1::ApplyWorksResponse { results: self.apply(caller, request).await? })
     }
 
     async fn get_work(&self, request: Request<v1::GetWorkRequest>) -> Reply<v1::GetWorkResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let (fleet, key) = (self.0.ledger.fleet(), self.work_key(&caller, &request.workspace, &request.name)?);
         let stored = fleet.work(&key)?;
         let mut work = views::work(&fleet, &key, stored);
@@ -64,13 +62,13 @@ impl WorkService for Api {
                 }
                 Ok(content)
             };
-            work.spec = Some(stored.spec_with(self.read_bundle(revision.digest, show).await?));
+            work.spec = Some(stored.spec_with(self.0.bundles.read(revision.digest, show).await?));
         }
         reply(v1::GetWorkResponse { work: Some(work) })
     }
 
     async fn list_works(&self, request: Request<v1::ListWorksRequest>) -> Reply<v1::ListWorksResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let (fleet, workspace) = (self.0.ledger.fleet(), self.workspace(&caller, &request.workspace)?);
         let wanted = paging::label_selector(&request.label_selector)?;
         let found = within(&fleet.works, &workspace, paging::after(&request.page_token)?)
@@ -81,7 +79,7 @@ impl WorkService for Api {
     }
 
     async fn watch_works(&self, request: Request<v1::WatchWorksRequest>) -> Reply<Self::WatchWorksStream> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let watch = Watch {
             workspace: self.workspace(&caller, &request.workspace)?,
             selector: paging::label_selector(&request.label_selector)?,
@@ -93,9 +91,9 @@ impl WorkService for Api {
     }
 
     async fn delete_work(&self, request: Request<v1::DeleteWorkRequest>) -> Reply<v1::DeleteWorkResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let key = self.work_key(&caller, &request.workspace, &request.name)?;
-        let deletion = Deletion { keep_resources: request.keep_resources, forced: request.force };
+        let deletion = DeleteRequest { keep_resources: request.keep_resources, forced: request.force };
         let written = self.0.ledger.write(caller.intent(request.validate_only), move |tx| {
             works::delete(tx, &key, deletion, &request.expected_version)?;
             Ok(tx.work(&key).ok().map(|work| views::work(tx, &key, work)))
@@ -107,7 +105,7 @@ impl WorkService for Api {
         &self,
         request: Request<v1::ListAssignmentsRequest>,
     ) -> Reply<v1::ListAssignmentsResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         reply(self.assignments(&caller, &request)?)
     }
 
@@ -115,18 +113,18 @@ impl WorkService for Api {
         &self,
         request: Request<v1::ExplainPlacementRequest>,
     ) -> Reply<v1::ExplainPlacementResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         reply(self.choices(&caller, &request)?)
     }
 
     async fn list_revisions(&self, request: Request<v1::ListRevisionsRequest>) -> Reply<v1::ListRevisionsResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open_status(request)?;
         let (fleet, key) = (self.0.ledger.fleet(), self.work_key(&caller, &request.workspace, &request.name)?);
         reply(v1::ListRevisionsResponse { revisions: revisions::views(&fleet, &key, fleet.work(&key)?) })
     }
 
     async fn pause_rollout(&self, request: Request<v1::PauseRolloutRequest>) -> Reply<v1::PauseRolloutResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.work_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         reply(v1::PauseRolloutResponse {
@@ -135,16 +133,19 @@ impl WorkService for Api {
     }
 
     async fn resume_rollout(&self, request: Request<v1::ResumeRolloutRequest>) -> Reply<v1::ResumeRolloutResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.work_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         reply(v1::ResumeRolloutResponse {
-            work: Some(self.steer(intent, key, Steer::Resume, request.expected_version).await?),
+            work: Some(
+                self.steer(intent, key, Steer::Resume { keeps_halt: request.keep_halt }, request.expected_version)
+                    .await?,
+            ),
         })
     }
 
     async fn promote_rollout(&self, request: Request<v1::PromoteRolloutRequest>) -> Reply<v1::PromoteRolloutResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.work_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
         reply(v1::PromoteRolloutResponse {
@@ -153,7 +154,7 @@ impl WorkService for Api {
     }
 
     async fn undo_rollout(&self, request: Request<v1::UndoRolloutRequest>) -> Reply<v1::UndoRolloutResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = self.open(request)?;
         reply(v1::UndoRolloutResponse { work: self.undo(caller, request).await? })
     }
 }

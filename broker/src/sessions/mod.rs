@@ -2,17 +2,22 @@
 
 mod limit;
 mod outbox;
+mod summonses;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
-use dashmap::{DashMap, DashSet};
+use dashmap::DashMap;
 pub(crate) use limit::SessionLimit;
 pub(crate) use outbox::Outbox;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+pub(crate) use summonses::Summonses;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use towline_common::{clock::Time, states::Capability};
@@ -35,7 +40,7 @@ const MAX_SUMMONSES: usize = 1024;
 pub(crate) struct Sessions {
     open: DashMap<Key, Arc<Session>>,
     /// Sessions that have ended, but that the store could not be told of.
-    pub(crate) unrecorded_ends: DashSet<u64>,
+    unrecorded_ends: watch::Sender<BTreeSet<u64>>,
 }
 
 /// Which assignments changed, and the state in which they did. It is state, not a queue: it cannot outgrow the cluster.
@@ -67,7 +72,7 @@ impl Session {
     }
 
     /// Asks the agent to open the stream that needs `capability`, and to name `ticket` in it.
-    pub(crate) fn summon(&self, capability: Capability, ticket: u64) {
+    fn summon(&self, capability: Capability, ticket: u64) {
         let mut summonses = self.summonses.lock();
         if summonses.len() < MAX_SUMMONSES {
             summonses.push(Summons { capability: capability.to_string(), ticket });
@@ -108,6 +113,12 @@ impl Session {
     }
 }
 
+fn stale() -> Status {
+    Status::unavailable(
+        "the store cannot record that some agents have gone, so its status is stale; the broker's log says why",
+    )
+}
+
 impl Sessions {
     pub(crate) fn open(
         &self,
@@ -133,8 +144,25 @@ impl Sessions {
         session
     }
 
-    pub(crate) fn has_unrecorded_ends(&self) -> bool {
-        !self.unrecorded_ends.is_empty()
+    pub(crate) fn mark_end(&self, number: u64, is_recorded: bool) {
+        self.unrecorded_ends
+            .send_if_modified(|ends| if is_recorded { ends.remove(&number) } else { ends.insert(number) });
+    }
+
+    pub(crate) fn check_ends_recorded(&self) -> Result<(), Status> {
+        if self.unrecorded_ends.borrow().is_empty() { Ok(()) } else { Err(stale()) }
+    }
+
+    /// Waits until [`Self::check_ends_recorded`] would fail.
+    pub(crate) async fn an_end_is_unrecorded(&self) -> Status {
+        drop(self.unrecorded_ends.subscribe().wait_for(|ends| !ends.is_empty()).await);
+        stale()
+    }
+
+    /// The session that another stream of the same agent belongs to.
+    pub(crate) fn named(&self, identity: &Identity, number: u64) -> Result<Arc<Session>, Status> {
+        let open = self.get(&identity.cluster).filter(|it| it.number == number && it.identity().id == identity.id);
+        open.ok_or_else(|| Status::failed_precondition("this cluster has no open session with that number"))
     }
 
     pub(crate) fn close(&self, session: &Session) {

@@ -12,14 +12,14 @@ use towline_proto::v1::{Chunk, Directive, SyncWorkResponse};
 
 use super::Mail;
 use crate::{
-    Broker,
-    bundles::SharedBundle,
+    bundles::{Bundles, SharedBundle},
     fleet::{
         Fleet,
         directives::directive,
         records::{AssignmentKey, Key, Order},
         rewinds::Held,
     },
+    metrics::Metrics,
 };
 
 /// A stream keeps the memory of its largest message, at both ends.
@@ -100,7 +100,7 @@ impl Outbox {
         }
     }
 
-    pub(crate) async fn next(&mut self, broker: &Broker) -> SyncWorkResponse {
+    pub(crate) async fn next(&mut self, bundles: &Bundles, metrics: &Metrics) -> SyncWorkResponse {
         let (mut message, mut room) = (SyncWorkResponse::default(), MESSAGE_BYTES);
         while room > 0
             && let Some(directive) = self.directives.pop_front()
@@ -116,7 +116,7 @@ impl Outbox {
         while room > 0
             && let Some(work) = self.turns.pop_front()
         {
-            if let Some(chunk) = self.chunk(work, room, broker).await {
+            if let Some(chunk) = self.chunk(work, room, bundles, metrics).await {
                 room = room.saturating_sub(chunk.encoded_len());
                 message.chunks.push(chunk);
             }
@@ -124,10 +124,10 @@ impl Outbox {
         message
     }
 
-    async fn chunk(&mut self, work: Key, room: usize, broker: &Broker) -> Option<Chunk> {
+    async fn chunk(&mut self, work: Key, room: usize, bundles: &Bundles, metrics: &Metrics) -> Option<Chunk> {
         let transfer = self.transfers.get_mut(&work)?;
         if transfer.bundle.is_none() {
-            match broker.bundles.load(transfer.digest).await {
+            match bundles.load(transfer.digest).await {
                 Ok(bundle) => transfer.bundle = Some(bundle),
                 Err(error) => {
                     tracing::error!(work = %work.name, workspace = %work.workspace, "cannot send a bundle: {error}");
@@ -147,7 +147,7 @@ impl Outbox {
         let chunk = Chunk { workspace: work.workspace.to_string(), name: work.name.to_string(), data, last };
         if last {
             self.transfers.remove(&work);
-            broker.metrics.bundles_sent.inc();
+            metrics.bundles_sent.inc();
         } else {
             self.turns.push_back(work);
         }

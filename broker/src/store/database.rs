@@ -7,6 +7,8 @@ use towline_common::{bundle::Digest, clock::Time};
 use super::StoreError;
 use crate::fleet::events::{Event, EventType};
 
+pub(super) const EVENT_COLUMNS: &str = "id, time, workspace, actor, reason, work, cluster, message";
+
 /// The tags are part of the formats of backups and of the log of commits.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Row {

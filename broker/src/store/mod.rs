@@ -9,7 +9,7 @@ mod sqlite;
 mod tests;
 mod trimming;
 
-use std::{iter, path::PathBuf, sync::Arc};
+use std::{iter, sync::Arc};
 
 use bytes::Bytes;
 pub(crate) use cipher::{Cipher, KeyError};
@@ -22,7 +22,11 @@ use towline_common::{
     text::quote,
 };
 
-use crate::fleet::{Changes, Commit, Fleet, Record, events::Event};
+use crate::fleet::{
+    Changes, Commit, Fleet, Record,
+    events::Event,
+    records::{Grant, Token},
+};
 
 /// A restore writes at most this many entries at once, and stops adding to a batch at this size.
 const FILL_ENTRIES: usize = 1000;
@@ -34,19 +38,21 @@ pub(crate) enum StoreError {
     Database(String),
     #[error("--database-url cannot be used: {0}")]
     Url(String),
-    #[error("the database is empty, and {} is a store; back that up and restore it into the database, or move it away", .0.display())]
-    LeftBehind(PathBuf),
+    #[error("towline.db is another program's database; move it away, or choose another --data-dir")]
+    Foreign,
+    #[error("the backup stopped: {0}; run it again")]
+    Export(String),
     #[error("the store has format {found}, and this release reads up to {known}; run a newer towline-broker")]
     Newer { found: u32, known: u32 },
     #[error(
-        "the store cannot be decrypted: the encryption key is not the one that it was written with; name that key with --encryption-key-file"
+        "the store cannot be decrypted: the encryption key is not the one that it was written with; name that key with --encryption-key-file. If it is the right key, the store is damaged: restore a backup"
     )]
     WrongKey,
     #[error("the store is corrupt: {0}; restore a backup into an empty store")]
     Corrupt(String),
     #[error("the store failed during a commit: {0}")]
     Uncertain(String),
-    #[error("the store was changed by something other than this broker")]
+    #[error("the store was changed by something other than this broker; stop that, and start the broker again")]
     Moved,
 }
 
@@ -76,6 +82,15 @@ fn open_bundle(digest: Digest, sealed: Vec<u8>, cipher: &Cipher) -> Result<Packe
 }
 
 impl Entry {
+    pub(crate) fn is_join_token(&self, cipher: &Cipher) -> bool {
+        let Self::Record(row) = self else { return false };
+        row.kind == rows::Kind::Token
+            && matches!(
+                decode(row.clone(), cipher),
+                Ok((_, Record::Token(_, Some(Token { grant: Grant::Join(_), .. }))))
+            )
+    }
+
     /// Whether a store with this key could read it.
     pub(crate) fn check(self, cipher: &Cipher) -> Result<(), StoreError> {
         match self {

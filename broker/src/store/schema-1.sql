@@ -6,8 +6,6 @@ CREATE TABLE records (
     kind TEXT NOT NULL,
     workspace TEXT NOT NULL,
     key TEXT NOT NULL,
-    -- Of the commit that last wrote the row.
-    sequence INTEGER NOT NULL,
     value BLOB NOT NULL,
     PRIMARY KEY (kind, workspace, key)
 ) STRICT;

@@ -12,14 +12,15 @@ use rusqlite::{
 use towline_common::{bundle::Digest, clock::Time, text::clip};
 
 use super::{
-    Batch, Database, Entry, EventQuery, Row, Scope, StoreError, Visit, digest, signed,
+    Batch, Database, Entry, EventQuery, Row, Scope, StoreError, Visit,
+    database::EVENT_COLUMNS,
+    digest, signed,
     trimming::{Trimming, event_class},
 };
 use crate::fleet::events::{Event, EventType};
 
 /// `PRAGMA user_version` counts how many of these have run. A released one never changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
-const EVENT_COLUMNS: &str = "id, time, workspace, actor, reason, work, cluster, message";
 
 pub(crate) struct Sqlite {
     path: PathBuf,
@@ -52,7 +53,7 @@ fn inspect(connection: &Connection) -> Result<u32, StoreError> {
         return Err(StoreError::Newer { found, known });
     }
     if found == 0 && connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? {
-        return Err(StoreError::Corrupt("the file is another program's database".into()));
+        return Err(StoreError::Foreign);
     }
     match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
         "ok" => Ok(found),
@@ -103,12 +104,11 @@ fn write(transaction: &Transaction<'_>, batch: &Batch) -> Result<(), StoreError>
     if run("UPDATE head SET sequence = ? WHERE sequence = ?", params![to, from])? != 1 {
         return Err(StoreError::Moved);
     }
-    let mut put = transaction.prepare_cached(
-        "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET sequence = excluded.sequence, value = excluded.value",
-    )?;
+    let mut put = transaction
+        .prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value")?;
     for Row { kind, workspace, key, value } in &batch.rows {
         match value {
-            Some(value) => put.execute(params![kind, workspace, key, to, value])?,
+            Some(value) => put.execute(params![kind, workspace, key, value])?,
             None => {
                 run("DELETE FROM records WHERE kind = ? AND workspace = ? AND key = ?", params![kind, workspace, key])?
             }
@@ -162,7 +162,6 @@ fn event(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
 
 impl Database for Sqlite {
     fn sequence(&self) -> Result<u64, StoreError> {
-        // The reader may be busy with a large bundle, and the writer asks this before it decides.
         sequence(&self.writer.lock().0)
     }
 

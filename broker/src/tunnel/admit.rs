@@ -11,8 +11,8 @@ use towline_common::{
 
 use crate::{
     Broker,
+    access::Caller,
     fleet::{Fleet, records::Key},
-    port::Caller,
 };
 
 /// The least time between two checks of one request, so that a busy fleet does not keep thousands of watches awake.

@@ -29,7 +29,11 @@ use towline_common::{
 };
 use towline_proto::v1::{RelayRequestsRequest, peer_tunnel_service_client::PeerTunnelServiceClient};
 
-use crate::{Broker, fleet::records::Key, sessions::{Session, Summonses}};
+use crate::{
+    Broker,
+    fleet::records::Key,
+    sessions::{Session, Summonses},
+};
 
 /// A connection closes once a whole period of this length has passed with no request open.
 const IDLE: Duration = Duration::from_secs(120);

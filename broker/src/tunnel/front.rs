@@ -20,17 +20,17 @@ use towline_common::{
 use super::{
     Open,
     admit::{Pass, credential},
-    journal::Entry,
-    link_to_agent,
-    links::Far,
+    audit::Entry,
+    connection_to_agent,
+    connections::Far,
     redirect::confine,
     severable::Severable,
     tally::Line,
 };
 use crate::{
     Broker,
+    access::{Caller, Remote},
     peers::Route,
-    port::{Caller, Remote},
 };
 
 pub(crate) async fn answer(broker: &Arc<Broker>, remote: &Remote, request: Request<Incoming>) -> Response<Body> {
@@ -96,18 +96,18 @@ async fn relay(
     };
 
     let host = pass.cluster.host();
-    let link = match broker.route(&host) {
-        Route::Here(session) => link_to_agent(broker, session)?,
+    let tunnel = match broker.route(&host) {
+        Route::Here(session) => connection_to_agent(broker, session)?,
         Route::There(peer) => {
-            head.headers.insert(CLUSTER, header_value(super::cluster_text(&host))?);
-            broker.tunnels.links.to(broker, Far::Peer(peer))
+            head.headers.insert(CLUSTER, header_value(host.to_string())?);
+            broker.tunnels.connections.to(broker, Far::Peer(peer))
         }
         Route::Offline => return Err(super::offline(&pass.cluster)),
     };
-    let open = Open::new(broker, link);
+    let open = Open::new(broker, tunnel);
     let response = tokio::select! {
         biased;
-        response = open.link.send(Request::from_parts(head, body)) => response?,
+        response = open.connection.send(Request::from_parts(head, body)) => response?,
         failure = pass.lapsed(broker) => return Err(failure),
     };
 

@@ -84,10 +84,15 @@ impl ManifestSet {
             )));
         }
         if self.bytes > MAX_WORK_BYTES {
-            return Err(format!("the manifests are over the limit of {} MiB for a Work", MAX_WORK_BYTES >> 20));
+            return Err(format!(
+                "the manifests are over the limit of {} MiB for a Work; split them into several",
+                MAX_WORK_BYTES >> 20
+            ));
         }
         if self.objects.len() == MAX_WORK_OBJECTS {
-            return Err(format!("the manifests are over the limit of {MAX_WORK_OBJECTS} objects for a Work"));
+            return Err(format!(
+                "the manifests are over the limit of {MAX_WORK_OBJECTS} objects for a Work; split them into several"
+            ));
         }
         if let Some(first) = self.objects.get(&id) {
             return Err(format!("{id} is given twice; it is also at {}", first.origin));

@@ -1,3 +1,5 @@
+//! What the reader makes of the files that people hand it.
+
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 

@@ -2,6 +2,8 @@
 
 mod address;
 mod dial;
+mod listen;
+pub mod pieces;
 mod trust;
 pub mod tunnel;
 
@@ -9,12 +11,15 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use dial::{DialError, Dialer};
+pub use listen::parse_listen;
 pub use trust::{Trust, TrustError, fingerprint, parse_certificates, provider};
 
 /// A client that offers this beside h2 asks for the certificate of the broker's own CA, even where another is served.
 pub const OWN_CA_ALPN: &[u8] = b"towline-ca";
 /// Every broker's own certificate has this name, so it can be checked at whatever address the broker is reached.
 pub const BROKER_NAME: &str = "broker.towline.internal";
+/// The start of the common name of every broker's own CA.
+pub const CA_NAME: &str = "Towline CA";
 
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Either end gives a link up after this long without a word.

@@ -13,7 +13,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use super::BROKER_NAME;
+use super::{BROKER_NAME, CA_NAME};
 use crate::{
     clock::Time,
     text::{clip, quote},
@@ -77,9 +77,10 @@ impl Trust {
     pub fn is_brokers_own(&self) -> bool {
         match self {
             Self::Pinned(_) => true,
-            Self::Authorities(roots) => {
-                roots.roots.iter().all(|root| root.subject.windows(10).any(|text| text == b"Towline CA"))
-            }
+            Self::Authorities(roots) => roots
+                .roots
+                .iter()
+                .all(|root| root.subject.windows(CA_NAME.len()).any(|text| text == CA_NAME.as_bytes())),
             Self::System(_) => false,
         }
     }

@@ -1,14 +1,18 @@
-//! What both servers do around their real job: logs, probes, metrics and a clean stop.
+//! What the broker, the agent and the operator do around their real job: logs, probes, metrics and a clean stop.
 
 mod probes;
 
 use std::{fmt::Display, io::IsTerminal, net::SocketAddr, process::ExitCode, time::Duration};
 
 pub use probes::Monitor;
+use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// Counters that one label tells apart.
+pub type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
 
 /// Well inside the 30 s that Kubernetes gives a pod.
 const STOP_DEADLINE: Duration = Duration::from_secs(8);
@@ -23,7 +27,7 @@ enum LogFormat {
 #[command(next_help_heading = "Monitoring")]
 pub struct Telemetry {
     /// Serve /metrics, /healthz and /readyz here, over plain HTTP
-    #[arg(long, env = "TOWLINE_METRICS_ADDR", value_name = "IP:PORT", value_parser = crate::install::parse_listen)]
+    #[arg(long, env = "TOWLINE_METRICS_ADDR", value_name = "IP:PORT", value_parser = crate::net::parse_listen)]
     metrics_addr: Option<SocketAddr>,
     /// The format of the log on standard error
     #[arg(long, env = "TOWLINE_LOG_FORMAT", default_value = "text")]
@@ -63,7 +67,17 @@ impl Telemetry {
             runtime.shutdown_background();
             outcome
         });
-        outcome.inspect_err(|error| tracing::error!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        exit_code(outcome)
+    }
+
+    /// Runs a job that ends by itself. It serves no probes, and a signal ends it at once.
+    pub fn run_once<E: Display>(&self, job: impl FnOnce() -> Result<(), E>) -> ExitCode {
+        self.start_logging();
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        exit_code(runtime.map_err(|error| error.to_string()).and_then(|runtime| {
+            let _inside = runtime.enter();
+            job().map_err(|error| error.to_string())
+        }))
     }
 
     async fn supervise<E: Display>(
@@ -95,4 +109,8 @@ impl Telemetry {
             }
         }
     }
+}
+
+fn exit_code(outcome: Result<(), String>) -> ExitCode {
+    outcome.inspect_err(|error| tracing::error!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

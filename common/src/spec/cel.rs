@@ -44,14 +44,14 @@ impl Condition {
         if let Some(name) = estimate.unknown {
             return Err(format!("{name:?} is not defined; the object is called `object`"));
         }
-        if estimate.cost > MAX_COST {
+        if estimate.is_too_costly() {
             return Err("the expression is over the cost limit whatever the object; use fewer nested loops".into());
         }
         Ok(condition)
     }
 
     pub fn evaluate(&self, object: &Value) -> Result<bool, Unanswered> {
-        if self.estimate(object).cost > MAX_COST {
+        if self.estimate(object).is_too_costly() {
             return Err(Unanswered::TooCostly);
         }
         let failed = |error: &dyn std::fmt::Display| Unanswered::Error(clip(&error.to_string(), 200));
@@ -149,6 +149,11 @@ struct Estimate<'a> {
 }
 
 impl<'a> Estimate<'a> {
+    /// An unbounded value in a loop over nothing costs zero times infinity, which would compare as cheap.
+    fn is_too_costly(&self) -> bool {
+        self.cost.is_nan() || self.cost > MAX_COST
+    }
+
     fn bound(&mut self, expression: &'a IdedExpr) -> Bound<'a> {
         self.cost += self.repeats * STEP_COST;
         let bound = match &expression.expr {
@@ -253,7 +258,8 @@ mod tests {
         assert_eq!(evaluate(cubic, &object), Err(Unanswered::TooCostly));
         let doubling = format!("['ab']{}.size() > 0", ".map(a, a+a+a+a+a+a+a+a)".repeat(12));
         let loops = format!("{}true{}", "[1,2,3,4,5,6,7,8,9].all(a, ".repeat(9), ")".repeat(9));
-        for source in [doubling, loops] {
+        let masked = format!("[].all(x, A{{}} == 1) && {loops}");
+        for source in [doubling, loops, masked] {
             assert!(Condition::compile(&source).err().unwrap().contains("cost limit"));
         }
         assert!(Condition::compile("self.ready").err().unwrap().contains("`object`"));

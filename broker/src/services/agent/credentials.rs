@@ -8,14 +8,14 @@ use towline_proto::v1::{self, register_response::Step};
 
 use crate::{
     Broker,
+    access::Remote,
     fleet::{
         FleetError,
-        joining::{self, Application, Identity, Standing},
+        joining::{self, Admission, Application, Identity},
         records::Key,
     },
     ledger::Intent,
     pki::PublicKey,
-    port::Remote,
     services::{Sink, internal},
 };
 
@@ -36,7 +36,7 @@ pub(super) async fn apply(broker: &Broker, remote: &Remote, request: v1::Registe
     let mut application =
         Application { secret, name: request.cluster_name, member_uid: request.member_uid, key: String::new() };
     // A wrong token gets no further than this: it costs no signature check, and no place in the ledger's queue.
-    if let Err(error @ FleetError::Unauthenticated(_)) = application.standing(&broker.ledger.fleet()) {
+    if let Err(error @ FleetError::Unauthenticated(_)) = application.admission(&broker.ledger.fleet()) {
         return Err(refuse(error.into()).await);
     }
     if application.member_uid.is_empty() || check_label_value(&application.member_uid).is_err() {
@@ -59,20 +59,20 @@ pub(super) async fn await_decision(
 ) -> Result<(), Status> {
     let mut next_heartbeat = tokio::time::Instant::now();
     loop {
-        let standing = applied.application.standing(&broker.ledger.fleet())?;
-        match standing.ok_or_else(|| Status::permission_denied("the request to join was deleted or replaced"))? {
-            Standing::Admitted { cluster, identity } => {
+        let admission = applied.application.admission(&broker.ledger.fleet())?;
+        match admission.ok_or_else(|| Status::permission_denied("the request to join was deleted or replaced"))? {
+            Admission::Admitted { cluster, identity } => {
                 let credential = issue(&broker, &applied.key, &cluster, identity)?;
                 tracing::info!(workspace = %cluster.workspace, cluster = %cluster.name, "a cluster joined");
                 return sink.send(v1::RegisterResponse { step: Some(Step::Credential(credential)) }).await;
             }
-            Standing::Pending(key) if next_heartbeat <= tokio::time::Instant::now() => {
+            Admission::Pending(key) if next_heartbeat <= tokio::time::Instant::now() => {
                 next_heartbeat += HEARTBEAT;
                 let pending =
                     v1::PendingApproval { workspace: key.workspace.to_string(), cluster: key.name.to_string() };
                 sink.send(v1::RegisterResponse { step: Some(Step::Pending(pending)) }).await?;
             }
-            Standing::Pending(_) => tokio::time::sleep(LOOK_EVERY).await,
+            Admission::Pending(_) => tokio::time::sleep(LOOK_EVERY).await,
         }
     }
 }

@@ -7,10 +7,10 @@ mod sync;
 use std::sync::Arc;
 
 use tonic::{Request, Streaming};
-use towline_common::{Invalid, names::Name};
+use towline_common::{AtField, Invalid};
 use towline_proto::v1::{self, agent_service_server::AgentService};
 
-use super::{Api, Outbound, Reply, open, reply};
+use super::{Api, Outbound, Reply, from_gate, reply};
 use crate::{fleet::records::Key, pki::AgentCertificate};
 
 #[tonic::async_trait]
@@ -23,7 +23,7 @@ impl AgentService for Api {
     type ReportStatusStream = Outbound<v1::ReportStatusResponse>;
 
     async fn register(&self, request: Request<v1::RegisterRequest>) -> Reply<Self::RegisterStream> {
-        let (remote, request) = open(request)?;
+        let (remote, request) = from_gate(request)?;
         let application = credentials::apply(&self.0, &remote, request).await?;
         self.stream(|sink| credentials::await_decision(self.0.clone(), application, sink))
     }
@@ -32,19 +32,19 @@ impl AgentService for Api {
         &self,
         request: Request<v1::RenewCertificateRequest>,
     ) -> Reply<v1::RenewCertificateResponse> {
-        let (certificate, request): (Arc<AgentCertificate>, _) = open(request)?;
+        let (certificate, request): (Arc<AgentCertificate>, _) = from_gate(request)?;
         reply(v1::RenewCertificateResponse {
             credential: Some(credentials::renew(&self.0, &certificate.identity, &request)?),
         })
     }
 
     async fn sync_work(&self, request: Request<Streaming<v1::SyncWorkRequest>>) -> Reply<Self::SyncWorkStream> {
-        let (certificate, inbound) = open(request)?;
+        let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| sync::run(self.0.clone(), certificate, inbound, sink))
     }
 
     async fn tunnel(&self, request: Request<Streaming<v1::TunnelRequest>>) -> Reply<Self::TunnelStream> {
-        let (certificate, inbound) = open(request)?;
+        let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| super::tunnel::serve_agent(self.0.clone(), certificate, inbound, sink))
     }
 
@@ -52,12 +52,12 @@ impl AgentService for Api {
         &self,
         request: Request<Streaming<v1::SyncServicesRequest>>,
     ) -> Reply<Self::SyncServicesStream> {
-        let (certificate, inbound) = open(request)?;
+        let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| super::exports::serve_agent(self.0.clone(), certificate, inbound, sink))
     }
 
     async fn run_errand(&self, request: Request<Streaming<v1::RunErrandRequest>>) -> Reply<Self::RunErrandStream> {
-        let (certificate, inbound) = open(request)?;
+        let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| super::errands::serve_agent(self.0.clone(), certificate, inbound, sink))
     }
 
@@ -65,12 +65,11 @@ impl AgentService for Api {
         &self,
         request: Request<Streaming<v1::ReportStatusRequest>>,
     ) -> Reply<Self::ReportStatusStream> {
-        let (certificate, inbound) = open(request)?;
+        let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| report::run(self.0.clone(), certificate, inbound, sink))
     }
 }
 
 fn work_key(workspace: &str, name: &str) -> Result<Key, Invalid> {
-    let key = || Ok(Key { workspace: Name::label(workspace)?, name: Name::subdomain(name)? });
-    key().map_err(|problem: String| Invalid::new("work", problem))
+    Key::work_named(workspace, name).at("work")
 }

@@ -1,19 +1,14 @@
 //! The `ReportStatus` stream: heartbeats, and what an agent says of its cluster and its Works, within limits.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use prost::Message;
-use tokio::time::timeout;
 use tonic::{Status, Streaming};
 use towline_common::{
     AtField,
     clock::Time,
     names::check_labels,
-    net::{MAX_REPORT_BYTES, SILENCE},
-    rate::Bucket,
+    net::MAX_REPORT_BYTES,
     states::AssignmentState::{Deleting, Progressing, Unknown},
     text::clip,
 };
@@ -22,21 +17,17 @@ use towline_proto::v1::{ReportStatusRequest, ReportStatusResponse, WorkReport};
 use super::work_key;
 use crate::{
     Broker,
+    access::check_agent,
     fleet::{
         links::{self, News, WorkNews},
         records::{AssignmentKey, Encoded},
     },
     ledger::Intent,
     pki::AgentCertificate,
-    port::check_agent,
-    services::Sink,
+    services::streams::{Budget, Sink, first, next},
     sessions::Session,
 };
 
-/// Past this an agent's answers come late, so it merges its reports. Each message counts as at least `MESSAGE_COST`.
-const BYTES_A_SECOND: f64 = (1 << 20) as f64;
-const BURST_BYTES: f64 = (8 << 20) as f64;
-const MESSAGE_COST: usize = 8 << 10;
 /// Less than this is the network's delay as much as the clock.
 const SKEW_STEP_SECONDS: i32 = 5;
 
@@ -46,28 +37,21 @@ pub(super) async fn run(
     mut inbound: Streaming<ReportStatusRequest>,
     sink: Sink<ReportStatusResponse>,
 ) -> Result<(), Status> {
-    let first =
-        timeout(SILENCE, next(&mut inbound)).await.map_err(|_| Status::deadline_exceeded("no report came"))??;
-    let session = broker.sessions.get(&certificate.identity.cluster);
-    let session =
-        session.filter(|session| session.number == first.session && session.identity().id == certificate.identity.id);
-    let session =
-        session.ok_or_else(|| Status::failed_precondition("this cluster has no open session with that number"))?;
+    let first = first(&mut inbound).await?;
+    let session = broker.sessions.named(&certificate.identity, first.session)?;
     if session.is_reporting.swap(true, Ordering::Relaxed) {
         return Err(Status::resource_exhausted("this session is over the limit of one ReportStatus stream"));
     }
     let listen = async {
-        let (mut message, mut budget) = (first, Bucket::new(BYTES_A_SECOND, BURST_BYTES));
+        let (mut message, mut budget) = (first, Budget::new());
         loop {
-            let delay = budget.take(message.encoded_len().max(MESSAGE_COST) as f64);
+            let earned = budget.spend(&message);
             let response = record(&broker, &session, message).await.inspect_err(|status| {
                 if status.code() == tonic::Code::ResourceExhausted {
                     broker.metrics.refused("report");
                 }
             })?;
-            if delay > Duration::ZERO {
-                tokio::time::sleep(delay).await;
-            }
+            earned.await;
             sink.send(response).await?;
             message = next(&mut inbound).await?;
         }
@@ -77,10 +61,6 @@ pub(super) async fn run(
         outcome = listen => outcome,
     };
     outcome.inspect_err(|reason| session.end(reason.clone()))
-}
-
-async fn next(inbound: &mut Streaming<ReportStatusRequest>) -> Result<ReportStatusRequest, Status> {
-    inbound.message().await?.ok_or_else(|| Status::cancelled("the agent ended the session"))
 }
 
 async fn record(

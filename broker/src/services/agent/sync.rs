@@ -10,6 +10,7 @@ use towline_proto::v1::{Hello, SyncWorkRequest, SyncWorkResponse, Welcome};
 use super::work_key;
 use crate::{
     Broker,
+    access::check_agent,
     fleet::{
         joining,
         links::{self, Greeting},
@@ -18,7 +19,6 @@ use crate::{
     },
     ledger::Intent,
     pki::AgentCertificate,
-    port::check_agent,
     services::Sink,
     sessions::{Outbox, Session},
 };
@@ -106,7 +106,7 @@ async fn open(
     }
     check_agent(&broker.ledger.fleet(), &certificate, None)?;
     let greeting = Greeting {
-        broker: broker.lease.id(),
+        broker: broker.lease.id().into(),
         member_uid: hello.member_uid,
         agent_version: clip(&hello.agent_version, 64),
         capabilities: hello.capabilities.iter().filter_map(|name| name.parse().ok()).collect(),
@@ -134,10 +134,10 @@ impl Drop for Opened {
                 broker.ledger.chore(move |tx| links::close(tx, &cluster, number, heard_at))
             };
             while close().await.is_err() {
-                broker.sessions.unrecorded_ends.insert(session.number);
+                broker.sessions.mark_end(session.number, false);
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            broker.sessions.unrecorded_ends.remove(&session.number);
+            broker.sessions.mark_end(session.number, true);
         }));
     }
 }
@@ -161,7 +161,10 @@ async fn deliver(
         } else if !outbox.takes_mail() {
             session.has_mail.notify_one();
         }
-        permit.send(Ok(SyncWorkResponse { summonses: session.take_summonses(), ..outbox.next(broker).await }));
+        permit.send(Ok(SyncWorkResponse {
+            summonses: session.take_summonses(),
+            ..outbox.next(&broker.bundles, &broker.metrics).await
+        }));
     }
 }
 

@@ -1,29 +1,27 @@
 //! Runs `DiffWorks`: reads bundles, asks agents, and streams what `diff` makes of both, one Work at a time.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use prost::Message;
 use tokio::{sync::OnceCell, task::JoinSet};
 use tonic::Status;
-use towline_common::{bundle::Packed, manifest::ObjectId, names::Name, states::Outcome};
+use towline_common::{bundle::Packed, names::Name, states::Outcome};
 use towline_proto::v1::{DiffWorksResponse, DryRun, ObjectDiff, WorkDiff, WorkSpec, question::Errand};
 
 use crate::{
+    access::Caller,
+    bundles::{objects_of, spec_of},
     diff::{
         Findings, Goal, Groups, Inventory, Neighbours, Problem, Scope, Settings, Situation, compare_settings,
         directive, objects,
     },
     errands::{self, ErrandError},
-    fleet::{Fleet, records::Key, works::Draft},
-    port::Caller,
-    render::read_object,
-    services::{Api, Sink, applying::Tried, internal, unavailable},
+    fleet::{Fleet, draft::Draft, records::Key},
+    services::{Api, Sink, applying::Tried, internal},
 };
 
 /// Clusters that one call asks at a time.
 const AT_ONCE: usize = 16;
-/// About how much larger a bundle is once it has been opened.
-const EXPANSION: usize = 8;
 
 struct Job {
     api: Api,
@@ -56,7 +54,7 @@ pub(super) async fn run(
     let mut job = Job { api, caller, before, after, inventory: Inventory::default(), is_live };
     if drafts.len() > 1 {
         for draft in drafts.iter() {
-            let (had, wants) = job.read_both(draft, ids).await?;
+            let (had, wants) = job.read_both(draft, objects_of).await?;
             job.inventory.add(draft.key.clone(), had.unwrap_or_default(), wants);
         }
     }
@@ -75,14 +73,6 @@ pub(super) async fn run(
     Ok(())
 }
 
-fn ids(spec: WorkSpec) -> Result<BTreeSet<ObjectId>, Status> {
-    spec.manifests.iter().map(|text| Ok(read_object(text, &spec.default_namespace).map_err(internal)?.0)).collect()
-}
-
-fn spec_of(bundle: &Packed) -> Result<WorkSpec, Status> {
-    Ok(bundle.open().map_err(internal)?.spec.unwrap_or_default())
-}
-
 impl Job {
     /// A diff of a large fleet can outlast its token.
     fn check_caller(&self) -> Result<(), Status> {
@@ -96,11 +86,10 @@ impl Job {
         read: fn(WorkSpec) -> Result<T, Status>,
     ) -> Result<(Option<T>, T), Status> {
         let old = match self.before.works.get(&draft.key).filter(|work| work.deletion.is_none()) {
-            Some(work) => Some(self.api.read_bundle(work.latest.digest, read).await?),
+            Some(work) => Some(self.api.0.bundles.read(work.latest.digest, read).await?),
             None => None,
         };
-        let bundle = draft.bundle.clone();
-        Ok((old, self.api.heavy(bundle.bytes.len() * EXPANSION, move || read(spec_of(&bundle)?)).await?))
+        Ok((old, self.api.0.bundles.open(draft.bundle.clone(), read).await?))
     }
 
     async fn heading(&self, draft: &Draft, outcome: Outcome, scope: &Scope) -> Result<WorkDiff, Status> {
@@ -193,7 +182,7 @@ impl Alike {
             Goal::Run(Some(recipe)) => (self.template.clone(), recipe.clone()),
         };
         // However small the template is, patches and values can make much of it.
-        self.job.api.heavy(usize::MAX, move || Ok(recipe.pack(&template.open().map_err(internal)?).map(Some))).await
+        self.job.api.0.bundles.heavy(move || Ok(recipe.pack(&template.open().map_err(internal)?).map(Some))).await
     }
 
     async fn ask(&self, cluster: &Key, content: Option<&Packed>) -> Result<Vec<ObjectDiff>, ErrandError> {
@@ -203,7 +192,7 @@ impl Alike {
         let question = DryRun { directive: directive.encode_to_vec().into(), bundle, released, wanted };
         let answer = errands::run(&job.api.0, &cluster.host(), Errand::DryRun(question)).await?;
         let (fleet, cluster) = (job.after.clone(), cluster.clone());
-        let describe = job.api.heavy(usize::MAX, move || {
+        let describe = job.api.0.bundles.heavy(move || {
             let scrub = |text: &mut String| fleet.scrub(&cluster, text);
             Ok(objects::from_prospects(answer.prospects, &scrub))
         });
@@ -215,10 +204,7 @@ impl Alike {
         let told = match self.situation.told {
             told if told == digest => return Ok(Vec::new()),
             None => None,
-            Some(told) => {
-                let stored = job.api.0.bundles.load(told).await.map_err(unavailable)?.get().cloned();
-                Some(stored.ok_or_else(|| Status::aborted("the Work was changed just now; try again"))?)
-            }
+            Some(told) => Some(job.api.0.bundles.get(told).await?),
         };
         let (wanted, neighbours) = (content.cloned(), self.neighbours());
         let directive = directive(&job.after, &self.work, cluster, digest);
@@ -226,6 +212,6 @@ impl Alike {
             let (told, wanted) = (told.as_ref().map(spec_of).transpose()?, wanted.as_ref().map(spec_of).transpose()?);
             objects::compare(told.as_ref(), wanted.as_ref(), &directive, &neighbours).map_err(internal)
         };
-        job.api.heavy(usize::MAX, compare).await
+        job.api.0.bundles.heavy(compare).await
     }
 }

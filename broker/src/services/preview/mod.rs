@@ -2,17 +2,13 @@
 
 mod diffing;
 
-use tonic::{Request, Status, service::Routes};
-use towline_common::{AtField, names::Name, net::MAX_WORK_MESSAGE, states::Role};
-use towline_proto::v1::{
-    self,
-    preview_service_server::{PreviewService, PreviewServiceServer},
-};
+use tonic::{Request, Status};
+use towline_common::{AtField, names::Name, states::Role};
+use towline_proto::v1::{self, preview_service_server::PreviewService};
 
-use super::{Api, Outbound, Reply, open, reply};
+use super::{Api, Outbound, Reply, reply};
 use crate::{
     fleet::records::AssignmentKey,
-    port::Caller,
     render::{redact, render_redacted},
 };
 
@@ -21,7 +17,7 @@ impl PreviewService for Api {
     type DiffWorksStream = Outbound<v1::DiffWorksResponse>;
 
     async fn render_work(&self, request: Request<v1::RenderWorkRequest>) -> Reply<v1::RenderWorkResponse> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let (fleet, key) = (self.0.ledger.fleet(), self.work_key(&caller, &request.workspace, &request.name)?);
         let cluster = key.beside(&Name::cluster(&request.cluster).at("cluster")?);
         let latest = &fleet.work(&key)?.latest;
@@ -30,7 +26,7 @@ impl PreviewService for Api {
         let overrides = recipe.iter().flat_map(|recipe| &recipe.overrides).map(|index| *index as u32).collect();
         let assignment = fleet.assignments.get(&AssignmentKey::new(&key, &cluster.name));
         let chosen = assignment.is_some_and(|assignment| !assignment.is_leaving());
-        let mut spec = self.read_bundle(latest.digest, Ok).await?;
+        let mut spec = self.0.bundles.read(latest.digest, Ok).await?;
         let show = move || {
             if let Some(recipe) = recipe {
                 spec = render_redacted(&spec, &recipe).map_err(|problem| {
@@ -43,17 +39,13 @@ impl PreviewService for Api {
             Ok(spec.manifests)
         };
         // However small the template is, patches and values can make much of it.
-        let manifests = self.heavy(usize::MAX, show).await?;
+        let manifests = self.0.bundles.heavy(show).await?;
         reply(v1::RenderWorkResponse { manifests, revision: latest.number, chosen, overrides })
     }
 
     async fn diff_works(&self, request: Request<v1::DiffWorksRequest>) -> Reply<Self::DiffWorksStream> {
-        let (caller, request): (Caller, _) = open(request)?;
+        let (caller, request) = self.open(request)?;
         let tried = self.try_works(caller.clone(), request.works).await?;
         self.stream(|sink| diffing::run(self.clone(), caller, tried, request.live, sink))
     }
-}
-
-pub(super) fn routes(api: &Api, routes: Routes) -> Routes {
-    routes.add_service(PreviewServiceServer::new(api.clone()).max_decoding_message_size(MAX_WORK_MESSAGE))
 }

@@ -14,6 +14,7 @@ use super::{
     link::{Link, PATIENCE, within},
     schema, without_nul,
 };
+use crate::store::database::EVENT_COLUMNS;
 use crate::{
     fleet::events::{Event, EventType},
     store::{Entry, EventQuery, Logged, Row, Scope, StoreError, Visit, digest, signed},
@@ -26,7 +27,6 @@ pub(super) const SINCE: &str = "
     SELECT head.format, head.sequence, log.previous, log.content FROM towline_head head
     LEFT JOIN towline_commits log ON log.previous >= $1 AND EXISTS (SELECT FROM towline_commits WHERE previous = $1)
     ORDER BY log.previous";
-const EVENT_COLUMNS: &str = "id, time, workspace, actor, reason, work, cluster, message";
 
 fn no_head() -> StoreError {
     StoreError::Corrupt("towline_head has no row".into())

@@ -13,8 +13,6 @@ CREATE TABLE towline_records (
     kind text COLLATE "C" NOT NULL,
     workspace text COLLATE "C" NOT NULL,
     key text COLLATE "C" NOT NULL,
-    -- Of the commit that last wrote the row.
-    sequence bigint NOT NULL,
     value bytea NOT NULL,
     PRIMARY KEY (kind, workspace, key)
 ) WITH (fillfactor = 70);

@@ -13,8 +13,8 @@ WITH head AS (
 ), given AS (
     SELECT * FROM unnest($6::text[], $7::text[], $8::text[], $9::bytea[]) AS given (kind, workspace, key, value)
 ), records AS (
-    INSERT INTO towline_records SELECT kind, workspace, key, $2, value FROM given WHERE value IS NOT NULL
-    ON CONFLICT (kind, workspace, key) DO UPDATE SET sequence = excluded.sequence, value = excluded.value
+    INSERT INTO towline_records SELECT kind, workspace, key, value FROM given WHERE value IS NOT NULL
+    ON CONFLICT (kind, workspace, key) DO UPDATE SET value = excluded.value
 ), old_records AS (
     DELETE FROM towline_records
     WHERE (kind, workspace, key) IN (SELECT kind, workspace, key FROM given WHERE value IS NULL)

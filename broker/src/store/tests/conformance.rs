@@ -1,3 +1,5 @@
+//! What every database must do, run against each.
+
 use towline_common::clock::Time;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! What a database must do for several brokers.
+
 use std::{sync::mpsc, thread, time::Duration};
 
 use towline_tests::{Direction, PATIENCE, Relay};

@@ -1,0 +1,80 @@
+//! The subcommands, which act on a broker's folder and store in its place.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Seek},
+    path::Path,
+};
+
+use towline_common::net::Address;
+use towline_proto::v1::BackupSummary;
+
+use crate::{
+    StartError,
+    backup::{self, RestoreError},
+    data_dir::{self, ADMIN_CONFIG, DataDir, at},
+    fleet::{Tx, rewinds},
+    options::{Command, Storage},
+    store::Store,
+};
+
+/// Trimming is left to the broker, which knows how many events to keep.
+const ALL_EVENTS: u32 = u32::MAX;
+
+pub(crate) fn run(command: &Command) -> Result<(), StartError> {
+    match command {
+        Command::Restore { file, storage } => restore(file, storage),
+        Command::ResetAdmin { storage, advertise } => {
+            let dir = DataDir::lock_existing(storage)?;
+            amend(&dir, storage, advertise, |tx| dir.replace_admin(tx))
+        }
+        Command::ShowAdmin { data_dir } => show_admin(data_dir),
+    }
+}
+
+fn amend(
+    dir: &DataDir,
+    storage: &Storage,
+    brokers: &[Address],
+    change: impl FnOnce(&mut Tx) -> Result<(), StartError>,
+) -> Result<(), StartError> {
+    dir.publish(&dir.open(storage, ALL_EVENTS, change)?.1, brokers)
+}
+
+/// For an image that has no shell to read the file with.
+fn show_admin(folder: &Path) -> Result<(), StartError> {
+    let path = folder.join(ADMIN_CONFIG);
+    match File::open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(StartError::NoAdmin(path)),
+        file => file.and_then(|mut file| io::copy(&mut file, &mut io::stdout())).map(drop).map_err(at(&path)),
+    }
+}
+
+fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
+    let mut file = BufReader::new(File::open(path).map_err(at(path))?);
+    file.rewind().map_err(|_| RestoreError::Pipe)?;
+    let cipher = data_dir::read_key(storage)?;
+    let BackupSummary { records, bundles, events, .. } = backup::verify(&mut file, &cipher)?;
+    file.rewind().map_err(RestoreError::Read)?;
+    let dir = DataDir::lock(storage.dir())?;
+    backup::load(file, &Store::new(dir.open_database(storage, ALL_EVENTS)?, cipher))?;
+    let finish = |tx: &mut Tx| {
+        rewinds::after_restore(tx);
+        if dir.admin_token(tx).is_some() { Ok(()) } else { dir.replace_admin(tx) }
+    };
+    amend(&dir, storage, &[], finish).inspect_err(|_| {
+        tracing::error!(
+            "the backup is loaded, but the admin's files were not written; run `towline-broker reset-admin`"
+        );
+    })?;
+    tracing::info!(
+        records,
+        bundles,
+        events,
+        "the backup is restored; start the broker, and then run `towline recover`"
+    );
+    tracing::warn!(
+        "join tokens are void, and revocations made after the backup are lost: revoke those tokens and clusters again"
+    );
+    Ok(())
+}

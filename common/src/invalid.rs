@@ -1,0 +1,31 @@
+//! Refusals of a value that name the field it is in.
+
+/// A value that is not allowed, and the field that holds it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+
+    /// Places the field inside its parent.
+    pub fn within(self, parent: impl std::fmt::Display) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
+    }
+}
+
+/// Names the field that a check was made on.
+pub trait AtField<T> {
+    fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid>;
+}
+
+impl<T> AtField<T> for Result<T, String> {
+    fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid> {
+        self.map_err(|problem| Invalid::new(field.to_string(), problem))
+    }
+}
