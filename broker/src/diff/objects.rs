@@ -10,12 +10,13 @@ use towline_common::{
         masking,
     },
     spec::{
-        policy::{Deletion, Update},
-        rules::{DeletionChoice, Rules},
+        policy::Update,
+        removal::{Fate, Surroundings, Terms, by_id, carried},
+        rules::Rules,
     },
     text::clip,
 };
-use towline_proto::v1::{Directive, Neighbour, ObjectDiff, Prospect, WorkSpec};
+use towline_proto::v1::{Directive, ObjectDiff, Prospect, WorkSpec};
 
 use super::{Neighbours, text::Differ};
 use crate::render::read_object;
@@ -31,18 +32,16 @@ pub(crate) fn compare(
     let (old, new) = (told.unwrap_or(&none), wanted.unwrap_or(&none));
     let compile = |policy, rules| Rules::compile(policy, rules).map_err(|invalid| invalid.to_string());
     let old_rules = compile(old.policy.as_ref(), &old.rules[..])?;
-    let rules = match &directive.tombstone {
-        Some(tombstone) => compile(tombstone.policy.as_ref(), &tombstone.rules[..])?,
-        None => compile(new.policy.as_ref(), &new.rules[..])?,
-    };
+    let (terms, new_rules) = (Terms::of(directive)?, compile(new.policy.as_ref(), &new.rules[..])?);
+    let rules = terms.tombstone_rules().unwrap_or(&new_rules);
     let update = |rules: &Rules, id: &ObjectId| rules.settings(id).policy.update;
     let (released, heirs) = (by_id(&neighbours.released), by_id(&neighbours.wanted));
 
-    let (mut leaving, mut diffs) = (unlike(old, new, &old_rules, &rules)?, Vec::new());
+    let (mut leaving, mut diffs) = (unlike(old, new, &old_rules, rules)?, Vec::new());
     let mut differ = Differ::default();
-    for (id, text) in unlike(new, old, &rules, &old_rules)? {
+    for (id, text) in unlike(new, old, rules, &old_rules)? {
         let before = leaving.remove(&id).filter(|_| update(&old_rules, &id) != Some(Update::Observe));
-        let (change, message) = match (before, update(&rules, &id), released.get(&id)) {
+        let (change, message) = match (before, update(rules, &id), released.get(&id)) {
             (_, Some(Update::Observe), _) => continue,
             (Some(before), ..) if before == text => continue,
             (Some(_), Some(Update::CreateOnly), _) => {
@@ -58,14 +57,13 @@ pub(crate) fn compare(
         diffs.push(ObjectDiff { diff: differ.unified(&before, &after), restarts, ..plain(id, change, message) });
     }
 
-    let choices = departures(directive);
     for id in leaving.into_keys().filter(|id| update(&old_rules, id) != Some(Update::Observe)) {
-        let kept =
-            old_rules.deletion_choice(&id).filter(|choice| choice.deletion == Deletion::Keep && wanted.is_some());
-        let (change, message) = match (heirs.get(&id), rules.deletion(&id, choices.get(&id).copied().or(kept))) {
-            (Some(work), _) => (Change::Move, format!("work {work:?} takes it over")),
-            (None, Deletion::Keep) => (Change::Keep, "its kind or its deletion policy keeps it".into()),
-            (None, Deletion::Delete) => (Change::Prune, String::new()),
+        let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
+        let around = Surroundings { heir: heirs.get(&id).cloned(), ..Surroundings::default() };
+        let (change, message) = match terms.fate(deletion, around) {
+            Fate::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
+            Fate::Keep(why) => (Change::Keep, why.into()),
+            Fate::Delete => (Change::Prune, String::new()),
         };
         diffs.push(plain(id, change, message));
     }
@@ -93,19 +91,6 @@ fn parse(json: &str) -> Value {
 fn plain(id: ObjectId, change: Change, message: String) -> ObjectDiff {
     let ObjectId { group, kind, name, namespace } = id;
     ObjectDiff { group, kind, namespace, name, action: change.to_string(), message, ..ObjectDiff::default() }
-}
-
-fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
-    let entry = |Neighbour { work, group, kind, namespace, name }| (ObjectId { group, kind, name, namespace }, work);
-    neighbours.iter().cloned().map(entry).collect()
-}
-
-fn departures(directive: &Directive) -> BTreeMap<ObjectId, DeletionChoice> {
-    let departures = directive.departures.iter().cloned().filter_map(|left| {
-        let choice = DeletionChoice { deletion: left.deletion.parse().ok()?, by_rule: left.by_rule };
-        Some((ObjectId { group: left.group, kind: left.kind, name: left.name, namespace: left.namespace }, choice))
-    });
-    departures.collect()
 }
 
 /// The agent has hidden the fields that hold secrets. `scrub` also finds the copies that a webhook has made of them.

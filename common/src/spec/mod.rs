@@ -3,6 +3,7 @@
 pub mod cel;
 pub mod feedback;
 pub mod policy;
+pub mod removal;
 pub mod rules;
 
 use prost::Message;

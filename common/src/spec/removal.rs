@@ -1,0 +1,182 @@
+//! Decides what becomes of an object that leaves a Work. The agent acts on this, and both previews foretell it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use towline_proto::v1::{Directive, Neighbour};
+
+use super::{
+    policy::Deletion,
+    rules::{DeletionChoice, Rules},
+};
+use crate::manifest::ObjectId;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fate {
+    Delete,
+    /// With the reason.
+    Keep(&'static str),
+    /// It is released for the Work of this name, which now wants it.
+    HandOver(String),
+}
+
+/// What only the caller knows of an object. The broker fills in `heir` alone.
+#[derive(Default)]
+pub struct Surroundings {
+    pub heir: Option<String>,
+    pub is_part_of_agent: bool,
+    /// It [`contains`] an object that is wanted or kept.
+    pub holds_others: bool,
+}
+
+/// The terms on which objects leave under one directive.
+pub struct Terms {
+    departures: BTreeMap<ObjectId, DeletionChoice>,
+    tombstone_rules: Option<Rules>,
+    keep_resources: bool,
+}
+
+impl Terms {
+    /// Fails on a deletion policy that this release does not know, which must not be read as the default.
+    pub fn of(directive: &Directive) -> Result<Self, String> {
+        let mut departures = BTreeMap::new();
+        for left in directive.departures.iter().cloned() {
+            let choice = DeletionChoice { deletion: left.deletion.parse::<Deletion>()?, by_rule: left.by_rule };
+            let id = ObjectId { group: left.group, kind: left.kind, name: left.name, namespace: left.namespace };
+            departures.insert(id, choice);
+        }
+        let tombstone = directive.tombstone.as_ref();
+        let rules = tombstone.map(|tombstone| Rules::compile(tombstone.policy.as_ref(), &tombstone.rules));
+        Ok(Self {
+            departures,
+            tombstone_rules: rules.transpose().map_err(|invalid| invalid.to_string())?,
+            keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
+        })
+    }
+
+    /// The rules that were last set, if the directive is a tombstone. They count in place of a revision's.
+    pub fn tombstone_rules(&self) -> Option<&Rules> {
+        self.tombstone_rules.as_ref()
+    }
+
+    /// The policy that counts for an object, which its manifest names `declared` and its cluster `live`.
+    pub fn deletion(
+        &self,
+        rules: &Rules,
+        declared: &ObjectId,
+        live: &ObjectId,
+        carried: Option<DeletionChoice>,
+    ) -> Deletion {
+        let departure = self.departures.range(live..).next().filter(|(id, _)| stands_for(id, live));
+        rules.deletion(declared, departure.map(|(_, choice)| *choice).or(carried))
+    }
+
+    pub fn fate(&self, deletion: Deletion, around: Surroundings) -> Fate {
+        if let Some(heir) = around.heir {
+            return Fate::HandOver(heir);
+        }
+        match deletion {
+            _ if self.keep_resources => Fate::Keep("its Work was removed with its resources kept"),
+            Deletion::Keep => Fate::Keep("its kind or its deletion policy keeps it"),
+            _ if around.is_part_of_agent => Fate::Keep("it is part of the agent"),
+            _ if around.holds_others => Fate::Keep("objects that are wanted or kept would go with it"),
+            Deletion::Delete => Fate::Delete,
+        }
+    }
+}
+
+/// The `Keep` that an object carries out of the revision that it leaves. A tombstone brings rules of its own.
+pub fn carried(old: &Rules, id: &ObjectId, is_tombstone: bool) -> Option<DeletionChoice> {
+    old.deletion_choice(id).filter(|choice| choice.deletion == Deletion::Keep && !is_tombstone)
+}
+
+/// A live object that has no namespace matches whichever was assumed for it.
+pub fn stands_for(declared: &ObjectId, live: &ObjectId) -> bool {
+    declared.name == live.name
+        && declared.is(&live.group, &live.kind)
+        && (live.namespace.is_empty() || declared.namespace == live.namespace)
+}
+
+/// Whether deleting it deletes other objects.
+pub fn is_holder(id: &ObjectId) -> bool {
+    id.is("", "Namespace") || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
+}
+
+/// Whether `other` would go with `holder`. Without a CRD's live `definition`, every kind of its group counts.
+pub fn contains(holder: &ObjectId, definition: Option<&Value>, other: &ObjectId) -> bool {
+    if holder.is("", "Namespace") {
+        return other.namespace == holder.name;
+    }
+    defines(holder, other)
+        && definition.and_then(|it| it["spec"]["names"]["kind"].as_str()).is_none_or(|kind| kind == other.kind)
+}
+
+/// By the group alone: a definition's name holds the plural, which no manifest of the kind does.
+pub fn defines(definition: &ObjectId, id: &ObjectId) -> bool {
+    definition.is("apiextensions.k8s.io", "CustomResourceDefinition")
+        && definition.name.split_once('.').is_some_and(|(_, group)| group == id.group)
+}
+
+/// Each object with the name of its Work.
+pub fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
+    let entry = |Neighbour { work, group, kind, namespace, name }| (ObjectId { group, kind, name, namespace }, work);
+    neighbours.iter().cloned().map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use towline_proto::v1::{Departure, Tombstone};
+
+    use super::*;
+
+    fn id(group: &str, kind: &str, namespace: &str, name: &str) -> ObjectId {
+        ObjectId { group: group.into(), kind: kind.into(), name: name.into(), namespace: namespace.into() }
+    }
+
+    fn with_departure(deletion: &str) -> Result<Terms, String> {
+        let ObjectId { group, kind, name, namespace } = id("x.io", "A", "shop", "a");
+        let departure = Departure { group, kind, namespace, name, deletion: deletion.into(), by_rule: true };
+        Terms::of(&Directive { departures: vec![departure], ..Directive::default() })
+    }
+
+    #[test]
+    fn a_definition_that_has_not_been_read_contains_its_whole_group() {
+        let holder = id("apiextensions.k8s.io", "CustomResourceDefinition", "", "as.x.io");
+        let definition = json!({"spec": {"group": "x.io", "names": {"kind": "A"}}});
+        let others = [id("x.io", "A", "shop", "a"), id("x.io", "B", "shop", "b"), id("y.io", "A", "shop", "a")];
+        assert_eq!(others.each_ref().map(|other| contains(&holder, Some(&definition), other)), [true, false, false]);
+        assert_eq!(others.each_ref().map(|other| contains(&holder, None, other)), [true, true, false]);
+    }
+
+    #[test]
+    fn a_departure_counts_for_an_object_that_turns_out_to_have_no_namespace() {
+        let (terms, rules) = (with_departure("Keep").unwrap(), Rules::compile(None, &[]).unwrap());
+        let declared = id("x.io", "A", "other", "a");
+        assert_eq!(terms.deletion(&rules, &declared, &id("x.io", "A", "", "a"), None), Deletion::Keep);
+        assert_eq!(terms.deletion(&rules, &declared, &declared, None), Deletion::Delete);
+    }
+
+    #[test]
+    fn an_unknown_deletion_policy_is_not_read_as_the_default() {
+        assert!(with_departure("Archive").is_err());
+    }
+
+    #[test]
+    fn an_object_is_deleted_only_if_nothing_speaks_for_it() {
+        let (terms, alone) = (Terms::of(&Directive::default()).unwrap(), Surroundings::default);
+        assert_eq!(terms.fate(Deletion::Delete, alone()), Fate::Delete);
+        let heir = Surroundings { heir: Some("next".into()), ..alone() };
+        assert_eq!(terms.fate(Deletion::Keep, heir), Fate::HandOver("next".into()));
+        let tombstone = Tombstone { keep_resources: true, ..Tombstone::default() };
+        let keeping = Terms::of(&Directive { tombstone: Some(tombstone), ..Directive::default() }).unwrap();
+        for fate in [
+            keeping.fate(Deletion::Delete, alone()),
+            terms.fate(Deletion::Keep, alone()),
+            terms.fate(Deletion::Delete, Surroundings { is_part_of_agent: true, ..alone() }),
+            terms.fate(Deletion::Delete, Surroundings { holds_others: true, ..alone() }),
+        ] {
+            assert!(matches!(fate, Fate::Keep(_)), "{fate:?}");
+        }
+    }
+}
