@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, split_api_version},
-    spec::{policy::OnImmutable, rules::is_kept_by_default},
+    spec::{policy::OnImmutable, removal::Fate, rules::is_kept_by_default},
     states::ObjectState,
     text::some_of,
 };
@@ -40,15 +40,6 @@ pub(super) enum Written {
     },
     Autoscaler(bool),
     Pods(Option<Finding>),
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Fate {
-    Delete,
-    /// With the reason.
-    Keep(&'static str),
-    /// It is released for the Work that now wants it.
-    HandOver,
 }
 
 pub(super) enum Removed {
@@ -204,7 +195,7 @@ impl Caller<'_> {
         &self,
         id: &ObjectId,
         mut seen: Option<Arc<Live>>,
-        fate: Fate,
+        fate: &Fate,
     ) -> Result<Removed, ApiError> {
         let mut attempts = 0;
         loop {

@@ -5,12 +5,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use towline_common::{
     bundle::{Digest, Packed},
     manifest::ObjectId,
-    spec::rules::DeletionChoice,
+    spec::{
+        removal::{Fate, Surroundings, Terms, carried},
+        rules::{DeletionChoice, Rules},
+    },
 };
 use towline_proto::v1::Directive;
 
 use super::decide::{
-    plan::{Plan, Turn},
+    ownership::is_part_of_agent,
+    plan::{Plan, Target, Turn},
     step::Run,
 };
 
@@ -68,4 +72,25 @@ pub(super) struct Leftover {
     pub(super) was_ours: bool,
     /// A `Keep` in the revision that it left. The broker says so too, unless the cluster has joined anew since.
     pub(super) keep: Option<DeletionChoice>,
+    /// A Namespace or CRD with a kept object in it. Never cleared: that object is forgotten once it is released.
+    pub(super) holds_kept: bool,
+}
+
+impl Leftover {
+    /// What a target becomes when it leaves `plan`.
+    pub(super) fn of(plan: &Plan, target: &Target, was_ours: bool, is_tombstone: bool) -> Self {
+        Self {
+            api_version: plan.places[target.place].api_version.clone(),
+            turn: target.turn,
+            was_ours,
+            keep: carried(&plan.rules, &target.id, is_tombstone),
+            holds_kept: false,
+        }
+    }
+
+    /// Whether it stays for its own sake, whatever other Works want. `agent` is the agent's namespace.
+    pub(super) fn is_kept(&self, terms: &Terms, rules: &Rules, id: &ObjectId, real_id: &ObjectId, agent: &str) -> bool {
+        let around = Surroundings { is_part_of_agent: is_part_of_agent(real_id, agent), ..Surroundings::default() };
+        terms.fate(terms.deletion(rules, id, real_id, self.keep), around) != Fate::Delete
+    }
 }

@@ -6,16 +6,12 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use towline_common::{manifest::ObjectId, names::Name};
+use towline_common::{manifest::ObjectId, names::Name, spec::removal::stands_for};
 use towline_proto::v1::Directive;
 
 use super::{
     WorkKey,
-    decide::{
-        live::Stamp,
-        ownership::Stance,
-        plan::{Plan, stands_for},
-    },
+    decide::{live::Stamp, ownership::Stance, plan::Plan, wait::Wait},
     holding::{Content, Orders, Progress},
 };
 
@@ -147,17 +143,17 @@ impl Registry {
     }
 
     /// What keeps a Work from deleting anything yet.
-    pub(super) fn holds_deletions(&self, key: &WorkKey, must_save: u64) -> Option<(&'static str, &'static str)> {
+    pub(super) fn holds_deletions(&self, key: &WorkKey, must_save: u64) -> Option<Wait> {
         let slot = self.works.get(key)?;
         if self.batches == 0 {
             // A crash may have saved only half of an atomic apply.
-            return Some(("WaitingForBroker", "nothing is deleted until the broker has been heard from"));
+            return Some(Wait::Broker);
         }
         if self.incoming.iter().any(|(other, incoming)| incoming.batch <= slot.batch || other == key) {
-            return Some(("WaitingForBroker", "a Work that may take this object over is still being received"));
+            return Some(Wait::Heir);
         }
         // Otherwise a restart would bring the objects back from the older bundle.
-        (slot.saved < must_save).then_some(("Saving", "the agent must first save this revision in its namespace"))
+        (slot.saved < must_save).then_some(Wait::Saving)
     }
 
     /// Why a dependency is not met, if it is not.

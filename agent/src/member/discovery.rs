@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
-use towline_common::{backoff::Backoff, manifest::split_api_version};
+use towline_common::{
+    backoff::Backoff,
+    manifest::{ObjectId, split_api_version},
+};
 
 use super::{ApiError, Call, Member, escape};
 
@@ -38,6 +41,11 @@ impl Resource {
     /// The namespace that an object is really in, given the one that it was assumed to be in.
     pub(crate) fn scope<'a>(&self, namespace: &'a str) -> &'a str {
         if self.namespaced { namespace } else { "" }
+    }
+
+    /// An object's identity on this cluster, given the one that its manifest declares.
+    pub(crate) fn locate(&self, id: &ObjectId) -> ObjectId {
+        ObjectId { namespace: self.scope(&id.namespace).into(), ..id.clone() }
     }
 
     pub(crate) fn path(&self, namespace: &str, name: &str) -> String {

@@ -13,4 +13,5 @@ pub(super) mod step;
 pub(super) mod summary;
 #[cfg(test)]
 mod tests;
+pub(super) mod wait;
 mod yielding;

@@ -12,6 +12,7 @@ use towline_common::{
     names::{Account, Name},
     spec::{
         policy::{OnImmutable, Update},
+        removal::stands_for,
         rules::{Rules, Settings},
     },
     token::sha256,
@@ -167,12 +168,6 @@ impl Plan {
     pub(crate) fn has_definitions(&self) -> bool {
         self.places.iter().any(|place| place.kind == "CustomResourceDefinition")
     }
-}
-
-pub(crate) fn stands_for(declared: &ObjectId, live: &ObjectId) -> bool {
-    declared.name == live.name
-        && declared.is(&live.group, &live.kind)
-        && (live.namespace.is_empty() || declared.namespace == live.namespace)
 }
 
 fn target(

@@ -9,8 +9,9 @@ use towline_common::{
     bundle::Packed,
     manifest::{ObjectId, change::Change},
     names::Account,
+    spec::removal::{Terms, by_id},
 };
-use towline_proto::v1::{Directive, DryRun, Neighbour, Prospect};
+use towline_proto::v1::{Directive, DryRun, Prospect};
 
 use crate::{
     executor::{
@@ -18,7 +19,6 @@ use crate::{
         calls::Caller,
         decide::{ownership::Owner, plan::Plan},
         holding::{Content, Progress},
-        run::check_terms,
     },
     member::{ApiError, Lookup, Member, Resource},
 };
@@ -33,6 +33,7 @@ pub(super) struct Rehearsal<'a> {
     pub(super) member: Member,
     pub(super) owner: Owner,
     pub(super) directive: Directive,
+    pub(super) terms: Terms,
     /// None for a tombstone.
     pub(super) plan: Option<Arc<Plan>>,
     /// What the agent enforces now.
@@ -87,16 +88,11 @@ impl Prospects {
     }
 }
 
-fn by_id(neighbours: Vec<Neighbour>) -> BTreeMap<ObjectId, String> {
-    let entry = |Neighbour { work, group, kind, namespace, name }| (ObjectId { group, kind, name, namespace }, work);
-    neighbours.into_iter().map(entry).collect()
-}
-
 impl<'a> Rehearsal<'a> {
     async fn new(executor: &'a Executor, asked: DryRun) -> Result<Self, String> {
         let unreadable = |problem: String| format!("its agent cannot read the Work: {problem}");
         let directive = Directive::decode(asked.directive).map_err(|error| unreadable(error.to_string()))?;
-        check_terms(&directive).map_err(unreadable)?;
+        let terms = Terms::of(&directive).map_err(unreadable)?;
         let work = WorkKey::parse(&directive.workspace, &directive.name).ok_or("the Work's name is not valid")?;
         let plan = match (&directive.tombstone, directive.digest.parse()) {
             (Some(_), _) => None,
@@ -121,10 +117,11 @@ impl<'a> Rehearsal<'a> {
                 work,
             },
             directive,
+            terms,
             plan,
             progress: progress.unwrap_or_default(),
-            released: by_id(asked.released),
-            wanted: by_id(asked.wanted),
+            released: by_id(&asked.released),
+            wanted: by_id(&asked.wanted),
             since: Instant::now(),
         })
     }

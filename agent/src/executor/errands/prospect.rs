@@ -7,6 +7,7 @@ use towline_common::{
         change::{self, Change},
         masking,
     },
+    spec::removal::defines,
     text::{clip, some_of},
 };
 use towline_proto::v1::{Drift, Prospect};
@@ -79,10 +80,4 @@ pub(super) fn awaited<'a>(error: &ApiError, id: &ObjectId, pending: &'a [ObjectI
         }
         _ => false,
     })
-}
-
-/// By the group alone: a definition's name holds the plural, which no manifest of the kind does.
-pub(super) fn defines(definition: &ObjectId, id: &ObjectId) -> bool {
-    definition.is("apiextensions.k8s.io", "CustomResourceDefinition")
-        && definition.name.split_once('.').is_some_and(|(_, group)| group == id.group)
 }

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, change::Change},
-    spec::{policy::OnImmutable, rules::is_kept_by_default},
+    spec::{policy::OnImmutable, removal::defines, rules::is_kept_by_default},
 };
 use towline_proto::v1::{Drift, Prospect};
 
 use super::{
     dry_run::Rehearsal,
-    prospect::{awaited, defines, describe, essence, plain, refused, showing},
+    prospect::{awaited, describe, essence, plain, refused, showing},
 };
 use crate::{
     executor::{
@@ -58,7 +58,7 @@ impl Rehearsal<'_> {
             }
             Err(error) => return Some(refused(&target.id, &error, false)),
         };
-        let id = ObjectId { namespace: caller.resource.scope(&target.id.namespace).into(), ..(*target.id).clone() };
+        let id = caller.resource.locate(&target.id);
         let trial = Trial { caller, target, id, sequence: self.directive.sequence };
         let (id, lanes) = (&trial.id, &self.executor.lanes);
         let live = match lanes.run(false, || trial.caller.get(id)).await {

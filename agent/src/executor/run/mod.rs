@@ -15,14 +15,13 @@ use std::{
 use memory::Memory;
 use prost::Message;
 use pruning::Departing;
-pub(super) use pruning::{check_terms, departures, tombstone_rules};
 use requests::{Done, Job};
 use sights::Sights;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use towline_common::{
     manifest::ObjectId,
     names::Account,
-    spec::policy::Deletion,
+    spec::removal::Terms,
     states::{AssignmentState, Capability},
     token::sha256,
 };
@@ -327,7 +326,7 @@ impl Runner {
         if let Some(missing) = directive.requires.iter().find(|capability| **capability != Capability::Work) {
             return unsupported(format!("it lacks the capability {missing:?}; upgrade it"));
         }
-        if let Err(problem) = Account::optional(&directive.run_as).and(check_terms(directive)) {
+        if let Err(problem) = Account::optional(&directive.run_as).and(Terms::of(directive)) {
             return unsupported(problem);
         }
         let suspended = |what: &str| {
@@ -369,15 +368,8 @@ impl Runner {
                 Ok(index) => memories[index] = memory.inherited(),
                 Err(_) if target.is_observed() || memory.is_watched_by_name => {}
                 Err(_) => {
-                    let (api_version, was_ours) =
-                        (plan.places[target.place].api_version.clone(), was_complete || memory.uid.is_some());
-                    let keep = plan
-                        .rules
-                        .deletion_choice(&target.id)
-                        .filter(|choice| choice.deletion == Deletion::Keep && new.is_some());
-                    progress
-                        .leftovers
-                        .insert(target.id.clone(), Leftover { api_version, turn: target.turn, was_ours, keep });
+                    let leftover = Leftover::of(plan, target, was_complete || memory.uid.is_some(), new.is_none());
+                    progress.leftovers.insert(target.id.clone(), leftover);
                 }
             }
         }

@@ -5,20 +5,20 @@ use std::{
     sync::Arc,
 };
 
+use serde_json::Value;
 use towline_common::{
     manifest::{Hook, ObjectId},
     spec::{
-        policy::Deletion,
-        rules::{DeletionChoice, Rules},
+        removal::{Surroundings, Terms, contains, is_holder, stands_for},
+        rules::Rules,
     },
     states::ObjectState,
 };
-use towline_proto::v1::Directive;
 
 use super::{
     Round, Runner,
     memory::Timed,
-    requests::{Fate, Job, Removal},
+    requests::{Job, Removal},
     sights::{Sight, View},
 };
 use crate::executor::{
@@ -26,8 +26,9 @@ use crate::executor::{
         finding::Finding,
         live::Live,
         ownership::is_part_of_agent,
-        plan::{Place, Turn, stands_for},
+        plan::{Place, Turn},
         summary::Line,
+        wait::Wait,
     },
     holding::Leftover,
     watches::identify,
@@ -42,30 +43,8 @@ pub(super) struct Departing {
     pub(super) trouble: Option<Timed<Finding>>,
 }
 
-pub(in crate::executor) fn tombstone_rules(directive: &Directive) -> Result<Option<Rules>, String> {
-    let compile =
-        |tombstone: &towline_proto::v1::Tombstone| Rules::compile(tombstone.policy.as_ref(), &tombstone.rules);
-    directive.tombstone.as_ref().map(compile).transpose().map_err(|invalid| invalid.to_string())
-}
-
-/// A deletion policy that this release does not know must not be read as the default.
-pub(in crate::executor) fn check_terms(directive: &Directive) -> Result<(), String> {
-    directive.departures.iter().try_for_each(|departure| departure.deletion.parse::<Deletion>().map(drop))?;
-    tombstone_rules(directive).map(drop)
-}
-
-pub(in crate::executor) fn departures(directive: &Directive) -> BTreeMap<ObjectId, DeletionChoice> {
-    let departures = directive.departures.iter().cloned().filter_map(|departure| {
-        let id = ObjectId {
-            group: departure.group,
-            kind: departure.kind,
-            name: departure.name,
-            namespace: departure.namespace,
-        };
-        Some((id, DeletionChoice { deletion: departure.deletion.parse().ok()?, by_rule: departure.by_rule }))
-    });
-    departures.collect()
-}
+/// How each leftover is seen in one survey.
+type Places = BTreeMap<Place, Sight>;
 
 fn place_of(id: &ObjectId, leftover: &Leftover) -> Place {
     Place { api_version: leftover.api_version.clone(), kind: id.kind.clone(), namespace: id.namespace.clone() }
@@ -75,8 +54,8 @@ impl Runner {
     /// Returns whether nothing is left of earlier revisions. Pruning waits until the new one is applied whole.
     pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
-        let tombstone_rules = tombstone_rules(&orders.directive).ok().flatten();
-        let Some(rules) = tombstone_rules.as_ref().or(plan.as_ref().map(|plan| &plan.rules)) else { return false };
+        let Ok(terms) = Terms::of(&orders.directive) else { return false };
+        let Some(rules) = terms.tombstone_rules().or(plan.as_ref().map(|plan| &plan.rules)) else { return false };
         let has_looked = is_applied && self.find_strays(rules, round);
         round.lines.extend(
             self.kept
@@ -90,41 +69,38 @@ impl Runner {
 
         round.waits_on_registry = true;
         let wait = match self.executor.registry.lock().holds_deletions(&self.owner.work, self.must_save) {
-            _ if orders.directive.suspend => Some(("Suspended", "the Work is suspended")),
-            _ if !is_applied => Some(("WaitingToPrune", "it is removed once all of the new revision has been applied")),
+            _ if orders.directive.suspend => Some(Wait::Suspended),
+            _ if !is_applied => Some(Wait::NewRevision),
             // A request of the old revision could still create what is about to be deleted.
-            None if self.from_earlier_epochs > 0 => Some(("Pruning", "it is being removed")),
+            None if self.from_earlier_epochs > 0 => Some(Wait::Answer),
             wait => wait,
         };
-        if wait.is_some_and(|(reason, _)| reason == "Saving") {
+        let (progress, mut sights) = (self.progress.clone(), Places::new());
+        for (id, leftover) in &progress.leftovers {
+            sights.entry(place_of(id, leftover)).or_insert_with_key(|place| self.sight_at_any_version(place, round));
+        }
+        let wait = wait.or_else(|| self.note_what_holds_kept(&sights, rules, &terms));
+        if wait == Some(Wait::Saving) {
             self.executor.unsaved.awaited.notify_one();
         }
-        let (progress, choices, mut sights) = (self.progress.clone(), departures(&orders.directive), BTreeMap::new());
         let last_turn = progress.leftovers.values().map(|leftover| leftover.turn).max();
         for (id, leftover) in &progress.leftovers {
-            let sight = sights
-                .entry(place_of(id, leftover))
-                .or_insert_with_key(|place| self.sight_at_any_version(place, round))
-                .clone();
-            let pending = |reason, message| Finding::new(ObjectState::Pending, reason, message);
-            let finding = match (sight, wait) {
-                (_, Some((reason, message))) => {
-                    round.is_transient |= matches!(reason, "Saving" | "Pruning");
-                    Some(pending(reason, message))
+            let finding = match (sights[&place_of(id, leftover)].clone(), wait) {
+                (_, Some(wait)) => {
+                    round.is_transient |= matches!(wait, Wait::Saving | Wait::Answer);
+                    Some(wait.finding())
                 }
                 (Sight::NotServed, _) => None,
                 (Sight::Unavailable(error), _) => {
                     Some(Finding { state: ObjectState::Deleting, ..Finding::of_error(&error, &ObjectId::default()) })
                 }
                 (Sight::Served(view), _) if Some(leftover.turn) == last_turn => {
-                    self.remove(id, leftover, view, rules, &choices, round)
+                    self.remove(id, leftover, view, rules, &terms, round)
                 }
-                (Sight::Served(_), _) => {
-                    Some(pending("WaitingToPrune", "it is removed after the objects that were applied later"))
-                }
+                (Sight::Served(_), _) => Some(Wait::LaterTurns.finding()),
                 (Sight::Starting, _) => {
                     round.is_transient = true;
-                    Some(pending("Pruning", "it is being removed"))
+                    Some(Wait::Answer.finding())
                 }
             };
             match finding {
@@ -136,6 +112,47 @@ impl Runner {
             }
         }
         false
+    }
+
+    /// Marks each leftover that would take a kept object with it. Nothing may be removed until the marks are saved.
+    fn note_what_holds_kept(&mut self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Wait> {
+        let progress = self.progress.clone();
+        let holders: Vec<_> =
+            progress.leftovers.iter().filter(|(id, left)| is_holder(id) && !left.holds_kept).collect();
+        if holders.is_empty() {
+            return None;
+        }
+        let mut kept: Vec<_> = self.kept.iter().map(|(id, _)| ObjectId::clone(id)).collect();
+        for (id, leftover) in &progress.leftovers {
+            let real_id = match &sights[&place_of(id, leftover)] {
+                // A mark is for good, so it is not made on a guess that is about to be settled.
+                Sight::Starting => return Some(Wait::Answer),
+                Sight::NotServed => continue,
+                Sight::Unavailable(_) => ObjectId::clone(id),
+                Sight::Served(view) => view.resource.locate(id),
+            };
+            if leftover.is_kept(terms, rules, id, &real_id, &self.owner.agent) {
+                kept.push(real_id);
+            }
+        }
+        let mut wait = None;
+        for (id, leftover) in holders {
+            let holds = |definition: Option<&Value>| kept.iter().any(|other| contains(id, definition, other));
+            let definition = || match &sights[&place_of(id, leftover)] {
+                Sight::Served(View { watch: Ok(watch), .. }) => watch.get(id).map(|live| live.value()),
+                _ => None,
+            };
+            // A definition can be large, so it is parsed only if something of its group is kept.
+            if holds(None) && holds(definition().as_ref()) {
+                let marked = Leftover { holds_kept: true, ..leftover.clone() };
+                Arc::make_mut(&mut self.progress).leftovers.insert(id.clone(), marked);
+                wait = Some(Wait::Saving);
+            }
+        }
+        if wait.is_some() {
+            self.must_save = self.publish_progress().unwrap_or(self.must_save);
+        }
+        wait
     }
 
     /// Finds objects with our stamp that no saved revision names, as after a crash. Returns whether it could look everywhere.
@@ -188,6 +205,7 @@ impl Runner {
                         turn,
                         was_ours: true,
                         keep: None,
+                        holds_kept: false,
                     };
                     Arc::make_mut(&mut self.progress).leftovers.insert(Arc::new(id), leftover);
                 }
@@ -203,10 +221,10 @@ impl Runner {
         leftover: &Leftover,
         view: View,
         rules: &Rules,
-        choices: &BTreeMap<ObjectId, DeletionChoice>,
+        terms: &Terms,
         round: &mut Round,
     ) -> Option<Finding> {
-        let real_id = ObjectId { namespace: view.resource.scope(&id.namespace).into(), ..(**id).clone() };
+        let real_id = view.resource.locate(id);
         if self.plan().is_some_and(|plan| plan.matching(&real_id).next().is_some()) {
             return None;
         }
@@ -215,12 +233,8 @@ impl Runner {
         let trouble = departing.trouble.as_ref().map(|trouble| (trouble.value.clone(), trouble.again));
         let has_finalized = departing.was_shown && live.is_none();
         if !departing.is_busy && (has_finalized || trouble.as_ref().is_none_or(|(_, again)| round.is_due(*again))) {
-            let earlier = choices
-                .range(&real_id..)
-                .next()
-                .filter(|(declared, _)| stands_for(declared, &real_id))
-                .map(|(_, choice)| *choice);
-            let fate = self.fate(&real_id, rules.deletion(id, earlier.or(leftover.keep)), live.as_deref());
+            let around = self.surroundings(&real_id, leftover, live.as_deref());
+            let fate = terms.fate(terms.deletion(rules, id, &real_id, leftover.keep), around);
             let removal = Removal { id: id.clone(), was_ours: leftover.was_ours, fate, view, live };
             self.enqueue(Job::Remove(Box::new(removal)), trouble.is_some() && !has_finalized);
         }
@@ -231,29 +245,14 @@ impl Runner {
         ))
     }
 
-    fn fate(&self, id: &ObjectId, deletion: Deletion, live: Option<&Live>) -> Fate {
+    fn surroundings(&self, id: &ObjectId, leftover: &Leftover, live: Option<&Live>) -> Surroundings {
+        let definition = live.filter(|_| is_holder(id)).map(Live::value);
         let registry = self.executor.registry.lock();
-        let any = |is_inside: &dyn Fn(&ObjectId) -> bool| {
-            registry.has_claim(is_inside) || self.kept.iter().any(|(kept, _)| is_inside(kept))
-        };
-        let holds_others = || match id.kind.as_str() {
-            "Namespace" if id.group.is_empty() => any(&|other| other.namespace == id.name),
-            "CustomResourceDefinition" => live.map(Live::value).is_some_and(|definition| {
-                any(&|other| {
-                    definition["spec"]["group"] == *other.group && definition["spec"]["names"]["kind"] == *other.kind
-                })
-            }),
-            _ => false,
-        };
-        Fate::Keep(match deletion {
-            _ if registry.heir(&self.owner.work, id).is_some() => return Fate::HandOver,
-            _ if self.orders.directive.tombstone.as_ref().is_some_and(|tombstone| tombstone.keep_resources) => {
-                "its Work was removed with its resources kept"
-            }
-            Deletion::Keep => "its kind or its deletion policy keeps it",
-            _ if is_part_of_agent(id, &self.owner.agent) => "it is part of the agent",
-            _ if holds_others() => "objects that are wanted or kept would go with it",
-            Deletion::Delete => return Fate::Delete,
-        })
+        let holds_wanted = is_holder(id) && registry.has_claim(|other| contains(id, definition.as_ref(), other));
+        Surroundings {
+            heir: registry.heir(&self.owner.work, id).map(|name| name.to_string()),
+            is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
+            holds_others: leftover.holds_kept || holds_wanted,
+        }
     }
 }

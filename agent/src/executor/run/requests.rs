@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::{backoff::Backoff, manifest::ObjectId, states::ObjectState};
+use towline_common::{backoff::Backoff, manifest::ObjectId, spec::removal::Fate, states::ObjectState};
 
 use super::{Runner, memory::Timed, sights::View};
-pub(super) use crate::executor::calls::Fate;
 use crate::executor::{
     calls::{Caller, Removed, Written},
     decide::{finding::Finding, live::Live, plan::Plan, step::Action},
@@ -108,7 +107,7 @@ impl Runner {
                 }
                 Job::Remove(removal) => {
                     let outcome =
-                        match caller(&removal.view).remove(&removal.id, removal.live.clone(), removal.fate).await {
+                        match caller(&removal.view).remove(&removal.id, removal.live.clone(), &removal.fate).await {
                             Err(error) if error.code == 403 && !removal.was_ours && removal.live.is_none() => {
                                 Ok(Removed::Gone)
                             }
@@ -229,11 +228,7 @@ impl Runner {
                     watch.withdraw(live);
                 }
                 if let (Removed::Released, Fate::Keep(why)) = (done, removal.fate) {
-                    let id = ObjectId {
-                        namespace: removal.view.resource.scope(&removal.id.namespace).into(),
-                        ..(*removal.id).clone()
-                    };
-                    self.kept.push((Arc::new(id), why.into()));
+                    self.kept.push((Arc::new(removal.view.resource.locate(&removal.id)), why.into()));
                 }
                 Arc::make_mut(&mut self.progress).leftovers.remove(&removal.id);
                 return;

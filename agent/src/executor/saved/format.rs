@@ -101,6 +101,8 @@ struct LeftObject {
     /// Set if it was to be kept: whether a rule said so.
     #[prost(bool, optional, tag = "7")]
     keep: Option<bool>,
+    #[prost(bool, tag = "8")]
+    holds_kept: bool,
 }
 
 /// Neither flag is set for one that has only started.
@@ -131,6 +133,7 @@ impl Work {
             wave: leftover.turn.wave.into(),
             was_ours: leftover.was_ours,
             keep: leftover.keep.map(|keep| keep.by_rule),
+            holds_kept: leftover.holds_kept,
         });
         let runs = progress.runs.iter().map(|(hash, run)| JobRun {
             hash: hash.clone(),
@@ -168,7 +171,7 @@ impl Work {
             None => None,
         };
         let leftovers = self.leftovers.into_iter().map(
-            |LeftObject { api_version, kind, namespace, name, wave: saved_wave, was_ours, keep }| {
+            |LeftObject { api_version, kind, namespace, name, wave: saved_wave, was_ours, keep, holds_kept }| {
                 let id = ObjectId { group: split_api_version(&api_version).0.into(), kind, namespace, name };
                 let turn = Turn { wave: wave(saved_wave), ..Turn::of(&id, None, None) };
                 (
@@ -178,6 +181,7 @@ impl Work {
                         turn,
                         was_ours,
                         keep: keep.map(|by_rule| DeletionChoice { deletion: Deletion::Keep, by_rule }),
+                        holds_kept,
                     },
                 )
             },
