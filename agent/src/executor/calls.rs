@@ -16,7 +16,7 @@ use super::decide::{
     finding::Finding,
     health,
     live::{Live, Stamp},
-    ownership::{Owner, is_part_of_agent, marks},
+    ownership::{Owner, is_part_of_agent, marks, own_stamp},
     plan::Target,
     step::Action,
 };
@@ -75,7 +75,11 @@ impl Caller<'_> {
         is_autoscaled: bool,
     ) -> Result<Written, ApiError> {
         let id = &*target.id;
-        let stamp = self.owner.stamp(id, self.resource.scope(&id.namespace), sequence, &target.hash);
+        let hash = match live {
+            Some(live) if action == Action::Mark && target.creates_only() => self.hash_of_content(target, live),
+            _ => &*target.hash,
+        };
+        let stamp = self.owner.stamp(id, self.resource.scope(&id.namespace), sequence, hash);
         let written = match (action, live) {
             (Action::AskAutoscaler, Some(live)) => return self.has_autoscaler(id, live).await.map(Written::Autoscaler),
             (Action::AskPods, Some(live)) => return Ok(Written::Pods(self.pod_trouble(id, live).await)),
@@ -98,6 +102,13 @@ impl Caller<'_> {
             }
             other => other.map(|live| Written::Object { live: Some(live), is_our_write: true }),
         }
+    }
+
+    /// Marking writes no content, so it must not claim this manifest's. Content that this Work never wrote has no hash.
+    fn hash_of_content<'l>(&self, target: &Target, live: &'l Live) -> &'l str {
+        let stamp = own_stamp(&target.id, live);
+        let stamp = stamp.filter(|stamp| stamp.hash == *target.hash || self.owner.owns(&target.id, live));
+        stamp.map_or("", |stamp| &*stamp.hash)
     }
 
     pub(super) fn body(&self, mut manifest: Value, id: &ObjectId, stamp: &Stamp) -> Value {

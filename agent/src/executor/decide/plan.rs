@@ -90,6 +90,10 @@ impl Target {
         serde_json::from_str(&self.json).unwrap_or_default()
     }
 
+    pub(crate) fn creates_only(&self) -> bool {
+        self.settings.policy.update == Some(Update::CreateOnly)
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.settings.policy.update == Some(Update::Observe)
     }

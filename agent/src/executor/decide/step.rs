@@ -1,10 +1,6 @@
 //! The next step for one object that a Work wants.
 
-use towline_common::{
-    spec::policy::{Drift, Update},
-    states::ObjectState,
-    text::some_of,
-};
+use towline_common::{spec::policy::Drift, states::ObjectState, text::some_of};
 
 use super::{
     examine::Examination,
@@ -138,7 +134,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
         return Step::Stuck(Finding::progressing("Terminating", format!("it is being deleted{waits}")));
     }
     let healthy = || Step::Done(examination.health.clone());
-    let creates_only = policy.update == Some(Update::CreateOnly);
+    let creates_only = target.creates_only();
     let is_current = stamp.is_some_and(|stamp| stamp.hash == *target.hash);
     let action = match claim {
         _ if target.is_observed() => return healthy(),

@@ -240,7 +240,9 @@ impl Runner {
             view.watch.as_ref().ok().filter(|_| present.is_none()).and_then(|watch| watch.take_ended(&target.id));
         let ended = ended.map(|live| (examine(target, &view.resource, &live, false).health, live));
         let Some((live, health)) = present.or(ended.as_ref().map(|(health, live)| (&**live, health))) else { return };
-        if !self.owner.owns(&target.id, live) || live.stamp.as_ref().is_none_or(|stamp| stamp.hash != *target.hash) {
+        // One that was taken over as it stood has no hash, and counts as this manifest's run.
+        let is_this_run = |hash: &str| *hash == *target.hash || hash.is_empty() && target.creates_only();
+        if !self.owner.owns(&target.id, live) || live.stamp.as_ref().is_none_or(|stamp| !is_this_run(&stamp.hash)) {
             return;
         }
         let run = match health.state {
