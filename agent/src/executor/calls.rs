@@ -13,7 +13,7 @@ use towline_common::{
 use super::decide::{
     adoption,
     examine::reconciled,
-    finding::Finding,
+    finding::{Cause, Finding},
     health,
     live::{Live, Stamp},
     ownership::{Owner, is_part_of_agent, marks, own_stamp},
@@ -91,7 +91,7 @@ impl Caller<'_> {
         };
         match written {
             // The namespace may have the object's name.
-            Err(error) if Finding::of_error(&error, id).reason == "NamespaceMissing" => Err(error),
+            Err(error) if Cause::of(&error, id) == Cause::NamespaceMissing => Err(error),
             // The object is not what this was decided on, so it is read and decided on again.
             Err(error)
                 if error.is_conflict()
@@ -152,7 +152,7 @@ impl Caller<'_> {
         match self.object(Call::apply(&self.path(id), &body)).await {
             Err(error)
                 if may_recreate
-                    && Finding::of_error(&error, id).reason == "Immutable"
+                    && Cause::of(&error, id) == Cause::Immutable
                     && !error.message.contains("metadata.uid") =>
             {
                 self.recreate(target, stamp, live).await

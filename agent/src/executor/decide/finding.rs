@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use towline_common::{manifest::ObjectId, states::ObjectState, text::clip};
+use towline_common::{manifest::ObjectId, states::ObjectState, text::clip, words};
 
 use crate::member::ApiError;
 
@@ -25,6 +25,45 @@ const IMMUTABLE: &[&str] = &[
     "updates to provisioner are forbidden",
     "may not be changed in an update",
 ];
+
+words! {
+    /// Why a request failed. It is the reason that a status shows.
+    pub(crate) enum Cause {
+        WebhookFailed,
+        AdmissionDenied,
+        Forbidden,
+        NamespaceMissing,
+        KindNotServed,
+        Retrying,
+        Immutable,
+        Invalid,
+        ApiUnavailable,
+    }
+}
+
+impl Cause {
+    pub(crate) fn of(error: &ApiError, id: &ObjectId) -> Self {
+        let says = |words: &str| error.message.contains(words);
+        let is_about_namespace = error.details.kind.as_deref() == Some("namespaces") && id.kind != "Namespace";
+        let is_schema_error = says("failed to create typed patch object") || says("strict decoding error");
+        match error.code {
+            _ if says("failed calling webhook") => Self::WebhookFailed,
+            _ if says("denied the request") || says("ValidatingAdmissionPolicy '") => Self::AdmissionDenied,
+            401 | 403 => Self::Forbidden,
+            404 if is_about_namespace => Self::NamespaceMissing,
+            404 | 405 => Self::KindNotServed,
+            409 => Self::Retrying,
+            422 if IMMUTABLE.iter().any(|words| says(words)) => Self::Immutable,
+            code if matches!(code, 400 | 413 | 422) || is_schema_error || says("too large") => Self::Invalid,
+            _ => Self::ApiUnavailable,
+        }
+    }
+
+    /// Only a fault in the manifest itself is Failed: anything else may be cured on the cluster.
+    fn state(self) -> ObjectState {
+        if matches!(self, Self::Immutable | Self::Invalid) { ObjectState::Failed } else { ObjectState::Progressing }
+    }
+}
 
 impl Finding {
     pub(crate) const HEALTHY: Self =
@@ -50,31 +89,14 @@ impl Finding {
         Self::of_refusal(error, id, false)
     }
 
-    /// Only a fault in the manifest itself is Failed: anything else may be cured on the cluster.
     pub(crate) fn of_refusal(error: &ApiError, id: &ObjectId, holds_secrets: bool) -> Self {
-        let says = |words: &str| error.message.contains(words);
-        let is_about_namespace = error.details.kind.as_deref() == Some("namespaces") && id.kind != "Namespace";
-        let is_schema_error = says("failed to create typed patch object") || says("strict decoding error");
-        let (state, reason) = match error.code {
-            _ if says("failed calling webhook") => (ObjectState::Progressing, "WebhookFailed"),
-            _ if says("denied the request") || says("ValidatingAdmissionPolicy '") => {
-                (ObjectState::Progressing, "AdmissionDenied")
-            }
-            401 | 403 => (ObjectState::Progressing, "Forbidden"),
-            404 if is_about_namespace => (ObjectState::Progressing, "NamespaceMissing"),
-            404 | 405 => (ObjectState::Progressing, "KindNotServed"),
-            409 => (ObjectState::Progressing, "Retrying"),
-            422 if IMMUTABLE.iter().any(|words| says(words)) => (ObjectState::Failed, "Immutable"),
-            code if matches!(code, 400 | 413 | 422) || is_schema_error || says("too large") => {
-                (ObjectState::Failed, "Invalid")
-            }
-            _ => (ObjectState::Progressing, "ApiUnavailable"),
-        };
-        Self::new(
-            state,
-            reason,
-            if holds_secrets || id.is("", "Secret") { error.without_values() } else { concise(error) },
-        )
+        let cause = Cause::of(error, id);
+        let message = if holds_secrets || id.is("", "Secret") { error.without_values() } else { concise(error) };
+        Self::new(cause.state(), cause.as_str(), message)
+    }
+
+    pub(crate) fn is(&self, cause: Cause) -> bool {
+        self.reason == cause.as_str()
     }
 }
 

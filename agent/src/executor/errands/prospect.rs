@@ -12,7 +12,10 @@ use towline_common::{
 };
 use towline_proto::v1::{Drift, Prospect};
 
-use crate::{executor::decide::finding::Finding, member::ApiError};
+use crate::{
+    executor::decide::finding::{Cause, Finding},
+    member::ApiError,
+};
 
 const BOOKKEEPING: [(&str, &[&str]); 4] = [
     ("", &["status"]),
@@ -70,10 +73,10 @@ pub(super) fn describe(drift: &[Drift]) -> String {
 
 /// The object that must be applied first for the server to take this one, if that is all that `error` is about.
 pub(super) fn awaited<'a>(error: &ApiError, id: &ObjectId, pending: &'a [ObjectId]) -> Option<&'a ObjectId> {
-    let reason = Finding::of_error(error, id).reason;
+    let cause = Cause::of(error, id);
     pending.iter().find(|other| match other.kind.as_str() {
-        "Namespace" => reason == "NamespaceMissing" && other.name == id.namespace,
-        "CustomResourceDefinition" => reason == "Invalid" && defines(other, id),
+        "Namespace" => cause == Cause::NamespaceMissing && other.name == id.namespace,
+        "CustomResourceDefinition" => cause == Cause::Invalid && defines(other, id),
         "ServiceAccount" | "Role" | "ClusterRole" | "PriorityClass" | "RuntimeClass" => {
             let says = |words: String| error.message.contains(&words);
             says(format!("\"{}\" not found", other.name)) || says(format!("with name {} was found", other.name))

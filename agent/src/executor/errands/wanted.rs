@@ -17,7 +17,7 @@ use crate::{
         decide::{
             adoption,
             examine::{examine, reconciled},
-            finding::Finding,
+            finding::Cause,
             live::Live,
             ownership::{Claim, Stance, is_part_of_agent, marks, own_stamp},
             plan::{Plan, Target},
@@ -186,7 +186,7 @@ impl Trial<'_> {
 
     fn would_recreate(&self, error: &ApiError) -> bool {
         self.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-            && Finding::of_error(error, &self.id).reason == "Immutable"
+            && Cause::of(error, &self.id) == Cause::Immutable
             && !is_kept_by_default(&self.id)
             && !is_part_of_agent(&self.id, &self.caller.owner.agent)
     }

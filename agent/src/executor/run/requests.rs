@@ -7,7 +7,12 @@ use towline_common::{backoff::Backoff, manifest::ObjectId, spec::removal::Fate, 
 use super::{Runner, memory::Timed, sights::View};
 use crate::executor::{
     calls::{Caller, Removed, Written},
-    decide::{finding::Finding, live::Live, plan::Plan, step::Action},
+    decide::{
+        finding::{Cause, Finding},
+        live::Live,
+        plan::Plan,
+        step::Action,
+    },
 };
 
 pub(super) const ASK_PODS: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(10) };
@@ -155,7 +160,7 @@ impl Runner {
     }
 
     fn doubt_discovery(&self, view: &View, trouble: Option<&Finding>) {
-        if trouble.is_some_and(|finding| finding.reason == "KindNotServed") {
+        if trouble.is_some_and(|finding| finding.is(Cause::KindNotServed)) {
             self.executor.discovery.forget(&view.resource.api_version);
         }
     }
@@ -200,7 +205,7 @@ impl Runner {
             }
             Err(mut finding) => {
                 let failures = memory.rare().trouble.as_ref().map_or(0, |trouble| trouble.times);
-                if finding.reason == "Invalid"
+                if finding.is(Cause::Invalid)
                     && failures < SCHEMA_RETRIES
                     && target.turn.is_custom_resource()
                     && write.plan.has_definitions()
