@@ -146,19 +146,20 @@ impl Caller<'_> {
         if rests_on_version {
             body["metadata"]["resourceVersion"] = live.version.as_str().into();
         }
-        let may_recreate = target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-            && !is_kept_by_default(id)
-            && !is_part_of_agent(id, &self.owner.agent);
         match self.object(Call::apply(&self.path(id), &body)).await {
-            Err(error)
-                if may_recreate
-                    && Cause::of(&error, id) == Cause::Immutable
-                    && !error.message.contains("metadata.uid") =>
-            {
-                self.recreate(target, stamp, live).await
-            }
+            Err(error) if self.may_recreate(target, &error) => self.recreate(target, stamp, live).await,
             other => other,
         }
+    }
+
+    /// Whether an apply that failed with `error` is followed by a delete and a create.
+    pub(super) fn may_recreate(&self, target: &Target, error: &ApiError) -> bool {
+        let id = &*target.id;
+        target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+            && Cause::of(error, id) == Cause::Immutable
+            && !error.message.contains("metadata.uid")
+            && !is_kept_by_default(id)
+            && !is_part_of_agent(id, &self.owner.agent)
     }
 
     /// The server validates and admits a create before it notices that the name is taken, so a conflict means "valid".

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use towline_common::{
     bundle::{Digest, Packed},
     manifest::ObjectId,
+    names::Account,
     spec::{
         removal::{Fate, Surroundings, Terms, carried},
         rules::{DeletionChoice, Rules},
@@ -41,6 +42,13 @@ pub(super) struct Orders {
     pub(super) content: Option<Arc<Content>>,
     /// The agent's identity when this came. Under a later one, the broker must say it again for it to hold.
     pub(super) identity: String,
+}
+
+/// The account that a directive is carried out as: its share's, or else its Work's. None is the agent's own.
+pub(super) fn account(directive: &Directive, plan: Option<&Plan>) -> Result<Option<Account>, String> {
+    let last_set = directive.tombstone.as_ref().map_or("", |tombstone| &tombstone.service_account);
+    let named = if directive.run_as.is_empty() { last_set } else { &directive.run_as };
+    Ok(Account::optional(named)?.or_else(|| plan?.account.clone()))
 }
 
 #[derive(Clone, Default)]

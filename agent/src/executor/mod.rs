@@ -14,6 +14,7 @@ mod watches;
 
 use std::{collections::HashSet, sync::Arc};
 
+use decide::ownership::Owner;
 use holding::{Content, Orders, Progress};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -139,6 +140,10 @@ impl Drop for Running {
 }
 
 impl Executor {
+    fn owner(&self, work: WorkKey) -> Owner {
+        Owner { broker: self.setting.membership.broker_id.clone(), agent: self.setting.secrets.namespace.clone(), work }
+    }
+
     fn expect_report(&self, key: &WorkKey) {
         if self.setting.reports_status {
             self.setting.reports.expect(key);

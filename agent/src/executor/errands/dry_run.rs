@@ -8,7 +8,6 @@ use tokio::{sync::Notify, time::Instant};
 use towline_common::{
     bundle::Packed,
     manifest::{ObjectId, change::Change},
-    names::Account,
     spec::removal::{Terms, by_id},
 };
 use towline_proto::v1::{Directive, DryRun, Prospect};
@@ -18,7 +17,7 @@ use crate::{
         Executor, WorkKey,
         calls::Caller,
         decide::{ownership::Owner, plan::Plan},
-        holding::{Content, Progress},
+        holding::{Content, Progress, account},
     },
     member::{ApiError, Lookup, Member, Resource},
 };
@@ -103,19 +102,12 @@ impl<'a> Rehearsal<'a> {
                 Some(opening.await.map_err(|error| error.to_string())?.plan.clone().map_err(unreadable)?)
             }
         };
-        let last_set = directive.tombstone.as_ref().map_or("", |tombstone| &tombstone.service_account);
-        let account = Account::optional(&directive.run_as)?.or(Account::optional(last_set)?);
-        let account = account.or_else(|| plan.as_ref()?.account.clone());
+        let account = account(&directive, plan.as_deref())?;
         let progress = executor.registry.lock().works.get(&work).map(|slot| slot.progress.clone());
-        let setting = &executor.setting;
         Ok(Self {
             executor,
-            member: setting.secrets.member.impersonating(account),
-            owner: Owner {
-                broker: setting.membership.broker_id.clone(),
-                agent: setting.secrets.namespace.clone(),
-                work,
-            },
+            member: executor.setting.secrets.member.impersonating(account),
+            owner: executor.owner(work),
             directive,
             terms,
             plan,

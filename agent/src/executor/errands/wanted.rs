@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, change::Change},
-    spec::{policy::OnImmutable, removal::defines, rules::is_kept_by_default},
+    spec::removal::defines,
 };
 use towline_proto::v1::{Drift, Prospect};
 
@@ -17,9 +17,8 @@ use crate::{
         decide::{
             adoption,
             examine::{examine, reconciled},
-            finding::Cause,
             live::Live,
-            ownership::{Claim, Stance, is_part_of_agent, marks, own_stamp},
+            ownership::{Claim, Stance, marks, own_stamp},
             plan::{Plan, Target},
             step::{self, Action, Presence, Situation, Step},
         },
@@ -153,7 +152,7 @@ impl Rehearsal<'_> {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(showing(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect { message: String::new(), ..prospect })),
-            Err(error) if trial.would_recreate(&error) => {
+            Err(error) if caller.may_recreate(target, &error) => {
                 trial.recreate(live).await?;
                 let (prospect, before) = (
                     Prospect { action: Change::Recreate.to_string(), ..prospect },
@@ -182,13 +181,6 @@ impl Trial<'_> {
         let stamp = self.caller.owner.stamp(&self.id, &self.id.namespace, self.sequence, &self.target.hash);
         let call = Call::merge(&self.caller.path(&self.id), &json!({"metadata": marks(&stamp)})).dry_run();
         self.caller.object(call).await.map(drop)
-    }
-
-    fn would_recreate(&self, error: &ApiError) -> bool {
-        self.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-            && Cause::of(error, &self.id) == Cause::Immutable
-            && !is_kept_by_default(&self.id)
-            && !is_part_of_agent(&self.id, &self.caller.owner.agent)
     }
 
     /// The server validates and admits a create before it notices that the name is taken.

@@ -34,7 +34,7 @@ use super::{
         plan::Plan,
         summary::{Line, summarise},
     },
-    holding::{Active, Leftover, Orders, Progress},
+    holding::{Active, Leftover, Orders, Progress, account},
     registry::Slot,
 };
 
@@ -105,13 +105,8 @@ impl Round {
 
 impl Runner {
     pub(super) fn new(executor: Arc<Executor>, work: WorkKey, slot: &Slot) -> Self {
-        let setting = &executor.setting;
         let mut runner = Self {
-            owner: Owner {
-                broker: setting.membership.broker_id.clone(),
-                agent: setting.secrets.namespace.clone(),
-                work,
-            },
+            owner: executor.owner(work),
             wake: slot.wake.clone(),
             orders: slot.orders.clone(),
             progress: slot.progress.clone(),
@@ -291,7 +286,7 @@ impl Runner {
     fn advance(&mut self, round: &mut Round) -> Option<(AssignmentState, &'static str, String)> {
         let held_back = self.obstacle(round);
         let orders = self.orders.clone();
-        let Directive { revision, sequence, run_as, tombstone, .. } = &orders.directive;
+        let Directive { revision, sequence, .. } = &orders.directive;
         if held_back.is_none() {
             let is_active = self.progress.active.as_ref().map(|active| active.content.digest())
                 == orders.content.as_ref().map(|content| content.digest());
@@ -304,13 +299,9 @@ impl Runner {
                     .for_each(|active| (active.revision, active.sequence) = (*revision, *sequence));
             }
         }
-        let named = tombstone
-            .as_ref()
-            .map(|tombstone| &tombstone.service_account)
-            .into_iter()
-            .chain([run_as])
-            .rfind(|account| !account.is_empty());
-        self.account = named.and_then(|account| account.parse().ok()).or_else(|| self.plan()?.account.clone());
+        let plan = self.plan();
+        // Orders whose account cannot be read are held back, and the active revision goes on under its own.
+        self.account = account(&orders.directive, plan.as_deref()).unwrap_or_else(|_| plan.as_ref()?.account.clone());
         held_back
     }
 
@@ -326,7 +317,7 @@ impl Runner {
         if let Some(missing) = directive.requires.iter().find(|capability| **capability != Capability::Work) {
             return unsupported(format!("it lacks the capability {missing:?}; upgrade it"));
         }
-        if let Err(problem) = Account::optional(&directive.run_as).and(Terms::of(directive)) {
+        if let Err(problem) = account(directive, None).and(Terms::of(directive)) {
             return unsupported(problem);
         }
         let suspended = |what: &str| {
