@@ -6,12 +6,24 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
 use towline_common::states::AssignmentState;
-use towline_proto::v1::{ApiHealth, ClusterFacts, ReportStatusRequest, WorkReport};
+use towline_proto::v1::{ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WorkReport};
 
 use crate::executor::WorkKey;
 
 /// A stream keeps the memory of its largest message.
 const MESSAGE_BYTES: usize = 32 << 10;
+
+/// Says that a directive has come, and has not been acted on yet.
+pub(crate) fn receiving(directive: &Directive) -> WorkReport {
+    let state = AssignmentState::Pending.to_string();
+    WorkReport {
+        workspace: directive.workspace.clone(),
+        name: directive.name.clone(),
+        sequence: directive.sequence,
+        status: Some(AssignmentStatus { state, reason: "Receiving".into(), ..Default::default() }),
+        removed: false,
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Reports {

@@ -44,6 +44,11 @@ pub(super) struct Orders {
     pub(super) identity: String,
 }
 
+/// The bundle of the orders, and then that of the active revision. They may be the same.
+pub(super) fn contents<'a>(orders: &'a Orders, progress: &'a Progress) -> impl Iterator<Item = &'a Arc<Content>> {
+    orders.content.iter().chain(progress.active.as_ref().map(|active| &active.content))
+}
+
 /// The account that a directive is carried out as: its share's, or else its Work's. None is the agent's own.
 pub(super) fn account(directive: &Directive, plan: Option<&Plan>) -> Result<Option<Account>, String> {
     let last_set = directive.tombstone.as_ref().map_or("", |tombstone| &tombstone.service_account);

@@ -27,7 +27,6 @@ use towline_common::{
     bundle::{MAX_BUNDLE_BYTES, Packed},
     names::Name,
     server::Monitor,
-    states::AssignmentState,
 };
 use towline_proto::v1::{AssignmentStatus, Chunk, Directive, HeldWork, Tombstone, WorkReport};
 
@@ -35,7 +34,7 @@ use crate::{
     identity::Membership,
     member::{Discovery, secrets::Secrets},
     options::Pace,
-    reports::Reports,
+    reports::{Reports, receiving},
 };
 
 /// Up to here a bundle is unpacked on the spot, as handing it to another thread would take longer.
@@ -216,12 +215,7 @@ impl Executor {
             }
             if is_first {
                 // The broker may still show what was reported before the agent lost its state.
-                let status = AssignmentStatus {
-                    state: AssignmentState::Pending.to_string(),
-                    reason: "Receiving".into(),
-                    ..Default::default()
-                };
-                self.report(&key, &key.report(directive.sequence, status, false));
+                self.report(&key, &receiving(&directive));
             }
             let continued = earlier.filter(|earlier| !is_first && earlier.directive.digest == directive.digest);
             registry.incoming.insert(

@@ -12,7 +12,7 @@ use towline_proto::v1::Directive;
 use super::{
     WorkKey,
     decide::{live::Stamp, ownership::Stance, plan::Plan, wait::Wait},
-    holding::{Content, Orders, Progress},
+    holding::{Content, Orders, Progress, contents},
 };
 
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Slot {
     }
 
     pub(super) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
-        self.orders.content.iter().chain(self.progress.active.as_ref().map(|active| &active.content))
+        contents(&self.orders, &self.progress)
     }
 
     fn wants(&self, id: &ObjectId) -> bool {

@@ -14,15 +14,18 @@ use towline_common::{
     VERSION,
     clock::Time,
     net::{HEARTBEAT, SILENCE},
-    states::{AssignmentState, Capability},
+    states::Capability,
 };
 use towline_proto::v1::{
-    AssignmentStatus, Directive, Hello, ReportStatusRequest, SyncWorkRequest, SyncWorkResponse, WorkReport,
+    Directive, Hello, ReportStatusRequest, SyncWorkRequest, SyncWorkResponse, WorkReport,
     agent_service_client::AgentServiceClient,
 };
 
 use super::{Duties, Line, Link, LinkError, in_time};
-use crate::{options::Controller, reports::Reports};
+use crate::{
+    options::Controller,
+    reports::{Reports, receiving},
+};
 
 const HELD_A_MESSAGE: usize = 200;
 /// A tombstone for the largest Work names 10,000 places and as many objects.
@@ -176,18 +179,7 @@ impl Session<'_> {
 
     /// Returns once the broker has stored that this cluster has each directive which asks for that.
     async fn acknowledge(&self, batch: &[Directive], reports: &Reports) {
-        let report = |directive: &Directive| WorkReport {
-            workspace: directive.workspace.clone(),
-            name: directive.name.clone(),
-            sequence: directive.sequence,
-            status: Some(AssignmentStatus {
-                state: AssignmentState::Pending.to_string(),
-                reason: "Receiving".into(),
-                ..Default::default()
-            }),
-            removed: false,
-        };
-        let asked: Vec<_> = batch.iter().filter(|directive| directive.acknowledge).map(report).collect();
+        let asked: Vec<_> = batch.iter().filter(|directive| directive.acknowledge).map(receiving).collect();
         if !asked.is_empty() {
             *self.acknowledgements.lock() = asked;
             reports.changed.notify_one();

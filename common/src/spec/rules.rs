@@ -77,13 +77,7 @@ impl Rules {
     }
 
     fn matching(&self, id: &ObjectId) -> impl DoubleEndedIterator<Item = &Rule> {
-        self.rules.iter().filter(|Rule { matcher, .. }| {
-            let fits = |pattern: &str, text| pattern.is_empty() || glob(pattern, text);
-            fits(&matcher.name, &id.name)
-                && fits(&matcher.kind, &id.kind)
-                && fits(&matcher.namespace, &id.namespace)
-                && matcher.group.as_ref().is_none_or(|group| glob(group, &id.group))
-        })
+        self.rules.iter().filter(move |rule| id.fits(&rule.matcher))
     }
 
     pub fn settings(&self, id: &ObjectId) -> Settings {

@@ -23,7 +23,7 @@ use towline_common::{
 
 use super::{
     Executor, WorkKey,
-    holding::{Orders, Progress},
+    holding::{Orders, Progress, contents},
 };
 use crate::member::{
     ApiError,
@@ -202,8 +202,7 @@ impl Saver {
         let (secrets, mut named) = (&executor.setting.secrets, BTreeSet::new());
         let mut shard = Shard { broker_id: executor.setting.membership.broker_id.clone(), works: Vec::new() };
         for (orders, progress) in works {
-            let mut contents: Vec<_> =
-                orders.content.iter().chain(progress.active.as_ref().map(|active| &active.content)).collect();
+            let mut contents: Vec<_> = contents(orders, progress).collect();
             contents.dedup_by_key(|content| content.digest());
             let mut bundles = Vec::new();
             for packed in contents.into_iter().map(|content| &content.packed) {
