@@ -13,6 +13,7 @@ mod reports;
 #[doc(hidden)]
 pub mod simulated;
 mod tunnel;
+mod work;
 
 use std::{ffi::OsString, process::ExitCode, sync::Arc, time::Duration};
 

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use towline_common::states::AssignmentState;
 use towline_proto::v1::{ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WorkReport};
 
-use crate::executor::WorkKey;
+use crate::work::WorkKey;
 
 /// A stream keeps the memory of its largest message.
 const MESSAGE_BYTES: usize = 32 << 10;

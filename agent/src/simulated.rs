@@ -12,7 +12,6 @@ use towline_common::{bundle::Packed, manifest::ObjectId, server::Monitor, states
 use towline_proto::v1::{self, agent_service_client::AgentServiceClient};
 
 use crate::{
-    executor::WorkKey,
     identity::{Credential, Identity, Membership},
     link::{
         Link,
@@ -22,6 +21,7 @@ use crate::{
     metrics::Metrics,
     options::Options,
     reports::Reports,
+    work::WorkKey,
 };
 
 #[derive(Clone)]

@@ -25,42 +25,20 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use towline_common::{
     bundle::{MAX_BUNDLE_BYTES, Packed},
-    names::Name,
     server::Monitor,
 };
-use towline_proto::v1::{AssignmentStatus, Chunk, Directive, HeldWork, Tombstone, WorkReport};
+use towline_proto::v1::{Chunk, Directive, HeldWork, Tombstone, WorkReport};
 
 use crate::{
     identity::Membership,
     member::{Discovery, secrets::Secrets},
     options::Pace,
     reports::{Reports, receiving},
+    work::WorkKey,
 };
 
 /// Up to here a bundle is unpacked on the spot, as handing it to another thread would take longer.
 const SMALL_BUNDLE_BYTES: usize = 4 << 10;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct WorkKey {
-    workspace: Name,
-    name: Name,
-}
-
-impl WorkKey {
-    pub(crate) fn parse(workspace: &str, name: &str) -> Option<Self> {
-        Some(Self { workspace: Name::label(workspace).ok()?, name: Name::subdomain(name).ok()? })
-    }
-
-    pub(crate) fn report(&self, sequence: u64, status: AssignmentStatus, removed: bool) -> WorkReport {
-        WorkReport {
-            workspace: self.workspace.to_string(),
-            name: self.name.to_string(),
-            sequence,
-            status: Some(status),
-            removed,
-        }
-    }
-}
 
 pub(crate) struct Setting {
     pub(crate) secrets: Secrets,

@@ -10,10 +10,10 @@ use towline_common::{manifest::ObjectId, names::Name, spec::removal::stands_for}
 use towline_proto::v1::Directive;
 
 use super::{
-    WorkKey,
     decide::{live::Stamp, ownership::Stance, plan::Plan, wait::Wait},
     holding::{Content, Orders, Progress, contents},
 };
+use crate::work::WorkKey;
 
 #[derive(Default)]
 pub(super) struct Registry {

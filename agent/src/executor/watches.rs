@@ -13,8 +13,11 @@ use towline_common::{
     names::Account,
 };
 
-use super::{Executor, WorkKey, decide::live::Live};
-use crate::member::{ApiError, Feed, Listener, Resource, escape};
+use super::{Executor, decide::live::Live};
+use crate::{
+    member::{ApiError, Feed, Listener, Resource, escape},
+    work::WorkKey,
+};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct WatchKey {

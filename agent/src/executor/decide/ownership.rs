@@ -11,7 +11,7 @@ use super::{
     finding::Finding,
     live::{Live, Stamp},
 };
-use crate::executor::WorkKey;
+use crate::work::WorkKey;
 
 /// One Work, on one agent.
 #[derive(Clone)]

@@ -18,7 +18,7 @@ use super::{
     ownership::{Claim, Owner, Stance, marks},
     plan::Plan,
 };
-use crate::{executor::WorkKey, member::ApiError};
+use crate::{member::ApiError, work::WorkKey};
 
 fn plan(manifests: &[Value], rules: Vec<Rule>) -> Plan {
     let spec = WorkSpec { manifests: manifests.iter().map(Value::to_string).collect(), rules, ..WorkSpec::default() };

@@ -14,12 +14,13 @@ use towline_proto::v1::{Directive, DryRun, Prospect};
 
 use crate::{
     executor::{
-        Executor, WorkKey,
+        Executor,
         calls::Caller,
         decide::{ownership::Owner, plan::Plan},
         holding::{Content, Progress, account},
     },
     member::{ApiError, Lookup, Member, Resource},
+    work::WorkKey,
 };
 
 /// Fewer than a Work has in flight, so that a preview gives way to real work.

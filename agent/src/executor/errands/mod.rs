@@ -8,7 +8,8 @@ mod wanted;
 use prost::Message;
 use towline_proto::v1::{Answer, Question, Surrender, question::Errand};
 
-use super::{Executor, WorkKey};
+use super::Executor;
+use crate::work::WorkKey;
 
 impl Executor {
     pub(crate) async fn answer(&self, question: Question) -> Answer {

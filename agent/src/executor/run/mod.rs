@@ -28,7 +28,7 @@ use towline_common::{
 use towline_proto::v1::{AssignmentStatus, Directive};
 
 use super::{
-    Executor, WorkKey,
+    Executor,
     decide::{
         ownership::Owner,
         plan::Plan,
@@ -37,6 +37,7 @@ use super::{
     holding::{Active, Leftover, Orders, Progress, account},
     registry::Slot,
 };
+use crate::work::WorkKey;
 
 /// A state that lasts only as long as a request does is not worth a write to the broker's store, unless it lasts this long.
 const PATIENCE: Duration = Duration::from_millis(250);

@@ -22,12 +22,15 @@ use towline_common::{
 };
 
 use super::{
-    Executor, WorkKey,
+    Executor,
     holding::{Orders, Progress, contents},
 };
-use crate::member::{
-    ApiError,
-    secrets::{Data, Secrets},
+use crate::{
+    member::{
+        ApiError,
+        secrets::{Data, Secrets},
+    },
+    work::WorkKey,
 };
 
 const SHARDS: u8 = 16;
