@@ -266,6 +266,7 @@ impl Executor {
             let Tombstone { policy, rules, service_account, .. } = held.unwrap_or_default();
             (tombstone.policy, tombstone.rules, tombstone.service_account) = (policy, rules, service_account);
         }
+        directive.requires.shrink_to_fit();
         let orders = Arc::new(Orders { directive, content, identity: self.setting.membership.identity.clone() });
         let Some(slot) = registry.works.get_mut(&key) else {
             self.unsaved.mark(&key);

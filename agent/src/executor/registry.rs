@@ -1,7 +1,7 @@
 //! What the Works on this agent need to know of each other.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -18,8 +18,8 @@ use crate::work::WorkKey;
 #[derive(Default)]
 pub(super) struct Registry {
     pub(super) works: HashMap<WorkKey, Slot>,
-    /// Directives whose bundle has yet to arrive.
-    pub(super) incoming: HashMap<WorkKey, Incoming>,
+    /// Directives whose bundle has yet to arrive. A hash table would keep the room of the largest batch for good.
+    pub(super) incoming: BTreeMap<WorkKey, Incoming>,
     /// Every object in an enforced or a latest revision, with its Work.
     claims: BTreeSet<(Arc<ObjectId>, WorkKey)>,
     /// How many whole batches of directives have come since the agent started.

@@ -101,10 +101,10 @@ impl Target {
 
 pub(crate) struct Plan {
     /// Sorted by identity.
-    pub(crate) targets: Vec<Target>,
+    pub(crate) targets: Box<[Target]>,
     /// Indexes into `targets`, sorted by turn.
-    pub(crate) order: Vec<usize>,
-    pub(crate) places: Vec<Place>,
+    pub(crate) order: Box<[usize]>,
+    pub(crate) places: Box<[Place]>,
     pub(crate) rules: Rules,
     pub(crate) account: Option<Account>,
     pub(crate) depends_on: Vec<Name>,
@@ -151,8 +151,8 @@ impl Plan {
             places: places.into_iter().map(|(place, _)| place).collect(),
             account: Account::optional(&service_account)?,
             depends_on: depends_on.iter().map(|name| Name::subdomain(name)).collect::<Result<_, _>>()?,
-            targets,
-            order,
+            targets: targets.into_boxed_slice(),
+            order: order.into_boxed_slice(),
             rules,
         })
     }

@@ -348,7 +348,7 @@ impl Runner {
     fn activate(&mut self) {
         let (old, orders) = (self.plan(), self.orders.clone());
         let new = orders.content.as_ref().and_then(|content| content.plan.clone().ok());
-        let targets = new.as_ref().map_or(&[][..], |plan| &plan.targets);
+        let targets = new.as_ref().map_or(&[][..], |plan| &plan.targets[..]);
         let mut memories = Vec::<Memory>::new();
         memories.resize_with(targets.len(), Memory::default);
         let progress = Arc::make_mut(&mut self.progress);
