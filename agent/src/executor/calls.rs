@@ -107,7 +107,7 @@ impl Caller<'_> {
     /// Marking writes no content, so it must not claim this manifest's. Content that this Work never wrote has no hash.
     fn hash_of_content<'l>(&self, target: &Target, live: &'l Live) -> &'l str {
         let stamp = own_stamp(&target.id, live);
-        let stamp = stamp.filter(|stamp| stamp.hash == *target.hash || self.owner.owns(&target.id, live));
+        let stamp = stamp.filter(|stamp| stamp.hash == target.hash || self.owner.owns(&target.id, live));
         stamp.map_or("", |stamp| &*stamp.hash)
     }
 
@@ -142,9 +142,9 @@ impl Caller<'_> {
         // A busy status would make every apply conflict, so the version is named only where something was read from it.
         let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
         let mut body = self.body(manifest, id, stamp);
-        body["metadata"]["uid"] = live.uid.as_str().into();
+        body["metadata"]["uid"] = Value::from(&*live.uid);
         if rests_on_version {
-            body["metadata"]["resourceVersion"] = live.version.as_str().into();
+            body["metadata"]["resourceVersion"] = Value::from(&*live.version);
         }
         match self.object(Call::apply(&self.path(id), &body)).await {
             Err(error) if self.may_recreate(target, &error) => self.recreate(target, stamp, live).await,
@@ -190,7 +190,7 @@ impl Caller<'_> {
 
     async fn mark(&self, id: &ObjectId, stamp: &Stamp, live: &Live) -> Result<Arc<Live>, ApiError> {
         let mut metadata = marks(stamp);
-        metadata["resourceVersion"] = live.version.as_str().into();
+        metadata["resourceVersion"] = Value::from(&*live.version);
         self.object(Call::merge(&self.path(id), &json!({"metadata": metadata}))).await
     }
 

@@ -112,12 +112,11 @@ impl Registry {
     }
 
     pub(super) fn owner_of(&self, stamp: &Stamp) -> Option<(&WorkKey, &Slot)> {
-        self.works.get_key_value(&WorkKey::parse(&stamp.workspace, &stamp.work)?)
+        self.works.get_key_value(&stamp.work_key())
     }
 
     pub(super) fn stance(&self, stamp: &Stamp, id: &ObjectId) -> Stance {
-        let is_incoming =
-            WorkKey::parse(&stamp.workspace, &stamp.work).is_some_and(|key| self.incoming.contains_key(&key));
+        let is_incoming = self.incoming.contains_key(&stamp.work_key());
         match self.owner_of(stamp) {
             _ if is_incoming || self.batches == 0 => Stance::Unsettled,
             None => Stance::NotHere,

@@ -13,7 +13,10 @@ use towline_common::{
     names::Account,
 };
 
-use super::{Executor, decide::live::Live};
+use super::{
+    Executor,
+    decide::live::{Live, Stamp},
+};
 use crate::{
     member::{ApiError, Feed, Listener, Resource, escape},
     work::WorkKey,
@@ -37,7 +40,7 @@ pub(super) enum Phase {
 }
 
 /// Namespace and name.
-type Spot = (String, String);
+type Spot = (Arc<str>, Arc<str>);
 
 fn spot(live: &Live) -> Spot {
     (live.namespace.clone(), live.name.clone())
@@ -62,7 +65,7 @@ struct Cache {
 }
 
 fn owner(live: &Live) -> Option<WorkKey> {
-    live.stamp.as_ref().and_then(|stamp| WorkKey::parse(&stamp.workspace, &stamp.work))
+    live.stamp.as_ref().map(Stamp::work_key)
 }
 
 impl Cache {
@@ -100,7 +103,7 @@ pub(super) struct Watch {
 
 impl Watch {
     fn spot(&self, id: &ObjectId) -> Spot {
-        (self.key.resource.scope(&id.namespace).into(), id.name.clone())
+        (self.key.resource.scope(&id.namespace).into(), id.name.as_str().into())
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -206,7 +209,7 @@ struct Mirror {
 
 pub(super) fn identify(resource: &Resource, live: &Live) -> ObjectId {
     let group = split_api_version(&resource.api_version).0.into();
-    ObjectId { group, kind: resource.kind.clone(), name: live.name.clone(), namespace: live.namespace.clone() }
+    ObjectId { group, kind: resource.kind.clone(), name: live.name.to_string(), namespace: live.namespace.to_string() }
 }
 
 impl Mirror {

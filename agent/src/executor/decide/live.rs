@@ -1,37 +1,49 @@
 //! An object as the member has it: its text, and the little that is needed without parsing that.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_common::manifest::masking;
+use towline_common::{manifest::masking, names::Name};
+
+use crate::work::WorkKey;
 
 /// What Towline writes on an object, in the same request as its content. The object is thus its own record.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Stamp {
-    pub(crate) broker: String,
+    pub(crate) broker: Box<str>,
     /// The namespace of the agent that wrote it.
-    pub(crate) agent: String,
-    pub(crate) workspace: String,
-    pub(crate) work: String,
+    pub(crate) agent: Box<str>,
+    pub(crate) workspace: Name,
+    pub(crate) work: Name,
     /// The object's own identity, so that a copy of it is not taken for ours.
-    pub(crate) object: String,
+    pub(crate) object: Box<str>,
     /// Of the directive under which it was written, so that an older saved bundle never rolls it back.
     pub(crate) sequence: u64,
-    pub(crate) hash: String,
+    pub(crate) hash: Box<str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) released: bool,
+}
+
+impl Stamp {
+    /// Anybody can write a stamp, so these names may not be valid. They are then no Work's.
+    pub(crate) fn work_key(&self) -> WorkKey {
+        WorkKey { workspace: self.workspace.clone(), name: self.work.clone() }
+    }
 }
 
 /// No `Debug`: it may be a Secret.
 pub(crate) struct Live {
     json: Box<str>,
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-    pub(crate) uid: String,
-    pub(crate) version: String,
+    /// A watch's indexes share these two.
+    pub(crate) namespace: Arc<str>,
+    pub(crate) name: Arc<str>,
+    pub(crate) uid: Box<str>,
+    pub(crate) version: Box<str>,
     pub(crate) stamp: Option<Stamp>,
     /// The broker that its label names.
-    pub(crate) label: Option<String>,
+    pub(crate) label: Option<Box<str>>,
     /// Set once it is being deleted.
     pub(crate) finalizers: Option<Vec<String>>,
 }
@@ -57,7 +69,7 @@ struct Metadata {
 #[derive(Deserialize)]
 struct Marks {
     #[serde(rename = "towline.dev/broker")]
-    broker: Option<String>,
+    broker: Option<Box<str>>,
     #[serde(rename = "towline.dev/owner")]
     owner: Option<String>,
 }
@@ -67,10 +79,10 @@ impl Live {
         let metadata = serde_json::from_str::<Head>(json).ok()?.metadata;
         Some(Self {
             json: json.into(),
-            namespace: metadata.namespace,
-            name: metadata.name,
-            uid: metadata.uid,
-            version: metadata.resource_version,
+            namespace: metadata.namespace.into(),
+            name: metadata.name.into(),
+            uid: metadata.uid.into(),
+            version: metadata.resource_version.into(),
             stamp: metadata.annotations.and_then(|marks| serde_json::from_str(&marks.owner?).ok()),
             label: metadata.labels.and_then(|marks| marks.broker),
             finalizers: metadata.deletion_timestamp.map(|_| metadata.finalizers.unwrap_or_default()),

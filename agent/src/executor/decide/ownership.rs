@@ -49,17 +49,17 @@ fn object_name(id: &ObjectId, namespace: &str) -> String {
 
 /// The stamp, unless it was copied from another object.
 pub(crate) fn own_stamp<'a>(id: &ObjectId, live: &'a Live) -> Option<&'a Stamp> {
-    live.stamp.as_ref().filter(|stamp| stamp.object == object_name(id, &live.namespace))
+    live.stamp.as_ref().filter(|stamp| *stamp.object == object_name(id, &live.namespace))
 }
 
 impl Owner {
     pub(crate) fn stamp(&self, id: &ObjectId, namespace: &str, sequence: u64, hash: &str) -> Stamp {
         Stamp {
-            broker: self.broker.clone(),
-            agent: self.agent.to_string(),
-            workspace: self.work.workspace.to_string(),
-            work: self.work.name.to_string(),
-            object: object_name(id, namespace),
+            broker: self.broker.as_str().into(),
+            agent: Box::from(&*self.agent),
+            workspace: self.work.workspace.clone(),
+            work: self.work.name.clone(),
+            object: object_name(id, namespace).into(),
             sequence,
             hash: hash.into(),
             released: false,
@@ -67,13 +67,13 @@ impl Owner {
     }
 
     fn shares_workspace(&self, stamp: &Stamp) -> bool {
-        stamp.broker == self.broker && stamp.workspace == *self.work.workspace
+        *stamp.broker == self.broker && stamp.workspace == self.work.workspace
     }
 
     /// The only test that a deletion rests on.
     pub(crate) fn owns(&self, id: &ObjectId, live: &Live) -> bool {
         own_stamp(id, live)
-            .is_some_and(|stamp| self.shares_workspace(stamp) && stamp.work == *self.work.name && !stamp.released)
+            .is_some_and(|stamp| self.shares_workspace(stamp) && stamp.work == self.work.name && !stamp.released)
     }
 
     /// `known_uid` is of the object last seen to be ours, which stays ours if somebody wipes its annotations.
@@ -86,7 +86,7 @@ impl Owner {
         stance: impl FnOnce(&Stamp) -> Stance,
     ) -> Claim {
         let stamp = own_stamp(id, live);
-        if self.owns(id, live) || stamp.is_none() && known_uid == Some(&live.uid) {
+        if self.owns(id, live) || stamp.is_none() && known_uid == Some(&*live.uid) {
             return Claim::Ours;
         }
         if stamp.is_some_and(|stamp| stamp.released && self.shares_workspace(stamp)) {
@@ -103,9 +103,9 @@ impl Owner {
         let Some(stamp) = stamp.filter(|stamp| !stamp.released) else {
             return adopt_or("it already exists, and no Work owns it".into());
         };
-        if stamp.broker != self.broker {
+        if *stamp.broker != self.broker {
             // An agent has one broker at a time, so the one that this agent used to have will not come back for it.
-            return match stamp.agent == *self.agent {
+            return match *stamp.agent == *self.agent {
                 true => {
                     adopt_or(format!("it was left by Work {:?} of the broker that this agent had before", stamp.work))
                 }

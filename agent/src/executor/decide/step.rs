@@ -88,7 +88,7 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
     match (wanted(situation), situation.hold) {
         (Step::Act(action, _), Some(Hold::Suspended)) if action.writes() => match &situation.presence {
             Presence::Present { examination, claim: Claim::Ours, stamp: Some(stamp), .. }
-                if stamp.hash == *situation.target.hash =>
+                if stamp.hash == situation.target.hash =>
             {
                 Step::Done(examination.health.clone())
             }
@@ -135,7 +135,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
     }
     let healthy = || Step::Done(examination.health.clone());
     let creates_only = target.creates_only();
-    let is_current = stamp.is_some_and(|stamp| stamp.hash == *target.hash);
+    let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
     let action = match claim {
         _ if target.is_observed() => return healthy(),
         Claim::Use => {

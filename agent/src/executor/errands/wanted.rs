@@ -111,8 +111,8 @@ impl Rehearsal<'_> {
     async fn foresee_present(&self, trial: &Trial<'_>, live: &Live) -> Result<Option<Prospect>, ApiError> {
         let Trial { caller, target, id, .. } = trial;
         let claim = self.owner.claim(id, live, None, target.settings.policy.existing, |stamp| {
-            let is_released = self.released.get(&target.id).is_some_and(|work| *work == stamp.work);
-            match is_released && stamp.workspace == *self.owner.work.workspace {
+            let is_released = self.released.get(&target.id).is_some_and(|work| *work == *stamp.work);
+            match is_released && stamp.workspace == self.owner.work.workspace {
                 true => Stance::LetsGo,
                 false => self.executor.registry.lock().stance(stamp, id),
             }
@@ -124,7 +124,7 @@ impl Rehearsal<'_> {
         // Drift is measured against the manifest that the object was last given.
         let given = self.active_plan().and_then(|plan| plan.matching(id).next()).unwrap_or(target);
         let given =
-            Some(given).filter(|given| claim == Claim::Ours && stamp.is_some_and(|stamp| stamp.hash == *given.hash));
+            Some(given).filter(|given| claim == Claim::Ours && stamp.is_some_and(|stamp| stamp.hash == given.hash));
         let drift: Vec<Drift> =
             given.map(|given| examine(given, &caller.resource, live, is_autoscaled).drift).unwrap_or_default();
         let presence = Presence::Present { live, stamp, claim: claim.clone(), examination: &examination };

@@ -94,10 +94,9 @@ impl Memory {
     }
 
     pub(super) fn examine(&mut self, target: &Target, resource: &Resource, live: &Live) -> Arc<Examination> {
-        let known = self.examined.take().filter(|(version, _)| **version == *live.version && !version.is_empty());
-        let examined = known.unwrap_or_else(|| {
-            (live.version.as_str().into(), Arc::new(examine(target, resource, live, self.is_autoscaled())))
-        });
+        let known = self.examined.take().filter(|(version, _)| *version == live.version && !version.is_empty());
+        let examined = known
+            .unwrap_or_else(|| (live.version.clone(), Arc::new(examine(target, resource, live, self.is_autoscaled()))));
         self.examined.insert(examined).1.clone()
     }
 

@@ -119,7 +119,7 @@ impl Runner {
 
         let (memory, active) = (&self.memories[index], self.progress.active.as_ref());
         let stamp = live.as_ref().and_then(|live| own_stamp(&target.id, live));
-        let is_current = claim == Some(Claim::Ours) && stamp.is_some_and(|stamp| stamp.hash == *target.hash);
+        let is_current = claim == Some(Claim::Ours) && stamp.is_some_and(|stamp| stamp.hash == target.hash);
         let drift = examination
             .iter()
             .filter(|_| is_current)
@@ -224,10 +224,10 @@ impl Runner {
                 self.executor
                     .registry
                     .lock()
-                    .stance(stamp, &ObjectId { namespace: live.namespace.clone(), ..(*target.id).clone() })
+                    .stance(stamp, &ObjectId { namespace: live.namespace.to_string(), ..(*target.id).clone() })
             });
         match claim {
-            Claim::Ours if memory.uid.as_deref() != Some(&live.uid) => memory.uid = Some(live.uid.as_str().into()),
+            Claim::Ours if memory.uid.as_ref() != Some(&live.uid) => memory.uid = Some(live.uid.clone()),
             Claim::Use if !std::mem::replace(&mut memory.is_watched_by_name, true) => self.wake.notify_one(),
             _ => {}
         }
