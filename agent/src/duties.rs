@@ -11,10 +11,7 @@ use crate::{
     executor::Executor,
     exports::Exports,
     identity::Identity,
-    link::{
-        errands,
-        host::{Duties, Keeper, Line},
-    },
+    link::host::{Duties, Keeper, Line},
     member::{ApiError, secrets::Secrets},
     tunnel::Tunnel,
 };
@@ -52,7 +49,7 @@ impl Duties for Controllers<'_> {
     fn answer(&self, Summons { capability, ticket }: Summons, line: &Line) -> Option<BoxFuture<'static, ()>> {
         match capability.parse().ok()? {
             Capability::Errand => {
-                return Some(Box::pin(errands::run(line.channel.clone(), self.executor?.clone(), ticket)));
+                return Some(Box::pin(self.executor?.clone().run_errand(line.channel.clone(), ticket)));
             }
             Capability::Tunnel => self.tunnel?.answer(&line.dialer, &line.address, ticket),
             _ => {}

@@ -1,7 +1,6 @@
 //! The agent's link to its broker: joining, holding a session, and coming back after any failure.
 
 mod credentials;
-pub(crate) mod errands;
 pub(crate) mod host;
 mod session;
 

@@ -3,6 +3,7 @@
 mod dry_run;
 mod leaving;
 mod prospect;
+mod stream;
 mod wanted;
 
 use prost::Message;
@@ -12,7 +13,7 @@ use super::Executor;
 use crate::work::WorkKey;
 
 impl Executor {
-    pub(crate) async fn answer(&self, question: Question) -> Answer {
+    async fn answer(&self, question: Question) -> Answer {
         let answer = match question.errand {
             Some(Errand::DryRun(asked)) => {
                 dry_run::run(self, asked).await.map(|prospects| Answer { prospects, ..Answer::default() })

@@ -18,10 +18,12 @@ const PIECE_BYTES: usize = 32 << 10;
 /// A bundle, and what goes with it.
 const MAX_QUESTION_BYTES: usize = MAX_BUNDLE_BYTES + (8 << 20);
 
-pub(crate) async fn run(channel: Channel, executor: Arc<Executor>, ticket: u64) {
-    // The broker tells the asker, and it is the asker who can try again.
-    if let Err(status) = exchange(channel, &executor, ticket).await {
-        tracing::info!("an errand ended early: {}", status.message());
+impl Executor {
+    pub(crate) async fn run_errand(self: Arc<Self>, channel: Channel, ticket: u64) {
+        // The broker tells the asker, and it is the asker who can try again.
+        if let Err(status) = exchange(channel, &self, ticket).await {
+            tracing::info!("an errand ended early: {}", status.message());
+        }
     }
 }
 
