@@ -56,7 +56,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     pub(crate) facts: FactOptions,
     #[command(flatten)]
-    pub(crate) exports: crate::exports::ExportOptions,
+    pub(crate) exports: ExportOptions,
     #[command(flatten)]
     pub(crate) telemetry: Telemetry,
 }
@@ -117,6 +117,14 @@ pub(crate) struct FactOptions {
     /// Good probes in a row that make it Ready again
     #[arg(long, env = "TOWLINE_API_SUCCESS_THRESHOLD", default_value = "1", value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(crate) api_success_threshold: u32,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Services")]
+pub(crate) struct ExportOptions {
+    /// Install the ServiceExport and ServiceImport CRDs if they are absent
+    #[arg(long, env = "TOWLINE_INSTALL_SERVICE_CRDS", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
+    pub(crate) install_service_crds: bool,
 }
 
 words! {

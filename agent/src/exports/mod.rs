@@ -13,7 +13,6 @@ mod table;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use catalog::Catalog;
-use clap::{ArgAction, Args};
 use imports::Importer;
 use offer::Offer;
 use parking_lot::Mutex;
@@ -36,14 +35,6 @@ const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
 const SOURCE_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(30) };
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Services")]
-pub(crate) struct ExportOptions {
-    /// Install the ServiceExport and ServiceImport CRDs if they are absent
-    #[arg(long, env = "TOWLINE_INSTALL_SERVICE_CRDS", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
-    install_service_crds: bool,
-}
 
 /// What the parts share.
 struct Context {

@@ -16,8 +16,8 @@ use towline_proto::v1::ServiceDefinition;
 
 use super::{
     API_VERSION, Context, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
-    read::{self, Condition, Meta, Spec},
-    table::{Health, ObjectId, Table},
+    read::{self, Condition, Key, Meta, Spec},
+    table::{Health, Table},
 };
 use crate::member::escape;
 
@@ -69,7 +69,7 @@ struct Watched {
     slices: Table<(Name, Content)>,
 }
 
-fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&ObjectId, &T)>) + use<T> {
+fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&Key, &T)>) + use<T> {
     let changed = changed.clone();
     move |_| changed.notify_one()
 }

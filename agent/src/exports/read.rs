@@ -6,14 +6,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use towline_common::{
     clock::Time,
-    exports::{CLUSTER_SET_IP, HEADLESS},
+    exports::{CLUSTER_SET_IP, HEADLESS, ServiceId},
     names::Name,
 };
 use towline_proto::v1::{ServiceDefinition, ServiceEndpoint, ServicePort, ServiceSlice};
 
-use super::table::ObjectId;
-
 const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
+
+/// Any object's namespace and name.
+pub(super) type Key = ServiceId;
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
@@ -43,8 +44,8 @@ impl Meta {
         parse::<Head>(object).map(|head| head.metadata)
     }
 
-    pub(super) fn id(&self) -> Option<ObjectId> {
-        Some(ObjectId {
+    pub(super) fn id(&self) -> Option<Key> {
+        Some(Key {
             namespace: Name::label(&self.namespace).unwrap_or_default(),
             name: Name::subdomain(&self.name).ok()?,
         })

@@ -4,14 +4,15 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio_util::task::AbortOnDropHandle;
-use towline_common::{bundle::Digest, exports::ServiceId};
+use towline_common::bundle::Digest;
 
-use super::{Context, read::Meta};
+use super::{
+    Context,
+    read::{Key, Meta},
+};
 use crate::member::{ApiError, Feed, Listener};
 
-/// Any object's namespace and name.
-pub(super) type ObjectId = ServiceId;
-pub(super) type Entries<T> = BTreeMap<ObjectId, Entry<T>>;
+pub(super) type Entries<T> = BTreeMap<Key, Entry<T>>;
 
 pub(super) struct Entry<T> {
     pub(super) uid: String,
@@ -31,7 +32,7 @@ pub(super) enum Health {
 
 type Reader<T> = Box<dyn Fn(&Meta, &str) -> Option<T> + Send + Sync>;
 /// Hears of one entry, or with None of the whole table. It is called with the table locked.
-type Observer<T> = Box<dyn Fn(Option<(&ObjectId, &T)>) + Send + Sync>;
+type Observer<T> = Box<dyn Fn(Option<(&Key, &T)>) + Send + Sync>;
 
 struct State<T> {
     entries: Entries<T>,
@@ -56,7 +57,7 @@ impl<T: Send + 'static> Table<T> {
         context: &Arc<Context>,
         query: String,
         read: impl Fn(&Meta, &str) -> Option<T> + Send + Sync + 'static,
-        observe: impl Fn(Option<(&ObjectId, &T)>) + Send + Sync + 'static,
+        observe: impl Fn(Option<(&Key, &T)>) + Send + Sync + 'static,
     ) -> Self {
         let state = Mutex::new(State { entries: Entries::new(), health: Health::Loading, version: 0 });
         let shared = Arc::new(Shared { state, read: Box::new(read), observe: Box::new(observe) });
@@ -87,14 +88,14 @@ impl<T: Send + 'static> Table<T> {
     }
 
     /// The agent has asked for the deletion, and the watch will bring it.
-    pub(super) fn deleted(&self, id: &ObjectId, uid: &str) {
+    pub(super) fn deleted(&self, id: &Key, uid: &str) {
         let mut entries = self.entries();
         entries.get_mut(id).filter(|entry| entry.uid == uid).into_iter().for_each(|entry| entry.is_leaving = true);
     }
 }
 
 impl<T> Shared<T> {
-    fn parse(&self, object: &str) -> Option<(ObjectId, u64, Option<Entry<T>>)> {
+    fn parse(&self, object: &str) -> Option<(Key, u64, Option<Entry<T>>)> {
         let meta = Meta::of(object)?;
         let version = meta.resource_version.parse().unwrap_or_default();
         let (uid, is_leaving) = (meta.uid.clone(), meta.deletion_timestamp.is_some());
@@ -103,7 +104,7 @@ impl<T> Shared<T> {
         Some((meta.id()?, version, entry))
     }
 
-    fn update(&self, state: &mut State<T>, id: ObjectId, version: u64, entry: Option<Entry<T>>) {
+    fn update(&self, state: &mut State<T>, id: Key, version: u64, entry: Option<Entry<T>>) {
         let is_stale = |known: &Entry<T>| known.version > version || (known.version == version && entry.is_some());
         if version > 0 && state.entries.get(&id).is_some_and(is_stale) {
             return;

@@ -12,15 +12,38 @@ use towline_common::{
 };
 use towline_proto::v1::ServiceDefinition;
 
-use super::{Due, plan::Kind};
+use super::Due;
 use crate::{
     exports::{
-        Context, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
-        read::{self, Condition, Meta, Spec},
-        table::{Health, ObjectId, Table},
+        API_VERSION, Context, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
+        read::{self, Condition, Key, Meta, Spec},
+        table::{Health, Table},
     },
     member::escape,
 };
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Import,
+    Service,
+    Slice,
+}
+
+impl Kind {
+    /// An empty namespace is all of them.
+    pub(super) fn collection(self, namespace: &str) -> String {
+        let (root, plural) = match self {
+            Self::Import => (format!("/apis/{API_VERSION}"), "serviceimports"),
+            Self::Service => ("/api/v1".into(), "services"),
+            Self::Slice => ("/apis/discovery.k8s.io/v1".into(), "endpointslices"),
+        };
+        if namespace.is_empty() {
+            format!("{root}/{plural}")
+        } else {
+            format!("{root}/namespaces/{namespace}/{plural}")
+        }
+    }
+}
 
 pub(super) struct Import {
     pub(super) definition: ServiceDefinition,
@@ -61,7 +84,7 @@ pub(super) struct Live {
     pub(super) parts: OnceLock<Parts>,
 }
 
-fn mark<T>(due: &Arc<Due>, import: fn(&ObjectId, &T) -> Name) -> impl Fn(Option<(&ObjectId, &T)>) + use<T> {
+fn mark<T>(due: &Arc<Due>, import: fn(&Key, &T) -> Name) -> impl Fn(Option<(&Key, &T)>) + use<T> {
     let due = due.clone();
     move |change| match change {
         Some((id, value)) => due.mark(ServiceId { namespace: id.namespace.clone(), name: import(id, value) }),
@@ -115,7 +138,7 @@ impl Live {
 
     /// Every import of which the member has any part.
     pub(super) fn services(&self) -> BTreeSet<ServiceId> {
-        let id = |id: &ObjectId, name: &Name| ServiceId { namespace: id.namespace.clone(), name: name.clone() };
+        let id = |id: &Key, name: &Name| ServiceId { namespace: id.namespace.clone(), name: name.clone() };
         let mut services: BTreeSet<_> = self.imports.entries().keys().cloned().collect();
         if let Some(parts) = self.parts.get() {
             services.extend(parts.services.entries().iter().map(|(key, it)| id(key, &it.value.import)));

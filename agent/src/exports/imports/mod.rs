@@ -11,9 +11,9 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use live::{Live, Parts};
+use live::{Kind, Live, Parts};
 use parking_lot::Mutex;
-use plan::{Action, Kind, Step, Survey};
+use plan::{Action, Step, Survey};
 use serde_json::json;
 use tokio::{
     sync::Notify,
@@ -23,10 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_common::{bundle::Digest, exports::ServiceId, names::Name, text::clip};
 use towline_proto::v1::ExportTerms;
 
-use super::{
-    Context, RETRY,
-    table::{ObjectId, Table},
-};
+use super::{Context, RETRY, read::Key, table::Table};
 use crate::member::{ApiError, Call, FIELD_MANAGER};
 
 /// How many imports are written to at once.
@@ -190,7 +187,7 @@ impl Writer {
     }
 
     fn plan(&self, parts: &Parts, service: &ServiceId, trouble: Option<&Trouble>) -> Vec<Step> {
-        let namespace = ObjectId { namespace: Name::default(), name: service.namespace.clone() };
+        let namespace = Key { namespace: Name::default(), name: service.namespace.clone() };
         if parts.namespaces.entries().get(&namespace).is_none_or(|namespace| namespace.is_leaving) {
             return Vec::new();
         }
@@ -239,7 +236,7 @@ impl Writer {
         match (self.context.member.send(call).await, &step.action) {
             (Err(error), Action::Delete { .. }) if !error.is_absence_of(&step.name) => return Err(error),
             (_, Action::Delete { uid }) => {
-                table.deleted(&ObjectId { namespace: namespace.clone(), name: step.name.clone() }, uid);
+                table.deleted(&Key { namespace: namespace.clone(), name: step.name.clone() }, uid);
             }
             (answer, _) => table.wrote(step.digest, &String::from_utf8_lossy(&answer?)),
         }

@@ -10,38 +10,15 @@ use towline_common::{bundle::Digest, exports::ServiceId, names::Name};
 use towline_proto::v1::ServiceDefinition;
 
 use super::{
-    live::{Derived, Import, Slice},
+    live::{Derived, Import, Kind, Slice},
     render::Renderer,
 };
 use crate::exports::{
-    API_VERSION,
     catalog::{Catalog, Part},
     conditions,
-    table::{Entries, Entry, ObjectId},
+    read::Key,
+    table::{Entries, Entry},
 };
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Import,
-    Service,
-    Slice,
-}
-
-impl Kind {
-    /// An empty namespace is all of them.
-    pub(super) fn collection(self, namespace: &str) -> String {
-        let (root, plural) = match self {
-            Self::Import => (format!("/apis/{API_VERSION}"), "serviceimports"),
-            Self::Service => ("/api/v1".into(), "services"),
-            Self::Slice => ("/apis/discovery.k8s.io/v1".into(), "endpointslices"),
-        };
-        if namespace.is_empty() {
-            format!("{root}/{plural}")
-        } else {
-            format!("{root}/namespaces/{namespace}/{plural}")
-        }
-    }
-}
 
 /// As text, which takes a fraction of the memory of a tree.
 type Body = Box<RawValue>;
@@ -88,7 +65,7 @@ struct Plan<'a> {
 impl Survey<'_> {
     pub(super) fn plan(&self) -> Vec<Step> {
         let mut plan = Plan { survey: self, render: Renderer::new(self.broker, self.service), steps: Vec::new() };
-        let first = ObjectId { namespace: self.service.namespace.clone(), name: plan.render.derived.clone() };
+        let first = Key { namespace: self.service.namespace.clone(), name: plan.render.derived.clone() };
         let (import, derived) = (self.imports.get(self.service), self.services.get(&first));
         let slices = self.slices.range(&first..);
         let slices = slices.take_while(|(id, _)| id.namespace == first.namespace && id.name.starts_with(&*first.name));
