@@ -159,8 +159,8 @@ impl Agent<'_> {
         let Some(identity) = stop.run_until_cancelled(load).await else { return Ok(()) };
         let (member_uid, metrics) = (&*self.member_uid, &self.metrics);
         let runs = |controller| options.controllers.contains(&controller);
-        let exports = runs(Controller::ServiceExport).then(|| Exports::start(secrets.member.clone(), options, monitor));
-        let tunnel = if runs(Controller::Tunnel) { Some(Tunnel::new(options, monitor).await?) } else { None };
+        let exports = runs(Controller::ServiceExport).then(|| Exports::start(secrets.member.clone(), options));
+        let tunnel = runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
         let mut link =
             Link { options, monitor, keeper: secrets, member_uid, reports: reports.clone(), metrics, identity };
 

@@ -1,4 +1,4 @@
-//! The agent's metrics of its link and its Works. They are registered once, however often a replica leads.
+//! The agent's metrics of its link, its Works and its tunnel. They are registered once, however often a replica leads.
 
 use std::{
     fmt,
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family},
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
 };
 use towline_common::{net::parse_certificates, server::Monitor, states::AssignmentState, words};
 
@@ -32,6 +32,7 @@ words! {
 pub(crate) struct Metrics {
     pub(crate) sessions: Counter,
     pub(crate) repairs: Counter,
+    pub(crate) tunnel_requests: Gauge,
     reconnects: Family<[(&'static str, &'static str); 1], Counter>,
     term: Census,
 }
@@ -42,6 +43,11 @@ impl Metrics {
         let metrics = Self {
             sessions: counter("sessions_opened", "Sessions opened with the broker"),
             repairs: counter("drift_repairs", "Objects that were put right after drifting or being deleted"),
+            tunnel_requests: monitor.metric(
+                "tunnel_open_requests",
+                "Requests through the tunnel that have not ended",
+                Gauge::default(),
+            ),
             reconnects: monitor.metric("reconnects", "Lost sessions and failed attempts, by reason", Family::default()),
             term: Census::default(),
         };

@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
-use towline_common::{backoff::Backoff, refusal::explain, server::Monitor};
+use towline_common::{backoff::Backoff, refusal::explain};
 
 use crate::{member::Member, options::Options};
 
@@ -56,7 +56,7 @@ pub(crate) struct Exports {
 }
 
 impl Exports {
-    pub(crate) fn start(member: Member, options: &Options, _monitor: &Monitor) -> Self {
+    pub(crate) fn start(member: Member, options: &Options) -> Self {
         let context = Arc::new(Context {
             member,
             resync: options.pace.resync,

@@ -4,7 +4,7 @@ mod api_server;
 mod quota;
 mod relay;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
@@ -18,7 +18,6 @@ use towline_common::{
         tunnel::{self, Pipe},
     },
     refusal::explain,
-    server::Monitor,
     text::causes,
 };
 use towline_proto::v1::{TunnelRequest, agent_service_client::AgentServiceClient};
@@ -32,13 +31,10 @@ pub(crate) struct Tunnel {
 }
 
 impl Tunnel {
-    pub(crate) async fn new(options: &Options, monitor: &Monitor) -> Result<Self, String> {
-        // A replica may lead many times, and a metric is registered once.
-        static OPEN: OnceLock<Gauge> = OnceLock::new();
-        let help = "Requests through the tunnel that have not ended";
-        let open = OPEN.get_or_init(|| monitor.metric("tunnel_open_requests", help, Gauge::default()));
-        let relay = Relay::new(options.kubeconfig.clone(), Quota::new(open.clone()));
-        Ok(Self { relay: Arc::new(relay), connections: Mutex::default() })
+    /// `open_requests` counts those that have not ended.
+    pub(crate) fn new(options: &Options, open_requests: Gauge) -> Self {
+        let relay = Relay::new(options.kubeconfig.clone(), Quota::new(open_requests));
+        Self { relay: Arc::new(relay), connections: Mutex::default() }
     }
 
     /// Returns at once. `dialer` holds the agent's certificate.
