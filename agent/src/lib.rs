@@ -24,7 +24,7 @@ use towline_common::{VERSION, backoff::Backoff, server::Monitor, token::JoinToke
 
 use crate::{
     duties::Controllers,
-    executor::{Running, Saved, Setting},
+    executor::{Context, Running, Saved},
     exports::Exports,
     facts::Collector,
     identity::{Identity, Membership},
@@ -186,7 +186,7 @@ impl Agent<'_> {
             return Ok(None);
         }
         let saved = patiently(&self.monitor, "read the saved Works", async || Saved::load(&self.secrets).await).await;
-        let setting = Setting {
+        let context = Context {
             secrets: self.secrets.clone(),
             membership: membership.clone(),
             pace: self.options.pace,
@@ -195,6 +195,6 @@ impl Agent<'_> {
             monitor: self.monitor.clone(),
             repairs: self.metrics.repairs.clone(),
         };
-        Running::start(setting, saved).map(Some)
+        Running::start(context, saved).map(Some)
     }
 }

@@ -34,7 +34,7 @@ pub(crate) struct Metrics {
     pub(crate) repairs: Counter,
     pub(crate) tunnel_requests: Gauge,
     reconnects: Family<[(&'static str, &'static str); 1], Counter>,
-    term: Census,
+    leader: LeaderGauges,
 }
 
 impl Metrics {
@@ -49,13 +49,13 @@ impl Metrics {
                 Gauge::default(),
             ),
             reconnects: monitor.metric("reconnects", "Lost sessions and failed attempts, by reason", Family::default()),
-            term: Census::default(),
+            leader: LeaderGauges::default(),
         };
         // A series that begins at 1 shows no increase.
         for reason in Reconnect::ALL {
             metrics.reconnects.get_or_create(&[("reason", reason.as_str())]).inc_by(0);
         }
-        monitor.collector(metrics.term.clone());
+        monitor.collector(metrics.leader.clone());
         metrics
     }
 
@@ -65,11 +65,11 @@ impl Metrics {
 
     /// The gauges are served for as long as `reports` lives, so a standby has none.
     pub(crate) fn lead(&self, reports: &Arc<Reports>) {
-        *self.term.0.lock() = Term { reports: Arc::downgrade(reports), certificate_expiry: None };
+        *self.leader.0.lock() = Leading { reports: Arc::downgrade(reports), certificate_expiry: None };
     }
 
     pub(crate) fn use_certificate(&self, pem: &str) {
-        self.term.0.lock().certificate_expiry = expiry(pem);
+        self.leader.0.lock().certificate_expiry = expiry(pem);
     }
 }
 
@@ -82,19 +82,19 @@ fn expiry(pem: &str) -> Option<i64> {
 
 /// One spell as the leader.
 #[derive(Debug, Default)]
-struct Term {
+struct Leading {
     reports: Weak<Reports>,
     certificate_expiry: Option<i64>,
 }
 
 #[derive(Debug, Clone, Default)]
-struct Census(Arc<Mutex<Term>>);
+struct LeaderGauges(Arc<Mutex<Leading>>);
 
-impl Collector for Census {
+impl Collector for LeaderGauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let term = self.0.lock();
-        let Some(states) = term.reports.upgrade().map(|reports| reports.work_states()) else { return Ok(()) };
-        if let Some(expiry) = term.certificate_expiry {
+        let leading = self.0.lock();
+        let Some(states) = leading.reports.upgrade().map(|reports| reports.work_states()) else { return Ok(()) };
+        if let Some(expiry) = leading.certificate_expiry {
             let (name, help) = ("towline_certificate_expiry_timestamp_seconds", "When the certificate expires.");
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&expiry)?;
         }

@@ -25,9 +25,9 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Simulated(Arc<Member>);
+pub struct Simulated(Arc<State>);
 
-struct Member {
+struct State {
     name: String,
     options: Options,
     monitor: Monitor,
@@ -63,7 +63,7 @@ impl Simulated {
         monitor.block("broker", "connecting");
         reports.set_api_health(v1::ApiHealth { ready: true, message: String::new() });
         reports.set_facts(facts());
-        Ok(Self(Arc::new(Member {
+        Ok(Self(Arc::new(State {
             name: name.into(),
             options: options.map_err(|error| error.to_string())?,
             monitor,
@@ -86,15 +86,15 @@ impl Simulated {
 
     /// Ends only with an error that waiting cannot cure.
     pub async fn run(self) -> Result<(), String> {
-        let (member, identity) = (&*self.0, self.0.identity.lock().clone());
-        let (options, monitor, reports) = (&member.options, &member.monitor, member.reports.clone());
+        let (state, identity) = (&*self.0, self.0.identity.lock().clone());
+        let (options, monitor, reports) = (&state.options, &state.monitor, state.reports.clone());
         let metrics = &Metrics::new(monitor);
-        let mut link = Link { options, monitor, keeper: member, member_uid: &member.name, reports, metrics, identity };
+        let mut link = Link { options, monitor, keeper: state, member_uid: &state.name, reports, metrics, identity };
         loop {
             let credential = link.join().await?;
             tokio::select! {
-                () = link.serve(credential, member) => {}
-                () = member.cut.notified() => {}
+                () = link.serve(credential, state) => {}
+                () = state.cut.notified() => {}
             }
         }
     }
@@ -121,7 +121,7 @@ fn facts() -> v1::ClusterFacts {
     }
 }
 
-impl Member {
+impl State {
     fn take(&self, key: WorkKey, directive: v1::Directive, objects: Vec<ObjectId>) {
         let v1::Directive { workspace, name, sequence, digest, revision, tombstone, .. } = directive;
         let state = AssignmentState::Healthy.to_string();
@@ -149,7 +149,7 @@ impl Member {
     }
 }
 
-impl Duties for Member {
+impl Duties for State {
     fn held(&self) -> Vec<v1::HeldWork> {
         self.works.lock().values().map(|held| held.work.clone()).collect()
     }
@@ -213,7 +213,7 @@ impl Duties for Member {
     }
 }
 
-impl Keeper for Member {
+impl Keeper for State {
     fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>> {
         *self.identity.lock() = identity.clone();
         Box::pin(std::future::ready(Ok(())))

@@ -40,7 +40,7 @@ use crate::{
 /// Up to here a bundle is unpacked on the spot, as handing it to another thread would take longer.
 const SMALL_BUNDLE_BYTES: usize = 4 << 10;
 
-pub(crate) struct Setting {
+pub(crate) struct Context {
     pub(crate) secrets: Secrets,
     pub(crate) membership: Membership,
     pub(crate) pace: Pace,
@@ -52,7 +52,7 @@ pub(crate) struct Setting {
 }
 
 pub(crate) struct Executor {
-    setting: Setting,
+    context: Context,
     registry: Mutex<Registry>,
     /// Rings for Works that wait on other Works, on the link, or on being saved.
     registry_changed: watch::Sender<()>,
@@ -71,17 +71,17 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub(crate) fn start(setting: Setting, saved: Saved) -> Result<Self, String> {
-        let (works, saver) = saved.open(&setting.membership.broker_id)?;
+    pub(crate) fn start(context: Context, saved: Saved) -> Result<Self, String> {
+        let (works, saver) = saved.open(&context.membership.broker_id)?;
         let executor = Arc::new(Executor {
             registry: Mutex::default(),
             registry_changed: watch::Sender::new(()),
             unsaved: Changes::default(),
-            discovery: Discovery::new(setting.secrets.member.clone()),
+            discovery: Discovery::new(context.secrets.member.clone()),
             watches: watches::Watches::default(),
-            lanes: lanes::Lanes::new(setting.pace),
+            lanes: lanes::Lanes::new(context.pace),
             stop: CancellationToken::new(),
-            setting,
+            context,
         });
         let mut registry = executor.registry.lock();
         for (key, orders, progress) in works {
@@ -112,24 +112,24 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.executor.stop.cancel();
-        self.executor.setting.reports.forget_all_works();
+        self.executor.context.reports.forget_all_works();
     }
 }
 
 impl Executor {
     fn owner(&self, work: WorkKey) -> Owner {
-        Owner { broker: self.setting.membership.broker_id.clone(), agent: self.setting.secrets.namespace.clone(), work }
+        Owner { broker: self.context.membership.broker_id.clone(), agent: self.context.secrets.namespace.clone(), work }
     }
 
     fn expect_report(&self, key: &WorkKey) {
-        if self.setting.reports_status {
-            self.setting.reports.expect(key);
+        if self.context.reports_status {
+            self.context.reports.expect(key);
         }
     }
 
     fn report(&self, key: &WorkKey, report: &WorkReport) {
-        if (self.setting.reports_status || report.removed) && !self.stop.is_cancelled() {
-            self.setting.reports.set_work(key, report);
+        if (self.context.reports_status || report.removed) && !self.stop.is_cancelled() {
+            self.context.reports.set_work(key, report);
         }
     }
 
@@ -142,7 +142,7 @@ impl Executor {
 
     fn forget(&self, registry: &mut Registry, key: &WorkKey) {
         registry.remove(key);
-        self.setting.reports.forget(key);
+        self.context.reports.forget(key);
         self.unsaved.mark(key);
         self.registry_changed.send_replace(());
     }
@@ -150,7 +150,7 @@ impl Executor {
     /// For the hello: what the broker need not send again.
     pub(crate) fn held(&self) -> Vec<HeldWork> {
         let registry = self.registry.lock();
-        let current = registry.works.values().filter(|slot| slot.orders.identity == self.setting.membership.identity);
+        let current = registry.works.values().filter(|slot| slot.orders.identity == self.context.membership.identity);
         // A bundle that could not be read is asked for again.
         let current = current.filter(|slot| slot.orders.content.as_ref().is_none_or(|content| content.plan.is_ok()));
         let held = |Directive { workspace, name, sequence, digest, revision, .. }: &Directive| HeldWork {
@@ -214,7 +214,7 @@ impl Executor {
         let unnamed = registry
             .works
             .iter()
-            .filter(|(key, slot)| slot.orders.identity != self.setting.membership.identity && !named.contains(key));
+            .filter(|(key, slot)| slot.orders.identity != self.context.membership.identity && !named.contains(key));
         for key in unnamed.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.forget(registry, &key);
         }
@@ -267,7 +267,7 @@ impl Executor {
             (tombstone.policy, tombstone.rules, tombstone.service_account) = (policy, rules, service_account);
         }
         directive.requires.shrink_to_fit();
-        let orders = Arc::new(Orders { directive, content, identity: self.setting.membership.identity.clone() });
+        let orders = Arc::new(Orders { directive, content, identity: self.context.membership.identity.clone() });
         let Some(slot) = registry.works.get_mut(&key) else {
             self.unsaved.mark(&key);
             let mut slot = Slot::new(orders, Progress::default(), batch);

@@ -177,13 +177,13 @@ impl Executor {
                 "fieldSelector=metadata.name%3D{}",
                 escape(&name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
             ),
-            None => format!("labelSelector={OWNER_LABEL}%3D{}", escape(&self.setting.membership.broker_id)),
+            None => format!("labelSelector={OWNER_LABEL}%3D{}", escape(&self.context.membership.broker_id)),
         };
-        let member = self.setting.secrets.member.impersonating(key.account.clone());
+        let member = self.context.secrets.member.impersonating(key.account.clone());
         let feed = Feed {
             member,
             query: format!("{}?{filter}", key.resource.collection(&key.namespace)),
-            resync: self.setting.pace.resync,
+            resync: self.context.pace.resync,
         };
         let cache = Arc::new(Mutex::new(Cache {
             phase: Phase::Starting,

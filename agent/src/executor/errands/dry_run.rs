@@ -107,7 +107,7 @@ impl<'a> Rehearsal<'a> {
         let progress = executor.registry.lock().works.get(&work).map(|slot| slot.progress.clone());
         Ok(Self {
             executor,
-            member: executor.setting.secrets.member.impersonating(account),
+            member: executor.context.secrets.member.impersonating(account),
             owner: executor.owner(work),
             directive,
             terms,

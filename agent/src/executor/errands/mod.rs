@@ -28,7 +28,7 @@ impl Executor {
         let key = WorkKey::parse(workspace, name);
         let orders = key.and_then(|key| Some(self.registry.lock().works.get(&key)?.orders.clone()));
         // As in the hello, what came under an earlier identity does not count as held.
-        let orders = orders.filter(|orders| orders.identity == self.setting.membership.identity);
+        let orders = orders.filter(|orders| orders.identity == self.context.membership.identity);
         let orders = orders.ok_or_else(|| format!("its agent does not hold work {name:?}"))?;
         let content = orders.content.as_ref().ok_or_else(|| format!("its agent is removing work {name:?}"))?;
         let directive = orders.directive.encode_to_vec().into();

@@ -14,8 +14,8 @@ use std::{
 
 use memory::Memory;
 use prost::Message;
-use pruning::Departing;
-use requests::{Done, Job};
+use pruning::Attempt;
+use requests::{Done, Request};
 use sights::Sights;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use towline_common::{
@@ -61,11 +61,11 @@ pub(super) struct Runner {
     epoch: u32,
     /// One for each target of the active plan.
     memories: Vec<Memory>,
-    departing: HashMap<Arc<ObjectId>, Departing>,
+    attempts: HashMap<Arc<ObjectId>, Attempt>,
     kept: Vec<(Arc<ObjectId>, String)>,
     sights: Sights,
     /// First attempts, then retries.
-    queues: [VecDeque<Job>; 2],
+    queues: [VecDeque<Request>; 2],
     in_flight: [usize; 2],
     from_earlier_epochs: usize,
     /// Requests in flight for each object, of any epoch. A new revision waits for them, or an older write could land last.
@@ -84,7 +84,7 @@ struct LastReport {
     was_burst: bool,
 }
 
-/// What one survey finds, beside the jobs that it queues.
+/// What one survey finds, beside the requests that it queues.
 struct Round {
     now: Instant,
     lines: Vec<Line>,
@@ -116,7 +116,7 @@ impl Runner {
             since: Instant::now(),
             epoch: 0,
             memories: Vec::new(),
-            departing: HashMap::new(),
+            attempts: HashMap::new(),
             kept: Vec::new(),
             sights: Sights::default(),
             queues: Default::default(),
@@ -376,24 +376,24 @@ impl Runner {
             orders.content.clone().map(|content| Active { content, revision, sequence, wave, is_complete: false });
 
         (self.memories, self.since, self.epoch) = (memories, Instant::now(), self.epoch + 1);
-        (self.departing, self.kept, self.transient_since) = Default::default();
+        (self.attempts, self.kept, self.transient_since) = Default::default();
         self.from_earlier_epochs += std::mem::take(&mut self.in_flight).iter().sum::<usize>();
         self.must_save = self.publish_progress().unwrap_or(self.must_save);
     }
 
-    fn enqueue(&mut self, job: Job, is_retry: bool) {
-        self.queues[usize::from(is_retry)].push_back(job);
+    fn enqueue(&mut self, request: Request, is_retry: bool) {
+        self.queues[usize::from(is_retry)].push_back(request);
     }
 
     fn launch(&mut self) {
         for (lane, width) in
-            [usize::from(self.executor.setting.pace.concurrency), RETRIES_IN_FLIGHT].into_iter().enumerate()
+            [usize::from(self.executor.context.pace.concurrency), RETRIES_IN_FLIGHT].into_iter().enumerate()
         {
             while self.in_flight[lane] < width
-                && let Some(job) = self.queues[lane].pop_front()
+                && let Some(request) = self.queues[lane].pop_front()
             {
                 self.in_flight[lane] += 1;
-                self.start(job, lane == 1);
+                self.start(request, lane == 1);
             }
         }
     }

@@ -7,7 +7,7 @@ use towline_common::{manifest::ObjectId, states::ObjectState};
 use super::{
     Round, Runner,
     memory::Timed,
-    requests::{ASK_PODS, Job, Write},
+    requests::{ASK_PODS, Request, Write},
     sights::{Sight, View},
 };
 use crate::executor::decide::{
@@ -153,8 +153,8 @@ impl Runner {
 
         let rival =
             drift.iter().map(|drift| drift.manager.clone()).find(|manager| !manager.is_empty()).unwrap_or_default();
-        let job = |action, rival| {
-            Job::Write(Box::new(Write {
+        let request = |action, rival| {
+            Request::Write(Box::new(Write {
                 plan: plan.clone(),
                 index,
                 action,
@@ -166,19 +166,19 @@ impl Runner {
         let health = examination.as_ref().filter(|_| is_current).map(|found| found.health.clone());
         let (mut finding, standing) = match step {
             Step::Act(action, is_repair) => {
-                let job = job(action, (is_repair && action.writes()).then_some(rival));
-                self.pursue(index, job, action, health, gate, round)
+                let request = request(action, (is_repair && action.writes()).then_some(rival));
+                self.pursue(index, request, action, health, gate, round)
             }
             Step::Done(finding) => {
-                (self.rest(index, finding, is_stale, || job(Action::Look, None), round), Standing::Applied)
+                (self.rest(index, finding, is_stale, || request(Action::Look, None), round), Standing::Applied)
             }
             Step::Stuck(finding) => {
-                (self.rest(index, finding, is_stale, || job(Action::Look, None), round), Standing::Tried)
+                (self.rest(index, finding, is_stale, || request(Action::Look, None), round), Standing::Tried)
             }
         };
         self.memories[index].was_applied |= standing == Standing::Applied;
         if standing == Standing::Applied && examination.as_ref().is_some_and(|found| found.pod_selector.is_some()) {
-            finding = self.explain_by_pods(index, finding, job(Action::AskPods, None), round);
+            finding = self.explain_by_pods(index, finding, request(Action::AskPods, None), round);
         } else {
             self.memories[index].tidy(|rare| rare.pods = None);
         }
@@ -261,7 +261,7 @@ impl Runner {
     fn pursue(
         &mut self,
         index: usize,
-        job: Job,
+        request: Request,
         action: Action,
         health: Option<Finding>,
         gate: Gate,
@@ -272,7 +272,7 @@ impl Runner {
         let slowed = memory.rare().repairs.as_ref().filter(|_| action.writes()).map(|repairs| repairs.again);
         let is_due = trouble.iter().map(|(_, again)| *again).chain(slowed).max().is_none_or(|at| round.is_due(at));
         if is_due && !memory.is_busy && (!gate.waits_for_stage || action == Action::Look) {
-            self.enqueue(job, trouble.is_some());
+            self.enqueue(request, trouble.is_some());
         }
         match (trouble, health) {
             (Some((finding, _)), _) => (finding, Standing::Tried),
@@ -295,7 +295,7 @@ impl Runner {
         index: usize,
         finding: Finding,
         is_stale: bool,
-        look: impl FnOnce() -> Job,
+        look: impl FnOnce() -> Request,
         round: &mut Round,
     ) -> Finding {
         let memory = &mut self.memories[index];
@@ -309,7 +309,7 @@ impl Runner {
     }
 
     /// A pod that cannot start changes nothing in its workload's status, so the pods are asked while that is unhealthy.
-    fn explain_by_pods(&mut self, index: usize, finding: Finding, ask: Job, round: &mut Round) -> Finding {
+    fn explain_by_pods(&mut self, index: usize, finding: Finding, ask: Request, round: &mut Round) -> Finding {
         let memory = &mut self.memories[index];
         let is_busy = memory.is_busy;
         let pods = memory.rare_mut().pods.get_or_insert_with(|| Timed {

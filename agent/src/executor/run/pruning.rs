@@ -18,7 +18,7 @@ use towline_common::{
 use super::{
     Round, Runner,
     memory::Timed,
-    requests::{Job, Removal},
+    requests::{Removal, Request},
     sights::{Sight, View},
 };
 use crate::executor::{
@@ -34,8 +34,9 @@ use crate::executor::{
     watches::identify,
 };
 
+/// How the removal of one leftover is going.
 #[derive(Default)]
-pub(super) struct Departing {
+pub(super) struct Attempt {
     pub(super) is_busy: bool,
     /// The watch showed it at the last attempt, so if it no longer does there is no need to wait for the next.
     pub(super) was_shown: bool,
@@ -229,14 +230,14 @@ impl Runner {
             return None;
         }
         let live = view.watch.as_ref().ok().and_then(|watch| watch.get(id));
-        let departing = self.departing.entry(id.clone()).or_default();
-        let trouble = departing.trouble.as_ref().map(|trouble| (trouble.value.clone(), trouble.again));
-        let has_finalized = departing.was_shown && live.is_none();
-        if !departing.is_busy && (has_finalized || trouble.as_ref().is_none_or(|(_, again)| round.is_due(*again))) {
+        let attempt = self.attempts.entry(id.clone()).or_default();
+        let trouble = attempt.trouble.as_ref().map(|trouble| (trouble.value.clone(), trouble.again));
+        let has_finalized = attempt.was_shown && live.is_none();
+        if !attempt.is_busy && (has_finalized || trouble.as_ref().is_none_or(|(_, again)| round.is_due(*again))) {
             let around = self.surroundings(&real_id, leftover, live.as_deref());
             let fate = terms.fate(terms.deletion(rules, id, &real_id, leftover.keep), around);
             let removal = Removal { id: id.clone(), was_ours: leftover.was_ours, fate, view, live };
-            self.enqueue(Job::Remove(Box::new(removal)), trouble.is_some() && !has_finalized);
+            self.enqueue(Request::Remove(Box::new(removal)), trouble.is_some() && !has_finalized);
         }
         round.is_transient |= trouble.is_none();
         Some(trouble.map_or_else(

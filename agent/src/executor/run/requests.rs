@@ -21,7 +21,7 @@ const FREE_ATTEMPTS: u32 = 8;
 /// A CRD's new schema takes a moment to be served, and until then its resources look invalid.
 const SCHEMA_RETRIES: u32 = 4;
 
-pub(super) enum Job {
+pub(super) enum Request {
     Write(Box<Write>),
     Remove(Box<Removal>),
 }
@@ -53,7 +53,7 @@ pub(super) struct Done {
 
 enum Answer {
     /// New orders came while it waited its turn.
-    Unsent(Job),
+    Unsent(Request),
     Write(Box<Write>, Result<Written, Finding>),
     Remove(Box<Removal>, Result<Removed, Finding>),
 }
@@ -66,34 +66,34 @@ impl View {
 }
 
 impl Runner {
-    pub(super) fn start(&mut self, job: Job, is_retry: bool) {
-        let id = match &job {
-            Job::Write(write) => write.plan.targets[write.index].id.clone(),
-            Job::Remove(removal) => removal.id.clone(),
+    pub(super) fn start(&mut self, request: Request, is_retry: bool) {
+        let id = match &request {
+            Request::Write(write) => write.plan.targets[write.index].id.clone(),
+            Request::Remove(removal) => removal.id.clone(),
         };
         *self.occupied.entry(id.clone()).or_default() += 1;
-        let is_autoscaled = match &job {
-            Job::Write(write) => {
+        let is_autoscaled = match &request {
+            Request::Write(write) => {
                 self.memories[write.index].is_busy = true;
                 self.memories[write.index].is_autoscaled()
             }
-            Job::Remove(removal) => {
-                self.departing.entry(removal.id.clone()).or_default().is_busy = true;
+            Request::Remove(removal) => {
+                self.attempts.entry(removal.id.clone()).or_default().is_busy = true;
                 false
             }
         };
         let (executor, owner, epoch) = (self.executor.clone(), self.owner.clone(), self.epoch);
         let orders = self.orders.clone();
-        let member = executor.setting.secrets.member.impersonating(self.account.clone());
+        let member = executor.context.secrets.member.impersonating(self.account.clone());
         let sequence = self.progress.active.as_ref().map_or(0, |active| active.sequence);
         self.requests.spawn(async move {
             let caller = |view: &View| Caller { member: &member, owner: &owner, resource: view.resource.clone() };
             let is_overtaken = || {
                 executor.registry.lock().works.get(&owner.work).is_none_or(|slot| !Arc::ptr_eq(&slot.orders, &orders))
             };
-            let request = async || match job {
-                job if is_overtaken() => Answer::Unsent(job),
-                Job::Write(write) => {
+            let send = async || match request {
+                request if is_overtaken() => Answer::Unsent(request),
+                Request::Write(write) => {
                     let target = &write.plan.targets[write.index];
                     let outcome = caller(&write.view)
                         .act(write.action, target, write.live.as_deref(), sequence, is_autoscaled)
@@ -110,7 +110,7 @@ impl Runner {
                     });
                     Answer::Write(write, outcome)
                 }
-                Job::Remove(removal) => {
+                Request::Remove(removal) => {
                     let outcome =
                         match caller(&removal.view).remove(&removal.id, removal.live.clone(), &removal.fate).await {
                             Err(error) if error.code == 403 && !removal.was_ours && removal.live.is_none() => {
@@ -128,7 +128,7 @@ impl Runner {
                     Answer::Remove(removal, outcome)
                 }
             };
-            Done { epoch, is_retry, id, answer: executor.lanes.run(is_retry, request).await }
+            Done { epoch, is_retry, id, answer: executor.lanes.run(is_retry, send).await }
         });
     }
 
@@ -146,8 +146,8 @@ impl Runner {
         }
         self.in_flight[usize::from(done.is_retry)] -= 1;
         match done.answer {
-            Answer::Unsent(Job::Write(write)) => self.memories[write.index].is_busy = false,
-            Answer::Unsent(Job::Remove(removal)) => drop(self.departing.remove(&removal.id)),
+            Answer::Unsent(Request::Write(write)) => self.memories[write.index].is_busy = false,
+            Answer::Unsent(Request::Remove(removal)) => drop(self.attempts.remove(&removal.id)),
             Answer::Write(write, outcome) => {
                 self.doubt_discovery(&write.view, outcome.as_ref().err());
                 self.absorb_write(*write, outcome);
@@ -167,7 +167,7 @@ impl Runner {
 
     fn absorb_write(&mut self, write: Write, outcome: Result<Written, Finding>) {
         let (target, memory, retry) =
-            (&write.plan.targets[write.index], &mut self.memories[write.index], self.executor.setting.pace.retry());
+            (&write.plan.targets[write.index], &mut self.memories[write.index], self.executor.context.pace.retry());
         memory.is_busy = false;
         memory.attempts += u32::from(outcome.is_ok());
         let trouble = match outcome {
@@ -194,7 +194,7 @@ impl Runner {
                         rare.autoscaler = rare.autoscaler.filter(|(answer, _)| *answer || examination.is_scaled)
                     });
                     if let Some(rival) = write.rival {
-                        self.executor.setting.repairs.inc();
+                        self.executor.context.repairs.inc();
                         tracing::info!(work = %self.owner.work.name, object = %target.id, manager = rival, "repaired");
                         memory.count_repair(rival, retry);
                         memory.attempts = 0;
@@ -225,7 +225,7 @@ impl Runner {
     }
 
     fn absorb_removal(&mut self, removal: Removal, outcome: Result<Removed, Finding>) {
-        let departing = self.departing.remove(&removal.id).unwrap_or_default();
+        let attempt = self.attempts.remove(&removal.id).unwrap_or_default();
         let finding = match outcome {
             Ok(Removed::Finalizing(finding)) | Err(finding) => finding,
             Ok(done) => {
@@ -239,8 +239,7 @@ impl Runner {
                 return;
             }
         };
-        let trouble = Timed::after(departing.trouble, finding, self.executor.setting.pace.retry());
-        self.departing
-            .insert(removal.id, super::Departing { is_busy: false, trouble, was_shown: removal.live.is_some() });
+        let trouble = Timed::after(attempt.trouble, finding, self.executor.context.pace.retry());
+        self.attempts.insert(removal.id, super::Attempt { is_busy: false, trouble, was_shown: removal.live.is_some() });
     }
 }

@@ -129,7 +129,7 @@ pub(super) struct Saver {
 }
 
 pub(super) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::Mutex<Saver>>) {
-    let (unsaved, monitor) = (&executor.unsaved, &executor.setting.monitor);
+    let (unsaved, monitor) = (&executor.unsaved, &executor.context.monitor);
     loop {
         unsaved.marked.notified().await;
         tokio::time::sleep(GATHER).await;
@@ -191,7 +191,7 @@ impl Saver {
         for part in unused {
             // One that may be gone must be written again before it is named again.
             self.parts.remove(&part);
-            executor.setting.secrets.delete(&part).await?;
+            executor.context.secrets.delete(&part).await?;
         }
         Ok(())
     }
@@ -202,8 +202,8 @@ impl Saver {
         index: u8,
         works: Vec<(&Orders, &Progress)>,
     ) -> Result<(), ApiError> {
-        let (secrets, mut named) = (&executor.setting.secrets, BTreeSet::new());
-        let mut shard = Shard { broker_id: executor.setting.membership.broker_id.clone(), works: Vec::new() };
+        let (secrets, mut named) = (&executor.context.secrets, BTreeSet::new());
+        let mut shard = Shard { broker_id: executor.context.membership.broker_id.clone(), works: Vec::new() };
         for (orders, progress) in works {
             let mut contents: Vec<_> = contents(orders, progress).collect();
             contents.dedup_by_key(|content| content.digest());
