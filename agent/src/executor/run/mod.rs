@@ -1,9 +1,12 @@
-//! One Work's task. It surveys the Work from memory whenever something changes, and sends the requests that calls for.
+//! One Work's task. It surveys the Work from memory whenever something changes, and sends the requests that the survey
+//! calls for.
 
 mod memory;
 mod objects;
 mod pruning;
+mod report;
 mod requests;
+mod revision;
 mod sights;
 
 use std::{
@@ -13,37 +16,20 @@ use std::{
 };
 
 use memory::Memory;
-use prost::Message;
 use pruning::Attempt;
+use report::{LastReport, PATIENCE};
 use requests::{Done, Request};
 use sights::Sights;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
-use towline_common::{
-    manifest::ObjectId,
-    names::Account,
-    spec::removal::Terms,
-    states::{AssignmentState, Capability},
-    token::sha256,
-};
-use towline_proto::v1::{AssignmentStatus, Directive};
+use towline_common::{manifest::ObjectId, names::Account};
 
 use super::{
     Executor,
-    decide::{
-        ownership::Owner,
-        plan::Plan,
-        summary::{Line, summarise},
-    },
-    holding::{Active, Leftover, Orders, Progress, account},
+    decide::{ownership::Owner, plan::Plan, summary::Line},
+    holding::{Orders, Progress},
     registry::Slot,
 };
 use crate::work::WorkKey;
-
-/// A state that lasts only as long as a request does is not worth a write to the broker's store, unless it lasts this long.
-const PATIENCE: Duration = Duration::from_millis(250);
-const DETAIL_INTERVAL: Duration = Duration::from_millis(100);
-/// Retries that one Work may have in flight, apart from its first attempts.
-const RETRIES_IN_FLIGHT: usize = 2;
 
 pub(super) struct Runner {
     executor: Arc<Executor>,
@@ -73,15 +59,6 @@ pub(super) struct Runner {
     requests: JoinSet<Done>,
     transient_since: Option<Instant>,
     last_report: Option<LastReport>,
-}
-
-struct LastReport {
-    /// The directive's sequence, and the state.
-    about: (u64, Option<AssignmentState>),
-    hash: u64,
-    at: Instant,
-    /// It followed closely on the one before.
-    was_burst: bool,
 }
 
 /// What one survey finds, beside the requests that it queues.
@@ -173,7 +150,7 @@ impl Runner {
             waits_on_registry: false,
         };
         let (orders, refused) = self.with_slot(|slot| (slot.orders.clone(), slot.refused.clone()))?;
-        self.orders = orders.clone();
+        self.orders = orders;
         self.queues = Default::default();
         // An agent may have thousands of Works at rest, each with room for more than it holds.
         self.memories.shrink_to_fit();
@@ -194,70 +171,8 @@ impl Runner {
         fastrand::shuffle(self.queues[1].make_contiguous());
         self.publish_progress();
 
-        let is_leaving = orders.directive.tombstone.is_some();
-        let mut status = summarise(std::mem::take(&mut round.lines), is_leaving);
-        if let Some(active) = &self.progress.active {
-            (status.revision, status.digest) = (active.revision, active.content.digest().to_string());
-        }
-        let overrule = |status: &mut AssignmentStatus, (state, reason, message): (AssignmentState, &str, String)| {
-            (status.state, status.reason, status.message) = (state.to_string(), reason.into(), message);
-        };
-        match held_back {
-            Some(verdict) => overrule(&mut status, verdict),
-            None if !is_clean && status.state == AssignmentState::Healthy => {
-                overrule(
-                    &mut status,
-                    (AssignmentState::Progressing, "Checking", "looking for objects of earlier revisions".into()),
-                );
-            }
-            None => {}
-        }
-        let healthy_at = (status.state == AssignmentState::Healthy && !is_leaving).then_some(orders.directive.sequence);
-        if refused.is_some() {
-            let message = "the cluster holds a later revision than the broker, whose store has gone back in time; it stays until the Work is applied again";
-            overrule(&mut status, (AssignmentState::Diverged, "Diverged", message.into()));
-        }
-
-        let transient_since = round.is_transient.then(|| self.transient_since.unwrap_or(round.now));
-        self.transient_since = transient_since;
-        // A change of state is told at once, and a change of detail at most so often.
-        let told = (orders.directive.sequence, status.state.parse().ok());
-        let is_reported = transient_since.is_none_or(|since| round.is_due(since + PATIENCE))
-            && self.may_report(told, &status, &mut round);
-        let report = self.owner.work.report(
-            refused.as_ref().unwrap_or(&orders).directive.sequence,
-            status,
-            is_leaving && is_clean && refused.is_none(),
-        );
-        // Under the registry's lock, so that no report outlives its Work.
-        self.with_slot(|slot| {
-            if std::mem::replace(&mut slot.healthy_at, healthy_at) != healthy_at && healthy_at.is_some() {
-                self.executor.registry_changed.send_replace(());
-            }
-            if is_reported {
-                self.executor.report(&self.owner.work, &report);
-            }
-        })?;
+        self.report(refused.as_deref(), held_back, is_clean, &mut round)?;
         Some(round)
-    }
-
-    fn may_report(
-        &mut self,
-        about: (u64, Option<AssignmentState>),
-        status: &AssignmentStatus,
-        round: &mut Round,
-    ) -> bool {
-        let hash = u64::from_le_bytes(*sha256(&status.encode_to_vec()).first_chunk().unwrap_or(&[0; 8]));
-        let last = self.last_report.as_ref().filter(|last| last.about == about);
-        if last.is_some_and(|last| last.hash == hash) {
-            return true;
-        }
-        let is_burst = last.is_some_and(|last| round.now < last.at + 2 * DETAIL_INTERVAL);
-        if last.is_some_and(|last| last.was_burst && !round.is_due(last.at + DETAIL_INTERVAL)) {
-            return false;
-        }
-        self.last_report = Some(LastReport { about, hash, at: round.now, was_burst: is_burst });
-        true
     }
 
     fn with_slot<T>(&self, visit: impl FnOnce(&mut Slot) -> T) -> Option<T> {
@@ -281,120 +196,5 @@ impl Runner {
         self.executor.registry.lock().reindex(&self.owner.work);
         self.executor.unsaved.mark(&self.owner.work);
         Some(version)
-    }
-
-    /// Makes the latest orders the active ones, or says what holds them back.
-    fn advance(&mut self, round: &mut Round) -> Option<(AssignmentState, &'static str, String)> {
-        let held_back = self.obstacle(round);
-        let orders = self.orders.clone();
-        let Directive { revision, sequence, .. } = &orders.directive;
-        if held_back.is_none() {
-            let is_active = self.progress.active.as_ref().map(|active| active.content.digest())
-                == orders.content.as_ref().map(|content| content.digest());
-            if !is_active {
-                self.activate();
-            } else if self.progress.active.as_ref().is_some_and(|active| active.sequence != *sequence) {
-                Arc::make_mut(&mut self.progress)
-                    .active
-                    .iter_mut()
-                    .for_each(|active| (active.revision, active.sequence) = (*revision, *sequence));
-            }
-        }
-        let plan = self.plan();
-        // Orders whose account cannot be read are held back, and the active revision goes on under its own.
-        self.account = account(&orders.directive, plan.as_deref()).unwrap_or_else(|_| plan.as_ref()?.account.clone());
-        held_back
-    }
-
-    fn obstacle(&self, round: &mut Round) -> Option<(AssignmentState, &'static str, String)> {
-        let Orders { directive, content, .. } = &*self.orders;
-        let unsupported = |problem: String| {
-            Some((
-                AssignmentState::Failed,
-                "Unsupported",
-                format!("this agent cannot carry it out, and changes nothing: {problem}"),
-            ))
-        };
-        if let Some(missing) = directive.requires.iter().find(|capability| **capability != Capability::Work) {
-            return unsupported(format!("it lacks the capability {missing:?}; upgrade it"));
-        }
-        if let Err(problem) = account(directive, None).and(Terms::of(directive)) {
-            return unsupported(problem);
-        }
-        let suspended = |what: &str| {
-            Some((AssignmentState::Pending, "Suspended", format!("the Work is suspended, so {what} waits")))
-        };
-        let plan = match content.as_ref().map(|content| (content.digest(), &content.plan)) {
-            None if directive.tombstone.is_none() => return unsupported("it names no bundle".into()),
-            None => return if directive.suspend { suspended("its removal") } else { None },
-            Some((_, Err(problem))) => return unsupported(problem.clone()),
-            Some((digest, _))
-                if self.progress.active.as_ref().is_some_and(|active| active.content.digest() == digest) =>
-            {
-                return None;
-            }
-            Some(_) if directive.suspend => return suspended(&format!("revision {}", directive.revision)),
-            Some((_, Ok(plan))) => plan,
-        };
-        let registry = self.executor.registry.lock();
-        let (name, why) = plan.depends_on.iter().find_map(|name| {
-            Some((name, registry.unmet(&WorkKey { name: name.clone(), ..self.owner.work.clone() })?))
-        })?;
-        round.waits_on_registry = true;
-        Some((AssignmentState::Pending, "WaitingForDependency", format!("it waits for Work {name:?}, which {why}")))
-    }
-
-    /// What the old revision had and the new one lacks becomes leftovers. Nothing else starts a deletion.
-    fn activate(&mut self) {
-        let (old, orders) = (self.plan(), self.orders.clone());
-        let new = orders.content.as_ref().and_then(|content| content.plan.clone().ok());
-        let targets = new.as_ref().map_or(&[][..], |plan| &plan.targets[..]);
-        let mut memories = Vec::<Memory>::new();
-        memories.resize_with(targets.len(), Memory::default);
-        let progress = Arc::make_mut(&mut self.progress);
-        let was_complete = progress.active.as_ref().is_some_and(|active| active.is_complete);
-        for (plan, (target, memory)) in
-            old.iter().flat_map(|plan| plan.targets.iter().zip(&self.memories).map(move |pair| (plan, pair)))
-        {
-            match targets.binary_search_by(|other| other.id.cmp(&target.id)) {
-                Ok(index) => memories[index] = memory.inherited(),
-                Err(_) if target.is_observed() || memory.is_watched_by_name => {}
-                Err(_) => {
-                    let leftover = Leftover::of(plan, target, was_complete || memory.uid.is_some(), new.is_none());
-                    progress.leftovers.insert(target.id.clone(), leftover);
-                }
-            }
-        }
-        for (target, memory) in targets.iter().zip(&mut memories) {
-            memory.is_busy = self.occupied.contains_key(&target.id);
-        }
-        progress.leftovers.retain(|id, _| targets.binary_search_by(|target| target.id.cmp(id)).is_err());
-        progress.runs.retain(|hash, _| targets.iter().any(|target| *target.hash == **hash));
-        let Directive { revision, sequence, .. } = orders.directive;
-        let wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
-        progress.active =
-            orders.content.clone().map(|content| Active { content, revision, sequence, wave, is_complete: false });
-
-        (self.memories, self.since, self.epoch) = (memories, Instant::now(), self.epoch + 1);
-        (self.attempts, self.kept, self.transient_since) = Default::default();
-        self.from_earlier_epochs += std::mem::take(&mut self.in_flight).iter().sum::<usize>();
-        self.must_save = self.publish_progress().unwrap_or(self.must_save);
-    }
-
-    fn enqueue(&mut self, request: Request, is_retry: bool) {
-        self.queues[usize::from(is_retry)].push_back(request);
-    }
-
-    fn launch(&mut self) {
-        for (lane, width) in
-            [usize::from(self.executor.context.pace.concurrency), RETRIES_IN_FLIGHT].into_iter().enumerate()
-        {
-            while self.in_flight[lane] < width
-                && let Some(request) = self.queues[lane].pop_front()
-            {
-                self.in_flight[lane] += 1;
-                self.start(request, lane == 1);
-            }
-        }
     }
 }

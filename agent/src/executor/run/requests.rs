@@ -1,4 +1,4 @@
-//! Starts a Work's requests, and takes in their answers.
+//! Queues and starts a Work's requests, and takes in their answers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,6 +16,8 @@ use crate::executor::{
 };
 
 pub(super) const ASK_PODS: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(10) };
+/// Retries that one Work may have in flight, apart from its first attempts.
+const RETRIES_IN_FLIGHT: usize = 2;
 /// Past this many requests with no rest between them, each waits as if the last had failed.
 const FREE_ATTEMPTS: u32 = 8;
 /// A CRD's new schema takes a moment to be served, and until then its resources look invalid.
@@ -66,7 +68,24 @@ impl View {
 }
 
 impl Runner {
-    pub(super) fn start(&mut self, request: Request, is_retry: bool) {
+    pub(super) fn enqueue(&mut self, request: Request, is_retry: bool) {
+        self.queues[usize::from(is_retry)].push_back(request);
+    }
+
+    pub(super) fn launch(&mut self) {
+        for (lane, width) in
+            [usize::from(self.executor.context.pace.concurrency), RETRIES_IN_FLIGHT].into_iter().enumerate()
+        {
+            while self.in_flight[lane] < width
+                && let Some(request) = self.queues[lane].pop_front()
+            {
+                self.in_flight[lane] += 1;
+                self.start(request, lane == 1);
+            }
+        }
+    }
+
+    fn start(&mut self, request: Request, is_retry: bool) {
         let id = match &request {
             Request::Write(write) => write.plan.targets[write.index].id.clone(),
             Request::Remove(removal) => removal.id.clone(),
