@@ -1,44 +1,36 @@
 //! Keeps the Works applied. Each has a task of its own (`run`), which acts on pure decisions (`decide`).
-//!
-//! This module is where directives and bundles come in from the link.
 
 mod calls;
 mod decide;
 mod errands;
 mod holding;
+mod intake;
 mod lanes;
 mod registry;
 mod run;
 mod saved;
 mod watches;
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use decide::ownership::Owner;
-use holding::{Content, Orders, Progress};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use registry::{Incoming, Registry, Slot};
+use registry::{Registry, Slot};
 pub(crate) use saved::Saved;
 use saved::{Changes, Saver};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use towline_common::{
-    bundle::{MAX_BUNDLE_BYTES, Packed},
-    server::Monitor,
-};
-use towline_proto::v1::{Chunk, Directive, HeldWork, Tombstone, WorkReport};
+use towline_common::server::Monitor;
+use towline_proto::v1::WorkReport;
 
 use crate::{
     identity::Membership,
     member::{Discovery, secrets::Secrets},
     options::Pace,
-    reports::{Reports, receiving},
+    reports::Reports,
     work::WorkKey,
 };
-
-/// Up to here a bundle is unpacked on the spot, as handing it to another thread would take longer.
-const SMALL_BUNDLE_BYTES: usize = 4 << 10;
 
 pub(crate) struct Context {
     pub(crate) secrets: Secrets,
@@ -146,165 +138,4 @@ impl Executor {
         self.unsaved.mark(key);
         self.registry_changed.send_replace(());
     }
-
-    /// For the hello: what the broker need not send again.
-    pub(crate) fn held(&self) -> Vec<HeldWork> {
-        let registry = self.registry.lock();
-        let current = registry.works.values().filter(|slot| slot.orders.identity == self.context.membership.identity);
-        // A bundle that could not be read is asked for again.
-        let current = current.filter(|slot| slot.orders.content.as_ref().is_none_or(|content| content.plan.is_ok()));
-        let held = |Directive { workspace, name, sequence, digest, revision, .. }: &Directive| HeldWork {
-            workspace: workspace.clone(),
-            name: name.clone(),
-            sequence: *sequence,
-            digest: digest.clone(),
-            revision: *revision,
-        };
-        current.map(|slot| held(&slot.orders.directive)).collect()
-    }
-
-    /// Takes a whole batch of directives. The first of a session holds all that differs from the hello.
-    pub(crate) fn announce(self: &Arc<Self>, directives: Vec<Directive>, is_first: bool) {
-        let registry = &mut *self.registry.lock();
-        registry.batches += 1;
-        let keyed = directives
-            .into_iter()
-            .filter_map(|directive| Some((WorkKey::parse(&directive.workspace, &directive.name)?, directive)));
-        let keyed: Vec<_> = keyed.collect();
-        if is_first {
-            self.begin_session(registry, &keyed.iter().map(|(key, _)| key).collect());
-        }
-        for (key, mut directive) in keyed {
-            let earlier = registry.incoming.remove(&key);
-            let batch = earlier.as_ref().map_or(registry.batches, |earlier| earlier.batch);
-            let at_hand = registry.works.get(&key).and_then(|slot| {
-                let mut contents = slot.contents().chain(slot.refused.iter().flat_map(|orders| &orders.content));
-                contents
-                    .find(|content| {
-                        content.digest().to_string() == directive.digest && (content.plan.is_ok() || !is_first)
-                    })
-                    .cloned()
-            });
-            // The link has answered it, and it must not be saved.
-            directive.acknowledge = false;
-            if at_hand.is_some() || directive.digest.is_empty() {
-                self.take(registry, key, directive, at_hand, registry.batches);
-                continue;
-            }
-            if is_first {
-                // The broker may still show what was reported before the agent lost its state.
-                self.report(&key, &receiving(&directive));
-            }
-            let continued = earlier.filter(|earlier| !is_first && earlier.directive.digest == directive.digest);
-            registry.incoming.insert(
-                key,
-                Incoming { directive, batch, bytes: continued.map_or(Some(Vec::new()), |earlier| earlier.bytes) },
-            );
-        }
-        self.registry_changed.send_replace(());
-    }
-
-    fn begin_session(&self, registry: &mut Registry, named: &HashSet<&WorkKey>) {
-        registry.incoming.retain(|key, _| named.contains(key));
-        for slot in registry.works.values_mut().filter(|slot| slot.refused.is_some()) {
-            slot.refused = None;
-            slot.wake.notify_one();
-        }
-        // The cluster was removed and has joined anew. What the broker no longer names stays as it is, unmanaged.
-        let unnamed = registry
-            .works
-            .iter()
-            .filter(|(key, slot)| slot.orders.identity != self.context.membership.identity && !named.contains(key));
-        for key in unnamed.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.forget(registry, &key);
-        }
-    }
-
-    pub(crate) fn receive(self: &Arc<Self>, chunk: Chunk) {
-        let Some(key) = WorkKey::parse(&chunk.workspace, &chunk.name) else { return };
-        let whole = self.registry.lock().incoming.get_mut(&key).and_then(|incoming| {
-            // What is cut off here fails its digest.
-            incoming
-                .bytes
-                .as_mut()
-                .filter(|bytes| bytes.len() < MAX_BUNDLE_BYTES)
-                .into_iter()
-                .for_each(|bytes| bytes.extend_from_slice(&chunk.data));
-            let bytes = incoming.bytes.take_if(|_| chunk.last)?.into_boxed_slice().into();
-            Some(Packed { digest: incoming.directive.digest.parse().ok()?, bytes })
-        });
-        let Some(packed) = whole else { return };
-        let (is_small, executor) = (packed.bytes.len() <= SMALL_BUNDLE_BYTES, self.clone());
-        let unpack = move || {
-            let content = Content::open(packed);
-            let registry = &mut *executor.registry.lock();
-            if registry
-                .incoming
-                .get(&key)
-                .is_some_and(|incoming| incoming.directive.digest == content.digest().to_string())
-                && let Some(Incoming { directive, .. }) = registry.incoming.remove(&key)
-            {
-                executor.take(registry, key, directive, Some(content), registry.batches);
-                executor.registry_changed.send_replace(());
-            }
-        };
-        if is_small { unpack() } else { drop(tokio::task::spawn_blocking(unpack)) }
-    }
-
-    fn take(
-        self: &Arc<Self>,
-        registry: &mut Registry,
-        key: WorkKey,
-        mut directive: Directive,
-        content: Option<Arc<Content>>,
-        batch: u64,
-    ) {
-        if let Some(tombstone) = directive.tombstone.as_mut().filter(|tombstone| tombstone.as_held) {
-            let held = registry.works.get(&key).and_then(terms_of);
-            // With no terms to go by, whatever is found may be something that was to be kept.
-            tombstone.keep_resources |= held.as_ref().is_none_or(|held| held.keep_resources);
-            let Tombstone { policy, rules, service_account, .. } = held.unwrap_or_default();
-            (tombstone.policy, tombstone.rules, tombstone.service_account) = (policy, rules, service_account);
-        }
-        directive.requires.shrink_to_fit();
-        let orders = Arc::new(Orders { directive, content, identity: self.context.membership.identity.clone() });
-        let Some(slot) = registry.works.get_mut(&key) else {
-            self.unsaved.mark(&key);
-            let mut slot = Slot::new(orders, Progress::default(), batch);
-            slot.version = 1;
-            return self.add(registry, key, slot);
-        };
-        slot.wake.notify_one();
-        let (held, new) = (&slot.orders.directive, &orders.directive);
-        if new.sequence < held.sequence && new.digest != held.digest {
-            slot.refused = Some(orders);
-            return;
-        }
-        (slot.orders, slot.refused, slot.batch) = (orders, None, batch);
-        slot.version += 1;
-        registry.reindex(&key);
-        self.unsaved.mark(&key);
-    }
-
-    /// The broker has stored these, so their tombstones have done their job.
-    pub(crate) fn removals_recorded(&self, reports: &[WorkReport]) {
-        for (key, report) in
-            reports.iter().filter_map(|report| Some((WorkKey::parse(&report.workspace, &report.name)?, report)))
-        {
-            let registry = &mut *self.registry.lock();
-            if registry.works.get(&key).is_some_and(|slot| slot.orders.directive.sequence == report.sequence) {
-                self.forget(registry, &key);
-            }
-        }
-    }
-}
-
-/// The terms on which the Work that a slot holds would be removed, for when the broker no longer knows them.
-fn terms_of(slot: &Slot) -> Option<Tombstone> {
-    let held = slot.orders.directive.tombstone.clone();
-    held.or_else(|| {
-        let spec = slot.contents().find_map(|content| content.packed.open().ok()?.spec)?;
-        let service_account = spec.service_account;
-        Some(Tombstone { policy: spec.policy, rules: spec.rules, service_account, ..Tombstone::default() })
-    })
 }
