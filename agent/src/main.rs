@@ -1,3 +1,5 @@
+//! The `towline-agent` program.
+
 fn main() -> std::process::ExitCode {
     towline_agent::main()
 }

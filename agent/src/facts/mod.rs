@@ -2,6 +2,8 @@
 
 mod apis;
 mod census;
+mod endpoint;
+mod probe;
 mod resources;
 
 use std::{sync::Arc, time::Duration};
@@ -14,9 +16,8 @@ use tokio::{
     time::{Instant, sleep},
 };
 use towline_common::{
-    manifest,
     names::{Labels, check_labels},
-    net::{MAX_REPORT_BYTES, parse_certificates},
+    net::MAX_REPORT_BYTES,
     server::Monitor,
 };
 use towline_proto::v1::{ApiEndpoint, ApiHealth, ClusterFacts};
@@ -26,8 +27,6 @@ use crate::{
     options::{Controller, FactOptions, Options},
     reports::Reports,
 };
-
-const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Collector {
@@ -44,7 +43,8 @@ impl Collector {
         let claims: Labels = options.facts.claim.iter().cloned().collect();
         check_labels(&claims).map_err(|problem| format!("--claim: {problem}"))?;
         Ok(Self {
-            endpoint: Some(endpoint(&options.facts)?).filter(|endpoint| *endpoint != ApiEndpoint::default()),
+            endpoint: Some(endpoint::from_flags(&options.facts)?)
+                .filter(|endpoint| *endpoint != ApiEndpoint::default()),
             is_on: options.controllers.contains(&Controller::ClusterStatus),
             options: options.facts.clone(),
             resync: options.pace.resync,
@@ -68,38 +68,6 @@ impl Collector {
             never = feed(unfinished).run(pods.listener()) => match never {},
             () = self.probe(&reports, &monitor) => {}
             () = self.describe(&reports, &nodes, &pods, &changed) => {}
-        }
-    }
-
-    async fn probe(&self, reports: &Reports, monitor: &Monitor) {
-        let mut readiness = Readiness { is_ready: true, streak: 0 };
-        loop {
-            sleep(self.options.api_probe_interval).await;
-            // A server that forbids the probe has answered it.
-            let problem = self
-                .member
-                .send(Call::get("/readyz").urgent(PROBE_DEADLINE))
-                .await
-                .err()
-                .filter(|error| error.code != 403);
-            if !readiness.flips(
-                problem.is_none(),
-                self.options.api_failure_threshold,
-                self.options.api_success_threshold,
-            ) {
-                continue;
-            }
-            if let Some(error) = &problem {
-                monitor.block("member", error.to_string());
-                tracing::warn!("the API server is not ready: {error}");
-            } else {
-                monitor.unblock("member");
-                tracing::info!("the API server is ready again");
-            }
-            reports.set_api_health(ApiHealth {
-                ready: problem.is_none(),
-                message: problem.map(|error| error.message).unwrap_or_default(),
-            });
         }
     }
 
@@ -154,69 +122,4 @@ fn within_limit(mut facts: ClusterFacts) -> ClusterFacts {
         (facts.apis, facts.resources) = Default::default();
     }
     facts
-}
-
-fn endpoint(options: &FactOptions) -> Result<ApiEndpoint, String> {
-    let urls = options.external_url.iter().map(|url| ("--external-url", url));
-    for (flag, url) in urls.chain(options.external_proxy_url.iter().map(|url| ("--external-proxy-url", url))) {
-        match url
-            .parse::<http::Uri>()
-            .ok()
-            .filter(|url| url.scheme().is_some())
-            .and_then(|url| url.into_parts().authority)
-        {
-            None => return Err(format!("{flag} is not a URL such as https://host:6443")),
-            Some(authority) if authority.as_str().contains('@') => {
-                return Err(format!("{flag} must not hold a password: viewers can read it"));
-            }
-            Some(_) => {}
-        }
-    }
-    let read = |path: &std::path::Path| {
-        let text = manifest::decode(std::fs::read(path)?)?;
-        parse_certificates(&text)?;
-        if text.contains("PRIVATE KEY") || text.len() > MAX_REPORT_BYTES / 4 {
-            return Err("it must hold certificates alone, and at most 64 KiB of them".into());
-        }
-        Ok::<_, Box<dyn std::error::Error>>(text)
-    };
-    let ca_bundle = options
-        .external_ca_file
-        .as_deref()
-        .map(|path| read(path).map_err(|error| format!("--external-ca-file {}: {error}", path.display())));
-    Ok(ApiEndpoint {
-        urls: options.external_url.clone(),
-        ca_bundle: ca_bundle.transpose()?.unwrap_or_default(),
-        proxy_url: options.external_proxy_url.clone().unwrap_or_default(),
-    })
-}
-
-struct Readiness {
-    is_ready: bool,
-    /// Probes in a row that said otherwise.
-    streak: u32,
-}
-
-impl Readiness {
-    fn flips(&mut self, passed: bool, failure_threshold: u32, success_threshold: u32) -> bool {
-        self.streak = if passed == self.is_ready { 0 } else { self.streak + 1 };
-        let flips = self.streak >= if passed { success_threshold } else { failure_threshold };
-        if flips {
-            *self = Self { is_ready: passed, streak: 0 };
-        }
-        flips
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_unbroken_run_of_probes_changes_readiness() {
-        let mut readiness = Readiness { is_ready: true, streak: 0 };
-        let flips: String =
-            "--+---+-++".chars().map(|probe| if readiness.flips(probe == '+', 3, 2) { '!' } else { '.' }).collect();
-        assert_eq!(flips, ".....!...!");
-    }
 }

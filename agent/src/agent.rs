@@ -1,0 +1,154 @@
+//! The agent's life: it meets its member, waits for the Lease, and runs the controllers for as long as it leads.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Namespace;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use towline_common::{VERSION, backoff::Backoff, server::Monitor, token::JoinToken};
+
+use crate::{
+    duties::Controllers,
+    executor::{Context, Running, Saved},
+    exports::Exports,
+    facts::Collector,
+    identity::{Identity, Membership},
+    link::Link,
+    member::{ApiError, Call, Member, secrets::Secrets},
+    metrics::Metrics,
+    options::{Controller, Options},
+    reports::Reports,
+    tunnel::Tunnel,
+};
+
+/// On the agent's Lease: "Connected", or why it is not.
+const LINK_ANNOTATION: &str = "towline.dev/link";
+
+struct Agent<'a> {
+    options: &'a Options,
+    monitor: Monitor,
+    secrets: Secrets,
+    member_uid: String,
+    collector: Collector,
+    metrics: Metrics,
+}
+
+pub(crate) async fn run(
+    mut options: Options,
+    enrol: impl AsyncFn(&str) -> Result<Option<JoinToken>, String>,
+    monitor: Monitor,
+    stop: CancellationToken,
+) -> Result<(), String> {
+    tracing::info!(version = VERSION, "starting");
+    let member = Member::new(options.kubeconfig.as_deref(), options.pace, &monitor).await?;
+    let collector = Collector::new(member.clone(), &options)?;
+    let secrets = Secrets { member: member.clone(), namespace: options.namespace.clone() };
+    let meet = patiently(&monitor, "prepare the agent's namespace", async || {
+        let system: Namespace = member.fetch(Call::get("/api/v1/namespaces/kube-system")).await?;
+        secrets.ensure_namespace().await.map(|()| system.metadata.uid.unwrap_or_default())
+    });
+    let Some(member_uid) = stop.run_until_cancelled(meet).await else { return Ok(()) };
+    if let Some(token) = enrol(&member_uid).await? {
+        options.join_token = Some(token.reveal());
+    }
+    let options = &options;
+    let metrics = Metrics::new(&monitor);
+    let agent = Agent { options, monitor: monitor.clone(), secrets, member_uid, collector, metrics };
+    monitor.unblock("start");
+    if !options.leader_elect {
+        return agent.lead(&stop).await;
+    }
+
+    let (watched, sessions) = (monitor.clone(), agent.metrics.sessions.clone());
+    let link = move || {
+        watched.blocker("broker").unwrap_or_else(|| if sessions.get() > 0 { "Connected" } else { "connecting" }.into())
+    };
+    let mut election = member
+        .election(monitor.clone(), &options.namespace, options.lease_duration)
+        .with_annotation(LINK_ANNOTATION, link);
+    while stop.run_until_cancelled(election.win()).await.is_some() {
+        let outcome = tokio::select! {
+            () = election.hold() => None,
+            outcome = agent.lead(&stop) => Some(outcome),
+        };
+        if let Some(outcome) = outcome {
+            election.resign().await;
+            return outcome;
+        }
+        for leaders_blocker in ["broker", "member", "state"] {
+            monitor.unblock(leaders_blocker);
+        }
+    }
+    Ok(())
+}
+
+/// Retries until the member answers, saying once what it waits for.
+async fn patiently<T>(monitor: &Monitor, purpose: &str, attempt: impl AsyncFn() -> Result<T, ApiError>) -> T {
+    const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(3) };
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Ok(value) => {
+                monitor.unblock("member");
+                return value;
+            }
+            Err(error) if monitor.block("member", error.to_string()) => {
+                tracing::warn!("waiting for the API server, to {purpose}: {error}")
+            }
+            Err(_) => {}
+        }
+        failures += 1;
+        tokio::time::sleep(RETRY.half_jitter(failures)).await;
+    }
+}
+
+impl Agent<'_> {
+    /// All that the leading replica does. Dropping this stops all of it.
+    async fn lead(&self, stop: &CancellationToken) -> Result<(), String> {
+        let (options, monitor, secrets) = (self.options, &self.monitor, &self.secrets);
+        monitor.block("broker", "connecting");
+        let reports = Arc::new(Reports::default());
+        self.metrics.lead(&reports);
+        let _facts = AbortOnDropHandle::new(tokio::spawn(self.collector.clone().run(reports.clone(), monitor.clone())));
+        let load = patiently(monitor, "read the agent's identity", async || Identity::load(secrets).await);
+        let Some(identity) = stop.run_until_cancelled(load).await else { return Ok(()) };
+        let (member_uid, metrics) = (&*self.member_uid, &self.metrics);
+        let runs = |controller| options.controllers.contains(&controller);
+        let exports = runs(Controller::ServiceExport).then(|| Exports::start(secrets.member.clone(), options));
+        let tunnel = runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
+        let mut link =
+            Link { options, monitor, keeper: secrets, member_uid, reports: reports.clone(), metrics, identity };
+
+        while let Some(credential) = stop.run_until_cancelled(link.join()).await.transpose()? {
+            let Some(running) =
+                stop.run_until_cancelled(self.execute(&credential.membership, &reports)).await.transpose()?
+            else {
+                break;
+            };
+            let executor = running.as_ref().map(Running::executor);
+            let controllers = Controllers { executor, exports: exports.as_ref(), tunnel: tunnel.as_ref() };
+            stop.run_until_cancelled(link.serve(credential, &controllers)).await;
+            if let Some(running) = running {
+                running.finish().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn execute(&self, membership: &Membership, reports: &Arc<Reports>) -> Result<Option<Running>, String> {
+        // An identity that was copied from another cluster must not bring that cluster's Works with it.
+        if !self.options.controllers.contains(&Controller::Execution) || membership.member_uid != self.member_uid {
+            return Ok(None);
+        }
+        let saved = patiently(&self.monitor, "read the saved Works", async || Saved::load(&self.secrets).await).await;
+        let context = Context {
+            secrets: self.secrets.clone(),
+            membership: membership.clone(),
+            pace: self.options.pace,
+            reports: reports.clone(),
+            reports_status: self.options.controllers.contains(&Controller::WorkStatus),
+            monitor: self.monitor.clone(),
+            repairs: self.metrics.repairs.clone(),
+        };
+        Running::start(context, saved).map(Some)
+    }
+}

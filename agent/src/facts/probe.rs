@@ -1,0 +1,76 @@
+//! Asks the API server whether it is ready, and reports when that changes.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use towline_common::server::Monitor;
+use towline_proto::v1::ApiHealth;
+
+use super::Collector;
+use crate::{member::Call, reports::Reports};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+
+impl Collector {
+    pub(super) async fn probe(&self, reports: &Reports, monitor: &Monitor) {
+        let mut readiness = Readiness { is_ready: true, streak: 0 };
+        loop {
+            sleep(self.options.api_probe_interval).await;
+            // A server that forbids the probe has answered it.
+            let problem = self
+                .member
+                .send(Call::get("/readyz").urgent(PROBE_DEADLINE))
+                .await
+                .err()
+                .filter(|error| error.code != 403);
+            if !readiness.flips(
+                problem.is_none(),
+                self.options.api_failure_threshold,
+                self.options.api_success_threshold,
+            ) {
+                continue;
+            }
+            if let Some(error) = &problem {
+                monitor.block("member", error.to_string());
+                tracing::warn!("the API server is not ready: {error}");
+            } else {
+                monitor.unblock("member");
+                tracing::info!("the API server is ready again");
+            }
+            reports.set_api_health(ApiHealth {
+                ready: problem.is_none(),
+                message: problem.map(|error| error.message).unwrap_or_default(),
+            });
+        }
+    }
+}
+
+struct Readiness {
+    is_ready: bool,
+    /// Probes in a row that said otherwise.
+    streak: u32,
+}
+
+impl Readiness {
+    fn flips(&mut self, passed: bool, failure_threshold: u32, success_threshold: u32) -> bool {
+        self.streak = if passed == self.is_ready { 0 } else { self.streak + 1 };
+        let flips = self.streak >= if passed { success_threshold } else { failure_threshold };
+        if flips {
+            *self = Self { is_ready: passed, streak: 0 };
+        }
+        flips
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unbroken_run_of_probes_changes_readiness() {
+        let mut readiness = Readiness { is_ready: true, streak: 0 };
+        let flips: String =
+            "--+---+-++".chars().map(|probe| if readiness.flips(probe == '+', 3, 2) { '!' } else { '.' }).collect();
+        assert_eq!(flips, ".....!...!");
+    }
+}
