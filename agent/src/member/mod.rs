@@ -104,7 +104,7 @@ impl Call {
         Self { path: format!("{}{joint}dryRun=All", self.path), is_dry_run: true, ..self }
     }
 
-    /// For the health probe, which does not wait for the rate limit.
+    /// For reads only: it skips the rate limit and the Lease check.
     pub(crate) fn urgent(self, deadline: Duration) -> Self {
         Self { urgent: Some(deadline), ..self }
     }

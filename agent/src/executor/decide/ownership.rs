@@ -27,7 +27,7 @@ pub(crate) enum Stance {
     Wants,
     /// Its latest revision no longer has the object, or it is leaving.
     LetsGo,
-    /// Its next revision is on its way or held back, or the broker has not been heard from yet.
+    /// Its next revision is on its way, suspended or unreadable, or the broker has not been heard from yet.
     Unsettled,
     NotHere,
 }
