@@ -7,7 +7,7 @@ use crate::member::{
     secrets::{Data, Secrets},
 };
 
-const SECRET: &str = "towline-agent-identity";
+pub(crate) const SECRET: &str = "towline-agent-identity";
 
 /// No `Debug`: it holds a key.
 #[derive(Clone)]

@@ -41,7 +41,10 @@ async fn are_served(member: &Member, may_install: bool) -> Result<bool, ApiError
                 are_served = false;
             }
             Err(error) if error.code == 404 => {
-                return Err(ApiError { message: format!("the CRD {plural}.{GROUP} is not installed"), ..error });
+                let message = format!(
+                    "the CRD {plural}.{GROUP} is not installed; install it, or set --install-service-crds=true"
+                );
+                return Err(ApiError { message, ..error });
             }
             other => drop(other?),
         }

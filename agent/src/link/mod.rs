@@ -17,7 +17,7 @@ use towline_common::{
 };
 
 use crate::{
-    identity::{Credential, Identity},
+    identity::{Credential, Identity, SECRET},
     member::ApiError,
     metrics::{Metrics, Reconnect},
     options::Options,
@@ -144,7 +144,10 @@ impl Link<'_> {
 
     /// One connection's life. It ends well only with a renewed certificate.
     async fn connect(&self, credential: &Credential, duties: &dyn Duties) -> Result<Credential, LinkError> {
-        let local = |error: TrustError| LinkError::Local(format!("the agent's identity is not usable: {error}"));
+        let local = |error: TrustError| {
+            let advice = "give the agent a new token from `towline token create`";
+            LinkError::Local(format!("the identity in the Secret {SECRET} is not usable: {error}; {advice}"))
+        };
         let trust = Trust::bundle(&credential.ca_bundle).map_err(local)?;
         let dialer = Arc::new(Dialer::new(trust, Some((&credential.certificate, &credential.key))).map_err(local)?);
         let (address, channel) = self.dial(&dialer, credential.membership.broker.parse().ok()).await?;

@@ -74,7 +74,8 @@ impl ApiError {
         let by = refuser.map(|name| format!(" by {}", clip(&name, 253))).unwrap_or_default();
         let at = if fields.is_empty() { String::new() } else { format!(" at {}", fields.join(", ")) };
         format!(
-            "refused{by} with status {}{at}; the server's own words are left out, as they may quote the Secret",
+            "refused{by} with status {}{at}; the server's own words are left out, as they may quote a secret; \
+             to see them, apply the object with kubectl --dry-run=server",
             self.code
         )
     }

@@ -47,7 +47,10 @@ impl ApiServer {
             Some(url) => {
                 let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
                 let proxy = proxy.filter(|proxy| proxy.uri().scheme_str() == Some("http"));
-                let proxy = proxy.ok_or("the tunnel supports only an http:// proxy in front of the API server")?;
+                let proxy = proxy.ok_or(
+                    "the tunnel supports only an http:// proxy in front of the API server; \
+                     change proxy-url in the agent's kubeconfig",
+                )?;
                 let tunnel = Tunnel::new(proxy.uri().clone(), connector);
                 Self::through(proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth), &config)
             }

@@ -74,7 +74,8 @@ pub(super) fn assess(
 /// None if the rule says only when the object has failed, and it has not.
 fn by_expression(check: &HealthCheck, object: &Value) -> Option<Finding> {
     let too_costly = || {
-        Finding::failed("HealthTooCostly", "the health expression is over the cost limit for an object of this size")
+        let message = "the health expression is over the cost limit for an object of this size; simplify it";
+        Finding::failed("HealthTooCostly", message)
     };
     match check.failed.as_ref().map(|failed| failed.evaluate(object)) {
         Some(Ok(true)) => return Some(Finding::failed("HealthFailed", "the expression health.failed is true")),

@@ -110,7 +110,8 @@ impl Owner {
                     adopt_or(format!("it was left by Work {:?} of the broker that this agent had before", stamp.work))
                 }
                 false => conflict(format!(
-                    "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}",
+                    "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}; \
+                     remove it from one of the two Works",
                     stamp.work, stamp.agent
                 )),
             };
@@ -122,7 +123,7 @@ impl Owner {
             format!("a Work of workspace {:?}", stamp.workspace)
         };
         match stance(stamp) {
-            Stance::Wants => conflict(format!("it belongs to {holder}")),
+            Stance::Wants => conflict(format!("it belongs to {holder}; remove it from one of the two Works")),
             Stance::LetsGo if is_neighbour => Claim::Take,
             Stance::LetsGo | Stance::Unsettled => {
                 Claim::Refused(Finding::progressing("WaitingForOwner", format!("{holder} has not yet let go of it")))

@@ -124,7 +124,9 @@ fn wanted(situation: &Situation<'_>) -> Step {
         }
         (Presence::Unseen, _) if was_applied && only_reports => return Step::Act(Action::Look, true),
         (Presence::Absent, _) if was_applied && only_reports => {
-            return Step::Done(Finding::failed("Missing", "it was deleted, and drift is only reported"));
+            let message =
+                "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
+            return Step::Done(Finding::failed("Missing", message));
         }
         _ => return Step::Act(Action::Create, was_applied),
     };

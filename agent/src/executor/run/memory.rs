@@ -116,8 +116,9 @@ impl Memory {
         } else {
             format!("{} keeps changing it", repairs.value)
         };
+        let advice = "to leave the field alone, add it to ignoreFields";
         Some((
-            Finding::progressing("Contested", format!("{rival}, so repairs are slowed")),
+            Finding::progressing("Contested", format!("{rival}, so repairs are slowed; {advice}")),
             repairs.again + Duration::from_secs(2),
         ))
     }

@@ -93,6 +93,10 @@ impl Runner {
             match watch.phase() {
                 Phase::Starting => return Sight::Starting,
                 Phase::Live => return Sight::Served(View { resource, watch: Ok(watch) }),
+                Phase::Failed(error) if error.code == 403 => {
+                    let who = if self.account.is_some() { "the Work's account" } else { "the agent" };
+                    refusal = format!("{error}; let {who} list and watch it");
+                }
                 Phase::Failed(error) if error.is_not_allowed() => refusal = error.message,
                 Phase::Failed(error) => return Sight::Unavailable(error),
             }
