@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, split_api_version},
-    spec::{policy::OnImmutable, rules::is_kept_by_default},
+    spec::{policy::OnImmutable, removal::Fate, rules::is_kept_by_default},
     states::ObjectState,
     text::some_of,
 };
@@ -13,10 +13,10 @@ use towline_common::{
 use super::decide::{
     adoption,
     examine::reconciled,
-    finding::Finding,
+    finding::{Cause, Finding},
     health,
     live::{Live, Stamp},
-    ownership::{Owner, is_part_of_agent, marks},
+    ownership::{Owner, is_part_of_agent, marks, own_stamp},
     plan::Target,
     step::Action,
 };
@@ -40,15 +40,6 @@ pub(super) enum Written {
     },
     Autoscaler(bool),
     Pods(Option<Finding>),
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Fate {
-    Delete,
-    /// With the reason.
-    Keep(&'static str),
-    /// It is released for the Work that now wants it.
-    HandOver,
 }
 
 pub(super) enum Removed {
@@ -84,7 +75,11 @@ impl Caller<'_> {
         is_autoscaled: bool,
     ) -> Result<Written, ApiError> {
         let id = &*target.id;
-        let stamp = self.owner.stamp(id, self.resource.scope(&id.namespace), sequence, &target.hash);
+        let hash = match live {
+            Some(live) if action == Action::Mark && target.creates_only() => self.hash_of_content(target, live),
+            _ => &*target.hash,
+        };
+        let stamp = self.owner.stamp(id, self.resource.scope(&id.namespace), sequence, hash);
         let written = match (action, live) {
             (Action::AskAutoscaler, Some(live)) => return self.has_autoscaler(id, live).await.map(Written::Autoscaler),
             (Action::AskPods, Some(live)) => return Ok(Written::Pods(self.pod_trouble(id, live).await)),
@@ -96,7 +91,7 @@ impl Caller<'_> {
         };
         match written {
             // The namespace may have the object's name.
-            Err(error) if Finding::of_error(&error, id).reason == "NamespaceMissing" => Err(error),
+            Err(error) if Cause::of(&error, id) == Cause::NamespaceMissing => Err(error),
             // The object is not what this was decided on, so it is read and decided on again.
             Err(error)
                 if error.is_conflict()
@@ -107,6 +102,13 @@ impl Caller<'_> {
             }
             other => other.map(|live| Written::Object { live: Some(live), is_our_write: true }),
         }
+    }
+
+    /// Marking writes no content, so it must not claim this manifest's. Content that this Work never wrote has no hash.
+    fn hash_of_content<'l>(&self, target: &Target, live: &'l Live) -> &'l str {
+        let stamp = own_stamp(&target.id, live);
+        let stamp = stamp.filter(|stamp| stamp.hash == target.hash || self.owner.owns(&target.id, live));
+        stamp.map_or("", |stamp| &*stamp.hash)
     }
 
     pub(super) fn body(&self, mut manifest: Value, id: &ObjectId, stamp: &Stamp) -> Value {
@@ -140,23 +142,24 @@ impl Caller<'_> {
         // A busy status would make every apply conflict, so the version is named only where something was read from it.
         let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
         let mut body = self.body(manifest, id, stamp);
-        body["metadata"]["uid"] = live.uid.as_str().into();
+        body["metadata"]["uid"] = Value::from(&*live.uid);
         if rests_on_version {
-            body["metadata"]["resourceVersion"] = live.version.as_str().into();
+            body["metadata"]["resourceVersion"] = Value::from(&*live.version);
         }
-        let may_recreate = target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-            && !is_kept_by_default(id)
-            && !is_part_of_agent(id, &self.owner.agent);
         match self.object(Call::apply(&self.path(id), &body)).await {
-            Err(error)
-                if may_recreate
-                    && Finding::of_error(&error, id).reason == "Immutable"
-                    && !error.message.contains("metadata.uid") =>
-            {
-                self.recreate(target, stamp, live).await
-            }
+            Err(error) if self.may_recreate(target, &error) => self.recreate(target, stamp, live).await,
             other => other,
         }
+    }
+
+    /// Whether an apply that failed with `error` is followed by a delete and a create.
+    pub(super) fn may_recreate(&self, target: &Target, error: &ApiError) -> bool {
+        let id = &*target.id;
+        target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+            && Cause::of(error, id) == Cause::Immutable
+            && !error.message.contains("metadata.uid")
+            && !is_kept_by_default(id)
+            && !is_part_of_agent(id, &self.owner.agent)
     }
 
     /// The server validates and admits a create before it notices that the name is taken, so a conflict means "valid".
@@ -187,7 +190,7 @@ impl Caller<'_> {
 
     async fn mark(&self, id: &ObjectId, stamp: &Stamp, live: &Live) -> Result<Arc<Live>, ApiError> {
         let mut metadata = marks(stamp);
-        metadata["resourceVersion"] = live.version.as_str().into();
+        metadata["resourceVersion"] = Value::from(&*live.version);
         self.object(Call::merge(&self.path(id), &json!({"metadata": metadata}))).await
     }
 
@@ -204,7 +207,7 @@ impl Caller<'_> {
         &self,
         id: &ObjectId,
         mut seen: Option<Arc<Live>>,
-        fate: Fate,
+        fate: &Fate,
     ) -> Result<Removed, ApiError> {
         let mut attempts = 0;
         loop {

@@ -1,29 +1,25 @@
 //! What the Works on this agent need to know of each other.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use tokio::sync::Notify;
-use towline_common::{manifest::ObjectId, names::Name};
+use towline_common::{manifest::ObjectId, names::Name, spec::removal::stands_for};
 use towline_proto::v1::Directive;
 
 use super::{
-    WorkKey,
-    decide::{
-        live::Stamp,
-        ownership::Stance,
-        plan::{Plan, stands_for},
-    },
-    holding::{Content, Orders, Progress},
+    decide::{live::Stamp, ownership::Stance, plan::Plan, wait::Wait},
+    holding::{Content, Orders, Progress, contents},
 };
+use crate::work::WorkKey;
 
 #[derive(Default)]
 pub(super) struct Registry {
     pub(super) works: HashMap<WorkKey, Slot>,
-    /// Directives whose bundle has yet to arrive.
-    pub(super) incoming: HashMap<WorkKey, Incoming>,
+    /// Directives whose bundle has yet to arrive. A hash table would keep the room of the largest batch for good.
+    pub(super) incoming: BTreeMap<WorkKey, Incoming>,
     /// Every object in an enforced or a latest revision, with its Work.
     claims: BTreeSet<(Arc<ObjectId>, WorkKey)>,
     /// How many whole batches of directives have come since the agent started.
@@ -74,7 +70,7 @@ impl Slot {
     }
 
     pub(super) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
-        self.orders.content.iter().chain(self.progress.active.as_ref().map(|active| &active.content))
+        contents(&self.orders, &self.progress)
     }
 
     fn wants(&self, id: &ObjectId) -> bool {
@@ -116,12 +112,11 @@ impl Registry {
     }
 
     pub(super) fn owner_of(&self, stamp: &Stamp) -> Option<(&WorkKey, &Slot)> {
-        self.works.get_key_value(&WorkKey::parse(&stamp.workspace, &stamp.work)?)
+        self.works.get_key_value(&stamp.work_key())
     }
 
     pub(super) fn stance(&self, stamp: &Stamp, id: &ObjectId) -> Stance {
-        let is_incoming =
-            WorkKey::parse(&stamp.workspace, &stamp.work).is_some_and(|key| self.incoming.contains_key(&key));
+        let is_incoming = self.incoming.contains_key(&stamp.work_key());
         match self.owner_of(stamp) {
             _ if is_incoming || self.batches == 0 => Stance::Unsettled,
             None => Stance::NotHere,
@@ -147,17 +142,17 @@ impl Registry {
     }
 
     /// What keeps a Work from deleting anything yet.
-    pub(super) fn holds_deletions(&self, key: &WorkKey, must_save: u64) -> Option<(&'static str, &'static str)> {
+    pub(super) fn holds_deletions(&self, key: &WorkKey, must_save: u64) -> Option<Wait> {
         let slot = self.works.get(key)?;
         if self.batches == 0 {
             // A crash may have saved only half of an atomic apply.
-            return Some(("WaitingForBroker", "nothing is deleted until the broker has been heard from"));
+            return Some(Wait::Broker);
         }
         if self.incoming.iter().any(|(other, incoming)| incoming.batch <= slot.batch || other == key) {
-            return Some(("WaitingForBroker", "a Work that may take this object over is still being received"));
+            return Some(Wait::Heir);
         }
         // Otherwise a restart would bring the objects back from the older bundle.
-        (slot.saved < must_save).then_some(("Saving", "the agent must first save this revision in its namespace"))
+        (slot.saved < must_save).then_some(Wait::Saving)
     }
 
     /// Why a dependency is not met, if it is not.

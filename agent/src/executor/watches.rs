@@ -13,8 +13,14 @@ use towline_common::{
     names::Account,
 };
 
-use super::{Executor, WorkKey, decide::live::Live};
-use crate::member::{ApiError, Feed, Listener, Resource, escape};
+use super::{
+    Executor,
+    decide::live::{Live, Stamp},
+};
+use crate::{
+    member::{ApiError, Feed, Listener, Resource, escape},
+    work::WorkKey,
+};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct WatchKey {
@@ -34,7 +40,7 @@ pub(super) enum Phase {
 }
 
 /// Namespace and name.
-type Spot = (String, String);
+type Spot = (Arc<str>, Arc<str>);
 
 fn spot(live: &Live) -> Spot {
     (live.namespace.clone(), live.name.clone())
@@ -59,7 +65,7 @@ struct Cache {
 }
 
 fn owner(live: &Live) -> Option<WorkKey> {
-    live.stamp.as_ref().and_then(|stamp| WorkKey::parse(&stamp.workspace, &stamp.work))
+    live.stamp.as_ref().map(Stamp::work_key)
 }
 
 impl Cache {
@@ -97,7 +103,7 @@ pub(super) struct Watch {
 
 impl Watch {
     fn spot(&self, id: &ObjectId) -> Spot {
-        (self.key.resource.scope(&id.namespace).into(), id.name.clone())
+        (self.key.resource.scope(&id.namespace).into(), id.name.as_str().into())
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -171,13 +177,13 @@ impl Executor {
                 "fieldSelector=metadata.name%3D{}",
                 escape(&name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
             ),
-            None => format!("labelSelector={OWNER_LABEL}%3D{}", escape(&self.setting.membership.broker_id)),
+            None => format!("labelSelector={OWNER_LABEL}%3D{}", escape(&self.context.membership.broker_id)),
         };
-        let member = self.setting.secrets.member.impersonating(key.account.clone());
+        let member = self.context.secrets.member.impersonating(key.account.clone());
         let feed = Feed {
             member,
             query: format!("{}?{filter}", key.resource.collection(&key.namespace)),
-            resync: self.setting.pace.resync,
+            resync: self.context.pace.resync,
         };
         let cache = Arc::new(Mutex::new(Cache {
             phase: Phase::Starting,
@@ -203,7 +209,7 @@ struct Mirror {
 
 pub(super) fn identify(resource: &Resource, live: &Live) -> ObjectId {
     let group = split_api_version(&resource.api_version).0.into();
-    ObjectId { group, kind: resource.kind.clone(), name: live.name.clone(), namespace: live.namespace.clone() }
+    ObjectId { group, kind: resource.kind.clone(), name: live.name.to_string(), namespace: live.namespace.to_string() }
 }
 
 impl Mirror {

@@ -13,7 +13,6 @@ mod table;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use catalog::Catalog;
-use clap::{ArgAction, Args};
 use imports::Importer;
 use offer::Offer;
 use parking_lot::Mutex;
@@ -23,7 +22,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
-use towline_common::{backoff::Backoff, refusal::explain, server::Monitor};
+use towline_common::{backoff::Backoff, refusal::explain};
 
 use crate::{member::Member, options::Options};
 
@@ -36,14 +35,6 @@ const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
 const SOURCE_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(30) };
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Services")]
-pub(crate) struct ExportOptions {
-    /// Install the ServiceExport and ServiceImport CRDs if they are absent
-    #[arg(long, env = "TOWLINE_INSTALL_SERVICE_CRDS", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
-    install_service_crds: bool,
-}
 
 /// What the parts share.
 struct Context {
@@ -65,7 +56,7 @@ pub(crate) struct Exports {
 }
 
 impl Exports {
-    pub(crate) fn start(member: Member, options: &Options, _monitor: &Monitor) -> Self {
+    pub(crate) fn start(member: Member, options: &Options) -> Self {
         let context = Arc::new(Context {
             member,
             resync: options.pace.resync,

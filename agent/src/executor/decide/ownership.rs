@@ -11,7 +11,7 @@ use super::{
     finding::Finding,
     live::{Live, Stamp},
 };
-use crate::executor::WorkKey;
+use crate::work::WorkKey;
 
 /// One Work, on one agent.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(crate) enum Stance {
     Wants,
     /// Its latest revision no longer has the object, or it is leaving.
     LetsGo,
-    /// Its next revision is on its way or held back, or the broker has not been heard from yet.
+    /// Its next revision is on its way, suspended or unreadable, or the broker has not been heard from yet.
     Unsettled,
     NotHere,
 }
@@ -49,17 +49,17 @@ fn object_name(id: &ObjectId, namespace: &str) -> String {
 
 /// The stamp, unless it was copied from another object.
 pub(crate) fn own_stamp<'a>(id: &ObjectId, live: &'a Live) -> Option<&'a Stamp> {
-    live.stamp.as_ref().filter(|stamp| stamp.object == object_name(id, &live.namespace))
+    live.stamp.as_ref().filter(|stamp| *stamp.object == object_name(id, &live.namespace))
 }
 
 impl Owner {
     pub(crate) fn stamp(&self, id: &ObjectId, namespace: &str, sequence: u64, hash: &str) -> Stamp {
         Stamp {
-            broker: self.broker.clone(),
-            agent: self.agent.to_string(),
-            workspace: self.work.workspace.to_string(),
-            work: self.work.name.to_string(),
-            object: object_name(id, namespace),
+            broker: self.broker.as_str().into(),
+            agent: Box::from(&*self.agent),
+            workspace: self.work.workspace.clone(),
+            work: self.work.name.clone(),
+            object: object_name(id, namespace).into(),
             sequence,
             hash: hash.into(),
             released: false,
@@ -67,13 +67,13 @@ impl Owner {
     }
 
     fn shares_workspace(&self, stamp: &Stamp) -> bool {
-        stamp.broker == self.broker && stamp.workspace == *self.work.workspace
+        *stamp.broker == self.broker && stamp.workspace == self.work.workspace
     }
 
     /// The only test that a deletion rests on.
     pub(crate) fn owns(&self, id: &ObjectId, live: &Live) -> bool {
         own_stamp(id, live)
-            .is_some_and(|stamp| self.shares_workspace(stamp) && stamp.work == *self.work.name && !stamp.released)
+            .is_some_and(|stamp| self.shares_workspace(stamp) && stamp.work == self.work.name && !stamp.released)
     }
 
     /// `known_uid` is of the object last seen to be ours, which stays ours if somebody wipes its annotations.
@@ -86,7 +86,7 @@ impl Owner {
         stance: impl FnOnce(&Stamp) -> Stance,
     ) -> Claim {
         let stamp = own_stamp(id, live);
-        if self.owns(id, live) || stamp.is_none() && known_uid == Some(&live.uid) {
+        if self.owns(id, live) || stamp.is_none() && known_uid == Some(&*live.uid) {
             return Claim::Ours;
         }
         if stamp.is_some_and(|stamp| stamp.released && self.shares_workspace(stamp)) {
@@ -103,14 +103,15 @@ impl Owner {
         let Some(stamp) = stamp.filter(|stamp| !stamp.released) else {
             return adopt_or("it already exists, and no Work owns it".into());
         };
-        if stamp.broker != self.broker {
+        if *stamp.broker != self.broker {
             // An agent has one broker at a time, so the one that this agent used to have will not come back for it.
-            return match stamp.agent == *self.agent {
+            return match *stamp.agent == *self.agent {
                 true => {
                     adopt_or(format!("it was left by Work {:?} of the broker that this agent had before", stamp.work))
                 }
                 false => conflict(format!(
-                    "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}",
+                    "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}; \
+                     remove it from one of the two Works",
                     stamp.work, stamp.agent
                 )),
             };
@@ -122,7 +123,7 @@ impl Owner {
             format!("a Work of workspace {:?}", stamp.workspace)
         };
         match stance(stamp) {
-            Stance::Wants => conflict(format!("it belongs to {holder}")),
+            Stance::Wants => conflict(format!("it belongs to {holder}; remove it from one of the two Works")),
             Stance::LetsGo if is_neighbour => Claim::Take,
             Stance::LetsGo | Stance::Unsettled => {
                 Claim::Refused(Finding::progressing("WaitingForOwner", format!("{holder} has not yet let go of it")))

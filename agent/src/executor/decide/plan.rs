@@ -12,6 +12,7 @@ use towline_common::{
     names::{Account, Name},
     spec::{
         policy::{OnImmutable, Update},
+        removal::stands_for,
         rules::{Rules, Settings},
     },
     token::sha256,
@@ -89,6 +90,10 @@ impl Target {
         serde_json::from_str(&self.json).unwrap_or_default()
     }
 
+    pub(crate) fn creates_only(&self) -> bool {
+        self.settings.policy.update == Some(Update::CreateOnly)
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.settings.policy.update == Some(Update::Observe)
     }
@@ -96,10 +101,10 @@ impl Target {
 
 pub(crate) struct Plan {
     /// Sorted by identity.
-    pub(crate) targets: Vec<Target>,
+    pub(crate) targets: Box<[Target]>,
     /// Indexes into `targets`, sorted by turn.
-    pub(crate) order: Vec<usize>,
-    pub(crate) places: Vec<Place>,
+    pub(crate) order: Box<[usize]>,
+    pub(crate) places: Box<[Place]>,
     pub(crate) rules: Rules,
     pub(crate) account: Option<Account>,
     pub(crate) depends_on: Vec<Name>,
@@ -146,8 +151,8 @@ impl Plan {
             places: places.into_iter().map(|(place, _)| place).collect(),
             account: Account::optional(&service_account)?,
             depends_on: depends_on.iter().map(|name| Name::subdomain(name)).collect::<Result<_, _>>()?,
-            targets,
-            order,
+            targets: targets.into_boxed_slice(),
+            order: order.into_boxed_slice(),
             rules,
         })
     }
@@ -167,12 +172,6 @@ impl Plan {
     pub(crate) fn has_definitions(&self) -> bool {
         self.places.iter().any(|place| place.kind == "CustomResourceDefinition")
     }
-}
-
-pub(crate) fn stands_for(declared: &ObjectId, live: &ObjectId) -> bool {
-    declared.name == live.name
-        && declared.is(&live.group, &live.kind)
-        && (live.namespace.is_empty() || declared.namespace == live.namespace)
 }
 
 fn target(

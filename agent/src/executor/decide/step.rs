@@ -1,10 +1,6 @@
 //! The next step for one object that a Work wants.
 
-use towline_common::{
-    spec::policy::{Drift, Update},
-    states::ObjectState,
-    text::some_of,
-};
+use towline_common::{spec::policy::Drift, states::ObjectState, text::some_of};
 
 use super::{
     examine::Examination,
@@ -92,7 +88,7 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
     match (wanted(situation), situation.hold) {
         (Step::Act(action, _), Some(Hold::Suspended)) if action.writes() => match &situation.presence {
             Presence::Present { examination, claim: Claim::Ours, stamp: Some(stamp), .. }
-                if stamp.hash == *situation.target.hash =>
+                if stamp.hash == situation.target.hash =>
             {
                 Step::Done(examination.health.clone())
             }
@@ -128,7 +124,9 @@ fn wanted(situation: &Situation<'_>) -> Step {
         }
         (Presence::Unseen, _) if was_applied && only_reports => return Step::Act(Action::Look, true),
         (Presence::Absent, _) if was_applied && only_reports => {
-            return Step::Done(Finding::failed("Missing", "it was deleted, and drift is only reported"));
+            let message =
+                "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
+            return Step::Done(Finding::failed("Missing", message));
         }
         _ => return Step::Act(Action::Create, was_applied),
     };
@@ -138,8 +136,8 @@ fn wanted(situation: &Situation<'_>) -> Step {
         return Step::Stuck(Finding::progressing("Terminating", format!("it is being deleted{waits}")));
     }
     let healthy = || Step::Done(examination.health.clone());
-    let creates_only = policy.update == Some(Update::CreateOnly);
-    let is_current = stamp.is_some_and(|stamp| stamp.hash == *target.hash);
+    let creates_only = target.creates_only();
+    let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
     let action = match claim {
         _ if target.is_observed() => return healthy(),
         Claim::Use => {

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, change::Change},
-    spec::{policy::OnImmutable, rules::is_kept_by_default},
+    spec::removal::defines,
 };
 use towline_proto::v1::{Drift, Prospect};
 
 use super::{
     dry_run::Rehearsal,
-    prospect::{awaited, defines, describe, essence, plain, refused, showing},
+    prospect::{awaited, describe, essence, plain, refused, showing},
 };
 use crate::{
     executor::{
@@ -17,9 +17,8 @@ use crate::{
         decide::{
             adoption,
             examine::{examine, reconciled},
-            finding::Finding,
             live::Live,
-            ownership::{Claim, Stance, is_part_of_agent, marks, own_stamp},
+            ownership::{Claim, Stance, marks, own_stamp},
             plan::{Plan, Target},
             step::{self, Action, Presence, Situation, Step},
         },
@@ -58,7 +57,7 @@ impl Rehearsal<'_> {
             }
             Err(error) => return Some(refused(&target.id, &error, false)),
         };
-        let id = ObjectId { namespace: caller.resource.scope(&target.id.namespace).into(), ..(*target.id).clone() };
+        let id = caller.resource.locate(&target.id);
         let trial = Trial { caller, target, id, sequence: self.directive.sequence };
         let (id, lanes) = (&trial.id, &self.executor.lanes);
         let live = match lanes.run(false, || trial.caller.get(id)).await {
@@ -112,8 +111,8 @@ impl Rehearsal<'_> {
     async fn foresee_present(&self, trial: &Trial<'_>, live: &Live) -> Result<Option<Prospect>, ApiError> {
         let Trial { caller, target, id, .. } = trial;
         let claim = self.owner.claim(id, live, None, target.settings.policy.existing, |stamp| {
-            let is_released = self.released.get(&target.id).is_some_and(|work| *work == stamp.work);
-            match is_released && stamp.workspace == *self.owner.work.workspace {
+            let is_released = self.released.get(&target.id).is_some_and(|work| *work == *stamp.work);
+            match is_released && stamp.workspace == self.owner.work.workspace {
                 true => Stance::LetsGo,
                 false => self.executor.registry.lock().stance(stamp, id),
             }
@@ -125,7 +124,7 @@ impl Rehearsal<'_> {
         // Drift is measured against the manifest that the object was last given.
         let given = self.active_plan().and_then(|plan| plan.matching(id).next()).unwrap_or(target);
         let given =
-            Some(given).filter(|given| claim == Claim::Ours && stamp.is_some_and(|stamp| stamp.hash == *given.hash));
+            Some(given).filter(|given| claim == Claim::Ours && stamp.is_some_and(|stamp| stamp.hash == given.hash));
         let drift: Vec<Drift> =
             given.map(|given| examine(given, &caller.resource, live, is_autoscaled).drift).unwrap_or_default();
         let presence = Presence::Present { live, stamp, claim: claim.clone(), examination: &examination };
@@ -153,7 +152,7 @@ impl Rehearsal<'_> {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(showing(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect { message: String::new(), ..prospect })),
-            Err(error) if trial.would_recreate(&error) => {
+            Err(error) if caller.may_recreate(target, &error) => {
                 trial.recreate(live).await?;
                 let (prospect, before) = (
                     Prospect { action: Change::Recreate.to_string(), ..prospect },
@@ -182,13 +181,6 @@ impl Trial<'_> {
         let stamp = self.caller.owner.stamp(&self.id, &self.id.namespace, self.sequence, &self.target.hash);
         let call = Call::merge(&self.caller.path(&self.id), &json!({"metadata": marks(&stamp)})).dry_run();
         self.caller.object(call).await.map(drop)
-    }
-
-    fn would_recreate(&self, error: &ApiError) -> bool {
-        self.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-            && Finding::of_error(error, &self.id).reason == "Immutable"
-            && !is_kept_by_default(&self.id)
-            && !is_part_of_agent(&self.id, &self.caller.owner.agent)
     }
 
     /// The server validates and admits a create before it notices that the name is taken.

@@ -22,12 +22,15 @@ use towline_common::{
 };
 
 use super::{
-    Executor, WorkKey,
-    holding::{Orders, Progress},
+    Executor,
+    holding::{Orders, Progress, contents},
 };
-use crate::member::{
-    ApiError,
-    secrets::{Data, Secrets},
+use crate::{
+    member::{
+        ApiError,
+        secrets::{Data, Secrets},
+    },
+    work::WorkKey,
 };
 
 const SHARDS: u8 = 16;
@@ -126,7 +129,7 @@ pub(super) struct Saver {
 }
 
 pub(super) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::Mutex<Saver>>) {
-    let (unsaved, monitor) = (&executor.unsaved, &executor.setting.monitor);
+    let (unsaved, monitor) = (&executor.unsaved, &executor.context.monitor);
     loop {
         unsaved.marked.notified().await;
         tokio::time::sleep(GATHER).await;
@@ -188,7 +191,7 @@ impl Saver {
         for part in unused {
             // One that may be gone must be written again before it is named again.
             self.parts.remove(&part);
-            executor.setting.secrets.delete(&part).await?;
+            executor.context.secrets.delete(&part).await?;
         }
         Ok(())
     }
@@ -199,11 +202,10 @@ impl Saver {
         index: u8,
         works: Vec<(&Orders, &Progress)>,
     ) -> Result<(), ApiError> {
-        let (secrets, mut named) = (&executor.setting.secrets, BTreeSet::new());
-        let mut shard = Shard { broker_id: executor.setting.membership.broker_id.clone(), works: Vec::new() };
+        let (secrets, mut named) = (&executor.context.secrets, BTreeSet::new());
+        let mut shard = Shard { broker_id: executor.context.membership.broker_id.clone(), works: Vec::new() };
         for (orders, progress) in works {
-            let mut contents: Vec<_> =
-                orders.content.iter().chain(progress.active.as_ref().map(|active| &active.content)).collect();
+            let mut contents: Vec<_> = contents(orders, progress).collect();
             contents.dedup_by_key(|content| content.digest());
             let mut bundles = Vec::new();
             for packed in contents.into_iter().map(|content| &content.packed) {
