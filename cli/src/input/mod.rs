@@ -213,6 +213,11 @@ fn take_manifests(value: &mut Value, field: &str) -> Result<Vec<Value>, String> 
 fn own_work(mut value: Value) -> Result<Draft, String> {
     let field = "spec.manifests";
     let manifests = take_manifests(&mut value, field)?;
+    if manifests.is_empty() && value["status"]["objects"].as_u64().is_some_and(|objects| objects > 0) {
+        return Err("this Work comes from a list, which leaves out manifests and overrides; \
+                    get it whole with `towline get work NAME -o yaml`, or remove `status` to empty it"
+            .into());
+    }
     let v1::Work { metadata, spec, .. } = document::read(without_output(value))?;
     let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
     Ok(Draft { metadata, spec, manifests, field, warnings: Vec::new() })

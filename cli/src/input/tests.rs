@@ -48,6 +48,17 @@ fn a_work_reads_back_and_its_mistakes_are_named() {
 }
 
 #[test]
+fn a_listed_work_does_not_pass_for_an_empty_one() {
+    let spec = json!({"placement": {"selector": {}}});
+    let mut work = json!({"apiVersion": API_VERSION, "kind": "Work", "metadata": {"name": "app"}, "spec": spec});
+    assert!(read(&work).is_ok());
+    work["status"] = json!({"objects": 1});
+    assert!(read(&work).unwrap_err().contains("comes from a list"));
+    work["spec"]["manifests"] = json!([map("a")]);
+    assert!(read(&work).is_ok());
+}
+
+#[test]
 fn what_pasting_did_is_named_with_its_line_but_only_beside_an_error() {
     let read = |text: &str| manifests(vec![Source { name: "in".into(), text: text.into() }], "");
     let clean = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";

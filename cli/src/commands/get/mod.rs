@@ -40,7 +40,8 @@ pub(crate) enum Format {
 #[derive(Args)]
 pub(crate) struct Get {
     kind: Kind,
-    /// Only this one; for a Service, NAMESPACE/NAME. As JSON or YAML, a single Work comes with its manifests
+    /// Only this one; for a Service, NAMESPACE/NAME. As JSON or YAML, a single Work comes with its manifests, unless
+    /// it is watched
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Only those with these labels
