@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Subcommand;
-use towline_common::VERSION;
+use towline_common::{VERSION, net::Trust};
 use towline_proto::v1;
 
 use crate::{
@@ -28,10 +28,12 @@ impl Ca {
         let update = || {
             let (mut config, name) = global.load()?;
             let context = args::context(&mut config, &name)?;
-            // A context without a CA trusts a public certificate, which the rotation leaves alone.
-            if !context.ca.is_empty() {
+            // Any other CA signs a certificate that the rotation leaves alone.
+            if Trust::bundle(&context.ca).is_ok_and(|trust| trust.is_brokers_own()) {
                 context.ca = rotated.ca_bundle;
                 config.save(&global.config_path()?)?;
+            } else if !context.ca.is_empty() {
+                terminal::note("the context trusts a CA that is not the broker's own, so it stays as it is");
             }
             Ok(())
         };

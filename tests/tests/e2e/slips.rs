@@ -15,3 +15,23 @@ async fn applying_a_list_of_works_does_not_empty_them() -> Result<()> {
     assert_eq!(client.work_status("app").await?.objects, 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_rotation_leaves_a_context_that_trusts_another_ca_alone() -> Result<()> {
+    let (broker, folder) = (Broker::start().await?, Folder::new("company")?);
+    let company = rcgen::generate_simple_self_signed([broker.address().ip().to_string()])?;
+    let certificate = folder.write("tls.crt", company.cert.pem())?;
+    let key = folder.write("tls.key", company.signing_key.serialize_pem())?;
+    broker.kill();
+    broker.set_options(Options::new().args(["--tls-cert-file", &certificate, "--tls-key-file", &key]));
+    broker.start()?;
+
+    let (address, token) = (broker.address().to_string(), broker.admin_token()?);
+    let context = json!({"brokers": [address], "token": token, "ca": company.cert.pem()});
+    let before = json!({"currentContext": "test", "contexts": {"test": context}}).to_string();
+    let config = folder.write("config.yaml", &before)?;
+    eventually("the broker to serve", async || broker.cli(&["--config", &config, "get", "works"])?.ok().await).await?;
+    broker.cli(&["--config", &config, "ca", "rotate"])?.ok().await?;
+    assert_eq!(std::fs::read_to_string(&config)?, before);
+    Ok(())
+}
