@@ -35,3 +35,14 @@ async fn a_rotation_leaves_a_context_that_trusts_another_ca_alone() -> Result<()
     assert_eq!(std::fs::read_to_string(&config)?, before);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_refused_join_leaves_the_labels_as_they_were() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let editor = fleet.client.access_token("default", "editor").await?;
+    let kubeconfig = fleet.plane().admin_kubeconfig("installer")?;
+    let join = ["join", "eu-1", "--replace", "--label", "env=dev", "--kubeconfig", &kubeconfig];
+    fleet.broker.cli_as(&editor, &join)?.exits(1).await?.complains_of(&["admin"])?;
+    assert!(!fleet.client.cluster_metadata("eu-1").await?.labels.contains_key("env"));
+    Ok(())
+}

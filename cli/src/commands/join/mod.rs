@@ -78,7 +78,7 @@ impl Join {
         } else {
             secrets.push(agent.token_secret_object(&self.token(client).await?));
         }
-        self.label(client, record.as_ref()).await?;
+        self.label(client, record.as_ref(), false).await?;
         let documents = agent
             .objects(secrets)
             .into_iter()
@@ -108,7 +108,7 @@ impl Join {
             kept.cluster_role = roles.first().cloned();
         }
         let (mut agent, mut secrets) = self.settings.over(kept)?;
-        self.label(client, standing.record()).await?;
+        self.label(client, standing.record(), true).await?;
         if needs_token {
             secrets.push(agent.token_secret_object(&self.token(client).await?));
         }
@@ -126,6 +126,8 @@ impl Join {
                 member.unbind(role).await?;
             }
         }
+        // Labels move Works, so a join that fails must not have set them.
+        self.label(client, standing.record(), false).await?;
         // An old pod, or the cluster that is being replaced, may be what keeps the record Ready.
         self.wait(client, &member, live.is_some() || self.replace).await
     }
@@ -176,10 +178,10 @@ impl Join {
     }
 
     /// A token's labels reach only a new record in full.
-    async fn label(&self, client: &Client, record: Option<&v1::Cluster>) -> Result<()> {
+    async fn label(&self, client: &Client, record: Option<&v1::Cluster>, validate_only: bool) -> Result<()> {
         if record.is_some() && !self.label.is_empty() {
             let (workspace, name, set) = (client.workspace(), self.name.clone(), self.label.iter().cloned().collect());
-            let request = v1::LabelClusterRequest { workspace, name, set, ..Default::default() };
+            let request = v1::LabelClusterRequest { workspace, name, set, validate_only, ..Default::default() };
             client.call(async |link| link.clusters().label_cluster(request).await).await.map_err(|error| {
                 Error::Failed(format!("cannot set the labels, so try `towline label cluster`: {error}"))
             })?;
