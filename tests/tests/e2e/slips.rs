@@ -46,3 +46,13 @@ async fn a_refused_join_leaves_the_labels_as_they_were() -> Result<()> {
     assert!(!fleet.client.cluster_metadata("eu-1").await?.labels.contains_key("env"));
     Ok(())
 }
+
+#[tokio::test]
+async fn joining_an_applicant_again_points_to_its_approval() -> Result<()> {
+    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let client = broker.client()?;
+    let token = client.join_token(v1::JoinGrant { manual_approval: true, ..Default::default() }).await?;
+    let _agent = Agent::builder(&broker, &plane, "eu-1").token(&token).start().await?;
+    client.wait_for_cluster("eu-1", "Pending").await?;
+    broker.cli(&["join", "eu-1", "--print"])?.exits(1).await?.complains_of(&["towline cluster approve eu-1"])
+}

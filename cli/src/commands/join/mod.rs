@@ -70,6 +70,9 @@ impl Join {
     async fn print(&self, client: &Client) -> Result<()> {
         let (agent, mut secrets) = self.settings.over(self.defaults())?;
         let record = self.record(client).await?;
+        if let Some(advice) = record.as_ref().and_then(standing::awaited_approval).filter(|_| !self.replace) {
+            return Err(Error::Failed(advice));
+        }
         if record.as_ref().is_some_and(|record| !standing::holder(record).is_empty()) && !self.replace {
             let name = &self.name;
             terminal::warn(&format!(

@@ -1,6 +1,7 @@
 //! Decides whether a cluster may join under a name, and whether it has already.
 
 use serde::Deserialize;
+use towline_common::states::ClusterState;
 use towline_proto::v1;
 
 use crate::document::Resource;
@@ -23,9 +24,20 @@ pub(super) struct Standing<'a> {
     pub(super) clusters: &'a [v1::Cluster],
 }
 
-/// The kube-system UID of the cluster that has joined under this record, or nothing.
+/// The kube-system UID of the cluster that has joined under this record or asks to, or nothing.
 pub(super) fn holder(record: &v1::Cluster) -> &str {
     record.status.as_ref().map_or("", |status| &status.member_uid)
+}
+
+/// What to tell the user if the record's holder has only asked to join.
+pub(super) fn awaited_approval(record: &v1::Cluster) -> Option<String> {
+    let (name, status) = (record.name(), record.status.as_ref()?);
+    (status.state == ClusterState::Pending && status.reason == "AwaitingApproval").then(|| {
+        format!(
+            "a cluster is waiting for approval as {name:?}; \
+             run `towline cluster approve {name}` or `towline cluster deny {name}`"
+        )
+    })
 }
 
 impl Standing<'_> {
@@ -42,6 +54,9 @@ impl Standing<'_> {
             return Err(format!(
                 "this cluster has already joined as {other:?}; check the kubeconfig, or delete that record"
             ));
+        }
+        if let Some(advice) = self.record().and_then(awaited_approval).filter(|_| !replace) {
+            return Err(advice);
         }
         let is_elsewhere =
             |held: &Membership| held.broker_id != self.wanted.broker_id || held.workspace != self.wanted.workspace;
@@ -93,6 +108,22 @@ mod tests {
         for replace in [false, true] {
             assert_eq!(decide(&[("eu", "this")], Some(("ours", "eu")), replace), Ok(false));
         }
+    }
+
+    #[test]
+    fn an_applicant_needs_approval_rather_than_a_new_identity() {
+        let status = v1::ClusterStatus {
+            state: "Pending".into(),
+            reason: "AwaitingApproval".into(),
+            member_uid: "this".into(),
+            ..Default::default()
+        };
+        let metadata = Some(v1::Metadata { name: "eu".into(), ..Default::default() });
+        let clusters = [v1::Cluster { metadata, spec: None, status: Some(status) }];
+        let wanted = Membership { broker_id: "ours".into(), workspace: "default".into(), cluster: "eu".into() };
+        let standing = Standing { wanted, member_uid: "this".into(), held: None, clusters: &clusters };
+        assert!(standing.needs_token(false).is_err_and(|problem| problem.contains("towline cluster approve eu")));
+        assert_eq!(standing.needs_token(true), Ok(true));
     }
 
     #[test]
