@@ -1,7 +1,11 @@
 //! `token`: credentials for joining clusters, and for people and programs.
 
 use clap::{Args, Subcommand};
-use towline_common::{clock::Time, names::parse_label, states::Role};
+use towline_common::{
+    clock::Time,
+    names::parse_label,
+    states::{ClusterState, Role},
+};
 use towline_proto::v1;
 
 use super::get::{Format, print_list};
@@ -95,7 +99,7 @@ impl Create {
             (created.token, created.secret)
         } else {
             let grant = Some(v1::JoinGrant {
-                cluster: self.cluster.unwrap_or_default(),
+                cluster: self.cluster.clone().unwrap_or_default(),
                 replace: self.replace,
                 labels: self.label.into_iter().collect(),
                 uses: self.uses,
@@ -109,6 +113,18 @@ impl Create {
         if let Some(expiry) = token.status.as_ref().and_then(|status| status.expire_time) {
             terminal::note(&format!("{} created; it expires at {}", token.title(), Time::from(expiry)));
         }
+        if let Some(name) = self.cluster.as_deref().filter(|_| !self.replace) {
+            warn_if_held(client, name).await;
+        }
         terminal::say(&secret)
+    }
+}
+
+/// Only advice: the token is made, and the name may be free by the time it is used. So a failed lookup is no error.
+async fn warn_if_held(client: &Client, name: &str) {
+    let status = client.cluster(name).await.ok().and_then(|cluster| cluster.status).unwrap_or_default();
+    if !status.member_uid.is_empty() {
+        let held = if status.state == ClusterState::Pending { "is waiting for approval" } else { "has already joined" };
+        terminal::warn(&format!("cluster/{name} {held}, so its token will be refused unless made with --replace"));
     }
 }

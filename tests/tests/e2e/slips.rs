@@ -56,3 +56,17 @@ async fn joining_an_applicant_again_points_to_its_approval() -> Result<()> {
     client.wait_for_cluster("eu-1", "Pending").await?;
     broker.cli(&["join", "eu-1", "--print"])?.exits(1).await?.complains_of(&["towline cluster approve eu-1"])
 }
+
+#[tokio::test]
+async fn a_token_for_a_name_that_is_taken_comes_with_a_warning() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let taken = fleet.cli(&["token", "create", "--cluster", "eu-1"])?.exits(0).await?;
+    taken.complains_of(&["has already joined", "--replace"])?;
+    assert_eq!(taken.stdout.lines().count(), 1);
+
+    for flags in [&["eu-1", "--replace"][..], &["us-1"]] {
+        let output = fleet.cli(&["token", "create", "--cluster"])?.args(flags).exits(0).await?;
+        ensure!(!output.stderr.contains("warning"), "{}", output.stderr);
+    }
+    Ok(())
+}
