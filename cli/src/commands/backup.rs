@@ -10,6 +10,7 @@ use std::{
 
 use aws_lc_rs::digest::{Context, SHA256};
 use indicatif::HumanBytes;
+use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{files::PRIVATE, token::random};
 use towline_proto::v1;
 
@@ -68,10 +69,15 @@ impl Backup {
             }
             self.download(&client, io::stdout()).await?
         } else {
+            // Before the draft exists, so that neither signal can leave it behind.
+            let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
+            let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+            let interrupted = || Error::failed("interrupted; no backup was written");
             let draft = Draft::create(&self.file).map_err(|error| self.cannot_write(&error))?;
             let summary = tokio::select! {
                 summary = self.download(&client, &draft.file) => summary?,
-                _ = tokio::signal::ctrl_c() => return Err(Error::failed("interrupted; no backup was written")),
+                _ = interrupt.recv() => return Err(interrupted()),
+                _ = terminate.recv() => return Err(interrupted()),
             };
             draft.keep().map_err(|error| self.cannot_write(&error))?;
             summary

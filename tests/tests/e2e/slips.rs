@@ -70,3 +70,18 @@ async fn a_token_for_a_name_that_is_taken_comes_with_a_warning() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_backup_that_is_terminated_leaves_no_draft() -> Result<()> {
+    let (broker, folder) = (Broker::start().await?, Folder::new("backups")?);
+    let relay = Relay::start(broker.address())?;
+    relay.stall(Direction::Both);
+    let config = broker.config_for(&broker.admin_token()?, relay.address())?;
+    let mut backup = broker.cli(&["--config", &config, "backup", &folder.file("backup")])?.spawn()?;
+    eventually("the draft", async || std::fs::read_dir(folder.path())?.next().context("there is none")).await??;
+
+    backup.signal(nix::sys::signal::Signal::SIGTERM)?;
+    backup.wait().await?.complains_of(&["no backup was written"])?;
+    assert_eq!(std::fs::read_dir(folder.path())?.count(), 0);
+    Ok(())
+}
