@@ -21,7 +21,7 @@ pub(crate) struct Patience {
     #[arg(long)]
     wait: bool,
     /// How long to wait
-    #[arg(long, default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
 }
 

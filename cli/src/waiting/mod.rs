@@ -43,7 +43,7 @@ pub(crate) struct Patience {
     #[arg(long, requires = "wait")]
     skip_offline: bool,
     /// How long to wait
-    #[arg(long, default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration)]
     pub(crate) timeout: Duration,
 }
 
