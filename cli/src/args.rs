@@ -32,8 +32,8 @@ pub(crate) struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Global {
-    /// The configuration file [default: ~/.config/towline/config.yaml]
-    #[arg(long, global = true, env = "TOWLINE_CONFIG", value_name = "FILE")]
+    /// The configuration file [default: ~/.config/towline/config.yaml] [env: TOWLINE_CONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The context to use instead of the current one
     #[arg(long, global = true, value_name = "NAME")]
@@ -111,7 +111,9 @@ impl Global {
             let chosen = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
             chosen.or_else(|| Some(env::home_dir()?.join(".config")))
         };
-        let path = self.config.clone().or_else(|| Some(folder()?.join("towline/config.yaml")));
+        // clap would refuse an empty variable as it does an empty flag, where by custom it is as good as unset.
+        let variable = env::var_os("TOWLINE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let path = self.config.clone().or(variable).or_else(|| Some(folder()?.join("towline/config.yaml")));
         path.ok_or_else(|| Error::failed("there is no home folder; name a configuration file with --config"))
     }
 

@@ -85,3 +85,14 @@ async fn a_backup_that_is_terminated_leaves_no_draft() -> Result<()> {
     assert_eq!(std::fs::read_dir(folder.path())?.count(), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_empty_variable_names_no_configuration_and_an_empty_flag_is_refused() -> Result<()> {
+    let folder = Folder::new("home")?;
+    let towline = || -> Result<Command> {
+        Ok(Command::new(executable("towline")?).env("XDG_CONFIG_HOME", folder.path()).env("TOWLINE_CONFIG", ""))
+    };
+    let usual = folder.file("towline/config.yaml");
+    towline()?.args(["get", "works"]).exits(1).await?.complains_of(&["there is no configuration", &usual])?;
+    towline()?.args(["--config", "", "get", "works"]).exits(2).await?.complains_of(&["--config"])
+}
