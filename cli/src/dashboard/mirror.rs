@@ -49,6 +49,11 @@ impl<R> Table<R> {
     pub(super) fn iter(&self) -> impl Iterator<Item = &R> {
         self.rows.values().map(|(row, _)| row)
     }
+
+    #[cfg(test)]
+    pub(super) fn put(&mut self, name: &str, row: R) {
+        self.rows.insert(name.into(), (row, 0));
+    }
 }
 
 impl Mirror {

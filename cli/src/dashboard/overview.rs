@@ -45,13 +45,18 @@ pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
     matches!(cluster.state().parse(), Ok(ClusterState::NotReady | ClusterState::Unknown))
 }
 
+/// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
+fn needs_person(cluster: &v1::Cluster) -> bool {
+    is_down(cluster) || cluster.status.as_ref().is_some_and(|status| status.reason == "Diverged")
+}
+
 pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {
     matches!(assignment.state().parse(), Ok(AssignmentState::Failed | AssignmentState::Diverged))
 }
 
 pub(super) fn attention_count(mirror: &Mirror) -> usize {
     mirror.works.iter().filter_map(urgency).count()
-        + mirror.clusters.iter().filter(|cluster| is_applicant(cluster) || is_down(cluster)).count()
+        + mirror.clusters.iter().filter(|cluster| is_applicant(cluster) || needs_person(cluster)).count()
 }
 
 fn first_few<'a, R: Resource + 'a>(rows: impl IntoIterator<Item = &'a R>) -> Result<Value> {
@@ -84,7 +89,7 @@ fn summarise(mirror: &Mirror) -> Result<(Value, Vec<String>)> {
     let is_moving = |work: &&v1::Work| {
         urgency(work).is_none() && matches!(work.state().parse(), Ok(WorkState::Progressing | WorkState::Deleting))
     };
-    let mut down: Vec<_> = clusters.iter().filter(|cluster| is_down(cluster) && !is_applicant(cluster)).collect();
+    let mut down: Vec<_> = clusters.iter().filter(|cluster| needs_person(cluster) && !is_applicant(cluster)).collect();
     down.sort_by_cached_key(|cluster| cluster.rank());
 
     let tallies: Vec<_> = works.iter().filter_map(|work| work.status.as_ref()?.clusters).collect();
@@ -117,5 +122,21 @@ impl Site {
         let lists = try_join_all(failed.iter().map(|work| self.assignments_of(work, Scope::Unhealthy, None))).await?;
         page["causes"] = failed.into_iter().zip(lists).map(|(work, list)| (work, causes(&list))).collect();
         Ok(page)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ready_cluster_that_holds_what_the_store_has_lost_needs_attention() {
+        let mut mirror = Mirror::default();
+        for (name, reason) in [("eu", "Diverged"), ("us", "")] {
+            let status = v1::ClusterStatus { state: "Ready".into(), reason: reason.into(), ..Default::default() };
+            mirror.clusters.put(name, v1::Cluster { status: Some(status), ..Default::default() });
+        }
+        assert_eq!(attention_count(&mirror), 1);
+        assert_eq!(summarise(&mirror).unwrap().0["down"]["total"], 1);
     }
 }

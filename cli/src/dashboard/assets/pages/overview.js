@@ -123,7 +123,7 @@ function clusterItem(cluster, pulse) {
     metadata: { name },
     status,
   } = cluster;
-  const state = status.reason === 'AwaitingApproval' ? status.reason : status.state;
+  const state = ['AwaitingApproval', 'Diverged'].includes(status.reason) ? status.reason : status.state;
   const isSilent = state === 'Unknown' && status.lastSeenTime;
   const text = h(
     'p.sentence',
