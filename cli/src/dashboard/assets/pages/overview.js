@@ -22,7 +22,7 @@ export function view({ counts, urgent, causes, applicants, down, moving, recent 
     urgent.rows.map((work) => workItem(work, causesOf.get(work.metadata.name) ?? [], pulse)),
     more(urgent, 'more Work', href(['works'])),
     applicants.rows.map((cluster) => clusterItem(cluster, pulse)),
-    more(applicants, 'more applicant', href(['clusters'], { state: 'Pending' })),
+    more(applicants, 'more applicant', href(['clusters'])),
     down.rows.map((cluster) => clusterItem(cluster, pulse)),
     more(down, 'more cluster', href(['clusters'])),
   ];
