@@ -76,6 +76,8 @@ export function releaseActions(pulse, work) {
     status: { revision, rollout = {} },
   } = work;
   const isHalted = rollout.state === 'Halted';
+  // The broker takes a pause off first, and leaves a halt beneath it in place.
+  const passesHalt = isHalted && !rollout.paused;
   const stage = rollout.stages?.find(({ state }) => state !== 'Passed');
   const isShort = stage?.state === 'Progressing' && !stage.waiting && !stage.inFlight;
   const isHeld = !rollout.paused && (['AwaitingApproval', 'Soaking'].includes(stage?.state) || isShort);
@@ -84,10 +86,13 @@ export function releaseActions(pulse, work) {
       button(pulse, 'editor', work, {
         verb: 'resume',
         label: 'Resume',
-        isPrimary: !isHalted,
-        isGrave: isHalted,
+        isPrimary: !passesHalt,
+        isGrave: passesHalt,
         title: `Resume the rollout of ${name}?`,
-        text: `More clusters will take revision ${revision}${isHalted ? ', in spite of the failures so far' : ''}.`,
+        text:
+          isHalted && rollout.paused
+            ? 'This ends the pause. The rollout stays halted.'
+            : `More clusters will take revision ${revision}${passesHalt ? ', in spite of the failures so far' : ''}.`,
       }),
     isHeld &&
       button(pulse, 'editor', work, {
