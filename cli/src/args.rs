@@ -137,8 +137,10 @@ impl Global {
 
     pub(crate) fn client(&self) -> Result<Client> {
         let (mut config, name) = self.load()?;
-        Client::new(context(&mut config, &name)?, self.workspace.as_deref())
-            .map_err(|problem| Error::Failed(format!("context {} cannot be used: {problem}", quote(&name))))
+        Client::new(context(&mut config, &name)?, self.workspace.as_deref()).map_err(|problem| {
+            let advice = "change it with `towline config set-context`";
+            Error::Failed(format!("context {} cannot be used: {problem}; {advice}", quote(&name)))
+        })
     }
 }
 

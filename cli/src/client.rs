@@ -113,7 +113,10 @@ impl Client {
         call: impl AsyncFnOnce(Link) -> Result<Response<R>, Status>,
     ) -> Result<R> {
         let link = self.connect().await?;
-        let late = || Status::deadline_exceeded(format!("the broker did not answer within {} s", deadline.as_secs()));
+        let late = || {
+            let advice = "if this was a change, see `towline events` before you repeat it";
+            Status::deadline_exceeded(format!("the broker did not answer within {} s; {advice}", deadline.as_secs()))
+        };
         let answer = tokio::time::timeout(deadline, call(link)).await.unwrap_or_else(|_| Err(late()));
         answer.map(Response::into_inner).map_err(Error::Broker).inspect_err(|error| {
             if error.is_transient() {

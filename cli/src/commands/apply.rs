@@ -94,7 +94,9 @@ impl Source {
         }
         match self.read_whole(client, demanded)? {
             Whole::Works(works) => Ok(works),
-            Whole::Clusters(_) => Err(Error::failed("the input holds Clusters, and no Work")),
+            Whole::Clusters(_) => Err(Error::failed(
+                "diff compares Works, and the input holds Clusters; check them with `towline apply --dry-run`",
+            )),
         }
     }
 
@@ -114,7 +116,9 @@ impl Source {
         match (works.is_empty(), clusters.is_empty()) {
             (false, true) => Ok(Whole::Works(works)),
             (true, false) => Ok(Whole::Clusters(clusters)),
-            (true, true) => Err(Error::failed("the input holds no Work and no Cluster")),
+            (true, true) => Err(Error::failed(
+                "the input holds no Work and no Cluster; in a folder, only .yaml, .yml and .json files are read",
+            )),
             (false, false) => {
                 Err(Error::failed("Works and Clusters cannot be accepted together; apply them separately"))
             }

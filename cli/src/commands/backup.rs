@@ -102,13 +102,15 @@ impl Backup {
         loop {
             let message = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
             let Some(part) = message.unwrap_or(Ok(None)).map_err(Error::Broker)? else {
-                return Err(Error::failed("the broker stopped sending before the backup was whole"));
+                return Err(Error::failed("the broker stopped sending before the backup was whole; run it again"));
             };
             hash.update(&part.data);
             file.write_all(&part.data).and_then(|()| file.flush()).map_err(|error| self.cannot_write(&error))?;
             if let Some(summary) = part.summary {
                 let is_intact = hex::encode(hash.finish()) == summary.sha256;
-                return is_intact.then_some(summary).ok_or_else(|| Error::failed("the backup arrived damaged"));
+                return is_intact
+                    .then_some(summary)
+                    .ok_or_else(|| Error::failed("the backup arrived damaged; run it again"));
             }
         }
     }

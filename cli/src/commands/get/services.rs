@@ -23,7 +23,10 @@ pub(super) async fn list(client: &Client, name: &str) -> Result<Vec<v1::Service>
 
 pub(super) async fn one(client: &Client, name: &str) -> Result<v1::Service> {
     name.parse::<ServiceId>().map_err(Error::Usage)?;
-    list(client, name).await?.pop().ok_or_else(|| Error::failed(format!("no cluster exports the Service {name:?}")))
+    list(client, name)
+        .await?
+        .pop()
+        .ok_or_else(|| Error::failed(format!("no cluster exports the Service {name:?}; see `towline get services`")))
 }
 
 impl Resource for v1::Service {

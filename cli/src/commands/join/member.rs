@@ -70,7 +70,11 @@ impl Member {
 
     pub(super) async fn uid(&self) -> Result<String> {
         let system = self.find("v1", "Namespace", "kube-system").await?;
-        let system = system.ok_or_else(|| Error::failed("the member has no namespace kube-system"))?;
+        let system = system.ok_or_else(|| {
+            Error::failed(
+                "the member has no namespace kube-system, whose UID identifies a cluster; check the kubeconfig",
+            )
+        })?;
         Ok(text(&system["metadata"]["uid"]).into())
     }
 
