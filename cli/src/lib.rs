@@ -7,6 +7,7 @@ mod dashboard;
 mod document;
 mod error;
 mod follow;
+mod global;
 mod input;
 mod terminal;
 mod view;
@@ -16,13 +17,16 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::error::{Error, Result};
+use crate::{
+    commands::Cli,
+    error::{Error, Result},
+};
 
 /// Runs the command in the process's arguments. The status is 0 for success, 1 for failure and 2 for wrong usage.
 /// For `diff` it is 1 for differences, and 2 for any error.
 pub fn main() -> ExitCode {
-    let cli = args::Cli::parse();
-    let is_diff = matches!(cli.command, args::Command::Diff(_));
+    let cli = Cli::parse();
+    let is_diff = cli.is_diff();
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Differences) => ExitCode::from(1),
@@ -33,7 +37,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(cli: args::Cli) -> Result<()> {
+fn run(cli: Cli) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Error::failed(format!("cannot start: {error}")))?;
     let outcome = runtime.block_on(commands::run(cli));

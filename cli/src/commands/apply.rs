@@ -15,10 +15,11 @@ use towline_proto::v1;
 
 use super::brake::confirmed;
 use crate::{
-    args::{self, Global},
+    args,
     client::{Client, LONG_DEADLINE},
     document::Resource,
     error::{Error, Result},
+    global::Global,
     input::{self, Resources, Workspaces, source},
     terminal, view,
     waiting::{self, Goal, Patience},
@@ -32,7 +33,7 @@ const ABSENT: &str = "0";
 /// The arguments that say what to apply.
 #[derive(Args)]
 #[command(group(ArgGroup::new("placement").requires("name")))]
-pub(crate) struct Source {
+pub(super) struct Source {
     /// The Work whose manifests are replaced; of its other fields, only those whose flags are given change.
     /// Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or Clusters
     #[arg(value_parser = args::work_name)]
@@ -64,7 +65,7 @@ pub(crate) struct Source {
 }
 
 #[derive(Args)]
-pub(crate) struct Apply {
+pub(super) struct Apply {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -85,7 +86,7 @@ enum Whole {
 
 impl Source {
     /// The Works as an apply would send them. `demanded` is the workspace of `-w`.
-    pub(crate) async fn works(&self, client: &Client, demanded: Option<&str>) -> Result<Vec<v1::Work>> {
+    pub(super) async fn works(&self, client: &Client, demanded: Option<&str>) -> Result<Vec<v1::Work>> {
         if let Some(name) = &self.name {
             let (current, manifests) = self.read_named(client, name).await?;
             let (mut work, _) = self.edit(current, name, client.workspace())?;

@@ -15,7 +15,6 @@ use towline_common::{files::PRIVATE, token::random};
 use towline_proto::v1;
 
 use crate::{
-    args::Global,
     client::Client,
     error::{Error, Result},
     terminal,
@@ -24,7 +23,7 @@ use crate::{
 const LONGEST_SILENCE: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
-pub(crate) struct Backup {
+pub(super) struct Backup {
     /// Where to write it, or - for standard output. An older file is replaced only by a whole backup
     file: PathBuf,
 }
@@ -61,13 +60,12 @@ impl Drop for Draft {
 }
 
 impl Backup {
-    pub(crate) async fn run(self, global: &Global) -> Result<()> {
-        let client = global.client()?;
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
         let summary = if self.file == Path::new("-") {
             if io::stdout().is_terminal() {
                 return Err(Error::Usage("a backup is not text; name a file, or redirect standard output".into()));
             }
-            self.download(&client, io::stdout()).await?
+            self.download(client, io::stdout()).await?
         } else {
             // Before the draft exists, so that neither signal can leave it behind.
             let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
@@ -75,7 +73,7 @@ impl Backup {
             let interrupted = || Error::failed("interrupted; no backup was written");
             let draft = Draft::create(&self.file).map_err(|error| self.cannot_write(&error))?;
             let summary = tokio::select! {
-                summary = self.download(&client, &draft.file) => summary?,
+                summary = self.download(client, &draft.file) => summary?,
                 _ = interrupt.recv() => return Err(interrupted()),
                 _ = terminate.recv() => return Err(interrupted()),
             };

@@ -7,15 +7,15 @@ use towline_common::{VERSION, net::Trust};
 use towline_proto::v1;
 
 use crate::{
-    args::{self, Global},
     error::{Error, Result},
+    global::{self, Global},
     terminal,
 };
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Subcommand)]
-pub(crate) enum Ca {
+pub(super) enum Ca {
     /// Start a new authority, print its fingerprint, and trust it in this context. Agents move as they connect
     Rotate,
 }
@@ -27,7 +27,7 @@ impl Ca {
         terminal::say(&rotated.fingerprint)?;
         let update = || {
             let (mut config, name) = global.load()?;
-            let context = args::context(&mut config, &name)?;
+            let context = global::context(&mut config, &name)?;
             // Any other CA signs a certificate that the rotation leaves alone.
             if Trust::bundle(&context.ca).is_ok_and(|trust| trust.is_brokers_own()) {
                 context.ca = rotated.ca_bundle;

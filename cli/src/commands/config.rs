@@ -11,14 +11,14 @@ use towline_common::{
 };
 
 use crate::{
-    args::{self, Global},
     error::{Error, Result},
+    global::{self, Global},
     input::source,
     terminal, view,
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Contexts {
+pub(super) enum Contexts {
     /// Create a context, or change the given parts of one; -w sets its workspace
     #[command(name = "set-context")]
     Set(Set),
@@ -34,7 +34,7 @@ pub(crate) enum Contexts {
 }
 
 #[derive(Args)]
-pub(crate) struct Set {
+pub(super) struct Set {
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: String,
     /// The broker's address; several are tried in order
@@ -63,12 +63,12 @@ impl Contexts {
                 (set.name, if is_new { "created" } else { "configured" })
             }
             Self::Use { name } => {
-                args::context(&mut config, &name)?;
+                global::context(&mut config, &name)?;
                 config.current_context.clone_from(&name);
                 (name, "is in use")
             }
             Self::Delete { name } => {
-                args::context(&mut config, &name)?;
+                global::context(&mut config, &name)?;
                 config.contexts.remove(&name);
                 if config.current_context == name {
                     config.current_context.clear();

@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub(crate) struct Patience {
+pub(super) struct Patience {
     /// Wait until the removal is confirmed
     #[arg(long)]
     wait: bool,
@@ -26,7 +26,7 @@ pub(crate) struct Patience {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Delete {
+pub(super) enum Delete {
     /// Delete a Work, and its objects on every cluster
     Work {
         #[arg(value_parser = args::work_name)]

@@ -17,7 +17,7 @@ use crate::{
 const LARGEST_PAGE: usize = 500;
 
 #[derive(Args)]
-pub(crate) struct Events {
+pub(super) struct Events {
     /// Only those of this Work
     #[arg(long, value_parser = args::work_name)]
     work: Option<String>,

@@ -12,13 +12,14 @@ use towline_common::{
 use towline_proto::v1;
 
 use crate::{
-    args::{self, Global},
+    args,
     error::{Error, Result},
+    global::{self, Global},
     terminal,
 };
 
 #[derive(clap::Args)]
-pub(crate) struct Kubeconfig {
+pub(super) struct Kubeconfig {
     /// NAME, or OWNER/NAME for one that another workspace shares
     #[arg(value_parser = Name::cluster)]
     cluster: Name,
@@ -37,9 +38,9 @@ struct Server {
 }
 
 impl Kubeconfig {
-    pub(crate) async fn run(self, global: &Global) -> Result<()> {
+    pub(super) async fn run(self, global: &Global) -> Result<()> {
         let (client, (mut config, name)) = (global.client()?, global.load()?);
-        let context = args::context(&mut config, &name)?;
+        let context = global::context(&mut config, &name)?;
         let cluster = client.cluster(&self.cluster).await?;
         let info = client.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await?;
         let server = Server::find(context, info.ca_bundle).await?;

@@ -1,32 +1,102 @@
-//! One module for each command.
+//! The top of the command line. Each command has a module, with its arguments beside its code, and uses no other
+//! command: what several share has a module of its own.
 
-pub(crate) mod apply;
-pub(crate) mod backup;
+mod apply;
+mod backup;
 mod brake;
-pub(crate) mod broker;
-pub(crate) mod cluster;
-pub(crate) mod config;
-pub(crate) mod delete;
-pub(crate) mod diff;
-pub(crate) mod events;
-pub(crate) mod get;
-pub(crate) mod join;
-pub(crate) mod kubeconfig;
-pub(crate) mod recover;
-pub(crate) mod render;
-pub(crate) mod rollout;
-pub(crate) mod status;
-pub(crate) mod token;
-pub(crate) mod wait;
-pub(crate) mod workspace;
+mod broker;
+mod cluster;
+mod config;
+mod delete;
+mod diff;
+mod events;
+mod get;
+mod join;
+mod kubeconfig;
+mod recover;
+mod render;
+mod rollout;
+mod status;
+mod token;
+mod wait;
+mod workspace;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    args::{Cli, Command},
-    error::Result,
-    terminal,
-};
+use crate::{error::Result, global::Global, terminal};
+
+/// Delivers Kubernetes manifests to a fleet of clusters.
+#[derive(Parser)]
+#[command(name = "towline", version)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create or update Works, or cluster records
+    Apply(apply::Apply),
+    /// Show what an apply would change
+    Diff(diff::Diff),
+    /// Show what one cluster gets of a Work
+    Render(render::Render),
+    /// Follow and steer the rollout of a Work
+    #[command(subcommand)]
+    Rollout(rollout::Rollout),
+    /// List clusters, Works or exported Services
+    Get(get::Get),
+    /// Explain how a Work or a cluster is doing, down to its objects
+    Status(status::Status),
+    /// Wait for a cluster or a Work to reach a state
+    #[command(subcommand)]
+    Wait(wait::Wait),
+    /// Install an agent in a cluster, and wait until the cluster is Ready
+    Join(join::Join),
+    /// Delete a Work or a cluster
+    #[command(subcommand)]
+    Delete(delete::Delete),
+    /// Set and remove a cluster's labels
+    #[command(subcommand)]
+    Label(cluster::Label),
+    /// Approve, configure, taint and share clusters
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
+    /// Print a kubeconfig that reaches a cluster through its agent
+    Kubeconfig(kubeconfig::Kubeconfig),
+    /// Serve a live page of the fleet on this machine
+    Dashboard(crate::dashboard::Dashboard),
+    /// Manage join tokens and access tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Manage workspaces
+    #[command(subcommand)]
+    Workspace(workspace::Workspace),
+    /// Show who did what, and what changed state
+    Events(events::Events),
+    /// Save the broker's store to a file
+    Backup(backup::Backup),
+    /// Settle what agents hold beyond a restored store
+    Recover(recover::Recover),
+    /// Manage the broker's certificate authority
+    #[command(subcommand)]
+    Ca(broker::Ca),
+    /// Manage the contexts in the configuration file
+    #[command(subcommand)]
+    Config(config::Contexts),
+    /// Print a completion script for a shell
+    Completion { shell: clap_complete::Shell },
+    /// Print the version of this program, and the broker's if it can be reached
+    Version,
+}
+
+impl Cli {
+    pub(crate) fn is_diff(&self) -> bool {
+        matches!(self.command, Command::Diff(_))
+    }
+}
 
 pub(crate) async fn run(Cli { global, command }: Cli) -> Result<()> {
     match command {
@@ -44,18 +114,45 @@ pub(crate) async fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Ca(command) => command.run(&global).await,
         Command::Config(command) => command.run(&global),
         Command::Diff(command) => command.run(&global).await,
-        Command::Render(command) => command.run(&global).await,
-        Command::Rollout(command) => command.run(&global).await,
+        Command::Render(command) => command.run(&global.client()?).await,
+        Command::Rollout(command) => command.run(&global.client()?).await,
         Command::Kubeconfig(command) => command.run(&global).await,
-        Command::Dashboard(command) => command.run(&global).await,
-        Command::Backup(command) => command.run(&global).await,
-        Command::Recover(command) => command.run(&global).await,
+        Command::Dashboard(command) => command.run(global.client()?).await,
+        Command::Backup(command) => command.run(&global.client()?).await,
+        Command::Recover(command) => command.run(&global.client()?).await,
         Command::Version => broker::version(&global).await,
         Command::Completion { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
             terminal::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_timeout_is_refused_where_nothing_would_wait() {
+        for command in ["apply app -f -", "rollout undo app", "delete work app", "delete cluster eu"] {
+            let parses =
+                |flags: &str| Cli::try_parse_from(format!("towline {command} {flags}").split_whitespace()).is_ok();
+            assert!(parses("") && parses("--wait --timeout 2m") && !parses("--timeout 2m"), "{command}");
+        }
+    }
+
+    #[test]
+    fn an_empty_value_never_means_everything() {
+        let parses = |flag, value| Cli::try_parse_from(["towline", "apply", "app", "-f", "-", flag, value]).is_ok();
+        for flag in ["-l", "--cluster", "-w", "-n"] {
+            assert!(parses(flag, "prod") && !parses(flag, ""), "{flag}");
         }
     }
 }

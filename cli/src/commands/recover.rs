@@ -6,7 +6,7 @@ use towline_common::states::Accept;
 use towline_proto::v1;
 
 use crate::{
-    args::{self, Global, Json},
+    args::{self, Json},
     client::{Client, LONG_DEADLINE},
     document,
     error::{Error, Result},
@@ -19,7 +19,7 @@ use crate::{
     group(ArgGroup::new("decision")),
     after_help = "Without a decision, it shows what differs and changes nothing."
 )]
-pub(crate) struct Recover {
+pub(super) struct Recover {
     /// Take the Works back from the agents, and deliver them to the rest of their clusters
     #[arg(long, group = "decision")]
     accept_agent: bool,
@@ -54,9 +54,8 @@ fn work_path(text: &str) -> Result<String, String> {
 }
 
 impl Recover {
-    pub(super) async fn run(self, global: &Global) -> Result<()> {
-        let client = global.client()?;
-        let decision = self.decision(&client);
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        let decision = self.decision(client);
         let request = v1::PlanRecoveryRequest { decision: decision.clone() };
         let plan = client.call_within(LONG_DEADLINE, async |link| link.recovery().plan_recovery(request).await).await?;
         let text = recovery::plan(&plan.works);

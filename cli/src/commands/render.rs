@@ -6,8 +6,8 @@ use towline_common::text::quote;
 use towline_proto::v1;
 
 use crate::{
-    args::{self, Global},
-    client::LONG_DEADLINE,
+    args,
+    client::{Client, LONG_DEADLINE},
     document,
     error::{Error, Result},
     terminal,
@@ -20,7 +20,7 @@ enum Format {
 }
 
 #[derive(Args)]
-pub(crate) struct Render {
+pub(super) struct Render {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// The cluster whose overrides, values and share of the replicas are used
@@ -31,8 +31,8 @@ pub(crate) struct Render {
 }
 
 impl Render {
-    pub(crate) async fn run(self, global: &Global) -> Result<()> {
-        let (client, cluster) = (global.client()?, quote(&self.cluster));
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        let cluster = quote(&self.cluster);
         let request = v1::RenderWorkRequest { workspace: client.workspace(), name: self.work, cluster: self.cluster };
         let rendered =
             client.call_within(LONG_DEADLINE, async |link| link.previews().render_work(request).await).await?;

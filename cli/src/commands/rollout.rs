@@ -8,7 +8,7 @@ use towline_proto::v1;
 
 use super::brake::confirmed;
 use crate::{
-    args::{self, Global, Json},
+    args::{self, Json},
     client::{Client, LONG_DEADLINE},
     document::{self, Resource},
     error::{Error, Result},
@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Rollout {
+pub(super) enum Rollout {
     /// Follow a rollout by stage until it completes; fail if it halts or rolls back
     Status(Status),
     /// List the revisions that are kept: who made each, when, and how it ended
@@ -40,7 +40,7 @@ pub(crate) enum Rollout {
 }
 
 #[derive(Args)]
-pub(crate) struct Target {
+pub(super) struct Target {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// Have the broker check everything, and store nothing
@@ -59,8 +59,7 @@ impl Target {
 }
 
 impl Rollout {
-    pub(super) async fn run(self, global: &Global) -> Result<()> {
-        let client = &global.client()?;
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
         let workspace = client.workspace();
         match self {
             Self::Status(status) => status.run(client).await,
@@ -89,7 +88,7 @@ impl Rollout {
 }
 
 #[derive(Args)]
-pub(crate) struct Status {
+pub(super) struct Status {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// With false, show the rollout as it is now and do not wait
@@ -144,7 +143,7 @@ impl Status {
 }
 
 #[derive(Args)]
-pub(crate) struct History {
+pub(super) struct History {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// Print the Work with the content of this revision
@@ -177,7 +176,7 @@ impl History {
 }
 
 #[derive(Args)]
-pub(crate) struct Undo {
+pub(super) struct Undo {
     #[command(flatten)]
     target: Target,
     /// The revision to go back to [default: the last earlier one that completed]

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub(crate) struct Status {
+pub(super) struct Status {
     /// Without a Work or a cluster: the whole workspace, and what in it is not Healthy
     #[arg(value_parser = args::work_name)]
     work: Option<String>,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Token {
+pub(super) enum Token {
     /// Make a join token, or with --role an access token. Only the token goes to standard output
     Create(Create),
     /// List tokens, without their secrets
@@ -34,7 +34,7 @@ pub(crate) enum Token {
 }
 
 #[derive(Args)]
-pub(crate) struct Create {
+pub(super) struct Create {
     /// The only name that the token can take; needed to claim an existing record
     #[arg(long, value_name = "NAME", value_parser = args::label_name)]
     cluster: Option<String>,

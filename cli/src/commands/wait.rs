@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Wait {
+pub(super) enum Wait {
     /// Wait for a cluster, which need not have joined yet
     Cluster {
         #[arg(value_parser = args::cluster_name)]

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Workspace {
+pub(super) enum Workspace {
     /// Create a workspace
     Create {
         #[arg(value_parser = args::label_name)]

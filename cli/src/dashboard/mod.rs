@@ -26,7 +26,6 @@ use towline_proto::v1;
 
 use self::{assignments::Assignments, guard::Guard, mirror::Mirror};
 use crate::{
-    args::Global,
     client::Client,
     error::{Error, Result},
     terminal,
@@ -52,8 +51,8 @@ struct Site {
 }
 
 impl Dashboard {
-    pub(crate) async fn run(self, global: &Global) -> Result<()> {
-        let site = Site::open(global.client()?).await?;
+    pub(crate) async fn run(self, client: Client) -> Result<()> {
+        let site = Site::open(client).await?;
         let cannot_listen = |error| Error::Failed(format!("cannot listen: {error}; choose an address with --listen"));
         let listener = self.bind().await.map_err(cannot_listen)?;
         let (address, guard) = (listener.local_addr().map_err(cannot_listen)?, Guard::new());

@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Cluster {
+pub(super) enum Cluster {
     /// Let a cluster that is waiting for approval join
     Approve {
         #[arg(value_parser = args::cluster_name)]
@@ -72,7 +72,7 @@ pub(crate) enum Cluster {
 }
 
 #[derive(Args)]
-pub(crate) struct Target {
+pub(super) struct Target {
     #[arg(value_parser = args::cluster_name)]
     name: String,
     /// Have the broker check everything, and store nothing
@@ -139,7 +139,7 @@ impl Cluster {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Label {
+pub(super) enum Label {
     /// Set labels with K=V, and remove them with K-
     Cluster {
         #[command(flatten)]

@@ -10,15 +10,15 @@ use towline_proto::v1;
 
 use super::apply::Source;
 use crate::{
-    args::Global,
     client::LONG_DEADLINE,
     error::{Error, Result},
+    global::Global,
     terminal,
 };
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 if nothing differs, 1 if something does, 2 for any error or foreseen failure.")]
-pub(crate) struct Diff {
+pub(super) struct Diff {
     #[command(flatten)]
     source: Source,
     /// Ask each cluster for a server-side dry run, which also shows refusals, drift and foreign objects
@@ -47,7 +47,7 @@ struct ApplyOnly {
 }
 
 impl Diff {
-    pub(crate) async fn run(self, global: &Global) -> Result<()> {
+    pub(super) async fn run(self, global: &Global) -> Result<()> {
         let client = global.client()?;
         let works = self.source.works(&client, global.workspace.as_deref()).await?;
         let request = v1::DiffWorksRequest { works, live: self.live };

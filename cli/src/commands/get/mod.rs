@@ -30,7 +30,7 @@ enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Format {
+pub(super) enum Format {
     Wide,
     Json,
     Yaml,
@@ -38,7 +38,7 @@ pub(crate) enum Format {
 }
 
 #[derive(Args)]
-pub(crate) struct Get {
+pub(super) struct Get {
     kind: Kind,
     /// Only this one; for a Service, NAMESPACE/NAME. As JSON or YAML, a single Work comes with its manifests, unless
     /// it is watched

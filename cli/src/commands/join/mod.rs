@@ -33,7 +33,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub(crate) struct Join {
+pub(super) struct Join {
     /// The name that the cluster gets
     #[arg(value_parser = args::label_name)]
     name: String,
