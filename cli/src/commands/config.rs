@@ -117,5 +117,5 @@ fn table(config: &Config) -> String {
         let mark = if *name == config.current_context { "*" } else { " " };
         vec![mark.into(), name.clone(), context.brokers.join(","), context.workspace.clone()]
     });
-    view::table(&["CURRENT", "NAME", "BROKER", "WORKSPACE"], rows)
+    view::table::render(&["CURRENT", "NAME", "BROKER", "WORKSPACE"], rows)
 }

@@ -11,7 +11,7 @@ use crate::{
     error::Result,
     follow::Follower,
     terminal,
-    view::{Growing, rows::Row},
+    view::{rows::Row, table::Growing},
 };
 
 const LARGEST_PAGE: usize = 500;

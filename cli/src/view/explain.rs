@@ -9,17 +9,12 @@ use towline_common::{
 };
 use towline_proto::v1;
 
-use super::{age, date, pairs, placement, rollout, rows::usage, taints, verdict};
+use super::{age, date, fields, pairs, placement, rollout, taints, usage, verdict};
 use crate::terminal::clean;
 
 /// Below this, a difference between clocks is as likely to be the link's delay.
 const NOTABLE_SKEW_SECONDS: u32 = 5;
 const CAUSES_SHOWN: usize = 20;
-
-pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    given.map(|(name, value)| format!("{:13}{}\n", format!("{name}:"), clean(&value))).collect()
-}
 
 pub(crate) fn work(work: &v1::Work) -> String {
     let (spec, status) = (work.spec.clone().unwrap_or_default(), work.status.clone().unwrap_or_default());

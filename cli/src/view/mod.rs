@@ -4,61 +4,14 @@ pub(crate) mod explain;
 pub(crate) mod recovery;
 pub(crate) mod rollout;
 pub(crate) mod rows;
+pub(crate) mod table;
 
 use std::time::Duration;
 
-use comfy_table::{Table, presets};
-use towline_common::{clock::Time, names::Labels, selector};
+use towline_common::{clock::Time, names::Labels, quantity::Quantity, selector};
 use towline_proto::v1;
 
 use crate::terminal::clean;
-
-const GAP: usize = 3;
-/// Room for any state and most names, so that a growing table seldom has to widen.
-const FIRST_WIDTH: usize = 14;
-
-fn cell(text: &str) -> String {
-    if text.is_empty() { "-".into() } else { clean(text) }
-}
-
-/// In kubectl's style.
-pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(header.to_vec());
-    for row in rows {
-        table.add_row(row.iter().map(|text| cell(text)).collect::<Vec<_>>());
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, GAP as u16));
-    }
-    table.trim_fmt()
-}
-
-/// A table that is printed as its rows arrive, so its columns can only widen.
-pub(crate) struct Growing {
-    header: Option<Vec<String>>,
-    widths: Vec<usize>,
-}
-
-impl Growing {
-    pub(crate) fn new(header: &[&str]) -> Self {
-        Self { header: Some(header.iter().map(ToString::to_string).collect()), widths: vec![FIRST_WIDTH; header.len()] }
-    }
-
-    pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
-        let cells = |row: Vec<String>| row.iter().map(|text| cell(text)).collect::<Vec<_>>();
-        let rows: Vec<_> = self.header.take().into_iter().chain(rows).map(cells).collect();
-        for row in &rows {
-            self.widths.iter_mut().zip(row).for_each(|(width, text)| *width = (text.chars().count() + GAP).max(*width));
-        }
-        let line = |row: &Vec<String>| {
-            let padded: String = row.iter().zip(&self.widths).map(|(text, &width)| format!("{text:width$}")).collect();
-            format!("{}\n", padded.trim_end())
-        };
-        rows.iter().map(line).collect()
-    }
-}
 
 /// "Failed (Conflict): it belongs to another Work".
 pub(crate) fn verdict(state: &str, reason: &str, message: &str) -> String {
@@ -69,6 +22,11 @@ pub(crate) fn verdict(state: &str, reason: &str, message: &str) -> String {
 /// "work/shop configured (dry run)".
 pub(crate) fn outcome(title: &str, done: &str, dry_run: bool) -> String {
     format!("{title} {done}{}", if dry_run { " (dry run)" } else { "" })
+}
+
+fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(name, value)| format!("{:13}{}\n", format!("{name}:"), clean(&value))).collect()
 }
 
 fn short(duration: Duration) -> String {
@@ -90,6 +48,14 @@ fn date(time: Option<impl Into<Time>>) -> String {
 
 fn pairs(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// What pods request over what is allocatable: "1.5/8".
+fn usage(resources: &v1::ClusterResources, name: &str, unit: f64, suffix: &str) -> String {
+    let amount =
+        |text: &String| Quantity::parse(text).map(|amount| (amount.milli as f64 / unit / 100.0).round() / 10.0);
+    let Some(allocatable) = resources.allocatable.get(name).and_then(amount) else { return String::new() };
+    format!("{}/{allocatable}{suffix}", resources.allocated.get(name).and_then(amount).unwrap_or_default())
 }
 
 /// As kubectl writes them.

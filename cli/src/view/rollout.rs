@@ -6,7 +6,7 @@ use towline_common::{
 };
 use towline_proto::v1;
 
-use super::{date, explain::fields, table, verdict};
+use super::{date, fields, table, verdict};
 use crate::document::Resource;
 
 const COLUMNS: &[&str] =
@@ -75,7 +75,7 @@ pub(super) fn stages(rollout: &v1::RolloutStatus) -> String {
         let counts = [clusters, healthy, min_healthy, in_flight, failed, waiting, deferred];
         [stage.name.clone(), stage_state(stage)].into_iter().chain(counts.map(|number| number.to_string())).collect()
     };
-    table(COLUMNS, rollout.stages.iter().map(row)) + "\n"
+    table::render(COLUMNS, rollout.stages.iter().map(row)) + "\n"
 }
 
 /// The text of `rollout status`.

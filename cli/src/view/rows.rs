@@ -1,9 +1,9 @@
 //! The columns of each kind of list.
 
-use towline_common::{clock::Time, quantity::Quantity, states::CORDON};
+use towline_common::{clock::Time, states::CORDON};
 use towline_proto::v1::{self, token_spec::Kind};
 
-use super::{age, date, pairs, placement, rollout, taints};
+use super::{age, date, pairs, placement, rollout, table, taints, usage};
 
 pub(crate) trait Row: Sized {
     const COLUMNS: &[&str];
@@ -24,7 +24,7 @@ pub(crate) trait Row: Sized {
     }
 
     fn table(items: &[Self], wide: bool, now: Time) -> String {
-        super::table(&Self::header(wide), items.iter().map(|item| item.row(wide, now)))
+        table::render(&Self::header(wide), items.iter().map(|item| item.row(wide, now)))
     }
 }
 
@@ -50,14 +50,6 @@ impl Row for v1::Cluster {
             pairs(&metadata.labels),
         ]
     }
-}
-
-/// What pods request over what is allocatable: "1.5/8".
-pub(super) fn usage(resources: &v1::ClusterResources, name: &str, unit: f64, suffix: &str) -> String {
-    let amount =
-        |text: &String| Quantity::parse(text).map(|amount| (amount.milli as f64 / unit / 100.0).round() / 10.0);
-    let Some(allocatable) = resources.allocatable.get(name).and_then(amount) else { return String::new() };
-    format!("{}/{allocatable}{suffix}", resources.allocated.get(name).and_then(amount).unwrap_or_default())
 }
 
 impl Row for v1::Work {

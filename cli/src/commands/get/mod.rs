@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result},
     follow::{Change, Changes, Watched},
     terminal,
-    view::{Growing, rows::Row},
+    view::{rows::Row, table::Growing},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
