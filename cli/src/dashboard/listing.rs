@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use prost::{Message, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_common::{names::Labels, selector};
+use towline_common::{
+    names::Labels,
+    selector,
+    states::{AssignmentState, ClusterState},
+};
 use towline_proto::v1;
 
 use crate::{
@@ -43,6 +47,14 @@ macro_rules! stated {
 stated!(Cluster: NotReady, Unknown, Pending, Removing, Ready);
 stated!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy);
 stated!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy);
+
+pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
+    matches!(cluster.state().parse(), Ok(ClusterState::NotReady | ClusterState::Unknown))
+}
+
+pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {
+    matches!(assignment.state().parse(), Ok(AssignmentState::Failed | AssignmentState::Diverged))
+}
 
 pub(super) fn count_by_state<'a, T: Stated + 'a>(rows: impl IntoIterator<Item = &'a T>) -> BTreeMap<&'a str, usize> {
     let mut counts = BTreeMap::new();

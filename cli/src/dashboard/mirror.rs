@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
-use serde_json::{Value, json};
 use tonic::{Code, Status};
 use towline_common::backoff::Backoff;
 use towline_proto::v1;
 
-use super::{Site, overview};
+use super::Site;
 use crate::{
     error::{Error, Result},
     follow::{Change, Changes, Watched},
@@ -60,29 +59,23 @@ impl Mirror {
     fn is_current(&self) -> bool {
         self.clusters.is_current && self.works.is_current
     }
+
+    /// The state of the connection, in the page's words.
+    pub(super) fn link(&self) -> &'static str {
+        match &self.problem {
+            Some(problem) if problem.is_transient() => "unreachable",
+            Some(_) => "refused",
+            None if self.is_current() => "live",
+            None => "loading",
+        }
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        self.problem.as_ref().map(Error::to_string)
+    }
 }
 
 impl Site {
-    /// All that a page asks for while nothing changes.
-    pub(super) fn pulse(&self) -> Value {
-        let mirror = self.mirror.borrow();
-        let link = match &mirror.problem {
-            Some(problem) if problem.is_transient() => "unreachable",
-            Some(_) => "refused",
-            None if mirror.is_current() => "live",
-            None => "loading",
-        };
-        json!({
-            "version": mirror.version,
-            "link": link,
-            "problem": mirror.problem.as_ref().map(Error::to_string),
-            "attention": overview::attention_count(&mirror),
-            "workspace": self.workspace,
-            "user": self.caller.user,
-            "role": self.caller.role,
-        })
-    }
-
     /// What was mirrored is no longer the caller's to read once the broker has refused the credential.
     pub(super) fn check_not_refused(&self) -> Result<()> {
         match self.mirror.borrow().problem.as_ref().filter(|problem| !problem.is_transient()) {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use towline_common::states::{AssignmentState, ClusterState, RolloutState, WorkState};
+use towline_common::states::{RolloutState, WorkState};
 use towline_proto::v1;
 
 use super::{
     Site,
     assignments::Scope,
-    listing::{Stated, count_by_state, ends_of},
+    listing::{Stated, count_by_state, ends_of, has_failed, is_down},
     mirror::Mirror,
 };
 use crate::{
@@ -31,7 +31,7 @@ fn urgency(work: &v1::Work) -> Option<u8> {
     match (work.state().parse().ok()?, rollout_state(work)) {
         (WorkState::Deleting, _) => None,
         (WorkState::Failed, _) => Some(0),
-        (_, Some(RolloutState::AwaitingApproval | RolloutState::Paused | RolloutState::RolledBack)) => Some(1),
+        (_, Some(RolloutState::AwaitingApproval | RolloutState::Paused)) => Some(1),
         (WorkState::Pending, _) => Some(2),
         _ => None,
     }
@@ -41,20 +41,12 @@ fn is_applicant(cluster: &v1::Cluster) -> bool {
     cluster.status.as_ref().is_some_and(|status| status.reason == "AwaitingApproval")
 }
 
-pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
-    matches!(cluster.state().parse(), Ok(ClusterState::NotReady | ClusterState::Unknown))
-}
-
 /// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
 fn needs_person(cluster: &v1::Cluster) -> bool {
     is_down(cluster) || cluster.status.as_ref().is_some_and(|status| status.reason == "Diverged")
 }
 
-pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {
-    matches!(assignment.state().parse(), Ok(AssignmentState::Failed | AssignmentState::Diverged))
-}
-
-pub(super) fn attention_count(mirror: &Mirror) -> usize {
+fn attention_count(mirror: &Mirror) -> usize {
     mirror.works.iter().filter_map(urgency).count()
         + mirror.clusters.iter().filter(|cluster| is_applicant(cluster) || needs_person(cluster)).count()
 }
@@ -117,6 +109,20 @@ fn summarise(mirror: &Mirror) -> Result<(Value, Vec<String>)> {
 }
 
 impl Site {
+    /// All that a page asks for while nothing changes.
+    pub(super) fn pulse(&self) -> Value {
+        let mirror = self.mirror.borrow();
+        json!({
+            "version": mirror.version,
+            "link": mirror.link(),
+            "problem": mirror.problem(),
+            "attention": attention_count(&mirror),
+            "workspace": self.workspace,
+            "user": self.caller.user,
+            "role": self.caller.role,
+        })
+    }
+
     pub(super) async fn overview(&self) -> Result<Value> {
         let (mut page, failed) = summarise(&self.mirror.borrow())?;
         let lists = try_join_all(failed.iter().map(|work| self.assignments_of(work, Scope::Unhealthy, None))).await?;

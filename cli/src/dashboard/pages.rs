@@ -12,9 +12,8 @@ use towline_proto::v1;
 use super::{
     Site,
     assignments::Scope,
-    listing::{Query, Stated, ends_of, labels_of},
+    listing::{Query, Stated, ends_of, has_failed, is_down, labels_of},
     mirror::Version,
-    overview::{has_failed, is_down},
 };
 use crate::{
     document::{self, Resource},
