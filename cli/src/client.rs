@@ -25,6 +25,7 @@ use crate::error::{Error, Result};
 const DEADLINE: Duration = Duration::from_secs(30);
 /// For calls that carry manifests, perhaps over a slow link. Pings notice a dead one much sooner.
 pub(crate) const LONG_DEADLINE: Duration = Duration::from_mins(15);
+const MOST_EVENTS_A_PAGE: usize = 500;
 
 #[derive(Clone)]
 pub(crate) struct Bearer(AsciiMetadataValue);
@@ -159,6 +160,46 @@ impl Client {
             Ok((page.clusters, page.next_page_token))
         })
         .await
+    }
+
+    /// An empty `name` is all of them.
+    pub(crate) async fn services(&self, name: &str) -> Result<Vec<v1::Service>> {
+        all_pages(async |page_token| {
+            let request =
+                v1::ListServicesRequest { workspace: self.workspace(), name: name.into(), page_size: 0, page_token };
+            let page = self.call(async |link| link.exports().list_services(request).await).await?;
+            Ok((page.services, page.next_page_token))
+        })
+        .await
+    }
+
+    /// At most `limit` events that came after the one with the id `after`, oldest first, and where a watch picks up.
+    pub(crate) async fn events(
+        &self,
+        filter: &v1::EventFilter,
+        limit: usize,
+        after: Option<&str>,
+    ) -> Result<(Vec<v1::Event>, String)> {
+        let (mut events, mut page_token, mut resume_token) = (Vec::new(), String::new(), None);
+        loop {
+            let wanted = limit - events.len();
+            let page_size = wanted.clamp(1, MOST_EVENTS_A_PAGE) as u32;
+            let request = v1::ListEventsRequest {
+                workspace: self.workspace(),
+                filter: Some(filter.clone()),
+                page_size,
+                page_token,
+            };
+            let page = self.call(async |link| link.events().list_events(request).await).await?;
+            resume_token.get_or_insert(page.resume_token);
+            let known = page.events.iter().position(|event| Some(event.id.as_str()) == after);
+            events.extend(page.events.into_iter().take(known.unwrap_or(wanted).min(wanted)));
+            if known.is_some() || events.len() == limit || page.next_page_token.is_empty() {
+                events.reverse();
+                return Ok((events, resume_token.unwrap_or_default()));
+            }
+            page_token = page.next_page_token;
+        }
     }
 }
 

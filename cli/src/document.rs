@@ -41,7 +41,7 @@ macro_rules! resources {
     };
 }
 
-resources!(Work, Cluster, Token, Workspace);
+resources!(Work, Cluster, Token, Workspace, Service);
 
 /// Protobuf's JSON, with `apiVersion` and `kind`, and with manifests and patches as structure.
 pub(crate) fn write<M: Message + Name>(message: &M) -> Result<Value> {

@@ -6,7 +6,6 @@ use clap::{Args, Subcommand};
 use towline_common::clock::parse_duration;
 use towline_proto::v1;
 
-use super::events;
 use crate::{
     args,
     client::Client,
@@ -60,8 +59,7 @@ impl Delete {
                 let removals =
                     v1::EventFilter { reason: "WorkRemoved".into(), work: name.clone(), ..Default::default() };
                 // Ids mark the moment, since this machine's clock need not agree with the broker's.
-                let earlier =
-                    if patience.wait { events::newest(client, &removals, 1, None).await?.0.pop() } else { None };
+                let earlier = if patience.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
                 let request = v1::DeleteWorkRequest {
                     workspace,
                     name: name.clone(),
@@ -102,7 +100,7 @@ impl Patience {
 
 /// The messages name the objects that were kept. The deletion has succeeded whether or not they can be read.
 async fn tell_of_removals(client: &Client, removals: &v1::EventFilter, earlier: Option<v1::Event>) {
-    match events::newest(client, removals, usize::MAX, earlier.as_ref().map(|event| event.id.as_str())).await {
+    match client.events(removals, usize::MAX, earlier.as_ref().map(|event| event.id.as_str())).await {
         Ok((events, _)) => {
             let told = events.iter().filter(|event| !event.message.is_empty());
             told.for_each(|event| terminal::note(&format!("{}: {}", event.cluster, event.message)));

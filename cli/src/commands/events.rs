@@ -14,8 +14,6 @@ use crate::{
     view::{rows::Row, table::Growing},
 };
 
-const LARGEST_PAGE: usize = 500;
-
 #[derive(Args)]
 pub(super) struct Events {
     /// Only those of this Work
@@ -56,7 +54,7 @@ impl Events {
             cluster: self.cluster.unwrap_or_default(),
             since: self.since.unwrap_or_default(),
         };
-        let (mut events, resume_token) = newest(client, &filter, self.limit, None).await?;
+        let (mut events, resume_token) = client.events(&filter, self.limit, None).await?;
         if !self.watch {
             return terminal::print(&match self.output {
                 Some(Json::Json) => document::json(&document::write_list(&events)?),
@@ -78,34 +76,5 @@ impl Events {
             }
             events = follower.next().await?.event.into_iter().collect();
         }
-    }
-}
-
-/// At most `limit` events that came after the one with the id `after`, oldest first, and where a watch picks up.
-pub(super) async fn newest(
-    client: &Client,
-    filter: &v1::EventFilter,
-    limit: usize,
-    after: Option<&str>,
-) -> Result<(Vec<v1::Event>, String)> {
-    let (mut events, mut page_token, mut resume_token) = (Vec::new(), String::new(), None);
-    loop {
-        let wanted = limit - events.len();
-        let page_size = wanted.clamp(1, LARGEST_PAGE) as u32;
-        let request = v1::ListEventsRequest {
-            workspace: client.workspace(),
-            filter: Some(filter.clone()),
-            page_size,
-            page_token,
-        };
-        let page = client.call(async |link| link.events().list_events(request).await).await?;
-        resume_token.get_or_insert(page.resume_token);
-        let known = page.events.iter().position(|event| Some(event.id.as_str()) == after);
-        events.extend(page.events.into_iter().take(known.unwrap_or(wanted).min(wanted)));
-        if known.is_some() || events.len() == limit || page.next_page_token.is_empty() {
-            events.reverse();
-            return Ok((events, resume_token.unwrap_or_default()));
-        }
-        page_token = page.next_page_token;
     }
 }

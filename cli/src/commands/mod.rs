@@ -13,6 +13,7 @@ mod events;
 mod get;
 mod join;
 mod kubeconfig;
+mod output;
 mod recover;
 mod render;
 mod rollout;

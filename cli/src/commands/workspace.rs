@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use towline_proto::v1;
 
-use super::get::{Format, print_list};
+use super::output::{Format, print_list};
 use crate::{
     args,
     client::{Client, all_pages},

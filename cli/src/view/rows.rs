@@ -1,6 +1,6 @@
 //! The columns of each kind of list.
 
-use towline_common::{clock::Time, states::CORDON};
+use towline_common::{clock::Time, states::CORDON, text::some_of};
 use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{age, date, pairs, placement, rollout, table, taints, usage};
@@ -115,5 +115,26 @@ impl Row for v1::Event {
     fn cells(&self, _: Time) -> Vec<String> {
         let Self { time, actor, reason, work, cluster, message, .. } = self.clone();
         vec![date(time), actor, reason, work, cluster, message]
+    }
+}
+
+impl Row for v1::Service {
+    const COLUMNS: &[&str] = &["NAME", "TYPE", "PORTS", "READY", "CLUSTERS", "CONFLICT"];
+    const WIDE: &[&str] = &["MESSAGE"];
+
+    fn cells(&self, _: Time) -> Vec<String> {
+        let (spec, status) = (self.spec.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
+        let sum =
+            |count: fn(&v1::ServiceSource) -> u32| status.clusters.iter().map(|it| u64::from(count(it))).sum::<u64>();
+        let source = |it: &v1::ServiceSource| format!("{}{}", it.cluster, if it.silent { " (silent)" } else { "" });
+        vec![
+            self.metadata.clone().unwrap_or_default().name,
+            spec.r#type,
+            some_of(spec.ports.iter().map(|port| format!("{}/{}", port.port, port.protocol))),
+            format!("{}/{}", sum(|it| it.ready_endpoints), sum(|it| it.endpoints)),
+            some_of(status.clusters.iter().map(source)),
+            if status.conflict.is_empty() { "no" } else { "yes" }.into(),
+            status.conflict,
+        ]
     }
 }

@@ -1,18 +1,17 @@
 //! `get`: clusters, Works and Services, once or as they change.
 
-mod services;
-
 use std::collections::HashMap;
 
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use towline_common::{clock::Time, text::count};
+use towline_common::{clock::Time, exports::ServiceId};
 use towline_proto::v1;
 
+use super::output::{Format, print_list, print_one};
 use crate::{
     args,
     client::Client,
-    document::{self, API_VERSION, Resource},
+    document::{self, API_VERSION},
     error::{Error, Result},
     follow::{Change, Changes, Watched},
     terminal,
@@ -27,14 +26,6 @@ enum Kind {
     Works,
     #[value(aliases = ["service", "svc"])]
     Services,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Format {
-    Wide,
-    Json,
-    Yaml,
-    Name,
 }
 
 #[derive(Args)]
@@ -62,8 +53,8 @@ impl Get {
             (Kind::Services, _) if self.watch || self.selector.is_some() => {
                 Err(Error::Usage("--watch and --selector are for clusters and Works, not Services".into()))
             }
-            (Kind::Services, Some(name)) => print_one(services::one(client, name).await?, self.output),
-            (Kind::Services, None) => print_list(&services::list(client, "").await?, self.output),
+            (Kind::Services, Some(name)) => print_one(service(client, name).await?, self.output),
+            (Kind::Services, None) => print_list(&client.services("").await?, self.output),
             (Kind::Clusters, _) if self.watch => self.follow::<v1::Cluster>(client).await,
             (Kind::Works, _) if self.watch => self.follow::<v1::Work>(client).await,
             (Kind::Clusters, Some(name)) => print_one(client.cluster(name).await?, self.output),
@@ -126,23 +117,8 @@ impl Get {
     }
 }
 
-fn print_one<R: Resource + Row>(resource: R, format: Option<Format>) -> Result<()> {
-    match format {
-        Some(Format::Json) => terminal::print(&document::json(&document::write(&resource)?)),
-        Some(Format::Yaml) => terminal::print(&document::yaml(&document::write(&resource)?)?),
-        _ => print_list(&[resource], format),
-    }
-}
-
-pub(super) fn print_list<R: Resource + Row>(items: &[R], format: Option<Format>) -> Result<()> {
-    match format {
-        Some(Format::Json) => terminal::print(&document::json(&document::write_list(items)?)),
-        Some(Format::Yaml) => terminal::print(&document::yaml(&document::write_list(items)?)?),
-        Some(Format::Name) => items.iter().try_for_each(|item| terminal::say(&item.title())),
-        _ if items.is_empty() => {
-            terminal::note(&format!("Found {}.", count(0, &R::NAME.to_lowercase())));
-            Ok(())
-        }
-        _ => terminal::print(&R::table(items, format.is_some(), Time::now())),
-    }
+async fn service(client: &Client, name: &str) -> Result<v1::Service> {
+    name.parse::<ServiceId>().map_err(Error::Usage)?;
+    let missing = || Error::Failed(format!("no cluster exports the Service {name:?}; see `towline get services`"));
+    client.services(name).await?.pop().ok_or_else(missing)
 }
