@@ -1,73 +1,33 @@
 //! `apply`: manifests under a Work's name, or whole Works and Clusters.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use clap::{ArgGroup, Args};
+use clap::Args;
 use tonic::Code;
-use towline_common::{
-    backoff::Backoff,
-    selector,
-    spec::policy::Existing,
-    states::{ClusterState, WorkState},
-    text::quote,
-};
+use towline_common::{backoff::Backoff, states::ClusterState};
 use towline_proto::v1;
 
-use super::brake::confirmed;
+use super::{
+    brake::confirmed,
+    patience::Patience,
+    wanted::{Wanted, Whole, existing},
+};
 use crate::{
-    args,
     client::{Client, LONG_DEADLINE},
     document::Resource,
-    error::{Error, Result},
+    error::Result,
     global::Global,
-    input::{self, Resources, Workspaces, source},
     terminal, view,
-    waiting::{self, Goal, Patience},
+    waiting::{self, Goal},
 };
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), most: Duration::from_secs(2) };
 const ATTEMPTS: u32 = 10;
-/// The expected version of a Work that must not exist.
-const ABSENT: &str = "0";
-
-/// The arguments that say what to apply.
-#[derive(Args)]
-#[command(group(ArgGroup::new("placement").requires("name")))]
-pub(super) struct Source {
-    /// The Work whose manifests are replaced; of its other fields, only those whose flags are given change.
-    /// Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or Clusters
-    #[arg(value_parser = args::work_name)]
-    name: Option<String>,
-    /// A file, a folder (read recursively), or - for standard input
-    #[arg(short = 'f', long = "filename", required = true, value_name = "FILE|DIR|-")]
-    files: Vec<PathBuf>,
-    /// Manifests to add to the one Work in -f
-    #[arg(long, conflicts_with = "name", value_name = "FILE|DIR|-")]
-    manifests: Vec<PathBuf>,
-    /// Place the Work on these clusters
-    #[arg(long, group = "placement", num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = args::cluster_name)]
-    cluster: Vec<String>,
-    /// Place the Work on the clusters with these labels
-    #[arg(short = 'l', long, group = "placement", value_parser = args::selector_text)]
-    selector: Option<String>,
-    /// Place the Work on every cluster
-    #[arg(long, group = "placement")]
-    all: bool,
-    /// The namespace for objects that name none
-    #[arg(short, long, requires = "name", value_parser = args::label_name)]
-    namespace: Option<String>,
-    /// Create the namespaces that the objects use
-    #[arg(long, requires = "name", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    create_namespace: Option<bool>,
-    /// Take over objects that already exist and have no owner
-    #[arg(long, requires = "name", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    adopt: Option<bool>,
-}
 
 #[derive(Args)]
 pub(super) struct Apply {
     #[command(flatten)]
-    source: Source,
+    wanted: Wanted,
     #[command(flatten)]
     patience: Patience,
     /// Go ahead even if this empties a Work or takes it off most of its clusters
@@ -78,124 +38,24 @@ pub(super) struct Apply {
     dry_run: bool,
 }
 
-/// What the input holds when no name is given.
-enum Whole {
-    Works(Vec<v1::Work>),
-    Clusters(Vec<v1::Cluster>),
-}
-
-impl Source {
-    /// The Works as an apply would send them. `demanded` is the workspace of `-w`.
-    pub(super) async fn works(&self, client: &Client, demanded: Option<&str>) -> Result<Vec<v1::Work>> {
-        if let Some(name) = &self.name {
-            let (current, manifests) = self.read_named(client, name).await?;
-            let (mut work, _) = self.edit(current, name, client.workspace())?;
-            work.spec.get_or_insert_default().manifests = manifests;
-            return Ok(vec![work]);
-        }
-        match self.read_whole(client, demanded)? {
-            Whole::Works(works) => Ok(works),
-            Whole::Clusters(_) => Err(Error::failed(
-                "diff compares Works, and the input holds Clusters; check them with `towline apply --dry-run`",
-            )),
-        }
-    }
-
-    fn read_files(&self) -> Result<Vec<source::Source>> {
-        if self.files.iter().chain(&self.manifests).filter(|path| source::is_stdin(path)).count() > 1 {
-            return Err(Error::Usage("standard input can be read only once".into()));
-        }
-        Ok(source::read(&self.files)?)
-    }
-
-    fn read_whole(&self, client: &Client, demanded: Option<&str>) -> Result<Whole> {
-        let sources = self.read_files()?;
-        let extra = (!self.manifests.is_empty()).then(|| source::read(&self.manifests)).transpose()?;
-        let workspaces = Workspaces { demanded, default: &client.workspace() };
-        let Resources { works, clusters, warnings, .. } = Resources::read(sources, extra.as_deref(), &workspaces)?;
-        warnings.iter().for_each(|warning| terminal::warn(warning));
-        match (works.is_empty(), clusters.is_empty()) {
-            (false, true) => Ok(Whole::Works(works)),
-            (true, false) => Ok(Whole::Clusters(clusters)),
-            (true, true) => Err(Error::failed(
-                "the input holds no Work and no Cluster; in a folder, only .yaml, .yml and .json files are read",
-            )),
-            (false, false) => {
-                Err(Error::failed("Works and Clusters cannot be accepted together; apply them separately"))
-            }
-        }
-    }
-
-    /// The Work as the broker has it, and its new manifests.
-    async fn read_named(&self, client: &Client, name: &str) -> Result<(Option<v1::Work>, Vec<String>)> {
-        let sources = self.read_files()?;
-        let current = existing(client, name).await?;
-        let stored = current.as_ref().and_then(|work| work.spec.as_ref()).map(|spec| &spec.default_namespace);
-        let set = input::manifests(sources, self.namespace.as_ref().or(stored).map_or("", String::as_str))?;
-        set.warnings.iter().for_each(|warning| terminal::warn(warning));
-        Ok((current, set.into_texts()))
-    }
-
-    /// The Work with the flags applied, and the version that it replaces.
-    fn edit(&self, current: Option<v1::Work>, name: &str, workspace: String) -> Result<(v1::Work, String)> {
-        let v1::Work { metadata, spec, .. } = current.unwrap_or_default();
-        let (labels, version) =
-            metadata.map_or((Default::default(), ABSENT.into()), |old| (old.labels, old.resource_version));
-        let mut spec = spec.unwrap_or_default();
-        spec.placement = self.placement(spec.placement.take())?;
-        if spec.placement.is_none() {
-            let advice = "give --cluster NAME, -l SELECTOR or --all";
-            return Err(Error::Usage(format!("work {} is new, so it needs a placement: {advice}", quote(name))));
-        }
-        spec.default_namespace = self.namespace.clone().unwrap_or(spec.default_namespace);
-        spec.create_namespace = self.create_namespace.unwrap_or(spec.create_namespace);
-        if let Some(adopt) = self.adopt {
-            spec.policy.get_or_insert_default().existing =
-                if adopt { Existing::Adopt } else { Existing::Refuse }.to_string();
-        }
-        towline_common::spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
-        let metadata = v1::Metadata { name: name.into(), workspace, labels, ..Default::default() };
-        Ok((v1::Work { metadata: Some(metadata), spec: Some(spec), status: None }, version))
-    }
-
-    /// The flags choose the clusters; tolerations, `count` and the rest stay.
-    fn placement(&self, old: Option<v1::Placement>) -> Result<Option<v1::Placement>> {
-        if self.cluster.is_empty() && self.selector.is_none() && !self.all {
-            return Ok(old);
-        }
-        let mut placement = old.unwrap_or_default();
-        // Where a Work has both names and a selector, dropping the one that no flag names would widen it.
-        if self.all || placement.clusters.is_empty() || placement.selector.is_none() {
-            (placement.clusters, placement.selector) = Default::default();
-        }
-        if self.cluster.is_empty() {
-            let text = self.selector.as_deref().unwrap_or_default();
-            placement.selector = Some(selector::parse(text).map_err(Error::Usage)?);
-        } else {
-            placement.clusters.clone_from(&self.cluster);
-        }
-        Ok(Some(placement))
-    }
-}
-
 impl Apply {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
         let client = global.client()?;
-        if let Some(name) = &self.source.name {
+        if let Some(name) = &self.wanted.name {
             let applied = self.apply_named(&client, name).await?;
             return self.finish(&client, vec![applied]).await;
         }
-        match self.source.read_whole(&client, global.workspace.as_deref())? {
+        match self.wanted.read_whole(&client, global.workspace.as_deref())? {
             Whole::Works(works) => self.apply_works(&client, works).await,
             Whole::Clusters(clusters) => self.apply_clusters(&client, clusters).await,
         }
     }
 
     async fn apply_named(&self, client: &Client, name: &str) -> Result<v1::ApplyWorkResponse> {
-        let (mut current, manifests) = self.source.read_named(client, name).await?;
+        let (mut current, manifests) = self.wanted.read_named(client, name).await?;
         let mut failures = 0;
         loop {
-            let (work, expected_version) = self.source.edit(current, name, client.workspace())?;
+            let (work, expected_version) = self.wanted.edit(current, name, client.workspace())?;
             let attempt = async |confirm| {
                 let mut work = work.clone();
                 work.spec.get_or_insert_default().manifests.clone_from(&manifests);
@@ -259,16 +119,5 @@ impl Apply {
 
     fn report(&self, resource: &impl Resource, outcome: &str) -> Result<()> {
         terminal::say(&view::outcome(&resource.title(), outcome, self.dry_run))
-    }
-}
-
-/// A Work that is being deleted passes nothing on to its successor.
-async fn existing(client: &Client, name: &str) -> Result<Option<v1::Work>> {
-    match client.work(name, true).await {
-        Ok(work) => {
-            Ok(Some(work).filter(|work| work.status.as_ref().is_none_or(|status| status.state != WorkState::Deleting)))
-        }
-        Err(error) if error.is(Code::NotFound) => Ok(None),
-        Err(error) => Err(error),
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub(super) struct Patience {
+pub(super) struct Removal {
     /// Wait until the removal is confirmed
     #[arg(long)]
     wait: bool,
@@ -37,7 +37,7 @@ pub(super) enum Delete {
         #[arg(long)]
         force: bool,
         #[command(flatten)]
-        patience: Patience,
+        removal: Removal,
     },
     /// Revoke a cluster's identity and forget it; its workloads stay
     Cluster {
@@ -47,7 +47,7 @@ pub(super) enum Delete {
         #[arg(long)]
         purge: bool,
         #[command(flatten)]
-        patience: Patience,
+        removal: Removal,
     },
 }
 
@@ -55,11 +55,11 @@ impl Delete {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let workspace = client.workspace();
         match self {
-            Self::Work { name, keep_resources, force, patience } => {
+            Self::Work { name, keep_resources, force, removal } => {
                 let removals =
                     v1::EventFilter { reason: "WorkRemoved".into(), work: name.clone(), ..Default::default() };
                 // Ids mark the moment, since this machine's clock need not agree with the broker's.
-                let earlier = if patience.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
+                let earlier = if removal.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
                 let request = v1::DeleteWorkRequest {
                     workspace,
                     name: name.clone(),
@@ -68,22 +68,22 @@ impl Delete {
                     ..Default::default()
                 };
                 let left = client.call(async |link| link.works().delete_work(request).await).await?.work;
-                patience.finish(client, &name, left).await?;
-                if patience.wait {
+                removal.finish(client, &name, left).await?;
+                if removal.wait {
                     tell_of_removals(client, &removals, earlier).await;
                 }
                 Ok(())
             }
-            Self::Cluster { name, purge, patience } => {
+            Self::Cluster { name, purge, removal } => {
                 let request = v1::DeleteClusterRequest { workspace, name: name.clone(), purge, ..Default::default() };
                 let left = client.call(async |link| link.clusters().delete_cluster(request).await).await?.cluster;
-                patience.finish(client, &name, left).await
+                removal.finish(client, &name, left).await
             }
         }
     }
 }
 
-impl Patience {
+impl Removal {
     async fn finish<R: Awaited>(&self, client: &Client, name: &str, left: Option<R>) -> Result<()> {
         if let Some(left) = left {
             if self.wait {

@@ -14,12 +14,14 @@ mod get;
 mod join;
 mod kubeconfig;
 mod output;
+mod patience;
 mod recover;
 mod render;
 mod rollout;
 mod status;
 mod token;
 mod wait;
+mod wanted;
 mod workspace;
 
 use clap::{CommandFactory, Parser, Subcommand};

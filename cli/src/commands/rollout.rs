@@ -6,7 +6,7 @@ use clap::{ArgAction, Args, Subcommand, value_parser};
 use towline_common::clock::{Time, parse_duration};
 use towline_proto::v1;
 
-use super::brake::confirmed;
+use super::{brake::confirmed, patience::Patience};
 use crate::{
     args::{self, Json},
     client::{Client, LONG_DEADLINE},
@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result},
     terminal,
     view::{self, rollout, rows::Row},
-    waiting::{self, Goal, Patience},
+    waiting::{self, Goal},
 };
 
 #[derive(Subcommand)]

@@ -4,21 +4,15 @@ mod goals;
 
 use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, time::Duration};
 
-use clap::Args;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use towline_common::{
-    clock::parse_duration,
-    states::{AssignmentState, WorkState},
-    text::{clip, count},
-};
+use towline_common::{states::AssignmentState, text::clip};
 use towline_proto::v1;
 
 use self::goals::Verdict;
 pub(crate) use self::goals::{Awaited, Goal, ended};
 use crate::{
     client::Client,
-    document::Resource,
     error::{Error, Result},
     follow::{Change, Changes},
     terminal::{self, Progress},
@@ -32,43 +26,6 @@ const EXPLAINING: Duration = Duration::from_secs(2);
 const REDIALLING: Duration = Duration::from_secs(30);
 const WORKS_SHOWN: usize = 5;
 const CLUSTERS_SHOWN: usize = 8;
-
-/// The flags of a command that writes a revision.
-#[derive(Args)]
-pub(crate) struct Patience {
-    /// Wait until this revision is Healthy on every target
-    #[arg(long, conflicts_with = "dry_run")]
-    pub(crate) wait: bool,
-    /// Do not wait for clusters that are silent; they take the revision when they return
-    #[arg(long, requires = "wait")]
-    skip_offline: bool,
-    /// How long to wait
-    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration)]
-    pub(crate) timeout: Duration,
-}
-
-impl Patience {
-    /// Waits, if the flags say so, for the revisions that these Works are at.
-    pub(crate) async fn deliver(&self, client: &Client, works: Vec<v1::Work>) -> Result<()> {
-        if !self.wait {
-            return Ok(());
-        }
-        let goals = works.into_iter().map(|work| {
-            let v1::Metadata { workspace, name, uid, .. } = work.metadata.unwrap_or_default();
-            let revision = work.status.unwrap_or_default().revision;
-            ((workspace, name), Goal::Delivered { uid, revision, skip_offline: self.skip_offline })
-        });
-        for work in reach::<v1::Work>(client, goals, self.timeout).await? {
-            let clusters = work.status.as_ref().and_then(|status| status.clusters).unwrap_or_default();
-            let extent = match clusters.unknown {
-                0 => String::new(),
-                silent => format!(" on {}; skipped {silent} offline", count(clusters.healthy, "cluster")),
-            };
-            terminal::note(&format!("{} is {}{extent}", work.title(), WorkState::Healthy));
-        }
-        Ok(())
-    }
-}
 
 /// The workspace and the name.
 type Key = (String, String);

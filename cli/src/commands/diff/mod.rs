@@ -8,7 +8,7 @@ use clap::Args;
 use report::Report;
 use towline_proto::v1;
 
-use super::apply::Source;
+use super::wanted::Wanted;
 use crate::{
     client::LONG_DEADLINE,
     error::{Error, Result},
@@ -20,7 +20,7 @@ use crate::{
 #[command(after_help = "Exit status: 0 if nothing differs, 1 if something does, 2 for any error or foreseen failure.")]
 pub(super) struct Diff {
     #[command(flatten)]
-    source: Source,
+    wanted: Wanted,
     /// Ask each cluster for a server-side dry run, which also shows refusals, drift and foreign objects
     #[arg(long)]
     live: bool,
@@ -49,7 +49,7 @@ struct ApplyOnly {
 impl Diff {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
         let client = global.client()?;
-        let works = self.source.works(&client, global.workspace.as_deref()).await?;
+        let works = self.wanted.works(&client, global.workspace.as_deref()).await?;
         let request = v1::DiffWorksRequest { works, live: self.live };
         let mut stream =
             client.call_within(LONG_DEADLINE, async |link| link.previews().diff_works(request).await).await?;

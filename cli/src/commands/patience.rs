@@ -1,0 +1,52 @@
+//! `--wait` and the flags that go with it.
+
+use std::time::Duration;
+
+use clap::Args;
+use towline_common::{clock::parse_duration, states::WorkState, text::count};
+use towline_proto::v1;
+
+use crate::{
+    client::Client,
+    document::Resource,
+    error::Result,
+    terminal,
+    waiting::{self, Goal},
+};
+
+/// The flags of a command that writes a revision.
+#[derive(Args)]
+pub(super) struct Patience {
+    /// Wait until this revision is Healthy on every target
+    #[arg(long, conflicts_with = "dry_run")]
+    pub(super) wait: bool,
+    /// Do not wait for clusters that are silent; they take the revision when they return
+    #[arg(long, requires = "wait")]
+    skip_offline: bool,
+    /// How long to wait
+    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration)]
+    pub(super) timeout: Duration,
+}
+
+impl Patience {
+    /// Waits, if the flags say so, for the revisions that these Works are at.
+    pub(super) async fn deliver(&self, client: &Client, works: Vec<v1::Work>) -> Result<()> {
+        if !self.wait {
+            return Ok(());
+        }
+        let goals = works.into_iter().map(|work| {
+            let v1::Metadata { workspace, name, uid, .. } = work.metadata.unwrap_or_default();
+            let revision = work.status.unwrap_or_default().revision;
+            ((workspace, name), Goal::Delivered { uid, revision, skip_offline: self.skip_offline })
+        });
+        for work in waiting::reach::<v1::Work>(client, goals, self.timeout).await? {
+            let clusters = work.status.as_ref().and_then(|status| status.clusters).unwrap_or_default();
+            let extent = match clusters.unknown {
+                0 => String::new(),
+                silent => format!(" on {}; skipped {silent} offline", count(clusters.healthy, "cluster")),
+            };
+            terminal::note(&format!("{} is {}{extent}", work.title(), WorkState::Healthy));
+        }
+        Ok(())
+    }
+}

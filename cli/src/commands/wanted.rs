@@ -1,0 +1,164 @@
+//! What `apply` and `diff` are given, as the Works or Clusters to send.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+use tonic::Code;
+use towline_common::{selector, spec::policy::Existing, states::WorkState, text::quote};
+use towline_proto::v1;
+
+use crate::{
+    args,
+    client::Client,
+    error::{Error, Result},
+    input::{self, Resources, Workspaces, source},
+    terminal,
+};
+
+/// The expected version of a Work that must not exist.
+const ABSENT: &str = "0";
+
+/// The arguments that say what to apply.
+#[derive(Args)]
+#[command(group(ArgGroup::new("placement").requires("name")))]
+pub(super) struct Wanted {
+    /// The Work whose manifests are replaced; of its other fields, only those whose flags are given change.
+    /// Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or Clusters
+    #[arg(value_parser = args::work_name)]
+    pub(super) name: Option<String>,
+    /// A file, a folder (read recursively), or - for standard input
+    #[arg(short = 'f', long = "filename", required = true, value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// Manifests to add to the one Work in -f
+    #[arg(long, conflicts_with = "name", value_name = "FILE|DIR|-")]
+    manifests: Vec<PathBuf>,
+    /// Place the Work on these clusters
+    #[arg(long, group = "placement", num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = args::cluster_name)]
+    cluster: Vec<String>,
+    /// Place the Work on the clusters with these labels
+    #[arg(short = 'l', long, group = "placement", value_parser = args::selector_text)]
+    selector: Option<String>,
+    /// Place the Work on every cluster
+    #[arg(long, group = "placement")]
+    all: bool,
+    /// The namespace for objects that name none
+    #[arg(short, long, requires = "name", value_parser = args::label_name)]
+    namespace: Option<String>,
+    /// Create the namespaces that the objects use
+    #[arg(long, requires = "name", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    create_namespace: Option<bool>,
+    /// Take over objects that already exist and have no owner
+    #[arg(long, requires = "name", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    adopt: Option<bool>,
+}
+
+/// What the input holds when no name is given.
+pub(super) enum Whole {
+    Works(Vec<v1::Work>),
+    Clusters(Vec<v1::Cluster>),
+}
+
+impl Wanted {
+    /// The Works as an apply would send them. `demanded` is the workspace of `-w`.
+    pub(super) async fn works(&self, client: &Client, demanded: Option<&str>) -> Result<Vec<v1::Work>> {
+        if let Some(name) = &self.name {
+            let (current, manifests) = self.read_named(client, name).await?;
+            let (mut work, _) = self.edit(current, name, client.workspace())?;
+            work.spec.get_or_insert_default().manifests = manifests;
+            return Ok(vec![work]);
+        }
+        match self.read_whole(client, demanded)? {
+            Whole::Works(works) => Ok(works),
+            Whole::Clusters(_) => Err(Error::failed(
+                "diff compares Works, and the input holds Clusters; check them with `towline apply --dry-run`",
+            )),
+        }
+    }
+
+    fn read_files(&self) -> Result<Vec<source::Source>> {
+        if self.files.iter().chain(&self.manifests).filter(|path| source::is_stdin(path)).count() > 1 {
+            return Err(Error::Usage("standard input can be read only once".into()));
+        }
+        Ok(source::read(&self.files)?)
+    }
+
+    pub(super) fn read_whole(&self, client: &Client, demanded: Option<&str>) -> Result<Whole> {
+        let sources = self.read_files()?;
+        let extra = (!self.manifests.is_empty()).then(|| source::read(&self.manifests)).transpose()?;
+        let workspaces = Workspaces { demanded, default: &client.workspace() };
+        let Resources { works, clusters, warnings, .. } = Resources::read(sources, extra.as_deref(), &workspaces)?;
+        warnings.iter().for_each(|warning| terminal::warn(warning));
+        match (works.is_empty(), clusters.is_empty()) {
+            (false, true) => Ok(Whole::Works(works)),
+            (true, false) => Ok(Whole::Clusters(clusters)),
+            (true, true) => Err(Error::failed(
+                "the input holds no Work and no Cluster; in a folder, only .yaml, .yml and .json files are read",
+            )),
+            (false, false) => {
+                Err(Error::failed("Works and Clusters cannot be accepted together; apply them separately"))
+            }
+        }
+    }
+
+    /// The Work as the broker has it, and its new manifests.
+    pub(super) async fn read_named(&self, client: &Client, name: &str) -> Result<(Option<v1::Work>, Vec<String>)> {
+        let sources = self.read_files()?;
+        let current = existing(client, name).await?;
+        let stored = current.as_ref().and_then(|work| work.spec.as_ref()).map(|spec| &spec.default_namespace);
+        let set = input::manifests(sources, self.namespace.as_ref().or(stored).map_or("", String::as_str))?;
+        set.warnings.iter().for_each(|warning| terminal::warn(warning));
+        Ok((current, set.into_texts()))
+    }
+
+    /// The Work with the flags applied, and the version that it replaces.
+    pub(super) fn edit(&self, current: Option<v1::Work>, name: &str, workspace: String) -> Result<(v1::Work, String)> {
+        let v1::Work { metadata, spec, .. } = current.unwrap_or_default();
+        let (labels, version) =
+            metadata.map_or((Default::default(), ABSENT.into()), |old| (old.labels, old.resource_version));
+        let mut spec = spec.unwrap_or_default();
+        spec.placement = self.placement(spec.placement.take())?;
+        if spec.placement.is_none() {
+            let advice = "give --cluster NAME, -l SELECTOR or --all";
+            return Err(Error::Usage(format!("work {} is new, so it needs a placement: {advice}", quote(name))));
+        }
+        spec.default_namespace = self.namespace.clone().unwrap_or(spec.default_namespace);
+        spec.create_namespace = self.create_namespace.unwrap_or(spec.create_namespace);
+        if let Some(adopt) = self.adopt {
+            spec.policy.get_or_insert_default().existing =
+                if adopt { Existing::Adopt } else { Existing::Refuse }.to_string();
+        }
+        towline_common::spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
+        let metadata = v1::Metadata { name: name.into(), workspace, labels, ..Default::default() };
+        Ok((v1::Work { metadata: Some(metadata), spec: Some(spec), status: None }, version))
+    }
+
+    /// The flags choose the clusters; tolerations, `count` and the rest stay.
+    fn placement(&self, old: Option<v1::Placement>) -> Result<Option<v1::Placement>> {
+        if self.cluster.is_empty() && self.selector.is_none() && !self.all {
+            return Ok(old);
+        }
+        let mut placement = old.unwrap_or_default();
+        // Where a Work has both names and a selector, dropping the one that no flag names would widen it.
+        if self.all || placement.clusters.is_empty() || placement.selector.is_none() {
+            (placement.clusters, placement.selector) = Default::default();
+        }
+        if self.cluster.is_empty() {
+            let text = self.selector.as_deref().unwrap_or_default();
+            placement.selector = Some(selector::parse(text).map_err(Error::Usage)?);
+        } else {
+            placement.clusters.clone_from(&self.cluster);
+        }
+        Ok(Some(placement))
+    }
+}
+
+/// A Work that is being deleted passes nothing on to its successor.
+pub(super) async fn existing(client: &Client, name: &str) -> Result<Option<v1::Work>> {
+    match client.work(name, true).await {
+        Ok(work) => {
+            Ok(Some(work).filter(|work| work.status.as_ref().is_none_or(|status| status.state != WorkState::Deleting)))
+        }
+        Err(error) if error.is(Code::NotFound) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
