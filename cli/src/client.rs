@@ -10,6 +10,7 @@ use tonic::{
 };
 use towline_common::{
     config::Context,
+    names::DEFAULT_WORKSPACE,
     net::{Address, DialError, Dialer, MAX_WORK_MESSAGE, Trust},
 };
 use towline_proto::v1::{
@@ -90,6 +91,11 @@ impl Client {
         self.workspace.clone()
     }
 
+    /// The workspace that calls reach with a token of the workspace `own`, which is empty for the broker's admin.
+    pub(crate) fn workspace_or(&self, own: &str) -> String {
+        [self.workspace.as_str(), own].into_iter().find(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).into()
+    }
+
     pub(crate) async fn connect(&self) -> Result<Link> {
         let open = self.channel.borrow().clone();
         let channel = match open {
@@ -126,9 +132,21 @@ impl Client {
         })
     }
 
+    pub(crate) async fn info(&self) -> Result<v1::GetInfoResponse> {
+        self.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await
+    }
+
     pub(crate) async fn work(&self, name: &str, omit_manifests: bool) -> Result<v1::Work> {
-        let request =
-            v1::GetWorkRequest { workspace: self.workspace(), name: name.into(), omit_manifests, revision: 0 };
+        self.get_work(name, 0, omit_manifests).await
+    }
+
+    /// The Work with the content of this revision, and the status of its latest.
+    pub(crate) async fn revision(&self, name: &str, number: u32) -> Result<v1::Work> {
+        self.get_work(name, number, false).await
+    }
+
+    async fn get_work(&self, name: &str, revision: u32, omit_manifests: bool) -> Result<v1::Work> {
+        let request = v1::GetWorkRequest { workspace: self.workspace(), name: name.into(), omit_manifests, revision };
         let deadline = if omit_manifests { DEADLINE } else { LONG_DEADLINE };
         Ok(self
             .call_within(deadline, async |link| link.works().get_work(request).await)
@@ -158,6 +176,16 @@ impl Client {
             let request = v1::ListClustersRequest { workspace, label_selector, page_token, page_size: 0 };
             let page = self.call(async |link| link.clusters().list_clusters(request).await).await?;
             Ok((page.clusters, page.next_page_token))
+        })
+        .await
+    }
+
+    /// The workspace and the pages are filled in.
+    pub(crate) async fn assignments(&self, request: v1::ListAssignmentsRequest) -> Result<Vec<v1::Assignment>> {
+        all_pages(async |page_token| {
+            let request = v1::ListAssignmentsRequest { workspace: self.workspace(), page_token, ..request.clone() };
+            let page = self.call(async |link| link.works().list_assignments(request).await).await?;
+            Ok((page.assignments, page.next_page_token))
         })
         .await
     }

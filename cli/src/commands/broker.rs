@@ -50,7 +50,7 @@ pub(super) async fn version(global: &Global) -> Result<()> {
     if !global.config_path().is_ok_and(|path| path.exists()) {
         return Ok(());
     }
-    let ask = async { global.client()?.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await };
+    let ask = async { global.client()?.info().await };
     match tokio::time::timeout(VERSION_PATIENCE, ask).await {
         Ok(Ok(info)) => return terminal::say(&format!("towline-broker {}", info.version)),
         Ok(Err(error)) => terminal::warn(&error.to_string()),

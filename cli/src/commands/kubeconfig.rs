@@ -9,7 +9,6 @@ use towline_common::{
     net::{Address, BROKER_NAME, Dialer, Trust, tunnel::Destination},
     states::ClusterState,
 };
-use towline_proto::v1;
 
 use crate::{
     args,
@@ -42,7 +41,7 @@ impl Kubeconfig {
         let (client, (mut config, name)) = (global.client()?, global.load()?);
         let context = global::context(&mut config, &name)?;
         let cluster = client.cluster(&self.cluster).await?;
-        let info = client.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await?;
+        let info = client.info().await?;
         let server = Server::find(context, info.ca_bundle).await?;
         let workspace = Name::label(&cluster.metadata.unwrap_or_default().workspace).map_err(Error::Failed)?;
 

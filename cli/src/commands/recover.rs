@@ -91,7 +91,8 @@ impl Recover {
 
     fn decision(&self, client: &Client) -> Option<v1::Decision> {
         let accept = self.accept_agent.then_some(Accept::Agent).or(self.accept_broker.then_some(Accept::Broker))?;
-        let workspace = Some(client.workspace()).filter(|name| !name.is_empty()).unwrap_or_else(|| "default".into());
+        // Only the broker's admin may recover.
+        let workspace = client.workspace_or("");
         let in_full = |work: &String| if work.contains('/') { work.clone() } else { format!("{workspace}/{work}") };
         let works = self.work.iter().map(in_full).collect();
         Some(v1::Decision { accept: accept.to_string(), works, trusted_clusters: self.trust.clone() })

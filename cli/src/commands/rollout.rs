@@ -155,18 +155,15 @@ pub(super) struct History {
 
 impl History {
     async fn run(self, client: &Client) -> Result<()> {
-        let (workspace, name) = (client.workspace(), self.work);
         if let Some(revision) = self.revision {
-            let request = v1::GetWorkRequest { workspace, name, revision, omit_manifests: false };
-            let answer = client.call_within(LONG_DEADLINE, async |link| link.works().get_work(request).await).await?;
             // The status would be that of the latest revision.
-            let work = document::write(&v1::Work { status: None, ..answer.work.unwrap_or_default() })?;
+            let work = document::write(&v1::Work { status: None, ..client.revision(&self.work, revision).await? })?;
             return terminal::print(&match self.output {
                 Some(Json::Json) => document::json(&work),
                 None => document::yaml(&work)?,
             });
         }
-        let request = v1::ListRevisionsRequest { workspace, name };
+        let request = v1::ListRevisionsRequest { workspace: client.workspace(), name: self.work };
         let revisions = client.call(async |link| link.works().list_revisions(request).await).await?.revisions;
         terminal::print(&match self.output {
             Some(Json::Json) => document::json(&document::write_list(&revisions)?),

@@ -86,18 +86,7 @@ impl Status {
     }
 
     async fn assignments(&self, client: &Client, unhealthy_only: bool) -> Result<Vec<v1::Assignment>> {
-        all_pages(async |page_token| {
-            let request = v1::ListAssignmentsRequest {
-                workspace: client.workspace(),
-                work: self.work.clone().unwrap_or_default(),
-                cluster: self.cluster.clone().unwrap_or_default(),
-                page_token,
-                unhealthy_only,
-                ..Default::default()
-            };
-            let page = client.call(async |link| link.works().list_assignments(request).await).await?;
-            Ok((page.assignments, page.next_page_token))
-        })
-        .await
+        let (work, cluster) = (self.work.clone().unwrap_or_default(), self.cluster.clone().unwrap_or_default());
+        client.assignments(v1::ListAssignmentsRequest { work, cluster, unhealthy_only, ..Default::default() }).await
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use towline_proto::v1;
 
 use super::{Site, mirror::Version};
-use crate::{client::all_pages, error::Result};
+use crate::error::Result;
 
 const KEPT_FOR: Duration = Duration::from_mins(1);
 
@@ -53,7 +53,7 @@ impl Site {
         let unhealthy_only = scope == Scope::Unhealthy;
         let request =
             v1::ListAssignmentsRequest { work: work.into(), unhealthy_only, omit_objects: true, ..Default::default() };
-        let rows: Rc<[_]> = self.list_assignments(request).await?.into();
+        let rows: Rc<[_]> = self.client.assignments(request).await?.into();
         self.assignments.0.borrow_mut().insert(key, Listed { rows: rows.clone(), version, time: Instant::now() });
         Ok(rows)
     }
@@ -61,16 +61,6 @@ impl Site {
     /// Without objects.
     pub(super) async fn assignments_on(&self, cluster: &str) -> Result<Vec<v1::Assignment>> {
         let request = v1::ListAssignmentsRequest { cluster: cluster.into(), omit_objects: true, ..Default::default() };
-        self.list_assignments(request).await
-    }
-
-    pub(super) async fn list_assignments(&self, request: v1::ListAssignmentsRequest) -> Result<Vec<v1::Assignment>> {
-        all_pages(async |page_token| {
-            let request =
-                v1::ListAssignmentsRequest { workspace: self.client.workspace(), page_token, ..request.clone() };
-            let page = self.client.call(async |link| link.works().list_assignments(request).await).await?;
-            Ok((page.assignments, page.next_page_token))
-        })
-        .await
+        self.client.assignments(request).await
     }
 }

@@ -13,11 +13,9 @@ use towline_common::manifest::{
     secret::{self, REDACTED},
     to_yaml,
 };
-use towline_proto::v1;
 
 use super::Site;
 use crate::{
-    client::LONG_DEADLINE,
     document,
     error::{Error, Result},
 };
@@ -53,10 +51,7 @@ impl Site {
 
     /// The spec.
     async fn revision(&self, name: &str, revision: u32) -> Result<Value> {
-        let (workspace, name) = (self.client.workspace(), name.into());
-        let request = v1::GetWorkRequest { workspace, name, omit_manifests: false, revision };
-        let answer = self.client.call_within(LONG_DEADLINE, async |link| link.works().get_work(request).await).await?;
-        Ok(document::write(&answer.work.unwrap_or_default())?["spec"].take())
+        Ok(document::write(&self.client.revision(name, revision).await?)?["spec"].take())
     }
 }
 

@@ -21,7 +21,6 @@ use std::{
 };
 
 use tokio::net::TcpListener;
-use towline_common::names::DEFAULT_WORKSPACE;
 use towline_proto::v1;
 
 use self::{assignments::Assignments, guard::Guard, mirror::Mirror};
@@ -85,11 +84,10 @@ impl Dashboard {
 impl Site {
     /// Fails at once for a wrong credential or workspace, while the user still looks at the terminal.
     async fn open(client: Client) -> Result<Self> {
-        let caller = client.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await?;
+        let caller = client.info().await?;
         let request = v1::ListWorksRequest { workspace: client.workspace(), page_size: 1, ..Default::default() };
         client.call(async |link| link.works().list_works(request).await).await?;
-        let named = [client.workspace(), caller.workspace.clone()].into_iter().find(|name| !name.is_empty());
-        let workspace = named.unwrap_or_else(|| DEFAULT_WORKSPACE.into());
+        let workspace = client.workspace_or(&caller.workspace);
         Ok(Self { client, caller, workspace, mirror: RefCell::default(), assignments: Assignments::default() })
     }
 }

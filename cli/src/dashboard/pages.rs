@@ -124,7 +124,7 @@ impl Site {
     pub(super) async fn assignment(&self, Ends { work, cluster }: Ends) -> Result<Value> {
         let missing = not_found(format!("work {} is not assigned to cluster {}", quote(&work), quote(&cluster)));
         let request = v1::ListAssignmentsRequest { work, cluster, ..Default::default() };
-        document::write(self.list_assignments(request).await?.first().ok_or(missing)?)
+        document::write(self.client.assignments(request).await?.first().ok_or(missing)?)
     }
 
     /// The first page only: a Work for one cluster leaves out all the others.

@@ -1,6 +1,7 @@
 //! A Work's rollout, by stage.
 
 use towline_common::{
+    names::DEFAULT_WORKSPACE,
     states::{RolloutState, StageState},
     text::count,
 };
@@ -30,7 +31,7 @@ pub(crate) fn summary(rollout: &v1::RolloutStatus) -> String {
 pub(crate) fn advice(work: &v1::Work) -> Option<String> {
     let rollout = of(work)?;
     let workspace = work.metadata.as_ref().map_or("", |metadata| &metadata.workspace);
-    let flag = if matches!(workspace, "" | "default") { String::new() } else { format!(" -w {workspace}") };
+    let flag = if matches!(workspace, "" | DEFAULT_WORKSPACE) { String::new() } else { format!(" -w {workspace}") };
     let command = |verb| format!("towline{flag} rollout {verb} {}", work.name());
     Some(match rollout.state.parse().ok()? {
         RolloutState::AwaitingApproval => {

@@ -159,9 +159,8 @@ impl Join {
     }
 
     async fn membership(&self, client: &Client) -> Result<Membership> {
-        let info = client.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await?;
-        let workspace = [client.workspace(), info.workspace].into_iter().find(|name| !name.is_empty());
-        let workspace = workspace.unwrap_or_else(|| "default".into());
+        let info = client.info().await?;
+        let workspace = client.workspace_or(&info.workspace);
         Ok(Membership { broker_id: info.broker_id, workspace, cluster: self.name.clone() })
     }
 
