@@ -18,7 +18,7 @@ use crate::{
     error::Result,
     global::Global,
     terminal, view,
-    waiting::{self, Goal},
+    waiting::{self, ClusterGoal},
 };
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), most: Duration::from_secs(2) };
@@ -111,7 +111,7 @@ impl Apply {
             let cluster = cluster.unwrap_or_default();
             self.report(&cluster, &outcome)?;
             let v1::Metadata { workspace, name, .. } = cluster.metadata.unwrap_or_default();
-            goals.push(((workspace, name), Goal::State(ClusterState::Ready.as_str())));
+            goals.push(((workspace, name), ClusterGoal::State(ClusterState::Ready)));
         }
         let Patience { wait, timeout, .. } = self.patience;
         if wait { waiting::until::<v1::Cluster>(client, goals, timeout).await } else { Ok(()) }

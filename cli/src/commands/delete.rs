@@ -11,7 +11,7 @@ use crate::{
     client::Client,
     error::Result,
     terminal,
-    waiting::{self, Awaited, Goal},
+    waiting::{self, Awaited, ClusterGoal, WorkGoal},
 };
 
 #[derive(Args)]
@@ -68,7 +68,7 @@ impl Delete {
                     ..Default::default()
                 };
                 let left = client.call(async |link| link.works().delete_work(request).await).await?.work;
-                removal.finish(client, &name, left).await?;
+                removal.finish(client, &name, left, |uid| WorkGoal::Gone { uid }).await?;
                 if removal.wait {
                     tell_of_removals(client, &removals, earlier).await;
                 }
@@ -77,19 +77,24 @@ impl Delete {
             Self::Cluster { name, purge, removal } => {
                 let request = v1::DeleteClusterRequest { workspace, name: name.clone(), purge, ..Default::default() };
                 let left = client.call(async |link| link.clusters().delete_cluster(request).await).await?.cluster;
-                removal.finish(client, &name, left).await
+                removal.finish(client, &name, left, |uid| ClusterGoal::Gone { uid }).await
             }
         }
     }
 }
 
 impl Removal {
-    async fn finish<R: Awaited>(&self, client: &Client, name: &str, left: Option<R>) -> Result<()> {
+    async fn finish<R: Awaited>(
+        &self,
+        client: &Client,
+        name: &str,
+        left: Option<R>,
+        gone: impl FnOnce(String) -> R::Goal,
+    ) -> Result<()> {
         if let Some(left) = left {
             if self.wait {
                 let uid = left.metadata().map(|metadata| metadata.uid.clone()).unwrap_or_default();
-                waiting::until::<R>(client, [((client.workspace(), name.into()), Goal::Gone { uid })], self.timeout)
-                    .await?;
+                waiting::until::<R>(client, [((client.workspace(), name.into()), gone(uid))], self.timeout).await?;
             } else {
                 terminal::note(&format!("{} is {}", left.title(), left.summary()));
             }

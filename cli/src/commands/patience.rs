@@ -11,7 +11,7 @@ use crate::{
     document::Resource,
     error::Result,
     terminal,
-    waiting::{self, Goal},
+    waiting::{self, WorkGoal},
 };
 
 /// The flags of a command that writes a revision.
@@ -37,7 +37,7 @@ impl Patience {
         let goals = works.into_iter().map(|work| {
             let v1::Metadata { workspace, name, uid, .. } = work.metadata.unwrap_or_default();
             let revision = work.status.unwrap_or_default().revision;
-            ((workspace, name), Goal::Delivered { uid, revision, skip_offline: self.skip_offline })
+            ((workspace, name), WorkGoal::Delivered { uid, revision, skip_offline: self.skip_offline })
         });
         for work in waiting::reach::<v1::Work>(client, goals, self.timeout).await? {
             let clusters = work.status.as_ref().and_then(|status| status.clusters).unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result},
     terminal,
     view::{self, rollout, rows::Row},
-    waiting::{self, Goal},
+    waiting::{self, WorkGoal},
 };
 
 #[derive(Subcommand)]
@@ -116,7 +116,7 @@ impl Status {
             let v1::Metadata { workspace, name, uid, .. } = work.metadata.clone().unwrap_or_default();
             let goal = (
                 (workspace, name),
-                Goal::RolledOut { uid, revision: self.revision, until_approval: self.until_approval },
+                WorkGoal::RolledOut { uid, revision: self.revision, until_approval: self.until_approval },
             );
             let limit = self.timeout.unwrap_or(Duration::MAX);
             match waiting::reach::<v1::Work>(client, [goal], limit).await {

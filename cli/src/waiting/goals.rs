@@ -9,8 +9,8 @@ use crate::{
     view::{self, rollout},
 };
 
-pub(crate) enum Goal {
-    State(&'static str),
+pub(crate) enum WorkGoal {
+    State(WorkState),
     /// This revision of this Work is Healthy.
     Delivered {
         uid: String,
@@ -23,7 +23,15 @@ pub(crate) enum Goal {
         revision: Option<u32>,
         until_approval: bool,
     },
-    /// The resource with this UID no longer exists.
+    /// The Work with this UID no longer exists.
+    Gone {
+        uid: String,
+    },
+}
+
+pub(crate) enum ClusterGoal {
+    State(ClusterState),
+    /// The cluster with this UID no longer exists.
     Gone {
         uid: String,
     },
@@ -43,7 +51,9 @@ fn met_if(met: bool) -> Verdict {
 }
 
 pub(crate) trait Awaited: Watched {
-    fn judge(current: Option<&Self>, goal: &Goal) -> Verdict;
+    type Goal;
+
+    fn judge(current: Option<&Self>, goal: &Self::Goal) -> Verdict;
     fn summary(&self) -> String;
     /// Lines to go under the summary.
     fn details(&self) -> Vec<String> {
@@ -57,19 +67,21 @@ fn has_uid(resource: &impl Resource, uid: &str) -> bool {
 }
 
 impl Awaited for v1::Work {
-    fn judge(current: Option<&Self>, goal: &Goal) -> Verdict {
+    type Goal = WorkGoal;
+
+    fn judge(current: Option<&Self>, goal: &WorkGoal) -> Verdict {
         let status = current.and_then(|work| work.status.clone()).unwrap_or_default();
         match (goal, current) {
-            (Goal::Gone { uid }, _) => met_if(current.is_none_or(|work| !has_uid(work, uid))),
-            (Goal::State(_), None) => Verdict::Never("was not found".into()),
-            (Goal::State(state), Some(_)) => met_if(status.state == *state),
-            (Goal::Delivered { uid, revision, skip_offline }, Some(work)) if has_uid(work, uid) => {
+            (WorkGoal::Gone { uid }, _) => met_if(current.is_none_or(|work| !has_uid(work, uid))),
+            (WorkGoal::State(_), None) => Verdict::Never("was not found".into()),
+            (WorkGoal::State(state), Some(_)) => met_if(status.state == *state),
+            (WorkGoal::Delivered { uid, revision, skip_offline }, Some(work)) if has_uid(work, uid) => {
                 ended(&status, Some(*revision)).map_or_else(|| delivered(&status, *skip_offline), Verdict::Never)
             }
-            (Goal::RolledOut { uid, revision, until_approval }, Some(work)) if has_uid(work, uid) => {
+            (WorkGoal::RolledOut { uid, revision, until_approval }, Some(work)) if has_uid(work, uid) => {
                 ended(&status, *revision).map_or_else(|| rolled_out(&status, *until_approval), Verdict::Never)
             }
-            (Goal::Delivered { .. } | Goal::RolledOut { .. }, _) => Verdict::Never("was deleted".into()),
+            (WorkGoal::Delivered { .. } | WorkGoal::RolledOut { .. }, _) => Verdict::Never("was deleted".into()),
         }
     }
 
@@ -133,13 +145,14 @@ fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> Verdict {
 }
 
 impl Awaited for v1::Cluster {
-    fn judge(current: Option<&Self>, goal: &Goal) -> Verdict {
+    type Goal = ClusterGoal;
+
+    fn judge(current: Option<&Self>, goal: &ClusterGoal) -> Verdict {
         // A cluster that is absent may be about to join.
-        let state = current.and_then(|cluster| cluster.status.as_ref()).map(|status| status.state.as_str());
+        let status = current.and_then(|cluster| cluster.status.as_ref());
         met_if(match goal {
-            Goal::Gone { uid } => current.is_none_or(|cluster| !has_uid(cluster, uid)),
-            Goal::State(wanted) => state == Some(wanted),
-            Goal::Delivered { .. } | Goal::RolledOut { .. } => state == Some(ClusterState::Ready.as_str()),
+            ClusterGoal::Gone { uid } => current.is_none_or(|cluster| !has_uid(cluster, uid)),
+            ClusterGoal::State(wanted) => status.is_some_and(|status| status.state == *wanted),
         })
     }
 
@@ -164,7 +177,7 @@ mod tests {
             let status = Some(v1::WorkStatus { revision, state: state.into(), ..Default::default() });
             v1::Work::judge(
                 Some(&v1::Work { metadata, spec: None, status }),
-                &Goal::Delivered { uid: "a".into(), revision: 2, skip_offline: false },
+                &WorkGoal::Delivered { uid: "a".into(), revision: 2, skip_offline: false },
             )
         };
         assert_eq!((judge("a", 2, "Healthy"), judge("a", 2, "Unknown")), (Verdict::Met, Verdict::NotYet));

@@ -10,7 +10,7 @@ use towline_common::{states::AssignmentState, text::clip};
 use towline_proto::v1;
 
 use self::goals::Verdict;
-pub(crate) use self::goals::{Awaited, Goal, ended};
+pub(crate) use self::goals::{Awaited, ClusterGoal, WorkGoal, ended};
 use crate::{
     client::Client,
     error::{Error, Result},
@@ -30,21 +30,21 @@ const CLUSTERS_SHOWN: usize = 8;
 /// The workspace and the name.
 type Key = (String, String);
 
-struct Open {
-    goal: Goal,
+struct Open<G> {
+    goal: G,
     summary: String,
     details: Vec<String>,
 }
 
-struct Waiter<'a> {
+struct Waiter<'a, R: Awaited> {
     client: &'a Client,
-    open: RefCell<BTreeMap<Key, Open>>,
+    open: RefCell<BTreeMap<Key, Open<R::Goal>>>,
 }
 
 /// Ends when every goal is met, when one never can be, or at the limit.
 pub(crate) async fn until<R: Awaited>(
     client: &Client,
-    goals: impl IntoIterator<Item = (Key, Goal)>,
+    goals: impl IntoIterator<Item = (Key, R::Goal)>,
     limit: Duration,
 ) -> Result<()> {
     reach::<R>(client, goals, limit).await.map(drop)
@@ -53,31 +53,31 @@ pub(crate) async fn until<R: Awaited>(
 /// As [`until`], and gives the resources as they were when they met their goals.
 pub(crate) async fn reach<R: Awaited>(
     client: &Client,
-    goals: impl IntoIterator<Item = (Key, Goal)>,
+    goals: impl IntoIterator<Item = (Key, R::Goal)>,
     limit: Duration,
 ) -> Result<Vec<R>> {
     let unheard = |goal| Open { goal, summary: "no word from the broker".into(), details: Vec::new() };
     let open = goals.into_iter().map(|(key, goal)| (key, unheard(goal)));
-    let waiter = Waiter { client, open: RefCell::new(open.collect()) };
+    let waiter = Waiter::<R> { client, open: RefCell::new(open.collect()) };
     let mut workspaces: Vec<_> = waiter.open.borrow().keys().map(|(workspace, _)| workspace.clone()).collect();
     workspaces.dedup();
     tokio::select! {
-        met = try_join_all(workspaces.iter().map(|workspace| waiter.watch::<R>(workspace))) => Ok(met?.concat()),
-        never = waiter.show_progress::<R>() => match never {},
+        met = try_join_all(workspaces.iter().map(|workspace| waiter.watch(workspace))) => Ok(met?.concat()),
+        never = waiter.show_progress() => match never {},
         () = sleep(limit) => {
-            let lines = waiter.describe::<R>().await.join("\n");
+            let lines = waiter.describe().await.join("\n");
             Err(Error::Failed(format!("timed out after {limit:?}\n{lines}")))
         }
     }
 }
 
-impl Waiter<'_> {
+impl<R: Awaited> Waiter<'_, R> {
     fn names(&self, workspace: &str) -> Vec<String> {
         self.open.borrow().keys().filter(|key| key.0 == workspace).map(|key| key.1.clone()).collect()
     }
 
     /// One stream serves a whole workspace, because a connection has only so many.
-    async fn watch<R: Awaited>(&self, workspace: &str) -> Result<Vec<R>> {
+    async fn watch(&self, workspace: &str) -> Result<Vec<R>> {
         let mut unseen = self.names(workspace);
         let mut left = unseen.len();
         let only = if let [name] = &unseen[..] { name.as_str() } else { "" };
@@ -111,7 +111,7 @@ impl Waiter<'_> {
                     }
                     Verdict::NotYet => {}
                     Verdict::Never(why) => {
-                        let lines = self.section::<R>(&key, format!("{} {why}", R::title_of(&key.1))).await;
+                        let lines = self.section(&key, format!("{} {why}", R::title_of(&key.1))).await;
                         return Err(Error::Failed(lines.join("\n")));
                     }
                 }
@@ -120,7 +120,7 @@ impl Waiter<'_> {
         Ok(met)
     }
 
-    fn judge<R: Awaited>(&self, key: &Key, current: Option<&R>) -> Verdict {
+    fn judge(&self, key: &Key, current: Option<&R>) -> Verdict {
         let mut all = self.open.borrow_mut();
         let Some(open) = all.get_mut(key) else { return Verdict::NotYet };
         open.summary = current.map_or("not found".into(), R::summary);
@@ -128,35 +128,35 @@ impl Waiter<'_> {
         R::judge(current, &open.goal)
     }
 
-    async fn show_progress<R: Awaited>(&self) -> Infallible {
+    async fn show_progress(&self) -> Infallible {
         let progress = Progress::new();
         sleep(REFRESH / 4).await;
         loop {
-            progress.show(self.describe::<R>().await);
+            progress.show(self.describe().await);
             sleep(REFRESH).await;
         }
     }
 
-    async fn describe<R: Awaited>(&self) -> Vec<String> {
-        let heading = |(key, open): (&Key, &Open)| {
+    async fn describe(&self) -> Vec<String> {
+        let heading = |(key, open): (&Key, &Open<R::Goal>)| {
             (key.clone(), format!("waiting for {}: {}", R::title_of(&key.1), open.summary))
         };
         let shown: Vec<_> = self.open.borrow().iter().take(WORKS_SHOWN).map(heading).collect();
         let more = self.open.borrow().len() - shown.len();
-        let sections = shown.into_iter().map(async |(key, heading)| self.section::<R>(&key, heading).await);
+        let sections = shown.into_iter().map(async |(key, heading)| self.section(&key, heading).await);
         let mut lines = futures::future::join_all(sections).await.concat();
         lines.extend((more > 0).then(|| format!("and for {more} more")));
         lines
     }
 
-    async fn section<R: Awaited>(&self, key: &Key, heading: String) -> Vec<String> {
+    async fn section(&self, key: &Key, heading: String) -> Vec<String> {
         let details = self.open.borrow().get(key).map(|open| open.details.clone()).unwrap_or_default();
-        let below = details.into_iter().chain(self.obstacles::<R>(key).await).map(|line| format!("  {line}"));
+        let below = details.into_iter().chain(self.obstacles(key).await).map(|line| format!("  {line}"));
         [heading].into_iter().chain(below).map(|line| terminal::clean(&line)).collect()
     }
 
     /// The assignments that are not Healthy, failures first. They only add detail, so a failure to list is no error.
-    async fn obstacles<R: Awaited>(&self, (workspace, name): &Key) -> Vec<String> {
+    async fn obstacles(&self, (workspace, name): &Key) -> Vec<String> {
         let (workspace, of) = (workspace.clone(), R::assignments(name));
         let request = v1::ListAssignmentsRequest { workspace, unhealthy_only: true, omit_objects: true, ..of };
         let listing = self.client.call(async |link| link.works().list_assignments(request).await);

@@ -29,7 +29,7 @@ use crate::{
     document,
     error::{Error, Result},
     terminal,
-    waiting::{self, Goal},
+    waiting::{self, ClusterGoal},
 };
 
 #[derive(Args)]
@@ -144,7 +144,7 @@ impl Join {
                     self.timeout
                 )));
             }
-            let goal = ((client.workspace(), self.name.clone()), Goal::State(ClusterState::Ready.as_str()));
+            let goal = ((client.workspace(), self.name.clone()), ClusterGoal::State(ClusterState::Ready));
             let left = Duration::from_secs(deadline.duration_since(Instant::now()).as_secs() + 1).min(self.timeout);
             waiting::until::<v1::Cluster>(client, [goal], left).await
         };
