@@ -16,6 +16,7 @@ const FILES: &[(&str, &str)] = files![
     "main.js",
     "actions.js",
     "api.js",
+    "dialog.js",
     "dom.js",
     "format.js",
     "frame.js",

@@ -1,17 +1,11 @@
 // Buttons that change the fleet. Each asks first, and shows the broker's refusal in the same dialog.
 
 import { call } from './api.js';
-import { h, render } from './dom.js';
+import { dialog, showDialog } from './dialog.js';
+import { h } from './dom.js';
 import { count, finding } from './format.js';
 
 const ROLES = ['viewer', 'editor', 'admin'];
-const dialog = document.querySelector('dialog');
-
-export function showDialog(title, body, ...buttons) {
-  const close = h('button', { key: 'close', onclick: () => dialog.close() }, buttons.length ? 'Cancel' : 'Close');
-  render(dialog, h('h2', { id: 'dialog-title' }, title), body, h('div.buttons', null, close, buttons));
-  if (!dialog.open) dialog.showModal();
-}
 
 function ask({ label, title, text, request, isGrave }, refusal, isBusy) {
   const confirm = refusal?.needsConfirmation ?? false;

@@ -3,6 +3,7 @@
 export const number = (value = 0) => value.toLocaleString('en-US');
 export const count = (value = 0, noun) => `${number(value)} ${noun}${value === 1 ? '' : 's'}`;
 export const sum = (counts) => Object.values(counts).reduce((total, value) => total + value, 0);
+export const nodes = ({ nodes } = {}) => nodes && `${nodes.ready ?? 0} / ${nodes.total ?? 0}`;
 
 /** "AwaitingApproval" as "Awaiting approval". */
 export const words = (name = '') => name.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);

@@ -1,6 +1,6 @@
 // The keyboard. A key presses the element that has it as `data-key`, and arrows move among `data-stop` links.
 
-import { showDialog } from './actions.js';
+import { dialog, showDialog } from './dialog.js';
 import { h } from './dom.js';
 
 const KEYS = [
@@ -43,7 +43,7 @@ function move(rowStep, columnStep) {
 
 export function onKey(event) {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector('dialog').open) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
   const isTyping = target.matches('input');
   if (isTyping && !['Escape', 'Enter', 'ArrowDown'].includes(key)) return;
 

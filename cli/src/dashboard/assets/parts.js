@@ -19,6 +19,7 @@ export const badge = (state) => h('span.badge', { class: tone(state) }, words(st
 export const time = (at) => at && h('time', { datetime: at, title: new Date(at).toLocaleString() }, relative(at));
 export const empty = (...text) => h('p.empty', null, text);
 export const command = (text) => h('code', null, text);
+export const nameLink = (name, href) => h('a.name', { href, title: name, 'data-stop': true }, name);
 
 const present = (counts) =>
   Object.entries(counts)
@@ -142,7 +143,7 @@ export function events(list) {
         cluster && h('a', { href: clusterHref(cluster) }, cluster),
         time(at),
       ),
-      h('p', { title: message }, message, actor && h('span.actor', null, message ? ' · by ' : 'by ', actor)),
+      h('p', { title: message }, message, actor && h('span', null, message ? ' · by ' : 'by ', actor)),
     );
   return list.length ? h('ol.events', null, list.map(event)) : empty('Nothing has happened yet.');
 }

@@ -33,5 +33,5 @@ export function hrefWith(changes) {
 }
 
 export const clusterHref = (name) => href(['clusters', name]);
-export const workHref = (name, params) => href(['works', name], params);
+export const workHref = (name) => href(['works', name]);
 export const assignmentHref = (work, cluster) => href(['works', work, 'on', cluster]);

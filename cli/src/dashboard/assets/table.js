@@ -1,7 +1,7 @@
 // Tables of any length. Only the rows in sight, and a margin, are asked for and drawn; two spacers stand for the rest.
 
 import { h } from './dom.js';
-import { badge, empty, time, why } from './parts.js';
+import { badge, empty, nameLink, time, why } from './parts.js';
 import { assignmentHref } from './route.js';
 
 const ROW_HEIGHT = 38;
@@ -41,8 +41,6 @@ export function table({ label, list: { total, offset, rows }, columns, keyOf, no
     ),
   );
 }
-
-export const nameLink = (name, href) => h('a.name', { href, title: name, 'data-stop': true }, name);
 
 /** `end` is what the rows differ in: "work" or "cluster". */
 export function assignmentTable(list, end, nothing) {

@@ -3,11 +3,10 @@
 import { clusterActions } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
-import { amount, quantity } from '../format.js';
+import { amount, nodes, quantity } from '../format.js';
 import { card, empty, events, facts, heading, labels, time, tone, why } from '../parts.js';
 import { href } from '../route.js';
 import { assignmentTable, query } from '../table.js';
-import { nodes } from './clusters.js';
 
 const NAMES = new Map([
   ['cpu', 'CPU'],

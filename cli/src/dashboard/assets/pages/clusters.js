@@ -2,11 +2,10 @@
 
 import { call } from '../api.js';
 import { h } from '../dom.js';
-import { badge, filters, labels, why } from '../parts.js';
+import { nodes } from '../format.js';
+import { badge, filters, labels, nameLink, why } from '../parts.js';
 import { clusterHref } from '../route.js';
-import { nameLink, query, table } from '../table.js';
-
-export const nodes = ({ nodes } = {}) => nodes && `${nodes.ready ?? 0} / ${nodes.total ?? 0}`;
+import { query, table } from '../table.js';
 
 const COLUMNS = [
   { title: 'Cluster', width: 200, cell: ({ metadata: { name } }) => nameLink(name, clusterHref(name)) },

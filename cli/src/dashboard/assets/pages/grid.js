@@ -3,9 +3,9 @@
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, number, words } from '../format.js';
-import { bar, field, tally, tone } from '../parts.js';
+import { bar, field, nameLink, tally, tone } from '../parts.js';
 import { assignmentHref, clusterHref, hrefWith, workHref } from '../route.js';
-import { nameLink, query, table } from '../table.js';
+import { query, table } from '../table.js';
 
 const COLUMNS = 24;
 

@@ -4,9 +4,8 @@ import { clusterActions, releaseActions } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, finding, number, sum } from '../format.js';
-import { badge, bar, card, command, empty, events, legend, progress, time, why } from '../parts.js';
+import { badge, bar, card, command, empty, events, legend, nameLink, progress, time, why } from '../parts.js';
 import { assignmentHref, clusterHref, href, workHref } from '../route.js';
-import { nameLink } from '../table.js';
 import { isRolling } from './rollout.js';
 
 const EVENTS_SHOWN = 9;

@@ -4,9 +4,9 @@ import { pauseAction, releaseActions, undoAction } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, placement } from '../format.js';
-import { empty, events, filters, heading, labels, progress, tone, why } from '../parts.js';
+import { empty, events, filters, heading, labels, nameLink, progress, tone, why } from '../parts.js';
 import { clusterHref, href } from '../route.js';
-import { assignmentTable, nameLink, query } from '../table.js';
+import { assignmentTable, query } from '../table.js';
 import * as history from './history.js';
 import { isRolling, rollout } from './rollout.js';
 

@@ -3,9 +3,9 @@
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { placement } from '../format.js';
-import { badge, filters, progress, why } from '../parts.js';
+import { badge, filters, nameLink, progress, why } from '../parts.js';
 import { workHref } from '../route.js';
-import { nameLink, query, table } from '../table.js';
+import { query, table } from '../table.js';
 
 const clipped = (text) => h('span', { title: text }, text);
 
