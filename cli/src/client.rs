@@ -10,6 +10,7 @@ use tonic::{
 };
 use towline_common::{
     config::Context,
+    names::DEFAULT_WORKSPACE,
     net::{Address, DialError, Dialer, MAX_WORK_MESSAGE, Trust},
 };
 use towline_proto::v1::{
@@ -25,6 +26,7 @@ use crate::error::{Error, Result};
 const DEADLINE: Duration = Duration::from_secs(30);
 /// For calls that carry manifests, perhaps over a slow link. Pings notice a dead one much sooner.
 pub(crate) const LONG_DEADLINE: Duration = Duration::from_mins(15);
+const MOST_EVENTS_A_PAGE: usize = 500;
 
 #[derive(Clone)]
 pub(crate) struct Bearer(AsciiMetadataValue);
@@ -89,6 +91,11 @@ impl Client {
         self.workspace.clone()
     }
 
+    /// The workspace that calls reach with a token of the workspace `own`, which is empty for the broker's admin.
+    pub(crate) fn workspace_or(&self, own: &str) -> String {
+        [self.workspace.as_str(), own].into_iter().find(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).into()
+    }
+
     pub(crate) async fn connect(&self) -> Result<Link> {
         let open = self.channel.borrow().clone();
         let channel = match open {
@@ -113,7 +120,10 @@ impl Client {
         call: impl AsyncFnOnce(Link) -> Result<Response<R>, Status>,
     ) -> Result<R> {
         let link = self.connect().await?;
-        let late = || Status::deadline_exceeded(format!("the broker did not answer within {} s", deadline.as_secs()));
+        let late = || {
+            let advice = "if this was a change, see `towline events` before you repeat it";
+            Status::deadline_exceeded(format!("the broker did not answer within {} s; {advice}", deadline.as_secs()))
+        };
         let answer = tokio::time::timeout(deadline, call(link)).await.unwrap_or_else(|_| Err(late()));
         answer.map(Response::into_inner).map_err(Error::Broker).inspect_err(|error| {
             if error.is_transient() {
@@ -122,9 +132,21 @@ impl Client {
         })
     }
 
+    pub(crate) async fn info(&self) -> Result<v1::GetInfoResponse> {
+        self.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await
+    }
+
     pub(crate) async fn work(&self, name: &str, omit_manifests: bool) -> Result<v1::Work> {
-        let request =
-            v1::GetWorkRequest { workspace: self.workspace(), name: name.into(), omit_manifests, revision: 0 };
+        self.get_work(name, 0, omit_manifests).await
+    }
+
+    /// The Work with the content of this revision, and the status of its latest.
+    pub(crate) async fn revision(&self, name: &str, number: u32) -> Result<v1::Work> {
+        self.get_work(name, number, false).await
+    }
+
+    async fn get_work(&self, name: &str, revision: u32, omit_manifests: bool) -> Result<v1::Work> {
+        let request = v1::GetWorkRequest { workspace: self.workspace(), name: name.into(), omit_manifests, revision };
         let deadline = if omit_manifests { DEADLINE } else { LONG_DEADLINE };
         Ok(self
             .call_within(deadline, async |link| link.works().get_work(request).await)
@@ -156,6 +178,56 @@ impl Client {
             Ok((page.clusters, page.next_page_token))
         })
         .await
+    }
+
+    /// The workspace and the pages are filled in.
+    pub(crate) async fn assignments(&self, request: v1::ListAssignmentsRequest) -> Result<Vec<v1::Assignment>> {
+        all_pages(async |page_token| {
+            let request = v1::ListAssignmentsRequest { workspace: self.workspace(), page_token, ..request.clone() };
+            let page = self.call(async |link| link.works().list_assignments(request).await).await?;
+            Ok((page.assignments, page.next_page_token))
+        })
+        .await
+    }
+
+    /// An empty `name` is all of them.
+    pub(crate) async fn services(&self, name: &str) -> Result<Vec<v1::Service>> {
+        all_pages(async |page_token| {
+            let request =
+                v1::ListServicesRequest { workspace: self.workspace(), name: name.into(), page_size: 0, page_token };
+            let page = self.call(async |link| link.exports().list_services(request).await).await?;
+            Ok((page.services, page.next_page_token))
+        })
+        .await
+    }
+
+    /// At most `limit` events that came after the one with the id `after`, oldest first, and where a watch picks up.
+    pub(crate) async fn events(
+        &self,
+        filter: &v1::EventFilter,
+        limit: usize,
+        after: Option<&str>,
+    ) -> Result<(Vec<v1::Event>, String)> {
+        let (mut events, mut page_token, mut resume_token) = (Vec::new(), String::new(), None);
+        loop {
+            let wanted = limit - events.len();
+            let page_size = wanted.clamp(1, MOST_EVENTS_A_PAGE) as u32;
+            let request = v1::ListEventsRequest {
+                workspace: self.workspace(),
+                filter: Some(filter.clone()),
+                page_size,
+                page_token,
+            };
+            let page = self.call(async |link| link.events().list_events(request).await).await?;
+            resume_token.get_or_insert(page.resume_token);
+            let known = page.events.iter().position(|event| Some(event.id.as_str()) == after);
+            events.extend(page.events.into_iter().take(known.unwrap_or(wanted).min(wanted)));
+            if known.is_some() || events.len() == limit || page.next_page_token.is_empty() {
+                events.reverse();
+                return Ok((events, resume_token.unwrap_or_default()));
+            }
+            page_token = page.next_page_token;
+        }
     }
 }
 

@@ -10,11 +10,11 @@ use std::{
 
 use aws_lc_rs::digest::{Context, SHA256};
 use indicatif::HumanBytes;
+use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{files::PRIVATE, token::random};
 use towline_proto::v1;
 
 use crate::{
-    args::Global,
     client::Client,
     error::{Error, Result},
     terminal,
@@ -23,7 +23,7 @@ use crate::{
 const LONGEST_SILENCE: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
-pub(crate) struct Backup {
+pub(super) struct Backup {
     /// Where to write it, or - for standard output. An older file is replaced only by a whole backup
     file: PathBuf,
 }
@@ -60,18 +60,22 @@ impl Drop for Draft {
 }
 
 impl Backup {
-    pub(crate) async fn run(self, global: &Global) -> Result<()> {
-        let client = global.client()?;
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
         let summary = if self.file == Path::new("-") {
             if io::stdout().is_terminal() {
                 return Err(Error::Usage("a backup is not text; name a file, or redirect standard output".into()));
             }
-            self.download(&client, io::stdout()).await?
+            self.download(client, io::stdout()).await?
         } else {
+            // Before the draft exists, so that neither signal can leave it behind.
+            let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
+            let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+            let interrupted = || Error::failed("interrupted; no backup was written");
             let draft = Draft::create(&self.file).map_err(|error| self.cannot_write(&error))?;
             let summary = tokio::select! {
-                summary = self.download(&client, &draft.file) => summary?,
-                _ = tokio::signal::ctrl_c() => return Err(Error::failed("interrupted; no backup was written")),
+                summary = self.download(client, &draft.file) => summary?,
+                _ = interrupt.recv() => return Err(interrupted()),
+                _ = terminate.recv() => return Err(interrupted()),
             };
             draft.keep().map_err(|error| self.cannot_write(&error))?;
             summary
@@ -96,13 +100,15 @@ impl Backup {
         loop {
             let message = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
             let Some(part) = message.unwrap_or(Ok(None)).map_err(Error::Broker)? else {
-                return Err(Error::failed("the broker stopped sending before the backup was whole"));
+                return Err(Error::failed("the broker stopped sending before the backup was whole; run it again"));
             };
             hash.update(&part.data);
             file.write_all(&part.data).and_then(|()| file.flush()).map_err(|error| self.cannot_write(&error))?;
             if let Some(summary) = part.summary {
                 let is_intact = hex::encode(hash.finish()) == summary.sha256;
-                return is_intact.then_some(summary).ok_or_else(|| Error::failed("the backup arrived damaged"));
+                return is_intact
+                    .then_some(summary)
+                    .ok_or_else(|| Error::failed("the backup arrived damaged; run it again"));
             }
         }
     }

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use clap::Subcommand;
-use towline_common::VERSION;
+use towline_common::{VERSION, net::Trust};
 use towline_proto::v1;
 
 use crate::{
-    args::{self, Global},
     error::{Error, Result},
+    global::{self, Global},
     terminal,
 };
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Subcommand)]
-pub(crate) enum Ca {
+pub(super) enum Ca {
     /// Start a new authority, print its fingerprint, and trust it in this context. Agents move as they connect
     Rotate,
 }
@@ -27,11 +27,13 @@ impl Ca {
         terminal::say(&rotated.fingerprint)?;
         let update = || {
             let (mut config, name) = global.load()?;
-            let context = args::context(&mut config, &name)?;
-            // A context without a CA trusts a public certificate, which the rotation leaves alone.
-            if !context.ca.is_empty() {
+            let context = global::context(&mut config, &name)?;
+            // Any other CA signs a certificate that the rotation leaves alone.
+            if Trust::bundle(&context.ca).is_ok_and(|trust| trust.is_brokers_own()) {
                 context.ca = rotated.ca_bundle;
                 config.save(&global.config_path()?)?;
+            } else if !context.ca.is_empty() {
+                terminal::note("the context trusts a CA that is not the broker's own, so it stays as it is");
             }
             Ok(())
         };
@@ -48,7 +50,7 @@ pub(super) async fn version(global: &Global) -> Result<()> {
     if !global.config_path().is_ok_and(|path| path.exists()) {
         return Ok(());
     }
-    let ask = async { global.client()?.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await };
+    let ask = async { global.client()?.info().await };
     match tokio::time::timeout(VERSION_PATIENCE, ask).await {
         Ok(Ok(info)) => return terminal::say(&format!("towline-broker {}", info.version)),
         Ok(Err(error)) => terminal::warn(&error.to_string()),

@@ -6,27 +6,26 @@ use clap::{Args, Subcommand};
 use towline_common::clock::parse_duration;
 use towline_proto::v1;
 
-use super::events;
 use crate::{
     args,
     client::Client,
     error::Result,
     terminal,
-    waiting::{self, Awaited, Goal},
+    waiting::{self, Awaited, ClusterGoal, WorkGoal},
 };
 
 #[derive(Args)]
-pub(crate) struct Patience {
+pub(super) struct Removal {
     /// Wait until the removal is confirmed
     #[arg(long)]
     wait: bool,
     /// How long to wait
-    #[arg(long, default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Delete {
+pub(super) enum Delete {
     /// Delete a Work, and its objects on every cluster
     Work {
         #[arg(value_parser = args::work_name)]
@@ -38,7 +37,7 @@ pub(crate) enum Delete {
         #[arg(long)]
         force: bool,
         #[command(flatten)]
-        patience: Patience,
+        removal: Removal,
     },
     /// Revoke a cluster's identity and forget it; its workloads stay
     Cluster {
@@ -48,7 +47,7 @@ pub(crate) enum Delete {
         #[arg(long)]
         purge: bool,
         #[command(flatten)]
-        patience: Patience,
+        removal: Removal,
     },
 }
 
@@ -56,12 +55,11 @@ impl Delete {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let workspace = client.workspace();
         match self {
-            Self::Work { name, keep_resources, force, patience } => {
+            Self::Work { name, keep_resources, force, removal } => {
                 let removals =
                     v1::EventFilter { reason: "WorkRemoved".into(), work: name.clone(), ..Default::default() };
                 // Ids mark the moment, since this machine's clock need not agree with the broker's.
-                let earlier =
-                    if patience.wait { events::newest(client, &removals, 1, None).await?.0.pop() } else { None };
+                let earlier = if removal.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
                 let request = v1::DeleteWorkRequest {
                     workspace,
                     name: name.clone(),
@@ -70,28 +68,33 @@ impl Delete {
                     ..Default::default()
                 };
                 let left = client.call(async |link| link.works().delete_work(request).await).await?.work;
-                patience.finish(client, &name, left).await?;
-                if patience.wait {
+                removal.finish(client, &name, left, |uid| WorkGoal::Gone { uid }).await?;
+                if removal.wait {
                     tell_of_removals(client, &removals, earlier).await;
                 }
                 Ok(())
             }
-            Self::Cluster { name, purge, patience } => {
+            Self::Cluster { name, purge, removal } => {
                 let request = v1::DeleteClusterRequest { workspace, name: name.clone(), purge, ..Default::default() };
                 let left = client.call(async |link| link.clusters().delete_cluster(request).await).await?.cluster;
-                patience.finish(client, &name, left).await
+                removal.finish(client, &name, left, |uid| ClusterGoal::Gone { uid }).await
             }
         }
     }
 }
 
-impl Patience {
-    async fn finish<R: Awaited>(&self, client: &Client, name: &str, left: Option<R>) -> Result<()> {
+impl Removal {
+    async fn finish<R: Awaited>(
+        &self,
+        client: &Client,
+        name: &str,
+        left: Option<R>,
+        gone: impl FnOnce(String) -> R::Goal,
+    ) -> Result<()> {
         if let Some(left) = left {
             if self.wait {
                 let uid = left.metadata().map(|metadata| metadata.uid.clone()).unwrap_or_default();
-                waiting::until::<R>(client, [((client.workspace(), name.into()), Goal::Gone { uid })], self.timeout)
-                    .await?;
+                waiting::until::<R>(client, [((client.workspace(), name.into()), gone(uid))], self.timeout).await?;
             } else {
                 terminal::note(&format!("{} is {}", left.title(), left.summary()));
             }
@@ -102,7 +105,7 @@ impl Patience {
 
 /// The messages name the objects that were kept. The deletion has succeeded whether or not they can be read.
 async fn tell_of_removals(client: &Client, removals: &v1::EventFilter, earlier: Option<v1::Event>) {
-    match events::newest(client, removals, usize::MAX, earlier.as_ref().map(|event| event.id.as_str())).await {
+    match client.events(removals, usize::MAX, earlier.as_ref().map(|event| event.id.as_str())).await {
         Ok((events, _)) => {
             let told = events.iter().filter(|event| !event.message.is_empty());
             told.for_each(|event| terminal::note(&format!("{}: {}", event.cluster, event.message)));

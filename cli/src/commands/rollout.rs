@@ -6,19 +6,19 @@ use clap::{ArgAction, Args, Subcommand, value_parser};
 use towline_common::clock::{Time, parse_duration};
 use towline_proto::v1;
 
-use super::brake::confirmed;
+use super::{brake::confirmed, patience::Patience};
 use crate::{
-    args::{self, Global, Json},
+    args::{self, Json},
     client::{Client, LONG_DEADLINE},
     document::{self, Resource},
     error::{Error, Result},
     terminal,
     view::{self, rollout, rows::Row},
-    waiting::{self, Goal, Patience},
+    waiting::{self, WorkGoal},
 };
 
 #[derive(Subcommand)]
-pub(crate) enum Rollout {
+pub(super) enum Rollout {
     /// Follow a rollout by stage until it completes; fail if it halts or rolls back
     Status(Status),
     /// List the revisions that are kept: who made each, when, and how it ended
@@ -40,7 +40,7 @@ pub(crate) enum Rollout {
 }
 
 #[derive(Args)]
-pub(crate) struct Target {
+pub(super) struct Target {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// Have the broker check everything, and store nothing
@@ -59,8 +59,7 @@ impl Target {
 }
 
 impl Rollout {
-    pub(super) async fn run(self, global: &Global) -> Result<()> {
-        let client = &global.client()?;
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
         let workspace = client.workspace();
         match self {
             Self::Status(status) => status.run(client).await,
@@ -89,7 +88,7 @@ impl Rollout {
 }
 
 #[derive(Args)]
-pub(crate) struct Status {
+pub(super) struct Status {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// With false, show the rollout as it is now and do not wait
@@ -117,7 +116,7 @@ impl Status {
             let v1::Metadata { workspace, name, uid, .. } = work.metadata.clone().unwrap_or_default();
             let goal = (
                 (workspace, name),
-                Goal::RolledOut { uid, revision: self.revision, until_approval: self.until_approval },
+                WorkGoal::RolledOut { uid, revision: self.revision, until_approval: self.until_approval },
             );
             let limit = self.timeout.unwrap_or(Duration::MAX);
             match waiting::reach::<v1::Work>(client, [goal], limit).await {
@@ -144,7 +143,7 @@ impl Status {
 }
 
 #[derive(Args)]
-pub(crate) struct History {
+pub(super) struct History {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// Print the Work with the content of this revision
@@ -156,18 +155,15 @@ pub(crate) struct History {
 
 impl History {
     async fn run(self, client: &Client) -> Result<()> {
-        let (workspace, name) = (client.workspace(), self.work);
         if let Some(revision) = self.revision {
-            let request = v1::GetWorkRequest { workspace, name, revision, omit_manifests: false };
-            let answer = client.call_within(LONG_DEADLINE, async |link| link.works().get_work(request).await).await?;
             // The status would be that of the latest revision.
-            let work = document::write(&v1::Work { status: None, ..answer.work.unwrap_or_default() })?;
+            let work = document::write(&v1::Work { status: None, ..client.revision(&self.work, revision).await? })?;
             return terminal::print(&match self.output {
                 Some(Json::Json) => document::json(&work),
                 None => document::yaml(&work)?,
             });
         }
-        let request = v1::ListRevisionsRequest { workspace, name };
+        let request = v1::ListRevisionsRequest { workspace: client.workspace(), name: self.work };
         let revisions = client.call(async |link| link.works().list_revisions(request).await).await?.revisions;
         terminal::print(&match self.output {
             Some(Json::Json) => document::json(&document::write_list(&revisions)?),
@@ -177,7 +173,7 @@ impl History {
 }
 
 #[derive(Args)]
-pub(crate) struct Undo {
+pub(super) struct Undo {
     #[command(flatten)]
     target: Target,
     /// The revision to go back to [default: the last earlier one that completed]

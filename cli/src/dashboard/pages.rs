@@ -12,9 +12,8 @@ use towline_proto::v1;
 use super::{
     Site,
     assignments::Scope,
-    listing::{Query, Stated, ends_of, labels_of},
+    listing::{Query, Stated, ends_of, has_failed, is_down, labels_of},
     mirror::Version,
-    overview::{has_failed, is_down},
 };
 use crate::{
     document::{self, Resource},
@@ -125,7 +124,7 @@ impl Site {
     pub(super) async fn assignment(&self, Ends { work, cluster }: Ends) -> Result<Value> {
         let missing = not_found(format!("work {} is not assigned to cluster {}", quote(&work), quote(&cluster)));
         let request = v1::ListAssignmentsRequest { work, cluster, ..Default::default() };
-        document::write(self.list_assignments(request).await?.first().ok_or(missing)?)
+        document::write(self.client.assignments(request).await?.first().ok_or(missing)?)
     }
 
     /// The first page only: a Work for one cluster leaves out all the others.

@@ -1,12 +1,13 @@
 //! A Work's rollout, by stage.
 
 use towline_common::{
+    names::DEFAULT_WORKSPACE,
     states::{RolloutState, StageState},
     text::count,
 };
 use towline_proto::v1;
 
-use super::{date, explain::fields, table, verdict};
+use super::{date, fields, table, verdict};
 use crate::document::Resource;
 
 const COLUMNS: &[&str] =
@@ -30,7 +31,7 @@ pub(crate) fn summary(rollout: &v1::RolloutStatus) -> String {
 pub(crate) fn advice(work: &v1::Work) -> Option<String> {
     let rollout = of(work)?;
     let workspace = work.metadata.as_ref().map_or("", |metadata| &metadata.workspace);
-    let flag = if matches!(workspace, "" | "default") { String::new() } else { format!(" -w {workspace}") };
+    let flag = if matches!(workspace, "" | DEFAULT_WORKSPACE) { String::new() } else { format!(" -w {workspace}") };
     let command = |verb| format!("towline{flag} rollout {verb} {}", work.name());
     Some(match rollout.state.parse().ok()? {
         RolloutState::AwaitingApproval => {
@@ -75,7 +76,7 @@ pub(super) fn stages(rollout: &v1::RolloutStatus) -> String {
         let counts = [clusters, healthy, min_healthy, in_flight, failed, waiting, deferred];
         [stage.name.clone(), stage_state(stage)].into_iter().chain(counts.map(|number| number.to_string())).collect()
     };
-    table(COLUMNS, rollout.stages.iter().map(row)) + "\n"
+    table::render(COLUMNS, rollout.stages.iter().map(row)) + "\n"
 }
 
 /// The text of `rollout status`.

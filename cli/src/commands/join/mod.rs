@@ -29,11 +29,11 @@ use crate::{
     document,
     error::{Error, Result},
     terminal,
-    waiting::{self, Goal},
+    waiting::{self, ClusterGoal},
 };
 
 #[derive(Args)]
-pub(crate) struct Join {
+pub(super) struct Join {
     /// The name that the cluster gets
     #[arg(value_parser = args::label_name)]
     name: String,
@@ -70,6 +70,9 @@ impl Join {
     async fn print(&self, client: &Client) -> Result<()> {
         let (agent, mut secrets) = self.settings.over(self.defaults())?;
         let record = self.record(client).await?;
+        if let Some(advice) = record.as_ref().and_then(standing::awaited_approval).filter(|_| !self.replace) {
+            return Err(Error::Failed(advice));
+        }
         if record.as_ref().is_some_and(|record| !standing::holder(record).is_empty()) && !self.replace {
             let name = &self.name;
             terminal::warn(&format!(
@@ -78,7 +81,7 @@ impl Join {
         } else {
             secrets.push(agent.token_secret_object(&self.token(client).await?));
         }
-        self.label(client, record.as_ref()).await?;
+        self.label(client, record.as_ref(), false).await?;
         let documents = agent
             .objects(secrets)
             .into_iter()
@@ -108,7 +111,7 @@ impl Join {
             kept.cluster_role = roles.first().cloned();
         }
         let (mut agent, mut secrets) = self.settings.over(kept)?;
-        self.label(client, standing.record()).await?;
+        self.label(client, standing.record(), true).await?;
         if needs_token {
             secrets.push(agent.token_secret_object(&self.token(client).await?));
         }
@@ -126,6 +129,8 @@ impl Join {
                 member.unbind(role).await?;
             }
         }
+        // Labels move Works, so a join that fails must not have set them.
+        self.label(client, standing.record(), false).await?;
         // An old pod, or the cluster that is being replaced, may be what keeps the record Ready.
         self.wait(client, &member, live.is_some() || self.replace).await
     }
@@ -139,7 +144,7 @@ impl Join {
                     self.timeout
                 )));
             }
-            let goal = ((client.workspace(), self.name.clone()), Goal::State(ClusterState::Ready.as_str()));
+            let goal = ((client.workspace(), self.name.clone()), ClusterGoal::State(ClusterState::Ready));
             let left = Duration::from_secs(deadline.duration_since(Instant::now()).as_secs() + 1).min(self.timeout);
             waiting::until::<v1::Cluster>(client, [goal], left).await
         };
@@ -154,9 +159,8 @@ impl Join {
     }
 
     async fn membership(&self, client: &Client) -> Result<Membership> {
-        let info = client.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await?;
-        let workspace = [client.workspace(), info.workspace].into_iter().find(|name| !name.is_empty());
-        let workspace = workspace.unwrap_or_else(|| "default".into());
+        let info = client.info().await?;
+        let workspace = client.workspace_or(&info.workspace);
         Ok(Membership { broker_id: info.broker_id, workspace, cluster: self.name.clone() })
     }
 
@@ -176,10 +180,10 @@ impl Join {
     }
 
     /// A token's labels reach only a new record in full.
-    async fn label(&self, client: &Client, record: Option<&v1::Cluster>) -> Result<()> {
+    async fn label(&self, client: &Client, record: Option<&v1::Cluster>, validate_only: bool) -> Result<()> {
         if record.is_some() && !self.label.is_empty() {
             let (workspace, name, set) = (client.workspace(), self.name.clone(), self.label.iter().cloned().collect());
-            let request = v1::LabelClusterRequest { workspace, name, set, ..Default::default() };
+            let request = v1::LabelClusterRequest { workspace, name, set, validate_only, ..Default::default() };
             client.call(async |link| link.clusters().label_cluster(request).await).await.map_err(|error| {
                 Error::Failed(format!("cannot set the labels, so try `towline label cluster`: {error}"))
             })?;

@@ -1,17 +1,11 @@
 // Buttons that change the fleet. Each asks first, and shows the broker's refusal in the same dialog.
 
 import { call } from './api.js';
-import { h, render } from './dom.js';
+import { dialog, showDialog } from './dialog.js';
+import { h } from './dom.js';
 import { count, finding } from './format.js';
 
 const ROLES = ['viewer', 'editor', 'admin'];
-const dialog = document.querySelector('dialog');
-
-export function showDialog(title, body, ...buttons) {
-  const close = h('button', { key: 'close', onclick: () => dialog.close() }, buttons.length ? 'Cancel' : 'Close');
-  render(dialog, h('h2', { id: 'dialog-title' }, title), body, h('div.buttons', null, close, buttons));
-  if (!dialog.open) dialog.showModal();
-}
 
 function ask({ label, title, text, request, isGrave }, refusal, isBusy) {
   const confirm = refusal?.needsConfirmation ?? false;
@@ -76,6 +70,8 @@ export function releaseActions(pulse, work) {
     status: { revision, rollout = {} },
   } = work;
   const isHalted = rollout.state === 'Halted';
+  // The broker takes a pause off first, and leaves a halt beneath it in place.
+  const passesHalt = isHalted && !rollout.paused;
   const stage = rollout.stages?.find(({ state }) => state !== 'Passed');
   const isShort = stage?.state === 'Progressing' && !stage.waiting && !stage.inFlight;
   const isHeld = !rollout.paused && (['AwaitingApproval', 'Soaking'].includes(stage?.state) || isShort);
@@ -84,10 +80,13 @@ export function releaseActions(pulse, work) {
       button(pulse, 'editor', work, {
         verb: 'resume',
         label: 'Resume',
-        isPrimary: !isHalted,
-        isGrave: isHalted,
+        isPrimary: !passesHalt,
+        isGrave: passesHalt,
         title: `Resume the rollout of ${name}?`,
-        text: `More clusters will take revision ${revision}${isHalted ? ', in spite of the failures so far' : ''}.`,
+        text:
+          isHalted && rollout.paused
+            ? 'This ends the pause. The rollout stays halted.'
+            : `More clusters will take revision ${revision}${passesHalt ? ', in spite of the failures so far' : ''}.`,
       }),
     isHeld &&
       button(pulse, 'editor', work, {

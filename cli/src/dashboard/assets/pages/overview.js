@@ -4,9 +4,8 @@ import { clusterActions, releaseActions } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, finding, number, sum } from '../format.js';
-import { badge, bar, card, command, empty, events, legend, progress, time, why } from '../parts.js';
+import { badge, bar, card, command, empty, events, legend, nameLink, progress, time, why } from '../parts.js';
 import { assignmentHref, clusterHref, href, workHref } from '../route.js';
-import { nameLink } from '../table.js';
 import { isRolling } from './rollout.js';
 
 const EVENTS_SHOWN = 9;
@@ -22,7 +21,7 @@ export function view({ counts, urgent, causes, applicants, down, moving, recent 
     urgent.rows.map((work) => workItem(work, causesOf.get(work.metadata.name) ?? [], pulse)),
     more(urgent, 'more Work', href(['works'])),
     applicants.rows.map((cluster) => clusterItem(cluster, pulse)),
-    more(applicants, 'more applicant', href(['clusters'], { state: 'Pending' })),
+    more(applicants, 'more applicant', href(['clusters'])),
     down.rows.map((cluster) => clusterItem(cluster, pulse)),
     more(down, 'more cluster', href(['clusters'])),
   ];
@@ -123,7 +122,7 @@ function clusterItem(cluster, pulse) {
     metadata: { name },
     status,
   } = cluster;
-  const state = status.reason === 'AwaitingApproval' ? status.reason : status.state;
+  const state = ['AwaitingApproval', 'Diverged'].includes(status.reason) ? status.reason : status.state;
   const isSilent = state === 'Unknown' && status.lastSeenTime;
   const text = h(
     'p.sentence',
