@@ -34,11 +34,11 @@ impl WorkSpec {
         short_hash(&json!(self).to_string())
     }
 
-    /// Lenient on purpose: it is asked of specs that the broker has not seen, or has refused.
+    /// Lenient on purpose: it is asked of specs that the broker has not seen, or has refused. To observe is to keep.
     fn mentions_keeping(&self) -> bool {
         fn mentions(value: &Value) -> bool {
             match value {
-                Value::String(text) => text.eq_ignore_ascii_case("keep"),
+                Value::String(text) => ["keep", "observe"].iter().any(|word| text.eq_ignore_ascii_case(word)),
                 Value::Array(items) => items.iter().any(mentions),
                 Value::Object(fields) => fields.values().any(mentions),
                 _ => false,
@@ -210,6 +210,7 @@ mod tests {
     #[test]
     fn a_wish_to_keep_is_heard_even_if_misspelt_but_not_from_a_manifest() {
         assert!(spec(json!({"polcy": {"deletion": "keep"}})).mentions_keeping());
+        assert!(spec(json!({"policy": {"update": "Observe"}})).mentions_keeping());
         assert!(!spec(json!({"policy": {"drift": "Report"}, "manifests": ["Keep"]})).mentions_keeping());
     }
 }
