@@ -83,12 +83,14 @@ impl Import<'_> {
         let unused = self.unused_tokens().await?;
         let held = old.as_ref().and_then(|old| text_of(old, "token"));
         if held.is_none() {
-            // Deleting the Secret voids its commands, and a write that keeps failing piles up no tokens.
+            // Deleting the Secret voids its commands.
             self.revoke(&unused).await?;
         }
         let id = held.and_then(|text| text.parse::<JoinToken>().ok()).map(|token| token.secret.id());
         let fresh = unused.into_iter().find(|token| Some(&token.id) == id.as_ref() && Time::now() < token.renewal(ttl));
-        let (text, token) = match held.zip(fresh) {
+        let kept = held.zip(fresh);
+        let is_new = kept.is_none();
+        let (text, token) = match kept {
             Some((text, token)) => (text.to_owned(), token),
             None => self.create_token(ttl).await?,
         };
@@ -97,21 +99,31 @@ impl Import<'_> {
         let image = spec.agent_image.as_ref().or(self.place.spec.agent_image.as_ref());
         let data =
             Some(render(&self.cluster.name_any(), image.cloned().unwrap_or_else(install::default_image), &text)?);
-        let params = PostParams::default();
+        if let Err(error) = self.write(old, data).await {
+            // Each retry makes another token. A write that was not answered may have landed, so its token stays.
+            if is_new && matches!(error, kube::Error::Api(_)) {
+                self.revoke(&[token]).await?;
+            }
+            return Err(error.into());
+        }
+        let again = token.renewal(ttl).since(Time::now()).clamp(Duration::from_secs(1), RECHECK);
+        Ok(Offer { expiry: token.expiry, again })
+    }
+
+    async fn write(&self, old: Option<Secret>, data: Option<BTreeMap<String, ByteString>>) -> kube::Result<()> {
+        let (name, params) = (self.secret_name(), PostParams::default());
         match old {
-            Some(old) if old.data == data => {}
-            Some(old) => drop(self.secrets().replace(&name, &params, &Secret { data, ..old }).await?),
+            Some(old) if old.data == data => Ok(()),
+            Some(old) => self.secrets().replace(&name, &params, &Secret { data, ..old }).await.map(drop),
             None => {
                 let owner_references = self.cluster.controller_owner_ref(&()).map(|mut owner| {
                     owner.block_owner_deletion = None;
                     vec![owner]
                 });
                 let metadata = ObjectMeta { name: Some(name), owner_references, ..Default::default() };
-                self.secrets().create(&params, &Secret { metadata, data, ..Default::default() }).await?;
+                self.secrets().create(&params, &Secret { metadata, data, ..Default::default() }).await.map(drop)
             }
         }
-        let again = token.renewal(ttl).since(Time::now()).clamp(Duration::from_secs(1), RECHECK);
-        Ok(Offer { expiry: token.expiry, again })
     }
 
     /// Revokes the tokens that are still good, and deletes the Secret.
