@@ -45,6 +45,14 @@ impl Reconciled for Hub {
 
     async fn reconcile(&self, context: &Context, status: &mut HubStatus) -> Result<Report> {
         let link = self.connect(context, status).await;
+        // A Secret that cannot be read says nothing of the broker, and dropping the link would wake every resource.
+        let is_open = context.directory.borrow().reach(&self.name_any()).is_ok();
+        if is_open
+            && let Err(problem) = &link
+            && problem.reason == Reason::KubernetesFailed
+        {
+            return Err(problem.clone());
+        }
         let clusters = status.clusters.unwrap_or(0);
         let contact = Some(Contact {
             spec: self.spec.clone(),

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::{Centre, binding, cluster};
+use super::{Centre, HOME, binding, cluster, hub, resource};
 
 async fn usable_join_tokens(client: &Client) -> Result<usize> {
     let tokens = client.tokens().list_tokens(v1::ListTokensRequest::default()).await?.into_inner().tokens;
@@ -35,4 +35,25 @@ async fn an_import_secret_that_cannot_be_updated_piles_up_no_tokens() -> Result<
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_hub_whose_secret_cannot_be_read_keeps_its_connection() -> Result<()> {
+    let (centre, broker) = tokio::try_join!(Centre::start(&[]), Broker::start())?;
+    let (plane, resources) = (&centre.plane, centre.resources());
+    centre.add_hub("main", &broker, json!({})).await?;
+
+    let role = plane.get(&object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &format!("{HOME}-hub"))).await?;
+    let rules = role["rules"].as_array().into_iter().flatten();
+    let others: Vec<_> = rules.filter(|rule| rule["resources"][0] != "secrets").collect();
+    plane.patch(&role, json!({"rules": others})).await?;
+    plane.patch(&hub("main"), json!({"spec": {"maxClusters": 5}})).await?;
+    resources.wait_for(&hub("main"), "Ready", "KubernetesFailed").await?;
+
+    let web = resource("WorkspaceBinding", "", "web", json!({"hub": "main"}));
+    plane.apply(&web).await?;
+    resources.wait_for(&web, "Ready", "Placed").await?;
+
+    plane.patch(&role, json!({"rules": role["rules"]})).await?;
+    resources.wait_for(&hub("main"), "Ready", "Connected").await.map(drop)
 }
