@@ -96,26 +96,12 @@ impl Link {
         while let Some(page_token) = next {
             let request = v1::ListWorkspacesRequest { page_token, page_size: 0 };
             let page = call(self.workspaces().list_workspaces(request)).await?;
-            for workspace in page.workspaces.into_iter().filter_map(|workspace| workspace.metadata) {
-                let clusters = self.count_clusters(&workspace.name).await?;
-                census.insert(workspace.name, clusters);
+            for workspace in page.workspaces {
+                census.insert(workspace.metadata.unwrap_or_default().name, i64::from(workspace.clusters));
             }
             next = more(page.next_page_token);
         }
         Ok(census)
-    }
-
-    async fn count_clusters(&self, workspace: &str) -> Result<i64> {
-        let (mut count, mut next) = (0, Some(String::new()));
-        while let Some(page_token) = next {
-            let request = v1::ListClustersRequest { workspace: workspace.into(), page_token, ..Default::default() };
-            let page = find(self.clusters().list_clusters(request)).await?.unwrap_or_default();
-            // A shared cluster, named OWNER/NAME, counts for its owner.
-            let records = page.clusters.iter().filter_map(|cluster| cluster.metadata.as_ref());
-            count += records.filter(|record| !record.name.contains('/')).count() as i64;
-            next = more(page.next_page_token);
-        }
-        Ok(count)
     }
 }
 
