@@ -5,6 +5,7 @@ mod crds;
 mod hub;
 mod member;
 mod options;
+mod undeclared;
 
 use std::process::ExitCode;
 

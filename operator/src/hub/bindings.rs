@@ -14,10 +14,10 @@ use super::{
     control::{READY, RESYNC, Reconciled, Report},
     directory::Directory,
     link::{Link, call},
-    problem::{Reason, Result, refuse_undeclared},
+    problem::{Reason, Result},
     resources::{BindingStatus, WorkspaceBinding},
 };
-use crate::conditions::Finding;
+use crate::{conditions::Finding, undeclared::refuse_undeclared};
 
 impl Reconciled for WorkspaceBinding {
     const CONDITIONS: &[&str] = &[READY];
@@ -46,7 +46,7 @@ impl Reconciled for WorkspaceBinding {
 impl WorkspaceBinding {
     fn check(&self, directory: &Directory, placed: Option<&String>) -> Result<(), Invalid> {
         let workspace = self.name_any();
-        refuse_undeclared(&self.spec.undeclared)?;
+        refuse_undeclared("spec", &self.spec.undeclared)?;
         Name::label(&workspace).at("metadata.name")?;
         for (index, namespace) in self.spec.namespaces.iter().enumerate() {
             let field = format!("spec.namespaces[{index}]");

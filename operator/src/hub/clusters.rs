@@ -17,11 +17,11 @@ use super::{
     directory::Place,
     import::{Import, check_image},
     link::{call, find},
-    problem::{Reason, Result, refuse_undeclared},
+    problem::{Reason, Result},
     resources::{ClusterStatus, RegisteredCluster},
     tenancy::{FORCE, Tenant, hold, is_ours, name_taken},
 };
-use crate::conditions::Finding;
+use crate::{conditions::Finding, undeclared::refuse_undeclared};
 
 const JOINED: &str = "Joined";
 
@@ -95,7 +95,7 @@ impl RegisteredCluster {
     /// Returns the lifetime of a join token.
     fn check(&self) -> Result<Duration, Invalid> {
         let spec = &self.spec;
-        refuse_undeclared(&spec.undeclared)?;
+        refuse_undeclared("spec", &spec.undeclared)?;
         Name::label(&self.name_any()).at("metadata.name")?;
         check_labels(&spec.labels).at("spec.labels")?;
         if let Some(key) = spec.labels.keys().find(|key| key.starts_with("towline.dev/")) {

@@ -13,10 +13,10 @@ use super::{
     directory::Contact,
     import::{check_image, text_of},
     link::{Access, Link, call},
-    problem::{Reason, Result, refuse_undeclared},
+    problem::{Reason, Result},
     resources::{Hub, HubSpec, HubStatus},
 };
-use crate::conditions::Finding;
+use crate::{conditions::Finding, undeclared::refuse_undeclared};
 
 /// Also how soon a changed Secret is noticed, as Secrets are not watched.
 const RECOUNT: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ impl HubSpec {
     }
 
     fn addresses(&self) -> Result<Vec<Address>, Invalid> {
-        refuse_undeclared(&self.undeclared)?;
+        refuse_undeclared("spec", &self.undeclared)?;
         Name::subdomain(&self.credential_secret).at("spec.credentialSecret")?;
         if self.max_clusters.is_some_and(|most| most < 0) {
             return Err(Invalid::new("spec.maxClusters", "must not be negative"));

@@ -4,11 +4,9 @@ use tonic::{Code, Status};
 use towline_common::{
     Invalid,
     refusal::{self, Refusal},
-    text::{causes, quote},
+    text::causes,
     words,
 };
-
-use super::resources::Undeclared;
 
 pub(super) type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -88,8 +86,4 @@ impl From<kube::Error> for Problem {
             other => Reason::KubernetesFailed.because(causes(&other)),
         }
     }
-}
-
-pub(super) fn refuse_undeclared(fields: &Undeclared) -> Result<(), Invalid> {
-    fields.keys().next().map_or(Ok(()), |field| Err(Invalid::new("spec", format!("unknown field {}", quote(field)))))
 }

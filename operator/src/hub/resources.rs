@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::conditions::Condition;
-
-/// The fields that a spec does not declare. The API server keeps them, so that a condition can name a misspelling.
-pub(super) type Undeclared = Map<String, Value>;
+use crate::{conditions::Condition, undeclared::Undeclared};
 
 /// A broker that workspaces can be placed on.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -16,6 +16,7 @@ use towline_common::{
 };
 
 use super::resource::{Agent, AgentSpec, Installation, Mode, PodField};
+use crate::undeclared::refuse_undeclared;
 
 const HOSTED_NAMESPACE: &str = "towline-hosted";
 /// A hosted agent's name follows `towline-agent-` in a label's value.
@@ -42,6 +43,7 @@ pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
     let (spec, name) = (&agent.spec, agent.name_any());
     Name::label(&name).at("metadata.name")?;
     require(name.len() <= LONGEST_NAME, "metadata.name", format!("use at most {LONGEST_NAME} characters"))?;
+    check_declared(spec)?;
     controllers(spec)?;
     check_names(spec)?;
     check_settings(spec)?;
@@ -73,6 +75,13 @@ fn installation(spec: &AgentSpec) -> Result<Installation, Invalid> {
         }
         other => Err(Invalid::new("spec.mode", format!("{} is not Default or Hosted", quote(other)))),
     }
+}
+
+/// A misspelt field must not fall back to its default, which for `clusterRole` is every right.
+fn check_declared(spec: &AgentSpec) -> Result<(), Invalid> {
+    refuse_undeclared("spec", &spec.undeclared)?;
+    spec.hosted.iter().try_for_each(|hosted| refuse_undeclared("spec.hosted", &hosted.undeclared))?;
+    spec.proxy.iter().try_for_each(|proxy| refuse_undeclared("spec.proxy", &proxy.undeclared))
 }
 
 fn check_names(spec: &AgentSpec) -> Result<(), Invalid> {
@@ -194,6 +203,19 @@ mod tests {
             assert_eq!(check(&agent(spec)).unwrap_err().field, field);
         }
         check(&agent(json!({"resources": {"limits": {"cpu": 0.5}}, "clusterRole": ""}))).unwrap();
+    }
+
+    #[test]
+    fn a_misspelt_field_is_named() {
+        let hosted = json!({"kubeconfigSecret": "member", "nameSpace": "pods"});
+        for (parent, field, spec) in [
+            ("spec", "clusterrole", json!({"clusterrole": "view"})),
+            ("spec.hosted", "nameSpace", json!({"mode": "Hosted", "hosted": hosted})),
+            ("spec.proxy", "noproxy", json!({"proxy": {"secret": "proxy", "noproxy": "a"}})),
+        ] {
+            let invalid = check(&agent(spec)).unwrap_err();
+            assert!(invalid.field == parent && invalid.problem.contains(field), "{invalid}");
+        }
     }
 
     #[test]

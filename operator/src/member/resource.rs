@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::conditions::Condition;
+use crate::{conditions::Condition, undeclared::Undeclared};
 
 pub(super) const FINALIZER: &str = "towline.dev/remove-agent";
 /// Names the Agent that an object belongs to. The operator deletes nothing without it.
@@ -77,6 +77,8 @@ pub(super) struct AgentSpec {
     pub(super) proxy: Option<ProxySpec>,
     /// How long a deletion waits for the pods to end and for the member to answer: 1h.
     pub(super) give_up_after: Option<String>,
+    #[serde(flatten)]
+    pub(super) undeclared: Undeclared,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +88,8 @@ pub(super) struct HostedSpec {
     pub(super) kubeconfig_secret: Option<String>,
     /// Where the pods run on this cluster: towline-hosted. It cannot change.
     pub(super) namespace: Option<String>,
+    #[serde(flatten)]
+    pub(super) undeclared: Undeclared,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +99,8 @@ pub(super) struct ProxySpec {
     pub(super) secret: Option<String>,
     /// As in NO_PROXY.
     pub(super) no_proxy: Option<String>,
+    #[serde(flatten)]
+    pub(super) undeclared: Undeclared,
 }
 
 /// Goes into the pod as it is. Its real schema would be most of the CRD, and that of one Kubernetes release.
