@@ -17,7 +17,7 @@ use super::{
 
 /// On a broker's record: the namespace whose resource of the same name it stands for.
 pub(super) const SOURCE_LABEL: &str = "towline.dev/source-namespace";
-const FINALIZER: &str = "towline.dev/broker";
+const FINALIZER: &str = "towline.dev/delete-on-broker";
 const CONFIRM: &str = "towline.dev/confirm";
 pub(super) const FORCE: &str = "towline.dev/force-delete";
 

@@ -13,7 +13,7 @@ use super::{
     Memory, Operator, checks,
     cluster::{Cluster, Failure},
     health,
-    plan::{self, Findings, Input},
+    plan::{self, Input, Surroundings},
     resource::*,
 };
 use crate::conditions::Finding;
@@ -86,12 +86,12 @@ impl Operator {
         let place = checks::check(agent)?;
         let secrets = self.gather(agent, &place, memory).await?;
         let (nodes, control_plane_nodes) = self.home.count_nodes().await?;
-        let found = Findings { secrets: &secrets, default_image: &self.default_image, nodes, control_plane_nodes };
+        let found = Surroundings { secrets: &secrets, default_image: &self.default_image, nodes, control_plane_nodes };
         let wanted = plan::objects(agent, &place, &found);
         let mut live = Vec::new();
         for object in wanted.iter().map(Related::of) {
             let found = self.home.find(&object).await?;
-            let rival = found.as_ref().filter(|live| !agent.owns(live)).and_then(|live| live.labels().get(OWNER_LABEL));
+            let rival = found.as_ref().filter(|live| !agent.owns(live)).and_then(|live| live.labels().get(AGENT_LABEL));
             if let Some(rival) = rival {
                 let message = format!("spec.namespace: {object} belongs to the Agent {rival}");
                 return Err(Obstacle { reason: "Conflict", message });

@@ -27,7 +27,7 @@ use towline_common::{backoff::Backoff, kubernetes, server::Monitor, token::sha25
 
 use self::{
     cluster::{Cluster, Failure, call},
-    resource::{Agent, AgentStatus, OWNER_LABEL, Related},
+    resource::{AGENT_LABEL, Agent, AgentStatus, Related},
 };
 use crate::conditions::{Finding, settle};
 
@@ -91,9 +91,9 @@ pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, defau
     }
     monitor.unblock("agents");
 
-    let owner = |deployment: Deployment| deployment.labels().get(OWNER_LABEL).map(|name| ObjectRef::new(name));
+    let owner = |deployment: Deployment| deployment.labels().get(AGENT_LABEL).map(|name| ObjectRef::new(name));
     Controller::new(operator.agents(), watcher::Config::default())
-        .watches(Api::all(client), watcher::Config::default().labels(OWNER_LABEL), owner)
+        .watches(Api::all(client), watcher::Config::default().labels(AGENT_LABEL), owner)
         .run(reconcile, recover, Arc::new(operator))
         .for_each(async |outcome| {
             if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {

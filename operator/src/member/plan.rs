@@ -8,7 +8,7 @@ use towline_common::{
     token::sha256,
 };
 
-use super::resource::{Agent, Installation, Mode, OWNER_LABEL, PodField, Related};
+use super::resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, Related};
 
 const SECRETS_ANNOTATION: &str = "towline.dev/secrets-digest";
 
@@ -71,7 +71,7 @@ impl Input {
 }
 
 /// What was found on the cluster.
-pub(super) struct Findings<'a> {
+pub(super) struct Surroundings<'a> {
     /// Each has been read without an error.
     pub(super) secrets: &'a [(Input, Secret)],
     pub(super) default_image: &'a str,
@@ -79,7 +79,7 @@ pub(super) struct Findings<'a> {
     pub(super) control_plane_nodes: usize,
 }
 
-impl Findings<'_> {
+impl Surroundings<'_> {
     /// A managed control plane shows no nodes of its own, and is not taken for a single one.
     fn replicas(&self) -> u32 {
         if self.nodes <= 1 || self.control_plane_nodes == 1 { 1 } else { 2 }
@@ -101,7 +101,7 @@ fn deployment_name(agent: &Agent, mode: Mode) -> String {
 }
 
 /// In the order of applying. All are labelled as the Agent's but the Namespace, which may come to hold workloads.
-pub(super) fn objects(agent: &Agent, place: &Installation, found: &Findings) -> Vec<Value> {
+pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings) -> Vec<Value> {
     let (spec, defaults) = (agent.spec.clone(), AgentInstall::default());
     let copy = |input: Input| input.copy(agent, place.mode);
     let values = |fields: Option<Vec<PodField>>| fields.into_iter().flatten().map(|field| field.0).collect();
@@ -142,7 +142,7 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Findings) -> 
     };
     let mut objects = install.objects(found.secrets.iter().filter_map(secret).collect());
     for object in objects.iter_mut().filter(|object| object["kind"] != "Namespace") {
-        object["metadata"]["labels"][OWNER_LABEL] = agent.name_any().into();
+        object["metadata"]["labels"][AGENT_LABEL] = agent.name_any().into();
     }
     objects
 }
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn a_single_node_control_plane_gets_one_replica_and_others_two() {
         let replicas = |nodes, control_plane_nodes| {
-            Findings { secrets: &[], default_image: "", nodes, control_plane_nodes }.replicas()
+            Surroundings { secrets: &[], default_image: "", nodes, control_plane_nodes }.replicas()
         };
         assert_eq!([replicas(1, 0), replicas(1, 1), replicas(2, 1), replicas(2, 2), replicas(2, 0)], [1, 1, 1, 2, 2]);
     }

@@ -11,7 +11,7 @@ use crate::{conditions::Condition, undeclared::Undeclared};
 
 pub(super) const FINALIZER: &str = "towline.dev/remove-agent";
 /// Names the Agent that an object belongs to. The operator deletes nothing without it.
-pub(super) const OWNER_LABEL: &str = "towline.dev/agent";
+pub(super) const AGENT_LABEL: &str = "towline.dev/agent";
 
 pub(super) const VALID_CONTROLLERS: &str = "ValidControllers";
 pub(super) const READY_TO_APPLY: &str = "ReadyToApply";
@@ -188,6 +188,6 @@ impl Agent {
     }
 
     pub(super) fn owns(&self, live: &DynamicObject) -> bool {
-        live.labels().get(OWNER_LABEL) == self.metadata.name.as_ref()
+        live.labels().get(AGENT_LABEL) == self.metadata.name.as_ref()
     }
 }
