@@ -1,5 +1,7 @@
 //! One pass over a living Agent: check it, gather what it names, apply it, and say how it is.
 
+use std::time::{Duration, Instant};
+
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
@@ -17,6 +19,9 @@ use super::{
     resource::*,
 };
 use crate::conditions::Finding;
+
+/// How long a count of the nodes holds. Where none is of the control plane, the API server reads them all to say so.
+const RECOUNT: Duration = Duration::from_mins(5);
 
 /// Why nothing may be applied.
 struct Obstacle {
@@ -85,8 +90,8 @@ impl Operator {
     async fn prepare(&self, agent: &Agent, memory: &mut Memory) -> Result<Plan, Obstacle> {
         let place = checks::check(agent)?;
         let secrets = self.gather(agent, &place, memory).await?;
-        let (nodes, control_plane_nodes) = self.home.count_nodes().await?;
-        let found = Surroundings { secrets: &secrets, default_image: &self.default_image, nodes, control_plane_nodes };
+        let replicas = self.replicas(&agent.spec).await?;
+        let found = Surroundings { secrets: &secrets, default_image: &self.default_image, replicas };
         let wanted = plan::objects(agent, &place, &found);
         let mut live = Vec::new();
         for object in wanted.iter().map(Related::of) {
@@ -99,6 +104,20 @@ impl Operator {
             live.push(found);
         }
         Ok(Plan { place, wanted, live })
+    }
+
+    async fn replicas(&self, spec: &AgentSpec) -> Result<u32, Failure> {
+        if let Some(asked) = spec.replicas.and_then(|asked| u32::try_from(asked).ok()) {
+            return Ok(asked);
+        }
+        let known = *self.default_replicas.lock();
+        if let Some((_, replicas)) = known.filter(|(counted, _)| counted.elapsed() < RECOUNT) {
+            return Ok(replicas);
+        }
+        let (nodes, control_plane_nodes) = self.home.count_nodes().await?;
+        let replicas = plan::default_replicas(nodes, control_plane_nodes);
+        *self.default_replicas.lock() = Some((Instant::now(), replicas));
+        Ok(replicas)
     }
 
     async fn gather(

@@ -8,7 +8,11 @@ mod plan;
 mod removing;
 mod resource;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use k8s_openapi::{
@@ -45,6 +49,8 @@ struct Operator {
     /// Holds the Secrets that Agent resources name.
     namespace: String,
     default_image: String,
+    /// When the nodes were last counted, and the replicas that suit them.
+    default_replicas: Mutex<Option<(Instant, u32)>>,
     /// By the name of the Agent. A reconciliation takes its own out, and puts it back.
     memories: Mutex<HashMap<String, Memory>>,
     reconciliations: Counter,
@@ -78,6 +84,7 @@ pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, defau
         home: Cluster(client.clone()),
         namespace: namespace.into(),
         default_image: default_image.into(),
+        default_replicas: Mutex::default(),
         memories: Mutex::default(),
         reconciliations: counter("agent_reconciliations", "Times that an Agent resource was reconciled"),
         failures: counter("agent_reconciliation_failures", "Reconciliations whose outcome could not be recorded"),

@@ -75,22 +75,22 @@ pub(super) struct Surroundings<'a> {
     /// Each has been read without an error.
     pub(super) secrets: &'a [(Input, Secret)],
     pub(super) default_image: &'a str,
-    pub(super) nodes: usize,
-    pub(super) control_plane_nodes: usize,
+    /// The spec's, or else what suits the nodes.
+    pub(super) replicas: u32,
 }
 
 impl Surroundings<'_> {
-    /// A managed control plane shows no nodes of its own, and is not taken for a single one.
-    fn replicas(&self) -> u32 {
-        if self.nodes <= 1 || self.control_plane_nodes == 1 { 1 } else { 2 }
-    }
-
     /// Of what a pod reads only when it starts. The UID keeps a weak proxy password from being guessed from it.
     fn digest(&self) -> Option<String> {
         let at_start = self.secrets.iter().filter(|(input, _)| matches!(input, Input::Kubeconfig | Input::Proxy));
         let parts: Vec<_> = at_start.map(|(input, secret)| (secret.uid(), input.read(secret).ok())).collect();
         (!parts.is_empty()).then(|| hex::encode(&sha256(json!(parts).to_string().as_bytes())[..16]))
     }
+}
+
+/// A managed control plane shows no nodes of its own, and is not taken for a single one.
+pub(super) fn default_replicas(nodes: usize, control_plane_nodes: usize) -> u32 {
+    if nodes <= 1 || control_plane_nodes == 1 { 1 } else { 2 }
 }
 
 fn deployment_name(agent: &Agent, mode: Mode) -> String {
@@ -112,7 +112,7 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
         brokers: spec.brokers.unwrap_or_default(),
         token_secret: copy(Input::Token),
         pull_secret: spec.image_pull_secret.map(|_| copy(Input::Pull)),
-        replicas: spec.replicas.and_then(|replicas| replicas.try_into().ok()).unwrap_or_else(|| found.replicas()),
+        replicas: found.replicas,
         cluster_role: spec.cluster_role.or(defaults.cluster_role).filter(|role| !role.is_empty()),
         resources: spec.resources.map(|field| field.0),
         node_selector: spec.node_selector.unwrap_or_default(),
@@ -160,9 +160,7 @@ mod tests {
 
     #[test]
     fn a_single_node_control_plane_gets_one_replica_and_others_two() {
-        let replicas = |nodes, control_plane_nodes| {
-            Surroundings { secrets: &[], default_image: "", nodes, control_plane_nodes }.replicas()
-        };
+        let replicas = default_replicas;
         assert_eq!([replicas(1, 0), replicas(1, 1), replicas(2, 1), replicas(2, 2), replicas(2, 0)], [1, 1, 1, 2, 2]);
     }
 }
