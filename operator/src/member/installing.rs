@@ -189,7 +189,9 @@ impl Operator {
     /// An old pod that restarts needs its Secrets, so those stay until the rollout is over.
     async fn prune(&self, agent: &mut Agent, wanted: &[Value]) -> Result<(), Failure> {
         let mut status = agent.recorded();
-        for object in status.related_resources.split_off(wanted.len()) {
+        let (kept, obsolete) = plan::partition(wanted, status.related_resources);
+        status.related_resources = kept;
+        for object in obsolete {
             if object.kind == "Secret" && self.available(agent).await.holds != Some(true) {
                 status.related_resources.push(object);
             } else {

@@ -149,9 +149,14 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
 
 /// What is wanted, and then what was wanted once and has not been removed yet.
 pub(super) fn inventory(wanted: &[Value], recorded: Vec<Related>) -> Vec<Related> {
+    let (_, obsolete) = partition(wanted, recorded);
+    wanted.iter().map(Related::of).chain(obsolete).collect()
+}
+
+/// The recorded objects that are still wanted, and the others. A webhook or an old CRD may have changed the record.
+pub(super) fn partition(wanted: &[Value], recorded: Vec<Related>) -> (Vec<Related>, Vec<Related>) {
     let wanted: Vec<_> = wanted.iter().map(Related::of).collect();
-    let obsolete: Vec<_> = recorded.into_iter().filter(|object| !wanted.contains(object)).collect();
-    [wanted, obsolete].concat()
+    recorded.into_iter().partition(|object| wanted.contains(object))
 }
 
 #[cfg(test)]
@@ -162,5 +167,15 @@ mod tests {
     fn a_single_node_control_plane_gets_one_replica_and_others_two() {
         let replicas = default_replicas;
         assert_eq!([replicas(1, 0), replicas(1, 1), replicas(2, 1), replicas(2, 2), replicas(2, 0)], [1, 1, 1, 2, 2]);
+    }
+
+    #[test]
+    fn only_what_is_unwanted_is_obsolete_in_a_record_of_any_length_and_order() {
+        let secret = |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
+        let related = |name: &str| Related::of(&secret(name));
+        let wanted = [secret("token"), secret("pull")];
+        assert_eq!(partition(&wanted, Vec::new()), (Vec::new(), Vec::new()));
+        let recorded = vec![related("proxy"), related("pull"), related("token")];
+        assert_eq!(partition(&wanted, recorded), (vec![related("pull"), related("token")], vec![related("proxy")]));
     }
 }
