@@ -2,6 +2,7 @@
 
 mod conditions;
 mod crds;
+mod finalizer;
 mod hub;
 mod member;
 mod options;

@@ -6,7 +6,6 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use towline_common::{names::Labels, token::sha256};
 use towline_proto::v1;
 
@@ -14,6 +13,7 @@ use super::{
     problem::{Problem, Reason, Result},
     resources::Record,
 };
+use crate::finalizer;
 
 /// On a broker's record: the namespace whose resource of the same name it stands for.
 pub(super) const SOURCE_LABEL: &str = "towline.dev/source-namespace";
@@ -99,10 +99,7 @@ impl Tenant for super::resources::RegisteredCluster {}
 
 /// Sets or removes the finalizer, unless the resource has changed since it was read.
 pub(super) async fn hold<K: Tenant>(client: &kube::Client, resource: &K, held: bool) -> Result<()> {
-    if resource.is_held() != held {
-        let others = resource.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-        let finalizers: Vec<_> = others.chain(held.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"resourceVersion": resource.resource_version(), "finalizers": finalizers}});
+    if let Some(patch) = finalizer::patch(resource.meta(), FINALIZER, held) {
         let api = Api::<K>::namespaced(client.clone(), resource.home());
         api.patch_metadata(&resource.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
     }

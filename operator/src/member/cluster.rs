@@ -8,7 +8,10 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, Preconditions},
 };
 use serde_json::Value;
-use towline_common::text::{causes, clip};
+use towline_common::{
+    manifest::split_api_version,
+    text::{causes, clip},
+};
 
 use super::resource::Related;
 
@@ -70,7 +73,7 @@ pub(super) struct Cluster(pub(super) Client);
 impl Cluster {
     /// Every kind that an agent is made of has a regular plural, so discovery is not needed.
     fn api(&self, object: &Related) -> Api<DynamicObject> {
-        let (group, version) = object.api_version.split_once('/').unwrap_or(("", &object.api_version));
+        let (group, version) = split_api_version(&object.api_version);
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &object.kind));
         match &object.namespace {
             Some(namespace) => Api::namespaced_with(self.0.clone(), namespace, &resource),

@@ -33,7 +33,10 @@ use self::{
     cluster::{Cluster, Failure, call},
     resource::{AGENT_LABEL, Agent, AgentStatus, Related},
 };
-use crate::conditions::{Finding, settle};
+use crate::{
+    conditions::{Finding, settle},
+    finalizer,
+};
 
 /// Secrets and Leases are read at this pace, not watched: a watch would need the right to list every Secret.
 const RECHECK: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(10) };
@@ -177,11 +180,7 @@ impl Operator {
     }
 
     async fn set_finalizer(&self, agent: &mut Agent, wanted: bool) -> Result<(), Failure> {
-        let mut finalizers = agent.finalizers().to_vec();
-        finalizers.retain(|finalizer| finalizer != resource::FINALIZER);
-        finalizers.extend(wanted.then(|| resource::FINALIZER.to_owned()));
-        if finalizers.len() != agent.finalizers().len() {
-            let patch = json!({"metadata": {"resourceVersion": agent.resource_version(), "finalizers": finalizers}});
+        if let Some(patch) = finalizer::patch(&agent.metadata, resource::FINALIZER, wanted) {
             let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
             *agent = call("write the finalizers", api.patch(&name, &params, &Patch::Merge(patch))).await?;
         }
