@@ -36,28 +36,14 @@ pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, String> {
     build(read.await.map_err(|problem| format!("cannot use the kubeconfig {}: {problem}", path.display()))?)
 }
 
-/// For a kubeconfig that somebody else wrote: it may not run a program here, or name a file.
-pub async fn client_from_text(text: &str) -> Result<Client, String> {
+/// Its errors never quote the text, which holds credentials.
+pub fn parse_kubeconfig(text: &str) -> Result<Kubeconfig, String> {
     check_syntax(text)?;
-    let kubeconfig = Kubeconfig::from_yaml(text).map_err(|_| NOT_A_KUBECONFIG)?;
-    let mut users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
-    let reaches_out = users.any(|user| {
-        user.exec.is_some()
-            || user.auth_provider.is_some()
-            || [&user.token_file, &user.client_certificate, &user.client_key].iter().any(|path| path.is_some())
-    });
-    if reaches_out
-        || kubeconfig
-            .clusters
-            .iter()
-            .filter_map(|cluster| cluster.cluster.as_ref())
-            .any(|cluster| cluster.certificate_authority.is_some())
-    {
-        return Err(
-            "the kubeconfig must hold its credentials itself: exec, auth-provider and file paths are not allowed"
-                .into(),
-        );
-    }
+    Kubeconfig::from_yaml(text).map_err(|_| NOT_A_KUBECONFIG.to_owned())
+}
+
+/// Reads the files and runs the programs that the kubeconfig names, so check one that somebody else wrote.
+pub async fn client_of(kubeconfig: Kubeconfig) -> Result<Client, String> {
     build(configure(kubeconfig).await?)
 }
 

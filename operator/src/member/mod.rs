@@ -27,7 +27,7 @@ use kube::{
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
-use towline_common::{backoff::Backoff, kubernetes, server::Monitor, token::sha256};
+use towline_common::{backoff::Backoff, server::Monitor, token::sha256};
 
 use self::{
     cluster::{Cluster, Failure, call},
@@ -75,7 +75,7 @@ impl Memory {
         if let Some((_, member)) = self.member.as_ref().filter(|(known, _)| *known == digest) {
             return Ok(member.clone());
         }
-        let member = Cluster(kubernetes::client_from_text(kubeconfig).await?);
+        let member = Cluster::of_kubeconfig(kubeconfig).await?;
         self.member = Some((digest, member.clone()));
         Ok(member)
     }
