@@ -20,11 +20,7 @@ use crate::{manifest, net::provider, text::causes};
 /// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, String> {
     let Some(path) = kubeconfig else {
-        return build(
-            Config::infer()
-                .await
-                .map_err(|_| "this is not a pod, and no usable kubeconfig was found; name one with --kubeconfig")?,
-        );
+        return build(Config::infer().await.map_err(|_| NOTHING_INFERRED)?);
     };
     let read = async {
         check_syntax(
@@ -47,6 +43,9 @@ pub async fn client_of(kubeconfig: Kubeconfig) -> Result<Client, String> {
     build(configure(kubeconfig).await?)
 }
 
+/// kube's own words may quote the file.
+const NOTHING_INFERRED: &str = "this is not a pod, and $KUBECONFIG or ~/.kube/config is missing or unusable; \
+                                name the file with --kubeconfig to see what is wrong with it";
 const NOT_A_KUBECONFIG: &str = "it is YAML, but not a kubeconfig";
 
 /// Our own reader finds the line of a syntax error without quoting it; kube's would show the token beside it.

@@ -117,8 +117,12 @@ fn choose(candidates: &[Candidate]) -> Result<&str> {
     match (&homes[..], emptiest) {
         ([home], _) => Ok(home),
         ([], Some(emptiest)) => Ok(&emptiest.hub),
-        ([], None) if candidates.is_empty() => Err(Reason::HubMissing.because("no Hub is Ready")),
-        ([], None) => Err(Reason::NoRoom.because("every Hub that is Ready has reached its maxClusters")),
+        ([], None) if candidates.is_empty() => {
+            Err(Reason::HubMissing.because("no Hub is Ready; create one, or see why with `kubectl get hubs`"))
+        }
+        ([], None) => {
+            Err(Reason::NoRoom.because("every Hub that is Ready has reached its maxClusters; raise one, or add a Hub"))
+        }
         (several, _) => {
             Err(Invalid::new("spec.hub", format!("required, as the workspace is on {}", some_of(several))).into())
         }

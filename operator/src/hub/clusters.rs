@@ -132,8 +132,8 @@ impl RegisteredCluster {
                 turn = Some(context.counting.lock().await);
                 if !place.spec.has_room(place.link.census().await?.values().sum()) {
                     let (hub, workspace) = (&place.hub, &place.workspace);
-                    let message = format!("Hub {hub:?}, where workspace {workspace:?} is, has reached its maxClusters");
-                    return Err(Reason::NoRoom.because(message));
+                    let problem = format!("Hub {hub:?}, where workspace {workspace:?} is, has reached its maxClusters");
+                    return Err(Reason::NoRoom.because(format!("{problem}; raise it, or delete a cluster")));
                 }
             }
             None => {}

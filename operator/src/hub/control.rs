@@ -114,7 +114,12 @@ pub(super) async fn drive<K: Reconciled>(context: Arc<Context>) {
 
 async fn visit<K: Reconciled>(object: &PartialObjectMeta<K>, context: &Context) -> Action {
     let (start, kind) = (Instant::now(), K::kind(&()));
-    let late = || Reason::KubernetesFailed.because(format!("no end after {} s", DEADLINE.as_secs()));
+    let late = || {
+        Reason::KubernetesFailed.because(format!(
+            "the reconcile took over {} s and will be tried again; check that the API server and the broker answer",
+            DEADLINE.as_secs()
+        ))
+    };
     let outcome = tokio::time::timeout(DEADLINE, step::<K>(object, context)).await.unwrap_or_else(|_| Err(late()));
     let (reason, again) = outcome.unwrap_or_else(|problem| {
         if problem.reason != Reason::Unsettled {

@@ -75,7 +75,7 @@ impl Directory {
             }
             ref several => {
                 return not_bound(format!(
-                    "several WorkspaceBindings name namespace {namespace:?}: {}",
+                    "several WorkspaceBindings name namespace {namespace:?}: {}; ask the administrator to leave it in one",
                     some_of(several)
                 ));
             }

@@ -77,7 +77,8 @@ impl Import<'_> {
         let name = self.secret_name();
         let old = self.secrets().get_opt(&name).await?;
         if old.as_ref().is_some_and(|old| !self.owns(old)) {
-            let message = format!("Secret {name:?} is somebody else's, so the import command has nowhere to go");
+            let message =
+                format!("Secret {name:?} does not belong to this RegisteredCluster; delete it, or rename the cluster");
             return Err(Reason::NameTaken.because(message));
         }
         let unused = self.unused_tokens().await?;

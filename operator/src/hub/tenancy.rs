@@ -35,7 +35,8 @@ pub(super) fn name_taken(kind: &str, found: &v1::Metadata) -> Problem {
         None => "was not made from a resource".into(),
     };
     let v1::Metadata { name, workspace, .. } = found;
-    Reason::NameTaken.because(format!("metadata.name: {kind} {name:?} of workspace {workspace:?} {holder}"))
+    let advice = "rename this resource, or delete the other first";
+    Reason::NameTaken.because(format!("metadata.name: {kind} {name:?} of workspace {workspace:?} {holder}; {advice}"))
 }
 
 pub(super) fn short_hash(text: &str) -> String {

@@ -20,7 +20,7 @@ impl Operator {
         if let Err((reason, problem)) = self.retire(agent).await {
             let deadline = since.saturating_add(checks::give_up_after(&agent.spec)).unwrap_or(since);
             if Timestamp::now() < deadline {
-                let message = format!("{problem}; giving up at {deadline}");
+                let message = format!("{problem}; giving up at {deadline}, or sooner if you shorten spec.giveUpAfter");
                 return self.report(agent, vec![Finding::new(REMOVING, true, reason, message)]).await.map(|()| false);
             }
             tracing::warn!(agent = agent.name_any(), "gave up, and left the agent's state in its member: {problem}");
