@@ -28,7 +28,7 @@ pub(crate) enum Command {
     /// Print the CustomResourceDefinitions
     Crds {
         /// Write a file for each into this folder instead
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, env = "TOWLINE_OUTPUT_DIR", value_name = "DIR")]
         output_dir: Option<PathBuf>,
     },
 }
