@@ -75,7 +75,8 @@ impl Directory {
             }
             ref several => {
                 return not_bound(format!(
-                    "several WorkspaceBindings name namespace {namespace:?}: {}; ask the administrator to leave it in one",
+                    "several WorkspaceBindings name namespace {namespace:?}: {}; \
+                     ask the administrator to leave it in one",
                     some_of(several)
                 ));
             }
