@@ -2,9 +2,11 @@
 
 mod conditions;
 mod crds;
+mod finalizer;
 mod hub;
 mod member;
 mod options;
+mod undeclared;
 
 use std::process::ExitCode;
 

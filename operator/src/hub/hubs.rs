@@ -13,10 +13,10 @@ use super::{
     directory::Contact,
     import::{check_image, text_of},
     link::{Access, Link, call},
-    problem::{Reason, Result, refuse_undeclared},
+    problem::{Reason, Result},
     resources::{Hub, HubSpec, HubStatus},
 };
-use crate::conditions::Finding;
+use crate::{conditions::Finding, undeclared::refuse_undeclared};
 
 /// Also how soon a changed Secret is noticed, as Secrets are not watched.
 const RECOUNT: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ impl HubSpec {
     }
 
     fn addresses(&self) -> Result<Vec<Address>, Invalid> {
-        refuse_undeclared(&self.undeclared)?;
+        refuse_undeclared("spec", &self.undeclared)?;
         Name::subdomain(&self.credential_secret).at("spec.credentialSecret")?;
         if self.max_clusters.is_some_and(|most| most < 0) {
             return Err(Invalid::new("spec.maxClusters", "must not be negative"));
@@ -45,6 +45,14 @@ impl Reconciled for Hub {
 
     async fn reconcile(&self, context: &Context, status: &mut HubStatus) -> Result<Report> {
         let link = self.connect(context, status).await;
+        // A Secret that cannot be read says nothing of the broker, and dropping the link would wake every resource.
+        let is_open = context.directory.borrow().reach(&self.name_any()).is_ok();
+        if is_open
+            && let Err(problem) = &link
+            && problem.reason == Reason::KubernetesFailed
+        {
+            return Err(problem.clone());
+        }
         let clusters = status.clusters.unwrap_or(0);
         let contact = Some(Contact {
             spec: self.spec.clone(),

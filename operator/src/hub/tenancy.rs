@@ -6,7 +6,6 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use towline_common::{names::Labels, token::sha256};
 use towline_proto::v1;
 
@@ -14,10 +13,11 @@ use super::{
     problem::{Problem, Reason, Result},
     resources::Record,
 };
+use crate::finalizer;
 
 /// On a broker's record: the namespace whose resource of the same name it stands for.
 pub(super) const SOURCE_LABEL: &str = "towline.dev/source-namespace";
-const FINALIZER: &str = "towline.dev/broker";
+const FINALIZER: &str = "towline.dev/delete-on-broker";
 const CONFIRM: &str = "towline.dev/confirm";
 pub(super) const FORCE: &str = "towline.dev/force-delete";
 
@@ -35,7 +35,8 @@ pub(super) fn name_taken(kind: &str, found: &v1::Metadata) -> Problem {
         None => "was not made from a resource".into(),
     };
     let v1::Metadata { name, workspace, .. } = found;
-    Reason::NameTaken.because(format!("metadata.name: {kind} {name:?} of workspace {workspace:?} {holder}"))
+    let advice = "rename this resource, or delete the other first";
+    Reason::NameTaken.because(format!("metadata.name: {kind} {name:?} of workspace {workspace:?} {holder}; {advice}"))
 }
 
 pub(super) fn short_hash(text: &str) -> String {
@@ -99,10 +100,7 @@ impl Tenant for super::resources::RegisteredCluster {}
 
 /// Sets or removes the finalizer, unless the resource has changed since it was read.
 pub(super) async fn hold<K: Tenant>(client: &kube::Client, resource: &K, held: bool) -> Result<()> {
-    if resource.is_held() != held {
-        let others = resource.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-        let finalizers: Vec<_> = others.chain(held.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"resourceVersion": resource.resource_version(), "finalizers": finalizers}});
+    if let Some(patch) = finalizer::patch(resource.meta(), FINALIZER, held) {
         let api = Api::<K>::namespaced(client.clone(), resource.home());
         api.patch_metadata(&resource.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
     }

@@ -8,7 +8,11 @@ mod plan;
 mod removing;
 mod resource;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use k8s_openapi::{
@@ -23,13 +27,16 @@ use kube::{
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
-use towline_common::{backoff::Backoff, kubernetes, server::Monitor, token::sha256};
+use towline_common::{backoff::Backoff, server::Monitor, token::sha256};
 
 use self::{
     cluster::{Cluster, Failure, call},
-    resource::{Agent, AgentStatus, OWNER_LABEL, Related},
+    resource::{AGENT_LABEL, Agent, AgentStatus, Related},
 };
-use crate::conditions::{Finding, settle};
+use crate::{
+    conditions::{Finding, settle},
+    finalizer,
+};
 
 /// Secrets and Leases are read at this pace, not watched: a watch would need the right to list every Secret.
 const RECHECK: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(10) };
@@ -45,6 +52,8 @@ struct Operator {
     /// Holds the Secrets that Agent resources name.
     namespace: String,
     default_image: String,
+    /// When the nodes were last counted, and the replicas that suit them.
+    default_replicas: Mutex<Option<(Instant, u32)>>,
     /// By the name of the Agent. A reconciliation takes its own out, and puts it back.
     memories: Mutex<HashMap<String, Memory>>,
     reconciliations: Counter,
@@ -66,7 +75,7 @@ impl Memory {
         if let Some((_, member)) = self.member.as_ref().filter(|(known, _)| *known == digest) {
             return Ok(member.clone());
         }
-        let member = Cluster(kubernetes::client_from_text(kubeconfig).await?);
+        let member = Cluster::of_kubeconfig(kubeconfig).await?;
         self.member = Some((digest, member.clone()));
         Ok(member)
     }
@@ -78,6 +87,7 @@ pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, defau
         home: Cluster(client.clone()),
         namespace: namespace.into(),
         default_image: default_image.into(),
+        default_replicas: Mutex::default(),
         memories: Mutex::default(),
         reconciliations: counter("agent_reconciliations", "Times that an Agent resource was reconciled"),
         failures: counter("agent_reconciliation_failures", "Reconciliations whose outcome could not be recorded"),
@@ -91,9 +101,9 @@ pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, defau
     }
     monitor.unblock("agents");
 
-    let owner = |deployment: Deployment| deployment.labels().get(OWNER_LABEL).map(|name| ObjectRef::new(name));
+    let owner = |deployment: Deployment| deployment.labels().get(AGENT_LABEL).map(|name| ObjectRef::new(name));
     Controller::new(operator.agents(), watcher::Config::default())
-        .watches(Api::all(client), watcher::Config::default().labels(OWNER_LABEL), owner)
+        .watches(Api::all(client), watcher::Config::default().labels(AGENT_LABEL), owner)
         .run(reconcile, recover, Arc::new(operator))
         .for_each(async |outcome| {
             if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
@@ -170,11 +180,7 @@ impl Operator {
     }
 
     async fn set_finalizer(&self, agent: &mut Agent, wanted: bool) -> Result<(), Failure> {
-        let mut finalizers = agent.finalizers().to_vec();
-        finalizers.retain(|finalizer| finalizer != resource::FINALIZER);
-        finalizers.extend(wanted.then(|| resource::FINALIZER.to_owned()));
-        if finalizers.len() != agent.finalizers().len() {
-            let patch = json!({"metadata": {"resourceVersion": agent.resource_version(), "finalizers": finalizers}});
+        if let Some(patch) = finalizer::patch(&agent.metadata, resource::FINALIZER, wanted) {
             let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
             *agent = call("write the finalizers", api.patch(&name, &params, &Patch::Merge(patch))).await?;
         }

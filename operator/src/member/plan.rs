@@ -8,7 +8,7 @@ use towline_common::{
     token::sha256,
 };
 
-use super::resource::{Agent, Installation, Mode, OWNER_LABEL, PodField, Related};
+use super::resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, Related};
 
 const SECRETS_ANNOTATION: &str = "towline.dev/secrets-digest";
 
@@ -71,26 +71,26 @@ impl Input {
 }
 
 /// What was found on the cluster.
-pub(super) struct Findings<'a> {
+pub(super) struct Surroundings<'a> {
     /// Each has been read without an error.
     pub(super) secrets: &'a [(Input, Secret)],
     pub(super) default_image: &'a str,
-    pub(super) nodes: usize,
-    pub(super) control_plane_nodes: usize,
+    /// The spec's, or else what suits the nodes.
+    pub(super) replicas: u32,
 }
 
-impl Findings<'_> {
-    /// A managed control plane shows no nodes of its own, and is not taken for a single one.
-    fn replicas(&self) -> u32 {
-        if self.nodes <= 1 || self.control_plane_nodes == 1 { 1 } else { 2 }
-    }
-
+impl Surroundings<'_> {
     /// Of what a pod reads only when it starts. The UID keeps a weak proxy password from being guessed from it.
     fn digest(&self) -> Option<String> {
         let at_start = self.secrets.iter().filter(|(input, _)| matches!(input, Input::Kubeconfig | Input::Proxy));
         let parts: Vec<_> = at_start.map(|(input, secret)| (secret.uid(), input.read(secret).ok())).collect();
         (!parts.is_empty()).then(|| hex::encode(&sha256(json!(parts).to_string().as_bytes())[..16]))
     }
+}
+
+/// A managed control plane shows no nodes of its own, and is not taken for a single one.
+pub(super) fn default_replicas(nodes: usize, control_plane_nodes: usize) -> u32 {
+    if nodes <= 1 || control_plane_nodes == 1 { 1 } else { 2 }
 }
 
 fn deployment_name(agent: &Agent, mode: Mode) -> String {
@@ -101,7 +101,7 @@ fn deployment_name(agent: &Agent, mode: Mode) -> String {
 }
 
 /// In the order of applying. All are labelled as the Agent's but the Namespace, which may come to hold workloads.
-pub(super) fn objects(agent: &Agent, place: &Installation, found: &Findings) -> Vec<Value> {
+pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings) -> Vec<Value> {
     let (spec, defaults) = (agent.spec.clone(), AgentInstall::default());
     let copy = |input: Input| input.copy(agent, place.mode);
     let values = |fields: Option<Vec<PodField>>| fields.into_iter().flatten().map(|field| field.0).collect();
@@ -112,7 +112,7 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Findings) -> 
         brokers: spec.brokers.unwrap_or_default(),
         token_secret: copy(Input::Token),
         pull_secret: spec.image_pull_secret.map(|_| copy(Input::Pull)),
-        replicas: spec.replicas.and_then(|replicas| replicas.try_into().ok()).unwrap_or_else(|| found.replicas()),
+        replicas: found.replicas,
         cluster_role: spec.cluster_role.or(defaults.cluster_role).filter(|role| !role.is_empty()),
         resources: spec.resources.map(|field| field.0),
         node_selector: spec.node_selector.unwrap_or_default(),
@@ -142,16 +142,21 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Findings) -> 
     };
     let mut objects = install.objects(found.secrets.iter().filter_map(secret).collect());
     for object in objects.iter_mut().filter(|object| object["kind"] != "Namespace") {
-        object["metadata"]["labels"][OWNER_LABEL] = agent.name_any().into();
+        object["metadata"]["labels"][AGENT_LABEL] = agent.name_any().into();
     }
     objects
 }
 
 /// What is wanted, and then what was wanted once and has not been removed yet.
 pub(super) fn inventory(wanted: &[Value], recorded: Vec<Related>) -> Vec<Related> {
+    let (_, obsolete) = partition(wanted, recorded);
+    wanted.iter().map(Related::of).chain(obsolete).collect()
+}
+
+/// The recorded objects that are still wanted, and the others. A webhook or an old CRD may have changed the record.
+pub(super) fn partition(wanted: &[Value], recorded: Vec<Related>) -> (Vec<Related>, Vec<Related>) {
     let wanted: Vec<_> = wanted.iter().map(Related::of).collect();
-    let obsolete: Vec<_> = recorded.into_iter().filter(|object| !wanted.contains(object)).collect();
-    [wanted, obsolete].concat()
+    recorded.into_iter().partition(|object| wanted.contains(object))
 }
 
 #[cfg(test)]
@@ -160,9 +165,17 @@ mod tests {
 
     #[test]
     fn a_single_node_control_plane_gets_one_replica_and_others_two() {
-        let replicas = |nodes, control_plane_nodes| {
-            Findings { secrets: &[], default_image: "", nodes, control_plane_nodes }.replicas()
-        };
+        let replicas = default_replicas;
         assert_eq!([replicas(1, 0), replicas(1, 1), replicas(2, 1), replicas(2, 2), replicas(2, 0)], [1, 1, 1, 2, 2]);
+    }
+
+    #[test]
+    fn only_what_is_unwanted_is_obsolete_in_a_record_of_any_length_and_order() {
+        let secret = |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
+        let related = |name: &str| Related::of(&secret(name));
+        let wanted = [secret("token"), secret("pull")];
+        assert_eq!(partition(&wanted, Vec::new()), (Vec::new(), Vec::new()));
+        let recorded = vec![related("proxy"), related("pull"), related("token")];
+        assert_eq!(partition(&wanted, recorded), (vec![related("pull"), related("token")], vec![related("proxy")]));
     }
 }
