@@ -7,11 +7,8 @@ use towline_tests::prelude::*;
 
 use crate::{
     Sizes, report,
-    stage::{CLUSTER, Stage, concurrently, created, healthy, payload},
+    stage::{CLUSTER, PACE, Stage, concurrently, created, healthy, payload},
 };
-
-/// Between samples, so that each meets a system at rest.
-pub(crate) const PACE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Samples {

@@ -1,6 +1,7 @@
 //! Resident memory of the agent and the broker.
 
 use tokio::time::sleep;
+use towline_common::quantity::Quantity;
 use towline_tests::prelude::*;
 
 use crate::{
@@ -52,6 +53,6 @@ fn pod(namespace: &str, index: usize) -> Value {
 
 /// Kubernetes writes 5000 as `5k`.
 fn count(quantity: &str) -> Result<usize> {
-    let (digits, scale) = quantity.strip_suffix('k').map_or((quantity, 1), |digits| (digits, 1000));
-    Ok(digits.parse::<usize>().with_context(|| format!("{quantity:?} is not a count"))? * scale)
+    let parsed = Quantity::parse(quantity).with_context(|| format!("{quantity:?} is not a quantity"))?;
+    Ok(usize::try_from(parsed.milli / 1000)?)
 }

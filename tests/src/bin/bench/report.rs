@@ -39,20 +39,29 @@ pub(crate) fn seconds(what: &str, measured: Duration, baseline: Duration) {
     compare(what, "s", measured.as_secs_f64(), baseline.as_secs_f64());
 }
 
-/// By nearest rank, in milliseconds.
-pub(crate) fn percentile(samples: &[Duration], percent: usize) -> f64 {
+/// By nearest rank.
+pub(crate) fn percentile(samples: &[Duration], percent: usize) -> Duration {
     let mut sorted = samples.to_vec();
     sorted.sort();
-    sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
+    sorted[(sorted.len() * percent).div_ceil(100) - 1]
+}
+
+pub(crate) fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+fn compare_percentile(what: &str, percent: usize, measured: &[Duration], baseline: &[Duration]) {
+    let of = |samples: &[Duration]| milliseconds(percentile(samples, percent));
+    compare(&format!("{what}, p{percent}"), "ms", of(measured), of(baseline));
 }
 
 pub(crate) fn median(what: &str, measured: &[Duration], baseline: &[Duration]) {
-    compare(&format!("{what}, p50"), "ms", percentile(measured, 50), percentile(baseline, 50));
+    compare_percentile(what, 50, measured, baseline);
 }
 
 pub(crate) fn latency(what: &str, measured: &[Duration], baseline: &[Duration]) {
     median(what, measured, baseline);
-    compare(&format!("{what}, p99"), "ms", percentile(measured, 99), percentile(baseline, 99));
+    compare_percentile(what, 99, measured, baseline);
 }
 
 pub(crate) fn mebibytes(bytes: u64) -> f64 {

@@ -1,6 +1,6 @@
 //! How long an endpoint's change takes to reach another cluster, in a Service of 1,000 endpoints.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::{
     time::{sleep, timeout},
@@ -10,14 +10,12 @@ use towline_tests::{Watch, prelude::*};
 
 use crate::{
     Sizes, report,
-    stage::{LIMIT, Stage},
+    stage::{LIMIT, PACE, Stage},
 };
 
 const DISCOVERY: &str = "discovery.k8s.io/v1";
 const SLICES: usize = 10;
 const ENDPOINTS_A_SLICE: usize = 100;
-/// Between samples, so that each meets a system at rest.
-const PACE: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (source, target, broker) = try_join!(Stage::plane(), Stage::plane(), Broker::start())?;

@@ -11,11 +11,22 @@ use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 use towline_tests::{Api, Metrics, Watch, prelude::*};
 
+use crate::Sizes;
+
 pub(crate) const CONCURRENCY: usize = 16;
 pub(crate) const CLUSTER: &str = "eu-1";
 
 /// No step may take longer, so that the benchmark ends by itself.
 pub(crate) const LIMIT: Duration = secs(600);
+
+/// Between samples, so that each meets a system at rest.
+pub(crate) const PACE: Duration = Duration::from_millis(100);
+/// Between changes of status: well beyond any agent's batching of reports.
+pub(crate) const STATUS_PACE: Duration = Duration::from_millis(1200);
+
+pub(crate) fn status_samples(sizes: &Sizes) -> usize {
+    sizes.samples.get().div_ceil(10)
+}
 
 pub(crate) struct Stage {
     pub(crate) fleet: Fleet,

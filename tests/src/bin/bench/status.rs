@@ -9,18 +9,9 @@ use tokio::{
 use towline_tests::prelude::*;
 
 use crate::{
-    Sizes,
-    delivery::PACE,
-    report,
-    stage::{CLUSTER, LIMIT, Stage, healthy, payload},
+    Sizes, report,
+    stage::{CLUSTER, LIMIT, PACE, STATUS_PACE, Stage, healthy, payload, status_samples},
 };
-
-/// An agent tells a change of detail at most once a second, so samples lie further apart than that.
-pub(crate) const STATUS_PACE: Duration = Duration::from_millis(1200);
-
-pub(crate) fn status_samples(sizes: &Sizes) -> usize {
-    sizes.samples.get().div_ceil(10)
-}
 
 /// The status of a Deployment of one replica, as its controller would write it.
 pub(crate) fn rolled_out(is_ready: bool) -> Value {

@@ -40,7 +40,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let memory = || anyhow::Ok([fleet.broker.rss()?, fleet.agent().rss()?]);
     let before = memory()?;
     let mut peak = before;
-    let (mut through, mut bare) = tokio::select! {
+    let (through, bare) = tokio::select! {
         times = take_turns(&tunnel, &direct, &list, LISTS) => times?,
         failed = async {
             loop {
@@ -50,9 +50,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             }
         } => return failed,
     };
-    through.sort();
-    bare.sort();
-    report::seconds(&format!("Tunnel: list of {megabytes} MB, median of {LISTS}"), through[LISTS / 2], bare[LISTS / 2]);
+    let (through, bare) = (report::percentile(&through, 50), report::percentile(&bare, 50));
+    report::seconds(&format!("Tunnel: list of {megabytes} MB, median of {LISTS}"), through, bare);
     for (index, program) in ["broker", "agent"].into_iter().enumerate() {
         report::memory(&format!("Tunnel: {program}'s memory before those lists"), before[index]);
         report::memory(&format!("Tunnel: {program}'s memory at its peak during them"), peak[index]);

@@ -5,7 +5,7 @@ use std::time::Instant;
 use tokio::time::sleep;
 use towline_tests::prelude::*;
 
-use super::{ROUNDS, SHARDS, all_healthy, bare, fan_out, middle, restart, swarm::Swarm, work_for};
+use super::{ROUNDS, SHARDS, all_healthy, bare, fan_out, restart, swarm::Swarm, work_for};
 use crate::{
     Sizes, report,
     stage::{concurrently, payload},
@@ -45,7 +45,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     for index in works..works + ROUNDS {
         samples.push(fan_out(&client, placement(index)?, each).await?);
     }
-    report::median(&named("one more Work, until recorded Healthy"), &[middle(samples)], &[baseline.fan_out]);
+    report::median(&named("one more Work, until recorded Healthy"), &samples, &[baseline.fan_out]);
     let (restart, sent) = restart(broker, (works + ROUNDS) * each).await?;
     report::seconds(&named("broker killed, until all are in sync (bare: connecting)"), restart, baseline.connecting);
     report::value(&named("bundles sent again"), "", sent);

@@ -32,7 +32,8 @@ use towline_common::{
 };
 use towline_tests::{Authority, Port, Process, prelude::*};
 
-use super::{ROUNDS, cpu_share, middle, small_work, swarm::Swarm, until};
+use super::{ROUNDS, cpu_share, small_work, swarm::Swarm, until};
+use crate::report;
 
 #[derive(clap::Args)]
 pub(crate) struct Role {
@@ -79,7 +80,7 @@ pub(super) async fn measure(agents: usize, reached: usize, work: Option<v1::Work
         samples.push(start.elapsed());
     }
     let idle = if rest.is_zero() { 0.0 } else { cpu_share(&server, rest).await? };
-    let baseline = Baseline { connecting, fan_out: middle(samples), memory: server.rss()?, idle };
+    let baseline = Baseline { connecting, fan_out: report::percentile(&samples, 50), memory: server.rss()?, idle };
     drop(server);
     swarm.stop().await;
     Ok(baseline)

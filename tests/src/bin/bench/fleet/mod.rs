@@ -105,8 +105,3 @@ async fn cpu_share(process: &Process, time: Duration) -> Result<f64> {
     sleep(time).await;
     Ok(100.0 * (cpu_time(process)? - before).div_duration_f64(time))
 }
-
-fn middle(mut samples: Vec<Duration>) -> Duration {
-    samples.sort();
-    samples[samples.len() / 2]
-}

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use towline_tests::{Puppet, postgres::Postgres, prelude::*};
 
 use super::{
-    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, middle, restart, small_work, swarm::Swarm, until, work_for,
+    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work, swarm::Swarm, until, work_for,
 };
 use crate::{Sizes, report};
 
@@ -45,7 +45,7 @@ async fn fill(client: &Client, agents: usize) -> Result<Duration> {
     for index in 0..WORKS {
         samples.push(fan_out(client, small_work(&format!("work-{index}"), "")?, agents).await?);
     }
-    Ok(middle(samples.split_off(WORKS - ROUNDS)))
+    Ok(report::percentile(&samples[WORKS - ROUNDS..], 50))
 }
 
 async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
@@ -103,7 +103,7 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
         for round in 0..ROUNDS {
             samples.push(fan_out(&client, small_work(&format!("{name}-{round}"), "shard")?, agents).await?);
         }
-        anyhow::Ok(middle(samples))
+        anyhow::Ok(report::percentile(&samples, 50))
     };
     let (without, before) = (time("before").await?, broker.rss()?);
     for index in 0..count {

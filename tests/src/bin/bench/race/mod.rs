@@ -16,11 +16,8 @@ use tokio::{
 use towline_tests::{Api, Watch, prelude::*};
 
 use crate::{
-    Sizes,
-    delivery::PACE,
-    report,
-    stage::{LIMIT, Stage, concurrently, created, payload},
-    status::{STATUS_PACE, status_samples},
+    Sizes, report,
+    stage::{LIMIT, PACE, STATUS_PACE, Stage, concurrently, created, payload, status_samples},
 };
 
 /// OCM repairs on a timer of some minutes.
@@ -80,6 +77,12 @@ pub(crate) async fn run(peers: &Peers, sizes: &Sizes) -> Result<()> {
 impl Lane<'_> {
     fn named(&self, what: &str) -> String {
         format!("{}: {what}", self.peer.name())
+    }
+
+    /// For a figure that has no baseline.
+    fn median(&self, what: &str, samples: &[Duration]) {
+        let median = report::milliseconds(report::percentile(samples, 50));
+        report::value(&format!("{}, p50", self.named(what)), "ms", median);
     }
 
     async fn watch_works(&self) -> Result<Watch> {
@@ -165,7 +168,7 @@ impl Lane<'_> {
             };
             repairs.push(repaired?.1 - start);
         }
-        report::value(&self.named("deleted object repaired, p50"), "ms", report::percentile(&repairs, 50));
+        self.median("deleted object repaired", &repairs);
         Ok(())
     }
 
@@ -183,7 +186,7 @@ impl Lane<'_> {
             let both = async { try_join!(self.member.patch_status(&web[0], json!({"replicas": replicas})), shown) };
             samples.push(timeout(LIMIT, both).await??.1);
         }
-        report::value(&self.named("member status seen by a watcher, p50"), "ms", report::percentile(&samples, 50));
+        self.median("member status seen by a watcher", &samples);
         Ok(())
     }
 
