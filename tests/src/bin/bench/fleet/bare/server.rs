@@ -1,6 +1,4 @@
-//! The bare transport: the same agents, connections, streams, payload and answers, with nothing behind them.
-//!
-//! It runs as a second process of this program. An `ApplyWork` call, from a client of its own, makes it send.
+//! The bare transport's server: it welcomes agents, sends them a payload on request, and answers their reports.
 
 use std::{
     convert::Infallible,
@@ -10,7 +8,6 @@ use std::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering},
     },
-    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream};
@@ -30,10 +27,7 @@ use towline_common::{
     bundle::Packed,
     net::{parse_certificates, provider},
 };
-use towline_tests::{Authority, Port, Process, prelude::*};
-
-use super::{ROUNDS, cpu_share, small_work, swarm::Swarm, until};
-use crate::report;
+use towline_tests::prelude::*;
 
 #[derive(clap::Args)]
 pub(crate) struct Role {
@@ -41,49 +35,6 @@ pub(crate) struct Role {
     bare_folder: Option<PathBuf>,
     #[arg(long, hide = true)]
     bare_address: Option<SocketAddr>,
-}
-
-pub(super) struct Baseline {
-    /// From all agents starting at once until each has had a report answered.
-    pub(super) connecting: Duration,
-    pub(super) fan_out: Duration,
-    pub(super) memory: u64,
-    /// In percent of a core.
-    pub(super) idle: f64,
-}
-
-/// `reached` of the `agents` get each Work.
-pub(super) async fn measure(agents: usize, reached: usize, work: Option<v1::Work>, rest: Duration) -> Result<Baseline> {
-    let (authority, folder, port) = (Authority::new("bare")?, Folder::new("bare")?, Port::reserve()?);
-    let (serving, ca) = (authority.server()?, authority.pem());
-    for (name, content) in [("ca", &ca), ("certificate", &serving.certificate), ("key", &serving.key)] {
-        folder.write(name, content)?;
-    }
-    let options = Options::new().args([format!("--bare-folder={}", folder.file("")), format!("--bare-address={port}")]);
-    let server = Process::spawn("the bare server", std::env::current_exe()?, options)?;
-    server.wait_for_log("listening").await?;
-    let identities = (0..agents).map(|_| authority.client("agent", None)).collect::<Result<_>>()?;
-    let (prepared, mut swarm) = (Swarm::prepare(port.address(), &ca, identities)?, Swarm::default());
-    let client = Client::new(port.address(), &ca, None, Some(&authority.client("driver", None)?))?;
-    let drive = async |work: Option<v1::Work>| {
-        let request = v1::ApplyWorkRequest { work, expected_version: reached.to_string(), ..Default::default() };
-        anyhow::Ok(client.works().apply_work(request).await?.into_inner().outcome.parse::<usize>()?)
-    };
-
-    let start = Instant::now();
-    prepared.into_iter().for_each(|agent| swarm.start(agent));
-    until("the bare connections", Duration::from_millis(10), async || Ok(drive(None).await? == agents)).await?;
-    let (connecting, mut samples) = (start.elapsed(), Vec::new());
-    for round in 0..ROUNDS {
-        let (work, start) = (work.clone().map_or_else(|| small_work(&format!("fan-{round}"), ""), Ok)?, Instant::now());
-        drive(Some(work)).await?;
-        samples.push(start.elapsed());
-    }
-    let idle = if rest.is_zero() { 0.0 } else { cpu_share(&server, rest).await? };
-    let baseline = Baseline { connecting, fan_out: report::percentile(&samples, 50), memory: server.rss()?, idle };
-    drop(server);
-    swarm.stop().await;
-    Ok(baseline)
 }
 
 type Outbound<T> = mpsc::Sender<Result<T, Status>>;
