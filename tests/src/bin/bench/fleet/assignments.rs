@@ -20,11 +20,12 @@ fn placement(index: usize) -> Result<v1::Work> {
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (agents, works) = (sizes.agents as usize / 10 / SHARDS * SHARDS, sizes.agents as usize / 10);
+    large_work(agents, sizes).await?;
+
     let (each, brokers) = (agents / SHARDS, [Broker::start().await?]);
     let baseline = bare::measure(agents, each, Some(placement(0)?), secs(0)).await?;
     let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
     let client = broker.client()?;
-    large_work(broker, agents, sizes).await?;
 
     let (start, mut steps) = (Instant::now(), Vec::new());
     for range in [0..works / 10, works / 10..works] {
@@ -53,16 +54,19 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-/// On a fleet that has no other Work, and leaves it with none.
-async fn large_work(broker: &Broker, agents: usize, sizes: &Sizes) -> Result<()> {
-    let (named, client) = (|what| format!("1 MiB Work to {agents} agents: {what}"), broker.client()?);
+/// On a broker of its own, because the memory that it leaves behind would hide the growth of the assignments'.
+async fn large_work(agents: usize, sizes: &Sizes) -> Result<()> {
+    let named = |what| format!("1 MiB Work to {agents} agents: {what}");
     let work = work_for("large", "", &[config_map("shop", "large", &noise(1 << 20))])?;
     let baseline = bare::measure(agents, agents, Some(work.clone()), secs(0)).await?;
+    let brokers = [Broker::start().await?];
+    let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
+    let client = broker.client()?;
     report::seconds(&named("until recorded Healthy"), fan_out(&client, work, agents).await?, baseline.fan_out);
     let store = rusqlite::Connection::open(broker.file("towline.db"))?;
     report::value(&named("copies stored"), "", store.query_row("SELECT count(*) FROM bundles", [], |row| row.get(0))?);
     sleep(sizes.settle()).await;
     report::memory(&named("broker memory after it"), broker.rss()?);
-    client.delete("large").await?;
-    client.wait_for_removal("large").await
+    swarm.stop().await;
+    Ok(())
 }
