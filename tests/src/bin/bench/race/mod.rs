@@ -69,6 +69,8 @@ pub(crate) async fn run(peers: &Peers, sizes: &Sizes) -> Result<()> {
         lane.one_at_a_time(sizes).await?;
         lane.status(sizes).await?;
         lane.burst(sizes).await?;
+        // Towline's is read after two such periods: one for its writes to end, and one of rest.
+        sleep(sizes.settle() * 2).await;
         report::memory(&lane.named("agent memory, after those Works"), agent.rss()?);
     }
     Ok(())
