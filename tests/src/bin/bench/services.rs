@@ -20,7 +20,7 @@ const ENDPOINTS_A_SLICE: usize = 100;
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (source, target, broker) = try_join!(Stage::plane(), Stage::plane(), Broker::start())?;
     let join =
-        |plane, name| Agent::builder(&broker, plane, name).options(Options::new().without("--controllers")).join();
+        |plane, name| Agent::builder(&broker, plane, name).options(Options::new().without("--leader-elect")).join();
     let (_exporter, importer) = try_join!(join(&source, "eu-1"), join(&target, "us-1"))?;
     try_join!(source.create_namespace("shop"), target.create_namespace("shop"))?;
     let (from, to) = (source.api_as("bare")?, target.api_as("bare")?);
