@@ -63,7 +63,7 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
     let beside_foreign = beside(stage, sizes, deleting(stage, &theirs, true)).await?;
     let beside_ours = beside(stage, sizes, deleting(stage, &ours, false)).await?;
     report::median(
-        "another Work beside a delete repeated 100 times a second (baseline: the same)",
+        "another Work beside a delete repeated 100 times a second (baseline: a foreign object deleted and put back)",
         &beside_ours,
         &beside_foreign,
     );

@@ -35,7 +35,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     }
     let (total, [(few_time, few_memory), (time, memory)]) = (works * each, [steps[0], steps[1]]);
     let named = |what| format!("{total} assignments: {what}");
-    report::value(&named("all submitted at once, until Healthy"), "s", time.as_secs_f64());
+    report::value(&named("submitted in two batches, until Healthy"), "s", time.as_secs_f64());
     report::memory(&named("broker memory"), memory);
     let growth =
         |what, times| report::value(&format!("from {} to {total} assignments: {what} grows", total / 10), "x", times);

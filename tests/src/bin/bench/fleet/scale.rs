@@ -33,8 +33,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (few, broker) = ((agents / 100).max(10), [Broker::start().await?]);
     let swarm = Swarm::join(&broker, few).await?;
     let among_few = rollout_step(&broker[0].client()?, few).await?;
-    let what = format!("one cluster's turn in a rollout, among {agents} (baseline: among {few})");
-    report::median(&what, &[large.rollout_step], &[among_few]);
+    let what = format!("one cluster's turn in a rollout, among {agents} (baseline: among {few}), mean");
+    report::compare(&what, "ms", report::milliseconds(large.rollout_step), report::milliseconds(among_few));
     swarm.stop().await;
     two_brokers(agents, large).await
 }
