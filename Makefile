@@ -23,11 +23,11 @@ demo:
 	$(CARGO) build --workspace --locked
 	@$(TARGET)/debug/towline-demo
 
-# `make bench ARGS=--help` lists the sizes.
+# `make bench ARGS=--help` lists the sizes. The simulated agents would follow HTTPS_PROXY, as real ones do.
 bench:
 	scripts/components etcd kube-apiserver postgres
 	$(CARGO) build --workspace --release --locked
-	@$(TARGET)/release/towline-bench $(ARGS)
+	@NO_PROXY=127.0.0.1 $(TARGET)/release/towline-bench $(ARGS)
 
 # `make chaos ARGS=--help` lists the sizes.
 chaos:

@@ -22,6 +22,9 @@ use towline_tests::{prelude::*, program};
 
 use crate::{results::Results, stage::Stage};
 
+/// Open files for everything but the simulated agents' connections.
+const SPARE_FILES: u64 = 256;
+
 /// Measures Towline beside its limits, on loopback. docs/performance.md has the method.
 #[derive(Parser)]
 #[command(name = "towline-bench")]
@@ -66,6 +69,15 @@ impl Part {
             Self::Soak => "A soak under churn, with simulated agents",
             Self::Tunnel => "The tunnel",
             Self::Services => "Multi-cluster Services",
+        }
+    }
+
+    /// The most that it runs at once. Each holds a connection of this process.
+    fn simulated_agents(self, sizes: &Sizes) -> u32 {
+        match self {
+            Self::Fleet => sizes.agents,
+            Self::Assignments | Self::Soak => sizes.agents / 10,
+            Self::Member | Self::Large | Self::Race | Self::Tunnel | Self::Services => 0,
         }
     }
 }
@@ -120,15 +132,26 @@ impl Bench {
         }
         if let (Some(chart), Some(json)) = (&self.publish, &self.json) {
             let results = Results::load(json)?;
+            ensure!(
+                results.figures().next().is_some(),
+                "{} has no figures; measure first, with the same --json",
+                json.display()
+            );
             print!("{}", results.markdown()?);
             return Ok(std::fs::write(chart, chart::draw(&results)?)?);
         }
+        let is_usual = |part: &Part| *part != Part::Soak && (*part != Part::Race || self.peers.are_given());
+        let usual = Part::value_variants().iter().copied().filter(is_usual).collect();
+        let parts: Vec<Part> = if self.parts.is_empty() { usual } else { self.parts.clone() };
+        let agents = parts.iter().map(|part| part.simulated_agents(&self.sizes)).max().unwrap_or_default();
+        ensure!(
+            most >= u64::from(agents) + SPARE_FILES,
+            "{agents} agents need more than the {most} open files allowed; raise `ulimit -Hn`, or pass a smaller --agents"
+        );
         let build = if cfg!(debug_assertions) { "DEBUG build, whose figures mean nothing" } else { "release build" };
         println!("A {build}. All programs share {} cores.", std::thread::available_parallelism()?);
         report::header();
-        let is_usual = |part: &Part| *part != Part::Soak && (*part != Part::Race || self.peers.are_given());
-        let usual = Part::value_variants().iter().copied().filter(is_usual).collect();
-        for part in if self.parts.is_empty() { usual } else { self.parts.clone() } {
+        for part in parts {
             println!("\n{}", part.title());
             self.measure(part).await?;
             let figures = report::take();

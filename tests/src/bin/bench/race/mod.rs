@@ -54,7 +54,10 @@ struct Lane<'a> {
 }
 
 pub(crate) async fn run(peers: &Peers, sizes: &Sizes) -> Result<()> {
-    ensure!(peers.are_given(), "the race needs --karmada-agent or --ocm-work");
+    ensure!(
+        peers.are_given(),
+        "the race needs --karmada-agent or --ocm-work; docs/performance.md says which programs to build"
+    );
     for (peer, program, crds) in
         [(Peer::Karmada, &peers.karmada_agent, &peers.karmada_crds), (Peer::Ocm, &peers.ocm_work, &peers.ocm_crds)]
     {
