@@ -18,7 +18,7 @@ struct Arguments {
     /// The mean time between two faults
     #[arg(long, default_value = "600ms", value_parser = humantime::parse_duration)]
     interval: Duration,
-    /// Afterwards break each promise on purpose, and show what the checker says. The run then fails
+    /// Afterwards break each promise on purpose, and show what the checker says
     #[arg(long)]
     plant: bool,
 }
@@ -30,7 +30,8 @@ fn main() -> ExitCode {
     let job = async {
         let report = chaos::run(&chaos::Settings { seed, faults, interval, plant }).await?;
         print!("{report}");
-        ensure!(report.violations.is_empty() && report.planted.is_empty(), "a promise was broken, with seed {seed}");
+        ensure!(report.violations.is_empty(), "a promise was broken; repeat the faults with --seed {seed}");
+        ensure!(!plant || !report.planted.is_empty(), "the checker missed what was planted; see chaos/history.rs");
         Ok(())
     };
     program::run(job, || false)
