@@ -18,7 +18,6 @@ use tokio::task::JoinSet;
 use crate::{
     Api,
     objects::{object, text},
-    pods::has_our_image,
     sandbox::background,
 };
 
@@ -110,6 +109,12 @@ async fn tend(api: &Api, object: &Value, leaves_our_pods: &AtomicBool) -> Result
         api.patch_status(object, status).await?;
     }
     Ok(())
+}
+
+/// Whether the pod's image is called `towline`, in any registry and with any tag.
+pub(crate) fn has_our_image(pod: &Value) -> bool {
+    let last = text(&pod["spec"]["containers"][0]["image"]).rsplit('/').next().unwrap_or_default();
+    last.split([':', '@']).next() == Some("towline")
 }
 
 /// Whether `live` has everything in `wanted`. The API server adds fields of its own.

@@ -33,12 +33,6 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(250);
 
-/// Whether the pod's image is called `towline`, in any registry and with any tag.
-pub(crate) fn has_our_image(pod: &Value) -> bool {
-    let last = text(&pod["spec"]["containers"][0]["image"]).rsplit('/').next().unwrap_or_default();
-    last.split([':', '@']).next() == Some("towline")
-}
-
 fn items(list: &Value) -> &[Value] {
     list.as_array().map(Vec::as_slice).unwrap_or_default()
 }
@@ -136,7 +130,7 @@ impl Drop for Pods {
 impl Host {
     async fn tend(&self) -> Result<()> {
         let mut pods = self.api.list("v1", "Pod", "").await?;
-        pods.retain(|pod| has_our_image(pod) && pod["spec"]["nodeName"] == node::NAME);
+        pods.retain(|pod| node::has_our_image(pod) && pod["spec"]["nodeName"] == node::NAME);
         for (id, container) in self.containers.lock().iter() {
             if !pods.iter().any(|pod| uid(pod) == id) {
                 container.kill();

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 
-use super::stage::{AGENTS, BROKERS, MEMBERS};
+pub(super) const BROKERS: usize = 3;
+/// The first members have real agents and control planes; the others are simulated.
+pub(super) const AGENTS: usize = 2;
+pub(super) const MEMBERS: usize = 8;
 
 /// One fault in this many outlasts a broker's lease and the database's patience with a lock.
 const LONG_ONE_IN: u32 = 40;

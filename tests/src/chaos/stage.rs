@@ -8,18 +8,13 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
 use super::{
-    plan::{Fault, Kind},
+    plan::{AGENTS, BROKERS, Fault, Kind, MEMBERS},
     simulated::Simulated,
 };
 use crate::{
     Agent, Broker, Client, ControlPlane, Direction, Options, PATIENCE, Proxy, Relay, postgres::Postgres,
     sandbox::unique, within,
 };
-
-pub(super) const BROKERS: usize = 3;
-/// The first members have real agents and control planes; the others are simulated.
-pub(super) const AGENTS: usize = 2;
-pub(super) const MEMBERS: usize = 8;
 
 pub(super) fn member_name(index: usize) -> String {
     format!("{}-{index}", if index < AGENTS { "real" } else { "simulated" })

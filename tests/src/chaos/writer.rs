@@ -12,7 +12,8 @@ use towline_proto::v1;
 use super::{
     history::{Content, History, Outcome, Stamp, Write},
     members::manifest,
-    stage::{MEMBERS, Stage, member_name},
+    plan::MEMBERS,
+    stage::{Stage, member_name},
 };
 use crate::{Client, objects::work, secs};
 
