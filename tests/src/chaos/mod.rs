@@ -1,9 +1,9 @@
 //! The chaos test: users write while faults strike, and afterwards the history is checked against the promises.
 
+mod gullible;
 mod history;
 mod members;
 mod plan;
-mod simulated;
 mod stage;
 mod writer;
 
@@ -57,7 +57,7 @@ pub async fn run(settings: &Settings) -> Result<Report> {
     tokio::select! {
         report = direct(settings, &stage, &history) => report,
         Err(error) = observers => Err(error.context("cannot follow a member")),
-        _ = join_all(stage.simulated.iter().map(|member| member.run(&history))) => unreachable!("members run for ever"),
+        _ = join_all(stage.gullible.iter().map(|member| member.run(&history))) => unreachable!("members run for ever"),
     }
 }
 

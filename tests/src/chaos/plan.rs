@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fastrand::Rng;
 
 pub(super) const BROKERS: usize = 3;
-/// The first members have real agents and control planes; the others are simulated.
+/// The first members have real agents and control planes; the others are gullible.
 pub(super) const AGENTS: usize = 2;
 pub(super) const MEMBERS: usize = 8;
 

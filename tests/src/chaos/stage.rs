@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
 use super::{
+    gullible::Gullible,
     plan::{AGENTS, BROKERS, Fault, Kind, MEMBERS},
-    simulated::Simulated,
 };
 use crate::{
     Agent, Broker, Client, ControlPlane, Direction, Options, PATIENCE, Proxy, Relay, postgres::Postgres,
@@ -17,12 +17,12 @@ use crate::{
 };
 
 pub(super) fn member_name(index: usize) -> String {
-    format!("{}-{index}", if index < AGENTS { "real" } else { "simulated" })
+    format!("{}-{index}", if index < AGENTS { "real" } else { "gullible" })
 }
 
 pub(super) struct Stage {
     pub(super) agents: Vec<Agent>,
-    pub(super) simulated: Vec<Simulated>,
+    pub(super) gullible: Vec<Gullible>,
     /// Where the Works put their objects.
     pub(super) namespace: String,
     /// One for each broker, and a last one through the balancer.
@@ -50,19 +50,19 @@ impl Stage {
         clients.push(Client::new(balancer.address(), &broker.ca()?, Some(&broker.admin_token()?), None)?);
 
         let member_links = (0..MEMBERS).map(|_| Relay::start(balancer.address())).collect::<Result<Vec<_>>>()?;
-        let (namespace, mut agents, mut simulated) = (unique("chaos"), Vec::new(), Vec::new());
+        let (namespace, mut agents, mut gullible) = (unique("chaos"), Vec::new(), Vec::new());
         for (index, link) in member_links.iter().enumerate() {
             let name = member_name(index);
             if let Some(plane) = planes.get(index) {
                 plane.create_namespace(&namespace).await?;
                 agents.push(Agent::builder(broker, plane, &name).via(link).join().await?);
             } else {
-                simulated.push(Simulated::join(broker, &name, link.address()).await?);
+                gullible.push(Gullible::join(broker, &name, link.address()).await?);
             }
         }
         Ok(Self {
             agents,
-            simulated,
+            gullible,
             namespace,
             clients,
             member_links,

@@ -1,4 +1,4 @@
-//! A member that speaks the agent's protocol and keeps its objects in the history alone.
+//! A member that speaks the agent's protocol, obeys every order however old, and keeps its objects in the history alone.
 
 use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, time::Duration};
 
@@ -15,7 +15,7 @@ use crate::{Broker, Client, Identity, Puppet, next, secs};
 const HEARTBEAT: Duration = secs(5);
 const SILENCE: Duration = secs(30);
 
-pub(super) struct Simulated {
+pub(super) struct Gullible {
     name: String,
     member_uid: String,
     identity: Identity,
@@ -80,7 +80,7 @@ impl Inbox {
     }
 }
 
-impl Simulated {
+impl Gullible {
     pub(super) async fn join(broker: &Broker, name: &str, address: SocketAddr) -> Result<Self> {
         let Puppet { identity, member_uid, .. } = Puppet::join(broker, name).await?;
         Ok(Self { name: name.into(), member_uid, identity, ca: broker.ca()?, address })
