@@ -101,7 +101,7 @@ impl Pods {
         self.container(pod)?.exec(command)
     }
 
-    /// The answer to a GET on the pod's port `metrics`.
+    /// The body of the answer to a GET on the pod's port `metrics`.
     pub async fn get(&self, pod: &Value, path: &str) -> Result<String> {
         self.container(pod)?.get(port_of(pod, &"metrics".into())?, path).await
     }

@@ -184,7 +184,7 @@ impl Process {
         Ok(kib.trim().parse::<u64>()? * 1024)
     }
 
-    pub fn log_file(&self) -> String {
+    fn log_file(&self) -> String {
         self.folder.file("log")
     }
 

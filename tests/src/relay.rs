@@ -14,8 +14,9 @@ use tokio::{
         tcp::{ReadHalf, WriteHalf},
     },
     sync::watch,
-    task::{JoinHandle, JoinSet},
+    task::JoinSet,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::sandbox::background;
 
@@ -87,7 +88,7 @@ impl State {
 pub struct Relay {
     address: SocketAddr,
     state: Arc<Mutex<State>>,
-    task: JoinHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Relay {
@@ -97,7 +98,7 @@ impl Relay {
         listener.set_nonblocking(true)?;
         let (address, state) = (listener.local_addr()?, Arc::default());
         let task = tokio::spawn(accept(TcpListener::from_std(listener)?, target, Arc::clone(&state)));
-        Ok(Self { address, state, task })
+        Ok(Self { address, state, _task: AbortOnDropHandle::new(task) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -163,12 +164,6 @@ impl Relay {
             Direction::Down => state.down,
             Direction::Both => state.up + state.down,
         }
-    }
-}
-
-impl Drop for Relay {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

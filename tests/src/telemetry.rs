@@ -1,5 +1,7 @@
 //! Reads a server's `--metrics-addr`: its probes and its metrics.
 
+use std::net::SocketAddr;
+
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
@@ -9,21 +11,26 @@ use tokio::{net::TcpStream, time::timeout};
 
 use crate::{PATIENCE, Port};
 
+/// The status code and body of a GET in plain HTTP.
+pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
+    let exchange = async {
+        let stream = TcpStream::connect(address).await?;
+        let (mut connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(driver);
+        let request = http::Request::get(path).header("host", address.to_string()).body(Empty::<Bytes>::new())?;
+        let response = connection.send_request(request).await?;
+        let status = response.status().as_u16();
+        Ok((status, String::from_utf8(response.into_body().collect().await?.to_bytes().into())?))
+    };
+    timeout(PATIENCE, exchange).await?
+}
+
 pub struct Telemetry(pub Port);
 
 impl Telemetry {
     /// The status code and body of a path, such as `/readyz`.
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
-        let exchange = async {
-            let stream = TcpStream::connect(self.0.address()).await?;
-            let (mut connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
-            tokio::spawn(driver);
-            let request = http::Request::get(path).header("host", self.0.to_string()).body(Empty::<Bytes>::new())?;
-            let response = connection.send_request(request).await?;
-            let status = response.status().as_u16();
-            Ok((status, String::from_utf8(response.into_body().collect().await?.to_bytes().into())?))
-        };
-        timeout(PATIENCE, exchange).await?
+        get(self.0.address(), path).await
     }
 
     /// The body of a path that must answer with `status`.

@@ -10,17 +10,14 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::time::timeout;
 
 use super::{
     Host,
     inputs::{Inputs, expand},
     items, port_of,
 };
-use crate::{Command, Options, Process, executable, objects::text, sandbox::Folder, secs};
+use crate::{Command, Options, Process, executable, objects::text, sandbox::Folder, secs, telemetry};
 
 const PROGRAMS: [&str; 4] = ["towline", "towline-agent", "towline-broker", "towline-operator"];
 const RESTART_DELAY: Duration = secs(1);
@@ -150,17 +147,11 @@ impl Container {
         Ok(())
     }
 
-    /// The whole answer, which must be a 200.
+    /// The body of the answer, which must be a 200.
     pub(super) async fn get(&self, port: u16, path: &str) -> Result<String> {
-        let exchange = async {
-            let mut stream = TcpStream::connect((self.ip, port)).await?;
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-            let mut answer = String::new();
-            stream.read_to_string(&mut answer).await?;
-            ensure!(answer.split(' ').nth(1) == Some("200"), "{answer}");
-            Ok(answer)
-        };
-        tokio::time::timeout(secs(5), exchange).await?
+        let (status, body) = timeout(secs(5), telemetry::get((self.ip, port).into(), path)).await??;
+        ensure!(status == 200, "{path} answered {status}: {body}");
+        Ok(body)
     }
 
     fn status(&self, pod: &Value, waiting: Option<(&str, String)>, ready: bool) -> Value {
