@@ -22,6 +22,8 @@ use crate::{
     sandbox::{Folder, unique},
 };
 
+const NO_CONTROLLERS: &str = "this plane has no controllers; start it with ControlPlane::private().controllers()";
+
 /// Administrators by a role binding. Unlike `system:masters`, they are authorised and queued like any real client.
 const ADMINS: &str = "rig:admins";
 const MASTERS: &str = "system:masters";
@@ -282,15 +284,15 @@ impl ControlPlane {
 
     /// Freezes the controller manager, so that no workload's status follows its spec.
     pub fn pause_controllers(&self) -> Result<()> {
-        self.controllers.as_ref().context("this plane has no controllers")?.pause()
+        self.controllers.as_ref().context(NO_CONTROLLERS)?.pause()
     }
 
     pub fn resume_controllers(&self) -> Result<()> {
-        self.controllers.as_ref().context("this plane has no controllers")?.resume()
+        self.controllers.as_ref().context(NO_CONTROLLERS)?.resume()
     }
 
     pub(crate) fn node(&self) -> Result<&Node> {
-        self.node.as_ref().context("this plane has no controllers")
+        self.node.as_ref().context(NO_CONTROLLERS)
     }
 
     fn kubeconfig_in(&self, user: &str, group: Option<&str>) -> Result<String> {

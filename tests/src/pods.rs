@@ -16,7 +16,7 @@ mod inputs;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
@@ -28,7 +28,7 @@ use self::container::Container;
 use crate::{
     Api, Command, ControlPlane, Port, node,
     objects::{object, text, uid},
-    sandbox::{Folder, background},
+    sandbox::{self, Folder, background},
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -55,6 +55,12 @@ struct Host {
 impl Pods {
     /// `plane` must be private and have controllers. Call this before any such pod is made.
     pub fn start(plane: &ControlPlane) -> Result<Self> {
+        let probe = sandbox::command("unshare").args(["--map-root-user", "--mount", "true"]).output();
+        ensure!(
+            probe.is_ok_and(|probe| probe.status.success()),
+            "this test runs pods in user namespaces, and `unshare --map-root-user --mount true` fails here; \
+             install util-linux and allow unprivileged user namespaces"
+        );
         plane.node()?.leave_our_pods();
         let (api, claims) = (Api::clone(plane), Folder::new("claims")?);
         let host = Arc::new(Host { api, api_server: plane.address(), claims, containers: Mutex::default() });
