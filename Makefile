@@ -12,9 +12,9 @@ build:
 	$(CARGO) build --workspace --locked
 
 # --all-targets resolves features as `cargo test` does, so the programs and the tests share one set of dependencies.
-# `make test ARGS=relay` runs the tests whose names contain "relay".
+# `make test ARGS=relay` runs the tests whose names contain "relay", and they install only the components they use.
 test:
-	scripts/components
+	$(if $(ARGS),,scripts/components)
 	$(CARGO) build --workspace --all-targets --locked
 	$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
 
