@@ -27,6 +27,8 @@ externalUrls: []
 # Of clusterStatus, execution, workStatus, serviceExport and tunnel, such as ["*", "-tunnel"]. With a clusterRole other
 # than cluster-admin, the last two get the rights that they need only if they are named, as in ["*", "tunnel"].
 controllers: []
+# Further flags, such as --log-format=json.
+extraArgs: []
 
 # One replica leads, and the others stand by.
 replicas: 1

@@ -46,6 +46,9 @@ spec:
         {{- with .Values.controllers }}
         - {{ printf "--controllers=%s" (join "," .) | quote }}
         {{- end }}
+        {{- range .Values.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
         env:
         - name: POD_IP
           valueFrom: {fieldRef: {fieldPath: status.podIP}}
