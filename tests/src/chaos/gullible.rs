@@ -1,4 +1,4 @@
-//! A member that speaks the agent's protocol, obeys every order however old, and keeps its objects in the history alone.
+//! A member that speaks the agent's protocol, obeys even old orders, and keeps its objects in the history alone.
 
 use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, time::Duration};
 

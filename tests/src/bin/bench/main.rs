@@ -146,7 +146,8 @@ impl Bench {
         let agents = parts.iter().map(|part| part.simulated_agents(&self.sizes)).max().unwrap_or_default();
         ensure!(
             most >= u64::from(agents) + SPARE_FILES,
-            "{agents} agents need more than the {most} open files allowed; raise `ulimit -Hn`, or pass a smaller --agents"
+            "{agents} agents need more than the {most} open files allowed; \
+             raise `ulimit -Hn`, or pass a smaller --agents"
         );
         let build = if cfg!(debug_assertions) { "DEBUG build, whose figures mean nothing" } else { "release build" };
         println!("A {build}. All programs share {} cores.", std::thread::available_parallelism()?);

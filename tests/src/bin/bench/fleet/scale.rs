@@ -130,7 +130,8 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
     );
     ensure!(
         client.work_status("large").await?.clusters.unwrap_or_default().pending as usize == count,
-        "the broker ended the sessions of the agents that do not read, so the last two figures are void; run the part again"
+        "the broker ended the sessions of the agents that do not read, so the last two figures are void; \
+         run the part again"
     );
     Ok(())
 }
