@@ -12,9 +12,9 @@ build:
 	$(CARGO) build --workspace --locked
 
 # --all-targets resolves features as `cargo test` does, so the programs and the tests share one set of dependencies.
-# `make test ARGS=relay` runs the tests whose names contain "relay".
+# `make test ARGS=relay` runs the tests whose names contain "relay", and they install only the components they use.
 test:
-	scripts/components
+	$(if $(ARGS),,scripts/components)
 	$(CARGO) build --workspace --all-targets --locked
 	$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
 
@@ -23,11 +23,11 @@ demo:
 	$(CARGO) build --workspace --locked
 	@$(TARGET)/debug/towline-demo
 
-# `make bench ARGS=--help` lists the sizes.
+# `make bench ARGS=--help` lists the sizes. The simulated agents would follow HTTPS_PROXY, as real ones do.
 bench:
 	scripts/components etcd kube-apiserver postgres
 	$(CARGO) build --workspace --release --locked
-	@$(TARGET)/release/towline-bench $(ARGS)
+	@NO_PROXY=127.0.0.1 $(TARGET)/release/towline-bench $(ARGS)
 
 # `make chaos ARGS=--help` lists the sizes.
 chaos:

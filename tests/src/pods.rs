@@ -16,7 +16,7 @@ mod inputs;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
@@ -28,16 +28,10 @@ use self::container::Container;
 use crate::{
     Api, Command, ControlPlane, Port, node,
     objects::{object, text, uid},
-    sandbox::{Folder, background},
+    sandbox::{self, Folder, background},
 };
 
 const TICK: Duration = Duration::from_millis(250);
-
-/// Whether the pod's image is called `towline`, in any registry and with any tag.
-pub(crate) fn has_our_image(pod: &Value) -> bool {
-    let last = text(&pod["spec"]["containers"][0]["image"]).rsplit('/').next().unwrap_or_default();
-    last.split([':', '@']).next() == Some("towline")
-}
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map(Vec::as_slice).unwrap_or_default()
@@ -61,6 +55,12 @@ struct Host {
 impl Pods {
     /// `plane` must be private and have controllers. Call this before any such pod is made.
     pub fn start(plane: &ControlPlane) -> Result<Self> {
+        let probe = sandbox::command("unshare").args(["--map-root-user", "--mount", "true"]).output();
+        ensure!(
+            probe.is_ok_and(|probe| probe.status.success()),
+            "this test runs pods in user namespaces, and `unshare --map-root-user --mount true` fails here; \
+             install util-linux and allow unprivileged user namespaces"
+        );
         plane.node()?.leave_our_pods();
         let (api, claims) = (Api::clone(plane), Folder::new("claims")?);
         let host = Arc::new(Host { api, api_server: plane.address(), claims, containers: Mutex::default() });
@@ -107,7 +107,7 @@ impl Pods {
         self.container(pod)?.exec(command)
     }
 
-    /// The answer to a GET on the pod's port `metrics`.
+    /// The body of the answer to a GET on the pod's port `metrics`.
     pub async fn get(&self, pod: &Value, path: &str) -> Result<String> {
         self.container(pod)?.get(port_of(pod, &"metrics".into())?, path).await
     }
@@ -136,7 +136,7 @@ impl Drop for Pods {
 impl Host {
     async fn tend(&self) -> Result<()> {
         let mut pods = self.api.list("v1", "Pod", "").await?;
-        pods.retain(|pod| has_our_image(pod) && pod["spec"]["nodeName"] == node::NAME);
+        pods.retain(|pod| node::has_our_image(pod) && pod["spec"]["nodeName"] == node::NAME);
         for (id, container) in self.containers.lock().iter() {
             if !pods.iter().any(|pod| uid(pod) == id) {
                 container.kill();

@@ -1,9 +1,9 @@
 //! The chaos test: users write while faults strike, and afterwards the history is checked against the promises.
 
+mod gullible;
 mod history;
 mod members;
 mod plan;
-mod simulated;
 mod stage;
 mod writer;
 
@@ -15,7 +15,8 @@ use history::{History, Outcome, Reading};
 pub use history::{Promise, Violation};
 use parking_lot::Mutex;
 pub use plan::Kind;
-use stage::{BROKERS, MEMBERS, Stage, member_name};
+use plan::{BROKERS, MEMBERS};
+use stage::{Stage, member_name};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use writer::Writer;
@@ -56,7 +57,7 @@ pub async fn run(settings: &Settings) -> Result<Report> {
     tokio::select! {
         report = direct(settings, &stage, &history) => report,
         Err(error) = observers => Err(error.context("cannot follow a member")),
-        _ = join_all(stage.simulated.iter().map(|member| member.run(&history))) => unreachable!("members run for ever"),
+        _ = join_all(stage.gullible.iter().map(|member| member.run(&history))) => unreachable!("members run for ever"),
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use towline_tests::{Puppet, postgres::Postgres, prelude::*};
 
 use super::{
-    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, middle, restart, small_work, swarm::Swarm, until, work_for,
+    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work, swarm::Swarm, until, work_for,
 };
 use crate::{Sizes, report};
 
@@ -33,8 +33,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (few, broker) = ((agents / 100).max(10), [Broker::start().await?]);
     let swarm = Swarm::join(&broker, few).await?;
     let among_few = rollout_step(&broker[0].client()?, few).await?;
-    let what = format!("one cluster's turn in a rollout, among {agents} (baseline: among {few})");
-    report::median(&what, &[large.rollout_step], &[among_few]);
+    let what = format!("one cluster's turn in a rollout, among {agents} (baseline: among {few}), mean");
+    report::compare(&what, "ms", report::milliseconds(large.rollout_step), report::milliseconds(among_few));
     swarm.stop().await;
     two_brokers(agents, large).await
 }
@@ -45,7 +45,7 @@ async fn fill(client: &Client, agents: usize) -> Result<Duration> {
     for index in 0..WORKS {
         samples.push(fan_out(client, small_work(&format!("work-{index}"), "")?, agents).await?);
     }
-    Ok(middle(samples.split_off(WORKS - ROUNDS)))
+    Ok(report::percentile(&samples[WORKS - ROUNDS..], 50))
 }
 
 async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
@@ -103,7 +103,7 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
         for round in 0..ROUNDS {
             samples.push(fan_out(&client, small_work(&format!("{name}-{round}"), "shard")?, agents).await?);
         }
-        anyhow::Ok(middle(samples))
+        anyhow::Ok(report::percentile(&samples, 50))
     };
     let (without, before) = (time("before").await?, broker.rss()?);
     for index in 0..count {
@@ -130,7 +130,8 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
     );
     ensure!(
         client.work_status("large").await?.clusters.unwrap_or_default().pending as usize == count,
-        "they were dropped"
+        "the broker ended the sessions of the agents that do not read, so the last two figures are void; \
+         run the part again"
     );
     Ok(())
 }
