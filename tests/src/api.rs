@@ -58,6 +58,22 @@ impl Api {
         }
     }
 
+    pub async fn wait_until_gone(&self, object: &Value) -> Result<()> {
+        let what = format!("{}/{} to go", text(&object["kind"]), text(&object["metadata"]["name"]));
+        eventually(&what, async || self.absent(object).await).await
+    }
+
+    /// Waits until the field at a JSON pointer has a value, and returns the live object.
+    pub async fn wait_for_field(&self, object: &Value, pointer: &str, wanted: impl Into<Value>) -> Result<Value> {
+        let wanted: Value = wanted.into();
+        eventually(&format!("{pointer} to be {wanted}"), async || {
+            let live = self.get(object).await?;
+            ensure!(live.pointer(pointer) == Some(&wanted), "{live}");
+            Ok(live)
+        })
+        .await
+    }
+
     /// Fails unless the object still has the UID and resource version that it had in `earlier`, from [`Self::get`].
     pub async fn untouched(&self, earlier: &Value) -> Result<()> {
         let live = self.get(earlier).await?;

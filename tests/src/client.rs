@@ -180,6 +180,23 @@ impl Client {
         eventually(&format!("the cluster {name} to be {state}"), async || self.cluster_is(name, state).await).await
     }
 
+    /// Waits until a Work is in `state` on one cluster, and for `reason` if one is given.
+    pub async fn wait_for_assignment(
+        &self,
+        work: &str,
+        cluster: &str,
+        state: &str,
+        reason: Option<&str>,
+    ) -> Result<v1::AssignmentStatus> {
+        let what = format!("{work} to be {state} ({}) on {cluster}", reason.unwrap_or("any reason"));
+        eventually(&what, async || {
+            let status = self.assignment(work, cluster).await?;
+            ensure!(status.state == state && reason.is_none_or(|reason| status.reason == reason), "{status:?}");
+            Ok(status)
+        })
+        .await
+    }
+
     /// Waits until a deleted Work is gone.
     pub async fn wait_for_removal(&self, name: &str) -> Result<()> {
         eventually(&format!("the Work {name} to go"), async || match self.work_status(name).await {

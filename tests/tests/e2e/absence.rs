@@ -94,7 +94,7 @@ async fn a_snapshot_cut_short_deletes_nothing_until_it_arrives_whole() -> Result
     witness.redial().await?;
     fleet.client.wait_for_work("item-0", "Healthy").await?;
     fleet.plane().get(&replacement).await?;
-    eventually("the prune", async || fleet.plane().absent(&witness.delivered[0]).await).await
+    fleet.plane().wait_until_gone(&witness.delivered[0]).await
 }
 
 /// Renames every table, which fails each statement that names one, whatever the schema.

@@ -21,7 +21,7 @@ async fn an_empty_file_prunes_only_when_confirmed() -> Result<()> {
     fleet.plane().untouched(&delivered).await?;
 
     fleet.cli(&["apply", "app", "-f", &folder.file("empty.yaml"), "--yes"])?.ok().await?;
-    eventually("the prune", async || fleet.plane().absent(&settings).await).await
+    fleet.plane().wait_until_gone(&settings).await
 }
 
 #[tokio::test]
@@ -38,5 +38,5 @@ async fn a_mistyped_selector_or_label_removes_a_work_only_when_confirmed() -> Re
     fleet.plane().untouched(&delivered).await?;
 
     apply(&fleet, "app", &[&settings], &["-l", "env=prdo", "--yes"])?.ok().await?;
-    eventually("the removal", async || fleet.plane().absent(&settings).await).await
+    fleet.plane().wait_until_gone(&settings).await
 }

@@ -33,7 +33,7 @@ async fn a_work_is_delivered_updated_pruned_and_deleted_on_both_members() -> Res
     apply(&fleet, "app", &[&web, &settings, &task], &["--wait"])?.ok().await?;
     for Agent { plane, .. } in &fleet.agents {
         assert_eq!(plane.get(&settings).await?["data"]["value"], "2");
-        eventually("the prune", async || plane.absent(&old).await).await?;
+        plane.wait_until_gone(&old).await?;
     }
     apply(&fleet, "app", &[&web, &settings, &task], &["--wait"])?.ok().await?;
     assert_eq!(fleet.client.work_status("app").await?.revision, 2, "an identical apply makes no revision");
@@ -73,7 +73,7 @@ async fn placement_by_selector_follows_labels() -> Result<()> {
     fleet.cli(&["label", "cluster", "us-1", "env=prod"])?.ok().await?;
     let staying = eventually("the Work to reach us-1", async || america.get(&settings).await).await?;
     fleet.cli(&["label", "cluster", "eu-1", "env-"])?.ok().await?;
-    eventually("the Work to leave eu-1", async || europe.absent(&settings).await).await?;
+    europe.wait_until_gone(&settings).await?;
     america.untouched(&staying).await?;
     assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 1);
     Ok(())

@@ -2,15 +2,6 @@
 
 use towline_tests::prelude::*;
 
-async fn wait_for_field(plane: &ControlPlane, object: &Value, pointer: &str, wanted: Value) -> Result<()> {
-    eventually(&format!("{pointer} to be {wanted}"), async || {
-        let live = plane.get(object).await?;
-        ensure!(live.pointer(pointer) == Some(&wanted), "{}", live["status"]);
-        Ok(())
-    })
-    .await
-}
-
 #[tokio::test]
 async fn the_node_runs_workloads_and_lets_deleted_pods_go() -> Result<()> {
     let plane = ControlPlane::shared(0).await?;
@@ -31,7 +22,7 @@ async fn the_node_runs_workloads_and_lets_deleted_pods_go() -> Result<()> {
         plane.apply(workload).await?;
     }
     for (workload, pointer, wanted) in &expectations {
-        wait_for_field(&plane, workload, pointer, wanted.clone()).await?;
+        plane.wait_for_field(workload, pointer, wanted.clone()).await?;
     }
 
     for (workload, ..) in &expectations {
@@ -51,7 +42,10 @@ async fn an_unpullable_image_leaves_its_pod_waiting() -> Result<()> {
     let ns = plane.new_namespace().await?;
     plane.apply(&deployment(&ns, "web", node::UNPULLABLE_IMAGE)).await?;
     let pod = eventually("a pod", async || plane.list("v1", "Pod", &ns).await?.pop().context("none yet")).await?;
-    wait_for_field(&plane, &pod, "/status/containerStatuses/0/state/waiting/reason", json!("ImagePullBackOff")).await
+    plane
+        .wait_for_field(&pod, "/status/containerStatuses/0/state/waiting/reason", json!("ImagePullBackOff"))
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -63,7 +57,7 @@ async fn a_load_balancer_gets_an_address_unless_it_opts_out() -> Result<()> {
     plane.apply(&ignored).await?;
     plane.apply(&served).await?;
     // The node takes changes in order, so by now it has seen both.
-    wait_for_field(&plane, &served, "/status/loadBalancer/ingress/0/ipMode", json!("VIP")).await?;
+    plane.wait_for_field(&served, "/status/loadBalancer/ingress/0/ipMode", json!("VIP")).await?;
     assert_eq!(plane.get(&ignored).await?["status"]["loadBalancer"], json!({}));
     Ok(())
 }
@@ -106,7 +100,7 @@ async fn a_private_plane_survives_a_restart_and_a_pause() -> Result<()> {
     let web = plane.apply(&deployment("default", "web", "web:1")).await?;
     consistently(secs(1), "no controller acts", async || plane.untouched(&web).await).await?;
     plane.resume_controllers()?;
-    wait_for_field(&plane, &web, "/status/availableReplicas", json!(1)).await
+    plane.wait_for_field(&web, "/status/availableReplicas", json!(1)).await.map(drop)
 }
 
 #[tokio::test]

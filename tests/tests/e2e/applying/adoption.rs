@@ -26,7 +26,7 @@ async fn refused_and_then_adopted(command: &[&str]) -> Result<()> {
     let theirs = made_by_kubectl(&fleet, command, &web(&fleet, &["A", "B"])).await?;
     let ours = web(&fleet, &["A"]);
     fleet.apply("app", &[&ours]).await?;
-    let refusal = assigned(&fleet, "app", "Failed", "Conflict").await?;
+    let refusal = fleet.client.wait_for_assignment("app", CLUSTER, "Failed", Some("Conflict")).await?;
     assert!(refusal.message.contains(&format!("Deployment/{}/web", fleet.namespace)), "{refusal:?}");
     fleet.plane().untouched(&theirs).await?;
 

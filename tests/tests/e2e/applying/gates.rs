@@ -13,7 +13,7 @@ async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<
     let fleet = Fleet::one().await?;
     let (settings, database) = (config_map(&fleet.namespace, "settings", "1"), gate(&fleet.namespace, "database"));
     submit(&fleet, "app", &[&settings], after("storage")).await?;
-    let status = assigned(&fleet, "app", "Pending", "WaitingForDependency").await?;
+    let status = fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency")).await?;
     assert!(status.message.contains("storage"), "{status:?}");
     let shown = fleet.cli(&["status", "app", "--cluster", CLUSTER])?.ok().await?;
     assert!(shown.contains("storage"), "{shown}");
@@ -38,13 +38,13 @@ async fn a_sick_dependency_holds_back_a_new_revision_but_not_the_repair_of_the_o
     eventually("the dependency's new object", async || fleet.plane().get(&database).await).await?;
 
     submit(&fleet, "app", &[config_map(ns, "settings", "2")], after("storage")).await?;
-    assigned(&fleet, "app", "Pending", "WaitingForDependency").await?;
+    fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency")).await?;
     fleet.plane().patch(&settings, json!({"data": {"value": "edited"}})).await?;
-    becomes(&fleet, &settings, "/data/value", "1").await?;
+    fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
     fleet.agent().terminate().await?;
     fleet.plane().delete(&settings).await?;
     fleet.agent().start()?;
-    becomes(&fleet, &settings, "/data/value", "1").await?;
+    fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
 
     open(&fleet, &database).await?;
     assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 2);
@@ -79,14 +79,14 @@ async fn suspend_stops_apply_repair_and_prune_until_it_is_lifted() -> Result<()>
 
     let audit = fleet.agent().audit()?;
     submit(&fleet, "app", &[&kept, &new], json!({"suspend": true})).await?;
-    assigned(&fleet, "app", "Pending", "Suspended").await?;
+    fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("Suspended")).await?;
     plane.patch(&kept, json!({"data": {"value": "edited"}})).await?;
     stays_quiet(&fleet, &audit).await?;
 
     assert_eq!(fleet.deliver("app", &[&kept, &new]).await?.revision, 2, "suspend is not part of a revision");
     plane.get(&new).await?;
-    becomes(&fleet, &kept, "/data/value", "1").await?;
-    eventually("the prune", async || plane.absent(&old).await).await
+    fleet.plane().wait_for_field(&kept, "/data/value", "1").await?;
+    plane.wait_until_gone(&old).await
 }
 
 #[tokio::test]

@@ -44,8 +44,11 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
     let before = [fleet.plane().get(&sealed).await?, fleet.plane().get(&web).await?];
 
     deliver(&fleet, "app", &[&sealed, &web], recreate()).await?;
-    assert_ne!(uid(&becomes(&fleet, &sealed, "/data/value", "two").await?), uid(&before[0]));
-    assert_ne!(uid(&becomes(&fleet, &web, "/spec/selector/matchLabels/track", "two").await?), uid(&before[1]));
+    assert_ne!(uid(&fleet.plane().wait_for_field(&sealed, "/data/value", "two").await?), uid(&before[0]));
+    assert_ne!(
+        uid(&fleet.plane().wait_for_field(&web, "/spec/selector/matchLabels/track", "two").await?),
+        uid(&before[1])
+    );
     Ok(())
 }
 

@@ -100,12 +100,12 @@ async fn a_rival_that_rewrites_an_object_is_named_and_not_raced() -> Result<()> 
         })
         .await?;
         fleet.plane().patch(&calm, json!({"data": {"value": "edited"}})).await?;
-        becomes(&fleet, &calm, "/data/value", "ours").await
+        fleet.plane().wait_for_field(&calm, "/data/value", "ours").await
     };
     tokio::select! {
         error = rival => return Err(error),
         outcome = checks => outcome?,
     };
-    becomes(&fleet, &contested, "/data/value", "ours").await?;
+    fleet.plane().wait_for_field(&contested, "/data/value", "ours").await?;
     fleet.client.wait_for_work("app", "Healthy").await.map(drop)
 }

@@ -33,7 +33,7 @@ async fn ten_large_definitions_and_five_thousand_config_maps_apply_and_survive_a
     fleet.broker.kill();
     plane.delete(&map).await?;
     plane.delete(definition).await?;
-    eventually("the definition to go", async || plane.absent(definition).await).await?;
+    plane.wait_until_gone(definition).await?;
     let audit = fleet.agent().audit()?;
     fleet.agent().start()?;
     for object in [&map, definition] {

@@ -35,7 +35,7 @@ async fn a_custom_resource_waits_for_its_definition_from_another_work() -> Resul
     let (widget, settings) = (widgets.widget(&fleet.namespace, "early"), config_map(&fleet.namespace, "settings", "1"));
     fleet.apply("app", &[&widget, &settings]).await?;
     reported(&fleet, "app", &widget, "Progressing", "KindNotServed").await?;
-    becomes(&fleet, &settings, "/data/value", "1").await?;
+    fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
     consistently(secs(2), "the Work waits", async || fleet.client.work_is("app", "Progressing").await).await?;
 
     fleet.deliver("definitions", &[&widgets.definition]).await?;

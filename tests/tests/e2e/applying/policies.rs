@@ -22,11 +22,11 @@ async fn ignored_fields_are_set_at_creation_and_then_keep_their_live_value() -> 
     stays_quiet(&fleet, &audit).await?;
     deliver(&fleet, "app", &[settings("2")], spec).await?;
     fleet.plane().patch(&settings(""), json!({"data": {"value": "edited"}})).await?;
-    let live = becomes(&fleet, &settings(""), "/data", json!({"value": "2", "seed": "edited"})).await?;
+    let live = fleet.plane().wait_for_field(&settings(""), "/data", json!({"value": "2", "seed": "edited"})).await?;
     assert_eq!(live["metadata"]["annotations"]["example.test/note"], "1");
 
     fleet.plane().delete(&live).await?;
-    becomes(&fleet, &live, "/data", json!({"value": "2", "seed": "2"})).await.map(drop)
+    fleet.plane().wait_for_field(&live, "/data", json!({"value": "2", "seed": "2"})).await.map(drop)
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn create_only_makes_an_object_and_never_changes_its_content() -> Result<(
     assert_eq!(fleet.plane().get(&settings).await?["data"]["value"], "2");
     assert_eq!(fleet.plane().get(&seed).await?["data"]["value"], "edited");
     fleet.plane().delete(&seed).await?;
-    becomes(&fleet, &seed, "/data/value", "2").await.map(drop)
+    fleet.plane().wait_for_field(&seed, "/data/value", "2").await.map(drop)
 }
 
 #[tokio::test]
@@ -97,11 +97,11 @@ async fn reported_drift_names_its_fields_and_their_manager_and_is_left_until_rep
         Ok(())
     })
     .await?;
-    assigned(&fleet, "app", "Healthy", "Drifted").await?;
+    fleet.client.wait_for_assignment("app", CLUSTER, "Healthy", Some("Drifted")).await?;
     stays_quiet(&fleet, &audit).await?;
 
     fleet.deliver("app", &[&settings]).await?;
-    becomes(&fleet, &settings, "/data", json!({"value": "1", "other": "1", "added": "1"})).await?;
+    fleet.plane().wait_for_field(&settings, "/data", json!({"value": "1", "other": "1", "added": "1"})).await?;
     assert_eq!(report(&fleet, "app", &settings).await?.drift, []);
     Ok(())
 }

@@ -49,27 +49,6 @@ pub(crate) async fn reported(
     .await
 }
 
-/// Waits until the assignment has a state and a reason.
-pub(crate) async fn assigned(fleet: &Fleet, work: &str, state: &str, reason: &str) -> Result<v1::AssignmentStatus> {
-    eventually(&format!("{work} to be {state} ({reason})"), async || {
-        let status = fleet.client.assignment(work, CLUSTER).await?;
-        ensure!(status.state == state && status.reason == reason, "{status:?}");
-        Ok(status)
-    })
-    .await
-}
-
-/// Waits until a field has a value, and returns the live object.
-pub(crate) async fn becomes(fleet: &Fleet, object: &Value, pointer: &str, wanted: impl Into<Value>) -> Result<Value> {
-    let wanted = wanted.into();
-    eventually(&format!("{pointer} to be {wanted}"), async || {
-        let live = fleet.plane().get(object).await?;
-        ensure!(live.pointer(pointer) == Some(&wanted), "{live}");
-        Ok(live)
-    })
-    .await
-}
-
 /// Requires that the agent has written nothing but its own state since `audit` began, nor does for a while more.
 pub(crate) async fn stays_quiet(fleet: &Fleet, audit: &Audit) -> Result<()> {
     consistently(secs(2), "the agent writes nothing", async || {

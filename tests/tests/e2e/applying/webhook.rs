@@ -65,7 +65,7 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
     fleet.apply("app", &[&guarded, &free]).await?;
     let status = reported(&fleet, "app", &guarded, "Progressing", "WebhookFailed").await?;
     assert!(status.message.contains("guard.example.test"), "{status:?}");
-    becomes(&fleet, &free, "/data/value", "1").await?;
+    fleet.plane().wait_for_field(&free, "/data/value", "1").await?;
     fleet.deliver("other", &[config_map(ns, "other", "1")]).await?;
     fleet.client.work_is("app", "Progressing").await?;
 

@@ -36,14 +36,14 @@ async fn an_autoscalers_count_outlives_a_new_image_and_a_restart() -> Result<()>
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     scaler["spec"] = json!({"scaleTargetRef": target, "minReplicas": 5, "maxReplicas": 8});
     fleet.deliver("app", &[&web(&fleet, "web:1", Some(2)), &scaler]).await?;
-    becomes(&fleet, &web(&fleet, "", None), "/status/availableReplicas", 5).await?;
+    fleet.plane().wait_for_field(&web(&fleet, "", None), "/status/availableReplicas", 5).await?;
     let (_, watch) = fleet.plane().watch("apps/v1", "Deployment", &fleet.namespace).await?;
     at_rest(&fleet).await?;
 
     fleet.deliver("app", &[&web(&fleet, "web:2", Some(2)), &scaler]).await?;
     fleet.agent().restart()?;
     fleet.deliver("app", &[&web(&fleet, "web:3", Some(2)), &scaler]).await?;
-    becomes(&fleet, &web(&fleet, "", None), IMAGE, "web:3").await?;
+    fleet.plane().wait_for_field(&web(&fleet, "", None), IMAGE, "web:3").await?;
     always_five(&fleet, watch).await
 }
 
@@ -75,9 +75,9 @@ async fn scaling_by_hand_is_repaired() -> Result<()> {
     fleet.deliver("app", &[&web]).await?;
     // This goes through the scale subresource, as an autoscaler does.
     fleet.plane().kubectl(&["-n", &fleet.namespace, "scale", "deployment/web", "--replicas=4"])?.ok().await?;
-    becomes(&fleet, &web, "/spec/replicas", 2).await?;
+    fleet.plane().wait_for_field(&web, "/spec/replicas", 2).await?;
     fleet.plane().patch(&web, json!({"spec": {"replicas": 0}})).await?;
-    becomes(&fleet, &web, "/spec/replicas", 2).await.map(drop)
+    fleet.plane().wait_for_field(&web, "/spec/replicas", 2).await.map(drop)
 }
 
 #[tokio::test]
@@ -117,9 +117,9 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
 
     let container = json!({"name": "main", "resources": {"limits": {"cpu": "1100m"}}});
     edit_as(&fleet, "editor", &web, json!({"spec": {"template": {"spec": {"containers": [container]}}}})).await?;
-    becomes(&fleet, &web, "/spec/template/spec/containers/0/resources/limits/cpu", "1").await?;
+    fleet.plane().wait_for_field(&web, "/spec/template/spec/containers/0/resources/limits/cpu", "1").await?;
     edit_as(&fleet, "editor", &secret, json!({"stringData": {"user": "bob"}})).await?;
-    becomes(&fleet, &secret, "/data/user", BASE64_STANDARD.encode("ann")).await.map(drop)
+    fleet.plane().wait_for_field(&secret, "/data/user", BASE64_STANDARD.encode("ann")).await.map(drop)
 }
 
 #[tokio::test]
@@ -156,12 +156,12 @@ async fn an_aggregated_cluster_role_keeps_the_rules_that_it_gathered() -> Result
     part["metadata"]["labels"] = labels;
     part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
     fleet.deliver("app", &[&whole, &part]).await?;
-    becomes(&fleet, &whole, "/rules", part["rules"].clone()).await?;
+    fleet.plane().wait_for_field(&whole, "/rules", part["rules"].clone()).await?;
     at_rest(&fleet).await?;
 
     whole["metadata"]["labels"] = json!({"release": "2"});
     fleet.deliver("app", &[&whole, &part]).await?;
-    becomes(&fleet, &whole, "/rules", part["rules"].clone()).await?;
+    fleet.plane().wait_for_field(&whole, "/rules", part["rules"].clone()).await?;
     at_rest(&fleet).await
 }
 

@@ -3,10 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::rights::*;
-use crate::status::{
-    member::{wait_for_repair, wait_until_gone},
-    reports::*,
-};
+use crate::status::{member::wait_for_repair, reports::*};
 
 /// A fleet with an account that may manage the ConfigMaps of one namespace.
 struct Tenant {
@@ -132,6 +129,6 @@ async fn a_prune_waits_while_the_account_may_not_delete() -> Result<()> {
     plane.untouched(&delivered).await?;
 
     grant(plane, ns, &user(&tenant.user), &[rule("configmaps", EVERYTHING)]).await?;
-    wait_until_gone(plane, &old).await?;
+    plane.wait_until_gone(&old).await?;
     fleet.client.wait_for_work("app", "Healthy").await.map(drop)
 }

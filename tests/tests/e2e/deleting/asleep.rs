@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, released};
-use crate::status::{member::wait_until_gone, reports::*};
+use crate::status::reports::*;
 
 #[tokio::test]
 async fn works_deleted_remade_and_kept_meanwhile_end_as_they_were_last_told() -> Result<()> {
@@ -74,5 +74,5 @@ async fn force_hides_the_work_at_once_and_the_cluster_still_removes_it_on_its_re
     fleet.plane().get(&settings).await?;
 
     fleet.agent().start()?;
-    wait_until_gone(fleet.plane(), &settings).await
+    fleet.plane().wait_until_gone(&settings).await
 }

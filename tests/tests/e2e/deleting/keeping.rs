@@ -65,7 +65,7 @@ async fn only_a_rule_that_names_the_kind_deletes_a_claim() -> Result<()> {
     let delivered = plane.get(&data).await?;
 
     deliver_with(&fleet, "app", &[&settings], spec).await?;
-    wait_until_gone(plane, &scratch).await?;
+    plane.wait_until_gone(&scratch).await?;
     wait_for_state(&fleet, "app", &data, "Kept").await?;
     released(plane, &delivered).await
 }

@@ -38,7 +38,7 @@ async fn an_object_is_pruned_when_its_old_version_is_no_longer_served() -> Resul
     fleet.plane().get(&old).await?;
     fleet.plane().apply(&definition).await?;
     // The old version now answers "not found" for an object that is still there.
-    wait_until_gone(fleet.plane(), &old).await?;
+    fleet.plane().wait_until_gone(&old).await?;
     fleet.plane().get(&new).await?;
 
     fleet.deliver("app", &[&settings]).await?;

@@ -24,7 +24,7 @@ async fn a_broker_from_its_chart_delivers_to_a_joined_member_and_to_its_own_clus
 
     // The store and its key outlive even the release, so the credential and the member's identity still hold.
     hub.plane.helm(&["uninstall", "towline", "-n", "towline"])?.ok().await?;
-    eventually("the broker's pod to go", async || hub.plane.absent(&first).await).await?;
+    hub.plane.wait_until_gone(&first).await?;
     let serving = Authority::new("public")?.server()?;
     let mut certificate = object("v1", "Secret", "towline", "public");
     certificate["stringData"] = json!({"tls.crt": serving.certificate, "tls.key": serving.key});
@@ -75,7 +75,7 @@ async fn replicas_on_postgresql_share_one_fleet_through_an_upgrade() -> Result<(
     values["image"] = "towline:next".into();
     hub.helm("towline", BROKER_CHART, "towline", &values).await?;
     for pod in &first {
-        eventually("an old pod to go", async || hub.plane.absent(pod).await).await?;
+        hub.plane.wait_until_gone(pod).await?;
     }
     let second: [_; 2] = hub.settled_pods("towline", "towline-broker").await?;
     assert!(second.iter().all(|pod| pod["status"]["containerStatuses"][0]["restartCount"] == 0), "{second:?}");

@@ -76,7 +76,7 @@ async fn the_example_upgrades_the_agent_and_a_bad_image_does_not_strand_the_clus
 
     let good = "registry.example/towline:next";
     upgrade(good)?.args(["--wait", "--timeout=60s"]).ok().await?;
-    eventually("the old pod to go", async || site.plane.absent(&first).await).await?;
+    site.plane.wait_until_gone(&first).await?;
     site.deliver(towline, "eu-1", "upgraded").await?;
     installed["spec"]["template"]["spec"]["containers"][0]["image"] = good.into();
     assert_eq!(site.plane.get(&agent_deployment()).await?["spec"], installed["spec"], "more than the image changed");

@@ -6,7 +6,7 @@ use http::Method;
 use towline_tests::prelude::*;
 
 use super::peers::{apply_file, karmada_work, manifest_work, overwriting};
-use crate::applying::support::{at_rest, becomes, definition, report, running_pods};
+use crate::applying::support::{at_rest, definition, report, running_pods};
 
 fn web(fleet: &Fleet) -> Value {
     let mut web = deployment(&fleet.namespace, "web", "web:1");
@@ -23,7 +23,7 @@ async fn moved_without_a_restart(fleet: &Fleet, before: &Value, pods: &[String])
     fleet.client.work_is("app", "Healthy").await?;
 
     fleet.plane().patch(before, json!({"spec": {"replicas": 3}})).await?;
-    becomes(fleet, before, "/spec/replicas", 2).await.map(drop)
+    fleet.plane().wait_for_field(before, "/spec/replicas", 2).await.map(drop)
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::applying::support::{becomes, report, reported};
+use crate::applying::support::{report, reported};
 
 /// With `overwrite`, Karmada takes an object that is already there.
 pub(super) fn overwriting(mut object: Value) -> Value {
@@ -43,7 +43,7 @@ async fn a_karmada_work_adopts_only_what_it_may_overwrite_and_preserves_its_obje
     let file = karmada_work(&manifests, json!({"preserveResourcesOnDeletion": true, "suspendDispatching": false}));
     assert_eq!(apply_file(&fleet.broker, &file)?.ok().await?, "work/app created");
     reported(&fleet, "app", &guarded, "Failed", "Conflict").await?;
-    becomes(&fleet, &yielded, "/data/value", "ours").await?;
+    fleet.plane().wait_for_field(&yielded, "/data/value", "ours").await?;
 
     fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
     assert_eq!(uid(&plane.get(&yielded).await?), uid(&yielded));

@@ -101,7 +101,7 @@ async fn kustomize_output_applies_and_an_outdated_generated_map_is_pruned() -> R
         assert_eq!(map["data"]["MODE"], mode);
         maps.push(map);
     }
-    eventually("the prune", async || plane.absent(&maps[0]).await).await?;
+    plane.wait_until_gone(&maps[0]).await?;
 
     let unbuilt = fleet.cli(&["apply", "app", "-f", "."])?.current_dir(folder.path());
     unbuilt.exits(1).await?.complains_of(&["kustomize build"])

@@ -73,7 +73,7 @@ async fn two_brokers_on_one_cluster_leave_each_others_objects_alone() -> Result<
     second.deliver("app", &[&old]).await?;
     second.agent().restart()?;
     second.deliver("app", &[&new]).await?;
-    eventually("the prune", async || first.plane().absent(&old).await).await?;
+    first.plane().wait_until_gone(&old).await?;
     first.plane().untouched(&theirs).await?;
 
     second.apply("app", &[&new, &config_map(&first.namespace, "app", "2")]).await?;

@@ -139,7 +139,7 @@ async fn an_unused_import_is_renewed_and_a_deletion_cleans_up_in_order() -> Resu
     resources.wait_for(&eu, "Ready", "Deleting").await?;
     client.cluster_is("eu-1", "Removing").await?;
     agent.start()?;
-    eventually("the resource to go", async || plane.absent(&eu).await).await?;
+    plane.wait_until_gone(&eu).await?;
     assert!(client.cluster_status("eu-1").await.is_err() && !centre.operator.logs().contains(&token));
     member.absent(&settings).await
 }

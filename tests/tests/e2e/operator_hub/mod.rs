@@ -79,7 +79,7 @@ impl Resources<'_> {
 
     async fn remove(&self, resource: &Value) -> Result<()> {
         self.0.delete(resource).await?;
-        eventually("the resource to go", async || self.0.absent(resource).await).await
+        self.0.wait_until_gone(resource).await
     }
 }
 

@@ -141,7 +141,7 @@ impl Scene {
         member.get(&self.settings).await?;
         let advice: Vec<_> = message.split_once("kubectl ").context(message.clone())?.1.split(' ').collect();
         centre.plane.kubectl(&advice)?.ok().await?;
-        eventually("the confirmed removal", async || member.absent(&self.settings).await).await?;
+        member.wait_until_gone(&self.settings).await?;
 
         // The annotation is still there, and confirms nothing later.
         self.apply(json!({})).await?;
@@ -156,8 +156,8 @@ impl Scene {
             .plane
             .patch(&self.resource, json!({"metadata": {"annotations": {"towline.dev/force-delete": "true"}}}))
             .await?;
-        eventually("the resource to go", async || centre.plane.absent(&self.resource).await).await?;
+        centre.plane.wait_until_gone(&self.resource).await?;
         self.fleet.agent().start()?;
-        eventually("the woken agent to delete", async || member.absent(&self.settings).await).await
+        member.wait_until_gone(&self.settings).await
     }
 }

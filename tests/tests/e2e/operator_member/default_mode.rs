@@ -114,7 +114,7 @@ async fn upgrades(site: &Site) -> Result<()> {
     assert_eq!(pod["imagePullSecrets"], json!([{"name": "towline-agent-pull"}]));
     assert_eq!(uid(&site.plane.get(&deployment).await?), uid(&deployment));
     let token = object("v1", "Secret", NAMESPACE, "towline-agent-token");
-    eventually("the token's copy to go", async || site.plane.absent(&token).await).await?;
+    site.plane.wait_until_gone(&token).await?;
     site.plane.untouched(&identity).await
 }
 

@@ -76,7 +76,7 @@ impl Site {
 
     /// Waits until an Agent, as it was read earlier, and all of its objects but the Namespace have gone.
     async fn wait_for_removal(&self, earlier: &Value) -> Result<()> {
-        eventually("the Agent to go", async || self.plane.absent(earlier).await).await?;
+        self.plane.wait_until_gone(earlier).await?;
         for related in related(earlier) {
             let is_there = self.plane.find(&related).await?.is_some();
             ensure!(is_there == (related["kind"] == "Namespace"), "{related}");

@@ -27,12 +27,12 @@ async fn each_cluster_gets_its_own_content_and_render_shows_it() -> Result<()> {
     ]);
     submit(&fleet, &template("shop", &[&settings, &web], json!({"overrides": overrides}))).await?;
 
-    let in_eu = arrival(eu, &config_map(ns, "of-eu-1", ""), "/data/value", syntax).await?;
+    let in_eu = eu.wait_for_field(&config_map(ns, "of-eu-1", ""), "/data/value", syntax).await?;
     assert_eq!(in_eu["data"]["script"], "echo ${HOME} ${cluster.name}");
-    arrival(us, &config_map(ns, "of-us-1", ""), "/data/value", "5").await?;
-    let in_eu = arrival(eu, &web, IMAGE, "shop/web:1").await?;
+    us.wait_for_field(&config_map(ns, "of-us-1", ""), "/data/value", "5").await?;
+    let in_eu = eu.wait_for_field(&web, IMAGE, "shop/web:1").await?;
     assert_eq!((&in_eu["spec"]["replicas"], text(&in_eu["metadata"]["labels"]["at"])), (&json!(0), "eu"));
-    assert_eq!(arrival(us, &web, IMAGE, "mirror/web:2").await?["spec"]["replicas"], 2);
+    assert_eq!(us.wait_for_field(&web, IMAGE, "mirror/web:2").await?["spec"]["replicas"], 2);
 
     let shown = fleet.cli(&["render", "shop", "--cluster", "us-1", "-o", "json"])?.exits(0).await?;
     shown.complains_of(&["revision 1, overrides[1], overrides[2]"])?;
@@ -54,19 +54,21 @@ async fn a_missing_value_or_a_failed_patch_fails_one_cluster_and_leaves_it_runni
 
     set_var(&fleet.broker, "eu-1", "till=7").await?;
     submit(&fleet, &template("shop", &[&settings("${cluster.vars.till}")], json!({}))).await?;
-    arrival(eu, &settings(""), "/data/value", "7").await?;
-    assert!(failure(&fleet, "shop", "us-1").await?.message.contains("${cluster.vars.till}"));
+    eu.wait_for_field(&settings(""), "/data/value", "7").await?;
+    let failure = fleet.client.wait_for_assignment("shop", "us-1", "Failed", None).await?;
+    assert!(failure.message.contains("${cluster.vars.till}"), "{failure:?}");
     us.untouched(&first).await?;
     fleet.cli(&["render", "shop", "--cluster", "us-1"])?.exits(1).await?.complains_of(&["--var till=VALUE"])?;
 
     set_var(&fleet.broker, "us-1", "till=8").await?;
-    let second = arrival(us, &settings(""), "/data/value", "8").await?;
+    let second = us.wait_for_field(&settings(""), "/data/value", "8").await?;
     assert_eq!(fleet.client.wait_for_work("shop", "Healthy").await?.revision, 2);
 
     let overrides = json!([{"clusters": ["us-1"], "jsonPatch": [{"op": "remove", "path": "/data/absent"}]}]);
     submit(&fleet, &template("shop", &[&settings("third")], json!({"overrides": overrides}))).await?;
-    arrival(eu, &settings(""), "/data/value", "third").await?;
-    assert!(failure(&fleet, "shop", "us-1").await?.message.contains("overrides[0].jsonPatch"));
+    eu.wait_for_field(&settings(""), "/data/value", "third").await?;
+    let failure = fleet.client.wait_for_assignment("shop", "us-1", "Failed", None).await?;
+    assert!(failure.message.contains("overrides[0].jsonPatch"), "{failure:?}");
     us.untouched(&second).await
 }
 
@@ -80,11 +82,12 @@ async fn an_object_follows_its_substituted_namespace() -> Result<()> {
     plane.get(&config_map(first, "settings", "")).await?;
 
     set_var(&fleet.broker, "eu-1", &format!("home={second}")).await?;
-    arrival(plane, &config_map(second, "settings", ""), "/data/value", "1").await?;
-    eventually("the prune", async || plane.absent(&config_map(first, "settings", "")).await).await?;
+    plane.wait_for_field(&config_map(second, "settings", ""), "/data/value", "1").await?;
+    plane.wait_until_gone(&config_map(first, "settings", "")).await?;
 
     set_var(&fleet.broker, "eu-1", "home=Not/A/Name").await?;
-    assert!(failure(&fleet, "shop", "eu-1").await?.message.contains("metadata.namespace"));
+    let failure = fleet.client.wait_for_assignment("shop", "eu-1", "Failed", None).await?;
+    assert!(failure.message.contains("metadata.namespace"), "{failure:?}");
     plane.get(&config_map(second, "settings", "")).await.map(drop)
 }
 

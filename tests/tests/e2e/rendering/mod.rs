@@ -41,22 +41,3 @@ pub(crate) fn secret(namespace: &str, name: &str, value: &str) -> Value {
     secret["stringData"] = json!({"value": value});
     secret
 }
-
-/// The object, once the field at `pointer` has that value.
-pub(crate) async fn arrival(plane: &ControlPlane, object: &Value, pointer: &str, wanted: &str) -> Result<Value> {
-    eventually("the rendered value", async || {
-        let found = plane.get(object).await?;
-        ensure!(found.pointer(pointer).is_some_and(|value| value == wanted), "{found}");
-        Ok(found)
-    })
-    .await
-}
-
-pub(crate) async fn failure(fleet: &Fleet, work: &str, cluster: &str) -> Result<v1::AssignmentStatus> {
-    eventually("the assignment to fail", async || {
-        let status = fleet.client.assignment(work, cluster).await?;
-        ensure!(status.state == "Failed", "{status:?}");
-        Ok(status)
-    })
-    .await
-}

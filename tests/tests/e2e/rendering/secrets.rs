@@ -30,7 +30,7 @@ async fn a_clusters_secret_reaches_it_alone_and_shows_nowhere() -> Result<()> {
     let mut refused = settings.clone();
     refused["metadata"]["labels"] = json!({"bad": "${cluster.secrets.key}!"});
     submit(&fleet, &template("shop", &[&login, &refused], rules)).await?;
-    assert_eq!(failure(&fleet, "shop", "eu-1").await?.reason, "Invalid");
+    assert_eq!(fleet.client.wait_for_assignment("shop", "eu-1", "Failed", None).await?.reason, "Invalid");
     for args in [
         &["status", "shop", "--cluster", "eu-1", "-o", "json"][..],
         &["get", "work", "shop", "-o", "yaml"],

@@ -91,15 +91,6 @@ impl Scene {
         Ok(())
     }
 
-    async fn wait_for_divergence(&self, work: &str, cluster: &str) -> Result<()> {
-        eventually("the divergence", async || {
-            let status = self.fleet.client.assignment(work, cluster).await?;
-            ensure!(status.state == "Diverged", "{status:?}");
-            Ok(())
-        })
-        .await
-    }
-
     /// Leaves `eu-1` awake and diverged, and `us-1` asleep. Both hold `app` and `other` at 3, and all of `added`.
     async fn diverge(&mut self, way: Way) -> Result<()> {
         let deliver = async |name, value| self.fleet.deliver(name, &[self.object(name, value)]).await;
@@ -113,7 +104,7 @@ impl Scene {
         let audits = [self.fleet.agents[0].audit()?, self.fleet.agents[1].audit()?];
         self.rewind(way).await?;
 
-        self.wait_for_divergence("app", "eu-1").await?;
+        self.fleet.client.wait_for_assignment("app", "eu-1", "Diverged", None).await?;
         assert_eq!(self.fleet.client.work_is("app", "Failed").await?.revision, 1);
         let shown = self.fleet.cli(&["recover"])?.output().await?;
         assert!(["app", "other", "added", "eu-1"].iter().all(|name| shown.stdout.contains(name)), "{shown}");
@@ -166,7 +157,7 @@ impl Scene {
 
     async fn wait_until_added_is_gone(&self) -> Result<()> {
         for agent in &self.fleet.agents {
-            eventually("the removal", async || agent.plane.absent(&self.object("added", "")).await).await?;
+            agent.plane.wait_until_gone(&self.object("added", "")).await?;
         }
         self.fleet.client.wait_for_removal("added").await
     }
@@ -201,7 +192,7 @@ async fn a_database_that_goes_back_under_a_running_broker_downgrades_nothing() -
     fleet.deliver("app", &[scene.object("app", "2")]).await?;
     postgres.rewind().await?;
     for (member, agent) in fleet.agents.iter().enumerate() {
-        scene.wait_for_divergence("app", &agent.cluster).await?;
+        scene.fleet.client.wait_for_assignment("app", &agent.cluster, "Diverged", None).await?;
         scene.holds(member, "app", "2").await?;
     }
     fleet.cli(&["recover", "--accept-agent", "--yes"])?.ok().await?;
@@ -225,7 +216,7 @@ async fn a_loss_is_noticed_even_if_a_broker_that_never_saw_it_writes_first() -> 
     unaware.resume()?;
     eventually("a write", async || unaware.client()?.join_token(Default::default()).await).await?;
     scene.fleet.broker.resume()?;
-    scene.wait_for_divergence("app", "eu-1").await?;
+    scene.fleet.client.wait_for_assignment("app", "eu-1", "Diverged", None).await?;
     scene.fleet.cli(&["recover", "--accept-agent", "--work", "app", "--yes"])?.ok().await?;
     scene.fleet.client.wait_for_work("app", "Healthy").await?;
     scene.holds(0, "app", "2").await

@@ -19,23 +19,16 @@ async fn diverged() -> Result<Fleet> {
     fleet.broker.restart().await?;
     for name in ["app", "other"] {
         fleet.apply(name, &[config_map(&fleet.namespace, name, "2")]).await?;
-        reaches(&fleet, name, "Healthy").await?;
+        fleet.client.wait_for_assignment(name, "eu-1", "Healthy", None).await?;
     }
     fleet.broker.kill();
     fs::remove_dir_all(&data)?;
     Command::new("cp").args(["-pR", &copy, &data]).ok().await?;
     fleet.broker.restart().await?;
-    tokio::try_join!(reaches(&fleet, "app", "Diverged"), reaches(&fleet, "other", "Diverged"))?;
+    for name in ["app", "other"] {
+        fleet.client.wait_for_assignment(name, "eu-1", "Diverged", None).await?;
+    }
     Ok(fleet)
-}
-
-async fn reaches(fleet: &Fleet, work: &str, state: &str) -> Result<()> {
-    eventually(&format!("{work} to be {state} on eu-1"), async || {
-        let status = fleet.client.assignment(work, "eu-1").await?;
-        ensure!(status.state == state, "{status:?}");
-        Ok(())
-    })
-    .await
 }
 
 #[tokio::test]
@@ -69,7 +62,7 @@ async fn nothing_happens_without_agreement_to_the_plan_that_was_shown() -> Resul
     assert_eq!((text(&done["works"][0]["action"]), &done["works"][1]), ("Restore", &Value::Null));
     has_words(&on_a_terminal("--accept-broker", "y\n")?.ok().await?, &["work default/other overruled"])?;
     for (name, value) in [("app", "2"), ("other", "1")] {
-        reaches(&fleet, name, "Healthy").await?;
+        fleet.client.wait_for_assignment(name, "eu-1", "Healthy", None).await?;
         assert_eq!(fleet.plane().get(&config_map(&fleet.namespace, name, "")).await?["data"]["value"], value);
     }
     Ok(())

@@ -49,7 +49,7 @@ impl Widgets {
     /// Removes the definition, and with it every Widget.
     pub(crate) async fn uninstall(&self, plane: &ControlPlane) -> Result<()> {
         plane.delete(&self.definition()).await?;
-        wait_until_gone(plane, &self.definition()).await
+        plane.wait_until_gone(&self.definition()).await
     }
 
     pub(crate) fn widget(&self, version: &str, namespace: &str, name: &str) -> Value {
@@ -100,10 +100,6 @@ pub(crate) async fn wait_until_undeletable(plane: &ControlPlane, object: &Value)
         Ok(())
     })
     .await
-}
-
-pub(crate) async fn wait_until_gone(plane: &ControlPlane, object: &Value) -> Result<()> {
-    eventually("an object to go", async || plane.absent(object).await).await
 }
 
 /// Waits until a ConfigMap exists with the data of its manifest, and returns it.
