@@ -8,7 +8,7 @@ use std::{
     io::{BufRead, BufReader, Seek, SeekFrom},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::objects::text;
@@ -81,6 +81,17 @@ impl Audit {
             line.clear();
         }
         Ok(requests)
+    }
+
+    /// Fails, naming the first few, if there are requests that `pick` picks.
+    pub fn none(&self, pick: impl Fn(&Request) -> bool) -> Result<()> {
+        let found = self.matching(pick)?;
+        ensure!(found.is_empty(), "{} requests: {:?}", found.len(), &found[..found.len().min(5)]);
+        Ok(())
+    }
+
+    pub fn no_writes(&self) -> Result<()> {
+        self.none(Request::is_write)
     }
 
     pub fn requests(&self) -> Result<Vec<Request>> {

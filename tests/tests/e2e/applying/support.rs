@@ -52,9 +52,7 @@ pub(crate) async fn reported(
 /// Requires that the agent has written nothing but its own state since `audit` began, nor does for a while more.
 pub(crate) async fn stays_quiet(fleet: &Fleet, audit: &Audit) -> Result<()> {
     consistently(secs(2), "the agent writes nothing", async || {
-        let writes = audit.matching(|request| request.is_write() && request.namespace != fleet.agent().namespace)?;
-        ensure!(writes.is_empty(), "{:?}", &writes[..writes.len().min(5)]);
-        Ok(())
+        audit.none(|request| request.is_write() && request.namespace != fleet.agent().namespace)
     })
     .await
 }

@@ -48,9 +48,7 @@ impl Pair {
 }
 
 fn has_written_nothing(audit: &Audit) -> Result<()> {
-    let writes = audit.matching(|call| call.is_write() && call.code < 300)?;
-    ensure!(writes.is_empty(), "{writes:?}");
-    Ok(())
+    audit.none(|call| call.is_write() && call.code < 300)
 }
 
 #[tokio::test]

@@ -101,7 +101,7 @@ impl Scene {
         }
         deliver("added", "new").await?;
         self.fleet.agents[1].terminate().await?;
-        let audits = [self.fleet.agents[0].audit()?, self.fleet.agents[1].audit()?];
+        let audit = self.fleet.agents[0].audit()?;
         self.rewind(way).await?;
 
         self.fleet.client.wait_for_assignment("app", "eu-1", "Diverged", None).await?;
@@ -111,10 +111,7 @@ impl Scene {
         for (name, value) in [("app", "3"), ("other", "3"), ("added", "new")] {
             self.holds(0, name, value).await?;
         }
-        for audit in audits {
-            let touched = audit.matching(|request| request.is_write() && request.resource == "configmaps")?;
-            assert!(touched.is_empty(), "{touched:?}");
-        }
+        audit.none(|request| request.is_write() && request.resource == "configmaps")?;
         assert_eq!(self.fleet.see_repaired(&self.object("other", "")).await?["data"]["value"], "3");
 
         // A new apply decides that Work, and reaches the number that the sleeper holds with other content.

@@ -88,11 +88,10 @@ impl Set {
         arrive(rounds).await?;
         let sent = self.relay.bytes(Direction::Up) - before;
         assert!(sent < whole / 3, "one slice took {sent} bytes, and all {whole}");
-        eventually("the one write", async || {
-            ensure!(audit.writes()?.len() == 1, "{:?}", audit.writes()?);
-            Ok(())
-        })
-        .await?;
+        eventually("the write to be logged", async || audit.writes()?.pop().context("it is not")).await?;
+        are_quiet(&[&self.ap]).await?;
+        let writes = audit.writes()?;
+        assert_eq!(writes.len(), 1, "{writes:?}");
 
         let commits = async || {
             let metrics = self.broker.telemetry.metrics().await?;

@@ -1,8 +1,8 @@
 //! Exports Services, and reads what has been imported.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use towline_tests::prelude::*;
+use towline_tests::{Audit, prelude::*};
 
 pub(super) const MCS: &str = "multicluster.x-k8s.io/v1alpha1";
 pub(super) const DISCOVERY: &str = "discovery.k8s.io/v1";
@@ -126,18 +126,14 @@ pub(super) async fn wait_for_condition(plane: &ControlPlane, object: &Value, wan
     .await
 }
 
-/// Fails if one of the agents writes to its member in the next seconds.
+/// Lets the agents come to rest, and then fails if one of them writes to its member in the next seconds.
 pub(super) async fn are_quiet(agents: &[&Agent]) -> Result<()> {
     // The last write of what came before may still be on its way to the audit log.
-    within(secs(20), "the agents to come to rest", async || {
-        let audits = agents.iter().map(|agent| agent.audit()).collect::<Result<Vec<_>>>()?;
-        consistently(secs(2), "nothing is written", async || {
-            for audit in &audits {
-                ensure!(audit.writes()?.is_empty(), "{:?}", audit.writes()?);
-            }
-            Ok(())
-        })
-        .await
-    })
-    .await
+    eventually("the agents to come to rest", async || write_nothing_for(agents, secs(2)).await).await?;
+    write_nothing_for(agents, secs(3)).await
+}
+
+async fn write_nothing_for(agents: &[&Agent], period: Duration) -> Result<()> {
+    let audits = agents.iter().map(|agent| agent.audit()).collect::<Result<Vec<_>>>()?;
+    consistently(period, "nothing is written", async || audits.iter().try_for_each(Audit::no_writes)).await
 }

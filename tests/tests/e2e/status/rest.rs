@@ -8,10 +8,7 @@ use super::{member::secret, reports::stop_agent};
 
 fn nothing_was_written(audit: &Audit) -> Result<()> {
     // A review is a question, though it is asked with a POST.
-    let writes =
-        audit.matching(|call| call.is_write() && call.resource != "leases" && !call.resource.ends_with("reviews"))?;
-    ensure!(writes.is_empty(), "{writes:?}");
-    Ok(())
+    audit.none(|call| call.is_write() && call.resource != "leases" && !call.resource.ends_with("reviews"))
 }
 
 async fn all_is_still_for(fleet: &Fleet, period: Duration) -> Result<()> {
