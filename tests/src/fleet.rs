@@ -7,7 +7,7 @@ use serde_json::Value;
 use towline_proto::v1;
 
 use crate::{
-    Agent, Broker, Client, Command, ControlPlane, Relay, eventually,
+    Agent, Broker, Client, Command, ControlPlane, Options, Relay, eventually,
     objects::{config_map, work},
     sandbox::unique,
 };
@@ -41,6 +41,13 @@ impl Fleet {
         let relay = Relay::start(broker.address())?;
         let agent = Agent::builder(&broker, &plane, CLUSTERS[0]).via(&relay).join().await?;
         Ok((Self::of(broker, vec![agent]).await?, relay))
+    }
+
+    /// `eu-1`, on a shared plane, with a given broker and with options for its agent.
+    pub async fn with(broker: Broker, options: Options) -> Result<Self> {
+        let plane = ControlPlane::shared(0).await?;
+        let agent = Agent::builder(&broker, &plane, CLUSTERS[0]).options(options).join().await?;
+        Self::of(broker, vec![agent]).await
     }
 
     /// `eu-1` and then `us-1`, on one or two given planes.

@@ -34,7 +34,8 @@ async fn a_denied_delete_is_remembered_across_revisions_and_a_restart() -> Resul
 
 /// Kills the agent as it makes the first of many objects, and returns with the agent stopped.
 async fn crash_while_creating() -> Result<Fleet> {
-    let fleet = fleet_with(&["--kube-api-qps", "50", "--kube-api-burst", "10"]).await?;
+    let options = Options::new().args(["--kube-api-qps", "50", "--kube-api-burst", "10"]);
+    let fleet = Fleet::with(Broker::start().await?, options).await?;
     let (_, mut watch) = fleet.plane().watch("v1", "ConfigMap", &fleet.namespace).await?;
     fleet.apply("app", &config_maps(&fleet.namespace, 200, "1")).await?;
     while !is_item(&timeout(PATIENCE, watch.next()).await??.1) {}

@@ -96,12 +96,11 @@ async fn an_expired_certificate_can_do_nothing_but_renew() -> Result<()> {
 
 #[tokio::test]
 async fn past_the_grace_an_agent_keeps_its_workloads_and_needs_a_new_token() -> Result<()> {
-    let (plane, folder) = (ControlPlane::shared(0).await?, Folder::new("token")?);
+    let folder = Folder::new("token")?;
     let broker =
         Broker::start_with(Options::new().args(["--agent-cert-ttl", "6s", "--agent-cert-grace", "2s"])).await?;
     let file = folder.write("token", token(&broker, &[]).await?)?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(token_from(&file)).join().await?;
-    let fleet = Fleet::of(broker, vec![agent]).await?;
+    let fleet = Fleet::with(broker, token_from(&file)).await?;
     let delivered = fleet.deliver_one("app").await?;
 
     fleet.agent().terminate().await?;

@@ -3,10 +3,9 @@
 use towline_tests::prelude::*;
 
 async fn running(controllers: &str) -> Result<Fleet> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let broker = Broker::start().await?;
     let options = Options::new().args(["--controllers", controllers, "--facts-interval", "1s"]);
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(options).join().await?;
-    Fleet::of(broker, vec![agent]).await
+    Fleet::with(broker, options).await
 }
 
 async fn never_healthy(fleet: &Fleet) -> Result<()> {

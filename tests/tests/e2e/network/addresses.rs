@@ -5,12 +5,11 @@ use towline_tests::{Certificate, Port, prelude::*, refused};
 
 #[tokio::test]
 async fn an_agent_uses_whichever_of_its_addresses_answers() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let broker = Broker::start().await?;
     let (dead, first, second) = (Port::reserve()?, Relay::start(broker.address())?, Relay::start(broker.address())?);
     second.refuse();
     let flags = [dead.address(), first.address(), second.address()].map(|address| format!("--broker={address}"));
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(Options::new().args(flags)).join().await?;
-    let fleet = Fleet::of(broker, vec![agent]).await?;
+    let fleet = Fleet::with(broker, Options::new().args(flags)).await?;
 
     for (name, lost, found) in [("one", &first, &second), ("two", &second, &first)] {
         assert!(!lost.links().is_empty(), "the agent has gone round its addresses");

@@ -13,11 +13,9 @@ fn clock_off_by(seconds: i32) -> Result<Options> {
 }
 
 async fn works_with_a_clock_off_by(seconds: i32) -> Result<()> {
-    let plane = ControlPlane::shared(0).await?;
     // So short that, by the agent's clock, each certificate is long expired or far from due.
     let broker = Broker::start_with(Options::new().args(["--agent-cert-ttl", "6s"])).await?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(clock_off_by(seconds)?).join().await?;
-    let fleet = Fleet::of(broker, vec![agent]).await?;
+    let fleet = Fleet::with(broker, clock_off_by(seconds)?).await?;
     eventually("the skew to be reported", async || {
         let skew = fleet.client.cluster_is("eu-1", "Ready").await?.clock_skew_seconds;
         ensure!(skew.abs_diff(seconds) <= 10, "it is given as {skew} s");

@@ -57,12 +57,10 @@ fn hides(password: &str, output: &str) -> Result<()> {
 
 #[tokio::test]
 async fn joining_streams_renewal_and_the_command_line_all_go_through_the_proxy() -> Result<()> {
-    let plane = ControlPlane::shared(1).await?;
     let broker = Broker::start_with(Options::new().args(["--agent-cert-ttl", "6s"])).await?;
     let route = Route::to(&broker).await?;
     let options = route.agent_options(PASSWORD, API_SERVER_ONLY).args(["--log-level", "debug"]);
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(options).join().await?;
-    let fleet = Fleet::of(broker, vec![agent]).await?;
+    let fleet = Fleet::with(broker, options).await?;
     renews(fleet.agent()).await?;
     fleet.deliver_one("app").await?;
     assert!(route.get_clusters(&fleet.broker, PASSWORD, API_SERVER_ONLY)?.ok().await?.contains("eu-1"));

@@ -71,7 +71,8 @@ async fn a_delete_repeated_ten_thousand_times_counts_once() -> Result<()> {
 #[tokio::test]
 async fn the_agent_keeps_to_its_request_rate() -> Result<()> {
     let (rate, burst, objects) = (20.0, 5.0, 80);
-    let fleet = fleet_with(&["--kube-api-qps", &rate.to_string(), "--kube-api-burst", &burst.to_string()]).await?;
+    let options = Options::new().args(["--kube-api-qps", &rate.to_string(), "--kube-api-burst", &burst.to_string()]);
+    let fleet = Fleet::with(Broker::start().await?, options).await?;
     let (start, audit) = (Instant::now(), fleet.agent().audit()?);
     fleet.deliver("app", &config_maps(&fleet.namespace, objects, "1")).await?;
 

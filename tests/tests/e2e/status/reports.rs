@@ -64,10 +64,3 @@ pub(crate) async fn stop_agent(fleet: &Fleet) -> Result<()> {
     fleet.agent().terminate().await?;
     fleet.client.wait_for_cluster("eu-1", "Unknown").await.map(drop)
 }
-
-/// A fleet on a shared plane whose agent has extra flags.
-pub(crate) async fn fleet_with(flags: &[&str]) -> Result<Fleet> {
-    let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(Options::new().args(flags)).join().await?;
-    Fleet::of(broker, vec![agent]).await
-}

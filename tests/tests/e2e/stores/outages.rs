@@ -31,22 +31,17 @@ async fn ride_out(
     Ok(())
 }
 
-async fn fleet_of(broker: Broker) -> Result<Fleet> {
-    let agent = Agent::builder(&broker, &ControlPlane::shared(0).await?, "eu-1").join().await?;
-    Fleet::of(broker, vec![agent]).await
-}
-
 #[tokio::test]
 async fn a_crash_of_the_database_is_ridden_out() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let fleet = fleet_of(postgres.broker(Options::new()).await?).await?;
+    let fleet = Fleet::with(postgres.broker(Options::new()).await?, Options::new()).await?;
     ride_out(&fleet, postgres.crash(), postgres.restart()).await
 }
 
 /// A limit on the size of its files stands in for the disk, since filling a real one needs a mount.
 #[tokio::test]
 async fn a_full_disk_is_ridden_out() -> Result<()> {
-    let fleet = fleet_of(Broker::start().await?).await?;
+    let fleet = Fleet::with(Broker::start().await?, Options::new()).await?;
     let limit = async |bytes: &str| {
         let flags = [format!("--pid={}", fleet.broker.pid()?), format!("--fsize={bytes}:")];
         Command::new("prlimit").args(flags).ok().await.map(drop)
