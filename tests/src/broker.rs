@@ -117,6 +117,22 @@ impl Broker {
         Ok(self.cli(args)?.env("TOWLINE_CONFIG", self.config_for(token, self.address())?))
     }
 
+    /// The public part of a join token or an access token, by which it is listed and revoked.
+    pub fn token_id(token: &str) -> Result<&str> {
+        token.split('.').nth(1).context("the token has no id")
+    }
+
+    /// Revokes a token of the default workspace.
+    pub async fn revoke(&self, token: &str) -> Result<()> {
+        self.cli(&["token", "revoke", Self::token_id(token)?])?.ok().await.map(drop)
+    }
+
+    /// `towline-broker restore` of a backup into this broker's folder. Add `--database-url` for PostgreSQL.
+    pub fn restore(&self, backup: &str, key_file: &str) -> Result<Command> {
+        let command = Command::new(executable("towline-broker")?);
+        Ok(command.args(["restore", backup, "--data-dir", &self.data_dir(), "--encryption-key-file", key_file]))
+    }
+
     /// `grpcurl FLAGS ADDRESS ARGS`, trusting the broker. It sends no token unless the flags do.
     pub fn grpcurl(&self, flags: &[&str], args: &[&str]) -> Result<Command> {
         let command = Command::new(component("grpcurl")?).args(["-cacert", &self.file("ca.crt")]);

@@ -52,7 +52,7 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
     let mut command = broker.cli_as(&token, &["get", "works", "--watch"])?.spawn()?;
     command.wait_for("app").await?;
 
-    broker.cli(&["token", "revoke", token.split('.').nth(1).context("the token has no id")?])?.ok().await?;
+    broker.revoke(&token).await?;
     for watch in watches {
         refused(end_of(watch).await, Code::Unauthenticated, &["revoked"])?;
     }

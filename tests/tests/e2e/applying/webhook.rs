@@ -1,6 +1,6 @@
 //! An admission webhook that is down holds up only the object that it guards.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -8,12 +8,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use tokio::{net::TcpListener, task::JoinSet};
-use tokio_rustls::TlsAcceptor;
 use towline_tests::{Authority, Identity, Port, prelude::*};
 
 use super::support::*;
@@ -27,12 +22,7 @@ async fn allow(request: Request<Incoming>) -> Result<Response<Full<Bytes>>> {
 
 /// Admits everything until it is dropped. It returns only with an error.
 async fn serve(address: SocketAddr, identity: Identity) -> Result<()> {
-    let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
-    let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?)?;
-    let (tls, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind(address).await?);
+    let (tls, listener) = (identity.acceptor(&[])?, TcpListener::bind(address).await?);
     let mut connections = JoinSet::new();
     loop {
         let handshake = tls.accept(listener.accept().await?.0);

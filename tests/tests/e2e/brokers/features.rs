@@ -47,13 +47,12 @@ async fn a_revocation_on_one_broker_ends_streams_on_another() -> Result<()> {
     let postgres = Postgres::start().await?;
     let [first, second] = postgres.brokers().await?;
     let mut session = Puppet::join(&first, "eu-1").await?.connect(vec![]).await?;
-    let viewer = first.client_as(Some(&second.client()?.access_token("default", "viewer").await?), None)?;
+    let token = second.client()?.access_token("default", "viewer").await?;
+    let viewer = first.client_as(Some(&token), None)?;
     let mut watch = viewer.works().watch_works(v1::WatchWorksRequest::default()).await?.into_inner();
 
     second.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
-    let tokens = second.cli(&["token", "list"])?.ok().await?;
-    let id = tokens.lines().find(|line| line.contains("the-viewer")).and_then(|line| line.split_whitespace().next());
-    second.cli(&["token", "revoke", id.context("the token is not listed")?])?.ok().await?;
+    second.revoke(&token).await?;
     refused(viewer.work_names().await, Code::Unauthenticated, &[])?;
     refused(end_of(&mut watch).await, Code::Unauthenticated, &["revoked"])?;
     refused(end_of(&mut session.orders).await, Code::Unauthenticated, &["revoked"])

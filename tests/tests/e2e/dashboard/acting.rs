@@ -111,7 +111,7 @@ async fn only_an_admin_approves_and_a_revoked_token_ends_the_view() -> Result<()
     browser.lists("#attention .name", &["eu-1"]).await?;
     browser.sees(".events li", &["eu-1", "by the-admin"]).await?;
 
-    broker.cli(&["token", "revoke", token.split('.').nth(1).context("the token has no id")?])?.ok().await?;
+    broker.revoke(&token).await?;
     browser.sees("#notices", &["The broker cannot be used", "revoked"]).await?;
     assert_eq!(admins.post("clusters", &json!({"limit": 10})).await?.0, 403);
     browser.expect_no_errors().await

@@ -5,13 +5,9 @@ use towline_tests::{Applicant, Certificate, prelude::*, refused};
 
 use super::token;
 
-fn id(token: &str) -> Result<&str> {
-    token.split('.').nth(1).context("the token has no id")
-}
-
 /// The token's status in `towline token list`.
 async fn listed(broker: &Broker, token: &str) -> Result<Value> {
-    let (list, id) = (broker.cli(&["token", "list", "-o", "json"])?.json().await?, id(token)?);
+    let (list, id) = (broker.cli(&["token", "list", "-o", "json"])?.json().await?, Broker::token_id(token)?);
     let found = list["items"].as_array().into_iter().flatten().find(|item| item["metadata"]["name"] == id);
     Ok(found.with_context(|| format!("{id} is not in {list}"))?["status"].clone())
 }
@@ -53,16 +49,17 @@ async fn an_expired_token_admits_nobody() -> Result<()> {
 async fn a_token_is_listed_without_its_secret_and_can_be_revoked() -> Result<()> {
     let broker = Broker::start().await?;
     let token = token(&broker, &[]).await?;
+    let id = Broker::token_id(&token)?;
     let secret = token.rsplit('.').next().context("the token has no secret")?;
     for format in [&[][..], &["-o", "json"]] {
         let list = broker.cli(&["token", "list"])?.args(format).ok().await?;
-        assert!(list.contains(id(&token)?) && !list.contains(secret), "{list}");
+        assert!(list.contains(id) && !list.contains(secret), "{list}");
     }
 
-    broker.cli(&["token", "revoke", id(&token)?])?.ok().await?;
+    broker.cli(&["token", "revoke", id])?.ok().await?;
     refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["revoked"])?;
-    assert!(!broker.cli(&["token", "list"])?.ok().await?.contains(id(&token)?));
-    broker.cli(&["token", "revoke", id(&token)?])?.exits(1).await?;
+    assert!(!broker.cli(&["token", "list"])?.ok().await?.contains(id));
+    broker.cli(&["token", "revoke", id])?.exits(1).await?;
     assert!(!broker.logs().contains(secret), "the broker logged a token");
     Ok(())
 }

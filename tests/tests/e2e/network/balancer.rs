@@ -6,9 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{net::TcpListener, task::JoinSet};
-use tokio_rustls::TlsAcceptor;
 use tonic::{Code, Status};
 use towline_tests::{Authority, Identity, Proxy, prelude::*};
 
@@ -45,13 +43,7 @@ struct Endings {
 
 /// Stands in for a balancer that terminates TLS: it ends each stream at once, and keeps the connection.
 async fn end_streams(listener: TcpListener, identity: Identity, endings: Arc<Mutex<Endings>>) -> Result<()> {
-    let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
-    let mut config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?)?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    let (tls, mut connections) = (TlsAcceptor::from(Arc::new(config)), JoinSet::new());
+    let (tls, mut connections) = (identity.acceptor(&["h2"])?, JoinSet::new());
     loop {
         let (handshake, endings) = (tls.accept(listener.accept().await?.0), endings.clone());
         let service = service_fn(move |request: http::Request<Incoming>| {

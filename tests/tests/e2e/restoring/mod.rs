@@ -7,7 +7,6 @@ use towline_tests::{postgres::Postgres, prelude::*};
 
 /// `towline-broker restore` into the store of `broker`, which is stopped. That is in `postgres` if one is given.
 fn restore(file: &str, key: &str, broker: &Broker, postgres: Option<&Postgres>) -> Result<Command> {
-    let command = Command::new(executable("towline-broker")?);
-    let command = command.args(["restore", file, "--data-dir", &broker.data_dir(), "--encryption-key-file", key]);
-    Ok(command.args(postgres.map(|postgres| format!("--database-url={}", postgres.url()))))
+    let database = postgres.map(|postgres| format!("--database-url={}", postgres.url()));
+    Ok(broker.restore(file, key)?.args(database))
 }

@@ -44,9 +44,7 @@ impl Fixture {
     }
 
     async fn restore(&self, broker: &Broker, more: &[&str]) -> Result<()> {
-        let flags = ["--data-dir", &broker.data_dir(), "--encryption-key-file", &self.file("encryption.key")];
-        let restore = Command::new(executable("towline-broker")?).args(["restore", &self.file("backup")]);
-        restore.args(flags).args(more).ok().await.map(drop)
+        broker.restore(&self.file("backup"), &self.file("encryption.key"))?.args(more).ok().await.map(drop)
     }
 
     async fn write(&self, plane: &std::sync::Arc<ControlPlane>) -> Result<()> {

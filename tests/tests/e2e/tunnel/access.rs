@@ -2,7 +2,7 @@
 
 use towline_tests::{endpoint::drain, prelude::*};
 
-use super::{User, WATCH, all_requests_end, allow, config_maps_path, is_status, revoke};
+use super::{User, WATCH, all_requests_end, allow, config_maps_path, is_status};
 
 async fn identity(user: &User) -> Result<Value> {
     Ok(user.kubectl(&["auth", "whoami", "-o", "json"])?.json().await?["status"]["userInfo"].take())
@@ -80,11 +80,11 @@ async fn only_a_valid_token_of_the_clusters_workspace_gets_through() -> Result<(
 #[tokio::test]
 async fn a_watch_ends_when_its_token_is_revoked_or_expires() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (mut endpoint, path) =
-        (User::editor(&fleet).await?.endpoint()?, format!("{}?{WATCH}", config_maps_path(&fleet)));
+    let user = User::editor(&fleet).await?;
+    let (mut endpoint, path) = (user.endpoint()?, format!("{}?{WATCH}", config_maps_path(&fleet)));
     let connection = endpoint.connect().await?;
     let watch = connection.open(&path).await?;
-    revoke(&fleet, "the-editor").await?;
+    fleet.broker.revoke(&user.token()?).await?;
     all_requests_end(fleet.agent()).await?;
     assert!(drain(watch).await.is_err(), "the watch seemed to end well");
     is_status(endpoint.get("/version").await?, 401, "revoked")?;

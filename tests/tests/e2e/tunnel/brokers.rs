@@ -4,7 +4,7 @@ use futures::StreamExt;
 use tokio::time::timeout;
 use towline_tests::{Proxy, endpoint::drain, postgres::Postgres, prelude::*};
 
-use super::{User, WATCH, all_requests_end, allow, config_maps_path, is_status, revoke};
+use super::{User, WATCH, all_requests_end, allow, config_maps_path, is_status};
 
 #[tokio::test]
 async fn either_broker_reaches_an_agent_whose_connections_a_balancer_deals_out() -> Result<()> {
@@ -39,7 +39,7 @@ async fn either_broker_reaches_an_agent_whose_connections_a_balancer_deals_out()
     assert_eq!(fleet.agent().logs().matches("opened the tunnel").count(), 1);
     assert!([&fleet.broker, &second].iter().any(|broker| broker.logs().contains("passing an agent's tunnel on")));
 
-    revoke(&fleet, "the-editor").await?;
+    fleet.broker.revoke(&token).await?;
     all_requests_end(fleet.agent()).await?;
     for (watch, _connection, _socket) in open {
         assert!(drain(watch).await.is_err(), "the watch seemed to end well");

@@ -13,7 +13,7 @@ use towline_tests::{
     prelude::*,
 };
 
-use super::{User, all_requests_end, revoke};
+use super::{User, all_requests_end};
 
 #[tokio::test]
 async fn kubectl_reaches_a_container_until_its_token_is_revoked() -> Result<()> {
@@ -37,7 +37,7 @@ async fn kubectl_reaches_a_container_until_its_token_is_revoked() -> Result<()> 
     asleep.wait_for("asleep").await?;
     open.push(asleep);
 
-    revoke(&fleet, "the-editor").await?;
+    fleet.broker.revoke(&user.token()?).await?;
     for command in open {
         command.wait().await?;
     }

@@ -48,6 +48,10 @@ impl User {
         self.run("kubectl", args)
     }
 
+    fn token(&self) -> Result<String> {
+        self.endpoint()?.token.context("the kubeconfig has no token")
+    }
+
     fn endpoint(&self) -> Result<Endpoint> {
         Endpoint::from_kubeconfig(&self.kubeconfig)
     }
@@ -90,12 +94,4 @@ async fn all_requests_end(agent: &Agent) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-/// Revokes every token of a workspace's user.
-async fn revoke(fleet: &Fleet, user: &str) -> Result<()> {
-    let tokens = fleet.cli(&["token", "list", "-o", "json"])?.json().await?;
-    let mut tokens = tokens["items"].as_array().into_iter().flatten();
-    let token = tokens.find(|token| token.to_string().contains(user)).context("there is no such token")?;
-    fleet.cli(&["token", "revoke", text(&token["metadata"]["name"])])?.ok().await.map(drop)
 }
