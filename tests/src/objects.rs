@@ -30,6 +30,13 @@ pub fn config_maps(namespace: &str, count: usize, value: &str) -> Vec<Value> {
     (0..count).map(|index| config_map(namespace, &format!("item-{index}"), value)).collect()
 }
 
+/// It holds `value` under the key `password`.
+pub fn secret(namespace: &str, name: &str, value: &str) -> Value {
+    let mut secret = object("v1", "Secret", namespace, name);
+    secret["stringData"] = json!({"password": value});
+    secret
+}
+
 /// Letters and digits that compression cannot make disappear.
 pub fn noise(length: usize) -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(length).collect()

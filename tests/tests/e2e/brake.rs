@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use crate::delivery::apply;
+use crate::support::works::apply_objects;
 
 #[tokio::test]
 async fn an_empty_file_prunes_only_when_confirmed() -> Result<()> {
@@ -29,14 +29,14 @@ async fn a_mistyped_selector_or_label_removes_a_work_only_when_confirmed() -> Re
     let fleet = Fleet::one().await?;
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.cli(&["label", "cluster", "eu-1", "env=prod"])?.ok().await?;
-    apply(&fleet, "app", &[&settings], &["-l", "env=prod", "--wait"])?.ok().await?;
+    apply_objects(&fleet, "app", &[&settings], &["-l", "env=prod", "--wait"])?.ok().await?;
     let delivered = fleet.plane().get(&settings).await?;
 
-    apply(&fleet, "app", &[&settings], &["-l", "env=prdo"])?.exits(1).await?.complains_of(&["--yes"])?;
+    apply_objects(&fleet, "app", &[&settings], &["-l", "env=prdo"])?.exits(1).await?.complains_of(&["--yes"])?;
     fleet.cli(&["label", "cluster", "eu-1", "env-"])?.exits(1).await?.complains_of(&["--yes"])?;
     fleet.client.work_is("app", "Healthy").await?;
     fleet.plane().untouched(&delivered).await?;
 
-    apply(&fleet, "app", &[&settings], &["-l", "env=prdo", "--yes"])?.ok().await?;
+    apply_objects(&fleet, "app", &[&settings], &["-l", "env=prdo", "--yes"])?.ok().await?;
     fleet.plane().wait_until_gone(&settings).await
 }

@@ -2,10 +2,7 @@
 
 use towline_tests::prelude::*;
 
-/// `towline apply NAME -f - FLAGS`.
-pub(crate) fn apply(fleet: &Fleet, name: &str, objects: &[&Value], flags: &[&str]) -> Result<Command> {
-    Ok(fleet.cli(&["apply", name, "-f", "-"])?.args(flags).stdin(documents(objects)))
-}
+use crate::support::works::apply_objects;
 
 #[tokio::test]
 async fn a_work_is_delivered_updated_pruned_and_deleted_on_both_members() -> Result<()> {
@@ -14,7 +11,7 @@ async fn a_work_is_delivered_updated_pruned_and_deleted_on_both_members() -> Res
     let (web, old) = (deployment(ns, "web", "web:1"), config_map(ns, "old", "1"));
     let (settings, task) = (config_map(ns, "settings", "1"), job(ns, "task", "task:1"));
     let both = ["--cluster", "eu-1", "--cluster", "us-1", "--wait"];
-    apply(&fleet, "app", &[&web, &old, &settings, &task], &both)?.ok().await?;
+    apply_objects(&fleet, "app", &[&web, &old, &settings, &task], &both)?.ok().await?;
     for Agent { plane, .. } in &fleet.agents {
         let live = plane.get(&web).await?;
         assert_eq!(live["status"]["availableReplicas"], 1);
@@ -30,12 +27,12 @@ async fn a_work_is_delivered_updated_pruned_and_deleted_on_both_members() -> Res
     }
 
     let settings = config_map(ns, "settings", "2");
-    apply(&fleet, "app", &[&web, &settings, &task], &["--wait"])?.ok().await?;
+    apply_objects(&fleet, "app", &[&web, &settings, &task], &["--wait"])?.ok().await?;
     for Agent { plane, .. } in &fleet.agents {
         assert_eq!(plane.get(&settings).await?["data"]["value"], "2");
         plane.wait_until_gone(&old).await?;
     }
-    apply(&fleet, "app", &[&web, &settings, &task], &["--wait"])?.ok().await?;
+    apply_objects(&fleet, "app", &[&web, &settings, &task], &["--wait"])?.ok().await?;
     assert_eq!(fleet.client.work_status("app").await?.revision, 2, "an identical apply makes no revision");
 
     fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
@@ -52,7 +49,7 @@ async fn a_work_is_delivered_updated_pruned_and_deleted_on_both_members() -> Res
 async fn placement_by_name_reaches_only_the_named_member() -> Result<()> {
     let fleet = Fleet::two().await?;
     let settings = config_map(&fleet.namespace, "settings", "1");
-    apply(&fleet, "app", &[&settings], &["--cluster", "us-1", "--wait"])?.ok().await?;
+    apply_objects(&fleet, "app", &[&settings], &["--cluster", "us-1", "--wait"])?.ok().await?;
     fleet.agents[1].plane.get(&settings).await?;
     // A later Work has reached eu-1, so the first had its chance.
     fleet.deliver("later", &[config_map(&fleet.namespace, "later", "1")]).await?;
@@ -66,7 +63,7 @@ async fn placement_by_selector_follows_labels() -> Result<()> {
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.cli(&["label", "cluster", "eu-1", "env=prod"])?.ok().await?;
     assert_eq!(fleet.cli(&["get", "clusters", "-l", "env=prod", "-o", "name"])?.ok().await?.lines().count(), 1);
-    apply(&fleet, "app", &[&settings], &["-l", "env=prod", "--wait"])?.ok().await?;
+    apply_objects(&fleet, "app", &[&settings], &["-l", "env=prod", "--wait"])?.ok().await?;
     europe.get(&settings).await?;
     america.absent(&settings).await?;
 
@@ -104,7 +101,10 @@ async fn a_foreign_object_is_refused_and_outlives_the_work() -> Result<()> {
     let fleet = Fleet::one().await?;
     let foreign = fleet.plane().apply(&config_map(&fleet.namespace, "taken", "theirs")).await?;
     let ours = config_map(&fleet.namespace, "taken", "ours");
-    apply(&fleet, "app", &[&ours], &["--cluster", "eu-1", "--wait"])?.exits(1).await?.complains_of(&["taken"])?;
+    apply_objects(&fleet, "app", &[&ours], &["--cluster", "eu-1", "--wait"])?
+        .exits(1)
+        .await?
+        .complains_of(&["taken"])?;
     let assignment = fleet.client.assignment("app", "eu-1").await?;
     assert_eq!((&*assignment.state, &*assignment.objects[0].state), ("Failed", "Failed"), "{assignment:?}");
 

@@ -36,4 +36,5 @@ mod services;
 mod silent_link;
 mod status;
 mod stores;
+mod support;
 mod tunnel;

@@ -3,6 +3,8 @@
 use tonic::Code;
 use towline_tests::{prelude::*, refused};
 
+use crate::support::rights::{grant, rule, user};
+
 const SHARED: &str = "default/eu-1";
 
 /// `eu-1` on offer to the workspace `guest`, for an account that may only handle ConfigMaps in one namespace.
@@ -15,15 +17,10 @@ struct Offer {
 impl Offer {
     async fn make() -> Result<Self> {
         let fleet = Fleet::one().await?;
-        let (ns, rbac) = (&fleet.namespace, "rbac.authorization.k8s.io");
-        let mut role = object(&format!("{rbac}/v1"), "Role", ns, "lodger");
-        role["rules"] = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["*"]}]);
-        let mut binding = object(&format!("{rbac}/v1"), "RoleBinding", ns, "lodger");
-        binding["roleRef"] = json!({"apiGroup": rbac, "kind": "Role", "name": "lodger"});
-        binding["subjects"] = json!([{"kind": "ServiceAccount", "namespace": ns, "name": "lodger"}]);
-        for object in [object("v1", "ServiceAccount", ns, "lodger"), role, binding] {
-            fleet.plane().apply(&object).await?;
-        }
+        let ns = &fleet.namespace;
+        fleet.plane().apply(&object("v1", "ServiceAccount", ns, "lodger")).await?;
+        let lodger = user(&format!("system:serviceaccount:{ns}:lodger"));
+        grant(fleet.plane(), ns, &lodger, &[rule("configmaps", &["*"])]).await?;
 
         fleet.client.create_workspace("guest").await?;
         fleet.cli(&["label", "cluster", "eu-1", "owner=yes"])?.ok().await?;

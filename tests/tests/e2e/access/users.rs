@@ -2,17 +2,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::{Message, encoding::bytes::encode as append_field};
-use tonic::{Code, Streaming};
-use towline_tests::{next, prelude::*, refused};
+use tonic::Code;
+use towline_tests::{prelude::*, refused};
 
 use super::some_work;
-
-/// Reads a stream until it fails.
-async fn end_of<T>(mut stream: Streaming<T>) -> Result<()> {
-    loop {
-        next(&mut stream).await?;
-    }
-}
+use crate::support::output::end_of;
 
 #[tokio::test]
 async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -> Result<()> {
@@ -53,8 +47,8 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
     command.wait_for("app").await?;
 
     broker.revoke(&token).await?;
-    for watch in watches {
-        refused(end_of(watch).await, Code::Unauthenticated, &["revoked"])?;
+    for mut watch in watches {
+        refused(end_of(&mut watch).await, Code::Unauthenticated, &["revoked"])?;
     }
     refused(viewer.work_names().await, Code::Unauthenticated, &["revoked"])?;
     let output = command.wait().await?;
@@ -69,8 +63,8 @@ async fn a_watch_ends_when_its_token_expires() -> Result<()> {
     let request = v1::CreateAccessTokenRequest { grant, ttl: "4s".into(), ..Default::default() };
     let token = broker.client()?.tokens().create_access_token(request).await?.into_inner().secret;
     let viewer = broker.client_as(Some(&token), None)?;
-    let watch = viewer.call("WorkService/WatchWorks", vec![]).await?;
-    refused(end_of(watch).await, Code::Unauthenticated, &["expired"])?;
+    let mut watch = viewer.call("WorkService/WatchWorks", vec![]).await?;
+    refused(end_of(&mut watch).await, Code::Unauthenticated, &["expired"])?;
     refused(viewer.work_names().await, Code::Unauthenticated, &["expired"])
 }
 

@@ -2,7 +2,11 @@
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use crate::support::{
+    agent::at_rest,
+    member::running_pods,
+    works::{CLUSTER, apply_with, deliver_with, wait_for_verdict},
+};
 
 fn web(fleet: &Fleet, variables: &[&str]) -> Value {
     let mut web = deployment(&fleet.namespace, "web", "web:1");
@@ -30,7 +34,7 @@ async fn refused_and_then_adopted(command: &[&str]) -> Result<()> {
     assert!(refusal.message.contains(&format!("Deployment/{}/web", fleet.namespace)), "{refusal:?}");
     fleet.plane().untouched(&theirs).await?;
 
-    deliver(&fleet, "app", &[&ours], adopt()).await?;
+    deliver_with(&fleet, "app", &[&ours], adopt()).await?;
     let live = fleet.plane().get(&ours).await?;
     assert_eq!(uid(&live), uid(&theirs));
     assert_eq!(live["spec"]["template"]["spec"]["containers"][0]["env"], json!([{"name": "A", "value": "1"}]));
@@ -72,8 +76,8 @@ async fn adopt_never_takes_another_works_object() -> Result<()> {
     fleet.deliver("holder", &[settings("first")]).await?;
     let held = fleet.plane().get(&settings("")).await?;
 
-    submit(&fleet, "taker", &[settings("second")], adopt()).await?;
-    let status = reported(&fleet, "taker", &held, "Failed", "Conflict").await?;
+    apply_with(&fleet, "taker", &[settings("second")], adopt()).await?;
+    let status = wait_for_verdict(&fleet, "taker", &held, "Failed", "Conflict").await?;
     assert!(status.message.contains("holder"), "{status:?}");
     fleet.client.work_is("holder", "Healthy").await?;
     fleet.plane().untouched(&held).await
@@ -84,7 +88,7 @@ async fn a_namespace_that_was_there_is_used_and_not_owned() -> Result<()> {
     let fleet = Fleet::one().await?;
     let there = namespace(&fleet.namespace);
     fleet.deliver("app", &[&there, &config_map(&fleet.namespace, "settings", "1")]).await?;
-    reported(&fleet, "app", &there, "Healthy", "Used").await?;
+    wait_for_verdict(&fleet, "app", &there, "Healthy", "Used").await?;
     let live = fleet.plane().get(&there).await?;
     assert!(live["metadata"]["annotations"]["towline.dev/owner"].is_null(), "{live}");
     Ok(())

@@ -2,7 +2,11 @@
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use crate::support::{
+    agent::stays_quiet,
+    member::{gate, open},
+    works::{CLUSTER, apply_with, deliver_with},
+};
 
 fn after(work: &str) -> Value {
     json!({"dependsOn": [work]})
@@ -12,7 +16,7 @@ fn after(work: &str) -> Value {
 async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (settings, database) = (config_map(&fleet.namespace, "settings", "1"), gate(&fleet.namespace, "database"));
-    submit(&fleet, "app", &[&settings], after("storage")).await?;
+    apply_with(&fleet, "app", &[&settings], after("storage")).await?;
     let status = fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency")).await?;
     assert!(status.message.contains("storage"), "{status:?}");
     let shown = fleet.cli(&["status", "app", "--cluster", CLUSTER])?.ok().await?;
@@ -33,11 +37,11 @@ async fn a_sick_dependency_holds_back_a_new_revision_but_not_the_repair_of_the_o
     let (base, database, settings) =
         (config_map(ns, "base", "1"), gate(ns, "database"), config_map(ns, "settings", "1"));
     fleet.deliver("storage", &[&base]).await?;
-    deliver(&fleet, "app", &[&settings], after("storage")).await?;
+    deliver_with(&fleet, "app", &[&settings], after("storage")).await?;
     fleet.apply("storage", &[&base, &database]).await?;
     eventually("the dependency's new object", async || fleet.plane().get(&database).await).await?;
 
-    submit(&fleet, "app", &[config_map(ns, "settings", "2")], after("storage")).await?;
+    apply_with(&fleet, "app", &[config_map(ns, "settings", "2")], after("storage")).await?;
     fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency")).await?;
     fleet.plane().patch(&settings, json!({"data": {"value": "edited"}})).await?;
     fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
@@ -78,7 +82,7 @@ async fn suspend_stops_apply_repair_and_prune_until_it_is_lifted() -> Result<()>
     fleet.deliver("app", &[&kept, &old]).await?;
 
     let audit = fleet.agent().audit()?;
-    submit(&fleet, "app", &[&kept, &new], json!({"suspend": true})).await?;
+    apply_with(&fleet, "app", &[&kept, &new], json!({"suspend": true})).await?;
     fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("Suspended")).await?;
     plane.patch(&kept, json!({"data": {"value": "edited"}})).await?;
     stays_quiet(&fleet, &audit).await?;
@@ -95,7 +99,7 @@ async fn a_suspended_work_still_reports_and_can_be_deleted() -> Result<()> {
     let front = gate(&fleet.namespace, "front");
     fleet.apply("app", &[&front]).await?;
     eventually("the Service", async || fleet.plane().get(&front).await).await?;
-    submit(&fleet, "app", &[&front], json!({"suspend": true})).await?;
+    apply_with(&fleet, "app", &[&front], json!({"suspend": true})).await?;
     // Once a later Work has arrived, so has the suspension.
     fleet.deliver("later", &[config_map(&fleet.namespace, "later", "1")]).await?;
 

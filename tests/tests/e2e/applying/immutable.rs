@@ -2,7 +2,8 @@
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use super::support::creations;
+use crate::support::works::{apply_with, deliver_with, report_on, wait_for_verdict};
 
 fn recreate() -> Value {
     json!({"policy": {"onImmutable": "Recreate"}})
@@ -16,12 +17,12 @@ async fn a_jobs_new_image_fails_by_field_until_recreate_is_set() -> Result<()> {
     let old = fleet.plane().get(&task("")).await?;
 
     fleet.apply("app", &[task("task:2")]).await?;
-    let status = reported(&fleet, "app", &old, "Failed", "Immutable").await?;
+    let status = wait_for_verdict(&fleet, "app", &old, "Failed", "Immutable").await?;
     assert!(status.message.contains("spec.template"), "{status:?}");
     fleet.client.work_is("app", "Failed").await?;
     fleet.plane().untouched(&old).await?;
 
-    deliver(&fleet, "app", &[task("task:2")], recreate()).await?;
+    deliver_with(&fleet, "app", &[task("task:2")], recreate()).await?;
     let new = fleet.plane().get(&old).await?;
     assert_ne!(uid(&new), uid(&old));
     assert_eq!(new["spec"]["template"]["spec"]["containers"][0]["image"], "task:2");
@@ -39,11 +40,11 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
         web["spec"]["template"]["metadata"]["labels"]["track"] = version.into();
         [sealed, web]
     };
-    deliver(&fleet, "app", &bundle("one"), recreate()).await?;
+    deliver_with(&fleet, "app", &bundle("one"), recreate()).await?;
     let [sealed, web] = bundle("two");
     let before = [fleet.plane().get(&sealed).await?, fleet.plane().get(&web).await?];
 
-    deliver(&fleet, "app", &[&sealed, &web], recreate()).await?;
+    deliver_with(&fleet, "app", &[&sealed, &web], recreate()).await?;
     assert_ne!(uid(&fleet.plane().wait_for_field(&sealed, "/data/value", "two").await?), uid(&before[0]));
     assert_ne!(
         uid(&fleet.plane().wait_for_field(&web, "/spec/selector/matchLabels/track", "two").await?),
@@ -56,21 +57,21 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
 async fn recreate_deletes_nothing_whose_replacement_is_invalid() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (mut api, mut task) = (service(&fleet.namespace, "api", "ClusterIP"), job(&fleet.namespace, "task", "task:1"));
-    deliver(&fleet, "app", &[&api, &task], recreate()).await?;
+    deliver_with(&fleet, "app", &[&api, &task], recreate()).await?;
     let before = [fleet.plane().get(&api).await?, fleet.plane().get(&task).await?];
 
     let audit = fleet.agent().audit()?;
     api["spec"]["ports"][0]["port"] = 70_000.into();
     // This change is immutable as well as invalid.
     task["spec"]["template"]["spec"]["containers"][0]["name"] = "Not A Name".into();
-    submit(&fleet, "app", &[&api, &task], recreate()).await?;
-    reported(&fleet, "app", &api, "Failed", "Invalid").await?;
+    apply_with(&fleet, "app", &[&api, &task], recreate()).await?;
+    wait_for_verdict(&fleet, "app", &api, "Failed", "Invalid").await?;
     consistently(secs(2), "both are untouched", async || {
         fleet.plane().untouched(&before[0]).await?;
         fleet.plane().untouched(&before[1]).await
     })
     .await?;
-    assert_eq!(report(&fleet, "app", &task).await?.state, "Failed");
+    assert_eq!(report_on(&fleet, "app", &task).await?.state, "Failed");
     assert!(audit.deletes()?.iter().all(|request| !request.is_write() || request.namespace != fleet.namespace));
     Ok(())
 }
@@ -81,12 +82,12 @@ async fn recreate_never_deletes_a_volume_claim() -> Result<()> {
     let mut claim = object("v1", "PersistentVolumeClaim", &fleet.namespace, "data");
     let resources = json!({"requests": {"storage": "1Gi"}});
     claim["spec"] = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "none", "resources": resources});
-    submit(&fleet, "app", &[&claim], recreate()).await?;
+    apply_with(&fleet, "app", &[&claim], recreate()).await?;
     let before = eventually("the claim", async || fleet.plane().get(&claim).await).await?;
 
     claim["spec"]["storageClassName"] = "other".into();
-    submit(&fleet, "app", &[&claim], recreate()).await?;
-    reported(&fleet, "app", &claim, "Failed", "Immutable").await?;
+    apply_with(&fleet, "app", &[&claim], recreate()).await?;
+    wait_for_verdict(&fleet, "app", &claim, "Failed", "Immutable").await?;
     let after = fleet.plane().get(&claim).await?;
     assert!(uid(&after) == uid(&before) && after["metadata"]["deletionTimestamp"].is_null(), "{after}");
     Ok(())

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use crate::support::{
+    member::{Widgets, edit_as},
+    works::{CLUSTER, wait_for_verdict},
+};
 
 /// Far above what a backoff sends in a few seconds, and far below a loop without one.
 const FEW_WRITES: usize = 15;
@@ -12,9 +15,9 @@ const FEW_WRITES: usize = 15;
 #[tokio::test]
 async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Result<()> {
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
-    let (plane, ns, widgets) = (fleet.plane(), &fleet.namespace, Widgets::new());
-    let [staying, leaving, new] = ["staying", "leaving", "new"].map(|name| widgets.widget(ns, name));
-    fleet.deliver("staying", &[&widgets.definition, &staying]).await?;
+    let (plane, ns, widgets) = (fleet.plane(), &fleet.namespace, Widgets::only_v1());
+    let [staying, leaving, new] = ["staying", "leaving", "new"].map(|name| widgets.widget("v1", ns, name));
+    fleet.deliver("staying", &[&widgets.definition(), &staying]).await?;
     fleet.deliver("leaving", &[&leaving]).await?;
     let before = plane.get(&staying).await?;
 
@@ -29,7 +32,7 @@ async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Resu
 
     fleet.client.delete("leaving").await?;
     fleet.apply("new", &[&new]).await?;
-    reported(&fleet, "new", &new, "Progressing", "ApiUnavailable").await?;
+    wait_for_verdict(&fleet, "new", &new, "Progressing", "ApiUnavailable").await?;
     fleet.deliver("other", &config_maps(ns, 50, "1")).await?;
     // A new agent has to discover the kinds with one group failing.
     fleet.agent().terminate().await?;
@@ -90,7 +93,7 @@ async fn a_rival_that_rewrites_an_object_is_named_and_not_raced() -> Result<()> 
         }
     };
     let checks = async {
-        let status = reported(&fleet, "app", &contested, "Progressing", "Contested").await?;
+        let status = wait_for_verdict(&fleet, "app", &contested, "Progressing", "Contested").await?;
         ensure!(status.message.contains("rival-operator"), "{status:?}");
         let audit = fleet.agent().audit()?;
         consistently(secs(3), "the agent backs off", async || {

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use crate::support::{member::Widgets, works::CLUSTER};
 
 #[tokio::test]
 async fn ten_large_definitions_and_five_thousand_config_maps_apply_and_survive_a_restart() -> Result<()> {
@@ -10,7 +10,7 @@ async fn ten_large_definitions_and_five_thousand_config_maps_apply_and_survive_a
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
     let definitions = [(); 10].map(|()| {
-        let mut definition = Widgets::new().definition;
+        let mut definition = Widgets::only_v1().definition();
         definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = noise(800 << 10).into();
         definition
     });

@@ -7,6 +7,6 @@ mod isolation;
 mod large;
 mod order;
 mod policies;
-pub(crate) mod support;
+mod support;
 mod webhook;
 mod yielding;

@@ -2,16 +2,20 @@
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use super::support::{creations, webhook};
+use crate::support::{
+    member::{Widgets, gate, open},
+    works::{apply_with, deliver_with, wait_for_verdict},
+};
 
 #[tokio::test]
 async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (ns, widgets) = (&unique("backwards"), Widgets::new());
+    let (ns, widgets) = (&unique("backwards"), Widgets::only_v1());
     let mut pod = object("v1", "Pod", ns, "runner");
     pod["spec"] = json!({"serviceAccountName": "runner", "containers": [{"name": "main", "image": "runner:1"}]});
     let account = object("v1", "ServiceAccount", ns, "runner");
-    let bundle = [webhook(ns), pod, widgets.widget(ns, "first"), account, widgets.definition, namespace(ns)];
+    let bundle = [webhook(ns), pod, widgets.widget("v1", ns, "first"), account, widgets.definition(), namespace(ns)];
 
     let audit = fleet.agent().audit()?;
     fleet.deliver("app", &bundle).await?;
@@ -31,14 +35,15 @@ async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Res
 #[tokio::test]
 async fn a_custom_resource_waits_for_its_definition_from_another_work() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let widgets = Widgets::new();
-    let (widget, settings) = (widgets.widget(&fleet.namespace, "early"), config_map(&fleet.namespace, "settings", "1"));
+    let widgets = Widgets::only_v1();
+    let (widget, settings) =
+        (widgets.widget("v1", &fleet.namespace, "early"), config_map(&fleet.namespace, "settings", "1"));
     fleet.apply("app", &[&widget, &settings]).await?;
-    reported(&fleet, "app", &widget, "Progressing", "KindNotServed").await?;
+    wait_for_verdict(&fleet, "app", &widget, "Progressing", "KindNotServed").await?;
     fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
     consistently(secs(2), "the Work waits", async || fleet.client.work_is("app", "Progressing").await).await?;
 
-    fleet.deliver("definitions", &[&widgets.definition]).await?;
+    fleet.deliver("definitions", &[&widgets.definition()]).await?;
     assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 1);
     fleet.plane().get(&widget).await.map(drop)
 }
@@ -49,7 +54,7 @@ async fn an_object_waits_for_a_namespace_that_comes_later() -> Result<()> {
     let ns = &unique("late");
     let settings = config_map(ns, "settings", "1");
     fleet.apply("app", &[&settings]).await?;
-    reported(&fleet, "app", &settings, "Progressing", "NamespaceMissing").await?;
+    wait_for_verdict(&fleet, "app", &settings, "Progressing", "NamespaceMissing").await?;
     fleet.plane().absent(&namespace(ns)).await?;
 
     fleet.plane().create_namespace(ns).await?;
@@ -63,7 +68,7 @@ async fn create_namespace_makes_the_missing_ones_and_leaves_the_others_alone() -
     let (fallback, named) = (&unique("fallback"), &unique("named"));
     let present = fleet.plane().get(&namespace(&fleet.namespace)).await?;
     let maps = [config_map("", "a", "1"), config_map(named, "b", "1"), config_map(&fleet.namespace, "c", "1")];
-    deliver(&fleet, "app", &maps, json!({"defaultNamespace": fallback, "createNamespace": true})).await?;
+    deliver_with(&fleet, "app", &maps, json!({"defaultNamespace": fallback, "createNamespace": true})).await?;
     for map in [&config_map(fallback, "a", "1"), &maps[1], &maps[2]] {
         fleet.plane().get(map).await?;
     }
@@ -86,13 +91,13 @@ async fn a_wave_starts_when_all_below_it_are_healthy() -> Result<()> {
         {"match": {"name": "fir*"}, "wave": -1},
         {"match": {"name": "last"}, "wave": 10},
     ]);
-    submit(&fleet, "app", &[&last, &second, &first], json!({"rules": rules})).await?;
-    reported(&fleet, "app", &second, "Pending", "WaitingForWave").await?;
+    apply_with(&fleet, "app", &[&last, &second, &first], json!({"rules": rules})).await?;
+    wait_for_verdict(&fleet, "app", &second, "Pending", "WaitingForWave").await?;
     consistently(secs(2), "the second wave waits", async || plane.absent(&second).await).await?;
 
     open(&fleet, &first).await?;
     eventually("the second wave", async || plane.get(&second).await).await?;
-    reported(&fleet, "app", &last, "Pending", "WaitingForWave").await?;
+    wait_for_verdict(&fleet, "app", &last, "Pending", "WaitingForWave").await?;
     plane.absent(&last).await?;
 
     open(&fleet, &second).await?;
@@ -105,11 +110,13 @@ async fn a_failed_wave_keeps_the_new_revision_from_those_above_it() -> Result<()
     let fleet = Fleet::one().await?;
     let ns = &fleet.namespace;
     let spec = json!({"rules": [{"match": {"kind": "Job"}, "wave": -1}]});
-    deliver(&fleet, "app", &[job(ns, "migrate-1", "migrate:1"), config_map(ns, "settings", "1")], spec.clone()).await?;
+    deliver_with(&fleet, "app", &[job(ns, "migrate-1", "migrate:1"), config_map(ns, "settings", "1")], spec.clone())
+        .await?;
     let before = fleet.plane().get(&config_map(ns, "settings", "")).await?;
 
-    submit(&fleet, "app", &[job(ns, "migrate-2", node::FAILING_IMAGE), config_map(ns, "settings", "2")], spec).await?;
+    apply_with(&fleet, "app", &[job(ns, "migrate-2", node::FAILING_IMAGE), config_map(ns, "settings", "2")], spec)
+        .await?;
     fleet.client.wait_for_work("app", "Failed").await?;
-    reported(&fleet, "app", &before, "Pending", "WaitingForWave").await?;
+    wait_for_verdict(&fleet, "app", &before, "Pending", "WaitingForWave").await?;
     fleet.plane().untouched(&before).await
 }

@@ -2,7 +2,11 @@
 
 use towline_tests::prelude::*;
 
-use super::support::*;
+use crate::support::{
+    agent::stays_quiet,
+    member::edit_as,
+    works::{CLUSTER, apply_with, deliver_with, report_on, wait_for_verdict},
+};
 
 #[tokio::test]
 async fn ignored_fields_are_set_at_creation_and_then_keep_their_live_value() -> Result<()> {
@@ -14,13 +18,13 @@ async fn ignored_fields_are_set_at_creation_and_then_keep_their_live_value() -> 
         settings
     };
     let spec = json!({"rules": [{"ignoreFields": ["/data/seed", "/metadata/annotations/example.test~1note"]}]});
-    deliver(&fleet, "app", &[settings("1")], spec.clone()).await?;
+    deliver_with(&fleet, "app", &[settings("1")], spec.clone()).await?;
     assert_eq!(fleet.plane().get(&settings("")).await?["data"], json!({"value": "1", "seed": "1"}));
 
     let audit = fleet.agent().audit()?;
     fleet.plane().patch(&settings(""), json!({"data": {"seed": "edited"}})).await?;
     stays_quiet(&fleet, &audit).await?;
-    deliver(&fleet, "app", &[settings("2")], spec).await?;
+    deliver_with(&fleet, "app", &[settings("2")], spec).await?;
     fleet.plane().patch(&settings(""), json!({"data": {"value": "edited"}})).await?;
     let live = fleet.plane().wait_for_field(&settings(""), "/data", json!({"value": "2", "seed": "edited"})).await?;
     assert_eq!(live["metadata"]["annotations"]["example.test/note"], "1");
@@ -35,13 +39,13 @@ async fn create_only_makes_an_object_and_never_changes_its_content() -> Result<(
     let ns = &fleet.namespace;
     let bundle = |value| [config_map(ns, "seed", value), config_map(ns, "settings", value)];
     let spec = json!({"rules": [{"match": {"name": "seed"}, "policy": {"update": "CreateOnly"}}]});
-    deliver(&fleet, "app", &bundle("1"), spec.clone()).await?;
+    deliver_with(&fleet, "app", &bundle("1"), spec.clone()).await?;
     let [seed, settings] = bundle("2");
     let audit = fleet.agent().audit()?;
     fleet.plane().patch(&seed, json!({"data": {"value": "edited"}})).await?;
     stays_quiet(&fleet, &audit).await?;
 
-    deliver(&fleet, "app", &[&seed, &settings], spec).await?;
+    deliver_with(&fleet, "app", &[&seed, &settings], spec).await?;
     assert_eq!(fleet.plane().get(&settings).await?["data"]["value"], "2");
     assert_eq!(fleet.plane().get(&seed).await?["data"]["value"], "edited");
     fleet.plane().delete(&seed).await?;
@@ -54,13 +58,13 @@ async fn observe_follows_an_object_and_never_writes_to_it() -> Result<()> {
     let watched = |value| config_map(&fleet.namespace, "watched", value);
     let audit = fleet.agent().audit()?;
     let spec = json!({"policy": {"update": "Observe"}, "rules": [{"feedback": {"value": "$.data.value"}}]});
-    submit(&fleet, "app", &[watched("ours")], spec).await?;
-    reported(&fleet, "app", &watched(""), "Progressing", "Missing").await?;
+    apply_with(&fleet, "app", &[watched("ours")], spec).await?;
+    wait_for_verdict(&fleet, "app", &watched(""), "Progressing", "Missing").await?;
 
     for value in ["first", "second"] {
         fleet.plane().apply(&watched(value)).await?;
         eventually("the value to be reported", async || {
-            let status = report(&fleet, "app", &watched("")).await?;
+            let status = report_on(&fleet, "app", &watched("")).await?;
             ensure!(
                 status.state == "Healthy" && status.feedback.get("value").is_some_and(|seen| seen == value),
                 "{status:?}"
@@ -81,13 +85,13 @@ async fn reported_drift_names_its_fields_and_their_manager_and_is_left_until_rep
     let mut settings = config_map(&fleet.namespace, "settings", "1");
     settings["data"]["other"] = "1".into();
     settings["metadata"]["labels"] = json!({"example.test/tier": "web"});
-    deliver(&fleet, "app", &[&settings], json!({"policy": {"drift": "Report"}})).await?;
+    deliver_with(&fleet, "app", &[&settings], json!({"policy": {"drift": "Report"}})).await?;
 
     let audit = fleet.agent().audit()?;
     edit_as(&fleet, "on-call", &settings, json!({"data": {"value": "edited", "added": "1"}})).await?;
     edit_as(&fleet, "labeller", &settings, json!({"metadata": {"labels": {"example.test/tier": "db"}}})).await?;
     eventually("both edits to be reported", async || {
-        let status = report(&fleet, "app", &settings).await?;
+        let status = report_on(&fleet, "app", &settings).await?;
         let mut drift: Vec<_> = status.drift.iter().map(|drift| (&*drift.path, &*drift.manager)).collect();
         drift.sort_unstable();
         ensure!(
@@ -102,7 +106,7 @@ async fn reported_drift_names_its_fields_and_their_manager_and_is_left_until_rep
 
     fleet.deliver("app", &[&settings]).await?;
     fleet.plane().wait_for_field(&settings, "/data", json!({"value": "1", "other": "1", "added": "1"})).await?;
-    assert_eq!(report(&fleet, "app", &settings).await?.drift, []);
+    assert_eq!(report_on(&fleet, "app", &settings).await?.drift, []);
     Ok(())
 }
 
@@ -111,13 +115,13 @@ async fn under_report_a_deleted_object_is_missing_until_its_manifest_changes() -
     let fleet = Fleet::one().await?;
     let settings = |value| config_map(&fleet.namespace, "settings", value);
     let spec = json!({"policy": {"drift": "Report"}});
-    deliver(&fleet, "app", &[settings("1")], spec.clone()).await?;
+    deliver_with(&fleet, "app", &[settings("1")], spec.clone()).await?;
     let audit = fleet.agent().audit()?;
     fleet.plane().delete(&settings("")).await?;
-    reported(&fleet, "app", &settings(""), "Failed", "Missing").await?;
+    wait_for_verdict(&fleet, "app", &settings(""), "Failed", "Missing").await?;
     stays_quiet(&fleet, &audit).await?;
 
-    deliver(&fleet, "app", &[settings("2")], spec).await?;
+    deliver_with(&fleet, "app", &[settings("2")], spec).await?;
     assert_eq!(fleet.plane().get(&settings("")).await?["data"]["value"], "2");
     Ok(())
 }

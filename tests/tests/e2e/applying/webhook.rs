@@ -11,7 +11,8 @@ use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, task::JoinSet};
 use towline_tests::{Authority, Identity, Port, prelude::*};
 
-use super::support::*;
+use super::support::webhook;
+use crate::support::works::wait_for_verdict;
 
 async fn allow(request: Request<Incoming>) -> Result<Response<Full<Bytes>>> {
     let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
@@ -53,7 +54,7 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
     .await?;
 
     fleet.apply("app", &[&guarded, &free]).await?;
-    let status = reported(&fleet, "app", &guarded, "Progressing", "WebhookFailed").await?;
+    let status = wait_for_verdict(&fleet, "app", &guarded, "Progressing", "WebhookFailed").await?;
     assert!(status.message.contains("guard.example.test"), "{status:?}");
     fleet.plane().wait_for_field(&free, "/data/value", "1").await?;
     fleet.deliver("other", &[config_map(ns, "other", "1")]).await?;

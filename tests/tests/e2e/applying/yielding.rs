@@ -4,7 +4,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::time::timeout;
 use towline_tests::{Authority, Watch, prelude::*};
 
-use super::support::*;
+use super::support::webhook;
+use crate::support::{
+    agent::{at_rest, stays_quiet},
+    member::edit_as,
+    works::{deliver_with, report_on},
+};
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
@@ -52,7 +57,7 @@ async fn hand_over_replicas(replicas: Option<u32>, spec: Value) -> Result<()> {
     fleet.deliver("app", &[web(&fleet, "web:1", Some(5))]).await?;
     let (_, watch) = fleet.plane().watch("apps/v1", "Deployment", &fleet.namespace).await?;
     for image in ["web:1", "web:2"] {
-        deliver(&fleet, "app", &[web(&fleet, image, replicas)], spec.clone()).await?;
+        deliver_with(&fleet, "app", &[web(&fleet, image, replicas)], spec.clone()).await?;
     }
     always_five(&fleet, watch).await
 }
@@ -103,9 +108,9 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
     front["spec"]["clusterIP"] = "".into();
     let bundle = [&web, &secret, &front];
 
-    deliver(&fleet, "app", &bundle, json!({"policy": {"drift": "Report"}})).await?;
+    deliver_with(&fleet, "app", &bundle, json!({"policy": {"drift": "Report"}})).await?;
     for object in bundle {
-        assert_eq!(report(&fleet, "app", object).await?.drift, []);
+        assert_eq!(report_on(&fleet, "app", object).await?.drift, []);
     }
     fleet.deliver("app", &bundle).await?;
     let audit = fleet.agent().audit()?;

@@ -4,6 +4,7 @@ use tonic::Code;
 use towline_tests::{Proxy, Puppet, next, refused};
 
 use super::*;
+use crate::support::output::end_of;
 
 #[tokio::test]
 async fn what_one_broker_acknowledges_the_others_know_at_once() -> Result<()> {

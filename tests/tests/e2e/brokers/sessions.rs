@@ -4,6 +4,7 @@ use tonic::Code;
 use towline_tests::{Proxy, Puppet, next, refused};
 
 use super::*;
+use crate::support::output::end_of;
 
 #[tokio::test]
 async fn first_starts_at_once_make_one_authority_and_one_admin() -> Result<()> {

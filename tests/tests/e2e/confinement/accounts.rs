@@ -2,8 +2,12 @@
 
 use towline_tests::prelude::*;
 
-use super::rights::*;
-use crate::status::{member::wait_for_repair, reports::*};
+use crate::support::{
+    agent::stop_agent,
+    member::wait_for_repair,
+    rights::*,
+    works::{apply_with, says, wait_for_reason},
+};
 
 /// A fleet with an account that may manage the ConfigMaps of one namespace.
 struct Tenant {

@@ -2,8 +2,11 @@
 
 use towline_tests::prelude::*;
 
-use super::rights::*;
-use crate::status::{member::wait_for_repair, reports::*};
+use crate::support::{
+    member::wait_for_repair,
+    rights::*,
+    works::{says, wait_for_reason, wait_for_report, wait_for_state},
+};
 
 #[tokio::test]
 async fn rights_in_one_namespace_are_enough_to_deliver_repair_prune_and_remove() -> Result<()> {

@@ -2,5 +2,4 @@
 
 mod accounts;
 mod least_rights;
-pub(crate) mod rights;
 mod secrets;

@@ -5,7 +5,10 @@ use std::fs;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use towline_tests::prelude::*;
 
-use crate::status::{member::*, reports::*};
+use crate::support::{
+    member::{Admission, wait_for_repair},
+    works::{apply_with, deliver_with, wait_for_reason, wait_for_report, wait_for_state},
+};
 
 /// A fleet that logs all that it can, and a value to look for.
 struct Search {

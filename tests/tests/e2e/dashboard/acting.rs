@@ -2,7 +2,8 @@
 
 use towline_tests::{Applicant, browser::Browser, prelude::*};
 
-use super::{Dashboard, keep_picture, member::Member, ship};
+use super::{Dashboard, keep_picture, member::Member};
+use crate::support::works::{apply_work, work_for_all};
 
 const BUTTONS: &str = "main button";
 
@@ -23,13 +24,13 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     let broker = Broker::start().await?;
     let client = broker.client()?;
     let _members = tokio::try_join!(Member::join(&broker, "lab", "test"), Member::join(&broker, "eu-1", "prod"))?;
-    ship(&broker, "shop", &release("1"), json!({})).await?;
+    apply_work(&broker, &work_for_all("shop", &release("1"), json!({}))).await?;
     client.wait_for_work("shop", "Healthy").await?;
     let stage =
         |env, by_hand| json!({"name": env, "selector": {"matchLabels": {"env": env}}, "manualApproval": by_hand});
     let patch = json!({"match": {"kind": "Secret"}, "mergePatch": {"stringData": {"extra": "hush-patch"}}});
     let spec = json!({"rollout": {"stages": [stage("test", false), stage("prod", true)]}, "overrides": [patch]});
-    ship(&broker, "shop", &release("2"), spec).await?;
+    apply_work(&broker, &work_for_all("shop", &release("2"), spec)).await?;
 
     let dashboard = Dashboard::start(&broker).await?;
     let browser = dashboard.visit().await?;
@@ -60,7 +61,7 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     // A colleague applies while the question is open.
     browser.click(".revisions a", "Revision 1").await?;
     browser.click(BUTTONS, "Return to revision 1").await?;
-    ship(&broker, "shop", &release("3"), json!({})).await?;
+    apply_work(&broker, &work_for_all("shop", &release("3"), json!({}))).await?;
     browser.click("dialog[open] .primary", "Return").await?;
     browser.sees("dialog[open]", &["has been changed"]).await?;
     browser.click("dialog[open] button", "Cancel").await?;
@@ -75,7 +76,7 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     let empty = work_file("shop", json!({"placement": {"selector": {}}, "manifests": []}));
     broker.cli(&["apply", "-f", "-", "--yes"])?.stdin(empty.to_string()).ok().await?;
     client.wait_for_work("shop", "Healthy").await?;
-    ship(&broker, "shop", &release("6"), json!({})).await?;
+    apply_work(&broker, &work_for_all("shop", &release("6"), json!({}))).await?;
     browser.sees(".heading", &["Revision 6"]).await?;
     browser.click(BUTTONS, "Undo").await?;
     browser.click("dialog[open] .primary", "Undo").await?;

@@ -2,7 +2,8 @@
 
 use towline_tests::prelude::*;
 
-use super::{Dashboard, keep_picture, member::Member, ship};
+use super::{Dashboard, keep_picture, member::Member};
+use crate::support::works::{apply_work, work_for_all};
 
 const NAMES: &str = "tbody .name";
 
@@ -12,8 +13,8 @@ async fn fleet() -> Result<(Broker, [Member; 3])> {
     let join = |name, env| Member::join(&broker, name, env);
     let members = tokio::try_join!(join("eu-1", "prod"), join("lab", "test"), join("us-1", "prod"))?.into();
     let in_production = json!({"placement": {"selector": {"matchLabels": {"env": "prod"}}}});
-    ship(&broker, "shop", &[deployment("shop", "web", "web:1")], in_production).await?;
-    ship(&broker, "dns", &[config_map("dns", "zones", "1")], json!({})).await?;
+    apply_work(&broker, &work_for_all("shop", &[deployment("shop", "web", "web:1")], in_production)).await?;
+    apply_work(&broker, &work_for_all("dns", &[config_map("dns", "zones", "1")], json!({}))).await?;
     Ok((broker, members))
 }
 

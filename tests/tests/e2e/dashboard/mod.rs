@@ -50,15 +50,6 @@ impl Dashboard {
     }
 }
 
-/// Applies a Work for every cluster, with any more fields of its spec.
-async fn ship(broker: &Broker, name: &str, manifests: &[Value], mut spec: Value) -> Result<()> {
-    spec["manifests"] = manifests.into();
-    if spec["placement"].is_null() {
-        spec["placement"] = json!({"selector": {}});
-    }
-    broker.cli(&["apply", "-f", "-"])?.stdin(work_file(name, spec).to_string()).ok().await.map(drop)
-}
-
 async fn keep_picture(browser: &Browser, name: &str) -> Result<()> {
     if let Some(folder) = std::env::var_os("SCREENSHOTS") {
         std::fs::write(std::path::Path::new(&folder).join(format!("{name}.png")), browser.screenshot().await?)?;

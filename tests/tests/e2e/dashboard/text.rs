@@ -2,7 +2,8 @@
 
 use towline_tests::prelude::*;
 
-use super::{Dashboard, member::Member, ship};
+use super::{Dashboard, member::Member};
+use crate::support::works::{apply_work, work_for_all};
 
 const MARKUP: &str = "<img id=planted src=x onerror=\"document.title='ran'\">";
 
@@ -21,7 +22,7 @@ async fn markup_and_escape_sequences_are_shown_and_not_obeyed() -> Result<()> {
         ..Default::default()
     });
     member.fail("shop", "<b id=planted>\u{1b}[1m", &written);
-    ship(&broker, "shop", &[config_map("shop", "notes", &written)], json!({})).await?;
+    apply_work(&broker, &work_for_all("shop", &[config_map("shop", "notes", &written)], json!({}))).await?;
     broker.client()?.wait_for_work("shop", "Failed").await?;
 
     let dashboard = Dashboard::start(&broker).await?;

@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, released};
-use crate::status::reports::*;
+use crate::support::{
+    agent::stop_agent,
+    works::{apply_with, deliver_with},
+};
 
 #[tokio::test]
 async fn works_deleted_remade_and_kept_meanwhile_end_as_they_were_last_told() -> Result<()> {

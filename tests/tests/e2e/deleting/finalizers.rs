@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::survives;
-use crate::status::{member::Widgets, reports::*};
+use crate::support::{
+    member::Widgets,
+    works::{deliver_with, wait_for_reason},
+};
 
 const FINALIZER: &str = "example.com/clean-up";
 

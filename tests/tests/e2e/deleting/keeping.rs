@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, released, remove};
-use crate::status::{member::*, reports::*};
+use crate::support::{
+    member::{Widgets, claim},
+    works::{deliver_with, wait_for_state},
+};
 
 /// A claim that binds at once, to a volume made for it.
 async fn bindable_claim(plane: &ControlPlane, namespace: &str, name: &str) -> Result<Value> {

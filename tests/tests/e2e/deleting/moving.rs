@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, remove};
-use crate::status::reports::*;
+use crate::support::{
+    agent::stop_agent,
+    works::{wait_for_reason, work_with},
+};
 
 /// Applies the Works `left` and `right` together, with `object` in those that `holders` names.
 async fn give(fleet: &Fleet, object: &Value, holders: &[&str]) -> Result<()> {
@@ -12,7 +15,7 @@ async fn give(fleet: &Fleet, object: &Value, holders: &[&str]) -> Result<()> {
         let manifests: Vec<_> = [&own].into_iter().chain(holders.contains(&name).then_some(object)).collect();
         work_with(name, &manifests, json!({}))
     });
-    apply_works(fleet, &works).await
+    fleet.cli(&["apply", "-f", "-"])?.stdin(documents(&works)).ok().await.map(drop)
 }
 
 async fn both_healthy(fleet: &Fleet) -> Result<()> {

@@ -3,7 +3,11 @@
 use towline_tests::prelude::*;
 
 use super::{remove, survives};
-use crate::status::{member::*, reports::*};
+use crate::support::{
+    agent::stop_agent,
+    member::{Admission, wait_until_undeletable},
+    works::{deliver_with, report_on},
+};
 
 #[tokio::test]
 async fn every_delete_carries_a_uid_precondition() -> Result<()> {

@@ -3,7 +3,10 @@
 use tokio::time::timeout;
 use towline_tests::prelude::*;
 
-use crate::status::{member::*, reports::*};
+use crate::support::{
+    member::{Admission, wait_until_undeletable},
+    works::{says, wait_for_reason},
+};
 
 #[tokio::test]
 async fn a_denied_delete_is_remembered_across_revisions_and_a_restart() -> Result<()> {

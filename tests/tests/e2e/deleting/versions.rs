@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, remove};
-use crate::status::{member::*, reports::stop_agent};
+use crate::support::{agent::stop_agent, member::Widgets};
 
 /// The Work `app`, with a Widget in `v1` and a ConfigMap, which is returned.
 async fn start() -> Result<(Fleet, Widgets, Value)> {

@@ -2,7 +2,7 @@
 
 use towline_tests::{Authority, postgres::Postgres, prelude::*};
 
-use super::{BROKER_CHART, Site};
+use crate::support::site::{BROKER_CHART, Site};
 
 #[tokio::test]
 async fn a_broker_from_its_chart_delivers_to_a_joined_member_and_to_its_own_cluster() -> Result<()> {

@@ -2,7 +2,8 @@
 
 use towline_tests::{Proxy, prelude::*};
 
-use super::{AGENT_NAMESPACE, Site, agent_deployment, parse};
+use super::{agent_deployment, parse};
+use crate::support::site::{AGENT_NAMESPACE, Site};
 
 async fn tokens(broker: &Broker) -> Result<usize> {
     Ok(broker.client()?.tokens().list_tokens(v1::ListTokensRequest::default()).await?.into_inner().tokens.len())

@@ -6,7 +6,8 @@ use towline_common::{
 };
 use towline_tests::prelude::*;
 
-use super::{AGENT_CHART, BROKER_CHART, OPERATOR_CHART, parse};
+use super::parse;
+use crate::support::site::{AGENT_CHART, BROKER_CHART, OPERATOR_CHART};
 
 fn template(chart: &str, namespace: &str, values: &Value) -> Result<Command> {
     let command = Command::new(component("helm")?).env("KUBECONFIG", "/dev/null").current_dir(repository());

@@ -3,7 +3,8 @@
 use towline_common::install::default_image;
 use towline_tests::prelude::*;
 
-use super::{AGENT_CHART, AGENT_NAMESPACE, Site, agent_deployment};
+use super::agent_deployment;
+use crate::support::site::{AGENT_CHART, AGENT_NAMESPACE, Site};
 
 #[tokio::test]
 async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {

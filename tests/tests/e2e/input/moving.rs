@@ -6,7 +6,11 @@ use http::Method;
 use towline_tests::prelude::*;
 
 use super::peers::{apply_file, karmada_work, manifest_work, overwriting};
-use crate::applying::support::{at_rest, definition, report, running_pods};
+use crate::support::{
+    agent::at_rest,
+    member::{definition, running_pods},
+    works::report_on,
+};
 
 fn web(fleet: &Fleet) -> Value {
     let mut web = deployment(&fleet.namespace, "web", "web:1");
@@ -65,7 +69,7 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
     let pods = running_pods(&fleet, 2).await?;
 
     apply_file(&fleet.broker, &manifest_work(&[&web(&fleet)], json!({})))?.args(["--wait"]).ok().await?;
-    let warnings = report(&fleet, "app", &before).await?.warnings;
+    let warnings = report_on(&fleet, "app", &before).await?.warnings;
     assert!(warnings.iter().any(|warning| warning.contains(kind)), "{warnings:?}");
     let shown = fleet.cli(&["status", "app", "--cluster", "eu-1"])?.ok().await?;
     assert!(shown.contains(kind), "{shown}");
@@ -74,7 +78,7 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
     let removal = r#"[{"op": "remove", "path": "/metadata/ownerReferences"}]"#;
     plane.kubectl(&["-n", ns, "patch", "deployment/web", "--type=json", "-p", removal])?.ok().await?;
     eventually("the warning to go", async || {
-        let warnings = report(&fleet, "app", &before).await?.warnings;
+        let warnings = report_on(&fleet, "app", &before).await?.warnings;
         ensure!(warnings.is_empty(), "{warnings:?}");
         Ok(())
     })

@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::applying::support::{report, reported};
+use crate::support::works::{report_on, wait_for_verdict};
 
 /// With `overwrite`, Karmada takes an object that is already there.
 pub(super) fn overwriting(mut object: Value) -> Value {
@@ -42,7 +42,7 @@ async fn a_karmada_work_adopts_only_what_it_may_overwrite_and_preserves_its_obje
     let manifests = [&overwriting(config_map(ns, "yielded", "ours")), &config_map(ns, "guarded", "ours")];
     let file = karmada_work(&manifests, json!({"preserveResourcesOnDeletion": true, "suspendDispatching": false}));
     assert_eq!(apply_file(&fleet.broker, &file)?.ok().await?, "work/app created");
-    reported(&fleet, "app", &guarded, "Failed", "Conflict").await?;
+    wait_for_verdict(&fleet, "app", &guarded, "Failed", "Conflict").await?;
     fleet.plane().wait_for_field(&yielded, "/data/value", "ours").await?;
 
     fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
@@ -85,7 +85,7 @@ async fn a_manifest_work_keeps_its_strategies_its_feedback_and_its_orphans() -> 
     assert_eq!(web["spec"]["template"]["spec"]["containers"][0]["image"], "web:2");
     assert_eq!((&web["spec"]["replicas"], &seed["data"]["value"]), (&json!(2), &json!("1")));
     eventually("the feedback", async || {
-        let feedback = json!(report(&fleet, "app", &web).await?.feedback);
+        let feedback = json!(report_on(&fleet, "app", &web).await?.feedback);
         let wanted = json!({"Replicas": "2", "ReadyReplicas": "2", "AvailableReplicas": "2", "updated": "2"});
         ensure!(feedback == wanted, "{feedback}");
         Ok(())

@@ -3,7 +3,11 @@
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::applying::support::{at_rest, gate, open, reported};
+use crate::support::{
+    agent::at_rest,
+    member::{gate, open},
+    works::wait_for_verdict,
+};
 
 const SETTINGS_TEMPLATE: &str = r#"apiVersion: v1
 kind: ConfigMap
@@ -66,7 +70,7 @@ async fn helms_install_hooks_become_waves_in_the_order_of_their_weights() -> Res
     for (index, step) in steps.iter().enumerate() {
         eventually("the next wave", async || plane.get(step).await).await?;
         for later in &steps[index + 1..] {
-            reported(&fleet, "shop", later, "Pending", "WaitingForWave").await?;
+            wait_for_verdict(&fleet, "shop", later, "Pending", "WaitingForWave").await?;
             plane.absent(later).await?;
         }
         open(&fleet, step).await?;

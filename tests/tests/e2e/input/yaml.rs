@@ -3,14 +3,14 @@
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::applying::support::{Widgets, at_rest};
+use crate::support::{agent::at_rest, member::Widgets};
 
 #[tokio::test]
 async fn the_corners_of_yaml_make_the_same_objects_as_kubectl_makes() -> Result<()> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::new());
+    let (fleet, widgets) = (Fleet::one().await?, Widgets::only_v1());
     let (plane, theirs) = (fleet.plane(), fleet.plane().new_namespace().await?);
     let corners = include_str!("fixtures/corners.yaml").replace("GROUP", &widgets.group);
-    plane.apply(&widgets.definition).await?;
+    plane.apply(&widgets.definition()).await?;
     eventually("kubectl to apply the file", async || {
         plane.kubectl(&["apply", "--server-side", "-n", &theirs, "-f", "-"])?.stdin(&*corners).ok().await
     })
@@ -19,8 +19,8 @@ async fn the_corners_of_yaml_make_the_same_objects_as_kubectl_makes() -> Result<
 
     let objects = |ns: &str| {
         [
-            (widgets.widget(ns, "scalars"), "spec"),
-            (widgets.widget(ns, "merges"), "spec"),
+            (widgets.widget("v1", ns, "scalars"), "spec"),
+            (widgets.widget("v1", ns, "merges"), "spec"),
             (config_map(ns, "blocks", ""), "data"),
             (deployment(ns, "typed", ""), "spec"),
         ]

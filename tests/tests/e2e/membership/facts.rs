@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use towline_tests::{Authority, Certificate, prelude::*};
 
 use super::member_uid;
+use crate::support::member::definition;
 
 async fn facts_where(
     client: &Client,
@@ -99,14 +100,7 @@ async fn nodes_and_resources_are_counted_as_the_scheduler_counts_and_follow_chan
 
     add_node(&plane, "b", "True").await?;
     plane.patch_status(&running, json!({"phase": "Failed"})).await?;
-    let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "buoys.example.test");
-    definition["spec"] = json!({
-        "group": "example.test",
-        "scope": "Cluster",
-        "names": {"plural": "buoys", "kind": "Buoy"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
-    });
-    plane.apply(&definition).await?;
+    plane.apply(&definition("example.test", "Buoy", "Cluster")).await?;
     facts_where(&client, "the changes", |facts| {
         facts.nodes == Some(v1::Nodes { total: 2, ready: 2 })
             && matches!(allocated(facts)["cpu"].as_str(), None | Some("0"))

@@ -1,9 +1,10 @@
 //! Removing a cluster, with and without its workloads, and letting it in again.
 
 use tonic::Code;
-use towline_tests::{Puppet, next, prelude::*, refused};
+use towline_tests::{Puppet, prelude::*, refused};
 
 use super::{token, token_from};
+use crate::support::output::end_of;
 
 #[tokio::test]
 async fn a_cluster_whose_agent_is_down_is_removed_at_once_and_keeps_its_workloads() -> Result<()> {
@@ -32,11 +33,7 @@ async fn removal_ends_the_open_session() -> Result<()> {
     let member = Puppet::join(&broker, "eu-1").await?;
     let mut session = member.connect(vec![]).await?;
     broker.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
-    let mut outcome = next(&mut session.orders).await;
-    while outcome.is_ok() {
-        outcome = next(&mut session.orders).await;
-    }
-    refused(outcome, Code::Unauthenticated, &["revoked"])?;
+    refused(end_of(&mut session.orders).await, Code::Unauthenticated, &["revoked"])?;
     refused(member.connect(vec![]).await, Code::Unauthenticated, &["revoked"])
 }
 

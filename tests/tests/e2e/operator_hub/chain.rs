@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{HOME, Resources, binding, cluster, hub, work_resource};
-use crate::deploying::{BROKER_CHART, OPERATOR_CHART, Site};
+use crate::support::site::{BROKER_CHART, OPERATOR_CHART, Site};
 
 fn example(name: &str) -> Result<String> {
     Ok(std::fs::read_to_string(repository().join("deploy/examples/operator").join(name))?)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use towline_tests::{Process, prelude::*};
 
-use crate::deploying::OPERATOR_CHART;
+use crate::support::site::OPERATOR_CHART;
 
 const HOME: &str = "towline-operator";
 const VERSION: &str = "towline.dev/v1alpha1";

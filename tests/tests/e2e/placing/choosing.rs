@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{place, why_not};
-use crate::rollouts::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 async fn claim(estate: &Estate, name: &str, gpu: &str) -> Result<()> {
     estate[name].claim(&format!("gpu={gpu}"));

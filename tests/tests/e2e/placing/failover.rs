@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{place, why_not};
-use crate::rollouts::estate::*;
+use crate::support::estate::*;
 
 #[tokio::test]
 async fn the_old_copy_goes_once_the_new_is_healthy_and_nothing_fails_back() -> Result<()> {

@@ -8,7 +8,7 @@ mod values;
 
 use towline_tests::prelude::*;
 
-use crate::rollouts::estate::Estate;
+use crate::support::estate::Estate;
 
 /// The Work at a version, with a Deployment of `replicas`. A placement that has no selector takes every cluster.
 fn spec(version: &str, replicas: u32, mut placement: Value) -> Value {

@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::spec;
-use crate::rollouts::estate::*;
+use crate::support::estate::*;
 
 /// Waits until the shops that are named hold `total` replicas, at rest, and gives each one's share.
 async fn shares(estate: &Estate, names: &str, total: u64) -> Result<Vec<u64>> {

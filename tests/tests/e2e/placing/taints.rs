@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{place, why_not};
-use crate::rollouts::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 #[tokio::test]
 async fn a_cordon_blocks_new_works_and_those_there_still_update() -> Result<()> {

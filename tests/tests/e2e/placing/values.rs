@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::spec;
-use crate::rollouts::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 #[tokio::test]
 async fn vars_and_secrets_are_set_and_removed_and_a_secret_is_never_shown() -> Result<()> {

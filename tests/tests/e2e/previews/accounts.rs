@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::*;
-use crate::confinement::rights::*;
+use crate::support::{
+    rights::*,
+    works::{deliver_work, template},
+};
 
 #[tokio::test]
 async fn every_read_and_dry_run_is_made_as_the_works_account_or_the_shares() -> Result<()> {
@@ -12,7 +15,7 @@ async fn every_read_and_dry_run_is_made_as_the_works_account_or_the_shares() -> 
     let (account, acting) = (format!("{ns}/deployer"), format!("system:serviceaccount:{ns}:deployer"));
     grant(plane, ns, &user(&acting), &[rule("configmaps", EVERYTHING)]).await?;
     let [settings, old] = ["settings", "old"].map(|name| config_map(ns, name, "1"));
-    deliver(&fleet, &template("app", &[&settings, &old], json!({"serviceAccount": account}))).await?;
+    deliver_work(&fleet, &template("app", &[&settings, &old], json!({"serviceAccount": account}))).await?;
 
     let (elsewhere, private) = (plane.new_namespace().await?, noise(24));
     plane.apply(&config_map(&elsewhere, "foreign", &private)).await?;

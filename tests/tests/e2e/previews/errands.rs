@@ -6,6 +6,7 @@ use towline_proto::v1::peer_errand_service_client::PeerErrandServiceClient;
 use towline_tests::{Puppet, next, postgres::Postgres, prelude::*, refused};
 
 use super::*;
+use crate::support::works::template;
 
 #[tokio::test]
 async fn clusters_that_cannot_be_asked_are_named_and_still_compared() -> Result<()> {

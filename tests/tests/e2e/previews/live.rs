@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::*;
-use crate::applying::support::{definition, edit_as};
+use crate::support::{
+    member::{Admission, definition, edit_as},
+    works::{deliver_work, template},
+};
 
 #[tokio::test]
 async fn a_dry_run_shows_what_only_the_cluster_knows_and_writes_nothing() -> Result<()> {
@@ -25,7 +28,7 @@ async fn a_dry_run_shows_what_only_the_cluster_knows_and_writes_nothing() -> Res
         {"match": {"name": "sealed"}, "policy": {"onImmutable": "Recreate"}},
     ]});
     let first = template("shop", &[&web("web:1"), &drifting, &old, &kept, &sealed("1")], rules.clone());
-    deliver(&fleet, &first).await?;
+    deliver_work(&fleet, &first).await?;
     assert_eq!(live_diff(&fleet.broker, &[&first])?.exits(0).await?.stdout, "");
 
     edit_as(&fleet, "kubectl-edit", &drifting, json!({"data": {"value": "by hand"}})).await?;
@@ -70,18 +73,10 @@ async fn a_dry_run_shows_what_only_the_cluster_knows_and_writes_nothing() -> Res
 async fn a_refusal_is_shown_for_the_cluster_that_would_refuse() -> Result<()> {
     let fleet = Fleet::two().await?;
     let (ns, strict) = (&fleet.namespace, &fleet.agents[1].plane);
-    let version = "admissionregistration.k8s.io/v1";
-    let mut policy = object(version, "ValidatingAdmissionPolicy", "", ns);
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
-    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": ns}});
-    policy["spec"] = json!({
-        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-        "validations": [{"expression": "object.metadata.name != 'settings'", "message": "not in this shop"}],
-    });
-    let mut binding = object(version, "ValidatingAdmissionPolicyBinding", "", ns);
-    binding["spec"] = json!({"policyName": ns, "validationActions": ["Deny"]});
-    strict.apply(&policy).await?;
-    strict.apply(&binding).await?;
+    let validation = json!({"expression": "object.metadata.name != 'settings'", "message": "not in this shop"});
+    let policy =
+        Admission { namespace: ns, resource: "configmaps", operations: &["CREATE"], action: "Deny", validation };
+    let binding = policy.install(strict).await?;
 
     let work = template("shop", &[&config_map(ns, "settings", "1")], json!({}));
     let output = eventually("the policy", async || live_diff(&fleet.broker, &[&work])?.exits(2).await).await?;
@@ -119,7 +114,7 @@ async fn what_waits_for_another_object_of_the_apply_is_no_refusal() -> Result<()
 async fn an_object_that_moves_between_works_is_neither_pruned_nor_a_conflict() -> Result<()> {
     let fleet = Fleet::one().await?;
     let [stays, moves] = ["stays", "moves"].map(|name| config_map(&fleet.namespace, name, "1"));
-    deliver(&fleet, &template("old", &[&stays, &moves], json!({}))).await?;
+    deliver_work(&fleet, &template("old", &[&stays, &moves], json!({}))).await?;
     let (old, new) = (template("old", &[&stays], json!({})), template("new", &[&moves], json!({})));
 
     shows(&live_diff(&fleet.broker, &[&new])?.exits(2).await?, &["! conflict", "belongs to Work \"old\""])?;

@@ -7,8 +7,6 @@ mod stored;
 
 use towline_tests::{Output, prelude::*};
 
-use crate::rendering::{deliver, secret, set_secret, set_var, template};
-
 fn diff(broker: &Broker, works: &[&Value]) -> Result<Command> {
     Ok(broker.cli(&["diff", "-f", "-"])?.stdin(documents(works)))
 }

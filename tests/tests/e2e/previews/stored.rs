@@ -4,6 +4,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use towline_tests::{Puppet, prelude::*};
 
 use super::*;
+use crate::support::{
+    clusters::{set_secret, set_var},
+    works::{deliver_work, template},
+};
 
 #[tokio::test]
 async fn a_diff_names_clusters_and_objects_and_says_each_change_once() -> Result<()> {
@@ -75,7 +79,7 @@ async fn no_secret_is_shown_but_a_change_to_one_is() -> Result<()> {
         template("shop", &[&secret(ns, "login", value), &config_map(ns, "url", url)], json!({"overrides": [patch]}))
     };
     set_secret(&fleet, "eu-1", Some(&own)).await?;
-    deliver(&fleet, &work(&old, &old_patch, "db://${cluster.secrets.key}")).await?;
+    deliver_work(&fleet, &work(&old, &old_patch, "db://${cluster.secrets.key}")).await?;
     // The cluster still runs what was rendered with it, and the broker no longer knows the value.
     set_secret(&fleet, "eu-1", None).await?;
 

@@ -2,7 +2,10 @@
 
 use towline_tests::prelude::*;
 
-use super::*;
+use crate::support::{
+    clusters::set_var,
+    works::{apply_work, deliver_work, template},
+};
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
@@ -25,7 +28,7 @@ async fn each_cluster_gets_its_own_content_and_render_shows_it() -> Result<()> {
         {"clusters": ["us-1"], "match": {"name": "w*"},
          "jsonPatch": [{"op": "replace", "path": "/spec/replicas", "value": 2}]},
     ]);
-    submit(&fleet, &template("shop", &[&settings, &web], json!({"overrides": overrides}))).await?;
+    apply_work(&fleet.broker, &template("shop", &[&settings, &web], json!({"overrides": overrides}))).await?;
 
     let in_eu = eu.wait_for_field(&config_map(ns, "of-eu-1", ""), "/data/value", syntax).await?;
     assert_eq!(in_eu["data"]["script"], "echo ${HOME} ${cluster.name}");
@@ -49,11 +52,11 @@ async fn a_missing_value_or_a_failed_patch_fails_one_cluster_and_leaves_it_runni
     let fleet = Fleet::two().await?;
     let (ns, eu, us) = (&fleet.namespace, &fleet.agents[0].plane, &fleet.agents[1].plane);
     let settings = |value| config_map(ns, "settings", value);
-    deliver(&fleet, &template("shop", &[&settings("first")], json!({}))).await?;
+    deliver_work(&fleet, &template("shop", &[&settings("first")], json!({}))).await?;
     let first = us.get(&settings("")).await?;
 
     set_var(&fleet.broker, "eu-1", "till=7").await?;
-    submit(&fleet, &template("shop", &[&settings("${cluster.vars.till}")], json!({}))).await?;
+    apply_work(&fleet.broker, &template("shop", &[&settings("${cluster.vars.till}")], json!({}))).await?;
     eu.wait_for_field(&settings(""), "/data/value", "7").await?;
     let failure = fleet.client.wait_for_assignment("shop", "us-1", "Failed", None).await?;
     assert!(failure.message.contains("${cluster.vars.till}"), "{failure:?}");
@@ -65,7 +68,7 @@ async fn a_missing_value_or_a_failed_patch_fails_one_cluster_and_leaves_it_runni
     assert_eq!(fleet.client.wait_for_work("shop", "Healthy").await?.revision, 2);
 
     let overrides = json!([{"clusters": ["us-1"], "jsonPatch": [{"op": "remove", "path": "/data/absent"}]}]);
-    submit(&fleet, &template("shop", &[&settings("third")], json!({"overrides": overrides}))).await?;
+    apply_work(&fleet.broker, &template("shop", &[&settings("third")], json!({"overrides": overrides}))).await?;
     eu.wait_for_field(&settings(""), "/data/value", "third").await?;
     let failure = fleet.client.wait_for_assignment("shop", "us-1", "Failed", None).await?;
     assert!(failure.message.contains("overrides[0].jsonPatch"), "{failure:?}");
@@ -78,7 +81,7 @@ async fn an_object_follows_its_substituted_namespace() -> Result<()> {
     let (plane, first, second) = (fleet.plane(), &fleet.namespace, &unique("annex"));
     set_var(&fleet.broker, "eu-1", &format!("home={first}")).await?;
     let settings = config_map("${cluster.vars.home}", "settings", "1");
-    deliver(&fleet, &template("shop", &[&settings], json!({"createNamespace": true}))).await?;
+    deliver_work(&fleet, &template("shop", &[&settings], json!({"createNamespace": true}))).await?;
     plane.get(&config_map(first, "settings", "")).await?;
 
     set_var(&fleet.broker, "eu-1", &format!("home={second}")).await?;

@@ -3,7 +3,10 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use towline_tests::prelude::*;
 
-use super::*;
+use crate::support::{
+    clusters::set_secret,
+    works::{apply_work, deliver_work, template},
+};
 
 #[tokio::test]
 async fn a_clusters_secret_reaches_it_alone_and_shows_nowhere() -> Result<()> {
@@ -15,9 +18,9 @@ async fn a_clusters_secret_reaches_it_alone_and_shows_nowhere() -> Result<()> {
         set_secret(&fleet, &agent.cluster, Some(value)).await?;
     }
     let rules = json!({"rules": [{"match": {"kind": "ConfigMap"}, "feedback": {"url": "$.data.value"}}]});
-    deliver(&fleet, &template("shop", &[&login, &settings], rules.clone())).await?;
+    deliver_work(&fleet, &template("shop", &[&login, &settings], rules.clone())).await?;
     for (agent, value) in fleet.agents.iter().zip(&values) {
-        assert_eq!(agent.plane.get(&login).await?["data"]["value"], STANDARD.encode(value));
+        assert_eq!(agent.plane.get(&login).await?["data"]["password"], STANDARD.encode(value));
         assert_eq!(agent.plane.get(&settings).await?["data"]["value"], format!("db://{value}"));
     }
     let mut seen = fleet.cli(&["render", "shop", "--cluster", "eu-1"])?.ok().await?;
@@ -29,7 +32,7 @@ async fn a_clusters_secret_reaches_it_alone_and_shows_nowhere() -> Result<()> {
     // The API server quotes a label that it refuses.
     let mut refused = settings.clone();
     refused["metadata"]["labels"] = json!({"bad": "${cluster.secrets.key}!"});
-    submit(&fleet, &template("shop", &[&login, &refused], rules)).await?;
+    apply_work(&fleet.broker, &template("shop", &[&login, &refused], rules)).await?;
     assert_eq!(fleet.client.wait_for_assignment("shop", "eu-1", "Failed", None).await?.reason, "Invalid");
     for args in [
         &["status", "shop", "--cluster", "eu-1", "-o", "json"][..],
@@ -49,7 +52,8 @@ async fn a_viewer_gets_secrets_redacted_in_overrides_too_and_cannot_hand_them_ba
     let fleet = Fleet::one().await?;
     let (ns, plain, patched) = (&fleet.namespace, noise(24), noise(24));
     let overrides = json!([{"clusters": ["eu-1"], "mergePatch": {"stringData": {"extra": patched}}}]);
-    submit(&fleet, &template("shop", &[&secret(ns, "login", &plain)], json!({"overrides": overrides}))).await?;
+    apply_work(&fleet.broker, &template("shop", &[&secret(ns, "login", &plain)], json!({"overrides": overrides})))
+        .await?;
     let viewer = fleet.client.access_token("default", "viewer").await?;
 
     let (render, get) = (["render", "shop", "--cluster", "eu-1"], ["get", "work", "shop", "-o", "json"]);

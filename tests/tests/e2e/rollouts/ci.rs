@@ -4,7 +4,7 @@ use std::fs;
 
 use towline_tests::prelude::*;
 
-use super::{estate::has_words, shop::Shop};
+use crate::support::{output::has_words, shop::Shop};
 
 #[tokio::test]
 async fn the_guide_deploys_with_helm_and_kustomize_while_a_shop_is_off() -> Result<()> {

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::*;
+use crate::support::estate::*;
 
 async fn crash(estate: &Estate) -> Result<()> {
     estate.broker.restart().await?;

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 fn canary_first(on_failure: &str) -> Value {
     json!({"stages": [stage("canary", json!({}))], "maxFailures": 0, "onFailure": on_failure})

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::{WORK, rollout_is, stage};
+use crate::support::estate::{WORK, rollout_is, stage};
 
 fn ship(fleet: &Fleet, image: &str, rollout: &Value, flags: &[&str]) -> Result<Command> {
     let manifests = [deployment(&fleet.namespace, WORK, image)];

@@ -2,12 +2,10 @@
 
 mod ci;
 mod durability;
-pub(crate) mod estate;
 mod failures;
 mod members;
 mod recovering;
 mod refusals;
-pub(crate) mod shop;
 mod sleepers;
 mod stages;
 mod waiting;

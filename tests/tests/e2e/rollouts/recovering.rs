@@ -4,7 +4,7 @@ use std::fs;
 
 use towline_tests::prelude::*;
 
-use super::estate::has_words;
+use crate::support::output::has_words;
 
 /// The store has `app` and `other` at 1 and `eu-1` holds them at 2. `us-1` was asleep, and holds them at 1.
 async fn diverged() -> Result<Fleet> {

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::*;
+use crate::support::estate::*;
 
 const EVERYTHING: &str = "
 apiVersion: towline.dev/v1

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 const SHOPS: &[(&str, &str)] = &[("a b c", "ring=canary"), ("d e f g h i", "")];
 const A_THIRD: &str = "c h i";

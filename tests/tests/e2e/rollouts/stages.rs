@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 #[tokio::test]
 async fn a_cluster_is_in_the_first_stage_that_matches_and_stages_go_in_order() -> Result<()> {

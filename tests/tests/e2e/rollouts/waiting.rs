@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::estate::*;
+use crate::support::{estate::*, output::has_words};
 
 #[tokio::test]
 async fn it_waits_through_an_approval_and_a_pause_and_says_what_to_run() -> Result<()> {

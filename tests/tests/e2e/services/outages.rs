@@ -4,6 +4,7 @@ use tokio::try_join;
 use towline_tests::prelude::*;
 
 use super::support::*;
+use crate::support::store::commits;
 
 const EU: (&str, &[&str]) = ("eu-1", &["10.1.0.1"]);
 const US: (&str, &[&str]) = ("us-1", &["10.2.0.1"]);
@@ -93,12 +94,7 @@ impl Set {
         let writes = audit.writes()?;
         assert_eq!(writes.len(), 1, "{writes:?}");
 
-        let commits = async || {
-            let metrics = self.broker.telemetry.metrics().await?;
-            let counts = metrics.samples().filter(|(name, _)| name.contains("commit") && name.ends_with("_count"));
-            counts.map(|(_, count)| count).next().context("commits are not counted")
-        };
-        let (committed, changes) = (commits().await?, 100);
+        let (committed, changes) = (commits(&self.broker).await?, 100);
         for change in 0..changes {
             let index = change * 7 % SLICES;
             rounds[index] += 1;
@@ -106,7 +102,7 @@ impl Set {
         }
         arrive(rounds).await?;
         // Facts about the new APIs may be reported meanwhile.
-        assert!(commits().await? - committed < changes as f64 / 10.0);
+        assert!(commits(&self.broker).await? - committed < changes as f64 / 10.0);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use tokio::try_join;
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::confinement::rights::{grant, rule, user};
+use crate::support::rights::{grant, rule, user};
 
 #[tokio::test]
 async fn an_agent_is_ready_without_rights_and_exports_within_its_limit_once_it_has_them() -> Result<()> {

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::member::{secret, wait_for_repair};
+use crate::support::member::wait_for_repair;
 
 #[tokio::test]
 async fn drift_is_repaired_with_the_broker_away_and_across_restarts_of_the_agent() -> Result<()> {

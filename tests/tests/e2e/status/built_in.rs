@@ -2,7 +2,10 @@
 
 use towline_tests::prelude::*;
 
-use super::{member::claim, reports::*};
+use crate::support::{
+    member::claim,
+    works::{says, wait_for_reason, wait_for_report, wait_for_state},
+};
 
 fn workload(kind: &str, namespace: &str, name: &str, image: &str) -> Value {
     let mut workload = deployment(namespace, name, image);

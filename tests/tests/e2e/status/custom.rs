@@ -2,7 +2,10 @@
 
 use towline_tests::prelude::*;
 
-use super::{member::Widgets, reports::*};
+use crate::support::{
+    member::Widgets,
+    works::{apply_with, deliver_with, report_on, says, wait_for_reason, wait_for_report, wait_for_state, work_with},
+};
 
 async fn fleet_and_widget() -> Result<(Fleet, Value)> {
     let (fleet, widgets) = (Fleet::one().await?, Widgets::with_status());

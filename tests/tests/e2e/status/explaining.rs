@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::reports::*;
+use crate::support::works::apply_with;
 
 async fn wait_for_words(fleet: &Fleet, args: &[&str], words: &[&str]) -> Result<()> {
     eventually(&format!("{args:?} to say {words:?}"), async || {

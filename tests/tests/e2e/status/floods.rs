@@ -6,11 +6,11 @@ use futures::{StreamExt, TryStreamExt, future::ready, stream};
 use tokio::time::{Instant, interval};
 use towline_tests::prelude::*;
 
-use super::{member::Widgets, reports::*};
-
-async fn commits(broker: &Broker) -> Result<f64> {
-    broker.telemetry.metrics().await?.sum("towline_store_commit_seconds_count", &[]).context("no commits are counted")
-}
+use crate::support::{
+    member::Widgets,
+    store::commits,
+    works::{apply_with, wait_for_reason, wait_for_report},
+};
 
 #[tokio::test]
 async fn a_status_that_changes_a_hundred_times_a_second_is_reported_in_fewer_steps() -> Result<()> {

@@ -5,7 +5,5 @@ mod built_in;
 mod custom;
 mod explaining;
 mod floods;
-pub(crate) mod member;
-pub(crate) mod reports;
 mod rest;
 mod watches;

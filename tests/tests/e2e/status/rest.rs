@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use towline_tests::{Audit, prelude::*};
 
-use super::{member::secret, reports::stop_agent};
+use crate::support::agent::stop_agent;
 
 fn nothing_was_written(audit: &Audit) -> Result<()> {
     // A review is a question, though it is asked with a POST.

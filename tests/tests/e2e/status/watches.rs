@@ -2,8 +2,12 @@
 
 use towline_tests::prelude::*;
 
-use super::{member::*, reports::*};
-use crate::confinement::rights::{EVERYTHING, confined_fleet, grant, rule, user};
+use crate::support::{
+    agent::stop_agent,
+    member::{Widgets, wait_for_repair},
+    rights::{EVERYTHING, confined_fleet, grant, rule, user},
+    works::{wait_for_reason, wait_for_report},
+};
 
 #[tokio::test]
 async fn a_kind_that_is_removed_stops_no_other_and_resumes_when_it_returns() -> Result<()> {

@@ -39,14 +39,6 @@ pub(crate) async fn rollout_is(client: &Client, state: &str) -> Result<v1::Rollo
     .await
 }
 
-pub(crate) fn has_words(text: &str, words: &[&str]) -> Result<()> {
-    let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    words.iter().try_for_each(|word| {
-        ensure!(squeezed.contains(word), "no {word:?} in:\n{text}");
-        Ok(())
-    })
-}
-
 impl Estate {
     /// Each group is some names, and their labels: `("a b", "ring=canary")`.
     pub(crate) async fn of(groups: &[(&str, &str)]) -> Result<Self> {

@@ -3,41 +3,57 @@
 use http::Method;
 use towline_tests::prelude::*;
 
+/// A custom kind that serves `v1` and takes any content.
+pub(crate) fn definition(group: &str, kind: &str, scope: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let mut definition =
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"));
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    definition["spec"] = json!({
+        "group": group,
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    definition
+}
+
 /// The custom kind `Widget`, in an API group of its own.
 pub(crate) struct Widgets {
-    group: String,
+    pub(crate) group: String,
+    /// The last is stored.
+    versions: &'static [&'static str],
     has_status: bool,
 }
 
 impl Widgets {
-    /// Without a status subresource, so that one is Healthy as soon as it exists.
+    /// In `v1` and `v2`. It has no status subresource, so that one is Healthy as soon as it exists.
     pub(crate) fn plain() -> Self {
-        Self { group: format!("{}.example.com", unique("widgets")), has_status: false }
+        Self { group: format!("{}.example.com", unique("widgets")), versions: &["v1", "v2"], has_status: false }
+    }
+
+    pub(crate) fn only_v1() -> Self {
+        Self { versions: &["v1"], ..Self::plain() }
     }
 
     pub(crate) fn with_status() -> Self {
         Self { has_status: true, ..Self::plain() }
     }
 
-    /// It serves `v1` and `v2`, and stores `v2`.
     pub(crate) fn definition(&self) -> Value {
-        let version = |name| {
-            let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-            let mut version = json!({"name": name, "served": true, "storage": name == "v2", "schema": schema});
-            if self.has_status {
-                version["subresources"] = json!({"status": {}});
-            }
+        let mut whole = definition(&self.group, "Widget", "Namespaced");
+        let mut model = whole["spec"]["versions"][0].take();
+        if self.has_status {
+            model["subresources"] = json!({"status": {}});
+        }
+        let versions = self.versions.iter().enumerate().map(|(index, name)| {
+            let mut version = model.clone();
+            version["name"] = json!(name);
+            version["storage"] = json!(index + 1 == self.versions.len());
             version
-        };
-        let name = format!("widgets.{}", self.group);
-        let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &name);
-        definition["spec"] = json!({
-            "group": self.group,
-            "scope": "Namespaced",
-            "names": {"kind": "Widget", "plural": "widgets"},
-            "versions": [version("v1"), version("v2")],
         });
-        definition
+        whole["spec"]["versions"] = versions.collect();
+        whole
     }
 
     pub(crate) async fn install(&self, plane: &ControlPlane) -> Result<()> {
@@ -112,16 +128,38 @@ pub(crate) async fn wait_for_repair(plane: &ControlPlane, manifest: &Value) -> R
     .await
 }
 
-/// It holds `value` under the key `password`.
-pub(crate) fn secret(namespace: &str, name: &str, value: &str) -> Value {
-    let mut secret = object("v1", "Secret", namespace, name);
-    secret["stringData"] = json!({"password": value});
-    secret
-}
-
 /// It waits for a volume that somebody makes for it.
 pub(crate) fn claim(namespace: &str, name: &str) -> Value {
     let mut claim = object("v1", "PersistentVolumeClaim", namespace, name);
     claim["spec"] = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "resources": {"requests": {"storage": "1Gi"}}});
     claim
+}
+
+/// A strategic merge patch by another controller.
+pub(crate) async fn edit_as(fleet: &Fleet, manager: &str, object: &Value, patch: Value) -> Result<Value> {
+    let path = format!("{}?fieldManager={manager}", fleet.plane().path(object).await?);
+    fleet.plane().call(Method::PATCH, &path, "application/strategic-merge-patch+json", Some(&patch)).await
+}
+
+/// The UIDs of the pods in the test's namespace, once there are `count` and all run.
+pub(crate) async fn running_pods(fleet: &Fleet, count: usize) -> Result<Vec<String>> {
+    eventually("the pods to run", async || {
+        let pods = fleet.plane().list("v1", "Pod", &fleet.namespace).await?;
+        let runs = |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
+        ensure!(pods.len() == count && pods.iter().all(runs), "{pods:?}");
+        Ok(pods.iter().map(|pod| uid(pod).to_owned()).collect())
+    })
+    .await
+}
+
+/// A Service that is not Healthy until [`open`] gives it an address.
+pub(crate) fn gate(namespace: &str, name: &str) -> Value {
+    let mut gate = service(namespace, name, "LoadBalancer");
+    gate["metadata"]["annotations"] = json!({node::IGNORE_ANNOTATION: "true"});
+    gate
+}
+
+pub(crate) async fn open(fleet: &Fleet, gate: &Value) -> Result<()> {
+    let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+    eventually("the gate to open", async || fleet.plane().patch_status(gate, status.clone()).await).await.map(drop)
 }

@@ -1,0 +1,21 @@
+//! Stops a fleet's first agent, and sees that it is at rest.
+
+use towline_tests::{Audit, prelude::*};
+
+/// Stops the agent cleanly, and waits until the broker no longer believes its reports.
+pub(crate) async fn stop_agent(fleet: &Fleet) -> Result<()> {
+    fleet.agent().terminate().await?;
+    fleet.client.wait_for_cluster("eu-1", "Unknown").await.map(drop)
+}
+
+/// Requires that the agent has written nothing but its own state since `audit` began, nor does for a while more.
+pub(crate) async fn stays_quiet(fleet: &Fleet, audit: &Audit) -> Result<()> {
+    consistently(secs(2), "the agent writes nothing", async || {
+        audit.none(|request| request.is_write() && request.namespace != fleet.agent().namespace)
+    })
+    .await
+}
+
+pub(crate) async fn at_rest(fleet: &Fleet) -> Result<()> {
+    stays_quiet(fleet, &fleet.agent().audit()?).await
+}
