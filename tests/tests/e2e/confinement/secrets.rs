@@ -7,6 +7,7 @@ use towline_tests::prelude::*;
 
 use crate::support::{
     member::{Admission, wait_for_repair},
+    store::holds_open_bundle,
     works::{apply_with, deliver_with, wait_for_reason, wait_for_report, wait_for_state},
 };
 
@@ -57,7 +58,9 @@ impl Search {
         self.not_in("the broker's log", &broker.logs())?;
         self.not_in("the agent's log", &self.fleet.agent().logs())?;
         for file in ["towline.db", "towline.db-wal"] {
-            self.not_in(file, &String::from_utf8_lossy(&fs::read(broker.file(file))?))?;
+            let content = fs::read(broker.file(file))?;
+            self.not_in(file, &String::from_utf8_lossy(&content))?;
+            ensure!(!holds_open_bundle(&content), "a bundle in {file} is not encrypted");
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use tonic::Code;
 use towline_tests::{Applicant, refused};
 
 use super::*;
+use crate::support::store::holds_open_bundle;
 
 const MARKER: &str = "marker-secret-value";
 
@@ -35,6 +36,7 @@ async fn a_backup_moves_a_store_from_sqlite_to_postgres_and_back() -> Result<()>
     for secret in [MARKER, "PRIVATE KEY", fs::read_to_string(&key)?.trim(), &first.admin_token()?] {
         assert!(!content.windows(secret.len()).any(|window| window == secret.as_bytes()));
     }
+    assert!(!holds_open_bundle(&content), "a bundle in the backup is not encrypted");
     assert!(first.cli(&["events"])?.ok().await?.contains("BackupCreated"));
 
     let second = postgres.prepare_broker(with_key(&key))?;
