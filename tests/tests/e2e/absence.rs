@@ -2,7 +2,8 @@
 
 use std::{fs, time::Duration};
 
-use towline_tests::{Audit, prelude::*};
+use tonic::Code;
+use towline_tests::{Audit, prelude::*, refused};
 
 /// A member with Works delivered, and what is needed to show that they stay as they are.
 struct Witness {
@@ -68,8 +69,7 @@ async fn a_refused_credential_deletes_nothing() -> Result<()> {
     witness.nothing_changes_for(secs(3)).await?;
     witness.redial().await?;
     witness.nothing_changes_for(secs(3)).await?;
-    assert!(witness.fleet.client.cluster_status("eu-1").await.is_err(), "the removed cluster got back in");
-    Ok(())
+    refused(witness.fleet.client.cluster_status("eu-1").await, Code::NotFound, &[])
 }
 
 #[tokio::test]

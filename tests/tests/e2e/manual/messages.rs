@@ -2,11 +2,11 @@
 
 use towline_tests::prelude::*;
 
-use super::pages::{Page, sources};
+use super::pages::{Page, program_code};
 
 #[test]
 fn every_quoted_message_is_in_the_programs() -> Result<()> {
-    let code = sources(&["agent/src", "broker/src", "cli/src", "common/src"])?.concat();
+    let code = program_code(&["agent/src", "broker/src", "cli/src", "common/src"])?;
     let code: String = code.split("\\\n").map(str::trim_start).collect();
     let page = Page::read(&repository().join("docs/troubleshooting.md"))?;
     let first_cells = page.prose.iter().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());

@@ -63,15 +63,28 @@ pub(super) fn files(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// The text of each Rust file under these folders of the checkout, apart from the manual's own tests.
 pub(super) fn sources(folders: &[&str]) -> Result<Vec<String>> {
-    let mut texts = Vec::new();
-    for folder in folders {
-        for path in files(&repository().join(folder))? {
-            if has_extension(&path, "rs") && !path.parent().is_some_and(|parent| parent.ends_with("manual")) {
-                texts.push(fs::read_to_string(path)?);
-            }
+    let is_ours = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with("manual"));
+    rust_files(folders)?.into_iter().filter(|path| !is_ours(path)).map(|path| Ok(fs::read_to_string(path)?)).collect()
+}
+
+/// The Rust code under these folders of the checkout, without its unit tests.
+pub(super) fn program_code(folders: &[&str]) -> Result<String> {
+    let mut code = String::new();
+    for path in rust_files(folders)? {
+        if !name_of(&path)?.split('/').any(|part| matches!(part, "tests" | "tests.rs")) {
+            let source = fs::read_to_string(path)?;
+            code.push_str(source.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default());
         }
     }
-    Ok(texts)
+    Ok(code)
+}
+
+fn rust_files(folders: &[&str]) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for folder in folders {
+        found.extend(files(&repository().join(folder))?.into_iter().filter(|path| has_extension(path, "rs")));
+    }
+    Ok(found)
 }
 
 pub(super) fn name_of(path: &Path) -> Result<String> {

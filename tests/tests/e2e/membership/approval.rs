@@ -31,7 +31,7 @@ async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile()
 }
 
 #[tokio::test]
-async fn a_denied_cluster_is_told_so_and_does_not_ask_again() -> Result<()> {
+async fn a_denied_cluster_is_told_so_and_stays_out_after_a_restart() -> Result<()> {
     let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
     let (client, token) = (broker.client()?, token(&broker, &["--manual-approval", "--uses", "5"]).await?);
     let agent = Agent::builder(&broker, &plane, "eu-1").token(&token).start().await?;
@@ -39,7 +39,11 @@ async fn a_denied_cluster_is_told_so_and_does_not_ask_again() -> Result<()> {
 
     broker.cli(&["cluster", "deny", "eu-1"])?.ok().await?;
     agent.wait_for_log("denied").await?;
-    agent.restart()?;
+    agent.kill();
+    let denials = || agent.logs().matches("denied").count();
+    let earlier = denials();
+    agent.start()?;
+    eventually("it to be denied again", async || (denials() > earlier).then_some(()).context("not yet")).await?;
     consistently(secs(3), "it has no record", async || {
         refused(client.cluster_status("eu-1").await, Code::NotFound, &[])
     })

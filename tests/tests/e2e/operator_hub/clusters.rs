@@ -1,7 +1,8 @@
 //! Hubs with caps, and the life of a RegisteredCluster.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use towline_tests::prelude::*;
+use tonic::Code;
+use towline_tests::{prelude::*, refused};
 
 use super::{Centre, HOME, binding, cluster, hub, work_resource};
 
@@ -140,6 +141,7 @@ async fn an_unused_import_is_renewed_and_a_deletion_cleans_up_in_order() -> Resu
     client.cluster_is("eu-1", "Removing").await?;
     agent.start()?;
     plane.wait_until_gone(&eu).await?;
-    assert!(client.cluster_status("eu-1").await.is_err() && !centre.operator.logs().contains(&token));
+    refused(client.cluster_status("eu-1").await, Code::NotFound, &[])?;
+    assert!(!centre.operator.logs().contains(&token));
     member.absent(&settings).await
 }
