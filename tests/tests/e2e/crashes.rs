@@ -68,7 +68,9 @@ async fn every_apply_that_a_killed_broker_acknowledged_is_delivered() -> Result<
 
 #[tokio::test]
 async fn an_agent_killed_halfway_through_applying_finishes_and_orphans_nothing() -> Result<()> {
-    let fleet = Fleet::one().await?;
+    // At this rate the objects take twenty seconds, so the kill comes in time.
+    let options = Options::new().args(["--kube-api-qps", "50", "--kube-api-burst", "10"]);
+    let fleet = Fleet::with(Broker::start().await?, options).await?;
     let objects = config_maps(&fleet.namespace, 1000, "1");
     let (_, mut watch) = fleet.plane().watch("v1", "ConfigMap", &fleet.namespace).await?;
     let kill_at_the_first_object = async {
@@ -84,6 +86,7 @@ async fn an_agent_killed_halfway_through_applying_finishes_and_orphans_nothing()
     let dropped = applied.first().context("nothing was applied")?;
     let next: Vec<_> = objects.into_iter().filter(|object| object["metadata"]["name"] != **dropped).collect();
     fleet.apply("app", &next).await?;
+    fleet.agent().set_options(Options::new());
     fleet.agent().start()?;
     assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 2);
     eventually("the member to hold exactly the second revision", async || {

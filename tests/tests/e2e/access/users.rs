@@ -59,11 +59,16 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
 #[tokio::test]
 async fn a_watch_ends_when_its_token_expires() -> Result<()> {
     let broker = Broker::start().await?;
-    let grant = Some(v1::AccessGrant { user: "pat".into(), role: "viewer".into() });
-    let request = v1::CreateAccessTokenRequest { grant, ttl: "4s".into(), ..Default::default() };
-    let token = broker.client()?.tokens().create_access_token(request).await?.into_inner().secret;
-    let viewer = broker.client_as(Some(&token), None)?;
-    let mut watch = viewer.call("WorkService/WatchWorks", vec![]).await?;
+    // On a busy machine a token may expire before its first use.
+    let (viewer, mut watch) = eventually("a watch with a brief token", async || {
+        let grant = Some(v1::AccessGrant { user: "reader".into(), role: "viewer".into() });
+        let request = v1::CreateAccessTokenRequest { grant, ttl: "4s".into(), ..Default::default() };
+        let token = broker.client()?.tokens().create_access_token(request).await?.into_inner().secret;
+        let viewer = broker.client_as(Some(&token), None)?;
+        let watch = viewer.call("WorkService/WatchWorks", vec![]).await?;
+        Ok((viewer, watch))
+    })
+    .await?;
     refused(end_of(&mut watch).await, Code::Unauthenticated, &["expired"])?;
     refused(viewer.work_names().await, Code::Unauthenticated, &["expired"])
 }

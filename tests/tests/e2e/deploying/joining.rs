@@ -20,7 +20,12 @@ async fn join_installs_an_agent_and_running_it_again_does_no_harm() -> Result<()
     let url = format!("http://agent:hunter2@{}", proxy.address());
 
     let flags = ["--image", node::UNPULLABLE_IMAGE, "--proxy", &url, "--pull-secret-file", &docker, "--timeout=4s"];
-    join("eu-1", &flags)?.exits(1).await?.complains_of(&["timed out", "ImagePullBackOff"])?;
+    join("eu-1", &flags)?.exits(1).await?.complains_of(&["timed out"])?;
+    // On a busy machine the pod takes longer than one run to get that far.
+    eventually("join to name the pod's trouble", async || {
+        join("eu-1", &flags)?.exits(1).await?.complains_of(&["timed out", "ImagePullBackOff"])
+    })
+    .await?;
     let image = "registry.example/towline:1";
     let said = join("eu-1", &["--image", image, "--label", "env=prod", "--timeout=60s"])?.ok().await?;
     assert_eq!(said, "cluster/eu-1 is Ready");

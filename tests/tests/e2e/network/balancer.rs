@@ -12,7 +12,8 @@ use towline_tests::{Authority, Identity, Proxy, prelude::*};
 
 #[tokio::test]
 async fn heartbeats_keep_a_link_open_behind_haproxy_and_the_agent_returns_when_either_restarts() -> Result<()> {
-    let (plane, broker, idle) = (ControlPlane::shared(1).await?, Broker::start().await?, secs(12));
+    // Twice the time between heartbeats, so that a late one is no cut.
+    let (plane, broker, idle) = (ControlPlane::shared(1).await?, Broker::start().await?, secs(20));
     let balancer = Proxy::haproxy(broker.address(), idle).await?;
     let counter = Relay::start(balancer.address())?;
     let agent = Agent::builder(&broker, &plane, "eu-1").via(&counter).join().await?;

@@ -3,6 +3,7 @@
 use towline_tests::{node::UNPULLABLE_IMAGE, prelude::*};
 
 use super::{HOME, Site, agent, agent_with, identity, related};
+use crate::support::rights::wait_for_access;
 
 const NAMESPACE: &str = "towline-system";
 
@@ -141,14 +142,13 @@ async fn repairs(site: &Site) -> Result<()> {
 }
 
 async fn narrows(site: &Site) -> Result<()> {
-    let agent = format!("--as=system:serviceaccount:{NAMESPACE}:towline-agent");
-    let may = async |verb, resource| {
-        anyhow::Ok(site.plane.kubectl(&["auth", "can-i", verb, resource, &agent])?.output().await?.code == Some(0))
-    };
+    let account = format!("system:serviceaccount:{NAMESPACE}:towline-agent");
     site.edit("eu-1", json!({"clusterRole": "", "controllers": ["*", "serviceExport"]})).await?;
     assert!(site.wait_for("eu-1", "Applied", "ApplyFailed").await?.contains("not currently held"));
     site.edit("eu-1", json!({"controllers": ["*", "tunnel"]})).await?;
     site.wait_for("eu-1", "Applied", "Applied").await?;
-    assert!(may("impersonate", "users").await? && !may("create", "configmaps").await?);
-    Ok(())
+    // Once the wide role has stopped counting, only the tunnel's own rule can allow impersonation.
+    let creating = json!({"namespace": "default", "resource": "configmaps", "verb": "create"});
+    wait_for_access(&site.plane, &account, creating, false).await?;
+    wait_for_access(&site.plane, &account, json!({"resource": "users", "verb": "impersonate"}), true).await
 }

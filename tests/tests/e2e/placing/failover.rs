@@ -1,5 +1,7 @@
 //! `failoverAfter`.
 
+use std::time::Instant;
+
 use towline_tests::prelude::*;
 
 use super::{place, why_not};
@@ -57,13 +59,9 @@ async fn the_time_that_the_broker_was_down_is_not_silence() -> Result<()> {
     estate.sleep(old).await?;
     estate.broker.kill();
     tokio::time::sleep(secs(9)).await;
+    let restarted = Instant::now();
     estate.broker.restart().await?;
-    for name in estate.shops.keys().filter(|name| *name != old) {
-        estate.client.wait_for_cluster(name, "Ready").await?;
-    }
-    consistently(secs(1), "it stays", async || {
-        ensure!(estate.takers("v1") == [old]);
-        Ok(())
-    })
-    .await
+    eventually("the failover", async || (estate.takers("v1").len() > 1).then_some(()).context("not yet")).await?;
+    assert!(restarted.elapsed() >= secs(8), "the outage counted as silence");
+    Ok(())
 }
