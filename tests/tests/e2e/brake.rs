@@ -1,6 +1,7 @@
 //! A slip that would empty a Work or take it off its clusters is stopped, and goes ahead when it is confirmed.
 
-use towline_tests::prelude::*;
+use tonic::Code;
+use towline_tests::{prelude::*, refused};
 
 use crate::support::works::apply_objects;
 
@@ -15,8 +16,7 @@ async fn an_empty_file_prunes_only_when_confirmed() -> Result<()> {
         let empty = folder.write("empty.yaml", content)?;
         fleet.cli(&["apply", "app", "-f", &empty])?.exits(1).await?.complains_of(&["--yes"])?;
     }
-    let status: tonic::Status = fleet.apply("app", &[] as &[Value]).await.unwrap_err().downcast()?;
-    assert_eq!(status.code(), tonic::Code::FailedPrecondition);
+    refused(fleet.apply("app", &[] as &[Value]).await, Code::FailedPrecondition, &[])?;
     assert_eq!(fleet.client.work_status("app").await?.revision, 1);
     fleet.plane().untouched(&delivered).await?;
 

@@ -3,7 +3,6 @@
 mod absence;
 mod access;
 mod applying;
-mod bad_input;
 mod brake;
 mod brokers;
 mod confinement;

@@ -34,6 +34,15 @@ async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -
 }
 
 #[tokio::test]
+async fn a_wrong_access_token_is_refused() -> Result<()> {
+    let (broker, other) = (Broker::start().await?, Broker::start().await?);
+    let stranger = broker.client_as(Some(&other.admin_token()?), None)?;
+    refused(stranger.apply(some_work("app")).await, Code::Unauthenticated, &["token", "from another broker"])?;
+    assert!(broker.client()?.work_names().await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
     let broker = Broker::start().await?;
     let (admin, token) = (broker.client()?, broker.client()?.access_token("", "viewer").await?);

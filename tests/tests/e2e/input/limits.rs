@@ -22,7 +22,7 @@ fn apply_under_the_cap(broker: &Broker, text: &str) -> Result<Command> {
     Ok(command.env("TOWLINE_CONFIG", broker.config()).stdin(text))
 }
 
-async fn refused(broker: &Broker, text: &str, limit: &str) -> Result<()> {
+async fn is_past_limit(broker: &Broker, text: &str, limit: &str) -> Result<()> {
     apply_under_the_cap(broker, text)?.exits(1).await?.complains_of(&["limit", limit])?;
     let status: Status = apply_over_grpc(broker, text).await.err().context("the broker accepted it")?.downcast()?;
     ensure!(matches!(status.code(), Code::InvalidArgument | Code::ResourceExhausted | Code::OutOfRange), "{status}");
@@ -42,14 +42,14 @@ async fn an_alias_bomb_is_refused() -> Result<()> {
         lists += &format!("l{level}: &l{level} [{}]\n", [&*below; 10].join(", "));
         maps += &format!("l{level}: &l{level} {{{}}}\n", fields.join(", "));
     }
-    refused(&broker, &lists, "alias").await?;
-    refused(&broker, &maps, "alias").await
+    is_past_limit(&broker, &lists, "alias").await?;
+    is_past_limit(&broker, &maps, "alias").await
 }
 
 #[tokio::test]
 async fn many_aliases_of_one_long_text_are_refused() -> Result<()> {
     let text = format!("{HEAD}text: &text {}\ncopies: [{}]\n", "x".repeat(100_000), vec!["*text"; 50_000].join(", "));
-    refused(&Broker::start().await?, &text, "alias").await
+    is_past_limit(&Broker::start().await?, &text, "alias").await
 }
 
 #[tokio::test]
@@ -60,7 +60,7 @@ async fn nesting_is_refused_past_120_levels() -> Result<()> {
     let yaml = |levels| format!("{HEAD}spec: {}\n", lists(levels));
     let json = |levels| config_map("", "deep", "HERE").to_string().replace(r#"{"value":"HERE"}"#, &lists(levels));
     for text in [yaml(121), yaml(100_000), json(121), json(100_000)] {
-        refused(&broker, &text, "120").await?;
+        is_past_limit(&broker, &text, "120").await?;
     }
     assert_eq!(apply_under_the_cap(&broker, &yaml(120))?.ok().await?, "work/app created");
     Ok(())
@@ -70,7 +70,7 @@ async fn nesting_is_refused_past_120_levels() -> Result<()> {
 async fn an_object_is_refused_past_3_mib() -> Result<()> {
     let broker = Broker::start().await?;
     let sized = |bytes| config_map("", "big", &"x".repeat(bytes)).to_string();
-    refused(&broker, &sized(3 << 20), "3 MiB").await?;
+    is_past_limit(&broker, &sized(3 << 20), "3 MiB").await?;
     assert_eq!(apply_under_the_cap(&broker, &sized((3 << 20) - 1024))?.ok().await?, "work/app created");
     Ok(())
 }
@@ -78,7 +78,7 @@ async fn an_object_is_refused_past_3_mib() -> Result<()> {
 #[tokio::test]
 async fn a_work_is_refused_past_ten_thousand_objects() -> Result<()> {
     let broker = Broker::start().await?;
-    refused(&broker, &documents(&config_maps("", 10_001, "1")), "10000 objects").await?;
+    is_past_limit(&broker, &documents(&config_maps("", 10_001, "1")), "10000 objects").await?;
     apply_under_the_cap(&broker, &documents(&config_maps("", 10_000, "1")))?.ok().await?;
     assert_eq!(broker.client()?.work_status("app").await?.objects, 10_000);
     Ok(())
@@ -88,5 +88,5 @@ async fn a_work_is_refused_past_ten_thousand_objects() -> Result<()> {
 async fn a_work_is_refused_past_64_mib() -> Result<()> {
     let one = config_map("", "NAME", &"x".repeat(1 << 20)).to_string();
     let text: String = (0..64).map(|index| one.replacen("NAME", &format!("item-{index}"), 1)).collect();
-    refused(&Broker::start().await?, &text, "64 MiB").await
+    is_past_limit(&Broker::start().await?, &text, "64 MiB").await
 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod limits;
+mod mistakes;
 mod moving;
 mod peers;
 mod support;

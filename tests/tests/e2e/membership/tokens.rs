@@ -12,6 +12,18 @@ async fn listed(broker: &Broker, token: &str) -> Result<Value> {
     Ok(found.with_context(|| format!("{id} is not in {list}"))?["status"].clone())
 }
 
+/// Starts an agent, and requires that it logs a warning or an error with `words` and joins nothing.
+async fn join_refused(broker: &Broker, token: &str, words: &str) -> Result<()> {
+    let options = Options::new().args(["--broker", &broker.address().to_string(), "--log-level", "warn"]);
+    let plane = ControlPlane::shared(0).await?;
+    let agent = Agent::builder(broker, &plane, "eu-1").token(token).options(options).start().await?;
+    agent.wait_for_log(words).await?;
+    assert!(!agent.logs().contains(token) && !broker.logs().contains(token), "the token was logged");
+    let clusters = broker.client()?.clusters().list_clusters(v1::ListClustersRequest::default()).await?;
+    assert_eq!(clusters.into_inner().clusters, []);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_token_admits_as_many_clusters_as_it_has_uses_and_labels_each() -> Result<()> {
     let broker = Broker::start().await?;
@@ -42,7 +54,26 @@ async fn an_expired_token_admits_nobody() -> Result<()> {
         Ok(())
     })
     .await?;
-    refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["expired"])
+    refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["expired"])?;
+    join_refused(&broker, &token, "expired").await
+}
+
+#[tokio::test]
+async fn a_mistyped_join_token_is_refused() -> Result<()> {
+    let broker = Broker::start().await?;
+    let mut token = token(&broker, &[]).await?;
+    // Not the last character, whose low bits an encoding may ignore.
+    let typo = token.len() - 3..token.len() - 2;
+    token.replace_range(typo.clone(), if &token[typo] == "a" { "b" } else { "a" });
+    join_refused(&broker, &token, "the token is malformed or cut short").await
+}
+
+#[tokio::test]
+async fn a_well_formed_join_token_that_the_broker_does_not_honour_is_refused() -> Result<()> {
+    let broker = Broker::start().await?;
+    let token = token(&broker, &[]).await?;
+    broker.revoke(&token).await?;
+    join_refused(&broker, &token, "wrong, revoked or from another broker").await
 }
 
 #[tokio::test]

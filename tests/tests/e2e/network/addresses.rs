@@ -41,13 +41,20 @@ async fn a_failed_pin_names_the_issuer_that_it_met() -> Result<()> {
     let (plane, broker, stranger) = (ControlPlane::shared(0).await?, Broker::start().await?, Broker::start().await?);
     let issuer = Certificate::parse(&stranger.ca()?)?.subject;
     let astray = Options::new().args([format!("--broker={}", stranger.address())]);
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(astray).start().await?;
+    let token = broker.client()?.join_token(v1::JoinGrant::default()).await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1").token(&token).options(astray).start().await?;
     let complaint = agent.wait_for_log(&issuer).await?;
     assert!(complaint.contains("pins"), "{complaint}");
+    assert!(!agent.logs().contains(&token) && !stranger.logs().contains(&token), "the token was logged");
     refused(stranger.client()?.cluster_status("eu-1").await, Code::NotFound, &[])?;
 
     let config = broker.config_for(&broker.admin_token()?, stranger.address())?;
-    broker.cli(&["get", "clusters"])?.env("TOWLINE_CONFIG", config).exits(1).await?.complains_of(&[&issuer])?;
+    broker
+        .cli(&["get", "clusters"])?
+        .env("TOWLINE_CONFIG", config)
+        .exits(1)
+        .await?
+        .complains_of(&["certificate", &issuer])?;
     assert!(!stranger.logs().contains("refused a token"), "a token reached the wrong broker");
 
     agent.set_options(Options::new());
