@@ -63,6 +63,19 @@ async fn an_object_waits_for_a_namespace_that_comes_later() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_missing_namespace_is_named_even_if_the_object_has_its_name() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let name = format!("{}-absent", fleet.namespace);
+    fleet.apply("app", &[config_map(&name, &name, "1")]).await?;
+    eventually("the reason", async || {
+        let status = fleet.client.assignment("app", "eu-1").await?;
+        ensure!(status.reason == "NamespaceMissing", "{status:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn create_namespace_makes_the_missing_ones_and_leaves_the_others_alone() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (fallback, named) = (&unique("fallback"), &unique("named"));

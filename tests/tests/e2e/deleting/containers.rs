@@ -18,16 +18,3 @@ async fn a_namespace_that_a_rule_deletes_stays_while_it_holds_something_that_was
     assert_eq!(fleet.plane().get(&kept).await?["data"]["value"], "1");
     Ok(())
 }
-
-#[tokio::test]
-async fn a_missing_namespace_is_named_even_if_the_object_has_its_name() -> Result<()> {
-    let fleet = Fleet::one().await?;
-    let name = format!("{}-absent", fleet.namespace);
-    fleet.apply("app", &[config_map(&name, &name, "1")]).await?;
-    eventually("the reason", async || {
-        let status = fleet.client.assignment("app", "eu-1").await?;
-        ensure!(status.reason == "NamespaceMissing", "{status:?}");
-        Ok(())
-    })
-    .await
-}

@@ -1,6 +1,6 @@
 //! The store goes back to revision 1 while members are at 3, and is then edited up to a different revision 3.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use super::*;
 
@@ -15,13 +15,6 @@ struct Scene {
     fleet: Fleet,
     postgres: Option<Postgres>,
     folder: Folder,
-}
-
-async fn copy(from: &str, to: &str) -> Result<()> {
-    if Path::new(to).exists() {
-        fs::remove_dir_all(to)?;
-    }
-    Command::new("cp").args(["-pR", from, to]).ok().await.map(drop)
 }
 
 impl Scene {

@@ -4,7 +4,6 @@ mod ci;
 mod durability;
 mod failures;
 mod members;
-mod recovering;
 mod refusals;
 mod sleepers;
 mod stages;

@@ -1,9 +1,6 @@
-//! What the agent reports, and how it keeps watch: health, feedback, reasons, repair and rest.
+//! What the agent reports: health, feedback and reasons, also under a flood of changes.
 
-mod alone;
 mod built_in;
 mod custom;
 mod explaining;
 mod floods;
-mod rest;
-mod watches;

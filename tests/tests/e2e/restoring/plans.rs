@@ -1,29 +1,27 @@
 //! `towline recover` shows its plan, and acts only on one that was agreed to.
 
-use std::fs;
-
 use towline_tests::prelude::*;
 
+use super::copy;
 use crate::support::output::has_words;
 
 /// The store has `app` and `other` at 1 and `eu-1` holds them at 2. `us-1` was asleep, and holds them at 1.
 async fn diverged() -> Result<Fleet> {
-    let (fleet, saved) = (Fleet::two().await?, Folder::new("saved")?);
-    let (data, copy) = (fleet.broker.data_dir(), saved.file("data"));
+    let (fleet, folder) = (Fleet::two().await?, Folder::new("saved")?);
+    let (data, saved) = (fleet.broker.data_dir(), folder.file("data"));
     for name in ["app", "other"] {
         fleet.deliver(name, &[config_map(&fleet.namespace, name, "1")]).await?;
     }
     fleet.agents[1].terminate().await?;
     fleet.broker.kill();
-    Command::new("cp").args(["-pR", &data, &copy]).ok().await?;
+    copy(&data, &saved).await?;
     fleet.broker.restart().await?;
     for name in ["app", "other"] {
         fleet.apply(name, &[config_map(&fleet.namespace, name, "2")]).await?;
         fleet.client.wait_for_assignment(name, "eu-1", "Healthy", None).await?;
     }
     fleet.broker.kill();
-    fs::remove_dir_all(&data)?;
-    Command::new("cp").args(["-pR", &copy, &data]).ok().await?;
+    copy(&saved, &data).await?;
     fleet.broker.restart().await?;
     for name in ["app", "other"] {
         fleet.client.wait_for_assignment(name, "eu-1", "Diverged", None).await?;

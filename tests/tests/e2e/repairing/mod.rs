@@ -1,0 +1,5 @@
+//! How the agent keeps watch: repair without a broker, watches that fail, and rest.
+
+mod alone;
+mod rest;
+mod watches;
