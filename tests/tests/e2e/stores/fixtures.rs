@@ -24,7 +24,7 @@ async fn the_stores_backups_and_agent_state_of_every_format_still_open() -> Resu
     let plane = ControlPlane::shared(1).await?;
     plane.create_namespace(NAMESPACE).await?;
     let fixtures = FORMATS.map(|format| Fixture(repository().join("tests/fixtures").join(format)));
-    if env::var_os("WRITE_FIXTURES").is_some() {
+    if env::var_os("WRITE_FIXTURES").is_some_and(|value| value == "1") {
         fixtures[FORMATS.len() - 1].write(&plane).await?;
     }
     for fixture in fixtures {
