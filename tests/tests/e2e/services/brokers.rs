@@ -10,7 +10,7 @@ async fn services_cross_brokers_and_outlive_one() -> Result<()> {
     let ([eu, us], database) = try_join!(planes(), Postgres::start())?;
     let (first, second) = (database.broker(grace("1h")).await?, database.broker(grace("1h")).await?);
     let dialling = |brokers: &[&Broker]| {
-        all_controllers().args(brokers.iter().map(|broker| format!("--broker={}", broker.address())))
+        Options::new().args(brokers.iter().map(|broker| format!("--broker={}", broker.address())))
     };
     let _agents = try_join!(
         Agent::builder(&first, &eu, "eu-1").options(dialling(&[&first, &second])).join(),

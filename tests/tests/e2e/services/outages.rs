@@ -24,7 +24,7 @@ struct Set {
 async fn endpoints_go_only_after_a_silence_that_a_broker_has_counted() -> Result<()> {
     let ([ap, eu, us], broker) = try_join!(planes(), Broker::start_with(grace("1h")))?;
     let relay = Relay::start(broker.address())?;
-    let relayed = Agent::builder(&broker, &eu, "eu-1").via(&relay).options(all_controllers()).join();
+    let relayed = Agent::builder(&broker, &eu, "eu-1").via(&relay).join();
     let (ap, eu, us) = try_join!(join(&broker, &ap, "ap-1"), relayed, join(&broker, &us, "us-1"))?;
     let set = Set { broker, relay, ap, eu, us };
 

@@ -13,7 +13,7 @@ async fn an_agent_is_ready_without_rights_and_exports_within_its_limit_once_it_h
     let home = plane.new_namespace().await?;
     grant(&plane, "", &user("confined"), &[rule("namespaces", &["get"])]).await?;
     grant(&plane, &home, &user("confined"), &[rule("secrets", &["get", "list", "create", "patch", "delete"])]).await?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").namespace(&home).options(all_controllers());
+    let agent = Agent::builder(&broker, &plane, "eu-1").namespace(&home);
     let agent = agent.kubeconfig("confined", &plane.user_kubeconfig("confined")?).join().await?;
     agent.wait_for_log("multi-cluster Services are off").await?;
     agent.telemetry.expect("/readyz", 200).await?;

@@ -25,12 +25,8 @@ pub(super) fn grace(duration: &str) -> Options {
     Options::new().args(["--export-grace", duration])
 }
 
-pub(super) fn all_controllers() -> Options {
-    Options::new().args(["--controllers", "*"])
-}
-
 pub(super) async fn join(broker: &Broker, plane: &Arc<ControlPlane>, cluster: &str) -> Result<Agent> {
-    Agent::builder(broker, plane, cluster).options(all_controllers()).join().await
+    Agent::builder(broker, plane, cluster).join().await
 }
 
 pub(super) fn service_with(name: &str, spec: Value) -> Value {
