@@ -16,7 +16,7 @@ async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -
     let mut secret = object("v1", "Secret", "shop", "keys");
     (secret["data"], secret["stringData"]) = (json!({"first": encoded}), json!({"second": marker}));
     admin.apply(work("app", &["eu-1"], &[secret, config_map("shop", "settings", "in-plain-sight")])).await?;
-    let token = async |role| broker.cli(&["token", "create", "--role", role, "--user", "pat"])?.ok().await;
+    let token = async |role| broker.cli(&["token", "create", "--role", role, "--user", "reader"])?.ok().await;
     let (viewer, editor) = (token("viewer").await?, token("editor").await?);
 
     let get = ["get", "work", "app", "-o", "yaml"];

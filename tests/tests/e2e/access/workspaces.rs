@@ -12,7 +12,7 @@ async fn two_workspaces_use_the_same_names_without_meeting() -> Result<()> {
     plane.create_namespace(&fleet.namespace).await?;
     let ours = fleet.deliver_one("app").await?;
     broker.cli(&["workspace", "create", "team"])?.ok().await?;
-    let token = broker.cli(&["-w", "team", "token", "create", "--role", "admin", "--user", "pat"])?.ok().await?;
+    let token = broker.cli(&["-w", "team", "token", "create", "--role", "admin", "--user", "team-admin"])?.ok().await?;
     let team = broker.client_as(Some(&token), None)?;
     for list in [&["get", "works"][..], &["get", "clusters"], &["events", "--work", "app"]] {
         let listed = broker.cli_as(&token, list)?.args(["-o", "json"]).json().await?;

@@ -103,7 +103,7 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
         }],
     });
     let mut secret = object("v1", "Secret", ns, "login");
-    secret["stringData"] = json!({"user": "ann"});
+    secret["stringData"] = json!({"user": "ours"});
     let mut front = service(ns, "front", "NodePort");
     front["spec"]["clusterIP"] = "".into();
     let bundle = [&web, &secret, &front];
@@ -123,8 +123,8 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
     let container = json!({"name": "main", "resources": {"limits": {"cpu": "1100m"}}});
     edit_as(&fleet, "editor", &web, json!({"spec": {"template": {"spec": {"containers": [container]}}}})).await?;
     fleet.plane().wait_for_field(&web, "/spec/template/spec/containers/0/resources/limits/cpu", "1").await?;
-    edit_as(&fleet, "editor", &secret, json!({"stringData": {"user": "bob"}})).await?;
-    fleet.plane().wait_for_field(&secret, "/data/user", BASE64_STANDARD.encode("ann")).await.map(drop)
+    edit_as(&fleet, "editor", &secret, json!({"stringData": {"user": "edited"}})).await?;
+    fleet.plane().wait_for_field(&secret, "/data/user", BASE64_STANDARD.encode("ours")).await.map(drop)
 }
 
 #[tokio::test]

@@ -106,9 +106,9 @@ async fn the_kubeconfig_trusts_what_the_command_line_does_when_another_certifica
 #[tokio::test]
 async fn the_tunnel_takes_the_proxy_that_the_agents_kubeconfig_names() -> Result<()> {
     let (plane, broker, folder) = (ControlPlane::shared(0).await?, Broker::start().await?, Folder::new("agent")?);
-    let (proxy, name) = (Proxy::tinyproxy(plane.address().port(), "ann", "sesame").await?, unique("agent"));
+    let (proxy, name) = (Proxy::tinyproxy(plane.address().port(), "agent", "sesame").await?, unique("agent"));
     let mut config: Value = serde_json::from_str(&fs::read_to_string(plane.admin_kubeconfig(&name)?)?)?;
-    config["clusters"][0]["cluster"]["proxy-url"] = format!("http://ann:sesame@{}", proxy.address()).into();
+    config["clusters"][0]["cluster"]["proxy-url"] = format!("http://agent:sesame@{}", proxy.address()).into();
     let kubeconfig = folder.write("config", config.to_string())?;
     let agent = Agent::builder(&broker, &plane, "eu-1").kubeconfig(&name, &kubeconfig).join().await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
