@@ -2,17 +2,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::{Message, encoding::bytes::encode as append_field};
-use tonic::{Code, Streaming};
-use towline_tests::{next, prelude::*, refused};
+use tonic::Code;
+use towline_tests::{prelude::*, refused};
 
 use super::some_work;
-
-/// Reads a stream until it fails.
-async fn end_of<T>(mut stream: Streaming<T>) -> Result<()> {
-    loop {
-        next(&mut stream).await?;
-    }
-}
+use crate::support::output::end_of;
 
 #[tokio::test]
 async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -> Result<()> {
@@ -22,7 +16,7 @@ async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -
     let mut secret = object("v1", "Secret", "shop", "keys");
     (secret["data"], secret["stringData"]) = (json!({"first": encoded}), json!({"second": marker}));
     admin.apply(work("app", &["eu-1"], &[secret, config_map("shop", "settings", "in-plain-sight")])).await?;
-    let token = async |role| broker.cli(&["token", "create", "--role", role, "--user", "pat"])?.ok().await;
+    let token = async |role| broker.cli(&["token", "create", "--role", role, "--user", "reader"])?.ok().await;
     let (viewer, editor) = (token("viewer").await?, token("editor").await?);
 
     let get = ["get", "work", "app", "-o", "yaml"];
@@ -40,6 +34,15 @@ async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -
 }
 
 #[tokio::test]
+async fn a_wrong_access_token_is_refused() -> Result<()> {
+    let (broker, other) = (Broker::start().await?, Broker::start().await?);
+    let stranger = broker.client_as(Some(&other.admin_token()?), None)?;
+    refused(stranger.apply(some_work("app")).await, Code::Unauthenticated, &["token", "from another broker"])?;
+    assert!(broker.client()?.work_names().await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
     let broker = Broker::start().await?;
     let (admin, token) = (broker.client()?, broker.client()?.access_token("", "viewer").await?);
@@ -52,9 +55,9 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
     let mut command = broker.cli_as(&token, &["get", "works", "--watch"])?.spawn()?;
     command.wait_for("app").await?;
 
-    broker.cli(&["token", "revoke", token.split('.').nth(1).context("the token has no id")?])?.ok().await?;
-    for watch in watches {
-        refused(end_of(watch).await, Code::Unauthenticated, &["revoked"])?;
+    broker.revoke(&token).await?;
+    for mut watch in watches {
+        refused(end_of(&mut watch).await, Code::Unauthenticated, &["revoked"])?;
     }
     refused(viewer.work_names().await, Code::Unauthenticated, &["revoked"])?;
     let output = command.wait().await?;
@@ -65,12 +68,17 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
 #[tokio::test]
 async fn a_watch_ends_when_its_token_expires() -> Result<()> {
     let broker = Broker::start().await?;
-    let grant = Some(v1::AccessGrant { user: "pat".into(), role: "viewer".into() });
-    let request = v1::CreateAccessTokenRequest { grant, ttl: "4s".into(), ..Default::default() };
-    let token = broker.client()?.tokens().create_access_token(request).await?.into_inner().secret;
-    let viewer = broker.client_as(Some(&token), None)?;
-    let watch = viewer.call("WorkService/WatchWorks", vec![]).await?;
-    refused(end_of(watch).await, Code::Unauthenticated, &["expired"])?;
+    // On a busy machine a token may expire before its first use.
+    let (viewer, mut watch) = eventually("a watch with a brief token", async || {
+        let grant = Some(v1::AccessGrant { user: "reader".into(), role: "viewer".into() });
+        let request = v1::CreateAccessTokenRequest { grant, ttl: "4s".into(), ..Default::default() };
+        let token = broker.client()?.tokens().create_access_token(request).await?.into_inner().secret;
+        let viewer = broker.client_as(Some(&token), None)?;
+        let watch = viewer.call("WorkService/WatchWorks", vec![]).await?;
+        Ok((viewer, watch))
+    })
+    .await?;
+    refused(end_of(&mut watch).await, Code::Unauthenticated, &["expired"])?;
     refused(viewer.work_names().await, Code::Unauthenticated, &["expired"])
 }
 

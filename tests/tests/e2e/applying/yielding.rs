@@ -4,7 +4,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::time::timeout;
 use towline_tests::{Authority, Watch, prelude::*};
 
-use super::support::*;
+use super::support::webhook;
+use crate::support::{
+    agent::{at_rest, stays_quiet},
+    member::edit_as,
+    works::{deliver_with, report_on},
+};
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
@@ -36,14 +41,14 @@ async fn an_autoscalers_count_outlives_a_new_image_and_a_restart() -> Result<()>
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     scaler["spec"] = json!({"scaleTargetRef": target, "minReplicas": 5, "maxReplicas": 8});
     fleet.deliver("app", &[&web(&fleet, "web:1", Some(2)), &scaler]).await?;
-    becomes(&fleet, &web(&fleet, "", None), "/status/availableReplicas", 5).await?;
+    fleet.plane().wait_for_field(&web(&fleet, "", None), "/status/availableReplicas", 5).await?;
     let (_, watch) = fleet.plane().watch("apps/v1", "Deployment", &fleet.namespace).await?;
     at_rest(&fleet).await?;
 
     fleet.deliver("app", &[&web(&fleet, "web:2", Some(2)), &scaler]).await?;
     fleet.agent().restart()?;
     fleet.deliver("app", &[&web(&fleet, "web:3", Some(2)), &scaler]).await?;
-    becomes(&fleet, &web(&fleet, "", None), IMAGE, "web:3").await?;
+    fleet.plane().wait_for_field(&web(&fleet, "", None), IMAGE, "web:3").await?;
     always_five(&fleet, watch).await
 }
 
@@ -52,7 +57,7 @@ async fn hand_over_replicas(replicas: Option<u32>, spec: Value) -> Result<()> {
     fleet.deliver("app", &[web(&fleet, "web:1", Some(5))]).await?;
     let (_, watch) = fleet.plane().watch("apps/v1", "Deployment", &fleet.namespace).await?;
     for image in ["web:1", "web:2"] {
-        deliver(&fleet, "app", &[web(&fleet, image, replicas)], spec.clone()).await?;
+        deliver_with(&fleet, "app", &[web(&fleet, image, replicas)], spec.clone()).await?;
     }
     always_five(&fleet, watch).await
 }
@@ -75,9 +80,9 @@ async fn scaling_by_hand_is_repaired() -> Result<()> {
     fleet.deliver("app", &[&web]).await?;
     // This goes through the scale subresource, as an autoscaler does.
     fleet.plane().kubectl(&["-n", &fleet.namespace, "scale", "deployment/web", "--replicas=4"])?.ok().await?;
-    becomes(&fleet, &web, "/spec/replicas", 2).await?;
+    fleet.plane().wait_for_field(&web, "/spec/replicas", 2).await?;
     fleet.plane().patch(&web, json!({"spec": {"replicas": 0}})).await?;
-    becomes(&fleet, &web, "/spec/replicas", 2).await.map(drop)
+    fleet.plane().wait_for_field(&web, "/spec/replicas", 2).await.map(drop)
 }
 
 #[tokio::test]
@@ -98,14 +103,14 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
         }],
     });
     let mut secret = object("v1", "Secret", ns, "login");
-    secret["stringData"] = json!({"user": "ann"});
+    secret["stringData"] = json!({"user": "ours"});
     let mut front = service(ns, "front", "NodePort");
     front["spec"]["clusterIP"] = "".into();
     let bundle = [&web, &secret, &front];
 
-    deliver(&fleet, "app", &bundle, json!({"policy": {"drift": "Report"}})).await?;
+    deliver_with(&fleet, "app", &bundle, json!({"policy": {"drift": "Report"}})).await?;
     for object in bundle {
-        assert_eq!(report(&fleet, "app", object).await?.drift, []);
+        assert_eq!(report_on(&fleet, "app", object).await?.drift, []);
     }
     fleet.deliver("app", &bundle).await?;
     let audit = fleet.agent().audit()?;
@@ -117,9 +122,9 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
 
     let container = json!({"name": "main", "resources": {"limits": {"cpu": "1100m"}}});
     edit_as(&fleet, "editor", &web, json!({"spec": {"template": {"spec": {"containers": [container]}}}})).await?;
-    becomes(&fleet, &web, "/spec/template/spec/containers/0/resources/limits/cpu", "1").await?;
-    edit_as(&fleet, "editor", &secret, json!({"stringData": {"user": "bob"}})).await?;
-    becomes(&fleet, &secret, "/data/user", BASE64_STANDARD.encode("ann")).await.map(drop)
+    fleet.plane().wait_for_field(&web, "/spec/template/spec/containers/0/resources/limits/cpu", "1").await?;
+    edit_as(&fleet, "editor", &secret, json!({"stringData": {"user": "edited"}})).await?;
+    fleet.plane().wait_for_field(&secret, "/data/user", BASE64_STANDARD.encode("ours")).await.map(drop)
 }
 
 #[tokio::test]
@@ -156,12 +161,12 @@ async fn an_aggregated_cluster_role_keeps_the_rules_that_it_gathered() -> Result
     part["metadata"]["labels"] = labels;
     part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
     fleet.deliver("app", &[&whole, &part]).await?;
-    becomes(&fleet, &whole, "/rules", part["rules"].clone()).await?;
+    fleet.plane().wait_for_field(&whole, "/rules", part["rules"].clone()).await?;
     at_rest(&fleet).await?;
 
     whole["metadata"]["labels"] = json!({"release": "2"});
     fleet.deliver("app", &[&whole, &part]).await?;
-    becomes(&fleet, &whole, "/rules", part["rules"].clone()).await?;
+    fleet.plane().wait_for_field(&whole, "/rules", part["rules"].clone()).await?;
     at_rest(&fleet).await
 }
 

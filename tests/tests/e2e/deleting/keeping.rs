@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, released, remove};
-use crate::status::{member::*, reports::*};
+use crate::support::{
+    member::{Widgets, claim},
+    works::{deliver_with, wait_for_state},
+};
 
 /// A claim that binds at once, to a volume made for it.
 async fn bindable_claim(plane: &ControlPlane, namespace: &str, name: &str) -> Result<Value> {
@@ -65,7 +68,7 @@ async fn only_a_rule_that_names_the_kind_deletes_a_claim() -> Result<()> {
     let delivered = plane.get(&data).await?;
 
     deliver_with(&fleet, "app", &[&settings], spec).await?;
-    wait_until_gone(plane, &scratch).await?;
+    plane.wait_until_gone(&scratch).await?;
     wait_for_state(&fleet, "app", &data, "Kept").await?;
     released(plane, &delivered).await
 }

@@ -3,7 +3,8 @@
 use towline_common::install::default_image;
 use towline_tests::prelude::*;
 
-use super::{AGENT_CHART, AGENT_NAMESPACE, Site, agent_deployment};
+use super::agent_deployment;
+use crate::support::site::{AGENT_CHART, AGENT_NAMESPACE, Site};
 
 #[tokio::test]
 async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {
@@ -76,7 +77,7 @@ async fn the_example_upgrades_the_agent_and_a_bad_image_does_not_strand_the_clus
 
     let good = "registry.example/towline:next";
     upgrade(good)?.args(["--wait", "--timeout=60s"]).ok().await?;
-    eventually("the old pod to go", async || site.plane.absent(&first).await).await?;
+    site.plane.wait_until_gone(&first).await?;
     site.deliver(towline, "eu-1", "upgraded").await?;
     installed["spec"]["template"]["spec"]["containers"][0]["image"] = good.into();
     assert_eq!(site.plane.get(&agent_deployment()).await?["spec"], installed["spec"], "more than the image changed");

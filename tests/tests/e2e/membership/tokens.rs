@@ -5,15 +5,23 @@ use towline_tests::{Applicant, Certificate, prelude::*, refused};
 
 use super::token;
 
-fn id(token: &str) -> Result<&str> {
-    token.split('.').nth(1).context("the token has no id")
-}
-
 /// The token's status in `towline token list`.
 async fn listed(broker: &Broker, token: &str) -> Result<Value> {
-    let (list, id) = (broker.cli(&["token", "list", "-o", "json"])?.json().await?, id(token)?);
+    let (list, id) = (broker.cli(&["token", "list", "-o", "json"])?.json().await?, Broker::token_id(token)?);
     let found = list["items"].as_array().into_iter().flatten().find(|item| item["metadata"]["name"] == id);
     Ok(found.with_context(|| format!("{id} is not in {list}"))?["status"].clone())
+}
+
+/// Starts an agent, and requires that it logs a warning or an error with `words` and joins nothing.
+async fn join_refused(broker: &Broker, token: &str, words: &str) -> Result<()> {
+    let options = Options::new().args(["--broker", &broker.address().to_string(), "--log-level", "warn"]);
+    let plane = ControlPlane::shared(0).await?;
+    let agent = Agent::builder(broker, &plane, "eu-1").token(token).options(options).start().await?;
+    agent.wait_for_log(words).await?;
+    assert!(!agent.logs().contains(token) && !broker.logs().contains(token), "the token was logged");
+    let clusters = broker.client()?.clusters().list_clusters(v1::ListClustersRequest::default()).await?;
+    assert_eq!(clusters.into_inner().clusters, []);
+    Ok(())
 }
 
 #[tokio::test]
@@ -46,23 +54,43 @@ async fn an_expired_token_admits_nobody() -> Result<()> {
         Ok(())
     })
     .await?;
-    refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["expired"])
+    refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["expired"])?;
+    join_refused(&broker, &token, "expired").await
+}
+
+#[tokio::test]
+async fn a_mistyped_join_token_is_refused() -> Result<()> {
+    let broker = Broker::start().await?;
+    let mut token = token(&broker, &[]).await?;
+    // Not the last character, whose low bits an encoding may ignore.
+    let typo = token.len() - 3..token.len() - 2;
+    token.replace_range(typo.clone(), if &token[typo] == "a" { "b" } else { "a" });
+    join_refused(&broker, &token, "the token is malformed or cut short").await
+}
+
+#[tokio::test]
+async fn a_well_formed_join_token_that_the_broker_does_not_honour_is_refused() -> Result<()> {
+    let broker = Broker::start().await?;
+    let token = token(&broker, &[]).await?;
+    broker.revoke(&token).await?;
+    join_refused(&broker, &token, "wrong, revoked or from another broker").await
 }
 
 #[tokio::test]
 async fn a_token_is_listed_without_its_secret_and_can_be_revoked() -> Result<()> {
     let broker = Broker::start().await?;
     let token = token(&broker, &[]).await?;
+    let id = Broker::token_id(&token)?;
     let secret = token.rsplit('.').next().context("the token has no secret")?;
     for format in [&[][..], &["-o", "json"]] {
         let list = broker.cli(&["token", "list"])?.args(format).ok().await?;
-        assert!(list.contains(id(&token)?) && !list.contains(secret), "{list}");
+        assert!(list.contains(id) && !list.contains(secret), "{list}");
     }
 
-    broker.cli(&["token", "revoke", id(&token)?])?.ok().await?;
+    broker.cli(&["token", "revoke", id])?.ok().await?;
     refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["revoked"])?;
-    assert!(!broker.cli(&["token", "list"])?.ok().await?.contains(id(&token)?));
-    broker.cli(&["token", "revoke", id(&token)?])?.exits(1).await?;
+    assert!(!broker.cli(&["token", "list"])?.ok().await?.contains(id));
+    broker.cli(&["token", "revoke", id])?.exits(1).await?;
     assert!(!broker.logs().contains(secret), "the broker logged a token");
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use towline_tests::{Process, prelude::*};
 
-use crate::deploying::OPERATOR_CHART;
+use crate::support::site::OPERATOR_CHART;
 
 const HOME: &str = "towline-operator";
 const VERSION: &str = "towline.dev/v1alpha1";
@@ -79,7 +79,7 @@ impl Resources<'_> {
 
     async fn remove(&self, resource: &Value) -> Result<()> {
         self.0.delete(resource).await?;
-        eventually("the resource to go", async || self.0.absent(resource).await).await
+        self.0.wait_until_gone(resource).await
     }
 }
 

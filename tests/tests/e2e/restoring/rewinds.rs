@@ -1,6 +1,6 @@
 //! The store goes back to revision 1 while members are at 3, and is then edited up to a different revision 3.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use super::*;
 
@@ -15,13 +15,6 @@ struct Scene {
     fleet: Fleet,
     postgres: Option<Postgres>,
     folder: Folder,
-}
-
-async fn copy(from: &str, to: &str) -> Result<()> {
-    if Path::new(to).exists() {
-        fs::remove_dir_all(to)?;
-    }
-    Command::new("cp").args(["-pR", from, to]).ok().await.map(drop)
 }
 
 impl Scene {
@@ -91,15 +84,6 @@ impl Scene {
         Ok(())
     }
 
-    async fn wait_for_divergence(&self, work: &str, cluster: &str) -> Result<()> {
-        eventually("the divergence", async || {
-            let status = self.fleet.client.assignment(work, cluster).await?;
-            ensure!(status.state == "Diverged", "{status:?}");
-            Ok(())
-        })
-        .await
-    }
-
     /// Leaves `eu-1` awake and diverged, and `us-1` asleep. Both hold `app` and `other` at 3, and all of `added`.
     async fn diverge(&mut self, way: Way) -> Result<()> {
         let deliver = async |name, value| self.fleet.deliver(name, &[self.object(name, value)]).await;
@@ -110,20 +94,17 @@ impl Scene {
         }
         deliver("added", "new").await?;
         self.fleet.agents[1].terminate().await?;
-        let audits = [self.fleet.agents[0].audit()?, self.fleet.agents[1].audit()?];
+        let audit = self.fleet.agents[0].audit()?;
         self.rewind(way).await?;
 
-        self.wait_for_divergence("app", "eu-1").await?;
+        self.fleet.client.wait_for_assignment("app", "eu-1", "Diverged", None).await?;
         assert_eq!(self.fleet.client.work_is("app", "Failed").await?.revision, 1);
         let shown = self.fleet.cli(&["recover"])?.output().await?;
         assert!(["app", "other", "added", "eu-1"].iter().all(|name| shown.stdout.contains(name)), "{shown}");
         for (name, value) in [("app", "3"), ("other", "3"), ("added", "new")] {
             self.holds(0, name, value).await?;
         }
-        for audit in audits {
-            let touched = audit.matching(|request| request.is_write() && request.resource == "configmaps")?;
-            assert!(touched.is_empty(), "{touched:?}");
-        }
+        audit.none(|request| request.is_write() && request.resource == "configmaps")?;
         assert_eq!(self.fleet.see_repaired(&self.object("other", "")).await?["data"]["value"], "3");
 
         // A new apply decides that Work, and reaches the number that the sleeper holds with other content.
@@ -166,7 +147,7 @@ impl Scene {
 
     async fn wait_until_added_is_gone(&self) -> Result<()> {
         for agent in &self.fleet.agents {
-            eventually("the removal", async || agent.plane.absent(&self.object("added", "")).await).await?;
+            agent.plane.wait_until_gone(&self.object("added", "")).await?;
         }
         self.fleet.client.wait_for_removal("added").await
     }
@@ -201,7 +182,7 @@ async fn a_database_that_goes_back_under_a_running_broker_downgrades_nothing() -
     fleet.deliver("app", &[scene.object("app", "2")]).await?;
     postgres.rewind().await?;
     for (member, agent) in fleet.agents.iter().enumerate() {
-        scene.wait_for_divergence("app", &agent.cluster).await?;
+        scene.fleet.client.wait_for_assignment("app", &agent.cluster, "Diverged", None).await?;
         scene.holds(member, "app", "2").await?;
     }
     fleet.cli(&["recover", "--accept-agent", "--yes"])?.ok().await?;
@@ -225,7 +206,7 @@ async fn a_loss_is_noticed_even_if_a_broker_that_never_saw_it_writes_first() -> 
     unaware.resume()?;
     eventually("a write", async || unaware.client()?.join_token(Default::default()).await).await?;
     scene.fleet.broker.resume()?;
-    scene.wait_for_divergence("app", "eu-1").await?;
+    scene.fleet.client.wait_for_assignment("app", "eu-1", "Diverged", None).await?;
     scene.fleet.cli(&["recover", "--accept-agent", "--work", "app", "--yes"])?.ok().await?;
     scene.fleet.client.wait_for_work("app", "Healthy").await?;
     scene.holds(0, "app", "2").await

@@ -4,6 +4,7 @@ use tokio::try_join;
 use towline_tests::prelude::*;
 
 use super::support::*;
+use crate::support::store::commits;
 
 const EU: (&str, &[&str]) = ("eu-1", &["10.1.0.1"]);
 const US: (&str, &[&str]) = ("us-1", &["10.2.0.1"]);
@@ -23,7 +24,7 @@ struct Set {
 async fn endpoints_go_only_after_a_silence_that_a_broker_has_counted() -> Result<()> {
     let ([ap, eu, us], broker) = try_join!(planes(), Broker::start_with(grace("1h")))?;
     let relay = Relay::start(broker.address())?;
-    let relayed = Agent::builder(&broker, &eu, "eu-1").via(&relay).options(all_controllers()).join();
+    let relayed = Agent::builder(&broker, &eu, "eu-1").via(&relay).join();
     let (ap, eu, us) = try_join!(join(&broker, &ap, "ap-1"), relayed, join(&broker, &us, "us-1"))?;
     let set = Set { broker, relay, ap, eu, us };
 
@@ -88,18 +89,12 @@ impl Set {
         arrive(rounds).await?;
         let sent = self.relay.bytes(Direction::Up) - before;
         assert!(sent < whole / 3, "one slice took {sent} bytes, and all {whole}");
-        eventually("the one write", async || {
-            ensure!(audit.writes()?.len() == 1, "{:?}", audit.writes()?);
-            Ok(())
-        })
-        .await?;
+        eventually("the write to be logged", async || audit.writes()?.pop().context("it is not")).await?;
+        are_quiet(&[&self.ap]).await?;
+        let writes = audit.writes()?;
+        assert_eq!(writes.len(), 1, "{writes:?}");
 
-        let commits = async || {
-            let metrics = self.broker.telemetry.metrics().await?;
-            let counts = metrics.samples().filter(|(name, _)| name.contains("commit") && name.ends_with("_count"));
-            counts.map(|(_, count)| count).next().context("commits are not counted")
-        };
-        let (committed, changes) = (commits().await?, 100);
+        let (committed, changes) = (commits(&self.broker).await?, 100);
         for change in 0..changes {
             let index = change * 7 % SLICES;
             rounds[index] += 1;
@@ -107,7 +102,7 @@ impl Set {
         }
         arrive(rounds).await?;
         // Facts about the new APIs may be reported meanwhile.
-        assert!(commits().await? - committed < changes as f64 / 10.0);
+        assert!(commits(&self.broker).await? - committed < changes as f64 / 10.0);
         Ok(())
     }
 

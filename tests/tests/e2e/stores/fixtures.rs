@@ -24,7 +24,7 @@ async fn the_stores_backups_and_agent_state_of_every_format_still_open() -> Resu
     let plane = ControlPlane::shared(1).await?;
     plane.create_namespace(NAMESPACE).await?;
     let fixtures = FORMATS.map(|format| Fixture(repository().join("tests/fixtures").join(format)));
-    if env::var_os("WRITE_FIXTURES").is_some() {
+    if env::var_os("WRITE_FIXTURES").is_some_and(|value| value == "1") {
         fixtures[FORMATS.len() - 1].write(&plane).await?;
     }
     for fixture in fixtures {
@@ -44,9 +44,7 @@ impl Fixture {
     }
 
     async fn restore(&self, broker: &Broker, more: &[&str]) -> Result<()> {
-        let flags = ["--data-dir", &broker.data_dir(), "--encryption-key-file", &self.file("encryption.key")];
-        let restore = Command::new(executable("towline-broker")?).args(["restore", &self.file("backup")]);
-        restore.args(flags).args(more).ok().await.map(drop)
+        broker.restore(&self.file("backup"), &self.file("encryption.key"))?.args(more).ok().await.map(drop)
     }
 
     async fn write(&self, plane: &std::sync::Arc<ControlPlane>) -> Result<()> {

@@ -4,14 +4,11 @@ use std::{fs, time::Duration};
 
 use towline_tests::{Audit, prelude::*};
 
-use super::{member::secret, reports::stop_agent};
+use crate::support::agent::stop_agent;
 
 fn nothing_was_written(audit: &Audit) -> Result<()> {
     // A review is a question, though it is asked with a POST.
-    let writes =
-        audit.matching(|call| call.is_write() && call.resource != "leases" && !call.resource.ends_with("reviews"))?;
-    ensure!(writes.is_empty(), "{writes:?}");
-    Ok(())
+    audit.none(|call| call.is_write() && call.resource != "leases" && !call.resource.ends_with("reviews"))
 }
 
 async fn all_is_still_for(fleet: &Fleet, period: Duration) -> Result<()> {

@@ -1,41 +1,32 @@
 //! `towline recover` shows its plan, and acts only on one that was agreed to.
 
-use std::fs;
-
 use towline_tests::prelude::*;
 
-use super::estate::has_words;
+use super::copy;
+use crate::support::output::has_words;
 
 /// The store has `app` and `other` at 1 and `eu-1` holds them at 2. `us-1` was asleep, and holds them at 1.
 async fn diverged() -> Result<Fleet> {
-    let (fleet, saved) = (Fleet::two().await?, Folder::new("saved")?);
-    let (data, copy) = (fleet.broker.data_dir(), saved.file("data"));
+    let (fleet, folder) = (Fleet::two().await?, Folder::new("saved")?);
+    let (data, saved) = (fleet.broker.data_dir(), folder.file("data"));
     for name in ["app", "other"] {
         fleet.deliver(name, &[config_map(&fleet.namespace, name, "1")]).await?;
     }
     fleet.agents[1].terminate().await?;
     fleet.broker.kill();
-    Command::new("cp").args(["-pR", &data, &copy]).ok().await?;
+    copy(&data, &saved).await?;
     fleet.broker.restart().await?;
     for name in ["app", "other"] {
         fleet.apply(name, &[config_map(&fleet.namespace, name, "2")]).await?;
-        reaches(&fleet, name, "Healthy").await?;
+        fleet.client.wait_for_assignment(name, "eu-1", "Healthy", None).await?;
     }
     fleet.broker.kill();
-    fs::remove_dir_all(&data)?;
-    Command::new("cp").args(["-pR", &copy, &data]).ok().await?;
+    copy(&saved, &data).await?;
     fleet.broker.restart().await?;
-    tokio::try_join!(reaches(&fleet, "app", "Diverged"), reaches(&fleet, "other", "Diverged"))?;
+    for name in ["app", "other"] {
+        fleet.client.wait_for_assignment(name, "eu-1", "Diverged", None).await?;
+    }
     Ok(fleet)
-}
-
-async fn reaches(fleet: &Fleet, work: &str, state: &str) -> Result<()> {
-    eventually(&format!("{work} to be {state} on eu-1"), async || {
-        let status = fleet.client.assignment(work, "eu-1").await?;
-        ensure!(status.state == state, "{status:?}");
-        Ok(())
-    })
-    .await
 }
 
 #[tokio::test]
@@ -69,7 +60,7 @@ async fn nothing_happens_without_agreement_to_the_plan_that_was_shown() -> Resul
     assert_eq!((text(&done["works"][0]["action"]), &done["works"][1]), ("Restore", &Value::Null));
     has_words(&on_a_terminal("--accept-broker", "y\n")?.ok().await?, &["work default/other overruled"])?;
     for (name, value) in [("app", "2"), ("other", "1")] {
-        reaches(&fleet, name, "Healthy").await?;
+        fleet.client.wait_for_assignment(name, "eu-1", "Healthy", None).await?;
         assert_eq!(fleet.plane().get(&config_map(&fleet.namespace, name, "")).await?["data"]["value"], value);
     }
     Ok(())
