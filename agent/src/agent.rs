@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use towline_common::install::{CONNECTED, LINK_ANNOTATION};
 use towline_common::{VERSION, backoff::Backoff, server::Monitor, token::JoinToken};
 
 use crate::{
@@ -19,9 +20,6 @@ use crate::{
     reports::Reports,
     tunnel::Tunnel,
 };
-
-/// On the agent's Lease: "Connected", or why it is not.
-const LINK_ANNOTATION: &str = "towline.dev/link";
 
 struct Agent<'a> {
     options: &'a Options,
@@ -60,7 +58,7 @@ pub(crate) async fn run(
 
     let (watched, sessions) = (monitor.clone(), agent.metrics.sessions.clone());
     let link = move || {
-        watched.blocker("broker").unwrap_or_else(|| if sessions.get() > 0 { "Connected" } else { "connecting" }.into())
+        watched.blocker("broker").unwrap_or_else(|| if sessions.get() > 0 { CONNECTED } else { "connecting" }.into())
     };
     let mut election = member
         .election(monitor.clone(), &options.namespace, options.lease_duration)

@@ -1,13 +1,12 @@
 //! Who the agent is to its broker, kept in a Secret on the member.
 
 use serde::{Deserialize, Serialize};
+use towline_common::install::IDENTITY_SECRET;
 
 use crate::member::{
     ApiError,
     secrets::{Data, Secrets},
 };
-
-pub(crate) const SECRET: &str = "towline-agent-identity";
 
 /// No `Debug`: it holds a key.
 #[derive(Clone)]
@@ -47,7 +46,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) async fn load(secrets: &Secrets) -> Result<Self, ApiError> {
-        let data = secrets.get(SECRET).await?.unwrap_or_default();
+        let data = secrets.get(IDENTITY_SECRET).await?.unwrap_or_default();
         let text = |key: &str| String::from_utf8(data.get(key)?.clone()).ok();
         let credential = || {
             let membership = serde_json::from_str(&text("identity.json")?).ok()?;
@@ -63,7 +62,7 @@ impl Identity {
             request: text("request.json").and_then(|text| serde_json::from_str(&text).ok()),
         };
         if identity.credential.is_none() && data.contains_key("tls.key") {
-            tracing::warn!("the Secret {SECRET} is incomplete; the agent needs a join token");
+            tracing::warn!("the Secret {IDENTITY_SECRET} is incomplete; the agent needs a join token");
         }
         Ok(identity)
     }
@@ -81,6 +80,6 @@ impl Identity {
                 .as_ref()
                 .map(|request| ("request.json".to_owned(), serde_json::json!(request).to_string().into_bytes())),
         );
-        secrets.put(SECRET, "identity", data).await
+        secrets.put(IDENTITY_SECRET, "identity", data).await
     }
 }

@@ -6,10 +6,10 @@ use clap::{ArgAction, Args, Parser, value_parser};
 use towline_common::{
     backoff::Backoff,
     clock::parse_duration,
+    install::{self, Controller},
     names::{Name, parse_label},
     net::Address,
     server::Telemetry,
-    words,
 };
 
 /// Runs in a member cluster: dials its broker, applies the Works that it is given, keeps them applied, and reports.
@@ -38,7 +38,7 @@ pub(crate) struct Options {
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
     /// Where the agent keeps its identity, its Lease and its Works
-    #[arg(long, env = "TOWLINE_NAMESPACE", default_value = "towline-system", value_parser = Name::label)]
+    #[arg(long, env = "TOWLINE_NAMESPACE", default_value = install::NAMESPACE, value_parser = Name::label)]
     pub(crate) namespace: Name,
     /// Which of clusterStatus, execution, workStatus, serviceExport and tunnel run: '*' is all, and '-NAME' leaves one out
     #[arg(long, env = "TOWLINE_CONTROLLERS", default_value = "*", value_name = "LIST", value_parser = parse_controllers, allow_hyphen_values = true)]
@@ -127,24 +127,9 @@ pub(crate) struct ExportOptions {
     pub(crate) install_service_crds: bool,
 }
 
-words! {
-    pub(crate) enum Controller { ClusterStatus = "clusterStatus", Execution = "execution", WorkStatus = "workStatus", ServiceExport = "serviceExport", Tunnel = "tunnel" }
-}
-
 fn parse_controllers(text: &str) -> Result<BTreeSet<Controller>, String> {
-    let (mut on, mut off) = (BTreeSet::new(), BTreeSet::new());
-    for word in text.split(',').map(str::trim) {
-        match word.strip_prefix('-') {
-            None if word == "*" => on.extend(Controller::ALL),
-            None => drop(on.insert(word.parse()?)),
-
-            Some(name) => drop(off.insert(name.parse()?)),
-        }
-    }
-    if on.is_empty() {
-        return Err(format!("this switches nothing on; to run all the others, write '*,{text}'"));
-    }
-    Ok(&on - &off)
+    let words: Vec<_> = text.split(',').map(|word| word.trim().to_owned()).collect();
+    install::running_controllers(&words, "").map_err(|invalid| invalid.problem)
 }
 
 fn whole_seconds(text: &str) -> Result<Duration, String> {

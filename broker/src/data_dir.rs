@@ -13,10 +13,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{
     clock::Time,
     config::Config,
+    crypto::random,
     files::{self, PRIVATE, PUBLIC},
     names::{DEFAULT_WORKSPACE, Name},
     net::Address,
-    token::{TokenSecret, random},
+    token::TokenSecret,
 };
 
 use crate::{

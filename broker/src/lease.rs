@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Status;
-use towline_common::{clock::Time, net::Address, token::random};
+use towline_common::{clock::Time, crypto::random, net::Address};
 
 use crate::{
     Broker,

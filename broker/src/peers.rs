@@ -50,7 +50,7 @@ impl Broker {
                 .and_then(|trust| Dialer::new(trust, Some((&certificate, &key))))
                 .map_err(|error| error.to_string())?;
             let dialled = dialer.dial_any(&[address]).await;
-            dialled.map(|(_, channel)| channel).map_err(|errors| errors.iter().map(ToString::to_string).collect())
+            dialled.map(|(_, channel)| channel).map_err(|error| error.to_string())
         };
         dial().await.map_err(|problem: String| {
             Status::unavailable(format!("another broker does not answer at its --peer-address: {problem}"))

@@ -3,9 +3,10 @@
 use std::{ffi::OsString, sync::Arc, time::Duration};
 
 use towline_common::{
+    crypto::random,
     names::Name,
     net::Address,
-    token::{JoinToken, TokenSecret, random},
+    token::{JoinToken, TokenSecret},
 };
 
 use crate::{Broker, fleet::enrolment, ledger::Intent, options::SelfManage};

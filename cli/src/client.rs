@@ -2,24 +2,13 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use tonic::{
-    Request, Response, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::Channel,
-};
+use tonic::{Response, Status, transport::Channel};
 use towline_common::{
     config::Context,
     names::DEFAULT_WORKSPACE,
-    net::{Address, DialError, Dialer, MAX_WORK_MESSAGE, Trust},
+    net::{Address, Bearer, DialError, Dialer, Link, Trust},
 };
-use towline_proto::v1::{
-    self, backup_service_client::BackupServiceClient, broker_service_client::BrokerServiceClient,
-    cluster_service_client::ClusterServiceClient, event_service_client::EventServiceClient,
-    export_service_client::ExportServiceClient, preview_service_client::PreviewServiceClient,
-    recovery_service_client::RecoveryServiceClient, token_service_client::TokenServiceClient,
-    work_service_client::WorkServiceClient, workspace_service_client::WorkspaceServiceClient,
-};
+use towline_proto::v1;
 
 use crate::error::{Error, Result};
 
@@ -27,37 +16,6 @@ const DEADLINE: Duration = Duration::from_secs(30);
 /// For calls that carry manifests, perhaps over a slow link. Pings notice a dead one much sooner.
 pub(crate) const LONG_DEADLINE: Duration = Duration::from_mins(15);
 const MOST_EVENTS_A_PAGE: usize = 500;
-
-#[derive(Clone)]
-pub(crate) struct Bearer(AsciiMetadataValue);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        Ok(request)
-    }
-}
-
-/// One open connection.
-#[derive(Clone)]
-pub(crate) struct Link(Channel, Bearer);
-
-macro_rules! services {
-    ($($name:ident: $client:ident),+) => {
-        impl Link {
-            $(pub(crate) fn $name(self) -> $client<InterceptedService<Channel, Bearer>> {
-                $client::with_interceptor(self.0, self.1).max_decoding_message_size(MAX_WORK_MESSAGE)
-            })+
-        }
-    };
-}
-
-services! {
-    backups: BackupServiceClient, broker: BrokerServiceClient, clusters: ClusterServiceClient,
-    events: EventServiceClient, exports: ExportServiceClient, previews: PreviewServiceClient,
-    recovery: RecoveryServiceClient, tokens: TokenServiceClient, works: WorkServiceClient,
-    workspaces: WorkspaceServiceClient
-}
 
 /// Dials when first needed, and again after a failure of the connection.
 pub(crate) struct Client {
@@ -77,13 +35,11 @@ impl Client {
         if context.token.is_empty() {
             return Err("it has no token".into());
         }
-        let trust = if context.ca.is_empty() { Ok(Trust::system()) } else { Trust::bundle(&context.ca) };
-        let dialer = trust.and_then(|trust| Dialer::new(trust, None)).map_err(|error| error.to_string())?;
-        let mut bearer: AsciiMetadataValue =
-            format!("Bearer {}", context.token.trim()).parse().map_err(|_| "its token is malformed")?;
-        bearer.set_sensitive(true);
+        let dialer = Trust::bundle_or_system(&context.ca).and_then(|trust| Dialer::new(trust, None));
+        let dialer = dialer.map_err(|error| error.to_string())?;
+        let bearer = Bearer::new(&context.token).ok_or("its token is malformed")?;
         let workspace = workspace.unwrap_or(&context.workspace).into();
-        Ok(Self { dialer, addresses, bearer: Bearer(bearer), workspace, channel: RefCell::default() })
+        Ok(Self { dialer, addresses, bearer, workspace, channel: RefCell::default() })
     }
 
     /// Empty leaves the choice to the broker, which takes the token's own.
@@ -103,7 +59,7 @@ impl Client {
             None => self.dialer.dial_any(&self.addresses).await.map_err(not_connected)?.1,
         };
         self.channel.replace(Some(channel.clone()));
-        Ok(Link(channel, self.bearer.clone()))
+        Ok(self.bearer.clone().on(channel))
     }
 
     pub(crate) fn disconnect(&self) {
@@ -231,13 +187,8 @@ impl Client {
     }
 }
 
-fn not_connected(errors: Vec<DialError>) -> Error {
-    let text = errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-    if errors.iter().all(|error| matches!(error, DialError::Untrusted { .. })) {
-        Error::Failed(text)
-    } else {
-        Error::Unreachable(text)
-    }
+fn not_connected(error: DialError) -> Error {
+    if error.is_untrusted() { Error::failed(error) } else { Error::Unreachable(error.to_string()) }
 }
 
 /// `page` takes a page's token, and gives its items and the next token.

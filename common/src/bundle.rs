@@ -7,7 +7,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use towline_proto::v1::Bundle;
 
-use crate::{manifest::MAX_WORK_BYTES, token::sha256};
+use crate::{crypto::sha256, manifest::MAX_WORK_BYTES};
 
 /// The manifests, their framing and the rest of the spec.
 pub const MAX_BUNDLE_BYTES: usize = MAX_WORK_BYTES + (4 << 20);

@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod bundle;
 pub mod clock;
 pub mod config;
+pub mod crypto;
 pub mod document;
 pub mod exports;
 pub mod files;

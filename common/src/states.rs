@@ -74,3 +74,13 @@ words! {
 words! {
     pub enum TokenState { Active, Spent, Expired }
 }
+
+words! {
+    /// Why a diff is not the whole truth for some clusters.
+    pub enum DiffProblem { RenderFailed, Offline, Unsupported, Unanswered }
+}
+
+/// The reason of a cluster that asks to join, or to replace one.
+pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
+/// The reason of the event that an agent has carried out a tombstone.
+pub const WORK_REMOVED: &str = "WorkRemoved";

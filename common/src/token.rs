@@ -4,23 +4,14 @@ use std::{fmt, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
-use crate::net::Address;
+use crate::{
+    crypto::{random, sha256},
+    net::Address,
+};
 
 const ACCESS_PREFIX: &str = "tla1.";
 const JOIN_PREFIX: &str = "tlj1.";
 const ID_BYTES: usize = 6;
-
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random generator works");
-    bytes
-}
-
-pub fn sha256(bytes: &[u8]) -> [u8; 32] {
-    let mut hash = [0; 32];
-    hash.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref());
-    hash
-}
 
 /// What a token proves: a public id, and a secret of which the broker keeps only a hash.
 #[derive(Clone, PartialEq, Eq)]

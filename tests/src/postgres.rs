@@ -100,7 +100,7 @@ impl Postgres {
         let (path, first) = program("postgres")?;
         let options = Options::new().args(first).args(["-D", &folder.file("data")]);
         let process = Process::new("PostgreSQL", path, Vec::new(), options)?;
-        let key_file = folder.write("encryption.key", hex::encode(towline_common::token::random::<32>()))?;
+        let key_file = folder.write("encryption.key", hex::encode(towline_common::crypto::random::<32>()))?;
         let postgres = Self { process, port, key_file, admin_token: Mutex::default(), folder };
         postgres.restart().await?;
         Ok(postgres)

@@ -2,6 +2,7 @@
 
 use rcgen::{CertificateParams, KeyPair};
 use tonic::transport::Channel;
+use towline_common::net::new_key;
 use towline_common::{
     manifest,
     net::{Dialer, Trust, fingerprint, parse_certificates},
@@ -17,11 +18,6 @@ use crate::identity::{Credential, Identity, Membership, Request};
 
 fn local(error: impl std::fmt::Display) -> LinkError {
     LinkError::Local(format!("cannot prepare a certificate request: {error}"))
-}
-
-/// rcgen's default is P-384, which makes each handshake several times as costly.
-fn new_key() -> Result<KeyPair, rcgen::Error> {
-    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn signing_request(key: &KeyPair) -> Result<String, LinkError> {

@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::Instant};
 use tonic::{Code, Status, transport::Channel};
 use towline_common::{
     backoff::Backoff,
-    net::{Address, DialError, Dialer, SILENCE, Trust, TrustError},
+    net::{Address, Dialer, SILENCE, Trust, TrustError},
     refusal::{Refusal, explain},
     server::Monitor,
 };
@@ -181,10 +181,9 @@ impl Link<'_> {
 
     async fn dial(&self, dialer: &Dialer, from_token: Option<Address>) -> Result<(Address, Channel), LinkError> {
         let addresses = if self.options.broker.is_empty() { from_token.as_slice() } else { &self.options.broker };
-        dialer.dial_any(addresses).await.map_err(|errors| {
-            let text = errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-            let is_untrusted = errors.iter().all(|error| matches!(error, DialError::Untrusted { .. }));
-            if is_untrusted { LinkError::Untrusted(text) } else { LinkError::Unreachable(text) }
+        dialer.dial_any(addresses).await.map_err(|error| {
+            let text = error.to_string();
+            if error.is_untrusted() { LinkError::Untrusted(text) } else { LinkError::Unreachable(text) }
         })
     }
 

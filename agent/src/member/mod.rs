@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prometheus_client::metrics::counter::Counter;
 use serde::{Serialize, de::DeserializeOwned};
+use towline_common::install::{self, FIELD_MANAGER};
 use towline_common::{
     VERSION,
     kubernetes::{self, Election, Term},
@@ -28,8 +29,6 @@ use towline_common::{
 
 use crate::options::Pace;
 
-pub(crate) const FIELD_MANAGER: &str = "towline";
-const LEASE: &str = "towline-agent";
 /// Longer than the 30 s that one admission webhook may take, so that its own error is what gets reported.
 const DEADLINE: Duration = Duration::from_secs(40);
 
@@ -130,7 +129,7 @@ impl Member {
     }
 
     pub(crate) fn election(&self, monitor: Monitor, namespace: &str, duration: Duration) -> Election {
-        Election::new(self.shared.client.clone(), monitor, namespace, LEASE, duration)
+        Election::new(self.shared.client.clone(), monitor, namespace, install::NAME, duration)
             .with_term(self.shared.term.clone())
     }
 

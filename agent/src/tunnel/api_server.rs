@@ -17,31 +17,20 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{
-    Config,
-    client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Config, client::ConfigExt};
 use parking_lot::Mutex;
 use tonic::body::Body;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxCloneService};
-use towline_common::{net::HANDSHAKE, text::causes};
+use towline_common::{kubernetes, net::HANDSHAKE, text::causes};
 
 pub(super) struct ApiServer(Mutex<BoxCloneService<Request<Body>, Response<Incoming>, BoxError>>);
 
 impl ApiServer {
     pub(super) async fn new(kubeconfig: Option<&Path>) -> Result<Self, String> {
-        let config = async {
-            let Some(path) = kubeconfig else { return Config::infer().await.ok() };
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(path).ok()?, &KubeConfigOptions::default()).await.ok()
-        };
-        // kube's own errors can quote a credential.
-        let config = config.await.ok_or("its kubeconfig can no longer be read")?;
-        let mut connector = HttpConnector::new();
-        connector.enforce_http(false);
-        connector.set_nodelay(true);
+        // Whoever uses the tunnel is not told the agent's paths.
+        let config = kubernetes::config(kubeconfig).await.map_err(|_| "its kubeconfig can no longer be read")?;
+        let mut connector = kubernetes::connector();
         connector.set_connect_timeout(Some(HANDSHAKE));
-        connector.set_keepalive(Some(Duration::from_secs(15)));
         let built = match &config.proxy_url {
             None => Self::through(connector, &config),
             Some(url) => {

@@ -52,7 +52,7 @@ impl Tunnel {
 
 async fn serve(relay: Arc<Relay>, dialer: Arc<Dialer>, broker: Address, ticket: u64) -> Result<(), String> {
     let dialled = dialer.dial_any(&[broker]).await;
-    let (_, channel) = dialled.map_err(|errors| errors.iter().map(ToString::to_string).collect::<String>())?;
+    let (_, channel) = dialled.map_err(|error| error.to_string())?;
     let (sender, receiver) = mpsc::channel(2);
     let first = TunnelRequest { ticket, ..Default::default() };
     let mut client = AgentServiceClient::new(channel);

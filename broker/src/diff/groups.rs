@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
+use towline_common::states::DiffProblem;
 use towline_common::{names::Name, words};
 use towline_proto::v1::{DiffGroup, DiffWorksResponse, ObjectDiff};
 
@@ -11,13 +12,11 @@ const MAX_TEXT_BYTES: usize = 32 << 20;
 const MAX_BYTES: usize = 4 * MAX_TEXT_BYTES;
 const MESSAGE_BYTES: usize = 64 << 10;
 
-words! { pub(crate) enum Problem { RenderFailed, Offline, Unsupported, Unanswered } }
-
 /// What holds for some clusters.
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) objects: Vec<ObjectDiff>,
-    pub(crate) problem: Option<(Problem, String)>,
+    pub(crate) problem: Option<(DiffProblem, String)>,
 }
 
 #[derive(Default)]
@@ -26,7 +25,7 @@ pub(crate) struct Groups {
     lots: Vec<Vec<Name>>,
     /// Each with its lots, by index.
     objects: HashMap<ObjectDiff, Vec<u32>>,
-    problems: BTreeMap<(Problem, String), Vec<u32>>,
+    problems: BTreeMap<(DiffProblem, String), Vec<u32>>,
     bytes: usize,
 }
 

@@ -7,9 +7,8 @@ mod scope;
 mod settings;
 #[cfg(test)]
 mod tests;
-mod text;
 
-pub(crate) use groups::{Findings, Groups, Problem};
+pub(crate) use groups::{Findings, Groups};
 pub(crate) use neighbours::{Inventory, Neighbours};
 pub(crate) use scope::{Goal, Scope, Situation, directive};
 pub(crate) use settings::{Settings, compare_settings};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
+use towline_common::manifest::Differ;
 use towline_common::{
     manifest::{
         ObjectId,
@@ -18,7 +19,7 @@ use towline_common::{
 };
 use towline_proto::v1::{Directive, ObjectDiff, Prospect, WorkSpec};
 
-use super::{Neighbours, text::Differ};
+use super::Neighbours;
 use crate::render::read_object;
 
 /// `told` is what the cluster was last told to run. Without `wanted`, the directive is a tombstone.
@@ -59,7 +60,8 @@ pub(crate) fn compare(
 
     for id in leaving.into_keys().filter(|id| update(&old_rules, id) != Some(Update::Observe)) {
         let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
-        let around = Surroundings { heir: heirs.get(&id).cloned(), ..Surroundings::default() };
+        let around =
+            Surroundings { heir: heirs.get(&id).cloned().or_else(|| terms.heir(&id)), ..Surroundings::default() };
         let (change, message) = match terms.fate(deletion, around) {
             Fate::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
             Fate::Keep(why) => (Change::Keep, why.into()),

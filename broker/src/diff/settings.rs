@@ -2,13 +2,13 @@
 
 use prost_reflect::DynamicMessage;
 use serde_json::Value;
+use towline_common::manifest::Differ;
 use towline_common::{
     document::{as_structure, schema},
     manifest::secret::REDACTED,
 };
 use towline_proto::v1::{Metadata, Override, Work, WorkSpec};
 
-use super::text::Differ;
 use crate::{fleet::records, render::redact};
 
 pub(crate) struct Settings<'a> {

@@ -136,7 +136,7 @@ async fn relay(broker: &Broker, peer: &str, host: &Key, question: Bytes) -> Resu
     let exchange = async {
         let mut client = PeerErrandServiceClient::new(broker.dial_peer(peer).await?);
         let inbound = client.relay_errand(tokio_stream::once(first).chain(tokio_stream::iter(rest))).await?;
-        gather(&mut inbound.into_inner(), |message| message.answer).await
+        gather(&mut inbound.into_inner(), |message| message.answer, Duration::MAX).await
     };
     // The other broker's own deadline says more, so it gets to pass first.
     timeout(DEADLINE + TO_APPEAR, exchange).await.unwrap_or_else(|_| Err(late("answer", DEADLINE)))

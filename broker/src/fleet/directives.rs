@@ -32,9 +32,10 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let places = history.former_places.iter().filter(|(_, since)| *since > assignment.settled).map(|(place, _)| place);
     let places = places.chain(history.places.iter().filter(|_| may_hold_others));
     let departures = history.departures.iter().filter(|departure| departure.sequence > assignment.settled);
-    let mut departures: BTreeMap<_, _> = departures.map(|departure| (&departure.object, departure.choice)).collect();
+    let mut departures: BTreeMap<_, _> =
+        departures.map(|departure| (&departure.object, (departure.choice, ""))).collect();
     let released = DeletionChoice { deletion: Deletion::Keep, by_rule: true };
-    departures.extend(fleet.moving(key, assignment, history).map(|object| (object, released)));
+    departures.extend(fleet.moving(key, assignment, history).map(|it| (&it.object, (released, &*it.heir))));
     let mut directive = Directive {
         workspace: key.cluster.workspace.to_string(),
         name: key.work.to_string(),
@@ -55,7 +56,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             .collect(),
         departures: departures
             .into_iter()
-            .filter_map(|(object, choice)| {
+            .filter_map(|(object, (choice, heir))| {
                 Some(v1::Departure {
                     group: object.group.clone(),
                     kind: object.kind.clone(),
@@ -63,6 +64,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
                     name: fill(&object.name)?,
                     deletion: choice.deletion.to_string(),
                     by_rule: choice.by_rule,
+                    heir: heir.into(),
                 })
             })
             .collect(),

@@ -13,7 +13,7 @@ use towline_common::{
 use towline_proto::v1::{Bundle, Override, WorkSpec};
 
 use super::{
-    Fleet, Result, placement,
+    Fleet, Result,
     records::{Key, Place, Template},
     rollout::Plan,
 };
@@ -49,7 +49,7 @@ impl Draft {
         expected_version: String,
     ) -> Result<Self> {
         check_labels(&labels).at("metadata.labels")?;
-        spec::validate(&spec).and_then(|()| placement::check(&spec)).map_err(|invalid| invalid.within("spec"))?;
+        spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
         spec.rollout.iter().try_for_each(Plan::check).map_err(|invalid| invalid.within("spec.rollout"))?;
         let mut set = ManifestSet::new(&spec.default_namespace);
         for (index, text) in std::mem::take(&mut spec.manifests).into_iter().enumerate() {

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use towline_common::states::WORK_REMOVED;
 use towline_common::{
     clock::Time,
     names::Labels,
@@ -152,7 +153,7 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
             (true, Order::Remove { .. }) => {
                 let mut message = status.decode().message;
                 tx.scrub(&key.cluster, &mut message);
-                tx.note(Event::new("WorkRemoved", message).on_work(&key.work_key()).on_cluster(&key.cluster));
+                tx.note(Event::new(WORK_REMOVED, message).on_work(&key.work_key()).on_cluster(&key.cluster));
                 tx.drop_assignment(&key);
                 tx.finish_removing(&key.cluster);
             }

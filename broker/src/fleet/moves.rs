@@ -80,9 +80,9 @@ impl Fleet {
         key: &'a AssignmentKey,
         assignment: &'a Assignment,
         history: &'a History,
-    ) -> impl Iterator<Item = &'a ObjectId> {
+    ) -> impl Iterator<Item = &'a Move> {
         let open = history.moves.iter().filter(|it| it.sequence > assignment.settled);
-        open.filter(|it| self.holds(&key.cluster.beside(&it.heir), &key.cluster.name)).map(|it| &it.object)
+        open.filter(|it| self.holds(&key.cluster.beside(&it.heir), &key.cluster.name))
     }
 }
 
@@ -95,7 +95,7 @@ mod tests {
 
     fn kept(world: &World, cluster: &str) -> Vec<String> {
         let departures = world.directive(cluster, "old").departures.into_iter();
-        departures.filter(|left| left.deletion == "Keep").map(|left| left.name).collect()
+        departures.filter(|left| left.heir == "new").map(|left| left.name).collect()
     }
 
     fn world() -> World {

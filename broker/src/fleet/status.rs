@@ -1,5 +1,6 @@
 //! The states of clusters, assignments and Works. None is stored: each follows from the records.
 
+use towline_common::states::AWAITING_APPROVAL;
 use towline_common::{
     names::Name,
     states::{AssignmentState, Capability, ClusterState, RolloutState, WorkState},
@@ -189,7 +190,7 @@ impl Fleet {
                 let uid = &applicant.member.member_uid;
                 verdict(
                     state,
-                    "AwaitingApproval",
+                    AWAITING_APPROVAL,
                     format!(
                         "the cluster whose kube-system UID is {uid} asks to {wish}; run `towline cluster approve {name}`"
                     ),

@@ -148,7 +148,8 @@ fn a_follower_keeps_track_of_a_cluster_that_changes_its_name_in_one_commit() {
     let follower = world.follower.clone();
     world.change(|tx| clusters::delete(tx, &key("z"), false, "")).unwrap();
     world.ask_to_join("a", "z", Default::default());
-    let record = |name| Record::Cluster(key(name), world.fleet.clusters.get(&key(name)).map(|it| (**it).clone().into()));
+    let record =
+        |name| Record::Cluster(key(name), world.fleet.clusters.get(&key(name)).map(|it| (**it).clone().into()));
     let commit = Commit { sequence: world.fleet.sequence, last_event: None, records: vec![record("a"), record("z")] };
     assert_eq!(follower.replay(vec![commit]).0.members.get("z"), Some(&key("a")));
 }

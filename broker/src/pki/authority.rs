@@ -9,8 +9,8 @@ use rcgen::{
 use time::OffsetDateTime;
 use towline_common::{
     clock::Time,
-    net::{BROKER_NAME, CA_NAME, fingerprint, parse_certificates},
-    token::{random, sha256},
+    crypto::{random, sha256},
+    net::{BROKER_NAME, CA_NAME, fingerprint, new_key, parse_certificates},
 };
 use x509_parser::{certification_request::X509CertificationRequest, pem::parse_x509_pem, prelude::FromDer};
 
@@ -49,11 +49,6 @@ impl PublicKey {
             SubjectPublicKeyInfo::from_der(der).map_err(|_| "the key's algorithm is not supported; use ECDSA P-256")?;
         Ok(Self { key, hash: hex::encode(sha256(der)) })
     }
-}
-
-/// rcgen's default is P-384, which makes each handshake several times as costly.
-fn new_key() -> Result<KeyPair, rcgen::Error> {
-    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn parameters(common_name: &str, now: Time, lifetime: Duration) -> CertificateParams {

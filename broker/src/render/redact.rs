@@ -1,14 +1,11 @@
 //! Hides what a reader may not see: Secrets from viewers, and clusters' secrets from everybody.
 
 use serde_json::Value;
-use towline_common::{
-    manifest::{
-        masking,
-        secret::{self, HIDDEN, REDACTED},
-    },
-    spec::rules::glob,
+use towline_common::manifest::{
+    masking,
+    secret::{self, HIDDEN, REDACTED, may_reach_secret},
 };
-use towline_proto::v1::{Match, WorkSpec};
+use towline_proto::v1::WorkSpec;
 
 use super::{Recipe, render, substitute::is_secret};
 
@@ -42,12 +39,6 @@ pub(crate) fn render_redacted(template: &WorkSpec, recipe: &Recipe) -> Result<Wo
         rewrite(text, masking::forget_paths);
     }
     Ok(spec)
-}
-
-/// Whatever the manifests are now: an override outlives the Secret that it was written for.
-pub(super) fn may_reach_secret(matcher: &Match) -> bool {
-    (matcher.kind.is_empty() || glob(&matcher.kind, "Secret"))
-        && matcher.group.as_ref().is_none_or(|group| glob(group, ""))
 }
 
 /// Text that cannot be read cannot be shown in part either.

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use tonic::Request;
-use towline_common::{AtField, VERSION, names::Name, token::random};
+use towline_common::{AtField, VERSION, crypto::random, names::Name};
 use towline_proto::v1::{self, broker_service_server::BrokerService, workspace_service_server::WorkspaceService};
 
 use super::{Api, Reply, internal, paging, reply};

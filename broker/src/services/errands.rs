@@ -1,11 +1,14 @@
 //! `RunErrand`, and `PeerErrandService`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tonic::{Request, Status, Streaming};
 use towline_common::{
     AtField,
-    net::pieces::{gather, split},
+    net::{
+        SILENCE,
+        pieces::{gather, split},
+    },
 };
 use towline_proto::v1::{
     RelayErrandRequest, RelayErrandResponse, RunErrandRequest, RunErrandResponse,
@@ -32,7 +35,8 @@ pub(super) async fn serve_agent(
         for piece in split(question) {
             sink.send(RunErrandResponse { question: Some(piece) }).await?;
         }
-        gather(&mut inbound, |message| message.answer).await
+        // The asker has the deadline.
+        gather(&mut inbound, |message| message.answer, Duration::MAX).await
     };
     let outcome = tokio::select! {
         outcome = exchange => outcome,
@@ -51,7 +55,7 @@ impl PeerErrandService for Api {
         self.stream(|sink| async move {
             let RelayErrandRequest { workspace, cluster, .. } = first(&mut inbound).await?;
             let host = Key::host_named(&workspace, &cluster).at("cluster")?;
-            let question = gather(&mut inbound, |message| message.question).await?;
+            let question = gather(&mut inbound, |message| message.question, SILENCE).await?;
             let session = broker.sessions.get(&host).ok_or(ErrandError::Offline)?;
             for piece in split(broker.errands.ask(&session, question).await?) {
                 sink.send(RelayErrandResponse { answer: Some(piece) }).await?;

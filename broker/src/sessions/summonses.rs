@@ -1,7 +1,7 @@
 //! The broker cannot dial, so it summons an agent to open a stream, and keeps what that stream is for under a ticket.
 
 use dashmap::DashMap;
-use towline_common::{states::Capability, token::random};
+use towline_common::{crypto::random, states::Capability};
 
 use super::Session;
 use crate::fleet::records::Key;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use towline_common::clock::parse_duration;
+use towline_common::states::WORK_REMOVED;
 use towline_proto::v1;
 
 use crate::{
@@ -57,7 +58,7 @@ impl Delete {
         match self {
             Self::Work { name, keep_resources, force, removal } => {
                 let removals =
-                    v1::EventFilter { reason: "WorkRemoved".into(), work: name.clone(), ..Default::default() };
+                    v1::EventFilter { reason: WORK_REMOVED.into(), work: name.clone(), ..Default::default() };
                 // Ids mark the moment, since this machine's clock need not agree with the broker's.
                 let earlier = if removal.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
                 let request = v1::DeleteWorkRequest {

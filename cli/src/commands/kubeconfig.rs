@@ -63,12 +63,10 @@ impl Kubeconfig {
 impl Server {
     /// `own_ca` is the broker's present bundle, which is newer than the context's after a rotation.
     async fn find(context: &Context, own_ca: String) -> Result<Self> {
-        let trust =
-            |ca: &str| if ca.is_empty() { Ok(Trust::system()) } else { Trust::bundle(ca).map_err(Error::failed) };
+        let trust = |ca: &str| Trust::bundle_or_system(ca).map_err(Error::failed);
         let reach = async |trust, addresses: &[Address]| {
             let dialled = Dialer::new(trust, None).map_err(Error::failed)?.dial_any(addresses).await;
-            let unreachable = |errors: Vec<_>| errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-            dialled.map(|(address, _)| address).map_err(|errors| Error::Unreachable(unreachable(errors)))
+            dialled.map(|(address, _)| address).map_err(|error| Error::Unreachable(error.to_string()))
         };
         let addresses: Vec<_> = context.brokers.iter().filter_map(|text| text.parse().ok()).collect();
         let address = reach(trust(&context.ca)?, &addresses).await?;

@@ -16,12 +16,12 @@ pub(super) struct Action {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "verb", rename_all = "lowercase")]
+#[serde(tag = "verb", rename_all = "lowercase", rename_all_fields = "camelCase")]
 enum Verb {
     Approve,
     Deny,
     Pause,
-    Resume,
+    Resume { passes_halt: bool },
     Promote { stage: String },
     Undo { revision: u32, confirm: bool },
 }
@@ -39,7 +39,9 @@ impl Site {
             Verb::Approve => call!(clusters.approve_cluster(ApproveClusterRequest {})),
             Verb::Deny => call!(clusters.deny_cluster(DenyClusterRequest {})),
             Verb::Pause => call!(works.pause_rollout(PauseRolloutRequest {})),
-            Verb::Resume => call!(works.resume_rollout(ResumeRolloutRequest {})),
+            Verb::Resume { passes_halt } => {
+                call!(works.resume_rollout(ResumeRolloutRequest { keep_halt: !passes_halt }))
+            }
             Verb::Promote { stage } => call!(works.promote_rollout(PromoteRolloutRequest { stage })),
             Verb::Undo { revision, confirm } => {
                 call!(works.undo_rollout(UndoRolloutRequest { to_revision: revision, confirm }))

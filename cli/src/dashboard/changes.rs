@@ -1,18 +1,14 @@
 //! What changed between two revisions of a Work, object by object. No Secret's value is in it, whatever the role.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use similar::TextDiff;
 use towline_common::manifest::{
-    ObjectId,
+    Differ, ObjectId,
     secret::{self, REDACTED},
-    to_yaml,
 };
+use towline_proto::v1::Match;
 
 use super::Site;
 use crate::{
@@ -46,7 +42,7 @@ impl Site {
         };
         let new = self.revision(name, *to).await?;
         // Off the thread that answers the other pages and the broker's pings.
-        tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new))).await.map_err(Error::failed)?
+        tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new))).await.map_err(Error::failed)
     }
 
     /// The spec.
@@ -76,22 +72,17 @@ fn parts(spec: Value) -> Parts {
     parts
 }
 
-fn compare(old: &Parts, new: &Parts) -> Result<Value> {
+fn compare(old: &Parts, new: &Parts) -> Value {
     let titles: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let changed: Vec<_> = titles.into_iter().filter(|title| old.get(*title) != new.get(*title)).collect();
-    let (mut shown, mut room) = (Vec::new(), MOST_LINES);
+    let (mut shown, mut room, mut differ) = (Vec::new(), MOST_LINES, Differ::default());
     for title in &changed {
         if room == 0 {
             break;
         }
         let (before, after) = (old.get(*title), new.get(*title));
-        let text = |part: Option<&Value>, earlier| match part {
-            Some(part) => to_yaml(&conceal(part, earlier)).map_err(Error::Failed),
-            None => Ok(String::new()),
-        };
-        let (old_text, new_text) = (text(before, None)?, text(after, before)?);
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old_text, &new_text);
-        let unified = diff.unified_diff().to_string();
+        let side = |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| conceal(part, earlier));
+        let unified = differ.unified(&side(before, None), &side(after, before));
         let lines: Vec<_> =
             unified.lines().take(room).map(|line| towline_common::text::clip(line, MOST_CHARACTERS)).collect();
         room -= lines.len();
@@ -102,7 +93,7 @@ fn compare(old: &Parts, new: &Parts) -> Result<Value> {
         };
         shown.push(json!({"title": title, "change": change, "lines": lines}));
     }
-    Ok(json!({"total": changed.len(), "parts": shown, "isCut": room == 0}))
+    json!({"total": changed.len(), "parts": shown, "isCut": room == 0})
 }
 
 /// Hides what may be secret, and marks what of that differs from the `earlier` revision.
@@ -119,10 +110,10 @@ fn conceal(part: &Value, earlier: Option<&Value>) -> Value {
     shown
 }
 
-/// A patch is shown only if it names a kind that cannot be Secret.
 fn redact_override(entry: &mut Value) {
-    let kind = entry["match"]["kind"].as_str().unwrap_or_default();
-    if kind.is_empty() || kind.contains('*') || kind.eq_ignore_ascii_case("Secret") {
+    let field = |name: &str| entry["match"][name].as_str().map(String::from);
+    let matcher = Match { group: field("group"), kind: field("kind").unwrap_or_default(), ..Match::default() };
+    if secret::may_reach_secret(&matcher) {
         for field in ["mergePatch", "jsonPatch"] {
             entry.get_mut(field).into_iter().for_each(|patch| *patch = REDACTED.into());
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use towline_common::states::AWAITING_APPROVAL;
 use towline_common::states::{RolloutState, WorkState};
 use towline_proto::v1;
 
@@ -38,7 +39,7 @@ fn urgency(work: &v1::Work) -> Option<u8> {
 }
 
 fn is_applicant(cluster: &v1::Cluster) -> bool {
-    cluster.status.as_ref().is_some_and(|status| status.reason == "AwaitingApproval")
+    cluster.status.as_ref().is_some_and(|status| status.reason == AWAITING_APPROVAL)
 }
 
 /// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.

@@ -1,33 +1,49 @@
 //! The agent's controllers, and the rights that two of them need beyond the agent's own.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use crate::{Invalid, text::quote};
+use crate::{Invalid, text::quote, words};
 
-const ALL: [&str; 5] = ["clusterStatus", "execution", "workStatus", "serviceExport", "tunnel"];
+words! {
+    pub enum Controller {
+        ClusterStatus = "clusterStatus",
+        Execution = "execution",
+        WorkStatus = "workStatus",
+        ServiceExport = "serviceExport",
+        Tunnel = "tunnel",
+    }
+}
 
 /// The controllers that the words of `--controllers` leave running. `field` is where the words were written.
-pub fn running_controllers(words: &[String], field: &str) -> Result<Vec<&'static str>, Invalid> {
+pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Controller>, Invalid> {
+    let (mut on, mut off) = (BTreeSet::new(), BTreeSet::new());
     for (index, word) in words.iter().enumerate() {
-        if word != "*" && !ALL.contains(&word.strip_prefix('-').unwrap_or(word)) {
-            let problem = format!("{} is not '*', or one of {} with or without '-'", quote(word), ALL.join(", "));
-            return Err(Invalid::new(format!("{field}[{index}]"), problem));
+        let unknown = |_| {
+            let all = Controller::ALL.iter().map(Controller::to_string).collect::<Vec<_>>().join(", ");
+            let problem = format!("{} is not '*', or one of {all} with or without '-'", quote(word));
+            Invalid::new(format!("{field}[{index}]"), problem)
+        };
+        match word.strip_prefix('-') {
+            None if word == "*" => on.extend(Controller::ALL),
+            None => drop(on.insert(word.parse().map_err(unknown)?)),
+            Some(name) => drop(off.insert(name.parse().map_err(unknown)?)),
         }
     }
-    if !words.is_empty() && words.iter().all(|word| word.starts_with('-')) {
-        return Err(Invalid::new(field, "this switches nothing on; to run all the others, add '*'"));
+    match (on.is_empty(), off.is_empty()) {
+        (true, true) => Ok(Controller::ALL.iter().copied().collect()),
+        (true, false) => Err(Invalid::new(field, "this switches nothing on; to run all the others, add '*'")),
+        (false, _) => Ok(&on - &off),
     }
-    let has = |wanted: &str| words.iter().any(|word| word == wanted);
-    let runs = |name: &&str| (words.is_empty() || has("*") || has(name)) && !has(&format!("-{name}"));
-    Ok(ALL.into_iter().filter(runs).collect())
 }
 
 /// Works get these rights too, and could widen their own with them. So `*` grants none: a controller must be named.
 pub(super) fn rules(words: &[String]) -> Vec<Value> {
     let has = |wanted: &str| words.iter().any(|word| word == wanted);
-    let is_named = |name: &str| has(name) && !has(&format!("-{name}"));
+    let is_named = |name: Controller| has(name.as_str()) && !has(&format!("-{name}"));
     let mut rules = Vec::new();
-    if is_named("serviceExport") {
+    if is_named(Controller::ServiceExport) {
         let (group, all) = ("multicluster.x-k8s.io", ["get", "list", "watch", "create", "patch", "delete"]);
         rules.extend([
             json!({
@@ -44,7 +60,7 @@ pub(super) fn rules(words: &[String]) -> Vec<Value> {
             json!({"apiGroups": [group], "resources": ["serviceexports/status", "serviceimports/status"], "verbs": ["patch"]}),
         ]);
     }
-    if is_named("tunnel") {
+    if is_named(Controller::Tunnel) {
         rules.push(json!({"apiGroups": [""], "resources": ["users", "groups"], "verbs": ["impersonate"]}));
     }
     rules
@@ -61,7 +77,7 @@ mod tests {
     #[test]
     fn a_controller_that_is_switched_off_stays_off() {
         let running = running_controllers(&words("-workStatus,*,tunnel,-tunnel"), "controllers").unwrap();
-        assert_eq!(running, ["clusterStatus", "execution", "serviceExport"]);
+        assert_eq!(running, [Controller::ClusterStatus, Controller::Execution, Controller::ServiceExport].into());
     }
 
     #[test]

@@ -5,7 +5,7 @@ mod controllers;
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-pub use controllers::running_controllers;
+pub use controllers::{Controller, running_controllers};
 use serde_json::{Value, json};
 
 use crate::VERSION;
@@ -13,7 +13,14 @@ use crate::VERSION;
 /// The Deployment's name, and the start of every other, which is what an agent refuses to delete.
 pub const NAME: &str = "towline-agent";
 pub const NAMESPACE: &str = "towline-system";
-pub const TOKEN_SECRET: &str = "towline-agent-token";
+/// Where an agent keeps who it is, under the key `identity.json` among others.
+pub const IDENTITY_SECRET: &str = "towline-agent-identity";
+/// On the agent's Lease, which is called [`NAME`]: [`CONNECTED`], or why it is not.
+pub const LINK_ANNOTATION: &str = "towline.dev/link";
+pub const CONNECTED: &str = "Connected";
+/// Of all that an agent applies.
+pub const FIELD_MANAGER: &str = "towline";
+const TOKEN_SECRET: &str = "towline-agent-token";
 pub const PROXY_SECRET: &str = "towline-agent-proxy";
 pub const PULL_SECRET: &str = "towline-agent-pull";
 /// The keys that the pod reads in the token, proxy and kubeconfig Secrets.
@@ -22,10 +29,15 @@ pub const PROXY_KEY: &str = "url";
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
 
 /// What Works may do, unless another ClusterRole is named.
-pub const DEFAULT_ROLE: &str = "cluster-admin";
+const DEFAULT_ROLE: &str = "cluster-admin";
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const METRICS_PORT: u16 = 8080;
+
+/// The binding that gives the Works of the agent in `namespace` a ClusterRole.
+pub fn binding_name(namespace: &str, role: &str) -> String {
+    format!("{NAME}:{namespace}:{role}")
+}
 
 pub fn default_image() -> String {
     format!("towline:{VERSION}")
@@ -161,7 +173,12 @@ impl AgentInstall {
         ]);
         // A binding's role cannot change, so another role makes another binding.
         objects.extend(self.cluster_role.iter().map(|role| {
-            self.object(&version, "ClusterRoleBinding", &format!("{own}:{role}"), binding("ClusterRole", role))
+            self.object(
+                &version,
+                "ClusterRoleBinding",
+                &binding_name(&self.namespace, role),
+                binding("ClusterRole", role),
+            )
         }));
         objects
     }

@@ -17,19 +17,19 @@ use kube::{
 
 use crate::{manifest, net::provider, text::causes};
 
-/// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, String> {
-    let Some(path) = kubeconfig else {
-        return build(Config::infer().await.map_err(|_| NOTHING_INFERRED)?);
-    };
+    build(config(kubeconfig).await?)
+}
+
+/// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.
+pub async fn config(kubeconfig: Option<&Path>) -> Result<Config, String> {
+    let Some(path) = kubeconfig else { return Config::infer().await.map_err(|_| NOTHING_INFERRED.into()) };
     let read = async {
-        check_syntax(
-            &manifest::decode(std::fs::read(path).map_err(|error| error.to_string())?)
-                .map_err(|error| error.to_string())?,
-        )?;
+        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        check_syntax(&manifest::decode(bytes).map_err(|error| error.to_string())?)?;
         configure(Kubeconfig::read_from(path).map_err(|_| NOT_A_KUBECONFIG)?).await
     };
-    build(read.await.map_err(|problem| format!("cannot use the kubeconfig {}: {problem}", path.display()))?)
+    read.await.map_err(|problem| format!("cannot use the kubeconfig {}: {problem}", path.display()))
 }
 
 /// Its errors never quote the text, which holds credentials.
@@ -68,18 +68,11 @@ fn assemble(mut config: Config) -> Result<Client, kube::Error> {
     if config.proxy_url.is_some() {
         return config.try_into();
     }
-    // kube's own connector sets neither NODELAY nor keepalives, without which a dead watch looks like a quiet one.
-    let mut connector = HttpConnector::new();
-    connector.enforce_http(false);
-    connector.set_nodelay(true);
-    connector.set_keepalive(Some(Duration::from_secs(15)));
-    connector.set_keepalive_interval(Some(Duration::from_secs(5)));
-    connector.set_keepalive_retries(Some(3));
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(Duration::from_secs(60))
         .http1_max_buf_size(64 << 10)
-        .build(config.rustls_https_connector_with_connector(connector)?);
+        .build(config.rustls_https_connector_with_connector(connector())?);
     let service = tower::ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -87,4 +80,15 @@ fn assemble(mut config: Config) -> Result<Client, kube::Error> {
         .map_err(tower::BoxError::from)
         .service(http);
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// kube's own sets neither NODELAY nor keepalives, without which a dead watch looks like a quiet one.
+pub fn connector() -> HttpConnector {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_keepalive(Some(Duration::from_secs(15)));
+    connector.set_keepalive_interval(Some(Duration::from_secs(5)));
+    connector.set_keepalive_retries(Some(3));
+    connector
 }

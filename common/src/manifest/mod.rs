@@ -1,6 +1,7 @@
 //! Reads Kubernetes manifests as kubectl does, within limits, and without ever quoting their values.
 
 pub mod change;
+mod differ;
 mod encoding;
 mod exported;
 mod json;
@@ -15,6 +16,7 @@ mod tree;
 pub mod variable;
 mod yaml;
 
+pub use differ::Differ;
 pub use encoding::decode;
 pub use object::{Hook, OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
 use serde_json::Value;

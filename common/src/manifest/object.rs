@@ -9,7 +9,7 @@ use towline_proto::v1::Match;
 use super::variable::with_stand_ins;
 use crate::{
     names::{Name, is_dns_subdomain},
-    spec::rules::glob,
+    text::glob,
     text::quote,
 };
 

@@ -5,6 +5,9 @@ use base64::{
     engine::{GeneralPurpose, GeneralPurposeConfig},
 };
 use serde_json::Value;
+use towline_proto::v1::Match;
+
+use crate::text::glob;
 
 use crate::text::quote;
 
@@ -63,4 +66,10 @@ pub fn redact(object: &mut Value) -> bool {
         values.for_each(|value| *value = REDACTED.into());
     }
     true
+}
+
+/// Whatever the manifests are now: an override outlives the Secret that it was written for.
+pub fn may_reach_secret(matcher: &Match) -> bool {
+    (matcher.kind.is_empty() || glob(&matcher.kind, "Secret"))
+        && matcher.group.as_ref().is_none_or(|group| glob(group, ""))
 }

@@ -26,11 +26,23 @@ use crate::text::causes;
 const STREAM_WINDOW: u32 = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub enum DialError {
+enum Miss {
     #[error("cannot reach the broker at {address}: {cause}")]
     Unreachable { address: Address, cause: String },
     #[error("cannot trust the broker at {address}: {cause}")]
     Untrusted { address: Address, cause: String },
+}
+
+/// Why none of the addresses would do.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.iter().map(Miss::to_string).collect::<Vec<_>>().join("; "))]
+pub struct DialError(Vec<Miss>);
+
+impl DialError {
+    /// Every address answered with the wrong certificate, so trying again is unlikely to help.
+    pub fn is_untrusted(&self) -> bool {
+        self.0.iter().all(|miss| matches!(miss, Miss::Untrusted { .. }))
+    }
 }
 
 pub struct Dialer(Arc<ClientConfig>);
@@ -57,7 +69,7 @@ impl Dialer {
     }
 
     /// Tries each address in order. The channel never reconnects by itself: its holder decides when to dial again.
-    pub async fn dial_any(&self, addresses: &[Address]) -> Result<(Address, Channel), Vec<DialError>> {
+    pub async fn dial_any(&self, addresses: &[Address]) -> Result<(Address, Channel), DialError> {
         let mut errors = Vec::new();
         for address in addresses {
             match self.dial(address).await {
@@ -65,11 +77,11 @@ impl Dialer {
                 Err(error) => errors.push(error),
             }
         }
-        Err(errors)
+        Err(DialError(errors))
     }
 
-    async fn dial(&self, address: &Address) -> Result<Channel, DialError> {
-        let unreachable = |cause: String| DialError::Unreachable { address: address.clone(), cause };
+    async fn dial(&self, address: &Address) -> Result<Channel, Miss> {
+        let unreachable = |cause: String| Miss::Unreachable { address: address.clone(), cause };
         let connect = async {
             let uri: Uri = format!("https://{address}").parse().map_err(|error| unreachable(causes(&error)))?;
             let socket = open_socket(uri.clone()).await.map_err(unreachable)?;
@@ -77,7 +89,7 @@ impl Dialer {
                 TlsConnector::from(self.0.clone()).connect(address.server_name(), socket).await.map_err(|error| {
                     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                         Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) => {
-                            DialError::Untrusted { address: address.clone(), cause: cause.to_string() }
+                            Miss::Untrusted { address: address.clone(), cause: cause.to_string() }
                         }
                         _ => unreachable(format!("the TLS handshake failed: {error}")),
                     }

@@ -1,7 +1,9 @@
 //! Reaching a broker: its address, the proxy on the way, and whom to trust.
 
 mod address;
+mod api;
 mod dial;
+mod keys;
 mod listen;
 pub mod pieces;
 mod trust;
@@ -10,7 +12,9 @@ pub mod tunnel;
 use std::time::Duration;
 
 pub use address::Address;
+pub use api::{Bearer, Link};
 pub use dial::{DialError, Dialer};
+pub use keys::new_key;
 pub use listen::parse_listen;
 pub use trust::{Trust, TrustError, fingerprint, parse_certificates, provider};
 

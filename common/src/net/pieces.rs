@@ -1,5 +1,7 @@
 //! An errand's question or answer on the wire: in small pieces, and bounded however they are put together.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use tonic::{Status, Streaming};
 use towline_proto::v1::Piece;
@@ -18,10 +20,16 @@ pub fn split(mut rest: Bytes) -> impl Iterator<Item = Piece> + Send + 'static {
     })
 }
 
-/// The first piece may take as long as the caller allows. After it, a pause is a dead link.
-pub async fn gather<M>(inbound: &mut Streaming<M>, piece: fn(M) -> Option<Piece>) -> Result<Bytes, Status> {
-    let (mut whole, mut next) = (Vec::new(), inbound.message().await);
+/// `patience` is for the first piece. After it, a pause is a dead link.
+pub async fn gather<M>(
+    inbound: &mut Streaming<M>,
+    piece: fn(M) -> Option<Piece>,
+    mut patience: Duration,
+) -> Result<Bytes, Status> {
+    let mut whole = Vec::new();
     loop {
+        let stalled = |_| Status::deadline_exceeded("the errand's stream stalled");
+        let next = tokio::time::timeout(patience, inbound.message()).await.map_err(stalled)?;
         let message = next?.ok_or_else(|| Status::unavailable("the errand's stream ended early"))?;
         let Piece { data, last } = piece(message).unwrap_or_default();
         if whole.len() + data.len() > MAX_BYTES {
@@ -31,8 +39,7 @@ pub async fn gather<M>(inbound: &mut Streaming<M>, piece: fn(M) -> Option<Piece>
         if last {
             return Ok(whole.into());
         }
-        let stalled = |_| Status::deadline_exceeded("the errand's stream stalled");
-        next = tokio::time::timeout(SILENCE, inbound.message()).await.map_err(stalled)?;
+        patience = SILENCE;
     }
 }
 

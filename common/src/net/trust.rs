@@ -16,8 +16,8 @@ use rustls::{
 use super::{BROKER_NAME, CA_NAME};
 use crate::{
     clock::Time,
+    crypto::sha256,
     text::{clip, quote},
-    token::sha256,
 };
 
 pub fn provider() -> Arc<CryptoProvider> {
@@ -59,7 +59,12 @@ impl Trust {
         Ok(Self::Authorities(roots))
     }
 
-    pub fn system() -> Self {
+    /// An empty `pem` means the system's roots.
+    pub fn bundle_or_system(pem: &str) -> Result<Self, TrustError> {
+        if pem.is_empty() { Ok(Self::system()) } else { Self::bundle(pem) }
+    }
+
+    fn system() -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         Self::System(roots)

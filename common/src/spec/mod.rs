@@ -2,17 +2,17 @@
 
 pub mod cel;
 pub mod feedback;
+mod placement;
 pub mod policy;
 pub mod removal;
 pub mod rules;
 
 use prost::Message;
-use towline_proto::v1::{Placement, Rule, WorkSpec};
+use towline_proto::v1::{Rule, WorkSpec};
 
 use crate::{
     AtField, Invalid,
     names::{Account, Name, check_label_key},
-    selector,
     text::quote,
 };
 
@@ -20,14 +20,13 @@ const MAX_RULES: usize = 1000;
 const MAX_RULES_BYTES: usize = 256 << 10;
 const MAX_EXPRESSIONS: usize = 64;
 const MAX_LIST: usize = 64;
-const MAX_NAMED_CLUSTERS: usize = 20_000;
 
-/// Checks all but the manifests. Fields are named from inside the spec.
+/// Checks all but the manifests, the overrides' edits and the rollout. Fields are named from inside the spec.
 pub fn validate(spec: &WorkSpec) -> Result<(), Invalid> {
     if !spec.default_namespace.is_empty() {
         Name::label(&spec.default_namespace).at("defaultNamespace")?;
     }
-    validate_placement(spec.placement.as_ref())?;
+    placement::check(spec)?;
     policy::Choices::parse(spec.policy.as_ref()).map_err(|invalid| invalid.within("policy"))?;
     at_most(spec.rules.len(), MAX_RULES, "entries").at("rules")?;
     at_most(spec.rules.iter().map(Rule::encoded_len).sum(), MAX_RULES_BYTES, "bytes").at("rules")?;
@@ -43,16 +42,6 @@ pub fn validate(spec: &WorkSpec) -> Result<(), Invalid> {
 
 fn at_most(found: usize, most: usize, unit: &str) -> Result<(), String> {
     if found > most { Err(format!("{found} {unit} are over the limit of {most}")) } else { Ok(()) }
-}
-
-fn validate_placement(placement: Option<&Placement>) -> Result<(), Invalid> {
-    let Some(placement) = placement.filter(|placement| !placement.clusters.is_empty() || placement.selector.is_some())
-    else {
-        return Err(Invalid::new("placement", "clusters or selector is required; `selector: {}` is every cluster"));
-    };
-    at_most(placement.clusters.len(), MAX_NAMED_CLUSTERS, "entries").at("placement.clusters")?;
-    placement.clusters.iter().try_for_each(|name| Name::cluster(name).map(drop)).at("placement.clusters")?;
-    placement.selector.iter().try_for_each(selector::validate).map_err(|invalid| invalid.within("placement.selector"))
 }
 
 fn validate_rule(rule: &Rule) -> Result<(), Invalid> {
@@ -81,7 +70,7 @@ fn check_ignorable(pointer: &str) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
-    use towline_proto::v1::{HealthCheck, LabelSelector, Policy};
+    use towline_proto::v1::{HealthCheck, LabelSelector, Placement, Policy};
 
     use super::*;
 

@@ -32,6 +32,7 @@ pub struct Surroundings {
 /// The terms on which objects leave under one directive.
 pub struct Terms {
     departures: BTreeMap<ObjectId, DeletionChoice>,
+    heirs: BTreeMap<ObjectId, String>,
     tombstone_rules: Option<Rules>,
     keep_resources: bool,
 }
@@ -39,16 +40,20 @@ pub struct Terms {
 impl Terms {
     /// Fails on a deletion policy that this release does not know, which must not be read as the default.
     pub fn of(directive: &Directive) -> Result<Self, String> {
-        let mut departures = BTreeMap::new();
+        let (mut departures, mut heirs) = (BTreeMap::new(), BTreeMap::new());
         for left in directive.departures.iter().cloned() {
             let choice = DeletionChoice { deletion: left.deletion.parse::<Deletion>()?, by_rule: left.by_rule };
             let id = ObjectId { group: left.group, kind: left.kind, name: left.name, namespace: left.namespace };
+            if !left.heir.is_empty() {
+                heirs.insert(id.clone(), left.heir);
+            }
             departures.insert(id, choice);
         }
         let tombstone = directive.tombstone.as_ref();
         let rules = tombstone.map(|tombstone| Rules::compile(tombstone.policy.as_ref(), &tombstone.rules));
         Ok(Self {
             departures,
+            heirs,
             tombstone_rules: rules.transpose().map_err(|invalid| invalid.to_string())?,
             keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
         })
@@ -67,8 +72,15 @@ impl Terms {
         live: &ObjectId,
         carried: Option<DeletionChoice>,
     ) -> Deletion {
-        let departure = self.departures.range(live..).next().filter(|(id, _)| stands_for(id, live));
-        rules.deletion(declared, departure.map(|(_, choice)| *choice).or(carried))
+        if find(&self.heirs, live).is_some() {
+            return Deletion::Keep;
+        }
+        rules.deletion(declared, find(&self.departures, live).copied().or(carried))
+    }
+
+    /// The Work that is to take an object over, and may not have reached the cluster yet.
+    pub fn heir(&self, live: &ObjectId) -> Option<String> {
+        find(&self.heirs, live).cloned()
     }
 
     pub fn fate(&self, deletion: Deletion, around: Surroundings) -> Fate {
@@ -83,6 +95,10 @@ impl Terms {
             Deletion::Delete => Fate::Delete,
         }
     }
+}
+
+fn find<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
+    by_declared.range(live..).next().filter(|(id, _)| stands_for(id, live)).map(|(_, found)| found)
 }
 
 /// The `Keep` that an object carries out of the revision that it leaves. A tombstone brings rules of its own.
@@ -136,7 +152,8 @@ mod tests {
 
     fn with_departure(deletion: &str) -> Result<Terms, String> {
         let ObjectId { group, kind, name, namespace } = id("x.io", "A", "shop", "a");
-        let departure = Departure { group, kind, namespace, name, deletion: deletion.into(), by_rule: true };
+        let departure =
+            Departure { group, kind, namespace, name, deletion: deletion.into(), by_rule: true, heir: String::new() };
         Terms::of(&Directive { departures: vec![departure], ..Directive::default() })
     }
 

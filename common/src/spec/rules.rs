@@ -138,14 +138,6 @@ pub fn is_kept_by_default(id: &ObjectId) -> bool {
         || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
-/// `*` stands for any run of characters.
-pub fn glob(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -162,16 +154,6 @@ mod tests {
             ..Default::default()
         });
         Rules::compile(Some(&deletion(policy)), &rules.collect::<Vec<_>>()).unwrap()
-    }
-
-    #[test]
-    fn globs_match_whole_names() {
-        for (pattern, text) in [("*", ""), ("web-*", "web-1"), ("*-db", "a-db"), ("a*b*c", "a-b-b-c"), ("", "")] {
-            assert!(glob(pattern, text), "{pattern}");
-        }
-        for (pattern, text) in [("web", "web-1"), ("a*a", "a"), ("a*b*c", "a-c"), ("", "apps")] {
-            assert!(!glob(pattern, text), "{pattern}");
-        }
     }
 
     #[test]

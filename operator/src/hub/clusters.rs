@@ -153,7 +153,7 @@ impl RegisteredCluster {
                 };
                 let request = v1::ApplyClustersRequest {
                     clusters: vec![v1::Cluster { metadata: Some(metadata), ..Default::default() }],
-                    expected_versions: [(name, version)].into(),
+                    expected_versions: vec![version],
                     confirm: self.is_confirmed(),
                     validate_only: false,
                 };

@@ -7,6 +7,7 @@ use kube::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
 };
+use towline_common::states::TokenState;
 use towline_common::{
     Invalid,
     clock::Time,
@@ -46,7 +47,7 @@ struct Unused {
 
 impl Unused {
     fn of(token: v1::Token) -> Option<Self> {
-        let (metadata, status) = (token.metadata?, token.status.filter(|status| status.state == "Active")?);
+        let (metadata, status) = (token.metadata?, token.status.filter(|status| status.state == TokenState::Active)?);
         Some(Self { id: metadata.name, made: metadata.create_time?.into(), expiry: status.expire_time?.into() })
     }
 

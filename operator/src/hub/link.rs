@@ -1,19 +1,10 @@
 //! A connection to a broker's public API.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
-use tonic::{
-    Code, Request, Response, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::Channel,
-};
-use towline_common::net::{Address, DialError, Dialer, MAX_WORK_MESSAGE, Trust};
-use towline_proto::v1::{
-    self, broker_service_client::BrokerServiceClient, cluster_service_client::ClusterServiceClient,
-    token_service_client::TokenServiceClient, work_service_client::WorkServiceClient,
-    workspace_service_client::WorkspaceServiceClient,
-};
+use tonic::{Code, Response, Status};
+use towline_common::net::{self, Address, Bearer, Dialer, Trust};
+use towline_proto::v1;
 
 use super::problem::{Reason, Result};
 
@@ -28,22 +19,11 @@ pub(super) struct Access {
     pub(super) ca: String,
 }
 
-#[derive(Clone)]
-pub(super) struct Bearer(AsciiMetadataValue);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        Ok(request)
-    }
-}
-
-/// It never reconnects by itself. Clones are equal, and two connections are not.
+/// Clones are equal, and two connections are not.
 #[derive(Clone)]
 pub(super) struct Link {
     access: Arc<Access>,
-    channel: Channel,
-    bearer: Bearer,
+    api: net::Link,
 }
 
 impl PartialEq for Link {
@@ -52,37 +32,24 @@ impl PartialEq for Link {
     }
 }
 
-macro_rules! services {
-    ($($name:ident: $client:ident),+) => {
-        impl Link {
-            $(pub(super) fn $name(&self) -> $client<InterceptedService<Channel, Bearer>> {
-                $client::with_interceptor(self.channel.clone(), self.bearer.clone())
-                    .max_decoding_message_size(MAX_WORK_MESSAGE)
-            })+
-        }
-    };
-}
-
-services! {
-    broker: BrokerServiceClient, clusters: ClusterServiceClient, tokens: TokenServiceClient,
-    works: WorkServiceClient, workspaces: WorkspaceServiceClient
+impl Deref for Link {
+    type Target = net::Link;
+    fn deref(&self) -> &net::Link {
+        &self.api
+    }
 }
 
 impl Link {
     pub(super) async fn dial(access: Access) -> Result<Self> {
-        let trust = if access.ca.is_empty() { Ok(Trust::system()) } else { Trust::bundle(&access.ca) };
-        let dialer = trust.and_then(|trust| Dialer::new(trust, None));
+        let dialer = Trust::bundle_or_system(&access.ca).and_then(|trust| Dialer::new(trust, None));
         let dialer = dialer.map_err(|error| Reason::BadCredential.because(format!("the CA is unusable: {error}")))?;
-        let mut bearer: AsciiMetadataValue = format!("Bearer {}", access.token.trim())
-            .parse()
-            .map_err(|_| Reason::BadCredential.because("the token is malformed"))?;
-        bearer.set_sensitive(true);
-        let (_, channel) = dialer.dial_any(&access.addresses).await.map_err(|errors| {
-            let untrusted = errors.iter().all(|error| matches!(error, DialError::Untrusted { .. }));
-            let reason = if untrusted { Reason::BadCredential } else { Reason::BrokerUnreachable };
-            reason.because(errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+        let bearer =
+            Bearer::new(&access.token).ok_or_else(|| Reason::BadCredential.because("the token is malformed"))?;
+        let (_, channel) = dialer.dial_any(&access.addresses).await.map_err(|error| {
+            let reason = if error.is_untrusted() { Reason::BadCredential } else { Reason::BrokerUnreachable };
+            reason.because(error.to_string())
         })?;
-        Ok(Self { access: Arc::new(access), channel, bearer: Bearer(bearer) })
+        Ok(Self { access: Arc::new(access), api: bearer.on(channel) })
     }
 
     pub(super) fn access(&self) -> &Access {

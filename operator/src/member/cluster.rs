@@ -21,8 +21,6 @@ pub(super) const FIELD_MANAGER: &str = "towline-operator";
 const DEADLINE: Duration = Duration::from_secs(10);
 
 // What the agent keeps in its member.
-const LEASE: &str = "towline-agent";
-const IDENTITY: &str = "towline-agent-identity";
 const STATE_LABEL: &str = "towline.dev/agent-state";
 
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
@@ -141,11 +139,11 @@ impl Cluster {
 
     pub(super) async fn agents_lease(&self, namespace: &str) -> Result<Option<Lease>, Failure> {
         let leases = Api::<Lease>::namespaced(self.0.clone(), namespace);
-        call(format!("read the Lease {namespace}/{LEASE}"), leases.get_opt(LEASE)).await
+        call(format!("read the Lease {namespace}/{install::NAME}"), leases.get_opt(install::NAME)).await
     }
 
     pub(super) async fn has_joined(&self, namespace: &str) -> Result<bool, Failure> {
-        let identity = self.secret(namespace, IDENTITY).await?;
+        let identity = self.secret(namespace, install::IDENTITY_SECRET).await?;
         Ok(identity.and_then(|secret| secret.data).is_some_and(|data| data.contains_key("tls.crt")))
     }
 
@@ -155,7 +153,9 @@ impl Cluster {
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
         let attempt = format!("delete the agent's state in {namespace}");
         unless_absent(call(&attempt, secrets.delete_collection(&delete, &state)).await)?;
-        unless_absent(call(attempt, Api::<Lease>::namespaced(self.0.clone(), namespace).delete(LEASE, &delete)).await)
+        unless_absent(
+            call(attempt, Api::<Lease>::namespaced(self.0.clone(), namespace).delete(install::NAME, &delete)).await,
+        )
     }
 }
 

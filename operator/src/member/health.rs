@@ -2,12 +2,12 @@
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::api::DynamicObject;
+use towline_common::install::{CONNECTED, LINK_ANNOTATION};
 
 use super::resource::{AVAILABLE, BROKER_CONNECTED};
 use crate::conditions::Finding;
 
 /// The agent writes it on its Lease at each renewal: `Connected`, or why not.
-const LINK_ANNOTATION: &str = "towline.dev/link";
 
 /// True only when every pod is of the latest template, so that waiting for it waits for an upgrade too.
 pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
@@ -50,7 +50,7 @@ pub(super) fn broker_connected(lease: Option<&Lease>, now: Timestamp) -> Finding
         return Finding::new(BROKER_CONNECTED, None, "AgentSilent", "no agent is renewing the Lease");
     };
     match lease.metadata.annotations.as_ref().and_then(|annotations| annotations.get(LINK_ANNOTATION)) {
-        Some(link) if link == "Connected" => {
+        Some(link) if link == CONNECTED => {
             Finding::new(BROKER_CONNECTED, true, "Connected", "the agent has a session with its broker")
         }
         Some(why) => Finding::new(BROKER_CONNECTED, false, "NotConnected", why),

@@ -27,7 +27,7 @@ use kube::{
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
-use towline_common::{backoff::Backoff, server::Monitor, token::sha256};
+use towline_common::{backoff::Backoff, crypto::sha256, server::Monitor};
 
 use self::{
     cluster::{Cluster, Failure, call},

@@ -1,6 +1,7 @@
 //! Decides whose an object is, and whether a Work may write it.
 
 use serde_json::{Value, json};
+use towline_common::install;
 use towline_common::{
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
     names::Name,
@@ -143,5 +144,5 @@ pub(crate) fn marks(stamp: &Stamp) -> Value {
 pub(crate) fn is_part_of_agent(id: &ObjectId, agent_namespace: &str) -> bool {
     id.is("", "Namespace") && id.name == agent_namespace
         || id.namespace == agent_namespace && id.name.starts_with("towline-")
-        || id.group == "rbac.authorization.k8s.io" && id.name.starts_with("towline-agent")
+        || id.group == "rbac.authorization.k8s.io" && id.name.starts_with(install::NAME)
 }

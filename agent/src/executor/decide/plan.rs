@@ -8,6 +8,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use towline_common::{
+    crypto::sha256,
     manifest::{Hook, ObjectId, masking, secret::decode_base64},
     names::{Account, Name},
     spec::{
@@ -15,7 +16,6 @@ use towline_common::{
         removal::stands_for,
         rules::{Rules, Settings},
     },
-    token::sha256,
 };
 use towline_proto::v1::{Bundle, WorkSpec};
 

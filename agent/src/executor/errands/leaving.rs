@@ -110,7 +110,7 @@ impl Rehearsal<'_> {
             Err(error) => return Some(refused(id, &error, false)),
         };
         let around = Surroundings {
-            heir: self.heir(declared, id),
+            heir: self.heir(declared, id).or_else(|| self.terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
             holds_others: leftover.holds_kept || is_holder(id) && self.holds_others(id, &live, outlook),
         };

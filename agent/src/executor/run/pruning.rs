@@ -234,7 +234,7 @@ impl Runner {
         let trouble = attempt.trouble.as_ref().map(|trouble| (trouble.value.clone(), trouble.again));
         let has_finalized = attempt.was_shown && live.is_none();
         if !attempt.is_busy && (has_finalized || trouble.as_ref().is_none_or(|(_, again)| round.is_due(*again))) {
-            let around = self.surroundings(&real_id, leftover, live.as_deref());
+            let around = self.surroundings(terms, &real_id, leftover, live.as_deref());
             let fate = terms.fate(terms.deletion(rules, id, &real_id, leftover.keep), around);
             let removal = Removal { id: id.clone(), was_ours: leftover.was_ours, fate, view, live };
             self.enqueue(Request::Remove(Box::new(removal)), trouble.is_some() && !has_finalized);
@@ -246,12 +246,12 @@ impl Runner {
         ))
     }
 
-    fn surroundings(&self, id: &ObjectId, leftover: &Leftover, live: Option<&Live>) -> Surroundings {
+    fn surroundings(&self, terms: &Terms, id: &ObjectId, leftover: &Leftover, live: Option<&Live>) -> Surroundings {
         let definition = live.filter(|_| is_holder(id)).map(Live::value);
         let registry = self.executor.registry.lock();
         let holds_wanted = is_holder(id) && registry.has_claim(|other| contains(id, definition.as_ref(), other));
         Surroundings {
-            heir: registry.heir(&self.owner.work, id).map(|name| name.to_string()),
+            heir: registry.heir(&self.owner.work, id).map(|name| name.to_string()).or_else(|| terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
             holds_others: leftover.holds_kept || holds_wanted,
         }

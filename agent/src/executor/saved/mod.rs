@@ -18,7 +18,7 @@ use prost::Message;
 use tokio::sync::Notify;
 use towline_common::{
     bundle::{Digest, compress, decompress},
-    token::sha256,
+    crypto::sha256,
 };
 
 use super::{

@@ -1,6 +1,5 @@
 //! Decides which clusters run which Works.
 
-mod check;
 mod divide;
 pub(super) mod failover;
 mod fit;
@@ -10,7 +9,6 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-pub(super) use check::check;
 pub(crate) use fit::explain;
 use towline_common::names::Name;
 use towline_proto::v1::Placement;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 use tokio::{sync::OnceCell, task::JoinSet};
 use tonic::Status;
+use towline_common::states::DiffProblem;
 use towline_common::{bundle::Packed, names::Name, states::Outcome};
 use towline_proto::v1::{DiffWorksResponse, DryRun, ObjectDiff, WorkDiff, WorkSpec, question::Errand};
 
@@ -12,8 +13,7 @@ use crate::{
     access::Caller,
     bundles::{objects_of, spec_of},
     diff::{
-        Findings, Goal, Groups, Inventory, Neighbours, Problem, Scope, Settings, Situation, compare_settings,
-        directive, objects,
+        Findings, Goal, Groups, Inventory, Neighbours, Scope, Settings, Situation, compare_settings, directive, objects,
     },
     errands::{self, ErrandError},
     fleet::{Fleet, draft::Draft, records::Key},
@@ -148,7 +148,7 @@ impl Alike {
             Err(why) => {
                 let mut why = why.clone();
                 job.after.scrub(&record, &mut why);
-                return Ok(Findings { objects: Vec::new(), problem: Some((Problem::RenderFailed, why)) });
+                return Ok(Findings { objects: Vec::new(), problem: Some((DiffProblem::RenderFailed, why)) });
             }
         };
         let mut problem = None;
@@ -160,9 +160,9 @@ impl Alike {
                     let mut why = error.to_string();
                     job.after.scrub(&record, &mut why);
                     problem = Some(match error {
-                        ErrandError::Offline => (Problem::Offline, why),
-                        ErrandError::Unsupported => (Problem::Unsupported, why),
-                        ErrandError::Failed(_) => (Problem::Unanswered, why),
+                        ErrandError::Offline => (DiffProblem::Offline, why),
+                        ErrandError::Unsupported => (DiffProblem::Unsupported, why),
+                        ErrandError::Failed(_) => (DiffProblem::Unanswered, why),
                     });
                 }
             }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use towline_common::states::DiffProblem;
 use towline_common::{
     manifest::{ObjectId, change::Change},
     states::Outcome,
@@ -114,14 +115,14 @@ impl Report {
                 self.names("on", clusters);
                 self.clusters.clone_from(clusters);
             }
-            "RenderFailed" => {
+            _ if *problem == DiffProblem::RenderFailed => {
                 self.names("cannot be rendered for", clusters);
                 self.line(4, Some(RED), message);
                 self.failing.extend(clusters.iter().cloned());
             }
             _ => {
                 self.unasked.extend(clusters.iter().cloned());
-                self.unanswered.extend(clusters.iter().filter(|_| problem == "Unanswered").cloned());
+                self.unanswered.extend(clusters.iter().filter(|_| *problem == DiffProblem::Unanswered).cloned());
                 let (work, names) = (&self.work, clusters.join(", "));
                 return Some(format!(
                     "{work}: no dry run on {names} ({problem}: {message}); compared with what was last sent instead"

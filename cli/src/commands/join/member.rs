@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
-use towline_common::{install, kubernetes, text::causes};
+use towline_common::{install, kubernetes, manifest::split_api_version, text::causes};
 
 use super::{items, standing::Membership, text};
 use crate::{
@@ -14,7 +14,6 @@ use crate::{
 };
 
 const FIELD_MANAGER: &str = "towline-join";
-const IDENTITY_SECRET: &str = "towline-agent-identity";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const BINDING: &str = "ClusterRoleBinding";
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -30,7 +29,7 @@ pub(super) fn other_installer(deployment: &Value) -> Option<&str> {
     // Only whoever writes the whole manifest sets the selector.
     let installers = entries.filter(|entry| entry["fieldsV1"]["f:spec"].get("f:selector").is_some());
     let other = installers.map(|entry| text(&entry["manager"])).find(|manager| *manager != FIELD_MANAGER);
-    other.map(|manager| if manager == "towline" { "a Work" } else { manager })
+    other.map(|manager| if manager == install::FIELD_MANAGER { "a Work" } else { manager })
 }
 
 fn ours() -> ListParams {
@@ -55,7 +54,7 @@ impl Member {
     }
 
     fn api(&self, api_version: &str, kind: &str) -> Api<DynamicObject> {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = split_api_version(api_version);
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         if kind == "Namespace" || kind.starts_with("Cluster") {
             Api::all_with(self.client.clone(), &resource)
@@ -79,7 +78,7 @@ impl Member {
     }
 
     pub(super) async fn membership(&self) -> Result<Option<Membership>> {
-        let secret = self.find("v1", "Secret", IDENTITY_SECRET).await?.unwrap_or_default();
+        let secret = self.find("v1", "Secret", install::IDENTITY_SECRET).await?.unwrap_or_default();
         let saved = BASE64_STANDARD.decode(text(&secret["data"]["identity.json"])).unwrap_or_default();
         Ok(serde_json::from_slice(&saved).ok())
     }
@@ -91,19 +90,15 @@ impl Member {
     /// The ClusterRoles that an earlier install has bound for Works.
     pub(super) async fn bound_roles(&self) -> Result<Vec<String>> {
         let found = call("list", BINDING, install::NAME, self.api(RBAC, BINDING).list(&ours())).await?;
-        let prefix = self.binding_name("");
+        let prefix = install::binding_name(&self.namespace, "");
         Ok(found.iter().filter_map(|found| Some(found.metadata.name.as_ref()?.strip_prefix(&prefix)?.into())).collect())
     }
 
     pub(super) async fn unbind(&self, role: &str) -> Result<()> {
-        let name = self.binding_name(role);
+        let name = install::binding_name(&self.namespace, role);
         call("delete", BINDING, &name, self.api(RBAC, BINDING).delete(&name, &DeleteParams::default())).await?;
         terminal::note(&format!("clusterrolebinding/{name} deleted"));
         Ok(())
-    }
-
-    fn binding_name(&self, role: &str) -> String {
-        format!("{}:{}:{role}", install::NAME, self.namespace)
     }
 
     pub(super) async fn secret_version(&self, name: &str) -> Result<String> {

@@ -1,6 +1,7 @@
 //! Decides whether a cluster may join under a name, and whether it has already.
 
 use serde::Deserialize;
+use towline_common::states::AWAITING_APPROVAL;
 use towline_common::states::ClusterState;
 use towline_proto::v1;
 
@@ -32,7 +33,7 @@ pub(super) fn holder(record: &v1::Cluster) -> &str {
 /// What to tell the user if the record's holder has only asked to join.
 pub(super) fn awaited_approval(record: &v1::Cluster) -> Option<String> {
     let (name, status) = (record.name(), record.status.as_ref()?);
-    (status.state == ClusterState::Pending && status.reason == "AwaitingApproval").then(|| {
+    (status.state == ClusterState::Pending && status.reason == AWAITING_APPROVAL).then(|| {
         format!(
             "a cluster is waiting for approval as {name:?}; \
              run `towline cluster approve {name}` or `towline cluster deny {name}`"
@@ -114,7 +115,7 @@ mod tests {
     fn an_applicant_needs_approval_rather_than_a_new_identity() {
         let status = v1::ClusterStatus {
             state: "Pending".into(),
-            reason: "AwaitingApproval".into(),
+            reason: AWAITING_APPROVAL.into(),
             member_uid: "this".into(),
             ..Default::default()
         };

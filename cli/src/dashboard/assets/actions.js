@@ -80,6 +80,7 @@ export function releaseActions(pulse, work) {
       button(pulse, 'editor', work, {
         verb: 'resume',
         label: 'Resume',
+        details: { passesHalt },
         isPrimary: !passesHalt,
         isGrave: passesHalt,
         title: `Resume the rollout of ${name}?`,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use towline_common::spec::rules::glob;
+use towline_common::text::glob;
 use towline_tests::prelude::*;
 
 use crate::results::Results;

@@ -1,6 +1,6 @@
 //! What each figure should reach, at the default sizes.
 
-use towline_common::spec::rules::glob;
+use towline_common::text::glob;
 
 use crate::results::Figure;
 

@@ -2,6 +2,7 @@
 
 mod chain;
 mod clusters;
+mod slips;
 mod works;
 
 use std::sync::Arc;

@@ -2,6 +2,7 @@
 
 mod default_mode;
 mod hosted_mode;
+mod slips;
 
 use std::sync::Arc;
 

@@ -4,25 +4,26 @@ use std::time::Duration;
 
 use serde_json::Value;
 use similar::TextDiff;
-use towline_common::manifest::to_yaml;
+
+use super::to_yaml;
 
 /// For one object: its two sides as YAML, and the diff that is kept of them.
 const MAX_YAML_BYTES: usize = 16 << 20;
 const MAX_DIFF_BYTES: usize = 256 << 10;
-/// For all the objects of a cluster.
+/// For all the objects of one `Differ`.
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 /// Past this the diff is still right, and may be longer than need be.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Writes diffs within a bound on them all: indentation can make YAML a hundred times as large as its JSON.
 #[derive(Default)]
-pub(super) struct Differ {
+pub struct Differ {
     yaml_bytes: usize,
 }
 
 impl Differ {
     /// A side that does not exist is null. Empty if the two are equal.
-    pub(super) fn unified(&mut self, before: &Value, after: &Value) -> String {
+    pub fn unified(&mut self, before: &Value, after: &Value) -> String {
         if before == after {
             return String::new();
         }

@@ -1,6 +1,9 @@
-//! Checks the parts of a spec that choose clusters, beyond the names and the selector of its placement.
+//! Checks the parts of a spec that choose clusters.
 
-use towline_common::{
+use towline_proto::v1::{LabelSelector, Placement, Toleration, WorkSpec};
+
+use super::{MAX_LIST, at_most};
+use crate::{
     AtField, Invalid,
     clock::parse_duration,
     names::{Name, check_label_key, check_label_value},
@@ -8,12 +11,12 @@ use towline_common::{
     states::TaintEffect,
     text::quote,
 };
-use towline_proto::v1::{LabelSelector, Placement, Toleration, WorkSpec};
 
-const MAX_LIST: usize = 64;
+const MAX_NAMED_CLUSTERS: usize = 20_000;
 const MAX_WEIGHT: u32 = 1_000_000;
 
-pub(in crate::fleet) fn check(spec: &WorkSpec) -> Result<(), Invalid> {
+pub(super) fn check(spec: &WorkSpec) -> Result<(), Invalid> {
+    check_targets(spec.placement.as_ref())?;
     spec.placement.iter().try_for_each(check_placement).map_err(|invalid| invalid.within("placement"))?;
     for (index, change) in spec.overrides.iter().enumerate() {
         check_selector(&change.selector, format!("overrides[{index}].selector"))?;
@@ -26,6 +29,16 @@ pub(in crate::fleet) fn check(spec: &WorkSpec) -> Result<(), Invalid> {
     Ok(())
 }
 
+fn check_targets(placement: Option<&Placement>) -> Result<(), Invalid> {
+    let Some(placement) = placement.filter(|placement| !placement.clusters.is_empty() || placement.selector.is_some())
+    else {
+        return Err(Invalid::new("placement", "clusters or selector is required; `selector: {}` is every cluster"));
+    };
+    at_most(placement.clusters.len(), MAX_NAMED_CLUSTERS, "entries").at("placement.clusters")?;
+    placement.clusters.iter().try_for_each(|name| Name::cluster(name).map(drop)).at("placement.clusters")?;
+    placement.selector.iter().try_for_each(selector::validate).map_err(|invalid| invalid.within("placement.selector"))
+}
+
 fn check_selector(wanted: &Option<LabelSelector>, field: String) -> Result<(), Invalid> {
     wanted.iter().try_for_each(selector::validate).map_err(|invalid| invalid.within(field))
 }
@@ -33,11 +46,8 @@ fn check_selector(wanted: &Option<LabelSelector>, field: String) -> Result<(), I
 fn check_placement(placement: &Placement) -> Result<(), Invalid> {
     let Placement { claim_selector, tolerations, count, spread_by, failover_after, divide_replicas, .. } = placement;
     let weights = divide_replicas.as_ref().map_or(&[][..], |division| &division.weights);
-    for (field, length) in [("tolerations", tolerations.len()), ("divideReplicas.weights", weights.len())] {
-        if length > MAX_LIST {
-            return Err(Invalid::new(field, format!("{length} entries are over the limit of {MAX_LIST}")));
-        }
-    }
+    at_most(tolerations.len(), MAX_LIST, "entries").at("tolerations")?;
+    at_most(weights.len(), MAX_LIST, "entries").at("divideReplicas.weights")?;
     check_selector(claim_selector, "claimSelector".into())?;
     for (index, toleration) in tolerations.iter().enumerate() {
         check_toleration(toleration).map_err(|invalid| invalid.within(format!("tolerations[{index}]")))?;

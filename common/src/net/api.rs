@@ -1,0 +1,61 @@
+//! A connection to a broker's public API, with a token.
+
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::Channel,
+};
+use towline_proto::v1::{
+    backup_service_client::BackupServiceClient, broker_service_client::BrokerServiceClient,
+    cluster_service_client::ClusterServiceClient, event_service_client::EventServiceClient,
+    export_service_client::ExportServiceClient, preview_service_client::PreviewServiceClient,
+    recovery_service_client::RecoveryServiceClient, token_service_client::TokenServiceClient,
+    work_service_client::WorkServiceClient, workspace_service_client::WorkspaceServiceClient,
+};
+
+use super::MAX_WORK_MESSAGE;
+
+#[derive(Clone)]
+pub struct Bearer(AsciiMetadataValue);
+
+impl Bearer {
+    /// None if the token cannot go into a header.
+    pub fn new(token: &str) -> Option<Self> {
+        let mut value: AsciiMetadataValue = format!("Bearer {}", token.trim()).parse().ok()?;
+        value.set_sensitive(true);
+        Some(Self(value))
+    }
+
+    pub fn on(self, channel: Channel) -> Link {
+        Link(channel, self)
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+/// One open connection. It never reconnects by itself.
+#[derive(Clone)]
+pub struct Link(Channel, Bearer);
+
+macro_rules! services {
+    ($($name:ident: $client:ident),+) => {
+        impl Link {
+            $(pub fn $name(&self) -> $client<InterceptedService<Channel, Bearer>> {
+                $client::with_interceptor(self.0.clone(), self.1.clone()).max_decoding_message_size(MAX_WORK_MESSAGE)
+            })+
+        }
+    };
+}
+
+services! {
+    backups: BackupServiceClient, broker: BrokerServiceClient, clusters: ClusterServiceClient,
+    events: EventServiceClient, exports: ExportServiceClient, previews: PreviewServiceClient,
+    recovery: RecoveryServiceClient, tokens: TokenServiceClient, works: WorkServiceClient,
+    workspaces: WorkspaceServiceClient
+}
