@@ -4,8 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use towline_common::install::{CONNECTED, LINK_ANNOTATION};
-use towline_common::{VERSION, backoff::Backoff, server::Monitor, token::JoinToken};
+use towline_common::{
+    VERSION,
+    backoff::Backoff,
+    install::{CONNECTED, LINK_ANNOTATION},
+    server::Monitor,
+    token::JoinToken,
+};
 
 use crate::{
     duties::Controllers,

@@ -9,9 +9,14 @@ use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
+    metrics::{MetricType, counter::Counter, gauge::Gauge},
 };
-use towline_common::{net::parse_certificates, server::Monitor, states::AssignmentState, words};
+use towline_common::{
+    net::parse_certificates,
+    server::{CounterBy, Monitor},
+    states::AssignmentState,
+    words,
+};
 
 use crate::reports::Reports;
 
@@ -33,7 +38,7 @@ pub(crate) struct Metrics {
     pub(crate) sessions: Counter,
     pub(crate) repairs: Counter,
     pub(crate) tunnel_requests: Gauge,
-    reconnects: Family<[(&'static str, &'static str); 1], Counter>,
+    reconnects: CounterBy,
     leader: LeaderGauges,
 }
 
@@ -48,7 +53,11 @@ impl Metrics {
                 "Requests through the tunnel that have not ended",
                 Gauge::default(),
             ),
-            reconnects: monitor.metric("reconnects", "Lost sessions and failed attempts, by reason", Family::default()),
+            reconnects: monitor.metric(
+                "reconnects",
+                "Lost sessions and failed attempts, by reason",
+                CounterBy::default(),
+            ),
             leader: LeaderGauges::default(),
         };
         // A series that begins at 1 shows no increase.

@@ -15,56 +15,45 @@
 //! [`Fleet`] is the usual start. For anything else, put a [`Broker`], [`ControlPlane`]s, [`Agent`]s and a [`Relay`]
 //! together. Each stops when it is dropped, and a failed test shows the end of each one's log.
 
-mod agent;
-mod api;
-mod audit;
-mod broker;
 pub mod browser;
-mod certificate;
 pub mod chaos;
-mod client;
-mod command;
-pub mod endpoint;
-mod fleet;
-pub mod kubelet;
-mod locate;
-pub mod node;
-pub mod objects;
-mod pki;
-mod plane;
-mod pods;
+mod host;
+mod kubernetes;
+mod net;
 mod poll;
-mod port;
 pub mod postgres;
-mod process;
-pub mod program;
-mod proxies;
-mod puppet;
-mod relay;
-pub mod sandbox;
-mod telemetry;
-mod wire;
+mod towline;
 
-pub use agent::{Agent, AgentBuilder};
-pub use api::{Api, Watch};
-pub use audit::{Audit, Request};
-pub use broker::Broker;
-pub use certificate::Certificate;
-pub use client::{Client, Transport};
-pub use command::{Command, Output, Running};
-pub use fleet::Fleet;
-pub use locate::{component, executable, repository};
-pub use pki::{Authority, Identity};
-pub use plane::{ControlPlane, PlaneBuilder};
-pub use pods::Pods;
+pub use host::{
+    command::{Command, Output, Running},
+    locate::{component, executable, repository},
+    process::{Options, Process},
+    program, sandbox,
+};
+pub use kubernetes::{
+    api::{Api, Watch},
+    audit::{Audit, Request},
+    endpoint, kubelet, node, objects,
+    plane::{ControlPlane, PlaneBuilder},
+    pods::Pods,
+};
+pub use net::{
+    certificate::Certificate,
+    pki::{Authority, Identity},
+    port::Port,
+    proxies::Proxy,
+    relay::{Direction, Link, Relay},
+};
 pub use poll::{PATIENCE, consistently, eventually, secs, within};
-pub use port::Port;
-pub use process::{Options, Process};
-pub use proxies::Proxy;
-pub use puppet::{Applicant, Puppet, Session};
-pub use relay::{Direction, Link, Relay};
-pub use telemetry::{Metrics, Telemetry};
-pub use wire::{next, refused};
+pub use towline::{
+    agent::{Agent, AgentBuilder},
+    broker::Broker,
+    client::{Client, Transport},
+    fleet::Fleet,
+    puppet::{Applicant, Puppet, Session},
+    telemetry::{Metrics, Telemetry},
+    wire::{next, refused},
+};
 
 /// What nearly every test needs.
 pub mod prelude {

@@ -2,10 +2,9 @@
 
 use rcgen::{CertificateParams, KeyPair};
 use tonic::transport::Channel;
-use towline_common::net::new_key;
 use towline_common::{
     manifest,
-    net::{Dialer, Trust, fingerprint, parse_certificates},
+    net::{Dialer, Trust, fingerprint, new_key, parse_certificates},
     refusal::Refusal,
     token::JoinToken,
 };

@@ -18,9 +18,9 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prometheus_client::metrics::counter::Counter;
 use serde::{Serialize, de::DeserializeOwned};
-use towline_common::install::{self, FIELD_MANAGER};
 use towline_common::{
     VERSION,
+    install::{self, FIELD_MANAGER},
     kubernetes::{self, Election, Term},
     names::Account,
     rate::Bucket,

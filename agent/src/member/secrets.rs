@@ -7,12 +7,9 @@ use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use towline_common::names::Name;
+use towline_common::{install::STATE_LABEL, names::Name};
 
 use super::{ApiError, Call, Member, escape};
-
-/// Says which of the agent's Secrets one is.
-const ROLE_LABEL: &str = "towline.dev/agent-state";
 
 pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 
@@ -61,7 +58,7 @@ impl Secrets {
         let (mut all, mut next) = (BTreeMap::new(), String::new());
         loop {
             let path = format!(
-                "{}?labelSelector={ROLE_LABEL}%3D{role}&limit=16&continue={}",
+                "{}?labelSelector={STATE_LABEL}%3D{role}&limit=16&continue={}",
                 self.collection(),
                 escape(&next)
             );
@@ -79,7 +76,7 @@ impl Secrets {
     }
 
     pub(crate) async fn put(&self, name: &str, role: &str, data: Data) -> Result<(), ApiError> {
-        let labels = Some([(ROLE_LABEL.to_owned(), role.to_owned())].into());
+        let labels = Some([(STATE_LABEL.to_owned(), role.to_owned())].into());
         let secret = Secret {
             metadata: ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() },
             data: Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect()),

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use towline_common::manifest::Differ;
 use towline_common::{
     manifest::{
-        ObjectId,
+        Differ, ObjectId,
         change::{Change, restarts},
         masking,
     },

@@ -2,10 +2,9 @@
 
 use prost_reflect::DynamicMessage;
 use serde_json::Value;
-use towline_common::manifest::Differ;
 use towline_common::{
     document::{as_structure, schema},
-    manifest::secret::REDACTED,
+    manifest::{Differ, secret::REDACTED},
 };
 use towline_proto::v1::{Metadata, Override, Work, WorkSpec};
 

@@ -5,12 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use towline_common::states::WORK_REMOVED;
 use towline_common::{
     clock::Time,
     names::Labels,
     refusal::Refusal,
-    states::{AssignmentState, Capability},
+    states::{AssignmentState, Capability, WORK_REMOVED},
 };
 use towline_proto::v1::{AssignmentStatus, ClusterFacts};
 

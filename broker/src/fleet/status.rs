@@ -1,9 +1,8 @@
 //! The states of clusters, assignments and Works. None is stored: each follows from the records.
 
-use towline_common::states::AWAITING_APPROVAL;
 use towline_common::{
     names::Name,
-    states::{AssignmentState, Capability, ClusterState, RolloutState, WorkState},
+    states::{AWAITING_APPROVAL, AssignmentState, Capability, ClusterState, RolloutState, WorkState},
     text::{count, some_of},
 };
 

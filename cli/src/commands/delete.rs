@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use towline_common::clock::parse_duration;
-use towline_common::states::WORK_REMOVED;
+use towline_common::{clock::parse_duration, states::WORK_REMOVED};
 use towline_proto::v1;
 
 use crate::{

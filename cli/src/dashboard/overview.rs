@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use towline_common::states::AWAITING_APPROVAL;
-use towline_common::states::{RolloutState, WorkState};
+use towline_common::states::{AWAITING_APPROVAL, RolloutState, WorkState};
 use towline_proto::v1;
 
 use super::{

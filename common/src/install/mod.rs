@@ -15,6 +15,8 @@ pub const NAME: &str = "towline-agent";
 pub const NAMESPACE: &str = "towline-system";
 /// Where an agent keeps who it is, under the key `identity.json` among others.
 pub const IDENTITY_SECRET: &str = "towline-agent-identity";
+/// On every Secret that the agent keeps in its member. It says which of them one is.
+pub const STATE_LABEL: &str = "towline.dev/agent-state";
 /// On the agent's Lease, which is called [`NAME`]: [`CONNECTED`], or why it is not.
 pub const LINK_ANNOTATION: &str = "towline.dev/link";
 pub const CONNECTED: &str = "Connected";

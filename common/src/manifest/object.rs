@@ -9,8 +9,7 @@ use towline_proto::v1::Match;
 use super::variable::with_stand_ins;
 use crate::{
     names::{Name, is_dns_subdomain},
-    text::glob,
-    text::quote,
+    text::{glob, quote},
 };
 
 /// Holds the broker's id, so that an agent watches only what it manages.

@@ -7,12 +7,12 @@ use kube::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
 };
-use towline_common::states::TokenState;
 use towline_common::{
     Invalid,
     clock::Time,
     install::{self, AgentInstall},
     manifest::to_yaml,
+    states::TokenState,
     token::JoinToken,
 };
 use towline_proto::v1::{self, token_spec::Kind};

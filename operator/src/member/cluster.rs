@@ -10,6 +10,7 @@ use kube::{
 };
 use serde_json::Value;
 use towline_common::{
+    install::STATE_LABEL,
     kubernetes,
     manifest::split_api_version,
     text::{causes, clip},
@@ -19,9 +20,6 @@ use super::resource::Related;
 
 pub(super) const FIELD_MANAGER: &str = "towline-operator";
 const DEADLINE: Duration = Duration::from_secs(10);
-
-// What the agent keeps in its member.
-const STATE_LABEL: &str = "towline.dev/agent-state";
 
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 

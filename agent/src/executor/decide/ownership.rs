@@ -1,8 +1,8 @@
 //! Decides whose an object is, and whether a Work may write it.
 
 use serde_json::{Value, json};
-use towline_common::install;
 use towline_common::{
+    install,
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
     names::Name,
     spec::policy::Existing,

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use prost::Message;
 use tokio::{sync::OnceCell, task::JoinSet};
 use tonic::Status;
-use towline_common::states::DiffProblem;
-use towline_common::{bundle::Packed, names::Name, states::Outcome};
+use towline_common::{
+    bundle::Packed,
+    names::Name,
+    states::{DiffProblem, Outcome},
+};
 use towline_proto::v1::{DiffWorksResponse, DryRun, ObjectDiff, WorkDiff, WorkSpec, question::Errand};
 
 use crate::{

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::states::DiffProblem;
 use towline_common::{
     manifest::{ObjectId, change::Change},
-    states::Outcome,
+    states::{DiffProblem, Outcome},
     text::{count, some_of},
 };
 use towline_proto::v1::{DiffGroup, DiffWorksResponse, ObjectDiff, WorkDiff};

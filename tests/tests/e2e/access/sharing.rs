@@ -66,6 +66,9 @@ async fn a_guests_works_start_once_it_accepts_and_always_run_as_the_named_accoun
     guest.wait_for_work("app", "Healthy").await?;
     assert_eq!(json!(guest.cluster_metadata(SHARED).await?.labels), json!({"guest": "yes"}));
     assert_eq!(json!(fleet.client.cluster_metadata("eu-1").await?.labels), json!({"owner": "yes"}));
+    let listed = fleet.client.workspaces().list_workspaces(v1::ListWorkspacesRequest::default()).await?.into_inner();
+    let owned: Vec<_> = listed.workspaces.iter().map(|workspace| workspace.clusters).collect();
+    assert_eq!(owned, [1, 0], "a shared cluster counts for its owner alone");
 
     let forbidden = object("v1", "Secret", ns, "forbidden");
     guest.apply(work("greedy", &[SHARED], &[&forbidden])).await?;

@@ -66,6 +66,23 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_call_whose_body_comes_after_the_revocation_is_refused() -> Result<()> {
+    let broker = Broker::start().await?;
+    let token = broker.client()?.access_token("", "viewer").await?;
+    let (viewer, (release, released)) = (broker.client_as(Some(&token), None)?, tokio::sync::oneshot::channel());
+    let call = viewer.call_slowly("WorkService/ListWorks", async { released.await.unwrap_or_default() });
+    let revoke = async {
+        // It follows the slow call's headers on the same connection.
+        viewer.work_names().await?;
+        broker.revoke(&token).await?;
+        release.send(Vec::new()).ok().context("the call has ended early")
+    };
+    let (outcome, revoked) = tokio::join!(biased; call, revoke);
+    revoked?;
+    refused(outcome, Code::Unauthenticated, &["has been revoked"])
+}
+
+#[tokio::test]
 async fn a_watch_ends_when_its_token_expires() -> Result<()> {
     let broker = Broker::start().await?;
     // On a busy machine a token may expire before its first use.

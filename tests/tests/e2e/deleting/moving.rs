@@ -2,10 +2,10 @@
 
 use towline_tests::prelude::*;
 
-use super::{owned_by, remove};
+use super::{owned_by, released, remove};
 use crate::support::{
     agent::stop_agent,
-    works::{wait_for_reason, work_with},
+    works::{deliver_with, wait_for_reason, work_with},
 };
 
 /// Applies the Works `left` and `right` together, with `object` in those that `holders` names.
@@ -56,6 +56,26 @@ async fn a_service_moved_between_works_in_one_apply_keeps_its_uid() -> Result<()
 #[tokio::test]
 async fn a_service_moved_while_the_agent_is_stopped_keeps_its_uid() -> Result<()> {
     move_there_and_back(true).await
+}
+
+#[tokio::test]
+async fn an_object_waits_for_a_new_work_that_comes_late_even_under_a_delete_rule() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let (own, web) = (config_map(&fleet.namespace, "own", "1"), service(&fleet.namespace, "web", "ClusterIP"));
+    let rules = json!({"rules": [{"match": {"kind": "Service"}, "policy": {"deletion": "Delete"}}]});
+    deliver_with(&fleet, "left", &[&own, &web], rules.clone()).await?;
+    let delivered = fleet.plane().get(&web).await?;
+
+    // It cannot be rendered until the cluster has the variable.
+    let late = config_map(&fleet.namespace, "late", "${cluster.vars.late}");
+    let works = [work_with("left", &[&own], rules), work_with("right", &[&web, &late], json!({"substitute": true}))];
+    fleet.cli(&["apply", "-f", "-"])?.stdin(documents(&works)).ok().await?;
+    fleet.client.wait_for_work("left", "Healthy").await?;
+    released(fleet.plane(), &delivered).await?;
+
+    fleet.cli(&["cluster", "set", "eu-1", "--var", "late=1"])?.ok().await?;
+    both_healthy(&fleet).await?;
+    owned_by(fleet.plane(), &delivered, "right").await
 }
 
 #[tokio::test]

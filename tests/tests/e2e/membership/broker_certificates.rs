@@ -84,3 +84,15 @@ async fn whoever_holds_the_store_can_replace_a_lost_admin_token() -> Result<()> 
     broker.cli(&["workspace", "create", "team"])?.ok().await?;
     broker.client_as(Some(&viewer), None)?.work_names().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_damaged_admin_configuration_does_not_stop_the_broker_and_is_written_once_it_is_removed() -> Result<()> {
+    let broker = Broker::start().await?;
+    std::fs::write(broker.config(), "contexts: [")?;
+    broker.restart().await?;
+    broker.wait_for_log("cannot bring ca.crt and admin.yaml up to date").await?;
+    assert_eq!(std::fs::read_to_string(broker.config())?, "contexts: [");
+
+    std::fs::remove_file(broker.config())?;
+    eventually("a new configuration", async || broker.cli(&["get", "works"])?.ok().await).await.map(drop)
+}

@@ -1,6 +1,7 @@
 //! Halts, rollbacks and undo.
 
-use towline_tests::prelude::*;
+use tonic::Code;
+use towline_tests::{prelude::*, refused};
 
 use crate::support::{estate::*, output::has_words};
 
@@ -19,6 +20,8 @@ async fn a_failed_canary_halts_and_a_fix_goes_through() -> Result<()> {
     let status = estate.cli("rollout status till --watch=false -o json")?.exits(1).await?.stdout;
     assert_eq!(serde_json::from_str::<Value>(&status)?["rollout"]["state"], "Halted");
     estate.cli("rollout promote till")?.exits(1).await?;
+    let unpause = v1::ResumeRolloutRequest { name: WORK.into(), keep_halt: true, ..Default::default() };
+    refused(estate.client.works().resume_rollout(unpause).await, Code::FailedPrecondition, &["has halted"])?;
 
     estate.add("new-canary", "ring=canary").await?;
     estate.stops_at("v1", "b c new-canary").await?;

@@ -4,6 +4,7 @@ use tonic::Code;
 use towline_tests::{postgres::Postgres, refused};
 
 use super::*;
+use crate::support::output::end_of;
 
 /// `fail` and `mend` bring the outage on and end it.
 async fn ride_out(
@@ -39,13 +40,29 @@ async fn a_crash_of_the_database_is_ridden_out() -> Result<()> {
 }
 
 /// A limit on the size of its files stands in for the disk, since filling a real one needs a mount.
+async fn limit_files(fleet: &Fleet, bytes: &str) -> Result<()> {
+    let flags = [format!("--pid={}", fleet.broker.pid()?), format!("--fsize={bytes}:")];
+    Command::new("prlimit").args(flags).ok().await.map(drop)
+}
+
 #[tokio::test]
 async fn a_full_disk_is_ridden_out() -> Result<()> {
     let fleet = Fleet::with(Broker::start().await?, Options::new()).await?;
-    let limit = async |bytes: &str| {
-        let flags = [format!("--pid={}", fleet.broker.pid()?), format!("--fsize={bytes}:")];
-        Command::new("prlimit").args(flags).ok().await.map(drop)
-    };
     // Far below the write-ahead log's size, and far above that of the broker's own log.
-    ride_out(&fleet, limit("32768"), limit("unlimited")).await
+    ride_out(&fleet, limit_files(&fleet, "32768"), limit_files(&fleet, "unlimited")).await
+}
+
+#[tokio::test]
+async fn an_agent_that_goes_while_nothing_can_be_stored_leaves_no_green_status_behind() -> Result<()> {
+    let fleet = Fleet::with(Broker::start().await?, Options::new()).await?;
+    fleet.deliver_one("app").await?;
+    let mut watch = fleet.client.call("WorkService/WatchWorks", vec![]).await?;
+
+    limit_files(&fleet, "32768").await?;
+    fleet.agent().kill();
+    refused(end_of(&mut watch).await, Code::Unavailable, &["stale"])?;
+    refused(fleet.client.work_status("app").await, Code::Unavailable, &["stale"])?;
+
+    limit_files(&fleet, "unlimited").await?;
+    fleet.client.wait_for_work("app", "Unknown").await.map(drop)
 }

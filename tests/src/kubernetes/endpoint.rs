@@ -22,7 +22,7 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use crate::{Identity, PATIENCE, objects::text, pki::Dialer};
+use crate::{Identity, PATIENCE, net::pki::Dialer, objects::text};
 
 #[derive(Clone)]
 pub struct Endpoint {

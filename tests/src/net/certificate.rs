@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use x509_parser::{parse_x509_certificate, pem::parse_x509_pem};
 
-use crate::{eventually, pki::Dialer};
+use crate::{eventually, net::pki::Dialer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Certificate {

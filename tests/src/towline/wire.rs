@@ -27,10 +27,19 @@ pub async fn next<T>(stream: &mut Streaming<T>) -> Result<T> {
 impl Client {
     /// Sends one encoded message to a method such as `WorkService/ApplyWork`, and returns when the answer starts.
     pub async fn call(&self, method: &str, message: Vec<u8>) -> Result<Streaming<Bytes>> {
+        self.call_slowly(method, std::future::ready(message)).await
+    }
+
+    /// As [`Self::call`], with the headers sent at once and the message when it is ready.
+    pub async fn call_slowly(
+        &self,
+        method: &str,
+        message: impl Future<Output = Vec<u8>> + Send + 'static,
+    ) -> Result<Streaming<Bytes>> {
         let mut grpc = Grpc::new(self.transport());
         grpc.ready().await?;
         let path = format!("/towline.v1.{method}").parse()?;
-        Ok(grpc.server_streaming(Request::new(message), path, Verbatim).await?.into_inner())
+        Ok(grpc.streaming(Request::new(futures::stream::once(message)), path, Verbatim).await?.into_inner())
     }
 }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{PATIENCE, eventually, objects::text, pki::Dialer, sandbox::background};
+use crate::{PATIENCE, eventually, net::pki::Dialer, objects::text, sandbox::background};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";

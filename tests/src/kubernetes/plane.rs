@@ -15,10 +15,11 @@ use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::{
-    Api, Audit, Authority, Command, Options, Port, Process, audit, component, eventually,
+    Api, Audit, Authority, Command, Options, Port, Process, component, eventually,
+    kubernetes::audit,
+    net::pki::Dialer,
     node::Node,
     objects::{namespace, object, text},
-    pki::Dialer,
     sandbox::{Folder, unique},
 };
 

@@ -17,7 +17,7 @@ use towline_proto::v1::{
     workspace_service_client::WorkspaceServiceClient,
 };
 
-use crate::{Identity, eventually, pki::Dialer};
+use crate::{Identity, eventually, net::pki::Dialer};
 
 pub type Transport = InterceptedService<Channel, Bearer>;
 

@@ -17,7 +17,7 @@ use super::{
     inputs::{Inputs, expand},
     items, port_of,
 };
-use crate::{Command, Options, Process, executable, objects::text, sandbox::Folder, secs, telemetry};
+use crate::{Command, Options, Process, executable, objects::text, sandbox::Folder, secs, towline::telemetry};
 
 const PROGRAMS: [&str; 4] = ["towline", "towline-agent", "towline-broker", "towline-operator"];
 const RESTART_DELAY: Duration = secs(1);
