@@ -7,7 +7,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use towline_common::{
     VERSION,
     backoff::Backoff,
-    install::{CONNECTED, LINK_ANNOTATION},
+    install::{CONNECTED, Controller, LINK_ANNOTATION},
     server::Monitor,
     token::JoinToken,
 };
@@ -21,7 +21,7 @@ use crate::{
     link::Link,
     member::{ApiError, Call, Member, secrets::Secrets},
     metrics::Metrics,
-    options::{Controller, Options},
+    options::Options,
     reports::Reports,
     tunnel::Tunnel,
 };

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
-use towline_common::{backoff::Backoff, states::WatchStep};
+use towline_common::{backoff::Backoff, net::Link, states::WatchStep};
 use towline_proto::v1;
 
 use crate::{
-    client::{Client, Link},
+    client::Client,
     document::Resource,
     error::{Error, Result},
     terminal,

@@ -63,7 +63,10 @@ pub mod prelude {
 
     pub use crate::{
         Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE, Pods, Relay, component,
-        consistently, eventually, executable, node, objects::*, repository, sandbox::Folder, sandbox::unique, secs,
-        within,
+        consistently, eventually, executable, node,
+        objects::*,
+        repository,
+        sandbox::{Folder, unique},
+        secs, within,
     };
 }

@@ -16,6 +16,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use towline_common::{
+    install::Controller,
     names::{Labels, check_labels},
     net::MAX_REPORT_BYTES,
     server::Monitor,
@@ -24,7 +25,7 @@ use towline_proto::v1::{ApiEndpoint, ApiHealth, ClusterFacts};
 
 use crate::{
     member::{ApiError, Call, Feed, Member},
-    options::{Controller, FactOptions, Options},
+    options::{FactOptions, Options},
     reports::Reports,
 };
 

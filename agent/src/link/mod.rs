@@ -11,13 +11,14 @@ use tokio::{sync::watch, time::Instant};
 use tonic::{Code, Status, transport::Channel};
 use towline_common::{
     backoff::Backoff,
+    install::IDENTITY_SECRET,
     net::{Address, Dialer, SILENCE, Trust, TrustError},
     refusal::{Refusal, explain},
     server::Monitor,
 };
 
 use crate::{
-    identity::{Credential, Identity, SECRET},
+    identity::{Credential, Identity},
     member::ApiError,
     metrics::{Metrics, Reconnect},
     options::Options,
@@ -146,7 +147,7 @@ impl Link<'_> {
     async fn connect(&self, credential: &Credential, duties: &dyn Duties) -> Result<Credential, LinkError> {
         let local = |error: TrustError| {
             let advice = "give the agent a new token from `towline token create`";
-            LinkError::Local(format!("the identity in the Secret {SECRET} is not usable: {error}; {advice}"))
+            LinkError::Local(format!("the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"))
         };
         let trust = Trust::bundle(&credential.ca_bundle).map_err(local)?;
         let dialer = Arc::new(Dialer::new(trust, Some((&credential.certificate, &credential.key))).map_err(local)?);

@@ -13,6 +13,7 @@ use tonic::{Streaming, transport::Channel};
 use towline_common::{
     VERSION,
     clock::Time,
+    install::Controller,
     net::{HEARTBEAT, SILENCE},
     states::Capability,
 };
@@ -22,10 +23,7 @@ use towline_proto::v1::{
 };
 
 use super::{Duties, Line, Link, LinkError, in_time};
-use crate::{
-    options::Controller,
-    reports::{Reports, receiving},
-};
+use crate::reports::{Reports, receiving};
 
 const HELD_A_MESSAGE: usize = 200;
 /// A tombstone for the largest Work names 10,000 places and as many objects.

@@ -11,7 +11,7 @@ use hyper_util::{
     client::{
         legacy::{
             Client,
-            connect::{Connection, HttpConnector, proxy::Tunnel},
+            connect::{Connection, proxy::Tunnel},
         },
         proxy::matcher::Matcher,
     },

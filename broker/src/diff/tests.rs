@@ -49,9 +49,3 @@ fn a_change_is_said_once_for_all_the_clusters_that_share_it() {
     });
     assert_eq!(said.collect::<Vec<_>>(), ["a,b,c", "shared", "c", "odd"]);
 }
-
-#[test]
-fn an_object_that_indentation_would_blow_up_is_not_written_out() {
-    let deep = (0..100).fold(json!(vec![0; 100_000]), |inner, _| json!({"k": inner}));
-    assert!(super::text::Differ::default().unified(&json!(null), &deep).contains("Left out"));
-}

@@ -129,6 +129,7 @@ impl Draft {
         let old =
             fleet.works.get(&self.key).filter(|old| old.latest.digest != self.bundle.digest && !old.is_blank())?;
         let matters = self.may_give
+            || !old.history.moves.is_empty()
             || old.deletion.is_some()
             || self.rules.choose_deletions()
             || rules_of(&old.spec).is_ok_and(|rules| rules.choose_deletions());

@@ -19,7 +19,7 @@ pub(super) struct Content<'a> {
 }
 
 pub(super) struct Succession<'a> {
-    /// Its objects need only be listed if either side chooses deletions.
+    /// Its objects need only be listed if either side chooses deletions, or some have moved.
     pub(super) old: Content<'a>,
     pub(super) new: Content<'a>,
     pub(super) places: BTreeSet<Place>,
@@ -56,7 +56,9 @@ impl History {
             };
             Some(Departure { object: object.clone(), choice: choice?, sequence })
         });
-        let moves = self.moves.iter().filter(|it| it.sequence > settled).cloned().collect();
+        let has_returned = |object| new.objects.contains(object) && !old.objects.contains(object);
+        let moves =
+            self.moves.iter().filter(|it| it.sequence > settled && !has_returned(&it.object)).cloned().collect();
         Self { places, former_places: former.into_iter().collect(), departures: departures.collect(), moves }
     }
 }

@@ -20,6 +20,7 @@ use super::{
     draft::{Draft, rules_of},
     events::Event,
     history::{Content, Succession},
+    moves::defers_content,
     new_uid,
     records::{DeleteRequest, History, Key, Meta, Phase, Revision, Rollout, Work},
 };
@@ -30,7 +31,7 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
     if let Some(twice) = drafts.iter().find(|draft| !seen.insert(&draft.key)) {
         return Err(Invalid::new("works", format!("work {:?} is given twice", twice.key.name)).into());
     }
-    tx.defers_content = drafts.len() > 1 && drafts.iter().any(Draft::is_rendered);
+    tx.defers_content = defers_content(drafts);
     let outcomes = drafts.iter().map(|draft| apply_one(tx, draft)).collect::<Result<_>>()?;
     tx.record_moves(&before, drafts);
     tx.advance_rollouts();

@@ -7,7 +7,11 @@ use prost::Message;
 use serde_json::Value;
 use towline_common::{
     AtField, Invalid,
-    manifest::{ObjectId, secret::REDACTED, split_api_version},
+    manifest::{
+        ObjectId,
+        secret::{REDACTED, may_reach_secret},
+        split_api_version,
+    },
     text::quote,
 };
 use towline_proto::v1::{Match, Override, WorkSpec};
@@ -15,9 +19,7 @@ use towline_proto::v1::{Match, Override, WorkSpec};
 use super::{
     CHANGES_IDENTITY, Needs,
     edit::{Edit, source},
-    read_object,
-    redact::may_reach_secret,
-    replicas,
+    read_object, replicas,
     substitute::{takes_secret, variables},
 };
 

@@ -111,8 +111,7 @@ fn conceal(part: &Value, earlier: Option<&Value>) -> Value {
 }
 
 fn redact_override(entry: &mut Value) {
-    let field = |name: &str| entry["match"][name].as_str().map(String::from);
-    let matcher = Match { group: field("group"), kind: field("kind").unwrap_or_default(), ..Match::default() };
+    let matcher = Match { kind: entry["match"]["kind"].as_str().unwrap_or_default().into(), ..Match::default() };
     if secret::may_reach_secret(&matcher) {
         for field in ["mergePatch", "jsonPatch"] {
             entry.get_mut(field).into_iter().for_each(|patch| *patch = REDACTED.into());

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use towline_common::{
     names::Labels,
     selector,
-    states::{AssignmentState, ClusterState},
+    states::{AWAITING_APPROVAL, AssignmentState, ClusterState},
 };
 use towline_proto::v1;
 
@@ -26,30 +26,46 @@ pub(super) trait Stated: Message + Name {
 
     fn state(&self) -> &str;
 
+    /// Whether it goes before the others in its state.
+    fn is_urgent(&self) -> bool;
+
     /// A state that this release does not know comes before all others.
-    fn rank(&self) -> Option<usize> {
-        Self::STATES.iter().position(|state| *state == self.state())
+    fn rank(&self) -> (Option<usize>, bool) {
+        (Self::STATES.iter().position(|state| *state == self.state()), !self.is_urgent())
     }
 }
 
 macro_rules! stated {
-    ($kind:ident: $($state:ident),+) => {
+    ($kind:ident: $($state:ident),+; $is_urgent:expr) => {
         impl Stated for v1::$kind {
             const STATES: &[&str] = &[$(stringify!($state)),+];
 
             fn state(&self) -> &str {
                 self.status.as_ref().map_or("", |status| &status.state)
             }
+
+            fn is_urgent(&self) -> bool {
+                $is_urgent(self)
+            }
         }
     };
 }
 
-stated!(Cluster: NotReady, Unknown, Pending, Removing, Ready);
-stated!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy);
-stated!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy);
+stated!(Cluster: NotReady, Unknown, Pending, Removing, Ready; |cluster| is_applicant(cluster) || needs_person(cluster));
+stated!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
+stated!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy; |_| false);
 
 pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
     matches!(cluster.state().parse(), Ok(ClusterState::NotReady | ClusterState::Unknown))
+}
+
+pub(super) fn is_applicant(cluster: &v1::Cluster) -> bool {
+    cluster.status.as_ref().is_some_and(|status| status.reason == AWAITING_APPROVAL)
+}
+
+/// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
+pub(super) fn needs_person(cluster: &v1::Cluster) -> bool {
+    is_down(cluster) || cluster.status.as_ref().is_some_and(|status| status.reason == "Diverged")
 }
 
 pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use towline_common::states::{AWAITING_APPROVAL, RolloutState, WorkState};
+use towline_common::states::{RolloutState, WorkState};
 use towline_proto::v1;
 
 use super::{
     Site,
     assignments::Scope,
-    listing::{Stated, count_by_state, ends_of, has_failed, is_down},
+    listing::{Stated, count_by_state, ends_of, has_failed, is_applicant, needs_person},
     mirror::Mirror,
 };
 use crate::{
@@ -35,15 +35,6 @@ fn urgency(work: &v1::Work) -> Option<u8> {
         (WorkState::Pending, _) => Some(2),
         _ => None,
     }
-}
-
-fn is_applicant(cluster: &v1::Cluster) -> bool {
-    cluster.status.as_ref().is_some_and(|status| status.reason == AWAITING_APPROVAL)
-}
-
-/// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
-fn needs_person(cluster: &v1::Cluster) -> bool {
-    is_down(cluster) || cluster.status.as_ref().is_some_and(|status| status.reason == "Diverged")
 }
 
 fn attention_count(mirror: &Mirror) -> usize {

@@ -215,7 +215,7 @@ fn own_work(mut value: Value) -> Result<Draft, String> {
     let manifests = take_manifests(&mut value, field)?;
     if manifests.is_empty() && value["status"]["objects"].as_u64().is_some_and(|objects| objects > 0) {
         return Err("this Work comes from a list, which leaves out manifests and overrides; \
-                    get it whole with `towline get work NAME -o yaml`, or remove `status` to empty it"
+                    get it whole with `towline get work NAME -o yaml`, or remove `status` if this spec is complete"
             .into());
     }
     let v1::Work { metadata, spec, .. } = document::read(without_output(value))?;

@@ -56,3 +56,16 @@ fn yaml_bytes(value: &Value, indent: usize) -> usize {
     };
     indent + inside + 4
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_object_that_indentation_would_blow_up_is_not_written_out() {
+        let deep = (0..100).fold(json!(vec![0; 100_000]), |inner, _| json!({"k": inner}));
+        assert!(Differ::default().unified(&json!(null), &deep).contains("Left out"));
+    }
+}

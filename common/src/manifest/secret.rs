@@ -7,9 +7,7 @@ use base64::{
 use serde_json::Value;
 use towline_proto::v1::Match;
 
-use crate::text::glob;
-
-use crate::text::quote;
+use crate::text::{glob, quote};
 
 pub const REDACTED: &str = "<redacted by towline>";
 const FIELDS: [&str; 2] = ["data", "stringData"];
@@ -68,8 +66,26 @@ pub fn redact(object: &mut Value) -> bool {
     true
 }
 
-/// Whatever the manifests are now: an override outlives the Secret that it was written for.
+/// Whatever the manifests are now: an override outlives the Secret that it was written for. One with a slip in its
+/// group or in the case of its kind matches nothing, and holds the values all the same.
 pub fn may_reach_secret(matcher: &Match) -> bool {
-    (matcher.kind.is_empty() || glob(&matcher.kind, "Secret"))
-        && matcher.group.as_ref().is_none_or(|group| glob(group, ""))
+    matcher.kind.is_empty() || glob(&matcher.kind.to_ascii_lowercase(), "secret")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_override_that_was_meant_for_a_secret_counts_as_one() {
+        let reaches = |group: &str, kind: &str| {
+            may_reach_secret(&Match { group: Some(group.into()), kind: kind.into(), ..Match::default() })
+        };
+        assert!(
+            [("", "Secret"), ("", "secret"), ("v1", "Secret"), ("core", "S*"), ("", "")]
+                .iter()
+                .all(|(group, kind)| reaches(group, kind))
+        );
+        assert!(!reaches("", "ConfigMap") && !reaches("apps", "Deploy*"));
+    }
 }

@@ -1,6 +1,6 @@
 //! What is wrong with an Agent resource, by field.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::api::core::v1::{Affinity, HostAlias, ResourceRequirements, Toleration};
 use kube::ResourceExt;
@@ -29,7 +29,7 @@ fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<(), I
 }
 
 /// The controllers that will run.
-pub(super) fn controllers(spec: &AgentSpec) -> Result<Vec<&'static str>, Invalid> {
+pub(super) fn controllers(spec: &AgentSpec) -> Result<BTreeSet<install::Controller>, Invalid> {
     install::running_controllers(spec.controllers.as_deref().unwrap_or_default(), "spec.controllers")
 }
 

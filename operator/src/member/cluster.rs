@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::Value;
 use towline_common::{
-    install::STATE_LABEL,
+    install::{self, STATE_LABEL},
     kubernetes,
     manifest::split_api_version,
     text::{causes, clip},
@@ -137,7 +137,7 @@ impl Cluster {
 
     pub(super) async fn agents_lease(&self, namespace: &str) -> Result<Option<Lease>, Failure> {
         let leases = Api::<Lease>::namespaced(self.0.clone(), namespace);
-        call(format!("read the Lease {namespace}/{install::NAME}"), leases.get_opt(install::NAME)).await
+        call(format!("read the Lease {namespace}/{}", install::NAME), leases.get_opt(install::NAME)).await
     }
 
     pub(super) async fn has_joined(&self, namespace: &str) -> Result<bool, Failure> {

@@ -7,8 +7,6 @@ use towline_common::install::{CONNECTED, LINK_ANNOTATION};
 use super::resource::{AVAILABLE, BROKER_CONNECTED};
 use crate::conditions::Finding;
 
-/// The agent writes it on its Lease at each renewal: `Connected`, or why not.
-
 /// True only when every pod is of the latest template, so that waiting for it waits for an upgrade too.
 pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
     let Some(deployment) = deployment else {

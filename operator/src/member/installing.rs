@@ -54,7 +54,10 @@ impl Operator {
     /// Returns whether all is well.
     pub(super) async fn install(&self, agent: &mut Agent, memory: &mut Memory) -> Result<bool, Failure> {
         let mut findings = vec![match checks::controllers(&agent.spec) {
-            Ok(running) => Finding::new(VALID_CONTROLLERS, true, "Valid", format!("running: {}", running.join(", "))),
+            Ok(running) => {
+                let names: Vec<_> = running.iter().map(|controller| controller.as_str()).collect();
+                Finding::new(VALID_CONTROLLERS, true, "Valid", format!("running: {}", names.join(", ")))
+            }
             Err(invalid) => Finding::new(VALID_CONTROLLERS, false, "InvalidControllers", invalid.to_string()),
         }];
         match self.prepare(agent, memory).await {

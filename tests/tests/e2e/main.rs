@@ -15,7 +15,6 @@ mod deploying;
 mod false_green;
 mod grpcurl;
 mod input;
-mod keeping;
 mod manual;
 mod membership;
 mod monitoring;

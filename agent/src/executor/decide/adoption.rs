@@ -1,8 +1,7 @@
 //! Takes over the fields of whoever installed an object, so that the next apply drops those that the manifest lacks.
 
 use serde_json::{Map, Value, json};
-
-use crate::member::FIELD_MANAGER;
+use towline_common::install::FIELD_MANAGER;
 
 /// Tools that write whole manifests. Controllers, and one-off commands such as `kubectl rollout restart`, keep theirs.
 pub(super) fn is_installer(manager: &str) -> bool {

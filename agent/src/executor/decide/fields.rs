@@ -1,8 +1,7 @@
 //! Paths into a manifest, and the API server's record of who set which field.
 
 use serde_json::Value;
-
-use crate::member::FIELD_MANAGER;
+use towline_common::install::FIELD_MANAGER;
 
 /// Keys of maps and indexes of lists, as they stand in the manifest.
 pub(crate) type Path = Vec<String>;

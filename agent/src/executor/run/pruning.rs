@@ -95,6 +95,8 @@ impl Runner {
                 (Sight::Unavailable(error), _) => {
                     Some(Finding { state: ObjectState::Deleting, ..Finding::of_error(&error, &ObjectId::default()) })
                 }
+                // Objects that have yet to be found may be in it, and may be kept.
+                (Sight::Served(_), _) if is_holder(id) && !has_looked => Some(Wait::LaterTurns.finding()),
                 (Sight::Served(view), _) if Some(leftover.turn) == last_turn => {
                     self.remove(id, leftover, view, rules, &terms, round)
                 }
@@ -129,6 +131,9 @@ impl Runner {
                 // A mark is for good, so it is not made on a guess that is about to be settled.
                 Sight::Starting => return Some(Wait::Answer),
                 Sight::NotServed => continue,
+                Sight::Served(View { watch: Ok(watch), .. }) if !leftover.was_ours && watch.get(id).is_none() => {
+                    continue;
+                }
                 Sight::Unavailable(_) => ObjectId::clone(id),
                 Sight::Served(view) => view.resource.locate(id),
             };

@@ -20,11 +20,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
-use towline_common::{bundle::Digest, exports::ServiceId, names::Name, text::clip};
+use towline_common::{bundle::Digest, exports::ServiceId, install::FIELD_MANAGER, names::Name, text::clip};
 use towline_proto::v1::ExportTerms;
 
 use super::{Context, RETRY, read::Key, table::Table};
-use crate::member::{ApiError, Call, FIELD_MANAGER};
+use crate::member::{ApiError, Call};
 
 /// How many imports are written to at once.
 const CONCURRENCY: usize = 8;

@@ -14,10 +14,9 @@ use super::{
     link::{Link, PATIENCE, within},
     schema, without_nul,
 };
-use crate::store::database::EVENT_COLUMNS;
 use crate::{
     fleet::events::{Event, EventType},
-    store::{Entry, EventQuery, Logged, Row, Scope, StoreError, Visit, digest, signed},
+    store::{Entry, EventQuery, Logged, Row, Scope, StoreError, Visit, database::EVENT_COLUMNS, digest, signed},
 };
 
 /// One row may be a whole bundle.

@@ -129,7 +129,7 @@ impl Join {
                 member.unbind(role).await?;
             }
         }
-        // Labels move Works, so a join that fails must not have set them.
+        // Labels move Works, so an install that fails must not have set them.
         self.label(client, standing.record(), false).await?;
         // An old pod, or the cluster that is being replaced, may be what keeps the record Ready.
         self.wait(client, &member, live.is_some() || self.replace).await

@@ -8,11 +8,8 @@ mod schema;
 use serde_json::Value;
 use towline_common::{
     manifest::{ObjectId, split_api_version},
-    spec::{
-        policy::{Deletion, Existing, Update},
-        rules::glob,
-    },
-    text::quote,
+    spec::policy::{Deletion, Existing, Update},
+    text::{glob, quote},
 };
 use towline_proto::v1;
 

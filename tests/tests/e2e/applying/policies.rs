@@ -125,3 +125,17 @@ async fn under_report_a_deleted_object_is_missing_until_its_manifest_changes() -
     assert_eq!(fleet.plane().get(&settings("")).await?["data"]["value"], "2");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_object_taken_over_under_create_only_is_updated_once_that_policy_goes() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    fleet.deliver_one("settings").await?;
+    fleet.cli(&["delete", "work", "settings", "--keep-resources", "--wait"])?.ok().await?;
+
+    let newer = config_map(&fleet.namespace, "settings", "2");
+    for (update, value) in [("CreateOnly", "1"), ("Apply", "2")] {
+        deliver_with(&fleet, "heir", &[&newer], json!({"policy": {"update": update}})).await?;
+        assert_eq!(fleet.plane().get(&newer).await?["data"]["value"], value, "under {update}");
+    }
+    Ok(())
+}

@@ -101,7 +101,7 @@ async fn a_running_broker_leaves_a_database_that_a_newer_release_has_migrated() 
 async fn resetting_the_admin_does_not_start_a_fleet_in_the_wrong_place() -> Result<()> {
     let (postgres, folder) = (Postgres::start().await?, Folder::new("data")?);
     for store in [vec![], vec![format!("--database-url={}", postgres.url())]] {
-        let reset = Command::new(executable("towline-broker")?).args(["reset-admin", "--data-dir", folder.path()]);
+        let reset = Command::new(executable("towline-broker")?).args(["reset-admin", "--data-dir", &folder.file("")]);
         reset.args(store).exits(1).await?.complains_of(&["there is no store"])?;
         assert!(!fs::exists(folder.file("admin.token"))? && !fs::exists(folder.file("encryption.key"))?);
     }
