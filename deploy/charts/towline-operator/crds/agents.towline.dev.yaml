@@ -35,9 +35,7 @@ spec:
         description: A Towline agent that the operator keeps installed.
         properties:
           spec:
-            description: >-
-              Secrets are named in the operator's own namespace, and copied to where the pods
-              run.
+            description: Secrets are named in the operator's own namespace, and copied to where the pods run.
             properties:
               affinity:
                 description: As in a pod. By default replicas prefer different nodes.
@@ -92,9 +90,7 @@ spec:
                 nullable: true
                 properties:
                   kubeconfigSecret:
-                    description: >-
-                      A Secret with the key `kubeconfig`, for the member. It may name no file and no
-                      program.
+                    description: A Secret with the key `kubeconfig`, for the member. It may name no file and no program.
                     nullable: true
                     type: string
                   namespace:
@@ -102,6 +98,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               image:
                 description: By default, the operator's own image.
                 nullable: true
@@ -115,9 +112,7 @@ spec:
                 nullable: true
                 type: string
               mode:
-                description: >-
-                  Default, to serve this cluster, or Hosted, to run here and serve another. It
-                  cannot change.
+                description: Default, to serve this cluster, or Hosted, to run here and serve another. It cannot change.
                 nullable: true
                 type: string
               namespace:
@@ -145,6 +140,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               replicas:
                 description: By default 1 on a cluster with one node or one control-plane node, and else 2.
                 format: int64
@@ -163,42 +159,28 @@ spec:
                 nullable: true
                 type: array
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             nullable: true
             properties:
               conditions:
                 default: []
                 items:
-                  description: >-
-                    Condition contains details for one aspect of the current state of this API
-                    Resource.
+                  description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
                     lastTransitionTime:
-                      description: >-
-                        lastTransitionTime is the last time the condition transitioned from one status
-                        to another. This should be when the underlying condition changed.  If that is not
-                        known, then using the time when the API field changed is acceptable.
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: >-
-                        message is a human readable message indicating details about the transition.
-                        This may be an empty string.
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: >-
-                        observedGeneration represents the .metadata.generation that the condition was
-                        set based upon. For instance, if .metadata.generation is currently 12, but the
-                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
-                        respect to the current state of the instance.
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: >-
-                        reason contains a programmatic identifier indicating the reason for the
-                        condition's last transition. Producers of specific condition types may define expected
-                        values and meanings for this field, and whether the values are considered a
-                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
