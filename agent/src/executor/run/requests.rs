@@ -248,7 +248,10 @@ impl Runner {
         let finding = match outcome {
             Ok(Removed::Finalizing(finding)) | Err(finding) => finding,
             Ok(done) => {
-                if let (Ok(watch), Some(live)) = (&removal.view.watch, &removal.live) {
+                // One that another Work has taken over is gone only for this one, and the watch is shared.
+                if let (Ok(watch), Some(live)) = (&removal.view.watch, &removal.live)
+                    && self.owner.owns(&removal.id, live)
+                {
                     watch.withdraw(live);
                 }
                 if let (Removed::Released, Fate::Keep(why)) = (done, removal.fate) {
