@@ -37,7 +37,7 @@ async fn what_was_not_found_is_named_in_the_details() -> Result<()> {
     {
         let status: Status = error.context("it was found")?.downcast()?;
         let info = status.get_details_resource_info().context("there are no details")?;
-        assert_eq!((status.code(), &*info.resource_type, &*info.resource_name), (Code::NotFound, kind, "x"));
+        assert_eq!((status.code(), &*info.resource_type, &*info.resource_name), (Code::NotFound, kind, "default/x"));
     }
     Ok(())
 }
