@@ -53,6 +53,7 @@ lint:
 	$(CARGO) fmt --all --check
 	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) --no-default-features --locked -- -D warnings
 	cd proto && "$(TOOLS)/buf" lint && "$(TOOLS)/buf" format --diff --exit-code
 	cd proto && "$(TOOLS)/buf" breaking --against ../tests/fixtures/1/protocol.binpb
 
