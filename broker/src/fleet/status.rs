@@ -12,6 +12,8 @@ use super::{
     rollout,
 };
 
+pub(super) const NO_TARGETS: &str = "no cluster matches the placement";
+
 /// A state with the reason for it.
 pub(crate) struct Verdict<S> {
     pub(crate) state: S,
@@ -151,7 +153,7 @@ impl Fleet {
             }
         }
         match (tally.targets(), tally.of(Pending) + tally.of(Progressing), tally.of(Unknown)) {
-            (0, ..) => verdict(WorkState::Pending, "NoTargets", "no cluster matches the placement"),
+            (0, ..) => verdict(WorkState::Pending, "NoTargets", NO_TARGETS),
             (_, behind @ 1.., _) => {
                 let message = format!("not yet Healthy on {}", share(behind));
                 match rollout.filter(|(state, _)| *state != RolloutState::Completed) {

@@ -82,7 +82,9 @@ pub(super) fn stages(rollout: &v1::RolloutStatus) -> String {
 /// The text of `rollout status`.
 pub(crate) fn report(work: &v1::Work) -> String {
     let (status, rollout) = (work.status.clone().unwrap_or_default(), of(work));
-    let last_good = rollout.map(|rollout| rollout.last_good_revision).filter(|revision| *revision > 0);
+    // Once this revision has completed, nothing goes back to the one before.
+    let under_way = rollout.filter(|rollout| rollout.state != RolloutState::Completed);
+    let last_good = under_way.map(|rollout| rollout.last_good_revision).filter(|revision| *revision > 0);
     let heading = fields([
         ("Work", work.name().into()),
         ("State", verdict(&status.state, &status.reason, &status.message)),

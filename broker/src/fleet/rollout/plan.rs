@@ -57,7 +57,7 @@ pub(in crate::fleet) struct Plan<'a> {
 
 pub(super) struct Stage<'a> {
     pub(super) name: &'a str,
-    pub(super) min_healthy: Limit,
+    min_healthy: Limit,
     pub(super) soak: Duration,
     pub(super) needs_approval: bool,
 }
@@ -124,6 +124,11 @@ impl<'a> Stage<'a> {
             },
             needs_approval: spec.manual_approval,
         })
+    }
+
+    /// How many of its clusters must be Healthy. A share of none is still one, so a mistyped selector skips no stage.
+    pub(super) fn needs(&self, clusters: u32) -> u32 {
+        self.min_healthy.of(clusters.max(1))
     }
 }
 

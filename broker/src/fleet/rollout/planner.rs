@@ -95,7 +95,7 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, now: Ti
         let is_done = state.phase == Phase::Running && total.is_settled() && total.of(Standing::Healthy) > 0;
         return (is_done && !must_wait(total)).then_some(Move::Complete);
     };
-    let has_enough = counts.of(Standing::Healthy) >= stage.min_healthy.of(counts.all());
+    let has_enough = counts.of(Standing::Healthy) >= stage.needs(counts.all());
     let is_ready = has_enough && counts.is_settled() && !at.awaits_approval();
     match at.soak_end() {
         Some(_) if !has_enough => Some(Move::StopSoak),

@@ -1,5 +1,7 @@
 //! What people do to a rollout: pause it, resume it, promote it.
 
+use towline_common::text::{quote, some_of};
+
 use super::{planner::Position, standings::Standing};
 use crate::fleet::{
     FleetError, Result, Tx, check_version,
@@ -63,6 +65,10 @@ fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<Stri
     // A job that is run again must not go on to skip the soak of the stage that it has approved.
     if at.state.approved.contains(expected) {
         return Ok(String::new());
+    }
+    let names = || at.plan.stages.iter().map(|stage| stage.name);
+    if !expected.is_empty() && !names().any(|name| name == expected) {
+        return Err(format!("has no stage {}; it has {}", quote(expected), some_of(names())));
     }
     let (stage, counts) = at.stage().ok_or("has no stage left to promote")?;
     let name = stage.name;

@@ -12,6 +12,7 @@ use super::{planner::Position, standings::Standing};
 use crate::fleet::{
     Fleet,
     records::{Key, Phase, Work},
+    status::NO_TARGETS,
 };
 
 fn verdict(at: &Position<'_>) -> (RolloutState, String) {
@@ -21,9 +22,10 @@ fn verdict(at: &Position<'_>) -> (RolloutState, String) {
         (Phase::RolledBack(why), _) => (RolloutState::RolledBack, format!("back at revision {last_good}, as {why}")),
         _ if at.state.paused => (RolloutState::Paused, "the rollout is paused".into()),
         (Phase::Completed, _) => (RolloutState::Completed, String::new()),
+        _ if at.total.all() == 0 && !at.awaits_approval() => (RolloutState::Progressing, NO_TARGETS.into()),
         (_, None) => (RolloutState::Progressing, "waiting for the last clusters".into()),
         (_, Some((stage, counts))) => {
-            let (name, needed) = (stage.name, stage.min_healthy.of(counts.all()));
+            let (name, needed) = (stage.name, stage.needs(counts.all()));
             let healthy = counts.of(Standing::Healthy);
             if at.awaits_approval() {
                 (RolloutState::AwaitingApproval, format!("stage {name} waits for approval"))
@@ -73,7 +75,7 @@ pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<
             in_flight: counts.of(Standing::InFlight),
             healthy: counts.of(Standing::Healthy),
             failed: counts.of(Standing::Failed),
-            min_healthy: stage.min_healthy.of(counts.all()),
+            min_healthy: stage.needs(counts.all()),
             soak_end_time: soak_end.map(Into::into),
         }
     });

@@ -27,7 +27,24 @@ async fn a_cluster_is_in_the_first_stage_that_matches_and_stages_go_in_order() -
     let output = following.wait().await?;
     assert_eq!(output.code, Some(0), "{output}");
     has_words(&output.stdout, &["Rollout: Completed", "canary Passed", "rest Passed 2 2"])?;
+    ensure!(!output.stdout.contains("Last good"), "{output}");
     has_words(&estate.run("status till").await?, &["Rollout: Completed", "europe Passed"])
+}
+
+#[tokio::test]
+async fn a_stage_that_matches_no_cluster_holds_the_rollout_unless_it_needs_none() -> Result<()> {
+    let estate = Estate::running(&[("a", "ring=canary"), ("b", "")]).await?;
+    let mistyped = |needed| json!({"stages": [stage("canry", json!({"minHealthy": needed}))]});
+    for needed in ["1", "50%"] {
+        estate.ship("v2", &mistyped(needed)).await?;
+        estate.stops_at("v1", "a b").await?;
+        has_words(
+            &estate.run("rollout status till --watch=false").await?,
+            &["needs 1 Healthy, and matches no cluster"],
+        )?;
+    }
+    estate.ship("v2", &mistyped("0%")).await?;
+    estate.reaches("v2", "a b").await
 }
 
 #[tokio::test]
@@ -61,6 +78,7 @@ async fn approval_comes_before_its_stage_and_holds_for_one_revision() -> Result<
     // A job that is run again opens nothing more.
     estate.run("rollout promote till --stage early").await?;
     estate.cli("rollout promote till --stage rest")?.exits(1).await?.complains_of(&["is at stage late"])?;
+    estate.cli("rollout promote till --stage laet")?.exits(1).await?.complains_of(&["no stage \"laet\"", "late"])?;
     estate.stops_at("v2", "a b").await?;
 
     estate.ship("v3", &rollout).await?;
