@@ -9,7 +9,7 @@ use towline_common::{
     AtField, Invalid,
     manifest::{
         ObjectId,
-        secret::{REDACTED, may_reach_secret},
+        secret::{REDACTED, decode_base64, is_secret, may_reach_secret},
         split_api_version,
     },
     text::quote,
@@ -20,7 +20,7 @@ use super::{
     CHANGES_IDENTITY, Needs,
     edit::{Edit, source},
     read_object, replicas,
-    substitute::{takes_secret, variables},
+    substitute::{has_variable, takes_secret, variables},
 };
 
 const MAX_OVERRIDES: usize = 1000;
@@ -28,14 +28,19 @@ const MAX_OVERRIDES: usize = 1000;
 const MAX_OVERRIDES_BYTES: usize = 2 << 20;
 const MAX_VARIABLES: usize = 256;
 const MAX_WARNINGS: usize = 20;
+const NOT_SUBSTITUTED: &str = "its ${cluster...} stays as it is written; variables need `substitute: true` in the Work";
 const IDENTITY: [&str; 3] = ["/kind", "/metadata/name", "/metadata/namespace"];
 
 /// Checks and normalises the overrides of a spec whose manifests are already one JSON object each.
 pub(crate) fn inspect(spec: &mut WorkSpec) -> Result<Needs, Invalid> {
     let (mut needs, mut objects) = (Needs::default(), Vec::new());
     // Most Works render nothing, and most of their manifests need not be parsed again.
-    let matters =
-        |text: &&String| !spec.overrides.is_empty() || text.contains("${") || text.contains(r#""apiVersion":"apps/"#);
+    let matters = |text: &&String| {
+        !spec.overrides.is_empty()
+            || text.contains("${")
+            || text.contains(r#""apiVersion":"apps/"#)
+            || spec.substitute && text.contains(r#""kind":"Secret""#)
+    };
     for text in spec.manifests.iter().filter(matters) {
         let (id, object) = read_object(text, &spec.default_namespace).at("manifests")?;
         needs.replicas.extend(replicas(&id, &object));
@@ -44,6 +49,11 @@ pub(crate) fn inspect(spec: &mut WorkSpec) -> Result<Needs, Invalid> {
             false => id.check_final().map_err(|problem| format!("{problem}; variables need `substitute: true`")),
         };
         checked.map_err(|problem| format!("{id}: {problem}")).at("manifests")?;
+        let unreplaced = match spec.substitute {
+            true => encoded_variable(&object),
+            false => has_variable(text).then(|| NOT_SUBSTITUTED.into()),
+        };
+        needs.warnings.extend(unreplaced.map(|problem| format!("{id}: {problem}")));
         objects.push((id, text.as_str()));
     }
 
@@ -69,6 +79,9 @@ pub(crate) fn inspect(spec: &mut WorkSpec) -> Result<Needs, Invalid> {
             values.iter().try_for_each(|value| variables(value, may_quote, &mut needs.variables))
         });
         checked.at(edit.field()).map_err(within)?;
+        if !spec.substitute && edit.values().iter().any(|value| has_variable(&value.to_string())) {
+            needs.warnings.push(format!("spec.overrides[{index}]: {NOT_SUBSTITUTED}"));
+        }
 
         let is_used = |name: &str| matched.iter().any(|at| is_edited[*at] || objects[*at].1.contains(name));
         let idle = match each.images.iter().find(|image| !is_used(&image.name)) {
@@ -102,6 +115,16 @@ fn inspect_template(id: &ObjectId, object: &Value, found: &mut BTreeSet<String>)
         return Err("a name or a namespace cannot take a cluster's secret, as every viewer would see it".into());
     }
     variables(object, !id.is("", "Secret"), found).and_then(|()| check_count(found))
+}
+
+/// Tools that generate a Secret encode its values, and a password would become the variable's own name.
+fn encoded_variable(object: &Value) -> Option<String> {
+    let holds_one = |value: &Value| {
+        value.as_str().and_then(decode_base64).is_some_and(|bytes| has_variable(&String::from_utf8_lossy(&bytes)))
+    };
+    let (key, _) =
+        object["data"].as_object().filter(|_| is_secret(object))?.iter().find(|(_, value)| holds_one(value))?;
+    Some(format!("data[{}] has a variable inside its base64, which is not replaced; put it in stringData", quote(key)))
 }
 
 fn normalise(of: &mut Override) -> Result<Edit, Invalid> {

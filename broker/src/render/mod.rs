@@ -28,7 +28,7 @@ pub(crate) struct Needs {
     pub(crate) variables: BTreeSet<String>,
     /// The numbers of replicas that its workloads ask for.
     pub(crate) replicas: BTreeSet<u32>,
-    /// Overrides that can change nothing.
+    /// Overrides that can change nothing, and variables that will not be replaced.
     pub(crate) warnings: Vec<String>,
 }
 

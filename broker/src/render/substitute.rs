@@ -25,6 +25,10 @@ pub(super) fn takes_secret(text: &str) -> bool {
     parts(text).any(|part| matches!(part, Part::Variable(variable) if is_secret(variable)))
 }
 
+pub(super) fn has_variable(text: &str) -> bool {
+    parts(text).any(|part| matches!(part, Part::Variable(variable) if is_known(variable)))
+}
+
 fn is_known(variable: &str) -> bool {
     match variable.split_once('.') {
         Some(("labels" | "claims" | "vars" | "secrets", key)) => check_label_key(key).is_ok(),

@@ -282,3 +282,26 @@ proptest! {
         prop_assert!(!render_redacted(&template, &recipe).unwrap().manifests[0].contains("hunter2"));
     }
 }
+
+#[test]
+fn a_variable_that_will_stay_as_written_is_warned_of() {
+    let warnings = |substitute, object: &Value, overrides| {
+        inspect(&mut WorkSpec { substitute, ..spec(std::slice::from_ref(object), overrides) })
+            .unwrap()
+            .warnings
+            .join("\n")
+    };
+    let plain = map("a", json!({"currency": "${cluster.vars.currency}"}));
+    assert!(warnings(false, &plain, vec![]).contains("`substitute: true`"));
+    assert_eq!(warnings(true, &plain, vec![]), "");
+
+    let foreign = map("a", json!({"script": "${HOME} ${cluster.nodes} $${cluster.name}"}));
+    assert_eq!(warnings(false, &foreign, vec![]), "");
+    assert!(warnings(false, &foreign, vec![merge("data: {id: '${cluster.name}'}")]).starts_with("spec.overrides[0]: "));
+
+    let mut generated = secret(json!({}));
+    // ${cluster.secrets.db}
+    generated["data"] = json!({"password": "JHtjbHVzdGVyLnNlY3JldHMuZGJ9", "user": "c2hvcA=="});
+    let warning = warnings(true, &generated, vec![]);
+    assert!(warning.contains("data[\"password\"]") && !warning.contains("secrets.db"), "{warning}");
+}
