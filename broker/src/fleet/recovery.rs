@@ -28,6 +28,11 @@ pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, Stray)>> {
     works
 }
 
+/// The members that cannot say what they hold.
+pub(crate) fn silent(fleet: &Fleet) -> impl Iterator<Item = &Key> {
+    fleet.clusters.iter().filter(|(_, cluster)| cluster.member.is_some() && !cluster.link.connected).map(|(key, _)| key)
+}
+
 /// The trusted clusters that hold the newest content, or why none can be believed. There is at least one.
 pub(crate) fn sources(
     fleet: &Fleet,

@@ -10,7 +10,7 @@ use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{
     Fleet,
-    records::{Assignment, AssignmentKey, Cluster, Grant, Key, Meta, Phase, Token, Work, Workspace},
+    records::{Assignment, AssignmentKey, Cluster, Divergence, Grant, Key, Meta, Phase, Token, Work, Workspace},
     rollout,
     status::{Obstacle, Reach, assignment_state},
     within,
@@ -127,9 +127,13 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
             Obstacle::Delivering => ("Delivering", "the agent has not yet reported on this change".into()),
         };
         (status.reason, status.message) = (reason.into(), message);
+        if assignment.divergence == Some(Divergence::Decided) {
+            // The stored report is from before the revision that the cluster holds.
+            (status.revision, status.digest) = Default::default();
+        }
         if said.is_none() || !matches!(obstacle, Obstacle::Late | Obstacle::Behind) {
             // The objects were checked at another time or against another revision, and would read as green.
-            (status.objects, status.healthy_objects) = (vec![], 0);
+            (status.objects, status.healthy_objects, status.total_objects) = (vec![], 0, 0);
         }
     }
     let revision = assignment.revision().unwrap_or_default();
@@ -161,6 +165,7 @@ fn behind(
         _ => ("AwaitingTurn", format!("it waits for its turn in stage {stage}")),
     };
     let runs = match (assignment.revision(), said.filter(|_| assignment.has_content())) {
+        _ if assignment.divergence.is_some() => "meanwhile it keeps the revision that the store has lost".into(),
         (Some(revision), Some(state)) => format!("it runs revision {revision}, which is {state}"),
         (Some(revision), None) => format!("it is being given revision {revision}"),
         (None, _) => "it runs nothing yet".into(),

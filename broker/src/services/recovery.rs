@@ -187,7 +187,8 @@ impl RecoveryService for Api {
         let (caller, request) = self.open(request)?;
         let decision = Decision::read(request.decision)?;
         let plan = self.plan(&caller, &decision).await?;
-        reply(v1::PlanRecoveryResponse { plan_id: plan.id(&decision), works: plan.works })
+        let silent_clusters = recovery::silent(&self.0.ledger.fleet()).map(Key::to_string).collect();
+        reply(v1::PlanRecoveryResponse { plan_id: plan.id(&decision), works: plan.works, silent_clusters })
     }
 
     async fn recover(&self, request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {

@@ -95,6 +95,10 @@ impl Apply {
             let work = work.unwrap_or_default();
             warnings.iter().for_each(|warning| terminal::warn(&format!("{}: {warning}", work.title())));
             self.report(&work, &outcome)?;
+            // A wait says the same in its own course.
+            if let Some(standstill) = view::explain::standstill(&work).filter(|_| !self.patience.wait) {
+                terminal::warn(&standstill);
+            }
             works.push(work);
         }
         self.patience.deliver(client, works).await

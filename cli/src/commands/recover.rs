@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
 use tonic::Code;
-use towline_common::states::Accept;
+use towline_common::{states::Accept, text::some_of};
 use towline_proto::v1;
 
 use crate::{
@@ -58,6 +58,10 @@ impl Recover {
         let decision = self.decision(client);
         let request = v1::PlanRecoveryRequest { decision: decision.clone() };
         let plan = client.call_within(LONG_DEADLINE, async |link| link.recovery().plan_recovery(request).await).await?;
+        if !plan.silent_clusters.is_empty() {
+            let silent = some_of(&plan.silent_clusters);
+            terminal::warn(&format!("these clusters are not connected, and may hold more than is shown: {silent}"));
+        }
         let text = recovery::plan(&plan.works);
         if decision.is_none() || self.dry_run || !(self.yes || terminal::can_prompt()) {
             terminal::print(&match self.output {

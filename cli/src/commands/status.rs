@@ -2,6 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
+use tonic::Code;
 use towline_common::clock::Time;
 use towline_proto::v1;
 
@@ -9,7 +10,7 @@ use crate::{
     args::{self, Json},
     client::{Client, all_pages},
     document::{self, Resource},
-    error::Result,
+    error::{Error, Result},
     terminal,
     view::{explain, rows::Row},
 };
@@ -29,7 +30,7 @@ pub(super) struct Status {
 impl Status {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let work = match &self.work {
-            Some(name) => Some(client.work(name, true).await?),
+            Some(name) => Some(named_work(client, name).await?),
             None => None,
         };
         let cluster = match &self.cluster {
@@ -53,8 +54,10 @@ impl Status {
 
         let (now, mut sections) = (Time::now(), Vec::new());
         if overview {
-            sections.push(v1::Cluster::table(&client.clusters("").await?, false, now) + "\n");
-            sections.push(v1::Work::table(&client.works("").await?, false, now) + "\n");
+            let (clusters, works) = (client.clusters("").await?, client.works("").await?);
+            sections.push(v1::Cluster::table(&clusters, false, now) + "\n");
+            sections.push(v1::Work::table(&works, false, now) + "\n");
+            sections.extend(explain::attention(&clusters, &works));
         }
         sections.extend(work.as_ref().map(explain::work));
         sections.extend(cluster.as_ref().map(|cluster| explain::cluster(cluster, now)));
@@ -88,5 +91,14 @@ impl Status {
     async fn assignments(&self, client: &Client, unhealthy_only: bool) -> Result<Vec<v1::Assignment>> {
         let (work, cluster) = (self.work.clone().unwrap_or_default(), self.cluster.clone().unwrap_or_default());
         client.assignments(v1::ListAssignmentsRequest { work, cluster, unhealthy_only, ..Default::default() }).await
+    }
+}
+
+async fn named_work(client: &Client, name: &str) -> Result<v1::Work> {
+    match client.work(name, true).await {
+        Err(error) if error.is(Code::NotFound) && client.cluster(name).await.is_ok() => {
+            Err(Error::Failed(format!("{error}; for the cluster, run `towline status --cluster {name}`")))
+        }
+        found => found,
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use towline_common::{
     clock::Time,
-    states::{AssignmentState, ObjectState},
+    states::{AssignmentState, ObjectState, WorkState},
     text::{count, some_of},
 };
 use towline_proto::v1;
 
 use super::{age, date, fields, pairs, placement, rollout, taints, usage, verdict};
-use crate::terminal::clean;
+use crate::{document::Resource, terminal::clean};
 
 /// Below this, a difference between clocks is as likely to be the link's delay.
 const NOTABLE_SKEW_SECONDS: u32 = 5;
@@ -32,6 +32,28 @@ pub(crate) fn work(work: &v1::Work) -> String {
         ("Rollout", status.rollout.as_ref().map(rollout::summary).unwrap_or_default()),
         ("Next", rollout::advice(work).unwrap_or_default()),
     ]) + &stages.unwrap_or_default()
+}
+
+/// Why a Work gets no further until somebody acts, if that is so.
+pub(crate) fn standstill(work: &v1::Work) -> Option<String> {
+    let status = work.status.as_ref()?;
+    match rollout::of(work).zip(rollout::advice(work)) {
+        Some((rollout, advice)) => Some(format!("{}: rollout {}; {advice}", work.title(), rollout::summary(rollout))),
+        None if status.state == WorkState::Pending => Some(format!("{}: {}", work.title(), status.message)),
+        None => None,
+    }
+}
+
+/// What a workspace's tables do not say: why a cluster is not simply Ready, and what a Work waits for.
+pub(crate) fn attention(clusters: &[v1::Cluster], works: &[v1::Work]) -> Option<String> {
+    let note = |cluster: &v1::Cluster| {
+        let status = cluster.status.as_ref().filter(|status| !status.message.is_empty())?;
+        Some(format!("{}: {}", cluster.title(), verdict(&status.state, &status.reason, &status.message)))
+    };
+    let first_step = clusters.is_empty().then(|| "No cluster has joined; start with `towline join NAME`.".into());
+    let lines =
+        first_step.into_iter().chain(clusters.iter().filter_map(note)).chain(works.iter().filter_map(standstill));
+    Some(lines.map(|line| clean(&line) + "\n").collect()).filter(|text: &String| !text.is_empty())
 }
 
 /// The clusters that a placement left out, with one line for those that share a cause.
@@ -91,16 +113,19 @@ pub(crate) fn assignment(assignment: &v1::Assignment, every_object: bool) -> Str
     let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else { return String::new() };
     let mut lines = vec![assignment_line(assignment)];
     if status.revision != 0 {
-        let progress = format!("{} of {} healthy", status.healthy_objects, count(status.total_objects, "object"));
+        let progress = match status.total_objects {
+            0 => String::new(),
+            total => format!(": {} of {} healthy", status.healthy_objects, count(total, "object")),
+        };
         // The objects below must not pass for the present when they are not.
         let stale = status.state == AssignmentState::Unknown || status.revision != spec.revision;
         lines.push(if stale {
             format!(
-                "  revision {} is wanted; the last report was of revision {}: {progress}",
+                "  revision {} is wanted; the last report was of revision {}{progress}",
                 spec.revision, status.revision
             )
         } else {
-            format!("  revision {}: {progress}", status.revision)
+            format!("  revision {}{progress}", status.revision)
         });
     }
     for object in status.objects.iter().filter(|object| every_object || is_notable(object)) {

@@ -2,6 +2,8 @@
 
 use towline_tests::prelude::*;
 
+use crate::support::output::has_words;
+
 #[tokio::test]
 async fn applying_a_list_of_works_does_not_empty_them() -> Result<()> {
     let broker = Broker::start().await?;
@@ -95,4 +97,28 @@ async fn an_empty_variable_names_no_configuration_and_an_empty_flag_is_refused()
     let usual = folder.file("towline/config.yaml");
     towline()?.args(["get", "works"]).exits(1).await?.complains_of(&["there is no configuration", &usual])?;
     towline()?.args(["--config", "", "get", "works"]).exits(2).await?.complains_of(&["--config"])
+}
+
+#[tokio::test]
+async fn a_work_that_goes_nowhere_says_so_when_it_is_applied_and_in_the_overview() -> Result<()> {
+    let broker = Broker::start().await?;
+    let spec = json!({"placement": {"selector": {}}, "rollout": {"stages": [{"name": "canary", "soak": "5m"}]}});
+    let mut till = json!({"apiVersion": "towline.dev/v1", "kind": "Work", "metadata": {"name": "till"}, "spec": spec});
+    let apply = |work: &Value| anyhow::Ok(broker.cli(&["apply", "-f", "-"])?.stdin(work.to_string()));
+    apply(&till)?.exits(1).await?.complains_of(&["--manifests"])?;
+
+    till["spec"]["manifests"] = json!([config_map("shop", "settings", "1")]);
+    let nowhere = "no cluster matches the placement";
+    apply(&till)?.args(["--dry-run"]).exits(0).await?.complains_of(&["warning", nowhere])?;
+    apply(&till)?.args(["--wait", "--timeout", "1s"]).exits(1).await?.complains_of(&[nowhere])?;
+    has_words(&broker.cli(&["status"])?.ok().await?, &["No cluster has joined", &format!("work/till: {nowhere}")])
+}
+
+#[tokio::test]
+async fn status_of_a_cluster_that_was_named_as_a_work_points_to_the_flag() -> Result<()> {
+    let broker = Broker::start().await?;
+    let record = json!({"apiVersion": "towline.dev/v1", "kind": "Cluster", "metadata": {"name": "eu-1"}});
+    broker.cli(&["apply", "-f", "-"])?.stdin(record.to_string()).ok().await?;
+    broker.cli(&["status", "eu-1"])?.exits(1).await?.complains_of(&["towline status --cluster eu-1"])?;
+    has_words(&broker.cli(&["status"])?.ok().await?, &["cluster/eu-1: Pending", "towline token create --cluster eu-1"])
 }

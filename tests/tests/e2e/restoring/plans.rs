@@ -39,7 +39,10 @@ async fn nothing_happens_without_agreement_to_the_plan_that_was_shown() -> Resul
         anyhow::Ok(script.env("TOWLINE", executable("towline")?).env("TOWLINE_CONFIG", fleet.broker.config()))
     };
     let differences = ["work default/app: the store has revision 1", "is held by eu-1", "default/other"];
-    has_words(&recover("")?.ok().await?, &differences)?;
+    fleet.client.wait_for_cluster("us-1", "Unknown").await?;
+    let shown = recover("")?.exits(0).await?;
+    has_words(&shown.stdout, &differences)?;
+    shown.complains_of(&["may hold more than is shown: default/us-1"])?;
     for wrong in ["--yes", "--accept-agent --accept-broker", "--accept-broker --trust eu-1", "--accept-agent --work a/"]
     {
         recover(wrong)?.exits(2).await?;
@@ -63,5 +66,22 @@ async fn nothing_happens_without_agreement_to_the_plan_that_was_shown() -> Resul
         fleet.client.wait_for_assignment(name, "eu-1", "Healthy", None).await?;
         assert_eq!(fleet.plane().get(&config_map(&fleet.namespace, name, "")).await?["data"]["value"], value);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_claims_no_health_and_no_downgrade_of_what_the_store_has_lost() -> Result<()> {
+    let fleet = diverged().await?;
+    let status = async || fleet.cli(&["status", "app", "--cluster", "eu-1"])?.ok().await;
+    let shown = status().await?;
+    ensure!(shown.ends_with("the last report was of revision 2"), "{shown}");
+
+    let mut gated = work("app", &["eu-1", "us-1"], &[config_map(&fleet.namespace, "app", "3")]);
+    let stages = vec![v1::Stage { name: "all".into(), manual_approval: true, ..Default::default() }];
+    gated.spec.get_or_insert_default().rollout = Some(v1::Rollout { stages, ..Default::default() });
+    fleet.client.apply(gated).await?;
+    let shown = status().await?;
+    ensure!(shown.ends_with("meanwhile it keeps the revision that the store has lost"), "{shown}");
+    assert_eq!(fleet.plane().get(&config_map(&fleet.namespace, "app", "")).await?["data"]["value"], "2");
     Ok(())
 }

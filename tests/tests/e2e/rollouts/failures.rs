@@ -67,6 +67,7 @@ async fn a_rollback_leaves_the_spec_and_the_same_content_is_not_tried_again() ->
 
     let again = estate.apply("bad", &rollout, "--wait")?.exits(1).await?;
     assert_eq!(again.stdout, "work/till unchanged\n");
+    estate.apply("bad", &rollout, "")?.exits(0).await?.complains_of(&["warning", "RolledBack", "not tried again"])?;
     estate.stops_at("v1", "a b").await?;
     assert_eq!(estate["a"].versions(), ["v1", "slow", "bad", "v1"]);
     assert_eq!(estate["b"].versions(), ["v1"]);
