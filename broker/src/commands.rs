@@ -43,6 +43,7 @@ fn amend(
 
 /// For an image that has no shell to read the file with.
 fn show_admin(folder: &Path) -> Result<(), StartError> {
+    folder.metadata().map_err(|cause| StartError::Folder { path: folder.into(), cause })?;
     let path = folder.join(ADMIN_CONFIG);
     match File::open(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(StartError::NoAdmin(path)),
@@ -71,7 +72,7 @@ fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
         records,
         bundles,
         events,
-        "the backup is restored; start the broker, and then run `towline recover`"
+        "the backup is restored; start the broker with the same key, and then run `towline recover`"
     );
     tracing::warn!(
         "join tokens are void, and revocations made after the backup are lost: revoke those tokens and clusters again"

@@ -76,7 +76,8 @@ impl DataDir {
     }
 
     pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))?;
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+        created.map_err(|cause| StartError::Folder { path: path.into(), cause })?;
         let lock = open_private(&path.join("lock"))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.into(), lock }),

@@ -66,6 +66,8 @@ enum StartError {
     LeftBehind(PathBuf),
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("cannot use the folder {}: {cause}; --data-dir chooses another", path.display())]
+    Folder { path: PathBuf, cause: io::Error },
     #[error("the store's encryption key {} is missing; put it back, or name it with --encryption-key-file", .0.display())]
     KeyMissing(PathBuf),
     #[error("{}: {cause}", path.display())]

@@ -32,6 +32,9 @@ pub fn main() -> ExitCode {
         Err(Error::Differences) => ExitCode::from(1),
         Err(error) => {
             terminal::note_lines(&format!("error: {error}"));
+            if matches!(error, Error::Unreachable(_)) {
+                terminal::note("Check that the broker is running, at the address in `towline config get-contexts`.");
+            }
             ExitCode::from(if is_diff || matches!(error, Error::Usage(_)) { 2 } else { 1 })
         }
     }

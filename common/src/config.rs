@@ -45,6 +45,9 @@ impl Config {
     pub fn load(path: &Path) -> Result<Option<Self>, ConfigError> {
         let bytes = match fs::read(path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(cause) if cause.kind() == io::ErrorKind::IsADirectory => {
+                return Err(ConfigError::Malformed { path: path.into(), problem: mistaken_for("a folder") });
+            }
             other => other.map_err(|cause| ConfigError::Io { path: path.into(), cause })?,
         };
         Self::parse(bytes).map(Some).map_err(|problem| ConfigError::Malformed { path: path.into(), problem })
@@ -58,7 +61,11 @@ impl Config {
             return Err(format!("line {}: a second document starts here", second.line));
         }
         let Some(mut document) = documents.pop() else { return Ok(Self::default()) };
-        drop_blanks(&mut document.value);
+        match &document.value {
+            Value::String(_) => return Err(mistaken_for("plain text, as a token or a certificate is")),
+            value if value["kind"] == "Config" => return Err(mistaken_for("a kubeconfig")),
+            _ => drop_blanks(&mut document.value),
+        }
         serde_path_to_error::deserialize(document.value).map_err(|error| match error.inner().to_string() {
             problem if problem.starts_with("unknown field") => problem,
             // serde would quote the value, which may be a token.
@@ -73,6 +80,10 @@ impl Config {
         };
         write().map_err(|cause| ConfigError::Io { path: path.into(), cause })
     }
+}
+
+fn mistaken_for(what: &str) -> String {
+    format!("it is {what}; name the broker's admin.yaml, or a file that `towline config set-context` wrote")
 }
 
 /// A key with nothing after it means the same as no key.
@@ -96,5 +107,14 @@ mod tests {
         assert_eq!(config.contexts["a"].token, "t");
         let error = Config::parse(b"contexts: {a: {token: 12345}}".into()).err().unwrap();
         assert!(error.starts_with("contexts.a.token has the wrong type") && !error.contains("12345"), "{error}");
+    }
+
+    #[test]
+    fn a_neighbouring_file_is_named_for_what_it_is() {
+        for (text, what) in [("abc.def\n", "a token"), ("apiVersion: v1\nkind: Config", "a kubeconfig")] {
+            let error = Config::parse(text.into()).err().unwrap();
+            assert!(error.contains(what) && error.contains("admin.yaml") && !error.contains("abc"), "{error}");
+        }
+        assert!(Config::load(Path::new(".")).err().unwrap().to_string().contains("it is a folder"));
     }
 }

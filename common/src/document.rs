@@ -4,6 +4,7 @@ use prost::{Message, Name};
 use prost_reflect::MessageDescriptor;
 use serde::de::DeserializeSeed;
 use serde_json::Value;
+use serde_path_to_error::{Path, Segment};
 
 use crate::manifest;
 
@@ -11,6 +12,8 @@ use crate::manifest;
 const PATCHES: &[&str] = &["mergePatch", "merge_patch", "jsonPatch", "json_patch"];
 const LIMITS: &[&str] =
     &["maxConcurrent", "max_concurrent", "maxFailures", "max_failures", "minHealthy", "min_healthy"];
+/// As text, a number without a unit is refused in the words for a duration.
+const DURATIONS: &[&str] = &["deadline", "soak", "failoverAfter", "failover_after"];
 
 pub fn schema<M: Name>() -> Result<MessageDescriptor, String> {
     towline_proto::descriptor::<M>().ok_or_else(|| format!("there is no schema for {}", M::NAME))
@@ -22,21 +25,41 @@ pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, String> 
     let mut track = serde_path_to_error::Track::new();
     match schema::<M>()?.deserialize(serde_path_to_error::Deserializer::new(value, &mut track)) {
         Ok(message) => message.transcode_to().map_err(|error| error.to_string()),
-        Err(error) => Err(match track.path() {
-            path if path.iter().next().is_none() => error.to_string(),
-            path => format!("{path}: {error}"),
-        }),
+        Err(error) => {
+            let (path, mut problem) = (track.path(), error.to_string());
+            if problem.starts_with("unrecognized field")
+                && let Some(names) = field_names(schema::<M>()?, &path)
+            {
+                problem = format!("{problem}; the fields here are {names}");
+            }
+            Err(if path.iter().next().is_none() { problem } else { format!("{path}: {problem}") })
+        }
     }
 }
 
-/// A Work's patches and limits are strings on the wire, and structure and numbers to those who write them.
+/// Of the message that `path` leads to.
+fn field_names(root: MessageDescriptor, path: &Path) -> Option<String> {
+    let message = path.iter().try_fold(root, |message, segment| match segment {
+        Segment::Map { key } => {
+            let field = message.get_field_by_json_name(key).or_else(|| message.get_field_by_name(key))?;
+            field.kind().as_message().cloned()
+        }
+        _ => Some(message),
+    })?;
+    Some(message.fields().map(|field| field.json_name().to_owned()).collect::<Vec<_>>().join(", "))
+}
+
+/// A Work's patches, limits and durations are strings on the wire, and structure and numbers to those who write them.
 fn as_text(work: &mut Value) {
     for patch in patches(work).filter(|patch| !patch.is_string() && !patch.is_null()) {
         *patch = patch.to_string().into();
     }
     let spell = |parent: &mut Value| {
-        fields(parent, LIMITS).filter(|limit| limit.is_number()).for_each(|limit| *limit = limit.to_string().into());
+        for names in [LIMITS, DURATIONS] {
+            fields(parent, names).filter(|field| field.is_number()).for_each(|field| *field = field.to_string().into());
+        }
     };
+    work.pointer_mut("/spec/placement").into_iter().for_each(spell);
     work.pointer_mut("/spec/rollout").into_iter().for_each(spell);
     items(work, "/spec/rollout/stages").for_each(spell);
 }
@@ -95,6 +118,18 @@ mod tests {
         assert_eq!([rollout.max_concurrent, rollout.max_failures], ["20%", "0"]);
         assert_eq!(rollout.stages[0].min_healthy, "2");
         assert!(spec(json!({"rollout": {"maxFailures": [1]}})).unwrap_err().starts_with("spec.rollout.maxFailures:"));
+    }
+
+    #[test]
+    fn a_duration_without_a_unit_is_left_to_the_check_of_durations() {
+        let read = spec(json!({"placement": {"failoverAfter": 5}, "rollout": {"deadline": 20}})).unwrap();
+        assert_eq!([read.placement.unwrap().failover_after, read.rollout.unwrap().deadline], ["5", "20"]);
+    }
+
+    #[test]
+    fn a_misspelt_field_is_shown_beside_the_right_ones() {
+        let error = spec(json!({"rollout": {"stages": [{"saok": "5m"}]}})).unwrap_err();
+        assert!(error.contains("'saok'") && error.contains("minHealthy, soak"), "{error}");
     }
 
     #[test]

@@ -64,7 +64,9 @@ fn split(text: &str) -> Result<([u8; ID_BYTES], Vec<u8>), TokenError> {
 /// No variant carries any of the token.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
-    #[error("the token is malformed or cut short; copy the whole line that `towline token create` printed")]
+    #[error(
+        "the token is malformed or cut short; give the whole line that `towline token create` printed, not a file's name"
+    )]
     Malformed,
     #[error(
         "this is a join token, which only an agent can use; make an access token with `towline token create --role`"

@@ -35,6 +35,8 @@ impl ApiError {
             let failed: Vec<_> = text.lines().filter(|line| !line.starts_with("[+]")).collect();
             format!("the API server answered {code}: {}", clip(&failed.join("; "), 300))
         });
+        let message =
+            if code == 401 { format!("{message}: the API server refuses the agent's credential") } else { message };
         Self { code, message, details: Box::new(status.details.unwrap_or_default()) }
     }
 

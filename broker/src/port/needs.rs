@@ -70,14 +70,14 @@ pub(super) fn need(path: &str) -> Option<Need> {
 
 impl Caller {
     pub(super) fn authorise(&self, need: Need) -> Result<(), Status> {
-        let needed = match need {
+        let (needed, cure) = match need {
             Need::Role(role) if self.role >= role => return Ok(()),
             Need::BrokerAdmin if self.home.is_none() => return Ok(()),
-            Need::Role(role) => format!("the role {role}"),
-            _ => "the broker's admin".into(),
+            Need::Role(role) => (format!("the role {role}"), "an admin can make another token"),
+            _ => ("the broker's admin".into(), "that credential is in the broker's admin.yaml"),
         };
         Err(Status::permission_denied(format!(
-            "this call needs {needed}; {} is a workspace's {}, and an admin can make another token",
+            "this call needs {needed}; {} is a workspace's {}, and {cure}",
             self.user, self.role
         )))
     }

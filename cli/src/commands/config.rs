@@ -98,10 +98,13 @@ impl Set {
         if let Some(workspace) = workspace {
             context.workspace = workspace.into();
         }
-        if context.brokers.is_empty() || context.token.is_empty() {
-            return Err(Error::Usage(format!("context {} needs --broker and --token-file", quote(&self.name))));
-        }
-        Ok(())
+        let missing = match (context.brokers.is_empty(), context.token.is_empty()) {
+            (false, false) => return Ok(()),
+            (true, true) => "--broker and --token-file",
+            (true, false) => "--broker",
+            (false, true) => "--token-file",
+        };
+        Err(Error::Usage(format!("context {} needs {missing}", quote(&self.name))))
     }
 }
 

@@ -79,7 +79,7 @@ enum Command {
     Workspace(workspace::Workspace),
     /// Show who did what, and what changed state
     Events(events::Events),
-    /// Save the broker's store to a file
+    /// Save the broker's store to a file, for `towline-broker restore`
     Backup(backup::Backup),
     /// Settle what agents hold beyond a restored store
     Recover(recover::Recover),

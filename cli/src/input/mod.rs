@@ -176,8 +176,8 @@ impl Resources {
 }
 
 fn not_a_resource(value: &Value) -> String {
-    let advice =
-        "to deliver Kubernetes manifests, name a Work for them: `towline apply NAME -f FILE --cluster CLUSTER`";
+    let advice = "to deliver Kubernetes manifests, name a Work for them: `towline apply NAME -f FILE --cluster CLUSTER`, \
+                  or add them to a Work's file with --manifests";
     match value["kind"].as_str() {
         Some(kind @ ("Work" | "Cluster")) if !value["apiVersion"].as_str().is_some_and(|text| text.contains('/')) => {
             format!("a {kind} needs `apiVersion: {API_VERSION}`")

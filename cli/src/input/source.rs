@@ -28,8 +28,12 @@ impl Source {
         read.map_err(|invalid| self.explain(invalid))
     }
 
-    /// Adds what pasting may have done to the text. The parser stumbles over that later, and for another reason.
+    /// Adds which tool the file is for, or what pasting may have done to it. The parser stumbles for another reason.
     fn explain(&self, invalid: Invalid) -> Invalid {
+        if let Some(command) = renderer_of(Path::new(&self.name)) {
+            let note = format!("note: Towline takes rendered manifests; pipe `{command}` into `-f -`");
+            return Invalid { problem: format!("{}\n{note}", invalid.problem), ..invalid };
+        }
         let first = self.text.lines().map(str::trim_start).find(|line| !line.is_empty() && !is_slash_comment(line));
         let is_json = first.is_some_and(|line| line.starts_with(['{', '[']));
         let mut lines = (1..).zip(self.text.lines());
@@ -40,6 +44,14 @@ impl Source {
             }
             None => invalid,
         }
+    }
+}
+
+fn renderer_of(path: &Path) -> Option<&'static str> {
+    match path.file_name()?.to_str()? {
+        "kustomization.yaml" | "kustomization.yml" => Some("kustomize build DIR"),
+        "Chart.yaml" => Some("helm template NAME DIR"),
+        _ => None,
     }
 }
 

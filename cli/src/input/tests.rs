@@ -77,6 +77,14 @@ fn what_pasting_did_is_named_with_its_line_but_only_beside_an_error() {
 }
 
 #[test]
+fn the_input_of_helm_or_kustomize_is_named_as_that() {
+    let read = |name: &str, text: &str| manifests(vec![Source { name: name.into(), text: text.into() }], "");
+    assert!(read("app/kustomization.yaml", "resources: [a.yaml]").err().unwrap().problem.contains("kustomize build"));
+    assert!(read("app/Chart.yaml", "apiVersion: v2\nname: app").err().unwrap().problem.contains("helm template"));
+    assert!(read("flux/kustomization.yaml", &map("a").to_string()).is_ok());
+}
+
+#[test]
 fn karmada_adopts_by_rule_unless_every_object_agrees() {
     let mut taken = map("taken");
     taken["metadata"]["annotations"] = json!({"work.karmada.io/conflict-resolution": "overwrite"});

@@ -18,7 +18,10 @@ use kube::{
 use crate::{manifest, net::provider, text::causes};
 
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, String> {
-    build(config(kubeconfig).await?)
+    let config = config(kubeconfig).await?;
+    let url = &config.cluster_url;
+    tracing::info!(host = url.host(), port = url.port_u16(), "using the API server");
+    build(config)
 }
 
 /// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.

@@ -140,11 +140,13 @@ impl Trust {
                  own, give its ca.crt to `towline config set-context NAME --ca-file FILE`"
             ),
             rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-                let expected =
-                    if matches!(self, Self::Pinned(_)) { "the CA that the join token pins" } else { "a trusted CA" };
+                let (expected, or_else) = match self {
+                    Self::Pinned(_) => ("the CA that the join token pins", ""),
+                    _ => ("a trusted CA", ", or the wrong ca.crt was given"),
+                };
                 format!(
                     "the server's certificate is from the issuer {issuer}, not from {expected}; \
-                     this is another broker, or a proxy that does not pass TLS through"
+                     this is another broker, or a proxy that does not pass TLS through{or_else}"
                 )
             }
             _ => format!(

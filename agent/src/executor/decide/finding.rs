@@ -92,7 +92,11 @@ impl Finding {
     pub(crate) fn of_refusal(error: &ApiError, id: &ObjectId, holds_secrets: bool) -> Self {
         let cause = Cause::of(error, id);
         let message = if holds_secrets || id.is("", "Secret") { error.without_values() } else { concise(error) };
-        Self::new(cause.state(), cause.as_str(), message)
+        let cure = match cause {
+            Cause::NamespaceMissing => "; add the Namespace to the Work, or apply it with --create-namespace",
+            _ => "",
+        };
+        Self::new(cause.state(), cause.as_str(), message + cure)
     }
 
     pub(crate) fn is(&self, cause: Cause) -> bool {
