@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
@@ -34,14 +33,6 @@ use crate::{
     tunnel::Tunnels,
 };
 
-/// Each agent takes a descriptor, and the usual soft limit is 1,024.
-fn allow_many_connections() {
-    let raise = |(_, hard): (u64, u64)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20), hard);
-    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE).and_then(raise) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
-}
-
 fn peer_address(options: &Options, listening: SocketAddr) -> Address {
     match options.peer_address.clone() {
         Some(PeerAddress::Whole(address)) => address,
@@ -57,7 +48,6 @@ fn peer_address(options: &Options, listening: SocketAddr) -> Address {
 
 pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: CancellationToken) -> Result<(), StartError> {
     let dir = DataDir::lock(options.storage.dir())?;
-    allow_many_connections();
     let cannot_listen = |cause| StartError::Listen { address: options.listen, cause };
     let listener = port::bind(options.listen).map_err(cannot_listen)?;
     let listening = listener.local_addr().map_err(cannot_listen)?;

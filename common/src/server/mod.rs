@@ -4,6 +4,7 @@ mod probes;
 
 use std::{fmt::Display, io::IsTerminal, net::SocketAddr, process::ExitCode, time::Duration};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use probes::Monitor;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::signal::unix::{SignalKind, signal};
@@ -62,6 +63,7 @@ impl Telemetry {
         server: impl AsyncFnOnce(Monitor, CancellationToken) -> Result<(), E>,
     ) -> ExitCode {
         self.start_logging();
+        allow_many_connections();
         let outcome = runtime.enable_all().build().map_err(|error| error.to_string()).and_then(|runtime| {
             let outcome = runtime.block_on(self.supervise(server));
             runtime.shutdown_background();
@@ -108,6 +110,14 @@ impl Telemetry {
                 Ok(())
             }
         }
+    }
+}
+
+/// Each agent, watch and tunnelled request takes a descriptor, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    let raise = |(_, hard): (u64, u64)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20), hard);
+    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE).and_then(raise) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
 

@@ -1,6 +1,8 @@
 //! Starting, probing and stopping the broker and the agent.
 
-use towline_tests::prelude::*;
+use towline_tests::{Process, prelude::*};
+
+use crate::support::output::has_words;
 
 #[tokio::test]
 async fn a_second_broker_on_the_same_folder_is_refused() -> Result<()> {
@@ -76,6 +78,24 @@ async fn both_servers_serve_probes_and_metrics_that_follow_their_work() -> Resul
         let moved =
             |sample: (&str, f64)| sample.0.starts_with("towline_") && !before.samples().any(|old| old == sample);
         assert!(after.samples().any(moved), "{}", after.0);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn both_servers_raise_a_low_limit_on_open_files() -> Result<()> {
+    let (plane, folder) = (ControlPlane::private().start().await?, Folder::new("limited")?);
+    let (data, kubeconfig) = (folder.file("data"), plane.admin_kubeconfig("agent")?);
+    plane.stop_api_server();
+    for (program, flags, started) in [
+        ("towline-broker", &["--data-dir", &data, "--listen", "127.0.0.1:0"][..], "serving"),
+        ("towline-agent", &["--kubeconfig", &kubeconfig], "waiting for the API server"),
+    ] {
+        let limited = Options::new().args(["--nofile=64:512", &executable(program)?.to_string_lossy()]);
+        let server = Process::spawn(program, "prlimit".into(), limited.args(flags))?;
+        server.wait_for_log(started).await?;
+        let limits = std::fs::read_to_string(format!("/proc/{}/limits", server.pid()?))?;
+        has_words(&limits, &["Max open files 512 512"])?;
     }
     Ok(())
 }
