@@ -11,6 +11,7 @@ use super::{
     events::Event,
     new_uid,
     records::{Assignment, AssignmentKey, DeleteRequest, Key, Lineage, Meta, Order, Revision, Stray, Work},
+    status::Reach,
     works,
 };
 
@@ -30,7 +31,8 @@ pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, Stray)>> {
 
 /// The members that cannot say what they hold.
 pub(crate) fn silent(fleet: &Fleet) -> impl Iterator<Item = &Key> {
-    fleet.clusters.iter().filter(|(_, cluster)| cluster.member.is_some() && !cluster.link.connected).map(|(key, _)| key)
+    let members = fleet.clusters.iter().filter(|(_, cluster)| cluster.member.is_some()).map(|(key, _)| key);
+    members.filter(|key| Reach::of(fleet, key) == Reach::Silent)
 }
 
 /// The trusted clusters that hold the newest content, or why none can be believed. There is at least one.
