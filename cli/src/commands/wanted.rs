@@ -88,12 +88,6 @@ impl Wanted {
         let workspaces = Workspaces { demanded, default: &client.workspace() };
         let Resources { works, clusters, warnings, .. } = Resources::read(sources, extra.as_deref(), &workspaces)?;
         warnings.iter().for_each(|warning| terminal::warn(warning));
-        if extra.is_none()
-            && let [work] = &works[..]
-            && work.spec.as_ref().is_none_or(|spec| spec.manifests.is_empty())
-        {
-            terminal::warn("the Work has no manifests of its own; --manifests FILE|DIR|- adds them");
-        }
         match (works.is_empty(), clusters.is_empty()) {
             (false, true) => Ok(Whole::Works(works)),
             (true, false) => Ok(Whole::Clusters(clusters)),

@@ -107,6 +107,12 @@ impl Resources {
         if extra.is_some() && all.works.len() != 1 {
             return Err(Invalid::new("--manifests", format!("-f must hold one Work, and holds {}", all.works.len())));
         }
+        if extra.is_none()
+            && let [work] = &all.works[..]
+            && work.spec.as_ref().is_none_or(|spec| spec.manifests.is_empty())
+        {
+            all.warnings.push("the Work has no manifests of its own; --manifests FILE|DIR|- adds them".into());
+        }
         Ok(all)
     }
 
