@@ -36,6 +36,7 @@ words! {
     /// What an agent can do, as its hello names it.
     pub enum Capability {
         Work = "work.v1",
+        SafeChange = "work.v2",
         Status = "status.v1",
         Errand = "errand.v1",
         Tunnel = "tunnel.v1",

@@ -82,6 +82,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
                 rules: spec.rules.clone(),
                 service_account,
                 as_held: work.is_blank(),
+                ..Tombstone::default()
             });
         }
     }

@@ -155,7 +155,7 @@ impl WorkService for Api {
 
     async fn undo_rollout(&self, request: Request<v1::UndoRolloutRequest>) -> Reply<v1::UndoRolloutResponse> {
         let (caller, request) = self.open(request)?;
-        reply(v1::UndoRolloutResponse { work: self.undo(caller, request).await? })
+        reply(v1::UndoRolloutResponse { work: self.undo(caller, request).await?, restored_revision: 0 })
     }
 }
 

@@ -42,9 +42,9 @@ impl Site {
             Verb::Resume { passes_halt } => {
                 call!(works.resume_rollout(ResumeRolloutRequest { keep_halt: !passes_halt }))
             }
-            Verb::Promote { stage } => call!(works.promote_rollout(PromoteRolloutRequest { stage })),
+            Verb::Promote { stage } => call!(works.promote_rollout(PromoteRolloutRequest { stage, revision: 0 })),
             Verb::Undo { revision, confirm } => {
-                call!(works.undo_rollout(UndoRolloutRequest { to_revision: revision, confirm }))
+                call!(works.undo_rollout(UndoRolloutRequest { to_revision: revision, confirm, now: false }))
             }
         }
     }

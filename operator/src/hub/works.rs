@@ -180,6 +180,7 @@ impl Work {
                 force: self.is_forced(),
                 expected_version: metadata.resource_version,
                 validate_only: false,
+                confirm: self.is_confirmed(),
             };
             let left = find(place.link.works().delete_work(request)).await?.and_then(|answer| answer.work?.status);
             if let Some(seen) = left.filter(|_| !self.is_forced()) {
