@@ -4,9 +4,13 @@ TOOLS := $(abspath $(or $(COMPONENTS_DIR),.tools))/bin
 
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
+NODE_TEST_THREADS ?= 3
 FUZZ_SECONDS ?= 60
 
-.PHONY: build test demo bench chaos lint fuzz static image dist
+# Links Towline's programs statically. Only its own crates are compiled apart from an ordinary build.
+STATIC := RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/link-static
+
+.PHONY: build test test-node demo bench chaos lint fuzz static image dist
 
 build:
 	$(CARGO) build --workspace --locked
@@ -17,6 +21,14 @@ test:
 	$(if $(ARGS),,scripts/components)
 	$(CARGO) build --workspace --all-targets --locked
 	$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
+
+# The tests with real containers. They need Linux, and root or subordinate ids, which the first line checks.
+test-node:
+	scripts/isolate true
+	scripts/components etcd kube-apiserver kube-controller-manager kubectl helm tinyproxy postgres node
+	$(STATIC) $(CARGO) build --workspace --bins --test node --locked
+	$(STATIC) scripts/isolate $(CARGO) test --workspace --test node --frozen -- \
+		--test-threads $(NODE_TEST_THREADS) $(ARGS)
 
 demo:
 	scripts/components etcd kube-apiserver kube-controller-manager kubectl grpcurl
@@ -35,9 +47,8 @@ chaos:
 	$(CARGO) build --workspace --locked
 	@$(TARGET)/debug/towline-chaos $(ARGS)
 
-# Only Towline's own crates are compiled apart from an ordinary release build.
 static:
-	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/link-static $(CARGO) build --workspace --release --locked \
+	$(STATIC) $(CARGO) build --workspace --release --locked \
 		--bin towline --bin towline-agent --bin towline-broker --bin towline-operator
 
 # `make image IMAGE=NAME` names it something other than towline:VERSION.
@@ -52,7 +63,7 @@ lint:
 	scripts/components buf
 	$(CARGO) fmt --all --check
 	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --test node --locked -- -D warnings
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) --no-default-features --locked -- -D warnings
 	cd proto && "$(TOOLS)/buf" lint && "$(TOOLS)/buf" format --diff --exit-code
 	cd proto && "$(TOOLS)/buf" breaking --against ../tests/fixtures/1/protocol.binpb

@@ -13,7 +13,8 @@
 //! ```
 //!
 //! [`Fleet`] is the usual start. For anything else, put a [`Broker`], [`ControlPlane`]s, [`Agent`]s and a [`Relay`]
-//! together. Each stops when it is dropped, and a failed test shows the end of each one's log.
+//! together. Each stops when it is dropped, and a failed test shows the end of each one's log. A panic in any
+//! of those logs fails the test. Where containers matter, the tests of `make test-node` use a [`RealNode`].
 
 pub mod browser;
 pub mod chaos;
@@ -36,6 +37,7 @@ pub use kubernetes::{
     endpoint, kubelet, node, objects,
     plane::{ControlPlane, PlaneBuilder},
     pods::Pods,
+    real_node::{self, RealNode},
 };
 pub use net::{
     certificate::Certificate,
@@ -62,8 +64,8 @@ pub mod prelude {
     pub use towline_proto::v1;
 
     pub use crate::{
-        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE, Pods, Relay, component,
-        consistently, eventually, executable, node,
+        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE, Pods, RealNode, Relay,
+        component, consistently, eventually, executable, node,
         objects::*,
         repository,
         sandbox::{Folder, unique},

@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use crate::{
     PATIENCE, eventually,
+    host::panics,
     sandbox::{self, Folder},
     within,
 };
@@ -99,7 +100,7 @@ impl Command {
     }
 }
 
-/// A command in the background. It is killed when dropped.
+/// A command in the background. It is killed when dropped, which fails the test if it has logged a panic.
 pub struct Running {
     line: String,
     child: Child,
@@ -148,6 +149,10 @@ impl Drop for Running {
         // Both fail only if it is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
+        let stderr = fs::read(self.folder.file("stderr")).unwrap_or_default();
+        if let Some(panic) = panics::find(&String::from_utf8_lossy(&stderr)) {
+            panics::fail(&format!("`{}`", self.line), &panic);
+        }
     }
 }
 

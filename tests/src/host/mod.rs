@@ -2,6 +2,7 @@
 
 pub(crate) mod command;
 pub(crate) mod locate;
+pub(crate) mod panics;
 pub(crate) mod process;
 pub mod program;
 pub mod sandbox;

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::{
     eventually,
+    host::panics,
     sandbox::{self, Folder},
 };
 
@@ -29,6 +30,7 @@ pub struct Options {
     args: Vec<String>,
     env: Vec<(String, String)>,
     omitted: Vec<String>,
+    program: Option<PathBuf>,
 }
 
 impl Options {
@@ -52,12 +54,18 @@ impl Options {
         self
     }
 
+    /// Runs this in place of the rig's own program, such as an earlier release of it.
+    pub fn program(mut self, program: PathBuf) -> Self {
+        self.program = Some(program);
+        self
+    }
+
     fn decides(&self, flag: &str) -> bool {
         self.args.iter().chain(&self.omitted).any(|arg| arg.split('=').next() == Some(flag))
     }
 }
 
-/// It is killed when dropped.
+/// It is killed when dropped, which fails the test if it has logged a panic.
 pub struct Process {
     name: String,
     program: PathBuf,
@@ -103,7 +111,8 @@ impl Process {
         let options = self.options.lock().clone();
         let log = File::options().create(true).append(true).open(self.log_file())?;
         let defaults = self.defaults.iter().filter(|(flag, _)| !options.decides(flag));
-        let child = sandbox::command(&self.program)
+        let program = options.program.as_ref().unwrap_or(&self.program);
+        let child = sandbox::command(program)
             .args(defaults.map(|(flag, value)| format!("{flag}={value}")))
             .args(&options.args)
             .envs(options.env)
@@ -111,7 +120,7 @@ impl Process {
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()
-            .with_context(|| format!("cannot start {}", self.program.display()))?;
+            .with_context(|| format!("cannot start {}", program.display()))?;
         *self.child.lock() = Some(child);
         Ok(())
     }
@@ -202,10 +211,7 @@ impl Process {
     }
 
     fn tail(&self) -> String {
-        let logs = self.logs();
-        let lines: Vec<_> = logs.lines().collect();
-        let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n");
-        format!("---- the end of the log of {} ----\n{tail}\n", self.name)
+        tail(&self.name, &self.logs())
     }
 
     /// For programs, which have no test harness to hide output on success: collects the tails instead of printing
@@ -225,5 +231,15 @@ impl Drop for Process {
                 None => eprint!("{}", self.tail()),
             }
         }
+        if let Some(panic) = panics::find(&self.logs()) {
+            panics::fail(&self.name, &panic);
+        }
     }
+}
+
+/// The end of a log, under a heading.
+pub(crate) fn tail(name: &str, log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n");
+    format!("---- the end of the log of {name} ----\n{tail}\n")
 }

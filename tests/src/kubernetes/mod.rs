@@ -1,4 +1,4 @@
-//! A member cluster: a real control plane, and stand-ins for its nodes.
+//! A member cluster: a real control plane, with a simulated node or a real one.
 
 pub(crate) mod api;
 pub(crate) mod audit;
@@ -8,3 +8,4 @@ pub mod node;
 pub mod objects;
 pub(crate) mod plane;
 pub(crate) mod pods;
+pub mod real_node;

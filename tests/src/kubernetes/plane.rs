@@ -5,6 +5,7 @@
 
 use std::{
     cell::RefCell,
+    net::{Ipv4Addr, SocketAddr},
     ops::Deref,
     sync::{Arc, Weak},
 };
@@ -27,7 +28,7 @@ const NO_CONTROLLERS: &str = "this plane has no controllers; start it with Contr
 
 /// Administrators by a role binding. Unlike `system:masters`, they are authorised and queued like any real client.
 const ADMINS: &str = "rig:admins";
-const MASTERS: &str = "system:masters";
+pub(super) const MASTERS: &str = "system:masters";
 
 /// It dereferences to an administrator's [`Api`].
 pub struct ControlPlane {
@@ -39,6 +40,8 @@ pub struct ControlPlane {
     api: Api,
     authority: Authority,
     admin_kubeconfig: String,
+    /// The URL in its kubeconfigs.
+    server: String,
     port: Port,
     _etcd_ports: [Port; 2],
     folder: Folder,
@@ -51,6 +54,14 @@ pub struct PlaneBuilder {
     controllers: bool,
     production: bool,
     api_server: Options,
+    for_pods: Option<PodAddresses>,
+}
+
+/// Where the pods of a real node reach the API server.
+#[derive(Clone, Copy)]
+struct PodAddresses {
+    host: Ipv4Addr,
+    service: Ipv4Addr,
 }
 
 impl PlaneBuilder {
@@ -77,10 +88,22 @@ impl PlaneBuilder {
         self.launch(Some(turn)).await
     }
 
+    /// With controllers and no node. Its kubeconfigs name `host`, so that they also work on a node.
+    pub(super) async fn for_real_node(mut self, host: Ipv4Addr, service: Ipv4Addr) -> Result<Arc<ControlPlane>> {
+        self.for_pods = Some(PodAddresses { host, service });
+        self.controllers().launch(None).await
+    }
+
     async fn launch(self, turn: Option<Arc<SemaphorePermit<'static>>>) -> Result<Arc<ControlPlane>> {
         let (folder, authority) = (Folder::new("plane")?, Authority::new("kubernetes")?);
         let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
-        let serving = authority.server()?;
+        let serving = match self.for_pods {
+            Some(PodAddresses { host, service }) => {
+                authority.server_for(&["127.0.0.1", &host.to_string(), &service.to_string()])?
+            }
+            None => authority.server()?,
+        };
+        let host = self.for_pods.map_or(Ipv4Addr::LOCALHOST, |addresses| addresses.host);
         folder.write("ca.crt", authority.pem())?;
         folder.write("tls.crt", serving.certificate)?;
         folder.write("tls.key", serving.key)?;
@@ -89,7 +112,7 @@ impl PlaneBuilder {
         folder.write("accounts.pub", accounts.public_key_pem())?;
 
         let etcd = self.etcd(&folder, &etcd_ports).await?;
-        let api_server = self.kube_apiserver(&folder, &port, &etcd_ports[0])?;
+        let api_server = self.kube_apiserver(&folder, &authority, &port, &etcd_ports[0])?;
         let mut plane = ControlPlane {
             node: None,
             controllers: None,
@@ -98,6 +121,7 @@ impl PlaneBuilder {
             api: client(&authority, &port, "rig:admin", MASTERS)?,
             authority,
             admin_kubeconfig: String::new(),
+            server: format!("https://{host}:{}", port.number()),
             port,
             _etcd_ports: etcd_ports,
             folder,
@@ -106,8 +130,10 @@ impl PlaneBuilder {
         plane.admin_kubeconfig = plane.kubeconfig_in("rig:admin", Some(MASTERS))?;
         plane.start_api_server().await?;
         plane.bind_admins().await?;
-        if self.controllers {
+        if self.controllers && self.for_pods.is_none() {
             plane.node = Some(Node::start(client(&plane.authority, &plane.port, "rig:node", MASTERS)?).await?);
+        }
+        if self.controllers {
             plane.controllers = Some(plane.kube_controller_manager().await?);
         }
         Ok(Arc::new(plane))
@@ -137,14 +163,11 @@ impl PlaneBuilder {
         Ok(etcd)
     }
 
-    fn kube_apiserver(&self, folder: &Folder, port: &Port, etcd: &Port) -> Result<Process> {
+    fn kube_apiserver(&self, folder: &Folder, authority: &Authority, port: &Port, etcd: &Port) -> Result<Process> {
         let mut flags = vec![
             ("--etcd-servers", format!("http://{etcd}")),
             ("--bind-address", "127.0.0.1".into()),
-            ("--advertise-address", "127.0.0.1".into()),
             ("--secure-port", port.number().to_string()),
-            // The reconciler refuses a loopback address.
-            ("--endpoint-reconciler-type", "none".into()),
             ("--tls-cert-file", folder.file("tls.crt")),
             ("--tls-private-key-file", folder.file("tls.key")),
             ("--client-ca-file", folder.file("ca.crt")),
@@ -158,6 +181,22 @@ impl PlaneBuilder {
             ("--enable-aggregator-routing", "true".into()),
             ("--allow-privileged", "true".into()),
         ];
+        match self.for_pods {
+            Some(PodAddresses { host, .. }) => {
+                let identity = authority.client("rig:api-server", Some(MASTERS))?;
+                flags.extend([
+                    ("--advertise-address", host.to_string()),
+                    ("--kubelet-client-certificate", folder.write("kubelet-client.crt", identity.certificate)?),
+                    ("--kubelet-client-key", folder.write("kubelet-client.key", identity.key)?),
+                    ("--kubelet-preferred-address-types", "InternalIP".into()),
+                ]);
+            }
+            None => flags.extend([
+                ("--advertise-address", "127.0.0.1".into()),
+                // The reconciler refuses a loopback address.
+                ("--endpoint-reconciler-type", "none".into()),
+            ]),
+        }
         if !self.production {
             flags.extend([
                 ("--audit-policy-file", folder.write("audit-policy.yaml", audit::POLICY)?),
@@ -203,7 +242,7 @@ impl ControlPlane {
     }
 
     /// The API server's address, for a relay to stand in front of.
-    pub fn address(&self) -> std::net::SocketAddr {
+    pub fn address(&self) -> SocketAddr {
         self.port.address()
     }
 
@@ -296,7 +335,11 @@ impl ControlPlane {
         self.node.as_ref().context(NO_CONTROLLERS)
     }
 
-    fn kubeconfig_in(&self, user: &str, group: Option<&str>) -> Result<String> {
+    pub(super) fn ca(&self) -> String {
+        self.authority.pem()
+    }
+
+    pub(super) fn kubeconfig_in(&self, user: &str, group: Option<&str>) -> Result<String> {
         let identity = self.authority.client(user, group)?;
         self.kubeconfig(json!({
             "client-certificate-data": BASE64_STANDARD.encode(identity.certificate),
@@ -306,7 +349,7 @@ impl ControlPlane {
 
     fn kubeconfig(&self, credential: Value) -> Result<String> {
         let cluster = json!({
-            "server": format!("https://{}", self.port),
+            "server": self.server,
             "certificate-authority-data": BASE64_STANDARD.encode(self.authority.pem()),
         });
         let config = json!({

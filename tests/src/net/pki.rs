@@ -51,7 +51,12 @@ impl Authority {
 
     /// For a server on loopback.
     pub fn server(&self) -> Result<Identity> {
-        self.issue(named("localhost", &["localhost", "127.0.0.1", "::1"])?, ExtendedKeyUsagePurpose::ServerAuth)
+        self.server_for(&["localhost", "127.0.0.1", "::1"])
+    }
+
+    /// For a server with these DNS names and IP addresses.
+    pub fn server_for(&self, hosts: &[&str]) -> Result<Identity> {
+        self.issue(named("localhost", hosts)?, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     /// For a client, named as Kubernetes reads names.

@@ -1,0 +1,1 @@
+//! What a new revision, a rollback or a deletion does to running pods.
