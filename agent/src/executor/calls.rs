@@ -5,7 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, split_api_version},
-    spec::{policy::OnImmutable, removal::Fate, rules::is_kept_by_default},
+    spec::{
+        policy::{Existing, OnImmutable, Update},
+        removal::Fate,
+        rules::is_kept_by_default,
+    },
     states::ObjectState,
     text::some_of,
 };
@@ -92,6 +96,7 @@ impl Caller<'_> {
         match written {
             // The namespace may have the object's name.
             Err(error) if Cause::of(&error, id) == Cause::NamespaceMissing => Err(error),
+            Err(error) if Cause::of(&error, id) == Cause::FieldConflict => Err(error),
             // The object is not what this was decided on, so it is read and decided on again.
             Err(error)
                 if error.is_conflict()
@@ -146,9 +151,28 @@ impl Caller<'_> {
         if rests_on_version {
             body["metadata"]["resourceVersion"] = Value::from(&*live.version);
         }
+        self.check_rivals(target, &body, None).await?;
         match self.object(Call::apply(&self.path(id), &body)).await {
             Err(error) if self.may_recreate(target, &error) => self.recreate(target, stamp, live).await,
             other => other,
+        }
+    }
+
+    /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply itself is still forced,
+    /// as the server counts our own patches of the stamp as another manager's.
+    pub(super) async fn check_rivals(
+        &self,
+        target: &Target,
+        body: &Value,
+        adopting: Option<Existing>,
+    ) -> Result<(), ApiError> {
+        if target.settings.policy.update != Some(Update::ApplyUnforced) {
+            return Ok(());
+        }
+        match self.member.send(Call::apply_unforced(&self.path(&target.id), body).dry_run()).await {
+            Err(error) if adoption::has_rival(&error, adopting) || error.code != 409 && error.code != 422 => Err(error),
+            // A stale version or an invalid change is for the apply itself to meet.
+            _ => Ok(()),
         }
     }
 
@@ -180,7 +204,8 @@ impl Caller<'_> {
         live: &Live,
         is_autoscaled: bool,
     ) -> Result<Arc<Live>, ApiError> {
-        let Some(entries) = adoption::take_over(&live.value(), &self.resource.api_version) else {
+        let existing = target.settings.policy.existing;
+        let Some(entries) = adoption::take_over(&live.value(), &self.resource.api_version, existing) else {
             return self.apply(target, stamp, live, is_autoscaled).await;
         };
         let patch = json!({"metadata": {"resourceVersion": live.version, "managedFields": entries}});

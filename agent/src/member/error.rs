@@ -49,6 +49,13 @@ impl ApiError {
         self.code == 409
     }
 
+    /// What the server says of each field that an apply without force would take from another manager.
+    pub(crate) fn field_conflicts(&self) -> impl Iterator<Item = &str> {
+        let causes = self.details.causes.iter().flatten();
+        let conflicts = causes.filter(|cause| cause.reason.as_deref() == Some("FieldManagerConflict"));
+        conflicts.filter_map(|cause| cause.message.as_deref())
+    }
+
     /// Asking again will not help until somebody changes RBAC, or the API gains the verb.
     pub(crate) fn is_not_allowed(&self) -> bool {
         matches!(self.code, 403 | 405)

@@ -76,6 +76,11 @@ impl Call {
         Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
     }
 
+    pub(crate) fn apply_unforced(path: &str, object: &impl Serialize) -> Self {
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}");
+        Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
+    }
+
     pub(crate) fn merge(path: &str, patch: &impl Serialize) -> Self {
         Self::write(
             Method::PATCH,

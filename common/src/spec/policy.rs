@@ -6,8 +6,8 @@ use towline_proto::v1::Policy;
 
 use crate::{AtField, Invalid, words};
 
-words! { pub enum Existing { Refuse, Adopt } }
-words! { pub enum Update { Apply, CreateOnly, Observe } }
+words! { pub enum Existing { Refuse, Adopt, Merge } }
+words! { pub enum Update { Apply, ApplyUnforced, CreateOnly, Observe } }
 words! { pub enum OnImmutable { Fail, Recreate } }
 words! { pub enum Drift { Repair, Report } }
 words! { pub enum Deletion { Delete, Keep } }

@@ -98,7 +98,7 @@ impl Owner {
         }
         let conflict = |message: String| Claim::Refused(Finding::failed("Conflict", message));
         let adopt_or = |problem: String| match existing {
-            Some(Existing::Adopt) => Claim::Adopt,
+            Some(Existing::Adopt | Existing::Merge) => Claim::Adopt,
             _ => conflict(format!("{problem}; to take it over, set policy.existing to Adopt (--adopt)")),
         };
         let Some(stamp) = stamp.filter(|stamp| !stamp.released) else {

@@ -128,6 +128,7 @@ impl Rehearsal<'_> {
         let drift: Vec<Drift> =
             given.map(|given| examine(given, &caller.resource, live, is_autoscaled).drift).unwrap_or_default();
         let presence = Presence::Present { live, stamp, claim: claim.clone(), examination: &examination };
+        let adopting = target.settings.policy.existing.filter(|_| claim == Claim::Adopt);
         let (change, message) = match (self.step(target, presence, !drift.is_empty()), &claim) {
             (Step::Stuck(finding), _) if finding.reason == "Terminating" => {
                 return Ok(Some(plain(id, Change::Create, format!("once it has gone: {}", finding.message))));
@@ -141,14 +142,18 @@ impl Rehearsal<'_> {
                 return Ok(Some(adopted).filter(|_| *claim != Claim::Ours));
             }
             (_, Claim::Ours) => (Change::Change, ""),
-            (_, Claim::Adopt) if adoption::take_over(&live.value(), &caller.resource.api_version).is_some() => {
+            _ if adoption::take_over(&live.value(), &caller.resource.api_version, adopting).is_some() => {
                 (Change::Adopt, "fields that its installer set and the manifest lacks would go too, and are not shown")
             }
             _ => (Change::Adopt, ""),
         };
         let prospect = Prospect { drift: describe(&drift), ..plain(id, change, message) };
         let before = essence(live.value());
-        match trial.apply(reconciled(target, &live.value(), is_autoscaled)).await {
+        let manifest = reconciled(target, &live.value(), is_autoscaled);
+        if change != Change::Drift {
+            caller.check_rivals(target, &trial.body(manifest.clone()), adopting).await?;
+        }
+        match trial.apply(manifest).await {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(showing(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect { message: String::new(), ..prospect })),
