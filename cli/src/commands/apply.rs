@@ -15,7 +15,7 @@ use super::{
 use crate::{
     client::{Client, LONG_DEADLINE},
     document::Resource,
-    error::Result,
+    error::{Error, Result},
     global::Global,
     terminal, view,
     waiting::{self, ClusterGoal},
@@ -40,6 +40,7 @@ pub(super) struct Apply {
 
 impl Apply {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
+        self.wanted.check()?;
         let client = global.client()?;
         if let Some(name) = &self.wanted.name {
             let applied = self.apply_named(&client, name).await?;
@@ -105,6 +106,9 @@ impl Apply {
     }
 
     async fn apply_clusters(&self, client: &Client, clusters: Vec<v1::Cluster>) -> Result<()> {
+        if self.patience.skip_offline {
+            return Err(Error::Usage("--skip-offline is for Works, and the input holds Clusters".into()));
+        }
         let attempt = async |confirm| {
             let (clusters, validate_only) = (clusters.clone(), self.dry_run);
             let request = v1::ApplyClustersRequest { clusters, validate_only, confirm, ..Default::default() };

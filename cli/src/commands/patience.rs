@@ -15,16 +15,17 @@ use crate::{
 };
 
 /// The flags of a command that writes a revision.
+// `requires` lapses beside an argument that conflicts with the required one, so each names that conflict itself.
 #[derive(Args)]
 pub(super) struct Patience {
     /// Wait until this revision is Healthy on every target
     #[arg(long, conflicts_with = "dry_run")]
     pub(super) wait: bool,
     /// Do not wait for clusters that are silent; they take the revision when they return
-    #[arg(long, requires = "wait")]
-    skip_offline: bool,
+    #[arg(long, requires = "wait", conflicts_with = "dry_run")]
+    pub(super) skip_offline: bool,
     /// How long to wait
-    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, requires = "wait", conflicts_with = "dry_run", default_value = "5m", value_parser = parse_duration)]
     pub(super) timeout: Duration,
 }
 

@@ -1,6 +1,6 @@
 //! What `apply` and `diff` are given, as the Works or Clusters to send.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use tonic::Code;
@@ -20,7 +20,7 @@ const ABSENT: &str = "0";
 
 /// The arguments that say what to apply.
 #[derive(Args)]
-#[command(group(ArgGroup::new("placement").requires("name")))]
+#[command(group(ArgGroup::new("placement")))]
 pub(super) struct Wanted {
     /// The Work whose manifests are replaced; of its other fields, only those whose flags are given change.
     /// Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or Clusters
@@ -42,13 +42,13 @@ pub(super) struct Wanted {
     #[arg(long, group = "placement")]
     all: bool,
     /// The namespace for objects that name none
-    #[arg(short, long, requires = "name", value_parser = args::label_name)]
+    #[arg(short, long, value_parser = args::label_name)]
     namespace: Option<String>,
     /// Create the namespaces that the objects use
-    #[arg(long, requires = "name", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     create_namespace: Option<bool>,
     /// Take over objects that already exist and have no owner
-    #[arg(long, requires = "name", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     adopt: Option<bool>,
 }
 
@@ -59,6 +59,33 @@ pub(super) enum Whole {
 }
 
 impl Wanted {
+    /// Refuses what would have no effect. clap's `requires` cannot, as it lapses beside a conflicting argument.
+    pub(super) fn check(&self) -> Result<()> {
+        if let Some(name) = &self.name {
+            // `-f *.yaml` would make a name of the second file, and leave it unread.
+            if source::has_manifest_extension(Path::new(name)) && Path::new(name).is_file() {
+                let advice = "put -f before each file, or give their folder";
+                return Err(Error::Usage(format!("{} is a file, and not a Work's name; {advice}", quote(name))));
+            }
+            return Ok(());
+        }
+        let given = [
+            (!self.cluster.is_empty(), "--cluster", "placement"),
+            (self.selector.is_some(), "--selector", "placement"),
+            (self.all, "--all", "placement"),
+            (self.namespace.is_some(), "--namespace", "defaultNamespace"),
+            (self.create_namespace.is_some(), "--create-namespace", "createNamespace"),
+            (self.adopt.is_some(), "--adopt", "policy.existing"),
+        ];
+        match given.iter().find(|(is_given, ..)| *is_given) {
+            Some((_, flag, field)) => Err(Error::Usage(format!(
+                "{flag} needs a Work's NAME. Without one, -f holds whole Works and no flag changes them: \
+                 set spec.{field} in the file, or give a NAME and the manifests in -f"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The Works as an apply would send them. `demanded` is the workspace of `-w`.
     pub(super) async fn works(&self, client: &Client, demanded: Option<&str>) -> Result<Vec<v1::Work>> {
         if let Some(name) = &self.name {

@@ -82,6 +82,11 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+pub(crate) fn has_manifest_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Source>, Invalid> {
     let mut reader = Reader { sources: Vec::new(), folders: HashSet::new(), room: MAX_TEXT_BYTES };
     for path in paths {
@@ -135,10 +140,9 @@ impl Reader {
         let mut paths: Vec<_> = visible.map(fs::DirEntry::path).collect();
         paths.sort();
         for path in paths {
-            let extension = path.extension().unwrap_or_default();
             if path.is_dir() {
                 self.add_folder(&path)?;
-            } else if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+            } else if has_manifest_extension(&path) {
                 self.add_file(&path)?;
             }
         }

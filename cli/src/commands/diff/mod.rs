@@ -48,6 +48,7 @@ struct ApplyOnly {
 
 impl Diff {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
+        self.wanted.check()?;
         let client = global.client()?;
         let works = self.wanted.works(&client, global.workspace.as_deref()).await?;
         let request = v1::DiffWorksRequest { works, live: self.live };
