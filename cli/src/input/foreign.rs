@@ -13,7 +13,7 @@ use towline_proto::v1;
 
 use super::{Draft, take_manifests};
 
-const MANIFESTS: &str = "spec.workload.manifests";
+pub(super) const MANIFESTS: &str = "spec.workload.manifests";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +45,12 @@ pub(super) struct Workload {
 }
 
 /// Reads a document whose namespace is `prefix` and then its cluster. The caller maps the spec that comes back.
-pub(super) fn read<S: DeserializeOwned>(mut value: Value, prefix: &str) -> Result<(Draft, S), String> {
+/// `extra` holds more manifests, to which the document's settings apply as they do to its own.
+pub(super) fn read<S: DeserializeOwned>(
+    mut value: Value,
+    extra: Vec<Value>,
+    prefix: &str,
+) -> Result<(Draft, S), String> {
     let mut manifests = Vec::new();
     for (index, manifest) in take_manifests(&mut value, MANIFESTS)?.into_iter().enumerate() {
         unwrap_lists(manifest, &format!("{MANIFESTS}[{index}]"), &mut |object, place| {
@@ -54,6 +59,8 @@ pub(super) fn read<S: DeserializeOwned>(mut value: Value, prefix: &str) -> Resul
             Ok::<_, String>(())
         })?;
     }
+    manifests.extend(extra);
+    drop_nulls(&mut value);
     let Document { metadata, spec, .. } = serde_path_to_error::deserialize(value).map_err(|error| {
         if error.inner().to_string().starts_with("unknown field") {
             format!("{} has no counterpart in Towline; remove it", error.path())
@@ -79,6 +86,24 @@ pub(super) fn read<S: DeserializeOwned>(mut value: Value, prefix: &str) -> Resul
     Ok((draft, spec))
 }
 
+/// To a hub, a field that is null is one that is left out.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Those of `pointers` that the manifest sets. Neither hub's update changes an object's finalizers either.
+pub(super) fn left_to_the_member(manifest: &Value, pointers: &[&str]) -> Vec<String> {
+    let all = pointers.iter().copied().chain(["/metadata/finalizers"]);
+    all.filter(|pointer| manifest.pointer(pointer).is_some_and(|value| !value.is_null())).map(String::from).collect()
+}
+
 pub(super) fn stated_namespace(object: &Value) -> &str {
     object["metadata"]["namespace"].as_str().unwrap_or_default()
 }
@@ -88,9 +113,13 @@ pub(super) fn is_custom(id: &ObjectId) -> bool {
 }
 
 /// Matches this object alone.
-pub(super) fn exactly(object: &Value) -> Result<v1::Match, String> {
-    let id = ObjectId::of(object, "")?;
+pub(super) fn exactly(object: &Value, id: &ObjectId) -> v1::Match {
     // Only the member knows whether such a kind has namespaces, so the match must hold either way.
-    let namespace = if is_custom(&id) && stated_namespace(object).is_empty() { String::new() } else { id.namespace };
-    Ok(v1::Match { group: Some(id.group), kind: id.kind, namespace, name: id.name })
+    let namespace = if is_custom(id) && stated_namespace(object).is_empty() { "" } else { &id.namespace };
+    v1::Match {
+        group: Some(id.group.clone()),
+        kind: id.kind.clone(),
+        namespace: namespace.into(),
+        name: id.name.clone(),
+    }
 }

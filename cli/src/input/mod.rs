@@ -123,8 +123,8 @@ impl Resources {
         }
         let draft = match kind {
             Kind::Work => own_work(value),
-            Kind::Karmada => karmada::convert(value),
-            Kind::Ocm => ocm::convert(value),
+            Kind::Karmada => karmada::convert(value, checked_objects(extra)?),
+            Kind::Ocm => ocm::convert(value, checked_objects(extra)?),
             Kind::Cluster => {
                 let mut cluster: v1::Cluster = document::read(without_output(value)).at(origin)?;
                 let metadata = cluster.metadata.get_or_insert_default();
@@ -148,7 +148,9 @@ impl Resources {
                 object => set.add(object, &place)?,
             }
         }
-        extra.iter().try_for_each(|source| source.visit(&mut |value, origin| set.add(value, origin)))?;
+        if matches!(kind, Kind::Work) {
+            extra.iter().try_for_each(|source| source.visit(&mut |value, origin| set.add(value, origin)))?;
+        }
         let named = |warning| format!("work/{}: {warning}", metadata.name);
         self.warnings.extend(warnings.iter().chain(&set.warnings).map(named));
         spec.manifests = set.into_texts();
@@ -179,6 +181,19 @@ impl Resources {
             None => Ok(()),
         }
     }
+}
+
+/// The objects as they are written. They are checked here, where a mistake can still be named by its file and line.
+fn checked_objects(sources: &[Source]) -> Result<Vec<Value>, Invalid> {
+    let mut set = ManifestSet::new("");
+    let mut objects = Vec::new();
+    for source in sources {
+        source.visit(&mut |value, origin| {
+            objects.push(value.clone());
+            set.add(value, origin)
+        })?;
+    }
+    Ok(objects)
 }
 
 fn not_a_resource(value: &Value) -> String {

@@ -1,187 +1,135 @@
 //! Open Cluster Management's ManifestWork as a Towline Work.
 //!
-//! There the first matching entry wins, and here the last. So entries are resolved for each manifest, and each object
-//! that one affects gets a rule of its own.
+//! There the first matching entry that has a setting gives it, and here the last. So entries are resolved for each
+//! manifest, and each object that one affects gets a rule of its own.
 
+mod feedback;
+mod matching;
 mod schema;
+pub(super) mod strategy;
 
 use serde_json::Value;
 use towline_common::{
-    manifest::{ObjectId, split_api_version},
-    spec::policy::{Deletion, Existing, Update},
-    text::{glob, quote},
+    AtField, Invalid,
+    manifest::ObjectId,
+    spec::policy::{Deletion, Existing},
+    text::quote,
 };
 use towline_proto::v1;
 
-use self::schema::{Config, FeedbackType, Identifier, Propagation, Spec, StrategyType};
+use self::{
+    matching::Object,
+    schema::{Config, Identifier, Propagation, Spec, Strategy, StrategyType},
+};
 use super::{Draft, foreign};
 
-struct Object<'a> {
-    value: &'a Value,
-    id: ObjectId,
-    /// The names that its resource may have. Only a member knows for sure.
-    plurals: Vec<String>,
+pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> {
+    let (mut draft, spec) = foreign::read::<Spec>(value, extra, "")?;
+    configure(&mut draft, spec).map_err(|invalid| invalid.to_string())?;
+    Ok(draft)
 }
 
-impl<'a> Object<'a> {
-    fn new(value: &'a Value, definitions: &[&Value]) -> Result<Self, String> {
-        let id = ObjectId::of(value, "")?;
-        let kind = id.kind.to_lowercase();
-        let defined = definitions.iter().find(|spec| spec["group"] == *id.group && spec["names"]["kind"] == *id.kind);
-        let plurals = match (defined.and_then(|spec| spec["names"]["plural"].as_str()), kind.strip_suffix('y')) {
-            (Some(plural), _) => vec![plural.into()],
-            (None, Some(stem)) => vec![format!("{stem}ies"), format!("{kind}s")],
-            (None, None) => vec![format!("{kind}s"), format!("{kind}es"), kind],
-        };
-        Ok(Self { value, id, plurals })
-    }
-
-    fn has_the_name(&self, wanted: &Identifier) -> bool {
-        let namespaces = [foreign::stated_namespace(self.value), &self.id.namespace];
-        wanted.group == self.id.group
-            && glob(&wanted.name, &self.id.name)
-            && namespaces.iter().any(|namespace| glob(&wanted.namespace, namespace))
-    }
-
-    fn is(&self, wanted: &Identifier) -> bool {
-        self.has_the_name(wanted) && self.plurals.contains(&wanted.resource)
-    }
-}
-
-pub(super) fn convert(value: Value) -> Result<Draft, String> {
-    let (mut draft, spec) = foreign::read::<Spec>(value, "")?;
+fn configure(draft: &mut Draft, spec: Spec) -> Result<(), Invalid> {
     if let Some(executor) = spec.executor {
         let account = executor.subject.service_account;
         draft.spec.service_account = format!("{}/{}", account.namespace, account.name);
     }
-    let option = spec.delete_option.unwrap_or_default();
-    let (deletion, orphans) = match option.propagation_policy {
-        Propagation::Foreground => (Deletion::Delete, Vec::new()),
-        Propagation::Orphan => (Deletion::Keep, Vec::new()),
-        Propagation::SelectivelyOrphan => (Deletion::Delete, option.selectively_orphans.orphaning_rules),
-    };
-    let (existing, deletion) = (Existing::Adopt.to_string(), deletion.to_string());
-    draft.spec.policy = Some(v1::Policy { existing, deletion, ..Default::default() });
-
-    let definitions = draft.manifests.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
-    let definitions: Vec<_> = definitions.map(|object| &object["spec"]).collect();
-    let objects =
-        draft.manifests.iter().map(|value| Object::new(value, &definitions)).collect::<Result<Vec<_>, _>>()?;
-    for wanted in spec.manifest_configs.iter().map(|config| &config.resource_identifier).chain(&orphans) {
-        draft.warnings.extend(check_used(wanted, &objects)?);
+    let propagation = spec.delete_option.propagation_policy;
+    let mut orphans = spec.delete_option.selectively_orphans.orphaning_rules;
+    if propagation != Propagation::SelectivelyOrphan && !orphans.is_empty() {
+        draft.warnings.push("selectivelyOrphans has no effect without `propagationPolicy: SelectivelyOrphan`".into());
+        orphans.clear();
     }
-    for object in &objects {
-        let mut rule = v1::Rule::default();
-        if let Some(index) = spec.manifest_configs.iter().position(|config| object.is(&config.resource_identifier)) {
-            rule = configure(object, &spec.manifest_configs[index], &mut draft.warnings)
-                .map_err(|problem| format!("spec.manifestConfigs[{index}]: {problem}"))?;
+    let deletion = if propagation == Propagation::Orphan { Deletion::Keep } else { Deletion::Delete };
+    draft.spec.policy = Some(v1::Policy {
+        existing: Existing::Merge.to_string(),
+        deletion: deletion.to_string(),
+        ..Default::default()
+    });
+
+    let written = draft.manifests.clone();
+    let objects = objects(&written)?;
+    let entries = Entries { configs: spec.manifest_configs, orphans };
+    entries.check(&objects, &mut draft.warnings)?;
+    for (object, manifest) in objects.iter().zip(&mut draft.manifests) {
+        let rule = entries.resolve(object, manifest, &mut draft.warnings)?;
+        if rule != v1::Rule::default() {
+            draft.spec.rules.push(v1::Rule { r#match: Some(foreign::exactly(object.value, &object.id)), ..rule });
         }
-        if orphans.iter().any(|wanted| object.is(wanted)) {
+    }
+    Ok(())
+}
+
+fn objects(manifests: &[Value]) -> Result<Vec<Object<'_>>, Invalid> {
+    let definitions = manifests.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
+    let definitions: Vec<_> = definitions.map(|object| &object["spec"]).collect();
+    let object = |value| Ok(Object::new(value, ObjectId::of(value, "").at(foreign::MANIFESTS)?, &definitions));
+    manifests.iter().map(object).collect()
+}
+
+/// All in a ManifestWork that is about some of its objects.
+struct Entries {
+    configs: Vec<Config>,
+    orphans: Vec<Identifier>,
+}
+
+impl Entries {
+    fn check(&self, objects: &[Object], warnings: &mut Vec<String>) -> Result<(), Invalid> {
+        for (index, config) in self.configs.iter().enumerate() {
+            let field = format!("spec.manifestConfigs[{index}]");
+            if !config.condition_rules.is_empty() {
+                let problem = "they have no counterpart; remove them. A rule's `health` can say when an object is done";
+                return Err(Invalid::new("conditionRules", problem).within(field));
+            }
+            if let Some(strategy) = &config.update_strategy
+                && strategy.r#type != StrategyType::ServerSideApply
+                && !strategy.server_side_apply.ignore_fields.is_empty()
+            {
+                warnings.push(format!("{field}: ignoreFields has no effect without `type: ServerSideApply`"));
+            }
+            warnings.extend(matching::check(&config.resource_identifier, &field, objects)?);
+        }
+        for (index, orphan) in self.orphans.iter().enumerate() {
+            let field = format!("spec.deleteOption.selectivelyOrphans.orphaningRules[{index}]");
+            warnings.extend(matching::check_exact(orphan, &field, objects)?);
+        }
+        Ok(())
+    }
+
+    /// The rule for one object. `manifest` becomes what OCM's agent would send of it.
+    fn resolve(&self, object: &Object, manifest: &mut Value, warnings: &mut Vec<String>) -> Result<v1::Rule, Invalid> {
+        let fitting = || self.configs.iter().enumerate().filter(|(_, config)| object.fits(&config.resource_identifier));
+        let default = Strategy::default();
+        let stated = fitting().find_map(|(index, config)| Some((index, config.update_strategy.as_ref()?)));
+        // The default has no options to refuse, so its index is never shown.
+        let (index, strategy) = stated.unwrap_or((0, &default));
+        let mut rule = strategy
+            .rule(object)
+            .map_err(|invalid| invalid.within(format!("spec.manifestConfigs[{index}].updateStrategy")))?;
+        if strategy.replaces_owners() {
+            refuse_removals(object)?;
+            if let Some(metadata) = manifest["metadata"].as_object_mut() {
+                metadata.remove("ownerReferences");
+            }
+        }
+        if let Some((_, config)) = fitting().find(|(_, config)| !config.feedback_rules.is_empty()) {
+            rule.feedback.extend(feedback::paths(object, &config.feedback_rules, warnings));
+        }
+        if self.orphans.iter().any(|orphan| object.is(orphan)) {
             rule.policy.get_or_insert_default().deletion = Deletion::Keep.to_string();
         }
-        if rule != v1::Rule::default() {
-            draft.spec.rules.push(v1::Rule { r#match: Some(foreign::exactly(object.value)?), ..rule });
-        }
-    }
-    Ok(draft)
-}
-
-/// An entry that matches nothing earns a warning. One that may mean an irregular plural is refused, because dropping
-/// it could delete or overwrite what it was to protect.
-fn check_used(wanted: &Identifier, objects: &[Object]) -> Result<Option<String>, String> {
-    if objects.iter().any(|object| object.is(wanted)) {
-        return Ok(None);
-    }
-    let (resource, name) = (quote(&wanted.resource), quote(&wanted.name));
-    match objects.iter().find(|object| foreign::is_custom(&object.id) && object.has_the_name(wanted)) {
-        Some(Object { id, plurals, .. }) => Err(format!(
-            "cannot tell whether the resource {resource} means {id}; write {} if it does, else remove the entry",
-            plurals[0]
-        )),
-        None => Ok(Some(format!("the entry for {resource} named {name} matches no manifest"))),
+        Ok(rule)
     }
 }
 
-fn configure(object: &Object, config: &Config, warnings: &mut Vec<String>) -> Result<v1::Rule, String> {
-    let mut rule = v1::Rule::default();
-    let policy = |update: Update| Some(v1::Policy { update: update.to_string(), ..Default::default() });
-    match config.update_strategy.r#type {
-        StrategyType::Update => {}
-        StrategyType::CreateOnly => rule.policy = policy(Update::CreateOnly),
-        StrategyType::ReadOnly => rule.policy = policy(Update::Observe),
-        StrategyType::ServerSideApply => {
-            let options = &config.update_strategy.server_side_apply;
-            if !matches!(options.field_manager.as_str(), "" | "work-agent") {
-                warnings.push(format!("{}: fieldManager is not used; Towline applies as \"towline\"", object.id));
-            }
-            for ignored in &options.ignore_fields {
-                rule.ignore_fields.extend(ignored.json_pointers.iter().cloned());
-                for path in &ignored.json_paths {
-                    let refusal = || {
-                        format!("jsonPaths: {} has no counterpart; name one field, as .spec.replicas does", quote(path))
-                    };
-                    rule.ignore_fields.push(pointer(path).ok_or_else(refusal)?);
-                }
-            }
+/// To OCM, a key that ends in a dash removes the label or the annotation of that name.
+fn refuse_removals(object: &Object) -> Result<(), Invalid> {
+    for field in ["labels", "annotations"] {
+        let mut keys = object.value["metadata"][field].as_object().into_iter().flat_map(|map| map.keys());
+        if let Some(key) = keys.find(|key| key.ends_with('-')) {
+            let problem = format!("metadata.{field}[{}] asks for a removal, which has no counterpart", quote(key));
+            return Err(Invalid::new(object.id.to_string(), problem));
         }
     }
-    let version = split_api_version(object.value["apiVersion"].as_str().unwrap_or_default()).1;
-    for feedback in &config.feedback_rules {
-        match feedback.r#type {
-            FeedbackType::WellKnownStatus => {
-                let known = well_known(&object.id);
-                if known.is_empty() {
-                    warnings.push(format!("{}: this kind has no WellKnownStatus", object.id));
-                }
-                rule.feedback.extend(known.iter().map(|(name, path)| (name.to_string(), format!("$.status.{path}"))));
-            }
-            FeedbackType::JsonPaths => {
-                let paths =
-                    feedback.json_paths.iter().filter(|path| path.version.is_empty() || path.version == version);
-                rule.feedback.extend(paths.map(|path| (path.name.clone(), path.path.clone())));
-            }
-        }
-    }
-    Ok(rule)
-}
-
-/// Names, and their paths under `status`.
-fn well_known(id: &ObjectId) -> &'static [(&'static str, &'static str)] {
-    match (id.group.as_str(), id.kind.as_str()) {
-        ("apps", "Deployment") => {
-            &[("Replicas", "replicas"), ("ReadyReplicas", "readyReplicas"), ("AvailableReplicas", "availableReplicas")]
-        }
-        ("apps", "DaemonSet") => &[
-            ("NumberReady", "numberReady"),
-            ("DesiredNumberScheduled", "desiredNumberScheduled"),
-            ("NumberAvailable", "numberAvailable"),
-        ],
-        ("batch", "Job") => {
-            &[("JobComplete", "conditions[?(@.type=='Complete')].status"), ("JobSucceeded", "succeeded")]
-        }
-        ("", "Pod") => &[("PodReady", "conditions[?(@.type=='Ready')].status"), ("PodPhase", "phase")],
-        _ => &[],
-    }
-}
-
-/// The JSON pointer for a JSONPath of plain keys and indexes. Filters and wildcards have none.
-pub(super) fn pointer(path: &str) -> Option<String> {
-    let path = path.strip_prefix('{').and_then(|path| path.strip_suffix('}')).unwrap_or(path);
-    let (mut rest, mut pointer) = (path.strip_prefix('$').unwrap_or(path), String::new());
-    while !rest.is_empty() {
-        let key = if let Some(inside) = rest.strip_prefix('[') {
-            let (key, after) = inside.split_once(']')?;
-            rest = after;
-            let quoted = ['\'', '"'].iter().find_map(|&mark| key.strip_prefix(mark)?.strip_suffix(mark));
-            quoted.or_else(|| key.parse::<u32>().is_ok().then_some(key)).filter(|key| !key.contains(['\'', '"']))?
-        } else {
-            let after = rest.strip_prefix('.')?;
-            let end = after.match_indices(['.', '[']).find(|(at, _)| !after[..*at].ends_with('\\'));
-            let (key, after) = after.split_at(end.map_or(after.len(), |(at, _)| at));
-            rest = after;
-            Some(key).filter(|key| !key.is_empty() && *key != "*")?
-        };
-        pointer = format!("{pointer}/{}", key.replace("\\.", ".").replace('~', "~0").replace('/', "~1"));
-    }
-    Some(pointer).filter(|pointer| !pointer.is_empty())
+    Ok(())
 }

@@ -1,6 +1,6 @@
-//! The parts of a ManifestWork's spec that have a counterpart. Any other field is refused.
+//! The fields of a ManifestWork's spec that are understood. Any other field is refused.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::input::foreign::Workload;
 
@@ -16,7 +16,7 @@ strict! {
     struct Spec {
         #[serde(rename = "workload")]
         _workload: Workload,
-        delete_option: Option<DeleteOption>,
+        delete_option: DeleteOption,
         manifest_configs: Vec<Config>,
         executor: Option<Executor>,
     }
@@ -25,25 +25,24 @@ strict! {
     struct Identifier { group: String, resource: String, namespace: String, name: String }
     struct Config {
         resource_identifier: Identifier,
-        update_strategy: Strategy,
+        update_strategy: Option<Strategy>,
         feedback_rules: Vec<FeedbackRule>,
+        condition_rules: Vec<IgnoredAny>,
         /// Feedback always follows a watch, which satisfies either.
         #[serde(rename = "feedbackScrapeType")]
         _scrape: Option<Scrape>,
     }
     struct Strategy { r#type: StrategyType, server_side_apply: ServerSideApply }
     struct ServerSideApply {
-        /// A hub fills this in on every export. Towline always forces the fields that it is told to apply.
-        #[serde(rename = "force")]
-        _force: bool,
+        force: bool,
         field_manager: String,
         ignore_fields: Vec<Ignored>,
     }
     struct Ignored {
-        #[serde(rename = "condition")]
-        _condition: Option<Condition>,
+        condition: Condition,
         json_paths: Vec<String>,
         json_pointers: Vec<String>,
+        jq_path_expressions: Vec<String>,
     }
     struct FeedbackRule { r#type: FeedbackType, json_paths: Vec<NamedPath> }
     struct NamedPath { name: String, version: String, path: String }
@@ -56,7 +55,7 @@ strict! {
     struct ServiceAccount { namespace: String, name: String }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 pub(super) enum Propagation {
     #[default]
     Foreground,
@@ -64,7 +63,7 @@ pub(super) enum Propagation {
     SelectivelyOrphan,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 pub(super) enum StrategyType {
     #[default]
     Update,
@@ -87,9 +86,11 @@ pub(super) enum Scrape {
     Watch,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(super) enum Condition {
+    #[default]
     OnSpokePresent,
+    OnSpokeChange,
 }
 
 #[derive(Deserialize)]

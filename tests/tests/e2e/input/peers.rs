@@ -1,5 +1,6 @@
 //! Karmada's Work and Open Cluster Management's ManifestWork apply as they are.
 
+use http::Method;
 use towline_tests::prelude::*;
 
 use super::support::*;
@@ -100,6 +101,94 @@ async fn a_manifest_work_keeps_its_strategies_its_feedback_and_its_orphans() -> 
     plane.untouched(&watched).await
 }
 
+/// Server-side applies an object as `manager`.
+async fn apply_as(plane: &ControlPlane, manager: &str, object: &Value) -> Result<Value> {
+    let path = format!("{}?fieldManager={manager}&force=true", plane.path(object).await?);
+    plane.call(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
+}
+
+#[tokio::test]
+async fn a_read_only_secret_is_left_alone_though_an_earlier_entry_matches_it() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ns = &fleet.namespace;
+    let theirs = apply_as(fleet.plane(), "kubectl", &secret(ns, "theirs", "made-up")).await?;
+    let stub = object("v1", "Secret", ns, "theirs");
+    let feedback = json!([{"type": "JSONPaths", "jsonPaths": [{"name": "type", "path": ".type"}]}]);
+    let configs = json!([
+        {"resourceIdentifier": identifier("", "secrets", ns, "*"), "feedbackRules": feedback},
+        {"resourceIdentifier": identifier("", "secrets", ns, "theirs"), "updateStrategy": {"type": "ReadOnly"}},
+    ]);
+    apply_file(&fleet.broker, &manifest_work(&[&stub], json!({"manifestConfigs": configs})))?
+        .args(["--wait"])
+        .ok()
+        .await?;
+    assert_eq!(json!(report_on(&fleet, "app", &stub).await?.feedback), json!({"type": "Opaque"}));
+    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    fleet.plane().untouched(&theirs).await
+}
+
+#[tokio::test]
+async fn an_update_leaves_others_their_labels_and_an_accounts_pull_secrets() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let plane = fleet.plane();
+    let mut ours = object("v1", "ServiceAccount", &fleet.namespace, "robot");
+    let mut theirs = ours.clone();
+    ours["metadata"]["labels"] = json!({"ours": "1"});
+    ours["imagePullSecrets"] = json!([{"name": "ours"}]);
+    theirs["metadata"]["labels"] = json!({"theirs": "1"});
+    theirs["imagePullSecrets"] = json!([{"name": "theirs"}]);
+    apply_as(plane, "helm", &theirs).await?;
+
+    apply_file(&fleet.broker, &manifest_work(&[&ours], json!({})))?.args(["--wait"]).ok().await?;
+    let live = plane.get(&ours).await?;
+    assert_eq!([&live["metadata"]["labels"]["ours"], &live["metadata"]["labels"]["theirs"]], ["1", "1"]);
+    assert_eq!(live["imagePullSecrets"], theirs["imagePullSecrets"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_side_apply_takes_a_field_from_another_manager_only_by_force() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let holding = |data: Value| {
+        let mut settings = config_map(ns, "settings", "");
+        settings["data"] = data;
+        settings
+    };
+    let file = |data: Value, force: bool| {
+        let strategy = json!({"type": "ServerSideApply", "serverSideApply": {"force": force}});
+        let config =
+            json!({"resourceIdentifier": identifier("", "configmaps", ns, "settings"), "updateStrategy": strategy});
+        manifest_work(&[&holding(data)], json!({"manifestConfigs": [config]}))
+    };
+    let diff = |file: &Value| anyhow::Ok(fleet.cli(&["diff", "--live", "-f", "-"])?.stdin(file.to_string()));
+    apply_as(plane, "kubectl", &holding(json!({"theirs": "1"}))).await?;
+    let settings = apply_as(plane, "work-agent", &holding(json!({"ours": "1", "dropped": "1"}))).await?;
+
+    let first = file(json!({"ours": "2"}), false);
+    diff(&first)?.exits(1).await?;
+    apply_file(&fleet.broker, &first)?.args(["--wait"]).ok().await?;
+    let adopted = plane.get(&settings).await?;
+    assert_eq!(adopted["data"], json!({"theirs": "1", "ours": "2"}));
+
+    let rival = file(json!({"ours": "2", "theirs": "2"}), false);
+    let foreseen = diff(&rival)?.exits(2).await?;
+    assert!(foreseen.to_string().contains("FieldConflict"), "{foreseen}");
+    apply_file(&fleet.broker, &rival)?.ok().await?;
+    let report = wait_for_verdict(&fleet, "app", &settings, "Progressing", "FieldConflict").await?;
+    assert!(report.message.contains("kubectl") && report.message.contains("theirs"), "{report:?}");
+    plane.untouched(&adopted).await?;
+
+    apply_file(&fleet.broker, &file(json!({"theirs": "2"}), true))?.args(["--wait"]).ok().await?;
+    assert_eq!(plane.get(&settings).await?["data"], json!({"theirs": "2"}));
+
+    // Without force, a repair does not take the field back either.
+    apply_file(&fleet.broker, &file(json!({"theirs": "2"}), false))?.args(["--wait"]).ok().await?;
+    let edited = apply_as(plane, "kubectl", &holding(json!({"theirs": "3"}))).await?;
+    wait_for_verdict(&fleet, "app", &settings, "Progressing", "FieldConflict").await?;
+    plane.untouched(&edited).await
+}
+
 #[tokio::test]
 async fn options_of_a_whole_work_become_its_fields() -> Result<()> {
     let (broker, settings) = (Broker::start().await?, config_map("shop", "settings", "1"));
@@ -113,7 +202,7 @@ async fn options_of_a_whole_work_become_its_fields() -> Result<()> {
     apply_file(&broker, &manifest_work(&[&settings], options))?.ok().await?;
     let spec = stored_spec(&broker, "app").await?;
     let policy = spec.policy.unwrap_or_default();
-    assert_eq!((&*spec.service_account, &*policy.existing, &*policy.deletion), ("shop/deployer", "Adopt", "Keep"));
+    assert_eq!((&*spec.service_account, &*policy.existing, &*policy.deletion), ("shop/deployer", "Merge", "Keep"));
     assert_eq!(spec.placement.unwrap_or_default().clusters, ["eu-1"]);
     Ok(())
 }
