@@ -9,6 +9,7 @@ use towline_common::{
     AtField, Invalid,
     manifest::{
         ObjectId,
+        masking::holds_secrets,
         secret::{REDACTED, decode_base64, is_secret, may_reach_secret},
         split_api_version,
     },
@@ -114,7 +115,7 @@ fn inspect_template(id: &ObjectId, object: &Value, found: &mut BTreeSet<String>)
     if takes_secret(&id.name) || takes_secret(&id.namespace) {
         return Err("a name or a namespace cannot take a cluster's secret, as every viewer would see it".into());
     }
-    variables(object, !id.is("", "Secret"), found).and_then(|()| check_count(found))
+    variables(object, !holds_secrets(object), found).and_then(|()| check_count(found))
 }
 
 /// Tools that generate a Secret encode its values, and a password would become the variable's own name.

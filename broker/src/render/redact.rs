@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 use towline_common::manifest::{
-    masking,
-    secret::{self, HIDDEN, REDACTED, may_reach_secret},
+    ObjectId, masking,
+    secret::{self, REDACTED},
 };
-use towline_proto::v1::WorkSpec;
+use towline_proto::v1::{Match, WorkSpec};
 
 use super::{Recipe, render, substitute::is_secret};
 
@@ -14,14 +14,18 @@ const STAND_IN: &str = "TowlineStandInSecret";
 
 /// Hides from a viewer the values of Secrets, in the manifests and in the overrides that may reach one.
 pub(crate) fn redact(spec: &mut WorkSpec) {
-    for text in spec.manifests.iter_mut().filter(|text| text.contains(r#""kind":"Secret""#)) {
+    let mut secrets = Vec::new();
+    for text in &mut spec.manifests {
         rewrite(text, |object| {
-            secret::redact(object);
+            if secret::redact(object) {
+                secrets.extend(ObjectId::of(object, &spec.default_namespace));
+            }
         });
     }
-    for each in spec.overrides.iter_mut().filter(|each| each.r#match.as_ref().is_none_or(may_reach_secret)) {
-        rewrite(&mut each.merge_patch, |patch| hide_at("", patch));
-        rewrite(&mut each.json_patch, hide_operations);
+    for each in &mut spec.overrides {
+        let reach = Reach::of(&each.r#match.clone().unwrap_or_default(), &secrets);
+        rewrite(&mut each.merge_patch, |patch| reach.hide_at(&mut Vec::new(), patch));
+        rewrite(&mut each.json_patch, |steps| reach.hide_operations(steps));
     }
 }
 
@@ -50,35 +54,77 @@ fn rewrite(text: &mut String, change: impl FnOnce(&mut Value)) {
     }
 }
 
-fn hide_operations(steps: &mut Value) {
-    let Value::Array(steps) = steps else { return };
-    // A value can be put anywhere first, and moved into place.
-    let may_move = steps.iter().any(|step| step.get("from").is_some());
-    for step in steps {
-        let path = step["path"].as_str().unwrap_or_default().to_owned();
-        match step.get_mut("value") {
-            Some(value) if may_move => hide(value),
-            Some(value) => hide_at(&path, value),
-            None => {}
-        }
-    }
+/// What an override is for, and so how much of its patch is hidden.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Secrets,
+    /// Any kind, though the Work has no Secret that it fits now.
+    PerhapsSecrets,
+    ConfigMaps,
+    /// These may hold a Secret, or be a slip for one.
+    Others,
 }
 
-/// `value` is to go at `path` in a Secret.
-fn hide_at(path: &str, value: &mut Value) {
-    for hidden in HIDDEN {
-        if path.starts_with(hidden) {
-            hide(value);
-        } else if let Some(part) = hidden.strip_prefix(path).and_then(|rest| value.pointer_mut(rest)) {
-            hide(part);
+impl Reach {
+    fn of(matcher: &Match, secrets: &[ObjectId]) -> Self {
+        if secret::is_secret_kind(&matcher.kind) || secrets.iter().any(|id| id.fits(matcher)) {
+            Self::Secrets
+        } else if secret::may_reach_secret(matcher) {
+            Self::PerhapsSecrets
+        } else if matcher.kind == "ConfigMap" {
+            Self::ConfigMaps
+        } else {
+            Self::Others
         }
     }
-}
 
-fn hide(value: &mut Value) {
-    match value {
-        Value::Null => {}
-        Value::Object(fields) => fields.values_mut().for_each(hide),
-        _ => *value = REDACTED.into(),
+    fn hides(self, path: &[String]) -> bool {
+        let passes_data = || path.iter().any(|step| secret::is_data_field(step));
+        match self {
+            Self::Secrets => secret::is_hidden(path),
+            Self::PerhapsSecrets => passes_data() || path.len() > 1 && path[0] == "metadata" && secret::is_hidden(path),
+            Self::ConfigMaps => path.first().is_some_and(|field| secret::is_string_data_field(field)),
+            Self::Others => passes_data(),
+        }
+    }
+
+    fn hide_operations(self, steps: &mut Value) {
+        let Value::Array(steps) = steps else { return };
+        // A value can be put anywhere first, and moved into place.
+        let may_move =
+            matches!(self, Self::Secrets | Self::PerhapsSecrets) && steps.iter().any(|step| step.get("from").is_some());
+        for step in steps {
+            let pointer = step["path"].as_str().unwrap_or_default();
+            let mut path = pointer.split('/').skip(1).map(String::from).collect();
+            match step.get_mut("value") {
+                Some(value) if may_move => secret::hide(value),
+                Some(value) => self.hide_at(&mut path, value),
+                None => {}
+            }
+        }
+    }
+
+    /// `value` is to go at `path` in an object.
+    fn hide_at(self, path: &mut Vec<String>, value: &mut Value) {
+        secret::redact_embedded(value);
+        self.hide_fields(path, value);
+    }
+
+    fn hide_fields(self, path: &mut Vec<String>, value: &mut Value) {
+        match value {
+            _ if self.hides(path) => secret::hide(value),
+            Value::Object(fields) => {
+                if self == Self::Secrets {
+                    secret::hide_swallowed_values(fields);
+                }
+                for (key, field) in fields {
+                    path.push(key.clone());
+                    self.hide_fields(path, field);
+                    path.pop();
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_fields(path, item)),
+            _ => {}
+        }
     }
 }

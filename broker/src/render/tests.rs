@@ -231,6 +231,34 @@ fn a_viewer_sees_patches_but_no_value_that_may_reach_a_secret() {
     assert!(refusal(spec).contains("redaction"));
 }
 
+#[test]
+fn a_slip_in_an_override_shows_a_viewer_no_value() {
+    let of = |kind: &str, edit: Override| Override {
+        r#match: Some(Match { kind: kind.into(), ..Match::default() }),
+        ..edit
+    };
+    let hidden = [
+        of("Secrets", merge("spec: {k: hunter2}")),
+        of("Secert", patch("[{op: add, path: /password, value: hunter2}]")),
+        of("Secret", merge("{stringData: {k:hunter2}, k=hunter2}")),
+        of("Sekrit", merge("data: {k: hunter2}")),
+        of("ConfigMap", merge("stringData: {k: hunter2}")),
+        of("Template", merge("objects: [{kind: Secret, metadata: {annotations: {k: hunter2}}}]")),
+        of("Template", patch("[{op: add, path: /objects/0/data/k, value: hunter2}]")),
+        merge("stringdata: {k: hunter2}"),
+        merge("spec: {Data: {k: hunter2}}"),
+    ];
+    let shown = [merge("spec: {image: shown}"), of("Deployment", merge("metadata: {annotations: {k: shown}}"))];
+    let mut without_secret = spec(&[map("a", json!({}))], hidden.into_iter().chain(shown).collect());
+    let mut with_secret = spec(&[secret(json!({}))], vec![merge("spec: {k: hunter2}")]);
+    for (spec, shown) in [(&mut without_secret, 2), (&mut with_secret, 0)] {
+        inspect(spec).unwrap();
+        redact(spec);
+        let seen = format!("{spec:?}");
+        assert!(!seen.contains("hunter2") && seen.matches("shown").count() == shown, "{seen}");
+    }
+}
+
 /// The value with every string emptied.
 fn shape(value: &Value) -> Value {
     match value {

@@ -39,14 +39,14 @@ fn secret_paths(object: &Value) -> Vec<Path> {
         paths.flatten().filter(|paths| paths.len() <= MAX_PATHS).unwrap_or(vec![Path::new()])
     };
     let mut paths = named.map_or_else(Vec::new, read);
-    if secret::is_secret(object) {
-        paths.extend(secret::HIDDEN.map(|pointer| pointer.split('/').skip(1).map(String::from).collect()));
-    }
+    paths.extend(secret::hidden_paths(object));
     paths
 }
 
 /// A side that does not exist is null. What is secret on one side is hidden on both.
 pub fn mask(before: &mut Value, after: &mut Value) {
+    secret::spell_out(before);
+    secret::spell_out(after);
     let paths = [secret_paths(before), secret_paths(after)].concat();
     let paths: Vec<_> = paths.iter().map(Vec::as_slice).collect();
     let [old, new] = [before, after].map(|object| {

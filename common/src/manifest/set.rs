@@ -68,6 +68,9 @@ impl ManifestSet {
         if id.is("", "Secret") {
             secret::check(&object).map_err(on_object)?;
         }
+        if let Some(warning) = secret::slip(&object) {
+            self.warn(on_object(warning));
+        }
         if tree::depth(&object) > MAX_OBJECT_DEPTH {
             return Err(on_object(tree::too_deep()));
         }

@@ -8,7 +8,7 @@ use towline_tests::prelude::*;
 use crate::support::{
     member::{Admission, wait_for_repair},
     store::holds_open_bundle,
-    works::{apply_with, deliver_with, wait_for_reason, wait_for_report, wait_for_state},
+    works::{apply_with, deliver_with, wait_for_reason, wait_for_report, wait_for_state, work_with},
 };
 
 /// A fleet that logs all that it can, and a value to look for.
@@ -183,5 +183,50 @@ async fn an_admission_policy_that_quotes_the_value_is_not_repeated() -> Result<(
     }
     fleet.client.wait_for_work("warned", "Healthy").await?;
     wait_for_reason(fleet, "denied", &search.secret("denied"), "AdmissionDenied").await?;
+    search.finds_nothing().await
+}
+
+#[tokio::test]
+async fn a_secret_with_a_slip_in_it_is_hidden_from_viewers_and_in_diffs() -> Result<()> {
+    let search = Search::start().await?;
+    let (fleet, marker) = (&search.fleet, &search.marker);
+    let slipped = |api_version, kind, field: &str, value: Value| {
+        let mut slipped = object(api_version, kind, &fleet.namespace, &unique("slip"));
+        slipped[field] = value;
+        slipped
+    };
+    let values = json!({"password": marker});
+    let manifests = [
+        slipped("v1", "secret", "stringData", values.clone()),
+        slipped("core/v1", "Secret", "data", values.clone()),
+        slipped("v1", "ConfigMap", "stringData", values.clone()),
+        slipped("v1", "Secret", "stringdata", values.clone()),
+        slipped("v1", "Secret", "spec", json!({"data": values})),
+        slipped("v1", "Secret", "password", json!([marker])),
+        slipped("v1", "list", "items", json!([search.secret("listed")])),
+    ];
+    let overrides = json!([
+        {"match": {"kind": "Secrets"}, "mergePatch": {"stringData": values}},
+        {"match": {"kind": "Secret"}, "jsonPatch": [{"op": "add", "path": "/string_data", "value": values}]},
+    ]);
+    let work = work_with("app", &manifests, json!({"overrides": overrides})).to_string();
+    for command in [&["diff"][..], &["diff", "--live"], &["apply"]] {
+        let output = fleet.cli(command)?.args(["-f", "-"]).stdin(work.clone()).output().await?;
+        output.complains_of(&["`kind: Secret`", "\"stringdata\""])?;
+        search.not_in("a command's output", &output.to_string())?;
+    }
+    for refused in &manifests[2..6] {
+        wait_for_reason(fleet, "app", refused, "Invalid").await?;
+    }
+
+    let viewer = fleet.client.access_token("default", "viewer").await?;
+    for args in [
+        &["get", "work", "app", "-o", "yaml"][..],
+        &["render", "app", "--cluster", "eu-1"],
+        &["rollout", "history", "app", "--revision", "1"],
+    ] {
+        assert!(fleet.cli(args)?.ok().await?.contains(marker), "the search is blind");
+        search.not_in("what a viewer reads", &fleet.broker.cli_as(&viewer, args)?.ok().await?)?;
+    }
     search.finds_nothing().await
 }
