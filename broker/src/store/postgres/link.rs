@@ -8,7 +8,10 @@ use tokio_postgres::{AsyncMessage, Client, Notification, Statement, config::SslM
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::url::{Server, Target};
+use super::{
+    tls::Mode,
+    url::{Server, Target},
+};
 use crate::store::StoreError;
 
 /// How long the answer to a small request may take.
@@ -22,6 +25,15 @@ const SETTINGS: &str = "
     SET lock_timeout = '10s';
     SET idle_in_transaction_session_timeout = '5min';
     SET tcp_keepalives_idle = 30";
+
+const VERIFIED_BY_DEFAULT: &str = "a server on another machine must show a trusted certificate for its host name. \
+    Name a private authority with sslrootcert=FILE; or set sslmode=verify-ca to skip the name, sslmode=require to \
+    skip both checks, or sslmode=disable to send everything in the clear";
+
+/// The library keeps the kinds of its errors to itself.
+fn is_about_tls(error: &tokio_postgres::Error) -> bool {
+    error.to_string().contains("TLS handshake")
+}
 
 /// The server's message without its detail, which may quote a row.
 pub(super) fn explain(error: &tokio_postgres::Error) -> String {
@@ -63,12 +75,12 @@ pub(super) type Listener = Arc<dyn Fn(&Notification) + Send + Sync>;
 
 impl Link {
     pub(super) async fn open(target: &Target, listener: Option<Listener>) -> Result<Self, StoreError> {
-        let tls = target.tls.connector().map_err(StoreError::Database)?;
         let mut problems = Vec::new();
         for server in &target.servers {
+            let tls = target.tls.connector(server.mode).map_err(StoreError::Database)?;
             let attempt = |mode| Self::dial(server, mode, tls.clone(), listener.clone());
             let attempts = async {
-                let (first, second) = if server.is_socket { (SslMode::Disable, None) } else { target.tls.attempts() };
+                let (first, second) = server.mode.attempts();
                 match (attempt(first).await, second) {
                     (Err(error), Some(second))
                         if error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) =>
@@ -80,6 +92,11 @@ impl Link {
             };
             let problem = match timeout(target.connect_timeout, attempts).await {
                 Ok(Ok(link)) => return Ok(link),
+                Ok(Err(error))
+                    if target.tls.mode.is_none() && server.mode == Mode::VerifyFull && is_about_tls(&error) =>
+                {
+                    format!("{} ({VERIFIED_BY_DEFAULT})", explain(&error))
+                }
                 Ok(Err(error)) => explain(&error),
                 Err(_) => format!("no answer within {} s", target.connect_timeout.as_secs()),
             };

@@ -27,8 +27,30 @@ words! {
     }
 }
 
+impl Mode {
+    /// The second, if there is one, is for a server whose rules turn the first away.
+    pub(super) fn attempts(self) -> (SslMode, Option<SslMode>) {
+        match self {
+            Self::Disable => (SslMode::Disable, None),
+            Self::Allow => (SslMode::Disable, Some(SslMode::Require)),
+            Self::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
+            Self::Require | Self::VerifyCa | Self::VerifyFull => (SslMode::Require, None),
+        }
+    }
+}
+
+/// How a server is reached.
+pub(super) enum Route {
+    Socket,
+    Loopback,
+    Network,
+}
+
 pub(super) struct Tls {
-    pub(super) mode: Mode,
+    /// As the user set it.
+    pub(super) mode: Option<Mode>,
+    /// By JDBC's `ssl=true`.
+    pub(super) is_demanded: bool,
     /// The path of the trusted authorities. Without one, `verify-full` trusts the system's.
     pub(super) roots: Option<String>,
     /// The paths of a client certificate and of its key.
@@ -43,31 +65,31 @@ fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'stati
 }
 
 impl Tls {
-    /// The second, if there is one, is for a server whose rules turn the first away.
-    pub(super) fn attempts(&self) -> (SslMode, Option<SslMode>) {
-        match self.mode {
-            Mode::Disable => (SslMode::Disable, None),
-            Mode::Allow => (SslMode::Disable, Some(SslMode::Require)),
-            Mode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
-            Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
+    pub(super) fn mode_for(&self, route: Route) -> Mode {
+        match (route, self.mode) {
+            (Route::Socket, _) => Mode::Disable,
+            (_, Some(mode)) => mode,
+            (Route::Loopback, None) if self.is_demanded => Mode::Require,
+            (Route::Loopback, None) => Mode::Prefer,
+            (Route::Network, None) => Mode::VerifyFull,
         }
     }
 
     /// Reads the files anew, so that each connection uses what was last renewed.
-    pub(super) fn connector(&self) -> Result<MakeRustlsConnect, String> {
-        let trusted = match (&self.roots, self.mode) {
+    pub(super) fn connector(&self, mode: Mode) -> Result<MakeRustlsConnect, String> {
+        let trusted = match (&self.roots, mode) {
             (_, Mode::Disable) => None,
             (Some(path), _) => Some(certificates("sslrootcert", path)?),
             (None, Mode::VerifyFull) => Some(rustls_native_certs::load_native_certs().certs),
             (None, _) => None,
         };
-        let verifier = Verifier { trusted, checks_name: self.mode == Mode::VerifyFull };
+        let verifier = Verifier { trusted, checks_name: mode == Mode::VerifyFull };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match self.identity.as_ref().filter(|_| self.mode != Mode::Disable) {
+        let mut config = match self.identity.as_ref().filter(|_| mode != Mode::Disable) {
             None => builder.with_no_client_auth(),
             Some((certificate, path)) => {
                 // The reader's own errors may quote a line of the key.

@@ -1,13 +1,14 @@
 //! Reads a connection string as libpq does: a URL or `key=value` pairs, with `PG*` variables for what it leaves out.
+//! Unlike libpq, it verifies a server on another machine unless `sslmode` says otherwise.
 //!
 //! No error quotes the string, since any part of a mistyped one may be a piece of the password.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 
-use super::tls::{Mode, Tls};
+use super::tls::{Mode, Route, Tls};
 
 /// Each parameter, and the variable that stands in for it.
 const PARAMETERS: &[(&str, &str)] = &[
@@ -26,6 +27,7 @@ const PARAMETERS: &[(&str, &str)] = &[
     ("sslkey", "PGSSLKEY"),
     ("sslnegotiation", "PGSSLNEGOTIATION"),
     ("channel_binding", "PGCHANNELBINDING"),
+    ("ssl", ""),
     ("target_session_attrs", ""),
     ("tcp_user_timeout", ""),
     ("keepalives", ""),
@@ -41,7 +43,7 @@ pub(super) struct Server {
     /// `HOST:PORT`, for messages.
     pub(super) name: String,
     pub(super) config: Config,
-    pub(super) is_socket: bool,
+    pub(super) mode: Mode,
 }
 
 pub(super) struct Target {
@@ -59,7 +61,7 @@ impl Parameters {
     /// `may_name` is false where an unknown key could be the tail of a password.
     fn set(&mut self, key: &str, value: String, may_name: bool) -> Result<(), String> {
         match (key, value.as_str()) {
-            ("ssl", "true") => return self.set("sslmode", "require".into(), may_name),
+            ("ssl", value) if value != "true" => return Err("ssl can only be true; use sslmode".into()),
             ("gssencmode", "disable" | "prefer") | ("client_encoding" | "sslcompression", _) => return Ok(()),
             _ => {}
         }
@@ -151,22 +153,37 @@ fn read(text: &str) -> Result<Parameters, String> {
 fn tls(parameters: &mut Parameters) -> Result<Tls, String> {
     let [mode, roots, certificate, key] =
         ["sslmode", "sslrootcert", "sslcert", "sslkey"].map(|key| parameters.0.remove(key));
+    let is_demanded = parameters.0.remove("ssl").is_some();
     let trusts_system = roots.as_deref() == Some("system");
     let mode = match mode {
-        Some(mode) => (mode.parse::<Mode>())
-            .map_err(|_| "sslmode must be disable, allow, prefer, require, verify-ca or verify-full")?,
-        None if trusts_system => Mode::VerifyFull,
-        None => Mode::Prefer,
+        Some(mode) => Some(
+            (mode.parse::<Mode>())
+                .map_err(|_| "sslmode must be disable, allow, prefer, require, verify-ca or verify-full")?,
+        ),
+        None => trusts_system.then_some(Mode::VerifyFull),
     };
+    if is_demanded && matches!(mode, Some(Mode::Disable | Mode::Allow | Mode::Prefer)) {
+        return Err("ssl=true contradicts sslmode or PGSSLMODE; remove one of them".into());
+    }
     let roots = roots.filter(|_| !trusts_system);
     // A public authority signs for anybody, so its signature proves nothing without the name.
-    if mode != Mode::VerifyFull && trusts_system || mode == Mode::VerifyCa && roots.is_none() {
+    if mode != Some(Mode::VerifyFull) && trusts_system || mode == Some(Mode::VerifyCa) && roots.is_none() {
         return Err("the system's authorities need sslmode=verify-full; or name a file in sslrootcert".into());
     }
     if certificate.is_some() != key.is_some() {
         return Err("sslcert and sslkey go together".into());
     }
-    Ok(Tls { mode, roots, identity: certificate.zip(key) })
+    Ok(Tls { mode, is_demanded, roots, identity: certificate.zip(key) })
+}
+
+/// An `address` is what is dialled, and `host` then only names the server for its certificate.
+fn route(host: &str, address: Option<IpAddr>) -> Route {
+    match address.or_else(|| host.parse().ok()) {
+        Some(address) if address.to_canonical().is_loopback() => Route::Loopback,
+        None if host.starts_with('/') => Route::Socket,
+        None if host.eq_ignore_ascii_case("localhost") => Route::Loopback,
+        _ => Route::Network,
+    }
 }
 
 impl Target {
@@ -208,12 +225,15 @@ impl Target {
                 .map_err(|_| format!("the port is not a number; {ESCAPE}"))?;
             let mut config = common.clone();
             config.host(host).port(port);
-            if let Some(address) = addresses.get(index) {
-                config.hostaddr(address.parse().map_err(|_| "hostaddr is not an IP address")?);
+            let address = addresses.get(index).map(|address| address.parse::<IpAddr>()).transpose();
+            let address = address.map_err(|_| "hostaddr is not an IP address")?;
+            if let Some(address) = address {
+                config.hostaddr(address);
             }
-            Ok(Server { name: format!("{host}:{port}"), config, is_socket: host.starts_with('/') })
+            Ok(Server { name: format!("{host}:{port}"), config, mode: tls.mode_for(route(host, address)) })
         };
-        Ok(Self { servers: hosts.iter().enumerate().map(server).collect::<Result<_, String>>()?, tls, connect_timeout })
+        let servers = hosts.iter().enumerate().map(server).collect::<Result<_, String>>()?;
+        Ok(Self { servers, tls, connect_timeout })
     }
 }
 
@@ -230,17 +250,17 @@ mod tests {
         let password = String::from_utf8_lossy(config.get_password().unwrap_or_default());
         let servers: Vec<_> = target.servers.iter().map(|server| server.name.as_str()).collect();
         let (user, database) = (config.get_user().unwrap_or("-"), config.get_dbname().unwrap_or("-"));
-        format!("{user} {password} {} {database} {}", servers.join(","), target.tls.mode)
+        format!("{user} {password} {} {database} {}", servers.join(","), target.servers[0].mode)
     }
 
     #[test]
     fn the_usual_spellings_are_understood() {
         for (text, meaning) in [
-            ("postgres://u:p@db/d\n", "u p db:5432 d prefer"),
+            ("postgres://u:p@db/d\n", "u p db:5432 d verify-full"),
             ("postgresql://u:p%2F%40@[::1]:6/d?sslmode=verify-full", "u p/@ ::1:6 d verify-full"),
-            ("postgresql+psycopg://u:a@b:c#d@one:1,two/d?ssl=true", "u a@b:c#d one:1,two:5432 d require"),
-            ("jdbc:postgresql://db:7/d?user=u@corp&password=p", "u@corp p db:7 d prefer"),
-            ("postgres:///d?host=%2Frun%2Fpostgresql", "-  /run/postgresql:5432 d prefer"),
+            ("postgresql+psycopg://u:a@b:c#d@one:1,two/d?ssl=true", "u a@b:c#d one:1,two:5432 d verify-full"),
+            ("jdbc:postgresql://db:7/d?user=u@corp&password=p", "u@corp p db:7 d verify-full"),
+            ("postgres:///d?host=%2Frun%2Fpostgresql", "-  /run/postgresql:5432 d disable"),
             ("postgres://db?sslrootcert=system", "-  db:5432 - verify-full"),
             (r"host=a,b port = 9 user=u password='it\'s ://\\' sslmode=allow", r"u it's ://\ a:9,b:9 - allow"),
         ] {
@@ -249,10 +269,33 @@ mod tests {
     }
 
     #[test]
+    fn each_server_is_verified_unless_it_is_on_this_machine_or_sslmode_says_otherwise() {
+        for (text, variable, modes) in [
+            ("host=db,localhost,127.0.0.2,::1,/run", None, "verify-full prefer prefer prefer disable"),
+            ("host=10.0.0.1,localhost.example,::ffff:127.0.0.1", None, "verify-full verify-full prefer"),
+            ("host=localhost,db,/run hostaddr=10.0.0.1,127.0.0.1,10.0.0.1", None, "verify-full prefer verify-full"),
+            ("dbname=d", None, "prefer"),
+            ("dbname=d", Some(("PGHOST", "db")), "verify-full"),
+            ("host=localhost", Some(("PGHOSTADDR", "10.0.0.1")), "verify-full"),
+            ("postgres://db?sslmode=", None, "verify-full"),
+            ("postgres://db?sslrootcert=ca.crt", None, "verify-full"),
+            ("postgres://db,localhost?ssl=true", None, "verify-full require"),
+            ("postgres://localhost?sslmode=verify-full&ssl=true", None, "verify-full"),
+            ("host=db,localhost sslmode=require", Some(("PGSSLMODE", "disable")), "require require"),
+            ("host=db", Some(("PGSSLMODE", "disable")), "disable"),
+        ] {
+            let lookup = |name: &str| variable.filter(|(set, _)| *set == name).map(|(_, value)| value.to_owned());
+            let target = Target::parse(text, lookup).unwrap();
+            let found: Vec<_> = target.servers.iter().map(|server| server.mode.as_str()).collect();
+            assert_eq!(found.join(" "), modes, "{text}");
+        }
+    }
+
+    #[test]
     fn variables_fill_only_the_gaps() {
         let variables = BTreeMap::from([("PGHOST", "other"), ("PGPORT", "9"), ("PGPASSWORD", "p"), ("PGSSLMODE", "")]);
         let target = Target::parse("postgres://u@db/d", |name| variables.get(name).map(|value| (*value).into()));
-        assert_eq!(shown(&target.unwrap()), "u p db:9 d prefer");
+        assert_eq!(shown(&target.unwrap()), "u p db:9 d verify-full");
     }
 
     #[test]
@@ -269,6 +312,7 @@ mod tests {
             ("postgres://u:hunter2@db/d?sslmode=on", "verify-full"),
             ("postgres://u:hunter2@db/d?sslmode=verify-ca", "sslrootcert"),
             ("postgres://u:hunter2@db/d?channel_binding=x", "channel_binding"),
+            ("postgres://u:hunter2@db/d?ssl=true&sslmode=disable", "contradicts"),
             (" ", "empty"),
         ] {
             let error = parse(text).err().unwrap();

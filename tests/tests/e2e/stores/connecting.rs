@@ -86,3 +86,43 @@ async fn each_sslmode_checks_what_it_promises_and_a_client_certificate_logs_in()
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_server_that_is_not_on_loopback_is_verified_by_default() -> Result<()> {
+    let authority = Authority::new("database")?;
+    let server = authority.server()?;
+    let files = [("server.crt", &*server.certificate), ("server.key", &server.key)];
+    let access = "host all towline 127.0.0.1/32 scram-sha-256";
+    let (with_tls, without_tls) =
+        tokio::try_join!(Postgres::start_with("ssl = on", access, &files), Postgres::start())?;
+    let folder = Folder::new("tls")?;
+    let roots = folder.write("roots", authority.pem())?;
+    // This address is not a loopback one, and still leads to the test's own server.
+    let remote = |postgres: &Postgres, more: &str| {
+        let port = postgres.address().port();
+        with_url(&format!("host=localhost hostaddr=0.0.0.0 port={port} user=towline password={PASSWORD} {more}"))
+    };
+
+    let broker = with_tls.prepare_broker(Options::new())?;
+    for (options, words) in [
+        (remote(&without_tls, ""), "does not support TLS"),
+        (remote(&without_tls, ""), "sslmode=disable"),
+        (remote(&with_tls, ""), "UnknownIssuer"),
+        (remote(&with_tls, "ssl=true"), "sslrootcert=FILE"),
+        (remote(&with_tls, &format!("sslrootcert={roots} host=other.example")), "not valid for name"),
+    ] {
+        broker.set_options(options);
+        refuses(&broker, words).await?;
+    }
+    for options in [
+        with_url(&with_tls.url()),
+        remote(&with_tls, &format!("sslrootcert={roots}")),
+        remote(&with_tls, "").env("PGSSLROOTCERT", &roots),
+        remote(&with_tls, "sslmode=require"),
+        remote(&with_tls, "").env("PGSSLMODE", "disable"),
+    ] {
+        broker.set_options(options);
+        broker.restart().await?;
+    }
+    Ok(())
+}
