@@ -1,12 +1,16 @@
 //! The subcommands, which act on a broker's folder and store in its place.
 
 use std::{
-    fs::File,
-    io::{self, BufReader, Seek},
+    fs::{self, File},
+    io::{self, BufReader, Read, Seek, Write},
+    os::unix::fs::{MetadataExt, chown},
     path::Path,
 };
 
-use towline_common::net::Address;
+use towline_common::{
+    files::{self, PRIVATE},
+    net::Address,
+};
 use towline_proto::v1::BackupSummary;
 
 use crate::{
@@ -15,7 +19,7 @@ use crate::{
     data_dir::{self, ADMIN_CONFIG, DataDir, at},
     fleet::{Tx, rewinds},
     options::{Command, Storage},
-    store::Store,
+    store::{Cipher, Store},
 };
 
 /// Trimming is left to the broker, which knows how many events to keep.
@@ -28,6 +32,7 @@ pub(crate) fn run(command: &Command) -> Result<(), StartError> {
             let dir = DataDir::lock_existing(storage)?;
             amend(&dir, storage, advertise, |tx| dir.replace_admin(tx))
         }
+        Command::ConvertKey { file } => convert_key(file),
         Command::ShowAdmin { data_dir } => show_admin(data_dir),
     }
 }
@@ -39,6 +44,25 @@ fn amend(
     change: impl FnOnce(&mut Tx) -> Result<(), StartError>,
 ) -> Result<(), StartError> {
     dir.publish(&dir.open(storage, ALL_EVENTS, change)?.1, brokers)
+}
+
+fn convert_key(path: &Path) -> Result<(), StartError> {
+    let convert = |content: &[u8]| {
+        Cipher::convert_key_file(content).map_err(|cause| StartError::Key { path: path.into(), cause })
+    };
+    if path.as_os_str() == "-" {
+        let mut content = Vec::new();
+        io::stdin().read_to_end(&mut content).map_err(at(path))?;
+        return io::stdout().write_all(convert(&content)?.as_bytes()).map_err(at(path));
+    }
+    let before = path.metadata().map_err(at(path))?;
+    let converted = convert(&fs::read(path).map_err(at(path))?)?;
+    files::replace(path, converted.as_bytes(), PRIVATE).map_err(at(path))?;
+    // Root may run this on a file that the broker's own user must go on reading.
+    chown(path, Some(before.uid()), Some(before.gid())).map_err(at(path))?;
+    fs::set_permissions(path, before.permissions()).map_err(at(path))?;
+    tracing::info!("{} now holds the same key in base64", path.display());
+    Ok(())
 }
 
 /// For an image that has no shell to read the file with.

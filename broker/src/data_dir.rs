@@ -29,7 +29,7 @@ use crate::{
     },
     ledger,
     options::Storage,
-    store::{Cipher, Database, Hold, Postgres, Sqlite, Store},
+    store::{Cipher, Database, Hold, KeyError, Postgres, Sqlite, Store},
 };
 
 pub(crate) const ADMIN_CONFIG: &str = "admin.yaml";
@@ -59,7 +59,10 @@ pub(crate) fn read_key(storage: &Storage) -> Result<Cipher, StartError> {
         (None, default) if default.exists() => default,
         (None, default) => return Err(StartError::KeyMissing(default)),
     };
-    Cipher::from_key_file(&fs::read(&path).map_err(at(&path))?).map_err(|cause| StartError::Key { path, cause })
+    Cipher::from_key_file(&fs::read(&path).map_err(at(&path))?).map_err(|cause| match cause {
+        KeyError::Malformed => StartError::Key { path, cause },
+        KeyError::Convertible(_) => StartError::KeyToConvert { path, cause },
+    })
 }
 
 impl DataDir {

@@ -72,6 +72,12 @@ enum StartError {
     KeyMissing(PathBuf),
     #[error("{}: {cause}", path.display())]
     Key { path: PathBuf, cause: store::KeyError },
+    #[error(
+        "{file}: {cause}. If a store or a backup was written with this file, keep the key and run \
+         `towline-broker convert-key {file:?}`; for a new store, `head -c 32 /dev/urandom | base64` makes one",
+        file = path.display().to_string()
+    )]
+    KeyToConvert { path: PathBuf, cause: store::KeyError },
     #[error("cannot listen on {address}: {cause}; --listen chooses another address")]
     Listen { address: SocketAddr, cause: io::Error },
     #[error(transparent)]

@@ -115,7 +115,7 @@ pub(crate) struct Storage {
     /// The folder for the store, and for the admin's first credential
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR", required = true)]
     data_dir: Option<PathBuf>,
-    /// The key that encrypts Secrets and the CA in the store [default: DIR/encryption.key, made at the first start]
+    /// 32 bytes in base64, which encrypt Secrets and the CA in the store [default: DIR/encryption.key, made at the first start]
     #[arg(long, env = "TOWLINE_ENCRYPTION_KEY_FILE", value_name = "FILE")]
     pub(crate) encryption_key_file: Option<PathBuf>,
     /// Keep the store in this PostgreSQL database, which several brokers can share [default: SQLite, in DIR]
@@ -146,6 +146,11 @@ pub(crate) enum Command {
         /// The broker's addresses, for DIR/admin.yaml [default: those that it has]
         #[arg(long, env = "TOWLINE_ADVERTISE", value_name = "HOST:PORT", value_delimiter = ',')]
         advertise: Vec<Address>,
+    },
+    /// Rewrite a key file of 32 raw bytes or 64 hex digits in base64. The key stays the same, and opens the same store
+    ConvertKey {
+        /// The file to rewrite, or - to read standard input and print the result
+        file: PathBuf,
     },
     /// Print the admin's configuration for the command line, token included. The broker may be running
     ShowAdmin {

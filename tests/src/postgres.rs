@@ -15,6 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use nix::{sys::signal::Signal, unistd::geteuid};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -82,6 +83,11 @@ async fn template() -> Result<String> {
     Ok(TEMPLATE.get_or_try_init(make).await?.file("data"))
 }
 
+/// The content of a key file for a broker.
+pub fn new_key() -> String {
+    BASE64_STANDARD.encode(towline_common::crypto::random::<32>())
+}
+
 impl Postgres {
     /// A server of the test's own, with an empty database.
     pub async fn start() -> Result<Self> {
@@ -100,7 +106,7 @@ impl Postgres {
         let (path, first) = program("postgres")?;
         let options = Options::new().args(first).args(["-D", &folder.file("data")]);
         let process = Process::new("PostgreSQL", path, Vec::new(), options)?;
-        let key_file = folder.write("encryption.key", hex::encode(towline_common::crypto::random::<32>()))?;
+        let key_file = folder.write("encryption.key", new_key())?;
         let postgres = Self { process, port, key_file, admin_token: Mutex::default(), folder };
         postgres.restart().await?;
         Ok(postgres)

@@ -7,25 +7,56 @@ use towline_common::{crypto::random, manifest};
 /// The first byte of what is sealed, so that another scheme or key can follow.
 const SCHEME: u8 = 1;
 
-#[derive(Debug, thiserror::Error)]
-#[error("the key must be 32 bytes, as they are or in base64 or hex; `head -c 32 /dev/urandom | base64` makes one")]
-pub(crate) struct KeyError;
+type Key = [u8; 32];
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum KeyError {
+    #[error("the key must be 32 random bytes in base64; `head -c 32 /dev/urandom | base64` makes one")]
+    Malformed,
+    /// A store of format 1 may have been encrypted with such a file.
+    #[error("it holds {0}, and a key must be 32 random bytes in base64")]
+    Convertible(&'static str),
+}
+
+/// The characters of a file, in whichever encoding and with whatever line ends it was saved.
+fn characters(content: &[u8]) -> Option<String> {
+    Some(manifest::decode(content.to_vec()).ok()?.split_whitespace().collect())
+}
+
+fn from_base64(content: &[u8]) -> Option<Key> {
+    STANDARD.decode(characters(content)?).ok()?.try_into().ok()
+}
+
+/// The key in a file that is not base64, and the name of its form.
+fn from_other_form(content: &[u8]) -> Option<(Key, &'static str)> {
+    match content.try_into() {
+        Ok(key) => Some((key, "a password or raw bytes")),
+        Err(_) => Some((hex::decode(characters(content)?).ok()?.try_into().ok()?, "hex digits")),
+    }
+}
+
+fn key_file(key: Key) -> String {
+    format!("{}\n", STANDARD.encode(key))
+}
 
 pub(crate) struct Cipher(LessSafeKey);
 
 impl Cipher {
     /// The content of a new key file.
     pub(crate) fn generate_key() -> String {
-        format!("{}\n", STANDARD.encode(random::<32>()))
+        key_file(random())
     }
 
     pub(crate) fn from_key_file(content: &[u8]) -> Result<Self, KeyError> {
-        let decoded = || {
-            let text: String = manifest::decode(content.to_vec()).ok()?.split_whitespace().collect();
-            hex::decode(&text).ok().or_else(|| STANDARD.decode(&text).ok())
-        };
-        let key = if content.len() == 32 { content.to_vec() } else { decoded().ok_or(KeyError)? };
-        UnboundKey::new(&AES_256_GCM_SIV, &key).map(|key| Self(LessSafeKey::new(key))).map_err(|_| KeyError)
+        let refusal = || from_other_form(content).map_or(KeyError::Malformed, |(_, form)| KeyError::Convertible(form));
+        let key = from_base64(content).ok_or_else(refusal)?;
+        UnboundKey::new(&AES_256_GCM_SIV, &key).map(|key| Self(LessSafeKey::new(key))).map_err(|_| KeyError::Malformed)
+    }
+
+    /// The content of a file that [`Self::from_key_file`] accepts, with the same key.
+    pub(crate) fn convert_key_file(content: &[u8]) -> Result<String, KeyError> {
+        let key = from_base64(content).or_else(|| from_other_form(content).map(|(key, _)| key));
+        key.map(key_file).ok_or(KeyError::Malformed)
     }
 
     /// `place` names where the value is kept, so that it cannot be moved to another row.
@@ -60,13 +91,28 @@ mod tests {
 
     #[test]
     fn a_key_file_is_read_however_it_was_saved_and_a_value_stays_in_its_row() {
-        let sealed = Cipher::from_key_file(&[0xab; 32]).unwrap().seal(b"here", b"text");
-        let base64 = format!("{}q6s=", "q6ur".repeat(10));
-        for file in [format!("{base64}\n"), format!("\u{feff}{base64}\r\n"), "AB".repeat(32)] {
+        let base64 = key_file([0xab; 32]);
+        let sealed = Cipher::from_key_file(base64.as_bytes()).unwrap().seal(b"here", b"text");
+        for file in [base64.trim().to_owned(), format!("\u{feff}{}\r\n", base64.trim())] {
             let cipher = Cipher::from_key_file(file.as_bytes()).unwrap();
             assert_eq!(cipher.open(b"here", sealed.clone()).unwrap(), b"text");
             assert_eq!(cipher.open(b"there", sealed.clone()), None);
         }
-        assert!(Cipher::from_key_file(b"hunter2\n").is_err());
+    }
+
+    #[test]
+    fn any_other_form_is_refused_and_one_that_held_a_key_converts_to_the_same() {
+        let password = *b"correct horse battery staple 31\n";
+        let hex = format!("{}\r\n", "AB".repeat(32));
+        for (file, key) in [(&password[..], password), (&[0xab; 32], [0xab; 32]), (hex.as_bytes(), [0xab; 32])] {
+            assert!(matches!(Cipher::from_key_file(file), Err(KeyError::Convertible(_))));
+            let converted = Cipher::convert_key_file(file).unwrap();
+            assert_eq!(from_base64(converted.as_bytes()), Some(key));
+            assert_eq!(Cipher::convert_key_file(converted.as_bytes()), Ok(converted));
+        }
+        for file in [String::new(), "hunter2\n".into(), STANDARD.encode([1; 16]), STANDARD.encode([1; 64])] {
+            assert_eq!(Cipher::from_key_file(file.as_bytes()).err(), Some(KeyError::Malformed));
+            assert_eq!(Cipher::convert_key_file(file.as_bytes()), Err(KeyError::Malformed));
+        }
     }
 }

@@ -68,7 +68,7 @@ async fn a_bad_file_a_wrong_key_and_a_store_in_use_are_refused_and_change_nothin
     let good = fs::read(&file)?;
     let flipped = |index: usize| [&good[..index], &[good[index] ^ 0x40], &good[index + 1..]].concat();
 
-    let other_key = folder.write("key", [7; 32])?;
+    let other_key = folder.write("key", towline_tests::postgres::new_key())?;
     for (content, key, words) in [
         (good[..good.len() / 2].to_vec(), &key, "cut short"),
         (flipped(good.len() / 2), &key, "does not match its checksum"),

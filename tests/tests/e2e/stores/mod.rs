@@ -2,6 +2,7 @@
 
 mod connecting;
 mod fixtures;
+mod keys;
 mod outages;
 mod refusals;
 

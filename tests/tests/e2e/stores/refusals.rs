@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use towline_tests::postgres::Postgres;
+use towline_tests::postgres::{Postgres, new_key};
 
 use super::*;
 
@@ -37,7 +37,7 @@ async fn a_file_that_is_damaged_newer_foreign_or_under_another_key_is_left_alone
     fs::rename(&key, folder.file("key"))?;
     refuses_untouched(&good, "is missing").await?;
     assert!(!fs::exists(&key)?, "a new key was made");
-    fs::write(&key, [7; 32])?;
+    fs::write(&key, new_key())?;
     refuses_untouched(&good, "encryption key is not the one").await?;
 
     fs::rename(folder.file("key"), &key)?;
@@ -61,7 +61,7 @@ async fn a_database_that_is_damaged_newer_or_under_another_key_is_left_alone() -
         Ok(())
     };
 
-    let other_key = Options::new().args(["--encryption-key-file", &folder.write("key", [7; 32])?]);
+    let other_key = Options::new().args(["--encryption-key-file", &folder.write("key", new_key())?]);
     refuses_untouched(other_key, "encryption key is not the one").await?;
     refuses_untouched(Options::new().without("--encryption-key-file"), "is missing").await?;
     postgres.sql("UPDATE towline_records SET value = '{' WHERE kind = 'work'").await?;
