@@ -51,7 +51,8 @@ impl Simulated {
     /// With a certificate, its key and the CA to trust, in PEM.
     pub fn joined(name: &str, pems: [&str; 3], broker: SocketAddr) -> Result<Self, String> {
         let [certificate, key, ca_bundle] = pems.map(String::from);
-        let credential = Some(Credential { certificate, key, ca_bundle, membership: Membership::default() });
+        let credential =
+            Some(Credential { certificate, key, ca_bundle, membership: Membership::default() });
         Self::new(name, &[broker], None, Identity { credential, request: None })
     }
 
@@ -176,6 +177,9 @@ impl Duties for State {
     fn receive(&self, chunk: v1::Chunk) {
         let whole = || {
             let (key, mut incoming) = (WorkKey::parse(&chunk.workspace, &chunk.name)?, self.incoming.lock());
+            if chunk.cancelled {
+                incoming.remove(&key);
+            }
             incoming.get_mut(&key)?.1.extend_from_slice(&chunk.data);
             let (directive, bytes) = chunk.last.then(|| incoming.remove(&key))??;
             let spec = Packed { digest: directive.digest.parse().ok()?, bytes: bytes.into() }.open().ok()?.spec?;

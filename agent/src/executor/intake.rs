@@ -91,6 +91,9 @@ impl Executor {
 
     pub(crate) fn receive(self: &Arc<Self>, chunk: Chunk) {
         let Some(key) = WorkKey::parse(&chunk.workspace, &chunk.name) else { return };
+        if chunk.cancelled {
+            return self.cancel_transfer(&key);
+        }
         let whole = self.registry.lock().incoming.get_mut(&key).and_then(|incoming| {
             // What is cut off here fails its digest.
             incoming
@@ -118,6 +121,19 @@ impl Executor {
             }
         };
         if is_small { unpack() } else { drop(tokio::task::spawn_blocking(unpack)) }
+    }
+
+    /// The directive that waited for its bundle has been taken back. What the Work ran before stays as it is.
+    fn cancel_transfer(&self, key: &WorkKey) {
+        let registry = &mut *self.registry.lock();
+        if registry.incoming.remove(key).is_none() {
+            return;
+        }
+        match registry.works.get(key) {
+            Some(slot) => slot.wake.notify_one(),
+            None => self.context.reports.forget(key),
+        }
+        self.registry_changed.send_replace(());
     }
 
     fn take(

@@ -37,7 +37,7 @@ pub(crate) struct Outbox {
     batch_open: bool,
     transfers: HashMap<Key, Transfer>,
     turns: VecDeque<Key>,
-    /// Works whose bundle could not be read from the store, and when to try again.
+    /// Works whose bundle the store could not give, and when to try again.
     postponed: VecDeque<(Instant, Key)>,
 }
 
@@ -45,6 +45,8 @@ struct Transfer {
     digest: Digest,
     bundle: Option<SharedBundle>,
     sent: usize,
+    /// The directive has been taken back with none in its place. The agent deletes nothing until it is told.
+    is_withdrawn: bool,
 }
 
 impl Outbox {
@@ -74,21 +76,40 @@ impl Outbox {
     }
 
     fn queue(&mut self, fleet: &Fleet, key: &AssignmentKey) {
-        let (Some(directive), Some(assignment)) = (directive(fleet, key), fleet.assignments.get(key)) else { return };
+        let work = key.work_key();
+        let (Some(directive), Some(assignment)) = (directive(fleet, key), fleet.assignments.get(key)) else {
+            return self.set_withdrawn(&work, true);
+        };
         self.directives.push_back(directive);
         self.batch_open = true;
-        let work = key.work_key();
         match assignment.order {
-            Order::Run { digest, .. } if self.bundles.insert(work.clone(), digest) == Some(digest) => {}
             Order::Run { digest, .. } => {
-                if self.transfers.insert(work.clone(), Transfer { digest, bundle: None, sent: 0 }).is_none() {
-                    self.turns.push_back(work);
+                if self.bundles.insert(work.clone(), digest) != Some(digest) {
+                    let transfer = Transfer { digest, bundle: None, sent: 0, is_withdrawn: false };
+                    if self.transfers.insert(work.clone(), transfer).is_none() {
+                        self.turns.push_back(work.clone());
+                    }
                 }
+                // The agent still has what was sent of the same bundle, so a transfer goes on from there.
+                self.set_withdrawn(&work, false);
             }
-            Order::Remove { .. } | Order::Wait { .. } => {
-                drop((self.bundles.remove(&work), self.transfers.remove(&work)))
-            }
+            Order::Remove { .. } | Order::Wait { .. } => self.forget(&work),
         }
+    }
+
+    /// Does nothing unless a transfer is under way. One that was postponed gets a turn at once.
+    fn set_withdrawn(&mut self, work: &Key, is_withdrawn: bool) {
+        let Some(transfer) = self.transfers.get_mut(work) else { return };
+        transfer.is_withdrawn = is_withdrawn;
+        if let Some(at) = self.postponed.iter().position(|(_, postponed)| postponed == work) {
+            self.postponed.remove(at);
+            self.turns.push_back(work.clone());
+        }
+    }
+
+    fn forget(&mut self, work: &Key) {
+        self.bundles.remove(work);
+        self.transfers.remove(work);
     }
 
     /// Resolves when there is something to send.
@@ -126,25 +147,28 @@ impl Outbox {
 
     async fn chunk(&mut self, work: Key, room: usize, bundles: &Bundles, metrics: &Metrics) -> Option<Chunk> {
         let transfer = self.transfers.get_mut(&work)?;
+        let blank = Chunk { workspace: work.workspace.to_string(), name: work.name.to_string(), ..Chunk::default() };
+        if transfer.is_withdrawn {
+            self.forget(&work);
+            return Some(Chunk { cancelled: true, ..blank });
+        }
         if transfer.bundle.is_none() {
             match bundles.load(transfer.digest).await {
-                Ok(bundle) => transfer.bundle = Some(bundle),
+                Ok(bundle) => transfer.bundle = bundle.initialized().then_some(bundle),
                 Err(error) => {
-                    tracing::error!(work = %work.name, workspace = %work.workspace, "cannot send a bundle: {error}");
-                    self.postponed.push_back((Instant::now() + RETRY_UNREADABLE, work));
-                    return None;
+                    tracing::error!(work = %work.name, workspace = %work.workspace, "cannot send a bundle: {error}")
                 }
             }
         }
-        let Some(bytes) = transfer.bundle.as_ref()?.get().map(|bundle| &bundle.bytes) else {
-            // The Work has moved on, and the directive that says so is on its way.
-            drop((self.bundles.remove(&work), self.transfers.remove(&work)));
+        let Some(bytes) = transfer.bundle.as_ref().and_then(|bundle| bundle.get()).map(|bundle| &bundle.bytes) else {
+            // If it is no longer stored, the mail that replaces or withdraws the directive is on its way.
+            self.postponed.push_back((Instant::now() + RETRY_UNREADABLE, work));
             return None;
         };
         let end = bytes.len().min(transfer.sent + room);
-        let (data, last) = (bytes.slice(transfer.sent..end), end == bytes.len());
+        let last = end == bytes.len();
+        let chunk = Chunk { data: bytes.slice(transfer.sent..end), last, ..blank };
         transfer.sent = end;
-        let chunk = Chunk { workspace: work.workspace.to_string(), name: work.name.to_string(), data, last };
         if last {
             self.transfers.remove(&work);
             metrics.bundles_sent.inc();

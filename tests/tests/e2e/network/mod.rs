@@ -5,6 +5,7 @@ mod balancer;
 mod clocks;
 mod proxy;
 mod slow_link;
+mod withdrawals;
 
 use towline_tests::{Certificate, prelude::*};
 

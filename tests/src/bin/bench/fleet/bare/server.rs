@@ -185,7 +185,8 @@ impl Server {
         let bundle = Packed::new(&v1::Bundle { spec: work.spec, ..Default::default() });
         let pieces = bundle.bytes.chunks(32 << 10).map(|piece| {
             let data = bundle.bytes.slice_ref(piece);
-            let chunks = vec![v1::Chunk { workspace: workspace.clone(), name: name.clone(), data, last: false }];
+            let chunks =
+                vec![v1::Chunk { workspace: workspace.clone(), name: name.clone(), data, ..Default::default() }];
             v1::SyncWorkResponse { chunks, ..Default::default() }
         });
         let mut messages: Vec<_> = pieces.collect();
