@@ -14,7 +14,17 @@ pub(crate) struct Credential {
     pub(crate) certificate: String,
     pub(crate) key: String,
     pub(crate) ca_bundle: String,
+    /// None if it was saved by a release that had none.
+    pub(crate) fallback: Option<Fallback>,
     pub(crate) membership: Membership,
+}
+
+/// How the agent and its broker know each other if the store goes back to before a rotation of the CA. In PEM.
+#[derive(Clone)]
+pub(crate) struct Fallback {
+    /// For the credential's key.
+    pub(crate) certificate: String,
+    pub(crate) ca: String,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -48,12 +58,14 @@ impl Identity {
     pub(crate) async fn load(secrets: &Secrets) -> Result<Self, ApiError> {
         let data = secrets.get(IDENTITY_SECRET).await?.unwrap_or_default();
         let text = |key: &str| String::from_utf8(data.get(key)?.clone()).ok();
+        let fallback = || Some(Fallback { certificate: text("fallback.crt")?, ca: text("fallback-ca.crt")? });
         let credential = || {
             let membership = serde_json::from_str(&text("identity.json")?).ok()?;
             Some(Credential {
                 certificate: text("tls.crt")?,
                 key: text("tls.key")?,
                 ca_bundle: text("ca.crt")?,
+                fallback: fallback(),
                 membership,
             })
         };
@@ -69,10 +81,12 @@ impl Identity {
 
     pub(crate) async fn save(&self, secrets: &Secrets) -> Result<(), ApiError> {
         let mut data = Data::new();
-        if let Some(Credential { certificate, key, ca_bundle, membership }) = self.credential.clone() {
+        if let Some(Credential { certificate, key, ca_bundle, fallback, membership }) = self.credential.clone() {
             let membership = serde_json::json!(membership).to_string();
             let files =
                 [("tls.crt", certificate), ("tls.key", key), ("ca.crt", ca_bundle), ("identity.json", membership)];
+            let more = fallback.map(|it| [("fallback.crt", it.certificate), ("fallback-ca.crt", it.ca)]);
+            let files = files.into_iter().chain(more.into_iter().flatten());
             data.extend(files.map(|(name, text)| (name.to_owned(), text.into_bytes())));
         }
         data.extend(

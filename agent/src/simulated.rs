@@ -52,7 +52,7 @@ impl Simulated {
     pub fn joined(name: &str, pems: [&str; 3], broker: SocketAddr) -> Result<Self, String> {
         let [certificate, key, ca_bundle] = pems.map(String::from);
         let credential =
-            Some(Credential { certificate, key, ca_bundle, membership: Membership::default() });
+            Some(Credential { certificate, key, ca_bundle, fallback: None, membership: Membership::default() });
         Self::new(name, &[broker], None, Identity { credential, request: None })
     }
 

@@ -49,6 +49,7 @@ struct Broker {
     failures: access::Failures,
     metrics: metrics::Metrics,
     advertised: Address,
+    fallback_ca: Arc<pki::FallbackCa>,
     agent_cert_ttl: Duration,
     agent_cert_grace: Duration,
     stop: CancellationToken,

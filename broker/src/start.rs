@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
-use towline_common::{VERSION, net::Address, server::Monitor};
+use towline_common::{VERSION, clock::Time, net::Address, server::Monitor};
 
 use crate::{
     Broker, StartError,
@@ -24,7 +24,7 @@ use crate::{
     ledger::{Ledger, Writer},
     metrics::Metrics,
     options::{Options, PeerAddress},
-    pki::{CertificateFiles, Serving},
+    pki::{CertificateFiles, FallbackCa, Serving},
     port::{self, Gate, Port},
     renderer, self_manage,
     services::Routing,
@@ -73,6 +73,7 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
     let is_stale =
         dir.publish(&fleet, &addresses).inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}")).is_err();
 
+    let fallback_ca = Arc::new(FallbackCa::derive(store.cipher(), &fleet.authority.broker_id, Time::now())?);
     let store = Arc::new(store);
     let (ledger, writer) = Ledger::new(store.clone(), fleet);
     monitor.collector(Census(ledger.clone()));
@@ -87,6 +88,7 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
         errands: Errands::new(&monitor),
         failures: Failures::new(),
         advertised: options.advertise.first().unwrap_or(&addresses[0]).clone(),
+        fallback_ca,
         agent_cert_ttl: options.agent_cert_ttl,
         agent_cert_grace: options.agent_cert_grace,
         stop: CancellationToken::new(),
@@ -158,6 +160,7 @@ fn open_port(
     let files = options.tls_cert_file.clone().zip(options.tls_key_file.clone());
     let serving = Serving {
         ledger: broker.ledger.clone(),
+        fallback_ca: broker.fallback_ca.clone(),
         hosts: addresses.iter().map(Address::host).collect(),
         lifetime: options.serving_cert_ttl,
         files: files.map(|(certificate, key)| CertificateFiles { certificate, key }),

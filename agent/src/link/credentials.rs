@@ -9,11 +9,11 @@ use towline_common::{
     token::JoinToken,
 };
 use towline_proto::v1::{
-    RegisterRequest, RenewCertificateRequest, agent_service_client::AgentServiceClient, register_response::Step,
+    self, RegisterRequest, RenewCertificateRequest, agent_service_client::AgentServiceClient, register_response::Step,
 };
 
-use super::{Link, LinkError, in_time};
-use crate::identity::{Credential, Identity, Membership, Request};
+use super::{Link, LinkError, in_time, unusable};
+use crate::identity::{Credential, Fallback, Identity, Membership, Request};
 
 fn local(error: impl std::fmt::Display) -> LinkError {
     LinkError::Local(format!("cannot prepare a certificate request: {error}"))
@@ -21,6 +21,11 @@ fn local(error: impl std::fmt::Display) -> LinkError {
 
 fn signing_request(key: &KeyPair) -> Result<String, LinkError> {
     CertificateParams::default().serialize_request(key).and_then(|request| request.pem()).map_err(local)
+}
+
+fn fallback_of(granted: &v1::Credential) -> Option<Fallback> {
+    let fallback = Fallback { certificate: granted.fallback_certificate.clone(), ca: granted.fallback_ca.clone() };
+    (!fallback.certificate.is_empty()).then_some(fallback)
 }
 
 impl Link<'_> {
@@ -88,6 +93,7 @@ impl Link<'_> {
             }
         };
         tracing::info!(workspace = granted.workspace, cluster = granted.cluster, "joined");
+        let fallback = fallback_of(&granted);
         let membership = Membership {
             broker_id: granted.broker_id,
             workspace: granted.workspace,
@@ -101,6 +107,7 @@ impl Link<'_> {
             certificate: granted.certificate,
             key: key.serialize_pem(),
             ca_bundle: granted.ca_bundle,
+            fallback,
             membership,
         };
         self.keep(Identity { credential: Some(credential), request: None }).await
@@ -122,12 +129,37 @@ impl Link<'_> {
         self.keep(Identity { request, ..self.identity.clone() }).await.map(|()| key)
     }
 
+    /// Renews by the fallback certificate, if a store that has gone back would explain `error`.
+    pub(super) async fn fall_back(&self, old: &Credential, error: LinkError) -> Result<Credential, LinkError> {
+        let is_untrusted = matches!(error, LinkError::Untrusted(_));
+        let Some(fallback) = old.fallback.as_ref().filter(|_| is_untrusted || error.is(Refusal::IdentityRefused))
+        else {
+            return Err(error);
+        };
+        let renew = async {
+            let trust = Trust::bundle(&fallback.ca).map_err(unusable)?;
+            let dialer = Dialer::new(trust, Some((&fallback.certificate, &old.key))).map_err(unusable)?;
+            let (_, channel) = self.dial(&dialer.for_fallback_ca(), old.membership.broker.parse().ok()).await?;
+            self.renew(old, channel).await
+        };
+        renew.await.map_err(|second| match second {
+            // The server has proved to be the broker, so these say more than that it was not trusted.
+            LinkError::Member(_) => second,
+            _ if is_untrusted && second.is(Refusal::IdentityRefused) => second,
+            _ => {
+                tracing::debug!("the fallback certificate did not help: {second}");
+                error
+            }
+        })
+    }
+
     pub(super) async fn renew(&self, old: &Credential, channel: Channel) -> Result<Credential, LinkError> {
         let key = new_key().map_err(local)?;
         let request = RenewCertificateRequest { csr: signing_request(&key)?, member_uid: self.member_uid.into() };
         let response = in_time(AgentServiceClient::new(channel).renew_certificate(request)).await?;
         let granted = response.into_inner().credential.ok_or(LinkError::Ended)?;
         let renewed = Credential {
+            fallback: fallback_of(&granted),
             certificate: granted.certificate,
             key: key.serialize_pem(),
             ca_bundle: granted.ca_bundle,

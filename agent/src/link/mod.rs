@@ -65,6 +65,11 @@ fn describe(status: &Status) -> String {
     }
 }
 
+fn unusable(error: TrustError) -> LinkError {
+    let advice = "give the agent a new token from `towline token create`";
+    LinkError::Local(format!("the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"))
+}
+
 impl LinkError {
     fn is(&self, refusal: Refusal) -> bool {
         matches!(self, Self::Broker(status) if Refusal::of(status) == Some(refusal))
@@ -116,18 +121,29 @@ impl Link<'_> {
     /// Keeps a session open. Returns when a new token has given the agent another identity.
     pub(crate) async fn serve(&mut self, mut credential: Credential, duties: &dyn Duties) {
         let mut failures = 0;
+        let mut renews_early = credential.fallback.is_none();
         loop {
             self.metrics.use_certificate(&credential.certificate);
             let started = Instant::now();
-            let error = match self.connect(&credential, duties).await {
+            let error = match self.connect(&credential, duties, renews_early).await {
                 Ok(renewed) => {
                     tracing::info!("renewed the certificate");
+                    renews_early = false;
                     credential = self.identity.credential.insert(renewed).clone();
                     continue;
                 }
                 Err(error) => error,
             };
             failures = if started.elapsed() > STABLE { 1 } else { failures + 1 };
+            let error = match self.fall_back(&credential, error).await {
+                Ok(renewed) => {
+                    tracing::warn!("the broker's store has gone back; renewed the certificate by the fallback CA");
+                    credential = self.identity.credential.insert(renewed).clone();
+                    tokio::time::sleep(RECONNECT.full_jitter(failures)).await;
+                    continue;
+                }
+                Err(error) => error,
+            };
             let error = match self.new_token(&credential, &error) {
                 None => error,
                 Some(token) => match self.register(&token).await {
@@ -144,30 +160,33 @@ impl Link<'_> {
     }
 
     /// One connection's life. It ends well only with a renewed certificate.
-    async fn connect(&self, credential: &Credential, duties: &dyn Duties) -> Result<Credential, LinkError> {
-        let local = |error: TrustError| {
-            let advice = "give the agent a new token from `towline token create`";
-            LinkError::Local(format!("the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"))
-        };
-        let trust = Trust::bundle(&credential.ca_bundle).map_err(local)?;
-        let dialer = Arc::new(Dialer::new(trust, Some((&credential.certificate, &credential.key))).map_err(local)?);
+    async fn connect(
+        &self,
+        credential: &Credential,
+        duties: &dyn Duties,
+        renews_early: bool,
+    ) -> Result<Credential, LinkError> {
+        let trust = Trust::newest(&credential.ca_bundle).map_err(unusable)?;
+        let dialer = Arc::new(Dialer::new(trust, Some((&credential.certificate, &credential.key))).map_err(unusable)?);
         let (address, channel) = self.dial(&dialer, credential.membership.broker.parse().ok()).await?;
         let (renewal, due) = watch::channel(None);
         let Err(error) = tokio::select! {
-            renewed = self.renew_when_due(credential, &channel, due) => return Ok(renewed),
+            renewed = self.renew_when_due(credential, &channel, due, renews_early) => return Ok(renewed),
             ended = self.hold_session(Line { channel: channel.clone(), dialer, address }, duties, &renewal) => ended,
         };
         if error.is(Refusal::CertificateExpired) { self.renew(credential, channel).await } else { Err(error) }
     }
 
+    /// With `renews_early`, that is as soon as the broker has answered a report.
     async fn renew_when_due(
         &self,
         credential: &Credential,
         channel: &Channel,
         mut due: watch::Receiver<Option<Instant>>,
+        renews_early: bool,
     ) -> Credential {
         loop {
-            let at = *due.borrow_and_update();
+            let at = due.borrow_and_update().map(|at| if renews_early { Instant::now() } else { at });
             tokio::select! {
                 _ = due.changed() => continue,
                 () = tokio::time::sleep_until(at.unwrap_or_else(Instant::now)), if at.is_some() => {}
@@ -184,7 +203,7 @@ impl Link<'_> {
         let addresses = if self.options.broker.is_empty() { from_token.as_slice() } else { &self.options.broker };
         dialer.dial_any(addresses).await.map_err(|error| {
             let text = error.to_string();
-            if error.is_untrusted() { LinkError::Untrusted(text) } else { LinkError::Unreachable(text) }
+            if error.met_untrusted() { LinkError::Untrusted(text) } else { LinkError::Unreachable(text) }
         })
     }
 

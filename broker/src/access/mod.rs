@@ -20,7 +20,7 @@ use towline_common::{
 use crate::{
     fleet::{Fleet, records::Grant},
     ledger::Intent,
-    pki::AgentCertificate,
+    pki::{AgentCertificate, FallbackCertificate},
 };
 
 /// A person or a program, as its token says.
@@ -96,7 +96,26 @@ pub(crate) fn check_agent(
     grace: Option<Duration>,
 ) -> Result<(), Status> {
     fleet.member(&certificate.identity, None)?;
-    let (now, expiry) = (Time::now(), certificate.expires);
+    check_expiry(certificate, grace)
+}
+
+/// A fallback certificate counts only if the store has lost its CA or its identity, and so never in one that is whole.
+pub(crate) fn check_fallback(fleet: &Fleet, certificate: &FallbackCertificate, grace: Duration) -> Result<(), Status> {
+    if fleet.is_unrecorded(&certificate.agent.identity) {
+        return check_expiry(&certificate.agent, Some(grace));
+    }
+    check_agent(fleet, &certificate.agent, Some(grace))?;
+    if certificate.proves_lost_rotation(&fleet.authority) {
+        return Ok(());
+    }
+    Err(Status::failed_precondition(
+        "a fallback certificate counts only after the store has lost a rotation of the CA, and it has lost none",
+    ))
+}
+
+pub(crate) fn check_expiry(certificate: &AgentCertificate, grace: Option<Duration>) -> Result<(), Status> {
+    let now = Time::now();
+    let expiry = certificate.expires;
     match grace {
         None if now > expiry => Err(Refusal::CertificateExpired.status(format!("the certificate expired at {expiry}"))),
         Some(grace) if now > expiry + grace => Err(Refusal::IdentityRefused.status(format!(

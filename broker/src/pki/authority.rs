@@ -34,7 +34,7 @@ pub(crate) enum PkiError {
 
 /// All that is taken from a certificate signing request.
 pub(crate) struct PublicKey {
-    key: SubjectPublicKeyInfo,
+    pub(super) key: SubjectPublicKeyInfo,
     pub(crate) hash: String,
 }
 
@@ -64,15 +64,57 @@ fn parameters(common_name: &str, now: Time, lifetime: Duration) -> CertificatePa
     parameters
 }
 
+pub(super) fn ca_parameters(common_name: &str, now: Time) -> CertificateParams {
+    let mut parameters = parameters(common_name, now, CA_LIFETIME);
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    parameters
+}
+
+pub(super) fn agent_parameters(
+    cluster: &Key,
+    uri: String,
+    now: Time,
+    lifetime: Duration,
+) -> Result<CertificateParams, PkiError> {
+    let mut parameters = parameters(&cluster.name, now, lifetime);
+    parameters.distinguished_name.push(DnType::OrganizationName, &*cluster.workspace);
+    parameters.subject_alt_names = vec![SanType::URI(uri.try_into()?)];
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    Ok(parameters)
+}
+
+pub(super) fn serving_parameters(
+    hosts: &[String],
+    now: Time,
+    lifetime: Duration,
+) -> Result<CertificateParams, PkiError> {
+    let mut names: Vec<String> = [BROKER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from).into();
+    names.extend(hosts.iter().filter(|host| !names.contains(host)).cloned().collect::<Vec<_>>());
+    let mut parameters = parameters("Towline broker", now, lifetime);
+    parameters.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    Ok(parameters)
+}
+
+impl Generation {
+    pub(super) fn fingerprint(&self) -> Option<[u8; 32]> {
+        fingerprint(parse_certificates(&self.root).ok()?.first()?)
+    }
+}
+
 impl Authority {
     /// The authority after this one. For the default, which has none yet, that is a new broker's first.
     pub(crate) fn rotated(&self, now: Time) -> Result<Self, PkiError> {
+        self.rotated_past(self.generation(), now)
+    }
+
+    /// [`Self::rotated`], to a generation that also outranks `generation`.
+    pub(crate) fn rotated_past(&self, generation: u32, now: Time) -> Result<Self, PkiError> {
         let broker_id = if self.broker_id.is_empty() { hex::encode(random::<8>()) } else { self.broker_id.clone() };
-        let number = self.generation() + 1;
+        let number = self.generation().max(generation) + 1;
         let key = new_key()?;
-        let mut parameters = parameters(&format!("{CA_NAME} {broker_id} {number}"), now, CA_LIFETIME);
-        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let parameters = ca_parameters(&format!("{CA_NAME} {broker_id} {number}"), now);
         let root = parameters.self_signed(&key)?.pem();
         let bridge =
             (number > 1).then(|| Ok::<_, PkiError>(parameters.signed_by(&key, &self.issuer()?)?.pem())).transpose()?;
@@ -86,7 +128,7 @@ impl Authority {
         self.generations.last().map_or(0, |generation| generation.number)
     }
 
-    fn root(&self) -> &str {
+    pub(super) fn root(&self) -> &str {
         self.generations.last().map_or("", |generation| &generation.root)
     }
 
@@ -94,14 +136,14 @@ impl Authority {
         Ok(Issuer::from_ca_cert_pem(self.root(), KeyPair::from_pem(&self.key)?)?)
     }
 
-    /// What clients should trust: the signing CA, and the one before it.
+    /// What clients should trust: the signing CA, and the one before it. Agents trust only the first.
     pub(crate) fn bundle(&self) -> String {
         self.generations.iter().rev().take(2).map(|generation| generation.root.as_str()).collect()
     }
 
     pub(crate) fn fingerprint(&self) -> Result<[u8; 32], PkiError> {
-        let root = parse_certificates(self.root()).ok().and_then(|roots| fingerprint(roots.first()?));
-        root.ok_or_else(|| PkiError::Unusable("the stored CA certificate cannot be read".into()))
+        let current = self.generations.last().and_then(Generation::fingerprint);
+        current.ok_or_else(|| PkiError::Unusable("the stored CA certificate cannot be read".into()))
     }
 
     pub(crate) fn issue_agent(
@@ -112,11 +154,7 @@ impl Authority {
         now: Time,
         lifetime: Duration,
     ) -> Result<String, PkiError> {
-        let mut parameters = parameters(&cluster.name, now, lifetime);
-        parameters.distinguished_name.push(DnType::OrganizationName, &*cluster.workspace);
-        let uri = format!("{IDENTITY_URI}{}/{}/{identity}", cluster.workspace, cluster.name);
-        parameters.subject_alt_names = vec![SanType::URI(uri.try_into()?)];
-        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let parameters = agent_parameters(cluster, format!("{IDENTITY_URI}{cluster}/{identity}"), now, lifetime)?;
         Ok(parameters.signed_by(&key.key, &self.issuer()?)?.pem())
     }
 
@@ -136,11 +174,7 @@ impl Authority {
         now: Time,
         lifetime: Duration,
     ) -> Result<(String, String), PkiError> {
-        let mut names: Vec<String> = [BROKER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from).into();
-        names.extend(hosts.iter().filter(|host| !names.contains(host)).cloned().collect::<Vec<_>>());
-        let mut parameters = parameters("Towline broker", now, lifetime);
-        parameters.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
-        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let parameters = serving_parameters(hosts, now, lifetime)?;
         let key = new_key()?;
         let mut chain = parameters.signed_by(&key, &self.issuer()?)?.pem();
         chain.extend(

@@ -19,18 +19,25 @@ pub(crate) struct AgentCertificate {
     pub(crate) expires: Time,
 }
 
+/// `root` is in PEM.
+pub(super) fn is_signed_by(certificate: &X509Certificate<'_>, root: &str) -> bool {
+    let Ok((_, pem)) = parse_x509_pem(root.as_bytes()) else { return false };
+    pem.parse_x509().is_ok_and(|root| {
+        root.subject() == certificate.issuer() && certificate.verify_signature(Some(root.public_key())).is_ok()
+    })
+}
+
+pub(super) fn only_uri<'a>(certificate: &X509Certificate<'a>) -> Option<&'a str> {
+    match certificate.subject_alternative_name().ok()??.value.general_names[..] {
+        [GeneralName::URI(uri)] => Some(uri),
+        _ => None,
+    }
+}
+
 /// The generation of the broker's CA that signed a certificate, and the one URI that it names.
 fn vouched<'a>(certificate: &X509Certificate<'a>, authority: &Authority) -> Option<(u32, &'a str)> {
-    let generation = authority.generations.iter().rev().find(|generation| {
-        let Ok((_, pem)) = parse_x509_pem(generation.root.as_bytes()) else { return false };
-        pem.parse_x509().is_ok_and(|root| {
-            root.subject() == certificate.issuer() && certificate.verify_signature(Some(root.public_key())).is_ok()
-        })
-    })?;
-    let [GeneralName::URI(uri)] = certificate.subject_alternative_name().ok()??.value.general_names[..] else {
-        return None;
-    };
-    Some((generation.number, uri))
+    let signer = authority.generations.iter().rev().find(|generation| is_signed_by(certificate, &generation.root))?;
+    Some((signer.number, only_uri(certificate)?))
 }
 
 /// Only the current CA counts, so that whoever stole an earlier key cannot pass for a broker on a new connection.
@@ -46,9 +53,12 @@ impl AgentCertificate {
     pub(crate) fn read(certificate: &CertificateDer<'_>, authority: &Authority) -> Option<Self> {
         let (_, certificate) = parse_x509_certificate(certificate).ok()?;
         let (generation, uri) = vouched(&certificate, authority)?;
-        let [workspace, name, id] = uri.strip_prefix(IDENTITY_URI)?.split('/').collect::<Vec<_>>()[..] else {
-            return None;
-        };
+        Self::naming(uri.strip_prefix(IDENTITY_URI)?, generation, &certificate)
+    }
+
+    /// `path` is `WORKSPACE/CLUSTER/IDENTITY`.
+    pub(super) fn naming(path: &str, generation: u32, certificate: &X509Certificate<'_>) -> Option<Self> {
+        let [workspace, name, id] = path.split('/').collect::<Vec<_>>()[..] else { return None };
         let cluster = Key::host_named(workspace, name).ok()?;
         Some(Self {
             identity: Identity { cluster, id: id.into(), generation },

@@ -2,6 +2,7 @@
 
 mod authority;
 mod client;
+mod fallback;
 mod possession;
 mod serving;
 #[cfg(test)]
@@ -9,4 +10,5 @@ mod tests;
 
 pub(crate) use authority::{PkiError, PublicKey};
 pub(crate) use client::{AgentCertificate, is_peer};
+pub(crate) use fallback::{FallbackCa, FallbackCertificate};
 pub(crate) use serving::{CertificateFiles, Serving};

@@ -17,16 +17,17 @@ use rustls::{
 use towline_common::{
     clock::Time,
     manifest,
-    net::{BROKER_NAME, OWN_CA_ALPN, parse_certificates, provider},
+    net::{BROKER_NAME, FALLBACK_CA_ALPN, OWN_CA_ALPN, parse_certificates, provider},
 };
 
-use super::{PkiError, possession::PossessionOnly};
+use super::{FallbackCa, PkiError, possession::PossessionOnly};
 use crate::ledger::Ledger;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Serving {
     pub(crate) ledger: Ledger,
+    pub(crate) fallback_ca: Arc<FallbackCa>,
     pub(crate) hosts: Vec<String>,
     pub(crate) lifetime: Duration,
     pub(crate) files: Option<CertificateFiles>,
@@ -39,13 +40,15 @@ pub(crate) struct CertificateFiles {
 
 struct Resolver {
     serving: Serving,
-    own: Mutex<Own>,
+    own: Mutex<Issued>,
+    fallback: Mutex<Issued>,
     loaded: Option<Mutex<Loaded>>,
 }
 
-struct Own {
+struct Issued {
     key: Arc<CertifiedKey>,
-    generation: u32,
+    /// The certificate of its CA. A store that has gone back may use a generation's number again.
+    root: String,
     fresh: std::ops::Range<Time>,
 }
 
@@ -78,7 +81,9 @@ impl Serving {
     pub(crate) fn into_config(self) -> Result<ServerConfig, PkiError> {
         let loaded = self.files.as_ref().map(CertificateFiles::read).transpose().map_err(PkiError::Unusable)?;
         let loaded = loaded.map(|key| Mutex::new(Loaded { key, at: Instant::now(), problem: None }));
-        let resolver = Resolver { own: Mutex::new(self.issue()?), serving: self, loaded };
+        let own = Mutex::new(self.issue_own()?);
+        let fallback = Mutex::new(self.issue_fallback()?);
+        let resolver = Resolver { serving: self, own, fallback, loaded };
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| PkiError::Unusable(error.to_string()))?
@@ -91,24 +96,42 @@ impl Serving {
         Ok(config)
     }
 
-    fn issue(&self) -> Result<Own, PkiError> {
-        let (now, authority) = (Time::now(), self.ledger.fleet().authority.clone());
+    fn issue_own(&self) -> Result<Issued, PkiError> {
+        let now = Time::now();
+        let authority = self.ledger.fleet().authority.clone();
         let (chain, key) = authority.issue_serving(&self.hosts, now, self.lifetime)?;
         let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
-        Ok(Own { key, generation: authority.generation(), fresh: now..now + self.lifetime / 2 })
+        Ok(Issued { key, root: authority.root().into(), fresh: now..now + self.lifetime / 2 })
+    }
+
+    fn issue_fallback(&self) -> Result<Issued, PkiError> {
+        let now = Time::now();
+        let (chain, key) = self.fallback_ca.issue_serving(now, self.lifetime)?;
+        let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
+        Ok(Issued { key, root: self.fallback_ca.root().into(), fresh: now..now + self.lifetime / 2 })
+    }
+}
+
+impl Issued {
+    /// Renews it first if it is old, or from another CA than `root`.
+    fn current(&mut self, root: &str, issue: impl FnOnce() -> Result<Self, PkiError>) -> Arc<CertifiedKey> {
+        if !self.fresh.contains(&Time::now()) || self.root != root {
+            match issue() {
+                Ok(renewed) => *self = renewed,
+                Err(error) => tracing::error!("cannot renew the serving certificate: {error}"),
+            }
+        }
+        self.key.clone()
     }
 }
 
 impl Resolver {
     fn own(&self) -> Arc<CertifiedKey> {
-        let mut own = self.own.lock();
-        if !own.fresh.contains(&Time::now()) || own.generation != self.serving.ledger.fleet().authority.generation() {
-            match self.serving.issue() {
-                Ok(renewed) => *own = renewed,
-                Err(error) => tracing::error!("cannot renew the serving certificate: {error}"),
-            }
-        }
-        own.key.clone()
+        self.own.lock().current(self.serving.ledger.fleet().authority.root(), || self.serving.issue_own())
+    }
+
+    fn fallback(&self) -> Arc<CertifiedKey> {
+        self.fallback.lock().current(self.serving.fallback_ca.root(), || self.serving.issue_fallback())
     }
 
     /// Files that are half written or do not match leave the last good pair in use.
@@ -128,9 +151,12 @@ impl Resolver {
 
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let offers = |wanted: &[u8]| hello.alpn().is_some_and(|mut protocols| protocols.any(|it| it == wanted));
+        if offers(FALLBACK_CA_ALPN) {
+            return Some(self.fallback());
+        }
         // kubectl cannot add a protocol, but a kubeconfig can set the server's name.
-        let wants_own = hello.server_name() == Some(BROKER_NAME)
-            || hello.alpn().is_some_and(|mut protocols| protocols.any(|protocol| protocol == OWN_CA_ALPN));
+        let wants_own = hello.server_name() == Some(BROKER_NAME) || offers(OWN_CA_ALPN);
         (!wants_own).then(|| self.supplied()).flatten().or_else(|| Some(self.own()))
     }
 }

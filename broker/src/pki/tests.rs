@@ -4,11 +4,14 @@ use rcgen::{CertificateParams, KeyPair};
 use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
 use towline_common::{
     clock::Time,
-    net::{Trust, parse_certificates},
+    net::{Trust, fingerprint, parse_certificates},
 };
 
 use super::*;
-use crate::fleet::{records::Authority, tests::key};
+use crate::{
+    fleet::{records::Authority, tests::key},
+    store::Cipher,
+};
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -51,4 +54,16 @@ fn only_an_agents_certificate_from_our_own_ca_names_a_cluster() {
     let impostor = Authority { broker_id: ours[0].broker_id.clone(), ..Authority::default() }.rotated(now).unwrap();
     assert!(read(&issued, &impostor).is_none());
     assert!(read(&ours[0].issue_serving(&[], now, DAY).unwrap().0, &ours[0]).is_none());
+}
+
+/// Agents hold this key, so a release that derived another could not take them back.
+#[test]
+fn the_fallback_key_follows_from_the_stores_key_and_the_brokers_id_as_it_always_has() {
+    let cipher = Cipher::from_key_file(b"AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=").unwrap();
+    let key_of = |broker_id| {
+        let ca = FallbackCa::derive(&cipher, broker_id, Time::now()).unwrap();
+        hex::encode(fingerprint(&parse_certificates(ca.root()).unwrap()[0]).unwrap())
+    };
+    assert_eq!(key_of("0123456789abcdef"), "037776a1d5ff74a2be54fa253f46c1db0f1ec5783f9217f6516b0b1c0625c049");
+    assert_ne!(key_of("0123456789abcdef"), key_of("fedcba9876543210"));
 }

@@ -17,8 +17,8 @@ use towline_common::{net::HANDSHAKE, refusal::Refusal};
 use super::needs::{Need, check_agent_call, need};
 use crate::{
     Broker,
-    access::{Caller, Remote, lobby::Ticket},
-    pki::{AgentCertificate, is_peer},
+    access::{Caller, Remote, check_fallback, lobby::Ticket},
+    pki::{AgentCertificate, FallbackCertificate, is_peer},
     services::Routing,
     tunnel,
 };
@@ -35,6 +35,7 @@ enum Presented {
     Nothing,
     Foreign,
     Agent(Arc<AgentCertificate>),
+    Fallback(Arc<FallbackCertificate>),
     Peer,
 }
 
@@ -50,7 +51,7 @@ impl Connection {
         let certificate = certificate.map_or(Presented::Nothing, |der| match AgentCertificate::read(der, &authority) {
             Some(agent) => Presented::Agent(agent.into()),
             None if is_peer(der, &authority) => Presented::Peer,
-            None => Presented::Foreign,
+            None => gate.broker.fallback_ca.read(der).map_or(Presented::Foreign, |it| Presented::Fallback(it.into())),
         });
         Self {
             remote: Remote::new(address, ticket),
@@ -147,12 +148,19 @@ impl Gate {
         let need = need.ok_or_else(|| {
             Denial::Other(Status::unimplemented("this broker has no such call; it may be older than the client"))
         })?;
+        if let (Need::RenewingAgent, Presented::Fallback(certificate)) = (need, &connection.certificate) {
+            check_fallback(&fleet, certificate, self.broker.agent_cert_grace).map_err(Denial::Other)?;
+            connection.remote.admit();
+            request.extensions_mut().insert(certificate.clone());
+            return Ok(());
+        }
         if matches!(need, Need::Agent | Need::RenewingAgent | Need::ReturningAgent) {
             let certificate = match &connection.certificate {
                 Presented::Agent(certificate) => Ok(certificate),
                 Presented::Nothing | Presented::Peer => {
                     Err(Status::unauthenticated("this call needs an agent's client certificate"))
                 }
+                Presented::Fallback(_) => Err(Status::unauthenticated("a fallback certificate can only be renewed")),
                 Presented::Foreign => {
                     Err(Refusal::IdentityRefused.status("the client certificate is not from this broker's CA; check the agent's --broker, or join again with a new token"))
                 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tonic::Status;
-use towline_common::{clock::Time, states::Role};
+use towline_common::{refusal::Refusal, states::Role};
 
 use crate::{
-    access::{Caller, check_agent},
+    access::{Caller, check_agent, check_expiry},
     fleet::Fleet,
     pki::AgentCertificate,
 };
@@ -18,7 +18,7 @@ pub(super) enum Need {
     Agent,
     /// An agent whose record the store may have lost.
     ReturningAgent,
-    /// An agent whose certificate may have expired, within the grace.
+    /// An agent whose certificate may have expired, within the grace, or may be its fallback certificate.
     RenewingAgent,
     /// Another broker of the same store.
     Peer,
@@ -89,12 +89,14 @@ pub(super) fn check_agent_call(
     need: Need,
     grace: Duration,
 ) -> Result<(), Status> {
-    // It gets no further than asking for approval.
-    if need == Need::ReturningAgent
-        && fleet.is_unrecorded(&certificate.identity)
-        && Time::now() <= certificate.expires + grace
-    {
-        return Ok(());
+    if need == Need::ReturningAgent && fleet.is_unrecorded(&certificate.identity) {
+        // A retired CA's key could have made this one up. A real agent comes back with its fallback certificate.
+        if certificate.identity.generation < fleet.authority.generation() {
+            let problem = "the store has no record of this identity, and its certificate is from a retired CA";
+            return Err(Refusal::IdentityRefused.status(problem));
+        }
+        // It gets no further than asking for approval.
+        return check_expiry(certificate, Some(grace));
     }
     check_agent(fleet, certificate, (need == Need::RenewingAgent).then_some(grace))
 }

@@ -83,6 +83,15 @@ impl Cipher {
         sealed.truncate(length);
         Some(sealed)
     }
+
+    /// A secret that follows from the key and `purpose` alone, and tells nothing of the key.
+    pub(crate) fn derive(&self, purpose: &[u8]) -> [u8; 32] {
+        // GCM-SIV's stream depends on the associated data, and a repeated nonce gives away only that inputs were equal.
+        let mut secret = [0; 32];
+        let nonce = Nonce::assume_unique_for_key([0; NONCE_LEN]);
+        let tag = self.0.seal_in_place_separate_tag(nonce, Aad::from(purpose), &mut secret);
+        tag.map(|_| secret).expect("32 bytes are far below the cipher's limit")
+    }
 }
 
 #[cfg(test)]

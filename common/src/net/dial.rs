@@ -19,7 +19,9 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
-use super::{Address, HANDSHAKE, OWN_CA_ALPN, SILENCE, Trust, TrustError, parse_certificates, provider};
+use super::{
+    Address, FALLBACK_CA_ALPN, HANDSHAKE, OWN_CA_ALPN, SILENCE, Trust, TrustError, parse_certificates, provider,
+};
 use crate::text::causes;
 
 /// What a large bundle may have in flight, and so the most that a heartbeat or a small Work waits behind.
@@ -42,6 +44,11 @@ impl DialError {
     /// Every address answered with the wrong certificate, so trying again is unlikely to help.
     pub fn is_untrusted(&self) -> bool {
         self.0.iter().all(|miss| matches!(miss, Miss::Untrusted { .. }))
+    }
+
+    /// Some address answered with the wrong certificate.
+    pub fn met_untrusted(&self) -> bool {
+        self.0.iter().any(|miss| matches!(miss, Miss::Untrusted { .. }))
     }
 }
 
@@ -66,6 +73,12 @@ impl Dialer {
         config.alpn_protocols = protocols.into_iter().flatten().collect();
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Self(Arc::new(config)))
+    }
+
+    /// Asks the broker for the certificate of its fallback CA.
+    pub fn for_fallback_ca(mut self) -> Self {
+        Arc::make_mut(&mut self.0).alpn_protocols.push(FALLBACK_CA_ALPN.to_vec());
+        self
     }
 
     /// Tries each address in order. The channel never reconnects by itself: its holder decides when to dial again.

@@ -20,6 +20,8 @@ pub use trust::{Trust, TrustError, fingerprint, parse_certificates, provider};
 
 /// A client that offers this beside h2 asks for the certificate of the broker's own CA, even where another is served.
 pub const OWN_CA_ALPN: &[u8] = b"towline-ca";
+/// One that offers this asks for the certificate of the fallback CA, which outlasts a store that has lost a rotation.
+pub const FALLBACK_CA_ALPN: &[u8] = b"towline-fallback-ca";
 /// Every broker's own certificate has this name, so it can be checked at whatever address the broker is reached.
 pub const BROKER_NAME: &str = "broker.towline.internal";
 /// The start of the common name of every broker's own CA.

@@ -52,8 +52,17 @@ pub enum Trust {
 
 impl Trust {
     pub fn bundle(pem: &str) -> Result<Self, TrustError> {
+        Self::roots(parse_certificates(pem)?)
+    }
+
+    /// Only the first CA of a broker's bundle, as the others are retired. The broker's chain leads from later ones to it.
+    pub fn newest(pem: &str) -> Result<Self, TrustError> {
+        Self::roots(parse_certificates(pem)?.into_iter().take(1))
+    }
+
+    fn roots(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Result<Self, TrustError> {
         let mut roots = RootCertStore::empty();
-        for certificate in parse_certificates(pem)? {
+        for certificate in certificates {
             roots.add(certificate).map_err(|error| TrustError(format!("a CA certificate is not valid: {error}")))?;
         }
         Ok(Self::Authorities(roots))

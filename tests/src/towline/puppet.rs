@@ -30,6 +30,11 @@ impl Applicant {
         hex::encode(rcgen::PublicKeyData::subject_public_key_info(&self.key))
     }
 
+    /// In PEM.
+    pub fn private_key(&self) -> String {
+        self.key.serialize_pem()
+    }
+
     pub fn csr(&self) -> Result<String> {
         Ok(self.wishes.serialize_request(&self.key)?.pem()?)
     }

@@ -11,11 +11,12 @@ use crate::{
     access::Remote,
     fleet::{
         FleetError,
+        events::Event,
         joining::{self, Admission, Application, Identity},
         records::Key,
     },
     ledger::Intent,
-    pki::PublicKey,
+    pki::{FallbackCertificate, PublicKey},
     services::{Sink, internal},
 };
 
@@ -86,12 +87,62 @@ pub(super) fn renew(
     issue(broker, &PublicKey::from_csr(&request.csr).at("csr")?, &identity.cluster, identity.id.clone())
 }
 
+/// For an agent whose ordinary certificate is from a past that the store has lost.
+pub(super) async fn renew_by_fallback(
+    broker: &Broker,
+    certificate: &FallbackCertificate,
+    request: &v1::RenewCertificateRequest,
+) -> Result<v1::Credential, Status> {
+    let identity = &certificate.agent.identity;
+    let fleet = broker.ledger.fleet();
+    // One that the store has no record of must still be approved.
+    if !fleet.is_unrecorded(identity) {
+        fleet.member(identity, Some(&request.member_uid))?;
+    }
+    let key = PublicKey::from_csr(&request.csr).at("csr")?;
+    if certificate.proves_lost_rotation(&fleet.authority) {
+        rotate_past(broker, identity).await?;
+    }
+    issue(broker, &key, &identity.cluster, identity.id.clone())
+}
+
+/// The store has gone back to a CA that had been retired. It is retired again before any agent is told to trust it.
+async fn rotate_past(broker: &Broker, witness: &Identity) -> Result<(), Status> {
+    let known = broker.ledger.fleet().authority.clone();
+    let lost = witness.generation;
+    if known.generation() > lost {
+        return Ok(());
+    }
+    let next = known.rotated_past(lost, Time::now()).map_err(internal)?;
+    let message = format!(
+        "generation {}, fingerprint {}; cluster {} showed that the store had lost generation {lost}",
+        next.generation(),
+        hex::encode(next.fingerprint().map_err(internal)?),
+        witness.cluster,
+    );
+    let rotation = broker.ledger.write(Intent::default(), move |tx| {
+        if tx.authority.generation() > lost {
+            return Ok(());
+        }
+        if tx.authority.key != known.key {
+            return Err(FleetError::Unavailable("the CA was rotated just now; try again".into()));
+        }
+        tx.put_authority(next);
+        tx.note(Event::new("CaRotated", message));
+        Ok(())
+    });
+    rotation.await
+}
+
 fn issue(broker: &Broker, key: &PublicKey, cluster: &Key, identity: String) -> Result<v1::Credential, Status> {
     let authority = broker.ledger.fleet().authority.clone();
+    let now = Time::now();
+    let lifetime = broker.agent_cert_ttl;
+    let fallback = broker.fallback_ca.issue_agent(&authority, key, cluster, &identity, now, lifetime);
     Ok(v1::Credential {
-        certificate: authority
-            .issue_agent(key, cluster, &identity, Time::now(), broker.agent_cert_ttl)
-            .map_err(internal)?,
+        certificate: authority.issue_agent(key, cluster, &identity, now, lifetime).map_err(internal)?,
+        fallback_certificate: fallback.map_err(internal)?,
+        fallback_ca: broker.fallback_ca.root().into(),
         ca_bundle: authority.bundle(),
         broker_id: authority.broker_id.clone(),
         workspace: cluster.workspace.to_string(),

@@ -11,7 +11,10 @@ use towline_common::{AtField, Invalid};
 use towline_proto::v1::{self, agent_service_server::AgentService};
 
 use super::{Api, Outbound, Reply, from_gate, reply};
-use crate::{fleet::records::Key, pki::AgentCertificate};
+use crate::{
+    fleet::records::Key,
+    pki::{AgentCertificate, FallbackCertificate},
+};
 
 #[tonic::async_trait]
 impl AgentService for Api {
@@ -32,10 +35,13 @@ impl AgentService for Api {
         &self,
         request: Request<v1::RenewCertificateRequest>,
     ) -> Reply<v1::RenewCertificateResponse> {
-        let (certificate, request): (Arc<AgentCertificate>, _) = from_gate(request)?;
-        reply(v1::RenewCertificateResponse {
-            credential: Some(credentials::renew(&self.0, &certificate.identity, &request)?),
-        })
+        let credential = if let Some(fallback) = request.extensions().get::<Arc<FallbackCertificate>>() {
+            credentials::renew_by_fallback(&self.0, fallback, request.get_ref()).await?
+        } else {
+            let (certificate, request): (Arc<AgentCertificate>, _) = from_gate(request)?;
+            credentials::renew(&self.0, &certificate.identity, &request)?
+        };
+        reply(v1::RenewCertificateResponse { credential: Some(credential) })
     }
 
     async fn sync_work(&self, request: Request<Streaming<v1::SyncWorkRequest>>) -> Reply<Self::SyncWorkStream> {

@@ -7,12 +7,12 @@ use towline_tests::{Applicant, Certificate, Puppet, prelude::*, refused};
 
 use super::{token, token_from};
 
-async fn held_by(agent: &Agent) -> Result<Certificate> {
+pub(super) async fn held_by(agent: &Agent) -> Result<Certificate> {
     Certificate::parse(&agent.identity().await?.certificate)
 }
 
 /// Rotates the CA, and returns the new one's name.
-async fn rotate(broker: &Broker) -> Result<String> {
+pub(super) async fn rotate(broker: &Broker) -> Result<String> {
     let said = broker.cli(&["ca", "rotate"])?.ok().await?;
     let bundle = broker.client()?.broker().get_info(v1::GetInfoRequest {}).await?.into_inner().ca_bundle;
     let authority = Certificate::parse(&bundle)?;
@@ -21,7 +21,7 @@ async fn rotate(broker: &Broker) -> Result<String> {
     Ok(authority.subject)
 }
 
-async fn moves_to(agent: &Agent, authority: &str) -> Result<()> {
+pub(super) async fn moves_to(agent: &Agent, authority: &str) -> Result<()> {
     eventually("a certificate from the new CA", async || {
         let held = held_by(agent).await?;
         ensure!(held.issuer == authority, "{held:?}");

@@ -7,7 +7,9 @@ mod controllers;
 mod facts;
 mod identity;
 mod leaders;
+mod lost_rotations;
 mod removal;
+mod retired_keys;
 mod tokens;
 
 use towline_tests::prelude::*;

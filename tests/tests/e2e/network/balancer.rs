@@ -67,9 +67,9 @@ async fn a_stream_that_is_reset_or_ended_with_any_code_is_opened_again() -> Resu
     let (authority, listener) = (Authority::new("The balancer's CA")?, TcpListener::bind("127.0.0.1:0").await?);
     agent.terminate().await?;
     agent.set_options(Options::new().args([format!("--broker={}", listener.local_addr()?)]));
-    let trusted = BASE64_STANDARD.encode(fleet.broker.ca()? + &authority.pem());
     let secret = object("v1", "Secret", &agent.namespace, "towline-agent-identity");
-    fleet.plane().patch(&secret, json!({"data": {"ca.crt": trusted}})).await?;
+    let trusting = |ca: String| json!({"data": {"ca.crt": BASE64_STANDARD.encode(ca)}});
+    fleet.plane().patch(&secret, trusting(authority.pem())).await?;
     let (endings, mut server) = (Arc::new(Mutex::new(Endings::default())), JoinSet::new());
     server.spawn(end_streams(listener, authority.server()?, endings.clone()));
 
@@ -83,6 +83,7 @@ async fn a_stream_that_is_reset_or_ended_with_any_code_is_opened_again() -> Resu
         agent.kill();
     }
 
+    fleet.plane().patch(&secret, trusting(fleet.broker.ca()?)).await?;
     agent.set_options(Options::new());
     agent.start()?;
     fleet.deliver_one("after").await?;
