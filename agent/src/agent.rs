@@ -17,7 +17,9 @@ use crate::{
     executor::{Context, Running, Saved},
     exports::Exports,
     facts::Collector,
-    identity::{Identity, Membership},
+    health::Health,
+    home::{self, Home},
+    identity::Membership,
     link::Link,
     member::{ApiError, Call, Member, secrets::Secrets},
     metrics::Metrics,
@@ -29,7 +31,7 @@ use crate::{
 struct Agent<'a> {
     options: &'a Options,
     monitor: Monitor,
-    secrets: Secrets,
+    home: Home,
     member_uid: String,
     collector: Collector,
     metrics: Metrics,
@@ -44,7 +46,7 @@ pub(crate) async fn run(
     tracing::info!(version = VERSION, "starting");
     let member = Member::new(options.kubeconfig.as_deref(), options.pace, &monitor).await?;
     let collector = Collector::new(member.clone(), &options)?;
-    let secrets = Secrets { member: member.clone(), namespace: options.namespace.clone() };
+    let secrets = Secrets::new(member.clone(), options.namespace.clone());
     let meet = patiently(&monitor, "prepare the agent's namespace", async || {
         let system: Namespace = member.fetch(Call::get("/api/v1/namespaces/kube-system")).await?;
         secrets.ensure_namespace().await.map(|()| system.metadata.uid.unwrap_or_default())
@@ -55,7 +57,8 @@ pub(crate) async fn run(
     }
     let options = &options;
     let metrics = Metrics::new(&monitor);
-    let agent = Agent { options, monitor: monitor.clone(), secrets, member_uid, collector, metrics };
+    let home = Home::new(secrets, monitor.clone(), options.facts.api_probe_interval);
+    let agent = Agent { options, monitor: monitor.clone(), home, member_uid, collector, metrics };
     monitor.unblock("start");
     if !options.leader_elect {
         return agent.lead(&stop).await;
@@ -68,7 +71,13 @@ pub(crate) async fn run(
     let mut election = member
         .election(monitor.clone(), &options.namespace, options.lease_duration)
         .with_annotation(LINK_ANNOTATION, link);
-    while stop.run_until_cancelled(election.win()).await.is_some() {
+    loop {
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => return Ok(()),
+            () = election.win() => {}
+            never = agent.home.stand_by() => match never {},
+        }
         let outcome = tokio::select! {
             () = election.hold() => None,
             outcome = agent.lead(&stop) => Some(outcome),
@@ -77,11 +86,10 @@ pub(crate) async fn run(
             election.resign().await;
             return outcome;
         }
-        for leaders_blocker in ["broker", "member", "state"] {
+        for leaders_blocker in ["broker", "member", "state", home::BLOCKER] {
             monitor.unblock(leaders_blocker);
         }
     }
-    Ok(())
 }
 
 /// Retries until the member answers, saying once what it waits for.
@@ -107,21 +115,28 @@ async fn patiently<T>(monitor: &Monitor, purpose: &str, attempt: impl AsyncFn() 
 impl Agent<'_> {
     /// All that the leading replica does. Dropping this stops all of it.
     async fn lead(&self, stop: &CancellationToken) -> Result<(), String> {
-        let (options, monitor, secrets) = (self.options, &self.monitor, &self.secrets);
+        let Self { options, monitor, home, .. } = self;
         monitor.block("broker", "connecting");
         let reports = Arc::new(Reports::default());
         self.metrics.lead(&reports);
-        let _facts = AbortOnDropHandle::new(tokio::spawn(self.collector.clone().run(reports.clone(), monitor.clone())));
-        let load = patiently(monitor, "read the agent's identity", async || Identity::load(secrets).await);
+        let health = Arc::new(Health::new(reports.clone()));
+        let facts = self.collector.clone().run(reports.clone(), health.clone(), monitor.clone());
+        let _facts = AbortOnDropHandle::new(tokio::spawn(facts));
+        let load = patiently(monitor, "read the agent's identity", async || home.load_identity().await);
         let Some(identity) = stop.run_until_cancelled(load).await else { return Ok(()) };
         let (member_uid, metrics) = (&*self.member_uid, &self.metrics);
         let runs = |controller| options.controllers.contains(&controller);
-        let exports = runs(Controller::ServiceExport).then(|| Exports::start(secrets.member.clone(), options));
+        let exports = runs(Controller::ServiceExport).then(|| Exports::start(home.secrets.member.clone(), options));
         let tunnel = runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
-        let mut link =
-            Link { options, monitor, keeper: secrets, member_uid, reports: reports.clone(), metrics, identity };
+        let mut link = Link { options, monitor, keeper: home, member_uid, reports: reports.clone(), metrics, identity };
 
-        while let Some(credential) = stop.run_until_cancelled(link.join()).await.transpose()? {
+        loop {
+            let credential = tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                joined = link.join() => joined?,
+                never = home.keep(None, &health) => match never {},
+            };
             let Some(running) =
                 stop.run_until_cancelled(self.execute(&credential.membership, &reports)).await.transpose()?
             else {
@@ -129,7 +144,12 @@ impl Agent<'_> {
             };
             let executor = running.as_ref().map(Running::executor);
             let controllers = Controllers { executor, exports: exports.as_ref(), tunnel: tunnel.as_ref() };
-            stop.run_until_cancelled(link.serve(credential, &controllers)).await;
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                () = link.serve(credential, &controllers) => {}
+                never = home.keep(running.as_ref(), &health) => match never {},
+            }
             if let Some(running) = running {
                 running.finish().await;
             }
@@ -142,9 +162,10 @@ impl Agent<'_> {
         if !self.options.controllers.contains(&Controller::Execution) || membership.member_uid != self.member_uid {
             return Ok(None);
         }
-        let saved = patiently(&self.monitor, "read the saved Works", async || Saved::load(&self.secrets).await).await;
+        let secrets = &self.home.secrets;
+        let saved = patiently(&self.monitor, "read the saved Works", async || Saved::load(secrets).await).await;
         let context = Context {
-            secrets: self.secrets.clone(),
+            secrets: secrets.clone(),
             membership: membership.clone(),
             pace: self.options.pace,
             reports: reports.clone(),

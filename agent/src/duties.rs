@@ -10,9 +10,7 @@ use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 use crate::{
     executor::Executor,
     exports::Exports,
-    identity::Identity,
-    link::host::{Duties, Keeper, Line},
-    member::{ApiError, secrets::Secrets},
+    link::host::{Duties, Line},
     tunnel::Tunnel,
 };
 
@@ -62,15 +60,5 @@ impl Duties for Controllers<'_> {
             Some(exports) => Box::pin(exports.sync(channel, session)),
             None => Box::pin(std::future::pending()),
         }
-    }
-}
-
-impl Keeper for Secrets {
-    fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>> {
-        Box::pin(identity.save(self))
-    }
-
-    fn is_leading(&self) -> bool {
-        self.member.may_write()
     }
 }

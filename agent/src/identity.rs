@@ -55,8 +55,9 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) async fn load(secrets: &Secrets) -> Result<Self, ApiError> {
-        let data = secrets.get(IDENTITY_SECRET).await?.unwrap_or_default();
+    /// None if there is no such Secret.
+    pub(crate) async fn load(secrets: &Secrets) -> Result<Option<Self>, ApiError> {
+        let Some(data) = secrets.get(IDENTITY_SECRET).await? else { return Ok(None) };
         let text = |key: &str| String::from_utf8(data.get(key)?.clone()).ok();
         let fallback = || Some(Fallback { certificate: text("fallback.crt")?, ca: text("fallback-ca.crt")? });
         let credential = || {
@@ -76,7 +77,7 @@ impl Identity {
         if identity.credential.is_none() && data.contains_key("tls.key") {
             tracing::warn!("the Secret {IDENTITY_SECRET} is incomplete; the agent needs a join token");
         }
-        Ok(identity)
+        Ok(Some(identity))
     }
 
     pub(crate) async fn save(&self, secrets: &Secrets) -> Result<(), ApiError> {

@@ -5,6 +5,8 @@ mod duties;
 mod executor;
 mod exports;
 mod facts;
+mod health;
+mod home;
 mod identity;
 mod link;
 mod member;

@@ -62,7 +62,7 @@ impl Simulated {
         let options = Options::try_parse_from(flags.chain(token.map(|token| format!("--join-token={token}"))));
         let (monitor, reports) = (Monitor::default(), Arc::new(Reports::default()));
         monitor.block("broker", "connecting");
-        reports.set_api_health(v1::ApiHealth { ready: true, message: String::new() });
+        reports.set_api_health(v1::ApiHealth { ready: true, ..Default::default() });
         reports.set_facts(facts());
         Ok(Self(Arc::new(State {
             name: name.into(),

@@ -11,7 +11,7 @@ mod run;
 mod saved;
 mod watches;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use decide::ownership::Owner;
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ use towline_proto::v1::WorkReport;
 
 use crate::{
     identity::Membership,
-    member::{Discovery, secrets::Secrets},
+    member::{ApiError, Discovery, secrets::Secrets},
     options::Pace,
     reports::Reports,
     work::WorkKey,
@@ -88,6 +88,11 @@ impl Running {
 
     pub(crate) fn executor(&self) -> &Arc<Executor> {
         &self.executor
+    }
+
+    /// For when somebody has deleted the Secrets called `lost`.
+    pub(crate) async fn save_again(&self, lost: &BTreeSet<String>) -> Result<(), ApiError> {
+        self.saver.lock().await.save_again(&self.executor, lost).await
     }
 
     /// Stops, and saves what has not been saved.

@@ -21,9 +21,10 @@ use towline_common::{
     net::MAX_REPORT_BYTES,
     server::Monitor,
 };
-use towline_proto::v1::{ApiEndpoint, ApiHealth, ClusterFacts};
+use towline_proto::v1::{ApiEndpoint, ClusterFacts};
 
 use crate::{
+    health::Health,
     member::{ApiError, Call, Feed, Member},
     options::{FactOptions, Options},
     reports::Reports,
@@ -54,9 +55,7 @@ impl Collector {
         })
     }
 
-    pub(crate) async fn run(self, reports: Arc<Reports>, monitor: Monitor) {
-        // The agent has only just heard from its API server.
-        reports.set_api_health(ApiHealth { ready: true, message: String::new() });
+    pub(crate) async fn run(self, reports: Arc<Reports>, health: Arc<Health>, monitor: Monitor) {
         if !self.is_on {
             return reports.set_facts(ClusterFacts::default());
         }
@@ -67,7 +66,7 @@ impl Collector {
         tokio::select! {
             never = feed("/api/v1/nodes?").run(nodes.listener()) => match never {},
             never = feed(unfinished).run(pods.listener()) => match never {},
-            () = self.probe(&reports, &monitor) => {}
+            () = self.probe(&health, &monitor) => {}
             () = self.describe(&reports, &nodes, &pods, &changed) => {}
         }
     }

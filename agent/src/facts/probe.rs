@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use towline_common::server::Monitor;
-use towline_proto::v1::ApiHealth;
 
 use super::Collector;
-use crate::{member::Call, reports::Reports};
+use crate::{health::Health, member::Call};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 impl Collector {
-    pub(super) async fn probe(&self, reports: &Reports, monitor: &Monitor) {
+    pub(super) async fn probe(&self, health: &Health, monitor: &Monitor) {
         let mut readiness = Readiness { is_ready: true, streak: 0 };
         loop {
             sleep(self.options.api_probe_interval).await;
@@ -37,10 +36,7 @@ impl Collector {
                 monitor.unblock("member");
                 tracing::info!("the API server is ready again");
             }
-            reports.set_api_health(ApiHealth {
-                ready: problem.is_none(),
-                message: problem.map(|error| error.message).unwrap_or_default(),
-            });
+            health.set_api_server(problem.map(|error| error.message));
         }
     }
 }

@@ -30,7 +30,7 @@ use towline_common::{
 use crate::options::Pace;
 
 /// Longer than the 30 s that one admission webhook may take, so that its own error is what gets reported.
-const DEADLINE: Duration = Duration::from_secs(40);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(40);
 
 #[derive(Clone)]
 pub(crate) struct Member {
@@ -108,7 +108,7 @@ impl Call {
         Self { path: format!("{}{joint}dryRun=All", self.path), is_dry_run: true, ..self }
     }
 
-    /// For reads only: it skips the rate limit and the Lease check.
+    /// Skips the rate limit and the Lease check: for reads, and for making the namespace that the Lease is in.
     pub(crate) fn urgent(self, deadline: Duration) -> Self {
         Self { urgent: Some(deadline), ..self }
     }

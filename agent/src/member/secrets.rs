@@ -1,15 +1,20 @@
 //! The agent's own Secrets, which are all the storage that it has.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::{
     ByteString, List,
     api::core::v1::{Namespace, Secret},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
+use parking_lot::Mutex;
+use serde::Deserialize;
 use towline_common::{install::STATE_LABEL, names::Name};
 
-use super::{ApiError, Call, Member, escape};
+use super::{ApiError, Call, DEADLINE, Member, escape};
 
 pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 
@@ -17,6 +22,18 @@ pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 pub(crate) struct Secrets {
     pub(crate) member: Member,
     pub(crate) namespace: Name,
+    /// Those that the agent has read or written, and not deleted.
+    known: Arc<Mutex<BTreeSet<String>>>,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    items: Option<Vec<Listed>>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    metadata: ObjectMeta,
 }
 
 fn data_of(secret: Secret) -> Data {
@@ -28,29 +45,40 @@ fn unquoted(error: ApiError) -> ApiError {
 }
 
 impl Secrets {
+    pub(crate) fn new(member: Member, namespace: Name) -> Self {
+        Self { member, namespace, known: Arc::default() }
+    }
+
     fn collection(&self) -> String {
         format!("/api/v1/namespaces/{}/secrets", self.namespace)
     }
 
     /// An agent that may not look assumes that whoever installed it made the namespace.
     pub(crate) async fn ensure_namespace(&self) -> Result<(), ApiError> {
-        let outcome = match self.member.send(Call::get(format!("/api/v1/namespaces/{}", self.namespace))).await {
-            Err(error) if error.code == 404 => {
-                let metadata = ObjectMeta { name: Some(self.namespace.to_string()), ..ObjectMeta::default() };
-                self.member
-                    .send(Call::post("/api/v1/namespaces".into(), &Namespace { metadata, ..Namespace::default() }))
-                    .await
-            }
-            Err(error) if error.code == 403 => return Ok(()),
-            other => other,
-        };
-        outcome.map(drop).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+        match self.member.send(Call::get(format!("/api/v1/namespaces/{}", self.namespace))).await {
+            Err(error) if error.code == 404 => self.create_namespace().await,
+            Err(error) if error.code != 403 => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn create_namespace(&self) -> Result<(), ApiError> {
+        let metadata = ObjectMeta { name: Some(self.namespace.to_string()), ..ObjectMeta::default() };
+        let call = Call::post("/api/v1/namespaces".into(), &Namespace { metadata, ..Namespace::default() });
+        match self.member.send(call.urgent(DEADLINE)).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn get(&self, name: &str) -> Result<Option<Data>, ApiError> {
         match self.member.fetch(Call::get(format!("{}/{name}", self.collection()))).await {
             Err(error) if error.is_absence_of(name) => Ok(None),
-            other => other.map(|secret| Some(data_of(secret))),
+            Err(error) => Err(error),
+            Ok(secret) => {
+                self.known.lock().insert(name.into());
+                Ok(Some(data_of(secret)))
+            }
         }
     }
 
@@ -70,6 +98,7 @@ impl Secrets {
             );
             next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
+                self.known.lock().extend(all.keys().cloned());
                 return Ok(all);
             }
         }
@@ -82,14 +111,38 @@ impl Secrets {
             data: Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect()),
             ..Secret::default()
         };
-        self.member
-            .send(Call::apply(&format!("{}/{name}", self.collection()), &secret))
-            .await
-            .map(drop)
-            .map_err(unquoted)
+        self.member.send(Call::apply(&format!("{}/{name}", self.collection()), &secret)).await.map_err(unquoted)?;
+        self.known.lock().insert(name.into());
+        Ok(())
+    }
+
+    /// The names of those that somebody else has deleted. Each loss is told once.
+    pub(crate) async fn take_lost(&self) -> Result<BTreeSet<String>, ApiError> {
+        let mut lost = self.known.lock().clone();
+        // The server's cache answers cheaply, but may not yet have what was just written.
+        for freshness in ["&resourceVersion=0", ""] {
+            if lost.is_empty() {
+                break;
+            }
+            let call = Call::get(format!("{}?labelSelector={STATE_LABEL}{freshness}", self.collection()))
+                .accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+            let listing: Listing = self.member.fetch(call.urgent(DEADLINE)).await?;
+            for name in listing.items.into_iter().flatten().filter_map(|item| item.metadata.name) {
+                lost.remove(&name);
+            }
+        }
+        let mut known = self.known.lock();
+        lost.retain(|name| known.remove(name));
+        Ok(lost)
+    }
+
+    /// None of those seen so far will count as lost.
+    pub(crate) fn forget_all(&self) {
+        self.known.lock().clear();
     }
 
     pub(crate) async fn delete(&self, name: &str) -> Result<(), ApiError> {
+        self.known.lock().remove(name);
         match self.member.send(Call::delete(format!("{}/{name}", self.collection()), &serde_json::json!({}))).await {
             Err(error) if !error.is_absence_of(name) => Err(unquoted(error)),
             _ => Ok(()),

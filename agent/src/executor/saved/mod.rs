@@ -151,6 +151,12 @@ pub(super) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
 }
 
 impl Saver {
+    pub(super) async fn save_again(&mut self, executor: &Executor, lost: &BTreeSet<String>) -> Result<(), ApiError> {
+        self.parts.retain(|part| !lost.contains(part));
+        executor.registry.lock().works.keys().for_each(|key| executor.unsaved.mark(key));
+        self.save(executor).await
+    }
+
     pub(super) async fn save(&mut self, executor: &Executor) -> Result<(), ApiError> {
         let mut shards: BTreeMap<_, Vec<_>> =
             std::mem::take(&mut *executor.unsaved.shards.lock()).into_iter().map(|shard| (shard, Vec::new())).collect();

@@ -36,7 +36,7 @@ async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() 
     assert!(newer.number > older.number);
 
     first.resume()?;
-    let api_health = Some(v1::ApiHealth { ready: false, message: "from the past".into() });
+    let api_health = Some(v1::ApiHealth { ready: false, message: "from the past".into(), ..Default::default() });
     assert!(older.report(v1::ReportStatusRequest { api_health, ..Default::default() }).await.is_err());
     refused(end_of(&mut older.orders).await, Code::Aborted, &[])?;
     drop(older);

@@ -7,6 +7,7 @@ mod controllers;
 mod facts;
 mod identity;
 mod leaders;
+mod lost_namespace;
 mod lost_rotations;
 mod removal;
 mod retired_keys;

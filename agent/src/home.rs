@@ -1,0 +1,200 @@
+//! Keeps what the agent has on its member for its own use: its namespace, its identity and its saved Works.
+//!
+//! A running agent has all of it in memory, and so makes again whatever is deleted. The election does that for the Lease.
+
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::Namespace;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use towline_common::{backoff::Backoff, install::IDENTITY_SECRET, names::Name, server::Monitor};
+
+use crate::{
+    executor::Running,
+    health::Health,
+    identity::Identity,
+    link::host::Keeper,
+    member::{ApiError, Call, DEADLINE, secrets::Secrets},
+};
+
+pub(crate) const BLOCKER: &str = "namespace";
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Debug, thiserror::Error)]
+enum HomeError {
+    #[error("the agent cannot read its Secrets: {0}")]
+    Read(ApiError),
+    #[error("the agent's namespace {0} is being deleted")]
+    Terminating(Name),
+    #[error("the agent's namespace {0} was deleted with its ServiceAccount, so the agent counts as uninstalled")]
+    Uninstalled(Name),
+    #[error("the agent cannot make its namespace {0} again: {1}")]
+    Namespace(Name, ApiError),
+    #[error("the agent cannot renew its Lease, so it writes nothing: {0}")]
+    Lease(String),
+    #[error("the agent cannot save its identity, and a restart would lose it: {0}")]
+    Identity(ApiError),
+    #[error("the agent cannot save its Works again: {0}")]
+    Works(ApiError),
+}
+
+pub(crate) struct Home {
+    pub(crate) secrets: Secrets,
+    monitor: Monitor,
+    /// Between two looks, while all is well.
+    interval: Duration,
+    /// Locked while it is written, so that an older one never lands last.
+    identity: tokio::sync::Mutex<Remembered>,
+    /// Secrets that were found deleted, until they have been written again.
+    lost: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Default)]
+struct Remembered {
+    identity: Identity,
+    is_unsaved: bool,
+}
+
+impl Home {
+    pub(crate) fn new(secrets: Secrets, monitor: Monitor, interval: Duration) -> Self {
+        Self { secrets, monitor, interval, identity: Default::default(), lost: Mutex::default() }
+    }
+
+    /// For a replica that starts to lead. If the Secret is gone, it goes on with what it last read or wrote.
+    pub(crate) async fn load_identity(&self) -> Result<Identity, ApiError> {
+        // Another leader may have deleted some of them for good reason.
+        self.secrets.forget_all();
+        let mut remembered = self.identity.lock().await;
+        match Identity::load(&self.secrets).await? {
+            Some(identity) => *remembered = Remembered { identity, is_unsaved: false },
+            None => remembered.is_unsaved = remembered.identity.credential.is_some(),
+        }
+        Ok(remembered.identity.clone())
+    }
+
+    /// A standby may be the one that leads after a loss, so it too remembers the identity, and needs a place for the Lease.
+    pub(crate) async fn stand_by(&self) -> Infallible {
+        loop {
+            if let Err(error) = self.load_identity().await {
+                tracing::debug!("cannot read the agent's identity: {error}");
+            }
+            if self.monitor.blocker("lease").is_some()
+                && let Err(error) = self.restore_namespace().await
+            {
+                // The election has already warned of the Lease.
+                tracing::debug!("{error}");
+            }
+            sleep(self.interval).await;
+        }
+    }
+
+    /// For the leader. While something is lost and cannot be written, the cluster is not ready.
+    pub(crate) async fn keep(&self, running: Option<&Running>, health: &Health) -> Infallible {
+        let retry = Backoff { first: FIRST_RETRY.min(self.interval), most: self.interval };
+        let mut failures = 0;
+        loop {
+            let pause = match self.restore(running).await {
+                Ok(()) => {
+                    if self.monitor.unblock(BLOCKER) {
+                        tracing::info!("the agent's namespace is in order again");
+                    }
+                    health.set_home(None);
+                    self.interval
+                }
+                // This says nothing of the Secrets. If it lasts, the probe of the API server tells of it.
+                Err(HomeError::Read(error)) if !matches!(error.code, 401 | 403) => self.interval,
+                Err(error) => {
+                    if self.monitor.block(BLOCKER, error.to_string()) {
+                        tracing::warn!("{error}");
+                        failures = 0;
+                    }
+                    health.set_home(Some(error.to_string()));
+                    failures += 1;
+                    retry.half_jitter(failures)
+                }
+            };
+            sleep(pause).await;
+        }
+    }
+
+    async fn restore(&self, running: Option<&Running>) -> Result<(), HomeError> {
+        let mut remembered = self.identity.lock().await;
+        let mut found = self.secrets.take_lost().await.map_err(HomeError::Read)?;
+        if !found.is_empty() {
+            tracing::warn!(count = found.len(), "some of the agent's Secrets have been deleted");
+        }
+        remembered.is_unsaved |= found.remove(IDENTITY_SECRET);
+        self.lost.lock().append(&mut found);
+        let lost = self.lost.lock().clone();
+        if !remembered.is_unsaved && lost.is_empty() && self.lease_problem().is_none() {
+            return Ok(());
+        }
+
+        self.restore_namespace().await?;
+        if let Some(problem) = self.lease_problem() {
+            return Err(HomeError::Lease(problem));
+        }
+        if remembered.is_unsaved {
+            remembered.identity.save(&self.secrets).await.map_err(HomeError::Identity)?;
+            remembered.is_unsaved = false;
+        }
+        drop(remembered);
+        if let Some(running) = running.filter(|_| !lost.is_empty()) {
+            running.save_again(&lost).await.map_err(HomeError::Works)?;
+        }
+        self.lost.lock().clear();
+        Ok(())
+    }
+
+    fn lease_problem(&self) -> Option<String> {
+        self.monitor.blocker("lease").filter(|_| !self.secrets.member.may_write())
+    }
+
+    async fn restore_namespace(&self) -> Result<(), HomeError> {
+        let Secrets { member, namespace, .. } = &self.secrets;
+        let cannot = |error| HomeError::Namespace(namespace.clone(), error);
+        match member.fetch::<Namespace>(Call::get(format!("/api/v1/namespaces/{namespace}"))).await {
+            Ok(found) if found.metadata.deletion_timestamp.is_some() => Err(HomeError::Terminating(namespace.clone())),
+            Ok(_) => Ok(()),
+            Err(error) if error.code == 404 => {
+                if self.is_installed_in_namespace().await.map_err(cannot)? {
+                    return Err(HomeError::Uninstalled(namespace.clone()));
+                }
+                self.secrets.create_namespace().await.map_err(cannot)?;
+                tracing::warn!("the agent's namespace {namespace} had been deleted; it has made it again");
+                Ok(())
+            }
+            // If it may not look, the writes that follow show whether the namespace is there.
+            Err(error) if error.code == 403 => Ok(()),
+            Err(error) => Err(HomeError::Read(error)),
+        }
+    }
+
+    /// Whether the agent runs as a ServiceAccount of its namespace, as its pod does. A deleted account's token goes on
+    /// working for some seconds, in which a cluster-wide binding would let the agent undo its own uninstall.
+    async fn is_installed_in_namespace(&self) -> Result<bool, ApiError> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let call = Call::post("/apis/authentication.k8s.io/v1/selfsubjectreviews".into(), &review);
+        let answer: Value = self.secrets.member.fetch(call.urgent(DEADLINE)).await?;
+        let user = answer["status"]["userInfo"]["username"].as_str().unwrap_or_default();
+        Ok(user.starts_with(&format!("system:serviceaccount:{}:", self.secrets.namespace)))
+    }
+}
+
+impl Keeper for Home {
+    fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>> {
+        Box::pin(async move {
+            let mut remembered = self.identity.lock().await;
+            *remembered = Remembered { identity: identity.clone(), is_unsaved: true };
+            identity.save(&self.secrets).await?;
+            remembered.is_unsaved = false;
+            Ok(())
+        })
+    }
+
+    fn is_leading(&self) -> bool {
+        self.secrets.member.may_write()
+    }
+}
