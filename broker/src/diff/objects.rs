@@ -57,13 +57,16 @@ pub(crate) fn compare(
         diffs.push(ObjectDiff { diff: differ.unified(&before, &after), restarts, ..plain(id, change, message) });
     }
 
-    for id in leaving.into_keys().filter(|id| update(&old_rules, id) != Some(Update::Observe)) {
+    for (id, text) in leaving.into_iter().filter(|(id, _)| update(&old_rules, id) != Some(Update::Observe)) {
         let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
         let around =
             Surroundings { heir: heirs.get(&id).cloned().or_else(|| terms.heir(&id)), ..Surroundings::default() };
         let (change, message) = match terms.fate(deletion, around) {
             Fate::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
             Fate::Keep(why) => (Change::Keep, why.into()),
+            Fate::Delete if let Some(mark) = terms.keep_mark(rules, &id, &parse(text)) => {
+                (Change::Keep, mark.reason().into())
+            }
             Fate::Delete => (Change::Prune, String::new()),
         };
         diffs.push(plain(id, change, message));

@@ -2,6 +2,7 @@
 
 pub mod cel;
 pub mod feedback;
+pub mod marks;
 mod placement;
 pub mod policy;
 pub mod removal;
@@ -84,6 +85,10 @@ mod tests {
         };
         let policy = Some(Policy { drift: "repair".into(), ..Default::default() });
         assert_eq!(refusal(Rule { policy, ..Default::default() }), "rules[1].policy.drift");
+        let policy = Some(Policy { prune: "Never".into(), ..Default::default() });
+        assert_eq!(refusal(Rule { policy, ..Default::default() }), "rules[1].policy.prune");
+        let policy = Some(Policy { settle: "10".into(), ..Default::default() });
+        assert_eq!(refusal(Rule { policy, ..Default::default() }), "rules[1].policy.settle");
         assert_eq!(
             refusal(Rule { ignore_fields: vec!["spec.replicas".into()], ..Default::default() }),
             "rules[1].ignoreFields"

@@ -1,16 +1,17 @@
-//! The five choices of a policy.
+//! The choices of a policy.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use towline_proto::v1::Policy;
 
-use crate::{AtField, Invalid, words};
+use crate::{AtField, Invalid, clock::parse_duration, words};
 
 words! { pub enum Existing { Refuse, Adopt, Merge } }
 words! { pub enum Update { Apply, ApplyUnforced, CreateOnly, Observe } }
 words! { pub enum OnImmutable { Fail, Recreate } }
 words! { pub enum Drift { Repair, Report } }
 words! { pub enum Deletion { Delete, Keep } }
+words! { pub enum Prune { AfterHealthy, AfterApply } }
 
 /// A policy as it was written: what is left out stays open.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub struct Choices {
     pub on_immutable: Option<OnImmutable>,
     pub drift: Option<Drift>,
     pub deletion: Option<Deletion>,
+    pub prune: Option<Prune>,
+    pub settle: Option<Duration>,
 }
 
 impl Choices {
@@ -34,6 +37,8 @@ impl Choices {
             on_immutable: choice(&policy.on_immutable, "onImmutable")?,
             drift: choice(&policy.drift, "drift")?,
             deletion: choice(&policy.deletion, "deletion")?,
+            prune: choice(&policy.prune, "prune")?,
+            settle: (!policy.settle.is_empty()).then(|| parse_settle(&policy.settle)).transpose().at("settle")?,
         })
     }
 
@@ -44,6 +49,13 @@ impl Choices {
             on_immutable: self.on_immutable.or(below.on_immutable),
             drift: self.drift.or(below.drift),
             deletion: self.deletion.or(below.deletion),
+            prune: self.prune.or(below.prune),
+            settle: self.settle.or(below.settle),
         }
     }
+}
+
+/// Unlike other durations, this one may be zero.
+pub fn parse_settle(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { parse_duration(text) }
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use towline_proto::v1::{Directive, Neighbour};
 
 use super::{
+    marks::{KeepMark, Occasion},
     policy::Deletion,
     rules::{DeletionChoice, Rules},
 };
@@ -34,7 +35,10 @@ pub struct Terms {
     departures: BTreeMap<ObjectId, DeletionChoice>,
     heirs: BTreeMap<ObjectId, String>,
     tombstone_rules: Option<Rules>,
+    /// The latest revision's, where the tombstone's own are an earlier one's.
+    latest_rules: Option<Rules>,
     keep_resources: bool,
+    rollback_to: Option<u32>,
 }
 
 impl Terms {
@@ -51,17 +55,53 @@ impl Terms {
         }
         let tombstone = directive.tombstone.as_ref();
         let rules = tombstone.map(|tombstone| Rules::compile(tombstone.policy.as_ref(), &tombstone.rules));
+        let latest = tombstone.filter(|it| it.latest_policy.is_some() || !it.latest_rules.is_empty());
+        let latest = latest.map(|tombstone| Rules::compile(tombstone.latest_policy.as_ref(), &tombstone.latest_rules));
         Ok(Self {
             departures,
             heirs,
             tombstone_rules: rules.transpose().map_err(|invalid| invalid.to_string())?,
+            latest_rules: latest.transpose().map_err(|invalid| invalid.to_string())?,
             keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
+            rollback_to: directive.rollback.as_ref().map(|rollback| rollback.to_revision),
         })
     }
 
     /// The rules that were last set, if the directive is a tombstone. They count in place of a revision's.
     pub fn tombstone_rules(&self) -> Option<&Rules> {
         self.tombstone_rules.as_ref()
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.tombstone_rules.is_some()
+    }
+
+    /// The revision whose content returns, if the directive is a rollback.
+    pub fn rollback_to(&self) -> Option<u32> {
+        self.rollback_to
+    }
+
+    pub fn occasion(&self) -> Occasion {
+        match (self.is_tombstone(), self.rollback_to) {
+            (false, _) => Occasion::Prune,
+            (true, None) => Occasion::Uninstall,
+            (true, Some(_)) => Occasion::Other,
+        }
+    }
+
+    /// Whether a keep mark on this object would count, as no rule outranks it.
+    pub fn heeds_marks(&self, rules: &Rules, id: &ObjectId) -> bool {
+        !self.all(rules).all(|rules| rules.deletes_kind(id))
+    }
+
+    /// The mark that keeps a manifest or a live object.
+    pub fn keep_mark(&self, rules: &Rules, id: &ObjectId, object: &Value) -> Option<KeepMark> {
+        KeepMark::on(object, self.occasion()).filter(|_| self.heeds_marks(rules, id))
+    }
+
+    /// What any of these keeps is kept.
+    fn all<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Rules> {
+        std::iter::once(rules).chain(&self.latest_rules)
     }
 
     /// The policy that counts for an object, which its manifest names `declared` and its cluster `live`.
@@ -75,7 +115,9 @@ impl Terms {
         if find(&self.heirs, live).is_some() {
             return Deletion::Keep;
         }
-        rules.deletion(declared, find(&self.departures, live).copied().or(carried))
+        let earlier = find(&self.departures, live).copied().or(carried);
+        let is_kept = self.all(rules).any(|rules| rules.deletion(declared, earlier) == Deletion::Keep);
+        if is_kept { Deletion::Keep } else { Deletion::Delete }
     }
 
     /// The Work that is to take an object over, and may not have reached the cluster yet.
@@ -142,7 +184,7 @@ pub fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use towline_proto::v1::{Departure, Tombstone};
+    use towline_proto::v1::{Departure, Match, Policy, Rule, Tombstone};
 
     use super::*;
 
@@ -172,6 +214,41 @@ mod tests {
         let declared = id("x.io", "A", "other", "a");
         assert_eq!(terms.deletion(&rules, &declared, &id("x.io", "A", "", "a"), None), Deletion::Keep);
         assert_eq!(terms.deletion(&rules, &declared, &declared, None), Deletion::Delete);
+    }
+
+    fn rule(kind: &str, deletion: &str) -> Rule {
+        Rule {
+            r#match: Some(Match { kind: kind.into(), ..Match::default() }),
+            policy: Some(Policy { deletion: deletion.into(), ..Policy::default() }),
+            ..Rule::default()
+        }
+    }
+
+    #[test]
+    fn only_a_rule_that_names_the_kind_outranks_a_keep_mark() {
+        let key = id("", "Secret", "shop", "key");
+        let marked = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+        let terms = Terms::of(&Directive::default()).unwrap();
+        let is_kept =
+            |kind| terms.keep_mark(&Rules::compile(None, &[rule(kind, "Delete")]).unwrap(), &key, &marked).is_some();
+        assert_eq!(["", "Sec*", "Secret"].map(is_kept), [true, true, false]);
+    }
+
+    #[test]
+    fn what_the_running_or_the_latest_revision_keeps_is_kept() {
+        let key = id("", "Secret", "shop", "key");
+        let deletion = |running, latest| {
+            let tombstone = Tombstone {
+                rules: vec![rule("Secret", running)],
+                latest_rules: vec![rule("Secret", latest)],
+                ..Tombstone::default()
+            };
+            let terms = Terms::of(&Directive { tombstone: Some(tombstone), ..Directive::default() }).unwrap();
+            terms.deletion(terms.tombstone_rules().unwrap(), &key, &key, None)
+        };
+        assert_eq!(deletion("Keep", "Delete"), Deletion::Keep);
+        assert_eq!(deletion("Delete", "Keep"), Deletion::Keep);
+        assert_eq!(deletion("Delete", "Delete"), Deletion::Delete);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use towline_proto::v1::{self, Match, Policy};
 use super::{
     cel::Condition,
     feedback::Probe,
-    policy::{Choices, Deletion, Update},
+    policy::{Choices, Deletion, OnImmutable, Update},
 };
 use crate::{AtField, Invalid, manifest::ObjectId};
 
@@ -123,6 +123,20 @@ impl Rules {
     pub fn deletion(&self, id: &ObjectId, earlier: Option<DeletionChoice>) -> Deletion {
         let default = if is_kept_by_default(id) { Deletion::Keep } else { Deletion::Delete };
         self.last_choice(id, earlier).map_or(default, |choice| choice.deletion)
+    }
+
+    /// Whether a rule that names the object's kind says `Delete`. That outranks a keep mark.
+    pub fn deletes_kind(&self, id: &ObjectId) -> bool {
+        self.naming_kind(id).any(|policy| policy.deletion == Some(Deletion::Delete))
+    }
+
+    /// Whether a rule that names the object's kind lets it be made again in spite of a keep mark.
+    pub fn recreates_kind(&self, id: &ObjectId) -> bool {
+        self.deletes_kind(id) || self.naming_kind(id).any(|policy| policy.on_immutable == Some(OnImmutable::Recreate))
+    }
+
+    fn naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = Choices> {
+        self.matching(id).filter(move |rule| rule.matcher.kind == id.kind).map(|rule| rule.settings.policy)
     }
 
     /// Whether any object could have a [`DeletionChoice`].
