@@ -57,7 +57,8 @@ pub(crate) async fn keep_time(broker: &Broker) -> Infallible {
     loop {
         sleep(TICK * 2).await;
         let fleet = broker.ledger.fleet();
-        let due = if broker.lease.is_senior(&fleet) { fleet.due(Time::now()) } else { Vec::new() };
+        let stopwatch = broker.ledger.stopwatch.lock().clone();
+        let due = if broker.lease.is_senior(&fleet) { fleet.due(&stopwatch) } else { Vec::new() };
         drop(fleet);
         if !due.is_empty() {
             drop(broker.ledger.chore(move |tx| timers::tick(tx, &due)).await);

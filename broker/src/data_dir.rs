@@ -23,7 +23,7 @@ use towline_common::{
 use crate::{
     StartError,
     fleet::{
-        Fleet, Tx, rewinds,
+        Fleet, Tx, migration, rewinds,
         tokens::{self, ADMIN_USER},
         workspaces,
     },
@@ -141,6 +141,7 @@ impl DataDir {
             self.replace_admin(&mut tx)?;
         }
         rewinds::record_gap(&mut tx);
+        migration::add_outlines(&mut tx, |digest| store.content(digest))?;
         change(&mut tx)?;
         let (fleet, changes) = tx.finish();
         store.commit(&stored, &fleet, &changes)?;

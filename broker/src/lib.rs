@@ -25,6 +25,7 @@ mod services;
 mod sessions;
 mod start;
 mod store;
+mod timekeeping;
 mod tunnel;
 
 use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};

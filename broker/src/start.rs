@@ -30,6 +30,7 @@ use crate::{
     services::Routing,
     sessions::Sessions,
     store::StoreError,
+    timekeeping,
     tunnel::Tunnels,
 };
 
@@ -119,6 +120,7 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
         _ = async { tokio::join!(port.serve(listener), own_cluster, leave) } => Ok(()),
         ended = writer_ended => Ok(ended.map_err(|_| StartError::internal("the store's writer has stopped"))??),
         never = chores::publish(&broker, &dir, &addresses, &monitor, &health, is_stale) => match never {},
+        never = timekeeping::run(&broker.ledger, &monitor) => match never {},
         never = chores::keep_time(&broker) => match never {},
         never = chores::probe_store(&broker, &monitor) => match never {},
         never = chores::sweep(&broker) => match never {},

@@ -83,5 +83,7 @@ words! {
 
 /// The reason of a cluster that asks to join, or to replace one.
 pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
+/// The reason of a cluster whose agent cannot write its own namespace, Lease or Secrets.
+pub const AGENT_CANNOT_WRITE: &str = "AgentCannotWrite";
 /// The reason of the event that an agent has carried out a tombstone.
 pub const WORK_REMOVED: &str = "WorkRemoved";

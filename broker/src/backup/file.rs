@@ -21,7 +21,7 @@ use crate::{
 
 const MAGIC: &[u8] = b"towline-backup\n";
 /// Grows with any change that an older release would misread, in this file or in the records.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// Above the largest bundle.
 const LONGEST_FRAME: u32 = 256 << 20;
 const LONGEST_SEAL: u64 = 1024;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Tx,
-    records::{Assignment, AssignmentKey, Cluster, Divergence, Order, Step, Work},
+    records::{Assignment, AssignmentKey, Cluster, Divergence, Order, Phase, Terms, Work},
 };
 
 pub(super) type Shares = Option<Arc<BTreeMap<u32, u32>>>;
@@ -29,7 +29,10 @@ impl Tx {
         reissue: Reissue,
     ) {
         let mut next = match self.assignments.get(key) {
-            Some(old) if old.is_leaving() => Assignment { order: Order::Wait { was_told: true }, ..(**old).clone() },
+            Some(old) if old.retained => Assignment { retained: false, ..(**old).clone() },
+            Some(old) if old.is_leaving() => {
+                Assignment { order: Order::Wait { was_told: true }, running_terms: None, ..(**old).clone() }
+            }
             Some(old) => (**old).clone(),
             None => self.first_assignment(key, work, cluster),
         };
@@ -60,18 +63,66 @@ impl Tx {
             trial: None,
             shares: None,
             divergence: None,
+            previous: None,
+            rollback_to: None,
+            running_terms: None,
+            retained: false,
+            arriving: false,
         }
     }
 
     /// The Work does not belong on the cluster.
-    pub(super) fn unassign(&mut self, key: &AssignmentKey, keep_resources: bool, suspend: bool, reissue: Reissue) {
+    pub(super) fn unassign(&mut self, key: &AssignmentKey, work: &Work, reissue: Reissue) {
         let Some(old) = self.assignments.get(key).cloned() else { return };
         if old.order == (Order::Wait { was_told: false }) {
             return self.drop_assignment(key);
         }
-        let order =
-            Order::Remove { keep_resources: keep_resources || old.order == Order::Remove { keep_resources: true } };
-        let next = Assignment { order, suspend, rendering: None, trial: None, shares: None, ..(*old).clone() };
+        let is_final = self.is_final_removal(key, work);
+        if old.retained && !is_final {
+            return self.issue(key, Assignment { suspend: work.spec.suspend, ..(*old).clone() }, false);
+        }
+        if !old.is_leaving() && !is_final {
+            self.departing.push(key.clone());
+        }
+        self.issue_tombstone(key, work, reissue);
+    }
+
+    /// Makes sure that the removal which follows keeps every object.
+    pub(super) fn release(&mut self, key: &AssignmentKey) {
+        let old = self.assignments[key].clone();
+        if old.order != (Order::Wait { was_told: false }) {
+            let order = Order::Remove { keep_resources: true };
+            self.issue(key, Assignment { order, retained: false, ..(*old).clone() }, false);
+        }
+    }
+
+    /// The Work or the cluster is being deleted, which waits for nothing.
+    fn is_final_removal(&self, key: &AssignmentKey, work: &Work) -> bool {
+        work.deletion.is_some() || self.clusters.get(&key.cluster).is_some_and(|cluster| cluster.removing)
+    }
+
+    pub(super) fn issue_tombstone(&mut self, key: &AssignmentKey, work: &Work, reissue: Reissue) {
+        let old = self.assignments[key].clone();
+        let keep_resources = work.deletion.is_some_and(|deletion| deletion.keep_resources)
+            || old.order == Order::Remove { keep_resources: true };
+        let mut running_terms = old.running_terms.clone().or_else(|| running_terms(&old, work));
+        // A later revision may be there to mend an account that cannot carry the removal out.
+        if let Some(Terms(terms)) = &mut running_terms
+            && old.is_leaving()
+            && reissue != Reissue::None
+        {
+            Arc::make_mut(terms).service_account.clone_from(&work.spec.service_account);
+        }
+        let next = Assignment {
+            sequence: old.sequence,
+            order: Order::Remove { keep_resources },
+            suspend: work.revived || work.spec.suspend && !self.is_final_removal(key, work),
+            settled: old.settled,
+            report: old.report.clone(),
+            divergence: old.divergence,
+            running_terms,
+            ..self.blank_assignment(true)
+        };
         self.issue(key, next, reissue != Reissue::None);
     }
 
@@ -85,11 +136,11 @@ impl Tx {
         }
         // Time under suspension does not count towards the deadline.
         if old.as_ref().is_some_and(|old| old.suspend && !next.suspend)
-            && let Some(Step::Trying(since) | Step::Offered { since, .. }) =
-                next.trial.as_mut().map(|trial| &mut trial.step)
+            && let Some(trial) = &mut next.trial
         {
-            *since = self.now;
+            trial.restart_deadline(self.sequence);
         }
+        next.arriving &= !next.is_healthy_at_latest();
         if old.as_deref() != Some(&next) {
             self.put_assignment(key, Some(next));
         }
@@ -100,4 +151,11 @@ impl Tx {
         self.put_assignment(key, None);
         self.finish_deleting(&key.work_key());
     }
+}
+
+/// Those of the revision that a cluster runs, if a rollout has kept the latest from it and they are not the same.
+fn running_terms(assignment: &Assignment, work: &Work) -> Option<Terms> {
+    work.rollout.as_ref().filter(|rollout| rollout.phase != Phase::Completed)?;
+    let running = work.revision(assignment.offered_in_place_of().or(assignment.revision())?)?;
+    Some(running.outline.as_ref()?.terms.clone()).filter(|terms| *terms != Terms::of(&work.spec))
 }

@@ -4,32 +4,15 @@ use std::time::Duration;
 
 use towline_common::clock::Time;
 
-use super::{
-    Fleet, Tx,
-    events::Event,
-    links,
-    records::{BrokerLease, Lineage},
-};
+use super::{Fleet, Tx, events::Event, links, records::BrokerLease};
 
 pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// A lease lapses when another broker has renewed its own this often without seeing it change.
 pub(crate) const MISSED_RENEWALS: u32 = 5;
 
-impl Tx {
-    /// After a time in which no agent could be heard.
-    pub(super) fn begin_serving(&mut self) {
-        if self.clusters.values().any(|cluster| cluster.link.connected) {
-            self.put_lineage(Lineage { serving_since: self.now, ..(*self.lineage).clone() });
-        }
-    }
-}
-
 /// For a broker that has the store to itself: no session is open, whatever the store says.
 pub(crate) fn start_alone(tx: &mut Tx, last_served: Time) {
     let fleet = Fleet::clone(tx);
-    if fleet.clusters.values().any(|cluster| cluster.member.is_some()) {
-        tx.put_lineage(Lineage { serving_since: tx.now, ..(*fleet.lineage).clone() });
-    }
     fleet.brokers.keys().for_each(|id| tx.put_broker(id, None));
     for (key, cluster) in &fleet.clusters {
         links::close(tx, key, cluster.link.session, last_served);
@@ -47,10 +30,6 @@ pub(crate) fn start_among_others(tx: &mut Tx) {
 
 /// Returns whether the lease was still held.
 pub(crate) fn renew(tx: &mut Tx, id: &String, address: &str) -> bool {
-    let newest = tx.brokers.values().map(|lease| lease.renewed).max();
-    if newest.is_some_and(|newest| newest + RENEW_EVERY * 3 < tx.now) {
-        tx.begin_serving();
-    }
     let was_held = tx.brokers.contains_key(id);
     tx.put_broker(id, Some(BrokerLease { address: address.into(), renewed: tx.now }));
     was_held

@@ -9,9 +9,7 @@ use towline_common::{
 };
 
 use super::{
-    Fleet, FleetError, Result, Tx,
-    brake::{brake, evacuating},
-    check_version,
+    FleetError, Result, Tx, brake, check_version,
     events::Event,
     new_uid,
     records::{Cluster, Key, Link, Member, Meta, Revocation, Settings},
@@ -88,7 +86,6 @@ impl Tx {
 }
 
 pub(crate) fn apply(tx: &mut Tx, drafts: &[ClusterDraft], confirm: bool) -> Result<Vec<Outcome>> {
-    let before = Fleet::clone(tx);
     let (mut outcomes, mut seen, mut left) = (Vec::new(), HashSet::new(), BTreeMap::<_, Vec<_>>::new());
     for ClusterDraft { key, labels, settings, expected_version } in drafts {
         tx.workspace(&key.workspace)?;
@@ -120,7 +117,10 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[ClusterDraft], confirm: bool) -> Resu
         tx.place_cluster(key).into_iter().for_each(|work| left.entry(work).or_default().push(key.name.clone()));
         outcomes.push(outcome);
     }
-    brake(left.iter().filter(|_| !confirm).filter_map(|(work, lost)| evacuating(&before, work, lost)))?;
+    if !confirm {
+        brake::check_clusters(tx, drafts.iter().map(|draft| &draft.key), &left)?;
+    }
+    left.iter().for_each(|(work, lost)| brake::note_losses(tx, work, lost));
     Ok(outcomes)
 }
 

@@ -39,6 +39,19 @@ impl Work {
     }
 }
 
+impl Assignment {
+    /// Remembers what the cluster comes from, as it is about to be given `next`.
+    fn note_succession(&mut self, next: Option<&Revision>) {
+        let current = self.revision();
+        if current == next.map(|revision| revision.number) {
+            return;
+        }
+        self.previous = current.filter(|current| next.is_some_and(|next| *current < next.number));
+        let content = next.map(|revision| revision.restores.unwrap_or(revision.number));
+        self.rollback_to = content.filter(|content| current.is_some_and(|current| current > *content));
+    }
+}
+
 impl Fleet {
     fn recipe(&self, key: &Key, revision: &Revision, shares: &Shares) -> Option<Recipe> {
         let shares =
@@ -103,7 +116,9 @@ impl Fleet {
 impl Tx {
     /// Points an assignment at a revision: at once if its content is at hand, and else once it has been rendered.
     pub(super) fn give(&self, key: &AssignmentKey, next: &mut Assignment, work: &Work, revision: Option<u32>) {
-        let Some(revision) = revision.and_then(|number| work.revision(number)) else {
+        let revision = revision.and_then(|number| work.revision(number));
+        next.note_succession(revision);
+        let Some(revision) = revision else {
             let was_told = next.order != Order::Wait { was_told: false };
             return (next.order, next.rendering) = (Order::Wait { was_told }, None);
         };

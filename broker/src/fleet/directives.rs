@@ -1,16 +1,14 @@
 //! What an agent is told about one assignment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::{
-    spec::{policy::Deletion, rules::DeletionChoice},
-    states::Capability,
-};
+use towline_common::{names::Name, states::Capability};
 use towline_proto::v1::{self, Directive, Tombstone};
 
 use super::{
     Fleet,
-    records::{AssignmentKey, Order, Step},
+    history::KEPT,
+    records::{Assignment, AssignmentKey, Order, Revision, Step, Terms, Work},
 };
 use crate::render;
 
@@ -34,8 +32,11 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let departures = history.departures.iter().filter(|departure| departure.sequence > assignment.settled);
     let mut departures: BTreeMap<_, _> =
         departures.map(|departure| (&departure.object, (departure.choice, ""))).collect();
-    let released = DeletionChoice { deletion: Deletion::Keep, by_rule: true };
-    departures.extend(fleet.moving(key, assignment, history).map(|it| (&it.object, (released, &*it.heir))));
+    if assignment.has_tombstone() {
+        let marked = work.latest.outline.iter().flat_map(|outline| &outline.marked);
+        departures.extend(marked.filter(|it| it.on_uninstall).map(|it| (&it.object, (KEPT, ""))));
+    }
+    departures.extend(fleet.moving(key, assignment, history).map(|it| (&it.object, (KEPT, &*it.heir))));
     let mut directive = Directive {
         workspace: key.cluster.workspace.to_string(),
         name: key.work.to_string(),
@@ -72,19 +73,55 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     };
     match assignment.order {
         Order::Wait { .. } => return None,
-        Order::Run { revision, digest } => (directive.revision, directive.digest) = (revision, digest.to_string()),
+        Order::Run { revision, digest } => {
+            directive.revision = revision;
+            directive.digest = digest.to_string();
+            // While the rollback is being rendered, the order is still the one from before it.
+            let rollback_to = assignment.rollback_to.filter(|_| assignment.revision() == Some(revision));
+            directive.rollback = rollback_to.map(|to_revision| v1::Rollback { to_revision });
+            if let Some(revision) = work.revision(revision)
+                && let Some(outline) = &revision.outline
+            {
+                directive.dependencies = dependencies(&outline.terms, revision);
+                if outline.terms.need_safe_change() {
+                    directive.requires.push(Capability::SafeChange.to_string());
+                }
+            }
+        }
         Order::Remove { keep_resources } => {
-            let spec = &work.spec;
-            let service_account = spec.service_account.clone();
-            directive.tombstone = Some(Tombstone {
-                keep_resources,
-                policy: spec.policy.clone(),
-                rules: spec.rules.clone(),
-                service_account,
-                as_held: work.is_blank(),
-                ..Tombstone::default()
-            });
+            let running = assignment.running_terms.iter().flat_map(|Terms(terms)| &terms.depends_on);
+            let names: BTreeSet<_> = running.chain(&work.spec.depends_on).cloned().collect();
+            directive.dependencies =
+                names.into_iter().map(|name| v1::Dependency { name, ..Default::default() }).collect();
+            directive.tombstone = Some(tombstone(assignment, work, keep_resources));
         }
     }
     Some(directive)
+}
+
+fn dependencies(terms: &Terms, revision: &Revision) -> Vec<v1::Dependency> {
+    let dependency = |name: &String| {
+        let known = Name::subdomain(name).ok().and_then(|name| revision.dependencies.get(&name));
+        v1::Dependency {
+            name: name.clone(),
+            uid: known.map(|known| known.uid.clone()).unwrap_or_default(),
+            revision: known.map_or(0, |known| known.revision),
+        }
+    };
+    terms.0.depends_on.iter().map(dependency).collect()
+}
+
+fn tombstone(assignment: &Assignment, work: &Work, keep_resources: bool) -> Tombstone {
+    let running = assignment.running_terms.as_ref().map(|Terms(terms)| terms);
+    let terms = running.unwrap_or(&work.spec);
+    let latest = running.map(|_| &work.spec);
+    Tombstone {
+        keep_resources,
+        policy: terms.policy.clone(),
+        rules: terms.rules.clone(),
+        service_account: terms.service_account.clone(),
+        as_held: work.is_blank(),
+        latest_policy: latest.map(|latest| latest.policy.clone().unwrap_or_default()),
+        latest_rules: latest.map(|latest| latest.rules.clone()).unwrap_or_default(),
+    }
 }

@@ -7,14 +7,14 @@ use towline_common::{
     AtField, Invalid,
     bundle::{Digest, Packed},
     manifest::{ManifestSet, ObjectId},
-    names::{Labels, check_labels},
+    names::{Labels, Name, check_labels},
     spec::{self, rules::Rules},
 };
 use towline_proto::v1::{Bundle, Override, WorkSpec};
 
 use super::{
     Fleet, Result,
-    records::{Key, Place, Template},
+    records::{Key, Outline, Place, Template},
     rollout::Plan,
 };
 use crate::render;
@@ -31,13 +31,28 @@ pub(crate) struct Draft {
     pub(super) replicas: BTreeSet<u32>,
     pub(super) template: Option<Arc<Template>>,
     pub(super) expected_version: String,
-    /// Where the content comes from, if not from the caller, and the least number for its revision.
-    pub(crate) origin: Option<(String, u32)>,
+    pub(super) outline: Arc<Outline>,
+    pub(crate) origin: Origin,
     pub(crate) warnings: Vec<String>,
     /// Another Work of the same apply could take some of its objects, and reach a cluster later.
     pub(super) may_give: bool,
     /// The objects of the revision that this replaces, where [`Draft::needs_objects_of`] asked for them.
     pub(crate) replaced: Option<(Digest, BTreeSet<ObjectId>)>,
+}
+
+/// Where a revision's content comes from.
+pub(crate) enum Origin {
+    Caller,
+    /// An `urgent` one skips soaks and approvals, and ends a pause.
+    Undo {
+        revision: u32,
+        urgent: bool,
+    },
+    /// The number of the new revision is at least `revision`.
+    Recovered {
+        cluster: Name,
+        revision: u32,
+    },
 }
 
 impl Draft {
@@ -72,6 +87,9 @@ impl Draft {
             names.dedup();
         }
         spec.policy = spec.policy.filter(|policy| *policy != Default::default());
+        let rules = rules_of(&spec)?;
+        let manifests = set.objects.iter().map(|(id, manifest)| (id, manifest.json.as_str()));
+        let outline = Arc::new(Outline::new(&spec, &rules, manifests));
         let overrides = std::mem::take(&mut spec.overrides);
         let mut content = WorkSpec {
             manifests: set.into_texts(),
@@ -95,7 +113,6 @@ impl Draft {
         });
         let salt = Bytes::copy_from_slice(&fleet.workspace(&key.workspace)?.salt);
         let bundle = Packed::new(&Bundle { salt, spec: Some(content), has_cluster_secrets: false });
-        let rules = rules_of(&spec)?;
         Ok(Self {
             key,
             labels,
@@ -107,7 +124,8 @@ impl Draft {
             replicas,
             template,
             expected_version,
-            origin: None,
+            outline,
+            origin: Origin::Caller,
             warnings,
             may_give: false,
             replaced: None,

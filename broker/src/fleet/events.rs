@@ -80,7 +80,10 @@ pub(super) fn transition(before: &Fleet, after: &Fleet, subject: &Subject) -> Op
             }
             // A verdict may look at every cluster that the Work names, so most reports are ruled out by the counts alone.
             let is_failing = tally.of(AssignmentState::Failed) + tally.of(AssignmentState::Diverged) > 0;
-            if tally == before.tally(key) || !is_failing && tally.of(AssignmentState::Healthy) < tally.targets() {
+            let has_ended = before.work(key).is_ok_and(|old| old.is_rolling_out()) && !work.is_rolling_out();
+            if tally == before.tally(key) && !has_ended
+                || !is_failing && tally.of(AssignmentState::Healthy) < tally.targets()
+            {
                 return None;
             }
             let (old, new) = (before.work_verdict(key, before.work(key).ok()?).state, after.work_verdict(key, work));

@@ -69,8 +69,8 @@ pub(crate) fn close(tx: &mut Tx, key: &Key, session: u64, last_heard: Time) {
     if let Some(cluster) =
         tx.clusters.get(key).filter(|cluster| cluster.link.confirmed <= session && cluster.link.connected)
     {
-        let link =
-            Link { connected: false, last_seen: cluster.link.last_seen.max(Some(last_heard)), ..cluster.link.clone() };
+        let last_seen = cluster.link.last_seen.max(Some(last_heard));
+        let link = Link { connected: false, last_seen, silent_since: tx.sequence, ..cluster.link.clone() };
         tx.put_cluster(key, Some(Cluster { link, ..(**cluster).clone() }));
     }
 }
@@ -79,6 +79,8 @@ pub(crate) fn close(tx: &mut Tx, key: &Key, session: u64, last_heard: Time) {
 #[derive(Default)]
 pub(crate) struct News {
     pub(crate) api_problem: Option<Option<String>>,
+    /// Counts with `api_problem`.
+    pub(crate) cannot_write: bool,
     /// With the claims among them.
     pub(crate) facts: Option<(Encoded<ClusterFacts>, Labels)>,
     pub(crate) clock_skew_seconds: Option<i32>,
@@ -127,6 +129,7 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
     let link = Link {
         confirmed: if news.caught_up { session } else { old.confirmed },
         connected: old.connected || news.caught_up,
+        cannot_write: if news.api_problem.is_some() { news.cannot_write } else { old.cannot_write },
         api_problem: news.api_problem.unwrap_or(old.api_problem),
         facts: facts.or(old.facts),
         claims: claims.unwrap_or(old.claims),
@@ -180,15 +183,19 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         tx.note(event.on_work(&key.work_key()).on_cluster(&key.cluster));
     }
     let mut next = assignment.clone();
-    if assignment.is_current() {
+    if assignment.is_current() && !assignment.retained {
         // An agent says Healthy only when nothing is left to prune.
         if report.state == AssignmentState::Healthy {
             next.settled = report.sequence;
+            next.arriving = false;
         }
         if let Some(trial) = &mut next.trial
             && let Some(rollout) = tx.works.get(&key.work_key()).and_then(|work| work.rollout.as_ref())
         {
-            trial.hear(report.state, rollout, tx.now);
+            trial.hear(report.state, rollout, tx.sequence);
+            if assignment.waits_for_dependency() && !report.waits_for_dependency() {
+                trial.restart_deadline(tx.sequence);
+            }
         }
     }
     tx.put_assignment(key, Some(Assignment { report: Some(report), ..next }));

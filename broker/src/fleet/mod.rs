@@ -4,7 +4,7 @@
 //! a [`Tx`], which the ledger commits whole or drops.
 
 mod assigning;
-mod brake;
+pub(crate) mod brake;
 pub(crate) mod brokers;
 pub(crate) mod clusters;
 pub(crate) mod content;
@@ -15,18 +15,23 @@ pub(crate) mod events;
 mod history;
 pub(crate) mod joining;
 pub(crate) mod links;
+pub(crate) mod migration;
 mod moves;
+mod outline;
 pub(crate) mod placement;
 pub(crate) mod records;
 pub(crate) mod recovery;
 mod replay;
+mod retaining;
 pub(crate) mod revisions;
+mod revival;
 pub(crate) mod rewinds;
 pub(crate) mod rollout;
 mod scrub;
 pub(crate) mod settings;
 pub(crate) mod sharing;
 pub(crate) mod status;
+pub(crate) mod stopwatch;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod timers;
@@ -82,6 +87,9 @@ pub(crate) struct Fleet {
     /// Works on which time has a bearing: those with a rollout or a failover.
     timed: OrdSet<Key>,
     pub(crate) unrendered: OrdSet<AssignmentKey>,
+    retained: OrdSet<AssignmentKey>,
+    /// (Work, the name of a cluster on which it is arriving).
+    arrivals: OrdSet<(Key, Name)>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -124,6 +132,11 @@ impl Fleet {
     /// A Work that was deleted by force is still stored for its tombstones, but nobody sees it.
     pub(crate) fn work(&self, key: &Key) -> Result<&Arc<Work>> {
         self.works.get(key).filter(|work| !work.is_hidden()).ok_or_else(|| key.not_found("work"))
+    }
+
+    /// A Work that is not being deleted.
+    fn living(&self, key: &Key) -> Option<&Arc<Work>> {
+        self.works.get(key).filter(|work| work.deletion.is_none())
     }
 
     pub(crate) fn uses_bundle(&self, digest: &Digest) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towline_common::{bundle::Digest, names::Name};
+use towline_common::{bundle::Digest, names::Name, states::AssignmentState};
 use towline_proto::v1::{Placement, WorkSpec};
 
 use super::{
@@ -107,6 +107,14 @@ pub(crate) fn accept_broker(tx: &mut Tx, only: &[Key]) {
         tx.put_work(key, Some(Work { decided: tx.sequence, ..(*tx.works[key]).clone() }));
         tx.record(Event::new("WorkRecovered", "the broker's word overrules the agents").on_work(key));
     }
+    // An agent that has found newer objects than the store knows of goes ahead under a later sequence.
+    let fleet = Fleet::clone(tx);
+    for (key, assignment) in &fleet.assignments {
+        let has_refused = assignment.answer().is_some_and(|report| report.state == AssignmentState::Diverged);
+        if has_refused && (only.is_empty() || only.contains(&key.work_key())) {
+            tx.overrule(key);
+        }
+    }
 }
 
 impl Tx {
@@ -122,7 +130,7 @@ impl Tx {
         self.issue(key, Assignment { order, ..self.blank_assignment(true) }, true);
     }
 
-    fn blank_work(&self) -> Work {
+    pub(super) fn blank_work(&self) -> Work {
         let meta = Meta { uid: new_uid(), version: self.sequence, created: self.now, labels: Default::default() };
         let deletion = Some(DeleteRequest { keep_resources: false, forced: true });
         Work { deletion, ..Work::new(meta, Arc::default(), Revision::blank(self.now)) }

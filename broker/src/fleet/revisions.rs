@@ -1,6 +1,9 @@
 //! A Work's revisions: how each ended, and which are kept.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use towline_common::{
     bundle::Digest,
@@ -11,7 +14,7 @@ use towline_common::{
 use towline_proto::v1::{self, WorkSpec};
 
 use super::{
-    Fleet, FleetError, Result,
+    Fleet, FleetError, Result, Tx,
     records::{Key, Meta, Phase, Revision, Work},
 };
 
@@ -29,6 +32,9 @@ impl Revision {
             note: String::new(),
             replicas: BTreeSet::new(),
             template: None,
+            outline: None,
+            dependencies: BTreeMap::new(),
+            restores: None,
         }
     }
 }
@@ -46,6 +52,8 @@ impl Work {
             rollout: None,
             failed_over: BTreeSet::new(),
             rebuilt: false,
+            revived: false,
+            recent_losses: BTreeMap::new(),
         }
     }
 
@@ -63,10 +71,17 @@ impl Work {
         WorkSpec { placement: placement.clone(), rollout: rollout.clone(), suspend: *suspend, ..content }
     }
 
-    /// What an undo goes back to, unless it is told.
-    pub(crate) fn revision_before(&self) -> Option<&Revision> {
-        let others = || self.earlier.iter().rev().filter(|revision| revision.digest != self.latest.digest);
-        others().find(|revision| revision.has_completed()).or_else(|| others().next())
+    /// What an undo goes back to, unless it is told: other content that completed, and has not halted since.
+    pub(crate) fn undo_target(&self) -> Option<&Revision> {
+        let mut ruled_out = BTreeSet::from([self.latest.digest]);
+        for revision in self.earlier.iter().rev() {
+            if revision.has_stopped() {
+                ruled_out.insert(revision.digest);
+            } else if revision.has_completed() && !ruled_out.contains(&revision.digest) {
+                return Some(revision);
+            }
+        }
+        None
     }
 }
 
@@ -74,53 +89,93 @@ impl Revision {
     pub(super) fn has_completed(&self) -> bool {
         self.outcome == Some(RevisionOutcome::Completed)
     }
+
+    pub(super) fn has_stopped(&self) -> bool {
+        matches!(self.outcome, Some(RevisionOutcome::Halted | RevisionOutcome::RolledBack))
+    }
+
+    pub(super) fn complete(&mut self) {
+        self.outcome = Some(RevisionOutcome::Completed);
+    }
 }
 
-impl Fleet {
-    pub(super) fn latest_outcome(&self, key: &Key, work: &Work) -> RevisionOutcome {
-        let tally = self.tally(key);
-        let healthy = tally.of(AssignmentState::Healthy);
-        match work.rollout.as_ref().map(|rollout| &rollout.phase) {
+pub(super) fn last_good(revisions: &[Revision]) -> Option<u32> {
+    revisions.iter().rfind(|revision| revision.has_completed()).map(|revision| revision.number)
+}
+
+impl Work {
+    fn latest_outcome(&self) -> RevisionOutcome {
+        self.latest.outcome.unwrap_or(match self.rollout.as_ref().map(|rollout| &rollout.phase) {
             Some(Phase::Halted(_)) => RevisionOutcome::Halted,
             Some(Phase::RolledBack(_)) => RevisionOutcome::RolledBack,
             Some(Phase::Completed) => RevisionOutcome::Completed,
-            None if healthy > 0 && healthy + tally.of(AssignmentState::Unknown) == tally.targets() => {
-                RevisionOutcome::Completed
-            }
             None | Some(Phase::Running) => RevisionOutcome::Progressing,
+        })
+    }
+}
+
+impl Fleet {
+    /// Whether the latest revision's rollout is over or, without one, it is Healthy wherever it has been heard of.
+    pub(super) fn has_completed(&self, key: &Key, work: &Work) -> bool {
+        if let Some(rollout) = &work.rollout {
+            return rollout.phase == Phase::Completed;
         }
+        let tally = self.tally(key);
+        let healthy = tally.of(AssignmentState::Healthy);
+        // Silence does not clear what a cluster has said against it.
+        let is_in_doubt = || {
+            let staying = self.assignments_of(key, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
+            staying.filter_map(|(_, assignment)| assignment.answer()).any(|it| it.state != AssignmentState::Healthy)
+        };
+        healthy > 0 && healthy + tally.of(AssignmentState::Unknown) == tally.targets() && !is_in_doubt()
     }
 
-    /// The revisions that stay when a new one comes: the newest, those in use, and the last that completed.
+    /// Those that a cluster runs or may go back to, and the last of `revisions` that completed.
+    pub(super) fn revisions_in_use(&self, key: &Key, revisions: &[Revision]) -> BTreeSet<u32> {
+        let assignments = self.assignments_of(key, Name::default());
+        let assigned = assignments.flat_map(|(_, it)| [it.revision(), it.offered_in_place_of()]);
+        assigned.chain([last_good(revisions)]).flatten().collect()
+    }
+
+    /// The revisions that stay when a new one comes: the newest, and those in use.
     pub(super) fn revisions_to_keep(&self, key: &Key, work: &Work) -> Vec<Revision> {
-        let outcome = match self.latest_outcome(key, work) {
+        let outcome = match work.latest_outcome() {
             RevisionOutcome::Progressing => RevisionOutcome::Superseded,
             outcome => outcome,
         };
         let mut all = work.earlier.clone();
         all.push(Revision { outcome: Some(outcome), ..work.latest.clone() });
-        if all.len() >= KEPT {
-            let mut needed: BTreeSet<_> = self
-                .assignments_of(key, Name::default())
-                .flat_map(|(_, it)| [it.revision(), it.offered_in_place_of()])
-                .flatten()
-                .collect();
-            needed.extend(all.iter().rfind(|revision| revision.has_completed()).map(|revision| revision.number));
-            needed.extend(all.iter().rev().take(KEPT - 1).map(|revision| revision.number));
-            all.retain(|revision| needed.contains(&revision.number));
+        let in_use = self.revisions_in_use(key, &all);
+        let newest: Vec<_> = all.iter().rev().take(KEPT - 1).map(|revision| revision.number).collect();
+        all.retain(|revision| in_use.contains(&revision.number) || newest.contains(&revision.number));
+        for revision in all.iter_mut().filter(|revision| !in_use.contains(&revision.number)) {
+            revision.outline = None;
         }
         all
     }
 }
 
-pub(crate) fn views(fleet: &Fleet, key: &Key, work: &Work) -> Vec<v1::Revision> {
+impl Tx {
+    /// Notes each revision that this change has seen complete, so that no later trouble takes that back.
+    pub(super) fn record_completions(&mut self) {
+        let is_news = |key: &&Key| {
+            self.works.get(*key).is_some_and(|work| work.latest.outcome.is_none() && self.has_completed(key, work))
+        };
+        let completed: Vec<_> = self.touched_works().filter(is_news).cloned().collect();
+        for key in completed {
+            self.edit_work(&key, |work| work.latest.complete());
+        }
+    }
+}
+
+pub(crate) fn views(work: &Work) -> Vec<v1::Revision> {
     let view = |revision: &Revision| v1::Revision {
         number: revision.number,
         digest: revision.digest.to_string(),
         objects: revision.objects,
         create_time: Some(revision.created.into()),
         author: revision.author.clone(),
-        outcome: revision.outcome.unwrap_or_else(|| fleet.latest_outcome(key, work)).to_string(),
+        outcome: revision.outcome.unwrap_or_else(|| work.latest_outcome()).to_string(),
         note: revision.note.clone(),
     };
     work.revisions().map(view).collect()

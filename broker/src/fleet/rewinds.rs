@@ -63,6 +63,7 @@ impl Tx {
     /// Compares a hello with the store. `host` is the owner's record of the cluster that sent it.
     pub(super) fn compare_held(&mut self, host: &Key, held: &HashMap<Key, Held>) {
         for record in self.records_of(host) {
+            self.find_revivals(&record, held);
             let known: Vec<_> = self.clusters[&record].strays.keys().cloned().collect();
             let lost =
                 held.iter().filter(|(work, held)| work.workspace == record.workspace && self.is_lost(held.sequence));
@@ -86,12 +87,25 @@ impl Tx {
         }
     }
 
+    /// Here it is the cluster that has gone back in time: the store issued what it holds, and saw it removed.
+    fn find_revivals(&mut self, record: &Key, held: &HashMap<Key, Held>) {
+        let running = held.iter().filter(|(work, held)| work.workspace == record.workspace && held.digest.is_some());
+        let revived = running.filter(|(work, held)| {
+            !self.is_lost(held.sequence) && !self.assignments.contains_key(&AssignmentKey::new(work, &record.name))
+        });
+        for (work, held) in revived.take(MAX_STRAYS).collect::<Vec<_>>() {
+            self.note_revival(&AssignmentKey::new(work, &record.name), held.sequence);
+        }
+    }
+
     /// Returns what is left for somebody to decide.
     fn judge(&mut self, key: &AssignmentKey, held: &Held) -> Option<Stray> {
         let stray = held.digest.map(|digest| Stray { sequence: held.sequence, revision: held.revision, digest });
         self.take_in(key, held.digest);
         let is_decided = self.works.get(&key.work_key()).is_some_and(|work| work.decided > held.sequence);
         match self.assignments.get(key).map(|assignment| assignment.digest()) {
+            // The lost tombstone may have released newer objects, which a later sequence would overwrite.
+            Some(Some(_)) if stray.is_none() && !is_decided && !self.is_overruled(key, held.sequence) => {}
             Some(wanted) if stray.is_none() || wanted == held.digest => self.set_divergence(key, None),
             _ if stray.is_some() && self.is_overruled(key, held.sequence) => self.overrule(key),
             Some(_) if is_decided => self.set_divergence(key, Some(Divergence::Decided)),

@@ -139,5 +139,5 @@ pub(crate) fn configure(tx: &mut Tx, key: &Key, request: v1::ConfigureClusterReq
         tx.put_cluster(key, Some(tx.edit_cluster(key, "")?));
         tx.place_cluster(key);
     }
-    put(tx, key, settings, false)
+    put(tx, key, settings, request.confirm)
 }

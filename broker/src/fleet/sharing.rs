@@ -7,7 +7,6 @@ use towline_common::{
 
 use super::{
     FleetError, Result, Tx,
-    assigning::Reissue,
     events::Event,
     records::{Cluster, Key, Share},
 };
@@ -93,9 +92,8 @@ pub(crate) fn unshare(
     }
     for record in records {
         // The agent keeps running, so it must be told to let go even of what stays.
-        let running = tx.assignments_on(&record).filter(|(_, assignment)| !purge && !assignment.is_leaving());
-        for key in running.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            tx.unassign(&key, true, false, Reissue::None);
+        for (key, _) in tx.copy_assignments_on(&record).iter().filter(|(_, it)| !purge && !it.has_tombstone()) {
+            tx.release(key);
         }
         tx.start_removing(&record)?;
         for side in [&host, &record] {

@@ -2,7 +2,9 @@
 
 use towline_common::{
     names::Name,
-    states::{AWAITING_APPROVAL, AssignmentState, Capability, ClusterState, RolloutState, WorkState},
+    states::{
+        AGENT_CANNOT_WRITE, AWAITING_APPROVAL, AssignmentState, Capability, ClusterState, RolloutState, WorkState,
+    },
     text::{count, some_of},
 };
 
@@ -119,6 +121,15 @@ impl Fleet {
         use AssignmentState::{Deleting, Diverged, Failed, Pending, Progressing, Unknown};
         let tally = self.tally(key);
         let share = |number: u32| format!("{number} of {}", count(tally.targets(), "cluster"));
+        if work.revived {
+            let message = format!(
+                "it was deleted, and a restore of their own has brought it back on {}; it is not enforced there, \
+                 and `towline delete work {}` removes its objects, or with --keep-resources releases them",
+                count(tally.of(Deleting), "cluster"),
+                key.name
+            );
+            return verdict(WorkState::Deleting, "Revived", message);
+        }
         if work.deletion.is_some() {
             let message = format!("waiting for {} to confirm the removal", count(tally.of(Deleting), "cluster"));
             return verdict(WorkState::Deleting, "Deleting", message);
@@ -165,7 +176,11 @@ impl Fleet {
             (.., silent @ 1..) => {
                 verdict(WorkState::Unknown, "ClusterSilent", format!("no word from {}", share(silent)))
             }
-            _ => verdict(WorkState::Healthy, "", ""),
+            // A rollout that is still under way may yet take the revision back.
+            _ => match rollout.filter(|_| work.is_rolling_out()) {
+                Some((state, why)) => verdict(WorkState::Progressing, state.as_str(), why),
+                None => verdict(WorkState::Healthy, "", ""),
+            },
         }
     }
 
@@ -212,6 +227,7 @@ impl Fleet {
                     )
                 }
                 (true, None, _) => verdict(Ready, "", ""),
+                (true, Some(problem), _) if link.cannot_write => verdict(NotReady, AGENT_CANNOT_WRITE, problem),
                 (true, Some(problem), _) => verdict(NotReady, "ApiServerDown", problem),
                 (false, _, Some(seen)) => verdict(Unknown, "Silent", format!("its agent was last seen at {seen}")),
                 (false, _, None) => verdict(Unknown, "Connecting", "its agent has joined, but not yet connected"),

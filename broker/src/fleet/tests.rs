@@ -172,6 +172,45 @@ fn overruling_one_work_covers_a_cluster_that_wakes_later_and_no_other_work() {
     assert!(world.directive("asleep", "web").sequence > lost.sequence);
 }
 
+/// `web` has left cluster a, whose agent then says that it holds it.
+fn revived(leave: impl FnOnce(&mut World)) -> World {
+    let mut world = World::with_clusters(&["a", "b"]);
+    world.apply("web", "env!=off", &["one"], "", false).unwrap();
+    let had = world.directive("a", "web");
+    leave(&mut world);
+    ["a", "b"].iter().for_each(|cluster| world.answer(cluster, "web", AssignmentState::Healthy));
+    let held = Held { sequence: had.sequence, revision: had.revision, digest: had.digest.parse().ok() };
+    world.held.insert("a".into(), [(key("web"), held)].into());
+    world.connect("a");
+    world
+}
+
+#[test]
+fn a_deleted_work_that_a_member_s_restore_brings_back_is_shown_and_stands_still_until_somebody_decides() {
+    let mut world = revived(|world| world.delete("web"));
+    let directive = world.directive("a", "web");
+    assert!(directive.suspend && directive.tombstone.unwrap().as_held);
+    assert_eq!(world.assignment("a", "web").status.unwrap().reason, "Revived");
+    world.label("a", "on", false).unwrap();
+    assert!(world.directive("a", "web").suspend);
+    world.delete("web");
+    assert!(!world.directive("a", "web").suspend);
+    world.answer("a", "web", AssignmentState::Healthy);
+    assert!(world.fleet.works.is_empty());
+
+    let mut world = revived(|world| world.delete("web"));
+    world.apply("web", "env=elsewhere", &["two"], "", false).unwrap();
+    let directive = world.directive("a", "web");
+    assert!(!directive.suspend && directive.tombstone.unwrap().keep_resources);
+}
+
+#[test]
+fn a_work_that_comes_back_on_a_cluster_that_it_had_left_is_removed_again() {
+    let world = revived(|world| world.label("a", "off", false).unwrap());
+    let directive = world.directive("a", "web");
+    assert!(!directive.suspend && !directive.tombstone.unwrap().keep_resources);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 
@@ -181,7 +220,7 @@ proptest! {
         let mut world = World::with_clusters(&clusters);
         for (kind, first, second) in steps {
             let (cluster, work) = (clusters[first], names[second]);
-            let running = |fleet: &Fleet| fleet.assignments.values().filter(|assignment| matches!(assignment.order, Order::Run { .. })).count();
+            let running = |fleet: &Fleet| fleet.assignments.values().filter(|assignment| matches!(assignment.order, Order::Run { .. }) && !assignment.retained).count();
             let before = running(&world.fleet);
             match kind {
                 0 => drop(world.apply(work, &format!("env!={}", values[first]), &[cluster], "", second == 0)),

@@ -1,12 +1,11 @@
 //! The decisions that the passing of time prompts.
 
-use towline_common::clock::Time;
-
 use super::{
     Fleet, Tx,
     placement::failover,
     records::{Key, Work},
     rollout::planner,
+    stopwatch::Stopwatch,
 };
 
 impl Work {
@@ -16,11 +15,33 @@ impl Work {
 }
 
 impl Fleet {
+    /// For a broker that has just started.
+    pub(crate) fn start_stopwatch(&self) -> Stopwatch {
+        let mut stopwatch = Stopwatch::default();
+        if self.clusters.values().any(|cluster| cluster.member.is_some()) {
+            stopwatch.interrupt();
+        }
+        stopwatch
+    }
+
+    /// No agent at all is heard, not even one that no rollout could have silenced. The fault may then be the broker's.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        if self.timed.is_empty() || self.clusters.values().any(|cluster| cluster.link.connected) {
+            return false;
+        }
+        let is_in_flight = |host: &Key| {
+            let on_trial = |record: &Key| self.assignments_on(record).any(|(_, assignment)| assignment.is_on_trial());
+            self.records_of(host).iter().any(on_trial)
+        };
+        self.clusters.iter().any(|(key, cluster)| cluster.link.confirmed > 0 && !is_in_flight(key))
+    }
+
     /// The Works for which [`tick`] has something to do.
-    pub(crate) fn due(&self, now: Time) -> Vec<Key> {
+    pub(crate) fn due(&self, stopwatch: &Stopwatch) -> Vec<Key> {
         let is_due = |key: &&Key| {
             let work = &self.works[*key];
-            planner::next_move(self, key, work, now).is_some() || failover::next_move(self, key, work, now).is_some()
+            planner::next_move(self, key, work, stopwatch).is_some()
+                || failover::next_move(self, key, work, stopwatch).is_some()
         };
         self.timed.iter().filter(is_due).cloned().collect()
     }

@@ -20,6 +20,7 @@ use super::{
         Workspace,
     },
     status::{self, Reach, Tally},
+    stopwatch::Stopwatch,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,10 +76,14 @@ pub(crate) struct Tx {
     pub(super) fleet: Fleet,
     pub(super) changes: Changes,
     pub(crate) now: Time,
+    /// Unless it is set, no timer runs out.
+    pub(crate) stopwatch: Stopwatch,
     /// Who asked for this; empty for the broker itself.
     pub(super) actor: String,
     /// Even content that needs no rendering waits for it, so that a cluster gets all of an atomic apply at once.
     pub(super) defers_content: bool,
+    /// The running copies that this change takes off clusters. Each may yet be retained.
+    pub(super) departing: Vec<AssignmentKey>,
 }
 
 impl Deref for Tx {
@@ -108,13 +113,17 @@ impl Tx {
             fleet: next,
             changes: Changes::default(),
             now,
+            stopwatch: Stopwatch::default(),
             actor: actor.into(),
             defers_content: false,
+            departing: Vec::new(),
         }
     }
 
     pub(crate) fn finish(mut self) -> (Fleet, Changes) {
         self.advance_rollouts();
+        self.review_retained();
+        self.record_completions();
         if self.changes.is_empty() {
             return (self.before, Changes::default());
         }
@@ -181,8 +190,26 @@ impl Tx {
         self.changes.subjects.insert(Subject::Work(key.clone()));
     }
 
+    /// The Works whose records or counts this change has touched so far.
+    pub(super) fn touched_works(&self) -> impl Iterator<Item = &Key> {
+        self.changes.subjects.iter().filter_map(|subject| match subject {
+            Subject::Work(key) => Some(key),
+            Subject::Cluster(_) => None,
+        })
+    }
+
+    pub(super) fn edit_work(&mut self, key: &Key, edit: impl FnOnce(&mut Work)) {
+        let mut work = Work::clone(&self.works[key]);
+        edit(&mut work);
+        self.put_work(key, Some(work));
+    }
+
     fn use_bundle(&mut self, digest: Digest) {
         *self.fleet.bundle_uses.entry(digest).or_default() += 1;
+        // It went out of use earlier in this change, and must now stay in the store.
+        if matches!(self.changes.bundles.get(&digest), Some(None)) {
+            self.changes.bundles.remove(&digest);
+        }
     }
 
     fn release_bundle(&mut self, digest: Digest) {
@@ -257,6 +284,14 @@ impl Tx {
         let [waited, waits] = [&old, &new].map(|it| it.as_deref().is_some_and(Assignment::awaits_rendering));
         if waits != waited {
             set_member(&mut self.fleet.unrendered, key.clone(), waits);
+        }
+        let [was_retained, is_retained] = [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.retained));
+        if is_retained != was_retained {
+            set_member(&mut self.fleet.retained, key.clone(), is_retained);
+        }
+        let [was_arriving, is_arriving] = [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.arriving));
+        if is_arriving != was_arriving {
+            set_member(&mut self.fleet.arrivals, (work.clone(), key.cluster.name.clone()), is_arriving);
         }
         self.recount(key, old.as_deref().map(|old| (old, reach)), new.as_deref().map(|new| (new, reach)));
         self.changes.records.insert(RecordKey::Assignment(key.clone()));

@@ -136,6 +136,13 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
             (status.objects, status.healthy_objects, status.total_objects) = (vec![], 0, 0);
         }
     }
+    if assignment.retained {
+        status.reason = "WaitingForSuccessor".into();
+        status.message = fleet.describe_retention(key);
+    } else if work.is_some_and(|work| work.revived) {
+        status.reason = "Revived".into();
+        status.message = format!("a restore of the cluster has brought it back; see `towline status {}`", key.work);
+    }
     let revision = assignment.revision().unwrap_or_default();
     let digest = assignment.digest().filter(|_| assignment.has_content());
     let digest = digest.map(|digest| digest.to_string()).unwrap_or_default();
@@ -176,7 +183,7 @@ fn behind(
 fn unreachable(fleet: &Fleet, cluster: &Key, reach: Reach) -> (&'static str, String) {
     let last_seen = fleet.clusters.get(&cluster.host()).and_then(|host| host.link.last_seen);
     match reach {
-        Reach::ApiDown => ("ClusterNotReady", "the agent cannot reach its API server".into()),
+        Reach::ApiDown => ("ClusterNotReady", "the agent cannot reach its API server, or write to it".into()),
         Reach::NotExecuting => ("ExecutionOff", "the agent runs without its execution controller".into()),
         Reach::NotReporting => ("StatusOff", "the agent runs without its workStatus controller".into()),
         Reach::Silent | Reach::Up => {

@@ -1,28 +1,28 @@
 //! Applying and deleting Works.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use towline_common::{
     Invalid,
     names::Name,
-    states::{AssignmentState, Outcome, RevisionOutcome},
+    states::{AssignmentState, Outcome},
     text::count,
 };
 
 use super::{
     Fleet, FleetError, Result, Tx,
     assigning::Reissue,
-    brake::{brake, evacuating, lost_clusters},
-    check_version,
-    draft::{Draft, rules_of},
+    brake, check_version,
+    draft::{Draft, Origin, rules_of},
     events::Event,
     history::{Content, Succession},
     moves::defers_content,
     new_uid,
-    records::{DeleteRequest, History, Key, Meta, Phase, Revision, Rollout, Work},
+    records::{DeleteRequest, Dependency, History, Key, Meta, Phase, Revision, Rollout, Work},
+    revisions::last_good,
 };
 
 pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<Outcome>> {
@@ -33,6 +33,7 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
     }
     tx.defers_content = defers_content(drafts);
     let outcomes = drafts.iter().map(|draft| apply_one(tx, draft)).collect::<Result<_>>()?;
+    drafts.iter().for_each(|draft| record_dependencies(tx, &before, draft));
     tx.record_moves(&before, drafts);
     tx.advance_rollouts();
     let mut acyclic = HashSet::new();
@@ -40,16 +41,27 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
         check_cycles(tx, &draft.key, &mut acyclic)?;
     }
     if !confirm {
-        check_brake(&before, tx, drafts)?;
+        brake::check_works(tx, drafts)?;
+    }
+    for Draft { key, .. } in drafts {
+        let lost = brake::lost_clusters(&before, tx, key);
+        brake::note_losses(tx, key, &lost);
     }
     Ok(outcomes)
 }
 
-pub(crate) fn check_brake(before: &Fleet, after: &Fleet, drafts: &[Draft]) -> Result<()> {
-    let objections = drafts.iter().flat_map(|draft| {
-        [emptying(before, draft), evacuating(before, &draft.key, &lost_clusters(before, after, &draft.key))]
-    });
-    brake(objections.flatten())
+/// Ties a new revision to those that its dependencies are at, once the whole apply has been made.
+fn record_dependencies(tx: &mut Tx, before: &Fleet, draft: &Draft) {
+    let is_new = !before.living(&draft.key).is_some_and(|old| old.latest.digest == draft.bundle.digest);
+    let current = |name: &String| {
+        let name = Name::subdomain(name).ok()?;
+        let work = tx.living(&draft.key.beside(&name))?;
+        Some((name, Dependency { uid: work.meta.uid.clone(), revision: work.latest.number }))
+    };
+    let dependencies: BTreeMap<_, _> = draft.spec.depends_on.iter().filter_map(current).collect();
+    if is_new && !dependencies.is_empty() {
+        tx.edit_work(&draft.key, |work| work.latest.dependencies = dependencies);
+    }
 }
 
 fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
@@ -65,50 +77,39 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
         return Ok(Outcome::Unchanged);
     }
 
+    tx.release_revived(key);
     let (uid, created) = living.map_or_else(|| (new_uid(), tx.now), |work| (work.meta.uid.clone(), work.meta.created));
     let meta = Meta { uid, created, version: tx.sequence, labels: draft.labels.clone() };
     let mut work = match same_content {
         Some(work) => {
-            let rollout = match (&draft.spec.rollout, work.rollout.clone()) {
-                // Every cluster has this revision already, but it counts as good only if it has been Healthy.
-                (Some(_), None) => {
-                    let is_good = tx.latest_outcome(key, work) == RevisionOutcome::Completed;
-                    let phase = if is_good { Phase::Completed } else { Phase::Running };
-                    Some(Rollout { phase, last_good: last_good(&work.earlier), ..Rollout::default() })
-                }
-                (asked, rollout) => rollout.filter(|rollout| asked.is_some() || rollout.stopped().is_some()),
-            };
+            let rollout = edited_rollout(work, draft);
             Work { decided: tx.sequence, meta, spec: draft.spec.clone(), rollout, rebuilt: false, ..work.clone() }
         }
         None => {
-            let (note, least) = draft.origin.clone().unwrap_or_default();
-            let latest = Revision {
-                number: living.map_or(1, |work| work.latest.number + 1).max(least),
-                digest: draft.bundle.digest,
-                objects: draft.objects.len() as u32,
-                created: tx.now,
-                author: tx.actor.clone(),
-                outcome: None,
-                note,
-                replicas: draft.replicas.clone(),
-                template: draft.template.clone(),
-            };
+            let latest = new_revision(tx, living, draft);
             let earlier = living.map(|work| tx.revisions_to_keep(key, work)).unwrap_or_default();
+            let urgent = matches!(draft.origin, Origin::Undo { urgent: true, .. });
+            let was_paused = living.and_then(|work| work.rollout.as_ref()).is_some_and(|rollout| rollout.paused);
             let rollout = draft.spec.rollout.is_some().then(|| Rollout {
                 last_good: last_good(&earlier),
-                paused: living.and_then(|work| work.rollout.as_ref()).is_some_and(|rollout| rollout.paused),
+                paused: was_paused && !urgent,
+                urgent,
                 ..Rollout::default()
             });
             let history = Arc::new(next_history(tx, stored.as_deref(), draft)?);
+            let recent_losses = living.map(|work| work.recent_losses.clone()).unwrap_or_default();
             tx.add_bundle(draft.bundle.clone());
-            Work { earlier, history, rollout, ..Work::new(meta, draft.spec.clone(), latest) }
+            Work { earlier, history, rollout, recent_losses, ..Work::new(meta, draft.spec.clone(), latest) }
         }
     };
     // A change of the placement is the way to give a cluster its replicas back.
     let same_placement = living.filter(|old| old.spec.placement == draft.spec.placement);
     work.failed_over = same_placement.map(|old| old.failed_over.clone()).unwrap_or_default();
     let outcome = if living.is_some() { Outcome::Configured } else { Outcome::Created };
-    let message = format!("{outcome}: revision {}, {}", work.latest.number, count(work.latest.objects, "object"));
+    let mut message = format!("{outcome}: revision {}, {}", work.latest.number, count(work.latest.objects, "object"));
+    if matches!(draft.origin, Origin::Undo { .. }) {
+        message += &format!("; {}", work.latest.note);
+    }
     tx.put_work(key, Some(work));
     let reissue = match (has_diverged, same_content) {
         (true, _) => Reissue::All,
@@ -121,8 +122,46 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn last_good(revisions: &[Revision]) -> Option<u32> {
-    revisions.iter().rfind(|revision| revision.has_completed()).map(|revision| revision.number)
+/// The rollout after an apply that leaves the content as it is.
+fn edited_rollout(work: &Work, draft: &Draft) -> Option<Rollout> {
+    match (&draft.spec.rollout, work.rollout.clone()) {
+        // Every cluster has this revision already, but it counts as good only if it has been Healthy.
+        (Some(_), None) => {
+            let phase = if work.latest.has_completed() { Phase::Completed } else { Phase::Running };
+            Some(Rollout { phase, last_good: last_good(&work.earlier), ..Rollout::default() })
+        }
+        // A soak that was over may have been made longer.
+        (Some(_), Some(rollout)) => {
+            Some(Rollout { confirming: rollout.confirming && draft.spec.rollout == work.spec.rollout, ..rollout })
+        }
+        (None, rollout) => rollout.filter(|rollout| rollout.stopped().is_some()),
+    }
+}
+
+fn new_revision(tx: &Tx, living: Option<&Work>, draft: &Draft) -> Revision {
+    let mut revision = Revision {
+        number: living.map_or(1, |work| work.latest.number + 1),
+        digest: draft.bundle.digest,
+        objects: draft.objects.len() as u32,
+        author: tx.actor.clone(),
+        replicas: draft.replicas.clone(),
+        template: draft.template.clone(),
+        outline: Some(draft.outline.clone()),
+        ..Revision::blank(tx.now)
+    };
+    match &draft.origin {
+        Origin::Caller => {}
+        Origin::Undo { revision: restored, urgent } => {
+            let haste = if *urgent { ", without soaks or approvals" } else { "" };
+            revision.note = format!("undo to revision {restored}{haste}");
+            revision.restores = Some(*restored);
+        }
+        Origin::Recovered { cluster, revision: held } => {
+            revision.note = format!("recovered from cluster {cluster}");
+            revision.number = revision.number.max(*held);
+        }
+    }
+    revision
 }
 
 fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
@@ -142,6 +181,7 @@ fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
     Ok(old.history.advance(Succession {
         old: Content { objects: old_objects, rules: &rules_of(&old.spec)? },
         new: Content { objects: &draft.objects, rules: &draft.rules },
+        marked: old.latest.outline.as_ref().map_or(&[], |outline| &outline.marked),
         places,
         keep_old: old.deletion.is_some_and(|deletion| deletion.keep_resources),
         has_tombstones: tx.tally(&draft.key).of(AssignmentState::Deleting) > 0,
@@ -154,25 +194,12 @@ fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
     }))
 }
 
-fn emptying(before: &Fleet, draft: &Draft) -> Option<String> {
-    let name = &draft.key.name;
-    match before.works.get(&draft.key).filter(|work| work.deletion.is_none()).map(|work| work.latest.objects) {
-        _ if !draft.objects.is_empty() => None,
-        Some(0) => None,
-        Some(objects) => Some(format!(
-            "there are no manifests, so this would empty work {name:?} and prune its {}",
-            count(objects, "object")
-        )),
-        None => Some(format!("there are no manifests, so work {name:?} would be empty")),
-    }
-}
-
 /// Walks depth first without recursion, as a chain of dependencies may be as long as there are Works.
 fn check_cycles(fleet: &Fleet, start: &Key, acyclic: &mut HashSet<Key>) -> Result<()> {
     let mut path = vec![(start.clone(), 0)];
     let mut on_path = HashSet::from([start.clone()]);
     while let Some((key, visited)) = path.last_mut() {
-        let work = fleet.works.get(key).filter(|work| work.deletion.is_none());
+        let work = fleet.living(key);
         let next = work.and_then(|work| Name::subdomain(work.spec.depends_on.get(*visited)?).ok());
         *visited += 1;
         match next.map(|name| key.beside(&name)) {
@@ -202,21 +229,13 @@ pub(crate) fn delete(tx: &mut Tx, key: &Key, asked: DeleteRequest, expected_vers
     // Once asked for, keeping is not undone by repeating the command without it.
     let keep_resources = asked.keep_resources || work.deletion.is_some_and(|deletion| deletion.keep_resources);
     let deletion = Some(DeleteRequest { keep_resources, ..asked });
-    if work.deletion != deletion {
+    if work.deletion != deletion || work.revived {
         let meta = Meta { version: tx.sequence, ..work.meta.clone() };
-        tx.put_work(
-            key,
-            Some(Work {
-                meta,
-                deletion,
-                earlier: Vec::new(),
-                decided: tx.sequence,
-                rollout: None,
-                rebuilt: false,
-                ..(*work).clone()
-            }),
-        );
+        let deleted = Work { meta, deletion, decided: tx.sequence, rebuilt: false, revived: false, ..(*work).clone() };
+        tx.put_work(key, Some(deleted.clone()));
+        // The tombstones take what they need from the rollout and the earlier revisions, which can then go.
         tx.place_work(key, Reissue::None);
+        tx.put_work(key, Some(Work { earlier: Vec::new(), rollout: None, ..deleted }));
         tx.end_divergence(key);
         let how = [("deleted", true), ("keeping its resources", keep_resources), ("by force", asked.forced)];
         let how: Vec<_> = how.into_iter().filter_map(|(words, applies)| applies.then_some(words)).collect();

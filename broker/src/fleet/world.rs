@@ -16,11 +16,12 @@ use towline_proto::v1::{self, Placement, Policy, WorkSpec};
 
 use super::{
     clusters::ClusterDraft,
-    draft::Draft,
+    draft::{Draft, Origin},
     joining::{Admission, Application, Identity},
     links::{Greeting, News, WorkNews},
     records::{Encoded, Grant, Order},
     rewinds::Held,
+    stopwatch::Stopwatch,
     *,
 };
 
@@ -45,6 +46,7 @@ pub(crate) struct World {
     pub(crate) changes: Changes,
     pub(super) agents: BTreeMap<String, (Identity, u64)>,
     pub(super) now: Time,
+    pub(super) stopwatch: Stopwatch,
     /// By cluster: what its next hello says.
     pub(super) held: BTreeMap<String, HashMap<Key, Held>>,
     /// Another broker, which only replays each commit.
@@ -61,6 +63,7 @@ impl World {
 
     pub(crate) fn change<T>(&mut self, decide: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
         let mut tx = Tx::begin(&self.fleet, self.now, "tester");
+        tx.stopwatch = self.stopwatch.clone();
         let outcome = decide(&mut tx)?;
         let (fleet, changes) = tx.finish();
         let records = changes.records.iter().map(|key| copy(&fleet, key)).collect();
@@ -128,12 +131,33 @@ impl World {
 
     pub(super) fn apply_all<const N: usize>(&mut self, specs: [(&str, WorkSpec); N], confirm: bool) -> Result<()> {
         let draft = |(name, spec)| Draft::new(&self.fleet, key(name), Default::default(), spec, String::new());
-        let mut drafts = specs.into_iter().map(draft).collect::<Result<Vec<_>>>()?;
+        let drafts = specs.into_iter().map(draft).collect::<Result<Vec<_>>>()?;
+        self.apply_drafts(drafts, confirm)
+    }
+
+    pub(super) fn content(&self, digest: Digest) -> WorkSpec {
+        self.changes.bundles[&digest].as_ref().unwrap().open().unwrap().spec.unwrap()
+    }
+
+    /// Returns the revision that it went back to, if there is one.
+    pub(super) fn undo(&mut self, name: &str, urgent: bool) -> Option<u32> {
+        let work = self.fleet.works[&key(name)].clone();
+        let target = work.undo_target()?;
+        let spec = work.spec_with(self.content(target.digest));
+        let mut draft = Draft::new(&self.fleet, key(name), Default::default(), spec, String::new()).unwrap();
+        draft.origin = Origin::Undo { revision: target.number, urgent };
+        self.apply_drafts(vec![draft], true).unwrap();
+        Some(target.number)
+    }
+
+    fn apply_drafts(&mut self, mut drafts: Vec<Draft>, confirm: bool) -> Result<()> {
         Draft::acquaint(&mut drafts);
         for draft in &mut drafts {
             draft.replaced = draft.needs_objects_of(&self.fleet).map(|digest| {
-                let spec = self.changes.bundles[&digest].as_ref().unwrap().open().unwrap().spec.unwrap();
-                let id = |text: &String| ObjectId::of(&serde_json::from_str(text).unwrap(), "").unwrap();
+                let spec = self.content(digest);
+                let id = |text: &String| {
+                    ObjectId::of(&serde_json::from_str(text).unwrap(), &spec.default_namespace).unwrap()
+                };
                 (digest, spec.manifests.iter().map(id).collect())
             });
         }
@@ -152,10 +176,18 @@ impl World {
 
     /// The cluster answers its latest directive for the Work, if it has one.
     pub(crate) fn answer(&mut self, cluster: &str, work: &str, state: AssignmentState) {
+        self.answer_because(cluster, work, state, "");
+    }
+
+    pub(super) fn answer_because(&mut self, cluster: &str, work: &str, state: AssignmentState, reason: &str) {
         let Some(assignment) = self.fleet.assignments.get(&AssignmentKey::new(&key(work), &key(cluster).name)) else {
             return;
         };
-        let status = Encoded::new(&v1::AssignmentStatus { state: state.to_string(), ..Default::default() });
+        let status = Encoded::new(&v1::AssignmentStatus {
+            state: state.to_string(),
+            reason: reason.into(),
+            ..Default::default()
+        });
         let news = WorkNews {
             work: key(work),
             sequence: assignment.sequence,
@@ -169,9 +201,21 @@ impl World {
 
     pub(super) fn tick(&mut self, time: Duration) {
         self.now = self.now + time;
-        let due = self.fleet.due(self.now);
+        if self.fleet.is_cut_off() {
+            self.stopwatch.interrupt();
+        } else {
+            self.stopwatch.advance(Duration::ZERO, self.fleet.sequence);
+            self.stopwatch.advance(time, self.fleet.sequence);
+        }
+        let due = self.fleet.due(&self.stopwatch);
         self.chore(|tx| timers::tick(tx, &due));
-        assert!(self.fleet.due(self.now).is_empty(), "a tick does all that is due");
+        assert!(self.fleet.due(&self.stopwatch).is_empty(), "a tick does all that is due");
+    }
+
+    /// Time passes in which the broker can record nothing.
+    pub(super) fn outage(&mut self, time: Duration) {
+        self.now = self.now + time;
+        self.stopwatch.interrupt();
     }
 
     pub(super) fn chore(&mut self, decide: impl FnOnce(&mut Tx)) {
@@ -187,6 +231,7 @@ impl World {
             rewinds::record_gap(tx);
             brokers::start_alone(tx, tx.now);
         });
+        self.stopwatch = self.fleet.start_stopwatch();
     }
 
     /// Does what the broker's renderer would.
@@ -201,6 +246,16 @@ impl World {
 
     pub(super) fn state(&self, work: &str) -> WorkState {
         self.fleet.work_verdict(&key(work), self.fleet.work(&key(work)).unwrap()).state
+    }
+
+    pub(super) fn assignment(&self, cluster: &str, work: &str) -> v1::Assignment {
+        let at = AssignmentKey::new(&key(work), &key(cluster).name);
+        views::assignment(&self.fleet, &at, &self.fleet.assignments[&at])
+    }
+
+    pub(super) fn delete(&mut self, work: &str) {
+        let request = records::DeleteRequest { keep_resources: false, forced: false };
+        self.change(|tx| works::delete(tx, &key(work), request, "")).unwrap();
     }
 
     pub(super) fn directive(&self, cluster: &str, work: &str) -> v1::Directive {

@@ -6,6 +6,7 @@ mod writer;
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use towline_common::clock::Time;
 pub(crate) use writer::{Writer, catch_up};
 
 use crate::{
-    fleet::{self, Changes, Fleet, Subject, Tx},
+    fleet::{self, Changes, Fleet, Subject, Tx, stopwatch::Stopwatch},
     store::Store,
 };
 
@@ -30,6 +31,9 @@ type Reply = Box<dyn FnOnce(Result<(), Status>) + Send>;
 type Decision = Box<dyn FnOnce(Result<&mut (Fleet, Changes), Status>) -> Reply + Send>;
 /// All who wait for the writer's next look at the store. They share it, so that readers cannot fill the queue.
 type Readers = Arc<Mutex<Option<watch::Sender<Option<Result<(), Status>>>>>>;
+
+/// When the writer took up the group that it is at.
+type BusySince = Arc<Mutex<Option<Instant>>>;
 
 enum Job {
     Decide(Decision),
@@ -51,6 +55,9 @@ pub(crate) struct Ledger {
     readers: Readers,
     fleet: watch::Receiver<Arc<Fleet>>,
     journal: Arc<Mutex<Journal>>,
+    busy_since: BusySince,
+    /// What decisions take the time from.
+    pub(crate) stopwatch: Arc<Mutex<Stopwatch>>,
 }
 
 struct Journal {
@@ -78,15 +85,21 @@ fn stopping<E>(_: E) -> Status {
 impl Ledger {
     pub(crate) fn new(store: Arc<Store>, fleet: Fleet) -> (Self, Writer) {
         let journal = Arc::new(Mutex::new(Journal { floor: fleet.sequence, entries: VecDeque::new() }));
+        let stopwatch = Arc::new(Mutex::new(fleet.start_stopwatch()));
+        let busy_since = BusySince::default();
         let ((jobs, queue), (publisher, fleet)) = (mpsc::channel(QUEUE), watch::channel(Arc::new(fleet)));
         let readers = Readers::default();
         let waker = jobs.downgrade();
         // A full queue catches up anyway.
         store.on_news(move || drop(waker.upgrade().map(|jobs| jobs.try_send(Job::Refresh))));
-        (
-            Self { is_shared: store.is_shared(), jobs, readers: readers.clone(), fleet, journal: journal.clone() },
-            Writer::new(store, queue, readers, publisher, journal),
-        )
+        let is_shared = store.is_shared();
+        let writer = Writer::new(store, queue, readers.clone(), publisher, journal.clone(), busy_since.clone());
+        (Self { is_shared, jobs, readers, fleet, journal, busy_since, stopwatch }, writer)
+    }
+
+    /// How long the writer has been at one group of decisions.
+    pub(crate) fn busy_for(&self) -> Duration {
+        self.busy_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// The state as of the last commit.
@@ -149,9 +162,11 @@ impl Ledger {
         decide: impl FnOnce(&mut Tx) -> fleet::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
         let (answer, answered) = oneshot::channel();
+        let stopwatch = self.stopwatch.clone();
         let decision: Decision = Box::new(move |group| {
             let outcome = group.and_then(|(fleet, changes)| {
                 let mut tx = Tx::begin(fleet, Time::now(), &intent.actor);
+                tx.stopwatch = stopwatch.lock().clone();
                 let decided = decide(&mut tx)?;
                 if !intent.validate_only {
                     let (next, more) = tx.finish();

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::Status;
 use towline_common::{clock::Time, server::Monitor};
 
-use super::{Job, Journal, QUEUE, Readers};
+use super::{BusySince, Job, Journal, QUEUE, Readers};
 use crate::{
     fleet::{Changes, Fleet, Tx, rewinds},
     metrics::Metrics,
@@ -20,6 +20,7 @@ pub(crate) struct Writer {
     readers: Readers,
     fleet: watch::Sender<Arc<Fleet>>,
     journal: Arc<Mutex<Journal>>,
+    busy_since: BusySince,
     /// The store may have lost this sequence, which must be recorded before anything else is decided.
     lost: Option<u64>,
 }
@@ -44,8 +45,9 @@ impl Writer {
         readers: Readers,
         fleet: watch::Sender<Arc<Fleet>>,
         journal: Arc<Mutex<Journal>>,
+        busy_since: BusySince,
     ) -> Self {
-        Self { store, jobs, readers, fleet, journal, lost: None }
+        Self { store, jobs, readers, fleet, journal, busy_since, lost: None }
     }
 
     /// Blocks until every `Ledger` is dropped. `announce` hears of each commit before its callers do.
@@ -57,6 +59,7 @@ impl Writer {
     ) -> Result<(), StoreError> {
         let mut jobs = Vec::new();
         while self.jobs.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+            *self.busy_since.lock() = Some(Instant::now());
             let hold = if jobs.iter().any(|job| matches!(job, Job::Decide(..))) { Hold::Lock } else { Hold::No };
             // Taken first, so that whoever asks during the look gets another.
             let readers = self.readers.lock().take();
@@ -88,6 +91,7 @@ impl Writer {
                 announce(&self.publish(fleet, Some(&changes)), Some(&changes));
             }
             replies.into_iter().for_each(|reply| reply(outcome.clone()));
+            *self.busy_since.lock() = None;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::{Api, expected_versions};
 use crate::{
     access::Caller,
     bundles::{SMALL_BYTES, objects_of},
-    fleet::{self, Fleet, FleetError, Tx, draft::Draft, records::Key, views, works},
+    fleet::{self, Fleet, FleetError, Tx, brake, draft::Draft, records::Key, views, works},
     ledger::Intent,
 };
 
@@ -124,7 +124,7 @@ impl Api {
         let decide = |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
             let before = Fleet::clone(tx);
             let outcomes = works::apply(tx, drafts, true)?;
-            let needs_confirmation = works::check_brake(&before, tx, drafts).err().map(|refusal| refusal.to_string());
+            let needs_confirmation = brake::check_works(tx, drafts).err().map(|refusal| refusal.to_string());
             Ok(Tried { before, after: Fleet::clone(tx), drafts: drafts.clone(), outcomes, needs_confirmation })
         };
         self.commit(caller.intent(true), self.draft(caller, works, Vec::new()).await?, decide).await

@@ -19,7 +19,7 @@ use crate::{
     errands,
     fleet::{
         Fleet, Tx,
-        draft::Draft,
+        draft::{Draft, Origin},
         records::{Key, Stray},
         recovery,
     },
@@ -176,7 +176,7 @@ impl Api {
             tried.before.work(key).ok().filter(|work| work.deletion.is_none()).map_or(0, |work| work.meta.version);
         let mut draft = self.draft(caller.clone(), vec![work], vec![version.to_string()]).await?.remove(0);
         // The number is the agent's word, and must leave room to count on.
-        draft.origin = Some((format!("recovered from cluster {source}"), newest.revision.min(u32::MAX / 2)));
+        draft.origin = Origin::Recovered { cluster: source.clone(), revision: newest.revision.min(u32::MAX / 2) };
         Ok(draft)
     }
 }

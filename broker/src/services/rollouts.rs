@@ -7,12 +7,16 @@ use super::Api;
 use crate::{
     access::Caller,
     fleet::{
+        draft::Origin,
         records::Key,
         rollout::steering::{self, Steer},
         views,
     },
     ledger::Intent,
 };
+
+const NOTHING_TO_RETURN_TO: &str = "has no earlier revision with other content that completed and has not halted since; \
+    see `towline rollout history`, and name one with --to-revision";
 
 impl Api {
     pub(super) async fn steer(
@@ -34,13 +38,13 @@ impl Api {
         &self,
         caller: Caller,
         request: v1::UndoRolloutRequest,
-    ) -> Result<Option<v1::Work>, Status> {
+    ) -> Result<v1::UndoRolloutResponse, Status> {
         let (fleet, key) = (self.0.ledger.fleet(), self.work_key(&caller, &request.workspace, &request.name)?);
         let refuse = |problem: &str| Status::failed_precondition(format!("work {:?} {problem}", key.name));
         let stored =
             Some(fleet.work(&key)?).filter(|work| work.deletion.is_none()).ok_or_else(|| refuse("is being deleted"))?;
         let target = match request.to_revision {
-            0 => stored.revision_before().ok_or_else(|| refuse("has no earlier revision with other content"))?,
+            0 => stored.undo_target().ok_or_else(|| refuse(NOTHING_TO_RETURN_TO))?,
             number => stored.kept_revision(&key, number)?,
         };
         if target.digest == stored.latest.digest {
@@ -52,7 +56,8 @@ impl Api {
         let versions = vec![version.unwrap_or_else(|| stored.meta.version.to_string())];
         let intent = caller.intent(request.validate_only);
         let mut drafts = self.draft(caller, vec![work], versions).await?;
-        drafts[0].origin = Some((format!("undo to revision {}", target.number), 0));
-        Ok(self.apply_drafts(intent, drafts, request.confirm).await?.pop().and_then(|applied| applied.work))
+        drafts[0].origin = Origin::Undo { revision: target.number, urgent: request.now };
+        let work = self.apply_drafts(intent, drafts, request.confirm).await?.pop().and_then(|applied| applied.work);
+        Ok(v1::UndoRolloutResponse { work, restored_revision: target.number })
     }
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     fleet::{
-        Fleet, Subject,
+        Fleet, Subject, brake,
         records::{DeleteRequest, Key},
         revisions,
         rollout::steering::Steer,
@@ -52,7 +52,8 @@ impl WorkService for Api {
         let mut work = views::work(&fleet, &key, stored);
         let revision =
             if request.revision == 0 { &stored.latest } else { stored.kept_revision(&key, request.revision)? };
-        if !request.omit_manifests || request.revision != 0 || revision.template.is_some() {
+        let needs_content = !request.omit_manifests || request.revision != 0 || revision.template.is_some();
+        if needs_content && !stored.is_blank() {
             let show = move |mut content: v1::WorkSpec| {
                 if caller.role == Role::Viewer {
                     render::redact(&mut content);
@@ -95,6 +96,9 @@ impl WorkService for Api {
         let key = self.work_key(&caller, &request.workspace, &request.name)?;
         let deletion = DeleteRequest { keep_resources: request.keep_resources, forced: request.force };
         let written = self.0.ledger.write(caller.intent(request.validate_only), move |tx| {
+            if !request.confirm {
+                brake::check_deletion(tx, &key)?;
+            }
             works::delete(tx, &key, deletion, &request.expected_version)?;
             Ok(tx.work(&key).ok().map(|work| views::work(tx, &key, work)))
         });
@@ -120,7 +124,7 @@ impl WorkService for Api {
     async fn list_revisions(&self, request: Request<v1::ListRevisionsRequest>) -> Reply<v1::ListRevisionsResponse> {
         let (caller, request) = self.open_status(request)?;
         let (fleet, key) = (self.0.ledger.fleet(), self.work_key(&caller, &request.workspace, &request.name)?);
-        reply(v1::ListRevisionsResponse { revisions: revisions::views(&fleet, &key, fleet.work(&key)?) })
+        reply(v1::ListRevisionsResponse { revisions: revisions::views(fleet.work(&key)?) })
     }
 
     async fn pause_rollout(&self, request: Request<v1::PauseRolloutRequest>) -> Reply<v1::PauseRolloutResponse> {
@@ -148,14 +152,15 @@ impl WorkService for Api {
         let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.work_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
+        let promote = Steer::Promote { stage: request.stage, revision: Some(request.revision).filter(|it| *it > 0) };
         reply(v1::PromoteRolloutResponse {
-            work: Some(self.steer(intent, key, Steer::Promote(request.stage), request.expected_version).await?),
+            work: Some(self.steer(intent, key, promote, request.expected_version).await?),
         })
     }
 
     async fn undo_rollout(&self, request: Request<v1::UndoRolloutRequest>) -> Reply<v1::UndoRolloutResponse> {
         let (caller, request) = self.open(request)?;
-        reply(v1::UndoRolloutResponse { work: self.undo(caller, request).await?, restored_revision: 0 })
+        reply(self.undo(caller, request).await?)
     }
 }
 

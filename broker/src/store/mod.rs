@@ -22,6 +22,8 @@ use towline_common::{
     text::quote,
 };
 
+use towline_proto::v1::WorkSpec;
+
 use crate::fleet::{
     Changes, Commit, Fleet, Record,
     events::Event,
@@ -211,6 +213,14 @@ impl Store {
 
     pub(crate) fn bundle(&self, digest: Digest) -> Result<Option<Packed>, StoreError> {
         self.database.bundle(&digest)?.map(|sealed| open_bundle(digest, sealed, &self.cipher)).transpose()
+    }
+
+    /// The spec that a bundle holds. None if it is missing or damaged, which those who ask for it are told.
+    pub(crate) fn content(&self, digest: Digest) -> Result<Option<WorkSpec>, StoreError> {
+        match self.bundle(digest) {
+            Err(StoreError::Corrupt(_)) => Ok(None),
+            bundle => Ok(bundle?.and_then(|bundle| bundle.open().ok()?.spec)),
+        }
     }
 
     pub(crate) fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {

@@ -3,14 +3,20 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use towline_common::{clock::parse_duration, states::WORK_REMOVED};
+use towline_common::{
+    clock::parse_duration,
+    states::{WORK_REMOVED, WorkState},
+    text::count,
+};
 use towline_proto::v1;
 
+use super::{brake::confirmed, diff};
 use crate::{
     args,
     client::Client,
+    document::Resource,
     error::Result,
-    terminal,
+    terminal, view,
     waiting::{self, Awaited, ClusterGoal, WorkGoal},
 };
 
@@ -27,18 +33,7 @@ pub(super) struct Removal {
 #[derive(Subcommand)]
 pub(super) enum Delete {
     /// Delete a Work, and its objects on every cluster
-    Work {
-        #[arg(value_parser = args::work_name)]
-        name: String,
-        /// Leave every object on the clusters, marked as released
-        #[arg(long)]
-        keep_resources: bool,
-        /// Hide the Work at once; clusters that are away still remove it when they return
-        #[arg(long)]
-        force: bool,
-        #[command(flatten)]
-        removal: Removal,
-    },
+    Work(DeleteWork),
     /// Revoke a cluster's identity and forget it; its workloads stay
     Cluster {
         #[arg(value_parser = args::cluster_name)]
@@ -51,29 +46,76 @@ pub(super) enum Delete {
     },
 }
 
+#[derive(Args)]
+pub(super) struct DeleteWork {
+    #[arg(value_parser = args::work_name)]
+    name: String,
+    /// Leave every object on the clusters, marked as released
+    #[arg(long)]
+    keep_resources: bool,
+    /// Hide the Work at once; clusters that are away still remove it when they return
+    #[arg(long)]
+    force: bool,
+    /// Go ahead even if other Works depend on it
+    #[arg(short, long)]
+    yes: bool,
+    /// List what each cluster would delete and keep, and change nothing
+    #[arg(long, conflicts_with_all = ["wait", "timeout"])]
+    dry_run: bool,
+    #[command(flatten)]
+    removal: Removal,
+}
+
+impl DeleteWork {
+    async fn run(self, client: &Client) -> Result<()> {
+        let removals = v1::EventFilter { reason: WORK_REMOVED.into(), work: self.name.clone(), ..Default::default() };
+        // Ids mark the moment, since this machine's clock need not agree with the broker's.
+        let earlier = if self.removal.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
+        let attempt = async |confirm| {
+            let request = v1::DeleteWorkRequest {
+                workspace: client.workspace(),
+                name: self.name.clone(),
+                keep_resources: self.keep_resources,
+                force: self.force,
+                validate_only: self.dry_run,
+                confirm,
+                ..Default::default()
+            };
+            client.call(async |link| link.works().delete_work(request).await).await
+        };
+        let left = confirmed(self.yes, attempt).await?.work;
+        if self.dry_run {
+            self.preview(client).await?;
+            return terminal::say(&view::outcome(&v1::Work::title_of(&self.name), "deleted", true));
+        }
+        self.removal.finish(client, &self.name, left, |uid| WorkGoal::Gone { uid }).await?;
+        if self.removal.wait {
+            tell_of_removals(client, &removals, earlier).await;
+        }
+        Ok(())
+    }
+
+    async fn preview(&self, client: &Client) -> Result<()> {
+        let work = client.work(&self.name, self.keep_resources).await?;
+        let status = work.status.clone().unwrap_or_default();
+        let clusters = status.clusters.unwrap_or_default();
+        if status.state == WorkState::Deleting {
+            terminal::note(&format!("{} is {}", work.title(), work.summary()));
+        } else if self.keep_resources {
+            let objects = count(status.objects, "object");
+            terminal::note(&format!("it would release {objects} on {}", count(clusters.targets, "cluster")));
+        } else {
+            diff::show_removal(client, work).await?;
+        }
+        Ok(())
+    }
+}
+
 impl Delete {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let workspace = client.workspace();
         match self {
-            Self::Work { name, keep_resources, force, removal } => {
-                let removals =
-                    v1::EventFilter { reason: WORK_REMOVED.into(), work: name.clone(), ..Default::default() };
-                // Ids mark the moment, since this machine's clock need not agree with the broker's.
-                let earlier = if removal.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
-                let request = v1::DeleteWorkRequest {
-                    workspace,
-                    name: name.clone(),
-                    keep_resources,
-                    force,
-                    ..Default::default()
-                };
-                let left = client.call(async |link| link.works().delete_work(request).await).await?.work;
-                removal.finish(client, &name, left, |uid| WorkGoal::Gone { uid }).await?;
-                if removal.wait {
-                    tell_of_removals(client, &removals, earlier).await;
-                }
-                Ok(())
-            }
+            Self::Work(work) => work.run(client).await,
             Self::Cluster { name, purge, removal } => {
                 let request = v1::DeleteClusterRequest { workspace, name: name.clone(), purge, ..Default::default() };
                 let left = client.call(async |link| link.clusters().delete_cluster(request).await).await?.cluster;

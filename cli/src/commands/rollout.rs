@@ -34,6 +34,9 @@ pub(super) enum Rollout {
         /// Refuse unless the rollout is at this stage, so that a repeat does not promote the next
         #[arg(long, value_name = "NAME", value_parser = args::label_name)]
         stage: Option<String>,
+        /// Refuse unless this is the latest revision, so that nothing newer ships unseen
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        revision: Option<u32>,
     },
     /// Make a new revision with the content of an earlier one
     Undo(Undo),
@@ -77,9 +80,15 @@ impl Rollout {
                 let answer = client.call(async |link| link.works().resume_rollout(request).await).await?;
                 target.report(answer.work.as_ref(), "resumed")
             }
-            Self::Promote { target, stage } => {
-                let (name, validate_only, stage) = (target.work.clone(), target.dry_run, stage.unwrap_or_default());
-                let request = v1::PromoteRolloutRequest { workspace, name, validate_only, stage, ..Default::default() };
+            Self::Promote { target, stage, revision } => {
+                let request = v1::PromoteRolloutRequest {
+                    workspace,
+                    name: target.work.clone(),
+                    validate_only: target.dry_run,
+                    stage: stage.unwrap_or_default(),
+                    revision: revision.unwrap_or_default(),
+                    ..Default::default()
+                };
                 let answer = client.call(async |link| link.works().promote_rollout(request).await).await?;
                 target.report(answer.work.as_ref(), "promoted")
             }
@@ -176,12 +185,15 @@ impl History {
 pub(super) struct Undo {
     #[command(flatten)]
     target: Target,
-    /// The revision to go back to [default: the last earlier one that completed]
+    /// The revision to go back to [default: the last with other content that completed, and has not halted since]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     to_revision: Option<u32>,
+    /// Skip soaks and approvals, and end a pause
+    #[arg(long)]
+    now: bool,
     #[command(flatten)]
     patience: Patience,
-    /// Go ahead even if this empties the Work
+    /// Go ahead even if this prunes most of the Work's objects
     #[arg(short, long)]
     yes: bool,
 }
@@ -195,13 +207,19 @@ impl Undo {
                 validate_only: self.target.dry_run,
                 to_revision: self.to_revision.unwrap_or_default(),
                 confirm,
+                now: self.now,
                 ..Default::default()
             };
             client.call_within(LONG_DEADLINE, async |link| link.works().undo_rollout(request).await).await
         };
-        let work = confirmed(self.yes, attempt).await?.work.unwrap_or_default();
+        let undone = confirmed(self.yes, attempt).await?;
+        let work = undone.work.unwrap_or_default();
         let revision = work.status.as_ref().map_or(0, |status| status.revision);
         self.target.report(None, &format!("undone, as revision {revision}"))?;
+        terminal::note(&format!("revision {revision} has the content of revision {}", undone.restored_revision));
+        if let Some(standstill) = view::explain::standstill(&work) {
+            terminal::warn(&standstill);
+        }
         self.patience.deliver(client, vec![work]).await
     }
 }

@@ -1,5 +1,7 @@
 //! The changes that the page can make. The broker decides whether the caller's role allows each.
 
+use std::num::NonZeroU32;
+
 use serde::Deserialize;
 use towline_proto::v1;
 
@@ -22,7 +24,7 @@ enum Verb {
     Deny,
     Pause,
     Resume { passes_halt: bool },
-    Promote { stage: String },
+    Promote { stage: String, revision: NonZeroU32 },
     Undo { revision: u32, confirm: bool },
 }
 
@@ -42,7 +44,9 @@ impl Site {
             Verb::Resume { passes_halt } => {
                 call!(works.resume_rollout(ResumeRolloutRequest { keep_halt: !passes_halt }))
             }
-            Verb::Promote { stage } => call!(works.promote_rollout(PromoteRolloutRequest { stage, revision: 0 })),
+            Verb::Promote { stage, revision } => {
+                call!(works.promote_rollout(PromoteRolloutRequest { stage, revision: revision.get() }))
+            }
             Verb::Undo { revision, confirm } => {
                 call!(works.undo_rollout(UndoRolloutRequest { to_revision: revision, confirm, now: false }))
             }

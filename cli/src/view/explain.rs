@@ -39,6 +39,9 @@ pub(crate) fn standstill(work: &v1::Work) -> Option<String> {
     let status = work.status.as_ref()?;
     match rollout::of(work).zip(rollout::advice(work)) {
         Some((rollout, advice)) => Some(format!("{}: rollout {}; {advice}", work.title(), rollout::summary(rollout))),
+        None if work.spec.as_ref().is_some_and(|spec| spec.suspend) && status.state == WorkState::Progressing => {
+            Some(format!("{}: it is suspended, so no cluster takes revision {}", work.title(), status.revision))
+        }
         None if status.state == WorkState::Pending => Some(format!("{}: {}", work.title(), status.message)),
         None => None,
     }

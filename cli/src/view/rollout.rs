@@ -36,9 +36,10 @@ pub(crate) fn advice(work: &v1::Work) -> Option<String> {
     Some(match rollout.state.parse().ok()? {
         RolloutState::AwaitingApproval => {
             let stage = rollout.stages.iter().find(|stage| stage.state == StageState::AwaitingApproval)?;
-            format!("to approve, run `{} --stage {}`", command("promote"), stage.name)
+            let revision = work.status.as_ref()?.revision;
+            format!("to approve, run `{} --stage {} --revision {revision}`", command("promote"), stage.name)
         }
-        RolloutState::Paused => format!("to go on, run `{}`", command("resume")),
+        RolloutState::Paused => format!("no further cluster takes the revision until `{}`", command("resume")),
         RolloutState::Halted if work.status.as_ref()?.revision == 1 => {
             format!("apply a fix, or go on with `{}`", command("resume"))
         }

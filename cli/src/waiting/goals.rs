@@ -126,7 +126,7 @@ fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> Verdict {
     let has_failures = under_way.is_some_and(|rollout| rollout.stages.iter().any(|stage| stage.failed > 0));
     let somewhere = status.clusters.is_some_and(|clusters| clusters.healthy > 0);
     match status.state.parse() {
-        Ok(WorkState::Healthy) => Verdict::Met,
+        Ok(WorkState::Healthy) if under_way.is_none() => Verdict::Met,
         Ok(WorkState::Failed) if under_way.is_none() => Verdict::Never(format!("is {}", state(status))),
         // Other failures are of earlier revisions, which this one may be on its way to cure.
         _ if has_failures => Verdict::Never(format!("is {}; its rollout tolerates that, and goes on", state(status))),

@@ -182,7 +182,8 @@ impl Work {
                 validate_only: false,
                 confirm: self.is_confirmed(),
             };
-            let left = find(place.link.works().delete_work(request)).await?.and_then(|answer| answer.work?.status);
+            let answer = find(place.link.works().delete_work(request)).await.map_err(|problem| self.advise(problem))?;
+            let left = answer.and_then(|answer| answer.work?.status);
             if let Some(seen) = left.filter(|_| !self.is_forced()) {
                 status.mirror(Some(&seen));
                 let message = format!("{}; to stop waiting, annotate this with {FORCE}=true", seen.message);

@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::{
-    clock::{Time, parse_duration},
-    names::Name,
-    states::AssignmentState,
-    text::some_of,
-};
+use towline_common::{clock::parse_duration, names::Name, states::AssignmentState, text::some_of};
 
 use crate::fleet::{
     Fleet, Tx,
@@ -15,6 +10,7 @@ use crate::fleet::{
     events::Event,
     records::{AssignmentKey, Key, Work},
     status::Reach,
+    stopwatch::Stopwatch,
     within,
 };
 
@@ -23,6 +19,8 @@ pub(in crate::fleet) enum Move {
     /// A cluster has become Ready for a seat that is empty.
     Fill,
     Retire(Vec<Name>),
+    /// Clusters that failed over earlier are back, and are needed.
+    Readmit(Vec<Name>),
 }
 
 impl Work {
@@ -33,7 +31,7 @@ impl Work {
     }
 }
 
-pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, now: Time) -> Option<Move> {
+pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwatch: &Stopwatch) -> Option<Move> {
     let after = work.failover_after().filter(|_| work.deletion.is_none() && !work.spec.suspend)?;
     let (tally, placement) = (fleet.tally(key), work.placement());
     // A missed deadline or a failed rendering hides a silence.
@@ -64,12 +62,20 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, now: Ti
         return Some(Move::Retire(leaving));
     }
     let is_overdue = |name: &&Name| {
-        let last_seen =
-            fleet.clusters.get(&key.beside(name).host()).map(|host| host.link.last_seen.unwrap_or(host.meta.created));
-        reach(name) == Reach::Silent
-            && last_seen.is_some_and(|seen| seen.max(fleet.lineage.serving_since) + after <= now)
+        let host = fleet.clusters.get(&key.beside(name).host());
+        let silent_since = host.map(|host| host.link.silent_since.max(host.meta.created.0));
+        reach(name) == Reach::Silent && silent_since.is_some_and(|since| stopwatch.has_run_out(since, after))
     };
     let mut overdue: Vec<_> = chosen.iter().filter(is_overdue).cloned().collect();
+    // Taking a cluster back removes nothing that runs, so it is safe also while most are silent.
+    if (chosen.is_empty() || !overdue.is_empty()) && !work.failed_over.is_empty() && spare() == 0 {
+        let qualified = fleet.candidates(key, work).into_iter().map(|(cluster, _)| cluster.name.clone());
+        let back: Vec<_> =
+            qualified.filter(|name| work.failed_over.contains(name) && reach(name) == Reach::Up).collect();
+        if !back.is_empty() {
+            return Some(Move::Readmit(back));
+        }
+    }
     if overdue.is_empty() || is_mostly_silent(fleet, &key.workspace) {
         return None;
     }
@@ -89,7 +95,7 @@ fn is_mostly_silent(fleet: &Fleet, workspace: &Name) -> bool {
 impl Tx {
     pub(in crate::fleet) fn fail_over(&mut self, key: &Key) {
         while let Some(mut work) = self.works.get(key).map(|work| (**work).clone())
-            && let Some(step) = next_move(self, key, &work, self.now)
+            && let Some(step) = next_move(self, key, &work, &self.stopwatch)
         {
             match step {
                 Move::Fill => {}
@@ -98,9 +104,14 @@ impl Tx {
                     self.note(Event::new("WorkFailedOver", message).on_work(key));
                     work.failed_over.extend(clusters);
                 }
+                Move::Readmit(clusters) => {
+                    let message = format!("back in place of silent clusters: {}", some_of(&clusters));
+                    self.note(Event::new("WorkFailedOver", message).on_work(key));
+                    work.failed_over.retain(|name| !clusters.contains(name));
+                }
                 Move::Retire(clusters) => {
                     for cluster in clusters {
-                        self.unassign(&AssignmentKey::new(key, &cluster), false, false, Reissue::None);
+                        self.unassign(&AssignmentKey::new(key, &cluster), &work, Reissue::None);
                         // A count keeps its choices. Without one, only this list stops the replicas from going back.
                         if work.placement().count.is_some() {
                             work.failed_over.remove(&cluster);

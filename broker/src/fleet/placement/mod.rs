@@ -131,11 +131,7 @@ impl Tx {
     fn place(&mut self, key: &AssignmentKey, work: &Work, cluster: &Cluster, seat: Option<Shares>, reissue: Reissue) {
         match seat {
             Some(shares) => self.assign(key, work, cluster, shares, reissue),
-            None => {
-                let keep_resources = work.deletion.is_some_and(|deletion| deletion.keep_resources);
-                let suspend = work.spec.suspend && work.deletion.is_none() && !cluster.removing;
-                self.unassign(key, keep_resources, suspend, reissue);
-            }
+            None => self.unassign(key, work, reissue),
         }
     }
 

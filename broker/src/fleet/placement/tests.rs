@@ -131,3 +131,34 @@ fn a_cluster_that_is_evicted_during_its_failover_is_a_spare_again() {
     world.tick(5 * MINUTE);
     assert!(holders(&world).contains(&old));
 }
+
+#[test]
+fn a_cluster_that_failed_over_gets_replicas_again_when_the_others_fall_silent() {
+    let divided = Placement { divide_replicas: Some(DivideReplicas::default()), ..Placement::default() };
+    let mut world = placed(&["a", "b"], divided);
+    silence(&mut world, "b");
+    world.tick(5 * MINUTE);
+    world.render();
+    world.answer("a", "web", AssignmentState::Healthy);
+    world.tick(MINUTE);
+    world.connect("b");
+    world.answer("b", "web", AssignmentState::Healthy);
+    assert_eq!(holders(&world), ["a"]);
+
+    silence(&mut world, "a");
+    world.tick(5 * MINUTE);
+    assert_eq!(world.fleet.recipe_for(&key("web"), &key("b")).unwrap().shares[&12], 12);
+}
+
+#[test]
+fn an_outage_of_the_store_is_no_silence() {
+    let mut world = placed(&["a", "b", "c"], one());
+    let chosen = holders(&world);
+    silence(&mut world, &chosen[0]);
+    world.tick(3 * MINUTE);
+    world.outage(60 * MINUTE);
+    world.tick(MINUTE);
+    assert_eq!(holders(&world), chosen);
+    world.tick(MINUTE);
+    assert_eq!(holders(&world).len(), 2);
+}

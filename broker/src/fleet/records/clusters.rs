@@ -96,12 +96,18 @@ pub(crate) struct Link {
     pub(crate) connected: bool,
     /// As of the last connect or disconnect. Heartbeats do not come here.
     pub(crate) last_seen: Option<Time>,
+    /// The sequence at which it last fell silent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) silent_since: u64,
     pub(crate) agent_version: String,
     pub(crate) capabilities: BTreeSet<Capability>,
     pub(crate) certificate_expiry: Option<Time>,
     pub(crate) clock_skew_seconds: i32,
     /// Why its API server is not ready, if it is not.
     pub(crate) api_problem: Option<String>,
+    /// That problem is with the agent's own namespace, Lease or Secrets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cannot_write: bool,
     pub(crate) facts: Option<Encoded<ClusterFacts>>,
     /// Those of `facts`, at hand for placement.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,6 +1,8 @@
 //! What is stored. These types are the store's format: a new field needs a default, and none may be renamed.
+//! A broker drops the fields that it does not know, so a new field also raises the format.
 
 mod clusters;
+mod inventory;
 mod works;
 
 use std::{
@@ -12,6 +14,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 pub(crate) use clusters::*;
+pub(crate) use inventory::*;
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use towline_common::{
@@ -166,8 +169,6 @@ pub(crate) struct Lineage {
     pub(crate) overruled: u64,
     /// The same for single Works, by workspace and name.
     pub(crate) overruled_works: BTreeMap<Name, BTreeMap<Name, u64>>,
-    /// The end of the last time at which no broker served. Silence counts from no earlier.
-    pub(crate) serving_since: Time,
 }
 
 /// A running broker of a shared store.

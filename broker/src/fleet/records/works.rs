@@ -16,7 +16,7 @@ use towline_common::{
 };
 use towline_proto::v1::{AssignmentStatus, WorkSpec};
 
-use super::{Encoded, Meta, as_protobuf, is_default};
+use super::{Encoded, Inventory, Meta, as_protobuf, is_default};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Work {
@@ -40,6 +40,12 @@ pub(crate) struct Work {
     /// It was rebuilt from agents, and takes in further clusters that turn out to hold it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) rebuilt: bool,
+    /// It was deleted, and a cluster's own restore has brought it back. Its objects stay until it is deleted again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) revived: bool,
+    /// The clusters that edits have lately taken it off, and when. The brake adds them up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) recent_losses: BTreeMap<Name, Time>,
 }
 
 impl Work {
@@ -48,7 +54,7 @@ impl Work {
     }
 
     /// It stands only for tombstones of a Work that the store has lost, and has no content.
-    pub(in crate::fleet) fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.latest.number == 0
     }
 
@@ -68,7 +74,7 @@ pub(crate) struct Revision {
     pub(crate) objects: u32,
     pub(crate) created: Time,
     pub(crate) author: String,
-    /// Written when the next revision comes. Until then it follows from the Work's state.
+    /// Written once: when it completes, or else when the next revision comes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) outcome: Option<RevisionOutcome>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -79,6 +85,44 @@ pub(crate) struct Revision {
     /// Set if it has overrides, or substitutes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) template: Option<Arc<Template>>,
+    /// Dropped once no cluster runs this revision, or can be given it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outline: Option<Arc<Outline>>,
+    /// The Works that it depends on, as they were when it was applied. One that did not exist is left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) dependencies: BTreeMap<Name, Dependency>,
+    /// Set in an undo: the revision whose content this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restores: Option<u32>,
+}
+
+/// What decisions need to know of a revision's content, as they never open its bundle.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Outline {
+    pub(crate) terms: Terms,
+    pub(crate) inventory: Inventory,
+    /// The objects that only a keep mark keeps. A cluster that is away for this revision never sees their marks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) marked: Vec<Marked>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Marked {
+    pub(crate) object: ObjectId,
+    /// It is kept when a revision drops it.
+    pub(crate) on_prune: bool,
+    /// It is kept when its Work leaves a cluster.
+    pub(crate) on_uninstall: bool,
+}
+
+/// Of a spec, only what bears on removal: the policy, the rules that have one, the account and the dependencies.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms(#[serde(with = "as_protobuf")] pub(crate) Arc<WorkSpec>);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Dependency {
+    pub(crate) uid: String,
+    pub(crate) revision: u32,
 }
 
 /// What tells, without opening a bundle, whether two clusters get the same content.
@@ -99,10 +143,19 @@ pub(crate) struct Rollout {
     pub(crate) last_good: Option<u32>,
     pub(crate) passed: BTreeSet<String>,
     pub(crate) approved: BTreeSet<String>,
-    /// The stage that soaks, and since when.
-    pub(crate) soaking: Option<(String, Time)>,
+    /// The stage that soaks, and the sequence at which that began.
+    pub(crate) soaking: Option<(String, u64)>,
+    /// The soak is over, and the stage's clusters have been asked to report again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) confirming: bool,
     /// Failures that somebody has resumed past.
     pub(crate) tolerated: u32,
+    /// Clusters that fell silent with the revision, and that somebody has promoted past.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) excused: u32,
+    /// It skips soaks and approvals.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) urgent: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -176,6 +229,21 @@ pub(crate) struct Assignment {
     /// Set if the cluster holds the Work from a past that the store has lost. It is told nothing meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) divergence: Option<Divergence>,
+    /// The earlier revision that the cluster had before this one, to which a rollback returns it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) previous: Option<u32>,
+    /// Set if this revision takes later ones back: the one whose content returns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rollback_to: Option<u32>,
+    /// In a tombstone: those of the revision that the cluster ran, where a rollout had kept other ones from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) running_terms: Option<Terms>,
+    /// The placement no longer chooses the cluster, which goes on running the Work until its successor is there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retained: bool,
+    /// The Work has moved here, and has yet to be Healthy. Its retained copies wait for that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) arriving: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -197,7 +265,16 @@ impl Assignment {
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
+        self.retained || self.has_tombstone()
+    }
+
+    pub(in crate::fleet) fn has_tombstone(&self) -> bool {
         matches!(self.order, Order::Remove { .. })
+    }
+
+    /// By its last report, which may be from before the cluster fell silent.
+    pub(in crate::fleet) fn is_healthy_at_latest(&self) -> bool {
+        self.is_current() && self.answer().is_some_and(|report| report.state == AssignmentState::Healthy)
     }
 
     pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
@@ -223,6 +300,10 @@ impl Assignment {
 
     pub(in crate::fleet) fn has_content(&self) -> bool {
         self.rendering.as_ref().is_none_or(|rendering| rendering.progress == Rendered::Done)
+    }
+
+    pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
+        self.answer().is_some_and(Report::waits_for_dependency)
     }
 
     /// The report on the directive as it now stands.
@@ -255,16 +336,17 @@ pub(crate) struct Trial {
     pub(crate) step: Step,
 }
 
+/// The deadline runs from the sequence that a step holds.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Step {
     /// It has not been given the latest revision.
     Behind,
     /// It has been, in place of `from`, but is not known to have got it.
     Offered {
-        since: Time,
+        since: u64,
         from: Option<u32>,
     },
-    Trying(Time),
+    Trying(u64),
     /// It has been Healthy with it.
     Proved,
     /// It missed the deadline.
@@ -293,4 +375,10 @@ pub(crate) struct Report {
     pub(crate) state: AssignmentState,
     pub(crate) time: Time,
     pub(crate) status: Encoded<AssignmentStatus>,
+}
+
+impl Report {
+    pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
+        self.state == AssignmentState::Pending && self.status.decode().reason == "WaitingForDependency"
+    }
 }

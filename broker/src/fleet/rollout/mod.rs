@@ -6,6 +6,8 @@ pub(super) mod planner;
 mod simulation;
 mod standings;
 pub(crate) mod steering;
+#[cfg(test)]
+mod tests;
 pub(super) mod view;
 
 use std::sync::LazyLock;
@@ -15,17 +17,18 @@ use planner::{Move, Position};
 use standings::Standing;
 pub(super) use standings::Standings;
 use towline_common::{
-    clock::Time,
+    names::Name,
     states::AssignmentState,
     text::{count, some_of},
 };
 use towline_proto::v1;
 
 use super::{
-    Subject, Tx,
+    Fleet, Tx,
     assigning::Reissue,
     events::Event,
-    records::{Assignment, AssignmentKey, Cluster, Key, Phase, Rollout, Step, Trial, Work},
+    records::{Assignment, AssignmentKey, Cluster, Key, Phase, Revision, Rollout, Step, Trial, Work},
+    status::Reach,
     views,
 };
 
@@ -34,6 +37,16 @@ impl Work {
     fn stages(&self) -> &v1::Rollout {
         static AT_ONCE: LazyLock<v1::Rollout> = LazyLock::new(v1::Rollout::default);
         self.spec.rollout.as_ref().unwrap_or(&AT_ONCE)
+    }
+
+    pub(super) fn is_rolling_out(&self) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.phase == Phase::Running)
+    }
+
+    /// For a cluster that took the latest revision: what it ran before that or, if it is new, the last good one.
+    fn rollback_target(&self, assignment: &Assignment) -> Option<&Revision> {
+        let known = [assignment.previous, assignment.offered_in_place_of(), self.rollout.as_ref()?.last_good];
+        known.into_iter().flatten().find_map(|number| self.revision(number))
     }
 
     pub(super) fn stage_name(&self, assignment: &Assignment) -> &str {
@@ -47,15 +60,28 @@ impl Rollout {
     }
 }
 
+impl Assignment {
+    /// It has been given a rollout's revision, and has not been Healthy with it.
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.trial.is_some_and(|trial| !matches!(trial.step, Step::Behind | Step::Proved))
+    }
+}
+
 impl Trial {
-    /// After the agent has reported `state` on the latest revision.
-    pub(super) fn hear(&mut self, state: AssignmentState, rollout: &Rollout, now: Time) {
+    /// After the agent has reported `state` on the latest revision, which is recorded at `sequence`.
+    pub(super) fn hear(&mut self, state: AssignmentState, rollout: &Rollout, sequence: u64) {
         self.step = match self.step {
             _ if state == AssignmentState::Healthy => Step::Proved,
             Step::Offered { since, .. } => Step::Trying(since),
             // Once the rollout is over, a cluster's later troubles are not the revision's.
-            Step::Proved if rollout.phase == Phase::Running => Step::Trying(now),
+            Step::Proved if rollout.phase == Phase::Running => Step::Trying(sequence),
             step => step,
+        }
+    }
+
+    pub(super) fn restart_deadline(&mut self, sequence: u64) {
+        if let Step::Trying(since) | Step::Offered { since, .. } = &mut self.step {
+            *since = sequence;
         }
     }
 }
@@ -70,14 +96,19 @@ impl Tx {
         cluster: &Cluster,
     ) -> Option<u32> {
         let (latest, running) = (Some(work.latest.number), next.revision());
+        let way_back = work.rollback_target(next).map(|revision| revision.number);
         let step = next.trial.take().map(|trial| trial.step).filter(|step| *step != Step::Behind);
         let Some(rollout) = &work.rollout else { return latest };
         let stage = plan::stage_of(work.stages(), &cluster.meta.labels);
         let is_healthy = next.answer().is_some_and(|report| report.state == AssignmentState::Healthy);
+        let is_rolled_back = matches!(rollout.phase, Phase::RolledBack(_));
+        let is_at_rest = next.rollback_to.is_some() || Reach::of(self, &key.cluster) != Reach::Silent;
         let (step, revision) = match step {
-            _ if matches!(rollout.phase, Phase::RolledBack(_)) => (Step::Behind, rollout.last_good),
+            _ if is_rolled_back && running == latest && way_back.is_some() => (Step::Behind, way_back),
+            // It has gone back already, or never took the revision.
+            None if is_rolled_back && running != latest && is_at_rest => (Step::Behind, running.or(rollout.last_good)),
             Some(step) if running == latest => (step, latest),
-            None if running == latest => (if is_healthy { Step::Proved } else { Step::Trying(self.now) }, latest),
+            None if running == latest => (if is_healthy { Step::Proved } else { Step::Trying(self.sequence) }, latest),
             // It never got the revision that has now been superseded, and need not.
             Some(Step::Offered { from, .. }) => (Step::Behind, self.while_waiting(key, work, stage, from)),
             _ => (Step::Behind, self.while_waiting(key, work, stage, running)),
@@ -98,28 +129,26 @@ impl Tx {
         if self.timed.is_empty() {
             return;
         }
-        let touched = self.changes.subjects.iter().filter_map(|subject| match subject {
-            Subject::Work(key) if self.timed.contains(key) => Some(key.clone()),
-            _ => None,
-        });
-        touched.collect::<Vec<_>>().iter().for_each(|key| self.advance_rollout(key));
+        let touched: Vec<_> = self.touched_works().filter(|key| self.timed.contains(*key)).cloned().collect();
+        touched.iter().for_each(|key| self.advance_rollout(key));
     }
 
     pub(super) fn advance_rollout(&mut self, key: &Key) {
         while let Some(work) = self.works.get(key).cloned()
-            && let Some(next) = planner::next_move(self, key, &work, self.now)
+            && let Some(next) = planner::next_move(self, key, &work, &self.stopwatch)
         {
             self.make(key, &work, next);
         }
     }
 
     fn make(&mut self, key: &Key, work: &Work, next: Move) {
-        let (now, revision) = (self.now, work.latest.number);
+        let sequence = self.sequence;
+        let revision = work.latest.number;
         match next {
             Move::Start(cluster) => {
                 let key = AssignmentKey::new(key, &cluster);
                 let from = self.assignments[&key].revision();
-                self.set_step(&key, work, Step::Offered { since: now, from }, Some(revision));
+                self.set_step(&key, work, Step::Offered { since: sequence, from }, Some(revision));
             }
             Move::Expire(cluster) => {
                 let late = AssignmentKey::new(key, &cluster);
@@ -127,8 +156,12 @@ impl Tx {
                 let message = format!("revision {revision} was not Healthy within the rollout's deadline");
                 self.note(Event::new("AssignmentFailed", message).on_work(key).on_cluster(&late.cluster));
             }
-            Move::StartSoak(stage) => self.edit_rollout(key, |rollout| rollout.soaking = Some((stage, now))),
-            Move::StopSoak => self.edit_rollout(key, |rollout| rollout.soaking = None),
+            Move::Extend(cluster) => {
+                self.set_step(&AssignmentKey::new(key, &cluster), work, Step::Trying(sequence), Some(revision));
+            }
+            Move::StartSoak(stage) => self.edit_rollout(key, |rollout| rollout.soaking = Some((stage, sequence))),
+            Move::StopSoak => self.edit_rollout(key, Rollout::stop_soak),
+            Move::Confirm(stage) => self.ask_to_confirm(key, stage),
             Move::Pass(stage) => {
                 self.note(Event::new("StagePassed", format!("revision {revision} passed stage {stage}")).on_work(key));
                 self.edit_rollout(key, |rollout| rollout.pass(stage));
@@ -140,16 +173,27 @@ impl Tx {
             Move::Halt => {
                 let why = self.describe_failures(key, revision);
                 self.note(Event::new("RolloutHalted", &why).on_work(key));
-                self.edit_rollout(key, |rollout| (rollout.phase, rollout.soaking) = (Phase::Halted(why), None));
+                self.edit_rollout(key, |rollout| rollout.stop(Phase::Halted(why)));
                 self.place_work(key, Reissue::None);
             }
             Move::RollBack => {
                 let why = self.describe_failures(key, revision);
                 self.note(Event::new("RolloutRolledBack", &why).on_work(key));
-                self.edit_rollout(key, |rollout| (rollout.phase, rollout.soaking) = (Phase::RolledBack(why), None));
+                self.edit_rollout(key, |rollout| rollout.stop(Phase::RolledBack(why)));
                 self.place_work(key, Reissue::None);
             }
         }
+    }
+
+    /// Heartbeats are not stored, so the stage's clusters are told the revision again, and must answer that.
+    fn ask_to_confirm(&mut self, key: &Key, stage: u8) {
+        let fleet = Fleet::clone(self);
+        for (at, assignment) in fleet.assignments_of(key, Name::default()) {
+            if assignment.trial == Some(Trial { stage, step: Step::Proved }) {
+                self.issue(at, (**assignment).clone(), true);
+            }
+        }
+        self.edit_rollout(key, |rollout| rollout.confirming = true);
     }
 
     fn set_step(&mut self, key: &AssignmentKey, work: &Work, step: Step, revision: Option<u32>) {
@@ -160,9 +204,7 @@ impl Tx {
     }
 
     fn edit_rollout(&mut self, key: &Key, edit: impl FnOnce(&mut Rollout)) {
-        let mut work = (*self.works[key]).clone();
-        edit(work.rollout.get_or_insert_default());
-        self.put_work(key, Some(work));
+        self.edit_work(key, |work| edit(work.rollout.get_or_insert_default()));
     }
 
     /// A rollback replaces the reports that say what went wrong, so the first is kept here.
@@ -180,7 +222,7 @@ impl Tx {
             && let Some(work) = self.works.get(&key.work_key()).cloned()
         {
             match has && assignment.is_current() {
-                true => self.set_step(key, &work, Step::Trying(self.now), assignment.revision()),
+                true => self.set_step(key, &work, Step::Trying(self.sequence), assignment.revision()),
                 false => self.set_step(key, &work, Step::Behind, self.while_waiting(key, &work, stage, from)),
             }
         }
@@ -190,6 +232,16 @@ impl Tx {
 impl Rollout {
     fn pass(&mut self, stage: String) {
         self.passed.insert(stage);
+        self.stop_soak();
+    }
+
+    fn stop(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.stop_soak();
+    }
+
+    fn stop_soak(&mut self) {
         self.soaking = None;
+        self.confirming = false;
     }
 }

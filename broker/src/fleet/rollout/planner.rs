@@ -1,6 +1,8 @@
 //! The next move of a rollout, as a function of the fleet and the time.
 
-use towline_common::{clock::Time, names::Name, net::SILENCE};
+use std::time::Duration;
+
+use towline_common::{clock::Time, names::Name};
 
 use super::{
     plan::{OnFailure, Plan, Stage},
@@ -8,14 +10,19 @@ use super::{
 };
 use crate::fleet::{
     Fleet,
-    records::{Key, Phase, Rollout, Work},
+    records::{AssignmentKey, Key, Phase, Rollout, Step, Work},
+    stopwatch::Stopwatch,
 };
 
 pub(in crate::fleet) enum Move {
     Start(Name),
     Expire(Name),
+    /// The cluster waits for a dependency's own rollout, so its deadline starts again.
+    Extend(Name),
     StartSoak(String),
     StopSoak,
+    /// The soak of this stage is over, and its clusters are to say that they are still Healthy.
+    Confirm(u8),
     Pass(String),
     Complete,
     Halt,
@@ -35,7 +42,12 @@ pub(super) struct Position<'a> {
 
 impl<'a> Position<'a> {
     pub(super) fn of(fleet: &Fleet, key: &Key, work: &'a Work) -> Option<Self> {
-        let (state, plan) = (work.rollout.as_ref()?, Plan::read(work.stages()).ok()?);
+        let state = work.rollout.as_ref()?;
+        let mut plan = Plan::read(work.stages()).ok()?;
+        for stage in plan.stages.iter_mut().filter(|_| state.urgent) {
+            stage.soak = Duration::ZERO;
+            stage.needs_approval = false;
+        }
         let counts = fleet.standings.counts(key, plan.stages.len());
         let has_passed = |stage: &&Stage<'_>| state.phase == Phase::Completed || state.passed.contains(stage.name);
         let current = plan.stages.iter().take_while(has_passed).count();
@@ -55,53 +67,96 @@ impl<'a> Position<'a> {
         self.state.stopped().is_none() && usize::from(stage) < self.current + usize::from(!self.awaits_approval())
     }
 
+    /// The sequence at which the current stage began to soak.
+    fn soak_start(&self) -> Option<u64> {
+        let (stage, _) = self.stage()?;
+        let (soaking, since) = self.state.soaking.as_ref()?;
+        (soaking == stage.name).then_some(*since)
+    }
+
+    /// As sequences follow the clock, this is when the soak ends unless the broker loses sight meanwhile.
     pub(super) fn soak_end(&self) -> Option<Time> {
-        let ((stage, _), (soaking, since)) = (self.stage()?, self.state.soaking.as_ref()?);
-        (soaking == stage.name).then(|| *since + stage.soak)
+        Some(Time(self.soak_start()?) + self.stage()?.0.soak)
+    }
+
+    /// The counts in which most who took the revision have fallen silent: the current stage's, or else those of all.
+    pub(super) fn silenced(&self) -> Option<Counts> {
+        let (_, counts) = self.stage()?;
+        if counts.has_lost_most(0) {
+            return Some(counts);
+        }
+        self.total.has_lost_most(self.state.excused).then_some(self.total)
     }
 }
 
-pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, now: Time) -> Option<Move> {
+pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwatch: &Stopwatch) -> Option<Move> {
     let at = Position::of(fleet, key, work).filter(|_| !work.spec.suspend)?;
     let Position { plan, state, total, .. } = &at;
-    // Time in which no broker served counts against no cluster, and agents need a moment to come back after it.
-    let serving_since = fleet.lineage.serving_since;
-    let is_regrouping = now < serving_since + SILENCE;
 
     let oldest = fleet.standings.queue(key, Standing::InFlight).next();
-    if let Some((_, _, cluster)) = oldest.filter(|(since, ..)| *since.max(&serving_since) + plan.deadline <= now) {
-        return Some(Move::Expire(cluster.clone()));
+    if let Some((_, _, cluster)) = oldest.filter(|(since, ..)| stopwatch.has_run_out(*since, plan.deadline)) {
+        let is_excused = awaits_dependency(fleet, key, work, cluster);
+        return Some(if is_excused { Move::Extend(cluster.clone()) } else { Move::Expire(cluster.clone()) });
     }
     match state.phase {
         Phase::Running if total.of(Standing::Failed) > plan.max_failures.of(total.all()).max(state.tolerated) => {
-            let may_roll_back = plan.on_failure == OnFailure::Rollback && state.last_good.is_some();
-            return Some(if may_roll_back { Move::RollBack } else { Move::Halt });
+            let rolls_back = plan.on_failure == OnFailure::Rollback && can_roll_back(fleet, key, work);
+            return Some(if rolls_back { Move::RollBack } else { Move::Halt });
         }
         Phase::Halted(_) | Phase::RolledBack(_) => return None,
         Phase::Running | Phase::Completed => {}
     }
 
-    let in_flight = total.of(Standing::InFlight) + if is_regrouping { total.of(Standing::Unheard) } else { 0 };
+    let unheard = if stopwatch.is_regrouping() { total.of(Standing::Unheard) } else { 0 };
     if let Some((_, stage, cluster)) = fleet.standings.queue(key, Standing::Waiting).next()
         && at.lets_in(stage)
-        && in_flight < plan.max_concurrent.of(total.all())
+        && total.of(Standing::InFlight) + unheard < plan.max_concurrent.of(total.all())
         && !state.paused
     {
         return Some(Move::Start(cluster.clone()));
     }
+    end_of_stage(&at, stopwatch)
+}
 
-    let must_wait = |counts: &Counts| state.paused || is_regrouping && counts.silent() > 0;
+/// The move that takes the current stage towards passing, or the rollout to its end.
+fn end_of_stage(at: &Position<'_>, stopwatch: &Stopwatch) -> Option<Move> {
+    let Position { state, total, .. } = at;
+    let must_wait = |counts: &Counts| state.paused || stopwatch.is_regrouping() && counts.silent() > 0;
     let Some((stage, counts)) = at.stage() else {
         let is_done = state.phase == Phase::Running && total.is_settled() && total.of(Standing::Healthy) > 0;
         return (is_done && !must_wait(total)).then_some(Move::Complete);
     };
-    let has_enough = counts.of(Standing::Healthy) >= stage.needs(counts.all());
-    let is_ready = has_enough && counts.is_settled() && !at.awaits_approval();
-    match at.soak_end() {
+    let unconfirmed = counts.of(Standing::Unconfirmed);
+    let has_enough = counts.of(Standing::Healthy) + unconfirmed >= stage.needs(counts.all());
+    let is_ready = has_enough && unconfirmed == 0 && counts.is_settled() && !at.awaits_approval();
+    match at.soak_start() {
         Some(_) if !has_enough => Some(Move::StopSoak),
-        None if is_ready && !stage.soak.is_zero() => Some(Move::StartSoak(stage.name.into())),
-        end => {
-            (is_ready && !must_wait(&counts) && end.is_none_or(|end| end <= now)).then(|| Move::Pass(stage.name.into()))
+        _ if !is_ready => None,
+        None if !stage.soak.is_zero() => Some(Move::StartSoak(stage.name.into())),
+        Some(since) if !state.confirming => {
+            (stopwatch.since(since) >= stage.soak).then_some(Move::Confirm(at.current as u8))
         }
+        _ => (!must_wait(&counts) && at.silenced().is_none()).then(|| Move::Pass(stage.name.into())),
     }
+}
+
+/// Whether a dependency's rollout, which has deadlines of its own, has yet to get through a cluster.
+fn awaits_dependency(fleet: &Fleet, key: &Key, work: &Work, cluster: &Name) -> bool {
+    let is_waiting = fleet.assignments[&AssignmentKey::new(key, cluster)].waits_for_dependency();
+    let is_on_its_way = |name: &Name| {
+        let dependency = key.beside(name);
+        let trial = fleet.assignments.get(&AssignmentKey::new(&dependency, cluster)).and_then(|it| it.trial);
+        fleet.works.get(&dependency).is_some_and(|work| work.is_rolling_out())
+            && trial.is_some_and(|trial| !matches!(trial.step, Step::Proved | Step::Late))
+    };
+    is_waiting && work.latest.dependencies.keys().any(is_on_its_way)
+}
+
+/// Whether some cluster has something to go back to. An undo never goes back to the halt that it was to end.
+fn can_roll_back(fleet: &Fleet, key: &Key, work: &Work) -> bool {
+    let took_it = fleet.assignments_of(key, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
+    let took_it = took_it.filter(|(_, assignment)| assignment.revision() == Some(work.latest.number));
+    let targets: Vec<_> = took_it.filter_map(|(_, assignment)| work.rollback_target(assignment)).collect();
+    let returns_to_halt = work.latest.restores.is_some() && targets.iter().any(|revision| revision.has_stopped());
+    !targets.is_empty() && !returns_to_halt
 }

@@ -1,7 +1,7 @@
 //! Where each cluster stands in a rollout, indexed so that a report costs the same in a fleet of any size.
 
 use imbl::{OrdMap, OrdSet};
-use towline_common::{clock::Time, names::Name, states::AssignmentState};
+use towline_common::{names::Name, states::AssignmentState};
 
 use crate::fleet::{
     records::{Assignment, AssignmentKey, Divergence, Key, Step},
@@ -14,6 +14,10 @@ pub(super) enum Standing {
     InFlight,
     Failed,
     Healthy,
+    /// It was Healthy, and has been told the revision again. Its answer is awaited.
+    Unconfirmed,
+    /// It was Healthy with the revision, and has since fallen silent.
+    Lost,
     /// It is silent and owes nothing: no slot, no deadline.
     Deferred,
     /// It fell silent with the revision on its way. It is deferred too, until it says whether that arrived.
@@ -22,7 +26,7 @@ pub(super) enum Standing {
 
 /// One stage's clusters by standing.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Counts([u32; 6]);
+pub(super) struct Counts([u32; 8]);
 
 impl Counts {
     pub(super) fn of(self, standing: Standing) -> u32 {
@@ -34,7 +38,13 @@ impl Counts {
     }
 
     pub(super) fn silent(self) -> u32 {
-        self.of(Standing::Deferred) + self.of(Standing::Unheard)
+        self.of(Standing::Lost) + self.of(Standing::Deferred) + self.of(Standing::Unheard)
+    }
+
+    /// Whether over half of those that took the revision have since fallen silent, leaving `excused` of them aside.
+    pub(super) fn has_lost_most(self, excused: u32) -> bool {
+        let heard = [Standing::InFlight, Standing::Failed, Standing::Healthy, Standing::Unconfirmed];
+        self.of(Standing::Lost).saturating_sub(excused) > heard.into_iter().map(|standing| self.of(standing)).sum()
     }
 
     pub(super) fn is_settled(self) -> bool {
@@ -51,18 +61,20 @@ impl std::iter::Sum for Counts {
 #[derive(Clone, Default)]
 pub(in crate::fleet) struct Standings {
     counts: OrdMap<(Key, u8), Counts>,
-    /// Those that a planner must name: (Work, standing, since when in flight, stage, cluster).
-    queues: OrdSet<(Key, Standing, Time, u8, Name)>,
+    /// Those that a planner must name: (Work, standing, the sequence from which it is in flight, stage, cluster).
+    queues: OrdSet<(Key, Standing, u64, u8, Name)>,
 }
 
-fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, Time, u8)> {
+fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)> {
     let trial = assignment.trial?;
     let said = assignment.answer().filter(|_| assignment.is_current()).map(|report| report.state);
     let standing = match trial.step {
         _ if assignment.divergence == Some(Divergence::Open) => Standing::Deferred,
         Step::Behind if reach == Reach::Up => Standing::Waiting,
         Step::Behind => Standing::Deferred,
-        Step::Proved if reach == Reach::Up && said == Some(AssignmentState::Healthy) => Standing::Healthy,
+        Step::Proved if reach != Reach::Up => Standing::Lost,
+        Step::Proved if said == Some(AssignmentState::Healthy) => Standing::Healthy,
+        Step::Proved if said.is_none() && assignment.has_content() => Standing::Unconfirmed,
         Step::Proved => Standing::Deferred,
         Step::Late => Standing::Failed,
         _ if assignment.render_failure().is_some() => Standing::Failed,
@@ -70,7 +82,7 @@ fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, Time, u8
         Step::Offered { .. } if reach == Reach::Silent => Standing::Unheard,
         Step::Offered { since, .. } | Step::Trying(since) => return Some((Standing::InFlight, since, trial.stage)),
     };
-    Some((standing, Time::default(), trial.stage))
+    Some((standing, 0, trial.stage))
 }
 
 impl Standings {
@@ -101,8 +113,8 @@ impl Standings {
     }
 
     /// Those in flight come oldest first, and the others by stage.
-    pub(super) fn queue<'a>(&'a self, work: &'a Key, wanted: Standing) -> impl Iterator<Item = (Time, u8, &'a Name)> {
-        let entries = self.queues.range((work.clone(), wanted, Time::default(), 0, Name::default())..);
+    pub(super) fn queue<'a>(&'a self, work: &'a Key, wanted: Standing) -> impl Iterator<Item = (u64, u8, &'a Name)> {
+        let entries = self.queues.range((work.clone(), wanted, 0, 0, Name::default())..);
         entries
             .take_while(move |(key, standing, ..)| key == work && *standing == wanted)
             .map(|(_, _, since, stage, cluster)| (*since, *stage, cluster))

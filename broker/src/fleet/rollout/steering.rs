@@ -14,8 +14,12 @@ pub(crate) enum Steer {
     Resume {
         keeps_halt: bool,
     },
-    /// The stage that the rollout must be at, or nothing for whichever that is.
-    Promote(String),
+    Promote {
+        /// The one that the rollout must be at, or nothing for whichever that is.
+        stage: String,
+        /// The one that must be the latest.
+        revision: Option<u32>,
+    },
 }
 
 pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &str) -> Result<()> {
@@ -31,7 +35,13 @@ pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &st
             ("RolloutPaused", "paused".into())
         }
         Steer::Resume { keeps_halt } => ("RolloutResumed", resume(&at, *keeps_halt, &mut next).map_err(refuse)?),
-        Steer::Promote(stage) => ("RolloutPromoted", promote(&at, stage, &mut next).map_err(refuse)?),
+        Steer::Promote { revision: Some(named), .. } if *named != work.latest.number => {
+            let latest = work.latest.number;
+            return Err(refuse(format!(
+                "is at revision {latest}, not {named}; look at that one before you promote it"
+            )));
+        }
+        Steer::Promote { stage, .. } => ("RolloutPromoted", promote(&at, stage, &mut next).map_err(refuse)?),
     };
     if next != *at.state {
         tx.record(Event::new(reason, format!("revision {}: {message}", work.latest.number)).on_work(key));
@@ -79,6 +89,7 @@ fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<Stri
         Ok(format!("stage {name} approved"))
     } else if counts.is_settled() {
         next.pass(name.into());
+        next.excused = at.total.of(Standing::Lost);
         Ok(format!("stage {name} passed by hand"))
     } else {
         Err(format!("has nothing to promote: clusters of stage {name} are still taking the revision"))

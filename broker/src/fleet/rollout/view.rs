@@ -16,10 +16,11 @@ use crate::fleet::{
 };
 
 fn verdict(at: &Position<'_>) -> (RolloutState, String) {
-    let last_good = at.state.last_good.unwrap_or_default();
     match (&at.state.phase, at.stage()) {
         (Phase::Halted(why), _) => (RolloutState::Halted, why.clone()),
-        (Phase::RolledBack(why), _) => (RolloutState::RolledBack, format!("back at revision {last_good}, as {why}")),
+        (Phase::RolledBack(why), _) => {
+            (RolloutState::RolledBack, format!("clusters are back at what they ran before, as {why}"))
+        }
         _ if at.state.paused => (RolloutState::Paused, "the rollout is paused".into()),
         (Phase::Completed, _) => (RolloutState::Completed, String::new()),
         _ if at.total.all() == 0 && !at.awaits_approval() => (RolloutState::Progressing, NO_TARGETS.into()),
@@ -29,6 +30,15 @@ fn verdict(at: &Position<'_>) -> (RolloutState, String) {
             let healthy = counts.of(Standing::Healthy);
             if at.awaits_approval() {
                 (RolloutState::AwaitingApproval, format!("stage {name} waits for approval"))
+            } else if let Some(silenced) = at.silenced().filter(|_| counts.is_settled() && healthy >= needed) {
+                let lost = count(silenced.of(Standing::Lost), "cluster");
+                let message = format!(
+                    "stage {name} waits, as {lost} fell silent after taking the revision, which is most that took it; \
+                     if the revision is not the cause, promote it"
+                );
+                (RolloutState::Progressing, message)
+            } else if at.state.confirming {
+                (RolloutState::Soaking, format!("stage {name} has soaked, and waits to hear from its clusters"))
             } else if let Some(end) = at.soak_end() {
                 (RolloutState::Soaking, format!("stage {name} soaks until {end}"))
             } else if counts.all() == 0 && needed > 0 {
@@ -72,7 +82,7 @@ pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<
             clusters: counts.all(),
             waiting: counts.of(Standing::Waiting),
             deferred: counts.silent(),
-            in_flight: counts.of(Standing::InFlight),
+            in_flight: counts.of(Standing::InFlight) + counts.of(Standing::Unconfirmed),
             healthy: counts.of(Standing::Healthy),
             failed: counts.of(Standing::Failed),
             min_healthy: stage.needs(counts.all()),

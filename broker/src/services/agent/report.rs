@@ -9,7 +9,10 @@ use towline_common::{
     clock::Time,
     names::check_labels,
     net::MAX_REPORT_BYTES,
-    states::AssignmentState::{Deleting, Progressing, Unknown},
+    states::{
+        AGENT_CANNOT_WRITE,
+        AssignmentState::{Deleting, Progressing, Unknown},
+    },
     text::clip,
 };
 use towline_proto::v1::{ReportStatusRequest, ReportStatusResponse, WorkReport};
@@ -109,6 +112,7 @@ fn read(message: ReportStatusRequest, now: Time, known_skew: i32) -> Result<News
         if seconds.abs() < SKEW_STEP_SECONDS.into() { 0 } else { seconds.round() as i32 }
     });
     Ok(News {
+        cannot_write: message.api_health.as_ref().is_some_and(|health| health.reason == AGENT_CANNOT_WRITE),
         api_problem: message.api_health.map(|health| (!health.ready).then(|| clip(&health.message, 512))),
         facts: message.facts.map(|facts| (Encoded::new(&facts), facts.claims)),
         clock_skew_seconds: skew.filter(|skew| skew.abs_diff(known_skew) >= SKEW_STEP_SECONDS as u32),

@@ -4,7 +4,7 @@ use super::link::{Link, PATIENCE, within};
 use crate::store::StoreError;
 
 /// `towline_head.format` counts how many of these have run. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 /// "towline" in ASCII.
 const ADVISORY_LOCK: i64 = 0x74_6f_77_6c_69_6e_65;
 

@@ -13,6 +13,7 @@ use towline_proto::v1;
 use super::{Edit, Target, sort_edits};
 use crate::{
     client::Client,
+    commands::brake::confirmed,
     error::{Error, Result},
     terminal,
 };
@@ -32,6 +33,9 @@ pub(crate) struct Set {
     /// Set ${cluster.secrets.K} to the content of a file (- is standard input), or remove it
     #[arg(long, group = "values", value_name = "K=FILE|K-", value_parser = parse_edit)]
     secret_file: Vec<Edit>,
+    /// Go ahead even if this renames, and so prunes, most of a Work's objects
+    #[arg(short, long)]
+    yes: bool,
 }
 
 fn parse_edit(text: &str) -> Result<Edit, String> {
@@ -67,7 +71,11 @@ impl Set {
             remove_secrets,
             ..Default::default()
         };
-        client.call(async |link| link.clusters().configure_cluster(request).await).await?;
+        let attempt = async |confirm| {
+            let request = v1::ConfigureClusterRequest { confirm, ..request.clone() };
+            client.call(async |link| link.clusters().configure_cluster(request).await).await
+        };
+        confirmed(self.yes, attempt).await?;
         self.target.report("configured")
     }
 }

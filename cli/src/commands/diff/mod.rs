@@ -1,10 +1,12 @@
 //! `diff`: what an apply would change.
 
+mod removal;
 mod report;
 
 use std::io::{self, IsTerminal};
 
 use clap::Args;
+pub(super) use removal::show_removal;
 use report::Report;
 use towline_proto::v1;
 

@@ -94,8 +94,8 @@ export function releaseActions(pulse, work) {
         verb: 'promote',
         label: 'Promote',
         isPrimary: true,
-        title: `Promote ${name}?`,
-        details: { stage: stage.name },
+        title: `Promote revision ${revision} of ${name}?`,
+        details: { stage: stage.name, revision },
         text:
           stage.state === 'AwaitingApproval'
             ? `Stage ${stage.name} starts: revision ${revision} goes to ${count(stage.clusters, 'more cluster')}.`
@@ -123,7 +123,9 @@ export function pauseAction(pulse, work) {
 
 /** With no `revision`, the broker chooses. */
 export function undoAction(pulse, work, revision = 0) {
-  const source = revision ? `revision ${revision}` : 'the last one that completed, or else the one before';
+  const source = revision ? `revision ${revision}` : 'the last one that completed and has not halted since';
+  const isHeld = work.spec?.suspend || work.status.rollout?.paused;
+  const outlook = isHeld ? 'but no cluster takes it until the Work is resumed' : 'and rolls it out';
   return (
     work.status.revision > 1 &&
     work.status.state !== 'Deleting' &&
@@ -133,7 +135,7 @@ export function undoAction(pulse, work, revision = 0) {
       isGrave: true,
       details: { revision },
       title: `Undo revision ${work.status.revision} of ${work.metadata.name}?`,
-      text: `This makes a new revision with the content of ${source}, and rolls it out.`,
+      text: `This makes a new revision with the content of ${source}, ${outlook}.`,
     })
   );
 }

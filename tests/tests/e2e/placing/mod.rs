@@ -2,6 +2,7 @@
 
 mod choosing;
 mod failover;
+mod moving;
 mod replicas;
 mod taints;
 mod values;

@@ -57,19 +57,19 @@ async fn failures_are_tolerated_up_to_the_limit_and_resume_goes_on_past_a_halt()
 async fn a_rollback_leaves_the_spec_and_the_same_content_is_not_tried_again() -> Result<()> {
     let estate = Estate::running(&[("a", "ring=canary"), ("b", "")]).await?;
     let rollout = canary_first("Rollback");
-    // The revision to return to is the last that completed, and not the one before.
+    // Each shop returns to what it ran before, whether or not that had completed.
     estate.ship("slow", &rollout).await?;
     estate.reaches("slow", "a").await?;
     estate.apply("bad", &rollout, "--wait")?.exits(1).await?.complains_of(&["was rolled back", "revision 3 failed"])?;
-    estate.reaches("v1", "a b").await?;
+    estate.reaches("slow", "a").await?;
     let work = estate.cli("get work till -o json")?.json().await?;
     assert_eq!(work["spec"]["manifests"][0]["data"]["value"], "bad");
 
     let again = estate.apply("bad", &rollout, "--wait")?.exits(1).await?;
     assert_eq!(again.stdout, "work/till unchanged\n");
     estate.apply("bad", &rollout, "")?.exits(0).await?.complains_of(&["warning", "RolledBack", "not tried again"])?;
-    estate.stops_at("v1", "a b").await?;
-    assert_eq!(estate["a"].versions(), ["v1", "slow", "bad", "v1"]);
+    estate.stops_at("slow", "a").await?;
+    assert_eq!(estate["a"].versions(), ["v1", "slow", "bad", "slow"]);
     assert_eq!(estate["b"].versions(), ["v1"]);
     assert_eq!(estate.outcomes().await?, ["Completed", "Superseded", "RolledBack"]);
     Ok(())
@@ -110,5 +110,24 @@ async fn undo_makes_a_new_revision_and_history_says_who_did_what() -> Result<()>
     has_words(history.lines().nth(4).unwrap_or_default(), &["the-editor 1 Completed", "revision 2"])?;
     let third = estate.cli("rollout history till --revision 3 -o json")?.json().await?;
     assert_eq!(third["spec"]["manifests"][0]["data"]["value"], "bad");
+    Ok(())
+}
+
+#[tokio::test]
+async fn undo_says_where_it_goes_and_that_a_pause_holds_it_and_now_waits_for_nobody() -> Result<()> {
+    let estate = Estate::running(&[("a", "ring=canary"), ("b", "ring=main")]).await?;
+    let stages = [stage("canary", json!({"soak": "1h"})), stage("main", json!({"manualApproval": true}))];
+    estate.ship("bad", &json!({"stages": stages})).await?;
+    estate.rollout_is("Halted").await?;
+    estate.run("rollout pause till").await?;
+    let held = estate.cli("rollout undo till")?.exits(0).await?;
+    held.complains_of(&["revision 3 has the content of revision 1", "Paused", "towline rollout resume till"])?;
+    estate.stops_at("bad", "a").await?;
+    estate.cli("rollout undo till")?.exits(1).await?.complains_of(&["has not halted", "--to-revision"])?;
+
+    estate.ship("bad-too", &json!({"stages": stages})).await?;
+    estate.run("rollout undo till --now --wait").await?;
+    assert_eq!(estate["a"].versions(), ["v1", "bad", "v1"]);
+    assert_eq!(estate.outcomes().await?, ["Completed", "Halted", "Superseded", "Superseded", "Completed"]);
     Ok(())
 }

@@ -7,4 +7,5 @@ mod members;
 mod refusals;
 mod sleepers;
 mod stages;
+mod time;
 mod waiting;

@@ -69,7 +69,7 @@ async fn approval_comes_before_its_stage_and_holds_for_one_revision() -> Result<
     let rollout = json!({"stages": [stage("canary", json!({})), gated("early"), gated("late")]});
     estate.ship("v2", &rollout).await?;
     let shown = estate.run("rollout status till --until-approval").await?;
-    has_words(&shown, &["AwaitingApproval", "towline rollout promote till --stage early"])?;
+    has_words(&shown, &["AwaitingApproval", "towline rollout promote till --stage early --revision 2"])?;
     assert_eq!(estate.run("rollout promote till --dry-run").await?, "work/till promoted (dry run)");
     estate.stops_at("v2", "a").await?;
 
@@ -83,6 +83,7 @@ async fn approval_comes_before_its_stage_and_holds_for_one_revision() -> Result<
 
     estate.ship("v3", &rollout).await?;
     estate.rollout_is("AwaitingApproval").await?;
+    estate.cli("rollout promote till --revision 2")?.exits(1).await?.complains_of(&["is at revision 3, not 2"])?;
     estate.stops_at("v3", "a").await?;
     assert_eq!(estate["c"].versions(), ["v1"]);
     Ok(())

@@ -10,7 +10,7 @@ async fn it_waits_through_an_approval_and_a_pause_and_says_what_to_run() -> Resu
     let rollout = json!({"stages": [stage("canary", json!({})), stage("main", json!({"manualApproval": true}))]});
     estate.run("rollout pause till").await?;
     let mut waiting = estate.apply("v2", &rollout, "--wait --skip-offline")?.spawn()?;
-    waiting.wait_for("to go on, run `towline rollout resume till`").await?;
+    waiting.wait_for("takes the revision until `towline rollout resume till`").await?;
     estate.run("rollout resume till").await?;
     waiting.wait_for("to approve, run `towline rollout promote till --stage main`").await?;
     let late = estate.cli("rollout status till --timeout 2s")?.exits(1).await?;

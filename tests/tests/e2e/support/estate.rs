@@ -42,7 +42,10 @@ pub(crate) async fn rollout_is(client: &Client, state: &str) -> Result<v1::Rollo
 impl Estate {
     /// Each group is some names, and their labels: `("a b", "ring=canary")`.
     pub(crate) async fn of(groups: &[(&str, &str)]) -> Result<Self> {
-        let broker = Broker::start().await?;
+        Self::on(Broker::start().await?, groups).await
+    }
+
+    async fn on(broker: Broker, groups: &[(&str, &str)]) -> Result<Self> {
         let mut estate = Self { shops: BTreeMap::new(), client: broker.client()?, broker };
         for (names, labels) in groups {
             estate.add(names, labels).await?;
@@ -52,7 +55,11 @@ impl Estate {
 
     /// As [`Self::of`], with `v1` Healthy everywhere.
     pub(crate) async fn running(groups: &[(&str, &str)]) -> Result<Self> {
-        let estate = Self::of(groups).await?;
+        Self::running_on(Broker::start().await?, groups).await
+    }
+
+    pub(crate) async fn running_on(broker: Broker, groups: &[(&str, &str)]) -> Result<Self> {
+        let estate = Self::on(broker, groups).await?;
         estate.ship("v1", &json!({})).await?;
         estate.rollout_is("Completed").await?;
         estate.client.wait_for_work(WORK, "Healthy").await?;

@@ -1,6 +1,9 @@
-//! Seeded histories of sleeping, waking, failing, relabelled and new clusters, edits and restarts.
+//! Seeded histories of sleeping, waking, failing, relabelled and new clusters, with edits, undos, restarts, outages
+//! of the store and steps of the clock.
 //!
 //! The checks rest on what the clusters were told and what they said, and not on the planner's own books.
+
+mod objects;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +12,6 @@ use std::{
 
 use fastrand::Rng;
 use towline_common::{
-    clock::Time,
     selector,
     states::{AssignmentState, RolloutState, WorkState},
 };
@@ -33,6 +35,11 @@ struct Member {
     is_canary: bool,
     /// The revision that it has got, and what it last said of that.
     has: Option<(u32, AssignmentState)>,
+    /// The revision that it is meant to run, and the one that it was meant to run before that.
+    told: Option<u32>,
+    told_before: Option<u32>,
+    /// In watched time: when it last said that it is Healthy at the latest revision.
+    confirmed_at: Option<Duration>,
 }
 
 struct Run {
@@ -44,13 +51,15 @@ struct Run {
     substitutes: bool,
     revision: u32,
     bad: BTreeSet<u32>,
+    /// The time in which the broker could hear and record. The wall clock has no part in it.
+    watched: Duration,
+    is_urgent: bool,
     /// Of the latest revision: who has been given it, who has been Healthy with it, and when a canary first was.
     given: BTreeSet<String>,
     proved: BTreeSet<String>,
-    canary_healthy_at: Option<Time>,
+    canary_healthy_at: Option<Duration>,
     is_approved: bool,
     was_stopped: bool,
-    ever_told: BTreeSet<(String, Option<u32>)>,
     seen: BTreeSet<RolloutState>,
 }
 
@@ -60,6 +69,23 @@ fn status(fleet: &Fleet) -> v1::WorkStatus {
 
 fn at(cluster: &str) -> AssignmentKey {
     AssignmentKey::new(&key(WORK), &key(cluster).name)
+}
+
+impl Member {
+    fn has_got(&self, revision: Option<u32>) -> bool {
+        self.has.map(|(had, _)| had) == revision
+    }
+
+    /// Whether `told` is what it had before a revision that is rolled back, or that it never got.
+    fn is_taken_back(&self, told: Option<u32>, is_rolled_back: bool) -> bool {
+        told == self.told_before && (is_rolled_back || !self.has_got(self.told))
+    }
+
+    /// Whether the last good revision is a step forward from what it runs, or would run without the `latest`.
+    fn missed(&self, last_good: u32, latest: u32) -> bool {
+        let may_be_withdrawn = self.told == Some(latest) || !self.has_got(self.told);
+        self.told < Some(last_good) || may_be_withdrawn && self.told_before < Some(last_good)
+    }
 }
 
 impl Run {
@@ -74,12 +100,13 @@ impl Run {
             members: BTreeMap::new(),
             revision: 0,
             bad: BTreeSet::new(),
+            watched: Duration::ZERO,
+            is_urgent: false,
             given: BTreeSet::new(),
             proved: BTreeSet::new(),
             canary_healthy_at: None,
             is_approved: false,
             was_stopped: false,
-            ever_told: BTreeSet::new(),
             seen: BTreeSet::new(),
         };
         (0..6).for_each(|_| run.join());
@@ -103,14 +130,34 @@ impl Run {
         self.world.label(name, if is_canary { "canary" } else { "shop" }, false).unwrap();
         // A cluster that is already Healthy counts for the stage that it moves into.
         if is_canary && self.proved.contains(name) {
-            self.canary_healthy_at.get_or_insert(self.world.now);
+            self.canary_healthy_at.get_or_insert(self.watched);
         }
     }
 
-    fn edit(&mut self, is_bad: bool) {
+    fn begin_revision(&mut self) {
         self.revision += 1;
-        self.bad.extend(is_bad.then_some(self.revision));
         (self.given, self.proved, self.canary_healthy_at, self.is_approved, self.was_stopped) = Default::default();
+        self.is_urgent = false;
+        self.members.values_mut().for_each(|member| member.confirmed_at = None);
+    }
+
+    fn undo(&mut self) {
+        let is_urgent = self.rng.bool();
+        if let Some(restored) = self.world.undo(WORK, is_urgent) {
+            assert!(!self.bad.contains(&restored), "an undo went to a bad revision");
+            self.begin_revision();
+            self.is_urgent = is_urgent;
+        }
+    }
+
+    fn tick(&mut self, time: Duration) {
+        self.watched += time;
+        self.world.tick(time);
+    }
+
+    fn edit(&mut self, is_bad: bool) {
+        self.begin_revision();
+        self.bad.extend(is_bad.then_some(self.revision));
         let canary = v1::Stage {
             name: "canary".into(),
             selector: selector::parse("env=canary").ok(),
@@ -163,7 +210,8 @@ impl Run {
         self.world.held.insert(name.into(), [(key(WORK), held)].into());
         if revision == self.revision && state == AssignmentState::Healthy {
             self.proved.insert(name.into());
-            self.canary_healthy_at = self.canary_healthy_at.or(self.members[name].is_canary.then_some(self.world.now));
+            self.canary_healthy_at = self.canary_healthy_at.or(self.members[name].is_canary.then_some(self.watched));
+            self.member(name).confirmed_at = Some(self.watched);
         }
         self.world.answer(name, WORK, state);
     }
@@ -171,16 +219,20 @@ impl Run {
     fn approve(&mut self) {
         if status(&self.world.fleet).rollout.unwrap().state == RolloutState::AwaitingApproval {
             self.is_approved = true;
-            self.world.change(|tx| steer(tx, &key(WORK), &Steer::Promote("shops".into()), "")).unwrap();
+            let promote = Steer::Promote { stage: "shops".into(), revision: Some(self.revision) };
+            self.world.change(|tx| steer(tx, &key(WORK), &promote, "")).unwrap();
         }
     }
 
     fn step(&mut self) {
         let name = format!("c{}", self.rng.usize(..self.members.len()));
-        match self.rng.u32(..200) {
+        match self.rng.u32(..207) {
             0..100 => self.work(&name),
             100..120 => self.world.render(),
-            120..145 => self.world.tick(Duration::from_secs(self.rng.u64(1..40))),
+            120..145 => {
+                let time = Duration::from_secs(self.rng.u64(1..40));
+                self.tick(time);
+            }
             145..175 => self.wake(&name),
             175..183 => self.sleep(&name),
             183..193 => self.approve(),
@@ -193,7 +245,11 @@ impl Run {
                 self.members.values_mut().for_each(|member| member.is_asleep = true);
                 self.world.restart();
             }
-            197 => self.world.tick(Duration::from_mins(11)),
+            197 => self.tick(Duration::from_mins(11)),
+            198..200 => self.world.outage(Duration::from_mins(11)),
+            200..202 => self.world.now = self.world.now + Duration::from_hours(1),
+            202..204 => self.world.now = self.world.now - Duration::from_hours(1),
+            204 => self.undo(),
             _ => {
                 let is_bad = self.rng.bool();
                 self.edit(is_bad);
@@ -221,22 +277,24 @@ impl Run {
         assert!(given.iter().filter(is_in_flight).count() <= self.max_concurrent as usize, "too many are in flight");
         for name in given.difference(&self.given) {
             assert!(!self.was_stopped, "{name} was given a revision past a halt");
-            let has_soaked = self.canary_healthy_at.is_some_and(|since| since + SOAK <= self.world.now);
-            assert!(self.members[name].is_canary || has_soaked && self.is_approved, "{name} went before its stage");
+            // A canary has said that it is Healthy at least a soak after the first did.
+            let last_word = self.members.values().filter_map(|member| member.confirmed_at).max();
+            let has_soaked = self.canary_healthy_at.is_some_and(|since| Some(since + SOAK) <= last_word);
+            let is_open = has_soaked && self.is_approved || self.is_urgent && self.canary_healthy_at.is_some();
+            assert!(self.members[name].is_canary || is_open, "{name} went before its stage");
         }
-        for name in self.members.keys() {
-            let bad = fleet.assignments[&at(name)].revision().filter(|revision| self.bad.contains(revision));
-            assert!(state != RolloutState::RolledBack || bad.is_none(), "{name} was left on a bad revision");
-            // It is told nothing new but the latest, or the last good one while it waits; and nothing bad that it lacks.
-            let (told, had) = (fleet.assignments[&at(name)].revision(), self.members[name].has.map(|(had, _)| had));
-            let is_fallback = told == Some(last_good) && state != RolloutState::Completed;
-
-            let is_right = [None, had, Some(self.revision)].contains(&told) || is_fallback;
-            assert!(
-                is_right || bad.is_none() && self.ever_told.contains(&(name.clone(), told)),
-                "{name} was told {told:?}, and has {had:?}"
-            );
-            self.ever_told.insert((name.clone(), told));
+        for (name, member) in &mut self.members {
+            let told = fleet.assignments[&at(name)].revision();
+            if told != member.told {
+                let is_due = told == Some(self.revision)
+                    || member.is_taken_back(told, state == RolloutState::RolledBack && self.given.contains(name))
+                    || told == Some(last_good) && member.missed(last_good, self.revision);
+                assert!(is_due, "{name} went from {:?} to {told:?}, which it was not due", member.told);
+                member.told_before = std::mem::replace(&mut member.told, told);
+            }
+            let has_way_back = member.told_before.is_some() || last_good > 0;
+            let is_left = state == RolloutState::RolledBack && told == Some(self.revision) && has_way_back;
+            assert!(!is_left, "{name} was left on a revision that was rolled back");
         }
         assert!(state != RolloutState::Completed || !self.bad.contains(&self.revision), "a bad revision completed");
         self.given = given;
@@ -256,7 +314,7 @@ impl Run {
                 }
             }
             self.world.render();
-            self.world.tick(Duration::from_secs(20));
+            self.tick(Duration::from_secs(20));
             self.approve();
             self.check();
         }

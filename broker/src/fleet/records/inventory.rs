@@ -1,0 +1,57 @@
+//! The objects that a revision writes, in a form that is small enough to keep with its Work.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use towline_common::{bundle::Digest, manifest::ObjectId};
+
+use super::is_default;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Inventory {
+    /// Those that are deleted when they leave the Work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) deletable: Objects,
+    /// Without Namespaces, which Works share.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) kept: Objects,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Objects {
+    /// Those that have one name on every cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) fixed: Vec<Fingerprint>,
+    /// Those with a variable in their name or namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) variable: Vec<ObjectId>,
+}
+
+/// An object's identity: 40 bits for its group, kind and name, then 23 for its namespace, then [`Self::CUSTOM`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Fingerprint(u64);
+
+pub(crate) type Fingerprints = BTreeSet<Fingerprint>;
+
+impl Fingerprint {
+    const NAME: u64 = !0 << 24;
+    /// Of a kind that may have no namespaces, which only a cluster knows.
+    const CUSTOM: u64 = 1;
+
+    pub(crate) fn of(id: &ObjectId) -> Self {
+        let name = hash(&format!("{}/{}/{}", id.group, id.kind, id.name)) & Self::NAME;
+        let namespace = hash(&id.namespace) & !Self::NAME & !Self::CUSTOM;
+        let custom = if id.group.contains('.') { Self::CUSTOM } else { 0 };
+        Self(name | namespace | custom)
+    }
+
+    /// Equal for any two that could turn out to be one object.
+    pub(crate) fn unscoped(self) -> Self {
+        if self.0 & Self::CUSTOM == 0 { self } else { Self(self.0 & Self::NAME) }
+    }
+}
+
+fn hash(text: &str) -> u64 {
+    let Digest(bytes) = Digest::of(text.as_bytes());
+    bytes[..8].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+}

@@ -1,0 +1,280 @@
+//! Rollbacks, undo, and the time that counts, on a clock that the tests set.
+
+use std::time::Duration;
+
+use towline_common::{
+    clock::Time,
+    selector,
+    states::{
+        AssignmentState::{Failed, Healthy, Progressing},
+        WorkState,
+    },
+};
+use towline_proto::v1::{self, Policy, WorkSpec};
+
+use super::steering::{Steer, steer};
+use crate::fleet::{
+    Result, revisions, views,
+    world::{World, key, spec},
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// Those whose names start with "canary" are in the first stage.
+fn fleet(names: &[&str]) -> World {
+    let mut world = World::with_clusters(names);
+    for name in names.iter().filter(|name| name.starts_with("canary")) {
+        world.label(name, "canary", false).unwrap();
+    }
+    plain(&mut world, "v1");
+    names.iter().for_each(|name| world.answer(name, "web", Healthy));
+    world
+}
+
+fn plain(world: &mut World, version: &str) {
+    world.apply("web", "", &[version], "", false).unwrap();
+}
+
+fn staged(version: &str, soak: &str, on_failure: &str) -> WorkSpec {
+    let selector = selector::parse("env=canary").ok();
+    let canary = v1::Stage { name: "canary".into(), selector, soak: soak.into(), ..Default::default() };
+    let rollout = v1::Rollout { stages: vec![canary], on_failure: on_failure.into(), ..Default::default() };
+    WorkSpec { rollout: Some(rollout), ..spec("", &[version]) }
+}
+
+fn ship(world: &mut World, version: &str, soak: &str, on_failure: &str) {
+    world.apply_spec("web", staged(version, soak, on_failure), false).unwrap();
+}
+
+fn rollout(world: &World) -> v1::RolloutStatus {
+    views::work(&world.fleet, &key("web"), &world.fleet.works[&key("web")]).status.unwrap().rollout.unwrap()
+}
+
+fn outcomes(world: &World) -> Vec<String> {
+    revisions::views(&world.fleet.works[&key("web")]).into_iter().map(|revision| revision.outcome).collect()
+}
+
+fn revision(world: &World, cluster: &str) -> u32 {
+    world.directive(cluster, "web").revision
+}
+
+fn silence(world: &mut World, cluster: &str) {
+    world.disconnect(cluster, world.agents[cluster].1);
+}
+
+fn promote(world: &mut World, revision: Option<u32>) -> Result<()> {
+    world.change(|tx| steer(tx, &key("web"), &Steer::Promote { stage: String::new(), revision }, ""))
+}
+
+#[test]
+fn a_rollback_returns_each_cluster_to_what_it_ran_and_touches_no_other() {
+    let mut world = fleet(&["canary", "shop"]);
+    plain(&mut world, "v2");
+    world.answer("canary", "web", Progressing);
+    let bystander = world.directive("shop", "web").sequence;
+    ship(&mut world, "v3", "", "Rollback");
+    world.answer("canary", "web", Failed);
+
+    let back = world.directive("canary", "web");
+    assert_eq!((back.revision, back.rollback), (2, Some(v1::Rollback { to_revision: 2 })));
+    world.label("shop", "elsewhere", false).unwrap();
+    world.restart();
+    world.connect("canary");
+    world.label("canary", "elsewhere", false).unwrap();
+    let untouched = world.directive("shop", "web");
+    assert_eq!((untouched.revision, untouched.sequence, untouched.rollback), (2, bystander, None));
+    assert_eq!(world.directive("canary", "web"), back);
+
+    ship(&mut world, "v4", "", "Rollback");
+    world.label("canary", "canary", false).unwrap();
+    assert_eq!((revision(&world, "canary"), world.directive("canary", "web").rollback), (4, None));
+}
+
+#[test]
+fn a_tombstone_has_the_terms_of_the_revision_that_runs_and_those_last_stated() {
+    let mut world = fleet(&["canary"]);
+    world.apply("web", "", &["v2"], "Keep", false).unwrap();
+    ship(&mut world, "v3", "", "Rollback");
+    world.answer("canary", "web", Failed);
+    world.delete("web");
+    let tombstone = world.directive("canary", "web").tombstone.unwrap();
+    assert_eq!((&*tombstone.policy.unwrap().deletion, tombstone.latest_policy), ("Keep", Some(Policy::default())));
+}
+
+#[test]
+fn undo_goes_to_content_that_was_healthy_whatever_befell_it_later() {
+    let mut world = fleet(&["canary"]);
+    plain(&mut world, "v2");
+    world.answer("canary", "web", Healthy);
+    world.answer("canary", "web", Failed);
+    world.join("late");
+    plain(&mut world, "v3");
+    assert_eq!(outcomes(&world), ["Completed", "Completed", "Progressing"]);
+    assert_eq!(world.undo("web", false), Some(2));
+    assert_eq!(world.directive("canary", "web").rollback, Some(v1::Rollback { to_revision: 2 }));
+    world.join("later");
+    assert_eq!(world.directive("later", "web").rollback, None, "it has nothing to take back");
+}
+
+#[test]
+fn a_silence_does_not_complete_a_revision_that_has_failed() {
+    let mut world = fleet(&["a", "b"]);
+    plain(&mut world, "v2");
+    world.answer("a", "web", Failed);
+    world.answer("b", "web", Healthy);
+    silence(&mut world, "a");
+    assert_eq!(outcomes(&world), ["Completed", "Progressing"]);
+}
+
+#[test]
+fn undo_never_goes_to_content_that_halted() {
+    let mut world = fleet(&["canary"]);
+    ship(&mut world, "v2", "", "Halt");
+    world.answer("canary", "web", Failed);
+    assert_eq!(world.undo("web", false), Some(1));
+    world.answer("canary", "web", Healthy);
+    assert_eq!(world.undo("web", false), None);
+
+    // The content of revisions 1 and 3 completed twice, and then halts.
+    ship(&mut world, "v4", "", "Halt");
+    world.answer("canary", "web", Healthy);
+    ship(&mut world, "v1", "", "Halt");
+    world.answer("canary", "web", Failed);
+    assert_eq!(world.undo("web", false), Some(4));
+    world.answer("canary", "web", Healthy);
+    assert_eq!(world.undo("web", false), None);
+}
+
+#[test]
+fn an_undo_that_fails_does_not_roll_back_to_the_halt() {
+    let mut world = fleet(&["canary"]);
+    ship(&mut world, "v2", "", "Halt");
+    world.answer("canary", "web", Failed);
+    ship(&mut world, "v2", "", "Rollback");
+    world.undo("web", false).unwrap();
+    world.answer("canary", "web", Failed);
+    assert_eq!((&*rollout(&world).state, revision(&world, "canary")), ("Halted", 3));
+}
+
+#[test]
+fn an_urgent_undo_skips_the_soak_and_ends_a_pause_for_itself_alone() {
+    let mut world = fleet(&["canary", "shop"]);
+    ship(&mut world, "v2", "1h", "Halt");
+    world.change(|tx| steer(tx, &key("web"), &Steer::Pause, "")).unwrap();
+    world.undo("web", true).unwrap();
+    world.answer("canary", "web", Healthy);
+    assert_eq!(revision(&world, "shop"), 3);
+    ship(&mut world, "v4", "1h", "Halt");
+    world.answer("canary", "web", Healthy);
+    assert_eq!(rollout(&world).state, "Soaking");
+}
+
+#[test]
+fn a_promotion_that_names_another_revision_is_refused() {
+    let mut world = fleet(&["canary", "shop"]);
+    ship(&mut world, "v2", "1h", "Halt");
+    ship(&mut world, "v3", "1h", "Halt");
+    world.answer("canary", "web", Healthy);
+    assert!(promote(&mut world, Some(2)).unwrap_err().to_string().contains("is at revision 3, not 2"));
+    promote(&mut world, Some(3)).unwrap();
+    assert_eq!(revision(&world, "shop"), 3);
+}
+
+#[test]
+fn a_stage_passes_only_on_a_report_from_after_its_soak() {
+    for (answer, state) in [(Healthy, "Completed"), (Failed, "RolledBack")] {
+        let mut world = fleet(&["canary"]);
+        ship(&mut world, "v2", "5m", "Rollback");
+        world.answer("canary", "web", Healthy);
+        assert_eq!(world.state("web"), WorkState::Progressing, "it may yet be rolled back");
+        world.tick(60 * MINUTE);
+        assert_eq!(rollout(&world).state, "Soaking");
+        world.answer("canary", "web", answer);
+        assert_eq!(rollout(&world).state, state);
+    }
+}
+
+#[test]
+fn neither_an_outage_nor_a_step_of_the_clock_counts() {
+    let lose_time: [fn(&mut World); 3] = [
+        |world| world.outage(60 * MINUTE),
+        |world| world.now = world.now + 60 * MINUTE,
+        |world| world.now = Time::default(),
+    ];
+    for lose in lose_time {
+        let mut world = fleet(&["canary", "shop"]);
+        world.tick(600 * MINUTE);
+        ship(&mut world, "v2", "5m", "Rollback");
+        world.tick(8 * MINUTE);
+        lose(&mut world);
+        world.tick(MINUTE);
+        world.answer("canary", "web", Healthy);
+        assert_eq!(rollout(&world).state, "Soaking", "the deadline had a minute left");
+
+        world.tick(3 * MINUTE);
+        lose(&mut world);
+        world.tick(MINUTE);
+        world.answer("canary", "web", Healthy);
+        assert_eq!(revision(&world, "shop"), 1, "the soak has a minute left");
+        world.tick(MINUTE);
+        world.answer("canary", "web", Healthy);
+        assert_eq!(revision(&world, "shop"), 2);
+    }
+}
+
+#[test]
+fn no_deadline_runs_while_the_broker_hears_nobody() {
+    let mut world = fleet(&["canary", "shop"]);
+    ship(&mut world, "v2", "", "Rollback");
+    world.answer("canary", "web", Progressing);
+    silence(&mut world, "canary");
+    silence(&mut world, "shop");
+    world.tick(60 * MINUTE);
+    assert_eq!(rollout(&world).state, "Progressing");
+    world.connect("shop");
+    world.tick(10 * MINUTE);
+    assert_eq!(rollout(&world).state, "RolledBack", "only the cluster that took the revision is still silent");
+}
+
+#[test]
+fn a_stage_that_has_lost_most_of_its_clusters_waits_for_them_or_for_a_promotion() {
+    let ways_on: [fn(&mut World); 2] = [
+        |world| promote(world, None).unwrap(),
+        |world| {
+            world.connect("canary2");
+            world.answer("canary2", "web", Healthy);
+        },
+    ];
+    for go_on in ways_on {
+        let mut world = fleet(&["canary1", "canary2", "canary3", "shop"]);
+        ship(&mut world, "v2", "5m", "Rollback");
+        ["canary1", "canary2", "canary3"].iter().for_each(|name| world.answer(name, "web", Healthy));
+        silence(&mut world, "canary2");
+        silence(&mut world, "canary3");
+        world.tick(60 * MINUTE);
+        world.answer("canary1", "web", Healthy);
+        assert!(rollout(&world).message.contains("2 clusters fell silent"), "{}", rollout(&world).message);
+        assert_eq!(revision(&world, "shop"), 1);
+        go_on(&mut world);
+        world.answer("shop", "web", Healthy);
+        assert_eq!(rollout(&world).state, "Completed");
+    }
+}
+
+#[test]
+fn a_dependent_is_tied_to_its_dependency_s_revision_and_has_no_deadline_while_that_is_staged() {
+    let mut world = fleet(&["canary", "shop"]);
+    let app = WorkSpec { depends_on: vec!["web".into()], rollout: Some(Default::default()), ..spec("", &["app"]) };
+    world.apply_all([("app", app), ("web", staged("v2", "1h", "Halt"))], false).unwrap();
+    let uid = world.directive("shop", "web").uid;
+    assert_eq!(world.directive("shop", "app").dependencies, [v1::Dependency { name: "web".into(), uid, revision: 2 }]);
+
+    world.answer("canary", "web", Healthy);
+    world.answer("canary", "app", Healthy);
+    world.answer_because("shop", "app", "Pending".parse().unwrap(), "WaitingForDependency");
+    world.tick(30 * MINUTE);
+    assert_eq!(world.state("app"), WorkState::Progressing);
+    world.answer("canary", "web", Failed);
+    world.tick(10 * MINUTE);
+    assert_eq!(world.state("app"), WorkState::Failed, "a dependency that has halted will not come");
+}
