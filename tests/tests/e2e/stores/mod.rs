@@ -5,6 +5,9 @@ mod fixtures;
 mod keys;
 mod outages;
 mod refusals;
+mod release;
+mod rich_fleet;
+mod upgrade;
 
 use towline_tests::prelude::*;
 
