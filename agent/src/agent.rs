@@ -168,6 +168,7 @@ impl Agent<'_> {
             secrets: secrets.clone(),
             membership: membership.clone(),
             pace: self.options.pace,
+            default_settle: self.options.default_settle,
             reports: reports.clone(),
             reports_status: self.options.controllers.contains(&Controller::WorkStatus),
             monitor: self.monitor.clone(),

@@ -123,7 +123,10 @@ impl Home {
         let mut remembered = self.identity.lock().await;
         let mut found = self.secrets.take_lost().await.map_err(HomeError::Read)?;
         if !found.is_empty() {
-            tracing::warn!(count = found.len(), "some of the agent's Secrets have been deleted");
+            tracing::warn!(
+                count = found.len(),
+                "some of the agent's Secrets have been deleted, or put back by a restore"
+            );
         }
         remembered.is_unsaved |= found.remove(IDENTITY_SECRET);
         self.lost.lock().append(&mut found);

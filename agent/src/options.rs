@@ -10,6 +10,7 @@ use towline_common::{
     names::{Name, parse_label},
     net::Address,
     server::Telemetry,
+    spec::policy::parse_settle,
 };
 
 /// Runs in a member cluster: dials its broker, applies the Works that it is given, keeps them applied, and reports.
@@ -50,6 +51,9 @@ pub(crate) struct Options {
     /// How long a standby waits for a leader that has gone silent
     #[arg(long, env = "TOWLINE_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = whole_seconds)]
     pub(crate) lease_duration: Duration,
+    /// How long a changed workload must stay available before it is Healthy, where its Work sets no policy.settle
+    #[arg(long, env = "TOWLINE_DEFAULT_SETTLE", default_value = "10s", value_name = "DURATION", value_parser = parse_settle)]
+    pub(crate) default_settle: Duration,
 
     #[command(flatten)]
     pub(crate) pace: Pace,

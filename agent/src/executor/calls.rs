@@ -1,27 +1,33 @@
 //! The requests that read, write and delete one object. Each write names the object that it was decided on.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use towline_common::{
     manifest::{ObjectId, split_api_version},
     spec::{
-        policy::{Existing, OnImmutable, Update},
+        marks::{KeepMark, Occasion},
+        policy::{Deletion, Existing, OnImmutable, Update},
         removal::Fate,
-        rules::is_kept_by_default,
+        rules::{Rules, is_kept_by_default},
     },
     states::ObjectState,
     text::some_of,
 };
 
+use super::claims::{MayDelete, Untied};
 use super::decide::{
     adoption,
     examine::reconciled,
     finding::{Cause, Finding},
     health,
+    jobs::Outcome,
     live::{Live, Stamp},
     ownership::{Owner, is_part_of_agent, marks, own_stamp},
-    plan::Target,
+    plan::{Plan, Target},
+    settling::PodEvidence,
+    sparing::Safeguards,
     step::Action,
 };
 use crate::member::{ApiError, Call, Member, Resource, escape};
@@ -44,12 +50,42 @@ pub(super) enum Written {
     },
     Autoscaler(bool),
     Pods(Option<Finding>),
+    /// With when the pods began to be read.
+    Crashes(PodEvidence, Instant),
+    Outcome(Option<Outcome>),
 }
 
-pub(super) enum Removed {
-    /// Or it is not ours.
+/// What a request for a wanted object goes by, beside the object itself.
+pub(super) struct Setting {
+    pub(super) plan: Arc<Plan>,
+    pub(super) sequence: u64,
+    pub(super) revision: u32,
+    pub(super) is_repair: bool,
+    pub(super) is_autoscaled: bool,
+    pub(super) settle: Duration,
+    /// Of the Job's run that is on record, or empty.
+    pub(super) job_uid: String,
+}
+
+/// What is to become of an object that has left its Work.
+pub(super) struct Parting<'a> {
+    pub(super) fate: &'a Fate,
+    pub(super) safeguards: Safeguards,
+    pub(super) sequence: u64,
+    pub(super) may_delete_claim: MayDelete<'a>,
+}
+
+pub(super) struct Removed {
+    pub(super) ending: Ending,
+    /// Those that would have gone with it.
+    pub(super) kept_claims: BTreeSet<ObjectId>,
+}
+
+pub(super) enum Ending {
+    /// Or it is not ours, or no longer.
     Gone,
-    Released,
+    /// It has been released, for this reason.
+    Kept(&'static str),
     Finalizing(Finding),
 }
 
@@ -75,21 +111,22 @@ impl Caller<'_> {
         action: Action,
         target: &Target,
         live: Option<&Live>,
-        sequence: u64,
-        is_autoscaled: bool,
+        setting: &Setting,
     ) -> Result<Written, ApiError> {
         let id = &*target.id;
-        let hash = match live {
-            Some(live) if action == Action::Mark && target.creates_only() => self.hash_of_content(target, live),
-            _ => &*target.hash,
-        };
-        let stamp = self.owner.stamp(id, self.resource.scope(&id.namespace), sequence, hash);
+        let stamp = self.stamp_for(action, target, live, setting);
         let written = match (action, live) {
             (Action::AskAutoscaler, Some(live)) => return self.has_autoscaler(id, live).await.map(Written::Autoscaler),
             (Action::AskPods, Some(live)) => return Ok(Written::Pods(self.pod_trouble(id, live).await)),
+            (Action::AskCrashes, Some(live)) => {
+                let asked = Instant::now();
+                return Ok(Written::Crashes(self.pod_evidence(id, live, setting.settle).await, asked));
+            }
+            (Action::AskOutcome, _) if setting.job_uid.is_empty() => return Ok(Written::Outcome(None)),
+            (Action::AskOutcome, _) => return Ok(Written::Outcome(self.job_outcome(id, &setting.job_uid).await)),
             (Action::Create, _) => self.create(target, &stamp).await,
-            (Action::Apply, Some(live)) => self.apply(target, &stamp, live, is_autoscaled).await,
-            (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, is_autoscaled).await,
+            (Action::Apply, Some(live)) => self.apply(target, &stamp, live, setting).await,
+            (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, setting).await,
             (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await,
             _ => return Ok(Written::Object { live: self.get(id).await?, is_our_write: false }),
         };
@@ -107,6 +144,27 @@ impl Caller<'_> {
             }
             other => other.map(|live| Written::Object { live: Some(live), is_our_write: true }),
         }
+    }
+
+    fn stamp_for(&self, action: Action, target: &Target, live: Option<&Live>, setting: &Setting) -> Stamp {
+        let id = &*target.id;
+        let hash = match live {
+            Some(live) if action == Action::Mark && target.creates_only() => self.hash_of_content(target, live),
+            _ => &*target.hash,
+        };
+        let mut stamp = self.owner.stamp(id, self.resource.scope(&id.namespace), setting.sequence, hash);
+        match live.filter(|live| self.owner.owns(id, live)).and_then(|live| live.stamp.as_ref()) {
+            Some(ours) => {
+                stamp.taken = ours.taken;
+                // A repair is no change of this revision's, so pruning must not wait for it.
+                if ours.hash == stamp.hash {
+                    stamp.sequence = ours.sequence;
+                }
+            }
+            None if live.is_some() && !setting.is_repair => stamp.taken = setting.revision,
+            None => {}
+        }
+        stamp
     }
 
     /// Marking writes no content, so it must not claim this manifest's. Content that this Work never wrote has no hash.
@@ -140,10 +198,10 @@ impl Caller<'_> {
         target: &Target,
         stamp: &Stamp,
         live: &Live,
-        is_autoscaled: bool,
+        setting: &Setting,
     ) -> Result<Arc<Live>, ApiError> {
         let id = &*target.id;
-        let manifest = reconciled(target, &live.value(), is_autoscaled);
+        let manifest = reconciled(target, &live.value(), setting.is_autoscaled);
         // A busy status would make every apply conflict, so the version is named only where something was read from it.
         let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
         let mut body = self.body(manifest, id, stamp);
@@ -153,8 +211,11 @@ impl Caller<'_> {
         }
         self.check_rivals(target, &body, None).await?;
         match self.object(Call::apply(&self.path(id), &body)).await {
-            Err(error) if self.may_recreate(target, &error) => self.recreate(target, stamp, live).await,
-            other => other,
+            Err(error) => {
+                self.check_recreation(target, live, &setting.plan.rules, error)?;
+                self.recreate(target, stamp, live, &setting.plan.rules).await
+            }
+            written => written,
         }
     }
 
@@ -176,24 +237,48 @@ impl Caller<'_> {
         }
     }
 
-    /// Whether an apply that failed with `error` is followed by a delete and a create.
-    pub(super) fn may_recreate(&self, target: &Target, error: &ApiError) -> bool {
+    /// Whether an apply that failed with `error` is followed by a delete and a create. If a keep mark alone is against
+    /// that, the error says so.
+    pub(super) fn check_recreation(
+        &self,
+        target: &Target,
+        live: &Live,
+        rules: &Rules,
+        error: ApiError,
+    ) -> Result<(), ApiError> {
         let id = &*target.id;
-        target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-            && Cause::of(error, id) == Cause::Immutable
+        let is_allowed = target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+            && Cause::of(&error, id) == Cause::Immutable
             && !error.message.contains("metadata.uid")
             && !is_kept_by_default(id)
-            && !is_part_of_agent(id, &self.owner.agent)
+            && !is_part_of_agent(id, &self.owner.agent);
+        if !is_allowed {
+            return Err(error);
+        }
+        let mark = [target.manifest(), live.value()].iter().find_map(|object| KeepMark::on(object, Occasion::Other));
+        match mark.filter(|_| !rules.recreates_kind(id)) {
+            Some(mark) => Err(ApiError { note: Some(format!("it is not recreated, as {}", mark.reason())), ..error }),
+            None => Ok(()),
+        }
     }
 
     /// The server validates and admits a create before it notices that the name is taken, so a conflict means "valid".
-    async fn recreate(&self, target: &Target, stamp: &Stamp, live: &Live) -> Result<Arc<Live>, ApiError> {
+    async fn recreate(
+        &self,
+        target: &Target,
+        stamp: &Stamp,
+        live: &Live,
+        rules: &Rules,
+    ) -> Result<Arc<Live>, ApiError> {
         let trial = format!("{}?dryRun=All&fieldValidation=Strict", self.resource.collection(&target.id.namespace));
         match self.member.send(Call::post(trial, &self.body(target.manifest(), &target.id, stamp))).await {
             Err(error) if !error.is_conflict() => return Err(error),
             _ => {}
         }
+        let may_delete = |claim: &ObjectId| rules.deletion(claim, None) == Deletion::Delete;
+        let untied = self.untie_claims(&target.id, live, &may_delete).await?;
         self.delete(&target.id, json!({"uid": live.uid})).await?;
+        self.delete_doomed_claims(&untied).await;
         self.create(target, stamp).await
     }
 
@@ -202,15 +287,15 @@ impl Caller<'_> {
         target: &Target,
         stamp: &Stamp,
         live: &Live,
-        is_autoscaled: bool,
+        setting: &Setting,
     ) -> Result<Arc<Live>, ApiError> {
         let existing = target.settings.policy.existing;
         let Some(entries) = adoption::take_over(&live.value(), &self.resource.api_version, existing) else {
-            return self.apply(target, stamp, live, is_autoscaled).await;
+            return self.apply(target, stamp, live, setting).await;
         };
         let patch = json!({"metadata": {"resourceVersion": live.version, "managedFields": entries}});
         let taken = self.object(Call::merge(&self.path(&target.id), &patch)).await?;
-        self.apply(target, stamp, &taken, is_autoscaled).await
+        self.apply(target, stamp, &taken, setting).await
     }
 
     async fn mark(&self, id: &ObjectId, stamp: &Stamp, live: &Live) -> Result<Arc<Live>, ApiError> {
@@ -232,8 +317,10 @@ impl Caller<'_> {
         &self,
         id: &ObjectId,
         mut seen: Option<Arc<Live>>,
-        fate: &Fate,
+        parting: &Parting<'_>,
     ) -> Result<Removed, ApiError> {
+        let mut kept_claims = BTreeSet::new();
+        let mut untied = Untied::default();
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -245,23 +332,38 @@ impl Caller<'_> {
                 .filter(|live| self.owner.owns(id, live))
                 .and_then(|live| Some((live.clone(), live.stamp.clone()?)))
             else {
-                return Ok(Removed::Gone);
+                return Ok(Removed { ending: Ending::Gone, kept_claims });
             };
+            let fate = match parting.fate {
+                Fate::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => Fate::Keep(why),
+                fate => fate.clone(),
+            };
+            let release = |handed| Stamp { released: true, sequence: parting.sequence, handed, ..stamp };
             let outcome = match (fate, &live.finalizers) {
                 (Fate::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
                 (Fate::Delete, None) => {
+                    let found = self.untie_claims(id, &live, parting.may_delete_claim).await?;
+                    if !found.kept.is_empty() {
+                        kept_claims.extend(found.kept.iter().cloned());
+                        untied = found;
+                    }
                     // An object whose status never rests is in the end deleted on its UID and a fresh read.
                     let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
                     let finalizers = self.delete(id, json!({"uid": live.uid, "resourceVersion": version})).await;
-                    finalizers.map(|finalizers| finalizers.as_deref().map_or(Removed::Gone, finalizing))
+                    if finalizers.is_ok() {
+                        self.delete_doomed_claims(&untied).await;
+                    }
+                    finalizers.map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
                 }
-                _ => self.mark(id, &Stamp { released: true, ..stamp }, &live).await.map(|_| Removed::Released),
+                (Fate::Keep(why), _) => self.mark(id, &release(false), &live).await.map(|_| Ending::Kept(why)),
+                (Fate::HandOver(_), _) => self.mark(id, &release(true), &live).await.map(|_| Ending::Gone),
             };
-            match outcome {
-                Err(error) if error.is_absence_of(&id.name) => return Ok(Removed::Gone),
-                Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => {}
-                other => return other,
-            }
+            let ending = match outcome {
+                Err(error) if error.is_absence_of(&id.name) => Ending::Gone,
+                Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => continue,
+                other => other?,
+            };
+            return Ok(Removed { ending, kept_claims });
         }
     }
 
@@ -308,10 +410,10 @@ impl Caller<'_> {
     }
 }
 
-fn finalizing(finalizers: &[String]) -> Removed {
+fn finalizing(finalizers: &[String]) -> Ending {
     let message = match finalizers {
         [] => "it is being deleted".into(),
         _ => format!("it is being deleted, and waits for the finalizers {}", some_of(finalizers)),
     };
-    Removed::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
+    Ending::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
 }

@@ -7,6 +7,7 @@ use towline_common::{
     manifest::ObjectId,
     names::Account,
     spec::{
+        marks::KeepMark,
         removal::{Fate, Surroundings, Terms, carried},
         rules::{DeletionChoice, Rules},
     },
@@ -14,9 +15,11 @@ use towline_common::{
 use towline_proto::v1::Directive;
 
 use super::decide::{
+    jobs::Runs,
+    live::Live,
     ownership::is_part_of_agent,
     plan::{Plan, Target, Turn},
-    step::Run,
+    sparing::Safeguards,
 };
 
 pub(super) struct Content {
@@ -36,12 +39,19 @@ impl Content {
     }
 }
 
-/// A directive with its bundle. A tombstone has none.
+/// A directive with its bundle. A tombstone has none, unless it is in dispute.
 pub(super) struct Orders {
     pub(super) directive: Directive,
     pub(super) content: Option<Arc<Content>>,
     /// The agent's identity when this came. Under a later one, the broker must say it again for it to hold.
     pub(super) identity: String,
+}
+
+impl Orders {
+    /// The broker does not know this Work, and nobody has said yet whether it is to go or to be taken back.
+    pub(super) fn is_disputed(&self) -> bool {
+        self.directive.suspend && self.directive.tombstone.as_ref().is_some_and(|tombstone| tombstone.as_held)
+    }
 }
 
 /// The bundle of the orders, and then that of the active revision. They may be the same.
@@ -62,8 +72,40 @@ pub(super) struct Progress {
     pub(super) active: Option<Active>,
     /// Objects that have left the Work, remembered until they are seen gone or released.
     pub(super) leftovers: BTreeMap<Arc<ObjectId>, Leftover>,
-    /// By the Job's hash.
-    pub(super) runs: BTreeMap<String, Run>,
+    pub(super) runs: Runs,
+    /// The workloads that have settled since they were last changed.
+    pub(super) settled: BTreeMap<Arc<ObjectId>, Settled>,
+    /// The last revision that was Healthy here.
+    pub(super) proven: u32,
+}
+
+impl Progress {
+    /// What a target of the active revision becomes when it leaves on these terms.
+    pub(super) fn leftover(&self, plan: &Plan, target: &Target, was_ours: bool, terms: &Terms) -> Leftover {
+        Leftover {
+            api_version: plan.places[target.place].api_version.clone(),
+            turn: target.turn,
+            was_ours,
+            keep: carried(&plan.rules, &target.id, terms.is_tombstone()),
+            mark: KeepMark::on(&target.manifest(), terms.occasion()),
+            holds_kept: false,
+            wanted_at: self.active.as_ref().map_or(0, |active| active.sequence),
+            proven: self.proven_under(terms),
+        }
+    }
+
+    /// The last revision whose takeovers stand. Deleting a Work deletes what it has adopted too.
+    pub(super) fn proven_under(&self, terms: &Terms) -> Option<u32> {
+        terms.rollback_to().into_iter().chain((!terms.is_tombstone()).then_some(self.proven)).min()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Settled {
+    /// The target's, when it settled.
+    pub(super) content: Box<str>,
+    /// It has been unavailable since, and its pods have yet to show that this was no crash.
+    pub(super) is_in_doubt: bool,
 }
 
 #[derive(Clone)]
@@ -75,6 +117,8 @@ pub(super) struct Active {
     pub(super) wave: [i32; 3],
     /// Every object has been applied once.
     pub(super) is_complete: bool,
+    /// It has been Healthy once, so nothing was left of earlier revisions.
+    pub(super) was_healthy: bool,
 }
 
 #[derive(Clone)]
@@ -87,23 +131,36 @@ pub(super) struct Leftover {
     pub(super) keep: Option<DeletionChoice>,
     /// A Namespace or CRD with a kept object in it. Never cleared: that object is forgotten once it is released.
     pub(super) holds_kept: bool,
+    /// The keep mark of its last manifest.
+    pub(super) mark: Option<KeepMark>,
+    /// The last sequence at which it is known to have been wanted. It waits for the objects that were written later.
+    pub(super) wanted_at: u64,
+    /// It is released if a later revision than this took it over.
+    pub(super) proven: Option<u32>,
 }
 
 impl Leftover {
-    /// What a target becomes when it leaves `plan`.
-    pub(super) fn of(plan: &Plan, target: &Target, was_ours: bool, is_tombstone: bool) -> Self {
-        Self {
-            api_version: plan.places[target.place].api_version.clone(),
-            turn: target.turn,
-            was_ours,
-            keep: carried(&plan.rules, &target.id, is_tombstone),
-            holds_kept: false,
+    pub(super) fn safeguards(&self, terms: &Terms, rules: &Rules, id: &ObjectId) -> Safeguards {
+        let heeds_marks = terms.heeds_marks(rules, id);
+        Safeguards {
+            mark: self.mark.filter(|_| heeds_marks),
+            occasion: heeds_marks.then(|| terms.occasion()),
+            proven: self.proven.into_iter().chain(terms.rollback_to()).min(),
         }
     }
 
     /// Whether it stays for its own sake, whatever other Works want. `agent` is the agent's namespace.
-    pub(super) fn is_kept(&self, terms: &Terms, rules: &Rules, id: &ObjectId, real_id: &ObjectId, agent: &str) -> bool {
+    pub(super) fn is_kept(
+        &self,
+        terms: &Terms,
+        rules: &Rules,
+        id: &ObjectId,
+        real_id: &ObjectId,
+        live: Option<&Live>,
+        agent: &str,
+    ) -> bool {
         let around = Surroundings { is_part_of_agent: is_part_of_agent(real_id, agent), ..Surroundings::default() };
         terms.fate(terms.deletion(rules, id, real_id, self.keep), around) != Fate::Delete
+            || self.safeguards(terms, rules, id).spare(live).is_some()
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use towline_common::bundle::{MAX_BUNDLE_BYTES, Packed};
-use towline_proto::v1::{Chunk, Directive, HeldWork, Tombstone, WorkReport};
+use towline_proto::v1::{Chunk, Dependency, Directive, HeldWork, Tombstone, WorkReport};
 
 use super::{
     Executor,
@@ -22,11 +22,11 @@ impl Executor {
         let current = registry.works.values().filter(|slot| slot.orders.identity == self.context.membership.identity);
         // A bundle that could not be read is asked for again.
         let current = current.filter(|slot| slot.orders.content.as_ref().is_none_or(|content| content.plan.is_ok()));
-        let held = |Directive { workspace, name, sequence, digest, revision, .. }: &Directive| HeldWork {
+        let held = |Directive { workspace, name, sequence, digest, revision, tombstone, .. }: &Directive| HeldWork {
             workspace: workspace.clone(),
             name: name.clone(),
             sequence: *sequence,
-            digest: digest.clone(),
+            digest: if tombstone.is_some() { String::new() } else { digest.clone() },
             revision: *revision,
         };
         current.map(|slot| held(&slot.orders.directive)).collect()
@@ -144,15 +144,10 @@ impl Executor {
         content: Option<Arc<Content>>,
         batch: u64,
     ) {
-        if let Some(tombstone) = directive.tombstone.as_mut().filter(|tombstone| tombstone.as_held) {
-            let held = registry.works.get(&key).and_then(terms_of);
-            // With no terms to go by, whatever is found may be something that was to be kept.
-            tombstone.keep_resources |= held.as_ref().is_none_or(|held| held.keep_resources);
-            let Tombstone { policy, rules, service_account, .. } = held.unwrap_or_default();
-            (tombstone.policy, tombstone.rules, tombstone.service_account) = (policy, rules, service_account);
-        }
         directive.requires.shrink_to_fit();
-        let orders = Arc::new(Orders { directive, content, identity: self.context.membership.identity.clone() });
+        let mut orders = Orders { directive, content, identity: self.context.membership.identity.clone() };
+        complete_tombstone(&mut orders, registry.works.get(&key));
+        let orders = Arc::new(orders);
         let Some(slot) = registry.works.get_mut(&key) else {
             self.unsaved.mark(&key);
             let mut slot = Slot::new(orders, Progress::default(), batch);
@@ -181,6 +176,34 @@ impl Executor {
                 self.forget(registry, &key);
             }
         }
+    }
+}
+
+/// Adds to a tombstone what only the agent knows, so that it is saved with it.
+fn complete_tombstone(orders: &mut Orders, slot: Option<&Slot>) {
+    let is_disputed = orders.is_disputed();
+    let directive = &mut orders.directive;
+    let Some(tombstone) = &mut directive.tombstone else { return };
+    if tombstone.as_held {
+        // With no terms to go by, whatever is found may be something that was to be kept.
+        let held =
+            slot.and_then(terms_of).unwrap_or_else(|| Tombstone { keep_resources: true, ..Tombstone::default() });
+        *tombstone =
+            Tombstone { keep_resources: tombstone.keep_resources || held.keep_resources, as_held: true, ..held };
+    }
+    let Some(slot) = slot else { return };
+    // The revision that runs here may depend on other Works than the latest does.
+    let plans = slot.contents().filter_map(|content| content.plan.as_ref().ok());
+    let running = plans.flat_map(|plan| &plan.depends_on).map(|name| name.to_string());
+    for name in running.chain(slot.orders.directive.dependencies.iter().map(|held| held.name.clone())) {
+        if !directive.dependencies.iter().any(|dependency| dependency.name == name) {
+            directive.dependencies.push(Dependency { name, ..Dependency::default() });
+        }
+    }
+    if is_disputed && let Some(content) = &slot.orders.content {
+        directive.digest = content.digest().to_string();
+        directive.revision = slot.orders.directive.revision;
+        orders.content = Some(content.clone());
     }
 }
 

@@ -1,8 +1,10 @@
 //! Keeps the Works applied. Each has a task of its own (`run`), which acts on pure decisions (`decide`).
 
 mod calls;
+mod claims;
 mod decide;
 mod errands;
+mod evidence;
 mod holding;
 mod intake;
 mod lanes;
@@ -36,6 +38,8 @@ pub(crate) struct Context {
     pub(crate) secrets: Secrets,
     pub(crate) membership: Membership,
     pub(crate) pace: Pace,
+    /// For workloads whose policy names no `settle`.
+    pub(crate) default_settle: std::time::Duration,
     pub(crate) reports: Arc<Reports>,
     /// If not, only removals are reported, which the broker needs in order to forget a Work.
     pub(crate) reports_status: bool,
@@ -90,7 +94,7 @@ impl Running {
         &self.executor
     }
 
-    /// For when somebody has deleted the Secrets called `lost`.
+    /// For when the Secrets called `lost` have been deleted, or put back by a restore.
     pub(crate) async fn save_again(&self, lost: &BTreeSet<String>) -> Result<(), ApiError> {
         self.saver.lock().await.save_again(&self.executor, lost).await
     }

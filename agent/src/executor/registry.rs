@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::Notify;
 use towline_common::{manifest::ObjectId, names::Name, spec::removal::stands_for};
-use towline_proto::v1::Directive;
+use towline_proto::v1::{Dependency, Directive};
 
 use super::{
     decide::{live::Stamp, ownership::Stance, plan::Plan, wait::Wait},
@@ -22,6 +22,8 @@ pub(super) struct Registry {
     pub(super) incoming: BTreeMap<WorkKey, Incoming>,
     /// Every object in an enforced or a latest revision, with its Work.
     claims: BTreeSet<(Arc<ObjectId>, WorkKey)>,
+    /// The Works that are leaving and depend on others.
+    leaving_dependents: BTreeSet<WorkKey>,
     /// How many whole batches of directives have come since the agent started.
     pub(super) batches: u64,
 }
@@ -36,6 +38,8 @@ pub(super) struct Slot {
     pub(super) batch: u64,
     /// The sequence at which the Work is Healthy now, if it is.
     pub(super) healthy_at: Option<u64>,
+    /// The sequence of a tombstone that has been carried out.
+    pub(super) removed_at: Option<u64>,
     /// These count the changes to what is saved, and how many of them the member has.
     pub(super) version: u64,
     pub(super) saved: u64,
@@ -63,6 +67,7 @@ impl Slot {
             wake: Arc::default(),
             batch,
             healthy_at: None,
+            removed_at: None,
             version: 0,
             saved: 0,
             claimed: Vec::new(),
@@ -74,7 +79,8 @@ impl Slot {
     }
 
     fn wants(&self, id: &ObjectId) -> bool {
-        self.orders.content.as_deref().and_then(plan_of).is_some_and(|plan| plan.wants(id))
+        let plan = self.orders.content.as_deref().and_then(plan_of);
+        !self.orders.is_disputed() && plan.is_some_and(|plan| plan.wants(id))
     }
 }
 
@@ -82,6 +88,13 @@ impl Registry {
     /// Brings the index of claims in line with a Work's slot.
     pub(super) fn reindex(&mut self, key: &WorkKey) {
         let Some(slot) = self.works.get_mut(key) else { return };
+        let directive = &slot.orders.directive;
+        // One that is in dispute may stay so for good.
+        if directive.tombstone.is_some() && !directive.dependencies.is_empty() && !slot.orders.is_disputed() {
+            self.leaving_dependents.insert(key.clone());
+        } else {
+            self.leaving_dependents.remove(key);
+        }
         let mut plans: Vec<_> = slot.contents().filter_map(|content| plan_of(content)).cloned().collect();
         plans.dedup_by(|a, b| Arc::ptr_eq(a, b));
         if !plans.iter().map(Arc::as_ptr).eq(slot.claimed.iter().map(Arc::as_ptr)) {
@@ -97,6 +110,7 @@ impl Registry {
     /// The Work's task sees that it is gone, and ends.
     pub(super) fn remove(&mut self, key: &WorkKey) {
         let Some(slot) = self.works.remove(key) else { return };
+        self.leaving_dependents.remove(key);
         for target in slot.claimed.iter().flat_map(|plan| &plan.targets) {
             self.claims.remove(&(target.id.clone(), key.clone()));
         }
@@ -155,14 +169,42 @@ impl Registry {
         (slot.saved < must_save).then_some(Wait::Saving)
     }
 
-    /// Why a dependency is not met, if it is not.
-    pub(super) fn unmet(&self, dependency: &WorkKey) -> Option<&'static str> {
-        match self.works.get(dependency) {
-            _ if self.incoming.contains_key(dependency) => Some("is still being received"),
-            None => Some("is not assigned to this cluster"),
-            Some(slot) => {
-                (slot.healthy_at != Some(slot.orders.directive.sequence)).then_some("is not Healthy on this cluster")
-            }
+    /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was applied.
+    pub(super) fn unmet(&self, dependency: &WorkKey, awaited: Option<&Dependency>) -> Option<String> {
+        if self.incoming.contains_key(dependency) {
+            return Some("is still being received".into());
         }
+        let Some(slot) = self.works.get(dependency) else { return Some("is not assigned to this cluster".into()) };
+        let Directive { uid, revision, sequence, tombstone, .. } = &slot.orders.directive;
+        match awaited {
+            Some(awaited) if tombstone.is_none() && awaited.uid == *uid && awaited.revision > *revision => {
+                Some(format!("has yet to bring revision {} to this cluster", awaited.revision))
+            }
+            _ => (slot.healthy_at != Some(*sequence)).then(|| "is not Healthy on this cluster".into()),
+        }
+    }
+
+    /// A Work that must finish leaving before this one starts to. Works that wait for each other go together.
+    pub(super) fn leaving_dependent(&self, work: &WorkKey) -> Option<Name> {
+        let mut dependents = self.leaving_dependents_of(work);
+        dependents.find(|dependent| !self.is_removed_after(dependent, work)).map(|dependent| dependent.name.clone())
+    }
+
+    fn leaving_dependents_of<'a>(&'a self, work: &'a WorkKey) -> impl Iterator<Item = &'a WorkKey> {
+        let depends = move |slot: &Slot| {
+            let Directive { sequence, dependencies, .. } = &slot.orders.directive;
+            slot.removed_at != Some(*sequence) && dependencies.iter().any(|dependency| *dependency.name == *work.name)
+        };
+        let neighbours = self.leaving_dependents.iter().filter(move |other| other.workspace == work.workspace);
+        neighbours.filter(move |other| self.works.get(other).is_some_and(depends))
+    }
+
+    fn is_removed_after(&self, work: &WorkKey, other: &WorkKey) -> bool {
+        let mut seen = BTreeSet::new();
+        let mut pending = vec![work];
+        while let Some(next) = pending.pop() {
+            pending.extend(self.leaving_dependents_of(next).filter(|dependent| seen.insert(*dependent)));
+        }
+        seen.contains(other)
     }
 }

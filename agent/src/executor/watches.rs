@@ -18,7 +18,7 @@ use super::{
     decide::live::{Live, Stamp},
 };
 use crate::{
-    member::{ApiError, Feed, Listener, Resource, escape},
+    member::{ApiError, Feed, Listener, Resource, escape, version_number as number},
     work::WorkKey,
 };
 
@@ -44,11 +44,6 @@ type Spot = (Arc<str>, Arc<str>);
 
 fn spot(live: &Live) -> Spot {
     (live.namespace.clone(), live.name.clone())
-}
-
-/// The versions of one resource grow. An API whose versions are not numbers gets 0, and its watch has the last word.
-fn number(version: &str) -> u64 {
-    version.parse().unwrap_or(0)
 }
 
 struct Cache {

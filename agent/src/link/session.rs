@@ -85,6 +85,7 @@ impl Link<'_> {
     fn hello(&self, duties: &dyn Duties) -> Vec<SyncWorkRequest> {
         let capabilities = [
             (Controller::Execution, Capability::Work),
+            (Controller::Execution, Capability::SafeChange),
             (Controller::Execution, Capability::Errand),
             (Controller::WorkStatus, Capability::Status),
             (Controller::ServiceExport, Capability::Services),

@@ -11,11 +11,13 @@ pub(crate) struct ApiError {
     /// The server's own words, which may quote the object.
     pub(crate) message: String,
     pub(crate) details: Box<StatusDetails>,
+    /// The agent's own words on it, which quote nothing.
+    pub(crate) note: Option<String>,
 }
 
 impl ApiError {
     pub(crate) fn unreachable(message: impl Into<String>) -> Self {
-        Self { code: 0, message: message.into(), details: Box::default() }
+        Self { code: 0, message: message.into(), details: Box::default(), note: None }
     }
 
     pub(super) fn transport(error: &kube::Error) -> Self {
@@ -37,7 +39,7 @@ impl ApiError {
         });
         let message =
             if code == 401 { format!("{message}: the API server refuses the agent's credential") } else { message };
-        Self { code, message, details: Box::new(status.details.unwrap_or_default()) }
+        Self { code, message, details: Box::new(status.details.unwrap_or_default()), note: None }
     }
 
     /// The server knows the kind and says that this object is not there. A bare 404 says only that a path is not served.
@@ -65,10 +67,15 @@ impl ApiError {
     pub(crate) fn without_values(&self) -> String {
         let is_rbac =
             self.code == 403 && self.message.contains(" is forbidden: User \"") && !self.message.contains("denied");
+        // A quota only counts Secrets.
+        let is_quota = self.code == 403
+            && self.message.starts_with("secrets \"")
+            && self.message.contains("\" is forbidden: exceeded quota: ");
         if matches!(self.code, 0 | 401 | 404 | 429 | 503)
             && !self.message.contains("denied")
             && !self.message.contains("webhook")
             || is_rbac
+            || is_quota
         {
             return self.message.clone();
         }

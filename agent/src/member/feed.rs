@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 use towline_common::backoff::Backoff;
 
-use super::{ApiError, Call, Member, decode, escape, within};
+use super::{ApiError, Call, Member, decode, escape, version_number, within};
 
 /// Small pages keep the agent's memory from following the size of the cluster.
 const PAGE: usize = 100;
@@ -58,10 +58,16 @@ struct Event<'a> {
 
 impl Feed {
     pub(crate) async fn run(self, mut listener: impl Listener) -> Infallible {
+        let mut rewinds = self.member.shared.rewinds.subscribe();
         let mut failures = 0;
         loop {
             let started = Instant::now();
-            let Err(error) = self.list_and_watch(&mut listener).await else { continue };
+            rewinds.mark_unchanged();
+            let outcome = tokio::select! {
+                outcome = self.list_and_watch(&mut listener) => outcome,
+                _ = rewinds.changed() => Err(rewound()),
+            };
+            let Err(error) = outcome else { continue };
             failures = if started.elapsed() > RETRY_FORBIDDEN.most { 1 } else { failures + 1 };
             // 410: the watch fell too far behind. That is no outage, unless it keeps happening.
             if error.code != 410 || failures > 2 {
@@ -78,6 +84,9 @@ impl Feed {
         let relist = Instant::now() + self.resync.mul_f64(1.0 + fastrand::f64() / 5.0);
         let mut is_first = true;
         while Instant::now() < relist {
+            if !is_first {
+                self.check_reached(&version).await?;
+            }
             let opened = Instant::now();
             let seconds = (relist - opened).min(LONGEST_WATCH).as_secs() + 1;
             let watch = format!(
@@ -96,6 +105,13 @@ impl Feed {
         Ok(())
     }
 
+    /// A server whose etcd has gone back accepts a watch from a version that it has not reached, and stays silent.
+    async fn check_reached(&self, version: &str) -> Result<(), ApiError> {
+        let body = self.member.send(Call::get(format!("{}&limit=1", self.query))).await?;
+        let page: Page<'_> = decode(&body)?;
+        if version_number(&page.metadata.resource_version) < version_number(version) { Err(rewound()) } else { Ok(()) }
+    }
+
     async fn list(&self, listener: &mut impl Listener) -> Result<String, ApiError> {
         listener.begin_list();
         let mut next = String::new();
@@ -110,6 +126,10 @@ impl Feed {
             }
         }
     }
+}
+
+fn rewound() -> ApiError {
+    ApiError::unreachable("the cluster may have been restored from a backup, so the agent is reading it again")
 }
 
 async fn follow(

@@ -44,6 +44,8 @@ struct Shared {
     /// No write starts once the Lease has lapsed.
     term: Term,
     writes: Counter,
+    /// Rings when the member's etcd may have gone back in time.
+    rewinds: tokio::sync::watch::Sender<()>,
 }
 
 pub(crate) struct Call {
@@ -59,6 +61,11 @@ pub(crate) struct Call {
 pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
     const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, UNSAFE)
+}
+
+/// The versions of one resource grow. An API whose versions are not numbers gets 0.
+pub(crate) fn version_number(version: &str) -> u64 {
+    version.parse().unwrap_or(0)
 }
 
 impl Call {
@@ -120,6 +127,7 @@ impl Member {
             client: kubernetes::client(kubeconfig).await?,
             budget: Mutex::new(Bucket::new(pace.kube_api_qps.into(), pace.kube_api_burst.into())),
             term: Term::default(),
+            rewinds: tokio::sync::watch::Sender::new(()),
             writes: monitor.metric(
                 "member_writes",
                 "Requests that change something on the member, the Lease aside",
@@ -136,6 +144,11 @@ impl Member {
     pub(crate) fn election(&self, monitor: Monitor, namespace: &str, duration: Duration) -> Election {
         Election::new(self.shared.client.clone(), monitor, namespace, install::NAME, duration)
             .with_term(self.shared.term.clone())
+    }
+
+    /// Has every watch start again from a list, as what it has seen may be of a history that is lost.
+    fn distrust_watches(&self) {
+        self.shared.rewinds.send_replace(());
     }
 
     pub(crate) fn may_write(&self) -> bool {

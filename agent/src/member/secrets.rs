@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use towline_common::{install::STATE_LABEL, names::Name};
 
-use super::{ApiError, Call, DEADLINE, Member, escape};
+use super::{ApiError, Call, DEADLINE, Member, escape, version_number};
 
 pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 
@@ -22,8 +22,8 @@ pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 pub(crate) struct Secrets {
     pub(crate) member: Member,
     pub(crate) namespace: Name,
-    /// Those that the agent has read or written, and not deleted.
-    known: Arc<Mutex<BTreeSet<String>>>,
+    /// Those that the agent has read or written, and not deleted, each with the version that it then had.
+    known: Arc<Mutex<BTreeMap<String, u64>>>,
 }
 
 #[derive(Deserialize)]
@@ -34,6 +34,10 @@ struct Listing {
 #[derive(Deserialize)]
 struct Listed {
     metadata: ObjectMeta,
+}
+
+fn version_of(metadata: &ObjectMeta) -> u64 {
+    metadata.resource_version.as_deref().map_or(0, version_number)
 }
 
 fn data_of(secret: Secret) -> Data {
@@ -72,11 +76,11 @@ impl Secrets {
     }
 
     pub(crate) async fn get(&self, name: &str) -> Result<Option<Data>, ApiError> {
-        match self.member.fetch(Call::get(format!("{}/{name}", self.collection()))).await {
+        match self.member.fetch::<Secret>(Call::get(format!("{}/{name}", self.collection()))).await {
             Err(error) if error.is_absence_of(name) => Ok(None),
             Err(error) => Err(error),
             Ok(secret) => {
-                self.known.lock().insert(name.into());
+                self.note(&secret.metadata);
                 Ok(Some(data_of(secret)))
             }
         }
@@ -91,6 +95,7 @@ impl Secrets {
                 escape(&next)
             );
             let page: List<Secret> = self.member.fetch(Call::get(path)).await?;
+            page.items.iter().for_each(|secret| self.note(&secret.metadata));
             all.extend(
                 page.items
                     .into_iter()
@@ -98,7 +103,6 @@ impl Secrets {
             );
             next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
-                self.known.lock().extend(all.keys().cloned());
                 return Ok(all);
             }
         }
@@ -111,12 +115,17 @@ impl Secrets {
             data: Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect()),
             ..Secret::default()
         };
-        self.member.send(Call::apply(&format!("{}/{name}", self.collection()), &secret)).await.map_err(unquoted)?;
-        self.known.lock().insert(name.into());
+        let call = Call::apply(&format!("{}/{name}", self.collection()), &secret);
+        let written: Listed = self.member.fetch(call).await.map_err(unquoted)?;
+        self.note(&written.metadata);
         Ok(())
     }
 
-    /// The names of those that somebody else has deleted. Each loss is told once.
+    fn note(&self, metadata: &ObjectMeta) {
+        self.known.lock().insert(metadata.name.clone().unwrap_or_default(), version_of(metadata));
+    }
+
+    /// The names of those that somebody else has deleted, or that a restore of etcd has put back. Each loss is told once.
     pub(crate) async fn take_lost(&self) -> Result<BTreeSet<String>, ApiError> {
         let mut lost = self.known.lock().clone();
         // The server's cache answers cheaply, but may not yet have what was just written.
@@ -127,13 +136,19 @@ impl Secrets {
             let call = Call::get(format!("{}?labelSelector={STATE_LABEL}{freshness}", self.collection()))
                 .accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
             let listing: Listing = self.member.fetch(call.urgent(DEADLINE)).await?;
-            for name in listing.items.into_iter().flatten().filter_map(|item| item.metadata.name) {
-                lost.remove(&name);
+            for Listed { metadata } in listing.items.into_iter().flatten() {
+                let name = metadata.name.as_deref().unwrap_or_default();
+                if lost.get(name).is_some_and(|known| version_of(&metadata) >= *known) {
+                    lost.remove(name);
+                }
             }
         }
         let mut known = self.known.lock();
-        lost.retain(|name| known.remove(name));
-        Ok(lost)
+        lost.retain(|name, _| known.remove(name).is_some());
+        if !lost.is_empty() {
+            self.member.distrust_watches();
+        }
+        Ok(lost.into_keys().collect())
     }
 
     /// None of those seen so far will count as lost.

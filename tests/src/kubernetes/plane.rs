@@ -36,7 +36,7 @@ pub struct ControlPlane {
     node: Option<Node>,
     controllers: Option<Process>,
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     api: Api,
     authority: Authority,
     admin_kubeconfig: String,
@@ -117,7 +117,7 @@ impl PlaneBuilder {
             node: None,
             controllers: None,
             api_server,
-            _etcd: etcd,
+            etcd,
             api: client(&authority, &port, "rig:admin", MASTERS)?,
             authority,
             admin_kubeconfig: String::new(),
@@ -316,6 +316,23 @@ impl ControlPlane {
                 self.get(&namespace("default")).await.map(drop)
             })
             .await
+    }
+
+    /// Copies etcd's files, for [`Self::restore_etcd`].
+    pub async fn back_up_etcd(&self) -> Result<()> {
+        self.etcd.pause()?;
+        Command::new("cp").args(["-pR", &self.folder.file("etcd"), &self.folder.file("etcd-backup")]).ok().await?;
+        self.etcd.resume()
+    }
+
+    /// Stops the API server and etcd, and starts them again from the copy.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        self.api_server.kill();
+        self.etcd.kill();
+        std::fs::remove_dir_all(self.folder.file("etcd"))?;
+        std::fs::rename(self.folder.file("etcd-backup"), self.folder.file("etcd"))?;
+        self.etcd.start()?;
+        self.start_api_server().await
     }
 
     pub fn api_server(&self) -> &Process {

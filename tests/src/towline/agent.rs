@@ -128,7 +128,10 @@ impl AgentBuilder<'_> {
         ];
         flags.extend(self.relay.map(|address| ("--broker", address)));
         let name = format!("the agent of {cluster}");
-        let process = Process::new(&name, executable("towline-agent")?, flags, self.options)?;
+        // A simulated pod never crashes after it has started, so a test that wants it to settle says so in its Work.
+        let options =
+            if plane.node().is_ok() { self.options.env("TOWLINE_DEFAULT_SETTLE", "0s") } else { self.options };
+        let process = Process::new(&name, executable("towline-agent")?, flags, options)?;
         process.start()?;
         Ok(Agent { process, telemetry, cluster, namespace, user, plane })
     }

@@ -30,6 +30,8 @@ pub(crate) struct Examination {
     pub(crate) is_scaled: bool,
     pub(crate) health: Finding,
     pub(crate) replicas: Option<Replicas>,
+    /// It is a workload that wants at least one pod to go on running.
+    pub(crate) has_pods: bool,
     pub(crate) feedback: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
     /// Finds its pods, if it has any and is not healthy.
@@ -104,6 +106,8 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
             .collect(),
         pod_selector: (health != Finding::HEALTHY).then(|| health::pod_selector(&target.id, &object)).flatten(),
         warnings: warnings.collect(),
+        has_pods: replicas
+            .map_or(target.id.is("", "Pod") && object["status"]["phase"] == "Running", |it| it.desired > 0),
         drift,
         is_scaled,
         health,

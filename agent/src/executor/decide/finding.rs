@@ -98,7 +98,8 @@ impl Finding {
             Cause::NamespaceMissing => "; add the Namespace to the Work, or apply it with --create-namespace",
             _ => "",
         };
-        Self::new(cause.state(), cause.as_str(), message + cure)
+        let note = error.note.as_ref().map(|note| format!("{note}: ")).unwrap_or_default();
+        Self::new(cause.state(), cause.as_str(), note + &message + cure)
     }
 
     pub(crate) fn is(&self, cause: Cause) -> bool {

@@ -8,48 +8,47 @@ use towline_common::{
 };
 use towline_proto::v1::{LabelRequirement, LabelSelector, Replicas};
 
-use super::finding::Finding;
+use super::{convention, finding::Finding};
 
 fn number(value: &Value) -> u32 {
     value.as_u64().map_or(0, |number| u32::try_from(number).unwrap_or(u32::MAX))
 }
 
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+pub(super) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
 }
 
-fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+pub(super) fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
     condition(object, kind).filter(|condition| condition["status"] == status)
 }
 
 /// A condition's or a container's own reason and message.
-fn told(source: &Value, fallback: &str) -> (String, String) {
+pub(super) fn told(source: &Value, fallback: &str) -> (String, String) {
     (
         source["reason"].as_str().filter(|reason| !reason.is_empty()).unwrap_or(fallback).into(),
         text(&source["message"]).into(),
     )
 }
 
-fn progressing((reason, message): (String, String)) -> Finding {
+pub(super) fn progressing((reason, message): (String, String)) -> Finding {
     Finding::progressing(reason, message)
 }
 
-fn failed((reason, message): (String, String)) -> Finding {
+pub(super) fn failed((reason, message): (String, String)) -> Finding {
     Finding::failed(reason, message)
 }
 
-fn is_behind(object: &Value, observed: &Value) -> bool {
-    observed
-        .as_u64()
-        .zip(object["metadata"]["generation"].as_u64())
-        .is_some_and(|(observed, generation)| observed < generation)
+pub(super) fn is_behind(object: &Value, observed: &Value) -> bool {
+    // Some controllers write it as a string, and some definitions default it to -1.
+    let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
+    observed.zip(object["metadata"]["generation"].as_i64()).is_some_and(|(observed, generation)| observed < generation)
 }
 
-fn not_observed() -> Finding {
+pub(super) fn not_observed() -> Finding {
     Finding::progressing("NotObserved", "its controller has not yet seen the latest change")
 }
 
@@ -100,7 +99,9 @@ fn replicas(id: &ObjectId, object: &Value) -> Option<Replicas> {
         ("apps", "Deployment" | "StatefulSet") => {
             Some(Replicas { desired, updated: count("updatedReplicas"), ready, available })
         }
-        ("apps", "ReplicaSet") => Some(Replicas { desired, updated: count("replicas"), ready, available }),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
+            Some(Replicas { desired, updated: count("replicas"), ready, available })
+        }
         ("apps", "DaemonSet") => Some(Replicas {
             desired: count("desiredNumberScheduled"),
             updated: count("updatedNumberScheduled"),
@@ -150,7 +151,9 @@ fn built_in(id: &ObjectId, object: &Value, has_status: bool, replicas: Option<Re
         ("apiextensions.k8s.io", _) => condition_is(object, "NamesAccepted", "False")
             .map_or_else(|| requires("Established"), |names| failed(told(names, "NamesNotAccepted"))),
         ("apiregistration.k8s.io", _) => requires("Available"),
-        _ => by_convention(id, object, has_status),
+        ("", "Node") => requires("Ready"),
+        (group, _) if is_built_in(group) => Finding::HEALTHY,
+        _ => convention::assess(id, object, has_status),
     }
 }
 
@@ -217,64 +220,50 @@ pub(crate) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
     stuck.or_else(|| condition_is(pod, "PodScheduled", "False").map(|unscheduled| told(unscheduled, "Unschedulable")))
 }
 
-/// The Gateway API has no `Ready`, and its CRDs fill in a status that says "Waiting for controller".
-/// A route has conditions for each of its parents.
-fn unmet_by_gateway(object: &Value) -> Option<&Value> {
-    let status = &object["status"];
-    let holders = std::iter::once(status).chain(status["parents"].as_array().into_iter().flatten());
-    holders.filter_map(|holder| holder["conditions"].as_array()).flatten().find(|condition| {
-        matches!(text(&condition["type"]), "Accepted" | "Programmed" | "ResolvedRefs")
-            && (condition["status"] != "True" || is_behind(object, &condition["observedGeneration"]))
-    })
+/// Whether Kubernetes itself serves the group. Some others end in `.k8s.io` too, such as the Gateway API's.
+fn is_built_in(group: &str) -> bool {
+    const GROUPS: &[&str] = &[
+        "admissionregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "internal.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+        "storagemigration",
+    ];
+    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
 }
 
-fn by_convention(id: &ObjectId, object: &Value, has_status: bool) -> Finding {
-    let is_custom = id.group.contains('.') && !id.group.ends_with(".k8s.io");
-    // These declare a status that nothing writes in a usual install.
-    let is_configuration = id.group.ends_with(".istio.io")
-        || id.group == "monitoring.coreos.com"
-            && !["Prometheus", "PrometheusAgent", "Alertmanager", "ThanosRuler"].contains(&id.kind.as_str());
-    // Built-in kinds always have a status, if an empty one.
-    if has_status
-        && !is_configuration
-        && object["status"].as_object().is_none_or(|status| is_custom && status.is_empty())
-    {
-        return Finding::progressing(
-            "NoStatus",
-            "no controller has written its status yet; if none will, give it a health rule",
-        );
-    }
-    let (stalled, reconciling, ready) = (
-        condition_is(object, "Stalled", "True"),
-        condition_is(object, "Reconciling", "True"),
-        if id.group == "gateway.networking.k8s.io" { unmet_by_gateway(object) } else { condition(object, "Ready") },
-    );
-    match (stalled, reconciling, ready) {
-        _ if [stalled, reconciling, ready]
-            .into_iter()
-            .flatten()
-            .any(|condition| is_behind(object, &condition["observedGeneration"])) =>
-        {
-            not_observed()
-        }
-        (Some(stalled), ..) => failed(told(stalled, "Stalled")),
-        (_, Some(reconciling), _) => progressing(told(reconciling, "Reconciling")),
-        (.., Some(ready)) if ready["status"] != "True" => progressing(told(ready, "NotReady")),
-        _ => Finding::HEALTHY,
-    }
+/// Whether it keeps pods running, and so has to settle after a change.
+pub(super) fn is_workload(id: &ObjectId) -> bool {
+    matches!(
+        (id.group.as_str(), id.kind.as_str()),
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") | ("", "ReplicationController" | "Pod")
+    )
 }
 
 /// The label selector of a workload's pods.
 pub(crate) fn pod_selector(id: &ObjectId, object: &Value) -> Option<String> {
-    let written = Some(&object["spec"]["selector"]).filter(|_| id.group == "apps" || id.is("batch", "Job"))?;
+    let written = &object["spec"]["selector"];
+    let labels = match (id.group.as_str(), id.kind.as_str()) {
+        ("apps", _) | ("batch", "Job") => &written["matchLabels"],
+        ("", "ReplicationController") => written,
+        _ => return None,
+    };
     let expressions =
         written["matchExpressions"].as_array().into_iter().flatten().map(|requirement| LabelRequirement {
             key: text(&requirement["key"]).into(),
             operator: text(&requirement["operator"]).into(),
             values: requirement["values"].as_array().into_iter().flatten().map(|value| text(value).into()).collect(),
         });
-    let labels =
-        written["matchLabels"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into()));
+    let labels = labels.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into()));
     Some(selector::format(&LabelSelector { match_labels: labels.collect(), match_expressions: expressions.collect() }))
         .filter(|text| !text.is_empty())
 }

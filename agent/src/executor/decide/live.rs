@@ -19,11 +19,21 @@ pub(crate) struct Stamp {
     pub(crate) work: Name,
     /// The object's own identity, so that a copy of it is not taken for ours.
     pub(crate) object: Box<str>,
-    /// Of the directive under which it was written, so that an older saved bundle never rolls it back.
+    /// Of the directive under which its content was written or it was released, so that an older saved bundle never rolls it back.
     pub(crate) sequence: u64,
     pub(crate) hash: Box<str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) released: bool,
+    /// The revision that adopted it or was handed it. Zero if the Work made it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(crate) taken: u32,
+    /// It was released because another Work wanted it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) handed: bool,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl Stamp {

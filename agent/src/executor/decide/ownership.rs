@@ -63,7 +63,7 @@ impl Owner {
             object: object_name(id, namespace).into(),
             sequence,
             hash: hash.into(),
-            released: false,
+            ..Stamp::default()
         }
     }
 

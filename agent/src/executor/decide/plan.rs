@@ -19,6 +19,8 @@ use towline_common::{
 };
 use towline_proto::v1::{Bundle, WorkSpec};
 
+use super::health::is_workload;
+
 /// A kind in a namespace: what one watch can cover.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Place {
@@ -92,6 +94,17 @@ impl Target {
 
     pub(crate) fn creates_only(&self) -> bool {
         self.settings.policy.update == Some(Update::CreateOnly)
+    }
+
+    /// Tells apart the manifests that change the object. Under `CreateOnly` none does.
+    pub(crate) fn content(&self) -> &str {
+        if self.creates_only() { "" } else { &self.hash }
+    }
+
+    /// A rule that says when a workload is healthy has the last word, unless `settle` is set too.
+    pub(crate) fn must_settle(&self) -> bool {
+        let has_rule = self.settings.health.as_ref().is_some_and(|check| check.healthy.is_some());
+        is_workload(&self.id) && !self.is_observed() && (!has_rule || self.settings.policy.settle.is_some())
     }
 
     pub(crate) fn is_observed(&self) -> bool {

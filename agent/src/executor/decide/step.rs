@@ -5,10 +5,14 @@ use towline_common::{spec::policy::Drift, states::ObjectState, text::some_of};
 use super::{
     examine::Examination,
     finding::Finding,
+    jobs::{Outcome, Run},
     live::{Live, Stamp},
     ownership::Claim,
     plan::Target,
 };
+
+/// The reason of an object that shows the broker's store to have gone back in time.
+pub(crate) const RELEASED_LATER: &str = "ReleasedLater";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Action {
@@ -25,6 +29,10 @@ pub(crate) enum Action {
     AskAutoscaler,
     /// Finds out why a workload's pods are not ready.
     AskPods,
+    /// Finds out whether the pods of an available workload have crashed.
+    AskCrashes,
+    /// Finds out how a Job ended that is gone.
+    AskOutcome,
 }
 
 impl Action {
@@ -51,14 +59,6 @@ pub(crate) enum Hold {
     Wave,
 }
 
-/// What is remembered of a Job that may no longer be there.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Run {
-    Started,
-    Succeeded,
-    Failed(String),
-}
-
 pub(crate) enum Presence<'a> {
     /// Our watch does not show it, but that shows only what has our label.
     Unseen,
@@ -74,6 +74,7 @@ pub(crate) enum Presence<'a> {
 pub(crate) struct Situation<'a> {
     pub(crate) target: &'a Target,
     pub(crate) presence: Presence<'a>,
+    pub(crate) work: &'a str,
     pub(crate) sequence: u64,
     pub(crate) hold: Option<Hold>,
     /// This revision's object has been there before.
@@ -99,31 +100,43 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
     }
 }
 
+/// A Work may wait for another's object under an older directive, and is then handed it.
+fn is_released_later(stamp: &Stamp, situation: &Situation<'_>) -> bool {
+    stamp.sequence > situation.sequence && (!stamp.handed || *stamp.work == *situation.work)
+}
+
+/// For a Job that has run for this manifest, and has since gone or been replaced by another revision's.
+fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
+    let Situation { target, run, .. } = *situation;
+    let run = run.filter(|_| !target.is_observed())?;
+    let is_unfinished = run.outcome == Outcome::Started;
+    let step = Step::Done(run.verdict(target.expires)?);
+    match &situation.presence {
+        Presence::Unseen if is_unfinished => Some(Step::Act(Action::Look, true)),
+        Presence::Unseen | Presence::Absent => Some(step),
+        Presence::Present { live, stamp: Some(stamp), claim: Claim::Ours, .. } => {
+            let is_this_run = stamp.hash == target.hash || is_unfinished && *live.uid == *run.uid;
+            (!is_this_run).then_some(step)
+        }
+        Presence::Present { .. } => None,
+    }
+}
+
 fn wanted(situation: &Situation<'_>) -> Step {
     let Situation { target, was_applied, .. } = *situation;
     let policy = target.settings.policy;
     let only_reports = policy.drift == Some(Drift::Report);
-    let (live, stamp, claim, examination) = match (&situation.presence, situation.run) {
-        (Presence::Present { live, stamp, claim, examination }, _) => (live, stamp, claim, examination),
-        (Presence::Unseen, _) if target.is_observed() => return Step::Act(Action::Look, true),
-        (Presence::Absent, _) if target.is_observed() => {
+    if let Some(step) = job_that_has_run(situation) {
+        return step;
+    }
+    let (live, stamp, claim, examination) = match &situation.presence {
+        Presence::Present { live, stamp, claim, examination } => (live, stamp, claim, examination),
+        Presence::Unseen if target.is_observed() => return Step::Act(Action::Look, true),
+        Presence::Absent if target.is_observed() => {
             return Step::Done(Finding::progressing("Missing", "it is only observed, and is not there"));
         }
-        (_, Some(Run::Succeeded)) => {
-            return Step::Done(Finding::new(ObjectState::Healthy, "Finished", "it succeeded, and has been cleaned up"));
-        }
-        (_, Some(Run::Started)) => {
-            return Step::Done(Finding::new(
-                ObjectState::Healthy,
-                "Finished",
-                "it ran and was cleaned up while the agent was not looking",
-            ));
-        }
-        (_, Some(Run::Failed(why))) => {
-            return Step::Done(Finding::failed("JobFailed", format!("it failed, and has been cleaned up: {why}")));
-        }
-        (Presence::Unseen, _) if was_applied && only_reports => return Step::Act(Action::Look, true),
-        (Presence::Absent, _) if was_applied && only_reports => {
+        Presence::Unseen if was_applied && only_reports => return Step::Act(Action::Look, true),
+        Presence::Absent if was_applied && only_reports => {
             let message =
                 "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
             return Step::Done(Finding::failed("Missing", message));
@@ -148,6 +161,11 @@ fn wanted(situation: &Situation<'_>) -> Step {
             ));
         }
         Claim::Refused(finding) => return Step::Stuck(finding.clone()),
+        Claim::Take if stamp.is_some_and(|stamp| is_released_later(stamp, situation)) => {
+            let message = "it was released after the broker last changed this Work, so the broker's store has gone \
+                           back in time; it stays as it is until the Work is applied again";
+            return Step::Stuck(Finding::failed(RELEASED_LATER, message));
+        }
         Claim::Take | Claim::Adopt if creates_only => return Step::Act(Action::Mark, false),
         Claim::Take => Action::Apply,
         Claim::Adopt => Action::Adopt,

@@ -11,7 +11,7 @@ use towline_common::{
 };
 use towline_proto::v1::{AssignmentStatus, Drift, ObjectStatus};
 
-use super::{examine::Examination, finding::Finding};
+use super::{examine::Examination, finding::Finding, step::RELEASED_LATER};
 
 const MAX_OBJECTS: usize = 500;
 const MAX_DRIFTS: usize = 20;
@@ -70,13 +70,14 @@ impl Line {
 
 /// `lines` come in the order in which they are applied, and keep it among equals.
 pub(crate) fn summarise(mut lines: Vec<Line>, is_leaving: bool) -> AssignmentStatus {
-    lines.sort_by_key(|line| (line.finding.state, !line.has_details()));
+    lines.sort_by_key(|line| (line.finding.state, line.finding.reason != RELEASED_LATER, !line.has_details()));
     let unsettled = lines.iter().take_while(|line| line.finding.state < ObjectState::Kept).count();
     let kept: Vec<_> = lines.iter().filter(|line| line.finding.state == ObjectState::Kept).map(Line::name).collect();
     let drifted = lines.iter().find_map(|line| Some((line, line.drift.first()?)));
     let (state, reason, message) = match (lines[..unsettled].first(), drifted) {
         (Some(worst), _) => {
             let state = match worst.finding.state {
+                ObjectState::Failed if worst.finding.reason == RELEASED_LATER => AssignmentState::Diverged,
                 ObjectState::Failed => AssignmentState::Failed,
                 ObjectState::Pending if worst.finding.reason == "Suspended" => AssignmentState::Pending,
                 _ => AssignmentState::Progressing,

@@ -1,13 +1,19 @@
 //! Why an object that has left its Work is not removed yet.
 
-use towline_common::states::ObjectState;
+use std::sync::Arc;
+
+use towline_common::{manifest::ObjectId, names::Name, states::ObjectState};
 
 use super::finding::Finding;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Wait {
     Suspended,
     NewRevision,
+    /// For this object, which has been made or changed since, to be Healthy.
+    Health(Arc<ObjectId>),
+    /// For this Work, which is leaving too and depends on it.
+    Dependent(Name),
     Broker,
     Heir,
     Saving,
@@ -17,10 +23,17 @@ pub(crate) enum Wait {
 }
 
 impl Wait {
-    pub(crate) fn finding(self) -> Finding {
+    pub(crate) fn finding(&self) -> Finding {
         let (reason, message) = match self {
             Self::Suspended => ("Suspended", "the Work is suspended"),
             Self::NewRevision => ("WaitingToPrune", "it is removed once all of the new revision has been applied"),
+            Self::Health(id) => {
+                return Finding::new(ObjectState::Pending, "WaitingToPrune", format!("it stays until {id} is Healthy"));
+            }
+            Self::Dependent(work) => {
+                let message = format!("it is removed after Work {work:?}, which depends on this one");
+                return Finding::new(ObjectState::Pending, "WaitingForDependent", message);
+            }
             Self::Broker => ("WaitingForBroker", "nothing is deleted until the broker has been heard from"),
             Self::Heir => ("WaitingForBroker", "a Work that may take this object over is still being received"),
             Self::Saving => ("Saving", "the agent must first save this revision in its namespace"),

@@ -16,7 +16,7 @@ use crate::{
     executor::{
         Executor,
         calls::Caller,
-        decide::{ownership::Owner, plan::Plan},
+        decide::{jobs::Runs, ownership::Owner, plan::Plan},
         holding::{Content, Progress, account},
     },
     member::{ApiError, Lookup, Member, Resource},
@@ -38,6 +38,8 @@ pub(super) struct Rehearsal<'a> {
     pub(super) plan: Option<Arc<Plan>>,
     /// What the agent enforces now.
     pub(super) progress: Arc<Progress>,
+    /// The Jobs that would count as having run.
+    pub(super) runs: Runs,
     /// These two are of other Works in the same apply, each with its Work's name.
     pub(super) released: BTreeMap<ObjectId, String>,
     pub(super) wanted: BTreeMap<ObjectId, String>,
@@ -105,6 +107,12 @@ impl<'a> Rehearsal<'a> {
         };
         let account = account(&directive, plan.as_deref())?;
         let progress = executor.registry.lock().works.get(&work).map(|slot| slot.progress.clone());
+        let progress = progress.unwrap_or_default();
+        let mut runs = progress.runs.clone();
+        if let Some(plan) = &plan {
+            let active = progress.active.as_ref().and_then(|active| active.content.plan.as_deref().ok());
+            runs.begin(active, plan, directive.revision, terms.rollback_to());
+        }
         Ok(Self {
             executor,
             member: executor.context.secrets.member.impersonating(account),
@@ -112,7 +120,8 @@ impl<'a> Rehearsal<'a> {
             directive,
             terms,
             plan,
-            progress: progress.unwrap_or_default(),
+            progress,
+            runs,
             released: by_id(&asked.released),
             wanted: by_id(&asked.wanted),
             since: Instant::now(),

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     executor::{
         calls::Caller,
-        decide::{live::Live, ownership::is_part_of_agent},
+        decide::{finding::Finding, live::Live, ownership::is_part_of_agent, plan::Target, shortage::Shortage},
         holding::Leftover,
     },
     member::{ApiError, Call},
@@ -66,7 +66,7 @@ impl Rehearsal<'_> {
         let mut all = self.progress.leftovers.clone();
         if let Some(plan) = self.active_plan() {
             for target in plan.targets.iter().filter(|target| !target.is_observed()) {
-                all.insert(target.id.clone(), Leftover::of(plan, target, true, self.plan.is_none()));
+                all.insert(target.id.clone(), self.progress.leftover(plan, target, true, &self.terms));
             }
         }
         let mut leaving: Vec<_> = all.into_iter().filter(|(id, _)| !self.still_wants(id)).collect();
@@ -75,6 +75,7 @@ impl Rehearsal<'_> {
     }
 
     async fn kept(&self, leaving: &[(Arc<ObjectId>, Leftover)], rules: &Rules) -> Vec<ObjectId> {
+        let has_holder = leaving.iter().any(|(id, _)| is_holder(id));
         let mut kept = Vec::new();
         for (id, leftover) in leaving {
             let real_id = match self.caller(&leftover.api_version, &id.kind, true).await {
@@ -82,11 +83,35 @@ impl Rehearsal<'_> {
                 Ok(None) => continue,
                 Err(_) => ObjectId::clone(id),
             };
-            if leftover.is_kept(&self.terms, rules, id, &real_id, &self.owner.agent) {
+            let live = if has_holder { self.read(id, leftover).await } else { None };
+            if leftover.is_kept(&self.terms, rules, id, &real_id, live.as_deref(), &self.owner.agent) {
                 kept.push(real_id);
             }
         }
         kept
+    }
+
+    /// The object, if it is ours. One that cannot be read is listed as refused when its turn comes.
+    async fn read(&self, id: &ObjectId, leftover: &Leftover) -> Option<Arc<Live>> {
+        let caller = self.caller(&leftover.api_version, &id.kind, true).await.ok()??;
+        let live = self.executor.lanes.run(false, || caller.get(id)).await.ok()??;
+        self.owner.owns(id, &live).then_some(live)
+    }
+
+    /// The departing object that would be pruned first, as it holds what `target` was refused for.
+    pub(super) async fn holder_for(&self, target: &Target, refusal: &Finding) -> Option<Arc<ObjectId>> {
+        let shortage = Shortage::of(refusal)?;
+        let rules = &self.plan.as_ref()?.rules;
+        for (id, leftover) in self.leaving() {
+            if shortage.may_be_held_by(&target.id, &id)
+                && let Some(live) = self.read(&id, &leftover).await
+                && shortage.is_held_by(refusal, &target.manifest(), &live.value())
+                && !leftover.is_kept(&self.terms, rules, &id, &id, Some(&live), &self.owner.agent)
+            {
+                return Some(id);
+            }
+        }
+        None
     }
 
     fn still_wants(&self, id: &ObjectId) -> bool {
@@ -118,6 +143,9 @@ impl Rehearsal<'_> {
             Fate::HandOver(heir) => return Some(plain(id, Change::Move, format!("work {heir:?} takes it over"))),
             Fate::Keep(why) => return Some(plain(id, Change::Keep, why)),
             Fate::Delete => {}
+        }
+        if let Some(why) = leftover.safeguards(&self.terms, outlook.rules, declared).spare(Some(&live)) {
+            return Some(plain(id, Change::Keep, why));
         }
         Some(match self.executor.lanes.run(false, || try_deleting(&caller, id, &live)).await {
             Ok(()) => plain(id, Change::Prune, ""),

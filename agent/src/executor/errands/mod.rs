@@ -7,7 +7,7 @@ mod stream;
 mod wanted;
 
 use prost::Message;
-use towline_proto::v1::{Answer, Question, Surrender, question::Errand};
+use towline_proto::v1::{Answer, Directive, Question, Surrender, question::Errand};
 
 use super::Executor;
 use crate::work::WorkKey;
@@ -31,7 +31,9 @@ impl Executor {
         let orders = orders.filter(|orders| orders.identity == self.context.membership.identity);
         let orders = orders.ok_or_else(|| format!("its agent does not hold work {name:?}"))?;
         let content = orders.content.as_ref().ok_or_else(|| format!("its agent is removing work {name:?}"))?;
-        let directive = orders.directive.encode_to_vec().into();
+        // A tombstone that is in dispute stands for the directive that was held before it.
+        let suspend = orders.directive.suspend && !orders.is_disputed();
+        let directive = Directive { tombstone: None, suspend, ..orders.directive.clone() }.encode_to_vec().into();
         Ok(Answer { directive, bundle: content.packed.bytes.clone(), ..Answer::default() })
     }
 }

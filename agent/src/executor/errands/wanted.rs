@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_common::{
     manifest::{ObjectId, change::Change},
-    spec::removal::defines,
+    spec::{removal::defines, rules::Rules},
 };
 use towline_proto::v1::{Drift, Prospect};
 
@@ -17,6 +17,7 @@ use crate::{
         decide::{
             adoption,
             examine::{examine, reconciled},
+            finding::Finding,
             live::Live,
             ownership::{Claim, Stance, marks, own_stamp},
             plan::{Plan, Target},
@@ -66,13 +67,23 @@ impl Rehearsal<'_> {
         };
         let outcome = match &live {
             None => lanes.run(false, || self.foresee_absent(&trial)).await,
-            Some(live) => lanes.run(false, || self.foresee_present(&trial, live)).await,
+            Some(live) => lanes.run(false, || self.foresee_present(&trial, live, &plan.rules)).await,
         };
-        outcome.unwrap_or_else(|error| {
-            Some(match awaited(&error, id, pending) {
-                Some(first) => unchecked(id, if live.is_some() { Change::Change } else { Change::Create }, first),
-                None => refused(id, &error, target.holds_secrets || live.as_deref().is_some_and(Live::holds_secrets)),
-            })
+        let error = match outcome {
+            Ok(prospect) => return prospect,
+            Err(error) => error,
+        };
+        let change = if live.is_some() { Change::Change } else { Change::Create };
+        if let Some(first) = awaited(&error, id, pending) {
+            return Some(unchecked(id, change, first));
+        }
+        let holds_secrets = target.holds_secrets || live.as_deref().is_some_and(Live::holds_secrets);
+        Some(match self.holder_for(target, &Finding::of_refusal(&error, id, holds_secrets)).await {
+            Some(holder) => {
+                let message = format!("{holder} holds what it needs, and is pruned first");
+                showing(plain(id, change, message), id, Value::Null, target.manifest())
+            }
+            None => refused(id, &error, holds_secrets),
         })
     }
 
@@ -82,6 +93,7 @@ impl Rehearsal<'_> {
         step::next(&Situation {
             target,
             presence,
+            work: &self.owner.work.name,
             // Whatever wrote the object, this directive would be the later one.
             sequence: u64::MAX,
             hold: None,
@@ -89,7 +101,7 @@ impl Rehearsal<'_> {
                 .is_some_and(|active| active.is_complete && is_enforced(active.content.digest().to_string())),
             has_drifted,
             knows_autoscaler: true,
-            run: self.progress.runs.get(&*target.hash),
+            run: self.runs.by_hash.get(&*target.hash),
         })
     }
 
@@ -108,7 +120,12 @@ impl Rehearsal<'_> {
         }
     }
 
-    async fn foresee_present(&self, trial: &Trial<'_>, live: &Live) -> Result<Option<Prospect>, ApiError> {
+    async fn foresee_present(
+        &self,
+        trial: &Trial<'_>,
+        live: &Live,
+        rules: &Rules,
+    ) -> Result<Option<Prospect>, ApiError> {
         let Trial { caller, target, id, .. } = trial;
         let claim = self.owner.claim(id, live, None, target.settings.policy.existing, |stamp| {
             let is_released = self.released.get(&target.id).is_some_and(|work| *work == *stamp.work);
@@ -157,7 +174,8 @@ impl Rehearsal<'_> {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(showing(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect { message: String::new(), ..prospect })),
-            Err(error) if caller.may_recreate(target, &error) => {
+            Err(error) => {
+                caller.check_recreation(target, live, rules, error)?;
                 trial.recreate(live).await?;
                 let (prospect, before) = (
                     Prospect { action: Change::Recreate.to_string(), ..prospect },
@@ -165,7 +183,6 @@ impl Rehearsal<'_> {
                 );
                 Ok(Some(showing(prospect, id, before, target.manifest())))
             }
-            Err(error) => Err(error),
         }
     }
 }

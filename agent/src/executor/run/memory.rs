@@ -12,6 +12,7 @@ use crate::{
         finding::Finding,
         live::Live,
         plan::Target,
+        settling::Settling,
     },
     member::Resource,
 };
@@ -29,6 +30,8 @@ pub(super) struct Memory {
     pub(super) attempts: u32,
     /// Of the object last seen to be ours.
     pub(super) uid: Option<Box<str>>,
+    /// The sequence at which this Work last made or changed it, if that is known.
+    pub(super) written_at: Option<u64>,
     /// With the version that was examined.
     examined: Option<(Box<str>, Arc<Examination>)>,
     /// Most objects need none of this.
@@ -44,6 +47,9 @@ pub(super) struct Rare {
     pub(super) repairs: Option<Timed<String>>,
     pub(super) autoscaler: Option<(bool, Instant)>,
     pub(super) pods: Option<Timed<Option<Finding>>>,
+    pub(super) settling: Option<Box<Settling>>,
+    /// The search for the outcome of a Job that is gone.
+    pub(super) events: Option<Timed<()>>,
     /// What still differed right after our own write. Writing again would not change it.
     pub(super) tolerated: Vec<Drift>,
 }
@@ -64,12 +70,25 @@ impl<T> Timed<T> {
 
 impl Memory {
     pub(super) fn inherited(&self) -> Self {
-        Self { uid: self.uid.clone(), is_watched_by_name: self.is_watched_by_name, ..Self::default() }
+        Self {
+            uid: self.uid.clone(),
+            written_at: self.written_at,
+            is_watched_by_name: self.is_watched_by_name,
+            ..Self::default()
+        }
     }
 
     pub(super) fn rare(&self) -> &Rare {
-        static NONE: Rare =
-            Rare { read: None, trouble: None, repairs: None, autoscaler: None, pods: None, tolerated: Vec::new() };
+        static NONE: Rare = Rare {
+            read: None,
+            trouble: None,
+            repairs: None,
+            autoscaler: None,
+            pods: None,
+            settling: None,
+            events: None,
+            tolerated: Vec::new(),
+        };
         self.rare.as_deref().unwrap_or(&NONE)
     }
 
@@ -82,6 +101,10 @@ impl Memory {
         if let Some(rare) = &mut self.rare {
             change(rare);
         }
+    }
+
+    pub(super) fn stop_settling(&mut self) {
+        self.tidy(|rare| rare.settling = None);
     }
 
     pub(super) fn is_autoscaled(&self) -> bool {

@@ -1,13 +1,17 @@
 //! One Work's task. It surveys the Work from memory whenever something changes, and sends the requests that the survey
 //! calls for.
 
+mod jobs;
 mod memory;
 mod objects;
 mod pruning;
 mod report;
 mod requests;
 mod revision;
+mod room;
+mod settling;
 mod sights;
+mod strays;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -19,6 +23,7 @@ use memory::Memory;
 use pruning::Attempt;
 use report::{LastReport, PATIENCE};
 use requests::{Done, Request};
+use room::Clearing;
 use sights::Sights;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use towline_common::{manifest::ObjectId, names::Account};
@@ -49,6 +54,10 @@ pub(super) struct Runner {
     memories: Vec<Memory>,
     attempts: HashMap<Arc<ObjectId>, Attempt>,
     kept: Vec<(Arc<ObjectId>, String)>,
+    /// By the index of the target that needs the room.
+    clearings: BTreeMap<usize, Clearing>,
+    /// By API version and kind: from when discovery is believed that it is not served.
+    missing_kinds: BTreeMap<(String, String), Instant>,
     sights: Sights,
     /// First attempts, then retries.
     queues: [VecDeque<Request>; 2],
@@ -65,10 +74,18 @@ pub(super) struct Runner {
 struct Round {
     now: Instant,
     lines: Vec<Line>,
+    unhealthy: Vec<Unhealthy>,
     alarm: Option<Instant>,
     /// Something in the status will be overtaken by a request that is under way.
     is_transient: bool,
     waits_on_registry: bool,
+}
+
+/// A wanted object that is not Healthy, by its indexes in the plan and in the round's lines.
+#[derive(Clone, Copy)]
+struct Unhealthy {
+    target: usize,
+    line: usize,
 }
 
 impl Round {
@@ -95,6 +112,8 @@ impl Runner {
             memories: Vec::new(),
             attempts: HashMap::new(),
             kept: Vec::new(),
+            clearings: BTreeMap::new(),
+            missing_kinds: BTreeMap::new(),
             sights: Sights::default(),
             queues: Default::default(),
             in_flight: [0; 2],
@@ -145,6 +164,7 @@ impl Runner {
         let mut round = Round {
             now: Instant::now(),
             lines: Vec::new(),
+            unhealthy: Vec::new(),
             alarm: None,
             is_transient: false,
             waits_on_registry: false,
@@ -163,6 +183,9 @@ impl Runner {
         self.sights.begin();
         let is_applied = self.plan().is_none_or(|plan| self.survey_objects(&plan, &mut round));
         let is_clean = held_back.is_none() && self.survey_leftovers(is_applied, &mut round);
+        if is_clean && round.unhealthy.is_empty() {
+            self.note_healthy();
+        }
         // While discovery is asked again no watch is used, and each would lose its objects and its backoff.
         if !round.is_transient {
             self.sights.sweep();

@@ -5,18 +5,19 @@ use std::{sync::Arc, time::Duration};
 use towline_common::{manifest::ObjectId, states::ObjectState};
 
 use super::{
-    Round, Runner,
+    Round, Runner, Unhealthy,
     memory::Timed,
     requests::{ASK_PODS, Request, Write},
     sights::{Sight, View},
 };
+use crate::executor::calls::Setting;
 use crate::executor::decide::{
-    examine::examine,
     finding::Finding,
+    jobs::OUTCOME_UNKNOWN,
     live::Live,
     ownership::{Claim, own_stamp},
     plan::{Plan, Target},
-    step::{self, Action, Hold, Presence, Run, Situation, Step},
+    step::{self, Action, Hold, Presence, Situation, Step},
     summary::Line,
 };
 
@@ -63,6 +64,9 @@ impl Runner {
                     true => self.sight(place, Some(&target.id.name), round),
                     false => sights[target.place].get_or_insert_with(|| self.sight(place, None, round)).clone(),
                 };
+                if !matches!(sight, Sight::Served(_)) {
+                    self.memories[index].stop_settling();
+                }
                 let blind = |finding, standing| (Line::new(target.id.clone(), true, finding), standing);
                 let (line, standing) = match sight {
                     Sight::Served(view) => self.survey_object(plan, index, view, gate, round),
@@ -85,7 +89,10 @@ impl Runner {
                         )
                     }
                 };
-                are_healthy &= line.finding.state == ObjectState::Healthy;
+                if line.finding.state != ObjectState::Healthy {
+                    are_healthy = false;
+                    round.unhealthy.push(Unhealthy { target: index, line: round.lines.len() });
+                }
                 are_tried &= standing != Standing::Untried;
                 are_applied &= standing == Standing::Applied;
                 round.lines.push(line);
@@ -132,16 +139,19 @@ impl Runner {
             (None, ..) => Presence::Unseen,
         };
         let is_scaled = examination.as_ref().is_some_and(|found| found.is_scaled);
+        let run = self.progress.runs.by_hash.get(&*target.hash);
+        let written_at = stamp.map(|stamp| stamp.sequence).or(run.map(|run| run.sequence));
         let step = step::next(&Situation {
             target,
             presence,
+            work: &self.owner.work.name,
             sequence: active.map_or(0, |active| active.sequence),
             hold: gate.hold,
             was_applied: memory.was_applied || active.is_some_and(|active| active.is_complete),
             has_drifted: !drift.is_empty(),
             knows_autoscaler: is_scaled
                 && memory.rare().autoscaler.is_some_and(|(_, at)| !round.is_due(at + AUTOSCALER_KNOWN_FOR)),
-            run: self.progress.runs.get(&*target.hash),
+            run,
         });
         // Where a create would most likely be refused, or cannot be told from a repair, a read comes first.
         let looks_first = found.is_none() && (view.watch.is_err() || target.id.is("", "Namespace"));
@@ -153,9 +163,16 @@ impl Runner {
 
         let rival =
             drift.iter().map(|drift| drift.manager.clone()).find(|manager| !manager.is_empty()).unwrap_or_default();
-        let request = |action, rival| {
+        let sequence = active.map_or(0, |active| active.sequence);
+        let revision = active.map_or(0, |active| active.revision);
+        let is_autoscaled = memory.is_autoscaled();
+        let settle = self.settle_time(target);
+        let job_uid = run.map(|run| run.uid.clone()).unwrap_or_default();
+        let request = |action, rival: Option<String>| {
+            let is_repair = rival.is_some();
+            let job_uid = job_uid.clone();
             Request::Write(Box::new(Write {
-                plan: plan.clone(),
+                setting: Setting { plan: plan.clone(), sequence, revision, is_repair, is_autoscaled, settle, job_uid },
                 index,
                 action,
                 view: view.clone(),
@@ -176,7 +193,21 @@ impl Runner {
                 (self.rest(index, finding, is_stale, || request(Action::Look, None), round), Standing::Tried)
             }
         };
-        self.memories[index].was_applied |= standing == Standing::Applied;
+        let memory = &mut self.memories[index];
+        memory.was_applied |= standing == Standing::Applied;
+        memory.written_at = written_at.or(memory.written_at);
+        match examination.as_deref().filter(|_| target.must_settle() && standing == Standing::Applied) {
+            Some(examination) => {
+                let settling = self.settle(index, target, examination, request(Action::AskCrashes, None), round);
+                finding = settling.unwrap_or(finding);
+            }
+            // A question or a repair does not interrupt a workload that is available.
+            None if examination.as_ref().is_some_and(|found| found.health == Finding::HEALTHY) => {}
+            None => memory.stop_settling(),
+        }
+        if finding.reason == OUTCOME_UNKNOWN && target.id.is("batch", "Job") {
+            finding = self.seek_outcome(index, finding, request(Action::AskOutcome, None), round);
+        }
         if standing == Standing::Applied && examination.as_ref().is_some_and(|found| found.pod_selector.is_some()) {
             finding = self.explain_by_pods(index, finding, request(Action::AskPods, None), round);
         } else {
@@ -232,29 +263,6 @@ impl Runner {
             _ => {}
         }
         claim
-    }
-
-    /// Keeps the record that stops a Job from running again once it has been cleaned up.
-    fn follow_job(&mut self, target: &Target, view: &View, present: Option<(&Live, &Finding)>) {
-        let ended =
-            view.watch.as_ref().ok().filter(|_| present.is_none()).and_then(|watch| watch.take_ended(&target.id));
-        let ended = ended.map(|live| (examine(target, &view.resource, &live, false).health, live));
-        let Some((live, health)) = present.or(ended.as_ref().map(|(health, live)| (&**live, health))) else { return };
-        // One that was taken over as it stood has no hash, and counts as this manifest's run.
-        let is_this_run = |hash: &str| *hash == *target.hash || hash.is_empty() && target.creates_only();
-        if !self.owner.owns(&target.id, live) || live.stamp.as_ref().is_none_or(|stamp| !is_this_run(&stamp.hash)) {
-            return;
-        }
-        let run = match health.state {
-            ObjectState::Healthy => Some(Run::Succeeded),
-            ObjectState::Failed => target.expires.then(|| Run::Failed(format!("{} {}", health.reason, health.message))),
-            _ => (target.expires && present.is_some()).then_some(Run::Started),
-        };
-        if self.progress.runs.get(&*target.hash) != run.as_ref() {
-            let runs = &mut Arc::make_mut(&mut self.progress).runs;
-            runs.remove(&*target.hash);
-            runs.extend(run.map(|run| (target.hash.to_string(), run)));
-        }
     }
 
     /// Queues a request that the object needs, unless one is under way or it must wait. `health` is its last known.

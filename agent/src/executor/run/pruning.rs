@@ -1,15 +1,13 @@
 //! Surveys the objects that have left a Work, and queues their deletion or release, last applied first.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use towline_common::{
-    manifest::{Hook, ObjectId},
+    manifest::ObjectId,
     spec::{
-        removal::{Surroundings, Terms, contains, is_holder, stands_for},
+        policy::Prune,
+        removal::{Surroundings, Terms, contains, is_holder},
         rules::Rules,
     },
     states::ObjectState,
@@ -23,15 +21,10 @@ use super::{
 };
 use crate::executor::{
     decide::{
-        finding::Finding,
-        live::Live,
-        ownership::is_part_of_agent,
-        plan::{Place, Turn},
-        summary::Line,
+        finding::Finding, live::Live, ownership::is_part_of_agent, plan::Place, shortage::Shortage, summary::Line,
         wait::Wait,
     },
     holding::Leftover,
-    watches::identify,
 };
 
 /// How the removal of one leftover is going.
@@ -45,48 +38,53 @@ pub(super) struct Attempt {
 }
 
 /// How each leftover is seen in one survey.
-type Places = BTreeMap<Place, Sight>;
+pub(super) type Places = BTreeMap<Place, Sight>;
 
-fn place_of(id: &ObjectId, leftover: &Leftover) -> Place {
+pub(super) fn place_of(id: &ObjectId, leftover: &Leftover) -> Place {
     Place { api_version: leftover.api_version.clone(), kind: id.kind.clone(), namespace: id.namespace.clone() }
 }
 
 impl Runner {
-    /// Returns whether nothing is left of earlier revisions. Pruning waits until the new one is applied whole.
+    /// Returns whether nothing is left of earlier revisions.
     pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
-        let Ok(terms) = Terms::of(&orders.directive) else { return false };
+        let Ok(terms) = Terms::of(&orders.directive).map(Arc::new) else { return false };
         let Some(rules) = terms.tombstone_rules().or(plan.as_ref().map(|plan| &plan.rules)) else { return false };
-        let has_looked = is_applied && self.find_strays(rules, round);
+        // A stray may be what keeps the revision from being applied.
+        let is_short = || round.unhealthy.iter().any(|it| Shortage::of(&round.lines[it.line].finding).is_some());
+        let has_looked = (is_applied || is_short()) && self.find_strays(rules, &terms, round) && is_applied;
         round.lines.extend(
             self.kept
                 .iter()
                 .map(|(id, why)| Line::new(id.clone(), false, Finding::new(ObjectState::Kept, "Kept", why))),
         );
-        if self.progress.leftovers.is_empty() {
+        let progress = self.progress.clone();
+        let mut sights = Places::new();
+        for (id, leftover) in &progress.leftovers {
+            let place = place_of(id, leftover);
+            sights.entry(place).or_insert_with_key(|place| self.sight_at_any_version(place, true, round));
+        }
+        let going_first = self.make_room(&sights, round);
+        if progress.leftovers.is_empty() {
             round.is_transient |= self.from_earlier_epochs > 0;
             return has_looked && self.from_earlier_epochs == 0;
         }
 
         round.waits_on_registry = true;
-        let wait = match self.executor.registry.lock().holds_deletions(&self.owner.work, self.must_save) {
-            _ if orders.directive.suspend => Some(Wait::Suspended),
-            _ if !is_applied => Some(Wait::NewRevision),
-            // A request of the old revision could still create what is about to be deleted.
-            None if self.from_earlier_epochs > 0 => Some(Wait::Answer),
-            wait => wait,
-        };
-        let (progress, mut sights) = (self.progress.clone(), Places::new());
-        for (id, leftover) in &progress.leftovers {
-            sights.entry(place_of(id, leftover)).or_insert_with_key(|place| self.sight_at_any_version(place, round));
+        let mut holds = self.holds(rules, is_applied, round);
+        holds.retain(|id, _| !going_first.contains(id));
+        let mut wait = self.wait_of_all();
+        if wait.is_none() && is_applied {
+            wait = self.note_what_holds_kept(&sights, rules, &terms);
         }
-        let wait = wait.or_else(|| self.note_what_holds_kept(&sights, rules, &terms));
         if wait == Some(Wait::Saving) {
             self.executor.unsaved.awaited.notify_one();
         }
-        let last_turn = progress.leftovers.values().map(|leftover| leftover.turn).max();
+        let free = progress.leftovers.iter().filter(|(id, _)| !holds.contains_key(*id));
+        let last_turn = free.map(|(_, leftover)| leftover.turn).max();
         for (id, leftover) in &progress.leftovers {
-            let finding = match (sights[&place_of(id, leftover)].clone(), wait) {
+            let hold = holds.get(id).filter(|_| wait != Some(Wait::Suspended));
+            let finding = match (sights[&place_of(id, leftover)].clone(), hold.or(wait.as_ref())) {
                 (_, Some(wait)) => {
                     round.is_transient |= matches!(wait, Wait::Saving | Wait::Answer);
                     Some(wait.finding())
@@ -97,7 +95,7 @@ impl Runner {
                 }
                 // Objects that have yet to be found may be in it, and may be kept.
                 (Sight::Served(_), _) if is_holder(id) && !has_looked => Some(Wait::LaterTurns.finding()),
-                (Sight::Served(view), _) if Some(leftover.turn) == last_turn => {
+                (Sight::Served(view), _) if Some(leftover.turn) == last_turn || going_first.contains(id) => {
                     self.remove(id, leftover, view, rules, &terms, round)
                 }
                 (Sight::Served(_), _) => Some(Wait::LaterTurns.finding()),
@@ -117,6 +115,45 @@ impl Runner {
         false
     }
 
+    /// What keeps the Work from removing anything at all.
+    fn wait_of_all(&self) -> Option<Wait> {
+        let directive = &self.orders.directive;
+        if directive.suspend {
+            return Some(Wait::Suspended);
+        }
+        let registry = self.executor.registry.lock();
+        let is_deleted = directive.tombstone.as_ref().is_some_and(|tombstone| !tombstone.keep_resources);
+        let dependent = || registry.leaving_dependent(&self.owner.work).filter(|_| is_deleted);
+        let wait = registry.holds_deletions(&self.owner.work, self.must_save);
+        // A request of the old revision could still create what is about to be deleted.
+        wait.or_else(|| dependent().map(Wait::Dependent)).or((self.from_earlier_epochs > 0).then_some(Wait::Answer))
+    }
+
+    /// The leftovers that wait for the new revision, each with what it waits for.
+    fn holds(&self, rules: &Rules, is_applied: bool, round: &Round) -> BTreeMap<Arc<ObjectId>, Wait> {
+        let leftovers = self.progress.leftovers.keys();
+        if !is_applied {
+            return leftovers.map(|id| (id.clone(), Wait::NewRevision)).collect();
+        }
+        let Some(unproven) = self.unproven(round) else { return BTreeMap::new() };
+        let awaits_health = |id: &ObjectId| rules.settings(id).policy.prune != Some(Prune::AfterApply);
+        // A Namespace or CRD may hold one that waits.
+        let is_any_held = leftovers.clone().any(|id| awaits_health(id));
+        let held = leftovers.filter(|id| awaits_health(id) || is_any_held && is_holder(id));
+        held.map(|id| (id.clone(), Wait::Health(unproven.clone()))).collect()
+    }
+
+    /// An object that is not Healthy, and was made or changed after a leftover was last wanted. The stamps say which,
+    /// so this outlasts restarts and any number of revisions.
+    fn unproven(&self, round: &Round) -> Option<Arc<ObjectId>> {
+        let plan = self.plan()?;
+        let wanted_at = self.progress.leftovers.values().map(|leftover| leftover.wanted_at).min()?;
+        let is_changed = |index: usize| self.memories[index].written_at.is_none_or(|at| at > wanted_at);
+        let mut unhealthy = round.unhealthy.iter().map(|unhealthy| unhealthy.target);
+        let index = unhealthy.find(|index| !plan.targets[*index].is_observed() && is_changed(*index))?;
+        Some(plan.targets[index].id.clone())
+    }
+
     /// Marks each leftover that would take a kept object with it. Nothing may be removed until the marks are saved.
     fn note_what_holds_kept(&mut self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Wait> {
         let progress = self.progress.clone();
@@ -127,17 +164,20 @@ impl Runner {
         }
         let mut kept: Vec<_> = self.kept.iter().map(|(id, _)| ObjectId::clone(id)).collect();
         for (id, leftover) in &progress.leftovers {
-            let real_id = match &sights[&place_of(id, leftover)] {
+            let sight = &sights[&place_of(id, leftover)];
+            let live = match sight {
+                Sight::Served(View { watch: Ok(watch), .. }) => watch.get(id),
+                _ => None,
+            };
+            let real_id = match sight {
                 // A mark is for good, so it is not made on a guess that is about to be settled.
                 Sight::Starting => return Some(Wait::Answer),
                 Sight::NotServed => continue,
-                Sight::Served(View { watch: Ok(watch), .. }) if !leftover.was_ours && watch.get(id).is_none() => {
-                    continue;
-                }
+                Sight::Served(View { watch: Ok(_), .. }) if !leftover.was_ours && live.is_none() => continue,
                 Sight::Unavailable(_) => ObjectId::clone(id),
                 Sight::Served(view) => view.resource.locate(id),
             };
-            if leftover.is_kept(terms, rules, id, &real_id, &self.owner.agent) {
+            if leftover.is_kept(terms, rules, id, &real_id, live.as_deref(), &self.owner.agent) {
                 kept.push(real_id);
             }
         }
@@ -161,65 +201,6 @@ impl Runner {
         wait
     }
 
-    /// Finds objects with our stamp that no saved revision names, as after a crash. Returns whether it could look everywhere.
-    fn find_strays(&mut self, rules: &Rules, round: &mut Round) -> bool {
-        let (orders, plan) = (self.orders.clone(), self.plan());
-        let former = orders.directive.former_places.iter().cloned();
-        let former =
-            former.map(|place| Place { api_version: place.api_version, kind: place.kind, namespace: place.namespace });
-        let written = plan
-            .iter()
-            .flat_map(|plan| plan.targets.iter().filter(|target| !target.is_observed()).map(|target| target.place));
-        let current =
-            written.collect::<BTreeSet<_>>().into_iter().filter_map(|index| plan.as_ref()?.places.get(index).cloned());
-        let (mut has_looked, mut searched) = (true, BTreeSet::new());
-        for place in current.chain(former).collect::<BTreeSet<_>>() {
-            let watch = match self.sight_at_any_version(&place, round) {
-                Sight::Served(View { watch: Ok(watch), .. }) if searched.insert(Arc::as_ptr(&watch).addr()) => watch,
-                Sight::Served(_) | Sight::NotServed => continue,
-                Sight::Starting => {
-                    (has_looked, round.is_transient) = (false, true);
-                    continue;
-                }
-                Sight::Unavailable(error) => {
-                    let id = ObjectId {
-                        kind: place.kind,
-                        namespace: place.namespace,
-                        name: "*".into(),
-                        group: String::new(),
-                    };
-                    round.lines.push(Line::new(Arc::new(id), false, Finding::of_error(&error, &ObjectId::default())));
-                    has_looked = false;
-                    continue;
-                }
-            };
-            for live in watch.stamped_for(&self.owner.work) {
-                let id = identify(&watch.key.resource, &live);
-                let is_known = plan.as_ref().is_some_and(|plan| plan.matching(&id).next().is_some())
-                    || self
-                        .progress
-                        .leftovers
-                        .range(Arc::new(id.clone())..)
-                        .next()
-                        .is_some_and(|(known, _)| stands_for(known, &id));
-                // One that a later directive wrote is for that directive to judge.
-                let is_older = live.stamp.as_ref().is_some_and(|stamp| stamp.sequence <= orders.directive.sequence);
-                if !is_known && is_older && self.owner.owns(&id, &live) {
-                    let turn = Turn::of(&id, rules.settings(&id).wave, Hook::of(&live.value()));
-                    let leftover = Leftover {
-                        api_version: watch.key.resource.api_version.clone(),
-                        turn,
-                        was_ours: true,
-                        keep: None,
-                        holds_kept: false,
-                    };
-                    Arc::make_mut(&mut self.progress).leftovers.insert(Arc::new(id), leftover);
-                }
-            }
-        }
-        has_looked
-    }
-
     /// None if there is nothing to remove after all.
     fn remove(
         &mut self,
@@ -227,7 +208,7 @@ impl Runner {
         leftover: &Leftover,
         view: View,
         rules: &Rules,
-        terms: &Terms,
+        terms: &Arc<Terms>,
         round: &mut Round,
     ) -> Option<Finding> {
         let real_id = view.resource.locate(id);
@@ -241,7 +222,16 @@ impl Runner {
         if !attempt.is_busy && (has_finalized || trouble.as_ref().is_none_or(|(_, again)| round.is_due(*again))) {
             let around = self.surroundings(terms, &real_id, leftover, live.as_deref());
             let fate = terms.fate(terms.deletion(rules, id, &real_id, leftover.keep), around);
-            let removal = Removal { id: id.clone(), was_ours: leftover.was_ours, fate, view, live };
+            let removal = Removal {
+                id: id.clone(),
+                was_ours: leftover.was_ours,
+                fate,
+                safeguards: leftover.safeguards(terms, rules, id),
+                terms: terms.clone(),
+                plan: self.plan(),
+                view,
+                live,
+            };
             self.enqueue(Request::Remove(Box::new(removal)), trouble.is_some() && !has_finalized);
         }
         round.is_transient |= trouble.is_none();

@@ -66,14 +66,15 @@ impl Runner {
         let told = (orders.directive.sequence, status.state.parse().ok());
         let is_reported =
             transient_since.is_none_or(|since| round.is_due(since + PATIENCE)) && self.may_report(told, &status, round);
-        let report = self.owner.work.report(
-            refused.unwrap_or(&*orders).directive.sequence,
-            status,
-            is_leaving && is_clean && refused.is_none(),
-        );
+        let is_removed = is_leaving && is_clean && refused.is_none();
+        let removed_at = is_removed.then_some(orders.directive.sequence);
+        let report = self.owner.work.report(refused.unwrap_or(&*orders).directive.sequence, status, is_removed);
         // Under the registry's lock, so that no report outlives its Work.
         self.with_slot(|slot| {
             if std::mem::replace(&mut slot.healthy_at, healthy_at) != healthy_at && healthy_at.is_some() {
+                self.executor.registry_changed.send_replace(());
+            }
+            if std::mem::replace(&mut slot.removed_at, removed_at) != removed_at && is_removed {
                 self.executor.registry_changed.send_replace(());
             }
             if is_reported {

@@ -1,16 +1,26 @@
 //! Queues and starts a Work's requests, and takes in their answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use towline_common::{backoff::Backoff, manifest::ObjectId, spec::removal::Fate, states::ObjectState};
+use tokio::time::Instant;
+use towline_common::{
+    backoff::Backoff,
+    manifest::ObjectId,
+    spec::{
+        policy::Deletion,
+        removal::{Fate, Terms},
+    },
+    states::ObjectState,
+};
 
 use super::{Runner, memory::Timed, sights::View};
 use crate::executor::{
-    calls::{Caller, Removed, Written},
+    calls::{Caller, Ending, Parting, Removed, Setting, Written},
     decide::{
         finding::{Cause, Finding},
         live::Live,
         plan::Plan,
+        sparing::Safeguards,
         step::Action,
     },
 };
@@ -29,7 +39,7 @@ pub(super) enum Request {
 }
 
 pub(super) struct Write {
-    pub(super) plan: Arc<Plan>,
+    pub(super) setting: Setting,
     pub(super) index: usize,
     pub(super) action: Action,
     pub(super) view: View,
@@ -42,8 +52,19 @@ pub(super) struct Removal {
     pub(super) id: Arc<ObjectId>,
     pub(super) was_ours: bool,
     pub(super) fate: Fate,
+    pub(super) safeguards: Safeguards,
+    pub(super) terms: Arc<Terms>,
+    /// None under a tombstone, which has rules of its own.
+    pub(super) plan: Option<Arc<Plan>>,
     pub(super) view: View,
     pub(super) live: Option<Arc<Live>>,
+}
+
+impl Removal {
+    fn may_delete_claim(&self, claim: &ObjectId) -> bool {
+        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &plan.rules));
+        rules.is_some_and(|rules| self.terms.deletion(rules, claim, claim, None) == Deletion::Delete)
+    }
 }
 
 pub(super) struct Done {
@@ -87,24 +108,17 @@ impl Runner {
 
     fn start(&mut self, request: Request, is_retry: bool) {
         let id = match &request {
-            Request::Write(write) => write.plan.targets[write.index].id.clone(),
+            Request::Write(write) => write.setting.plan.targets[write.index].id.clone(),
             Request::Remove(removal) => removal.id.clone(),
         };
         *self.occupied.entry(id.clone()).or_default() += 1;
-        let is_autoscaled = match &request {
-            Request::Write(write) => {
-                self.memories[write.index].is_busy = true;
-                self.memories[write.index].is_autoscaled()
-            }
-            Request::Remove(removal) => {
-                self.attempts.entry(removal.id.clone()).or_default().is_busy = true;
-                false
-            }
-        };
+        match &request {
+            Request::Write(write) => self.memories[write.index].is_busy = true,
+            Request::Remove(removal) => self.attempts.entry(removal.id.clone()).or_default().is_busy = true,
+        }
         let (executor, owner, epoch) = (self.executor.clone(), self.owner.clone(), self.epoch);
         let orders = self.orders.clone();
         let member = executor.context.secrets.member.impersonating(self.account.clone());
-        let sequence = self.progress.active.as_ref().map_or(0, |active| active.sequence);
         self.requests.spawn(async move {
             let caller = |view: &View| Caller { member: &member, owner: &owner, resource: view.resource.clone() };
             let is_overtaken = || {
@@ -113,10 +127,9 @@ impl Runner {
             let send = async || match request {
                 request if is_overtaken() => Answer::Unsent(request),
                 Request::Write(write) => {
-                    let target = &write.plan.targets[write.index];
-                    let outcome = caller(&write.view)
-                        .act(write.action, target, write.live.as_deref(), sequence, is_autoscaled)
-                        .await;
+                    let target = &write.setting.plan.targets[write.index];
+                    let outcome =
+                        caller(&write.view).act(write.action, target, write.live.as_deref(), &write.setting).await;
                     if let (Ok(Written::Object { live: Some(live), .. }), Ok(watch)) = (&outcome, &write.view.watch)
                         && write.view.shows(live, &owner.broker)
                     {
@@ -130,20 +143,26 @@ impl Runner {
                     Answer::Write(write, outcome)
                 }
                 Request::Remove(removal) => {
-                    let outcome =
-                        match caller(&removal.view).remove(&removal.id, removal.live.clone(), &removal.fate).await {
-                            Err(error) if error.code == 403 && !removal.was_ours && removal.live.is_none() => {
-                                Ok(Removed::Gone)
-                            }
-                            other => other.map_err(|error| Finding {
-                                state: ObjectState::Deleting,
-                                ..Finding::of_refusal(
-                                    &error,
-                                    &removal.id,
-                                    removal.live.as_deref().is_none_or(Live::holds_secrets),
-                                )
-                            }),
-                        };
+                    let parting = Parting {
+                        fate: &removal.fate,
+                        safeguards: removal.safeguards,
+                        sequence: orders.directive.sequence,
+                        may_delete_claim: &|claim| removal.may_delete_claim(claim),
+                    };
+                    let outcome = match caller(&removal.view).remove(&removal.id, removal.live.clone(), &parting).await
+                    {
+                        Err(error) if error.code == 403 && !removal.was_ours && removal.live.is_none() => {
+                            Ok(Removed { ending: Ending::Gone, kept_claims: BTreeSet::new() })
+                        }
+                        other => other.map_err(|error| Finding {
+                            state: ObjectState::Deleting,
+                            ..Finding::of_refusal(
+                                &error,
+                                &removal.id,
+                                removal.live.as_deref().is_none_or(Live::holds_secrets),
+                            )
+                        }),
+                    };
                     Answer::Remove(removal, outcome)
                 }
             };
@@ -185,8 +204,13 @@ impl Runner {
     }
 
     fn absorb_write(&mut self, write: Write, outcome: Result<Written, Finding>) {
-        let (target, memory, retry) =
-            (&write.plan.targets[write.index], &mut self.memories[write.index], self.executor.context.pace.retry());
+        let target = &write.setting.plan.targets[write.index];
+        let is_change = write.action == Action::Create || write.action != Action::Mark && write.rival.is_none();
+        if is_change && matches!(outcome, Ok(Written::Object { is_our_write: true, .. })) {
+            self.unsettle(write.index, target);
+        }
+        let memory = &mut self.memories[write.index];
+        let retry = self.executor.context.pace.retry();
         memory.is_busy = false;
         memory.attempts += u32::from(outcome.is_ok());
         let trouble = match outcome {
@@ -195,6 +219,13 @@ impl Runner {
                 rare.pods = Timed::after(rare.pods.take(), finding, ASK_PODS);
                 return;
             }
+            Ok(Written::Crashes(evidence, asked)) => {
+                if let Some(settling) = &mut memory.rare_mut().settling {
+                    settling.learn(evidence, asked, Instant::now());
+                }
+                return;
+            }
+            Ok(Written::Outcome(outcome)) => return self.learn_outcome(write.index, target, outcome),
             Ok(Written::Autoscaler(answer)) => return memory.learn_autoscaler(answer),
             Ok(Written::Object { live, is_our_write }) => {
                 if live.as_ref().is_some_and(|live| write.view.shows(live, &self.owner.broker)) {
@@ -227,7 +258,7 @@ impl Runner {
                 if finding.is(Cause::Invalid)
                     && failures < SCHEMA_RETRIES
                     && target.turn.is_custom_resource()
-                    && write.plan.has_definitions()
+                    && write.setting.plan.has_definitions()
                 {
                     finding.state = ObjectState::Progressing;
                 }
@@ -245,16 +276,20 @@ impl Runner {
 
     fn absorb_removal(&mut self, removal: Removal, outcome: Result<Removed, Finding>) {
         let attempt = self.attempts.remove(&removal.id).unwrap_or_default();
-        let finding = match outcome {
-            Ok(Removed::Finalizing(finding)) | Err(finding) => finding,
-            Ok(done) => {
+        for claim in outcome.iter().flat_map(|removed| &removed.kept_claims) {
+            self.kept
+                .push((Arc::new(claim.clone()), format!("it is a claim of {}, and no rule deletes it", removal.id)));
+        }
+        let finding = match outcome.map(|removed| removed.ending) {
+            Ok(Ending::Finalizing(finding)) | Err(finding) => finding,
+            Ok(ending) => {
                 // One that another Work has taken over is gone only for this one, and the watch is shared.
                 if let (Ok(watch), Some(live)) = (&removal.view.watch, &removal.live)
                     && self.owner.owns(&removal.id, live)
                 {
                     watch.withdraw(live);
                 }
-                if let (Removed::Released, Fate::Keep(why)) = (done, removal.fate) {
+                if let Ending::Kept(why) = ending {
                     self.kept.push((Arc::new(removal.view.resource.locate(&removal.id)), why.into()));
                 }
                 Arc::make_mut(&mut self.progress).leftovers.remove(&removal.id);

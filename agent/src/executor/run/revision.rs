@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use towline_common::{
+    manifest::ObjectId,
     spec::removal::Terms,
     states::{AssignmentState, Capability},
 };
@@ -11,7 +12,7 @@ use towline_proto::v1::Directive;
 
 use super::{Round, Runner, memory::Memory, report::Verdict};
 use crate::{
-    executor::holding::{Active, Leftover, Orders, account},
+    executor::holding::{Active, Orders, account},
     work::WorkKey,
 };
 
@@ -24,8 +25,8 @@ impl Runner {
         if held_back.is_none() {
             let is_active = self.progress.active.as_ref().map(|active| active.content.digest())
                 == orders.content.as_ref().map(|content| content.digest());
-            if !is_active {
-                self.activate();
+            if !is_active && let Ok(terms) = Terms::of(&orders.directive) {
+                self.activate(&terms);
             } else if self.progress.active.as_ref().is_some_and(|active| active.sequence != *sequence) {
                 Arc::make_mut(&mut self.progress)
                     .active
@@ -48,7 +49,8 @@ impl Runner {
                 format!("this agent cannot carry it out, and changes nothing: {problem}"),
             ))
         };
-        if let Some(missing) = directive.requires.iter().find(|capability| **capability != Capability::Work) {
+        let is_known = |name: &String| *name == Capability::Work || *name == Capability::SafeChange;
+        if let Some(missing) = directive.requires.iter().find(|capability| !is_known(capability)) {
             return unsupported(format!("it lacks the capability {missing:?}; upgrade it"));
         }
         if let Err(problem) = account(directive, None).and(Terms::of(directive)) {
@@ -57,6 +59,11 @@ impl Runner {
         let suspended = |what: &str| {
             Some((AssignmentState::Pending, "Suspended", format!("the Work is suspended, so {what} waits")))
         };
+        if self.orders.is_disputed() {
+            let message =
+                "the broker does not know this Work, so nothing is enforced or removed; see `towline recover`";
+            return Some((AssignmentState::Pending, "Suspended", message.into()));
+        }
         let plan = match content.as_ref().map(|content| (content.digest(), &content.plan)) {
             None if directive.tombstone.is_none() => return unsupported("it names no bundle".into()),
             None => return if directive.suspend { suspended("its removal") } else { None },
@@ -67,19 +74,34 @@ impl Runner {
                 return None;
             }
             Some(_) if directive.suspend => return suspended(&format!("revision {}", directive.revision)),
+            // The revision that is taken back may be what broke the dependency.
+            Some(_) if directive.rollback.is_some() => return None,
             Some((_, Ok(plan))) => plan,
         };
         let registry = self.executor.registry.lock();
         let (name, why) = plan.depends_on.iter().find_map(|name| {
-            Some((name, registry.unmet(&WorkKey { name: name.clone(), ..self.owner.work.clone() })?))
+            let awaited = directive.dependencies.iter().find(|dependency| *dependency.name == **name);
+            Some((name, registry.unmet(&WorkKey { name: name.clone(), ..self.owner.work.clone() }, awaited)?))
         })?;
         round.waits_on_registry = true;
         Some((AssignmentState::Pending, "WaitingForDependency", format!("it waits for Work {name:?}, which {why}")))
     }
 
+    /// The active revision is Healthy, and nothing is left of earlier ones.
+    pub(super) fn note_healthy(&mut self) {
+        let Some(active) = &self.progress.active else { return };
+        if !active.was_healthy || active.revision != self.progress.proven {
+            let progress = Arc::make_mut(&mut self.progress);
+            if let Some(active) = &mut progress.active {
+                active.was_healthy = true;
+                progress.proven = active.revision;
+            }
+        }
+    }
+
     /// What the old revision had and the new one lacks becomes leftovers. `find_strays` finds those that no revision
     /// names.
-    fn activate(&mut self) {
+    fn activate(&mut self, terms: &Terms) {
         let (old, orders) = (self.plan(), self.orders.clone());
         let new = orders.content.as_ref().and_then(|content| content.plan.clone().ok());
         let targets = new.as_ref().map_or(&[][..], |plan| &plan.targets[..]);
@@ -94,7 +116,7 @@ impl Runner {
                 Ok(index) => memories[index] = memory.inherited(),
                 Err(_) if target.is_observed() || memory.is_watched_by_name => {}
                 Err(_) => {
-                    let leftover = Leftover::of(plan, target, was_complete || memory.uid.is_some(), new.is_none());
+                    let leftover = progress.leftover(plan, target, was_complete || memory.uid.is_some(), terms);
                     progress.leftovers.insert(target.id.clone(), leftover);
                 }
             }
@@ -103,14 +125,26 @@ impl Runner {
             memory.is_busy = self.occupied.contains_key(&target.id);
         }
         progress.leftovers.retain(|id, _| targets.binary_search_by(|target| target.id.cmp(id)).is_err());
-        progress.runs.retain(|hash, _| targets.iter().any(|target| *target.hash == **hash));
+        let is_wanted = |id: &Arc<ObjectId>| targets.binary_search_by(|target| target.id.cmp(id)).is_ok();
+        progress.settled.retain(|id, _| is_wanted(id) || progress.leftovers.contains_key(id));
         let Directive { revision, sequence, .. } = orders.directive;
+        if let Some(new) = &new {
+            progress.runs.begin(old.as_deref(), new, revision, terms.rollback_to());
+        }
         let wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
-        progress.active =
-            orders.content.clone().map(|content| Active { content, revision, sequence, wave, is_complete: false });
+        progress.active = orders.content.clone().map(|content| Active {
+            content,
+            revision,
+            sequence,
+            wave,
+            is_complete: false,
+            was_healthy: false,
+        });
 
         (self.memories, self.since, self.epoch) = (memories, Instant::now(), self.epoch + 1);
         (self.attempts, self.kept, self.transient_since) = Default::default();
+        self.clearings.clear();
+        self.missing_kinds.clear();
         self.from_earlier_epochs += std::mem::take(&mut self.in_flight).iter().sum::<usize>();
         self.must_save = self.publish_progress().unwrap_or(self.must_save);
     }

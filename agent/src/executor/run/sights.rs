@@ -1,6 +1,6 @@
 //! How a Work sees the objects of each kind: through the widest watch that it is allowed, or else by asking.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Round, Runner};
 use crate::{
@@ -13,6 +13,8 @@ use crate::{
 
 /// Each watch is a connection, so past this many a Work polls the objects that would need one each.
 const MAX_WATCHES: usize = 100;
+/// So long discovery must deny a kind before its objects count as gone.
+const KIND_MISSING_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) enum Sight {
@@ -54,13 +56,29 @@ impl Runner {
     }
 
     /// For objects that are leaving, whose old API version may no longer be served.
-    pub(super) fn sight_at_any_version(&mut self, place: &Place, round: &mut Round) -> Sight {
-        let lookup =
-            self.executor.discovery.lookup_any_version(&place.api_version, &place.kind, self.since, &self.wake);
-        match lookup {
+    ///
+    /// They are forgotten if their kind is not served, and an API server that is starting, or a proxy, may wrongly say
+    /// so for a while. So where it `matters`, that is believed only if discovery still says it some time later.
+    pub(super) fn sight_at_any_version(&mut self, place: &Place, matters: bool, round: &mut Round) -> Sight {
+        let key = || (place.api_version.clone(), place.kind.clone());
+        let doubted_until = (!self.missing_kinds.is_empty()).then(|| self.missing_kinds.get(&key()).copied()).flatten();
+        let confirming_since = doubted_until.filter(|until| *until <= round.now);
+        let since = confirming_since.unwrap_or(self.since);
+        match self.executor.discovery.lookup_any_version(&place.api_version, &place.kind, since, &self.wake) {
             // That settles it, so there is no need to ask again.
-            Lookup::NotServed(_) => Sight::NotServed,
-            lookup => self.sight_of(lookup, &place.namespace, None, round),
+            Lookup::NotServed(_) if !matters || confirming_since.is_some() => Sight::NotServed,
+            Lookup::NotServed(again) => {
+                let until = *self.missing_kinds.entry(key()).or_insert(round.now + KIND_MISSING_FOR);
+                let message = format!("the cluster does not serve {} just now; the agent asks again", place.kind);
+                let error = ApiError { code: 404, ..ApiError::unreachable(message) };
+                again_at(again.min(until), round, Sight::Unavailable(error))
+            }
+            lookup => {
+                if doubted_until.is_some() && !matches!(lookup, Lookup::Asking) {
+                    self.missing_kinds.remove(&key());
+                }
+                self.sight_of(lookup, &place.namespace, None, round)
+            }
         }
     }
 
@@ -116,6 +134,6 @@ impl Runner {
 }
 
 fn again_at(again: tokio::time::Instant, round: &mut Round, sight: Sight) -> Sight {
-    round.is_due(again.max(round.now + std::time::Duration::from_millis(1)));
+    round.is_due(again.max(round.now + Duration::from_millis(1)));
     sight
 }

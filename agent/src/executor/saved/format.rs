@@ -12,11 +12,14 @@ use towline_common::{
 use towline_proto::v1::Directive;
 
 use crate::executor::{
-    decide::{plan::Turn, step::Run},
-    holding::{Active, Content, Leftover, Orders, Progress},
+    decide::{
+        jobs::{Outcome, Run, Runs},
+        plan::Turn,
+    },
+    holding::{Active, Content, Leftover, Orders, Progress, Settled},
 };
 
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 /// The value of a shard's Secret.
 #[derive(Message)]
@@ -60,6 +63,29 @@ pub(super) struct Work {
     leftovers: Vec<LeftObject>,
     #[prost(message, repeated, tag = "6")]
     runs: Vec<JobRun>,
+    /// These three came with format 2.
+    #[prost(uint32, tag = "7")]
+    runs_complete_since: u32,
+    #[prost(message, repeated, tag = "8")]
+    settled: Vec<SettledWorkload>,
+    #[prost(uint32, tag = "9")]
+    proven: u32,
+}
+
+#[derive(Message)]
+struct SettledWorkload {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(string, tag = "2")]
+    kind: String,
+    #[prost(string, tag = "3")]
+    namespace: String,
+    #[prost(string, tag = "4")]
+    name: String,
+    #[prost(string, tag = "5")]
+    content: String,
+    #[prost(bool, tag = "6")]
+    is_in_doubt: bool,
 }
 
 #[derive(Message)]
@@ -82,6 +108,8 @@ struct ActiveRevision {
     wave: Vec<i32>,
     #[prost(bool, tag = "5")]
     is_complete: bool,
+    #[prost(bool, tag = "6")]
+    was_healthy: bool,
 }
 
 #[derive(Message)]
@@ -103,9 +131,15 @@ struct LeftObject {
     keep: Option<bool>,
     #[prost(bool, tag = "8")]
     holds_kept: bool,
+    #[prost(string, optional, tag = "9")]
+    mark: Option<String>,
+    #[prost(uint64, tag = "10")]
+    wanted_at: u64,
+    #[prost(uint32, optional, tag = "11")]
+    proven: Option<u32>,
 }
 
-/// Neither flag is set for one that has only started.
+/// No outcome is set for one that has only started.
 #[derive(Message)]
 struct JobRun {
     #[prost(string, tag = "1")]
@@ -114,6 +148,14 @@ struct JobRun {
     succeeded: bool,
     #[prost(string, optional, tag = "3")]
     failure: Option<String>,
+    #[prost(bool, tag = "4")]
+    presumed: bool,
+    #[prost(string, tag = "5")]
+    uid: String,
+    #[prost(uint64, tag = "6")]
+    sequence: u64,
+    #[prost(bool, tag = "7")]
+    is_spent: bool,
 }
 
 impl Work {
@@ -124,6 +166,7 @@ impl Work {
             sequence: active.sequence,
             wave: active.wave.into(),
             is_complete: active.is_complete,
+            was_healthy: active.was_healthy,
         });
         let leftovers = progress.leftovers.iter().map(|(id, leftover)| LeftObject {
             api_version: leftover.api_version.clone(),
@@ -134,11 +177,23 @@ impl Work {
             was_ours: leftover.was_ours,
             keep: leftover.keep.map(|keep| keep.by_rule),
             holds_kept: leftover.holds_kept,
+            mark: leftover.mark.map(|mark| mark.to_string()),
+            wanted_at: leftover.wanted_at,
+            proven: leftover.proven,
         });
-        let runs = progress.runs.iter().map(|(hash, run)| JobRun {
+        let runs = progress.runs.by_hash.iter().map(|(hash, run)| JobRun {
             hash: hash.clone(),
-            succeeded: *run == Run::Succeeded,
-            failure: if let Run::Failed(why) = run { Some(why.clone()) } else { None },
+            succeeded: run.outcome == Outcome::Succeeded,
+            failure: if let Outcome::Failed(why) = &run.outcome { Some(why.clone()) } else { None },
+            presumed: run.outcome == Outcome::Presumed,
+            uid: run.uid.clone(),
+            sequence: run.sequence,
+            is_spent: run.is_spent,
+        });
+        let settled = progress.settled.iter().map(|(id, settled)| {
+            let ObjectId { group, kind, name, namespace } = ObjectId::clone(id);
+            let content = settled.content.to_string();
+            SettledWorkload { group, kind, namespace, name, content, is_in_doubt: settled.is_in_doubt }
         });
         Self {
             directive: Some(orders.directive.clone()),
@@ -147,17 +202,19 @@ impl Work {
             active,
             leftovers: leftovers.collect(),
             runs: runs.collect(),
+            runs_complete_since: progress.runs.complete_since,
+            settled: settled.collect(),
+            proven: progress.proven,
         }
     }
 
     /// None if a part of it is missing; the broker then sends the Work again.
-    pub(super) fn restore(self, read: impl Fn(Blob) -> Option<Bytes>) -> Option<(Orders, Progress)> {
+    pub(super) fn restore(self, format: u32, read: impl Fn(Blob) -> Option<Bytes>) -> Option<(Orders, Progress)> {
         let open = |bundle: Bundle| {
             Some(Content::open(Packed { digest: bundle.digest.parse().ok()?, bytes: read(bundle.blob?)? }))
         };
         let contents = self.bundles.into_iter().map(open).collect::<Option<Vec<_>>>()?;
         let find = |digest: &str| contents.iter().find(|content| content.digest().to_string() == digest).cloned();
-        let wave = |wave: Vec<i32>| wave.try_into().unwrap_or_default();
         let directive = self.directive?;
         let content = if directive.digest.is_empty() { None } else { Some(find(&directive.digest)?) };
         let active = match self.active {
@@ -165,33 +222,72 @@ impl Work {
                 content: find(&saved.digest)?,
                 revision: saved.revision,
                 sequence: saved.sequence,
-                wave: wave(saved.wave),
+                wave: saved.wave.try_into().unwrap_or_default(),
                 is_complete: saved.is_complete,
+                was_healthy: saved.was_healthy,
             }),
             None => None,
         };
-        let leftovers = self.leftovers.into_iter().map(
-            |LeftObject { api_version, kind, namespace, name, wave: saved_wave, was_ours, keep, holds_kept }| {
-                let id = ObjectId { group: split_api_version(&api_version).0.into(), kind, namespace, name };
-                let turn = Turn { wave: wave(saved_wave), ..Turn::of(&id, None, None) };
-                (
-                    Arc::new(id),
-                    Leftover {
-                        api_version,
-                        turn,
-                        was_ours,
-                        keep: keep.map(|by_rule| DeletionChoice { deletion: Deletion::Keep, by_rule }),
-                        holds_kept,
-                    },
-                )
-            },
-        );
-        let runs = self.runs.into_iter().map(|run| {
-            (run.hash, run.failure.map_or(if run.succeeded { Run::Succeeded } else { Run::Started }, Run::Failed))
-        });
-        Some((
-            Orders { directive, content, identity: self.identity },
-            Progress { active, leftovers: leftovers.collect(), runs: runs.collect() },
-        ))
+        let by_hash = self.runs.into_iter().map(JobRun::restore).collect();
+        let mut progress = Progress {
+            active,
+            leftovers: self.leftovers.into_iter().map(LeftObject::restore).collect(),
+            runs: Runs { by_hash, complete_since: self.runs_complete_since },
+            settled: self.settled.into_iter().map(SettledWorkload::restore).collect(),
+            proven: self.proven,
+        };
+        if format < 2 {
+            upgrade(&mut progress);
+        }
+        Some((Orders { directive, content, identity: self.identity }, progress))
+    }
+}
+
+/// Format 1 forgot the Jobs of earlier revisions, and took a workload's word at once. What it had applied stands.
+fn upgrade(progress: &mut Progress) {
+    let Some(active) = &mut progress.active else { return };
+    progress.runs.complete_since = active.revision;
+    active.was_healthy = active.is_complete && progress.leftovers.is_empty();
+    progress.proven = active.revision;
+    let targets = active.content.plan.iter().flat_map(|plan| &plan.targets);
+    for target in targets.filter(|target| active.is_complete && target.must_settle()) {
+        progress.settled.insert(target.id.clone(), Settled { content: target.content().into(), is_in_doubt: false });
+    }
+}
+
+impl LeftObject {
+    fn restore(self) -> (Arc<ObjectId>, Leftover) {
+        let group = split_api_version(&self.api_version).0.into();
+        let id = ObjectId { group, kind: self.kind, namespace: self.namespace, name: self.name };
+        let leftover = Leftover {
+            api_version: self.api_version,
+            turn: Turn { wave: self.wave.try_into().unwrap_or_default(), ..Turn::of(&id, None, None) },
+            was_ours: self.was_ours,
+            keep: self.keep.map(|by_rule| DeletionChoice { deletion: Deletion::Keep, by_rule }),
+            holds_kept: self.holds_kept,
+            mark: self.mark.and_then(|mark| mark.parse().ok()),
+            wanted_at: self.wanted_at,
+            proven: self.proven,
+        };
+        (Arc::new(id), leftover)
+    }
+}
+
+impl JobRun {
+    fn restore(self) -> (String, Run) {
+        let outcome = match self.failure {
+            Some(why) => Outcome::Failed(why),
+            None if self.succeeded => Outcome::Succeeded,
+            None if self.presumed => Outcome::Presumed,
+            None => Outcome::Started,
+        };
+        (self.hash, Run { outcome, uid: self.uid, sequence: self.sequence, is_spent: self.is_spent })
+    }
+}
+
+impl SettledWorkload {
+    fn restore(self) -> (Arc<ObjectId>, Settled) {
+        let Self { group, kind, namespace, name, content, is_in_doubt } = self;
+        (Arc::new(ObjectId { group, kind, name, namespace }), Settled { content: content.into(), is_in_doubt })
     }
 }

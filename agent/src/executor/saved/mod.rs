@@ -110,7 +110,7 @@ impl Saved {
             };
             for work in shard.works.into_iter().filter(|_| shard.broker_id == broker_id) {
                 used.extend(work.bundles.iter().flat_map(|bundle| &bundle.blob).flat_map(|blob| blob.parts.clone()));
-                let restored = work.restore(|blob| self.read(blob));
+                let restored = work.restore(head.format, |blob| self.read(blob));
                 works.extend(restored.and_then(|(orders, progress)| {
                     Some((WorkKey::parse(&orders.directive.workspace, &orders.directive.name)?, orders, progress))
                 }));
@@ -154,6 +154,8 @@ impl Saver {
     pub(super) async fn save_again(&mut self, executor: &Executor, lost: &BTreeSet<String>) -> Result<(), ApiError> {
         self.parts.retain(|part| !lost.contains(part));
         executor.registry.lock().works.keys().for_each(|key| executor.unsaved.mark(key));
+        // A shard that a restore has put back may hold Works that have gone since.
+        executor.unsaved.shards.lock().extend((0..SHARDS).filter(|shard| lost.contains(&shard_name(*shard))));
         self.save(executor).await
     }
 

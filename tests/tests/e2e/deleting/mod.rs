@@ -1,13 +1,17 @@
 //! What is deleted, what is kept, and in which order.
 
 mod asleep;
+mod claims;
 mod containers;
+mod dependents;
 mod finalizers;
 mod keeping;
+mod marks;
 mod moving;
 mod only_ours;
 mod remembering;
 mod versions;
+mod waiting;
 
 use towline_tests::prelude::*;
 

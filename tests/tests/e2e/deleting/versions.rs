@@ -3,7 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, remove};
-use crate::support::{agent::stop_agent, member::Widgets};
+use crate::support::{agent::stop_agent, member::Widgets, works::wait_for_reason};
 
 /// The Work `app`, with a Widget in `v1` and a ConfigMap, which is returned.
 async fn start() -> Result<(Fleet, Widgets, Value)> {
@@ -63,4 +63,28 @@ async fn a_removal_completes_when_the_kind_went_while_the_agent_was_stopped() ->
     fleet.agent().start()?;
     fleet.client.wait_for_removal("app").await?;
     fleet.plane().absent(&settings).await
+}
+
+#[tokio::test]
+async fn a_delete_is_not_forgotten_when_discovery_denies_its_kind_for_a_moment() -> Result<()> {
+    let (fleet, widgets, settings) = start().await?;
+    let widget = widgets.widget("v1", &fleet.namespace, "gear");
+    let mut hidden = widgets.definition();
+    for version in 0..2 {
+        hidden["spec"]["versions"][version]["served"] = false.into();
+    }
+    stop_agent(&fleet).await?;
+    fleet.plane().apply(&hidden).await?;
+    eventually("discovery to answer 404", async || {
+        ensure!(fleet.plane().get_text(&format!("/apis/{}", widgets.group)).await.is_err());
+        Ok(())
+    })
+    .await?;
+    fleet.apply("app", &[&settings]).await?;
+    fleet.agent().start()?;
+    wait_for_reason(&fleet, "app", &widget, "KindNotServed").await?;
+
+    widgets.install(fleet.plane()).await?;
+    fleet.client.wait_for_work("app", "Healthy").await?;
+    fleet.plane().absent(&widget).await
 }

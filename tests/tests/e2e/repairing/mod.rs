@@ -2,4 +2,5 @@
 
 mod alone;
 mod rest;
+mod restores;
 mod watches;

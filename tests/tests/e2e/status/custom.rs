@@ -136,3 +136,22 @@ async fn feedback_follows_the_live_object() -> Result<()> {
     assert!(report_on(&fleet, "app", &settings).await?.feedback.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_status_without_ready_counts_only_if_it_says_something_that_is_understood() -> Result<()> {
+    let (fleet, widget) = fleet_and_widget().await?;
+    fleet.apply("app", &[&widget]).await?;
+    wait_for_reason(&fleet, "app", &widget, "NoStatus").await?;
+
+    for (status, state, word) in [
+        (json!({"observedGeneration": 1, "host": "db"}), "Progressing", "UnknownStatus"),
+        (json!({"phase": "Running"}), "Healthy", ""),
+        (json!({"conditions": [condition("Degraded", "True", "DiskFull")]}), "Progressing", "DiskFull"),
+        (json!({"phase": null, "conditions": [condition("Available", "True", "Fine")]}), "Healthy", ""),
+        (json!({"observedGeneration": -1}), "Progressing", "NotObserved"),
+    ] {
+        fleet.plane().patch_status(&widget, status).await?;
+        wait_for_report(&fleet, "app", &widget, state, |report| report.state == state && says(report, word)).await?;
+    }
+    Ok(())
+}

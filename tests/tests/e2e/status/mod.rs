@@ -4,3 +4,5 @@ mod built_in;
 mod custom;
 mod explaining;
 mod floods;
+mod jobs;
+mod settling;

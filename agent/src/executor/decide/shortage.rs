@@ -1,0 +1,177 @@
+//! Whether an object that is leaving holds what a wanted one lacks, so that each would wait for the other.
+//!
+//! Both must show it: the cluster has said what is lacking, and the departing object has it.
+
+use serde_json::Value;
+use towline_common::{manifest::ObjectId, quantity::Quantity};
+
+use super::finding::{Cause, Finding};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Shortage {
+    /// A Service's node port or cluster IP.
+    Allocation,
+    LoadBalancerAddress,
+    HostPort,
+    /// A claim that only one pod may use.
+    Volume,
+    /// A node without the pods that it must keep away from.
+    Node,
+    Quota,
+    /// Something that admission lets only one object have, such as an Ingress host.
+    Unique,
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn pod_template(object: &Value) -> &Value {
+    object.pointer("/spec/template").unwrap_or(object)
+}
+
+impl Shortage {
+    pub(crate) fn of(finding: &Finding) -> Option<Self> {
+        let message = finding.message.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let is_refused = finding.is(Cause::AdmissionDenied) || finding.is(Cause::Forbidden);
+        Some(match () {
+            () if finding.is(Cause::Invalid) && says(&["nodeport", "clusterip"]) => Self::Allocation,
+            // The server takes a health check's port apart from the others, and calls its loss an internal error.
+            () if says(&["port is already allocated"]) => Self::Allocation,
+            () if finding.reason == "NoAddress" => Self::LoadBalancerAddress,
+            () if says(&["didn't have free ports"]) => Self::HostPort,
+            () if says(&["readwriteoncepod"]) => Self::Volume,
+            () if says(&["pod anti-affinity rules"]) => Self::Node,
+            () if says(&["exceeded quota"]) && could_fit(&finding.message) => Self::Quota,
+            () if is_refused && says(&["already", "conflict", "duplicate", "unique", "in use"]) => Self::Unique,
+            () => return None,
+        })
+    }
+
+    /// Whether an object with this identity can be what `wanted` lacks.
+    pub(crate) fn may_be_held_by(self, wanted: &ObjectId, other: &ObjectId) -> bool {
+        let is_same_kind = other.is(&wanted.group, &wanted.kind);
+        let is_beside = other.namespace == wanted.namespace;
+        match self {
+            Self::Allocation | Self::LoadBalancerAddress | Self::Unique => is_same_kind,
+            Self::Quota => is_same_kind && is_beside,
+            Self::HostPort => other.group == "apps" || other.is("", "Pod"),
+            Self::Volume | Self::Node => is_beside && (other.group == "apps" || other.is("", "Pod")),
+        }
+    }
+
+    /// `finding` is what is wrong with the manifest `wanted`, and `other` is a live object.
+    pub(crate) fn is_held_by(self, finding: &Finding, wanted: &Value, other: &Value) -> bool {
+        let share = |of: fn(&Value) -> Vec<&Value>| {
+            let theirs = of(other);
+            let is_chosen = |value: &&Value| !value.is_null() && **value != 0 && **value != "" && **value != "None";
+            of(wanted).into_iter().filter(is_chosen).any(|value| theirs.contains(&value))
+        };
+        match self {
+            Self::Allocation => share(allocations),
+            Self::LoadBalancerAddress => share(|service| vec![&service["spec"]["loadBalancerIP"]]),
+            Self::HostPort => share(host_ports),
+            Self::Volume => share(claim_names),
+            Self::Node => repels(wanted, other),
+            Self::Quota => true,
+            Self::Unique => is_named_in(&finding.message, other),
+        }
+    }
+}
+
+fn allocations(service: &Value) -> Vec<&Value> {
+    let spec = &service["spec"];
+    let ports = items(&spec["ports"]).map(|port| &port["nodePort"]);
+    ports.chain(items(&spec["clusterIPs"])).chain([&spec["clusterIP"], &spec["healthCheckNodePort"]]).collect()
+}
+
+fn host_ports(workload: &Value) -> Vec<&Value> {
+    let spec = &pod_template(workload)["spec"];
+    let field = if spec["hostNetwork"] == true { "containerPort" } else { "hostPort" };
+    let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
+    containers.flat_map(|container| items(&container["ports"])).map(|port| &port[field]).collect()
+}
+
+/// The claims that a workload's pods mount by name.
+pub(crate) fn claim_names(workload: &Value) -> Vec<&Value> {
+    let job = workload.pointer("/spec/jobTemplate").unwrap_or(workload);
+    let volumes = items(&pod_template(job)["spec"]["volumes"]);
+    volumes.filter_map(|volume| volume.pointer("/persistentVolumeClaim/claimName")).collect()
+}
+
+fn repels(wanted: &Value, other: &Value) -> bool {
+    let labels = &pod_template(other)["metadata"]["labels"];
+    let affinity = &pod_template(wanted)["spec"]["affinity"]["podAntiAffinity"];
+    items(&affinity["requiredDuringSchedulingIgnoredDuringExecution"]).any(|term| {
+        let selector = &term["labelSelector"];
+        let mut pairs = selector["matchLabels"].as_object().into_iter().flatten();
+        let is_met = |it: &Value| {
+            let label = &labels[it["key"].as_str().unwrap_or_default()];
+            it["operator"] == "In" && items(&it["values"]).any(|value| value == label)
+        };
+        selector.is_object()
+            && pairs.all(|(key, value)| labels[key] == *value)
+            && items(&selector["matchExpressions"]).all(is_met)
+    })
+}
+
+/// By its name, or by a host that it serves.
+fn is_named_in(message: &str, other: &Value) -> bool {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let name = text(&other["metadata"]["name"]);
+    let mut names = vec![format!("{}/{name}", text(&other["metadata"]["namespace"])), name];
+    names.extend(items(&other["spec"]["rules"]).map(|rule| text(&rule["host"])));
+    let words = message.split(|letter: char| !letter.is_alphanumeric() && !"-./*".contains(letter));
+    words.map(|word| word.trim_end_matches('.')).any(|word| !word.is_empty() && names.iter().any(|name| name == word))
+}
+
+/// A request that is over the whole quota is not helped by making room.
+fn could_fit(message: &str) -> bool {
+    let amounts = |lead: &str| {
+        let list = message.split_once(lead).and_then(|(_, rest)| rest.split([' ', ';']).next()).unwrap_or_default();
+        list.split(',').filter_map(|pair| Quantity::parse(pair.split_once('=')?.1))
+    };
+    amounts("requested: ").zip(amounts("limited: ")).all(|(requested, limit)| requested <= limit)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn holds(reason: &'static str, message: &str, wanted: &Value, other: &Value) -> bool {
+        let finding = Finding::progressing(reason, message);
+        Shortage::of(&finding).is_some_and(|shortage| shortage.is_held_by(&finding, wanted, other))
+    }
+
+    #[test]
+    fn an_ingress_goes_first_only_if_the_refusal_is_about_it() {
+        let old = json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": {"rules": [{"host": "a.example"}]}});
+        let is_blamed = |message| holds("AdmissionDenied", message, &old, &old);
+        assert!(is_blamed("denied the request: path \"/\" is already defined in ingress shop/web"));
+        assert!(is_blamed("denied the request: host conflicts with an existing ingress <a.example>"));
+        assert!(!is_blamed("denied the request: host \"b.example\" is already defined in ingress shop/web2"));
+        assert!(!is_blamed("denied the request: snippets are not allowed for a.example"));
+    }
+
+    #[test]
+    fn a_workload_goes_first_only_for_a_port_that_both_use() {
+        let on = |port: u16| json!({"spec": {"template": {"spec": {"containers": [{"ports": [{"hostPort": port}]}]}}}});
+        let message = "1 node(s) didn't have free ports for the requested pod ports";
+        assert!(holds("Unschedulable", message, &on(80), &on(80)));
+        assert!(!holds("Unschedulable", message, &on(80), &on(81)));
+        assert!(!holds("ImagePullBackOff", "Back-off pulling image", &on(80), &on(80)));
+    }
+
+    #[test]
+    fn no_room_is_made_for_what_could_never_fit_the_quota() {
+        let asks = |cpu: &str| {
+            let message =
+                format!("exceeded quota: q, requested: cpu={cpu},pods=1, used: cpu=2,pods=1, limited: cpu=2,pods=1");
+            holds("FailedCreate", &message, &Value::Null, &Value::Null)
+        };
+        assert_eq!(["1500m", "20"].map(asks), [true, false]);
+    }
+}

@@ -1,0 +1,68 @@
+//! Reads what a Work's own objects do not show: the crashes of a workload's pods, and the end of a Job that is gone.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use towline_common::manifest::ObjectId;
+
+use super::{
+    calls::Caller,
+    decide::{
+        health::pod_selector,
+        jobs::{Outcome, outcome_in},
+        live::Live,
+        settling::{Crashes, PodEvidence, is_of_template},
+    },
+};
+use crate::member::{ApiError, Call, escape};
+
+/// Only one page is in memory at a time.
+const PAGE: usize = 50;
+
+impl Caller<'_> {
+    /// `query` is a collection's path, with a query that may be empty.
+    pub(super) async fn each_listed(&self, query: &str, mut visit: impl FnMut(&Value)) -> Result<(), ApiError> {
+        let mut next = String::new();
+        loop {
+            let path = format!("{query}&limit={PAGE}&continue={}", escape(&next));
+            let page: Value = self.member.fetch(Call::get(path)).await?;
+            page["items"].as_array().into_iter().flatten().for_each(&mut visit);
+            next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(super) async fn pod_evidence(&self, id: &ObjectId, live: &Live, settle: Duration) -> PodEvidence {
+        let workload = live.value();
+        let mut crashes = Crashes::new(&workload);
+        let Some(selector) = pod_selector(id, &workload) else {
+            // It is itself a pod.
+            crashes.add(&workload, settle);
+            return PodEvidence::Seen(crashes);
+        };
+        let query = format!("/api/v1/namespaces/{}/pods?labelSelector={}", escape(&id.namespace), escape(&selector));
+        let visit = |pod: &Value| {
+            if is_of_template(&workload, pod) {
+                crashes.add(pod, settle);
+            }
+        };
+        match self.each_listed(&query, visit).await {
+            Ok(()) => PodEvidence::Seen(crashes),
+            Err(error) if error.code == 403 => PodEvidence::Forbidden,
+            Err(error) => PodEvidence::Unavailable(error.message),
+        }
+    }
+
+    /// A Job's Events outlive it, by an hour on most clusters.
+    pub(super) async fn job_outcome(&self, id: &ObjectId, uid: &str) -> Option<Outcome> {
+        let selector = format!("involvedObject.uid={uid}");
+        let query = format!("/api/v1/namespaces/{}/events?fieldSelector={}", escape(&id.namespace), escape(&selector));
+        let mut outcome = None;
+        if let Err(error) = self.each_listed(&query, |event| outcome = outcome.take().or(outcome_in(event))).await {
+            tracing::info!(object = %id, "cannot read its Events: {error}");
+        }
+        outcome
+    }
+}

@@ -1,0 +1,66 @@
+//! The member's etcd, or the broker's store, goes back to an older copy.
+
+use towline_tests::prelude::*;
+
+use crate::support::{agent::stop_agent, member::wait_for_repair, works::CLUSTER};
+
+#[tokio::test]
+async fn a_running_agent_repairs_a_restored_member_and_saves_its_state_again() -> Result<()> {
+    let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
+    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    fleet.deliver_one("app").await?;
+    let ghost = fleet.deliver_one("gone").await?;
+    // A clean stop saves all.
+    stop_agent(&fleet).await?;
+    plane.back_up_etcd().await?;
+    fleet.agent().start()?;
+    fleet.cli(&["delete", "work", "gone", "--wait"])?.ok().await?;
+    let latest = [config_map(ns, "app", "2"), config_map(ns, "added", "1")];
+    fleet.deliver("app", &latest).await?;
+
+    // Frozen, the agent does not see the API server away.
+    fleet.agent().pause()?;
+    plane.restore_etcd().await?;
+    assert_eq!(plane.get(&latest[0]).await?["data"]["value"], "1");
+    fleet.agent().resume()?;
+    for manifest in &latest {
+        wait_for_repair(plane, manifest).await?;
+    }
+    fleet.agent().wait_for_log("put back by a restore").await?;
+
+    stop_agent(&fleet).await?;
+    fleet.broker.kill();
+    plane.delete(&ghost).await?;
+    plane.delete(&latest[0]).await?;
+    fleet.agent().start()?;
+    wait_for_repair(plane, &latest[0]).await?;
+    consistently(secs(2), "the deleted Work stays forgotten", async || plane.absent(&ghost).await).await
+}
+
+#[tokio::test]
+async fn a_restored_broker_does_not_overwrite_what_was_released_after_its_backup() -> Result<()> {
+    let mut fleet = Fleet::one().await?;
+    let ns = fleet.namespace.clone();
+    let folder = Folder::new("backup")?;
+    let settings = |value| config_map(&ns, "settings", value);
+    fleet.deliver("app", &[settings("1")]).await?;
+    fleet.cli(&["backup", &folder.file("backup")])?.ok().await?;
+    fleet.deliver("app", &[settings("2")]).await?;
+    fleet.cli(&["delete", "work", "app", "--keep-resources", "--wait"])?.ok().await?;
+    let released = fleet.plane().get(&settings("")).await?;
+    stop_agent(&fleet).await?;
+
+    fleet.broker.kill();
+    std::fs::rename(fleet.broker.data_dir(), folder.file("lost"))?;
+    let key = folder.file("lost/encryption.key");
+    fleet.broker.restore(&folder.file("backup"), &key)?.ok().await?;
+    fleet.broker.set_options(Options::new().args(["--encryption-key-file", &key]));
+    fleet.broker.restart().await?;
+    fleet.client = fleet.broker.client()?;
+    fleet.agent().start()?;
+    fleet.client.wait_for_assignment("app", CLUSTER, "Diverged", Some("ReleasedLater")).await?;
+    fleet.plane().untouched(&released).await?;
+
+    fleet.apply("app", &[settings("1")]).await?;
+    wait_for_repair(fleet.plane(), &settings("1")).await.map(drop)
+}
