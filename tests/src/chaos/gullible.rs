@@ -5,14 +5,20 @@ use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, time::Dur
 use anyhow::{Context, Result};
 use futures::channel::mpsc::unbounded;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
 use towline_common::bundle::Packed;
 use towline_proto::v1;
 
-use super::{history::History, members};
+use super::{
+    history::History,
+    members,
+    releaser::{BROKEN, SLOW},
+};
 use crate::{Broker, Client, Identity, Puppet, next, secs};
 
 const HEARTBEAT: Duration = secs(5);
+const SLOW_FAILURE: Duration = secs(3);
 const SILENCE: Duration = secs(30);
 
 pub(super) struct Gullible {
@@ -25,6 +31,14 @@ pub(super) struct Gullible {
 
 /// By Work.
 type Directives = BTreeMap<String, v1::Directive>;
+type Holdings = BTreeMap<String, Holding>;
+
+/// A directive that has been carried out.
+struct Holding {
+    directive: v1::Directive,
+    state: &'static str,
+    fails_at: Option<Instant>,
+}
 
 /// What a session has been told and has not yet carried out.
 #[derive(Default)]
@@ -35,9 +49,9 @@ struct Inbox {
     bundles: BTreeMap<String, (String, Vec<u8>, bool)>,
 }
 
-fn report(directive: &v1::Directive) -> v1::WorkReport {
+fn report(Holding { directive, state, .. }: &Holding) -> v1::WorkReport {
     let v1::Directive { workspace, name, sequence, revision, digest, tombstone, .. } = directive.clone();
-    let status = v1::AssignmentStatus { state: "Healthy".into(), revision, digest, ..Default::default() };
+    let status = v1::AssignmentStatus { state: state.to_string(), revision, digest, ..Default::default() };
     v1::WorkReport {
         workspace,
         name,
@@ -87,7 +101,7 @@ impl Gullible {
     }
 
     pub(super) async fn run(&self, history: &Mutex<History>) -> Infallible {
-        let mut held = Directives::new();
+        let mut held = Holdings::new();
         loop {
             // Faults end sessions all the time. One that can never work shows as a failure to converge.
             drop(self.session(&mut held, history).await);
@@ -95,7 +109,7 @@ impl Gullible {
         }
     }
 
-    async fn session(&self, held: &mut Directives, history: &Mutex<History>) -> Result<Infallible> {
+    async fn session(&self, held: &mut Holdings, history: &Mutex<History>) -> Result<Infallible> {
         let client = Client::new(self.address, &self.ca, None, Some(&self.identity))?;
         let ((hellos, outbound_hellos), (reports, outbound_reports)) = (unbounded(), unbounded());
         hellos.unbounded_send(self.hello(held))?;
@@ -122,34 +136,56 @@ impl Gullible {
         }
     }
 
-    fn hello(&self, held: &Directives) -> v1::SyncWorkRequest {
-        let capabilities = vec!["work.v1".into(), "status.v1".into()];
+    fn hello(&self, held: &Holdings) -> v1::SyncWorkRequest {
+        let capabilities = vec!["work.v1".into(), "work.v2".into(), "status.v1".into()];
         let hello = v1::Hello { agent_version: "simulated".into(), member_uid: self.member_uid.clone(), capabilities };
-        let held =
-            held.values().cloned().map(|v1::Directive { workspace, name, sequence, digest, revision, .. }| {
-                v1::HeldWork { workspace, name, sequence, digest, revision }
-            });
+        let held = held.values().map(|it| it.directive.clone()).map(
+            |v1::Directive { workspace, name, sequence, digest, revision, .. }| v1::HeldWork {
+                workspace,
+                name,
+                sequence,
+                digest,
+                revision,
+            },
+        );
         v1::SyncWorkRequest { hello: Some(hello), held: held.collect(), held_complete: true }
     }
 
     /// It does not compare sequences, as a real agent would, so that a broker that sends old orders is found out.
-    fn obey(&self, inbox: &mut Inbox, held: &mut Directives, history: &Mutex<History>) -> Result<Vec<v1::WorkReport>> {
+    fn obey(&self, inbox: &mut Inbox, held: &mut Holdings, history: &Mutex<History>) -> Result<Vec<v1::WorkReport>> {
         let mut reports = Vec::new();
         for (work, directive) in std::mem::take(&mut inbox.wanted) {
-            if held.get(&work).is_none_or(|held| held.digest != directive.digest) {
-                let Some(manifests) = inbox.manifests(&directive)? else {
-                    inbox.wanted.insert(work, directive);
-                    continue;
-                };
-                let objects = manifests.iter().map(|text| serde_json::from_str(text)).collect::<Result<Vec<_>, _>>()?;
-                members::replace(&mut history.lock(), &self.name, Some(&work), &objects)?;
-            }
-            reports.push(report(&directive));
-            match directive.tombstone {
+            let holding = if let Some(same) = held.get(&work).filter(|it| it.directive.digest == directive.digest) {
+                Holding { directive, ..*same }
+            } else if let Some(manifests) = inbox.manifests(&directive)? {
+                self.apply(directive, &manifests, history)?
+            } else {
+                inbox.wanted.insert(work, directive);
+                continue;
+            };
+            reports.push(report(&holding));
+            match holding.directive.tombstone {
                 Some(_) => held.remove(&work),
-                None => held.insert(work, directive),
+                None => held.insert(work, holding),
             };
         }
+        for holding in held.values_mut() {
+            if holding.fails_at.take_if(|at| *at <= Instant::now()).is_some() {
+                holding.state = "Failed";
+                reports.push(report(holding));
+            }
+        }
         Ok(reports)
+    }
+
+    /// Content that is not Healthy prunes nothing.
+    fn apply(&self, directive: v1::Directive, manifests: &[String], history: &Mutex<History>) -> Result<Holding> {
+        let objects = manifests.iter().map(|text| serde_json::from_str(text)).collect::<Result<Vec<Value>, _>>()?;
+        let Some(how) = objects.iter().find_map(|object| object["data"][BROKEN].as_str()) else {
+            members::replace(&mut history.lock(), &self.name, Some(&directive.name), &objects)?;
+            return Ok(Holding { directive, state: "Healthy", fails_at: None });
+        };
+        members::add(&mut history.lock(), &self.name, &objects)?;
+        Ok(Holding { directive, state: "Progressing", fails_at: (how == SLOW).then(|| Instant::now() + SLOW_FAILURE) })
     }
 }

@@ -3,7 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    ops::Range,
+    time::{Instant, SystemTime},
 };
+
+use super::{marks::Mark, releases::Revision, stage::is_real};
+
+/// How many of an object's changes a violation shows.
+const TRAIL: usize = 5;
 
 /// Counts the writes to one Work. Each object carries that of the write which it came from.
 pub(super) type Stamp = u64;
@@ -43,13 +50,32 @@ impl Write {
         (self.content.as_ref())
             .is_some_and(|content| content.objects.contains(&place.object) && content.members.contains(&place.member))
     }
+
+    /// Whether it takes the object off the member in a way that the mark does not forbid.
+    fn overrides(&self, mark: Mark, place: &Place) -> bool {
+        let is_dropped = self.content.as_ref().is_some_and(|content| !content.objects.contains(&place.object));
+        let is_removed = self.content.as_ref().is_none_or(|content| !content.members.contains(&place.member));
+        is_dropped && mark.allows_pruning() || is_removed && mark.allows_removal()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     pub(super) member: String,
+    /// The start of the object's name. Works that hand objects to each other share one.
     pub(super) work: String,
     pub(super) object: String,
+}
+
+impl Place {
+    pub(super) fn new(member: &str, work: &str, object: &str) -> Self {
+        Self { member: member.into(), work: work.into(), object: object.into() }
+    }
+
+    /// Gullible members know no marks.
+    fn mark(&self) -> Option<Mark> {
+        Mark::on(&self.object).filter(|_| is_real(&self.member))
+    }
 }
 
 impl fmt::Display for Place {
@@ -58,12 +84,18 @@ impl fmt::Display for Place {
     }
 }
 
-struct Sighting {
-    place: Place,
+pub(super) struct Sighting {
+    pub(super) place: Place,
     /// None is its deletion.
-    stamp: Option<Stamp>,
+    pub(super) stamp: Option<Stamp>,
+    pub(super) time: Instant,
     /// How many writes had been sent by then.
     writes: usize,
+}
+
+/// The time of day in UTC, as logs have it.
+pub(super) fn time_of_day(time: Instant) -> String {
+    humantime::format_rfc3339_millis(SystemTime::now() - time.elapsed()).to_string().split_off("2000-01-01T".len())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +104,10 @@ pub enum Promise {
     NothingIsDeletedUnbidden,
     NoMemberGoesBack,
     OnlyAcceptedContentRuns,
+    OnlyDueRevisionsRun,
+    FailedRevisionsRemoveNothing,
+    MarkedObjectsStay,
+    MovesLeaveNoGap,
     AllConverges,
 }
 
@@ -81,14 +117,28 @@ pub struct Violation {
     pub detail: String,
 }
 
+impl Violation {
+    pub(super) fn stuck(error: &anyhow::Error) -> Self {
+        Self { promise: Promise::AllConverges, detail: format!("{error:#}") }
+    }
+}
+
 /// By name: the stamp that a broker shows for a Work, if it has that Work.
 pub(super) type Reading = BTreeMap<String, Option<Stamp>>;
 
 #[derive(Default)]
 pub(super) struct History {
     pub(super) writes: Vec<Write>,
-    sightings: Vec<Sighting>,
-    held: BTreeMap<Place, Stamp>,
+    /// Of the staged Work, oldest first.
+    pub(super) revisions: Vec<Revision>,
+    pub(super) moves: usize,
+    /// When PostgreSQL was stopped.
+    pub(super) outages: Vec<Range<Instant>>,
+    pub(super) sightings: Vec<Sighting>,
+    pub(super) held: BTreeMap<Place, Stamp>,
+    /// What the releaser and the mover have left for members to hold in the end, and their Works that are to be Healthy.
+    pub(super) expected: BTreeMap<Place, Stamp>,
+    pub(super) lasting_works: BTreeSet<String>,
 }
 
 impl History {
@@ -98,8 +148,18 @@ impl History {
             None => self.held.remove(&place),
         };
         if before != stamp {
-            self.sightings.push(Sighting { place, stamp, writes: self.writes.len() });
+            self.sightings.push(Sighting { place, stamp, time: Instant::now(), writes: self.writes.len() });
         }
+    }
+
+    pub(super) fn violation(&self, sighting: &Sighting, promise: Promise, what: &str) -> Violation {
+        let earlier = self.sightings.iter().rev().filter(|it| it.place == sighting.place && it.time <= sighting.time);
+        let describe = |it: &Sighting| match it.stamp {
+            Some(stamp) => format!("{stamp} at {}", time_of_day(it.time)),
+            None => format!("deleted at {}", time_of_day(it.time)),
+        };
+        let trail: Vec<_> = earlier.take(TRAIL).map(describe).collect();
+        Violation { promise, detail: format!("{} {what} ({})", sighting.place, trail.join(", after ")) }
     }
 
     /// What one member holds now.
@@ -108,7 +168,7 @@ impl History {
     }
 
     /// How many objects members were seen to write, and how many to delete.
-    pub(super) fn sightings(&self) -> (usize, usize) {
+    pub(super) fn count_sightings(&self) -> (usize, usize) {
         let deleted = self.sightings.iter().filter(|sighting| sighting.stamp.is_none()).count();
         (self.sightings.len() - deleted, deleted)
     }
@@ -119,7 +179,7 @@ impl History {
 
     /// Where members differ from what the brokers show.
     pub(super) fn differences(&self, reading: &Reading) -> Vec<String> {
-        let mut wanted = BTreeMap::new();
+        let mut wanted = self.expected.clone();
         for write in self.writes.iter().filter(|write| reading.get(&write.work) == Some(&Some(write.stamp))) {
             for Content { objects, members } in write.content.iter() {
                 for (member, object) in
@@ -132,7 +192,8 @@ impl History {
                 }
             }
         }
-        let places: BTreeSet<_> = wanted.keys().chain(self.held.keys()).collect();
+        let must_go = self.held.keys().filter(|place| place.mark().is_none() && !place.was_found());
+        let places: BTreeSet<_> = wanted.keys().chain(must_go).collect();
         let differing = places.into_iter().filter(|place| wanted.get(place) != self.held.get(place));
         differing.map(|place| format!("{place} is {:?}, not {:?}", self.held.get(place), wanted.get(place))).collect()
     }
@@ -141,6 +202,8 @@ impl History {
     pub(super) fn violations(&self, last: &Reading) -> Vec<Violation> {
         let mut found = self.lost_writes(last);
         found.extend(self.unbidden_changes());
+        found.extend(self.undue_changes());
+        found.extend(self.gaps_in_moves());
         found
     }
 
@@ -174,13 +237,24 @@ impl History {
 
     fn unbidden_changes(&self) -> Vec<Violation> {
         let (mut newest, mut found) = (BTreeMap::<&Place, Stamp>::new(), Vec::new());
-        for Sighting { place, stamp, writes } in &self.sightings {
+        let works = self.works();
+        for sighting in self.sightings.iter().filter(|sighting| works.contains(&sighting.place.work)) {
+            let Sighting { place, stamp, writes, .. } = sighting;
             let sent = self.writes[..*writes].iter().rev();
             let mut orders = sent.filter(|write| write.work == place.work && write.outcome != Outcome::Refused);
             let had = newest.get(place).copied().unwrap_or_default();
             let (promise, what) = match *stamp {
-                None if orders.any(|order| order.stamp > had && !order.wants(place)) => continue,
-                None => (Promise::NothingIsDeletedUnbidden, format!("was deleted at {had}")),
+                None => {
+                    let mut later = orders.filter(|order| order.stamp > had);
+                    let (is_bidden, promise) = match place.mark() {
+                        Some(mark) => (later.any(|order| order.overrides(mark, place)), Promise::MarkedObjectsStay),
+                        None => (later.any(|order| !order.wants(place)), Promise::NothingIsDeletedUnbidden),
+                    };
+                    if is_bidden {
+                        continue;
+                    }
+                    (promise, format!("was deleted at {had}"))
+                }
                 Some(stamp) if stamp < had => (Promise::NoMemberGoesBack, format!("went from {had} back to {stamp}")),
                 Some(stamp) => {
                     newest.insert(place, stamp);
@@ -190,7 +264,7 @@ impl History {
                     (Promise::OnlyAcceptedContentRuns, format!("got {stamp}, which no accepted write put there"))
                 }
             };
-            found.push(Violation { promise, detail: format!("{place} {what}") });
+            found.push(self.violation(sighting, promise, &what));
         }
         found
     }

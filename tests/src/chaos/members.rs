@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::history::{History, Place, Stamp};
+use super::{
+    history::{History, Place, Stamp},
+    marks::Mark,
+};
 use crate::{
     Agent,
     objects::{config_map, text},
@@ -14,14 +17,18 @@ use crate::{
 
 /// Works' and objects' names have no dot.
 pub(super) fn manifest(namespace: &str, work: &str, object: &str, stamp: Stamp) -> Value {
-    config_map(namespace, &format!("{work}.{object}"), &stamp.to_string())
+    let mut manifest = config_map(namespace, &format!("{work}.{object}"), &stamp.to_string());
+    if let Some(mark) = Mark::on(object) {
+        manifest["metadata"]["annotations"] = mark.annotations();
+    }
+    manifest
 }
 
 /// None for what Kubernetes itself puts into a namespace.
-fn read(member: &str, object: &Value) -> Result<Option<(Place, Stamp)>> {
+pub(super) fn read(member: &str, object: &Value) -> Result<Option<(Place, Stamp)>> {
     let Some(stamp) = object["data"]["value"].as_str() else { return Ok(None) };
     let (work, object) = text(&object["metadata"]["name"]).split_once('.').context("an object has a strange name")?;
-    Ok(Some((Place { member: member.into(), work: work.into(), object: object.into() }, stamp.parse()?)))
+    Ok(Some((Place::new(member, work, object), stamp.parse()?)))
 }
 
 /// Records that `objects` are all that a member now has of one Work, or of all of them.
@@ -32,6 +39,16 @@ pub(super) fn replace(history: &mut History, member: &str, work: Option<&str>, o
         places.extend(read(member, object)?.map(|(place, stamp)| (place, Some(stamp))));
     }
     places.into_iter().for_each(|(place, stamp)| history.see(place, stamp));
+    Ok(())
+}
+
+/// Records that a member has written `objects`, and deleted nothing.
+pub(super) fn add(history: &mut History, member: &str, objects: &[Value]) -> Result<()> {
+    for object in objects {
+        if let Some((place, stamp)) = read(member, object)? {
+            history.see(place, Some(stamp));
+        }
+    }
     Ok(())
 }
 

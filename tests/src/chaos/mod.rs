@@ -1,21 +1,32 @@
 //! The chaos test: users write while faults strike, and afterwards the history is checked against the promises.
 
+mod clock;
 mod gullible;
 mod history;
+mod marks;
 mod members;
+mod mover;
 mod plan;
+mod planting;
+mod releaser;
+mod releases;
 mod stage;
 mod writer;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::future::{join_all, try_join_all};
-use history::{History, Outcome, Reading};
+use history::{History, Outcome, Reading, time_of_day};
 pub use history::{Promise, Violation};
+use marks::Mark;
+use mover::Mover;
 use parking_lot::Mutex;
 pub use plan::Kind;
 use plan::{BROKERS, MEMBERS};
+use planting::plant;
+use releaser::Releaser;
+use releases::Revision;
 use stage::{Stage, member_name};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +34,6 @@ use writer::Writer;
 
 use crate::{PATIENCE, eventually, secs, within};
 
-const WRITERS: u64 = 4;
 const WRITERS_PAUSE: Duration = Duration::from_millis(400);
 
 pub struct Settings {
@@ -41,12 +51,19 @@ pub struct Report {
     pub acknowledged: usize,
     pub refused: usize,
     pub unanswered: usize,
+    /// Of the staged Work.
+    pub revisions: usize,
+    pub rollbacks: usize,
+    pub undos: usize,
+    pub moves: usize,
     pub objects_written: usize,
     pub objects_deleted: usize,
     pub duration: Duration,
     /// From the end of the last fault until members and brokers agreed.
     pub convergence: Duration,
     pub violations: Vec<Violation>,
+    /// Each revision of the staged Work and each fault, in the order of their times, to explain a violation.
+    pub timeline: Vec<String>,
     /// What the checker found after the planting.
     pub planted: Vec<Violation>,
 }
@@ -62,18 +79,25 @@ pub async fn run(settings: &Settings) -> Result<Report> {
 }
 
 async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) -> Result<Report> {
+    let (releaser, mover) = tokio::try_join!(
+        Releaser::start(stage, history, settings.seed.wrapping_sub(1)),
+        Mover::start(stage, history, settings.seed.wrapping_sub(2)),
+    )?;
     let (start, faults, over) = (Instant::now(), Mutex::new(BTreeMap::new()), CancellationToken::new());
+    let timeline = Mutex::new(Vec::new());
     let lanes = plan::plan(settings.seed, settings.faults, settings.interval);
     let strike = try_join_all(lanes.iter().map(async |lane| {
         for fault in lane {
             sleep_until(start + fault.start).await;
-            stage.suffer(fault).await?;
+            let began = time_of_day(std::time::Instant::now());
+            stage.suffer(fault, history).await?;
+            timeline.lock().push(format!("{began} {:?} {} for {:.1?}", fault.kind, fault.target, fault.length));
             *faults.lock().entry(fault.kind).or_default() += 1;
         }
         anyhow::Ok(())
     }));
-    let write = join_all((0..WRITERS).map(async |index| {
-        let mut writer = Writer::new(&format!("work{index}"), settings.seed.wrapping_add(index + 1));
+    let write = join_all((0..).zip(Mark::ALL).map(async |(index, mark)| {
+        let mut writer = Writer::new(&format!("work{index}"), mark, settings.seed.wrapping_add(index + 1));
         while !over.is_cancelled() {
             writer.step(stage, history).await;
             sleep(WRITERS_PAUSE).await;
@@ -81,20 +105,34 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
     }));
     let strike = async {
         let _when_done = over.drop_guard_ref();
-        strike.await
+        strike.await.map(|_| start.elapsed())
     };
-    tokio::join!(strike, write).0?;
+    let (struck, _, released, moved) = tokio::join!(strike, write, releaser.run(&over), mover.run(&over));
+    let duration = struck?;
 
-    let duration = start.elapsed();
-    let violations = check(stage, history, 3 * PATIENCE).await?;
+    let stuck = [released, moved].into_iter().filter_map(Result::err);
+    let mut violations: Vec<_> = stuck.map(|error| Violation::stuck(&error)).collect();
+    // A user who is stuck has not said what members are to end with, so there is nothing to wait for.
+    let patience = if violations.is_empty() { 3 * PATIENCE } else { secs(2) };
+    violations.extend(check(stage, history, patience).await?);
     stage.all_are_running()?;
     let count = |outcome| history.lock().writes.iter().filter(|write| write.outcome == outcome).count();
-    let (objects_written, objects_deleted) = history.lock().sightings();
+    let revisions = |pick: fn(&Revision) -> bool| history.lock().revisions.iter().filter(|it| pick(it)).count();
+    let (objects_written, objects_deleted) = history.lock().count_sightings();
+    let moves = history.lock().moves;
+    let mut timeline = timeline.into_inner();
+    timeline.extend(history.lock().revisions.iter().map(Revision::to_string));
+    timeline.sort();
     Ok(Report {
         faults: faults.into_inner(),
         acknowledged: count(Outcome::Acknowledged),
         refused: count(Outcome::Refused),
         unanswered: count(Outcome::Unknown),
+        revisions: revisions(|_| true),
+        rollbacks: revisions(|revision| revision.is_broken),
+        undos: revisions(|revision| revision.is_undo),
+        moves,
+        timeline,
         objects_written,
         objects_deleted,
         duration,
@@ -128,6 +166,10 @@ async fn converged(stage: &Stage, history: &Mutex<History>) -> Result<Reading> {
         stage.clients[index % BROKERS].cluster_is(&member_name(index), "Ready").await?;
     }
     let (reading, mut problems) = read(stage, history).await?;
+    let lasting = history.lock().lasting_works.clone();
+    for (work, client) in lasting.iter().zip(stage.clients[..BROKERS].iter().cycle()) {
+        problems.extend(client.work_is(work, "Healthy").await.err().map(|error| error.to_string()));
+    }
     problems.extend(history.lock().differences(&reading));
     ensure!(problems.is_empty(), "{}", problems.join("\n"));
     Ok(reading)
@@ -138,34 +180,10 @@ async fn check(stage: &Stage, history: &Mutex<History>, patience: Duration) -> R
         Ok(reading) => (reading, None),
         Err(error) => {
             let (reading, _) = eventually("the brokers' last word", async || read(stage, history).await).await?;
-            (reading, Some(Violation { promise: Promise::AllConverges, detail: format!("{error:#}") }))
+            (reading, Some(Violation::stuck(&error)))
         }
     };
     Ok(history.lock().violations(&reading).into_iter().chain(stuck).collect())
-}
-
-/// Makes the database forget an acknowledged write, and tampers with a member whose agent cannot repair it.
-async fn plant(stage: &Stage, history: &Mutex<History>) -> Result<Vec<Violation>> {
-    let mut writer = Writer::new("planted", 0);
-    let mut write = async || {
-        let stamp =
-            eventually("a write", async || writer.write(stage, history, false).await.context("it failed")).await?;
-        eventually("its delivery", async || converged(stage, history).await).await.map(|_| stamp)
-    };
-    let older = write().await?;
-    stage.postgres.save().await?;
-    let newer = write().await?;
-    stage.postgres.rewind().await?;
-
-    let (agent, object) = (&stage.agents[0], |name, stamp| members::manifest(&stage.namespace, "planted", name, stamp));
-    agent.kill();
-    let seen = history.lock().sightings().1;
-    agent.plane.apply(&object("a", older)).await?;
-    agent.plane.apply(&object("b", newer + 1)).await?;
-    agent.plane.delete(&object("c", newer)).await?;
-    eventually("the watch", async || (history.lock().sightings().1 > seen).then_some(()).context("it is behind"))
-        .await?;
-    check(stage, history, secs(2)).await
 }
 
 impl fmt::Display for Report {
@@ -177,8 +195,17 @@ impl fmt::Display for Report {
             "writes: {} acknowledged, {} refused, {} unanswered",
             self.acknowledged, self.refused, self.unanswered
         )?;
+        writeln!(
+            out,
+            "staged: {} revisions, of which {} rolled back and {} undos",
+            self.revisions, self.rollbacks, self.undos
+        )?;
+        writeln!(out, "moves: {}", self.moves)?;
         writeln!(out, "on members: {} objects written, {} deleted", self.objects_written, self.objects_deleted)?;
         writeln!(out, "checked {:.1?} after the last fault: {} violations", self.convergence, self.violations.len())?;
+        if !self.violations.is_empty() {
+            self.timeline.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+        }
         for (label, violations) in [("broken", &self.violations), ("planted and found", &self.planted)] {
             for Violation { promise, detail } in violations {
                 writeln!(out, "{label}: {promise:?}: {detail}")?;

@@ -17,9 +17,12 @@ pub enum Kind {
     KillBroker,
     StopBroker,
     FreezeBroker,
+    StepClockAhead,
+    StepClockBack,
     KillAgent,
     FreezeAgent,
     CrashDatabase,
+    StopDatabase,
     CutDatabaseLink,
     StallDatabaseLink,
     CutMemberLink,
@@ -30,6 +33,7 @@ pub enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
     Broker,
+    Clock,
     Agent,
     Database,
     DatabaseLink,
@@ -37,13 +41,16 @@ pub(super) enum Part {
 }
 
 /// Each kind, its weight, what it strikes and how many of those there are.
-const KINDS: [(Kind, usize, Part, usize); 10] = [
+const KINDS: [(Kind, usize, Part, usize); 13] = [
     (Kind::KillBroker, 10, Part::Broker, BROKERS),
     (Kind::StopBroker, 2, Part::Broker, BROKERS),
     (Kind::FreezeBroker, 12, Part::Broker, BROKERS),
+    (Kind::StepClockAhead, 2, Part::Clock, BROKERS),
+    (Kind::StepClockBack, 2, Part::Clock, BROKERS),
     (Kind::KillAgent, 8, Part::Agent, AGENTS),
     (Kind::FreezeAgent, 8, Part::Agent, AGENTS),
     (Kind::CrashDatabase, 2, Part::Database, 1),
+    (Kind::StopDatabase, 1, Part::Database, 1),
     (Kind::CutDatabaseLink, 10, Part::DatabaseLink, BROKERS),
     (Kind::StallDatabaseLink, 8, Part::DatabaseLink, BROKERS),
     (Kind::CutMemberLink, 25, Part::MemberLink, MEMBERS),
@@ -67,8 +74,15 @@ pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault
     let mut lanes = BTreeMap::<_, Vec<_>>::new();
     for index in 0..count {
         let (kind, _, part, parts) = opening.pop().unwrap_or_else(|| weighted[random.usize(..weighted.len())]);
-        let is_long = random.u32(..LONG_ONE_IN) == 0 && part != Part::Database;
-        let length = Duration::from_millis(if is_long { random.u64(4_000..20_000) } else { random.u64(0..1_200) });
+        let milliseconds = match kind {
+            // Longer than a soak.
+            Kind::StopDatabase => 6_000..12_000,
+            // Long enough for the broker to read its clock's file.
+            Kind::StepClockAhead | Kind::StepClockBack => 2_000..6_000,
+            _ if part != Part::Database && random.u32(..LONG_ONE_IN) == 0 => 4_000..20_000,
+            _ => 0..1_200,
+        };
+        let length = Duration::from_millis(random.u64(milliseconds));
         let (target, start) = (random.usize(..parts), interval.mul_f64(index as f64 + random.f64()));
         lanes.entry((part, target)).or_default().push(Fault { kind, target, start, length });
     }

@@ -4,17 +4,36 @@
 //! member -> relay -> haproxy -> broker -> relay -> PostgreSQL
 //! ```
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
-use tokio::time::sleep;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use towline_proto::v1;
 
 use super::{
+    clock::Clock,
     gullible::Gullible,
+    history::History,
     plan::{AGENTS, BROKERS, Fault, Kind, MEMBERS},
 };
 use crate::{
-    Agent, Broker, Client, ControlPlane, Direction, Options, PATIENCE, Proxy, Relay, postgres::Postgres,
-    sandbox::unique, within,
+    Agent, Broker, Client, ControlPlane, Direction, PATIENCE, Proxy, Relay, postgres::Postgres, sandbox::unique, secs,
+    within,
 };
+
+/// Longer than a rollout's deadline, and less than the hour by which certificates are backdated.
+const CLOCK_STEP_SECONDS: i64 = 15 * 60;
+/// For one attempt of a user who insists.
+const ATTEMPT: Duration = secs(5);
+
+pub(super) fn is_real(member: &str) -> bool {
+    member.starts_with("real")
+}
+
+pub(super) fn selector(key: &str, value: &str) -> v1::LabelSelector {
+    v1::LabelSelector { match_labels: [(key.into(), value.into())].into(), ..Default::default() }
+}
 
 pub(super) fn member_name(index: usize) -> String {
     format!("{}-{index}", if index < AGENTS { "real" } else { "gullible" })
@@ -30,6 +49,7 @@ pub(super) struct Stage {
     member_links: Vec<Relay>,
     _balancer: Proxy,
     brokers: Vec<Broker>,
+    clocks: Vec<Clock>,
     database_links: Vec<Relay>,
     pub(super) postgres: Postgres,
 }
@@ -41,9 +61,12 @@ impl Stage {
         let planes: [_; AGENTS] = [first, second];
         let database_links = (0..BROKERS).map(|_| Relay::start(postgres.address())).collect::<Result<Vec<_>>>()?;
         let mut brokers = Vec::new();
-        for link in &database_links {
+        let clocks = (0..BROKERS).map(|_| Clock::new()).collect::<Result<Vec<_>>>()?;
+        for (link, clock) in database_links.iter().zip(&clocks) {
             let flags = ["--database-url", &Postgres::url_at(link.address()), "--drain", "1s"];
-            brokers.push(postgres.broker(Options::new().args(flags)).await?);
+            let broker = postgres.broker(clock.options()?.args(flags)).await?;
+            Clock::unlink_memory_of(broker.pid()?);
+            brokers.push(broker);
         }
         let (balancer, broker) = (Proxy::balancer(&brokers).await?, &brokers[0]);
         let mut clients = brokers.iter().map(Broker::client).collect::<Result<Vec<_>>>()?;
@@ -68,9 +91,31 @@ impl Stage {
             member_links,
             _balancer: balancer,
             brokers,
+            clocks,
             database_links,
             postgres,
         })
+    }
+
+    /// Repeats `attempt`, each time through any broker, until it succeeds. No fault lasts as long as this goes on.
+    pub(super) async fn insist<T>(&self, what: &str, attempt: impl AsyncFn(&Client) -> Result<T>) -> Result<T> {
+        let any_client = || &self.clients[fastrand::usize(..self.clients.len())];
+        within(3 * PATIENCE, what, async || timeout(ATTEMPT, attempt(any_client())).await?).await
+    }
+
+    /// The version keeps an attempt that was given up from landing after a later edit.
+    pub(super) async fn label(&self, member: &str, key: &str, value: &str) -> Result<()> {
+        let labelled = self.insist("a label", async |client| {
+            let request = v1::LabelClusterRequest {
+                name: member.into(),
+                set: [(key.into(), value.into())].into(),
+                expected_version: client.cluster_metadata(member).await?.resource_version,
+                confirm: true,
+                ..Default::default()
+            };
+            Ok(client.clusters().label_cluster(request).await.map(drop)?)
+        });
+        labelled.await
     }
 
     /// Fails if a broker or an agent has ended by itself.
@@ -80,7 +125,7 @@ impl Stage {
     }
 
     /// Returns when the fault is over. A process that is found dead is an error.
-    pub(super) async fn suffer(&self, fault: &Fault) -> Result<()> {
+    pub(super) async fn suffer(&self, fault: &Fault, history: &Mutex<History>) -> Result<()> {
         let (target, lasting) = (fault.target, || sleep(fault.length));
         match fault.kind {
             Kind::KillBroker | Kind::StopBroker => {
@@ -93,7 +138,8 @@ impl Stage {
                 broker.kill();
                 lasting().await;
                 // It refuses to start while its database is away, and a supervisor would try again.
-                within(3 * PATIENCE, "a broker to start", async || broker.restart().await).await
+                within(3 * PATIENCE, "a broker to start", async || broker.restart().await).await?;
+                broker.pid().map(Clock::unlink_memory_of)
             }
             Kind::KillAgent => {
                 self.agents[target].pid()?;
@@ -112,6 +158,19 @@ impl Stage {
                 self.postgres.crash().await?;
                 lasting().await;
                 self.postgres.restart().await
+            }
+            Kind::StopDatabase => {
+                self.postgres.stop().await?;
+                let start = Instant::now();
+                lasting().await;
+                history.lock().outages.push(start..Instant::now());
+                self.postgres.restart().await
+            }
+            Kind::StepClockAhead | Kind::StepClockBack => {
+                let is_ahead = fault.kind == Kind::StepClockAhead;
+                self.clocks[target].set(if is_ahead { CLOCK_STEP_SECONDS } else { -CLOCK_STEP_SECONDS })?;
+                lasting().await;
+                self.clocks[target].set(0)
             }
             Kind::CutDatabaseLink | Kind::StallDatabaseLink => disturb(&self.database_links[target], fault).await,
             Kind::CutMemberLink | Kind::StallMemberLink => disturb(&self.member_links[target], fault).await,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -11,6 +11,7 @@ use towline_proto::v1;
 
 use super::{
     history::{Content, History, Outcome, Stamp, Write},
+    marks::Mark,
     members::manifest,
     plan::MEMBERS,
     stage::{Stage, member_name},
@@ -22,7 +23,7 @@ const DEADLINE: Duration = secs(3);
 const OBJECTS: [&str; 4] = ["a", "b", "c", "d"];
 
 pub(super) struct Found {
-    /// None if the Work is absent or being deleted.
+    /// None if the Work is absent, being deleted, or no writer's.
     pub(super) stamp: Option<Stamp>,
     pub(super) version: String,
     /// Empty if it is absent.
@@ -38,8 +39,8 @@ pub(super) async fn read(client: &Client, name: &str) -> Result<Found> {
         answer => answer?.into_inner().work.unwrap_or_default(),
     };
     let (metadata, state) = (work.metadata.unwrap_or_default(), work.status.unwrap_or_default().state);
-    let stamp = metadata.labels.get("stamp").context("the Work has no stamp")?.parse()?;
-    Ok(Found { stamp: (state != "Deleting").then_some(stamp), version: metadata.resource_version, state })
+    let stamp = metadata.labels.get("stamp").map(|stamp| stamp.parse()).transpose()?;
+    Ok(Found { stamp: stamp.filter(|_| state != "Deleting"), version: metadata.resource_version, state })
 }
 
 fn outcome(answer: Option<Result<(), Status>>) -> Outcome {
@@ -65,6 +66,8 @@ fn toggle(set: &mut BTreeSet<String>, item: String) {
 pub(super) struct Writer {
     random: Rng,
     prefix: String,
+    /// One of its objects has this.
+    mark: Mark,
     name: String,
     /// A creation that went unanswered may be carried out whenever the name is free, so the name is not used again.
     is_name_spoilt: bool,
@@ -73,12 +76,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(prefix: &str, seed: u64) -> Self {
-        let content =
-            Content { objects: OBJECTS.map(String::from).into(), members: (0..MEMBERS).map(member_name).collect() };
+    pub(super) fn new(prefix: &str, mark: Mark, seed: u64) -> Self {
+        let objects = OBJECTS.into_iter().chain([mark.object()]).map(String::from).collect();
+        let content = Content { objects, members: (0..MEMBERS).map(member_name).collect() };
         Self {
             random: Rng::with_seed(seed),
             prefix: prefix.into(),
+            mark,
             name: prefix.into(),
             is_name_spoilt: false,
             stamp: 0,
@@ -92,6 +96,7 @@ impl Writer {
         match roll {
             0..10 => toggle(&mut self.content.objects, OBJECTS[self.random.usize(1..OBJECTS.len())].into()),
             10..20 => toggle(&mut self.content.members, member_name(self.random.usize(..MEMBERS))),
+            20..28 => toggle(&mut self.content.objects, self.mark.object().into()),
             _ => {}
         }
         self.write(stage, history, roll >= 95).await;
@@ -112,8 +117,13 @@ impl Writer {
         let (expected_version, force) = (found.version, self.random.bool());
         let send = async {
             if deletes {
-                let request =
-                    v1::DeleteWorkRequest { name: self.name.clone(), force, expected_version, ..Default::default() };
+                let request = v1::DeleteWorkRequest {
+                    name: self.name.clone(),
+                    force,
+                    expected_version,
+                    confirm: true,
+                    ..Default::default()
+                };
                 return client.works().delete_work(request).await.map(drop);
             }
             let work = Some(self.work(&stage.namespace));
