@@ -10,7 +10,7 @@ FUZZ_SECONDS ?= 60
 # Links Towline's programs statically. Only its own crates are compiled apart from an ordinary build.
 STATIC := RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/link-static
 
-.PHONY: build test test-node demo bench chaos lint fuzz static image dist
+.PHONY: build test test-upgrade test-node demo bench chaos lint fuzz static image dist
 
 build:
 	$(CARGO) build --workspace --locked
@@ -21,6 +21,12 @@ test:
 	$(if $(ARGS),,scripts/components)
 	$(CARGO) build --workspace --all-targets --locked
 	$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
+
+# Builds the last release from git history, unless RELEASED_PROGRAMS names a folder that holds its programs.
+test-upgrade:
+	$(CARGO) build --workspace --all-targets --locked
+	programs=$$(CARGO="$(CARGO)" scripts/released) && RELEASED_PROGRAMS=$$programs \
+		$(CARGO) test --workspace --locked -- --ignored stores::upgrade
 
 # The tests with real containers. They need Linux, and root or subordinate ids, which the first line checks.
 test-node:
@@ -43,7 +49,7 @@ bench:
 
 # `make chaos ARGS=--help` lists the sizes.
 chaos:
-	scripts/components etcd kube-apiserver kube-controller-manager haproxy postgres
+	scripts/components etcd kube-apiserver kube-controller-manager haproxy postgres libfaketime
 	$(CARGO) build --workspace --locked
 	@$(TARGET)/debug/towline-chaos $(ARGS)
 
@@ -63,7 +69,8 @@ lint:
 	scripts/components buf
 	$(CARGO) fmt --all --check
 	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
-	$(CARGO) clippy --workspace --all-targets --test node --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --test node --locked -- -D warnings
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) --no-default-features --locked -- -D warnings
 	cd proto && "$(TOOLS)/buf" lint && "$(TOOLS)/buf" format --diff --exit-code
 	cd proto && "$(TOOLS)/buf" breaking --against ../tests/fixtures/1/protocol.binpb

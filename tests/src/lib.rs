@@ -34,9 +34,8 @@ pub use host::{
 pub use kubernetes::{
     api::{Api, Watch},
     audit::{Audit, Request},
-    endpoint, kubelet, node, objects,
+    endpoint, node, objects,
     plane::{ControlPlane, PlaneBuilder},
-    pods::Pods,
     real_node::{self, RealNode},
 };
 pub use net::{
@@ -64,8 +63,8 @@ pub mod prelude {
     pub use towline_proto::v1;
 
     pub use crate::{
-        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE, Pods, RealNode, Relay,
-        component, consistently, eventually, executable, node,
+        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE, RealNode, Relay, component,
+        consistently, eventually, executable, node,
         objects::*,
         repository,
         sandbox::{Folder, unique},

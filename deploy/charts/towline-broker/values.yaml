@@ -37,7 +37,8 @@ database:
   # A Secret with a postgres:// URL, and the key that holds it.
   secret: ""
   key: url
-  # A Secret with ca.crt, for the URL to name with sslrootcert=/etc/towline/database/ca.crt.
+  # A Secret with the ca.crt that signed the database's certificate. Without one, the image's public authorities are
+  # trusted.
   caSecret: ""
 # More than one needs PostgreSQL. All are active.
 replicas: 1

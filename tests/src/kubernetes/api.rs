@@ -74,6 +74,22 @@ impl Api {
         .await
     }
 
+    /// The message of a condition that has this reason, in a status that describes the latest spec.
+    pub async fn condition(&self, object: &Value, kind: &str, reason: &str) -> Result<String> {
+        let live = self.get(object).await?;
+        let status = &live["status"];
+        let is_current = |part: &Value| part["observedGeneration"] == live["metadata"]["generation"];
+        ensure!(is_current(status), "the status is old: {status}");
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let found = conditions.find(|found| found["type"] == kind && found["reason"] == reason && is_current(found));
+        Ok(text(&found.with_context(|| status["conditions"].to_string())?["message"]).to_owned())
+    }
+
+    pub async fn wait_for_condition(&self, object: &Value, kind: &str, reason: &str) -> Result<String> {
+        let what = format!("{kind} of {} to be {reason}", text(&object["metadata"]["name"]));
+        eventually(&what, async || self.condition(object, kind, reason).await).await
+    }
+
     /// Fails unless the object still has the UID and resource version that it had in `earlier`, from [`Self::get`].
     pub async fn untouched(&self, earlier: &Value) -> Result<()> {
         let live = self.get(earlier).await?;

@@ -3,9 +3,7 @@
 pub(crate) mod api;
 pub(crate) mod audit;
 pub mod endpoint;
-pub mod kubelet;
 pub mod node;
 pub mod objects;
 pub(crate) mod plane;
-pub(crate) mod pods;
 pub mod real_node;

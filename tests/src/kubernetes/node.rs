@@ -1,12 +1,10 @@
 //! A simulated node. It stands in for the scheduler, the kubelet and a load balancer, and runs no container.
+//! It needs no privileges, so `make test`, the demo, the chaos test and the benchmark use it.
 //!
 //! Pods become Running and Ready, and those of Jobs succeed, unless an image is one of the constants here.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering},
-    },
+    sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
 
@@ -36,7 +34,6 @@ pub const IGNORE_ANNOTATION: &str = "simulation.towline.dev/ignore";
 /// It stops when dropped.
 pub(crate) struct Node {
     _tasks: JoinSet<()>,
-    leaves_our_pods: Arc<AtomicBool>,
 }
 
 impl Node {
@@ -49,39 +46,34 @@ impl Node {
         api.patch(&node, json!({"spec": {"taints": null}})).await?;
         api.patch_status(&node, node_status()).await?;
 
-        let (mut tasks, leaves_our_pods) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
+        let mut tasks = JoinSet::new();
         for kind in ["Node", "Pod", "Service"] {
-            let (api, leaves_our_pods) = (api.clone(), leaves_our_pods.clone());
+            let api = api.clone();
             let keep_following = async move {
                 loop {
                     // Whatever went wrong, from a lost race to a stopped API server, a new list puts it right.
-                    let _ = follow(&api, kind, &leaves_our_pods).await;
+                    let _ = follow(&api, kind).await;
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
             };
             tasks.spawn_on(keep_following, background().handle());
         }
-        Ok(Self { _tasks: tasks, leaves_our_pods })
-    }
-
-    /// From now on a pod with Towline's image is only bound, and [`crate::Pods`] does the rest.
-    pub(crate) fn leave_our_pods(&self) {
-        self.leaves_our_pods.store(true, Ordering::Relaxed);
+        Ok(Self { _tasks: tasks })
     }
 }
 
-async fn follow(api: &Api, kind: &str, leaves_our_pods: &AtomicBool) -> Result<()> {
+async fn follow(api: &Api, kind: &str) -> Result<()> {
     let (existing, mut watch) = api.watch("v1", kind, "").await?;
     // One object that cannot be written must not hold up the others.
     let mut outcome = Ok(());
     for object in existing {
-        outcome = outcome.and(tend(api, &object, leaves_our_pods).await);
+        outcome = outcome.and(tend(api, &object).await);
     }
     outcome?;
     loop {
         let (change, object) = watch.next().await?;
         if change != "DELETED"
-            && let Err(error) = tend(api, &object, leaves_our_pods).await
+            && let Err(error) = tend(api, &object).await
             // If the object has changed or gone since, the watch is about to say so.
             && api.untouched(&object).await.is_ok()
         {
@@ -90,11 +82,9 @@ async fn follow(api: &Api, kind: &str, leaves_our_pods: &AtomicBool) -> Result<(
     }
 }
 
-async fn tend(api: &Api, object: &Value, leaves_our_pods: &AtomicBool) -> Result<()> {
+async fn tend(api: &Api, object: &Value) -> Result<()> {
     let ignored = !object["metadata"]["annotations"][IGNORE_ANNOTATION].is_null();
-    let is_left = leaves_our_pods.load(Ordering::Relaxed) && has_our_image(object);
     let status = match text(&object["kind"]) {
-        "Pod" if is_left && !object["spec"]["nodeName"].is_null() => None,
         "Pod" if !object["metadata"]["deletionTimestamp"].is_null() => return finalise(api, object).await,
         _ if ignored => None,
         "Pod" if object["spec"]["nodeName"].is_null() => return bind(api, object).await,
@@ -111,14 +101,8 @@ async fn tend(api: &Api, object: &Value, leaves_our_pods: &AtomicBool) -> Result
     Ok(())
 }
 
-/// Whether the pod's image is called `towline`, in any registry and with any tag.
-pub(crate) fn has_our_image(pod: &Value) -> bool {
-    let last = text(&pod["spec"]["containers"][0]["image"]).rsplit('/').next().unwrap_or_default();
-    last.split([':', '@']).next() == Some("towline")
-}
-
 /// Whether `live` has everything in `wanted`. The API server adds fields of its own.
-pub(crate) fn covers(live: &Value, wanted: &Value) -> bool {
+fn covers(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Object(fields)) => fields.iter().all(|(name, wanted)| covers(&live[name], wanted)),
         (Value::Array(live), Value::Array(wanted)) => {
@@ -133,7 +117,7 @@ async fn bind(api: &Api, pod: &Value) -> Result<()> {
     api.post(&format!("{}/binding", api.path(pod).await?), &binding).await.map(drop)
 }
 
-pub(crate) async fn finalise(api: &Api, pod: &Value) -> Result<()> {
+async fn finalise(api: &Api, pod: &Value) -> Result<()> {
     // What is left after the grace period is over waits for a finalizer, not for the node.
     if pod["spec"]["nodeName"] != NAME || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
         return Ok(());

@@ -4,9 +4,13 @@ use std::{env, fs, net::SocketAddr};
 
 use tokio::net::TcpStream;
 use towline_tests::{
+    Process,
     prelude::*,
     real_node::{BUSYBOX, running},
 };
+
+/// The test that others here run in a program of its own.
+const STARTS_A_POD: &str = "rig::a_delivered_pod_serves_from_its_volume_behind_a_service";
 
 async fn only_pod(node: &RealNode, namespace: &str, name: &str) -> Result<Value> {
     eventually("a ready pod", async || node.ready_pods(namespace, name).await?.pop().context("there is none")).await
@@ -74,10 +78,49 @@ async fn a_panic_in_a_pod_fails_the_test_and_nothing_of_the_node_is_left() -> Re
         .await
 }
 
+/// The ids and names of all processes that descend from `ancestor`.
+async fn descendants(ancestor: u32) -> Result<Vec<(String, String)>> {
+    let table = Command::new("ps").args(["-A", "-o", "ppid=,pid=,comm="]).ok().await?;
+    let rows: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
+    let mut parents = vec![ancestor.to_string()];
+    let mut found = Vec::new();
+    while let Some(parent) = parents.pop() {
+        for row in rows.iter().filter(|row| row[0] == parent) {
+            parents.push(row[1].to_owned());
+            found.push((row[1].to_owned(), row[2..].concat()));
+        }
+    }
+    Ok(found)
+}
+
+#[tokio::test]
+async fn nothing_of_a_node_outlives_a_killed_test_program() -> Result<()> {
+    let folder = Folder::new("killed")?;
+    let this_program = env::current_exe()?.display().to_string();
+    let options = Options::new().args([&this_program, "--exact", STARTS_A_POD]).env("TMPDIR", folder.file(""));
+    let program = Process::spawn("the test program", repository().join("scripts/isolate"), options)?;
+    let started = within(2 * PATIENCE, "a container", async || {
+        let started = descendants(program.pid()?).await?;
+        ensure!(started.iter().any(|(_, name)| name == "containerd-shim"), "only these run: {started:?}");
+        Ok(started)
+    })
+    .await?;
+
+    program.kill();
+    eventually("the clean-up", async || {
+        for (pid, name) in &started {
+            // An orphan that has ended stays listed, without a command line, where nothing reaps it.
+            ensure!(fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty(), "{name} still runs");
+        }
+        ensure!(fs::read_dir(folder.path())?.next().is_none(), "files are left");
+        Ok(())
+    })
+    .await
+}
+
 #[tokio::test]
 async fn no_node_starts_on_a_network_that_is_not_the_rigs() -> Result<()> {
-    let test = "rig::a_delivered_pod_serves_from_its_volume_behind_a_service";
-    let elsewhere = Command::new("unshare").args(["--net"]).args([env::current_exe()?]).args(["--exact", test]);
+    let elsewhere = Command::new("unshare").args(["--net"]).args([env::current_exe()?]).args(["--exact", STARTS_A_POD]);
     let output = elsewhere.exits(101).await?;
     assert!(output.stdout.contains("a real node needs a network of its own"), "{output}");
     Ok(())

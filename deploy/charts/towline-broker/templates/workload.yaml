@@ -72,6 +72,9 @@ spec:
         {{- if $database }}
         - name: TOWLINE_DATABASE_URL
           valueFrom: {secretKeyRef: {name: {{ quote $database }}, key: {{ quote .Values.database.key }}}}
+        {{- if .Values.database.caSecret }}
+        - {name: PGSSLROOTCERT, value: /etc/towline/database/ca.crt}
+        {{- end }}
         {{- else }}
         # For SQLite's temporary files, as the root is read-only.
         - {name: SQLITE_TMPDIR, value: /data}

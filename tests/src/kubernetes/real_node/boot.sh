@@ -1,6 +1,6 @@
 # Boots a real node in three stages, from the node's folder. The rig has written `components/` and the configuration.
 set -euo pipefail
-shopt -s nullglob
+umask 022
 
 # As the rig's root, with mounts of its own. The node's root is an unprivileged user, who may be unable to reach the
 # checkout or the temporary folder, so all that it needs is mounted under a new /run.
@@ -47,14 +47,13 @@ init() {
   ip -batch network
   echo 1 >/proc/sys/net/ipv4/ip_forward
 
+  trap 'tail -n 12 ./*.log' EXIT
   start containerd --config containerd.toml
-  until [[ -S containerd.sock ]]; do kill -0 $! && sleep 0.05 || exit 1; done
+  until [[ -S containerd.sock ]]; do kill -0 $!; sleep 0.05; done
   start kubelet --kubeconfig kubeconfig --config kubelet.json --hostname-override "$NODE_NAME" --node-ip "$NODE_IP"
   start kube-proxy --kubeconfig kubeconfig --hostname-override "$NODE_NAME" --proxy-mode nftables --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
-  wait -n || true
-  tail -n 12 ./*.log
-  exit 1
+  wait -n
 }
 
 "$@"

@@ -47,6 +47,9 @@ impl Image {
         let programs = executable("towline")?.with_file_name("");
         let package = Command::new(repository().join("scripts/package")).env("PROGRAMS_DIR", programs);
         package.args(["context", &context.file("")]).ok().await.context("`make test-node` builds static programs")?;
+        // As a release is. Each container gets a copy of the image.
+        let programs = fs::read_dir(context.file("programs"))?.map(|entry| Ok(entry?.path()));
+        Command::new("strip").args(programs.collect::<Result<Vec<_>>>()?).ok().await?;
 
         let root = Folder::new("root")?;
         let mut config = json!({});

@@ -1,17 +1,9 @@
-//! The charts, `towline join` and upgrades, with the pods run as processes under restricted Pod Security.
+//! The charts and `towline join`, as far as no pod must run. The rest is in `tests/node`.
 
-mod broker_chart;
 mod joining;
 mod rendering;
-mod upgrading;
 
 use towline_tests::prelude::*;
-
-use crate::support::site::AGENT_NAMESPACE;
-
-fn agent_deployment() -> Value {
-    object("apps/v1", "Deployment", AGENT_NAMESPACE, "towline-agent")
-}
 
 fn parse(yaml: &str) -> Result<Vec<Value>> {
     towline_common::manifest::documents(yaml).map(|document| Ok(document?.value)).collect()

@@ -21,7 +21,7 @@ const ONLY_PARSED: [&str; 6] = [
     // They name a server's folders, ports and hosts. `servers`, `membership` and `restoring` run them.
     "towline-broker ",
     "towline-agent ",
-    // They need a member that runs pods, or a broker that manages itself. `deploying` and `self_managed` run them.
+    // They need a member that runs pods, or a broker that manages itself. `tests/node` and `self_managed` run them.
     "towline join ",
     "towline -w system ",
     // They never end. `dashboard` and `access` run them.

@@ -1,6 +1,5 @@
 //! `towline-operator hub`, always with only the rights that its chart gives it.
 
-mod chain;
 mod clusters;
 mod slips;
 mod works;

@@ -1,88 +1,39 @@
-//! `towline-operator member`, installed by its chart, with its pods and the agents' run under their own accounts.
+//! `towline-operator member`, with only the rights that its chart gives it. `tests/node` runs the agents that it installs.
 
-mod default_mode;
-mod hosted_mode;
 mod slips;
 
 use std::sync::Arc;
 
-use towline_tests::{Pods, prelude::*};
+use towline_tests::{Process, prelude::*};
+
+use crate::support::site::OPERATOR_CHART;
 
 const HOME: &str = "towline-operator";
 
-/// A cluster with the operator, and a broker outside it.
+/// An API server with the chart's CRDs and RBAC, the operator beside it as a process, and a token in `eu-1-token`.
 struct Site {
-    pods: Pods,
+    _operator: Process,
     plane: Arc<ControlPlane>,
-    broker: Broker,
 }
 
 impl Site {
-    /// `pod_namespace` is where agents will run. It and the operator's enforce restricted Pod Security.
-    async fn start(pod_namespace: &str, helm_flags: &[&str]) -> Result<Self> {
-        let (plane, broker) = tokio::try_join!(ControlPlane::private().controllers().start(), Broker::start())?;
-        let pods = Pods::start(&plane)?;
-        for name in [HOME, pod_namespace] {
-            let mut restricted = namespace(name);
-            restricted["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-            plane.apply(&restricted).await?;
-        }
-        plane.helm(&["install", HOME, "deploy/charts/towline-operator", "-n", HOME])?.args(helm_flags).ok().await?;
-        Ok(Self { pods, plane, broker })
-    }
-
-    async fn put_secret(&self, name: &str, key: &str, value: &str) -> Result<Value> {
-        let mut secret = object("v1", "Secret", HOME, name);
-        secret["stringData"] = json!({key: value});
-        self.plane.apply(&secret).await
-    }
-
-    /// Makes the Secret `CLUSTER-token`, and returns the token.
-    async fn put_token(&self, cluster: &str) -> Result<String> {
-        let token = self.broker.cli(&["token", "create", "--cluster", cluster])?.ok().await?;
-        self.put_secret(&format!("{cluster}-token"), "token", &token).await.map(|_| token)
+    async fn start() -> Result<Self> {
+        let (plane, broker) = tokio::try_join!(ControlPlane::private().start(), Broker::start())?;
+        plane.helm(&["install", HOME, OPERATOR_CHART, "-n", HOME, "--create-namespace"])?.ok().await?;
+        let mut secret = object("v1", "Secret", HOME, "eu-1-token");
+        secret["stringData"] = json!({"token": broker.cli(&["token", "create", "--cluster", "eu-1"])?.ok().await?});
+        plane.apply(&secret).await?;
+        let kubeconfig = plane.service_account_kubeconfig(HOME, HOME).await?;
+        let options = Options::new().args(["member", "--kubeconfig", &kubeconfig, "--namespace", HOME]);
+        Ok(Self { _operator: Process::spawn("the operator", executable("towline-operator")?, options)?, plane })
     }
 
     async fn edit(&self, name: &str, spec: Value) -> Result<()> {
         self.plane.patch(&agent(name), json!({"spec": spec})).await.map(drop)
     }
 
-    /// The message of a condition that has this reason, and describes the latest spec.
-    async fn condition(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
-        let live = self.plane.get(&agent(name)).await?;
-        let (status, generation) = (&live["status"], &live["metadata"]["generation"]);
-        let found = status["conditions"].as_array().into_iter().flatten().find(|found| found["type"] == kind);
-        let found = found.filter(|found| found["reason"] == reason && found["observedGeneration"] == *generation);
-        ensure!(status["observedGeneration"] == *generation, "the status is old: {status}");
-        Ok(text(&found.with_context(|| status["conditions"].to_string())?["message"]).to_owned())
-    }
-
     async fn wait_for(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
-        eventually(&format!("{kind} of {name} to be {reason}"), async || self.condition(name, kind, reason).await).await
-    }
-
-    async fn wait_until_well(&self, name: &str) -> Result<()> {
-        self.wait_for(name, "Applied", "Applied").await?;
-        self.wait_for(name, "Available", "PodsAvailable").await?;
-        self.wait_for(name, "BrokerConnected", "Connected").await.map(drop)
-    }
-
-    /// Has the broker deliver a ConfigMap, and returns it as the member has it.
-    async fn deliver(&self, cluster: &str, member: &ControlPlane, name: &str) -> Result<Value> {
-        let (client, manifest) = (self.broker.client()?, config_map("default", name, "1"));
-        client.apply(work(name, &[cluster], &[&manifest])).await?;
-        client.wait_for_work(name, "Healthy").await?;
-        member.get(&manifest).await
-    }
-
-    /// Waits until an Agent, as it was read earlier, and all of its objects but the Namespace have gone.
-    async fn wait_for_removal(&self, earlier: &Value) -> Result<()> {
-        self.plane.wait_until_gone(earlier).await?;
-        for related in related(earlier) {
-            let is_there = self.plane.find(&related).await?.is_some();
-            ensure!(is_there == (related["kind"] == "Namespace"), "{related}");
-        }
-        Ok(())
+        self.plane.wait_for_condition(&agent(name), kind, reason).await
     }
 }
 
@@ -94,15 +45,4 @@ fn agent_with(name: &str, spec: Value) -> Value {
     let mut agent = agent(name);
     agent["spec"] = spec;
     agent
-}
-
-fn related(agent: &Value) -> Vec<Value> {
-    let entries = agent["status"]["relatedResources"].as_array().into_iter().flatten();
-    entries
-        .map(|it| object(text(&it["apiVersion"]), text(&it["kind"]), text(&it["namespace"]), text(&it["name"])))
-        .collect()
-}
-
-fn identity() -> Value {
-    object("v1", "Secret", "towline-system", "towline-agent-identity")
 }

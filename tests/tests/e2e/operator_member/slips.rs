@@ -8,8 +8,7 @@ const NAMESPACE: &str = "towline-system";
 
 #[tokio::test]
 async fn a_misspelt_field_installs_nothing() -> Result<()> {
-    let site = Site::start(NAMESPACE, &[]).await?;
-    site.put_token("eu-1").await?;
+    let site = Site::start().await?;
     site.plane.apply(&agent_with("eu-1", json!({"joinTokenSecret": "eu-1-token", "clusterrole": "view"}))).await?;
     let message = site.wait_for("eu-1", "ReadyToApply", "InvalidSpec").await?;
     assert!(message.contains("clusterrole"), "{message}");
@@ -22,10 +21,9 @@ async fn a_misspelt_field_installs_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn nodes_are_counted_only_for_a_default_and_not_on_every_pass() -> Result<()> {
-    let site = Site::start(NAMESPACE, &[]).await?;
+    let site = Site::start().await?;
     let audit = site.plane.audit_of(&format!("system:serviceaccount:{HOME}:{HOME}"))?;
     let node_lists = || audit.matching(|call| call.resource == "nodes").map(|calls| calls.len());
-    site.put_token("eu-1").await?;
     site.plane.apply(&agent_with("eu-1", json!({"joinTokenSecret": "eu-1-token", "replicas": 1}))).await?;
     site.wait_for("eu-1", "Applied", "Applied").await?;
     assert_eq!(node_lists()?, 0);

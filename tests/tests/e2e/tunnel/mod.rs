@@ -3,7 +3,6 @@
 mod access;
 mod brokers;
 mod clients;
-mod containers;
 mod load;
 mod outages;
 mod redirects;

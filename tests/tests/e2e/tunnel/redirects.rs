@@ -11,11 +11,12 @@ use towline_tests::prelude::*;
 
 use super::{User, is_status};
 
+async fn redirect(request: Request<Incoming>) -> http::Result<Response<Empty<Bytes>>> {
+    Response::builder().status(307).header("location", &request.headers()["lead-to"]).body(Empty::new())
+}
+
 /// Redirects each request to the value of its header `lead-to`.
 async fn misdirect(listener: TcpListener) {
-    let redirect = async |request: Request<Incoming>| {
-        Response::builder().status(307).header("location", &request.headers()["lead-to"]).body(Empty::<Bytes>::new())
-    };
     while let Ok((socket, _)) = listener.accept().await {
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(redirect)));
     }

@@ -1,15 +1,19 @@
 //! The agent's chart, and the example Work that upgrades the agent.
 
 use towline_common::install::default_image;
-use towline_tests::prelude::*;
+use towline_tests::{
+    prelude::*,
+    real_node::{self, Image},
+};
 
-use super::agent_deployment;
-use crate::support::site::{AGENT_CHART, AGENT_NAMESPACE, Site};
+use crate::site::{AGENT_CHART, AGENT_NAMESPACE, NEXT_IMAGE, Site, agent_deployment};
+
+const CRASHING_IMAGE: &str = "localhost/crashing:1";
 
 #[tokio::test]
 async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {
-    let (site, broker) = tokio::try_join!(Site::start(), Broker::start())?;
-    let (client, audit) = (broker.client()?, site.plane.audit_of("system:serviceaccount:fleet:towline-agent")?);
+    let (site, broker) = tokio::try_join!(Site::start(), real_node::broker())?;
+    let (client, audit) = (broker.client()?, site.node.audit_of("system:serviceaccount:fleet:towline-agent")?);
     let token = client.join_token(v1::JoinGrant::default()).await?;
     let controllers = ["*", "serviceExport", "tunnel"];
     let mut values =
@@ -18,18 +22,18 @@ async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {
     eventually("the facts, and a standby", async || {
         let facts = client.cluster_is("eu-1", "Ready").await?.facts.unwrap_or_default();
         ensure!(facts.nodes.is_some_and(|nodes| nodes.total == 1) && facts.warnings.is_empty(), "{:?}", facts.warnings);
-        ensure!(site.pods.ready("fleet", "towline-agent").await?.len() == 2, "a replica is not ready");
+        ensure!(site.node.ready_pods("fleet", "towline-agent").await?.len() == 2, "a replica is not ready");
         Ok(())
     })
     .await?;
 
     let kubeconfig = site.folder.write("tunnel", broker.cli(&["kubeconfig", "eu-1"])?.ok().await?)?;
-    let caller = site.plane.kubectl(&["auth", "whoami", "-o", "json", "--kubeconfig", &kubeconfig])?.json().await?;
+    let caller = site.node.kubectl(&["auth", "whoami", "-o", "json", "--kubeconfig", &kubeconfig])?.json().await?;
     assert_eq!(caller["status"]["userInfo"]["username"], "towline:default:admin");
     let multicluster = |kind| object("multicluster.x-k8s.io/v1alpha1", kind, "default", "web");
-    site.plane.apply(&service("default", "web", "ClusterIP")).await?;
-    eventually("the CRDs", async || site.plane.apply(&multicluster("ServiceExport")).await).await?;
-    eventually("the import", async || site.plane.get(&multicluster("ServiceImport")).await).await?;
+    site.node.apply(&service("default", "web", "ClusterIP")).await?;
+    eventually("the CRDs", async || site.node.apply(&multicluster("ServiceExport")).await).await?;
+    eventually("the import", async || site.node.get(&multicluster("ServiceImport")).await).await?;
     let refused = audit.matching(|request| request.code == 403)?;
     assert!(refused.is_empty(), "{refused:?}");
 
@@ -49,12 +53,12 @@ async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {
 
 #[tokio::test]
 async fn the_example_upgrades_the_agent_and_a_bad_image_does_not_strand_the_cluster() -> Result<()> {
-    let (site, broker) = tokio::try_join!(Site::start(), Broker::start())?;
+    let (site, broker) = tokio::try_join!(Site::start(), real_node::broker())?;
     let (client, towline) = (broker.client()?, |args: &[&str]| broker.cli(args));
     let token = towline(&["token", "create", "--cluster", "eu-1", "--label", "agent-upgrades=towline"])?.ok().await?;
     let values = json!({"token": token, "claims": {"tier": "gold"}, "pullSecret": "registry", "tolerations": [{"operator": "Exists"}]});
     site.helm("agent", AGENT_CHART, AGENT_NAMESPACE, &values).await?;
-    let (first, mut installed) = (site.agent_pod().await?, site.plane.get(&agent_deployment()).await?);
+    let (first, mut installed) = (site.agent_pod().await?, site.node.get(&agent_deployment()).await?);
     let join = ["join", "eu-1", "--kubeconfig", &site.kubeconfig, "--image", "towline:other"];
     towline(&join)?.exits(1).await?.complains_of(&["managed by helm"])?;
 
@@ -62,28 +66,28 @@ async fn the_example_upgrades_the_agent_and_a_bad_image_does_not_strand_the_clus
     ensure!(example.contains(&default_image()), "the example is not of this version");
     let upgrade =
         |image| Ok::<_, anyhow::Error>(towline(&["apply", "-f", "-"])?.stdin(example.replace(&default_image(), image)));
-    for (bad, reason) in [(node::UNPULLABLE_IMAGE, "ImagePullBackOff"), (node::FAILING_IMAGE, "CrashLoopBackOff")] {
+    site.node.load(&Image::busybox(&["towline-agent"]).await?, &[CRASHING_IMAGE]).await?;
+    for (bad, reason) in [(node::UNPULLABLE_IMAGE, "ImagePullBackOff"), (CRASHING_IMAGE, "CrashLoopBackOff")] {
         upgrade(bad)?.ok().await?;
         eventually("the bad pod", async || {
-            let pods = site.plane.list("v1", "Pod", AGENT_NAMESPACE).await?;
+            let pods = site.node.list("v1", "Pod", AGENT_NAMESPACE).await?;
             ensure!(pods.iter().any(|pod| pod["status"].to_string().contains(reason)), "no pod is in {reason}");
             Ok(())
         })
         .await?;
         site.deliver(towline, "eu-1", reason).await?;
         client.work_is("towline-agent", "Progressing").await?;
-        site.plane.untouched(&first).await?;
+        site.node.untouched(&first).await?;
     }
 
-    let good = "registry.example/towline:next";
-    upgrade(good)?.args(["--wait", "--timeout=60s"]).ok().await?;
-    site.plane.wait_until_gone(&first).await?;
+    upgrade(NEXT_IMAGE)?.args(["--wait", "--timeout=60s"]).ok().await?;
+    site.node.wait_until_gone(&first).await?;
     site.deliver(towline, "eu-1", "upgraded").await?;
-    installed["spec"]["template"]["spec"]["containers"][0]["image"] = good.into();
-    assert_eq!(site.plane.get(&agent_deployment()).await?["spec"], installed["spec"], "more than the image changed");
+    installed["spec"]["template"]["spec"]["containers"][0]["image"] = NEXT_IMAGE.into();
+    assert_eq!(site.node.get(&agent_deployment()).await?["spec"], installed["spec"], "more than the image changed");
 
     let second = site.agent_pod().await?;
     towline(&["delete", "work", "towline-agent", "--wait"])?.ok().await?;
     site.deliver(towline, "eu-1", "released").await?;
-    site.plane.untouched(&second).await
+    site.node.untouched(&second).await
 }
