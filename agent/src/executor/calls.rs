@@ -127,6 +127,7 @@ impl Caller<'_> {
             (Action::Create, _) => self.create(target, &stamp).await,
             (Action::Apply, Some(live)) => self.apply(target, &stamp, live, setting).await,
             (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, setting).await,
+            (Action::Rerun, Some(live)) => self.recreate(target, &stamp, live, &setting.plan.rules).await,
             (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await,
             _ => return Ok(Written::Object { live: self.get(id).await?, is_our_write: false }),
         };
@@ -157,7 +158,7 @@ impl Caller<'_> {
             Some(ours) => {
                 stamp.taken = ours.taken;
                 // A repair is no change of this revision's, so pruning must not wait for it.
-                if ours.hash == stamp.hash {
+                if ours.hash == stamp.hash && action != Action::Rerun {
                     stamp.sequence = ours.sequence;
                 }
             }

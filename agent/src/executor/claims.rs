@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use towline_common::manifest::ObjectId;
+use towline_common::{
+    manifest::ObjectId,
+    spec::{policy::Deletion, removal::Terms, rules::Rules},
+};
 
 use super::{
     calls::Caller,
@@ -51,6 +54,21 @@ fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
+/// The claim that a StatefulSet makes from a template for its first pod. It stands for those of the others.
+fn first_claim(id: &ObjectId, template: &Value) -> ObjectId {
+    claim_id(&id.namespace, &format!("{}-{}-0", name_of(template), id.name))
+}
+
+/// Claims that outlive a StatefulSet which leaves on these terms.
+pub(super) fn claims_left_by(id: &ObjectId, live: &Live, terms: &Terms, rules: &Rules) -> Vec<ObjectId> {
+    if id.kind != "StatefulSet" {
+        return Vec::new();
+    }
+    let workload = live.value();
+    let claims = items(&workload["spec"]["volumeClaimTemplates"]).map(|template| first_claim(id, template));
+    claims.filter(|claim| terms.deletion(rules, claim, claim, None) == Deletion::Keep).collect()
+}
+
 impl Caller<'_> {
     pub(super) async fn untie_claims(
         &self,
@@ -63,9 +81,8 @@ impl Caller<'_> {
         if !self.resource.namespaced || items(templates).next().is_none() && claim_names(&workload).is_empty() {
             return Ok(Untied::default());
         }
-        let first_claim = |template| claim_id(&id.namespace, &format!("{}-{}-0", name_of(template), id.name));
         let deletes_claims = workload["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
-        let would_lose = deletes_claims && !items(templates).all(|template| may_delete(&first_claim(template)));
+        let would_lose = deletes_claims && !items(templates).all(|template| may_delete(&first_claim(id, template)));
         let mut owned = match self.claims_owned_by(id, &workload).await {
             Err(error) if error.code == 403 && !would_lose => return Ok(Untied::default()),
             Err(error) if error.code == 403 => {

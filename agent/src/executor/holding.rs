@@ -77,6 +77,8 @@ pub(super) struct Progress {
     pub(super) settled: BTreeMap<Arc<ObjectId>, Settled>,
     /// The last revision that was Healthy here.
     pub(super) proven: u32,
+    /// The sequence at which it first was.
+    pub(super) proven_at: u64,
 }
 
 impl Progress {
@@ -100,12 +102,15 @@ impl Progress {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Settled {
     /// The target's, when it settled.
     pub(super) content: Box<str>,
     /// It has been unavailable since, and its pods have yet to show that this was no crash.
     pub(super) is_in_doubt: bool,
+    /// Crashes that were made up for by this time, in the cluster's seconds, no longer count. None in a record that
+    /// was taken over from format 1, which only presumes that it has settled.
+    pub(super) forgiven: Option<i64>,
 }
 
 #[derive(Clone)]

@@ -13,7 +13,7 @@ mod run;
 mod saved;
 mod watches;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use decide::ownership::Owner;
 use parking_lot::Mutex;
@@ -39,7 +39,7 @@ pub(crate) struct Context {
     pub(crate) membership: Membership,
     pub(crate) pace: Pace,
     /// For workloads whose policy names no `settle`.
-    pub(crate) default_settle: std::time::Duration,
+    pub(crate) default_settle: Duration,
     pub(crate) reports: Arc<Reports>,
     /// If not, only removals are reported, which the broker needs in order to forget a Work.
     pub(crate) reports_status: bool,

@@ -66,7 +66,9 @@ impl Scope {
 pub(crate) fn directive(after: &Fleet, work: &Key, cluster: &Name, digest: Option<Digest>) -> Directive {
     let key = AssignmentKey::new(work, cluster);
     let share = after.clusters.get(&key.cluster).and_then(|cluster| cluster.share.as_ref());
-    let tombstone = after.works.get(work).filter(|_| digest.is_none()).map(|work| Tombstone {
+    let now = directives::directive(after, &key).unwrap_or_default();
+    // A cluster that keeps the Work until its successor is there has no tombstone yet.
+    let foreseen = after.works.get(work).map(|work| Tombstone {
         policy: work.spec.policy.clone(),
         rules: work.spec.rules.clone(),
         service_account: work.spec.service_account.clone(),
@@ -78,8 +80,8 @@ pub(crate) fn directive(after: &Fleet, work: &Key, cluster: &Name, digest: Optio
         sequence: after.sequence,
         digest: digest.map(|digest| digest.to_string()).unwrap_or_default(),
         run_as: share.map(|share| share.account.to_string()).unwrap_or_default(),
-        departures: directives::directive(after, &key).map(|now| now.departures).unwrap_or_default(),
-        tombstone,
+        departures: now.departures,
+        tombstone: now.tombstone.or(foreseen).filter(|_| digest.is_none()),
         ..Directive::default()
     }
 }

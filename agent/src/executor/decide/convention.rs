@@ -70,7 +70,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding
         }
     }
     let is_blank = object["status"].as_object().is_none_or(|status| status.is_empty());
-    if is_good || is_configuration(id) || is_blank && !has_status {
+    if is_good || is_configuration(id) || is_blank && !has_status && !gets_status_anyway(id) {
         Finding::HEALTHY
     } else if is_blank {
         Finding::progressing(
@@ -81,6 +81,15 @@ pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding
         let message = "its status does not say that it is ready in a way that Towline knows; give it a health rule";
         Finding::progressing("UnknownStatus", message)
     }
+}
+
+fn is_task(id: &ObjectId) -> bool {
+    TASK_ENDINGS.iter().any(|ending| id.kind.ends_with(ending))
+}
+
+/// Some controllers write a status without a subresource for it.
+fn gets_status_anyway(id: &ObjectId) -> bool {
+    is_task(id) && id.kind != "CronWorkflow" || id.is("argoproj.io", "Application")
 }
 
 /// These declare a status that nothing writes in a usual install.
@@ -139,8 +148,7 @@ fn of_phase(id: &ObjectId, status: &Value, field: &str) -> Option<Sign> {
     let written = status[field].as_str()?;
     let phase = written.to_lowercase();
     let is_running = phase == "running";
-    let is_task = TASK_ENDINGS.iter().any(|ending| id.kind.ends_with(ending));
-    if BAD_PHASES.contains(&phase.as_str()) || is_running && is_task {
+    if BAD_PHASES.contains(&phase.as_str()) || is_running && is_task(id) {
         return Some(Sign::Bad(Finding::progressing("NotReady", format!("status.{field} is {written}"))));
     }
     (is_running || GOOD_PHASES.contains(&phase.as_str())).then_some(Sign::Good)

@@ -32,6 +32,7 @@ pub(crate) struct Examination {
     pub(crate) replicas: Option<Replicas>,
     /// It is a workload that wants at least one pod to go on running.
     pub(crate) has_pods: bool,
+    pub(crate) has_old_pods: bool,
     pub(crate) feedback: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
     /// Finds its pods, if it has any and is not healthy.
@@ -106,6 +107,7 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
             .collect(),
         pod_selector: (health != Finding::HEALTHY).then(|| health::pod_selector(&target.id, &object)).flatten(),
         warnings: warnings.collect(),
+        has_old_pods: health::has_old_pods(&target.id, &object),
         has_pods: replicas
             .map_or(target.id.is("", "Pod") && object["status"]["phase"] == "Running", |it| it.desired > 0),
         drift,

@@ -15,6 +15,9 @@ pub(crate) struct Finding {
     pub(crate) message: String,
 }
 
+/// What the server says of a node port or cluster IP that another Service has.
+pub(super) const ALLOCATED: &str = "is already allocated";
+
 const IMMUTABLE: &[&str] = &[
     "immutable",
     "may not change once set",
@@ -96,6 +99,7 @@ impl Finding {
         let message = if holds_secrets || id.is("", "Secret") { error.without_values() } else { concise(error) };
         let cure = match cause {
             Cause::NamespaceMissing => "; add the Namespace to the Work, or apply it with --create-namespace",
+            _ if error.message.contains(ALLOCATED) && !message.contains(ALLOCATED) => "; it is already allocated",
             _ => "",
         };
         let note = error.note.as_ref().map(|note| format!("{note}: ")).unwrap_or_default();

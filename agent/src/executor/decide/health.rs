@@ -241,8 +241,18 @@ fn is_built_in(group: &str) -> bool {
     !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
 }
 
+/// Whether a workload still has pods from an earlier template.
+pub(super) fn has_old_pods(id: &ObjectId, object: &Value) -> bool {
+    let count = |field: &str| number(&object["status"][field]);
+    match (id.group.as_str(), id.kind.as_str()) {
+        ("apps", "Deployment" | "StatefulSet") => count("replicas") > count("updatedReplicas"),
+        ("apps", "DaemonSet") => count("currentNumberScheduled") > count("updatedNumberScheduled"),
+        _ => false,
+    }
+}
+
 /// Whether it keeps pods running, and so has to settle after a change.
-pub(super) fn is_workload(id: &ObjectId) -> bool {
+pub(crate) fn is_workload(id: &ObjectId) -> bool {
     matches!(
         (id.group.as_str(), id.kind.as_str()),
         ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") | ("", "ReplicationController" | "Pod")

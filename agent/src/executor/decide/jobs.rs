@@ -26,13 +26,28 @@ pub(crate) struct Run {
     /// These two are from the Job, and empty where they are not known.
     pub(crate) uid: String,
     pub(crate) sequence: u64,
-    /// A rollback has brought its manifest back, so it is not made again whatever its outcome.
-    pub(crate) is_spent: bool,
+    pub(crate) repeat: Repeat,
+}
+
+/// Whether a Job that has not succeeded is made again.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Repeat {
+    /// If somebody deletes it, unless it is one that the cluster cleans up.
+    AsRepair,
+    /// A rollback has brought its manifest back.
+    Never,
+    /// It failed, and a later revision has brought its manifest back.
+    Now,
 }
 
 impl Run {
     pub(crate) const PRESUMED: Self =
-        Self { outcome: Outcome::Presumed, uid: String::new(), sequence: 0, is_spent: true };
+        Self { outcome: Outcome::Presumed, uid: String::new(), sequence: 0, repeat: Repeat::Never };
+
+    /// Whether this is the failed Job that a new run is to replace.
+    pub(crate) fn is_retried(&self, uid: &str) -> bool {
+        self.repeat == Repeat::Now && self.uid == uid
+    }
 
     /// What there is to say in place of making the Job again. None if it is to be made.
     pub(crate) fn verdict(&self, expires: bool) -> Option<Finding> {
@@ -40,7 +55,7 @@ impl Run {
         Some(match &self.outcome {
             Outcome::Succeeded => healthy("Finished", "it has succeeded, and does not run again"),
             Outcome::Presumed => healthy("NotRepeated", "a rollback does not run it again"),
-            _ if !expires && !self.is_spent => return None,
+            _ if self.repeat == Repeat::Now || self.repeat == Repeat::AsRepair && !expires => return None,
             Outcome::Failed(why) => Finding::failed("JobFailed", format!("it failed, and is gone: {why}")),
             Outcome::Started => Finding::failed(
                 OUTCOME_UNKNOWN,
@@ -69,7 +84,8 @@ impl Runs {
         let wanted = job_hashes(new);
         for &hash in wanted.difference(&old.map(job_hashes).unwrap_or_default()) {
             let run = match (self.by_hash.remove(hash), rollback_to) {
-                (Some(run), Some(_)) => Run { is_spent: true, ..run },
+                (Some(run), Some(_)) => Run { repeat: Repeat::Never, ..run },
+                (Some(run @ Run { outcome: Outcome::Failed(_), .. }), None) => Run { repeat: Repeat::Now, ..run },
                 (None, Some(revision)) if revision < self.complete_since => Run::PRESUMED,
                 _ => continue,
             };

@@ -109,9 +109,21 @@ pub(crate) enum Next {
     AskAt(Instant),
 }
 
+/// Why a workload's pods are read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    Changed,
+    /// It had settled, and was then unavailable.
+    Dipped,
+    /// It had settled, and then the agent was not watching.
+    Unwatched,
+}
+
 /// One unbroken stretch in which a workload is available.
 pub(crate) struct Settling {
     settle: Duration,
+    start: Start,
+    forgiven: i64,
     since: Instant,
     /// It has settled once a read of its pods that began at this time or later finds nothing new.
     until: Instant,
@@ -122,10 +134,15 @@ pub(crate) struct Settling {
 }
 
 impl Settling {
-    /// One that had settled before it was last unavailable waits only if that was a crash.
-    pub(crate) fn new(now: Instant, settle: Duration, had_settled: bool) -> Self {
-        let until = if had_settled { now } else { now + settle };
-        Self { settle, since: now, until, next: Next::AskAt(now), known_crash: None, trouble: None }
+    /// One that has settled before waits only for a crash that it has not been `forgiven`.
+    pub(crate) fn new(now: Instant, settle: Duration, start: Start, forgiven: i64) -> Self {
+        let until = if start == Start::Changed { now + settle } else { now };
+        Self { settle, start, forgiven, since: now, until, next: Next::AskAt(now), known_crash: None, trouble: None }
+    }
+
+    /// Once it has settled: the time by which every crash that it has seen was made up for.
+    pub(crate) fn forgiven(&self) -> i64 {
+        self.known_crash.map_or(self.forgiven, |(_, due)| due)
     }
 
     pub(crate) fn next(&self) -> &Next {
@@ -134,6 +151,9 @@ impl Settling {
 
     pub(crate) fn finding(&self) -> Finding {
         self.trouble.clone().unwrap_or_else(|| {
+            if self.start == Start::Unwatched {
+                return Finding::progressing("Checking", "its pods have not been looked at yet");
+            }
             let time = count(self.settle.as_secs(), "second");
             Finding::progressing("Settling", format!("it is available, and must stay so for {time}"))
         })
@@ -149,6 +169,7 @@ impl Settling {
                 self.allow_for(crashes, now);
                 None
             }
+            PodEvidence::Forbidden if self.start == Start::Unwatched => None,
             PodEvidence::Forbidden => {
                 self.until = self.until.max(self.since + self.settle);
                 None
@@ -163,7 +184,7 @@ impl Settling {
     }
 
     fn allow_for(&mut self, Crashes { clock, restarts, worst, .. }: Crashes, now: Instant) {
-        let Some((due, what)) = worst.filter(|(due, _)| *due > clock) else { return };
+        let Some((due, what)) = worst.filter(|(due, _)| *due > clock.max(self.forgiven)) else { return };
         if self.known_crash.replace((restarts, due)) != Some((restarts, due)) {
             self.until = self.until.max(now + Duration::from_secs(due.abs_diff(clock)));
         }
@@ -199,7 +220,7 @@ mod tests {
     /// The seconds until it settles, if each read of its pods finds what `evidence` gives for that second.
     fn settles_after(had_settled: bool, evidence: impl Fn(u64) -> PodEvidence) -> Option<u64> {
         let start = Instant::now();
-        let mut settling = Settling::new(start, SETTLE, had_settled);
+        let mut settling = Settling::new(start, SETTLE, if had_settled { Start::Dipped } else { Start::Changed }, 0);
         let mut elapsed = 0;
         for _ in 0..50 {
             let Next::AskAt(at) = *settling.next() else { return Some(elapsed) };
@@ -223,6 +244,17 @@ mod tests {
         assert_eq!(settles_after(true, |_| crashed(1, 60, 0)), Some(69));
         assert_eq!(settles_after(true, |_| crashed(1, 86_400, 0)), Some(300));
         assert_eq!(settles_after(true, |_| crashed(1, 86_400, 3600)), Some(0));
+    }
+
+    #[test]
+    fn a_crash_that_has_been_made_up_for_does_not_count_again_after_a_restart() {
+        let now = Instant::now();
+        let mut first = Settling::new(now, SETTLE, Start::Unwatched, 0);
+        first.learn(crashed(1, 60, 0), now, now);
+        assert_ne!(*first.next(), Next::Settled);
+        let mut second = Settling::new(now, SETTLE, Start::Unwatched, first.forgiven());
+        second.learn(crashed(1, 60, 0), now, now);
+        assert_eq!(*second.next(), Next::Settled);
     }
 
     #[test]

@@ -2,10 +2,12 @@
 //!
 //! Both must show it: the cluster has said what is lacking, and the departing object has it.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use towline_common::{manifest::ObjectId, quantity::Quantity};
 
-use super::finding::{Cause, Finding};
+use super::finding::{ALLOCATED, Cause, Finding};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Shortage {
@@ -36,14 +38,12 @@ impl Shortage {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let is_refused = finding.is(Cause::AdmissionDenied) || finding.is(Cause::Forbidden);
         Some(match () {
-            () if finding.is(Cause::Invalid) && says(&["nodeport", "clusterip"]) => Self::Allocation,
-            // The server takes a health check's port apart from the others, and calls its loss an internal error.
-            () if says(&["port is already allocated"]) => Self::Allocation,
+            () if says(&[ALLOCATED]) => Self::Allocation,
             () if finding.reason == "NoAddress" => Self::LoadBalancerAddress,
             () if says(&["didn't have free ports"]) => Self::HostPort,
             () if says(&["readwriteoncepod"]) => Self::Volume,
             () if says(&["pod anti-affinity rules"]) => Self::Node,
-            () if says(&["exceeded quota"]) && could_fit(&finding.message) => Self::Quota,
+            () if says(&["exceeded quota"]) => Self::Quota,
             () if is_refused && says(&["already", "conflict", "duplicate", "unique", "in use"]) => Self::Unique,
             () => return None,
         })
@@ -74,7 +74,7 @@ impl Shortage {
             Self::HostPort => share(host_ports),
             Self::Volume => share(claim_names),
             Self::Node => repels(wanted, other),
-            Self::Quota => true,
+            Self::Quota => frees_enough(&finding.message, other),
             Self::Unique => is_named_in(&finding.message, other),
         }
     }
@@ -126,13 +126,34 @@ fn is_named_in(message: &str, other: &Value) -> bool {
     words.map(|word| word.trim_end_matches('.')).any(|word| !word.is_empty() && names.iter().any(|name| name == word))
 }
 
-/// A request that is over the whole quota is not helped by making room.
-fn could_fit(message: &str) -> bool {
+/// Whether the request that a quota's refusal describes would fit once `other` has gone.
+fn frees_enough(message: &str, other: &Value) -> bool {
     let amounts = |lead: &str| {
         let list = message.split_once(lead).and_then(|(_, rest)| rest.split([' ', ';']).next()).unwrap_or_default();
-        list.split(',').filter_map(|pair| Quantity::parse(pair.split_once('=')?.1))
+        let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+        pairs
+            .filter_map(|(resource, amount)| Some((resource, Quantity::parse(amount)?.milli)))
+            .collect::<BTreeMap<_, _>>()
     };
-    amounts("requested: ").zip(amounts("limited: ")).all(|(requested, limit)| requested <= limit)
+    let used = amounts("used: ");
+    let limited = amounts("limited: ");
+    amounts("requested: ").into_iter().all(|(resource, requested)| {
+        let freed = share_of(other, resource, requested);
+        let room = used.get(resource).zip(limited.get(resource));
+        room.is_some_and(|(used, limit)| used.saturating_add(requested) <= limit.saturating_add(freed))
+    })
+}
+
+/// How much of a quota's resource an object uses. Where it does not say, that is as much as its successor has `requested`.
+fn share_of(object: &Value, resource: &str, requested: i128) -> i128 {
+    let containers = &object["spec"]["template"]["spec"]["containers"];
+    if containers.is_null() || resource.starts_with("count/") && resource != "count/pods" {
+        return requested;
+    }
+    let (bound, name) = resource.split_once('.').unwrap_or(("requests", resource));
+    let stated = items(containers).filter_map(|container| container["resources"][bound][name].as_str());
+    let each = stated.filter_map(Quantity::parse).map(|amount| amount.milli).reduce(i128::saturating_add);
+    each.unwrap_or(requested).saturating_mul(object["status"]["replicas"].as_u64().unwrap_or_default().into())
 }
 
 #[cfg(test)]
@@ -166,12 +187,15 @@ mod tests {
     }
 
     #[test]
-    fn no_room_is_made_for_what_could_never_fit_the_quota() {
-        let asks = |cpu: &str| {
-            let message =
-                format!("exceeded quota: q, requested: cpu={cpu},pods=1, used: cpu=2,pods=1, limited: cpu=2,pods=1");
-            holds("FailedCreate", &message, &Value::Null, &Value::Null)
+    fn a_workload_goes_for_a_quota_only_if_that_frees_enough() {
+        let asks = |cpu: &str, replicas: u32| {
+            let message = format!("exceeded quota: q, requested: cpu={cpu}, used: cpu=1, limited: cpu=2");
+            let pod = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "500m"}}}]}});
+            let old = json!({"spec": {"template": pod}, "status": {"replicas": replicas}});
+            holds("FailedCreate", &message, &Value::Null, &old)
         };
-        assert_eq!(["1500m", "20"].map(asks), [true, false]);
+        assert!(asks("1500m", 1));
+        assert!(!asks("1900m", 1));
+        assert!(!asks("1500m", 0));
     }
 }

@@ -1,6 +1,13 @@
 //! The next step for one object that a Work wants.
 
-use towline_common::{spec::policy::Drift, states::ObjectState, text::some_of};
+use towline_common::{
+    spec::{
+        marks::{KeepMark, Occasion},
+        policy::{Drift, OnImmutable},
+    },
+    states::ObjectState,
+    text::some_of,
+};
 
 use super::{
     examine::Examination,
@@ -23,6 +30,8 @@ pub(crate) enum Action {
     Apply,
     /// Applies over another tool's object.
     Adopt,
+    /// Deletes a Job that failed, and creates it again.
+    Rerun,
     /// Writes the label and the annotation alone.
     Mark,
     /// Finds out whether a HorizontalPodAutoscaler has the replicas.
@@ -37,7 +46,7 @@ pub(crate) enum Action {
 
 impl Action {
     pub(crate) fn writes(self) -> bool {
-        matches!(self, Self::Create | Self::Apply | Self::Adopt | Self::Mark)
+        matches!(self, Self::Create | Self::Apply | Self::Adopt | Self::Rerun | Self::Mark)
     }
 }
 
@@ -103,6 +112,12 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
 /// A Work may wait for another's object under an older directive, and is then handed it.
 fn is_released_later(stamp: &Stamp, situation: &Situation<'_>) -> bool {
     stamp.sequence > situation.sequence && (!stamp.handed || *stamp.work == *situation.work)
+}
+
+fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
+    situation.run.is_some_and(|run| run.is_retried(&live.uid))
+        && situation.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+        && KeepMark::on(&live.value(), Occasion::Other).is_none()
 }
 
 /// For a Job that has run for this manifest, and has since gone or been replaced by another revision's.
@@ -174,6 +189,9 @@ fn wanted(situation: &Situation<'_>) -> Step {
                 "NewerOnCluster",
                 "a later revision than this one wrote it, so it is left as it is",
             ));
+        }
+        Claim::Ours if is_current && !creates_only && is_rerun(situation, live) => {
+            return Step::Act(Action::Rerun, false);
         }
         Claim::Ours
             if !creates_only

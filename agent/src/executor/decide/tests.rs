@@ -14,6 +14,7 @@ use super::{
     fields::{Managers, pointer},
     finding::Finding,
     health::assess,
+    jobs::{Outcome, Repeat, Run, Runs},
     live::{Live, Stamp},
     ownership::{Claim, Owner, Stance, marks},
     plan::Plan,
@@ -167,6 +168,50 @@ fn a_gateway_or_route_is_healthy_only_once_its_controller_says_so() {
     assert_eq!(health(conditions("True", Some(2))).state, ObjectState::Healthy);
     let refused = json!({"conditions": [{"type": "ResolvedRefs", "status": "False", "reason": "BackendNotFound"}]});
     assert_eq!(health(json!({"parents": [conditions("True", Some(2)), refused]})).reason, "BackendNotFound");
+}
+
+#[test]
+fn a_rollback_presumes_only_the_jobs_from_before_its_record() {
+    let with_job = |name: &str| plan(&[object("batch/v1", "Job", name, json!({}))], vec![]);
+    let old = with_job("old");
+    let after_rollback_to = |revision| {
+        let mut runs = Runs { complete_since: 3, ..Runs::default() };
+        runs.begin(Some(&with_job("new")), &old, revision, Some(revision));
+        runs.by_hash.remove(&*old.targets[0].hash)
+    };
+    assert_eq!(after_rollback_to(2), Some(Run::PRESUMED));
+    assert_eq!(after_rollback_to(3), None);
+}
+
+#[test]
+fn the_record_of_jobs_drops_the_oldest_and_says_so() {
+    let run = |sequence| Run { outcome: Outcome::Succeeded, uid: String::new(), sequence, repeat: Repeat::AsRepair };
+    let by_hash = (0..300).map(|sequence| (sequence.to_string(), run(sequence))).collect();
+    let mut runs = Runs { by_hash, complete_since: 0 };
+    runs.begin(None, &plan(&[], vec![]), 301, None);
+    assert_eq!(runs.by_hash.values().map(|run| run.sequence).min(), Some(44));
+    assert_eq!(runs.complete_since, 301);
+}
+
+#[test]
+fn a_custom_resource_needs_a_good_sign_and_no_bad_one() {
+    let is_healthy = |group: &str, kind: &str, status: Value| {
+        let id = ObjectId { group: group.into(), kind: kind.into(), ..ObjectId::default() };
+        assess(&id, &json!({"status": status}), true, None).0.state == ObjectState::Healthy
+    };
+    let conditions = |pairs: &[(&str, &str)]| {
+        let all: Vec<_> = pairs.iter().map(|(kind, status)| json!({"type": kind, "status": status})).collect();
+        json!({"conditions": all})
+    };
+    assert!(is_healthy("autoscaling", "HorizontalPodAutoscaler", Value::Null));
+    assert!(is_healthy("networking.k8s.io", "ServiceCIDR", Value::Null));
+    assert!(!is_healthy("snapshot.storage.k8s.io", "VolumeSnapshot", json!({"readyToUse": false})));
+    assert!(!is_healthy("gateway.networking.k8s.io", "HTTPRoute", json!({"parents": []})));
+    assert!(is_healthy("example.test", "Database", json!({"phase": "Running"})));
+    assert!(!is_healthy("example.test", "Backup", json!({"phase": "Running"})));
+    assert!(is_healthy("example.test", "Key", conditions(&[("Synced", "True")])));
+    assert!(!is_healthy("s3.aws.upbound.io", "Bucket", conditions(&[("Synced", "True")])));
+    assert!(!is_healthy("s3.aws.upbound.io", "Bucket", conditions(&[("Ready", "True"), ("Synced", "False")])));
 }
 
 /// In the order in which they must be applied.

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     executor::{
         calls::Caller,
+        claims::claims_left_by,
         decide::{finding::Finding, live::Live, ownership::is_part_of_agent, plan::Target, shortage::Shortage},
         holding::Leftover,
     },
@@ -84,6 +85,7 @@ impl Rehearsal<'_> {
                 Err(_) => ObjectId::clone(id),
             };
             let live = if has_holder { self.read(id, leftover).await } else { None };
+            kept.extend(live.iter().flat_map(|live| claims_left_by(id, live, &self.terms, rules)));
             if leftover.is_kept(&self.terms, rules, id, &real_id, live.as_deref(), &self.owner.agent) {
                 kept.push(real_id);
             }

@@ -153,6 +153,10 @@ impl Rehearsal<'_> {
             (Step::Stuck(finding), _) => return Ok(Some(plain(id, Change::Conflict, finding.message))),
             (Step::Done(_), _) if drift.is_empty() => return Ok(None),
             (Step::Done(_), _) => (Change::Drift, "its policy leaves it as it is; a repair would do this"),
+            (Step::Act(Action::Rerun, _), _) => {
+                trial.recreate(live).await?;
+                return Ok(Some(plain(id, Change::Recreate, "it failed, and runs again")));
+            }
             (Step::Act(Action::Mark, _), claim) => {
                 trial.mark().await?;
                 let adopted = plain(id, Change::Adopt, "it would be marked as this Work's, and not updated");

@@ -8,7 +8,7 @@ use super::{Round, Runner, memory::Timed, requests::Request, sights::View};
 use crate::executor::decide::{
     examine::examine,
     finding::Finding,
-    jobs::{Outcome, Run},
+    jobs::{Outcome, Repeat, Run},
     live::Live,
     plan::Target,
 };
@@ -35,12 +35,16 @@ impl Runner {
             }
             return;
         }
+        if self.progress.runs.by_hash.get(&*target.hash).is_some_and(|run| run.is_retried(&live.uid)) {
+            return;
+        }
         let outcome = match health.state {
             ObjectState::Healthy => Some(Outcome::Succeeded),
             ObjectState::Failed => Some(Outcome::Failed(format!("{} {}", health.reason, health.message))),
             _ => present.map(|_| Outcome::Started),
         };
-        let run = |outcome| Run { outcome, uid: live.uid.to_string(), sequence: stamp.sequence, is_spent: false };
+        let run =
+            |outcome| Run { outcome, uid: live.uid.to_string(), sequence: stamp.sequence, repeat: Repeat::AsRepair };
         self.record_run(target, outcome.map(run));
     }
 

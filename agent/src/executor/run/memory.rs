@@ -26,6 +26,8 @@ pub(super) struct Memory {
     /// It is not ours, so only a watch by name shows it.
     pub(super) is_watched_by_name: bool,
     pub(super) was_applied: bool,
+    /// It has settled, and the agent has watched it ever since it last read its pods.
+    pub(super) is_vouched_for: bool,
     /// Requests since the object was last at rest.
     pub(super) attempts: u32,
     /// Of the object last seen to be ours.
@@ -73,6 +75,7 @@ impl Memory {
         Self {
             uid: self.uid.clone(),
             written_at: self.written_at,
+            is_vouched_for: self.is_vouched_for,
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
         }

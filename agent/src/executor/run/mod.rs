@@ -1,6 +1,7 @@
 //! One Work's task. It surveys the Work from memory whenever something changes, and sends the requests that the survey
 //! calls for.
 
+mod holds;
 mod jobs;
 mod memory;
 mod objects;

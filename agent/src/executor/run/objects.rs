@@ -66,6 +66,7 @@ impl Runner {
                 };
                 if !matches!(sight, Sight::Served(_)) {
                     self.memories[index].stop_settling();
+                    self.memories[index].is_vouched_for = false;
                 }
                 let blind = |finding, standing| (Line::new(target.id.clone(), true, finding), standing);
                 let (line, standing) = match sight {

@@ -6,7 +6,6 @@ use serde_json::Value;
 use towline_common::{
     manifest::ObjectId,
     spec::{
-        policy::Prune,
         removal::{Surroundings, Terms, contains, is_holder},
         rules::Rules,
     },
@@ -20,6 +19,7 @@ use super::{
     sights::{Sight, View},
 };
 use crate::executor::{
+    claims::claims_left_by,
     decide::{
         finding::Finding, live::Live, ownership::is_part_of_agent, plan::Place, shortage::Shortage, summary::Line,
         wait::Wait,
@@ -71,7 +71,7 @@ impl Runner {
         }
 
         round.waits_on_registry = true;
-        let mut holds = self.holds(rules, is_applied, round);
+        let mut holds = self.holds(rules, is_applied, &sights, round);
         holds.retain(|id, _| !going_first.contains(id));
         let mut wait = self.wait_of_all();
         if wait.is_none() && is_applied {
@@ -129,31 +129,6 @@ impl Runner {
         wait.or_else(|| dependent().map(Wait::Dependent)).or((self.from_earlier_epochs > 0).then_some(Wait::Answer))
     }
 
-    /// The leftovers that wait for the new revision, each with what it waits for.
-    fn holds(&self, rules: &Rules, is_applied: bool, round: &Round) -> BTreeMap<Arc<ObjectId>, Wait> {
-        let leftovers = self.progress.leftovers.keys();
-        if !is_applied {
-            return leftovers.map(|id| (id.clone(), Wait::NewRevision)).collect();
-        }
-        let Some(unproven) = self.unproven(round) else { return BTreeMap::new() };
-        let awaits_health = |id: &ObjectId| rules.settings(id).policy.prune != Some(Prune::AfterApply);
-        // A Namespace or CRD may hold one that waits.
-        let is_any_held = leftovers.clone().any(|id| awaits_health(id));
-        let held = leftovers.filter(|id| awaits_health(id) || is_any_held && is_holder(id));
-        held.map(|id| (id.clone(), Wait::Health(unproven.clone()))).collect()
-    }
-
-    /// An object that is not Healthy, and was made or changed after a leftover was last wanted. The stamps say which,
-    /// so this outlasts restarts and any number of revisions.
-    fn unproven(&self, round: &Round) -> Option<Arc<ObjectId>> {
-        let plan = self.plan()?;
-        let wanted_at = self.progress.leftovers.values().map(|leftover| leftover.wanted_at).min()?;
-        let is_changed = |index: usize| self.memories[index].written_at.is_none_or(|at| at > wanted_at);
-        let mut unhealthy = round.unhealthy.iter().map(|unhealthy| unhealthy.target);
-        let index = unhealthy.find(|index| !plan.targets[*index].is_observed() && is_changed(*index))?;
-        Some(plan.targets[index].id.clone())
-    }
-
     /// Marks each leftover that would take a kept object with it. Nothing may be removed until the marks are saved.
     fn note_what_holds_kept(&mut self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Wait> {
         let progress = self.progress.clone();
@@ -165,10 +140,8 @@ impl Runner {
         let mut kept: Vec<_> = self.kept.iter().map(|(id, _)| ObjectId::clone(id)).collect();
         for (id, leftover) in &progress.leftovers {
             let sight = &sights[&place_of(id, leftover)];
-            let live = match sight {
-                Sight::Served(View { watch: Ok(watch), .. }) => watch.get(id),
-                _ => None,
-            };
+            let live = sight.get(id);
+            kept.extend(live.iter().flat_map(|live| claims_left_by(id, live, terms, rules)));
             let real_id = match sight {
                 // A mark is for good, so it is not made on a guess that is about to be settled.
                 Sight::Starting => return Some(Wait::Answer),

@@ -95,6 +95,7 @@ impl Runner {
             if let Some(active) = &mut progress.active {
                 active.was_healthy = true;
                 progress.proven = active.revision;
+                progress.proven_at = active.sequence;
             }
         }
     }
@@ -131,7 +132,10 @@ impl Runner {
         if let Some(new) = &new {
             progress.runs.begin(old.as_deref(), new, revision, terms.rollback_to());
         }
-        let wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
+        let first_wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
+        // What the failed revision did in a later wave may be what keeps an earlier one ill.
+        let reached = progress.active.as_ref().filter(|_| terms.rollback_to().is_some()).map(|active| active.wave);
+        let wave = reached.map_or(first_wave, |reached| reached.max(first_wave));
         progress.active = orders.content.clone().map(|content| Active {
             content,
             revision,

@@ -8,7 +8,6 @@ use towline_common::{manifest::ObjectId, spec::removal::is_holder};
 use super::{
     Round, Runner, Unhealthy,
     pruning::{Places, place_of},
-    sights::{Sight, View},
 };
 use crate::executor::decide::{finding::Finding, plan::Target, shortage::Shortage};
 
@@ -30,7 +29,9 @@ impl Runner {
         let Some(plan) = plan else { return holders };
         for Unhealthy { target, line } in round.unhealthy.clone() {
             let known = earlier.remove(&target);
-            let known = known.filter(|clearing| clearing.gone_at.is_none_or(|at| !round.is_due(at + GRACE)));
+            // A quota is freed only as pods end, which is no reason to remove a second object.
+            let awaits_quota = known.is_some() && Shortage::of(&round.lines[line].finding) == Some(Shortage::Quota);
+            let known = known.filter(|it| awaits_quota || it.gone_at.is_none_or(|at| !round.is_due(at + GRACE)));
             let finding = &round.lines[line].finding;
             let clearing = known.or_else(|| {
                 let holder = self.holder_for(&plan.targets[target], finding, sights, &holders)?;
@@ -65,10 +66,7 @@ impl Runner {
         let suspects = leftovers.filter(|(id, _)| !is_holder(id) && shortage.may_be_held_by(&target.id, id));
         let (shared, free): (Vec<_>, Vec<_>) = suspects.partition(|(id, _)| taken.contains(*id));
         free.into_iter().chain(shared).find_map(|(id, leftover)| {
-            let Sight::Served(View { watch: Ok(watch), .. }) = sights.get(&place_of(id, leftover))? else {
-                return None;
-            };
-            let live = watch.get(id).filter(|live| self.owner.owns(id, live))?;
+            let live = sights.get(&place_of(id, leftover))?.get(id).filter(|live| self.owner.owns(id, live))?;
             shortage.is_held_by(finding, &manifest, &live.value()).then(|| id.clone())
         })
     }

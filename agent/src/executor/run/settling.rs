@@ -10,7 +10,7 @@ use crate::executor::{
         examine::Examination,
         finding::Finding,
         plan::Target,
-        settling::{Next, Settling},
+        settling::{Next, Settling, Start},
     },
     holding::Settled,
 };
@@ -30,23 +30,28 @@ impl Runner {
         round: &mut Round,
     ) -> Option<Finding> {
         let record = self.progress.settled.get(&target.id).filter(|record| *record.content == *target.content());
-        let had_settled = record.is_some();
-        let is_in_doubt = record.is_some_and(|record| record.is_in_doubt);
+        let record = record.cloned();
         if examination.health.state != ObjectState::Healthy {
             self.memories[index].stop_settling();
-            if had_settled && !is_in_doubt {
-                self.record_settled(target, true);
+            match record {
+                Some(Settled { forgiven: None, .. }) => self.unsettle(index, target),
+                Some(record) => self.record_settled(target, Settled { is_in_doubt: true, ..record }),
+                None => {}
             }
             return None;
         }
-        if had_settled && !is_in_doubt {
-            return None;
-        }
+        let start = match &record {
+            None => Start::Changed,
+            Some(record) if record.is_in_doubt => Start::Dipped,
+            Some(record) if record.forgiven.is_some() && !self.memories[index].is_vouched_for => Start::Unwatched,
+            Some(_) => return None,
+        };
+        let mut forgiven = record.and_then(|record| record.forgiven).unwrap_or_default();
         if examination.has_pods {
             let settle = self.settle_time(target);
             let memory = &mut self.memories[index];
             let is_busy = memory.is_busy;
-            let begin = || Box::new(Settling::new(round.now, settle, had_settled));
+            let begin = || Box::new(Settling::new(round.now, settle, start, forgiven));
             let settling = memory.rare_mut().settling.get_or_insert_with(begin);
             if let Next::AskAt(at) = *settling.next() {
                 let finding = settling.finding();
@@ -58,18 +63,22 @@ impl Runner {
                 }
                 return Some(finding);
             }
+            forgiven = settling.forgiven();
         }
         self.memories[index].stop_settling();
-        self.record_settled(target, false);
+        self.memories[index].is_vouched_for = true;
+        let record = Settled { content: target.content().into(), is_in_doubt: false, forgiven: Some(forgiven) };
+        self.record_settled(target, record);
         None
     }
 
-    fn record_settled(&mut self, target: &Target, is_in_doubt: bool) {
-        let record = Settled { content: target.content().into(), is_in_doubt };
-        Arc::make_mut(&mut self.progress).settled.insert(target.id.clone(), record);
+    fn record_settled(&mut self, target: &Target, record: Settled) {
+        if self.progress.settled.get(&target.id) != Some(&record) {
+            Arc::make_mut(&mut self.progress).settled.insert(target.id.clone(), record);
+        }
     }
 
-    /// The workload has just been made or changed.
+    /// The workload has to settle afresh.
     pub(super) fn unsettle(&mut self, index: usize, target: &Target) {
         self.memories[index].stop_settling();
         if self.progress.settled.contains_key(&target.id) {

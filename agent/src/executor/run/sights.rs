@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use towline_common::manifest::ObjectId;
+
 use super::{Round, Runner};
 use crate::{
     executor::{
-        decide::plan::Place,
+        decide::{live::Live, plan::Place},
         watches::{Phase, Subscription, Watch, WatchKey},
     },
     member::{ApiError, Lookup, Resource},
@@ -24,6 +26,14 @@ pub(super) enum Sight {
     /// Nothing may be concluded, least of all that an object is gone.
     Unavailable(ApiError),
     Served(View),
+}
+
+impl Sight {
+    /// The object, if a watch shows it.
+    pub(super) fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
+        let Self::Served(View { watch: Ok(watch), .. }) = self else { return None };
+        watch.get(id)
+    }
 }
 
 #[derive(Clone)]

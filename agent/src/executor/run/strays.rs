@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use towline_common::{
     manifest::{Hook, ObjectId},
     spec::{
+        policy::Deletion,
         removal::{Terms, stands_for},
-        rules::Rules,
+        rules::{DeletionChoice, Rules},
     },
 };
 
@@ -71,14 +72,17 @@ impl Runner {
                 let is_older = live.stamp.as_ref().is_some_and(|stamp| stamp.sequence <= orders.directive.sequence);
                 if !is_known && is_older && self.owner.owns(&id, &live) {
                     let turn = Turn::of(&id, rules.settings(&id).wave, Hook::of(&live.value()));
+                    let wanted_at = live.stamp.as_ref().map_or(0, |stamp| stamp.sequence);
+                    // It had left the Work, so a restore has brought it back, and nothing says now whether it was kept.
+                    let is_revived = was_clean && wanted_at <= self.progress.proven_at;
                     let leftover = Leftover {
                         api_version: watch.key.resource.api_version.clone(),
                         turn,
                         was_ours: true,
-                        keep: None,
+                        keep: is_revived.then_some(DeletionChoice { deletion: Deletion::Keep, by_rule: true }),
                         holds_kept: false,
                         mark: None,
-                        wanted_at: live.stamp.as_ref().map_or(0, |stamp| stamp.sequence),
+                        wanted_at,
                         proven: self.progress.proven_under(terms),
                     };
                     Arc::make_mut(&mut self.progress).leftovers.insert(Arc::new(id), leftover);

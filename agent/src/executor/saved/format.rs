@@ -13,7 +13,7 @@ use towline_proto::v1::Directive;
 
 use crate::executor::{
     decide::{
-        jobs::{Outcome, Run, Runs},
+        jobs::{Outcome, Repeat, Run, Runs},
         plan::Turn,
     },
     holding::{Active, Content, Leftover, Orders, Progress, Settled},
@@ -63,13 +63,15 @@ pub(super) struct Work {
     leftovers: Vec<LeftObject>,
     #[prost(message, repeated, tag = "6")]
     runs: Vec<JobRun>,
-    /// These three came with format 2.
+    /// These four came with format 2.
     #[prost(uint32, tag = "7")]
     runs_complete_since: u32,
     #[prost(message, repeated, tag = "8")]
     settled: Vec<SettledWorkload>,
     #[prost(uint32, tag = "9")]
     proven: u32,
+    #[prost(uint64, tag = "10")]
+    proven_at: u64,
 }
 
 #[derive(Message)]
@@ -86,6 +88,8 @@ struct SettledWorkload {
     content: String,
     #[prost(bool, tag = "6")]
     is_in_doubt: bool,
+    #[prost(int64, optional, tag = "7")]
+    forgiven: Option<i64>,
 }
 
 #[derive(Message)]
@@ -154,8 +158,9 @@ struct JobRun {
     uid: String,
     #[prost(uint64, tag = "6")]
     sequence: u64,
-    #[prost(bool, tag = "7")]
-    is_spent: bool,
+    /// Unset for `AsRepair`, false for `Never` and true for `Now`.
+    #[prost(bool, optional, tag = "7")]
+    repeat: Option<bool>,
 }
 
 impl Work {
@@ -188,12 +193,20 @@ impl Work {
             presumed: run.outcome == Outcome::Presumed,
             uid: run.uid.clone(),
             sequence: run.sequence,
-            is_spent: run.is_spent,
+            repeat: (run.repeat != Repeat::AsRepair).then_some(run.repeat == Repeat::Now),
         });
         let settled = progress.settled.iter().map(|(id, settled)| {
             let ObjectId { group, kind, name, namespace } = ObjectId::clone(id);
             let content = settled.content.to_string();
-            SettledWorkload { group, kind, namespace, name, content, is_in_doubt: settled.is_in_doubt }
+            SettledWorkload {
+                group,
+                kind,
+                namespace,
+                name,
+                content,
+                is_in_doubt: settled.is_in_doubt,
+                forgiven: settled.forgiven,
+            }
         });
         Self {
             directive: Some(orders.directive.clone()),
@@ -205,6 +218,7 @@ impl Work {
             runs_complete_since: progress.runs.complete_since,
             settled: settled.collect(),
             proven: progress.proven,
+            proven_at: progress.proven_at,
         }
     }
 
@@ -235,6 +249,7 @@ impl Work {
             runs: Runs { by_hash, complete_since: self.runs_complete_since },
             settled: self.settled.into_iter().map(SettledWorkload::restore).collect(),
             proven: self.proven,
+            proven_at: self.proven_at,
         };
         if format < 2 {
             upgrade(&mut progress);
@@ -249,9 +264,13 @@ fn upgrade(progress: &mut Progress) {
     progress.runs.complete_since = active.revision;
     active.was_healthy = active.is_complete && progress.leftovers.is_empty();
     progress.proven = active.revision;
+    progress.proven_at = active.sequence;
     let targets = active.content.plan.iter().flat_map(|plan| &plan.targets);
     for target in targets.filter(|target| active.is_complete && target.must_settle()) {
-        progress.settled.insert(target.id.clone(), Settled { content: target.content().into(), is_in_doubt: false });
+        progress.settled.insert(
+            target.id.clone(),
+            Settled { content: target.content().into(), is_in_doubt: false, forgiven: None },
+        );
     }
 }
 
@@ -281,13 +300,21 @@ impl JobRun {
             None if self.presumed => Outcome::Presumed,
             None => Outcome::Started,
         };
-        (self.hash, Run { outcome, uid: self.uid, sequence: self.sequence, is_spent: self.is_spent })
+        let repeat = match self.repeat {
+            None => Repeat::AsRepair,
+            Some(false) => Repeat::Never,
+            Some(true) => Repeat::Now,
+        };
+        (self.hash, Run { outcome, uid: self.uid, sequence: self.sequence, repeat })
     }
 }
 
 impl SettledWorkload {
     fn restore(self) -> (Arc<ObjectId>, Settled) {
-        let Self { group, kind, namespace, name, content, is_in_doubt } = self;
-        (Arc::new(ObjectId { group, kind, name, namespace }), Settled { content: content.into(), is_in_doubt })
+        let Self { group, kind, namespace, name, content, is_in_doubt, forgiven } = self;
+        (
+            Arc::new(ObjectId { group, kind, name, namespace }),
+            Settled { content: content.into(), is_in_doubt, forgiven },
+        )
     }
 }

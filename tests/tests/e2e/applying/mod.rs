@@ -7,6 +7,7 @@ mod isolation;
 mod large;
 mod order;
 mod policies;
+mod rollback;
 mod support;
 mod webhook;
 mod yielding;

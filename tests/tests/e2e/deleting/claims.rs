@@ -31,7 +31,8 @@ async fn is_untied(fleet: &Fleet, earlier: &Value) -> Result<()> {
 #[tokio::test]
 async fn only_the_claims_that_a_rule_deletes_go_with_their_workloads() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let mut web = deployment(ns, "web", "web:1");
     web["spec"]["template"]["spec"]["volumes"] =
         json!([{"name": "a", "persistentVolumeClaim": {"claimName": "pages"}}]);
@@ -55,7 +56,8 @@ async fn only_the_claims_that_a_rule_deletes_go_with_their_workloads() -> Result
 #[tokio::test]
 async fn an_agent_that_may_not_untie_the_claims_leaves_their_workload_and_says_why() -> Result<()> {
     let fleet = confined_fleet().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let mut sets = rule("statefulsets", EVERYTHING);
     sets["apiGroups"] = json!(["apps"]);
     let agent = user(&fleet.agent().user);
@@ -71,4 +73,17 @@ async fn an_agent_that_may_not_untie_the_claims_leaves_their_workload_and_says_w
     grant(plane, ns, &agent, &[sets, rule("persistentvolumeclaims", &["list", "patch"])]).await?;
     fleet.client.wait_for_removal("app").await?;
     is_untied(&fleet, &data).await
+}
+
+#[tokio::test]
+async fn a_namespace_that_a_rule_deletes_stays_for_the_claims_of_its_workloads() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ns = &unique("stateful");
+    let mut database = database(ns, "db");
+    database["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] = "Retain".into();
+    let rule = json!({"match": {"kind": "Namespace"}, "policy": {"deletion": "Delete"}});
+    deliver_with(&fleet, "app", &[&namespace(ns), &database], json!({"rules": [rule]})).await?;
+    let home = fleet.plane().get(&namespace(ns)).await?;
+    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    survives(fleet.plane(), &home).await.map(drop)
 }

@@ -101,7 +101,8 @@ async fn only_a_rule_that_names_the_kind_recreates_or_deletes_a_marked_object() 
 #[tokio::test]
 async fn the_brokers_own_chart_keeps_its_volume_and_its_key() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let template =
         ["template", "towline", "deploy/charts/towline-broker", "-n", ns, "--set", "advertise={a.example:443}"];
     let chart = plane.helm(&template)?.ok().await?;

@@ -73,7 +73,8 @@ async fn after_apply_in_a_rule_prunes_only_its_objects_at_once() -> Result<()> {
 #[tokio::test]
 async fn a_renamed_service_gets_the_address_of_the_old_one_and_never_shows_as_failed() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     fleet.deliver("app", &[service(ns, "first", "NodePort")]).await?;
     let first = plane.get(&service(ns, "first", "")).await?;
     let mut second = service(ns, "second", "NodePort");
@@ -94,7 +95,8 @@ async fn a_renamed_service_gets_the_address_of_the_old_one_and_never_shows_as_fa
 #[tokio::test]
 async fn only_what_fills_the_quota_goes_before_its_successor() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let old = secret(ns, "old", "1");
     let bystander = config_map(ns, "bystander", "1");
     fleet.deliver("app", &[&old, &bystander]).await?;
@@ -109,4 +111,39 @@ async fn only_what_fills_the_quota_goes_before_its_successor() -> Result<()> {
     eventually("the new Secret", async || plane.get(&new).await).await?;
     plane.absent(&old).await?;
     waits_for(&fleet, &bystander, "/front").await
+}
+
+#[tokio::test]
+async fn a_successor_that_is_invalid_anyway_does_not_cost_the_old_service_its_port() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ns = &fleet.namespace;
+    fleet.deliver("app", &[service(ns, "first", "NodePort")]).await?;
+    let first = fleet.plane().get(&service(ns, "first", "")).await?;
+    let mut second = service(ns, "second", "ClusterIP");
+    second["spec"]["ports"][0]["nodePort"] = first["spec"]["ports"][0]["nodePort"].clone();
+    fleet.apply("app", &[&second]).await?;
+    wait_for_reason(&fleet, "app", &second, "Invalid").await?;
+    waits_for(&fleet, &first, "applied").await
+}
+
+#[tokio::test]
+async fn a_later_drop_waits_for_pods_from_before_a_bad_change_and_not_for_an_earlier_drops_trouble() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ns = &fleet.namespace;
+    let [first, second, third] = ["first", "second", "third"].map(|name| config_map(ns, name, "1"));
+    let web = deployment(ns, "web", "web:1");
+    let front = gate(ns, "front");
+    fleet.deliver("app", &[&web, &first, &second, &third]).await?;
+    let first = fleet.plane().get(&first).await?;
+    fleet.apply("app", &[&web, &front, &second, &third]).await?;
+    waits_for(&fleet, &first, "/front").await?;
+    fleet.apply("app", &[&web, &front, &third]).await?;
+    fleet.plane().wait_until_gone(&second).await?;
+
+    let bad = deployment(ns, "web", node::UNPULLABLE_IMAGE);
+    fleet.apply("app", &[&bad, &front, &third]).await?;
+    wait_for_reason(&fleet, "app", &bad, "ImagePullBackOff").await?;
+    let third = fleet.plane().get(&third).await?;
+    fleet.apply("app", &[&bad, &front]).await?;
+    waits_for(&fleet, &third, "/web").await
 }

@@ -2,20 +2,29 @@
 
 use towline_tests::prelude::*;
 
-use crate::support::{agent::stop_agent, member::wait_for_repair, works::CLUSTER};
+use crate::support::{
+    agent::stop_agent,
+    member::wait_for_repair,
+    works::{CLUSTER, deliver_with, wait_for_state},
+};
 
 #[tokio::test]
 async fn a_running_agent_repairs_a_restored_member_and_saves_its_state_again() -> Result<()> {
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    fleet.deliver_one("app").await?;
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let kept = secret(ns, "kept", "1");
+    let rules = json!([{"match": {"name": "kept"}, "policy": {"deletion": "Keep"}}]);
+    let login = secret(ns, "login", "1");
+    deliver_with(&fleet, "app", &[&config_map(ns, "app", "1"), &kept, &login], json!({"rules": rules})).await?;
     let ghost = fleet.deliver_one("gone").await?;
     // A clean stop saves all.
     stop_agent(&fleet).await?;
     plane.back_up_etcd().await?;
     fleet.agent().start()?;
     fleet.cli(&["delete", "work", "gone", "--wait"])?.ok().await?;
-    let latest = [config_map(ns, "app", "2"), config_map(ns, "added", "1")];
+    fleet.deliver("app", &[&config_map(ns, "app", "1"), &login]).await?;
+    let latest = [config_map(ns, "app", "2"), config_map(ns, "added", "1"), login];
     fleet.deliver("app", &latest).await?;
 
     // Frozen, the agent does not see the API server away.
@@ -23,10 +32,11 @@ async fn a_running_agent_repairs_a_restored_member_and_saves_its_state_again() -
     plane.restore_etcd().await?;
     assert_eq!(plane.get(&latest[0]).await?["data"]["value"], "1");
     fleet.agent().resume()?;
-    for manifest in &latest {
+    for manifest in &latest[..2] {
         wait_for_repair(plane, manifest).await?;
     }
     fleet.agent().wait_for_log("put back by a restore").await?;
+    wait_for_state(&fleet, "app", &kept, "Kept").await?;
 
     stop_agent(&fleet).await?;
     fleet.broker.kill();
@@ -63,4 +73,32 @@ async fn a_restored_broker_does_not_overwrite_what_was_released_after_its_backup
 
     fleet.apply("app", &[settings("1")]).await?;
     wait_for_repair(fleet.plane(), &settings("1")).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_deleted_work_that_a_restore_brings_back_is_left_alone_until_it_is_deleted_again() -> Result<()> {
+    let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
+    let plane = fleet.plane();
+    let [kept, plain, removed] = ["kept", "plain", "removed"].map(|name| config_map(&fleet.namespace, name, "1"));
+    let rules = json!([{"match": {"name": "kept"}, "policy": {"deletion": "Keep"}}]);
+    deliver_with(&fleet, "app", &[&kept, &plain, &removed], json!({"rules": rules})).await?;
+    stop_agent(&fleet).await?;
+    plane.back_up_etcd().await?;
+    fleet.agent().start()?;
+    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    stop_agent(&fleet).await?;
+    plane.restore_etcd().await?;
+
+    fleet.agent().start()?;
+    wait_for_state(&fleet, "app", &plain, "Healthy").await?;
+    stop_agent(&fleet).await?;
+    plane.delete(&removed).await?;
+    fleet.agent().start()?;
+    wait_for_state(&fleet, "app", &removed, "Pending").await?;
+    plane.absent(&removed).await?;
+    plane.get(&plain).await?;
+
+    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    plane.absent(&plain).await?;
+    plane.get(&kept).await.map(drop)
 }

@@ -62,7 +62,10 @@ fn objects_and_good_statuses(ns: &str) -> Vec<(Value, Value)> {
 /// No controllers run on this plane, so each status is exactly what the test wrote.
 #[tokio::test]
 async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -> Result<()> {
-    let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
+    let broker = Broker::start().await?;
+    let agent = Agent::builder(&broker, &ControlPlane::private().start().await?, "eu-1");
+    let agent = agent.options(Options::new().args(["--default-settle", "0s"])).join().await?;
+    let fleet = Fleet::of(broker, vec![agent]).await?;
     let (plane, cases) = (fleet.plane(), objects_and_good_statuses(&fleet.namespace));
     let mut objects: Vec<_> = cases.iter().map(|(object, _)| object.clone()).collect();
     fleet.apply("app", &objects).await?;

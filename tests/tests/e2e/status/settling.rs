@@ -5,7 +5,7 @@ use towline_tests::prelude::*;
 use crate::support::{
     agent::stop_agent,
     member::running_pods,
-    works::{apply_with, deliver_with, says, wait_for_reason, wait_for_state},
+    works::{apply_with, deliver_with, says, wait_for_reason},
 };
 
 fn settle(time: &str) -> Value {
@@ -40,9 +40,10 @@ async fn only_a_changed_workload_with_pods_has_to_settle() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_settled_workload_that_crashes_is_not_healthy_as_soon_as_it_is_back() -> Result<()> {
+async fn a_settled_workload_that_crashes_while_the_agent_is_away_is_not_healthy_as_soon_as_it_is_back() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let web = deployment(ns, "web", "web:1");
     fleet.deliver("app", &[&web]).await?;
     running_pods(&fleet, 1).await?;
@@ -50,12 +51,8 @@ async fn a_settled_workload_that_crashes_is_not_healthy_as_soon_as_it_is_back() 
     let pod = object("v1", "Pod", ns, text(&pod["metadata"]["name"]));
     let live = plane.patch(&pod, json!({"metadata": {"annotations": {node::IGNORE_ANNOTATION: "true"}}})).await?;
 
-    let ready = |status| json!({"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": live["status"]["startTime"]}]});
-    plane.patch_status(&pod, ready("False")).await?;
-    wait_for_state(&fleet, "app", &web, "Progressing").await?;
     stop_agent(&fleet).await?;
-    let mut back = ready("True");
-    back["containerStatuses"] = live["status"]["containerStatuses"].clone();
+    let mut back = json!({"containerStatuses": live["status"]["containerStatuses"]});
     back["containerStatuses"][0]["restartCount"] = 1.into();
     let exit = json!({"exitCode": 3, "startedAt": "2020-01-01T00:00:00Z", "finishedAt": "2020-01-01T01:00:00Z"});
     back["containerStatuses"][0]["lastState"] = json!({"terminated": exit});
@@ -66,4 +63,20 @@ async fn a_settled_workload_that_crashes_is_not_healthy_as_soon_as_it_is_back() 
     let report = wait_for_reason(&fleet, "app", &web, "Crashed").await?;
     assert!(says(&report, "exited with 3"), "{report:?}");
     Ok(())
+}
+
+#[tokio::test]
+async fn the_confirmation_after_a_soak_writes_nothing_and_starts_no_new_wait() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let audit = fleet.agent().audit()?;
+    let mut spec = settle("1s");
+    spec["rollout"] = json!({"stages": [{"name": "all", "selector": {}, "soak": "2s"}]});
+    let web = deployment(&fleet.namespace, "web", "web:1");
+    deliver_with(&fleet, "app", &[&web], spec.clone()).await?;
+    assert_eq!(audit.matching(|request| request.is_write() && request.namespace == fleet.namespace)?.len(), 1);
+
+    let audit = fleet.agent().audit()?;
+    spec["policy"]["settle"] = "1h".into();
+    deliver_with(&fleet, "app", &[&web], spec).await?;
+    audit.none(|request| request.is_write() && request.namespace == fleet.namespace)
 }
