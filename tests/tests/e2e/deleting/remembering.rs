@@ -5,7 +5,7 @@ use towline_tests::prelude::*;
 
 use crate::support::{
     member::{Admission, wait_until_undeletable},
-    works::{says, wait_for_reason},
+    works::{apply_objects, says, wait_for_reason},
 };
 
 #[tokio::test]
@@ -60,7 +60,7 @@ async fn no_item_is_left(fleet: &Fleet) -> Result<()> {
 #[tokio::test]
 async fn objects_made_just_before_a_crash_are_pruned_by_the_next_revision() -> Result<()> {
     let fleet = crash_while_creating().await?;
-    fleet.apply("app", &[secret(&fleet.namespace, "login", "1")]).await?;
+    apply_objects(&fleet, "app", &[&secret(&fleet.namespace, "login", "1")], &["--yes"])?.ok().await?;
     fleet.agent().start()?;
     fleet.client.wait_for_work("app", "Healthy").await?;
     no_item_is_left(&fleet).await
