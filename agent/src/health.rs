@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use towline_common::states::AGENT_CANNOT_WRITE;
 use towline_proto::v1::ApiHealth;
 
 use crate::reports::Reports;
-
-const CANNOT_WRITE: &str = "AgentCannotWrite";
 
 pub(crate) struct Health {
     reports: Arc<Reports>,
@@ -46,7 +45,9 @@ impl Problems {
     fn report(&self) -> ApiHealth {
         match (&self.api_server, &self.home) {
             (Some(message), _) => ApiHealth { ready: false, message: message.clone(), reason: String::new() },
-            (None, Some(message)) => ApiHealth { ready: false, message: message.clone(), reason: CANNOT_WRITE.into() },
+            (None, Some(message)) => {
+                ApiHealth { ready: false, message: message.clone(), reason: AGENT_CANNOT_WRITE.into() }
+            }
             (None, None) => ApiHealth { ready: true, ..ApiHealth::default() },
         }
     }

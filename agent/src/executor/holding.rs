@@ -98,7 +98,7 @@ impl Progress {
 
     /// The last revision whose takeovers stand. Deleting a Work deletes what it has adopted too.
     pub(super) fn proven_under(&self, terms: &Terms) -> Option<u32> {
-        terms.rollback_to().into_iter().chain((!terms.is_tombstone()).then_some(self.proven)).min()
+        terms.taken_back_after().into_iter().chain((!terms.is_tombstone()).then_some(self.proven)).min()
     }
 }
 
@@ -150,7 +150,7 @@ impl Leftover {
         Safeguards {
             mark: self.mark.filter(|_| heeds_marks),
             occasion: heeds_marks.then(|| terms.occasion()),
-            proven: self.proven.into_iter().chain(terms.rollback_to()).min(),
+            proven: self.proven.into_iter().chain(terms.taken_back_after()).min(),
         }
     }
 

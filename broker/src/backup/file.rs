@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn any_changed_missing_or_added_byte_is_noticed() {
-        let cipher = Cipher::from_key_file(&[1; 32]).unwrap();
+        let cipher = Cipher::from_key_file(Cipher::generate_key().as_bytes()).unwrap();
         let entries = vec![
             Entry::Head(7),
             Entry::Record(Row { kind: "work".into(), workspace: "w".into(), key: "k".into(), value: Some(vec![1]) }),

@@ -29,7 +29,7 @@ impl Tx {
         reissue: Reissue,
     ) {
         let mut next = match self.assignments.get(key) {
-            Some(old) if old.retained => Assignment { retained: false, ..(**old).clone() },
+            Some(old) if old.retained => Assignment { retained: false, running_terms: None, ..(**old).clone() },
             Some(old) if old.is_leaving() => {
                 Assignment { order: Order::Wait { was_told: true }, running_terms: None, ..(**old).clone() }
             }
@@ -65,6 +65,8 @@ impl Tx {
             divergence: None,
             previous: None,
             rollback_to: None,
+            missed_rollback_to: None,
+            resending: false,
             running_terms: None,
             retained: false,
             arriving: false,
@@ -79,7 +81,12 @@ impl Tx {
         }
         let is_final = self.is_final_removal(key, work);
         if old.retained && !is_final {
-            return self.issue(key, Assignment { suspend: work.spec.suspend, ..(*old).clone() }, false);
+            let mut next = Assignment { suspend: work.spec.suspend, ..(*old).clone() };
+            if let Some(way_back) = work.rolled_back_to(&next) {
+                self.give(key, &mut next, work, Some(way_back));
+                next.running_terms = running_terms(&next, work);
+            }
+            return self.issue(key, next, false);
         }
         if !old.is_leaving() && !is_final {
             self.departing.push(key.clone());
@@ -120,6 +127,7 @@ impl Tx {
             settled: old.settled,
             report: old.report.clone(),
             divergence: old.divergence,
+            missed_rollback_to: old.unanswered_rollback(),
             running_terms,
             ..self.blank_assignment(true)
         };
@@ -140,7 +148,9 @@ impl Tx {
         {
             trial.restart_deadline(self.sequence);
         }
-        next.arriving &= !next.is_healthy_at_latest();
+        if next.arriving && self.works.get(&key.work_key()).is_some_and(|work| work.has_arrived(&next)) {
+            next.arriving = false;
+        }
         if old.as_deref() != Some(&next) {
             self.put_assignment(key, Some(next));
         }

@@ -6,6 +6,7 @@ use towline_common::{
     bundle::{Digest, Packed},
     names::Name,
     selector,
+    states::AssignmentState,
 };
 use towline_proto::v1::Override;
 
@@ -13,7 +14,7 @@ use super::{
     Fleet, Tx,
     assigning::Shares,
     events::Event,
-    records::{Assignment, AssignmentKey, Key, Order, Rendered, Rendering, Revision, Work},
+    records::{Assignment, AssignmentKey, Key, Order, Rendered, Rendering, Report, Revision, Work},
 };
 use crate::render::Recipe;
 
@@ -40,13 +41,29 @@ impl Work {
 }
 
 impl Assignment {
+    /// The last revision that the cluster has been able to start on.
+    fn started(&self) -> Option<u32> {
+        let ordered = if let Order::Run { revision, .. } = self.order { Some(revision) } else { None };
+        let is_unsupported =
+            |report: &Report| report.state == AssignmentState::Failed && report.status.decode().reason == "Unsupported";
+        if ordered == self.revision() && (self.waits_for_dependency() || self.answer().is_some_and(is_unsupported)) {
+            return self.previous;
+        }
+        ordered.or(self.revision())
+    }
+
     /// Remembers what the cluster comes from, as it is about to be given `next`.
-    fn note_succession(&mut self, next: Option<&Revision>) {
+    fn note_succession(&mut self, next: Option<&Revision>, latest: u32) {
         let current = self.revision();
         if current == next.map(|revision| revision.number) {
             return;
         }
-        self.previous = current.filter(|current| next.is_some_and(|next| *current < next.number));
+        // An earlier revision brings objects back, and what later ones said of those must follow.
+        if let Some(earlier) = next.filter(|next| next.number < latest) {
+            self.settled = self.settled.min(earlier.created.0);
+        }
+        self.missed_rollback_to = self.unanswered_rollback();
+        self.previous = self.started().filter(|started| next.is_some_and(|next| *started < next.number));
         let content = next.map(|revision| revision.restores.unwrap_or(revision.number));
         self.rollback_to = content.filter(|content| current.is_some_and(|current| current > *content));
     }
@@ -117,7 +134,7 @@ impl Tx {
     /// Points an assignment at a revision: at once if its content is at hand, and else once it has been rendered.
     pub(super) fn give(&self, key: &AssignmentKey, next: &mut Assignment, work: &Work, revision: Option<u32>) {
         let revision = revision.and_then(|number| work.revision(number));
-        next.note_succession(revision);
+        next.note_succession(revision, work.latest.number);
         let Some(revision) = revision else {
             let was_told = next.order != Order::Wait { was_told: false };
             return (next.order, next.rendering) = (Order::Wait { was_told }, None);

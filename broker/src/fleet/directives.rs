@@ -44,6 +44,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         sequence: assignment.sequence,
         suspend: assignment.suspend,
         acknowledge: assignment.trial.is_some_and(|trial| matches!(trial.step, Step::Offered { .. })),
+        missed_rollback: assignment.missed_rollback_to.map(|to_revision| v1::Rollback { to_revision }),
         run_as: share.map(|share| share.account.to_string()).unwrap_or_default(),
         requires: vec![Capability::Work.to_string()],
         former_places: places

@@ -173,7 +173,7 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
     }
     let last = assignment.answer();
     let is_trying = assignment.trial.is_some_and(|trial| trial.step != Step::Proved) && assignment.is_current();
-    if last.is_some_and(|last| last.status == report.status) && !is_trying {
+    if last.is_some_and(|last| last.status == report.status) && !is_trying && !assignment.resending {
         return;
     }
     if matches!(report.state, AssignmentState::Failed | AssignmentState::Diverged)
@@ -187,7 +187,6 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         // An agent says Healthy only when nothing is left to prune.
         if report.state == AssignmentState::Healthy {
             next.settled = report.sequence;
-            next.arriving = false;
         }
         if let Some(trial) = &mut next.trial
             && let Some(rollout) = tx.works.get(&key.work_key()).and_then(|work| work.rollout.as_ref())
@@ -198,5 +197,12 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
             }
         }
     }
-    tx.put_assignment(key, Some(Assignment { report: Some(report), ..next }));
+    next.resending &= report.state == AssignmentState::Pending && !report.waits_for_dependency();
+    let state = report.state;
+    next.report = Some(report);
+    if next.arriving && tx.works.get(&key.work_key()).is_some_and(|work| work.has_arrived(&next)) {
+        next.arriving = false;
+    }
+    tx.put_assignment(key, Some(next));
+    tx.note_refusal(key, state);
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towline_common::{bundle::Digest, names::Name, states::AssignmentState};
+use towline_common::{bundle::Digest, names::Name};
 use towline_proto::v1::{Placement, WorkSpec};
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     draft::Draft,
     events::Event,
     new_uid,
-    records::{Assignment, AssignmentKey, DeleteRequest, Key, Lineage, Meta, Order, Revision, Stray, Work},
+    records::{Assignment, AssignmentKey, DeleteRequest, Divergence, Key, Lineage, Meta, Order, Revision, Stray, Work},
     status::Reach,
     works,
 };
@@ -110,7 +110,7 @@ pub(crate) fn accept_broker(tx: &mut Tx, only: &[Key]) {
     // An agent that has found newer objects than the store knows of goes ahead under a later sequence.
     let fleet = Fleet::clone(tx);
     for (key, assignment) in &fleet.assignments {
-        let has_refused = assignment.answer().is_some_and(|report| report.state == AssignmentState::Diverged);
+        let has_refused = assignment.divergence == Some(Divergence::Open);
         if has_refused && (only.is_empty() || only.contains(&key.work_key())) {
             tx.overrule(key);
         }

@@ -99,8 +99,16 @@ impl Revision {
     }
 }
 
-pub(super) fn last_good(revisions: &[Revision]) -> Option<u32> {
+fn last_completed(revisions: &[Revision]) -> Option<u32> {
     revisions.iter().rfind(|revision| revision.has_completed()).map(|revision| revision.number)
+}
+
+/// What a cluster may be given while it waits for `latest`. Nothing that an undo is taking back counts as good.
+pub(super) fn last_good(earlier: &[Revision], latest: &Revision) -> Option<u32> {
+    let completed = last_completed(earlier)?;
+    let mut later = earlier.iter().chain([latest]).filter(|revision| revision.number > completed);
+    let is_undone = later.any(|revision| revision.restores.is_some_and(|restored| restored < completed));
+    (!is_undone).then_some(completed)
 }
 
 impl Work {
@@ -133,8 +141,8 @@ impl Fleet {
     /// Those that a cluster runs or may go back to, and the last of `revisions` that completed.
     pub(super) fn revisions_in_use(&self, key: &Key, revisions: &[Revision]) -> BTreeSet<u32> {
         let assignments = self.assignments_of(key, Name::default());
-        let assigned = assignments.flat_map(|(_, it)| [it.revision(), it.offered_in_place_of()]);
-        assigned.chain([last_good(revisions)]).flatten().collect()
+        let assigned = assignments.flat_map(|(_, it)| [it.revision(), it.offered_in_place_of(), it.previous]);
+        assigned.chain([last_completed(revisions)]).flatten().collect()
     }
 
     /// The revisions that stay when a new one comes: the newest, and those in use.

@@ -3,7 +3,7 @@
 //! Sequences follow the clock, and each start records the stretch since the last commit, in which the store issued
 //! none. A directive from inside such a gap was issued by a store that has since been rewound, however that came about.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use towline_common::{bundle::Digest, names::Name, states::AssignmentState, text::some_of};
 
@@ -64,6 +64,7 @@ impl Tx {
     pub(super) fn compare_held(&mut self, host: &Key, held: &HashMap<Key, Held>) {
         for record in self.records_of(host) {
             self.find_revivals(&record, held);
+            self.find_resendings(&record, held);
             let known: Vec<_> = self.clusters[&record].strays.keys().cloned().collect();
             let lost =
                 held.iter().filter(|(work, held)| work.workspace == record.workspace && self.is_lost(held.sequence));
@@ -95,6 +96,29 @@ impl Tx {
         });
         for (work, held) in revived.take(MAX_STRAYS).collect::<Vec<_>>() {
             self.note_revival(&AssignmentKey::new(work, &record.name), held.sequence);
+        }
+    }
+
+    /// An agent that no longer holds a Work may have released it in a past that the store has lost.
+    fn find_resendings(&mut self, record: &Key, held: &HashMap<Key, Held>) {
+        let is_forgotten = |(key, assignment): &(&AssignmentKey, &Arc<Assignment>)| {
+            let is_held = held.get(&key.work_key()).is_some_and(|held| held.digest.is_some());
+            assignment.trial.is_some() && assignment.digest().is_some() && assignment.report.is_some() && !is_held
+        };
+        let fleet = Fleet::clone(self);
+        for (key, assignment) in fleet.assignments_on(record).filter(is_forgotten) {
+            self.put_assignment(key, Some(Assignment { resending: true, ..(**assignment).clone() }));
+        }
+    }
+
+    /// An agent that reports `Diverged` has found something newer than its directive. A later sequence would overrule
+    /// that, so the broker issues none of its own accord.
+    pub(super) fn note_refusal(&mut self, key: &AssignmentKey, state: AssignmentState) {
+        let is_stray = || self.clusters.get(&key.cluster).is_some_and(|it| it.strays.contains_key(&key.work));
+        match (state, self.assignments[key].divergence) {
+            (AssignmentState::Diverged, None) => self.set_divergence(key, Some(Divergence::Open)),
+            (AssignmentState::Healthy, Some(Divergence::Open)) if !is_stray() => self.set_divergence(key, None),
+            _ => {}
         }
     }
 

@@ -100,7 +100,9 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
     status.state = assignment_state(assignment, reach).to_string();
     let work = fleet.works.get(&key.work_key());
     let stage = work.map_or("", |work| work.stage_name(assignment));
-    if let Some(obstacle) = Obstacle::of(assignment, reach) {
+    // An agent that says so itself knows best why it has diverged.
+    let has_refused = report.is_some_and(|report| report.state == AssignmentState::Diverged);
+    if let Some(obstacle) = Obstacle::of(assignment, reach).filter(|it| *it != Obstacle::Diverged || !has_refused) {
         let said = assignment.answer().map(|report| report.state).filter(|_| reach == Reach::Up);
         let (reason, message) = match obstacle {
             Obstacle::Diverged => {

@@ -91,7 +91,7 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
             let urgent = matches!(draft.origin, Origin::Undo { urgent: true, .. });
             let was_paused = living.and_then(|work| work.rollout.as_ref()).is_some_and(|rollout| rollout.paused);
             let rollout = draft.spec.rollout.is_some().then(|| Rollout {
-                last_good: last_good(&earlier),
+                last_good: last_good(&earlier, &latest),
                 paused: was_paused && !urgent,
                 urgent,
                 ..Rollout::default()
@@ -128,7 +128,7 @@ fn edited_rollout(work: &Work, draft: &Draft) -> Option<Rollout> {
         // Every cluster has this revision already, but it counts as good only if it has been Healthy.
         (Some(_), None) => {
             let phase = if work.latest.has_completed() { Phase::Completed } else { Phase::Running };
-            Some(Rollout { phase, last_good: last_good(&work.earlier), ..Rollout::default() })
+            Some(Rollout { phase, last_good: last_good(&work.earlier, &work.latest), ..Rollout::default() })
         }
         // A soak that was over may have been made longer.
         (Some(_), Some(rollout)) => {
@@ -186,12 +186,17 @@ fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
         keep_old: old.deletion.is_some_and(|deletion| deletion.keep_resources),
         has_tombstones: tx.tally(&draft.key).of(AssignmentState::Deleting) > 0,
         sequence: tx.sequence,
-        settled: tx
-            .assignments_of(&draft.key, Name::default())
-            .map(|(_, assignment)| assignment.settled)
-            .min()
-            .unwrap_or(u64::MAX),
+        settled: settled(tx, old, draft),
     }))
+}
+
+/// The sequence up to which no cluster needs to hear of what has left the Work.
+fn settled(fleet: &Fleet, old: &Work, draft: &Draft) -> u64 {
+    let assigned = fleet.assignments_of(&draft.key, Name::default()).map(|(_, assignment)| assignment.settled);
+    // A rollout may still give a cluster the last good revision, or the one that it runs now.
+    let last_good = old.revisions().rfind(|revision| revision.has_completed());
+    let returning = last_good.or(old.revisions().next()).filter(|_| draft.spec.rollout.is_some());
+    assigned.chain(returning.map(|revision| revision.created.0)).min().unwrap_or(u64::MAX)
 }
 
 /// Walks depth first without recursion, as a chain of dependencies may be as long as there are Works.

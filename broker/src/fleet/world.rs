@@ -47,7 +47,7 @@ pub(crate) struct World {
     pub(super) agents: BTreeMap<String, (Identity, u64)>,
     pub(super) now: Time,
     pub(super) stopwatch: Stopwatch,
-    /// By cluster: what its next hello says.
+    /// By cluster: what its next hello says, if not that it holds what it has answered.
     pub(super) held: BTreeMap<String, HashMap<Key, Held>>,
     /// Another broker, which only replays each commit.
     pub(super) follower: Fleet,
@@ -102,11 +102,20 @@ impl World {
             certificate_expiry: Time(9),
             broker: String::new(),
         };
-        let held = self.held.get(name).cloned().unwrap_or_default();
+        let held = self.held.get(name).cloned().unwrap_or_else(|| self.answered(name));
         let session = self.change(|tx| links::open(tx, &identity, greeting, &held)).unwrap();
         self.change(|tx| links::report(tx, &identity, session, News { caught_up: true, ..News::default() })).unwrap();
         self.agents.insert(name.into(), (identity, session));
         session
+    }
+
+    fn answered(&self, name: &str) -> HashMap<Key, Held> {
+        let held = |(at, assignment): (&AssignmentKey, &Arc<Assignment>)| {
+            let sequence = assignment.report.as_ref()?.sequence;
+            let digest = assignment.answer().map_or(Some(Digest::of(b"earlier")), |_| assignment.digest());
+            Some((at.work_key(), Held { sequence, revision: assignment.revision().unwrap_or_default(), digest }))
+        };
+        self.fleet.assignments_on(&key(name)).filter_map(held).collect()
     }
 
     pub(super) fn disconnect(&mut self, name: &str, session: u64) {

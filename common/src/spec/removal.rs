@@ -39,6 +39,7 @@ pub struct Terms {
     latest_rules: Option<Rules>,
     keep_resources: bool,
     rollback_to: Option<u32>,
+    missed_rollback_to: Option<u32>,
 }
 
 impl Terms {
@@ -64,6 +65,7 @@ impl Terms {
             latest_rules: latest.transpose().map_err(|invalid| invalid.to_string())?,
             keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
             rollback_to: directive.rollback.as_ref().map(|rollback| rollback.to_revision),
+            missed_rollback_to: directive.missed_rollback.as_ref().map(|rollback| rollback.to_revision),
         })
     }
 
@@ -79,6 +81,11 @@ impl Terms {
     /// The revision whose content returns, if the directive is a rollback.
     pub fn rollback_to(&self) -> Option<u32> {
         self.rollback_to
+    }
+
+    /// The revisions after this one have been taken back, by this directive or by one that the cluster missed.
+    pub fn taken_back_after(&self) -> Option<u32> {
+        self.rollback_to.into_iter().chain(self.missed_rollback_to).min()
     }
 
     pub fn occasion(&self) -> Occasion {

@@ -76,11 +76,17 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
             return Some(Move::Readmit(back));
         }
     }
-    if overdue.is_empty() || is_mostly_silent(fleet, &key.workspace) {
+    let has_replicas = |name: &Name| {
+        let shares = &fleet.assignments[&AssignmentKey::new(key, name)].shares;
+        shares.as_ref().is_none_or(|shares| shares.iter().all(|(total, share)| *share > 0 || *total == 0))
+    };
+    let reachable: Vec<_> = chosen.iter().filter(|name| reach(name) == Reach::Up).collect();
+    let runs_nowhere = !reachable.is_empty() && !reachable.iter().copied().any(has_replicas);
+    if overdue.is_empty() || is_mostly_silent(fleet, &key.workspace) && !runs_nowhere {
         return None;
     }
     // Replicas can go to the clusters that remain; a whole copy needs a spare one.
-    if placement.divide_replicas.is_none() || !chosen.iter().any(|name| reach(name) == Reach::Up) {
+    if placement.divide_replicas.is_none() || reachable.is_empty() {
         overdue.truncate(spare());
     }
     (!overdue.is_empty()).then_some(Move::Replace(overdue))

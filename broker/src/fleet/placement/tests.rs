@@ -162,3 +162,16 @@ fn an_outage_of_the_store_is_no_silence() {
     world.tick(MINUTE);
     assert_eq!(holders(&world).len(), 2);
 }
+
+#[test]
+fn the_only_cluster_left_gets_the_replicas_if_it_has_none() {
+    let mut world = World::with_clusters(&["a", "b", "c"]);
+    let mut single = web(Placement { divide_replicas: Some(DivideReplicas::default()), ..Placement::default() });
+    single.manifests[0] = single.manifests[0].replace("12", "1");
+    world.apply_spec("web", single, false).unwrap();
+    let share = |world: &World, name: &str| world.fleet.recipe_for(&key("web"), &key(name)).unwrap().shares[&1];
+    let idle = ["a", "b", "c"].into_iter().find(|name| share(&world, name) == 0).unwrap();
+    ["a", "b", "c"].into_iter().filter(|name| *name != idle).for_each(|name| silence(&mut world, name));
+    world.tick(5 * MINUTE);
+    assert_eq!(share(&world, idle), 1);
+}

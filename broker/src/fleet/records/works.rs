@@ -235,6 +235,12 @@ pub(crate) struct Assignment {
     /// Set if this revision takes later ones back: the one whose content returns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rollback_to: Option<u32>,
+    /// The same, of a rollback that was replaced before the cluster answered it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) missed_rollback_to: Option<u32>,
+    /// Its agent no longer holds the Work. No rollout moves it on until it has said what it finds on the cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resending: bool,
     /// In a tombstone: those of the revision that the cluster ran, where a rollout had kept other ones from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) running_terms: Option<Terms>,
@@ -273,8 +279,8 @@ impl Assignment {
     }
 
     /// By its last report, which may be from before the cluster fell silent.
-    pub(in crate::fleet) fn is_healthy_at_latest(&self) -> bool {
-        self.is_current() && self.answer().is_some_and(|report| report.state == AssignmentState::Healthy)
+    pub(in crate::fleet) fn is_healthy(&self) -> bool {
+        self.has_content() && self.answer().is_some_and(|report| report.state == AssignmentState::Healthy)
     }
 
     pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
@@ -304,6 +310,12 @@ impl Assignment {
 
     pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
         self.answer().is_some_and(Report::waits_for_dependency)
+    }
+
+    /// The rollback that the cluster is not known to have heard of.
+    pub(in crate::fleet) fn unanswered_rollback(&self) -> Option<u32> {
+        let is_unanswered = self.answer().is_none() || !self.has_content();
+        self.missed_rollback_to.or(self.rollback_to).filter(|_| is_unanswered)
     }
 
     /// The report on the directive as it now stands.

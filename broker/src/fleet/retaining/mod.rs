@@ -3,29 +3,24 @@
 #[cfg(test)]
 mod tests;
 
+mod successors;
+
 use std::{collections::BTreeSet, sync::Arc};
 
-use towline_common::{names::Name, text::some_of};
+use successors::Neighbourhood;
+use towline_common::names::Name;
 
 use super::{
     Fleet, RecordKey, Tx,
     assigning::Reissue,
-    records::{Assignment, AssignmentKey, Fingerprint, Fingerprints, Key, Outline, Work},
+    records::{Assignment, AssignmentKey, Key, Work},
 };
 
-/// What a retained copy waits for.
-pub(super) enum Successor {
-    /// A Work that wants some of its objects, and has yet to be given to the cluster.
-    Heir(Name),
-    /// The same Work, on the clusters that it has moved to.
-    Copies,
-    /// A Work that depends on it, and is itself retained there.
-    Dependent(Name),
-}
-
-impl Assignment {
-    fn outline<'a>(&self, work: &'a Work) -> Option<&'a Outline> {
-        work.revision(self.revision()?)?.outline.as_deref()
+impl Work {
+    /// Whether a copy is as good as it will get: Healthy at the latest revision or, once that has stopped, at its own.
+    pub(super) fn has_arrived(&self, assignment: &Assignment) -> bool {
+        let has_stopped = self.rollout.as_ref().is_some_and(|rollout| rollout.stopped().is_some());
+        assignment.is_healthy() && (has_stopped || !assignment.is_behind())
     }
 }
 
@@ -40,68 +35,13 @@ impl Fleet {
         self.retained.range(first..).take_while(move |key| key.cluster == *cluster)
     }
 
-    fn outline_of(&self, key: &AssignmentKey) -> Option<&Outline> {
-        self.assignments.get(key)?.outline(self.works.get(&key.work_key())?)
-    }
-
-    /// The Works on a cluster that it has, or has not, been given the latest revision of, each with that one's objects.
-    fn neighbours(&self, cluster: &Key, is_given: bool) -> impl Iterator<Item = (&Name, Fingerprints)> {
-        let others =
-            self.assignments_on(cluster).filter(move |(_, it)| !it.is_leaving() && it.is_current() == is_given);
-        others.filter_map(|(other, _)| {
-            let inventory = &self.works.get(&other.work_key())?.latest.outline.as_ref()?.inventory;
-            Some((&other.work, inventory.on(self, &other.cluster).unwrap_or_else(|| inventory.as_written())))
-        })
-    }
-
-    fn awaited_heir(&self, key: &AssignmentKey) -> Option<Name> {
-        let deletable = &self.outline_of(key)?.inventory.deletable;
-        let at_risk = deletable.on(self, &key.cluster).unwrap_or_else(|| deletable.as_written());
-        let at_risk: Fingerprints = at_risk.into_iter().map(Fingerprint::unscoped).collect();
-        // The tombstone itself releases what one apply has moved.
-        let history = &self.works.get(&key.work_key())?.history;
-        let told: BTreeSet<_> = self.moving(key, &self.assignments[key], history).map(|it| &it.heir).collect();
-        let mut waiting = self.neighbours(&key.cluster, false).filter(|(name, _)| !told.contains(name));
-        let heir = waiting.find(|(_, wanted)| wanted.iter().any(|object| at_risk.contains(&object.unscoped())));
-        heir.map(|(name, _)| name.clone())
-    }
-
-    /// Whether a Work that the cluster has been given wants some of the same objects, and would conflict.
-    fn is_in_the_way(&self, key: &AssignmentKey) -> bool {
-        let held = self.outline_of(key).and_then(|outline| outline.inventory.on(self, &key.cluster));
-        held.is_some_and(|held| self.neighbours(&key.cluster, true).any(|(_, wanted)| !wanted.is_disjoint(&held)))
-    }
-
-    /// None once the retained copy may go.
-    pub(super) fn successor(&self, key: &AssignmentKey) -> Option<Successor> {
-        if let Some(heir) = self.awaited_heir(key) {
-            return Some(Successor::Heir(heir));
+    /// The retained copies on a cluster that wait for nothing any more.
+    fn releasable_on(&self, cluster: &Key) -> Vec<AssignmentKey> {
+        if self.retained_on(cluster).next().is_none() {
+            return Vec::new();
         }
-        let depends = |other: &&AssignmentKey| {
-            self.outline_of(other).is_some_and(|it| it.terms.0.depends_on.iter().any(|name| *name == *key.work))
-        };
-        let awaited = if self.arrivals_of(&key.work_key()).next().is_some() {
-            Successor::Copies
-        } else {
-            // Two that depend on each other, in different revisions, must not wait for ever.
-            let is_mutual = |other: &&AssignmentKey| {
-                self.outline_of(key).is_some_and(|it| it.terms.0.depends_on.iter().any(|name| *name == *other.work))
-            };
-            let dependent = self.retained_on(&key.cluster).filter(depends).find(|other| !is_mutual(other))?;
-            Successor::Dependent(dependent.work.clone())
-        };
-        (!self.is_in_the_way(key)).then_some(awaited)
-    }
-
-    pub(super) fn describe_retention(&self, key: &AssignmentKey) -> String {
-        let until = match self.successor(key) {
-            Some(Successor::Heir(heir)) => format!("Work {heir:?}, which wants some of its objects, gets there"),
-            Some(Successor::Dependent(dependent)) => format!("Work {dependent:?}, which depends on it, goes"),
-            Some(Successor::Copies) | None => {
-                format!("it is Healthy on {}", some_of(self.arrivals_of(&key.work_key())))
-            }
-        };
-        format!("the placement no longer chooses this cluster; the Work keeps running there until {until}")
+        let neighbourhood = Neighbourhood::of(self, cluster);
+        self.retained_on(cluster).filter(|key| neighbourhood.successor(key).is_none()).cloned().collect()
     }
 }
 
@@ -112,18 +52,37 @@ impl Tx {
         if departing.is_empty() && self.retained.is_empty() {
             return;
         }
-        let moved: BTreeSet<_> = departing.iter().filter(|key| self.retain(key)).map(AssignmentKey::work_key).collect();
+        let mut moved: BTreeSet<_> =
+            departing.iter().filter(|key| self.retain(key)).map(AssignmentKey::work_key).collect();
+        // A move that is sent somewhere else goes on.
+        let is_given_up = |key: &&AssignmentKey| {
+            self.before().assignments.get(*key).is_some_and(|old| old.arriving)
+                && !self.holds(&key.work_key(), &key.cluster.name)
+        };
+        moved.extend(self.changed_assignments().filter(is_given_up).map(AssignmentKey::work_key));
         moved.iter().for_each(|work| self.mark_arrivals(work));
-        for cluster in self.clusters_to_review() {
-            // One that goes may be all that another waited for.
-            loop {
-                let Some(key) = self.retained_on(&cluster).find(|key| self.successor(key).is_none()).cloned() else {
-                    break;
-                };
+        self.clusters_to_review().iter().for_each(|cluster| self.release_retained(cluster));
+    }
+
+    /// One that goes may be all that another waited for.
+    fn release_retained(&mut self, cluster: &Key) {
+        loop {
+            let releasable = self.releasable_on(cluster);
+            if releasable.is_empty() {
+                return;
+            }
+            for key in releasable {
                 let work = self.works[&key.work_key()].clone();
                 self.issue_tombstone(&key, &work, Reissue::None);
             }
         }
+    }
+
+    fn changed_assignments(&self) -> impl Iterator<Item = &AssignmentKey> {
+        self.changes.records.iter().filter_map(|record| match record {
+            RecordKey::Assignment(key) => Some(key),
+            _ => None,
+        })
     }
 
     /// Puts a departing copy back as it was, if the cluster is known to have had it.
@@ -143,7 +102,6 @@ impl Tx {
             running_terms: now.running_terms.clone(),
             rendering: None,
             trial: None,
-            shares: None,
             ..(*old).clone()
         };
         self.put_assignment(key, Some(retained));
@@ -152,9 +110,10 @@ impl Tx {
 
     /// Marks the clusters that this change has given a Work to, or another share of its replicas.
     fn mark_arrivals(&mut self, work: &Key) {
+        let Some(record) = self.works.get(work) else { return };
         let is_arrival = |(key, now): &(&AssignmentKey, &Arc<Assignment>)| {
             let old = self.before().assignments.get(*key).filter(|old| !old.is_leaving());
-            !now.is_leaving() && !now.is_healthy_at_latest() && old.is_none_or(|old| old.shares != now.shares)
+            !now.is_leaving() && !record.has_arrived(now) && old.is_none_or(|old| old.shares != now.shares)
         };
         let arrivals = self.assignments_of(work, Name::default()).filter(is_arrival);
         let marked: Vec<_> =
@@ -164,18 +123,17 @@ impl Tx {
         }
     }
 
-    /// Those on which this change may have ended a wait.
+    /// Those on which this change may have ended a wait. A report alone ends none on its own cluster.
     fn clusters_to_review(&self) -> BTreeSet<Key> {
-        let mut clusters = BTreeSet::new();
-        for record in &self.changes.records {
-            if let RecordKey::Assignment(key) = record {
-                clusters.insert(key.cluster.clone());
-            }
-        }
+        let course = |fleet: &Fleet, key: &AssignmentKey| {
+            fleet.assignments.get(key).map(|it| (it.sequence, it.retained, it.is_current()))
+        };
+        let changed = self.changed_assignments().filter(|key| course(self.before(), key) != course(self, key));
+        let mut clusters: BTreeSet<_> = changed.map(|key| key.cluster.clone()).collect();
         for work in self.touched_works() {
-            let has_arrived =
-                self.before().arrivals_of(work).next().is_some() && self.arrivals_of(work).next().is_none();
-            if has_arrived || self.changes.records.contains(&RecordKey::Work(work.clone())) {
+            let is_moving = |fleet: &Fleet| fleet.arrivals_of(work).next().is_some();
+            let content = |fleet: &Fleet| fleet.works.get(work).map(|work| work.latest.digest);
+            if is_moving(self.before()) && !is_moving(self) || content(self.before()) != content(self) {
                 clusters.extend(self.assignments_of(work, Name::default()).map(|(key, _)| key.cluster.clone()));
             }
         }

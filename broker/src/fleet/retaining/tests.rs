@@ -134,3 +134,39 @@ fn a_dependency_stays_for_as_long_as_its_retained_dependent() {
     assert!(is_told_to_leave(&world, "old", "db"));
     assert_eq!(world.directive("old", "web").dependencies[0].name, "db");
 }
+
+#[test]
+fn a_move_that_is_sent_elsewhere_goes_on() {
+    let mut world = running(spec("env=old", &["one"]));
+    world.join("third");
+    world.label("third", "third", false).unwrap();
+    world.apply("web", "env=new", &["one"], "", true).unwrap();
+    world.apply("web", "env=third", &["one"], "", true).unwrap();
+    assert!(!is_told_to_leave(&world, "old", "web"));
+    world.answer("third", "web", Healthy);
+    assert!(is_told_to_leave(&world, "old", "web"));
+}
+
+#[test]
+fn a_rollback_reaches_an_old_copy_and_does_not_keep_it_for_ever() {
+    let rollout = Some(v1::Rollout { on_failure: "Rollback".into(), ..Default::default() });
+    let second = |selector| WorkSpec { rollout: rollout.clone(), ..spec(selector, &["two"]) };
+    let mut world = running(spec("env=old", &["one"]));
+    world.apply_spec("web", second("env=old"), true).unwrap();
+    world.apply_spec("web", second("env=new"), true).unwrap();
+    world.answer("new", "web", Failed);
+    assert_eq!(world.directive("old", "web").revision, 1);
+    world.answer("new", "web", Healthy);
+    assert!(is_told_to_leave(&world, "old", "web"));
+}
+
+#[test]
+fn an_heir_s_last_good_revision_takes_the_objects_over() {
+    let mut world = running(spec("env=old", &["one"]));
+    world.apply("next", "env in (new,next)", &["one"], "", false).unwrap();
+    world.answer("new", "next", Healthy);
+    world.apply_spec("next", gated(spec("env in (new,next)", &["one", "two"])), false).unwrap();
+    world.label("old", "next", true).unwrap();
+    assert_eq!(world.directive("old", "next").revision, 1);
+    assert!(is_told_to_leave(&world, "old", "web"));
+}

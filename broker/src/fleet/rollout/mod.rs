@@ -49,6 +49,13 @@ impl Work {
         known.into_iter().flatten().find_map(|number| self.revision(number))
     }
 
+    /// Where a cluster that still has a revision that was rolled back is to go.
+    pub(super) fn rolled_back_to(&self, assignment: &Assignment) -> Option<u32> {
+        self.rollout.as_ref().filter(|rollout| matches!(rollout.phase, Phase::RolledBack(_)))?;
+        let target = self.rollback_target(assignment).filter(|_| assignment.revision() == Some(self.latest.number));
+        target.map(|revision| revision.number)
+    }
+
     pub(super) fn stage_name(&self, assignment: &Assignment) -> &str {
         assignment.trial.map_or("", |trial| plan::stage_name(self.stages(), trial.stage))
     }
@@ -96,7 +103,7 @@ impl Tx {
         cluster: &Cluster,
     ) -> Option<u32> {
         let (latest, running) = (Some(work.latest.number), next.revision());
-        let way_back = work.rollback_target(next).map(|revision| revision.number);
+        let way_back = work.rolled_back_to(next);
         let step = next.trial.take().map(|trial| trial.step).filter(|step| *step != Step::Behind);
         let Some(rollout) = &work.rollout else { return latest };
         let stage = plan::stage_of(work.stages(), &cluster.meta.labels);
@@ -104,7 +111,7 @@ impl Tx {
         let is_rolled_back = matches!(rollout.phase, Phase::RolledBack(_));
         let is_at_rest = next.rollback_to.is_some() || Reach::of(self, &key.cluster) != Reach::Silent;
         let (step, revision) = match step {
-            _ if is_rolled_back && running == latest && way_back.is_some() => (Step::Behind, way_back),
+            _ if way_back.is_some() => (Step::Behind, way_back),
             // It has gone back already, or never took the revision.
             None if is_rolled_back && running != latest && is_at_rest => (Step::Behind, running.or(rollout.last_good)),
             Some(step) if running == latest => (step, latest),
@@ -209,7 +216,8 @@ impl Tx {
 
     /// A rollback replaces the reports that say what went wrong, so the first is kept here.
     fn describe_failures(&self, key: &Key, revision: u32) -> String {
-        let failed: Vec<_> = self.standings.queue(key, Standing::Failed).map(|(.., cluster)| cluster).collect();
+        let failed = [Standing::Failed, Standing::Stranded].map(|standing| self.standings.queue(key, standing));
+        let failed: Vec<_> = failed.into_iter().flatten().map(|(.., cluster)| cluster).collect();
         let first = failed.first().map(|cluster| AssignmentKey::new(key, cluster));
         let cause = first.and_then(|key| views::assignment(self, &key, &self.assignments[&key]).status);
         let cause = cause.map(|status| status.message).unwrap_or_default();
@@ -219,6 +227,7 @@ impl Tx {
     /// A cluster that fell silent with a revision on its way has come back, and `has` it or waits for a new turn.
     pub(super) fn resolve_offer(&mut self, key: &AssignmentKey, assignment: &Assignment, has: bool) {
         if let Some(Trial { step: Step::Offered { from, .. }, stage }) = assignment.trial
+            && !assignment.resending
             && let Some(work) = self.works.get(&key.work_key()).cloned()
         {
             match has && assignment.is_current() {

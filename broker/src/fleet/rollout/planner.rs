@@ -99,7 +99,7 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
         return Some(if is_excused { Move::Extend(cluster.clone()) } else { Move::Expire(cluster.clone()) });
     }
     match state.phase {
-        Phase::Running if total.of(Standing::Failed) > plan.max_failures.of(total.all()).max(state.tolerated) => {
+        Phase::Running if total.failed() > plan.max_failures.of(total.all()).max(state.tolerated) => {
             let rolls_back = plan.on_failure == OnFailure::Rollback && can_roll_back(fleet, key, work);
             return Some(if rolls_back { Move::RollBack } else { Move::Halt });
         }

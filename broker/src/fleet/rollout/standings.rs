@@ -13,6 +13,8 @@ pub(super) enum Standing {
     Waiting,
     InFlight,
     Failed,
+    /// It has failed, and is silent.
+    Stranded,
     Healthy,
     /// It was Healthy, and has been told the revision again. Its answer is awaited.
     Unconfirmed,
@@ -26,7 +28,7 @@ pub(super) enum Standing {
 
 /// One stage's clusters by standing.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Counts([u32; 8]);
+pub(super) struct Counts([u32; 9]);
 
 impl Counts {
     pub(super) fn of(self, standing: Standing) -> u32 {
@@ -41,10 +43,19 @@ impl Counts {
         self.of(Standing::Lost) + self.of(Standing::Deferred) + self.of(Standing::Unheard)
     }
 
+    pub(super) fn failed(self) -> u32 {
+        self.of(Standing::Failed) + self.of(Standing::Stranded)
+    }
+
+    /// Those that took the revision, and have since fallen silent.
+    pub(super) fn lost(self) -> u32 {
+        self.of(Standing::Lost) + self.of(Standing::Stranded)
+    }
+
     /// Whether over half of those that took the revision have since fallen silent, leaving `excused` of them aside.
     pub(super) fn has_lost_most(self, excused: u32) -> bool {
         let heard = [Standing::InFlight, Standing::Failed, Standing::Healthy, Standing::Unconfirmed];
-        self.of(Standing::Lost).saturating_sub(excused) > heard.into_iter().map(|standing| self.of(standing)).sum()
+        self.lost().saturating_sub(excused) > heard.into_iter().map(|standing| self.of(standing)).sum()
     }
 
     pub(super) fn is_settled(self) -> bool {
@@ -68,17 +79,18 @@ pub(in crate::fleet) struct Standings {
 fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)> {
     let trial = assignment.trial?;
     let said = assignment.answer().filter(|_| assignment.is_current()).map(|report| report.state);
+    let failure = if reach == Reach::Up { Standing::Failed } else { Standing::Stranded };
     let standing = match trial.step {
         _ if assignment.divergence == Some(Divergence::Open) => Standing::Deferred,
-        Step::Behind if reach == Reach::Up => Standing::Waiting,
+        Step::Behind if reach == Reach::Up && !assignment.resending => Standing::Waiting,
         Step::Behind => Standing::Deferred,
         Step::Proved if reach != Reach::Up => Standing::Lost,
         Step::Proved if said == Some(AssignmentState::Healthy) => Standing::Healthy,
         Step::Proved if said.is_none() && assignment.has_content() => Standing::Unconfirmed,
         Step::Proved => Standing::Deferred,
-        Step::Late => Standing::Failed,
         _ if assignment.render_failure().is_some() => Standing::Failed,
-        _ if matches!(said, Some(AssignmentState::Failed | AssignmentState::Diverged)) => Standing::Failed,
+        Step::Late => failure,
+        _ if said == Some(AssignmentState::Failed) => failure,
         Step::Offered { .. } if reach == Reach::Silent => Standing::Unheard,
         Step::Offered { since, .. } | Step::Trying(since) => return Some((Standing::InFlight, since, trial.stage)),
     };
@@ -101,7 +113,7 @@ impl Standings {
             if counts.all() == 0 {
                 self.counts.remove(&(key.work_key(), stage));
             }
-            if standing <= Standing::Failed {
+            if standing <= Standing::Stranded {
                 let entry = (key.work_key(), standing, since, stage, key.cluster.name.clone());
                 crate::fleet::tx::set_member(&mut self.queues, entry, is_new);
             }

@@ -2,7 +2,7 @@
 
 use towline_common::text::{quote, some_of};
 
-use super::{planner::Position, standings::Standing};
+use super::planner::Position;
 use crate::fleet::{
     FleetError, Result, Tx, check_version,
     events::Event,
@@ -59,7 +59,7 @@ fn resume(at: &Position<'_>, keeps_halt: bool, next: &mut Rollout) -> Result<Str
         Phase::RolledBack(_) => Err("was rolled back; apply a changed revision to try again".into()),
         Phase::Halted(_) if keeps_halt => Err("is not paused, and has halted; look at its failures first".into()),
         Phase::Halted(_) => {
-            (next.phase, next.tolerated) = (Phase::Running, at.total.of(Standing::Failed));
+            (next.phase, next.tolerated) = (Phase::Running, at.total.failed());
             Ok(format!("resumed past {} failed", next.tolerated))
         }
         Phase::Running | Phase::Completed => Ok(String::new()),
@@ -89,7 +89,7 @@ fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<Stri
         Ok(format!("stage {name} approved"))
     } else if counts.is_settled() {
         next.pass(name.into());
-        next.excused = at.total.of(Standing::Lost);
+        next.excused = at.total.lost();
         Ok(format!("stage {name} passed by hand"))
     } else {
         Err(format!("has nothing to promote: clusters of stage {name} are still taking the revision"))

@@ -6,7 +6,7 @@ use towline_common::{
     clock::Time,
     selector,
     states::{
-        AssignmentState::{Failed, Healthy, Progressing},
+        AssignmentState::{Diverged, Failed, Healthy, Pending, Progressing},
         WorkState,
     },
 };
@@ -14,7 +14,7 @@ use towline_proto::v1::{self, Policy, WorkSpec};
 
 use super::steering::{Steer, steer};
 use crate::fleet::{
-    Result, revisions, views,
+    Result, recovery, revisions, views,
     world::{World, key, spec},
 };
 
@@ -271,10 +271,80 @@ fn a_dependent_is_tied_to_its_dependency_s_revision_and_has_no_deadline_while_th
 
     world.answer("canary", "web", Healthy);
     world.answer("canary", "app", Healthy);
-    world.answer_because("shop", "app", "Pending".parse().unwrap(), "WaitingForDependency");
+    world.answer_because("shop", "app", Pending, "WaitingForDependency");
     world.tick(30 * MINUTE);
     assert_eq!(world.state("app"), WorkState::Progressing);
     world.answer("canary", "web", Failed);
     world.tick(10 * MINUTE);
     assert_eq!(world.state("app"), WorkState::Failed, "a dependency that has halted will not come");
+}
+
+#[test]
+fn a_rollback_passes_over_a_revision_that_the_cluster_never_started() {
+    let mut world = fleet(&["canary"]);
+    plain(&mut world, "v2");
+    world.answer_because("canary", "web", Pending, "WaitingForDependency");
+    ship(&mut world, "v3", "", "Rollback");
+    world.answer("canary", "web", Failed);
+    assert_eq!(revision(&world, "canary"), 1);
+}
+
+#[test]
+fn a_cluster_that_misses_a_rollback_hears_of_it_with_what_comes_next() {
+    let mut world = fleet(&["canary1", "canary2"]);
+    ship(&mut world, "v2", "", "Rollback");
+    world.answer("canary1", "web", Healthy);
+    silence(&mut world, "canary1");
+    world.answer("canary2", "web", Failed);
+    world.answer("canary2", "web", Healthy);
+    plain(&mut world, "v3");
+    let missed = |cluster| world.directive(cluster, "web").missed_rollback.map(|rollback| rollback.to_revision);
+    assert_eq!([missed("canary1"), missed("canary2")], [Some(1), None]);
+}
+
+#[test]
+fn tolerated_failures_do_not_hide_that_most_canaries_were_cut_off() {
+    let mut world = fleet(&["canary1", "canary2", "canary3", "shop"]);
+    let mut tolerant = staged("v2", "", "Halt");
+    tolerant.rollout.as_mut().unwrap().max_failures = "2".into();
+    world.apply_spec("web", tolerant, false).unwrap();
+    for canary in ["canary2", "canary3"] {
+        world.answer(canary, "web", Progressing);
+        silence(&mut world, canary);
+    }
+    world.answer("canary1", "web", Healthy);
+    world.tick(60 * MINUTE);
+    assert_eq!((rollout(&world).stages[0].failed, revision(&world, "shop")), (2, 1));
+}
+
+#[test]
+fn an_undo_gives_no_cluster_the_revision_that_it_takes_back() {
+    let mut world = fleet(&["canary", "shop"]);
+    silence(&mut world, "shop");
+    ship(&mut world, "v2", "", "Halt");
+    world.answer("canary", "web", Healthy);
+    assert_eq!(rollout(&world).state, "Completed");
+    world.undo("web", false).unwrap();
+    world.join("new");
+    assert_eq!([revision(&world, "shop"), world.assignment("new", "web").spec.unwrap().revision], [1, 0]);
+}
+
+#[test]
+fn a_restored_rollout_overwrites_nothing_that_was_released_later() {
+    let mut world = fleet(&["canary", "shop"]);
+    silence(&mut world, "shop");
+    ship(&mut world, "v2", "", "Rollback");
+    world.answer("canary", "web", Healthy);
+    let before = world.directive("shop", "web");
+    world.held.insert("shop".into(), Default::default());
+    world.connect("shop");
+    world.answer("shop", "web", Pending);
+    assert_eq!(world.directive("shop", "web"), before, "it has yet to say what it finds");
+
+    world.answer_because("shop", "web", Diverged, "ReleasedLater");
+    world.tick(60 * MINUTE);
+    let shown = world.assignment("shop", "web");
+    assert_eq!((shown.spec.unwrap().revision, &*shown.status.unwrap().reason), (1, "ReleasedLater"));
+    world.chore(|tx| recovery::accept_broker(tx, &[]));
+    assert_eq!(revision(&world, "shop"), 2);
 }

@@ -31,7 +31,7 @@ fn verdict(at: &Position<'_>) -> (RolloutState, String) {
             if at.awaits_approval() {
                 (RolloutState::AwaitingApproval, format!("stage {name} waits for approval"))
             } else if let Some(silenced) = at.silenced().filter(|_| counts.is_settled() && healthy >= needed) {
-                let lost = count(silenced.of(Standing::Lost), "cluster");
+                let lost = count(silenced.lost(), "cluster");
                 let message = format!(
                     "stage {name} waits, as {lost} fell silent after taking the revision, which is most that took it; \
                      if the revision is not the cause, promote it"
@@ -84,7 +84,7 @@ pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<
             deferred: counts.silent(),
             in_flight: counts.of(Standing::InFlight) + counts.of(Standing::Unconfirmed),
             healthy: counts.of(Standing::Healthy),
-            failed: counts.of(Standing::Failed),
+            failed: counts.failed(),
             min_healthy: stage.needs(counts.all()),
             soak_end_time: soak_end.map(Into::into),
         }

@@ -3,6 +3,7 @@
 mod conformance;
 mod sharing;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use towline_common::states::AssignmentState;
 use towline_tests::{postgres, sandbox::Folder};
 
@@ -32,7 +33,7 @@ impl Place {
             Self::Sqlite(folder) => Box::new(Sqlite::open(&folder.path().join("db"), kept_events)?),
             Self::Postgres(server) => Box::new(Postgres::open(&server.url(), kept_events)?),
         };
-        Ok(Store::new(database, Cipher::from_key_file(&[key; 32]).unwrap()))
+        Ok(Store::new(database, Cipher::from_key_file(STANDARD.encode([key; 32]).as_bytes()).unwrap()))
     }
 
     fn open(&self) -> Store {

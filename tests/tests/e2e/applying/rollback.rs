@@ -5,6 +5,7 @@ use towline_tests::prelude::*;
 use super::support::creations;
 use crate::support::{
     agent::stop_agent,
+    estate::work_rollout_is,
     works::{CLUSTER, apply_with, apply_work, deliver_with, deliver_work, wait_for_state, work_for_all, work_with},
 };
 
@@ -209,4 +210,29 @@ async fn a_rollback_is_held_up_neither_by_a_sick_wave_nor_by_the_policy_that_mad
     plane.patch(&late, json!({"data": {"broken": "yes"}})).await?;
     plane.wait_for_field(&late, "/data/value", "1").await?;
     plane.wait_until_gone(&policy).await
+}
+
+#[tokio::test]
+async fn a_cluster_that_sleeps_through_a_rollback_still_releases_what_was_adopted() -> Result<()> {
+    let fleet = Fleet::two().await?;
+    let ns = &fleet.namespace;
+    let adopted = secret(ns, "adopted", "1");
+    let before = fleet.plane().apply(&adopted).await?;
+    let mut spec = reversible();
+    spec["rules"][0]["health"]["failed"] = "has(object.data.broken)".into();
+    deliver_work(&fleet, &work_for_all("app", &[config_map(ns, "settings", "1")], spec.clone())).await?;
+
+    let second = config_map(ns, "settings", "2");
+    spec["rollout"]["stages"] = json!([{"name": "all", "soak": "1h"}]);
+    apply_work(&fleet.broker, &work_for_all("app", &[&second, &adopted], spec.clone())).await?;
+    work_rollout_is(&fleet.client, "app", "Soaking").await?;
+    stop_agent(&fleet).await?;
+    fleet.agents[1].plane.patch(&second, json!({"data": {"broken": "yes"}})).await?;
+    fleet.client.wait_for_work("app", "Failed").await?;
+
+    let third = config_map(ns, "settings", "3");
+    apply_work(&fleet.broker, &work_for_all("app", &[&third], json!({}))).await?;
+    fleet.agent().start()?;
+    fleet.client.wait_for_work("app", "Healthy").await?;
+    is_released(&fleet, &before).await
 }

@@ -32,8 +32,12 @@ pub(crate) fn stage(name: &str, mut settings: Value) -> Value {
 
 /// Waits until the rollout is in `state`.
 pub(crate) async fn rollout_is(client: &Client, state: &str) -> Result<v1::RolloutStatus> {
+    work_rollout_is(client, WORK, state).await
+}
+
+pub(crate) async fn work_rollout_is(client: &Client, work: &str, state: &str) -> Result<v1::RolloutStatus> {
     eventually(&format!("the rollout to be {state}"), async || {
-        let status = client.work_status(WORK).await?;
+        let status = client.work_status(work).await?;
         status.rollout.clone().filter(|rollout| rollout.state == state).with_context(|| format!("{status:?}"))
     })
     .await

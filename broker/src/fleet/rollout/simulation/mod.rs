@@ -35,9 +35,10 @@ struct Member {
     is_canary: bool,
     /// The revision that it has got, and what it last said of that.
     has: Option<(u32, AssignmentState)>,
-    /// The revision that it is meant to run, and the one that it was meant to run before that.
+    /// The revision that it is meant to run.
     told: Option<u32>,
-    told_before: Option<u32>,
+    /// What it ran before that, and what it was told in between without getting it.
+    told_before: BTreeSet<Option<u32>>,
     /// In watched time: when it last said that it is Healthy at the latest revision.
     confirmed_at: Option<Duration>,
 }
@@ -76,15 +77,25 @@ impl Member {
         self.has.map(|(had, _)| had) == revision
     }
 
+    fn tell(&mut self, told: Option<u32>) {
+        let is_forward = told > self.told;
+        if self.has_got(self.told) {
+            self.told_before.clear();
+        }
+        self.told_before.extend(is_forward.then_some(self.told));
+        self.told = told;
+    }
+
     /// Whether `told` is what it had before a revision that is rolled back, or that it never got.
     fn is_taken_back(&self, told: Option<u32>, is_rolled_back: bool) -> bool {
-        told == self.told_before && (is_rolled_back || !self.has_got(self.told))
+        self.told_before.contains(&told) && (is_rolled_back || !self.has_got(self.told))
     }
 
     /// Whether the last good revision is a step forward from what it runs, or would run without the `latest`.
     fn missed(&self, last_good: u32, latest: u32) -> bool {
         let may_be_withdrawn = self.told == Some(latest) || !self.has_got(self.told);
-        self.told < Some(last_good) || may_be_withdrawn && self.told_before < Some(last_good)
+        self.told < Some(last_good)
+            || may_be_withdrawn && self.told_before.iter().any(|before| *before < Some(last_good))
     }
 }
 
@@ -290,9 +301,9 @@ impl Run {
                     || member.is_taken_back(told, state == RolloutState::RolledBack && self.given.contains(name))
                     || told == Some(last_good) && member.missed(last_good, self.revision);
                 assert!(is_due, "{name} went from {:?} to {told:?}, which it was not due", member.told);
-                member.told_before = std::mem::replace(&mut member.told, told);
+                member.tell(told);
             }
-            let has_way_back = member.told_before.is_some() || last_good > 0;
+            let has_way_back = member.told_before.iter().all(Option::is_some) || last_good > 0;
             let is_left = state == RolloutState::RolledBack && told == Some(self.revision) && has_way_back;
             assert!(!is_left, "{name} was left on a revision that was rolled back");
         }

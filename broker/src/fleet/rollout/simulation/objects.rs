@@ -34,6 +34,8 @@ struct Member {
     objects: BTreeMap<String, Option<&'static str>>,
     /// Those that it has seen a keep mark on.
     marked: BTreeSet<String>,
+    /// The revision of `web` that it last reported Healthy, unless it has said something else since.
+    healthy_with: Option<u32>,
 }
 
 struct Run {
@@ -94,12 +96,13 @@ impl Run {
     }
 
     fn move_work(&mut self) {
-        let from = self.holders("web");
+        let is_running = |name: &&str| {
+            self.members[name].healthy_with.is_some() && self.directive(name, "web").is_some_and(|it| it.revision > 0)
+        };
+        let from = self.holders("web").into_iter().filter(is_running).collect();
         self.side = if self.side == "east" { "west" } else { "east" };
         self.apply();
-        let to = self.holders("web");
-        let is_running = |name: &&str| self.members[name].objects.values().any(|owner| *owner == Some("web"));
-        self.moved = Some((from.into_iter().filter(is_running).collect(), to));
+        self.moved = Some((from, self.holders("web")));
     }
 
     fn directive(&self, name: &str, work: &str) -> Option<v1::Directive> {
@@ -131,10 +134,10 @@ impl Run {
             member.objects.entry(object.clone()).or_default().get_or_insert(work);
             member.marked.extend(is_marked.then_some(object));
         }
-        self.world.answer(name, work, if is_bad { AssignmentState::Failed } else { AssignmentState::Healthy });
-        if work == "web" && !is_bad && directive.revision == self.version {
-            self.moved.iter_mut().for_each(|(_, to)| to.retain(|other| *other != name));
+        if work == "web" {
+            member.healthy_with = (!is_bad && directive.tombstone.is_none()).then_some(directive.revision);
         }
+        self.world.answer(name, work, if is_bad { AssignmentState::Failed } else { AssignmentState::Healthy });
     }
 
     fn drop_object(&mut self, name: &'static str, work: &'static str, directive: &v1::Directive, object: &str) {
@@ -215,6 +218,11 @@ impl Run {
     }
 
     fn check(&mut self) {
+        let rollout = self.world.fleet.works[&key("web")].rollout.as_ref();
+        let has_stopped = rollout.is_some_and(|rollout| rollout.stopped().is_some());
+        let has_arrived =
+            |name: &str| self.members[name].healthy_with.is_some_and(|it| has_stopped || it == self.version);
+        self.moved.iter_mut().for_each(|(_, to)| to.retain(|name| !has_arrived(name)));
         if let Some((from, _)) = self.moved.as_ref().filter(|(from, to)| !from.is_empty() && !to.is_empty()) {
             assert!(from.is_disjoint(&self.tombstones("web")), "an old copy went before the new ones were Healthy");
             self.seen.insert("awaited its copies");
