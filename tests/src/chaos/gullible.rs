@@ -80,6 +80,16 @@ impl Inbox {
         }
     }
 
+    /// The reports that the broker must have answered before their directives are carried out.
+    fn acknowledge(&mut self) -> Vec<v1::WorkReport> {
+        let mut reports = Vec::new();
+        for directive in self.wanted.values_mut().filter(|directive| directive.acknowledge) {
+            directive.acknowledge = false;
+            reports.push(report(&Holding { directive: directive.clone(), state: "Pending", fails_at: None }));
+        }
+        reports
+    }
+
     /// The manifests that a directive asks for, once they are here.
     fn manifests(&self, directive: &v1::Directive) -> Result<Option<Vec<String>>> {
         match self.bundles.get(&directive.name) {
@@ -123,6 +133,12 @@ impl Gullible {
         let (mut inbox, mut works) = (Inbox::default(), held.values().map(report).collect::<Vec<_>>());
         loop {
             inbox.receive(message);
+            let acknowledgements = inbox.acknowledge();
+            if !acknowledgements.is_empty() {
+                let request = v1::ReportStatusRequest { session, works: acknowledgements, ..Default::default() };
+                reports.unbounded_send(request)?;
+                timeout(SILENCE, next(&mut answers)).await??;
+            }
             works.extend(self.obey(&mut inbox, held, history)?);
             let works = std::mem::take(&mut works);
             reports.unbounded_send(v1::ReportStatusRequest {

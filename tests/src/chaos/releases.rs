@@ -106,6 +106,9 @@ impl History {
                     course.broken = index;
                     return None;
                 }
+                // The next one may have taken its place before the member's acknowledgement came, and the broker then
+                // does not count it as having run there.
+                None if self.revisions.get(index + 1).is_some_and(|next| next.sent <= sighting.time) => return None,
                 None => {
                     course.good = index;
                     course.is_established = true;
