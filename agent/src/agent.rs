@@ -131,7 +131,7 @@ impl Agent<'_> {
         let mut link = Link { options, monitor, keeper: home, member_uid, reports: reports.clone(), metrics, identity };
 
         loop {
-            let credential = tokio::select! {
+            let mut credential = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
                 joined = link.join() => joined?,
@@ -144,10 +144,21 @@ impl Agent<'_> {
             };
             let executor = running.as_ref().map(Running::executor);
             let controllers = Controllers { executor, exports: exports.as_ref(), tunnel: tunnel.as_ref() };
+            let serve = async {
+                loop {
+                    tokio::select! {
+                        () = link.serve(credential.clone(), &controllers) => return,
+                        () = home.revived.notified() => {}
+                    }
+                    if let Some(latest) = &link.identity.credential {
+                        credential.clone_from(latest);
+                    }
+                }
+            };
             tokio::select! {
                 biased;
                 () = stop.cancelled() => {}
-                () = link.serve(credential, &controllers) => {}
+                () = serve => {}
                 never = home.keep(running.as_ref(), &health) => match never {},
             }
             if let Some(running) = running {

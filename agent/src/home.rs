@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 use towline_common::{backoff::Backoff, install::IDENTITY_SECRET, names::Name, server::Monitor};
 
 use crate::{
@@ -49,6 +49,8 @@ pub(crate) struct Home {
     identity: tokio::sync::Mutex<Remembered>,
     /// Secrets that were found deleted, until they have been written again.
     lost: Mutex<BTreeSet<String>>,
+    /// Rings when a restore has brought Works back. The broker hears of them only in a new session's hello.
+    pub(crate) revived: Notify,
 }
 
 #[derive(Default)]
@@ -59,15 +61,23 @@ struct Remembered {
 
 impl Home {
     pub(crate) fn new(secrets: Secrets, monitor: Monitor, interval: Duration) -> Self {
-        Self { secrets, monitor, interval, identity: Default::default(), lost: Mutex::default() }
+        Self {
+            secrets,
+            monitor,
+            interval,
+            identity: Default::default(),
+            lost: Mutex::default(),
+            revived: Notify::new(),
+        }
     }
 
-    /// For a replica that starts to lead. If the Secret is gone, it goes on with what it last read or wrote.
+    /// For a replica that starts to lead. If the Secret is gone or has gone back, it goes on with what it remembers.
     pub(crate) async fn load_identity(&self) -> Result<Identity, ApiError> {
         // Another leader may have deleted some of them for good reason.
         self.secrets.forget_all();
         let mut remembered = self.identity.lock().await;
         match Identity::load(&self.secrets).await? {
+            Some(identity) if remembered.identity.is_renewal_of(&identity) => remembered.is_unsaved = true,
             Some(identity) => *remembered = Remembered { identity, is_unsaved: false },
             None => remembered.is_unsaved = remembered.identity.credential.is_some(),
         }
@@ -145,6 +155,9 @@ impl Home {
         }
         drop(remembered);
         if let Some(running) = running.filter(|_| !lost.is_empty()) {
+            if running.revive().await.map_err(HomeError::Works)? {
+                self.revived.notify_one();
+            }
             running.save_again(&lost).await.map_err(HomeError::Works)?;
         }
         self.lost.lock().clear();

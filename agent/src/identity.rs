@@ -1,7 +1,7 @@
 //! Who the agent is to its broker, kept in a Secret on the member.
 
 use serde::{Deserialize, Serialize};
-use towline_common::install::IDENTITY_SECRET;
+use towline_common::{install::IDENTITY_SECRET, net::parse_certificates};
 
 use crate::member::{
     ApiError,
@@ -54,7 +54,23 @@ pub(crate) struct Identity {
     pub(crate) request: Option<Request>,
 }
 
+impl Credential {
+    /// In seconds since the epoch, by the broker's clock.
+    fn valid_from(&self) -> Option<i64> {
+        let chain = parse_certificates(&self.certificate).ok()?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
+        Some(certificate.validity().not_before.timestamp())
+    }
+}
+
 impl Identity {
+    /// Whether it is the same identity as `other`, with a later certificate.
+    pub(crate) fn is_renewal_of(&self, other: &Self) -> bool {
+        self.credential.as_ref().zip(other.credential.as_ref()).is_some_and(|(this, other)| {
+            this.membership.identity == other.membership.identity && this.valid_from() > other.valid_from()
+        })
+    }
+
     /// None if there is no such Secret.
     pub(crate) async fn load(secrets: &Secrets) -> Result<Option<Self>, ApiError> {
         let Some(data) = secrets.get(IDENTITY_SECRET).await? else { return Ok(None) };

@@ -9,6 +9,7 @@ mod holding;
 mod intake;
 mod lanes;
 mod registry;
+mod revival;
 mod run;
 mod saved;
 mod watches;

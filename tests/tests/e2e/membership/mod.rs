@@ -9,6 +9,7 @@ mod identity;
 mod leaders;
 mod lost_namespace;
 mod lost_rotations;
+mod member_restores;
 mod removal;
 mod retired_keys;
 mod tokens;

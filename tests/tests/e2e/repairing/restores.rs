@@ -37,6 +37,7 @@ async fn a_running_agent_repairs_a_restored_member_and_saves_its_state_again() -
     }
     fleet.agent().wait_for_log("put back by a restore").await?;
     wait_for_state(&fleet, "app", &kept, "Kept").await?;
+    fleet.client.wait_for_assignment("gone", CLUSTER, "Deleting", Some("Revived")).await?;
 
     stop_agent(&fleet).await?;
     fleet.broker.kill();
