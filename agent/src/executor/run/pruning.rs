@@ -52,7 +52,9 @@ impl Runner {
         let Some(rules) = terms.tombstone_rules().or(plan.as_ref().map(|plan| &plan.rules)) else { return false };
         // A stray may be what keeps the revision from being applied.
         let is_short = || round.unhealthy.iter().any(|it| Shortage::of(&round.lines[it.line].finding).is_some());
-        let has_looked = (is_applied || is_short()) && self.find_strays(rules, &terms, round) && is_applied;
+        let must_search = is_applied || is_short();
+        let has_searched = must_search && self.find_strays(rules, &terms, round);
+        let has_looked = is_applied && has_searched;
         round.lines.extend(
             self.kept
                 .iter()
