@@ -52,7 +52,7 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
 
 /// Ties a new revision to those that its dependencies are at, once the whole apply has been made.
 fn record_dependencies(tx: &mut Tx, before: &Fleet, draft: &Draft) {
-    let is_new = !before.living(&draft.key).is_some_and(|old| old.latest.digest == draft.bundle.digest);
+    let is_new = before.living(&draft.key).is_none_or(|old| old.latest.digest != draft.bundle.digest);
     let current = |name: &String| {
         let name = Name::subdomain(name).ok()?;
         let work = tx.living(&draft.key.beside(&name))?;
