@@ -148,7 +148,7 @@ impl Leftover {
     pub(super) fn safeguards(&self, terms: &Terms, rules: &Rules, id: &ObjectId) -> Safeguards {
         let heeds_marks = terms.heeds_marks(rules, id);
         Safeguards {
-            mark: self.mark.filter(|_| heeds_marks),
+            mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
             occasion: heeds_marks.then(|| terms.occasion()),
             proven: self.proven.into_iter().chain(terms.taken_back_after()).min(),
         }

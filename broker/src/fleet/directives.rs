@@ -31,12 +31,13 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let places = places.chain(history.places.iter().filter(|_| may_hold_others));
     let departures = history.departures.iter().filter(|departure| departure.sequence > assignment.settled);
     let mut departures: BTreeMap<_, _> =
-        departures.map(|departure| (&departure.object, (departure.choice, ""))).collect();
+        departures.map(|departure| (&departure.object, (departure.choice, departure.mark, ""))).collect();
     if assignment.has_tombstone() {
         let marked = work.latest.outline.iter().flat_map(|outline| &outline.marked);
-        departures.extend(marked.filter(|it| it.on_uninstall).map(|it| (&it.object, (KEPT, ""))));
+        departures
+            .extend(marked.filter(|it| it.on_uninstall.is_some()).map(|it| (&it.object, (KEPT, it.on_uninstall, ""))));
     }
-    departures.extend(fleet.moving(key, assignment, history).map(|it| (&it.object, (KEPT, &*it.heir))));
+    departures.extend(fleet.moving(key, assignment, history).map(|it| (&it.object, (KEPT, None, &*it.heir))));
     let mut directive = Directive {
         workspace: key.cluster.workspace.to_string(),
         name: key.work.to_string(),
@@ -58,7 +59,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             .collect(),
         departures: departures
             .into_iter()
-            .filter_map(|(object, (choice, heir))| {
+            .filter_map(|(object, (choice, mark, heir))| {
                 Some(v1::Departure {
                     group: object.group.clone(),
                     kind: object.kind.clone(),
@@ -67,6 +68,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
                     deletion: choice.deletion.to_string(),
                     by_rule: choice.by_rule,
                     heir: heir.into(),
+                    keep_mark: mark.map(|mark| mark.to_string()).unwrap_or_default(),
                 })
             })
             .collect(),

@@ -45,14 +45,12 @@ impl History {
         former.retain(|place, _| !places.contains(place));
 
         let kept = keep_old.then_some(KEPT);
-        let earlier = self.departures.iter().filter(|departure| departure.sequence > settled);
-        let earlier = earlier.map(|departure| (&departure.object, Some(departure.choice), departure.sequence));
+        let open = self.departures.iter().filter(|departure| departure.sequence > settled);
+        let (earlier_marks, earlier): (Vec<_>, Vec<_>) = open.partition(|departure| departure.mark.is_some());
+        let earlier =
+            earlier.into_iter().map(|departure| (&departure.object, Some(departure.choice), departure.sequence));
         let leaving = old.objects.iter().map(|object| (object, old.rules.deletion_choice(object), sequence));
-        // One that stays is kept by the same token on a cluster whose tombstone was sent under the mark.
-        let marked =
-            marked.iter().filter(|it| if new.objects.contains(&it.object) { it.on_uninstall } else { it.on_prune });
-        let marked = marked.map(|it| (&it.object, Some(KEPT), sequence));
-        let departures = earlier.chain(leaving).chain(marked).filter_map(|(object, choice, sequence)| {
+        let departures = earlier.chain(leaving).filter_map(|(object, choice, sequence)| {
             let last = new.rules.last_choice(object, choice);
             let choice = match new.objects.contains(object) {
                 false => kept.or(last),
@@ -63,8 +61,18 @@ impl History {
                         && Some(*last) != new.rules.deletion_choice(object)
                 }),
             };
-            Some(Departure { object: object.clone(), choice: choice?, sequence })
+            Some(Departure { object: object.clone(), choice: choice?, mark: None, sequence })
         });
+        // The mark of an object that stays still counts on a cluster whose tombstone was sent under it.
+        let has_left = |object| !new.objects.contains(object);
+        let new_marks = marked.iter().filter_map(|it| {
+            let mark = if has_left(&it.object) { it.on_prune } else { it.on_uninstall.filter(|_| has_tombstones) };
+            Some(Departure { object: it.object.clone(), choice: KEPT, mark: Some(mark?), sequence })
+        });
+        let earlier_marks = earlier_marks.into_iter().filter(|it| has_tombstones || has_left(&it.object)).cloned();
+        // Of several for one object the last counts, so a mark outranks a policy that deletes, and no rule that keeps.
+        let (keeping, deleting): (Vec<_>, Vec<_>) = departures.partition(|it| it.choice.deletion == Deletion::Keep);
+        let departures = deleting.into_iter().chain(earlier_marks).chain(new_marks).chain(keeping);
         let has_returned = |object| new.objects.contains(object) && !old.objects.contains(object);
         let moves =
             self.moves.iter().filter(|it| it.sequence > settled && !has_returned(&it.object)).cloned().collect();

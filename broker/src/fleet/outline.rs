@@ -53,7 +53,8 @@ impl Outline {
         for (id, json) in manifests.filter(|(id, _)| rules.settings(id).policy.update != Some(Update::Observe)) {
             let is_deleted = rules.deletion(id, None) == Deletion::Delete;
             let mark = is_deleted.then(|| Marked::of(id, json, rules)).flatten();
-            let is_deletable = is_deleted && !mark.as_ref().is_some_and(|mark| mark.on_prune && mark.on_uninstall);
+            let is_deletable =
+                is_deleted && !mark.as_ref().is_some_and(|mark| mark.on_prune.and(mark.on_uninstall).is_some());
             marked.extend(mark);
             let objects = if is_deletable {
                 &mut inventory.deletable
@@ -76,11 +77,11 @@ impl Marked {
     fn of(id: &ObjectId, json: &str, rules: &Rules) -> Option<Self> {
         let manifest = serde_json::from_str::<WithMetadata>(json).ok()?;
         let manifest = json!({"metadata": manifest.metadata});
-        let keeps = |occasion| KeepMark::on(&manifest, occasion).is_some();
-        (keeps(Occasion::Other) && !rules.deletes_kind(id)).then(|| Self {
+        let mark = |occasion| KeepMark::on(&manifest, occasion);
+        (mark(Occasion::Other).is_some() && !rules.deletes_kind(id)).then(|| Self {
             object: id.clone(),
-            on_prune: keeps(Occasion::Prune),
-            on_uninstall: keeps(Occasion::Uninstall),
+            on_prune: mark(Occasion::Prune),
+            on_uninstall: mark(Occasion::Uninstall),
         })
     }
 }

@@ -34,6 +34,7 @@ pub struct Surroundings {
 pub struct Terms {
     departures: BTreeMap<ObjectId, DeletionChoice>,
     heirs: BTreeMap<ObjectId, String>,
+    marks: BTreeMap<ObjectId, KeepMark>,
     tombstone_rules: Option<Rules>,
     /// The latest revision's, where the tombstone's own are an earlier one's.
     latest_rules: Option<Rules>,
@@ -46,13 +47,18 @@ impl Terms {
     /// Fails on a deletion policy that this release does not know, which must not be read as the default.
     pub fn of(directive: &Directive) -> Result<Self, String> {
         let (mut departures, mut heirs) = (BTreeMap::new(), BTreeMap::new());
+        let mut marks = BTreeMap::new();
         for left in directive.departures.iter().cloned() {
             let choice = DeletionChoice { deletion: left.deletion.parse::<Deletion>()?, by_rule: left.by_rule };
             let id = ObjectId { group: left.group, kind: left.kind, name: left.name, namespace: left.namespace };
             if !left.heir.is_empty() {
                 heirs.insert(id.clone(), left.heir);
             }
-            departures.insert(id, choice);
+            if let Ok(mark) = left.keep_mark.parse() {
+                marks.insert(id, mark);
+            } else {
+                departures.insert(id, choice);
+            }
         }
         let tombstone = directive.tombstone.as_ref();
         let rules = tombstone.map(|tombstone| Rules::compile(tombstone.policy.as_ref(), &tombstone.rules));
@@ -61,6 +67,7 @@ impl Terms {
         Ok(Self {
             departures,
             heirs,
+            marks,
             tombstone_rules: rules.transpose().map_err(|invalid| invalid.to_string())?,
             latest_rules: latest.transpose().map_err(|invalid| invalid.to_string())?,
             keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
@@ -103,7 +110,12 @@ impl Terms {
 
     /// The mark that keeps a manifest or a live object.
     pub fn keep_mark(&self, rules: &Rules, id: &ObjectId, object: &Value) -> Option<KeepMark> {
-        KeepMark::on(object, self.occasion()).filter(|_| self.heeds_marks(rules, id))
+        KeepMark::on(object, self.occasion()).or(self.missed_mark(id)).filter(|_| self.heeds_marks(rules, id))
+    }
+
+    /// The mark that the broker says an object had, as the cluster may never have seen it.
+    pub fn missed_mark(&self, id: &ObjectId) -> Option<KeepMark> {
+        find(&self.marks, id).copied()
     }
 
     /// What any of these keeps is kept.
@@ -201,8 +213,15 @@ mod tests {
 
     fn with_departure(deletion: &str) -> Result<Terms, String> {
         let ObjectId { group, kind, name, namespace } = id("x.io", "A", "shop", "a");
-        let departure =
-            Departure { group, kind, namespace, name, deletion: deletion.into(), by_rule: true, heir: String::new() };
+        let departure = Departure {
+            group,
+            kind,
+            namespace,
+            name,
+            deletion: deletion.into(),
+            by_rule: true,
+            ..Departure::default()
+        };
         Terms::of(&Directive { departures: vec![departure], ..Directive::default() })
     }
 

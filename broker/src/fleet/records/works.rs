@@ -11,7 +11,7 @@ use towline_common::{
     clock::Time,
     manifest::ObjectId,
     names::Name,
-    spec::rules::DeletionChoice,
+    spec::{marks::KeepMark, rules::DeletionChoice},
     states::{AssignmentState, RevisionOutcome},
 };
 use towline_proto::v1::{AssignmentStatus, WorkSpec};
@@ -109,10 +109,10 @@ pub(crate) struct Outline {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Marked {
     pub(crate) object: ObjectId,
-    /// It is kept when a revision drops it.
-    pub(crate) on_prune: bool,
-    /// It is kept when its Work leaves a cluster.
-    pub(crate) on_uninstall: bool,
+    /// The mark that keeps it when a revision drops it.
+    pub(crate) on_prune: Option<KeepMark>,
+    /// The one that keeps it when its Work leaves a cluster.
+    pub(crate) on_uninstall: Option<KeepMark>,
 }
 
 /// Of a spec, only what bears on removal: the policy, the rules that have one, the account and the dependencies.
@@ -199,6 +199,9 @@ pub(crate) struct Place {
 pub(crate) struct Departure {
     pub(crate) object: ObjectId,
     pub(crate) choice: DeletionChoice,
+    /// Set if it is a keep mark that made the choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mark: Option<KeepMark>,
     pub(crate) sequence: u64,
 }
 

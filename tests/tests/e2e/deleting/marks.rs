@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::{released, remove};
-use crate::support::works::{apply_with, deliver_with, deliver_work, report_on, says, wait_for_verdict, work_with};
+use crate::support::{
+    agent::stop_agent,
+    works::{apply_with, deliver_with, deliver_work, report_on, says, wait_for_verdict, work_with},
+};
 
 const HELM: &str = "helm.sh/resource-policy";
 const ARGO: &str = "argocd.argoproj.io/sync-options";
@@ -117,4 +120,19 @@ async fn the_brokers_own_chart_keeps_its_volume_and_its_key() -> Result<()> {
     plane.absent(&broker).await?;
     released(plane, &key).await?;
     released(plane, &volume).await
+}
+
+#[tokio::test]
+async fn a_mark_that_a_cluster_slept_through_keeps_the_object() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let key = secret(&fleet.namespace, "key", "1");
+    let other = config_map(&fleet.namespace, "other", "1");
+    fleet.deliver("app", &[&key, &other]).await?;
+    stop_agent(&fleet).await?;
+    fleet.apply("app", &[&marked(key.clone(), "annotations", HELM, "keep"), &other]).await?;
+    fleet.apply("app", &[&other]).await?;
+    fleet.agent().start()?;
+    let report = wait_for_verdict(&fleet, "app", &key, "Kept", "Kept").await?;
+    assert!(says(&report, HELM), "{report:?}");
+    fleet.plane().get(&key).await.map(drop)
 }

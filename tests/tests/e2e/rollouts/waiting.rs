@@ -12,7 +12,7 @@ async fn it_waits_through_an_approval_and_a_pause_and_says_what_to_run() -> Resu
     let mut waiting = estate.apply("v2", &rollout, "--wait --skip-offline")?.spawn()?;
     waiting.wait_for("takes the revision until `towline rollout resume till`").await?;
     estate.run("rollout resume till").await?;
-    waiting.wait_for("to approve, run `towline rollout promote till --stage main`").await?;
+    waiting.wait_for("to approve, run `towline rollout promote till --stage main --revision 2`").await?;
     let late = estate.cli("rollout status till --timeout 2s")?.exits(1).await?;
     late.complains_of(&["timed out"])?;
 

@@ -165,7 +165,9 @@ impl Run {
 
     fn relabel(&mut self, name: &'static str) {
         let side = ["east", "west", "north"][self.rng.usize(..3)];
-        let held = WORKS.map(|work| self.holders(work).contains(name));
+        // One that has been told to remove a Work, and has got it back only in name, is not kept from that.
+        let is_running = |work| self.directive(name, work).is_some_and(|directive| directive.revision > 0);
+        let held = WORKS.map(|work| self.holders(work).contains(name) && is_running(work));
         self.world.label(name, side, true).unwrap();
         self.moved = None;
         for (index, work) in WORKS.into_iter().enumerate() {
