@@ -54,7 +54,7 @@ impl Outline {
             let is_deleted = rules.deletion(id, None) == Deletion::Delete;
             let mark = is_deleted.then(|| Marked::of(id, json, rules)).flatten();
             let is_deletable =
-                is_deleted && !mark.as_ref().is_some_and(|mark| mark.on_prune.and(mark.on_uninstall).is_some());
+                is_deleted && mark.as_ref().is_none_or(|mark| mark.on_prune.is_none() || mark.on_uninstall.is_none());
             marked.extend(mark);
             let objects = if is_deletable {
                 &mut inventory.deletable

@@ -1,6 +1,7 @@
 //! What is stored. These types are the store's format: a new field needs a default, and none may be renamed.
 //! A broker drops the fields that it does not know, so a new field also raises the format.
 
+mod assignments;
 mod clusters;
 mod inventory;
 mod works;
@@ -12,6 +13,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use assignments::*;
 use base64::{Engine, engine::general_purpose::STANDARD};
 pub(crate) use clusters::*;
 pub(crate) use inventory::*;

@@ -1,0 +1,196 @@
+//! The stored form of an assignment: one Work on one cluster.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use towline_common::{bundle::Digest, clock::Time, states::AssignmentState};
+use towline_proto::v1::AssignmentStatus;
+
+use super::{Encoded, Terms, is_default};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    /// When the directive last changed.
+    pub(crate) sequence: u64,
+    pub(crate) order: Order,
+    pub(crate) suspend: bool,
+    /// The cluster holds nothing from revisions that were replaced up to this sequence.
+    pub(crate) settled: u64,
+    pub(crate) report: Option<Report>,
+    /// Set if the content is made for this cluster. Until that is done, `order` is the one from before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rendering: Option<Arc<Rendering>>,
+    /// Set if the Work has a rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trial: Option<Trial>,
+    /// The cluster's share of each number of replicas, where they are divided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shares: Option<Arc<BTreeMap<u32, u32>>>,
+    /// Set if the cluster holds the Work from a past that the store has lost. It is told nothing meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) divergence: Option<Divergence>,
+    /// The earlier revision that the cluster had before this one, to which a rollback returns it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) previous: Option<u32>,
+    /// Set if this revision takes later ones back: the one whose content returns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rollback_to: Option<u32>,
+    /// The same, of a rollback that was replaced before the cluster answered it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) missed_rollback_to: Option<u32>,
+    /// Its agent no longer holds the Work. No rollout moves it on until it has said what it finds on the cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resending: bool,
+    /// In a tombstone: those of the revision that the cluster ran, where a rollout had kept other ones from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) running_terms: Option<Terms>,
+    /// The placement no longer chooses the cluster, which goes on running the Work until its successor is there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retained: bool,
+    /// The Work has moved here, and has yet to be Healthy. Its retained copies wait for that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) arriving: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Divergence {
+    Open,
+    /// It ends when the cluster is given the latest revision, so that it never steps back to an older one.
+    Decided,
+}
+
+impl Assignment {
+    /// The revision that the cluster is meant to run.
+    pub(crate) fn revision(&self) -> Option<u32> {
+        let ordered = if let Order::Run { revision, .. } = self.order { Some(revision) } else { None };
+        self.rendering.as_ref().map(|rendering| rendering.revision).or(ordered)
+    }
+
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        if let Order::Run { digest, .. } = self.order { Some(digest) } else { None }
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.retained || self.has_tombstone()
+    }
+
+    pub(in crate::fleet) fn has_tombstone(&self) -> bool {
+        matches!(self.order, Order::Remove { .. })
+    }
+
+    /// By its last report, which may be from before the cluster fell silent.
+    pub(in crate::fleet) fn is_healthy(&self) -> bool {
+        self.has_content() && self.answer().is_some_and(|report| report.state == AssignmentState::Healthy)
+    }
+
+    pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
+        self.rendering.as_ref().is_some_and(|rendering| rendering.progress == Rendered::NotYet)
+    }
+
+    pub(in crate::fleet) fn render_failure(&self) -> Option<&str> {
+        if let Rendered::Failed(problem) = &self.rendering.as_ref()?.progress { Some(problem) } else { None }
+    }
+
+    pub(in crate::fleet) fn offered_in_place_of(&self) -> Option<u32> {
+        if let Step::Offered { from, .. } = self.trial?.step { from } else { None }
+    }
+
+    pub(in crate::fleet) fn is_behind(&self) -> bool {
+        self.trial.is_some_and(|trial| trial.step == Step::Behind)
+    }
+
+    /// Whether `order` is the last word on the Work, with nothing newer to come.
+    pub(in crate::fleet) fn is_current(&self) -> bool {
+        !self.is_behind() && self.has_content()
+    }
+
+    pub(in crate::fleet) fn has_content(&self) -> bool {
+        self.rendering.as_ref().is_none_or(|rendering| rendering.progress == Rendered::Done)
+    }
+
+    pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
+        self.answer().is_some_and(Report::waits_for_dependency)
+    }
+
+    /// The rollback that the cluster is not known to have heard of.
+    pub(in crate::fleet) fn unanswered_rollback(&self) -> Option<u32> {
+        let is_unanswered = self.answer().is_none() || !self.has_content();
+        self.missed_rollback_to.or(self.rollback_to).filter(|_| is_unanswered)
+    }
+
+    /// The report on the directive as it now stands.
+    pub(crate) fn answer(&self) -> Option<&Report> {
+        self.report.as_ref().filter(|report| report.sequence == self.sequence)
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rendering {
+    pub(crate) revision: u32,
+    /// A salted hash of all that goes into the content.
+    pub(crate) inputs: Digest,
+    pub(crate) progress: Rendered,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Rendered {
+    NotYet,
+    /// It takes claims, and the cluster's agent has yet to send its first facts.
+    AwaitsClaims,
+    Done,
+    Failed(String),
+}
+
+/// A cluster's part in a rollout.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trial {
+    pub(crate) stage: u8,
+    pub(crate) step: Step,
+}
+
+/// The deadline runs from the sequence that a step holds.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Step {
+    /// It has not been given the latest revision.
+    Behind,
+    /// It has been, in place of `from`, but is not known to have got it.
+    Offered {
+        since: u64,
+        from: Option<u32>,
+    },
+    Trying(u64),
+    /// It has been Healthy with it.
+    Proved,
+    /// It missed the deadline.
+    Late,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Run {
+        revision: u32,
+        digest: Digest,
+    },
+    Remove {
+        keep_resources: bool,
+    },
+    /// There is nothing to run yet. `was_told` if the agent may hold something from earlier.
+    Wait {
+        was_told: bool,
+    },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// Of the directive that it answers.
+    pub(crate) sequence: u64,
+    pub(crate) state: AssignmentState,
+    pub(crate) time: Time,
+    pub(crate) status: Encoded<AssignmentStatus>,
+}
+
+impl Report {
+    pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
+        self.state == AssignmentState::Pending && self.status.decode().reason == "WaitingForDependency"
+    }
+}
