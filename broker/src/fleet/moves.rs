@@ -76,20 +76,25 @@ impl Tx {
                     }
                 }
             }
+            let heirs: BTreeSet<_> = moves.keys().map(|(_, heir)| heir.clone()).collect();
+            for heir in heirs {
+                let coming = moves.iter().filter(|((_, to), _)| *to == heir);
+                self.add_moves(&giver.beside(&heir), coming.map(|(key, sequence)| (key.clone(), *sequence)).collect());
+            }
             if !moves.is_empty() {
                 self.add_moves(giver, moves);
             }
         }
     }
 
-    fn add_moves(&mut self, giver: &Key, mut moves: BTreeMap<(ObjectId, Name), u64>) {
-        let work = &self.works[giver];
+    fn add_moves(&mut self, key: &Key, mut moves: BTreeMap<(ObjectId, Name), u64>) {
+        let work = &self.works[key];
         for Move { object, heir, sequence } in work.history.moves.iter().cloned() {
             moves.entry((object, heir)).or_insert(sequence);
         }
         let moves = moves.into_iter().map(|((object, heir), sequence)| Move { object, heir, sequence }).collect();
         let history = Arc::new(History { moves, ..History::clone(&work.history) });
-        self.put_work(giver, Some(Work { history, ..Work::clone(work) }));
+        self.put_work(key, Some(Work { history, ..Work::clone(work) }));
     }
 
     /// The objects that the apply takes off at least one cluster.
@@ -116,6 +121,8 @@ impl Fleet {
         history: &'a History,
     ) -> impl Iterator<Item = &'a Move> {
         let open = history.moves.iter().filter(|it| it.sequence > assignment.settled);
+        // An earlier revision of the heir itself must not prune what the latest is about to take back.
+        let open = open.filter(|it| it.heir != key.work || !assignment.is_current());
         open.filter(|it| self.holds(&key.cluster.beside(&it.heir), &key.cluster.name))
     }
 }
@@ -189,6 +196,18 @@ mod tests {
         assert_eq!(kept(&world, "a"), ["moves"]);
         world.apply("old", "", &["stays", "moves"], "", false).unwrap();
         assert!(kept(&world, "a").is_empty());
+    }
+
+    #[test]
+    fn an_object_that_is_moved_back_late_is_not_pruned_by_the_revision_in_between() {
+        let mut world = world();
+        world.apply_all([("old", spec("", &["stays"])), ("new", spec("", &["own", "moves"]))], false).unwrap();
+        world.disconnect("a", world.agents["a"].1);
+        world.apply_all([("old", staged(spec("", &["stays", "moves"]))), ("new", spec("", &["own"]))], false).unwrap();
+        let between = world.directive("a", "old");
+        let released: Vec<_> = between.departures.iter().map(|left| [&*left.name, &left.heir]).collect();
+        assert_eq!((between.revision, released), (2, vec![["moves", "old"]]));
+        assert!(world.directive("b", "old").departures.is_empty(), "the latest revision wants it itself");
     }
 
     #[test]

@@ -64,6 +64,8 @@ pub(super) struct Releaser<'a> {
     version: String,
     /// Those of the last revision that was not broken.
     objects: BTreeSet<String>,
+    /// Unset until the faults begin.
+    faults_over: Option<CancellationToken>,
 }
 
 impl<'a> Releaser<'a> {
@@ -74,14 +76,22 @@ impl<'a> Releaser<'a> {
         }
         history.lock().lasting_works.insert(WORK.into());
         let objects = OBJECTS.map(String::from).into();
-        let mut releaser =
-            Self { stage, history, random: Rng::with_seed(seed), stamp: 0, version: "0".into(), objects };
+        let mut releaser = Self {
+            stage,
+            history,
+            random: Rng::with_seed(seed),
+            stamp: 0,
+            version: "0".into(),
+            objects,
+            faults_over: None,
+        };
         releaser.apply(releaser.objects.clone(), None).await?;
         releaser.wait_for("Completed").await.map(|()| releaser)
     }
 
     /// It ends with a good revision, which every member is then to run.
     pub(super) async fn run(mut self, over: &CancellationToken) -> Result<()> {
+        self.faults_over = Some(over.clone());
         for step in OPENING {
             self.take(step).await?;
         }
@@ -210,9 +220,20 @@ impl<'a> Releaser<'a> {
         Ok(true)
     }
 
+    /// Soaks and deadlines stand still while brokers cannot hear or record, so their time starts with the last fault.
+    async fn outlast_faults(&self, what: &str, attempt: impl AsyncFn(&Client) -> Result<()>) -> Result<()> {
+        loop {
+            let is_calm = self.faults_over.as_ref().is_none_or(CancellationToken::is_cancelled);
+            let outcome = self.stage.insist(what, &attempt).await;
+            if outcome.is_ok() || is_calm {
+                return outcome;
+            }
+        }
+    }
+
     async fn wait_for(&self, state: &str) -> Result<()> {
         let what = format!("the rollout of stamp {} to be {state}", self.stamp);
-        let reached = self.stage.insist(&what, async |client| {
+        let reached = self.outlast_faults(&what, async |client| {
             let rollout = client.work_status(WORK).await?.rollout.unwrap_or_default();
             ensure!(rollout.state == state, "{rollout:?}");
             Ok(())

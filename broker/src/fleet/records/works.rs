@@ -180,7 +180,7 @@ pub(crate) struct History {
     pub(crate) moves: Vec<Move>,
 }
 
-/// An object that left in the same apply in which the Work `heir` got it.
+/// An object that left one Work in the same apply in which the Work `heir` got it. Both Works record it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Move {
     pub(crate) object: ObjectId,
