@@ -19,9 +19,9 @@ use towline_common::{
 use super::claims::{MayDelete, Untied};
 use super::decide::{
     adoption,
-    examine::reconciled,
+    examine::{keep_claim_size, reconciled},
     finding::{Cause, Finding},
-    health,
+    health::has_old_pods,
     jobs::Outcome,
     live::{Live, Stamp},
     ownership::{Owner, is_part_of_agent, marks, own_stamp},
@@ -61,7 +61,11 @@ pub(super) struct Setting {
     pub(super) sequence: u64,
     pub(super) revision: u32,
     pub(super) is_repair: bool,
+    pub(super) is_rollback: bool,
+    /// The object is ours and as this revision wants it, and nothing holds its changes.
+    pub(super) may_write: bool,
     pub(super) is_autoscaled: bool,
+    pub(super) has_leftovers: bool,
     pub(super) settle: Duration,
     /// Of the Job's run that is on record, or empty.
     pub(super) job_uid: String,
@@ -117,7 +121,17 @@ impl Caller<'_> {
         let stamp = self.stamp_for(action, target, live, setting);
         let written = match (action, live) {
             (Action::AskAutoscaler, Some(live)) => return self.has_autoscaler(id, live).await.map(Written::Autoscaler),
-            (Action::AskPods, Some(live)) => return Ok(Written::Pods(self.pod_trouble(id, live).await)),
+            (Action::AskPods, Some(live)) => {
+                let workload = live.value();
+                if setting.may_write
+                    && id.is("apps", "StatefulSet")
+                    && has_old_pods(id, &workload)
+                    && let Err(error) = self.delete_abandoned_pods(id, &workload, setting.is_rollback).await
+                {
+                    tracing::info!(object = %id, "cannot look for stuck pods, or delete them: {error}");
+                }
+                return Ok(Written::Pods(self.pod_trouble(id, &workload, setting.has_leftovers).await));
+            }
             (Action::AskCrashes, Some(live)) => {
                 let asked = Instant::now();
                 return Ok(Written::Crashes(self.pod_evidence(id, live, setting.settle).await, asked));
@@ -202,7 +216,10 @@ impl Caller<'_> {
         setting: &Setting,
     ) -> Result<Arc<Live>, ApiError> {
         let id = &*target.id;
-        let manifest = reconciled(target, &live.value(), setting.is_autoscaled);
+        let mut manifest = reconciled(target, &live.value(), setting.is_autoscaled);
+        if setting.is_rollback && id.is("", "PersistentVolumeClaim") {
+            keep_claim_size(&mut manifest, &live.value());
+        }
         // A busy status would make every apply conflict, so the version is named only where something was read from it.
         let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
         let mut body = self.body(manifest, id, stamp);
@@ -392,22 +409,6 @@ impl Caller<'_> {
                 .any(|entry| entry["manager"] == "kube-controller-manager" && entry["subresource"] == "scale")),
             Err(error) => Err(error),
         }
-    }
-
-    /// This only adds to a status, so a failure to ask adds nothing.
-    async fn pod_trouble(&self, id: &ObjectId, live: &Live) -> Option<Finding> {
-        let selector = health::pod_selector(id, &live.value())?;
-        let path =
-            format!("/api/v1/namespaces/{}/pods?limit=100&labelSelector={}", escape(&id.namespace), escape(&selector));
-        let list: Value = self.member.fetch(Call::get(path)).await.ok()?;
-        let pods = list["items"].as_array()?.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        let troubled = pods.filter_map(|pod| Some((&pod["metadata"], health::pod_trouble(pod)?)));
-        let (metadata, (reason, message)) =
-            troubled.max_by_key(|(metadata, _)| metadata["creationTimestamp"].as_str())?;
-        Some(Finding::progressing(
-            reason.clone(),
-            format!("pod {} is in {reason}: {message}", metadata["name"].as_str()?),
-        ))
     }
 }
 

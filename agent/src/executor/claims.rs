@@ -10,7 +10,7 @@ use towline_common::{
 
 use super::{
     calls::Caller,
-    decide::{live::Live, shortage::claim_names},
+    decide::{health::is_built_in, live::Live, shortage::claim_names},
 };
 use crate::member::{ApiError, Call, escape};
 
@@ -78,7 +78,10 @@ impl Caller<'_> {
     ) -> Result<Untied, ApiError> {
         let workload = live.value();
         let templates = &workload["spec"]["volumeClaimTemplates"];
-        if !self.resource.namespaced || items(templates).next().is_none() && claim_names(&workload).is_empty() {
+        let names_claims = items(templates).next().is_some() || !claim_names(&workload).is_empty();
+        // An operator makes claims that its custom resource does not name.
+        let may_own_claims = names_claims || !is_built_in(&id.group);
+        if !self.resource.namespaced || !may_own_claims {
             return Ok(Untied::default());
         }
         let deletes_claims = workload["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";

@@ -1,4 +1,4 @@
-//! Reads what a Work's own objects do not show: the crashes of a workload's pods, and the end of a Job that is gone.
+//! Reads what a Work's own objects do not show: the troubles of a workload's pods, and the end of a Job that is gone.
 
 use std::time::Duration;
 
@@ -8,10 +8,12 @@ use towline_common::manifest::ObjectId;
 use super::{
     calls::Caller,
     decide::{
+        finding::Finding,
         health::pod_selector,
         jobs::{Outcome, outcome_in},
         live::Live,
         settling::{Crashes, PodEvidence, is_of_template},
+        stalls::{self, Witness},
     },
 };
 use crate::member::{ApiError, Call, escape};
@@ -55,14 +57,36 @@ impl Caller<'_> {
         }
     }
 
+    /// A failure to ask finds nothing. Events are costly to list, so they are read only while a departing object may be
+    /// in the way.
+    pub(super) async fn pod_trouble(&self, id: &ObjectId, workload: &Value, has_leftovers: bool) -> Option<Finding> {
+        let selector = pod_selector(id, workload)?;
+        let path =
+            format!("/api/v1/namespaces/{}/pods?limit=100&labelSelector={}", escape(&id.namespace), escape(&selector));
+        let mut list: Value = self.member.fetch(Call::get(path)).await.ok()?;
+        let pods = list["items"].as_array_mut()?;
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let trouble = stalls::in_pods(workload, pods);
+        if trouble.is_some() || !has_leftovers {
+            return trouble;
+        }
+        let witness = Witness::of(id, workload, pods)?;
+        witness.failure_in(&self.events_of(id, witness.uid()).await)
+    }
+
     /// A Job's Events outlive it, by an hour on most clusters.
     pub(super) async fn job_outcome(&self, id: &ObjectId, uid: &str) -> Option<Outcome> {
+        self.events_of(id, uid).await.iter().find_map(outcome_in)
+    }
+
+    /// Those that can be read, of the object with this UID in the namespace of `id`.
+    async fn events_of(&self, id: &ObjectId, uid: &str) -> Vec<Value> {
         let selector = format!("involvedObject.uid={uid}");
         let query = format!("/api/v1/namespaces/{}/events?fieldSelector={}", escape(&id.namespace), escape(&selector));
-        let mut outcome = None;
-        if let Err(error) = self.each_listed(&query, |event| outcome = outcome.take().or(outcome_in(event))).await {
+        let mut events = Vec::new();
+        if let Err(error) = self.each_listed(&query, |event| events.push(event.clone())).await {
             tracing::info!(object = %id, "cannot read its Events: {error}");
         }
-        outcome
+        events
     }
 }

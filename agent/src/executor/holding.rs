@@ -15,7 +15,7 @@ use towline_common::{
 use towline_proto::v1::Directive;
 
 use super::decide::{
-    jobs::Runs,
+    jobs::{Runs, Transition},
     live::Live,
     ownership::is_part_of_agent,
     plan::{Plan, Target, Turn},
@@ -82,6 +82,18 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// New content for the revision that is active, as after a change of a variable, is never a rollback.
+    pub(super) fn transition_to(&self, directive: &Directive) -> Transition {
+        match &directive.rollback {
+            _ if self.active.as_ref().is_some_and(|active| active.revision == directive.revision) => {
+                Transition::Forward
+            }
+            Some(rollback) => Transition::Rollback(rollback.to_revision),
+            None if directive.missed_rollback.is_some() => Transition::PastMissedRollback,
+            None => Transition::Forward,
+        }
+    }
+
     /// What a target of the active revision becomes when it leaves on these terms.
     pub(super) fn leftover(&self, plan: &Plan, target: &Target, was_ours: bool, terms: &Terms) -> Leftover {
         Leftover {
@@ -91,6 +103,7 @@ impl Progress {
             keep: carried(&plan.rules, &target.id, terms.is_tombstone()),
             mark: KeepMark::on(&target.manifest(), terms.occasion()),
             holds_kept: false,
+            users: Vec::new(),
             wanted_at: self.active.as_ref().map_or(0, |active| active.sequence),
             proven: self.proven_under(terms),
         }
@@ -134,14 +147,23 @@ pub(super) struct Leftover {
     pub(super) was_ours: bool,
     /// A `Keep` in the revision that it left. The broker says so too, unless the cluster has joined anew since.
     pub(super) keep: Option<DeletionChoice>,
-    /// A Namespace or CRD with a kept object in it. Never cleared: that object is forgotten once it is released.
+    /// A kept object is in it, or uses it. Never cleared: that object is forgotten once it is released.
     pub(super) holds_kept: bool,
+    /// The workloads that named it in the revision that it left.
+    pub(super) users: Vec<User>,
     /// The keep mark of its last manifest.
     pub(super) mark: Option<KeepMark>,
     /// The last sequence at which it is known to have been wanted. It waits for the objects that were written later.
     pub(super) wanted_at: u64,
     /// It is released if a later revision than this took it over.
     pub(super) proven: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(super) struct User {
+    pub(super) id: Arc<ObjectId>,
+    /// The Work that an apply has moved it to. The broker stops saying so before that Work need have come.
+    pub(super) heir: Option<String>,
 }
 
 impl Leftover {

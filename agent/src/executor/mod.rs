@@ -12,6 +12,7 @@ mod registry;
 mod revival;
 mod run;
 mod saved;
+mod stuck_pods;
 mod watches;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};

@@ -26,7 +26,7 @@ pub enum Fate {
 pub struct Surroundings {
     pub heir: Option<String>,
     pub is_part_of_agent: bool,
-    /// It [`contains`] an object that is wanted or kept.
+    /// It [`contains`] an object that is wanted or kept, or a kept workload uses it.
     pub holds_others: bool,
 }
 
@@ -83,11 +83,6 @@ impl Terms {
 
     pub fn is_tombstone(&self) -> bool {
         self.tombstone_rules.is_some()
-    }
-
-    /// The revision whose content returns, if the directive is a rollback.
-    pub fn rollback_to(&self) -> Option<u32> {
-        self.rollback_to
     }
 
     /// The revisions after this one have been taken back, by this directive or by one that the cluster missed.
@@ -152,7 +147,7 @@ impl Terms {
             _ if self.keep_resources => Fate::Keep("its Work was removed with its resources kept"),
             Deletion::Keep => Fate::Keep("its kind or its deletion policy keeps it"),
             _ if around.is_part_of_agent => Fate::Keep("it is part of the agent"),
-            _ if around.holds_others => Fate::Keep("objects that are wanted or kept would go with it"),
+            _ if around.holds_others => Fate::Keep("objects that are wanted or kept would go with it, or use it"),
             Deletion::Delete => Fate::Delete,
         }
     }

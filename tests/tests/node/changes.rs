@@ -88,6 +88,33 @@ async fn a_stateful_set_that_is_recreated_renamed_and_named_back_finds_its_data(
 }
 
 #[tokio::test]
+async fn a_stateful_set_leaves_a_bad_image_by_an_undo_and_by_a_fix() -> Result<()> {
+    let node = RealNode::shared().await?;
+    let fleet = node.fleet().await?;
+    let ns = &fleet.namespace;
+    let database = |image: &str, script: &str| {
+        let mut database = running(ns, "db", script);
+        database["kind"] = "StatefulSet".into();
+        database["spec"]["replicas"] = 2.into();
+        database["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
+        database
+    };
+    let ship_a_bad_image = async || {
+        fleet.apply("app", &[database(node::UNPULLABLE_IMAGE, "sleep 600")]).await?;
+        wait_for_reason(&fleet, "db", &["ErrImagePull", "ImagePullBackOff"]).await
+    };
+    deliver(&fleet, &[&database(BUSYBOX, "sleep 600")]).await?;
+    let serving = node.get(&object("v1", "Pod", ns, "db-0")).await?;
+
+    ship_a_bad_image().await?;
+    fleet.cli(&["rollout", "undo", "app", "--wait"])?.ok().await?;
+    assert_eq!(uid(&node.get(&serving).await?), uid(&serving));
+
+    ship_a_bad_image().await?;
+    deliver(&fleet, &[&database(BUSYBOX, "sleep 601")]).await
+}
+
+#[tokio::test]
 async fn a_renamed_workload_gets_the_host_port_of_the_old_one() -> Result<()> {
     let node = RealNode::shared().await?;
     let fleet = node.fleet().await?;

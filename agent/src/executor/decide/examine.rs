@@ -10,7 +10,7 @@ use towline_common::{
 use towline_proto::v1::{Drift, Replicas};
 
 use super::{
-    drift::{Difference, differences},
+    drift::{Difference, differences, quantities},
     fields::{Managers, keep_live, parse_pointer, pointer},
     finding::Finding,
     health,
@@ -65,6 +65,17 @@ pub(crate) fn reconciled(target: &Target, live: &Value, is_autoscaled: bool) -> 
         keep_live(&mut manifest, Some(live), &parse_pointer(REPLICAS));
     }
     manifest
+}
+
+/// A volume cannot shrink, so a rollback leaves a claim as large as the failed revision made it.
+pub(crate) fn keep_claim_size(manifest: &mut Value, live: &Value) {
+    const SIZE: &str = "/spec/resources/requests/storage";
+    let path = parse_pointer(SIZE);
+    let sizes =
+        manifest.pointer(SIZE).zip(live.pointer(SIZE)).and_then(|(wanted, live)| quantities(&path, wanted, live));
+    if sizes.is_some_and(|(wanted, live)| live > wanted) {
+        keep_live(manifest, Some(live), &path);
+    }
 }
 
 /// A HorizontalPodAutoscaler leaves zero alone, in either direction. KEDA, which works through one, does not.

@@ -202,7 +202,7 @@ fn pod(object: &Value) -> Finding {
 }
 
 /// Why a pod is not running, unless it is only starting.
-pub(crate) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
+pub(super) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
     let mut containers = ["initContainerStatuses", "containerStatuses"]
         .into_iter()
         .filter_map(|field| pod["status"][field].as_array())
@@ -221,7 +221,7 @@ pub(crate) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
 }
 
 /// Whether Kubernetes itself serves the group. Some others end in `.k8s.io` too, such as the Gateway API's.
-fn is_built_in(group: &str) -> bool {
+pub(crate) fn is_built_in(group: &str) -> bool {
     const GROUPS: &[&str] = &[
         "admissionregistration",
         "certificates",
@@ -242,7 +242,7 @@ fn is_built_in(group: &str) -> bool {
 }
 
 /// Whether a workload still has pods from an earlier template.
-pub(super) fn has_old_pods(id: &ObjectId, object: &Value) -> bool {
+pub(crate) fn has_old_pods(id: &ObjectId, object: &Value) -> bool {
     let count = |field: &str| number(&object["status"][field]);
     match (id.group.as_str(), id.kind.as_str()) {
         ("apps", "Deployment" | "StatefulSet") => count("replicas") > count("updatedReplicas"),

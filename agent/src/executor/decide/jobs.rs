@@ -66,6 +66,16 @@ impl Run {
     }
 }
 
+/// How a revision follows the active one.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Transition {
+    Forward,
+    /// With the revision whose content returns.
+    Rollback(u32),
+    /// It follows a rollback that the cluster never carried out.
+    PastMissedRollback,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Runs {
     /// By the hash of the Job's manifest.
@@ -79,14 +89,18 @@ fn job_hashes(plan: &Plan) -> HashSet<&str> {
 }
 
 impl Runs {
-    /// Makes ready for `revision`. A manifest that comes back runs again, unless a rollback brings it back.
-    pub(crate) fn begin(&mut self, old: Option<&Plan>, new: &Plan, revision: u32, rollback_to: Option<u32>) {
+    /// Makes ready for `revision`. A manifest that comes back runs again, unless a rollback brings it back, or
+    /// would have if the cluster had not missed it.
+    pub(crate) fn begin(&mut self, old: Option<&Plan>, new: &Plan, revision: u32, transition: Transition) {
         let wanted = job_hashes(new);
         for &hash in wanted.difference(&old.map(job_hashes).unwrap_or_default()) {
-            let run = match (self.by_hash.remove(hash), rollback_to) {
-                (Some(run), Some(_)) => Run { repeat: Repeat::Never, ..run },
-                (Some(run @ Run { outcome: Outcome::Failed(_), .. }), None) => Run { repeat: Repeat::Now, ..run },
-                (None, Some(revision)) if revision < self.complete_since => Run::PRESUMED,
+            let run = match (self.by_hash.remove(hash), transition) {
+                (Some(run), Transition::Rollback(_))
+                | (Some(run @ Run { outcome: Outcome::Succeeded, .. }), Transition::PastMissedRollback) => {
+                    Run { repeat: Repeat::Never, ..run }
+                }
+                (Some(run @ Run { outcome: Outcome::Failed(_), .. }), _) => Run { repeat: Repeat::Now, ..run },
+                (None, Transition::Rollback(revision)) if revision < self.complete_since => Run::PRESUMED,
                 _ => continue,
             };
             self.by_hash.insert(hash.into(), run);

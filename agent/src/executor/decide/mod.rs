@@ -9,11 +9,13 @@ pub(super) mod finding;
 pub(super) mod health;
 pub(super) mod jobs;
 pub(super) mod live;
+pub(super) mod mounts;
 pub(super) mod ownership;
 pub(super) mod plan;
 pub(super) mod settling;
 pub(super) mod shortage;
 pub(super) mod sparing;
+pub(super) mod stalls;
 pub(super) mod step;
 pub(super) mod summary;
 #[cfg(test)]

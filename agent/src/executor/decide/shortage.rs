@@ -9,6 +9,9 @@ use towline_common::{manifest::ObjectId, quantity::Quantity};
 
 use super::finding::{ALLOCATED, Cause, Finding};
 
+/// The names of the pods follow.
+const USED_BY_PODS: &str = "is already used by pod(s) ";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Shortage {
     /// A Service's node port or cluster IP.
@@ -17,9 +20,13 @@ pub(crate) enum Shortage {
     HostPort,
     /// A claim that only one pod may use.
     Volume,
+    /// A volume that is attached to another node.
+    Attachment,
     /// A node without the pods that it must keep away from.
     Node,
     Quota,
+    /// Leave to be as it is, from a LimitRange or from a quota that demands requests.
+    Limit,
     /// Something that admission lets only one object have, such as an Ingress host.
     Unique,
 }
@@ -42,8 +49,10 @@ impl Shortage {
             () if finding.reason == "NoAddress" => Self::LoadBalancerAddress,
             () if says(&["didn't have free ports"]) => Self::HostPort,
             () if says(&["readwriteoncepod"]) => Self::Volume,
+            () if says(&[USED_BY_PODS]) => Self::Attachment,
             () if says(&["pod anti-affinity rules"]) => Self::Node,
             () if says(&["exceeded quota"]) => Self::Quota,
+            () if says(&["failed quota", " usage per ", " to request ratio per "]) => Self::Limit,
             () if is_refused && says(&["already", "conflict", "duplicate", "unique", "in use"]) => Self::Unique,
             () => return None,
         })
@@ -55,9 +64,10 @@ impl Shortage {
         let is_beside = other.namespace == wanted.namespace;
         match self {
             Self::Allocation | Self::LoadBalancerAddress | Self::Unique => is_same_kind,
-            Self::Quota => is_same_kind && is_beside,
+            Self::Quota => is_beside && (is_same_kind || other.is("", "ResourceQuota")),
+            Self::Limit => is_beside && (other.is("", "LimitRange") || other.is("", "ResourceQuota")),
             Self::HostPort => other.group == "apps" || other.is("", "Pod"),
-            Self::Volume | Self::Node => is_beside && (other.group == "apps" || other.is("", "Pod")),
+            Self::Volume | Self::Attachment | Self::Node => is_beside && (other.group == "apps" || other.is("", "Pod")),
         }
     }
 
@@ -73,8 +83,13 @@ impl Shortage {
             Self::LoadBalancerAddress => share(|service| vec![&service["spec"]["loadBalancerIP"]]),
             Self::HostPort => share(host_ports),
             Self::Volume => share(claim_names),
+            Self::Attachment => share(claim_names) && has_pod_in(&finding.message, other),
             Self::Node => repels(wanted, other),
+            Self::Quota | Self::Limit if other["spec"]["hard"].is_object() => {
+                quota_in(&finding.message).is_some_and(|name| other["metadata"]["name"] == name)
+            }
             Self::Quota => frees_enough(&finding.message, other),
+            Self::Limit => is_range_in(&finding.message, other),
             Self::Unique => is_named_in(&finding.message, other),
         }
     }
@@ -126,6 +141,45 @@ fn is_named_in(message: &str, other: &Value) -> bool {
     words.map(|word| word.trim_end_matches('.')).any(|word| !word.is_empty() && names.iter().any(|name| name == word))
 }
 
+/// By its name, which is the workload's and up to two suffixes.
+fn has_pod_in(message: &str, workload: &Value) -> bool {
+    let name = workload["metadata"]["name"].as_str().unwrap_or_default();
+    let pods = message.split_once(USED_BY_PODS).map_or("", |(_, pods)| pods);
+    let mut suffixes = pods.split([',', ' ']).filter_map(|pod| pod.strip_prefix(name));
+    suffixes.any(|suffix| suffix.is_empty() || suffix.starts_with('-') && suffix.matches('-').count() <= 2)
+}
+
+fn quota_in(refusal: &str) -> Option<&str> {
+    refusal.split_once(" quota: ")?.1.split([',', ':']).next()
+}
+
+/// Whether a refusal may be one that the removal of `holder` has yet to cure. Pods take time to end, and controllers to
+/// try again, which is no reason to remove a second object.
+pub(crate) fn awaits_quota(finding: &Finding, holder: &ObjectId) -> bool {
+    Shortage::of(finding) == Some(Shortage::Quota)
+        && match holder.kind.as_str() {
+            "LimitRange" => false,
+            "ResourceQuota" => quota_in(&finding.message) == Some(&holder.name),
+            _ => true,
+        }
+}
+
+/// A refusal names no LimitRange, only the bound that was broken.
+fn is_range_in(refusal: &str, range: &Value) -> bool {
+    items(&range["spec"]["limits"]).any(|limit| {
+        let kind = limit["type"].as_str().unwrap_or_default();
+        let is_broken = |field: &str, lead: &str, measure: &str| {
+            limit[field].as_object().into_iter().flatten().any(|(resource, bound)| {
+                let phrase = format!("{lead}{resource} {measure} per {kind} is {}", bound.as_str().unwrap_or_default());
+                [",", "."].iter().any(|end| refusal.contains(&format!("{phrase}{end} ")))
+            })
+        };
+        is_broken("max", "maximum ", "usage")
+            || is_broken("min", "minimum ", "usage")
+            || is_broken("maxLimitRequestRatio", "", "max limit to request ratio")
+    })
+}
+
 /// Whether the request that a quota's refusal describes would fit once `other` has gone.
 fn frees_enough(message: &str, other: &Value) -> bool {
     let amounts = |lead: &str| {
@@ -147,6 +201,11 @@ fn frees_enough(message: &str, other: &Value) -> bool {
 /// How much of a quota's resource an object uses. Where it does not say, that is as much as its successor has `requested`.
 fn share_of(object: &Value, resource: &str, requested: i128) -> i128 {
     let containers = &object["spec"]["template"]["spec"]["containers"];
+    let is_of_claims = resource.ends_with("persistentvolumeclaims") || resource.ends_with("requests.storage");
+    // A workload leaves its claims behind.
+    if !containers.is_null() && is_of_claims {
+        return 0;
+    }
     if containers.is_null() || resource.starts_with("count/") && resource != "count/pods" {
         return requested;
     }
@@ -187,6 +246,15 @@ mod tests {
     }
 
     #[test]
+    fn a_workload_goes_for_a_volume_only_if_its_own_pod_has_that() {
+        let volumes = json!([{"persistentVolumeClaim": {"claimName": "shared"}}]);
+        let old = json!({"metadata": {"name": "web"}, "spec": {"template": {"spec": {"volumes": volumes}}}});
+        let is_blamed = |pods| holds("", &format!("Volume is already used by pod(s) {pods}"), &old, &old);
+        assert!(is_blamed("db-0, web-5d9c-x2x7q and 1 pod(s) in different namespaces"));
+        assert!(!is_blamed("web-api-5d9c-x2x7q, webs-0"));
+    }
+
+    #[test]
     fn a_workload_goes_for_a_quota_only_if_that_frees_enough() {
         let asks = |cpu: &str, replicas: u32| {
             let message = format!("exceeded quota: q, requested: cpu={cpu}, used: cpu=1, limited: cpu=2");
@@ -197,5 +265,15 @@ mod tests {
         assert!(asks("1500m", 1));
         assert!(!asks("1900m", 1));
         assert!(!asks("1500m", 0));
+    }
+
+    #[test]
+    fn a_workload_does_not_go_for_the_quota_that_its_claims_use() {
+        let old = json!({"spec": {"template": {"spec": {"containers": []}}}, "status": {"replicas": 1}});
+        for name in ["persistentvolumeclaims", "requests.storage", "fast.storageclass.storage.k8s.io/requests.storage"]
+        {
+            let message = format!("exceeded quota: q, requested: {name}=1, used: {name}=1, limited: {name}=1");
+            assert!(!holds("FailedCreate", &message, &Value::Null, &old), "{name}");
+        }
     }
 }

@@ -20,7 +20,10 @@ impl Safeguards {
         if let Some(mark) = self.mark.or_else(|| KeepMark::on(&live?.value(), self.occasion?)) {
             return Some(mark.reason());
         }
-        let is_borrowed = live?.stamp.as_ref()?.taken > self.proven?;
-        is_borrowed.then_some("it was there before the revision that took it over, which did not last")
+        self.is_borrowed(live?).then_some("it was there before the revision that took it over, which did not last")
+    }
+
+    pub(crate) fn is_borrowed(self, live: &Live) -> bool {
+        live.stamp.as_ref().zip(self.proven).is_some_and(|(stamp, proven)| stamp.taken > proven)
     }
 }

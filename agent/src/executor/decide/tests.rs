@@ -14,7 +14,7 @@ use super::{
     fields::{Managers, pointer},
     finding::Finding,
     health::assess,
-    jobs::{Outcome, Repeat, Run, Runs},
+    jobs::{Outcome, Repeat, Run, Runs, Transition},
     live::{Live, Stamp},
     ownership::{Claim, Owner, Stance, marks},
     plan::Plan,
@@ -176,7 +176,7 @@ fn a_rollback_presumes_only_the_jobs_from_before_its_record() {
     let old = with_job("old");
     let after_rollback_to = |revision| {
         let mut runs = Runs { complete_since: 3, ..Runs::default() };
-        runs.begin(Some(&with_job("new")), &old, revision, Some(revision));
+        runs.begin(Some(&with_job("new")), &old, revision, Transition::Rollback(revision));
         runs.by_hash.remove(&*old.targets[0].hash)
     };
     assert_eq!(after_rollback_to(2), Some(Run::PRESUMED));
@@ -188,7 +188,7 @@ fn the_record_of_jobs_drops_the_oldest_and_says_so() {
     let run = |sequence| Run { outcome: Outcome::Succeeded, uid: String::new(), sequence, repeat: Repeat::AsRepair };
     let by_hash = (0..300).map(|sequence| (sequence.to_string(), run(sequence))).collect();
     let mut runs = Runs { by_hash, complete_since: 0 };
-    runs.begin(None, &plan(&[], vec![]), 301, None);
+    runs.begin(None, &plan(&[], vec![]), 301, Transition::Forward);
     assert_eq!(runs.by_hash.values().map(|run| run.sequence).min(), Some(44));
     assert_eq!(runs.complete_since, 301);
 }

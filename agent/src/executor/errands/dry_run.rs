@@ -111,7 +111,7 @@ impl<'a> Rehearsal<'a> {
         let mut runs = progress.runs.clone();
         if let Some(plan) = &plan {
             let active = progress.active.as_ref().and_then(|active| active.content.plan.as_deref().ok());
-            runs.begin(active, plan, directive.revision, terms.rollback_to());
+            runs.begin(active, plan, directive.revision, progress.transition_to(&directive));
         }
         Ok(Self {
             executor,

@@ -13,6 +13,7 @@ mod room;
 mod settling;
 mod sights;
 mod strays;
+mod uses;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},

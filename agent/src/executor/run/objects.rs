@@ -167,13 +167,27 @@ impl Runner {
         let sequence = active.map_or(0, |active| active.sequence);
         let revision = active.map_or(0, |active| active.revision);
         let is_autoscaled = memory.is_autoscaled();
+        let is_rollback = self.orders.directive.rollback.is_some();
+        let may_write = is_current && gate.hold.is_none() && !target.is_observed() && !target.creates_only();
+        let has_leftovers = !self.progress.leftovers.is_empty();
         let settle = self.settle_time(target);
         let job_uid = run.map(|run| run.uid.clone()).unwrap_or_default();
         let request = |action, rival: Option<String>| {
             let is_repair = rival.is_some();
             let job_uid = job_uid.clone();
             Request::Write(Box::new(Write {
-                setting: Setting { plan: plan.clone(), sequence, revision, is_repair, is_autoscaled, settle, job_uid },
+                setting: Setting {
+                    plan: plan.clone(),
+                    sequence,
+                    revision,
+                    is_repair,
+                    is_rollback,
+                    may_write,
+                    is_autoscaled,
+                    has_leftovers,
+                    settle,
+                    job_uid,
+                },
                 index,
                 action,
                 view: view.clone(),

@@ -45,7 +45,7 @@ pub(super) fn place_of(id: &ObjectId, leftover: &Leftover) -> Place {
 }
 
 impl Runner {
-    /// Returns whether nothing is left of earlier revisions.
+    /// Returns whether nothing is left of earlier revisions, but for what pods that stay still use.
     pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
         let Ok(terms) = Terms::of(&orders.directive).map(Arc::new) else { return false };
@@ -73,9 +73,11 @@ impl Runner {
         }
 
         round.waits_on_registry = true;
-        let mut holds = self.holds(rules, is_applied, &sights, round);
-        holds.retain(|id, _| !going_first.contains(id));
+        // This comes first: until the other Works of its batch are here, nothing can be said of heirs.
         let mut wait = self.wait_of_all();
+        let mut holds = self.in_use(rules, &terms, &sights, round);
+        holds.extend(self.holds(rules, is_applied, &sights, round));
+        holds.retain(|id, _| !going_first.contains(id));
         if wait.is_none() && is_applied {
             wait = self.note_what_holds_kept(&sights, rules, &terms);
         }
@@ -85,7 +87,7 @@ impl Runner {
         let free = progress.leftovers.iter().filter(|(id, _)| !holds.contains_key(*id));
         let last_turn = free.map(|(_, leftover)| leftover.turn).max();
         for (id, leftover) in &progress.leftovers {
-            let hold = holds.get(id).filter(|_| wait != Some(Wait::Suspended));
+            let hold = holds.get(id).filter(|hold| hold.leaves_work_healthy() || wait != Some(Wait::Suspended));
             let finding = match (sights[&place_of(id, leftover)].clone(), hold.or(wait.as_ref())) {
                 (_, Some(wait)) => {
                     round.is_transient |= matches!(wait, Wait::Saving | Wait::Answer);
@@ -114,7 +116,8 @@ impl Runner {
                 }
             }
         }
-        false
+        let is_done = |id| holds.get(id).is_some_and(Wait::leaves_work_healthy);
+        has_looked && self.from_earlier_epochs == 0 && progress.leftovers.keys().all(is_done)
     }
 
     /// What keeps the Work from removing anything at all.
@@ -131,13 +134,29 @@ impl Runner {
         wait.or_else(|| dependent().map(Wait::Dependent)).or((self.from_earlier_epochs > 0).then_some(Wait::Answer))
     }
 
-    /// Marks each leftover that would take a kept object with it. Nothing may be removed until the marks are saved.
+    /// Marks each leftover that a kept object needs. Nothing may be removed until the marks are saved.
     fn note_what_holds_kept(&mut self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Wait> {
-        let progress = self.progress.clone();
+        let Some(mut needed) = self.holders_of_kept(sights, rules, terms) else { return Some(Wait::Answer) };
+        let unmarked = self.progress.leftovers.iter().filter(|(_, leftover)| !leftover.holds_kept);
+        let used = unmarked.filter(|(_, leftover)| self.serves_released(leftover, rules, terms, sights));
+        needed.extend(used.map(|(id, _)| id.clone()));
+        if needed.is_empty() {
+            return None;
+        }
+        for id in needed {
+            Arc::make_mut(&mut self.progress).leftovers.entry(id).and_modify(|leftover| leftover.holds_kept = true);
+        }
+        self.must_save = self.publish_progress().unwrap_or(self.must_save);
+        Some(Wait::Saving)
+    }
+
+    /// The unmarked leftovers that would take a kept object with them. None while that cannot be told.
+    fn holders_of_kept(&self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Vec<Arc<ObjectId>>> {
+        let progress = &self.progress;
         let holders: Vec<_> =
             progress.leftovers.iter().filter(|(id, left)| is_holder(id) && !left.holds_kept).collect();
         if holders.is_empty() {
-            return None;
+            return Some(Vec::new());
         }
         let mut kept: Vec<_> = self.kept.iter().map(|(id, _)| ObjectId::clone(id)).collect();
         for (id, leftover) in &progress.leftovers {
@@ -146,7 +165,7 @@ impl Runner {
             kept.extend(live.iter().flat_map(|live| claims_left_by(id, live, terms, rules)));
             let real_id = match sight {
                 // A mark is for good, so it is not made on a guess that is about to be settled.
-                Sight::Starting => return Some(Wait::Answer),
+                Sight::Starting => return None,
                 Sight::NotServed => continue,
                 Sight::Served(View { watch: Ok(_), .. }) if !leftover.was_ours && live.is_none() => continue,
                 Sight::Unavailable(_) => ObjectId::clone(id),
@@ -156,7 +175,7 @@ impl Runner {
                 kept.push(real_id);
             }
         }
-        let mut wait = None;
+        let mut holding = Vec::new();
         for (id, leftover) in holders {
             let holds = |definition: Option<&Value>| kept.iter().any(|other| contains(id, definition, other));
             let definition = || match &sights[&place_of(id, leftover)] {
@@ -165,15 +184,10 @@ impl Runner {
             };
             // A definition can be large, so it is parsed only if something of its group is kept.
             if holds(None) && holds(definition().as_ref()) {
-                let marked = Leftover { holds_kept: true, ..leftover.clone() };
-                Arc::make_mut(&mut self.progress).leftovers.insert(id.clone(), marked);
-                wait = Some(Wait::Saving);
+                holding.push(id.clone());
             }
         }
-        if wait.is_some() {
-            self.must_save = self.publish_progress().unwrap_or(self.must_save);
-        }
-        wait
+        Some(holding)
     }
 
     /// None if there is nothing to remove after all.

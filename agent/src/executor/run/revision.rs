@@ -1,6 +1,6 @@
 //! Decides when the latest orders become the active revision.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use tokio::time::Instant;
 use towline_common::{
@@ -12,7 +12,10 @@ use towline_proto::v1::Directive;
 
 use super::{Round, Runner, memory::Memory, report::Verdict};
 use crate::{
-    executor::holding::{Active, Orders, account},
+    executor::{
+        decide::{jobs::Transition, mounts},
+        holding::{Active, Orders, User, account},
+    },
     work::WorkKey,
 };
 
@@ -75,7 +78,7 @@ impl Runner {
             }
             Some(_) if directive.suspend => return suspended(&format!("revision {}", directive.revision)),
             // The revision that is taken back may be what broke the dependency.
-            Some(_) if directive.rollback.is_some() => return None,
+            Some(_) if matches!(self.progress.transition_to(directive), Transition::Rollback(_)) => return None,
             Some((_, Ok(plan))) => plan,
         };
         let registry = self.executor.registry.lock();
@@ -108,6 +111,8 @@ impl Runner {
         let targets = new.as_ref().map_or(&[][..], |plan| &plan.targets[..]);
         let mut memories = Vec::<Memory>::new();
         memories.resize_with(targets.len(), Memory::default);
+        let transition = self.progress.transition_to(&orders.directive);
+        let users = LazyCell::new(|| old.as_deref().map(mounts::users).unwrap_or_default());
         let progress = Arc::make_mut(&mut self.progress);
         let was_complete = progress.active.as_ref().is_some_and(|active| active.is_complete);
         for (plan, (target, memory)) in
@@ -117,7 +122,11 @@ impl Runner {
                 Ok(index) => memories[index] = memory.inherited(),
                 Err(_) if target.is_observed() || memory.is_watched_by_name => {}
                 Err(_) => {
-                    let leftover = progress.leftover(plan, target, was_complete || memory.uid.is_some(), terms);
+                    let mut leftover = progress.leftover(plan, target, was_complete || memory.uid.is_some(), terms);
+                    if mounts::is_mountable(&target.id) {
+                        let ids = users.get(&target.id).into_iter().flatten().cloned();
+                        leftover.users = ids.map(|id| User { id, heir: None }).collect();
+                    }
                     progress.leftovers.insert(target.id.clone(), leftover);
                 }
             }
@@ -127,14 +136,18 @@ impl Runner {
         }
         progress.leftovers.retain(|id, _| targets.binary_search_by(|target| target.id.cmp(id)).is_err());
         let is_wanted = |id: &Arc<ObjectId>| targets.binary_search_by(|target| target.id.cmp(id)).is_ok();
+        for user in progress.leftovers.values_mut().flat_map(|leftover| &mut leftover.users) {
+            user.heir = terms.heir(&user.id).or(user.heir.take()).filter(|_| !is_wanted(&user.id));
+        }
         progress.settled.retain(|id, _| is_wanted(id) || progress.leftovers.contains_key(id));
         let Directive { revision, sequence, .. } = orders.directive;
         if let Some(new) = &new {
-            progress.runs.begin(old.as_deref(), new, revision, terms.rollback_to());
+            progress.runs.begin(old.as_deref(), new, revision, transition);
         }
         let first_wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
         // What the failed revision did in a later wave may be what keeps an earlier one ill.
-        let reached = progress.active.as_ref().filter(|_| terms.rollback_to().is_some()).map(|active| active.wave);
+        let is_rollback = matches!(transition, Transition::Rollback(_));
+        let reached = progress.active.as_ref().filter(|_| is_rollback).map(|active| active.wave);
         let wave = reached.map_or(first_wave, |reached| reached.max(first_wave));
         progress.active = orders.content.clone().map(|content| Active {
             content,

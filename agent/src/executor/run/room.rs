@@ -9,7 +9,11 @@ use super::{
     Round, Runner, Unhealthy,
     pruning::{Places, place_of},
 };
-use crate::executor::decide::{finding::Finding, plan::Target, shortage::Shortage};
+use crate::executor::decide::{
+    finding::Finding,
+    plan::Target,
+    shortage::{Shortage, awaits_quota},
+};
 
 /// So long a wanted object has to take the room that was made, before its trouble counts again.
 const GRACE: Duration = Duration::from_secs(5);
@@ -29,8 +33,7 @@ impl Runner {
         let Some(plan) = plan else { return holders };
         for Unhealthy { target, line } in round.unhealthy.clone() {
             let known = earlier.remove(&target);
-            // A quota is freed only as pods end, which is no reason to remove a second object.
-            let awaits_quota = known.is_some() && Shortage::of(&round.lines[line].finding) == Some(Shortage::Quota);
+            let awaits_quota = known.as_ref().is_some_and(|it| awaits_quota(&round.lines[line].finding, &it.holder));
             let known = known.filter(|it| awaits_quota || it.gone_at.is_none_or(|at| !round.is_due(at + GRACE)));
             let finding = &round.lines[line].finding;
             let clearing = known.or_else(|| {

@@ -81,6 +81,7 @@ impl Runner {
                         was_ours: true,
                         keep: is_revived.then_some(DeletionChoice { deletion: Deletion::Keep, by_rule: true }),
                         holds_kept: false,
+                        users: Vec::new(),
                         mark: None,
                         wanted_at,
                         proven: self.progress.proven_under(terms),

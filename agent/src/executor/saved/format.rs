@@ -16,7 +16,7 @@ use crate::executor::{
         jobs::{Outcome, Repeat, Run, Runs},
         plan::Turn,
     },
-    holding::{Active, Content, Leftover, Orders, Progress, Settled},
+    holding::{Active, Content, Leftover, Orders, Progress, Settled, User},
 };
 
 pub(super) const FORMAT: u32 = 2;
@@ -141,6 +141,32 @@ struct LeftObject {
     wanted_at: u64,
     #[prost(uint32, optional, tag = "11")]
     proven: Option<u32>,
+    #[prost(message, repeated, tag = "12")]
+    users: Vec<UsingWorkload>,
+}
+
+/// A workload in the namespace of what it uses.
+#[derive(Message)]
+struct UsingWorkload {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(string, tag = "2")]
+    kind: String,
+    #[prost(string, tag = "3")]
+    name: String,
+    #[prost(string, optional, tag = "4")]
+    heir: Option<String>,
+}
+
+impl UsingWorkload {
+    fn new(User { id, heir }: &User) -> Self {
+        Self { group: id.group.clone(), kind: id.kind.clone(), name: id.name.clone(), heir: heir.clone() }
+    }
+
+    fn restore(self, namespace: &str) -> User {
+        let Self { group, kind, name, heir } = self;
+        User { id: Arc::new(ObjectId { group, kind, name, namespace: namespace.into() }), heir }
+    }
 }
 
 /// No outcome is set for one that has only started.
@@ -185,6 +211,7 @@ impl Work {
             mark: leftover.mark.map(|mark| mark.to_string()),
             wanted_at: leftover.wanted_at,
             proven: leftover.proven,
+            users: leftover.users.iter().map(UsingWorkload::new).collect(),
         });
         let runs = progress.runs.by_hash.iter().map(|(hash, run)| JobRun {
             hash: hash.clone(),
@@ -284,6 +311,7 @@ impl LeftObject {
             was_ours: self.was_ours,
             keep: self.keep.map(|by_rule| DeletionChoice { deletion: Deletion::Keep, by_rule }),
             holds_kept: self.holds_kept,
+            users: self.users.into_iter().map(|user| user.restore(&id.namespace)).collect(),
             mark: self.mark.and_then(|mark| mark.parse().ok()),
             wanted_at: self.wanted_at,
             proven: self.proven,

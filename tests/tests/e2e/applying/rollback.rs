@@ -6,7 +6,11 @@ use super::support::creations;
 use crate::support::{
     agent::stop_agent,
     estate::work_rollout_is,
-    works::{CLUSTER, apply_with, apply_work, deliver_with, deliver_work, wait_for_state, work_for_all, work_with},
+    member::claim,
+    works::{
+        CLUSTER, apply_with, apply_work, deliver_with, deliver_work, says, wait_for_reason, wait_for_report,
+        wait_for_state, work_for_all, work_with,
+    },
 };
 
 /// Under this rule, a ConfigMap's value says how it is.
@@ -213,14 +217,15 @@ async fn a_rollback_is_held_up_neither_by_a_sick_wave_nor_by_the_policy_that_mad
 }
 
 #[tokio::test]
-async fn a_cluster_that_sleeps_through_a_rollback_still_releases_what_was_adopted() -> Result<()> {
+async fn a_cluster_that_sleeps_through_a_rollback_still_releases_what_was_adopted_and_repeats_no_job() -> Result<()> {
     let fleet = Fleet::two().await?;
     let ns = &fleet.namespace;
     let adopted = secret(ns, "adopted", "1");
     let before = fleet.plane().apply(&adopted).await?;
     let mut spec = reversible();
     spec["rules"][0]["health"]["failed"] = "has(object.data.broken)".into();
-    deliver_work(&fleet, &work_for_all("app", &[config_map(ns, "settings", "1")], spec.clone())).await?;
+    let migrate = job(ns, "migrate", "schema:1");
+    deliver_work(&fleet, &work_for_all("app", &[&config_map(ns, "settings", "1"), &migrate], spec.clone())).await?;
 
     let second = config_map(ns, "settings", "2");
     spec["rollout"]["stages"] = json!([{"name": "all", "soak": "1h"}]);
@@ -231,8 +236,81 @@ async fn a_cluster_that_sleeps_through_a_rollback_still_releases_what_was_adopte
     fleet.client.wait_for_work("app", "Failed").await?;
 
     let third = config_map(ns, "settings", "3");
-    apply_work(&fleet.broker, &work_for_all("app", &[&third], json!({}))).await?;
+    apply_work(&fleet.broker, &work_for_all("app", &[&third, &migrate], json!({}))).await?;
     fleet.agent().start()?;
     fleet.client.wait_for_work("app", "Healthy").await?;
+    fleet.plane().absent(&migrate).await?;
     is_released(&fleet, &before).await
+}
+
+#[tokio::test]
+async fn a_variable_that_changes_after_an_undo_waits_for_its_hook_as_any_change_does() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ns = &fleet.namespace;
+    let revision = |value: &str| {
+        let mut migrate = job(ns, "migrate", "${cluster.vars.image}");
+        migrate["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-upgrade"});
+        [migrate, config_map(ns, "settings", &format!("{value} ${{cluster.vars.image}}"))]
+    };
+    let set_image =
+        async |image: &str| fleet.cli(&["cluster", "set", CLUSTER, "--var", &format!("image={image}")])?.ok().await;
+    set_image("schema:1").await?;
+    for value in ["first", "second"] {
+        deliver_with(&fleet, "app", &revision(value), json!({"substitute": true})).await?;
+    }
+    fleet.cli(&["rollout", "undo", "app", "--wait"])?.ok().await?;
+
+    set_image(node::FAILING_IMAGE).await?;
+    let [migrate, settings] = revision("");
+    wait_for_state(&fleet, "app", &migrate, "Failed").await?;
+    assert_eq!(fleet.plane().get(&settings).await?["data"]["value"], "first schema:1");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rollback_leaves_a_claim_as_large_as_it_has_grown() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let mut class = object("storage.k8s.io/v1", "StorageClass", "", ns);
+    class["provisioner"] = "disks.example.com".into();
+    class["allowVolumeExpansion"] = true.into();
+    let mut volume = object("v1", "PersistentVolume", "", ns);
+    volume["spec"] = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "storageClassName": ns,
+        "csi": {"driver": "disks.example.com", "volumeHandle": ns},
+    });
+    plane.apply(&class).await?;
+    plane.apply(&volume).await?;
+    let mut data = claim(ns, "data");
+    data["spec"]["storageClassName"] = ns.as_str().into();
+    deliver_with(&fleet, "app", &[&data, &config_map(ns, "settings", "good")], reversible()).await?;
+
+    data["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+    let added = secret(ns, "added", "1");
+    apply_with(&fleet, "app", &[&data, &added, &config_map(ns, "settings", "bad")], reversible()).await?;
+    wait_for_rollback(&fleet).await?;
+    plane.absent(&added).await?;
+    assert_eq!(plane.get(&data).await?["spec"]["resources"]["requests"]["storage"], "2Gi");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stateful_set_says_which_pod_blocks_it_where_that_is_of_its_only_revision() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let database = |image| {
+        let mut database = deployment(&fleet.namespace, "db", image);
+        database["kind"] = "StatefulSet".into();
+        database
+    };
+    let bad = database(node::UNPULLABLE_IMAGE);
+    fleet.apply("app", &[&bad]).await?;
+    wait_for_reason(&fleet, "app", &bad, "ImagePullBackOff").await?;
+    fleet.apply("app", &[database("db:1")]).await?;
+    wait_for_report(&fleet, "app", &bad, "the way out", |report| says(report, "pod db-0") && says(report, "delete it"))
+        .await?;
+    fleet.plane().delete(&object("v1", "Pod", &fleet.namespace, "db-0")).await?;
+    fleet.client.wait_for_work("app", "Healthy").await.map(drop)
 }

@@ -4,12 +4,12 @@ use towline_tests::prelude::*;
 
 use super::survives;
 use crate::support::{
-    member::claim,
+    member::{Widgets, claim},
     rights::{EVERYTHING, confined_fleet, grant, rule, user},
     works::{apply_with, deliver_with, says, wait_for_reason},
 };
 
-fn database(ns: &str, name: &str) -> Value {
+pub(super) fn database(ns: &str, name: &str) -> Value {
     let mut database = deployment(ns, name, "db:1");
     database["kind"] = "StatefulSet".into();
     database["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim(ns, "")["spec"]}]);
@@ -51,6 +51,26 @@ async fn only_the_claims_that_a_rule_deletes_go_with_their_workloads() -> Result
     plane.wait_until_gone(&cache).await?;
     is_untied(&fleet, &data).await?;
     is_untied(&fleet, &pages).await
+}
+
+#[tokio::test]
+async fn a_renamed_custom_resource_leaves_the_claims_that_its_operator_made() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let widgets = Widgets::only_v1();
+    widgets.install(plane).await?;
+    let old = widgets.widget("v1", ns, "old");
+    fleet.deliver("app", &[&old]).await?;
+    let mut data = claim(ns, "old-1");
+    let owner =
+        json!({"apiVersion": old["apiVersion"], "kind": "Widget", "name": "old", "uid": uid(&plane.get(&old).await?)});
+    data["metadata"]["ownerReferences"] = json!([owner]);
+    let data = plane.apply(&data).await?;
+
+    fleet.deliver("app", &[widgets.widget("v1", ns, "new")]).await?;
+    plane.absent(&old).await?;
+    is_untied(&fleet, &data).await
 }
 
 #[tokio::test]

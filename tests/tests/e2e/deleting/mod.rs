@@ -5,11 +5,13 @@ mod claims;
 mod containers;
 mod dependents;
 mod finalizers;
+mod in_use;
 mod keeping;
 mod marks;
 mod moving;
 mod only_ours;
 mod remembering;
+mod stalls;
 mod versions;
 mod waiting;
 
