@@ -38,44 +38,64 @@ pub(super) struct Succession<'a> {
 
 impl History {
     pub(super) fn advance(&self, step: Succession<'_>) -> Self {
-        let Succession { old, new, marked, places, keep_old, has_tombstones, sequence, settled } = step;
-        let mut former: BTreeMap<_, _> =
-            self.former_places.iter().filter(|(_, since)| *since > settled).cloned().collect();
-        former.extend(self.places.iter().map(|place| (place.clone(), sequence)));
-        former.retain(|place, _| !places.contains(place));
-
-        let kept = keep_old.then_some(KEPT);
-        let open = self.departures.iter().filter(|departure| departure.sequence > settled);
-        let (earlier_marks, earlier): (Vec<_>, Vec<_>) = open.partition(|departure| departure.mark.is_some());
-        let earlier =
-            earlier.into_iter().map(|departure| (&departure.object, Some(departure.choice), departure.sequence));
-        let leaving = old.objects.iter().map(|object| (object, old.rules.deletion_choice(object), sequence));
-        let departures = earlier.chain(leaving).filter_map(|(object, choice, sequence)| {
-            let last = new.rules.last_choice(object, choice);
-            let choice = match new.objects.contains(object) {
-                false => kept.or(last),
-                // It stays in the Work, but a cluster that was told to leave under `Keep` may not have heard yet.
-                true => last.filter(|last| {
-                    has_tombstones
-                        && last.deletion == Deletion::Keep
-                        && Some(*last) != new.rules.deletion_choice(object)
-                }),
-            };
-            Some(Departure { object: object.clone(), choice: choice?, mark: None, sequence })
-        });
-        // The mark of an object that stays still counts on a cluster whose tombstone was sent under it.
-        let has_left = |object| !new.objects.contains(object);
-        let new_marks = marked.iter().filter_map(|it| {
-            let mark = if has_left(&it.object) { it.on_prune } else { it.on_uninstall.filter(|_| has_tombstones) };
-            Some(Departure { object: it.object.clone(), choice: KEPT, mark: Some(mark?), sequence })
-        });
-        let earlier_marks = earlier_marks.into_iter().filter(|it| has_tombstones || has_left(&it.object)).cloned();
+        let choices = self.choices(&step);
+        let (keeping, deleting): (Vec<_>, Vec<_>) = choices.partition(|it| it.choice.deletion == Deletion::Keep);
         // Of several for one object the last counts, so a mark outranks a policy that deletes, and no rule that keeps.
-        let (keeping, deleting): (Vec<_>, Vec<_>) = departures.partition(|it| it.choice.deletion == Deletion::Keep);
-        let departures = deleting.into_iter().chain(earlier_marks).chain(new_marks).chain(keeping);
-        let has_returned = |object| new.objects.contains(object) && !old.objects.contains(object);
-        let moves =
-            self.moves.iter().filter(|it| it.sequence > settled && !has_returned(&it.object)).cloned().collect();
-        Self { places, former_places: former.into_iter().collect(), departures: departures.collect(), moves }
+        let departures = deleting.into_iter().chain(self.marks(&step)).chain(keeping).collect();
+        let has_returned = |object| step.new.objects.contains(object) && !step.old.objects.contains(object);
+        let moves = self.moves.iter().filter(|it| it.sequence > step.settled && !has_returned(&it.object));
+        let moves = moves.cloned().collect();
+        Self { former_places: self.former_places(&step), departures, moves, places: step.places }
+    }
+
+    fn former_places(&self, step: &Succession<'_>) -> Vec<(Place, u64)> {
+        let open = self.former_places.iter().filter(|(_, since)| *since > step.settled);
+        let mut former: BTreeMap<_, _> = open.cloned().collect();
+        former.extend(self.places.iter().map(|place| (place.clone(), step.sequence)));
+        former.into_iter().filter(|(place, _)| !step.places.contains(place)).collect()
+    }
+
+    /// Those that some cluster may have yet to act on.
+    fn open_departures(&self, settled: u64) -> impl Iterator<Item = &Departure> {
+        self.departures.iter().filter(move |departure| departure.sequence > settled)
+    }
+
+    /// The departures that a policy or a rule has decided.
+    fn choices<'a>(&'a self, step: &'a Succession<'_>) -> impl Iterator<Item = Departure> + 'a {
+        let earlier = self.open_departures(step.settled).filter(|departure| departure.mark.is_none());
+        let earlier = earlier.filter_map(|it| step.departure(&it.object, Some(it.choice), it.sequence));
+        let leaving = step.old.objects.iter();
+        earlier.chain(leaving.filter_map(|it| step.departure(it, step.old.rules.deletion_choice(it), step.sequence)))
+    }
+
+    /// Those that a keep mark has. The mark of an object that stays counts on a cluster whose tombstone was sent under it.
+    fn marks<'a>(&'a self, step: &'a Succession<'_>) -> impl Iterator<Item = Departure> + 'a {
+        let earlier = self.open_departures(step.settled).filter(|departure| departure.mark.is_some());
+        let earlier = earlier.filter(|it| step.has_tombstones || step.drops(&it.object));
+        let new = step.marked.iter().filter_map(|it| {
+            let mark =
+                if step.drops(&it.object) { it.on_prune } else { it.on_uninstall.filter(|_| step.has_tombstones) };
+            Some(Departure { object: it.object.clone(), choice: KEPT, mark: Some(mark?), sequence: step.sequence })
+        });
+        earlier.cloned().chain(new)
+    }
+}
+
+impl Succession<'_> {
+    fn drops(&self, object: &ObjectId) -> bool {
+        !self.new.objects.contains(object)
+    }
+
+    /// What agents must be told of an object for which `stated` was chosen before this revision.
+    fn departure(&self, object: &ObjectId, stated: Option<DeletionChoice>, sequence: u64) -> Option<Departure> {
+        let last = self.new.rules.last_choice(object, stated);
+        let choice = if self.drops(object) {
+            self.keep_old.then_some(KEPT).or(last)
+        } else {
+            // A cluster that was told to leave under `Keep` may not have heard yet.
+            let is_forgotten = last != self.new.rules.deletion_choice(object);
+            last.filter(|last| self.has_tombstones && last.deletion == Deletion::Keep && is_forgotten)
+        };
+        Some(Departure { object: object.clone(), choice: choice?, mark: None, sequence })
     }
 }
