@@ -44,7 +44,12 @@ impl Scope {
     pub(crate) fn of(work: &Key, before: &Fleet, after: &Fleet, inventory: &Inventory) -> Self {
         let recipes = after.recipes(work);
         let gained = recipes.keys().filter(|cluster| !is_on(before, work, cluster)).cloned().collect();
-        let had = before.assignments_of(work, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
+        // Old copies that wait for a successor go too, if the Work is taken off its last cluster.
+        let placement = |fleet: &Fleet| fleet.works.get(work).map(|work| work.spec.placement.clone());
+        let is_emptied = recipes.is_empty() && placement(before) != placement(after);
+        let had = before
+            .assignments_of(work, Name::default())
+            .filter(|(_, old)| !old.is_leaving() || old.retained && is_emptied);
         let lost: Vec<_> =
             had.map(|(key, _)| key.cluster.name.clone()).filter(|cluster| !recipes.contains_key(cluster)).collect();
 

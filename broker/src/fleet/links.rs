@@ -183,6 +183,7 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         tx.note(event.on_work(&key.work_key()).on_cluster(&key.cluster));
     }
     let mut next = assignment.clone();
+    next.trial.iter_mut().for_each(|trial| trial.lost_with = None);
     if assignment.is_current() && !assignment.retained {
         // An agent says Healthy only when nothing is left to prune.
         if report.state == AssignmentState::Healthy {
@@ -198,6 +199,9 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         }
     }
     next.resending &= report.state == AssignmentState::Pending && !report.waits_for_dependency();
+    if assignment.waits_for_dependency() && !report.waits_for_dependency() {
+        tx.restart_deadlines_of_dependents(key);
+    }
     let state = report.state;
     next.report = Some(report);
     if next.arriving && tx.works.get(&key.work_key()).is_some_and(|work| work.has_arrived(&next)) {

@@ -51,6 +51,7 @@ impl Work {
             deletion: None,
             rollout: None,
             failed_over: BTreeSet::new(),
+            awaited: BTreeSet::new(),
             rebuilt: false,
             revived: false,
             recent_losses: BTreeMap::new(),

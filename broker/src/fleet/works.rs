@@ -105,6 +105,7 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
     // A change of the placement is the way to give a cluster its replicas back.
     let same_placement = living.filter(|old| old.spec.placement == draft.spec.placement);
     work.failed_over = same_placement.map(|old| old.failed_over.clone()).unwrap_or_default();
+    work.awaited = living.map(|old| old.awaited.clone()).unwrap_or_default();
     let outcome = if living.is_some() { Outcome::Configured } else { Outcome::Created };
     let mut message = format!("{outcome}: revision {}, {}", work.latest.number, count(work.latest.objects, "object"));
     if matches!(draft.origin, Origin::Undo { .. }) {

@@ -152,7 +152,11 @@ impl WorkService for Api {
         let (caller, request) = self.open(request)?;
         let (key, intent) =
             (self.work_key(&caller, &request.workspace, &request.name)?, caller.intent(request.validate_only));
-        let promote = Steer::Promote { stage: request.stage, revision: Some(request.revision).filter(|it| *it > 0) };
+        let promote = Steer::Promote {
+            stage: request.stage,
+            revision: Some(request.revision).filter(|it| *it > 0),
+            passes: request.pass,
+        };
         reply(v1::PromoteRolloutResponse {
             work: Some(self.steer(intent, key, promote, request.expected_version).await?),
         })

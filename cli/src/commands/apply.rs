@@ -30,7 +30,7 @@ pub(super) struct Apply {
     wanted: Wanted,
     #[command(flatten)]
     patience: Patience,
-    /// Go ahead even if this empties a Work or takes it off most of its clusters
+    /// Go ahead even if this prunes most of a Work's objects, or takes it off most of its clusters
     #[arg(short, long)]
     yes: bool,
     /// Have the broker check everything, and store nothing

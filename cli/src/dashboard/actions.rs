@@ -24,7 +24,7 @@ enum Verb {
     Deny,
     Pause,
     Resume { passes_halt: bool },
-    Promote { stage: String, revision: NonZeroU32 },
+    Promote { stage: String, revision: NonZeroU32, pass: bool },
     Undo { revision: u32, confirm: bool },
 }
 
@@ -44,8 +44,8 @@ impl Site {
             Verb::Resume { passes_halt } => {
                 call!(works.resume_rollout(ResumeRolloutRequest { keep_halt: !passes_halt }))
             }
-            Verb::Promote { stage, revision } => {
-                call!(works.promote_rollout(PromoteRolloutRequest { stage, revision: revision.get() }))
+            Verb::Promote { stage, revision, pass } => {
+                call!(works.promote_rollout(PromoteRolloutRequest { stage, revision: revision.get(), pass }))
             }
             Verb::Undo { revision, confirm } => {
                 call!(works.undo_rollout(UndoRolloutRequest { to_revision: revision, confirm, now: false }))

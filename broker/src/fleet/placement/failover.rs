@@ -81,7 +81,7 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
         shares.as_ref().is_none_or(|shares| shares.iter().all(|(total, share)| *share > 0 || *total == 0))
     };
     let reachable: Vec<_> = chosen.iter().filter(|name| reach(name) == Reach::Up).collect();
-    let runs_nowhere = !reachable.is_empty() && !reachable.iter().copied().any(has_replicas);
+    let runs_nowhere = placement.divide_replicas.is_some() && !reachable.iter().copied().any(has_replicas);
     if overdue.is_empty() || is_mostly_silent(fleet, &key.workspace) && !runs_nowhere {
         return None;
     }

@@ -9,7 +9,7 @@ use towline_proto::v1::{Choice, Toleration};
 
 use crate::fleet::{
     Fleet,
-    records::{Cluster, Key, Taint, Work},
+    records::{AssignmentKey, Cluster, Key, Taint, Work},
 };
 
 pub(super) enum Misfit<'a> {
@@ -30,7 +30,7 @@ impl Cluster {
 
 impl Work {
     /// The list is sorted when the Work is applied.
-    pub(super) fn names(&self, cluster: &Name) -> bool {
+    pub(in crate::fleet) fn names(&self, cluster: &Name) -> bool {
         self.placement().clusters.binary_search_by(|name| name.as_str().cmp(cluster)).is_ok()
     }
 }
@@ -47,7 +47,9 @@ impl Fleet {
     }
 
     pub(super) fn misfit<'a>(&self, key: &Key, work: &Work, at: &Key, cluster: &'a Cluster) -> Option<Misfit<'a>> {
-        let (placement, is_new) = (work.placement(), || !self.holds(key, &at.name));
+        let placement = work.placement();
+        // A retained copy still runs, so a move that is taken back finds the Work there.
+        let is_new = || self.assignments.get(&AssignmentKey::new(key, &at.name)).is_none_or(|it| it.has_tombstone());
         let lacks_claims = |wanted| !self.claims(at).is_some_and(|claims| selector::matches(wanted, claims));
         let repels = |taint: &&Taint| {
             !placement.tolerations.iter().any(|toleration| tolerates(toleration, taint))

@@ -40,7 +40,7 @@ impl Fleet {
     }
 
     /// The clusters that the placement allows, before any counting.
-    fn candidates<'a>(&'a self, key: &'a Key, work: &Work) -> Vec<(&'a Key, &'a Cluster)> {
+    pub(super) fn candidates<'a>(&'a self, key: &'a Key, work: &Work) -> Vec<(&'a Key, &'a Cluster)> {
         let named: Vec<_> = match &work.placement().clusters[..] {
             [] => within(&self.clusters, &key.workspace, Name::default()).collect(),
             names => {
@@ -120,7 +120,7 @@ impl Tx {
                 }
             }
             left.extend((held && !self.holds(work_key, &key.name)).then(|| work_key.clone()));
-            if work.names(&key.name) {
+            if work.names(&key.name) || work.awaited.contains(&key.name) {
                 self.touch_work(work_key);
             }
         }
@@ -143,6 +143,9 @@ impl Tx {
                 let mut work = (**work).clone();
                 work.failed_over.remove(&cluster.name);
                 self.put_work(key, Some(work));
+            }
+            if work.awaited.contains(&cluster.name) {
+                self.touch_work(key);
             }
             if work.placement().count.is_some() || work.placement().divide_replicas.is_some() {
                 self.place_work(key, Reissue::None);

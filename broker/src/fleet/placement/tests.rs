@@ -175,3 +175,14 @@ fn the_only_cluster_left_gets_the_replicas_if_it_has_none() {
     world.tick(5 * MINUTE);
     assert_eq!(share(&world, idle), 1);
 }
+
+#[test]
+fn the_only_cluster_left_takes_a_seat_if_it_is_a_spare() {
+    let two = Placement { count: Some(2), divide_replicas: Some(DivideReplicas::default()), ..Placement::default() };
+    let mut world = placed(&["a", "b", "c"], two);
+    let chosen = holders(&world);
+    let spare = ["a", "b", "c"].into_iter().find(|name| !chosen.iter().any(|it| it == name)).unwrap();
+    chosen.iter().for_each(|name| silence(&mut world, name));
+    world.tick(5 * MINUTE);
+    assert_eq!(world.fleet.recipe_for(&key("web"), &key(spare)).unwrap().shares[&12], 6);
+}

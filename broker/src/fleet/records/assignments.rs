@@ -146,6 +146,9 @@ pub(crate) enum Rendered {
 pub(crate) struct Trial {
     pub(crate) stage: u8,
     pub(crate) step: Step,
+    /// An earlier revision that it took, that never completed, and since which it has been silent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lost_with: Option<u32>,
 }
 
 /// The deadline runs from the sequence that a step holds.

@@ -37,6 +37,9 @@ pub(crate) struct Work {
     /// Clusters whose place others have taken. They keep what they run until those are Healthy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) failed_over: BTreeSet<Name>,
+    /// Clusters that a move is to, and that cannot take it yet. Its retained copies wait for them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) awaited: BTreeSet<Name>,
     /// It was rebuilt from agents, and takes in further clusters that turn out to hold it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) rebuilt: bool,

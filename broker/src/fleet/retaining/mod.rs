@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+mod awaiting;
 mod successors;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -25,9 +26,11 @@ impl Work {
 }
 
 impl Fleet {
+    /// The clusters that a Work is moving to.
     fn arrivals_of<'a>(&'a self, work: &'a Key) -> impl Iterator<Item = &'a Name> {
         let entries = self.arrivals.range((work.clone(), Name::default())..);
-        entries.take_while(move |(key, _)| key == work).map(|(_, cluster)| cluster)
+        let assigned = entries.take_while(move |(key, _)| key == work).map(|(_, cluster)| cluster);
+        assigned.chain(self.works.get(work).into_iter().flat_map(|work| &work.awaited))
     }
 
     fn retained_on<'a>(&'a self, cluster: &'a Key) -> impl Iterator<Item = &'a AssignmentKey> {
@@ -60,7 +63,11 @@ impl Tx {
                 && !self.holds(&key.work_key(), &key.cluster.name)
         };
         moved.extend(self.changed_assignments().filter(is_given_up).map(AssignmentKey::work_key));
-        moved.iter().for_each(|work| self.mark_arrivals(work));
+        moved.extend(self.awaiting_works());
+        for work in &moved {
+            self.mark_arrivals(work);
+            self.note_awaited(work);
+        }
         self.clusters_to_review().iter().for_each(|cluster| self.release_retained(cluster));
     }
 

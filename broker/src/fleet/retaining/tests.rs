@@ -1,10 +1,16 @@
 //! Moves of a Work between clusters, and of a cluster between Works.
 
-use towline_common::states::AssignmentState::{Failed, Healthy};
+use std::time::Duration;
+
+use towline_common::states::{
+    AssignmentState::{Failed, Healthy},
+    CORDON,
+};
 use towline_proto::v1::{self, WorkSpec};
 
 use crate::fleet::{
     rollout::steering::{Steer, steer},
+    settings,
     world::{World, key, spec},
 };
 
@@ -14,7 +20,9 @@ fn gated(spec: WorkSpec) -> WorkSpec {
 }
 
 fn approve(world: &mut World, work: &str) {
-    world.change(|tx| steer(tx, &key(work), &Steer::Promote { stage: String::new(), revision: None }, "")).unwrap();
+    world
+        .change(|tx| steer(tx, &key(work), &Steer::Promote { stage: String::new(), revision: None, passes: false }, ""))
+        .unwrap();
 }
 
 fn is_told_to_leave(world: &World, cluster: &str, work: &str) -> bool {
@@ -168,5 +176,91 @@ fn an_heir_s_last_good_revision_takes_the_objects_over() {
     world.apply_spec("next", gated(spec("env in (new,next)", &["one", "two"])), false).unwrap();
     world.label("old", "next", true).unwrap();
     assert_eq!(world.directive("old", "next").revision, 1);
+    assert!(is_told_to_leave(&world, "old", "web"));
+}
+
+fn on(clusters: &[&str], object: &str) -> WorkSpec {
+    let clusters = clusters.iter().map(|name| name.to_string()).collect();
+    WorkSpec { placement: Some(v1::Placement { clusters, ..Default::default() }), ..spec("", &[object]) }
+}
+
+fn cordon(world: &mut World, cluster: &str) {
+    let add = vec![v1::Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Default::default() }];
+    let request = v1::TaintClusterRequest { add, ..Default::default() };
+    world.change(|tx| settings::taint(tx, &key(cluster), request)).unwrap();
+}
+
+#[test]
+fn the_old_copy_waits_for_a_cluster_that_has_yet_to_join() {
+    let mut world = running(on(&["old"], "one"));
+    world.apply_spec("web", on(&["later"], "one"), true).unwrap();
+    world.apply_spec("web", on(&["later"], "two"), true).unwrap();
+    world.restart();
+    let message = world.assignment("old", "web").status.unwrap().message;
+    assert!(message.ends_with("until it is Healthy on later"), "{message}");
+    world.join("later");
+    assert!(!is_told_to_leave(&world, "old", "web"));
+    world.answer("later", "web", Healthy);
+    assert!(is_told_to_leave(&world, "old", "web"));
+}
+
+#[test]
+fn a_move_to_a_mistyped_or_cordoned_cluster_holds_the_old_copy_until_that_is_taken_out() {
+    for target in ["nwe", "new"] {
+        let mut world = running(on(&["old", "absent"], "one"));
+        cordon(&mut world, "new");
+        world.apply_spec("web", on(&[target, "absent"], "one"), true).unwrap();
+        assert!(!is_told_to_leave(&world, "old", "web"));
+        world.apply_spec("web", on(&["absent"], "one"), true).unwrap();
+        assert!(is_told_to_leave(&world, "old", "web"), "that name was there before the move");
+    }
+}
+
+#[test]
+fn the_old_copy_waits_for_a_silent_cluster_that_is_the_only_one_for_its_seat() {
+    let one_of = |selector| {
+        let mut web = spec(selector, &["one"]);
+        let placement = web.placement.as_mut().unwrap();
+        placement.count = Some(1);
+        placement.failover_after = "5m".into();
+        web
+    };
+    let moving = || {
+        let mut world = running(one_of("env=old"));
+        world.disconnect("new", world.agents["new"].1);
+        world.apply_spec("web", one_of("env=new"), true).unwrap();
+        world
+    };
+    let mut world = moving();
+    world.label("new", "neither", true).unwrap();
+    assert!(is_told_to_leave(&world, "old", "web"));
+
+    let mut world = moving();
+    world.connect("new");
+    world.tick(Duration::from_secs(60));
+    assert!(!is_told_to_leave(&world, "old", "web"));
+    world.answer("new", "web", Healthy);
+    assert!(is_told_to_leave(&world, "old", "web"));
+}
+
+#[test]
+fn a_move_off_a_cordoned_cluster_can_be_taken_back() {
+    let mut world = running(on(&["old"], "one"));
+    cordon(&mut world, "old");
+    world.apply_spec("web", on(&["new"], "one"), true).unwrap();
+    world.answer("new", "web", Failed);
+    world.apply_spec("web", on(&["old"], "one"), true).unwrap();
+    assert_eq!(world.assignment("old", "web").status.unwrap().state, "Healthy");
+}
+
+#[test]
+fn a_seat_that_falls_empty_does_not_wait_for_a_name_that_was_always_absent() {
+    let one_of = |clusters| {
+        let mut web = on(clusters, "one");
+        web.placement.as_mut().unwrap().count = Some(1);
+        web
+    };
+    let mut world = running(one_of(&["old", "absent"]));
+    world.apply_spec("web", one_of(&["absent"]), true).unwrap();
     assert!(is_told_to_leave(&world, "old", "web"));
 }

@@ -86,6 +86,14 @@ impl Trial {
         }
     }
 
+    /// The last revision that the cluster is known to have taken in a rollout, if it was given `running`.
+    fn last_taken(self, running: Option<u32>) -> Option<u32> {
+        match self.step {
+            Step::Trying(_) | Step::Proved | Step::Late => running,
+            Step::Behind | Step::Offered { .. } => self.lost_with,
+        }
+    }
+
     pub(super) fn restart_deadline(&mut self, sequence: u64) {
         if let Step::Trying(since) | Step::Offered { since, .. } = &mut self.step {
             *since = sequence;
@@ -104,7 +112,8 @@ impl Tx {
     ) -> Option<u32> {
         let (latest, running) = (Some(work.latest.number), next.revision());
         let way_back = work.rolled_back_to(next);
-        let step = next.trial.take().map(|trial| trial.step).filter(|step| *step != Step::Behind);
+        let trial = next.trial.take();
+        let step = trial.map(|trial| trial.step).filter(|step| *step != Step::Behind);
         let Some(rollout) = &work.rollout else { return latest };
         let stage = plan::stage_of(work.stages(), &cluster.meta.labels);
         let is_healthy = next.answer().is_some_and(|report| report.state == AssignmentState::Healthy);
@@ -120,7 +129,12 @@ impl Tx {
             Some(Step::Offered { from, .. }) => (Step::Behind, self.while_waiting(key, work, stage, from)),
             _ => (Step::Behind, self.while_waiting(key, work, stage, running)),
         };
-        next.trial = Some(Trial { stage, step });
+        // A later revision may well have whatever cut the cluster off. An undo does not.
+        let is_lost =
+            step == Step::Behind && work.latest.restores.is_none() && Reach::of(self, &key.cluster) != Reach::Up;
+        let lost_with =
+            trial.and_then(|trial| trial.last_taken(running)).filter(|it| is_lost && Some(*it) > rollout.last_good);
+        next.trial = Some(Trial { stage, step, lost_with });
         revision
     }
 
@@ -129,6 +143,20 @@ impl Tx {
         let last_good = work.rollout.as_ref().and_then(|rollout| rollout.last_good);
         let is_next = || Position::of(self, &key.work_key(), work).is_some_and(|at| at.lets_in(stage));
         if running >= last_good || is_next() { running } else { last_good }
+    }
+
+    /// A Work has stopped waiting on a cluster, and those that wait for it there must allow it time to start.
+    pub(super) fn restart_deadlines_of_dependents(&mut self, key: &AssignmentKey) {
+        let fleet = Fleet::clone(self);
+        let neighbours = fleet.timed.iter().filter(|work| work.workspace == key.cluster.workspace);
+        for work in neighbours.filter(|work| fleet.works[*work].latest.dependencies.contains_key(&key.work)) {
+            let dependent = AssignmentKey::new(work, &key.cluster.name);
+            if let Some(waiting) = fleet.assignments.get(&dependent).filter(|it| it.waits_for_dependency()) {
+                let mut next = (**waiting).clone();
+                next.trial.iter_mut().for_each(|trial| trial.restart_deadline(self.sequence));
+                self.issue(&dependent, next, false);
+            }
+        }
     }
 
     /// Of every Work that this change has touched.
@@ -196,7 +224,7 @@ impl Tx {
     fn ask_to_confirm(&mut self, key: &Key, stage: u8) {
         let fleet = Fleet::clone(self);
         for (at, assignment) in fleet.assignments_of(key, Name::default()) {
-            if assignment.trial == Some(Trial { stage, step: Step::Proved }) {
+            if assignment.trial.is_some_and(|trial| trial.stage == stage && trial.step == Step::Proved) {
                 self.issue(at, (**assignment).clone(), true);
             }
         }
@@ -205,7 +233,7 @@ impl Tx {
 
     fn set_step(&mut self, key: &AssignmentKey, work: &Work, step: Step, revision: Option<u32>) {
         let mut next = (*self.assignments[key]).clone();
-        next.trial.iter_mut().for_each(|trial| trial.step = step);
+        next.trial = next.trial.map(|trial| Trial { step, lost_with: None, ..trial });
         self.give(key, &mut next, work, revision);
         self.issue(key, next, false);
     }
@@ -226,7 +254,7 @@ impl Tx {
 
     /// A cluster that fell silent with a revision on its way has come back, and `has` it or waits for a new turn.
     pub(super) fn resolve_offer(&mut self, key: &AssignmentKey, assignment: &Assignment, has: bool) {
-        if let Some(Trial { step: Step::Offered { from, .. }, stage }) = assignment.trial
+        if let Some(Trial { step: Step::Offered { from, .. }, stage, .. }) = assignment.trial
             && !assignment.resending
             && let Some(work) = self.works.get(&key.work_key()).cloned()
         {

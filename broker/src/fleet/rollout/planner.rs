@@ -1,6 +1,6 @@
 //! The next move of a rollout, as a function of the fleet and the time.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use towline_common::{clock::Time, names::Name};
 
@@ -48,9 +48,11 @@ impl<'a> Position<'a> {
             stage.soak = Duration::ZERO;
             stage.needs_approval = false;
         }
-        let counts = fleet.standings.counts(key, plan.stages.len());
+        let mut counts = fleet.standings.counts(key, plan.stages.len());
         let has_passed = |stage: &&Stage<'_>| state.phase == Phase::Completed || state.passed.contains(stage.name);
         let current = plan.stages.iter().take_while(has_passed).count();
+        // In a stage that has not begun, there is nobody yet to weigh them against.
+        counts.iter_mut().skip(current + 1).for_each(|later| *later = later.without_earlier_losses());
         Some(Self { total: counts.iter().copied().sum(), plan, state, counts, current })
     }
 
@@ -87,6 +89,12 @@ impl<'a> Position<'a> {
         }
         self.total.has_lost_most(self.state.excused).then_some(self.total)
     }
+
+    /// Whether the revision seems to cut off those who take it, so that no other may. One silence is no pattern.
+    pub(super) fn is_cutting_off(&self) -> bool {
+        let takers = self.total.without_earlier_losses();
+        self.stage().is_some() && takers.lost() > 1 && takers.has_lost_most(self.state.excused)
+    }
 }
 
 pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwatch: &Stopwatch) -> Option<Move> {
@@ -95,7 +103,7 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
 
     let oldest = fleet.standings.queue(key, Standing::InFlight).next();
     if let Some((_, _, cluster)) = oldest.filter(|(since, ..)| stopwatch.has_run_out(*since, plan.deadline)) {
-        let is_excused = awaits_dependency(fleet, key, work, cluster);
+        let is_excused = awaits_dependency(fleet, key, cluster);
         return Some(if is_excused { Move::Extend(cluster.clone()) } else { Move::Expire(cluster.clone()) });
     }
     match state.phase {
@@ -112,6 +120,7 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
         && at.lets_in(stage)
         && total.of(Standing::InFlight) + unheard < plan.max_concurrent.of(total.all())
         && !state.paused
+        && !at.is_cutting_off()
     {
         return Some(Move::Start(cluster.clone()));
     }
@@ -140,16 +149,22 @@ fn end_of_stage(at: &Position<'_>, stopwatch: &Stopwatch) -> Option<Move> {
     }
 }
 
-/// Whether a dependency's rollout, which has deadlines of its own, has yet to get through a cluster.
-fn awaits_dependency(fleet: &Fleet, key: &Key, work: &Work, cluster: &Name) -> bool {
-    let is_waiting = fleet.assignments[&AssignmentKey::new(key, cluster)].waits_for_dependency();
-    let is_on_its_way = |name: &Name| {
-        let dependency = key.beside(name);
-        let trial = fleet.assignments.get(&AssignmentKey::new(&dependency, cluster)).and_then(|it| it.trial);
-        fleet.works.get(&dependency).is_some_and(|work| work.is_rolling_out())
-            && trial.is_some_and(|trial| !matches!(trial.step, Step::Proved | Step::Late))
-    };
-    is_waiting && work.latest.dependencies.keys().any(is_on_its_way)
+/// Whether the rollout of a dependency, or of one of theirs, has yet to get through a cluster. It has deadlines of its own.
+fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
+    let mut pending = vec![key.clone()];
+    let mut seen = BTreeSet::from([&key.name]);
+    while let Some(next) = pending.pop() {
+        let assignment = fleet.assignments.get(&AssignmentKey::new(&next, cluster));
+        let Some((work, assignment)) = fleet.works.get(&next).zip(assignment) else { continue };
+        let is_on_its_way = assignment.trial.is_some_and(|trial| !matches!(trial.step, Step::Proved | Step::Late));
+        if assignment.waits_for_dependency() && assignment.is_current() {
+            let unseen = work.latest.dependencies.keys().filter(|name| seen.insert(name));
+            pending.extend(unseen.map(|name| key.beside(name)));
+        } else if next != *key && work.is_rolling_out() && is_on_its_way {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether some cluster has something to go back to. An undo never goes back to the halt that it was to end.

@@ -20,6 +20,8 @@ pub(super) enum Standing {
     Unconfirmed,
     /// It was Healthy with the revision, and has since fallen silent.
     Lost,
+    /// It has been silent since it took an earlier revision that never completed.
+    LostEarlier,
     /// It is silent and owes nothing: no slot, no deadline.
     Deferred,
     /// It fell silent with the revision on its way. It is deferred too, until it says whether that arrived.
@@ -28,7 +30,7 @@ pub(super) enum Standing {
 
 /// One stage's clusters by standing.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Counts([u32; 9]);
+pub(super) struct Counts([u32; 10]);
 
 impl Counts {
     pub(super) fn of(self, standing: Standing) -> u32 {
@@ -40,22 +42,31 @@ impl Counts {
     }
 
     pub(super) fn silent(self) -> u32 {
-        self.of(Standing::Lost) + self.of(Standing::Deferred) + self.of(Standing::Unheard)
+        [Standing::Lost, Standing::LostEarlier, Standing::Deferred, Standing::Unheard]
+            .into_iter()
+            .map(|it| self.of(it))
+            .sum()
     }
 
     pub(super) fn failed(self) -> u32 {
         self.of(Standing::Failed) + self.of(Standing::Stranded)
     }
 
-    /// Those that took the revision, and have since fallen silent.
+    /// Those that took the revision, or an unfinished one before it, and have since fallen silent.
     pub(super) fn lost(self) -> u32 {
-        self.of(Standing::Lost) + self.of(Standing::Stranded)
+        self.of(Standing::Lost) + self.of(Standing::Stranded) + self.of(Standing::LostEarlier)
     }
 
     /// Whether over half of those that took the revision have since fallen silent, leaving `excused` of them aside.
     pub(super) fn has_lost_most(self, excused: u32) -> bool {
         let heard = [Standing::InFlight, Standing::Failed, Standing::Healthy, Standing::Unconfirmed];
         self.lost().saturating_sub(excused) > heard.into_iter().map(|standing| self.of(standing)).sum()
+    }
+
+    /// With those that only an earlier revision may have cut off counted as deferred.
+    pub(super) fn without_earlier_losses(mut self) -> Self {
+        self.0[Standing::Deferred as usize] += std::mem::take(&mut self.0[Standing::LostEarlier as usize]);
+        self
     }
 
     pub(super) fn is_settled(self) -> bool {
@@ -83,6 +94,7 @@ fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)
     let standing = match trial.step {
         _ if assignment.divergence == Some(Divergence::Open) => Standing::Deferred,
         Step::Behind if reach == Reach::Up && !assignment.resending => Standing::Waiting,
+        Step::Behind if reach != Reach::Up && trial.lost_with.is_some() => Standing::LostEarlier,
         Step::Behind => Standing::Deferred,
         Step::Proved if reach != Reach::Up => Standing::Lost,
         Step::Proved if said == Some(AssignmentState::Healthy) => Standing::Healthy,

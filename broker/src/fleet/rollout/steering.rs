@@ -19,6 +19,8 @@ pub(crate) enum Steer {
         stage: String,
         /// The one that must be the latest.
         revision: Option<u32>,
+        /// It is to end a wait of the stage after its approval, and to approve nothing.
+        passes: bool,
     },
 }
 
@@ -41,7 +43,9 @@ pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &st
                 "is at revision {latest}, not {named}; look at that one before you promote it"
             )));
         }
-        Steer::Promote { stage, .. } => ("RolloutPromoted", promote(&at, stage, &mut next).map_err(refuse)?),
+        Steer::Promote { stage, passes, .. } => {
+            ("RolloutPromoted", promote(&at, stage, *passes, &mut next).map_err(refuse)?)
+        }
     };
     if next != *at.state {
         tx.record(Event::new(reason, format!("revision {}: {message}", work.latest.number)).on_work(key));
@@ -66,14 +70,14 @@ fn resume(at: &Position<'_>, keeps_halt: bool, next: &mut Rollout) -> Result<Str
     }
 }
 
-fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<String, String> {
+fn promote(at: &Position<'_>, expected: &str, passes: bool, next: &mut Rollout) -> Result<String, String> {
     if let Some(why) = at.state.stopped() {
         return Err(format!(
             "cannot be promoted, as its rollout has stopped: {why}; apply a changed revision, or resume a halt"
         ));
     }
     // A job that is run again must not go on to skip the soak of the stage that it has approved.
-    if at.state.approved.contains(expected) {
+    if at.state.approved.contains(expected) && !passes {
         return Ok(String::new());
     }
     let names = || at.plan.stages.iter().map(|stage| stage.name);
@@ -84,6 +88,8 @@ fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<Stri
     let name = stage.name;
     if !expected.is_empty() && expected != name {
         Err(format!("is at stage {name}, and not at the one that was named; promote {name}, or wait"))
+    } else if at.awaits_approval() && passes {
+        Err(format!("waits for the approval of stage {name}, which comes before it can pass"))
     } else if at.awaits_approval() {
         next.approved.insert(name.into());
         Ok(format!("stage {name} approved"))
@@ -91,6 +97,9 @@ fn promote(at: &Position<'_>, expected: &str, next: &mut Rollout) -> Result<Stri
         next.pass(name.into());
         next.excused = at.total.lost();
         Ok(format!("stage {name} passed by hand"))
+    } else if at.is_cutting_off() {
+        next.excused = at.total.lost();
+        Ok(format!("stage {name} goes on past {} silent", next.excused))
     } else {
         Err(format!("has nothing to promote: clusters of stage {name} are still taking the revision"))
     }

@@ -63,7 +63,7 @@ fn silence(world: &mut World, cluster: &str) {
 }
 
 fn promote(world: &mut World, revision: Option<u32>) -> Result<()> {
-    world.change(|tx| steer(tx, &key("web"), &Steer::Promote { stage: String::new(), revision }, ""))
+    world.change(|tx| steer(tx, &key("web"), &Steer::Promote { stage: String::new(), revision, passes: false }, ""))
 }
 
 #[test]
@@ -347,4 +347,123 @@ fn a_restored_rollout_overwrites_nothing_that_was_released_later() {
     assert_eq!((shown.spec.unwrap().revision, &*shown.status.unwrap().reason), (1, "ReleasedLater"));
     world.chore(|tx| recovery::accept_broker(tx, &[]));
     assert_eq!(revision(&world, "shop"), 2);
+}
+
+#[test]
+fn a_later_revision_does_not_hide_that_an_unfinished_one_cut_most_canaries_off() {
+    let cut_off = || {
+        let mut world = fleet(&["canary1", "canary2", "canary3", "shop"]);
+        ship(&mut world, "v2", "5m", "Halt");
+        ["canary1", "canary2", "canary3"].iter().for_each(|name| world.answer(name, "web", Healthy));
+        silence(&mut world, "canary2");
+        silence(&mut world, "canary3");
+        world.tick(MINUTE);
+        world
+    };
+    let mut world = cut_off();
+    for version in ["v3", "v4"] {
+        ship(&mut world, version, "", "Halt");
+        world.answer("canary1", "web", Healthy);
+        assert!(rollout(&world).message.contains("2 clusters fell silent"), "{}", rollout(&world).message);
+        assert_eq!(revision(&world, "shop"), 1);
+    }
+    promote(&mut world, None).unwrap();
+    world.answer("shop", "web", Healthy);
+    ship(&mut world, "v5", "", "Halt");
+    world.answer("canary1", "web", Healthy);
+    assert_eq!(revision(&world, "shop"), 5, "a revision has completed since");
+
+    let mut world = cut_off();
+    world.undo("web", true).unwrap();
+    world.answer("canary1", "web", Healthy);
+    assert_eq!(revision(&world, "shop"), 3);
+}
+
+#[test]
+fn a_revision_that_cuts_off_each_cluster_in_turn_stops_spreading() {
+    let mut world = fleet(&["a", "b", "c", "d", "e"]);
+    let one_by_one = v1::Rollout { max_concurrent: "1".into(), ..Default::default() };
+    world.apply_spec("web", WorkSpec { rollout: Some(one_by_one), ..spec("", &["v2"]) }, false).unwrap();
+    for name in ["a", "b"] {
+        world.answer(name, "web", Healthy);
+        silence(&mut world, name);
+    }
+    world.answer("c", "web", Healthy);
+    world.tick(60 * MINUTE);
+    assert_eq!(revision(&world, "d"), 1);
+    assert!(rollout(&world).held_by_silence && rollout(&world).message.contains("promote it"), "{:?}", rollout(&world));
+    promote(&mut world, None).unwrap();
+    assert_eq!(revision(&world, "d"), 2);
+}
+
+#[test]
+fn an_approved_stage_is_passed_only_by_a_promotion_that_says_so() {
+    let mut world = fleet(&["canary", "shop"]);
+    let mut gated = staged("v2", "1h", "Halt");
+    gated.rollout.as_mut().unwrap().stages[0].manual_approval = true;
+    world.apply_spec("web", gated, false).unwrap();
+    let promote = |world: &mut World, passes| {
+        world
+            .change(|tx| steer(tx, &key("web"), &Steer::Promote { stage: "canary".into(), revision: None, passes }, ""))
+    };
+    assert!(promote(&mut world, true).unwrap_err().to_string().contains("waits for the approval"));
+    promote(&mut world, false).unwrap();
+    world.answer("canary", "web", Healthy);
+    promote(&mut world, false).unwrap();
+    assert_eq!(revision(&world, "shop"), 1);
+    promote(&mut world, true).unwrap();
+    assert_eq!(revision(&world, "shop"), 2);
+}
+
+#[test]
+fn no_deadline_runs_while_the_dependency_of_a_dependency_is_staged() {
+    let mut world = fleet(&["canary", "shop"]);
+    let operator = WorkSpec { depends_on: vec!["web".into()], ..spec("", &["operator"]) };
+    let app = WorkSpec { depends_on: vec!["operator".into()], rollout: Some(Default::default()), ..spec("", &["app"]) };
+    world.apply_all([("app", app), ("operator", operator), ("web", staged("v2", "1h", "Halt"))], false).unwrap();
+    for work in ["web", "operator", "app"] {
+        world.answer("canary", work, Healthy);
+    }
+    for work in ["operator", "app"] {
+        world.answer_because("shop", work, Pending, "WaitingForDependency");
+    }
+    world.tick(30 * MINUTE);
+    world.tick(9 * MINUTE);
+    promote(&mut world, None).unwrap();
+    world.answer("shop", "web", Healthy);
+    world.answer("shop", "operator", Progressing);
+    world.tick(9 * MINUTE);
+    assert_eq!(world.state("app"), WorkState::Progressing);
+    world.tick(2 * MINUTE);
+    assert_eq!(world.state("app"), WorkState::Failed, "the operator has had its time");
+}
+
+#[test]
+fn a_few_shops_that_sleep_on_an_unfinished_revision_do_not_hold_the_next_one_s_canary() {
+    let mut world = fleet(&["canary", "a", "b", "c", "d"]);
+    ship(&mut world, "v2", "", "Halt");
+    ["canary", "a", "b"].iter().for_each(|name| world.answer(name, "web", Healthy));
+    ["a", "b"].iter().for_each(|name| silence(&mut world, name));
+    ship(&mut world, "v3", "", "Halt");
+    ["canary", "c", "d"].iter().for_each(|name| world.answer(name, "web", Healthy));
+    assert_eq!(rollout(&world).state, "Completed");
+}
+
+#[test]
+fn a_cluster_that_has_answered_a_rollback_is_no_longer_counted_as_cut_off() {
+    let mut world = fleet(&["canary1", "canary2", "canary3", "shop"]);
+    ship(&mut world, "v2", "", "Rollback");
+    for name in ["canary2", "canary3"] {
+        world.answer(name, "web", Healthy);
+        silence(&mut world, name);
+    }
+    world.answer("canary1", "web", Failed);
+    for name in ["canary2", "canary3"] {
+        world.connect(name);
+        world.answer(name, "web", Healthy);
+        silence(&mut world, name);
+    }
+    ship(&mut world, "v3", "", "Rollback");
+    world.answer("canary1", "web", Healthy);
+    assert_eq!(revision(&world, "shop"), 3);
 }

@@ -30,7 +30,10 @@ fn verdict(at: &Position<'_>) -> (RolloutState, String) {
             let healthy = counts.of(Standing::Healthy);
             if at.awaits_approval() {
                 (RolloutState::AwaitingApproval, format!("stage {name} waits for approval"))
-            } else if let Some(silenced) = at.silenced().filter(|_| counts.is_settled() && healthy >= needed) {
+            } else if let Some(silenced) = at
+                .silenced()
+                .filter(|_| counts.is_settled() && healthy >= needed || at.is_cutting_off() && !counts.is_settled())
+            {
                 let lost = count(silenced.lost(), "cluster");
                 let message = format!(
                     "stage {name} waits, as {lost} fell silent after taking the revision, which is most that took it; \
@@ -95,5 +98,6 @@ pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<
         last_good_revision: at.state.last_good.unwrap_or_default(),
         stages: stages.collect(),
         paused: at.state.paused,
+        held_by_silence: at.is_cutting_off(),
     })
 }

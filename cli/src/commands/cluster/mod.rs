@@ -146,7 +146,7 @@ pub(super) enum Label {
         target: Target,
         #[arg(required = true, value_name = "K=V|K-", value_parser = parse_edit)]
         edits: Vec<Edit>,
-        /// Go ahead even if this takes a Work off most of its clusters
+        /// Go ahead even if this takes a Work off most of its clusters, or renames most of its objects
         #[arg(short, long)]
         yes: bool,
     },

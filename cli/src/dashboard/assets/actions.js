@@ -73,7 +73,7 @@ export function releaseActions(pulse, work) {
   // The broker takes a pause off first, and leaves a halt beneath it in place.
   const passesHalt = isHalted && !rollout.paused;
   const stage = rollout.stages?.find(({ state }) => state !== 'Passed');
-  const isShort = stage?.state === 'Progressing' && !stage.waiting && !stage.inFlight;
+  const isShort = stage?.state === 'Progressing' && (rollout.heldBySilence || (!stage.waiting && !stage.inFlight));
   const isHeld = !rollout.paused && (['AwaitingApproval', 'Soaking'].includes(stage?.state) || isShort);
   return [
     (rollout.paused || isHalted) &&
@@ -95,11 +95,11 @@ export function releaseActions(pulse, work) {
         label: 'Promote',
         isPrimary: true,
         title: `Promote revision ${revision} of ${name}?`,
-        details: { stage: stage.name, revision },
+        details: { stage: stage.name, revision, pass: stage.state !== 'AwaitingApproval' },
         text:
           stage.state === 'AwaitingApproval'
             ? `Stage ${stage.name} starts: revision ${revision} goes to ${count(stage.clusters, 'more cluster')}.`
-            : `Stage ${stage.name} passes without waiting any longer, and revision ${revision} moves on.`,
+            : `Stage ${stage.name} waits no longer, and revision ${revision} moves on.`,
       }),
   ];
 }

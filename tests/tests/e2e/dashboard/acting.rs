@@ -20,6 +20,23 @@ fn release(version: &str) -> [Value; 2] {
 }
 
 #[tokio::test]
+async fn a_stage_is_approved_and_then_passed_before_its_soak_ends() -> Result<()> {
+    let broker = Broker::start().await?;
+    let _member = Member::join(&broker, "lab", "test").await?;
+    let stages = json!([{"name": "all", "manualApproval": true, "soak": "1h"}]);
+    apply_work(&broker, &work_for_all("shop", &release("1"), json!({"rollout": {"stages": stages}}))).await?;
+
+    let dashboard = Dashboard::start(&broker).await?;
+    let browser = dashboard.visit().await?;
+    browser.click("#attention .name", "shop").await?;
+    browser.sees(".stages li", &["all", "Awaiting approval"]).await?;
+    confirm(&browser, "Promote").await?;
+    browser.sees(".stages li", &["all", "Soaking"]).await?;
+    confirm(&browser, "Promote").await?;
+    browser.sees("#rollout h2", &["Completed"]).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     let broker = Broker::start().await?;
     let client = broker.client()?;

@@ -25,6 +25,8 @@ async fn a_work_that_moves_leaves_its_old_cluster_once_it_is_healthy_on_the_new(
     estate.stops_at("v1", "old").await?;
     let waiting = estate.client.assignment(WORK, "old").await?;
     assert_eq!([&*waiting.state, &waiting.reason], ["Deleting", "WaitingForSuccessor"]);
+    let preview = estate.broker.cli(&["delete", "work", WORK, "--dry-run"])?.ok().await?;
+    assert!(preview.contains("old") && preview.contains("new"), "{preview}");
 
     estate["new"].turn("Healthy");
     estate.reaches("v1", "").await?;

@@ -230,7 +230,7 @@ impl Run {
     fn approve(&mut self) {
         if status(&self.world.fleet).rollout.unwrap().state == RolloutState::AwaitingApproval {
             self.is_approved = true;
-            let promote = Steer::Promote { stage: "shops".into(), revision: Some(self.revision) };
+            let promote = Steer::Promote { stage: "shops".into(), revision: Some(self.revision), passes: false };
             self.world.change(|tx| steer(tx, &key(WORK), &promote, "")).unwrap();
         }
     }

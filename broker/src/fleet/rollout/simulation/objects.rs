@@ -183,7 +183,7 @@ impl Run {
     fn approve(&mut self, work: &str) {
         let status = views::work(&self.world.fleet, &key(work), &self.world.fleet.works[&key(work)]).status.unwrap();
         if status.rollout.unwrap().state == RolloutState::AwaitingApproval {
-            let promote = Steer::Promote { stage: "all".into(), revision: Some(status.revision) };
+            let promote = Steer::Promote { stage: "all".into(), revision: Some(status.revision), passes: false };
             self.world.change(|tx| steer(tx, &key(work), &promote, "")).unwrap();
         }
     }
