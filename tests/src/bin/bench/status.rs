@@ -24,6 +24,11 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
     let web = deployment(&plane.new_namespace().await?, "web", "app:1");
     fleet.apply("web", &[&web]).await?;
     eventually("the Deployment", async || plane.get(&web).await).await?;
+    // A workload settles once after a change, which is a setting and no cost.
+    for (is_ready, state) in [(true, "Healthy"), (false, "Progressing")] {
+        plane.patch_status(&web, rolled_out(is_ready)).await?;
+        fleet.client.wait_for_work("web", state).await?;
+    }
     let (mut works, (_, mut direct)) =
         (stage.watch_works().await?, plane.watch("apps/v1", "Deployment", text(&web["metadata"]["namespace"])).await?);
     let (mut towline, mut bare) = (Vec::new(), Vec::new());
