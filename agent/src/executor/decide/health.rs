@@ -5,10 +5,13 @@ use towline_common::{
     manifest::ObjectId,
     selector,
     spec::{cel::Unanswered, rules::HealthCheck},
+    states::ObjectState,
 };
 use towline_proto::v1::{LabelRequirement, LabelSelector, Replicas};
 
-use super::{convention, finding::Finding};
+#[allow(unused_imports)]
+pub(crate) use super::custom::definition::can_have_status;
+use super::{custom, finding::Finding};
 
 fn number(value: &Value) -> u32 {
     value.as_u64().map_or(0, |number| u32::try_from(number).unwrap_or(u32::MAX))
@@ -42,9 +45,13 @@ pub(super) fn failed((reason, message): (String, String)) -> Finding {
     Finding::failed(reason, message)
 }
 
+/// Some controllers write it as text, and some definitions default it to -1. A hash says nothing.
+pub(super) fn generation(observed: &Value) -> Option<i64> {
+    observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
+}
+
 pub(super) fn is_behind(object: &Value, observed: &Value) -> bool {
-    // Some controllers write it as a string, and some definitions default it to -1.
-    let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
+    let observed = generation(observed);
     observed.zip(object["metadata"]["generation"].as_i64()).is_some_and(|(observed, generation)| observed < generation)
 }
 
@@ -62,10 +69,17 @@ pub(super) fn assess(
     let observed = &object["status"]["observedGeneration"];
     // These controllers always say which generation they have seen, so silence means that they have seen none.
     let must_observe = replicas.is_some() || id.is("policy", "PodDisruptionBudget");
+    let is_old = is_behind(object, observed) || must_observe && observed.is_null();
+    let by_kind = || match is_custom(&id.group) {
+        // A suspended one waits by design, although its controller may never look at it.
+        true => custom::assess(id, object, has_status),
+        false if is_old => not_observed(),
+        false => built_in(id, object, replicas),
+    };
     let finding = match check {
-        _ if is_behind(object, observed) || must_observe && observed.is_null() => not_observed(),
-        Some(check) => by_expression(check, object).unwrap_or_else(|| built_in(id, object, has_status, replicas)),
-        None => built_in(id, object, has_status, replicas),
+        Some(check) if !is_old => by_expression(check, object).unwrap_or_else(by_kind),
+        Some(check) if check.healthy.is_some() => not_observed(),
+        _ => by_kind(),
     };
     (finding, replicas)
 }
@@ -112,7 +126,7 @@ fn replicas(id: &ObjectId, object: &Value) -> Option<Replicas> {
     }
 }
 
-fn built_in(id: &ObjectId, object: &Value, has_status: bool, replicas: Option<Replicas>) -> Finding {
+fn built_in(id: &ObjectId, object: &Value, replicas: Option<Replicas>) -> Finding {
     let (spec, status) = (&object["spec"], &object["status"]);
     let unless = |is_fine: bool, reason: &'static str, message: &str| {
         if is_fine { Finding::HEALTHY } else { Finding::progressing(reason, message) }
@@ -139,21 +153,28 @@ fn built_in(id: &ObjectId, object: &Value, has_status: bool, replicas: Option<Re
         ("networking.k8s.io", "Ingress") => {
             unless(has_address, "NoAddress", "no ingress controller has given it an address yet")
         }
-        ("policy", "PodDisruptionBudget") => {
-            let (healthy, needed) = (number(&status["currentHealthy"]), number(&status["desiredHealthy"]));
-            unless(
-                healthy >= needed,
-                "InsufficientPods",
-                &format!("{healthy} of the {needed} pods that it needs are healthy"),
-            )
-        }
+        ("policy", "PodDisruptionBudget") => budget(status),
         ("", "Namespace") => unless(status["phase"] != "Terminating", "Terminating", "it is being deleted"),
         ("apiextensions.k8s.io", _) => condition_is(object, "NamesAccepted", "False")
             .map_or_else(|| requires("Established"), |names| failed(told(names, "NamesNotAccepted"))),
         ("apiregistration.k8s.io", _) => requires("Available"),
         ("", "Node") => requires("Ready"),
-        (group, _) if is_built_in(group) => Finding::HEALTHY,
-        _ => convention::assess(id, object, has_status),
+        _ => Finding::HEALTHY,
+    }
+}
+
+fn budget(status: &Value) -> Finding {
+    let healthy = number(&status["currentHealthy"]);
+    let needed = number(&status["desiredHealthy"]);
+    let expected = number(&status["expectedPods"]);
+    let counts = format!("{healthy} of the {needed} pods that it needs are healthy");
+    if healthy >= needed {
+        Finding::HEALTHY
+    } else if healthy >= expected {
+        // No wait would bring more pods. A workload that lacks some holds its Work itself.
+        Finding::new(ObjectState::Healthy, "FewerPodsThanBudget", format!("{counts}, and no more are expected"))
+    } else {
+        Finding::progressing("InsufficientPods", counts)
     }
 }
 
@@ -167,8 +188,13 @@ fn workload(object: &Value, Replicas { desired, updated, available, .. }: Replic
         desired.saturating_sub(number(&strategy["rollingUpdate"]["partition"]))
     };
     let rolling = |message: String| Finding::progressing("RollingOut", message);
+    let is_outdated = updated < desired.max(number(&status["replicas"]));
     match number(&status["replicas"]).saturating_sub(desired) {
         0 if updated >= to_update && available >= desired => Finding::HEALTHY,
+        _ if spec["paused"] == true && is_outdated => Finding::progressing(
+            "Paused",
+            format!("it is paused with spec.paused, and {updated} of {desired} replicas are updated"),
+        ),
         _ if let Some(stuck) =
             condition(object, "Progressing").filter(|condition| condition["reason"] == "ProgressDeadlineExceeded") =>
         {
@@ -187,7 +213,7 @@ fn job(object: &Value) -> Finding {
     match (condition_is(object, "Complete", "True"), condition_is(object, "Failed", "True")) {
         (Some(_), _) => Finding::HEALTHY,
         (_, Some(failure)) => failed(told(failure, "JobFailed")),
-        _ if object["spec"]["suspend"] == true => Finding::progressing("JobSuspended", "it is suspended"),
+        _ if object["spec"]["suspend"] == true => Finding::new(ObjectState::Healthy, "JobSuspended", "it is suspended"),
         _ => Finding::progressing("Running", "it has not finished"),
     }
 }
@@ -218,6 +244,10 @@ pub(super) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
         }
     });
     stuck.or_else(|| condition_is(pod, "PodScheduled", "False").map(|unscheduled| told(unscheduled, "Unschedulable")))
+}
+
+fn is_custom(group: &str) -> bool {
+    !is_built_in(group) && !matches!(group, "apiextensions.k8s.io" | "apiregistration.k8s.io")
 }
 
 /// Whether Kubernetes itself serves the group. Some others end in `.k8s.io` too, such as the Gateway API's.

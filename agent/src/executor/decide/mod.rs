@@ -2,6 +2,7 @@
 
 pub(super) mod adoption;
 mod convention;
+mod custom;
 pub(super) mod drift;
 pub(super) mod examine;
 mod fields;
@@ -10,6 +11,7 @@ pub(super) mod health;
 pub(super) mod jobs;
 pub(super) mod live;
 pub(super) mod mounts;
+mod operators;
 pub(super) mod ownership;
 pub(super) mod plan;
 pub(super) mod settling;

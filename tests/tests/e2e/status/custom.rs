@@ -155,3 +155,17 @@ async fn a_status_without_ready_counts_only_if_it_says_something_that_is_underst
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_custom_resource_that_its_manifest_suspends_does_not_hold_its_work() -> Result<()> {
+    let (fleet, mut widget) = fleet_and_widget().await?;
+    fleet.apply("app", &[&widget]).await?;
+    let report = wait_for_reason(&fleet, "app", &widget, "NoStatus").await?;
+    assert!(report.message.contains("kind: Widget}, health: {healthy:"), "{report:?}");
+
+    fleet.plane().patch(&widget, json!({"spec": {"suspend": true}})).await?;
+    assert_eq!(wait_for_reason(&fleet, "app", &widget, "Suspended").await?.state, "Progressing");
+
+    widget["spec"]["suspend"] = true.into();
+    fleet.deliver("app", &[&widget]).await.map(drop)
+}
