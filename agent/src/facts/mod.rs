@@ -1,16 +1,19 @@
 //! What the agent says of its cluster: whether the API server is up, and what the cluster is made of.
 
+mod amounts;
 mod apis;
 mod census;
 mod endpoint;
+mod pods;
 mod probe;
 mod resources;
 
 use std::{sync::Arc, time::Duration};
 
 use census::{Census, Counted};
+use pods::Pod;
 use prost::Message;
-use resources::{Node, Pod};
+use resources::Node;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},

@@ -1,49 +1,22 @@
-//! Counts nodes and the resources of pods as the scheduler does.
+//! Counts nodes, and adds up what they offer and what pods ask for.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Deserialize;
-use towline_common::{names::check_label_value, quantity::Quantity};
+use towline_common::names::check_label_value;
 use towline_proto::v1::{ClusterFacts, ClusterResources, Nodes};
 
-use super::census::Counted;
+use super::{
+    amounts::{Amounts, Written},
+    census::Counted,
+    pods::Pod,
+};
 
-type Written = BTreeMap<String, String>;
-
-/// In thousandths, by resource name.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Amounts(BTreeMap<String, i128>);
-
-impl Amounts {
-    fn read(written: &Written) -> Self {
-        Self(written.iter().filter_map(|(name, text)| Some((name.clone(), Quantity::parse(text)?.milli))).collect())
-    }
-
-    fn combine(&mut self, other: &Self, how: impl Fn(i128, i128) -> i128) {
-        for (name, amount) in &other.0 {
-            let own = self.0.entry(name.clone()).or_default();
-            *own = how(*own, *amount);
-        }
-    }
-
-    fn add(&mut self, other: &Self, times: usize) {
-        self.combine(other, |own, more| own + more * times as i128);
-    }
-
-    fn write(self) -> Written {
-        self.0.into_iter().map(|(name, milli)| (name, Quantity { milli }.to_string())).collect()
-    }
-}
-
-/// Only the fields that count are read, as a cluster may have a hundred thousand pods.
 #[derive(Deserialize)]
-struct Object<Spec, Status> {
+struct NodeObject {
     metadata: Metadata,
-    spec: Option<Spec>,
-    status: Option<Status>,
+    spec: Option<NodeSpec>,
+    status: Option<NodeStatus>,
 }
 
 #[derive(Deserialize)]
@@ -51,58 +24,6 @@ struct Metadata {
     uid: String,
     #[serde(default)]
     labels: Written,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: String,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    overhead: Written,
-    resources: Requests,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    resources: Requests,
-    restart_policy: String,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Requests {
-    requests: Written,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct Pod {
-    is_scheduled: bool,
-    requests: Amounts,
-}
-
-impl Counted for Pod {
-    fn read(object: &str) -> Option<(String, Self)> {
-        let pod: Object<PodSpec, serde::de::IgnoredAny> = serde_json::from_str(object).ok()?;
-        let spec = pod.spec?;
-        // Sidecars run from their turn on; each other init container runs alone beside the sidecars before it.
-        let (mut running, mut peak) = (Amounts::default(), Amounts::default());
-        for container in &spec.init_containers {
-            let mut at_its_turn = running.clone();
-            at_its_turn.add(&Amounts::read(&container.resources.requests), 1);
-            peak.combine(&at_its_turn, i128::max);
-            if container.restart_policy == "Always" {
-                running = at_its_turn;
-            }
-        }
-        spec.containers.iter().for_each(|container| running.add(&Amounts::read(&container.resources.requests), 1));
-        running.combine(&peak, i128::max);
-        running.combine(&Amounts::read(&spec.resources.requests), |_, for_the_whole_pod| for_the_whole_pod);
-        running.add(&Amounts::read(&spec.overhead), 1);
-        running.0.insert("pods".into(), Quantity::ONE.milli);
-        Some((pod.metadata.uid, Self { is_scheduled: !spec.node_name.is_empty(), requests: running }))
-    }
 }
 
 #[derive(Deserialize, Default)]
@@ -136,7 +57,7 @@ pub(super) struct Node {
 
 impl Counted for Node {
     fn read(object: &str) -> Option<(String, Self)> {
-        let mut node: Object<NodeSpec, NodeStatus> = serde_json::from_str(object).ok()?;
+        let mut node: NodeObject = serde_json::from_str(object).ok()?;
         let status = node.status.unwrap_or_default();
         let provider = node.spec.and_then(|spec| Some(spec.provider_id.split_once("://")?.0.to_owned()));
         let mut label = |name| node.metadata.labels.remove(name);
@@ -190,23 +111,4 @@ pub(super) fn describe(
     facts.nodes = nodes.map(|_| counts);
     let [capacity, allocatable, allocated, pending] = [capacity, allocatable, allocated, pending].map(Amounts::write);
     facts.resources = Some(ClusterResources { capacity, allocatable, allocated, pending });
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_pod_asks_for_its_peak_and_its_overhead() {
-        let container = |cpu: &str, memory: &str, policy: &str| json!({"resources": {"requests": {"cpu": cpu, "memory": memory}}, "restartPolicy": policy});
-        let pod = json!({"metadata": {"uid": "u"}, "spec": {
-            "initContainers": [container("900m", "1Mi", ""), container("100m", "10Mi", "Always"), container("850m", "1Mi", "")],
-            "containers": [container("200m", "20Mi", ""), container("300m", "30Mi", "")],
-            "overhead": {"cpu": "5m", "memory": "1Mi"},
-        }});
-        let (_, pod) = Pod::read(&pod.to_string()).unwrap();
-        assert_eq!(json!(pod.requests.write()), json!({"cpu": "955m", "memory": "61Mi", "pods": "1"}));
-    }
 }

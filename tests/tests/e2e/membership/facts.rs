@@ -111,6 +111,24 @@ async fn nodes_and_resources_are_counted_as_the_scheduler_counts_and_follow_chan
 }
 
 #[tokio::test]
+async fn a_pod_that_is_being_shrunk_counts_as_large_until_it_has_shrunk() -> Result<()> {
+    let plane = ControlPlane::private().start().await?;
+    let broker = Broker::start().await?;
+    plane.create_namespace("counted").await?;
+    let pod =
+        add_pod(&plane, "resized", json!({"nodeName": "a", "containers": [container("main", "200m", "1Mi")]})).await?;
+    let options = Options::new().args(["--facts-interval", "1s"]);
+    let _agent = Agent::builder(&broker, &plane, "eu-1").options(options).join().await?;
+    let client = broker.client()?;
+    let allocated = |facts: &v1::ClusterFacts| json!(facts.resources.clone().unwrap_or_default().allocated);
+    for cpu in ["700m", "200m"] {
+        plane.patch_status(&pod, json!({"containerStatuses": [container("main", cpu, "1Mi")]})).await?;
+        facts_where(&client, cpu, |facts| allocated(facts)["cpu"] == cpu).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn versions_apis_claims_and_the_endpoint_are_reported_and_no_claim_becomes_a_label() -> Result<()> {
     let (plane, broker, folder) = (ControlPlane::shared(0).await?, Broker::start().await?, Folder::new("ca")?);
     let ca = Authority::new("member")?.pem();

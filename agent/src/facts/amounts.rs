@@ -1,0 +1,32 @@
+//! Sums of resource quantities.
+
+use std::collections::BTreeMap;
+
+use towline_common::quantity::Quantity;
+
+pub(super) type Written = BTreeMap<String, String>;
+
+/// In thousandths, by resource name.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Amounts(pub(super) BTreeMap<String, i128>);
+
+impl Amounts {
+    pub(super) fn read(written: &Written) -> Self {
+        Self(written.iter().filter_map(|(name, text)| Some((name.clone(), Quantity::parse(text)?.milli))).collect())
+    }
+
+    pub(super) fn combine(&mut self, other: &Self, how: impl Fn(i128, i128) -> i128) {
+        for (name, amount) in &other.0 {
+            let own = self.0.entry(name.clone()).or_default();
+            *own = how(*own, *amount);
+        }
+    }
+
+    pub(super) fn add(&mut self, other: &Self, times: usize) {
+        self.combine(other, |own, more| own + more * times as i128);
+    }
+
+    pub(super) fn write(self) -> Written {
+        self.0.into_iter().map(|(name, milli)| (name, Quantity { milli }.to_string())).collect()
+    }
+}
