@@ -1,8 +1,8 @@
 //! Finds out where a kind is served, one group and version at a time, so that a dead API affects only its own kinds.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use towline_common::{
@@ -46,6 +46,12 @@ impl Resource {
     /// An object's identity on this cluster, given the one that its manifest declares.
     pub(crate) fn locate(&self, id: &ObjectId) -> ObjectId {
         ObjectId { namespace: self.scope(&id.namespace).into(), ..id.clone() }
+    }
+
+    /// "PLURAL.GROUP": the name of its CustomResourceDefinition, if it has one.
+    #[allow(dead_code)]
+    pub(crate) fn definition_name(&self) -> String {
+        format!("{}.{}", self.plural, split_api_version(&self.api_version).0)
     }
 
     pub(crate) fn path(&self, namespace: &str, name: &str) -> String {
@@ -189,7 +195,15 @@ async fn read_page(member: &Member, path: &str) -> Result<Page, ApiError> {
         });
     }
     let list: APIResourceList = member.fetch(Call::get(path)).await?;
-    let resources = list.resources.iter().filter(|resource| !resource.name.contains('/')).map(|resource| {
+    Ok(Page { resources: resources_of(&list), versions: Vec::new() })
+}
+
+/// Of two resources with one kind, the one that stores objects comes first: OpenShift's `processedtemplates` has the
+/// kind of `templates`, and can only be posted to.
+fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
+    let mut resources: Vec<_> = list.resources.iter().filter(|resource| !resource.name.contains('/')).collect();
+    resources.sort_by_key(|resource| Reverse(fitness(resource)));
+    let resources = resources.into_iter().map(|resource| {
         Arc::new(Resource {
             api_version: list.group_version.clone(),
             kind: resource.kind.clone(),
@@ -198,5 +212,36 @@ async fn read_page(member: &Member, path: &str) -> Result<Page, ApiError> {
             has_status: list.resources.iter().any(|other| other.name.strip_suffix("/status") == Some(&resource.name)),
         })
     });
-    Ok(Page { resources: resources.collect(), versions: Vec::new() })
+    resources.collect()
+}
+
+/// Which of the verbs that the agent uses it has, the most needed first.
+fn fitness(resource: &APIResource) -> [bool; 6] {
+    ["patch", "get", "create", "delete", "list", "watch"].map(|needed| resource.verbs.iter().any(|verb| verb == needed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(offered: &[(&str, &str)]) -> String {
+        let resources = offered.iter().map(|(name, verbs)| APIResource {
+            name: (*name).into(),
+            kind: "Template".into(),
+            verbs: verbs.split(' ').map(Into::into).collect(),
+            ..APIResource::default()
+        });
+        let list = APIResourceList { group_version: "example.com/v1".into(), resources: resources.collect() };
+        resources_of(&list)[0].definition_name()
+    }
+
+    #[test]
+    fn a_kind_is_the_resource_that_stores_it_whatever_the_order() {
+        let stored = ("templates", "create delete get list patch update watch");
+        for other in [("processed", "create"), ("views", "get list watch"), ("templates/status", stored.1)] {
+            assert_eq!(chosen(&[other, stored]), "templates.example.com");
+            assert_eq!(chosen(&[stored, other]), "templates.example.com");
+        }
+        assert_eq!(chosen(&[("processed", "create")]), "processed.example.com");
+    }
 }
