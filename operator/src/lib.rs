@@ -47,7 +47,7 @@ fn serve(
     runtime.worker_threads(2);
     options.telemetry.run(runtime, async |monitor, stop| {
         tracing::info!(version = VERSION, "starting");
-        let client = kubernetes::client(options.kubeconfig.as_deref()).await?;
+        let client = kubernetes::client(options.kubeconfig.as_deref()).await.map_err(|error| error.to_string())?;
         monitor.unblock("start");
         let lead = stop.run_until_cancelled(controllers(client.clone(), monitor.clone()));
         if !options.leader_elect {

@@ -1,5 +1,7 @@
 //! A request that the API server refused, or never answered.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusDetails};
 use towline_common::text::{causes, clip};
 
@@ -40,6 +42,19 @@ impl ApiError {
         let message =
             if code == 401 { format!("{message}: the API server refuses the agent's credential") } else { message };
         Self { code, message, details: Box::new(status.details.unwrap_or_default()), note: None }
+    }
+
+    /// Notes the response's Retry-After, which a proxy sends without a Status that repeats it.
+    pub(super) fn asking_for(mut self, pause: Option<Duration>) -> Self {
+        if let Some(pause) = pause {
+            self.details.retry_after_seconds = Some(pause.as_secs().try_into().unwrap_or(i32::MAX));
+        }
+        self
+    }
+
+    /// How long the server wants to be left alone.
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.details.retry_after_seconds?.try_into().ok()?))
     }
 
     /// The server knows the kind and says that this object is not there. A bare 404 says only that a path is not served.

@@ -8,13 +8,16 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 use towline_common::backoff::Backoff;
 
-use super::{ApiError, Call, Member, decode, escape, version_number, within};
+use super::{ApiError, Call, Member, decode, escape, version_number};
 
 /// Small pages keep the agent's memory from following the size of the cluster.
 const PAGE: usize = 100;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(5) };
 const RETRY_FORBIDDEN: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(30) };
 const LONGEST_WATCH: Duration = Duration::from_secs(600);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// After this many watches in a row that end at once and bring nothing, changes are not getting through.
+const MOST_FUTILE_WATCHES: u32 = 10;
 
 pub(crate) trait Listener: Send {
     fn begin_list(&mut self);
@@ -73,16 +76,17 @@ impl Feed {
             if error.code != 410 || failures > 2 {
                 listener.failed(&error);
             }
-            tokio::time::sleep(if error.is_not_allowed() { RETRY_FORBIDDEN } else { RETRY }.half_jitter(failures))
-                .await;
+            tokio::time::sleep(pause_after(&error, failures)).await;
         }
     }
 
-    /// Returns when it is time to list again.
+    /// Returns when it is time to list again. A watch that ends, is cut or falls silent is resumed where it was, and
+    /// only a failure to resume it is an error.
     async fn list_and_watch(&self, listener: &mut impl Listener) -> Result<(), ApiError> {
         let mut version = self.list(listener).await?;
         let relist = Instant::now() + self.resync.mul_f64(1.0 + fastrand::f64() / 5.0);
         let mut is_first = true;
+        let mut futile = 0;
         while Instant::now() < relist {
             if !is_first {
                 self.check_reached(&version).await?;
@@ -98,7 +102,16 @@ impl Feed {
             if std::mem::take(&mut is_first) {
                 listener.end_list(&version);
             }
-            within(Duration::from_secs(seconds + 30), follow(body, &mut version, listener)).await?;
+            let began = Instant::now();
+            let began_at = version.clone();
+            let overdue = Duration::from_secs(seconds + 30);
+            tokio::time::timeout(overdue, follow(body, &mut version, listener)).await.unwrap_or(Ok(()))?;
+            futile = if version == began_at && began.elapsed() < RETRY.first { futile + 1 } else { 0 };
+            if futile >= MOST_FUTILE_WATCHES {
+                return Err(ApiError::unreachable(
+                    "every watch ends at once; a proxy before the API server must let responses stream",
+                ));
+            }
             // A server that ends every watch at once is not asked in a tight loop.
             tokio::time::sleep_until(opened + RETRY.first).await;
         }
@@ -128,10 +141,17 @@ impl Feed {
     }
 }
 
+fn pause_after(error: &ApiError, failures: u32) -> Duration {
+    let backoff = if error.is_not_allowed() { RETRY_FORBIDDEN } else { RETRY };
+    let asked = error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER);
+    backoff.half_jitter(failures).max(asked)
+}
+
 fn rewound() -> ApiError {
     ApiError::unreachable("the cluster may have been restored from a backup, so the agent is reading it again")
 }
 
+/// The client ends a watch that is cut as if it were complete. Half an event is dropped, and comes again.
 async fn follow(
     mut body: kube::client::Body,
     version: &mut String,
@@ -171,4 +191,19 @@ fn deliver(line: &[u8], version: &mut String, listener: &mut impl Listener) -> R
     }
     *version = head.metadata.resource_version;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feed_stays_away_for_as_long_as_it_is_asked_to_within_a_bound() {
+        let busy = |seconds| ApiError::from_response(429, b"").asking_for(Some(Duration::from_secs(seconds)));
+        assert_eq!(pause_after(&busy(20), 1), Duration::from_secs(20));
+        assert_eq!(pause_after(&busy(86_400), 1), LONGEST_RETRY_AFTER);
+        assert!(pause_after(&busy(0), 1) >= RETRY.first / 2);
+        let in_a_watch = ApiError::from_response(504, br#"{"details": {"retryAfterSeconds": 3}}"#);
+        assert_eq!(pause_after(&in_a_watch, 1), Duration::from_secs(3));
+    }
 }

@@ -18,10 +18,11 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prometheus_client::metrics::counter::Counter;
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::Instant;
 use towline_common::{
     VERSION,
     install::{self, FIELD_MANAGER},
-    kubernetes::{self, Election, Term},
+    kubernetes::{self, Deadline, Election, Term},
     names::Account,
     rate::Bucket,
     server::Monitor,
@@ -124,7 +125,7 @@ impl Call {
 impl Member {
     pub(crate) async fn new(kubeconfig: Option<&Path>, pace: Pace, monitor: &Monitor) -> Result<Self, String> {
         let shared = Shared {
-            client: kubernetes::client(kubeconfig).await?,
+            client: kubernetes::client(kubeconfig).await.map_err(|error| error.to_string())?,
             budget: Mutex::new(Bucket::new(pace.kube_api_qps.into(), pace.kube_api_burst.into())),
             term: Term::default(),
             rewinds: tokio::sync::watch::Sender::new(()),
@@ -166,6 +167,7 @@ impl Member {
 
     /// Returns the body of a successful response, unread.
     async fn open(&self, call: Call) -> Result<Body, ApiError> {
+        let mut request = http::Request::builder();
         if call.urgent.is_none() {
             let delay = self.shared.budget.lock().take(1.0);
             if !delay.is_zero() {
@@ -176,9 +178,13 @@ impl Member {
                     return Err(ApiError::unreachable("the agent could not renew its Lease, so it writes nothing"));
                 }
                 self.shared.writes.inc();
+                // It may have to wait for a credential, or be sent again.
+                request = request.extension(self.shared.term.clone());
             }
         }
-        let mut request = http::Request::builder()
+        let deadline = call.urgent.unwrap_or(DEADLINE);
+        request = request
+            .extension(Deadline(Instant::now() + deadline))
             .method(call.method)
             .uri(call.path)
             .header(header::USER_AGENT, format!("towline-agent/{VERSION}"));
@@ -189,12 +195,14 @@ impl Member {
             request = request.header("impersonate-user", format!("system:serviceaccount:{namespace}:{name}"));
         }
         let request = request.body(Body::from(call.body)).map_err(|error| ApiError::unreachable(error.to_string()))?;
-        within(call.urgent.unwrap_or(DEADLINE), async {
+        within(deadline, async {
             let response = self.shared.client.send(request).await.map_err(|error| ApiError::transport(&error))?;
-            match response.status() {
-                status if status.is_success() => Ok(response.into_body()),
-                status => Err(ApiError::from_response(status.as_u16(), &read_body(response.into_body()).await?)),
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response.into_body());
             }
+            let pause = kubernetes::retry_after(status, response.headers());
+            Err(ApiError::from_response(status.as_u16(), &read_body(response.into_body()).await?).asking_for(pause))
         })
         .await
     }

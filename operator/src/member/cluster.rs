@@ -6,7 +6,6 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{
     Api, Client,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, Preconditions},
-    config::Kubeconfig,
 };
 use serde_json::Value;
 use towline_common::{
@@ -65,32 +64,13 @@ fn unless_absent<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
     outcome.map(drop).or_else(|failure| if failure.code == 404 { Ok(()) } else { Err(failure) })
 }
 
-/// Somebody else wrote it, so it may not run a program here, or name a file.
-fn check_self_contained(kubeconfig: &Kubeconfig) -> Result<(), &'static str> {
-    let mut users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
-    let mut clusters = kubeconfig.clusters.iter().filter_map(|cluster| cluster.cluster.as_ref());
-    let user_reaches_out = users.any(|user| {
-        user.exec.is_some()
-            || user.auth_provider.is_some()
-            || [&user.token_file, &user.client_certificate, &user.client_key].iter().any(|path| path.is_some())
-    });
-    if user_reaches_out || clusters.any(|cluster| cluster.certificate_authority.is_some()) {
-        return Err(
-            "the kubeconfig must hold its credentials itself: exec, auth-provider and file paths are not allowed",
-        );
-    }
-    Ok(())
-}
-
 #[derive(Clone)]
 pub(super) struct Cluster(pub(super) Client);
 
 impl Cluster {
     /// A hosted agent's member.
     pub(super) async fn of_kubeconfig(text: &str) -> Result<Self, String> {
-        let kubeconfig = kubernetes::parse_kubeconfig(text)?;
-        check_self_contained(&kubeconfig)?;
-        kubernetes::client_of(kubeconfig).await.map(Self)
+        kubernetes::client_of_untrusted(text).await.map(Self).map_err(|error| error.to_string())
     }
 
     /// Every kind that an agent is made of has a regular plural, so discovery is not needed.
@@ -154,36 +134,5 @@ impl Cluster {
         unless_absent(
             call(attempt, Api::<Lease>::namespaced(self.0.clone(), namespace).delete(install::NAME, &delete)).await,
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn is_allowed(user: &Value, cluster: &Value) -> bool {
-        let kubeconfig = json!({
-            "users": [{"name": "member", "user": user}],
-            "clusters": [{"name": "member", "cluster": cluster}],
-        });
-        check_self_contained(&kubernetes::parse_kubeconfig(&kubeconfig.to_string()).unwrap()).is_ok()
-    }
-
-    #[test]
-    fn a_kubeconfig_may_name_no_program_and_no_file() {
-        let (user, cluster) = (json!({"token": "secret"}), json!({"certificate-authority-data": "Y2E="}));
-        assert!(is_allowed(&user, &cluster));
-        assert!(!is_allowed(&user, &json!({"certificate-authority": "ca.crt"})));
-        for user in [
-            json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "login"}}),
-            json!({"auth-provider": {"name": "oidc", "config": {}}}),
-            json!({"tokenFile": "member.token"}),
-            json!({"client-certificate": "tls.crt"}),
-            json!({"client-key": "tls.key"}),
-        ] {
-            assert!(!is_allowed(&user, &cluster), "{user}");
-        }
     }
 }

@@ -50,7 +50,8 @@ async fn call<T>(act: &str, kind: &str, name: &str, request: impl Future<Output 
 
 impl Member {
     pub(super) async fn connect(kubeconfig: Option<&Path>, namespace: &str) -> Result<Self> {
-        Ok(Self { client: kubernetes::client(kubeconfig).await.map_err(Error::Failed)?, namespace: namespace.into() })
+        let client = kubernetes::client(kubeconfig).await.map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(Self { client, namespace: namespace.into() })
     }
 
     fn api(&self, api_version: &str, kind: &str) -> Api<DynamicObject> {

@@ -1,0 +1,130 @@
+//! The `oidc` auth-provider: which id-token to use, and where the refresh token is kept.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    EXPIRY_MARGIN, Issued,
+    issuer::{self, OidcError},
+    off_runtime, renewal_time,
+};
+use crate::kubernetes::kubeconfig::{AuthProvider, Profile, save_provider_config};
+
+/// An API server that refuses every id-token does not make the issuer pay for it.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+
+/// For the whole process, as a refresh token may be good for one use, and the file may be read-only.
+static LOGINS: Mutex<BTreeMap<Holder, Login>> = Mutex::const_new(BTreeMap::new());
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Holder {
+    file: Option<PathBuf>,
+    user: String,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Tokens {
+    id: String,
+    refresh: String,
+}
+
+#[derive(Default)]
+struct Login {
+    latest: Tokens,
+    /// When the file has others, somebody else has refreshed them or signed in again.
+    in_file: Tokens,
+    quiet_until: Option<Instant>,
+}
+
+pub(super) async fn id_token(
+    profile: &Profile,
+    provider: &AuthProvider,
+    refused: Option<String>,
+) -> Result<Issued, OidcError> {
+    let mut logins = LOGINS.lock().await;
+    let holder = Holder { file: profile.user_file.clone(), user: profile.user_name.clone() };
+    let login = logins.entry(holder).or_insert_with(|| {
+        let tokens = Tokens::of(provider);
+        Login { latest: tokens.clone(), in_file: tokens, quiet_until: None }
+    });
+    let saved = profile.clone();
+    let reread = off_runtime(move || saved.reread_user()?.auth_provider).await;
+    if let Some(tokens) = reread.as_ref().map(Tokens::of).filter(|tokens| *tokens != login.in_file) {
+        *login = Login { latest: tokens.clone(), in_file: tokens, quiet_until: None };
+    }
+
+    let is_refused = refused.as_ref() == Some(&login.latest.id);
+    let may_replace = is_refused && login.quiet_until.is_none_or(|time| time <= Instant::now());
+    if may_replace {
+        login.quiet_until = Some(Instant::now() + PAUSE_AFTER_REFUSAL);
+    }
+    if may_replace || is_spent(&login.latest.id, Timestamp::now()) {
+        let grant = issuer::refresh(reread.as_ref().unwrap_or(provider), &login.latest.refresh).await?;
+        if let Some(refresh) = grant.refresh_token.filter(|token| !token.is_empty()) {
+            login.latest.refresh = refresh;
+        }
+        let id = grant.id_token.filter(|token| !token.is_empty());
+        if let Some(id) = &id {
+            login.latest.id.clone_from(id);
+        }
+        login.save(profile).await;
+        id.ok_or(OidcError::NoIdToken)?;
+    }
+    let token = login.latest.id.clone();
+    Ok(Issued { renew_at: expiry(&token).and_then(renewal_time), token, identity: None })
+}
+
+impl Tokens {
+    fn of(provider: &AuthProvider) -> Self {
+        let entry = |key: &str| provider.config.get(key).cloned().unwrap_or_default();
+        Self { id: entry("id-token"), refresh: entry("refresh-token") }
+    }
+}
+
+impl Login {
+    async fn save(&mut self, profile: &Profile) {
+        let Some(file) = profile.user_file.clone() else { return };
+        let user = profile.user_name.clone();
+        let Tokens { id, refresh } = self.latest.clone();
+        let saving = move || save_provider_config(&file, &user, &[("id-token", &id), ("refresh-token", &refresh)]);
+        match off_runtime(saving).await {
+            Ok(()) => self.in_file = self.latest.clone(),
+            Err(error) if self.latest.refresh != self.in_file.refresh => tracing::warn!(
+                "cannot save the new OIDC refresh-token, so a restart may need a new sign-in; \
+                 make the kubeconfig writable: {error}"
+            ),
+            Err(error) => tracing::debug!("cannot save the new OIDC id-token: {error}"),
+        }
+    }
+}
+
+fn is_spent(id_token: &str, now: Timestamp) -> bool {
+    let is_near = |expiry: Timestamp| expiry.as_second() - now.as_second() <= EXPIRY_MARGIN.as_secs() as i64;
+    id_token.is_empty() || expiry(id_token).is_some_and(is_near)
+}
+
+/// The signature is the API server's to check.
+fn expiry(id_token: &str) -> Option<Timestamp> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(id_token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    let claims: Value = serde_json::from_slice(&claims).ok()?;
+    Timestamp::from_second(claims["exp"].as_f64()? as i64).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_token_is_spent_shortly_before_it_expires() {
+        let token = |claims: &str| format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims));
+        let now = Timestamp::from_second(1000).unwrap();
+        assert!(is_spent("", now));
+        assert!(is_spent(&token(r#"{"exp": 1005.5}"#), now));
+        assert!(!is_spent(&token(r#"{"exp": 1060}"#), now));
+        assert!(!is_spent("opaque", now));
+    }
+}
