@@ -6,6 +6,7 @@ mod applying;
 mod brake;
 mod brokers;
 mod confinement;
+mod connecting;
 mod conventions;
 mod crashes;
 mod dashboard;
