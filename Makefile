@@ -7,10 +7,15 @@ TEST_THREADS ?= 6
 NODE_TEST_THREADS ?= 3
 FUZZ_SECONDS ?= 60
 
+# The oldest Kubernetes that Towline supports. Its programs have a folder of their own, which borrows the others.
+OLDEST_KUBERNETES ?= 1.29.14
+OLDEST := COMPONENTS_KUBERNETES=$(OLDEST_KUBERNETES) PATH="$$PATH:$(TOOLS)" \
+	COMPONENTS_DIR="$(dir $(TOOLS))kubernetes-$(basename $(OLDEST_KUBERNETES))"
+
 # Links Towline's programs statically. Only its own crates are compiled apart from an ordinary build.
 STATIC := RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/link-static
 
-.PHONY: build test test-upgrade test-node demo bench chaos lint fuzz static image dist
+.PHONY: build test test-oldest test-upgrade test-node demo bench chaos lint fuzz static image dist
 
 build:
 	$(CARGO) build --workspace --locked
@@ -21,6 +26,13 @@ test:
 	$(if $(ARGS),,scripts/components)
 	$(CARGO) build --workspace --all-targets --locked
 	$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
+
+# Applying, repairing and pruning on the oldest Kubernetes. ARGS names other end-to-end tests to run there instead.
+test-oldest:
+	$(OLDEST) scripts/components etcd kube-apiserver kube-controller-manager kubectl
+	$(CARGO) build --workspace --all-targets --locked
+	$(OLDEST) $(CARGO) test --workspace --test e2e --locked -- --test-threads $(TEST_THREADS) \
+		$(or $(ARGS),applying:: repairing:: deleting:: parity::)
 
 # Builds the last release from git history, unless RELEASED_PROGRAMS names a folder that holds its programs.
 test-upgrade:

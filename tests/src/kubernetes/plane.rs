@@ -30,6 +30,10 @@ const NO_CONTROLLERS: &str = "this plane has no controllers; start it with Contr
 const ADMINS: &str = "rig:admins";
 pub(super) const MASTERS: &str = "system:masters";
 
+/// Before this minor version, admission policies are in beta, and off unless asked for.
+const ADMISSION_POLICIES_SINCE: u32 = 30;
+const BETA_ADMISSION_API: &str = "admissionregistration.k8s.io/v1beta1";
+
 /// It dereferences to an administrator's [`Api`].
 pub struct ControlPlane {
     // Fields drop in this order: clients before their servers, and the folder last.
@@ -112,7 +116,7 @@ impl PlaneBuilder {
         folder.write("accounts.pub", accounts.public_key_pem())?;
 
         let etcd = self.etcd(&folder, &etcd_ports).await?;
-        let api_server = self.kube_apiserver(&folder, &authority, &port, &etcd_ports[0])?;
+        let api_server = self.kube_apiserver(&folder, &authority, &port, &etcd_ports[0]).await?;
         let mut plane = ControlPlane {
             node: None,
             controllers: None,
@@ -163,7 +167,13 @@ impl PlaneBuilder {
         Ok(etcd)
     }
 
-    fn kube_apiserver(&self, folder: &Folder, authority: &Authority, port: &Port, etcd: &Port) -> Result<Process> {
+    async fn kube_apiserver(
+        &self,
+        folder: &Folder,
+        authority: &Authority,
+        port: &Port,
+        etcd: &Port,
+    ) -> Result<Process> {
         let mut flags = vec![
             ("--etcd-servers", format!("http://{etcd}")),
             ("--bind-address", "127.0.0.1".into()),
@@ -181,6 +191,12 @@ impl PlaneBuilder {
             ("--enable-aggregator-routing", "true".into()),
             ("--allow-privileged", "true".into()),
         ];
+        if minor_version().await? < ADMISSION_POLICIES_SINCE {
+            flags.extend([
+                ("--feature-gates", "ValidatingAdmissionPolicy=true".into()),
+                ("--runtime-config", format!("{BETA_ADMISSION_API}=true")),
+            ]);
+        }
         match self.for_pods {
             Some(PodAddresses { host, .. }) => {
                 let identity = authority.client("rig:api-server", Some(MASTERS))?;
@@ -223,6 +239,16 @@ async fn take_turn() -> Result<Arc<SemaphorePermit<'static>>> {
     Ok(turn)
 }
 
+async fn minor_version() -> Result<u32> {
+    static MINOR: OnceCell<u32> = OnceCell::const_new();
+    let ask = async || {
+        let said = Command::new(component("kube-apiserver")?).args(["--version"]).ok().await?;
+        let minor = said.split('.').nth(1).and_then(|minor| minor.parse().ok());
+        minor.with_context(|| format!("kube-apiserver gives its version as {said:?}"))
+    };
+    MINOR.get_or_try_init(ask).await.copied()
+}
+
 fn client(authority: &Authority, port: &Port, user: &str, group: &str) -> Result<Api> {
     let identity = authority.client(user, Some(group))?;
     Ok(Api::new(Dialer::new(port.address(), &authority.pem(), Some(&identity), "http/1.1")?))
@@ -239,6 +265,12 @@ impl ControlPlane {
     /// A plane for one test: `ControlPlane::private().controllers().start().await?`.
     pub fn private() -> PlaneBuilder {
         PlaneBuilder::default()
+    }
+
+    /// The `apiVersion` of admission policies and their bindings.
+    pub async fn admission_api(&self) -> Result<&'static str> {
+        let is_beta = minor_version().await? < ADMISSION_POLICIES_SINCE;
+        Ok(if is_beta { BETA_ADMISSION_API } else { "admissionregistration.k8s.io/v1" })
     }
 
     /// The API server's address, for a relay to stand in front of.

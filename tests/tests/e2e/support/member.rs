@@ -88,7 +88,8 @@ pub(crate) struct Admission<'a> {
 impl Admission<'_> {
     /// Returns the binding, whose deletion lifts the policy. The API server takes a moment to notice either.
     pub(crate) async fn install(&self, plane: &ControlPlane) -> Result<Value> {
-        let (version, name) = ("admissionregistration.k8s.io/v1", unique("policy"));
+        let version = plane.admission_api().await?;
+        let name = unique("policy");
         let mut policy = object(version, "ValidatingAdmissionPolicy", "", &name);
         policy["spec"] = json!({
             "matchConstraints": {
