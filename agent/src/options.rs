@@ -126,7 +126,7 @@ pub(crate) struct FactOptions {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Services")]
 pub(crate) struct ExportOptions {
-    /// Install the ServiceExport and ServiceImport CRDs if they are absent
+    /// Install the ServiceExport and ServiceImport CRDs if they are absent, and upgrade those that an agent installed
     #[arg(long, env = "TOWLINE_INSTALL_SERVICE_CRDS", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     pub(crate) install_service_crds: bool,
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use towline_common::{clock::Time, exports::ServiceId, net::SILENCE};
 
 use super::{
-    API_VERSION, Context, RETRY,
+    Context, RETRY,
     catalog::Catalog,
     offer::{Export, Offer, Unexportable},
     read::Condition,
@@ -101,7 +101,8 @@ pub(super) async fn keep_current(context: &Context) -> Infallible {
         let news = offer.map(|offer| news(&offer, &catalogs.borrow(), &mut said)).unwrap_or_default();
         let mut problem = None;
         for (ServiceId { namespace, name }, uid, conditions) in news {
-            let path = format!("/apis/{API_VERSION}/namespaces/{namespace}/serviceexports/{name}/status");
+            let api = context.served.borrow().export_api();
+            let path = format!("/apis/{api}/namespaces/{namespace}/serviceexports/{name}/status");
             let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": conditions}});
             match context.member.send(Call::merge(&path, &patch)).await {
                 Err(error) if !error.is_absence_of(&name) => problem = Some(error),

@@ -8,6 +8,7 @@ mod imports;
 mod link;
 mod offer;
 mod read;
+mod served;
 mod table;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -16,6 +17,7 @@ use catalog::Catalog;
 use imports::Importer;
 use offer::Offer;
 use parking_lot::Mutex;
+use served::Served;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep},
@@ -27,7 +29,6 @@ use towline_common::{backoff::Backoff, refusal::explain};
 use crate::{member::Member, options::Options};
 
 const GROUP: &str = "multicluster.x-k8s.io";
-const API_VERSION: &str = "multicluster.x-k8s.io/v1alpha1";
 /// On all that the agent imports, with the broker's id. The agent changes nothing that lacks it.
 const IMPORTED_LABEL: &str = "towline.dev/imported-by";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -43,6 +44,7 @@ struct Context {
     /// None while the member cannot be read. The agent then says nothing, which the broker counts as silence.
     offer: watch::Sender<Option<Arc<Offer>>>,
     catalog: watch::Sender<Catalog>,
+    served: watch::Sender<Served>,
     /// A watch has found that its kind is not served.
     lacks_crd: Notify,
 }
@@ -62,6 +64,7 @@ impl Exports {
             resync: options.pace.resync,
             offer: watch::Sender::new(None),
             catalog: watch::Sender::default(),
+            served: watch::Sender::default(),
             lacks_crd: Notify::new(),
         });
         let task = tokio::spawn(export(context.clone(), options.exports.install_service_crds));
@@ -90,16 +93,24 @@ impl Exports {
 }
 
 async fn export(context: Arc<Context>, may_install: bool) -> Infallible {
-    crds::wait_until_served(&context.member, may_install).await;
-    let keep_served = async {
-        loop {
-            context.lacks_crd.notified().await;
-            crds::wait_until_served(&context.member, may_install).await;
-        }
-    };
+    context.served.send_replace(served::wait_until_served(&context.member, may_install).await);
     tokio::select! {
-        never = keep_served => never,
+        never = keep_served(&context, may_install) => never,
         never = offer::keep_current(&context) => never,
         never = conditions::keep_current(&context) => never,
+    }
+}
+
+/// A CRD's owner may upgrade it at any time, which no watch of its objects shows.
+async fn keep_served(context: &Context, may_install: bool) -> Infallible {
+    loop {
+        let found = tokio::select! {
+            () = context.lacks_crd.notified() => Some(served::wait_until_served(&context.member, may_install).await),
+            // The watches report whatever makes this fail.
+            () = sleep(context.resync) => served::survey(&context.member, false).await.unwrap_or_default(),
+        };
+        if let Some(found) = found {
+            context.served.send_if_modified(|served| std::mem::replace(served, found) != found);
+        }
     }
 }

@@ -15,8 +15,9 @@ use towline_common::{
 use towline_proto::v1::ServiceDefinition;
 
 use super::{
-    API_VERSION, Context, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
+    Context, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
     read::{self, Condition, Key, Meta, Spec},
+    served::Served,
     table::{Health, Table},
 };
 use crate::member::escape;
@@ -115,7 +116,8 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
         let request = Request { created: meta.created(), generation: meta.generation, conditions };
         meta.deletion_timestamp.is_none().then_some(request)
     };
-    let requests = Table::watch(context, format!("/apis/{API_VERSION}/serviceexports?"), request, wake(&changed));
+    let query = |served: &Served| format!("/apis/{}/serviceexports?", served.export_api());
+    let requests = Table::watch_served(context, query, request, wake(&changed));
     let mut watched = BTreeMap::<Name, Watched>::new();
     loop {
         changed.notified().await;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Timestamp;
+use k8s_openapi::{api::discovery::v1::EndpointHints, apimachinery::pkg::apis::meta::v1::Time as Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use towline_common::{
     clock::Time,
@@ -113,11 +113,13 @@ pub(super) struct Spec {
     ports: Vec<Port>,
     #[serde(rename = "clusterIPs", alias = "ips")]
     ips: Vec<String>,
-    ip_families: Vec<String>,
+    pub(super) ip_families: Vec<String>,
     pub(super) ip_family_policy: String,
     pub(super) selector: BTreeMap<String, String>,
     session_affinity: String,
     session_affinity_config: serde_json::Value,
+    internal_traffic_policy: String,
+    traffic_distribution: String,
 }
 
 #[derive(Deserialize, Default)]
@@ -166,6 +168,8 @@ impl Spec {
             affinity_seconds: if self.session_affinity == "ClientIP" && !is_headless { timeout } else { 0 },
             ip_family: if let [only] = &self.ip_families[..] { only.clone() } else { String::new() },
             export_time: None,
+            internal_traffic_policy: self.internal_traffic_policy.clone(),
+            traffic_distribution: self.traffic_distribution.clone(),
         }
     }
 }
@@ -207,4 +211,32 @@ pub(super) fn slice(object: &str) -> Option<ServiceSlice> {
         });
     let endpoints = endpoints.collect();
     Some(ServiceSlice { endpoints, ports: ports(&slice.ports.unwrap_or_default()), address_type: slice.address_type })
+}
+
+/// How a slice's endpoints are hinted. Both hold if none of them has a zone.
+pub(super) struct Hinting {
+    pub(super) is_absent: bool,
+    /// Each endpoint that has a zone is for that zone alone.
+    pub(super) is_by_zone: bool,
+}
+
+pub(super) fn hinting(object: &str) -> Hinting {
+    #[derive(Deserialize)]
+    struct Slice {
+        endpoints: Option<Vec<Hinted>>,
+    }
+    #[derive(Deserialize)]
+    struct Hinted {
+        zone: Option<String>,
+        hints: Option<EndpointHints>,
+    }
+    let endpoints = parse::<Slice>(object).and_then(|slice| slice.endpoints).unwrap_or_default();
+    let is_for_its_zone = |endpoint: &Hinted| {
+        let zones = endpoint.hints.iter().flat_map(|hints| hints.for_zones.iter().flatten());
+        zones.map(|zone| &zone.name).eq(&endpoint.zone)
+    };
+    Hinting {
+        is_absent: endpoints.iter().all(|endpoint| endpoint.hints.is_none()),
+        is_by_zone: endpoints.iter().all(is_for_its_zone),
+    }
 }

@@ -9,6 +9,7 @@ use towline_common::bundle::Digest;
 use super::{
     Context,
     read::{Key, Meta},
+    served::Served,
 };
 use crate::member::{ApiError, Feed, Listener};
 
@@ -59,11 +60,32 @@ impl<T: Send + 'static> Table<T> {
         read: impl Fn(&Meta, &str) -> Option<T> + Send + Sync + 'static,
         observe: impl Fn(Option<(&Key, &T)>) + Send + Sync + 'static,
     ) -> Self {
-        let state = Mutex::new(State { entries: Entries::new(), health: Health::Loading, version: 0 });
-        let shared = Arc::new(Shared { state, read: Box::new(read), observe: Box::new(observe) });
-        let feed = Feed { member: context.member.clone(), query, resync: context.resync };
-        let filler = Filler { shared: shared.clone(), context: context.clone(), listed: Entries::new() };
-        Self { shared, _feed: AbortOnDropHandle::new(tokio::spawn(feed.run(filler))) }
+        let shared = Shared::new(Box::new(read), Box::new(observe));
+        let feed = tokio::spawn(fill(shared.clone(), context.clone(), query));
+        Self { shared, _feed: AbortOnDropHandle::new(feed) }
+    }
+
+    /// For a kind of the Multi-Cluster Services API. It lists afresh whenever what is served of that changes.
+    pub(super) fn watch_served(
+        context: &Arc<Context>,
+        query: impl Fn(&Served) -> String + Send + 'static,
+        read: impl Fn(&Meta, &str) -> Option<T> + Send + Sync + 'static,
+        observe: impl Fn(Option<(&Key, &T)>) + Send + Sync + 'static,
+    ) -> Self {
+        let shared = Shared::new(Box::new(read), Box::new(observe));
+        let filled = shared.clone();
+        let context = context.clone();
+        let feed = tokio::spawn(async move {
+            let mut served = context.served.subscribe();
+            loop {
+                let query = query(&served.borrow_and_update());
+                tokio::select! {
+                    never = fill(filled.clone(), context.clone(), query) => return never,
+                    _ = served.changed() => {}
+                }
+            }
+        });
+        Self { shared, _feed: AbortOnDropHandle::new(feed) }
     }
 
     pub(super) fn health(&self) -> Health {
@@ -94,7 +116,17 @@ impl<T: Send + 'static> Table<T> {
     }
 }
 
+async fn fill<T: Send>(shared: Arc<Shared<T>>, context: Arc<Context>, query: String) -> Infallible {
+    let feed = Feed { member: context.member.clone(), query, resync: context.resync };
+    feed.run(Filler { shared, context, listed: Entries::new() }).await
+}
+
 impl<T> Shared<T> {
+    fn new(read: Reader<T>, observe: Observer<T>) -> Arc<Self> {
+        let state = Mutex::new(State { entries: Entries::new(), health: Health::Loading, version: 0 });
+        Arc::new(Self { state, read, observe })
+    }
+
     fn parse(&self, object: &str) -> Option<(Key, u64, Option<Entry<T>>)> {
         let meta = Meta::of(object)?;
         let version = meta.resource_version.parse().unwrap_or_default();

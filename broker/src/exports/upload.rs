@@ -86,6 +86,11 @@ fn optional_label(text: &str) -> Result<(), String> {
 fn check_definition(definition: &ServiceDefinition) -> Result<(), Invalid> {
     one_of(&definition.r#type, &[CLUSTER_SET_IP, HEADLESS]).at("type")?;
     one_of(&definition.ip_family, &["", "IPv4", "IPv6"]).at("ipFamily")?;
+    one_of(&definition.internal_traffic_policy, &["", "Cluster", "Local"]).at("internalTrafficPolicy")?;
+    // Kubernetes goes on adding values, so they are not listed.
+    if !definition.traffic_distribution.is_empty() {
+        check_label_key(&definition.traffic_distribution).at("trafficDistribution")?;
+    }
     if definition.affinity_seconds > MAX_AFFINITY_SECONDS {
         return Err(Invalid::new("affinitySeconds", format!("the most is {MAX_AFFINITY_SECONDS}")));
     }

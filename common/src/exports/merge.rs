@@ -33,6 +33,29 @@ const PROPERTIES: [(&str, &str, Differs); 5] = [
     ("IPFamilyConflict", "IP families", |a, b| a.ip_family != b.ip_family),
 ];
 
+/// Compared only among the exports that report them.
+const TRAFFIC_PROPERTIES: [(&str, &str, Differs); 2] = [
+    ("InternalTrafficPolicyConflict", "internal traffic policy", |a, b| {
+        a.internal_traffic_policy != b.internal_traffic_policy
+    }),
+    ("TrafficDistributionConflict", "traffic distribution", |a, b| a.traffic_distribution != b.traffic_distribution),
+];
+
+/// The properties in which an export differs from the first.
+fn disputed(
+    properties: &[(&'static str, &'static str, Differs)],
+    exports: &[(&Name, &ServiceDefinition)],
+) -> Vec<Dispute> {
+    let Some((_, oldest)) = exports.first() else { return Vec::new() };
+    let disputed = properties.iter().filter(|(.., differs)| exports.iter().any(|(_, other)| differs(oldest, other)));
+    disputed.map(|&(reason, property, _)| Dispute { reason, property }).collect()
+}
+
+struct Dispute {
+    reason: &'static str,
+    property: &'static str,
+}
+
 fn by_name(definition: &ServiceDefinition) -> BTreeMap<&str, &ServicePort> {
     definition.ports.iter().map(|port| (&*port.name, port)).collect()
 }
@@ -44,19 +67,36 @@ pub fn merge<'a>(exports: impl IntoIterator<Item = (&'a Name, &'a ServiceDefinit
     exports.sort_by_key(|(cluster, definition)| (time(definition), *cluster));
     let (winner, oldest) = *exports.first()?;
 
-    let disputed: Vec<_> =
-        PROPERTIES.iter().filter(|(.., differs)| exports.iter().any(|(_, other)| differs(oldest, other))).collect();
-    let conflict = disputed.first().map(|(reason, ..)| Conflict {
-        reason,
+    // An older agent's silence is no opinion, so it neither wins nor conflicts.
+    let mut reporting = exports.clone();
+    reporting.retain(|(_, definition)| !definition.internal_traffic_policy.is_empty());
+    let (traffic_winner, traffic) = reporting.first().copied().unwrap_or((winner, oldest));
+
+    let mut disputes = disputed(&PROPERTIES, &exports);
+    let traffic_disputes = disputed(&TRAFFIC_PROPERTIES, &reporting);
+    let exception = if traffic_disputes.is_empty() || traffic_winner == winner {
+        String::new()
+    } else {
+        format!(", but its agent reports no traffic settings, so those are from cluster {traffic_winner}")
+    };
+    disputes.extend(traffic_disputes);
+    let conflict = disputes.first().map(|first| Conflict {
+        reason: first.reason,
         message: format!(
-            "the exports of {} differ in {}; the oldest, in cluster {winner}, takes precedence",
+            "the exports of {} differ in {}; the oldest, in cluster {winner}, takes precedence{exception}",
             count(exports.len(), "cluster"),
-            disputed.iter().map(|(_, property, _)| *property).collect::<Vec<_>>().join(" and "),
+            disputes.iter().map(|dispute| dispute.property).collect::<Vec<_>>().join(" and "),
         ),
     });
     let ports = unite(exports.iter().flat_map(|(_, definition)| &definition.ports));
     Some(Merged {
-        definition: ServiceDefinition { ports, export_time: None, ..oldest.clone() },
+        definition: ServiceDefinition {
+            ports,
+            export_time: None,
+            internal_traffic_policy: traffic.internal_traffic_policy.clone(),
+            traffic_distribution: traffic.traffic_distribution.clone(),
+            ..oldest.clone()
+        },
         clusters: exports.iter().map(|(cluster, _)| (*cluster).clone()).collect(),
         since: time(oldest),
         conflict,
@@ -94,6 +134,42 @@ mod tests {
         let exports: BTreeMap<_, _> = exports.iter().map(export).collect();
         let merged = merge(&exports).unwrap();
         (merged.definition.ports.iter().map(|port| port.port).collect(), merged.conflict.map(|it| it.reason))
+    }
+
+    /// Each is a policy and a distribution, oldest first, in the clusters c0, c1 and so on.
+    fn merged_traffic(settings: &[[&str; 2]]) -> Merged {
+        let export = |(index, [policy, distribution]): (usize, &[&str; 2])| {
+            let definition = ServiceDefinition {
+                internal_traffic_policy: policy.to_string(),
+                traffic_distribution: distribution.to_string(),
+                ..Default::default()
+            };
+            (Name::label(&format!("c{index}")).unwrap(), definition)
+        };
+        let exports: BTreeMap<_, _> = settings.iter().enumerate().map(export).collect();
+        merge(&exports).unwrap()
+    }
+
+    #[test]
+    fn the_oldest_export_decides_the_traffic_settings() {
+        let merged = merged_traffic(&[["Local", ""], ["Cluster", ""]]);
+        assert_eq!(merged.definition.internal_traffic_policy, "Local");
+        assert_eq!(merged.conflict.unwrap().reason, "InternalTrafficPolicyConflict");
+
+        let merged = merged_traffic(&[["Cluster", ""], ["Cluster", "PreferClose"]]);
+        assert_eq!(merged.definition.traffic_distribution, "");
+        assert_eq!(merged.conflict.unwrap().reason, "TrafficDistributionConflict");
+    }
+
+    #[test]
+    fn an_agent_that_reports_no_traffic_settings_neither_wins_nor_conflicts() {
+        let merged = merged_traffic(&[["", ""], ["Local", "PreferClose"], ["", ""]]);
+        assert_eq!(merged.definition.internal_traffic_policy, "Local");
+        assert_eq!(merged.definition.traffic_distribution, "PreferClose");
+        assert_eq!(merged.conflict, None);
+
+        let conflict = merged_traffic(&[["", ""], ["Local", ""], ["Cluster", ""]]).conflict.unwrap();
+        assert!(conflict.message.ends_with("those are from cluster c1"), "{}", conflict.message);
     }
 
     #[test]

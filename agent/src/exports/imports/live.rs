@@ -15,8 +15,9 @@ use towline_proto::v1::ServiceDefinition;
 use super::Due;
 use crate::{
     exports::{
-        API_VERSION, Context, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
-        read::{self, Condition, Key, Meta, Spec},
+        Context, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
+        read::{self, Condition, Hinting, Key, Meta, Spec},
+        served::Served,
         table::{Health, Table},
     },
     member::escape,
@@ -31,9 +32,9 @@ pub(super) enum Kind {
 
 impl Kind {
     /// An empty namespace is all of them.
-    pub(super) fn collection(self, namespace: &str) -> String {
+    pub(super) fn collection(self, served: &Served, namespace: &str) -> String {
         let (root, plural) = match self {
-            Self::Import => (format!("/apis/{API_VERSION}"), "serviceimports"),
+            Self::Import => (format!("/apis/{}", served.import_api()), "serviceimports"),
             Self::Service => ("/api/v1".into(), "services"),
             Self::Slice => ("/apis/discovery.k8s.io/v1".into(), "endpointslices"),
         };
@@ -45,9 +46,22 @@ impl Kind {
     }
 }
 
+/// What the member gave a derived Service. The IPs are in the order of the families, and a headless one has none.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Addresses {
+    pub(super) ips: Vec<String>,
+    pub(super) families: Vec<String>,
+}
+
+impl Addresses {
+    fn of(spec: &Spec) -> Self {
+        Self { ips: spec.ips(), families: spec.ip_families.clone() }
+    }
+}
+
 pub(super) struct Import {
     pub(super) definition: ServiceDefinition,
-    pub(super) ips: Vec<String>,
+    pub(super) addresses: Addresses,
     pub(super) generation: i64,
     pub(super) clusters: BTreeSet<Name>,
     pub(super) conditions: Vec<Condition>,
@@ -58,7 +72,7 @@ pub(super) struct Derived {
     import: Name,
     pub(super) owner: String,
     pub(super) definition: ServiceDefinition,
-    pub(super) ips: Vec<String>,
+    pub(super) addresses: Addresses,
     /// Nobody has given it a selector or another type.
     pub(super) is_plain: bool,
 }
@@ -69,6 +83,7 @@ pub(super) struct Slice {
     pub(super) service: Option<Name>,
     pub(super) cluster: Option<Name>,
     pub(super) shape: Digest,
+    pub(super) hinting: Hinting,
 }
 
 /// Watched only once there is something to import, so that an idle agent does not pay for them.
@@ -95,14 +110,16 @@ fn mark<T>(due: &Arc<Due>, import: fn(&Key, &T) -> Name) -> impl Fn(Option<(&Key
 impl Live {
     pub(super) fn watch(context: &Arc<Context>, broker: &str, due: &Arc<Due>) -> Self {
         let selector = format!("?labelSelector={}", escape(&format!("{IMPORTED_LABEL}={broker}")));
-        let query = Kind::Import.collection("") + &selector;
-        let imports = Table::watch(context, query, import, mark(due, |id, _| id.name.clone()));
+        let suffix = selector.clone();
+        let query = move |served: &Served| Kind::Import.collection(served, "") + &suffix;
+        let imports = Table::watch_served(context, query, import, mark(due, |id, _| id.name.clone()));
         Self { selector, imports, parts: OnceLock::new() }
     }
 
     pub(super) fn watch_parts(&self, context: &Arc<Context>, due: &Arc<Due>) {
         self.parts.get_or_init(|| {
-            let (query, all) = (|kind: Kind| kind.collection("") + &self.selector, due.clone());
+            let query = |kind: Kind| kind.collection(&context.served.borrow(), "") + &self.selector;
+            let all = due.clone();
             Parts {
                 services: Table::watch(
                     context,
@@ -152,7 +169,7 @@ fn import(meta: &Meta, object: &str) -> Option<Import> {
     let (spec, status) = (Spec::of(object), read::status(object));
     Some(Import {
         definition: ServiceDefinition { ip_family: String::new(), ..spec.definition() },
-        ips: spec.ips(),
+        addresses: Addresses::of(&spec),
         generation: meta.generation,
         clusters: status.clusters.iter().filter_map(|it| Name::label(&it.cluster).ok()).collect(),
         conditions: status.conditions,
@@ -166,7 +183,13 @@ fn derived(meta: &Meta, object: &str) -> Option<Derived> {
         definition.ip_family.clear();
     }
     let is_plain = spec.r#type == "ClusterIP" && spec.selector.is_empty();
-    Some(Derived { import: meta.label(IMPORT_LABEL)?, owner: meta.owner(), definition, ips: spec.ips(), is_plain })
+    Some(Derived {
+        import: meta.label(IMPORT_LABEL)?,
+        owner: meta.owner(),
+        definition,
+        addresses: Addresses::of(&spec),
+        is_plain,
+    })
 }
 
 fn slice(meta: &Meta, object: &str) -> Option<Slice> {
@@ -176,5 +199,6 @@ fn slice(meta: &Meta, object: &str) -> Option<Slice> {
         service: meta.label(SERVICE_LABEL),
         cluster: meta.label(SOURCE_LABEL),
         shape: Content::of(&read::slice(object)?).digest,
+        hinting: read::hinting(object),
     })
 }

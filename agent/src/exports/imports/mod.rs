@@ -3,6 +3,7 @@
 mod live;
 mod plan;
 mod render;
+mod traffic;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
@@ -192,8 +193,10 @@ impl Writer {
             return Vec::new();
         }
         let none = BTreeSet::new();
+        let served = *self.context.served.borrow();
         let survey = Survey {
             broker: &self.broker,
+            served,
             service,
             catalog: &self.context.catalog.borrow(),
             imports: &self.live.imports.entries(),
@@ -225,7 +228,7 @@ impl Writer {
     }
 
     async fn send<T: Send + 'static>(&self, table: &Table<T>, namespace: &Name, step: &Step) -> Result<(), ApiError> {
-        let collection = step.kind.collection(namespace);
+        let collection = step.kind.collection(&self.context.served.borrow(), namespace);
         let path = format!("{collection}/{}", step.name);
         let call = match &step.action {
             Action::Create(object) => Call::post(format!("{collection}?fieldManager={FIELD_MANAGER}"), object),

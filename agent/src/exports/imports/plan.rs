@@ -10,13 +10,15 @@ use towline_common::{bundle::Digest, exports::ServiceId, names::Name};
 use towline_proto::v1::ServiceDefinition;
 
 use super::{
-    live::{Derived, Import, Kind, Slice},
+    live::{Addresses, Derived, Import, Kind, Slice},
     render::Renderer,
+    traffic,
 };
 use crate::exports::{
     catalog::{Catalog, Part},
     conditions,
     read::Key,
+    served::Served,
     table::{Entries, Entry},
 };
 
@@ -46,6 +48,7 @@ pub(super) struct Step {
 /// One import, as it should be and as it is.
 pub(super) struct Survey<'a> {
     pub(super) broker: &'a str,
+    pub(super) served: Served,
     pub(super) service: &'a ServiceId,
     pub(super) catalog: &'a Catalog,
     pub(super) imports: &'a Entries<Import>,
@@ -64,7 +67,8 @@ struct Plan<'a> {
 
 impl Survey<'_> {
     pub(super) fn plan(&self) -> Vec<Step> {
-        let mut plan = Plan { survey: self, render: Renderer::new(self.broker, self.service), steps: Vec::new() };
+        let render = Renderer::new(self.broker, self.service, self.served);
+        let mut plan = Plan { survey: self, render, steps: Vec::new() };
         let first = Key { namespace: self.service.namespace.clone(), name: plan.render.derived.clone() };
         let (import, derived) = (self.imports.get(self.service), self.services.get(&first));
         let slices = self.slices.range(&first..);
@@ -81,12 +85,9 @@ impl Survey<'_> {
 
         match (import, &merged) {
             (None, Some(merged)) => {
-                plan.write::<Import>(
-                    Kind::Import,
-                    &self.service.name,
-                    None,
-                    plan.render.import(&merged.definition, &[]),
-                );
+                let spec = traffic::for_import(&merged.definition, self.served.keeps);
+                let object = plan.render.import(&spec, &Addresses::default());
+                plan.write::<Import>(Kind::Import, &self.service.name, None, object);
                 return plan.steps;
             }
             (Some(import), _) if import.is_leaving => return plan.steps,
@@ -94,7 +95,7 @@ impl Survey<'_> {
                 if !is_frozen {
                     plan.define(import, derived, &merged.definition);
                 }
-                plan.fill(import, &mut slices);
+                plan.fill(import, &mut slices, traffic::prefers_zone(&merged.definition), is_frozen);
             }
             (_, None) => {}
         }
@@ -139,43 +140,57 @@ impl Plan<'_> {
     }
 
     /// The derived Service, and the ServiceImport's spec with that Service's IP.
-    fn define(&mut self, import: &Entry<Import>, derived: Option<&Entry<Derived>>, wanted: &ServiceDefinition) {
+    fn define(&mut self, import: &Entry<Import>, derived: Option<&Entry<Derived>>, merged: &ServiceDefinition) {
+        let keeps = self.survey.served.keeps;
+        let wanted = &traffic::for_derived(merged, keeps);
         let name = self.render.derived.clone();
         let is_fixable = |live: &ServiceDefinition| live.r#type == wanted.r#type && live.ip_family == wanted.ip_family;
-        let ips = match derived.map(|derived| &derived.value) {
+        let mut addresses = match derived.map(|derived| &derived.value) {
             // Neither can be changed in place. One that came out of a create like this would do so again.
             Some(live) if !is_fixable(&live.definition) => {
                 let request = Digest::of(self.render.service(wanted, &import.uid).to_string().as_bytes());
                 self.delete(Kind::Service, &name, derived.filter(|it| !it.written.contains(&request)));
-                &[][..]
+                Addresses::default()
             }
             live => {
                 if live.is_none_or(|live| live.definition != *wanted || live.owner != import.uid || !live.is_plain) {
                     self.write(Kind::Service, &name, derived, self.render.service(wanted, &import.uid));
                 }
-                live.map_or(&[][..], |live| &live.ips)
+                live.map(|live| live.addresses.clone()).unwrap_or_default()
             }
         };
-        let spec = ServiceDefinition { ip_family: String::new(), ..wanted.clone() };
-        if import.value.definition != spec || import.value.ips != ips {
-            self.write(Kind::Import, &self.survey.service.name, Some(import), self.render.import(wanted, ips));
+        if !keeps.import_ip_families {
+            addresses.families.clear();
+        }
+        let spec = traffic::for_import(merged, keeps);
+        if import.value.definition != spec || import.value.addresses != addresses {
+            self.write(Kind::Import, &self.survey.service.name, Some(import), self.render.import(&spec, &addresses));
         }
     }
 
     /// Leaves in `slices` those that are not wanted.
-    fn fill(&mut self, import: &Entry<Import>, slices: &mut BTreeMap<&Name, &Entry<Slice>>) {
+    fn fill(
+        &mut self,
+        import: &Entry<Import>,
+        slices: &mut BTreeMap<&Name, &Entry<Slice>>,
+        is_hinted: bool,
+        is_frozen: bool,
+    ) {
         for (id, known) in self.survey.catalog.records_of(self.survey.service) {
             let Part::Slice { is_ipv4, shape } = known.part else { continue };
             let name = self.render.slice_name(id, is_ipv4);
             let live = slices.remove(&name);
             let is_right = live.is_some_and(|Entry { value: live, .. }| {
                 let labels = (live.service.as_ref(), live.cluster.as_ref());
+                let has_right_hints = if is_hinted { live.hinting.is_by_zone } else { live.hinting.is_absent };
                 live.shape == shape
+                    && (has_right_hints || is_frozen)
                     && live.owner == import.uid
                     && labels == (Some(&self.render.derived), Some(&id.cluster))
             });
             if !is_right && let Ok(slice) = known.content.decode() {
-                self.write(Kind::Slice, &name, live, self.render.slice(&name, &id.cluster, &slice, &import.uid));
+                let object = self.render.slice(&name, &id.cluster, &slice, &import.uid, is_hinted);
+                self.write(Kind::Slice, &name, live, object);
             }
         }
     }
@@ -186,13 +201,18 @@ impl Plan<'_> {
             return;
         }
         let verdict = match self.survey.problem {
+            Some(problem) if problem.contains("spec.ipFamilies") && problem.contains("not configured") => {
+                ("False", "IPFamilyNotSupported", problem.into())
+            }
             Some(problem) => ("False", "Failed", problem.into()),
             None if derived.is_some() => ("True", "Ready", "the Service is imported".into()),
             None => return,
         };
         let digest = Digest::of(format!("{verdict:?} {clusters:?} {}", import.value.generation).as_bytes());
         let mut conditions = import.value.conditions.clone();
-        conditions::set(&mut conditions, "Ready", verdict, import.value.generation);
+        if self.survey.served.keeps.import_conditions {
+            conditions::set(&mut conditions, "Ready", verdict, import.value.generation);
+        }
         let is_news = conditions != import.value.conditions || clusters != import.value.clusters;
         if is_news && !import.written.contains(&digest) {
             let clusters: Value = clusters.iter().map(|cluster| json!({"cluster": cluster})).collect();

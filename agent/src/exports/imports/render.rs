@@ -8,13 +8,15 @@ use towline_common::{
 };
 use towline_proto::v1::{ServiceDefinition, ServiceEndpoint, ServicePort, ServiceSlice};
 
-use crate::exports::{API_VERSION, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL};
+use super::live::Addresses;
+use crate::exports::{IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL, served::Served};
 
 const DERIVED_ANNOTATION: &str = "towline.dev/derived-service";
 
 pub(super) struct Renderer<'a> {
     broker: &'a str,
     service: &'a ServiceId,
+    served: Served,
     /// The derived Service's name, and the start of each slice's.
     pub(super) derived: Name,
 }
@@ -46,15 +48,17 @@ fn spec(definition: &ServiceDefinition) -> Value {
     let sticks = definition.affinity_seconds > 0;
     json!({
         "ports": ports(&definition.ports),
+        "internalTrafficPolicy": some(&definition.internal_traffic_policy),
+        "trafficDistribution": some(&definition.traffic_distribution),
         "sessionAffinity": if sticks { "ClientIP" } else { "None" },
         "sessionAffinityConfig": sticks.then(|| json!({"clientIP": {"timeoutSeconds": definition.affinity_seconds}})),
     })
 }
 
 impl<'a> Renderer<'a> {
-    pub(super) fn new(broker: &'a str, service: &'a ServiceId) -> Self {
+    pub(super) fn new(broker: &'a str, service: &'a ServiceId, served: Served) -> Self {
         let derived = Name::label(&format!("derived-{}", short_hash(&service.name))).expect("a word and hex digits");
-        Self { broker, service, derived }
+        Self { broker, service, served, derived }
     }
 
     /// A slice's address type cannot change, so it is part of the name.
@@ -63,15 +67,17 @@ impl<'a> Renderer<'a> {
         Name::subdomain(&format!("{}-{}-{hash}", self.derived, id.cluster)).expect("three labels are a subdomain")
     }
 
-    pub(super) fn import(&self, definition: &ServiceDefinition, ips: &[String]) -> Value {
+    pub(super) fn import(&self, definition: &ServiceDefinition, addresses: &Addresses) -> Value {
         let mut spec = spec(definition);
-        (spec["type"], spec["ips"]) = (json!(definition.r#type), json!((!ips.is_empty()).then_some(ips)));
+        spec["type"] = json!(definition.r#type);
+        spec["ips"] = json!(Some(&addresses.ips).filter(|ips| !ips.is_empty()));
+        spec["ipFamilies"] = json!(Some(&addresses.families).filter(|families| !families.is_empty()));
         let metadata = json!({
             "name": self.service.name,
             "labels": {IMPORTED_LABEL: self.broker},
             "annotations": {DERIVED_ANNOTATION: self.derived},
         });
-        json!({"apiVersion": API_VERSION, "kind": "ServiceImport", "metadata": metadata, "spec": spec})
+        json!({"apiVersion": self.served.import_api(), "kind": "ServiceImport", "metadata": metadata, "spec": spec})
     }
 
     fn part_metadata(&self, name: &str, import_uid: &str) -> Value {
@@ -79,7 +85,7 @@ impl<'a> Renderer<'a> {
             "name": name,
             "labels": {IMPORTED_LABEL: self.broker, IMPORT_LABEL: self.service.name},
             "ownerReferences": [
-                {"apiVersion": API_VERSION, "kind": "ServiceImport", "name": self.service.name, "uid": import_uid},
+                {"apiVersion": self.served.import_api(), "kind": "ServiceImport", "name": self.service.name, "uid": import_uid},
             ],
         })
     }
@@ -98,7 +104,15 @@ impl<'a> Renderer<'a> {
         json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
     }
 
-    pub(super) fn slice(&self, name: &str, cluster: &str, slice: &ServiceSlice, import_uid: &str) -> Value {
+    /// kube-proxy follows hints, which Kubernetes writes only into the slices that it makes itself.
+    pub(super) fn slice(
+        &self,
+        name: &str,
+        cluster: &str,
+        slice: &ServiceSlice,
+        import_uid: &str,
+        is_hinted: bool,
+    ) -> Value {
         let mut metadata = self.part_metadata(name, import_uid);
         let labels = [
             (SERVICE_LABEL, &*self.derived),
@@ -112,6 +126,7 @@ impl<'a> Renderer<'a> {
                 "conditions": {"ready": it.ready, "serving": it.serving, "terminating": it.terminating},
                 "hostname": some(&it.hostname),
                 "zone": some(&it.zone),
+                "hints": some(&it.zone).filter(|_| is_hinted).map(|zone| json!({"forZones": [{"name": zone}]})),
             })
         };
         json!({

@@ -6,3 +6,4 @@ mod merging;
 mod outages;
 mod rights;
 mod support;
+mod versions;
