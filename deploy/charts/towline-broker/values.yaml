@@ -13,6 +13,8 @@ service:
   # ClusterIP, NodePort or LoadBalancer. Whatever stands in front must pass TLS through.
   type: ClusterIP
   port: 7443
+  # For NodePort or LoadBalancer: the port on each node. With 0, Kubernetes picks one.
+  nodePort: 0
   annotations: {}
   loadBalancerSourceRanges: []
 
@@ -22,9 +24,10 @@ passthrough:
   kind: ""
   ingressClass: ""
   annotations: {}
-  # For a TLSRoute: the Gateways, and the version of the API that they serve.
+  # For a TLSRoute: the Gateways.
   parentRefs: []
-  routeAPIVersion: gateway.networking.k8s.io/v1alpha2
+  # Empty means the newest that the cluster serves, or gateway.networking.k8s.io/v1 where there is no cluster to ask.
+  routeAPIVersion: ""
 
 # The volume for SQLite. The claim that the chart makes outlives the release.
 storage:

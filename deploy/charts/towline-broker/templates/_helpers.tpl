@@ -38,3 +38,12 @@ labels: {{ include "towline-broker.labels" . }}
 - {apiGroups: [""], resources: [users, groups], verbs: [impersonate]}
 {{- end }}
 {{- end }}
+
+{{/* The newest version in which the cluster serves TLSRoutes. Without a cluster, v1. */}}
+{{- define "towline-broker.routeAPIVersion" -}}
+{{- $served := list -}}
+{{- range list "v1" "v1alpha3" "v1alpha2" -}}
+{{- if $.Capabilities.APIVersions.Has (printf "gateway.networking.k8s.io/%s/TLSRoute" .) }}{{ $served = append $served . }}{{ end -}}
+{{- end -}}
+gateway.networking.k8s.io/{{ first $served | default "v1" }}
+{{- end }}

@@ -8,7 +8,13 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{ include "towline-broker.labels" . }}
   ports:
-  - {name: tls, port: {{ .Values.service.port }}, targetPort: tls}
+  - name: tls
+    port: {{ .Values.service.port }}
+    targetPort: tls
+    {{- with .Values.service.nodePort }}
+    {{- if eq $.Values.service.type "ClusterIP" }}{{ fail "service.nodePort needs service.type NodePort or LoadBalancer" }}{{ end }}
+    nodePort: {{ . }}
+    {{- end }}
   {{- with .Values.service.loadBalancerSourceRanges }}
   loadBalancerSourceRanges: {{ toJson . }}
   {{- end }}
@@ -39,7 +45,7 @@ spec:
 {{- else if eq .kind "TLSRoute" }}
 {{- if not .parentRefs }}{{ fail "a TLSRoute needs passthrough.parentRefs" }}{{ end }}
 ---
-apiVersion: {{ .routeAPIVersion }}
+apiVersion: {{ .routeAPIVersion | default (include "towline-broker.routeAPIVersion" $) }}
 kind: TLSRoute
 metadata:
   {{- include "towline-broker.metadata" $ | nindent 2 }}

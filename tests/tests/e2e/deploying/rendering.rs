@@ -78,6 +78,8 @@ async fn the_charts_are_of_this_version_and_name_a_wrong_value() -> Result<()> {
         (AGENT_CHART, json!({"clusterName": "EU_1"}), "clusterName"),
         (AGENT_CHART, json!({"proxy": {"url": "http://a:1", "secret": "b"}}), "not both"),
         (BROKER_CHART, json!({"replicas": 2}), "PostgreSQL"),
+        (BROKER_CHART, json!({"service": {"nodePort": 30443}}), "service.type"),
+        (BROKER_CHART, json!({"service": {"type": "NodePort", "nodePort": 70000}}), "nodePort"),
         (OPERATOR_CHART, json!({"mode": "both"}), "mode"),
         (BROKER_CHART, json!({"advertise": ["https://broker.example"]}), "advertise"),
         (BROKER_CHART, json!({"advertise": ["192.0.2.1:443"], "passthrough": {"kind": "Ingress"}}), "DNS name"),
@@ -125,6 +127,42 @@ async fn every_chart_has_the_same_rights_for_named_controllers() -> Result<()> {
     ] {
         let granted = rules(parse(&template(chart, "towline", &values)?.ok().await?)?);
         assert!(needed.iter().all(|rule| granted.contains(rule)), "{chart}: {granted:?}");
+    }
+    Ok(())
+}
+
+async fn rendered(command: Command, kind: &str) -> Result<Value> {
+    parse(&command.ok().await?)?.into_iter().find(|object| object["kind"] == kind).context("it is not rendered")
+}
+
+#[tokio::test]
+async fn the_route_is_of_the_newest_version_that_serves_tls_routes_unless_one_is_chosen() -> Result<()> {
+    let group = "gateway.networking.k8s.io";
+    for (served, chosen, wanted) in [
+        (&[][..], "", "v1"),
+        (&["v1/HTTPRoute", "v1alpha2/TLSRoute"], "", "v1alpha2"),
+        (&["v1alpha2/TLSRoute", "v1alpha3/TLSRoute"], "", "v1alpha3"),
+        (&["v1/TLSRoute", "v1alpha2/TLSRoute"], "", "v1"),
+        (&["v1/TLSRoute"], "gateway.networking.k8s.io/v1alpha2", "v1alpha2"),
+    ] {
+        let passthrough = json!({"kind": "TLSRoute", "parentRefs": [{"name": "edge"}], "routeAPIVersion": chosen});
+        let values = json!({"advertise": ["broker.example:443"], "passthrough": passthrough});
+        let flags = served.iter().map(|api| format!("--api-versions={group}/{api}"));
+        let route = rendered(template(BROKER_CHART, "towline", &values)?.args(flags), "TLSRoute").await?;
+        assert_eq!(route["apiVersion"], format!("{group}/{wanted}"), "{served:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_node_port_can_be_chosen() -> Result<()> {
+    for (service, wanted) in [
+        (json!({"type": "NodePort"}), Value::Null),
+        (json!({"type": "NodePort", "nodePort": 30443}), json!(30443)),
+        (json!({"type": "LoadBalancer", "nodePort": 30443}), json!(30443)),
+    ] {
+        let service = rendered(template(BROKER_CHART, "towline", &json!({"service": service}))?, "Service").await?;
+        assert_eq!(service["spec"]["ports"][0]["nodePort"], wanted);
     }
     Ok(())
 }
