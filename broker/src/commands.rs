@@ -1,14 +1,14 @@
 //! The subcommands, which act on a broker's folder and store in its place.
 
 use std::{
-    fs::{self, File},
+    fs::{File, OpenOptions},
     io::{self, BufReader, Read, Seek, Write},
-    os::unix::fs::{MetadataExt, chown},
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
 use towline_common::{
-    files::{self, PRIVATE},
+    files::{self, Owner},
     net::Address,
 };
 use towline_proto::v1::BackupSummary;
@@ -18,6 +18,8 @@ use crate::{
     backup::{self, RestoreError},
     data_dir::{self, ADMIN_CONFIG, DataDir, at},
     fleet::{Tx, rewinds},
+    folder::Folder,
+    links,
     options::{Command, Storage},
     store::{Cipher, Store},
 };
@@ -55,12 +57,14 @@ fn convert_key(path: &Path) -> Result<(), StartError> {
         io::stdin().read_to_end(&mut content).map_err(at(path))?;
         return io::stdout().write_all(convert(&content)?.as_bytes()).map_err(at(path));
     }
-    let before = path.metadata().map_err(at(path))?;
-    let converted = convert(&fs::read(path).map_err(at(path))?)?;
-    files::replace(path, converted.as_bytes(), PRIVATE).map_err(at(path))?;
+    let resolved = links::resolve(path).map_err(at(path))?;
+    let mut file = links::open_unfollowed(&resolved, OpenOptions::new().read(true)).map_err(at(path))?;
+    let mut content = Vec::new();
+    file.read_to_end(&mut content).map_err(at(path))?;
     // Root may run this on a file that the broker's own user must go on reading.
-    chown(path, Some(before.uid()), Some(before.gid())).map_err(at(path))?;
-    fs::set_permissions(path, before.permissions()).map_err(at(path))?;
+    let before = file.metadata().map_err(at(path))?;
+    let owner = Owner { user: before.uid(), group: before.gid() };
+    files::replace_for(owner, &resolved, convert(&content)?.as_bytes(), before.mode() & 0o777).map_err(at(path))?;
     tracing::info!("{} now holds the same key in base64", path.display());
     Ok(())
 }
@@ -69,19 +73,20 @@ fn convert_key(path: &Path) -> Result<(), StartError> {
 fn show_admin(folder: &Path) -> Result<(), StartError> {
     folder.metadata().map_err(|cause| StartError::Folder { path: folder.into(), cause })?;
     let path = folder.join(ADMIN_CONFIG);
-    match File::open(&path) {
+    match Folder::visit(folder)?.read(ADMIN_CONFIG) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(StartError::NoAdmin(path)),
-        file => file.and_then(|mut file| io::copy(&mut file, &mut io::stdout())).map(drop).map_err(at(&path)),
+        content => content.and_then(|content| io::stdout().write_all(&content)).map_err(at(&path)),
     }
 }
 
 fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
     let mut file = BufReader::new(File::open(path).map_err(at(path))?);
     file.rewind().map_err(|_| RestoreError::Pipe)?;
-    let cipher = data_dir::read_key(storage)?;
+    let folder = Folder::visit(storage.dir())?;
+    let cipher = data_dir::read_key(&folder, storage)?;
     let BackupSummary { records, bundles, events, .. } = backup::verify(&mut file, &cipher)?;
     file.rewind().map_err(RestoreError::Read)?;
-    let dir = DataDir::lock(storage.dir())?;
+    let dir = DataDir::lock_for_command(folder, storage)?;
     backup::load(file, &Store::new(dir.open_database(storage, ALL_EVENTS)?, cipher))?;
     let finish = |tx: &mut Tx| {
         rewinds::after_restore(tx);

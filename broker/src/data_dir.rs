@@ -1,10 +1,10 @@
 //! The broker's folder: its lock, its store, its key, and the files that the admin starts from.
 
 use std::{
-    fs::{self, File, OpenOptions, TryLockError},
+    fs::{self, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
     time::SystemTime,
 };
 
@@ -12,9 +12,10 @@ use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{
     clock::Time,
-    config::Config,
+    config::{Config, ConfigError},
     crypto::random,
-    files::{self, PRIVATE, PUBLIC},
+    files::{PRIVATE, PUBLIC},
+    manifest,
     names::{DEFAULT_WORKSPACE, Name},
     net::Address,
     token::TokenSecret,
@@ -27,6 +28,7 @@ use crate::{
         tokens::{self, ADMIN_USER},
         workspaces,
     },
+    folder::Folder,
     ledger,
     options::Storage,
     store::{Cipher, Database, Hold, KeyError, Postgres, Sqlite, Store},
@@ -36,11 +38,14 @@ pub(crate) const ADMIN_CONFIG: &str = "admin.yaml";
 const ADMIN_TOKEN: &str = "admin.token";
 const STORE: &str = "towline.db";
 const KEY: &str = "encryption.key";
+const LOCK: &str = "lock";
+const CA: &str = "ca.crt";
+const SQLITE_FILES: [&str; 4] = [STORE, "towline.db-wal", "towline.db-shm", "towline.db-journal"];
 /// The actor of what is done by holding the store.
 const STORE_HOLDER: &str = "towline-broker";
 
 pub(crate) struct DataDir {
-    path: PathBuf,
+    folder: Folder,
     /// Held for as long as the broker runs. Its modification time says when that last was.
     lock: File,
 }
@@ -49,17 +54,14 @@ pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
     move |cause| StartError::File { path: path.into(), cause }
 }
 
-fn open_private(path: &Path) -> Result<File, StartError> {
-    OpenOptions::new().create(true).append(true).mode(PRIVATE).open(path).map_err(at(path))
-}
-
-pub(crate) fn read_key(storage: &Storage) -> Result<Cipher, StartError> {
-    let path = match (&storage.encryption_key_file, storage.dir().join(KEY)) {
-        (Some(given), _) => given.clone(),
-        (None, default) if default.exists() => default,
-        (None, default) => return Err(StartError::KeyMissing(default)),
+pub(crate) fn read_key(folder: &Folder, storage: &Storage) -> Result<Cipher, StartError> {
+    let path = storage.encryption_key_file.clone().unwrap_or_else(|| folder.file(KEY));
+    let content = match &storage.encryption_key_file {
+        Some(given) => fs::read(given),
+        None if path.exists() => folder.read(KEY),
+        None => return Err(StartError::KeyMissing(path)),
     };
-    Cipher::from_key_file(&fs::read(&path).map_err(at(&path))?).map_err(|cause| match cause {
+    Cipher::from_key_file(&content.map_err(at(&path))?).map_err(|cause| match cause {
         KeyError::Malformed => StartError::Key { path, cause },
         KeyError::Convertible(_) => StartError::KeyToConvert { path, cause },
     })
@@ -71,19 +73,30 @@ impl DataDir {
         if storage.database_url.is_none() && !storage.dir().join(STORE).exists() {
             return Err(StartError::NoStore(storage.dir().display().to_string()));
         }
-        let dir = Self::lock(storage.dir())?;
+        let dir = Self::lock_for_command(Folder::visit(storage.dir())?, storage)?;
         if storage.database_url.is_some() && dir.open_database(storage, u32::MAX)?.sequence()? == 0 {
             return Err(StartError::NoStore("the database".into()));
         }
         Ok(dir)
     }
 
-    pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
+    /// Also mends what root left in the folder before, and meets any link there before anything is changed.
+    pub(crate) fn lock_for_command(folder: Folder, storage: &Storage) -> Result<Self, StartError> {
+        let dir = Self::lock(folder)?;
+        let key = storage.encryption_key_file.is_none().then_some(KEY);
+        for name in [ADMIN_TOKEN, ADMIN_CONFIG, CA].into_iter().chain(SQLITE_FILES).chain(key) {
+            dir.folder.hand_over(name)?;
+        }
+        Ok(dir)
+    }
+
+    pub(crate) fn lock(folder: Folder) -> Result<Self, StartError> {
+        let path = folder.path();
         let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
         created.map_err(|cause| StartError::Folder { path: path.into(), cause })?;
-        let lock = open_private(&path.join("lock"))?;
+        let lock = folder.open_private(LOCK)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), lock }),
+            Ok(()) => Ok(Self { folder, lock }),
             Err(TryLockError::WouldBlock) => Err(StartError::Locked(path.into())),
             Err(TryLockError::Error(cause)) => Err(at(path)(cause)),
         }
@@ -102,25 +115,26 @@ impl DataDir {
         if let Some(url) = &storage.database_url {
             return Ok(Box::new(Postgres::open(url, kept_events)?));
         }
-        let path = self.path.join(STORE);
+        let path = self.folder.file(STORE);
         // With a handler, which stays for good, a limit on the size of files fails the write as a full disk does.
         drop(signal(SignalKind::from_raw(Signal::SIGXFSZ as i32)));
-        // SQLite gives its other files the mode of this one.
-        open_private(&path)?;
-        Ok(Box::new(Sqlite::open(&path, kept_events)?))
+        // SQLite gives its other files the mode of this one and, when it runs as root, the owner.
+        self.folder.open_private(STORE)?;
+        let open = if self.folder.follows_links() { Sqlite::open } else { Sqlite::open_unfollowed };
+        Ok(Box::new(open(&path, kept_events)?))
     }
 
     fn open_store(&self, storage: &Storage, kept_events: u32) -> Result<Store, StartError> {
         let database = self.open_database(storage, kept_events)?;
-        let file = self.path.join(STORE);
+        let file = self.folder.file(STORE);
         if storage.database_url.is_some() && file.exists() && database.sequence()? == 0 {
             return Err(StartError::LeftBehind(file));
         }
-        let default_key = self.path.join(KEY);
+        let default_key = self.folder.file(KEY);
         if storage.encryption_key_file.is_none() && !default_key.exists() && database.sequence()? == 0 {
-            files::replace(&default_key, Cipher::generate_key().as_bytes(), PRIVATE).map_err(at(&default_key))?;
+            self.folder.replace(KEY, Cipher::generate_key().as_bytes(), PRIVATE)?;
         }
-        Ok(Store::new(database, read_key(storage)?))
+        Ok(Store::new(database, read_key(&self.folder, storage)?))
     }
 
     /// Opens the store and makes one change before anything else can. Of two first starts, the lock lets one make the CA.
@@ -150,32 +164,31 @@ impl DataDir {
 
     /// The file is written before the commit, so that no crash leaves a store whose admin token nobody has.
     pub(crate) fn replace_admin(&self, tx: &mut Tx) -> Result<(), StartError> {
-        let (secret, path) = (TokenSecret::generate(), self.path.join(ADMIN_TOKEN));
-        files::replace(&path, format!("{}\n", secret.reveal_as_access()).as_bytes(), PRIVATE).map_err(at(&path))?;
+        let secret = TokenSecret::generate();
+        self.folder.replace(ADMIN_TOKEN, format!("{}\n", secret.reveal_as_access()).as_bytes(), PRIVATE)?;
         tokens::replace_admin(tx, &secret);
         tracing::info!(
             "the admin's token is in {}, and the command line's configuration in admin.yaml beside it",
-            path.display()
+            self.folder.file(ADMIN_TOKEN).display()
         );
         Ok(())
     }
 
     /// The one in the folder, if the store knows it.
     pub(crate) fn admin_token(&self, fleet: &Fleet) -> Option<TokenSecret> {
-        let text = fs::read_to_string(self.path.join(ADMIN_TOKEN)).ok()?;
+        let text = String::from_utf8(self.folder.read(ADMIN_TOKEN).ok()?).ok()?;
         TokenSecret::parse_access(&text).ok().filter(|secret| fleet.token(secret).is_some())
     }
 
     /// Brings ca.crt and admin.yaml up to date. If both admin.token and admin.yaml were moved out, neither comes back.
     pub(crate) fn publish(&self, fleet: &Fleet, brokers: &[Address]) -> Result<(), StartError> {
-        let (ca_path, ca) = (self.path.join("ca.crt"), fleet.authority.bundle());
-        if fs::read_to_string(&ca_path).ok().as_ref() != Some(&ca) {
-            files::replace(&ca_path, ca.as_bytes(), PUBLIC).map_err(at(&ca_path))?;
+        let ca = fleet.authority.bundle();
+        if self.folder.read(CA).ok().as_deref() != Some(ca.as_bytes()) {
+            self.folder.replace(CA, ca.as_bytes(), PUBLIC)?;
         }
-        let path = self.path.join(ADMIN_CONFIG);
         let token = self.admin_token(fleet).map(|secret| secret.reveal_as_access());
         let mut config =
-            Config::load(&path)?.unwrap_or_else(|| Config { current_context: ADMIN_USER.into(), ..Config::default() });
+            self.admin_config()?.unwrap_or_else(|| Config { current_context: ADMIN_USER.into(), ..Config::default() });
         let before = config.contexts.get(ADMIN_USER).cloned();
         let Some(token) = token.or(before.as_ref().map(|context| context.token.clone())) else { return Ok(()) };
         let context = config.contexts.entry(ADMIN_USER.into()).or_default();
@@ -184,8 +197,18 @@ impl DataDir {
             context.brokers = brokers.iter().map(Address::to_string).collect();
         }
         if Some(&*context) != before.as_ref() {
-            config.save(&path)?;
+            let text = manifest::to_yaml(&config).map_err(StartError::internal)?;
+            self.folder.replace(ADMIN_CONFIG, text.as_bytes(), PRIVATE)?;
         }
         Ok(())
+    }
+
+    fn admin_config(&self) -> Result<Option<Config>, ConfigError> {
+        let path = self.folder.file(ADMIN_CONFIG);
+        match self.folder.read(ADMIN_CONFIG) {
+            Ok(content) => Config::parse(content).map(Some).map_err(|problem| ConfigError::Malformed { path, problem }),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(ConfigError::Io { path, cause }),
+        }
     }
 }

@@ -20,6 +20,7 @@ use crate::{
     errands::Errands,
     exports::{self, Exports},
     fleet::brokers,
+    folder::Folder,
     lease::{self, Lease},
     ledger::{Ledger, Writer},
     metrics::Metrics,
@@ -48,7 +49,7 @@ fn peer_address(options: &Options, listening: SocketAddr) -> Address {
 }
 
 pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: CancellationToken) -> Result<(), StartError> {
-    let dir = DataDir::lock(options.storage.dir())?;
+    let dir = DataDir::lock(Folder::own(options.storage.dir()))?;
     let cannot_listen = |cause| StartError::Listen { address: options.listen, cause };
     let listener = port::bind(options.listen).map_err(cannot_listen)?;
     let listening = listener.local_addr().map_err(cannot_listen)?;

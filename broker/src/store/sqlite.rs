@@ -7,7 +7,8 @@ use std::{
 
 use parking_lot::Mutex;
 use rusqlite::{
-    Connection, OptionalExtension, Transaction, TransactionBehavior, config::DbConfig, ffi, named_params, params,
+    Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, config::DbConfig, ffi, named_params,
+    params,
 };
 use towline_common::{bundle::Digest, clock::Time, text::clip};
 
@@ -24,6 +25,7 @@ const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema
 
 pub(crate) struct Sqlite {
     path: PathBuf,
+    flags: OpenFlags,
     writer: Mutex<(Connection, Trimming)>,
     reader: Mutex<Connection>,
 }
@@ -39,8 +41,8 @@ impl From<rusqlite::Error> for StoreError {
     }
 }
 
-fn open_reader(path: &Path) -> rusqlite::Result<Connection> {
-    let reader = Connection::open(path)?;
+fn open_reader(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let reader = Connection::open_with_flags(path, flags)?;
     reader.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -512;")?;
     Ok(reader)
 }
@@ -64,7 +66,16 @@ fn inspect(connection: &Connection) -> Result<u32, StoreError> {
 impl Sqlite {
     /// Each workspace keeps `kept_events` of each class, and at most a tenth more.
     pub(crate) fn open(path: &Path, kept_events: u32) -> Result<Self, StoreError> {
-        let mut connection = Connection::open(path)?;
+        Self::open_with(path, OpenFlags::default(), kept_events)
+    }
+
+    /// Fails if any part of the path is a symbolic link.
+    pub(crate) fn open_unfollowed(path: &Path, kept_events: u32) -> Result<Self, StoreError> {
+        Self::open_with(path, OpenFlags::default() | OpenFlags::SQLITE_OPEN_NOFOLLOW, kept_events)
+    }
+
+    fn open_with(path: &Path, flags: OpenFlags, kept_events: u32) -> Result<Self, StoreError> {
+        let mut connection = Connection::open_with_flags(path, flags)?;
         connection.busy_timeout(Duration::from_secs(5))?;
         // Closing would otherwise fold the write-ahead log into a file that was just refused.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -79,8 +90,9 @@ impl Sqlite {
             transaction.pragma_update(None, "user_version", version)?;
             transaction.commit()?;
         }
-        let (writer, reader) = (Mutex::new((connection, Trimming::new(kept_events))), Mutex::new(open_reader(path)?));
-        Ok(Self { path: path.into(), writer, reader })
+        let writer = Mutex::new((connection, Trimming::new(kept_events)));
+        let reader = Mutex::new(open_reader(path, flags)?);
+        Ok(Self { path: path.into(), flags, writer, reader })
     }
 
     fn transact(
@@ -167,7 +179,7 @@ impl Database for Sqlite {
 
     /// On a connection of its own, so that a slow visitor holds up nobody.
     fn snapshot(&self, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError> {
-        let mut reader = open_reader(&self.path)?;
+        let mut reader = open_reader(&self.path, self.flags)?;
         let transaction = reader.transaction()?;
         visit(Entry::Head(sequence(&transaction)?))?;
         let mut scan = |select: &str, entry: fn(&rusqlite::Row<'_>) -> Result<Entry, StoreError>| {

@@ -4,6 +4,7 @@ mod connecting;
 mod fixtures;
 mod keys;
 mod outages;
+mod ownership;
 mod refusals;
 mod release;
 mod rich_fleet;
