@@ -3,6 +3,8 @@
 use clap::ValueEnum;
 use towline_common::{names::Name, selector};
 
+use crate::title::{Kind, Title};
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Json {
     Json,
@@ -14,12 +16,42 @@ pub(crate) fn label_name(text: &str) -> Result<String, String> {
     Name::label(text).map(|_| text.into())
 }
 
-pub(crate) fn work_name(text: &str) -> Result<String, String> {
+pub(crate) fn subdomain_name(text: &str) -> Result<String, String> {
     Name::subdomain(text).map(|_| text.into())
 }
 
+/// With or without its kind in front, as are all that follow.
+fn name_of(kind: Kind, text: &str) -> Result<&str, String> {
+    kind.name_in(text).map_err(|error| error.to_string())
+}
+
+pub(crate) fn work_name(text: &str) -> Result<String, String> {
+    subdomain_name(name_of(Kind::Work, text)?)
+}
+
+pub(crate) fn workspace_name(text: &str) -> Result<String, String> {
+    label_name(name_of(Kind::Workspace, text)?)
+}
+
+pub(crate) fn cluster(text: &str) -> Result<Name, String> {
+    Name::cluster(name_of(Kind::Cluster, text)?)
+}
+
 pub(crate) fn cluster_name(text: &str) -> Result<String, String> {
-    Name::cluster(text).map(|_| text.into())
+    cluster(text).map(|name| name.to_string())
+}
+
+/// Not a shared one.
+pub(crate) fn own_cluster_name(text: &str) -> Result<String, String> {
+    label_name(name_of(Kind::Cluster, text)?)
+}
+
+/// OWNER/NAME, so only a third part can be a kind.
+pub(crate) fn offered_cluster_name(text: &str) -> Result<String, String> {
+    match Title::parse(text) {
+        Some(title) if title.name.contains('/') => cluster_name(text),
+        _ => Name::cluster(text).map(|_| text.into()),
+    }
 }
 
 pub(crate) fn selector_text(text: &str) -> Result<String, String> {

@@ -3,6 +3,8 @@
 use tonic::{Code, Status};
 use towline_common::{Invalid, config::ConfigError, refusal};
 
+use crate::title::WrongKind;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +20,8 @@ pub(crate) enum Error {
     Unreachable(String),
     #[error("{}", refusal::explain(.0))]
     Broker(Status),
+    #[error(transparent)]
+    WrongKind(#[from] WrongKind),
     #[error(transparent)]
     Input(#[from] Invalid),
     #[error(transparent)]

@@ -24,7 +24,7 @@ pub(crate) struct Global {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
     /// The workspace to use instead of the context's
-    #[arg(short, long, global = true, value_parser = args::label_name)]
+    #[arg(short, long, global = true, value_parser = args::workspace_name)]
     pub(crate) workspace: Option<String>,
 }
 

@@ -9,7 +9,9 @@ mod error;
 mod follow;
 mod global;
 mod input;
+mod invocations;
 mod terminal;
+mod title;
 mod view;
 mod waiting;
 
@@ -25,19 +27,34 @@ use crate::{
 /// Runs the command in the process's arguments. The status is 0 for success, 1 for failure and 2 for wrong usage.
 /// For `diff` it is 1 for differences, and 2 for any error.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let is_diff = cli.is_diff();
-    match run(cli) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(Error::Differences) => ExitCode::from(1),
-        Err(error) => {
-            terminal::note_lines(&format!("error: {error}"));
-            if matches!(error, Error::Unreachable(_)) {
-                terminal::note("Check that the broker is running, at the address in `towline config get-contexts`.");
-            }
-            ExitCode::from(if is_diff || matches!(error, Error::Usage(_)) { 2 } else { 1 })
+    let lines = match invocations::split(std::env::args_os().collect()) {
+        Ok(lines) => lines,
+        Err(error) => return ExitCode::from(report(&error, false)),
+    };
+    // All are parsed first, so that wrong usage changes nothing. One that fails then does not stop the others.
+    let commands: Vec<Cli> = lines.into_iter().map(Cli::parse_from).collect();
+    let mut status = 0;
+    for cli in commands {
+        let is_diff = cli.is_diff();
+        let Err(error) = run(cli) else { continue };
+        status = status.max(report(&error, is_diff));
+        if matches!(error, Error::Unreachable(_)) {
+            break;
         }
     }
+    ExitCode::from(status)
+}
+
+/// Returns the exit status.
+fn report(error: &Error, is_diff: bool) -> u8 {
+    if matches!(error, Error::Differences) {
+        return 1;
+    }
+    terminal::note_lines(&format!("error: {error}"));
+    if matches!(error, Error::Unreachable(_)) {
+        terminal::note("Check that the broker is running, at the address in `towline config get-contexts`.");
+    }
+    if is_diff || matches!(error, Error::Usage(_) | Error::WrongKind(_)) { 2 } else { 1 }
 }
 
 fn run(cli: Cli) -> Result<()> {

@@ -11,10 +11,10 @@ use super::output::{Format, print_list, print_one};
 use crate::{
     args,
     client::Client,
-    document::{self, API_VERSION},
+    document::{self, API_VERSION, Resource},
     error::{Error, Result},
     follow::{Change, Changes, Watched},
-    terminal,
+    terminal, title,
     view::{rows::Row, table::Growing},
 };
 
@@ -30,13 +30,14 @@ enum Kind {
 
 #[derive(Args)]
 pub(super) struct Get {
+    /// It may be left out before names that start with it, as `-o name` prints them
     kind: Kind,
-    /// Only this one; for a Service, NAMESPACE/NAME. As JSON or YAML, a single Work comes with its manifests, unless
+    /// Only these; for a Service, NAMESPACE/NAME. As JSON or YAML, a named Work comes with its manifests, unless
     /// it is watched
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    name: Option<String>,
+    #[arg(value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    names: Vec<String>,
     /// Only those with these labels
-    #[arg(short = 'l', long, conflicts_with = "name", value_parser = args::selector_text)]
+    #[arg(short = 'l', long, conflicts_with = "names", value_parser = args::selector_text)]
     selector: Option<String>,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -49,25 +50,49 @@ impl Get {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let selector = self.selector.as_deref().unwrap_or_default();
         let whole = matches!(self.output, Some(Format::Json | Format::Yaml));
-        match (self.kind, &self.name) {
-            (Kind::Services, _) if self.watch || self.selector.is_some() => {
+        let kind = match self.kind {
+            Kind::Clusters => title::Kind::Cluster,
+            Kind::Works => title::Kind::Work,
+            Kind::Services => title::Kind::Service,
+        };
+        let names = self.names.iter().map(|text| kind.name_in(text)).collect::<Result<Vec<_>, _>>()?;
+        let first = names.first().copied().unwrap_or_default();
+        match self.kind {
+            Kind::Services if self.watch || self.selector.is_some() => {
                 Err(Error::Usage("--watch and --selector are for clusters and Works, not Services".into()))
             }
-            (Kind::Services, Some(name)) => print_one(service(client, name).await?, self.output),
-            (Kind::Services, None) => print_list(&client.services("").await?, self.output),
-            (Kind::Clusters, _) if self.watch => self.follow::<v1::Cluster>(client).await,
-            (Kind::Works, _) if self.watch => self.follow::<v1::Work>(client).await,
-            (Kind::Clusters, Some(name)) => print_one(client.cluster(name).await?, self.output),
-            (Kind::Works, Some(name)) => print_one(client.work(name, !whole).await?, self.output),
-            (Kind::Clusters, None) => print_list(&client.clusters(selector).await?, self.output),
-            (Kind::Works, None) => print_list(&client.works(selector).await?, self.output),
+            _ if self.watch && names.len() > 1 => Err(Error::Usage("--watch takes one name, or a selector".into())),
+            Kind::Clusters if self.watch => self.follow::<v1::Cluster>(client, first).await,
+            Kind::Works if self.watch => self.follow::<v1::Work>(client, first).await,
+            Kind::Services if names.is_empty() => print_list(&client.services("").await?, self.output),
+            Kind::Clusters if names.is_empty() => print_list(&client.clusters(selector).await?, self.output),
+            Kind::Works if names.is_empty() => print_list(&client.works(selector).await?, self.output),
+            Kind::Services => self.print_named(&names, async |name| service(client, name).await).await,
+            Kind::Clusters => self.print_named(&names, async |name| client.cluster(name).await).await,
+            Kind::Works => self.print_named(&names, async |name| client.work(name, !whole).await).await,
         }
     }
 
-    async fn follow<R: Watched + Row>(&self, client: &Client) -> Result<()> {
+    async fn print_named<R: Resource + Row>(
+        &self,
+        names: &[&str],
+        fetch: impl AsyncFn(&str) -> Result<R>,
+    ) -> Result<()> {
+        if let [only] = names {
+            return print_one(fetch(only).await?, self.output);
+        }
+        let mut resources = Vec::new();
+        for name in names {
+            resources.push(fetch(name).await?);
+        }
+        print_list(&resources, self.output)
+    }
+
+    /// An empty name is all of them.
+    async fn follow<R: Watched + Row>(&self, client: &Client, name: &str) -> Result<()> {
         // A broker that was never there is more likely a mistake than a restart.
         client.connect().await?;
-        let (name, selector) = (self.name.as_deref().unwrap_or_default(), self.selector.as_deref().unwrap_or_default());
+        let selector = self.selector.as_deref().unwrap_or_default();
         let mut changes = Changes::<R>::new(client, client.workspace(), name, selector);
         let wide = self.output == Some(Format::Wide);
         let (mut table, mut rows, mut synced) = (Growing::new(&R::header(wide)), Vec::new(), false);

@@ -20,7 +20,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(super) struct Kubeconfig {
     /// NAME, or OWNER/NAME for one that another workspace shares
-    #[arg(value_parser = Name::cluster)]
+    #[arg(value_parser = args::cluster)]
     cluster: Name,
     /// The namespace that kubectl uses unless told otherwise
     #[arg(short, long, value_parser = args::label_name)]

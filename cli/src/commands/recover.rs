@@ -47,9 +47,11 @@ pub(super) struct Recover {
 }
 
 fn work_path(text: &str) -> Result<String, String> {
-    match text.split_once('/') {
-        Some((workspace, name)) => args::label_name(workspace).and(args::work_name(name)).map(|_| text.into()),
-        None => args::work_name(text),
+    // As `get works -o name` prints it. A Work of the workspace "work" is work/work/NAME.
+    let path = text.strip_prefix("work/").unwrap_or(text);
+    match path.split_once('/') {
+        Some((workspace, name)) => args::label_name(workspace).and(args::subdomain_name(name)).map(|_| path.into()),
+        None => args::subdomain_name(path),
     }
 }
 

@@ -12,13 +12,16 @@ use crate::{
     document::{self, Resource},
     error::{Error, Result},
     terminal,
+    title::{Kind, Title},
     view::{explain, rows::Row},
 };
 
 #[derive(Args)]
 pub(super) struct Status {
-    /// Without a Work or a cluster: the whole workspace, and what in it is not Healthy
-    #[arg(value_parser = args::work_name)]
+    /// A Work, or cluster/NAME. Without a Work or a cluster: the whole workspace, and what in it is not Healthy
+    #[arg(value_name = "WORK", value_parser = parse_subject)]
+    subject: Option<Subject>,
+    #[arg(skip)]
     work: Option<String>,
     /// Only on this cluster. With a Work too, every object is listed
     #[arg(long, value_name = "NAME", value_parser = args::cluster_name)]
@@ -27,8 +30,29 @@ pub(super) struct Status {
     output: Option<Json>,
 }
 
+#[derive(Clone)]
+enum Subject {
+    Work(String),
+    Cluster(String),
+}
+
+fn parse_subject(text: &str) -> Result<Subject, String> {
+    match Title::parse(text) {
+        Some(title) if title.kind == Kind::Cluster => args::cluster_name(text).map(Subject::Cluster),
+        _ => args::work_name(text).map(Subject::Work),
+    }
+}
+
 impl Status {
-    pub(super) async fn run(self, client: &Client) -> Result<()> {
+    pub(super) async fn run(mut self, client: &Client) -> Result<()> {
+        match self.subject.take() {
+            Some(Subject::Cluster(_)) if self.cluster.is_some() => {
+                return Err(Error::Usage("give cluster/NAME or --cluster, not both".into()));
+            }
+            Some(Subject::Cluster(name)) => self.cluster = Some(name),
+            Some(Subject::Work(name)) => self.work = Some(name),
+            None => {}
+        }
         let work = match &self.work {
             Some(name) => Some(named_work(client, name).await?),
             None => None,

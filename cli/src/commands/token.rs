@@ -36,7 +36,7 @@ pub(super) enum Token {
 #[derive(Args)]
 pub(super) struct Create {
     /// The only name that the token can take; needed to claim an existing record
-    #[arg(long, value_name = "NAME", value_parser = args::label_name)]
+    #[arg(long, value_name = "NAME", value_parser = args::own_cluster_name)]
     cluster: Option<String>,
     /// Take over a cluster that has already joined, revoking its old identity
     #[arg(long, requires = "cluster")]

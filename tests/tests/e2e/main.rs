@@ -19,6 +19,7 @@ mod input;
 mod manual;
 mod membership;
 mod monitoring;
+mod names;
 mod network;
 mod operator_hub;
 mod operator_member;

@@ -44,7 +44,7 @@ pub(super) enum Cluster {
         #[arg(value_parser = args::cluster_name)]
         name: String,
         /// The guest
-        #[arg(long, value_name = "WORKSPACE", value_parser = args::label_name)]
+        #[arg(long, value_name = "WORKSPACE", value_parser = args::workspace_name)]
         with: String,
         /// The account that the guest's Works always run as
         #[arg(long, value_name = "NAMESPACE/NAME")]
@@ -52,7 +52,7 @@ pub(super) enum Cluster {
     },
     /// Accept a cluster that another workspace offers
     Accept {
-        #[arg(value_name = "OWNER/NAME", value_parser = args::cluster_name)]
+        #[arg(value_name = "OWNER/NAME", value_parser = args::offered_cluster_name)]
         name: String,
         /// A label for the cluster in this workspace
         #[arg(long, value_name = "K=V", value_parser = parse_label)]
@@ -63,7 +63,7 @@ pub(super) enum Cluster {
         #[arg(value_name = "OWNER/NAME", value_parser = args::cluster_name)]
         name: String,
         /// For the owner: the guest to drop [default: all of them]
-        #[arg(long, value_name = "WORKSPACE", value_parser = args::label_name)]
+        #[arg(long, value_name = "WORKSPACE", value_parser = args::workspace_name)]
         with: Option<String>,
         /// Delete the guest's objects from the cluster
         #[arg(long)]

@@ -35,7 +35,7 @@ use crate::{
 #[derive(Args)]
 pub(super) struct Join {
     /// The name that the cluster gets
-    #[arg(value_parser = args::label_name)]
+    #[arg(value_parser = args::own_cluster_name)]
     name: String,
     /// The cluster to join [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]

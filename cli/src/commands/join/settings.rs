@@ -22,7 +22,7 @@ pub(super) struct Settings {
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     image: Option<String>,
     /// The Secret in the agent's namespace to pull it with
-    #[arg(long, value_name = "NAME", value_parser = args::work_name)]
+    #[arg(long, value_name = "NAME", value_parser = args::subdomain_name)]
     pull_secret: Option<String>,
     /// Make that Secret from a Docker config.json
     #[arg(long, value_name = "FILE")]
