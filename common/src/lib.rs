@@ -6,6 +6,7 @@ pub mod clock;
 pub mod config;
 pub mod crypto;
 pub mod document;
+pub mod evaluator;
 pub mod exports;
 pub mod files;
 pub mod install;

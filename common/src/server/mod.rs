@@ -12,6 +12,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use crate::evaluator::abort_on_other_panics;
+
 /// Counters that one label tells apart.
 pub type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -63,6 +65,7 @@ impl Telemetry {
         server: impl AsyncFnOnce(Monitor, CancellationToken) -> Result<(), E>,
     ) -> ExitCode {
         self.start_logging();
+        abort_on_other_panics();
         allow_many_connections();
         let outcome = runtime.enable_all().build().map_err(|error| error.to_string()).and_then(|runtime| {
             let outcome = runtime.block_on(self.supervise(server));
@@ -75,6 +78,7 @@ impl Telemetry {
     /// Runs a job that ends by itself. It serves no probes, and a signal ends it at once.
     pub fn run_once<E: Display>(&self, job: impl FnOnce() -> Result<(), E>) -> ExitCode {
         self.start_logging();
+        abort_on_other_panics();
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         exit_code(runtime.map_err(|error| error.to_string()).and_then(|runtime| {
             let _inside = runtime.enter();

@@ -1,0 +1,60 @@
+//! Runs what users wrote (CEL, JSONPath and patches) so that it can neither stall nor end the program.
+
+mod panics;
+mod threads;
+mod turns;
+
+pub use panics::{Panicked, abort_on_other_panics, guard};
+pub use turns::Turns;
+
+/// Costs are in about nanoseconds of an optimised build, and do not depend on the machine or its load.
+const MAX_COST: u64 = 40_000_000;
+/// Up to here an evaluation needs no turn, and may stay on its thread.
+const TRIVIAL_COST: u64 = 500_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("it is over the cost limit")]
+pub(crate) struct OverBudget;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stopped {
+    OverBudget,
+    Panicked,
+}
+
+/// What one evaluation may still cost.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Budget {
+    left: u64,
+    is_trivial: bool,
+}
+
+impl Budget {
+    const TRIVIAL: Self = Self { left: TRIVIAL_COST, is_trivial: true };
+    pub(crate) const FULL: Self = Self { left: MAX_COST, is_trivial: false };
+
+    /// Once this has failed, it fails for any cost above zero.
+    pub(crate) fn spend(&mut self, cost: u64) -> Result<(), OverBudget> {
+        let left = self.left.checked_sub(cost);
+        self.left = left.unwrap_or(0);
+        left.map(drop).ok_or(OverBudget)
+    }
+
+    pub(crate) fn is_trivial(self) -> bool {
+        self.is_trivial
+    }
+}
+
+/// Tries `evaluation` with a trivial budget, which is enough for most, and then with the full one in its turn.
+pub(crate) fn run<T>(evaluation: impl Fn(Budget) -> Result<T, OverBudget>) -> Result<T, Stopped> {
+    let outcome = match threads::run_trivial(|| guard(|| evaluation(Budget::TRIVIAL))) {
+        Ok(Err(OverBudget)) => threads::run_costly(|| guard(|| evaluation(Budget::FULL))),
+        outcome => outcome,
+    };
+    outcome.map_err(|Panicked| Stopped::Panicked)?.map_err(|OverBudget| Stopped::OverBudget)
+}
+
+/// For compiling, which the length of the text keeps to milliseconds. It waits for no turn, as a link may be waiting.
+pub(crate) fn compile<T>(compilation: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    threads::run_trivial(|| guard(compilation)).map_err(|panicked| panicked.to_string())?
+}

@@ -1,0 +1,94 @@
+//! Keeps evaluations from holding up a runtime's workers, although their callers are not async.
+//!
+//! The calling task stays on its thread, and the worker's other tasks move to a new one. So a runtime needs a blocking
+//! thread to spare for each task that may evaluate at once.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::Turns;
+
+static COSTLY: Turns = Turns::new(2);
+
+/// Trivial evaluations add up over the objects of a Work. They may take this much of a worker in each [`PERIOD`].
+const ALLOWANCE: Duration = Duration::from_millis(10);
+const PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+struct Usage {
+    since: Instant,
+    spent: Duration,
+}
+
+thread_local! {
+    static USAGE: Cell<Option<Usage>> = const { Cell::new(None) };
+}
+
+pub(super) fn run_costly<T>(job: impl FnOnce() -> T) -> T {
+    leave_worker(|| COSTLY.run(job))
+}
+
+pub(super) fn run_trivial<T>(job: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let current = USAGE.get().filter(|usage| start - usage.since < PERIOD);
+    let usage = current.unwrap_or(Usage { since: start, spent: Duration::ZERO });
+    let outcome = if usage.spent < ALLOWANCE { job() } else { leave_worker(job) };
+    USAGE.set(Some(Usage { spent: usage.spent + start.elapsed(), ..usage }));
+    outcome
+}
+
+fn leave_worker<T>(job: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(job),
+        _ => job(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    };
+
+    use super::*;
+
+    /// Each of several tasks repeats `evaluate` without yielding, until a later task has run on the only worker.
+    fn lets_another_task_run(evaluate: fn()) -> bool {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let has_run = Arc::new(AtomicBool::new(false));
+        let deadline = Instant::now() + Duration::from_secs(30);
+        let survey = |has_run: Arc<AtomicBool>| async move {
+            while !has_run.load(SeqCst) && Instant::now() < deadline {
+                evaluate();
+            }
+            has_run.load(SeqCst)
+        };
+        let surveys: Vec<_> = (0..6).map(|_| runtime.spawn(survey(has_run.clone()))).collect();
+        runtime.spawn(async move { has_run.store(true, SeqCst) });
+        surveys.into_iter().all(|survey| runtime.block_on(survey).unwrap())
+    }
+
+    fn work() {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+
+    #[test]
+    fn more_costly_evaluations_than_turns_hold_up_no_other_task() {
+        assert!(lets_another_task_run(|| run_costly(work)));
+    }
+
+    #[test]
+    fn nor_does_a_long_run_of_trivial_ones() {
+        assert!(lets_another_task_run(|| run_trivial(work)));
+    }
+
+    #[tokio::test]
+    async fn a_runtime_of_one_thread_evaluates_on_it() {
+        assert_eq!(run_costly(|| 1), 1);
+    }
+}
