@@ -1,9 +1,13 @@
 //! The change that one override makes: read from its text, and made within bounds.
 
-use json_patch::{PatchOperation, jsonptr::Pointer};
+use json_patch::{
+    PatchOperation,
+    jsonptr::{Pointer, Token},
+};
 use serde_json::Value;
 use towline_common::{
     AtField, Invalid,
+    evaluator::guard,
     manifest::{MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WORK_BYTES, depth, documents},
     text::quote,
 };
@@ -57,6 +61,11 @@ impl Budget {
 
 impl Edit {
     pub(super) fn read(of: &Override) -> Result<Self, Invalid> {
+        let field = if of.json_patch.is_empty() { "mergePatch" } else { "jsonPatch" };
+        guard(|| Self::read_unguarded(of)).map_err(|panicked| Invalid::new(field, panicked.to_string()))?
+    }
+
+    fn read_unguarded(of: &Override) -> Result<Self, Invalid> {
         match (of.merge_patch.as_str(), of.json_patch.as_str(), &of.images[..]) {
             ("", "", []) => Err(Invalid::new("mergePatch", "one of mergePatch, jsonPatch and images is required")),
             (text, "", []) => merge_patch(text).map(|patch| Self::Merge(patch, text.len())).at("mergePatch"),
@@ -101,6 +110,10 @@ impl Edit {
 
     /// After an error the object is half edited.
     pub(super) fn apply(&self, object: &mut Value, budget: &mut Budget) -> Result<(), String> {
+        guard(|| self.apply_unguarded(object, budget)).map_err(|panicked| panicked.to_string())?
+    }
+
+    fn apply_unguarded(&self, object: &mut Value, budget: &mut Budget) -> Result<(), String> {
         budget.handle(Budget::LEAST)?;
         match self {
             Self::Merge(patch, bytes) => budget.grow(*bytes).map(|()| json_patch::merge(object, patch)),
@@ -134,6 +147,12 @@ pub(super) fn source(step: &PatchOperation) -> Option<&Pointer> {
 
 fn take_step(object: &mut Value, step: &PatchOperation, budget: &mut Budget) -> Result<(), String> {
     budget.handle(step.path().as_str().len() + size_of::<PatchOperation>())?;
+    budget.handle(match step {
+        PatchOperation::Test(test) => test.value.to_string().len(),
+        PatchOperation::Replace(_) => 0,
+        PatchOperation::Move(moved) => shifted(object, &moved.from) + shifted(object, &moved.path),
+        _ => shifted(object, step.path()),
+    })?;
     if let Some(value) = written(step).or_else(|| object.pointer(source(step)?.as_str())) {
         if step.path().count() + depth(value) > MAX_OBJECT_DEPTH {
             return Err(format!("nesting is over the limit of {MAX_OBJECT_DEPTH} levels"));
@@ -145,6 +164,15 @@ fn take_step(object: &mut Value, step: &PatchOperation, budget: &mut Budget) -> 
         json_patch::PatchErrorKind::InvalidFromPointer => "the object has nothing at `from`".into(),
         other => other.to_string(),
     })
+}
+
+/// How many items of a list move when one is added or removed at `place`.
+fn shifted(object: &Value, place: &Pointer) -> usize {
+    let after = |(list, index): (&Pointer, Token)| {
+        let items = object.pointer(list.as_str())?.as_array()?;
+        items.len().checked_sub(index.encoded().parse().ok()?)
+    };
+    place.split_back().and_then(after).unwrap_or(0)
 }
 
 fn one_document(text: &str) -> Result<Value, String> {
@@ -183,4 +211,65 @@ fn operation(step: Value) -> Result<PatchOperation, String> {
         return Err(format!("unknown field {}", quote(extra)));
     }
     serde_json::from_value(step).map_err(|_| "path and from must be JSON pointers, such as /spec/replicas".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    fn edited(change: &Override, mut object: Value) -> Result<Value, String> {
+        let edit = Edit::read_unguarded(change).map_err(|invalid| invalid.to_string())?;
+        edit.apply_unguarded(&mut object, &mut Budget::default()).map(|()| object)
+    }
+
+    fn value() -> impl Strategy<Value = Value> {
+        select(vec![json!(null), json!(1), json!("é"), json!([0, [1]])]).prop_recursive(3, 16, 3, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+                prop::collection::vec((select(&["a", "0", "", "/"][..]), inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    fn step() -> impl Strategy<Value = Value> {
+        const TOKENS: &[&str] = &["/a", "/a", "/0", "/0", "/1", "/-", "/", "/~1", "/~", "/01", "/18446744073709551615"];
+        let pointer = || prop::collection::vec(select(TOKENS), 0..3).prop_map(|tokens| tokens.concat());
+        let op = select(&["add", "replace", "test", "move", "copy", "remove"][..]);
+        (op, pointer(), pointer(), value()).prop_map(|(op, path, from, value)| match op {
+            "move" | "copy" => json!({"op": op, "path": path, "from": from}),
+            "remove" => json!({"op": op, "path": path}),
+            _ => json!({"op": op, "path": path, "value": value}),
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_json_patch_does_what_the_library_does(steps in prop::collection::vec(step(), 1..4), inner in value()) {
+            let object = json!({"a": inner, "0": [0, {"a": 1}]});
+            let mut expected = object.clone();
+            let patch = serde_json::from_value::<Vec<PatchOperation>>(json!(steps));
+            let is_applied = patch.is_ok_and(|patch| json_patch::patch_unsafe(&mut expected, &patch).is_ok());
+            let change = Override { json_patch: json!(steps).to_string(), ..Override::default() };
+            prop_assert_eq!(edited(&change, object).ok(), is_applied.then_some(expected));
+        }
+
+        #[test]
+        fn a_merge_patch_changes_nothing_the_second_time(patch in value(), inner in value()) {
+            let change = Override { merge_patch: json!({"a": patch}).to_string(), ..Override::default() };
+            let once = edited(&change, json!({"a": inner})).unwrap();
+            prop_assert_eq!(edited(&change, once.clone()), Ok(once));
+        }
+    }
+
+    #[test]
+    fn moving_the_items_of_a_long_list_counts() {
+        let steps = json!(vec![json!({"op": "move", "from": "/a/0", "path": "/a/1"}); 1000]);
+        let change = Override { json_patch: steps.to_string(), ..Override::default() };
+        assert!(edited(&change, json!({"a": vec![0; 500_000]})).unwrap_err().contains("handle more than the limit"));
+    }
 }
