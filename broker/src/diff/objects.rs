@@ -30,7 +30,7 @@ pub(crate) fn compare(
 ) -> Result<Vec<ObjectDiff>, String> {
     let none = WorkSpec::default();
     let (old, new) = (told.unwrap_or(&none), wanted.unwrap_or(&none));
-    let compile = |policy, rules| Rules::compile(policy, rules).map_err(|invalid| invalid.to_string());
+    let compile = |policy, rules| Rules::compile_policies(policy, rules).map_err(|invalid| invalid.to_string());
     let old_rules = compile(old.policy.as_ref(), &old.rules[..])?;
     let (terms, new_rules) = (Terms::of(directive)?, compile(new.policy.as_ref(), &new.rules[..])?);
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::{names::Name, states::Capability};
-use towline_proto::v1::{self, Directive, Tombstone};
+use towline_common::{names::Name, spec::rules::without_expressions, states::Capability};
+use towline_proto::v1::{self, Directive, Tombstone, WorkSpec};
 
 use super::{
     Fleet,
@@ -86,7 +86,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
                 && let Some(outline) = &revision.outline
             {
                 directive.dependencies = dependencies(&outline.terms, revision);
-                if outline.terms.need_safe_change() {
+                if outline.terms.need_safe_change() || outline.has_extended_paths {
                     directive.requires.push(Capability::SafeChange.to_string());
                 }
             }
@@ -117,14 +117,16 @@ fn dependencies(terms: &Terms, revision: &Revision) -> Vec<v1::Dependency> {
 fn tombstone(assignment: &Assignment, work: &Work, keep_resources: bool) -> Tombstone {
     let running = assignment.running_terms.as_ref().map(|Terms(terms)| terms);
     let terms = running.unwrap_or(&work.spec);
-    let latest = running.map(|_| &work.spec);
+    let latest = running.map(|_| &*work.spec);
+    // An older agent would refuse the whole tombstone over a path that it cannot read.
+    let rules = |spec: &WorkSpec| spec.rules.iter().map(without_expressions).collect();
     Tombstone {
         keep_resources,
         policy: terms.policy.clone(),
-        rules: terms.rules.clone(),
+        rules: rules(terms),
         service_account: terms.service_account.clone(),
         as_held: work.is_blank(),
         latest_policy: latest.map(|latest| latest.policy.clone().unwrap_or_default()),
-        latest_rules: latest.map(|latest| latest.rules.clone()).unwrap_or_default(),
+        latest_rules: latest.map(rules).unwrap_or_default(),
     }
 }

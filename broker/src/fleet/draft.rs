@@ -23,7 +23,7 @@ use crate::render;
 pub(crate) struct Draft {
     pub(crate) key: Key,
     pub(super) labels: Labels,
-    pub(super) spec: Arc<WorkSpec>,
+    pub(crate) spec: Arc<WorkSpec>,
     pub(super) rules: Rules,
     pub(crate) bundle: Packed,
     pub(crate) objects: BTreeSet<ObjectId>,
@@ -64,7 +64,7 @@ impl Draft {
         expected_version: String,
     ) -> Result<Self> {
         check_labels(&labels).at("metadata.labels")?;
-        spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
+        spec::validate_stored(&spec).map_err(|invalid| invalid.within("spec"))?;
         spec.rollout.iter().try_for_each(Plan::check).map_err(|invalid| invalid.within("spec.rollout"))?;
         let mut set = ManifestSet::new(&spec.default_namespace);
         for (index, text) in std::mem::take(&mut spec.manifests).into_iter().enumerate() {
@@ -87,7 +87,7 @@ impl Draft {
             names.dedup();
         }
         spec.policy = spec.policy.filter(|policy| *policy != Default::default());
-        let rules = rules_of(&spec)?;
+        let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)?;
         let manifests = set.objects.iter().map(|(id, manifest)| (id, manifest.json.as_str()));
         let outline = Arc::new(Outline::new(&spec, &rules, manifests));
         let overrides = std::mem::take(&mut spec.overrides);
@@ -155,6 +155,7 @@ impl Draft {
     }
 }
 
+/// Without their expressions, which the ledger must not wait for.
 pub(super) fn rules_of(spec: &WorkSpec) -> Result<Rules, Invalid> {
-    Rules::compile(spec.policy.as_ref(), &spec.rules)
+    Rules::compile_policies(spec.policy.as_ref(), &spec.rules)
 }

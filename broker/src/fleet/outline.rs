@@ -69,7 +69,7 @@ impl Outline {
                 objects.fixed.push(Fingerprint::of(id));
             }
         }
-        Self { terms: Terms::of(spec), inventory, marked }
+        Self { terms: Terms::of(spec), inventory, marked, has_extended_paths: rules.have_extended_paths() }
     }
 }
 

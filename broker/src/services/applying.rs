@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use tonic::{Code, Status};
-use towline_common::{AtField, Invalid, names::Name, states::Outcome};
+use towline_common::{AtField, Invalid, names::Name, spec, states::Outcome};
 use towline_proto::v1;
 
 use super::{Api, expected_versions};
@@ -25,6 +25,14 @@ pub(crate) struct Tried {
     pub(crate) needs_confirmation: Option<String>,
 }
 
+/// Where the content of a draft comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    New,
+    /// A revision that was accepted before, perhaps by a release that checked less.
+    Stored,
+}
+
 const MAX_WORKS_AT_ONCE: usize = 5000;
 
 impl Api {
@@ -33,6 +41,7 @@ impl Api {
         caller: Caller,
         works: Vec<v1::Work>,
         versions: Vec<String>,
+        content: Content,
     ) -> Result<Vec<Draft>, Status> {
         if works.is_empty() || works.len() > MAX_WORKS_AT_ONCE {
             return Err(Invalid::new(
@@ -43,10 +52,9 @@ impl Api {
         }
         let versions = expected_versions(versions, works.len())?;
         let (fleet, several) = (self.0.ledger.fleet(), works.len() > 1);
-        // CEL is slow to parse however short it is.
         let rules = works.iter().filter_map(|work| work.spec.as_ref()).flat_map(|spec| &spec.rules);
-        let weight = works.iter().map(Message::encoded_len).sum::<usize>()
-            + rules.filter(|rule| rule.health.is_some()).count() * SMALL_BYTES;
+        let weight =
+            works.iter().map(Message::encoded_len).sum::<usize>() + rules.map(slow_parts).sum::<usize>() * SMALL_BYTES;
         let draft = move |(index, (work, version)): (usize, (v1::Work, String))| {
             let place = |invalid: Invalid| if several { invalid.within(format!("works[{index}]")) } else { invalid };
             let v1::Metadata { name, workspace, labels, .. } = work.metadata.unwrap_or_default();
@@ -54,10 +62,15 @@ impl Api {
                 workspace: caller.workspace(&fleet, &workspace)?,
                 name: Name::subdomain(&name).at("metadata.name").map_err(place)?,
             };
-            Draft::new(&fleet, key, labels, work.spec.unwrap_or_default(), version).map_err(|error| match error {
+            let draft = Draft::new(&fleet, key, labels, work.spec.unwrap_or_default(), version);
+            let draft = draft.map_err(|error| match error {
                 FleetError::Invalid(invalid) => place(invalid).into(),
                 other => Status::from(other),
-            })
+            })?;
+            if content == Content::New {
+                spec::check_expressions(&draft.spec).map_err(|invalid| place(invalid.within("spec")))?;
+            }
+            Ok(draft)
         };
         let read = move || works.into_iter().zip(versions).enumerate().map(draft).collect();
         let mut drafts: Vec<_> = self.0.bundles.weighed(weight, read).await?;
@@ -100,7 +113,8 @@ impl Api {
         request: v1::ApplyWorksRequest,
     ) -> Result<Vec<v1::ApplyWorkResponse>, Status> {
         let (intent, confirm) = (caller.intent(request.validate_only), request.confirm);
-        self.apply_drafts(intent, self.draft(caller, request.works, request.expected_versions).await?, confirm).await
+        let drafts = self.draft(caller, request.works, request.expected_versions, Content::New).await?;
+        self.apply_drafts(intent, drafts, confirm).await
     }
 
     pub(super) async fn apply_drafts(
@@ -120,13 +134,24 @@ impl Api {
         self.commit(intent, drafts, decide).await
     }
 
-    pub(super) async fn try_works(&self, caller: Caller, works: Vec<v1::Work>) -> Result<Tried, Status> {
+    pub(super) async fn try_works(
+        &self,
+        caller: Caller,
+        works: Vec<v1::Work>,
+        content: Content,
+    ) -> Result<Tried, Status> {
         let decide = |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
             let before = Fleet::clone(tx);
             let outcomes = works::apply(tx, drafts, true)?;
             let needs_confirmation = brake::check_works(tx, drafts).err().map(|refusal| refusal.to_string());
             Ok(Tried { before, after: Fleet::clone(tx), drafts: drafts.clone(), outcomes, needs_confirmation })
         };
-        self.commit(caller.intent(true), self.draft(caller, works, Vec::new()).await?, decide).await
+        self.commit(caller.intent(true), self.draft(caller, works, Vec::new(), content).await?, decide).await
     }
+}
+
+/// CEL is slow to parse however short it is, and so is a JSONPath with functions or groups in its filters.
+fn slow_parts(rule: &v1::Rule) -> usize {
+    let nested = rule.feedback.values().filter(|path| path.matches(['(', '?']).count() > 2);
+    usize::from(rule.health.is_some()) + nested.count()
 }

@@ -13,7 +13,7 @@ use towline_common::{
 };
 use towline_proto::v1::{self, recovery_service_server::RecoveryService};
 
-use super::{Api, Reply, internal, reply};
+use super::{Api, Reply, applying::Content, internal, reply};
 use crate::{
     access::Caller,
     errands,
@@ -160,7 +160,7 @@ impl Api {
             spec: Some(recovery::rebuilt_spec(&fleet, key, content, &alike)),
             status: None,
         };
-        let tried = self.try_works(caller.clone(), vec![work.clone()]).await?;
+        let tried = self.try_works(caller.clone(), vec![work.clone()], Content::Stored).await?;
         let alike: BTreeSet<_> = alike.into_iter().collect();
         if let Some(name) = recovery::loser(&tried.after, key, holders) {
             return Err(refuse(&format!(
@@ -174,7 +174,8 @@ impl Api {
 
         let version =
             tried.before.work(key).ok().filter(|work| work.deletion.is_none()).map_or(0, |work| work.meta.version);
-        let mut draft = self.draft(caller.clone(), vec![work], vec![version.to_string()]).await?.remove(0);
+        let mut draft =
+            self.draft(caller.clone(), vec![work], vec![version.to_string()], Content::Stored).await?.remove(0);
         // The number is the agent's word, and must leave room to count on.
         draft.origin = Origin::Recovered { cluster: source.clone(), revision: newest.revision.min(u32::MAX / 2) };
         Ok(draft)

@@ -3,7 +3,7 @@
 use tonic::Status;
 use towline_proto::v1;
 
-use super::Api;
+use super::{Api, applying::Content};
 use crate::{
     access::Caller,
     fleet::{
@@ -55,7 +55,7 @@ impl Api {
         let version = Some(request.expected_version).filter(|version| !version.is_empty());
         let versions = vec![version.unwrap_or_else(|| stored.meta.version.to_string())];
         let intent = caller.intent(request.validate_only);
-        let mut drafts = self.draft(caller, vec![work], versions).await?;
+        let mut drafts = self.draft(caller, vec![work], versions, Content::Stored).await?;
         drafts[0].origin = Origin::Undo { revision: target.number, urgent: request.now };
         let work = self.apply_drafts(intent, drafts, request.confirm).await?.pop().and_then(|applied| applied.work);
         Ok(v1::UndoRolloutResponse { work, restored_revision: target.number })

@@ -7,9 +7,11 @@ mod placement;
 pub mod policy;
 pub mod removal;
 pub mod rules;
+#[cfg(test)]
+mod samples;
 
 use prost::Message;
-use towline_proto::v1::{Rule, WorkSpec};
+use towline_proto::v1::{Match, Rule, WorkSpec};
 
 use crate::{
     AtField, Invalid,
@@ -24,6 +26,21 @@ const MAX_LIST: usize = 64;
 
 /// Checks all but the manifests, the overrides' edits and the rollout. Fields are named from inside the spec.
 pub fn validate(spec: &WorkSpec) -> Result<(), Invalid> {
+    validate_stored(spec)?;
+    check_expressions(spec)
+}
+
+/// The part of [`validate`] that an earlier release's revision may fail.
+pub fn check_expressions(spec: &WorkSpec) -> Result<(), Invalid> {
+    spec.rules.iter().enumerate().try_for_each(|(index, rule)| {
+        let Some(health) = &rule.health else { return Ok(()) };
+        let checked = rules::HealthCheck::compile(health).and_then(|compiled| compiled.check());
+        checked.map_err(|invalid| invalid.within(format!("rules[{index}]")))
+    })
+}
+
+/// The rest of it, so that such a revision can still be returned to and recovered.
+pub fn validate_stored(spec: &WorkSpec) -> Result<(), Invalid> {
     if !spec.default_namespace.is_empty() {
         Name::label(&spec.default_namespace).at("defaultNamespace")?;
     }
@@ -50,12 +67,17 @@ fn validate_rule(rule: &Rule) -> Result<(), Invalid> {
     rule.ignore_fields.iter().try_for_each(|pointer| check_ignorable(pointer)).at("ignoreFields")?;
     at_most(rule.feedback.len(), MAX_LIST, "entries").at("feedback")?;
     rule.feedback.keys().try_for_each(|name| check_label_key(name)).at("feedback")?;
-    if let Some(group) = rule.r#match.as_ref().and_then(|matcher| matcher.group.as_deref())
+    check_match(rule.r#match.as_ref())?;
+    rules::Rule::compile(rule).map(drop)
+}
+
+fn check_match(matcher: Option<&Match>) -> Result<(), Invalid> {
+    if let Some(group) = matcher.and_then(|matcher| matcher.group.as_deref())
         && group.contains('/')
     {
         return Err(Invalid::new("match.group", format!("{} has a version; give the group alone", quote(group))));
     }
-    rules::Rule::compile(rule).map(drop)
+    Ok(())
 }
 
 fn check_ignorable(pointer: &str) -> Result<(), String> {
@@ -95,8 +117,10 @@ mod tests {
         );
         let health = Some(HealthCheck { healthy: "object.a ==".into(), failed: String::new() });
         assert_eq!(refusal(Rule { health, ..Default::default() }), "rules[1].health.healthy");
+        let health = Some(HealthCheck { healthy: String::new(), failed: "object.a.matches('(')".into() });
+        assert_eq!(refusal(Rule { health, ..Default::default() }), "rules[1].health.failed");
         assert_eq!(
-            refusal(Rule { feedback: [("a".into(), "$..x".into())].into(), ..Default::default() }),
+            refusal(Rule { feedback: [("a".into(), "$.x[".into())].into(), ..Default::default() }),
             "rules[1].feedback.a"
         );
         assert_eq!(validate(&WorkSpec::default()).unwrap_err().field, "placement");

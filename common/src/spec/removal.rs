@@ -61,9 +61,10 @@ impl Terms {
             }
         }
         let tombstone = directive.tombstone.as_ref();
-        let rules = tombstone.map(|tombstone| Rules::compile(tombstone.policy.as_ref(), &tombstone.rules));
+        let rules = tombstone.map(|tombstone| Rules::compile_policies(tombstone.policy.as_ref(), &tombstone.rules));
         let latest = tombstone.filter(|it| it.latest_policy.is_some() || !it.latest_rules.is_empty());
-        let latest = latest.map(|tombstone| Rules::compile(tombstone.latest_policy.as_ref(), &tombstone.latest_rules));
+        let latest =
+            latest.map(|tombstone| Rules::compile_policies(tombstone.latest_policy.as_ref(), &tombstone.latest_rules));
         Ok(Self {
             departures,
             heirs,

@@ -17,6 +17,29 @@ pub struct HealthCheck {
     pub failed: Option<Condition>,
 }
 
+impl HealthCheck {
+    pub fn compile(health: &v1::HealthCheck) -> Result<Self, Invalid> {
+        let condition = |text: &str, field| (!text.is_empty()).then(|| Condition::compile(text)).transpose().at(field);
+        let healthy = condition(&health.healthy, "health.healthy")?;
+        let failed = condition(&health.failed, "health.failed")?;
+        if healthy.is_none() && failed.is_none() {
+            return Err(Invalid::new("health", "healthy or failed is required"));
+        }
+        Ok(Self { healthy, failed })
+    }
+
+    /// See [`Condition::check`].
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        self.healthy.iter().try_for_each(Condition::check).at("health.healthy")?;
+        self.failed.iter().try_for_each(Condition::check).at("health.failed")
+    }
+}
+
+/// A rule without `health` and `feedback`, which are slow to compile and have no bearing on what is written or removed.
+pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
+    v1::Rule { health: None, feedback: Default::default(), ..rule.clone() }
+}
+
 pub(super) struct Rule {
     matcher: Match,
     settings: Settings,
@@ -34,17 +57,7 @@ pub struct Settings {
 
 impl Rule {
     pub(super) fn compile(rule: &v1::Rule) -> Result<Self, Invalid> {
-        let condition = |text: &str, field| (!text.is_empty()).then(|| Condition::compile(text)).transpose().at(field);
-        let health = rule.health.as_ref().map(|health| {
-            let check = HealthCheck {
-                healthy: condition(&health.healthy, "health.healthy")?,
-                failed: condition(&health.failed, "health.failed")?,
-            };
-            if check.healthy.is_none() && check.failed.is_none() {
-                return Err(Invalid::new("health", "healthy or failed is required"));
-            }
-            Ok(Arc::new(check))
-        });
+        let health = rule.health.as_ref().map(|health| HealthCheck::compile(health).map(Arc::new));
         let feedback = rule.feedback.iter().map(|(name, path)| {
             Ok::<_, Invalid>((name.clone(), Arc::new(Probe::compile(path).at(format!("feedback.{name}"))?)))
         });
@@ -74,6 +87,16 @@ pub struct Rules {
 impl Rules {
     pub fn compile(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
         Ok(Self { policy: Choices::parse(policy)?, rules: rules.iter().map(Rule::compile).collect::<Result<_, _>>()? })
+    }
+
+    /// Compiles each rule [`without_expressions`].
+    pub fn compile_policies(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
+        Self::compile(policy, &rules.iter().map(without_expressions).collect::<Vec<_>>())
+    }
+
+    /// Whether a path of `feedback` is one that an agent without `work.v2` would refuse.
+    pub fn have_extended_paths(&self) -> bool {
+        self.rules.iter().flat_map(|rule| rule.settings.feedback.values()).any(|probe| probe.is_extended())
     }
 
     fn matching(&self, id: &ObjectId) -> impl DoubleEndedIterator<Item = &Rule> {

@@ -107,6 +107,9 @@ pub(crate) struct Outline {
     /// The objects that only a keep mark keeps. A cluster that is away for this revision never sees their marks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) marked: Vec<Marked>,
+    /// Its `feedback` has a path that an agent without `work.v2` cannot read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) has_extended_paths: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

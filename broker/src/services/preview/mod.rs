@@ -6,7 +6,7 @@ use tonic::{Request, Status};
 use towline_common::{AtField, names::Name, states::Role};
 use towline_proto::v1::{self, preview_service_server::PreviewService};
 
-use super::{Api, Outbound, Reply, reply};
+use super::{Api, Outbound, Reply, applying::Content, reply};
 use crate::{
     fleet::records::AssignmentKey,
     render::{redact, render_redacted},
@@ -45,7 +45,7 @@ impl PreviewService for Api {
 
     async fn diff_works(&self, request: Request<v1::DiffWorksRequest>) -> Reply<Self::DiffWorksStream> {
         let (caller, request) = self.open(request)?;
-        let tried = self.try_works(caller.clone(), request.works).await?;
+        let tried = self.try_works(caller.clone(), request.works, Content::New).await?;
         self.stream(|sink| diffing::run(self.clone(), caller, tried, request.live, sink))
     }
 }
