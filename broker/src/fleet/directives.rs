@@ -6,7 +6,7 @@ use towline_common::{names::Name, spec::rules::without_expressions, states::Capa
 use towline_proto::v1::{self, Directive, Tombstone, WorkSpec};
 
 use super::{
-    Fleet,
+    Fleet, health_rules,
     history::KEPT,
     records::{Assignment, AssignmentKey, Order, Revision, Step, Terms, Work},
 };
@@ -79,6 +79,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         Order::Run { revision, digest } => {
             directive.revision = revision;
             directive.digest = digest.to_string();
+            directive.health_rules = health_rules::of(fleet, key, work, assignment);
             // While the rollback is being rendered, the order is still the one from before it.
             let rollback_to = assignment.rollback_to.filter(|_| assignment.revision() == Some(revision));
             directive.rollback = rollback_to.map(|to_revision| v1::Rollback { to_revision });

@@ -12,6 +12,7 @@ pub(crate) mod directives;
 pub(crate) mod draft;
 pub(crate) mod enrolment;
 pub(crate) mod events;
+pub(crate) mod health_rules;
 mod history;
 pub(crate) mod joining;
 pub(crate) mod links;

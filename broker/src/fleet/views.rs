@@ -238,5 +238,6 @@ pub(crate) fn workspace(fleet: &Fleet, name: &Name, workspace: &Workspace) -> v1
     let owned = within(&fleet.clusters, name, Name::default()).filter(|(_, cluster)| cluster.share.is_none());
     let clusters = owned.count() as u32;
     let (name, uid, create_time) = (name.to_string(), workspace.uid.clone(), Some(workspace.created.into()));
-    v1::Workspace { metadata: Some(v1::Metadata { name, uid, create_time, ..Default::default() }), clusters }
+    let metadata = Some(v1::Metadata { name, uid, create_time, ..Default::default() });
+    v1::Workspace { metadata, clusters, health_rules: workspace.health_rules.clone() }
 }

@@ -11,7 +11,7 @@ pub(crate) fn create(tx: &mut Tx, name: &Name, salt: [u8; 16]) -> Result<Workspa
     if tx.workspaces.contains_key(name) {
         return Err(FleetError::AlreadyExists(format!("workspace {name:?} already exists")));
     }
-    let workspace = Workspace { uid: new_uid(), created: tx.now, salt };
+    let workspace = Workspace { uid: new_uid(), created: tx.now, salt, health_rules: Vec::new() };
     tx.put_workspace(name, Some(workspace.clone()));
     tx.record(Event::new("WorkspaceCreated", format!("workspace {name}")));
     Ok(workspace)

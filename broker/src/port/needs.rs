@@ -46,6 +46,7 @@ pub(super) fn need(path: &str) -> Option<Need> {
         | ("EventService", "ListEvents" | "WatchEvents")
         | ("ExportService", "ListServices")
         | ("PreviewService", "RenderWork")
+        | ("WorkspaceService", "GetWorkspace")
         | ("WorkService", "ExplainPlacement" | "ListRevisions")
         | ("WorkService", "GetWork" | "ListWorks" | "WatchWorks" | "ListAssignments") => Need::Role(Role::Viewer),
 
@@ -56,6 +57,7 @@ pub(super) fn need(path: &str) -> Option<Need> {
 
         ("ClusterService", "ApplyClusters" | "ApproveCluster" | "DenyCluster" | "DeleteCluster")
         | ("ClusterService", "ShareCluster" | "AcceptCluster" | "UnshareCluster")
+        | ("WorkspaceService", "ConfigureWorkspace")
         | ("TokenService", "CreateJoinToken" | "CreateAccessToken" | "ListTokens" | "RevokeToken") => {
             Need::Role(Role::Admin)
         }

@@ -1,13 +1,13 @@
-//! `WorkspaceService` and `BrokerService`: the calls about the broker as a whole.
+//! `WorkspaceService` and `BrokerService`: the calls about workspaces, and the broker as a whole.
 
 use std::ops::Bound;
 
 use tonic::Request;
-use towline_common::{AtField, VERSION, crypto::random, names::Name};
+use towline_common::{AtField, VERSION, crypto::random, names::Name, spec::health, states::Outcome};
 use towline_proto::v1::{self, broker_service_server::BrokerService, workspace_service_server::WorkspaceService};
 
 use super::{Api, Reply, internal, paging, reply};
-use crate::fleet::{FleetError, events::Event, views, workspaces};
+use crate::fleet::{FleetError, events::Event, health_rules, views, workspaces};
 
 #[tonic::async_trait]
 impl WorkspaceService for Api {
@@ -31,6 +31,36 @@ impl WorkspaceService for Api {
             request.page_size,
         );
         reply(v1::ListWorkspacesResponse { workspaces, next_page_token })
+    }
+
+    async fn get_workspace(&self, request: Request<v1::GetWorkspaceRequest>) -> Reply<v1::GetWorkspaceResponse> {
+        let (caller, request) = self.open(request)?;
+        let name = self.workspace(&caller, &request.name)?;
+        let fleet = self.0.ledger.fleet();
+        reply(v1::GetWorkspaceResponse { workspace: Some(views::workspace(&fleet, &name, fleet.workspace(&name)?)) })
+    }
+
+    async fn configure_workspace(
+        &self,
+        request: Request<v1::ConfigureWorkspaceRequest>,
+    ) -> Reply<v1::ConfigureWorkspaceResponse> {
+        let (caller, request) = self.open(request)?;
+        let name = self.workspace(&caller, &request.name)?;
+        let rules = request.health_rules.map(|list| list.rules);
+        let validate = move || {
+            rules.as_deref().map_or(Ok(()), health::validate)?;
+            Ok(rules)
+        };
+        let rules = self.0.bundles.heavy(validate).await?;
+        let written = self.0.ledger.write(caller.intent(request.validate_only), move |tx| {
+            let outcome = match rules {
+                Some(rules) => health_rules::set(tx, &name, rules)?,
+                None => Outcome::Unchanged,
+            };
+            let workspace = views::workspace(tx, &name, tx.workspace(&name)?);
+            Ok(v1::ConfigureWorkspaceResponse { workspace: Some(workspace), outcome: outcome.to_string() })
+        });
+        reply(written.await?)
     }
 
     async fn delete_workspace(

@@ -1,6 +1,7 @@
 //! Turns what users bring into Works and Clusters. Every error names its file and line.
 
 mod foreign;
+pub(crate) mod health_rules;
 mod karmada;
 mod ocm;
 pub(crate) mod source;

@@ -28,6 +28,12 @@ impl Source {
         read.map_err(|invalid| self.explain(invalid))
     }
 
+    /// For a file that holds something other than objects.
+    pub(super) fn documents(&self) -> Result<Vec<Value>, Invalid> {
+        let values = manifest::documents(&self.text).map(|document| document.map(|document| document.value));
+        values.collect::<Result<_, _>>().map_err(|error| self.explain(at_line(&self.name, error)))
+    }
+
     /// Adds which tool the file is for, or what pasting may have done to it. The parser stumbles for another reason.
     fn explain(&self, invalid: Invalid) -> Invalid {
         if let Some(command) = renderer_of(Path::new(&self.name)) {

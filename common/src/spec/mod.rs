@@ -2,6 +2,7 @@
 
 pub mod cel;
 pub mod feedback;
+pub mod health;
 pub mod marks;
 mod placement;
 pub mod policy;

@@ -24,7 +24,7 @@ use towline_common::{
     names::{Labels, Name},
     states::Role,
 };
-use towline_proto::v1::WorkSpec;
+use towline_proto::v1::{HealthRule, WorkSpec};
 pub(crate) use works::*;
 
 use super::FleetError;
@@ -114,6 +114,8 @@ pub(crate) struct Workspace {
     pub(crate) uid: String,
     pub(crate) created: Time,
     pub(crate) salt: [u8; 16],
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "each_as_protobuf")]
+    pub(crate) health_rules: Vec<HealthRule>,
 }
 
 /// What Works and clusters have in common.
@@ -223,5 +225,18 @@ mod as_protobuf {
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<WorkSpec>, D::Error> {
         let encoded = Encoded::<WorkSpec>::deserialize(deserializer)?;
         WorkSpec::decode(&encoded.0[..]).map(Arc::new).map_err(D::Error::custom)
+    }
+}
+
+mod each_as_protobuf {
+    use super::{Deserialize, Deserializer, Encoded, Error, HealthRule, Message, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(rules: &[HealthRule], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(rules.iter().map(Encoded::new))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<HealthRule>, D::Error> {
+        let encoded = Vec::<Encoded<HealthRule>>::deserialize(deserializer)?;
+        encoded.iter().map(|rule| HealthRule::decode(&rule.0[..]).map_err(D::Error::custom)).collect()
     }
 }

@@ -96,6 +96,8 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
         ("WorkService/UndoRollout", EDITORS, change("app")),
         ("WorkspaceService/CreateWorkspace", &[BrokerAdmin], json!({"name": "new", "validateOnly": true})),
         ("WorkspaceService/ListWorkspaces", &[BrokerAdmin], json!({})),
+        ("WorkspaceService/GetWorkspace", VIEWERS, json!({"name": "default"})),
+        ("WorkspaceService/ConfigureWorkspace", ADMINS, json!({"name": "default", "validateOnly": true})),
         ("WorkspaceService/DeleteWorkspace", &[BrokerAdmin], json!({"name": "elsewhere", "validateOnly": true})),
     ];
     rows.into_iter().map(|(method, callers, request)| (method, (callers, request))).collect()
