@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_common::{
-    manifest::{ObjectId, split_api_version},
+    manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version},
     spec::{
         marks::{KeepMark, Occasion},
         policy::{Deletion, Existing, OnImmutable, Update},
@@ -24,16 +24,15 @@ use super::decide::{
     health::has_old_pods,
     jobs::Outcome,
     live::{Live, Stamp},
-    ownership::{Owner, is_part_of_agent, marks, own_stamp},
+    ownership::{Owner, is_made_by_cluster, is_part_of_agent, is_untouched, marks, own_stamp},
     plan::{Plan, Target},
     settling::PodEvidence,
     sparing::Safeguards,
     step::Action,
 };
+use super::writing::Writer;
 use crate::member::{ApiError, Call, Member, Resource, escape};
 
-/// An apply with a version that no object has creates an absent object, and conflicts with a present one.
-const NO_OBJECTS_VERSION: &str = "1";
 const REMOVAL_ATTEMPTS: u32 = 3;
 
 pub(super) struct Caller<'a> {
@@ -53,6 +52,9 @@ pub(super) enum Written {
     /// With when the pods began to be read.
     Crashes(PodEvidence, Instant),
     Outcome(Option<Outcome>),
+    Excuse(Option<Finding>),
+    /// The hook has been deleted, or had gone.
+    Discarded,
 }
 
 /// What a request for a wanted object goes by, beside the object itself.
@@ -69,6 +71,8 @@ pub(super) struct Setting {
     pub(super) settle: Duration,
     /// Of the Job's run that is on record, or empty.
     pub(super) job_uid: String,
+    /// The manifest that the object was last given, if that was another and is known.
+    pub(super) former: Option<Arc<str>>,
 }
 
 /// What is to become of an object that has left its Work.
@@ -96,6 +100,10 @@ pub(super) enum Ending {
 impl Caller<'_> {
     pub(super) fn path(&self, id: &ObjectId) -> String {
         self.resource.path(&id.namespace, &id.name)
+    }
+
+    fn writer<'a>(&'a self, target: &'a Target) -> Writer<'a> {
+        Writer { caller: self, target, is_dry_run: false }
     }
 
     pub(super) async fn object(&self, call: Call) -> Result<Arc<Live>, ApiError> {
@@ -143,6 +151,13 @@ impl Caller<'_> {
             (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, setting).await,
             (Action::Rerun, Some(live)) => self.recreate(target, &stamp, live, &setting.plan.rules).await,
             (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await,
+            (Action::Label, Some(live)) => {
+                self.writer(target).label(&reconciled(target, &live.value(), false), live).await
+            }
+            (Action::Discard, Some(live)) => match self.discard(id, live, &setting.plan.rules).await {
+                Ok(()) => return Ok(Written::Discarded),
+                Err(error) => Err(error),
+            },
             _ => return Ok(Written::Object { live: self.get(id).await?, is_our_write: false }),
         };
         match written {
@@ -176,6 +191,7 @@ impl Caller<'_> {
                     stamp.sequence = ours.sequence;
                 }
             }
+            None if is_made_by_cluster(id) && live.is_some_and(|live| is_untouched(&live.value())) => {}
             None if live.is_some() && !setting.is_repair => stamp.taken = setting.revision,
             None => {}
         }
@@ -203,9 +219,7 @@ impl Caller<'_> {
     }
 
     async fn create(&self, target: &Target, stamp: &Stamp) -> Result<Arc<Live>, ApiError> {
-        let mut body = self.body(target.manifest(), &target.id, stamp);
-        body["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
-        self.object(Call::apply(&self.path(&target.id), &body)).await
+        self.writer(target).create(self.body(target.manifest(), &target.id, stamp)).await
     }
 
     async fn apply(
@@ -216,9 +230,10 @@ impl Caller<'_> {
         setting: &Setting,
     ) -> Result<Arc<Live>, ApiError> {
         let id = &*target.id;
-        let mut manifest = reconciled(target, &live.value(), setting.is_autoscaled);
+        let object = live.value();
+        let mut manifest = reconciled(target, &object, setting.is_autoscaled);
         if setting.is_rollback && id.is("", "PersistentVolumeClaim") {
-            keep_claim_size(&mut manifest, &live.value());
+            keep_claim_size(&mut manifest, &object);
         }
         // A busy status would make every apply conflict, so the version is named only where something was read from it.
         let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
@@ -228,7 +243,8 @@ impl Caller<'_> {
             body["metadata"]["resourceVersion"] = Value::from(&*live.version);
         }
         self.check_rivals(target, &body, None).await?;
-        match self.object(Call::apply(&self.path(id), &body)).await {
+        let former = setting.former.as_deref().and_then(|former| serde_json::from_str(former).ok());
+        match self.writer(target).update(&body, &object, former.as_ref()).await {
             Err(error) => {
                 self.check_recreation(target, live, &setting.plan.rules, error)?;
                 self.recreate(target, stamp, live, &setting.plan.rules).await
@@ -280,7 +296,6 @@ impl Caller<'_> {
         }
     }
 
-    /// The server validates and admits a create before it notices that the name is taken, so a conflict means "valid".
     async fn recreate(
         &self,
         target: &Target,
@@ -288,16 +303,19 @@ impl Caller<'_> {
         live: &Live,
         rules: &Rules,
     ) -> Result<Arc<Live>, ApiError> {
-        let trial = format!("{}?dryRun=All&fieldValidation=Strict", self.resource.collection(&target.id.namespace));
-        match self.member.send(Call::post(trial, &self.body(target.manifest(), &target.id, stamp))).await {
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => {}
-        }
-        let may_delete = |claim: &ObjectId| rules.deletion(claim, None) == Deletion::Delete;
-        let untied = self.untie_claims(&target.id, live, &may_delete).await?;
-        self.delete(&target.id, json!({"uid": live.uid})).await?;
-        self.delete_doomed_claims(&untied).await;
+        let body = self.body(target.manifest(), &target.id, stamp);
+        self.writer(target).check_replacement(&body, &live.value()).await?;
+        self.discard(&target.id, live, rules).await?;
         self.create(target, stamp).await
+    }
+
+    /// Deletes an object that is still in its Work, and leaves its claims.
+    async fn discard(&self, id: &ObjectId, live: &Live, rules: &Rules) -> Result<(), ApiError> {
+        let may_delete = |claim: &ObjectId| rules.deletion(claim, None) == Deletion::Delete;
+        let untied = self.untie_claims(id, live, &may_delete).await?;
+        self.delete(id, json!({"uid": live.uid})).await?;
+        self.delete_doomed_claims(&untied).await;
+        Ok(())
     }
 
     async fn adopt(
@@ -320,6 +338,20 @@ impl Caller<'_> {
         let mut metadata = marks(stamp);
         metadata["resourceVersion"] = Value::from(&*live.version);
         self.object(Call::merge(&self.path(id), &json!({"metadata": metadata}))).await
+    }
+
+    /// Takes our fields off an object that Kubernetes would only make again. To delete a namespace's default
+    /// ServiceAccount would void the tokens of its pods.
+    async fn empty(&self, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
+        let metadata = json!({"name": id.name, "uid": live.uid, "resourceVersion": live.version});
+        let bare = json!({"apiVersion": self.resource.api_version, "kind": id.kind, "metadata": metadata});
+        let emptied = self.object(Call::apply(&self.path(id), &bare)).await?;
+        if emptied.stamp.is_some() || emptied.label.is_some() {
+            let unmarked =
+                json!({"uid": live.uid, "labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
+            self.object(Call::merge(&self.path(id), &json!({"metadata": unmarked}))).await?;
+        }
+        Ok(())
     }
 
     /// Returns the finalizers that it waits for, if it is still there.
@@ -359,6 +391,7 @@ impl Caller<'_> {
             let release = |handed| Stamp { released: true, sequence: parting.sequence, handed, ..stamp };
             let outcome = match (fate, &live.finalizers) {
                 (Fate::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
+                (Fate::Delete, None) if is_made_by_cluster(id) => self.empty(id, &live).await.map(|()| Ending::Gone),
                 (Fate::Delete, None) => {
                     let found = self.untie_claims(id, &live, parting.may_delete_claim).await?;
                     if !found.kept.is_empty() {

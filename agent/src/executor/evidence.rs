@@ -80,7 +80,7 @@ impl Caller<'_> {
     }
 
     /// Those that can be read, of the object with this UID in the namespace of `id`.
-    async fn events_of(&self, id: &ObjectId, uid: &str) -> Vec<Value> {
+    pub(super) async fn events_of(&self, id: &ObjectId, uid: &str) -> Vec<Value> {
         let selector = format!("involvedObject.uid={uid}");
         let query = format!("/api/v1/namespaces/{}/events?fieldSelector={}", escape(&id.namespace), escape(&selector));
         let mut events = Vec::new();

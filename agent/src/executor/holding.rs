@@ -12,13 +12,14 @@ use towline_common::{
         rules::{DeletionChoice, Rules},
     },
 };
-use towline_proto::v1::Directive;
+use towline_proto::v1::{Directive, HealthRule};
 
 use super::decide::{
+    hooks::{Delivery, DeliveryKind},
     jobs::{Runs, Transition},
     live::Live,
     ownership::is_part_of_agent,
-    plan::{Plan, Target, Turn},
+    plan::{Plan, Target, Turn, Wave},
     sparing::Safeguards,
 };
 
@@ -94,6 +95,19 @@ impl Progress {
         }
     }
 
+    /// The delivery that `new` content is. One that only divides replicas anew goes on with the last.
+    pub(super) fn delivery_of(&self, new: &Plan, directive: &Directive) -> Delivery {
+        let begin = |kind| Delivery { kind, sequence: directive.sequence };
+        let Some(active) = &self.active else { return begin(DeliveryKind::Unknown) };
+        let is_rescaled = || active.content.plan.as_ref().is_ok_and(|old| old.is_rescaled(new));
+        match self.transition_to(directive) {
+            _ if new.has_hooks && active.revision == directive.revision && is_rescaled() => active.delivery,
+            _ if !active.is_installed() => begin(active.delivery.kind),
+            Transition::Rollback(_) => begin(DeliveryKind::Rollback),
+            Transition::Forward | Transition::PastMissedRollback => begin(DeliveryKind::Upgrade),
+        }
+    }
+
     /// What a target of the active revision becomes when it leaves on these terms.
     pub(super) fn leftover(&self, plan: &Plan, target: &Target, was_ours: bool, terms: &Terms) -> Leftover {
         Leftover {
@@ -132,11 +146,26 @@ pub(super) struct Active {
     pub(super) revision: u32,
     pub(super) sequence: u64,
     /// The last wave that has started. It stays open even if an earlier one falls ill.
-    pub(super) wave: [i32; 3],
+    pub(super) wave: Wave,
+    pub(super) delivery: Delivery,
     /// Every object has been applied once.
     pub(super) is_complete: bool,
     /// It has been Healthy once, so nothing was left of earlier revisions.
     pub(super) was_healthy: bool,
+}
+
+impl Active {
+    pub(super) fn plan(&self, health_rules: &[HealthRule]) -> Option<Arc<Plan>> {
+        Some(self.content.plan.as_ref().ok()?.fitted(self.delivery, self.wave, health_rules))
+    }
+
+    /// Whether the Work has got past its pre-install hooks on this cluster.
+    fn is_installed(&self) -> bool {
+        let has_begun =
+            |plan: Arc<Plan>| plan.targets.iter().any(|it| it.tells_of_install() && it.turn.wave <= self.wave);
+        let is_first = matches!(self.delivery.kind, DeliveryKind::Install | DeliveryKind::Unknown);
+        !is_first || self.is_complete || self.plan(&[]).is_some_and(has_begun)
+    }
 }
 
 #[derive(Clone)]

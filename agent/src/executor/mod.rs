@@ -5,6 +5,7 @@ mod claims;
 mod decide;
 mod errands;
 mod evidence;
+mod excuses;
 mod holding;
 mod intake;
 mod lanes;
@@ -14,6 +15,7 @@ mod run;
 mod saved;
 mod stuck_pods;
 mod watches;
+mod writing;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -57,6 +59,7 @@ pub(crate) struct Executor {
     unsaved: Changes,
     discovery: Discovery,
     watches: watches::Watches,
+    excuses: excuses::Excuses,
     lanes: lanes::Lanes,
     stop: CancellationToken,
 }
@@ -77,6 +80,7 @@ impl Running {
             unsaved: Changes::default(),
             discovery: Discovery::new(context.secrets.member.clone()),
             watches: watches::Watches::default(),
+            excuses: excuses::Excuses::default(),
             lanes: lanes::Lanes::new(context.pace),
             stop: CancellationToken::new(),
             context,

@@ -151,6 +151,17 @@ impl Registry {
         others.find(|(_, slot)| slot.wants(id)).map(|(other, _)| other.name.clone())
     }
 
+    /// The other Works that would write this object, each with its manifest for it.
+    pub(super) fn other_manifests(&self, work: &WorkKey, id: &ObjectId) -> Vec<(WorkKey, Arc<str>)> {
+        let others = self.claimants(id).filter(|(other, slot)| *other != work && slot.wants(id));
+        let manifest = |(other, slot): (&WorkKey, &Slot)| {
+            let plan = slot.orders.content.as_deref().and_then(plan_of)?;
+            let target = plan.matching(id).find(|target| !target.creates_only())?;
+            Some((other.clone(), target.text()))
+        };
+        others.filter_map(manifest).collect()
+    }
+
     pub(super) fn has_claim(&self, matches: impl Fn(&ObjectId) -> bool) -> bool {
         self.claims.iter().any(|(id, _)| matches(id))
     }

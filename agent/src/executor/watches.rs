@@ -229,7 +229,7 @@ impl Mirror {
             cache.insert(live);
         } else {
             cache.remove(&spot(&live));
-            if self.resource.kind == "Job" && !claimants.is_empty() {
+            if matches!(&*self.resource.kind, "Job" | "Pod") && !claimants.is_empty() {
                 cache.ended.insert(spot(&live), live);
             }
         }

@@ -49,7 +49,6 @@ impl Resource {
     }
 
     /// "PLURAL.GROUP": the name of its CustomResourceDefinition, if it has one.
-    #[allow(dead_code)]
     pub(crate) fn definition_name(&self) -> String {
         format!("{}.{}", self.plural, split_api_version(&self.api_version).0)
     }

@@ -69,6 +69,22 @@ pub(crate) fn version_number(version: &str) -> u64 {
     version.parse().unwrap_or(0)
 }
 
+/// The server reads an apply as YAML 1.1, which refuses some characters that JSON allows, and takes others for line breaks.
+fn safe_in_yaml(json: Vec<u8>) -> Vec<u8> {
+    let is_unsafe =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let Some(text) = str::from_utf8(&json).ok().filter(|text| text.contains(is_unsafe)) else { return json };
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into_bytes()
+}
+
 impl Call {
     pub(crate) fn get(path: impl Into<String>) -> Self {
         Self { method: Method::GET, path: path.into(), header: None, body: Vec::new(), urgent: None, is_dry_run: false }
@@ -80,13 +96,23 @@ impl Call {
     }
 
     pub(crate) fn apply(path: &str, object: &impl Serialize) -> Self {
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict");
-        Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
+        Self::apply_as(FIELD_MANAGER, true, path, object)
     }
 
     pub(crate) fn apply_unforced(path: &str, object: &impl Serialize) -> Self {
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}");
-        Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
+        Self::apply_as(FIELD_MANAGER, false, path, object)
+    }
+
+    pub(crate) fn apply_as(manager: &str, is_forced: bool, path: &str, object: &impl Serialize) -> Self {
+        let path = format!("{path}?fieldManager={}&force={is_forced}&fieldValidation=Strict", escape(manager));
+        let call = Self::write(Method::PATCH, path, "application/apply-patch+yaml", object);
+        Self { body: safe_in_yaml(call.body), ..call }
+    }
+
+    /// A merge patch that carries a manifest, whose unknown fields are errors.
+    pub(crate) fn merge_strictly(path: &str, patch: &impl Serialize) -> Self {
+        let call = Self::merge(path, patch);
+        Self { path: format!("{}&fieldValidation=Strict", call.path), ..call }
     }
 
     pub(crate) fn merge(path: &str, patch: &impl Serialize) -> Self {

@@ -78,6 +78,7 @@ impl Draft {
         let namespaces = Place { api_version: "v1".into(), kind: "Namespace".into(), namespace: String::new() };
         let places = places.chain(spec.create_namespace.then_some(namespaces)).collect();
         let (objects, mut warnings) = (set.objects.keys().cloned().collect(), std::mem::take(&mut set.warnings));
+        warnings.append(&mut set.remarks);
 
         for names in [Some(&mut spec.depends_on), spec.placement.as_mut().map(|placement| &mut placement.clusters)]
             .into_iter()

@@ -96,7 +96,7 @@ fn check_identity(id: &ObjectId, object: &Value, default_namespace: &str) -> Res
 
 fn collect(set: &mut ManifestSet, written: &ObjectId, object: Value, default_namespace: &str) -> Result<(), String> {
     let id = ObjectId::of(&object, default_namespace).and_then(|id| id.check_final().map(|()| id));
-    let (id, had) = (id.map_err(|problem| format!("{written}: {problem}"))?, set.objects.len());
+    let id = id.map_err(|problem| format!("{written}: {problem}"))?;
     // The set would take the items for objects, and quote their kinds and names, which may hold secrets.
     if id.kind.ends_with("List") && object.get("items").is_some_and(|items| items.is_array() || items.is_null()) {
         return Err(format!("{written}: it may not be turned into a list"));
@@ -106,8 +106,8 @@ fn collect(set: &mut ManifestSet, written: &ObjectId, object: Value, default_nam
         false => invalid.to_string(),
     })?;
     // An object that dropped out here would be pruned from the cluster.
-    if set.objects.len() == had {
-        return Err(format!("{written}: it may not be turned into a Helm hook that is skipped"));
+    if !set.objects.contains_key(&id) {
+        return Err(format!("{written}: it may not be turned into a hook that is skipped"));
     }
     Ok(())
 }

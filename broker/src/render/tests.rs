@@ -157,7 +157,7 @@ fn spelling_makes_no_difference_and_an_idle_override_is_pointed_out() {
 
 #[test]
 fn the_result_is_checked_like_any_manifests() {
-    let named = || spec(&[map("${cluster.labels.a.io/b}", json!({})), map("taken", json!({}))], vec![]);
+    let named = || spec(&[map("${cluster.labels.a.io/b}", json!({})), map("taken", json!({"a": "b"}))], vec![]);
     let with = |value| rendered(named(), &[("labels.a.io/b", value)]);
     assert_eq!(with("free").unwrap()[0]["metadata"]["name"], "free");
     assert!(with("taken").unwrap_err().contains("given twice"));
@@ -166,7 +166,7 @@ fn the_result_is_checked_like_any_manifests() {
     assert!(rendered(named(), &[]).unwrap_err().contains("no value for ${cluster.labels.a.io/b}"));
 
     let hook = merge("metadata: {annotations: {helm.sh/hook: test}}");
-    assert!(rendered(spec(&[map("a", json!({}))], vec![hook]), &[]).unwrap_err().contains("Helm hook"));
+    assert!(rendered(spec(&[map("a", json!({}))], vec![hook]), &[]).unwrap_err().contains("hook that is skipped"));
 }
 
 #[test]

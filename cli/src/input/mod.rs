@@ -55,7 +55,7 @@ impl Kind {
 pub(crate) fn manifests(sources: Vec<Source>, default_namespace: &str) -> Result<ManifestSet, Invalid> {
     let mut set = ManifestSet::new(default_namespace);
     for source in sources {
-        source.visit(&mut |value, origin| match Kind::of(&value) {
+        let warnings = source.visit(&mut |value, origin| match Kind::of(&value) {
             None => set.add(value, origin),
             Some(_) => {
                 let kind = value["kind"].as_str().unwrap_or_default();
@@ -63,6 +63,7 @@ pub(crate) fn manifests(sources: Vec<Source>, default_namespace: &str) -> Result
                 Err(Invalid::new(origin, format!("this is a whole {kind}, not a manifest; {advice}")))
             }
         })?;
+        warnings.into_iter().for_each(|warning| set.warn(warning));
     }
     Ok(set)
 }
@@ -103,7 +104,9 @@ impl Resources {
     ) -> Result<Self, Invalid> {
         let mut all = Self::default();
         for source in sources {
-            source.visit(&mut |value, origin| all.add(value, origin, extra.unwrap_or_default(), workspaces))?;
+            let warnings =
+                source.visit(&mut |value, origin| all.add(value, origin, extra.unwrap_or_default(), workspaces))?;
+            all.warnings.extend(warnings);
         }
         if extra.is_some() && all.works.len() != 1 {
             return Err(Invalid::new("--manifests", format!("-f must hold one Work, and holds {}", all.works.len())));
@@ -150,7 +153,10 @@ impl Resources {
             }
         }
         if matches!(kind, Kind::Work) {
-            extra.iter().try_for_each(|source| source.visit(&mut |value, origin| set.add(value, origin)))?;
+            for source in extra {
+                let warnings = source.visit(&mut |value, origin| set.add(value, origin))?;
+                warnings.into_iter().for_each(|warning| set.warn(warning));
+            }
         }
         let named = |warning| format!("work/{}: {warning}", metadata.name);
         self.warnings.extend(warnings.iter().chain(&set.warnings).map(named));

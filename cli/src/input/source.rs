@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 use towline_common::{
     Invalid,
-    manifest::{self, MAX_TEXT_BYTES, MAX_WORK_BYTES, SyntaxError},
+    manifest::{self, MAX_TEXT_BYTES, MAX_WARNINGS, MAX_WORK_BYTES, SyntaxError},
 };
 
 pub(crate) struct Source {
@@ -19,13 +19,20 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// Calls `visit` with each object and its place, looking inside lists.
-    pub(super) fn visit(&self, visit: &mut dyn FnMut(Value, &str) -> Result<(), Invalid>) -> Result<(), Invalid> {
+    /// Calls `visit` with each object and its place, looking inside lists. Returns the text's warnings.
+    pub(super) fn visit(
+        &self,
+        visit: &mut dyn FnMut(Value, &str) -> Result<(), Invalid>,
+    ) -> Result<Vec<String>, Invalid> {
+        let mut warnings = Vec::new();
         let read = manifest::documents(&self.text).try_for_each(|document| {
             let document = document.map_err(|error| at_line(&self.name, error))?;
-            manifest::unwrap_lists(document.value, &format!("{}:{}", self.name, document.line), visit)
+            let origin = format!("{}:{}", self.name, document.line);
+            warnings.extend(document.warnings.iter().map(|warning| format!("{origin}: {warning}")));
+            warnings.truncate(MAX_WARNINGS);
+            manifest::unwrap_lists(document.value, &origin, visit)
         });
-        read.map_err(|invalid| self.explain(invalid))
+        read.map(|()| warnings).map_err(|invalid| self.explain(invalid))
     }
 
     /// For a file that holds something other than objects.

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Deserializer, Map, Value, value::RawValue};
+use serde_json::{Deserializer, Value, value::RawValue};
 
 use super::{
     Document, SyntaxError,
     encoding::line_after,
+    repeats::RepeatedKeys,
     scalar,
     tree::{self, Weight},
 };
@@ -35,9 +36,16 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, Syn
         let start = values.byte_offset() - raw.len();
         line += line_after(&text.as_bytes()[counted..start]) - 1;
         counted = start;
-        let value = Node { used: &mut Weight::default(), depth: 1 }.deserialize(&mut Deserializer::from_str(raw));
-        Some(value.map(|value| Document { value, line }).map_err(|error| located(&error, line)))
+        Some(document(raw, line))
     })
+}
+
+fn document(text: &str, line: usize) -> Result<Document, SyntaxError> {
+    let mut repeats = RepeatedKeys::default();
+    let root = Node { used: &mut Weight::default(), repeats: &mut repeats, depth: 1 };
+    let value = root.deserialize(&mut Deserializer::from_str(text)).map_err(|error| located(&error, line))?;
+    let warnings = repeats.finish().map_err(|key| SyntaxError { line, problem: key.problem() })?;
+    Ok(Document { value, line, warnings })
 }
 
 fn located(error: &serde_json::Error, first_line: usize) -> SyntaxError {
@@ -49,6 +57,7 @@ fn located(error: &serde_json::Error, first_line: usize) -> SyntaxError {
 
 struct Node<'a> {
     used: &'a mut Weight,
+    repeats: &'a mut RepeatedKeys,
     depth: usize,
 }
 
@@ -63,7 +72,7 @@ impl Node<'_> {
     }
 
     fn child(&mut self) -> Node<'_> {
-        Node { used: self.used, depth: self.depth + 1 }
+        Node { used: self.used, repeats: self.repeats, depth: self.depth + 1 }
     }
 }
 
@@ -116,12 +125,12 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
         self.open(Weight::MAP)?;
-        let mut fields = Map::new();
+        let mut map = self.repeats.open_map();
         while let Some(key) = access.next_key::<String>()? {
             self.used.add(Weight::of_text(&key)).map_err(Error::custom)?;
             let value = access.next_value_seed(self.child())?;
-            tree::insert(&mut fields, key, value).map_err(Error::custom)?;
+            self.repeats.insert(&mut map, key, value, None);
         }
-        Ok(fields.into())
+        self.repeats.close_map(map).map(Value::from).map_err(|key| Error::custom(key.problem()))
     }
 }

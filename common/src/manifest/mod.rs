@@ -4,9 +4,11 @@ pub mod change;
 mod differ;
 mod encoding;
 mod exported;
+pub mod hook;
 mod json;
 pub mod masking;
 mod object;
+mod repeats;
 mod scalar;
 pub mod secret;
 mod set;
@@ -18,10 +20,10 @@ mod yaml;
 
 pub use differ::Differ;
 pub use encoding::decode;
-pub use object::{Hook, OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
+pub use object::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
 use serde_json::Value;
 pub use set::{Manifest, ManifestSet, unwrap_lists};
-pub use tree::depth;
+pub use tree::{depth, drop_nulls};
 
 pub const MAX_WORK_BYTES: usize = 64 << 20;
 pub const MAX_WORK_OBJECTS: usize = 10_000;
@@ -29,11 +31,13 @@ pub const MAX_OBJECT_BYTES: usize = 3 << 20;
 pub const MAX_OBJECT_DEPTH: usize = 120;
 /// Indentation and comments make a text larger than what it holds.
 pub const MAX_TEXT_BYTES: usize = 2 * MAX_WORK_BYTES;
+pub const MAX_WARNINGS: usize = 100;
 
 /// One YAML document or JSON value that is not empty.
 pub struct Document {
     pub value: Value,
     pub line: usize,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -121,32 +121,3 @@ fn is_known_cluster_scoped(group: &str, kind: &str) -> bool {
         _ => false,
     }
 }
-
-/// What a Helm hook becomes, there being no Helm to run it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hook {
-    Before {
-        weight: i32,
-    },
-    After {
-        weight: i32,
-    },
-    /// For tests, deletion and rollback.
-    Skipped,
-}
-
-impl Hook {
-    pub fn of(object: &Value) -> Option<Self> {
-        let annotations = &object["metadata"]["annotations"];
-        let events = annotations["helm.sh/hook"].as_str()?;
-        let has = |wanted: &[&str]| events.split(',').any(|event| wanted.contains(&event.trim()));
-        let weight = annotations["helm.sh/hook-weight"].as_str().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
-        Some(if has(&["pre-install", "pre-upgrade", "crd-install"]) {
-            Self::Before { weight }
-        } else if has(&["post-install", "post-upgrade"]) {
-            Self::After { weight }
-        } else {
-            Self::Skipped
-        })
-    }
-}

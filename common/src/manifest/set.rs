@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    Hook, MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WORK_BYTES, MAX_WORK_OBJECTS, ObjectId, documents, exported, secret,
-    tree,
+    MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WARNINGS, MAX_WORK_BYTES, MAX_WORK_OBJECTS, ObjectId, documents, exported,
+    hook::{self, Hook},
+    repeats::repeated_items,
+    secret, tree,
 };
 use crate::{Invalid, text::quote};
 
@@ -23,18 +25,28 @@ pub struct ManifestSet {
     bytes: usize,
     pub objects: BTreeMap<ObjectId, Manifest>,
     pub warnings: Vec<String>,
+    /// Warnings that the normal form still earns. They are left to the broker, so that a user gets each once.
+    pub remarks: Vec<String>,
 }
 
 impl ManifestSet {
     pub fn new(default_namespace: &str) -> Self {
-        Self { default_namespace: default_namespace.into(), bytes: 0, objects: BTreeMap::new(), warnings: Vec::new() }
+        Self {
+            default_namespace: default_namespace.into(),
+            bytes: 0,
+            objects: BTreeMap::new(),
+            warnings: Vec::new(),
+            remarks: Vec::new(),
+        }
     }
 
     /// `source` names the text in errors.
     pub fn add_text(&mut self, text: &str, source: &str) -> Result<(), Invalid> {
         for document in documents(text) {
             let document = document.map_err(|error| Invalid::new(format!("{source}:{}", error.line), error.problem))?;
-            self.add(document.value, &format!("{source}:{}", document.line))?;
+            let origin = format!("{source}:{}", document.line);
+            self.add(document.value, &origin)?;
+            document.warnings.iter().for_each(|warning| self.warn(format!("{origin}: {warning}")));
         }
         Ok(())
     }
@@ -55,11 +67,12 @@ impl ManifestSet {
         {
             return Err("this is input for kustomize; pass the output of `kustomize build` instead".into());
         }
+        hook::name_generated(&mut object);
         let id = ObjectId::of(&object, &self.default_namespace)?;
         let on_object = |problem: String| format!("{id}: {problem}");
         check_metadata(&object["metadata"]).map_err(on_object)?;
-        if Hook::of(&object) == Some(Hook::Skipped) {
-            self.warn(format!("{id}: skipped, as it is a Helm test, delete or rollback hook"));
+        if Hook::of(&object).is_some_and(|hook| hook.never_runs()) {
+            self.warn(format!("{id}: skipped, as it is a hook that runs at neither an install nor an upgrade"));
             return Ok(());
         }
         if let Some(warning) = exported::clean(&mut object, &id) {
@@ -78,6 +91,16 @@ impl ManifestSet {
         if json.contains(secret::REDACTED) {
             return Err(on_object(format!("it holds {}, which is a redaction and not a real value", secret::REDACTED)));
         }
+        if let Some(first) = self.objects.get(&id) {
+            let twice = format!("{id} is given twice; it is also at {}", first.origin);
+            if !is_same(&first.json, object) {
+                return Err(format!("{twice}, and differs there"));
+            }
+            self.warn(twice);
+            return Ok(());
+        }
+        self.remarks.extend(repeated_items(&object).into_iter().map(on_object));
+        self.remarks.truncate(MAX_WARNINGS);
         self.bytes += json.len();
         if json.len() > MAX_OBJECT_BYTES {
             return Err(on_object(format!(
@@ -97,16 +120,13 @@ impl ManifestSet {
                 "the manifests are over the limit of {MAX_WORK_OBJECTS} objects for a Work; split them into several"
             ));
         }
-        if let Some(first) = self.objects.get(&id) {
-            return Err(format!("{id} is given twice; it is also at {}", first.origin));
-        }
         let api_version = object["apiVersion"].as_str().unwrap_or_default().to_owned();
         self.objects.insert(id, Manifest { api_version, json, origin: origin.into() });
         Ok(())
     }
 
-    fn warn(&mut self, warning: String) {
-        if self.warnings.len() < 100 {
+    pub fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS {
             self.warnings.push(warning);
         }
     }
@@ -114,6 +134,16 @@ impl ManifestSet {
     pub fn into_texts(self) -> Vec<String> {
         self.objects.into_values().map(|manifest| manifest.json).collect()
     }
+}
+
+/// For two objects with one identity, of which only one may name its namespace.
+fn is_same(first: &str, second: Value) -> bool {
+    let meaning = |mut object: Value| {
+        object["metadata"]["namespace"] = Value::Null;
+        tree::drop_nulls(&mut object);
+        object
+    };
+    serde_json::from_str(first).is_ok_and(|first| meaning(first) == meaning(second))
 }
 
 /// Calls `visit` with the value, or with each item if it is a List or an array.

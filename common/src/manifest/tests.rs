@@ -64,18 +64,68 @@ fn errors_name_the_line_and_the_cause() {
     let cases = [
         (format!("{MAP}---\n\napiVersion: v1\nmetadata: {{name: b}}"), "f:6: the manifest has no kind"),
         ("apiVersion: v1\nkind: Pod".into(), "f:1: the Pod has no metadata.name"),
-        (format!("{MAP}---\n{MAP}"), "f:5: ConfigMap/default/a is given twice; it is also at f:1"),
+        (format!("{MAP}---\n{MAP}data: {{a: b}}"), "f:5: ConfigMap/default/a is given twice; it is also at f:1"),
         (format!("{MAP}kind: Pod"), "f:4: the key \"kind\" is given twice with different values; is a '---' missing"),
         (format!("{MAP}data:\n  a: b\n c: d"), "f:6: invalid YAML"),
         (format!("{MAP}data: {{{{ .Values.x }}}}"), "f:4: a key is a list or a map"),
         ("{\"kind\": \"Pod\",\n\"a\": }}".into(), "f:2: invalid JSON"),
-        ("{\"a\": 1,\n\"a\": 2}".into(), "f:2: the key \"a\" is given twice"),
+        ("{\"a\": 1,\n\"a\": 2}".into(), "f:1: the key \"a\" is given twice"),
         ("just words".into(), "f:1: this is not a Kubernetes object"),
         ("kind: List\nitems: [{kind: Pod}]".into(), "f:1, items[0]: the Pod has no apiVersion"),
     ];
     for (text, expected) in cases {
         assert!(refusal(&text).starts_with(expected), "{} is not {expected}", refusal(&text));
     }
+}
+
+#[test]
+fn what_kubectl_takes_twice_is_taken_with_a_warning() {
+    let read = |text: &str| {
+        let mut set = ManifestSet::new("");
+        set.add_text(text, "f").unwrap();
+        set.warnings.append(&mut set.remarks);
+        assert_eq!(set.warnings.len(), 1, "{text}");
+        (set.warnings.remove(0), set.into_texts())
+    };
+    let (warning, texts) = read(&format!("{MAP}data:\n  k: first\n  k: last"));
+    assert_eq!(warning, "f:1: the key \"k\" is given again on line 6; the last value counts");
+    assert!(texts[0].contains("last") && !texts[0].contains("first"));
+    let json =
+        r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "first", "k": "last"}}"#;
+    assert_eq!(read(json).1, texts);
+    assert_eq!(read(&format!("{MAP}---\n{}", MAP.replace("name: a", "name: a, namespace: default"))).1.len(), 1);
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: main\n";
+    assert!(read(&format!("{pod}    env: [{{name: A}}, {{name: A}}]")).0.ends_with("the variable \"A\" twice"));
+    let ports = "[{containerPort: 53}, {containerPort: 53, protocol: UDP}, {containerPort: 53, protocol: TCP}]";
+    assert!(read(&format!("{pod}    ports: {ports}")).0.ends_with("the port 53/TCP twice"));
+}
+
+#[test]
+fn a_repeated_key_is_refused_where_it_would_lose_an_object_or_a_works_setting() {
+    assert!(refusal(&format!("{MAP}{}", MAP.replace("name: a", "name: b"))).contains("is a '---' missing"));
+    let work =
+        |spec: &str| documents(&format!("apiVersion: towline.dev/v1\nkind: Work\nspec: {spec}")).all(|it| it.is_ok());
+    assert!(!work("{suspend: true, suspend: false}"));
+    assert!(work("{manifests: [{apiVersion: v1, kind: ConfigMap, data: {k: a, k: b}}]}"));
+}
+
+#[test]
+fn any_number_of_comments_may_follow_a_key() {
+    let read = value(&format!("data:\n{}  mode: fast\nlist:\n{0}- 1", "  # option: off\n".repeat(5000)));
+    assert_eq!(read, json!({"data": {"mode": "fast"}, "list": [1]}));
+}
+
+#[test]
+fn hooks_that_never_run_are_left_out_and_one_without_a_name_gets_one() {
+    let job = |key: &str, events: &str| {
+        let metadata = json!({"generateName": "migrate-", "annotations": {key: events}});
+        objects(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata}).to_string())
+    };
+    for events in ["PreDelete", "PostDelete", "SyncFail", "Skip"] {
+        assert!(job("argocd.argoproj.io/hook", events).is_empty());
+    }
+    assert!(job("helm.sh/hook", "test,pre-delete").is_empty());
+    assert_eq!(job("argocd.argoproj.io/hook", "SyncFail, PreSync")[0]["metadata"]["name"], "migrate-hook");
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! The rules that hold while a document is built, whether from YAML or JSON.
 
-use serde_json::{Map, Value, map::Entry};
+use serde_json::Value;
 
 use super::{MAX_OBJECT_DEPTH, MAX_WORK_BYTES};
-use crate::text::quote;
 
 /// An object may sit inside a Work or a List, a few levels down.
 const MAX_DEPTH: usize = MAX_OBJECT_DEPTH + 6;
@@ -56,16 +55,14 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-/// Charts often repeat a label, which is harmless. Two values for one key are a mistake that kubectl would hide.
-pub(super) fn insert(map: &mut Map<String, Value>, key: String, value: Value) -> Result<(), String> {
-    match map.entry(key) {
-        Entry::Vacant(slot) => drop(slot.insert(value)),
-        Entry::Occupied(slot) if *slot.get() == value => {}
-        Entry::Occupied(slot) => {
-            let is_top_level = ["apiVersion", "kind", "metadata"].contains(&slot.key().as_str());
-            let hint = if is_top_level { "; is a '---' missing between two objects?" } else { "; keep one" };
-            return Err(format!("the key {} is given twice with different values{hint}", quote(slot.key())));
+/// Takes out each key whose value is null, which means that it is absent. A null item of a list stays.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
         }
+        _ => {}
     }
-    Ok(())
 }

@@ -7,7 +7,9 @@ use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use serde_json::{Map, Value};
 
 use super::{
-    Document, SyntaxError, scalar,
+    Document, SyntaxError,
+    repeats::{RepeatedKey, RepeatedKeys},
+    scalar,
     tree::{self, Weight},
 };
 use crate::text::clip;
@@ -17,11 +19,12 @@ const MAX_COPIED_VALUES: usize = 1_000_000;
 
 pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, SyntaxError>> {
     let mut reader = Reader {
-        parser: Parser::new_from_str(text),
+        parser: Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false }),
         line: 1,
         used: Weight::default(),
         copied: 0,
         anchors: HashMap::new(),
+        repeats: RepeatedKeys::default(),
     };
     std::iter::from_fn(move || reader.document().transpose())
 }
@@ -32,6 +35,7 @@ struct Reader<'a> {
     used: Weight,
     copied: usize,
     anchors: HashMap<usize, (Value, Weight)>,
+    repeats: RepeatedKeys,
 }
 
 impl<'a> Reader<'a> {
@@ -59,7 +63,9 @@ impl<'a> Reader<'a> {
             Event::StreamEnd => Ok(None),
             event => {
                 let line = self.line;
-                Ok(Some(Document { value: self.node(event, 1)?, line }))
+                let value = self.node(event, 1)?;
+                let warnings = std::mem::take(&mut self.repeats).finish().map_err(repeated)?;
+                Ok(Some(Document { value, line, warnings }))
             }
         }
     }
@@ -121,7 +127,8 @@ impl<'a> Reader<'a> {
     fn mapping(&mut self, depth: usize) -> Result<Value, SyntaxError> {
         tree::check_depth(depth).map_err(|problem| self.error(problem))?;
         self.spend(Weight::MAP)?;
-        let (mut own, mut merged) = (Map::new(), Map::new());
+        let mut own = self.repeats.open_map();
+        let mut merged = Map::new();
         loop {
             let key = match self.event()? {
                 Event::MappingEnd => break,
@@ -131,13 +138,12 @@ impl<'a> Reader<'a> {
             let line = self.line;
             let event = self.event()?;
             let value = self.node(event, depth + 1)?;
-            let added = match key {
-                Some(key) => tree::insert(&mut own, key, value),
-                None => merge(value, &mut own, &mut merged),
-            };
-            added.map_err(|problem| SyntaxError { line, problem })?;
+            match key {
+                Some(key) => self.repeats.insert(&mut own, key, value, Some(line)),
+                None => merge(value, &mut own.fields, &mut merged).map_err(|problem| SyntaxError { line, problem })?,
+            }
         }
-        merged.append(&mut own);
+        merged.append(&mut self.repeats.close_map(own).map_err(repeated)?);
         Ok(merged.into())
     }
 }
@@ -174,6 +180,10 @@ fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, S
         }
         _ => Ok(text.into()),
     }
+}
+
+fn repeated(key: RepeatedKey) -> SyntaxError {
+    SyntaxError { line: key.line.unwrap_or(1), problem: key.problem() }
 }
 
 fn unparsable(error: &ScanError) -> SyntaxError {

@@ -23,6 +23,7 @@ mod names;
 mod network;
 mod operator_hub;
 mod operator_member;
+mod parity;
 mod placing;
 mod previews;
 mod rendering;

@@ -165,7 +165,7 @@ async fn the_outcomes_of_jobs_that_are_cleaned_up_while_the_agent_is_away_are_no
     let signal = config_map(ns, "signal", "1");
     let hook = |name, script: &str| {
         let mut hook = job(ns, name, BUSYBOX);
-        hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-upgrade"});
+        hook["metadata"]["annotations"] = json!({"argocd.argoproj.io/hook": "PreSync"});
         hook["spec"]["ttlSecondsAfterFinished"] = 0.into();
         let container = &mut hook["spec"]["template"]["spec"]["containers"][0];
         container["command"] = json!(["sh", "-c", script]);

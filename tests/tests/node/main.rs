@@ -2,6 +2,7 @@
 
 mod broker_chart;
 mod changes;
+mod hooks;
 mod hub_operator;
 mod joining;
 mod member_operator;

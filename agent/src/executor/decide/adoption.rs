@@ -3,36 +3,12 @@
 use serde_json::{Map, Value, json};
 use towline_common::{install::FIELD_MANAGER, spec::policy::Existing};
 
+use super::{
+    fields::unite,
+    managers::{is_hub_agent, is_installer},
+    patches::applied_entry,
+};
 use crate::member::ApiError;
-
-/// Tools that write whole manifests. Controllers, and one-off commands such as `kubectl rollout restart`, keep theirs.
-pub(super) fn is_installer(manager: &str) -> bool {
-    const KUBECTL: &[&str] = &[
-        "kubectl",
-        "kubectl-client-side-apply",
-        "kubectl-create",
-        "kubectl-replace",
-        "kubectl-last-applied",
-        "before-first-apply",
-    ];
-    const OTHERS: &[&str] = &[
-        "helm",
-        "helm-controller",
-        "kustomize-controller",
-        "argocd-controller",
-        "argocd-application-controller",
-        "Terraform",
-    ];
-    KUBECTL.contains(&manager)
-        || OTHERS.contains(&manager)
-        || is_hub_agent(manager)
-        || manager.starts_with("work-agent")
-}
-
-/// Karmada's or OCM's. One that has a longer name than `work-agent` applies a part of an object that several share.
-fn is_hub_agent(manager: &str) -> bool {
-    matches!(manager, "work" | "work-agent") || manager.starts_with("karmada-")
-}
 
 /// Whether adoption under `existing` takes this manager's fields.
 fn is_replaced(manager: &str, existing: Option<Existing>) -> bool {
@@ -75,13 +51,6 @@ pub(crate) fn take_over(live: &Value, api_version: &str, existing: Option<Existi
             entries.push(entry);
         }
     }
-    entries.push(json!({"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": ours}));
+    entries.push(applied_entry(&api_version.into(), ours));
     has_taken.then_some(entries)
-}
-
-fn unite(all: &mut Value, more: Value) {
-    let (Value::Object(all), Value::Object(more)) = (all, more) else { return };
-    for (key, below) in more {
-        unite(all.entry(key).or_insert_with(|| json!({})), below);
-    }
 }

@@ -3,27 +3,31 @@
 //! Whoever changes or removes a field takes it out of our field set. So a field that is still ours has not drifted,
 //! however the server or a webhook rewrote its value, and no record of the last apply is needed to know that.
 
+use std::collections::VecDeque;
+
 use serde_json::{Map, Value};
 use towline_common::quantity::Quantity;
 
-use super::fields::{Managers, Path};
+use super::fields::{ListKeys, Managers, Path, is_leaf};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Difference {
     pub(super) path: Path,
+    /// The same, as `managedFields` spells it.
+    pub(super) elements: Vec<String>,
     /// Who has the field now. Nobody has one that was removed.
     pub(crate) manager: Option<String>,
 }
 
 pub(super) fn differences(manifest: &Value, live: &Value, managers: &Managers<'_>) -> Vec<Difference> {
-    let mut walk = Walk { path: Vec::new(), found: Vec::new() };
+    let mut walk = Walk { path: Vec::new(), elements: Vec::new(), found: Vec::new() };
     for (key, wanted) in manifest
         .as_object()
         .into_iter()
         .flatten()
         .filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "status"))
     {
-        walk.step(key.clone(), wanted, live.get(key), &managers.below(&format!("f:{key}")));
+        walk.step(key.clone(), format!("f:{key}"), wanted, live.get(key), managers);
     }
     // These name the object, and belong to no manager.
     walk.found
@@ -33,24 +37,24 @@ pub(super) fn differences(manifest: &Value, live: &Value, managers: &Managers<'_
 
 struct Walk {
     path: Path,
+    elements: Vec<String>,
     found: Vec<Difference>,
 }
 
-/// The whole value is owned as one.
-fn is_leaf(fields: &Value) -> bool {
-    fields.as_object().is_some_and(Map::is_empty)
-}
-
 impl Walk {
-    fn step(&mut self, step: String, wanted: &Value, live: Option<&Value>, managers: &Managers<'_>) {
+    fn step(&mut self, step: String, element: String, wanted: &Value, live: Option<&Value>, above: &Managers<'_>) {
+        let managers = &above.below(&element);
         self.path.push(step);
+        self.elements.push(element);
         if self.differs(wanted, live.filter(|live| !live.is_null()), managers) {
             self.found.push(Difference {
                 path: self.path.clone(),
+                elements: self.elements.clone(),
                 manager: managers.others.first().map(|other| other.name.into()),
             });
         }
         self.path.pop();
+        self.elements.pop();
     }
 
     /// Whether the value differs as a whole. Differences inside it are recorded where they are.
@@ -67,12 +71,7 @@ impl Walk {
                 let has_gone =
                     |key: &str, field: &Value| !is_blank(field) && live.and_then(|live| live.get(key)).is_none();
                 for (key, field) in fields.iter().filter(|(key, field)| !is_all_ours || has_gone(key, field)) {
-                    self.step(
-                        key.clone(),
-                        field,
-                        live.and_then(|live| live.get(key)),
-                        &managers.below(&format!("f:{key}")),
-                    );
+                    self.step(key.clone(), format!("f:{key}"), field, live.and_then(|live| live.get(key)), managers);
                 }
                 false
             }
@@ -90,32 +89,23 @@ impl Walk {
     }
 
     fn list_differs(&mut self, wanted: &[Value], live: &[Value], managers: &Managers<'_>) -> bool {
-        let element = managers.elements().find(|element| *element != ".");
-        if element.is_some_and(|element| element.starts_with("v:")) {
-            return wanted
-                .iter()
-                .any(|item| !live.contains(item) && managers.below(&format!("v:{item}")).ours.is_none());
-        }
-        let Some(keys) =
-            element.and_then(|element| serde_json::from_str::<Map<String, Value>>(element.strip_prefix("k:")?).ok())
-        else {
-            return managers.ours.is_none() && !same_items(wanted, live);
+        let keys = match ListKeys::of(managers) {
+            None => return managers.ours.is_none() && !same_items(wanted, live),
+            Some(keys @ ListKeys::Values) => {
+                let is_missing = |item| !live.contains(item) && managers.below(&keys.element(item)).ours.is_none();
+                return wanted.iter().any(is_missing);
+            }
+            Some(keys) => keys,
         };
+        // Where a key is repeated, each item has a twin of its own.
+        let mut unmet: VecDeque<_> = live.iter().collect();
         for (index, item) in wanted.iter().enumerate() {
-            let is_twin = |twin: &&Value| {
-                keys.keys().all(|key| match item.get(key) {
-                    Some(value) => twin.get(key) == Some(value),
-                    None => key != "protocol" || twin.get(key).is_none_or(|protocol| protocol == "TCP"),
-                })
-            };
-            let twin = live.get(index).filter(is_twin).or_else(|| live.iter().find(is_twin));
-            let key: Map<_, _> =
-                keys.keys().filter_map(|key| Some((key.clone(), twin.unwrap_or(item).get(key)?.clone()))).collect();
-            let below = managers.below(&format!("k:{}", Value::Object(key)));
+            let twin = unmet.iter().position(|twin| keys.are_twins(item, twin)).and_then(|at| unmet.remove(at));
+            let element = keys.element(twin.unwrap_or(item));
             match twin {
-                Some(_) => self.step(index.to_string(), item, twin, &below),
+                Some(_) => self.step(index.to_string(), element, item, twin, managers),
                 // A missing item is one difference, not one for each of its fields.
-                None => self.step(index.to_string(), &Value::Bool(true), None, &below),
+                None => self.step(index.to_string(), element, &Value::Bool(true), None, managers),
             }
         }
         false

@@ -5,22 +5,28 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use towline_common::{
     manifest::{masking, secret},
-    text::clip,
+    states::ObjectState,
+    text::{clip, quote, some_of},
 };
 use towline_proto::v1::{Drift, Replicas};
 
 use super::{
     drift::{Difference, differences, quantities},
-    fields::{Managers, keep_live, parse_pointer, pointer},
+    fields::{Manager, Managers, keep_live, parse_pointer, pointer},
     finding::Finding,
     health,
+    hooks::{Part, is_task},
     live::Live,
+    managers::{is_autoscaler, is_hand_or_installer, is_stand_in},
     plan::Target,
-    yielding::{is_autoscaler, yields},
+    sweep::{Why, sweep},
+    yielding::yields,
 };
 use crate::member::Resource;
 
 const REPLICAS: &str = "/spec/replicas";
+/// The reason of a Job that is Healthy without having run.
+pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
 
 /// All that is kept of a comparison, until the object or the target changes.
 #[derive(Clone)]
@@ -37,6 +43,8 @@ pub(crate) struct Examination {
     pub(crate) warnings: Vec<String>,
     /// Finds its pods, if it has any and is not healthy.
     pub(crate) pod_selector: Option<String>,
+    /// It is not Healthy, but its class or its definition may show that it waits by design.
+    pub(crate) may_have_excuse: bool,
 }
 
 /// The manifest as it is to be applied over `live`, with the fields that are not ours to change left as they are.
@@ -47,7 +55,8 @@ pub(crate) fn reconciled(target: &Target, live: &Value, is_autoscaled: bool) -> 
     }
     if !managers.others.is_empty() {
         // Our own share is left out here, as carrying a controller's value once makes the field ours too.
-        let theirs = differences(&manifest, live, &Managers { ours: None, others: managers.others.clone() });
+        let theirs =
+            differences(&manifest, live, &Managers { ours: None, patched: None, others: managers.others.clone() });
         let yielded: Vec<_> =
             theirs.into_iter().filter(|difference| yields(&target.id, &manifest, live, difference)).collect();
         yielded.iter().for_each(|difference| keep_live(&mut manifest, Some(live), &difference.path));
@@ -87,6 +96,7 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
     let mut object = live.value();
     let (drift, is_scaled) =
         if target.is_observed() { Default::default() } else { compare(target, &object, is_autoscaled) };
+    let added_keys = added_keys(target, &object);
     if let Some(fields) = object.as_object_mut() {
         // The items of a list come without these.
         fields.insert("apiVersion".into(), resource.api_version.as_str().into());
@@ -99,6 +109,7 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
     }
     let (health, replicas) =
         health::assess(&target.id, &object, resource.has_status, target.settings.health.as_deref());
+    let health = as_intended(target, &object, health);
     let owners =
         object["metadata"]["ownerReferences"].as_array().into_iter().flatten().filter(|_| !target.is_observed());
     let declared = || target.manifest()["metadata"]["ownerReferences"].take();
@@ -117,7 +128,8 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
             .filter_map(|(name, probe)| Some((name.clone(), probe.read(&object)?)))
             .collect(),
         pod_selector: (health != Finding::HEALTHY).then(|| health::pod_selector(&target.id, &object)).flatten(),
-        warnings: warnings.collect(),
+        may_have_excuse: may_have_excuse(&health, &object) && !target.has_health_rule(),
+        warnings: warnings.chain(added_keys).collect(),
         has_old_pods: health::has_old_pods(&target.id, &object),
         has_pods: replicas
             .map_or(target.id.is("", "Pod") && object["status"]["phase"] == "Running", |it| it.desired > 0),
@@ -128,9 +140,81 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
     }
 }
 
+/// Corrects an object's health by what its Work means it to be.
+fn as_intended(target: &Target, object: &Value, health: Finding) -> Finding {
+    let is_hook = matches!(target.part, Part::Hook { .. }) && !target.has_health_rule();
+    if is_hook && !is_task(&target.id) {
+        return Finding::HEALTHY;
+    }
+    if health.state != ObjectState::Healthy {
+        return health;
+    }
+    if is_hook && target.id.is("", "Pod") && object["status"]["phase"] != "Succeeded" {
+        return Finding::progressing("Running", "it has not finished");
+    }
+    // Kueue has a Job start suspended, and lets it run in its turn.
+    let is_queued = || object["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_string();
+    if health.reason == JOB_SUSPENDED && (target.manifest()["spec"]["suspend"] != true || is_queued()) {
+        return Finding::progressing(JOB_SUSPENDED, "somebody else has suspended it, or it waits in a queue");
+    }
+    health
+}
+
+fn may_have_excuse(health: &Finding, object: &Value) -> bool {
+    let has_consumer = object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();
+    let has_volume = object["spec"]["volumeName"].is_string();
+    health.reason == "NoStatus" || health.reason == "NotBound" && !has_consumer && !has_volume
+}
+
+/// A warning for each person's tool that has added keys to a ConfigMap or a Secret.
+fn added_keys(target: &Target, live: &Value) -> Vec<String> {
+    if !target.id.is("", "ConfigMap") && !target.id.is("", "Secret") || target.is_observed() || target.creates_only() {
+        return Vec::new();
+    }
+    let managers = Managers::of(live);
+    let hands = managers.others.iter().filter(|it| is_hand_or_installer(it.name) && !is_stand_in(it.name));
+    let warning = |hand: &Manager<'_>| {
+        let manifest = reconciled(target, live, false);
+        let added = ["data", "binaryData"].into_iter().flat_map(|field| {
+            let held = hand.fields[format!("f:{field}")].as_object().into_iter().flatten();
+            let wanted = &manifest[field];
+            held.filter_map(|(element, _)| element.strip_prefix("f:")).filter(move |key| wanted[key].is_null())
+        });
+        let added: Vec<_> = added.map(quote).collect();
+        let name = clip(hand.name, 128);
+        (!added.is_empty())
+            .then(|| format!("{name} has added keys that the manifest lacks, which stay: {}", some_of(&added)))
+    };
+    hands.filter_map(warning).take(4).collect()
+}
+
+/// What the live object has beyond its manifest, and should not.
+fn surplus(target: &Target, manifest: &Value, live: &Value, managers: &Managers<'_>) -> Vec<Difference> {
+    let difference = |path, manager| Difference { path, elements: Vec::new(), manager };
+    if target.creates_only() {
+        return Vec::new();
+    }
+    // Until that record is back, the server notes nobody's changes.
+    if managers.ours.is_none() {
+        return vec![difference(parse_pointer("/metadata/managedFields"), None)];
+    }
+    // Nothing else in these can be surplus, and they are many and large.
+    if target.id.is("", "ConfigMap") || target.id.is("", "Secret") {
+        return Vec::new();
+    }
+    let removals = sweep(target, manifest, live, None, None).removals.into_iter();
+    let drifted = removals.filter_map(|removal| match removal.why {
+        Why::Added(manager) => Some(difference(removal.path, Some(manager))),
+        Why::Disordered => Some(difference(removal.path, None)),
+        _ => None,
+    });
+    drifted.collect()
+}
+
 fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, bool) {
     let (manifest, managers) = (reconciled(target, live, is_autoscaled), Managers::of(live));
     let mut found = differences(&manifest, live, &managers);
+    found.extend(surplus(target, &manifest, live, &managers));
     let (wanted, actual) =
         (manifest.pointer(REPLICAS).and_then(Value::as_u64), live.pointer(REPLICAS).and_then(Value::as_u64));
     let is_off = wanted.zip(actual).is_some_and(|(wanted, actual)| wanted != actual);
@@ -138,7 +222,11 @@ fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, b
     if let Some(scaler) = managers.below("f:spec").below("f:replicas").others.first().filter(|_| is_off)
         && !found.iter().any(|difference| pointer(&difference.path) == REPLICAS)
     {
-        found.push(Difference { path: parse_pointer(REPLICAS), manager: Some(scaler.name.into()) });
+        found.push(Difference {
+            path: parse_pointer(REPLICAS),
+            elements: Vec::new(),
+            manager: Some(scaler.name.into()),
+        });
     }
     let report = |difference: Difference| Drift {
         path: clip(&pointer(&difference.path), 512),

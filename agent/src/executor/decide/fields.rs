@@ -1,6 +1,6 @@
 //! Paths into a manifest, and the API server's record of who set which field.
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use towline_common::install::FIELD_MANAGER;
 
 /// Keys of maps and indexes of lists, as they stand in the manifest.
@@ -23,6 +23,8 @@ pub(super) struct Manager<'a> {
 
 pub(super) struct Managers<'a> {
     pub(super) ours: Option<&'a Value>,
+    /// What we have written other than by an apply. The server counts that as another manager's.
+    pub(super) patched: Option<&'a Value>,
     /// The most recent first. Writers of status are left out.
     pub(super) others: Vec<Manager<'a>>,
 }
@@ -37,8 +39,10 @@ impl<'a> Managers<'a> {
             .collect();
         entries.sort_by_key(|entry| std::cmp::Reverse(entry["time"].as_str()));
         let (ours, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry["manager"] == FIELD_MANAGER);
+        let by = |operation: &str| ours.iter().find(|entry| entry["operation"] == operation).map(|it| &it["fieldsV1"]);
         Self {
-            ours: ours.into_iter().find(|entry| entry["operation"] == "Apply").map(|entry| &entry["fieldsV1"]),
+            ours: by("Apply"),
+            patched: by("Update"),
             others: others
                 .into_iter()
                 .map(|entry| Manager {
@@ -52,16 +56,61 @@ impl<'a> Managers<'a> {
     pub(super) fn below(&self, element: &str) -> Self {
         let others =
             self.others.iter().filter_map(|other| Some(Manager { fields: other.fields.get(element)?, ..*other }));
-        Self { ours: self.ours.and_then(|fields| fields.get(element)), others: others.collect() }
+        let below = |fields: &'a Value| fields.get(element);
+        Self { ours: self.ours.and_then(below), patched: self.patched.and_then(below), others: others.collect() }
     }
 
-    /// The names of the elements that anybody owns at this level.
-    pub(super) fn elements(&self) -> impl Iterator<Item = &'a String> {
-        self.ours
-            .into_iter()
-            .chain(self.others.iter().map(|other| other.fields))
-            .filter_map(Value::as_object)
-            .flat_map(|fields| fields.keys())
+    /// What each manager owns at this level.
+    pub(super) fn all(&self) -> impl Iterator<Item = &'a Value> {
+        self.ours.into_iter().chain(self.patched).chain(self.others.iter().map(|other| other.fields))
+    }
+}
+
+/// The whole value is owned as one.
+pub(super) fn is_leaf(fields: &Value) -> bool {
+    fields.as_object().is_some_and(Map::is_empty)
+}
+
+pub(super) fn unite(all: &mut Value, more: Value) {
+    let (Value::Object(all), Value::Object(more)) = (all, more) else { return };
+    for (key, below) in more {
+        unite(all.entry(key).or_insert_with(|| json!({})), below);
+    }
+}
+
+/// What tells the items of a list apart.
+pub(super) enum ListKeys {
+    /// It is a set.
+    Values,
+    Fields(Vec<String>),
+}
+
+impl ListKeys {
+    /// None if the list is owned as one value, or by nobody.
+    pub(super) fn of(managers: &Managers<'_>) -> Option<Self> {
+        let mut elements = managers.all().filter_map(Value::as_object).flat_map(Map::keys);
+        let element = elements.find(|element| *element != ".")?;
+        if element.starts_with("v:") {
+            return Some(Self::Values);
+        }
+        let keys: Map<String, Value> = serde_json::from_str(element.strip_prefix("k:")?).ok()?;
+        Some(Self::Fields(keys.into_iter().map(|(key, _)| key).collect()))
+    }
+
+    /// A manifest may leave out a key that has a default.
+    pub(super) fn are_twins(&self, written: &Value, live: &Value) -> bool {
+        let Self::Fields(keys) = self else { return written == live };
+        keys.iter().all(|key| match written.get(key) {
+            Some(value) => live.get(key).map_or(*value == "", |live| live == value),
+            None => key != "protocol" || live.get(key).is_none_or(|protocol| protocol == "TCP"),
+        })
+    }
+
+    /// How `managedFields` names an item.
+    pub(super) fn element(&self, item: &Value) -> String {
+        let Self::Fields(keys) = self else { return format!("v:{item}") };
+        let key: Map<_, _> = keys.iter().filter_map(|key| Some((key.clone(), item.get(key)?.clone()))).collect();
+        format!("k:{}", Value::Object(key))
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use towline_common::{manifest::ObjectId, states::ObjectState, text::clip, words};
 
+use super::immutable;
 use crate::member::ApiError;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -16,18 +17,7 @@ pub(crate) struct Finding {
 }
 
 /// What the server says of a node port or cluster IP that another Service has.
-pub(super) const ALLOCATED: &str = "is already allocated";
-
-const IMMUTABLE: &[&str] = &[
-    "immutable",
-    "may not change once set",
-    "cannot change roleRef",
-    "updates to statefulset spec",
-    "pod updates may not change",
-    "updates to parameters are forbidden",
-    "updates to provisioner are forbidden",
-    "may not be changed in an update",
-];
+pub(crate) const ALLOCATED: &str = "is already allocated";
 
 words! {
     /// Why a request failed. It is the reason that a status shows.
@@ -50,15 +40,16 @@ impl Cause {
         let says = |words: &str| error.message.contains(words);
         let is_about_namespace = error.details.kind.as_deref() == Some("namespaces") && id.kind != "Namespace";
         let is_schema_error = says("failed to create typed patch object") || says("strict decoding error");
+        let is_denied = says("denied the request") || says("ValidatingAdmissionPolicy '");
         match error.code {
             _ if says("failed calling webhook") => Self::WebhookFailed,
-            _ if says("denied the request") || says("ValidatingAdmissionPolicy '") => Self::AdmissionDenied,
+            code if (is_denied || code == 422) && immutable::is_said_by(error) => Self::Immutable,
+            _ if is_denied => Self::AdmissionDenied,
             401 | 403 => Self::Forbidden,
             404 if is_about_namespace => Self::NamespaceMissing,
             404 | 405 => Self::KindNotServed,
             409 if error.field_conflicts().next().is_some() => Self::FieldConflict,
             409 => Self::Retrying,
-            422 if IMMUTABLE.iter().any(|words| says(words)) => Self::Immutable,
             code if matches!(code, 400 | 413 | 422) || is_schema_error || says("too large") => Self::Invalid,
             _ => Self::ApiUnavailable,
         }

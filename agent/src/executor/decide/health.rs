@@ -9,7 +9,6 @@ use towline_common::{
 };
 use towline_proto::v1::{LabelRequirement, LabelSelector, Replicas};
 
-#[allow(unused_imports)]
 pub(crate) use super::custom::definition::can_have_status;
 use super::{custom, finding::Finding};
 

@@ -85,10 +85,17 @@ pub(crate) struct Runs {
 }
 
 fn job_hashes(plan: &Plan) -> HashSet<&str> {
-    plan.targets.iter().filter(|target| target.id.is("batch", "Job")).map(|target| &*target.hash).collect()
+    plan.targets.iter().filter(|target| target.is_run() && target.hook.is_none()).map(|target| &*target.hash).collect()
 }
 
 impl Runs {
+    /// A hook's run belongs to one delivery, so no later one has use for it.
+    pub(crate) fn forget_hooks(&mut self, plan: &Plan) {
+        for target in plan.targets.iter().filter(|target| target.hook.is_some()) {
+            self.by_hash.remove(&*target.hash);
+        }
+    }
+
     /// Makes ready for `revision`. A manifest that comes back runs again, unless a rollback brings it back, or
     /// would have if the cluster had not missed it.
     pub(crate) fn begin(&mut self, old: Option<&Plan>, new: &Plan, revision: u32, transition: Transition) {

@@ -103,6 +103,17 @@ impl Live {
         serde_json::from_str(&self.json).unwrap_or_default()
     }
 
+    /// Whether only its status and its metadata differ.
+    pub(crate) fn has_content_of(&self, other: &Self) -> bool {
+        let content = |live: &Self| {
+            let mut object = live.value();
+            object["status"].take();
+            object["metadata"].take();
+            object
+        };
+        self.uid == other.uid && content(self) == content(other)
+    }
+
     /// Whether it was rendered with one of its cluster's secrets.
     pub(crate) fn holds_secrets(&self) -> bool {
         masking::holds_secrets(&self.value())

@@ -39,6 +39,8 @@ pub(crate) enum Claim {
     /// Released by this workspace, or handed over by one of its Works.
     Take,
     Adopt,
+    /// Kubernetes has made it, and nobody has touched it.
+    Fill,
     /// A Namespace that is not ours.
     Use,
     Refused(Finding),
@@ -77,6 +79,17 @@ impl Owner {
             .is_some_and(|stamp| self.shares_workspace(stamp) && stamp.work == self.work.name && !stamp.released)
     }
 
+    /// Some objects are served in two API groups, as Events are. A controller's copy of our stamp proves nothing.
+    fn wrote_in_other_group(&self, id: &ObjectId, live: &Live) -> bool {
+        let without_group = |name: &str| name.split_once('/').map(|(_, rest)| rest.to_owned());
+        let is_stamped = live.stamp.as_ref().is_some_and(|stamp| {
+            self.shares_workspace(stamp)
+                && stamp.work == self.work.name
+                && without_group(&stamp.object) == without_group(&object_name(id, &live.namespace))
+        });
+        is_stamped && live.value()["metadata"]["ownerReferences"].is_null()
+    }
+
     /// `known_uid` is of the object last seen to be ours, which stays ours if somebody wipes its annotations.
     pub(crate) fn claim(
         &self,
@@ -95,6 +108,12 @@ impl Owner {
         }
         if id.is("", "Namespace") {
             return Claim::Use;
+        }
+        if stamp.is_none() && is_made_by_cluster(id) && is_untouched(&live.value()) {
+            return Claim::Fill;
+        }
+        if self.wrote_in_other_group(id, live) {
+            return Claim::Take;
         }
         let conflict = |message: String| Claim::Refused(Finding::failed("Conflict", message));
         let adopt_or = |problem: String| match existing {
@@ -132,6 +151,25 @@ impl Owner {
             Stance::NotHere => adopt_or(format!("it was left by {holder}, which is no longer on this cluster")),
         }
     }
+}
+
+/// What Kubernetes, or OpenShift, puts into every namespace.
+pub(crate) fn is_made_by_cluster(id: &ObjectId) -> bool {
+    id.is("", "ServiceAccount") && id.name == "default"
+        || id.is("", "ConfigMap") && matches!(&*id.name, "kube-root-ca.crt" | "openshift-service-ca.crt")
+}
+
+pub(crate) fn is_untouched(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    let Some(entries) = metadata["managedFields"].as_array() else {
+        // The server notes nobody's changes to an object that was made empty.
+        let settings = [&object["imagePullSecrets"], &object["automountServiceAccountToken"], &object["data"]];
+        return settings.into_iter().chain([&metadata["labels"], &metadata["annotations"]]).all(Value::is_null);
+    };
+    let is_cluster = |manager: &str| {
+        ["kube-controller-manager", "k3s", "openshift", "service-ca"].iter().any(|it| manager.starts_with(it))
+    };
+    entries.iter().all(|entry| entry["manager"].as_str().is_some_and(is_cluster))
 }
 
 /// The label and the annotation, as the metadata of a merge patch. A released object loses its label.

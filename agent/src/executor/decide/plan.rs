@@ -9,17 +9,26 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use towline_common::{
     crypto::sha256,
-    manifest::{Hook, ObjectId, masking, secret::decode_base64},
+    manifest::{
+        ObjectId, drop_nulls,
+        hook::{Hook, sync_wave},
+        masking,
+        secret::decode_base64,
+    },
     names::{Account, Name},
     spec::{
+        health::HealthRules,
         policy::{OnImmutable, Update},
         removal::stands_for,
         rules::{Rules, Settings},
     },
 };
-use towline_proto::v1::{Bundle, WorkSpec};
+use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
-use super::health::is_workload;
+use super::{
+    health::is_workload,
+    hooks::{self, Delivery, Part, is_task},
+};
 
 /// A kind in a namespace: what one watch can cover.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,11 +38,15 @@ pub(crate) struct Place {
     pub(crate) namespace: String,
 }
 
+/// A rule's or Argo CD's wave, then a hook's phase (before, with or after), then its step in that phase.
+pub(crate) type Wave = [i32; 3];
+/// No wave has started.
+pub(crate) const FIRST_WAVE: Wave = [i32::MIN; 3];
+
 /// Objects are applied in this order, and deleted in the reverse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Turn {
-    /// The rule's wave, then Helm's phase (before, with or after), then Helm's weight. Each waits for health.
-    pub(crate) wave: [i32; 3],
+    pub(crate) wave: Wave,
     /// Within a wave, each stage waits only for the one before it to have been tried.
     pub(crate) stage: u8,
 }
@@ -56,14 +69,8 @@ fn stage(id: &ObjectId) -> u8 {
 }
 
 impl Turn {
-    pub(crate) fn of(id: &ObjectId, wave: Option<i32>, hook: Option<Hook>) -> Self {
-        let wave = match (wave, hook) {
-            (Some(wave), _) => [wave, 0, 0],
-            (None, Some(Hook::Before { weight })) => [0, -1, weight],
-            (None, Some(Hook::After { weight })) => [0, 1, weight],
-            _ => [0; 3],
-        };
-        Self { wave, stage: stage(id) }
+    pub(crate) fn of(id: &ObjectId, wave: Option<i32>) -> Self {
+        Self { wave: [wave.unwrap_or(0), 0, 0], stage: stage(id) }
     }
 
     pub(crate) fn is_custom_resource(self) -> bool {
@@ -72,16 +79,20 @@ impl Turn {
 }
 
 /// One object that a Work wants.
+#[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) id: Arc<ObjectId>,
-    json: Box<str>,
+    json: Arc<str>,
     /// Of all that decides what is written. It is salted, as it goes on the object and the object may be a Secret.
     pub(crate) hash: Box<str>,
     /// An index into the plan's places.
     pub(crate) place: usize,
     pub(crate) turn: Turn,
     pub(crate) settings: Settings,
-    /// A Job that the cluster deletes once it has finished.
+    pub(crate) hook: Option<Hook>,
+    pub(super) sync_wave: Option<i32>,
+    pub(crate) part: Part,
+    /// A Job or a hook that is deleted once it has finished, even if it failed.
     pub(crate) expires: bool,
     /// It is a Secret, or was rendered with one of its cluster's secrets.
     pub(crate) holds_secrets: bool,
@@ -90,6 +101,35 @@ pub(crate) struct Target {
 impl Target {
     pub(crate) fn manifest(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
+    pub(crate) fn text(&self) -> Arc<str> {
+        self.json.clone()
+    }
+
+    /// Most of its spec is fixed once it is made, with whatever admission and controllers have put there.
+    pub(crate) fn is_sealed(&self) -> bool {
+        let is_core = matches!(&*self.id.kind, "PersistentVolume" | "PersistentVolumeClaim" | "Namespace" | "Node");
+        is_task(&self.id) || self.id.group.is_empty() && is_core
+    }
+
+    /// A Job or a Pod that each delivery runs anew.
+    pub(crate) fn is_hook_run(&self) -> bool {
+        matches!(self.part, Part::Hook { .. }) && is_task(&self.id)
+    }
+
+    /// Whether its outcome is remembered.
+    pub(crate) fn is_run(&self) -> bool {
+        self.id.is("batch", "Job") || self.is_hook_run()
+    }
+
+    /// Whether its presence shows that the Work has been installed. Namespaces and CRDs precede even the hooks.
+    pub(crate) fn tells_of_install(&self) -> bool {
+        self.hook.is_none() && self.turn.stage != FOUNDATIONS && !self.is_observed()
+    }
+
+    pub(crate) fn has_health_rule(&self) -> bool {
+        self.settings.health.as_ref().is_some_and(|check| check.healthy.is_some())
     }
 
     pub(crate) fn creates_only(&self) -> bool {
@@ -103,8 +143,8 @@ impl Target {
 
     /// A rule that says when a workload is healthy has the last word, unless `settle` is set too.
     pub(crate) fn must_settle(&self) -> bool {
-        let has_rule = self.settings.health.as_ref().is_some_and(|check| check.healthy.is_some());
-        is_workload(&self.id) && !self.is_observed() && (!has_rule || self.settings.policy.settle.is_some())
+        let is_judged_by_pods = !self.has_health_rule() || self.settings.policy.settle.is_some();
+        is_workload(&self.id) && !self.is_observed() && self.hook.is_none() && is_judged_by_pods
     }
 
     pub(crate) fn is_observed(&self) -> bool {
@@ -112,13 +152,17 @@ impl Target {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Plan {
     /// Sorted by identity.
     pub(crate) targets: Box<[Target]>,
     /// Indexes into `targets`, sorted by turn.
     pub(crate) order: Box<[usize]>,
     pub(crate) places: Box<[Place]>,
-    pub(crate) rules: Rules,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) has_hooks: bool,
+    /// Once this wave has passed, the plan is made again for the hooks that run a second time.
+    pub(crate) late_after: Option<Wave>,
     pub(crate) account: Option<Account>,
     pub(crate) depends_on: Vec<Name>,
 }
@@ -147,16 +191,7 @@ impl Plan {
                 )?);
             }
         }
-        // Namespaces and CRDs go with the first wave unless a rule places them: even a pre-install hook needs them.
-        let first_wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
-        for target in
-            targets.iter_mut().filter(|target| target.turn.stage == FOUNDATIONS && target.settings.wave.is_none())
-        {
-            target.turn.wave = first_wave;
-        }
         targets.sort_by(|a, b| a.id.cmp(&b.id));
-        let mut order: Vec<_> = (0..targets.len()).collect();
-        order.sort_by_key(|index| targets[*index].turn);
         let mut places: Vec<_> = places.into_iter().collect();
         places.sort_by_key(|(_, index)| *index);
         let WorkSpec { service_account, depends_on, .. } = spec;
@@ -164,10 +199,44 @@ impl Plan {
             places: places.into_iter().map(|(place, _)| place).collect(),
             account: Account::optional(&service_account)?,
             depends_on: depends_on.iter().map(|name| Name::subdomain(name)).collect::<Result<_, _>>()?,
+            has_hooks: targets.iter().any(|target| target.hook.is_some()),
+            late_after: None,
+            order: put_in_order(&mut targets),
             targets: targets.into_boxed_slice(),
-            order: order.into_boxed_slice(),
-            rules,
+            rules: Arc::new(rules),
         })
+    }
+
+    /// The plan for one delivery that has come as far as `wave`, under its workspace's health rules.
+    pub(crate) fn fitted(self: &Arc<Self>, delivery: Delivery, wave: Wave, health_rules: &[HealthRule]) -> Arc<Self> {
+        if !self.has_hooks && health_rules.is_empty() {
+            return self.clone();
+        }
+        // The broker has checked them. Should a later one's be unreadable, the built-in checks are the safe side.
+        let health_rules = HealthRules::compile(health_rules).unwrap_or_default();
+        let fit = |is_late| {
+            let mut plan = Self::clone(self);
+            for target in &mut plan.targets {
+                target.turn = Turn::of(&target.id, target.settings.wave.or(target.sync_wave));
+                target.settings.health = target.settings.health.take().or_else(|| health_rules.find(&target.id));
+            }
+            plan.late_after = hooks::schedule(&mut plan.targets, delivery, is_late);
+            plan.order = put_in_order(&mut plan.targets);
+            plan
+        };
+        let early = fit(false);
+        Arc::new(if early.late_after.is_some_and(|last| wave > last) { fit(true) } else { early })
+    }
+
+    /// Whether `other` differs only in its workloads' replicas, as when they are divided anew.
+    pub(crate) fn is_rescaled(&self, other: &Self) -> bool {
+        let unscaled = |target: &Target| {
+            let mut manifest = target.manifest();
+            manifest.get_mut("spec").and_then(Value::as_object_mut).and_then(|spec| spec.remove("replicas"));
+            manifest
+        };
+        let is_same = |(a, b): (&Target, &Target)| a.json == b.json || unscaled(a) == unscaled(b);
+        self.targets.len() == other.targets.len() && self.targets.iter().zip(&other.targets).all(is_same)
     }
 
     /// The targets that stand for a live object. One that has no namespace matches whichever was assumed for it.
@@ -187,6 +256,22 @@ impl Plan {
     }
 }
 
+/// Returns the indexes of the targets, sorted by turn.
+fn put_in_order(targets: &mut [Target]) -> Box<[usize]> {
+    let awake = targets.iter().filter(|target| target.part != Part::Dormant);
+    let first_wave = awake.map(|target| target.turn.wave).min().unwrap_or_default();
+    for target in targets.iter_mut() {
+        // Even a pre-install hook needs its Namespace and its CRD.
+        let is_placed = target.settings.wave.is_some() || target.sync_wave.is_some_and(|wave| wave > 0);
+        if target.part == Part::Dormant || target.turn.stage == FOUNDATIONS && !is_placed {
+            target.turn.wave = first_wave;
+        }
+    }
+    let mut order: Box<[usize]> = (0..targets.len()).collect();
+    order.sort_by_key(|index| targets[*index].turn);
+    order
+}
+
 fn target(
     mut json: String,
     default_namespace: &str,
@@ -196,11 +281,23 @@ fn target(
 ) -> Result<Target, String> {
     let mut object: Value = serde_json::from_str(&json).map_err(|_| "a manifest is not JSON")?;
     let id = ObjectId::of(&object, default_namespace)?;
+    // Nulls stay in what is hashed, as the stamps on members have it so.
     if id.is("", "Secret") {
-        fold_string_data(&mut object);
+        let mut folded = object.clone();
+        fold_string_data(&mut folded);
+        json = folded.to_string();
+    }
+    let mut settings = rules.settings(&id);
+    let hash = sha256(&[salt, json.as_bytes(), settings.ignore_fields.join("\n").as_bytes()].concat());
+    if id.is("", "Secret") || json.contains(":null") {
+        drop_nulls(&mut object);
+        if id.is("", "Secret") {
+            fold_string_data(&mut object);
+        }
         json = object.to_string();
     }
-    let (mut settings, hook) = (rules.settings(&id), Hook::of(&object));
+    let hook = Hook::of(&object);
+    let sync_wave = sync_wave(&object);
     if hook.is_some() {
         // Helm makes a hook anew each time, and a Job can change in no other way.
         settings.policy.on_immutable.get_or_insert(OnImmutable::Recreate);
@@ -212,13 +309,14 @@ fn target(
     };
     let next = places.len();
     Ok(Target {
-        hash: hex::encode(
-            &sha256(&[salt, json.as_bytes(), settings.ignore_fields.join("\n").as_bytes()].concat())[..12],
-        )
-        .into(),
+        hash: hex::encode(&hash[..12]).into(),
         place: *places.entry(place).or_insert(next),
-        turn: Turn::of(&id, settings.wave, hook),
-        expires: id.is("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),
+        turn: Turn::of(&id, settings.wave.or(sync_wave)),
+        hook,
+        sync_wave,
+        part: Part::Ordinary,
+        expires: id.is("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number()
+            || hook.is_some_and(|hook| hook.is_deleted_on_failure),
         holds_secrets: masking::holds_secrets(&object),
         json: json.into(),
         id: Arc::new(id),

@@ -101,6 +101,22 @@ fn allocations(service: &Value) -> Vec<&Value> {
     ports.chain(items(&spec["clusterIPs"])).chain([&spec["clusterIP"], &spec["healthCheckNodePort"]]).collect()
 }
 
+/// A Service's manifest without the ports and addresses that `holder` has.
+pub(crate) fn without_allocations_of(manifest: &Value, holder: &Value) -> Value {
+    let held: Vec<_> = allocations(holder).into_iter().filter(|value| **value != "None").collect();
+    let is_held = |value: &Value| held.contains(&value) || items(value).any(|address| held.contains(&address));
+    let free = |map: &mut Value, keys: &[&str]| {
+        if let Some(map) = map.as_object_mut() {
+            map.retain(|key, value| !keys.contains(&key.as_str()) || !is_held(value));
+        }
+    };
+    let mut manifest = manifest.clone();
+    free(&mut manifest["spec"], &["clusterIP", "clusterIPs", "healthCheckNodePort"]);
+    let ports = manifest.pointer_mut("/spec/ports").and_then(Value::as_array_mut);
+    ports.into_iter().flatten().for_each(|port| free(port, &["nodePort"]));
+    manifest
+}
+
 fn host_ports(workload: &Value) -> Vec<&Value> {
     let spec = &pod_template(workload)["spec"];
     let field = if spec["hostNetwork"] == true { "containerPort" } else { "hostPort" };

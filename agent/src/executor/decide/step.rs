@@ -3,7 +3,8 @@
 use towline_common::{
     spec::{
         marks::{KeepMark, Occasion},
-        policy::{Drift, OnImmutable},
+        policy::{Deletion, Drift, OnImmutable},
+        rules::is_kept_by_default,
     },
     states::ObjectState,
     text::some_of,
@@ -12,10 +13,11 @@ use towline_common::{
 use super::{
     examine::Examination,
     finding::Finding,
+    hooks::Part,
     jobs::{Outcome, Run},
     live::{Live, Stamp},
     ownership::Claim,
-    plan::Target,
+    plan::{Target, Wave},
 };
 
 /// The reason of an object that shows the broker's store to have gone back in time.
@@ -30,8 +32,12 @@ pub(crate) enum Action {
     Apply,
     /// Applies over another tool's object.
     Adopt,
-    /// Deletes a Job that failed, and creates it again.
+    /// Deletes a Job that failed or an earlier delivery's hook, and creates it again.
     Rerun,
+    /// Deletes a hook that has done its part, as its delete policy asks.
+    Discard,
+    /// Writes labels and annotations to a Namespace that is not ours.
+    Label,
     /// Writes the label and the annotation alone.
     Mark,
     /// Finds out whether a HorizontalPodAutoscaler has the replicas.
@@ -42,11 +48,16 @@ pub(crate) enum Action {
     AskCrashes,
     /// Finds out how a Job ended that is gone.
     AskOutcome,
+    /// Finds out whether it waits by design.
+    AskExcuse,
 }
 
 impl Action {
     pub(crate) fn writes(self) -> bool {
-        matches!(self, Self::Create | Self::Apply | Self::Adopt | Self::Rerun | Self::Mark)
+        matches!(
+            self,
+            Self::Create | Self::Apply | Self::Adopt | Self::Rerun | Self::Discard | Self::Label | Self::Mark
+        )
     }
 }
 
@@ -66,6 +77,8 @@ pub(crate) enum Hold {
     Suspended,
     /// Repairs still go ahead.
     Wave,
+    /// As `Wave`, until the agent knows and has saved which hooks are to run.
+    Delivery,
 }
 
 pub(crate) enum Presence<'a> {
@@ -91,6 +104,10 @@ pub(crate) struct Situation<'a> {
     pub(crate) has_drifted: bool,
     pub(crate) knows_autoscaler: bool,
     pub(crate) run: Option<&'a Run>,
+    /// The last wave that has started.
+    pub(crate) wave: Wave,
+    /// It is a Namespace whose labels or annotations are not the manifest's.
+    pub(crate) is_mislabelled: bool,
 }
 
 pub(crate) fn next(situation: &Situation<'_>) -> Step {
@@ -105,6 +122,9 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
             _ => held("Suspended", "the Work is suspended"),
         },
         (Step::Act(_, false), Some(Hold::Wave)) => held("WaitingForWave", "an earlier wave is not yet Healthy"),
+        (Step::Act(_, false), Some(Hold::Delivery)) => {
+            held("Saving", "the agent must first see whether this is an install, and save that in its namespace")
+        }
         (step, _) => step,
     }
 }
@@ -114,10 +134,38 @@ fn is_released_later(stamp: &Stamp, situation: &Situation<'_>) -> bool {
     stamp.sequence > situation.sequence && (!stamp.handed || *stamp.work == *situation.work)
 }
 
-fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
-    situation.run.is_some_and(|run| run.is_retried(&live.uid))
-        && situation.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+fn may_replace(target: &Target, live: &Live) -> bool {
+    target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
         && KeepMark::on(&live.value(), Occasion::Other).is_none()
+}
+
+fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
+    situation.run.is_some_and(|run| run.is_retried(&live.uid)) && may_replace(situation.target, live)
+}
+
+/// For a hook that has done its part, and that its delete policy does not leave in place.
+fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
+    let Situation { target, run, .. } = *situation;
+    let (Some(hook), Part::Hook { phase_end, .. }) = (target.hook, target.part) else { return None };
+    let finding = match run.map(|run| &run.outcome) {
+        Some(Outcome::Failed(why)) if hook.is_deleted_on_failure => {
+            Finding::failed("JobFailed", format!("it failed, and its delete policy removes it: {why}"))
+        }
+        _ if hook.is_deleted_on_success && situation.wave > phase_end => {
+            Finding::new(ObjectState::Healthy, "Finished", "it has succeeded, and its delete policy removes it")
+        }
+        _ => return None,
+    };
+    let is_kept = is_kept_by_default(&target.id)
+        || target.settings.policy.deletion == Some(Deletion::Keep)
+        || KeepMark::on(&target.manifest(), Occasion::Other).is_some();
+    match &situation.presence {
+        _ if is_kept || target.is_observed() => None,
+        Presence::Present { live, claim: Claim::Ours, .. } if live.finalizers.is_none() => {
+            KeepMark::on(&live.value(), Occasion::Other).is_none().then_some(Step::Act(Action::Discard, false))
+        }
+        _ => Some(Step::Done(finding)),
+    }
 }
 
 /// For a Job that has run for this manifest, and has since gone or been replaced by another revision's.
@@ -141,7 +189,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
     let Situation { target, was_applied, .. } = *situation;
     let policy = target.settings.policy;
     let only_reports = policy.drift == Some(Drift::Report);
-    if let Some(step) = job_that_has_run(situation) {
+    if let Some(step) = spent_hook(situation).or_else(|| job_that_has_run(situation)) {
         return step;
     }
     let (live, stamp, claim, examination) = match &situation.presence {
@@ -168,6 +216,9 @@ fn wanted(situation: &Situation<'_>) -> Step {
     let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
     let action = match claim {
         _ if target.is_observed() => return healthy(),
+        Claim::Use if situation.is_mislabelled && !creates_only && !(only_reports && was_applied) => {
+            return Step::Act(Action::Label, was_applied);
+        }
         Claim::Use => {
             return Step::Done(Finding::new(
                 ObjectState::Healthy,
@@ -182,13 +233,19 @@ fn wanted(situation: &Situation<'_>) -> Step {
             return Step::Stuck(Finding::failed(RELEASED_LATER, message));
         }
         Claim::Take | Claim::Adopt if creates_only => return Step::Act(Action::Mark, false),
-        Claim::Take => Action::Apply,
+        Claim::Take | Claim::Adopt if target.is_hook_run() && may_replace(target, live) => Action::Rerun,
+        Claim::Take | Claim::Fill => Action::Apply,
         Claim::Adopt => Action::Adopt,
         Claim::Ours if !is_current && stamp.is_some_and(|stamp| stamp.sequence > situation.sequence) => {
             return Step::Stuck(Finding::progressing(
                 "NewerOnCluster",
                 "a later revision than this one wrote it, so it is left as it is",
             ));
+        }
+        Claim::Ours
+            if stamp.is_some() && !is_current && !creates_only && target.is_hook_run() && may_replace(target, live) =>
+        {
+            return Step::Act(Action::Rerun, false);
         }
         Claim::Ours if is_current && !creates_only && is_rerun(situation, live) => {
             return Step::Act(Action::Rerun, false);

@@ -272,7 +272,7 @@ proptest! {
                 Claim::Take => prop_assert!(is_neighbour && !is_copy && (released || stance == Stance::LetsGo)),
                 Claim::Adopt => prop_assert!(adopts && (!is_held || who.0 == holder.0 && stance == Stance::NotHere)),
                 Claim::Refused(_) => prop_assert!(who != holder || is_copy),
-                Claim::Use => prop_assert!(false, "only a Namespace is used"),
+                Claim::Use | Claim::Fill => prop_assert!(false, "it is no Namespace, and Kubernetes does not make it"),
             }
         }
     }

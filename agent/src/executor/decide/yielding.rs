@@ -6,20 +6,9 @@ use towline_common::manifest::ObjectId;
 use super::{
     drift::{Difference, quantities},
     fields::pointer,
+    managers::is_hand_or_installer,
+    ownership::is_made_by_cluster,
 };
-
-/// A person at a keyboard, or another tool that delivers manifests: what these change is drift.
-fn is_hand_or_installer(manager: &str) -> bool {
-    ["kubectl", "k9s", "Mozilla", "curl", "oc"]
-        .iter()
-        .any(|tool| manager == *tool || manager.starts_with(&format!("{tool}-")))
-        || super::adoption::is_installer(manager)
-}
-
-/// Autoscalers that set replicas themselves. A HorizontalPodAutoscaler is looked up instead, as it may be gone by now.
-pub(super) fn is_autoscaler(manager: &str) -> bool {
-    ["autoscaler", "downscaler", "sleep-info", "kube-green"].iter().any(|word| manager.to_lowercase().contains(word))
-}
 
 pub(super) fn yields(id: &ObjectId, manifest: &Value, live: &Value, difference: &Difference) -> bool {
     let Some(manager) = &difference.manager else { return false };
@@ -45,6 +34,7 @@ pub(super) fn yields(id: &ObjectId, manifest: &Value, live: &Value, difference: 
         ("Service", ["spec", "selector", ..]) => by(&["rollouts-controller", "flagger"]),
         ("ClusterRole", ["rules"]) => manifest["aggregationRule"].is_object(),
         ("ServiceAccount", ["secrets" | "imagePullSecrets", ..]) => by(&["kube-controller-manager", "openshift"]),
+        ("ConfigMap", ["data", _]) => is_made_by_cluster(id) && by(&["kube-controller-manager", "service-ca"]),
         ("Secret", ["data", _]) => by(&["cert-manager"]),
         ("Job", ["spec", "suspend"]) => by(&["kueue"]),
         (_, ["webhooks", _, "failurePolicy"]) => by(&["pilot-discovery", "istiod", "kube-webhook-certgen"]),

@@ -16,7 +16,11 @@ use crate::{
     executor::{
         Executor,
         calls::Caller,
-        decide::{jobs::Runs, ownership::Owner, plan::Plan},
+        decide::{
+            jobs::Runs,
+            ownership::Owner,
+            plan::{FIRST_WAVE, Plan, Wave},
+        },
         holding::{Content, Progress, account},
     },
     member::{ApiError, Lookup, Member, Resource},
@@ -38,6 +42,8 @@ pub(super) struct Rehearsal<'a> {
     pub(super) plan: Option<Arc<Plan>>,
     /// What the agent enforces now.
     pub(super) progress: Arc<Progress>,
+    /// How far the delivery has come, if it is the one that is under way.
+    pub(super) wave: Wave,
     /// The Jobs that would count as having run.
     pub(super) runs: Runs,
     /// These two are of other Works in the same apply, each with its Work's name.
@@ -113,7 +119,14 @@ impl<'a> Rehearsal<'a> {
             let active = progress.active.as_ref().and_then(|active| active.content.plan.as_deref().ok());
             runs.begin(active, plan, directive.revision, progress.transition_to(&directive));
         }
+        let enforced =
+            progress.active.as_ref().filter(|active| active.content.digest().to_string() == directive.digest);
+        let delivery = enforced.map(|active| active.delivery);
+        let delivery = delivery.or_else(|| Some(progress.delivery_of(plan.as_ref()?, &directive))).unwrap_or_default();
+        let wave = progress.active.as_ref().filter(|it| it.delivery == delivery).map_or(FIRST_WAVE, |it| it.wave);
+        let plan = plan.map(|plan| plan.fitted(delivery, wave, &[]));
         Ok(Self {
+            wave,
             executor,
             member: executor.context.secrets.member.impersonating(account),
             owner: executor.owner(work),

@@ -44,7 +44,7 @@ pub(super) async fn try_deleting(caller: &Caller<'_>, id: &ObjectId, live: &Live
 
 impl Rehearsal<'_> {
     pub(super) async fn foresee_leaving(&self) -> Vec<Prospect> {
-        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &plan.rules));
+        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &*plan.rules));
         let Some(rules) = rules else { return Vec::new() };
         let (leaving, mut prospects) = (self.leaving(), Vec::new());
         let kept = self.kept(&leaving, rules).await;

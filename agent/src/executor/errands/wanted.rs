@@ -18,11 +18,14 @@ use crate::{
             adoption,
             examine::{examine, reconciled},
             finding::Finding,
+            hooks::Part,
             live::Live,
+            namespaces,
             ownership::{Claim, Stance, marks, own_stamp},
             plan::{Plan, Target},
             step::{self, Action, Presence, Situation, Step},
         },
+        writing::Writer,
     },
     member::{ApiError, Call},
 };
@@ -40,6 +43,9 @@ impl Rehearsal<'_> {
     /// None if the object would stay as it is. `pending` objects are yet to be applied, and come before this one.
     pub(super) async fn foresee(&self, plan: &Plan, index: usize, pending: &[ObjectId]) -> Option<Prospect> {
         let target = &plan.targets[index];
+        if target.part == Part::Dormant {
+            return None;
+        }
         let place = &plan.places[target.place];
         let unchecked = |id: &ObjectId, change, first: &ObjectId| {
             let message = format!("the server cannot check it before {first} is applied");
@@ -90,6 +96,15 @@ impl Rehearsal<'_> {
     fn step(&self, target: &Target, presence: Presence<'_>, has_drifted: bool) -> Step {
         let is_enforced = |digest: String| digest == self.directive.digest;
         let active = self.progress.active.as_ref();
+        let is_mislabelled = match &presence {
+            Presence::Present { live, claim: Claim::Use, .. } => {
+                let object = live.value();
+                let manifest = reconciled(target, &object, false);
+                !namespaces::unmet(&manifest, &object).is_empty()
+                    || namespaces::has_dropped(&manifest, &object, &namespaces::manager(&self.owner.work))
+            }
+            _ => false,
+        };
         step::next(&Situation {
             target,
             presence,
@@ -102,6 +117,8 @@ impl Rehearsal<'_> {
             has_drifted,
             knows_autoscaler: true,
             run: self.runs.by_hash.get(&*target.hash),
+            wave: self.wave,
+            is_mislabelled,
         })
     }
 
@@ -109,7 +126,7 @@ impl Rehearsal<'_> {
         let Trial { target, id, .. } = trial;
         match self.step(target, Presence::Absent, false) {
             Step::Act(..) => {
-                trial.apply(target.manifest()).await?;
+                trial.writer().create(trial.body(target.manifest())).await?;
                 // The server's answer holds addresses and UIDs that the real object will not get.
                 Ok(Some(showing(plain(id, Change::Create, ""), id, Value::Null, target.manifest())))
             }
@@ -155,14 +172,22 @@ impl Rehearsal<'_> {
             (Step::Done(_), _) => (Change::Drift, "its policy leaves it as it is; a repair would do this"),
             (Step::Act(Action::Rerun, _), _) => {
                 trial.recreate(live).await?;
-                return Ok(Some(plain(id, Change::Recreate, "it failed, and runs again")));
+                let why =
+                    if target.is_hook_run() { "it is a hook, and runs again" } else { "it failed, and runs again" };
+                return Ok(Some(plain(id, Change::Recreate, why)));
+            }
+            (Step::Act(Action::Discard, _), _) => return Ok(None),
+            (Step::Act(Action::Label, _), _) => {
+                let after = trial.writer().label(&reconciled(target, &live.value(), false), live).await?;
+                let prospect = plain(id, Change::Change, "it is used, and not owned");
+                return Ok(Some(showing(prospect, id, essence(live.value()), essence(after.value()))));
             }
             (Step::Act(Action::Mark, _), claim) => {
                 trial.mark().await?;
                 let adopted = plain(id, Change::Adopt, "it would be marked as this Work's, and not updated");
                 return Ok(Some(adopted).filter(|_| *claim != Claim::Ours));
             }
-            (_, Claim::Ours) => (Change::Change, ""),
+            (_, Claim::Ours | Claim::Fill) => (Change::Change, ""),
             _ if adoption::take_over(&live.value(), &caller.resource.api_version, adopting).is_some() => {
                 (Change::Adopt, "fields that its installer set and the manifest lacks would go too, and are not shown")
             }
@@ -174,7 +199,9 @@ impl Rehearsal<'_> {
         if change != Change::Drift {
             caller.check_rivals(target, &trial.body(manifest.clone()), adopting).await?;
         }
-        match trial.apply(manifest).await {
+        let former = given.filter(|given| given.hash != target.hash).map(Target::manifest);
+        let after = trial.writer().update(&trial.body(manifest), &live.value(), former.as_ref()).await;
+        match after.map(|after| essence(after.value())) {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(showing(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect { message: String::new(), ..prospect })),
@@ -197,10 +224,8 @@ impl Trial<'_> {
         self.caller.body(manifest, &self.id, &stamp)
     }
 
-    /// The object as the server would store it.
-    async fn apply(&self, manifest: Value) -> Result<Value, ApiError> {
-        let call = Call::apply(&self.caller.path(&self.id), &self.body(manifest)).dry_run();
-        Ok(essence(self.caller.object(call).await?.value()))
+    fn writer(&self) -> Writer<'_> {
+        Writer { caller: &self.caller, target: self.target, is_dry_run: true }
     }
 
     async fn mark(&self) -> Result<(), ApiError> {
@@ -209,12 +234,8 @@ impl Trial<'_> {
         self.caller.object(call).await.map(drop)
     }
 
-    /// The server validates and admits a create before it notices that the name is taken.
     async fn recreate(&self, live: &Live) -> Result<(), ApiError> {
-        let path = format!("{}?fieldValidation=Strict", self.caller.resource.collection(&self.id.namespace));
-        match self.caller.member.send(Call::post(path, &self.body(self.target.manifest())).dry_run()).await {
-            Err(error) if !error.is_conflict() => Err(error),
-            _ => super::leaving::try_deleting(&self.caller, &self.id, live).await,
-        }
+        self.writer().check_replacement(&self.body(self.target.manifest()), &live.value()).await?;
+        super::leaving::try_deleting(&self.caller, &self.id, live).await
     }
 }

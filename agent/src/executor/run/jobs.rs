@@ -6,7 +6,7 @@ use towline_common::{backoff::Backoff, states::ObjectState};
 
 use super::{Round, Runner, memory::Timed, requests::Request, sights::View};
 use crate::executor::decide::{
-    examine::examine,
+    examine::{JOB_SUSPENDED, examine},
     finding::Finding,
     jobs::{Outcome, Repeat, Run},
     live::Live,
@@ -30,7 +30,11 @@ impl Runner {
         if !is_this_run {
             let is_known = |hash: &str| self.progress.runs.by_hash.contains_key(hash);
             // The agent has lost its state, as it does not know even the Job that is there.
-            if self.orders.directive.rollback.is_some() && !is_known(&target.hash) && !is_known(&stamp.hash) {
+            if self.orders.directive.rollback.is_some()
+                && target.hook.is_none()
+                && !is_known(&target.hash)
+                && !is_known(&stamp.hash)
+            {
                 self.record_run(target, Some(Run::PRESUMED));
             }
             return;
@@ -39,7 +43,7 @@ impl Runner {
             return;
         }
         let outcome = match health.state {
-            ObjectState::Healthy => Some(Outcome::Succeeded),
+            ObjectState::Healthy if health.reason != JOB_SUSPENDED => Some(Outcome::Succeeded),
             ObjectState::Failed => Some(Outcome::Failed(format!("{} {}", health.reason, health.message))),
             _ => present.map(|_| Outcome::Started),
         };

@@ -54,6 +54,26 @@ pub(super) struct Rare {
     pub(super) events: Option<Timed<()>>,
     /// What still differed right after our own write. Writing again would not change it.
     pub(super) tolerated: Vec<Drift>,
+    /// The manifest that it was last given, until it has this revision's.
+    pub(super) former: Option<Arc<str>>,
+    /// What stands in place of its health, if it waits by design.
+    pub(super) excuse: Option<Timed<Option<Finding>>>,
+}
+
+impl Rare {
+    fn is_empty(&self) -> bool {
+        let Self { read, trouble, repairs, autoscaler, pods, settling, events, tolerated, former, excuse } = self;
+        read.is_none()
+            && trouble.is_none()
+            && repairs.is_none()
+            && autoscaler.is_none()
+            && pods.is_none()
+            && settling.is_none()
+            && events.is_none()
+            && tolerated.is_empty()
+            && former.is_none()
+            && excuse.is_none()
+    }
 }
 
 /// Something that is tried again later each time.
@@ -71,14 +91,30 @@ impl<T> Timed<T> {
 }
 
 impl Memory {
-    pub(super) fn inherited(&self) -> Self {
-        Self {
+    /// What carries over when the object's target changes from `old` to `new`.
+    pub(super) fn inherited(&self, old: &Target, new: &Target) -> Self {
+        let mut memory = Self {
             uid: self.uid.clone(),
             written_at: self.written_at,
             is_vouched_for: self.is_vouched_for,
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
+        };
+        let former = self.rare().former.clone().or_else(|| (old.hash != new.hash).then(|| old.text()));
+        if former.is_some() {
+            memory.rare_mut().former = former;
         }
+        memory
+    }
+
+    /// The object has been given its manifest. If nothing else is rare about it, that room is given back.
+    pub(super) fn forget_former(&mut self) {
+        self.tidy(|rare| rare.former = None);
+        self.rare.take_if(|rare| rare.is_empty());
+    }
+
+    pub(super) fn forget_examination(&mut self) {
+        self.examined = None;
     }
 
     pub(super) fn rare(&self) -> &Rare {
@@ -91,6 +127,8 @@ impl Memory {
             settling: None,
             events: None,
             tolerated: Vec::new(),
+            former: None,
+            excuse: None,
         };
         self.rare.as_deref().unwrap_or(&NONE)
     }

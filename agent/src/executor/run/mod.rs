@@ -1,9 +1,11 @@
 //! One Work's task. It surveys the Work from memory whenever something changes, and sends the requests that the survey
 //! calls for.
 
+mod delivery;
 mod holds;
 mod jobs;
 mod memory;
+mod namespaces;
 mod objects;
 mod pruning;
 mod report;
@@ -14,6 +16,7 @@ mod settling;
 mod sights;
 mod strays;
 mod uses;
+mod waves;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -21,6 +24,7 @@ use std::{
     time::Duration,
 };
 
+use delivery::Fitted;
 use memory::Memory;
 use pruning::Attempt;
 use report::{LastReport, PATIENCE};
@@ -32,7 +36,7 @@ use towline_common::{manifest::ObjectId, names::Account};
 
 use super::{
     Executor,
-    decide::{ownership::Owner, plan::Plan, summary::Line},
+    decide::{ownership::Owner, summary::Line},
     holding::{Orders, Progress},
     registry::Slot,
 };
@@ -45,6 +49,7 @@ pub(super) struct Runner {
     orders: Arc<Orders>,
     /// Shared with the registry until it is changed.
     progress: Arc<Progress>,
+    fitted: Option<Fitted>,
     account: Option<Account>,
     /// The registry's version of this Work that must be saved before anything is deleted.
     must_save: u64,
@@ -107,6 +112,7 @@ impl Runner {
             wake: slot.wake.clone(),
             orders: slot.orders.clone(),
             progress: slot.progress.clone(),
+            fitted: None,
             account: None,
             must_save: slot.version,
             since: Instant::now(),
@@ -126,12 +132,9 @@ impl Runner {
             last_report: None,
             executor,
         };
+        runner.fit_plan();
         runner.memories.resize_with(runner.plan().map_or(0, |plan| plan.targets.len()), Memory::default);
         runner
-    }
-
-    fn plan(&self) -> Option<Arc<Plan>> {
-        self.progress.active.as_ref()?.content.plan.clone().ok()
     }
 
     pub(super) async fn run(mut self: Box<Self>) {
@@ -180,10 +183,12 @@ impl Runner {
             self.occupied = BTreeMap::new();
         }
         let held_back = self.advance(&mut round);
+        self.fit_plan();
         self.publish_progress();
 
         self.sights.begin();
-        let is_applied = self.plan().is_none_or(|plan| self.survey_objects(&plan, &mut round));
+        let may_start = self.settle_delivery(&mut round);
+        let is_applied = self.plan().is_none_or(|plan| self.survey_objects(&plan, may_start, &mut round));
         let is_clean = held_back.is_none() && self.survey_leftovers(is_applied, &mut round);
         if is_clean && round.unhealthy.is_empty() {
             self.note_healthy();

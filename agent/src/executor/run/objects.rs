@@ -7,16 +7,18 @@ use towline_common::{manifest::ObjectId, states::ObjectState};
 use super::{
     Round, Runner, Unhealthy,
     memory::Timed,
-    requests::{ASK_PODS, Request, Write},
+    requests::{ASK_EXCUSE, ASK_PODS, Request, Write},
     sights::{Sight, View},
+    waves::Waves,
 };
 use crate::executor::calls::Setting;
 use crate::executor::decide::{
     finding::Finding,
+    hooks::Part,
     jobs::OUTCOME_UNKNOWN,
     live::Live,
     ownership::{Claim, own_stamp},
-    plan::{Plan, Target},
+    plan::{FIRST_WAVE, Plan, Target},
     step::{self, Action, Hold, Presence, Situation, Step},
     summary::Line,
 };
@@ -42,24 +44,30 @@ struct Gate {
 }
 
 impl Runner {
-    /// Returns whether every object has been applied.
-    pub(super) fn survey_objects(&mut self, plan: &Arc<Plan>, round: &mut Round) -> bool {
+    /// Returns whether every object has been applied. No wave opens unless the delivery `may_start`.
+    pub(super) fn survey_objects(&mut self, plan: &Arc<Plan>, may_start: bool, round: &mut Round) -> bool {
         let Some(active) = self.progress.active.clone() else { return true };
         let mut sights = vec![None; plan.places.len()];
-        let (mut wave, mut are_healthy, mut are_tried, mut are_applied) = (active.wave, true, true, true);
+        let mut waves = Waves::new(active.wave);
+        let mut are_tried = true;
         for group in plan.order.chunk_by(|a, b| plan.targets[*a].turn == plan.targets[*b].turn) {
-            let turn = plan.targets[group[0]].turn;
-            if turn.wave > wave && are_healthy && are_applied {
-                wave = turn.wave;
-            }
-            let hold = if self.orders.directive.suspend {
-                Some(Hold::Suspended)
-            } else {
-                (turn.wave > wave).then_some(Hold::Wave)
+            let awake = group.iter().map(|index| &plan.targets[*index]).find(|target| target.part != Part::Dormant);
+            let is_open = may_start && awake.is_some_and(|first| waves.reach(plan, first));
+            let hold = match () {
+                () if self.orders.directive.suspend => Some(Hold::Suspended),
+                () if !may_start => Some(Hold::Delivery),
+                () => (!is_open).then_some(Hold::Wave),
             };
             let gate = Gate { hold, waits_for_stage: !are_tried };
             for &index in group {
-                let (target, place) = (&plan.targets[index], &plan.places[plan.targets[index].place]);
+                let target = &plan.targets[index];
+                let place = &plan.places[target.place];
+                if target.part == Part::Dormant {
+                    let finding =
+                        Finding::new(ObjectState::Healthy, "NotRun", "it is a hook for other deliveries than this");
+                    round.lines.push(Line::new(target.id.clone(), true, finding));
+                    continue;
+                }
                 let sight = match target.is_observed() || self.memories[index].is_watched_by_name {
                     true => self.sight(place, Some(&target.id.name), round),
                     false => sights[target.place].get_or_insert_with(|| self.sight(place, None, round)).clone(),
@@ -90,20 +98,28 @@ impl Runner {
                         )
                     }
                 };
-                if line.finding.state != ObjectState::Healthy {
-                    are_healthy = false;
+                let is_healthy = line.finding.state == ObjectState::Healthy;
+                if !is_healthy {
                     round.unhealthy.push(Unhealthy { target: index, line: round.lines.len() });
                 }
                 are_tried &= standing != Standing::Untried;
-                are_applied &= standing == Standing::Applied;
+                waves.count(target, standing == Standing::Applied, is_healthy);
                 round.lines.push(line);
             }
         }
-        if wave != active.wave || are_applied && !active.is_complete {
-            Arc::make_mut(&mut self.progress)
-                .active
-                .iter_mut()
-                .for_each(|active| (active.wave, active.is_complete) = (wave, active.is_complete || are_applied));
+        let wave = waves.end(plan);
+        // A step forward may make hooks that have been surveyed spent, or due a second time.
+        let must_look_again = plan.has_hooks && wave != active.wave;
+        if must_look_again {
+            round.is_transient = true;
+            self.wake.notify_one();
+        }
+        let are_applied = waves.are_applied && may_start && !must_look_again && plan.late_after.is_none();
+        if (wave != active.wave || are_applied && !active.is_complete)
+            && let Some(active) = &mut Arc::make_mut(&mut self.progress).active
+        {
+            active.wave = wave;
+            active.is_complete |= are_applied;
         }
         are_applied
     }
@@ -120,8 +136,12 @@ impl Runner {
         let (found, is_stale) = self.find(index, target, &view, round);
         let live = found.clone().flatten();
         let examination = live.as_ref().map(|live| self.memories[index].examine(target, &view.resource, live));
-        let claim = live.as_ref().map(|live| self.claim(index, target, live, round));
-        if target.id.is("batch", "Job") {
+        let mut claim = live.as_ref().map(|live| self.claim(index, target, live, round));
+        let is_mislabelled = match (&live, &mut claim) {
+            (Some(live), Some(claim)) if target.id.is("", "Namespace") => self.check_labels(target, live, claim, round),
+            _ => false,
+        };
+        if target.is_run() {
             self.follow_job(target, &view, live.as_deref().zip(examination.as_ref().map(|found| &found.health)));
         }
 
@@ -153,6 +173,8 @@ impl Runner {
             knows_autoscaler: is_scaled
                 && memory.rare().autoscaler.is_some_and(|(_, at)| !round.is_due(at + AUTOSCALER_KNOWN_FOR)),
             run,
+            wave: active.map_or(FIRST_WAVE, |active| active.wave),
+            is_mislabelled,
         });
         // Where a create would most likely be refused, or cannot be told from a repair, a read comes first.
         let looks_first = found.is_none() && (view.watch.is_err() || target.id.is("", "Namespace"));
@@ -172,6 +194,7 @@ impl Runner {
         let has_leftovers = !self.progress.leftovers.is_empty();
         let settle = self.settle_time(target);
         let job_uid = run.map(|run| run.uid.clone()).unwrap_or_default();
+        let former = memory.rare().former.clone().filter(|_| !is_current);
         let request = |action, rival: Option<String>| {
             let is_repair = rival.is_some();
             let job_uid = job_uid.clone();
@@ -187,6 +210,7 @@ impl Runner {
                     has_leftovers,
                     settle,
                     job_uid,
+                    former: former.clone(),
                 },
                 index,
                 action,
@@ -197,6 +221,10 @@ impl Runner {
         };
         let health = examination.as_ref().filter(|_| is_current).map(|found| found.health.clone());
         let (mut finding, standing) = match step {
+            Step::Act(Action::Discard, _) if !self.has_saved_all(round) => (
+                Finding::progressing("Saving", "it is deleted once the agent has saved its outcome"),
+                Standing::Untried,
+            ),
             Step::Act(action, is_repair) => {
                 let request = request(action, (is_repair && action.writes()).then_some(rival));
                 self.pursue(index, request, action, health, gate, round)
@@ -210,6 +238,9 @@ impl Runner {
         };
         let memory = &mut self.memories[index];
         memory.was_applied |= standing == Standing::Applied;
+        if is_current {
+            memory.forget_former();
+        }
         memory.written_at = written_at.or(memory.written_at);
         match examination.as_deref().filter(|_| target.must_settle() && standing == Standing::Applied) {
             Some(examination) => {
@@ -220,8 +251,11 @@ impl Runner {
             None if examination.as_ref().is_some_and(|found| found.health == Finding::HEALTHY) => {}
             None => memory.stop_settling(),
         }
-        if finding.reason == OUTCOME_UNKNOWN && target.id.is("batch", "Job") {
+        if finding.reason == OUTCOME_UNKNOWN && target.is_run() {
             finding = self.seek_outcome(index, finding, request(Action::AskOutcome, None), round);
+        }
+        if standing == Standing::Applied && examination.as_ref().is_some_and(|found| found.may_have_excuse) {
+            finding = self.seek_excuse(index, request(Action::AskExcuse, None), round).unwrap_or(finding);
         }
         if standing == Standing::Applied && examination.as_ref().is_some_and(|found| found.pod_selector.is_some()) {
             finding = self.explain_by_pods(index, finding, request(Action::AskPods, None), round);
@@ -329,6 +363,24 @@ impl Runner {
             self.enqueue(look(), true);
         }
         trouble.map_or(finding, |(trouble, _)| trouble)
+    }
+
+    /// A new object is given a moment to become Healthy by itself. One that was already there is asked about at once.
+    fn seek_excuse(&mut self, index: usize, ask: Request, round: &mut Round) -> Option<Finding> {
+        let is_new = self.progress.active.as_ref().is_none_or(|active| !active.was_healthy);
+        let memory = &mut self.memories[index];
+        let is_busy = memory.is_busy;
+        let again = if is_new { round.now + ASK_EXCUSE.first } else { round.now };
+        let excuse = memory.rare_mut().excuse.get_or_insert(Timed { value: None, times: 0, again });
+        if excuse.value.is_some() {
+            return excuse.value.clone();
+        }
+        round.is_transient |= excuse.times == 0 && !is_new;
+        let is_retry = excuse.times > 0;
+        if round.is_due(excuse.again) && !is_busy {
+            self.enqueue(ask, is_retry);
+        }
+        None
     }
 
     /// A pod that cannot start changes nothing in its workload's status, so the pods are asked while that is unhealthy.

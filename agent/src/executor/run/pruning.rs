@@ -49,7 +49,7 @@ impl Runner {
     pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
         let Ok(terms) = Terms::of(&orders.directive).map(Arc::new) else { return false };
-        let Some(rules) = terms.tombstone_rules().or(plan.as_ref().map(|plan| &plan.rules)) else { return false };
+        let Some(rules) = terms.tombstone_rules().or(plan.as_ref().map(|plan| &*plan.rules)) else { return false };
         // A stray may be what keeps the revision from being applied.
         let is_short = || round.unhealthy.iter().any(|it| Shortage::of(&round.lines[it.line].finding).is_some());
         let must_search = is_applied || is_short();

@@ -26,6 +26,7 @@ use crate::executor::{
 };
 
 pub(super) const ASK_PODS: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(10) };
+pub(super) const ASK_EXCUSE: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_mins(1) };
 /// Retries that one Work may have in flight, apart from its first attempts.
 const RETRIES_IN_FLIGHT: usize = 2;
 /// Past this many requests with no rest between them, each waits as if the last had failed.
@@ -62,7 +63,7 @@ pub(super) struct Removal {
 
 impl Removal {
     fn may_delete_claim(&self, claim: &ObjectId) -> bool {
-        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &plan.rules));
+        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &*plan.rules));
         rules.is_some_and(|rules| self.terms.deletion(rules, claim, claim, None) == Deletion::Delete)
     }
 }
@@ -128,8 +129,14 @@ impl Runner {
                 request if is_overtaken() => Answer::Unsent(request),
                 Request::Write(write) => {
                     let target = &write.setting.plan.targets[write.index];
-                    let outcome =
-                        caller(&write.view).act(write.action, target, write.live.as_deref(), &write.setting).await;
+                    let caller = caller(&write.view);
+                    let outcome = match write.live.as_deref() {
+                        Some(live) if write.action == Action::AskExcuse => {
+                            let agent = &executor.context.secrets.member;
+                            Ok(Written::Excuse(executor.excuses.find(agent, &caller, &target.id, &live.value()).await))
+                        }
+                        live => caller.act(write.action, target, live, &write.setting).await,
+                    };
                     if let (Ok(Written::Object { live: Some(live), .. }), Ok(watch)) = (&outcome, &write.view.watch)
                         && write.view.shows(live, &owner.broker)
                     {
@@ -226,6 +233,18 @@ impl Runner {
                 return;
             }
             Ok(Written::Outcome(outcome)) => return self.learn_outcome(write.index, target, outcome),
+            Ok(Written::Excuse(excuse)) => {
+                let rare = memory.rare_mut();
+                rare.excuse = Timed::after(rare.excuse.take(), excuse, ASK_EXCUSE);
+                return;
+            }
+            Ok(Written::Discarded) => {
+                memory.tidy(|rare| rare.read = None);
+                if let (Ok(watch), Some(live)) = (&write.view.watch, &write.live) {
+                    watch.withdraw(live);
+                }
+                None
+            }
             Ok(Written::Autoscaler(answer)) => return memory.learn_autoscaler(answer),
             Ok(Written::Object { live, is_our_write }) => {
                 if live.as_ref().is_some_and(|live| write.view.shows(live, &self.owner.broker)) {
@@ -235,6 +254,9 @@ impl Runner {
                     rare.read = Timed::after(rare.read.take(), live.clone(), retry);
                 }
                 if let Some(live) = live.filter(|_| is_our_write) {
+                    if write.action != Action::Mark {
+                        memory.forget_former();
+                    }
                     let examination = memory.examine(target, &write.view.resource, &live);
                     if write.action != Action::Mark && examination.drift != memory.rare().tolerated {
                         memory.rare_mut().tolerated.clone_from(&examination.drift);

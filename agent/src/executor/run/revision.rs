@@ -13,7 +13,7 @@ use towline_proto::v1::Directive;
 use super::{Round, Runner, memory::Memory, report::Verdict};
 use crate::{
     executor::{
-        decide::{jobs::Transition, mounts},
+        decide::{jobs::Transition, mounts, plan::FIRST_WAVE},
         holding::{Active, Orders, User, account},
     },
     work::WorkKey,
@@ -112,6 +112,9 @@ impl Runner {
         let mut memories = Vec::<Memory>::new();
         memories.resize_with(targets.len(), Memory::default);
         let transition = self.progress.transition_to(&orders.directive);
+        let delivery = new.as_ref().map(|new| self.progress.delivery_of(new, &orders.directive)).unwrap_or_default();
+        let continued =
+            self.progress.active.as_ref().filter(|active| active.delivery == delivery).map(|active| active.wave);
         let users = LazyCell::new(|| old.as_deref().map(mounts::users).unwrap_or_default());
         let progress = Arc::make_mut(&mut self.progress);
         let was_complete = progress.active.as_ref().is_some_and(|active| active.is_complete);
@@ -119,7 +122,7 @@ impl Runner {
             old.iter().flat_map(|plan| plan.targets.iter().zip(&self.memories).map(move |pair| (plan, pair)))
         {
             match targets.binary_search_by(|other| other.id.cmp(&target.id)) {
-                Ok(index) => memories[index] = memory.inherited(),
+                Ok(index) => memories[index] = memory.inherited(target, &targets[index]),
                 Err(_) if target.is_observed() || memory.is_watched_by_name => {}
                 Err(_) => {
                     let mut leftover = progress.leftover(plan, target, was_complete || memory.uid.is_some(), terms);
@@ -141,25 +144,32 @@ impl Runner {
         }
         progress.settled.retain(|id, _| is_wanted(id) || progress.leftovers.contains_key(id));
         let Directive { revision, sequence, .. } = orders.directive;
+        if let Some(old) = old.as_ref().filter(|_| continued.is_none()) {
+            progress.runs.forget_hooks(old);
+        }
         if let Some(new) = &new {
             progress.runs.begin(old.as_deref(), new, revision, transition);
         }
         let first_wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
+        let first_wave = if new.as_ref().is_some_and(|new| new.has_hooks) { FIRST_WAVE } else { first_wave };
         // What the failed revision did in a later wave may be what keeps an earlier one ill.
         let is_rollback = matches!(transition, Transition::Rollback(_));
         let reached = progress.active.as_ref().filter(|_| is_rollback).map(|active| active.wave);
-        let wave = reached.map_or(first_wave, |reached| reached.max(first_wave));
+        let wave = continued.or(reached).map_or(first_wave, |reached| reached.max(first_wave));
         progress.active = orders.content.clone().map(|content| Active {
             content,
             revision,
             sequence,
             wave,
+            delivery,
             is_complete: false,
             was_healthy: false,
         });
 
         (self.memories, self.since, self.epoch) = (memories, Instant::now(), self.epoch + 1);
         (self.attempts, self.kept, self.transient_since) = Default::default();
+        self.fitted = None;
+        self.fit_plan();
         self.clearings.clear();
         self.missing_kinds.clear();
         self.from_earlier_epochs += std::mem::take(&mut self.in_flight).iter().sum::<usize>();

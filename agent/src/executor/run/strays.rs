@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use towline_common::{
-    manifest::{Hook, ObjectId},
+    manifest::{ObjectId, hook::sync_wave},
     spec::{
         policy::Deletion,
         removal::{Terms, stands_for},
@@ -71,7 +71,7 @@ impl Runner {
                 // One that a later directive wrote is for that directive to judge.
                 let is_older = live.stamp.as_ref().is_some_and(|stamp| stamp.sequence <= orders.directive.sequence);
                 if !is_known && is_older && self.owner.owns(&id, &live) {
-                    let turn = Turn::of(&id, rules.settings(&id).wave, Hook::of(&live.value()));
+                    let turn = Turn::of(&id, rules.settings(&id).wave.or_else(|| sync_wave(&live.value())));
                     let wanted_at = live.stamp.as_ref().map_or(0, |stamp| stamp.sequence);
                     // It had left the Work, so a restore has brought it back, and nothing says now whether it was kept.
                     let is_revived = was_clean && wanted_at <= self.progress.proven_at;

@@ -13,8 +13,9 @@ use towline_proto::v1::Directive;
 
 use crate::executor::{
     decide::{
+        hooks::{Delivery, DeliveryKind},
         jobs::{Outcome, Repeat, Run, Runs},
-        plan::Turn,
+        plan::{FIRST_WAVE, Turn},
     },
     holding::{Active, Content, Leftover, Orders, Progress, Settled, User},
 };
@@ -114,7 +115,15 @@ struct ActiveRevision {
     is_complete: bool,
     #[prost(bool, tag = "6")]
     was_healthy: bool,
+    /// These two came with format 2. The first is an index into `DELIVERY_KINDS`.
+    #[prost(uint32, tag = "7")]
+    delivery_kind: u32,
+    #[prost(uint64, tag = "8")]
+    delivery_sequence: u64,
 }
+
+const DELIVERY_KINDS: [DeliveryKind; 5] =
+    [DeliveryKind::Unknown, DeliveryKind::Install, DeliveryKind::Upgrade, DeliveryKind::Rollback, DeliveryKind::Found];
 
 #[derive(Message)]
 struct LeftObject {
@@ -198,6 +207,11 @@ impl Work {
             wave: active.wave.into(),
             is_complete: active.is_complete,
             was_healthy: active.was_healthy,
+            delivery_kind: (0..)
+                .zip(DELIVERY_KINDS)
+                .find(|(_, kind)| *kind == active.delivery.kind)
+                .map_or(0, |(index, _)| index),
+            delivery_sequence: active.delivery.sequence,
         });
         let leftovers = progress.leftovers.iter().map(|(id, leftover)| LeftObject {
             api_version: leftover.api_version.clone(),
@@ -266,6 +280,10 @@ impl Work {
                 wave: saved.wave.try_into().unwrap_or_default(),
                 is_complete: saved.is_complete,
                 was_healthy: saved.was_healthy,
+                delivery: Delivery {
+                    kind: DELIVERY_KINDS.get(saved.delivery_kind as usize).copied().unwrap_or_default(),
+                    sequence: saved.delivery_sequence,
+                },
             }),
             None => None,
         };
@@ -288,6 +306,11 @@ impl Work {
 /// Format 1 forgot the Jobs of earlier revisions, and took a workload's word at once. What it had applied stands.
 fn upgrade(progress: &mut Progress) {
     let Some(active) = &mut progress.active else { return };
+    // It ran every hook at every delivery, and numbered their waves otherwise. They are gone through again, and found done.
+    active.delivery.kind = if active.revision > 1 { DeliveryKind::Upgrade } else { DeliveryKind::Install };
+    if active.content.plan.as_ref().is_ok_and(|plan| plan.has_hooks) {
+        active.wave = FIRST_WAVE;
+    }
     progress.runs.complete_since = active.revision;
     active.was_healthy = active.is_complete && progress.leftovers.is_empty();
     progress.proven = active.revision;
@@ -307,7 +330,7 @@ impl LeftObject {
         let id = ObjectId { group, kind: self.kind, namespace: self.namespace, name: self.name };
         let leftover = Leftover {
             api_version: self.api_version,
-            turn: Turn { wave: self.wave.try_into().unwrap_or_default(), ..Turn::of(&id, None, None) },
+            turn: Turn { wave: self.wave.try_into().unwrap_or_default(), ..Turn::of(&id, None) },
             was_ours: self.was_ours,
             keep: self.keep.map(|by_rule| DeletionChoice { deletion: Deletion::Keep, by_rule }),
             holds_kept: self.holds_kept,

@@ -95,7 +95,7 @@ async fn a_rollback_repeats_no_job_whether_it_was_replaced_or_cleaned_up() -> Re
     let ns = &fleet.namespace;
     let revision = |version: &str, value| {
         let mut migrate = job(ns, "migrate", &format!("schema:{version}"));
-        migrate["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-upgrade"});
+        migrate["metadata"]["annotations"] = json!({"argocd.argoproj.io/sync-wave": "-1"});
         let mut seed = job(ns, &format!("seed-{version}"), "seed:1");
         seed["metadata"]["annotations"] = migrate["metadata"]["annotations"].clone();
         seed["spec"]["ttlSecondsAfterFinished"] = 0.into();
@@ -103,14 +103,16 @@ async fn a_rollback_repeats_no_job_whether_it_was_replaced_or_cleaned_up() -> Re
     };
     let audit = fleet.agent().audit()?;
     let runs = || anyhow::Ok(creations(&fleet, &audit)?.iter().filter(|resource| *resource == "jobs").count());
-    deliver_with(&fleet, "app", &revision("1", "good"), reversible()).await?;
-    apply_with(&fleet, "app", &revision("2", "bad"), reversible()).await?;
+    let mut settings = reversible();
+    settings["policy"]["onImmutable"] = "Recreate".into();
+    deliver_with(&fleet, "app", &revision("1", "good"), settings.clone()).await?;
+    apply_with(&fleet, "app", &revision("2", "bad"), settings.clone()).await?;
     wait_for_rollback(&fleet).await?;
     assert_eq!(fleet.plane().get(&config_map(ns, "settings", "")).await?["data"]["value"], "good");
 
     stop_agent(&fleet).await?;
     fleet.agent().start()?;
-    deliver_with(&fleet, "app", &revision("1", "better"), reversible()).await?;
+    deliver_with(&fleet, "app", &revision("1", "better"), settings).await?;
     assert_eq!(runs()?, 4);
     Ok(())
 }

@@ -41,8 +41,8 @@ async fn a_manifest_without_a_name_is_refused() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_same_object_twice_is_refused() -> Result<()> {
-    second_document_refused(GOOD, 6, &["ConfigMap", "good"]).await
+async fn the_same_object_twice_is_refused_if_the_two_differ() -> Result<()> {
+    second_document_refused(&format!("{GOOD}immutable: true\n"), 6, &["ConfigMap", "good"]).await
 }
 
 #[tokio::test]

@@ -3,11 +3,7 @@
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::support::{
-    agent::at_rest,
-    member::{gate, open},
-    works::wait_for_verdict,
-};
+use crate::support::agent::at_rest;
 
 const SETTINGS_TEMPLATE: &str = r#"apiVersion: v1
 kind: ConfigMap
@@ -54,28 +50,6 @@ async fn helm_output_applies_and_its_test_delete_and_rollback_hooks_are_skipped_
     assert_eq!(settings["data"]["value"], "teal");
     assert_eq!(stored_names(&fleet.broker, "shop").await?, ["shop-settings"]);
     Ok(())
-}
-
-#[tokio::test]
-async fn helms_install_hooks_become_waves_in_the_order_of_their_weights() -> Result<()> {
-    let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let steps = [
-        &hook(gate(ns, "earliest"), "pre-install,pre-upgrade", -5),
-        &hook(gate(ns, "early"), "pre-install", 5),
-        &gate(ns, "main"),
-        &hook(gate(ns, "late"), "post-install, post-upgrade", -9),
-    ];
-    fleet.cli(&["apply", "shop", "-f", "-", "--all", "-n", ns])?.stdin(helm_template(&steps).await?).ok().await?;
-    for (index, step) in steps.iter().enumerate() {
-        eventually("the next wave", async || plane.get(step).await).await?;
-        for later in &steps[index + 1..] {
-            wait_for_verdict(&fleet, "shop", later, "Pending", "WaitingForWave").await?;
-            plane.absent(later).await?;
-        }
-        open(&fleet, step).await?;
-    }
-    fleet.client.wait_for_work("shop", "Healthy").await.map(drop)
 }
 
 #[tokio::test]

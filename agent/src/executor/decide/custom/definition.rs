@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 /// False if the API server prunes all that is written to the status of that version's objects.
-#[allow(dead_code)]
 pub(crate) fn can_have_status(definition: &Value, version: &str) -> bool {
     let mut versions = definition["spec"]["versions"].as_array().into_iter().flatten();
     let schema = versions.find(|served| served["name"] == version).map(|served| &served["schema"]["openAPIV3Schema"]);

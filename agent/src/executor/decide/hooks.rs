@@ -1,0 +1,136 @@
+//! Which hooks a delivery runs, and in which wave each object then goes.
+
+use std::collections::BTreeMap;
+
+use towline_common::{
+    crypto::sha256,
+    manifest::{
+        ObjectId,
+        hook::{Hook, Phases, Tool},
+    },
+};
+
+use super::plan::{Target, Wave};
+
+/// The middle number of a wave.
+const BEFORE: i32 = -1;
+const AFTER: i32 = 1;
+
+/// One arrival of content on this cluster: what Helm calls a release, and Argo CD a sync.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Delivery {
+    pub(crate) kind: DeliveryKind,
+    /// Of the directive that began it, which tells its runs of a hook from those of other deliveries. Zero for one
+    /// that format 1 began.
+    pub(crate) sequence: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum DeliveryKind {
+    /// The agent has no record of the Work, so the member's objects must tell.
+    #[default]
+    Unknown,
+    Install,
+    Upgrade,
+    Rollback,
+    /// It was all there already, as after the agent has lost its state.
+    Found,
+}
+
+/// What an object is to one delivery.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Ordinary,
+    /// A hook for other deliveries. It is neither made, changed nor pruned.
+    Dormant,
+    Hook {
+        /// Once this wave has passed, every hook of its phase has succeeded.
+        phase_end: Wave,
+        /// Helm's post hooks follow the apply, where all else follows health.
+        awaits_health: bool,
+    },
+}
+
+/// Whether an object of this kind runs to an end.
+pub(crate) fn is_task(id: &ObjectId) -> bool {
+    id.is("batch", "Job") || id.is("", "Pod")
+}
+
+fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
+    match kind {
+        DeliveryKind::Install | DeliveryKind::Unknown => hook.on_install,
+        DeliveryKind::Upgrade => hook.on_upgrade,
+        // A rollback runs nothing, but takes back what the upgrade changed in the hooks that stay.
+        DeliveryKind::Rollback if !is_task(id) && !hook.is_deleted_on_success => hook.on_upgrade,
+        DeliveryKind::Rollback | DeliveryKind::Found => Phases::default(),
+    }
+}
+
+/// Gives each target its part and its wave. A hook that runs both before and after the ordinary objects is placed
+/// before them, and after them once `is_late`. Returns the wave after which it is late, if there is such a hook.
+pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool) -> Option<Wave> {
+    let mut phased: BTreeMap<i32, Vec<usize>> = BTreeMap::new();
+    let mut has_second_phase = false;
+    let mut lowest = 0;
+    let mut highest = 0;
+    for (index, target) in targets.iter_mut().enumerate() {
+        let phases = target.hook.map(|hook| phases(&target.id, &hook, delivery.kind));
+        if phases.is_some_and(Phases::is_empty) {
+            target.part = Part::Dormant;
+            continue;
+        }
+        let runs_again = phases.is_some_and(|it| it.before && (it.with || it.after)) && target.settings.wave.is_none();
+        has_second_phase |= runs_again;
+        if phases.is_some() && is_task(&target.id) && delivery.sequence != 0 {
+            let run = format!("{}/{}/{}", target.hash, delivery.sequence, runs_again && is_late);
+            target.hash = hex::encode(&sha256(run.as_bytes())[..12]).into();
+        }
+        let phase = match phases {
+            _ if target.settings.wave.is_some() => 0,
+            Some(phases) if phases.before && !(runs_again && is_late) => BEFORE,
+            Some(phases) if phases.after => AFTER,
+            _ => 0,
+        };
+        if phase != 0 {
+            phased.entry(phase).or_default().push(index);
+            continue;
+        }
+        if let Some(wave) = target.sync_wave.filter(|_| target.settings.wave.is_none()) {
+            lowest = lowest.min(wave);
+            highest = highest.max(wave);
+        }
+        if phases.is_some() {
+            target.part = Part::Hook { phase_end: target.turn.wave, awaits_health: true };
+        }
+    }
+    let before_ends = place(targets, phased.remove(&BEFORE).unwrap_or_default(), [lowest, BEFORE]);
+    place(targets, phased.remove(&AFTER).unwrap_or_default(), [highest, AFTER]);
+    (has_second_phase && !is_late).then_some(before_ends)
+}
+
+/// Returns the phase's last wave. Every other number is left free, for [`passed`].
+fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2]) -> Wave {
+    // Helm waits for each Job and Pod in turn, by weight and then by name. Argo CD runs those of one wave together.
+    let rank = |target: &Target| {
+        let is_serial = is_task(&target.id) && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
+        (target.hook.map(|hook| hook.weight), is_serial.then(|| (target.id.name.clone(), target.id.clone())))
+    };
+    hooks.sort_by_cached_key(|index| rank(&targets[*index]));
+    let steps: Vec<_> = hooks.chunk_by(|a, b| rank(&targets[*a]) == rank(&targets[*b])).collect();
+    let mut wave = [base, phase, 0];
+    for step in steps {
+        wave[2] += 2;
+        step.iter().for_each(|index| targets[*index].turn.wave = wave);
+    }
+    for index in hooks {
+        let target = &mut targets[index];
+        let follows_apply = phase == AFTER && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
+        target.part = Part::Hook { phase_end: wave, awaits_health: !follows_apply };
+    }
+    wave
+}
+
+/// A place after `wave` and before any other, which records that its objects have all been Healthy.
+pub(crate) fn passed([base, phase, step]: Wave) -> Wave {
+    [base, phase, step | 1]
+}

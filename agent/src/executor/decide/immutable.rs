@@ -1,0 +1,93 @@
+//! The many ways in which an API server, a validation rule or a webhook says that a field cannot change.
+
+use crate::member::ApiError;
+
+const PHRASES: &[&str] = &[
+    "immutable",
+    "immutability",
+    "self == oldself",
+    "oldself == self",
+    "updates to statefulset spec",
+    "updates to volumeattributesclass",
+    "once set",
+    "once it is set",
+    "after creation",
+    "only be set at creation",
+    "only be set on creation",
+    "is read-only",
+    "is readonly",
+    "is unchangeable",
+    "requires replacement",
+];
+
+const NEGATIONS: &[&str] = &[
+    "cannot",
+    "can not",
+    "can't",
+    "may not",
+    "must not",
+    "should not",
+    "unable to",
+    "not allowed to",
+    "not permitted to",
+    "forbidden to",
+];
+const CHANGES: &[&str] =
+    &["change", "modify", "be changed", "be updated", "be modified", "be edited", "be altered", "be mutated"];
+
+/// As in "updates to parameters are forbidden", or "changing the class is not supported".
+const SUBJECTS: &[&str] =
+    &["updates to", "update to", "update of", "changes to", "change of", "changing", "modifying", "updating"];
+const BANS: &[&str] = &["forbidden", "not allowed", "not permitted", "not supported", "unsupported", "prohibited"];
+
+/// For a refusal as invalid, or by admission.
+pub(super) fn is_said_by(error: &ApiError) -> bool {
+    let causes = error.details.causes.iter().flatten().filter_map(|cause| cause.message.as_deref());
+    let causes: Vec<_> = causes.collect();
+    // Before these words stand only names, which may be anything.
+    let leads = ["denied the request:", "denied request:", " is invalid:"];
+    let told = leads.iter().find_map(|lead| error.message.split_once(lead)).map_or(&*error.message, |(_, told)| told);
+    if causes.is_empty() { says_so(told) } else { causes.into_iter().any(says_so) }
+}
+
+fn says_so(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let after = |lead: &&str| text.match_indices(*lead).map(|(at, lead)| &text[at + lead.len()..]).collect::<Vec<_>>();
+    let is_change = |rest: &str| CHANGES.iter().any(|change| rest.trim_start().starts_with(change));
+    PHRASES.iter().any(|phrase| text.contains(phrase))
+        || NEGATIONS.iter().flat_map(after).any(is_change)
+        || SUBJECTS.iter().flat_map(after).any(|rest| BANS.iter().any(|ban| rest.contains(ban)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn is_immutable(message: &str) -> bool {
+        is_said_by(&ApiError::from_response(400, json!({"message": message}).to_string().as_bytes()))
+    }
+
+    #[test]
+    fn each_wording_is_known_and_no_name_is_taken_for_one() {
+        for told in [
+            "Value is Immutable",
+            "spec.zone: Invalid value: \"string\": failed rule: self == oldSelf",
+            "the storage class cannot be changed",
+            "cannot change roleRef",
+            "changing the region is not supported",
+            "updates to reclaimPolicy are forbidden.",
+            "spec.name can't be updated",
+        ] {
+            assert!(is_immutable(&format!("admission webhook \"w\" denied the request: {told}")), "{told}");
+        }
+        for message in [
+            "admission webhook \"immutable.example.test\" denied the request: the label team is required",
+            "ConfigMap \"immutable\" is invalid: data: Too long",
+            "admission webhook \"w\" denied the request: the volume cannot shrink",
+        ] {
+            assert!(!is_immutable(message), "{message}");
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! Works out the object that a fresh apply of a manifest would give, with what others rightly own carried over.
+//!
+//! Server-side apply removes only what we alone own. This finds the rest: what a person added, what an earlier manifest
+//! shares with another manager, defaults that no longer fit, and whatever the server says stands in the way.
+
+use serde_json::{Map, Value};
+use towline_common::spec::policy::{Existing, Update};
+
+use super::{
+    defaults,
+    fields::{ListKeys, Managers, Path, is_leaf},
+    health::is_built_in,
+    managers::{is_hand_or_installer, is_stand_in},
+    obstacles::Obstacles,
+    plan::Target,
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Why {
+    /// We alone own it, so an apply removes it.
+    Dropped,
+    /// An earlier manifest had it, and an apply would leave it.
+    Shared,
+    /// By this person's tool.
+    Added(String),
+    /// A second item with the key of one of the manifest's, or the manifest's items in another order.
+    Disordered,
+    StaleDefault,
+    Obstacle,
+}
+
+/// Something of the live object's that the swept one lacks.
+pub(crate) struct Removal {
+    /// With the indexes of the live object's lists.
+    pub(crate) path: Path,
+    /// The same, as `managedFields` spells it.
+    pub(crate) elements: Vec<String>,
+    pub(crate) why: Why,
+}
+
+pub(crate) struct Swept {
+    pub(crate) object: Value,
+    pub(crate) removals: Vec<Removal>,
+}
+
+impl Swept {
+    pub(crate) fn is_beyond_apply(&self) -> bool {
+        self.removals.iter().any(|removal| removal.why != Why::Dropped)
+    }
+}
+
+/// `former` is the manifest that the object was last given, if that was another and is known.
+pub(crate) fn sweep(
+    target: &Target,
+    manifest: &Value,
+    live: &Value,
+    former: Option<&Value>,
+    obstacles: Option<&Obstacles>,
+) -> Swept {
+    let managers = Managers::of(live);
+    let policy = target.settings.policy;
+    let mut walk = Walk {
+        target,
+        obstacles,
+        is_shared: policy.existing == Some(Existing::Merge) || policy.update == Some(Update::ApplyUnforced),
+        is_untracked: managers.ours.is_none() && managers.others.iter().all(|other| is_stand_in(other.name)),
+        fields: Vec::new(),
+        path: Vec::new(),
+        elements: Vec::new(),
+        removals: Vec::new(),
+    };
+    let object = walk.merge(manifest, Place { live, former, managers });
+    Swept { object, removals: walk.removals }
+}
+
+/// One value of the live object, with what is known of where it came from.
+struct Place<'a> {
+    live: &'a Value,
+    former: Option<&'a Value>,
+    managers: Managers<'a>,
+}
+
+impl<'a> Place<'a> {
+    fn field(&self, key: &str, live: &'a Value) -> Self {
+        let former = self.former.and_then(|former| former.get(key));
+        Self { live, former, managers: self.managers.below(&format!("f:{key}")) }
+    }
+
+    fn item(&self, keys: &ListKeys, live: &'a Value) -> Self {
+        let former = self.former.and_then(Value::as_array);
+        let former = former.and_then(|items| items.iter().find(|item| keys.are_twins(item, live)));
+        Self { live, former, managers: self.managers.below(&keys.element(live)) }
+    }
+
+    /// Its owners have it as one value.
+    fn is_atomic(&self) -> bool {
+        self.managers.all().next().is_some() && self.managers.all().all(is_leaf)
+    }
+}
+
+struct Walk<'a> {
+    target: &'a Target,
+    obstacles: Option<&'a Obstacles>,
+    /// The Work's policy leaves other tools' fields alone.
+    is_shared: bool,
+    /// The record of managers has been wiped, so nothing says who added what.
+    is_untracked: bool,
+    /// The path without the indexes of lists.
+    fields: Vec<&'a str>,
+    path: Path,
+    elements: Vec<String>,
+    removals: Vec<Removal>,
+}
+
+impl<'a> Walk<'a> {
+    fn in_field<T>(&mut self, key: &'a str, visit: impl FnOnce(&mut Self) -> T) -> T {
+        self.fields.push(key);
+        let found = self.at(key.into(), format!("f:{key}"), visit);
+        self.fields.pop();
+        found
+    }
+
+    fn at<T>(&mut self, step: String, element: String, visit: impl FnOnce(&mut Self) -> T) -> T {
+        self.path.push(step);
+        self.elements.push(element);
+        let found = visit(self);
+        self.path.pop();
+        self.elements.pop();
+        found
+    }
+
+    fn remove(&mut self, why: Why) -> Option<Value> {
+        self.removals.push(Removal { path: self.path.clone(), elements: self.elements.clone(), why });
+        None
+    }
+
+    fn merge(&mut self, wanted: &Value, place: Place<'a>) -> Value {
+        match (wanted, place.live) {
+            // A map that we gave empty looks like one that is owned whole.
+            (Value::Object(fields), _)
+                if place.is_atomic() && !(fields.is_empty() && place.managers.ours.is_some()) =>
+            {
+                wanted.clone()
+            }
+            (Value::Object(_), Value::Object(live)) => self.merge_fields(wanted, live, &place).into(),
+            (Value::Array(items), Value::Array(live)) => match ListKeys::of(&place.managers) {
+                Some(keys) => self.merge_items(items, live, &keys, &place).into(),
+                // Finalizers and owners are never one manager's, whatever is on record.
+                None if matches!(self.fields[..], ["metadata", _]) => {
+                    items.iter().chain(live.iter().filter(|item| !items.contains(item))).cloned().collect()
+                }
+                None => wanted.clone(),
+            },
+            _ => wanted.clone(),
+        }
+    }
+
+    fn merge_fields(&mut self, wanted: &Value, live: &'a Map<String, Value>, place: &Place<'a>) -> Map<String, Value> {
+        let mut merged = wanted.as_object().cloned().unwrap_or_default();
+        for (key, value) in live {
+            let place = place.field(key, value);
+            let kept = self.in_field(key, |walk| match wanted.get(key) {
+                Some(wanted) => Some(walk.merge(wanted, place)),
+                None => walk.extra_field(wanted, place),
+            });
+            merged.extend(kept.map(|kept| (key.clone(), kept)));
+        }
+        merged
+    }
+
+    /// The manifest's items keep its order, and each other item stays behind the one that it followed.
+    fn merge_items(&mut self, wanted: &[Value], live: &'a [Value], keys: &ListKeys, place: &Place<'a>) -> Vec<Value> {
+        let mut merged: Vec<_> = wanted.iter().map(|item| vec![item.clone()]).collect();
+        let mut leading = Vec::new();
+        let mut is_met = vec![false; wanted.len()];
+        let mut last_twin = None;
+        let mut is_disordered = false;
+        for (index, item) in live.iter().enumerate() {
+            let is_twin = |at: &usize| keys.are_twins(&wanted[*at], item);
+            let next = last_twin.map_or(0, |last| last + 1);
+            let twin = (next..wanted.len()).chain(0..next).filter(|at| !is_met[*at]).find(is_twin);
+            let place = place.item(keys, item);
+            self.at(index.to_string(), keys.element(item), |walk| match twin {
+                Some(twin) => {
+                    is_disordered |= twin < next;
+                    is_met[twin] = true;
+                    last_twin = Some(twin);
+                    merged[twin][0] = walk.merge(&wanted[twin], place);
+                }
+                None if (0..wanted.len()).any(|at| is_twin(&at)) => is_disordered = true,
+                None => last_twin.map_or(&mut leading, |last| &mut merged[last]).extend(walk.extra_item(place)),
+            });
+        }
+        if is_disordered && self.is_open_built_in() && self.fields.first() != Some(&"metadata") {
+            self.removals.push(Removal { path: self.path.clone(), elements: Vec::new(), why: Why::Disordered });
+        }
+        leading.into_iter().chain(merged.into_iter().flatten()).collect()
+    }
+
+    /// What stays of a field that the manifest lacks. `beside` is what the manifest has at that level.
+    fn extra_field(&mut self, beside: &Value, place: Place<'a>) -> Option<Value> {
+        if matches!(self.fields[..], ["status"] | ["spec", "replicas"] | ["metadata", "managedFields"]) {
+            return Some(place.live.clone());
+        }
+        if self.obstacles.is_some_and(|obstacles| obstacles.has_field(&self.fields)) && !self.takes_any_key() {
+            return self.remove(Why::Obstacle);
+        }
+        let is_claimed = place.managers.others.iter().any(|other| self.may_keep(other.name));
+        let has_parts = (is_claimed || self.takes_any_key()) && !place.is_atomic();
+        match place.live {
+            Value::Object(live) if has_parts => {
+                let kept = self.merge_fields(&Value::Null, live, &place);
+                return (live.is_empty() || !kept.is_empty()).then(|| kept.into());
+            }
+            Value::Array(live) if has_parts && let Some(keys) = ListKeys::of(&place.managers) => {
+                let kept = self.merge_items(&[], live, &keys, &place);
+                return (live.is_empty() || !kept.is_empty()).then(|| kept.into());
+            }
+            _ => {}
+        }
+        match self.reason_to_go(&place, is_claimed) {
+            Some(why) => self.remove(why),
+            None if !is_claimed && self.is_stale(beside, place.live) => self.remove(Why::StaleDefault),
+            None => Some(place.live.clone()),
+        }
+    }
+
+    /// An item stays or goes whole: half a container would not be valid.
+    fn extra_item(&mut self, place: Place<'a>) -> Option<Value> {
+        if self.obstacles.is_some_and(|obstacles| obstacles.has_items_of(&self.fields)) && !self.takes_any_key() {
+            return self.remove(Why::Obstacle);
+        }
+        let mut makers = place.managers.others.iter().filter(|it| is_leaf(it.fields) || it.fields.get(".").is_some());
+        let is_claimed = makers.any(|maker| self.may_keep(maker.name));
+        match self.reason_to_go(&place, is_claimed) {
+            Some(why) => self.remove(why),
+            None if !is_claimed && self.is_untracked && self.is_in_pod() => self.remove(Why::StaleDefault),
+            None => Some(place.live.clone()),
+        }
+    }
+
+    /// `is_claimed` says that a manager has it who may keep it.
+    fn reason_to_go(&self, place: &Place<'_>, is_claimed: bool) -> Option<Why> {
+        let Managers { ours, patched, others } = &place.managers;
+        if is_claimed {
+            // A value that is still the earlier manifest's came from there, whoever else has applied it since.
+            let is_ours = place.former.is_some_and(|former| is_within(former, place.live));
+            return (is_ours && self.target.settings.policy.update != Some(Update::ApplyUnforced))
+                .then_some(Why::Shared);
+        }
+        if ours.is_some() && patched.is_none() && others.is_empty() {
+            return Some(Why::Dropped);
+        }
+        if ours.is_some() || place.former.is_some() {
+            return Some(Why::Shared);
+        }
+        let hand = others.iter().find(|other| !is_stand_in(other.name) && is_hand_or_installer(other.name));
+        hand.map(|hand| Why::Added(hand.name.into()))
+    }
+
+    /// Whether what this manager has added here stays.
+    fn may_keep(&self, manager: &str) -> bool {
+        let id = &self.target.id;
+        // People pause, restart and fill in certificates by hand, and mean it.
+        let is_meant = matches!(self.fields[..], ["spec", "paused" | "suspend" | "restartAt"] | [.., "caBundle"]);
+        let is_judged = self.is_open_built_in() || !is_built_in(&id.group) && self.fields.first() == Some(&"spec");
+        !is_stand_in(manager)
+            && (!is_hand_or_installer(manager) || self.is_shared || self.takes_any_key() || is_meant || !is_judged)
+    }
+
+    /// Labels, annotations and the like, and the keys of a ConfigMap or a Secret.
+    fn takes_any_key(&self) -> bool {
+        self.fields.contains(&"metadata") || matches!(self.fields.first(), Some(&("data" | "binaryData")))
+    }
+
+    fn is_open_built_in(&self) -> bool {
+        is_built_in(&self.target.id.group) && !self.target.is_sealed()
+    }
+
+    fn is_in_pod(&self) -> bool {
+        let is_inside = self.fields.windows(2).any(|pair| pair == ["template", "spec"]);
+        is_inside && self.is_open_built_in() && !self.is_shared && !self.takes_any_key()
+    }
+
+    fn is_stale(&self, beside: &Value, live: &Value) -> bool {
+        self.is_untracked && self.is_in_pod()
+            || self.is_open_built_in() && defaults::is_stale(&self.target.id, &self.fields, beside, live)
+    }
+}
+
+/// Whether `live` is `written` but for defaults.
+fn is_within(written: &Value, live: &Value) -> bool {
+    match (written, live) {
+        (Value::Object(written), Value::Object(live)) => {
+            written.iter().all(|(key, value)| live.get(key).is_none_or(|live| is_within(value, live)))
+        }
+        (Value::Array(written), Value::Array(live)) => {
+            written.len() == live.len() && written.iter().zip(live).all(|(written, live)| is_within(written, live))
+        }
+        _ => written == live,
+    }
+}

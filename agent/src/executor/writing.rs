@@ -1,0 +1,181 @@
+//! Writes a manifest to its object: by server-side apply, and by other means where that cannot express it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towline_common::{install::FIELD_MANAGER, manifest::OWNER_LABEL, spec::policy::Update};
+
+use super::{
+    calls::Caller,
+    decide::{
+        defaults::takes_template_labels,
+        finding::{ALLOCATED, Cause, Finding},
+        live::Live,
+        namespaces,
+        obstacles::Obstacles,
+        patches,
+        plan::Target,
+        shortage::{Shortage, without_allocations_of},
+        sweep::{Swept, sweep},
+    },
+};
+use crate::member::{ApiError, Call};
+
+/// An apply with a version that no object has creates an absent object, and conflicts with a present one.
+const NO_OBJECTS_VERSION: &str = "1";
+/// A controller writes an object's status just after it changes.
+const OWNING_ATTEMPTS: u32 = 4;
+
+/// Every `body` is the manifest with its stamp.
+pub(super) struct Writer<'a> {
+    pub(super) caller: &'a Caller<'a>,
+    pub(super) target: &'a Target,
+    pub(super) is_dry_run: bool,
+}
+
+/// The server would store the manifest, but cannot apply it: an apply is YAML, and needs a distinct key for each item.
+fn is_inexpressible(error: &ApiError) -> bool {
+    let is_untyped = error.code == 500 && error.message.contains("failed to create typed");
+    let is_about_keys = ["duplicate entries for key", "associative list"].iter().any(|it| error.message.contains(it));
+    is_untyped && is_about_keys || error.code == 400 && error.message.starts_with("error decoding YAML")
+}
+
+impl Writer<'_> {
+    fn path(&self) -> String {
+        self.caller.path(&self.target.id)
+    }
+
+    async fn send(&self, call: Call) -> Result<Arc<Live>, ApiError> {
+        self.caller.object(if self.is_dry_run { call.dry_run() } else { call }).await
+    }
+
+    fn post(&self, body: &Value) -> Call {
+        let collection = self.caller.resource.collection(&self.target.id.namespace);
+        Call::post(format!("{collection}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict"), body)
+    }
+
+    fn is_refusal(&self, error: &ApiError) -> bool {
+        matches!(Cause::of(error, &self.target.id), Cause::Invalid | Cause::Immutable | Cause::AdmissionDenied)
+    }
+
+    pub(super) async fn create(&self, mut body: Value) -> Result<Arc<Live>, ApiError> {
+        if self.is_dry_run || !takes_template_labels(&self.target.id, &self.target.manifest()) {
+            return self.create_whole(body).await;
+        }
+        // Our label would count as labels of its own, so it follows. The stamp is there from the start.
+        let label = body["metadata"]["labels"][OWNER_LABEL].take();
+        body["metadata"].as_object_mut().and_then(|metadata| metadata.remove("labels"));
+        let made = self.create_whole(body).await?;
+        let patch = json!({"metadata": {"uid": made.uid, "labels": {OWNER_LABEL: label}}});
+        // If that fails, the next survey finds the label missing.
+        Ok(self.send(Call::merge(&self.path(), &patch)).await.unwrap_or(made))
+    }
+
+    async fn create_whole(&self, body: Value) -> Result<Arc<Live>, ApiError> {
+        let mut guarded = body.clone();
+        guarded["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
+        match self.send(Call::apply(&self.path(), &guarded)).await {
+            Err(error) if is_inexpressible(&error) => Ok(self.own(&body, self.send(self.post(&body)).await?).await),
+            other => other,
+        }
+    }
+
+    /// `former` is the manifest that the object was last given, if that was another and is known.
+    pub(super) async fn update(
+        &self,
+        body: &Value,
+        live: &Value,
+        former: Option<&Value>,
+    ) -> Result<Arc<Live>, ApiError> {
+        let mut swept = sweep(self.target, body, live, former, None);
+        if swept.is_beyond_apply() {
+            match self.rewrite(body, live, &swept).await {
+                // What the server will not let go must not keep the rest from being applied.
+                Err(error) if self.is_refusal(&error) => {}
+                other => return other,
+            }
+        }
+        let applied = match self.send(Call::apply(&self.path(), body)).await {
+            Err(error) if is_inexpressible(&error) => self.rewrite(body, live, &swept).await,
+            other => other,
+        };
+        let may_clear = !self.target.is_sealed() && self.target.settings.policy.update != Some(Update::ApplyUnforced);
+        let refusal = match applied {
+            Err(error) if may_clear && error.code == 422 && Cause::of(&error, &self.target.id) == Cause::Invalid => {
+                error
+            }
+            other => return other,
+        };
+        for obstacles in Obstacles::guesses(&refusal) {
+            let wider = sweep(self.target, body, live, former, Some(&obstacles));
+            if wider.object == swept.object {
+                continue;
+            }
+            swept = wider;
+            match self.rewrite(body, live, &swept).await {
+                Err(error) if self.is_refusal(&error) => {}
+                other => return other,
+            }
+        }
+        Err(refusal)
+    }
+
+    /// The first write has all of the change, so a workload rolls once. The second only records the fields as ours.
+    async fn rewrite(&self, body: &Value, live: &Value, swept: &Swept) -> Result<Arc<Live>, ApiError> {
+        let written = self.send(Call::merge_strictly(&self.path(), &patches::rewrite(live, swept))).await?;
+        if self.is_dry_run {
+            return Ok(written);
+        }
+        let mut body = body.clone();
+        if let Some(version) = body["metadata"].get_mut("resourceVersion") {
+            *version = Value::from(&*written.version);
+        }
+        Ok(match self.send(Call::apply(&self.path(), &body)).await {
+            Ok(applied) => applied,
+            Err(_) => self.own(&body, written).await,
+        })
+    }
+
+    /// A failure leaves fields that look drifted, and their repair comes here again.
+    async fn own(&self, body: &Value, written: Arc<Live>) -> Arc<Live> {
+        let mut body = body.clone();
+        if let Some(metadata) = body["metadata"].as_object_mut() {
+            metadata.retain(|key, _| key != "uid" && key != "resourceVersion");
+        }
+        let mut latest = written.clone();
+        for _ in (0..OWNING_ATTEMPTS).filter(|_| !self.is_dry_run) {
+            match self.send(Call::merge(&self.path(), &patches::own(&body, &latest.value()))).await {
+                Ok(owned) => return owned,
+                Err(error) if error.is_conflict() => {}
+                _ => break,
+            }
+            match self.caller.get(&self.target.id).await {
+                Ok(Some(live)) if live.has_content_of(&written) => latest = live,
+                _ => break,
+            }
+        }
+        written
+    }
+
+    /// Fails unless the server would take `body` once `live` has gone. It validates and admits a create before it
+    /// notices that the name is taken, so a conflict means "valid".
+    pub(super) async fn check_replacement(&self, body: &Value, live: &Value) -> Result<(), ApiError> {
+        let mut trial = self.caller.member.send(self.post(body).dry_run()).await;
+        if trial.as_ref().is_err_and(|error| error.message.contains(ALLOCATED)) {
+            trial = self.caller.member.send(self.post(&without_allocations_of(body, live)).dry_run()).await;
+        }
+        let Err(error) = trial else { return Ok(()) };
+        let finding = Finding::of_error(&error, &self.target.id);
+        let lacks_own_quota =
+            Shortage::of(&finding) == Some(Shortage::Quota) && Shortage::Quota.is_held_by(&finding, body, live);
+        if error.is_conflict() || lacks_own_quota { Ok(()) } else { Err(error) }
+    }
+
+    /// Gives a Namespace that is not ours the manifest's labels and annotations.
+    pub(super) async fn label(&self, manifest: &Value, live: &Live) -> Result<Arc<Live>, ApiError> {
+        let mut body = namespaces::marks_of(manifest);
+        body["metadata"]["uid"] = Value::from(&*live.uid);
+        let is_forced = self.target.settings.policy.update != Some(Update::ApplyUnforced);
+        self.send(Call::apply_as(&namespaces::manager(&self.caller.owner.work), is_forced, &self.path(), &body)).await
+    }
+}

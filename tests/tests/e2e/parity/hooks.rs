@@ -1,0 +1,160 @@
+//! Hooks and waves together with restarts, lost state, rollbacks and previews. The node's tests set them beside Helm.
+
+use towline_tests::{Audit, prelude::*};
+
+use crate::support::{
+    agent::{at_rest, stop_agent},
+    member::{gate, open},
+    works::{CLUSTER, apply_with, deliver_with, wait_for_state, wait_for_verdict, work_with},
+};
+
+const HELM: &str = "helm.sh/hook";
+const HELM_POLICY: &str = "helm.sh/hook-delete-policy";
+const ARGO: &str = "argocd.argoproj.io/hook";
+const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
+
+fn marked(mut object: Value, annotations: Value) -> Value {
+    object["metadata"]["annotations"] = annotations;
+    object
+}
+
+fn task(fleet: &Fleet, name: &str, annotations: Value) -> Value {
+    marked(job(&fleet.namespace, name, "task:1"), annotations)
+}
+
+/// Requires that exactly these Jobs have been made since `audit` began, in this order.
+async fn have_run(audit: &Audit, expected: &[&str]) -> Result<()> {
+    eventually("the Jobs to be logged", async || {
+        let made = audit.matching(|it| it.resource == "jobs" && it.code == 201 && !it.uri.contains("dryRun"))?;
+        let names: Vec<_> = made.iter().map(|request| request.name.as_str()).collect();
+        ensure!(names == expected, "{names:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// A chart whose hooks are all deleted when they have succeeded.
+fn chart(fleet: &Fleet, value: &str) -> Vec<Value> {
+    let hooks = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
+    let hooks = hooks.map(|event| task(fleet, event, json!({HELM: event, HELM_POLICY: "hook-succeeded"})));
+    let password = marked(secret(&fleet.namespace, "password", value), json!({HELM: "pre-install"}));
+    hooks.into_iter().chain([password, config_map(&fleet.namespace, "settings", value)]).collect()
+}
+
+#[tokio::test]
+async fn neither_a_restart_nor_a_loss_of_state_nor_an_undo_runs_a_hook() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let plane = fleet.plane();
+    let audit = fleet.agent().audit()?;
+    fleet.deliver("app", &chart(&fleet, "1")).await?;
+    let password = plane.get(&secret(&fleet.namespace, "password", "")).await?;
+    fleet.deliver("app", &chart(&fleet, "2")).await?;
+    assert_eq!(plane.list("batch/v1", "Job", &fleet.namespace).await?, [] as [Value; 0]);
+
+    for loses_state in [false, true] {
+        stop_agent(&fleet).await?;
+        for saved in plane.list("v1", "Secret", &fleet.agent().namespace).await? {
+            let name = text(&saved["metadata"]["name"]);
+            if loses_state && name.starts_with("towline-state-") {
+                plane.delete(&secret(&fleet.agent().namespace, name, "")).await?;
+            }
+        }
+        fleet.agent().start()?;
+        fleet.client.wait_for_work("app", "Healthy").await?;
+    }
+    fleet.cli(&["rollout", "undo", "app", "--wait"])?.ok().await?;
+    at_rest(&fleet).await?;
+    have_run(&audit, &["pre-install", "post-install", "pre-upgrade", "post-upgrade"]).await?;
+
+    let audit = fleet.agent().audit()?;
+    fleet.deliver("app", &chart(&fleet, "3")).await?;
+    have_run(&audit, &["pre-upgrade", "post-upgrade"]).await?;
+    plane.untouched(&password).await?;
+    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    plane.absent(&password).await
+}
+
+#[tokio::test]
+async fn a_failed_install_hook_is_deleted_if_it_asks_and_the_fix_is_still_an_install() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let settings = config_map(&fleet.namespace, "settings", "1");
+    let setup =
+        |image| marked(job(&fleet.namespace, "setup", image), json!({HELM: "pre-install", HELM_POLICY: "hook-failed"}));
+    let audit = fleet.agent().audit()?;
+    fleet.apply("app", &[&setup(node::FAILING_IMAGE), &settings]).await?;
+    wait_for_verdict(&fleet, "app", &setup(""), "Failed", "JobFailed").await?;
+    fleet.plane().absent(&setup("")).await?;
+    fleet.plane().absent(&settings).await?;
+
+    fleet.deliver("app", &[&setup("setup:2"), &settings]).await?;
+    have_run(&audit, &["setup", "setup"]).await
+}
+
+#[tokio::test]
+async fn a_preview_shows_the_hooks_that_would_run_and_none_at_rest() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    fleet.deliver("app", &chart(&fleet, "1")).await?;
+    let diff = |value| {
+        let diff = fleet.cli(&["diff", "-f", "-", "--cluster", CLUSTER, "--live"])?;
+        anyhow::Ok(diff.stdin(work_with("app", &chart(&fleet, value), json!({})).to_string()))
+    };
+    diff("1")?.exits(0).await?;
+    let shown = diff("2")?.exits(1).await?.stdout;
+    assert!(shown.contains("pre-upgrade") && !shown.contains("-install") && !shown.contains("password"), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_helm_post_hook_follows_the_apply_and_argo_cds_follows_health() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let front = gate(&fleet.namespace, "front");
+    let after_apply = task(&fleet, "after-apply", json!({HELM: "post-install"}));
+    let after_health = task(&fleet, "after-health", json!({ARGO: "PostSync", ARGO_WAVE: "1"}));
+    let never_ready =
+        marked(gate(&fleet.namespace, "hook"), json!({HELM: "pre-install", node::IGNORE_ANNOTATION: "true"}));
+    fleet.apply("app", &[&front, &after_apply, &after_health, &never_ready]).await?;
+    wait_for_state(&fleet, "app", &after_apply, "Healthy").await?;
+    wait_for_verdict(&fleet, "app", &after_health, "Pending", "WaitingForWave").await?;
+    open(&fleet, &front).await?;
+    fleet.client.wait_for_work("app", "Healthy").await?;
+    fleet.plane().get(&after_health).await.map(drop)
+}
+
+#[tokio::test]
+async fn argo_cds_hooks_enclose_its_waves_and_run_at_every_sync() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let app = |value| {
+        [
+            task(&fleet, "post", json!({ARGO: "PostSync", ARGO_WAVE: "-9"})),
+            task(&fleet, "late", json!({ARGO_WAVE: "3"})),
+            task(
+                &fleet,
+                "sync",
+                json!({ARGO: "Sync", ARGO_WAVE: "2", "argocd.argoproj.io/hook-delete-policy": "HookSucceeded"}),
+            ),
+            task(&fleet, "early", json!({ARGO_WAVE: "-2"})),
+            task(&fleet, "pre", json!({ARGO: "PreSync", ARGO_WAVE: "9"})),
+            config_map(&fleet.namespace, "settings", value),
+        ]
+    };
+    let audit = fleet.agent().audit()?;
+    fleet.deliver("app", &app("1")).await?;
+    fleet.deliver("app", &app("2")).await?;
+    have_run(&audit, &["pre", "early", "sync", "late", "post", "pre", "sync", "post"]).await?;
+    fleet.plane().absent(&app("")[2]).await
+}
+
+#[tokio::test]
+async fn a_suspended_work_runs_no_hook_until_it_is_resumed() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    fleet.deliver("app", &chart(&fleet, "1")).await?;
+    let audit = fleet.agent().audit()?;
+    apply_with(&fleet, "app", &chart(&fleet, "2"), json!({"suspend": true})).await?;
+    at_rest(&fleet).await?;
+    have_run(&audit, &[]).await?;
+    deliver_with(&fleet, "app", &chart(&fleet, "2"), json!({})).await?;
+    apply_with(&fleet, "app", &chart(&fleet, "2"), json!({"suspend": true})).await?;
+    deliver_with(&fleet, "app", &chart(&fleet, "2"), json!({})).await?;
+    at_rest(&fleet).await?;
+    have_run(&audit, &["pre-upgrade", "post-upgrade"]).await
+}
