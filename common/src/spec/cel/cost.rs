@@ -198,9 +198,14 @@ impl<'a> Estimate<'a> {
 
     fn call(&mut self, call: &'a CallExpr) -> Result<Bound, OverBudget> {
         use operators::*;
-        let mut operands = call.target.as_deref().into_iter().chain(&call.args);
-        let all = operands.try_fold(Bound::SCALAR, |all, operand| Ok(all.plus(self.bound(operand)?)))?;
+        let operands = call.target.as_deref().into_iter().chain(&call.args);
+        let operands = operands.map(|operand| self.bound(operand)).collect::<Result<Vec<_>, _>>()?;
+        let all = operands.iter().copied().fold(Bound::SCALAR, Bound::plus);
         self.spend(all.weight)?;
+        if let (IN, [wanted, list]) = (call.func_name.as_str(), &operands[..]) {
+            // Each number that it is compared with copies it into an error, and drops that.
+            self.spend(list.length * wanted.weight)?;
+        }
         match call.func_name.as_str() {
             EQUALS
             | NOT_EQUALS

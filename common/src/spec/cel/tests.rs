@@ -37,6 +37,7 @@ fn what_would_run_long_never_starts() {
         // Each of these copies a large value without using it.
         "object.items.all(a, object.one.all(b, true))",
         "object.items.all(a, object.?one.hasValue())",
+        "object.one in object.items",
         // With its dot, this is the object and not the loop's variable.
         "[1].all(.object, .object.items.all(a, .object.items.all(b, true)))",
     ] {
