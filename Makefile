@@ -92,3 +92,6 @@ fuzz:
 	$(CARGO) fuzz --version || $(CARGO) install cargo-fuzz --locked
 	$(CARGO) fuzz run --sanitizer none reader -- -max_total_time=$(FUZZ_SECONDS)
 	$(CARGO) fuzz run --sanitizer none join_token -- -max_total_time=$(FUZZ_SECONDS)
+	$(CARGO) fuzz run --sanitizer none cel -- -max_total_time=$(FUZZ_SECONDS) -timeout=10
+	$(CARGO) fuzz run --sanitizer none json_path -- -max_total_time=$(FUZZ_SECONDS) -timeout=10
+	$(CARGO) fuzz run --sanitizer none patch -- -max_total_time=$(FUZZ_SECONDS) -timeout=10

@@ -245,8 +245,12 @@ mod tests {
         })
     }
 
+    fn seeded() -> ProptestConfig {
+        ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn a_json_patch_does_what_the_library_does(steps in prop::collection::vec(step(), 1..4), inner in value()) {
