@@ -3,6 +3,8 @@
 mod built_in;
 mod custom;
 mod explaining;
+mod expressions;
 mod floods;
 mod jobs;
 mod settling;
+mod workspace_rules;
