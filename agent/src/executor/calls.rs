@@ -8,7 +8,7 @@ use towline_common::{
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version},
     spec::{
         marks::{KeepMark, Occasion},
-        policy::{Deletion, Existing, OnImmutable, Update},
+        policy::{Deletion, OnImmutable},
         removal::Fate,
         rules::{Rules, is_kept_by_default},
     },
@@ -242,7 +242,7 @@ impl Caller<'_> {
         if rests_on_version {
             body["metadata"]["resourceVersion"] = Value::from(&*live.version);
         }
-        self.check_rivals(target, &body, None).await?;
+        self.writer(target).check_rivals(&body, &object, None).await?;
         let former = setting.former.as_deref().and_then(|former| serde_json::from_str(former).ok());
         match self.writer(target).update(&body, &object, former.as_ref()).await {
             Err(error) => {
@@ -250,24 +250,6 @@ impl Caller<'_> {
                 self.recreate(target, stamp, live, &setting.plan.rules).await
             }
             written => written,
-        }
-    }
-
-    /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply itself is still forced,
-    /// as the server counts our own patches of the stamp as another manager's.
-    pub(super) async fn check_rivals(
-        &self,
-        target: &Target,
-        body: &Value,
-        adopting: Option<Existing>,
-    ) -> Result<(), ApiError> {
-        if target.settings.policy.update != Some(Update::ApplyUnforced) {
-            return Ok(());
-        }
-        match self.member.send(Call::apply_unforced(&self.path(&target.id), body).dry_run()).await {
-            Err(error) if adoption::has_rival(&error, adopting) || error.code != 409 && error.code != 422 => Err(error),
-            // A stale version or an invalid change is for the apply itself to meet.
-            _ => Ok(()),
         }
     }
 
@@ -313,7 +295,9 @@ impl Caller<'_> {
     async fn discard(&self, id: &ObjectId, live: &Live, rules: &Rules) -> Result<(), ApiError> {
         let may_delete = |claim: &ObjectId| rules.deletion(claim, None) == Deletion::Delete;
         let untied = self.untie_claims(id, live, &may_delete).await?;
-        self.delete(id, json!({"uid": live.uid})).await?;
+        // The pods of a Job that is cut short must have ended before its successor's start.
+        let is_running = id.is("batch", "Job") && live.value()["status"]["active"].as_u64() > Some(0);
+        self.delete(id, json!({"uid": live.uid}), if is_running { "Foreground" } else { "Background" }).await?;
         self.delete_doomed_claims(&untied).await;
         Ok(())
     }
@@ -355,9 +339,14 @@ impl Caller<'_> {
     }
 
     /// Returns the finalizers that it waits for, if it is still there.
-    async fn delete(&self, id: &ObjectId, preconditions: Value) -> Result<Option<Vec<String>>, ApiError> {
-        // A Job would otherwise leave its pods behind.
-        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+    async fn delete(
+        &self,
+        id: &ObjectId,
+        preconditions: Value,
+        propagation: &str,
+    ) -> Result<Option<Vec<String>>, ApiError> {
+        // Without a policy, a Job would leave its pods behind.
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         let answer = self.member.send(Call::delete(self.path(id), &options)).await?;
         Ok(str::from_utf8(&answer).ok().and_then(Live::parse).and_then(|live| live.finalizers))
     }
@@ -400,7 +389,8 @@ impl Caller<'_> {
                     }
                     // An object whose status never rests is in the end deleted on its UID and a fresh read.
                     let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
-                    let finalizers = self.delete(id, json!({"uid": live.uid, "resourceVersion": version})).await;
+                    let finalizers =
+                        self.delete(id, json!({"uid": live.uid, "resourceVersion": version}), "Background").await;
                     if finalizers.is_ok() {
                         self.delete_doomed_claims(&untied).await;
                     }

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use towline_common::{
     bundle::{Digest, Packed},
+    crypto::sha256,
+    evaluator::Turns,
     manifest::ObjectId,
     names::Account,
     spec::{
@@ -15,13 +17,17 @@ use towline_common::{
 use towline_proto::v1::{Directive, HealthRule};
 
 use super::decide::{
-    hooks::{Delivery, DeliveryKind},
+    deliveries::{Delivery, DeliveryKind},
+    hooks::{awaits_hooks_after, awaits_hooks_before},
     jobs::{Runs, Transition},
     live::Live,
     ownership::is_part_of_agent,
     plan::{Plan, Target, Turn, Wave},
     sparing::Safeguards,
 };
+
+/// A large bundle takes many times its size while it is opened.
+pub(super) static UNPACKING: Turns = Turns::new(4);
 
 pub(super) struct Content {
     pub(super) packed: Packed,
@@ -80,9 +86,19 @@ pub(super) struct Progress {
     pub(super) proven: u32,
     /// The sequence at which it first was.
     pub(super) proven_at: u64,
+    /// The fingerprints of the UIDs of the Work's objects, sorted, as of when all were last applied.
+    pub(super) uids: Arc<[u64]>,
+}
+
+pub(super) fn fingerprint(uid: &str) -> u64 {
+    u64::from_le_bytes(*sha256(uid.as_bytes()).first_chunk().unwrap_or(&[0; 8]))
 }
 
 impl Progress {
+    pub(super) fn has_uid(&self, uid: &str) -> bool {
+        self.uids.binary_search(&fingerprint(uid)).is_ok()
+    }
+
     /// New content for the revision that is active, as after a change of a variable, is never a rollback.
     pub(super) fn transition_to(&self, directive: &Directive) -> Transition {
         match &directive.rollback {
@@ -100,11 +116,14 @@ impl Progress {
         let begin = |kind| Delivery { kind, sequence: directive.sequence };
         let Some(active) = &self.active else { return begin(DeliveryKind::Unknown) };
         let is_rescaled = || active.content.plan.as_ref().is_ok_and(|old| old.is_rescaled(new));
-        match self.transition_to(directive) {
-            _ if new.has_hooks && active.revision == directive.revision && is_rescaled() => active.delivery,
-            _ if !active.is_installed() => begin(active.delivery.kind),
-            Transition::Rollback(_) => begin(DeliveryKind::Rollback),
-            Transition::Forward | Transition::PastMissedRollback => begin(DeliveryKind::Upgrade),
+        if new.has_hooks && active.revision == directive.revision && is_rescaled() {
+            return active.delivery;
+        }
+        match (active.next_kind(), self.transition_to(directive)) {
+            (DeliveryKind::Upgrade | DeliveryKind::EarlyUpgrade, Transition::Rollback(_)) => {
+                begin(DeliveryKind::Rollback)
+            }
+            (kind, _) => begin(kind),
         }
     }
 
@@ -159,12 +178,19 @@ impl Active {
         Some(self.content.plan.as_ref().ok()?.fitted(self.delivery, self.wave, health_rules))
     }
 
-    /// Whether the Work has got past its pre-install hooks on this cluster.
-    fn is_installed(&self) -> bool {
-        let has_begun =
-            |plan: Arc<Plan>| plan.targets.iter().any(|it| it.tells_of_install() && it.turn.wave <= self.wave);
-        let is_first = matches!(self.delivery.kind, DeliveryKind::Install | DeliveryKind::Unknown);
-        !is_first || self.is_complete || self.plan(&[]).is_some_and(has_begun)
+    /// What kind of delivery follows this one, unless it is a rollback.
+    fn next_kind(&self) -> DeliveryKind {
+        let kind = self.delivery.kind;
+        let is_installing = matches!(kind, DeliveryKind::Unknown | DeliveryKind::Install | DeliveryKind::EarlyUpgrade);
+        let Some(plan) = self.plan(&[]).filter(|plan| is_installing && plan.has_hooks) else {
+            return DeliveryKind::Upgrade;
+        };
+        match kind {
+            DeliveryKind::Unknown => kind,
+            DeliveryKind::Install if awaits_hooks_before(&plan.targets, self.wave) => kind,
+            _ if awaits_hooks_after(&plan.targets, self.wave) => DeliveryKind::EarlyUpgrade,
+            _ => DeliveryKind::Upgrade,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use towline_proto::v1::{Chunk, Dependency, Directive, HeldWork, Tombstone, WorkR
 
 use super::{
     Executor,
-    holding::{Content, Orders, Progress},
+    holding::{Content, Orders, Progress, UNPACKING},
     registry::{Incoming, Registry, Slot},
 };
 use crate::{reports::receiving, work::WorkKey};
@@ -120,7 +120,7 @@ impl Executor {
                 executor.registry_changed.send_replace(());
             }
         };
-        if is_small { unpack() } else { drop(tokio::task::spawn_blocking(unpack)) }
+        if is_small { unpack() } else { drop(tokio::task::spawn_blocking(|| UNPACKING.run(unpack))) }
     }
 
     /// The directive that waited for its bundle has been taken back. What the Work ran before stays as it is.

@@ -3,12 +3,18 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use towline_common::{install::FIELD_MANAGER, manifest::OWNER_LABEL, spec::policy::Update};
+use towline_common::{
+    install::FIELD_MANAGER,
+    manifest::OWNER_LABEL,
+    spec::policy::{Existing, Update},
+};
 
 use super::{
     calls::Caller,
     decide::{
+        adoption,
         defaults::takes_template_labels,
+        examine::rivals,
         finding::{ALLOCATED, Cause, Finding},
         live::Live,
         namespaces,
@@ -16,7 +22,7 @@ use super::{
         patches,
         plan::Target,
         shortage::{Shortage, without_allocations_of},
-        sweep::{Swept, sweep},
+        sweep::{Sweep, Swept, Why, sweep},
     },
 };
 use crate::member::{ApiError, Call};
@@ -25,6 +31,8 @@ use crate::member::{ApiError, Call};
 const NO_OBJECTS_VERSION: &str = "1";
 /// A controller writes an object's status just after it changes.
 const OWNING_ATTEMPTS: u32 = 4;
+/// Dry runs for one search among the fields that the manifest lacks.
+const MAX_TRIALS: usize = 32;
 
 /// Every `body` is the manifest with its stamp.
 pub(super) struct Writer<'a> {
@@ -87,12 +95,16 @@ impl Writer<'_> {
         live: &Value,
         former: Option<&Value>,
     ) -> Result<Arc<Live>, ApiError> {
-        let mut swept = sweep(self.target, body, live, former, None);
+        let plain = Sweep { former, ..Sweep::new(self.target, body, live) };
+        let mut swept = sweep(plain);
         if swept.is_beyond_apply() {
             match self.rewrite(body, live, &swept).await {
-                // What the server will not let go must not keep the rest from being applied.
                 Err(error) if self.is_refusal(&error) => {}
                 other => return other,
+            }
+            // What the server will not let go must not keep the rest from being removed, or applied.
+            if let Some(milder) = self.spare_one(plain, &swept).await? {
+                return self.rewrite(body, live, &milder).await;
             }
         }
         let applied = match self.send(Call::apply(&self.path(), body)).await {
@@ -107,17 +119,82 @@ impl Writer<'_> {
             other => return other,
         };
         for obstacles in Obstacles::guesses(&refusal) {
-            let wider = sweep(self.target, body, live, former, Some(&obstacles));
-            if wider.object == swept.object {
-                continue;
+            let guess = Sweep { obstacles: Some(&obstacles), ..plain };
+            let wider = sweep(guess);
+            if wider.object != swept.object && self.is_accepted(live, &wider).await? {
+                let Some(least) = self.spare_all_but_obstacles(guess, wider).await? else { break };
+                return self.rewrite(body, live, &least).await;
             }
             swept = wider;
-            match self.rewrite(body, live, &swept).await {
-                Err(error) if self.is_refusal(&error) => {}
-                other => return other,
-            }
         }
         Err(refusal)
+    }
+
+    async fn is_accepted(&self, live: &Value, swept: &Swept) -> Result<bool, ApiError> {
+        match self
+            .caller
+            .member
+            .send(Call::merge_strictly(&self.path(), &patches::rewrite(live, swept)).dry_run())
+            .await
+        {
+            Err(error) if self.is_refusal(&error) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// The sweep without the one removal that the server refuses, if it is one.
+    async fn spare_one(&self, whole: Sweep<'_>, refused: &Swept) -> Result<Option<Swept>, ApiError> {
+        let suspects = refused.removals.iter().filter(|removal| matches!(removal.why, Why::Added(_) | Why::Shared));
+        for suspect in suspects.take(MAX_TRIALS).filter(|_| refused.removals.len() > 1) {
+            let milder = sweep(Sweep { spared: std::slice::from_ref(&suspect.path), ..whole });
+            if self.is_accepted(whole.live, &milder).await? {
+                return Ok(Some(milder));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts back each of the guessed obstacles that turns out to be none. None if there are too many to try.
+    async fn spare_all_but_obstacles(&self, guess: Sweep<'_>, mut accepted: Swept) -> Result<Option<Swept>, ApiError> {
+        let suspects = accepted.removals.iter().filter(|removal| removal.why == Why::Obstacle);
+        let suspects: Vec<_> = suspects.map(|removal| removal.path.clone()).collect();
+        if suspects.len() > MAX_TRIALS {
+            return Ok(None);
+        }
+        let mut spared = Vec::new();
+        for suspect in suspects {
+            spared.push(suspect);
+            let milder = sweep(Sweep { spared: &spared, ..guess });
+            if self.is_accepted(guess.live, &milder).await? {
+                accepted = milder;
+            } else {
+                spared.pop();
+            }
+        }
+        Ok(Some(accepted))
+    }
+
+    /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply itself is still forced,
+    /// as the server counts our own patches as another manager's.
+    pub(super) async fn check_rivals(
+        &self,
+        body: &Value,
+        live: &Value,
+        adopting: Option<Existing>,
+    ) -> Result<(), ApiError> {
+        if self.target.settings.policy.update != Some(Update::ApplyUnforced) {
+            return Ok(());
+        }
+        match self.caller.member.send(Call::apply_unforced(&self.path(), body).dry_run()).await {
+            Err(error) if is_inexpressible(&error) => {
+                let rival =
+                    rivals(body, live).into_iter().find(|(manager, _)| !adoption::is_replaced(manager, adopting));
+                rival.map_or(Ok(()), |(manager, field)| Err(ApiError::field_conflict(&manager, &field)))
+            }
+            Err(error) if adoption::has_rival(&error, adopting) || error.code != 409 && error.code != 422 => Err(error),
+            // A stale version or an invalid change is for the apply itself to meet.
+            _ => Ok(()),
+        }
     }
 
     /// The first write has all of the change, so a workload rolls once. The second only records the fields as ours.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusDetails};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusCause, StatusDetails};
 use towline_common::text::{causes, clip};
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -20,6 +20,15 @@ pub(crate) struct ApiError {
 impl ApiError {
     pub(crate) fn unreachable(message: impl Into<String>) -> Self {
         Self { code: 0, message: message.into(), details: Box::default(), note: None }
+    }
+
+    /// As the server would refuse an apply without force.
+    pub(crate) fn field_conflict(manager: &str, field: &str) -> Self {
+        let message = format!("conflict with {manager:?}: {field}");
+        let reason = Some("FieldManagerConflict".into());
+        let cause = StatusCause { reason, message: Some(message.clone()), field: Some(field.into()) };
+        let details = StatusDetails { causes: Some(vec![cause]), ..StatusDetails::default() };
+        Self { code: 409, details: Box::new(details), ..Self::unreachable(message) }
     }
 
     pub(super) fn transport(error: &kube::Error) -> Self {

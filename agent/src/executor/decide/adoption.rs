@@ -11,7 +11,7 @@ use super::{
 use crate::member::ApiError;
 
 /// Whether adoption under `existing` takes this manager's fields.
-fn is_replaced(manager: &str, existing: Option<Existing>) -> bool {
+pub(crate) fn is_replaced(manager: &str, existing: Option<Existing>) -> bool {
     match existing {
         Some(Existing::Adopt) => is_installer(manager),
         Some(Existing::Merge) => is_hub_agent(manager),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use towline_common::{
-    manifest::{masking, secret},
+    manifest::{OWNER_ANNOTATION, masking, secret},
     states::ObjectState,
     text::{clip, quote, some_of},
 };
@@ -19,7 +19,7 @@ use super::{
     live::Live,
     managers::{is_autoscaler, is_hand_or_installer, is_stand_in},
     plan::Target,
-    sweep::{Why, sweep},
+    sweep::{Sweep, Why, sweep},
     yielding::yields,
 };
 use crate::member::Resource;
@@ -76,6 +76,19 @@ pub(crate) fn reconciled(target: &Target, live: &Value, is_autoscaled: bool) -> 
     manifest
 }
 
+/// The managers whose fields an apply of the manifest would change, each with the field.
+pub(crate) fn rivals(manifest: &Value, live: &Value) -> Vec<(String, String)> {
+    let theirs = Managers { ours: None, patched: None, ..Managers::of(live) };
+    let changed = differences(manifest, live, &theirs).into_iter();
+    changed.filter_map(|difference| Some((difference.manager?, pointer(&difference.path)))).collect()
+}
+
+/// Whether somebody else has put a stamp of ours there, as `kubectl rollout undo` does with an earlier one.
+pub(crate) fn has_copied_stamp(live: &Value) -> bool {
+    let writers = Managers::of(live).below("f:metadata").below("f:annotations").below(&format!("f:{OWNER_ANNOTATION}"));
+    writers.ours.is_none() && writers.others.iter().any(|writer| !is_stand_in(writer.name))
+}
+
 /// A volume cannot shrink, so a rollback leaves a claim as large as the failed revision made it.
 pub(crate) fn keep_claim_size(manifest: &mut Value, live: &Value) {
     const SIZE: &str = "/spec/resources/requests/storage";
@@ -127,7 +140,9 @@ pub(crate) fn examine(target: &Target, resource: &Resource, live: &Live, is_auto
             .iter()
             .filter_map(|(name, probe)| Some((name.clone(), probe.read(&object)?)))
             .collect(),
-        pod_selector: (health != Finding::HEALTHY).then(|| health::pod_selector(&target.id, &object)).flatten(),
+        pod_selector: (health.state != ObjectState::Healthy)
+            .then(|| health::pod_selector(&target.id, &object))
+            .flatten(),
         may_have_excuse: may_have_excuse(&health, &object) && !target.has_health_rule(),
         warnings: warnings.chain(added_keys).collect(),
         has_old_pods: health::has_old_pods(&target.id, &object),
@@ -202,7 +217,7 @@ fn surplus(target: &Target, manifest: &Value, live: &Value, managers: &Managers<
     if target.id.is("", "ConfigMap") || target.id.is("", "Secret") {
         return Vec::new();
     }
-    let removals = sweep(target, manifest, live, None, None).removals.into_iter();
+    let removals = sweep(Sweep::new(target, manifest, live)).removals.into_iter();
     let drifted = removals.filter_map(|removal| match removal.why {
         Why::Added(manager) => Some(difference(removal.path, Some(manager))),
         Why::Disordered => Some(difference(removal.path, None)),

@@ -18,7 +18,15 @@ pub(super) fn pointer(path: &[String]) -> String {
 #[derive(Clone, Copy)]
 pub(super) struct Manager<'a> {
     pub(super) name: &'a str,
+    pub(super) is_apply: bool,
     pub(super) fields: &'a Value,
+}
+
+impl Manager<'_> {
+    /// Whether it brought the value here, and did not only write inside it. An apply says that only of list items.
+    pub(super) fn has_made(&self) -> bool {
+        is_leaf(self.fields) || self.fields.get(".").is_some()
+    }
 }
 
 pub(super) struct Managers<'a> {
@@ -47,6 +55,7 @@ impl<'a> Managers<'a> {
                 .into_iter()
                 .map(|entry| Manager {
                     name: entry["manager"].as_str().unwrap_or_default(),
+                    is_apply: entry["operation"] == "Apply",
                     fields: &entry["fieldsV1"],
                 })
                 .collect(),

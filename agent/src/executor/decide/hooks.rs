@@ -10,32 +10,14 @@ use towline_common::{
     },
 };
 
-use super::plan::{Target, Wave};
+use super::{
+    deliveries::{Delivery, DeliveryKind},
+    plan::{Target, Wave},
+};
 
 /// The middle number of a wave.
 const BEFORE: i32 = -1;
 const AFTER: i32 = 1;
-
-/// One arrival of content on this cluster: what Helm calls a release, and Argo CD a sync.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) struct Delivery {
-    pub(crate) kind: DeliveryKind,
-    /// Of the directive that began it, which tells its runs of a hook from those of other deliveries. Zero for one
-    /// that format 1 began.
-    pub(crate) sequence: u64,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) enum DeliveryKind {
-    /// The agent has no record of the Work, so the member's objects must tell.
-    #[default]
-    Unknown,
-    Install,
-    Upgrade,
-    Rollback,
-    /// It was all there already, as after the agent has lost its state.
-    Found,
-}
 
 /// What an object is to one delivery.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -44,7 +26,7 @@ pub(crate) enum Part {
     /// A hook for other deliveries. It is neither made, changed nor pruned.
     Dormant,
     Hook {
-        /// Once this wave has passed, every hook of its phase has succeeded.
+        /// Once this wave has passed, no other hook needs it.
         phase_end: Wave,
         /// Helm's post hooks follow the apply, where all else follows health.
         awaits_health: bool,
@@ -58,8 +40,13 @@ pub(crate) fn is_task(id: &ObjectId) -> bool {
 
 fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
     match kind {
+        // None runs yet, but all are looked at.
+        DeliveryKind::Unknown if hook.on_install.is_empty() => hook.on_upgrade,
         DeliveryKind::Install | DeliveryKind::Unknown => hook.on_install,
         DeliveryKind::Upgrade => hook.on_upgrade,
+        DeliveryKind::EarlyUpgrade => {
+            Phases { after: hook.on_upgrade.after || hook.on_install.after, ..hook.on_upgrade }
+        }
         // A rollback runs nothing, but takes back what the upgrade changed in the hooks that stay.
         DeliveryKind::Rollback if !is_task(id) && !hook.is_deleted_on_success => hook.on_upgrade,
         DeliveryKind::Rollback | DeliveryKind::Found => Phases::default(),
@@ -105,6 +92,14 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
     }
     let before_ends = place(targets, phased.remove(&BEFORE).unwrap_or_default(), [lowest, BEFORE]);
     place(targets, phased.remove(&AFTER).unwrap_or_default(), [highest, AFTER]);
+    // Helm cleans up after each phase, and Argo CD after the whole sync. A rule may put a hook's users anywhere.
+    let last = targets.iter().filter(|it| it.part != Part::Dormant && !it.is_foundation()).map(|it| it.turn.wave).max();
+    for target in targets {
+        let stays = target.settings.wave.is_some() || target.hook.is_some_and(|hook| hook.tool == Tool::ArgoCd);
+        if let (Part::Hook { phase_end, .. }, Some(last), true) = (&mut target.part, last, stays) {
+            *phase_end = last;
+        }
+    }
     (has_second_phase && !is_late).then_some(before_ends)
 }
 
@@ -128,6 +123,20 @@ fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2])
         target.part = Part::Hook { phase_end: wave, awaits_health: !follows_apply };
     }
     wave
+}
+
+/// Whether hooks that come before the ordinary objects have yet to succeed, when a delivery has come as far as `wave`.
+pub(crate) fn awaits_hooks_before(targets: &[Target], wave: Wave) -> bool {
+    awaits_hooks(targets, wave, BEFORE)
+}
+
+pub(crate) fn awaits_hooks_after(targets: &[Target], wave: Wave) -> bool {
+    awaits_hooks(targets, wave, AFTER)
+}
+
+fn awaits_hooks(targets: &[Target], wave: Wave, phase: i32) -> bool {
+    let mut hooks = targets.iter().filter(|target| matches!(target.part, Part::Hook { .. }));
+    hooks.any(|hook| hook.turn.wave[1] == phase && hook.turn.wave >= wave)
 }
 
 /// A place after `wave` and before any other, which records that its objects have all been Healthy.

@@ -40,6 +40,26 @@ const SUBJECTS: &[&str] =
     &["updates to", "update to", "update of", "changes to", "change of", "changing", "modifying", "updating"];
 const BANS: &[&str] = &["forbidden", "not allowed", "not permitted", "not supported", "unsupported", "prohibited"];
 
+/// With one of these, a change is refused only for now, for somebody, or together with another.
+const CONDITIONS: &[&str] = &[
+    "at the same time",
+    "simultaneous",
+    "together",
+    "while",
+    "during",
+    "until",
+    "unless",
+    "when ",
+    "without",
+    "before",
+    "freeze",
+    "you ",
+    "user ",
+    "users ",
+    "manually",
+    "directly",
+];
+
 /// For a refusal as invalid, or by admission.
 pub(super) fn is_said_by(error: &ApiError) -> bool {
     let causes = error.details.causes.iter().flatten().filter_map(|cause| cause.message.as_deref());
@@ -54,9 +74,11 @@ fn says_so(text: &str) -> bool {
     let text = text.to_lowercase();
     let after = |lead: &&str| text.match_indices(*lead).map(|(at, lead)| &text[at + lead.len()..]).collect::<Vec<_>>();
     let is_change = |rest: &str| CHANGES.iter().any(|change| rest.trim_start().starts_with(change));
-    PHRASES.iter().any(|phrase| text.contains(phrase))
-        || NEGATIONS.iter().flat_map(after).any(is_change)
-        || SUBJECTS.iter().flat_map(after).any(|rest| BANS.iter().any(|ban| rest.contains(ban)))
+    let bans_change = NEGATIONS.iter().flat_map(after).any(is_change)
+        || SUBJECTS.iter().flat_map(after).any(|rest| BANS.iter().any(|ban| rest.contains(ban)));
+    // A field's own name, such as spec.username, is no condition.
+    let is_condition = |word: &&str| text.starts_with(word) || text.contains(&format!(" {word}"));
+    PHRASES.iter().any(|phrase| text.contains(phrase)) || bans_change && !CONDITIONS.iter().any(is_condition)
 }
 
 #[cfg(test)]
@@ -84,6 +106,8 @@ mod tests {
         }
         for message in [
             "admission webhook \"immutable.example.test\" denied the request: the label team is required",
+            "admission webhook \"w\" denied the request: Can't change image name and configuration at the same time",
+            "admission webhook \"w\" denied the request: changes to production are forbidden during the freeze",
             "ConfigMap \"immutable\" is invalid: data: Too long",
             "admission webhook \"w\" denied the request: the volume cannot shrink",
         ] {

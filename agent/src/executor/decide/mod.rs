@@ -4,6 +4,7 @@ pub(super) mod adoption;
 mod convention;
 mod custom;
 pub(super) mod defaults;
+pub(super) mod deliveries;
 pub(super) mod drift;
 pub(super) mod examine;
 mod fields;

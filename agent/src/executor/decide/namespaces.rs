@@ -1,5 +1,7 @@
 //! The labels and annotations that a Work gives a Namespace which is not its own, and that other Works may use too.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use towline_common::{crypto::sha256, install::FIELD_MANAGER, text::quote};
 
@@ -26,34 +28,53 @@ pub(crate) fn marks_of(manifest: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 }
 
-/// A label or an annotation whose value the live Namespace lacks.
-pub(crate) struct Unmet<'a> {
-    field: &'static str,
-    key: &'a str,
-    value: &'a Value,
-}
-
-pub(crate) fn unmet<'a>(manifest: &'a Value, live: &Value) -> Vec<Unmet<'a>> {
+/// The labels and annotations whose values the live Namespace lacks, each by its field and its key.
+fn unmet<'a>(manifest: &'a Value, live: &'a Value) -> impl Iterator<Item = (&'static str, &'a String)> {
     let of = |field: &'static str| {
-        let marks = manifest["metadata"][field].as_object().into_iter().flatten();
-        marks.map(move |(key, value)| Unmet { field, key, value })
+        manifest["metadata"][field].as_object().into_iter().flatten().map(move |(key, _)| (field, key))
     };
-    let marks = FIELDS.into_iter().flat_map(of);
     // The server sets this one itself, whatever it is given.
-    let marks = marks.filter(|mark| mark.key != "kubernetes.io/metadata.name");
-    marks.filter(|mark| live["metadata"][mark.field][mark.key] != *mark.value).collect()
+    let marks = FIELDS.into_iter().flat_map(of).filter(|(_, key)| *key != "kubernetes.io/metadata.name");
+    marks.filter(|(field, key)| live["metadata"][field][key] != manifest["metadata"][field][key])
 }
 
-impl Unmet<'_> {
-    /// Names the mark, if another Work's manifest gives it another value.
-    pub(crate) fn dispute_with(&self, other: &Value) -> Option<String> {
-        let theirs = other["metadata"][self.field].get(self.key)?;
-        (theirs != self.value).then(|| format!("the {} {}", self.field.trim_end_matches('s'), quote(self.key)))
-    }
+pub(crate) fn is_mislabelled(manifest: &Value, live: &Value, work: &WorkKey) -> bool {
+    unmet(manifest, live).next().is_some() || has_dropped(manifest, live, &manager(work))
+}
+
+/// Says which of the `others`, each a Work with its manifest, wants otherwise what `work` is about to write.
+///
+/// A Work that `has_held` its values puts them back when somebody else has changed them.
+pub(crate) fn dispute(
+    manifest: &Value,
+    live: &Value,
+    work: &WorkKey,
+    has_held: bool,
+    others: &[(WorkKey, Arc<str>)],
+) -> Option<String> {
+    others.iter().find_map(|(other, theirs)| {
+        let theirs: Value = serde_json::from_str(theirs).ok()?;
+        let is_disputed = |(field, key): &(&str, &String)| {
+            let value = &theirs["metadata"][field][key];
+            !value.is_null()
+                && *value != manifest["metadata"][field][key]
+                && (!has_held || *value == live["metadata"][field][key])
+        };
+        let (field, key) = unmet(manifest, live).find(is_disputed)?;
+        let rival = match other.workspace == work.workspace {
+            true => format!("Work {:?}", other.name),
+            false => format!("a Work of workspace {:?}", other.workspace),
+        };
+        Some(format!(
+            "{rival} gives the {} {} another value; make the two agree",
+            field.trim_end_matches('s'),
+            quote(key)
+        ))
+    })
 }
 
 /// Whether `manager` still holds a mark that the manifest no longer has.
-pub(crate) fn has_dropped(manifest: &Value, live: &Value, manager: &str) -> bool {
+fn has_dropped(manifest: &Value, live: &Value, manager: &str) -> bool {
     let mut entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
     let Some(entry) = entries.find(|entry| entry["manager"] == manager) else { return false };
     FIELDS.into_iter().any(|field| {

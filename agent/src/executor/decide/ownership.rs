@@ -90,17 +90,17 @@ impl Owner {
         is_stamped && live.value()["metadata"]["ownerReferences"].is_null()
     }
 
-    /// `known_uid` is of the object last seen to be ours, which stays ours if somebody wipes its annotations.
+    /// An object that `was_ours` by its UID stays so if somebody wipes its annotations, as `kubectl replace` does.
     pub(crate) fn claim(
         &self,
         id: &ObjectId,
         live: &Live,
-        known_uid: Option<&str>,
+        was_ours: impl FnOnce(&str) -> bool,
         existing: Option<Existing>,
         stance: impl FnOnce(&Stamp) -> Stance,
     ) -> Claim {
         let stamp = own_stamp(id, live);
-        if self.owns(id, live) || stamp.is_none() && known_uid == Some(&*live.uid) {
+        if self.owns(id, live) || stamp.is_none() && was_ours(&live.uid) {
             return Claim::Ours;
         }
         if stamp.is_some_and(|stamp| stamp.released && self.shares_workspace(stamp)) {

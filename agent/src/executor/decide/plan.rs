@@ -19,15 +19,16 @@ use towline_common::{
     spec::{
         health::HealthRules,
         policy::{OnImmutable, Update},
-        removal::stands_for,
+        removal::{defines, stands_for},
         rules::{Rules, Settings},
     },
 };
 use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
 use super::{
+    deliveries::{Delivery, DeliveryKind},
     health::is_workload,
-    hooks::{self, Delivery, Part, is_task},
+    hooks::{self, Part, is_task},
 };
 
 /// A kind in a namespace: what one watch can cover.
@@ -125,7 +126,11 @@ impl Target {
 
     /// Whether its presence shows that the Work has been installed. Namespaces and CRDs precede even the hooks.
     pub(crate) fn tells_of_install(&self) -> bool {
-        self.hook.is_none() && self.turn.stage != FOUNDATIONS && !self.is_observed()
+        self.hook.is_none() && !self.is_foundation() && !self.is_observed()
+    }
+
+    pub(super) fn is_foundation(&self) -> bool {
+        self.turn.stage == FOUNDATIONS
     }
 
     pub(crate) fn has_health_rule(&self) -> bool {
@@ -201,7 +206,7 @@ impl Plan {
             depends_on: depends_on.iter().map(|name| Name::subdomain(name)).collect::<Result<_, _>>()?,
             has_hooks: targets.iter().any(|target| target.hook.is_some()),
             late_after: None,
-            order: put_in_order(&mut targets),
+            order: put_in_order(&mut targets, DeliveryKind::Install),
             targets: targets.into_boxed_slice(),
             rules: Arc::new(rules),
         })
@@ -218,10 +223,13 @@ impl Plan {
             let mut plan = Self::clone(self);
             for target in &mut plan.targets {
                 target.turn = Turn::of(&target.id, target.settings.wave.or(target.sync_wave));
-                target.settings.health = target.settings.health.take().or_else(|| health_rules.find(&target.id));
+                // A rule for a whole kind does not know that a hook is ready at once.
+                if target.settings.health.is_none() && target.hook.is_none() {
+                    target.settings.health = health_rules.find(&target.id);
+                }
             }
             plan.late_after = hooks::schedule(&mut plan.targets, delivery, is_late);
-            plan.order = put_in_order(&mut plan.targets);
+            plan.order = put_in_order(&mut plan.targets, delivery.kind);
             plan
         };
         let early = fit(false);
@@ -257,14 +265,25 @@ impl Plan {
 }
 
 /// Returns the indexes of the targets, sorted by turn.
-fn put_in_order(targets: &mut [Target]) -> Box<[usize]> {
-    let awake = targets.iter().filter(|target| target.part != Part::Dormant);
-    let first_wave = awake.map(|target| target.turn.wave).min().unwrap_or_default();
+fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
+    let first_of = |counts: fn(&Target) -> bool| {
+        targets.iter().filter(|target| counts(target)).map(|target| target.turn.wave).min().unwrap_or_default()
+    };
+    let first_wave = first_of(|target| target.part != Part::Dormant);
+    let first_ordinary_wave = first_of(|target| target.part == Part::Ordinary);
+    let early = targets.iter().filter(|it| it.part != Part::Dormant && it.turn.wave < first_ordinary_wave);
+    let early: Vec<_> = early.map(|target| target.id.clone()).collect();
     for target in targets.iter_mut() {
-        // Even a pre-install hook needs its Namespace and its CRD.
         let is_placed = target.settings.wave.is_some() || target.sync_wave.is_some_and(|wave| wave > 0);
-        if target.part == Part::Dormant || target.turn.stage == FOUNDATIONS && !is_placed {
+        if target.part == Part::Dormant {
             target.turn.wave = first_wave;
+        } else if target.is_foundation() && !is_placed {
+            // Even the first hook needs its Namespace and its CRD. But a pre-upgrade hook may check the other CRDs.
+            let is_needed = kind == DeliveryKind::Install
+                || target.hook.is_some()
+                || target.id.is("", "Namespace")
+                || early.iter().any(|hook| defines(&target.id, hook));
+            target.turn.wave = if is_needed { first_wave } else { first_ordinary_wave };
         }
     }
     let mut order: Box<[usize]> = (0..targets.len()).collect();
@@ -288,7 +307,11 @@ fn target(
         json = folded.to_string();
     }
     let mut settings = rules.settings(&id);
-    let hash = sha256(&[salt, json.as_bytes(), settings.ignore_fields.join("\n").as_bytes()].concat());
+    // Format 1 stored these as line breaks, so its objects are written once more.
+    let was_altered = !is_task(&id) && json.contains(['\u{85}', '\u{2028}', '\u{2029}']);
+    let edition = if was_altered { "2" } else { "" };
+    let ignored = settings.ignore_fields.join("\n");
+    let hash = sha256(&[salt, json.as_bytes(), ignored.as_bytes(), edition.as_bytes()].concat());
     if id.is("", "Secret") || json.contains(":null") {
         drop_nulls(&mut object);
         if id.is("", "Secret") {

@@ -108,6 +108,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) wave: Wave,
     /// It is a Namespace whose labels or annotations are not the manifest's.
     pub(crate) is_mislabelled: bool,
+    /// The live object was made from the same manifest, whatever its stamp's hash.
+    pub(crate) has_same_manifest: bool,
 }
 
 pub(crate) fn next(situation: &Situation<'_>) -> Step {
@@ -122,9 +124,10 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
             _ => held("Suspended", "the Work is suspended"),
         },
         (Step::Act(_, false), Some(Hold::Wave)) => held("WaitingForWave", "an earlier wave is not yet Healthy"),
-        (Step::Act(_, false), Some(Hold::Delivery)) => {
-            held("Saving", "the agent must first see whether this is an install, and save that in its namespace")
-        }
+        (Step::Act(_, false), Some(Hold::Delivery)) => held(
+            "WaitingForDelivery",
+            "the agent must first tell from the other objects whether this is an install, and save that",
+        ),
         (step, _) => step,
     }
 }
@@ -134,13 +137,20 @@ fn is_released_later(stamp: &Stamp, situation: &Situation<'_>) -> bool {
     stamp.sequence > situation.sequence && (!stamp.handed || *stamp.work == *situation.work)
 }
 
-fn may_replace(target: &Target, live: &Live) -> bool {
-    target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
+    situation.run.is_some_and(|run| run.is_retried(&live.uid))
+        && situation.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
         && KeepMark::on(&live.value(), Occasion::Other).is_none()
 }
 
-fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
-    situation.run.is_some_and(|run| run.is_retried(&live.uid)) && may_replace(situation.target, live)
+/// For a hook's Job or Pod that an earlier delivery or another tool has made.
+fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
+    // A migration is not cut short just to start again. Another manifest may be the cure for one that hangs.
+    if situation.has_same_manifest && examination.health.state == ObjectState::Progressing {
+        let message = "its run of the last delivery has not finished; to end that, delete it";
+        return Step::Stuck(Finding::progressing("WaitingForHook", message));
+    }
+    Step::Act(Action::Rerun, false)
 }
 
 /// For a hook that has done its part, and that its delete policy does not leave in place.
@@ -161,6 +171,10 @@ fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
         || KeepMark::on(&target.manifest(), Occasion::Other).is_some();
     match &situation.presence {
         _ if is_kept || target.is_observed() => None,
+        // A crash has brought back an older state, and the hook is a later delivery's.
+        Presence::Present { stamp: Some(stamp), .. } if stamp.sequence > situation.sequence => {
+            Some(Step::Done(finding))
+        }
         Presence::Present { live, claim: Claim::Ours, .. } if live.finalizers.is_none() => {
             KeepMark::on(&live.value(), Occasion::Other).is_none().then_some(Step::Act(Action::Discard, false))
         }
@@ -233,7 +247,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
             return Step::Stuck(Finding::failed(RELEASED_LATER, message));
         }
         Claim::Take | Claim::Adopt if creates_only => return Step::Act(Action::Mark, false),
-        Claim::Take | Claim::Adopt if target.is_hook_run() && may_replace(target, live) => Action::Rerun,
+        Claim::Take | Claim::Adopt if target.is_hook_run() => Action::Rerun,
         Claim::Take | Claim::Fill => Action::Apply,
         Claim::Adopt => Action::Adopt,
         Claim::Ours if !is_current && stamp.is_some_and(|stamp| stamp.sequence > situation.sequence) => {
@@ -242,10 +256,8 @@ fn wanted(situation: &Situation<'_>) -> Step {
                 "a later revision than this one wrote it, so it is left as it is",
             ));
         }
-        Claim::Ours
-            if stamp.is_some() && !is_current && !creates_only && target.is_hook_run() && may_replace(target, live) =>
-        {
-            return Step::Act(Action::Rerun, false);
+        Claim::Ours if stamp.is_some() && !is_current && !creates_only && target.is_hook_run() => {
+            return replace_hook(situation, examination);
         }
         Claim::Ours if is_current && !creates_only && is_rerun(situation, live) => {
             return Step::Act(Action::Rerun, false);

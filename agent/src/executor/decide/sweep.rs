@@ -8,7 +8,7 @@ use towline_common::spec::policy::{Existing, Update};
 
 use super::{
     defaults,
-    fields::{ListKeys, Managers, Path, is_leaf},
+    fields::{ListKeys, Manager, Managers, Path, is_leaf},
     health::is_built_in,
     managers::{is_hand_or_installer, is_stand_in},
     obstacles::Obstacles,
@@ -19,7 +19,7 @@ use super::{
 pub(crate) enum Why {
     /// We alone own it, so an apply removes it.
     Dropped,
-    /// An earlier manifest had it, and an apply would leave it.
+    /// An earlier manifest had it, and an apply would not remove it cleanly.
     Shared,
     /// By this person's tool.
     Added(String),
@@ -49,19 +49,32 @@ impl Swept {
     }
 }
 
-/// `former` is the manifest that the object was last given, if that was another and is known.
-pub(crate) fn sweep(
-    target: &Target,
-    manifest: &Value,
-    live: &Value,
-    former: Option<&Value>,
-    obstacles: Option<&Obstacles>,
-) -> Swept {
+/// What one sweep goes by.
+#[derive(Clone, Copy)]
+pub(crate) struct Sweep<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) manifest: &'a Value,
+    pub(crate) live: &'a Value,
+    /// The manifest that the object was last given, if that was another and is known.
+    pub(crate) former: Option<&'a Value>,
+    pub(crate) obstacles: Option<&'a Obstacles>,
+    /// With `obstacles`, what is none after all. Without, what stays whatever speaks against it.
+    pub(crate) spared: &'a [Path],
+}
+
+impl<'a> Sweep<'a> {
+    pub(crate) fn new(target: &'a Target, manifest: &'a Value, live: &'a Value) -> Self {
+        Self { target, manifest, live, former: None, obstacles: None, spared: &[] }
+    }
+}
+
+pub(crate) fn sweep(Sweep { target, manifest, live, former, obstacles, spared }: Sweep<'_>) -> Swept {
     let managers = Managers::of(live);
     let policy = target.settings.policy;
     let mut walk = Walk {
         target,
         obstacles,
+        spared,
         is_shared: policy.existing == Some(Existing::Merge) || policy.update == Some(Update::ApplyUnforced),
         is_untracked: managers.ours.is_none() && managers.others.iter().all(|other| is_stand_in(other.name)),
         fields: Vec::new(),
@@ -92,6 +105,13 @@ impl<'a> Place<'a> {
         Self { live, former, managers: self.managers.below(&keys.element(live)) }
     }
 
+    /// A default or a webhook brought it, and somebody has only written inside it.
+    fn is_only_touched(&self) -> bool {
+        let Managers { ours, others, .. } = &self.managers;
+        let has_touched = |other: &Manager<'_>| !other.is_apply && !other.has_made();
+        ours.is_none() && self.former.is_none() && !others.is_empty() && others.iter().all(has_touched)
+    }
+
     /// Its owners have it as one value.
     fn is_atomic(&self) -> bool {
         self.managers.all().next().is_some() && self.managers.all().all(is_leaf)
@@ -101,6 +121,7 @@ impl<'a> Place<'a> {
 struct Walk<'a> {
     target: &'a Target,
     obstacles: Option<&'a Obstacles>,
+    spared: &'a [Path],
     /// The Work's policy leaves other tools' fields alone.
     is_shared: bool,
     /// The record of managers has been wiped, so nothing says who added what.
@@ -129,12 +150,27 @@ impl<'a> Walk<'a> {
         found
     }
 
-    fn remove(&mut self, why: Why) -> Option<Value> {
+    /// Returns what stays of the value.
+    fn remove(&mut self, place: &Place<'_>, why: Why) -> Option<Value> {
+        if self.obstacles.is_none() && self.spared.contains(&self.path) {
+            return Some(place.live.clone());
+        }
         self.removals.push(Removal { path: self.path.clone(), elements: self.elements.clone(), why });
         None
     }
 
     fn merge(&mut self, wanted: &Value, place: Place<'a>) -> Value {
+        let earlier = self.removals.len();
+        let merged = self.merge_values(wanted, place);
+        // An apply that takes the last thing out of a map or a list takes that away too.
+        if is_leaf(wanted) || wanted.as_array().is_some_and(Vec::is_empty) {
+            let dropped = self.removals[earlier..].iter_mut().filter(|removal| removal.why == Why::Dropped);
+            dropped.for_each(|removal| removal.why = Why::Shared);
+        }
+        merged
+    }
+
+    fn merge_values(&mut self, wanted: &Value, place: Place<'a>) -> Value {
         match (wanted, place.live) {
             // A map that we gave empty looks like one that is owned whole.
             (Value::Object(fields), _)
@@ -156,7 +192,8 @@ impl<'a> Walk<'a> {
     }
 
     fn merge_fields(&mut self, wanted: &Value, live: &'a Map<String, Value>, place: &Place<'a>) -> Map<String, Value> {
-        let mut merged = wanted.as_object().cloned().unwrap_or_default();
+        let new = wanted.as_object().into_iter().flatten().filter(|(key, _)| !live.contains_key(*key));
+        let mut merged: Map<_, _> = new.map(|(key, value)| (key.clone(), value.clone())).collect();
         for (key, value) in live {
             let place = place.field(key, value);
             let kept = self.in_field(key, |walk| match wanted.get(key) {
@@ -202,11 +239,11 @@ impl<'a> Walk<'a> {
         if matches!(self.fields[..], ["status"] | ["spec", "replicas"] | ["metadata", "managedFields"]) {
             return Some(place.live.clone());
         }
-        if self.obstacles.is_some_and(|obstacles| obstacles.has_field(&self.fields)) && !self.takes_any_key() {
-            return self.remove(Why::Obstacle);
+        if self.obstacles.is_some_and(|obstacles| obstacles.has_field(&self.fields)) && self.may_be_obstacle() {
+            return self.remove(&place, Why::Obstacle);
         }
         let is_claimed = place.managers.others.iter().any(|other| self.may_keep(other.name));
-        let has_parts = (is_claimed || self.takes_any_key()) && !place.is_atomic();
+        let has_parts = (is_claimed || self.takes_any_key() || place.is_only_touched()) && !place.is_atomic();
         match place.live {
             Value::Object(live) if has_parts => {
                 let kept = self.merge_fields(&Value::Null, live, &place);
@@ -219,22 +256,22 @@ impl<'a> Walk<'a> {
             _ => {}
         }
         match self.reason_to_go(&place, is_claimed) {
-            Some(why) => self.remove(why),
-            None if !is_claimed && self.is_stale(beside, place.live) => self.remove(Why::StaleDefault),
+            Some(why) => self.remove(&place, why),
+            None if !is_claimed && self.is_stale(beside, place.live) => self.remove(&place, Why::StaleDefault),
             None => Some(place.live.clone()),
         }
     }
 
     /// An item stays or goes whole: half a container would not be valid.
-    fn extra_item(&mut self, place: Place<'a>) -> Option<Value> {
-        if self.obstacles.is_some_and(|obstacles| obstacles.has_items_of(&self.fields)) && !self.takes_any_key() {
-            return self.remove(Why::Obstacle);
+    fn extra_item(&mut self, mut place: Place<'a>) -> Option<Value> {
+        if self.obstacles.is_some_and(|obstacles| obstacles.has_items_of(&self.fields)) && self.may_be_obstacle() {
+            return self.remove(&place, Why::Obstacle);
         }
-        let mut makers = place.managers.others.iter().filter(|it| is_leaf(it.fields) || it.fields.get(".").is_some());
-        let is_claimed = makers.any(|maker| self.may_keep(maker.name));
+        place.managers.others.retain(Manager::has_made);
+        let is_claimed = place.managers.others.iter().any(|maker| self.may_keep(maker.name));
         match self.reason_to_go(&place, is_claimed) {
-            Some(why) => self.remove(why),
-            None if !is_claimed && self.is_untracked && self.is_in_pod() => self.remove(Why::StaleDefault),
+            Some(why) => self.remove(&place, why),
+            None if !is_claimed && self.is_untracked && self.is_in_pod() => self.remove(&place, Why::StaleDefault),
             None => Some(place.live.clone()),
         }
     }
@@ -268,6 +305,11 @@ impl<'a> Walk<'a> {
             && (!is_hand_or_installer(manager) || self.is_shared || self.takes_any_key() || is_meant || !is_judged)
     }
 
+    /// One that is spared as an obstacle is then judged as any other.
+    fn may_be_obstacle(&self) -> bool {
+        !self.takes_any_key() && !self.spared.contains(&self.path)
+    }
+
     /// Labels, annotations and the like, and the keys of a ConfigMap or a Secret.
     fn takes_any_key(&self) -> bool {
         self.fields.contains(&"metadata") || matches!(self.fields.first(), Some(&("data" | "binaryData")))
@@ -284,7 +326,9 @@ impl<'a> Walk<'a> {
 
     fn is_stale(&self, beside: &Value, live: &Value) -> bool {
         self.is_untracked && self.is_in_pod()
-            || self.is_open_built_in() && defaults::is_stale(&self.target.id, &self.fields, beside, live)
+            || self.is_open_built_in()
+                && beside.is_object()
+                && defaults::is_stale(&self.target.id, &self.fields, beside, live)
     }
 }
 

@@ -264,7 +264,7 @@ proptest! {
 
         for who in (0..8u8).map(|bits| (bits >> 2, bits >> 1 & 1, bits & 1)) {
             let asker = owner(who.0, who.1, who.2);
-            let claim = asker.claim(&id, &live, None, adopts.then_some(Existing::Adopt), |_| stance);
+            let claim = asker.claim(&id, &live, |_| false, adopts.then_some(Existing::Adopt), |_| stance);
             let is_neighbour = (who.0, who.1) == (holder.0, holder.1);
             prop_assert_eq!(asker.owns(&id, &live), is_held && who == holder);
             match claim {

@@ -17,11 +17,15 @@ use crate::{
         Executor,
         calls::Caller,
         decide::{
+            deliveries::{Delivery, DeliveryKind, Trace},
+            examine::examine,
             jobs::Runs,
-            ownership::Owner,
-            plan::{FIRST_WAVE, Plan, Wave},
+            live::Live,
+            ownership::{Claim, Owner, Stance, own_stamp},
+            plan::{FIRST_WAVE, Plan, Target, Wave},
+            step::Presence,
         },
-        holding::{Content, Progress, account},
+        holding::{Content, Progress, UNPACKING, account},
     },
     member::{ApiError, Lookup, Member, Resource},
     work::WorkKey,
@@ -106,8 +110,9 @@ impl<'a> Rehearsal<'a> {
             (Some(_), _) => None,
             (None, Err(error)) => return Err(unreadable(format!("{error}"))),
             (None, Ok(digest)) => {
-                let opening =
-                    tokio::task::spawn_blocking(move || Content::open(Packed { digest, bytes: asked.bundle }));
+                let opening = tokio::task::spawn_blocking(move || {
+                    UNPACKING.run(|| Content::open(Packed { digest, bytes: asked.bundle }))
+                });
                 Some(opening.await.map_err(|error| error.to_string())?.plan.clone().map_err(unreadable)?)
             }
         };
@@ -124,8 +129,7 @@ impl<'a> Rehearsal<'a> {
         let delivery = enforced.map(|active| active.delivery);
         let delivery = delivery.or_else(|| Some(progress.delivery_of(plan.as_ref()?, &directive))).unwrap_or_default();
         let wave = progress.active.as_ref().filter(|it| it.delivery == delivery).map_or(FIRST_WAVE, |it| it.wave);
-        let plan = plan.map(|plan| plan.fitted(delivery, wave, &[]));
-        Ok(Self {
+        let mut rehearsal = Self {
             wave,
             executor,
             member: executor.context.secrets.member.impersonating(account),
@@ -138,6 +142,51 @@ impl<'a> Rehearsal<'a> {
             released: by_id(&asked.released),
             wanted: by_id(&asked.wanted),
             since: Instant::now(),
+        };
+        if let Some(plan) = rehearsal.plan.clone() {
+            let kind = match delivery.kind {
+                DeliveryKind::Unknown if plan.has_hooks => rehearsal.find_delivery(&plan, delivery).await,
+                kind => kind,
+            };
+            rehearsal.plan = Some(plan.fitted(Delivery { kind, ..delivery }, wave, &[]));
+        }
+        Ok(rehearsal)
+    }
+
+    async fn find_delivery(&self, plan: &Plan, delivery: Delivery) -> DeliveryKind {
+        let telling: Vec<_> = plan.targets.iter().filter(|target| target.tells_of_install()).collect();
+        let mut traces = Vec::new();
+        for batch in telling.chunks(IN_FLIGHT) {
+            let reading: Vec<_> = batch.iter().map(|target| self.trace(plan, target)).collect();
+            traces
+                .extend(join_all(reading).await.into_iter().filter_map(|read| read.unwrap_or(Some(Trace::Unreadable))));
+        }
+        delivery.kind_by(&traces, false).unwrap_or(DeliveryKind::Install)
+    }
+
+    async fn trace(&self, plan: &Plan, target: &Target) -> Result<Option<Trace>, ApiError> {
+        let place = &plan.places[target.place];
+        let Some(caller) = self.caller(&place.api_version, &place.kind, false).await? else {
+            return Ok(Some(Trace::Absent));
+        };
+        let id = caller.resource.locate(&target.id);
+        let Some(live) = self.executor.lanes.run(false, || caller.get(&id)).await? else {
+            return Ok(Trace::of(target, &Presence::Absent));
+        };
+        let examination = &examine(target, &caller.resource, &live, false);
+        let claim = self.claim(target, &id, &live);
+        Ok(Trace::of(target, &Presence::Present { live: &live, stamp: own_stamp(&id, &live), claim, examination }))
+    }
+
+    /// `id` has the namespace that the object is really in.
+    pub(super) fn claim(&self, target: &Target, id: &ObjectId, live: &Live) -> Claim {
+        let was_ours = |uid: &str| self.progress.has_uid(uid);
+        self.owner.claim(id, live, was_ours, target.settings.policy.existing, |stamp| {
+            let is_released = self.released.get(&target.id).is_some_and(|work| *work == *stamp.work);
+            match is_released && stamp.workspace == self.owner.work.workspace {
+                true => Stance::LetsGo,
+                false => self.executor.registry.lock().stance(stamp, id),
+            }
         })
     }
 

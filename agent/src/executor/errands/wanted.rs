@@ -21,7 +21,7 @@ use crate::{
             hooks::Part,
             live::Live,
             namespaces,
-            ownership::{Claim, Stance, marks, own_stamp},
+            ownership::{Claim, marks, own_stamp},
             plan::{Plan, Target},
             step::{self, Action, Presence, Situation, Step},
         },
@@ -99,9 +99,7 @@ impl Rehearsal<'_> {
         let is_mislabelled = match &presence {
             Presence::Present { live, claim: Claim::Use, .. } => {
                 let object = live.value();
-                let manifest = reconciled(target, &object, false);
-                !namespaces::unmet(&manifest, &object).is_empty()
-                    || namespaces::has_dropped(&manifest, &object, &namespaces::manager(&self.owner.work))
+                namespaces::is_mislabelled(&reconciled(target, &object, false), &object, &self.owner.work)
             }
             _ => false,
         };
@@ -119,7 +117,22 @@ impl Rehearsal<'_> {
             run: self.runs.by_hash.get(&*target.hash),
             wave: self.wave,
             is_mislabelled,
+            has_same_manifest: false,
         })
+    }
+
+    /// Works that want the Namespace in the same apply are left out, as what they run now is about to change.
+    fn dispute(&self, target: &Target, live: &Live) -> Option<String> {
+        if !target.id.is("", "Namespace")
+            || target.is_observed()
+            || target.creates_only()
+            || self.wanted.contains_key(&target.id)
+        {
+            return None;
+        }
+        let others = self.executor.registry.lock().other_manifests(&self.owner.work, &target.id);
+        let object = live.value();
+        namespaces::dispute(&reconciled(target, &object, false), &object, &self.owner.work, false, &others)
     }
 
     async fn foresee_absent(&self, trial: &Trial<'_>) -> Result<Option<Prospect>, ApiError> {
@@ -144,13 +157,10 @@ impl Rehearsal<'_> {
         rules: &Rules,
     ) -> Result<Option<Prospect>, ApiError> {
         let Trial { caller, target, id, .. } = trial;
-        let claim = self.owner.claim(id, live, None, target.settings.policy.existing, |stamp| {
-            let is_released = self.released.get(&target.id).is_some_and(|work| *work == *stamp.work);
-            match is_released && stamp.workspace == self.owner.work.workspace {
-                true => Stance::LetsGo,
-                false => self.executor.registry.lock().stance(stamp, id),
-            }
-        });
+        let claim = self.claim(target, id, live);
+        if let Some(dispute) = self.dispute(target, live) {
+            return Ok(Some(plain(id, Change::Conflict, dispute)));
+        }
         let is_scaled = examine(target, &caller.resource, live, false).is_scaled;
         let is_autoscaled = is_scaled && caller.has_autoscaler(id, live).await?;
         let examination = examine(target, &caller.resource, live, is_autoscaled);
@@ -197,7 +207,7 @@ impl Rehearsal<'_> {
         let before = essence(live.value());
         let manifest = reconciled(target, &live.value(), is_autoscaled);
         if change != Change::Drift {
-            caller.check_rivals(target, &trial.body(manifest.clone()), adopting).await?;
+            trial.writer().check_rivals(&trial.body(manifest.clone()), &live.value(), adopting).await?;
         }
         let former = given.filter(|given| given.hash != target.hash).map(Target::manifest);
         let after = trial.writer().update(&trial.body(manifest), &live.value(), former.as_ref()).await;

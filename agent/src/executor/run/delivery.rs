@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use towline_proto::v1::HealthRule;
 
-use super::{Round, Runner, sights::Sight};
+use super::{Round, Runner};
 use crate::executor::decide::{
-    hooks::{Delivery, DeliveryKind},
+    deliveries::{Delivery, DeliveryKind, Trace},
     plan::{FIRST_WAVE, Plan},
 };
 
@@ -36,47 +36,40 @@ impl Runner {
         }
         let fitted = active.plan(health_rules);
         let fitted = fitted.map(|plan| Fitted { plan, delivery: active.delivery, health_rules: health_rules.clone() });
-        self.fitted = fitted;
+        if let (Some(old), Some(new)) = (std::mem::replace(&mut self.fitted, fitted), self.plan()) {
+            let pairs = old.plan.targets.iter().zip(&new.targets).zip(&mut self.memories);
+            // A hook's second run is no repair of its first.
+            for ((first, _), memory) in pairs.filter(|((old, new), _)| old.hash != new.hash) {
+                memory.was_applied = false;
+                Arc::make_mut(&mut self.progress).runs.by_hash.remove(&*first.hash);
+            }
+        }
         self.memories.iter_mut().for_each(|memory| memory.forget_examination());
     }
 
-    /// Finds out whether a Work with hooks is new to the cluster. Returns whether its hooks may start.
-    pub(super) fn settle_delivery(&mut self, round: &mut Round) -> bool {
-        let Some(plan) = self.plan().filter(|plan| plan.has_hooks) else { return true };
-        let is = |runner: &Self, kind| runner.progress.active.as_ref().is_some_and(|it| it.delivery.kind == kind);
-        if is(self, DeliveryKind::Unknown) {
-            let Some(kind) = self.delivery_by_objects(&plan, round) else { return false };
-            if let Some(active) = &mut Arc::make_mut(&mut self.progress).active {
-                active.delivery.kind = kind;
-                active.wave = FIRST_WAVE;
-            }
-            self.fit_plan();
-            self.must_save = self.publish_progress().unwrap_or(self.must_save);
-        }
-        // After a crash its objects would be found, and its last hooks never run.
-        !is(self, DeliveryKind::Install) || self.has_saved(self.must_save, round)
+    pub(super) fn is_delivery_unknown(&self, plan: &Plan) -> bool {
+        plan.has_hooks && self.progress.active.as_ref().is_some_and(|it| it.delivery.kind == DeliveryKind::Unknown)
     }
 
-    /// None while a kind cannot be seen.
-    fn delivery_by_objects(&mut self, plan: &Plan, round: &mut Round) -> Option<DeliveryKind> {
-        let mut sights = vec![None; plan.places.len()];
-        let mut has_found = false;
-        let mut is_whole = true;
-        for target in plan.targets.iter().filter(|target| target.tells_of_install()) {
-            let sight = sights[target.place].get_or_insert_with(|| self.sight(&plan.places[target.place], None, round));
-            if matches!(sight, Sight::Starting | Sight::Unavailable(_)) {
-                return None;
-            }
-            let live = sight.get(&target.id).filter(|live| self.owner.owns(&target.id, live));
-            has_found |= live.is_some();
-            is_whole &= live.is_none_or(|live| live.stamp.as_ref().is_some_and(|stamp| stamp.hash == target.hash));
+    /// Whether the first wave may open.
+    pub(super) fn may_start(&self, plan: &Plan, round: &mut Round) -> bool {
+        let is_install = self.progress.active.as_ref().is_some_and(|it| it.delivery.kind == DeliveryKind::Install);
+        // After a crash the objects of an unsaved install would be found, and its last hooks never run.
+        !plan.has_hooks || !self.is_delivery_unknown(plan) && (!is_install || self.has_saved(self.must_save, round))
+    }
+
+    /// Settles whether a Work with hooks is new to the cluster, if the survey's traces tell.
+    pub(super) fn learn_delivery(&mut self, traces: &[Trace], round: &mut Round) {
+        let is_rollback = self.orders.directive.rollback.is_some();
+        let kind = self.progress.active.as_ref().and_then(|active| active.delivery.kind_by(traces, is_rollback));
+        round.is_transient |= kind.is_some() || traces.contains(&Trace::NotReadYet);
+        let Some(kind) = kind else { return };
+        if let Some(active) = &mut Arc::make_mut(&mut self.progress).active {
+            active.delivery.kind = kind;
+            active.wave = FIRST_WAVE;
         }
-        Some(match () {
-            () if !has_found => DeliveryKind::Install,
-            () if is_whole => DeliveryKind::Found,
-            () if self.orders.directive.rollback.is_some() => DeliveryKind::Rollback,
-            () => DeliveryKind::Upgrade,
-        })
+        self.must_save = self.publish_progress().unwrap_or(self.must_save);
+        self.wake.notify_one();
     }
 
     /// Whether the member has this version of the Work's state. If not, the Work is surveyed again when it has.

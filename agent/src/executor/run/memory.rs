@@ -10,7 +10,7 @@ use crate::{
     executor::decide::{
         examine::{Examination, examine},
         finding::Finding,
-        live::Live,
+        live::{Live, Stamp},
         plan::Target,
         settling::Settling,
     },
@@ -54,10 +54,17 @@ pub(super) struct Rare {
     pub(super) events: Option<Timed<()>>,
     /// What still differed right after our own write. Writing again would not change it.
     pub(super) tolerated: Vec<Drift>,
-    /// The manifest that it was last given, until it has this revision's.
-    pub(super) former: Option<Arc<str>>,
+    /// The manifest that it may have been given last, until it has this revision's.
+    pub(super) former: Option<Former>,
     /// What stands in place of its health, if it waits by design.
     pub(super) excuse: Option<Timed<Option<Finding>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Former {
+    /// The object was given the manifest only if its stamp has this.
+    pub(super) hash: Box<str>,
+    pub(super) manifest: Arc<str>,
 }
 
 impl Rare {
@@ -100,7 +107,11 @@ impl Memory {
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
         };
-        let former = self.rare().former.clone().or_else(|| (old.hash != new.hash).then(|| old.text()));
+        let former = self
+            .rare()
+            .former
+            .clone()
+            .or_else(|| (old.hash != new.hash).then(|| Former { hash: old.hash.clone(), manifest: old.text() }));
         if former.is_some() {
             memory.rare_mut().former = former;
         }
@@ -111,6 +122,11 @@ impl Memory {
     pub(super) fn forget_former(&mut self) {
         self.tidy(|rare| rare.former = None);
         self.rare.take_if(|rare| rare.is_empty());
+    }
+
+    /// The manifest that an object of ours with this stamp was given, if that is an earlier one and is known.
+    pub(super) fn former(&self, stamp: &Stamp) -> Option<Arc<str>> {
+        self.rare().former.as_ref().filter(|former| former.hash == stamp.hash).map(|former| former.manifest.clone())
     }
 
     pub(super) fn forget_examination(&mut self) {

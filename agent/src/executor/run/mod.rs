@@ -36,7 +36,7 @@ use towline_common::{manifest::ObjectId, names::Account};
 
 use super::{
     Executor,
-    decide::{ownership::Owner, summary::Line},
+    decide::{deliveries::Trace, ownership::Owner, summary::Line},
     holding::{Orders, Progress},
     registry::Slot,
 };
@@ -59,6 +59,8 @@ pub(super) struct Runner {
     epoch: u32,
     /// One for each target of the active plan.
     memories: Vec<Memory>,
+    /// The memories have UIDs that the saved state lacks.
+    has_new_uids: bool,
     attempts: HashMap<Arc<ObjectId>, Attempt>,
     kept: Vec<(Arc<ObjectId>, String)>,
     /// By the index of the target that needs the room.
@@ -82,6 +84,8 @@ struct Round {
     now: Instant,
     lines: Vec<Line>,
     unhealthy: Vec<Unhealthy>,
+    /// Gathered while it is not known whether a Work with hooks is new to the cluster.
+    traces: Option<Vec<Trace>>,
     alarm: Option<Instant>,
     /// Something in the status will be overtaken by a request that is under way.
     is_transient: bool,
@@ -118,6 +122,7 @@ impl Runner {
             since: Instant::now(),
             epoch: 0,
             memories: Vec::new(),
+            has_new_uids: false,
             attempts: HashMap::new(),
             kept: Vec::new(),
             clearings: BTreeMap::new(),
@@ -170,6 +175,7 @@ impl Runner {
             now: Instant::now(),
             lines: Vec::new(),
             unhealthy: Vec::new(),
+            traces: None,
             alarm: None,
             is_transient: false,
             waits_on_registry: false,
@@ -187,8 +193,7 @@ impl Runner {
         self.publish_progress();
 
         self.sights.begin();
-        let may_start = self.settle_delivery(&mut round);
-        let is_applied = self.plan().is_none_or(|plan| self.survey_objects(&plan, may_start, &mut round));
+        let is_applied = self.plan().is_none_or(|plan| self.survey_objects(&plan, &mut round));
         let is_clean = held_back.is_none() && self.survey_leftovers(is_applied, &mut round);
         if is_clean && round.unhealthy.is_empty() {
             self.note_healthy();

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use towline_common::{manifest::ObjectId, states::ObjectState};
+use towline_proto::v1::Drift;
 
 use super::{
     Round, Runner, Unhealthy,
@@ -11,8 +12,9 @@ use super::{
     sights::{Sight, View},
     waves::Waves,
 };
-use crate::executor::calls::Setting;
 use crate::executor::decide::{
+    deliveries::Trace,
+    examine::has_copied_stamp,
     finding::Finding,
     hooks::Part,
     jobs::OUTCOME_UNKNOWN,
@@ -22,6 +24,7 @@ use crate::executor::decide::{
     step::{self, Action, Hold, Presence, Situation, Step},
     summary::Line,
 };
+use crate::executor::{calls::Setting, holding::fingerprint};
 
 /// So long a custom resource whose CRD has just been applied keeps later stages waiting.
 const DEFINITION_GRACE: Duration = Duration::from_secs(5);
@@ -44,10 +47,12 @@ struct Gate {
 }
 
 impl Runner {
-    /// Returns whether every object has been applied. No wave opens unless the delivery `may_start`.
-    pub(super) fn survey_objects(&mut self, plan: &Arc<Plan>, may_start: bool, round: &mut Round) -> bool {
+    /// Returns whether every object has been applied.
+    pub(super) fn survey_objects(&mut self, plan: &Arc<Plan>, round: &mut Round) -> bool {
         let Some(active) = self.progress.active.clone() else { return true };
         let mut sights = vec![None; plan.places.len()];
+        let may_start = self.may_start(plan, round);
+        round.traces = self.is_delivery_unknown(plan).then(Vec::new);
         let mut waves = Waves::new(active.wave);
         let mut are_tried = true;
         for group in plan.order.chunk_by(|a, b| plan.targets[*a].turn == plan.targets[*b].turn) {
@@ -75,6 +80,14 @@ impl Runner {
                 if !matches!(sight, Sight::Served(_)) {
                     self.memories[index].stop_settling();
                     self.memories[index].is_vouched_for = false;
+                }
+                if let Some(traces) = round.traces.as_mut().filter(|_| target.tells_of_install()) {
+                    traces.extend(match sight {
+                        Sight::Starting => Some(Trace::NotReadYet),
+                        Sight::Unavailable(_) => Some(Trace::Unreadable),
+                        Sight::NotServed => Some(Trace::Absent),
+                        Sight::Served(_) => None,
+                    });
                 }
                 let blind = |finding, standing| (Line::new(target.id.clone(), true, finding), standing);
                 let (line, standing) = match sight {
@@ -121,7 +134,22 @@ impl Runner {
             active.wave = wave;
             active.is_complete |= are_applied;
         }
+        if let Some(traces) = round.traces.take() {
+            self.learn_delivery(&traces, round);
+        }
+        if are_applied && std::mem::take(&mut self.has_new_uids) {
+            self.record_uids();
+        }
         are_applied
+    }
+
+    fn record_uids(&mut self) {
+        let mut uids: Vec<_> =
+            self.memories.iter().filter_map(|memory| memory.uid.as_deref()).map(fingerprint).collect();
+        uids.sort_unstable();
+        if *self.progress.uids != uids {
+            Arc::make_mut(&mut self.progress).uids = uids.into();
+        }
     }
 
     fn survey_object(
@@ -138,7 +166,9 @@ impl Runner {
         let examination = live.as_ref().map(|live| self.memories[index].examine(target, &view.resource, live));
         let mut claim = live.as_ref().map(|live| self.claim(index, target, live, round));
         let is_mislabelled = match (&live, &mut claim) {
-            (Some(live), Some(claim)) if target.id.is("", "Namespace") => self.check_labels(target, live, claim, round),
+            (Some(live), Some(claim)) if target.id.is("", "Namespace") => {
+                self.check_labels(index, target, live, claim, round)
+            }
             _ => false,
         };
         if target.is_run() {
@@ -146,19 +176,32 @@ impl Runner {
         }
 
         let (memory, active) = (&self.memories[index], self.progress.active.as_ref());
-        let stamp = live.as_ref().and_then(|live| own_stamp(&target.id, live));
-        let is_current = claim == Some(Claim::Ours) && stamp.is_some_and(|stamp| stamp.hash == target.hash);
-        let drift = examination
-            .iter()
-            .filter(|_| is_current)
-            .flat_map(|found| &found.drift)
-            .filter(|drift| !memory.rare().tolerated.contains(drift));
-        let drift: Vec<_> = drift.cloned().collect();
+        let was_applied = memory.was_applied || active.is_some_and(|active| active.is_complete);
+        let stamp = live.as_ref().and_then(|live| {
+            let stamp = own_stamp(&target.id, live)?;
+            // An undo by hand is drift, and no revision that has yet to be applied.
+            let is_undone = was_applied && stamp.hash != target.hash && has_copied_stamp(&live.value());
+            (!is_undone || claim != Some(Claim::Ours)).then_some(stamp)
+        });
+        let our_stamp = stamp.filter(|_| claim == Some(Claim::Ours));
+        let is_current = our_stamp.is_some_and(|stamp| stamp.hash == target.hash);
+        let former = our_stamp.and_then(|stamp| memory.former(stamp));
+        let found_drift = examination.iter().filter(|_| is_current).flat_map(|found| &found.drift);
+        let is_tolerated = |drift: &Drift| memory.rare().tolerated.contains(drift);
+        let has_drifted = !found_drift.clone().all(is_tolerated);
+        // What somebody has added, and the server will not let go, is still worth knowing.
+        let drift: Vec<_> = found_drift.filter(|it| !is_tolerated(it) || !it.manager.is_empty()).cloned().collect();
         let presence = match (&found, &examination, claim.clone()) {
             (Some(Some(live)), Some(examination), Some(claim)) => Presence::Present { live, stamp, claim, examination },
             (Some(_), ..) => Presence::Absent,
             (None, ..) => Presence::Unseen,
         };
+        let mut must_read = false;
+        if let Some(traces) = &mut round.traces {
+            let trace = Trace::of(target, &presence);
+            must_read = trace == Some(Trace::NotReadYet);
+            traces.extend(if must_read && memory.rare().trouble.is_some() { Some(Trace::Unreadable) } else { trace });
+        }
         let is_scaled = examination.as_ref().is_some_and(|found| found.is_scaled);
         let run = self.progress.runs.by_hash.get(&*target.hash);
         let written_at = stamp.map(|stamp| stamp.sequence).or(run.map(|run| run.sequence));
@@ -168,20 +211,21 @@ impl Runner {
             work: &self.owner.work.name,
             sequence: active.map_or(0, |active| active.sequence),
             hold: gate.hold,
-            was_applied: memory.was_applied || active.is_some_and(|active| active.is_complete),
-            has_drifted: !drift.is_empty(),
+            was_applied,
+            has_drifted,
             knows_autoscaler: is_scaled
                 && memory.rare().autoscaler.is_some_and(|(_, at)| !round.is_due(at + AUTOSCALER_KNOWN_FOR)),
             run,
             wave: active.map_or(FIRST_WAVE, |active| active.wave),
             is_mislabelled,
+            has_same_manifest: former.as_ref().is_some_and(|former| *former == target.text()),
         });
         // Where a create would most likely be refused, or cannot be told from a repair, a read comes first.
         let looks_first = found.is_none() && (view.watch.is_err() || target.id.is("", "Namespace"));
-        let step = if let (Step::Act(Action::Create, again), true) = (&step, looks_first) {
-            Step::Act(Action::Look, *again)
-        } else {
-            step
+        let step = match step {
+            _ if must_read => Step::Act(Action::Look, false),
+            Step::Act(Action::Create, again) if looks_first => Step::Act(Action::Look, again),
+            step => step,
         };
 
         let rival =
@@ -194,7 +238,6 @@ impl Runner {
         let has_leftovers = !self.progress.leftovers.is_empty();
         let settle = self.settle_time(target);
         let job_uid = run.map(|run| run.uid.clone()).unwrap_or_default();
-        let former = memory.rare().former.clone().filter(|_| !is_current);
         let request = |action, rival: Option<String>| {
             let is_repair = rival.is_some();
             let job_uid = job_uid.clone();
@@ -298,16 +341,19 @@ impl Runner {
 
     fn claim(&mut self, index: usize, target: &Target, live: &Live, round: &mut Round) -> Claim {
         let memory = &mut self.memories[index];
-        let claim =
-            self.owner.claim(&target.id, live, memory.uid.as_deref(), target.settings.policy.existing, |stamp| {
-                round.waits_on_registry = true;
-                self.executor
-                    .registry
-                    .lock()
-                    .stance(stamp, &ObjectId { namespace: live.namespace.to_string(), ..(*target.id).clone() })
-            });
+        let was_ours = |uid: &str| memory.uid.as_deref() == Some(uid) || self.progress.has_uid(uid);
+        let claim = self.owner.claim(&target.id, live, was_ours, target.settings.policy.existing, |stamp| {
+            round.waits_on_registry = true;
+            self.executor
+                .registry
+                .lock()
+                .stance(stamp, &ObjectId { namespace: live.namespace.to_string(), ..(*target.id).clone() })
+        });
         match claim {
-            Claim::Ours if memory.uid.as_ref() != Some(&live.uid) => memory.uid = Some(live.uid.clone()),
+            Claim::Ours if memory.uid.as_ref() != Some(&live.uid) => {
+                memory.uid = Some(live.uid.clone());
+                self.has_new_uids = true;
+            }
             Claim::Use if !std::mem::replace(&mut memory.is_watched_by_name, true) => self.wake.notify_one(),
             _ => {}
         }

@@ -254,9 +254,6 @@ impl Runner {
                     rare.read = Timed::after(rare.read.take(), live.clone(), retry);
                 }
                 if let Some(live) = live.filter(|_| is_our_write) {
-                    if write.action != Action::Mark {
-                        memory.forget_former();
-                    }
                     let examination = memory.examine(target, &write.view.resource, &live);
                     if write.action != Action::Mark && examination.drift != memory.rare().tolerated {
                         memory.rare_mut().tolerated.clone_from(&examination.drift);

@@ -13,7 +13,7 @@ use towline_proto::v1::Directive;
 use super::{Round, Runner, memory::Memory, report::Verdict};
 use crate::{
     executor::{
-        decide::{jobs::Transition, mounts, plan::FIRST_WAVE},
+        decide::{deliveries::DeliveryKind, jobs::Transition, mounts, plan::FIRST_WAVE},
         holding::{Active, Orders, User, account},
     },
     work::WorkKey,
@@ -153,7 +153,8 @@ impl Runner {
         let first_wave = targets.iter().map(|target| target.turn.wave).min().unwrap_or_default();
         let first_wave = if new.as_ref().is_some_and(|new| new.has_hooks) { FIRST_WAVE } else { first_wave };
         // What the failed revision did in a later wave may be what keeps an earlier one ill.
-        let is_rollback = matches!(transition, Transition::Rollback(_));
+        let is_install = matches!(delivery.kind, DeliveryKind::Install | DeliveryKind::Unknown);
+        let is_rollback = matches!(transition, Transition::Rollback(_)) && !is_install;
         let reached = progress.active.as_ref().filter(|_| is_rollback).map(|active| active.wave);
         let wave = continued.or(reached).map_or(first_wave, |reached| reached.max(first_wave));
         progress.active = orders.content.clone().map(|content| Active {

@@ -13,7 +13,7 @@ use towline_proto::v1::Directive;
 
 use crate::executor::{
     decide::{
-        hooks::{Delivery, DeliveryKind},
+        deliveries::{Delivery, DeliveryKind},
         jobs::{Outcome, Repeat, Run, Runs},
         plan::{FIRST_WAVE, Turn},
     },
@@ -64,7 +64,7 @@ pub(super) struct Work {
     leftovers: Vec<LeftObject>,
     #[prost(message, repeated, tag = "6")]
     runs: Vec<JobRun>,
-    /// These four came with format 2.
+    /// These five came with format 2.
     #[prost(uint32, tag = "7")]
     runs_complete_since: u32,
     #[prost(message, repeated, tag = "8")]
@@ -73,6 +73,8 @@ pub(super) struct Work {
     proven: u32,
     #[prost(uint64, tag = "10")]
     proven_at: u64,
+    #[prost(fixed64, repeated, tag = "11")]
+    uids: Vec<u64>,
 }
 
 #[derive(Message)]
@@ -122,8 +124,14 @@ struct ActiveRevision {
     delivery_sequence: u64,
 }
 
-const DELIVERY_KINDS: [DeliveryKind; 5] =
-    [DeliveryKind::Unknown, DeliveryKind::Install, DeliveryKind::Upgrade, DeliveryKind::Rollback, DeliveryKind::Found];
+const DELIVERY_KINDS: [DeliveryKind; 6] = [
+    DeliveryKind::Unknown,
+    DeliveryKind::Install,
+    DeliveryKind::Upgrade,
+    DeliveryKind::Rollback,
+    DeliveryKind::Found,
+    DeliveryKind::EarlyUpgrade,
+];
 
 #[derive(Message)]
 struct LeftObject {
@@ -260,6 +268,7 @@ impl Work {
             settled: settled.collect(),
             proven: progress.proven,
             proven_at: progress.proven_at,
+            uids: progress.uids.to_vec(),
         }
     }
 
@@ -295,6 +304,7 @@ impl Work {
             settled: self.settled.into_iter().map(SettledWorkload::restore).collect(),
             proven: self.proven,
             proven_at: self.proven_at,
+            uids: self.uids.into(),
         };
         if format < 2 {
             upgrade(&mut progress);
@@ -307,7 +317,11 @@ impl Work {
 fn upgrade(progress: &mut Progress) {
     let Some(active) = &mut progress.active else { return };
     // It ran every hook at every delivery, and numbered their waves otherwise. They are gone through again, and found done.
-    active.delivery.kind = if active.revision > 1 { DeliveryKind::Upgrade } else { DeliveryKind::Install };
+    active.delivery.kind = match active.revision {
+        ..=1 => DeliveryKind::Install,
+        _ if active.is_complete => DeliveryKind::Upgrade,
+        _ => DeliveryKind::Unknown,
+    };
     if active.content.plan.as_ref().is_ok_and(|plan| plan.has_hooks) {
         active.wave = FIRST_WAVE;
     }

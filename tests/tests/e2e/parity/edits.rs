@@ -5,8 +5,8 @@ use towline_tests::prelude::*;
 use super::oracle::{idle, wait_for_parity};
 use crate::support::{
     agent::{at_rest, stays_quiet},
-    member::edit_as,
-    works::{deliver_with, wait_for_report},
+    member::{definition, edit_as},
+    works::{deliver_with, wait_for_report, wait_for_verdict},
 };
 
 fn in_pod(pod: Value) -> Value {
@@ -110,4 +110,77 @@ async fn a_field_that_another_manager_has_applied_too_goes_when_the_manifest_dro
     let new = [idle(&fleet, json!({}))];
     fleet.deliver("app", &new).await?;
     wait_for_parity(&fleet, &new).await
+}
+
+#[tokio::test]
+async fn only_the_field_that_is_in_the_way_goes() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let group = format!("{}.example.test", unique("sites"));
+    let mut sites = definition(&group, "Site", "Namespaced");
+    let text = json!({"type": "string"});
+    let spec = json!({
+        "type": "object",
+        "properties": {"git": text, "oci": text, "endpoint": text, "zone": text, "debug": text},
+        "x-kubernetes-validations": [
+            {"rule": "has(self.git) != has(self.oci)"},
+            {"rule": "!has(oldSelf.zone) || has(self.zone)", "message": "the zone must stay"},
+        ],
+    });
+    sites["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object", "properties": {"spec": spec}});
+    let mut site = object(&format!("{group}/v1"), "Site", &fleet.namespace, "shop");
+    site["spec"] = json!({"git": "main"});
+    fleet.deliver("app", &[&sites, &site]).await?;
+    let edit = async |manager: &str, spec: Value| {
+        let path = format!("{}?fieldManager={manager}", fleet.plane().path(&site).await?);
+        fleet
+            .plane()
+            .call(http::Method::PATCH, &path, "application/merge-patch+json", Some(&json!({"spec": spec})))
+            .await
+    };
+    edit("operator", json!({"git": null, "oci": "latest", "endpoint": "bound"})).await?;
+    fleet.plane().wait_for_field(&site, "/spec", json!({"git": "main", "endpoint": "bound"})).await?;
+
+    edit("kubectl-edit", json!({"zone": "a", "debug": "on"})).await?;
+    fleet.plane().wait_for_field(&site, "/spec", json!({"git": "main", "endpoint": "bound", "zone": "a"})).await?;
+    let is_told = |report: &v1::ObjectStatus| report.drift.iter().map(|it| &it.path).eq(["/spec/zone"]);
+    wait_for_report(&fleet, "app", &site, "what stays", is_told).await?;
+    at_rest(&fleet).await
+}
+
+#[tokio::test]
+async fn a_manifest_that_was_refused_takes_nothing_from_an_object_that_is_merged_later() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ours = config_map(&fleet.namespace, "settings", "1");
+    let mut theirs = ours.clone();
+    theirs["data"]["theirs"] = "1".into();
+    fleet.plane().apply(&theirs).await?;
+    fleet.apply("app", &[&theirs]).await?;
+    wait_for_verdict(&fleet, "app", &theirs, "Failed", "Conflict").await?;
+    deliver_with(&fleet, "app", &[&ours], json!({"policy": {"existing": "Merge"}})).await?;
+    assert_eq!(fleet.plane().get(&ours).await?["data"], theirs["data"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn under_report_an_undo_by_kubectl_stands_and_is_reported() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let web = |image: &str| [idle(&fleet, json!({"image": image}))];
+    for image in ["web:1", "web:2"] {
+        deliver_with(&fleet, "app", &web(image), json!({"policy": {"drift": "Report"}})).await?;
+    }
+    fleet.plane().kubectl(&["-n", &fleet.namespace, "rollout", "undo", "deployment/web"])?.ok().await?;
+    wait_for_report(&fleet, "app", &web("")[0], "drift", |report| !report.drift.is_empty()).await?;
+    wait_for_parity(&fleet, &web("web:1")).await
+}
+
+#[tokio::test]
+async fn under_apply_unforced_a_repeated_variable_can_be_updated_but_not_over_a_rival() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let env = json!([{"name": "MODE", "value": "chart"}, {"name": "MODE", "value": "mine"}]);
+    let web = |image: &str| idle(&fleet, json!({"image": image, "env": env}));
+    for image in ["web:1", "web:2"] {
+        deliver_with(&fleet, "app", &[web(image)], json!({"policy": {"update": "ApplyUnforced"}})).await?;
+    }
+    edit_as(&fleet, "updater", &web(""), in_pod(json!({"containers": [{"name": "main", "image": "web:3"}]}))).await?;
+    wait_for_verdict(&fleet, "app", &web(""), "Progressing", "FieldConflict").await.map(drop)
 }

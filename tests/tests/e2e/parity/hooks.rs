@@ -4,8 +4,8 @@ use towline_tests::{Audit, prelude::*};
 
 use crate::support::{
     agent::{at_rest, stop_agent},
-    member::{gate, open},
-    works::{CLUSTER, apply_with, deliver_with, wait_for_state, wait_for_verdict, work_with},
+    member::{Widgets, gate, open},
+    works::{apply_with, deliver_with, wait_for_state, wait_for_verdict, work_with},
 };
 
 const HELM: &str = "helm.sh/hook";
@@ -95,7 +95,7 @@ async fn a_preview_shows_the_hooks_that_would_run_and_none_at_rest() -> Result<(
     let fleet = Fleet::one().await?;
     fleet.deliver("app", &chart(&fleet, "1")).await?;
     let diff = |value| {
-        let diff = fleet.cli(&["diff", "-f", "-", "--cluster", CLUSTER, "--live"])?;
+        let diff = fleet.cli(&["diff", "-f", "-", "--live"])?;
         anyhow::Ok(diff.stdin(work_with("app", &chart(&fleet, value), json!({})).to_string()))
     };
     diff("1")?.exits(0).await?;
@@ -157,4 +157,64 @@ async fn a_suspended_work_runs_no_hook_until_it_is_resumed() -> Result<()> {
     deliver_with(&fleet, "app", &chart(&fleet, "2"), json!({})).await?;
     at_rest(&fleet).await?;
     have_run(&audit, &["pre-upgrade", "post-upgrade"]).await
+}
+
+#[tokio::test]
+async fn adopting_an_installation_is_an_upgrade_and_no_hook_runs_before_that_is_allowed() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let password = fleet.plane().apply(&secret(&fleet.namespace, "password", "theirs")).await?;
+    let settings = fleet.plane().apply(&config_map(&fleet.namespace, "settings", "theirs")).await?;
+    let audit = fleet.agent().audit()?;
+    fleet.apply("app", &chart(&fleet, "1")).await?;
+    wait_for_verdict(&fleet, "app", &settings, "Failed", "Conflict").await?;
+    deliver_with(&fleet, "app", &chart(&fleet, "1"), json!({"policy": {"existing": "Adopt"}})).await?;
+    have_run(&audit, &["pre-upgrade", "post-upgrade"]).await?;
+    fleet.plane().untouched(&password).await
+}
+
+#[tokio::test]
+async fn a_revision_that_overtakes_an_install_runs_its_post_install_hooks() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let audit = fleet.agent().audit()?;
+    let invalid = config_map(&fleet.namespace, "Not-A-Name", "1");
+    fleet.apply("app", &[chart(&fleet, "1"), vec![invalid.clone()]].concat()).await?;
+    wait_for_verdict(&fleet, "app", &invalid, "Failed", "Invalid").await?;
+    fleet.deliver("app", &chart(&fleet, "2")).await?;
+    have_run(&audit, &["pre-install", "pre-upgrade", "post-install", "post-upgrade"]).await
+}
+
+#[tokio::test]
+async fn a_running_hook_is_waited_for_unless_its_manifest_changes_and_holds_the_new_definitions() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::only_v1();
+    let migrate = |image| {
+        marked(job(&fleet.namespace, "migrate", image), json!({HELM: "pre-upgrade", "helm.sh/resource-policy": "keep"}))
+    };
+    let app = |image, value| [migrate(image), config_map(&fleet.namespace, "settings", value), widgets.definition()];
+    fleet.deliver("app", &app(node::ENDLESS_IMAGE, "1")[..2]).await?;
+    fleet.apply("app", &app(node::ENDLESS_IMAGE, "2")).await?;
+    wait_for_verdict(&fleet, "app", &migrate(""), "Progressing", "Running").await?;
+    let running = fleet.plane().get(&migrate("")).await?;
+
+    fleet.apply("app", &app(node::ENDLESS_IMAGE, "3")).await?;
+    wait_for_verdict(&fleet, "app", &running, "Progressing", "WaitingForHook").await?;
+    fleet.plane().absent(&widgets.definition()).await?;
+    fleet.deliver("app", &app("schema:2", "3")).await?;
+    assert_ne!(uid(&fleet.plane().get(&running).await?), uid(&running));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_argo_cd_hook_stays_until_the_whole_sync_has_succeeded() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let annotations = json!({ARGO: "PreSync", "argocd.argoproj.io/hook-delete-policy": "HookSucceeded"});
+    let scripts = marked(config_map(&fleet.namespace, "scripts", "1"), annotations);
+    let front = gate(&fleet.namespace, "front");
+    fleet.apply("app", &[&scripts, &front]).await?;
+    wait_for_verdict(&fleet, "app", &front, "Progressing", "NoAddress").await?;
+    at_rest(&fleet).await?;
+    fleet.plane().get(&scripts).await?;
+    open(&fleet, &front).await?;
+    fleet.client.wait_for_work("app", "Healthy").await?;
+    fleet.plane().absent(&scripts).await
 }

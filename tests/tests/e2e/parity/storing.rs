@@ -1,12 +1,13 @@
 //! What server-side apply alone would refuse, or store otherwise than kubectl.
 
+use towline_common::manifest::drop_nulls;
 use towline_tests::prelude::*;
 
 use super::oracle::{content, fresh, idle, wait_for_parity};
 use crate::support::{
     agent::{at_rest, stays_quiet, stop_agent},
     member::Widgets,
-    works::{CLUSTER, work_with},
+    works::work_with,
 };
 
 #[tokio::test]
@@ -21,8 +22,10 @@ async fn null_means_absent_in_every_kind() -> Result<()> {
     settings["metadata"]["labels"] = json!({"blank": null});
     let mut login = secret(&fleet.namespace, "login", "hunter2");
     login["stringData"]["blank"] = Value::Null;
-    let manifests = [widget, settings, login, idle(&fleet, json!({"env": null, "livenessProbe": null}))];
+    let mut manifests = [widget, settings, login, idle(&fleet, json!({"env": null, "livenessProbe": null}))];
     fleet.deliver("app", &manifests).await?;
+    // kubectl's own check refuses a null among strings.
+    manifests[1..3].iter_mut().for_each(drop_nulls);
     wait_for_parity(&fleet, &manifests).await?;
     assert!(fleet.plane().get(&manifests[1]).await?["metadata"]["labels"].get("blank").is_none());
     Ok(())
@@ -98,7 +101,7 @@ async fn a_change_of_strategy_is_previewed_and_applied_and_an_ordinary_change_co
     let mut web = idle(&fleet, json!({}));
     fleet.deliver("app", &[&web]).await?;
     web["spec"]["strategy"] = json!({"type": "Recreate"});
-    let diff = fleet.cli(&["diff", "-f", "-", "--cluster", CLUSTER, "--live"])?;
+    let diff = fleet.cli(&["diff", "-f", "-", "--live"])?;
     let shown = diff.stdin(work_with("app", &[&web], json!({})).to_string()).exits(1).await?.stdout;
     assert!(shown.lines().any(|line| line.starts_with('-') && line.contains("maxSurge")), "{shown}");
     fleet.deliver("app", &[&web]).await?;
