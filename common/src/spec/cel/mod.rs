@@ -7,6 +7,7 @@ mod pattern;
 #[cfg(test)]
 mod properties;
 mod reach;
+mod states;
 mod syntax;
 #[cfg(test)]
 mod tests;

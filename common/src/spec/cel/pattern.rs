@@ -2,6 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
+use super::states;
 use crate::{
     evaluator::{Budget, OverBudget},
     text::quote,
@@ -20,7 +21,12 @@ const COMPILED_BYTE_COST: u64 = 30;
 const UNICODE_CLASS_COST: u64 = 100_000;
 /// Ignoring case takes a look at every character of a class, and there may be a million.
 const FOLDING_COST: u64 = 6_000_000;
-/// At worst a search visits every state, which takes about this many bytes for each unit of cost, at every byte.
+/// For each state that a search may be in, at each byte. Most searches are a hundred times faster, but the library
+/// does not tell which, and the slowest take about twice this.
+const STATE_COST: u64 = 6;
+/// Those of a search itself, whatever its pattern.
+const SEARCH_STATES: u64 = 4;
+/// The compiled size bounds the cost too: the states take at least this many bytes for each unit of it.
 const BYTES_A_COST: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -39,7 +45,8 @@ impl From<OverBudget> for PatternError {
 
 pub(super) struct Pattern {
     regex: Regex,
-    size: usize,
+    /// For each byte of a text.
+    byte_cost: u64,
 }
 
 impl Pattern {
@@ -52,7 +59,7 @@ impl Pattern {
             budget.spend(translation.cost() + COMPILED_BYTE_COST * size as u64)?;
             match RegexBuilder::new(&translation.text).octal(true).size_limit(size).dfa_size_limit(CACHE_BYTES).build()
             {
-                Ok(regex) => return Ok(Self { regex, size }),
+                Ok(regex) => return Ok(Self { regex, byte_cost: translation.byte_cost(size) }),
                 Err(regex::Error::CompiledTooBig(_)) => {}
                 Err(error) => {
                     // The lines before the last draw the translation, which the user did not write.
@@ -66,7 +73,7 @@ impl Pattern {
     }
 
     pub(super) fn is_match(&self, text: &str, budget: &mut Budget) -> Result<bool, OverBudget> {
-        budget.spend((self.size / BYTES_A_COST) as u64 * (text.len() as u64 + 1))?;
+        budget.spend(self.byte_cost * (text.len() as u64 + 1))?;
         Ok(self.regex.is_match(text))
     }
 }
@@ -107,6 +114,12 @@ impl Translation {
             + SOURCE_BYTE_COST * self.text.len() as u64
             + UNICODE_CLASS_COST * self.unicode_classes
             + FOLDING_COST * folded
+    }
+
+    fn byte_cost(&self, compiled_size: usize) -> u64 {
+        let by_size = (compiled_size / BYTES_A_COST) as u64;
+        let states = states::count(&self.text).unwrap_or(u64::MAX);
+        by_size.min(states.saturating_add(SEARCH_STATES).saturating_mul(STATE_COST))
     }
 
     fn literal(&mut self, character: char) {
@@ -196,7 +209,7 @@ impl Translation {
     }
 }
 
-fn take_char(rest: &mut &str) -> Option<char> {
+pub(super) fn take_char(rest: &mut &str) -> Option<char> {
     let first = rest.chars().next()?;
     *rest = &rest[first.len_utf8()..];
     Some(first)

@@ -69,6 +69,16 @@ fn a_pattern_is_charged_by_its_size_and_its_input() {
 }
 
 #[test]
+fn usual_patterns_can_read_a_long_status() {
+    let condition = json!({"message": "3 of 5 replicas are ready. ".repeat(200)});
+    let object = json!({"conditions": vec![condition; 8]});
+    for pattern in [r"(?i)fail|error \w{1,20}", r"(?i)error.{0,40}quota", r"\d{1,3}(\.\d{1,3}){3}", r"\pL+ failed"] {
+        let source = format!("object.conditions.exists(c, c.message.matches(r'{pattern}'))");
+        assert_eq!(evaluate(&source, &object), Ok(false), "{pattern}");
+    }
+}
+
+#[test]
 fn a_computed_pattern_is_charged_once_for_compiling() {
     let object = json!({"name": "web", "pods": (0..2000).map(|index| format!("web-{index}")).collect::<Vec<_>>()});
     assert_eq!(evaluate(r"object.pods.all(p, p.matches('^' + object.name + r'-\d+$'))", &object), Ok(true));
