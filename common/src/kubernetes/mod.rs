@@ -16,7 +16,7 @@ mod session;
 mod tests;
 mod tls;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 pub use connection::{Connection, OpenError, SendError};
 pub use election::{Election, Term};
@@ -25,7 +25,11 @@ use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, BodyStream, Either, StreamBody};
 use kube::{Client, client::Body};
 pub use retry::{Deadline, retry_after};
+use tokio::time::{Instant, sleep_until};
 use tower::BoxError;
+
+/// A reader reopens a watch as soon as it ends, and a proxy may cut every one.
+const SHORTEST_CUT_WATCH: Duration = Duration::from_secs(1);
 
 /// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, OpenError> {
@@ -57,12 +61,19 @@ async fn exchange(
     if !is_watch || !response.status().is_success() {
         return Ok(response.map(Either::Left));
     }
+    let earliest_end = Instant::now() + SHORTEST_CUT_WATCH;
     Ok(response.map(|body| {
-        let frames = BodyStream::new(body).take_while(|frame| {
+        let frames = BodyStream::new(body).take_while(move |frame| {
             if let Err(error) = frame {
                 tracing::debug!("a watch was cut: {error}");
             }
-            std::future::ready(frame.is_ok())
+            let is_cut = frame.is_err();
+            async move {
+                if is_cut {
+                    sleep_until(earliest_end).await;
+                }
+                !is_cut
+            }
         });
         Either::Right(StreamBody::new(frames))
     }))

@@ -2,8 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, timeout},
+};
 use tracing::Instrument;
 
 use super::{
@@ -15,11 +19,14 @@ use crate::backoff::Backoff;
 
 /// The least time between two renewals for the same cause.
 const PAUSE: Duration = Duration::from_secs(1);
+/// How long the request that starts a renewal waits for it, while it has a session. That is enough to read files.
+const BRIEF_WAIT: Duration = Duration::from_millis(250);
 const RETRY: Backoff = Backoff { first: Duration::from_secs(2), most: Duration::from_secs(10) };
 
 pub(super) struct Session {
     pub(super) credential: Credential,
     pub(super) pool: Pool,
+    expiry: Option<Timestamp>,
 }
 
 pub(super) struct Sessions {
@@ -53,7 +60,11 @@ impl Sessions {
     }
 
     pub(super) async fn current(&self) -> Result<Arc<Session>, CredentialError> {
-        self.renew_if(Cause::Due, |latest| latest.renew_at <= Instant::now()).await;
+        if self.latest.lock().has_unexpired_session() {
+            self.renew_in_background().await;
+        } else {
+            self.renew_if(Cause::Due, Latest::is_due).await;
+        }
         let latest = self.latest.lock();
         latest.session.clone().ok_or_else(|| latest.failure.clone().unwrap_or(CredentialError::Interrupted))
     }
@@ -73,10 +84,23 @@ impl Sessions {
         if !is_needed(&self.latest.lock()) {
             return;
         }
-        let mut source = self.source.clone().lock_owned().await;
-        if !is_needed(&self.latest.lock()) {
+        let source = self.source.clone().lock_owned().await;
+        if is_needed(&self.latest.lock()) {
+            self.run_renewal(source, cause).await;
+        }
+    }
+
+    async fn renew_in_background(&self) {
+        if !self.latest.lock().is_due() {
             return;
         }
+        let Ok(source) = self.source.clone().try_lock_owned() else { return };
+        if self.latest.lock().is_due() {
+            let _goes_on_if_late = timeout(BRIEF_WAIT, self.run_renewal(source, Cause::Due)).await;
+        }
+    }
+
+    async fn run_renewal(&self, mut source: OwnedMutexGuard<Source>, cause: Cause) {
         let latest = self.latest.clone();
         let route = self.route.clone();
         // It outlives a request that gives up, or a slow plugin would never finish, and a refresh token could be spent
@@ -107,12 +131,26 @@ async fn renew(
             Pool::new(route, off_runtime(move || tls.config()).await?)
         }
     };
-    Ok(Session { credential, pool })
+    Ok(Session { credential, pool, expiry: source.expiry() })
 }
 
 impl Latest {
+    fn is_due(&self) -> bool {
+        self.renew_at <= Instant::now()
+    }
+
+    fn has_unexpired_session(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.expiry.is_none_or(|expiry| Timestamp::now() < expiry))
+    }
+
     fn record(&mut self, cause: Cause, outcome: Result<Session, CredentialError>, next_look: Instant) {
-        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        let is_same = |new: &Session| self.session.as_ref().is_some_and(|old| old.credential == new.credential);
+        self.failures = match &outcome {
+            // The issuer may not have been asked, and be failing still.
+            Ok(session) if cause == Cause::Due && is_same(session) => self.failures,
+            Ok(_) => 0,
+            Err(_) => self.failures.saturating_add(1),
+        };
         let soonest = Instant::now() + if outcome.is_ok() { PAUSE } else { RETRY.half_jitter(self.failures) };
         if cause == Cause::Refused || outcome.is_err() {
             self.quiet_until = soonest;
@@ -131,5 +169,81 @@ impl Latest {
                 self.renew_at = soonest;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::kubernetes::kubeconfig::Kubeconfig;
+
+    /// It gives a token once. After that it hangs while the file `hang` is there, and fails.
+    const PLUGIN: &str = r#"cd "$1"; printf x >> runs; [ "$(cat runs)" = x ] && exec cat credential
+        while [ -e hang ]; do sleep 0.05; done; exit 1"#;
+
+    struct Desk {
+        folder: PathBuf,
+        sessions: Sessions,
+    }
+
+    impl Desk {
+        async fn new(name: &str, expiry: Value) -> Self {
+            let folder = std::env::temp_dir().join(format!("towline-session-{}-{name}", std::process::id()));
+            std::fs::create_dir(&folder).unwrap();
+            let version = "client.authentication.k8s.io/v1";
+            let status = json!({"token": "t", "expirationTimestamp": expiry});
+            let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+            std::fs::write(folder.join("credential"), credential.to_string()).unwrap();
+            std::fs::write(folder.join("hang"), "").unwrap();
+            let args = json!(["-c", PLUGIN, "plugin", folder]);
+            let exec = json!({"apiVersion": version, "command": "sh", "args": args, "interactiveMode": "Never"});
+            let cluster = json!({"server": "https://unused.invalid", "insecure-skip-tls-verify": true});
+            let kubeconfig = json!({
+                "current-context": "c",
+                "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+                "clusters": [{"name": "c", "cluster": cluster}],
+                "users": [{"name": "u", "user": {"exec": exec}}],
+            });
+            let profile = Kubeconfig::parse(&kubeconfig.to_string()).unwrap().current().unwrap();
+            let route = Route { proxy: None, server_name: None, idle_limit: 1 };
+            Self { folder, sessions: Sessions::start(profile, route).await.unwrap() }
+        }
+
+        async fn current_when_due(&self) -> Option<Arc<Session>> {
+            self.sessions.latest.lock().renew_at = Instant::now();
+            timeout(Duration::from_secs(1), self.sessions.current()).await.ok().map(Result::unwrap)
+        }
+    }
+
+    impl Drop for Desk {
+        fn drop(&mut self) {
+            std::fs::remove_dir_all(&self.folder).unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_renewal_that_hangs_holds_up_only_the_refused_request_and_its_failure_loses_nothing() {
+        let desk = Desk::new("refused", Value::Null).await;
+        let session = desk.sessions.current().await.unwrap();
+        let mut refused = std::pin::pin!(desk.sessions.replace(&session));
+        desk.sessions.latest.lock().quiet_until = Instant::now();
+        assert!(futures::poll!(&mut refused).is_pending());
+        assert!(desk.current_when_due().await.is_some());
+
+        std::fs::remove_file(desk.folder.join("hang")).unwrap();
+        assert!(refused.await.is_err());
+        assert!(desk.current_when_due().await.unwrap().credential == session.credential);
+        drop(desk.sessions.source.lock().await);
+        assert_eq!(std::fs::read(desk.folder.join("runs")).unwrap(), b"xx");
+    }
+
+    #[tokio::test]
+    async fn a_request_waits_for_the_renewal_of_what_has_expired() {
+        let desk = Desk::new("expired", json!("2001-01-01T00:00:00Z")).await;
+        assert!(desk.current_when_due().await.is_none());
     }
 }

@@ -131,11 +131,13 @@ async fn a_server_that_always_hangs_up_is_an_error() {
 }
 
 #[tokio::test]
-async fn a_watch_that_is_cut_ends_cleanly_and_a_list_does_not() {
+async fn a_watch_that_is_cut_ends_cleanly_after_a_pause_and_a_list_does_not() {
     let half = Step::Cut("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\n{}\n\r\n");
     let stage = Stage::new(&[half, half]).await;
     let read = async |path| stage.send(Request::get(path)).await.unwrap().into_body().collect_bytes().await;
+    let started = Instant::now();
     assert_eq!(read("/pods?&watch=true").await.unwrap(), "{}\n");
+    assert!(started.elapsed() >= SHORTEST_CUT_WATCH);
     assert!(read("/pods?limit=1").await.is_err());
 }
 

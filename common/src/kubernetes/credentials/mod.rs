@@ -88,6 +88,7 @@ struct Issued {
     identity: Option<Identity>,
     /// None if it is good until it is refused.
     renew_at: Option<Instant>,
+    expiry: Option<Timestamp>,
 }
 
 /// A little ahead of `expiry`, so that no request is sent with a credential's last moment.
@@ -111,6 +112,11 @@ impl Source {
         self.issued.as_ref().and_then(|issued| issued.renew_at).map_or(usual, |time| time.min(usual))
     }
 
+    /// Of the last credential. None if it has not said.
+    pub(super) fn expiry(&self) -> Option<Timestamp> {
+        self.issued.as_ref()?.expiry
+    }
+
     pub(super) async fn credential(&mut self, cause: Cause) -> Result<Credential, CredentialError> {
         if cause == Cause::Refused {
             let profile = self.profile.clone();
@@ -130,7 +136,8 @@ impl Source {
 
     /// As with client-go, a token or a password outranks both kinds of issuer, and a certificate outranks a plugin.
     async fn issue(&mut self, stored: &Stored, cause: Cause) -> Result<Option<Issued>, CredentialError> {
-        let last = self.issued.take();
+        // It stays if the issuer fails: one 401 does not show that it is spent.
+        let last = self.issued.clone();
         let is_good = |issued: &Issued| cause == Cause::Due && issued.renew_at.is_none_or(|time| Instant::now() < time);
         let user = &self.profile.user;
         self.issued = if stored.authorization.is_some() {

@@ -75,7 +75,8 @@ pub(super) async fn id_token(
         id.ok_or(OidcError::NoIdToken)?;
     }
     let token = login.latest.id.clone();
-    Ok(Issued { renew_at: expiry(&token).and_then(renewal_time), token, identity: None })
+    let expiry = expiry(&token);
+    Ok(Issued { renew_at: expiry.and_then(renewal_time), expiry, token, identity: None })
 }
 
 impl Tokens {

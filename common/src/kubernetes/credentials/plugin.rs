@@ -142,7 +142,7 @@ fn read(output: Vec<u8>) -> Option<Issued> {
     // Go's zero time stands for no expiry, and so does the last day of 9999, which is beyond a Timestamp.
     let expiry = status.expiration_timestamp.and_then(|time| time.parse::<Timestamp>().ok());
     let expiry = expiry.filter(|time| time.as_second() >= 0);
-    Some(Issued { token: status.token, identity, renew_at: expiry.and_then(renewal_time) })
+    Some(Issued { token: status.token, identity, renew_at: expiry.and_then(renewal_time), expiry })
 }
 
 #[cfg(test)]
