@@ -11,6 +11,13 @@ pub mod v1 {
     tonic::include_proto!("towline.v1");
 }
 
+impl v1::Directive {
+    /// The sequence at which its order was given. New health rules raise only `sequence`.
+    pub fn order_sequence(&self) -> u64 {
+        if self.ordered_at == 0 { self.sequence } else { self.ordered_at }
+    }
+}
+
 /// The encoded `FileDescriptorSet` of the protocol, comments included.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -113,7 +113,7 @@ impl Progress {
 
     /// The delivery that `new` content is. One that only divides replicas anew goes on with the last.
     pub(super) fn delivery_of(&self, new: &Plan, directive: &Directive) -> Delivery {
-        let begin = |kind| Delivery { kind, sequence: directive.sequence };
+        let begin = |kind| Delivery { kind, sequence: directive.order_sequence() };
         let Some(active) = &self.active else { return begin(DeliveryKind::Unknown) };
         let is_rescaled = || active.content.plan.as_ref().is_ok_and(|old| old.is_rescaled(new));
         if new.has_hooks && active.revision == directive.revision && is_rescaled() {

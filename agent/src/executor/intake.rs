@@ -156,7 +156,7 @@ impl Executor {
         };
         slot.wake.notify_one();
         let (held, new) = (&slot.orders.directive, &orders.directive);
-        if new.sequence < held.sequence && new.digest != held.digest {
+        if new.order_sequence() < held.order_sequence() && new.digest != held.digest {
             slot.refused = Some(orders);
             return;
         }

@@ -55,6 +55,8 @@ impl Tx {
     pub(super) fn blank_assignment(&self, was_told: bool) -> Assignment {
         Assignment {
             sequence: self.sequence,
+            ordered_at: None,
+            lacks_health_rules: false,
             order: Order::Wait { was_told },
             suspend: false,
             settled: self.sequence,
@@ -140,7 +142,7 @@ impl Tx {
         let rejoins = next.divergence == Some(Divergence::Decided) && next.is_current();
         next.divergence.take_if(|_| rejoins);
         if anyway || rejoins || old.as_ref().is_none_or(|old| (old.order, old.suspend) != (next.order, next.suspend)) {
-            next.sequence = self.sequence;
+            next.reorder_at(self.sequence);
         }
         // Time under suspension does not count towards the deadline.
         if old.as_ref().is_some_and(|old| old.suspend && !next.suspend)

@@ -43,6 +43,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         name: key.work.to_string(),
         uid: work.meta.uid.clone(),
         sequence: assignment.sequence,
+        ordered_at: assignment.ordered_at.unwrap_or_default(),
         suspend: assignment.suspend,
         acknowledge: assignment.trial.is_some_and(|trial| matches!(trial.step, Step::Offered { .. })),
         missed_rollback: assignment.missed_rollback_to.map(|to_revision| v1::Rollback { to_revision }),
@@ -83,13 +84,15 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             // While the rollback is being rendered, the order is still the one from before it.
             let rollback_to = assignment.rollback_to.filter(|_| assignment.revision() == Some(revision));
             directive.rollback = rollback_to.map(|to_revision| v1::Rollback { to_revision });
+            let mut needs_safe_change = !directive.health_rules.is_empty() || assignment.ordered_at.is_some();
             if let Some(revision) = work.revision(revision)
                 && let Some(outline) = &revision.outline
             {
                 directive.dependencies = dependencies(&outline.terms, revision);
-                if outline.terms.need_safe_change() || outline.has_extended_paths {
-                    directive.requires.push(Capability::SafeChange.to_string());
-                }
+                needs_safe_change |= outline.terms.need_safe_change() || outline.has_extended_paths;
+            }
+            if needs_safe_change {
+                directive.requires.push(Capability::SafeChange.to_string());
             }
         }
         Order::Remove { keep_resources } => {

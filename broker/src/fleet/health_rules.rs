@@ -2,7 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use towline_common::{manifest::split_api_version, names::Name, spec::health::may_match, states::Outcome, text::count};
+use towline_common::{
+    manifest::split_api_version,
+    names::Name,
+    spec::health::may_match,
+    states::{Capability, Outcome},
+    text::{count, some_of},
+};
 use towline_proto::v1::HealthRule;
 
 use super::{
@@ -26,6 +32,30 @@ pub(crate) fn set(tx: &mut Tx, name: &Name, rules: Vec<HealthRule>) -> Result<Ou
     tx.put_workspace(name, Some(Workspace { health_rules: rules, ..(*old).clone() }));
     tx.record(Event::new("WorkspaceConfigured", message).in_workspace(name));
     Ok(Outcome::Configured)
+}
+
+/// For whoever sets the rules.
+pub(crate) fn warning(fleet: &Fleet, workspace: &Name) -> Option<String> {
+    fleet.workspaces.get(workspace).filter(|workspace| !workspace.health_rules.is_empty())?;
+    let clusters = within(&fleet.clusters, workspace, Name::default()).map(|(key, _)| key);
+    let is_old = |key: &&Key| agent_has(fleet, key, Capability::Work) && !agent_has(fleet, key, Capability::SafeChange);
+    let names = some_of(clusters.filter(is_old).map(|key| &key.name));
+    let advice = "a Work that a rule can match is Unsupported there until the agent is upgraded";
+    (!names.is_empty()).then(|| format!("the agent is too old for health rules on {names}; {advice}"))
+}
+
+/// An older agent saves a directive without its rules. `host` is the owner's record of the cluster.
+pub(super) fn retell_after_upgrade(tx: &mut Tx, host: &Key) {
+    let fleet = Fleet::clone(tx);
+    for record in fleet.records_of(host) {
+        for (key, assignment) in fleet.assignments_on(&record).filter(|(_, assignment)| is_running(assignment)) {
+            let work = fleet.works.get(&key.work_key());
+            let has_rules = work.is_some_and(|work| !of(&fleet, key, work, assignment).is_empty());
+            if has_rules || assignment.lacks_health_rules {
+                retell(tx, key, assignment);
+            }
+        }
+    }
 }
 
 /// Those for an assignment's directive.
@@ -57,21 +87,40 @@ fn retell_where_changed(tx: &mut Tx, key: &Key, work: &Work, old: &[HealthRule],
     }
     let fleet = Fleet::clone(tx);
     for (at, assignment) in fleet.assignments_of(key, Name::default()) {
-        // Any other is told nothing, or only to remove the Work, and gets the rules when that ends.
-        let is_running = assignment.digest().is_some() && assignment.divergence.is_none();
-        if is_running && (differs_for_latest || differs(assignment.settled)) {
+        if !is_running(assignment) {
+            continue;
+        }
+        if !agent_has(&fleet, &at.cluster, Capability::SafeChange) {
+            // It would take a new sequence for a new order, and overwrite what a restored store has lost.
+            let lacks_health_rules = !relevant(new, work, assignment.settled).is_empty();
+            if lacks_health_rules != assignment.lacks_health_rules {
+                tx.put_assignment(at, Some(Assignment { lacks_health_rules, ..(**assignment).clone() }));
+            }
+        } else if differs_for_latest || differs(assignment.settled) {
             retell(tx, at, assignment);
         }
     }
 }
 
-/// The order stays the same, so its answer stands until the agent gives another. Without one, a soak would start
-/// again, and a rollback that was carried out would count as missed.
+/// Any other is told nothing, or only to remove the Work, and gets the rules when that ends.
+fn is_running(assignment: &Assignment) -> bool {
+    assignment.digest().is_some() && assignment.divergence.is_none()
+}
+
+/// By its last hello.
+fn agent_has(fleet: &Fleet, cluster: &Key, capability: Capability) -> bool {
+    fleet.clusters.get(&cluster.host()).is_some_and(|host| host.link.capabilities.contains(&capability))
+}
+
+/// The order stays the same, so its answer is carried over, though not as evidence of health. Without one, a rollback
+/// that was carried out would count as missed, and a cluster that has failed as still trying.
 fn retell(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment) {
     let sequence = tx.sequence;
-    let answer = assignment.answer().map(|answer| Report { sequence, ..answer.clone() });
+    let ordered_at = assignment.ordered_at.or(Some(assignment.sequence));
+    let answer = assignment.answer().map(|answer| Report { sequence, is_carried: true, ..answer.clone() });
     let report = answer.or_else(|| assignment.report.clone());
-    tx.put_assignment(key, Some(Assignment { sequence, report, ..assignment.clone() }));
+    let retold = Assignment { sequence, ordered_at, lacks_health_rules: false, report, ..assignment.clone() };
+    tx.put_assignment(key, Some(retold));
 }
 
 #[cfg(test)]
@@ -115,6 +164,75 @@ mod tests {
         world.changes.directives.iter().map(|at| at.work.to_string()).collect()
     }
 
+    fn retold(before: v1::Directive, sequence: u64, health_rules: Vec<HealthRule>) -> v1::Directive {
+        let requires = vec![Capability::Work.to_string(), Capability::SafeChange.to_string()];
+        v1::Directive { sequence, ordered_at: before.sequence, health_rules, requires, ..before }
+    }
+
+    /// Its next hello is that of an agent which has been upgraded.
+    fn make_agent_old(world: &mut World, name: &str) {
+        let mut cluster = (*world.fleet.clusters[&key(name)]).clone();
+        cluster.link.capabilities.remove(&Capability::SafeChange);
+        let put = |tx: &mut Tx| {
+            tx.put_cluster(&key(name), Some(cluster));
+            Ok(())
+        };
+        world.change(put).unwrap();
+    }
+
+    #[test]
+    fn new_rules_never_make_an_order_newer() {
+        let mut world = World::with_clusters(&["a"]);
+        world.apply_spec("db", of_kind("Database"), false).unwrap();
+        let ordered_at = world.directive("a", "db").sequence;
+        for rules in [vec![rule("Database", "true")], vec![rule("Database", "false")], vec![]] {
+            assert_eq!(configure(&mut world, &rules), ["db"]);
+            let directive = world.directive("a", "db");
+            assert_eq!(directive.order_sequence(), ordered_at);
+            assert!(directive.requires.contains(&Capability::SafeChange.to_string()));
+        }
+        world.apply_spec("db", of_kind("Queue"), false).unwrap();
+        let directive = world.directive("a", "db");
+        assert_eq!(directive.order_sequence(), directive.sequence);
+        assert_eq!(directive.requires, [Capability::Work.to_string()]);
+    }
+
+    #[test]
+    fn an_old_agent_is_told_nothing_and_is_unsupported_until_the_rules_go_or_it_is_upgraded() {
+        let mut world = World::with_clusters(&["old"]);
+        make_agent_old(&mut world, "old");
+        world.apply_spec("db", of_kind("Database"), false).unwrap();
+        world.answer("old", "db", Healthy);
+        let before = world.directive("old", "db");
+        let rules = vec![rule("Database", "true")];
+        let workspace = key("old").workspace;
+
+        assert!(configure(&mut world, &rules).is_empty());
+        assert!(warning(&world.fleet, &workspace).unwrap().contains("on old;"));
+        assert_eq!(world.assignment("old", "db").status.unwrap().reason, "Unsupported");
+        assert_eq!(world.state("db"), WorkState::Failed);
+        assert!(configure(&mut world, &[]).is_empty());
+        assert_eq!(warning(&world.fleet, &workspace), None);
+        assert_eq!(world.state("db"), WorkState::Healthy);
+
+        configure(&mut world, &rules);
+        world.connect("old");
+        let after = world.directive("old", "db");
+        assert!(after.sequence > before.sequence);
+        assert_eq!(after, retold(before, after.sequence, rules));
+        assert_eq!(warning(&world.fleet, &workspace), None);
+        world.answer("old", "db", Healthy);
+        assert_eq!(world.state("db"), WorkState::Healthy);
+    }
+
+    #[test]
+    fn a_new_order_with_rules_needs_an_agent_that_reads_them() {
+        let mut world = World::with_clusters(&["a"]);
+        configure(&mut world, &[rule("Database", "true")]);
+        world.apply_spec("db", of_kind("Database"), false).unwrap();
+        assert!(world.directive("a", "db").requires.contains(&Capability::SafeChange.to_string()));
+    }
+
     #[test]
     fn only_the_assignments_whose_rules_change_are_told() {
         let mut world = World::with_clusters(&["a"]);
@@ -129,8 +247,11 @@ mod tests {
         assert_eq!(configure(&mut world, std::slice::from_ref(&database)), ["db"]);
         let after = world.directive("a", "db");
         assert!(after.sequence > before.sequence);
-        assert_eq!(after, v1::Directive { sequence: after.sequence, health_rules: vec![database.clone()], ..before });
+        assert_eq!(after, retold(before, after.sequence, vec![database.clone()]));
         assert_eq!(directive(&world.follower, &AssignmentKey::new(&key("db"), &key("a").name)), Some(after));
+        assert_eq!(world.assignment("a", "db").status.unwrap().reason, "Delivering");
+        assert_ne!(world.state("db"), WorkState::Healthy);
+        world.answer("a", "db", Healthy);
         assert_eq!(world.state("db"), WorkState::Healthy);
 
         let both = [rule("Queue", "true"), database];
@@ -142,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn a_soak_goes_on() {
+    fn a_soak_goes_on_and_its_stage_waits_for_an_answer_under_the_new_rules() {
         let mut world = World::with_clusters(&["a"]);
         world.apply_spec("db", of_kind("Queue"), false).unwrap();
         world.answer("a", "db", Healthy);
@@ -154,6 +275,14 @@ mod tests {
 
         assert_eq!(configure(&mut world, &[rule("Database", "true")]), ["db"]);
         assert!(world.fleet.works[&key("db")].rollout == Some(rollout));
+
+        world.tick(Duration::from_secs(600));
+        let has_passed = |world: &World| world.fleet.works[&key("db")].rollout.as_ref().unwrap().passed.contains("all");
+        assert!(!has_passed(&world));
+        // The first answer is on the rules, and the second confirms the soak.
+        world.answer("a", "db", Healthy);
+        world.answer("a", "db", Healthy);
+        assert!(has_passed(&world));
     }
 
     #[test]
@@ -170,6 +299,6 @@ mod tests {
         let health_rules = vec![rule("Queue", "true")];
         assert_eq!(configure(&mut world, &health_rules), ["db"]);
         let after = world.directive("a", "db");
-        assert_eq!(after, v1::Directive { sequence: after.sequence, health_rules, ..before });
+        assert_eq!(after, retold(before, after.sequence, health_rules));
     }
 }

@@ -35,6 +35,9 @@ pub(crate) fn open(tx: &mut Tx, identity: &Identity, greeting: Greeting, held: &
     check_lease(tx, &greeting.broker)?;
     let mut cluster = tx.member(identity, Some(&greeting.member_uid))?.clone();
     cluster.member.iter_mut().for_each(|member| member.generation = identity.generation);
+    let gains =
+        |capability| greeting.capabilities.contains(capability) && !cluster.link.capabilities.contains(capability);
+    let is_upgraded = gains(&Capability::SafeChange);
     cluster.link = Link {
         session: tx.sequence,
         last_seen: Some(tx.now),
@@ -47,6 +50,9 @@ pub(crate) fn open(tx: &mut Tx, identity: &Identity, greeting: Greeting, held: &
     let was_silent = !cluster.link.connected;
     tx.put_cluster(&identity.cluster, Some(cluster));
     tx.compare_held(&identity.cluster, held);
+    if is_upgraded {
+        super::health_rules::retell_after_upgrade(tx, &identity.cluster);
+    }
     for record in tx.records_of(&identity.cluster).iter().filter(|_| was_silent) {
         for (key, assignment) in tx.copy_assignments_on(record) {
             let has = held.get(&key.work_key()).is_some_and(|held| held.digest == assignment.digest());
@@ -151,7 +157,9 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
             continue;
         };
         match (removed, assignment.order) {
-            (false, _) => record(tx, &key, &assignment, Report { sequence, state, time: tx.now, status }),
+            (false, _) => {
+                record(tx, &key, &assignment, Report { sequence, state, time: tx.now, status, is_carried: false })
+            }
             (true, Order::Remove { .. }) => {
                 let mut message = status.decode().message;
                 tx.scrub(&key.cluster, &mut message);
@@ -173,7 +181,8 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
     }
     let last = assignment.answer();
     let is_trying = assignment.trial.is_some_and(|trial| trial.step != Step::Proved) && assignment.is_current();
-    if last.is_some_and(|last| last.status == report.status) && !is_trying && !assignment.resending {
+    if last.is_some_and(|last| last.status == report.status && !last.is_carried) && !is_trying && !assignment.resending
+    {
         return;
     }
     if matches!(report.state, AssignmentState::Failed | AssignmentState::Diverged)

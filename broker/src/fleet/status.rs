@@ -59,6 +59,7 @@ pub(super) enum Obstacle {
     Behind,
     Rendering,
     AwaitsClaims,
+    LacksHealthRules,
     Delivering,
 }
 
@@ -72,7 +73,8 @@ impl Obstacle {
             _ if reach != Reach::Up => Self::Unreachable(reach),
             _ if assignment.awaits_rendering() => Self::Rendering,
             _ if !assignment.has_content() => Self::AwaitsClaims,
-            _ if assignment.answer().is_none() => Self::Delivering,
+            _ if assignment.lacks_health_rules => Self::LacksHealthRules,
+            _ if assignment.judgement().is_none() => Self::Delivering,
             _ => return None,
         })
     }
@@ -82,7 +84,7 @@ pub(super) fn assignment_state(assignment: &Assignment, reach: Reach) -> Assignm
     match Obstacle::of(assignment, reach) {
         Some(Obstacle::Diverged) => AssignmentState::Diverged,
         _ if assignment.is_leaving() => AssignmentState::Deleting,
-        Some(Obstacle::RenderFailed | Obstacle::Late) => AssignmentState::Failed,
+        Some(Obstacle::RenderFailed | Obstacle::Late | Obstacle::LacksHealthRules) => AssignmentState::Failed,
         Some(Obstacle::Unreachable(reach)) if reach != Reach::NotExecuting => AssignmentState::Unknown,
         Some(_) => AssignmentState::Pending,
         None => assignment.report.as_ref().map_or(AssignmentState::Pending, |report| report.state),

@@ -126,6 +126,9 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
             Obstacle::AwaitsClaims => {
                 ("AwaitingClaims", "its content takes claims, and its agent has sent no facts yet".into())
             }
+            Obstacle::LacksHealthRules => {
+                ("Unsupported", "its agent is too old for the workspace's health rules; upgrade it".into())
+            }
             Obstacle::Delivering => ("Delivering", "the agent has not yet reported on this change".into()),
         };
         (status.reason, status.message) = (reason.into(), message);

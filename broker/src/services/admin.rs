@@ -58,7 +58,8 @@ impl WorkspaceService for Api {
                 None => Outcome::Unchanged,
             };
             let workspace = views::workspace(tx, &name, tx.workspace(&name)?);
-            Ok(v1::ConfigureWorkspaceResponse { workspace: Some(workspace), outcome: outcome.to_string() })
+            let warnings = health_rules::warning(tx, &name).into_iter().collect();
+            Ok(v1::ConfigureWorkspaceResponse { workspace: Some(workspace), outcome: outcome.to_string(), warnings })
         });
         reply(written.await?)
     }

@@ -91,6 +91,7 @@ async fn set(client: &Client, health_rules: &Path, dry_run: bool) -> Result<()> 
         health_rules: Some(v1::HealthRuleList { rules }),
     };
     let response = client.call(async |link| link.workspaces().configure_workspace(request).await).await?;
+    response.warnings.iter().for_each(|warning| terminal::warn(warning));
     let title = response.workspace.unwrap_or_default().title();
     terminal::say(&view::outcome(&title, &response.outcome, dry_run))
 }

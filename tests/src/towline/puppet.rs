@@ -79,7 +79,7 @@ impl Puppet {
 
     /// Opens a session, after which the cluster is Ready. It sends no heartbeats.
     pub async fn connect(&self, held: Vec<v1::HeldWork>) -> Result<Session> {
-        let capabilities = vec!["work.v1".into(), "status.v1".into()];
+        let capabilities = vec!["work.v1".into(), "work.v2".into(), "status.v1".into()];
         let hello = v1::Hello { agent_version: "puppet".into(), member_uid: self.member_uid.clone(), capabilities };
         let (hellos, outbound) = unbounded();
         hellos.unbounded_send(v1::SyncWorkRequest { hello: Some(hello), held, held_complete: true })?;

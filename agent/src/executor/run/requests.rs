@@ -153,7 +153,7 @@ impl Runner {
                     let parting = Parting {
                         fate: &removal.fate,
                         safeguards: removal.safeguards,
-                        sequence: orders.directive.sequence,
+                        sequence: orders.directive.order_sequence(),
                         may_delete_claim: &|claim| removal.may_delete_claim(claim),
                     };
                     let outcome = match caller(&removal.view).remove(&removal.id, removal.live.clone(), &parting).await

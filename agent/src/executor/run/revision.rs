@@ -24,7 +24,8 @@ impl Runner {
     pub(super) fn advance(&mut self, round: &mut Round) -> Option<Verdict> {
         let held_back = self.obstacle(round);
         let orders = self.orders.clone();
-        let Directive { revision, sequence, .. } = &orders.directive;
+        let Directive { revision, .. } = &orders.directive;
+        let sequence = &orders.directive.order_sequence();
         if held_back.is_none() {
             let is_active = self.progress.active.as_ref().map(|active| active.content.digest())
                 == orders.content.as_ref().map(|content| content.digest());
@@ -143,7 +144,8 @@ impl Runner {
             user.heir = terms.heir(&user.id).or(user.heir.take()).filter(|_| !is_wanted(&user.id));
         }
         progress.settled.retain(|id, _| is_wanted(id) || progress.leftovers.contains_key(id));
-        let Directive { revision, sequence, .. } = orders.directive;
+        let revision = orders.directive.revision;
+        let sequence = orders.directive.order_sequence();
         if let Some(old) = old.as_ref().filter(|_| continued.is_none()) {
             progress.runs.forget_hooks(old);
         }

@@ -69,7 +69,8 @@ impl Runner {
                         .next()
                         .is_some_and(|(known, _)| stands_for(known, &id));
                 // One that a later directive wrote is for that directive to judge.
-                let is_older = live.stamp.as_ref().is_some_and(|stamp| stamp.sequence <= orders.directive.sequence);
+                let is_older =
+                    live.stamp.as_ref().is_some_and(|stamp| stamp.sequence <= orders.directive.order_sequence());
                 if !is_known && is_older && self.owner.owns(&id, &live) {
                     let turn = Turn::of(&id, rules.settings(&id).wave.or_else(|| sync_wave(&live.value())));
                     let wanted_at = live.stamp.as_ref().map_or(0, |stamp| stamp.sequence);

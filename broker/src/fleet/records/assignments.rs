@@ -12,6 +12,12 @@ use super::{Encoded, Terms, is_default};
 pub(crate) struct Assignment {
     /// When the directive last changed.
     pub(crate) sequence: u64,
+    /// Set if only its health rules have changed since this earlier sequence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ordered_at: Option<u64>,
+    /// It has got health rules since its directive, and its agent cannot be told them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lacks_health_rules: bool,
     pub(crate) order: Order,
     pub(crate) suspend: bool,
     /// The cluster holds nothing from revisions that were replaced up to this sequence.
@@ -80,7 +86,19 @@ impl Assignment {
 
     /// By its last report, which may be from before the cluster fell silent.
     pub(in crate::fleet) fn is_healthy(&self) -> bool {
-        self.has_content() && self.answer().is_some_and(|report| report.state == AssignmentState::Healthy)
+        self.has_content() && self.judgement().is_some_and(|report| report.state == AssignmentState::Healthy)
+    }
+
+    /// The answer, if the agent gave it under the health rules that now hold.
+    pub(in crate::fleet) fn judgement(&self) -> Option<&Report> {
+        self.answer().filter(|report| !report.is_carried && !self.lacks_health_rules)
+    }
+
+    /// Its agent is to be given the order anew, with the health rules that now hold.
+    pub(in crate::fleet) fn reorder_at(&mut self, sequence: u64) {
+        self.sequence = sequence;
+        self.ordered_at = None;
+        self.lacks_health_rules = false;
     }
 
     pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
@@ -190,6 +208,9 @@ pub(crate) struct Report {
     pub(crate) state: AssignmentState,
     pub(crate) time: Time,
     pub(crate) status: Encoded<AssignmentStatus>,
+    /// It answered the same order under other health rules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_carried: bool,
 }
 
 impl Report {

@@ -101,16 +101,18 @@ impl Tx {
         if old.digest().is_none() || old.report.is_none() || old.divergence.is_some() {
             return false;
         }
-        let retained = Assignment {
+        let mut retained = Assignment {
             retained: true,
             arriving: false,
             suspend: now.suspend,
-            sequence: if now.suspend == old.suspend { old.sequence } else { now.sequence },
             running_terms: now.running_terms.clone(),
             rendering: None,
             trial: None,
             ..(*old).clone()
         };
+        if now.suspend != old.suspend {
+            retained.reorder_at(now.sequence);
+        }
         self.put_assignment(key, Some(retained));
         true
     }

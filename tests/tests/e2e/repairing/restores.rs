@@ -50,6 +50,16 @@ async fn a_running_agent_repairs_a_restored_member_and_saves_its_state_again() -
 
 #[tokio::test]
 async fn a_restored_broker_does_not_overwrite_what_was_released_after_its_backup() -> Result<()> {
+    restore_the_broker_after_a_release(json!([])).await
+}
+
+#[tokio::test]
+async fn new_health_rules_do_not_overwrite_what_a_restored_broker_has_lost() -> Result<()> {
+    restore_the_broker_after_a_release(json!([{"match": {"kind": "ConfigMap"}, "health": {"healthy": "true"}}])).await
+}
+
+/// The workspace gets `health_rules` before the agent returns.
+async fn restore_the_broker_after_a_release(health_rules: Value) -> Result<()> {
     let mut fleet = Fleet::one().await?;
     let ns = fleet.namespace.clone();
     let folder = Folder::new("backup")?;
@@ -68,6 +78,7 @@ async fn a_restored_broker_does_not_overwrite_what_was_released_after_its_backup
     fleet.broker.set_options(Options::new().args(["--encryption-key-file", &key]));
     fleet.broker.restart().await?;
     fleet.client = fleet.broker.client()?;
+    fleet.broker.cli(&["workspace", "set", "--health-rules", "-"])?.stdin(health_rules.to_string()).ok().await?;
     fleet.agent().start()?;
     fleet.client.wait_for_assignment("app", CLUSTER, "Diverged", Some("ReleasedLater")).await?;
     fleet.plane().untouched(&released).await?;

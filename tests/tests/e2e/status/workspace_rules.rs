@@ -38,7 +38,7 @@ async fn a_rule_reaches_running_works_without_a_revision_and_yields_to_their_own
     fleet.client.wait_for_work("app", "Failed").await?;
     fleet.apply("later", &[config_map(&fleet.namespace, "later", "1")]).await?;
     fleet.client.wait_for_work("later", "Failed").await?;
-    fleet.client.work_is("own", "Healthy").await?;
+    fleet.client.wait_for_work("own", "Healthy").await?;
 
     set(&fleet.broker, &json!([])).await?;
     assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 1);
