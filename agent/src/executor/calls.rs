@@ -1,22 +1,18 @@
-//! The requests that read, write and delete one object. Each write names the object that it was decided on.
+//! The requests for one object that a Work wants. Each write names the object that it was decided on.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_common::{
-    manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version},
+    manifest::{ObjectId, split_api_version},
     spec::{
         marks::{KeepMark, Occasion},
         policy::{Deletion, OnImmutable},
-        removal::Fate,
         rules::{Rules, is_kept_by_default},
     },
-    states::ObjectState,
-    text::some_of,
 };
 
-use super::claims::{MayDelete, Untied};
 use super::decide::{
     adoption,
     examine::{keep_claim_size, reconciled},
@@ -27,13 +23,10 @@ use super::decide::{
     ownership::{Owner, is_made_by_cluster, is_part_of_agent, is_untouched, marks, own_stamp},
     plan::{Plan, Target},
     settling::PodEvidence,
-    sparing::Safeguards,
     step::Action,
 };
 use super::writing::Writer;
 use crate::member::{ApiError, Call, Member, Resource, escape};
-
-const REMOVAL_ATTEMPTS: u32 = 3;
 
 pub(super) struct Caller<'a> {
     pub(super) member: &'a Member,
@@ -73,28 +66,6 @@ pub(super) struct Setting {
     pub(super) job_uid: String,
     /// The manifest that the object was last given, if that was another and is known.
     pub(super) former: Option<Arc<str>>,
-}
-
-/// What is to become of an object that has left its Work.
-pub(super) struct Parting<'a> {
-    pub(super) fate: &'a Fate,
-    pub(super) safeguards: Safeguards,
-    pub(super) sequence: u64,
-    pub(super) may_delete_claim: MayDelete<'a>,
-}
-
-pub(super) struct Removed {
-    pub(super) ending: Ending,
-    /// Those that would have gone with it.
-    pub(super) kept_claims: BTreeSet<ObjectId>,
-}
-
-pub(super) enum Ending {
-    /// Or it is not ours, or no longer.
-    Gone,
-    /// It has been released, for this reason.
-    Kept(&'static str),
-    Finalizing(Finding),
 }
 
 impl Caller<'_> {
@@ -318,28 +289,14 @@ impl Caller<'_> {
         self.apply(target, stamp, &taken, setting).await
     }
 
-    async fn mark(&self, id: &ObjectId, stamp: &Stamp, live: &Live) -> Result<Arc<Live>, ApiError> {
+    pub(super) async fn mark(&self, id: &ObjectId, stamp: &Stamp, live: &Live) -> Result<Arc<Live>, ApiError> {
         let mut metadata = marks(stamp);
         metadata["resourceVersion"] = Value::from(&*live.version);
         self.object(Call::merge(&self.path(id), &json!({"metadata": metadata}))).await
     }
 
-    /// Takes our fields off an object that Kubernetes would only make again. To delete a namespace's default
-    /// ServiceAccount would void the tokens of its pods.
-    async fn empty(&self, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
-        let metadata = json!({"name": id.name, "uid": live.uid, "resourceVersion": live.version});
-        let bare = json!({"apiVersion": self.resource.api_version, "kind": id.kind, "metadata": metadata});
-        let emptied = self.object(Call::apply(&self.path(id), &bare)).await?;
-        if emptied.stamp.is_some() || emptied.label.is_some() {
-            let unmarked =
-                json!({"uid": live.uid, "labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
-            self.object(Call::merge(&self.path(id), &json!({"metadata": unmarked}))).await?;
-        }
-        Ok(())
-    }
-
     /// Returns the finalizers that it waits for, if it is still there.
-    async fn delete(
+    pub(super) async fn delete(
         &self,
         id: &ObjectId,
         preconditions: Value,
@@ -349,63 +306,6 @@ impl Caller<'_> {
         let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         let answer = self.member.send(Call::delete(self.path(id), &options)).await?;
         Ok(str::from_utf8(&answer).ok().and_then(Live::parse).and_then(|live| live.finalizers))
-    }
-
-    /// Touches the object only if its stamp says that it is ours, at the moment of the write.
-    pub(super) async fn remove(
-        &self,
-        id: &ObjectId,
-        mut seen: Option<Arc<Live>>,
-        parting: &Parting<'_>,
-    ) -> Result<Removed, ApiError> {
-        let mut kept_claims = BTreeSet::new();
-        let mut untied = Untied::default();
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let live = match seen.take().filter(|live| live.finalizers.is_none()) {
-                Some(live) => Some(live),
-                None => self.get(id).await?,
-            };
-            let Some((live, stamp)) = live
-                .filter(|live| self.owner.owns(id, live))
-                .and_then(|live| Some((live.clone(), live.stamp.clone()?)))
-            else {
-                return Ok(Removed { ending: Ending::Gone, kept_claims });
-            };
-            let fate = match parting.fate {
-                Fate::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => Fate::Keep(why),
-                fate => fate.clone(),
-            };
-            let release = |handed| Stamp { released: true, sequence: parting.sequence, handed, ..stamp };
-            let outcome = match (fate, &live.finalizers) {
-                (Fate::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
-                (Fate::Delete, None) if is_made_by_cluster(id) => self.empty(id, &live).await.map(|()| Ending::Gone),
-                (Fate::Delete, None) => {
-                    let found = self.untie_claims(id, &live, parting.may_delete_claim).await?;
-                    if !found.kept.is_empty() {
-                        kept_claims.extend(found.kept.iter().cloned());
-                        untied = found;
-                    }
-                    // An object whose status never rests is in the end deleted on its UID and a fresh read.
-                    let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
-                    let finalizers =
-                        self.delete(id, json!({"uid": live.uid, "resourceVersion": version}), "Background").await;
-                    if finalizers.is_ok() {
-                        self.delete_doomed_claims(&untied).await;
-                    }
-                    finalizers.map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
-                }
-                (Fate::Keep(why), _) => self.mark(id, &release(false), &live).await.map(|_| Ending::Kept(why)),
-                (Fate::HandOver(_), _) => self.mark(id, &release(true), &live).await.map(|_| Ending::Gone),
-            };
-            let ending = match outcome {
-                Err(error) if error.is_absence_of(&id.name) => Ending::Gone,
-                Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => continue,
-                other => other?,
-            };
-            return Ok(Removed { ending, kept_claims });
-        }
     }
 
     pub(super) async fn has_autoscaler(&self, id: &ObjectId, live: &Live) -> Result<bool, ApiError> {
@@ -433,12 +333,4 @@ impl Caller<'_> {
             Err(error) => Err(error),
         }
     }
-}
-
-fn finalizing(finalizers: &[String]) -> Ending {
-    let message = match finalizers {
-        [] => "it is being deleted".into(),
-        _ => format!("it is being deleted, and waits for the finalizers {}", some_of(finalizers)),
-    };
-    Ending::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
 }

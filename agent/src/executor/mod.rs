@@ -10,6 +10,7 @@ mod holding;
 mod intake;
 mod lanes;
 mod registry;
+mod removing;
 mod revival;
 mod run;
 mod saved;

@@ -25,21 +25,21 @@ async fn pipe(broker: &Broker, listing: &str, command: &str) -> Result<String> {
 #[tokio::test]
 async fn listed_names_are_taken_by_the_other_commands() -> Result<()> {
     let broker = stocked_broker().await?;
-    assert_eq!(pipe(&broker, "get works", "get -o name").await?, "work/a\nwork/b\n");
-    assert_eq!(pipe(&broker, "get clusters", "get clusters -o name").await?, "cluster/a\ncluster/b\n");
-    assert_eq!(pipe(&broker, "get clusters", "label env=prod").await?, "cluster/a labeled\ncluster/b labeled\n");
+    assert_eq!(pipe(&broker, "get works", "get -o name").await?, "work/a\nwork/b");
+    assert_eq!(pipe(&broker, "get clusters", "get clusters -o name").await?, "cluster/a\ncluster/b");
+    assert_eq!(pipe(&broker, "get clusters", "label env=prod").await?, "cluster/a labeled\ncluster/b labeled");
     assert_eq!(pipe(&broker, "get clusters -l env=prod", "cluster cordon").await?.lines().count(), 2);
     assert_eq!(cli(&broker, "status cluster/a -o json")?.json().await?["cluster"]["metadata"]["name"], "a");
     for command in ["status", "rollout history", "events --work", "status --cluster cluster/b"] {
         pipe(&broker, "get work a", command).await?;
     }
-    assert_eq!(pipe(&broker, "get works", "delete").await?, "work/a deleted\nwork/b deleted\n");
-    assert_eq!(pipe(&broker, "get clusters", "delete cluster").await?, "cluster/a deleted\ncluster/b deleted\n");
+    assert_eq!(pipe(&broker, "get works", "delete").await?, "work/a deleted\nwork/b deleted");
+    assert_eq!(pipe(&broker, "get clusters", "delete cluster").await?, "cluster/a deleted\ncluster/b deleted");
 
     cli(&broker, "workspace create team")?.ok().await?;
     cli(&broker, "-w workspace/team token create")?.ok().await?;
-    assert!(pipe(&broker, "-w team token list", "-w team token revoke").await?.ends_with(" revoked\n"));
-    assert_eq!(cli(&broker, "workspace delete workspace/team")?.ok().await?, "workspace/team deleted\n");
+    assert!(pipe(&broker, "-w team token list", "-w team token revoke").await?.ends_with(" revoked"));
+    assert_eq!(cli(&broker, "workspace delete workspace/team")?.ok().await?, "workspace/team deleted");
     Ok(())
 }
 

@@ -32,4 +32,5 @@ pub(super) mod sweep;
 #[cfg(test)]
 mod tests;
 pub(super) mod wait;
+pub(super) mod waves;
 mod yielding;

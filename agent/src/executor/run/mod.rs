@@ -2,11 +2,13 @@
 //! calls for.
 
 mod delivery;
+mod explaining;
 mod holds;
 mod jobs;
 mod memory;
 mod namespaces;
 mod objects;
+mod order;
 mod pruning;
 mod report;
 mod requests;
@@ -16,7 +18,6 @@ mod settling;
 mod sights;
 mod strays;
 mod uses;
-mod waves;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},

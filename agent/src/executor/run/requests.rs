@@ -1,6 +1,6 @@
 //! Queues and starts a Work's requests, and takes in their answers.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use towline_common::{
@@ -12,17 +12,20 @@ use towline_common::{
     },
     states::ObjectState,
 };
+use towline_proto::v1::Drift;
 
 use super::{Runner, memory::Timed, sights::View};
 use crate::executor::{
-    calls::{Caller, Ending, Parting, Removed, Setting, Written},
+    calls::{Caller, Setting, Written},
     decide::{
+        examine::examine,
         finding::{Cause, Finding},
         live::Live,
         plan::Plan,
         sparing::Safeguards,
         step::Action,
     },
+    removing::{Ending, Parting, Removed},
 };
 
 pub(super) const ASK_PODS: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(10) };
@@ -87,6 +90,16 @@ impl View {
     fn shows(&self, live: &Live, broker: &str) -> bool {
         self.watch.as_ref().is_ok_and(|watch| watch.key.name.is_some() || live.label.as_deref() == Some(broker))
     }
+}
+
+/// What still differs after a write, but for what somebody added while it was under way.
+fn tolerable(write: &Write, left: &[Drift]) -> Vec<Drift> {
+    let target = &write.setting.plan.targets[write.index];
+    let known = LazyCell::new(|| {
+        let examine = |live: &Arc<Live>| examine(target, &write.view.resource, live, write.setting.is_autoscaled);
+        write.live.as_ref().map(|live| examine(live).drift).unwrap_or_default()
+    });
+    left.iter().filter(|drift| drift.manager.is_empty() || known.contains(drift)).cloned().collect()
 }
 
 impl Runner {
@@ -255,8 +268,9 @@ impl Runner {
                 }
                 if let Some(live) = live.filter(|_| is_our_write) {
                     let examination = memory.examine(target, &write.view.resource, &live);
-                    if write.action != Action::Mark && examination.drift != memory.rare().tolerated {
-                        memory.rare_mut().tolerated.clone_from(&examination.drift);
+                    let tolerated = tolerable(&write, &examination.drift);
+                    if write.action != Action::Mark && tolerated != memory.rare().tolerated {
+                        memory.rare_mut().tolerated = tolerated;
                     }
                     // A "no" was for this write only: an autoscaler may have come by the next.
                     memory.tidy(|rare| {

@@ -103,7 +103,7 @@ async fn a_change_of_strategy_is_previewed_and_applied_and_an_ordinary_change_co
     web["spec"]["strategy"] = json!({"type": "Recreate"});
     let diff = fleet.cli(&["diff", "-f", "-", "--live"])?;
     let shown = diff.stdin(work_with("app", &[&web], json!({})).to_string()).exits(1).await?.stdout;
-    assert!(shown.lines().any(|line| line.starts_with('-') && line.contains("maxSurge")), "{shown}");
+    assert!(shown.lines().any(|line| line.trim_start().starts_with('-') && line.contains("maxSurge")), "{shown}");
     fleet.deliver("app", &[&web]).await?;
     wait_for_parity(&fleet, &[&web]).await?;
 

@@ -1,16 +1,16 @@
 //! Opens a Work's waves, one after another.
 
-use crate::executor::decide::{
+use super::{
     hooks::{Part, passed},
     plan::{Plan, Target, Wave},
 };
 
 /// Follows one survey through the objects, in their order.
-pub(super) struct Waves {
+pub(crate) struct Waves {
     /// The last that has started.
-    pub(super) open: Wave,
+    pub(crate) open: Wave,
     /// Of all the objects so far.
-    pub(super) are_applied: bool,
+    pub(crate) are_applied: bool,
     are_healthy: bool,
     /// Of the hooks so far.
     have_hooks_succeeded: bool,
@@ -19,12 +19,12 @@ pub(super) struct Waves {
 }
 
 impl Waves {
-    pub(super) fn new(open: Wave) -> Self {
+    pub(crate) fn new(open: Wave) -> Self {
         Self { open, are_applied: true, are_healthy: true, have_hooks_succeeded: true, is_open_wave_done: None }
     }
 
     /// Comes to the next turn, of which `first` is one object. Returns whether its wave is open.
-    pub(super) fn reach(&mut self, plan: &Plan, first: &Target) -> bool {
+    pub(crate) fn reach(&mut self, plan: &Plan, first: &Target) -> bool {
         let wave = first.turn.wave;
         let follows_apply = matches!(first.part, Part::Hook { awaits_health: false, .. });
         let is_due = self.are_applied && (self.are_healthy || follows_apply && self.have_hooks_succeeded);
@@ -35,7 +35,7 @@ impl Waves {
         wave <= self.open
     }
 
-    pub(super) fn count(&mut self, target: &Target, is_applied: bool, is_healthy: bool) {
+    pub(crate) fn count(&mut self, target: &Target, is_applied: bool, is_healthy: bool) {
         self.are_applied &= is_applied;
         self.are_healthy &= is_healthy;
         self.have_hooks_succeeded &= is_healthy || target.part == Part::Ordinary;
@@ -45,7 +45,7 @@ impl Waves {
     }
 
     /// Where the Work stands after the survey. Only hooks need to know that a wave is over before the next begins.
-    pub(super) fn end(&self, plan: &Plan) -> Wave {
+    pub(crate) fn end(&self, plan: &Plan) -> Wave {
         if plan.has_hooks && self.is_open_wave_done == Some(true) { passed(self.open) } else { self.open }
     }
 }

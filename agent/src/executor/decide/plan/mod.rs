@@ -1,34 +1,29 @@
 //! A bundle made ready to run: each object with its settings and its turn.
 
+mod target;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
+pub(crate) use target::Target;
+use target::target;
 use towline_common::{
-    crypto::sha256,
-    manifest::{
-        ObjectId, drop_nulls,
-        hook::{Hook, sync_wave},
-        masking,
-        secret::decode_base64,
-    },
+    manifest::ObjectId,
     names::{Account, Name},
     spec::{
         health::HealthRules,
-        policy::{OnImmutable, Update},
         removal::{defines, stands_for},
-        rules::{Rules, Settings},
+        rules::Rules,
     },
 };
 use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
 use super::{
     deliveries::{Delivery, DeliveryKind},
-    health::is_workload,
-    hooks::{self, Part, is_task},
+    hooks::{self, Part},
 };
 
 /// A kind in a namespace: what one watch can cover.
@@ -76,84 +71,6 @@ impl Turn {
 
     pub(crate) fn is_custom_resource(self) -> bool {
         self.stage == CUSTOM_RESOURCES
-    }
-}
-
-/// One object that a Work wants.
-#[derive(Clone)]
-pub(crate) struct Target {
-    pub(crate) id: Arc<ObjectId>,
-    json: Arc<str>,
-    /// Of all that decides what is written. It is salted, as it goes on the object and the object may be a Secret.
-    pub(crate) hash: Box<str>,
-    /// An index into the plan's places.
-    pub(crate) place: usize,
-    pub(crate) turn: Turn,
-    pub(crate) settings: Settings,
-    pub(crate) hook: Option<Hook>,
-    pub(super) sync_wave: Option<i32>,
-    pub(crate) part: Part,
-    /// A Job or a hook that is deleted once it has finished, even if it failed.
-    pub(crate) expires: bool,
-    /// It is a Secret, or was rendered with one of its cluster's secrets.
-    pub(crate) holds_secrets: bool,
-}
-
-impl Target {
-    pub(crate) fn manifest(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
-    }
-
-    pub(crate) fn text(&self) -> Arc<str> {
-        self.json.clone()
-    }
-
-    /// Most of its spec is fixed once it is made, with whatever admission and controllers have put there.
-    pub(crate) fn is_sealed(&self) -> bool {
-        let is_core = matches!(&*self.id.kind, "PersistentVolume" | "PersistentVolumeClaim" | "Namespace" | "Node");
-        is_task(&self.id) || self.id.group.is_empty() && is_core
-    }
-
-    /// A Job or a Pod that each delivery runs anew.
-    pub(crate) fn is_hook_run(&self) -> bool {
-        matches!(self.part, Part::Hook { .. }) && is_task(&self.id)
-    }
-
-    /// Whether its outcome is remembered.
-    pub(crate) fn is_run(&self) -> bool {
-        self.id.is("batch", "Job") || self.is_hook_run()
-    }
-
-    /// Whether its presence shows that the Work has been installed. Namespaces and CRDs precede even the hooks.
-    pub(crate) fn tells_of_install(&self) -> bool {
-        self.hook.is_none() && !self.is_foundation() && !self.is_observed()
-    }
-
-    pub(super) fn is_foundation(&self) -> bool {
-        self.turn.stage == FOUNDATIONS
-    }
-
-    pub(crate) fn has_health_rule(&self) -> bool {
-        self.settings.health.as_ref().is_some_and(|check| check.healthy.is_some())
-    }
-
-    pub(crate) fn creates_only(&self) -> bool {
-        self.settings.policy.update == Some(Update::CreateOnly)
-    }
-
-    /// Tells apart the manifests that change the object. Under `CreateOnly` none does.
-    pub(crate) fn content(&self) -> &str {
-        if self.creates_only() { "" } else { &self.hash }
-    }
-
-    /// A rule that says when a workload is healthy has the last word, unless `settle` is set too.
-    pub(crate) fn must_settle(&self) -> bool {
-        let is_judged_by_pods = !self.has_health_rule() || self.settings.policy.settle.is_some();
-        is_workload(&self.id) && !self.is_observed() && self.hook.is_none() && is_judged_by_pods
-    }
-
-    pub(crate) fn is_observed(&self) -> bool {
-        self.settings.policy.update == Some(Update::Observe)
     }
 }
 
@@ -289,78 +206,4 @@ fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
     let mut order: Box<[usize]> = (0..targets.len()).collect();
     order.sort_by_key(|index| targets[*index].turn);
     order
-}
-
-fn target(
-    mut json: String,
-    default_namespace: &str,
-    rules: &Rules,
-    salt: &[u8],
-    places: &mut BTreeMap<Place, usize>,
-) -> Result<Target, String> {
-    let mut object: Value = serde_json::from_str(&json).map_err(|_| "a manifest is not JSON")?;
-    let id = ObjectId::of(&object, default_namespace)?;
-    // Nulls stay in what is hashed, as the stamps on members have it so.
-    if id.is("", "Secret") {
-        let mut folded = object.clone();
-        fold_string_data(&mut folded);
-        json = folded.to_string();
-    }
-    let mut settings = rules.settings(&id);
-    // Format 1 stored these as line breaks, so its objects are written once more.
-    let was_altered = !is_task(&id) && json.contains(['\u{85}', '\u{2028}', '\u{2029}']);
-    let edition = if was_altered { "2" } else { "" };
-    let ignored = settings.ignore_fields.join("\n");
-    let hash = sha256(&[salt, json.as_bytes(), ignored.as_bytes(), edition.as_bytes()].concat());
-    if id.is("", "Secret") || json.contains(":null") {
-        drop_nulls(&mut object);
-        if id.is("", "Secret") {
-            fold_string_data(&mut object);
-        }
-        json = object.to_string();
-    }
-    let hook = Hook::of(&object);
-    let sync_wave = sync_wave(&object);
-    if hook.is_some() {
-        // Helm makes a hook anew each time, and a Job can change in no other way.
-        settings.policy.on_immutable.get_or_insert(OnImmutable::Recreate);
-    }
-    let place = Place {
-        api_version: object["apiVersion"].as_str().unwrap_or_default().into(),
-        kind: id.kind.clone(),
-        namespace: id.namespace.clone(),
-    };
-    let next = places.len();
-    Ok(Target {
-        hash: hex::encode(&hash[..12]).into(),
-        place: *places.entry(place).or_insert(next),
-        turn: Turn::of(&id, settings.wave.or(sync_wave)),
-        hook,
-        sync_wave,
-        part: Part::Ordinary,
-        expires: id.is("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number()
-            || hook.is_some_and(|hook| hook.is_deleted_on_failure),
-        holds_secrets: masking::holds_secrets(&object),
-        json: json.into(),
-        id: Arc::new(id),
-        settings,
-    })
-}
-
-/// The server stores only `data`, so a key that was applied as `stringData` could neither be pruned nor seen to drift.
-fn fold_string_data(secret: &mut Value) {
-    let Some(secret) = secret.as_object_mut() else { return };
-    let mut values = |field| match secret.remove(field) {
-        Some(Value::Object(values)) => values,
-        _ => Default::default(),
-    };
-    let (encoded, plain) = (values("data"), values("stringData"));
-    let encoded =
-        encoded.into_iter().map(|(key, value)| (key, value.as_str().and_then(decode_base64).unwrap_or_default()));
-    let plain = plain.into_iter().map(|(key, value)| (key, value.as_str().unwrap_or_default().into()));
-    let data: serde_json::Map<_, _> =
-        encoded.chain(plain).map(|(key, bytes)| (key, STANDARD.encode(bytes).into())).collect();
-    if !data.is_empty() {
-        secret.insert("data".into(), data.into());
-    }
 }
