@@ -96,11 +96,15 @@ impl Writer<'_> {
         former: Option<&Value>,
     ) -> Result<Arc<Live>, ApiError> {
         let plain = Sweep { former, ..Sweep::new(self.target, body, live) };
-        let mut swept = sweep(plain);
+        let swept = sweep(plain);
         if swept.is_beyond_apply() {
-            match self.rewrite(body, live, &swept).await {
-                Err(error) if self.is_refusal(&error) => {}
+            let refusal = match self.rewrite(body, live, &swept).await {
+                Err(error) if self.is_refusal(&error) => error,
                 other => return other,
+            };
+            // What is left of a field may be invalid by itself, such as a probe without its handler.
+            if let Some(wider) = self.clear_way(plain, &swept, Obstacles::guesses(&refusal).take(1)).await? {
+                return self.rewrite(body, live, &wider).await;
             }
             // What the server will not let go must not keep the rest from being removed, or applied.
             if let Some(milder) = self.spare_one(plain, &swept).await? {
@@ -111,23 +115,37 @@ impl Writer<'_> {
             Err(error) if is_inexpressible(&error) => self.rewrite(body, live, &swept).await,
             other => other,
         };
-        let may_clear = !self.target.is_sealed() && self.target.settings.policy.update != Some(Update::ApplyUnforced);
-        let refusal = match applied {
-            Err(error) if may_clear && error.code == 422 && Cause::of(&error, &self.target.id) == Cause::Invalid => {
-                error
+        match applied {
+            Err(refusal) if refusal.code == 422 && Cause::of(&refusal, &self.target.id) == Cause::Invalid => {
+                match self.clear_way(plain, &swept, Obstacles::guesses(&refusal)).await? {
+                    Some(cleared) => self.rewrite(body, live, &cleared).await,
+                    None => Err(refusal),
+                }
             }
-            other => return other,
-        };
-        for obstacles in Obstacles::guesses(&refusal) {
+            other => other,
+        }
+    }
+
+    /// The sweep that the server takes, with the fewest further removals that the first fitting guess allows.
+    async fn clear_way(
+        &self,
+        plain: Sweep<'_>,
+        refused: &Swept,
+        guesses: impl Iterator<Item = Obstacles>,
+    ) -> Result<Option<Swept>, ApiError> {
+        if self.target.is_sealed() || self.target.settings.policy.update == Some(Update::ApplyUnforced) {
+            return Ok(None);
+        }
+        let mut last = refused.object.clone();
+        for obstacles in guesses {
             let guess = Sweep { obstacles: Some(&obstacles), ..plain };
             let wider = sweep(guess);
-            if wider.object != swept.object && self.is_accepted(live, &wider).await? {
-                let Some(least) = self.spare_all_but_obstacles(guess, wider).await? else { break };
-                return self.rewrite(body, live, &least).await;
+            if wider.object != last && self.is_accepted(plain.live, &wider).await? {
+                return self.spare_all_but_obstacles(guess, wider).await;
             }
-            swept = wider;
+            last = wider.object;
         }
-        Err(refusal)
+        Ok(None)
     }
 
     async fn is_accepted(&self, live: &Value, swept: &Swept) -> Result<bool, ApiError> {

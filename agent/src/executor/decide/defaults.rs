@@ -20,6 +20,7 @@ pub(super) fn is_stale(id: &ObjectId, path: &[&str], wanted: &Value, live: &Valu
             Some("RollingUpdate") => id.kind == "StatefulSet",
             Some(_) => true,
         },
+        ["spec", "updateStrategy"] if id.kind == "StatefulSet" => live["rollingUpdate"].is_null(),
         ["spec", "policyTypes"] => {
             let has_egress = wanted["egress"].as_array().is_some_and(|rules| !rules.is_empty());
             live.as_array().is_some_and(|types| types.iter().any(|it| it == "Egress") != has_egress)

@@ -107,9 +107,10 @@ impl<'a> Place<'a> {
 
     /// A default or a webhook brought it, and somebody has only written inside it.
     fn is_only_touched(&self) -> bool {
-        let Managers { ours, others, .. } = &self.managers;
+        let Managers { ours, patched, others } = &self.managers;
         let has_touched = |other: &Manager<'_>| !other.is_apply && !other.has_made();
-        ours.is_none() && self.former.is_none() && !others.is_empty() && others.iter().all(has_touched)
+        let was_ours = ours.is_some() || patched.is_some() || self.former.is_some();
+        !was_ours && !others.is_empty() && others.iter().all(has_touched)
     }
 
     /// Its owners have it as one value.
@@ -185,7 +186,13 @@ impl<'a> Walk<'a> {
                 None if matches!(self.fields[..], ["metadata", _]) => {
                     items.iter().chain(live.iter().filter(|item| !items.contains(item))).cloned().collect()
                 }
-                None => wanted.clone(),
+                None => {
+                    // With no record of its items, an apply would only add to them.
+                    if self.is_untracked && !self.is_shared && !is_within(wanted, place.live) {
+                        self.removals.push(Removal { path: self.path.clone(), elements: Vec::new(), why: Why::Shared });
+                    }
+                    wanted.clone()
+                }
             },
             _ => wanted.clone(),
         }
@@ -243,7 +250,9 @@ impl<'a> Walk<'a> {
             return self.remove(&place, Why::Obstacle);
         }
         let is_claimed = place.managers.others.iter().any(|other| self.may_keep(other.name));
-        let has_parts = (is_claimed || self.takes_any_key() || place.is_only_touched()) && !place.is_atomic();
+        let is_stale = !is_claimed && self.is_stale(beside, place.live);
+        let has_parts =
+            (is_claimed || self.takes_any_key() || place.is_only_touched() && !is_stale) && !place.is_atomic();
         match place.live {
             Value::Object(live) if has_parts => {
                 let kept = self.merge_fields(&Value::Null, live, &place);
@@ -257,7 +266,7 @@ impl<'a> Walk<'a> {
         }
         match self.reason_to_go(&place, is_claimed) {
             Some(why) => self.remove(&place, why),
-            None if !is_claimed && self.is_stale(beside, place.live) => self.remove(&place, Why::StaleDefault),
+            None if is_stale => self.remove(&place, Why::StaleDefault),
             None => Some(place.live.clone()),
         }
     }

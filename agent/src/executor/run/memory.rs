@@ -107,11 +107,10 @@ impl Memory {
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
         };
-        let former = self
-            .rare()
-            .former
-            .clone()
-            .or_else(|| (old.hash != new.hash).then(|| Former { hash: old.hash.clone(), manifest: old.text() }));
+        let former = self.rare().former.clone().or_else(|| {
+            (old.hash != new.hash && !old.creates_only() && !old.is_observed())
+                .then(|| Former { hash: old.hash.clone(), manifest: old.text() })
+        });
         if former.is_some() {
             memory.rare_mut().former = former;
         }
@@ -124,9 +123,10 @@ impl Memory {
         self.rare.take_if(|rare| rare.is_empty());
     }
 
-    /// The manifest that an object of ours with this stamp was given, if that is an earlier one and is known.
-    pub(super) fn former(&self, stamp: &Stamp) -> Option<Arc<str>> {
-        self.rare().former.as_ref().filter(|former| former.hash == stamp.hash).map(|former| former.manifest.clone())
+    /// The manifest that an object of ours was given, if that is an earlier one and is known. Its stamp may be wiped.
+    pub(super) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
+        let former = self.rare().former.as_ref()?;
+        stamp.is_none_or(|stamp| stamp.hash == former.hash).then(|| former.manifest.clone())
     }
 
     pub(super) fn forget_examination(&mut self) {

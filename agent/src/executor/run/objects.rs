@@ -75,7 +75,7 @@ impl Runner {
         });
         let our_stamp = stamp.filter(|_| claim == Some(Claim::Ours));
         let is_current = our_stamp.is_some_and(|stamp| stamp.hash == target.hash);
-        let former = our_stamp.and_then(|stamp| memory.former(stamp));
+        let former = memory.former(stamp).filter(|_| claim == Some(Claim::Ours));
         let found_drift = examination.iter().filter(|_| is_current).flat_map(|found| &found.drift);
         let is_tolerated = |drift: &Drift| memory.rare().tolerated.contains(drift);
         let has_drifted = !found_drift.clone().all(is_tolerated);

@@ -21,6 +21,10 @@ pub(super) fn content(object: &Value) -> Value {
     let mut object = object.clone();
     object["metadata"].take();
     object["status"].take();
+    // The server states this default only together with a default type. Whether it is stated means nothing.
+    if object["spec"]["updateStrategy"]["rollingUpdate"] == json!({"partition": 0}) {
+        object["spec"]["updateStrategy"] = json!({"type": "RollingUpdate"});
+    }
     if object["kind"] == "Service" {
         let spec = &mut object["spec"];
         spec["clusterIP"].take();
@@ -42,7 +46,7 @@ pub(super) async fn wait_for_parity(fleet: &Fleet, manifests: &[impl Borrow<Valu
             let found = content(&live);
             ensure!(
                 found == expected,
-                "\nkubectl {expected}\nTowline {found}\nmanaged {}",
+                "\nmanifest {manifest}\nkubectl {expected}\nTowline {found}\nmanaged {}",
                 live["metadata"]["managedFields"]
             );
             Ok(())
