@@ -13,7 +13,7 @@ use super::{
     calls::Caller,
     decide::{
         adoption,
-        defaults::takes_template_labels,
+        defaults::{stays_headless, takes_template_labels},
         examine::rivals,
         finding::{ALLOCATED, Cause, Finding},
         live::Live,
@@ -22,7 +22,7 @@ use super::{
         patches,
         plan::Target,
         shortage::{Shortage, without_allocations_of},
-        sweep::{Sweep, Swept, Why, sweep},
+        sweep::{Removal, Sweep, Swept, Why, sweep},
     },
 };
 use crate::member::{ApiError, Call};
@@ -95,6 +95,10 @@ impl Writer<'_> {
         live: &Value,
         former: Option<&Value>,
     ) -> Result<Arc<Live>, ApiError> {
+        if stays_headless(&self.target.id, body, live, former) {
+            let message = "spec.clusterIP is immutable, and the Service is headless where its manifest no longer is";
+            return Err(ApiError { code: 422, ..ApiError::unreachable(message) });
+        }
         let plain = Sweep { former, ..Sweep::new(self.target, body, live) };
         let swept = sweep(plain);
         if swept.is_beyond_apply() {
@@ -102,6 +106,14 @@ impl Writer<'_> {
                 Err(error) if self.is_refusal(&error) => error,
                 other => return other,
             };
+            // The manifest itself asks for that change, and an apply would only pass over it.
+            let is_by_hand = |removal: &Removal| matches!(removal.why, Why::Added(_) | Why::Disordered);
+            if Cause::of(&refusal, &self.target.id) == Cause::Immutable
+                && former.is_some()
+                && !swept.removals.iter().any(is_by_hand)
+            {
+                return Err(refusal);
+            }
             // What is left of a field may be invalid by itself, such as a probe without its handler.
             if let Some(wider) = self.clear_way(plain, &swept, Obstacles::guesses(&refusal).take(1)).await? {
                 return self.rewrite(body, live, &wider).await;
@@ -263,7 +275,8 @@ impl Writer<'_> {
         let finding = Finding::of_error(&error, &self.target.id);
         let lacks_own_quota =
             Shortage::of(&finding) == Some(Shortage::Quota) && Shortage::Quota.is_held_by(&finding, body, live);
-        if error.is_conflict() || lacks_own_quota { Ok(()) } else { Err(error) }
+        let is_own_default = live["globalDefault"] == true && error.message.contains("already marked as default");
+        if error.is_conflict() || lacks_own_quota || is_own_default { Ok(()) } else { Err(error) }
     }
 
     /// Gives a Namespace that is not ours the manifest's labels and annotations.

@@ -30,7 +30,7 @@ pub struct Hook {
     pub tool: Tool,
     pub on_install: Phases,
     pub on_upgrade: Phases,
-    pub weight: i32,
+    pub weight: i64,
     pub is_deleted_on_success: bool,
     pub is_deleted_on_failure: bool,
 }
@@ -61,7 +61,7 @@ impl Hook {
                 with: false,
                 after: has("post-upgrade"),
             },
-            weight: number(object, "helm.sh/hook-weight").unwrap_or(0),
+            weight: annotation(object, "helm.sh/hook-weight").and_then(|text| text.parse().ok()).unwrap_or(0),
             is_deleted_on_success: lists(object, "helm.sh/hook-delete-policy", "hook-succeeded"),
             is_deleted_on_failure: lists(object, "helm.sh/hook-delete-policy", "hook-failed"),
         })
@@ -75,7 +75,7 @@ impl Hook {
             tool: Tool::ArgoCd,
             on_install: phases,
             on_upgrade: phases,
-            weight: sync_wave(object).unwrap_or(0),
+            weight: sync_wave(object).unwrap_or(0).into(),
             is_deleted_on_success: lists(object, "argocd.argoproj.io/hook-delete-policy", "HookSucceeded"),
             is_deleted_on_failure: lists(object, "argocd.argoproj.io/hook-delete-policy", "HookFailed"),
         })
@@ -83,19 +83,20 @@ impl Hook {
 }
 
 pub fn sync_wave(object: &Value) -> Option<i32> {
-    number(object, "argocd.argoproj.io/sync-wave")
+    annotation(object, "argocd.argoproj.io/sync-wave")?.trim().parse().ok()
 }
 
-/// Names a hook that has only `generateName`. Each run replaces the last, so one name will do.
+/// Names a hook that has only `generateName`, after its first event. Each run replaces the last, so one name will do.
 pub(super) fn name_generated(object: &mut Value) {
     let metadata = &object["metadata"];
     let is_unnamed = metadata["name"].as_str().is_none_or(str::is_empty);
-    let prefix = metadata["generateName"].as_str().filter(|prefix| !prefix.is_empty());
-    if let Some(prefix) = prefix.filter(|_| is_unnamed && Hook::of(object).is_some()) {
-        // A Job's name becomes a label's value, which has 63 characters at most.
-        let prefix = &prefix[..prefix.floor_char_boundary(58)];
-        object["metadata"]["name"] = format!("{prefix}hook").into();
-    }
+    let prefix = metadata["generateName"].as_str().filter(|prefix| is_unnamed && !prefix.is_empty());
+    let events = annotation(object, HELM_EVENTS).or(annotation(object, ARGO_EVENTS));
+    let Some((prefix, events)) = prefix.zip(events) else { return };
+    let event = events.split(',').next().unwrap_or_default().trim().to_lowercase();
+    // A Job's name becomes a label's value, which has 63 characters at most.
+    let prefix = &prefix[..prefix.floor_char_boundary(63_usize.saturating_sub(event.len()))];
+    object["metadata"]["name"] = format!("{prefix}{event}").into();
 }
 
 fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
@@ -104,8 +105,4 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 
 fn lists(object: &Value, key: &str, word: &str) -> bool {
     annotation(object, key).is_some_and(|list| list.split(',').any(|item| item.trim().eq_ignore_ascii_case(word)))
-}
-
-fn number(object: &Value, key: &str) -> Option<i32> {
-    annotation(object, key)?.trim().parse().ok()
 }

@@ -125,7 +125,7 @@ fn hooks_that_never_run_are_left_out_and_one_without_a_name_gets_one() {
         assert!(job("argocd.argoproj.io/hook", events).is_empty());
     }
     assert!(job("helm.sh/hook", "test,pre-delete").is_empty());
-    assert_eq!(job("argocd.argoproj.io/hook", "SyncFail, PreSync")[0]["metadata"]["name"], "migrate-hook");
+    assert_eq!(job("argocd.argoproj.io/hook", "PreSync, SyncFail")[0]["metadata"]["name"], "migrate-presync");
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub(crate) enum DeliveryKind {
     Unknown,
     Install,
     Upgrade,
-    /// An upgrade that came before the post-install hooks had succeeded, and runs those too.
+    /// An upgrade that came before the post-install hooks had started, and runs those too.
     EarlyUpgrade,
     Rollback,
     /// It was all there already, as after the agent has lost its state.

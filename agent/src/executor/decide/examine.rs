@@ -167,6 +167,9 @@ fn as_intended(target: &Target, object: &Value, health: Finding) -> Finding {
     if is_hook && target.id.is("", "Pod") && object["status"]["phase"] != "Succeeded" {
         return Finding::progressing("Running", "it has not finished");
     }
+    if is_hook && health.reason == JOB_SUSPENDED {
+        return Finding::progressing(JOB_SUSPENDED, "it is suspended, and a hook must succeed");
+    }
     // Kueue has a Job start suspended, and lets it run in its turn.
     let is_queued = || object["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_string();
     if health.reason == JOB_SUSPENDED && (target.manifest()["spec"]["suspend"] != true || is_queued()) {

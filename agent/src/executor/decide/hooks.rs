@@ -38,6 +38,12 @@ pub(crate) fn is_task(id: &ObjectId) -> bool {
     id.is("batch", "Job") || id.is("", "Pod")
 }
 
+/// Whether a hook of this kind does its work by being made, as a Workflow or a TaskRun does too.
+pub(crate) fn acts_once(id: &ObjectId) -> bool {
+    let is_run = ["Job", "Run", "Workflow"].iter().any(|ending| id.kind.ends_with(ending));
+    is_task(id) || is_run && !id.kind.contains("Cron") && !id.kind.starts_with("Scaled")
+}
+
 fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
     match kind {
         // None runs yet, but all are looked at.
@@ -48,7 +54,7 @@ fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
             Phases { after: hook.on_upgrade.after || hook.on_install.after, ..hook.on_upgrade }
         }
         // A rollback runs nothing, but takes back what the upgrade changed in the hooks that stay.
-        DeliveryKind::Rollback if !is_task(id) && !hook.is_deleted_on_success => hook.on_upgrade,
+        DeliveryKind::Rollback if !acts_once(id) && !hook.is_deleted_on_success => hook.on_upgrade,
         DeliveryKind::Rollback | DeliveryKind::Found => Phases::default(),
     }
 }
@@ -68,7 +74,7 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
         }
         let runs_again = phases.is_some_and(|it| it.before && (it.with || it.after)) && target.settings.wave.is_none();
         has_second_phase |= runs_again;
-        if phases.is_some() && is_task(&target.id) && delivery.sequence != 0 {
+        if phases.is_some() && acts_once(&target.id) && delivery.sequence != 0 {
             let run = format!("{}/{}/{}", target.hash, delivery.sequence, runs_again && is_late);
             target.hash = hex::encode(&sha256(run.as_bytes())[..12]).into();
         }
@@ -125,18 +131,19 @@ fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2])
     wave
 }
 
-/// Whether hooks that come before the ordinary objects have yet to succeed, when a delivery has come as far as `wave`.
+fn waves_of(targets: &[Target], phase: i32) -> impl Iterator<Item = Wave> {
+    let hooks = targets.iter().filter(|target| matches!(target.part, Part::Hook { .. }));
+    hooks.map(|hook| hook.turn.wave).filter(move |wave| wave[1] == phase)
+}
+
+/// Whether a hook that comes before the ordinary objects has yet to succeed, when a delivery has come as far as `wave`.
 pub(crate) fn awaits_hooks_before(targets: &[Target], wave: Wave) -> bool {
-    awaits_hooks(targets, wave, BEFORE)
+    waves_of(targets, BEFORE).any(|hook| hook >= wave)
 }
 
+/// Whether there are hooks after the ordinary objects, and none has started.
 pub(crate) fn awaits_hooks_after(targets: &[Target], wave: Wave) -> bool {
-    awaits_hooks(targets, wave, AFTER)
-}
-
-fn awaits_hooks(targets: &[Target], wave: Wave, phase: i32) -> bool {
-    let mut hooks = targets.iter().filter(|target| matches!(target.part, Part::Hook { .. }));
-    hooks.any(|hook| hook.turn.wave[1] == phase && hook.turn.wave >= wave)
+    waves_of(targets, AFTER).min().is_some_and(|first| first > wave)
 }
 
 /// A place after `wave` and before any other, which records that its objects have all been Healthy.

@@ -18,6 +18,14 @@ const PHRASES: &[&str] = &[
     "is readonly",
     "is unchangeable",
     "requires replacement",
+    "recreat",
+    "re-creat",
+    "not mutable",
+    "not updatable",
+    "not updateable",
+    "not modifiable",
+    "not changeable",
+    "not support update",
 ];
 
 const NEGATIONS: &[&str] = &[
@@ -32,8 +40,18 @@ const NEGATIONS: &[&str] = &[
     "not permitted to",
     "forbidden to",
 ];
-const CHANGES: &[&str] =
-    &["change", "modify", "be changed", "be updated", "be modified", "be edited", "be altered", "be mutated"];
+const CHANGES: &[&str] = &[
+    "change",
+    "modify",
+    "be changed",
+    "be updated",
+    "be modified",
+    "be edited",
+    "be altered",
+    "be mutated",
+    "be unset",
+    "update",
+];
 
 /// As in "updates to parameters are forbidden", or "changing the class is not supported".
 const SUBJECTS: &[&str] =
@@ -53,7 +71,9 @@ const CONDITIONS: &[&str] = &[
     "without",
     "before",
     "freeze",
-    "you ",
+    "you are",
+    "you do",
+    "you have",
     "user ",
     "users ",
     "manually",
@@ -78,7 +98,12 @@ fn says_so(text: &str) -> bool {
         || SUBJECTS.iter().flat_map(after).any(|rest| BANS.iter().any(|ban| rest.contains(ban)));
     // A field's own name, such as spec.username, is no condition.
     let is_condition = |word: &&str| text.starts_with(word) || text.contains(&format!(" {word}"));
-    PHRASES.iter().any(|phrase| text.contains(phrase)) || bans_change && !CONDITIONS.iter().any(is_condition)
+    // A policy with no message shows its expression.
+    let compares_with_old = text.contains("== oldobject.")
+        || text.contains("failed expression: oldobject.") && text.contains(" == object.");
+    PHRASES.iter().any(|phrase| text.contains(phrase))
+        || compares_with_old
+        || bans_change && !CONDITIONS.iter().any(is_condition)
 }
 
 #[cfg(test)]
@@ -98,6 +123,10 @@ mod tests {
             "spec.zone: Invalid value: \"string\": failed rule: self == oldSelf",
             "the storage class cannot be changed",
             "cannot change roleRef",
+            "failed expression: object.data.v == oldObject.data.v",
+            "You cannot change the storage class",
+            "Changing zone is not allowed without recreating the resource",
+            "the field is not updatable",
             "changing the region is not supported",
             "updates to reclaimPolicy are forbidden.",
             "spec.name can't be updated",

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 use towline_common::states::ObjectState;
 
-use super::{finding::Finding, plan::Plan};
+use super::{
+    finding::Finding,
+    plan::{Plan, Wave},
+};
 
 /// Of Jobs that the active revision no longer has.
 const MAX_EARLIER_RUNS: usize = 256;
@@ -89,6 +92,14 @@ fn job_hashes(plan: &Plan) -> HashSet<&str> {
 }
 
 impl Runs {
+    /// The wave of the first hook that has failed.
+    pub(crate) fn failed_wave(&self, plan: &Plan) -> Option<Wave> {
+        let has_failed =
+            |hash: &str| self.by_hash.get(hash).is_some_and(|run| matches!(run.outcome, Outcome::Failed(_)));
+        let hooks = plan.targets.iter().filter(|target| target.is_hook_run() && has_failed(&target.hash));
+        hooks.map(|hook| hook.turn.wave).min()
+    }
+
     /// A hook's run belongs to one delivery, so no later one has use for it.
     pub(crate) fn forget_hooks(&mut self, plan: &Plan) {
         for target in plan.targets.iter().filter(|target| target.hook.is_some()) {

@@ -2,8 +2,19 @@
 
 /// A person at a keyboard.
 fn is_hand(manager: &str) -> bool {
-    const TOOLS: &[&str] =
-        &["kubectl", "k9s", "Mozilla", "curl", "oc", "node-fetch", "dashboard", "headlamp", "GoogleCloudConsole"];
+    const TOOLS: &[&str] = &[
+        "kubectl",
+        "k9s",
+        "Mozilla",
+        "curl",
+        "oc",
+        "node-fetch",
+        "Lens",
+        "freelens",
+        "dashboard",
+        "headlamp",
+        "GoogleCloudConsole",
+    ];
     let is_tool =
         |tool: &&str| manager.strip_prefix(tool).is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']));
     // Such as dashboard-operator.

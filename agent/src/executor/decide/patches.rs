@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 use towline_common::install::FIELD_MANAGER;
 
 use super::{
-    drift::differences,
-    fields::{Managers, unite},
+    drift::{Difference, differences},
+    fields::{Managers, pointer, unite},
     sweep::Swept,
 };
 
@@ -52,7 +52,9 @@ pub(crate) fn own(manifest: &Value, live: &Value) -> Value {
     }
     // The server has respelled or left out these, and on record they would be somebody's doing.
     let missed = differences(manifest, live, &Managers { ours: Some(&ours), ..Managers::of(live) });
-    for difference in missed {
+    // A list that is not on record may have keys, and must not pass for one value.
+    let is_list = |difference: &Difference| manifest.pointer(&pointer(&difference.path)).is_some_and(Value::is_array);
+    for difference in missed.into_iter().filter(|difference| !is_list(difference)) {
         unite(
             &mut ours,
             difference.elements.into_iter().rev().fold(json!({}), |below, element| json!({element: below})),

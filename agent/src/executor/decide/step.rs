@@ -1,6 +1,7 @@
 //! The next step for one object that a Work wants.
 
 use towline_common::{
+    manifest::hook::Tool,
     spec::{
         marks::{KeepMark, Occasion},
         policy::{Deletion, Drift, OnImmutable},
@@ -106,6 +107,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) run: Option<&'a Run>,
     /// The last wave that has started.
     pub(crate) wave: Wave,
+    /// That of a hook which has failed.
+    pub(crate) failed_wave: Option<Wave>,
     /// It is a Namespace whose labels or annotations are not the manifest's.
     pub(crate) is_mislabelled: bool,
     /// The live object was made from the same manifest, whatever its stamp's hash.
@@ -157,11 +160,15 @@ fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
 fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
     let Situation { target, run, .. } = *situation;
     let (Some(hook), Part::Hook { phase_end, .. }) = (target.hook, target.part) else { return None };
+    let wave = target.turn.wave;
+    // Helm cleans up after the hooks that came before a failed one.
+    let is_cut_short = hook.tool == Tool::Helm
+        && situation.failed_wave.is_some_and(|failed| failed[..2] == wave[..2] && failed > wave);
     let finding = match run.map(|run| &run.outcome) {
         Some(Outcome::Failed(why)) if hook.is_deleted_on_failure => {
             Finding::failed("JobFailed", format!("it failed, and its delete policy removes it: {why}"))
         }
-        _ if hook.is_deleted_on_success && situation.wave > phase_end => {
+        _ if hook.is_deleted_on_success && (situation.wave > phase_end || is_cut_short) => {
             Finding::new(ObjectState::Healthy, "Finished", "it has succeeded, and its delete policy removes it")
         }
         _ => return None,

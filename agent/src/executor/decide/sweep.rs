@@ -73,6 +73,7 @@ pub(crate) fn sweep(Sweep { target, manifest, live, former, obstacles, spared }:
     let policy = target.settings.policy;
     let mut walk = Walk {
         target,
+        manifest,
         obstacles,
         spared,
         is_shared: policy.existing == Some(Existing::Merge) || policy.update == Some(Update::ApplyUnforced),
@@ -121,6 +122,7 @@ impl<'a> Place<'a> {
 
 struct Walk<'a> {
     target: &'a Target,
+    manifest: &'a Value,
     obstacles: Option<&'a Obstacles>,
     spared: &'a [Path],
     /// The Work's policy leaves other tools' fields alone.
@@ -188,7 +190,7 @@ impl<'a> Walk<'a> {
                 }
                 None => {
                     // With no record of its items, an apply would only add to them.
-                    if self.is_untracked && !self.is_shared && !is_within(wanted, place.live) {
+                    if place.managers.all().next().is_none() && !self.is_shared && !is_within(wanted, place.live) {
                         self.removals.push(Removal { path: self.path.clone(), elements: Vec::new(), why: Why::Shared });
                     }
                     wanted.clone()
@@ -205,7 +207,7 @@ impl<'a> Walk<'a> {
             let place = place.field(key, value);
             let kept = self.in_field(key, |walk| match wanted.get(key) {
                 Some(wanted) => Some(walk.merge(wanted, place)),
-                None => walk.extra_field(wanted, place),
+                None => walk.extra_field(wanted, place).or_else(|| walk.state_default(value)),
             });
             merged.extend(kept.map(|kept| (key.clone(), kept)));
         }
@@ -220,9 +222,15 @@ impl<'a> Walk<'a> {
         let mut last_twin = None;
         let mut is_disordered = false;
         for (index, item) in live.iter().enumerate() {
-            let is_twin = |at: &usize| keys.are_twins(&wanted[*at], item);
+            // Where the manifest leaves a key to its default, the item that we wrote is the twin.
+            let is_ours = |item| place.managers.below(&keys.element(item)).ours.is_some();
+            let is_twin = |at: &usize| {
+                let fits = |item: &&Value| keys.are_twins(&wanted[*at], item);
+                fits(&item) && (is_ours(item) || !live.iter().filter(fits).any(is_ours))
+            };
             let next = last_twin.map_or(0, |last| last + 1);
             let twin = (next..wanted.len()).chain(0..next).filter(|at| !is_met[*at]).find(is_twin);
+            let is_repeat = twin.is_none() && (0..wanted.len()).any(|at| is_twin(&at));
             let place = place.item(keys, item);
             self.at(index.to_string(), keys.element(item), |walk| match twin {
                 Some(twin) => {
@@ -231,7 +239,7 @@ impl<'a> Walk<'a> {
                     last_twin = Some(twin);
                     merged[twin][0] = walk.merge(&wanted[twin], place);
                 }
-                None if (0..wanted.len()).any(|at| is_twin(&at)) => is_disordered = true,
+                None if is_repeat => is_disordered = true,
                 None => last_twin.map_or(&mut leading, |last| &mut merged[last]).extend(walk.extra_item(place)),
             });
         }
@@ -248,6 +256,9 @@ impl<'a> Walk<'a> {
         }
         if self.obstacles.is_some_and(|obstacles| obstacles.has_field(&self.fields)) && self.may_be_obstacle() {
             return self.remove(&place, Why::Obstacle);
+        }
+        if defaults::is_superseded(&self.target.id, &self.fields, self.manifest, &place.managers) {
+            return self.remove(&place, Why::Shared);
         }
         let is_claimed = place.managers.others.iter().any(|other| self.may_keep(other.name));
         let is_stale = !is_claimed && self.is_stale(beside, place.live);
@@ -271,6 +282,15 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// For a field that has just been removed, and that the server would put back.
+    fn state_default(&mut self, live: &Value) -> Option<Value> {
+        let default = defaults::to_state(&self.target.id, &self.fields, live)?;
+        if let Some(removal) = self.removals.last_mut().filter(|removal| removal.why == Why::Dropped) {
+            removal.why = Why::Shared;
+        }
+        Some(default)
+    }
+
     /// An item stays or goes whole: half a container would not be valid.
     fn extra_item(&mut self, mut place: Place<'a>) -> Option<Value> {
         if self.obstacles.is_some_and(|obstacles| obstacles.has_items_of(&self.fields)) && self.may_be_obstacle() {
@@ -280,7 +300,7 @@ impl<'a> Walk<'a> {
         let is_claimed = place.managers.others.iter().any(|maker| self.may_keep(maker.name));
         match self.reason_to_go(&place, is_claimed) {
             Some(why) => self.remove(&place, why),
-            None if !is_claimed && self.is_untracked && self.is_in_pod() => self.remove(&place, Why::StaleDefault),
+            None if !is_claimed && self.is_unaccounted() => self.remove(&place, Why::StaleDefault),
             None => Some(place.live.clone()),
         }
     }
@@ -321,23 +341,26 @@ impl<'a> Walk<'a> {
 
     /// Labels, annotations and the like, and the keys of a ConfigMap or a Secret.
     fn takes_any_key(&self) -> bool {
-        self.fields.contains(&"metadata") || matches!(self.fields.first(), Some(&("data" | "binaryData")))
+        let is_mark = |pair: &[&str]| matches!(pair, ["metadata", "labels" | "annotations"]);
+        matches!(self.fields[..], ["metadata" | "data" | "binaryData", ..] | [.., "metadata"])
+            || self.fields.windows(2).any(is_mark)
     }
 
     fn is_open_built_in(&self) -> bool {
         is_built_in(&self.target.id.group) && !self.target.is_sealed()
     }
 
-    fn is_in_pod(&self) -> bool {
-        let is_inside = self.fields.windows(2).any(|pair| pair == ["template", "spec"]);
-        is_inside && self.is_open_built_in() && !self.is_shared && !self.takes_any_key()
+    /// With the record of managers gone, whether what stands here beyond the manifest may be anybody's doing.
+    fn is_unaccounted(&self) -> bool {
+        self.is_untracked
+            && self.is_open_built_in()
+            && !self.is_shared
+            && !self.takes_any_key()
+            && defaults::is_written_whole(&self.target.id, &self.fields)
     }
 
     fn is_stale(&self, beside: &Value, live: &Value) -> bool {
-        self.is_untracked && self.is_in_pod()
-            || self.is_open_built_in()
-                && beside.is_object()
-                && defaults::is_stale(&self.target.id, &self.fields, beside, live)
+        self.is_unaccounted() || beside.is_object() && defaults::is_stale(self.target, &self.fields, beside, live)
     }
 }
 

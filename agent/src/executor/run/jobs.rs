@@ -57,6 +57,10 @@ impl Runner {
             let runs = &mut Arc::make_mut(&mut self.progress).runs.by_hash;
             runs.remove(&*target.hash);
             runs.extend(run.map(|run| (target.hash.to_string(), run)));
+            // The hooks before it have been surveyed already, and its outcome bears on them.
+            if target.hook.is_some() {
+                self.wake.notify_one();
+            }
         }
     }
 

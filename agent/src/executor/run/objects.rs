@@ -107,6 +107,7 @@ impl Runner {
                 && memory.rare().autoscaler.is_some_and(|(_, at)| !round.is_due(at + AUTOSCALER_KNOWN_FOR)),
             run,
             wave: active.map_or(FIRST_WAVE, |active| active.wave),
+            failed_wave: target.hook.and_then(|_| self.progress.runs.failed_wave(plan)),
             is_mislabelled,
             has_same_manifest: former.as_ref().is_some_and(|former| *former == target.text()),
         });

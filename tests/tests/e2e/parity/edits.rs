@@ -184,3 +184,15 @@ async fn under_apply_unforced_a_repeated_variable_can_be_updated_but_not_over_a_
     edit_as(&fleet, "updater", &web(""), in_pod(json!({"containers": [{"name": "main", "image": "web:3"}]}))).await?;
     wait_for_verdict(&fleet, "app", &web(""), "Progressing", "FieldConflict").await.map(drop)
 }
+
+#[tokio::test]
+async fn what_comes_with_a_wipe_of_the_managers_or_hides_in_binary_data_is_repaired() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let front = service(&fleet.namespace, "front", "ClusterIP");
+    let settings = config_map(&fleet.namespace, "settings", "1");
+    fleet.deliver("app", &[&front, &settings]).await?;
+    let exposed = json!({"metadata": {"managedFields": [{}]}, "spec": {"externalIPs": ["192.0.2.7"]}});
+    fleet.plane().patch(&front, exposed).await?;
+    edit_as(&fleet, "kubectl-edit", &settings, json!({"data": null, "binaryData": {"value": "Mg=="}})).await?;
+    wait_for_parity(&fleet, &[&front, &settings]).await
+}

@@ -218,3 +218,25 @@ async fn an_argo_cd_hook_stays_until_the_whole_sync_has_succeeded() -> Result<()
     fleet.client.wait_for_work("app", "Healthy").await?;
     fleet.plane().absent(&scripts).await
 }
+
+#[tokio::test]
+async fn the_hooks_before_a_failed_one_are_cleaned_up_and_come_back_for_a_retry() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let annotations = json!({HELM: "pre-install", HELM_POLICY: "hook-succeeded"});
+    let scripts = marked(config_map(&fleet.namespace, "scripts", "1"), annotations.clone());
+    let first = task(&fleet, "a-first", annotations.clone());
+    let failing = marked(job(&fleet.namespace, "b-failing", node::FAILING_IMAGE), annotations);
+    let audit = fleet.agent().audit()?;
+    fleet.apply("app", &[&scripts, &first, &failing]).await?;
+    wait_for_state(&fleet, "app", &failing, "Failed").await?;
+    fleet.plane().wait_until_gone(&scripts).await?;
+    fleet.plane().wait_until_gone(&first).await?;
+
+    fleet.plane().delete(&failing).await?;
+    have_run(&audit, &["a-first", "b-failing", "b-failing"]).await?;
+    eventually("the scripts to have been made again", async || {
+        ensure!(audit.matching(|it| it.name == "scripts" && it.code == 201)?.len() == 2);
+        Ok(())
+    })
+    .await
+}

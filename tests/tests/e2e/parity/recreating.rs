@@ -102,3 +102,19 @@ async fn admission_may_call_a_change_immutable() -> Result<()> {
     assert_eq!(fleet.plane().get(&settings("")).await?["data"]["value"], "2");
     Ok(())
 }
+
+#[tokio::test]
+async fn what_the_server_would_put_back_into_an_immutable_field_is_a_change_of_it() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let peers = service(&fleet.namespace, "peers", "ClusterIP");
+    let mut headless = peers.clone();
+    headless["spec"]["clusterIP"] = "None".into();
+    let task = job(&fleet.namespace, "task", "task:1");
+    let mut privileged = task.clone();
+    privileged["spec"]["template"]["spec"]["serviceAccountName"] = "admin".into();
+    let pairs = [[headless, peers], [privileged, task]];
+    are_recreated(&fleet, &pairs).await?;
+    assert_ne!(fleet.plane().get(&pairs[0][1]).await?["spec"]["clusterIP"], "None");
+    assert!(fleet.plane().get(&pairs[1][1]).await?["spec"]["template"]["spec"]["serviceAccountName"].is_null());
+    Ok(())
+}

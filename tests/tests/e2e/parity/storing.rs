@@ -133,3 +133,32 @@ async fn an_object_that_moves_to_another_api_group_stays_the_same_object() -> Re
     fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
     fleet.plane().absent(&old).await
 }
+
+#[tokio::test]
+async fn what_followed_from_a_dropped_field_goes_with_it() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let ns = &fleet.namespace;
+    let plain_role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", ns);
+    let mut role = plain_role.clone();
+    let part_of_view = json!({"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}});
+    role["aggregationRule"] = json!({"clusterRoleSelectors": [part_of_view]});
+    let plain_front = service(ns, "front", "ClusterIP");
+    let mut front = plain_front.clone();
+    front["spec"]["ipFamilyPolicy"] = "PreferDualStack".into();
+    let mut plain_scaler = object("autoscaling/v1", "HorizontalPodAutoscaler", ns, "web");
+    plain_scaler["spec"] =
+        json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 2});
+    let mut scaler = plain_scaler.clone();
+    scaler["apiVersion"] = "autoscaling/v2".into();
+    let memory = json!({"name": "memory", "target": {"type": "Utilization", "averageUtilization": 50}});
+    scaler["spec"]["metrics"] = json!([{"type": "Resource", "resource": memory}]);
+    fleet.deliver("app", &[&role, &front, &scaler]).await?;
+    eventually("the rules", async || fleet.plane().get(&role).await?["rules"].as_array().map(drop).context("none"))
+        .await?;
+
+    fleet.deliver("app", &[&plain_role, &plain_front, &plain_scaler]).await?;
+    wait_for_parity(&fleet, &[&plain_front]).await?;
+    assert!(fleet.plane().get(&role).await?["rules"].is_null());
+    assert!(!fleet.plane().get(&scaler).await?["spec"].to_string().contains("memory"));
+    Ok(())
+}

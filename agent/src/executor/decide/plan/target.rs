@@ -21,7 +21,7 @@ use towline_common::{
 use super::{FOUNDATIONS, Place, Turn};
 use crate::executor::decide::{
     health::is_workload,
-    hooks::{Part, is_task},
+    hooks::{Part, acts_once, is_task},
 };
 
 /// One object that a Work wants.
@@ -59,9 +59,9 @@ impl Target {
         is_task(&self.id) || self.id.group.is_empty() && is_core
     }
 
-    /// A Job or a Pod that each delivery runs anew.
+    /// A hook that each delivery makes anew.
     pub(crate) fn is_hook_run(&self) -> bool {
-        matches!(self.part, Part::Hook { .. }) && is_task(&self.id)
+        matches!(self.part, Part::Hook { .. }) && acts_once(&self.id)
     }
 
     /// Whether its outcome is remembered.
