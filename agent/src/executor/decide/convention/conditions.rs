@@ -43,7 +43,7 @@ pub(super) fn truth(value: &Value) -> Option<bool> {
 
 fn meaning(words: &Words) -> Meaning {
     let is_negated = words.has(NEGATIONS);
-    let is_trouble = words.has(TROUBLE) || words.has("partially pressure recoverable");
+    let is_trouble = words.has(TROUBLE) || words.has("partially pressure recoverable") || words.ends_with("full");
     if words.is_offer() || words.has("deletion") {
         Meaning::Unknown
     } else if is_trouble && is_negated || words.ends_with("free") {
@@ -112,9 +112,16 @@ impl<'a> Condition<'a> {
     pub(super) fn outranks_ready(&self) -> bool {
         match self.meaning {
             Meaning::Good if self.is_true() => self.words.len() == 1,
-            Meaning::Good => self.words.is(SUMMARIES) || self.words.ends_with("synced"),
+            Meaning::Good => {
+                let is_outcome = self.words.len() == 2 && self.words.starts_with("reconcile reconciliation sync");
+                is_outcome || self.words.is(SUMMARIES) || self.words.ends_with("synced")
+            }
             Meaning::Trouble => {
-                self.words.len() == 1 || self.words.ends_with("degraded error errors failed failure terminal")
+                let is_denial =
+                    self.words.len() == 2 && self.words.starts_with(NEGATIONS) && self.words.ends_with(SUMMARIES);
+                is_denial
+                    || self.words.len() == 1
+                    || self.words.ends_with("degraded error errors failed failure invalid terminal")
             }
             Meaning::Busy | Meaning::Paused => self.words.len() == 1,
             Meaning::Needed | Meaning::Unknown => false,
@@ -154,14 +161,21 @@ impl<'a> Condition<'a> {
             Meaning::Paused if self.is_true() => {
                 Some(Sign::Bad(Finding::progressing("Paused", told(self.source, "").1)))
             }
+            Meaning::Busy if self.truth.is_none() && self.words.is("progressing reconciling") => Some(Sign::Doubt),
             Meaning::Trouble | Meaning::Busy => {
-                let is_calm = self.truth == Some(false) && self.words.is("degraded reconciling");
+                // A controller that has not begun is not reconciling either.
+                let has_reconciled =
+                    self.words.is("reconciling") && (reason == Tone::Good || subject.is_current_by(self.source));
+                let is_calm = self.truth == Some(false) && (self.words.is("degraded") || has_reconciled);
                 is_calm.then_some(Sign::Hint)
             }
             Meaning::Unknown if self.words.is("active running") && self.is_true() => {
                 // Operators made with Ansible are `Running` for the reason `Running` until they have finished.
                 let is_underway = self.words.is("running") && self.source["reason"] == "Running";
                 Some(if subject.is_task || is_underway || reason == Tone::Bad { Sign::Doubt } else { Sign::Hint })
+            }
+            Meaning::Unknown if self.words.is("active running") && !subject.is_task && self.has_stopped(subject) => {
+                bad(&format!("Not{}", self.kind))
             }
             Meaning::Unknown if self.words.is("running") && !subject.is_task => Some(Sign::Doubt),
             Meaning::Needed | Meaning::Paused | Meaning::Unknown => None,
@@ -171,6 +185,12 @@ impl<'a> Condition<'a> {
     fn has_given_up(&self) -> bool {
         let reason = Words::of(text(&self.source["reason"]));
         reason.has(TROUBLE) && !reason.has(NEGATIONS)
+    }
+
+    /// Whether it is false for a bad reason, or against a phase of the same name. Otherwise it may only be idle.
+    fn has_stopped(&self, subject: &Subject<'_>) -> bool {
+        let is_claimed = |field| text(&subject.object["status"][field]).eq_ignore_ascii_case(self.kind);
+        self.truth == Some(false) && (self.has_given_up() || ["phase", "state", "status"].into_iter().any(is_claimed))
     }
 
     fn evidence(&self, subject: &Subject<'_>) -> Option<Sign> {

@@ -50,11 +50,16 @@ impl<'a> Subject<'a> {
     /// A failure halts a rollout, so one that may be left from before the latest change only holds it.
     pub(super) fn terminal(&self, failure: Finding, condition: &Value) -> Finding {
         let latest = self.object["metadata"]["generation"].as_i64().unwrap_or(1);
-        let dates = [&self.object["status"]["observedGeneration"], &condition["observedGeneration"]];
-        let is_dated = dates.into_iter().any(|observed| generation(observed) == Some(latest));
         // Without a status subresource, a task's own progress raises its generation.
-        let is_current = is_dated || latest == 1 || self.is_task;
+        let is_current = self.is_current_by(condition) || latest == 1 || self.is_task;
         if is_current { failure } else { Finding { state: ObjectState::Progressing, ..failure } }
+    }
+
+    /// Whether the status, or this condition of it, names the latest generation.
+    fn is_current_by(&self, condition: &Value) -> bool {
+        let latest = self.object["metadata"]["generation"].as_i64().unwrap_or(1);
+        let dates = [&self.object["status"]["observedGeneration"], &condition["observedGeneration"]];
+        dates.into_iter().any(|observed| generation(observed) == Some(latest))
     }
 }
 
@@ -110,6 +115,11 @@ fn signs(subject: &Subject<'_>) -> Vec<Sign> {
     signs.extend(counting.filter_map(|field| field.sign(subject)));
     if !subject.is_task {
         signs.extend(counts::signs(subject.object));
+    }
+    if is_summed_up {
+        // `health.status` speaks of the whole object, as `health` does.
+        let health = fields(&status["health"], "status.health").filter(|field| phases::is_main(&field.name));
+        signs.extend(health.filter_map(|field| field.sign(subject)).filter(|sign| matches!(sign, Sign::Bad(_))));
     }
     // A task may succeed although some of its steps failed.
     let has_succeeded = subject.is_task && signs.iter().any(|sign| matches!(sign, Sign::Proof));

@@ -55,6 +55,10 @@ impl Field<'_> {
         let is_whole = is_main && self.path == "status";
         let bad = |reason| Some(self.bad(reason, &format!("is {written}")));
         match Tone::of(written, subject.is_task) {
+            // As a phase, each is the first of several. As a state, it is often the only good one.
+            Tone::Good if is_whole && self.name.ends_with("phase") && Words::of(written).is("accepted created") => {
+                Some(Sign::Doubt)
+            }
             Tone::Good if is_main => Some(Sign::Proof),
             Tone::Good => Some(Sign::Hint),
             Tone::Bad => bad("NotReady"),

@@ -3,11 +3,12 @@
 use serde_json::Value;
 use towline_common::manifest::ObjectId;
 
-use super::{phases::is_phase, tone::Words};
+use super::{conditions::truth, phases::is_phase, tone::Words};
 
 const MAX_WORD_BYTES: usize = 40;
+const MAX_TYPE_BYTES: usize = 316;
 
-/// One line of YAML for a Work's `rules`.
+/// One line of YAML for a Work's `rules`. It is true of `status`, so that to paste it is to accept that status.
 pub(super) fn rule(id: &ObjectId, status: &Value) -> String {
     let healthy = expression(status).unwrap_or_else(|| "true".into());
     format!("- {{match: {{group: {}, kind: {}}}, health: {{healthy: \"{healthy}\"}}}}", id.group, id.kind)
@@ -16,6 +17,11 @@ pub(super) fn rule(id: &ObjectId, status: &Value) -> String {
 /// Digits are left out too, as a token or a password could pass for a word with them.
 fn is_word(text: &str) -> bool {
     (1..=MAX_WORD_BYTES).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
+}
+
+/// A type is a name, which may have a domain before it: `example.com/Hot`.
+fn is_condition_type(text: &str) -> bool {
+    (1..=MAX_TYPE_BYTES).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-./_".contains(c))
 }
 
 fn is_field_name(key: &str) -> bool {
@@ -33,21 +39,34 @@ fn expression(status: &Value) -> Option<String> {
             Some(format!("object.status.{key} == '{phase}'"))
         })
     };
-    let by_condition = || {
-        let holding = status["conditions"].as_array()?.iter().filter(|condition| condition["status"] == "True");
-        let kind = holding.filter_map(|condition| condition["type"].as_str()).rfind(|kind| is_word(kind))?;
-        Some(format!("object.status.conditions.exists(c, c.type == '{kind}' && c.status == 'True')"))
-    };
+    let conditions = || status["conditions"].as_array().into_iter().flatten().rev();
+    let by_condition = || conditions().filter(|condition| truth(&condition["status"]) == Some(true)).find_map(as_it_is);
     let by_flag = || fields().find_map(|(key, value)| (*value == true).then(|| format!("object.status.{key}")));
     let by_generation = || {
         let is_there = status["observedGeneration"].is_number();
-        is_there.then(|| "object.status.observedGeneration == object.metadata.generation".to_owned())
+        is_there.then(|| "object.status.observedGeneration >= object.metadata.generation".to_owned())
     };
-    // That a list of conditions is there says nothing, so the usual one is awaited.
-    let by_ready = || {
-        let expression = "object.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')";
-        status["conditions"].is_array().then(|| expression.to_owned())
+    let by_other_condition = || conditions().find_map(as_it_is);
+    let by_presence =
+        || fields().find(|(_, value)| !value.is_null()).map(|(key, _)| format!("has(object.status.{key})"));
+    let by_text = || status.as_str().filter(|text| is_word(text)).map(|text| format!("object.status == '{text}'"));
+    by_phase()
+        .or_else(by_condition)
+        .or_else(by_flag)
+        .or_else(by_other_condition)
+        .or_else(by_generation)
+        .or_else(by_presence)
+        .or_else(by_text)
+}
+
+/// Tests that the condition has the status that it has now.
+fn as_it_is(condition: &Value) -> Option<String> {
+    let kind = condition["type"].as_str().filter(|kind| is_condition_type(kind))?;
+    let rest = match &condition["status"] {
+        Value::String(status) if is_word(status) => format!(" && c.status == '{status}'"),
+        Value::Bool(status) => format!(" && c.status == {status}"),
+        Value::Null => String::new(),
+        _ => return None,
     };
-    let by_presence = || fields().next().map(|(key, _)| format!("has(object.status.{key})"));
-    by_phase().or_else(by_condition).or_else(by_flag).or_else(by_ready).or_else(by_generation).or_else(by_presence)
+    Some(format!("object.status.conditions.exists(c, c.type == '{kind}'{rest})"))
 }

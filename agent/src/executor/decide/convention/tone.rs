@@ -16,10 +16,11 @@ pub(super) const TROUBLE: &str = "abort aborted backoff bad blocked broken cance
     misconfigured missing offline orphan problem red refused rejected stalled stuck terminal timeout unable \
     unavailable unhealthy unreachable unready unrecoverable unschedulable unsuccessful unsynced";
 pub(super) const BUSY: &str = "applying attaching awaiting bootstrapping building cloning configuring connecting \
-    creating deleting deploying downloading draining finalising finalizing importing initialising initializing \
-    installing issuing migrating modifying pending preparing processing progress progressing promoting provisioning \
-    queued reconciling recovering replacing resizing restarting restoring resuming retrying rolling scaling \
-    scheduling starting stopping submitted syncing terminating transitioning updating upgrading validating waiting";
+    creating decommissioning deleting deploying deprovisioning downloading draining expanding finalising finalizing \
+    importing initialising initializing inspecting installing issuing migrating modifying pending preparing \
+    processing progress progressing promoting provisioning queued rebooting reconciling recovering registering \
+    replacing resizing restarting restoring resuming retrying rolling scaling scheduling shrinking starting stopping \
+    submitted syncing terminating transitioning updating upgrading validating waiting";
 /// These say that all is not well in a phase, and little in a condition's type.
 const UNFINISHED: &str = "deleted incomplete init new outdated partial partially terminated warn warning yellow";
 pub(super) const PAUSED: &str = "halted hibernated hibernating paused pausing stopped suspended suspending";
@@ -115,6 +116,9 @@ fn join_idiom(words: &mut Vec<String>) {
         (&["rolled", "back"], "aborted"),
         (&["rolled", "out"], "deployed"),
         (&["rolling", "out"], "progressing"),
+        (&["rolling", "restart"], "restarting"),
+        (&["rolling", "update"], "updating"),
+        (&["rolling", "upgrade"], "upgrading"),
         (&["scaling", "up"], "scaling"),
         (&["scaling", "down"], "scaling"),
         (&["setting", "up"], "creating"),
@@ -157,7 +161,7 @@ impl Tone {
         let is_good = if is_task {
             is_finished || words.has("available enabled healthy ok passed ready successfully")
         } else {
-            words.has(GOOD) || words.is("configured created issued registered started updated")
+            words.has(GOOD) || words.is("configured created issued normal registered started updated")
         };
         let is_plain = !is_ahead && !words.is_offer() && text.len() <= MAX_PHASE_BYTES;
         if is_good && is_plain { Self::Good } else { Self::Unknown }

@@ -122,3 +122,48 @@ examples:
     - {type: Programmed, status: 'True', observedGeneration: 1}
 - {is: Healthy, status: {zones: {east: {nodes: 2, readyNodes: 2}}}}
 - {is: Progressing/RollingOut, status: {zones: {east: {nodes: 2, readyNodes: 2}, west: {nodes: 2, readyNodes: 1}}}}
+---
+# What counts against Ready, or against a good phase.
+kind: example.test/Widget
+examples:
+- {is: Progressing/NotReady, conditions: Ready=True NotReady=True}
+- {is: Progressing, conditions: Ready=True ReconcileSuccess=False}
+- {is: Progressing/ConfigInvalid, conditions: Ready=True ConfigInvalid=True}
+- {is: Progressing/RollingUpdate, conditions: Ready=True HasErrors=False RollingUpdate=True}
+- {is: Healthy, conditions: Ready=True NotReady=False ConfigInvalid=False RollingUpdate=False ExtrasNotReady=True}
+- {is: Progressing/NotReady, conditions: Ready=True, status: {health: {status: Degraded}}}
+- {is: Healthy, conditions: Ready=True, status: {health: {status: Unknown}}}
+- {is: Progressing/DiskFull, conditions: Installed=True DiskFull=True}
+- {is: Progressing/NotRunning, conditions: Running=False, status: {phase: Running}}
+- {is: Progressing/Crashed, conditions: Active=False/Crashed, status: {phase: Running}}
+- {is: Healthy, conditions: Active=False/NoTraffic, status: {phase: Running}}
+- {is: Healthy, conditions: Running=False, status: {phase: Succeeded}}
+- {is: Progressing/NotReady, status: {updateStatus: expanding, replicas: 1, availableReplicas: 1}}
+- {is: Progressing/NotReady, status: {operationalStatus: OK, provisioning: {state: inspecting}}}
+---
+# Thin evidence.
+kind: example.test/Widget
+examples:
+- {is: Progressing/UnknownStatus, conditions: Reconciling=False}
+- {is: Healthy, conditions: Reconciling=False/Succeeded}
+- {is: Healthy, conditions: Reconciling=False, status: {observedGeneration: 1}}
+- {is: Progressing/UnknownStatus, conditions: Degraded=False Progressing=Unknown}
+- {is: Progressing/UnknownStatus, status: {phase: Created}}
+- {is: Progressing/UnknownStatus, status: {phase: Accepted}}
+- {is: Healthy, conditions: Ready=True, status: {phase: Created}}
+- {is: Healthy, status: {state: Accepted}}
+- {is: Healthy, status: {phase: Normal}}
+---
+# Counts by other names, and revisions.
+kind: example.test/Widget
+examples:
+- {is: Progressing/RollingOut, spec: {replicas: 5}, status: {phase: Running, replicas: 3}}
+- {is: Healthy, spec: {size: 5}, status: {phase: Running, replicas: 3}}
+- {is: Progressing/RollingOut, spec: {replicas: 3}, status: {phase: Running, replicas: 3, readyReplicas: '1'}}
+- {is: Progressing/RollingOut, conditions: Degraded=False, status: {machineCount: 3, readyMachineCount: 0}}
+- {is: Progressing/RollingOut, status: {state: ready, desiredWorkerReplicas: 2, availableWorkerReplicas: 0}}
+- {is: Healthy, status: {state: ready, totalAddresses: 8, availableAddresses: 2}}
+- {is: Progressing/RollingOut, status: {replicas: 3, readyReplicas: 3, upToDateNodes: 1}}
+- {is: Progressing/RollingOut, status: {phase: Ready, currentRevision: a, updateRevision: b}}
+- {is: Healthy, status: {phase: Ready, currentRevision: b, updateRevision: b}}
+- {is: Healthy, status: {replicas: 2, readyReplicas: 2, updatedReplicas: 2, currentRevision: a, updateRevision: b}}

@@ -132,7 +132,15 @@ fn the_suggested_rule_can_be_pasted_and_quotes_no_free_text() {
         (json!({"phase": "it's \"hunter2\""}), "has(object.status.phase)"),
         (json!({"state": "hunter2", "warm": true}), "object.status.warm"),
         (json!({"conditions": [{"type": "Warm", "status": "True", "message": "hunter2"}]}), "c.type == 'Warm'"),
-        (json!({"observedGeneration": 1, "key": "hunter2"}), "== object.metadata.generation"),
+        (json!({"observedGeneration": 1, "key": "hunter2"}), ">= object.metadata.generation"),
+        (json!({"observedGeneration": 2}), ">= object.metadata.generation"),
+        (json!({"conditions": [{"type": "example.test/Hot", "status": "True"}]}), "c.type == 'example.test/Hot'"),
+        (json!({"conditions": [{"type": "Cold", "status": "False"}]}), "c.type == 'Cold' && c.status == 'False'"),
+        (json!({"conditions": [{"type": "Hot", "status": true}]}), "c.type == 'Hot' && c.status == true"),
+        (json!({"conditions": [{"type": "Hot"}]}), "c.type == 'Hot')"),
+        (json!({"conditions": [{"type": "it's hunter2", "status": "True"}]}), "has(object.status.conditions)"),
+        (json!({"conditions": []}), "has(object.status.conditions)"),
+        (json!("Humming"), "object.status == 'Humming'"),
         (json!({"a-b": 1, "namespace": "hunter2", "url": "hunter2"}), "has(object.status.url)"),
     ] {
         let object = json!({"metadata": {"generation": 1}, "status": status});

@@ -315,3 +315,36 @@ kind: cilium.io/CiliumLoadBalancerIPPool
 examples:
 - {is: Healthy, conditions: PoolConflict=False IPsAvailable=Unknown}
 - {is: Progressing, conditions: PoolConflict=True}
+---
+kind: postgres-operator.crunchydata.com/PostgresCluster
+examples:
+- {is: Healthy, conditions: PGBackRestRepoHostReady=True, status: {instances: [{replicas: 2, readyReplicas: 2}]}}
+- {is: Progressing/RollingOut, conditions: PGBackRestRepoHostReady=True, status: {instances: [{replicas: 2}]}}
+---
+kind: clickhouse.altinity.com/ClickHouseInstallation
+examples:
+- {is: Healthy, status: {status: Completed, errors: [an old failure]}}
+- {is: Progressing, status: {status: InProgress}}
+---
+kind: helm.cattle.io/HelmChart
+examples:
+- {is: Healthy, conditions: JobCreated=True Failed=False}
+- {is: Progressing, conditions: JobCreated=False Failed=False}
+- {is: Progressing, conditions: JobCreated=True Failed=True}
+---
+kind: gateway.networking.k8s.io/Gateway
+examples:
+- {is: Healthy, conditions: Accepted=True Programmed=True}
+- {is: Progressing/NotProgrammed, conditions: Accepted=True}
+- {is: Progressing/Invalid, conditions: Accepted=False/Invalid}
+---
+kind: secrets.hashicorp.com/VaultStaticSecret
+examples:
+- {is: Healthy, status: {lastGeneration: 1}}
+- {is: Progressing/NotObserved, generation: 2, status: {lastGeneration: 1}}
+- {is: Progressing, conditions: Ready=False, status: {lastGeneration: 1}}
+---
+kind: ray.io/RayCluster
+examples:
+- {is: Healthy, status: {state: ready, desiredWorkerReplicas: 2, readyWorkerReplicas: 2}}
+- {is: Progressing/RollingOut, status: {state: ready, desiredWorkerReplicas: 2}}

@@ -102,3 +102,17 @@ kinds: [cdi.kubevirt.io/DataVolume]
 checks:
 - when: object.status.phase in ['Succeeded', 'WaitForFirstConsumer', 'PendingPopulation']
   then: Healthy
+---
+# A count of zero is left out.
+kinds: [postgres-operator.crunchydata.com/PostgresCluster]
+checks:
+- when: object.status.instances.exists(set, has(set.replicas) && set.replicas > 0 && !has(set.readyReplicas))
+  then: Progressing
+  reason: RollingOut
+  message: one of its sets of instances has no ready replica
+---
+# Its errors are a history, which a later success does not clear.
+kinds: [clickhouse.altinity.com/ClickHouseInstallation]
+checks:
+- when: object.status.status == 'Completed'
+  then: Healthy

@@ -98,3 +98,21 @@ checks:
   reason: JobNotRunning
   message: its job is
   show: /status/jobStatus/state
+---
+# Its status never tells that the Job has succeeded, so this is the most that it says.
+kinds: [helm.cattle.io/HelmChart]
+checks:
+- when: >-
+    object.status.conditions.exists(c, c.type == 'JobCreated' && c.status == 'True') &&
+    object.status.conditions.exists(c, c.type == 'Failed' && c.status == 'False')
+  then: Healthy
+---
+# A count of zero is left out.
+kinds: [ray.io/RayCluster]
+checks:
+- when: >-
+    object.status.desiredWorkerReplicas > 0 &&
+    !has(object.status.availableWorkerReplicas) && !has(object.status.readyWorkerReplicas)
+  then: Progressing
+  reason: RollingOut
+  message: none of its workers is available

@@ -121,3 +121,21 @@ kinds: [cilium.io/CiliumLoadBalancerIPPool]
 checks:
 - when: object.status.conditions.exists(c, c.type.endsWith('onflict') && c.status == 'False')
   then: Healthy
+---
+# Accepted is all that a class or a policy says, and only the first step of a Gateway.
+kinds: [gateway.networking.k8s.io/Gateway]
+checks:
+- when: object.status.conditions.all(c, c.status == 'True' && c.type != 'Programmed')
+  then: Progressing
+  reason: NotProgrammed
+  message: it is not yet programmed
+---
+# It records a generation once it has synced it. Only later versions have conditions.
+kinds: [secrets.hashicorp.com/VaultStaticSecret]
+checks:
+- when: object.status.lastGeneration < object.metadata.generation
+  then: Progressing
+  reason: NotObserved
+  message: it has not yet synced the latest change
+- when: object.status.lastGeneration > 0 && !has(object.status.conditions)
+  then: Healthy
