@@ -326,12 +326,6 @@ examples:
 - {is: Healthy, status: {status: Completed, errors: [an old failure]}}
 - {is: Progressing, status: {status: InProgress}}
 ---
-kind: helm.cattle.io/HelmChart
-examples:
-- {is: Healthy, conditions: JobCreated=True Failed=False}
-- {is: Progressing, conditions: JobCreated=False Failed=False}
-- {is: Progressing, conditions: JobCreated=True Failed=True}
----
 kind: gateway.networking.k8s.io/Gateway
 examples:
 - {is: Healthy, conditions: Accepted=True Programmed=True}

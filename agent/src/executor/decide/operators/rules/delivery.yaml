@@ -99,14 +99,6 @@ checks:
   message: its job is
   show: /status/jobStatus/state
 ---
-# Its status never tells that the Job has succeeded, so this is the most that it says.
-kinds: [helm.cattle.io/HelmChart]
-checks:
-- when: >-
-    object.status.conditions.exists(c, c.type == 'JobCreated' && c.status == 'True') &&
-    object.status.conditions.exists(c, c.type == 'Failed' && c.status == 'False')
-  then: Healthy
----
 # A count of zero is left out.
 kinds: [ray.io/RayCluster]
 checks:
