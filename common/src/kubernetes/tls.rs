@@ -3,19 +3,13 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use x509_parser::{parse_x509_certificate, time::ASN1Time};
+use x509_parser::parse_x509_certificate;
 
-use crate::net::provider;
+use crate::net::{Verifier, provider};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum TlsError {
@@ -57,7 +51,7 @@ pub(super) struct Tls {
 impl Tls {
     /// Blocks, as it may read the system's roots.
     pub(super) fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
-        let verifier = Arc::new(Verifier::of(&self.authorities)?);
+        let verifier = Arc::new(self.authorities.verifier()?);
         let builder = ClientConfig::builder_with_provider(provider());
         let builder = builder.with_safe_default_protocol_versions().map_err(TlsError::Setup)?;
         let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
@@ -87,156 +81,14 @@ impl Identity {
     }
 }
 
-#[derive(Debug)]
-enum Verifier {
-    Unchecked,
-    Checked {
-        roots: RootCertStore,
-        /// A server may show one of these as its own, whoever signed it, and even if it is a CA's.
-        listed: Vec<CertificateDer<'static>>,
-    },
-}
-
-impl Verifier {
-    fn of(authorities: &Authorities) -> Result<Self, TlsError> {
-        let mut roots = RootCertStore::empty();
-        match authorities {
-            Authorities::Unchecked => Ok(Self::Unchecked),
-            Authorities::System => {
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                Ok(Self::Checked { roots, listed: Vec::new() })
-            }
-            Authorities::Pem(pem) => {
-                let listed = certificates(pem);
-                roots.add_parsable_certificates(listed.iter().cloned());
-                if roots.is_empty() { Err(TlsError::NoAuthority) } else { Ok(Self::Checked { roots, listed }) }
-            }
-        }
-    }
-}
-
-fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
-    let certificate = parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?.1;
-    let now = ASN1Time::from_timestamp(now.as_secs() as i64).map_err(|_| CertificateError::Expired)?;
-    match certificate.validity() {
-        validity if now < validity.not_before => Err(CertificateError::NotValidYet),
-        validity if now > validity.not_after => Err(CertificateError::Expired),
-        _ => Ok(()),
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Self::Checked { roots, listed } = self {
-            let parsed = ParsedCertificate::try_from(leaf)?;
-            if listed.iter().any(|certificate| certificate[..] == leaf[..]) {
-                check_dates(leaf, now)?;
-            } else {
-                let algorithms = provider().signature_verification_algorithms.all;
-                verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms)?;
-            }
-            verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &provider().signature_verification_algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signed, &provider().signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use base64::{Engine, prelude::BASE64_STANDARD};
-    use rcgen::{BasicConstraints, Certificate, CertificateParams, IsCa, KeyPair};
-
-    use super::*;
-
-    fn self_signed(key: &KeyPair, last_year: i32) -> Certificate {
-        let mut params = CertificateParams::new(["k8s".to_owned()]).unwrap();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
-        params.self_signed(key).unwrap()
-    }
-
-    #[test]
-    fn a_listed_certificate_is_trusted_as_a_servers_own_for_its_names_and_dates() {
-        let key = KeyPair::generate().unwrap();
-        let good = self_signed(&key, 4000);
-        let expired = self_signed(&key, 2000);
-        let stranger = self_signed(&KeyPair::generate().unwrap(), 4000);
-        let verifier = Verifier::of(&Authorities::Pem((good.pem() + &expired.pem()).into())).unwrap();
-        let is_trusted = |shown: &Certificate, name: &'static str| {
-            verifier.verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+impl Authorities {
+    fn verifier(&self) -> Result<Verifier, TlsError> {
+        let trusted = match self {
+            Self::Unchecked => return Ok(Verifier::unchecked()),
+            Self::System => rustls_native_certs::load_native_certs().certs,
+            Self::Pem(pem) => certificates(pem),
         };
-        assert!(is_trusted(&good, "k8s"));
-        assert!(!is_trusted(&good, "other"));
-        assert!(!is_trusted(&expired, "k8s"));
-        assert!(!is_trusted(&stranger, "k8s"));
-    }
-
-    fn pem(label: &str, der: &[u8]) -> Vec<u8> {
-        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der)).into()
-    }
-
-    #[test]
-    fn keys_in_the_older_forms_are_taken() {
-        for (label, algorithm) in
-            [("RSA PRIVATE KEY", &rcgen::PKCS_RSA_SHA256), ("EC PRIVATE KEY", &rcgen::PKCS_ECDSA_P256_SHA256)]
-        {
-            let key = KeyPair::generate_for(algorithm).unwrap();
-            // PKCS#8 wraps the older form, as its third field.
-            let wrapped = x509_parser::der_parser::parse_der(key.serialized_der()).unwrap().1;
-            let bare = pem(label, wrapped.as_sequence().unwrap()[2].as_slice().unwrap());
-            let file = [pem("EC PARAMETERS", b"curve"), bare].concat();
-            assert!(
-                Identity { certificate: self_signed(&key, 4000).pem().into(), key: file }.load().is_ok(),
-                "{label}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_client_certificate_may_be_of_version_1() {
-        const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
-        let key = KeyPair::generate().unwrap();
-        let mut der = CertificateParams::default().self_signed(&key).unwrap().der().to_vec();
-        let at = der.windows(5).position(|bytes| bytes == VERSION_3).unwrap();
-        der[at + 4] = 0;
-        assert!(Identity { certificate: pem("CERTIFICATE", &der), key: key.serialize_pem().into() }.load().is_ok());
-    }
-
-    #[test]
-    fn a_pair_may_share_a_file_and_must_match() {
-        let key = KeyPair::generate().unwrap();
-        let both = format!("Bag Attributes\n{}{}", key.serialize_pem(), self_signed(&key, 4000).pem()).into_bytes();
-        assert!(Identity { certificate: both.clone(), key: both.clone() }.load().is_ok());
-        let other = KeyPair::generate().unwrap().serialize_pem().into_bytes();
-        assert!(matches!(Identity { certificate: both, key: other }.load(), Err(TlsError::Mismatch)));
+        let verifier = Verifier::trusting(trusted);
+        if matches!(self, Self::Pem(_)) && verifier.has_no_roots() { Err(TlsError::NoAuthority) } else { Ok(verifier) }
     }
 }

@@ -8,6 +8,7 @@ mod listen;
 pub mod pieces;
 mod trust;
 pub mod tunnel;
+mod verifier;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub use dial::{DialError, Dialer};
 pub use keys::new_key;
 pub use listen::parse_listen;
 pub use trust::{Trust, TrustError, fingerprint, parse_certificates, provider};
+pub use verifier::Verifier;
 
 /// A client that offers this beside h2 asks for the certificate of the broker's own CA, even where another is served.
 pub const OWN_CA_ALPN: &[u8] = b"towline-ca";

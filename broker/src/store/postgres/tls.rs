@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{verify_tls12_signature, verify_tls13_signature_with_raw_key},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
-use towline_common::{net::provider, words};
+use towline_common::{
+    net::{Verifier, provider},
+    words,
+};
 
 words! {
     pub(super) enum Mode {
@@ -83,7 +80,12 @@ impl Tls {
             (None, Mode::VerifyFull) => Some(rustls_native_certs::load_native_certs().certs),
             (None, _) => None,
         };
-        let verifier = Verifier { trusted, checks_name: mode == Mode::VerifyFull };
+        let verifier = match trusted {
+            // libpq too encrypts without asking who answers, below `verify-ca`.
+            None => Verifier::unchecked(),
+            Some(trusted) if mode == Mode::VerifyFull => Verifier::trusting(trusted),
+            Some(trusted) => Verifier::trusting(trusted).under_any_name(),
+        };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
@@ -102,71 +104,5 @@ impl Tls {
         };
         config.alpn_protocols = vec![b"postgresql".into()];
         Ok(MakeRustlsConnect::new(config))
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// None encrypts without asking who answers, as libpq does below `verify-ca`.
-    trusted: Option<Vec<CertificateDer<'static>>>,
-    checks_name: bool,
-}
-
-fn parse<'a>(
-    certificate: &'a CertificateDer<'_>,
-) -> Result<x509_parser::certificate::X509Certificate<'a>, rustls::Error> {
-    Ok(x509_parser::parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?.1)
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(leaf)?;
-        // A self-signed certificate is commonly its own root, which a path cannot be built for.
-        if trusted.iter().any(|root| root == leaf) {
-            if !parse(leaf)?.validity().is_valid() {
-                return Err(CertificateError::Expired.into());
-            }
-        } else {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(trusted.iter().cloned());
-            let algorithms = provider().signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, algorithms)?;
-        }
-        if self.checks_name {
-            verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &provider().signature_verification_algorithms)
-    }
-
-    /// By the bare key, which also serves the version 1 certificates that `openssl x509 -req` makes.
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let key = parse(certificate)?.tbs_certificate.subject_pki.raw.into();
-        verify_tls13_signature_with_raw_key(message, &key, signed, &provider().signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
     }
 }

@@ -121,6 +121,9 @@ impl Maker {
             self.object("apps/v1", kind, json!({"selector": {"matchLabels": {"app": "app"}}, "template": template}));
         workload["spec"][field] = self.maybe(strategies);
         workload["spec"]["minReadySeconds"] = self.maybe(json!([0, 5]));
+        if kind == "StatefulSet" {
+            workload["spec"]["serviceName"] = "app".into();
+        }
         if kind != "DaemonSet" {
             workload["spec"]["replicas"] = 0.into();
         }
