@@ -25,7 +25,7 @@ use super::decide::{
     settling::PodEvidence,
     step::Action,
 };
-use super::writing::Writer;
+use super::writing::{Stored, Writer};
 use crate::member::{ApiError, Call, Member, Resource, escape};
 
 pub(super) struct Caller<'a> {
@@ -35,11 +35,9 @@ pub(super) struct Caller<'a> {
 }
 
 pub(super) enum Written {
-    /// The object as it is now, if it is there.
-    Object {
-        live: Option<Arc<Live>>,
-        is_our_write: bool,
-    },
+    /// The object as a read found it, if it is there.
+    Read(Option<Arc<Live>>),
+    Stored(Stored),
     Autoscaler(bool),
     Pods(Option<Finding>),
     /// With when the pods began to be read.
@@ -48,6 +46,17 @@ pub(super) enum Written {
     Excuse(Option<Finding>),
     /// The hook has been deleted, or had gone.
     Discarded,
+}
+
+impl Written {
+    /// The object as it is now, if the answer shows it.
+    pub(super) fn live(&self) -> Option<&Arc<Live>> {
+        match self {
+            Self::Read(live) => live.as_ref(),
+            Self::Stored(stored) => Some(&stored.live),
+            _ => None,
+        }
+    }
 }
 
 /// What a request for a wanted object goes by, beside the object itself.
@@ -121,15 +130,15 @@ impl Caller<'_> {
             (Action::Apply, Some(live)) => self.apply(target, &stamp, live, setting).await,
             (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, setting).await,
             (Action::Rerun, Some(live)) => self.recreate(target, &stamp, live, &setting.plan.rules).await,
-            (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await,
+            (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await.map(Stored::whole),
             (Action::Label, Some(live)) => {
-                self.writer(target).label(&reconciled(target, &live.value(), false), live).await
+                self.writer(target).label(&reconciled(target, &live.value(), false), live).await.map(Stored::whole)
             }
             (Action::Discard, Some(live)) => match self.discard(id, live, &setting.plan.rules).await {
                 Ok(()) => return Ok(Written::Discarded),
                 Err(error) => Err(error),
             },
-            _ => return Ok(Written::Object { live: self.get(id).await?, is_our_write: false }),
+            _ => return Ok(Written::Read(self.get(id).await?)),
         };
         match written {
             // The namespace may have the object's name.
@@ -141,9 +150,9 @@ impl Caller<'_> {
                     || error.is_absence_of(&id.name)
                     || error.message.contains("metadata.uid: Invalid value") =>
             {
-                Ok(Written::Object { live: self.get(id).await?, is_our_write: false })
+                Ok(Written::Read(self.get(id).await?))
             }
-            other => other.map(|live| Written::Object { live: Some(live), is_our_write: true }),
+            other => other.map(Written::Stored),
         }
     }
 
@@ -189,17 +198,11 @@ impl Caller<'_> {
         manifest
     }
 
-    async fn create(&self, target: &Target, stamp: &Stamp) -> Result<Arc<Live>, ApiError> {
+    async fn create(&self, target: &Target, stamp: &Stamp) -> Result<Stored, ApiError> {
         self.writer(target).create(self.body(target.manifest(), &target.id, stamp)).await
     }
 
-    async fn apply(
-        &self,
-        target: &Target,
-        stamp: &Stamp,
-        live: &Live,
-        setting: &Setting,
-    ) -> Result<Arc<Live>, ApiError> {
+    async fn apply(&self, target: &Target, stamp: &Stamp, live: &Live, setting: &Setting) -> Result<Stored, ApiError> {
         let id = &*target.id;
         let object = live.value();
         let mut manifest = reconciled(target, &object, setting.is_autoscaled);
@@ -249,13 +252,7 @@ impl Caller<'_> {
         }
     }
 
-    async fn recreate(
-        &self,
-        target: &Target,
-        stamp: &Stamp,
-        live: &Live,
-        rules: &Rules,
-    ) -> Result<Arc<Live>, ApiError> {
+    async fn recreate(&self, target: &Target, stamp: &Stamp, live: &Live, rules: &Rules) -> Result<Stored, ApiError> {
         let body = self.body(target.manifest(), &target.id, stamp);
         self.writer(target).check_replacement(&body, &live.value()).await?;
         self.discard(&target.id, live, rules).await?;
@@ -273,13 +270,7 @@ impl Caller<'_> {
         Ok(())
     }
 
-    async fn adopt(
-        &self,
-        target: &Target,
-        stamp: &Stamp,
-        live: &Live,
-        setting: &Setting,
-    ) -> Result<Arc<Live>, ApiError> {
+    async fn adopt(&self, target: &Target, stamp: &Stamp, live: &Live, setting: &Setting) -> Result<Stored, ApiError> {
         let existing = target.settings.policy.existing;
         let Some(entries) = adoption::take_over(&live.value(), &self.resource.api_version, existing) else {
             return self.apply(target, stamp, live, setting).await;

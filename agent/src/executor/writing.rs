@@ -33,6 +33,8 @@ const NO_OBJECTS_VERSION: &str = "1";
 const OWNING_ATTEMPTS: u32 = 4;
 /// Dry runs for one search among the fields that the manifest lacks.
 const MAX_TRIALS: usize = 32;
+/// The name under which a manifest is created in a dry run, beside its real object.
+const TRIAL_NAME: &str = "towline-dry-run";
 
 /// Every `body` is the manifest with its stamp.
 pub(super) struct Writer<'a> {
@@ -41,11 +43,32 @@ pub(super) struct Writer<'a> {
     pub(super) is_dry_run: bool,
 }
 
+/// An object just after it was written.
+pub(super) struct Stored {
+    pub(super) live: Arc<Live>,
+    /// It has its content, but the write that records the fields as ours has yet to get through.
+    pub(super) is_unrecorded: bool,
+}
+
+impl Stored {
+    pub(super) fn whole(live: Arc<Live>) -> Self {
+        Self { live, is_unrecorded: false }
+    }
+}
+
 /// The server would store the manifest, but cannot apply it: an apply is YAML, and needs a distinct key for each item.
 fn is_inexpressible(error: &ApiError) -> bool {
     let is_untyped = error.code == 500 && error.message.contains("failed to create typed");
     let is_about_keys = ["duplicate entries for key", "associative list"].iter().any(|it| error.message.contains(it));
     is_untyped && is_about_keys || error.code == 400 && error.message.starts_with("error decoding YAML")
+}
+
+fn without_preconditions(body: &Value) -> Value {
+    let mut body = body.clone();
+    if let Some(metadata) = body["metadata"].as_object_mut() {
+        metadata.retain(|key, _| key != "uid" && key != "resourceVersion");
+    }
+    body
 }
 
 impl Writer<'_> {
@@ -66,7 +89,7 @@ impl Writer<'_> {
         matches!(Cause::of(error, &self.target.id), Cause::Invalid | Cause::Immutable | Cause::AdmissionDenied)
     }
 
-    pub(super) async fn create(&self, mut body: Value) -> Result<Arc<Live>, ApiError> {
+    pub(super) async fn create(&self, mut body: Value) -> Result<Stored, ApiError> {
         if self.is_dry_run || !takes_template_labels(&self.target.id, &self.target.manifest()) {
             return self.create_whole(body).await;
         }
@@ -74,27 +97,26 @@ impl Writer<'_> {
         let label = body["metadata"]["labels"][OWNER_LABEL].take();
         body["metadata"].as_object_mut().and_then(|metadata| metadata.remove("labels"));
         let made = self.create_whole(body).await?;
-        let patch = json!({"metadata": {"uid": made.uid, "labels": {OWNER_LABEL: label}}});
+        let patch = json!({"metadata": {"uid": made.live.uid, "labels": {OWNER_LABEL: label}}});
         // If that fails, the next survey finds the label missing.
-        Ok(self.send(Call::merge(&self.path(), &patch)).await.unwrap_or(made))
+        let live = self.send(Call::merge(&self.path(), &patch)).await.unwrap_or(made.live);
+        Ok(Stored { live, ..made })
     }
 
-    async fn create_whole(&self, body: Value) -> Result<Arc<Live>, ApiError> {
+    async fn create_whole(&self, body: Value) -> Result<Stored, ApiError> {
         let mut guarded = body.clone();
         guarded["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
         match self.send(Call::apply(&self.path(), &guarded)).await {
-            Err(error) if is_inexpressible(&error) => Ok(self.own(&body, self.send(self.post(&body)).await?).await),
-            other => other,
+            Err(error) if is_inexpressible(&error) => {
+                let made = self.send(self.post(&body)).await?;
+                Ok(self.own(&body, made, None).await)
+            }
+            other => other.map(Stored::whole),
         }
     }
 
     /// `former` is the manifest that the object was last given, if that was another and is known.
-    pub(super) async fn update(
-        &self,
-        body: &Value,
-        live: &Value,
-        former: Option<&Value>,
-    ) -> Result<Arc<Live>, ApiError> {
+    pub(super) async fn update(&self, body: &Value, live: &Value, former: Option<&Value>) -> Result<Stored, ApiError> {
         if stays_headless(&self.target.id, body, live, former) {
             let message = "spec.clusterIP is immutable, and the Service is headless where its manifest no longer is";
             return Err(ApiError { code: 422, ..ApiError::unreachable(message) });
@@ -125,7 +147,7 @@ impl Writer<'_> {
         }
         let applied = match self.send(Call::apply(&self.path(), body)).await {
             Err(error) if is_inexpressible(&error) => self.rewrite(body, live, &swept).await,
-            other => other,
+            other => other.map(Stored::whole),
         };
         match applied {
             Err(refusal) if refusal.code == 422 && Cause::of(&refusal, &self.target.id) == Cause::Invalid => {
@@ -228,40 +250,50 @@ impl Writer<'_> {
     }
 
     /// The first write has all of the change, so a workload rolls once. The second only records the fields as ours.
-    async fn rewrite(&self, body: &Value, live: &Value, swept: &Swept) -> Result<Arc<Live>, ApiError> {
+    async fn rewrite(&self, body: &Value, live: &Value, swept: &Swept) -> Result<Stored, ApiError> {
         let written = self.send(Call::merge_strictly(&self.path(), &patches::rewrite(live, swept))).await?;
         if self.is_dry_run {
-            return Ok(written);
+            return Ok(Stored::whole(written));
         }
         let mut body = body.clone();
         if let Some(version) = body["metadata"].get_mut("resourceVersion") {
             *version = Value::from(&*written.version);
         }
-        Ok(match self.send(Call::apply(&self.path(), &body)).await {
-            Ok(applied) => applied,
-            Err(_) => self.own(&body, written).await,
-        })
+        if let Ok(applied) = self.send(Call::apply(&self.path(), &body)).await {
+            return Ok(Stored::whole(applied));
+        }
+        // A patch is recorded only by what it changes, and not at all in a wiped record.
+        let fresh = if patches::has_our_record(live) { None } else { self.fresh_copy(&body, live).await };
+        Ok(self.own(&body, written, fresh.as_ref()).await)
     }
 
-    /// A failure leaves fields that look drifted, and their repair comes here again.
-    async fn own(&self, body: &Value, written: Arc<Live>) -> Arc<Live> {
-        let mut body = body.clone();
-        if let Some(metadata) = body["metadata"].as_object_mut() {
-            metadata.retain(|key, _| key != "uid" && key != "resourceVersion");
+    /// What a create would make of `body`, for the sake of the fields that the server would record.
+    async fn fresh_copy(&self, body: &Value, live: &Value) -> Option<Value> {
+        let mut copy = without_allocations_of(&without_preconditions(body), live);
+        copy["metadata"]["name"] = TRIAL_NAME.into();
+        self.caller.member.fetch(self.post(&copy).dry_run()).await.ok()
+    }
+
+    /// Records the fields of `body`, and those on record in `fresh`, as if we had applied them.
+    async fn own(&self, body: &Value, written: Arc<Live>, fresh: Option<&Value>) -> Stored {
+        if self.is_dry_run {
+            return Stored::whole(written);
         }
+        let body = without_preconditions(body);
         let mut latest = written.clone();
-        for _ in (0..OWNING_ATTEMPTS).filter(|_| !self.is_dry_run) {
-            match self.send(Call::merge(&self.path(), &patches::own(&body, &latest.value()))).await {
-                Ok(owned) => return owned,
+        for _ in 0..OWNING_ATTEMPTS {
+            match self.send(Call::merge(&self.path(), &patches::own(&body, &latest.value(), fresh))).await {
+                Ok(owned) => return Stored::whole(owned),
                 Err(error) if error.is_conflict() => {}
-                _ => break,
+                Err(error) if self.is_refusal(&error) || error.is_not_allowed() => return Stored::whole(written),
+                Err(_) => break,
             }
             match self.caller.get(&self.target.id).await {
                 Ok(Some(live)) if live.has_content_of(&written) => latest = live,
                 _ => break,
             }
         }
-        written
+        Stored { live: written, is_unrecorded: true }
     }
 
     /// Fails unless the server would take `body` once `live` has gone. It validates and admits a create before it

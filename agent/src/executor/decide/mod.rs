@@ -31,6 +31,7 @@ pub(super) mod summary;
 pub(super) mod sweep;
 #[cfg(test)]
 mod tests;
+pub(super) mod tolerated;
 pub(super) mod wait;
 pub(super) mod waves;
 mod yielding;

@@ -42,10 +42,16 @@ fn disown(fields: &mut Value, elements: &[String]) {
     }
 }
 
+pub(crate) fn has_our_record(live: &Value) -> bool {
+    Managers::of(live).ours.is_some()
+}
+
 /// Records `manifest`, which has just been written by other means, as if we had applied it.
-pub(crate) fn own(manifest: &Value, live: &Value) -> Value {
+///
+/// `fresh` is a newly created copy, whose record stands in for one that `live` has lost.
+pub(crate) fn own(manifest: &Value, live: &Value, fresh: Option<&Value>) -> Value {
     let mut entries = live["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
-    let mut ours = json!({});
+    let mut ours = fresh.and_then(|fresh| Managers::of(fresh).patched).cloned().unwrap_or_else(|| json!({}));
     for mut entry in entries.extract_if(.., |entry| entry["manager"] == FIELD_MANAGER && entry["subresource"].is_null())
     {
         unite(&mut ours, entry["fieldsV1"].take());

@@ -212,7 +212,7 @@ impl Rehearsal<'_> {
         }
         let former = given.filter(|given| given.hash != target.hash).map(Target::manifest);
         let after = trial.writer().update(&trial.body(manifest), &live.value(), former.as_ref()).await;
-        match after.map(|after| essence(after.value())) {
+        match after.map(|after| essence(after.live.value())) {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(showing(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect { message: String::new(), ..prospect })),

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use towline_common::backoff::Backoff;
-use towline_proto::v1::Drift;
 
 use crate::{
     executor::decide::{
@@ -13,6 +12,7 @@ use crate::{
         live::{Live, Stamp},
         plan::Target,
         settling::Settling,
+        tolerated::Tolerated,
     },
     member::Resource,
 };
@@ -52,8 +52,9 @@ pub(super) struct Rare {
     pub(super) settling: Option<Box<Settling>>,
     /// The search for the outcome of a Job that is gone.
     pub(super) events: Option<Timed<()>>,
-    /// What still differed right after our own write. Writing again would not change it.
-    pub(super) tolerated: Vec<Drift>,
+    pub(super) tolerated: Tolerated,
+    /// Our last write did not get to record the fields as ours, so it is made again.
+    pub(super) is_unrecorded: bool,
     /// The manifest that it may have been given last, until it has this revision's.
     pub(super) former: Option<Former>,
     /// What stands in place of its health, if it waits by design.
@@ -69,7 +70,19 @@ pub(super) struct Former {
 
 impl Rare {
     fn is_empty(&self) -> bool {
-        let Self { read, trouble, repairs, autoscaler, pods, settling, events, tolerated, former, excuse } = self;
+        let Self {
+            read,
+            trouble,
+            repairs,
+            autoscaler,
+            pods,
+            settling,
+            events,
+            tolerated,
+            is_unrecorded,
+            former,
+            excuse,
+        } = self;
         read.is_none()
             && trouble.is_none()
             && repairs.is_none()
@@ -78,6 +91,7 @@ impl Rare {
             && settling.is_none()
             && events.is_none()
             && tolerated.is_empty()
+            && !is_unrecorded
             && former.is_none()
             && excuse.is_none()
     }
@@ -142,7 +156,8 @@ impl Memory {
             pods: None,
             settling: None,
             events: None,
-            tolerated: Vec::new(),
+            tolerated: Tolerated::NOTHING,
+            is_unrecorded: false,
             former: None,
             excuse: None,
         };
@@ -175,9 +190,20 @@ impl Memory {
 
     pub(super) fn examine(&mut self, target: &Target, resource: &Resource, live: &Live) -> Arc<Examination> {
         let known = self.examined.take().filter(|(version, _)| *version == live.version && !version.is_empty());
+        if known.is_none() {
+            self.tidy(|rare| rare.tolerated.forget_changed(live));
+        }
         let examined = known
             .unwrap_or_else(|| (live.version.clone(), Arc::new(examine(target, resource, live, self.is_autoscaled()))));
         self.examined.insert(examined).1.clone()
+    }
+
+    pub(super) fn note_write(&mut self, tolerated: Tolerated, is_unrecorded: bool) {
+        if self.rare.is_some() || !tolerated.is_empty() || is_unrecorded {
+            let rare = self.rare_mut();
+            rare.tolerated = tolerated;
+            rare.is_unrecorded = is_unrecorded;
+        }
     }
 
     pub(super) fn count_repair(&mut self, rival: String, backoff: Backoff) {

@@ -78,7 +78,7 @@ impl Runner {
         let former = memory.former(stamp).filter(|_| claim == Some(Claim::Ours));
         let found_drift = examination.iter().filter(|_| is_current).flat_map(|found| &found.drift);
         let is_tolerated = |drift: &Drift| memory.rare().tolerated.contains(drift);
-        let has_drifted = !found_drift.clone().all(is_tolerated);
+        let has_drifted = memory.rare().is_unrecorded || !found_drift.clone().all(is_tolerated);
         // What somebody has added, and the server will not let go, is still worth knowing.
         let drift: Vec<_> = found_drift.filter(|it| !is_tolerated(it) || !it.manager.is_empty()).cloned().collect();
         let presence = match (&found, &examination, claim.clone()) {

@@ -24,8 +24,10 @@ use crate::executor::{
         plan::Plan,
         sparing::Safeguards,
         step::Action,
+        tolerated::Tolerated,
     },
     removing::{Ending, Parting, Removed},
+    writing::Stored,
 };
 
 pub(super) const ASK_PODS: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(10) };
@@ -150,7 +152,8 @@ impl Runner {
                         }
                         live => caller.act(write.action, target, live, &write.setting).await,
                     };
-                    if let (Ok(Written::Object { live: Some(live), .. }), Ok(watch)) = (&outcome, &write.view.watch)
+                    if let Some(live) = outcome.as_ref().ok().and_then(Written::live)
+                        && let Ok(watch) = &write.view.watch
                         && write.view.shows(live, &owner.broker)
                     {
                         watch.offer(live);
@@ -226,7 +229,7 @@ impl Runner {
     fn absorb_write(&mut self, write: Write, outcome: Result<Written, Finding>) {
         let target = &write.setting.plan.targets[write.index];
         let is_change = write.action == Action::Create || write.action != Action::Mark && write.rival.is_none();
-        if is_change && matches!(outcome, Ok(Written::Object { is_our_write: true, .. })) {
+        if is_change && matches!(outcome, Ok(Written::Stored(_))) {
             self.unsettle(write.index, target);
         }
         let memory = &mut self.memories[write.index];
@@ -259,18 +262,18 @@ impl Runner {
                 None
             }
             Ok(Written::Autoscaler(answer)) => return memory.learn_autoscaler(answer),
-            Ok(Written::Object { live, is_our_write }) => {
-                if live.as_ref().is_some_and(|live| write.view.shows(live, &self.owner.broker)) {
+            Ok(answer @ (Written::Read(_) | Written::Stored(_))) => {
+                if answer.live().is_some_and(|live| write.view.shows(live, &self.owner.broker)) {
                     memory.tidy(|rare| rare.read = None);
                 } else {
                     let rare = memory.rare_mut();
-                    rare.read = Timed::after(rare.read.take(), live.clone(), retry);
+                    rare.read = Timed::after(rare.read.take(), answer.live().cloned(), retry);
                 }
-                if let Some(live) = live.filter(|_| is_our_write) {
+                if let Written::Stored(Stored { live, is_unrecorded }) = answer {
                     let examination = memory.examine(target, &write.view.resource, &live);
-                    let tolerated = tolerable(&write, &examination.drift);
-                    if write.action != Action::Mark && tolerated != memory.rare().tolerated {
-                        memory.rare_mut().tolerated = tolerated;
+                    if write.action != Action::Mark {
+                        let tolerated = if is_unrecorded { Vec::new() } else { tolerable(&write, &examination.drift) };
+                        memory.note_write(Tolerated::new(tolerated, &live), is_unrecorded);
                     }
                     // A "no" was for this write only: an autoscaler may have come by the next.
                     memory.tidy(|rare| {

@@ -4,7 +4,7 @@ use towline_tests::prelude::*;
 
 use super::oracle::{idle, wait_for_parity};
 use crate::support::{
-    agent::{at_rest, stays_quiet},
+    agent::{at_rest, restart_writes_nothing, stays_quiet},
     member::{definition, edit_as},
     works::{deliver_with, wait_for_report, wait_for_verdict},
 };
@@ -195,4 +195,22 @@ async fn what_comes_with_a_wipe_of_the_managers_or_hides_in_binary_data_is_repai
     fleet.plane().patch(&front, exposed).await?;
     edit_as(&fleet, "kubectl-edit", &settings, json!({"data": null, "binaryData": {"value": "Mg=="}})).await?;
     wait_for_parity(&fleet, &[&front, &settings]).await
+}
+
+#[tokio::test]
+async fn an_object_with_a_repeated_variable_is_guarded_again_after_a_wipe_of_the_managers() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let env = json!([{"name": "MODE", "value": "chart"}, {"name": "MODE", "value": "mine"}]);
+    let web = [idle(&fleet, json!({"env": env}))];
+    fleet.deliver("app", &web).await?;
+    let wipe = json!({"metadata": {"managedFields": [{}]}, "spec": {"minReadySeconds": 5}});
+    fleet.plane().patch(&web[0], wipe).await?;
+    wait_for_parity(&fleet, &web).await?;
+    restart_writes_nothing(&fleet, "app").await?;
+
+    for edit in [json!({"containers": [{"name": "main", "image": "web:2"}]}), json!({"hostNetwork": true})] {
+        edit_as(&fleet, "kubectl-edit", &web[0], in_pod(edit)).await?;
+        wait_for_parity(&fleet, &web).await?;
+    }
+    Ok(())
 }

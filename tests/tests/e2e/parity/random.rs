@@ -10,7 +10,7 @@ use super::{
     oracle::wait_for_parity,
 };
 use crate::support::{
-    agent::{at_rest, stop_agent},
+    agent::{restart_writes_nothing, stop_agent},
     member::definition,
     works::{apply_with, deliver_with},
 };
@@ -82,13 +82,7 @@ async fn follows_kubectl(seed: u64) -> Result<()> {
         play.await.with_context(|| format!("seed {seed}, round {round}"))?;
     }
     assert!(edited >= manifests.len(), "the server took only {edited} edits");
-    fleet.client.wait_for_work("app", "Healthy").await?;
-    let audit = fleet.agent().audit()?;
-    stop_agent(&fleet).await?;
-    fleet.agent().start()?;
-    fleet.client.wait_for_work("app", "Healthy").await?;
-    at_rest(&fleet).await?;
-    audit.none(|request| request.is_write() && request.namespace == fleet.namespace)
+    restart_writes_nothing(&fleet, "app").await
 }
 
 #[tokio::test]

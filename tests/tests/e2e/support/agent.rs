@@ -19,3 +19,13 @@ pub(crate) async fn stays_quiet(fleet: &Fleet, audit: &Audit) -> Result<()> {
 pub(crate) async fn at_rest(fleet: &Fleet) -> Result<()> {
     stays_quiet(fleet, &fleet.agent().audit()?).await
 }
+
+/// Requires that an agent which starts again finds nothing to write for a Work that is Healthy.
+pub(crate) async fn restart_writes_nothing(fleet: &Fleet, work: &str) -> Result<()> {
+    fleet.client.wait_for_work(work, "Healthy").await?;
+    stop_agent(fleet).await?;
+    let audit = fleet.agent().audit()?;
+    fleet.agent().start()?;
+    fleet.client.wait_for_work(work, "Healthy").await?;
+    stays_quiet(fleet, &audit).await
+}
