@@ -92,3 +92,75 @@ impl Authorities {
         if matches!(self, Self::Pem(_)) && verifier.has_no_roots() { Err(TlsError::NoAuthority) } else { Ok(verifier) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    use rcgen::{BasicConstraints, Certificate, CertificateParams, IsCa, KeyPair};
+    use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
+
+    use super::*;
+
+    fn self_signed(key: &KeyPair, last_year: i32) -> Certificate {
+        let mut params = CertificateParams::new(["k8s".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        params.self_signed(key).unwrap()
+    }
+
+    #[test]
+    fn a_listed_certificate_is_trusted_as_a_servers_own_for_its_names_and_dates() {
+        let key = KeyPair::generate().unwrap();
+        let good = self_signed(&key, 4000);
+        let expired = self_signed(&key, 2000);
+        let stranger = self_signed(&KeyPair::generate().unwrap(), 4000);
+        let verifier = Authorities::Pem((good.pem() + &expired.pem()).into()).verifier().unwrap();
+        let is_trusted = |shown: &Certificate, name: &'static str| {
+            verifier.verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        };
+        assert!(is_trusted(&good, "k8s"));
+        assert!(!is_trusted(&good, "other"));
+        assert!(!is_trusted(&expired, "k8s"));
+        assert!(!is_trusted(&stranger, "k8s"));
+    }
+
+    fn pem(label: &str, der: &[u8]) -> Vec<u8> {
+        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der)).into()
+    }
+
+    #[test]
+    fn keys_in_the_older_forms_are_taken() {
+        for (label, algorithm) in
+            [("RSA PRIVATE KEY", &rcgen::PKCS_RSA_SHA256), ("EC PRIVATE KEY", &rcgen::PKCS_ECDSA_P256_SHA256)]
+        {
+            let key = KeyPair::generate_for(algorithm).unwrap();
+            // PKCS#8 wraps the older form, as its third field.
+            let wrapped = x509_parser::der_parser::parse_der(key.serialized_der()).unwrap().1;
+            let bare = pem(label, wrapped.as_sequence().unwrap()[2].as_slice().unwrap());
+            let file = [pem("EC PARAMETERS", b"curve"), bare].concat();
+            assert!(
+                Identity { certificate: self_signed(&key, 4000).pem().into(), key: file }.load().is_ok(),
+                "{label}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_client_certificate_may_be_of_version_1() {
+        const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
+        let key = KeyPair::generate().unwrap();
+        let mut der = CertificateParams::default().self_signed(&key).unwrap().der().to_vec();
+        let at = der.windows(5).position(|bytes| bytes == VERSION_3).unwrap();
+        der[at + 4] = 0;
+        assert!(Identity { certificate: pem("CERTIFICATE", &der), key: key.serialize_pem().into() }.load().is_ok());
+    }
+
+    #[test]
+    fn a_pair_may_share_a_file_and_must_match() {
+        let key = KeyPair::generate().unwrap();
+        let both = format!("Bag Attributes\n{}{}", key.serialize_pem(), self_signed(&key, 4000).pem()).into_bytes();
+        assert!(Identity { certificate: both.clone(), key: both.clone() }.load().is_ok());
+        let other = KeyPair::generate().unwrap().serialize_pem().into_bytes();
+        assert!(matches!(Identity { certificate: both, key: other }.load(), Err(TlsError::Mismatch)));
+    }
+}
