@@ -52,8 +52,10 @@ async fn serve(address: SocketAddr, identity: Identity, conflicts: Judge) -> Res
 #[tokio::test]
 async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (port, authority) = (Port::reserve()?, Authority::new("webhook")?);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let port = Port::reserve()?;
+    let authority = Authority::new("webhook")?;
     let mut hook = webhook(ns);
     hook["webhooks"][0]["objectSelector"] = json!({"matchLabels": {"guarded": "yes"}});
     hook["webhooks"][0]["clientConfig"] =
@@ -89,8 +91,10 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
 async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_healthy() -> Result<()> {
     const CONFLICTS: u32 = 6;
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (port, authority) = (Port::reserve()?, Authority::new("webhook")?);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let port = Port::reserve()?;
+    let authority = Authority::new("webhook")?;
     let mut web = deployment(ns, "web", "web:1");
     web["spec"]["replicas"] = 0.into();
     fleet.deliver("app", &[&web]).await?;

@@ -206,6 +206,12 @@ async fn an_object_with_a_repeated_variable_is_guarded_again_after_a_wipe_of_the
     let wipe = json!({"metadata": {"managedFields": [{}]}, "spec": {"minReadySeconds": 5}});
     fleet.plane().patch(&web[0], wipe).await?;
     wait_for_parity(&fleet, &web).await?;
+    eventually("the repair's second write", async || {
+        let live = fleet.plane().get(&web[0]).await?;
+        let mut entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
+        entries.find(|entry| entry["manager"] == "towline").map(drop).context("no field is on record as ours")
+    })
+    .await?;
     restart_writes_nothing(&fleet, "app").await?;
 
     for edit in [json!({"containers": [{"name": "main", "image": "web:2"}]}), json!({"hostNetwork": true})] {

@@ -82,7 +82,10 @@ async fn follows_kubectl(seed: u64) -> Result<()> {
         play.await.with_context(|| format!("seed {seed}, round {round}"))?;
     }
     assert!(edited >= manifests.len(), "the server took only {edited} edits");
-    restart_writes_nothing(&fleet, "app").await
+    fleet.client.wait_for_work("app", "Healthy").await?;
+    let audit = fleet.agent().audit()?;
+    restart_writes_nothing(&fleet, "app").await?;
+    audit.none(|request| request.is_write() && request.namespace == fleet.namespace)
 }
 
 #[tokio::test]
