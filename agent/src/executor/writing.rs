@@ -90,7 +90,7 @@ impl Writer<'_> {
     }
 
     pub(super) async fn create(&self, mut body: Value) -> Result<Stored, ApiError> {
-        if self.is_dry_run || !takes_template_labels(&self.target.id, &self.target.manifest()) {
+        if self.is_dry_run || !takes_template_labels(self.target) {
             return self.create_whole(body).await;
         }
         // Our label would count as labels of its own, so it follows. The stamp is there from the start.

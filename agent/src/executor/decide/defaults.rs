@@ -111,7 +111,7 @@ fn pull_policy(image: &Value) -> &'static str {
 }
 
 /// Whether the server gives the object its template's labels, which it does only if it has none of its own.
-pub(crate) fn takes_template_labels(id: &ObjectId, manifest: &Value) -> bool {
-    (id.is("batch", "Job") || id.is("", "ReplicationController"))
-        && manifest["metadata"]["labels"].as_object().is_none_or(|labels| labels.is_empty())
+pub(crate) fn takes_template_labels(target: &Target) -> bool {
+    (target.id.is("batch", "Job") || target.id.is("", "ReplicationController"))
+        && target.manifest()["metadata"]["labels"].as_object().is_none_or(|labels| labels.is_empty())
 }

@@ -1,6 +1,6 @@
 //! Sets a live object beside its target: what would be written, what has drifted, and how healthy it is.
 
-use std::collections::BTreeMap;
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use serde_json::Value;
 use towline_common::{
@@ -191,8 +191,8 @@ fn added_keys(target: &Target, live: &Value) -> Vec<String> {
     }
     let managers = Managers::of(live);
     let hands = managers.others.iter().filter(|it| is_hand_or_installer(it.name) && !is_stand_in(it.name));
+    let manifest = LazyCell::new(|| reconciled(target, live, false));
     let warning = |hand: &Manager<'_>| {
-        let manifest = reconciled(target, live, false);
         let added = ["data", "binaryData"].into_iter().flat_map(|field| {
             let held = hand.fields[format!("f:{field}")].as_object().into_iter().flatten();
             let wanted = &manifest[field];

@@ -116,7 +116,7 @@ impl Rehearsal<'_> {
             knows_autoscaler: true,
             run: self.runs.by_hash.get(&*target.hash),
             wave: self.wave,
-            failed_wave: self.plan.as_deref().and_then(|plan| self.runs.failed_wave(plan)),
+            failed_wave: target.hook.and_then(|_| self.runs.failed_wave(self.plan.as_deref()?)),
             is_mislabelled,
             has_same_manifest: false,
         })
