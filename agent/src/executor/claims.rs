@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use towline_common::{
-    manifest::ObjectId,
+    manifest::{ObjectId, items},
     spec::{policy::Deletion, removal::Terms, rules::Rules},
 };
 
@@ -44,10 +44,6 @@ fn collection(namespace: &str) -> String {
 
 fn path(claim: &ObjectId) -> String {
     format!("{}/{}", collection(&claim.namespace), escape(&claim.name))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn name_of(object: &Value) -> &str {

@@ -90,8 +90,8 @@ pub(super) struct Progress {
     pub(super) uids: Arc<[u64]>,
 }
 
-pub(super) fn fingerprint(uid: &str) -> u64 {
-    u64::from_le_bytes(*sha256(uid.as_bytes()).first_chunk().unwrap_or(&[0; 8]))
+pub(super) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
+    u64::from_le_bytes(*sha256(bytes.as_ref()).first_chunk().unwrap_or(&[0; 8]))
 }
 
 impl Progress {

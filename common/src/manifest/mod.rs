@@ -23,7 +23,7 @@ pub use encoding::decode;
 pub use object::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
 use serde_json::Value;
 pub use set::{Manifest, ManifestSet, unwrap_lists};
-pub use tree::{depth, drop_nulls};
+pub use tree::{depth, drop_nulls, items};
 
 pub const MAX_WORK_BYTES: usize = 64 << 20;
 pub const MAX_WORK_OBJECTS: usize = 10_000;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::{MAX_WARNINGS, split_api_version};
+use super::{MAX_WARNINGS, items, split_api_version};
 use crate::text::quote;
 
 /// The keys that one document repeats with another value.
@@ -110,8 +110,4 @@ pub(super) fn repeated_items(object: &Value) -> Vec<String> {
         }
     }
     warnings
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -55,6 +55,11 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
+/// The items of a list. Anything else has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// Takes out each key whose value is null, which means that it is absent. A null item of a list stays.
 pub fn drop_nulls(value: &mut Value) {
     match value {

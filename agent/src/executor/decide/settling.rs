@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_common::text::count;
+use towline_common::{manifest::items, text::count};
 
 use super::finding::Finding;
 
@@ -17,10 +17,6 @@ const ASK_AGAIN: Duration = Duration::from_secs(2);
 
 fn seconds(time: &Value) -> Option<i64> {
     time.as_str()?.parse().ok().map(Timestamp::as_second)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// What a workload's pods say of crashes. Its size does not follow their number.

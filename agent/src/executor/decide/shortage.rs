@@ -5,7 +5,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use towline_common::{manifest::ObjectId, quantity::Quantity};
+use towline_common::{
+    manifest::{ObjectId, items},
+    quantity::Quantity,
+};
 
 use super::finding::{ALLOCATED, Cause, Finding};
 
@@ -29,10 +32,6 @@ pub(crate) enum Shortage {
     Limit,
     /// Something that admission lets only one object have, such as an Ingress host.
     Unique,
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn pod_template(object: &Value) -> &Value {

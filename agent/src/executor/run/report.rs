@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::time::Instant;
-use towline_common::{crypto::sha256, states::AssignmentState};
+use towline_common::states::AssignmentState;
 use towline_proto::v1::AssignmentStatus;
 
 use super::{Round, Runner};
-use crate::executor::{decide::summary::summarise, holding::Orders};
+use crate::executor::{
+    decide::summary::summarise,
+    holding::{Orders, fingerprint},
+};
 
 /// A state that lasts only as long as a request does is not worth a write to the broker's store, unless it lasts this long.
 pub(super) const PATIENCE: Duration = Duration::from_millis(250);
@@ -89,7 +92,7 @@ impl Runner {
         status: &AssignmentStatus,
         round: &mut Round,
     ) -> bool {
-        let hash = u64::from_le_bytes(*sha256(&status.encode_to_vec()).first_chunk().unwrap_or(&[0; 8]));
+        let hash = fingerprint(status.encode_to_vec());
         let last = self.last_report.as_ref().filter(|last| last.about == about);
         if last.is_some_and(|last| last.hash == hash) {
             return true;

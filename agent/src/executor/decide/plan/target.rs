@@ -165,7 +165,8 @@ fn fold_string_data(secret: &mut Value) {
         Some(Value::Object(values)) => values,
         _ => Default::default(),
     };
-    let (encoded, plain) = (values("data"), values("stringData"));
+    let encoded = values("data");
+    let plain = values("stringData");
     let encoded =
         encoded.into_iter().map(|(key, value)| (key, value.as_str().and_then(decode_base64).unwrap_or_default()));
     let plain = plain.into_iter().map(|(key, value)| (key, value.as_str().unwrap_or_default().into()));
