@@ -48,17 +48,31 @@ pub(crate) async fn run(
     let collector = Collector::new(member.clone(), &options)?;
     let secrets = Secrets::new(member.clone(), options.namespace.clone());
     let meet = patiently(&monitor, "prepare the agent's namespace", async || {
-        let system: Namespace = member.fetch(Call::get("/api/v1/namespaces/kube-system")).await?;
-        secrets.ensure_namespace().await.map(|()| system.metadata.uid.unwrap_or_default())
+        let system: Namespace = member
+            .fetch(Call::get("/api/v1/namespaces/kube-system"))
+            .await?;
+        secrets
+            .ensure_namespace()
+            .await
+            .map(|()| system.metadata.uid.unwrap_or_default())
     });
-    let Some(member_uid) = stop.run_until_cancelled(meet).await else { return Ok(()) };
+    let Some(member_uid) = stop.run_until_cancelled(meet).await else {
+        return Ok(());
+    };
     if let Some(token) = enrol(&member_uid).await? {
         options.join_token = Some(token.reveal());
     }
     let options = &options;
     let metrics = Metrics::new(&monitor);
     let home = Home::new(secrets, monitor.clone(), options.facts.api_probe_interval);
-    let agent = Agent { options, monitor: monitor.clone(), home, member_uid, collector, metrics };
+    let agent = Agent {
+        options,
+        monitor: monitor.clone(),
+        home,
+        member_uid,
+        collector,
+        metrics,
+    };
     monitor.unblock("start");
     if !options.leader_elect {
         return agent.lead(&stop).await;
@@ -66,7 +80,14 @@ pub(crate) async fn run(
 
     let (watched, sessions) = (monitor.clone(), agent.metrics.sessions.clone());
     let link = move || {
-        watched.blocker("broker").unwrap_or_else(|| if sessions.get() > 0 { CONNECTED } else { "connecting" }.into())
+        watched.blocker("broker").unwrap_or_else(|| {
+            if sessions.get() > 0 {
+                CONNECTED
+            } else {
+                "connecting"
+            }
+            .into()
+        })
     };
     let mut election = member
         .election(monitor.clone(), &options.namespace, options.lease_duration)
@@ -93,8 +114,15 @@ pub(crate) async fn run(
 }
 
 /// Retries until the member answers, saying once what it waits for.
-async fn patiently<T>(monitor: &Monitor, purpose: &str, attempt: impl AsyncFn() -> Result<T, ApiError>) -> T {
-    const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(3) };
+async fn patiently<T>(
+    monitor: &Monitor,
+    purpose: &str,
+    attempt: impl AsyncFn() -> Result<T, ApiError>,
+) -> T {
+    const RETRY: Backoff = Backoff {
+        first: Duration::from_millis(200),
+        most: Duration::from_secs(3),
+    };
     let mut failures = 0;
     loop {
         match attempt().await {
@@ -115,20 +143,42 @@ async fn patiently<T>(monitor: &Monitor, purpose: &str, attempt: impl AsyncFn() 
 impl Agent<'_> {
     /// All that the leading replica does. Dropping this stops all of it.
     async fn lead(&self, stop: &CancellationToken) -> Result<(), String> {
-        let Self { options, monitor, home, .. } = self;
+        let Self {
+            options,
+            monitor,
+            home,
+            ..
+        } = self;
         monitor.block("broker", "connecting");
         let reports = Arc::new(Reports::default());
         self.metrics.lead(&reports);
         let health = Arc::new(Health::new(reports.clone()));
-        let facts = self.collector.clone().run(reports.clone(), health.clone(), monitor.clone());
+        let facts = self
+            .collector
+            .clone()
+            .run(reports.clone(), health.clone(), monitor.clone());
         let _facts = AbortOnDropHandle::new(tokio::spawn(facts));
-        let load = patiently(monitor, "read the agent's identity", async || home.load_identity().await);
-        let Some(identity) = stop.run_until_cancelled(load).await else { return Ok(()) };
+        let load = patiently(monitor, "read the agent's identity", async || {
+            home.load_identity().await
+        });
+        let Some(identity) = stop.run_until_cancelled(load).await else {
+            return Ok(());
+        };
         let (member_uid, metrics) = (&*self.member_uid, &self.metrics);
         let runs = |controller| options.controllers.contains(&controller);
-        let exports = runs(Controller::ServiceExport).then(|| Exports::start(home.secrets.member.clone(), options));
-        let tunnel = runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
-        let mut link = Link { options, monitor, keeper: home, member_uid, reports: reports.clone(), metrics, identity };
+        let exports = runs(Controller::ServiceExport)
+            .then(|| Exports::start(home.secrets.member.clone(), options));
+        let tunnel =
+            runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
+        let mut link = Link {
+            options,
+            monitor,
+            keeper: home,
+            member_uid,
+            reports: reports.clone(),
+            metrics,
+            identity,
+        };
 
         loop {
             let mut credential = tokio::select! {
@@ -137,13 +187,19 @@ impl Agent<'_> {
                 joined = link.join() => joined?,
                 never = home.keep(None, &health) => match never {},
             };
-            let Some(running) =
-                stop.run_until_cancelled(self.execute(&credential.membership, &reports)).await.transpose()?
+            let Some(running) = stop
+                .run_until_cancelled(self.execute(&credential.membership, &reports))
+                .await
+                .transpose()?
             else {
                 break;
             };
             let executor = running.as_ref().map(Running::executor);
-            let controllers = Controllers { executor, exports: exports.as_ref(), tunnel: tunnel.as_ref() };
+            let controllers = Controllers {
+                executor,
+                exports: exports.as_ref(),
+                tunnel: tunnel.as_ref(),
+            };
             let serve = async {
                 loop {
                     tokio::select! {
@@ -168,13 +224,22 @@ impl Agent<'_> {
         Ok(())
     }
 
-    async fn execute(&self, membership: &Membership, reports: &Arc<Reports>) -> Result<Option<Running>, String> {
+    async fn execute(
+        &self,
+        membership: &Membership,
+        reports: &Arc<Reports>,
+    ) -> Result<Option<Running>, String> {
         // An identity that was copied from another cluster must not bring that cluster's Works with it.
-        if !self.options.controllers.contains(&Controller::Execution) || membership.member_uid != self.member_uid {
+        if !self.options.controllers.contains(&Controller::Execution)
+            || membership.member_uid != self.member_uid
+        {
             return Ok(None);
         }
         let secrets = &self.home.secrets;
-        let saved = patiently(&self.monitor, "read the saved Works", async || Saved::load(secrets).await).await;
+        let saved = patiently(&self.monitor, "read the saved Works", async || {
+            Saved::load(secrets).await
+        })
+        .await;
         let context = Context {
             secrets: secrets.clone(),
             membership: membership.clone(),

@@ -23,7 +23,9 @@ pub(crate) struct Controllers<'a> {
 
 impl Duties for Controllers<'_> {
     fn held(&self) -> Vec<HeldWork> {
-        self.executor.map(|executor| executor.held()).unwrap_or_default()
+        self.executor
+            .map(|executor| executor.held())
+            .unwrap_or_default()
     }
 
     fn announce(&self, directives: Vec<Directive>, is_first: bool) {
@@ -44,10 +46,18 @@ impl Duties for Controllers<'_> {
         }
     }
 
-    fn answer(&self, Summons { capability, ticket }: Summons, line: &Line) -> Option<BoxFuture<'static, ()>> {
+    fn answer(
+        &self,
+        Summons { capability, ticket }: Summons,
+        line: &Line,
+    ) -> Option<BoxFuture<'static, ()>> {
         match capability.parse().ok()? {
             Capability::Errand => {
-                return Some(Box::pin(self.executor?.clone().run_errand(line.channel.clone(), ticket)));
+                return Some(Box::pin(
+                    self.executor?
+                        .clone()
+                        .run_errand(line.channel.clone(), ticket),
+                ));
             }
             Capability::Tunnel => self.tunnel?.answer(&line.dialer, &line.address, ticket),
             _ => {}

@@ -24,7 +24,10 @@ impl Health {
     pub(crate) fn new(reports: Arc<Reports>) -> Self {
         let problems = Problems::default();
         reports.set_api_health(problems.report());
-        Self { reports, problems: Mutex::new(problems) }
+        Self {
+            reports,
+            problems: Mutex::new(problems),
+        }
     }
 
     pub(crate) fn set_api_server(&self, problem: Option<String>) {
@@ -44,11 +47,20 @@ impl Health {
 impl Problems {
     fn report(&self) -> ApiHealth {
         match (&self.api_server, &self.home) {
-            (Some(message), _) => ApiHealth { ready: false, message: message.clone(), reason: String::new() },
-            (None, Some(message)) => {
-                ApiHealth { ready: false, message: message.clone(), reason: AGENT_CANNOT_WRITE.into() }
-            }
-            (None, None) => ApiHealth { ready: true, ..ApiHealth::default() },
+            (Some(message), _) => ApiHealth {
+                ready: false,
+                message: message.clone(),
+                reason: String::new(),
+            },
+            (None, Some(message)) => ApiHealth {
+                ready: false,
+                message: message.clone(),
+                reason: AGENT_CANNOT_WRITE.into(),
+            },
+            (None, None) => ApiHealth {
+                ready: true,
+                ..ApiHealth::default()
+            },
         }
     }
 }

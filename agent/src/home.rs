@@ -28,7 +28,9 @@ enum HomeError {
     Read(ApiError),
     #[error("the agent's namespace {0} is being deleted")]
     Terminating(Name),
-    #[error("the agent's namespace {0} was deleted with its ServiceAccount, so the agent counts as uninstalled")]
+    #[error(
+        "the agent's namespace {0} was deleted with its ServiceAccount, so the agent counts as uninstalled"
+    )]
     Uninstalled(Name),
     #[error("the agent cannot make its namespace {0} again: {1}")]
     Namespace(Name, ApiError),
@@ -77,8 +79,15 @@ impl Home {
         self.secrets.forget_all();
         let mut remembered = self.identity.lock().await;
         match Identity::load(&self.secrets).await? {
-            Some(identity) if remembered.identity.is_renewal_of(&identity) => remembered.is_unsaved = true,
-            Some(identity) => *remembered = Remembered { identity, is_unsaved: false },
+            Some(identity) if remembered.identity.is_renewal_of(&identity) => {
+                remembered.is_unsaved = true
+            }
+            Some(identity) => {
+                *remembered = Remembered {
+                    identity,
+                    is_unsaved: false,
+                }
+            }
             None => remembered.is_unsaved = remembered.identity.credential.is_some(),
         }
         Ok(remembered.identity.clone())
@@ -102,7 +111,10 @@ impl Home {
 
     /// For the leader. While something is lost and cannot be written, the cluster is not ready.
     pub(crate) async fn keep(&self, running: Option<&Running>, health: &Health) -> Infallible {
-        let retry = Backoff { first: FIRST_RETRY.min(self.interval), most: self.interval };
+        let retry = Backoff {
+            first: FIRST_RETRY.min(self.interval),
+            most: self.interval,
+        };
         let mut failures = 0;
         loop {
             let pause = match self.restore(running).await {
@@ -150,7 +162,11 @@ impl Home {
             return Err(HomeError::Lease(problem));
         }
         if remembered.is_unsaved {
-            remembered.identity.save(&self.secrets).await.map_err(HomeError::Identity)?;
+            remembered
+                .identity
+                .save(&self.secrets)
+                .await
+                .map_err(HomeError::Identity)?;
             remembered.is_unsaved = false;
         }
         drop(remembered);
@@ -165,21 +181,32 @@ impl Home {
     }
 
     fn lease_problem(&self) -> Option<String> {
-        self.monitor.blocker("lease").filter(|_| !self.secrets.member.may_write())
+        self.monitor
+            .blocker("lease")
+            .filter(|_| !self.secrets.member.may_write())
     }
 
     async fn restore_namespace(&self) -> Result<(), HomeError> {
-        let Secrets { member, namespace, .. } = &self.secrets;
+        let Secrets {
+            member, namespace, ..
+        } = &self.secrets;
         let cannot = |error| HomeError::Namespace(namespace.clone(), error);
-        match member.fetch::<Namespace>(Call::get(format!("/api/v1/namespaces/{namespace}"))).await {
-            Ok(found) if found.metadata.deletion_timestamp.is_some() => Err(HomeError::Terminating(namespace.clone())),
+        match member
+            .fetch::<Namespace>(Call::get(format!("/api/v1/namespaces/{namespace}")))
+            .await
+        {
+            Ok(found) if found.metadata.deletion_timestamp.is_some() => {
+                Err(HomeError::Terminating(namespace.clone()))
+            }
             Ok(_) => Ok(()),
             Err(error) if error.code == 404 => {
                 if self.is_installed_in_namespace().await.map_err(cannot)? {
                     return Err(HomeError::Uninstalled(namespace.clone()));
                 }
                 self.secrets.create_namespace().await.map_err(cannot)?;
-                tracing::warn!("the agent's namespace {namespace} had been deleted; it has made it again");
+                tracing::warn!(
+                    "the agent's namespace {namespace} had been deleted; it has made it again"
+                );
                 Ok(())
             }
             // If it may not look, the writes that follow show whether the namespace is there.
@@ -192,10 +219,18 @@ impl Home {
     /// working for some seconds, in which a cluster-wide binding would let the agent undo its own uninstall.
     async fn is_installed_in_namespace(&self) -> Result<bool, ApiError> {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let call = Call::post("/apis/authentication.k8s.io/v1/selfsubjectreviews".into(), &review);
+        let call = Call::post(
+            "/apis/authentication.k8s.io/v1/selfsubjectreviews".into(),
+            &review,
+        );
         let answer: Value = self.secrets.member.fetch(call.urgent(DEADLINE)).await?;
-        let user = answer["status"]["userInfo"]["username"].as_str().unwrap_or_default();
-        Ok(user.starts_with(&format!("system:serviceaccount:{}:", self.secrets.namespace)))
+        let user = answer["status"]["userInfo"]["username"]
+            .as_str()
+            .unwrap_or_default();
+        Ok(user.starts_with(&format!(
+            "system:serviceaccount:{}:",
+            self.secrets.namespace
+        )))
     }
 }
 
@@ -203,7 +238,10 @@ impl Keeper for Home {
     fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>> {
         Box::pin(async move {
             let mut remembered = self.identity.lock().await;
-            *remembered = Remembered { identity: identity.clone(), is_unsaved: true };
+            *remembered = Remembered {
+                identity: identity.clone(),
+                is_unsaved: true,
+            };
             identity.save(&self.secrets).await?;
             remembered.is_unsaved = false;
             Ok(())

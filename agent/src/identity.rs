@@ -66,16 +66,27 @@ impl Credential {
 impl Identity {
     /// Whether it is the same identity as `other`, with a later certificate.
     pub(crate) fn is_renewal_of(&self, other: &Self) -> bool {
-        self.credential.as_ref().zip(other.credential.as_ref()).is_some_and(|(this, other)| {
-            this.membership.identity == other.membership.identity && this.valid_from() > other.valid_from()
-        })
+        self.credential
+            .as_ref()
+            .zip(other.credential.as_ref())
+            .is_some_and(|(this, other)| {
+                this.membership.identity == other.membership.identity
+                    && this.valid_from() > other.valid_from()
+            })
     }
 
     /// None if there is no such Secret.
     pub(crate) async fn load(secrets: &Secrets) -> Result<Option<Self>, ApiError> {
-        let Some(data) = secrets.get(IDENTITY_SECRET).await? else { return Ok(None) };
+        let Some(data) = secrets.get(IDENTITY_SECRET).await? else {
+            return Ok(None);
+        };
         let text = |key: &str| String::from_utf8(data.get(key)?.clone()).ok();
-        let fallback = || Some(Fallback { certificate: text("fallback.crt")?, ca: text("fallback-ca.crt")? });
+        let fallback = || {
+            Some(Fallback {
+                certificate: text("fallback.crt")?,
+                ca: text("fallback-ca.crt")?,
+            })
+        };
         let credential = || {
             let membership = serde_json::from_str(&text("identity.json")?).ok()?;
             Some(Credential {
@@ -91,26 +102,41 @@ impl Identity {
             request: text("request.json").and_then(|text| serde_json::from_str(&text).ok()),
         };
         if identity.credential.is_none() && data.contains_key("tls.key") {
-            tracing::warn!("the Secret {IDENTITY_SECRET} is incomplete; the agent needs a join token");
+            tracing::warn!(
+                "the Secret {IDENTITY_SECRET} is incomplete; the agent needs a join token"
+            );
         }
         Ok(Some(identity))
     }
 
     pub(crate) async fn save(&self, secrets: &Secrets) -> Result<(), ApiError> {
         let mut data = Data::new();
-        if let Some(Credential { certificate, key, ca_bundle, fallback, membership }) = self.credential.clone() {
+        if let Some(Credential {
+            certificate,
+            key,
+            ca_bundle,
+            fallback,
+            membership,
+        }) = self.credential.clone()
+        {
             let membership = serde_json::json!(membership).to_string();
-            let files =
-                [("tls.crt", certificate), ("tls.key", key), ("ca.crt", ca_bundle), ("identity.json", membership)];
-            let more = fallback.map(|it| [("fallback.crt", it.certificate), ("fallback-ca.crt", it.ca)]);
+            let files = [
+                ("tls.crt", certificate),
+                ("tls.key", key),
+                ("ca.crt", ca_bundle),
+                ("identity.json", membership),
+            ];
+            let more =
+                fallback.map(|it| [("fallback.crt", it.certificate), ("fallback-ca.crt", it.ca)]);
             let files = files.into_iter().chain(more.into_iter().flatten());
             data.extend(files.map(|(name, text)| (name.to_owned(), text.into_bytes())));
         }
-        data.extend(
-            self.request
-                .as_ref()
-                .map(|request| ("request.json".to_owned(), serde_json::json!(request).to_string().into_bytes())),
-        );
+        data.extend(self.request.as_ref().map(|request| {
+            (
+                "request.json".to_owned(),
+                serde_json::json!(request).to_string().into_bytes(),
+            )
+        }));
         secrets.put(IDENTITY_SECRET, "identity", data).await
     }
 }

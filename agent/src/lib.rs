@@ -41,7 +41,9 @@ pub fn main() -> ExitCode {
     options
         .telemetry
         .clone()
-        .run(runtime(), async |monitor, stop| run(options, async |_| Ok(None), monitor, stop).await)
+        .run(runtime(), async |monitor, stop| {
+            run(options, async |_| Ok(None), monitor, stop).await
+        })
 }
 
 /// Runs an agent inside the broker, on threads of its own, and blocks until `stop`.
@@ -55,5 +57,10 @@ pub fn run_embedded(
     let options = Options::try_parse_from(std::iter::once("towline-agent".into()).chain(arguments))
         .map_err(|error| error.to_string())?;
     let runtime = runtime().build().map_err(|error| error.to_string())?;
-    runtime.block_on(run(options, async |member_uid| enrol(member_uid).await.map(Some), Monitor::default(), stop))
+    runtime.block_on(run(
+        options,
+        async |member_uid| enrol(member_uid).await.map(Some),
+        Monitor::default(),
+        stop,
+    ))
 }

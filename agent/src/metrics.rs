@@ -47,7 +47,10 @@ impl Metrics {
         let counter = |name, help| monitor.metric(name, help, Counter::default());
         let metrics = Self {
             sessions: counter("sessions_opened", "Sessions opened with the broker"),
-            repairs: counter("drift_repairs", "Objects that were put right after drifting or being deleted"),
+            repairs: counter(
+                "drift_repairs",
+                "Objects that were put right after drifting or being deleted",
+            ),
             tunnel_requests: monitor.metric(
                 "tunnel_open_requests",
                 "Requests through the tunnel that have not ended",
@@ -62,19 +65,27 @@ impl Metrics {
         };
         // A series that begins at 1 shows no increase.
         for reason in Reconnect::ALL {
-            metrics.reconnects.get_or_create(&[("reason", reason.as_str())]).inc_by(0);
+            metrics
+                .reconnects
+                .get_or_create(&[("reason", reason.as_str())])
+                .inc_by(0);
         }
         monitor.collector(metrics.leader.clone());
         metrics
     }
 
     pub(crate) fn reconnecting(&self, reason: Reconnect) {
-        self.reconnects.get_or_create(&[("reason", reason.as_str())]).inc();
+        self.reconnects
+            .get_or_create(&[("reason", reason.as_str())])
+            .inc();
     }
 
     /// The gauges are served for as long as `reports` lives, so a standby has none.
     pub(crate) fn lead(&self, reports: &Arc<Reports>) {
-        *self.leader.0.lock() = Leading { reports: Arc::downgrade(reports), certificate_expiry: None };
+        *self.leader.0.lock() = Leading {
+            reports: Arc::downgrade(reports),
+            certificate_expiry: None,
+        };
     }
 
     pub(crate) fn use_certificate(&self, pem: &str) {
@@ -102,16 +113,33 @@ struct LeaderGauges(Arc<Mutex<Leading>>);
 impl Collector for LeaderGauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let leading = self.0.lock();
-        let Some(states) = leading.reports.upgrade().map(|reports| reports.work_states()) else { return Ok(()) };
+        let Some(states) = leading
+            .reports
+            .upgrade()
+            .map(|reports| reports.work_states())
+        else {
+            return Ok(());
+        };
         if let Some(expiry) = leading.certificate_expiry {
-            let (name, help) = ("towline_certificate_expiry_timestamp_seconds", "When the certificate expires.");
-            encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&expiry)?;
+            let (name, help) = (
+                "towline_certificate_expiry_timestamp_seconds",
+                "When the certificate expires.",
+            );
+            encoder
+                .encode_descriptor(name, help, None, MetricType::Gauge)?
+                .encode_gauge(&expiry)?;
         }
         let help = "The Works that the agent holds, by state.";
-        let mut family = encoder.encode_descriptor("towline_held_works", help, None, MetricType::Gauge)?;
-        for state in AssignmentState::ALL.iter().filter(|state| **state != AssignmentState::Unknown) {
+        let mut family =
+            encoder.encode_descriptor("towline_held_works", help, None, MetricType::Gauge)?;
+        for state in AssignmentState::ALL
+            .iter()
+            .filter(|state| **state != AssignmentState::Unknown)
+        {
             let number = states.iter().filter(|found| *found == state).count() as i64;
-            family.encode_family(&[("state", state.as_str())])?.encode_gauge(&number)?;
+            family
+                .encode_family(&[("state", state.as_str())])?
+                .encode_gauge(&number)?;
         }
         Ok(())
     }

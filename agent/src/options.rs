@@ -33,7 +33,12 @@ pub(crate) struct Options {
     #[arg(long, env = "TOWLINE_JOIN_TOKEN_FILE", value_name = "FILE")]
     pub(crate) join_token_file: Option<PathBuf>,
     /// Dial these, in order, instead of the address in the token
-    #[arg(long, env = "TOWLINE_BROKER", value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOWLINE_BROKER",
+        value_name = "HOST:PORT",
+        value_delimiter = ','
+    )]
     pub(crate) broker: Vec<Address>,
     /// The member cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
@@ -90,7 +95,10 @@ pub(crate) struct Pace {
 
 impl Pace {
     pub(crate) fn retry(self) -> Backoff {
-        Backoff { first: self.retry_min_delay, most: self.retry_max_delay.max(self.retry_min_delay) }
+        Backoff {
+            first: self.retry_min_delay,
+            most: self.retry_max_delay.max(self.retry_min_delay),
+        }
     }
 }
 
@@ -101,13 +109,23 @@ pub(crate) struct FactOptions {
     #[arg(long, env = "TOWLINE_CLAIM", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
     pub(crate) claim: Vec<(String, String)>,
     /// A URL at which others reach this cluster's API server
-    #[arg(long, env = "TOWLINE_EXTERNAL_URL", value_name = "URL", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOWLINE_EXTERNAL_URL",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
     pub(crate) external_url: Vec<String>,
     /// The PEM certificates that sign for --external-url
     #[arg(long, env = "TOWLINE_EXTERNAL_CA_FILE", value_name = "FILE")]
     pub(crate) external_ca_file: Option<PathBuf>,
     /// The proxy through which others reach --external-url
-    #[arg(long, env = "TOWLINE_EXTERNAL_PROXY_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "TOWLINE_EXTERNAL_PROXY_URL",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     pub(crate) external_proxy_url: Option<String>,
     /// The least time between two reports of facts. The version and the APIs are read at six times this
     #[arg(long, env = "TOWLINE_FACTS_INTERVAL", default_value = "10s", value_name = "DURATION", value_parser = parse_duration)]
@@ -137,6 +155,11 @@ fn parse_controllers(text: &str) -> Result<BTreeSet<Controller>, String> {
 }
 
 fn whole_seconds(text: &str) -> Result<Duration, String> {
-    parse_duration(text)
-        .and_then(|duration| if duration.as_secs() < 1 { Err("it must be at least 1s".into()) } else { Ok(duration) })
+    parse_duration(text).and_then(|duration| {
+        if duration.as_secs() < 1 {
+            Err("it must be at least 1s".into())
+        } else {
+            Ok(duration)
+        }
+    })
 }

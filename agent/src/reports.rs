@@ -6,7 +6,9 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
 use towline_common::states::AssignmentState;
-use towline_proto::v1::{ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WorkReport};
+use towline_proto::v1::{
+    ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WorkReport,
+};
 
 use crate::work::WorkKey;
 
@@ -20,7 +22,11 @@ pub(crate) fn receiving(directive: &Directive) -> WorkReport {
         workspace: directive.workspace.clone(),
         name: directive.name.clone(),
         sequence: directive.sequence,
-        status: Some(AssignmentStatus { state, reason: "Receiving".into(), ..Default::default() }),
+        status: Some(AssignmentStatus {
+            state,
+            reason: "Receiving".into(),
+            ..Default::default()
+        }),
         removed: false,
     }
 }
@@ -96,7 +102,11 @@ impl Reports {
 
     pub(crate) fn set_work(&self, work: &WorkKey, report: &WorkReport) {
         self.update(|state| {
-            let is_news = state.works.entry(work.clone()).or_default().set(report.encode_to_vec().into());
+            let is_news = state
+                .works
+                .entry(work.clone())
+                .or_default()
+                .set(report.encode_to_vec().into());
             state.turns.extend(is_news.then(|| work.clone()));
             is_news
         });
@@ -113,10 +123,21 @@ impl Reports {
     /// A Work that has not been checked yet is Pending.
     pub(crate) fn work_states(&self) -> Vec<AssignmentState> {
         let state_of = |report: &Latest<Box<[u8]>>| match &report.value {
-            Some(encoded) => WorkReport::decode(&**encoded).ok().filter(|it| !it.removed)?.status?.state.parse().ok(),
+            Some(encoded) => WorkReport::decode(&**encoded)
+                .ok()
+                .filter(|it| !it.removed)?
+                .status?
+                .state
+                .parse()
+                .ok(),
             None => Some(AssignmentState::Pending),
         };
-        self.state.lock().works.values().filter_map(state_of).collect()
+        self.state
+            .lock()
+            .works
+            .values()
+            .filter_map(state_of)
+            .collect()
     }
 
     /// A new session knows nothing yet.
@@ -125,7 +146,12 @@ impl Reports {
         state.api_health.unsend();
         state.facts.unsend();
         state.works.values_mut().for_each(Latest::unsend);
-        state.turns = state.works.iter().filter(|(_, report)| report.is_due()).map(|(work, _)| work.clone()).collect();
+        state.turns = state
+            .works
+            .iter()
+            .filter(|(_, report)| report.is_due())
+            .map(|(work, _)| work.clone())
+            .collect();
     }
 
     /// The next message, which is empty if nothing is due.

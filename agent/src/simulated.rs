@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_stream::StreamExt;
 use tonic::transport::Channel;
-use towline_common::{bundle::Packed, manifest::ObjectId, server::Monitor, states::AssignmentState};
+use towline_common::{
+    bundle::Packed, manifest::ObjectId, server::Monitor, states::AssignmentState,
+};
 use towline_proto::v1::{self, agent_service_client::AgentServiceClient};
 
 use crate::{
@@ -51,18 +53,43 @@ impl Simulated {
     /// With a certificate, its key and the CA to trust, in PEM.
     pub fn joined(name: &str, pems: [&str; 3], broker: SocketAddr) -> Result<Self, String> {
         let [certificate, key, ca_bundle] = pems.map(String::from);
-        let credential =
-            Some(Credential { certificate, key, ca_bundle, fallback: None, membership: Membership::default() });
-        Self::new(name, &[broker], None, Identity { credential, request: None })
+        let credential = Some(Credential {
+            certificate,
+            key,
+            ca_bundle,
+            fallback: None,
+            membership: Membership::default(),
+        });
+        Self::new(
+            name,
+            &[broker],
+            None,
+            Identity {
+                credential,
+                request: None,
+            },
+        )
     }
 
-    fn new(name: &str, brokers: &[SocketAddr], token: Option<&str>, identity: Identity) -> Result<Self, String> {
+    fn new(
+        name: &str,
+        brokers: &[SocketAddr],
+        token: Option<&str>,
+        identity: Identity,
+    ) -> Result<Self, String> {
         let flags = brokers.iter().map(|address| format!("--broker={address}"));
-        let flags = ["towline-agent".into(), format!("--cluster-name={name}")].into_iter().chain(flags);
-        let options = Options::try_parse_from(flags.chain(token.map(|token| format!("--join-token={token}"))));
+        let flags = ["towline-agent".into(), format!("--cluster-name={name}")]
+            .into_iter()
+            .chain(flags);
+        let options = Options::try_parse_from(
+            flags.chain(token.map(|token| format!("--join-token={token}"))),
+        );
         let (monitor, reports) = (Monitor::default(), Arc::new(Reports::default()));
         monitor.block("broker", "connecting");
-        reports.set_api_health(v1::ApiHealth { ready: true, ..Default::default() });
+        reports.set_api_health(v1::ApiHealth {
+            ready: true,
+            ..Default::default()
+        });
         reports.set_facts(facts());
         Ok(Self(Arc::new(State {
             name: name.into(),
@@ -90,7 +117,15 @@ impl Simulated {
         let (state, identity) = (&*self.0, self.0.identity.lock().clone());
         let (options, monitor, reports) = (&state.options, &state.monitor, state.reports.clone());
         let metrics = &Metrics::new(monitor);
-        let mut link = Link { options, monitor, keeper: state, member_uid: &state.name, reports, metrics, identity };
+        let mut link = Link {
+            options,
+            monitor,
+            keeper: state,
+            member_uid: &state.name,
+            reports,
+            metrics,
+            identity,
+        };
         loop {
             let credential = link.join().await?;
             tokio::select! {
@@ -104,9 +139,15 @@ impl Simulated {
 /// About the size of those of a plain cluster.
 fn facts() -> v1::ClusterFacts {
     let kinds = || (0..3).map(|kind| format!("SimulatedKind{kind}")).collect();
-    let apis = (0..22).map(|group| v1::ServedApi { group_version: format!("group{group}.k8s.io/v1"), kinds: kinds() });
-    let amounts =
-        || [("cpu", "48"), ("memory", "192Gi"), ("pods", "330")].map(|(name, it)| (name.into(), it.into())).into();
+    let apis = (0..22).map(|group| v1::ServedApi {
+        group_version: format!("group{group}.k8s.io/v1"),
+        kinds: kinds(),
+    });
+    let amounts = || {
+        [("cpu", "48"), ("memory", "192Gi"), ("pods", "330")]
+            .map(|(name, it)| (name.into(), it.into()))
+            .into()
+    };
     v1::ClusterFacts {
         kubernetes_version: "simulated".into(),
         claims: [("region".into(), "simulated".into())].into(),
@@ -124,9 +165,22 @@ fn facts() -> v1::ClusterFacts {
 
 impl State {
     fn take(&self, key: WorkKey, directive: v1::Directive, objects: Vec<ObjectId>) {
-        let v1::Directive { workspace, name, sequence, digest, revision, tombstone, .. } = directive;
+        let v1::Directive {
+            workspace,
+            name,
+            sequence,
+            digest,
+            revision,
+            tombstone,
+            ..
+        } = directive;
         let state = AssignmentState::Healthy.to_string();
-        let object = |ObjectId { group, kind, namespace, name }| v1::ObjectStatus {
+        let object = |ObjectId {
+                          group,
+                          kind,
+                          namespace,
+                          name,
+                      }| v1::ObjectStatus {
             group,
             kind,
             namespace,
@@ -143,56 +197,104 @@ impl State {
             state,
             ..Default::default()
         };
-        self.reports.set_work(&key, &key.report(sequence, status, tombstone.is_some()));
-        self.works
-            .lock()
-            .insert(key, Held { work: v1::HeldWork { workspace, name, sequence, digest, revision }, objects });
+        self.reports
+            .set_work(&key, &key.report(sequence, status, tombstone.is_some()));
+        self.works.lock().insert(
+            key,
+            Held {
+                work: v1::HeldWork {
+                    workspace,
+                    name,
+                    sequence,
+                    digest,
+                    revision,
+                },
+                objects,
+            },
+        );
     }
 }
 
 impl Duties for State {
     fn held(&self) -> Vec<v1::HeldWork> {
-        self.works.lock().values().map(|held| held.work.clone()).collect()
+        self.works
+            .lock()
+            .values()
+            .map(|held| held.work.clone())
+            .collect()
     }
 
     fn announce(&self, directives: Vec<v1::Directive>, is_first: bool) {
         let mut incoming = self.incoming.lock();
         incoming.retain(|_, _| !is_first);
         for directive in directives {
-            let Some(key) = WorkKey::parse(&directive.workspace, &directive.name) else { continue };
+            let Some(key) = WorkKey::parse(&directive.workspace, &directive.name) else {
+                continue;
+            };
             let same = self
                 .works
                 .lock()
                 .get(&key)
                 .filter(|held| held.work.digest == directive.digest)
                 .map(|held| held.objects.clone());
-            let earlier = incoming.remove(&key).filter(|(earlier, _)| earlier.digest == directive.digest);
+            let earlier = incoming
+                .remove(&key)
+                .filter(|(earlier, _)| earlier.digest == directive.digest);
             match same.or(directive.tombstone.as_ref().map(|_| Vec::new())) {
                 Some(objects) => self.take(key, directive, objects),
-                None => drop(incoming.insert(key, (directive, earlier.map(|(_, bytes)| bytes).unwrap_or_default()))),
+                None => drop(incoming.insert(
+                    key,
+                    (
+                        directive,
+                        earlier.map(|(_, bytes)| bytes).unwrap_or_default(),
+                    ),
+                )),
             }
         }
     }
 
     fn receive(&self, chunk: v1::Chunk) {
         let whole = || {
-            let (key, mut incoming) = (WorkKey::parse(&chunk.workspace, &chunk.name)?, self.incoming.lock());
+            let (key, mut incoming) = (
+                WorkKey::parse(&chunk.workspace, &chunk.name)?,
+                self.incoming.lock(),
+            );
             if chunk.cancelled {
                 incoming.remove(&key);
             }
             incoming.get_mut(&key)?.1.extend_from_slice(&chunk.data);
             let (directive, bytes) = chunk.last.then(|| incoming.remove(&key))??;
-            let spec = Packed { digest: directive.digest.parse().ok()?, bytes: bytes.into() }.open().ok()?.spec?;
-            let id = |text: &String| ObjectId::of(&serde_json::from_str(text).ok()?, &spec.default_namespace).ok();
-            Some((key, directive, spec.manifests.iter().map(id).collect::<Option<_>>()?))
+            let spec = Packed {
+                digest: directive.digest.parse().ok()?,
+                bytes: bytes.into(),
+            }
+            .open()
+            .ok()?
+            .spec?;
+            let id = |text: &String| {
+                ObjectId::of(&serde_json::from_str(text).ok()?, &spec.default_namespace).ok()
+            };
+            Some((
+                key,
+                directive,
+                spec.manifests.iter().map(id).collect::<Option<_>>()?,
+            ))
         };
-        whole().into_iter().for_each(|(key, directive, objects)| self.take(key, directive, objects));
+        whole()
+            .into_iter()
+            .for_each(|(key, directive, objects)| self.take(key, directive, objects));
     }
 
     fn removals_recorded(&self, reports: &[v1::WorkReport]) {
         let mut works = self.works.lock();
-        for (key, report) in reports.iter().filter_map(|it| Some((WorkKey::parse(&it.workspace, &it.name)?, it))) {
-            if works.get(&key).is_some_and(|held| held.work.sequence == report.sequence) {
+        for (key, report) in reports
+            .iter()
+            .filter_map(|it| Some((WorkKey::parse(&it.workspace, &it.name)?, it)))
+        {
+            if works
+                .get(&key)
+                .is_some_and(|held| held.work.sequence == report.sequence)
+            {
                 works.remove(&key);
                 self.reports.forget(&key);
             }
@@ -205,11 +307,20 @@ impl Duties for State {
 
     /// Holds the stream open as an agent with nothing to export does.
     fn sync_services(&self, channel: Channel, session: u64) -> BoxFuture<'_, Infallible> {
-        let hello = v1::SyncServicesRequest { session, ..Default::default() };
-        let nothing = v1::SyncServicesRequest { complete: true, ..Default::default() };
+        let hello = v1::SyncServicesRequest {
+            session,
+            ..Default::default()
+        };
+        let nothing = v1::SyncServicesRequest {
+            complete: true,
+            ..Default::default()
+        };
         Box::pin(async move {
             let outbound = tokio_stream::iter([hello, nothing]).chain(tokio_stream::pending());
-            if let Ok(mut inbound) = AgentServiceClient::new(channel).sync_services(outbound).await {
+            if let Ok(mut inbound) = AgentServiceClient::new(channel)
+                .sync_services(outbound)
+                .await
+            {
                 while let Ok(Some(_)) = inbound.get_mut().message().await {}
             }
             std::future::pending().await

@@ -11,10 +11,18 @@ pub(crate) struct WorkKey {
 
 impl WorkKey {
     pub(crate) fn parse(workspace: &str, name: &str) -> Option<Self> {
-        Some(Self { workspace: Name::label(workspace).ok()?, name: Name::subdomain(name).ok()? })
+        Some(Self {
+            workspace: Name::label(workspace).ok()?,
+            name: Name::subdomain(name).ok()?,
+        })
     }
 
-    pub(crate) fn report(&self, sequence: u64, status: AssignmentStatus, removed: bool) -> WorkReport {
+    pub(crate) fn report(
+        &self,
+        sequence: u64,
+        status: AssignmentStatus,
+        removed: bool,
+    ) -> WorkReport {
         WorkReport {
             workspace: self.workspace.to_string(),
             name: self.name.to_string(),

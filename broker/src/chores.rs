@@ -16,7 +16,8 @@ use crate::{
     fleet::{timers, tokens},
 };
 
-pub(crate) const STALE_FILES: &str = "cannot bring ca.crt and admin.yaml up to date, and will try again";
+pub(crate) const STALE_FILES: &str =
+    "cannot bring ca.crt and admin.yaml up to date, and will try again";
 const TICK: Duration = Duration::from_millis(250);
 
 /// Keeps the health service and the files in the data folder in step. It never waits for the store.
@@ -34,7 +35,14 @@ pub(crate) async fn publish(
         let (fleet, is_ready) = (broker.ledger.fleet(), monitor.is_ready());
         if std::mem::replace(&mut was_ready, is_ready) != is_ready {
             health
-                .set_service_status("", if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
+                .set_service_status(
+                    "",
+                    if is_ready {
+                        ServingStatus::Serving
+                    } else {
+                        ServingStatus::NotServing
+                    },
+                )
                 .await;
         }
         let is_beat = Time::now().since(marked) >= HEARTBEAT;
@@ -45,7 +53,9 @@ pub(crate) async fn publish(
         let is_new = std::mem::replace(&mut generation, fleet.authority.generation()) != generation;
         if is_new || is_stale && is_beat {
             let written = dir.publish(&fleet, addresses);
-            is_stale = written.inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}")).is_err();
+            is_stale = written
+                .inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}"))
+                .is_err();
         }
         drop(fleet);
         sleep(TICK).await;
@@ -58,7 +68,11 @@ pub(crate) async fn keep_time(broker: &Broker) -> Infallible {
         sleep(TICK * 2).await;
         let fleet = broker.ledger.fleet();
         let stopwatch = broker.ledger.stopwatch.lock().clone();
-        let due = if broker.lease.is_senior(&fleet) { fleet.due(&stopwatch) } else { Vec::new() };
+        let due = if broker.lease.is_senior(&fleet) {
+            fleet.due(&stopwatch)
+        } else {
+            Vec::new()
+        };
         drop(fleet);
         if !due.is_empty() {
             drop(broker.ledger.chore(move |tx| timers::tick(tx, &due)).await);
@@ -71,7 +85,12 @@ pub(crate) async fn probe_store(broker: &Broker, monitor: &Monitor) -> Infallibl
     loop {
         sleep(Duration::from_secs(1)).await;
         if monitor.blocker("store").is_some() {
-            drop(broker.ledger.chore(|tx| tx.put_authority((*tx.authority).clone())).await);
+            drop(
+                broker
+                    .ledger
+                    .chore(|tx| tx.put_authority((*tx.authority).clone()))
+                    .await,
+            );
         }
     }
 }

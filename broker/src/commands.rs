@@ -50,32 +50,52 @@ fn amend(
 
 fn convert_key(path: &Path) -> Result<(), StartError> {
     let convert = |content: &[u8]| {
-        Cipher::convert_key_file(content).map_err(|cause| StartError::Key { path: path.into(), cause })
+        Cipher::convert_key_file(content).map_err(|cause| StartError::Key {
+            path: path.into(),
+            cause,
+        })
     };
     if path.as_os_str() == "-" {
         let mut content = Vec::new();
         io::stdin().read_to_end(&mut content).map_err(at(path))?;
-        return io::stdout().write_all(convert(&content)?.as_bytes()).map_err(at(path));
+        return io::stdout()
+            .write_all(convert(&content)?.as_bytes())
+            .map_err(at(path));
     }
     let resolved = links::resolve(path).map_err(at(path))?;
-    let mut file = links::open_unfollowed(&resolved, OpenOptions::new().read(true)).map_err(at(path))?;
+    let mut file =
+        links::open_unfollowed(&resolved, OpenOptions::new().read(true)).map_err(at(path))?;
     let mut content = Vec::new();
     file.read_to_end(&mut content).map_err(at(path))?;
     // Root may run this on a file that the broker's own user must go on reading.
     let before = file.metadata().map_err(at(path))?;
-    let owner = Owner { user: before.uid(), group: before.gid() };
-    files::replace_for(owner, &resolved, convert(&content)?.as_bytes(), before.mode() & 0o777).map_err(at(path))?;
+    let owner = Owner {
+        user: before.uid(),
+        group: before.gid(),
+    };
+    files::replace_for(
+        owner,
+        &resolved,
+        convert(&content)?.as_bytes(),
+        before.mode() & 0o777,
+    )
+    .map_err(at(path))?;
     tracing::info!("{} now holds the same key in base64", path.display());
     Ok(())
 }
 
 /// For an image that has no shell to read the file with.
 fn show_admin(folder: &Path) -> Result<(), StartError> {
-    folder.metadata().map_err(|cause| StartError::Folder { path: folder.into(), cause })?;
+    folder.metadata().map_err(|cause| StartError::Folder {
+        path: folder.into(),
+        cause,
+    })?;
     let path = folder.join(ADMIN_CONFIG);
     match Folder::visit(folder)?.read(ADMIN_CONFIG) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(StartError::NoAdmin(path)),
-        content => content.and_then(|content| io::stdout().write_all(&content)).map_err(at(&path)),
+        content => content
+            .and_then(|content| io::stdout().write_all(&content))
+            .map_err(at(&path)),
     }
 }
 
@@ -84,13 +104,25 @@ fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
     file.rewind().map_err(|_| RestoreError::Pipe)?;
     let folder = Folder::visit(storage.dir())?;
     let cipher = data_dir::read_key(&folder, storage)?;
-    let BackupSummary { records, bundles, events, .. } = backup::verify(&mut file, &cipher)?;
+    let BackupSummary {
+        records,
+        bundles,
+        events,
+        ..
+    } = backup::verify(&mut file, &cipher)?;
     file.rewind().map_err(RestoreError::Read)?;
     let dir = DataDir::lock_for_command(folder, storage)?;
-    backup::load(file, &Store::new(dir.open_database(storage, ALL_EVENTS)?, cipher))?;
+    backup::load(
+        file,
+        &Store::new(dir.open_database(storage, ALL_EVENTS)?, cipher),
+    )?;
     let finish = |tx: &mut Tx| {
         rewinds::after_restore(tx);
-        if dir.admin_token(tx).is_some() { Ok(()) } else { dir.replace_admin(tx) }
+        if dir.admin_token(tx).is_some() {
+            Ok(())
+        } else {
+            dir.replace_admin(tx)
+        }
     };
     amend(&dir, storage, &[], finish).inspect_err(|_| {
         tracing::error!(

@@ -23,17 +23,29 @@ pub(crate) struct Folder {
 impl Folder {
     /// For the broker, whose files are its own user's.
     pub(crate) fn own(path: &Path) -> Self {
-        Self { path: path.into(), owner: None }
+        Self {
+            path: path.into(),
+            owner: None,
+        }
     }
 
     /// For a command that acts in the broker's place. The folder need not exist.
     pub(crate) fn visit(path: &Path) -> Result<Self, StartError> {
-        let failed = |cause| StartError::Folder { path: path.into(), cause };
+        let failed = |cause| StartError::Folder {
+            path: path.into(),
+            cause,
+        };
         links::check(path).map_err(failed)?;
         match path.metadata() {
             Ok(found) if geteuid().is_root() && found.uid() != 0 => {
-                let owner = Owner { user: found.uid(), group: found.gid() };
-                Ok(Self { path: path.canonicalize().map_err(failed)?, owner: Some(owner) })
+                let owner = Owner {
+                    user: found.uid(),
+                    group: found.gid(),
+                };
+                Ok(Self {
+                    path: path.canonicalize().map_err(failed)?,
+                    owner: Some(owner),
+                })
             }
             // Whatever is wrong with it shows when it is used.
             _ => Ok(Self::own(path)),
@@ -57,7 +69,8 @@ impl Folder {
             return fs::read(self.file(name));
         }
         let mut content = Vec::new();
-        links::open_plain(&self.file(name), OpenOptions::new().read(true))?.read_to_end(&mut content)?;
+        links::open_plain(&self.file(name), OpenOptions::new().read(true))?
+            .read_to_end(&mut content)?;
         Ok(content)
     }
 
@@ -82,7 +95,9 @@ impl Folder {
 
     /// Gives the folder's owner a file that root left there, if there is one.
     pub(crate) fn hand_over(&self, name: &str) -> Result<(), StartError> {
-        let Some(owner) = self.owner else { return Ok(()) };
+        let Some(owner) = self.owner else {
+            return Ok(());
+        };
         match open_for(owner, &self.file(name), OpenOptions::new().read(true)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.at(name)(error)),
             _ => Ok(()),

@@ -29,7 +29,10 @@ pub(crate) struct Lease {
 impl Lease {
     /// Ids sort by age.
     pub(crate) fn new(address: &Address) -> Self {
-        Self { id: format!("{:016x}-{}", Time::now().0, hex::encode(random::<4>())), address: address.to_string() }
+        Self {
+            id: format!("{:016x}-{}", Time::now().0, hex::encode(random::<4>())),
+            address: address.to_string(),
+        }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -38,7 +41,11 @@ impl Lease {
 
     /// The oldest broker does the chores that any could do.
     pub(crate) fn is_senior(&self, fleet: &Fleet) -> bool {
-        fleet.brokers.keys().next().is_none_or(|oldest| *oldest == self.id)
+        fleet
+            .brokers
+            .keys()
+            .next()
+            .is_none_or(|oldest| *oldest == self.id)
     }
 
     /// Returns whether it was still held.
@@ -60,7 +67,9 @@ pub(crate) async fn keep(broker: &Broker) -> Infallible {
             Ok(true) => {}
             Ok(false) => {
                 tracing::warn!("this broker's lease had lapsed, so its agents must connect again");
-                broker.sessions.end_all("the broker's lease on the store had lapsed");
+                broker
+                    .sessions
+                    .end_all("the broker's lease on the store had lapsed");
             }
             Err(_) => {
                 seen.clear();
@@ -68,14 +77,29 @@ pub(crate) async fn keep(broker: &Broker) -> Infallible {
             }
         }
         let fleet = broker.ledger.fleet();
-        seen.retain(|id, (renewed, _)| fleet.brokers.get(id).is_some_and(|lease| lease.renewed == *renewed));
+        seen.retain(|id, (renewed, _)| {
+            fleet
+                .brokers
+                .get(id)
+                .is_some_and(|lease| lease.renewed == *renewed)
+        });
         for (id, lease) in &fleet.brokers {
-            let (renewed, missed) =
-                *seen.entry(id.clone()).and_modify(|(_, missed)| *missed += 1).or_insert((lease.renewed, 0));
+            let (renewed, missed) = *seen
+                .entry(id.clone())
+                .and_modify(|(_, missed)| *missed += 1)
+                .or_insert((lease.renewed, 0));
             if missed >= MISSED_RENEWALS {
-                tracing::warn!(address = lease.address, "another broker has stopped renewing its lease");
+                tracing::warn!(
+                    address = lease.address,
+                    "another broker has stopped renewing its lease"
+                );
                 let id = id.clone();
-                drop(broker.ledger.chore(move |tx| brokers::end(tx, &id, Some(renewed))).await);
+                drop(
+                    broker
+                        .ledger
+                        .chore(move |tx| brokers::end(tx, &id, Some(renewed)))
+                        .await,
+                );
             }
         }
     }
@@ -92,8 +116,12 @@ pub(crate) async fn hand_over(broker: &Broker, within: Duration) {
         sleep_until(start + pause * turn).await;
         session.end(Status::unavailable("the broker is stopping"));
     }
-    let is_awaited =
-        |fleet: &Fleet| fleet.clusters.values().any(|it| it.link.connected && it.link.broker == broker.lease.id);
+    let is_awaited = |fleet: &Fleet| {
+        fleet
+            .clusters
+            .values()
+            .any(|it| it.link.connected && it.link.broker == broker.lease.id)
+    };
     let arrival = async {
         while is_awaited(&broker.ledger.fleet()) {
             sleep(Duration::from_millis(50)).await;
@@ -106,6 +134,12 @@ pub(crate) async fn hand_over(broker: &Broker, within: Duration) {
 pub(crate) async fn release(broker: &Broker) {
     let id = broker.lease.id.clone();
     if !id.is_empty() {
-        drop(timeout(RENEW_EVERY, broker.ledger.chore(move |tx| brokers::end(tx, &id, None))).await);
+        drop(
+            timeout(
+                RENEW_EVERY,
+                broker.ledger.chore(move |tx| brokers::end(tx, &id, None)),
+            )
+            .await,
+        );
     }
 }

@@ -75,15 +75,24 @@ enum StartError {
     #[error("the store's encryption key {} is missing; put it back, or name it with --encryption-key-file", .0.display())]
     KeyMissing(PathBuf),
     #[error("{}: {cause}", path.display())]
-    Key { path: PathBuf, cause: store::KeyError },
+    Key {
+        path: PathBuf,
+        cause: store::KeyError,
+    },
     #[error(
         "{file}: {cause}. If a store or a backup was written with this file, keep the key and run \
          `towline-broker convert-key {file:?}`; for a new store, `head -c 32 /dev/urandom | base64` makes one",
         file = path.display().to_string()
     )]
-    KeyToConvert { path: PathBuf, cause: store::KeyError },
+    KeyToConvert {
+        path: PathBuf,
+        cause: store::KeyError,
+    },
     #[error("cannot listen on {address}: {cause}; --listen chooses another address")]
-    Listen { address: SocketAddr, cause: io::Error },
+    Listen {
+        address: SocketAddr,
+        cause: io::Error,
+    },
     #[error(transparent)]
     Store(#[from] store::StoreError),
     #[error(transparent)]
@@ -109,5 +118,9 @@ pub fn main() -> ExitCode {
         return options.telemetry.run_once(|| commands::run(command));
     }
     let serve = async |monitor, stop| start::serve(&options, monitor, stop).await;
-    options.telemetry.clone().draining(options.drain).run(tokio::runtime::Builder::new_multi_thread(), serve)
+    options
+        .telemetry
+        .clone()
+        .draining(options.drain)
+        .run(tokio::runtime::Builder::new_multi_thread(), serve)
 }

@@ -36,7 +36,9 @@ pub(crate) fn check(path: &Path) -> io::Result<()> {
     }
     let mut pending = vec![path::absolute(path)?];
     for _ in 0..=MOST_LINKS {
-        let Some(path) = pending.pop() else { return Ok(()) };
+        let Some(path) = pending.pop() else {
+            return Ok(());
+        };
         // With a trailing slash, a link would be followed.
         let path: PathBuf = path.components().collect();
         for step in path.ancestors().filter(|step| step.is_symlink()) {
@@ -52,9 +54,16 @@ pub(crate) fn check(path: &Path) -> io::Result<()> {
 
 /// Opens what is at `path` itself. A pipe there does not block it.
 pub(crate) fn open_unfollowed(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).map_err(|error| {
-        if error.raw_os_error() == Some(libc::ELOOP) { io::Error::other(LinkError::NotPlain) } else { error }
-    })
+    options
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)
+        .map_err(|error| {
+            if error.raw_os_error() == Some(libc::ELOOP) {
+                io::Error::other(LinkError::NotPlain)
+            } else {
+                error
+            }
+        })
 }
 
 /// Opens an ordinary file whose only name is `path`.
@@ -64,7 +73,11 @@ pub(crate) fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<F
     // Counted by the name, because a hard link that is removed after the opening also leaves a count of one.
     let named = path.symlink_metadata()?;
     let is_same = named.dev() == opened.dev() && named.ino() == opened.ino();
-    if is_same && named.is_file() && named.nlink() == 1 { Ok(file) } else { Err(io::Error::other(LinkError::NotPlain)) }
+    if is_same && named.is_file() && named.nlink() == 1 {
+        Ok(file)
+    } else {
+        Err(io::Error::other(LinkError::NotPlain))
+    }
 }
 
 #[cfg(test)]
@@ -79,7 +92,8 @@ mod tests {
     fn only_a_file_with_one_name_is_plain() -> io::Result<()> {
         let folder = Folder::new("links").unwrap();
         let path = |name| folder.path().join(name);
-        let is_plain = |name| open_plain(&path(name), OpenOptions::new().create(true).append(true)).is_ok();
+        let is_plain =
+            |name| open_plain(&path(name), OpenOptions::new().create(true).append(true)).is_ok();
         assert!(is_plain("file"));
         symlink(path("file"), path("soft"))?;
         symlink(path("absent"), path("dangling"))?;
@@ -95,7 +109,10 @@ mod tests {
         let path = |name| folder.path().join(name);
         fs::create_dir_all(path("private/data"))?;
         symlink("private/data", path("data"))?;
-        assert_eq!(resolve(&path("data/"))?, path("private/data").canonicalize()?);
+        assert_eq!(
+            resolve(&path("data/"))?,
+            path("private/data").canonicalize()?
+        );
         symlink("loop", path("loop"))?;
         assert!(resolve(&path("loop")).is_err());
         Ok(())

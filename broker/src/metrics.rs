@@ -23,10 +23,19 @@ impl Metrics {
     pub(crate) fn new(monitor: &Monitor) -> Self {
         let counter = |name, help| monitor.metric(name, help, Counter::default());
         let counter_by = |name, help| monitor.metric(name, help, CounterBy::default());
-        let seconds =
-            |name, help, first| monitor.metric(name, help, Histogram::new(exponential_buckets(first, 2.0, 15)));
+        let seconds = |name, help, first| {
+            monitor.metric(
+                name,
+                help,
+                Histogram::new(exponential_buckets(first, 2.0, 15)),
+            )
+        };
         Self {
-            commit_seconds: seconds("store_commit_seconds", "Time to make a group of changes durable", 0.0005),
+            commit_seconds: seconds(
+                "store_commit_seconds",
+                "Time to make a group of changes durable",
+                0.0005,
+            ),
             store_failures: counter("store_failures", "Reads and commits that the store failed"),
             delivery_seconds: seconds(
                 "delivery_seconds",
@@ -36,7 +45,10 @@ impl Metrics {
             sessions: counter("sessions_opened", "Agent sessions opened"),
             sessions_ended: counter_by("sessions_ended", "Agent sessions that ended, by reason"),
             bundles_sent: counter("bundles_sent", "Bundles sent whole to an agent"),
-            refusals: counter_by("guard_refusals", "Connections and requests that a guard refused"),
+            refusals: counter_by(
+                "guard_refusals",
+                "Connections and requests that a guard refused",
+            ),
         }
     }
 
@@ -53,7 +65,9 @@ impl Metrics {
     }
 
     pub(crate) fn session_ended(&self, reason: &'static str) {
-        self.sessions_ended.get_or_create(&[("reason", reason)]).inc();
+        self.sessions_ended
+            .get_or_create(&[("reason", reason)])
+            .inc();
     }
 
     pub(crate) fn refused(&self, guard: &'static str) {

@@ -16,7 +16,12 @@ use towline_common::{
 
 /// Holds what should run on which Kubernetes clusters, and serves it to their agents.
 #[derive(Parser)]
-#[command(name = "towline-broker", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(
+    name = "towline-broker",
+    version,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true
+)]
 pub(crate) struct Options {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
@@ -27,7 +32,12 @@ pub(crate) struct Options {
     #[arg(long, env = "TOWLINE_LISTEN", default_value = "127.0.0.1:7443", value_name = "IP:PORT", value_parser = parse_listen)]
     pub(crate) listen: SocketAddr,
     /// An address at which others reach the broker. The first goes into join tokens [default: --listen]
-    #[arg(long, env = "TOWLINE_ADVERTISE", value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOWLINE_ADVERTISE",
+        value_name = "HOST:PORT",
+        value_delimiter = ','
+    )]
     pub(crate) advertise: Vec<Address>,
     /// Where other brokers of the same database reach this one. A bare IP takes the port of --listen [default: --listen]
     #[arg(long, env = "TOWLINE_PEER_ADDRESS", value_name = "HOST:PORT", value_parser = peer_address)]
@@ -119,7 +129,12 @@ pub(crate) struct Storage {
     #[arg(long, env = "TOWLINE_ENCRYPTION_KEY_FILE", value_name = "FILE")]
     pub(crate) encryption_key_file: Option<PathBuf>,
     /// Keep the store in this PostgreSQL database, which several brokers can share [default: SQLite, in DIR]
-    #[arg(long, env = "TOWLINE_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "TOWLINE_DATABASE_URL",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     pub(crate) database_url: Option<String>,
 }
 
@@ -144,7 +159,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         storage: Storage,
         /// The broker's addresses, for DIR/admin.yaml [default: those that it has]
-        #[arg(long, env = "TOWLINE_ADVERTISE", value_name = "HOST:PORT", value_delimiter = ',')]
+        #[arg(
+            long,
+            env = "TOWLINE_ADVERTISE",
+            value_name = "HOST:PORT",
+            value_delimiter = ','
+        )]
         advertise: Vec<Address>,
     },
     /// Rewrite a key file of 32 raw bytes or 64 hex digits in base64. The key stays the same, and opens the same store
@@ -162,7 +182,13 @@ pub(crate) enum Command {
 
 /// Certificates count in whole seconds, and a renewal needs a few of them.
 fn lifetime(text: &str) -> Result<Duration, String> {
-    parse_duration(text).and_then(|ttl| if ttl.as_secs() < 5 { Err("it must be at least 5s".into()) } else { Ok(ttl) })
+    parse_duration(text).and_then(|ttl| {
+        if ttl.as_secs() < 5 {
+            Err("it must be at least 5s".into())
+        } else {
+            Ok(ttl)
+        }
+    })
 }
 
 #[derive(Clone)]
@@ -172,5 +198,7 @@ pub(crate) enum PeerAddress {
 }
 
 fn peer_address(text: &str) -> Result<PeerAddress, String> {
-    text.parse().map(PeerAddress::Ip).or_else(|_| text.parse().map(PeerAddress::Whole))
+    text.parse()
+        .map(PeerAddress::Ip)
+        .or_else(|_| text.parse().map(PeerAddress::Whole))
 }

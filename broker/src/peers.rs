@@ -29,31 +29,54 @@ impl Broker {
             return Route::Here(session);
         }
         let fleet = self.ledger.fleet();
-        let holder =
-            fleet.clusters.get(host).filter(|cluster| cluster.link.connected).map(|cluster| &cluster.link.broker);
-        self.peers(&fleet).into_iter().find(|peer| Some(peer) == holder).map_or(Route::Offline, Route::There)
+        let holder = fleet
+            .clusters
+            .get(host)
+            .filter(|cluster| cluster.link.connected)
+            .map(|cluster| &cluster.link.broker);
+        self.peers(&fleet)
+            .into_iter()
+            .find(|peer| Some(peer) == holder)
+            .map_or(Route::Offline, Route::There)
     }
 
     /// The ids of the other brokers whose lease has not lapsed.
     pub(crate) fn peers(&self, fleet: &Fleet) -> Vec<String> {
         let own = self.lease.id();
-        fleet.brokers.keys().filter(|id| *id != own).cloned().collect()
+        fleet
+            .brokers
+            .keys()
+            .filter(|id| *id != own)
+            .cloned()
+            .collect()
     }
 
     /// Opens a new connection, which does not reconnect by itself.
     pub(crate) async fn dial_peer(&self, id: &str) -> Result<Channel, Status> {
         let fleet = self.ledger.fleet();
         let dial = async || {
-            let address: Address = fleet.brokers.get(id).ok_or("its lease has lapsed")?.address.parse()?;
-            let (certificate, key) = fleet.authority.issue_peer(Time::now()).map_err(|error| error.to_string())?;
+            let address: Address = fleet
+                .brokers
+                .get(id)
+                .ok_or("its lease has lapsed")?
+                .address
+                .parse()?;
+            let (certificate, key) = fleet
+                .authority
+                .issue_peer(Time::now())
+                .map_err(|error| error.to_string())?;
             let dialer = Trust::bundle(&fleet.authority.bundle())
                 .and_then(|trust| Dialer::new(trust, Some((&certificate, &key))))
                 .map_err(|error| error.to_string())?;
             let dialled = dialer.dial_any(&[address]).await;
-            dialled.map(|(_, channel)| channel).map_err(|error| error.to_string())
+            dialled
+                .map(|(_, channel)| channel)
+                .map_err(|error| error.to_string())
         };
         dial().await.map_err(|problem: String| {
-            Status::unavailable(format!("another broker does not answer at its --peer-address: {problem}"))
+            Status::unavailable(format!(
+                "another broker does not answer at its --peer-address: {problem}"
+            ))
         })
     }
 }

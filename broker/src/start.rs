@@ -41,16 +41,25 @@ fn peer_address(options: &Options, listening: SocketAddr) -> Address {
         Some(PeerAddress::Ip(ip)) => SocketAddr::new(ip, listening.port()).into(),
         None => {
             if listening.ip().is_unspecified() {
-                tracing::warn!("brokers on other machines cannot reach this one; set --peer-address");
+                tracing::warn!(
+                    "brokers on other machines cannot reach this one; set --peer-address"
+                );
             }
             local_address(listening)
         }
     }
 }
 
-pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: CancellationToken) -> Result<(), StartError> {
+pub(crate) async fn serve(
+    options: &Options,
+    monitor: Monitor,
+    closing: CancellationToken,
+) -> Result<(), StartError> {
     let dir = DataDir::lock(Folder::own(options.storage.dir()))?;
-    let cannot_listen = |cause| StartError::Listen { address: options.listen, cause };
+    let cannot_listen = |cause| StartError::Listen {
+        address: options.listen,
+        cause,
+    };
     let listener = port::bind(options.listen).map_err(cannot_listen)?;
     let listening = listener.local_addr().map_err(cannot_listen)?;
     if listening.ip().is_unspecified() && options.advertise.is_empty() {
@@ -58,7 +67,11 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
             "join tokens will name this machine's loopback address; set --advertise to the address that agents dial"
         );
     }
-    let lease = options.storage.database_url.is_some().then(|| Lease::new(&peer_address(options, listening)));
+    let lease = options
+        .storage
+        .database_url
+        .is_some()
+        .then(|| Lease::new(&peer_address(options, listening)));
     let (store, fleet) = dir.open(&options.storage, options.kept_events, |tx| {
         match &lease {
             None => brokers::start_alone(tx, dir.last_served()),
@@ -70,12 +83,24 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
         Ok(())
     })?;
     let mut addresses = vec![local_address(listening)];
-    addresses.extend(options.advertise.iter().filter(|address| **address != local_address(listening)).cloned());
+    addresses.extend(
+        options
+            .advertise
+            .iter()
+            .filter(|address| **address != local_address(listening))
+            .cloned(),
+    );
     // The broker itself needs neither file, and people edit one of them.
-    let is_stale =
-        dir.publish(&fleet, &addresses).inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}")).is_err();
+    let is_stale = dir
+        .publish(&fleet, &addresses)
+        .inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}"))
+        .is_err();
 
-    let fallback_ca = Arc::new(FallbackCa::derive(store.cipher(), &fleet.authority.broker_id, Time::now())?);
+    let fallback_ca = Arc::new(FallbackCa::derive(
+        store.cipher(),
+        &fleet.authority.broker_id,
+        Time::now(),
+    )?);
     let store = Arc::new(store);
     let (ledger, writer) = Ledger::new(store.clone(), fleet);
     monitor.collector(Census(ledger.clone()));
@@ -105,7 +130,12 @@ pub(crate) async fn serve(options: &Options, monitor: Monitor, closing: Cancella
 
     let own_cluster = async {
         if options.own_cluster.self_manage {
-            self_manage::run(broker.clone(), options.own_cluster.clone(), addresses[0].clone()).await;
+            self_manage::run(
+                broker.clone(),
+                options.own_cluster.clone(),
+                addresses[0].clone(),
+            )
+            .await;
         }
     };
     let leave = async {
@@ -138,18 +168,31 @@ fn spawn_writer(
     monitor: &Monitor,
 ) -> Result<oneshot::Receiver<Result<(), StoreError>>, StartError> {
     let (written, ended) = oneshot::channel();
-    let (bundles, sessions, metrics, monitor) =
-        (broker.bundles.clone(), broker.sessions.clone(), broker.metrics.clone(), monitor.clone());
+    let (bundles, sessions, metrics, monitor) = (
+        broker.bundles.clone(),
+        broker.sessions.clone(),
+        broker.metrics.clone(),
+        monitor.clone(),
+    );
     let write = move || {
-        drop(written.send(writer.run(&monitor, &metrics, |fleet, changes| match changes {
-            Some(changes) => {
-                changes.bundles.values().flatten().for_each(|bundle| bundles.remember(bundle));
-                sessions.announce(fleet, changes);
-            }
-            None => sessions.end_all("the broker has read its store again"),
-        })));
+        drop(written.send(
+            writer.run(&monitor, &metrics, |fleet, changes| match changes {
+                Some(changes) => {
+                    changes
+                        .bundles
+                        .values()
+                        .flatten()
+                        .for_each(|bundle| bundles.remember(bundle));
+                    sessions.announce(fleet, changes);
+                }
+                None => sessions.end_all("the broker has read its store again"),
+            }),
+        ));
     };
-    std::thread::Builder::new().name("ledger".into()).spawn(write).map_err(StartError::internal)?;
+    std::thread::Builder::new()
+        .name("ledger".into())
+        .spawn(write)
+        .map_err(StartError::internal)?;
     Ok(ended)
 }
 
@@ -160,7 +203,10 @@ fn open_port(
     health: &HealthReporter,
     closing: &CancellationToken,
 ) -> Result<Port, StartError> {
-    let files = options.tls_cert_file.clone().zip(options.tls_key_file.clone());
+    let files = options
+        .tls_cert_file
+        .clone()
+        .zip(options.tls_key_file.clone());
     let serving = Serving {
         ledger: broker.ledger.clone(),
         fallback_ca: broker.fallback_ca.clone(),

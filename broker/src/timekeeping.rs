@@ -27,12 +27,24 @@ impl Renewals {
     /// Whether some cluster counts as connected through a broker that has stopped renewing. One without agents, such as
     /// one that crashes as it starts, hides nothing.
     fn hide_a_cluster(&mut self, fleet: &Fleet, now: Instant) -> bool {
-        self.0.retain(|id, (renewed, _)| fleet.brokers.get(id).is_some_and(|lease| lease.renewed == *renewed));
+        self.0.retain(|id, (renewed, _)| {
+            fleet
+                .brokers
+                .get(id)
+                .is_some_and(|lease| lease.renewed == *renewed)
+        });
         for (id, lease) in &fleet.brokers {
             self.0.entry(id.clone()).or_insert((lease.renewed, now));
         }
-        let serves = |id: &String| fleet.clusters.values().any(|it| it.link.connected && it.link.broker == *id);
-        self.0.iter().any(|(id, (_, seen))| now - *seen > STALE_LEASE && serves(id))
+        let serves = |id: &String| {
+            fleet
+                .clusters
+                .values()
+                .any(|it| it.link.connected && it.link.broker == *id)
+        };
+        self.0
+            .iter()
+            .any(|(id, (_, seen))| now - *seen > STALE_LEASE && serves(id))
     }
 }
 
@@ -45,8 +57,9 @@ pub(crate) async fn run(ledger: &Ledger, monitor: &Monitor) -> Infallible {
         let fleet = ledger.fleet();
         let now = Instant::now();
         let passed = now - std::mem::replace(&mut last_tick, now);
-        let cannot_record =
-            renewals.hide_a_cluster(&fleet, now) || ledger.busy_for() > STALL || monitor.blocker("store").is_some();
+        let cannot_record = renewals.hide_a_cluster(&fleet, now)
+            || ledger.busy_for() > STALL
+            || monitor.blocker("store").is_some();
         let cannot_hear = passed > STALL || fleet.is_cut_off();
         let stopwatch = &mut *ledger.stopwatch.lock();
         if cannot_record || cannot_hear {

@@ -28,18 +28,29 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(context: &Context, workspace: Option<&str>) -> Result<Self, String> {
-        let addresses = context.brokers.iter().map(|text| text.parse()).collect::<Result<Vec<Address>, _>>()?;
+        let addresses = context
+            .brokers
+            .iter()
+            .map(|text| text.parse())
+            .collect::<Result<Vec<Address>, _>>()?;
         if addresses.is_empty() {
             return Err("it names no broker".into());
         }
         if context.token.is_empty() {
             return Err("it has no token".into());
         }
-        let dialer = Trust::bundle_or_system(&context.ca).and_then(|trust| Dialer::new(trust, None));
+        let dialer =
+            Trust::bundle_or_system(&context.ca).and_then(|trust| Dialer::new(trust, None));
         let dialer = dialer.map_err(|error| error.to_string())?;
         let bearer = Bearer::new(&context.token).ok_or("its token is malformed")?;
         let workspace = workspace.unwrap_or(&context.workspace).into();
-        Ok(Self { dialer, addresses, bearer, workspace, channel: RefCell::default() })
+        Ok(Self {
+            dialer,
+            addresses,
+            bearer,
+            workspace,
+            channel: RefCell::default(),
+        })
     }
 
     /// Empty leaves the choice to the broker, which takes the token's own.
@@ -49,14 +60,24 @@ impl Client {
 
     /// The workspace that calls reach with a token of the workspace `own`, which is empty for the broker's admin.
     pub(crate) fn workspace_or(&self, own: &str) -> String {
-        [self.workspace.as_str(), own].into_iter().find(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).into()
+        [self.workspace.as_str(), own]
+            .into_iter()
+            .find(|name| !name.is_empty())
+            .unwrap_or(DEFAULT_WORKSPACE)
+            .into()
     }
 
     pub(crate) async fn connect(&self) -> Result<Link> {
         let open = self.channel.borrow().clone();
         let channel = match open {
             Some(channel) => channel,
-            None => self.dialer.dial_any(&self.addresses).await.map_err(not_connected)?.1,
+            None => {
+                self.dialer
+                    .dial_any(&self.addresses)
+                    .await
+                    .map_err(not_connected)?
+                    .1
+            }
         };
         self.channel.replace(Some(channel.clone()));
         Ok(self.bearer.clone().on(channel))
@@ -66,7 +87,10 @@ impl Client {
         self.channel.take();
     }
 
-    pub(crate) async fn call<R>(&self, call: impl AsyncFnOnce(Link) -> Result<Response<R>, Status>) -> Result<R> {
+    pub(crate) async fn call<R>(
+        &self,
+        call: impl AsyncFnOnce(Link) -> Result<Response<R>, Status>,
+    ) -> Result<R> {
         self.call_within(DEADLINE, call).await
     }
 
@@ -78,18 +102,27 @@ impl Client {
         let link = self.connect().await?;
         let late = || {
             let advice = "if this was a change, see `towline events` before you repeat it";
-            Status::deadline_exceeded(format!("the broker did not answer within {} s; {advice}", deadline.as_secs()))
+            Status::deadline_exceeded(format!(
+                "the broker did not answer within {} s; {advice}",
+                deadline.as_secs()
+            ))
         };
-        let answer = tokio::time::timeout(deadline, call(link)).await.unwrap_or_else(|_| Err(late()));
-        answer.map(Response::into_inner).map_err(Error::Broker).inspect_err(|error| {
-            if error.is_transient() {
-                self.disconnect();
-            }
-        })
+        let answer = tokio::time::timeout(deadline, call(link))
+            .await
+            .unwrap_or_else(|_| Err(late()));
+        answer
+            .map(Response::into_inner)
+            .map_err(Error::Broker)
+            .inspect_err(|error| {
+                if error.is_transient() {
+                    self.disconnect();
+                }
+            })
     }
 
     pub(crate) async fn info(&self) -> Result<v1::GetInfoResponse> {
-        self.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await).await
+        self.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await)
+            .await
     }
 
     pub(crate) async fn work(&self, name: &str, omit_manifests: bool) -> Result<v1::Work> {
@@ -102,8 +135,17 @@ impl Client {
     }
 
     async fn get_work(&self, name: &str, revision: u32, omit_manifests: bool) -> Result<v1::Work> {
-        let request = v1::GetWorkRequest { workspace: self.workspace(), name: name.into(), omit_manifests, revision };
-        let deadline = if omit_manifests { DEADLINE } else { LONG_DEADLINE };
+        let request = v1::GetWorkRequest {
+            workspace: self.workspace(),
+            name: name.into(),
+            omit_manifests,
+            revision,
+        };
+        let deadline = if omit_manifests {
+            DEADLINE
+        } else {
+            LONG_DEADLINE
+        };
         Ok(self
             .call_within(deadline, async |link| link.works().get_work(request).await)
             .await?
@@ -112,15 +154,29 @@ impl Client {
     }
 
     pub(crate) async fn cluster(&self, name: &str) -> Result<v1::Cluster> {
-        let request = v1::GetClusterRequest { workspace: self.workspace(), name: name.into() };
-        Ok(self.call(async |link| link.clusters().get_cluster(request).await).await?.cluster.unwrap_or_default())
+        let request = v1::GetClusterRequest {
+            workspace: self.workspace(),
+            name: name.into(),
+        };
+        Ok(self
+            .call(async |link| link.clusters().get_cluster(request).await)
+            .await?
+            .cluster
+            .unwrap_or_default())
     }
 
     pub(crate) async fn works(&self, selector: &str) -> Result<Vec<v1::Work>> {
         all_pages(async |page_token| {
             let (workspace, label_selector) = (self.workspace(), selector.into());
-            let request = v1::ListWorksRequest { workspace, label_selector, page_token, page_size: 0 };
-            let page = self.call(async |link| link.works().list_works(request).await).await?;
+            let request = v1::ListWorksRequest {
+                workspace,
+                label_selector,
+                page_token,
+                page_size: 0,
+            };
+            let page = self
+                .call(async |link| link.works().list_works(request).await)
+                .await?;
             Ok((page.works, page.next_page_token))
         })
         .await
@@ -129,18 +185,34 @@ impl Client {
     pub(crate) async fn clusters(&self, selector: &str) -> Result<Vec<v1::Cluster>> {
         all_pages(async |page_token| {
             let (workspace, label_selector) = (self.workspace(), selector.into());
-            let request = v1::ListClustersRequest { workspace, label_selector, page_token, page_size: 0 };
-            let page = self.call(async |link| link.clusters().list_clusters(request).await).await?;
+            let request = v1::ListClustersRequest {
+                workspace,
+                label_selector,
+                page_token,
+                page_size: 0,
+            };
+            let page = self
+                .call(async |link| link.clusters().list_clusters(request).await)
+                .await?;
             Ok((page.clusters, page.next_page_token))
         })
         .await
     }
 
     /// The workspace and the pages are filled in.
-    pub(crate) async fn assignments(&self, request: v1::ListAssignmentsRequest) -> Result<Vec<v1::Assignment>> {
+    pub(crate) async fn assignments(
+        &self,
+        request: v1::ListAssignmentsRequest,
+    ) -> Result<Vec<v1::Assignment>> {
         all_pages(async |page_token| {
-            let request = v1::ListAssignmentsRequest { workspace: self.workspace(), page_token, ..request.clone() };
-            let page = self.call(async |link| link.works().list_assignments(request).await).await?;
+            let request = v1::ListAssignmentsRequest {
+                workspace: self.workspace(),
+                page_token,
+                ..request.clone()
+            };
+            let page = self
+                .call(async |link| link.works().list_assignments(request).await)
+                .await?;
             Ok((page.assignments, page.next_page_token))
         })
         .await
@@ -149,9 +221,15 @@ impl Client {
     /// An empty `name` is all of them.
     pub(crate) async fn services(&self, name: &str) -> Result<Vec<v1::Service>> {
         all_pages(async |page_token| {
-            let request =
-                v1::ListServicesRequest { workspace: self.workspace(), name: name.into(), page_size: 0, page_token };
-            let page = self.call(async |link| link.exports().list_services(request).await).await?;
+            let request = v1::ListServicesRequest {
+                workspace: self.workspace(),
+                name: name.into(),
+                page_size: 0,
+                page_token,
+            };
+            let page = self
+                .call(async |link| link.exports().list_services(request).await)
+                .await?;
             Ok((page.services, page.next_page_token))
         })
         .await
@@ -174,10 +252,19 @@ impl Client {
                 page_size,
                 page_token,
             };
-            let page = self.call(async |link| link.events().list_events(request).await).await?;
+            let page = self
+                .call(async |link| link.events().list_events(request).await)
+                .await?;
             resume_token.get_or_insert(page.resume_token);
-            let known = page.events.iter().position(|event| Some(event.id.as_str()) == after);
-            events.extend(page.events.into_iter().take(known.unwrap_or(wanted).min(wanted)));
+            let known = page
+                .events
+                .iter()
+                .position(|event| Some(event.id.as_str()) == after);
+            events.extend(
+                page.events
+                    .into_iter()
+                    .take(known.unwrap_or(wanted).min(wanted)),
+            );
             if known.is_some() || events.len() == limit || page.next_page_token.is_empty() {
                 events.reverse();
                 return Ok((events, resume_token.unwrap_or_default()));
@@ -188,11 +275,17 @@ impl Client {
 }
 
 fn not_connected(error: DialError) -> Error {
-    if error.is_untrusted() { Error::failed(error) } else { Error::Unreachable(error.to_string()) }
+    if error.is_untrusted() {
+        Error::failed(error)
+    } else {
+        Error::Unreachable(error.to_string())
+    }
 }
 
 /// `page` takes a page's token, and gives its items and the next token.
-pub(crate) async fn all_pages<T>(mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>) -> Result<Vec<T>> {
+pub(crate) async fn all_pages<T>(
+    mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>,
+) -> Result<Vec<T>> {
     let (mut all, mut token) = (Vec::new(), String::new());
     loop {
         let (items, next) = page(token).await?;

@@ -73,7 +73,13 @@ pub(crate) fn json_line(value: &Value) -> String {
 pub(crate) fn yaml(value: &Value) -> Result<String> {
     let text = towline_common::manifest::to_yaml(value).map_err(Error::Failed)?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
-    Ok(if text.contains(|c: char| is_obeyed(c) && !"\n\t".contains(c)) { json(value) } else { text })
+    Ok(
+        if text.contains(|c: char| is_obeyed(c) && !"\n\t".contains(c)) {
+            json(value)
+        } else {
+            text
+        },
+    )
 }
 
 /// JSON lets the upper control characters and direction overrides stand in strings, and terminals obey some of them.

@@ -42,8 +42,10 @@ impl Error {
         match self {
             Self::Unreachable(_) => true,
             Self::Broker(status) => {
-                matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded)
-                    || std::error::Error::source(status).is_some()
+                matches!(
+                    status.code(),
+                    Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded
+                ) || std::error::Error::source(status).is_some()
             }
             _ => false,
         }

@@ -14,7 +14,10 @@ use crate::{
     terminal,
 };
 
-const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(3) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    most: Duration::from_secs(3),
+};
 
 /// The request of a watch.
 pub(crate) trait Watch: Clone {
@@ -65,7 +68,12 @@ macro_rules! watched {
             type Request = v1::$request;
 
             fn request(workspace: String, name: String, label_selector: String) -> Self::Request {
-                v1::$request { workspace, name, label_selector, resume_token: String::new() }
+                v1::$request {
+                    workspace,
+                    name,
+                    label_selector,
+                    resume_token: String::new(),
+                }
             }
 
             fn step(response: v1::$response) -> (String, Self) {
@@ -75,8 +83,20 @@ macro_rules! watched {
     };
 }
 
-watched!(Work, work, WatchWorksRequest, WatchWorksResponse, works.watch_works);
-watched!(Cluster, cluster, WatchClustersRequest, WatchClustersResponse, clusters.watch_clusters);
+watched!(
+    Work,
+    work,
+    WatchWorksRequest,
+    WatchWorksResponse,
+    works.watch_works
+);
+watched!(
+    Cluster,
+    cluster,
+    WatchClustersRequest,
+    WatchClustersResponse,
+    clusters.watch_clusters
+);
 
 /// Reconnects for as long as it takes. Only a refusal, such as a revoked token, is an error.
 pub(crate) struct Follower<'a, W: Watch> {
@@ -89,7 +109,13 @@ pub(crate) struct Follower<'a, W: Watch> {
 
 impl<'a, W: Watch> Follower<'a, W> {
     pub(crate) fn new(client: &'a Client, request: W) -> Self {
-        Self { client, request, stream: None, failures: 0, last_failure: None }
+        Self {
+            client,
+            request,
+            stream: None,
+            failures: 0,
+            last_failure: None,
+        }
     }
 
     pub(crate) async fn next(&mut self) -> Result<W::Response> {
@@ -118,7 +144,11 @@ impl<'a, W: Watch> Follower<'a, W> {
     async fn receive(&mut self) -> Result<W::Response> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
-            closed => closed.insert(self.client.call(async |link| self.request.clone().open(link).await).await?),
+            closed => closed.insert(
+                self.client
+                    .call(async |link| self.request.clone().open(link).await)
+                    .await?,
+            ),
         };
         stream
             .message()
@@ -147,7 +177,12 @@ pub(crate) struct Changes<'a, R: Watched> {
 impl<'a, R: Watched> Changes<'a, R> {
     pub(crate) fn new(client: &'a Client, workspace: String, name: &str, selector: &str) -> Self {
         let follower = Follower::new(client, R::request(workspace, name.into(), selector.into()));
-        Self { follower, present: BTreeSet::new(), in_doubt: BTreeSet::new(), listed: false }
+        Self {
+            follower,
+            present: BTreeSet::new(),
+            in_doubt: BTreeSet::new(),
+            listed: false,
+        }
     }
 
     /// When the broker was last found to be away.

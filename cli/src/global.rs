@@ -31,13 +31,23 @@ pub(crate) struct Global {
 impl Global {
     pub(crate) fn config_path(&self) -> Result<PathBuf> {
         let folder = || {
-            let chosen = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+            let chosen = env::var_os("XDG_CONFIG_HOME")
+                .map(PathBuf::from)
+                .filter(|folder| folder.is_absolute());
             chosen.or_else(|| Some(env::home_dir()?.join(".config")))
         };
         // clap would refuse an empty variable as it does an empty flag, where by custom it is as good as unset.
-        let variable = env::var_os("TOWLINE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let path = self.config.clone().or(variable).or_else(|| Some(folder()?.join("towline/config.yaml")));
-        path.ok_or_else(|| Error::failed("there is no home folder; name a configuration file with --config"))
+        let variable = env::var_os("TOWLINE_CONFIG")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
+        let path = self
+            .config
+            .clone()
+            .or(variable)
+            .or_else(|| Some(folder()?.join("towline/config.yaml")));
+        path.ok_or_else(|| {
+            Error::failed("there is no home folder; name a configuration file with --config")
+        })
     }
 
     /// The configuration, and the name of the context in use.
@@ -50,10 +60,14 @@ impl Global {
                 path.display()
             )));
         };
-        match self.context.clone().unwrap_or_else(|| config.current_context.clone()) {
-            name if name.is_empty() => {
-                Err(Error::failed("no context is chosen; run `towline config use-context NAME`"))
-            }
+        match self
+            .context
+            .clone()
+            .unwrap_or_else(|| config.current_context.clone())
+        {
+            name if name.is_empty() => Err(Error::failed(
+                "no context is chosen; run `towline config use-context NAME`",
+            )),
             name => Ok((config, name)),
         }
     }
@@ -62,13 +76,25 @@ impl Global {
         let (mut config, name) = self.load()?;
         Client::new(context(&mut config, &name)?, self.workspace.as_deref()).map_err(|problem| {
             let advice = "change it with `towline config set-context`";
-            Error::Failed(format!("context {} cannot be used: {problem}; {advice}", quote(&name)))
+            Error::Failed(format!(
+                "context {} cannot be used: {problem}; {advice}",
+                quote(&name)
+            ))
         })
     }
 }
 
 pub(crate) fn context<'a>(config: &'a mut Config, name: &str) -> Result<&'a mut Context> {
-    let known = if config.contexts.is_empty() { "none".into() } else { some_of(config.contexts.keys()) };
-    let missing = || Error::Failed(format!("there is no context {}; the configuration has {known}", quote(name)));
+    let known = if config.contexts.is_empty() {
+        "none".into()
+    } else {
+        some_of(config.contexts.keys())
+    };
+    let missing = || {
+        Error::Failed(format!(
+            "there is no context {}; the configuration has {known}",
+            quote(name)
+        ))
+    };
     config.contexts.get_mut(name).ok_or_else(missing)
 }

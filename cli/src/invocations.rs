@@ -28,14 +28,25 @@ impl Shape {
         let mut root = Cli::command();
         root.build();
         let mut command = &root;
-        let mut shape = Self { path: Vec::new(), start: 1, operands: Vec::new() };
-        let mut words = line.iter().map(|word| word.to_string_lossy()).enumerate().skip(1);
+        let mut shape = Self {
+            path: Vec::new(),
+            start: 1,
+            operands: Vec::new(),
+        };
+        let mut words = line
+            .iter()
+            .map(|word| word.to_string_lossy())
+            .enumerate()
+            .skip(1);
         while let Some((index, word)) = words.next() {
             if word.starts_with('-') {
                 if takes_next_word(command, &word) {
                     words.next();
                 }
-            } else if let Some(inner) = command.find_subcommand(&*word).filter(|_| shape.operands.is_empty()) {
+            } else if let Some(inner) = command
+                .find_subcommand(&*word)
+                .filter(|_| shape.operands.is_empty())
+            {
                 command = inner;
                 shape.path.push(inner.get_name().into());
                 shape.start = index + 1;
@@ -49,14 +60,20 @@ impl Shape {
 
 /// The options of subcommands count too, because the word for the kind may be missing.
 fn takes_next_word(command: &Command, option: &str) -> bool {
-    let all = command.get_arguments().chain(command.get_subcommands().flat_map(Command::get_arguments));
-    let valued: Vec<&Arg> = all.filter(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set()).collect();
+    let all = command
+        .get_arguments()
+        .chain(command.get_subcommands().flat_map(Command::get_arguments));
+    let valued: Vec<&Arg> = all
+        .filter(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set())
+        .collect();
     if let Some(long) = option.strip_prefix("--") {
         return valued.iter().any(|arg| arg.get_long() == Some(long));
     }
     // Short ones may be joined, and the first that takes a value takes the rest of the word.
     let is_valued = |letter| valued.iter().any(|arg| arg.get_short() == Some(letter));
-    option.split_once(is_valued).is_some_and(|(_, rest)| rest.is_empty())
+    option
+        .split_once(is_valued)
+        .is_some_and(|(_, rest)| rest.is_empty())
 }
 
 /// The kinds that a command runs once for each name of.
@@ -66,7 +83,9 @@ fn repeated_for(path: &[&str]) -> Option<&'static [Kind]> {
         ["cluster", "accept"] => None,
         ["delete" | "wait" | "status"] => Some(&[Kind::Work, Kind::Cluster]),
         ["delete" | "wait", "work"] | ["rollout", _] => Some(&[Kind::Work]),
-        ["delete" | "wait" | "label", "cluster"] | ["label"] | ["cluster", _] => Some(&[Kind::Cluster]),
+        ["delete" | "wait" | "label", "cluster"] | ["label"] | ["cluster", _] => {
+            Some(&[Kind::Cluster])
+        }
         ["token", "revoke"] => Some(&[Kind::Token]),
         ["workspace", "delete"] => Some(&[Kind::Workspace]),
         _ => None,
@@ -81,19 +100,35 @@ pub(crate) fn split(mut line: Line) -> Result<Vec<Line>> {
     let path: Vec<&str> = shape.path.iter().map(String::as_str).collect();
     // `get` takes several names itself, to print them as one list.
     if path == ["get"]
-        && let Some(first) = shape.operands.first().and_then(|&index| title_in(&line[index]))
+        && let Some(first) = shape
+            .operands
+            .first()
+            .and_then(|&index| title_in(&line[index]))
     {
         first.require(&[Kind::Work, Kind::Cluster, Kind::Service])?;
         let word = first.kind.word();
         line.insert(shape.start, word.into());
         return Ok(vec![line]);
     }
-    let named: Vec<usize> = shape.operands.iter().copied().filter(|&index| title_in(&line[index]).is_some()).collect();
-    let Some(kinds) = repeated_for(&path).filter(|_| !named.is_empty()) else { return Ok(vec![line]) };
+    let named: Vec<usize> = shape
+        .operands
+        .iter()
+        .copied()
+        .filter(|&index| title_in(&line[index]).is_some())
+        .collect();
+    let Some(kinds) = repeated_for(&path).filter(|_| !named.is_empty()) else {
+        return Ok(vec![line]);
+    };
 
     // Every cluster after the first would get an empty secret.
-    if named.len() > 1 && line.iter().any(|word| word.as_encoded_bytes().ends_with(b"=-")) {
-        return Err(Error::Usage("standard input can be read only once; give one name, or a file".into()));
+    if named.len() > 1
+        && line
+            .iter()
+            .any(|word| word.as_encoded_bytes().ends_with(b"=-"))
+    {
+        return Err(Error::Usage(
+            "standard input can be read only once; give one name, or a file".into(),
+        ));
     }
     let mut lines = Vec::new();
     for title in named.iter().filter_map(|&index| title_in(&line[index])) {
@@ -126,34 +161,84 @@ mod tests {
     use super::*;
 
     fn split_text(text: &str) -> Result<Vec<Line>> {
-        split(format!("towline {text}").split(' ').map(OsString::from).collect())
+        split(
+            format!("towline {text}")
+                .split(' ')
+                .map(OsString::from)
+                .collect(),
+        )
     }
 
     #[test]
     fn each_name_gets_a_command_line_that_parses() {
         for (given, wanted) in [
-            ("delete work/a cluster/b", "delete work a; delete cluster cluster/b"),
-            ("-w team delete --wait --timeout 1m work/a", "-w team delete work a --wait --timeout 1m"),
-            ("delete work -y work/a work/b", "delete work a -y; delete work b -y"),
-            ("wait --for Ready cluster/team/a", "wait cluster cluster/team/a --for Ready"),
-            ("label cluster/k=v cluster/old- cluster/a", "label cluster cluster/a cluster/k=v cluster/old-"),
-            ("cluster taint work/k:NoSchedule cluster/a", "cluster taint cluster/a work/k:NoSchedule"),
+            (
+                "delete work/a cluster/b",
+                "delete work a; delete cluster cluster/b",
+            ),
+            (
+                "-w team delete --wait --timeout 1m work/a",
+                "-w team delete work a --wait --timeout 1m",
+            ),
+            (
+                "delete work -y work/a work/b",
+                "delete work a -y; delete work b -y",
+            ),
+            (
+                "wait --for Ready cluster/team/a",
+                "wait cluster cluster/team/a --for Ready",
+            ),
+            (
+                "label cluster/k=v cluster/old- cluster/a",
+                "label cluster cluster/a cluster/k=v cluster/old-",
+            ),
+            (
+                "cluster taint work/k:NoSchedule cluster/a",
+                "cluster taint cluster/a work/k:NoSchedule",
+            ),
             ("rollout status --watch work/a", "rollout status a --watch"),
-            ("status --cluster cluster/b work/a", "status a --cluster cluster/b"),
-            ("status -ojson cluster/a work/b", "status cluster/a -ojson; status b -ojson"),
+            (
+                "status --cluster cluster/b work/a",
+                "status a --cluster cluster/b",
+            ),
+            (
+                "status -ojson cluster/a work/b",
+                "status cluster/a -ojson; status b -ojson",
+            ),
             ("status -w workspace/team", "status -w workspace/team"),
-            ("get -o json work/a work/b", "get work -o json work/a work/b"),
-            ("get services service/shop/web", "get services service/shop/web"),
-            ("token revoke token/a token/b", "token revoke a; token revoke b"),
+            (
+                "get -o json work/a work/b",
+                "get work -o json work/a work/b",
+            ),
+            (
+                "get services service/shop/web",
+                "get services service/shop/web",
+            ),
+            (
+                "token revoke token/a token/b",
+                "token revoke a; token revoke b",
+            ),
             ("workspace delete workspace/a", "workspace delete a"),
-            ("apply work/a -f work/b --cluster cluster/c", "apply work/a -f work/b --cluster cluster/c"),
+            (
+                "apply work/a -f work/b --cluster cluster/c",
+                "apply work/a -f work/b --cluster cluster/c",
+            ),
             ("cluster accept work/a", "cluster accept work/a"),
         ] {
             let lines = split_text(given).unwrap();
-            let texts: Vec<_> = lines.iter().map(|line| line[1..].join(" ".as_ref()).into_string().unwrap()).collect();
+            let texts: Vec<_> = lines
+                .iter()
+                .map(|line| line[1..].join(" ".as_ref()).into_string().unwrap())
+                .collect();
             assert_eq!(texts.join("; "), wanted);
             for line in lines {
-                assert_eq!(Cli::try_parse_from(line).err().map(|error| error.to_string()), None, "{given}");
+                assert_eq!(
+                    Cli::try_parse_from(line)
+                        .err()
+                        .map(|error| error.to_string()),
+                    None,
+                    "{given}"
+                );
             }
         }
     }
@@ -166,7 +251,12 @@ mod tests {
 
     #[test]
     fn one_name_of_a_wrong_kind_refuses_them_all() {
-        for given in ["delete work/a token/b", "delete cluster work/a", "rollout undo cluster/a", "get workspace/a"] {
+        for given in [
+            "delete work/a token/b",
+            "delete cluster work/a",
+            "rollout undo cluster/a",
+            "get workspace/a",
+        ] {
             assert!(split_text(given).is_err(), "{given}");
         }
     }

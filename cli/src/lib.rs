@@ -53,13 +53,21 @@ fn report(error: &Error, is_diff: bool) -> u8 {
     }
     terminal::note_lines(&format!("error: {error}"));
     if matches!(error, Error::Unreachable(_)) {
-        terminal::note("Check that the broker is running, at the address in `towline config get-contexts`.");
+        terminal::note(
+            "Check that the broker is running, at the address in `towline config get-contexts`.",
+        );
     }
-    if is_diff || matches!(error, Error::Usage(_) | Error::WrongKind(_)) { 2 } else { 1 }
+    if is_diff || matches!(error, Error::Usage(_) | Error::WrongKind(_)) {
+        2
+    } else {
+        1
+    }
 }
 
 fn run(cli: Cli) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let runtime = runtime.map_err(|error| Error::failed(format!("cannot start: {error}")))?;
     let outcome = runtime.block_on(commands::run(cli));
     // A name lookup that hangs must not hold up the exit.

@@ -17,7 +17,10 @@ pub(crate) fn is_obeyed(c: char) -> bool {
 
 /// One line that a terminal only shows.
 pub(crate) fn clean(text: &str) -> String {
-    text.chars().map(|c| if c.is_whitespace() { ' ' } else { c }).filter(|c| !is_obeyed(*c)).collect()
+    text.chars()
+        .map(|c| if c.is_whitespace() { ' ' } else { c })
+        .filter(|c| !is_obeyed(*c))
+        .collect()
 }
 
 /// Writes lines that are already fit for a terminal. False once the reader has gone, as `head` does.
@@ -26,7 +29,9 @@ pub(crate) fn print_while_read(text: &str) -> Result<bool> {
     match write!(io::stdout().lock(), "{text}{end}") {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Error::failed(format!("cannot write to standard output: {error}"))),
+        Err(error) => Err(Error::failed(format!(
+            "cannot write to standard output: {error}"
+        ))),
     }
 }
 
@@ -74,18 +79,31 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn new() -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {msg}");
-        let spinner = ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        let spinner = ProgressBar::new_spinner()
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
         if !spinner.is_hidden() {
             spinner.enable_steady_tick(Duration::from_millis(120));
         }
-        Self { spinner, shown: RefCell::default() }
+        Self {
+            spinner,
+            shown: RefCell::default(),
+        }
     }
 
     pub(crate) fn show(&self, lines: Vec<String>) {
         if self.spinner.is_hidden() {
-            lines.iter().filter(|line| !self.shown.borrow().contains(line)).for_each(|line| note(line));
+            lines
+                .iter()
+                .filter(|line| !self.shown.borrow().contains(line))
+                .for_each(|line| note(line));
         } else {
-            self.spinner.set_message(lines.iter().map(|line| clean(line)).collect::<Vec<_>>().join("\n"));
+            self.spinner.set_message(
+                lines
+                    .iter()
+                    .map(|line| clean(line))
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
         }
         self.shown.replace(lines);
     }

@@ -10,7 +10,13 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Work, Self::Cluster, Self::Service, Self::Token, Self::Workspace];
+    const ALL: [Self; 5] = [
+        Self::Work,
+        Self::Cluster,
+        Self::Service,
+        Self::Token,
+        Self::Workspace,
+    ];
 
     pub(crate) fn word(self) -> &'static str {
         match self {
@@ -47,12 +53,20 @@ impl<'a> Title<'a> {
         let (word, name) = text.split_once('/')?;
         let kind = Kind::ALL.into_iter().find(|kind| kind.word() == word)?;
         let is_end = |c: char| c.is_ascii_alphanumeric();
-        let is_name = name.starts_with(is_end) && name.ends_with(is_end) && !name.contains(['=', ':']);
+        let is_name =
+            name.starts_with(is_end) && name.ends_with(is_end) && !name.contains(['=', ':']);
         (is_name && (kind != Kind::Service || name.contains('/'))).then_some(Self { kind, name })
     }
 
     pub(crate) fn require(self, wanted: &[Kind]) -> Result<(), WrongKind> {
-        if wanted.contains(&self.kind) { Ok(()) } else { Err(WrongKind { found: self.kind, wanted: wanted.into() }) }
+        if wanted.contains(&self.kind) {
+            Ok(())
+        } else {
+            Err(WrongKind {
+                found: self.kind,
+                wanted: wanted.into(),
+            })
+        }
     }
 }
 
@@ -66,14 +80,21 @@ pub(crate) struct WrongKind {
 
 impl WrongKind {
     fn wanted(&self) -> String {
-        self.wanted.iter().map(|kind| kind.word()).collect::<Vec<_>>().join(" or a ")
+        self.wanted
+            .iter()
+            .map(|kind| kind.word())
+            .collect::<Vec<_>>()
+            .join(" or a ")
     }
 
     fn advice(&self) -> String {
         if self.wanted != [Kind::Cluster] || self.found == Kind::Service {
             return String::new();
         }
-        format!("; a cluster that the workspace {0:?} shares is cluster/{0}/NAME", self.found.word())
+        format!(
+            "; a cluster that the workspace {0:?} shares is cluster/{0}/NAME",
+            self.found.word()
+        )
     }
 }
 
@@ -101,7 +122,16 @@ mod tests {
     #[test]
     fn another_kind_is_refused_without_its_name() {
         let error = Kind::Work.name_in("token/whole.secret").unwrap_err();
-        assert_eq!(error.to_string(), "token/... names a token, and a work is needed here");
-        assert!(Kind::Cluster.name_in("work/shop").unwrap_err().to_string().ends_with("cluster/work/NAME"));
+        assert_eq!(
+            error.to_string(),
+            "token/... names a token, and a work is needed here"
+        );
+        assert!(
+            Kind::Cluster
+                .name_in("work/shop")
+                .unwrap_err()
+                .to_string()
+                .ends_with("cluster/work/NAME")
+        );
     }
 }

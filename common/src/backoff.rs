@@ -10,7 +10,9 @@ pub struct Backoff {
 
 impl Backoff {
     fn ceiling(self, failures: u32) -> Duration {
-        self.first.saturating_mul(1 << failures.saturating_sub(1).min(30)).min(self.most)
+        self.first
+            .saturating_mul(1 << failures.saturating_sub(1).min(30))
+            .min(self.most)
     }
 
     /// Anywhere from zero to the ceiling: spreads many clients best.
@@ -30,8 +32,13 @@ mod tests {
 
     #[test]
     fn the_first_retry_is_spread_and_the_last_is_capped() {
-        let backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(8) };
-        let firsts: Vec<_> = (0..500).map(|_| backoff.full_jitter(1).as_millis()).collect();
+        let backoff = Backoff {
+            first: Duration::from_secs(1),
+            most: Duration::from_secs(8),
+        };
+        let firsts: Vec<_> = (0..500)
+            .map(|_| backoff.full_jitter(1).as_millis())
+            .collect();
         assert!(firsts.iter().all(|ms| *ms <= 1000));
         assert!(firsts.iter().any(|ms| *ms < 250) && firsts.iter().any(|ms| *ms > 750));
         assert!((4..=8).contains(&backoff.half_jitter(u32::MAX).as_secs()));

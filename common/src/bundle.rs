@@ -38,7 +38,9 @@ impl FromStr for Digest {
     type Err = BundleError;
     fn from_str(text: &str) -> Result<Self, BundleError> {
         let mut hash = [0; 32];
-        let decoded = text.strip_prefix("sha256:").and_then(|text| hex::decode_to_slice(text, &mut hash).ok());
+        let decoded = text
+            .strip_prefix("sha256:")
+            .and_then(|text| hex::decode_to_slice(text, &mut hash).ok());
         decoded.map(|()| Self(hash)).ok_or(BundleError::BadDigest)
     }
 }
@@ -78,7 +80,10 @@ pub struct Packed {
 impl Packed {
     pub fn new(bundle: &Bundle) -> Self {
         let encoded = bundle.encode_to_vec();
-        Self { digest: Digest::of(&encoded), bytes: compress(&encoded) }
+        Self {
+            digest: Digest::of(&encoded),
+            bytes: compress(&encoded),
+        }
     }
 
     pub fn open(&self) -> Result<Bundle, BundleError> {
@@ -103,6 +108,8 @@ pub fn compress(bytes: &[u8]) -> Bytes {
 /// Stops after `most` bytes, whatever the input claims.
 pub fn decompress(bytes: &[u8], most: usize) -> std::io::Result<Vec<u8>> {
     let mut plain = Vec::new();
-    zstd::Decoder::with_buffer(bytes)?.take(most as u64).read_to_end(&mut plain)?;
+    zstd::Decoder::with_buffer(bytes)?
+        .take(most as u64)
+        .read_to_end(&mut plain)?;
     Ok(plain)
 }

@@ -19,7 +19,11 @@ impl Time {
     }
 
     pub fn from_seconds(seconds: i64) -> Self {
-        Self(u64::try_from(seconds).unwrap_or(0).saturating_mul(1_000_000))
+        Self(
+            u64::try_from(seconds)
+                .unwrap_or(0)
+                .saturating_mul(1_000_000),
+        )
     }
 
     pub fn seconds(self) -> i64 {
@@ -58,19 +62,27 @@ impl From<SystemTime> for Time {
 
 impl From<Time> for prost_types::Timestamp {
     fn from(time: Time) -> Self {
-        Self { seconds: time.seconds(), nanos: (time.0 % 1_000_000) as i32 * 1000 }
+        Self {
+            seconds: time.seconds(),
+            nanos: (time.0 % 1_000_000) as i32 * 1000,
+        }
     }
 }
 
 impl From<prost_types::Timestamp> for Time {
     fn from(time: prost_types::Timestamp) -> Self {
-        Self::from_seconds(time.seconds) + Duration::from_nanos(u64::try_from(time.nanos).unwrap_or(0))
+        Self::from_seconds(time.seconds)
+            + Duration::from_nanos(u64::try_from(time.nanos).unwrap_or(0))
     }
 }
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        prost_types::Timestamp { seconds: self.seconds(), nanos: 0 }.fmt(f)
+        prost_types::Timestamp {
+            seconds: self.seconds(),
+            nanos: 0,
+        }
+        .fmt(f)
     }
 }
 
@@ -78,8 +90,15 @@ impl fmt::Display for Time {
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
     // The parser panics on sums that overflow, which take more digits than this.
-    if text.len() > 32 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 9) {
-        return Err(format!("{} is too long for a duration", crate::text::quote(text)));
+    if text.len() > 32
+        || text
+            .split(|c: char| !c.is_ascii_digit())
+            .any(|digits| digits.len() > 9)
+    {
+        return Err(format!(
+            "{} is too long for a duration",
+            crate::text::quote(text)
+        ));
     }
     match humantime::parse_duration(text) {
         Ok(duration) if duration.is_zero() => Err(format!("{text:?} must be longer than zero")),
@@ -96,7 +115,14 @@ mod tests {
     #[test]
     fn no_duration_overflows() {
         assert_eq!(parse_duration("1h30m"), Ok(Duration::from_mins(90)));
-        for text in ["18446744073709551615s 1000000000ns", "999999999y 999999999y 999999999y", "0s", "5", "-1s", ""] {
+        for text in [
+            "18446744073709551615s 1000000000ns",
+            "999999999y 999999999y 999999999y",
+            "0s",
+            "5",
+            "-1s",
+            "",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

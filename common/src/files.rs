@@ -31,7 +31,11 @@ pub fn replace_for(owner: Owner, path: &Path, content: &[u8], mode: u32) -> io::
 fn swap_in(path: &Path, content: &[u8], mode: u32, owner: Option<Owner>) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{:08x}.new", fastrand::u32(..)));
     let write = || {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&draft)?;
         if let Some(owner) = owner {
             fchown(&file, Some(owner.user), Some(owner.group))?;
             file.set_permissions(Permissions::from_mode(mode))?;
@@ -41,5 +45,6 @@ fn swap_in(path: &Path, content: &[u8], mode: u32, owner: Option<Owner>) -> io::
         fs::rename(&draft, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    path.parent()
+        .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

@@ -10,12 +10,18 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
+        Self {
+            field: field.into(),
+            problem: problem.into(),
+        }
     }
 
     /// Places the field inside its parent.
     pub fn within(self, parent: impl std::fmt::Display) -> Self {
-        Self { field: format!("{parent}.{}", self.field), ..self }
+        Self {
+            field: format!("{parent}.{}", self.field),
+            ..self
+        }
     }
 }
 

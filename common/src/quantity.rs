@@ -14,12 +14,15 @@ impl Quantity {
 
     /// Anything finer than a thousandth is rounded up.
     pub fn parse(text: &str) -> Option<Self> {
-        let end =
-            text.char_indices().find(|(at, c)| !(c.is_ascii_digit() || *c == '.' || *at == 0 && "+-".contains(*c)));
+        let end = text
+            .char_indices()
+            .find(|(at, c)| !(c.is_ascii_digit() || *c == '.' || *at == 0 && "+-".contains(*c)));
         let (number, suffix) = text.split_at(end.map_or(text.len(), |(at, _)| at));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let mut digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|unit| *unit == suffix);
+        let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]
+            .iter()
+            .position(|unit| *unit == suffix);
         let exponent = match (decimal, BINARY.iter().position(|unit| *unit == suffix)) {
             (Some(step), _) => step as i32 * 3 - 9,
             (_, Some(step)) => {
@@ -30,8 +33,11 @@ impl Quantity {
         };
         let shift = (exponent + 3).checked_sub(i32::try_from(fraction.len()).ok()?)?;
         let factor = 10i128.checked_pow(shift.unsigned_abs())?;
-        let milli =
-            if shift >= 0 { digits.checked_mul(factor)? } else { digits.checked_add(factor - 1)?.div_euclid(factor) };
+        let milli = if shift >= 0 {
+            digits.checked_mul(factor)?
+        } else {
+            digits.checked_add(factor - 1)?.div_euclid(factor)
+        };
         // Far above any real amount, and low enough that sums cannot overflow.
         (milli.unsigned_abs() < 1 << 90).then_some(Self { milli })
     }
@@ -45,7 +51,9 @@ impl fmt::Display for Quantity {
         let whole = self.milli / 1000;
         // Counts such as 1024 pods stay plain; only amounts the size of memory get a unit.
         match (whole.trailing_zeros() as usize / 10).min(BINARY.len()) {
-            step if step > 0 && whole >= 1 << 20 => write!(f, "{}{}", whole >> (10 * step), BINARY[step - 1]),
+            step if step > 0 && whole >= 1 << 20 => {
+                write!(f, "{}{}", whole >> (10 * step), BINARY[step - 1])
+            }
             _ => write!(f, "{whole}"),
         }
     }
@@ -70,7 +78,14 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(Quantity::parse(text).unwrap().to_string(), expected);
         }
-        for text in ["", "Mi", "1.2.3", "1x", "1e999", "99999999999999999999999999999999999Ei"] {
+        for text in [
+            "",
+            "Mi",
+            "1.2.3",
+            "1x",
+            "1e999",
+            "99999999999999999999999999999999999Ei",
+        ] {
             assert_eq!(Quantity::parse(text), None, "{text}");
         }
     }

@@ -13,7 +13,12 @@ pub struct Bucket {
 impl Bucket {
     /// `rate` is per second.
     pub fn new(rate: f64, burst: f64) -> Self {
-        Self { rate, burst, level: burst, filled: Instant::now() }
+        Self {
+            rate,
+            burst,
+            level: burst,
+            filled: Instant::now(),
+        }
     }
 
     fn refill(&mut self) {

@@ -47,7 +47,9 @@ impl From<Invalid> for Status {
 pub fn explain(status: &Status) -> String {
     match std::error::Error::source(status) {
         Some(source) => match causes(source) {
-            cause if cause.contains("close_notify") => "the connection to the broker was cut".into(),
+            cause if cause.contains("close_notify") => {
+                "the connection to the broker was cut".into()
+            }
             cause => format!("the connection to the broker failed: {cause}"),
         },
         None if status.message().is_empty() => status.code().description().to_owned(),

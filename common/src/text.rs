@@ -7,7 +7,10 @@ pub fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    format!("{}...", &text[..text.floor_char_boundary(bytes.saturating_sub(3))])
+    format!(
+        "{}...",
+        &text[..text.floor_char_boundary(bytes.saturating_sub(3))]
+    )
 }
 
 /// Quotes a user's value: escaped, and short whatever its size.
@@ -18,7 +21,12 @@ pub fn quote(text: &str) -> String {
 /// "a, b, c and 4 more".
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
-    let named = items.by_ref().take(5).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let named = items
+        .by_ref()
+        .take(5)
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
     match items.count() {
         0 => named,
         more => format!("{named} and {more} more"),
@@ -34,7 +42,9 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 /// An error with its causes, each said once.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -44,10 +54,20 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
 
 /// `*` stands for any run of characters.
 pub fn glob(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let Some((first, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+    let between = text
+        .strip_prefix(first)
+        .and_then(|text| text.strip_suffix(last));
+    between
+        .and_then(|text| {
+            middle
+                .split('*')
+                .try_fold(text, |text, part| Some(text.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 #[cfg(test)]
@@ -56,10 +76,21 @@ mod tests {
 
     #[test]
     fn globs_match_whole_names() {
-        for (pattern, text) in [("*", ""), ("web-*", "web-1"), ("*-db", "a-db"), ("a*b*c", "a-b-b-c"), ("", "")] {
+        for (pattern, text) in [
+            ("*", ""),
+            ("web-*", "web-1"),
+            ("*-db", "a-db"),
+            ("a*b*c", "a-b-b-c"),
+            ("", ""),
+        ] {
             assert!(glob(pattern, text), "{pattern}");
         }
-        for (pattern, text) in [("web", "web-1"), ("a*a", "a"), ("a*b*c", "a-c"), ("", "apps")] {
+        for (pattern, text) in [
+            ("web", "web-1"),
+            ("a*a", "a"),
+            ("a*b*c", "a-c"),
+            ("", "apps"),
+        ] {
             assert!(!glob(pattern, text), "{pattern}");
         }
     }

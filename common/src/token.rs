@@ -22,7 +22,10 @@ pub struct TokenSecret {
 
 impl TokenSecret {
     pub fn generate() -> Self {
-        Self { id: random(), secret: random() }
+        Self {
+            id: random(),
+            secret: random(),
+        }
     }
 
     pub fn id(&self) -> String {
@@ -35,7 +38,11 @@ impl TokenSecret {
 
     /// The bearer token of a person or a program.
     pub fn reveal_as_access(&self) -> String {
-        format!("{ACCESS_PREFIX}{}.{}", self.id(), URL_SAFE_NO_PAD.encode(self.secret))
+        format!(
+            "{ACCESS_PREFIX}{}.{}",
+            self.id(),
+            URL_SAFE_NO_PAD.encode(self.secret)
+        )
     }
 
     pub fn parse_access(text: &str) -> Result<Self, TokenError> {
@@ -43,8 +50,14 @@ impl TokenSecret {
         if text.starts_with(JOIN_PREFIX) {
             return Err(TokenError::NotAccess);
         }
-        let (id, secret) = split(text.strip_prefix(ACCESS_PREFIX).ok_or(TokenError::Malformed)?)?;
-        Ok(Self { id, secret: secret.try_into().map_err(|_| TokenError::Malformed)? })
+        let (id, secret) = split(
+            text.strip_prefix(ACCESS_PREFIX)
+                .ok_or(TokenError::Malformed)?,
+        )?;
+        Ok(Self {
+            id,
+            secret: secret.try_into().map_err(|_| TokenError::Malformed)?,
+        })
     }
 }
 
@@ -58,7 +71,12 @@ fn split(text: &str) -> Result<([u8; ID_BYTES], Vec<u8>), TokenError> {
     let (id_text, body) = text.split_once('.').ok_or(TokenError::Malformed)?;
     let mut id = [0; ID_BYTES];
     hex::decode_to_slice(id_text, &mut id).map_err(|_| TokenError::Malformed)?;
-    Ok((id, URL_SAFE_NO_PAD.decode(body).map_err(|_| TokenError::Malformed)?))
+    Ok((
+        id,
+        URL_SAFE_NO_PAD
+            .decode(body)
+            .map_err(|_| TokenError::Malformed)?,
+    ))
 }
 
 /// No variant carries any of the token.
@@ -88,9 +106,18 @@ pub struct JoinToken {
 impl JoinToken {
     /// `tlj1.ID.BODY`, where the body is the secret, the fingerprint, the address and a checksum, in base64url.
     pub fn reveal(&self) -> String {
-        let mut body = [&self.secret.secret, &self.ca_fingerprint, self.broker.to_string().as_bytes()].concat();
+        let mut body = [
+            &self.secret.secret,
+            &self.ca_fingerprint,
+            self.broker.to_string().as_bytes(),
+        ]
+        .concat();
         body.extend_from_slice(&sha256(&body)[..4]);
-        format!("{JOIN_PREFIX}{}.{}", self.secret.id(), URL_SAFE_NO_PAD.encode(body))
+        format!(
+            "{JOIN_PREFIX}{}.{}",
+            self.secret.id(),
+            URL_SAFE_NO_PAD.encode(body)
+        )
     }
 }
 
@@ -99,18 +126,33 @@ impl FromStr for JoinToken {
 
     fn from_str(text: &str) -> Result<Self, TokenError> {
         // Mail and terminals wrap long lines, and editors add marks; none of that belongs to a token.
-        let text: String = text.chars().filter(|c| !c.is_whitespace() && *c != '\u{feff}').collect();
+        let text: String = text
+            .chars()
+            .filter(|c| !c.is_whitespace() && *c != '\u{feff}')
+            .collect();
         let text = text.trim_matches(['"', '\'']);
         if text.starts_with(ACCESS_PREFIX) {
             return Err(TokenError::NotJoin);
         }
-        let (id, body) = split(text.strip_prefix(JOIN_PREFIX).ok_or(TokenError::Malformed)?)?;
+        let (id, body) = split(
+            text.strip_prefix(JOIN_PREFIX)
+                .ok_or(TokenError::Malformed)?,
+        )?;
         let parse = || {
-            let (body, _) = body.split_last_chunk::<4>().filter(|(body, sum)| sha256(body).starts_with(*sum))?;
+            let (body, _) = body
+                .split_last_chunk::<4>()
+                .filter(|(body, sum)| sha256(body).starts_with(*sum))?;
             let (secret, rest) = body.split_first_chunk()?;
             let (fingerprint, address) = rest.split_first_chunk()?;
             let broker = str::from_utf8(address).ok()?.parse().ok()?;
-            Some(Self { broker, ca_fingerprint: *fingerprint, secret: TokenSecret { id, secret: *secret } })
+            Some(Self {
+                broker,
+                ca_fingerprint: *fingerprint,
+                secret: TokenSecret {
+                    id,
+                    secret: *secret,
+                },
+            })
         };
         parse().ok_or(TokenError::Malformed)
     }
@@ -121,7 +163,11 @@ mod tests {
     use super::*;
 
     fn token() -> JoinToken {
-        JoinToken { broker: "[::1]:7443".parse().unwrap(), ca_fingerprint: random(), secret: TokenSecret::generate() }
+        JoinToken {
+            broker: "[::1]:7443".parse().unwrap(),
+            ca_fingerprint: random(),
+            secret: TokenSecret::generate(),
+        }
     }
 
     #[test]
@@ -145,8 +191,17 @@ mod tests {
         let token = token();
         let access = token.secret.reveal_as_access();
         assert_eq!(access.parse::<JoinToken>(), Err(TokenError::NotJoin));
-        assert_eq!(TokenSecret::parse_access(&token.reveal()), Err(TokenError::NotAccess));
-        assert_eq!(TokenSecret::parse_access(&access).as_ref(), Ok(&token.secret));
-        assert_eq!(format!("{:?}", token.secret), format!("token {}", token.secret.id()));
+        assert_eq!(
+            TokenSecret::parse_access(&token.reveal()),
+            Err(TokenError::NotAccess)
+        );
+        assert_eq!(
+            TokenSecret::parse_access(&access).as_ref(),
+            Ok(&token.secret)
+        );
+        assert_eq!(
+            format!("{:?}", token.secret),
+            format!("token {}", token.secret.id())
+        );
     }
 }

@@ -6,7 +6,8 @@ use towline_common::spec::cel::Condition;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (source, object) = text.split_once('\n').unwrap_or((text, ""));
-    let object = serde_json::from_str(object).unwrap_or_else(|_| json!({"a": [1, "é", {"b": null}], "b": object}));
+    let object = serde_json::from_str(object)
+        .unwrap_or_else(|_| json!({"a": [1, "é", {"b": null}], "b": object}));
     // Few random inputs reach the patterns, so each is also tried as one.
     for source in [source, &format!("object.b.matches(r'''{source}''')")] {
         if let Ok(condition) = Condition::compile(source) {

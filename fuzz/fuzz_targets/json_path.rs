@@ -6,8 +6,12 @@ use towline_common::spec::feedback::Probe;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (path, object) = text.split_once('\n').unwrap_or((text, ""));
-    let object = serde_json::from_str(object).unwrap_or_else(|_| json!({"a": [1, "é", {"b": null}], "b": object}));
-    if let Some(value) = Probe::compile(path).ok().and_then(|probe| probe.read(&object)) {
+    let object = serde_json::from_str(object)
+        .unwrap_or_else(|_| json!({"a": [1, "é", {"b": null}], "b": object}));
+    if let Some(value) = Probe::compile(path)
+        .ok()
+        .and_then(|probe| probe.read(&object))
+    {
         assert!(value.len() <= 1024);
     }
 });

@@ -15,7 +15,9 @@ use towline_proto::v1::Override;
 
 fn edited(edit: &Edit) -> Option<Value> {
     let mut object = json!({"a": [1, "é", {"b": null}], "b": {"a": {}, "/": []}});
-    edit.apply(&mut object, &mut Budget::default()).ok().map(|()| object)
+    edit.apply(&mut object, &mut Budget::default())
+        .ok()
+        .map(|()| object)
 }
 
 /// Few random inputs are operations, so each line is also read as one: a kind, a path, and a value or a source.
@@ -25,22 +27,37 @@ fn operations(text: &str) -> String {
         let kind = words.next()?.bytes().next()?;
         let path = words.next()?;
         let last = words.next().unwrap_or_default();
-        Some(match ["add", "replace", "test", "move", "copy", "remove"][usize::from(kind) % 6] {
-            op @ ("move" | "copy") => json!({"op": op, "path": path, "from": last}),
-            "remove" => json!({"op": "remove", "path": path}),
-            op => json!({"op": op, "path": path, "value": serde_json::from_str(last).unwrap_or(json!(last))}),
-        })
+        Some(
+            match ["add", "replace", "test", "move", "copy", "remove"][usize::from(kind) % 6] {
+                op @ ("move" | "copy") => json!({"op": op, "path": path, "from": last}),
+                "remove" => json!({"op": "remove", "path": path}),
+                op => {
+                    json!({"op": op, "path": path, "value": serde_json::from_str(last).unwrap_or(json!(last))})
+                }
+            },
+        )
     };
     Value::from_iter(text.lines().filter_map(operation)).to_string()
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for mut change in [
-        Override { merge_patch: text.into(), ..Override::default() },
-        Override { json_patch: text.into(), ..Override::default() },
-        Override { json_patch: operations(text), ..Override::default() },
+        Override {
+            merge_patch: text.into(),
+            ..Override::default()
+        },
+        Override {
+            json_patch: text.into(),
+            ..Override::default()
+        },
+        Override {
+            json_patch: operations(text),
+            ..Override::default()
+        },
     ] {
-        let Ok(written) = Edit::read(&change) else { continue };
+        let Ok(written) = Edit::read(&change) else {
+            continue;
+        };
         written.write(&mut change);
         let stored = Edit::read(&change).expect("a patch that was stored can be read");
         assert_eq!(edited(&stored), edited(&written));

@@ -24,7 +24,12 @@ impl Finding {
         reason: impl Into<String>,
         message: impl Into<String>,
     ) -> Self {
-        Self { kind, holds: holds.into(), reason: reason.into(), message: message.into() }
+        Self {
+            kind,
+            holds: holds.into(),
+            reason: reason.into(),
+            message: message.into(),
+        }
     }
 }
 
@@ -36,8 +41,12 @@ pub(crate) fn settle(
     now: Timestamp,
 ) -> Vec<Condition> {
     let condition = |finding: Finding| {
-        let status = finding.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-        let same = earlier.iter().find(|old| old.type_ == finding.kind && old.status == status);
+        let status = finding
+            .holds
+            .map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let same = earlier
+            .iter()
+            .find(|old| old.type_ == finding.kind && old.status == status);
         Condition {
             type_: finding.kind.into(),
             status: status.into(),
@@ -57,10 +66,34 @@ mod tests {
     #[test]
     fn only_a_change_of_status_moves_the_transition_time() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let first = settle(&[], [Finding::new("Ready", false, "Starting", "")], Some(1), at(1));
-        let second = settle(&first, [Finding::new("Ready", false, "Stuck", "")], Some(2), at(2));
-        assert_eq!((second[0].last_transition_time.0, second[0].observed_generation), (at(1), Some(2)));
-        let third = settle(&second, [Finding::new("Ready", None, "Silent", "")], Some(2), at(3));
-        assert_eq!((third[0].last_transition_time.0, &*third[0].status), (at(3), "Unknown"));
+        let first = settle(
+            &[],
+            [Finding::new("Ready", false, "Starting", "")],
+            Some(1),
+            at(1),
+        );
+        let second = settle(
+            &first,
+            [Finding::new("Ready", false, "Stuck", "")],
+            Some(2),
+            at(2),
+        );
+        assert_eq!(
+            (
+                second[0].last_transition_time.0,
+                second[0].observed_generation
+            ),
+            (at(1), Some(2))
+        );
+        let third = settle(
+            &second,
+            [Finding::new("Ready", None, "Silent", "")],
+            Some(2),
+            at(3),
+        );
+        assert_eq!(
+            (third[0].last_transition_time.0, &*third[0].status),
+            (at(3), "Unknown")
+        );
     }
 }

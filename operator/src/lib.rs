@@ -23,14 +23,21 @@ use crate::options::{Command, Options, Serving};
 /// Runs `towline-operator` with the process's arguments.
 pub fn main() -> ExitCode {
     match Options::parse().command {
-        Command::Member { agent_image, serving } => {
-            serve(&serving, "towline-operator-member", async |client, monitor| {
+        Command::Member {
+            agent_image,
+            serving,
+        } => serve(
+            &serving,
+            "towline-operator-member",
+            async |client, monitor| {
                 member::run(client, monitor, &serving.namespace, &agent_image).await
+            },
+        ),
+        Command::Hub(serving) => {
+            serve(&serving, "towline-operator-hub", async |client, monitor| {
+                hub::run(client, monitor, &serving.namespace).await
             })
         }
-        Command::Hub(serving) => serve(&serving, "towline-operator-hub", async |client, monitor| {
-            hub::run(client, monitor, &serving.namespace).await
-        }),
         Command::Crds { output_dir } => crds::write(output_dir.as_deref())
             .inspect_err(|error| eprintln!("error: {error}"))
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
@@ -47,14 +54,22 @@ fn serve(
     runtime.worker_threads(2);
     options.telemetry.run(runtime, async |monitor, stop| {
         tracing::info!(version = VERSION, "starting");
-        let client = kubernetes::client(options.kubeconfig.as_deref()).await.map_err(|error| error.to_string())?;
+        let client = kubernetes::client(options.kubeconfig.as_deref())
+            .await
+            .map_err(|error| error.to_string())?;
         monitor.unblock("start");
         let lead = stop.run_until_cancelled(controllers(client.clone(), monitor.clone()));
         if !options.leader_elect {
             return lead.await.unwrap_or(Ok(()));
         }
 
-        let mut election = Election::new(client, monitor, &options.namespace, lease, options.lease_duration);
+        let mut election = Election::new(
+            client,
+            monitor,
+            &options.namespace,
+            lease,
+            options.lease_duration,
+        );
         if stop.run_until_cancelled(election.win()).await.is_none() {
             return Ok(());
         }

@@ -7,5 +7,10 @@ pub(crate) type Undeclared = Map<String, Value>;
 
 /// `parent` is the path of the object that has the `fields`.
 pub(crate) fn refuse_undeclared(parent: &str, fields: &Undeclared) -> Result<(), Invalid> {
-    fields.keys().next().map_or(Ok(()), |field| Err(Invalid::new(parent, format!("unknown field {}", quote(field)))))
+    fields.keys().next().map_or(Ok(()), |field| {
+        Err(Invalid::new(
+            parent,
+            format!("unknown field {}", quote(field)),
+        ))
+    })
 }

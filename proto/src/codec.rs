@@ -30,7 +30,9 @@ impl<T, U> Default for StrictCodec<T, U> {
     }
 }
 
-impl<T: Message + Send + 'static, U: Message + Name + Default + Send + 'static> Codec for StrictCodec<T, U> {
+impl<T: Message + Send + 'static, U: Message + Name + Default + Send + 'static> Codec
+    for StrictCodec<T, U>
+{
     type Encode = T;
     type Decode = U;
     type Encoder = ProstEncoder<T>;
@@ -53,7 +55,8 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
-        let malformed = |error| Status::invalid_argument(format!("the {} is malformed: {error}", U::NAME));
+        let malformed =
+            |error| Status::invalid_argument(format!("the {} is malformed: {error}", U::NAME));
         let schema = || crate::descriptor::<U>().filter(|_| U::NAME.ends_with("Request"));
         if bytes.len() > MAX_FIELDS
             && let Some(schema) = schema()
@@ -69,7 +72,8 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
         if message.encoded_len() != bytes.len()
             && let Some(schema) = schema()
             && is_from_users(&schema)
-            && let Some(field) = unknown_field(&DynamicMessage::decode(schema, bytes).map_err(malformed)?)
+            && let Some(field) =
+                unknown_field(&DynamicMessage::decode(schema, bytes).map_err(malformed)?)
         {
             return Err(Status::invalid_argument(format!(
                 "unknown {field}: this broker may be older than the client; nothing was changed. Upgrade the broker, or leave the setting out"
@@ -86,7 +90,10 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
 /// Agents and brokers of different releases work together, so each ignores what it does not know of the other.
 fn is_from_users(request: &MessageDescriptor) -> bool {
     let is_internal = |name: &str| name == "AgentService" || name.starts_with("Peer");
-    let mut services = request.parent_pool().services().filter(|service| !is_internal(service.name()));
+    let mut services = request
+        .parent_pool()
+        .services()
+        .filter(|service| !is_internal(service.name()));
     services.any(|service| service.methods().any(|method| method.input() == *request))
 }
 
@@ -98,9 +105,10 @@ fn count_fields(mut bytes: &[u8], schema: &MessageDescriptor) -> Result<usize, D
         let mut value = bytes;
         skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
         fields += 1;
-        if let (WireType::LengthDelimited, Some(Kind::Message(inner))) =
-            (wire_type, schema.get_field(number).map(|field| field.kind()))
-        {
+        if let (WireType::LengthDelimited, Some(Kind::Message(inner))) = (
+            wire_type,
+            schema.get_field(number).map(|field| field.kind()),
+        ) {
             let length = decode_varint(&mut value)? as usize;
             fields += count_fields(&value[..length], &inner)?;
         }
@@ -110,9 +118,15 @@ fn count_fields(mut bytes: &[u8], schema: &MessageDescriptor) -> Result<usize, D
 
 fn unknown_field(message: &DynamicMessage) -> Option<String> {
     if let Some(field) = message.unknown_fields().next() {
-        return Some(format!("field number {} in {}", field.number(), message.descriptor().full_name()));
+        return Some(format!(
+            "field number {} in {}",
+            field.number(),
+            message.descriptor().full_name()
+        ));
     }
-    message.fields().find_map(|(_, value)| unknown_within(value))
+    message
+        .fields()
+        .find_map(|(_, value)| unknown_within(value))
 }
 
 fn unknown_within(value: &Value) -> Option<String> {

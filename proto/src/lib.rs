@@ -14,7 +14,11 @@ pub mod v1 {
 impl v1::Directive {
     /// The sequence at which its order was given. New health rules raise only `sequence`.
     pub fn order_sequence(&self) -> u64 {
-        if self.ordered_at == 0 { self.sequence } else { self.ordered_at }
+        if self.ordered_at == 0 {
+            self.sequence
+        } else {
+            self.ordered_at
+        }
     }
 }
 
@@ -23,7 +27,8 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The schema of a message in [`v1`].
 pub fn descriptor<M: prost::Name>() -> Option<MessageDescriptor> {
-    static POOL: LazyLock<DescriptorPool> =
-        LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build script wrote these descriptors"));
+    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+        DescriptorPool::decode(DESCRIPTORS).expect("the build script wrote these descriptors")
+    });
     POOL.get_message_by_name(&M::full_name())
 }

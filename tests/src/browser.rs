@@ -39,7 +39,12 @@ struct Wire {
 }
 
 impl Wire {
-    async fn call(&mut self, session: Option<&Value>, method: &str, params: Value) -> Result<Value> {
+    async fn call(
+        &mut self,
+        session: Option<&Value>,
+        method: &str,
+        params: Value,
+    ) -> Result<Value> {
         self.last_id += 1;
         let mut request = json!({"id": self.last_id, "method": method, "params": params});
         if let Some(session) = session {
@@ -47,13 +52,17 @@ impl Wire {
         }
         self.socket.send(Message::text(request.to_string())).await?;
         loop {
-            let message = timeout(PATIENCE, self.socket.next()).await?.context("Chromium has gone")??;
+            let message = timeout(PATIENCE, self.socket.next())
+                .await?
+                .context("Chromium has gone")??;
             let mut message: Value = serde_json::from_slice(&message.into_data())?;
             if message["id"] == self.last_id {
                 ensure!(message["error"].is_null(), "{method}: {}", message["error"]);
                 return Ok(message["result"].take());
             }
-            if message["method"] == "Runtime.exceptionThrown" || message["params"]["entry"]["source"] == "security" {
+            if message["method"] == "Runtime.exceptionThrown"
+                || message["params"]["entry"]["source"] == "security"
+            {
                 self.complaints.push(message["params"].to_string());
             }
         }
@@ -66,40 +75,68 @@ impl Browser {
         let folder = profile.path().display();
         // Chromium refuses to run as root inside its sandbox.
         let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
-        let options = Options::new().args(FLAGS).args(as_root).args([format!("--user-data-dir={folder}")]);
+        let options = Options::new()
+            .args(FLAGS)
+            .args(as_root)
+            .args([format!("--user-data-dir={folder}")]);
         let options = options.env("HOME", &folder).env("TMPDIR", &folder);
         let process = Process::spawn("Chromium", component("chromium")?, options)?;
 
         let endpoint = || {
             let written = fs::read_to_string(profile.file("DevToolsActivePort"))?;
-            let (port, path) = written.split_once('\n').context("the file is half written")?;
+            let (port, path) = written
+                .split_once('\n')
+                .context("the file is half written")?;
             anyhow::Ok((format!("127.0.0.1:{port}"), path.to_owned()))
         };
-        process.wait_until_serving(async || endpoint().map(drop)).await?;
+        process
+            .wait_until_serving(async || endpoint().map(drop))
+            .await?;
         let (address, path) = endpoint()?;
         let stream = TcpStream::connect(&address).await?;
         stream.set_nodelay(true)?;
         let (socket, _) = client_async(format!("ws://{address}{path}"), stream).await?;
 
-        let mut wire = Wire { socket, last_id: 0, complaints: Vec::new() };
-        let tab = wire.call(None, "Target.createTarget", json!({"url": "about:blank"})).await?;
+        let mut wire = Wire {
+            socket,
+            last_id: 0,
+            complaints: Vec::new(),
+        };
+        let tab = wire
+            .call(None, "Target.createTarget", json!({"url": "about:blank"}))
+            .await?;
         let attach = json!({"targetId": tab["targetId"], "flatten": true});
         let session = wire.call(None, "Target.attachToTarget", attach).await?["sessionId"].take();
-        let browser = Self { wire: Mutex::new(wire), session, _process: process.quiet(), _profile: profile };
+        let browser = Self {
+            wire: Mutex::new(wire),
+            session,
+            _process: process.quiet(),
+            _profile: profile,
+        };
         browser.call("Runtime.enable", json!({})).await?;
         browser.call("Log.enable", json!({})).await?;
         let screen = json!({"width": 1280, "height": 760, "deviceScaleFactor": 1, "mobile": false});
-        browser.call("Emulation.setDeviceMetricsOverride", screen).await?;
+        browser
+            .call("Emulation.setDeviceMetricsOverride", screen)
+            .await?;
         Ok(browser)
     }
 
     async fn call(&self, method: &str, params: Value) -> Result<Value> {
-        self.wire.lock().await.call(Some(&self.session), method, params).await
+        self.wire
+            .lock()
+            .await
+            .call(Some(&self.session), method, params)
+            .await
     }
 
     pub async fn open(&self, url: &str) -> Result<()> {
         let outcome = self.call("Page.navigate", json!({"url": url})).await?;
-        ensure!(outcome["errorText"].is_null(), "cannot open the page: {}", outcome["errorText"]);
+        ensure!(
+            outcome["errorText"].is_null(),
+            "cannot open the page: {}",
+            outcome["errorText"]
+        );
         Ok(())
     }
 
@@ -115,18 +152,31 @@ impl Browser {
 
     /// What each such element shows, with its white space squeezed.
     pub async fn texts(&self, selector: &str) -> Result<Vec<String>> {
-        let texts = format!("[...document.querySelectorAll({})].map((found) => found.innerText)", json!(selector));
+        let texts = format!(
+            "[...document.querySelectorAll({})].map((found) => found.innerText)",
+            json!(selector)
+        );
         let texts: Vec<String> = serde_json::from_value(self.eval(&texts).await?)?;
-        Ok(texts.iter().map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect())
+        Ok(texts
+            .iter()
+            .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect())
     }
 
     /// Waits until such an element shows all of `wanted`, and returns its text.
     pub async fn sees(&self, selector: &str, wanted: &[&str]) -> Result<String> {
         eventually(&format!("{selector} to show {wanted:?}"), async || {
             let texts = self.texts(selector).await?;
-            match texts.into_iter().find(|text| wanted.iter().all(|word| text.contains(word))) {
+            match texts
+                .into_iter()
+                .find(|text| wanted.iter().all(|word| text.contains(word)))
+            {
                 Some(text) => Ok(text),
-                None => bail!("the page shows {:?}; {:?}", self.texts("body").await?, self.expect_no_errors().await),
+                None => bail!(
+                    "the page shows {:?}; {:?}",
+                    self.texts("body").await?,
+                    self.expect_no_errors().await
+                ),
             }
         })
         .await
@@ -152,9 +202,13 @@ impl Browser {
             json!(selector),
             json!(label)
         );
-        let at = eventually(&format!("{selector} {label:?} to click"), async || self.eval(&locate).await).await?;
+        let at = eventually(&format!("{selector} {label:?} to click"), async || {
+            self.eval(&locate).await
+        })
+        .await?;
         for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": 1});
+            let event =
+                json!({"type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": 1});
             self.call("Input.dispatchMouseEvent", event).await?;
         }
         Ok(())
@@ -170,7 +224,8 @@ impl Browser {
             _ => ("", 0),
         };
         for kind in ["keyDown", "keyUp"] {
-            let event = json!({"type": kind, "key": key, "text": typed, "windowsVirtualKeyCode": code});
+            let event =
+                json!({"type": kind, "key": key, "text": typed, "windowsVirtualKeyCode": code});
             self.call("Input.dispatchKeyEvent", event).await?;
         }
         Ok(())
@@ -186,19 +241,26 @@ impl Browser {
     /// Sets what the system prefers: `light` or `dark`.
     pub async fn prefer(&self, scheme: &str) -> Result<()> {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        self.call("Emulation.setEmulatedMedia", features).await.map(drop)
+        self.call("Emulation.setEmulatedMedia", features)
+            .await
+            .map(drop)
     }
 
     /// A PNG.
     pub async fn screenshot(&self) -> Result<Vec<u8>> {
-        Ok(BASE64_STANDARD.decode(text(&self.call("Page.captureScreenshot", json!({})).await?["data"]))?)
+        Ok(BASE64_STANDARD.decode(text(
+            &self.call("Page.captureScreenshot", json!({})).await?["data"],
+        ))?)
     }
 
     /// Fails if a script has thrown, or a page has broken its content security policy.
     pub async fn expect_no_errors(&self) -> Result<()> {
         self.eval("0").await?;
         let complaints = &self.wire.lock().await.complaints;
-        ensure!(complaints.is_empty(), "the page had errors: {complaints:#?}");
+        ensure!(
+            complaints.is_empty(),
+            "the page had errors: {complaints:#?}"
+        );
         Ok(())
     }
 }

@@ -63,8 +63,8 @@ pub mod prelude {
     pub use towline_proto::v1;
 
     pub use crate::{
-        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE, RealNode, Relay, component,
-        consistently, eventually, executable, node,
+        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE,
+        RealNode, Relay, component, consistently, eventually, executable, node,
         objects::*,
         repository,
         sandbox::{Folder, unique},

@@ -16,7 +16,10 @@ pub const fn secs(seconds: u64) -> Duration {
 
 /// Repeats `check` until it succeeds, for at most [`PATIENCE`].
 #[track_caller]
-pub fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> impl Future<Output = Result<T>> {
+pub fn eventually<T>(
+    what: &str,
+    check: impl AsyncFnMut() -> Result<T>,
+) -> impl Future<Output = Result<T>> {
     within(PATIENCE, what, check)
 }
 
@@ -60,7 +63,12 @@ pub fn consistently<T>(
             timeout(PATIENCE, check())
                 .await
                 .unwrap_or_else(|_| Err(anyhow!("the check never returned")))
-                .with_context(|| format!("{caller}: after {:.1?} it was no longer so that {what}", start.elapsed()))?;
+                .with_context(|| {
+                    format!(
+                        "{caller}: after {:.1?} it was no longer so that {what}",
+                        start.elapsed()
+                    )
+                })?;
             if is_last {
                 return Ok(());
             }

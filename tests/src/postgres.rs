@@ -48,8 +48,18 @@ fn program(name: &str) -> Result<(PathBuf, Vec<String>)> {
     if !geteuid().is_root() {
         return Ok((path, Vec::new()));
     }
-    let become_nobody = [format!("--reuid={NOBODY}"), format!("--regid={NOBODY}"), "--clear-groups".into()];
-    Ok(("setpriv".into(), become_nobody.into_iter().chain([path.display().to_string()]).collect()))
+    let become_nobody = [
+        format!("--reuid={NOBODY}"),
+        format!("--regid={NOBODY}"),
+        "--clear-groups".into(),
+    ];
+    Ok((
+        "setpriv".into(),
+        become_nobody
+            .into_iter()
+            .chain([path.display().to_string()])
+            .collect(),
+    ))
 }
 
 fn hand_over(path: impl AsRef<Path>, mode: u32) -> Result<()> {
@@ -62,7 +72,10 @@ fn hand_over(path: impl AsRef<Path>, mode: u32) -> Result<()> {
 
 fn servers_folder() -> Result<Folder> {
     let folder = Folder::new("postgres")?;
-    fs::set_permissions(folder.path().parent().context("no sandbox")?, Permissions::from_mode(0o711))?;
+    fs::set_permissions(
+        folder.path().parent().context("no sandbox")?,
+        Permissions::from_mode(0o711),
+    )?;
     hand_over(folder.path(), 0o700)?;
     Ok(folder)
 }
@@ -72,12 +85,31 @@ async fn template() -> Result<String> {
     static TEMPLATE: OnceCell<Folder> = OnceCell::const_new();
     let make = async || {
         let folder = servers_folder()?;
-        let run = |name| program(name).map(|(path, first)| Command::new(path).args(first).current_dir(folder.path()));
-        let flags =
-            ["--username=rig", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync", "--wal-segsize=1"];
-        run("initdb")?.args(flags).args([folder.file("data")]).ok().await?;
-        let setup = format!("CREATE ROLE towline LOGIN PASSWORD '{PASSWORD}'\nCREATE DATABASE towline OWNER towline\n");
-        run("postgres")?.args(["--single", "-F", "-D", &folder.file("data"), "postgres"]).stdin(setup).ok().await?;
+        let run = |name| {
+            program(name)
+                .map(|(path, first)| Command::new(path).args(first).current_dir(folder.path()))
+        };
+        let flags = [
+            "--username=rig",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--no-sync",
+            "--wal-segsize=1",
+        ];
+        run("initdb")?
+            .args(flags)
+            .args([folder.file("data")])
+            .ok()
+            .await?;
+        let setup = format!(
+            "CREATE ROLE towline LOGIN PASSWORD '{PASSWORD}'\nCREATE DATABASE towline OWNER towline\n"
+        );
+        run("postgres")?
+            .args(["--single", "-F", "-D", &folder.file("data"), "postgres"])
+            .stdin(setup)
+            .ok()
+            .await?;
         anyhow::Ok(folder)
     };
     Ok(TEMPLATE.get_or_try_init(make).await?.file("data"))
@@ -97,17 +129,34 @@ impl Postgres {
     /// With more lines for `postgresql.conf`, the rules of `pg_hba.conf`, and (name, content) of files that they name.
     pub async fn start_with(settings: &str, access: &str, files: &[(&str, &str)]) -> Result<Self> {
         let (port, folder) = (Port::reserve()?, servers_folder()?);
-        Command::new("cp").args(["-pR", &template().await?, &folder.file("data")]).ok().await?;
+        Command::new("cp")
+            .args(["-pR", &template().await?, &folder.file("data")])
+            .ok()
+            .await?;
         let settings = format!("{SETTINGS}port = {}\n{settings}\n", port.number());
         let access = format!("{ACCESS}{access}\n");
-        for (name, content) in [("postgresql.conf", settings.as_str()), ("pg_hba.conf", &access)].iter().chain(files) {
+        for (name, content) in [
+            ("postgresql.conf", settings.as_str()),
+            ("pg_hba.conf", &access),
+        ]
+        .iter()
+        .chain(files)
+        {
             hand_over(folder.write(&format!("data/{name}"), content)?, 0o600)?;
         }
         let (path, first) = program("postgres")?;
-        let options = Options::new().args(first).args(["-D", &folder.file("data")]);
+        let options = Options::new()
+            .args(first)
+            .args(["-D", &folder.file("data")]);
         let process = Process::new("PostgreSQL", path, Vec::new(), options)?;
         let key_file = folder.write("encryption.key", new_key())?;
-        let postgres = Self { process, port, key_file, admin_token: Mutex::default(), folder };
+        let postgres = Self {
+            process,
+            port,
+            key_file,
+            admin_token: Mutex::default(),
+            folder,
+        };
         postgres.restart().await?;
         Ok(postgres)
     }
@@ -133,7 +182,9 @@ impl Postgres {
     pub async fn restart(&self) -> Result<()> {
         self.crash().await?;
         self.process.start()?;
-        self.process.wait_until_serving(async || self.sql("SELECT").await.map(drop)).await
+        self.process
+            .wait_until_serving(async || self.sql("SELECT").await.map(drop))
+            .await
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -161,18 +212,26 @@ impl Postgres {
     /// Runs statements in the brokers' database as the superuser, and returns the first column of each row.
     pub async fn sql(&self, statements: &str) -> Result<Vec<String>> {
         let (client, connection) =
-            tokio_postgres::connect(&format!("postgres://rig@{}/towline", self.port), NoTls).await?;
+            tokio_postgres::connect(&format!("postgres://rig@{}/towline", self.port), NoTls)
+                .await?;
         tokio::spawn(connection);
         let first_column = |message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten().map(str::to_owned),
             _ => None,
         };
-        Ok(client.simple_query(statements).await?.into_iter().filter_map(first_column).collect())
+        Ok(client
+            .simple_query(statements)
+            .await?
+            .into_iter()
+            .filter_map(first_column)
+            .collect())
     }
 
     /// Copies the brokers' tables, as of one moment, for [`Self::rewind`].
     pub async fn save(&self) -> Result<()> {
-        let copies = TABLES.map(|table| format!("CREATE TABLE saved_{table} AS TABLE towline_{table};")).concat();
+        let copies = TABLES
+            .map(|table| format!("CREATE TABLE saved_{table} AS TABLE towline_{table};"))
+            .concat();
         self.sql(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ; CREATE TABLE saved_head AS TABLE towline_head; {copies} COMMIT"
         ))
@@ -183,14 +242,20 @@ impl Postgres {
     /// Loses all since [`Self::save`] under the running brokers, as a failover to a standby that is behind would.
     pub async fn rewind(&self) -> Result<()> {
         let head = "UPDATE towline_head SET (sequence, logged) = (SELECT sequence, logged FROM saved_head);";
-        let tables = TABLES
-            .map(|table| format!("DELETE FROM towline_{table}; INSERT INTO towline_{table} TABLE saved_{table};"));
-        self.sql(&format!("BEGIN; {head} {} COMMIT", tables.concat())).await.map(drop)
+        let tables = TABLES.map(|table| {
+            format!("DELETE FROM towline_{table}; INSERT INTO towline_{table} TABLE saved_{table};")
+        });
+        self.sql(&format!("BEGIN; {head} {} COMMIT", tables.concat()))
+            .await
+            .map(drop)
     }
 
     /// A broker of this database that is not yet started. It has the admin's token if [`Self::broker`] has seen one.
     pub fn prepare_broker(&self, options: Options) -> Result<Broker> {
-        let flags = vec![("--database-url", self.url()), ("--encryption-key-file", self.key_file.clone())];
+        let flags = vec![
+            ("--database-url", self.url()),
+            ("--encryption-key-file", self.key_file.clone()),
+        ];
         let broker = Broker::prepare_with(flags, options)?;
         if let Some(token) = &*self.admin_token.lock() {
             broker.give_admin_token(token)?;
@@ -211,7 +276,9 @@ impl Postgres {
         for _ in 0..COUNT {
             brokers.push(self.broker(Options::new()).await?);
         }
-        brokers.try_into().map_err(|_| anyhow!("a broker is missing"))
+        brokers
+            .try_into()
+            .map_err(|_| anyhow!("a broker is missing"))
     }
 }
 

@@ -39,7 +39,10 @@ fn claim_id(namespace: &str, name: &str) -> ObjectId {
 }
 
 fn collection(namespace: &str) -> String {
-    format!("/api/v1/namespaces/{}/persistentvolumeclaims", escape(namespace))
+    format!(
+        "/api/v1/namespaces/{}/persistentvolumeclaims",
+        escape(namespace)
+    )
 }
 
 fn path(claim: &ObjectId) -> String {
@@ -52,17 +55,28 @@ fn name_of(object: &Value) -> &str {
 
 /// The claim that a StatefulSet makes from a template for its first pod. It stands for those of the others.
 fn first_claim(id: &ObjectId, template: &Value) -> ObjectId {
-    claim_id(&id.namespace, &format!("{}-{}-0", name_of(template), id.name))
+    claim_id(
+        &id.namespace,
+        &format!("{}-{}-0", name_of(template), id.name),
+    )
 }
 
 /// Claims that outlive a StatefulSet which leaves on these terms.
-pub(super) fn claims_left_by(id: &ObjectId, live: &Live, terms: &Terms, rules: &Rules) -> Vec<ObjectId> {
+pub(super) fn claims_left_by(
+    id: &ObjectId,
+    live: &Live,
+    terms: &Terms,
+    rules: &Rules,
+) -> Vec<ObjectId> {
     if id.kind != "StatefulSet" {
         return Vec::new();
     }
     let workload = live.value();
-    let claims = items(&workload["spec"]["volumeClaimTemplates"]).map(|template| first_claim(id, template));
-    claims.filter(|claim| terms.deletion(rules, claim, claim, None) == Deletion::Keep).collect()
+    let claims =
+        items(&workload["spec"]["volumeClaimTemplates"]).map(|template| first_claim(id, template));
+    claims
+        .filter(|claim| terms.deletion(rules, claim, claim, None) == Deletion::Keep)
+        .collect()
 }
 
 impl Caller<'_> {
@@ -80,13 +94,18 @@ impl Caller<'_> {
         if !self.resource.namespaced || !may_own_claims {
             return Ok(Untied::default());
         }
-        let deletes_claims = workload["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
-        let would_lose = deletes_claims && !items(templates).all(|template| may_delete(&first_claim(id, template)));
+        let deletes_claims =
+            workload["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
+        let would_lose = deletes_claims
+            && !items(templates).all(|template| may_delete(&first_claim(id, template)));
         let mut owned = match self.claims_owned_by(id, &workload).await {
             Err(error) if error.code == 403 && !would_lose => return Ok(Untied::default()),
             Err(error) if error.code == 403 => {
                 let note = "its claims would go with it; grant list and patch on them, or add a rule that deletes them";
-                return Err(ApiError { note: Some(note.into()), ..error });
+                return Err(ApiError {
+                    note: Some(note.into()),
+                    ..error
+                });
             }
             other => other?,
         };
@@ -94,7 +113,9 @@ impl Caller<'_> {
         for claim in &owned {
             let claim_id = claim_id(&id.namespace, name_of(claim));
             if may_delete(&claim_id) {
-                untied.doomed.push((claim_id, claim["metadata"]["uid"].clone()));
+                untied
+                    .doomed
+                    .push((claim_id, claim["metadata"]["uid"].clone()));
             } else {
                 untied.kept.push(claim_id);
             }
@@ -110,9 +131,13 @@ impl Caller<'_> {
             let claim_id = claim_id(&id.namespace, name_of(claim));
             if !may_delete(&claim_id) {
                 let metadata = &claim["metadata"];
-                let others: Vec<_> = items(&metadata["ownerReferences"]).filter(|it| it["uid"] != *live.uid).collect();
+                let others: Vec<_> = items(&metadata["ownerReferences"])
+                    .filter(|it| it["uid"] != *live.uid)
+                    .collect();
                 let patch = json!({"resourceVersion": metadata["resourceVersion"], "ownerReferences": others});
-                self.member.send(Call::merge(&path(&claim_id), &json!({"metadata": patch}))).await?;
+                self.member
+                    .send(Call::merge(&path(&claim_id), &json!({"metadata": patch})))
+                    .await?;
             }
         }
         Ok(untied)
@@ -121,27 +146,46 @@ impl Caller<'_> {
     /// For when the workload has been deleted.
     pub(super) async fn delete_doomed_claims(&self, untied: &Untied) {
         for (claim, uid) in &untied.doomed {
-            match self.member.send(Call::delete(path(claim), &json!({"preconditions": {"uid": uid}}))).await {
-                Err(error) if !error.is_absence_of(&claim.name) => tracing::warn!("{claim} is left behind: {error}"),
+            match self
+                .member
+                .send(Call::delete(
+                    path(claim),
+                    &json!({"preconditions": {"uid": uid}}),
+                ))
+                .await
+            {
+                Err(error) if !error.is_absence_of(&claim.name) => {
+                    tracing::warn!("{claim} is left behind: {error}")
+                }
                 _ => {}
             }
         }
     }
 
     /// Their metadata. A pod's generic ephemeral volumes are meant to go with it, and are left out.
-    async fn claims_owned_by(&self, id: &ObjectId, workload: &Value) -> Result<Vec<Value>, ApiError> {
+    async fn claims_owned_by(
+        &self,
+        id: &ObjectId,
+        workload: &Value,
+    ) -> Result<Vec<Value>, ApiError> {
         let is_ephemeral = |claim: &Value| {
-            let mut volumes = items(&workload["spec"]["volumes"]).filter(|volume| volume["ephemeral"].is_object());
-            volumes.any(|it| name_of(claim) == format!("{}-{}", id.name, it["name"].as_str().unwrap_or_default()))
+            let mut volumes = items(&workload["spec"]["volumes"])
+                .filter(|volume| volume["ephemeral"].is_object());
+            volumes.any(|it| {
+                name_of(claim) == format!("{}-{}", id.name, it["name"].as_str().unwrap_or_default())
+            })
         };
         let mut owned = Vec::new();
         let visit = |claim: &Value| {
             let mut owners = items(&claim["metadata"]["ownerReferences"]);
-            if owners.any(|owner| owner["uid"] == workload["metadata"]["uid"]) && !is_ephemeral(claim) {
+            if owners.any(|owner| owner["uid"] == workload["metadata"]["uid"])
+                && !is_ephemeral(claim)
+            {
                 owned.push(json!({"metadata": claim["metadata"]}));
             }
         };
-        self.each_listed(&format!("{}?", collection(&id.namespace)), visit).await?;
+        self.each_listed(&format!("{}?", collection(&id.namespace)), visit)
+            .await?;
         Ok(owned)
     }
 
@@ -149,10 +193,15 @@ impl Caller<'_> {
     async fn retain_claims(&self, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
         let policy = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}});
         let patch = json!({"metadata": {"uid": live.uid}, "spec": policy});
-        let generation =
-            self.object(Call::merge(&self.path(id), &patch)).await?.value()["metadata"]["generation"].take();
+        let generation = self
+            .object(Call::merge(&self.path(id), &patch))
+            .await?
+            .value()["metadata"]["generation"]
+            .take();
         for _ in 0..CONTROLLER_POLLS {
-            let Some(live) = self.get(id).await? else { break };
+            let Some(live) = self.get(id).await? else {
+                break;
+            };
             if live.value()["status"]["observedGeneration"].as_u64() >= generation.as_u64() {
                 break;
             }

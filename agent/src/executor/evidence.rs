@@ -23,20 +23,36 @@ const PAGE: usize = 50;
 
 impl Caller<'_> {
     /// `query` is a collection's path, with a query that may be empty.
-    pub(super) async fn each_listed(&self, query: &str, mut visit: impl FnMut(&Value)) -> Result<(), ApiError> {
+    pub(super) async fn each_listed(
+        &self,
+        query: &str,
+        mut visit: impl FnMut(&Value),
+    ) -> Result<(), ApiError> {
         let mut next = String::new();
         loop {
             let path = format!("{query}&limit={PAGE}&continue={}", escape(&next));
             let page: Value = self.member.fetch(Call::get(path)).await?;
-            page["items"].as_array().into_iter().flatten().for_each(&mut visit);
-            next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+            page["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .for_each(&mut visit);
+            next = page["metadata"]["continue"]
+                .as_str()
+                .unwrap_or_default()
+                .into();
             if next.is_empty() {
                 return Ok(());
             }
         }
     }
 
-    pub(super) async fn pod_evidence(&self, id: &ObjectId, live: &Live, settle: Duration) -> PodEvidence {
+    pub(super) async fn pod_evidence(
+        &self,
+        id: &ObjectId,
+        live: &Live,
+        settle: Duration,
+    ) -> PodEvidence {
         let workload = live.value();
         let mut crashes = Crashes::new(&workload);
         let Some(selector) = pod_selector(id, &workload) else {
@@ -44,7 +60,11 @@ impl Caller<'_> {
             crashes.add(&workload, settle);
             return PodEvidence::Seen(crashes);
         };
-        let query = format!("/api/v1/namespaces/{}/pods?labelSelector={}", escape(&id.namespace), escape(&selector));
+        let query = format!(
+            "/api/v1/namespaces/{}/pods?labelSelector={}",
+            escape(&id.namespace),
+            escape(&selector)
+        );
         let visit = |pod: &Value| {
             if is_of_template(&workload, pod) {
                 crashes.add(pod, settle);
@@ -59,10 +79,18 @@ impl Caller<'_> {
 
     /// A failure to ask finds nothing. Events are costly to list, so they are read only while a departing object may be
     /// in the way.
-    pub(super) async fn pod_trouble(&self, id: &ObjectId, workload: &Value, has_leftovers: bool) -> Option<Finding> {
+    pub(super) async fn pod_trouble(
+        &self,
+        id: &ObjectId,
+        workload: &Value,
+        has_leftovers: bool,
+    ) -> Option<Finding> {
         let selector = pod_selector(id, workload)?;
-        let path =
-            format!("/api/v1/namespaces/{}/pods?limit=100&labelSelector={}", escape(&id.namespace), escape(&selector));
+        let path = format!(
+            "/api/v1/namespaces/{}/pods?limit=100&labelSelector={}",
+            escape(&id.namespace),
+            escape(&selector)
+        );
         let mut list: Value = self.member.fetch(Call::get(path)).await.ok()?;
         let pods = list["items"].as_array_mut()?;
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
@@ -82,9 +110,16 @@ impl Caller<'_> {
     /// Those that can be read, of the object with this UID in the namespace of `id`.
     pub(super) async fn events_of(&self, id: &ObjectId, uid: &str) -> Vec<Value> {
         let selector = format!("involvedObject.uid={uid}");
-        let query = format!("/api/v1/namespaces/{}/events?fieldSelector={}", escape(&id.namespace), escape(&selector));
+        let query = format!(
+            "/api/v1/namespaces/{}/events?fieldSelector={}",
+            escape(&id.namespace),
+            escape(&selector)
+        );
         let mut events = Vec::new();
-        if let Err(error) = self.each_listed(&query, |event| events.push(event.clone())).await {
+        if let Err(error) = self
+            .each_listed(&query, |event| events.push(event.clone()))
+            .await
+        {
             tracing::info!(object = %id, "cannot read its Events: {error}");
         }
         events

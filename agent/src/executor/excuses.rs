@@ -34,7 +34,12 @@ impl Excuses {
         let healthy = |reason, message| Finding::new(ObjectState::Healthy, reason, message);
         if id.is("", "PersistentVolumeClaim") {
             let waits = waits_for_consumer(agent, caller, id, live).await;
-            return waits.then(|| healthy("WaitingForConsumer", "it gets its volume when a pod first uses it"));
+            return waits.then(|| {
+                healthy(
+                    "WaitingForConsumer",
+                    "it gets its volume when a pod first uses it",
+                )
+            });
         }
         let has_status = self.has_status(agent, caller).await;
         (!has_status).then(|| healthy("NeverHasStatus", "its definition allows it no status"))
@@ -48,26 +53,48 @@ impl Excuses {
         if let Some((has_status, _)) = known.get(&key) {
             return *has_status;
         }
-        let path =
-            format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", escape(&resource.definition_name()));
+        let path = format!(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
+            escape(&resource.definition_name())
+        );
         let version = split_api_version(&resource.api_version).1;
-        let has_status = read(agent, caller, path).await.map_or(true, |it| can_have_status(&it, version));
+        let has_status = read(agent, caller, path)
+            .await
+            .map_or(true, |it| can_have_status(&it, version));
         known.insert(key, (has_status, Instant::now()));
         has_status
     }
 }
 
-async fn waits_for_consumer(agent: &Member, caller: &Caller<'_>, id: &ObjectId, claim: &Value) -> bool {
-    let older_spelling = claim["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
-    let class = older_spelling.or(claim["spec"]["storageClassName"].as_str()).unwrap_or_default();
+async fn waits_for_consumer(
+    agent: &Member,
+    caller: &Caller<'_>,
+    id: &ObjectId,
+    claim: &Value,
+) -> bool {
+    let older_spelling =
+        claim["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
+    let class = older_spelling
+        .or(claim["spec"]["storageClassName"].as_str())
+        .unwrap_or_default();
     if class.is_empty() {
         return false;
     }
-    match read(agent, caller, format!("/apis/storage.k8s.io/v1/storageclasses/{}", escape(class))).await {
+    match read(
+        agent,
+        caller,
+        format!("/apis/storage.k8s.io/v1/storageclasses/{}", escape(class)),
+    )
+    .await
+    {
         Ok(class) => class["volumeBindingMode"] == "WaitForFirstConsumer",
         Err(error) if error.code == 403 => {
-            let events = caller.events_of(id, claim["metadata"]["uid"].as_str().unwrap_or_default()).await;
-            events.iter().any(|event| event["reason"] == "WaitForFirstConsumer")
+            let events = caller
+                .events_of(id, claim["metadata"]["uid"].as_str().unwrap_or_default())
+                .await;
+            events
+                .iter()
+                .any(|event| event["reason"] == "WaitForFirstConsumer")
         }
         Err(_) => false,
     }

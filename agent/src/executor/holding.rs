@@ -37,7 +37,11 @@ pub(super) struct Content {
 
 impl Content {
     pub(super) fn open(packed: Packed) -> Arc<Self> {
-        let plan = packed.open().map_err(|error| error.to_string()).and_then(Plan::new).map(Arc::new);
+        let plan = packed
+            .open()
+            .map_err(|error| error.to_string())
+            .and_then(Plan::new)
+            .map(Arc::new);
         Arc::new(Self { packed, plan })
     }
 
@@ -57,19 +61,40 @@ pub(super) struct Orders {
 impl Orders {
     /// The broker does not know this Work, and nobody has said yet whether it is to go or to be taken back.
     pub(super) fn is_disputed(&self) -> bool {
-        self.directive.suspend && self.directive.tombstone.as_ref().is_some_and(|tombstone| tombstone.as_held)
+        self.directive.suspend
+            && self
+                .directive
+                .tombstone
+                .as_ref()
+                .is_some_and(|tombstone| tombstone.as_held)
     }
 }
 
 /// The bundle of the orders, and then that of the active revision. They may be the same.
-pub(super) fn contents<'a>(orders: &'a Orders, progress: &'a Progress) -> impl Iterator<Item = &'a Arc<Content>> {
-    orders.content.iter().chain(progress.active.as_ref().map(|active| &active.content))
+pub(super) fn contents<'a>(
+    orders: &'a Orders,
+    progress: &'a Progress,
+) -> impl Iterator<Item = &'a Arc<Content>> {
+    orders
+        .content
+        .iter()
+        .chain(progress.active.as_ref().map(|active| &active.content))
 }
 
 /// The account that a directive is carried out as: its share's, or else its Work's. None is the agent's own.
-pub(super) fn account(directive: &Directive, plan: Option<&Plan>) -> Result<Option<Account>, String> {
-    let last_set = directive.tombstone.as_ref().map_or("", |tombstone| &tombstone.service_account);
-    let named = if directive.run_as.is_empty() { last_set } else { &directive.run_as };
+pub(super) fn account(
+    directive: &Directive,
+    plan: Option<&Plan>,
+) -> Result<Option<Account>, String> {
+    let last_set = directive
+        .tombstone
+        .as_ref()
+        .map_or("", |tombstone| &tombstone.service_account);
+    let named = if directive.run_as.is_empty() {
+        last_set
+    } else {
+        &directive.run_as
+    };
     Ok(Account::optional(named)?.or_else(|| plan?.account.clone()))
 }
 
@@ -102,7 +127,11 @@ impl Progress {
     /// New content for the revision that is active, as after a change of a variable, is never a rollback.
     pub(super) fn transition_to(&self, directive: &Directive) -> Transition {
         match &directive.rollback {
-            _ if self.active.as_ref().is_some_and(|active| active.revision == directive.revision) => {
+            _ if self
+                .active
+                .as_ref()
+                .is_some_and(|active| active.revision == directive.revision) =>
+            {
                 Transition::Forward
             }
             Some(rollback) => Transition::Rollback(rollback.to_revision),
@@ -113,9 +142,20 @@ impl Progress {
 
     /// The delivery that `new` content is. One that only divides replicas anew goes on with the last.
     pub(super) fn delivery_of(&self, new: &Plan, directive: &Directive) -> Delivery {
-        let begin = |kind| Delivery { kind, sequence: directive.order_sequence() };
-        let Some(active) = &self.active else { return begin(DeliveryKind::Unknown) };
-        let is_rescaled = || active.content.plan.as_ref().is_ok_and(|old| old.is_rescaled(new));
+        let begin = |kind| Delivery {
+            kind,
+            sequence: directive.order_sequence(),
+        };
+        let Some(active) = &self.active else {
+            return begin(DeliveryKind::Unknown);
+        };
+        let is_rescaled = || {
+            active
+                .content
+                .plan
+                .as_ref()
+                .is_ok_and(|old| old.is_rescaled(new))
+        };
         if new.has_hooks && active.revision == directive.revision && is_rescaled() {
             return active.delivery;
         }
@@ -128,7 +168,13 @@ impl Progress {
     }
 
     /// What a target of the active revision becomes when it leaves on these terms.
-    pub(super) fn leftover(&self, plan: &Plan, target: &Target, was_ours: bool, terms: &Terms) -> Leftover {
+    pub(super) fn leftover(
+        &self,
+        plan: &Plan,
+        target: &Target,
+        was_ours: bool,
+        terms: &Terms,
+    ) -> Leftover {
         Leftover {
             api_version: plan.places[target.place].api_version.clone(),
             turn: target.turn,
@@ -144,7 +190,11 @@ impl Progress {
 
     /// The last revision whose takeovers stand. Deleting a Work deletes what it has adopted too.
     pub(super) fn proven_under(&self, terms: &Terms) -> Option<u32> {
-        terms.taken_back_after().into_iter().chain((!terms.is_tombstone()).then_some(self.proven)).min()
+        terms
+            .taken_back_after()
+            .into_iter()
+            .chain((!terms.is_tombstone()).then_some(self.proven))
+            .min()
     }
 }
 
@@ -175,14 +225,26 @@ pub(super) struct Active {
 
 impl Active {
     pub(super) fn plan(&self, health_rules: &[HealthRule]) -> Option<Arc<Plan>> {
-        Some(self.content.plan.as_ref().ok()?.fitted(self.delivery, self.wave, health_rules))
+        Some(
+            self.content
+                .plan
+                .as_ref()
+                .ok()?
+                .fitted(self.delivery, self.wave, health_rules),
+        )
     }
 
     /// What kind of delivery follows this one, unless it is a rollback.
     fn next_kind(&self) -> DeliveryKind {
         let kind = self.delivery.kind;
-        let is_installing = matches!(kind, DeliveryKind::Unknown | DeliveryKind::Install | DeliveryKind::EarlyUpgrade);
-        let Some(plan) = self.plan(&[]).filter(|plan| is_installing && plan.has_hooks) else {
+        let is_installing = matches!(
+            kind,
+            DeliveryKind::Unknown | DeliveryKind::Install | DeliveryKind::EarlyUpgrade
+        );
+        let Some(plan) = self
+            .plan(&[])
+            .filter(|plan| is_installing && plan.has_hooks)
+        else {
             return DeliveryKind::Upgrade;
         };
         match kind {
@@ -227,7 +289,11 @@ impl Leftover {
         Safeguards {
             mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
             occasion: heeds_marks.then(|| terms.occasion()),
-            proven: self.proven.into_iter().chain(terms.taken_back_after()).min(),
+            proven: self
+                .proven
+                .into_iter()
+                .chain(terms.taken_back_after())
+                .min(),
         }
     }
 
@@ -241,7 +307,10 @@ impl Leftover {
         live: Option<&Live>,
         agent: &str,
     ) -> bool {
-        let around = Surroundings { is_part_of_agent: is_part_of_agent(real_id, agent), ..Surroundings::default() };
+        let around = Surroundings {
+            is_part_of_agent: is_part_of_agent(real_id, agent),
+            ..Surroundings::default()
+        };
         terms.fate(terms.deletion(rules, id, real_id, self.keep), around) != Fate::Delete
             || self.safeguards(terms, rules, id).spare(live).is_some()
     }

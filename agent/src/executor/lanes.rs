@@ -23,7 +23,12 @@ impl Lanes {
     pub(super) fn new(pace: Pace) -> Self {
         let width = usize::from(pace.concurrency);
         let bucket = || Mutex::new(Bucket::new(RETRIES_A_SECOND, RETRIES_A_SECOND));
-        Self { main: Semaphore::new(width), slow: Semaphore::new(2 * width), retries: bucket(), explanations: bucket() }
+        Self {
+            main: Semaphore::new(width),
+            slow: Semaphore::new(2 * width),
+            retries: bucket(),
+            explanations: bucket(),
+        }
     }
 
     /// Reads that only add to a status have a budget of their own, and never wait for it.
@@ -32,7 +37,11 @@ impl Lanes {
     }
 
     /// The queue is fair and no Work has more than a lane's width waiting, so a small Work waits one round at most.
-    pub(super) async fn run<T, F: Future<Output = T>>(&self, is_retry: bool, request: impl FnOnce() -> F) -> T {
+    pub(super) async fn run<T, F: Future<Output = T>>(
+        &self,
+        is_retry: bool,
+        request: impl FnOnce() -> F,
+    ) -> T {
         if is_retry {
             let delay = self.retries.lock().take(1.0);
             tokio::time::sleep(delay).await;

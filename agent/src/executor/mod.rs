@@ -93,8 +93,15 @@ impl Running {
         }
         drop(registry);
         let saver = Arc::new(tokio::sync::Mutex::new(saver));
-        let saving = AbortOnDropHandle::new(tokio::spawn(saved::keep_saved(executor.clone(), saver.clone())));
-        Ok(Self { executor, saver, saving })
+        let saving = AbortOnDropHandle::new(tokio::spawn(saved::keep_saved(
+            executor.clone(),
+            saver.clone(),
+        )));
+        Ok(Self {
+            executor,
+            saver,
+            saving,
+        })
     }
 
     pub(crate) fn executor(&self) -> &Arc<Executor> {
@@ -103,7 +110,11 @@ impl Running {
 
     /// For when the Secrets called `lost` have been deleted, or put back by a restore.
     pub(crate) async fn save_again(&self, lost: &BTreeSet<String>) -> Result<(), ApiError> {
-        self.saver.lock().await.save_again(&self.executor, lost).await
+        self.saver
+            .lock()
+            .await
+            .save_again(&self.executor, lost)
+            .await
     }
 
     /// Stops, and saves what has not been saved.
@@ -112,7 +123,9 @@ impl Running {
         let mut saver = self.saver.lock().await;
         self.saving.abort();
         if let Err(error) = saver.save(&self.executor).await {
-            tracing::warn!("the latest Works could not be saved, and will come from the broker again: {error}");
+            tracing::warn!(
+                "the latest Works could not be saved, and will come from the broker again: {error}"
+            );
         }
     }
 }
@@ -126,7 +139,11 @@ impl Drop for Running {
 
 impl Executor {
     fn owner(&self, work: WorkKey) -> Owner {
-        Owner { broker: self.context.membership.broker_id.clone(), agent: self.context.secrets.namespace.clone(), work }
+        Owner {
+            broker: self.context.membership.broker_id.clone(),
+            agent: self.context.secrets.namespace.clone(),
+            work,
+        }
     }
 
     fn expect_report(&self, key: &WorkKey) {
@@ -145,7 +162,11 @@ impl Executor {
         let runner = run::Runner::new(self.clone(), key.clone(), &slot);
         registry.works.insert(key.clone(), slot);
         registry.reindex(&key);
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(Box::new(runner).run())));
+        tokio::spawn(
+            self.stop
+                .clone()
+                .run_until_cancelled_owned(Box::pin(Box::new(runner).run())),
+        );
     }
 
     fn forget(&self, registry: &mut Registry, key: &WorkKey) {

@@ -87,29 +87,48 @@ impl Slot {
 impl Registry {
     /// Brings the index of claims in line with a Work's slot.
     pub(super) fn reindex(&mut self, key: &WorkKey) {
-        let Some(slot) = self.works.get_mut(key) else { return };
+        let Some(slot) = self.works.get_mut(key) else {
+            return;
+        };
         let directive = &slot.orders.directive;
         // One that is in dispute may stay so for good.
-        if directive.tombstone.is_some() && !directive.dependencies.is_empty() && !slot.orders.is_disputed() {
+        if directive.tombstone.is_some()
+            && !directive.dependencies.is_empty()
+            && !slot.orders.is_disputed()
+        {
             self.leaving_dependents.insert(key.clone());
         } else {
             self.leaving_dependents.remove(key);
         }
-        let mut plans: Vec<_> = slot.contents().filter_map(|content| plan_of(content)).cloned().collect();
+        let mut plans: Vec<_> = slot
+            .contents()
+            .filter_map(|content| plan_of(content))
+            .cloned()
+            .collect();
         plans.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        if !plans.iter().map(Arc::as_ptr).eq(slot.claimed.iter().map(Arc::as_ptr)) {
+        if !plans
+            .iter()
+            .map(Arc::as_ptr)
+            .eq(slot.claimed.iter().map(Arc::as_ptr))
+        {
             for target in slot.claimed.iter().flat_map(|plan| &plan.targets) {
                 self.claims.remove(&(target.id.clone(), key.clone()));
             }
-            self.claims
-                .extend(plans.iter().flat_map(|plan| &plan.targets).map(|target| (target.id.clone(), key.clone())));
+            self.claims.extend(
+                plans
+                    .iter()
+                    .flat_map(|plan| &plan.targets)
+                    .map(|target| (target.id.clone(), key.clone())),
+            );
             slot.claimed = plans;
         }
     }
 
     /// The Work's task sees that it is gone, and ends.
     pub(super) fn remove(&mut self, key: &WorkKey) {
-        let Some(slot) = self.works.remove(key) else { return };
+        let Some(slot) = self.works.remove(key) else {
+            return;
+        };
         self.leaving_dependents.remove(key);
         for target in slot.claimed.iter().flat_map(|plan| &plan.targets) {
             self.claims.remove(&(target.id.clone(), key.clone()));
@@ -117,7 +136,10 @@ impl Registry {
         slot.wake.notify_one();
     }
 
-    pub(super) fn claimants<'a>(&'a self, id: &'a ObjectId) -> impl Iterator<Item = (&'a WorkKey, &'a Slot)> {
+    pub(super) fn claimants<'a>(
+        &'a self,
+        id: &'a ObjectId,
+    ) -> impl Iterator<Item = (&'a WorkKey, &'a Slot)> {
         let claims = self
             .claims
             .range((Arc::new(id.clone()), WorkKey::default())..)
@@ -137,7 +159,11 @@ impl Registry {
             Some((_, slot)) if slot.wants(id) => Stance::Wants,
             Some((_, slot))
                 if slot.orders.directive.suspend
-                    || slot.orders.content.as_ref().is_some_and(|content| content.plan.is_err()) =>
+                    || slot
+                        .orders
+                        .content
+                        .as_ref()
+                        .is_some_and(|content| content.plan.is_err()) =>
             {
                 Stance::Unsettled
             }
@@ -147,13 +173,23 @@ impl Registry {
 
     /// Another Work of the workspace that wants an object which `work` is letting go of.
     pub(super) fn heir(&self, work: &WorkKey, id: &ObjectId) -> Option<Name> {
-        let mut others = self.claimants(id).filter(|(other, _)| *other != work && other.workspace == work.workspace);
-        others.find(|(_, slot)| slot.wants(id)).map(|(other, _)| other.name.clone())
+        let mut others = self
+            .claimants(id)
+            .filter(|(other, _)| *other != work && other.workspace == work.workspace);
+        others
+            .find(|(_, slot)| slot.wants(id))
+            .map(|(other, _)| other.name.clone())
     }
 
     /// The other Works that would write this object, each with its manifest for it.
-    pub(super) fn other_manifests(&self, work: &WorkKey, id: &ObjectId) -> Vec<(WorkKey, Arc<str>)> {
-        let others = self.claimants(id).filter(|(other, slot)| *other != work && slot.wants(id));
+    pub(super) fn other_manifests(
+        &self,
+        work: &WorkKey,
+        id: &ObjectId,
+    ) -> Vec<(WorkKey, Arc<str>)> {
+        let others = self
+            .claimants(id)
+            .filter(|(other, slot)| *other != work && slot.wants(id));
         let manifest = |(other, slot): (&WorkKey, &Slot)| {
             let plan = slot.orders.content.as_deref().and_then(plan_of)?;
             let target = plan.matching(id).find(|target| !target.creates_only())?;
@@ -173,7 +209,11 @@ impl Registry {
             // A crash may have saved only half of an atomic apply.
             return Some(Wait::Broker);
         }
-        if self.incoming.iter().any(|(other, incoming)| incoming.batch <= slot.batch || other == key) {
+        if self
+            .incoming
+            .iter()
+            .any(|(other, incoming)| incoming.batch <= slot.batch || other == key)
+        {
             return Some(Wait::Heir);
         }
         // Otherwise a restart would bring the objects back from the older bundle.
@@ -181,32 +221,62 @@ impl Registry {
     }
 
     /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was applied.
-    pub(super) fn unmet(&self, dependency: &WorkKey, awaited: Option<&Dependency>) -> Option<String> {
+    pub(super) fn unmet(
+        &self,
+        dependency: &WorkKey,
+        awaited: Option<&Dependency>,
+    ) -> Option<String> {
         if self.incoming.contains_key(dependency) {
             return Some("is still being received".into());
         }
-        let Some(slot) = self.works.get(dependency) else { return Some("is not assigned to this cluster".into()) };
-        let Directive { uid, revision, sequence, tombstone, .. } = &slot.orders.directive;
+        let Some(slot) = self.works.get(dependency) else {
+            return Some("is not assigned to this cluster".into());
+        };
+        let Directive {
+            uid,
+            revision,
+            sequence,
+            tombstone,
+            ..
+        } = &slot.orders.directive;
         match awaited {
-            Some(awaited) if tombstone.is_none() && awaited.uid == *uid && awaited.revision > *revision => {
-                Some(format!("has yet to bring revision {} to this cluster", awaited.revision))
+            Some(awaited)
+                if tombstone.is_none() && awaited.uid == *uid && awaited.revision > *revision =>
+            {
+                Some(format!(
+                    "has yet to bring revision {} to this cluster",
+                    awaited.revision
+                ))
             }
-            _ => (slot.healthy_at != Some(*sequence)).then(|| "is not Healthy on this cluster".into()),
+            _ => (slot.healthy_at != Some(*sequence))
+                .then(|| "is not Healthy on this cluster".into()),
         }
     }
 
     /// A Work that must finish leaving before this one starts to. Works that wait for each other go together.
     pub(super) fn leaving_dependent(&self, work: &WorkKey) -> Option<Name> {
         let mut dependents = self.leaving_dependents_of(work);
-        dependents.find(|dependent| !self.is_removed_after(dependent, work)).map(|dependent| dependent.name.clone())
+        dependents
+            .find(|dependent| !self.is_removed_after(dependent, work))
+            .map(|dependent| dependent.name.clone())
     }
 
     fn leaving_dependents_of<'a>(&'a self, work: &'a WorkKey) -> impl Iterator<Item = &'a WorkKey> {
         let depends = move |slot: &Slot| {
-            let Directive { sequence, dependencies, .. } = &slot.orders.directive;
-            slot.removed_at != Some(*sequence) && dependencies.iter().any(|dependency| *dependency.name == *work.name)
+            let Directive {
+                sequence,
+                dependencies,
+                ..
+            } = &slot.orders.directive;
+            slot.removed_at != Some(*sequence)
+                && dependencies
+                    .iter()
+                    .any(|dependency| *dependency.name == *work.name)
         };
-        let neighbours = self.leaving_dependents.iter().filter(move |other| other.workspace == work.workspace);
+        let neighbours = self
+            .leaving_dependents
+            .iter()
+            .filter(move |other| other.workspace == work.workspace);
         neighbours.filter(move |other| self.works.get(other).is_some_and(depends))
     }
 
@@ -214,7 +284,10 @@ impl Registry {
         let mut seen = BTreeSet::new();
         let mut pending = vec![work];
         while let Some(next) = pending.pop() {
-            pending.extend(self.leaving_dependents_of(next).filter(|dependent| seen.insert(*dependent)));
+            pending.extend(
+                self.leaving_dependents_of(next)
+                    .filter(|dependent| seen.insert(*dependent)),
+            );
         }
         seen.contains(other)
     }

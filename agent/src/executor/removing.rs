@@ -67,40 +67,69 @@ impl Caller<'_> {
                 .filter(|live| self.owner.owns(id, live))
                 .and_then(|live| Some((live.clone(), live.stamp.clone()?)))
             else {
-                return Ok(Removed { ending: Ending::Gone, kept_claims });
+                return Ok(Removed {
+                    ending: Ending::Gone,
+                    kept_claims,
+                });
             };
             let fate = match parting.fate {
-                Fate::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => Fate::Keep(why),
+                Fate::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => {
+                    Fate::Keep(why)
+                }
                 fate => fate.clone(),
             };
-            let release = |handed| Stamp { released: true, sequence: parting.sequence, handed, ..stamp };
+            let release = |handed| Stamp {
+                released: true,
+                sequence: parting.sequence,
+                handed,
+                ..stamp
+            };
             let outcome = match (fate, &live.finalizers) {
                 (Fate::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
-                (Fate::Delete, None) if is_made_by_cluster(id) => self.empty(id, &live).await.map(|()| Ending::Gone),
+                (Fate::Delete, None) if is_made_by_cluster(id) => {
+                    self.empty(id, &live).await.map(|()| Ending::Gone)
+                }
                 (Fate::Delete, None) => {
-                    let found = self.untie_claims(id, &live, parting.may_delete_claim).await?;
+                    let found = self
+                        .untie_claims(id, &live, parting.may_delete_claim)
+                        .await?;
                     if !found.kept.is_empty() {
                         kept_claims.extend(found.kept.iter().cloned());
                         untied = found;
                     }
                     // An object whose status never rests is in the end deleted on its UID and a fresh read.
                     let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
-                    let finalizers =
-                        self.delete(id, json!({"uid": live.uid, "resourceVersion": version}), "Background").await;
+                    let finalizers = self
+                        .delete(
+                            id,
+                            json!({"uid": live.uid, "resourceVersion": version}),
+                            "Background",
+                        )
+                        .await;
                     if finalizers.is_ok() {
                         self.delete_doomed_claims(&untied).await;
                     }
-                    finalizers.map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
+                    finalizers
+                        .map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
                 }
-                (Fate::Keep(why), _) => self.mark(id, &release(false), &live).await.map(|_| Ending::Kept(why)),
-                (Fate::HandOver(_), _) => self.mark(id, &release(true), &live).await.map(|_| Ending::Gone),
+                (Fate::Keep(why), _) => self
+                    .mark(id, &release(false), &live)
+                    .await
+                    .map(|_| Ending::Kept(why)),
+                (Fate::HandOver(_), _) => self
+                    .mark(id, &release(true), &live)
+                    .await
+                    .map(|_| Ending::Gone),
             };
             let ending = match outcome {
                 Err(error) if error.is_absence_of(&id.name) => Ending::Gone,
                 Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => continue,
                 other => other?,
             };
-            return Ok(Removed { ending, kept_claims });
+            return Ok(Removed {
+                ending,
+                kept_claims,
+            });
         }
     }
 
@@ -108,12 +137,13 @@ impl Caller<'_> {
     /// ServiceAccount would void the tokens of its pods.
     async fn empty(&self, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
         let metadata = json!({"name": id.name, "uid": live.uid, "resourceVersion": live.version});
-        let bare = json!({"apiVersion": self.resource.api_version, "kind": id.kind, "metadata": metadata});
+        let bare =
+            json!({"apiVersion": self.resource.api_version, "kind": id.kind, "metadata": metadata});
         let emptied = self.object(Call::apply(&self.path(id), &bare)).await?;
         if emptied.stamp.is_some() || emptied.label.is_some() {
-            let unmarked =
-                json!({"uid": live.uid, "labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
-            self.object(Call::merge(&self.path(id), &json!({"metadata": unmarked}))).await?;
+            let unmarked = json!({"uid": live.uid, "labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
+            self.object(Call::merge(&self.path(id), &json!({"metadata": unmarked})))
+                .await?;
         }
         Ok(())
     }
@@ -122,7 +152,10 @@ impl Caller<'_> {
 fn finalizing(finalizers: &[String]) -> Ending {
     let message = match finalizers {
         [] => "it is being deleted".into(),
-        _ => format!("it is being deleted, and waits for the finalizers {}", some_of(finalizers)),
+        _ => format!(
+            "it is being deleted, and waits for the finalizers {}",
+            some_of(finalizers)
+        ),
     };
     Ending::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
 }

@@ -11,7 +11,10 @@ impl Running {
         let executor = &self.executor;
         let membership = &executor.context.membership;
         let _no_saving = self.saver.lock().await;
-        let works = match Saved::load(&executor.context.secrets).await?.open(&membership.broker_id) {
+        let works = match Saved::load(&executor.context.secrets)
+            .await?
+            .open(&membership.broker_id)
+        {
             Ok((works, _)) => works,
             Err(problem) => {
                 tracing::warn!("cannot look for Works that have come back: {problem}");
@@ -21,7 +24,8 @@ impl Running {
         let mut registry = executor.registry.lock();
         let mut found_any = false;
         for (key, orders, progress) in works {
-            let is_known = registry.works.contains_key(&key) || registry.incoming.contains_key(&key);
+            let is_known =
+                registry.works.contains_key(&key) || registry.incoming.contains_key(&key);
             // A tombstone stays saved for a moment after it has been carried out.
             if is_known || orders.content.is_none() || orders.identity != membership.identity {
                 continue;

@@ -18,9 +18,11 @@ impl Caller<'_> {
         set: &Value,
         is_rollback: bool,
     ) -> Result<(), ApiError> {
-        let Some(selector) = pod_selector(id, set) else { return Ok(()) };
-        let [current, update] =
-            ["currentRevision", "updateRevision"].map(|it| set["status"][it].as_str().unwrap_or_default());
+        let Some(selector) = pod_selector(id, set) else {
+            return Ok(());
+        };
+        let [current, update] = ["currentRevision", "updateRevision"]
+            .map(|it| set["status"][it].as_str().unwrap_or_default());
         let selector = format!("{selector},controller-revision-hash notin ({current},{update})");
         let pods = format!("/api/v1/namespaces/{}/pods", escape(&id.namespace));
         let mut abandoned = Vec::new();
@@ -29,11 +31,17 @@ impl Caller<'_> {
                 abandoned.push(pod["metadata"].clone());
             }
         };
-        self.each_listed(&format!("{pods}?labelSelector={}", escape(&selector)), visit).await?;
+        self.each_listed(
+            &format!("{pods}?labelSelector={}", escape(&selector)),
+            visit,
+        )
+        .await?;
         for pod in abandoned {
             let name = pod["name"].as_str().unwrap_or_default();
             let options = json!({"preconditions": {"uid": pod["uid"], "resourceVersion": pod["resourceVersion"]}});
-            self.member.send(Call::delete(format!("{pods}/{}", escape(name)), &options)).await?;
+            self.member
+                .send(Call::delete(format!("{pods}/{}", escape(name)), &options))
+                .await?;
             tracing::info!(object = %id, pod = name, "deleted a pod that was stuck at an abandoned revision");
         }
         Ok(())

@@ -74,19 +74,26 @@ impl Cache {
         let at = spot(&live);
         self.remove(&at);
         self.ended.remove(&at);
-        self.by_owner.extend(owner(&live).map(|owner| (owner, at.clone())));
+        self.by_owner
+            .extend(owner(&live).map(|owner| (owner, at.clone())));
         self.objects.insert(at, live);
     }
 
     /// Whether what is held was offered from a later write than this event.
     fn is_ahead_of(&self, live: &Live) -> bool {
         let version = number(&live.version);
-        version > 0 && self.objects.get(&spot(live)).is_some_and(|held| number(&held.version) >= version)
+        version > 0
+            && self
+                .objects
+                .get(&spot(live))
+                .is_some_and(|held| number(&held.version) >= version)
     }
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
-        self.subscribers.values().for_each(|subscriber| subscriber.notify_one());
+        self.subscribers
+            .values()
+            .for_each(|subscriber| subscriber.notify_one());
     }
 }
 
@@ -98,7 +105,10 @@ pub(super) struct Watch {
 
 impl Watch {
     fn spot(&self, id: &ObjectId) -> Spot {
-        (self.key.resource.scope(&id.namespace).into(), id.name.as_str().into())
+        (
+            self.key.resource.scope(&id.namespace).into(),
+            id.name.as_str().into(),
+        )
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -115,15 +125,23 @@ impl Watch {
 
     pub(super) fn stamped_for(&self, work: &WorkKey) -> Vec<Arc<Live>> {
         let cache = self.cache.lock();
-        let spots = cache.by_owner.range((work.clone(), Spot::default())..).take_while(|(owner, _)| owner == work);
-        spots.filter_map(|(_, at)| cache.objects.get(at).cloned()).collect()
+        let spots = cache
+            .by_owner
+            .range((work.clone(), Spot::default())..)
+            .take_while(|(owner, _)| owner == work);
+        spots
+            .filter_map(|(_, at)| cache.objects.get(at).cloned())
+            .collect()
     }
 
     /// Shows the answer to a request at once, unless the watch has already passed it.
     pub(super) fn offer(&self, live: &Arc<Live>) {
         let (mut cache, version) = (self.cache.lock(), number(&live.version));
         if version == 0 || version > cache.position && !cache.is_ahead_of(live) {
-            cache.offered.iter_mut().for_each(|offered| offered.push(live.clone()));
+            cache
+                .offered
+                .iter_mut()
+                .for_each(|offered| offered.push(live.clone()));
             cache.insert(live.clone());
         }
     }
@@ -131,7 +149,11 @@ impl Watch {
     /// A request has shown that this object is gone, or has lost our label.
     pub(super) fn withdraw(&self, live: &Live) {
         let mut cache = self.cache.lock();
-        if cache.objects.get(&spot(live)).is_some_and(|held| held.uid == live.uid && held.stamp == live.stamp) {
+        if cache
+            .objects
+            .get(&spot(live))
+            .is_some_and(|held| held.uid == live.uid && held.stamp == live.stamp)
+        {
             cache.remove(&spot(live));
         }
     }
@@ -170,11 +192,23 @@ impl Executor {
         let filter = match &key.name {
             Some(name) => format!(
                 "fieldSelector=metadata.name%3D{}",
-                escape(&name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
+                escape(
+                    &name
+                        .replace('\\', "\\\\")
+                        .replace(',', "\\,")
+                        .replace('=', "\\=")
+                )
             ),
-            None => format!("labelSelector={OWNER_LABEL}%3D{}", escape(&self.context.membership.broker_id)),
+            None => format!(
+                "labelSelector={OWNER_LABEL}%3D{}",
+                escape(&self.context.membership.broker_id)
+            ),
         };
-        let member = self.context.secrets.member.impersonating(key.account.clone());
+        let member = self
+            .context
+            .secrets
+            .member
+            .impersonating(key.account.clone());
         let feed = Feed {
             member,
             query: format!("{}?{filter}", key.resource.collection(&key.namespace)),
@@ -189,9 +223,17 @@ impl Executor {
             offered: None,
             subscribers: HashMap::new(),
         }));
-        let mirror =
-            Mirror { executor: self.clone(), resource: key.resource.clone(), cache: cache.clone(), listed: Vec::new() };
-        Watch { key, cache, _feed: AbortOnDropHandle::new(tokio::spawn(feed.run(mirror))) }
+        let mirror = Mirror {
+            executor: self.clone(),
+            resource: key.resource.clone(),
+            cache: cache.clone(),
+            listed: Vec::new(),
+        };
+        Watch {
+            key,
+            cache,
+            _feed: AbortOnDropHandle::new(tokio::spawn(feed.run(mirror))),
+        }
     }
 }
 
@@ -204,24 +246,48 @@ struct Mirror {
 
 pub(super) fn identify(resource: &Resource, live: &Live) -> ObjectId {
     let group = split_api_version(&resource.api_version).0.into();
-    ObjectId { group, kind: resource.kind.clone(), name: live.name.to_string(), namespace: live.namespace.to_string() }
+    ObjectId {
+        group,
+        kind: resource.kind.clone(),
+        name: live.name.to_string(),
+        namespace: live.namespace.to_string(),
+    }
 }
 
 impl Mirror {
     /// The Works that name the object, and then the one that its stamp names.
     fn concerned(&self, live: &Live) -> (Vec<Arc<Notify>>, Option<Arc<Notify>>) {
-        let (registry, id) = (self.executor.registry.lock(), identify(&self.resource, live));
-        let owner = live.stamp.as_ref().and_then(|stamp| registry.owner_of(stamp));
-        (registry.claimants(&id).map(|(_, slot)| slot.wake.clone()).collect(), owner.map(|(_, slot)| slot.wake.clone()))
+        let (registry, id) = (
+            self.executor.registry.lock(),
+            identify(&self.resource, live),
+        );
+        let owner = live
+            .stamp
+            .as_ref()
+            .and_then(|stamp| registry.owner_of(stamp));
+        (
+            registry
+                .claimants(&id)
+                .map(|(_, slot)| slot.wake.clone())
+                .collect(),
+            owner.map(|(_, slot)| slot.wake.clone()),
+        )
     }
 
     fn update(&self, object: &str, is_present: bool) {
-        let Some(live) = Live::parse(object).map(Arc::new) else { return };
+        let Some(live) = Live::parse(object).map(Arc::new) else {
+            return;
+        };
         let (claimants, owner) = self.concerned(&live);
         let mut cache = self.cache.lock();
         cache.position = number(&live.version);
         // A deletion may carry the version of the object's last write.
-        let is_same_object = || cache.objects.get(&spot(&live)).is_some_and(|held| held.version == live.version);
+        let is_same_object = || {
+            cache
+                .objects
+                .get(&spot(&live))
+                .is_some_and(|held| held.version == live.version)
+        };
         if cache.is_ahead_of(&live) && (is_present || !is_same_object()) {
             return;
         }
@@ -233,7 +299,10 @@ impl Mirror {
                 cache.ended.insert(spot(&live), live);
             }
         }
-        claimants.iter().chain(&owner).for_each(|work| work.notify_one());
+        claimants
+            .iter()
+            .chain(&owner)
+            .for_each(|work| work.notify_one());
     }
 }
 
@@ -244,7 +313,9 @@ impl Listener for Mirror {
     }
 
     fn listed(&mut self, object: &str) {
-        let Some(live) = Live::parse(object) else { return };
+        let Some(live) = Live::parse(object) else {
+            return;
+        };
         // What has not changed is shared with the old list, so that a resync does not double the memory.
         let held = self
             .cache
@@ -258,9 +329,18 @@ impl Listener for Mirror {
 
     fn end_list(&mut self, version: &str) {
         let cache = &mut *self.cache.lock();
-        (cache.objects, cache.by_owner, cache.position) = (HashMap::new(), BTreeSet::new(), number(version));
-        let later = cache.offered.take().into_iter().flatten().filter(|live| number(&live.version) > number(version));
-        std::mem::take(&mut self.listed).into_iter().chain(later).for_each(|live| cache.insert(live));
+        (cache.objects, cache.by_owner, cache.position) =
+            (HashMap::new(), BTreeSet::new(), number(version));
+        let later = cache
+            .offered
+            .take()
+            .into_iter()
+            .flatten()
+            .filter(|live| number(&live.version) > number(version));
+        std::mem::take(&mut self.listed)
+            .into_iter()
+            .chain(later)
+            .for_each(|live| cache.insert(live));
         cache.enter(Phase::Live);
     }
 

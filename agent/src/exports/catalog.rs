@@ -55,7 +55,9 @@ impl Default for Catalog {
 /// None withdraws the record.
 pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Known>), Invalid> {
     let id = RecordId::of(&record)?;
-    let Some(content) = Content::read(record.content) else { return Ok((id, None)) };
+    let Some(content) = Content::read(record.content) else {
+        return Ok((id, None));
+    };
     let part = match id.slice {
         None => content.decode().map(Part::Definition),
         Some(_) => content.decode().map(|slice: ServiceSlice| Part::Slice {
@@ -68,29 +70,45 @@ pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Known>), In
 }
 
 impl Catalog {
-    pub(super) fn take_batch(&mut self, changes: Vec<(RecordId, Option<Known>)>, settled: &BTreeSet<String>) {
+    pub(super) fn take_batch(
+        &mut self,
+        changes: Vec<(RecordId, Option<Known>)>,
+        settled: &BTreeSet<String>,
+    ) {
         for (id, known) in changes {
             match known {
                 Some(known) => self.records.insert(id, known),
                 None => self.records.remove(&id),
             };
         }
-        self.awaited.iter_mut().for_each(|awaited| awaited.retain(|cluster| !settled.contains(&**cluster)));
+        self.awaited
+            .iter_mut()
+            .for_each(|awaited| awaited.retain(|cluster| !settled.contains(&**cluster)));
         (self.is_synced, self.unlinked_since) = (true, None);
     }
 
     pub(super) fn awaits(&self, cluster: &Name) -> bool {
-        self.awaited.as_ref().is_none_or(|awaited| awaited.contains(cluster))
+        self.awaited
+            .as_ref()
+            .is_none_or(|awaited| awaited.contains(cluster))
     }
 
-    pub(super) fn records_of(&self, service: &ServiceId) -> impl Iterator<Item = (&RecordId, &Known)> {
-        self.records.range(RecordId::before(service)..).take_while(move |(id, _)| id.service == *service)
+    pub(super) fn records_of(
+        &self,
+        service: &ServiceId,
+    ) -> impl Iterator<Item = (&RecordId, &Known)> {
+        self.records
+            .range(RecordId::before(service)..)
+            .take_while(move |(id, _)| id.service == *service)
     }
 
     pub(super) fn merged(&self, service: &ServiceId) -> Option<Merged> {
-        merge(self.records_of(service).filter_map(|(id, known)| match &known.part {
-            Part::Definition(definition) => Some((&id.cluster, &**definition)),
-            Part::Slice { .. } => None,
-        }))
+        merge(
+            self.records_of(service)
+                .filter_map(|(id, known)| match &known.part {
+                    Part::Definition(definition) => Some((&id.cluster, &**definition)),
+                    Part::Slice { .. } => None,
+                }),
+        )
     }
 }

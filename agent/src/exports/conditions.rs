@@ -18,9 +18,19 @@ use crate::member::Call;
 pub(super) type Verdict = (&'static str, &'static str, String);
 
 /// Its time changes only with its status.
-pub(super) fn set(conditions: &mut Vec<Condition>, kind: &str, (status, reason, message): Verdict, generation: i64) {
-    let known = conditions.iter_mut().find(|condition| condition.r#type == kind);
-    let since = known.as_ref().filter(|it| it.status == status).map(|it| it.last_transition_time.clone());
+pub(super) fn set(
+    conditions: &mut Vec<Condition>,
+    kind: &str,
+    (status, reason, message): Verdict,
+    generation: i64,
+) {
+    let known = conditions
+        .iter_mut()
+        .find(|condition| condition.r#type == kind);
+    let since = known
+        .as_ref()
+        .filter(|it| it.status == status)
+        .map(|it| it.last_transition_time.clone());
     let condition = Condition {
         r#type: kind.into(),
         status: status.into(),
@@ -38,39 +48,77 @@ pub(super) fn set(conditions: &mut Vec<Condition>, kind: &str, (status, reason, 
 fn validity(export: &Export) -> Verdict {
     let (status, reason, message) = match export.records {
         Ok(_) => ("True", "Valid", "the Service can be exported"),
-        Err(Unexportable::NoService) => ("False", "NoService", "this namespace has no Service of this name"),
-        Err(Unexportable::ExternalName) => {
-            ("False", "InvalidServiceType", "an ExternalName Service cannot be exported")
-        }
-        Err(Unexportable::Imported) => ("False", "InvalidServiceType", "an imported Service cannot be exported again"),
+        Err(Unexportable::NoService) => (
+            "False",
+            "NoService",
+            "this namespace has no Service of this name",
+        ),
+        Err(Unexportable::ExternalName) => (
+            "False",
+            "InvalidServiceType",
+            "an ExternalName Service cannot be exported",
+        ),
+        Err(Unexportable::Imported) => (
+            "False",
+            "InvalidServiceType",
+            "an imported Service cannot be exported again",
+        ),
     };
     (status, reason, message.into())
 }
 
 /// A short outage, or a restart of the agent, leaves what it cannot know as it was.
-fn judge(id: &ServiceId, export: &Export, fits: bool, catalog: &Catalog, was: &[Condition]) -> Vec<Condition> {
-    let has = |kind: &str, status: &str| was.iter().any(|it| it.r#type == kind && it.status == status);
-    let merged = catalog.merged(id).filter(|merged| fits && merged.clusters.contains(&catalog.cluster));
+fn judge(
+    id: &ServiceId,
+    export: &Export,
+    fits: bool,
+    catalog: &Catalog,
+    was: &[Condition],
+) -> Vec<Condition> {
+    let has = |kind: &str, status: &str| {
+        was.iter()
+            .any(|it| it.r#type == kind && it.status == status)
+    };
+    let merged = catalog
+        .merged(id)
+        .filter(|merged| fits && merged.clusters.contains(&catalog.cluster));
     let ready = match catalog.unlinked_since {
         _ if export.records.is_err() => Some(("False", "Failed", "the export is not valid".into())),
         _ if !fits => {
             let limit = catalog.max_bytes;
-            Some(("False", "Failed", format!("it does not fit in the cluster's limit of {limit} bytes of exports")))
+            Some((
+                "False",
+                "Failed",
+                format!("it does not fit in the cluster's limit of {limit} bytes of exports"),
+            ))
         }
-        Some(since) if since.elapsed() >= SILENCE => Some(("Unknown", "Pending", "the broker is not answering".into())),
+        Some(since) if since.elapsed() >= SILENCE => {
+            Some(("Unknown", "Pending", "the broker is not answering".into()))
+        }
         Some(_) if has("Valid", "True") => None,
         None if merged.is_some() => Some(("True", "Exported", "the broker has the Service".into())),
-        _ => Some(("False", "Pending", "the broker does not have the Service yet".into())),
+        _ => Some((
+            "False",
+            "Pending",
+            "the broker does not have the Service yet".into(),
+        )),
     };
-    let has_gaps = catalog.unlinked_since.is_some() || catalog.awaited.as_ref().is_none_or(|it| !it.is_empty());
+    let has_gaps = catalog.unlinked_since.is_some()
+        || catalog.awaited.as_ref().is_none_or(|it| !it.is_empty());
     let conflict = match merged.and_then(|merged| merged.conflict) {
         Some(conflict) => Some(("True", conflict.reason, conflict.message)),
         None if fits && has_gaps && has("Conflict", "True") => None,
         None => Some(("False", "NoConflicts", "no other export differs".into())),
     };
     let mut conditions = was.to_vec();
-    for (kind, verdict) in [("Valid", Some(validity(export))), ("Ready", ready), ("Conflict", conflict)] {
-        verdict.into_iter().for_each(|verdict| set(&mut conditions, kind, verdict, export.request.generation));
+    for (kind, verdict) in [
+        ("Valid", Some(validity(export))),
+        ("Ready", ready),
+        ("Conflict", conflict),
+    ] {
+        verdict
+            .into_iter()
+            .for_each(|verdict| set(&mut conditions, kind, verdict, export.request.generation));
     }
     conditions
 }
@@ -78,11 +126,17 @@ fn judge(id: &ServiceId, export: &Export, fits: bool, catalog: &Catalog, was: &[
 /// By UID, what the agent last wrote. It goes by that, so that it never fights another writer.
 type Said = HashMap<String, Arc<[Condition]>>;
 
-fn news(offer: &Offer, catalog: &Catalog, said: &mut Said) -> Vec<(ServiceId, String, Vec<Condition>)> {
+fn news(
+    offer: &Offer,
+    catalog: &Catalog,
+    said: &mut Said,
+) -> Vec<(ServiceId, String, Vec<Condition>)> {
     let (fitting, mut before) = (offer.within(catalog.max_bytes), std::mem::take(said));
     let mut news = Vec::new();
     for (id, export) in &offer.0 {
-        let was = before.remove(&export.uid).unwrap_or_else(|| export.request.conditions.clone());
+        let was = before
+            .remove(&export.uid)
+            .unwrap_or_else(|| export.request.conditions.clone());
         let conditions = judge(id, export, fitting.contains_key(id), catalog, &was);
         if conditions != *was {
             news.push((id.clone(), export.uid.clone(), conditions));
@@ -97,8 +151,14 @@ pub(super) async fn keep_current(context: &Context) -> Infallible {
     let (mut said, mut failures) = (Said::new(), 0);
     loop {
         let (offer, now) = (offers.borrow_and_update().clone(), Instant::now());
-        let give_up = catalogs.borrow_and_update().unlinked_since.map(|since| since + SILENCE).filter(|at| *at > now);
-        let news = offer.map(|offer| news(&offer, &catalogs.borrow(), &mut said)).unwrap_or_default();
+        let give_up = catalogs
+            .borrow_and_update()
+            .unlinked_since
+            .map(|since| since + SILENCE)
+            .filter(|at| *at > now);
+        let news = offer
+            .map(|offer| news(&offer, &catalogs.borrow(), &mut said))
+            .unwrap_or_default();
         let mut problem = None;
         for (ServiceId { namespace, name }, uid, conditions) in news {
             let api = context.served.borrow().export_api();

@@ -11,7 +11,10 @@ pub(super) const V1ALPHA1: &str = "v1alpha1";
 pub(super) const VERSIONS: [&str; 2] = [V1BETA1, V1ALPHA1];
 
 fn version<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
-    crd["spec"]["versions"].as_array()?.iter().find(|version| version["name"] == name)
+    crd["spec"]["versions"]
+        .as_array()?
+        .iter()
+        .find(|version| version["name"] == name)
 }
 
 pub(super) fn serves(crd: &Value, name: &str) -> bool {
@@ -20,10 +23,13 @@ pub(super) fn serves(crd: &Value, name: &str) -> bool {
 
 /// Whether the API server stores `field` of `part`, which is the spec or the status, or prunes it.
 pub(super) fn keeps(crd: &Value, version_name: &str, part: &str, field: &str) -> bool {
-    let Some(version) = version(crd, version_name) else { return false };
+    let Some(version) = version(crd, version_name) else {
+        return false;
+    };
     let root = &version["schema"]["openAPIV3Schema"];
     let schema = root["properties"].get(part).unwrap_or(root);
-    schema["properties"].get(field).is_some() || schema["x-kubernetes-preserve-unknown-fields"] == true
+    schema["properties"].get(field).is_some()
+        || schema["x-kubernetes-preserve-unknown-fields"] == true
 }
 
 /// Whether an agent from before v1beta1 installed it, and nobody else has a hand in its versions.
@@ -33,14 +39,25 @@ pub(super) fn is_own_and_outdated(crd: &Value) -> bool {
     let owners = entries.filter(|entry| entry["fieldsV1"]["f:spec"].get("f:versions").is_some());
     let managers: Vec<_> = owners.map(|entry| &entry["manager"]).collect();
     // A Work's objects have the same field manager, but carry a stamp.
-    let marks = ["labels", "annotations"].into_iter().filter_map(|marks| metadata[marks].as_object());
-    let is_stamped = marks.flat_map(|marks| marks.keys()).any(|key| key.starts_with("towline.dev/"));
+    let marks = ["labels", "annotations"]
+        .into_iter()
+        .filter_map(|marks| metadata[marks].as_object());
+    let is_stamped = marks
+        .flat_map(|marks| marks.keys())
+        .any(|key| key.starts_with("towline.dev/"));
     managers == [FIELD_MANAGER] && !is_stamped && version(crd, V1BETA1).is_none()
 }
 
-fn definition(kind: &str, short_names: [&str; 2], fields: Value, columns: &[(&str, &str)]) -> Value {
+fn definition(
+    kind: &str,
+    short_names: [&str; 2],
+    fields: Value,
+    columns: &[(&str, &str)],
+) -> Value {
     let singular = kind.to_lowercase();
-    let columns = columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
+    let columns = columns
+        .iter()
+        .map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
     let columns: Vec<_> = columns.chain([age]).collect();
     let schema = object(&[], fields);
@@ -94,14 +111,23 @@ pub(super) fn export() -> Value {
     let columns = [
         ("Valid", r#".status.conditions[?(@.type=="Valid")].status"#),
         ("Ready", r#".status.conditions[?(@.type=="Ready")].status"#),
-        ("Conflict", r#".status.conditions[?(@.type=="Conflict")].status"#),
+        (
+            "Conflict",
+            r#".status.conditions[?(@.type=="Conflict")].status"#,
+        ),
     ];
     definition("ServiceExport", ["svcex", "svcexport"], fields, &columns)
 }
 
 pub(super) fn import() -> Value {
-    let (text, number) = (json!({"type": "string"}), json!({"type": "integer", "format": "int32"}));
-    let port = object(&["port"], json!({"name": text, "protocol": text, "appProtocol": text, "port": number}));
+    let (text, number) = (
+        json!({"type": "string"}),
+        json!({"type": "integer", "format": "int32"}),
+    );
+    let port = object(
+        &["port"],
+        json!({"name": text, "protocol": text, "appProtocol": text, "port": number}),
+    );
     let spec = json!({
         "type": {"type": "string", "enum": ["ClusterSetIP", "Headless"]},
         "ports": {"type": "array", "items": port, "x-kubernetes-list-type": "atomic"},
@@ -117,7 +143,12 @@ pub(super) fn import() -> Value {
         "spec": object(&["type", "ports"], spec),
         "status": object(&[], json!({"clusters": clusters, "conditions": conditions()})),
     });
-    definition("ServiceImport", ["svcim", "svcimport"], fields, &[("Type", ".spec.type"), ("IP", ".spec.ips")])
+    definition(
+        "ServiceImport",
+        ["svcim", "svcimport"],
+        fields,
+        &[("Type", ".spec.type"), ("IP", ".spec.ips")],
+    )
 }
 
 #[cfg(test)]
@@ -125,7 +156,8 @@ mod tests {
     use super::*;
 
     fn managed_by(mut crd: Value, managers: &[&str]) -> Value {
-        let entry = |manager| json!({"manager": manager, "fieldsV1": {"f:spec": {"f:versions": {}}}});
+        let entry =
+            |manager| json!({"manager": manager, "fieldsV1": {"f:spec": {"f:versions": {}}}});
         let server = json!({"manager": "kube-apiserver", "fieldsV1": {"f:status": {}}});
         crd["metadata"]["managedFields"] = managers.iter().map(entry).chain([server]).collect();
         crd
@@ -155,8 +187,12 @@ mod tests {
         let open = json!({"x-kubernetes-preserve-unknown-fields": true});
         let keeps_families = |crd: &Value| keeps(crd, V1ALPHA1, "spec", "ipFamilies");
         assert!(keeps_families(&import()));
-        assert!(keeps_families(&alpha(json!({"properties": {"spec": open}}))));
+        assert!(keeps_families(&alpha(
+            json!({"properties": {"spec": open}})
+        )));
         assert!(keeps_families(&alpha(open)));
-        assert!(!keeps_families(&alpha(json!({"properties": {"spec": {"properties": {"ips": {}}}}}))));
+        assert!(!keeps_families(&alpha(
+            json!({"properties": {"spec": {"properties": {"ips": {}}}}})
+        )));
     }
 }

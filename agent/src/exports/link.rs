@@ -19,7 +19,8 @@ use towline_common::{
     names::Name,
 };
 use towline_proto::v1::{
-    ExportRecord, ExportTerms, SyncServicesRequest, SyncServicesResponse, agent_service_client::AgentServiceClient,
+    ExportRecord, ExportTerms, SyncServicesRequest, SyncServicesResponse,
+    agent_service_client::AgentServiceClient,
 };
 
 use super::{
@@ -39,16 +40,32 @@ struct Linked<'a>(&'a Context);
 
 impl Drop for Linked<'_> {
     fn drop(&mut self) {
-        self.0.catalog.send_modify(|catalog| catalog.unlinked_since = catalog.unlinked_since.or(Some(Instant::now())));
+        self.0.catalog.send_modify(|catalog| {
+            catalog.unlinked_since = catalog.unlinked_since.or(Some(Instant::now()))
+        });
     }
 }
 
 impl Exports {
-    pub(super) async fn exchange(&self, channel: Channel, session: u64) -> Result<Infallible, Status> {
+    pub(super) async fn exchange(
+        &self,
+        channel: Channel,
+        session: u64,
+    ) -> Result<Infallible, Status> {
         let (context, (outbound, requests)) = (&*self.context, mpsc::channel(1));
-        drop(outbound.send(SyncServicesRequest { session, ..Default::default() }).await);
+        drop(
+            outbound
+                .send(SyncServicesRequest {
+                    session,
+                    ..Default::default()
+                })
+                .await,
+        );
         let mut client = AgentServiceClient::new(channel);
-        let mut inbound = client.sync_services(ReceiverStream::new(requests)).await?.into_inner();
+        let mut inbound = client
+            .sync_services(ReceiverStream::new(requests))
+            .await?
+            .into_inner();
         let (terms, sent) = greeting(&mut inbound).await?;
         let due = self.adopt(&terms)?;
         let (_linked, accepted) = (Linked(context), Notify::new());
@@ -67,22 +84,39 @@ impl Exports {
             if importer.is_none() {
                 *catalog = Catalog::default();
             }
-            (catalog.cluster, catalog.max_bytes) = (cluster, terms.max_bytes.try_into().unwrap_or(usize::MAX));
+            (catalog.cluster, catalog.max_bytes) =
+                (cluster, terms.max_bytes.try_into().unwrap_or(usize::MAX));
         });
-        Ok(importer.get_or_insert_with(|| Importer::start(&self.context, terms)).due.clone())
+        Ok(importer
+            .get_or_insert_with(|| Importer::start(&self.context, terms))
+            .due
+            .clone())
     }
 }
 
-async fn next(inbound: &mut Streaming<SyncServicesResponse>) -> Result<SyncServicesResponse, Status> {
-    inbound.message().await?.ok_or_else(|| Status::unavailable("the broker ended the stream"))
+async fn next(
+    inbound: &mut Streaming<SyncServicesResponse>,
+) -> Result<SyncServicesResponse, Status> {
+    inbound
+        .message()
+        .await?
+        .ok_or_else(|| Status::unavailable("the broker ended the stream"))
 }
 
-async fn greeting(inbound: &mut Streaming<SyncServicesResponse>) -> Result<(ExportTerms, Sent), Status> {
+async fn greeting(
+    inbound: &mut Streaming<SyncServicesResponse>,
+) -> Result<(ExportTerms, Sent), Status> {
     let (mut terms, mut sent) = (None, Sent::new());
     loop {
         let message = next(inbound).await?;
         terms = terms.or(message.terms);
-        sent.extend(message.held.iter().map(read_held).collect::<Result<Vec<_>, _>>()?);
+        sent.extend(
+            message
+                .held
+                .iter()
+                .map(read_held)
+                .collect::<Result<Vec<_>, _>>()?,
+        );
         if message.complete {
             return Ok((terms.unwrap_or_default(), sent));
         }
@@ -100,9 +134,13 @@ async fn upload(
     let mut batch = holdings(&catalogs.borrow());
     loop {
         let offer = offers.borrow_and_update().clone();
-        let offer = offer.ok_or_else(|| Status::unavailable("the member's Services cannot be read"))?;
+        let offer =
+            offer.ok_or_else(|| Status::unavailable("the member's Services cannot be read"))?;
         let records = in_messages(differences(&offer, &catalogs.borrow(), &mut sent));
-        batch.extend(records.into_iter().map(|records| SyncServicesRequest { records, ..Default::default() }));
+        batch.extend(records.into_iter().map(|records| SyncServicesRequest {
+            records,
+            ..Default::default()
+        }));
         if let Some(last) = batch.last_mut() {
             last.complete = true;
             for message in std::mem::take(&mut batch) {
@@ -118,13 +156,31 @@ async fn upload(
 
 /// The start of the first batch, which is sent even if there is nothing to say.
 fn holdings(catalog: &Catalog) -> Vec<SyncServicesRequest> {
-    let held = in_messages(catalog.records.iter().map(|(id, known)| id.held(&known.content.digest)));
-    let held = held.into_iter().map(|held| SyncServicesRequest { held, ..Default::default() });
-    let awaited: Vec<_> = catalog.awaited.iter().flatten().map(Name::to_string).collect();
+    let held = in_messages(
+        catalog
+            .records
+            .iter()
+            .map(|(id, known)| id.held(&known.content.digest)),
+    );
+    let held = held.into_iter().map(|held| SyncServicesRequest {
+        held,
+        ..Default::default()
+    });
+    let awaited: Vec<_> = catalog
+        .awaited
+        .iter()
+        .flatten()
+        .map(Name::to_string)
+        .collect();
     let awaited = awaited
         .chunks(CLUSTERS_A_MESSAGE)
-        .map(|awaited| SyncServicesRequest { awaited: awaited.to_vec(), ..Default::default() });
-    held.chain(awaited).chain([SyncServicesRequest::default()]).collect()
+        .map(|awaited| SyncServicesRequest {
+            awaited: awaited.to_vec(),
+            ..Default::default()
+        });
+    held.chain(awaited)
+        .chain([SyncServicesRequest::default()])
+        .collect()
 }
 
 /// Also brings `sent` up to date.
@@ -132,14 +188,22 @@ fn differences(offer: &Offer, catalog: &Catalog, sent: &mut Sent) -> Vec<ExportR
     let (mut before, mut changed) = (std::mem::take(sent), Vec::new());
     for (service, records) in offer.within(catalog.max_bytes) {
         for (slice, content) in records {
-            let id = RecordId { service: service.clone(), cluster: catalog.cluster.clone(), slice: slice.clone() };
+            let id = RecordId {
+                service: service.clone(),
+                cluster: catalog.cluster.clone(),
+                slice: slice.clone(),
+            };
             if before.remove(&id) != Some(content.digest) {
                 changed.push(id.holding(content));
             }
             sent.insert(id, content.digest);
         }
     }
-    before.keys().map(RecordId::withdrawn).chain(changed).collect()
+    before
+        .keys()
+        .map(RecordId::withdrawn)
+        .chain(changed)
+        .collect()
 }
 
 async fn download(
@@ -154,7 +218,13 @@ async fn download(
         if message.accepted {
             accepted.notify_one();
         }
-        changes.extend(message.records.into_iter().map(catalog::read).collect::<Result<Vec<_>, _>>()?);
+        changes.extend(
+            message
+                .records
+                .into_iter()
+                .map(catalog::read)
+                .collect::<Result<Vec<_>, _>>()?,
+        );
         settled.extend(message.settled);
         if !message.complete {
             continue;
@@ -162,7 +232,9 @@ async fn download(
         let services: BTreeSet<_> = changes.iter().map(|(id, _)| id.service.clone()).collect();
         let concerns_all = !settled.is_empty() || !context.catalog.borrow().is_synced;
         let (changes, settled) = (std::mem::take(&mut changes), std::mem::take(&mut settled));
-        context.catalog.send_modify(|catalog| catalog.take_batch(changes, &settled));
+        context
+            .catalog
+            .send_modify(|catalog| catalog.take_batch(changes, &settled));
         services.into_iter().for_each(|service| due.mark(service));
         if concerns_all {
             due.mark_all();

@@ -35,7 +35,10 @@ const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
 const SOURCE_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
 
-const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(30) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    most: Duration::from_secs(30),
+};
 
 /// What the parts share.
 struct Context {
@@ -67,8 +70,15 @@ impl Exports {
             served: watch::Sender::default(),
             lacks_crd: Notify::new(),
         });
-        let task = tokio::spawn(export(context.clone(), options.exports.install_service_crds));
-        Self { context, importer: Mutex::default(), _task: AbortOnDropHandle::new(task) }
+        let task = tokio::spawn(export(
+            context.clone(),
+            options.exports.install_service_crds,
+        ));
+        Self {
+            context,
+            importer: Mutex::default(),
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     /// Runs for the life of one session. Its failures are its own, and never end the session.
@@ -82,7 +92,11 @@ impl Exports {
                 tracing::info!("this broker does not carry Services");
                 return std::future::pending().await;
             }
-            failures = if started.elapsed() > RETRY.most { 1 } else { failures + 1 };
+            failures = if started.elapsed() > RETRY.most {
+                1
+            } else {
+                failures + 1
+            };
             // If the whole session has ended, the link says why before this.
             if failures == 3 {
                 tracing::warn!("cannot sync Services: {}", explain(&status));
@@ -93,7 +107,9 @@ impl Exports {
 }
 
 async fn export(context: Arc<Context>, may_install: bool) -> Infallible {
-    context.served.send_replace(served::wait_until_served(&context.member, may_install).await);
+    context
+        .served
+        .send_replace(served::wait_until_served(&context.member, may_install).await);
     tokio::select! {
         never = keep_served(&context, may_install) => never,
         never = offer::keep_current(&context) => never,
@@ -110,7 +126,9 @@ async fn keep_served(context: &Context, may_install: bool) -> Infallible {
             () = sleep(context.resync) => served::survey(&context.member, false).await.unwrap_or_default(),
         };
         if let Some(found) = found {
-            context.served.send_if_modified(|served| std::mem::replace(served, found) != found);
+            context
+                .served
+                .send_if_modified(|served| std::mem::replace(served, found) != found);
         }
     }
 }

@@ -48,8 +48,14 @@ pub(super) enum Unexportable {
 
 impl Offer {
     /// The valid exports that fit in `max_bytes`. The oldest go first, so that a new one never displaces them.
-    pub(super) fn within(&self, max_bytes: usize) -> BTreeMap<&ServiceId, &[(Option<Name>, Content)]> {
-        let valid = self.0.iter().filter_map(|(id, it)| Some((it.request.created, id, it.records.as_deref().ok()?)));
+    pub(super) fn within(
+        &self,
+        max_bytes: usize,
+    ) -> BTreeMap<&ServiceId, &[(Option<Name>, Content)]> {
+        let valid = self
+            .0
+            .iter()
+            .filter_map(|(id, it)| Some((it.request.created, id, it.records.as_deref().ok()?)));
         let (mut valid, mut room) = (valid.collect::<Vec<_>>(), max_bytes);
         valid.sort_by_key(|(created, ..)| *created);
         valid.retain(|(.., records)| {
@@ -58,7 +64,10 @@ impl Offer {
             room -= if fits { cost } else { 0 };
             fits
         });
-        valid.into_iter().map(|(_, id, records)| (id, records)).collect()
+        valid
+            .into_iter()
+            .map(|(_, id, records)| (id, records))
+            .collect()
     }
 }
 
@@ -76,18 +85,27 @@ fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&Key, &T)>) + use<T> {
 }
 
 impl Watched {
-    fn start(context: &Arc<Context>, namespace: &Name, names: BTreeSet<Name>, changed: &Arc<Notify>) -> Self {
+    fn start(
+        context: &Arc<Context>,
+        namespace: &Name,
+        names: BTreeSet<Name>,
+        changed: &Arc<Notify>,
+    ) -> Self {
         let names = Arc::new(names);
         let (of_services, of_slices) = (names.clone(), names.clone());
         let service = move |meta: &Meta, object: &str| {
-            of_services.contains(&meta.id()?.name).then(|| match Spec::of(object) {
-                _ if meta.has_label(IMPORTED_LABEL) => Err(Unexportable::Imported),
-                spec if spec.r#type == "ExternalName" => Err(Unexportable::ExternalName),
-                spec => Ok(spec.definition()),
-            })
+            of_services
+                .contains(&meta.id()?.name)
+                .then(|| match Spec::of(object) {
+                    _ if meta.has_label(IMPORTED_LABEL) => Err(Unexportable::Imported),
+                    spec if spec.r#type == "ExternalName" => Err(Unexportable::ExternalName),
+                    spec => Ok(spec.definition()),
+                })
         };
         let slice = move |meta: &Meta, object: &str| {
-            let service = meta.label(SERVICE_LABEL).filter(|name| of_slices.contains(name))?;
+            let service = meta
+                .label(SERVICE_LABEL)
+                .filter(|name| of_slices.contains(name))?;
             Some((service, Content::of(&read::slice(object)?)))
         };
         // What any implementation has imported is never exported again.
@@ -113,7 +131,11 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
     let changed = Arc::new(Notify::new());
     let request = |meta: &Meta, object: &str| {
         let conditions = read::status(object).conditions.into();
-        let request = Request { created: meta.created(), generation: meta.generation, conditions };
+        let request = Request {
+            created: meta.created(),
+            generation: meta.generation,
+            conditions,
+        };
         meta.deletion_timestamp.is_none().then_some(request)
     };
     let query = |served: &Served| format!("/apis/{}/serviceexports?", served.export_api());
@@ -124,23 +146,39 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
         let mut wanted = BTreeMap::<Name, BTreeSet<Name>>::new();
         let health = requests.health();
         for id in requests.entries().keys() {
-            wanted.entry(id.namespace.clone()).or_default().insert(id.name.clone());
+            wanted
+                .entry(id.namespace.clone())
+                .or_default()
+                .insert(id.name.clone());
         }
         watched.retain(|namespace, _| wanted.contains_key(namespace));
-        wanted.retain(|namespace, names| watched.get(namespace).is_none_or(|watched| *watched.names != *names));
+        wanted.retain(|namespace, names| {
+            watched
+                .get(namespace)
+                .is_none_or(|watched| *watched.names != *names)
+        });
 
-        let healths = watched.values().flat_map(|it| [it.services.health(), it.slices.health()]);
+        let healths = watched
+            .values()
+            .flat_map(|it| [it.services.health(), it.slices.health()]);
         let healths: Vec<_> = healths.chain([health]).collect();
         if healths.contains(&Health::Failed) {
-            context.offer.send_if_modified(|offer| offer.take().is_some());
+            context
+                .offer
+                .send_if_modified(|offer| offer.take().is_some());
         } else if healths.contains(&Health::Loading) {
             continue;
         } else if wanted.is_empty() || context.offer.borrow().is_some() {
             // An export that is not watched yet is left out. Only in a first offer would that withdraw it.
-            context.offer.send_replace(Some(Arc::new(assemble(&requests, &watched))));
+            context
+                .offer
+                .send_replace(Some(Arc::new(assemble(&requests, &watched))));
         }
         for (namespace, names) in wanted {
-            watched.insert(namespace.clone(), Watched::start(context, &namespace, names, &changed));
+            watched.insert(
+                namespace.clone(),
+                Watched::start(context, &namespace, names, &changed),
+            );
         }
     }
 }
@@ -148,17 +186,48 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
 fn assemble(requests: &Table<Request>, watched: &BTreeMap<Name, Watched>) -> Offer {
     let mut exports = BTreeMap::new();
     for (id, entry) in requests.entries().iter() {
-        let Some(watched) = watched.get(&id.namespace).filter(|it| it.names.contains(&id.name)) else { continue };
-        let service = watched.services.entries().get(id).map_or(Err(Unexportable::NoService), |it| it.value.clone());
+        let Some(watched) = watched
+            .get(&id.namespace)
+            .filter(|it| it.names.contains(&id.name))
+        else {
+            continue;
+        };
+        let service = watched
+            .services
+            .entries()
+            .get(id)
+            .map_or(Err(Unexportable::NoService), |it| it.value.clone());
         let export_time = Some(entry.value.created.into());
-        let records = service.map(|service| vec![(None, Content::of(&ServiceDefinition { export_time, ..service }))]);
-        exports.insert(id.clone(), Export { uid: entry.uid.clone(), request: entry.value.clone(), records });
+        let records = service.map(|service| {
+            vec![(
+                None,
+                Content::of(&ServiceDefinition {
+                    export_time,
+                    ..service
+                }),
+            )]
+        });
+        exports.insert(
+            id.clone(),
+            Export {
+                uid: entry.uid.clone(),
+                request: entry.value.clone(),
+                records,
+            },
+        );
     }
     for watched in watched.values() {
         for (id, entry) in watched.slices.entries().iter() {
             let (name, content) = &entry.value;
-            let service = ServiceId { namespace: id.namespace.clone(), name: name.clone() };
-            if let Some(Export { records: Ok(records), .. }) = exports.get_mut(&service) {
+            let service = ServiceId {
+                namespace: id.namespace.clone(),
+                name: name.clone(),
+            };
+            if let Some(Export {
+                records: Ok(records),
+                ..
+            }) = exports.get_mut(&service)
+            {
                 records.push((Some(id.name.clone()), content.clone()));
             }
         }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use k8s_openapi::{api::discovery::v1::EndpointHints, apimachinery::pkg::apis::meta::v1::Time as Timestamp};
+use k8s_openapi::{
+    api::discovery::v1::EndpointHints, apimachinery::pkg::apis::meta::v1::Time as Timestamp,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use towline_common::{
     clock::Time,
@@ -60,12 +62,19 @@ impl Meta {
     }
 
     pub(super) fn created(&self) -> Time {
-        Time::from_seconds(self.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()))
+        Time::from_seconds(
+            self.creation_timestamp
+                .as_ref()
+                .map_or(0, |time| time.0.as_second()),
+        )
     }
 
     /// The UID of its first owner, or nothing.
     pub(super) fn owner(&self) -> String {
-        self.owner_references.first().map(|owner| owner.uid.clone()).unwrap_or_default()
+        self.owner_references
+            .first()
+            .map(|owner| owner.uid.clone())
+            .unwrap_or_default()
     }
 }
 
@@ -102,7 +111,9 @@ pub(super) fn status(object: &str) -> Status {
     struct Object {
         status: Status,
     }
-    parse::<Object>(object).map(|object| object.status).unwrap_or_default()
+    parse::<Object>(object)
+        .map(|object| object.status)
+        .unwrap_or_default()
 }
 
 /// Of a Service or a ServiceImport.
@@ -150,23 +161,44 @@ impl Spec {
         struct Object {
             spec: Spec,
         }
-        parse::<Object>(object).map(|object| object.spec).unwrap_or_default()
+        parse::<Object>(object)
+            .map(|object| object.spec)
+            .unwrap_or_default()
     }
 
     /// Empty if it is headless.
     pub(super) fn ips(&self) -> Vec<String> {
-        self.ips.iter().filter(|ip| *ip != "None").cloned().collect()
+        self.ips
+            .iter()
+            .filter(|ip| *ip != "None")
+            .cloned()
+            .collect()
     }
 
     pub(super) fn definition(&self) -> ServiceDefinition {
         let is_headless = self.r#type == HEADLESS || self.ips.iter().any(|ip| ip == "None");
         let timeout = self.session_affinity_config["clientIP"]["timeoutSeconds"].as_u64();
-        let timeout = timeout.and_then(|seconds| seconds.try_into().ok()).unwrap_or(DEFAULT_AFFINITY_SECONDS);
+        let timeout = timeout
+            .and_then(|seconds| seconds.try_into().ok())
+            .unwrap_or(DEFAULT_AFFINITY_SECONDS);
         ServiceDefinition {
-            r#type: if is_headless { HEADLESS } else { CLUSTER_SET_IP }.into(),
+            r#type: if is_headless {
+                HEADLESS
+            } else {
+                CLUSTER_SET_IP
+            }
+            .into(),
             ports: ports(&self.ports),
-            affinity_seconds: if self.session_affinity == "ClientIP" && !is_headless { timeout } else { 0 },
-            ip_family: if let [only] = &self.ip_families[..] { only.clone() } else { String::new() },
+            affinity_seconds: if self.session_affinity == "ClientIP" && !is_headless {
+                timeout
+            } else {
+                0
+            },
+            ip_family: if let [only] = &self.ip_families[..] {
+                only.clone()
+            } else {
+                String::new()
+            },
             export_time: None,
             internal_traffic_policy: self.internal_traffic_policy.clone(),
             traffic_distribution: self.traffic_distribution.clone(),
@@ -199,18 +231,44 @@ pub(super) fn slice(object: &str) -> Option<ServiceSlice> {
         ports: Option<Vec<Port>>,
         endpoints: Option<Vec<Endpoint>>,
     }
-    let slice = parse::<Slice>(object).filter(|slice| matches!(&*slice.address_type, "IPv4" | "IPv6"))?;
-    let is_usable =
-        |text: &String| text.parse::<IpAddr>().is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4"));
-    let endpoints =
-        slice.endpoints.into_iter().flatten().filter_map(|Endpoint { addresses, conditions, hostname, zone }| {
+    let slice =
+        parse::<Slice>(object).filter(|slice| matches!(&*slice.address_type, "IPv4" | "IPv6"))?;
+    let is_usable = |text: &String| {
+        text.parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4"))
+    };
+    let endpoints = slice.endpoints.into_iter().flatten().filter_map(
+        |Endpoint {
+             addresses,
+             conditions,
+             hostname,
+             zone,
+         }| {
             // Kubernetes gives a meaning to the first address only.
-            let (address, ready) = (addresses.into_iter().next().filter(is_usable)?, conditions.ready.unwrap_or(true));
-            let (serving, terminating) = (conditions.serving.unwrap_or(ready), conditions.terminating.unwrap_or(false));
-            Some(ServiceEndpoint { address, ready, serving, terminating, hostname, zone })
-        });
+            let (address, ready) = (
+                addresses.into_iter().next().filter(is_usable)?,
+                conditions.ready.unwrap_or(true),
+            );
+            let (serving, terminating) = (
+                conditions.serving.unwrap_or(ready),
+                conditions.terminating.unwrap_or(false),
+            );
+            Some(ServiceEndpoint {
+                address,
+                ready,
+                serving,
+                terminating,
+                hostname,
+                zone,
+            })
+        },
+    );
     let endpoints = endpoints.collect();
-    Some(ServiceSlice { endpoints, ports: ports(&slice.ports.unwrap_or_default()), address_type: slice.address_type })
+    Some(ServiceSlice {
+        endpoints,
+        ports: ports(&slice.ports.unwrap_or_default()),
+        address_type: slice.address_type,
+    })
 }
 
 /// How a slice's endpoints are hinted. Both hold if none of them has a zone.
@@ -230,9 +288,14 @@ pub(super) fn hinting(object: &str) -> Hinting {
         zone: Option<String>,
         hints: Option<EndpointHints>,
     }
-    let endpoints = parse::<Slice>(object).and_then(|slice| slice.endpoints).unwrap_or_default();
+    let endpoints = parse::<Slice>(object)
+        .and_then(|slice| slice.endpoints)
+        .unwrap_or_default();
     let is_for_its_zone = |endpoint: &Hinted| {
-        let zones = endpoint.hints.iter().flat_map(|hints| hints.for_zones.iter().flatten());
+        let zones = endpoint
+            .hints
+            .iter()
+            .flat_map(|hints| hints.for_zones.iter().flatten());
         zones.map(|zone| &zone.name).eq(&endpoint.zone)
     };
     Hinting {

@@ -12,8 +12,14 @@ use super::{
 };
 use crate::member::{ApiError, Call, Member};
 
-const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(60) };
-const RETRY_FORBIDDEN: Backoff = Backoff { first: Duration::from_secs(4), ..RETRY };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    most: Duration::from_secs(60),
+};
+const RETRY_FORBIDDEN: Backoff = Backoff {
+    first: Duration::from_secs(4),
+    ..RETRY
+};
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The first minor version of Kubernetes whose Services keep `trafficDistribution` by default.
 const TRAFFIC_DISTRIBUTION_SINCE: u32 = 31;
@@ -37,7 +43,11 @@ pub(super) struct Keeps {
 
 impl Default for Served {
     fn default() -> Self {
-        Self { export_version: V1ALPHA1, import_version: V1ALPHA1, keeps: Keeps::default() }
+        Self {
+            export_version: V1ALPHA1,
+            import_version: V1ALPHA1,
+            keeps: Keeps::default(),
+        }
     }
 }
 
@@ -59,12 +69,15 @@ pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Ser
         let retry = match survey(member, may_install).await {
             Ok(Some(served)) => return served,
             Ok(None) => RETRY,
-            Err(error) if error.code != 404 && !error.is_not_allowed() => {
-                Backoff { most: RETRY_FORBIDDEN.first, ..RETRY }
-            }
+            Err(error) if error.code != 404 && !error.is_not_allowed() => Backoff {
+                most: RETRY_FORBIDDEN.first,
+                ..RETRY
+            },
             Err(error) => {
                 if !std::mem::replace(&mut is_reported, true) {
-                    tracing::info!("multi-cluster Services are off until the agent can use their API: {error}");
+                    tracing::info!(
+                        "multi-cluster Services are off until the agent can use their API: {error}"
+                    );
                 }
                 RETRY_FORBIDDEN
             }
@@ -78,10 +91,16 @@ pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Ser
 pub(super) async fn survey(member: &Member, may_install: bool) -> Result<Option<Served>, ApiError> {
     let exports = find(member, "serviceexports", may_install.then(crds::export)).await?;
     let imports = find(member, "serviceimports", may_install.then(crds::import)).await?;
-    let Some((exports, imports)) = exports.zip(imports) else { return Ok(None) };
+    let Some((exports, imports)) = exports.zip(imports) else {
+        return Ok(None);
+    };
     let server: Info = member.fetch(Call::get("/version")).await?;
     // Some providers add a "+".
-    let minor = server.minor.trim_end_matches('+').parse::<u32>().unwrap_or_default();
+    let minor = server
+        .minor
+        .trim_end_matches('+')
+        .parse::<u32>()
+        .unwrap_or_default();
     let keeps = Keeps {
         import_ip_families: imports.keeps("spec", "ipFamilies"),
         import_traffic_policy: imports.keeps("spec", "internalTrafficPolicy"),
@@ -90,7 +109,11 @@ pub(super) async fn survey(member: &Member, may_install: bool) -> Result<Option<
         import_conditions: imports.crd.is_none() || imports.keeps("status", "conditions"),
         service_traffic_distribution: minor >= TRAFFIC_DISTRIBUTION_SINCE,
     };
-    Ok(Some(Served { export_version: exports.version, import_version: imports.version, keeps }))
+    Ok(Some(Served {
+        export_version: exports.version,
+        import_version: imports.version,
+        keeps,
+    }))
 }
 
 /// A kind that the member serves.
@@ -110,15 +133,20 @@ impl Found {
 }
 
 /// `own` is the CRD to install, if the agent may.
-async fn find(member: &Member, plural: &str, own: Option<Value>) -> Result<Option<Found>, ApiError> {
+async fn find(
+    member: &Member,
+    plural: &str,
+    own: Option<Value>,
+) -> Result<Option<Found>, ApiError> {
     let name = format!("{plural}.{GROUP}");
     let path = format!("{CRDS}/{name}");
     let crd: Value = match member.fetch(Call::get(&path)).await {
         Ok(crd) => crd,
         Err(error) if error.is_absence_of(&name) => {
             let Some(own) = own else {
-                let message =
-                    format!("the CRD {name} is not installed; install it, or set --install-service-crds=true");
+                let message = format!(
+                    "the CRD {name} is not installed; install it, or set --install-service-crds=true"
+                );
                 return Err(ApiError { message, ..error });
             };
             // An apply, because RBAC can allow that for one name, which it cannot do for a POST.
@@ -127,7 +155,9 @@ async fn find(member: &Member, plural: &str, own: Option<Value>) -> Result<Optio
             return Ok(None);
         }
         Err(error) if error.is_not_allowed() => {
-            let version = first_listable(member, plural, &VERSIONS).await?.ok_or(error)?;
+            let version = first_listable(member, plural, &VERSIONS)
+                .await?
+                .ok_or(error)?;
             return Ok(Some(Found { version, crd: None }));
         }
         Err(error) => return Err(error),
@@ -141,17 +171,26 @@ async fn find(member: &Member, plural: &str, own: Option<Value>) -> Result<Optio
                 return Ok(None);
             }
             Err(error) if error.is_not_allowed() || matches!(error.code, 400 | 422) => {
-                tracing::warn!(name, "cannot upgrade a CRD, so it stays at {V1ALPHA1}: {error}");
+                tracing::warn!(
+                    name,
+                    "cannot upgrade a CRD, so it stays at {V1ALPHA1}: {error}"
+                );
             }
             Err(error) => return Err(error),
         }
     }
     // With neither version, the server's own refusal says so.
-    let Some(version) = VERSIONS.into_iter().find(|version| crds::serves(&crd, version)) else {
+    let Some(version) = VERSIONS
+        .into_iter()
+        .find(|version| crds::serves(&crd, version))
+    else {
         return list(member, plural, V1BETA1).await.map(|()| None);
     };
     let version = first_listable(member, plural, &[version]).await?;
-    Ok(version.map(|version| Found { version, crd: Some(crd) }))
+    Ok(version.map(|version| Found {
+        version,
+        crd: Some(crd),
+    }))
 }
 
 async fn first_listable(
@@ -170,5 +209,10 @@ async fn first_listable(
 }
 
 async fn list(member: &Member, plural: &str, version: &str) -> Result<(), ApiError> {
-    member.send(Call::get(format!("/apis/{GROUP}/{version}/{plural}?limit=1"))).await.map(drop)
+    member
+        .send(Call::get(format!(
+            "/apis/{GROUP}/{version}/{plural}?limit=1"
+        )))
+        .await
+        .map(drop)
 }

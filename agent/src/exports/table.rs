@@ -62,7 +62,10 @@ impl<T: Send + 'static> Table<T> {
     ) -> Self {
         let shared = Shared::new(Box::new(read), Box::new(observe));
         let feed = tokio::spawn(fill(shared.clone(), context.clone(), query));
-        Self { shared, _feed: AbortOnDropHandle::new(feed) }
+        Self {
+            shared,
+            _feed: AbortOnDropHandle::new(feed),
+        }
     }
 
     /// For a kind of the Multi-Cluster Services API. It lists afresh whenever what is served of that changes.
@@ -85,7 +88,10 @@ impl<T: Send + 'static> Table<T> {
                 }
             }
         });
-        Self { shared, _feed: AbortOnDropHandle::new(feed) }
+        Self {
+            shared,
+            _feed: AbortOnDropHandle::new(feed),
+        }
     }
 
     pub(super) fn health(&self) -> Health {
@@ -98,13 +104,19 @@ impl<T: Send + 'static> Table<T> {
 
     /// Takes in the answer to a write, so that the next decision need not wait for the watch.
     pub(super) fn wrote(&self, write: Digest, answer: &str) {
-        let Some((id, version, entry)) = self.shared.parse(answer) else { return };
+        let Some((id, version, entry)) = self.shared.parse(answer) else {
+            return;
+        };
         let mut state = self.shared.state.lock();
         // Behind the watch, the object may have been deleted since.
         if version > state.version {
             self.shared.update(&mut state, id.clone(), version, entry);
         }
-        if let Some(entry) = state.entries.get_mut(&id).filter(|entry| entry.version == version) {
+        if let Some(entry) = state
+            .entries
+            .get_mut(&id)
+            .filter(|entry| entry.version == version)
+        {
             entry.written.push(write);
         }
     }
@@ -112,37 +124,67 @@ impl<T: Send + 'static> Table<T> {
     /// The agent has asked for the deletion, and the watch will bring it.
     pub(super) fn deleted(&self, id: &Key, uid: &str) {
         let mut entries = self.entries();
-        entries.get_mut(id).filter(|entry| entry.uid == uid).into_iter().for_each(|entry| entry.is_leaving = true);
+        entries
+            .get_mut(id)
+            .filter(|entry| entry.uid == uid)
+            .into_iter()
+            .for_each(|entry| entry.is_leaving = true);
     }
 }
 
 async fn fill<T: Send>(shared: Arc<Shared<T>>, context: Arc<Context>, query: String) -> Infallible {
-    let feed = Feed { member: context.member.clone(), query, resync: context.resync };
-    feed.run(Filler { shared, context, listed: Entries::new() }).await
+    let feed = Feed {
+        member: context.member.clone(),
+        query,
+        resync: context.resync,
+    };
+    feed.run(Filler {
+        shared,
+        context,
+        listed: Entries::new(),
+    })
+    .await
 }
 
 impl<T> Shared<T> {
     fn new(read: Reader<T>, observe: Observer<T>) -> Arc<Self> {
-        let state = Mutex::new(State { entries: Entries::new(), health: Health::Loading, version: 0 });
-        Arc::new(Self { state, read, observe })
+        let state = Mutex::new(State {
+            entries: Entries::new(),
+            health: Health::Loading,
+            version: 0,
+        });
+        Arc::new(Self {
+            state,
+            read,
+            observe,
+        })
     }
 
     fn parse(&self, object: &str) -> Option<(Key, u64, Option<Entry<T>>)> {
         let meta = Meta::of(object)?;
         let version = meta.resource_version.parse().unwrap_or_default();
         let (uid, is_leaving) = (meta.uid.clone(), meta.deletion_timestamp.is_some());
-        let entry =
-            (self.read)(&meta, object).map(|value| Entry { uid, is_leaving, version, written: Vec::new(), value });
+        let entry = (self.read)(&meta, object).map(|value| Entry {
+            uid,
+            is_leaving,
+            version,
+            written: Vec::new(),
+            value,
+        });
         Some((meta.id()?, version, entry))
     }
 
     fn update(&self, state: &mut State<T>, id: Key, version: u64, entry: Option<Entry<T>>) {
-        let is_stale = |known: &Entry<T>| known.version > version || (known.version == version && entry.is_some());
+        let is_stale = |known: &Entry<T>| {
+            known.version > version || (known.version == version && entry.is_some())
+        };
         if version > 0 && state.entries.get(&id).is_some_and(is_stale) {
             return;
         }
         let old = state.entries.remove(&id);
-        old.iter().chain(&entry).for_each(|entry| (self.observe)(Some((&id, &entry.value))));
+        old.iter()
+            .chain(&entry)
+            .for_each(|entry| (self.observe)(Some((&id, &entry.value))));
         state.entries.extend(entry.map(|entry| (id, entry)));
     }
 }
@@ -156,10 +198,13 @@ struct Filler<T> {
 
 impl<T> Filler<T> {
     fn event(&self, object: &str, exists: bool) {
-        let Some((id, version, entry)) = self.shared.parse(object) else { return };
+        let Some((id, version, entry)) = self.shared.parse(object) else {
+            return;
+        };
         let mut state = self.shared.state.lock();
         state.version = version;
-        self.shared.update(&mut state, id, version, entry.filter(|_| exists));
+        self.shared
+            .update(&mut state, id, version, entry.filter(|_| exists));
     }
 }
 
@@ -169,12 +214,23 @@ impl<T: Send> Listener for Filler<T> {
     }
 
     fn listed(&mut self, object: &str) {
-        self.listed.extend(self.shared.parse(object).and_then(|(id, _, entry)| Some((id, entry?))));
+        self.listed.extend(
+            self.shared
+                .parse(object)
+                .and_then(|(id, _, entry)| Some((id, entry?))),
+        );
     }
 
     fn end_list(&mut self, version: &str) {
-        let (entries, version) = (std::mem::take(&mut self.listed), version.parse().unwrap_or_default());
-        *self.shared.state.lock() = State { entries, health: Health::Current, version };
+        let (entries, version) = (
+            std::mem::take(&mut self.listed),
+            version.parse().unwrap_or_default(),
+        );
+        *self.shared.state.lock() = State {
+            entries,
+            health: Health::Current,
+            version,
+        };
         (self.shared.observe)(None);
     }
 

@@ -12,7 +12,12 @@ pub(super) struct Amounts(pub(super) BTreeMap<String, i128>);
 
 impl Amounts {
     pub(super) fn read(written: &Written) -> Self {
-        Self(written.iter().filter_map(|(name, text)| Some((name.clone(), Quantity::parse(text)?.milli))).collect())
+        Self(
+            written
+                .iter()
+                .filter_map(|(name, text)| Some((name.clone(), Quantity::parse(text)?.milli)))
+                .collect(),
+        )
     }
 
     pub(super) fn combine(&mut self, other: &Self, how: impl Fn(i128, i128) -> i128) {
@@ -27,6 +32,9 @@ impl Amounts {
     }
 
     pub(super) fn write(self) -> Written {
-        self.0.into_iter().map(|(name, milli)| (name, Quantity { milli }.to_string())).collect()
+        self.0
+            .into_iter()
+            .map(|(name, milli)| (name, Quantity { milli }.to_string()))
+            .collect()
     }
 }

@@ -49,13 +49,26 @@ struct Kind {
 pub(super) async fn served(member: &Member) -> Result<Vec<ServedApi>, ApiError> {
     let mut apis = Vec::new();
     for path in ["/api", "/apis"] {
-        for group in member.fetch::<Groups>(Call::get(path).accepting(AGGREGATED)).await?.items {
-            let prefix = group.metadata.name.map(|name| format!("{name}/")).unwrap_or_default();
+        for group in member
+            .fetch::<Groups>(Call::get(path).accepting(AGGREGATED))
+            .await?
+            .items
+        {
+            let prefix = group
+                .metadata
+                .name
+                .map(|name| format!("{name}/"))
+                .unwrap_or_default();
             for Version { version, resources } in group.versions {
-                let mut kinds: Vec<_> =
-                    resources.into_iter().filter_map(|resource| Some(resource.response_kind?.kind)).collect();
+                let mut kinds: Vec<_> = resources
+                    .into_iter()
+                    .filter_map(|resource| Some(resource.response_kind?.kind))
+                    .collect();
                 kinds.sort();
-                apis.push(ServedApi { group_version: format!("{prefix}{version}"), kinds });
+                apis.push(ServedApi {
+                    group_version: format!("{prefix}{version}"),
+                    kinds,
+                });
             }
         }
     }

@@ -32,12 +32,18 @@ enum State<T> {
 
 impl<T: Counted> Census<T> {
     pub(super) fn new(changed: Arc<Notify>) -> Self {
-        Self { counted: Arc::new(Mutex::new(State::Starting)), changed }
+        Self {
+            counted: Arc::new(Mutex::new(State::Starting)),
+            changed,
+        }
     }
 
     pub(super) fn listener(&self) -> impl Listener + use<T> {
         Counter {
-            census: Self { counted: self.counted.clone(), changed: self.changed.clone() },
+            census: Self {
+                counted: self.counted.clone(),
+                changed: self.changed.clone(),
+            },
             listing: Objects::new(),
             records: HashSet::new(),
         }
@@ -54,9 +60,12 @@ impl<T: Counted> Census<T> {
             State::Failed(why) => Err(why.clone()),
             State::Counted(objects) => {
                 let mut tally = HashMap::new();
-                objects
-                    .values()
-                    .for_each(|record| tally.entry(Arc::as_ptr(record)).or_insert_with(|| (record.clone(), 0)).1 += 1);
+                objects.values().for_each(|record| {
+                    tally
+                        .entry(Arc::as_ptr(record))
+                        .or_insert_with(|| (record.clone(), 0))
+                        .1 += 1
+                });
                 Ok(tally.into_values().collect())
             }
         }
@@ -84,8 +93,14 @@ impl<T: Counted> Counter<T> {
     }
 
     fn update(&mut self, object: &str, is_present: bool) {
-        if let (Some((uid, record)), State::Counted(objects)) = (self.read(object), &mut *self.census.counted.lock()) {
-            let before = if is_present { objects.insert(uid, record.clone()) } else { objects.remove(&uid) };
+        if let (Some((uid, record)), State::Counted(objects)) =
+            (self.read(object), &mut *self.census.counted.lock())
+        {
+            let before = if is_present {
+                objects.insert(uid, record.clone())
+            } else {
+                objects.remove(&uid)
+            };
             if before != is_present.then_some(record) {
                 self.census.changed.notify_one();
             }

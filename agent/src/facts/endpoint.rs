@@ -9,8 +9,16 @@ use towline_proto::v1::ApiEndpoint;
 use crate::options::FactOptions;
 
 pub(super) fn from_flags(options: &FactOptions) -> Result<ApiEndpoint, String> {
-    let urls = options.external_url.iter().map(|url| ("--external-url", url));
-    for (flag, url) in urls.chain(options.external_proxy_url.iter().map(|url| ("--external-proxy-url", url))) {
+    let urls = options
+        .external_url
+        .iter()
+        .map(|url| ("--external-url", url));
+    for (flag, url) in urls.chain(
+        options
+            .external_proxy_url
+            .iter()
+            .map(|url| ("--external-proxy-url", url)),
+    ) {
         match url
             .parse::<http::Uri>()
             .ok()
@@ -19,7 +27,9 @@ pub(super) fn from_flags(options: &FactOptions) -> Result<ApiEndpoint, String> {
         {
             None => return Err(format!("{flag} is not a URL such as https://host:6443")),
             Some(authority) if authority.as_str().contains('@') => {
-                return Err(format!("{flag} must not hold a password: viewers can read it"));
+                return Err(format!(
+                    "{flag} must not hold a password: viewers can read it"
+                ));
             }
             Some(_) => {}
         }
@@ -32,10 +42,9 @@ pub(super) fn from_flags(options: &FactOptions) -> Result<ApiEndpoint, String> {
         }
         Ok::<_, Box<dyn std::error::Error>>(text)
     };
-    let ca_bundle = options
-        .external_ca_file
-        .as_deref()
-        .map(|path| read(path).map_err(|error| format!("--external-ca-file {}: {error}", path.display())));
+    let ca_bundle = options.external_ca_file.as_deref().map(|path| {
+        read(path).map_err(|error| format!("--external-ca-file {}: {error}", path.display()))
+    });
     Ok(ApiEndpoint {
         urls: options.external_url.clone(),
         ca_bundle: ca_bundle.transpose()?.unwrap_or_default(),

@@ -92,7 +92,10 @@ pub(super) struct Pod {
 impl Counted for Pod {
     fn read(object: &str) -> Option<(String, Self)> {
         let pod: PodObject = serde_json::from_str(object).ok()?;
-        let counted = Self { is_scheduled: !pod.spec.node_name.is_empty(), requests: pod.requests() };
+        let counted = Self {
+            is_scheduled: !pod.spec.node_name.is_empty(),
+            requests: pod.requests(),
+        };
         Some((pod.metadata.uid, counted))
     }
 }
@@ -112,7 +115,9 @@ impl PodObject {
         for stage in [Stage::Desired, Stage::Allocated, Stage::Actuated] {
             requests.combine(&self.total_at(stage), i128::max);
         }
-        requests.combine(&self.pod_level_requests(), |_, for_the_whole_pod| for_the_whole_pod);
+        requests.combine(&self.pod_level_requests(), |_, for_the_whole_pod| {
+            for_the_whole_pod
+        });
         requests.add(&Amounts::read(&self.spec.overhead), 1);
         requests.0.insert("pods".into(), Quantity::ONE.milli);
         requests
@@ -120,14 +125,27 @@ impl PodObject {
 
     /// What a node can never grant is not counted.
     fn desired<'a>(&self, resources: &'a Resources) -> Option<&'a Written> {
-        let pending = self.status.conditions.iter().find(|condition| condition.r#type == "PodResizePending");
+        let pending = self
+            .status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == "PodResizePending");
         let state = pending.map_or(&self.status.resize, |condition| &condition.reason);
-        resources.requests.as_ref().filter(|_| state != "Infeasible")
+        resources
+            .requests
+            .as_ref()
+            .filter(|_| state != "Infeasible")
     }
 
     fn total_at(&self, stage: Stage) -> Amounts {
-        match (stage, &self.status.allocated_resources, &self.status.resources.requests) {
-            (Stage::Allocated, Some(total), Some(_)) | (Stage::Actuated, Some(_), Some(total)) => Amounts::read(total),
+        match (
+            stage,
+            &self.status.allocated_resources,
+            &self.status.resources.requests,
+        ) {
+            (Stage::Allocated, Some(total), Some(_)) | (Stage::Actuated, Some(_), Some(total)) => {
+                Amounts::read(total)
+            }
             _ => self.peak_of_containers(stage),
         }
     }
@@ -153,11 +171,19 @@ impl PodObject {
 
     /// A stage that the status does not give is as the one before it.
     fn container_at(&self, container: &Container, stage: Stage) -> Amounts {
-        let mut statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        let mut statuses = self
+            .status
+            .container_statuses
+            .iter()
+            .chain(&self.status.init_container_statuses);
         let status = statuses.find(|status| status.name == container.name);
         let desired = self.desired(&container.resources);
-        let allocated = status.and_then(|status| status.allocated_resources.as_ref()).or(desired);
-        let actuated = status.and_then(|status| status.resources.requests.as_ref()).or(allocated);
+        let allocated = status
+            .and_then(|status| status.allocated_resources.as_ref())
+            .or(desired);
+        let actuated = status
+            .and_then(|status| status.resources.requests.as_ref())
+            .or(allocated);
         amounts(match stage {
             Stage::Desired => desired,
             Stage::Allocated => allocated,
@@ -171,7 +197,10 @@ impl PodObject {
         if let Some(actuated) = self.status.resources.requests.as_ref().filter(|_| is_set) {
             requests = amounts(self.desired(&self.spec.resources));
             requests.combine(&Amounts::read(actuated), i128::max);
-            requests.combine(&amounts(self.status.allocated_resources.as_ref()), i128::max);
+            requests.combine(
+                &amounts(self.status.allocated_resources.as_ref()),
+                i128::max,
+            );
         }
         requests.0.retain(|resource, _| is_pod_level(resource));
         requests
@@ -210,15 +239,36 @@ mod tests {
             "overhead": {"cpu": "5m", "memory": "1Mi"},
         }});
         let (_, pod) = Pod::read(&pod.to_string()).unwrap();
-        assert_eq!(json!(pod.requests.write()), json!({"cpu": "955m", "memory": "61Mi", "pods": "1"}));
+        assert_eq!(
+            json!(pod.requests.write()),
+            json!({"cpu": "955m", "memory": "61Mi", "pods": "1"})
+        );
     }
 
     #[test]
     fn a_pod_in_a_resize_holds_the_most_of_any_stage() {
         let spec = json!({"containers": [asking("a", "200m")]});
-        assert_eq!(cpu_of(&spec, json!({"containerStatuses": [holding("a", "200m", "500m")]})), "500m");
-        assert_eq!(cpu_of(&spec, json!({"containerStatuses": [holding("a", "600m", "100m")]})), "600m");
-        assert_eq!(cpu_of(&spec, json!({"containerStatuses": [{"name": "a", "resources": {}}]})), "200m");
+        assert_eq!(
+            cpu_of(
+                &spec,
+                json!({"containerStatuses": [holding("a", "200m", "500m")]})
+            ),
+            "500m"
+        );
+        assert_eq!(
+            cpu_of(
+                &spec,
+                json!({"containerStatuses": [holding("a", "600m", "100m")]})
+            ),
+            "600m"
+        );
+        assert_eq!(
+            cpu_of(
+                &spec,
+                json!({"containerStatuses": [{"name": "a", "resources": {}}]})
+            ),
+            "200m"
+        );
         let deferred = json!({"containerStatuses": [holding("a", "100m", "100m")], "conditions": pending("Deferred")});
         assert_eq!(cpu_of(&spec, deferred), "200m");
     }
@@ -227,8 +277,20 @@ mod tests {
     fn an_infeasible_resize_is_not_counted() {
         let spec = json!({"containers": [asking("a", "900")]});
         let held = json!([holding("a", "100m", "100m")]);
-        assert_eq!(cpu_of(&spec, json!({"containerStatuses": held, "conditions": pending("Infeasible")})), "100m");
-        assert_eq!(cpu_of(&spec, json!({"containerStatuses": held, "resize": "Infeasible"})), "100m");
+        assert_eq!(
+            cpu_of(
+                &spec,
+                json!({"containerStatuses": held, "conditions": pending("Infeasible")})
+            ),
+            "100m"
+        );
+        assert_eq!(
+            cpu_of(
+                &spec,
+                json!({"containerStatuses": held, "resize": "Infeasible"})
+            ),
+            "100m"
+        );
     }
 
     #[test]

@@ -12,7 +12,10 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 impl Collector {
     pub(super) async fn probe(&self, health: &Health, monitor: &Monitor) {
-        let mut readiness = Readiness { is_ready: true, streak: 0 };
+        let mut readiness = Readiness {
+            is_ready: true,
+            streak: 0,
+        };
         loop {
             sleep(self.options.api_probe_interval).await;
             // A server that forbids the probe has answered it.
@@ -49,10 +52,22 @@ struct Readiness {
 
 impl Readiness {
     fn flips(&mut self, passed: bool, failure_threshold: u32, success_threshold: u32) -> bool {
-        self.streak = if passed == self.is_ready { 0 } else { self.streak + 1 };
-        let flips = self.streak >= if passed { success_threshold } else { failure_threshold };
+        self.streak = if passed == self.is_ready {
+            0
+        } else {
+            self.streak + 1
+        };
+        let flips = self.streak
+            >= if passed {
+                success_threshold
+            } else {
+                failure_threshold
+            };
         if flips {
-            *self = Self { is_ready: passed, streak: 0 };
+            *self = Self {
+                is_ready: passed,
+                streak: 0,
+            };
         }
         flips
     }
@@ -64,9 +79,20 @@ mod tests {
 
     #[test]
     fn only_an_unbroken_run_of_probes_changes_readiness() {
-        let mut readiness = Readiness { is_ready: true, streak: 0 };
-        let flips: String =
-            "--+---+-++".chars().map(|probe| if readiness.flips(probe == '+', 3, 2) { '!' } else { '.' }).collect();
+        let mut readiness = Readiness {
+            is_ready: true,
+            streak: 0,
+        };
+        let flips: String = "--+---+-++"
+            .chars()
+            .map(|probe| {
+                if readiness.flips(probe == '+', 3, 2) {
+                    '!'
+                } else {
+                    '.'
+                }
+            })
+            .collect();
         assert_eq!(flips, ".....!...!");
     }
 }

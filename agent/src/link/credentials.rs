@@ -9,7 +9,8 @@ use towline_common::{
     token::JoinToken,
 };
 use towline_proto::v1::{
-    self, RegisterRequest, RenewCertificateRequest, agent_service_client::AgentServiceClient, register_response::Step,
+    self, RegisterRequest, RenewCertificateRequest, agent_service_client::AgentServiceClient,
+    register_response::Step,
 };
 
 use super::{Link, LinkError, in_time, unusable};
@@ -20,11 +21,17 @@ fn local(error: impl std::fmt::Display) -> LinkError {
 }
 
 fn signing_request(key: &KeyPair) -> Result<String, LinkError> {
-    CertificateParams::default().serialize_request(key).and_then(|request| request.pem()).map_err(local)
+    CertificateParams::default()
+        .serialize_request(key)
+        .and_then(|request| request.pem())
+        .map_err(local)
 }
 
 fn fallback_of(granted: &v1::Credential) -> Option<Fallback> {
-    let fallback = Fallback { certificate: granted.fallback_certificate.clone(), ca: granted.fallback_ca.clone() };
+    let fallback = Fallback {
+        certificate: granted.fallback_certificate.clone(),
+        ca: granted.fallback_ca.clone(),
+    };
     (!fallback.certificate.is_empty()).then_some(fallback)
 }
 
@@ -41,14 +48,24 @@ impl Link<'_> {
     }
 
     /// A token that is worth trying after `error`: one not yet used, if the identity is refused or it is for another broker.
-    pub(super) fn new_token(&self, credential: &Credential, error: &LinkError) -> Option<JoinToken> {
-        let token = self.read_token().ok().filter(|token| token.secret.id() != credential.membership.token)?;
+    pub(super) fn new_token(
+        &self,
+        credential: &Credential,
+        error: &LinkError,
+    ) -> Option<JoinToken> {
+        let token = self
+            .read_token()
+            .ok()
+            .filter(|token| token.secret.id() != credential.membership.token)?;
         let known = parse_certificates(&credential.ca_bundle).unwrap_or_default();
-        let is_for_another_ca = !known.iter().any(|ca| fingerprint(ca) == Some(token.ca_fingerprint));
+        let is_for_another_ca = !known
+            .iter()
+            .any(|ca| fingerprint(ca) == Some(token.ca_fingerprint));
         let is_worth_it = match error {
-            LinkError::Unreachable(_) | LinkError::Silence | LinkError::Ended | LinkError::Untrusted(_) => {
-                is_for_another_ca
-            }
+            LinkError::Unreachable(_)
+            | LinkError::Silence
+            | LinkError::Ended
+            | LinkError::Untrusted(_) => is_for_another_ca,
             LinkError::Local(_) => true,
             _ => error.is(Refusal::IdentityRefused),
         };
@@ -59,10 +76,19 @@ impl Link<'_> {
         let dialer = Dialer::new(Trust::Pinned(token.ca_fingerprint), None).map_err(local)?;
         let (_, channel) = self.dial(&dialer, Some(token.broker.clone())).await?;
         let key = self.request_key(token).await?;
-        let known_name = self.identity.credential.as_ref().map(|credential| credential.membership.cluster.clone());
+        let known_name = self
+            .identity
+            .credential
+            .as_ref()
+            .map(|credential| credential.membership.cluster.clone());
         let request = RegisterRequest {
             join_token: token.reveal(),
-            cluster_name: self.options.cluster_name.as_deref().unwrap_or_default().into(),
+            cluster_name: self
+                .options
+                .cluster_name
+                .as_deref()
+                .unwrap_or_default()
+                .into(),
             member_uid: self.member_uid.into(),
             csr: signing_request(&key)?,
         };
@@ -70,15 +96,24 @@ impl Link<'_> {
         let steps = match (in_time(client.register(request.clone())).await, known_name) {
             // The token is bound to no name and none was given, so the agent goes back under the one that it had.
             (Err(LinkError::Broker(status)), Some(cluster_name))
-                if status.code() == tonic::Code::InvalidArgument && request.cluster_name.is_empty() =>
+                if status.code() == tonic::Code::InvalidArgument
+                    && request.cluster_name.is_empty() =>
             {
-                in_time(client.register(RegisterRequest { cluster_name, ..request })).await
+                in_time(client.register(RegisterRequest {
+                    cluster_name,
+                    ..request
+                }))
+                .await
             }
             (outcome, _) => outcome,
         };
         let mut steps = steps?.into_inner();
         let granted = loop {
-            match in_time(steps.message()).await?.ok_or(LinkError::Ended)?.step {
+            match in_time(steps.message())
+                .await?
+                .ok_or(LinkError::Ended)?
+                .step
+            {
                 Some(Step::Credential(granted)) => break granted,
                 Some(Step::Pending(pending)) => {
                     let wait = format!(
@@ -92,7 +127,11 @@ impl Link<'_> {
                 None => {}
             }
         };
-        tracing::info!(workspace = granted.workspace, cluster = granted.cluster, "joined");
+        tracing::info!(
+            workspace = granted.workspace,
+            cluster = granted.cluster,
+            "joined"
+        );
         let fallback = fallback_of(&granted);
         let membership = Membership {
             broker_id: granted.broker_id,
@@ -110,7 +149,11 @@ impl Link<'_> {
             fallback,
             membership,
         };
-        self.keep(Identity { credential: Some(credential), request: None }).await
+        self.keep(Identity {
+            credential: Some(credential),
+            request: None,
+        })
+        .await
     }
 
     async fn keep(&mut self, identity: Identity) -> Result<(), LinkError> {
@@ -120,26 +163,51 @@ impl Link<'_> {
     }
 
     async fn request_key(&mut self, token: &JoinToken) -> Result<KeyPair, LinkError> {
-        let earlier = self.identity.request.as_ref().filter(|request| request.token == token.secret.id());
+        let earlier = self
+            .identity
+            .request
+            .as_ref()
+            .filter(|request| request.token == token.secret.id());
         if let Some(key) = earlier.and_then(|request| KeyPair::from_pem(&request.key).ok()) {
             return Ok(key);
         }
         let key = new_key().map_err(local)?;
-        let request = Some(Request { token: token.secret.id(), key: key.serialize_pem() });
-        self.keep(Identity { request, ..self.identity.clone() }).await.map(|()| key)
+        let request = Some(Request {
+            token: token.secret.id(),
+            key: key.serialize_pem(),
+        });
+        self.keep(Identity {
+            request,
+            ..self.identity.clone()
+        })
+        .await
+        .map(|()| key)
     }
 
     /// Renews by the fallback certificate, if a store that has gone back would explain `error`.
-    pub(super) async fn fall_back(&self, old: &Credential, error: LinkError) -> Result<Credential, LinkError> {
+    pub(super) async fn fall_back(
+        &self,
+        old: &Credential,
+        error: LinkError,
+    ) -> Result<Credential, LinkError> {
         let is_untrusted = matches!(error, LinkError::Untrusted(_));
-        let Some(fallback) = old.fallback.as_ref().filter(|_| is_untrusted || error.is(Refusal::IdentityRefused))
+        let Some(fallback) = old
+            .fallback
+            .as_ref()
+            .filter(|_| is_untrusted || error.is(Refusal::IdentityRefused))
         else {
             return Err(error);
         };
         let renew = async {
             let trust = Trust::bundle(&fallback.ca).map_err(unusable)?;
-            let dialer = Dialer::new(trust, Some((&fallback.certificate, &old.key))).map_err(unusable)?;
-            let (_, channel) = self.dial(&dialer.for_fallback_ca(), old.membership.broker.parse().ok()).await?;
+            let dialer =
+                Dialer::new(trust, Some((&fallback.certificate, &old.key))).map_err(unusable)?;
+            let (_, channel) = self
+                .dial(
+                    &dialer.for_fallback_ca(),
+                    old.membership.broker.parse().ok(),
+                )
+                .await?;
             self.renew(old, channel).await
         };
         renew.await.map_err(|second| match second {
@@ -153,9 +221,16 @@ impl Link<'_> {
         })
     }
 
-    pub(super) async fn renew(&self, old: &Credential, channel: Channel) -> Result<Credential, LinkError> {
+    pub(super) async fn renew(
+        &self,
+        old: &Credential,
+        channel: Channel,
+    ) -> Result<Credential, LinkError> {
         let key = new_key().map_err(local)?;
-        let request = RenewCertificateRequest { csr: signing_request(&key)?, member_uid: self.member_uid.into() };
+        let request = RenewCertificateRequest {
+            csr: signing_request(&key)?,
+            member_uid: self.member_uid.into(),
+        };
         let response = in_time(AgentServiceClient::new(channel).renew_certificate(request)).await?;
         let granted = response.into_inner().credential.ok_or(LinkError::Ended)?;
         let renewed = Credential {
@@ -165,11 +240,16 @@ impl Link<'_> {
             ca_bundle: granted.ca_bundle,
             ..old.clone()
         };
-        let identity = Identity { credential: Some(renewed.clone()), ..self.identity.clone() };
+        let identity = Identity {
+            credential: Some(renewed.clone()),
+            ..self.identity.clone()
+        };
         match self.keeper.save(&identity).await {
             // Using a certificate from a new CA retires the saved one, so it must be saved first.
             Err(error) if renewed.ca_bundle != old.ca_bundle => return Err(error.into()),
-            Err(error) => tracing::warn!("the renewed certificate is in use, but could not be saved: {error}"),
+            Err(error) => {
+                tracing::warn!("the renewed certificate is in use, but could not be saved: {error}")
+            }
             Ok(()) => {}
         }
         Ok(renewed)

@@ -25,9 +25,15 @@ use crate::{
     reports::Reports,
 };
 
-const RECONNECT: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(8) };
+const RECONNECT: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(8),
+};
 /// A refusal lasts until a person acts.
-const RETRY_REFUSED: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(20) };
+const RETRY_REFUSED: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(20),
+};
 /// A session that lasted this long was a success, and the next failure is the first.
 const STABLE: Duration = Duration::from_secs(10);
 
@@ -51,14 +57,19 @@ enum LinkError {
 
 fn is_refusal(status: &Status) -> bool {
     use Code::{Aborted, AlreadyExists, InvalidArgument, PermissionDenied, Unauthenticated};
-    matches!(status.code(), Unauthenticated | PermissionDenied | AlreadyExists | InvalidArgument | Aborted)
+    matches!(
+        status.code(),
+        Unauthenticated | PermissionDenied | AlreadyExists | InvalidArgument | Aborted
+    )
 }
 
 fn describe(status: &Status) -> String {
     let why = explain(status);
     match Refusal::of(status) {
         Some(Refusal::IdentityRefused) => {
-            format!("the broker refused the agent: {why}; workloads stay, and a new join token lets it in again")
+            format!(
+                "the broker refused the agent: {why}; workloads stay, and a new join token lets it in again"
+            )
         }
         _ if is_refusal(status) => format!("the broker refused the agent: {why}"),
         _ => why,
@@ -67,7 +78,9 @@ fn describe(status: &Status) -> String {
 
 fn unusable(error: TrustError) -> LinkError {
     let advice = "give the agent a new token from `towline token create`";
-    LinkError::Local(format!("the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"))
+    LinkError::Local(format!(
+        "the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"
+    ))
 }
 
 impl LinkError {
@@ -134,10 +147,16 @@ impl Link<'_> {
                 }
                 Err(error) => error,
             };
-            failures = if started.elapsed() > STABLE { 1 } else { failures + 1 };
+            failures = if started.elapsed() > STABLE {
+                1
+            } else {
+                failures + 1
+            };
             let error = match self.fall_back(&credential, error).await {
                 Ok(renewed) => {
-                    tracing::warn!("the broker's store has gone back; renewed the certificate by the fallback CA");
+                    tracing::warn!(
+                        "the broker's store has gone back; renewed the certificate by the fallback CA"
+                    );
                     credential = self.identity.credential.insert(renewed).clone();
                     tokio::time::sleep(RECONNECT.full_jitter(failures)).await;
                     continue;
@@ -148,7 +167,9 @@ impl Link<'_> {
                 None => error,
                 Some(token) => match self.register(&token).await {
                     Ok(()) => return,
-                    Err(second) => LinkError::Untrusted(format!("{error}; with the new join token: {second}")),
+                    Err(second) => {
+                        LinkError::Untrusted(format!("{error}; with the new join token: {second}"))
+                    }
                 },
             };
             self.pause(&error, failures).await;
@@ -167,14 +188,23 @@ impl Link<'_> {
         renews_early: bool,
     ) -> Result<Credential, LinkError> {
         let trust = Trust::newest(&credential.ca_bundle).map_err(unusable)?;
-        let dialer = Arc::new(Dialer::new(trust, Some((&credential.certificate, &credential.key))).map_err(unusable)?);
-        let (address, channel) = self.dial(&dialer, credential.membership.broker.parse().ok()).await?;
+        let dialer = Arc::new(
+            Dialer::new(trust, Some((&credential.certificate, &credential.key)))
+                .map_err(unusable)?,
+        );
+        let (address, channel) = self
+            .dial(&dialer, credential.membership.broker.parse().ok())
+            .await?;
         let (renewal, due) = watch::channel(None);
         let Err(error) = tokio::select! {
             renewed = self.renew_when_due(credential, &channel, due, renews_early) => return Ok(renewed),
             ended = self.hold_session(Line { channel: channel.clone(), dialer, address }, duties, &renewal) => ended,
         };
-        if error.is(Refusal::CertificateExpired) { self.renew(credential, channel).await } else { Err(error) }
+        if error.is(Refusal::CertificateExpired) {
+            self.renew(credential, channel).await
+        } else {
+            Err(error)
+        }
     }
 
     /// With `renews_early`, that is as soon as the broker has answered a report.
@@ -186,7 +216,9 @@ impl Link<'_> {
         renews_early: bool,
     ) -> Credential {
         loop {
-            let at = due.borrow_and_update().map(|at| if renews_early { Instant::now() } else { at });
+            let at = due
+                .borrow_and_update()
+                .map(|at| if renews_early { Instant::now() } else { at });
             tokio::select! {
                 _ = due.changed() => continue,
                 () = tokio::time::sleep_until(at.unwrap_or_else(Instant::now)), if at.is_some() => {}
@@ -199,11 +231,23 @@ impl Link<'_> {
         }
     }
 
-    async fn dial(&self, dialer: &Dialer, from_token: Option<Address>) -> Result<(Address, Channel), LinkError> {
-        let addresses = if self.options.broker.is_empty() { from_token.as_slice() } else { &self.options.broker };
+    async fn dial(
+        &self,
+        dialer: &Dialer,
+        from_token: Option<Address>,
+    ) -> Result<(Address, Channel), LinkError> {
+        let addresses = if self.options.broker.is_empty() {
+            from_token.as_slice()
+        } else {
+            &self.options.broker
+        };
         dialer.dial_any(addresses).await.map_err(|error| {
             let text = error.to_string();
-            if error.met_untrusted() { LinkError::Untrusted(text) } else { LinkError::Unreachable(text) }
+            if error.met_untrusted() {
+                LinkError::Untrusted(text)
+            } else {
+                LinkError::Unreachable(text)
+            }
         })
     }
 
@@ -223,5 +267,7 @@ impl Link<'_> {
 }
 
 async fn in_time<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, LinkError> {
-    Ok(tokio::time::timeout(SILENCE, step).await.map_err(|_| LinkError::Silence)??)
+    Ok(tokio::time::timeout(SILENCE, step)
+        .await
+        .map_err(|_| LinkError::Silence)??)
 }

@@ -91,18 +91,29 @@ impl Link<'_> {
             (Controller::ServiceExport, Capability::Services),
             (Controller::Tunnel, Capability::Tunnel),
         ];
-        let capabilities = capabilities.iter().filter(|(controller, _)| self.options.controllers.contains(controller));
+        let capabilities = capabilities
+            .iter()
+            .filter(|(controller, _)| self.options.controllers.contains(controller));
         let hello = Hello {
             agent_version: VERSION.into(),
             member_uid: self.member_uid.into(),
-            capabilities: capabilities.map(|(_, capability)| capability.to_string()).collect(),
+            capabilities: capabilities
+                .map(|(_, capability)| capability.to_string())
+                .collect(),
         };
-        let mut messages = vec![SyncWorkRequest { hello: Some(hello), ..Default::default() }];
+        let mut messages = vec![SyncWorkRequest {
+            hello: Some(hello),
+            ..Default::default()
+        }];
         let held = duties.held();
-        messages.extend(
-            held.chunks(HELD_A_MESSAGE).map(|held| SyncWorkRequest { held: held.to_vec(), ..Default::default() }),
-        );
-        messages.last_mut().into_iter().for_each(|last| last.held_complete = true);
+        messages.extend(held.chunks(HELD_A_MESSAGE).map(|held| SyncWorkRequest {
+            held: held.to_vec(),
+            ..Default::default()
+        }));
+        messages
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.held_complete = true);
         messages
     }
 
@@ -114,14 +125,19 @@ impl Link<'_> {
     ) -> Result<Infallible, LinkError> {
         self.reports.send_all_again();
         let (sender, outbound) = mpsc::channel(1);
-        let mut answers = client.report_status(ReceiverStream::new(outbound)).await?.into_inner();
-        let (mut synced, mut next_heartbeat, mut is_caught_up) = (session.synced.subscribe(), Instant::now(), false);
+        let mut answers = client
+            .report_status(ReceiverStream::new(outbound))
+            .await?
+            .into_inner();
+        let (mut synced, mut next_heartbeat, mut is_caught_up) =
+            (session.synced.subscribe(), Instant::now(), false);
         loop {
             let mut message = self.reports.take();
             let acknowledgements = std::mem::take(&mut *session.acknowledgements.lock());
             let acknowledges = !acknowledgements.is_empty();
             message.works.splice(..0, acknowledgements);
-            message.caught_up = *synced.borrow_and_update() && !is_caught_up && self.reports.is_caught_up();
+            message.caught_up =
+                *synced.borrow_and_update() && !is_caught_up && self.reports.is_caught_up();
             if message == ReportStatusRequest::default() && Instant::now() < next_heartbeat {
                 tokio::select! {
                     () = self.reports.changed.notified() => {}
@@ -133,13 +149,20 @@ impl Link<'_> {
             is_caught_up |= message.caught_up;
             next_heartbeat = Instant::now() + HEARTBEAT;
             (message.session, message.send_time) = (session.number, Some(Time::now().into()));
-            let removed: Vec<_> = message.works.iter().filter(|report| report.removed).cloned().collect();
+            let removed: Vec<_> = message
+                .works
+                .iter()
+                .filter(|report| report.removed)
+                .cloned()
+                .collect();
             // If this fails, the answer says why.
             drop(sender.send(message).await);
             let answer = answers.message().await?.ok_or(LinkError::Ended)?;
             *session.heard.lock() = Instant::now();
             renewal.send_replace(
-                answer.renew_after.and_then(|after| Instant::now().checked_add(Duration::try_from(after).ok()?)),
+                answer
+                    .renew_after
+                    .and_then(|after| Instant::now().checked_add(Duration::try_from(after).ok()?)),
             );
             session.duties.removals_recorded(&removed);
             if acknowledges {
@@ -160,7 +183,11 @@ impl Session<'_> {
         loop {
             let message = inbound.message().await?.ok_or(LinkError::Ended)?;
             *self.heard.lock() = Instant::now();
-            for answer in message.summonses.into_iter().filter_map(|summons| self.duties.answer(summons, line)) {
+            for answer in message
+                .summonses
+                .into_iter()
+                .filter_map(|summons| self.duties.answer(summons, line))
+            {
                 while answers.try_join_next().is_some() {}
                 answers.spawn(answer);
             }
@@ -170,15 +197,23 @@ impl Session<'_> {
                 self.acknowledge(&batch, reports).await;
                 let is_first = !*self.synced.borrow();
                 self.duties.announce(std::mem::take(&mut batch), is_first);
-                self.synced.send_if_modified(|synced| !std::mem::replace(synced, true));
+                self.synced
+                    .send_if_modified(|synced| !std::mem::replace(synced, true));
             }
-            message.chunks.into_iter().for_each(|chunk| self.duties.receive(chunk));
+            message
+                .chunks
+                .into_iter()
+                .for_each(|chunk| self.duties.receive(chunk));
         }
     }
 
     /// Returns once the broker has stored that this cluster has each directive which asks for that.
     async fn acknowledge(&self, batch: &[Directive], reports: &Reports) {
-        let asked: Vec<_> = batch.iter().filter(|directive| directive.acknowledge).map(receiving).collect();
+        let asked: Vec<_> = batch
+            .iter()
+            .filter(|directive| directive.acknowledge)
+            .map(receiving)
+            .collect();
         if !asked.is_empty() {
             *self.acknowledgements.lock() = asked;
             reports.changed.notify_one();

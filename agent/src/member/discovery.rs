@@ -12,7 +12,10 @@ use towline_common::{
 
 use super::{ApiError, Call, Member, escape};
 
-const RETRY: Backoff = Backoff { first: Duration::from_millis(50), most: Duration::from_secs(3) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(50),
+    most: Duration::from_secs(3),
+};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resource {
@@ -24,7 +27,14 @@ pub(crate) struct Resource {
 }
 
 fn root(api_version: &str) -> String {
-    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+    format!(
+        "/{}/{api_version}",
+        if api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        }
+    )
 }
 
 impl Resource {
@@ -33,7 +43,12 @@ impl Resource {
         match self.scope(namespace) {
             "" => format!("{}/{}", root(&self.api_version), escape(&self.plural)),
             namespace => {
-                format!("{}/namespaces/{}/{}", root(&self.api_version), escape(namespace), escape(&self.plural))
+                format!(
+                    "{}/namespaces/{}/{}",
+                    root(&self.api_version),
+                    escape(namespace),
+                    escape(&self.plural)
+                )
             }
         }
     }
@@ -45,7 +60,10 @@ impl Resource {
 
     /// An object's identity on this cluster, given the one that its manifest declares.
     pub(crate) fn locate(&self, id: &ObjectId) -> ObjectId {
-        ObjectId { namespace: self.scope(&id.namespace).into(), ..id.clone() }
+        ObjectId {
+            namespace: self.scope(&id.namespace).into(),
+            ..id.clone()
+        }
     }
 
     /// "PLURAL.GROUP": the name of its CustomResourceDefinition, if it has one.
@@ -92,13 +110,29 @@ pub(crate) struct Discovery {
 
 impl Discovery {
     pub(crate) fn new(member: Member) -> Self {
-        Self { member, pages: Arc::default(), requests: Mutex::default() }
+        Self {
+            member,
+            pages: Arc::default(),
+            requests: Mutex::default(),
+        }
     }
 
     /// Answers from memory. A kind counts as not served only on the word of a request made after `since`.
-    pub(crate) fn lookup(&self, api_version: &str, kind: &str, since: Instant, asker: &Arc<Notify>) -> Lookup {
-        let find = |page: &Page, _| page.resources.iter().find(|resource| resource.kind == kind).cloned();
-        self.consult(root(api_version), since, asker, find).map_or_else(|miss| miss, Lookup::Served)
+    pub(crate) fn lookup(
+        &self,
+        api_version: &str,
+        kind: &str,
+        since: Instant,
+        asker: &Arc<Notify>,
+    ) -> Lookup {
+        let find = |page: &Page, _| {
+            page.resources
+                .iter()
+                .find(|resource| resource.kind == kind)
+                .cloned()
+        };
+        self.consult(root(api_version), since, asker, find)
+            .map_or_else(|miss| miss, Lookup::Served)
     }
 
     /// As `lookup`, but any version of the group will do.
@@ -109,7 +143,10 @@ impl Discovery {
         since: Instant,
         asker: &Arc<Notify>,
     ) -> Lookup {
-        let (group, named) = (split_api_version(api_version).0, self.lookup(api_version, kind, since, asker));
+        let (group, named) = (
+            split_api_version(api_version).0,
+            self.lookup(api_version, kind, since, asker),
+        );
         if group.is_empty() || !matches!(named, Lookup::NotServed(_)) {
             return named;
         }
@@ -117,8 +154,12 @@ impl Discovery {
             (asked >= since).then(|| page.versions.clone())
         }) {
             Ok(versions) => {
-                let mut others = versions.iter().map(|version| self.lookup(version, kind, since, asker));
-                others.find(|lookup| !matches!(lookup, Lookup::NotServed(_))).unwrap_or(named)
+                let mut others = versions
+                    .iter()
+                    .map(|version| self.lookup(version, kind, since, asker));
+                others
+                    .find(|lookup| !matches!(lookup, Lookup::NotServed(_)))
+                    .unwrap_or(named)
             }
             Err(miss) => miss,
         }
@@ -128,7 +169,10 @@ impl Discovery {
     pub(crate) fn forget(&self, api_version: &str) {
         let group = format!("/apis/{}", split_api_version(api_version).0);
         for path in [root(api_version), group] {
-            self.pages.lock().entry(path).and_modify(|entry| entry.answer = None);
+            self.pages
+                .lock()
+                .entry(path)
+                .and_modify(|entry| entry.answer = None);
         }
     }
 
@@ -141,7 +185,11 @@ impl Discovery {
     ) -> Result<T, Lookup> {
         let (mut pages, now) = (self.pages.lock(), Instant::now());
         let entry = pages.entry(path.clone()).or_default();
-        if let Some(found) = entry.answer.as_ref().and_then(|(asked, answer)| find(answer.as_ref().ok()?, *asked)) {
+        if let Some(found) = entry
+            .answer
+            .as_ref()
+            .and_then(|(asked, answer)| find(answer.as_ref().ok()?, *asked))
+        {
             return Ok(found);
         }
         let answer = entry
@@ -153,10 +201,18 @@ impl Discovery {
         if answer.is_none() || again <= now {
             again = now + RETRY.most;
             if entry.waiting.is_empty() {
-                entry.misses = if answer.is_some() { entry.misses.saturating_add(1) } else { 0 };
+                entry.misses = if answer.is_some() {
+                    entry.misses.saturating_add(1)
+                } else {
+                    0
+                };
                 self.ask(path);
             }
-            if !entry.waiting.last().is_some_and(|last| Arc::ptr_eq(last, asker)) {
+            if !entry
+                .waiting
+                .last()
+                .is_some_and(|last| Arc::ptr_eq(last, asker))
+            {
                 entry.waiting.push(asker.clone());
             }
         }
@@ -180,27 +236,43 @@ impl Discovery {
             let entry = pages.entry(path).or_default();
             entry.answer = Some((asked, answer));
             entry.ask_again = Some(Instant::now() + RETRY.half_jitter(entry.misses + 1));
-            std::mem::take(&mut entry.waiting).iter().for_each(|asker| asker.notify_one());
+            std::mem::take(&mut entry.waiting)
+                .iter()
+                .for_each(|asker| asker.notify_one());
         });
     }
 }
 
 async fn read_page(member: &Member, path: &str) -> Result<Page, ApiError> {
-    if path.strip_prefix("/apis/").is_some_and(|group| !group.contains('/')) {
+    if path
+        .strip_prefix("/apis/")
+        .is_some_and(|group| !group.contains('/'))
+    {
         let group: APIGroup = member.fetch(Call::get(path)).await?;
         return Ok(Page {
-            versions: group.versions.into_iter().map(|version| version.group_version).collect(),
+            versions: group
+                .versions
+                .into_iter()
+                .map(|version| version.group_version)
+                .collect(),
             resources: Vec::new(),
         });
     }
     let list: APIResourceList = member.fetch(Call::get(path)).await?;
-    Ok(Page { resources: resources_of(&list), versions: Vec::new() })
+    Ok(Page {
+        resources: resources_of(&list),
+        versions: Vec::new(),
+    })
 }
 
 /// Of two resources with one kind, the one that stores objects comes first: OpenShift's `processedtemplates` has the
 /// kind of `templates`, and can only be posted to.
 fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
-    let mut resources: Vec<_> = list.resources.iter().filter(|resource| !resource.name.contains('/')).collect();
+    let mut resources: Vec<_> = list
+        .resources
+        .iter()
+        .filter(|resource| !resource.name.contains('/'))
+        .collect();
     resources.sort_by_key(|resource| Reverse(fitness(resource)));
     let resources = resources.into_iter().map(|resource| {
         Arc::new(Resource {
@@ -208,7 +280,10 @@ fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
             kind: resource.kind.clone(),
             plural: resource.name.clone(),
             namespaced: resource.namespaced,
-            has_status: list.resources.iter().any(|other| other.name.strip_suffix("/status") == Some(&resource.name)),
+            has_status: list
+                .resources
+                .iter()
+                .any(|other| other.name.strip_suffix("/status") == Some(&resource.name)),
         })
     });
     resources.collect()
@@ -216,7 +291,8 @@ fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
 
 /// Which of the verbs that the agent uses it has, the most needed first.
 fn fitness(resource: &APIResource) -> [bool; 6] {
-    ["patch", "get", "create", "delete", "list", "watch"].map(|needed| resource.verbs.iter().any(|verb| verb == needed))
+    ["patch", "get", "create", "delete", "list", "watch"]
+        .map(|needed| resource.verbs.iter().any(|verb| verb == needed))
 }
 
 #[cfg(test)]
@@ -230,14 +306,21 @@ mod tests {
             verbs: verbs.split(' ').map(Into::into).collect(),
             ..APIResource::default()
         });
-        let list = APIResourceList { group_version: "example.com/v1".into(), resources: resources.collect() };
+        let list = APIResourceList {
+            group_version: "example.com/v1".into(),
+            resources: resources.collect(),
+        };
         resources_of(&list)[0].definition_name()
     }
 
     #[test]
     fn a_kind_is_the_resource_that_stores_it_whatever_the_order() {
         let stored = ("templates", "create delete get list patch update watch");
-        for other in [("processed", "create"), ("views", "get list watch"), ("templates/status", stored.1)] {
+        for other in [
+            ("processed", "create"),
+            ("views", "get list watch"),
+            ("templates/status", stored.1),
+        ] {
             assert_eq!(chosen(&[other, stored]), "templates.example.com");
             assert_eq!(chosen(&[stored, other]), "templates.example.com");
         }

@@ -12,8 +12,14 @@ use super::{ApiError, Call, Member, decode, escape, version_number};
 
 /// Small pages keep the agent's memory from following the size of the cluster.
 const PAGE: usize = 100;
-const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(5) };
-const RETRY_FORBIDDEN: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(30) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    most: Duration::from_secs(5),
+};
+const RETRY_FORBIDDEN: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(30),
+};
 const LONGEST_WATCH: Duration = Duration::from_secs(600);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// After this many watches in a row that end at once and bring nothing, changes are not getting through.
@@ -71,7 +77,11 @@ impl Feed {
                 _ = rewinds.changed() => Err(rewound()),
             };
             let Err(error) = outcome else { continue };
-            failures = if started.elapsed() > RETRY_FORBIDDEN.most { 1 } else { failures + 1 };
+            failures = if started.elapsed() > RETRY_FORBIDDEN.most {
+                1
+            } else {
+                failures + 1
+            };
             // 410: the watch fell too far behind. That is no outage, unless it keeps happening.
             if error.code != 410 || failures > 2 {
                 listener.failed(&error);
@@ -105,8 +115,14 @@ impl Feed {
             let began = Instant::now();
             let began_at = version.clone();
             let overdue = Duration::from_secs(seconds + 30);
-            tokio::time::timeout(overdue, follow(body, &mut version, listener)).await.unwrap_or(Ok(()))?;
-            futile = if version == began_at && began.elapsed() < RETRY.first { futile + 1 } else { 0 };
+            tokio::time::timeout(overdue, follow(body, &mut version, listener))
+                .await
+                .unwrap_or(Ok(()))?;
+            futile = if version == began_at && began.elapsed() < RETRY.first {
+                futile + 1
+            } else {
+                0
+            };
             if futile >= MOST_FUTILE_WATCHES {
                 return Err(ApiError::unreachable(
                     "every watch ends at once; a proxy before the API server must let responses stream",
@@ -120,19 +136,35 @@ impl Feed {
 
     /// A server whose etcd has gone back accepts a watch from a version that it has not reached, and stays silent.
     async fn check_reached(&self, version: &str) -> Result<(), ApiError> {
-        let body = self.member.send(Call::get(format!("{}&limit=1", self.query))).await?;
+        let body = self
+            .member
+            .send(Call::get(format!("{}&limit=1", self.query)))
+            .await?;
         let page: Page<'_> = decode(&body)?;
-        if version_number(&page.metadata.resource_version) < version_number(version) { Err(rewound()) } else { Ok(()) }
+        if version_number(&page.metadata.resource_version) < version_number(version) {
+            Err(rewound())
+        } else {
+            Ok(())
+        }
     }
 
     async fn list(&self, listener: &mut impl Listener) -> Result<String, ApiError> {
         listener.begin_list();
         let mut next = String::new();
         loop {
-            let body =
-                self.member.send(Call::get(format!("{}&limit={PAGE}&continue={}", self.query, escape(&next)))).await?;
+            let body = self
+                .member
+                .send(Call::get(format!(
+                    "{}&limit={PAGE}&continue={}",
+                    self.query,
+                    escape(&next)
+                )))
+                .await?;
             let page: Page<'_> = decode(&body)?;
-            page.items.into_iter().flatten().for_each(|item| listener.listed(item.get()));
+            page.items
+                .into_iter()
+                .flatten()
+                .for_each(|item| listener.listed(item.get()));
             next = page.metadata.r#continue;
             if next.is_empty() {
                 return Ok(page.metadata.resource_version);
@@ -142,13 +174,22 @@ impl Feed {
 }
 
 fn pause_after(error: &ApiError, failures: u32) -> Duration {
-    let backoff = if error.is_not_allowed() { RETRY_FORBIDDEN } else { RETRY };
-    let asked = error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER);
+    let backoff = if error.is_not_allowed() {
+        RETRY_FORBIDDEN
+    } else {
+        RETRY
+    };
+    let asked = error
+        .retry_after()
+        .unwrap_or_default()
+        .min(LONGEST_RETRY_AFTER);
     backoff.half_jitter(failures).max(asked)
 }
 
 fn rewound() -> ApiError {
-    ApiError::unreachable("the cluster may have been restored from a backup, so the agent is reading it again")
+    ApiError::unreachable(
+        "the cluster may have been restored from a backup, so the agent is reading it again",
+    )
 }
 
 /// The client ends a watch that is cut as if it were complete. Half an event is dropped, and comes again.
@@ -159,7 +200,12 @@ async fn follow(
 ) -> Result<(), ApiError> {
     let mut partial = Vec::new();
     while let Some(frame) = body.frame().await {
-        let Ok(data) = frame.map_err(|error| ApiError::transport(&error))?.into_data() else { continue };
+        let Ok(data) = frame
+            .map_err(|error| ApiError::transport(&error))?
+            .into_data()
+        else {
+            continue;
+        };
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
             partial.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
@@ -170,7 +216,11 @@ async fn follow(
     Ok(())
 }
 
-fn deliver(line: &[u8], version: &mut String, listener: &mut impl Listener) -> Result<(), ApiError> {
+fn deliver(
+    line: &[u8],
+    version: &mut String,
+    listener: &mut impl Listener,
+) -> Result<(), ApiError> {
     #[derive(Deserialize)]
     struct Head {
         #[serde(default)]
@@ -184,8 +234,13 @@ fn deliver(line: &[u8], version: &mut String, listener: &mut impl Listener) -> R
         "ADDED" | "MODIFIED" => listener.changed(object),
         "DELETED" => listener.deleted(object),
         "ERROR" => {
-            let code = head.code.and_then(|code| u16::try_from(code.as_u64()?).ok());
-            return Err(ApiError::from_response(code.unwrap_or(500), object.as_bytes()));
+            let code = head
+                .code
+                .and_then(|code| u16::try_from(code.as_u64()?).ok());
+            return Err(ApiError::from_response(
+                code.unwrap_or(500),
+                object.as_bytes(),
+            ));
         }
         _ => {}
     }
@@ -199,7 +254,9 @@ mod tests {
 
     #[test]
     fn a_feed_stays_away_for_as_long_as_it_is_asked_to_within_a_bound() {
-        let busy = |seconds| ApiError::from_response(429, b"").asking_for(Some(Duration::from_secs(seconds)));
+        let busy = |seconds| {
+            ApiError::from_response(429, b"").asking_for(Some(Duration::from_secs(seconds)))
+        };
         assert_eq!(pause_after(&busy(20), 1), Duration::from_secs(20));
         assert_eq!(pause_after(&busy(86_400), 1), LONGEST_RETRY_AFTER);
         assert!(pause_after(&busy(0), 1) >= RETRY.first / 2);

@@ -71,9 +71,18 @@ pub(crate) fn version_number(version: &str) -> u64 {
 
 /// The server reads an apply as YAML 1.1, which refuses some characters that JSON allows, and takes others for line breaks.
 fn safe_in_yaml(json: Vec<u8>) -> Vec<u8> {
-    let is_unsafe =
-        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    let Some(text) = str::from_utf8(&json).ok().filter(|text| text.contains(is_unsafe)) else { return json };
+    let is_unsafe = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let Some(text) = str::from_utf8(&json)
+        .ok()
+        .filter(|text| text.contains(is_unsafe))
+    else {
+        return json;
+    };
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unsafe(c) {
@@ -87,12 +96,29 @@ fn safe_in_yaml(json: Vec<u8>) -> Vec<u8> {
 
 impl Call {
     pub(crate) fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, path: path.into(), header: None, body: Vec::new(), urgent: None, is_dry_run: false }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            header: None,
+            body: Vec::new(),
+            urgent: None,
+            is_dry_run: false,
+        }
     }
 
-    fn write(method: Method, path: String, content_type: &'static str, body: &impl Serialize) -> Self {
+    fn write(
+        method: Method,
+        path: String,
+        content_type: &'static str,
+        body: &impl Serialize,
+    ) -> Self {
         let body = serde_json::to_vec(body).expect("Kubernetes objects have string keys");
-        Self { method, header: Some((header::CONTENT_TYPE, content_type)), body, ..Self::get(path) }
+        Self {
+            method,
+            header: Some((header::CONTENT_TYPE, content_type)),
+            body,
+            ..Self::get(path)
+        }
     }
 
     pub(crate) fn apply(path: &str, object: &impl Serialize) -> Self {
@@ -103,16 +129,30 @@ impl Call {
         Self::apply_as(FIELD_MANAGER, false, path, object)
     }
 
-    pub(crate) fn apply_as(manager: &str, is_forced: bool, path: &str, object: &impl Serialize) -> Self {
-        let path = format!("{path}?fieldManager={}&force={is_forced}&fieldValidation=Strict", escape(manager));
+    pub(crate) fn apply_as(
+        manager: &str,
+        is_forced: bool,
+        path: &str,
+        object: &impl Serialize,
+    ) -> Self {
+        let path = format!(
+            "{path}?fieldManager={}&force={is_forced}&fieldValidation=Strict",
+            escape(manager)
+        );
         let call = Self::write(Method::PATCH, path, "application/apply-patch+yaml", object);
-        Self { body: safe_in_yaml(call.body), ..call }
+        Self {
+            body: safe_in_yaml(call.body),
+            ..call
+        }
     }
 
     /// A merge patch that carries a manifest, whose unknown fields are errors.
     pub(crate) fn merge_strictly(path: &str, patch: &impl Serialize) -> Self {
         let call = Self::merge(path, patch);
-        Self { path: format!("{}&fieldValidation=Strict", call.path), ..call }
+        Self {
+            path: format!("{}&fieldValidation=Strict", call.path),
+            ..call
+        }
     }
 
     pub(crate) fn merge(path: &str, patch: &impl Serialize) -> Self {
@@ -133,26 +173,45 @@ impl Call {
     }
 
     pub(crate) fn accepting(self, media_type: &'static str) -> Self {
-        Self { header: Some((header::ACCEPT, media_type)), ..self }
+        Self {
+            header: Some((header::ACCEPT, media_type)),
+            ..self
+        }
     }
 
     /// Has the server check a write and store nothing. A delete must say so in its options too, which win over the query.
     pub(crate) fn dry_run(self) -> Self {
         let joint = if self.path.contains('?') { "&" } else { "?" };
-        Self { path: format!("{}{joint}dryRun=All", self.path), is_dry_run: true, ..self }
+        Self {
+            path: format!("{}{joint}dryRun=All", self.path),
+            is_dry_run: true,
+            ..self
+        }
     }
 
     /// Skips the rate limit and the Lease check: for reads, and for making the namespace that the Lease is in.
     pub(crate) fn urgent(self, deadline: Duration) -> Self {
-        Self { urgent: Some(deadline), ..self }
+        Self {
+            urgent: Some(deadline),
+            ..self
+        }
     }
 }
 
 impl Member {
-    pub(crate) async fn new(kubeconfig: Option<&Path>, pace: Pace, monitor: &Monitor) -> Result<Self, String> {
+    pub(crate) async fn new(
+        kubeconfig: Option<&Path>,
+        pace: Pace,
+        monitor: &Monitor,
+    ) -> Result<Self, String> {
         let shared = Shared {
-            client: kubernetes::client(kubeconfig).await.map_err(|error| error.to_string())?,
-            budget: Mutex::new(Bucket::new(pace.kube_api_qps.into(), pace.kube_api_burst.into())),
+            client: kubernetes::client(kubeconfig)
+                .await
+                .map_err(|error| error.to_string())?,
+            budget: Mutex::new(Bucket::new(
+                pace.kube_api_qps.into(),
+                pace.kube_api_burst.into(),
+            )),
             term: Term::default(),
             rewinds: tokio::sync::watch::Sender::new(()),
             writes: monitor.metric(
@@ -161,16 +220,33 @@ impl Member {
                 Counter::default(),
             ),
         };
-        Ok(Self { shared: Arc::new(shared), account: None })
+        Ok(Self {
+            shared: Arc::new(shared),
+            account: None,
+        })
     }
 
     pub(crate) fn impersonating(&self, account: Option<Account>) -> Self {
-        Self { shared: self.shared.clone(), account }
+        Self {
+            shared: self.shared.clone(),
+            account,
+        }
     }
 
-    pub(crate) fn election(&self, monitor: Monitor, namespace: &str, duration: Duration) -> Election {
-        Election::new(self.shared.client.clone(), monitor, namespace, install::NAME, duration)
-            .with_term(self.shared.term.clone())
+    pub(crate) fn election(
+        &self,
+        monitor: Monitor,
+        namespace: &str,
+        duration: Duration,
+    ) -> Election {
+        Election::new(
+            self.shared.client.clone(),
+            monitor,
+            namespace,
+            install::NAME,
+            duration,
+        )
+        .with_term(self.shared.term.clone())
     }
 
     /// Has every watch start again from a list, as what it has seen may be of a history that is lost.
@@ -201,7 +277,9 @@ impl Member {
             }
             if call.method != Method::GET && !call.is_dry_run {
                 if !self.may_write() {
-                    return Err(ApiError::unreachable("the agent could not renew its Lease, so it writes nothing"));
+                    return Err(ApiError::unreachable(
+                        "the agent could not renew its Lease, so it writes nothing",
+                    ));
                 }
                 self.shared.writes.inc();
                 // It may have to wait for a credential, or be sent again.
@@ -218,34 +296,62 @@ impl Member {
             request = request.header(name, value);
         }
         if let Some(Account { namespace, name }) = &self.account {
-            request = request.header("impersonate-user", format!("system:serviceaccount:{namespace}:{name}"));
+            request = request.header(
+                "impersonate-user",
+                format!("system:serviceaccount:{namespace}:{name}"),
+            );
         }
-        let request = request.body(Body::from(call.body)).map_err(|error| ApiError::unreachable(error.to_string()))?;
+        let request = request
+            .body(Body::from(call.body))
+            .map_err(|error| ApiError::unreachable(error.to_string()))?;
         within(deadline, async {
-            let response = self.shared.client.send(request).await.map_err(|error| ApiError::transport(&error))?;
+            let response = self
+                .shared
+                .client
+                .send(request)
+                .await
+                .map_err(|error| ApiError::transport(&error))?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response.into_body());
             }
             let pause = kubernetes::retry_after(status, response.headers());
-            Err(ApiError::from_response(status.as_u16(), &read_body(response.into_body()).await?).asking_for(pause))
+            Err(
+                ApiError::from_response(status.as_u16(), &read_body(response.into_body()).await?)
+                    .asking_for(pause),
+            )
         })
         .await
     }
 }
 
-async fn within<T>(deadline: Duration, step: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    let late = |_| ApiError::unreachable(format!("the API server did not answer within {} s", deadline.as_secs()));
+async fn within<T>(
+    deadline: Duration,
+    step: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    let late = |_| {
+        ApiError::unreachable(format!(
+            "the API server did not answer within {} s",
+            deadline.as_secs()
+        ))
+    };
     tokio::time::timeout(deadline, step).await.map_err(late)?
 }
 
 async fn read_body(body: Body) -> Result<Bytes, ApiError> {
-    Ok(body.collect().await.map_err(|error| ApiError::transport(&error))?.to_bytes())
+    Ok(body
+        .collect()
+        .await
+        .map_err(|error| ApiError::transport(&error))?
+        .to_bytes())
 }
 
 /// serde's own message could quote a value.
 pub(crate) fn decode<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
     serde_json::from_slice(bytes).map_err(|error| {
-        ApiError::unreachable(format!("the API server's answer is unreadable at byte {}", error.column()))
+        ApiError::unreachable(format!(
+            "the API server's answer is unreadable at byte {}",
+            error.column()
+        ))
     })
 }

@@ -37,20 +37,35 @@ struct Listed {
 }
 
 fn version_of(metadata: &ObjectMeta) -> u64 {
-    metadata.resource_version.as_deref().map_or(0, version_number)
+    metadata
+        .resource_version
+        .as_deref()
+        .map_or(0, version_number)
 }
 
 fn data_of(secret: Secret) -> Data {
-    secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()
+    secret
+        .data
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key, value.0))
+        .collect()
 }
 
 fn unquoted(error: ApiError) -> ApiError {
-    ApiError { message: error.without_values(), ..error }
+    ApiError {
+        message: error.without_values(),
+        ..error
+    }
 }
 
 impl Secrets {
     pub(crate) fn new(member: Member, namespace: Name) -> Self {
-        Self { member, namespace, known: Arc::default() }
+        Self {
+            member,
+            namespace,
+            known: Arc::default(),
+        }
     }
 
     fn collection(&self) -> String {
@@ -59,7 +74,11 @@ impl Secrets {
 
     /// An agent that may not look assumes that whoever installed it made the namespace.
     pub(crate) async fn ensure_namespace(&self) -> Result<(), ApiError> {
-        match self.member.send(Call::get(format!("/api/v1/namespaces/{}", self.namespace))).await {
+        match self
+            .member
+            .send(Call::get(format!("/api/v1/namespaces/{}", self.namespace)))
+            .await
+        {
             Err(error) if error.code == 404 => self.create_namespace().await,
             Err(error) if error.code != 403 => Err(error),
             _ => Ok(()),
@@ -67,8 +86,17 @@ impl Secrets {
     }
 
     pub(crate) async fn create_namespace(&self) -> Result<(), ApiError> {
-        let metadata = ObjectMeta { name: Some(self.namespace.to_string()), ..ObjectMeta::default() };
-        let call = Call::post("/api/v1/namespaces".into(), &Namespace { metadata, ..Namespace::default() });
+        let metadata = ObjectMeta {
+            name: Some(self.namespace.to_string()),
+            ..ObjectMeta::default()
+        };
+        let call = Call::post(
+            "/api/v1/namespaces".into(),
+            &Namespace {
+                metadata,
+                ..Namespace::default()
+            },
+        );
         match self.member.send(call.urgent(DEADLINE)).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
@@ -76,7 +104,11 @@ impl Secrets {
     }
 
     pub(crate) async fn get(&self, name: &str) -> Result<Option<Data>, ApiError> {
-        match self.member.fetch::<Secret>(Call::get(format!("{}/{name}", self.collection()))).await {
+        match self
+            .member
+            .fetch::<Secret>(Call::get(format!("{}/{name}", self.collection())))
+            .await
+        {
             Err(error) if error.is_absence_of(name) => Ok(None),
             Err(error) => Err(error),
             Ok(secret) => {
@@ -95,12 +127,15 @@ impl Secrets {
                 escape(&next)
             );
             let page: List<Secret> = self.member.fetch(Call::get(path)).await?;
-            page.items.iter().for_each(|secret| self.note(&secret.metadata));
-            all.extend(
-                page.items
-                    .into_iter()
-                    .map(|secret| (secret.metadata.name.clone().unwrap_or_default(), data_of(secret))),
-            );
+            page.items
+                .iter()
+                .for_each(|secret| self.note(&secret.metadata));
+            all.extend(page.items.into_iter().map(|secret| {
+                (
+                    secret.metadata.name.clone().unwrap_or_default(),
+                    data_of(secret),
+                )
+            }));
             next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
                 return Ok(all);
@@ -111,8 +146,16 @@ impl Secrets {
     pub(crate) async fn put(&self, name: &str, role: &str, data: Data) -> Result<(), ApiError> {
         let labels = Some([(STATE_LABEL.to_owned(), role.to_owned())].into());
         let secret = Secret {
-            metadata: ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() },
-            data: Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect()),
+            metadata: ObjectMeta {
+                name: Some(name.into()),
+                labels,
+                ..ObjectMeta::default()
+            },
+            data: Some(
+                data.into_iter()
+                    .map(|(key, value)| (key, ByteString(value)))
+                    .collect(),
+            ),
             ..Secret::default()
         };
         let call = Call::apply(&format!("{}/{name}", self.collection()), &secret);
@@ -122,7 +165,10 @@ impl Secrets {
     }
 
     fn note(&self, metadata: &ObjectMeta) {
-        self.known.lock().insert(metadata.name.clone().unwrap_or_default(), version_of(metadata));
+        self.known.lock().insert(
+            metadata.name.clone().unwrap_or_default(),
+            version_of(metadata),
+        );
     }
 
     /// The names of those that somebody else has deleted, or that a restore of etcd has put back. Each loss is told once.
@@ -133,12 +179,18 @@ impl Secrets {
             if lost.is_empty() {
                 break;
             }
-            let call = Call::get(format!("{}?labelSelector={STATE_LABEL}{freshness}", self.collection()))
-                .accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+            let call = Call::get(format!(
+                "{}?labelSelector={STATE_LABEL}{freshness}",
+                self.collection()
+            ))
+            .accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
             let listing: Listing = self.member.fetch(call.urgent(DEADLINE)).await?;
             for Listed { metadata } in listing.items.into_iter().flatten() {
                 let name = metadata.name.as_deref().unwrap_or_default();
-                if lost.get(name).is_some_and(|known| version_of(&metadata) >= *known) {
+                if lost
+                    .get(name)
+                    .is_some_and(|known| version_of(&metadata) >= *known)
+                {
                     lost.remove(name);
                 }
             }
@@ -158,7 +210,14 @@ impl Secrets {
 
     pub(crate) async fn delete(&self, name: &str) -> Result<(), ApiError> {
         self.known.lock().remove(name);
-        match self.member.send(Call::delete(format!("{}/{name}", self.collection()), &serde_json::json!({}))).await {
+        match self
+            .member
+            .send(Call::delete(
+                format!("{}/{name}", self.collection()),
+                &serde_json::json!({}),
+            ))
+            .await
+        {
             Err(error) if !error.is_absence_of(name) => Err(unquoted(error)),
             _ => Ok(()),
         }

@@ -27,14 +27,20 @@ pub(super) struct ApiServer(Connection);
 
 impl ApiServer {
     pub(super) async fn new(kubeconfig: Option<&Path>) -> Result<Self, Unreachable> {
-        Connection::open(kubeconfig, IDLE_CONNECTIONS).await.map(Self).map_err(|error| {
-            tracing::warn!("the tunnel cannot reach the API server: {error}");
-            Unreachable::Kubeconfig
-        })
+        Connection::open(kubeconfig, IDLE_CONNECTIONS)
+            .await
+            .map(Self)
+            .map_err(|error| {
+                tracing::warn!("the tunnel cannot reach the API server: {error}");
+                Unreachable::Kubeconfig
+            })
     }
 
     /// Only the request's path and query count. Redirects are not followed.
-    pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Unreachable> {
+    pub(super) async fn send(
+        &self,
+        request: Request<Body>,
+    ) -> Result<Response<Incoming>, Unreachable> {
         self.0.relay(request).await.map_err(|error| match error {
             SendError::Credential(_) => Unreachable::Credential,
             error => Unreachable::Transport(causes(&error)),

@@ -34,7 +34,10 @@ impl Tunnel {
     /// `open_requests` counts those that have not ended.
     pub(crate) fn new(options: &Options, open_requests: Gauge) -> Self {
         let relay = Relay::new(options.kubeconfig.clone(), Quota::new(open_requests));
-        Self { relay: Arc::new(relay), connections: Mutex::default() }
+        Self {
+            relay: Arc::new(relay),
+            connections: Mutex::default(),
+        }
     }
 
     /// Returns at once. `dialer` holds the agent's certificate.
@@ -50,16 +53,31 @@ impl Tunnel {
     }
 }
 
-async fn serve(relay: Arc<Relay>, dialer: Arc<Dialer>, broker: Address, ticket: u64) -> Result<(), String> {
+async fn serve(
+    relay: Arc<Relay>,
+    dialer: Arc<Dialer>,
+    broker: Address,
+    ticket: u64,
+) -> Result<(), String> {
     let dialled = dialer.dial_any(&[broker]).await;
     let (_, channel) = dialled.map_err(|error| error.to_string())?;
     let (sender, receiver) = mpsc::channel(2);
-    let first = TunnelRequest { ticket, ..Default::default() };
+    let first = TunnelRequest {
+        ticket,
+        ..Default::default()
+    };
     let mut client = AgentServiceClient::new(channel);
-    let opened = client.tunnel(tokio_stream::once(first).chain(ReceiverStream::new(receiver))).await;
+    let opened = client
+        .tunnel(tokio_stream::once(first).chain(ReceiverStream::new(receiver)))
+        .await;
     let inbound = opened.map_err(|status| explain(&status))?.into_inner();
     tracing::info!("opened the tunnel");
-    let pipe = Pipe::new(inbound, |message| message.data, sender, |data| TunnelRequest { data, ticket: 0 });
+    let pipe = Pipe::new(
+        inbound,
+        |message| message.data,
+        sender,
+        |data| TunnelRequest { data, ticket: 0 },
+    );
     let answer = move |request| {
         let relay = relay.clone();
         async move { relay.pass(request).await }

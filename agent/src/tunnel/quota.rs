@@ -24,14 +24,25 @@ pub(super) struct Permit {
 
 impl Quota {
     pub(super) fn new(total: Gauge) -> Self {
-        Self { open: Arc::default(), total }
+        Self {
+            open: Arc::default(),
+            total,
+        }
     }
 
     pub(super) fn take(&self, subject: &Subject) -> Result<Permit, Failure> {
-        let (mut open, holders) = (self.open.lock(), [subject.user_name(), subject.workspace.to_string()]);
-        for (holder, (kind, limit)) in holders.iter().zip([("user", A_USER), ("workspace", A_WORKSPACE)]) {
+        let (mut open, holders) = (
+            self.open.lock(),
+            [subject.user_name(), subject.workspace.to_string()],
+        );
+        for (holder, (kind, limit)) in holders
+            .iter()
+            .zip([("user", A_USER), ("workspace", A_WORKSPACE)])
+        {
             if open.get(holder).is_some_and(|count| *count >= limit) {
-                let message = format!("{kind} {holder:?} is at the limit of {limit} open requests to this cluster");
+                let message = format!(
+                    "{kind} {holder:?} is at the limit of {limit} open requests to this cluster"
+                );
                 return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message));
             }
         }
@@ -39,7 +50,10 @@ impl Quota {
             *open.entry(holder.clone()).or_default() += 1;
         }
         self.total.inc();
-        Ok(Permit { quota: self.clone(), holders })
+        Ok(Permit {
+            quota: self.clone(),
+            holders,
+        })
     }
 }
 

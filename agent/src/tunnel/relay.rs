@@ -11,7 +11,9 @@ use hyper::body::Incoming;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
-use towline_common::net::tunnel::{Failure, Splice, Subject, UPGRADE, check_request, holding, remove_hop_headers};
+use towline_common::net::tunnel::{
+    Failure, Splice, Subject, UPGRADE, check_request, holding, remove_hop_headers,
+};
 
 use super::{api_server::ApiServer, quota::Quota};
 
@@ -28,13 +30,22 @@ fn impersonate(request: &mut Parts) -> Result<(Subject, bool), Failure> {
     let upgrade = request.headers.remove(UPGRADE);
     check_request(request)?;
     remove_hop_headers(&mut request.headers);
-    for (name, value) in [("impersonate-user", subject.user_name()), ("impersonate-group", subject.group())] {
-        request.headers.insert(name, value.try_into().map_err(|_| Failure::forbidden("the caller is malformed"))?);
+    for (name, value) in [
+        ("impersonate-user", subject.user_name()),
+        ("impersonate-group", subject.group()),
+    ] {
+        request.headers.insert(
+            name,
+            value
+                .try_into()
+                .map_err(|_| Failure::forbidden("the caller is malformed"))?,
+        );
     }
     if let Some(protocol) = &upgrade {
-        request
-            .headers
-            .extend([(CONNECTION, HeaderValue::from_static("Upgrade")), (header::UPGRADE, protocol.clone())]);
+        request.headers.extend([
+            (CONNECTION, HeaderValue::from_static("Upgrade")),
+            (header::UPGRADE, protocol.clone()),
+        ]);
     }
     request.version = Version::HTTP_11;
     Ok((subject, upgrade.is_some()))
@@ -42,14 +53,22 @@ fn impersonate(request: &mut Parts) -> Result<(Subject, bool), Failure> {
 
 impl Relay {
     pub(super) fn new(kubeconfig: Option<PathBuf>, quota: Quota) -> Self {
-        Self { kubeconfig, api_server: OnceCell::new(), quota }
+        Self {
+            kubeconfig,
+            api_server: OnceCell::new(),
+            quota,
+        }
     }
 
     pub(super) async fn pass(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         let (mut head, body) = request.into_parts();
         let (subject, is_upgrade) = impersonate(&mut head)?;
         let permit = self.quota.take(&subject)?;
-        let (body, from_caller) = if is_upgrade { (Body::empty(), Some(body)) } else { (Body::new(body), None) };
+        let (body, from_caller) = if is_upgrade {
+            (Body::empty(), Some(body))
+        } else {
+            (Body::new(body), None)
+        };
         let mut response = self.send(Request::from_parts(head, body)).await?;
         let protocol = remove_hop_headers(response.headers_mut());
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -57,8 +76,11 @@ impl Relay {
         }
 
         let connection = hyper::upgrade::on(&mut response).await.ok();
-        let Some(((connection, protocol), from_caller)) = connection.zip(protocol).zip(from_caller) else {
-            return Err(Failure::unavailable("the API server's upgrade of the connection failed"));
+        let Some(((connection, protocol), from_caller)) = connection.zip(protocol).zip(from_caller)
+        else {
+            return Err(Failure::unavailable(
+                "the API server's upgrade of the connection failed",
+            ));
         };
         *response.status_mut() = StatusCode::OK;
         response.headers_mut().insert(UPGRADE, protocol);
@@ -68,9 +90,17 @@ impl Relay {
     }
 
     async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
-        let unreachable = |why| Failure::unavailable(format!("the agent cannot reach its API server: {why}"));
-        let api_server = self.api_server.get_or_try_init(|| ApiServer::new(self.kubeconfig.as_deref()));
-        api_server.await.map_err(unreachable)?.send(request).await.map_err(unreachable)
+        let unreachable =
+            |why| Failure::unavailable(format!("the agent cannot reach its API server: {why}"));
+        let api_server = self
+            .api_server
+            .get_or_try_init(|| ApiServer::new(self.kubeconfig.as_deref()));
+        api_server
+            .await
+            .map_err(unreachable)?
+            .send(request)
+            .await
+            .map_err(unreachable)
     }
 }
 
@@ -78,14 +108,25 @@ impl Relay {
 mod tests {
     use super::*;
 
-    const CALLER: [(&str, &str); 3] =
-        [("towline-workspace", "web"), ("towline-user", "ann"), ("towline-role", "viewer")];
+    const CALLER: [(&str, &str); 3] = [
+        ("towline-workspace", "web"),
+        ("towline-user", "ann"),
+        ("towline-role", "viewer"),
+    ];
 
     fn passed(headers: &[(&str, &str)]) -> Result<Vec<String>, StatusCode> {
-        let request = headers.iter().fold(Request::get("/api"), |request, (name, value)| request.header(*name, *value));
+        let request = headers
+            .iter()
+            .fold(Request::get("/api"), |request, (name, value)| {
+                request.header(*name, *value)
+            });
         let mut head = request.body(()).unwrap().into_parts().0;
         impersonate(&mut head).map_err(|failure| failure.code)?;
-        Ok(head.headers.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap())).collect())
+        Ok(head
+            .headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()))
+            .collect())
     }
 
     #[test]
@@ -96,8 +137,14 @@ mod tests {
     #[test]
     fn the_broker_can_name_no_identity_but_its_caller() {
         let with = |header| passed(&[&CALLER[..], &[header]].concat());
-        let wanted = ["impersonate-user: towline:web:ann", "impersonate-group: towline:web:viewer"];
+        let wanted = [
+            "impersonate-user: towline:web:ann",
+            "impersonate-group: towline:web:viewer",
+        ];
         assert_eq!(with(("authorization", "Bearer other")).unwrap(), wanted);
-        assert_eq!(with(("impersonate-group", "system:masters")), Err(StatusCode::FORBIDDEN));
+        assert_eq!(
+            with(("impersonate-group", "system:masters")),
+            Err(StatusCode::FORBIDDEN)
+        );
     }
 }

@@ -28,11 +28,19 @@ impl Failures {
         if since.elapsed() > WINDOW || counts.len() >= MAX_ADDRESSES {
             (*since, *counts) = (Instant::now(), HashMap::new());
         }
-        *counts.entry(remote).and_modify(|count| *count = count.saturating_add(1)).or_insert(1)
+        *counts
+            .entry(remote)
+            .and_modify(|count| *count = count.saturating_add(1))
+            .or_insert(1)
     }
 
     /// Returns the refusal to send, late if the address is over the limit.
-    pub(crate) async fn refuse(&self, remote: IpAddr, refusal: Status, metrics: &Metrics) -> Status {
+    pub(crate) async fn refuse(
+        &self,
+        remote: IpAddr,
+        refusal: Status,
+        metrics: &Metrics,
+    ) -> Status {
         let failures = self.count(remote);
         if failures <= FREE_FAILURES {
             metrics.refused("token");

@@ -38,7 +38,11 @@ pub(crate) struct Ticket {
 
 impl Lobby {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self(Arc::new(Room { capacity, waiting: Mutex::default(), vacancy: Notify::new() }))
+        Self(Arc::new(Room {
+            capacity,
+            waiting: Mutex::default(),
+            vacancy: Notify::new(),
+        }))
     }
 
     pub(crate) async fn enter(&self) -> Ticket {
@@ -56,7 +60,8 @@ impl Lobby {
             && let Some(oldest) = waiting.guests.first_entry()
         {
             let came = oldest.get().0;
-            let fair_until = (came.max(waiting.last_admission.unwrap_or(came)) + FAIR_STAY).min(came + LONGEST_STAY);
+            let fair_until = (came.max(waiting.last_admission.unwrap_or(came)) + FAIR_STAY)
+                .min(came + LONGEST_STAY);
             if fair_until > now {
                 return Err(fair_until);
             }
@@ -65,7 +70,11 @@ impl Lobby {
         waiting.next += 1;
         let evicted = CancellationToken::new();
         waiting.guests.insert(waiting.next, (now, evicted.clone()));
-        Ok(Ticket { room: self.0.clone(), number: waiting.next, evicted })
+        Ok(Ticket {
+            room: self.0.clone(),
+            number: waiting.next,
+            evicted,
+        })
     }
 }
 
@@ -95,12 +104,19 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub(crate) fn new(address: IpAddr, ticket: Ticket) -> Self {
-        Self { address, ticket: Arc::new(Mutex::new(Some(ticket))) }
+        Self {
+            address,
+            ticket: Arc::new(Mutex::new(Some(ticket))),
+        }
     }
 
     /// It has shown a valid credential, and no longer counts against the limit for those that have not.
     pub(crate) fn admit(&self) {
-        self.ticket.lock().take().into_iter().for_each(Ticket::admit);
+        self.ticket
+            .lock()
+            .take()
+            .into_iter()
+            .for_each(Ticket::admit);
     }
 }
 

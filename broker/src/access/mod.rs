@@ -40,10 +40,13 @@ impl Caller {
             .ok()
             .and_then(|text| text.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let (_, text) =
-            bearer.ok_or_else(|| Status::unauthenticated("the authorization header is not \"Bearer TOKEN\""))?;
-        let secret = TokenSecret::parse_access(text).map_err(|error| Status::unauthenticated(error.to_string()))?;
-        let Some((token, Grant::Access { user, role })) = fleet.token(&secret).map(|token| (token, &token.grant))
+        let (_, text) = bearer.ok_or_else(|| {
+            Status::unauthenticated("the authorization header is not \"Bearer TOKEN\"")
+        })?;
+        let secret = TokenSecret::parse_access(text)
+            .map_err(|error| Status::unauthenticated(error.to_string()))?;
+        let Some((token, Grant::Access { user, role })) =
+            fleet.token(&secret).map(|token| (token, &token.grant))
         else {
             return Err(Status::unauthenticated(
                 "the token is not valid: it is wrong, revoked or from another broker; ask an admin for a new one",
@@ -61,12 +64,12 @@ impl Caller {
 
     pub(crate) fn check_still_valid(&self, fleet: &Fleet) -> Result<(), Status> {
         match self.expires {
-            _ if !fleet.tokens.contains_key(&self.token) => {
-                Err(Status::unauthenticated("the token has been revoked; ask an admin for a new one"))
-            }
-            Some(expiry) if expiry <= Time::now() => {
-                Err(Status::unauthenticated(format!("the token expired at {expiry}; ask an admin for a new one")))
-            }
+            _ if !fleet.tokens.contains_key(&self.token) => Err(Status::unauthenticated(
+                "the token has been revoked; ask an admin for a new one",
+            )),
+            Some(expiry) if expiry <= Time::now() => Err(Status::unauthenticated(format!(
+                "the token expired at {expiry}; ask an admin for a new one"
+            ))),
             _ => Ok(()),
         }
     }
@@ -75,9 +78,16 @@ impl Caller {
     pub(crate) fn workspace(&self, fleet: &Fleet, asked: &str) -> Result<Name, Status> {
         match &self.home {
             Some(home) if asked.is_empty() || asked == &**home => Ok(home.clone()),
-            Some(home) => Err(Status::permission_denied(format!("this token holds only in workspace {home:?}"))),
+            Some(home) => Err(Status::permission_denied(format!(
+                "this token holds only in workspace {home:?}"
+            ))),
             None => {
-                let name = Name::label(if asked.is_empty() { DEFAULT_WORKSPACE } else { asked }).at("workspace")?;
+                let name = Name::label(if asked.is_empty() {
+                    DEFAULT_WORKSPACE
+                } else {
+                    asked
+                })
+                .at("workspace")?;
                 fleet.workspace(&name)?;
                 Ok(name)
             }
@@ -85,7 +95,10 @@ impl Caller {
     }
 
     pub(crate) fn intent(&self, validate_only: bool) -> Intent {
-        Intent { actor: self.user.clone(), validate_only }
+        Intent {
+            actor: self.user.clone(),
+            validate_only,
+        }
     }
 }
 
@@ -100,7 +113,11 @@ pub(crate) fn check_agent(
 }
 
 /// A fallback certificate counts only if the store has lost its CA or its identity, and so never in one that is whole.
-pub(crate) fn check_fallback(fleet: &Fleet, certificate: &FallbackCertificate, grace: Duration) -> Result<(), Status> {
+pub(crate) fn check_fallback(
+    fleet: &Fleet,
+    certificate: &FallbackCertificate,
+    grace: Duration,
+) -> Result<(), Status> {
     if fleet.is_unrecorded(&certificate.agent.identity) {
         return check_expiry(&certificate.agent, Some(grace));
     }
@@ -113,7 +130,10 @@ pub(crate) fn check_fallback(fleet: &Fleet, certificate: &FallbackCertificate, g
     ))
 }
 
-pub(crate) fn check_expiry(certificate: &AgentCertificate, grace: Option<Duration>) -> Result<(), Status> {
+pub(crate) fn check_expiry(
+    certificate: &AgentCertificate,
+    grace: Option<Duration>,
+) -> Result<(), Status> {
     let now = Time::now();
     let expiry = certificate.expires;
     match grace {

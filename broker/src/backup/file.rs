@@ -76,22 +76,62 @@ fn encode(entry: Entry) -> Vec<u8> {
     let content = match entry {
         Entry::Head(sequence) => Content::Head(sequence),
         Entry::Record(row) => Content::Record(row),
-        Entry::Bundle(digest, data) => Content::Bundle(Bundle { digest: digest.0.into(), data }),
-        Entry::Event(Event { id, time, workspace, actor, reason, work, cluster, message }) => {
-            Content::Event(StoredEvent { id, time: time.0, workspace, actor, reason, work, cluster, message })
-        }
+        Entry::Bundle(digest, data) => Content::Bundle(Bundle {
+            digest: digest.0.into(),
+            data,
+        }),
+        Entry::Event(Event {
+            id,
+            time,
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }) => Content::Event(StoredEvent {
+            id,
+            time: time.0,
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }),
     };
-    Frame { content: Some(content) }.encode_to_vec()
+    Frame {
+        content: Some(content),
+    }
+    .encode_to_vec()
 }
 
 fn decode(frame: &[u8]) -> Option<Entry> {
     Some(match Frame::decode(frame).ok()?.content? {
         Content::Head(sequence) => Entry::Head(sequence),
         Content::Record(row) => Entry::Record(row),
-        Content::Bundle(Bundle { digest, data }) => Entry::Bundle(store::digest(digest).ok()?, data),
-        Content::Event(StoredEvent { id, time, workspace, actor, reason, work, cluster, message }) => {
-            Entry::Event(Event { id, time: Time(time), workspace, actor, reason, work, cluster, message })
+        Content::Bundle(Bundle { digest, data }) => {
+            Entry::Bundle(store::digest(digest).ok()?, data)
         }
+        Content::Event(StoredEvent {
+            id,
+            time,
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }) => Entry::Event(Event {
+            id,
+            time: Time(time),
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }),
     })
 }
 
@@ -103,7 +143,11 @@ pub(super) struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     pub(super) fn begin(file: W) -> io::Result<Self> {
-        let mut writer = Self { file, hash: Context::new(&SHA256), size: 0 };
+        let mut writer = Self {
+            file,
+            hash: Context::new(&SHA256),
+            size: 0,
+        };
         writer.put(MAGIC)?;
         writer.put(&FORMAT.to_be_bytes())?;
         Ok(writer)
@@ -142,21 +186,35 @@ pub(super) struct Reader<'a, R> {
 
 impl<'a, R: Read> Reader<'a, R> {
     pub(super) fn begin(file: R, cipher: &'a Cipher) -> Result<Self, RestoreError> {
-        let mut reader = Self { file, hash: Context::new(&SHA256), cipher, is_over: false };
+        let mut reader = Self {
+            file,
+            hash: Context::new(&SHA256),
+            cipher,
+            is_over: false,
+        };
         match reader.bytes(MAGIC.len() as u32) {
             Ok(magic) if magic == MAGIC => {}
             Ok(_) | Err(RestoreError::Cut) => return Err(RestoreError::NotABackup),
             Err(error) => return Err(error),
         }
         match reader.number()? {
-            found if found > FORMAT => Err(RestoreError::Newer { found, known: FORMAT }),
+            found if found > FORMAT => Err(RestoreError::Newer {
+                found,
+                known: FORMAT,
+            }),
             _ => Ok(reader),
         }
     }
 
     fn bytes(&mut self, length: u32) -> Result<Vec<u8>, RestoreError> {
         let mut bytes = Vec::new();
-        if self.file.by_ref().take(length.into()).read_to_end(&mut bytes)? < length as usize {
+        if self
+            .file
+            .by_ref()
+            .take(length.into())
+            .read_to_end(&mut bytes)?
+            < length as usize
+        {
             return Err(RestoreError::Cut);
         }
         self.hash.update(&bytes);
@@ -164,13 +222,17 @@ impl<'a, R: Read> Reader<'a, R> {
     }
 
     fn number(&mut self) -> Result<u32, RestoreError> {
-        Ok(u32::from_be_bytes(self.bytes(4)?.try_into().map_err(|_| RestoreError::Cut)?))
+        Ok(u32::from_be_bytes(
+            self.bytes(4)?.try_into().map_err(|_| RestoreError::Cut)?,
+        ))
     }
 
     fn entry(&mut self) -> Result<Option<Entry>, RestoreError> {
         match self.number()? {
             0 => self.trailer().map(|()| None),
-            length @ ..=LONGEST_FRAME => decode(&self.bytes(length)?).map(Some).ok_or(RestoreError::Damaged),
+            length @ ..=LONGEST_FRAME => decode(&self.bytes(length)?)
+                .map(Some)
+                .ok_or(RestoreError::Damaged),
             _ => Err(RestoreError::Damaged),
         }
     }
@@ -181,8 +243,14 @@ impl<'a, R: Read> Reader<'a, R> {
             return Err(RestoreError::Damaged);
         }
         let mut seal = Vec::new();
-        self.file.by_ref().take(LONGEST_SEAL).read_to_end(&mut seal)?;
-        self.cipher.open(hash.as_ref(), seal).map(drop).ok_or(RestoreError::Unsealed)
+        self.file
+            .by_ref()
+            .take(LONGEST_SEAL)
+            .read_to_end(&mut seal)?;
+        self.cipher
+            .open(hash.as_ref(), seal)
+            .map(drop)
+            .ok_or(RestoreError::Unsealed)
     }
 }
 
@@ -190,7 +258,11 @@ impl<R: Read> Iterator for Reader<'_, R> {
     type Item = Result<Entry, RestoreError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let entry = if self.is_over { None } else { self.entry().transpose() };
+        let entry = if self.is_over {
+            None
+        } else {
+            self.entry().transpose()
+        };
         self.is_over = !matches!(entry, Some(Ok(_)));
         entry
     }
@@ -207,13 +279,24 @@ mod tests {
         let cipher = Cipher::from_key_file(Cipher::generate_key().as_bytes()).unwrap();
         let entries = vec![
             Entry::Head(7),
-            Entry::Record(Row { kind: "work".into(), workspace: "w".into(), key: "k".into(), value: Some(vec![1]) }),
+            Entry::Record(Row {
+                kind: "work".into(),
+                workspace: "w".into(),
+                key: "k".into(),
+                value: Some(vec![1]),
+            }),
             Entry::Bundle(Digest([2; 32]), vec![3]),
-            Entry::Event(Event { id: 4, message: "text".into(), ..Event::default() }),
+            Entry::Event(Event {
+                id: 4,
+                message: "text".into(),
+                ..Event::default()
+            }),
         ];
         let mut file = Vec::new();
         let mut writer = Writer::begin(&mut file).unwrap();
-        entries.iter().for_each(|entry| writer.add(entry.clone()).unwrap());
+        entries
+            .iter()
+            .for_each(|entry| writer.add(entry.clone()).unwrap());
         writer.finish(&cipher).unwrap();
 
         let read = |file: &[u8]| Reader::begin(file, &cipher)?.collect::<Result<Vec<_>, _>>();
@@ -221,7 +304,10 @@ mod tests {
         for index in 0..file.len() {
             let mut changed = file.clone();
             changed[index] ^= 1;
-            assert!(read(&changed).is_err() && read(&file[..index]).is_err(), "at byte {index}");
+            assert!(
+                read(&changed).is_err() && read(&file[..index]).is_err(),
+                "at byte {index}"
+            );
         }
         assert!(read(&[&file[..], b"\n"].concat()).is_err());
     }

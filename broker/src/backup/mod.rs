@@ -17,7 +17,9 @@ pub(crate) enum RestoreError {
     NotABackup,
     #[error("the backup is read twice, so it must be a file and not a pipe")]
     Pipe,
-    #[error("the backup has format {found}, and this release reads up to {known}; run a newer towline-broker")]
+    #[error(
+        "the backup has format {found}, and this release reads up to {known}; run a newer towline-broker"
+    )]
     Newer { found: u32, known: u32 },
     #[error(
         "the backup is cut short or damaged: it ends before its checksum; copy the file again, or use another backup"
@@ -27,13 +29,17 @@ pub(crate) enum RestoreError {
         "the backup is damaged: its content does not match its checksum; copy the file again, or use another backup"
     )]
     Damaged,
-    #[error("the backup is damaged or was edited: its seal does not fit; copy the file again, or use another backup")]
+    #[error(
+        "the backup is damaged or was edited: its seal does not fit; copy the file again, or use another backup"
+    )]
     Unsealed,
     #[error(
         "the backup cannot be decrypted: the encryption key is not that of the broker that made it; name that key with --encryption-key-file"
     )]
     WrongKey,
-    #[error("the store is not empty; restore into a new folder or a new database, and keep the old one until it works")]
+    #[error(
+        "the store is not empty; restore into a new folder or a new database, and keep the old one until it works"
+    )]
     NotEmpty,
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -51,7 +57,10 @@ fn count(summary: &mut BackupSummary, entry: &Entry) {
 /// Blocks for as long as `file` does, and holds up no other user of the store.
 pub(crate) fn write(store: &Store, file: impl Write) -> Result<BackupSummary, StoreError> {
     let stopped = |error: io::Error| StoreError::Export(error.to_string());
-    let (mut writer, mut summary) = (Writer::begin(file).map_err(stopped)?, BackupSummary::default());
+    let (mut writer, mut summary) = (
+        Writer::begin(file).map_err(stopped)?,
+        BackupSummary::default(),
+    );
     store.export(&mut |entry| {
         count(&mut summary, &entry);
         writer.add(entry).map_err(stopped)
@@ -80,10 +89,15 @@ pub(crate) fn verify(file: impl Read, cipher: &Cipher) -> Result<BackupSummary, 
 
 /// Into an empty store, whole or not at all.
 pub(crate) fn load(file: impl Read, store: &Store) -> Result<(), RestoreError> {
-    let changed = |error| StoreError::Database(format!("the file changed while it was read: {error}"));
+    let changed =
+        |error| StoreError::Database(format!("the file changed while it was read: {error}"));
     let entries = Reader::begin(file, store.cipher())?.map(|entry| entry.map_err(changed));
     // One that was spent or revoked since the backup would work again.
-    match store.import(entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.is_join_token(store.cipher())))) {
+    match store.import(entries.filter(|entry| {
+        !entry
+            .as_ref()
+            .is_ok_and(|entry| entry.is_join_token(store.cipher()))
+    })) {
         Err(StoreError::Moved) => Err(RestoreError::NotEmpty),
         outcome => Ok(outcome?),
     }

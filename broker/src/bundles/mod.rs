@@ -86,7 +86,9 @@ impl Bundles {
         let read = async || {
             let store = self.store.clone();
             let stored = tokio::task::spawn_blocking(move || store.bundle(digest)).await;
-            let bundle = stored.map_err(|error| StoreError::Database(error.to_string()))??.ok_or(None)?;
+            let bundle = stored
+                .map_err(|error| StoreError::Database(error.to_string()))??
+                .ok_or(None)?;
             self.keep(shared.clone(), bundle.bytes.len());
             Ok(bundle)
         };

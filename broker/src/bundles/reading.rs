@@ -25,7 +25,12 @@ impl Bundles {
         &self,
         job: impl FnOnce() -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        let permit = self.heavy_jobs.clone().acquire_owned().await.map_err(internal)?;
+        let permit = self
+            .heavy_jobs
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(internal)?;
         let job = move || {
             let _permit = permit;
             job()
@@ -39,12 +44,19 @@ impl Bundles {
         bytes: usize,
         job: impl FnOnce() -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        if bytes <= SMALL_BYTES { job() } else { self.heavy(job).await }
+        if bytes <= SMALL_BYTES {
+            job()
+        } else {
+            self.heavy(job).await
+        }
     }
 
     pub(crate) async fn get(&self, digest: Digest) -> Result<Packed, Status> {
         let shared = self.load(digest).await.map_err(unavailable)?;
-        shared.get().cloned().ok_or_else(|| Status::aborted("the Work was changed just now; try again"))
+        shared
+            .get()
+            .cloned()
+            .ok_or_else(|| Status::aborted("the Work was changed just now; try again"))
     }
 
     /// Runs `read` on the spec that a bundle holds.
@@ -53,7 +65,10 @@ impl Bundles {
         bundle: Packed,
         read: impl FnOnce(WorkSpec) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        self.weighed(bundle.bytes.len() * EXPANSION, move || read(spec_of(&bundle)?)).await
+        self.weighed(bundle.bytes.len() * EXPANSION, move || {
+            read(spec_of(&bundle)?)
+        })
+        .await
     }
 
     /// [`Self::open`], for one that is stored.
@@ -71,6 +86,10 @@ pub(crate) fn spec_of(bundle: &Packed) -> Result<WorkSpec, Status> {
 }
 
 pub(crate) fn objects_of(spec: WorkSpec) -> Result<BTreeSet<ObjectId>, Status> {
-    let id = |text: &String| render::read_object(text, &spec.default_namespace).map(|(id, _)| id).map_err(internal);
+    let id = |text: &String| {
+        render::read_object(text, &spec.default_namespace)
+            .map(|(id, _)| id)
+            .map_err(internal)
+    };
     spec.manifests.iter().map(id).collect()
 }

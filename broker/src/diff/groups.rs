@@ -33,12 +33,22 @@ impl Groups {
         let lot = self.lots.len() as u32;
         self.lots.push(clusters);
         for mut object in findings.objects {
-            if self.bytes > MAX_TEXT_BYTES && !object.diff.is_empty() && !self.objects.contains_key(&object) {
-                object.diff = format!("\\ Left out: the diffs are over the limit of {} MiB\n", MAX_TEXT_BYTES >> 20);
+            if self.bytes > MAX_TEXT_BYTES
+                && !object.diff.is_empty()
+                && !self.objects.contains_key(&object)
+            {
+                object.diff = format!(
+                    "\\ Left out: the diffs are over the limit of {} MiB\n",
+                    MAX_TEXT_BYTES >> 20
+                );
             }
             let bytes = object.encoded_len() + size_of::<ObjectDiff>();
             let lots = self.objects.entry(object).or_default();
-            self.bytes += if lots.is_empty() { bytes } else { size_of_val(&lot) };
+            self.bytes += if lots.is_empty() {
+                bytes
+            } else {
+                size_of_val(&lot)
+            };
             lots.push(lot);
         }
         if let Some(problem) = findings.problem {
@@ -56,8 +66,11 @@ impl Groups {
     /// The largest group first, and problems last.
     pub(crate) fn into_messages(self) -> Vec<DiffWorksResponse> {
         let names = |lots: &[u32]| {
-            let mut names: Vec<_> =
-                lots.iter().flat_map(|lot| &self.lots[*lot as usize]).map(Name::to_string).collect();
+            let mut names: Vec<_> = lots
+                .iter()
+                .flat_map(|lot| &self.lots[*lot as usize])
+                .map(Name::to_string)
+                .collect();
             names.sort();
             names
         };
@@ -65,14 +78,25 @@ impl Groups {
         for (object, lots) in self.objects {
             by_lots.entry(lots).or_default().push(object);
         }
-        let mut groups: Vec<_> = by_lots.into_iter().map(|(lots, objects)| (names(&lots), objects)).collect();
+        let mut groups: Vec<_> = by_lots
+            .into_iter()
+            .map(|(lots, objects)| (names(&lots), objects))
+            .collect();
         groups.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
 
-        let heading = |group| DiffWorksResponse { group: Some(group), ..Default::default() };
+        let heading = |group| DiffWorksResponse {
+            group: Some(group),
+            ..Default::default()
+        };
         let mut messages = Vec::new();
         for (clusters, mut objects) in groups {
-            messages.push(heading(DiffGroup { clusters, ..DiffGroup::default() }));
-            objects.sort_by(|a, b| (&a.namespace, &a.kind, &a.name).cmp(&(&b.namespace, &b.kind, &b.name)));
+            messages.push(heading(DiffGroup {
+                clusters,
+                ..DiffGroup::default()
+            }));
+            objects.sort_by(|a, b| {
+                (&a.namespace, &a.kind, &a.name).cmp(&(&b.namespace, &b.kind, &b.name))
+            });
             let mut objects = objects.into_iter().peekable();
             while objects.peek().is_some() {
                 let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -80,11 +104,18 @@ impl Groups {
                     bytes += object.encoded_len();
                     batch.push(object);
                 }
-                messages.push(DiffWorksResponse { objects: batch, ..Default::default() });
+                messages.push(DiffWorksResponse {
+                    objects: batch,
+                    ..Default::default()
+                });
             }
         }
         for ((problem, message), lots) in self.problems {
-            messages.push(heading(DiffGroup { clusters: names(&lots), problem: problem.to_string(), message }));
+            messages.push(heading(DiffGroup {
+                clusters: names(&lots),
+                problem: problem.to_string(),
+                message,
+            }));
         }
         messages
     }

@@ -30,10 +30,16 @@ pub(super) type Presence = [bool; 2];
 impl Inventory {
     pub(crate) fn add(&mut self, work: Key, before: BTreeSet<ObjectId>, after: BTreeSet<ObjectId>) {
         for id in before.union(&after) {
-            self.holders.entry(id.clone()).or_default().push(work.clone());
+            self.holders
+                .entry(id.clone())
+                .or_default()
+                .push(work.clone());
         }
         for group in after.iter().filter_map(defined_group) {
-            self.definers.entry(group.into()).or_default().insert(work.clone());
+            self.definers
+                .entry(group.into())
+                .or_default()
+                .insert(work.clone());
         }
         self.works.insert(work, [before, after]);
     }
@@ -41,27 +47,58 @@ impl Inventory {
     /// The other Works that may bear on `work`.
     pub(super) fn related(&self, work: &Key) -> BTreeSet<&Key> {
         let objects = || self.works.get(work).into_iter().flatten().flatten();
-        let namespace =
-            |id: &ObjectId| ObjectId { kind: "Namespace".into(), name: id.namespace.clone(), ..ObjectId::default() };
+        let namespace = |id: &ObjectId| ObjectId {
+            kind: "Namespace".into(),
+            name: id.namespace.clone(),
+            ..ObjectId::default()
+        };
         let namespaces: BTreeSet<_> = objects().map(namespace).collect();
-        let holders = objects().chain(&namespaces).filter_map(|id| self.holders.get(id)).flatten();
-        let definers = objects().filter_map(|id| self.definers.get(&id.group)).flatten();
-        holders.chain(definers).filter(|other| *other != work && other.workspace == work.workspace).collect()
+        let holders = objects()
+            .chain(&namespaces)
+            .filter_map(|id| self.holders.get(id))
+            .flatten();
+        let definers = objects()
+            .filter_map(|id| self.definers.get(&id.group))
+            .flatten();
+        holders
+            .chain(definers)
+            .filter(|other| *other != work && other.workspace == work.workspace)
+            .collect()
     }
 
     pub(crate) fn neighbours(&self, work: &Key, others: &[(Key, Presence)]) -> Neighbours {
         let mut found = Neighbours::default();
-        let Some([had, wants]) = self.works.get(work) else { return found };
+        let Some([had, wants]) = self.works.get(work) else {
+            return found;
+        };
         for (other, [was_there, is_there]) in others {
-            let Some([other_had, other_wants]) = self.works.get(other) else { continue };
+            let Some([other_had, other_wants]) = self.works.get(other) else {
+                continue;
+            };
             let describe = |id: &ObjectId| {
-                let ObjectId { group, kind, name, namespace } = id.clone();
-                Neighbour { work: other.name.to_string(), group, kind, namespace, name }
+                let ObjectId {
+                    group,
+                    kind,
+                    name,
+                    namespace,
+                } = id.clone();
+                Neighbour {
+                    work: other.name.to_string(),
+                    group,
+                    kind,
+                    namespace,
+                    name,
+                }
             };
             let lets_go = |id: &&ObjectId| *was_there && !(*is_there && other_wants.contains(id));
-            found.released.extend(wants.intersection(other_had).filter(lets_go).map(describe));
-            let matters = |id: &&ObjectId| *is_there && (had.contains(id) || is_founded_on(wants, id));
-            found.wanted.extend(other_wants.iter().filter(matters).map(describe));
+            found
+                .released
+                .extend(wants.intersection(other_had).filter(lets_go).map(describe));
+            let matters =
+                |id: &&ObjectId| *is_there && (had.contains(id) || is_founded_on(wants, id));
+            found
+                .wanted
+                .extend(other_wants.iter().filter(matters).map(describe));
         }
         found
     }

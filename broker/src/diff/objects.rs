@@ -30,9 +30,14 @@ pub(crate) fn compare(
 ) -> Result<Vec<ObjectDiff>, String> {
     let none = WorkSpec::default();
     let (old, new) = (told.unwrap_or(&none), wanted.unwrap_or(&none));
-    let compile = |policy, rules| Rules::compile_policies(policy, rules).map_err(|invalid| invalid.to_string());
+    let compile = |policy, rules| {
+        Rules::compile_policies(policy, rules).map_err(|invalid| invalid.to_string())
+    };
     let old_rules = compile(old.policy.as_ref(), &old.rules[..])?;
-    let (terms, new_rules) = (Terms::of(directive)?, compile(new.policy.as_ref(), &new.rules[..])?);
+    let (terms, new_rules) = (
+        Terms::of(directive)?,
+        compile(new.policy.as_ref(), &new.rules[..])?,
+    );
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);
     let update = |rules: &Rules, id: &ObjectId| rules.settings(id).policy.update;
     let (released, heirs) = (by_id(&neighbours.released), by_id(&neighbours.wanted));
@@ -40,27 +45,40 @@ pub(crate) fn compare(
     let (mut leaving, mut diffs) = (unlike(old, new, &old_rules, rules)?, Vec::new());
     let mut differ = Differ::default();
     for (id, text) in unlike(new, old, rules, &old_rules)? {
-        let before = leaving.remove(&id).filter(|_| update(&old_rules, &id) != Some(Update::Observe));
+        let before = leaving
+            .remove(&id)
+            .filter(|_| update(&old_rules, &id) != Some(Update::Observe));
         let (change, message) = match (before, update(rules, &id), released.get(&id)) {
             (_, Some(Update::Observe), _) => continue,
             (Some(before), ..) if before == text => continue,
-            (Some(_), Some(Update::CreateOnly), _) => {
-                (Change::Keep, "its manifest changes, but its policy is CreateOnly".into())
-            }
+            (Some(_), Some(Update::CreateOnly), _) => (
+                Change::Keep,
+                "its manifest changes, but its policy is CreateOnly".into(),
+            ),
             (Some(_), ..) => (Change::Change, String::new()),
             (None, _, Some(work)) => (Change::Move, format!("work {work:?} lets go of it")),
             (None, ..) => (Change::Create, String::new()),
         };
-        let [mut before, mut after] = [before, Some(text)].map(|side| parse(side.unwrap_or_default()));
+        let [mut before, mut after] =
+            [before, Some(text)].map(|side| parse(side.unwrap_or_default()));
         let restarts = change == Change::Change && restarts(&id, &before, &after);
         masking::mask(&mut before, &mut after);
-        diffs.push(ObjectDiff { diff: differ.unified(&before, &after), restarts, ..plain(id, change, message) });
+        diffs.push(ObjectDiff {
+            diff: differ.unified(&before, &after),
+            restarts,
+            ..plain(id, change, message)
+        });
     }
 
-    for (id, text) in leaving.into_iter().filter(|(id, _)| update(&old_rules, id) != Some(Update::Observe)) {
+    for (id, text) in leaving
+        .into_iter()
+        .filter(|(id, _)| update(&old_rules, id) != Some(Update::Observe))
+    {
         let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
-        let around =
-            Surroundings { heir: heirs.get(&id).cloned().or_else(|| terms.heir(&id)), ..Surroundings::default() };
+        let around = Surroundings {
+            heir: heirs.get(&id).cloned().or_else(|| terms.heir(&id)),
+            ..Surroundings::default()
+        };
         let (change, message) = match terms.fate(deletion, around) {
             Fate::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
             Fate::Keep(why) => (Change::Keep, why.into()),
@@ -85,7 +103,9 @@ fn unlike<'a>(
     let is_comparable = one.default_namespace == other.default_namespace && !may_observe;
     let same: HashSet<_> = other.manifests.iter().filter(|_| is_comparable).collect();
     let unlike = one.manifests.iter().filter(|text| !same.contains(text));
-    unlike.map(|text| Ok((read_object(text, &one.default_namespace)?.0, text.as_str()))).collect()
+    unlike
+        .map(|text| Ok((read_object(text, &one.default_namespace)?.0, text.as_str())))
+        .collect()
 }
 
 fn parse(json: &str) -> Value {
@@ -93,35 +113,82 @@ fn parse(json: &str) -> Value {
 }
 
 fn plain(id: ObjectId, change: Change, message: String) -> ObjectDiff {
-    let ObjectId { group, kind, name, namespace } = id;
-    ObjectDiff { group, kind, namespace, name, action: change.to_string(), message, ..ObjectDiff::default() }
+    let ObjectId {
+        group,
+        kind,
+        name,
+        namespace,
+    } = id;
+    ObjectDiff {
+        group,
+        kind,
+        namespace,
+        name,
+        action: change.to_string(),
+        message,
+        ..ObjectDiff::default()
+    }
 }
 
 /// The agent has hidden the fields that hold secrets. `scrub` also finds the copies that a webhook has made of them.
-pub(crate) fn from_prospects(prospects: Vec<Prospect>, scrub: &dyn Fn(&mut String)) -> Vec<ObjectDiff> {
+pub(crate) fn from_prospects(
+    prospects: Vec<Prospect>,
+    scrub: &dyn Fn(&mut String),
+) -> Vec<ObjectDiff> {
     let mut differ = Differ::default();
-    prospects.into_iter().map(|prospect| from_prospect(prospect, scrub, &mut differ)).collect()
+    prospects
+        .into_iter()
+        .map(|prospect| from_prospect(prospect, scrub, &mut differ))
+        .collect()
 }
 
-fn from_prospect(prospect: Prospect, scrub: &dyn Fn(&mut String), differ: &mut Differ) -> ObjectDiff {
+fn from_prospect(
+    prospect: Prospect,
+    scrub: &dyn Fn(&mut String),
+    differ: &mut Differ,
+) -> ObjectDiff {
     fn scrub_all(value: &mut Value, scrub: &dyn Fn(&mut String)) {
         match value {
             Value::String(text) => scrub(text),
             Value::Array(items) => items.iter_mut().for_each(|item| scrub_all(item, scrub)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| scrub_all(field, scrub)),
+            Value::Object(fields) => fields
+                .values_mut()
+                .for_each(|field| scrub_all(field, scrub)),
             _ => {}
         }
     }
-    let Prospect { group, kind, namespace, name, action, message, before, after, restarts, drift } = prospect;
+    let Prospect {
+        group,
+        kind,
+        namespace,
+        name,
+        action,
+        message,
+        before,
+        after,
+        restarts,
+        drift,
+    } = prospect;
     let [before, after] = [before, after].map(|side| {
         let mut side = parse(&side);
         scrub_all(&mut side, scrub);
         side
     });
-    let [group, kind, namespace, name, action] = [group, kind, namespace, name, action].map(|text| clip(&text, 1024));
+    let [group, kind, namespace, name, action] =
+        [group, kind, namespace, name, action].map(|text| clip(&text, 1024));
     let [message, drift] = [message, drift].map(|mut text| {
         scrub(&mut text);
         clip(&text, 2048)
     });
-    ObjectDiff { group, kind, namespace, name, action, message, diff: differ.unified(&before, &after), restarts, drift }
+    ObjectDiff {
+        group,
+        kind,
+        namespace,
+        name,
+        action,
+        message,
+        diff: differ.unified(&before, &after),
+        restarts,
+        drift,
+    }
 }

@@ -37,40 +37,84 @@ pub(crate) struct Scope {
 }
 
 fn is_on(fleet: &Fleet, work: &Key, cluster: &Name) -> bool {
-    fleet.assignments.get(&AssignmentKey::new(work, cluster)).is_some_and(|assignment| !assignment.is_leaving())
+    fleet
+        .assignments
+        .get(&AssignmentKey::new(work, cluster))
+        .is_some_and(|assignment| !assignment.is_leaving())
 }
 
 impl Scope {
     pub(crate) fn of(work: &Key, before: &Fleet, after: &Fleet, inventory: &Inventory) -> Self {
         let recipes = after.recipes(work);
-        let gained = recipes.keys().filter(|cluster| !is_on(before, work, cluster)).cloned().collect();
+        let gained = recipes
+            .keys()
+            .filter(|cluster| !is_on(before, work, cluster))
+            .cloned()
+            .collect();
         // Old copies that wait for a successor go too, if the Work is taken off its last cluster.
-        let placement = |fleet: &Fleet| fleet.works.get(work).map(|work| work.spec.placement.clone());
+        let placement = |fleet: &Fleet| {
+            fleet
+                .works
+                .get(work)
+                .map(|work| work.spec.placement.clone())
+        };
         let is_emptied = recipes.is_empty() && placement(before) != placement(after);
         let had = before
             .assignments_of(work, Name::default())
             .filter(|(_, old)| !old.is_leaving() || old.retained && is_emptied);
-        let lost: Vec<_> =
-            had.map(|(key, _)| key.cluster.name.clone()).filter(|cluster| !recipes.contains_key(cluster)).collect();
+        let lost: Vec<_> = had
+            .map(|(key, _)| key.cluster.name.clone())
+            .filter(|cluster| !recipes.contains_key(cluster))
+            .collect();
 
         let (related, mut situations) = (inventory.related(work), BTreeMap::<_, Vec<_>>::new());
-        let goals = recipes.into_iter().map(|(cluster, recipe)| (cluster, Goal::Run(recipe)));
-        for (cluster, goal) in goals.chain(lost.iter().map(|cluster| (cluster.clone(), Goal::Leave))) {
-            let told = before.assignments.get(&AssignmentKey::new(work, &cluster)).and_then(|it| it.digest());
-            let presence =
-                |other: &&Key| ((*other).clone(), [before, after].map(|fleet| is_on(fleet, other, &cluster)));
-            let others = related.iter().map(presence).filter(|(_, presence)| presence.contains(&true)).collect();
-            situations.entry(Situation { told, goal, others }).or_default().push(cluster);
+        let goals = recipes
+            .into_iter()
+            .map(|(cluster, recipe)| (cluster, Goal::Run(recipe)));
+        for (cluster, goal) in
+            goals.chain(lost.iter().map(|cluster| (cluster.clone(), Goal::Leave)))
+        {
+            let told = before
+                .assignments
+                .get(&AssignmentKey::new(work, &cluster))
+                .and_then(|it| it.digest());
+            let presence = |other: &&Key| {
+                (
+                    (*other).clone(),
+                    [before, after].map(|fleet| is_on(fleet, other, &cluster)),
+                )
+            };
+            let others = related
+                .iter()
+                .map(presence)
+                .filter(|(_, presence)| presence.contains(&true))
+                .collect();
+            situations
+                .entry(Situation { told, goal, others })
+                .or_default()
+                .push(cluster);
         }
-        Self { gained, lost, situations }
+        Self {
+            gained,
+            lost,
+            situations,
+        }
     }
 }
 
 /// What a cluster is told in the end, when its content is rendered and its turn in the rollout has come.
 /// Without a digest, that is to leave.
-pub(crate) fn directive(after: &Fleet, work: &Key, cluster: &Name, digest: Option<Digest>) -> Directive {
+pub(crate) fn directive(
+    after: &Fleet,
+    work: &Key,
+    cluster: &Name,
+    digest: Option<Digest>,
+) -> Directive {
     let key = AssignmentKey::new(work, cluster);
-    let share = after.clusters.get(&key.cluster).and_then(|cluster| cluster.share.as_ref());
+    let share = after
+        .clusters
+        .get(&key.cluster)
+        .and_then(|cluster| cluster.share.as_ref());
     let now = directives::directive(after, &key).unwrap_or_default();
     // A cluster that keeps the Work until its successor is there has no tombstone yet.
     let foreseen = after.works.get(work).map(|work| Tombstone {
@@ -84,7 +128,9 @@ pub(crate) fn directive(after: &Fleet, work: &Key, cluster: &Name, digest: Optio
         name: work.name.to_string(),
         sequence: after.sequence,
         digest: digest.map(|digest| digest.to_string()).unwrap_or_default(),
-        run_as: share.map(|share| share.account.to_string()).unwrap_or_default(),
+        run_as: share
+            .map(|share| share.account.to_string())
+            .unwrap_or_default(),
         departures: now.departures,
         tombstone: now.tombstone.or(foreseen).filter(|_| digest.is_none()),
         ..Directive::default()

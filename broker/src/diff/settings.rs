@@ -16,9 +16,14 @@ pub(crate) struct Settings<'a> {
     pub(crate) overrides: Vec<Override>,
 }
 
-pub(crate) fn compare_settings(before: Option<&Settings<'_>>, after: &Settings<'_>) -> Result<String, String> {
+pub(crate) fn compare_settings(
+    before: Option<&Settings<'_>>,
+    after: &Settings<'_>,
+) -> Result<String, String> {
     let earlier = before.map_or(&[][..], |before| &before.overrides);
-    let old = before.map(|before| document(before.work, shown(earlier, &after.overrides, "before"))).transpose()?;
+    let old = before
+        .map(|before| document(before.work, shown(earlier, &after.overrides, "before")))
+        .transpose()?;
     let new = document(after.work, shown(&after.overrides, earlier, "after"))?;
     Ok(Differ::default().unified(&old.unwrap_or_default(), &new))
 }
@@ -26,7 +31,10 @@ pub(crate) fn compare_settings(before: Option<&Settings<'_>>, after: &Settings<'
 /// Redacted, and marked where a hidden value is all that sets an override apart from one of the `others`.
 fn shown(overrides: &[Override], others: &[Override], mark: &str) -> Vec<Override> {
     let [mut shown, others_shown] = [overrides, others].map(|overrides| {
-        let mut spec = WorkSpec { overrides: overrides.to_vec(), ..WorkSpec::default() };
+        let mut spec = WorkSpec {
+            overrides: overrides.to_vec(),
+            ..WorkSpec::default()
+        };
         redact(&mut spec);
         spec.overrides
     });
@@ -43,12 +51,20 @@ fn shown(overrides: &[Override], others: &[Override], mark: &str) -> Vec<Overrid
 fn document(work: &records::Work, overrides: Vec<Override>) -> Result<Value, String> {
     let labels = Some(work.meta.labels.clone()).filter(|labels| !labels.is_empty());
     let work = Work {
-        metadata: labels.map(|labels| Metadata { labels, ..Metadata::default() }),
-        spec: Some(WorkSpec { overrides, ..WorkSpec::clone(&work.spec) }),
+        metadata: labels.map(|labels| Metadata {
+            labels,
+            ..Metadata::default()
+        }),
+        spec: Some(WorkSpec {
+            overrides,
+            ..WorkSpec::clone(&work.spec)
+        }),
         status: None,
     };
     let mut message = DynamicMessage::new(schema::<Work>()?);
-    message.transcode_from(&work).map_err(|error| error.to_string())?;
+    message
+        .transcode_from(&work)
+        .map_err(|error| error.to_string())?;
     let mut value = serde_json::to_value(message).map_err(|error| error.to_string())?;
     as_structure(&mut value);
     Ok(value)

@@ -16,7 +16,8 @@ const BUNDLE_FIELD: u32 = 4;
 
 /// Two bytes can decode to a struct of hundreds, so the fields are counted first. None of them nests a list.
 pub(super) fn decode_answer(bytes: Bytes) -> Result<Answer, Status> {
-    let malformed = |error: DecodeError| Status::data_loss(format!("its agent's answer is malformed: {error}"));
+    let malformed =
+        |error: DecodeError| Status::data_loss(format!("its agent's answer is malformed: {error}"));
     let (mut rest, mut fields) = (&bytes[..], 0);
     while rest.has_remaining() {
         let start = rest.len();
@@ -24,7 +25,9 @@ pub(super) fn decode_answer(bytes: Bytes) -> Result<Answer, Status> {
         skip_field(wire_type, number, &mut rest, DecodeContext::default()).map_err(malformed)?;
         fields += 1;
         if fields > MAX_FIELDS || number != BUNDLE_FIELD && start - rest.len() > MAX_FIELD_BYTES {
-            return Err(Status::resource_exhausted("its agent's answer holds more than any Work calls for"));
+            return Err(Status::resource_exhausted(
+                "its agent's answer holds more than any Work calls for",
+            ));
         }
     }
     Answer::decode(bytes).map_err(malformed)
@@ -39,7 +42,19 @@ mod tests {
     #[test]
     fn an_answer_may_hold_a_large_bundle_but_no_flood_of_objects() {
         let decode = |answer: Answer| decode_answer(answer.encode_to_vec().into());
-        assert!(decode(Answer { bundle: vec![0; MAX_FIELD_BYTES + 1].into(), ..Answer::default() }).is_ok());
-        assert!(decode(Answer { prospects: vec![Prospect::default(); MAX_FIELDS + 1], ..Answer::default() }).is_err());
+        assert!(
+            decode(Answer {
+                bundle: vec![0; MAX_FIELD_BYTES + 1].into(),
+                ..Answer::default()
+            })
+            .is_ok()
+        );
+        assert!(
+            decode(Answer {
+                prospects: vec![Prospect::default(); MAX_FIELDS + 1],
+                ..Answer::default()
+            })
+            .is_err()
+        );
     }
 }

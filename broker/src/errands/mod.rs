@@ -25,8 +25,8 @@ use towline_common::{
     text::clip,
 };
 use towline_proto::v1::{
-    self, Answer, Directive, Question, RelayErrandRequest, peer_errand_service_client::PeerErrandServiceClient,
-    question::Errand,
+    self, Answer, Directive, Question, RelayErrandRequest,
+    peer_errand_service_client::PeerErrandServiceClient, question::Errand,
 };
 
 use crate::{
@@ -83,9 +83,16 @@ impl From<ErrandError> for Status {
 
 impl Errands {
     pub(crate) fn new(monitor: &Monitor) -> Self {
-        let ended =
-            monitor.metric("errands", "Dry runs and other questions to agents, by outcome", CounterBy::default());
-        Self { summoned: Summonses::new(), turns: Mutex::default(), ended }
+        let ended = monitor.metric(
+            "errands",
+            "Dry runs and other questions to agents, by outcome",
+            CounterBy::default(),
+        );
+        Self {
+            summoned: Summonses::new(),
+            turns: Mutex::default(),
+            ended,
+        }
     }
 
     pub(crate) fn claim(&self, cluster: &Key, ticket: u64) -> Result<Task, Status> {
@@ -93,7 +100,10 @@ impl Errands {
             .summoned
             .claim(cluster, ticket)
             .ok_or_else(|| Status::not_found("this cluster has no errand with that ticket"))?;
-        appeared.send(()).map(|()| task).map_err(|()| Status::cancelled("the errand was called off"))
+        appeared
+            .send(())
+            .map(|()| task)
+            .map_err(|()| Status::cancelled("the errand was called off"))
     }
 
     fn turns_of(&self, cluster: &Key) -> Arc<Semaphore> {
@@ -109,45 +119,99 @@ impl Errands {
     /// Asks an agent that is connected to this broker. Question and answer are encoded.
     pub(crate) async fn ask(&self, session: &Session, question: Bytes) -> Result<Bytes, Status> {
         let exchange = async {
-            let _turn = self.turns_of(&session.identity().cluster).acquire_owned().await;
-            let ((appeared, appearance), (answer, answered)) = (oneshot::channel(), oneshot::channel());
-            let summoned = Summoned { appeared, task: Task { question, answer } };
+            let _turn = self
+                .turns_of(&session.identity().cluster)
+                .acquire_owned()
+                .await;
+            let ((appeared, appearance), (answer, answered)) =
+                (oneshot::channel(), oneshot::channel());
+            let summoned = Summoned {
+                appeared,
+                task: Task { question, answer },
+            };
             let _ticket = self.summoned.summon(session, Capability::Errand, summoned);
-            drop(timeout(TO_APPEAR, appearance).await.map_err(|_| late("come for the question", TO_APPEAR))?);
-            answered.await.unwrap_or_else(|_| Err(Status::unavailable("its agent hung up before it had answered")))
+            drop(
+                timeout(TO_APPEAR, appearance)
+                    .await
+                    .map_err(|_| late("come for the question", TO_APPEAR))?,
+            );
+            answered.await.unwrap_or_else(|_| {
+                Err(Status::unavailable(
+                    "its agent hung up before it had answered",
+                ))
+            })
         };
         let outcome = tokio::select! {
             outcome = timeout(DEADLINE, exchange) => outcome.unwrap_or_else(|_| Err(late("answer", DEADLINE))),
             _ = session.ended() => Err(Status::unavailable("its agent lost the link before it had answered")),
         };
-        self.ended.get_or_create(&[("outcome", if outcome.is_ok() { "answered" } else { "failed" })]).inc();
+        self.ended
+            .get_or_create(&[(
+                "outcome",
+                if outcome.is_ok() {
+                    "answered"
+                } else {
+                    "failed"
+                },
+            )])
+            .inc();
         outcome
     }
 }
 
 fn late(step: &str, deadline: Duration) -> Status {
-    Status::deadline_exceeded(format!("its agent did not {step} within {} s", deadline.as_secs()))
+    Status::deadline_exceeded(format!(
+        "its agent did not {step} within {} s",
+        deadline.as_secs()
+    ))
 }
 
 async fn relay(broker: &Broker, peer: &str, host: &Key, question: Bytes) -> Result<Bytes, Status> {
-    let first =
-        RelayErrandRequest { workspace: host.workspace.to_string(), cluster: host.name.to_string(), question: None };
-    let rest = split(question).map(|piece| RelayErrandRequest { question: Some(piece), ..Default::default() });
+    let first = RelayErrandRequest {
+        workspace: host.workspace.to_string(),
+        cluster: host.name.to_string(),
+        question: None,
+    };
+    let rest = split(question).map(|piece| RelayErrandRequest {
+        question: Some(piece),
+        ..Default::default()
+    });
     let exchange = async {
         let mut client = PeerErrandServiceClient::new(broker.dial_peer(peer).await?);
-        let inbound = client.relay_errand(tokio_stream::once(first).chain(tokio_stream::iter(rest))).await?;
-        gather(&mut inbound.into_inner(), |message| message.answer, Duration::MAX).await
+        let inbound = client
+            .relay_errand(tokio_stream::once(first).chain(tokio_stream::iter(rest)))
+            .await?;
+        gather(
+            &mut inbound.into_inner(),
+            |message| message.answer,
+            Duration::MAX,
+        )
+        .await
     };
     // The other broker's own deadline says more, so it gets to pass first.
-    timeout(DEADLINE + TO_APPEAR, exchange).await.unwrap_or_else(|_| Err(late("answer", DEADLINE)))
+    timeout(DEADLINE + TO_APPEAR, exchange)
+        .await
+        .unwrap_or_else(|_| Err(late("answer", DEADLINE)))
 }
 
 /// Asks the agent of `host`, the owner's record of a cluster, whichever broker it is connected to.
-pub(crate) async fn run(broker: &Broker, host: &Key, errand: Errand) -> Result<Answer, ErrandError> {
+pub(crate) async fn run(
+    broker: &Broker,
+    host: &Key,
+    errand: Errand,
+) -> Result<Answer, ErrandError> {
     let fleet = broker.ledger.fleet();
-    let is_able =
-        fleet.clusters.get(host).is_some_and(|cluster| cluster.link.capabilities.contains(&Capability::Errand));
-    let question = || Question { errand: Some(errand) }.encode_to_vec().into();
+    let is_able = fleet
+        .clusters
+        .get(host)
+        .is_some_and(|cluster| cluster.link.capabilities.contains(&Capability::Errand));
+    let question = || {
+        Question {
+            errand: Some(errand),
+        }
+        .encode_to_vec()
+        .into()
+    };
     let answer = match broker.route(host) {
         Route::Offline => return Err(ErrandError::Offline),
         _ if !is_able => return Err(ErrandError::Unsupported),
@@ -163,18 +227,34 @@ pub(crate) async fn run(broker: &Broker, host: &Key, errand: Errand) -> Result<A
 }
 
 /// Fetches what the agent of `host` holds of `work`: its directive, and its bundle checked against the digest there.
-pub(crate) async fn surrender(broker: &Broker, host: &Key, work: &Key) -> Result<(Directive, Packed), Status> {
-    let asked = v1::Surrender { workspace: work.workspace.to_string(), name: work.name.to_string() };
+pub(crate) async fn surrender(
+    broker: &Broker,
+    host: &Key,
+    work: &Key,
+) -> Result<(Directive, Packed), Status> {
+    let asked = v1::Surrender {
+        workspace: work.workspace.to_string(),
+        name: work.name.to_string(),
+    };
     let answer = run(broker, host, Errand::Surrender(asked.clone())).await?;
     let check = move || {
         let directive = Directive::decode(answer.directive).map_err(|error| error.to_string())?;
         if (&directive.workspace, &directive.name) != (&asked.workspace, &asked.name) {
             return Err("it is of another Work".into());
         }
-        let packed = directive.digest.parse().map(|digest| Packed { digest, bytes: answer.bundle });
-        let packed = packed.and_then(|packed| packed.open().map(|_| packed)).map_err(|error| error.to_string())?;
+        let packed = directive.digest.parse().map(|digest| Packed {
+            digest,
+            bytes: answer.bundle,
+        });
+        let packed = packed
+            .and_then(|packed| packed.open().map(|_| packed))
+            .map_err(|error| error.to_string())?;
         Ok((directive, packed))
     };
-    let checked = tokio::task::spawn_blocking(check).await.map_err(|error| Status::internal(error.to_string()))?;
-    checked.map_err(|problem: String| Status::data_loss(format!("its agent's answer cannot be used: {problem}")))
+    let checked = tokio::task::spawn_blocking(check)
+        .await
+        .map_err(|error| Status::internal(error.to_string()))?;
+    checked.map_err(|problem: String| {
+        Status::data_loss(format!("its agent's answer cannot be used: {problem}"))
+    })
 }

@@ -68,14 +68,24 @@ impl Board {
 
     /// Whether a record of this cluster that the board lacks is known not to exist.
     pub(super) fn is_settled(&self, cluster: &Name) -> bool {
-        self.is_overdue || self.sources.get(cluster).is_some_and(|source| source.is_settled)
+        self.is_overdue
+            || self
+                .sources
+                .get(cluster)
+                .is_some_and(|source| source.is_settled)
     }
 
     pub(super) fn is_silent(&self, cluster: &Name) -> bool {
-        self.sources.get(cluster).is_none_or(|source| source.silent_since.is_some())
+        self.sources
+            .get(cluster)
+            .is_none_or(|source| source.silent_since.is_some())
     }
 
-    pub(super) fn claim(&mut self, speaker: &Arc<Speaker>, now: Instant) -> Option<(CancellationToken, Records)> {
+    pub(super) fn claim(
+        &mut self,
+        speaker: &Arc<Speaker>,
+        now: Instant,
+    ) -> Option<(CancellationToken, Records)> {
         let name = &speaker.cluster.name;
         if let Some(earlier) = self.sources.get(name).map(|source| source.speaker.clone()) {
             if earlier.session > speaker.session {
@@ -100,8 +110,15 @@ impl Board {
     }
 
     /// False if the speaker has lost its claim.
-    pub(super) fn publish(&mut self, speaker: &Arc<Speaker>, records: &Records, now: Instant) -> bool {
-        let Some(source) = self.held_by(speaker) else { return false };
+    pub(super) fn publish(
+        &mut self,
+        speaker: &Arc<Speaker>,
+        records: &Records,
+        now: Instant,
+    ) -> bool {
+        let Some(source) = self.held_by(speaker) else {
+            return false;
+        };
         if source.silent_since.take().is_some() {
             self.speaking += 1;
             self.attended_since.get_or_insert(now);
@@ -111,7 +128,9 @@ impl Board {
     }
 
     pub(super) fn release(&mut self, speaker: &Arc<Speaker>, now: Instant) {
-        let Some(source) = self.held_by(speaker) else { return };
+        let Some(source) = self.held_by(speaker) else {
+            return;
+        };
         source.claim.cancel();
         if source.silent_since.is_none() {
             source.silent_since = Some(now);
@@ -123,7 +142,9 @@ impl Board {
     }
 
     fn settle(&mut self, cluster: &Name, records: Records) {
-        let Some(source) = self.sources.get_mut(cluster) else { return };
+        let Some(source) = self.sources.get_mut(cluster) else {
+            return;
+        };
         let cost = |content: Option<&Content>| content.map_or(0, Content::cost) as i64;
         self.records.send_if_modified(|all| {
             let mut is_changed = false;
@@ -150,12 +171,22 @@ impl Board {
         grace: Duration,
         is_revoked: impl Fn(&str) -> bool,
     ) -> Option<Instant> {
-        let revoked = self.sources.values().filter(|source| is_revoked(&source.speaker.identity));
-        for speaker in revoked.map(|source| source.speaker.clone()).collect::<Vec<_>>() {
+        let revoked = self
+            .sources
+            .values()
+            .filter(|source| is_revoked(&source.speaker.identity));
+        for speaker in revoked
+            .map(|source| source.speaker.clone())
+            .collect::<Vec<_>>()
+        {
             self.release(&speaker, now);
             self.settle(&speaker.cluster.name, Records::new());
         }
-        if self.sources.values().all(|source| is_revoked(&source.speaker.identity)) {
+        if self
+            .sources
+            .values()
+            .all(|source| is_revoked(&source.speaker.identity))
+        {
             self.sources.clear();
         }
 
@@ -166,14 +197,20 @@ impl Board {
         if !std::mem::replace(&mut self.is_overdue, true) {
             self.settlements.send_replace(());
         }
-        let deadlines = self.sources.iter().filter_map(|(name, it)| Some((it.silent_since? + grace, name.clone())));
+        let deadlines = self
+            .sources
+            .iter()
+            .filter_map(|(name, it)| Some((it.silent_since? + grace, name.clone())));
         let (due, later): (Vec<_>, Vec<_>) = deadlines.partition(|(deadline, _)| *deadline <= now);
-        due.iter().for_each(|(_, cluster)| self.withdraw_silent(cluster));
+        due.iter()
+            .for_each(|(_, cluster)| self.withdraw_silent(cluster));
         later.into_iter().map(|(deadline, _)| deadline).min()
     }
 
     fn withdraw_silent(&mut self, cluster: &Name) {
-        let Some(source) = self.sources.get(cluster) else { return };
+        let Some(source) = self.sources.get(cluster) else {
+            return;
+        };
         if !source.records.is_empty() {
             let workspace = &source.speaker.cluster.workspace;
             tracing::warn!(%workspace, %cluster, "withdrawing the exported Services of a silent cluster");

@@ -40,7 +40,11 @@ impl Download {
         })
     }
 
-    pub(crate) fn agent_has(&mut self, held: &[ExportRecord], awaited: &[String]) -> Result<(), Status> {
+    pub(crate) fn agent_has(
+        &mut self,
+        held: &[ExportRecord],
+        awaited: &[String],
+    ) -> Result<(), Status> {
         for record in held {
             let (id, digest) = read_held(record).map_err(|invalid| invalid.within("held"))?;
             self.awaited.insert(id.cluster.clone());
@@ -62,28 +66,47 @@ impl Download {
         // Both under one lock, so that no cluster counts as settled before its records are there.
         let view = exports.read(&self.workspace, |board| {
             self.settlements.mark_unchanged();
-            let settled: BTreeSet<_> = self.awaited.extract_if(.., |cluster| board.is_settled(cluster)).collect();
+            let settled: BTreeSet<_> = self
+                .awaited
+                .extract_if(.., |cluster| board.is_settled(cluster))
+                .collect();
             (self.records.borrow_and_update().clone(), settled)
         });
-        let Some((current, settled)) = view else { return Vec::new() };
+        let Some((current, settled)) = view else {
+            return Vec::new();
+        };
 
         let mut records: Vec<_> = changes(&self.sent, &current)
             .filter_map(|(id, content)| match content {
-                Some(content) => (self.held.remove(id) != Some(content.digest)).then(|| id.holding(content)),
+                Some(content) => {
+                    (self.held.remove(id) != Some(content.digest)).then(|| id.holding(content))
+                }
                 None => Some(id.withdrawn()),
             })
             .collect();
         self.sent = current;
         if !settled.is_empty() {
-            records
-                .extend(self.held.extract_if(.., |id, _| settled.contains(&id.cluster)).map(|(id, _)| id.withdrawn()));
+            records.extend(
+                self.held
+                    .extract_if(.., |id, _| settled.contains(&id.cluster))
+                    .map(|(id, _)| id.withdrawn()),
+            );
         }
         let settled: Vec<_> = settled.iter().map(Name::to_string).collect();
         let settled = settled
             .chunks(CLUSTERS_A_MESSAGE)
-            .map(|settled| SyncServicesResponse { settled: settled.to_vec(), ..Default::default() });
+            .map(|settled| SyncServicesResponse {
+                settled: settled.to_vec(),
+                ..Default::default()
+            });
         let records = in_messages(records).into_iter();
-        records.map(|records| SyncServicesResponse { records, ..Default::default() }).chain(settled).collect()
+        records
+            .map(|records| SyncServicesResponse {
+                records,
+                ..Default::default()
+            })
+            .chain(settled)
+            .collect()
     }
 
     /// Returns when there may be another batch.

@@ -56,9 +56,15 @@ impl PartialEq for Word {
 }
 
 /// What differs in `new`; None where a record has gone.
-fn changes<'a>(old: &'a Records, new: &'a Records) -> impl Iterator<Item = (&'a RecordId, Option<&'a Content>)> {
+fn changes<'a>(
+    old: &'a Records,
+    new: &'a Records,
+) -> impl Iterator<Item = (&'a RecordId, Option<&'a Content>)> {
     old.diff(new).map(|item| match item {
-        DiffItem::Add(id, content) | DiffItem::Update { new: (id, content), .. } => (id, Some(content)),
+        DiffItem::Add(id, content)
+        | DiffItem::Update {
+            new: (id, content), ..
+        } => (id, Some(content)),
         DiffItem::Remove(id, _) => (id, None),
     })
 }
@@ -81,8 +87,18 @@ pub(crate) struct Claim<'a> {
 
 impl Exports {
     pub(crate) fn new(monitor: &Monitor, options: ExportOptions) -> Self {
-        let bytes = monitor.metric("exported_bytes", "What all clusters' exported Services cost", Gauge::default());
-        Self { options, boards: Mutex::default(), heard: watch::Sender::default(), has_deadline: Notify::new(), bytes }
+        let bytes = monitor.metric(
+            "exported_bytes",
+            "What all clusters' exported Services cost",
+            Gauge::default(),
+        );
+        Self {
+            options,
+            boards: Mutex::default(),
+            heard: watch::Sender::default(),
+            has_deadline: Notify::new(),
+            bytes,
+        }
     }
 
     pub(crate) fn max_bytes(&self) -> usize {
@@ -92,11 +108,21 @@ impl Exports {
     /// Also gives what is held of the cluster. None if a later session has spoken for it.
     pub(crate) fn claim(&self, speaker: Speaker) -> Option<(Claim<'_>, Records)> {
         let (speaker, mut boards) = (Arc::new(speaker), self.boards.lock());
-        let board = boards.entry(speaker.cluster.workspace.clone()).or_insert_with(|| Board::new(self.bytes.clone()));
+        let board = boards
+            .entry(speaker.cluster.workspace.clone())
+            .or_insert_with(|| Board::new(self.bytes.clone()));
         let (lost, records) = board.claim(&speaker, Instant::now())?;
-        self.heard.send_if_modified(|heard| heard.remove(&speaker.cluster).is_some());
+        self.heard
+            .send_if_modified(|heard| heard.remove(&speaker.cluster).is_some());
         self.has_deadline.notify_one();
-        Some((Claim { exports: self, speaker, lost }, records))
+        Some((
+            Claim {
+                exports: self,
+                speaker,
+                lost,
+            },
+            records,
+        ))
     }
 
     pub(crate) fn heard(&self) -> watch::Receiver<Heard> {
@@ -110,8 +136,10 @@ impl Exports {
     /// Returns when the next silence will be over.
     fn sweep(&self, is_revoked: impl Fn(&str) -> bool) -> Option<Instant> {
         let (mut boards, now) = (self.boards.lock(), Instant::now());
-        let next =
-            boards.values_mut().filter_map(|board| board.sweep(now, self.options.export_grace, &is_revoked)).min();
+        let next = boards
+            .values_mut()
+            .filter_map(|board| board.sweep(now, self.options.export_grace, &is_revoked))
+            .min();
         boards.retain(|_, board| !board.is_empty());
         next
     }
@@ -120,12 +148,24 @@ impl Exports {
 impl Claim<'_> {
     /// Replaces all of the cluster's records.
     pub(crate) fn publish(&self, records: &Records) {
-        let (Self { exports, speaker, .. }, mut boards) = (self, self.exports.boards.lock());
-        let Some(board) = boards.get_mut(&speaker.cluster.workspace) else { return };
+        let (
+            Self {
+                exports, speaker, ..
+            },
+            mut boards,
+        ) = (self, self.exports.boards.lock());
+        let Some(board) = boards.get_mut(&speaker.cluster.workspace) else {
+            return;
+        };
         let was_attended = board.is_attended();
         if board.publish(speaker, records, Instant::now()) && speaker.is_local {
-            let word = Word { speaker: speaker.clone(), records: records.clone() };
-            exports.heard.send_modify(|heard| drop(heard.insert(speaker.cluster.clone(), word)));
+            let word = Word {
+                speaker: speaker.clone(),
+                records: records.clone(),
+            };
+            exports
+                .heard
+                .send_modify(|heard| drop(heard.insert(speaker.cluster.clone(), word)));
         }
         if !was_attended {
             exports.has_deadline.notify_one();
@@ -141,7 +181,9 @@ impl Drop for Claim<'_> {
             board.release(speaker, Instant::now());
         }
         exports.heard.send_if_modified(|heard| {
-            let is_ours = heard.get(&speaker.cluster).is_some_and(|word| Arc::ptr_eq(&word.speaker, speaker));
+            let is_ours = heard
+                .get(&speaker.cluster)
+                .is_some_and(|word| Arc::ptr_eq(&word.speaker, speaker));
             is_ours && heard.remove(&speaker.cluster).is_some()
         });
         exports.has_deadline.notify_one();
@@ -160,9 +202,16 @@ async fn withdraw_when_due(broker: &Broker) -> Infallible {
     let mut fleets = broker.ledger.subscribe();
     loop {
         let revoked = broker.ledger.fleet().revocations.clone();
-        let due = broker.exports.sweep(|identity| revoked.contains_key(identity));
+        let due = broker
+            .exports
+            .sweep(|identity| revoked.contains_key(identity));
         sleep(BETWEEN_SWEEPS).await;
-        let revocation = async { fleets.wait_for(|fleet| !fleet.revocations.ptr_eq(&revoked)).await.is_ok() };
+        let revocation = async {
+            fleets
+                .wait_for(|fleet| !fleet.revocations.ptr_eq(&revoked))
+                .await
+                .is_ok()
+        };
         tokio::select! {
             true = revocation => {}
             () = broker.exports.has_deadline.notified() => {}

@@ -26,11 +26,17 @@ pub(crate) struct Upload {
 
 impl Upload {
     pub(crate) fn new(cluster: Name, records: Records, max_bytes: usize) -> Self {
-        Self { cluster, bytes: records.values().map(Content::cost).sum(), records, max_bytes }
+        Self {
+            cluster,
+            bytes: records.values().map(Content::cost).sum(),
+            records,
+            max_bytes,
+        }
     }
 
     pub(crate) fn add(&mut self, record: ExportRecord) -> Result<(), Status> {
-        let id = RecordId::in_cluster(&record, self.cluster.clone()).map_err(|invalid| invalid.within("records"))?;
+        let id = RecordId::in_cluster(&record, self.cluster.clone())
+            .map_err(|invalid| invalid.within("records"))?;
         let replaced = match Content::read(record.content) {
             None => self.records.remove(&id),
             Some(content) if content.is_too_large() => {
@@ -40,7 +46,8 @@ impl Upload {
                 )));
             }
             Some(content) => {
-                check(&id, &content).map_err(|invalid| invalid.within(format!("records[{}]", id.service)))?;
+                check(&id, &content)
+                    .map_err(|invalid| invalid.within(format!("records[{}]", id.service)))?;
                 self.bytes += content.cost();
                 self.records.insert(id, content)
             }
@@ -76,26 +83,44 @@ fn check(id: &RecordId, content: &Content) -> Result<(), Invalid> {
 }
 
 fn one_of(word: &str, words: &[&str]) -> Result<(), String> {
-    if words.contains(&word) { Ok(()) } else { Err(format!("{} is not one of {words:?}", quote(word))) }
+    if words.contains(&word) {
+        Ok(())
+    } else {
+        Err(format!("{} is not one of {words:?}", quote(word)))
+    }
 }
 
 fn optional_label(text: &str) -> Result<(), String> {
-    if text.is_empty() { Ok(()) } else { Name::label(text).map(drop) }
+    if text.is_empty() {
+        Ok(())
+    } else {
+        Name::label(text).map(drop)
+    }
 }
 
 fn check_definition(definition: &ServiceDefinition) -> Result<(), Invalid> {
     one_of(&definition.r#type, &[CLUSTER_SET_IP, HEADLESS]).at("type")?;
     one_of(&definition.ip_family, &["", "IPv4", "IPv6"]).at("ipFamily")?;
-    one_of(&definition.internal_traffic_policy, &["", "Cluster", "Local"]).at("internalTrafficPolicy")?;
+    one_of(
+        &definition.internal_traffic_policy,
+        &["", "Cluster", "Local"],
+    )
+    .at("internalTrafficPolicy")?;
     // Kubernetes goes on adding values, so they are not listed.
     if !definition.traffic_distribution.is_empty() {
         check_label_key(&definition.traffic_distribution).at("trafficDistribution")?;
     }
     if definition.affinity_seconds > MAX_AFFINITY_SECONDS {
-        return Err(Invalid::new("affinitySeconds", format!("the most is {MAX_AFFINITY_SECONDS}")));
+        return Err(Invalid::new(
+            "affinitySeconds",
+            format!("the most is {MAX_AFFINITY_SECONDS}"),
+        ));
     }
     if definition.ports.is_empty() && definition.r#type == CLUSTER_SET_IP {
-        return Err(Invalid::new("ports", "only a headless Service may have none"));
+        return Err(Invalid::new(
+            "ports",
+            "only a headless Service may have none",
+        ));
     }
     check_ports(&definition.ports, 1)
 }
@@ -109,10 +134,16 @@ fn check_ports(ports: &[ServicePort], lowest: u32) -> Result<(), Invalid> {
             check_label_key(&port.app_protocol).at("ports.appProtocol")?;
         }
         if !(lowest..=u16::MAX.into()).contains(&port.port) {
-            return Err(Invalid::new("ports.port", format!("{} is not a port number", port.port)));
+            return Err(Invalid::new(
+                "ports.port",
+                format!("{} is not a port number", port.port),
+            ));
         }
         if !names.insert(&port.name) {
-            return Err(Invalid::new("ports.name", format!("{} is there twice", quote(&port.name))));
+            return Err(Invalid::new(
+                "ports.name",
+                format!("{} is there twice", quote(&port.name)),
+            ));
         }
     }
     Ok(())
@@ -122,11 +153,22 @@ fn check_slice(slice: &ServiceSlice) -> Result<(), Invalid> {
     one_of(&slice.address_type, &["IPv4", "IPv6"]).at("addressType")?;
     check_ports(&slice.ports, 0)?;
     if slice.endpoints.len() > MAX_ENDPOINTS {
-        return Err(Invalid::new("endpoints", format!("a slice holds at most {MAX_ENDPOINTS}")));
+        return Err(Invalid::new(
+            "endpoints",
+            format!("a slice holds at most {MAX_ENDPOINTS}"),
+        ));
     }
     for endpoint in &slice.endpoints {
-        if !endpoint.address.parse::<IpAddr>().is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4")) {
-            let problem = format!("{} is not an {} address", quote(&endpoint.address), slice.address_type);
+        if !endpoint
+            .address
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4"))
+        {
+            let problem = format!(
+                "{} is not an {} address",
+                quote(&endpoint.address),
+                slice.address_type
+            );
             return Err(Invalid::new("endpoints.address", problem));
         }
         optional_label(&endpoint.hostname).at("endpoints.hostname")?;

@@ -6,7 +6,9 @@ use towline_common::{
     exports::{RecordId, ServiceId, merge},
     names::Name,
 };
-use towline_proto::v1::{Metadata, Service, ServiceDefinition, ServiceSlice, ServiceSource, ServiceStatus};
+use towline_proto::v1::{
+    Metadata, Service, ServiceDefinition, ServiceSlice, ServiceSource, ServiceStatus,
+};
 
 use super::{Exports, Records};
 
@@ -17,17 +19,27 @@ impl Exports {
         workspace: &'a Name,
         first: &ServiceId,
     ) -> impl Iterator<Item = (ServiceId, Service)> + use<'a> {
-        let records = self.read(workspace, |board| board.records.borrow().clone()).unwrap_or_default();
-        let definitions = records.range(RecordId::before(first)..).filter(|(id, _)| id.slice.is_none());
+        let records = self
+            .read(workspace, |board| board.records.borrow().clone())
+            .unwrap_or_default();
+        let definitions = records
+            .range(RecordId::before(first)..)
+            .filter(|(id, _)| id.slice.is_none());
         let mut ids: Vec<_> = definitions.map(|(id, _)| id.service.clone()).collect();
         ids.dedup();
-        ids.into_iter().filter_map(move |id| self.service(workspace, &records, &id).map(|service| (id, service)))
+        ids.into_iter().filter_map(move |id| {
+            self.service(workspace, &records, &id)
+                .map(|service| (id, service))
+        })
     }
 
     fn service(&self, workspace: &Name, records: &Records, service: &ServiceId) -> Option<Service> {
         let mut definitions = BTreeMap::<Name, ServiceDefinition>::new();
         let mut sources = BTreeMap::<&Name, ServiceSource>::new();
-        for (id, content) in records.range(RecordId::before(service)..).take_while(|(id, _)| id.service == *service) {
+        for (id, content) in records
+            .range(RecordId::before(service)..)
+            .take_while(|(id, _)| id.service == *service)
+        {
             if id.slice.is_none() {
                 definitions.insert(id.cluster.clone(), content.decode().ok()?);
                 continue;
@@ -41,10 +53,15 @@ impl Exports {
         let merged = merge(&definitions)?;
         let clusters = merged.clusters.iter().map(|cluster| ServiceSource {
             cluster: cluster.to_string(),
-            silent: self.read(workspace, |board| board.is_silent(cluster)).unwrap_or(true),
+            silent: self
+                .read(workspace, |board| board.is_silent(cluster))
+                .unwrap_or(true),
             ..sources.get(cluster).cloned().unwrap_or_default()
         });
-        let conflict = merged.conflict.map(|conflict| conflict.message).unwrap_or_default();
+        let conflict = merged
+            .conflict
+            .map(|conflict| conflict.message)
+            .unwrap_or_default();
         Some(Service {
             metadata: Some(Metadata {
                 name: service.to_string(),
@@ -52,7 +69,10 @@ impl Exports {
                 create_time: Some(merged.since.into()),
                 ..Default::default()
             }),
-            status: Some(ServiceStatus { clusters: clusters.collect(), conflict }),
+            status: Some(ServiceStatus {
+                clusters: clusters.collect(),
+                conflict,
+            }),
             spec: Some(merged.definition),
         })
     }

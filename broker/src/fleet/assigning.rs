@@ -29,10 +29,16 @@ impl Tx {
         reissue: Reissue,
     ) {
         let mut next = match self.assignments.get(key) {
-            Some(old) if old.retained => Assignment { retained: false, running_terms: None, ..(**old).clone() },
-            Some(old) if old.is_leaving() => {
-                Assignment { order: Order::Wait { was_told: true }, running_terms: None, ..(**old).clone() }
-            }
+            Some(old) if old.retained => Assignment {
+                retained: false,
+                running_terms: None,
+                ..(**old).clone()
+            },
+            Some(old) if old.is_leaving() => Assignment {
+                order: Order::Wait { was_told: true },
+                running_terms: None,
+                ..(**old).clone()
+            },
             Some(old) => (**old).clone(),
             None => self.first_assignment(key, work, cluster),
         };
@@ -42,14 +48,27 @@ impl Tx {
         self.issue(key, next, reissue == Reissue::All);
     }
 
-    fn first_assignment(&mut self, key: &AssignmentKey, work: &Work, cluster: &Cluster) -> Assignment {
+    fn first_assignment(
+        &mut self,
+        key: &AssignmentKey,
+        work: &Work,
+        cluster: &Cluster,
+    ) -> Assignment {
         let stray = cluster.strays.get(&key.work);
-        let divergence =
-            stray.map(|it| if it.sequence >= work.decided { Divergence::Open } else { Divergence::Decided });
+        let divergence = stray.map(|it| {
+            if it.sequence >= work.decided {
+                Divergence::Open
+            } else {
+                Divergence::Decided
+            }
+        });
         if divergence == Some(Divergence::Decided) {
             self.forget_stray(key);
         }
-        Assignment { divergence, ..self.blank_assignment(stray.is_some()) }
+        Assignment {
+            divergence,
+            ..self.blank_assignment(stray.is_some())
+        }
     }
 
     pub(super) fn blank_assignment(&self, was_told: bool) -> Assignment {
@@ -77,13 +96,18 @@ impl Tx {
 
     /// The Work does not belong on the cluster.
     pub(super) fn unassign(&mut self, key: &AssignmentKey, work: &Work, reissue: Reissue) {
-        let Some(old) = self.assignments.get(key).cloned() else { return };
+        let Some(old) = self.assignments.get(key).cloned() else {
+            return;
+        };
         if old.order == (Order::Wait { was_told: false }) {
             return self.drop_assignment(key);
         }
         let is_final = self.is_final_removal(key, work);
         if old.retained && !is_final {
-            let mut next = Assignment { suspend: work.spec.suspend, ..(*old).clone() };
+            let mut next = Assignment {
+                suspend: work.spec.suspend,
+                ..(*old).clone()
+            };
             if let Some(way_back) = work.rolled_back_to(&next) {
                 self.give(key, &mut next, work, Some(way_back));
                 next.running_terms = running_terms(&next, work);
@@ -100,27 +124,51 @@ impl Tx {
     pub(super) fn release(&mut self, key: &AssignmentKey) {
         let old = self.assignments[key].clone();
         if old.order != (Order::Wait { was_told: false }) {
-            let order = Order::Remove { keep_resources: true };
-            self.issue(key, Assignment { order, retained: false, ..(*old).clone() }, false);
+            let order = Order::Remove {
+                keep_resources: true,
+            };
+            self.issue(
+                key,
+                Assignment {
+                    order,
+                    retained: false,
+                    ..(*old).clone()
+                },
+                false,
+            );
         }
     }
 
     /// The Work or the cluster is being deleted, which waits for nothing.
     fn is_final_removal(&self, key: &AssignmentKey, work: &Work) -> bool {
-        work.deletion.is_some() || self.clusters.get(&key.cluster).is_some_and(|cluster| cluster.removing)
+        work.deletion.is_some()
+            || self
+                .clusters
+                .get(&key.cluster)
+                .is_some_and(|cluster| cluster.removing)
     }
 
     pub(super) fn issue_tombstone(&mut self, key: &AssignmentKey, work: &Work, reissue: Reissue) {
         let old = self.assignments[key].clone();
-        let keep_resources = work.deletion.is_some_and(|deletion| deletion.keep_resources)
-            || old.order == Order::Remove { keep_resources: true };
-        let mut running_terms = old.running_terms.clone().or_else(|| running_terms(&old, work));
+        let keep_resources = work
+            .deletion
+            .is_some_and(|deletion| deletion.keep_resources)
+            || old.order
+                == Order::Remove {
+                    keep_resources: true,
+                };
+        let mut running_terms = old
+            .running_terms
+            .clone()
+            .or_else(|| running_terms(&old, work));
         // A later revision may be there to mend an account that cannot carry the removal out.
         if let Some(Terms(terms)) = &mut running_terms
             && old.is_leaving()
             && reissue != Reissue::None
         {
-            Arc::make_mut(terms).service_account.clone_from(&work.spec.service_account);
+            Arc::make_mut(terms)
+                .service_account
+                .clone_from(&work.spec.service_account);
         }
         let next = Assignment {
             sequence: old.sequence,
@@ -141,7 +189,12 @@ impl Tx {
         let old = self.assignments.get(key).cloned();
         let rejoins = next.divergence == Some(Divergence::Decided) && next.is_current();
         next.divergence.take_if(|_| rejoins);
-        if anyway || rejoins || old.as_ref().is_none_or(|old| (old.order, old.suspend) != (next.order, next.suspend)) {
+        if anyway
+            || rejoins
+            || old
+                .as_ref()
+                .is_none_or(|old| (old.order, old.suspend) != (next.order, next.suspend))
+        {
             next.reorder_at(self.sequence);
         }
         // Time under suspension does not count towards the deadline.
@@ -150,7 +203,12 @@ impl Tx {
         {
             trial.restart_deadline(self.sequence);
         }
-        if next.arriving && self.works.get(&key.work_key()).is_some_and(|work| work.has_arrived(&next)) {
+        if next.arriving
+            && self
+                .works
+                .get(&key.work_key())
+                .is_some_and(|work| work.has_arrived(&next))
+        {
             next.arriving = false;
         }
         if old.as_deref() != Some(&next) {
@@ -167,7 +225,9 @@ impl Tx {
 
 /// Those of the revision that a cluster runs, if a rollout has kept the latest from it and they are not the same.
 fn running_terms(assignment: &Assignment, work: &Work) -> Option<Terms> {
-    work.rollout.as_ref().filter(|rollout| rollout.phase != Phase::Completed)?;
+    work.rollout
+        .as_ref()
+        .filter(|rollout| rollout.phase != Phase::Completed)?;
     let running = work.revision(assignment.offered_in_place_of().or(assignment.revision())?)?;
     Some(running.outline.as_ref()?.terms.clone()).filter(|terms| *terms != Terms::of(&work.spec))
 }

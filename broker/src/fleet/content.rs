@@ -43,10 +43,18 @@ impl Work {
 impl Assignment {
     /// The last revision that the cluster has been able to start on.
     fn started(&self) -> Option<u32> {
-        let ordered = if let Order::Run { revision, .. } = self.order { Some(revision) } else { None };
-        let is_unsupported =
-            |report: &Report| report.state == AssignmentState::Failed && report.status.decode().reason == "Unsupported";
-        if ordered == self.revision() && (self.waits_for_dependency() || self.answer().is_some_and(is_unsupported)) {
+        let ordered = if let Order::Run { revision, .. } = self.order {
+            Some(revision)
+        } else {
+            None
+        };
+        let is_unsupported = |report: &Report| {
+            report.state == AssignmentState::Failed
+                && report.status.decode().reason == "Unsupported"
+        };
+        if ordered == self.revision()
+            && (self.waits_for_dependency() || self.answer().is_some_and(is_unsupported))
+        {
             return self.previous;
         }
         ordered.or(self.revision())
@@ -63,26 +71,41 @@ impl Assignment {
             self.settled = self.settled.min(earlier.created.0);
         }
         self.missed_rollback_to = self.unanswered_rollback();
-        self.previous = self.started().filter(|started| next.is_some_and(|next| *started < next.number));
+        self.previous = self
+            .started()
+            .filter(|started| next.is_some_and(|next| *started < next.number));
         let content = next.map(|revision| revision.restores.unwrap_or(revision.number));
-        self.rollback_to = content.filter(|content| current.is_some_and(|current| current > *content));
+        self.rollback_to =
+            content.filter(|content| current.is_some_and(|current| current > *content));
     }
 }
 
 impl Fleet {
     fn recipe(&self, key: &Key, revision: &Revision, shares: &Shares) -> Option<Recipe> {
-        let shares =
-            shares.iter().flat_map(|shares| shares.iter()).filter(|(total, _)| revision.replicas.contains(total));
-        let mut recipe =
-            Recipe { shares: shares.map(|(total, share)| (*total, *share)).collect(), ..Recipe::default() };
-        let Some(template) = &revision.template else { return Some(recipe).filter(|recipe| !recipe.shares.is_empty()) };
+        let shares = shares
+            .iter()
+            .flat_map(|shares| shares.iter())
+            .filter(|(total, _)| revision.replicas.contains(total));
+        let mut recipe = Recipe {
+            shares: shares.map(|(total, share)| (*total, *share)).collect(),
+            ..Recipe::default()
+        };
+        let Some(template) = &revision.template else {
+            return Some(recipe).filter(|recipe| !recipe.shares.is_empty());
+        };
         let cluster = self.clusters.get(key)?;
         let selects = |change: &Override| {
             (change.clusters.is_empty() || change.clusters.iter().any(|name| *name == *key.name))
-                && change.selector.as_ref().is_none_or(|wanted| selector::matches(wanted, &cluster.meta.labels))
+                && change
+                    .selector
+                    .as_ref()
+                    .is_none_or(|wanted| selector::matches(wanted, &cluster.meta.labels))
         };
         let overrides = template.targets.overrides.iter().enumerate();
-        recipe.overrides = overrides.filter(|(_, change)| selects(change)).map(|(index, _)| index).collect();
+        recipe.overrides = overrides
+            .filter(|(_, change)| selects(change))
+            .map(|(index, _)| index)
+            .collect();
         let value = |name: &String| Some((name.clone(), self.variable(key, name)?.to_owned()));
         recipe.values = template.variables.iter().filter_map(value).collect();
         Some(recipe)
@@ -104,35 +127,75 @@ impl Fleet {
 
     /// For the latest revision. None if its bundle goes as it is.
     pub(crate) fn recipe_for(&self, work: &Key, cluster: &Key) -> Option<Recipe> {
-        let assignment = self.assignments.get(&AssignmentKey::new(work, &cluster.name));
-        self.recipe(cluster, &self.works.get(work)?.latest, &assignment.and_then(|it| it.shares.clone()))
+        let assignment = self
+            .assignments
+            .get(&AssignmentKey::new(work, &cluster.name));
+        self.recipe(
+            cluster,
+            &self.works.get(work)?.latest,
+            &assignment.and_then(|it| it.shares.clone()),
+        )
     }
 
     /// [`Self::recipe_for`] each cluster that the Work belongs on.
     pub(crate) fn recipes(&self, work: &Key) -> BTreeMap<Name, Option<Recipe>> {
-        let chosen = self.assignments_of(work, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
-        chosen.map(|(key, _)| (key.cluster.name.clone(), self.recipe_for(work, &key.cluster))).collect()
+        let chosen = self
+            .assignments_of(work, Name::default())
+            .filter(|(_, assignment)| !assignment.is_leaving());
+        chosen
+            .map(|(key, _)| {
+                (
+                    key.cluster.name.clone(),
+                    self.recipe_for(work, &key.cluster),
+                )
+            })
+            .collect()
     }
 
     /// What waits to be rendered on the clusters that sort after `cluster`.
-    pub(crate) fn unrendered_after(&self, cluster: Option<&Key>) -> impl Iterator<Item = &AssignmentKey> {
-        let first = cluster.map(|cluster| AssignmentKey { cluster: cluster.clone(), work: Name::default() });
-        let rest = self.unrendered.range((first.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded));
+    pub(crate) fn unrendered_after(
+        &self,
+        cluster: Option<&Key>,
+    ) -> impl Iterator<Item = &AssignmentKey> {
+        let first = cluster.map(|cluster| AssignmentKey {
+            cluster: cluster.clone(),
+            work: Name::default(),
+        });
+        let rest = self.unrendered.range((
+            first.map_or(Bound::Unbounded, Bound::Included),
+            Bound::Unbounded,
+        ));
         rest.skip_while(move |key| Some(&key.cluster) == cluster)
     }
 
     pub(crate) fn wanted(&self, key: &AssignmentKey) -> Option<Wanted> {
-        let assignment = self.assignments.get(key).filter(|assignment| assignment.awaits_rendering())?;
+        let assignment = self
+            .assignments
+            .get(key)
+            .filter(|assignment| assignment.awaits_rendering())?;
         let rendering = assignment.rendering.as_ref()?;
-        let revision = self.works.get(&key.work_key())?.revision(rendering.revision)?;
+        let revision = self
+            .works
+            .get(&key.work_key())?
+            .revision(rendering.revision)?;
         let recipe = self.recipe(&key.cluster, revision, &assignment.shares);
-        Some(Wanted { inputs: rendering.inputs, template: revision.digest, recipe })
+        Some(Wanted {
+            inputs: rendering.inputs,
+            template: revision.digest,
+            recipe,
+        })
     }
 }
 
 impl Tx {
     /// Points an assignment at a revision: at once if its content is at hand, and else once it has been rendered.
-    pub(super) fn give(&self, key: &AssignmentKey, next: &mut Assignment, work: &Work, revision: Option<u32>) {
+    pub(super) fn give(
+        &self,
+        key: &AssignmentKey,
+        next: &mut Assignment,
+        work: &Work,
+        revision: Option<u32>,
+    ) {
         let revision = revision.and_then(|number| work.revision(number));
         next.note_succession(revision, work.latest.number);
         let Some(revision) = revision else {
@@ -140,50 +203,107 @@ impl Tx {
             return (next.order, next.rendering) = (Order::Wait { was_told }, None);
         };
         let recipe = self.recipe(&key.cluster, revision, &next.shares);
-        let may_go_now = next.digest() == Some(revision.digest) || !self.defers_content && !next.awaits_rendering();
+        let may_go_now = next.digest() == Some(revision.digest)
+            || !self.defers_content && !next.awaits_rendering();
         if recipe.is_none() && may_go_now {
-            return (next.order, next.rendering) =
-                (Order::Run { revision: revision.number, digest: revision.digest }, None);
+            return (next.order, next.rendering) = (
+                Order::Run {
+                    revision: revision.number,
+                    digest: revision.digest,
+                },
+                None,
+            );
         }
-        let salt = self.workspaces.get(&key.cluster.workspace).map(|workspace| workspace.salt);
-        let inputs = Digest::of(serde_json::json!([salt, revision.digest, recipe]).to_string().as_bytes());
-        let known = next.rendering.as_ref().filter(|rendering| rendering.inputs == inputs);
-        let takes_claims =
-            revision.template.iter().flat_map(|it| &it.variables).any(|name| name.starts_with("claims."));
+        let salt = self
+            .workspaces
+            .get(&key.cluster.workspace)
+            .map(|workspace| workspace.salt);
+        let inputs = Digest::of(
+            serde_json::json!([salt, revision.digest, recipe])
+                .to_string()
+                .as_bytes(),
+        );
+        let known = next
+            .rendering
+            .as_ref()
+            .filter(|rendering| rendering.inputs == inputs);
+        let takes_claims = revision
+            .template
+            .iter()
+            .flat_map(|it| &it.variables)
+            .any(|name| name.starts_with("claims."));
         let progress = match known.map(|rendering| &rendering.progress) {
-            _ if takes_claims && self.clusters.get(&key.cluster.host()).is_some_and(|it| it.link.facts.is_none()) => {
+            _ if takes_claims
+                && self
+                    .clusters
+                    .get(&key.cluster.host())
+                    .is_some_and(|it| it.link.facts.is_none()) =>
+            {
                 Rendered::AwaitsClaims
             }
             None | Some(Rendered::AwaitsClaims) => Rendered::NotYet,
             Some(progress) => progress.clone(),
         };
         if let (Rendered::Done, Some(digest)) = (&progress, next.digest()) {
-            next.order = Order::Run { revision: revision.number, digest };
+            next.order = Order::Run {
+                revision: revision.number,
+                digest,
+            };
         }
         // A revision that has been taken back must not reach the cluster while the earlier one is being rendered.
         if matches!(next.order, Order::Run { revision: ordered, .. } if ordered > revision.number) {
             next.order = Order::Wait { was_told: true };
         }
-        next.rendering = Some(Arc::new(Rendering { revision: revision.number, inputs, progress }));
+        next.rendering = Some(Arc::new(Rendering {
+            revision: revision.number,
+            inputs,
+            progress,
+        }));
     }
 }
 
 /// A result is dropped if its assignment has moved on meanwhile.
 pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &RenderResult) {
-    let Some(wanted) = tx.wanted(key).filter(|wanted| wanted.inputs == inputs) else { return };
+    let Some(wanted) = tx.wanted(key).filter(|wanted| wanted.inputs == inputs) else {
+        return;
+    };
     let mut next = (*tx.assignments[key]).clone();
     let revision = next.revision().unwrap_or_default();
-    let rendering = |progress| Some(Arc::new(Rendering { revision, inputs, progress }));
+    let rendering = |progress| {
+        Some(Arc::new(Rendering {
+            revision,
+            inputs,
+            progress,
+        }))
+    };
     match result {
-        Ok(None) => (next.order, next.rendering) = (Order::Run { revision, digest: wanted.template }, None),
+        Ok(None) => {
+            (next.order, next.rendering) = (
+                Order::Run {
+                    revision,
+                    digest: wanted.template,
+                },
+                None,
+            )
+        }
         Ok(Some(bundle)) => {
-            (next.order, next.rendering) = (Order::Run { revision, digest: bundle.digest }, rendering(Rendered::Done));
+            (next.order, next.rendering) = (
+                Order::Run {
+                    revision,
+                    digest: bundle.digest,
+                },
+                rendering(Rendered::Done),
+            );
             tx.add_bundle(bundle.clone());
         }
         Err(problem) => {
             let mut problem = problem.clone();
             tx.scrub(&key.cluster, &mut problem);
-            tx.note(Event::new("AssignmentFailed", &problem).on_work(&key.work_key()).on_cluster(&key.cluster));
+            tx.note(
+                Event::new("AssignmentFailed", &problem)
+                    .on_work(&key.work_key())
+                    .on_cluster(&key.cluster),
+            );
             next.rendering = rendering(Rendered::Failed(problem));
         }
     }
@@ -205,10 +325,21 @@ mod tests {
     #[test]
     fn a_round_of_rendering_resumes_at_the_start_of_a_cluster() {
         let mut world = World::with_clusters(&["a", "b"]);
-        let rendered = |object| WorkSpec { substitute: true, ..spec("", &[object]) };
-        world.apply_all([("first", rendered("one")), ("last", rendered("two"))], false).unwrap();
+        let rendered = |object| WorkSpec {
+            substitute: true,
+            ..spec("", &[object])
+        };
+        world
+            .apply_all(
+                [("first", rendered("one")), ("last", rendered("two"))],
+                false,
+            )
+            .unwrap();
         let after = key("a");
-        let rest = world.fleet.unrendered_after(Some(&after)).map(|at| format!("{}@{}", at.work, at.cluster.name));
+        let rest = world
+            .fleet
+            .unrendered_after(Some(&after))
+            .map(|at| format!("{}@{}", at.work, at.cluster.name));
         assert_eq!(rest.collect::<Vec<_>>(), ["first@b", "last@b"]);
     }
 
@@ -216,17 +347,42 @@ mod tests {
     fn content_that_takes_claims_waits_for_the_first_facts_and_does_not_fail() {
         let mut world = World::with_clusters(&["a"]);
         world
-            .apply_spec("web", WorkSpec { substitute: true, ..spec("", &["'${cluster.claims.zone}'"]) }, false)
+            .apply_spec(
+                "web",
+                WorkSpec {
+                    substitute: true,
+                    ..spec("", &["'${cluster.claims.zone}'"])
+                },
+                false,
+            )
             .unwrap();
         let at = AssignmentKey::new(&key("web"), &key("a").name);
         let reason = |world: &mut World| {
             world.render();
-            views::assignment(&world.fleet, &at, &world.fleet.assignments[&at]).status.unwrap().reason
+            views::assignment(&world.fleet, &at, &world.fleet.assignments[&at])
+                .status
+                .unwrap()
+                .reason
         };
         assert_eq!(reason(&mut world), "AwaitingClaims");
-        let facts = Some((Encoded::new(&ClusterFacts::default()), [("zone".into(), "north".into())].into()));
+        let facts = Some((
+            Encoded::new(&ClusterFacts::default()),
+            [("zone".into(), "north".into())].into(),
+        ));
         let (identity, session) = world.agents["a"].clone();
-        world.change(|tx| links::report(tx, &identity, session, News { facts, ..News::default() })).unwrap();
+        world
+            .change(|tx| {
+                links::report(
+                    tx,
+                    &identity,
+                    session,
+                    News {
+                        facts,
+                        ..News::default()
+                    },
+                )
+            })
+            .unwrap();
         assert_eq!(reason(&mut world), "Delivering");
     }
 }

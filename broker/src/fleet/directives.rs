@@ -13,7 +13,10 @@ use super::{
 use crate::render;
 
 pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive> {
-    let (assignment, work) = (fleet.assignments.get(key)?, fleet.works.get(&key.work_key())?);
+    let (assignment, work) = (
+        fleet.assignments.get(key)?,
+        fleet.works.get(&key.work_key())?,
+    );
     let share = fleet.clusters.get(&key.cluster)?.share.as_ref();
     if assignment.divergence.is_some() {
         return None;
@@ -27,17 +30,36 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     };
     // A cluster that goes back to an earlier revision may hold objects of the latest.
     let may_hold_others = assignment.is_leaving() || assignment.is_behind();
-    let places = history.former_places.iter().filter(|(_, since)| *since > assignment.settled).map(|(place, _)| place);
+    let places = history
+        .former_places
+        .iter()
+        .filter(|(_, since)| *since > assignment.settled)
+        .map(|(place, _)| place);
     let places = places.chain(history.places.iter().filter(|_| may_hold_others));
-    let departures = history.departures.iter().filter(|departure| departure.sequence > assignment.settled);
-    let mut departures: BTreeMap<_, _> =
-        departures.map(|departure| (&departure.object, (departure.choice, departure.mark, ""))).collect();
+    let departures = history
+        .departures
+        .iter()
+        .filter(|departure| departure.sequence > assignment.settled);
+    let mut departures: BTreeMap<_, _> = departures
+        .map(|departure| (&departure.object, (departure.choice, departure.mark, "")))
+        .collect();
     if assignment.has_tombstone() {
-        let marked = work.latest.outline.iter().flat_map(|outline| &outline.marked);
-        departures
-            .extend(marked.filter(|it| it.on_uninstall.is_some()).map(|it| (&it.object, (KEPT, it.on_uninstall, ""))));
+        let marked = work
+            .latest
+            .outline
+            .iter()
+            .flat_map(|outline| &outline.marked);
+        departures.extend(
+            marked
+                .filter(|it| it.on_uninstall.is_some())
+                .map(|it| (&it.object, (KEPT, it.on_uninstall, ""))),
+        );
     }
-    departures.extend(fleet.moving(key, assignment, history).map(|it| (&it.object, (KEPT, None, &*it.heir))));
+    departures.extend(
+        fleet
+            .moving(key, assignment, history)
+            .map(|it| (&it.object, (KEPT, None, &*it.heir))),
+    );
     let mut directive = Directive {
         workspace: key.cluster.workspace.to_string(),
         name: key.work.to_string(),
@@ -45,9 +67,15 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         sequence: assignment.sequence,
         ordered_at: assignment.ordered_at.unwrap_or_default(),
         suspend: assignment.suspend,
-        acknowledge: assignment.trial.is_some_and(|trial| matches!(trial.step, Step::Offered { .. })),
-        missed_rollback: assignment.missed_rollback_to.map(|to_revision| v1::Rollback { to_revision }),
-        run_as: share.map(|share| share.account.to_string()).unwrap_or_default(),
+        acknowledge: assignment
+            .trial
+            .is_some_and(|trial| matches!(trial.step, Step::Offered { .. })),
+        missed_rollback: assignment
+            .missed_rollback_to
+            .map(|to_revision| v1::Rollback { to_revision }),
+        run_as: share
+            .map(|share| share.account.to_string())
+            .unwrap_or_default(),
         requires: vec![Capability::Work.to_string()],
         former_places: places
             .filter_map(|place| {
@@ -82,9 +110,12 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             directive.digest = digest.to_string();
             directive.health_rules = health_rules::of(fleet, key, work, assignment);
             // While the rollback is being rendered, the order is still the one from before it.
-            let rollback_to = assignment.rollback_to.filter(|_| assignment.revision() == Some(revision));
+            let rollback_to = assignment
+                .rollback_to
+                .filter(|_| assignment.revision() == Some(revision));
             directive.rollback = rollback_to.map(|to_revision| v1::Rollback { to_revision });
-            let mut needs_safe_change = !directive.health_rules.is_empty() || assignment.ordered_at.is_some();
+            let mut needs_safe_change =
+                !directive.health_rules.is_empty() || assignment.ordered_at.is_some();
             if let Some(revision) = work.revision(revision)
                 && let Some(outline) = &revision.outline
             {
@@ -96,10 +127,18 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             }
         }
         Order::Remove { keep_resources } => {
-            let running = assignment.running_terms.iter().flat_map(|Terms(terms)| &terms.depends_on);
+            let running = assignment
+                .running_terms
+                .iter()
+                .flat_map(|Terms(terms)| &terms.depends_on);
             let names: BTreeSet<_> = running.chain(&work.spec.depends_on).cloned().collect();
-            directive.dependencies =
-                names.into_iter().map(|name| v1::Dependency { name, ..Default::default() }).collect();
+            directive.dependencies = names
+                .into_iter()
+                .map(|name| v1::Dependency {
+                    name,
+                    ..Default::default()
+                })
+                .collect();
             directive.tombstone = Some(tombstone(assignment, work, keep_resources));
         }
     }
@@ -108,7 +147,9 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
 
 fn dependencies(terms: &Terms, revision: &Revision) -> Vec<v1::Dependency> {
     let dependency = |name: &String| {
-        let known = Name::subdomain(name).ok().and_then(|name| revision.dependencies.get(&name));
+        let known = Name::subdomain(name)
+            .ok()
+            .and_then(|name| revision.dependencies.get(&name));
         v1::Dependency {
             name: name.clone(),
             uid: known.map(|known| known.uid.clone()).unwrap_or_default(),

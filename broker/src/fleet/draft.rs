@@ -65,7 +65,10 @@ impl Draft {
     ) -> Result<Self> {
         check_labels(&labels).at("metadata.labels")?;
         spec::validate_stored(&spec).map_err(|invalid| invalid.within("spec"))?;
-        spec.rollout.iter().try_for_each(Plan::check).map_err(|invalid| invalid.within("spec.rollout"))?;
+        spec.rollout
+            .iter()
+            .try_for_each(Plan::check)
+            .map_err(|invalid| invalid.within("spec.rollout"))?;
         let mut set = ManifestSet::new(&spec.default_namespace);
         for (index, text) in std::mem::take(&mut spec.manifests).into_iter().enumerate() {
             set.add_text(&text, &format!("spec.manifests[{index}]"))?;
@@ -75,21 +78,38 @@ impl Draft {
             kind: id.kind.clone(),
             namespace: id.namespace.clone(),
         });
-        let namespaces = Place { api_version: "v1".into(), kind: "Namespace".into(), namespace: String::new() };
-        let places = places.chain(spec.create_namespace.then_some(namespaces)).collect();
-        let (objects, mut warnings) = (set.objects.keys().cloned().collect(), std::mem::take(&mut set.warnings));
+        let namespaces = Place {
+            api_version: "v1".into(),
+            kind: "Namespace".into(),
+            namespace: String::new(),
+        };
+        let places = places
+            .chain(spec.create_namespace.then_some(namespaces))
+            .collect();
+        let (objects, mut warnings) = (
+            set.objects.keys().cloned().collect(),
+            std::mem::take(&mut set.warnings),
+        );
         warnings.append(&mut set.remarks);
 
-        for names in [Some(&mut spec.depends_on), spec.placement.as_mut().map(|placement| &mut placement.clusters)]
-            .into_iter()
-            .flatten()
+        for names in [
+            Some(&mut spec.depends_on),
+            spec.placement
+                .as_mut()
+                .map(|placement| &mut placement.clusters),
+        ]
+        .into_iter()
+        .flatten()
         {
             names.sort();
             names.dedup();
         }
         spec.policy = spec.policy.filter(|policy| *policy != Default::default());
         let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)?;
-        let manifests = set.objects.iter().map(|(id, manifest)| (id, manifest.json.as_str()));
+        let manifests = set
+            .objects
+            .iter()
+            .map(|(id, manifest)| (id, manifest.json.as_str()));
         let outline = Arc::new(Outline::new(&spec, &rules, manifests));
         let overrides = std::mem::take(&mut spec.overrides);
         let mut content = WorkSpec {
@@ -100,20 +120,35 @@ impl Draft {
             suspend: false,
             ..spec.clone()
         };
-        let render::Needs { variables, replicas, warnings: more } =
-            render::inspect(&mut content).map_err(|invalid| invalid.within("spec"))?;
+        let render::Needs {
+            variables,
+            replicas,
+            warnings: more,
+        } = render::inspect(&mut content).map_err(|invalid| invalid.within("spec"))?;
         warnings.extend(more);
         let template = (content.substitute || !content.overrides.is_empty()).then(|| {
-            let target = |Override { selector, clusters, .. }: &Override| Override {
+            let target = |Override {
+                              selector, clusters, ..
+                          }: &Override| Override {
                 selector: selector.clone(),
                 clusters: clusters.clone(),
                 ..Override::default()
             };
-            let targets = WorkSpec { overrides: content.overrides.iter().map(target).collect(), ..WorkSpec::default() };
-            Arc::new(Template { targets: Arc::new(targets), variables })
+            let targets = WorkSpec {
+                overrides: content.overrides.iter().map(target).collect(),
+                ..WorkSpec::default()
+            };
+            Arc::new(Template {
+                targets: Arc::new(targets),
+                variables,
+            })
         });
         let salt = Bytes::copy_from_slice(&fleet.workspace(&key.workspace)?.salt);
-        let bundle = Packed::new(&Bundle { salt, spec: Some(content), has_cluster_secrets: false });
+        let bundle = Packed::new(&Bundle {
+            salt,
+            spec: Some(content),
+            has_cluster_secrets: false,
+        });
         Ok(Self {
             key,
             labels,
@@ -134,19 +169,29 @@ impl Draft {
     }
 
     pub(super) fn is_rendered(&self) -> bool {
-        self.template.is_some() || self.spec.placement.as_ref().is_some_and(|it| it.divide_replicas.is_some())
+        self.template.is_some()
+            || self
+                .spec
+                .placement
+                .as_ref()
+                .is_some_and(|it| it.divide_replicas.is_some())
     }
 
     /// Whether the revision that this replaces is not the one whose objects were read.
     pub(crate) fn is_outrun(&self, fleet: &Fleet) -> bool {
-        self.needs_objects_of(fleet)
-            .is_some_and(|needed| self.replaced.as_ref().is_none_or(|(read, _)| *read != needed))
+        self.needs_objects_of(fleet).is_some_and(|needed| {
+            self.replaced
+                .as_ref()
+                .is_none_or(|(read, _)| *read != needed)
+        })
     }
 
     /// The bundle whose objects must be known, to record what is to become of those that now leave.
     pub(crate) fn needs_objects_of(&self, fleet: &Fleet) -> Option<Digest> {
-        let old =
-            fleet.works.get(&self.key).filter(|old| old.latest.digest != self.bundle.digest && !old.is_blank())?;
+        let old = fleet
+            .works
+            .get(&self.key)
+            .filter(|old| old.latest.digest != self.bundle.digest && !old.is_blank())?;
         let matters = self.may_give
             || !old.history.moves.is_empty()
             || old.deletion.is_some()

@@ -29,10 +29,15 @@ pub(crate) fn prepare(
     if !tx.workspaces.contains_key(&workspace) {
         workspaces::create(tx, &workspace, salt)?;
     }
-    let joined = tx.members.get(member_uid).filter(|key| key.workspace == workspace).map(|key| key.name.clone());
-    let cluster = name
-        .or(joined.clone())
-        .map_or_else(|| format!("self-{}", member_uid.chars().take(8).collect::<String>()), |name| name.to_string());
+    let joined = tx
+        .members
+        .get(member_uid)
+        .filter(|key| key.workspace == workspace)
+        .map(|key| key.name.clone());
+    let cluster = name.or(joined.clone()).map_or_else(
+        || format!("self-{}", member_uid.chars().take(8).collect::<String>()),
+        |name| name.to_string(),
+    );
     // It may replace only itself, as it must if the agent's Secret was lost.
     let replace = joined.is_some_and(|joined| *joined == cluster);
     let grant = Grant::join(JoinGrant {
@@ -41,11 +46,17 @@ pub(crate) fn prepare(
         labels: [(LABEL.into(), "true".into())].into(),
         ..JoinGrant::default()
     })?;
-    let mut made: Vec<_> =
-        tx.tokens.values().filter(|token| token.creator == ACTOR).map(|token| token.created).collect();
+    let mut made: Vec<_> = tx
+        .tokens
+        .values()
+        .filter(|token| token.creator == ACTOR)
+        .map(|token| token.created)
+        .collect();
     made.sort_unstable();
     if let Some(&cutoff) = made.iter().nth_back(KEPT_TOKENS) {
-        tokens::remove_where(tx, |token| token.creator == ACTOR && token.created <= cutoff);
+        tokens::remove_where(tx, |token| {
+            token.creator == ACTOR && token.created <= cutoff
+        });
     }
     tokens::create(tx, &workspace, secret, grant, TOKEN_LIFETIME).map(drop)
 }

@@ -43,12 +43,16 @@ impl Application {
             )
         })?;
         let (Grant::Join(grant), Some(workspace)) = (&token.grant, &token.workspace) else {
-            return Err(FleetError::Unauthenticated("this is not a join token".into()));
+            return Err(FleetError::Unauthenticated(
+                "this is not a join token".into(),
+            ));
         };
         let name = match (&grant.cluster, self.name.as_str()) {
             (Some(bound), asked) if asked.is_empty() || asked == &**bound => bound.clone(),
             (Some(bound), _) => {
-                return Err(FleetError::Denied(format!("the join token is bound to the name {bound:?}")));
+                return Err(FleetError::Denied(format!(
+                    "the join token is bound to the name {bound:?}"
+                )));
             }
             (None, "") => {
                 return Err(Invalid::new(
@@ -59,7 +63,14 @@ impl Application {
             }
             (None, asked) => Name::label(asked).at("clusterName")?,
         };
-        Ok((Key { workspace: workspace.clone(), name }, token, grant))
+        Ok((
+            Key {
+                workspace: workspace.clone(),
+                name,
+            },
+            token,
+            grant,
+        ))
     }
 
     /// Where an earlier request with the same key and token has got to, if there was one.
@@ -72,16 +83,29 @@ impl Application {
             )));
         }
         let is_ours = |member: &Member| {
-            member.join_key == self.key && member.join_token == self.secret.id() && member.member_uid == self.member_uid
+            member.join_key == self.key
+                && member.join_token == self.secret.id()
+                && member.member_uid == self.member_uid
         };
-        Ok(match fleet.clusters.get(&key).map(|cluster| (&cluster.member, &cluster.applicant)) {
-            // Once it has connected it has its certificate, and its first key must not go on opening the door.
-            Some((Some(member), _)) if is_ours(member) && member.generation == 0 => {
-                Some(Admission::Admitted { cluster: key, identity: member.identity.clone() })
-            }
-            Some((_, Some(applicant))) if is_ours(&applicant.member) => Some(Admission::Pending(key)),
-            _ => None,
-        })
+        Ok(
+            match fleet
+                .clusters
+                .get(&key)
+                .map(|cluster| (&cluster.member, &cluster.applicant))
+            {
+                // Once it has connected it has its certificate, and its first key must not go on opening the door.
+                Some((Some(member), _)) if is_ours(member) && member.generation == 0 => {
+                    Some(Admission::Admitted {
+                        cluster: key,
+                        identity: member.identity.clone(),
+                    })
+                }
+                Some((_, Some(applicant))) if is_ours(&applicant.member) => {
+                    Some(Admission::Pending(key))
+                }
+                _ => None,
+            },
+        )
     }
 }
 
@@ -93,15 +117,28 @@ pub(crate) fn register(tx: &mut Tx, application: &Application) -> Result<()> {
     let (key, token, grant) = application.grant(&fleet)?;
     let id = application.secret.id();
     if let Some(expiry) = token.expires.filter(|_| token.has_expired(tx.now)) {
-        return Err(FleetError::Unauthenticated(format!("the join token expired at {expiry}; make a new one")));
+        return Err(FleetError::Unauthenticated(format!(
+            "the join token expired at {expiry}; make a new one"
+        )));
     }
     if grant.used >= grant.uses {
-        return Err(FleetError::Unauthenticated("the join token is spent: it has no uses left; make a new one".into()));
+        return Err(FleetError::Unauthenticated(
+            "the join token is spent: it has no uses left; make a new one".into(),
+        ));
     }
     check_claim(&fleet, &key, grant, &application.member_uid)?;
 
-    let spent = JoinGrant { used: grant.used + 1, ..grant.clone() };
-    tx.put_token(&id, Some(Token { grant: Grant::Join(spent), ..token.clone() }));
+    let spent = JoinGrant {
+        used: grant.used + 1,
+        ..grant.clone()
+    };
+    tx.put_token(
+        &id,
+        Some(Token {
+            grant: Grant::Join(spent),
+            ..token.clone()
+        }),
+    );
     let member = Member {
         identity: new_uid(),
         member_uid: application.member_uid.clone(),
@@ -110,13 +147,32 @@ pub(crate) fn register(tx: &mut Tx, application: &Application) -> Result<()> {
         generation: 0,
     };
     let old = tx.edit_cluster(&key, "").ok();
-    let made_record =
-        old.as_ref().is_none_or(|old| old.applicant.as_ref().is_some_and(|applicant| applicant.made_record));
+    let made_record = old.as_ref().is_none_or(|old| {
+        old.applicant
+            .as_ref()
+            .is_some_and(|applicant| applicant.made_record)
+    });
     let cluster = old.unwrap_or_else(|| tx.blank_cluster());
     if grant.manual_approval {
-        let applicant = Some(Applicant { member, labels: grant.labels.clone(), made_record });
-        tx.put_cluster(&key, Some(Cluster { applicant, ..cluster }));
-        tx.record(Event::new("ClusterAwaitingApproval", format!("asked to join with token {id}")).on_cluster(&key));
+        let applicant = Some(Applicant {
+            member,
+            labels: grant.labels.clone(),
+            made_record,
+        });
+        tx.put_cluster(
+            &key,
+            Some(Cluster {
+                applicant,
+                ..cluster
+            }),
+        );
+        tx.record(
+            Event::new(
+                "ClusterAwaitingApproval",
+                format!("asked to join with token {id}"),
+            )
+            .on_cluster(&key),
+        );
     } else {
         admit(tx, &key, cluster, member, grant.labels.clone());
     }
@@ -132,11 +188,20 @@ impl Member {
 /// A certificate from the broker's own CA whose record the store has lost asks to be approved again.
 pub(crate) fn reapply(tx: &mut Tx, identity: &Identity, member_uid: &str) -> Result<()> {
     let key = &identity.cluster;
-    if !tx.is_unrecorded(identity) || tx.clusters.get(key).is_some_and(|it| it.applicant.is_some() || it.removing) {
+    if !tx.is_unrecorded(identity)
+        || tx
+            .clusters
+            .get(key)
+            .is_some_and(|it| it.applicant.is_some() || it.removing)
+    {
         return Ok(());
     }
     tx.workspace(&key.workspace)?;
-    if tx.members.get(member_uid).is_some_and(|holder| holder != key) {
+    if tx
+        .members
+        .get(member_uid)
+        .is_some_and(|holder| holder != key)
+    {
         return Err(FleetError::AlreadyExists(
             "the store has this cluster under another name; delete that record".into(),
         ));
@@ -149,11 +214,24 @@ pub(crate) fn reapply(tx: &mut Tx, identity: &Identity, member_uid: &str) -> Res
         generation: identity.generation,
     };
     let old = tx.edit_cluster(key, "").ok();
-    let applicant = Some(Applicant { member, labels: Labels::new(), made_record: old.is_none() });
-    tx.put_cluster(key, Some(Cluster { applicant, ..old.unwrap_or_else(|| tx.blank_cluster()) }));
+    let applicant = Some(Applicant {
+        member,
+        labels: Labels::new(),
+        made_record: old.is_none(),
+    });
+    tx.put_cluster(
+        key,
+        Some(Cluster {
+            applicant,
+            ..old.unwrap_or_else(|| tx.blank_cluster())
+        }),
+    );
     tx.record(
-        Event::new("ClusterAwaitingApproval", "it has a valid certificate, but the store had no record of it")
-            .on_cluster(key),
+        Event::new(
+            "ClusterAwaitingApproval",
+            "it has a valid certificate, but the store had no record of it",
+        )
+        .on_cluster(key),
     );
     Ok(())
 }
@@ -162,22 +240,36 @@ pub(crate) fn reapply(tx: &mut Tx, identity: &Identity, member_uid: &str) -> Res
 fn check_claim(fleet: &Fleet, key: &Key, grant: &JoinGrant, member_uid: &str) -> Result<()> {
     let taken = |message: String| Err(FleetError::AlreadyExists(message));
     let name = &key.name;
-    match fleet.members.get(member_uid).filter(|holder| *holder != key) {
+    match fleet
+        .members
+        .get(member_uid)
+        .filter(|holder| *holder != key)
+    {
         Some(holder) if holder.workspace == key.workspace => {
             return taken(format!(
                 "this cluster has already joined as {:?}; delete that record before it joins as {name:?}",
                 holder.name
             ));
         }
-        Some(_) => return taken("this cluster has already joined another workspace, whose admin can share it".into()),
+        Some(_) => {
+            return taken(
+                "this cluster has already joined another workspace, whose admin can share it"
+                    .into(),
+            );
+        }
         None => {}
     }
-    let Some(cluster) = fleet.clusters.get(key) else { return Ok(()) };
-    let holder = cluster.member.as_ref().or(cluster.applicant.as_ref().map(|applicant| &applicant.member));
+    let Some(cluster) = fleet.clusters.get(key) else {
+        return Ok(());
+    };
+    let holder = cluster.member.as_ref().or(cluster
+        .applicant
+        .as_ref()
+        .map(|applicant| &applicant.member));
     match holder {
-        _ if cluster.removing => {
-            taken(format!("cluster {name:?} is being removed; wait for that, or delete it without --purge"))
-        }
+        _ if cluster.removing => taken(format!(
+            "cluster {name:?} is being removed; wait for that, or delete it without --purge"
+        )),
         Some(holder) if !grant.replace => taken(format!(
             "the name {name:?} is held by the cluster whose kube-system UID is {}; \
              to take its place, use a token from `towline token create --cluster {name} --replace`",
@@ -191,27 +283,54 @@ fn check_claim(fleet: &Fleet, key: &Key, grant: &JoinGrant, member_uid: &str) ->
 }
 
 fn admit(tx: &mut Tx, key: &Key, mut cluster: Cluster, member: Member, mut labels: Labels) {
-    let how =
-        if member.has_returned() { "its earlier certificate".into() } else { format!("token {}", member.join_token) };
-    let message = format!("joined with {how} and kube-system UID {}", member.member_uid);
+    let how = if member.has_returned() {
+        "its earlier certificate".into()
+    } else {
+        format!("token {}", member.join_token)
+    };
+    let message = format!(
+        "joined with {how} and kube-system UID {}",
+        member.member_uid
+    );
     let replaced = cluster.member.replace(member);
     // A cluster that already runs Works keeps its labels as they are, or a token could evict them past the brake.
     if replaced.is_none() {
         labels.append(&mut cluster.meta.labels);
         cluster.meta.labels = labels;
     }
-    tx.put_cluster(key, Some(Cluster { applicant: None, link: Link::default(), ..cluster }));
+    tx.put_cluster(
+        key,
+        Some(Cluster {
+            applicant: None,
+            link: Link::default(),
+            ..cluster
+        }),
+    );
     if let Some(replaced) = &replaced {
         tx.revoke(replaced, true);
         for record in tx.records_of(key) {
             for (key, assignment) in tx.copy_assignments_on(&record) {
-                tx.put_assignment(&key, Some(Assignment { report: None, ..(*assignment).clone() }));
+                tx.put_assignment(
+                    &key,
+                    Some(Assignment {
+                        report: None,
+                        ..(*assignment).clone()
+                    }),
+                );
             }
         }
     }
     tx.place_cluster(key);
     tx.record(
-        Event::new(if replaced.is_some() { "ClusterReplaced" } else { "ClusterJoined" }, message).on_cluster(key),
+        Event::new(
+            if replaced.is_some() {
+                "ClusterReplaced"
+            } else {
+                "ClusterJoined"
+            },
+            message,
+        )
+        .on_cluster(key),
     );
 }
 
@@ -220,7 +339,12 @@ fn take_applicant(tx: &Tx, key: &Key, expected_version: &str) -> Result<(Cluster
     let applicant = cluster.applicant.take();
     applicant
         .map(|applicant| (cluster, applicant))
-        .ok_or_else(|| FleetError::Precondition(format!("cluster {:?} is not waiting for approval", key.name)))
+        .ok_or_else(|| {
+            FleetError::Precondition(format!(
+                "cluster {:?} is not waiting for approval",
+                key.name
+            ))
+        })
 }
 
 pub(crate) fn approve(tx: &mut Tx, key: &Key, expected_version: &str) -> Result<()> {
@@ -237,11 +361,21 @@ pub(crate) fn approve(tx: &mut Tx, key: &Key, expected_version: &str) -> Result<
 }
 
 pub(crate) fn deny(tx: &mut Tx, key: &Key, expected_version: &str) -> Result<()> {
-    let (cluster, Applicant { member, made_record, .. }) = take_applicant(tx, key, expected_version)?;
+    let (
+        cluster,
+        Applicant {
+            member,
+            made_record,
+            ..
+        },
+    ) = take_applicant(tx, key, expected_version)?;
     if member.has_returned() {
         tx.revoke(&member, false);
     }
-    if let Some(mut token) = tx.tokens.get(&member.join_token).map(|token| (**token).clone())
+    if let Some(mut token) = tx
+        .tokens
+        .get(&member.join_token)
+        .map(|token| (**token).clone())
         && let Grant::Join(grant) = &mut token.grant
     {
         grant.denied.insert(member.join_key);
@@ -258,27 +392,46 @@ pub(crate) fn deny(tx: &mut Tx, key: &Key, expected_version: &str) -> Result<()>
 impl Fleet {
     /// Neither in use nor revoked: it joined in a past that the store has lost.
     pub(crate) fn is_unrecorded(&self, identity: &Identity) -> bool {
-        let member = self.clusters.get(&identity.cluster).and_then(|cluster| cluster.member.as_ref());
-        member.is_none_or(|member| member.identity != identity.id) && !self.revocations.contains_key(&identity.id)
+        let member = self
+            .clusters
+            .get(&identity.cluster)
+            .and_then(|cluster| cluster.member.as_ref());
+        member.is_none_or(|member| member.identity != identity.id)
+            && !self.revocations.contains_key(&identity.id)
     }
 
     /// The record that a certificate speaks for. `member_uid` is checked where the request names one.
     pub(crate) fn member(&self, identity: &Identity, member_uid: Option<&str>) -> Result<&Cluster> {
         let name = &identity.cluster.name;
         let refuse = |message| Err(FleetError::Refused(Refusal::IdentityRefused, message));
-        let found = self.clusters.get(&identity.cluster).and_then(|cluster| Some((cluster, cluster.member.as_ref()?)));
-        match (found.filter(|(_, member)| member.identity == identity.id), self.revocations.get(&identity.id)) {
-            (Some((_, member)), _) if member_uid.is_some_and(|uid| uid != member.member_uid) => refuse(format!(
-                "this credential belongs to cluster {name:?}, whose kube-system UID is {}; it was copied to another cluster",
-                member.member_uid
-            )),
-            (Some((_, member)), _) if identity.generation < member.generation => {
-                refuse(format!("cluster {name:?} has moved to a newer CA, so this certificate is retired"))
+        let found = self
+            .clusters
+            .get(&identity.cluster)
+            .and_then(|cluster| Some((cluster, cluster.member.as_ref()?)));
+        match (
+            found.filter(|(_, member)| member.identity == identity.id),
+            self.revocations.get(&identity.id),
+        ) {
+            (Some((_, member)), _) if member_uid.is_some_and(|uid| uid != member.member_uid) => {
+                refuse(format!(
+                    "this credential belongs to cluster {name:?}, whose kube-system UID is {}; it was copied to another cluster",
+                    member.member_uid
+                ))
             }
+            (Some((_, member)), _) if identity.generation < member.generation => refuse(format!(
+                "cluster {name:?} has moved to a newer CA, so this certificate is retired"
+            )),
             (Some((cluster, _)), _) => Ok(cluster),
             (None, Some(revocation)) => {
-                let how = if revocation.replaced { "replaced" } else { "deleted" };
-                refuse(format!("this identity was revoked at {}, when cluster {name:?} was {how}", revocation.time))
+                let how = if revocation.replaced {
+                    "replaced"
+                } else {
+                    "deleted"
+                };
+                refuse(format!(
+                    "this identity was revoked at {}, when cluster {name:?} was {how}",
+                    revocation.time
+                ))
             }
             (None, None) => Err(FleetError::Denied(format!(
                 "the broker's store has no record of this identity of cluster {name:?}, as after a restore; \

@@ -31,12 +31,22 @@ pub(crate) struct Greeting {
 }
 
 /// Returns the session's fencing number. The cluster counts as connected only once the agent has caught up.
-pub(crate) fn open(tx: &mut Tx, identity: &Identity, greeting: Greeting, held: &HashMap<Key, Held>) -> Result<u64> {
+pub(crate) fn open(
+    tx: &mut Tx,
+    identity: &Identity,
+    greeting: Greeting,
+    held: &HashMap<Key, Held>,
+) -> Result<u64> {
     check_lease(tx, &greeting.broker)?;
     let mut cluster = tx.member(identity, Some(&greeting.member_uid))?.clone();
-    cluster.member.iter_mut().for_each(|member| member.generation = identity.generation);
-    let gains =
-        |capability| greeting.capabilities.contains(capability) && !cluster.link.capabilities.contains(capability);
+    cluster
+        .member
+        .iter_mut()
+        .for_each(|member| member.generation = identity.generation);
+    let gains = |capability| {
+        greeting.capabilities.contains(capability)
+            && !cluster.link.capabilities.contains(capability)
+    };
     let is_upgraded = gains(&Capability::SafeChange);
     cluster.link = Link {
         session: tx.sequence,
@@ -53,9 +63,15 @@ pub(crate) fn open(tx: &mut Tx, identity: &Identity, greeting: Greeting, held: &
     if is_upgraded {
         super::health_rules::retell_after_upgrade(tx, &identity.cluster);
     }
-    for record in tx.records_of(&identity.cluster).iter().filter(|_| was_silent) {
+    for record in tx
+        .records_of(&identity.cluster)
+        .iter()
+        .filter(|_| was_silent)
+    {
         for (key, assignment) in tx.copy_assignments_on(record) {
-            let has = held.get(&key.work_key()).is_some_and(|held| held.digest == assignment.digest());
+            let has = held
+                .get(&key.work_key())
+                .is_some_and(|held| held.digest == assignment.digest());
             tx.resolve_offer(&key, &assignment, has);
         }
     }
@@ -67,17 +83,32 @@ fn check_lease(tx: &Tx, broker: &str) -> Result<()> {
     if broker.is_empty() || tx.brokers.contains_key(broker) {
         return Ok(());
     }
-    Err(FleetError::Unavailable("this broker's lease on the store has lapsed".into()))
+    Err(FleetError::Unavailable(
+        "this broker's lease on the store has lapsed".into(),
+    ))
 }
 
 /// Does nothing if a newer session has caught up since.
 pub(crate) fn close(tx: &mut Tx, key: &Key, session: u64, last_heard: Time) {
-    if let Some(cluster) =
-        tx.clusters.get(key).filter(|cluster| cluster.link.confirmed <= session && cluster.link.connected)
+    if let Some(cluster) = tx
+        .clusters
+        .get(key)
+        .filter(|cluster| cluster.link.confirmed <= session && cluster.link.connected)
     {
         let last_seen = cluster.link.last_seen.max(Some(last_heard));
-        let link = Link { connected: false, last_seen, silent_since: tx.sequence, ..cluster.link.clone() };
-        tx.put_cluster(key, Some(Cluster { link, ..(**cluster).clone() }));
+        let link = Link {
+            connected: false,
+            last_seen,
+            silent_since: tx.sequence,
+            ..cluster.link.clone()
+        };
+        tx.put_cluster(
+            key,
+            Some(Cluster {
+                link,
+                ..(**cluster).clone()
+            }),
+        );
     }
 }
 
@@ -133,9 +164,17 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
     let claims = claims.filter(|claims| *claims != *old.claims).map(Arc::new);
     let has_new_claims = claims.is_some() || facts.is_some() && old.facts.is_none();
     let link = Link {
-        confirmed: if news.caught_up { session } else { old.confirmed },
+        confirmed: if news.caught_up {
+            session
+        } else {
+            old.confirmed
+        },
         connected: old.connected || news.caught_up,
-        cannot_write: if news.api_problem.is_some() { news.cannot_write } else { old.cannot_write },
+        cannot_write: if news.api_problem.is_some() {
+            news.cannot_write
+        } else {
+            old.cannot_write
+        },
         api_problem: news.api_problem.unwrap_or(old.api_problem),
         facts: facts.or(old.facts),
         claims: claims.unwrap_or(old.claims),
@@ -143,27 +182,66 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
         ..old
     };
     if link != cluster.link {
-        tx.put_cluster(host, Some(Cluster { link, ..cluster.clone() }));
+        tx.put_cluster(
+            host,
+            Some(Cluster {
+                link,
+                ..cluster.clone()
+            }),
+        );
     }
     if has_new_claims {
-        tx.records_of(host).iter().for_each(|record| drop(tx.place_cluster(record)));
+        tx.records_of(host)
+            .iter()
+            .for_each(|record| drop(tx.place_cluster(record)));
     }
-    for WorkNews { work, sequence, state, status, removed } in news.works {
+    for WorkNews {
+        work,
+        sequence,
+        state,
+        status,
+        removed,
+    } in news.works
+    {
         // The cluster comes from the certificate, so an agent can reach no assignment but its own.
-        let cluster = if work.workspace == host.workspace { host.clone() } else { host.as_guest_in(&work.workspace) };
-        let key = AssignmentKey { cluster, work: work.name };
-        let Some(assignment) = tx.assignments.get(&key).filter(|assignment| assignment.sequence == sequence).cloned()
+        let cluster = if work.workspace == host.workspace {
+            host.clone()
+        } else {
+            host.as_guest_in(&work.workspace)
+        };
+        let key = AssignmentKey {
+            cluster,
+            work: work.name,
+        };
+        let Some(assignment) = tx
+            .assignments
+            .get(&key)
+            .filter(|assignment| assignment.sequence == sequence)
+            .cloned()
         else {
             continue;
         };
         match (removed, assignment.order) {
-            (false, _) => {
-                record(tx, &key, &assignment, Report { sequence, state, time: tx.now, status, is_carried: false })
-            }
+            (false, _) => record(
+                tx,
+                &key,
+                &assignment,
+                Report {
+                    sequence,
+                    state,
+                    time: tx.now,
+                    status,
+                    is_carried: false,
+                },
+            ),
             (true, Order::Remove { .. }) => {
                 let mut message = status.decode().message;
                 tx.scrub(&key.cluster, &mut message);
-                tx.note(Event::new(WORK_REMOVED, message).on_work(&key.work_key()).on_cluster(&key.cluster));
+                tx.note(
+                    Event::new(WORK_REMOVED, message)
+                        .on_work(&key.work_key())
+                        .on_cluster(&key.cluster),
+                );
                 tx.drop_assignment(&key);
                 tx.finish_removing(&key.cluster);
             }
@@ -180,26 +258,41 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         report.status = Encoded::new(&status);
     }
     let last = assignment.answer();
-    let is_trying = assignment.trial.is_some_and(|trial| trial.step != Step::Proved) && assignment.is_current();
-    if last.is_some_and(|last| last.status == report.status && !last.is_carried) && !is_trying && !assignment.resending
+    let is_trying = assignment
+        .trial
+        .is_some_and(|trial| trial.step != Step::Proved)
+        && assignment.is_current();
+    if last.is_some_and(|last| last.status == report.status && !last.is_carried)
+        && !is_trying
+        && !assignment.resending
     {
         return;
     }
-    if matches!(report.state, AssignmentState::Failed | AssignmentState::Diverged)
-        && last.is_none_or(|last| last.state != report.state)
+    if matches!(
+        report.state,
+        AssignmentState::Failed | AssignmentState::Diverged
+    ) && last.is_none_or(|last| last.state != report.state)
     {
-        let event = Event::new(format!("Assignment{}", report.state), report.status.decode().message);
+        let event = Event::new(
+            format!("Assignment{}", report.state),
+            report.status.decode().message,
+        );
         tx.note(event.on_work(&key.work_key()).on_cluster(&key.cluster));
     }
     let mut next = assignment.clone();
-    next.trial.iter_mut().for_each(|trial| trial.lost_with = None);
+    next.trial
+        .iter_mut()
+        .for_each(|trial| trial.lost_with = None);
     if assignment.is_current() && !assignment.retained {
         // An agent says Healthy only when nothing is left to prune.
         if report.state == AssignmentState::Healthy {
             next.settled = report.sequence;
         }
         if let Some(trial) = &mut next.trial
-            && let Some(rollout) = tx.works.get(&key.work_key()).and_then(|work| work.rollout.as_ref())
+            && let Some(rollout) = tx
+                .works
+                .get(&key.work_key())
+                .and_then(|work| work.rollout.as_ref())
         {
             trial.hear(report.state, rollout, tx.sequence);
             if assignment.waits_for_dependency() && !report.waits_for_dependency() {
@@ -213,7 +306,12 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
     }
     let state = report.state;
     next.report = Some(report);
-    if next.arriving && tx.works.get(&key.work_key()).is_some_and(|work| work.has_arrived(&next)) {
+    if next.arriving
+        && tx
+            .works
+            .get(&key.work_key())
+            .is_some_and(|work| work.has_arrived(&next))
+    {
         next.arriving = false;
     }
     tx.put_assignment(key, Some(next));

@@ -13,14 +13,27 @@ use super::{
 use crate::render;
 
 /// `read` gives the content of a bundle. A revision whose bundle is damaged stays without an outline.
-pub(crate) fn add_outlines<E>(tx: &mut Tx, read: impl Fn(Digest) -> Result<Option<WorkSpec>, E>) -> Result<(), E> {
+pub(crate) fn add_outlines<E>(
+    tx: &mut Tx,
+    read: impl Fn(Digest) -> Result<Option<WorkSpec>, E>,
+) -> Result<(), E> {
     let fleet = Fleet::clone(tx);
-    for (key, stored) in fleet.works.iter().filter(|(_, work)| work.latest.outline.is_none() && !work.is_blank()) {
+    for (key, stored) in fleet
+        .works
+        .iter()
+        .filter(|(_, work)| work.latest.outline.is_none() && !work.is_blank())
+    {
         let needed = fleet.revisions_in_use(key, &stored.earlier);
         let mut work = Work::clone(stored);
-        let earlier = work.earlier.iter_mut().filter(|revision| needed.contains(&revision.number));
+        let earlier = work
+            .earlier
+            .iter_mut()
+            .filter(|revision| needed.contains(&revision.number));
         for revision in earlier.chain([&mut work.latest]) {
-            revision.outline = read(revision.digest)?.as_ref().and_then(outline).map(Arc::new);
+            revision.outline = read(revision.digest)?
+                .as_ref()
+                .and_then(outline)
+                .map(Arc::new);
         }
         // Format 1 worked this out only when the next revision came.
         if fleet.has_completed(key, stored) {
@@ -32,8 +45,16 @@ pub(crate) fn add_outlines<E>(tx: &mut Tx, read: impl Fn(Digest) -> Result<Optio
 }
 
 fn outline(content: &WorkSpec) -> Option<Outline> {
-    let id = |text: &String| render::read_object(text, &content.default_namespace).ok().map(|(id, _)| id);
-    let ids = content.manifests.iter().map(id).collect::<Option<Vec<_>>>()?;
+    let id = |text: &String| {
+        render::read_object(text, &content.default_namespace)
+            .ok()
+            .map(|(id, _)| id)
+    };
+    let ids = content
+        .manifests
+        .iter()
+        .map(id)
+        .collect::<Option<Vec<_>>>()?;
     let manifests = ids.iter().zip(content.manifests.iter().map(String::as_str));
     Some(Outline::new(content, &rules_of(content).ok()?, manifests))
 }

@@ -48,7 +48,8 @@ use std::{ops::Bound, sync::Arc};
 
 use imbl::{OrdMap, OrdSet};
 use records::{
-    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation, Token, Vault, Work, Workspace,
+    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation, Token,
+    Vault, Work, Workspace,
 };
 pub(crate) use replay::{Commit, Record};
 use status::Tally;
@@ -98,7 +99,11 @@ pub(crate) enum FleetError {
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error("{message}")]
-    NotFound { kind: &'static str, name: String, message: String },
+    NotFound {
+        kind: &'static str,
+        name: String,
+        message: String,
+    },
     #[error("{0}")]
     AlreadyExists(String),
     /// Somebody else wrote first; the caller may read again and retry.
@@ -122,17 +127,26 @@ impl Fleet {
     pub(crate) fn workspace(&self, name: &Name) -> Result<&Arc<Workspace>> {
         self.workspaces.get(name).ok_or_else(|| {
             let message = format!("workspace {name:?} not found; see `towline workspace list`");
-            FleetError::NotFound { kind: "workspace", name: name.to_string(), message }
+            FleetError::NotFound {
+                kind: "workspace",
+                name: name.to_string(),
+                message,
+            }
         })
     }
 
     pub(crate) fn cluster(&self, key: &Key) -> Result<&Arc<Cluster>> {
-        self.clusters.get(key).ok_or_else(|| key.not_found("cluster"))
+        self.clusters
+            .get(key)
+            .ok_or_else(|| key.not_found("cluster"))
     }
 
     /// A Work that was deleted by force is still stored for its tombstones, but nobody sees it.
     pub(crate) fn work(&self, key: &Key) -> Result<&Arc<Work>> {
-        self.works.get(key).filter(|work| !work.is_hidden()).ok_or_else(|| key.not_found("work"))
+        self.works
+            .get(key)
+            .filter(|work| !work.is_hidden())
+            .ok_or_else(|| key.not_found("work"))
     }
 
     /// A Work that is not being deleted.
@@ -145,14 +159,24 @@ impl Fleet {
     }
 
     /// The assignments of one cluster, as one workspace knows it.
-    pub(crate) fn assignments_on(&self, cluster: &Key) -> impl Iterator<Item = (&AssignmentKey, &Arc<Assignment>)> {
-        let first = AssignmentKey { cluster: cluster.clone(), work: Name::default() };
-        self.assignments.range(first..).take_while(move |(key, _)| key.cluster == *cluster)
+    pub(crate) fn assignments_on(
+        &self,
+        cluster: &Key,
+    ) -> impl Iterator<Item = (&AssignmentKey, &Arc<Assignment>)> {
+        let first = AssignmentKey {
+            cluster: cluster.clone(),
+            work: Name::default(),
+        };
+        self.assignments
+            .range(first..)
+            .take_while(move |(key, _)| key.cluster == *cluster)
     }
 
     /// For a caller that goes on to change them.
     fn copy_assignments_on(&self, cluster: &Key) -> Vec<(AssignmentKey, Arc<Assignment>)> {
-        self.assignments_on(cluster).map(|(key, assignment)| (key.clone(), assignment.clone())).collect()
+        self.assignments_on(cluster)
+            .map(|(key, assignment)| (key.clone(), assignment.clone()))
+            .collect()
     }
 
     /// The assignments of one Work, on clusters that sort after `after`.
@@ -161,21 +185,29 @@ impl Fleet {
         work: &Key,
         after: Name,
     ) -> impl Iterator<Item = (&AssignmentKey, &Arc<Assignment>)> {
-        let placed = self.placed.range((Bound::Excluded((work.clone(), after)), Bound::Unbounded));
-        let keys =
-            placed.take_while(move |(key, _)| key == work).map(|(work, cluster)| AssignmentKey::new(work, cluster));
+        let placed = self
+            .placed
+            .range((Bound::Excluded((work.clone(), after)), Bound::Unbounded));
+        let keys = placed
+            .take_while(move |(key, _)| key == work)
+            .map(|(work, cluster)| AssignmentKey::new(work, cluster));
         keys.filter_map(|key| self.assignments.get_key_value(&key))
     }
 
     /// The records of a cluster in the workspaces that it is shared with.
     pub(in crate::fleet) fn guests_of(&self, host: &Key) -> impl Iterator<Item = Key> {
-        let shares = self.guests.range((host.clone(), Name::default())..).take_while(move |(key, _)| key == host);
+        let shares = self
+            .guests
+            .range((host.clone(), Name::default())..)
+            .take_while(move |(key, _)| key == host);
         shares.map(|(host, workspace)| host.as_guest_in(workspace))
     }
 
     /// Every record that stands for one real cluster: the owner's, then the guests'.
     pub(crate) fn records_of(&self, host: &Key) -> Vec<Key> {
-        std::iter::once(host.clone()).chain(self.guests_of(host)).collect()
+        std::iter::once(host.clone())
+            .chain(self.guests_of(host))
+            .collect()
     }
 }
 
@@ -185,8 +217,13 @@ pub(crate) fn within<'a, V>(
     workspace: &'a Name,
     after: Name,
 ) -> impl Iterator<Item = (&'a Key, &'a V)> {
-    let start = Bound::Excluded(Key { workspace: workspace.clone(), name: after });
-    table.range((start, Bound::Unbounded)).take_while(move |(key, _)| key.workspace == *workspace)
+    let start = Bound::Excluded(Key {
+        workspace: workspace.clone(),
+        name: after,
+    });
+    table
+        .range((start, Bound::Unbounded))
+        .take_while(move |(key, _)| key.workspace == *workspace)
 }
 
 /// An empty `expected` asks for nothing, and "0" for absence.
@@ -194,10 +231,15 @@ fn check_version(what: &str, key: &Key, expected: &str, actual: Option<u64>) -> 
     let problem = match actual {
         _ if expected.is_empty() || expected == actual.unwrap_or(0).to_string() => return Ok(()),
         None => "does not exist; leave out the expected version to create it".into(),
-        Some(_) if expected == "0" => "already exists; read it, and give its version to change it".into(),
+        Some(_) if expected == "0" => {
+            "already exists; read it, and give its version to change it".into()
+        }
         Some(actual) => format!("has been changed: it is at version {actual}; read it again"),
     };
-    Err(FleetError::Conflict(format!("{what} {:?} {problem}", key.name)))
+    Err(FleetError::Conflict(format!(
+        "{what} {:?} {problem}",
+        key.name
+    )))
 }
 
 /// The one thing that a decision does not get from its inputs.

@@ -23,7 +23,11 @@ use crate::render;
 impl Terms {
     pub(super) fn of(spec: &WorkSpec) -> Self {
         let policy_only = |rule: &Rule| {
-            Some(Rule { r#match: rule.r#match.clone(), policy: Some(rule.policy.clone()?), ..Rule::default() })
+            Some(Rule {
+                r#match: rule.r#match.clone(),
+                policy: Some(rule.policy.clone()?),
+                ..Rule::default()
+            })
         };
         Self(Arc::new(WorkSpec {
             policy: spec.policy.clone(),
@@ -36,7 +40,11 @@ impl Terms {
 
     /// Whether they set `prune` or `settle`, which an agent without `work.v2` would ignore.
     pub(super) fn need_safe_change(&self) -> bool {
-        let mut policies = self.0.policy.iter().chain(self.0.rules.iter().filter_map(|rule| rule.policy.as_ref()));
+        let mut policies = self
+            .0
+            .policy
+            .iter()
+            .chain(self.0.rules.iter().filter_map(|rule| rule.policy.as_ref()));
         policies.any(|policy| !policy.prune.is_empty() || !policy.settle.is_empty())
     }
 }
@@ -50,11 +58,15 @@ impl Outline {
     ) -> Self {
         let mut inventory = Inventory::default();
         let mut marked = Vec::new();
-        for (id, json) in manifests.filter(|(id, _)| rules.settings(id).policy.update != Some(Update::Observe)) {
+        for (id, json) in
+            manifests.filter(|(id, _)| rules.settings(id).policy.update != Some(Update::Observe))
+        {
             let is_deleted = rules.deletion(id, None) == Deletion::Delete;
             let mark = is_deleted.then(|| Marked::of(id, json, rules)).flatten();
-            let is_deletable =
-                is_deleted && mark.as_ref().is_none_or(|mark| mark.on_prune.is_none() || mark.on_uninstall.is_none());
+            let is_deletable = is_deleted
+                && mark
+                    .as_ref()
+                    .is_none_or(|mark| mark.on_prune.is_none() || mark.on_uninstall.is_none());
             marked.extend(mark);
             let objects = if is_deletable {
                 &mut inventory.deletable
@@ -69,7 +81,12 @@ impl Outline {
                 objects.fixed.push(Fingerprint::of(id));
             }
         }
-        Self { terms: Terms::of(spec), inventory, marked, has_extended_paths: rules.have_extended_paths() }
+        Self {
+            terms: Terms::of(spec),
+            inventory,
+            marked,
+            has_extended_paths: rules.have_extended_paths(),
+        }
     }
 }
 
@@ -95,13 +112,25 @@ struct WithMetadata {
 impl Objects {
     /// With variables left as they are written.
     pub(super) fn as_written(&self) -> Fingerprints {
-        self.fixed.iter().copied().chain(self.variable.iter().map(Fingerprint::of)).collect()
+        self.fixed
+            .iter()
+            .copied()
+            .chain(self.variable.iter().map(Fingerprint::of))
+            .collect()
     }
 
     /// None if the cluster lacks a variable, so that nothing can be rendered for it.
     pub(super) fn on(&self, fleet: &Fleet, cluster: &Key) -> Option<Fingerprints> {
-        let variable = self.variable.iter().map(|id| Some(Fingerprint::of(&fleet.fill_id(cluster, id)?)));
-        self.fixed.iter().copied().map(Some).chain(variable).collect()
+        let variable = self
+            .variable
+            .iter()
+            .map(|id| Some(Fingerprint::of(&fleet.fill_id(cluster, id)?)));
+        self.fixed
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(variable)
+            .collect()
     }
 }
 
@@ -124,6 +153,10 @@ impl Fleet {
     fn fill_id(&self, cluster: &Key, id: &ObjectId) -> Option<ObjectId> {
         let name = render::fill(&id.name, |variable| self.variable(cluster, variable))?;
         let namespace = render::fill(&id.namespace, |variable| self.variable(cluster, variable))?;
-        Some(ObjectId { name, namespace, ..id.clone() })
+        Some(ObjectId {
+            name,
+            namespace,
+            ..id.clone()
+        })
     }
 }

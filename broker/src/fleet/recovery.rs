@@ -10,7 +10,10 @@ use super::{
     draft::Draft,
     events::Event,
     new_uid,
-    records::{Assignment, AssignmentKey, DeleteRequest, Divergence, Key, Lineage, Meta, Order, Revision, Stray, Work},
+    records::{
+        Assignment, AssignmentKey, DeleteRequest, Divergence, Key, Lineage, Meta, Order, Revision,
+        Stray, Work,
+    },
     status::Reach,
     works,
 };
@@ -20,7 +23,10 @@ pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, Stray)>> {
     let mut works = BTreeMap::<_, Vec<_>>::new();
     for (key, cluster) in &fleet.clusters {
         for (work, stray) in &cluster.strays {
-            works.entry(key.beside(work)).or_default().push((key.name.clone(), *stray));
+            works
+                .entry(key.beside(work))
+                .or_default()
+                .push((key.name.clone(), *stray));
         }
     }
     for holders in works.values_mut() {
@@ -31,7 +37,11 @@ pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, Stray)>> {
 
 /// The members that cannot say what they hold.
 pub(crate) fn silent(fleet: &Fleet) -> impl Iterator<Item = &Key> {
-    let members = fleet.clusters.iter().filter(|(_, cluster)| cluster.member.is_some()).map(|(key, _)| key);
+    let members = fleet
+        .clusters
+        .iter()
+        .filter(|(_, cluster)| cluster.member.is_some())
+        .map(|(key, _)| key);
     members.filter(|key| Reach::of(fleet, key) == Reach::Silent)
 }
 
@@ -50,7 +60,9 @@ pub(crate) fn sources(
     if work.is_some_and(|work| work.divides_replicas()) {
         return Err("each cluster holds only its share of the replicas");
     }
-    let is_disputed = holders.iter().any(|(_, it)| it.revision == newest.revision && it.digest != newest.digest);
+    let is_disputed = holders
+        .iter()
+        .any(|(_, it)| it.revision == newest.revision && it.digest != newest.digest);
     if trusted.is_empty() && (is_disputed || work.is_some_and(|work| work.is_rendered())) {
         return Err("its content may differ between clusters, and none was named as trusted");
     }
@@ -58,31 +70,60 @@ pub(crate) fn sources(
 }
 
 /// A holder that would lose the Work if the fleet became `after`.
-pub(crate) fn loser<'a>(after: &Fleet, key: &Key, holders: &'a [(Name, Stray)]) -> Option<&'a Name> {
-    let is_leaving =
-        |name: &&Name| after.assignments.get(&AssignmentKey::new(key, name)).is_some_and(|it| it.is_leaving());
+pub(crate) fn loser<'a>(
+    after: &Fleet,
+    key: &Key,
+    holders: &'a [(Name, Stray)],
+) -> Option<&'a Name> {
+    let is_leaving = |name: &&Name| {
+        after
+            .assignments
+            .get(&AssignmentKey::new(key, name))
+            .is_some_and(|it| it.is_leaving())
+    };
     holders.iter().map(|(name, _)| name).find(is_leaving)
 }
 
 /// The spec under which content from agents goes back in. A placement that the store still has is kept.
-pub(crate) fn rebuilt_spec(fleet: &Fleet, key: &Key, content: WorkSpec, holders: &[&Name]) -> WorkSpec {
+pub(crate) fn rebuilt_spec(
+    fleet: &Fleet,
+    key: &Key,
+    content: WorkSpec,
+    holders: &[&Name],
+) -> WorkSpec {
     let living = fleet.works.get(key).filter(|work| work.deletion.is_none());
-    let mut placement = living.map(|work| work.placement().clone()).unwrap_or_default();
+    let mut placement = living
+        .map(|work| work.placement().clone())
+        .unwrap_or_default();
     if is_a_plain_list(&placement) {
-        placement.clusters.extend(holders.iter().map(|name| name.to_string()));
+        placement
+            .clusters
+            .extend(holders.iter().map(|name| name.to_string()));
     }
-    WorkSpec { placement: Some(placement), rollout: living.and_then(|work| work.spec.rollout.clone()), ..content }
+    WorkSpec {
+        placement: Some(placement),
+        rollout: living.and_then(|work| work.spec.rollout.clone()),
+        ..content
+    }
 }
 
 fn is_a_plain_list(placement: &Placement) -> bool {
-    *placement == Placement { clusters: placement.clusters.clone(), ..Placement::default() }
+    *placement
+        == Placement {
+            clusters: placement.clusters.clone(),
+            ..Placement::default()
+        }
 }
 
 /// Takes Works back from the agents.
 pub(crate) fn accept_agents(tx: &mut Tx, drafts: &[Draft]) -> Result<()> {
     works::apply(tx, drafts, true)?;
     for Draft { key, .. } in drafts {
-        let work = Work { rebuilt: true, decided: tx.sequence, ..(*tx.works[key]).clone() };
+        let work = Work {
+            rebuilt: true,
+            decided: tx.sequence,
+            ..(*tx.works[key]).clone()
+        };
         tx.record(Event::new("WorkRecovered", &work.latest.note).on_work(key));
         tx.put_work(key, Some(work));
     }
@@ -96,16 +137,31 @@ pub(crate) fn accept_broker(tx: &mut Tx, only: &[Key]) {
         (lineage.overruled, lineage.overruled_works) = (tx.sequence, BTreeMap::new());
     }
     for key in only {
-        lineage.overruled_works.entry(key.workspace.clone()).or_default().insert(key.name.clone(), tx.sequence);
+        lineage
+            .overruled_works
+            .entry(key.workspace.clone())
+            .or_default()
+            .insert(key.name.clone(), tx.sequence);
     }
     tx.put_lineage(lineage);
-    for (key, holders) in strays(tx).iter().filter(|(key, _)| only.is_empty() || only.contains(key)) {
+    for (key, holders) in strays(tx)
+        .iter()
+        .filter(|(key, _)| only.is_empty() || only.contains(key))
+    {
         for (cluster, _) in holders {
             tx.forget_stray(&AssignmentKey::new(key, cluster));
             tx.overrule(&AssignmentKey::new(key, cluster));
         }
-        tx.put_work(key, Some(Work { decided: tx.sequence, ..(*tx.works[key]).clone() }));
-        tx.record(Event::new("WorkRecovered", "the broker's word overrules the agents").on_work(key));
+        tx.put_work(
+            key,
+            Some(Work {
+                decided: tx.sequence,
+                ..(*tx.works[key]).clone()
+            }),
+        );
+        tx.record(
+            Event::new("WorkRecovered", "the broker's word overrules the agents").on_work(key),
+        );
     }
     // An agent that has found newer objects than the store knows of goes ahead under a later sequence.
     let fleet = Fleet::clone(tx);
@@ -126,22 +182,53 @@ impl Tx {
         if !self.works.contains_key(&key.work_key()) {
             self.put_work(&key.work_key(), Some(self.blank_work()));
         }
-        let order = Order::Remove { keep_resources: false };
-        self.issue(key, Assignment { order, ..self.blank_assignment(true) }, true);
+        let order = Order::Remove {
+            keep_resources: false,
+        };
+        self.issue(
+            key,
+            Assignment {
+                order,
+                ..self.blank_assignment(true)
+            },
+            true,
+        );
     }
 
     pub(super) fn blank_work(&self) -> Work {
-        let meta = Meta { uid: new_uid(), version: self.sequence, created: self.now, labels: Default::default() };
-        let deletion = Some(DeleteRequest { keep_resources: false, forced: true });
-        Work { deletion, ..Work::new(meta, Arc::default(), Revision::blank(self.now)) }
+        let meta = Meta {
+            uid: new_uid(),
+            version: self.sequence,
+            created: self.now,
+            labels: Default::default(),
+        };
+        let deletion = Some(DeleteRequest {
+            keep_resources: false,
+            forced: true,
+        });
+        Work {
+            deletion,
+            ..Work::new(meta, Arc::default(), Revision::blank(self.now))
+        }
     }
 
     /// A cluster that slept through a recovery joins a rebuilt Work if it holds exactly that content.
     pub(super) fn take_in(&mut self, key: &AssignmentKey, held: Option<Digest>) {
-        let takes =
-            |work: &&Arc<Work>| work.rebuilt && Some(work.latest.digest) == held && is_a_plain_list(work.placement());
-        let Some(mut work) = self.works.get(&key.work_key()).filter(takes).map(|work| (**work).clone()) else { return };
-        let named = &mut Arc::make_mut(&mut work.spec).placement.get_or_insert_default().clusters;
+        let takes = |work: &&Arc<Work>| {
+            work.rebuilt && Some(work.latest.digest) == held && is_a_plain_list(work.placement())
+        };
+        let Some(mut work) = self
+            .works
+            .get(&key.work_key())
+            .filter(takes)
+            .map(|work| (**work).clone())
+        else {
+            return;
+        };
+        let named = &mut Arc::make_mut(&mut work.spec)
+            .placement
+            .get_or_insert_default()
+            .clusters;
         if let Err(at) = named.binary_search(&key.cluster.name.to_string()) {
             named.insert(at, key.cluster.name.to_string());
             work.meta.version = self.sequence;
@@ -159,34 +246,67 @@ mod tests {
     use crate::fleet::world::{World, key, spec};
 
     fn holding(cluster: &str, content: &str) -> (Name, Stray) {
-        (key(cluster).name, Stray { sequence: 1, revision: 2, digest: Digest::of(content.as_bytes()) })
+        (
+            key(cluster).name,
+            Stray {
+                sequence: 1,
+                revision: 2,
+                digest: Digest::of(content.as_bytes()),
+            },
+        )
     }
 
     #[test]
     fn content_is_believed_only_if_it_is_whole_and_undisputed_or_trusted() {
         let mut world = World::with_clusters(&["a", "b"]);
-        let (alike, apart) = ([holding("a", "x"), holding("b", "x")], [holding("a", "x"), holding("b", "y")]);
+        let (alike, apart) = (
+            [holding("a", "x"), holding("b", "x")],
+            [holding("a", "x"), holding("b", "y")],
+        );
         let believed = |world: &World, holders: &[(Name, Stray)], trusted: &[String]| {
             let sources = sources(&world.fleet, &key("web"), holders, trusted);
-            sources.map(|sources| sources.iter().map(|(name, _)| name.to_string()).collect::<String>())
+            sources.map(|sources| {
+                sources
+                    .iter()
+                    .map(|(name, _)| name.to_string())
+                    .collect::<String>()
+            })
         };
         assert_eq!(believed(&world, &alike, &[]).unwrap(), "ab");
-        assert!(believed(&world, &apart, &[]).unwrap_err().contains("none was named as trusted"));
+        assert!(
+            believed(&world, &apart, &[])
+                .unwrap_err()
+                .contains("none was named as trusted")
+        );
         assert_eq!(believed(&world, &apart, &["b".into()]).unwrap(), "b");
-        assert!(believed(&world, &alike, &["c".into()]).unwrap_err().contains("no trusted cluster"));
+        assert!(
+            believed(&world, &alike, &["c".into()])
+                .unwrap_err()
+                .contains("no trusted cluster")
+        );
 
         let mut divided = spec("", &["one"]);
         divided.placement.as_mut().unwrap().divide_replicas = Some(DivideReplicas::default());
         world.apply_spec("web", divided, false).unwrap();
-        assert!(believed(&world, &alike, &["a".into()]).unwrap_err().contains("share of the replicas"));
+        assert!(
+            believed(&world, &alike, &["a".into()])
+                .unwrap_err()
+                .contains("share of the replicas")
+        );
     }
 
     #[test]
     fn a_holder_that_the_stores_labels_do_not_choose_would_lose_the_work() {
-        let (mut world, holders) = (World::with_clusters(&["a", "b"]), [holding("a", "x"), holding("b", "x")]);
+        let (mut world, holders) = (
+            World::with_clusters(&["a", "b"]),
+            [holding("a", "x"), holding("b", "x")],
+        );
         world.apply("web", "env!=off", &["one"], "", false).unwrap();
         assert_eq!(loser(&world.fleet, &key("web"), &holders), None);
         world.label("b", "off", false).unwrap();
-        assert_eq!(loser(&world.fleet, &key("web"), &holders), Some(&key("b").name));
+        assert_eq!(
+            loser(&world.fleet, &key("web"), &holders),
+            Some(&key("b").name)
+        );
     }
 }

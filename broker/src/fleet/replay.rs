@@ -5,8 +5,8 @@ use towline_common::{clock::Time, names::Name};
 use super::{
     Changes, Fleet, Tx,
     records::{
-        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation, Token, Vault, Work,
-        Workspace,
+        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation,
+        Token, Vault, Work, Workspace,
     },
 };
 
@@ -38,7 +38,9 @@ impl Tx {
             Record::Assignment(key, assignment) => self.put_assignment(&key, assignment),
             Record::Authority(authority) => self.put_authority(authority),
             Record::Broker(id, lease) => self.put_broker(&id, lease),
-            Record::Cluster(key, cluster) => self.put_cluster(&key, cluster.map(|cluster| *cluster)),
+            Record::Cluster(key, cluster) => {
+                self.put_cluster(&key, cluster.map(|cluster| *cluster))
+            }
             Record::Lineage(lineage) => self.put_lineage(lineage),
             Record::Revocation(identity, revocation) => self.put_revocation(identity, revocation),
             Record::Token(id, token) => self.put_token(&id, token),
@@ -57,14 +59,23 @@ impl Fleet {
             tx.put_record(record);
             tx.changes = Changes::default();
         }
-        Self { sequence, last_event: sequence, ..tx.fleet }
+        Self {
+            sequence,
+            last_event: sequence,
+            ..tx.fleet
+        }
     }
 
     /// Decides nothing: the broker that made each commit has done that. The changes are only to be announced.
     pub(crate) fn replay(&self, commits: Vec<Commit>) -> (Self, Changes) {
         let mut tx = Tx::begin(self, Time::default(), "");
         tx.fleet.sequence = self.sequence;
-        for Commit { sequence, last_event, mut records } in commits {
+        for Commit {
+            sequence,
+            last_event,
+            mut records,
+        } in commits
+        {
             // An assignment is counted by the state of its cluster, so it comes after that and goes before it.
             records.sort_by_key(|record| match record {
                 Record::Assignment(_, None) => 0,
@@ -72,7 +83,8 @@ impl Fleet {
                 _ => 1,
             });
             records.into_iter().for_each(|record| tx.put_record(record));
-            (tx.fleet.sequence, tx.fleet.last_event) = (sequence, last_event.unwrap_or(tx.last_event));
+            (tx.fleet.sequence, tx.fleet.last_event) =
+                (sequence, last_event.unwrap_or(tx.last_event));
         }
         (tx.fleet, tx.changes)
     }

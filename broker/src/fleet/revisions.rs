@@ -61,15 +61,31 @@ impl Work {
     pub(crate) fn kept_revision(&self, key: &Key, number: u32) -> Result<&Revision> {
         self.revision(number).ok_or_else(|| {
             let name = &key.name;
-            let message = format!("work {name:?} keeps no revision {number}; see `towline rollout history {name}`");
-            FleetError::NotFound { kind: "revision", name: format!("{key}/{number}"), message }
+            let message = format!(
+                "work {name:?} keeps no revision {number}; see `towline rollout history {name}`"
+            );
+            FleetError::NotFound {
+                kind: "revision",
+                name: format!("{key}/{number}"),
+                message,
+            }
         })
     }
 
     /// Puts the parts of the spec that no revision covers around a revision's content.
     pub(crate) fn spec_with(&self, content: WorkSpec) -> WorkSpec {
-        let WorkSpec { placement, rollout, suspend, .. } = &*self.spec;
-        WorkSpec { placement: placement.clone(), rollout: rollout.clone(), suspend: *suspend, ..content }
+        let WorkSpec {
+            placement,
+            rollout,
+            suspend,
+            ..
+        } = &*self.spec;
+        WorkSpec {
+            placement: placement.clone(),
+            rollout: rollout.clone(),
+            suspend: *suspend,
+            ..content
+        }
     }
 
     /// What an undo goes back to, unless it is told: other content that completed, and has not halted since.
@@ -92,7 +108,10 @@ impl Revision {
     }
 
     pub(super) fn has_stopped(&self) -> bool {
-        matches!(self.outcome, Some(RevisionOutcome::Halted | RevisionOutcome::RolledBack))
+        matches!(
+            self.outcome,
+            Some(RevisionOutcome::Halted | RevisionOutcome::RolledBack)
+        )
     }
 
     pub(super) fn complete(&mut self) {
@@ -101,25 +120,37 @@ impl Revision {
 }
 
 fn last_completed(revisions: &[Revision]) -> Option<u32> {
-    revisions.iter().rfind(|revision| revision.has_completed()).map(|revision| revision.number)
+    revisions
+        .iter()
+        .rfind(|revision| revision.has_completed())
+        .map(|revision| revision.number)
 }
 
 /// What a cluster may be given while it waits for `latest`. Nothing that an undo is taking back counts as good.
 pub(super) fn last_good(earlier: &[Revision], latest: &Revision) -> Option<u32> {
     let completed = last_completed(earlier)?;
-    let mut later = earlier.iter().chain([latest]).filter(|revision| revision.number > completed);
-    let is_undone = later.any(|revision| revision.restores.is_some_and(|restored| restored < completed));
+    let mut later = earlier
+        .iter()
+        .chain([latest])
+        .filter(|revision| revision.number > completed);
+    let is_undone = later.any(|revision| {
+        revision
+            .restores
+            .is_some_and(|restored| restored < completed)
+    });
     (!is_undone).then_some(completed)
 }
 
 impl Work {
     fn latest_outcome(&self) -> RevisionOutcome {
-        self.latest.outcome.unwrap_or(match self.rollout.as_ref().map(|rollout| &rollout.phase) {
-            Some(Phase::Halted(_)) => RevisionOutcome::Halted,
-            Some(Phase::RolledBack(_)) => RevisionOutcome::RolledBack,
-            Some(Phase::Completed) => RevisionOutcome::Completed,
-            None | Some(Phase::Running) => RevisionOutcome::Progressing,
-        })
+        self.latest
+            .outcome
+            .unwrap_or(match self.rollout.as_ref().map(|rollout| &rollout.phase) {
+                Some(Phase::Halted(_)) => RevisionOutcome::Halted,
+                Some(Phase::RolledBack(_)) => RevisionOutcome::RolledBack,
+                Some(Phase::Completed) => RevisionOutcome::Completed,
+                None | Some(Phase::Running) => RevisionOutcome::Progressing,
+            })
     }
 }
 
@@ -133,17 +164,27 @@ impl Fleet {
         let healthy = tally.of(AssignmentState::Healthy);
         // Silence does not clear what a cluster has said against it.
         let is_in_doubt = || {
-            let staying = self.assignments_of(key, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
-            staying.filter_map(|(_, assignment)| assignment.answer()).any(|it| it.state != AssignmentState::Healthy)
+            let staying = self
+                .assignments_of(key, Name::default())
+                .filter(|(_, assignment)| !assignment.is_leaving());
+            staying
+                .filter_map(|(_, assignment)| assignment.answer())
+                .any(|it| it.state != AssignmentState::Healthy)
         };
-        healthy > 0 && healthy + tally.of(AssignmentState::Unknown) == tally.targets() && !is_in_doubt()
+        healthy > 0
+            && healthy + tally.of(AssignmentState::Unknown) == tally.targets()
+            && !is_in_doubt()
     }
 
     /// Those that a cluster runs or may go back to, and the last of `revisions` that completed.
     pub(super) fn revisions_in_use(&self, key: &Key, revisions: &[Revision]) -> BTreeSet<u32> {
         let assignments = self.assignments_of(key, Name::default());
-        let assigned = assignments.flat_map(|(_, it)| [it.revision(), it.offered_in_place_of(), it.previous]);
-        assigned.chain([last_completed(revisions)]).flatten().collect()
+        let assigned =
+            assignments.flat_map(|(_, it)| [it.revision(), it.offered_in_place_of(), it.previous]);
+        assigned
+            .chain([last_completed(revisions)])
+            .flatten()
+            .collect()
     }
 
     /// The revisions that stay when a new one comes: the newest, and those in use.
@@ -153,11 +194,24 @@ impl Fleet {
             outcome => outcome,
         };
         let mut all = work.earlier.clone();
-        all.push(Revision { outcome: Some(outcome), ..work.latest.clone() });
+        all.push(Revision {
+            outcome: Some(outcome),
+            ..work.latest.clone()
+        });
         let in_use = self.revisions_in_use(key, &all);
-        let newest: Vec<_> = all.iter().rev().take(KEPT - 1).map(|revision| revision.number).collect();
-        all.retain(|revision| in_use.contains(&revision.number) || newest.contains(&revision.number));
-        for revision in all.iter_mut().filter(|revision| !in_use.contains(&revision.number)) {
+        let newest: Vec<_> = all
+            .iter()
+            .rev()
+            .take(KEPT - 1)
+            .map(|revision| revision.number)
+            .collect();
+        all.retain(|revision| {
+            in_use.contains(&revision.number) || newest.contains(&revision.number)
+        });
+        for revision in all
+            .iter_mut()
+            .filter(|revision| !in_use.contains(&revision.number))
+        {
             revision.outline = None;
         }
         all
@@ -168,7 +222,9 @@ impl Tx {
     /// Notes each revision that this change has seen complete, so that no later trouble takes that back.
     pub(super) fn record_completions(&mut self) {
         let is_news = |key: &&Key| {
-            self.works.get(*key).is_some_and(|work| work.latest.outcome.is_none() && self.has_completed(key, work))
+            self.works
+                .get(*key)
+                .is_some_and(|work| work.latest.outcome.is_none() && self.has_completed(key, work))
         };
         let completed: Vec<_> = self.touched_works().filter(is_news).cloned().collect();
         for key in completed {
@@ -184,7 +240,10 @@ pub(crate) fn views(work: &Work) -> Vec<v1::Revision> {
         objects: revision.objects,
         create_time: Some(revision.created.into()),
         author: revision.author.clone(),
-        outcome: revision.outcome.unwrap_or_else(|| work.latest_outcome()).to_string(),
+        outcome: revision
+            .outcome
+            .unwrap_or_else(|| work.latest_outcome())
+            .to_string(),
         note: revision.note.clone(),
     };
     work.revisions().map(view).collect()

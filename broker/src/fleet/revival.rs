@@ -12,8 +12,18 @@ impl Tx {
     pub(super) fn note_revival(&mut self, key: &AssignmentKey, sequence: u64) {
         let work_key = key.work_key();
         if !self.works.contains_key(&work_key) {
-            let deletion = Some(DeleteRequest { keep_resources: false, forced: false });
-            self.put_work(&work_key, Some(Work { deletion, revived: true, ..self.blank_work() }));
+            let deletion = Some(DeleteRequest {
+                keep_resources: false,
+                forced: false,
+            });
+            self.put_work(
+                &work_key,
+                Some(Work {
+                    deletion,
+                    revived: true,
+                    ..self.blank_work()
+                }),
+            );
         }
         let work = self.works[&work_key].clone();
         // Nothing says whether an earlier Work of this name was deleted with its resources kept.
@@ -23,10 +33,23 @@ impl Tx {
             (false, true) => "its objects are released",
             (false, false) => "it is removed again",
         };
-        let message = format!("the cluster had removed this Work, and holds it again, as after a restore; {outcome}");
-        self.note(Event::new("WorkRevived", message).on_work(&work_key).on_cluster(&key.cluster));
+        let message = format!(
+            "the cluster had removed this Work, and holds it again, as after a restore; {outcome}"
+        );
+        self.note(
+            Event::new("WorkRevived", message)
+                .on_work(&work_key)
+                .on_cluster(&key.cluster),
+        );
         let order = Order::Remove { keep_resources };
-        self.put_assignment(key, Some(Assignment { order, settled: sequence, ..self.blank_assignment(true) }));
+        self.put_assignment(
+            key,
+            Some(Assignment {
+                order,
+                settled: sequence,
+                ..self.blank_assignment(true)
+            }),
+        );
         self.issue_tombstone(key, &work, Reissue::None);
     }
 
@@ -36,6 +59,8 @@ impl Tx {
             return;
         }
         let fleet = Fleet::clone(self);
-        fleet.assignments_of(work, Default::default()).for_each(|(key, _)| self.release(key));
+        fleet
+            .assignments_of(work, Default::default())
+            .for_each(|(key, _)| self.release(key));
     }
 }

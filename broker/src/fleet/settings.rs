@@ -35,7 +35,11 @@ impl Taint {
     fn read(taint: v1::Taint) -> Result<Self, Invalid> {
         check_label_key(&taint.key).at("key")?;
         check_label_value(&taint.value).at("value")?;
-        Ok(Self { effect: taint.effect.parse().at("effect")?, key: taint.key, value: taint.value })
+        Ok(Self {
+            effect: taint.effect.parse().at("effect")?,
+            key: taint.key,
+            value: taint.value,
+        })
     }
 }
 
@@ -49,8 +53,10 @@ impl Settings {
 
     fn add_taints(&mut self, taints: Vec<v1::Taint>, field: &str) -> Result<(), Invalid> {
         for (index, taint) in taints.into_iter().enumerate() {
-            let taint = Taint::read(taint).map_err(|invalid| invalid.within(format!("{field}[{index}]")))?;
-            self.taints.retain(|old| (&old.key, old.effect) != (&taint.key, taint.effect));
+            let taint = Taint::read(taint)
+                .map_err(|invalid| invalid.within(format!("{field}[{index}]")))?;
+            self.taints
+                .retain(|old| (&old.key, old.effect) != (&taint.key, taint.effect));
             self.taints.insert(taint);
             if self.taints.len() > MAX_TAINTS {
                 return Err(Invalid::new(
@@ -68,22 +74,37 @@ impl Settings {
             value: value.clone(),
             effect: effect.to_string(),
         };
-        (*self != Self::default())
-            .then(|| v1::ClusterSpec { taints: self.taints.iter().map(taint).collect(), vars: self.vars.clone() })
+        (*self != Self::default()).then(|| v1::ClusterSpec {
+            taints: self.taints.iter().map(taint).collect(),
+            vars: self.vars.clone(),
+        })
     }
 
     /// Names what differs, but no var's value.
     pub(super) fn describe_edit(&self, new: &Self) -> String {
-        let added = new.taints.difference(&self.taints).map(|taint| format!("taint {taint}"));
-        let removed = self.taints.difference(&new.taints).map(|taint| format!("taint {taint}-"));
-        some_of(added.chain(removed).chain(changed("var", &self.vars, &new.vars)))
+        let added = new
+            .taints
+            .difference(&self.taints)
+            .map(|taint| format!("taint {taint}"));
+        let removed = self
+            .taints
+            .difference(&new.taints)
+            .map(|taint| format!("taint {taint}-"));
+        some_of(
+            added
+                .chain(removed)
+                .chain(changed("var", &self.vars, &new.vars)),
+        )
     }
 }
 
 fn changed<'a>(what: &'a str, old: &'a Values, new: &'a Values) -> impl Iterator<Item = String> {
-    let set = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
+    let set = new
+        .iter()
+        .filter(|(name, value)| old.get(*name) != Some(value));
     let removed = old.keys().filter(|name| !new.contains_key(*name));
-    set.map(move |(name, _)| format!("{what} {name}")).chain(removed.map(move |name| format!("{what} {name}-")))
+    set.map(move |(name, _)| format!("{what} {name}"))
+        .chain(removed.map(move |name| format!("{what} {name}-")))
 }
 
 fn edit(values: &mut Values, set: Values, remove: &[String]) -> Result<(), String> {
@@ -93,20 +114,34 @@ fn edit(values: &mut Values, set: Values, remove: &[String]) -> Result<(), Strin
             return Err(format!("{name:?} is both set and removed"));
         }
         if value == REDACTED {
-            return Err(format!("{name:?} is set to a redaction; give the real value"));
+            return Err(format!(
+                "{name:?} is set to a redaction; give the real value"
+            ));
         }
     }
     values.extend(set);
     remove.iter().for_each(|name| drop(values.remove(name)));
-    match values.iter().map(|(name, value)| name.len() + value.len()).sum() {
+    match values
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum()
+    {
         ..=MAX_VALUE_BYTES => Ok(()),
-        _ => Err(format!("together they are over the limit of {} KiB for one cluster", MAX_VALUE_BYTES >> 10)),
+        _ => Err(format!(
+            "together they are over the limit of {} KiB for one cluster",
+            MAX_VALUE_BYTES >> 10
+        )),
     }
 }
 
 fn put(tx: &mut Tx, key: &Key, settings: Settings, confirm: bool) -> Result<()> {
     let labels = tx.cluster(key)?.meta.labels.clone();
-    let draft = ClusterDraft { key: key.clone(), labels, settings: Some(settings), expected_version: String::new() };
+    let draft = ClusterDraft {
+        key: key.clone(),
+        labels,
+        settings: Some(settings),
+        expected_version: String::new(),
+    };
     clusters::apply(tx, &[draft], confirm).map(drop)
 }
 
@@ -121,20 +156,32 @@ pub(crate) fn taint(tx: &mut Tx, key: &Key, request: v1::TaintClusterRequest) ->
     for (index, gone) in request.remove.iter().enumerate() {
         let effect = (!gone.effect.is_empty()).then(|| gone.effect.parse::<TaintEffect>());
         let effect = effect.transpose().at(format!("remove[{index}].effect"))?;
-        settings.taints.retain(|taint| taint.key != gone.key || effect.is_some_and(|effect| effect != taint.effect));
+        settings.taints.retain(|taint| {
+            taint.key != gone.key || effect.is_some_and(|effect| effect != taint.effect)
+        });
     }
     settings.add_taints(request.add, "add")?;
     put(tx, key, settings, request.confirm)
 }
 
-pub(crate) fn configure(tx: &mut Tx, key: &Key, request: v1::ConfigureClusterRequest) -> Result<()> {
+pub(crate) fn configure(
+    tx: &mut Tx,
+    key: &Key,
+    request: v1::ConfigureClusterRequest,
+) -> Result<()> {
     let mut settings = current(tx, key, &request.expected_version)?;
     edit(&mut settings.vars, request.set_vars, &request.remove_vars).at("vars")?;
     let old = tx.vaults.get(key).cloned().unwrap_or_default();
     let mut secrets = old.0.clone();
     edit(&mut secrets, request.set_secrets, &request.remove_secrets).at("secrets")?;
     if secrets != old.0 {
-        tx.record(Event::new("ClusterConfigured", some_of(changed("secret", &old.0, &secrets))).on_cluster(key));
+        tx.record(
+            Event::new(
+                "ClusterConfigured",
+                some_of(changed("secret", &old.0, &secrets)),
+            )
+            .on_cluster(key),
+        );
         tx.put_vault(key, (!secrets.is_empty()).then_some(Vault(secrets)));
         tx.put_cluster(key, Some(tx.edit_cluster(key, "")?));
         tx.place_cluster(key);

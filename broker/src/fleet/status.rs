@@ -3,7 +3,8 @@
 use towline_common::{
     names::Name,
     states::{
-        AGENT_CANNOT_WRITE, AWAITING_APPROVAL, AssignmentState, Capability, ClusterState, RolloutState, WorkState,
+        AGENT_CANNOT_WRITE, AWAITING_APPROVAL, AssignmentState, Capability, ClusterState,
+        RolloutState, WorkState,
     },
     text::{count, some_of},
 };
@@ -24,7 +25,11 @@ pub(crate) struct Verdict<S> {
 }
 
 fn verdict<S>(state: S, reason: &'static str, message: impl Into<String>) -> Verdict<S> {
-    Verdict { state, reason, message: message.into() }
+    Verdict {
+        state,
+        reason,
+        message: message.into(),
+    }
 }
 
 /// Whether what a cluster last reported can be believed.
@@ -39,7 +44,12 @@ pub(super) enum Reach {
 
 impl Reach {
     pub(super) fn of(fleet: &Fleet, cluster: &Key) -> Self {
-        match fleet.clusters.get(&cluster.host()).map(|host| &host.link).filter(|link| link.connected) {
+        match fleet
+            .clusters
+            .get(&cluster.host())
+            .map(|host| &host.link)
+            .filter(|link| link.connected)
+        {
             None => Self::Silent,
             Some(link) if link.api_problem.is_some() => Self::ApiDown,
             Some(link) if !link.capabilities.contains(&Capability::Work) => Self::NotExecuting,
@@ -68,7 +78,9 @@ impl Obstacle {
         Some(match assignment.trial.map(|trial| trial.step) {
             _ if assignment.divergence == Some(Divergence::Open) => Self::Diverged,
             Some(Step::Behind) if reach == Reach::Up => Self::Behind,
-            _ if assignment.render_failure().is_some() && !assignment.is_behind() => Self::RenderFailed,
+            _ if assignment.render_failure().is_some() && !assignment.is_behind() => {
+                Self::RenderFailed
+            }
             Some(Step::Late) => Self::Late,
             _ if reach != Reach::Up => Self::Unreachable(reach),
             _ if assignment.awaits_rendering() => Self::Rendering,
@@ -84,10 +96,17 @@ pub(super) fn assignment_state(assignment: &Assignment, reach: Reach) -> Assignm
     match Obstacle::of(assignment, reach) {
         Some(Obstacle::Diverged) => AssignmentState::Diverged,
         _ if assignment.is_leaving() => AssignmentState::Deleting,
-        Some(Obstacle::RenderFailed | Obstacle::Late | Obstacle::LacksHealthRules) => AssignmentState::Failed,
-        Some(Obstacle::Unreachable(reach)) if reach != Reach::NotExecuting => AssignmentState::Unknown,
+        Some(Obstacle::RenderFailed | Obstacle::Late | Obstacle::LacksHealthRules) => {
+            AssignmentState::Failed
+        }
+        Some(Obstacle::Unreachable(reach)) if reach != Reach::NotExecuting => {
+            AssignmentState::Unknown
+        }
         Some(_) => AssignmentState::Pending,
-        None => assignment.report.as_ref().map_or(AssignmentState::Pending, |report| report.state),
+        None => assignment
+            .report
+            .as_ref()
+            .map_or(AssignmentState::Pending, |report| report.state),
     }
 }
 
@@ -97,7 +116,8 @@ pub(crate) struct Tally([u32; AssignmentState::ALL.len()]);
 
 impl Tally {
     pub(super) fn shift(&mut self, from: Option<AssignmentState>, to: Option<AssignmentState>) {
-        from.into_iter().for_each(|state| self.0[state as usize] -= 1);
+        from.into_iter()
+            .for_each(|state| self.0[state as usize] -= 1);
         to.into_iter().for_each(|state| self.0[state as usize] += 1);
     }
 
@@ -115,7 +135,11 @@ impl Fleet {
         self.tallies.get(work).copied().unwrap_or_default()
     }
 
-    pub(crate) fn assignment_state(&self, key: &AssignmentKey, assignment: &Assignment) -> AssignmentState {
+    pub(crate) fn assignment_state(
+        &self,
+        key: &AssignmentKey,
+        assignment: &Assignment,
+    ) -> AssignmentState {
         assignment_state(assignment, Reach::of(self, &key.cluster))
     }
 
@@ -133,28 +157,45 @@ impl Fleet {
             return verdict(WorkState::Deleting, "Revived", message);
         }
         if work.deletion.is_some() {
-            let message = format!("waiting for {} to confirm the removal", count(tally.of(Deleting), "cluster"));
+            let message = format!(
+                "waiting for {} to confirm the removal",
+                count(tally.of(Deleting), "cluster")
+            );
             return verdict(WorkState::Deleting, "Deleting", message);
         }
         let rollout = rollout::view::state(self, key, work);
         match &rollout {
-            Some((RolloutState::Halted, why)) => return verdict(WorkState::Failed, "RolloutHalted", why),
-            Some((RolloutState::RolledBack, why)) => return verdict(WorkState::Failed, "RolledBack", why),
+            Some((RolloutState::Halted, why)) => {
+                return verdict(WorkState::Failed, "RolloutHalted", why);
+            }
+            Some((RolloutState::RolledBack, why)) => {
+                return verdict(WorkState::Failed, "RolledBack", why);
+            }
             _ => {}
         }
         if let failed @ 1.. = tally.of(Failed) + tally.of(Diverged) {
-            let message = format!("failed or diverged on {}; `towline status {}` says why", share(failed), key.name);
+            let message = format!(
+                "failed or diverged on {}; `towline status {}` says why",
+                share(failed),
+                key.name
+            );
             return verdict(WorkState::Failed, "AssignmentFailed", message);
         }
         let (named, wanted) = (&work.placement().clusters, work.placement().count);
         if let Some(wanted) = wanted.filter(|wanted| (1..*wanted).contains(&tally.targets())) {
-            let message = format!("placement.count is {wanted}, and only {} qualify", tally.targets());
+            let message = format!(
+                "placement.count is {wanted}, and only {} qualify",
+                tally.targets()
+            );
             return verdict(WorkState::Pending, "TooFewClusters", message);
         }
         if wanted.is_none() && named.len() > tally.targets() as usize {
             let has_joined = |name: &str| {
-                Name::cluster(name)
-                    .is_ok_and(|name| self.clusters.get(&key.beside(&name)).is_some_and(|cluster| cluster.takes_work()))
+                Name::cluster(name).is_ok_and(|name| {
+                    self.clusters
+                        .get(&key.beside(&name))
+                        .is_some_and(|cluster| cluster.takes_work())
+                })
             };
             let missing = some_of(named.iter().filter(|name| !has_joined(name)));
             if !missing.is_empty() {
@@ -165,19 +206,29 @@ impl Fleet {
                 );
             }
         }
-        match (tally.targets(), tally.of(Pending) + tally.of(Progressing), tally.of(Unknown)) {
+        match (
+            tally.targets(),
+            tally.of(Pending) + tally.of(Progressing),
+            tally.of(Unknown),
+        ) {
             (0, ..) => verdict(WorkState::Pending, "NoTargets", NO_TARGETS),
             (_, behind @ 1.., _) => {
                 let message = format!("not yet Healthy on {}", share(behind));
                 match rollout.filter(|(state, _)| *state != RolloutState::Completed) {
                     _ if work.spec.suspend => verdict(WorkState::Progressing, "Suspended", message),
-                    Some((state, why)) => verdict(WorkState::Progressing, state.as_str(), format!("{message}; {why}")),
+                    Some((state, why)) => verdict(
+                        WorkState::Progressing,
+                        state.as_str(),
+                        format!("{message}; {why}"),
+                    ),
                     None => verdict(WorkState::Progressing, "Progressing", message),
                 }
             }
-            (.., silent @ 1..) => {
-                verdict(WorkState::Unknown, "ClusterSilent", format!("no word from {}", share(silent)))
-            }
+            (.., silent @ 1..) => verdict(
+                WorkState::Unknown,
+                "ClusterSilent",
+                format!("no word from {}", share(silent)),
+            ),
             // A rollout that is still under way may yet take the revision back.
             _ => match rollout.filter(|_| work.is_rolling_out()) {
                 Some((state, why)) => verdict(WorkState::Progressing, state.as_str(), why),
@@ -189,21 +240,36 @@ impl Fleet {
     pub(crate) fn cluster_verdict(&self, key: &Key, cluster: &Cluster) -> Verdict<ClusterState> {
         use ClusterState::{NotReady, Pending, Ready, Removing, Unknown};
         let name = &key.name;
-        let link = &self.clusters.get(&key.host()).map_or(cluster, |host| host).link;
+        let link = &self
+            .clusters
+            .get(&key.host())
+            .map_or(cluster, |host| host)
+            .link;
         match cluster {
-            Cluster { removing: true, .. } => {
-                verdict(Removing, "Removing", "waiting for its agent to confirm that its Works are removed")
-            }
-            Cluster { share: Some(share), .. } if !share.accepted => verdict(
+            Cluster { removing: true, .. } => verdict(
+                Removing,
+                "Removing",
+                "waiting for its agent to confirm that its Works are removed",
+            ),
+            Cluster {
+                share: Some(share), ..
+            } if !share.accepted => verdict(
                 Pending,
                 "AwaitingAcceptance",
                 format!("offered by its owner; run `towline cluster accept {name}`"),
             ),
-            Cluster { applicant: Some(applicant), member, .. } => {
+            Cluster {
+                applicant: Some(applicant),
+                member,
+                ..
+            } => {
                 let (state, wish) = match (member, link.connected, &link.api_problem) {
                     (None, ..) => (Pending, "join"),
                     (_, false, _) => (Unknown, "replace it"),
-                    (_, _, problem) => (if problem.is_some() { NotReady } else { Ready }, "replace it"),
+                    (_, _, problem) => (
+                        if problem.is_some() { NotReady } else { Ready },
+                        "replace it",
+                    ),
                 };
                 let uid = &applicant.member.member_uid;
                 verdict(
@@ -214,10 +280,16 @@ impl Fleet {
                     ),
                 )
             }
-            Cluster { member: None, share: None, .. } => verdict(
+            Cluster {
+                member: None,
+                share: None,
+                ..
+            } => verdict(
                 Pending,
                 "NotJoined",
-                format!("no agent has joined; make its token with `towline token create --cluster {name}`"),
+                format!(
+                    "no agent has joined; make its token with `towline token create --cluster {name}`"
+                ),
             ),
             _ => match (link.connected, &link.api_problem, link.last_seen) {
                 (true, None, _) if !cluster.strays.is_empty() => {
@@ -225,14 +297,26 @@ impl Fleet {
                     verdict(
                         Ready,
                         "Diverged",
-                        format!("it holds what the store has lost, of {works}; see `towline recover`"),
+                        format!(
+                            "it holds what the store has lost, of {works}; see `towline recover`"
+                        ),
                     )
                 }
                 (true, None, _) => verdict(Ready, "", ""),
-                (true, Some(problem), _) if link.cannot_write => verdict(NotReady, AGENT_CANNOT_WRITE, problem),
+                (true, Some(problem), _) if link.cannot_write => {
+                    verdict(NotReady, AGENT_CANNOT_WRITE, problem)
+                }
                 (true, Some(problem), _) => verdict(NotReady, "ApiServerDown", problem),
-                (false, _, Some(seen)) => verdict(Unknown, "Silent", format!("its agent was last seen at {seen}")),
-                (false, _, None) => verdict(Unknown, "Connecting", "its agent has joined, but not yet connected"),
+                (false, _, Some(seen)) => verdict(
+                    Unknown,
+                    "Silent",
+                    format!("its agent was last seen at {seen}"),
+                ),
+                (false, _, None) => verdict(
+                    Unknown,
+                    "Connecting",
+                    "its agent has joined, but not yet connected",
+                ),
             },
         }
     }

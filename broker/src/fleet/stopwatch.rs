@@ -28,7 +28,11 @@ pub(crate) struct Stopwatch {
 impl Default for Stopwatch {
     /// For a fleet in which no agent can be on its way back.
     fn default() -> Self {
-        Self { watched: Duration::ZERO, unbroken: SILENCE, marks: Arc::default() }
+        Self {
+            watched: Duration::ZERO,
+            unbroken: SILENCE,
+            marks: Arc::default(),
+        }
     }
 }
 
@@ -37,13 +41,20 @@ impl Stopwatch {
     pub(crate) fn advance(&mut self, time: Duration, sequence: u64) {
         self.watched += time;
         self.unbroken += time;
-        if self.marks.last().is_some_and(|last| last.sequence == sequence) {
+        if self
+            .marks
+            .last()
+            .is_some_and(|last| last.sequence == sequence)
+        {
             return;
         }
         // A store that has gone back leaves marks of sequences that it no longer has.
         let earlier = &self.marks[..self.marks.partition_point(|mark| mark.sequence < sequence)];
         let mut marks = self.thinned(earlier);
-        marks.push(Mark { sequence, watched: self.watched });
+        marks.push(Mark {
+            sequence,
+            watched: self.watched,
+        });
         self.marks = Arc::new(marks);
     }
 
@@ -67,7 +78,9 @@ impl Stopwatch {
     }
 
     pub(super) fn since(&self, sequence: u64) -> Duration {
-        let first_seen = self.marks.get(self.marks.partition_point(|mark| mark.sequence < sequence));
+        let first_seen = self
+            .marks
+            .get(self.marks.partition_point(|mark| mark.sequence < sequence));
         first_seen.map_or(Duration::ZERO, |mark| self.watched - mark.watched)
     }
 
@@ -95,7 +108,10 @@ mod tests {
         stopwatch.advance(59 * SECOND, 20);
         stopwatch.interrupt();
         stopwatch.advance(SECOND, 20);
-        assert_eq!([10, 11, 21].map(|sequence| stopwatch.since(sequence).as_secs()), [60, 1, 0]);
+        assert_eq!(
+            [10, 11, 21].map(|sequence| stopwatch.since(sequence).as_secs()),
+            [60, 1, 0]
+        );
         assert!(!stopwatch.has_run_out(10, 60 * SECOND));
         stopwatch.advance(SILENCE, 20);
         assert!(stopwatch.has_run_out(10, 60 * SECOND));
@@ -105,7 +121,11 @@ mod tests {
     fn a_busy_fleet_leaves_few_marks_and_no_timer_is_early() {
         let mut stopwatch = Stopwatch::default();
         (1..=8000).for_each(|sequence| stopwatch.advance(SECOND, sequence));
-        assert!(stopwatch.marks.len() < 5500, "{} marks", stopwatch.marks.len());
+        assert!(
+            stopwatch.marks.len() < 5500,
+            "{} marks",
+            stopwatch.marks.len()
+        );
         for sequence in 1..=8000 {
             let age = SECOND * (8000 - sequence as u32);
             assert!((age - age / PRECISION..=age).contains(&stopwatch.since(sequence)));

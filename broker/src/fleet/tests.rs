@@ -33,7 +33,11 @@ fn a_work_takes_the_first_state_that_fits() {
     world.answer("b", "web", AssignmentState::Healthy);
     assert_eq!(world.state("web"), WorkState::Healthy);
     world.apply("web", "", &["two"], "", false).unwrap();
-    assert_eq!(world.state("web"), WorkState::Progressing, "the old revision's health counts for nothing");
+    assert_eq!(
+        world.state("web"),
+        WorkState::Progressing,
+        "the old revision's health counts for nothing"
+    );
 }
 
 #[test]
@@ -54,7 +58,10 @@ fn an_old_session_can_neither_report_nor_mark_the_new_one_silent() {
     world.connect("a");
     world.disconnect("a", old);
     assert!(world.fleet.clusters[&key("a")].link.connected);
-    assert_eq!(world.change(|tx| links::report(tx, &identity, old, News::default())), Err(links::superseded()));
+    assert_eq!(
+        world.change(|tx| links::report(tx, &identity, old, News::default())),
+        Err(links::superseded())
+    );
 }
 
 #[test]
@@ -63,7 +70,10 @@ fn the_brake_holds_past_half_and_leaves_nothing_behind() {
     world.apply("web", "env!=off", &["one"], "", false).unwrap();
     world.label("a", "off", false).unwrap();
     let sequence = world.fleet.sequence;
-    assert!(matches!(world.label("b", "off", false), Err(FleetError::Refused(Refusal::NeedsConfirmation, _))));
+    assert!(matches!(
+        world.label("b", "off", false),
+        Err(FleetError::Refused(Refusal::NeedsConfirmation, _))
+    ));
     assert!(matches!(
         world.apply("web", "env!=off", &[], "", false),
         Err(FleetError::Refused(Refusal::NeedsConfirmation, _))
@@ -76,11 +86,21 @@ fn the_brake_holds_past_half_and_leaves_nothing_behind() {
 #[test]
 fn a_keep_that_a_cluster_slept_through_travels_until_it_has_cleaned_up() {
     let mut world = World::with_clusters(&["a"]);
-    world.apply("web", "", &["one", "two"], "Keep", false).unwrap();
+    world
+        .apply("web", "", &["one", "two"], "Keep", false)
+        .unwrap();
     world.apply("web", "", &["one"], "", false).unwrap();
-    world.apply("web", "", &["one", "three"], "", false).unwrap();
+    world
+        .apply("web", "", &["one", "three"], "", false)
+        .unwrap();
     let departures = world.directive("a", "web").departures;
-    assert_eq!(departures.iter().map(|left| (&*left.name, &*left.deletion)).collect::<Vec<_>>(), [("two", "Keep")]);
+    assert_eq!(
+        departures
+            .iter()
+            .map(|left| (&*left.name, &*left.deletion))
+            .collect::<Vec<_>>(),
+        [("two", "Keep")]
+    );
     world.answer("a", "web", AssignmentState::Healthy);
     world.apply("web", "", &["one"], "", false).unwrap();
     assert!(world.fleet.works[&key("web")].history.departures.is_empty());
@@ -92,11 +112,27 @@ fn a_tombstone_keeps_what_it_was_sent_to_keep_when_the_work_is_made_again_elsewh
     world.label("b", "new", false).unwrap();
     world.apply("web", "!env", &["one"], "Keep", false).unwrap();
     world
-        .change(|tx| works::delete(tx, &key("web"), DeleteRequest { keep_resources: false, forced: false }, ""))
+        .change(|tx| {
+            works::delete(
+                tx,
+                &key("web"),
+                DeleteRequest {
+                    keep_resources: false,
+                    forced: false,
+                },
+                "",
+            )
+        })
         .unwrap();
     world.apply("web", "env=new", &["one"], "", false).unwrap();
     let directive = world.directive("a", "web");
-    assert_eq!((directive.tombstone.is_some(), &*directive.departures[0].deletion), (true, "Keep"));
+    assert_eq!(
+        (
+            directive.tombstone.is_some(),
+            &*directive.departures[0].deletion
+        ),
+        (true, "Keep")
+    );
     assert!(world.directive("b", "web").departures.is_empty());
 }
 
@@ -111,7 +147,9 @@ fn sessions_that_never_catch_up_do_not_keep_a_cluster_green() {
         certificate_expiry: Time(9),
         broker: String::new(),
     };
-    world.change(|tx| links::open(tx, &identity, greeting, &Default::default())).unwrap();
+    world
+        .change(|tx| links::open(tx, &identity, greeting, &Default::default()))
+        .unwrap();
     world.disconnect("a", old);
     assert!(!world.fleet.clusters[&key("a")].link.connected);
 }
@@ -119,25 +157,69 @@ fn sessions_that_never_catch_up_do_not_keep_a_cluster_green() {
 #[test]
 fn ten_revisions_are_kept_and_older_bundles_go() {
     let mut world = World::with_clusters(&[]);
-    (0..12).for_each(|revision| world.apply("web", "", &[&format!("m{revision}")], "", false).unwrap());
-    assert_eq!((world.fleet.works[&key("web")].latest.number, world.fleet.bundle_uses.len()), (12, 10));
-    assert_eq!(world.changes.bundles.values().filter(|bundle| bundle.is_none()).count(), 2);
+    (0..12).for_each(|revision| {
+        world
+            .apply("web", "", &[&format!("m{revision}")], "", false)
+            .unwrap()
+    });
+    assert_eq!(
+        (
+            world.fleet.works[&key("web")].latest.number,
+            world.fleet.bundle_uses.len()
+        ),
+        (12, 10)
+    );
+    assert_eq!(
+        world
+            .changes
+            .bundles
+            .values()
+            .filter(|bundle| bundle.is_none())
+            .count(),
+        2
+    );
 }
 
 #[test]
 fn the_brake_names_every_work_that_one_confirmation_would_cover() {
     let mut world = World::with_clusters(&["a"]);
-    world.apply_all([("web", spec("", &["one"])), ("api", spec("", &["two"]))], false).unwrap();
-    let refusal = world.apply_all([("web", spec("", &[])), ("api", spec("env=none", &["two"]))], false).unwrap_err();
-    assert!(["empty work \"web\"", "take work \"api\""].iter().all(|words| refusal.to_string().contains(words)));
+    world
+        .apply_all(
+            [("web", spec("", &["one"])), ("api", spec("", &["two"]))],
+            false,
+        )
+        .unwrap();
+    let refusal = world
+        .apply_all(
+            [("web", spec("", &[])), ("api", spec("env=none", &["two"]))],
+            false,
+        )
+        .unwrap_err();
+    assert!(
+        ["empty work \"web\"", "take work \"api\""]
+            .iter()
+            .all(|words| refusal.to_string().contains(words))
+    );
 }
 
 #[test]
 fn a_denied_cluster_leaves_no_secrets_to_the_next_holder_of_its_name() {
     let mut world = World::with_clusters(&[]);
-    world.ask_to_join("a", "a", v1::JoinGrant { manual_approval: true, ..Default::default() });
-    let secrets = v1::ConfigureClusterRequest { set_secrets: [("db".into(), "x".into())].into(), ..Default::default() };
-    world.change(|tx| settings::configure(tx, &key("a"), secrets)).unwrap();
+    world.ask_to_join(
+        "a",
+        "a",
+        v1::JoinGrant {
+            manual_approval: true,
+            ..Default::default()
+        },
+    );
+    let secrets = v1::ConfigureClusterRequest {
+        set_secrets: [("db".into(), "x".into())].into(),
+        ..Default::default()
+    };
+    world
+        .change(|tx| settings::configure(tx, &key("a"), secrets))
+        .unwrap();
     world.change(|tx| joining::deny(tx, &key("a"), "")).unwrap();
     assert!(world.fleet.vaults.is_empty() && world.fleet.clusters.is_empty());
 }
@@ -146,21 +228,50 @@ fn a_denied_cluster_leaves_no_secrets_to_the_next_holder_of_its_name() {
 fn a_follower_keeps_track_of_a_cluster_that_changes_its_name_in_one_commit() {
     let mut world = World::with_clusters(&["z"]);
     let follower = world.follower.clone();
-    world.change(|tx| clusters::delete(tx, &key("z"), false, "")).unwrap();
+    world
+        .change(|tx| clusters::delete(tx, &key("z"), false, ""))
+        .unwrap();
     world.ask_to_join("a", "z", Default::default());
-    let record =
-        |name| Record::Cluster(key(name), world.fleet.clusters.get(&key(name)).map(|it| (**it).clone().into()));
-    let commit = Commit { sequence: world.fleet.sequence, last_event: None, records: vec![record("a"), record("z")] };
-    assert_eq!(follower.replay(vec![commit]).0.members.get("z"), Some(&key("a")));
+    let record = |name| {
+        Record::Cluster(
+            key(name),
+            world
+                .fleet
+                .clusters
+                .get(&key(name))
+                .map(|it| (**it).clone().into()),
+        )
+    };
+    let commit = Commit {
+        sequence: world.fleet.sequence,
+        last_event: None,
+        records: vec![record("a"), record("z")],
+    };
+    assert_eq!(
+        follower.replay(vec![commit]).0.members.get("z"),
+        Some(&key("a"))
+    );
 }
 
 #[test]
 fn overruling_one_work_covers_a_cluster_that_wakes_later_and_no_other_work() {
     let mut world = World::with_clusters(&["awake", "asleep"]);
-    world.apply_all([("web", spec("", &["one"])), ("api", spec("", &["two"]))], false).unwrap();
-    let lost = Held { sequence: world.fleet.sequence + 1, revision: 2, digest: Some(Digest::of(b"lost")) };
+    world
+        .apply_all(
+            [("web", spec("", &["one"])), ("api", spec("", &["two"]))],
+            false,
+        )
+        .unwrap();
+    let lost = Held {
+        sequence: world.fleet.sequence + 1,
+        revision: 2,
+        digest: Some(Digest::of(b"lost")),
+    };
     for cluster in ["awake", "asleep"] {
-        world.held.insert(cluster.into(), [(key("web"), lost.clone()), (key("api"), lost.clone())].into());
+        world.held.insert(
+            cluster.into(),
+            [(key("web"), lost.clone()), (key("api"), lost.clone())].into(),
+        );
     }
     world.now = Time(lost.sequence + 100);
     world.restart();
@@ -178,19 +289,29 @@ fn revived(leave: impl FnOnce(&mut World)) -> World {
     world.apply("web", "env!=off", &["one"], "", false).unwrap();
     let had = world.directive("a", "web");
     leave(&mut world);
-    ["a", "b"].iter().for_each(|cluster| world.answer(cluster, "web", AssignmentState::Healthy));
-    let held = Held { sequence: had.sequence, revision: had.revision, digest: had.digest.parse().ok() };
+    ["a", "b"]
+        .iter()
+        .for_each(|cluster| world.answer(cluster, "web", AssignmentState::Healthy));
+    let held = Held {
+        sequence: had.sequence,
+        revision: had.revision,
+        digest: had.digest.parse().ok(),
+    };
     world.held.insert("a".into(), [(key("web"), held)].into());
     world.connect("a");
     world
 }
 
 #[test]
-fn a_deleted_work_that_a_member_s_restore_brings_back_is_shown_and_stands_still_until_somebody_decides() {
+fn a_deleted_work_that_a_member_s_restore_brings_back_is_shown_and_stands_still_until_somebody_decides()
+ {
     let mut world = revived(|world| world.delete("web"));
     let directive = world.directive("a", "web");
     assert!(directive.suspend && directive.tombstone.unwrap().as_held);
-    assert_eq!(world.assignment("a", "web").status.unwrap().reason, "Revived");
+    assert_eq!(
+        world.assignment("a", "web").status.unwrap().reason,
+        "Revived"
+    );
     world.label("a", "on", false).unwrap();
     assert!(world.directive("a", "web").suspend);
     world.delete("web");
@@ -199,7 +320,9 @@ fn a_deleted_work_that_a_member_s_restore_brings_back_is_shown_and_stands_still_
     assert!(world.fleet.works.is_empty());
 
     let mut world = revived(|world| world.delete("web"));
-    world.apply("web", "env=elsewhere", &["two"], "", false).unwrap();
+    world
+        .apply("web", "env=elsewhere", &["two"], "", false)
+        .unwrap();
     let directive = world.directive("a", "web");
     assert!(!directive.suspend && directive.tombstone.unwrap().keep_resources);
 }

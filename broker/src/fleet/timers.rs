@@ -18,7 +18,11 @@ impl Fleet {
     /// For a broker that has just started.
     pub(crate) fn start_stopwatch(&self) -> Stopwatch {
         let mut stopwatch = Stopwatch::default();
-        if self.clusters.values().any(|cluster| cluster.member.is_some()) {
+        if self
+            .clusters
+            .values()
+            .any(|cluster| cluster.member.is_some())
+        {
             stopwatch.interrupt();
         }
         stopwatch
@@ -30,10 +34,15 @@ impl Fleet {
             return false;
         }
         let is_in_flight = |host: &Key| {
-            let on_trial = |record: &Key| self.assignments_on(record).any(|(_, assignment)| assignment.is_on_trial());
+            let on_trial = |record: &Key| {
+                self.assignments_on(record)
+                    .any(|(_, assignment)| assignment.is_on_trial())
+            };
             self.records_of(host).iter().any(on_trial)
         };
-        self.clusters.iter().any(|(key, cluster)| cluster.link.confirmed > 0 && !is_in_flight(key))
+        self.clusters
+            .iter()
+            .any(|(key, cluster)| cluster.link.confirmed > 0 && !is_in_flight(key))
     }
 
     /// The Works for which [`tick`] has something to do.

@@ -16,8 +16,8 @@ use super::{
     Fleet,
     events::{self, Event},
     records::{
-        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation, Token, Vault, Work,
-        Workspace,
+        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation,
+        Token, Vault, Work, Workspace,
     },
     status::{self, Reach, Tally},
     stopwatch::Stopwatch,
@@ -93,7 +93,11 @@ impl Deref for Tx {
     }
 }
 
-fn put<K: Ord + Clone, V>(table: &mut imbl::OrdMap<K, Arc<V>>, key: &K, value: Option<V>) -> Option<Arc<V>> {
+fn put<K: Ord + Clone, V>(
+    table: &mut imbl::OrdMap<K, Arc<V>>,
+    key: &K,
+    value: Option<V>,
+) -> Option<Arc<V>> {
     match value {
         Some(value) => table.insert(key.clone(), Arc::new(value)),
         None => table.remove(key),
@@ -101,13 +105,20 @@ fn put<K: Ord + Clone, V>(table: &mut imbl::OrdMap<K, Arc<V>>, key: &K, value: O
 }
 
 pub(super) fn set_member<T: Ord + Clone>(set: &mut imbl::OrdSet<T>, item: T, present: bool) {
-    let _previous = if present { set.insert(item) } else { set.remove(&item) };
+    let _previous = if present {
+        set.insert(item)
+    } else {
+        set.remove(&item)
+    };
 }
 
 /// In each `put_`, `None` removes the record.
 impl Tx {
     pub(crate) fn begin(fleet: &Fleet, now: Time, actor: &str) -> Self {
-        let next = Fleet { sequence: (fleet.sequence + 1).max(now.0), ..fleet.clone() };
+        let next = Fleet {
+            sequence: (fleet.sequence + 1).max(now.0),
+            ..fleet.clone()
+        };
         Self {
             before: fleet.clone(),
             fleet: next,
@@ -136,7 +147,8 @@ impl Tx {
         self.changes.events.extend(transitions);
         for event in &mut self.changes.events {
             self.fleet.sequence += 1;
-            (event.id, event.time, self.fleet.last_event) = (self.fleet.sequence, self.now, self.fleet.sequence);
+            (event.id, event.time, self.fleet.last_event) =
+                (self.fleet.sequence, self.now, self.fleet.sequence);
         }
         (self.fleet, self.changes)
     }
@@ -151,9 +163,13 @@ impl Tx {
     }
 
     pub(super) fn put_workspace(&mut self, name: &Name, workspace: Option<Workspace>) {
-        self.changes.deleted_workspaces.extend(workspace.is_none().then(|| name.clone()));
+        self.changes
+            .deleted_workspaces
+            .extend(workspace.is_none().then(|| name.clone()));
         put(&mut self.fleet.workspaces, name, workspace);
-        self.changes.records.insert(RecordKey::Workspace(name.clone()));
+        self.changes
+            .records
+            .insert(RecordKey::Workspace(name.clone()));
     }
 
     pub(super) fn put_token(&mut self, id: &String, token: Option<Token>) {
@@ -192,10 +208,13 @@ impl Tx {
 
     /// The Works whose records or counts this change has touched so far.
     pub(super) fn touched_works(&self) -> impl Iterator<Item = &Key> {
-        self.changes.subjects.iter().filter_map(|subject| match subject {
-            Subject::Work(key) => Some(key),
-            Subject::Cluster(_) => None,
-        })
+        self.changes
+            .subjects
+            .iter()
+            .filter_map(|subject| match subject {
+                Subject::Work(key) => Some(key),
+                Subject::Cluster(_) => None,
+            })
     }
 
     pub(super) fn edit_work(&mut self, key: &Key, edit: impl FnOnce(&mut Work)) {
@@ -222,13 +241,17 @@ impl Tx {
     }
 
     pub(super) fn put_work(&mut self, key: &Key, work: Option<Work>) {
-        work.iter().flat_map(Work::revisions).for_each(|revision| self.use_bundle(revision.digest));
+        work.iter()
+            .flat_map(Work::revisions)
+            .for_each(|revision| self.use_bundle(revision.digest));
         let is_timed = work.as_ref().is_some_and(Work::is_timed);
         if is_timed != self.timed.contains(key) {
             set_member(&mut self.fleet.timed, key.clone(), is_timed);
         }
         let old = put(&mut self.fleet.works, key, work);
-        old.iter().flat_map(|old| old.revisions()).for_each(|revision| self.release_bundle(revision.digest));
+        old.iter()
+            .flat_map(|old| old.revisions())
+            .for_each(|revision| self.release_bundle(revision.digest));
         self.changes.records.insert(RecordKey::Work(key.clone()));
         self.touch_work(key);
     }
@@ -237,20 +260,35 @@ impl Tx {
     pub(super) fn put_cluster(&mut self, key: &Key, cluster: Option<Cluster>) {
         let (exists, reach_before) = (cluster.is_some(), Reach::of(self, key));
         let member_uids = |cluster: &Cluster| -> Vec<String> {
-            let members = cluster.member.iter().chain(cluster.applicant.as_ref().map(|applicant| &applicant.member));
+            let members = cluster.member.iter().chain(
+                cluster
+                    .applicant
+                    .as_ref()
+                    .map(|applicant| &applicant.member),
+            );
             members.map(|member| member.member_uid.clone()).collect()
         };
         let uids = cluster.as_ref().map(member_uids).unwrap_or_default();
-        for uid in put(&mut self.fleet.clusters, key, cluster).as_deref().map(member_uids).unwrap_or_default() {
+        for uid in put(&mut self.fleet.clusters, key, cluster)
+            .as_deref()
+            .map(member_uids)
+            .unwrap_or_default()
+        {
             // In a replayed commit, another record may already have taken it.
             if self.members.get(&uid) == Some(key) {
                 self.fleet.members.remove(&uid);
             }
         }
-        self.fleet.members.extend(uids.into_iter().map(|uid| (uid, key.clone())));
+        self.fleet
+            .members
+            .extend(uids.into_iter().map(|uid| (uid, key.clone())));
         let host = key.host();
         if host != *key {
-            set_member(&mut self.fleet.guests, (host.clone(), key.workspace.clone()), exists);
+            set_member(
+                &mut self.fleet.guests,
+                (host.clone(), key.workspace.clone()),
+                exists,
+            );
         }
         self.changes.records.insert(RecordKey::Cluster(key.clone()));
         self.changes.subjects.insert(Subject::Cluster(key.clone()));
@@ -259,7 +297,11 @@ impl Tx {
         for record in self.records_of(&host) {
             if reach != reach_before {
                 for (key, assignment) in self.copy_assignments_on(&record) {
-                    self.recount(&key, Some((&assignment, reach_before)), Some((&assignment, reach)));
+                    self.recount(
+                        &key,
+                        Some((&assignment, reach_before)),
+                        Some((&assignment, reach)),
+                    );
                 }
             }
             self.changes.subjects.insert(Subject::Cluster(record));
@@ -271,34 +313,61 @@ impl Tx {
         let old = put(&mut self.fleet.assignments, key, assignment);
         let new = self.assignments.get(key).cloned();
         if old.is_some() != new.is_some() {
-            set_member(&mut self.fleet.placed, (work.clone(), key.cluster.name.clone()), new.is_some());
+            set_member(
+                &mut self.fleet.placed,
+                (work.clone(), key.cluster.name.clone()),
+                new.is_some(),
+            );
         }
-        if new.as_ref().is_some_and(|new| old.as_ref().is_none_or(|old| old.sequence != new.sequence)) {
+        if new
+            .as_ref()
+            .is_some_and(|new| old.as_ref().is_none_or(|old| old.sequence != new.sequence))
+        {
             self.changes.directives.insert(key.clone());
         }
         let [was_using, uses] = [&old, &new].map(|assignment| assignment.as_ref()?.digest());
         if uses != was_using {
             uses.into_iter().for_each(|digest| self.use_bundle(digest));
-            was_using.into_iter().for_each(|digest| self.release_bundle(digest));
+            was_using
+                .into_iter()
+                .for_each(|digest| self.release_bundle(digest));
         }
-        let [waited, waits] = [&old, &new].map(|it| it.as_deref().is_some_and(Assignment::awaits_rendering));
+        let [waited, waits] =
+            [&old, &new].map(|it| it.as_deref().is_some_and(Assignment::awaits_rendering));
         if waits != waited {
             set_member(&mut self.fleet.unrendered, key.clone(), waits);
         }
-        let [was_retained, is_retained] = [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.retained));
+        let [was_retained, is_retained] =
+            [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.retained));
         if is_retained != was_retained {
             set_member(&mut self.fleet.retained, key.clone(), is_retained);
         }
-        let [was_arriving, is_arriving] = [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.arriving));
+        let [was_arriving, is_arriving] =
+            [&old, &new].map(|it| it.as_ref().is_some_and(|it| it.arriving));
         if is_arriving != was_arriving {
-            set_member(&mut self.fleet.arrivals, (work.clone(), key.cluster.name.clone()), is_arriving);
+            set_member(
+                &mut self.fleet.arrivals,
+                (work.clone(), key.cluster.name.clone()),
+                is_arriving,
+            );
         }
-        self.recount(key, old.as_deref().map(|old| (old, reach)), new.as_deref().map(|new| (new, reach)));
-        self.changes.records.insert(RecordKey::Assignment(key.clone()));
+        self.recount(
+            key,
+            old.as_deref().map(|old| (old, reach)),
+            new.as_deref().map(|new| (new, reach)),
+        );
+        self.changes
+            .records
+            .insert(RecordKey::Assignment(key.clone()));
     }
 
     /// Moves one assignment between its Work's counts, so that a report costs the same in a fleet of any size.
-    fn recount(&mut self, key: &AssignmentKey, old: Option<(&Assignment, Reach)>, new: Option<(&Assignment, Reach)>) {
+    fn recount(
+        &mut self,
+        key: &AssignmentKey,
+        old: Option<(&Assignment, Reach)>,
+        new: Option<(&Assignment, Reach)>,
+    ) {
         let work = &key.work_key();
         self.fleet.standings.shift(key, old, new);
         let state = |(assignment, reach)| status::assignment_state(assignment, reach);

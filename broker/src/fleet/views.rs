@@ -10,7 +10,10 @@ use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{
     Fleet,
-    records::{Assignment, AssignmentKey, Cluster, Divergence, Grant, Key, Meta, Phase, Token, Work, Workspace},
+    records::{
+        Assignment, AssignmentKey, Cluster, Divergence, Grant, Key, Meta, Phase, Token, Work,
+        Workspace,
+    },
     rollout,
     status::{Obstacle, Reach, assignment_state},
     within,
@@ -28,7 +31,11 @@ fn metadata(key: &Key, meta: &Meta) -> Option<v1::Metadata> {
 }
 
 pub(crate) fn name_only(key: &Key) -> Option<v1::Metadata> {
-    Some(v1::Metadata { name: key.name.to_string(), workspace: key.workspace.to_string(), ..Default::default() })
+    Some(v1::Metadata {
+        name: key.name.to_string(),
+        workspace: key.workspace.to_string(),
+        ..Default::default()
+    })
 }
 
 /// Without manifests and overrides.
@@ -53,13 +60,26 @@ pub(crate) fn work(fleet: &Fleet, key: &Key, work: &Work) -> v1::Work {
         }),
         rollout: rollout::view::status(fleet, key, work),
     };
-    v1::Work { metadata: metadata(key, &work.meta), spec: Some((*work.spec).clone()), status: Some(status) }
+    v1::Work {
+        metadata: metadata(key, &work.meta),
+        spec: Some((*work.spec).clone()),
+        status: Some(status),
+    }
 }
 
 /// `heard` is the last heartbeat of an open session, which the records do not hold.
-pub(crate) fn cluster(fleet: &Fleet, key: &Key, cluster: &Cluster, heard: Option<Time>) -> v1::Cluster {
+pub(crate) fn cluster(
+    fleet: &Fleet,
+    key: &Key,
+    cluster: &Cluster,
+    heard: Option<Time>,
+) -> v1::Cluster {
     let verdict = fleet.cluster_verdict(key, cluster);
-    let shares = if cluster.share.is_some() { vec![key.clone()] } else { fleet.guests_of(key).collect() };
+    let shares = if cluster.share.is_some() {
+        vec![key.clone()]
+    } else {
+        fleet.guests_of(key).collect()
+    };
     let shares = shares.iter().filter_map(|guest| {
         let share = fleet.clusters.get(guest)?.share.as_ref()?;
         Some(v1::Share {
@@ -69,9 +89,15 @@ pub(crate) fn cluster(fleet: &Fleet, key: &Key, cluster: &Cluster, heard: Option
         })
     });
     let host = fleet.clusters.get(&key.host()).map_or(cluster, |host| host);
-    let member = cluster.member.as_ref().or(cluster.applicant.as_ref().map(|applicant| &applicant.member));
+    let member = cluster.member.as_ref().or(cluster
+        .applicant
+        .as_ref()
+        .map(|applicant| &applicant.member));
     // Another broker does not store each heartbeat, but would have closed a session that had been silent for longer.
-    let vouched = fleet.brokers.get(&host.link.broker).map(|lease| lease.renewed - SILENCE);
+    let vouched = fleet
+        .brokers
+        .get(&host.link.broker)
+        .map(|lease| lease.renewed - SILENCE);
     let heard = heard.or(vouched.max(host.link.last_seen));
     let status = v1::ClusterStatus {
         last_seen_time: heard
@@ -81,55 +107,103 @@ pub(crate) fn cluster(fleet: &Fleet, key: &Key, cluster: &Cluster, heard: Option
         state: verdict.state.to_string(),
         reason: verdict.reason.into(),
         message: verdict.message,
-        member_uid: member.map(|member| member.member_uid.clone()).unwrap_or_default(),
+        member_uid: member
+            .map(|member| member.member_uid.clone())
+            .unwrap_or_default(),
         agent_version: host.link.agent_version.clone(),
         certificate_expire_time: host.link.certificate_expiry.map(Into::into),
         clock_skew_seconds: host.link.clock_skew_seconds,
         facts: host.link.facts.as_ref().map(|facts| facts.decode()),
         shares: shares.collect(),
-        secret_names: fleet.vaults.get(key).map(|vault| vault.0.keys().cloned().collect()).unwrap_or_default(),
+        secret_names: fleet
+            .vaults
+            .get(key)
+            .map(|vault| vault.0.keys().cloned().collect())
+            .unwrap_or_default(),
     };
-    v1::Cluster { metadata: metadata(key, &cluster.meta), spec: cluster.settings.view(), status: Some(status) }
+    v1::Cluster {
+        metadata: metadata(key, &cluster.meta),
+        spec: cluster.settings.view(),
+        status: Some(status),
+    }
 }
 
-pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> v1::Assignment {
+pub(crate) fn assignment(
+    fleet: &Fleet,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+) -> v1::Assignment {
     let reach = Reach::of(fleet, &key.cluster);
     let report = assignment.report.as_ref();
-    let mut status = report.map(|report| report.status.decode()).unwrap_or_default();
+    let mut status = report
+        .map(|report| report.status.decode())
+        .unwrap_or_default();
     status.update_time = report.map(|report| report.time.into());
     status.state = assignment_state(assignment, reach).to_string();
     let work = fleet.works.get(&key.work_key());
     let stage = work.map_or("", |work| work.stage_name(assignment));
     // An agent that says so itself knows best why it has diverged.
     let has_refused = report.is_some_and(|report| report.state == AssignmentState::Diverged);
-    if let Some(obstacle) = Obstacle::of(assignment, reach).filter(|it| *it != Obstacle::Diverged || !has_refused) {
-        let said = assignment.answer().map(|report| report.state).filter(|_| reach == Reach::Up);
+    if let Some(obstacle) =
+        Obstacle::of(assignment, reach).filter(|it| *it != Obstacle::Diverged || !has_refused)
+    {
+        let said = assignment
+            .answer()
+            .map(|report| report.state)
+            .filter(|_| reach == Reach::Up);
         let (reason, message) = match obstacle {
             Obstacle::Diverged => {
-                let held = fleet.clusters.get(&key.cluster).and_then(|cluster| cluster.strays.get(&key.work));
+                let held = fleet
+                    .clusters
+                    .get(&key.cluster)
+                    .and_then(|cluster| cluster.strays.get(&key.work));
                 if let Some(held) = held {
                     (status.revision, status.digest) = (held.revision, held.digest.to_string());
                 }
                 let advice = "it goes on running that until `towline recover`, or a new apply";
-                ("Diverged", format!("the cluster holds a revision that the store has lost; {advice}"))
+                (
+                    "Diverged",
+                    format!("the cluster holds a revision that the store has lost; {advice}"),
+                )
             }
-            Obstacle::RenderFailed => ("RenderFailed", assignment.render_failure().unwrap_or_default().into()),
+            Obstacle::RenderFailed => (
+                "RenderFailed",
+                assignment.render_failure().unwrap_or_default().into(),
+            ),
             Obstacle::Late => {
-                let last = if said.is_some() { &status.message } else { "no word from its agent" };
-                ("DeadlineExceeded", format!("not Healthy within the rollout's deadline: {last}"))
+                let last = if said.is_some() {
+                    &status.message
+                } else {
+                    "no word from its agent"
+                };
+                (
+                    "DeadlineExceeded",
+                    format!("not Healthy within the rollout's deadline: {last}"),
+                )
             }
-            Obstacle::Behind => {
-                behind(work.and_then(|work| Some(&work.rollout.as_ref()?.phase)), stage, assignment, said)
-            }
+            Obstacle::Behind => behind(
+                work.and_then(|work| Some(&work.rollout.as_ref()?.phase)),
+                stage,
+                assignment,
+                said,
+            ),
             Obstacle::Unreachable(reach) => unreachable(fleet, &key.cluster, reach),
-            Obstacle::Rendering => ("Rendering", "the broker is making this cluster's content".into()),
-            Obstacle::AwaitsClaims => {
-                ("AwaitingClaims", "its content takes claims, and its agent has sent no facts yet".into())
-            }
-            Obstacle::LacksHealthRules => {
-                ("Unsupported", "its agent is too old for the workspace's health rules; upgrade it".into())
-            }
-            Obstacle::Delivering => ("Delivering", "the agent has not yet reported on this change".into()),
+            Obstacle::Rendering => (
+                "Rendering",
+                "the broker is making this cluster's content".into(),
+            ),
+            Obstacle::AwaitsClaims => (
+                "AwaitingClaims",
+                "its content takes claims, and its agent has sent no facts yet".into(),
+            ),
+            Obstacle::LacksHealthRules => (
+                "Unsupported",
+                "its agent is too old for the workspace's health rules; upgrade it".into(),
+            ),
+            Obstacle::Delivering => (
+                "Delivering",
+                "the agent has not yet reported on this change".into(),
+            ),
         };
         (status.reason, status.message) = (reason.into(), message);
         if assignment.divergence == Some(Divergence::Decided) {
@@ -146,14 +220,21 @@ pub(crate) fn assignment(fleet: &Fleet, key: &AssignmentKey, assignment: &Assign
         status.message = fleet.describe_retention(key);
     } else if work.is_some_and(|work| work.revived) {
         status.reason = "Revived".into();
-        status.message = format!("a restore of the cluster has brought it back; see `towline status {}`", key.work);
+        status.message = format!(
+            "a restore of the cluster has brought it back; see `towline status {}`",
+            key.work
+        );
     }
     let revision = assignment.revision().unwrap_or_default();
     let digest = assignment.digest().filter(|_| assignment.has_content());
     let digest = digest.map(|digest| digest.to_string()).unwrap_or_default();
     let name = format!("{}@{}", key.work, key.cluster.name);
     v1::Assignment {
-        metadata: Some(v1::Metadata { name, workspace: key.cluster.workspace.to_string(), ..Default::default() }),
+        metadata: Some(v1::Metadata {
+            name,
+            workspace: key.cluster.workspace.to_string(),
+            ..Default::default()
+        }),
         spec: Some(v1::AssignmentSpec {
             work: key.work.to_string(),
             cluster: key.cluster.name.to_string(),
@@ -174,10 +255,18 @@ fn behind(
     let (reason, why) = match phase {
         Some(Phase::RolledBack(_)) => ("RolledBack", "the latest revision was rolled back".into()),
         Some(Phase::Halted(_)) => ("RolloutHalted", "the rollout has halted".into()),
-        _ => ("AwaitingTurn", format!("it waits for its turn in stage {stage}")),
+        _ => (
+            "AwaitingTurn",
+            format!("it waits for its turn in stage {stage}"),
+        ),
     };
-    let runs = match (assignment.revision(), said.filter(|_| assignment.has_content())) {
-        _ if assignment.divergence.is_some() => "meanwhile it keeps the revision that the store has lost".into(),
+    let runs = match (
+        assignment.revision(),
+        said.filter(|_| assignment.has_content()),
+    ) {
+        _ if assignment.divergence.is_some() => {
+            "meanwhile it keeps the revision that the store has lost".into()
+        }
         (Some(revision), Some(state)) => format!("it runs revision {revision}, which is {state}"),
         (Some(revision), None) => format!("it is being given revision {revision}"),
         (None, _) => "it runs nothing yet".into(),
@@ -186,23 +275,45 @@ fn behind(
 }
 
 fn unreachable(fleet: &Fleet, cluster: &Key, reach: Reach) -> (&'static str, String) {
-    let last_seen = fleet.clusters.get(&cluster.host()).and_then(|host| host.link.last_seen);
+    let last_seen = fleet
+        .clusters
+        .get(&cluster.host())
+        .and_then(|host| host.link.last_seen);
     match reach {
-        Reach::ApiDown => ("ClusterNotReady", "the agent cannot reach its API server, or write to it".into()),
-        Reach::NotExecuting => ("ExecutionOff", "the agent runs without its execution controller".into()),
-        Reach::NotReporting => ("StatusOff", "the agent runs without its workStatus controller".into()),
+        Reach::ApiDown => (
+            "ClusterNotReady",
+            "the agent cannot reach its API server, or write to it".into(),
+        ),
+        Reach::NotExecuting => (
+            "ExecutionOff",
+            "the agent runs without its execution controller".into(),
+        ),
+        Reach::NotReporting => (
+            "StatusOff",
+            "the agent runs without its workStatus controller".into(),
+        ),
         Reach::Silent | Reach::Up => {
-            let when = last_seen.map(|seen| format!("; it was last seen at {seen}")).unwrap_or_default();
-            ("ClusterSilent", format!("the cluster's agent is not connected{when}"))
+            let when = last_seen
+                .map(|seen| format!("; it was last seen at {seen}"))
+                .unwrap_or_default();
+            (
+                "ClusterSilent",
+                format!("the cluster's agent is not connected{when}"),
+            )
         }
     }
 }
 
 pub(crate) fn token(id: &str, token: &Token, now: Time) -> v1::Token {
     let (kind, used, spent) = match &token.grant {
-        Grant::Access { user, role } => {
-            (Kind::Access(v1::AccessGrant { user: user.clone(), role: role.to_string() }), 0, false)
-        }
+        Grant::Access { user, role } => (
+            Kind::Access(v1::AccessGrant {
+                user: user.clone(),
+                role: role.to_string(),
+            }),
+            0,
+            false,
+        ),
         Grant::Join(join) => {
             let grant = v1::JoinGrant {
                 cluster: join.cluster.as_deref().unwrap_or_default().into(),
@@ -238,9 +349,23 @@ pub(crate) fn token(id: &str, token: &Token, now: Time) -> v1::Token {
 }
 
 pub(crate) fn workspace(fleet: &Fleet, name: &Name, workspace: &Workspace) -> v1::Workspace {
-    let owned = within(&fleet.clusters, name, Name::default()).filter(|(_, cluster)| cluster.share.is_none());
+    let owned = within(&fleet.clusters, name, Name::default())
+        .filter(|(_, cluster)| cluster.share.is_none());
     let clusters = owned.count() as u32;
-    let (name, uid, create_time) = (name.to_string(), workspace.uid.clone(), Some(workspace.created.into()));
-    let metadata = Some(v1::Metadata { name, uid, create_time, ..Default::default() });
-    v1::Workspace { metadata, clusters, health_rules: workspace.health_rules.clone() }
+    let (name, uid, create_time) = (
+        name.to_string(),
+        workspace.uid.clone(),
+        Some(workspace.created.into()),
+    );
+    let metadata = Some(v1::Metadata {
+        name,
+        uid,
+        create_time,
+        ..Default::default()
+    });
+    v1::Workspace {
+        metadata,
+        clusters,
+        health_rules: workspace.health_rules.clone(),
+    }
 }

@@ -26,15 +26,22 @@ use super::{
 };
 
 pub(crate) fn key(name: &str) -> Key {
-    Key { workspace: Name::label("default").unwrap(), name: Name::subdomain(name).unwrap() }
+    Key {
+        workspace: Name::label("default").unwrap(),
+        name: Name::subdomain(name).unwrap(),
+    }
 }
 
 /// Objects are ConfigMaps, by name.
 pub(super) fn spec(selector: &str, objects: &[&str]) -> WorkSpec {
-    let manifest = |name| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
+    let manifest =
+        |name| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
     WorkSpec {
         manifests: objects.iter().map(manifest).collect(),
-        placement: Some(Placement { selector: selector::parse(selector).ok(), ..Placement::default() }),
+        placement: Some(Placement {
+            selector: selector::parse(selector).ok(),
+            ..Placement::default()
+        }),
         ..WorkSpec::default()
     }
 }
@@ -56,7 +63,9 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn with_clusters(names: &[&str]) -> Self {
         let mut world = Self::default();
-        world.change(|tx| workspaces::create(tx, &key("a").workspace, [7; 16])).unwrap();
+        world
+            .change(|tx| workspaces::create(tx, &key("a").workspace, [7; 16]))
+            .unwrap();
         names.iter().for_each(|name| world.join(name));
         world
     }
@@ -66,30 +75,76 @@ impl World {
         tx.stopwatch = self.stopwatch.clone();
         let outcome = decide(&mut tx)?;
         let (fleet, changes) = tx.finish();
-        let records = changes.records.iter().map(|key| copy(&fleet, key)).collect();
-        self.follower = self.follower.replay(vec![Commit { sequence: fleet.sequence, last_event: None, records }]).0;
+        let records = changes
+            .records
+            .iter()
+            .map(|key| copy(&fleet, key))
+            .collect();
+        self.follower = self
+            .follower
+            .replay(vec![Commit {
+                sequence: fleet.sequence,
+                last_event: None,
+                records,
+            }])
+            .0;
         self.fleet = fleet;
         self.changes.absorb(changes);
         Ok(outcome)
     }
 
-    pub(super) fn ask_to_join(&mut self, name: &str, member_uid: &str, grant: v1::JoinGrant) -> Application {
+    pub(super) fn ask_to_join(
+        &mut self,
+        name: &str,
+        member_uid: &str,
+        grant: v1::JoinGrant,
+    ) -> Application {
         let (secret, grant) = (TokenSecret::generate(), Grant::join(grant).unwrap());
-        self.change(|tx| tokens::create(tx, &key(name).workspace, &secret, grant, Duration::from_secs(9))).unwrap();
-        let application = Application { secret, name: name.into(), member_uid: member_uid.into(), key: name.into() };
-        self.change(|tx| joining::register(tx, &application)).unwrap();
+        self.change(|tx| {
+            tokens::create(
+                tx,
+                &key(name).workspace,
+                &secret,
+                grant,
+                Duration::from_secs(9),
+            )
+        })
+        .unwrap();
+        let application = Application {
+            secret,
+            name: name.into(),
+            member_uid: member_uid.into(),
+            key: name.into(),
+        };
+        self.change(|tx| joining::register(tx, &application))
+            .unwrap();
         application
     }
 
     pub(super) fn join(&mut self, name: &str) {
         let application = self.ask_to_join(name, name, v1::JoinGrant::default());
-        let Ok(Some(Admission::Admitted { cluster, identity })) = application.admission(&self.fleet) else {
+        let Ok(Some(Admission::Admitted { cluster, identity })) =
+            application.admission(&self.fleet)
+        else {
             panic!("{name} was not admitted")
         };
-        self.agents.insert(name.into(), (Identity { cluster, id: identity, generation: 1 }, 0));
+        self.agents.insert(
+            name.into(),
+            (
+                Identity {
+                    cluster,
+                    id: identity,
+                    generation: 1,
+                },
+                0,
+            ),
+        );
         self.connect(name);
         // The first key and the spent token are no way back in.
-        assert!(matches!(self.change(|tx| joining::register(tx, &application)), Err(FleetError::Unauthenticated(_))));
+        assert!(matches!(
+            self.change(|tx| joining::register(tx, &application)),
+            Err(FleetError::Unauthenticated(_))
+        ));
     }
 
     pub(super) fn connect(&mut self, name: &str) -> u64 {
@@ -102,9 +157,26 @@ impl World {
             certificate_expiry: Time(9),
             broker: String::new(),
         };
-        let held = self.held.get(name).cloned().unwrap_or_else(|| self.answered(name));
-        let session = self.change(|tx| links::open(tx, &identity, greeting, &held)).unwrap();
-        self.change(|tx| links::report(tx, &identity, session, News { caught_up: true, ..News::default() })).unwrap();
+        let held = self
+            .held
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| self.answered(name));
+        let session = self
+            .change(|tx| links::open(tx, &identity, greeting, &held))
+            .unwrap();
+        self.change(|tx| {
+            links::report(
+                tx,
+                &identity,
+                session,
+                News {
+                    caught_up: true,
+                    ..News::default()
+                },
+            )
+        })
+        .unwrap();
         self.agents.insert(name.into(), (identity, session));
         session
     }
@@ -112,10 +184,22 @@ impl World {
     fn answered(&self, name: &str) -> HashMap<Key, Held> {
         let held = |(at, assignment): (&AssignmentKey, &Arc<Assignment>)| {
             let sequence = assignment.report.as_ref()?.sequence;
-            let digest = assignment.answer().map_or(Some(Digest::of(b"earlier")), |_| assignment.digest());
-            Some((at.work_key(), Held { sequence, revision: assignment.revision().unwrap_or_default(), digest }))
+            let digest = assignment
+                .answer()
+                .map_or(Some(Digest::of(b"earlier")), |_| assignment.digest());
+            Some((
+                at.work_key(),
+                Held {
+                    sequence,
+                    revision: assignment.revision().unwrap_or_default(),
+                    digest,
+                },
+            ))
         };
-        self.fleet.assignments_on(&key(name)).filter_map(held).collect()
+        self.fleet
+            .assignments_on(&key(name))
+            .filter_map(held)
+            .collect()
     }
 
     pub(super) fn disconnect(&mut self, name: &str, session: u64) {
@@ -130,22 +214,50 @@ impl World {
         deletion: &str,
         confirm: bool,
     ) -> Result<()> {
-        let policy = Some(Policy { deletion: deletion.into(), ..Policy::default() });
-        self.apply_spec(name, WorkSpec { policy, ..spec(selector, objects) }, confirm)
+        let policy = Some(Policy {
+            deletion: deletion.into(),
+            ..Policy::default()
+        });
+        self.apply_spec(
+            name,
+            WorkSpec {
+                policy,
+                ..spec(selector, objects)
+            },
+            confirm,
+        )
     }
 
     pub(super) fn apply_spec(&mut self, name: &str, spec: WorkSpec, confirm: bool) -> Result<()> {
         self.apply_all([(name, spec)], confirm)
     }
 
-    pub(super) fn apply_all<const N: usize>(&mut self, specs: [(&str, WorkSpec); N], confirm: bool) -> Result<()> {
-        let draft = |(name, spec)| Draft::new(&self.fleet, key(name), Default::default(), spec, String::new());
+    pub(super) fn apply_all<const N: usize>(
+        &mut self,
+        specs: [(&str, WorkSpec); N],
+        confirm: bool,
+    ) -> Result<()> {
+        let draft = |(name, spec)| {
+            Draft::new(
+                &self.fleet,
+                key(name),
+                Default::default(),
+                spec,
+                String::new(),
+            )
+        };
         let drafts = specs.into_iter().map(draft).collect::<Result<Vec<_>>>()?;
         self.apply_drafts(drafts, confirm)
     }
 
     pub(super) fn content(&self, digest: Digest) -> WorkSpec {
-        self.changes.bundles[&digest].as_ref().unwrap().open().unwrap().spec.unwrap()
+        self.changes.bundles[&digest]
+            .as_ref()
+            .unwrap()
+            .open()
+            .unwrap()
+            .spec
+            .unwrap()
     }
 
     /// Returns the revision that it went back to, if there is one.
@@ -153,8 +265,18 @@ impl World {
         let work = self.fleet.works[&key(name)].clone();
         let target = work.undo_target()?;
         let spec = work.spec_with(self.content(target.digest));
-        let mut draft = Draft::new(&self.fleet, key(name), Default::default(), spec, String::new()).unwrap();
-        draft.origin = Origin::Undo { revision: target.number, urgent };
+        let mut draft = Draft::new(
+            &self.fleet,
+            key(name),
+            Default::default(),
+            spec,
+            String::new(),
+        )
+        .unwrap();
+        draft.origin = Origin::Undo {
+            revision: target.number,
+            urgent,
+        };
         self.apply_drafts(vec![draft], true).unwrap();
         Some(target.number)
     }
@@ -165,12 +287,17 @@ impl World {
             draft.replaced = draft.needs_objects_of(&self.fleet).map(|digest| {
                 let spec = self.content(digest);
                 let id = |text: &String| {
-                    ObjectId::of(&serde_json::from_str(text).unwrap(), &spec.default_namespace).unwrap()
+                    ObjectId::of(
+                        &serde_json::from_str(text).unwrap(),
+                        &spec.default_namespace,
+                    )
+                    .unwrap()
                 };
                 (digest, spec.manifests.iter().map(id).collect())
             });
         }
-        self.change(|tx| works::apply(tx, &drafts, confirm)).map(drop)
+        self.change(|tx| works::apply(tx, &drafts, confirm))
+            .map(drop)
     }
 
     pub(super) fn label(&mut self, name: &str, value: &str, confirm: bool) -> Result<()> {
@@ -188,8 +315,18 @@ impl World {
         self.answer_because(cluster, work, state, "");
     }
 
-    pub(super) fn answer_because(&mut self, cluster: &str, work: &str, state: AssignmentState, reason: &str) {
-        let Some(assignment) = self.fleet.assignments.get(&AssignmentKey::new(&key(work), &key(cluster).name)) else {
+    pub(super) fn answer_because(
+        &mut self,
+        cluster: &str,
+        work: &str,
+        state: AssignmentState,
+        reason: &str,
+    ) {
+        let Some(assignment) = self
+            .fleet
+            .assignments
+            .get(&AssignmentKey::new(&key(work), &key(cluster).name))
+        else {
             return;
         };
         let status = Encoded::new(&v1::AssignmentStatus {
@@ -205,7 +342,18 @@ impl World {
             removed: matches!(assignment.order, Order::Remove { .. }),
         };
         let (identity, session) = self.agents[cluster].clone();
-        self.change(|tx| links::report(tx, &identity, session, News { works: vec![news], ..News::default() })).unwrap();
+        self.change(|tx| {
+            links::report(
+                tx,
+                &identity,
+                session,
+                News {
+                    works: vec![news],
+                    ..News::default()
+                },
+            )
+        })
+        .unwrap();
     }
 
     pub(super) fn tick(&mut self, time: Duration) {
@@ -218,7 +366,10 @@ impl World {
         }
         let due = self.fleet.due(&self.stopwatch);
         self.chore(|tx| timers::tick(tx, &due));
-        assert!(self.fleet.due(&self.stopwatch).is_empty(), "a tick does all that is due");
+        assert!(
+            self.fleet.due(&self.stopwatch).is_empty(),
+            "a tick does all that is due"
+        );
     }
 
     /// Time passes in which the broker can record nothing.
@@ -246,15 +397,26 @@ impl World {
     /// Does what the broker's renderer would.
     pub(super) fn render(&mut self) {
         for key in &self.fleet.unrendered.clone() {
-            let Some(wanted) = self.fleet.wanted(key) else { continue };
-            let template = self.changes.bundles[&wanted.template].as_ref().unwrap().open().unwrap();
-            let outcome = wanted.recipe.map(|recipe| recipe.pack(&template)).transpose();
+            let Some(wanted) = self.fleet.wanted(key) else {
+                continue;
+            };
+            let template = self.changes.bundles[&wanted.template]
+                .as_ref()
+                .unwrap()
+                .open()
+                .unwrap();
+            let outcome = wanted
+                .recipe
+                .map(|recipe| recipe.pack(&template))
+                .transpose();
             self.chore(|tx| content::record(tx, key, wanted.inputs, &outcome));
         }
     }
 
     pub(super) fn state(&self, work: &str) -> WorkState {
-        self.fleet.work_verdict(&key(work), self.fleet.work(&key(work)).unwrap()).state
+        self.fleet
+            .work_verdict(&key(work), self.fleet.work(&key(work)).unwrap())
+            .state
     }
 
     pub(super) fn assignment(&self, cluster: &str, work: &str) -> v1::Assignment {
@@ -263,12 +425,20 @@ impl World {
     }
 
     pub(super) fn delete(&mut self, work: &str) {
-        let request = records::DeleteRequest { keep_resources: false, forced: false };
-        self.change(|tx| works::delete(tx, &key(work), request, "")).unwrap();
+        let request = records::DeleteRequest {
+            keep_resources: false,
+            forced: false,
+        };
+        self.change(|tx| works::delete(tx, &key(work), request, ""))
+            .unwrap();
     }
 
     pub(super) fn directive(&self, cluster: &str, work: &str) -> v1::Directive {
-        directives::directive(&self.fleet, &AssignmentKey::new(&key(work), &key(cluster).name)).unwrap()
+        directives::directive(
+            &self.fleet,
+            &AssignmentKey::new(&key(work), &key(cluster).name),
+        )
+        .unwrap()
     }
 }
 
@@ -278,15 +448,21 @@ fn copy(fleet: &Fleet, key: &RecordKey) -> Record {
         serde_json::from_str(&serde_json::to_string(&record).unwrap()).unwrap()
     }
     match key.clone() {
-        RecordKey::Assignment(key) => Record::Assignment(key.clone(), stored(fleet.assignments.get(&key))),
+        RecordKey::Assignment(key) => {
+            Record::Assignment(key.clone(), stored(fleet.assignments.get(&key)))
+        }
         RecordKey::Authority => Record::Authority(stored(&fleet.authority)),
         RecordKey::Broker(id) => Record::Broker(id.clone(), stored(fleet.brokers.get(&id))),
         RecordKey::Cluster(key) => Record::Cluster(key.clone(), stored(fleet.clusters.get(&key))),
         RecordKey::Lineage => Record::Lineage(stored(&fleet.lineage)),
-        RecordKey::Revocation(id) => Record::Revocation(id.clone(), stored(fleet.revocations.get(&id))),
+        RecordKey::Revocation(id) => {
+            Record::Revocation(id.clone(), stored(fleet.revocations.get(&id)))
+        }
         RecordKey::Token(id) => Record::Token(id.clone(), stored(fleet.tokens.get(&id))),
         RecordKey::Vault(key) => Record::Vault(key.clone(), stored(fleet.vaults.get(&key))),
         RecordKey::Work(key) => Record::Work(key.clone(), stored(fleet.works.get(&key))),
-        RecordKey::Workspace(name) => Record::Workspace(name.clone(), stored(fleet.workspaces.get(&name))),
+        RecordKey::Workspace(name) => {
+            Record::Workspace(name.clone(), stored(fleet.workspaces.get(&name)))
+        }
     }
 }

@@ -69,9 +69,22 @@ struct Journal {
 impl Journal {
     /// `None` is a change of which no account can be given.
     fn record(&mut self, fleet: &Fleet, changes: Option<&Changes>) {
-        let Some(changes) = changes else { return *self = Self { floor: fleet.sequence, entries: VecDeque::new() } };
-        self.entries.extend(changes.subjects.iter().map(|subject| (fleet.sequence, subject.clone())));
-        if let Some((dropped, _)) = self.entries.drain(..self.entries.len().saturating_sub(JOURNAL_ENTRIES)).next_back()
+        let Some(changes) = changes else {
+            return *self = Self {
+                floor: fleet.sequence,
+                entries: VecDeque::new(),
+            };
+        };
+        self.entries.extend(
+            changes
+                .subjects
+                .iter()
+                .map(|subject| (fleet.sequence, subject.clone())),
+        );
+        if let Some((dropped, _)) = self
+            .entries
+            .drain(..self.entries.len().saturating_sub(JOURNAL_ENTRIES))
+            .next_back()
         {
             self.floor = dropped;
         }
@@ -84,22 +97,46 @@ fn stopping<E>(_: E) -> Status {
 
 impl Ledger {
     pub(crate) fn new(store: Arc<Store>, fleet: Fleet) -> (Self, Writer) {
-        let journal = Arc::new(Mutex::new(Journal { floor: fleet.sequence, entries: VecDeque::new() }));
+        let journal = Arc::new(Mutex::new(Journal {
+            floor: fleet.sequence,
+            entries: VecDeque::new(),
+        }));
         let stopwatch = Arc::new(Mutex::new(fleet.start_stopwatch()));
         let busy_since = BusySince::default();
-        let ((jobs, queue), (publisher, fleet)) = (mpsc::channel(QUEUE), watch::channel(Arc::new(fleet)));
+        let ((jobs, queue), (publisher, fleet)) =
+            (mpsc::channel(QUEUE), watch::channel(Arc::new(fleet)));
         let readers = Readers::default();
         let waker = jobs.downgrade();
         // A full queue catches up anyway.
         store.on_news(move || drop(waker.upgrade().map(|jobs| jobs.try_send(Job::Refresh))));
         let is_shared = store.is_shared();
-        let writer = Writer::new(store, queue, readers.clone(), publisher, journal.clone(), busy_since.clone());
-        (Self { is_shared, jobs, readers, fleet, journal, busy_since, stopwatch }, writer)
+        let writer = Writer::new(
+            store,
+            queue,
+            readers.clone(),
+            publisher,
+            journal.clone(),
+            busy_since.clone(),
+        );
+        (
+            Self {
+                is_shared,
+                jobs,
+                readers,
+                fleet,
+                journal,
+                busy_since,
+                stopwatch,
+            },
+            writer,
+        )
     }
 
     /// How long the writer has been at one group of decisions.
     pub(crate) fn busy_for(&self) -> Duration {
-        self.busy_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
+        self.busy_since
+            .lock()
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// The state as of the last commit.
@@ -119,15 +156,19 @@ impl Ledger {
         wanted: impl Fn(&Subject) -> bool,
     ) -> Option<BTreeSet<Subject>> {
         let journal = self.journal.lock();
-        (journal.floor..=fleet.sequence).contains(&sequence).then(|| {
-            let recent = journal.entries.range(journal.entries.partition_point(|(at, _)| *at <= sequence)..);
-            recent
-                .take_while(|(at, _)| *at <= fleet.sequence)
-                .map(|(_, subject)| subject)
-                .filter(|subject| wanted(subject))
-                .cloned()
-                .collect()
-        })
+        (journal.floor..=fleet.sequence)
+            .contains(&sequence)
+            .then(|| {
+                let recent = journal
+                    .entries
+                    .range(journal.entries.partition_point(|(at, _)| *at <= sequence)..);
+                recent
+                    .take_while(|(at, _)| *at <= fleet.sequence)
+                    .map(|(_, subject)| subject)
+                    .filter(|subject| wanted(subject))
+                    .cloned()
+                    .collect()
+            })
     }
 
     /// Returns once [`Self::fleet`] holds all that any broker had committed when this was called.
@@ -152,7 +193,8 @@ impl Ledger {
         &self,
         decide: impl FnOnce(&mut Tx) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        self.write(Intent::default(), move |tx| Ok(decide(tx))).await
+        self.write(Intent::default(), move |tx| Ok(decide(tx)))
+            .await
     }
 
     /// Returns once the decision is durable. If it fails, nothing of it remains.
@@ -178,7 +220,10 @@ impl Ledger {
             // Even a refusal waits for the commit, as it may rest on an earlier decision of the same group.
             Box::new(move |committed| drop(answer.send(committed.and(outcome))))
         });
-        self.jobs.send(Job::Decide(decision)).await.map_err(stopping)?;
+        self.jobs
+            .send(Job::Decide(decision))
+            .await
+            .map_err(stopping)?;
         answered.await.map_err(stopping)?
     }
 }

@@ -9,9 +9,15 @@ impl From<FleetError> for Status {
     fn from(error: FleetError) -> Self {
         match error {
             FleetError::Invalid(invalid) => invalid.into(),
-            FleetError::NotFound { kind, name, message } => {
-                Self::with_error_details(Code::NotFound, message, ErrorDetails::with_resource_info(kind, name, "", ""))
-            }
+            FleetError::NotFound {
+                kind,
+                name,
+                message,
+            } => Self::with_error_details(
+                Code::NotFound,
+                message,
+                ErrorDetails::with_resource_info(kind, name, "", ""),
+            ),
             FleetError::AlreadyExists(message) => Self::already_exists(message),
             FleetError::Conflict(message) => Self::aborted(message),
             FleetError::Precondition(message) => Self::failed_precondition(message),

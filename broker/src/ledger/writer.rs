@@ -33,7 +33,9 @@ pub(crate) fn catch_up(
 ) -> Result<Option<(Fleet, Option<Changes>)>, StoreError> {
     Ok(match store.since(known.sequence, hold)? {
         Missed::Commits(commits) if commits.is_empty() => None,
-        Missed::Commits(commits) => Some(known.replay(commits)).map(|(fleet, changes)| (fleet, Some(changes))),
+        Missed::Commits(commits) => {
+            Some(known.replay(commits)).map(|(fleet, changes)| (fleet, Some(changes)))
+        }
         Missed::Unknown => Some((store.load().inspect_err(|_| store.release())?, None)),
     })
 }
@@ -47,7 +49,15 @@ impl Writer {
         journal: Arc<Mutex<Journal>>,
         busy_since: BusySince,
     ) -> Self {
-        Self { store, jobs, readers, fleet, journal, busy_since, lost: None }
+        Self {
+            store,
+            jobs,
+            readers,
+            fleet,
+            journal,
+            busy_since,
+            lost: None,
+        }
     }
 
     /// Blocks until every `Ledger` is dropped. `announce` hears of each commit before its callers do.
@@ -60,7 +70,11 @@ impl Writer {
         let mut jobs = Vec::new();
         while self.jobs.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             *self.busy_since.lock() = Some(Instant::now());
-            let hold = if jobs.iter().any(|job| matches!(job, Job::Decide(..))) { Hold::Lock } else { Hold::No };
+            let hold = if jobs.iter().any(|job| matches!(job, Job::Decide(..))) {
+                Hold::Lock
+            } else {
+                Hold::No
+            };
             // Taken first, so that whoever asks during the look gets another.
             let readers = self.readers.lock().take();
             let mut group = match self.follow(hold, &announce).and_then(|()| self.begin(hold)) {
@@ -72,7 +86,9 @@ impl Writer {
             }
             let before = self.fleet.borrow().clone();
             let decide = |job| match job {
-                Job::Decide(decide) => Some(decide(group.as_mut().map_err(|status| status.clone()))),
+                Job::Decide(decide) => {
+                    Some(decide(group.as_mut().map_err(|status| status.clone())))
+                }
                 Job::Refresh => None,
             };
             let replies: Vec<_> = jobs.drain(..).filter_map(decide).collect();
@@ -99,16 +115,26 @@ impl Writer {
     /// What a group of decisions starts from.
     fn begin(&self, hold: Hold) -> Result<(Fleet, Changes), StoreError> {
         let fleet = Fleet::clone(&self.fleet.borrow());
-        let Some(lost) = self.lost.filter(|_| hold == Hold::Lock) else { return Ok((fleet, Changes::default())) };
+        let Some(lost) = self.lost.filter(|_| hold == Hold::Lock) else {
+            return Ok((fleet, Changes::default()));
+        };
         // A broker that never saw the lost commits may have written since.
-        let leap = self.store.leap_over(lost).inspect_err(|_| self.store.release())?;
+        let leap = self
+            .store
+            .leap_over(lost)
+            .inspect_err(|_| self.store.release())?;
         let mut tx = Tx::begin(&fleet, Time::now(), "");
         rewinds::record_gap(&mut tx);
-        leap.into_iter().for_each(|gap| rewinds::record_earlier_gap(&mut tx, gap));
+        leap.into_iter()
+            .for_each(|gap| rewinds::record_earlier_gap(&mut tx, gap));
         Ok(tx.finish())
     }
 
-    fn follow(&mut self, hold: Hold, announce: &impl Fn(&Arc<Fleet>, Option<&Changes>)) -> Result<(), StoreError> {
+    fn follow(
+        &mut self,
+        hold: Hold,
+        announce: &impl Fn(&Arc<Fleet>, Option<&Changes>),
+    ) -> Result<(), StoreError> {
         if !self.store.is_shared() {
             return Ok(());
         }
@@ -119,7 +145,9 @@ impl Writer {
                 return Err(StoreError::Database("the database is now empty, or holds another broker's store; check --database-url, or restore a backup and restart".into()));
             }
             if changes.is_none() {
-                tracing::warn!("the store's log does not go on from what this broker knew, so it was read again");
+                tracing::warn!(
+                    "the store's log does not go on from what this broker knew, so it was read again"
+                );
                 self.lost.get_or_insert(known.sequence);
             }
             announce(&self.publish(fleet, changes.as_ref()), changes.as_ref());
@@ -128,7 +156,12 @@ impl Writer {
     }
 
     /// What the callers are told, or the reason to stop.
-    fn failure(&self, error: StoreError, monitor: &Monitor, metrics: &Metrics) -> Result<Status, StoreError> {
+    fn failure(
+        &self,
+        error: StoreError,
+        monitor: &Monitor,
+        metrics: &Metrics,
+    ) -> Result<Status, StoreError> {
         let consequence = match error {
             // Memory no longer mirrors the store, and only a new start reads it again.
             StoreError::Moved if !self.store.is_shared() => return Err(error),

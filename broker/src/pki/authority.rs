@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, SanType, SerialNumber, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, SanType, SerialNumber, SubjectPublicKeyInfo,
 };
 use time::OffsetDateTime;
 use towline_common::{
@@ -12,7 +12,9 @@ use towline_common::{
     crypto::{random, sha256},
     net::{BROKER_NAME, CA_NAME, fingerprint, new_key, parse_certificates},
 };
-use x509_parser::{certification_request::X509CertificationRequest, pem::parse_x509_pem, prelude::FromDer};
+use x509_parser::{
+    certification_request::X509CertificationRequest, pem::parse_x509_pem, prelude::FromDer,
+};
 
 use crate::fleet::records::{Authority, Generation, Key};
 
@@ -42,12 +44,18 @@ impl PublicKey {
     pub(crate) fn from_csr(pem: &str) -> Result<Self, String> {
         let malformed = || "this is not a certificate signing request in PEM form".to_owned();
         let (_, pem) = parse_x509_pem(pem.as_bytes()).map_err(|_| malformed())?;
-        let (_, request) = X509CertificationRequest::from_der(&pem.contents).map_err(|_| malformed())?;
-        request.verify_signature().map_err(|_| "the request is not signed by its own key")?;
+        let (_, request) =
+            X509CertificationRequest::from_der(&pem.contents).map_err(|_| malformed())?;
+        request
+            .verify_signature()
+            .map_err(|_| "the request is not signed by its own key")?;
         let der = request.certification_request_info.subject_pki.raw;
-        let key =
-            SubjectPublicKeyInfo::from_der(der).map_err(|_| "the key's algorithm is not supported; use ECDSA P-256")?;
-        Ok(Self { key, hash: hex::encode(sha256(der)) })
+        let key = SubjectPublicKeyInfo::from_der(der)
+            .map_err(|_| "the key's algorithm is not supported; use ECDSA P-256")?;
+        Ok(Self {
+            key,
+            hash: hex::encode(sha256(der)),
+        })
     }
 }
 
@@ -55,7 +63,9 @@ fn parameters(common_name: &str, now: Time, lifetime: Duration) -> CertificatePa
     let at = |time: Time| OffsetDateTime::UNIX_EPOCH + Duration::from_secs(time.seconds() as u64);
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     (parameters.not_before, parameters.not_after) = (at(now - BACKDATING), at(now + lifetime));
     parameters.serial_number = Some(SerialNumber::from_slice(&random::<16>()));
     parameters.is_ca = IsCa::ExplicitNoCa;
@@ -78,7 +88,9 @@ pub(super) fn agent_parameters(
     lifetime: Duration,
 ) -> Result<CertificateParams, PkiError> {
     let mut parameters = parameters(&cluster.name, now, lifetime);
-    parameters.distinguished_name.push(DnType::OrganizationName, &*cluster.workspace);
+    parameters
+        .distinguished_name
+        .push(DnType::OrganizationName, &*cluster.workspace);
     parameters.subject_alt_names = vec![SanType::URI(uri.try_into()?)];
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     Ok(parameters)
@@ -89,8 +101,16 @@ pub(super) fn serving_parameters(
     now: Time,
     lifetime: Duration,
 ) -> Result<CertificateParams, PkiError> {
-    let mut names: Vec<String> = [BROKER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from).into();
-    names.extend(hosts.iter().filter(|host| !names.contains(host)).cloned().collect::<Vec<_>>());
+    let mut names: Vec<String> = [BROKER_NAME, "localhost", "127.0.0.1", "::1"]
+        .map(String::from)
+        .into();
+    names.extend(
+        hosts
+            .iter()
+            .filter(|host| !names.contains(host))
+            .cloned()
+            .collect::<Vec<_>>(),
+    );
     let mut parameters = parameters("Towline broker", now, lifetime);
     parameters.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -111,34 +131,59 @@ impl Authority {
 
     /// [`Self::rotated`], to a generation that also outranks `generation`.
     pub(crate) fn rotated_past(&self, generation: u32, now: Time) -> Result<Self, PkiError> {
-        let broker_id = if self.broker_id.is_empty() { hex::encode(random::<8>()) } else { self.broker_id.clone() };
+        let broker_id = if self.broker_id.is_empty() {
+            hex::encode(random::<8>())
+        } else {
+            self.broker_id.clone()
+        };
         let number = self.generation().max(generation) + 1;
         let key = new_key()?;
         let parameters = ca_parameters(&format!("{CA_NAME} {broker_id} {number}"), now);
         let root = parameters.self_signed(&key)?.pem();
-        let bridge =
-            (number > 1).then(|| Ok::<_, PkiError>(parameters.signed_by(&key, &self.issuer()?)?.pem())).transpose()?;
+        let bridge = (number > 1)
+            .then(|| Ok::<_, PkiError>(parameters.signed_by(&key, &self.issuer()?)?.pem()))
+            .transpose()?;
         let mut generations = self.generations.clone();
-        generations.push(Generation { number, root, bridge });
+        generations.push(Generation {
+            number,
+            root,
+            bridge,
+        });
         generations.drain(..generations.len().saturating_sub(KEPT_GENERATIONS));
-        Ok(Self { broker_id, generations, key: key.serialize_pem() })
+        Ok(Self {
+            broker_id,
+            generations,
+            key: key.serialize_pem(),
+        })
     }
 
     pub(crate) fn generation(&self) -> u32 {
-        self.generations.last().map_or(0, |generation| generation.number)
+        self.generations
+            .last()
+            .map_or(0, |generation| generation.number)
     }
 
     pub(super) fn root(&self) -> &str {
-        self.generations.last().map_or("", |generation| &generation.root)
+        self.generations
+            .last()
+            .map_or("", |generation| &generation.root)
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>, PkiError> {
-        Ok(Issuer::from_ca_cert_pem(self.root(), KeyPair::from_pem(&self.key)?)?)
+        Ok(Issuer::from_ca_cert_pem(
+            self.root(),
+            KeyPair::from_pem(&self.key)?,
+        )?)
     }
 
     /// What clients should trust: the signing CA, and the one before it. Agents trust only the first.
     pub(crate) fn bundle(&self) -> String {
-        self.generations.iter().rev().take(2).map(|generation| generation.root.as_str()).collect()
+        self.generations
+            .iter()
+            .rev()
+            .take(2)
+            .map(|generation| generation.root.as_str())
+            .collect()
     }
 
     pub(crate) fn fingerprint(&self) -> Result<[u8; 32], PkiError> {
@@ -154,7 +199,12 @@ impl Authority {
         now: Time,
         lifetime: Duration,
     ) -> Result<String, PkiError> {
-        let parameters = agent_parameters(cluster, format!("{IDENTITY_URI}{cluster}/{identity}"), now, lifetime)?;
+        let parameters = agent_parameters(
+            cluster,
+            format!("{IDENTITY_URI}{cluster}/{identity}"),
+            now,
+            lifetime,
+        )?;
         Ok(parameters.signed_by(&key.key, &self.issuer()?)?.pem())
     }
 
@@ -164,7 +214,10 @@ impl Authority {
         parameters.subject_alt_names = vec![SanType::URI(PEER_URI.try_into()?)];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         let key = new_key()?;
-        Ok((parameters.signed_by(&key, &self.issuer()?)?.pem(), key.serialize_pem()))
+        Ok((
+            parameters.signed_by(&key, &self.issuer()?)?.pem(),
+            key.serialize_pem(),
+        ))
     }
 
     /// A chain that leads to every kept generation, and its key, in PEM.
@@ -178,7 +231,10 @@ impl Authority {
         let key = new_key()?;
         let mut chain = parameters.signed_by(&key, &self.issuer()?)?.pem();
         chain.extend(
-            self.generations.iter().rev().map(|generation| generation.bridge.as_deref().unwrap_or(&generation.root)),
+            self.generations
+                .iter()
+                .rev()
+                .map(|generation| generation.bridge.as_deref().unwrap_or(&generation.root)),
         );
         Ok((chain, key.serialize_pem()))
     }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 use towline_common::clock::Time;
-use x509_parser::{certificate::X509Certificate, extensions::GeneralName, parse_x509_certificate, pem::parse_x509_pem};
+use x509_parser::{
+    certificate::X509Certificate, extensions::GeneralName, parse_x509_certificate,
+    pem::parse_x509_pem,
+};
 
 use super::authority::{BACKDATING, IDENTITY_URI, PEER_URI};
 use crate::fleet::{
@@ -21,14 +24,24 @@ pub(crate) struct AgentCertificate {
 
 /// `root` is in PEM.
 pub(super) fn is_signed_by(certificate: &X509Certificate<'_>, root: &str) -> bool {
-    let Ok((_, pem)) = parse_x509_pem(root.as_bytes()) else { return false };
+    let Ok((_, pem)) = parse_x509_pem(root.as_bytes()) else {
+        return false;
+    };
     pem.parse_x509().is_ok_and(|root| {
-        root.subject() == certificate.issuer() && certificate.verify_signature(Some(root.public_key())).is_ok()
+        root.subject() == certificate.issuer()
+            && certificate
+                .verify_signature(Some(root.public_key()))
+                .is_ok()
     })
 }
 
 pub(super) fn only_uri<'a>(certificate: &X509Certificate<'a>) -> Option<&'a str> {
-    match certificate.subject_alternative_name().ok()??.value.general_names[..] {
+    match certificate
+        .subject_alternative_name()
+        .ok()??
+        .value
+        .general_names[..]
+    {
         [GeneralName::URI(uri)] => Some(uri),
         _ => None,
     }
@@ -36,7 +49,11 @@ pub(super) fn only_uri<'a>(certificate: &X509Certificate<'a>) -> Option<&'a str>
 
 /// The generation of the broker's CA that signed a certificate, and the one URI that it names.
 fn vouched<'a>(certificate: &X509Certificate<'a>, authority: &Authority) -> Option<(u32, &'a str)> {
-    let signer = authority.generations.iter().rev().find(|generation| is_signed_by(certificate, &generation.root))?;
+    let signer = authority
+        .generations
+        .iter()
+        .rev()
+        .find(|generation| is_signed_by(certificate, &generation.root))?;
     Some((signer.number, only_uri(certificate)?))
 }
 
@@ -57,11 +74,21 @@ impl AgentCertificate {
     }
 
     /// `path` is `WORKSPACE/CLUSTER/IDENTITY`.
-    pub(super) fn naming(path: &str, generation: u32, certificate: &X509Certificate<'_>) -> Option<Self> {
-        let [workspace, name, id] = path.split('/').collect::<Vec<_>>()[..] else { return None };
+    pub(super) fn naming(
+        path: &str,
+        generation: u32,
+        certificate: &X509Certificate<'_>,
+    ) -> Option<Self> {
+        let [workspace, name, id] = path.split('/').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let cluster = Key::host_named(workspace, name).ok()?;
         Some(Self {
-            identity: Identity { cluster, id: id.into(), generation },
+            identity: Identity {
+                cluster,
+                id: id.into(),
+                generation,
+            },
             issued: Time::from_seconds(certificate.validity().not_before.timestamp()) + BACKDATING,
             expires: Time::from_seconds(certificate.validity().not_after.timestamp()),
         })

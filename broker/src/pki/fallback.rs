@@ -53,7 +53,10 @@ impl FallbackCa {
         let key = KeyPair::try_from(document.as_ref())?;
         let parameters = ca_parameters(&format!("{CA_NAME} {broker_id} fallback"), now);
         let root = parameters.self_signed(&key)?.pem();
-        Ok(Self { issuer: Issuer::new(parameters, key), root })
+        Ok(Self {
+            issuer: Issuer::new(parameters, key),
+            root,
+        })
     }
 
     pub(crate) fn root(&self) -> &str {
@@ -71,12 +74,21 @@ impl FallbackCa {
         lifetime: Duration,
     ) -> Result<String, PkiError> {
         let signer = hex::encode(authority.fingerprint()?);
-        let uri = format!("{FALLBACK_URI}{}/{signer}/{cluster}/{identity}", authority.generation());
-        Ok(agent_parameters(cluster, uri, now, lifetime)?.signed_by(&key.key, &self.issuer)?.pem())
+        let uri = format!(
+            "{FALLBACK_URI}{}/{signer}/{cluster}/{identity}",
+            authority.generation()
+        );
+        Ok(agent_parameters(cluster, uri, now, lifetime)?
+            .signed_by(&key.key, &self.issuer)?
+            .pem())
     }
 
     /// A certificate and its key, in PEM.
-    pub(super) fn issue_serving(&self, now: Time, lifetime: Duration) -> Result<(String, String), PkiError> {
+    pub(super) fn issue_serving(
+        &self,
+        now: Time,
+        lifetime: Duration,
+    ) -> Result<(String, String), PkiError> {
         let key = new_key()?;
         let certificate = serving_parameters(&[], now, lifetime)?.signed_by(&key, &self.issuer)?;
         Ok((certificate.pem(), key.serialize_pem()))
@@ -88,7 +100,9 @@ impl FallbackCa {
         if !is_signed_by(&certificate, &self.root) {
             return None;
         }
-        let (generation, rest) = only_uri(&certificate)?.strip_prefix(FALLBACK_URI)?.split_once('/')?;
+        let (generation, rest) = only_uri(&certificate)?
+            .strip_prefix(FALLBACK_URI)?
+            .split_once('/')?;
         let (signer, path) = rest.split_once('/')?;
         Some(FallbackCertificate {
             agent: AgentCertificate::naming(path, generation.parse().ok()?, &certificate)?,
@@ -101,7 +115,14 @@ impl FallbackCertificate {
     /// Whether the store lacks a CA that it would still have if it had never gone back.
     pub(crate) fn proves_lost_rotation(&self, authority: &Authority) -> bool {
         let generation = self.agent.identity.generation;
-        let is_recent = authority.generations.first().is_some_and(|oldest| oldest.number <= generation);
-        is_recent && !authority.generations.iter().any(|kept| kept.fingerprint() == Some(self.signer))
+        let is_recent = authority
+            .generations
+            .first()
+            .is_some_and(|oldest| oldest.number <= generation);
+        is_recent
+            && !authority
+                .generations
+                .iter()
+                .any(|kept| kept.fingerprint() == Some(self.signer))
     }
 }

@@ -60,7 +60,8 @@ struct Loaded {
 
 fn certified(chain: &str, key: &str) -> Result<Arc<CertifiedKey>, String> {
     let chain = parse_certificates(chain).map_err(|error| error.to_string())?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "there is no private key in PEM form")?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .map_err(|_| "there is no private key in PEM form")?;
     CertifiedKey::from_der(chain, key, &provider())
         .map(Arc::new)
         .map_err(|error| format!("the key does not fit the certificate ({error})"))
@@ -72,18 +73,40 @@ impl CertificateFiles {
             let bytes = fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
             manifest::decode(bytes).map_err(|error| format!("{}: {error}", path.display()))
         };
-        let both = |problem| format!("{} and {}: {problem}", self.certificate.display(), self.key.display());
+        let both = |problem| {
+            format!(
+                "{} and {}: {problem}",
+                self.certificate.display(),
+                self.key.display()
+            )
+        };
         certified(&text(&self.certificate)?, &text(&self.key)?).map_err(both)
     }
 }
 
 impl Serving {
     pub(crate) fn into_config(self) -> Result<ServerConfig, PkiError> {
-        let loaded = self.files.as_ref().map(CertificateFiles::read).transpose().map_err(PkiError::Unusable)?;
-        let loaded = loaded.map(|key| Mutex::new(Loaded { key, at: Instant::now(), problem: None }));
+        let loaded = self
+            .files
+            .as_ref()
+            .map(CertificateFiles::read)
+            .transpose()
+            .map_err(PkiError::Unusable)?;
+        let loaded = loaded.map(|key| {
+            Mutex::new(Loaded {
+                key,
+                at: Instant::now(),
+                problem: None,
+            })
+        });
         let own = Mutex::new(self.issue_own()?);
         let fallback = Mutex::new(self.issue_fallback()?);
-        let resolver = Resolver { serving: self, own, fallback, loaded };
+        let resolver = Resolver {
+            serving: self,
+            own,
+            fallback,
+            loaded,
+        };
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| PkiError::Unusable(error.to_string()))?
@@ -101,20 +124,32 @@ impl Serving {
         let authority = self.ledger.fleet().authority.clone();
         let (chain, key) = authority.issue_serving(&self.hosts, now, self.lifetime)?;
         let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
-        Ok(Issued { key, root: authority.root().into(), fresh: now..now + self.lifetime / 2 })
+        Ok(Issued {
+            key,
+            root: authority.root().into(),
+            fresh: now..now + self.lifetime / 2,
+        })
     }
 
     fn issue_fallback(&self) -> Result<Issued, PkiError> {
         let now = Time::now();
         let (chain, key) = self.fallback_ca.issue_serving(now, self.lifetime)?;
         let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
-        Ok(Issued { key, root: self.fallback_ca.root().into(), fresh: now..now + self.lifetime / 2 })
+        Ok(Issued {
+            key,
+            root: self.fallback_ca.root().into(),
+            fresh: now..now + self.lifetime / 2,
+        })
     }
 }
 
 impl Issued {
     /// Renews it first if it is old, or from another CA than `root`.
-    fn current(&mut self, root: &str, issue: impl FnOnce() -> Result<Self, PkiError>) -> Arc<CertifiedKey> {
+    fn current(
+        &mut self,
+        root: &str,
+        issue: impl FnOnce() -> Result<Self, PkiError>,
+    ) -> Arc<CertifiedKey> {
         if !self.fresh.contains(&Time::now()) || self.root != root {
             match issue() {
                 Ok(renewed) => *self = renewed,
@@ -127,11 +162,19 @@ impl Issued {
 
 impl Resolver {
     fn own(&self) -> Arc<CertifiedKey> {
-        self.own.lock().current(self.serving.ledger.fleet().authority.root(), || self.serving.issue_own())
+        self.own
+            .lock()
+            .current(self.serving.ledger.fleet().authority.root(), || {
+                self.serving.issue_own()
+            })
     }
 
     fn fallback(&self) -> Arc<CertifiedKey> {
-        self.fallback.lock().current(self.serving.fallback_ca.root(), || self.serving.issue_fallback())
+        self.fallback
+            .lock()
+            .current(self.serving.fallback_ca.root(), || {
+                self.serving.issue_fallback()
+            })
     }
 
     /// Files that are half written or do not match leave the last good pair in use.
@@ -151,13 +194,20 @@ impl Resolver {
 
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let offers = |wanted: &[u8]| hello.alpn().is_some_and(|mut protocols| protocols.any(|it| it == wanted));
+        let offers = |wanted: &[u8]| {
+            hello
+                .alpn()
+                .is_some_and(|mut protocols| protocols.any(|it| it == wanted))
+        };
         if offers(FALLBACK_CA_ALPN) {
             return Some(self.fallback());
         }
         // kubectl cannot add a protocol, but a kubeconfig can set the server's name.
         let wants_own = hello.server_name() == Some(BROKER_NAME) || offers(OWN_CA_ALPN);
-        (!wants_own).then(|| self.supplied()).flatten().or_else(|| Some(self.own()))
+        (!wants_own)
+            .then(|| self.supplied())
+            .flatten()
+            .or_else(|| Some(self.own()))
     }
 }
 

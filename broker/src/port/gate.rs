@@ -46,13 +46,25 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(gate: &Gate, address: IpAddr, certificate: Option<&CertificateDer<'_>>, ticket: Ticket) -> Self {
+    pub(super) fn new(
+        gate: &Gate,
+        address: IpAddr,
+        certificate: Option<&CertificateDer<'_>>,
+        ticket: Ticket,
+    ) -> Self {
         let authority = gate.broker.ledger.fleet().authority.clone();
-        let certificate = certificate.map_or(Presented::Nothing, |der| match AgentCertificate::read(der, &authority) {
-            Some(agent) => Presented::Agent(agent.into()),
-            None if is_peer(der, &authority) => Presented::Peer,
-            None => gate.broker.fallback_ca.read(der).map_or(Presented::Foreign, |it| Presented::Fallback(it.into())),
-        });
+        let certificate =
+            certificate.map_or(Presented::Nothing, |der| {
+                match AgentCertificate::read(der, &authority) {
+                    Some(agent) => Presented::Agent(agent.into()),
+                    None if is_peer(der, &authority) => Presented::Peer,
+                    None => gate
+                        .broker
+                        .fallback_ca
+                        .read(der)
+                        .map_or(Presented::Foreign, |it| Presented::Fallback(it.into())),
+                }
+            });
         Self {
             remote: Remote::new(address, ticket),
             certificate,
@@ -104,7 +116,13 @@ impl Gate {
             Err(Denial::Other(status)) => Box::pin(std::future::ready(Ok(status.into_http()))),
             Err(Denial::BadToken(status)) => {
                 let (broker, address) = (self.broker.clone(), connection.remote.address);
-                Box::pin(async move { Ok(broker.failures.refuse(address, status, &broker.metrics).await.into_http()) })
+                Box::pin(async move {
+                    Ok(broker
+                        .failures
+                        .refuse(address, status, &broker.metrics)
+                        .await
+                        .into_http())
+                })
             }
         }
     }
@@ -118,20 +136,22 @@ impl Gate {
                 Err(_) => Status::resource_exhausted(format!(
                     "this connection is over the limit of {MAX_ANONYMOUS_REQUESTS} requests at once without a credential"
                 )),
-                Ok(permit) => match tokio::time::timeout(HANDSHAKE, routes.oneshot(request)).await {
-                    // A stream counts until its response ends.
-                    Ok(Ok(response)) => {
-                        let holding = move |frame| {
-                            let _held = &permit;
-                            frame
-                        };
-                        return Ok(response.map(|body| Body::new(body.map_frame(holding))));
+                Ok(permit) => {
+                    match tokio::time::timeout(HANDSHAKE, routes.oneshot(request)).await {
+                        // A stream counts until its response ends.
+                        Ok(Ok(response)) => {
+                            let holding = move |frame| {
+                                let _held = &permit;
+                                frame
+                            };
+                            return Ok(response.map(|body| Body::new(body.map_frame(holding))));
+                        }
+                        Err(_) => Status::deadline_exceeded(format!(
+                            "a request without a credential must be done within {} s",
+                            HANDSHAKE.as_secs()
+                        )),
                     }
-                    Err(_) => Status::deadline_exceeded(format!(
-                        "a request without a credential must be done within {} s",
-                        HANDSHAKE.as_secs()
-                    )),
-                },
+                }
             };
             broker.metrics.refused("anonymous_requests");
             Ok(refusal.into_http())
@@ -146,15 +166,23 @@ impl Gate {
     ) -> Result<(), Denial> {
         let fleet = self.broker.ledger.fleet();
         let need = need.ok_or_else(|| {
-            Denial::Other(Status::unimplemented("this broker has no such call; it may be older than the client"))
+            Denial::Other(Status::unimplemented(
+                "this broker has no such call; it may be older than the client",
+            ))
         })?;
-        if let (Need::RenewingAgent, Presented::Fallback(certificate)) = (need, &connection.certificate) {
-            check_fallback(&fleet, certificate, self.broker.agent_cert_grace).map_err(Denial::Other)?;
+        if let (Need::RenewingAgent, Presented::Fallback(certificate)) =
+            (need, &connection.certificate)
+        {
+            check_fallback(&fleet, certificate, self.broker.agent_cert_grace)
+                .map_err(Denial::Other)?;
             connection.remote.admit();
             request.extensions_mut().insert(certificate.clone());
             return Ok(());
         }
-        if matches!(need, Need::Agent | Need::RenewingAgent | Need::ReturningAgent) {
+        if matches!(
+            need,
+            Need::Agent | Need::RenewingAgent | Need::ReturningAgent
+        ) {
             let certificate = match &connection.certificate {
                 Presented::Agent(certificate) => Ok(certificate),
                 Presented::Nothing | Presented::Peer => {
@@ -166,20 +194,26 @@ impl Gate {
                 }
             };
             let certificate = certificate.map_err(Denial::Other)?;
-            check_agent_call(&fleet, certificate, need, self.broker.agent_cert_grace).map_err(Denial::Other)?;
+            check_agent_call(&fleet, certificate, need, self.broker.agent_cert_grace)
+                .map_err(Denial::Other)?;
             connection.remote.admit();
             request.extensions_mut().insert(certificate.clone());
             return Ok(());
         }
         if need == Need::Peer {
             let Presented::Peer = connection.certificate else {
-                return Err(Denial::Other(Status::permission_denied("this call needs a broker's client certificate")));
+                return Err(Denial::Other(Status::permission_denied(
+                    "this call needs a broker's client certificate",
+                )));
             };
             connection.remote.admit();
             return Ok(());
         }
-        let missing =
-            || Denial::Other(Status::unauthenticated("this call needs the header \"authorization: Bearer TOKEN\""));
+        let missing = || {
+            Denial::Other(Status::unauthenticated(
+                "this call needs the header \"authorization: Bearer TOKEN\"",
+            ))
+        };
         let header = request.headers().get(AUTHORIZATION).ok_or_else(missing)?;
         let caller = Caller::authenticate(&fleet, header.as_bytes()).map_err(Denial::BadToken)?;
         connection.remote.admit();

@@ -28,7 +28,11 @@ const HTTP1_IDLE: Duration = Duration::from_secs(120);
 const DRAIN: Duration = Duration::from_secs(3);
 
 pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
@@ -52,9 +56,11 @@ impl Port {
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((socket, remote)) => {
-                        drop(connections.spawn(port.clone().connection(socket, remote, lobby.enter().await)))
-                    }
+                    Ok((socket, remote)) => drop(connections.spawn(port.clone().connection(
+                        socket,
+                        remote,
+                        lobby.enter().await,
+                    ))),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     // Most often the process is out of descriptors, and accepting again at once would spin.
                     Err(error) => {
@@ -90,19 +96,30 @@ impl Port {
                 return tracing::debug!(%remote, "the handshake failed: {error}");
             }
         };
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let certificate = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first);
         if certificate.is_some() {
             // It may be from a CA that another broker has just made. If this fails, so does each request.
             drop(self.gate.broker.ledger.refresh().await);
         }
-        let connection = Arc::new(Connection::new(&self.gate, remote.ip(), certificate, ticket));
+        let connection = Arc::new(Connection::new(
+            &self.gate,
+            remote.ip(),
+            certificate,
+            ticket,
+        ));
         let service = service_fn(|request| {
             let (port, connection) = (self.clone(), connection.clone());
             async move { port.gate.call(&connection, request).await }
         });
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             // HTTP/1.1 has no ping, and a silent exec must not outlive its client for ever.
-            let probes = socket2::TcpKeepalive::new().with_time(SILENCE).with_interval(HEARTBEAT);
+            let probes = socket2::TcpKeepalive::new()
+                .with_time(SILENCE)
+                .with_interval(HEARTBEAT);
             drop(socket2::SockRef::from(stream.get_ref().0).set_tcp_keepalive(&probes));
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -110,7 +127,13 @@ impl Port {
                 .max_buf_size(MAX_HTTP1_BUFFER)
                 .serve_connection(TokioIo::new(stream), service)
                 .with_upgrades();
-            return self.attend(Box::pin(served).as_mut(), |served| served.graceful_shutdown(), &evicted).await;
+            return self
+                .attend(
+                    Box::pin(served).as_mut(),
+                    |served| served.graceful_shutdown(),
+                    &evicted,
+                )
+                .await;
         }
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -121,7 +144,12 @@ impl Port {
             .max_send_buf_size(64 << 10)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service);
-        self.attend(Box::pin(served).as_mut(), |served| served.graceful_shutdown(), &evicted).await;
+        self.attend(
+            Box::pin(served).as_mut(),
+            |served| served.graceful_shutdown(),
+            &evicted,
+        )
+        .await;
     }
 
     /// Drives a connection to its end, which `shut_down` brings on when the broker stops or needs the room.

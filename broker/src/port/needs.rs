@@ -30,7 +30,9 @@ pub(super) fn need(path: &str) -> Option<Need> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
     if matches!(
         service,
-        "grpc.health.v1.Health" | "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection"
+        "grpc.health.v1.Health"
+            | "grpc.reflection.v1.ServerReflection"
+            | "grpc.reflection.v1alpha.ServerReflection"
     ) {
         return Some(Need::Nothing);
     }
@@ -48,24 +50,32 @@ pub(super) fn need(path: &str) -> Option<Need> {
         | ("PreviewService", "RenderWork")
         | ("WorkspaceService", "GetWorkspace")
         | ("WorkService", "ExplainPlacement" | "ListRevisions")
-        | ("WorkService", "GetWork" | "ListWorks" | "WatchWorks" | "ListAssignments") => Need::Role(Role::Viewer),
+        | ("WorkService", "GetWork" | "ListWorks" | "WatchWorks" | "ListAssignments") => {
+            Need::Role(Role::Viewer)
+        }
 
         ("ClusterService", "LabelCluster" | "ConfigureCluster" | "TaintCluster")
         | ("PreviewService", "DiffWorks")
         | ("WorkService", "PauseRollout" | "ResumeRollout" | "PromoteRollout" | "UndoRollout")
         | ("WorkService", "ApplyWork" | "ApplyWorks" | "DeleteWork") => Need::Role(Role::Editor),
 
-        ("ClusterService", "ApplyClusters" | "ApproveCluster" | "DenyCluster" | "DeleteCluster")
+        (
+            "ClusterService",
+            "ApplyClusters" | "ApproveCluster" | "DenyCluster" | "DeleteCluster",
+        )
         | ("ClusterService", "ShareCluster" | "AcceptCluster" | "UnshareCluster")
         | ("WorkspaceService", "ConfigureWorkspace")
-        | ("TokenService", "CreateJoinToken" | "CreateAccessToken" | "ListTokens" | "RevokeToken") => {
-            Need::Role(Role::Admin)
-        }
+        | (
+            "TokenService",
+            "CreateJoinToken" | "CreateAccessToken" | "ListTokens" | "RevokeToken",
+        ) => Need::Role(Role::Admin),
 
         ("BackupService", "CreateBackup")
         | ("RecoveryService", "PlanRecovery" | "Recover")
         | ("BrokerService", "RotateCa")
-        | ("WorkspaceService", "CreateWorkspace" | "ListWorkspaces" | "DeleteWorkspace") => Need::BrokerAdmin,
+        | ("WorkspaceService", "CreateWorkspace" | "ListWorkspaces" | "DeleteWorkspace") => {
+            Need::BrokerAdmin
+        }
         _ => return None,
     })
 }
@@ -75,8 +85,14 @@ impl Caller {
         let (needed, cure) = match need {
             Need::Role(role) if self.role >= role => return Ok(()),
             Need::BrokerAdmin if self.home.is_none() => return Ok(()),
-            Need::Role(role) => (format!("the role {role}"), "an admin can make another token"),
-            _ => ("the broker's admin".into(), "that credential is in the broker's admin.yaml"),
+            Need::Role(role) => (
+                format!("the role {role}"),
+                "an admin can make another token",
+            ),
+            _ => (
+                "the broker's admin".into(),
+                "that credential is in the broker's admin.yaml",
+            ),
         };
         Err(Status::permission_denied(format!(
             "this call needs {needed}; {} is a workspace's {}, and {cure}",
@@ -100,5 +116,9 @@ pub(super) fn check_agent_call(
         // It gets no further than asking for approval.
         return check_expiry(certificate, Some(grace));
     }
-    check_agent(fleet, certificate, (need == Need::RenewingAgent).then_some(grace))
+    check_agent(
+        fleet,
+        certificate,
+        (need == Need::RenewingAgent).then_some(grace),
+    )
 }

@@ -44,7 +44,9 @@ impl Budget {
         self.handled += bytes;
         if self.handled > Self::MOST_HANDLED {
             let most = Self::MOST_HANDLED >> 20;
-            return Err(format!("the overrides handle more than the limit of {most} MiB; narrow their `match`"));
+            return Err(format!(
+                "the overrides handle more than the limit of {most} MiB; narrow their `match`"
+            ));
         }
         Ok(())
     }
@@ -53,7 +55,10 @@ impl Budget {
     fn grow(&mut self, bytes: usize) -> Result<(), String> {
         self.object += bytes;
         if self.object > 2 * MAX_OBJECT_BYTES {
-            return Err(format!("the result is over the limit of {} MiB for an object", MAX_OBJECT_BYTES >> 20));
+            return Err(format!(
+                "the result is over the limit of {} MiB for an object",
+                MAX_OBJECT_BYTES >> 20
+            ));
         }
         self.handle(bytes)
     }
@@ -61,18 +66,36 @@ impl Budget {
 
 impl Edit {
     pub(super) fn read(of: &Override) -> Result<Self, Invalid> {
-        let field = if of.json_patch.is_empty() { "mergePatch" } else { "jsonPatch" };
-        guard(|| Self::read_unguarded(of)).map_err(|panicked| Invalid::new(field, panicked.to_string()))?
+        let field = if of.json_patch.is_empty() {
+            "mergePatch"
+        } else {
+            "jsonPatch"
+        };
+        guard(|| Self::read_unguarded(of))
+            .map_err(|panicked| Invalid::new(field, panicked.to_string()))?
     }
 
     fn read_unguarded(of: &Override) -> Result<Self, Invalid> {
-        match (of.merge_patch.as_str(), of.json_patch.as_str(), &of.images[..]) {
-            ("", "", []) => Err(Invalid::new("mergePatch", "one of mergePatch, jsonPatch and images is required")),
-            (text, "", []) => merge_patch(text).map(|patch| Self::Merge(patch, text.len())).at("mergePatch"),
+        match (
+            of.merge_patch.as_str(),
+            of.json_patch.as_str(),
+            &of.images[..],
+        ) {
+            ("", "", []) => Err(Invalid::new(
+                "mergePatch",
+                "one of mergePatch, jsonPatch and images is required",
+            )),
+            (text, "", []) => merge_patch(text)
+                .map(|patch| Self::Merge(patch, text.len()))
+                .at("mergePatch"),
             ("", text, []) => json_patch(text).map(Self::Json).at("jsonPatch"),
             ("", "", list) => images::check(list).map(|()| Self::Images(list.to_vec())),
             (.., list) => Err(Invalid::new(
-                if list.is_empty() { "jsonPatch" } else { "images" },
+                if list.is_empty() {
+                    "jsonPatch"
+                } else {
+                    "images"
+                },
                 "an override takes only one of mergePatch, jsonPatch and images",
             )),
         }
@@ -116,10 +139,13 @@ impl Edit {
     fn apply_unguarded(&self, object: &mut Value, budget: &mut Budget) -> Result<(), String> {
         budget.handle(Budget::LEAST)?;
         match self {
-            Self::Merge(patch, bytes) => budget.grow(*bytes).map(|()| json_patch::merge(object, patch)),
+            Self::Merge(patch, bytes) => budget
+                .grow(*bytes)
+                .map(|()| json_patch::merge(object, patch)),
             Self::Json(steps) => steps.iter().enumerate().try_for_each(|(index, step)| {
                 let path = || quote(step.path().as_str());
-                take_step(object, step, budget).map_err(|problem| format!("operation {index} at {}: {problem}", path()))
+                take_step(object, step, budget)
+                    .map_err(|problem| format!("operation {index} at {}: {problem}", path()))
             }),
             Self::Images(list) => {
                 budget.handle(budget.object)?;
@@ -155,7 +181,9 @@ fn take_step(object: &mut Value, step: &PatchOperation, budget: &mut Budget) -> 
     })?;
     if let Some(value) = written(step).or_else(|| object.pointer(source(step)?.as_str())) {
         if step.path().count() + depth(value) > MAX_OBJECT_DEPTH {
-            return Err(format!("nesting is over the limit of {MAX_OBJECT_DEPTH} levels"));
+            return Err(format!(
+                "nesting is over the limit of {MAX_OBJECT_DEPTH} levels"
+            ));
         }
         budget.grow(value.to_string().len())?;
     }
@@ -176,7 +204,11 @@ fn shifted(object: &Value, place: &Pointer) -> usize {
 }
 
 fn one_document(text: &str) -> Result<Value, String> {
-    match &mut documents(text).take(2).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?[..] {
+    match &mut documents(text)
+        .take(2)
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| error.to_string())?[..]
+    {
         [only] => Ok(only.value.take()),
         _ => Err("it must be one YAML or JSON document".into()),
     }
@@ -184,14 +216,19 @@ fn one_document(text: &str) -> Result<Value, String> {
 
 fn merge_patch(text: &str) -> Result<Value, String> {
     let patch = one_document(text)?;
-    if patch.is_object() { Ok(patch) } else { Err("it must be a map; a list of operations goes in jsonPatch".into()) }
+    if patch.is_object() {
+        Ok(patch)
+    } else {
+        Err("it must be a map; a list of operations goes in jsonPatch".into())
+    }
 }
 
 fn json_patch(text: &str) -> Result<Vec<PatchOperation>, String> {
     let Value::Array(steps) = one_document(text)? else {
         return Err("it must be a list of operations; a map goes in mergePatch".into());
     };
-    let read = |(index, step)| operation(step).map_err(|problem| format!("operation {index}: {problem}"));
+    let read =
+        |(index, step)| operation(step).map_err(|problem| format!("operation {index}: {problem}"));
     steps.into_iter().enumerate().map(read).collect()
 }
 
@@ -206,11 +243,16 @@ fn operation(step: Value) -> Result<PatchOperation, String> {
     if let Some(missing) = fields.iter().find(|field| step.get(field).is_none()) {
         return Err(format!("{missing} is required"));
     }
-    if let Some(extra) = step.as_object().into_iter().flat_map(|map| map.keys()).find(|key| !fields.contains(&&***key))
+    if let Some(extra) = step
+        .as_object()
+        .into_iter()
+        .flat_map(|map| map.keys())
+        .find(|key| !fields.contains(&&***key))
     {
         return Err(format!("unknown field {}", quote(extra)));
     }
-    serde_json::from_value(step).map_err(|_| "path and from must be JSON pointers, such as /spec/replicas".into())
+    serde_json::from_value(step)
+        .map_err(|_| "path and from must be JSON pointers, such as /spec/replicas".into())
 }
 
 #[cfg(test)]
@@ -222,21 +264,41 @@ mod tests {
 
     fn edited(change: &Override, mut object: Value) -> Result<Value, String> {
         let edit = Edit::read_unguarded(change).map_err(|invalid| invalid.to_string())?;
-        edit.apply_unguarded(&mut object, &mut Budget::default()).map(|()| object)
+        edit.apply_unguarded(&mut object, &mut Budget::default())
+            .map(|()| object)
     }
 
     fn value() -> impl Strategy<Value = Value> {
-        select(vec![json!(null), json!(1), json!("é"), json!([0, [1]])]).prop_recursive(3, 16, 3, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
-                prop::collection::vec((select(&["a", "0", "", "/"][..]), inner), 0..4).prop_map(Value::from_iter),
-            ]
-        })
+        select(vec![json!(null), json!(1), json!("é"), json!([0, [1]])]).prop_recursive(
+            3,
+            16,
+            3,
+            |inner| {
+                prop_oneof![
+                    prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+                    prop::collection::vec((select(&["a", "0", "", "/"][..]), inner), 0..4)
+                        .prop_map(Value::from_iter),
+                ]
+            },
+        )
     }
 
     fn step() -> impl Strategy<Value = Value> {
-        const TOKENS: &[&str] = &["/a", "/a", "/0", "/0", "/1", "/-", "/", "/~1", "/~", "/01", "/18446744073709551615"];
-        let pointer = || prop::collection::vec(select(TOKENS), 0..3).prop_map(|tokens| tokens.concat());
+        const TOKENS: &[&str] = &[
+            "/a",
+            "/a",
+            "/0",
+            "/0",
+            "/1",
+            "/-",
+            "/",
+            "/~1",
+            "/~",
+            "/01",
+            "/18446744073709551615",
+        ];
+        let pointer =
+            || prop::collection::vec(select(TOKENS), 0..3).prop_map(|tokens| tokens.concat());
         let op = select(&["add", "replace", "test", "move", "copy", "remove"][..]);
         (op, pointer(), pointer(), value()).prop_map(|(op, path, from, value)| match op {
             "move" | "copy" => json!({"op": op, "path": path, "from": from}),
@@ -246,7 +308,11 @@ mod tests {
     }
 
     fn seeded() -> ProptestConfig {
-        ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+        ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        }
     }
 
     proptest! {
@@ -272,8 +338,18 @@ mod tests {
 
     #[test]
     fn moving_the_items_of_a_long_list_counts() {
-        let steps = json!(vec![json!({"op": "move", "from": "/a/0", "path": "/a/1"}); 1000]);
-        let change = Override { json_patch: steps.to_string(), ..Override::default() };
-        assert!(edited(&change, json!({"a": vec![0; 500_000]})).unwrap_err().contains("handle more than the limit"));
+        let steps = json!(vec![
+            json!({"op": "move", "from": "/a/0", "path": "/a/1"});
+            1000
+        ]);
+        let change = Override {
+            json_patch: steps.to_string(),
+            ..Override::default()
+        };
+        assert!(
+            edited(&change, json!({"a": vec![0; 500_000]}))
+                .unwrap_err()
+                .contains("handle more than the limit")
+        );
     }
 }

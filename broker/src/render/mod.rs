@@ -46,12 +46,23 @@ pub(crate) struct Recipe {
 /// The result has no overrides, and does not substitute.
 pub(crate) fn render(template: &WorkSpec, recipe: &Recipe) -> Result<WorkSpec, String> {
     let compile = |&index: &usize| {
-        let chosen = template.overrides.get(index).ok_or_else(|| format!("there is no overrides[{index}]"))?;
-        let edit = Edit::read(chosen).map_err(|invalid| invalid.within(format!("overrides[{index}]")).to_string())?;
+        let chosen = template
+            .overrides
+            .get(index)
+            .ok_or_else(|| format!("there is no overrides[{index}]"))?;
+        let edit = Edit::read(chosen)
+            .map_err(|invalid| invalid.within(format!("overrides[{index}]")).to_string())?;
         Ok((index, chosen.r#match.clone().unwrap_or_default(), edit))
     };
-    let edits = recipe.overrides.iter().map(compile).collect::<Result<Vec<_>, String>>()?;
-    let (mut set, mut budget) = (ManifestSet::new(&template.default_namespace), Budget::default());
+    let edits = recipe
+        .overrides
+        .iter()
+        .map(compile)
+        .collect::<Result<Vec<_>, String>>()?;
+    let (mut set, mut budget) = (
+        ManifestSet::new(&template.default_namespace),
+        Budget::default(),
+    );
     for text in &template.manifests {
         let (id, mut object) = read_object(text, &template.default_namespace)?;
         if let Some(share) = replicas(&id, &object).and_then(|whole| recipe.shares.get(&whole)) {
@@ -60,27 +71,47 @@ pub(crate) fn render(template: &WorkSpec, recipe: &Recipe) -> Result<WorkSpec, S
         budget.begin_object(text.len());
         for (index, _, edit) in edits.iter().filter(|(_, matcher, _)| id.fits(matcher)) {
             let edited = edit.apply(&mut object, &mut budget);
-            let edited = edited.and_then(|()| check_identity(&id, &object, &template.default_namespace));
-            edited.map_err(|problem| format!("overrides[{index}].{} on {id}: {problem}", edit.field()))?;
+            let edited =
+                edited.and_then(|()| check_identity(&id, &object, &template.default_namespace));
+            edited.map_err(|problem| {
+                format!("overrides[{index}].{} on {id}: {problem}", edit.field())
+            })?;
         }
         if template.substitute {
-            substitute::substitute(&mut object, &recipe.values).map_err(|problem| format!("{id}: {problem}"))?;
+            substitute::substitute(&mut object, &recipe.values)
+                .map_err(|problem| format!("{id}: {problem}"))?;
         }
         collect(&mut set, &id, object, &template.default_namespace)?;
     }
-    Ok(WorkSpec { manifests: set.into_texts(), overrides: Vec::new(), substitute: false, ..template.clone() })
+    Ok(WorkSpec {
+        manifests: set.into_texts(),
+        overrides: Vec::new(),
+        substitute: false,
+        ..template.clone()
+    })
 }
 
 /// Reads a manifest of a bundle.
-pub(crate) fn read_object(text: &str, default_namespace: &str) -> Result<(ObjectId, Value), String> {
+pub(crate) fn read_object(
+    text: &str,
+    default_namespace: &str,
+) -> Result<(ObjectId, Value), String> {
     let object = serde_json::from_str(text).map_err(|_| "a manifest is not JSON")?;
     Ok((ObjectId::of(&object, default_namespace)?, object))
 }
 
 /// What a workload asks for, if that can be divided.
 fn replicas(id: &ObjectId, object: &Value) -> Option<u32> {
-    let is_divisible = id.group == "apps" && matches!(id.kind.as_str(), "Deployment" | "StatefulSet" | "ReplicaSet");
-    match object["spec"].as_object().filter(|_| is_divisible)?.get("replicas") {
+    let is_divisible = id.group == "apps"
+        && matches!(
+            id.kind.as_str(),
+            "Deployment" | "StatefulSet" | "ReplicaSet"
+        );
+    match object["spec"]
+        .as_object()
+        .filter(|_| is_divisible)?
+        .get("replicas")
+    {
         None | Some(Value::Null) => Some(1),
         Some(replicas) => replicas.as_u64()?.try_into().ok(),
     }
@@ -91,31 +122,55 @@ const CHANGES_IDENTITY: &str = "a patch may not change an object's group, kind, 
 /// The error says nothing of the new identity, which a patch could have copied from a Secret.
 fn check_identity(id: &ObjectId, object: &Value, default_namespace: &str) -> Result<(), String> {
     let is_same = ObjectId::of(object, default_namespace).is_ok_and(|now| now == *id);
-    if is_same { Ok(()) } else { Err(CHANGES_IDENTITY.into()) }
+    if is_same {
+        Ok(())
+    } else {
+        Err(CHANGES_IDENTITY.into())
+    }
 }
 
-fn collect(set: &mut ManifestSet, written: &ObjectId, object: Value, default_namespace: &str) -> Result<(), String> {
+fn collect(
+    set: &mut ManifestSet,
+    written: &ObjectId,
+    object: Value,
+    default_namespace: &str,
+) -> Result<(), String> {
     let id = ObjectId::of(&object, default_namespace).and_then(|id| id.check_final().map(|()| id));
     let id = id.map_err(|problem| format!("{written}: {problem}"))?;
     // The set would take the items for objects, and quote their kinds and names, which may hold secrets.
-    if id.kind.ends_with("List") && object.get("items").is_some_and(|items| items.is_array() || items.is_null()) {
+    if id.kind.ends_with("List")
+        && object
+            .get("items")
+            .is_some_and(|items| items.is_array() || items.is_null())
+    {
         return Err(format!("{written}: it may not be turned into a list"));
     }
-    set.add(object, &written.to_string()).map_err(|invalid| match id == *written {
-        true => invalid.problem,
-        false => invalid.to_string(),
-    })?;
+    set.add(object, &written.to_string())
+        .map_err(|invalid| match id == *written {
+            true => invalid.problem,
+            false => invalid.to_string(),
+        })?;
     // An object that dropped out here would be pruned from the cluster.
     if !set.objects.contains_key(&id) {
-        return Err(format!("{written}: it may not be turned into a hook that is skipped"));
+        return Err(format!(
+            "{written}: it may not be turned into a hook that is skipped"
+        ));
     }
     Ok(())
 }
 
 impl Recipe {
     pub(crate) fn pack(&self, template: &Bundle) -> Result<Packed, String> {
-        let spec = template.spec.as_ref().map(|spec| render(spec, self)).transpose()?;
+        let spec = template
+            .spec
+            .as_ref()
+            .map(|spec| render(spec, self))
+            .transpose()?;
         let has_cluster_secrets = self.values.keys().any(|name| substitute::is_secret(name));
-        Ok(Packed::new(&Bundle { salt: template.salt.clone(), spec, has_cluster_secrets }))
+        Ok(Packed::new(&Bundle {
+            salt: template.salt.clone(),
+            spec,
+            has_cluster_secrets,
+        }))
     }
 }

@@ -24,7 +24,9 @@ pub(crate) fn redact(spec: &mut WorkSpec) {
     }
     for each in &mut spec.overrides {
         let reach = Reach::of(&each.r#match.clone().unwrap_or_default(), &secrets);
-        rewrite(&mut each.merge_patch, |patch| reach.hide_at(&mut Vec::new(), patch));
+        rewrite(&mut each.merge_patch, |patch| {
+            reach.hide_at(&mut Vec::new(), patch)
+        });
         rewrite(&mut each.json_patch, |steps| reach.hide_operations(steps));
     }
 }
@@ -38,7 +40,11 @@ pub(crate) fn render_redacted(template: &WorkSpec, recipe: &Recipe) -> Result<Wo
         .filter(|(variable, _)| is_secret(variable))
         .for_each(|(_, value)| *value = STAND_IN.into());
     let mut spec = render(template, &recipe)?;
-    for text in spec.manifests.iter_mut().filter(|text| text.contains(STAND_IN)) {
+    for text in spec
+        .manifests
+        .iter_mut()
+        .filter(|text| text.contains(STAND_IN))
+    {
         *text = text.replace(STAND_IN, REDACTED);
         rewrite(text, masking::forget_paths);
     }
@@ -82,8 +88,12 @@ impl Reach {
         let passes_data = || path.iter().any(|step| secret::is_data_field(step));
         match self {
             Self::Secrets => secret::is_hidden(path),
-            Self::PerhapsSecrets => passes_data() || path.len() > 1 && path[0] == "metadata" && secret::is_hidden(path),
-            Self::ConfigMaps => path.first().is_some_and(|field| secret::is_string_data_field(field)),
+            Self::PerhapsSecrets => {
+                passes_data() || path.len() > 1 && path[0] == "metadata" && secret::is_hidden(path)
+            }
+            Self::ConfigMaps => path
+                .first()
+                .is_some_and(|field| secret::is_string_data_field(field)),
             Self::Others => passes_data(),
         }
     }
@@ -91,8 +101,8 @@ impl Reach {
     fn hide_operations(self, steps: &mut Value) {
         let Value::Array(steps) = steps else { return };
         // A value can be put anywhere first, and moved into place.
-        let may_move =
-            matches!(self, Self::Secrets | Self::PerhapsSecrets) && steps.iter().any(|step| step.get("from").is_some());
+        let may_move = matches!(self, Self::Secrets | Self::PerhapsSecrets)
+            && steps.iter().any(|step| step.get("from").is_some());
         for step in steps {
             let pointer = step["path"].as_str().unwrap_or_default();
             let mut path = pointer.split('/').skip(1).map(String::from).collect();
@@ -123,7 +133,9 @@ impl Reach {
                     path.pop();
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_fields(path, item)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.hide_fields(path, item)),
             _ => {}
         }
     }

@@ -37,8 +37,16 @@ fn is_known(variable: &str) -> bool {
 }
 
 /// Adds the variables that `value` uses to `found`. An unknown one is quoted only if `may_quote`.
-pub(super) fn variables(value: &Value, may_quote: bool, found: &mut BTreeSet<String>) -> Result<(), String> {
-    fn walk(value: &Value, may_quote: bool, found: &mut BTreeSet<String>) -> Result<(), (String, String)> {
+pub(super) fn variables(
+    value: &Value,
+    may_quote: bool,
+    found: &mut BTreeSet<String>,
+) -> Result<(), String> {
+    fn walk(
+        value: &Value,
+        may_quote: bool,
+        found: &mut BTreeSet<String>,
+    ) -> Result<(), (String, String)> {
         let below = |step: &dyn std::fmt::Display, (at, problem)| (format!("/{step}{at}"), problem);
         match value {
             Value::String(text) => parts(text).try_for_each(|part| {
@@ -49,17 +57,22 @@ pub(super) fn variables(value: &Value, may_quote: bool, found: &mut BTreeSet<Str
                         return Ok(());
                     }
                     Part::Variable(variable) if may_quote => {
-                        format!("{} is not a variable", quote(&format!("${{cluster.{variable}}}")))
+                        format!(
+                            "{} is not a variable",
+                            quote(&format!("${{cluster.{variable}}}"))
+                        )
                     }
                     Part::Variable(_) => "a ${cluster...} is not a variable".into(),
                     Part::Unclosed => "a ${cluster. has no closing }".into(),
                 };
                 Err((String::new(), problem))
             }),
-            Value::Array(items) => (items.iter().enumerate())
-                .try_for_each(|(index, item)| walk(item, may_quote, found).map_err(|error| below(&index, error))),
-            Value::Object(fields) => (fields.iter())
-                .try_for_each(|(key, field)| walk(field, may_quote, found).map_err(|error| below(key, error))),
+            Value::Array(items) => (items.iter().enumerate()).try_for_each(|(index, item)| {
+                walk(item, may_quote, found).map_err(|error| below(&index, error))
+            }),
+            Value::Object(fields) => (fields.iter()).try_for_each(|(key, field)| {
+                walk(field, may_quote, found).map_err(|error| below(key, error))
+            }),
             _ => Ok(()),
         }
     }
@@ -70,11 +83,19 @@ pub(super) fn variables(value: &Value, may_quote: bool, found: &mut BTreeSet<Str
 }
 
 /// One name or namespace as a cluster gets it. None if the cluster lacks a variable.
-pub(crate) fn fill<'a>(text: &'a str, value_of: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
-    parts(text).map(|part| resolve(part, &value_of).ok()).collect()
+pub(crate) fn fill<'a>(
+    text: &'a str,
+    value_of: impl Fn(&str) -> Option<&'a str>,
+) -> Option<String> {
+    parts(text)
+        .map(|part| resolve(part, &value_of).ok())
+        .collect()
 }
 
-fn resolve<'a>(part: Part<'a>, value_of: impl Fn(&str) -> Option<&'a str>) -> Result<&'a str, String> {
+fn resolve<'a>(
+    part: Part<'a>,
+    value_of: impl Fn(&str) -> Option<&'a str>,
+) -> Result<&'a str, String> {
     match part {
         Part::Text(text) => Ok(text),
         Part::Variable(variable) => value_of(variable).ok_or_else(|| missing(variable)),
@@ -86,16 +107,28 @@ fn missing(variable: &str) -> String {
     let cure = match variable.split_once('.') {
         Some(("labels", key)) => format!("; set it with `towline label cluster NAME {key}=VALUE`"),
         Some(("claims", key)) => format!("; start its agent with --claim {key}=VALUE"),
-        Some(("vars", key)) => format!("; set it with `towline cluster set NAME --var {key}=VALUE`"),
-        Some(("secrets", key)) => format!("; set it with `towline cluster set NAME --secret-file {key}=FILE`"),
+        Some(("vars", key)) => {
+            format!("; set it with `towline cluster set NAME --var {key}=VALUE`")
+        }
+        Some(("secrets", key)) => {
+            format!("; set it with `towline cluster set NAME --secret-file {key}=FILE`")
+        }
         _ => String::new(),
     };
     format!("the cluster has no value for ${{cluster.{variable}}}{cure}")
 }
 
 /// An object that takes a secret also gets the annotation which says where.
-pub(super) fn substitute(object: &mut Value, values: &BTreeMap<String, String>) -> Result<(), String> {
-    let paths = Pass { values, written: 0, path_bytes: 0 }.visit(object)?;
+pub(super) fn substitute(
+    object: &mut Value,
+    values: &BTreeMap<String, String>,
+) -> Result<(), String> {
+    let paths = Pass {
+        values,
+        written: 0,
+        path_bytes: 0,
+    }
+    .visit(object)?;
     if paths.is_empty() {
         return Ok(());
     }
@@ -103,7 +136,9 @@ pub(super) fn substitute(object: &mut Value, values: &BTreeMap<String, String>) 
     let annotations = &mut object["metadata"]["annotations"];
     // Anything else is refused with the rest of the metadata.
     if annotations.is_null() || annotations.is_object() {
-        annotations[SECRET_FIELDS_ANNOTATION] = paths.unwrap_or_else(|| json!([Path::new()]).to_string()).into();
+        annotations[SECRET_FIELDS_ANNOTATION] = paths
+            .unwrap_or_else(|| json!([Path::new()]).to_string())
+            .into();
     }
     Ok(())
 }
@@ -134,7 +169,10 @@ impl Pass<'_> {
                 for item in items {
                     let below = self.visit(item)?;
                     let is_name_secret = below.iter().any(|path| *path == ["name"]);
-                    let step = item["name"].as_str().filter(|_| !is_name_secret).unwrap_or(ANY_ITEM);
+                    let step = item["name"]
+                        .as_str()
+                        .filter(|_| !is_name_secret)
+                        .unwrap_or(ANY_ITEM);
                     paths.extend(self.prefixed(step, below));
                 }
             }
@@ -145,20 +183,30 @@ impl Pass<'_> {
 
     /// Once the paths have grown too large, all below `step` counts as secret.
     fn prefixed(&mut self, step: &str, below: BTreeSet<Path>) -> Vec<Path> {
-        self.path_bytes = self.path_bytes.saturating_add(below.len() * (step.len() + size_of::<String>()));
+        self.path_bytes = self
+            .path_bytes
+            .saturating_add(below.len() * (step.len() + size_of::<String>()));
         if self.path_bytes > MAX_PATH_BYTES && !below.is_empty() {
             return vec![vec![step.into()]];
         }
-        below.into_iter().map(|path| [step.to_owned()].into_iter().chain(path).collect()).collect()
+        below
+            .into_iter()
+            .map(|path| [step.to_owned()].into_iter().chain(path).collect())
+            .collect()
     }
 
     fn expand(&mut self, text: &str) -> Result<String, String> {
         let mut expanded = String::with_capacity(text.len());
         for part in parts(text) {
-            let piece = resolve(part, |variable| self.values.get(variable).map(String::as_str))?;
+            let piece = resolve(part, |variable| {
+                self.values.get(variable).map(String::as_str)
+            })?;
             self.written += piece.len();
             if self.written > MAX_OBJECT_BYTES {
-                return Err(format!("the result is over the limit of {} MiB for an object", MAX_OBJECT_BYTES >> 20));
+                return Err(format!(
+                    "the result is over the limit of {} MiB for an object",
+                    MAX_OBJECT_BYTES >> 20
+                ));
             }
             expanded.push_str(piece);
         }

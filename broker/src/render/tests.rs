@@ -21,29 +21,57 @@ fn deployment(name: &str, spec: Value) -> Value {
 
 fn spec(objects: &[Value], overrides: Vec<Override>) -> WorkSpec {
     let manifests = objects.iter().map(Value::to_string).collect();
-    WorkSpec { manifests, overrides, substitute: true, ..WorkSpec::default() }
+    WorkSpec {
+        manifests,
+        overrides,
+        substitute: true,
+        ..WorkSpec::default()
+    }
 }
 
 fn merge(text: &str) -> Override {
-    Override { merge_patch: text.into(), ..Override::default() }
+    Override {
+        merge_patch: text.into(),
+        ..Override::default()
+    }
 }
 
 fn patch(text: &str) -> Override {
-    Override { json_patch: text.into(), ..Override::default() }
+    Override {
+        json_patch: text.into(),
+        ..Override::default()
+    }
 }
 
 fn image(name: &str, new_name: &str, new_tag: &str) -> Override {
-    let image = ImageOverride { name: name.into(), new_name: new_name.into(), new_tag: new_tag.into() };
-    Override { images: vec![image], ..Override::default() }
+    let image = ImageOverride {
+        name: name.into(),
+        new_name: new_name.into(),
+        new_tag: new_tag.into(),
+    };
+    Override {
+        images: vec![image],
+        ..Override::default()
+    }
 }
 
 fn recipe(spec: &WorkSpec, values: &[(&str, &str)]) -> Recipe {
-    let values = values.iter().map(|(variable, value)| (variable.to_string(), value.to_string())).collect();
-    Recipe { overrides: (0..spec.overrides.len()).collect(), values, ..Recipe::default() }
+    let values = values
+        .iter()
+        .map(|(variable, value)| (variable.to_string(), value.to_string()))
+        .collect();
+    Recipe {
+        overrides: (0..spec.overrides.len()).collect(),
+        values,
+        ..Recipe::default()
+    }
 }
 
 fn objects(spec: WorkSpec) -> Vec<Value> {
-    spec.manifests.iter().map(|text| serde_json::from_str(text).unwrap()).collect()
+    spec.manifests
+        .iter()
+        .map(|text| serde_json::from_str(text).unwrap())
+        .collect()
 }
 
 fn rendered(mut spec: WorkSpec, values: &[(&str, &str)]) -> Result<Vec<Value>, String> {
@@ -58,19 +86,45 @@ fn refusal(mut spec: WorkSpec) -> String {
 #[test]
 fn shares_come_first_then_overrides_in_order_then_substitution() {
     let overrides = vec![
-        patch("[{op: test, path: /spec/replicas, value: 3}, {op: add, path: /spec/note, value: first}]"),
+        patch(
+            "[{op: test, path: /spec/replicas, value: 3}, {op: add, path: /spec/note, value: first}]",
+        ),
         merge("spec: {note: '${cluster.name}'}"),
     ];
-    let mut spec = spec(&[deployment("a", json!({"replicas": 10})), deployment("b", json!({}))], overrides);
-    spec.overrides[0].r#match = Some(Match { name: "a*".into(), ..Match::default() });
+    let mut spec = spec(
+        &[
+            deployment("a", json!({"replicas": 10})),
+            deployment("b", json!({})),
+        ],
+        overrides,
+    );
+    spec.overrides[0].r#match = Some(Match {
+        name: "a*".into(),
+        ..Match::default()
+    });
     let needs = inspect(&mut spec).unwrap();
-    assert_eq!((needs.replicas, needs.variables), ([1, 10].into(), ["name".into()].into()));
+    assert_eq!(
+        (needs.replicas, needs.variables),
+        ([1, 10].into(), ["name".into()].into())
+    );
 
-    let recipe = Recipe { shares: [(10, 3), (1, 0)].into(), ..recipe(&spec, &[("name", "eu-1")]) };
+    let recipe = Recipe {
+        shares: [(10, 3), (1, 0)].into(),
+        ..recipe(&spec, &[("name", "eu-1")])
+    };
     let result = render(&spec, &recipe).unwrap();
     assert!(result.overrides.is_empty() && !result.substitute);
-    let specs: Vec<_> = objects(result).into_iter().map(|object| object["spec"].clone()).collect();
-    assert_eq!(specs, [json!({"replicas": 3, "note": "eu-1"}), json!({"replicas": 0, "note": "eu-1"})]);
+    let specs: Vec<_> = objects(result)
+        .into_iter()
+        .map(|object| object["spec"].clone())
+        .collect();
+    assert_eq!(
+        specs,
+        [
+            json!({"replicas": 3, "note": "eu-1"}),
+            json!({"replicas": 0, "note": "eu-1"})
+        ]
+    );
 }
 
 #[test]
@@ -78,8 +132,18 @@ fn only_the_variables_of_a_cluster_are_replaced_and_only_in_values() {
     let text = "${HOME} $${cluster.name} $$ ${X:-${cluster.name}} $";
     let template = spec(&[map("a", json!({"${cluster.name}": text}))], vec![]);
     let data = &rendered(template.clone(), &[("name", "eu-1")]).unwrap()[0]["data"];
-    assert_eq!(*data, json!({"${cluster.name}": "${HOME} ${cluster.name} $$ ${X:-eu-1} $"}));
-    let untouched = rendered(WorkSpec { substitute: false, ..template }, &[]).unwrap();
+    assert_eq!(
+        *data,
+        json!({"${cluster.name}": "${HOME} ${cluster.name} $$ ${X:-eu-1} $"})
+    );
+    let untouched = rendered(
+        WorkSpec {
+            substitute: false,
+            ..template
+        },
+        &[],
+    )
+    .unwrap();
     assert_eq!(untouched[0]["data"]["${cluster.name}"], text);
 }
 
@@ -87,42 +151,96 @@ fn only_the_variables_of_a_cluster_are_replaced_and_only_in_values() {
 fn images_are_matched_by_their_whole_name() {
     for (old, change, new) in [
         ("web:1", image("web", "", "2"), "web:2"),
-        ("web", image("web", "mirror:5000/web", ""), "mirror:5000/web"),
-        ("host:5000/web:1@sha256:aa", image("host:5000/web", "", "2"), "host:5000/web:2"),
-        ("web:1@sha256:aa", image("web", "other", ""), "other:1@sha256:aa"),
+        (
+            "web",
+            image("web", "mirror:5000/web", ""),
+            "mirror:5000/web",
+        ),
+        (
+            "host:5000/web:1@sha256:aa",
+            image("host:5000/web", "", "2"),
+            "host:5000/web:2",
+        ),
+        (
+            "web:1@sha256:aa",
+            image("web", "other", ""),
+            "other:1@sha256:aa",
+        ),
         ("web:1", image("web", "", "sha256:bb"), "web@sha256:bb"),
         ("web-admin:1", image("web", "", "2"), "web-admin:1"),
     ] {
         let pod = |image| json!({"spec": {"containers": [{"image": image}], "initContainers": [{"image": image}]}});
-        let result = rendered(spec(&[deployment("a", json!({"template": pod(old)}))], vec![change]), &[]);
+        let result = rendered(
+            spec(
+                &[deployment("a", json!({"template": pod(old)}))],
+                vec![change],
+            ),
+            &[],
+        );
         assert_eq!(result.unwrap()[0]["spec"]["template"], pod(new));
     }
 }
 
 #[test]
 fn a_bad_override_is_refused_with_its_field() {
-    let both = Override { json_patch: "[]".into(), ..merge("{}") };
+    let both = Override {
+        json_patch: "[]".into(),
+        ..merge("{}")
+    };
     for (bad, expected) in [
         (Override::default(), "mergePatch: one of"),
         (both, "jsonPatch: an override takes only one"),
         (merge("[1]"), "mergePatch: it must be a map"),
         (merge("a: [1"), "mergePatch: line"),
-        (merge("metadata: {name: b}"), "mergePatch: on ConfigMap/default/a: a patch may not change"),
-        (merge("metadata: null"), "mergePatch: on ConfigMap/default/a: a patch may not change"),
-        (merge("data: {k: '${cluster.nope}'}"), "mergePatch: at \"/data/k\""),
-        (merge(&format!("data: {{k: '{REDACTED}'}}")), "mergePatch: it holds a redaction"),
+        (
+            merge("metadata: {name: b}"),
+            "mergePatch: on ConfigMap/default/a: a patch may not change",
+        ),
+        (
+            merge("metadata: null"),
+            "mergePatch: on ConfigMap/default/a: a patch may not change",
+        ),
+        (
+            merge("data: {k: '${cluster.nope}'}"),
+            "mergePatch: at \"/data/k\"",
+        ),
+        (
+            merge(&format!("data: {{k: '{REDACTED}'}}")),
+            "mergePatch: it holds a redaction",
+        ),
         (patch("{op: remove}"), "jsonPatch: it must be a list"),
-        (patch("[{op: delete, path: /a}]"), "jsonPatch: operation 0: op must be"),
-        (patch("[{op: add, path: /a}]"), "jsonPatch: operation 0: value is required"),
-        (patch("[{op: remove, path: /a, valeu: 1}]"), "jsonPatch: operation 0: unknown field \"valeu\""),
-        (patch("[{op: remove, path: a.b}]"), "jsonPatch: operation 0: path and from must be JSON pointers"),
-        (patch("[{op: replace, path: /metadata/name, value: b}]"), "jsonPatch: operation 0: a patch may not"),
+        (
+            patch("[{op: delete, path: /a}]"),
+            "jsonPatch: operation 0: op must be",
+        ),
+        (
+            patch("[{op: add, path: /a}]"),
+            "jsonPatch: operation 0: value is required",
+        ),
+        (
+            patch("[{op: remove, path: /a, valeu: 1}]"),
+            "jsonPatch: operation 0: unknown field \"valeu\"",
+        ),
+        (
+            patch("[{op: remove, path: a.b}]"),
+            "jsonPatch: operation 0: path and from must be JSON pointers",
+        ),
+        (
+            patch("[{op: replace, path: /metadata/name, value: b}]"),
+            "jsonPatch: operation 0: a patch may not",
+        ),
         (image("web:1", "", "2"), "images[0].name:"),
         (image("web", "", ""), "images[0].newTag:"),
         (image("web", "", "a/b"), "images[0].newTag:"),
     ] {
-        let said = refusal(spec(&[map("a", json!({}))], vec![merge("metadata: {name: a}"), bad]));
-        assert!(said.starts_with(&format!("overrides[1].{expected}")), "{said}");
+        let said = refusal(spec(
+            &[map("a", json!({}))],
+            vec![merge("metadata: {name: a}"), bad],
+        ));
+        assert!(
+            said.starts_with(&format!("overrides[1].{expected}")),
+            "{said}"
+        );
     }
 }
 
@@ -131,63 +249,122 @@ fn a_bad_variable_is_refused_with_its_manifest() {
     let said = |object| refusal(spec(&[object], vec![]));
     let unknown = said(map("a", json!({"k": "${cluster.label.env}"})));
     assert!(
-        unknown.starts_with("manifests: ConfigMap/default/a: at \"/data/k\", \"${cluster.label.env}\""),
+        unknown.starts_with(
+            "manifests: ConfigMap/default/a: at \"/data/k\", \"${cluster.label.env}\""
+        ),
         "{unknown}"
     );
     assert!(said(map("a", json!({"k": "${cluster.name"}))).contains("no closing"));
-    assert!(said(map("${cluster.secrets.k}", json!({}))).contains("cannot take a cluster's secret"));
+    assert!(
+        said(map("${cluster.secrets.k}", json!({}))).contains("cannot take a cluster's secret")
+    );
     assert!(!said(secret(json!({"k": "${cluster.hunter2}"}))).contains("hunter2"));
 
     let mut placed = map("a", json!({}));
     placed["metadata"]["namespace"] = "${cluster.name}".into();
-    assert!(refusal(WorkSpec { substitute: false, ..spec(&[placed], vec![]) }).contains("substitute: true"));
+    assert!(
+        refusal(WorkSpec {
+            substitute: false,
+            ..spec(&[placed], vec![])
+        })
+        .contains("substitute: true")
+    );
 }
 
 #[test]
 fn spelling_makes_no_difference_and_an_idle_override_is_pointed_out() {
-    let elsewhere = Override { r#match: Some(Match { kind: "Job".into(), ..Match::default() }), ..merge("b: 1\na: 2") };
-    let overrides = vec![elsewhere, image("web", "", "2"), patch("- {path: /a, op: remove}")];
+    let elsewhere = Override {
+        r#match: Some(Match {
+            kind: "Job".into(),
+            ..Match::default()
+        }),
+        ..merge("b: 1\na: 2")
+    };
+    let overrides = vec![
+        elsewhere,
+        image("web", "", "2"),
+        patch("- {path: /a, op: remove}"),
+    ];
     let mut spec = spec(&[map("a", json!({}))], overrides);
     let warnings = inspect(&mut spec).unwrap().warnings;
     assert_eq!(spec.overrides[0].merge_patch, r#"{"a":2,"b":1}"#);
-    assert_eq!(spec.overrides[2].json_patch, r#"[{"op":"remove","path":"/a"}]"#);
-    let idle = ["[0].match selects no object", "[1].images: no container has the image \"web\""];
+    assert_eq!(
+        spec.overrides[2].json_patch,
+        r#"[{"op":"remove","path":"/a"}]"#
+    );
+    let idle = [
+        "[0].match selects no object",
+        "[1].images: no container has the image \"web\"",
+    ];
     assert_eq!(warnings, idle.map(|text| format!("spec.overrides{text}")));
 }
 
 #[test]
 fn the_result_is_checked_like_any_manifests() {
-    let named = || spec(&[map("${cluster.labels.a.io/b}", json!({})), map("taken", json!({"a": "b"}))], vec![]);
+    let named = || {
+        spec(
+            &[
+                map("${cluster.labels.a.io/b}", json!({})),
+                map("taken", json!({"a": "b"})),
+            ],
+            vec![],
+        )
+    };
     let with = |value| rendered(named(), &[("labels.a.io/b", value)]);
     assert_eq!(with("free").unwrap()[0]["metadata"]["name"], "free");
     assert!(with("taken").unwrap_err().contains("given twice"));
     assert!(with("../x").unwrap_err().contains("not valid"));
-    assert!(with("${cluster.labels.a/b}").unwrap_err().contains("not valid"));
-    assert!(rendered(named(), &[]).unwrap_err().contains("no value for ${cluster.labels.a.io/b}"));
+    assert!(
+        with("${cluster.labels.a/b}")
+            .unwrap_err()
+            .contains("not valid")
+    );
+    assert!(
+        rendered(named(), &[])
+            .unwrap_err()
+            .contains("no value for ${cluster.labels.a.io/b}")
+    );
 
     let hook = merge("metadata: {annotations: {helm.sh/hook: test}}");
-    assert!(rendered(spec(&[map("a", json!({}))], vec![hook]), &[]).unwrap_err().contains("hook that is skipped"));
+    assert!(
+        rendered(spec(&[map("a", json!({}))], vec![hook]), &[])
+            .unwrap_err()
+            .contains("hook that is skipped")
+    );
 }
 
 #[test]
 fn nothing_grows_without_bound() {
-    let steps = |step: &dyn Fn(usize) -> Value| patch(&(0..500).map(step).collect::<Value>().to_string());
-    let doubling = steps(&|index| json!({"op": "copy", "from": "/data", "path": format!("/data/{index}")}));
+    let steps =
+        |step: &dyn Fn(usize) -> Value| patch(&(0..500).map(step).collect::<Value>().to_string());
+    let doubling =
+        steps(&|index| json!({"op": "copy", "from": "/data", "path": format!("/data/{index}")}));
     let deepening = steps(&|_| json!({"op": "copy", "from": "/data", "path": "/data/k"}));
     for (bomb, limit) in [(doubling, "3 MiB"), (deepening, "120 levels")] {
         let said = rendered(spec(&[map("a", json!({"k": "v"}))], vec![bomb]), &[]).unwrap_err();
         assert!(said.contains(limit), "{said}");
     }
-    let repeated = spec(&[map("a", json!({"k": "${cluster.vars.k}".repeat(50_000)}))], vec![]);
-    assert!(rendered(repeated, &[("vars.k", &"v".repeat(1 << 20))]).unwrap_err().contains("3 MiB"));
+    let repeated = spec(
+        &[map("a", json!({"k": "${cluster.vars.k}".repeat(50_000)}))],
+        vec![],
+    );
+    assert!(
+        rendered(repeated, &[("vars.k", &"v".repeat(1 << 20))])
+            .unwrap_err()
+            .contains("3 MiB")
+    );
     assert!(refusal(spec(&[], vec![merge("{}"); 1001])).contains("limit of 1000"));
 }
 
 #[test]
 fn many_secret_fields_under_a_long_key_are_hidden_without_a_copy_of_it_for_each() {
-    let fields: Value = (0..20_000).map(|index| (index.to_string(), json!("${cluster.secrets.k}"))).collect();
+    let fields: Value = (0..20_000)
+        .map(|index| (index.to_string(), json!("${cluster.secrets.k}")))
+        .collect();
     let template = spec(&[map("a", json!({"k".repeat(1 << 20): fields}))], vec![]);
-    let mut object = rendered(template, &[("secrets.k", "hunter2")]).unwrap().remove(0);
+    let mut object = rendered(template, &[("secrets.k", "hunter2")])
+        .unwrap()
+        .remove(0);
     masking::mask(&mut object, &mut Value::Null);
     assert!(!object.to_string().contains("hunter2"));
 }
@@ -195,9 +372,15 @@ fn many_secret_fields_under_a_long_key_are_hidden_without_a_copy_of_it_for_each(
 #[test]
 fn an_object_that_becomes_a_list_is_refused_before_its_items_are_read() {
     let object = json!({"apiVersion": "a.io/v1", "kind": "AllowList", "metadata": {"name": "a"}});
-    let template = spec(&[object], vec![merge("items: [{kind: '${cluster.secrets.k}'}]")]);
+    let template = spec(
+        &[object],
+        vec![merge("items: [{kind: '${cluster.secrets.k}'}]")],
+    );
     let said = rendered(template, &[("secrets.k", "hunter2!")]).unwrap_err();
-    assert_eq!(said, "AllowList/default/a: it may not be turned into a list");
+    assert_eq!(
+        said,
+        "AllowList/default/a: it may not be turned into a list"
+    );
 }
 
 #[test]
@@ -210,52 +393,93 @@ fn no_error_quotes_a_secret() {
     ] {
         let template = spec(&[secret(json!({"k": "hunter2/!"}))], vec![failing]);
         let said = rendered(template, &[("secrets.k", "hunter4!")]).unwrap_err();
-        assert!(said.contains("Secret/default/key") && !said.contains("hunter"), "{said}");
+        assert!(
+            said.contains("Secret/default/key") && !said.contains("hunter"),
+            "{said}"
+        );
     }
 }
 
 #[test]
 fn a_viewer_sees_patches_but_no_value_that_may_reach_a_secret() {
-    let for_maps = Some(Match { kind: "ConfigMap".into(), ..Match::default() });
+    let for_maps = Some(Match {
+        kind: "ConfigMap".into(),
+        ..Match::default()
+    });
     let overrides = vec![
-        merge("{stringData: {k: hunter2, gone: null}, metadata: {labels: {shown: a}, annotations: {k: hunter2}}}"),
-        patch("[{op: add, path: /data/k, value: hunter2}, {op: add, path: /metadata/labels, value: {shown: b}}]"),
+        merge(
+            "{stringData: {k: hunter2, gone: null}, metadata: {labels: {shown: a}, annotations: {k: hunter2}}}",
+        ),
+        patch(
+            "[{op: add, path: /data/k, value: hunter2}, {op: add, path: /metadata/labels, value: {shown: b}}]",
+        ),
         patch("[{op: add, path: /x, value: hunter2}, {op: move, from: /x, path: /stringData/k}]"),
-        Override { r#match: for_maps, ..merge("data: {shown: c}") },
+        Override {
+            r#match: for_maps,
+            ..merge("data: {shown: c}")
+        },
     ];
     let mut spec = spec(&[secret(json!({"k": "hunter2"}))], overrides);
     inspect(&mut spec).unwrap();
     redact(&mut spec);
     let seen = format!("{spec:?}");
-    assert_eq!((seen.matches("hunter2").count(), seen.matches("shown").count()), (0, 3), "{seen}");
+    assert_eq!(
+        (
+            seen.matches("hunter2").count(),
+            seen.matches("shown").count()
+        ),
+        (0, 3),
+        "{seen}"
+    );
     assert!(refusal(spec).contains("redaction"));
 }
 
 #[test]
 fn a_slip_in_an_override_shows_a_viewer_no_value() {
     let of = |kind: &str, edit: Override| Override {
-        r#match: Some(Match { kind: kind.into(), ..Match::default() }),
+        r#match: Some(Match {
+            kind: kind.into(),
+            ..Match::default()
+        }),
         ..edit
     };
     let hidden = [
         of("Secrets", merge("spec: {k: hunter2}")),
-        of("Secert", patch("[{op: add, path: /password, value: hunter2}]")),
+        of(
+            "Secert",
+            patch("[{op: add, path: /password, value: hunter2}]"),
+        ),
         of("Secret", merge("{stringData: {k:hunter2}, k=hunter2}")),
         of("Sekrit", merge("data: {k: hunter2}")),
         of("ConfigMap", merge("stringData: {k: hunter2}")),
-        of("Template", merge("objects: [{kind: Secret, metadata: {annotations: {k: hunter2}}}]")),
-        of("Template", patch("[{op: add, path: /objects/0/data/k, value: hunter2}]")),
+        of(
+            "Template",
+            merge("objects: [{kind: Secret, metadata: {annotations: {k: hunter2}}}]"),
+        ),
+        of(
+            "Template",
+            patch("[{op: add, path: /objects/0/data/k, value: hunter2}]"),
+        ),
         merge("stringdata: {k: hunter2}"),
         merge("spec: {Data: {k: hunter2}}"),
     ];
-    let shown = [merge("spec: {image: shown}"), of("Deployment", merge("metadata: {annotations: {k: shown}}"))];
-    let mut without_secret = spec(&[map("a", json!({}))], hidden.into_iter().chain(shown).collect());
+    let shown = [
+        merge("spec: {image: shown}"),
+        of("Deployment", merge("metadata: {annotations: {k: shown}}")),
+    ];
+    let mut without_secret = spec(
+        &[map("a", json!({}))],
+        hidden.into_iter().chain(shown).collect(),
+    );
     let mut with_secret = spec(&[secret(json!({}))], vec![merge("spec: {k: hunter2}")]);
     for (spec, shown) in [(&mut without_secret, 2), (&mut with_secret, 0)] {
         inspect(spec).unwrap();
         redact(spec);
         let seen = format!("{spec:?}");
-        assert!(!seen.contains("hunter2") && seen.matches("shown").count() == shown, "{seen}");
+        assert!(
+            !seen.contains("hunter2") && seen.matches("shown").count() == shown,
+            "{seen}"
+        );
     }
 }
 
@@ -264,23 +488,52 @@ fn shape(value: &Value) -> Value {
     match value {
         Value::String(_) => "".into(),
         Value::Array(items) => items.iter().map(shape).collect(),
-        Value::Object(fields) => fields.iter().map(|(key, field)| (key.clone(), shape(field))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| (key.clone(), shape(field)))
+            .collect(),
         other => other.clone(),
     }
 }
 
 fn hostile() -> impl Strategy<Value = String> {
-    let syntax =
-        ["\"", "\\", "\n", "\n---\n", ": ", "\",\"x\":\"", "}", "{", "[", "- ", "null", "1", "$", "${cluster.name}"];
-    let piece = prop_oneof![prop::sample::select(syntax.to_vec()).prop_map(String::from), any::<String>()];
+    let syntax = [
+        "\"",
+        "\\",
+        "\n",
+        "\n---\n",
+        ": ",
+        "\",\"x\":\"",
+        "}",
+        "{",
+        "[",
+        "- ",
+        "null",
+        "1",
+        "$",
+        "${cluster.name}",
+    ];
+    let piece = prop_oneof![
+        prop::sample::select(syntax.to_vec()).prop_map(String::from),
+        any::<String>()
+    ];
     prop::collection::vec(piece, 0..6).prop_map(|pieces| pieces.concat())
 }
 
 fn tree(variable: &'static str) -> impl Strategy<Value = Value> {
-    let leaf = prop::sample::select(vec![json!(1), json!("plain"), json!(variable), json!(format!("a{variable}b"))]);
+    let leaf = prop::sample::select(vec![
+        json!(1),
+        json!("plain"),
+        json!(variable),
+        json!(format!("a{variable}b")),
+    ]);
     leaf.prop_recursive(4, 24, 4, |inner| {
-        let fields = prop::collection::btree_map("name|[a-c*]", inner.clone(), 0..4).prop_map(Value::from_iter);
-        prop_oneof![prop::collection::vec(inner, 0..4).prop_map(Value::from), fields]
+        let fields = prop::collection::btree_map("name|[a-c*]", inner.clone(), 0..4)
+            .prop_map(Value::from_iter);
+        prop_oneof![
+            prop::collection::vec(inner, 0..4).prop_map(Value::from),
+            fields
+        ]
     })
 }
 
@@ -314,22 +567,38 @@ proptest! {
 #[test]
 fn a_variable_that_will_stay_as_written_is_warned_of() {
     let warnings = |substitute, object: &Value, overrides| {
-        inspect(&mut WorkSpec { substitute, ..spec(std::slice::from_ref(object), overrides) })
-            .unwrap()
-            .warnings
-            .join("\n")
+        inspect(&mut WorkSpec {
+            substitute,
+            ..spec(std::slice::from_ref(object), overrides)
+        })
+        .unwrap()
+        .warnings
+        .join("\n")
     };
     let plain = map("a", json!({"currency": "${cluster.vars.currency}"}));
     assert!(warnings(false, &plain, vec![]).contains("`substitute: true`"));
     assert_eq!(warnings(true, &plain, vec![]), "");
 
-    let foreign = map("a", json!({"script": "${HOME} ${cluster.nodes} $${cluster.name}"}));
+    let foreign = map(
+        "a",
+        json!({"script": "${HOME} ${cluster.nodes} $${cluster.name}"}),
+    );
     assert_eq!(warnings(false, &foreign, vec![]), "");
-    assert!(warnings(false, &foreign, vec![merge("data: {id: '${cluster.name}'}")]).starts_with("spec.overrides[0]: "));
+    assert!(
+        warnings(
+            false,
+            &foreign,
+            vec![merge("data: {id: '${cluster.name}'}")]
+        )
+        .starts_with("spec.overrides[0]: ")
+    );
 
     let mut generated = secret(json!({}));
     // ${cluster.secrets.db}
     generated["data"] = json!({"password": "JHtjbHVzdGVyLnNlY3JldHMuZGJ9", "user": "c2hvcA=="});
     let warning = warnings(true, &generated, vec![]);
-    assert!(warning.contains("data[\"password\"]") && !warning.contains("secrets.db"), "{warning}");
+    assert!(
+        warning.contains("data[\"password\"]") && !warning.contains("secrets.db"),
+        "{warning}"
+    );
 }

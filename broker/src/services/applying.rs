@@ -52,12 +52,26 @@ impl Api {
         }
         let versions = expected_versions(versions, works.len())?;
         let (fleet, several) = (self.0.ledger.fleet(), works.len() > 1);
-        let rules = works.iter().filter_map(|work| work.spec.as_ref()).flat_map(|spec| &spec.rules);
-        let weight =
-            works.iter().map(Message::encoded_len).sum::<usize>() + rules.map(slow_parts).sum::<usize>() * SMALL_BYTES;
+        let rules = works
+            .iter()
+            .filter_map(|work| work.spec.as_ref())
+            .flat_map(|spec| &spec.rules);
+        let weight = works.iter().map(Message::encoded_len).sum::<usize>()
+            + rules.map(slow_parts).sum::<usize>() * SMALL_BYTES;
         let draft = move |(index, (work, version)): (usize, (v1::Work, String))| {
-            let place = |invalid: Invalid| if several { invalid.within(format!("works[{index}]")) } else { invalid };
-            let v1::Metadata { name, workspace, labels, .. } = work.metadata.unwrap_or_default();
+            let place = |invalid: Invalid| {
+                if several {
+                    invalid.within(format!("works[{index}]"))
+                } else {
+                    invalid
+                }
+            };
+            let v1::Metadata {
+                name,
+                workspace,
+                labels,
+                ..
+            } = work.metadata.unwrap_or_default();
             let key = Key {
                 workspace: caller.workspace(&fleet, &workspace)?,
                 name: Name::subdomain(&name).at("metadata.name").map_err(place)?,
@@ -68,11 +82,19 @@ impl Api {
                 other => Status::from(other),
             })?;
             if content == Content::New {
-                spec::check_expressions(&draft.spec).map_err(|invalid| place(invalid.within("spec")))?;
+                spec::check_expressions(&draft.spec)
+                    .map_err(|invalid| place(invalid.within("spec")))?;
             }
             Ok(draft)
         };
-        let read = move || works.into_iter().zip(versions).enumerate().map(draft).collect();
+        let read = move || {
+            works
+                .into_iter()
+                .zip(versions)
+                .enumerate()
+                .map(draft)
+                .collect()
+        };
         let mut drafts: Vec<_> = self.0.bundles.weighed(weight, read).await?;
         Draft::acquaint(&mut drafts);
         Ok(drafts)
@@ -85,7 +107,11 @@ impl Api {
         mut drafts: Vec<Draft>,
         decide: impl Fn(&mut Tx, &Arc<Vec<Draft>>) -> fleet::Result<T> + Clone + Send + 'static,
     ) -> Result<T, Status> {
-        let is_outrun = |drafts: &[Draft]| drafts.iter().any(|draft| draft.is_outrun(&self.0.ledger.fleet()));
+        let is_outrun = |drafts: &[Draft]| {
+            drafts
+                .iter()
+                .any(|draft| draft.is_outrun(&self.0.ledger.fleet()))
+        };
         let mut attempts = 0;
         loop {
             for draft in &mut drafts {
@@ -95,11 +121,16 @@ impl Api {
             }
             let shared = Arc::new(drafts);
             let (applying, decide) = (shared.clone(), decide.clone());
-            let written = self.0.ledger.write(intent.clone(), move |tx| decide(tx, &applying));
+            let written = self
+                .0
+                .ledger
+                .write(intent.clone(), move |tx| decide(tx, &applying));
             attempts += 1;
             // Another writer may have replaced the revision whose objects were just read.
             drafts = match (written.await, Arc::into_inner(shared)) {
-                (Err(status), Some(drafts)) if status.code() == Code::Aborted && attempts < 5 && is_outrun(&drafts) => {
+                (Err(status), Some(drafts))
+                    if status.code() == Code::Aborted && attempts < 5 && is_outrun(&drafts) =>
+                {
                     drafts
                 }
                 (outcome, _) => return outcome,
@@ -113,7 +144,14 @@ impl Api {
         request: v1::ApplyWorksRequest,
     ) -> Result<Vec<v1::ApplyWorkResponse>, Status> {
         let (intent, confirm) = (caller.intent(request.validate_only), request.confirm);
-        let drafts = self.draft(caller, request.works, request.expected_versions, Content::New).await?;
+        let drafts = self
+            .draft(
+                caller,
+                request.works,
+                request.expected_versions,
+                Content::New,
+            )
+            .await?;
         self.apply_drafts(intent, drafts, confirm).await
     }
 
@@ -127,7 +165,11 @@ impl Api {
             let outcomes = works::apply(tx, drafts, confirm)?;
             let respond = |(draft, outcome): (&Draft, _)| {
                 let work = Some(views::work(tx, &draft.key, tx.work(&draft.key)?));
-                Ok(v1::ApplyWorkResponse { work, outcome: format!("{outcome}"), warnings: draft.warnings.clone() })
+                Ok(v1::ApplyWorkResponse {
+                    work,
+                    outcome: format!("{outcome}"),
+                    warnings: draft.warnings.clone(),
+                })
             };
             drafts.iter().zip(outcomes).map(respond).collect()
         };
@@ -143,15 +185,31 @@ impl Api {
         let decide = |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
             let before = Fleet::clone(tx);
             let outcomes = works::apply(tx, drafts, true)?;
-            let needs_confirmation = brake::check_works(tx, drafts).err().map(|refusal| refusal.to_string());
-            Ok(Tried { before, after: Fleet::clone(tx), drafts: drafts.clone(), outcomes, needs_confirmation })
+            let needs_confirmation = brake::check_works(tx, drafts)
+                .err()
+                .map(|refusal| refusal.to_string());
+            Ok(Tried {
+                before,
+                after: Fleet::clone(tx),
+                drafts: drafts.clone(),
+                outcomes,
+                needs_confirmation,
+            })
         };
-        self.commit(caller.intent(true), self.draft(caller, works, Vec::new(), content).await?, decide).await
+        self.commit(
+            caller.intent(true),
+            self.draft(caller, works, Vec::new(), content).await?,
+            decide,
+        )
+        .await
     }
 }
 
 /// CEL is slow to parse however short it is, and so is a JSONPath with functions or groups in its filters.
 fn slow_parts(rule: &v1::Rule) -> usize {
-    let nested = rule.feedback.values().filter(|path| path.matches(['(', '?']).count() > 2);
+    let nested = rule
+        .feedback
+        .values()
+        .filter(|path| path.matches(['(', '?']).count() > 2);
     usize::from(rule.health.is_some()) + nested.count()
 }

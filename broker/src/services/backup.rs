@@ -25,8 +25,12 @@ impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK)];
         // PostgreSQL's snapshot calls this from inside its own runtime.
-        let sent = block_in_place(|| self.1.block_on(self.0.send_timeout(Bytes::copy_from_slice(chunk), STALL)));
-        sent.map(|()| chunk.len()).map_err(|_| io::Error::other("the client stopped reading"))
+        let sent = block_in_place(|| {
+            self.1
+                .block_on(self.0.send_timeout(Bytes::copy_from_slice(chunk), STALL))
+        });
+        sent.map(|()| chunk.len())
+            .map_err(|_| io::Error::other("the client stopped reading"))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -38,7 +42,10 @@ impl Write for Chunks {
 impl BackupService for Api {
     type CreateBackupStream = Outbound<v1::CreateBackupResponse>;
 
-    async fn create_backup(&self, request: Request<v1::CreateBackupRequest>) -> Reply<Self::CreateBackupStream> {
+    async fn create_backup(
+        &self,
+        request: Request<v1::CreateBackupRequest>,
+    ) -> Reply<Self::CreateBackupStream> {
         let (caller, _) = self.open(request)?;
         let broker = self.0.clone();
         self.stream(|sink| async move {
@@ -47,11 +54,17 @@ impl BackupService for Api {
             let writing = tokio::task::spawn_blocking(move || backup::write(&store, file));
             while let Some(data) = chunks.recv().await {
                 caller.check_still_valid(&broker.ledger.fleet())?;
-                sink.send(v1::CreateBackupResponse { data, summary: None }).await?;
+                sink.send(v1::CreateBackupResponse {
+                    data,
+                    summary: None,
+                })
+                .await?;
             }
             let summary = writing.await.map_err(internal)?.map_err(unavailable)?;
-            let event =
-                Event::new("BackupCreated", format!("{} bytes, SHA-256 {}", summary.size_bytes, summary.sha256));
+            let event = Event::new(
+                "BackupCreated",
+                format!("{} bytes, SHA-256 {}", summary.size_bytes, summary.sha256),
+            );
             let recorded = broker.ledger.write(caller.intent(false), move |tx| {
                 tx.record(event);
                 Ok(())
@@ -64,7 +77,11 @@ impl BackupService for Api {
                     status.message()
                 );
             }
-            sink.send(v1::CreateBackupResponse { data: Bytes::new(), summary: Some(summary) }).await
+            sink.send(v1::CreateBackupResponse {
+                data: Bytes::new(),
+                summary: Some(summary),
+            })
+            .await
         })
     }
 }

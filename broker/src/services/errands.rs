@@ -30,10 +30,18 @@ pub(super) async fn serve_agent(
     sink: Sink<RunErrandResponse>,
 ) -> Result<(), Status> {
     let ticket = first(&mut inbound).await?.ticket;
-    let Task { question, mut answer } = broker.errands.claim(&certificate.identity.cluster, ticket)?;
+    let Task {
+        question,
+        mut answer,
+    } = broker
+        .errands
+        .claim(&certificate.identity.cluster, ticket)?;
     let exchange = async {
         for piece in split(question) {
-            sink.send(RunErrandResponse { question: Some(piece) }).await?;
+            sink.send(RunErrandResponse {
+                question: Some(piece),
+            })
+            .await?;
         }
         // The asker has the deadline.
         gather(&mut inbound, |message| message.answer, Duration::MAX).await
@@ -50,15 +58,23 @@ pub(super) async fn serve_agent(
 impl PeerErrandService for Api {
     type RelayErrandStream = Outbound<RelayErrandResponse>;
 
-    async fn relay_errand(&self, request: Request<Streaming<RelayErrandRequest>>) -> Reply<Self::RelayErrandStream> {
+    async fn relay_errand(
+        &self,
+        request: Request<Streaming<RelayErrandRequest>>,
+    ) -> Reply<Self::RelayErrandStream> {
         let (broker, mut inbound) = (self.0.clone(), request.into_inner());
         self.stream(|sink| async move {
-            let RelayErrandRequest { workspace, cluster, .. } = first(&mut inbound).await?;
+            let RelayErrandRequest {
+                workspace, cluster, ..
+            } = first(&mut inbound).await?;
             let host = Key::host_named(&workspace, &cluster).at("cluster")?;
             let question = gather(&mut inbound, |message| message.question, SILENCE).await?;
             let session = broker.sessions.get(&host).ok_or(ErrandError::Offline)?;
             for piece in split(broker.errands.ask(&session, question).await?) {
-                sink.send(RelayErrandResponse { answer: Some(piece) }).await?;
+                sink.send(RelayErrandResponse {
+                    answer: Some(piece),
+                })
+                .await?;
             }
             Ok(())
         })

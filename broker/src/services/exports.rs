@@ -24,10 +24,17 @@ use crate::{
 
 #[tonic::async_trait]
 impl ExportService for Api {
-    async fn list_services(&self, request: Request<v1::ListServicesRequest>) -> Reply<v1::ListServicesResponse> {
+    async fn list_services(
+        &self,
+        request: Request<v1::ListServicesRequest>,
+    ) -> Reply<v1::ListServicesResponse> {
         let (caller, request) = self.open(request)?;
         let workspace = self.workspace(&caller, &request.workspace)?;
-        let optional = |text: &str| (!text.is_empty()).then(|| text.parse::<ServiceId>()).transpose();
+        let optional = |text: &str| {
+            (!text.is_empty())
+                .then(|| text.parse::<ServiceId>())
+                .transpose()
+        };
         let only = optional(&request.name).at("name")?;
         let after = optional(&request.page_token).map_err(|_| paging::bad_token("pageToken"))?;
         let first = only.clone().or_else(|| after.clone()).unwrap_or_default();
@@ -36,7 +43,10 @@ impl ExportService for Api {
             .filter(|(id, _)| Some(id) != after.as_ref())
             .take_while(|(id, _)| only.as_ref().is_none_or(|only| only == id));
         let (services, next_page_token) = paging::page(services, request.page_size);
-        reply(v1::ListServicesResponse { services, next_page_token })
+        reply(v1::ListServicesResponse {
+            services,
+            next_page_token,
+        })
     }
 }
 
@@ -44,7 +54,10 @@ impl ExportService for Api {
 impl PeerExportService for Api {
     type FollowExportsStream = Outbound<v1::FollowExportsResponse>;
 
-    async fn follow_exports(&self, _: Request<v1::FollowExportsRequest>) -> Reply<Self::FollowExportsStream> {
+    async fn follow_exports(
+        &self,
+        _: Request<v1::FollowExportsRequest>,
+    ) -> Reply<Self::FollowExportsStream> {
         let mut heard = self.0.exports.heard();
         self.stream(|sink| async move {
             let mut sent = Heard::new();
@@ -71,10 +84,15 @@ pub(super) async fn serve_agent(
     let session = broker.sessions.named(identity, number)?;
 
     let replaced = || Status::aborted("a newer stream speaks for this cluster's Services");
-    let speaker =
-        Speaker { cluster: identity.cluster.clone(), identity: identity.id.clone(), session: number, is_local: true };
+    let speaker = Speaker {
+        cluster: identity.cluster.clone(),
+        identity: identity.id.clone(),
+        session: number,
+        is_local: true,
+    };
     let (claim, held) = broker.exports.claim(speaker).ok_or_else(replaced)?;
-    let mut download = Download::new(&broker.exports, &identity.cluster.workspace).ok_or_else(replaced)?;
+    let mut download =
+        Download::new(&broker.exports, &identity.cluster.workspace).ok_or_else(replaced)?;
     let terms = v1::ExportTerms {
         broker_id: broker.ledger.fleet().authority.broker_id.clone(),
         workspace: identity.cluster.workspace.to_string(),
@@ -83,11 +101,23 @@ pub(super) async fn serve_agent(
     };
     let exchange = async {
         greet(&sink, terms, &held).await?;
-        let upload = Upload::new(identity.cluster.name.clone(), held, broker.exports.max_bytes());
+        let upload = Upload::new(
+            identity.cluster.name.clone(),
+            held,
+            broker.exports.max_bytes(),
+        );
         let budget = Budget::new();
-        let mut uplink = Uplink { inbound: &mut inbound, sink: &sink, claim: &claim, upload, budget };
+        let mut uplink = Uplink {
+            inbound: &mut inbound,
+            sink: &sink,
+            claim: &claim,
+            upload,
+            budget,
+        };
         // Its own exports first, or a cluster that returns would be told to drop its imports of them.
-        uplink.batch(|message| download.agent_has(&message.held, &message.awaited)).await?;
+        uplink
+            .batch(|message| download.agent_has(&message.held, &message.awaited))
+            .await?;
         tokio::select! {
             ended = uplink.run() => ended,
             ended = deliver(&broker, &mut download, &sink) => ended,
@@ -106,11 +136,24 @@ pub(super) async fn serve_agent(
     }
 }
 
-async fn greet(sink: &Sink<SyncServicesResponse>, terms: v1::ExportTerms, held: &Records) -> Result<(), Status> {
+async fn greet(
+    sink: &Sink<SyncServicesResponse>,
+    terms: v1::ExportTerms,
+    held: &Records,
+) -> Result<(), Status> {
     for held in in_messages(held.iter().map(|(id, content)| id.held(&content.digest))) {
-        sink.send(SyncServicesResponse { held, ..Default::default() }).await?;
+        sink.send(SyncServicesResponse {
+            held,
+            ..Default::default()
+        })
+        .await?;
     }
-    sink.send(SyncServicesResponse { terms: Some(terms), complete: true, ..Default::default() }).await
+    sink.send(SyncServicesResponse {
+        terms: Some(terms),
+        complete: true,
+        ..Default::default()
+    })
+    .await
 }
 
 struct Uplink<'a> {
@@ -128,15 +171,27 @@ impl Uplink<'_> {
         }
     }
 
-    async fn batch(&mut self, mut read: impl FnMut(&SyncServicesRequest) -> Result<(), Status>) -> Result<(), Status> {
+    async fn batch(
+        &mut self,
+        mut read: impl FnMut(&SyncServicesRequest) -> Result<(), Status>,
+    ) -> Result<(), Status> {
         loop {
             let message = next(self.inbound).await?;
             self.budget.spend(&message).await;
             read(&message)?;
-            message.records.into_iter().try_for_each(|record| self.upload.add(record))?;
+            message
+                .records
+                .into_iter()
+                .try_for_each(|record| self.upload.add(record))?;
             if message.complete {
                 self.claim.publish(self.upload.whole()?);
-                return self.sink.send(SyncServicesResponse { accepted: true, ..Default::default() }).await;
+                return self
+                    .sink
+                    .send(SyncServicesResponse {
+                        accepted: true,
+                        ..Default::default()
+                    })
+                    .await;
             }
         }
     }
@@ -151,7 +206,10 @@ async fn deliver(
     // The first is sent even if it is empty: it tells the agent that it is up to date.
     batch.push(SyncServicesResponse::default());
     loop {
-        batch.last_mut().into_iter().for_each(|last| last.complete = true);
+        batch
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.complete = true);
         for message in batch {
             sink.send(message).await?;
         }

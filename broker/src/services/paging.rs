@@ -9,11 +9,18 @@ const MAX_ITEMS: usize = 500;
 const MAX_BYTES: usize = 2 << 20;
 
 pub(super) fn size(asked: u32) -> usize {
-    if asked == 0 { MAX_ITEMS } else { MAX_ITEMS.min(asked as usize) }
+    if asked == 0 {
+        MAX_ITEMS
+    } else {
+        MAX_ITEMS.min(asked as usize)
+    }
 }
 
 /// Returns the items and the next page's token.
-pub(super) fn page<K: ToString, T: Message>(items: impl Iterator<Item = (K, T)>, asked: u32) -> (Vec<T>, String) {
+pub(super) fn page<K: ToString, T: Message>(
+    items: impl Iterator<Item = (K, T)>,
+    asked: u32,
+) -> (Vec<T>, String) {
     let (mut page, mut bytes, mut items) = (Vec::new(), 0, items.peekable());
     while let Some((key, item)) = items.next() {
         bytes += item.encoded_len();
@@ -33,12 +40,16 @@ pub(super) fn bad_token(field: &str) -> Invalid {
 pub(super) fn after(token: &str) -> Result<Name, Invalid> {
     match token {
         "" => Ok(Name::default()),
-        _ => Name::cluster(token).or_else(|_| Name::subdomain(token)).map_err(|_| bad_token("pageToken")),
+        _ => Name::cluster(token)
+            .or_else(|_| Name::subdomain(token))
+            .map_err(|_| bad_token("pageToken")),
     }
 }
 
 pub(super) fn sequence(token: &str, field: &str) -> Result<Option<u64>, Invalid> {
-    (!token.is_empty()).then(|| token.parse().map_err(|_| bad_token(field))).transpose()
+    (!token.is_empty())
+        .then(|| token.parse().map_err(|_| bad_token(field)))
+        .transpose()
 }
 
 pub(super) fn label_selector(text: &str) -> Result<LabelSelector, Invalid> {

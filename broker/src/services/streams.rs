@@ -18,17 +18,26 @@ pub(super) struct Sink<T>(pub(super) mpsc::Sender<Result<T, Status>>);
 
 impl<T> Sink<T> {
     pub(super) async fn send(&self, message: T) -> Result<(), Status> {
-        self.0.send(Ok(message)).await.map_err(|_| Status::cancelled("the stream was closed"))
+        self.0
+            .send(Ok(message))
+            .await
+            .map_err(|_| Status::cancelled("the stream was closed"))
     }
 
     pub(super) async fn reserve(&self) -> Result<mpsc::Permit<'_, Result<T, Status>>, Status> {
-        self.0.reserve().await.map_err(|_| Status::cancelled("the stream was closed"))
+        self.0
+            .reserve()
+            .await
+            .map_err(|_| Status::cancelled("the stream was closed"))
     }
 }
 
 impl Api {
     /// Runs `feed` for as long as the client listens and the broker serves. Its error ends the stream.
-    pub(super) fn stream<T: Send + 'static, F>(&self, feed: impl FnOnce(Sink<T>) -> F) -> Reply<Outbound<T>>
+    pub(super) fn stream<T: Send + 'static, F>(
+        &self,
+        feed: impl FnOnce(Sink<T>) -> F,
+    ) -> Reply<Outbound<T>>
     where
         F: Future<Output = Result<(), Status>> + Send + 'static,
     {
@@ -52,11 +61,16 @@ impl Api {
 
 pub(super) async fn first<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
     let late = |_| Status::deadline_exceeded("the stream's first message did not come");
-    tokio::time::timeout(SILENCE, next(inbound)).await.map_err(late)?
+    tokio::time::timeout(SILENCE, next(inbound))
+        .await
+        .map_err(late)?
 }
 
 pub(super) async fn next<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
-    inbound.message().await?.ok_or_else(|| Status::cancelled("the other end closed the stream"))
+    inbound
+        .message()
+        .await?
+        .ok_or_else(|| Status::cancelled("the other end closed the stream"))
 }
 
 /// What one agent may send on one stream. Past it the answers come late, so the agent merges what it has to say.

@@ -14,7 +14,12 @@ pub(crate) struct SessionLimit(DashMap<Key, Bucket>);
 
 impl SessionLimit {
     pub(crate) fn check(&self, cluster: &Key) -> Result<(), Status> {
-        if self.0.entry(cluster.clone()).or_insert_with(|| Bucket::new(SESSIONS_A_SECOND, BURST)).try_take() {
+        if self
+            .0
+            .entry(cluster.clone())
+            .or_insert_with(|| Bucket::new(SESSIONS_A_SECOND, BURST))
+            .try_take()
+        {
             return Ok(());
         }
         Err(Status::resource_exhausted(format!(

@@ -75,7 +75,10 @@ impl Session {
     fn summon(&self, capability: Capability, ticket: u64) {
         let mut summonses = self.summonses.lock();
         if summonses.len() < MAX_SUMMONSES {
-            summonses.push(Summons { capability: capability.to_string(), ticket });
+            summonses.push(Summons {
+                capability: capability.to_string(),
+                ticket,
+            });
             self.has_mail.notify_one();
         }
     }
@@ -100,14 +103,19 @@ impl Session {
 
     pub(crate) async fn ended(&self) -> Status {
         self.ended.cancelled().await;
-        self.ending.get().cloned().unwrap_or_else(|| Status::unavailable("the broker is stopping"))
+        self.ending
+            .get()
+            .cloned()
+            .unwrap_or_else(|| Status::unavailable("the broker is stopping"))
     }
 
     /// Revocation and fencing both come from the store, so they work whichever broker made the change.
     pub(crate) fn end_if_fenced(&self, fleet: &Fleet) {
         match fleet.member(self.identity(), None) {
             Err(refusal) => self.end(refusal.into()),
-            Ok(cluster) if cluster.link.session > self.number => self.end(links::superseded().into()),
+            Ok(cluster) if cluster.link.session > self.number => {
+                self.end(links::superseded().into())
+            }
             Ok(_) => {}
         }
     }
@@ -137,7 +145,10 @@ impl Sessions {
             ending: OnceLock::new(),
             ended: stop.child_token(),
         });
-        let mut current = self.open.entry(session.identity().cluster.clone()).or_insert_with(|| session.clone());
+        let mut current = self
+            .open
+            .entry(session.identity().cluster.clone())
+            .or_insert_with(|| session.clone());
         if current.number < number {
             std::mem::replace(&mut *current, session.clone()).end(links::superseded().into());
         }
@@ -145,28 +156,49 @@ impl Sessions {
     }
 
     pub(crate) fn mark_end(&self, number: u64, is_recorded: bool) {
-        self.unrecorded_ends
-            .send_if_modified(|ends| if is_recorded { ends.remove(&number) } else { ends.insert(number) });
+        self.unrecorded_ends.send_if_modified(|ends| {
+            if is_recorded {
+                ends.remove(&number)
+            } else {
+                ends.insert(number)
+            }
+        });
     }
 
     pub(crate) fn check_ends_recorded(&self) -> Result<(), Status> {
-        if self.unrecorded_ends.borrow().is_empty() { Ok(()) } else { Err(stale()) }
+        if self.unrecorded_ends.borrow().is_empty() {
+            Ok(())
+        } else {
+            Err(stale())
+        }
     }
 
     /// Waits until [`Self::check_ends_recorded`] would fail.
     pub(crate) async fn an_end_is_unrecorded(&self) -> Status {
-        drop(self.unrecorded_ends.subscribe().wait_for(|ends| !ends.is_empty()).await);
+        drop(
+            self.unrecorded_ends
+                .subscribe()
+                .wait_for(|ends| !ends.is_empty())
+                .await,
+        );
         stale()
     }
 
     /// The session that another stream of the same agent belongs to.
     pub(crate) fn named(&self, identity: &Identity, number: u64) -> Result<Arc<Session>, Status> {
-        let open = self.get(&identity.cluster).filter(|it| it.number == number && it.identity().id == identity.id);
-        open.ok_or_else(|| Status::failed_precondition("this cluster has no open session with that number"))
+        let open = self
+            .get(&identity.cluster)
+            .filter(|it| it.number == number && it.identity().id == identity.id);
+        open.ok_or_else(|| {
+            Status::failed_precondition("this cluster has no open session with that number")
+        })
     }
 
     pub(crate) fn close(&self, session: &Session) {
-        self.open.remove_if(&session.identity().cluster, |_, current| current.number == session.number);
+        self.open
+            .remove_if(&session.identity().cluster, |_, current| {
+                current.number == session.number
+            });
     }
 
     pub(crate) fn get(&self, cluster: &Key) -> Option<Arc<Session>> {
@@ -179,7 +211,9 @@ impl Sessions {
 
     /// The agents connect again, and compare what they hold.
     pub(crate) fn end_all(&self, why: &str) {
-        self.all().iter().for_each(|session| session.end(Status::unavailable(why)));
+        self.all()
+            .iter()
+            .for_each(|session| session.end(Status::unavailable(why)));
     }
 
     /// Each session gets all of a commit's changes at once, so that it never sends half of an atomic apply.
@@ -193,13 +227,22 @@ impl Sessions {
         }
         let mut by_host = BTreeMap::<_, Vec<_>>::new();
         for key in &changes.directives {
-            by_host.entry(key.cluster.host()).or_default().push(key.clone());
+            by_host
+                .entry(key.cluster.host())
+                .or_default()
+                .push(key.clone());
         }
-        for (session, keys) in by_host.into_iter().filter_map(|(host, keys)| Some((self.get(&host)?, keys))) {
+        for (session, keys) in by_host
+            .into_iter()
+            .filter_map(|(host, keys)| Some((self.get(&host)?, keys)))
+        {
             let mut mail = session.mail.lock();
             let mut changed = mail.take().map(|mail| mail.changed).unwrap_or_default();
             changed.extend(keys);
-            *mail = Some(Mail { fleet: fleet.clone(), changed });
+            *mail = Some(Mail {
+                fleet: fleet.clone(),
+                changed,
+            });
             session.has_mail.notify_one();
         }
     }

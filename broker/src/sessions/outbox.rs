@@ -52,11 +52,21 @@ struct Transfer {
 impl Outbox {
     /// Queues only what differs from what the agent holds. What it holds beyond that is left alone.
     pub(crate) fn new(fleet: &Fleet, cluster: &Key, held: &HashMap<Key, Held>) -> Self {
-        let mut outbox = Self { started_at: fleet.sequence, batch_open: true, ..Self::default() };
-        outbox.bundles.extend(held.iter().filter_map(|(work, held)| Some((work.clone(), held.digest?))));
+        let mut outbox = Self {
+            started_at: fleet.sequence,
+            batch_open: true,
+            ..Self::default()
+        };
+        outbox.bundles.extend(
+            held.iter()
+                .filter_map(|(work, held)| Some((work.clone(), held.digest?))),
+        );
         for record in fleet.records_of(cluster) {
             for (key, assignment) in fleet.assignments_on(&record) {
-                if held.get(&key.work_key()).is_none_or(|held| held.sequence != assignment.sequence) {
+                if held
+                    .get(&key.work_key())
+                    .is_none_or(|held| held.sequence != assignment.sequence)
+                {
                     outbox.queue(fleet, key);
                 }
             }
@@ -71,13 +81,17 @@ impl Outbox {
 
     pub(crate) fn add(&mut self, mail: &Mail) {
         if mail.fleet.sequence > self.started_at {
-            mail.changed.iter().for_each(|key| self.queue(&mail.fleet, key));
+            mail.changed
+                .iter()
+                .for_each(|key| self.queue(&mail.fleet, key));
         }
     }
 
     fn queue(&mut self, fleet: &Fleet, key: &AssignmentKey) {
         let work = key.work_key();
-        let (Some(directive), Some(assignment)) = (directive(fleet, key), fleet.assignments.get(key)) else {
+        let (Some(directive), Some(assignment)) =
+            (directive(fleet, key), fleet.assignments.get(key))
+        else {
             return self.set_withdrawn(&work, true);
         };
         self.directives.push_back(directive);
@@ -85,7 +99,12 @@ impl Outbox {
         match assignment.order {
             Order::Run { digest, .. } => {
                 if self.bundles.insert(work.clone(), digest) != Some(digest) {
-                    let transfer = Transfer { digest, bundle: None, sent: 0, is_withdrawn: false };
+                    let transfer = Transfer {
+                        digest,
+                        bundle: None,
+                        sent: 0,
+                        is_withdrawn: false,
+                    };
                     if self.transfers.insert(work.clone(), transfer).is_none() {
                         self.turns.push_back(work.clone());
                     }
@@ -99,9 +118,15 @@ impl Outbox {
 
     /// Does nothing unless a transfer is under way. One that was postponed gets a turn at once.
     fn set_withdrawn(&mut self, work: &Key, is_withdrawn: bool) {
-        let Some(transfer) = self.transfers.get_mut(work) else { return };
+        let Some(transfer) = self.transfers.get_mut(work) else {
+            return;
+        };
         transfer.is_withdrawn = is_withdrawn;
-        if let Some(at) = self.postponed.iter().position(|(_, postponed)| postponed == work) {
+        if let Some(at) = self
+            .postponed
+            .iter()
+            .position(|(_, postponed)| postponed == work)
+        {
             self.postponed.remove(at);
             self.turns.push_back(work.clone());
         }
@@ -145,12 +170,25 @@ impl Outbox {
         message
     }
 
-    async fn chunk(&mut self, work: Key, room: usize, bundles: &Bundles, metrics: &Metrics) -> Option<Chunk> {
+    async fn chunk(
+        &mut self,
+        work: Key,
+        room: usize,
+        bundles: &Bundles,
+        metrics: &Metrics,
+    ) -> Option<Chunk> {
         let transfer = self.transfers.get_mut(&work)?;
-        let blank = Chunk { workspace: work.workspace.to_string(), name: work.name.to_string(), ..Chunk::default() };
+        let blank = Chunk {
+            workspace: work.workspace.to_string(),
+            name: work.name.to_string(),
+            ..Chunk::default()
+        };
         if transfer.is_withdrawn {
             self.forget(&work);
-            return Some(Chunk { cancelled: true, ..blank });
+            return Some(Chunk {
+                cancelled: true,
+                ..blank
+            });
         }
         if transfer.bundle.is_none() {
             match bundles.load(transfer.digest).await {
@@ -160,14 +198,24 @@ impl Outbox {
                 }
             }
         }
-        let Some(bytes) = transfer.bundle.as_ref().and_then(|bundle| bundle.get()).map(|bundle| &bundle.bytes) else {
+        let Some(bytes) = transfer
+            .bundle
+            .as_ref()
+            .and_then(|bundle| bundle.get())
+            .map(|bundle| &bundle.bytes)
+        else {
             // If it is no longer stored, the mail that replaces or withdraws the directive is on its way.
-            self.postponed.push_back((Instant::now() + RETRY_UNREADABLE, work));
+            self.postponed
+                .push_back((Instant::now() + RETRY_UNREADABLE, work));
             return None;
         };
         let end = bytes.len().min(transfer.sent + room);
         let last = end == bytes.len();
-        let chunk = Chunk { data: bytes.slice(transfer.sent..end), last, ..blank };
+        let chunk = Chunk {
+            data: bytes.slice(transfer.sent..end),
+            last,
+            ..blank
+        };
         transfer.sent = end;
         if last {
             self.transfers.remove(&work);

@@ -17,8 +17,16 @@ impl<T> Summonses<T> {
         Self(DashMap::new())
     }
 
-    pub(crate) fn summon(&self, session: &Session, capability: Capability, purpose: T) -> Ticket<'_, T> {
-        let id = (session.identity().cluster.clone(), u64::from_le_bytes(random()));
+    pub(crate) fn summon(
+        &self,
+        session: &Session,
+        capability: Capability,
+        purpose: T,
+    ) -> Ticket<'_, T> {
+        let id = (
+            session.identity().cluster.clone(),
+            u64::from_le_bytes(random()),
+        );
         self.0.insert(id.clone(), purpose);
         session.summon(capability, id.1);
         Ticket(self, id)
@@ -26,7 +34,9 @@ impl<T> Summonses<T> {
 
     /// A ticket holds once, and only for the cluster that was summoned with it.
     pub(crate) fn claim(&self, cluster: &Key, ticket: u64) -> Option<T> {
-        self.0.remove(&(cluster.clone(), ticket)).map(|(_, purpose)| purpose)
+        self.0
+            .remove(&(cluster.clone(), ticket))
+            .map(|(_, purpose)| purpose)
     }
 }
 

@@ -11,7 +11,9 @@ type Key = [u8; 32];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum KeyError {
-    #[error("the key must be 32 random bytes in base64; `head -c 32 /dev/urandom | base64` makes one")]
+    #[error(
+        "the key must be 32 random bytes in base64; `head -c 32 /dev/urandom | base64` makes one"
+    )]
     Malformed,
     /// A store of format 1 may have been encrypted with such a file.
     #[error("it holds {0}, and a key must be 32 random bytes in base64")]
@@ -20,7 +22,12 @@ pub(crate) enum KeyError {
 
 /// The characters of a file, in whichever encoding and with whatever line ends it was saved.
 fn characters(content: &[u8]) -> Option<String> {
-    Some(manifest::decode(content.to_vec()).ok()?.split_whitespace().collect())
+    Some(
+        manifest::decode(content.to_vec())
+            .ok()?
+            .split_whitespace()
+            .collect(),
+    )
 }
 
 fn from_base64(content: &[u8]) -> Option<Key> {
@@ -31,7 +38,10 @@ fn from_base64(content: &[u8]) -> Option<Key> {
 fn from_other_form(content: &[u8]) -> Option<(Key, &'static str)> {
     match content.try_into() {
         Ok(key) => Some((key, "a password or raw bytes")),
-        Err(_) => Some((hex::decode(characters(content)?).ok()?.try_into().ok()?, "hex digits")),
+        Err(_) => Some((
+            hex::decode(characters(content)?).ok()?.try_into().ok()?,
+            "hex digits",
+        )),
     }
 }
 
@@ -48,9 +58,14 @@ impl Cipher {
     }
 
     pub(crate) fn from_key_file(content: &[u8]) -> Result<Self, KeyError> {
-        let refusal = || from_other_form(content).map_or(KeyError::Malformed, |(_, form)| KeyError::Convertible(form));
+        let refusal = || {
+            from_other_form(content)
+                .map_or(KeyError::Malformed, |(_, form)| KeyError::Convertible(form))
+        };
         let key = from_base64(content).ok_or_else(refusal)?;
-        UnboundKey::new(&AES_256_GCM_SIV, &key).map(|key| Self(LessSafeKey::new(key))).map_err(|_| KeyError::Malformed)
+        UnboundKey::new(&AES_256_GCM_SIV, &key)
+            .map(|key| Self(LessSafeKey::new(key)))
+            .map_err(|_| KeyError::Malformed)
     }
 
     /// The content of a file that [`Self::from_key_file`] accepts, with the same key.
@@ -62,14 +77,18 @@ impl Cipher {
     /// `place` names where the value is kept, so that it cannot be moved to another row.
     pub(crate) fn seal(&self, place: &[u8], plain: &[u8]) -> Vec<u8> {
         let nonce = random::<NONCE_LEN>();
-        let mut sealed = Vec::with_capacity(1 + NONCE_LEN + plain.len() + AES_256_GCM_SIV.tag_len());
+        let mut sealed =
+            Vec::with_capacity(1 + NONCE_LEN + plain.len() + AES_256_GCM_SIV.tag_len());
         sealed.extend([&[SCHEME][..], &nonce, plain].into_iter().flatten());
         let tag = self.0.seal_in_place_separate_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(place),
             &mut sealed[1 + NONCE_LEN..],
         );
-        sealed.extend(tag.expect("a bundle is far below the cipher's limit").as_ref());
+        sealed.extend(
+            tag.expect("a bundle is far below the cipher's limit")
+                .as_ref(),
+        );
         sealed
     }
 
@@ -77,7 +96,12 @@ impl Cipher {
         let nonce = *sealed.strip_prefix(&[SCHEME])?.first_chunk()?;
         let length = self
             .0
-            .open_within(Nonce::assume_unique_for_key(nonce), Aad::from(place), &mut sealed, 1 + NONCE_LEN..)
+            .open_within(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(place),
+                &mut sealed,
+                1 + NONCE_LEN..,
+            )
             .ok()?
             .len();
         sealed.truncate(length);
@@ -89,8 +113,11 @@ impl Cipher {
         // GCM-SIV's stream depends on the associated data, and a repeated nonce gives away only that inputs were equal.
         let mut secret = [0; 32];
         let nonce = Nonce::assume_unique_for_key([0; NONCE_LEN]);
-        let tag = self.0.seal_in_place_separate_tag(nonce, Aad::from(purpose), &mut secret);
-        tag.map(|_| secret).expect("32 bytes are far below the cipher's limit")
+        let tag = self
+            .0
+            .seal_in_place_separate_tag(nonce, Aad::from(purpose), &mut secret);
+        tag.map(|_| secret)
+            .expect("32 bytes are far below the cipher's limit")
     }
 }
 
@@ -101,8 +128,13 @@ mod tests {
     #[test]
     fn a_key_file_is_read_however_it_was_saved_and_a_value_stays_in_its_row() {
         let base64 = key_file([0xab; 32]);
-        let sealed = Cipher::from_key_file(base64.as_bytes()).unwrap().seal(b"here", b"text");
-        for file in [base64.trim().to_owned(), format!("\u{feff}{}\r\n", base64.trim())] {
+        let sealed = Cipher::from_key_file(base64.as_bytes())
+            .unwrap()
+            .seal(b"here", b"text");
+        for file in [
+            base64.trim().to_owned(),
+            format!("\u{feff}{}\r\n", base64.trim()),
+        ] {
             let cipher = Cipher::from_key_file(file.as_bytes()).unwrap();
             assert_eq!(cipher.open(b"here", sealed.clone()).unwrap(), b"text");
             assert_eq!(cipher.open(b"there", sealed.clone()), None);
@@ -113,15 +145,36 @@ mod tests {
     fn any_other_form_is_refused_and_one_that_held_a_key_converts_to_the_same() {
         let password = *b"correct horse battery staple 31\n";
         let hex = format!("{}\r\n", "AB".repeat(32));
-        for (file, key) in [(&password[..], password), (&[0xab; 32], [0xab; 32]), (hex.as_bytes(), [0xab; 32])] {
-            assert!(matches!(Cipher::from_key_file(file), Err(KeyError::Convertible(_))));
+        for (file, key) in [
+            (&password[..], password),
+            (&[0xab; 32], [0xab; 32]),
+            (hex.as_bytes(), [0xab; 32]),
+        ] {
+            assert!(matches!(
+                Cipher::from_key_file(file),
+                Err(KeyError::Convertible(_))
+            ));
             let converted = Cipher::convert_key_file(file).unwrap();
             assert_eq!(from_base64(converted.as_bytes()), Some(key));
-            assert_eq!(Cipher::convert_key_file(converted.as_bytes()), Ok(converted));
+            assert_eq!(
+                Cipher::convert_key_file(converted.as_bytes()),
+                Ok(converted)
+            );
         }
-        for file in [String::new(), "hunter2\n".into(), STANDARD.encode([1; 16]), STANDARD.encode([1; 64])] {
-            assert_eq!(Cipher::from_key_file(file.as_bytes()).err(), Some(KeyError::Malformed));
-            assert_eq!(Cipher::convert_key_file(file.as_bytes()), Err(KeyError::Malformed));
+        for file in [
+            String::new(),
+            "hunter2\n".into(),
+            STANDARD.encode([1; 16]),
+            STANDARD.encode([1; 64]),
+        ] {
+            assert_eq!(
+                Cipher::from_key_file(file.as_bytes()).err(),
+                Some(KeyError::Malformed)
+            );
+            assert_eq!(
+                Cipher::convert_key_file(file.as_bytes()),
+                Err(KeyError::Malformed)
+            );
         }
     }
 }

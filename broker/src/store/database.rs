@@ -40,7 +40,11 @@ pub(crate) struct Batch {
 impl Batch {
     /// In bytes, leaving out what is small.
     pub(super) fn size(&self) -> usize {
-        let values = self.rows.iter().map(|row| &row.value).chain(self.bundles.iter().map(|(_, data)| data));
+        let values = self
+            .rows
+            .iter()
+            .map(|row| &row.value)
+            .chain(self.bundles.iter().map(|(_, data)| data));
         values.flatten().map(Vec::len).sum()
     }
 }
@@ -58,7 +62,11 @@ pub(crate) struct Logged {
 
 impl From<&Batch> for Logged {
     fn from(batch: &Batch) -> Self {
-        Self { sequence: batch.to, last_event: batch.events.last().map(|event| event.id), rows: batch.rows.clone() }
+        Self {
+            sequence: batch.to,
+            last_event: batch.events.last().map(|event| event.id),
+            rows: batch.rows.clone(),
+        }
     }
 }
 
@@ -111,7 +119,10 @@ pub(crate) trait Database: Send + Sync {
     fn snapshot(&self, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError>;
     fn commit(&self, batch: &Batch) -> Result<(), StoreError>;
     /// Writes all the batches to a new database, or none.
-    fn fill(&self, batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>) -> Result<(), StoreError>;
+    fn fill(
+        &self,
+        batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
+    ) -> Result<(), StoreError>;
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError>;
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError>;
 
@@ -140,5 +151,8 @@ pub(super) fn signed(number: u64) -> i64 {
 }
 
 pub(crate) fn digest(stored: Vec<u8>) -> Result<Digest, StoreError> {
-    stored.try_into().map(Digest).map_err(|_| StoreError::Corrupt("a bundle's digest is not 32 bytes".into()))
+    stored
+        .try_into()
+        .map(Digest)
+        .map_err(|_| StoreError::Corrupt("a bundle's digest is not 32 bytes".into()))
 }

@@ -44,7 +44,9 @@ pub(crate) enum StoreError {
     Foreign,
     #[error("the backup stopped: {0}; run it again")]
     Export(String),
-    #[error("the store has format {found}, and this release reads up to {known}; run a newer towline-broker")]
+    #[error(
+        "the store has format {found}, and this release reads up to {known}; run a newer towline-broker"
+    )]
     Newer { found: u32, known: u32 },
     #[error(
         "the store cannot be decrypted: the encryption key is not the one that it was written with; name that key with --encryption-key-file. If it is the right key, the store is damaged: restore a backup"
@@ -54,7 +56,9 @@ pub(crate) enum StoreError {
     Corrupt(String),
     #[error("the store failed during a commit: {0}")]
     Uncertain(String),
-    #[error("the store was changed by something other than this broker; stop that, and start the broker again")]
+    #[error(
+        "the store was changed by something other than this broker; stop that, and start the broker again"
+    )]
     Moved,
 }
 
@@ -72,24 +76,44 @@ pub(crate) struct Store {
 }
 
 fn decode(row: Row, cipher: &Cipher) -> Result<(rows::Kind, Record), StoreError> {
-    let unknown = |_| StoreError::Corrupt(format!("a record has the unknown kind {}", quote(&row.kind)));
+    let unknown = |_| {
+        StoreError::Corrupt(format!(
+            "a record has the unknown kind {}",
+            quote(&row.kind)
+        ))
+    };
     let kind = row.kind.parse().map_err(unknown)?;
     Ok((kind, rows::decode(kind, row, cipher)?))
 }
 
 fn open_bundle(digest: Digest, sealed: Vec<u8>, cipher: &Cipher) -> Result<Packed, StoreError> {
-    let bytes =
-        cipher.open(&digest.0, sealed).ok_or_else(|| StoreError::Corrupt(format!("bundle {digest} is damaged")))?;
-    Ok(Packed { digest, bytes: Bytes::from(bytes) })
+    let bytes = cipher
+        .open(&digest.0, sealed)
+        .ok_or_else(|| StoreError::Corrupt(format!("bundle {digest} is damaged")))?;
+    Ok(Packed {
+        digest,
+        bytes: Bytes::from(bytes),
+    })
 }
 
 impl Entry {
     pub(crate) fn is_join_token(&self, cipher: &Cipher) -> bool {
-        let Self::Record(row) = self else { return false };
+        let Self::Record(row) = self else {
+            return false;
+        };
         row.kind == rows::Kind::Token
             && matches!(
                 decode(row.clone(), cipher),
-                Ok((_, Record::Token(_, Some(Token { grant: Grant::Join(_), .. }))))
+                Ok((
+                    _,
+                    Record::Token(
+                        _,
+                        Some(Token {
+                            grant: Grant::Join(_),
+                            ..
+                        })
+                    )
+                ))
             )
     }
 
@@ -124,16 +148,33 @@ impl Store {
 
     /// After an error the lock is not held.
     pub(crate) fn since(&self, sequence: u64, hold: Hold) -> Result<Missed, StoreError> {
-        let Some(logged) = self.database.since(sequence, hold)? else { return Ok(Missed::Unknown) };
-        let commits = logged.into_iter().map(|Logged { sequence, last_event, rows }| {
-            let records = rows.into_iter().map(|row| decode(row, &self.cipher).map(|(_, record)| record));
-            Ok(Commit { sequence, last_event, records: records.collect::<Result<_, StoreError>>()? })
-        });
-        commits.collect::<Result<_, StoreError>>().map(Missed::Commits).inspect_err(|_| {
-            if hold == Hold::Lock {
-                self.release();
-            }
-        })
+        let Some(logged) = self.database.since(sequence, hold)? else {
+            return Ok(Missed::Unknown);
+        };
+        let commits = logged.into_iter().map(
+            |Logged {
+                 sequence,
+                 last_event,
+                 rows,
+             }| {
+                let records = rows
+                    .into_iter()
+                    .map(|row| decode(row, &self.cipher).map(|(_, record)| record));
+                Ok(Commit {
+                    sequence,
+                    last_event,
+                    records: records.collect::<Result<_, StoreError>>()?,
+                })
+            },
+        );
+        commits
+            .collect::<Result<_, StoreError>>()
+            .map(Missed::Commits)
+            .inspect_err(|_| {
+                if hold == Hold::Lock {
+                    self.release();
+                }
+            })
     }
 
     /// The gap that `sequence` was lost in, if a broker that never knew it has written since the store went back.
@@ -160,10 +201,19 @@ impl Store {
         records.sort_by_key(|(kind, _)| *kind);
         match (sequence, records.first()) {
             (0, None) | (1.., Some((rows::Kind::Authority, _))) => {}
-            (0, Some(_)) => return Err(StoreError::Corrupt("it has records but no sequence".into())),
-            (1.., _) => return Err(StoreError::Corrupt("its certificate authority is missing".into())),
+            (0, Some(_)) => {
+                return Err(StoreError::Corrupt("it has records but no sequence".into()));
+            }
+            (1.., _) => {
+                return Err(StoreError::Corrupt(
+                    "its certificate authority is missing".into(),
+                ));
+            }
         }
-        Ok(Fleet::from_records(sequence, records.into_iter().map(|(_, record)| record)))
+        Ok(Fleet::from_records(
+            sequence,
+            records.into_iter().map(|(_, record)| record),
+        ))
     }
 
     /// Shows all that is stored, as of one commit and still encrypted.
@@ -172,11 +222,17 @@ impl Store {
     }
 
     /// Takes an export whole or not at all. The error is `Moved` if the store is not empty.
-    pub(crate) fn import(&self, entries: impl Iterator<Item = Result<Entry, StoreError>>) -> Result<(), StoreError> {
+    pub(crate) fn import(
+        &self,
+        entries: impl Iterator<Item = Result<Entry, StoreError>>,
+    ) -> Result<(), StoreError> {
         let (mut entries, mut sequence) = (entries.peekable(), 0);
         self.database.fill(&mut iter::from_fn(|| {
             entries.peek()?;
-            let mut batch = Batch { from: sequence, ..Batch::default() };
+            let mut batch = Batch {
+                from: sequence,
+                ..Batch::default()
+            };
             for entry in entries.by_ref().take(FILL_ENTRIES) {
                 match entry {
                     Ok(Entry::Head(head)) => sequence = head,
@@ -189,30 +245,57 @@ impl Store {
                     break;
                 }
             }
-            Some(Ok(Batch { to: sequence, ..batch }))
+            Some(Ok(Batch {
+                to: sequence,
+                ..batch
+            }))
         }))
     }
 
     /// Stores `changes`, which lead from `before` to `after`.
-    pub(crate) fn commit(&self, before: &Fleet, after: &Fleet, changes: &Changes) -> Result<(), StoreError> {
-        let bundles =
-            changes.bundles.iter().filter(|(digest, _)| before.uses_bundle(digest) != after.uses_bundle(digest));
+    pub(crate) fn commit(
+        &self,
+        before: &Fleet,
+        after: &Fleet,
+        changes: &Changes,
+    ) -> Result<(), StoreError> {
+        let bundles = changes
+            .bundles
+            .iter()
+            .filter(|(digest, _)| before.uses_bundle(digest) != after.uses_bundle(digest));
         let bundles = bundles.map(|(digest, bundle)| {
-            (*digest, bundle.as_ref().map(|bundle| self.cipher.seal(&digest.0, &bundle.bytes)))
+            (
+                *digest,
+                bundle
+                    .as_ref()
+                    .map(|bundle| self.cipher.seal(&digest.0, &bundle.bytes)),
+            )
         });
-        let rows = changes.records.iter().map(|key| rows::encode(after, key, &self.cipher));
+        let rows = changes
+            .records
+            .iter()
+            .map(|key| rows::encode(after, key, &self.cipher));
         self.database.commit(&Batch {
             from: before.sequence,
             to: after.sequence,
-            rows: rows.collect::<Result<_, _>>().inspect_err(|_| self.release())?,
+            rows: rows
+                .collect::<Result<_, _>>()
+                .inspect_err(|_| self.release())?,
             bundles: bundles.collect(),
             events: changes.events.clone(),
-            deleted_workspaces: changes.deleted_workspaces.iter().map(ToString::to_string).collect(),
+            deleted_workspaces: changes
+                .deleted_workspaces
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
         })
     }
 
     pub(crate) fn bundle(&self, digest: Digest) -> Result<Option<Packed>, StoreError> {
-        self.database.bundle(&digest)?.map(|sealed| open_bundle(digest, sealed, &self.cipher)).transpose()
+        self.database
+            .bundle(&digest)?
+            .map(|sealed| open_bundle(digest, sealed, &self.cipher))
+            .transpose()
     }
 
     /// The spec that a bundle holds. None if it is missing or damaged, which those who ask for it are told.

@@ -38,20 +38,56 @@ fn place(row: &Row) -> String {
 
 pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<Row, StoreError> {
     fn json(record: Option<&impl Serialize>) -> Result<Option<Vec<u8>>, StoreError> {
-        record.map(serde_json::to_vec).transpose().map_err(|error| StoreError::Database(error.to_string()))
+        record
+            .map(serde_json::to_vec)
+            .transpose()
+            .map_err(|error| StoreError::Database(error.to_string()))
     }
     let (kind, workspace, key, value) = match key {
-        RecordKey::Authority => (Kind::Authority, "", String::new(), json(Some(&fleet.authority))?),
-        RecordKey::Workspace(name) => (Kind::Workspace, &**name, String::new(), json(fleet.workspaces.get(name))?),
-        RecordKey::Lineage => (Kind::Lineage, "", String::new(), json(Some(&fleet.lineage))?),
+        RecordKey::Authority => (
+            Kind::Authority,
+            "",
+            String::new(),
+            json(Some(&fleet.authority))?,
+        ),
+        RecordKey::Workspace(name) => (
+            Kind::Workspace,
+            &**name,
+            String::new(),
+            json(fleet.workspaces.get(name))?,
+        ),
+        RecordKey::Lineage => (
+            Kind::Lineage,
+            "",
+            String::new(),
+            json(Some(&fleet.lineage))?,
+        ),
         RecordKey::Broker(id) => (Kind::Broker, "", id.clone(), json(fleet.brokers.get(id))?),
-        RecordKey::Vault(key) => (Kind::Vault, &*key.workspace, key.name.to_string(), json(fleet.vaults.get(key))?),
+        RecordKey::Vault(key) => (
+            Kind::Vault,
+            &*key.workspace,
+            key.name.to_string(),
+            json(fleet.vaults.get(key))?,
+        ),
         RecordKey::Token(id) => (Kind::Token, "", id.clone(), json(fleet.tokens.get(id))?),
-        RecordKey::Revocation(id) => (Kind::Revocation, "", id.clone(), json(fleet.revocations.get(id))?),
-        RecordKey::Cluster(key) => {
-            (Kind::Cluster, &*key.workspace, key.name.to_string(), json(fleet.clusters.get(key))?)
-        }
-        RecordKey::Work(key) => (Kind::Work, &*key.workspace, key.name.to_string(), json(fleet.works.get(key))?),
+        RecordKey::Revocation(id) => (
+            Kind::Revocation,
+            "",
+            id.clone(),
+            json(fleet.revocations.get(id))?,
+        ),
+        RecordKey::Cluster(key) => (
+            Kind::Cluster,
+            &*key.workspace,
+            key.name.to_string(),
+            json(fleet.clusters.get(key))?,
+        ),
+        RecordKey::Work(key) => (
+            Kind::Work,
+            &*key.workspace,
+            key.name.to_string(),
+            json(fleet.works.get(key))?,
+        ),
         // The Work comes first, so that sending one to a whole fleet writes neighbouring rows.
         RecordKey::Assignment(key) => (
             Kind::Assignment,
@@ -60,9 +96,17 @@ pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<
             json(fleet.assignments.get(key))?,
         ),
     };
-    let mut row = Row { kind: kind.to_string(), workspace: workspace.into(), key, value };
+    let mut row = Row {
+        kind: kind.to_string(),
+        workspace: workspace.into(),
+        key,
+        value,
+    };
     if kind.is_secret() {
-        row.value = row.value.as_ref().map(|plain| cipher.seal(place(&row).as_bytes(), plain));
+        row.value = row
+            .value
+            .as_ref()
+            .map(|plain| cipher.seal(place(&row).as_bytes(), plain));
     }
     Ok(row)
 }
@@ -71,14 +115,25 @@ pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<
 pub(super) fn decode(kind: Kind, mut row: Row, cipher: &Cipher) -> Result<Record, StoreError> {
     fn json<T: DeserializeOwned>(value: &Option<Vec<u8>>) -> Result<T, String> {
         let text = value.as_deref().unwrap_or(b"null");
-        serde_json::from_slice(text).map_err(|error| format!("unreadable at byte {}", error.column()))
+        serde_json::from_slice(text)
+            .map_err(|error| format!("unreadable at byte {}", error.column()))
     }
     let mut value = row.value.take();
     if kind.is_secret() {
-        value =
-            value.map(|sealed| cipher.open(place(&row).as_bytes(), sealed).ok_or(StoreError::WrongKey)).transpose()?;
+        value = value
+            .map(|sealed| {
+                cipher
+                    .open(place(&row).as_bytes(), sealed)
+                    .ok_or(StoreError::WrongKey)
+            })
+            .transpose()?;
     }
-    let key = |name| Ok::<_, String>(Key { workspace: Name::label(&row.workspace)?, name });
+    let key = |name| {
+        Ok::<_, String>(Key {
+            workspace: Name::label(&row.workspace)?,
+            name,
+        })
+    };
     let record = || {
         Ok(match kind {
             Kind::Authority => Record::Authority(json(&value)?),
@@ -91,9 +146,15 @@ pub(super) fn decode(kind: Kind, mut row: Row, cipher: &Cipher) -> Result<Record
             Kind::Cluster => Record::Cluster(key(Name::cluster(&row.key)?)?, json(&value)?),
             Kind::Work => Record::Work(key(Name::subdomain(&row.key)?)?, json(&value)?),
             Kind::Assignment => {
-                let (work, cluster) = row.key.split_once('@').ok_or("the key is not WORK@CLUSTER")?;
+                let (work, cluster) = row
+                    .key
+                    .split_once('@')
+                    .ok_or("the key is not WORK@CLUSTER")?;
                 Record::Assignment(
-                    AssignmentKey { cluster: key(Name::cluster(cluster)?)?, work: Name::subdomain(work)? },
+                    AssignmentKey {
+                        cluster: key(Name::cluster(cluster)?)?,
+                        work: Name::subdomain(work)?,
+                    },
                     json(&value)?,
                 )
             }

@@ -7,8 +7,8 @@ use std::{
 
 use parking_lot::Mutex;
 use rusqlite::{
-    Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, config::DbConfig, ffi, named_params,
-    params,
+    Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, config::DbConfig,
+    ffi, named_params, params,
 };
 use towline_common::{bundle::Digest, clock::Time, text::clip};
 
@@ -49,15 +49,24 @@ fn open_reader(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
 
 /// Returns the format of a file that is fit to be written to.
 fn inspect(connection: &Connection) -> Result<u32, StoreError> {
-    let (found, known) =
-        (connection.pragma_query_value(None, "user_version", |row| row.get(0))?, MIGRATIONS.len() as u32);
+    let (found, known) = (
+        connection.pragma_query_value(None, "user_version", |row| row.get(0))?,
+        MIGRATIONS.len() as u32,
+    );
     if found > known {
         return Err(StoreError::Newer { found, known });
     }
-    if found == 0 && connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? {
+    if found == 0
+        && connection
+            .prepare("SELECT 1 FROM sqlite_schema")?
+            .exists([])?
+    {
         return Err(StoreError::Foreign);
     }
-    match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
+    match connection
+        .query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?
+        .as_str()
+    {
         "ok" => Ok(found),
         problem => Err(StoreError::Corrupt(clip(&problem.replace('\n', " "), 200))),
     }
@@ -71,7 +80,11 @@ impl Sqlite {
 
     /// Fails if any part of the path is a symbolic link.
     pub(crate) fn open_unfollowed(path: &Path, kept_events: u32) -> Result<Self, StoreError> {
-        Self::open_with(path, OpenFlags::default() | OpenFlags::SQLITE_OPEN_NOFOLLOW, kept_events)
+        Self::open_with(
+            path,
+            OpenFlags::default() | OpenFlags::SQLITE_OPEN_NOFOLLOW,
+            kept_events,
+        )
     }
 
     fn open_with(path: &Path, flags: OpenFlags, kept_events: u32) -> Result<Self, StoreError> {
@@ -92,7 +105,12 @@ impl Sqlite {
         }
         let writer = Mutex::new((connection, Trimming::new(kept_events)));
         let reader = Mutex::new(open_reader(path, flags)?);
-        Ok(Self { path: path.into(), flags, writer, reader })
+        Ok(Self {
+            path: path.into(),
+            flags,
+            writer,
+            reader,
+        })
     }
 
     fn transact(
@@ -102,41 +120,79 @@ impl Sqlite {
         let (connection, trimming) = &mut *self.writer.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         work(&transaction, trimming)?;
-        transaction.commit().map_err(|error| match error.sqlite_error().map(|error| error.extended_code.get()) {
-            // The commit is in the log, where a recovery may find it.
-            Some(ffi::SQLITE_IOERR_FSYNC) => StoreError::Uncertain(error.to_string()),
-            _ => error.into(),
+        transaction.commit().map_err(|error| {
+            match error.sqlite_error().map(|error| error.extended_code.get()) {
+                // The commit is in the log, where a recovery may find it.
+                Some(ffi::SQLITE_IOERR_FSYNC) => StoreError::Uncertain(error.to_string()),
+                _ => error.into(),
+            }
         })
     }
 }
 
 fn write(transaction: &Transaction<'_>, batch: &Batch) -> Result<(), StoreError> {
-    let run = |sql, parameters: &[&dyn rusqlite::ToSql]| transaction.prepare_cached(sql)?.execute(parameters);
+    let run = |sql, parameters: &[&dyn rusqlite::ToSql]| {
+        transaction.prepare_cached(sql)?.execute(parameters)
+    };
     let (from, to) = (signed(batch.from), signed(batch.to));
-    if run("UPDATE head SET sequence = ? WHERE sequence = ?", params![to, from])? != 1 {
+    if run(
+        "UPDATE head SET sequence = ? WHERE sequence = ?",
+        params![to, from],
+    )? != 1
+    {
         return Err(StoreError::Moved);
     }
-    let mut put = transaction
-        .prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value")?;
-    for Row { kind, workspace, key, value } in &batch.rows {
+    let mut put = transaction.prepare_cached(
+        "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
+    )?;
+    for Row {
+        kind,
+        workspace,
+        key,
+        value,
+    } in &batch.rows
+    {
         match value {
             Some(value) => put.execute(params![kind, workspace, key, value])?,
-            None => {
-                run("DELETE FROM records WHERE kind = ? AND workspace = ? AND key = ?", params![kind, workspace, key])?
-            }
+            None => run(
+                "DELETE FROM records WHERE kind = ? AND workspace = ? AND key = ?",
+                params![kind, workspace, key],
+            )?,
         };
     }
     for (digest, data) in &batch.bundles {
         match data {
-            Some(data) => run("INSERT OR REPLACE INTO bundles VALUES (?, ?)", params![digest.0, data])?,
+            Some(data) => run(
+                "INSERT OR REPLACE INTO bundles VALUES (?, ?)",
+                params![digest.0, data],
+            )?,
             None => run("DELETE FROM bundles WHERE digest = ?", params![digest.0])?,
         };
     }
     for workspace in &batch.deleted_workspaces {
         run("DELETE FROM events WHERE workspace = ?", params![workspace])?;
     }
-    for Event { id, time, workspace, actor, reason, work, cluster, message } in &batch.events {
-        let event = params![workspace, signed(*id), signed(time.0), actor, reason, work, cluster, message];
+    for Event {
+        id,
+        time,
+        workspace,
+        actor,
+        reason,
+        work,
+        cluster,
+        message,
+    } in &batch.events
+    {
+        let event = params![
+            workspace,
+            signed(*id),
+            signed(time.0),
+            actor,
+            reason,
+            work,
+            cluster,
+            message
+        ];
         run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", event)?;
     }
     Ok(())
@@ -155,8 +211,12 @@ fn trim(transaction: &Transaction<'_>, workspace: &str, kept: u32) -> rusqlite::
 }
 
 fn sequence(connection: &Connection) -> Result<u64, StoreError> {
-    let head = connection.prepare_cached("SELECT sequence FROM head")?.query_row([], |row| row.get::<_, i64>(0));
-    Ok(head.optional()?.ok_or_else(|| StoreError::Corrupt("the table head has no row".into()))? as u64)
+    let head = connection
+        .prepare_cached("SELECT sequence FROM head")?
+        .query_row([], |row| row.get::<_, i64>(0));
+    Ok(head
+        .optional()?
+        .ok_or_else(|| StoreError::Corrupt("the table head has no row".into()))? as u64)
 }
 
 fn event(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
@@ -182,15 +242,28 @@ impl Database for Sqlite {
         let mut reader = open_reader(&self.path, self.flags)?;
         let transaction = reader.transaction()?;
         visit(Entry::Head(sequence(&transaction)?))?;
-        let mut scan = |select: &str, entry: fn(&rusqlite::Row<'_>) -> Result<Entry, StoreError>| {
-            transaction.prepare(select)?.query_and_then([], entry)?.try_for_each(|entry| visit(entry?))
-        };
+        let mut scan =
+            |select: &str, entry: fn(&rusqlite::Row<'_>) -> Result<Entry, StoreError>| {
+                transaction
+                    .prepare(select)?
+                    .query_and_then([], entry)?
+                    .try_for_each(|entry| visit(entry?))
+            };
         scan("SELECT kind, workspace, key, value FROM records", |row| {
-            Ok(Entry::Record(Row { kind: row.get(0)?, workspace: row.get(1)?, key: row.get(2)?, value: row.get(3)? }))
+            Ok(Entry::Record(Row {
+                kind: row.get(0)?,
+                workspace: row.get(1)?,
+                key: row.get(2)?,
+                value: row.get(3)?,
+            }))
         })?;
         if scope == Scope::Everything {
-            scan("SELECT digest, data FROM bundles", |row| Ok(Entry::Bundle(digest(row.get(0)?)?, row.get(1)?)))?;
-            scan(&format!("SELECT {EVENT_COLUMNS} FROM events"), |row| Ok(Entry::Event(event(row)?)))?;
+            scan("SELECT digest, data FROM bundles", |row| {
+                Ok(Entry::Bundle(digest(row.get(0)?)?, row.get(1)?))
+            })?;
+            scan(&format!("SELECT {EVENT_COLUMNS} FROM events"), |row| {
+                Ok(Entry::Event(event(row)?))
+            })?;
         }
         Ok(())
     }
@@ -199,11 +272,16 @@ impl Database for Sqlite {
         self.transact(|transaction, trimming| {
             write(transaction, batch)?;
             let (due, kept) = trimming.due(batch);
-            Ok(due.iter().try_for_each(|workspace| trim(transaction, workspace, kept))?)
+            Ok(due
+                .iter()
+                .try_for_each(|workspace| trim(transaction, workspace, kept))?)
         })
     }
 
-    fn fill(&self, batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>) -> Result<(), StoreError> {
+    fn fill(
+        &self,
+        batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
+    ) -> Result<(), StoreError> {
         self.transact(|transaction, _| {
             for batch in batches {
                 write(transaction, &batch?)?;
@@ -243,6 +321,8 @@ impl Database for Sqlite {
             ":cluster": query.cluster,
             ":limit": signed(query.limit as u64),
         };
-        Ok(select.query_map(parameters, event)?.collect::<Result<_, _>>()?)
+        Ok(select
+            .query_map(parameters, event)?
+            .collect::<Result<_, _>>()?)
     }
 }

@@ -21,7 +21,10 @@ pub(super) struct Trimming {
 
 impl Trimming {
     pub(super) fn new(kept: u32) -> Self {
-        Self { kept, until_due: HashMap::new() }
+        Self {
+            kept,
+            until_due: HashMap::new(),
+        }
     }
 
     /// The workspaces to trim once `batch` is written, and how many events of each class they keep.

@@ -20,8 +20,14 @@ const RECHECK: Duration = Duration::from_millis(250);
 
 /// The value of the authorization header without its mark, and the mark.
 pub(super) fn credential(headers: &HeaderMap) -> Result<(&str, &str), Failure> {
-    let missing = || Status::unauthenticated("this request needs the header \"Authorization: Bearer TOKEN\"");
-    Ok(Destination::unmark(headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()).ok_or_else(missing)?))
+    let missing =
+        || Status::unauthenticated("this request needs the header \"Authorization: Bearer TOKEN\"");
+    Ok(Destination::unmark(
+        headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok())
+            .ok_or_else(missing)?,
+    ))
 }
 
 /// A caller, and the cluster as its workspace knows it.
@@ -32,8 +38,15 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    pub(super) fn issue(fleet: &Fleet, caller: Caller, destination: Destination) -> Result<Self, Failure> {
-        let cluster = Key { workspace: caller.workspace(fleet, &destination.workspace)?, name: destination.cluster };
+    pub(super) fn issue(
+        fleet: &Fleet,
+        caller: Caller,
+        destination: Destination,
+    ) -> Result<Self, Failure> {
+        let cluster = Key {
+            workspace: caller.workspace(fleet, &destination.workspace)?,
+            name: destination.cluster,
+        };
         let pass = Self { caller, cluster };
         pass.check(fleet).map(|()| pass)
     }
@@ -43,15 +56,24 @@ impl Pass {
         let record = fleet.cluster(&self.cluster).map_err(Status::from)?;
         let problem = match &record.share {
             Some(_) if record.removing => "is no longer shared with this workspace",
-            Some(share) if !share.accepted => "is on offer; accept it with `towline cluster accept`",
+            Some(share) if !share.accepted => {
+                "is on offer; accept it with `towline cluster accept`"
+            }
             _ => return Ok(()),
         };
-        Err(Failure::forbidden(format!("cluster {:?} {problem}", self.cluster.name)))
+        Err(Failure::forbidden(format!(
+            "cluster {:?} {problem}",
+            self.cluster.name
+        )))
     }
 
     /// On a shared cluster the workspace is the guest's, so that the owner's role bindings do not count for it.
     pub(super) fn subject(&self) -> Subject {
-        Subject { workspace: self.cluster.workspace.clone(), user: self.caller.user.clone(), role: self.caller.role }
+        Subject {
+            workspace: self.cluster.workspace.clone(),
+            user: self.caller.user.clone(),
+            role: self.caller.role,
+        }
     }
 
     /// Waits until the token is revoked or expires, the share ends, or the broker stops.
@@ -65,7 +87,10 @@ impl Pass {
                 }
                 drop(fleet);
                 tokio::time::sleep(RECHECK).await;
-                let lifetime = self.caller.expires.map_or(Duration::MAX, |expiry| expiry.since(Time::now()));
+                let lifetime = self
+                    .caller
+                    .expires
+                    .map_or(Duration::MAX, |expiry| expiry.since(Time::now()));
                 if let Ok(Err(_)) = tokio::time::timeout(lifetime, commits.changed()).await {
                     return None;
                 }

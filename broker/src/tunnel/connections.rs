@@ -27,7 +27,9 @@ use towline_common::{
     },
     states::Capability,
 };
-use towline_proto::v1::{RelayRequestsRequest, peer_tunnel_service_client::PeerTunnelServiceClient};
+use towline_proto::v1::{
+    RelayRequestsRequest, peer_tunnel_service_client::PeerTunnelServiceClient,
+};
 
 use crate::{
     Broker,
@@ -68,27 +70,54 @@ pub(super) struct Connections {
 
 impl Connection {
     pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
-        let lost = || Failure::unavailable("the tunnel to the cluster's agent broke before the answer came");
-        let opened = self.sender.clone().wait_for(Option::is_some).await.ok().and_then(|opened| opened.clone());
-        opened.ok_or_else(lost)??.send_request(request).await.map_err(|_| lost())
+        let lost = || {
+            Failure::unavailable("the tunnel to the cluster's agent broke before the answer came")
+        };
+        let opened = self
+            .sender
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|opened| opened.clone());
+        opened
+            .ok_or_else(lost)??
+            .send_request(request)
+            .await
+            .map_err(|_| lost())
     }
 }
 
 impl Connections {
     pub(super) fn new(count: Gauge) -> Self {
-        Self { open: Mutex::default(), summoned: Summonses::new(), count }
+        Self {
+            open: Mutex::default(),
+            summoned: Summonses::new(),
+            count,
+        }
     }
 
     pub(super) fn to(&self, broker: &Arc<Broker>, far: Far) -> Arc<Connection> {
         let id = match &far {
-            Far::Agent(session) => ConnectionId::Agent(session.identity().cluster.clone(), session.number),
+            Far::Agent(session) => {
+                ConnectionId::Agent(session.identity().cluster.clone(), session.number)
+            }
             Far::Peer(id) => ConnectionId::Peer(id.clone()),
         };
         let mut open = self.open.lock();
         let connection = open.entry(id).or_insert_with_key(|id| {
             let ((opened, sender), broker, id) = (watch::channel(None), broker.clone(), id.clone());
-            tokio::spawn(async move { broker.tunnels.connections.run(&broker, &far, &id, opened).await });
-            Arc::new(Connection { sender, was_used: AtomicBool::new(true) })
+            tokio::spawn(async move {
+                broker
+                    .tunnels
+                    .connections
+                    .run(&broker, &far, &id, opened)
+                    .await
+            });
+            Arc::new(Connection {
+                sender,
+                was_used: AtomicBool::new(true),
+            })
         });
         connection.was_used.store(true, Ordering::Relaxed);
         connection.clone()
@@ -105,8 +134,13 @@ impl Connections {
         let closed = CancellationToken::new();
         let _closing = closed.clone().drop_guard();
         let connect = async {
-            let pipe = self.open_pipe(broker, far).await?.until(closed.cancelled_owned());
-            tunnel::connect(pipe).await.map_err(|_| Failure::unavailable("the tunnel broke as it was opened"))
+            let pipe = self
+                .open_pipe(broker, far)
+                .await?
+                .until(closed.cancelled_owned());
+            tunnel::connect(pipe)
+                .await
+                .map_err(|_| Failure::unavailable("the tunnel broke as it was opened"))
         };
         let (sender, driver) = match connect.await {
             Ok(connected) => connected,
@@ -135,7 +169,11 @@ impl Connections {
         match far {
             Far::Agent(session) => self.summon(session).await,
             Far::Peer(id) => {
-                let late = |_| Failure::unavailable("the broker that holds the cluster's agent does not answer");
+                let late = |_| {
+                    Failure::unavailable(
+                        "the broker that holds the cluster's agent does not answer",
+                    )
+                };
                 Ok(timeout(OPENING, dial(broker, id)).await.map_err(late)??)
             }
         }
@@ -172,6 +210,14 @@ impl Connections {
 async fn dial(broker: &Broker, peer: &str) -> Result<Pipe, Status> {
     let (sender, outbound) = mpsc::channel(2);
     let mut client = PeerTunnelServiceClient::new(broker.dial_peer(peer).await?);
-    let inbound = client.relay_requests(ReceiverStream::new(outbound)).await?.into_inner();
-    Ok(Pipe::new(inbound, |message| message.data, sender, |data| RelayRequestsRequest { data }))
+    let inbound = client
+        .relay_requests(ReceiverStream::new(outbound))
+        .await?
+        .into_inner();
+    Ok(Pipe::new(
+        inbound,
+        |message| message.data,
+        sender,
+        |data| RelayRequestsRequest { data },
+    ))
 }

@@ -13,7 +13,9 @@ use hyper::{
 };
 use tonic::body::Body;
 use towline_common::{
-    net::tunnel::{CLUSTER, Destination, Failure, Splice, UPGRADE, check_request, holding, remove_hop_headers},
+    net::tunnel::{
+        CLUSTER, Destination, Failure, Splice, UPGRADE, check_request, holding, remove_hop_headers,
+    },
     text::clip,
 };
 
@@ -33,33 +35,67 @@ use crate::{
     peers::Route,
 };
 
-pub(crate) async fn answer(broker: &Arc<Broker>, remote: &Remote, request: Request<Incoming>) -> Response<Body> {
+pub(crate) async fn answer(
+    broker: &Arc<Broker>,
+    remote: &Remote,
+    request: Request<Incoming>,
+) -> Response<Body> {
     let is_discovery = request.uri().path().ends_with("/api");
-    admit(broker, remote, request).await.unwrap_or_else(|failure| {
-        // kubectl drops the message of a failed discovery, which is its first request, but it shows a warning.
-        let warning = HeaderValue::try_from(format!("299 - {:?}", clip(&failure.message, 400))).ok();
-        let mut response = failure.into_response();
-        response.headers_mut().extend(warning.filter(|_| is_discovery).map(|warning| (WARNING, warning)));
-        response
-    })
+    admit(broker, remote, request)
+        .await
+        .unwrap_or_else(|failure| {
+            // kubectl drops the message of a failed discovery, which is its first request, but it shows a warning.
+            let warning =
+                HeaderValue::try_from(format!("299 - {:?}", clip(&failure.message, 400))).ok();
+            let mut response = failure.into_response();
+            response.headers_mut().extend(
+                warning
+                    .filter(|_| is_discovery)
+                    .map(|warning| (WARNING, warning)),
+            );
+            response
+        })
 }
 
-async fn admit(broker: &Arc<Broker>, remote: &Remote, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+async fn admit(
+    broker: &Arc<Broker>,
+    remote: &Remote,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
     let (bearer, mark) = credential(&head.headers)?;
     broker.ledger.refresh().await?;
     let authenticated = Caller::authenticate(&broker.ledger.fleet(), bearer.as_bytes());
     let caller = match authenticated {
         Ok(caller) => caller,
-        Err(status) => return Err(broker.failures.refuse(remote.address, status, &broker.metrics).await.into()),
+        Err(status) => {
+            return Err(broker
+                .failures
+                .refuse(remote.address, status, &broker.metrics)
+                .await
+                .into());
+        }
     };
     remote.admit();
     let (destination, path) = Destination::parse(head.uri.path(), mark)?;
     let pass = Pass::issue(&broker.ledger.fleet(), caller, destination)?;
 
-    let line = Line::new(&head.method, path, head.headers.contains_key(header::UPGRADE));
-    let mut entry = Entry { broker: broker.clone(), cluster: pass.cluster.clone(), subject: pass.subject(), line };
-    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let line = Line::new(
+        &head.method,
+        path,
+        head.headers.contains_key(header::UPGRADE),
+    );
+    let mut entry = Entry {
+        broker: broker.clone(),
+        cluster: pass.cluster.clone(),
+        subject: pass.subject(),
+        line,
+    };
+    let query = head
+        .uri
+        .query()
+        .map(|query| format!("?{query}"))
+        .unwrap_or_default();
     // The agent puts its API server in place of the host.
     let target = Uri::try_from(format!("https://member{path}{query}"));
     let relayed = async {
@@ -67,7 +103,11 @@ async fn admit(broker: &Arc<Broker>, remote: &Remote, request: Request<Incoming>
         relay(broker, remote, pass, head, body).await
     };
     let outcome = relayed.await;
-    entry.line.status = Some(outcome.as_ref().map_or_else(|failure| failure.code, Response::status));
+    entry.line.status = Some(
+        outcome
+            .as_ref()
+            .map_or_else(|failure| failure.code, Response::status),
+    );
     outcome
 }
 
@@ -83,11 +123,18 @@ async fn relay(
     pass.subject().put(&mut head.headers)?;
     // The member's audit log takes its source addresses from these.
     head.headers.remove("x-real-ip");
-    head.headers.insert("x-forwarded-for", header_value(remote.address.to_canonical().to_string())?);
+    head.headers.insert(
+        "x-forwarded-for",
+        header_value(remote.address.to_canonical().to_string())?,
+    );
     head.version = Version::HTTP_2;
     let (body, upgrade) = match protocol.zip(head.extensions.remove::<OnUpgrade>()) {
         None => (Body::new(body), None),
-        Some(_) if !body.is_end_stream() => return Err(Failure::bad_request("a request to upgrade may have no body")),
+        Some(_) if !body.is_end_stream() => {
+            return Err(Failure::bad_request(
+                "a request to upgrade may have no body",
+            ));
+        }
         Some((protocol, connection)) => {
             head.headers.insert(UPGRADE, protocol);
             let (splice, body) = Splice::with_body();
@@ -99,7 +146,8 @@ async fn relay(
     let tunnel = match broker.route(&host) {
         Route::Here(session) => connection_to_agent(broker, session)?,
         Route::There(peer) => {
-            head.headers.insert(CLUSTER, header_value(host.to_string())?);
+            head.headers
+                .insert(CLUSTER, header_value(host.to_string())?);
             broker.tunnels.connections.to(broker, Far::Peer(peer))
         }
         Route::Offline => return Err(super::offline(&pass.cluster)),
@@ -112,12 +160,18 @@ async fn relay(
     };
 
     let (mut head, body) = response.into_parts();
-    let destination = Destination { workspace: pass.cluster.workspace.clone(), cluster: pass.cluster.name.clone() };
+    let destination = Destination {
+        workspace: pass.cluster.workspace.clone(),
+        cluster: pass.cluster.name.clone(),
+    };
     confine(&mut head, &destination.path())?;
     let broker = broker.clone();
     let lapsed = async move { drop(pass.lapsed(&broker).await) };
     let Some((protocol, (splice, connection))) = head.headers.remove(UPGRADE).zip(upgrade) else {
-        return Ok(Response::from_parts(head, holding(Body::new(Severable::new(body, lapsed)), open)));
+        return Ok(Response::from_parts(
+            head,
+            holding(Body::new(Severable::new(body, lapsed)), open),
+        ));
     };
     tokio::spawn(async move {
         let _open = open;
@@ -129,10 +183,18 @@ async fn relay(
         tokio::select! { () = splicing => {}, () = lapsed => {} }
     });
     head.status = StatusCode::SWITCHING_PROTOCOLS;
-    head.headers.extend([(CONNECTION, HeaderValue::from_static("Upgrade")), (header::UPGRADE, protocol)]);
+    head.headers.extend([
+        (CONNECTION, HeaderValue::from_static("Upgrade")),
+        (header::UPGRADE, protocol),
+    ]);
     Ok(Response::from_parts(head, Body::empty()))
 }
 
 fn header_value(text: String) -> Result<HeaderValue, Failure> {
-    text.try_into().map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "a header cannot be written"))
+    text.try_into().map_err(|_| {
+        Failure::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "a header cannot be written",
+        )
+    })
 }

@@ -34,13 +34,22 @@ pub(crate) struct Tunnels {
 
 impl Tunnels {
     pub(crate) fn new(monitor: &Monitor) -> Self {
-        let requests =
-            monitor.metric("tunnel_requests", "Requests through the tunnel, by answer", CounterBy::default());
+        let requests = monitor.metric(
+            "tunnel_requests",
+            "Requests through the tunnel, by answer",
+            CounterBy::default(),
+        );
         let gauge = |name, help| monitor.metric(name, help, Gauge::default());
         Self {
-            connections: Connections::new(gauge("tunnel_connections", "Open tunnels to agents and to other brokers")),
+            connections: Connections::new(gauge(
+                "tunnel_connections",
+                "Open tunnels to agents and to other brokers",
+            )),
             audit: Audit::new(requests),
-            open_requests: gauge("tunnel_open_requests", "Requests through the tunnel that have not ended"),
+            open_requests: gauge(
+                "tunnel_open_requests",
+                "Requests through the tunnel that have not ended",
+            ),
         }
     }
 
@@ -64,7 +73,10 @@ struct Open {
 impl Open {
     fn new(broker: &Broker, connection: Arc<Connection>) -> Self {
         broker.tunnels.open_requests.inc();
-        Self { connection, count: broker.tunnels.open_requests.clone() }
+        Self {
+            connection,
+            count: broker.tunnels.open_requests.clone(),
+        }
     }
 }
 
@@ -74,9 +86,19 @@ impl Drop for Open {
     }
 }
 
-fn connection_to_agent(broker: &Arc<Broker>, session: Arc<Session>) -> Result<Arc<Connection>, Failure> {
+fn connection_to_agent(
+    broker: &Arc<Broker>,
+    session: Arc<Session>,
+) -> Result<Arc<Connection>, Failure> {
     let (fleet, host) = (broker.ledger.fleet(), &session.identity().cluster);
-    if !fleet.clusters.get(host).ok_or_else(|| offline(host))?.link.capabilities.contains(&Capability::Tunnel) {
+    if !fleet
+        .clusters
+        .get(host)
+        .ok_or_else(|| offline(host))?
+        .link
+        .capabilities
+        .contains(&Capability::Tunnel)
+    {
         return Err(Failure::forbidden(format!(
             "the tunnel of cluster {:?} is switched off: its agent does not run the controller \"tunnel\"; add it to the agent's controllers",
             host.name
@@ -86,20 +108,33 @@ fn connection_to_agent(broker: &Arc<Broker>, session: Arc<Session>) -> Result<Ar
 }
 
 fn offline(cluster: &Key) -> Failure {
-    Failure::unavailable(format!("cluster {:?} is offline: its agent is not connected", cluster.name))
+    Failure::unavailable(format!(
+        "cluster {:?} is offline: its agent is not connected",
+        cluster.name
+    ))
 }
 
 /// Passes on a request that another broker has admitted. That one records it, and ends it if its token lapses.
-pub(crate) async fn answer_peer(broker: Arc<Broker>, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+pub(crate) async fn answer_peer(
+    broker: Arc<Broker>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Failure> {
     let mut request = request.map(Body::new);
-    let host = request.headers_mut().remove(CLUSTER).and_then(|value| parse_cluster(value.to_str().ok()?));
+    let host = request
+        .headers_mut()
+        .remove(CLUSTER)
+        .and_then(|value| parse_cluster(value.to_str().ok()?));
     let host = host.ok_or_else(|| Failure::bad_request("the request names no cluster"))?;
-    let connection = connection_to_agent(&broker, broker.sessions.get(&host).ok_or_else(|| offline(&host))?)?;
+    let connection = connection_to_agent(
+        &broker,
+        broker.sessions.get(&host).ok_or_else(|| offline(&host))?,
+    )?;
     let response = connection.send(request).await?;
     Ok(response.map(|body| holding(Body::new(body), connection)))
 }
 
 /// Brokers name a cluster to each other as WORKSPACE/NAME.
 pub(crate) fn parse_cluster(text: &str) -> Option<Key> {
-    text.split_once('/').and_then(|(workspace, name)| Key::host_named(workspace, name).ok())
+    text.split_once('/')
+        .and_then(|(workspace, name)| Key::host_named(workspace, name).ok())
 }

@@ -5,11 +5,18 @@ use towline_common::net::tunnel::{Failure, check_request};
 
 /// Puts the cluster's `prefix` before a redirect's path, and refuses a redirect to anything but a path.
 pub(super) fn confine(response: &mut Parts, prefix: &str) -> Result<(), Failure> {
-    let Some(location) = response.headers.get(LOCATION).filter(|_| response.status.is_redirection()) else {
+    let Some(location) = response
+        .headers
+        .get(LOCATION)
+        .filter(|_| response.status.is_redirection())
+    else {
         return Ok(());
     };
     let confined = || {
-        let target = location.to_str().ok().filter(|target| target.starts_with('/'))?;
+        let target = location
+            .to_str()
+            .ok()
+            .filter(|target| target.starts_with('/'))?;
         let (request, ()) = Request::get(target).body(()).ok()?.into_parts();
         check_request(&request).ok()?;
         HeaderValue::try_from(format!("{prefix}{}", request.uri.path_and_query()?)).ok()

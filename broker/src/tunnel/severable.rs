@@ -26,14 +26,20 @@ struct Shared {
 impl Severable {
     /// Once `cut` is ready the body is dropped, which cancels its request, and the reader gets an error.
     pub(super) fn new(body: Incoming, cut: impl Future<Output = ()> + Send + 'static) -> Self {
-        let shared = Arc::new(Shared { body: Mutex::new(Some(body)), reader: AtomicWaker::new() });
+        let shared = Arc::new(Shared {
+            body: Mutex::new(Some(body)),
+            reader: AtomicWaker::new(),
+        });
         let watched = shared.clone();
         let watch = tokio::spawn(async move {
             cut.await;
             watched.body.lock().take();
             watched.reader.wake();
         });
-        Self { shared, _watch: AbortOnDropHandle::new(watch) }
+        Self {
+            shared,
+            _watch: AbortOnDropHandle::new(watch),
+        }
     }
 }
 
@@ -41,7 +47,10 @@ impl Body for Severable {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         // Without its cause, whose HTTP/2 code could tell the caller that half a response was the whole.
         let broken = || Status::unavailable("the response was cut off");
         self.shared.reader.register(cx.waker());
@@ -52,10 +61,19 @@ impl Body for Severable {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.shared.body.lock().as_ref().is_some_and(Body::is_end_stream)
+        self.shared
+            .body
+            .lock()
+            .as_ref()
+            .is_some_and(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.shared.body.lock().as_ref().map(Body::size_hint).unwrap_or_default()
+        self.shared
+            .body
+            .lock()
+            .as_ref()
+            .map(Body::size_hint)
+            .unwrap_or_default()
     }
 }

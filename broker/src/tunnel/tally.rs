@@ -28,12 +28,20 @@ impl Line {
     pub(super) fn new(method: &Method, path: &str, is_upgrade: bool) -> Self {
         let kind = match path.split('/').skip(1).take(4).collect::<Vec<_>>()[..] {
             _ if is_upgrade || !method.is_safe() => Kind::Change,
-            ["api"] | ["api", _] | ["apis"] | ["apis", _] | ["apis", _, _] | ["version"] | ["openapi", ..] => {
-                Kind::Discovery
-            }
+            ["api"]
+            | ["api", _]
+            | ["apis"]
+            | ["apis", _]
+            | ["apis", _, _]
+            | ["version"]
+            | ["openapi", ..] => Kind::Discovery,
             _ => Kind::Read,
         };
-        Self { kind, request: format!("{} {}", clip(method.as_str(), 16), clip(path, 320)), status: None }
+        Self {
+            kind,
+            request: format!("{} {}", clip(method.as_str(), 16), clip(path, 320)),
+            status: None,
+        }
     }
 }
 
@@ -49,14 +57,21 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) fn add(&mut self, line: &Line) {
-        let message = format!("{}: {}", line.request, line.status.as_ref().map_or("cancelled", StatusCode::as_str));
+        let message = format!(
+            "{}: {}",
+            line.request,
+            line.status.as_ref().map_or("cancelled", StatusCode::as_str)
+        );
         match line.kind {
             Kind::Change if self.named_changes < NAMED_CHANGES => {
                 self.named_changes += 1;
                 self.pending.push(message);
             }
             Kind::Change => self.changes += 1,
-            Kind::Read if self.named_reads.len() < NAMED_READS && self.named_reads.insert(message.clone()) => {
+            Kind::Read
+                if self.named_reads.len() < NAMED_READS
+                    && self.named_reads.insert(message.clone()) =>
+            {
                 self.pending.push(message);
             }
             Kind::Read | Kind::Discovery => self.reads += 1,
@@ -65,7 +80,10 @@ impl Tally {
 
     /// Of the requests that had no event of their own.
     pub(super) fn summary(&self) -> Option<String> {
-        let (reads, changes) = (count(self.reads, "more read"), count(self.changes, "more change"));
+        let (reads, changes) = (
+            count(self.reads, "more read"),
+            count(self.changes, "more change"),
+        );
         (self.reads + self.changes > 0).then(|| format!("{reads} and {changes}"))
     }
 }

@@ -21,7 +21,10 @@ use crate::{
     waiting::{self, ClusterGoal},
 };
 
-const RETRY: Backoff = Backoff { first: Duration::from_millis(50), most: Duration::from_secs(2) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(50),
+    most: Duration::from_secs(2),
+};
 const ATTEMPTS: u32 = 10;
 
 #[derive(Args)]
@@ -46,7 +49,10 @@ impl Apply {
             let applied = self.apply_named(&client, name).await?;
             return self.finish(&client, vec![applied]).await;
         }
-        match self.wanted.read_whole(&client, global.workspace.as_deref())? {
+        match self
+            .wanted
+            .read_whole(&client, global.workspace.as_deref())?
+        {
             Whole::Works(works) => self.apply_works(&client, works).await,
             Whole::Clusters(clusters) => self.apply_clusters(&client, clusters).await,
         }
@@ -59,10 +65,22 @@ impl Apply {
             let (work, expected_version) = self.wanted.edit(current, name, client.workspace())?;
             let attempt = async |confirm| {
                 let mut work = work.clone();
-                work.spec.get_or_insert_default().manifests.clone_from(&manifests);
+                work.spec
+                    .get_or_insert_default()
+                    .manifests
+                    .clone_from(&manifests);
                 let (expected_version, validate_only) = (expected_version.clone(), self.dry_run);
-                let request = v1::ApplyWorkRequest { work: Some(work), expected_version, validate_only, confirm };
-                client.call_within(LONG_DEADLINE, async |link| link.works().apply_work(request).await).await
+                let request = v1::ApplyWorkRequest {
+                    work: Some(work),
+                    expected_version,
+                    validate_only,
+                    confirm,
+                };
+                client
+                    .call_within(LONG_DEADLINE, async |link| {
+                        link.works().apply_work(request).await
+                    })
+                    .await
             };
             failures += 1;
             match confirmed(self.yes, attempt).await {
@@ -83,7 +101,11 @@ impl Apply {
                 confirm,
                 ..Default::default()
             };
-            client.call_within(LONG_DEADLINE, async |link| link.works().apply_works(request).await).await
+            client
+                .call_within(LONG_DEADLINE, async |link| {
+                    link.works().apply_works(request).await
+                })
+                .await
         };
         let results = confirmed(self.yes, attempt).await?.results;
         drop(works);
@@ -92,12 +114,21 @@ impl Apply {
 
     async fn finish(&self, client: &Client, results: Vec<v1::ApplyWorkResponse>) -> Result<()> {
         let mut works = Vec::new();
-        for v1::ApplyWorkResponse { work, outcome, warnings } in results {
+        for v1::ApplyWorkResponse {
+            work,
+            outcome,
+            warnings,
+        } in results
+        {
             let work = work.unwrap_or_default();
-            warnings.iter().for_each(|warning| terminal::warn(&format!("{}: {warning}", work.title())));
+            warnings
+                .iter()
+                .for_each(|warning| terminal::warn(&format!("{}: {warning}", work.title())));
             self.report(&work, &outcome)?;
             // A wait says the same in its own course.
-            if let Some(standstill) = view::explain::standstill(&work).filter(|_| !self.patience.wait) {
+            if let Some(standstill) =
+                view::explain::standstill(&work).filter(|_| !self.patience.wait)
+            {
                 terminal::warn(&standstill);
             }
             works.push(work);
@@ -107,22 +138,37 @@ impl Apply {
 
     async fn apply_clusters(&self, client: &Client, clusters: Vec<v1::Cluster>) -> Result<()> {
         if self.patience.skip_offline {
-            return Err(Error::Usage("--skip-offline is for Works, and the input holds Clusters".into()));
+            return Err(Error::Usage(
+                "--skip-offline is for Works, and the input holds Clusters".into(),
+            ));
         }
         let attempt = async |confirm| {
             let (clusters, validate_only) = (clusters.clone(), self.dry_run);
-            let request = v1::ApplyClustersRequest { clusters, validate_only, confirm, ..Default::default() };
-            client.call(async |link| link.clusters().apply_clusters(request).await).await
+            let request = v1::ApplyClustersRequest {
+                clusters,
+                validate_only,
+                confirm,
+                ..Default::default()
+            };
+            client
+                .call(async |link| link.clusters().apply_clusters(request).await)
+                .await
         };
         let mut goals = Vec::new();
         for v1::AppliedCluster { cluster, outcome } in confirmed(self.yes, attempt).await?.results {
             let cluster = cluster.unwrap_or_default();
             self.report(&cluster, &outcome)?;
-            let v1::Metadata { workspace, name, .. } = cluster.metadata.unwrap_or_default();
+            let v1::Metadata {
+                workspace, name, ..
+            } = cluster.metadata.unwrap_or_default();
             goals.push(((workspace, name), ClusterGoal::State(ClusterState::Ready)));
         }
         let Patience { wait, timeout, .. } = self.patience;
-        if wait { waiting::until::<v1::Cluster>(client, goals, timeout).await } else { Ok(()) }
+        if wait {
+            waiting::until::<v1::Cluster>(client, goals, timeout).await
+        } else {
+            Ok(())
+        }
     }
 
     fn report(&self, resource: &impl Resource, outcome: &str) -> Result<()> {

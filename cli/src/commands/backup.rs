@@ -38,18 +38,31 @@ struct Draft {
 impl Draft {
     fn create(destination: &Path) -> io::Result<Self> {
         // A link stays a link: what it points to is replaced.
-        let destination = fs::canonicalize(destination).or_else(|_| std::path::absolute(destination))?;
+        let destination =
+            fs::canonicalize(destination).or_else(|_| std::path::absolute(destination))?;
         if destination.exists() && !destination.is_file() {
-            return Err(io::Error::other("it is not a plain file; - writes to standard output"));
+            return Err(io::Error::other(
+                "it is not a plain file; - writes to standard output",
+            ));
         }
         let path = destination.with_added_extension(format!("{}.new", hex::encode(random::<4>())));
-        Ok(Self { file: OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(&path)?, path, destination })
+        Ok(Self {
+            file: OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(PRIVATE)
+                .open(&path)?,
+            path,
+            destination,
+        })
     }
 
     fn keep(self) -> io::Result<()> {
         self.file.sync_all()?;
         fs::rename(&self.path, &self.destination)?;
-        self.destination.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        self.destination
+            .parent()
+            .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
     }
 }
 
@@ -63,13 +76,21 @@ impl Backup {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let summary = if self.file == Path::new("-") {
             if io::stdout().is_terminal() {
-                return Err(Error::Usage("a backup is not text; name a file, or redirect standard output".into()));
+                return Err(Error::Usage(
+                    "a backup is not text; name a file, or redirect standard output".into(),
+                ));
             }
             self.download(client, io::stdout()).await?
         } else {
             // Before the draft exists, so that neither signal can leave it behind.
-            let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
-            let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+            let listen = |kind| {
+                signal(kind)
+                    .map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))
+            };
+            let (mut interrupt, mut terminate) = (
+                listen(SignalKind::interrupt())?,
+                listen(SignalKind::terminate())?,
+            );
             let interrupted = || Error::failed("interrupted; no backup was written");
             let draft = Draft::create(&self.file).map_err(|error| self.cannot_write(&error))?;
             let summary = tokio::select! {
@@ -80,12 +101,21 @@ impl Backup {
             draft.keep().map_err(|error| self.cannot_write(&error))?;
             summary
         };
-        let v1::BackupSummary { records, bundles, events, size_bytes, sha256, .. } = summary;
+        let v1::BackupSummary {
+            records,
+            bundles,
+            events,
+            size_bytes,
+            sha256,
+            ..
+        } = summary;
         terminal::note(&format!(
             "backed up {records} records, {bundles} bundles and {events} events: {}, SHA-256 {sha256}",
             HumanBytes(size_bytes)
         ));
-        terminal::note("a restore also needs the broker's encryption key, which is not in the backup");
+        terminal::note(
+            "a restore also needs the broker's encryption key, which is not in the backup",
+        );
         Ok(())
     }
 
@@ -94,16 +124,25 @@ impl Backup {
     }
 
     async fn download(&self, client: &Client, mut file: impl Write) -> Result<v1::BackupSummary> {
-        let mut stream =
-            client.call(async |link| link.backups().create_backup(v1::CreateBackupRequest {}).await).await?;
+        let mut stream = client
+            .call(async |link| {
+                link.backups()
+                    .create_backup(v1::CreateBackupRequest {})
+                    .await
+            })
+            .await?;
         let mut hash = Context::new(&SHA256);
         loop {
             let message = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
             let Some(part) = message.unwrap_or(Ok(None)).map_err(Error::Broker)? else {
-                return Err(Error::failed("the broker stopped sending before the backup was whole; run it again"));
+                return Err(Error::failed(
+                    "the broker stopped sending before the backup was whole; run it again",
+                ));
             };
             hash.update(&part.data);
-            file.write_all(&part.data).and_then(|()| file.flush()).map_err(|error| self.cannot_write(&error))?;
+            file.write_all(&part.data)
+                .and_then(|()| file.flush())
+                .map_err(|error| self.cannot_write(&error))?;
             if let Some(summary) = part.summary {
                 let is_intact = hex::encode(hash.finish()) == summary.sha256;
                 return is_intact

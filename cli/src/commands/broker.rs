@@ -23,7 +23,9 @@ pub(super) enum Ca {
 impl Ca {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
         let (client, request) = (global.client()?, v1::RotateCaRequest::default());
-        let rotated = client.call(async |link| link.broker().rotate_ca(request).await).await?;
+        let rotated = client
+            .call(async |link| link.broker().rotate_ca(request).await)
+            .await?;
         terminal::say(&rotated.fingerprint)?;
         let update = || {
             let (mut config, name) = global.load()?;
@@ -33,7 +35,9 @@ impl Ca {
                 context.ca = rotated.ca_bundle;
                 config.save(&global.config_path()?)?;
             } else if !context.ca.is_empty() {
-                terminal::note("the context trusts a CA that is not the broker's own, so it stays as it is");
+                terminal::note(
+                    "the context trusts a CA that is not the broker's own, so it stays as it is",
+                );
             }
             Ok(())
         };

@@ -56,7 +56,10 @@ impl Contexts {
             Self::List => return terminal::print(&table(&config)),
             Self::Set(set) => {
                 let is_new = !config.contexts.contains_key(&set.name);
-                set.edit(config.contexts.entry(set.name.clone()).or_default(), global.workspace.as_deref())?;
+                set.edit(
+                    config.contexts.entry(set.name.clone()).or_default(),
+                    global.workspace.as_deref(),
+                )?;
                 if config.current_context.is_empty() {
                     config.current_context.clone_from(&set.name);
                 }
@@ -93,7 +96,8 @@ impl Set {
         }
         if let Some(path) = &self.ca_file {
             context.ca = read(path)?;
-            parse_certificates(&context.ca).map_err(|error| Error::Failed(format!("--ca-file: {error}")))?;
+            parse_certificates(&context.ca)
+                .map_err(|error| Error::Failed(format!("--ca-file: {error}")))?;
         }
         if let Some(workspace) = workspace {
             context.workspace = workspace.into();
@@ -104,7 +108,10 @@ impl Set {
             (true, false) => "--broker",
             (false, true) => "--token-file",
         };
-        Err(Error::Usage(format!("context {} needs {missing}", quote(&self.name))))
+        Err(Error::Usage(format!(
+            "context {} needs {missing}",
+            quote(&self.name)
+        )))
     }
 }
 
@@ -112,13 +119,25 @@ fn read(path: &Path) -> Result<String> {
     if path.is_dir() {
         return Err(Error::Failed(format!("{} is a folder", path.display())));
     }
-    Ok(source::read(&[path.into()])?.into_iter().map(|source| source.text).collect())
+    Ok(source::read(&[path.into()])?
+        .into_iter()
+        .map(|source| source.text)
+        .collect())
 }
 
 fn table(config: &Config) -> String {
     let rows = config.contexts.iter().map(|(name, context)| {
-        let mark = if *name == config.current_context { "*" } else { " " };
-        vec![mark.into(), name.clone(), context.brokers.join(","), context.workspace.clone()]
+        let mark = if *name == config.current_context {
+            "*"
+        } else {
+            " "
+        };
+        vec![
+            mark.into(),
+            name.clone(),
+            context.brokers.join(","),
+            context.workspace.clone(),
+        ]
     });
     view::table::render(&["CURRENT", "NAME", "BROKER", "WORKSPACE"], rows)
 }

@@ -68,9 +68,17 @@ pub(super) struct DeleteWork {
 
 impl DeleteWork {
     async fn run(self, client: &Client) -> Result<()> {
-        let removals = v1::EventFilter { reason: WORK_REMOVED.into(), work: self.name.clone(), ..Default::default() };
+        let removals = v1::EventFilter {
+            reason: WORK_REMOVED.into(),
+            work: self.name.clone(),
+            ..Default::default()
+        };
         // Ids mark the moment, since this machine's clock need not agree with the broker's.
-        let earlier = if self.removal.wait { client.events(&removals, 1, None).await?.0.pop() } else { None };
+        let earlier = if self.removal.wait {
+            client.events(&removals, 1, None).await?.0.pop()
+        } else {
+            None
+        };
         let attempt = async |confirm| {
             let request = v1::DeleteWorkRequest {
                 workspace: client.workspace(),
@@ -81,14 +89,22 @@ impl DeleteWork {
                 confirm,
                 ..Default::default()
             };
-            client.call(async |link| link.works().delete_work(request).await).await
+            client
+                .call(async |link| link.works().delete_work(request).await)
+                .await
         };
         let left = confirmed(self.yes, attempt).await?.work;
         if self.dry_run {
             self.preview(client).await?;
-            return terminal::say(&view::outcome(&v1::Work::title_of(&self.name), "deleted", true));
+            return terminal::say(&view::outcome(
+                &v1::Work::title_of(&self.name),
+                "deleted",
+                true,
+            ));
         }
-        self.removal.finish(client, &self.name, left, |uid| WorkGoal::Gone { uid }).await?;
+        self.removal
+            .finish(client, &self.name, left, |uid| WorkGoal::Gone { uid })
+            .await?;
         if self.removal.wait {
             tell_of_removals(client, &removals, earlier).await;
         }
@@ -103,7 +119,10 @@ impl DeleteWork {
             terminal::note(&format!("{} is {}", work.title(), work.summary()));
         } else if self.keep_resources {
             let objects = count(status.objects, "object");
-            terminal::note(&format!("it would release {objects} on {}", count(clusters.targets, "cluster")));
+            terminal::note(&format!(
+                "it would release {objects} on {}",
+                count(clusters.targets, "cluster")
+            ));
         } else {
             diff::show_removal(client, work).await?;
         }
@@ -116,10 +135,24 @@ impl Delete {
         let workspace = client.workspace();
         match self {
             Self::Work(work) => work.run(client).await,
-            Self::Cluster { name, purge, removal } => {
-                let request = v1::DeleteClusterRequest { workspace, name: name.clone(), purge, ..Default::default() };
-                let left = client.call(async |link| link.clusters().delete_cluster(request).await).await?.cluster;
-                removal.finish(client, &name, left, |uid| ClusterGoal::Gone { uid }).await
+            Self::Cluster {
+                name,
+                purge,
+                removal,
+            } => {
+                let request = v1::DeleteClusterRequest {
+                    workspace,
+                    name: name.clone(),
+                    purge,
+                    ..Default::default()
+                };
+                let left = client
+                    .call(async |link| link.clusters().delete_cluster(request).await)
+                    .await?
+                    .cluster;
+                removal
+                    .finish(client, &name, left, |uid| ClusterGoal::Gone { uid })
+                    .await
             }
         }
     }
@@ -135,8 +168,16 @@ impl Removal {
     ) -> Result<()> {
         if let Some(left) = left {
             if self.wait {
-                let uid = left.metadata().map(|metadata| metadata.uid.clone()).unwrap_or_default();
-                waiting::until::<R>(client, [((client.workspace(), name.into()), gone(uid))], self.timeout).await?;
+                let uid = left
+                    .metadata()
+                    .map(|metadata| metadata.uid.clone())
+                    .unwrap_or_default();
+                waiting::until::<R>(
+                    client,
+                    [((client.workspace(), name.into()), gone(uid))],
+                    self.timeout,
+                )
+                .await?;
             } else {
                 terminal::note(&format!("{} is {}", left.title(), left.summary()));
             }
@@ -147,7 +188,14 @@ impl Removal {
 
 /// The messages name the objects that were kept. The deletion has succeeded whether or not they can be read.
 async fn tell_of_removals(client: &Client, removals: &v1::EventFilter, earlier: Option<v1::Event>) {
-    match client.events(removals, usize::MAX, earlier.as_ref().map(|event| event.id.as_str())).await {
+    match client
+        .events(
+            removals,
+            usize::MAX,
+            earlier.as_ref().map(|event| event.id.as_str()),
+        )
+        .await
+    {
         Ok((events, _)) => {
             let told = events.iter().filter(|event| !event.message.is_empty());
             told.for_each(|event| terminal::note(&format!("{}: {}", event.cluster, event.message)));

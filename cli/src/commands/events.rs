@@ -63,8 +63,15 @@ impl Events {
         }
         // Kept, it would hide what happened early in a long outage.
         filter.since.clear();
-        let request = v1::WatchEventsRequest { workspace: client.workspace(), filter: Some(filter), resume_token };
-        let (mut follower, mut table) = (Follower::new(client, request), Growing::new(v1::Event::COLUMNS));
+        let request = v1::WatchEventsRequest {
+            workspace: client.workspace(),
+            filter: Some(filter),
+            resume_token,
+        };
+        let (mut follower, mut table) = (
+            Follower::new(client, request),
+            Growing::new(v1::Event::COLUMNS),
+        );
         loop {
             let line = |event| Ok(document::json_line(&document::write(event)?) + "\n");
             let text = match self.output {

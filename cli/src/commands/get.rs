@@ -55,21 +55,42 @@ impl Get {
             Kind::Works => title::Kind::Work,
             Kind::Services => title::Kind::Service,
         };
-        let names = self.names.iter().map(|text| kind.name_in(text)).collect::<Result<Vec<_>, _>>()?;
+        let names = self
+            .names
+            .iter()
+            .map(|text| kind.name_in(text))
+            .collect::<Result<Vec<_>, _>>()?;
         let first = names.first().copied().unwrap_or_default();
         match self.kind {
-            Kind::Services if self.watch || self.selector.is_some() => {
-                Err(Error::Usage("--watch and --selector are for clusters and Works, not Services".into()))
+            Kind::Services if self.watch || self.selector.is_some() => Err(Error::Usage(
+                "--watch and --selector are for clusters and Works, not Services".into(),
+            )),
+            _ if self.watch && names.len() > 1 => {
+                Err(Error::Usage("--watch takes one name, or a selector".into()))
             }
-            _ if self.watch && names.len() > 1 => Err(Error::Usage("--watch takes one name, or a selector".into())),
             Kind::Clusters if self.watch => self.follow::<v1::Cluster>(client, first).await,
             Kind::Works if self.watch => self.follow::<v1::Work>(client, first).await,
-            Kind::Services if names.is_empty() => print_list(&client.services("").await?, self.output),
-            Kind::Clusters if names.is_empty() => print_list(&client.clusters(selector).await?, self.output),
-            Kind::Works if names.is_empty() => print_list(&client.works(selector).await?, self.output),
-            Kind::Services => self.print_named(&names, async |name| service(client, name).await).await,
-            Kind::Clusters => self.print_named(&names, async |name| client.cluster(name).await).await,
-            Kind::Works => self.print_named(&names, async |name| client.work(name, !whole).await).await,
+            Kind::Services if names.is_empty() => {
+                print_list(&client.services("").await?, self.output)
+            }
+            Kind::Clusters if names.is_empty() => {
+                print_list(&client.clusters(selector).await?, self.output)
+            }
+            Kind::Works if names.is_empty() => {
+                print_list(&client.works(selector).await?, self.output)
+            }
+            Kind::Services => {
+                self.print_named(&names, async |name| service(client, name).await)
+                    .await
+            }
+            Kind::Clusters => {
+                self.print_named(&names, async |name| client.cluster(name).await)
+                    .await
+            }
+            Kind::Works => {
+                self.print_named(&names, async |name| client.work(name, !whole).await)
+                    .await
+            }
         }
     }
 
@@ -124,15 +145,24 @@ impl Get {
             };
             let text = match (self.output, name) {
                 (None | Some(Format::Wide), name) => {
-                    let row =
-                        |name| resource.as_ref().map_or(vec![name, "Deleted".into()], |it| it.row(wide, Time::now()));
+                    let row = |name| {
+                        resource
+                            .as_ref()
+                            .map_or(vec![name, "Deleted".into()], |it| it.row(wide, Time::now()))
+                    };
                     rows.extend(name.map(row));
                     // The first rows wait for each other, so that they line up.
-                    if synced { table.extend(rows.drain(..)) } else { continue }
+                    if synced {
+                        table.extend(rows.drain(..))
+                    } else {
+                        continue;
+                    }
                 }
                 (_, None) => continue,
                 (Some(Format::Json), Some(name)) => document::json_line(&as_document(&name)?),
-                (Some(Format::Yaml), Some(name)) => format!("---\n{}", document::yaml(&as_document(&name)?)?),
+                (Some(Format::Yaml), Some(name)) => {
+                    format!("---\n{}", document::yaml(&as_document(&name)?)?)
+                }
                 (Some(Format::Name), Some(name)) => terminal::clean(&R::title_of(&name)),
             };
             if !text.is_empty() && !terminal::print_while_read(&text)? {
@@ -144,6 +174,10 @@ impl Get {
 
 async fn service(client: &Client, name: &str) -> Result<v1::Service> {
     name.parse::<ServiceId>().map_err(Error::Usage)?;
-    let missing = || Error::Failed(format!("no cluster exports the Service {name:?}; see `towline get services`"));
+    let missing = || {
+        Error::Failed(format!(
+            "no cluster exports the Service {name:?}; see `towline get services`"
+        ))
+    };
     client.services(name).await?.pop().ok_or_else(missing)
 }

@@ -43,18 +43,25 @@ impl Kubeconfig {
         let cluster = client.cluster(&self.cluster).await?;
         let info = client.info().await?;
         let server = Server::find(context, info.ca_bundle).await?;
-        let workspace = Name::label(&cluster.metadata.unwrap_or_default().workspace).map_err(Error::Failed)?;
+        let workspace =
+            Name::label(&cluster.metadata.unwrap_or_default().workspace).map_err(Error::Failed)?;
 
         let state = cluster.status.unwrap_or_default().state;
         if state != ClusterState::Ready {
-            terminal::warn(&format!("cluster {:?} is {state}, so requests may fail for now", self.cluster));
+            terminal::warn(&format!(
+                "cluster {:?} is {state}, so requests may fail for now",
+                self.cluster
+            ));
         }
         if info.workspace.is_empty() {
             terminal::warn(
                 "this kubeconfig holds the token of the broker's admin; for others, use `towline token create --role`",
             );
         }
-        let destination = Destination { workspace, cluster: self.cluster };
+        let destination = Destination {
+            workspace,
+            cluster: self.cluster,
+        };
         let document = render(&server, &destination, context.token.trim(), self.namespace);
         terminal::print(&manifest::to_yaml(&document).map_err(Error::Failed)?)
     }
@@ -65,24 +72,49 @@ impl Server {
     async fn find(context: &Context, own_ca: String) -> Result<Self> {
         let trust = |ca: &str| Trust::bundle_or_system(ca).map_err(Error::failed);
         let reach = async |trust, addresses: &[Address]| {
-            let dialled = Dialer::new(trust, None).map_err(Error::failed)?.dial_any(addresses).await;
-            dialled.map(|(address, _)| address).map_err(|error| Error::Unreachable(error.to_string()))
+            let dialled = Dialer::new(trust, None)
+                .map_err(Error::failed)?
+                .dial_any(addresses)
+                .await;
+            dialled
+                .map(|(address, _)| address)
+                .map_err(|error| Error::Unreachable(error.to_string()))
         };
-        let addresses: Vec<_> = context.brokers.iter().filter_map(|text| text.parse().ok()).collect();
+        let addresses: Vec<_> = context
+            .brokers
+            .iter()
+            .filter_map(|text| text.parse().ok())
+            .collect();
         let address = reach(trust(&context.ca)?, &addresses).await?;
         if !trust(&context.ca)?.is_brokers_own() {
-            return Ok(Self { address, ca: context.ca.clone(), needs_name: false });
+            return Ok(Self {
+                address,
+                ca: context.ca.clone(),
+                needs_name: false,
+            });
         }
         // The name is left out where it can be: a load balancer that routes by it would not know it.
-        let needs_name = reach(trust(&own_ca)?.plain(), std::slice::from_ref(&address)).await.is_err();
-        Ok(Self { address, ca: own_ca, needs_name })
+        let needs_name = reach(trust(&own_ca)?.plain(), std::slice::from_ref(&address))
+            .await
+            .is_err();
+        Ok(Self {
+            address,
+            ca: own_ca,
+            needs_name,
+        })
     }
 }
 
-fn render(server: &Server, destination: &Destination, token: &str, namespace: Option<String>) -> serde_json::Value {
+fn render(
+    server: &Server,
+    destination: &Destination,
+    token: &str,
+    namespace: Option<String>,
+) -> serde_json::Value {
     // One name for all three, so that the files of several clusters can be merged.
     let name = format!("towline/{}/{}", destination.workspace, destination.cluster);
-    let mut cluster = json!({"server": format!("https://{}{}", server.address, destination.path())});
+    let mut cluster =
+        json!({"server": format!("https://{}{}", server.address, destination.path())});
     if !server.ca.is_empty() {
         cluster["certificate-authority-data"] = BASE64_STANDARD.encode(&server.ca).into();
     }

@@ -144,16 +144,27 @@ mod tests {
 
     #[test]
     fn a_timeout_is_refused_where_nothing_would_wait() {
-        for command in ["apply app -f -", "rollout undo app", "delete work app", "delete cluster eu"] {
-            let parses =
-                |flags: &str| Cli::try_parse_from(format!("towline {command} {flags}").split_whitespace()).is_ok();
-            assert!(parses("") && parses("--wait --timeout 2m") && !parses("--timeout 2m"), "{command}");
+        for command in [
+            "apply app -f -",
+            "rollout undo app",
+            "delete work app",
+            "delete cluster eu",
+        ] {
+            let parses = |flags: &str| {
+                Cli::try_parse_from(format!("towline {command} {flags}").split_whitespace()).is_ok()
+            };
+            assert!(
+                parses("") && parses("--wait --timeout 2m") && !parses("--timeout 2m"),
+                "{command}"
+            );
         }
     }
 
     #[test]
     fn an_empty_value_never_means_everything() {
-        let parses = |flag, value| Cli::try_parse_from(["towline", "apply", "app", "-f", "-", flag, value]).is_ok();
+        let parses = |flag, value| {
+            Cli::try_parse_from(["towline", "apply", "app", "-f", "-", flag, value]).is_ok()
+        };
         for flag in ["-l", "--cluster", "-w", "-n"] {
             assert!(parses(flag, "prod") && !parses(flag, ""), "{flag}");
         }

@@ -30,7 +30,9 @@ pub(super) fn print_list<R: Resource + Row>(items: &[R], format: Option<Format>)
     match format {
         Some(Format::Json) => terminal::print(&document::json(&document::write_list(items)?)),
         Some(Format::Yaml) => terminal::print(&document::yaml(&document::write_list(items)?)?),
-        Some(Format::Name) => items.iter().try_for_each(|item| terminal::say(&item.title())),
+        Some(Format::Name) => items
+            .iter()
+            .try_for_each(|item| terminal::say(&item.title())),
         _ if items.is_empty() => {
             terminal::note(&format!("Found {}.", count(0, &R::NAME.to_lowercase())));
             Ok(())

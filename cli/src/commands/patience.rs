@@ -36,17 +36,40 @@ impl Patience {
             return Ok(());
         }
         let goals = works.into_iter().map(|work| {
-            let v1::Metadata { workspace, name, uid, .. } = work.metadata.unwrap_or_default();
+            let v1::Metadata {
+                workspace,
+                name,
+                uid,
+                ..
+            } = work.metadata.unwrap_or_default();
             let revision = work.status.unwrap_or_default().revision;
-            ((workspace, name), WorkGoal::Delivered { uid, revision, skip_offline: self.skip_offline })
+            (
+                (workspace, name),
+                WorkGoal::Delivered {
+                    uid,
+                    revision,
+                    skip_offline: self.skip_offline,
+                },
+            )
         });
         for work in waiting::reach::<v1::Work>(client, goals, self.timeout).await? {
-            let clusters = work.status.as_ref().and_then(|status| status.clusters).unwrap_or_default();
+            let clusters = work
+                .status
+                .as_ref()
+                .and_then(|status| status.clusters)
+                .unwrap_or_default();
             let extent = match clusters.unknown {
                 0 => String::new(),
-                silent => format!(" on {}; skipped {silent} offline", count(clusters.healthy, "cluster")),
+                silent => format!(
+                    " on {}; skipped {silent} offline",
+                    count(clusters.healthy, "cluster")
+                ),
             };
-            terminal::note(&format!("{} is {}{extent}", work.title(), WorkState::Healthy));
+            terminal::note(&format!(
+                "{} is {}{extent}",
+                work.title(),
+                WorkState::Healthy
+            ));
         }
         Ok(())
     }

@@ -50,7 +50,9 @@ fn work_path(text: &str) -> Result<String, String> {
     // As `get works -o name` prints it. A Work of the workspace "work" is work/work/NAME.
     let path = text.strip_prefix("work/").unwrap_or(text);
     match path.split_once('/') {
-        Some((workspace, name)) => args::label_name(workspace).and(args::subdomain_name(name)).map(|_| path.into()),
+        Some((workspace, name)) => args::label_name(workspace)
+            .and(args::subdomain_name(name))
+            .map(|_| path.into()),
         None => args::subdomain_name(path),
     }
 }
@@ -58,11 +60,19 @@ fn work_path(text: &str) -> Result<String, String> {
 impl Recover {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let decision = self.decision(client);
-        let request = v1::PlanRecoveryRequest { decision: decision.clone() };
-        let plan = client.call_within(LONG_DEADLINE, async |link| link.recovery().plan_recovery(request).await).await?;
+        let request = v1::PlanRecoveryRequest {
+            decision: decision.clone(),
+        };
+        let plan = client
+            .call_within(LONG_DEADLINE, async |link| {
+                link.recovery().plan_recovery(request).await
+            })
+            .await?;
         if !plan.silent_clusters.is_empty() {
             let silent = some_of(&plan.silent_clusters);
-            terminal::warn(&format!("these clusters are not connected, and may hold more than is shown: {silent}"));
+            terminal::warn(&format!(
+                "these clusters are not connected, and may hold more than is shown: {silent}"
+            ));
         }
         let text = recovery::plan(&plan.works);
         if decision.is_none() || self.dry_run || !(self.yes || terminal::can_prompt()) {
@@ -79,16 +89,34 @@ impl Recover {
         } else {
             terminal::note_lines(&text)
         }
-        let changed = || Error::failed("the plan has changed, so nothing was done; look at it again");
-        if self.plan.as_ref().is_some_and(|reviewed| *reviewed != plan.plan_id) {
+        let changed =
+            || Error::failed("the plan has changed, so nothing was done; look at it again");
+        if self
+            .plan
+            .as_ref()
+            .is_some_and(|reviewed| *reviewed != plan.plan_id)
+        {
             return Err(changed());
         }
         if !self.yes && !terminal::agrees("Go ahead?").await {
             return Err(Error::failed("nothing was changed"));
         }
-        let request = v1::RecoverRequest { decision, plan_id: plan.plan_id };
-        let done = client.call_within(LONG_DEADLINE, async |link| link.recovery().recover(request).await).await;
-        let done = done.map_err(|error| if error.is(Code::Aborted) { changed() } else { error })?;
+        let request = v1::RecoverRequest {
+            decision,
+            plan_id: plan.plan_id,
+        };
+        let done = client
+            .call_within(LONG_DEADLINE, async |link| {
+                link.recovery().recover(request).await
+            })
+            .await;
+        let done = done.map_err(|error| {
+            if error.is(Code::Aborted) {
+                changed()
+            } else {
+                error
+            }
+        })?;
         terminal::print(&match self.output {
             Some(Json::Json) => document::json(&document::write(&done)?),
             None => recovery::result(&done.works),
@@ -96,24 +124,42 @@ impl Recover {
     }
 
     fn decision(&self, client: &Client) -> Option<v1::Decision> {
-        let accept = self.accept_agent.then_some(Accept::Agent).or(self.accept_broker.then_some(Accept::Broker))?;
+        let accept = self
+            .accept_agent
+            .then_some(Accept::Agent)
+            .or(self.accept_broker.then_some(Accept::Broker))?;
         // Only the broker's admin may recover.
         let workspace = client.workspace_or("");
-        let in_full = |work: &String| if work.contains('/') { work.clone() } else { format!("{workspace}/{work}") };
+        let in_full = |work: &String| {
+            if work.contains('/') {
+                work.clone()
+            } else {
+                format!("{workspace}/{work}")
+            }
+        };
         let works = self.work.iter().map(in_full).collect();
-        Some(v1::Decision { accept: accept.to_string(), works, trusted_clusters: self.trust.clone() })
+        Some(v1::Decision {
+            accept: accept.to_string(),
+            works,
+            trusted_clusters: self.trust.clone(),
+        })
     }
 
     /// Ends a run that has only shown the plan.
     fn stop(&self, plan: &v1::PlanRecoveryResponse) -> Result<()> {
         if self.accept_agent || self.accept_broker {
-            let advice = format!("Nothing was changed. To carry this out, add --yes --plan {}", plan.plan_id);
+            let advice = format!(
+                "Nothing was changed. To carry this out, add --yes --plan {}",
+                plan.plan_id
+            );
             if !self.dry_run {
                 return Err(Error::Failed(advice));
             }
             terminal::note(&advice);
         } else if !plan.works.is_empty() {
-            terminal::note("To decide, add --accept-agent or --accept-broker. Each shows its plan first.");
+            terminal::note(
+                "To decide, add --accept-agent or --accept-broker. Each shows its plan first.",
+            );
         }
         Ok(())
     }

@@ -33,23 +33,41 @@ pub(super) struct Render {
 impl Render {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let cluster = quote(&self.cluster);
-        let request = v1::RenderWorkRequest { workspace: client.workspace(), name: self.work, cluster: self.cluster };
-        let rendered =
-            client.call_within(LONG_DEADLINE, async |link| link.previews().render_work(request).await).await?;
-        let overrides: String = rendered.overrides.iter().map(|index| format!(", overrides[{index}]")).collect();
+        let request = v1::RenderWorkRequest {
+            workspace: client.workspace(),
+            name: self.work,
+            cluster: self.cluster,
+        };
+        let rendered = client
+            .call_within(LONG_DEADLINE, async |link| {
+                link.previews().render_work(request).await
+            })
+            .await?;
+        let overrides: String = rendered
+            .overrides
+            .iter()
+            .map(|index| format!(", overrides[{index}]"))
+            .collect();
         terminal::note(&format!("revision {}{overrides}", rendered.revision));
         if !rendered.chosen {
-            terminal::warn(&format!("the placement has not chosen {cluster}, so it gets none of this"));
+            terminal::warn(&format!(
+                "the placement has not chosen {cluster}, so it gets none of this"
+            ));
         }
-        let objects = rendered.manifests.iter().map(|text| serde_json::from_str::<Value>(text).map_err(Error::failed));
+        let objects = rendered
+            .manifests
+            .iter()
+            .map(|text| serde_json::from_str::<Value>(text).map_err(Error::failed));
         match self.output {
             Format::Json => {
                 let items = objects.collect::<Result<Vec<_>>>()?;
-                terminal::print(&document::json(&json!({"apiVersion": "v1", "kind": "List", "items": items})))
+                terminal::print(&document::json(
+                    &json!({"apiVersion": "v1", "kind": "List", "items": items}),
+                ))
             }
-            Format::Yaml => objects
-                .into_iter()
-                .try_for_each(|object| terminal::print(&format!("---\n{}", document::yaml(&object?)?))),
+            Format::Yaml => objects.into_iter().try_for_each(|object| {
+                terminal::print(&format!("---\n{}", document::yaml(&object?)?))
+            }),
         }
     }
 }

@@ -53,7 +53,11 @@ pub(super) struct Target {
 
 impl Target {
     fn report(&self, work: Option<&v1::Work>, done: &str) -> Result<()> {
-        terminal::say(&view::outcome(&v1::Work::title_of(&self.work), done, self.dry_run))?;
+        terminal::say(&view::outcome(
+            &v1::Work::title_of(&self.work),
+            done,
+            self.dry_run,
+        ))?;
         if let Some(status) = work.and_then(rollout::of).filter(|_| !self.dry_run) {
             terminal::note(&format!("rollout {}", rollout::summary(status)));
         }
@@ -70,17 +74,35 @@ impl Rollout {
             Self::Undo(undo) => undo.run(client).await,
             Self::Pause(target) => {
                 let (name, validate_only) = (target.work.clone(), target.dry_run);
-                let request = v1::PauseRolloutRequest { workspace, name, validate_only, ..Default::default() };
-                let answer = client.call(async |link| link.works().pause_rollout(request).await).await?;
+                let request = v1::PauseRolloutRequest {
+                    workspace,
+                    name,
+                    validate_only,
+                    ..Default::default()
+                };
+                let answer = client
+                    .call(async |link| link.works().pause_rollout(request).await)
+                    .await?;
                 target.report(answer.work.as_ref(), "paused")
             }
             Self::Resume(target) => {
                 let (name, validate_only) = (target.work.clone(), target.dry_run);
-                let request = v1::ResumeRolloutRequest { workspace, name, validate_only, ..Default::default() };
-                let answer = client.call(async |link| link.works().resume_rollout(request).await).await?;
+                let request = v1::ResumeRolloutRequest {
+                    workspace,
+                    name,
+                    validate_only,
+                    ..Default::default()
+                };
+                let answer = client
+                    .call(async |link| link.works().resume_rollout(request).await)
+                    .await?;
                 target.report(answer.work.as_ref(), "resumed")
             }
-            Self::Promote { target, stage, revision } => {
+            Self::Promote {
+                target,
+                stage,
+                revision,
+            } => {
                 let request = v1::PromoteRolloutRequest {
                     workspace,
                     name: target.work.clone(),
@@ -89,7 +111,9 @@ impl Rollout {
                     revision: revision.unwrap_or_default(),
                     ..Default::default()
                 };
-                let answer = client.call(async |link| link.works().promote_rollout(request).await).await?;
+                let answer = client
+                    .call(async |link| link.works().promote_rollout(request).await)
+                    .await?;
                 target.report(answer.work.as_ref(), "promoted")
             }
         }
@@ -122,17 +146,28 @@ impl Status {
         let mut work = client.work(&self.work, true).await?;
         let ended = waiting::ended(&work.status.clone().unwrap_or_default(), self.revision);
         if self.watch && ended.is_none() {
-            let v1::Metadata { workspace, name, uid, .. } = work.metadata.clone().unwrap_or_default();
+            let v1::Metadata {
+                workspace,
+                name,
+                uid,
+                ..
+            } = work.metadata.clone().unwrap_or_default();
             let goal = (
                 (workspace, name),
-                WorkGoal::RolledOut { uid, revision: self.revision, until_approval: self.until_approval },
+                WorkGoal::RolledOut {
+                    uid,
+                    revision: self.revision,
+                    until_approval: self.until_approval,
+                },
             );
             let limit = self.timeout.unwrap_or(Duration::MAX);
             match waiting::reach::<v1::Work>(client, [goal], limit).await {
                 Ok(mut met) => work = met.pop().unwrap_or(work),
                 Err(error) => {
                     // The error tells people of each stage; a script still gets its document, if there is a Work.
-                    if let (Some(Json::Json), Ok(work)) = (self.output, client.work(&self.work, true).await) {
+                    if let (Some(Json::Json), Ok(work)) =
+                        (self.output, client.work(&self.work, true).await)
+                    {
                         self.print(&work)?;
                     }
                     return Err(error);
@@ -140,7 +175,12 @@ impl Status {
             }
         }
         self.print(&work)?;
-        ended.map_or(Ok(()), |why| Err(Error::Failed(terminal::clean(&format!("{} {why}", work.title())))))
+        ended.map_or(Ok(()), |why| {
+            Err(Error::Failed(terminal::clean(&format!(
+                "{} {why}",
+                work.title()
+            ))))
+        })
     }
 
     fn print(&self, work: &v1::Work) -> Result<()> {
@@ -166,14 +206,23 @@ impl History {
     async fn run(self, client: &Client) -> Result<()> {
         if let Some(revision) = self.revision {
             // The status would be that of the latest revision.
-            let work = document::write(&v1::Work { status: None, ..client.revision(&self.work, revision).await? })?;
+            let work = document::write(&v1::Work {
+                status: None,
+                ..client.revision(&self.work, revision).await?
+            })?;
             return terminal::print(&match self.output {
                 Some(Json::Json) => document::json(&work),
                 None => document::yaml(&work)?,
             });
         }
-        let request = v1::ListRevisionsRequest { workspace: client.workspace(), name: self.work };
-        let revisions = client.call(async |link| link.works().list_revisions(request).await).await?.revisions;
+        let request = v1::ListRevisionsRequest {
+            workspace: client.workspace(),
+            name: self.work,
+        };
+        let revisions = client
+            .call(async |link| link.works().list_revisions(request).await)
+            .await?
+            .revisions;
         terminal::print(&match self.output {
             Some(Json::Json) => document::json(&document::write_list(&revisions)?),
             None => v1::Revision::table(&revisions, false, Time::now()),
@@ -210,13 +259,21 @@ impl Undo {
                 now: self.now,
                 ..Default::default()
             };
-            client.call_within(LONG_DEADLINE, async |link| link.works().undo_rollout(request).await).await
+            client
+                .call_within(LONG_DEADLINE, async |link| {
+                    link.works().undo_rollout(request).await
+                })
+                .await
         };
         let undone = confirmed(self.yes, attempt).await?;
         let work = undone.work.unwrap_or_default();
         let revision = work.status.as_ref().map_or(0, |status| status.revision);
-        self.target.report(None, &format!("undone, as revision {revision}"))?;
-        terminal::note(&format!("revision {revision} has the content of revision {}", undone.restored_revision));
+        self.target
+            .report(None, &format!("undone, as revision {revision}"))?;
+        terminal::note(&format!(
+            "revision {revision} has the content of revision {}",
+            undone.restored_revision
+        ));
         if let Some(standstill) = view::explain::standstill(&work) {
             terminal::warn(&standstill);
         }

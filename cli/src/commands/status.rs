@@ -38,7 +38,9 @@ enum Subject {
 
 fn parse_subject(text: &str) -> Result<Subject, String> {
     match Title::parse(text) {
-        Some(title) if title.kind == Kind::Cluster => args::cluster_name(text).map(Subject::Cluster),
+        Some(title) if title.kind == Kind::Cluster => {
+            args::cluster_name(text).map(Subject::Cluster)
+        }
         _ => args::work_name(text).map(Subject::Work),
     }
 }
@@ -47,7 +49,9 @@ impl Status {
     pub(super) async fn run(mut self, client: &Client) -> Result<()> {
         match self.subject.take() {
             Some(Subject::Cluster(_)) if self.cluster.is_some() => {
-                return Err(Error::Usage("give cluster/NAME or --cluster, not both".into()));
+                return Err(Error::Usage(
+                    "give cluster/NAME or --cluster, not both".into(),
+                ));
             }
             Some(Subject::Cluster(name)) => self.cluster = Some(name),
             Some(Subject::Work(name)) => self.work = Some(name),
@@ -62,7 +66,9 @@ impl Status {
             None => None,
         };
         let overview = work.is_none() && cluster.is_none();
-        let assignments = self.assignments(client, overview && self.output.is_none()).await?;
+        let assignments = self
+            .assignments(client, overview && self.output.is_none())
+            .await?;
         let unchosen = self.unchosen(client).await?;
         if self.output.is_some() {
             let mut all = json!({"items": document::write_each(&assignments)?});
@@ -84,19 +90,32 @@ impl Status {
             sections.extend(explain::attention(&clusters, &works));
         }
         sections.extend(work.as_ref().map(explain::work));
-        sections.extend(cluster.as_ref().map(|cluster| explain::cluster(cluster, now)));
+        sections.extend(
+            cluster
+                .as_ref()
+                .map(|cluster| explain::cluster(cluster, now)),
+        );
         let every_object = work.is_some() && cluster.is_some();
-        sections.extend(assignments.iter().map(|assignment| explain::assignment(assignment, every_object)));
+        sections.extend(
+            assignments
+                .iter()
+                .map(|assignment| explain::assignment(assignment, every_object)),
+        );
         if let (Some(cluster), []) = (&cluster, &assignments[..]) {
-            let what = work.map_or("No Work is".into(), |work| format!("{} is not", work.title()));
-            sections.push(terminal::clean(&format!("{what} placed on {}.", cluster.title())) + "\n");
+            let what = work.map_or("No Work is".into(), |work| {
+                format!("{} is not", work.title())
+            });
+            sections
+                .push(terminal::clean(&format!("{what} placed on {}.", cluster.title())) + "\n");
         }
         sections.extend((!unchosen.is_empty()).then(|| explain::unchosen(&unchosen)));
         terminal::print(&sections.join("\n"))
     }
 
     async fn unchosen(&self, client: &Client) -> Result<Vec<v1::Choice>> {
-        let Some(work) = &self.work else { return Ok(Vec::new()) };
+        let Some(work) = &self.work else {
+            return Ok(Vec::new());
+        };
         all_pages(async |page_token| {
             let request = v1::ExplainPlacementRequest {
                 workspace: client.workspace(),
@@ -106,22 +125,40 @@ impl Status {
                 page_size: 0,
                 page_token,
             };
-            let page = client.call(async |link| link.works().explain_placement(request).await).await?;
+            let page = client
+                .call(async |link| link.works().explain_placement(request).await)
+                .await?;
             Ok((page.choices, page.next_page_token))
         })
         .await
     }
 
-    async fn assignments(&self, client: &Client, unhealthy_only: bool) -> Result<Vec<v1::Assignment>> {
-        let (work, cluster) = (self.work.clone().unwrap_or_default(), self.cluster.clone().unwrap_or_default());
-        client.assignments(v1::ListAssignmentsRequest { work, cluster, unhealthy_only, ..Default::default() }).await
+    async fn assignments(
+        &self,
+        client: &Client,
+        unhealthy_only: bool,
+    ) -> Result<Vec<v1::Assignment>> {
+        let (work, cluster) = (
+            self.work.clone().unwrap_or_default(),
+            self.cluster.clone().unwrap_or_default(),
+        );
+        client
+            .assignments(v1::ListAssignmentsRequest {
+                work,
+                cluster,
+                unhealthy_only,
+                ..Default::default()
+            })
+            .await
     }
 }
 
 async fn named_work(client: &Client, name: &str) -> Result<v1::Work> {
     match client.work(name, true).await {
         Err(error) if error.is(Code::NotFound) && client.cluster(name).await.is_ok() => {
-            Err(Error::Failed(format!("{error}; for the cluster, run `towline status --cluster {name}`")))
+            Err(Error::Failed(format!(
+                "{error}; for the cluster, run `towline status --cluster {name}`"
+            )))
         }
         found => found,
     }

@@ -69,20 +69,31 @@ impl Token {
             Self::Create(create) => create.run(client).await,
             Self::List { output } => {
                 let tokens = all_pages(async |page_token| {
-                    let request = v1::ListTokensRequest { workspace: client.workspace(), page_token, page_size: 0 };
-                    let page = client.call(async |link| link.tokens().list_tokens(request).await).await?;
+                    let request = v1::ListTokensRequest {
+                        workspace: client.workspace(),
+                        page_token,
+                        page_size: 0,
+                    };
+                    let page = client
+                        .call(async |link| link.tokens().list_tokens(request).await)
+                        .await?;
                     Ok((page.tokens, page.next_page_token))
                 });
                 print_list(&tokens.await?, output)
             }
             // A whole token would come back in an error message.
-            Self::Revoke { id } if id.contains('.') => {
-                Err(Error::Usage("give the token's id, which is its second dot-separated part".into()))
-            }
+            Self::Revoke { id } if id.contains('.') => Err(Error::Usage(
+                "give the token's id, which is its second dot-separated part".into(),
+            )),
             Self::Revoke { id } => {
-                let request =
-                    v1::RevokeTokenRequest { workspace: client.workspace(), name: id.clone(), validate_only: false };
-                client.call(async |link| link.tokens().revoke_token(request).await).await?;
+                let request = v1::RevokeTokenRequest {
+                    workspace: client.workspace(),
+                    name: id.clone(),
+                    validate_only: false,
+                };
+                client
+                    .call(async |link| link.tokens().revoke_token(request).await)
+                    .await?;
                 terminal::say(&format!("token/{id} revoked"))
             }
         }
@@ -93,9 +104,19 @@ impl Create {
     async fn run(self, client: &Client) -> Result<()> {
         let (workspace, ttl) = (client.workspace(), self.ttl.unwrap_or_default());
         let (token, secret) = if let (Some(role), Some(user)) = (self.role, self.user) {
-            let grant = Some(v1::AccessGrant { user, role: role.to_string() });
-            let request = v1::CreateAccessTokenRequest { workspace, grant, ttl, validate_only: false };
-            let created = client.call(async |link| link.tokens().create_access_token(request).await).await?;
+            let grant = Some(v1::AccessGrant {
+                user,
+                role: role.to_string(),
+            });
+            let request = v1::CreateAccessTokenRequest {
+                workspace,
+                grant,
+                ttl,
+                validate_only: false,
+            };
+            let created = client
+                .call(async |link| link.tokens().create_access_token(request).await)
+                .await?;
             (created.token, created.secret)
         } else {
             let grant = Some(v1::JoinGrant {
@@ -105,13 +126,24 @@ impl Create {
                 uses: self.uses,
                 manual_approval: self.manual_approval,
             });
-            let request = v1::CreateJoinTokenRequest { workspace, grant, ttl, validate_only: false };
-            let created = client.call(async |link| link.tokens().create_join_token(request).await).await?;
+            let request = v1::CreateJoinTokenRequest {
+                workspace,
+                grant,
+                ttl,
+                validate_only: false,
+            };
+            let created = client
+                .call(async |link| link.tokens().create_join_token(request).await)
+                .await?;
             (created.token, created.secret)
         };
         let token = token.unwrap_or_default();
         if let Some(expiry) = token.status.as_ref().and_then(|status| status.expire_time) {
-            terminal::note(&format!("{} created; it expires at {}", token.title(), Time::from(expiry)));
+            terminal::note(&format!(
+                "{} created; it expires at {}",
+                token.title(),
+                Time::from(expiry)
+            ));
         }
         if let Some(name) = self.cluster.as_deref().filter(|_| !self.replace) {
             warn_if_held(client, name).await;
@@ -122,9 +154,20 @@ impl Create {
 
 /// Only advice: the token is made, and the name may be free by the time it is used. So a failed lookup is no error.
 async fn warn_if_held(client: &Client, name: &str) {
-    let status = client.cluster(name).await.ok().and_then(|cluster| cluster.status).unwrap_or_default();
+    let status = client
+        .cluster(name)
+        .await
+        .ok()
+        .and_then(|cluster| cluster.status)
+        .unwrap_or_default();
     if !status.member_uid.is_empty() {
-        let held = if status.state == ClusterState::Pending { "is waiting for approval" } else { "has already joined" };
-        terminal::warn(&format!("cluster/{name} {held}, so its token will be refused unless made with --replace"));
+        let held = if status.state == ClusterState::Pending {
+            "is waiting for approval"
+        } else {
+            "has already joined"
+        };
+        terminal::warn(&format!(
+            "cluster/{name} {held}, so its token will be refused unless made with --replace"
+        ));
     }
 }

@@ -46,17 +46,45 @@ pub(super) enum Wait {
 impl Wait {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::Cluster { name, state, timeout } => {
-                wait::<v1::Cluster>(client, &name, ClusterGoal::State(state), state.as_str(), timeout).await
+            Self::Cluster {
+                name,
+                state,
+                timeout,
+            } => {
+                wait::<v1::Cluster>(
+                    client,
+                    &name,
+                    ClusterGoal::State(state),
+                    state.as_str(),
+                    timeout,
+                )
+                .await
             }
-            Self::Work { name, state, timeout } => {
-                wait::<v1::Work>(client, &name, WorkGoal::State(state), state.as_str(), timeout).await
+            Self::Work {
+                name,
+                state,
+                timeout,
+            } => {
+                wait::<v1::Work>(
+                    client,
+                    &name,
+                    WorkGoal::State(state),
+                    state.as_str(),
+                    timeout,
+                )
+                .await
             }
         }
     }
 }
 
-async fn wait<R: Awaited>(client: &Client, name: &str, goal: R::Goal, state: &str, timeout: Duration) -> Result<()> {
+async fn wait<R: Awaited>(
+    client: &Client,
+    name: &str,
+    goal: R::Goal,
+    state: &str,
+    timeout: Duration,
+) -> Result<()> {
     waiting::until::<R>(client, [((client.workspace(), name.into()), goal)], timeout).await?;
     terminal::say(&format!("{} is {state}", R::title_of(name)))
 }

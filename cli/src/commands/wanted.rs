@@ -27,7 +27,12 @@ pub(super) struct Wanted {
     #[arg(value_parser = args::work_name)]
     pub(super) name: Option<String>,
     /// A file, a folder (read recursively), or - for standard input
-    #[arg(short = 'f', long = "filename", required = true, value_name = "FILE|DIR|-")]
+    #[arg(
+        short = 'f',
+        long = "filename",
+        required = true,
+        value_name = "FILE|DIR|-"
+    )]
     files: Vec<PathBuf>,
     /// Manifests to add to the one Work in -f
     #[arg(long, conflicts_with = "name", value_name = "FILE|DIR|-")]
@@ -65,7 +70,10 @@ impl Wanted {
             // `-f *.yaml` would make a name of the second file, and leave it unread.
             if source::has_manifest_extension(Path::new(name)) && Path::new(name).is_file() {
                 let advice = "put -f before each file, or give their folder";
-                return Err(Error::Usage(format!("{} is a file, and not a Work's name; {advice}", quote(name))));
+                return Err(Error::Usage(format!(
+                    "{} is a file, and not a Work's name; {advice}",
+                    quote(name)
+                )));
             }
             return Ok(());
         }
@@ -74,7 +82,11 @@ impl Wanted {
             (self.selector.is_some(), "--selector", "placement"),
             (self.all, "--all", "placement"),
             (self.namespace.is_some(), "--namespace", "defaultNamespace"),
-            (self.create_namespace.is_some(), "--create-namespace", "createNamespace"),
+            (
+                self.create_namespace.is_some(),
+                "--create-namespace",
+                "createNamespace",
+            ),
             (self.adopt.is_some(), "--adopt", "policy.existing"),
         ];
         match given.iter().find(|(is_given, ..)| *is_given) {
@@ -87,7 +99,11 @@ impl Wanted {
     }
 
     /// The Works as an apply would send them. `demanded` is the workspace of `-w`.
-    pub(super) async fn works(&self, client: &Client, demanded: Option<&str>) -> Result<Vec<v1::Work>> {
+    pub(super) async fn works(
+        &self,
+        client: &Client,
+        demanded: Option<&str>,
+    ) -> Result<Vec<v1::Work>> {
         if let Some(name) = &self.name {
             let (current, manifests) = self.read_named(client, name).await?;
             let (mut work, _) = self.edit(current, name, client.workspace())?;
@@ -103,7 +119,14 @@ impl Wanted {
     }
 
     fn read_files(&self) -> Result<Vec<source::Source>> {
-        if self.files.iter().chain(&self.manifests).filter(|path| source::is_stdin(path)).count() > 1 {
+        if self
+            .files
+            .iter()
+            .chain(&self.manifests)
+            .filter(|path| source::is_stdin(path))
+            .count()
+            > 1
+        {
             return Err(Error::Usage("standard input can be read only once".into()));
         }
         Ok(source::read(&self.files)?)
@@ -111,9 +134,19 @@ impl Wanted {
 
     pub(super) fn read_whole(&self, client: &Client, demanded: Option<&str>) -> Result<Whole> {
         let sources = self.read_files()?;
-        let extra = (!self.manifests.is_empty()).then(|| source::read(&self.manifests)).transpose()?;
-        let workspaces = Workspaces { demanded, default: &client.workspace() };
-        let Resources { works, clusters, warnings, .. } = Resources::read(sources, extra.as_deref(), &workspaces)?;
+        let extra = (!self.manifests.is_empty())
+            .then(|| source::read(&self.manifests))
+            .transpose()?;
+        let workspaces = Workspaces {
+            demanded,
+            default: &client.workspace(),
+        };
+        let Resources {
+            works,
+            clusters,
+            warnings,
+            ..
+        } = Resources::read(sources, extra.as_deref(), &workspaces)?;
         warnings.iter().for_each(|warning| terminal::warn(warning));
         match (works.is_empty(), clusters.is_empty()) {
             (false, true) => Ok(Whole::Works(works)),
@@ -121,42 +154,82 @@ impl Wanted {
             (true, true) => Err(Error::failed(
                 "the input holds no Work and no Cluster; in a folder, only .yaml, .yml and .json files are read",
             )),
-            (false, false) => {
-                Err(Error::failed("Works and Clusters cannot be accepted together; apply them separately"))
-            }
+            (false, false) => Err(Error::failed(
+                "Works and Clusters cannot be accepted together; apply them separately",
+            )),
         }
     }
 
     /// The Work as the broker has it, and its new manifests.
-    pub(super) async fn read_named(&self, client: &Client, name: &str) -> Result<(Option<v1::Work>, Vec<String>)> {
+    pub(super) async fn read_named(
+        &self,
+        client: &Client,
+        name: &str,
+    ) -> Result<(Option<v1::Work>, Vec<String>)> {
         let sources = self.read_files()?;
         let current = existing(client, name).await?;
-        let stored = current.as_ref().and_then(|work| work.spec.as_ref()).map(|spec| &spec.default_namespace);
-        let set = input::manifests(sources, self.namespace.as_ref().or(stored).map_or("", String::as_str))?;
-        set.warnings.iter().for_each(|warning| terminal::warn(warning));
+        let stored = current
+            .as_ref()
+            .and_then(|work| work.spec.as_ref())
+            .map(|spec| &spec.default_namespace);
+        let set = input::manifests(
+            sources,
+            self.namespace
+                .as_ref()
+                .or(stored)
+                .map_or("", String::as_str),
+        )?;
+        set.warnings
+            .iter()
+            .for_each(|warning| terminal::warn(warning));
         Ok((current, set.into_texts()))
     }
 
     /// The Work with the flags applied, and the version that it replaces.
-    pub(super) fn edit(&self, current: Option<v1::Work>, name: &str, workspace: String) -> Result<(v1::Work, String)> {
+    pub(super) fn edit(
+        &self,
+        current: Option<v1::Work>,
+        name: &str,
+        workspace: String,
+    ) -> Result<(v1::Work, String)> {
         let v1::Work { metadata, spec, .. } = current.unwrap_or_default();
-        let (labels, version) =
-            metadata.map_or((Default::default(), ABSENT.into()), |old| (old.labels, old.resource_version));
+        let (labels, version) = metadata.map_or((Default::default(), ABSENT.into()), |old| {
+            (old.labels, old.resource_version)
+        });
         let mut spec = spec.unwrap_or_default();
         spec.placement = self.placement(spec.placement.take())?;
         if spec.placement.is_none() {
             let advice = "give --cluster NAME, -l SELECTOR or --all";
-            return Err(Error::Usage(format!("work {} is new, so it needs a placement: {advice}", quote(name))));
+            return Err(Error::Usage(format!(
+                "work {} is new, so it needs a placement: {advice}",
+                quote(name)
+            )));
         }
         spec.default_namespace = self.namespace.clone().unwrap_or(spec.default_namespace);
         spec.create_namespace = self.create_namespace.unwrap_or(spec.create_namespace);
         if let Some(adopt) = self.adopt {
-            spec.policy.get_or_insert_default().existing =
-                if adopt { Existing::Adopt } else { Existing::Refuse }.to_string();
+            spec.policy.get_or_insert_default().existing = if adopt {
+                Existing::Adopt
+            } else {
+                Existing::Refuse
+            }
+            .to_string();
         }
         towline_common::spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
-        let metadata = v1::Metadata { name: name.into(), workspace, labels, ..Default::default() };
-        Ok((v1::Work { metadata: Some(metadata), spec: Some(spec), status: None }, version))
+        let metadata = v1::Metadata {
+            name: name.into(),
+            workspace,
+            labels,
+            ..Default::default()
+        };
+        Ok((
+            v1::Work {
+                metadata: Some(metadata),
+                spec: Some(spec),
+                status: None,
+            },
+            version,
+        ))
     }
 
     /// The flags choose the clusters; tolerations, `count` and the rest stay.
@@ -182,9 +255,11 @@ impl Wanted {
 /// A Work that is being deleted passes nothing on to its successor.
 pub(super) async fn existing(client: &Client, name: &str) -> Result<Option<v1::Work>> {
     match client.work(name, true).await {
-        Ok(work) => {
-            Ok(Some(work).filter(|work| work.status.as_ref().is_none_or(|status| status.state != WorkState::Deleting)))
-        }
+        Ok(work) => Ok(Some(work).filter(|work| {
+            work.status
+                .as_ref()
+                .is_none_or(|status| status.state != WorkState::Deleting)
+        })),
         Err(error) if error.is(Code::NotFound) => Ok(None),
         Err(error) => Err(error),
     }

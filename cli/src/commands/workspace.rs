@@ -55,28 +55,57 @@ impl Workspace {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Create { name } => {
-                let request = v1::CreateWorkspaceRequest { name: name.clone(), validate_only: false };
-                client.call(async |link| link.workspaces().create_workspace(request).await).await?;
+                let request = v1::CreateWorkspaceRequest {
+                    name: name.clone(),
+                    validate_only: false,
+                };
+                client
+                    .call(async |link| link.workspaces().create_workspace(request).await)
+                    .await?;
                 terminal::say(&format!("workspace/{name} created"))
             }
             Self::List { output } => {
                 let workspaces = all_pages(async |page_token| {
-                    let request = v1::ListWorkspacesRequest { page_token, page_size: 0 };
-                    let page = client.call(async |link| link.workspaces().list_workspaces(request).await).await?;
+                    let request = v1::ListWorkspacesRequest {
+                        page_token,
+                        page_size: 0,
+                    };
+                    let page = client
+                        .call(async |link| link.workspaces().list_workspaces(request).await)
+                        .await?;
                     Ok((page.workspaces, page.next_page_token))
                 });
                 print_list(&workspaces.await?, output)
             }
-            Self::Get { health_rules, output } => {
-                let request = v1::GetWorkspaceRequest { name: client.workspace() };
-                let response = client.call(async |link| link.workspaces().get_workspace(request).await).await?;
+            Self::Get {
+                health_rules,
+                output,
+            } => {
+                let request = v1::GetWorkspaceRequest {
+                    name: client.workspace(),
+                };
+                let response = client
+                    .call(async |link| link.workspaces().get_workspace(request).await)
+                    .await?;
                 let workspace = response.workspace.unwrap_or_default();
-                if health_rules { print_health_rules(&workspace, output) } else { print_one(workspace, output) }
+                if health_rules {
+                    print_health_rules(&workspace, output)
+                } else {
+                    print_one(workspace, output)
+                }
             }
-            Self::Set { health_rules, dry_run } => set(client, &health_rules, dry_run).await,
+            Self::Set {
+                health_rules,
+                dry_run,
+            } => set(client, &health_rules, dry_run).await,
             Self::Delete { name } => {
-                let request = v1::DeleteWorkspaceRequest { name: name.clone(), validate_only: false };
-                client.call(async |link| link.workspaces().delete_workspace(request).await).await?;
+                let request = v1::DeleteWorkspaceRequest {
+                    name: name.clone(),
+                    validate_only: false,
+                };
+                client
+                    .call(async |link| link.workspaces().delete_workspace(request).await)
+                    .await?;
                 terminal::say(&format!("workspace/{name} deleted"))
             }
         }
@@ -90,17 +119,27 @@ async fn set(client: &Client, health_rules: &Path, dry_run: bool) -> Result<()> 
         validate_only: dry_run,
         health_rules: Some(v1::HealthRuleList { rules }),
     };
-    let response = client.call(async |link| link.workspaces().configure_workspace(request).await).await?;
-    response.warnings.iter().for_each(|warning| terminal::warn(warning));
+    let response = client
+        .call(async |link| link.workspaces().configure_workspace(request).await)
+        .await?;
+    response
+        .warnings
+        .iter()
+        .for_each(|warning| terminal::warn(warning));
     let title = response.workspace.unwrap_or_default().title();
     terminal::say(&view::outcome(&title, &response.outcome, dry_run))
 }
 
 fn print_health_rules(workspace: &v1::Workspace, format: Option<Format>) -> Result<()> {
-    let rules = document::write(workspace)?.get("healthRules").cloned().unwrap_or(json!([]));
+    let rules = document::write(workspace)?
+        .get("healthRules")
+        .cloned()
+        .unwrap_or(json!([]));
     match format {
         None | Some(Format::Yaml) => terminal::print(&document::yaml(&rules)?),
         Some(Format::Json) => terminal::print(&document::json(&rules)),
-        Some(Format::Wide | Format::Name) => Err(Error::Usage("--health-rules takes only -o yaml or -o json".into())),
+        Some(Format::Wide | Format::Name) => Err(Error::Usage(
+            "--health-rules takes only -o yaml or -o json".into(),
+        )),
     }
 }

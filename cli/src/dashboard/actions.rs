@@ -18,18 +18,38 @@ pub(super) struct Action {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "verb", rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "verb",
+    rename_all = "lowercase",
+    rename_all_fields = "camelCase"
+)]
 enum Verb {
     Approve,
     Deny,
     Pause,
-    Resume { passes_halt: bool },
-    Promote { stage: String, revision: NonZeroU32, pass: bool },
-    Undo { revision: u32, confirm: bool },
+    Resume {
+        passes_halt: bool,
+    },
+    Promote {
+        stage: String,
+        revision: NonZeroU32,
+        pass: bool,
+    },
+    Undo {
+        revision: u32,
+        confirm: bool,
+    },
 }
 
 impl Site {
-    pub(super) async fn act(&self, Action { name, version: expected_version, verb }: Action) -> Result<()> {
+    pub(super) async fn act(
+        &self,
+        Action {
+            name,
+            version: expected_version,
+            verb,
+        }: Action,
+    ) -> Result<()> {
         let workspace = self.client.workspace();
         macro_rules! call {
             ($service:ident.$method:ident($request:ident { $($fields:tt)* })) => {{
@@ -42,13 +62,27 @@ impl Site {
             Verb::Deny => call!(clusters.deny_cluster(DenyClusterRequest {})),
             Verb::Pause => call!(works.pause_rollout(PauseRolloutRequest {})),
             Verb::Resume { passes_halt } => {
-                call!(works.resume_rollout(ResumeRolloutRequest { keep_halt: !passes_halt }))
+                call!(works.resume_rollout(ResumeRolloutRequest {
+                    keep_halt: !passes_halt
+                }))
             }
-            Verb::Promote { stage, revision, pass } => {
-                call!(works.promote_rollout(PromoteRolloutRequest { stage, revision: revision.get(), pass }))
+            Verb::Promote {
+                stage,
+                revision,
+                pass,
+            } => {
+                call!(works.promote_rollout(PromoteRolloutRequest {
+                    stage,
+                    revision: revision.get(),
+                    pass
+                }))
             }
             Verb::Undo { revision, confirm } => {
-                call!(works.undo_rollout(UndoRolloutRequest { to_revision: revision, confirm, now: false }))
+                call!(works.undo_rollout(UndoRolloutRequest {
+                    to_revision: revision,
+                    confirm,
+                    now: false
+                }))
             }
         }
     }

@@ -37,7 +37,11 @@ const FILES: &[(&str, &str)] = files![
 
 /// The content type and the content.
 pub(super) fn find(path: &str) -> Option<(&'static str, &'static str)> {
-    let wanted = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
+    let wanted = if path == "/" {
+        "index.html"
+    } else {
+        path.strip_prefix('/')?
+    };
     let (name, content) = FILES.iter().find(|(name, _)| *name == wanted)?;
     let content_type = match name.rsplit_once('.')?.1 {
         "html" => "text/html; charset=utf-8",

@@ -33,7 +33,9 @@ impl Assignments {
     fn as_of(&self, key: &(String, Scope), version: Version) -> Option<Rc<[v1::Assignment]>> {
         let mut kept = self.0.borrow_mut();
         kept.retain(|_, listed| listed.time.elapsed() < KEPT_FOR);
-        kept.get(key).filter(|listed| listed.version >= version).map(|listed| listed.rows.clone())
+        kept.get(key)
+            .filter(|listed| listed.version >= version)
+            .map(|listed| listed.rows.clone())
     }
 }
 
@@ -46,21 +48,44 @@ impl Site {
         seen: Option<Version>,
     ) -> Result<Rc<[v1::Assignment]>> {
         let (key, version) = ((work.to_owned(), scope), self.mirror.borrow().version);
-        let changed = self.mirror.borrow().works.changed_at(work).unwrap_or(version);
-        if let Some(rows) = self.assignments.as_of(&key, changed.min(seen.unwrap_or(version))) {
+        let changed = self
+            .mirror
+            .borrow()
+            .works
+            .changed_at(work)
+            .unwrap_or(version);
+        if let Some(rows) = self
+            .assignments
+            .as_of(&key, changed.min(seen.unwrap_or(version)))
+        {
             return Ok(rows);
         }
         let unhealthy_only = scope == Scope::Unhealthy;
-        let request =
-            v1::ListAssignmentsRequest { work: work.into(), unhealthy_only, omit_objects: true, ..Default::default() };
+        let request = v1::ListAssignmentsRequest {
+            work: work.into(),
+            unhealthy_only,
+            omit_objects: true,
+            ..Default::default()
+        };
         let rows: Rc<[_]> = self.client.assignments(request).await?.into();
-        self.assignments.0.borrow_mut().insert(key, Listed { rows: rows.clone(), version, time: Instant::now() });
+        self.assignments.0.borrow_mut().insert(
+            key,
+            Listed {
+                rows: rows.clone(),
+                version,
+                time: Instant::now(),
+            },
+        );
         Ok(rows)
     }
 
     /// Without objects.
     pub(super) async fn assignments_on(&self, cluster: &str) -> Result<Vec<v1::Assignment>> {
-        let request = v1::ListAssignmentsRequest { cluster: cluster.into(), omit_objects: true, ..Default::default() };
+        let request = v1::ListAssignmentsRequest {
+            cluster: cluster.into(),
+            omit_objects: true,
+            ..Default::default()
+        };
         self.client.assignments(request).await
     }
 }

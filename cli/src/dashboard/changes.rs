@@ -42,7 +42,9 @@ impl Site {
         };
         let new = self.revision(name, *to).await?;
         // Off the thread that answers the other pages and the broker's pings.
-        tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new))).await.map_err(Error::failed)
+        tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new)))
+            .await
+            .map_err(Error::failed)
     }
 
     /// The spec.
@@ -52,19 +54,32 @@ impl Site {
 }
 
 fn parts(spec: Value) -> Parts {
-    let Value::Object(mut settings) = spec else { return Parts::new() };
+    let Value::Object(mut settings) = spec else {
+        return Parts::new();
+    };
     let manifests = match settings.remove("manifests") {
         Some(Value::Array(manifests)) => manifests,
         _ => Vec::new(),
     };
     settings.retain(|field, _| !["placement", "rollout", "suspend"].contains(&field.as_str()));
-    let namespace = settings.get("defaultNamespace").and_then(Value::as_str).unwrap_or_default();
-    let titled = |manifest| Some((ObjectId::of(&manifest, namespace).ok()?.to_string(), manifest));
+    let namespace = settings
+        .get("defaultNamespace")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
+    let titled = |manifest| {
+        Some((
+            ObjectId::of(&manifest, namespace).ok()?.to_string(),
+            manifest,
+        ))
+    };
     let mut parts = Parts::new();
     for (mut title, manifest) in manifests.into_iter().filter_map(titled) {
         // Kinds of two groups can share a name.
         if parts.contains_key(&title) {
-            title = format!("{title} ({})", manifest["apiVersion"].as_str().unwrap_or_default());
+            title = format!(
+                "{title} ({})",
+                manifest["apiVersion"].as_str().unwrap_or_default()
+            );
         }
         parts.insert(title, manifest);
     }
@@ -74,17 +89,24 @@ fn parts(spec: Value) -> Parts {
 
 fn compare(old: &Parts, new: &Parts) -> Value {
     let titles: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let changed: Vec<_> = titles.into_iter().filter(|title| old.get(*title) != new.get(*title)).collect();
+    let changed: Vec<_> = titles
+        .into_iter()
+        .filter(|title| old.get(*title) != new.get(*title))
+        .collect();
     let (mut shown, mut room, mut differ) = (Vec::new(), MOST_LINES, Differ::default());
     for title in &changed {
         if room == 0 {
             break;
         }
         let (before, after) = (old.get(*title), new.get(*title));
-        let side = |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| conceal(part, earlier));
+        let side =
+            |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| conceal(part, earlier));
         let unified = differ.unified(&side(before, None), &side(after, before));
-        let lines: Vec<_> =
-            unified.lines().take(room).map(|line| towline_common::text::clip(line, MOST_CHARACTERS)).collect();
+        let lines: Vec<_> = unified
+            .lines()
+            .take(room)
+            .map(|line| towline_common::text::clip(line, MOST_CHARACTERS))
+            .collect();
         room -= lines.len();
         let change = match (before, after) {
             (None, _) => "added",
@@ -102,7 +124,12 @@ fn conceal(part: &Value, earlier: Option<&Value>) -> Value {
     if part.get("kind").is_some() {
         secret::redact(&mut shown);
     } else {
-        shown.get_mut("overrides").and_then(Value::as_array_mut).into_iter().flatten().for_each(redact_override);
+        shown
+            .get_mut("overrides")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .for_each(redact_override);
     }
     if let Some(earlier) = earlier {
         mark_changed(&mut shown, part, earlier);
@@ -111,10 +138,16 @@ fn conceal(part: &Value, earlier: Option<&Value>) -> Value {
 }
 
 fn redact_override(entry: &mut Value) {
-    let matcher = Match { kind: entry["match"]["kind"].as_str().unwrap_or_default().into(), ..Match::default() };
+    let matcher = Match {
+        kind: entry["match"]["kind"].as_str().unwrap_or_default().into(),
+        ..Match::default()
+    };
     if secret::may_reach_secret(&matcher) {
         for field in ["mergePatch", "jsonPatch"] {
-            entry.get_mut(field).into_iter().for_each(|patch| *patch = REDACTED.into());
+            entry
+                .get_mut(field)
+                .into_iter()
+                .for_each(|patch| *patch = REDACTED.into());
         }
     }
 }
@@ -122,10 +155,15 @@ fn redact_override(entry: &mut Value) {
 fn mark_changed(shown: &mut Value, real: &Value, earlier: &Value) {
     match shown {
         Value::Object(fields) => {
-            fields.iter_mut().for_each(|(key, value)| mark_changed(value, &real[key], &earlier[key]));
+            fields
+                .iter_mut()
+                .for_each(|(key, value)| mark_changed(value, &real[key], &earlier[key]));
         }
         Value::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(index, item)| mark_changed(item, &real[index], &earlier[index]));
+            items
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, item)| mark_changed(item, &real[index], &earlier[index]));
         }
         Value::String(text) if text == REDACTED && !earlier.is_null() && real != earlier => {
             *text = REDACTED_AND_CHANGED.into();

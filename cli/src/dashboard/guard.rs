@@ -17,7 +17,9 @@ pub(super) struct Guard {
 
 impl Guard {
     pub(super) fn new() -> Self {
-        Self { key: hex::encode(random::<24>()) }
+        Self {
+            key: hex::encode(random::<24>()),
+        }
     }
 
     /// The key is in the fragment, which a browser sends to no server.
@@ -26,7 +28,9 @@ impl Guard {
     }
 
     pub(super) fn has_key(&self, headers: &HeaderMap) -> bool {
-        let shown = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+        let shown = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
         // Comparing hashes, the time taken says nothing about the key.
         shown.is_some_and(|shown| sha256(shown) == sha256(self.key.as_bytes()))
     }
@@ -34,10 +38,15 @@ impl Guard {
 
 /// A site can point its own name at loopback, so only loopback's names pass. The port is free, for `ssh -L`.
 pub(super) fn is_own_site(headers: &HeaderMap) -> bool {
-    let Some(authority) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) else {
+    let Some(authority) = headers
+        .get(HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok())
+    else {
         return false;
     };
     let host = authority.host().trim_matches(['[', ']']);
     (host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()))
-        && headers.get(ORIGIN).is_none_or(|origin| *origin == format!("http://{authority}"))
+        && headers
+            .get(ORIGIN)
+            .is_none_or(|origin| *origin == format!("http://{authority}"))
 }

@@ -31,7 +31,10 @@ pub(super) trait Stated: Message + Name {
 
     /// A state that this release does not know comes before all others.
     fn rank(&self) -> (Option<usize>, bool) {
-        (Self::STATES.iter().position(|state| *state == self.state()), !self.is_urgent())
+        (
+            Self::STATES.iter().position(|state| *state == self.state()),
+            !self.is_urgent(),
+        )
     }
 }
 
@@ -56,23 +59,38 @@ stated!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| fals
 stated!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy; |_| false);
 
 pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
-    matches!(cluster.state().parse(), Ok(ClusterState::NotReady | ClusterState::Unknown))
+    matches!(
+        cluster.state().parse(),
+        Ok(ClusterState::NotReady | ClusterState::Unknown)
+    )
 }
 
 pub(super) fn is_applicant(cluster: &v1::Cluster) -> bool {
-    cluster.status.as_ref().is_some_and(|status| status.reason == AWAITING_APPROVAL)
+    cluster
+        .status
+        .as_ref()
+        .is_some_and(|status| status.reason == AWAITING_APPROVAL)
 }
 
 /// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
 pub(super) fn needs_person(cluster: &v1::Cluster) -> bool {
-    is_down(cluster) || cluster.status.as_ref().is_some_and(|status| status.reason == "Diverged")
+    is_down(cluster)
+        || cluster
+            .status
+            .as_ref()
+            .is_some_and(|status| status.reason == "Diverged")
 }
 
 pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {
-    matches!(assignment.state().parse(), Ok(AssignmentState::Failed | AssignmentState::Diverged))
+    matches!(
+        assignment.state().parse(),
+        Ok(AssignmentState::Failed | AssignmentState::Diverged)
+    )
 }
 
-pub(super) fn count_by_state<'a, T: Stated + 'a>(rows: impl IntoIterator<Item = &'a T>) -> BTreeMap<&'a str, usize> {
+pub(super) fn count_by_state<'a, T: Stated + 'a>(
+    rows: impl IntoIterator<Item = &'a T>,
+) -> BTreeMap<&'a str, usize> {
     let mut counts = BTreeMap::new();
     for row in rows {
         *counts.entry(row.state()).or_default() += 1;
@@ -86,7 +104,10 @@ pub(super) fn labels_of(resource: &impl Resource) -> Option<&Labels> {
 
 /// The names of an assignment's Work and cluster.
 pub(super) fn ends_of(assignment: &v1::Assignment) -> (&str, &str) {
-    assignment.spec.as_ref().map_or(("", ""), |spec| (&spec.work, &spec.cluster))
+    assignment
+        .spec
+        .as_ref()
+        .map_or(("", ""), |spec| (&spec.work, &spec.cluster))
 }
 
 #[derive(Default, Deserialize)]
@@ -110,9 +131,14 @@ impl Query {
         })
     }
 
-    pub(super) fn select<'a, R: Resource>(&self, all: impl Iterator<Item = &'a R>) -> Result<Vec<&'a R>> {
+    pub(super) fn select<'a, R: Resource>(
+        &self,
+        all: impl Iterator<Item = &'a R>,
+    ) -> Result<Vec<&'a R>> {
         let is_wanted = self.filter()?;
-        Ok(all.filter(|row| is_wanted(row.name(), labels_of(*row))).collect())
+        Ok(all
+            .filter(|row| is_wanted(row.name(), labels_of(*row)))
+            .collect())
     }
 
     /// The offset, moved back if the list has shrunk below it, and the rows from there.
@@ -128,7 +154,10 @@ impl Query {
         rows.retain(|row| self.state.is_empty() || row.state() == self.state);
         rows.sort_by_cached_key(|row| row.rank());
         let (offset, shown) = self.window(&rows);
-        let shown = shown.iter().map(|row| document::write(*row)).collect::<Result<Vec<_>>>()?;
+        let shown = shown
+            .iter()
+            .map(|row| document::write(*row))
+            .collect::<Result<Vec<_>>>()?;
         Ok(json!({"counts": counts, "total": rows.len(), "offset": offset, "rows": shown}))
     }
 }
@@ -139,7 +168,14 @@ mod tests {
 
     #[test]
     fn a_window_stays_inside_a_list_that_has_shrunk() {
-        let window = |offset, limit| Query { offset, limit, ..Query::default() }.window(&[1, 2, 3, 4]);
+        let window = |offset, limit| {
+            Query {
+                offset,
+                limit,
+                ..Query::default()
+            }
+            .window(&[1, 2, 3, 4])
+        };
         assert_eq!(window(1, 2), (1, &[2, 3][..]));
         assert_eq!(window(usize::MAX, 2), (2, &[3, 4][..]));
         assert_eq!(window(3, usize::MAX), (0, &[1, 2, 3, 4][..]));

@@ -14,7 +14,10 @@ use crate::{
 
 const PROBE_PERIOD: Duration = Duration::from_secs(2);
 const PROBE_DEADLINE: Duration = Duration::from_secs(10);
-const RETRY: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(4) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    most: Duration::from_secs(4),
+};
 
 /// Grows with every change to the mirror.
 pub(super) type Version = u64;
@@ -78,8 +81,16 @@ impl Mirror {
 impl Site {
     /// What was mirrored is no longer the caller's to read once the broker has refused the credential.
     pub(super) fn check_not_refused(&self) -> Result<()> {
-        match self.mirror.borrow().problem.as_ref().filter(|problem| !problem.is_transient()) {
-            Some(refusal) => Err(Error::Broker(Status::permission_denied(refusal.to_string()))),
+        match self
+            .mirror
+            .borrow()
+            .problem
+            .as_ref()
+            .filter(|problem| !problem.is_transient())
+        {
+            Some(refusal) => Err(Error::Broker(Status::permission_denied(
+                refusal.to_string(),
+            ))),
             None => Ok(()),
         }
     }
@@ -103,7 +114,11 @@ impl Site {
     fn record_failure(&self, error: Error, failures: u32) -> u32 {
         let mirror = &mut *self.mirror.borrow_mut();
         (mirror.clusters.is_current, mirror.works.is_current) = (false, false);
-        if mirror.problem.replace(error).is_some() { failures.saturating_add(1) } else { 1 }
+        if mirror.problem.replace(error).is_some() {
+            failures.saturating_add(1)
+        } else {
+            1
+        }
     }
 
     async fn follow_until_failure(&self) -> Result<Infallible> {
@@ -117,7 +132,12 @@ impl Site {
 
     async fn probe(&self) -> Result<()> {
         let request = v1::GetInfoRequest {};
-        self.client.call_within(PROBE_DEADLINE, async |link| link.broker().get_info(request).await).await.map(drop)
+        self.client
+            .call_within(PROBE_DEADLINE, async |link| {
+                link.broker().get_info(request).await
+            })
+            .await
+            .map(drop)
     }
 
     async fn keep_probing(&self) -> Result<Infallible> {
@@ -127,7 +147,10 @@ impl Site {
         }
     }
 
-    async fn watch<R: Watched>(&self, table: fn(&mut Mirror) -> &mut Table<R>) -> Result<Infallible> {
+    async fn watch<R: Watched>(
+        &self,
+        table: fn(&mut Mirror) -> &mut Table<R>,
+    ) -> Result<Infallible> {
         let mut changes = Changes::<R>::new(&self.client, self.client.workspace(), "", "");
         // The first list replaces the table only when it is whole, so that no page shows half a fleet.
         let mut first_list = Some(BTreeMap::new());
@@ -142,7 +165,10 @@ impl Site {
                 Change::Gone(name) => drop(rows.remove(&name)),
                 Change::Synced => {
                     if let Some(rows) = first_list.take() {
-                        *table = Table { rows, is_current: true };
+                        *table = Table {
+                            rows,
+                            is_current: true,
+                        };
                     }
                 }
             }

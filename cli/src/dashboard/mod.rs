@@ -52,7 +52,11 @@ struct Site {
 impl Dashboard {
     pub(crate) async fn run(self, client: Client) -> Result<()> {
         let site = Site::open(client).await?;
-        let cannot_listen = |error| Error::Failed(format!("cannot listen: {error}; choose an address with --listen"));
+        let cannot_listen = |error| {
+            Error::Failed(format!(
+                "cannot listen: {error}; choose an address with --listen"
+            ))
+        };
         let listener = self.bind().await.map_err(cannot_listen)?;
         let (address, guard) = (listener.local_addr().map_err(cannot_listen)?, Guard::new());
 
@@ -85,15 +89,29 @@ impl Site {
     /// Fails at once for a wrong credential or workspace, while the user still looks at the terminal.
     async fn open(client: Client) -> Result<Self> {
         let caller = client.info().await?;
-        let request = v1::ListWorksRequest { workspace: client.workspace(), page_size: 1, ..Default::default() };
-        client.call(async |link| link.works().list_works(request).await).await?;
+        let request = v1::ListWorksRequest {
+            workspace: client.workspace(),
+            page_size: 1,
+            ..Default::default()
+        };
+        client
+            .call(async |link| link.works().list_works(request).await)
+            .await?;
         let workspace = client.workspace_or(&caller.workspace);
-        Ok(Self { client, caller, workspace, mirror: RefCell::default(), assignments: Assignments::default() })
+        Ok(Self {
+            client,
+            caller,
+            workspace,
+            mirror: RefCell::default(),
+            assignments: Assignments::default(),
+        })
     }
 }
 
 fn loopback(text: &str) -> Result<SocketAddr, String> {
-    let address: SocketAddr = text.parse().map_err(|_| "write an address and a port, such as 127.0.0.1:7480")?;
+    let address: SocketAddr = text
+        .parse()
+        .map_err(|_| "write an address and a port, such as 127.0.0.1:7480")?;
     if !address.ip().is_loopback() {
         return Err("the page is plain HTTP and acts with your credential, so it is served on loopback only; \
                     reach it from another machine with `ssh -L`"

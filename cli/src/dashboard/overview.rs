@@ -39,21 +39,35 @@ fn urgency(work: &v1::Work) -> Option<u8> {
 
 fn attention_count(mirror: &Mirror) -> usize {
     mirror.works.iter().filter_map(urgency).count()
-        + mirror.clusters.iter().filter(|cluster| is_applicant(cluster) || needs_person(cluster)).count()
+        + mirror
+            .clusters
+            .iter()
+            .filter(|cluster| is_applicant(cluster) || needs_person(cluster))
+            .count()
 }
 
 fn first_few<'a, R: Resource + 'a>(rows: impl IntoIterator<Item = &'a R>) -> Result<Value> {
     let rows: Vec<_> = rows.into_iter().collect();
-    let shown = rows.iter().take(SHOWN).map(|row| document::write(*row)).collect::<Result<Vec<_>>>()?;
+    let shown = rows
+        .iter()
+        .take(SHOWN)
+        .map(|row| document::write(*row))
+        .collect::<Result<Vec<_>>>()?;
     Ok(json!({"total": rows.len(), "rows": shown}))
 }
 
 /// One example of each reason for failing, the commonest first.
 fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
     let mut by_reason = BTreeMap::new();
-    for assignment in assignments.iter().filter(|assignment| has_failed(assignment)) {
+    for assignment in assignments
+        .iter()
+        .filter(|assignment| has_failed(assignment))
+    {
         if let Some(status) = &assignment.status {
-            by_reason.entry(&status.reason).or_insert((0, ends_of(assignment).1, &status.message)).0 += 1;
+            by_reason
+                .entry(&status.reason)
+                .or_insert((0, ends_of(assignment).1, &status.message))
+                .0 += 1;
         }
     }
     let mut causes: Vec<_> = by_reason.into_iter().collect();
@@ -65,18 +79,36 @@ fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
 /// The page, and the names of the failed Works on it.
 fn summarise(mirror: &Mirror) -> Result<(Value, Vec<String>)> {
     let (clusters, works) = (&mirror.clusters, &mirror.works);
-    let mut urgent: Vec<_> = works.iter().filter(|work| urgency(work).is_some()).collect();
+    let mut urgent: Vec<_> = works
+        .iter()
+        .filter(|work| urgency(work).is_some())
+        .collect();
     urgent.sort_by_key(|work| urgency(work));
-    let failed = urgent.iter().take(SHOWN).filter(|work| work.state().parse() == Ok(WorkState::Failed));
+    let failed = urgent
+        .iter()
+        .take(SHOWN)
+        .filter(|work| work.state().parse() == Ok(WorkState::Failed));
     let failed = failed.map(|work| work.name().to_owned()).collect();
     let is_moving = |work: &&v1::Work| {
-        urgency(work).is_none() && matches!(work.state().parse(), Ok(WorkState::Progressing | WorkState::Deleting))
+        urgency(work).is_none()
+            && matches!(
+                work.state().parse(),
+                Ok(WorkState::Progressing | WorkState::Deleting)
+            )
     };
-    let mut down: Vec<_> = clusters.iter().filter(|cluster| needs_person(cluster) && !is_applicant(cluster)).collect();
+    let mut down: Vec<_> = clusters
+        .iter()
+        .filter(|cluster| needs_person(cluster) && !is_applicant(cluster))
+        .collect();
     down.sort_by_cached_key(|cluster| cluster.rank());
 
-    let tallies: Vec<_> = works.iter().filter_map(|work| work.status.as_ref()?.clusters).collect();
-    let sum = |count: fn(&v1::AssignmentCounts) -> u32| tallies.iter().map(count).map(u64::from).sum::<u64>();
+    let tallies: Vec<_> = works
+        .iter()
+        .filter_map(|work| work.status.as_ref()?.clusters)
+        .collect();
+    let sum = |count: fn(&v1::AssignmentCounts) -> u32| {
+        tallies.iter().map(count).map(u64::from).sum::<u64>()
+    };
     let page = json!({
         "counts": {
             "clusters": count_by_state(clusters.iter()),
@@ -116,8 +148,17 @@ impl Site {
 
     pub(super) async fn overview(&self) -> Result<Value> {
         let (mut page, failed) = summarise(&self.mirror.borrow())?;
-        let lists = try_join_all(failed.iter().map(|work| self.assignments_of(work, Scope::Unhealthy, None))).await?;
-        page["causes"] = failed.into_iter().zip(lists).map(|(work, list)| (work, causes(&list))).collect();
+        let lists = try_join_all(
+            failed
+                .iter()
+                .map(|work| self.assignments_of(work, Scope::Unhealthy, None)),
+        )
+        .await?;
+        page["causes"] = failed
+            .into_iter()
+            .zip(lists)
+            .map(|(work, list)| (work, causes(&list)))
+            .collect();
         Ok(page)
     }
 }
@@ -130,8 +171,18 @@ mod tests {
     fn a_ready_cluster_that_holds_what_the_store_has_lost_needs_attention() {
         let mut mirror = Mirror::default();
         for (name, reason) in [("eu", "Diverged"), ("us", "")] {
-            let status = v1::ClusterStatus { state: "Ready".into(), reason: reason.into(), ..Default::default() };
-            mirror.clusters.put(name, v1::Cluster { status: Some(status), ..Default::default() });
+            let status = v1::ClusterStatus {
+                state: "Ready".into(),
+                reason: reason.into(),
+                ..Default::default()
+            };
+            mirror.clusters.put(
+                name,
+                v1::Cluster {
+                    status: Some(status),
+                    ..Default::default()
+                },
+            );
         }
         assert_eq!(attention_count(&mirror), 1);
         assert_eq!(summarise(&mirror).unwrap().0["down"]["total"], 1);

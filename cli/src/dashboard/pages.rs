@@ -55,7 +55,9 @@ fn not_found(what: String) -> Error {
 
 fn cell(assignment: &v1::Assignment) -> Option<Value> {
     let (spec, status) = (assignment.spec.as_ref()?, assignment.status.as_ref()?);
-    Some(json!({"state": status.state, "reason": status.reason, "message": status.message, "revision": spec.revision}))
+    Some(
+        json!({"state": status.state, "reason": status.reason, "message": status.message, "revision": spec.revision}),
+    )
 }
 
 impl Site {
@@ -74,25 +76,53 @@ impl Site {
     /// From the watch, which leaves out the manifests and overrides, and so all that may be secret.
     pub(super) fn work(&self, name: &str) -> Result<Value> {
         let mirror = self.mirror.borrow();
-        document::write(mirror.works.get(name).ok_or_else(|| not_found(format!("work {} not found", quote(name))))?)
+        document::write(
+            mirror
+                .works
+                .get(name)
+                .ok_or_else(|| not_found(format!("work {} not found", quote(name))))?,
+        )
     }
 
     pub(super) async fn grid(&self, query: &GridQuery) -> Result<Value> {
-        let works: Vec<_> = query.works.select(self.mirror.borrow().works.iter())?.into_iter().cloned().collect();
+        let works: Vec<_> = query
+            .works
+            .select(self.mirror.borrow().works.iter())?
+            .into_iter()
+            .cloned()
+            .collect();
         let mut failing = HashSet::new();
-        for work in works.iter().filter(|work| query.troubled && work.state().parse() == Ok(WorkState::Failed)) {
-            let unhealthy = self.assignments_of(work.name(), Scope::Unhealthy, query.seen).await?;
-            failing.extend(unhealthy.iter().filter(|row| has_failed(row)).map(|row| ends_of(row).1.to_owned()));
+        for work in works
+            .iter()
+            .filter(|work| query.troubled && work.state().parse() == Ok(WorkState::Failed))
+        {
+            let unhealthy = self
+                .assignments_of(work.name(), Scope::Unhealthy, query.seen)
+                .await?;
+            failing.extend(
+                unhealthy
+                    .iter()
+                    .filter(|row| has_failed(row))
+                    .map(|row| ends_of(row).1.to_owned()),
+            );
         }
         let (total, offset, clusters) = {
             let mirror = self.mirror.borrow();
             let mut all = query.clusters.select(mirror.clusters.iter())?;
-            all.retain(|cluster| !query.troubled || is_down(cluster) || failing.contains(cluster.name()));
+            all.retain(|cluster| {
+                !query.troubled || is_down(cluster) || failing.contains(cluster.name())
+            });
             let (offset, shown) = query.clusters.window(&all);
-            (all.len(), offset, shown.iter().copied().cloned().collect::<Vec<_>>())
+            (
+                all.len(),
+                offset,
+                shown.iter().copied().cloned().collect::<Vec<_>>(),
+            )
         };
         let (first_column, columns) = query.works.window(&works);
-        let rows = stream::iter(&clusters).map(|cluster| self.grid_row(cluster, columns)).buffered(CALLS_AT_ONCE);
+        let rows = stream::iter(&clusters)
+            .map(|cluster| self.grid_row(cluster, columns))
+            .buffered(CALLS_AT_ONCE);
         let rows: Vec<_> = rows.try_collect().await?;
         let columns = json!({"total": works.len(), "offset": first_column, "rows": document::write_each(columns)?});
         Ok(json!({"total": total, "offset": offset, "rows": rows, "works": columns}))
@@ -100,12 +130,20 @@ impl Site {
 
     async fn grid_row(&self, cluster: &v1::Cluster, works: &[v1::Work]) -> Result<Value> {
         let assignments = self.assignments_on(cluster.name()).await?;
-        let find = |work: &v1::Work| assignments.iter().find(|row| ends_of(row).0 == work.name()).and_then(cell);
+        let find = |work: &v1::Work| {
+            assignments
+                .iter()
+                .find(|row| ends_of(row).0 == work.name())
+                .and_then(cell)
+        };
         let cells: Vec<_> = works.iter().map(find).collect();
         Ok(json!({"name": cluster.name(), "state": cluster.state(), "cells": cells}))
     }
 
-    pub(super) async fn assignment_rows(&self, AssignmentQuery { of, query, seen }: &AssignmentQuery) -> Result<Value> {
+    pub(super) async fn assignment_rows(
+        &self,
+        AssignmentQuery { of, query, seen }: &AssignmentQuery,
+    ) -> Result<Value> {
         let is_wanted = query.filter()?;
         let is_of_work = of.cluster.is_empty();
         let all = match is_of_work {
@@ -114,7 +152,9 @@ impl Site {
         };
         let mirror = self.mirror.borrow();
         let rows = all.iter().filter(|row| match ends_of(row) {
-            (_, cluster) if is_of_work => is_wanted(cluster, mirror.clusters.get(cluster).and_then(labels_of)),
+            (_, cluster) if is_of_work => {
+                is_wanted(cluster, mirror.clusters.get(cluster).and_then(labels_of))
+            }
             (work, _) => is_wanted(work, mirror.works.get(work).and_then(labels_of)),
         });
         query.by_attention(rows.collect())
@@ -122,28 +162,75 @@ impl Site {
 
     /// With its objects.
     pub(super) async fn assignment(&self, Ends { work, cluster }: Ends) -> Result<Value> {
-        let missing = not_found(format!("work {} is not assigned to cluster {}", quote(&work), quote(&cluster)));
-        let request = v1::ListAssignmentsRequest { work, cluster, ..Default::default() };
-        document::write(self.client.assignments(request).await?.first().ok_or(missing)?)
+        let missing = not_found(format!(
+            "work {} is not assigned to cluster {}",
+            quote(&work),
+            quote(&cluster)
+        ));
+        let request = v1::ListAssignmentsRequest {
+            work,
+            cluster,
+            ..Default::default()
+        };
+        document::write(
+            self.client
+                .assignments(request)
+                .await?
+                .first()
+                .ok_or(missing)?,
+        )
     }
 
     /// The first page only: a Work for one cluster leaves out all the others.
     pub(super) async fn unchosen(&self, work: &str) -> Result<Value> {
         let (workspace, work) = (self.client.workspace(), work.into());
-        let request = v1::ExplainPlacementRequest { workspace, work, unchosen_only: true, ..Default::default() };
-        document::write(&self.client.call(async |link| link.works().explain_placement(request).await).await?)
+        let request = v1::ExplainPlacementRequest {
+            workspace,
+            work,
+            unchosen_only: true,
+            ..Default::default()
+        };
+        document::write(
+            &self
+                .client
+                .call(async |link| link.works().explain_placement(request).await)
+                .await?,
+        )
     }
 
     pub(super) async fn revisions(&self, work: &str) -> Result<Value> {
-        let request = v1::ListRevisionsRequest { workspace: self.client.workspace(), name: work.into() };
-        let answer = self.client.call(async |link| link.works().list_revisions(request).await).await?;
+        let request = v1::ListRevisionsRequest {
+            workspace: self.client.workspace(),
+            name: work.into(),
+        };
+        let answer = self
+            .client
+            .call(async |link| link.works().list_revisions(request).await)
+            .await?;
         document::write_each(&answer.revisions)
     }
 
     pub(super) async fn events(&self, Ends { work, cluster }: Ends) -> Result<Value> {
-        let (workspace, filter) =
-            (self.client.workspace(), Some(v1::EventFilter { work, cluster, ..Default::default() }));
-        let request = v1::ListEventsRequest { workspace, filter, page_size: EVENTS_SHOWN, ..Default::default() };
-        document::write_each(&self.client.call(async |link| link.events().list_events(request).await).await?.events)
+        let (workspace, filter) = (
+            self.client.workspace(),
+            Some(v1::EventFilter {
+                work,
+                cluster,
+                ..Default::default()
+            }),
+        );
+        let request = v1::ListEventsRequest {
+            workspace,
+            filter,
+            page_size: EVENTS_SHOWN,
+            ..Default::default()
+        };
+        document::write_each(
+            &self
+                .client
+                .call(async |link| link.events().list_events(request).await)
+                .await?
+                .events,
+        )
     }
 }

@@ -61,24 +61,34 @@ pub(super) async fn serve(listener: TcpListener, guard: &Guard, site: &Site) -> 
 async fn answer(request: Request<Incoming>, guard: &Guard, site: &Site) -> Reply {
     let (head, body) = request.into_parts();
     if !guard::is_own_site(&head.headers) {
-        return refuse(StatusCode::FORBIDDEN, "the dashboard answers only its own page, at localhost");
+        return refuse(
+            StatusCode::FORBIDDEN,
+            "the dashboard answers only its own page, at localhost",
+        );
     }
     match (&head.method, head.uri.path().strip_prefix("/api/")) {
         (&Method::GET, None) => match assets::find(head.uri.path()) {
             Some((content_type, content)) => reply(StatusCode::OK, content_type, content.into()),
             None => refuse(StatusCode::NOT_FOUND, "there is no such file"),
         },
-        (_, Some(_)) if !guard.has_key(&head.headers) => {
-            refuse(StatusCode::UNAUTHORIZED, "open the address that `towline dashboard` printed")
-        }
+        (_, Some(_)) if !guard.has_key(&head.headers) => refuse(
+            StatusCode::UNAUTHORIZED,
+            "open the address that `towline dashboard` printed",
+        ),
         (&Method::POST, Some(call)) => match Limited::new(body, MAX_BODY).collect().await {
             Ok(body) => match dispatch(site, call, &body.to_bytes()).await {
                 Ok(value) => json_reply(StatusCode::OK, &value),
                 Err(error) => failure(&error),
             },
-            Err(_) => refuse(StatusCode::PAYLOAD_TOO_LARGE, "the request is cut short, or over 64 KiB"),
+            Err(_) => refuse(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the request is cut short, or over 64 KiB",
+            ),
         },
-        _ => refuse(StatusCode::METHOD_NOT_ALLOWED, "files take GET, and calls take POST"),
+        _ => refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "files take GET, and calls take POST",
+        ),
     }
 }
 
@@ -113,7 +123,8 @@ async fn dispatch(site: &Site, call: &str, body: &[u8]) -> Result<Value> {
 }
 
 fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body).map_err(|error| Error::Usage(format!("the request is malformed: {error}")))
+    serde_json::from_slice(body)
+        .map_err(|error| Error::Usage(format!("the request is malformed: {error}")))
 }
 
 fn failure(error: &Error) -> Reply {
@@ -121,11 +132,16 @@ fn failure(error: &Error) -> Reply {
         Error::Usage(_) => StatusCode::BAD_REQUEST,
         _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
         _ if error.is(Code::NotFound) => StatusCode::NOT_FOUND,
-        _ if error.is(Code::PermissionDenied) || error.is(Code::Unauthenticated) => StatusCode::FORBIDDEN,
+        _ if error.is(Code::PermissionDenied) || error.is(Code::Unauthenticated) => {
+            StatusCode::FORBIDDEN
+        }
         _ => StatusCode::UNPROCESSABLE_ENTITY,
     };
     let is_brake = matches!(error, Error::Broker(status) if Refusal::of(status) == Some(Refusal::NeedsConfirmation));
-    json_reply(status, &json!({"error": error.to_string(), "needsConfirmation": is_brake}))
+    json_reply(
+        status,
+        &json!({"error": error.to_string(), "needsConfirmation": is_brake}),
+    )
 }
 
 fn refuse(status: StatusCode, why: &str) -> Reply {
@@ -139,9 +155,13 @@ fn json_reply(status: StatusCode, value: &Value) -> Reply {
 fn reply(status: StatusCode, content_type: &'static str, body: Bytes) -> Reply {
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     for (name, value) in HEADERS {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
     response
 }

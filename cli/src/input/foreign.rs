@@ -52,33 +52,51 @@ pub(super) fn read<S: DeserializeOwned>(
     prefix: &str,
 ) -> Result<(Draft, S), String> {
     let mut manifests = Vec::new();
-    for (index, manifest) in take_manifests(&mut value, MANIFESTS)?.into_iter().enumerate() {
-        unwrap_lists(manifest, &format!("{MANIFESTS}[{index}]"), &mut |object, place| {
-            ObjectId::of(&object, "").map_err(|problem| format!("{place}: {problem}"))?;
-            manifests.push(object);
-            Ok::<_, String>(())
-        })?;
+    for (index, manifest) in take_manifests(&mut value, MANIFESTS)?
+        .into_iter()
+        .enumerate()
+    {
+        unwrap_lists(
+            manifest,
+            &format!("{MANIFESTS}[{index}]"),
+            &mut |object, place| {
+                ObjectId::of(&object, "").map_err(|problem| format!("{place}: {problem}"))?;
+                manifests.push(object);
+                Ok::<_, String>(())
+            },
+        )?;
     }
     manifests.extend(extra);
     drop_nulls(&mut value);
-    let Document { metadata, spec, .. } = serde_path_to_error::deserialize(value).map_err(|error| {
-        if error.inner().to_string().starts_with("unknown field") {
-            format!("{} has no counterpart in Towline; remove it", error.path())
-        } else {
-            error.to_string()
-        }
+    let Document { metadata, spec, .. } =
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            if error.inner().to_string().starts_with("unknown field") {
+                format!("{} has no counterpart in Towline; remove it", error.path())
+            } else {
+                error.to_string()
+            }
+        })?;
+    let cluster = metadata
+        .namespace
+        .strip_prefix(prefix)
+        .filter(|cluster| Name::label(cluster).is_ok());
+    let cluster = cluster.ok_or_else(|| {
+        format!("metadata.namespace must name the target cluster, as {prefix}CLUSTER")
     })?;
-    let cluster = metadata.namespace.strip_prefix(prefix).filter(|cluster| Name::label(cluster).is_ok());
-    let cluster =
-        cluster.ok_or_else(|| format!("metadata.namespace must name the target cluster, as {prefix}CLUSTER"))?;
-    let placement = v1::Placement { clusters: vec![cluster.into()], ..Default::default() };
+    let placement = v1::Placement {
+        clusters: vec![cluster.into()],
+        ..Default::default()
+    };
     let draft = Draft {
         metadata: v1::Metadata {
             name: metadata.name,
             labels: metadata.labels.unwrap_or_default(),
             ..Default::default()
         },
-        spec: v1::WorkSpec { placement: Some(placement), ..Default::default() },
+        spec: v1::WorkSpec {
+            placement: Some(placement),
+            ..Default::default()
+        },
         manifests,
         field: MANIFESTS,
         warnings: Vec::new(),
@@ -101,7 +119,13 @@ fn drop_nulls(value: &mut Value) {
 /// Those of `pointers` that the manifest sets. Neither hub's update changes an object's finalizers either.
 pub(super) fn left_to_the_member(manifest: &Value, pointers: &[&str]) -> Vec<String> {
     let all = pointers.iter().copied().chain(["/metadata/finalizers"]);
-    all.filter(|pointer| manifest.pointer(pointer).is_some_and(|value| !value.is_null())).map(String::from).collect()
+    all.filter(|pointer| {
+        manifest
+            .pointer(pointer)
+            .is_some_and(|value| !value.is_null())
+    })
+    .map(String::from)
+    .collect()
 }
 
 pub(super) fn stated_namespace(object: &Value) -> &str {
@@ -115,7 +139,11 @@ pub(super) fn is_custom(id: &ObjectId) -> bool {
 /// Matches this object alone.
 pub(super) fn exactly(object: &Value, id: &ObjectId) -> v1::Match {
     // Only the member knows whether such a kind has namespaces, so the match must hold either way.
-    let namespace = if is_custom(id) && stated_namespace(object).is_empty() { "" } else { &id.namespace };
+    let namespace = if is_custom(id) && stated_namespace(object).is_empty() {
+        ""
+    } else {
+        &id.namespace
+    };
     v1::Match {
         group: Some(id.group.clone()),
         kind: id.kind.clone(),

@@ -27,41 +27,74 @@ pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> 
     draft.spec.suspend = spec.suspend_dispatching.unwrap_or_default();
     if let Some(preserve) = spec.preserve_resources_on_deletion {
         // Said outright, because leaving the policy out would not undo an earlier Keep.
-        let deletion = if preserve { Deletion::Keep } else { Deletion::Delete };
+        let deletion = if preserve {
+            Deletion::Keep
+        } else {
+            Deletion::Delete
+        };
         draft.spec.policy.get_or_insert_default().deletion = deletion.to_string();
     }
-    let merging = v1::Policy { existing: Existing::Merge.to_string(), ..Default::default() };
+    let merging = v1::Policy {
+        existing: Existing::Merge.to_string(),
+        ..Default::default()
+    };
     // Rules are limited in number, so what holds for every object goes in the policy.
-    let all_overwrite = !draft.manifests.is_empty() && draft.manifests.iter().all(|it| resolution(it) == "overwrite");
+    let all_overwrite = !draft.manifests.is_empty()
+        && draft
+            .manifests
+            .iter()
+            .all(|it| resolution(it) == "overwrite");
     if all_overwrite {
-        draft.spec.policy.get_or_insert_default().existing.clone_from(&merging.existing);
+        draft
+            .spec
+            .policy
+            .get_or_insert_default()
+            .existing
+            .clone_from(&merging.existing);
     }
     for object in &draft.manifests {
         let id = ObjectId::of(object, "")?;
         let policy = match resolution(object) {
             "overwrite" if !all_overwrite => Some(merging.clone()),
             "overwrite" | "abort" | "" => None,
-            _ => return Err(format!("{id}: {CONFLICT_RESOLUTION} must be overwrite or abort")),
+            _ => {
+                return Err(format!(
+                    "{id}: {CONFLICT_RESOLUTION} must be overwrite or abort"
+                ));
+            }
         };
         let ignore_fields = foreign::left_to_the_member(object, retained(object, &id));
         if policy.is_some() || !ignore_fields.is_empty() {
             let matcher = foreign::exactly(object, &id);
-            draft.spec.rules.push(v1::Rule { r#match: Some(matcher), policy, ignore_fields, ..Default::default() });
+            draft.spec.rules.push(v1::Rule {
+                r#match: Some(matcher),
+                policy,
+                ignore_fields,
+                ..Default::default()
+            });
         }
     }
     Ok(draft)
 }
 
 fn resolution(object: &Value) -> &str {
-    object["metadata"]["annotations"][CONFLICT_RESOLUTION].as_str().unwrap_or_default()
+    object["metadata"]["annotations"][CONFLICT_RESOLUTION]
+        .as_str()
+        .unwrap_or_default()
 }
 
 /// The fields whose live values Karmada's built-in interpreter carries into each update.
 fn retained(object: &Value, id: &ObjectId) -> &'static [&'static str] {
     match (id.group.as_str(), id.kind.as_str()) {
-        ("apps", "Deployment") if object["metadata"]["labels"][RETAIN_REPLICAS] == "true" => &["/spec/replicas"],
+        ("apps", "Deployment") if object["metadata"]["labels"][RETAIN_REPLICAS] == "true" => {
+            &["/spec/replicas"]
+        }
         ("batch", "Job") => &["/spec/selector/matchLabels"],
-        ("", "Pod") => &["/spec/nodeName", "/spec/serviceAccountName", "/spec/volumes"],
+        ("", "Pod") => &[
+            "/spec/nodeName",
+            "/spec/serviceAccountName",
+            "/spec/volumes",
+        ],
         ("", "Service") => &["/spec/clusterIP", "/spec/healthCheckNodePort"],
         ("", "PersistentVolumeClaim") => &["/spec/volumeName"],
         ("", "PersistentVolume") => &["/spec/claimRef"],

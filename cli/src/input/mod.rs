@@ -33,7 +33,10 @@ enum Kind {
 
 impl Kind {
     fn of(value: &Value) -> Option<Self> {
-        match (split_api_version(value["apiVersion"].as_str()?).0, value["kind"].as_str()?) {
+        match (
+            split_api_version(value["apiVersion"].as_str()?).0,
+            value["kind"].as_str()?,
+        ) {
             ("towline.dev", "Work") => Some(Self::Work),
             ("towline.dev", "Cluster") => Some(Self::Cluster),
             ("work.karmada.io", "Work") => Some(Self::Karmada),
@@ -52,7 +55,10 @@ impl Kind {
 }
 
 /// The manifests of `apply NAME`.
-pub(crate) fn manifests(sources: Vec<Source>, default_namespace: &str) -> Result<ManifestSet, Invalid> {
+pub(crate) fn manifests(
+    sources: Vec<Source>,
+    default_namespace: &str,
+) -> Result<ManifestSet, Invalid> {
     let mut set = ManifestSet::new(default_namespace);
     for source in sources {
         let warnings = source.visit(&mut |value, origin| match Kind::of(&value) {
@@ -60,7 +66,10 @@ pub(crate) fn manifests(sources: Vec<Source>, default_namespace: &str) -> Result
             Some(_) => {
                 let kind = value["kind"].as_str().unwrap_or_default();
                 let advice = "apply it without a name: `towline apply -f FILE`";
-                Err(Invalid::new(origin, format!("this is a whole {kind}, not a manifest; {advice}")))
+                Err(Invalid::new(
+                    origin,
+                    format!("this is a whole {kind}, not a manifest; {advice}"),
+                ))
             }
         })?;
         warnings.into_iter().for_each(|warning| set.warn(warning));
@@ -104,26 +113,44 @@ impl Resources {
     ) -> Result<Self, Invalid> {
         let mut all = Self::default();
         for source in sources {
-            let warnings =
-                source.visit(&mut |value, origin| all.add(value, origin, extra.unwrap_or_default(), workspaces))?;
+            let warnings = source.visit(&mut |value, origin| {
+                all.add(value, origin, extra.unwrap_or_default(), workspaces)
+            })?;
             all.warnings.extend(warnings);
         }
         if extra.is_some() && all.works.len() != 1 {
-            return Err(Invalid::new("--manifests", format!("-f must hold one Work, and holds {}", all.works.len())));
+            return Err(Invalid::new(
+                "--manifests",
+                format!("-f must hold one Work, and holds {}", all.works.len()),
+            ));
         }
         if extra.is_none()
             && let [work] = &all.works[..]
-            && work.spec.as_ref().is_none_or(|spec| spec.manifests.is_empty())
+            && work
+                .spec
+                .as_ref()
+                .is_none_or(|spec| spec.manifests.is_empty())
         {
-            all.warnings.push("the Work has no manifests of its own; --manifests FILE|DIR|- adds them".into());
+            all.warnings.push(
+                "the Work has no manifests of its own; --manifests FILE|DIR|- adds them".into(),
+            );
         }
         Ok(all)
     }
 
-    fn add(&mut self, value: Value, origin: &str, extra: &[Source], workspaces: &Workspaces) -> Result<(), Invalid> {
+    fn add(
+        &mut self,
+        value: Value,
+        origin: &str,
+        extra: &[Source],
+        workspaces: &Workspaces,
+    ) -> Result<(), Invalid> {
         let kind = Kind::of(&value).ok_or_else(|| Invalid::new(origin, not_a_resource(&value)))?;
         if value["apiVersion"] != kind.api_version() {
-            return Err(Invalid::new(origin, format!("apiVersion: only {} is known", kind.api_version())));
+            return Err(Invalid::new(
+                origin,
+                format!("apiVersion: only {} is known", kind.api_version()),
+            ));
         }
         let draft = match kind {
             Kind::Work => own_work(value),
@@ -132,17 +159,29 @@ impl Resources {
             Kind::Cluster => {
                 let mut cluster: v1::Cluster = document::read(without_output(value)).at(origin)?;
                 let metadata = cluster.metadata.get_or_insert_default();
-                Name::cluster(&metadata.name).at("metadata.name").map_err(|invalid| invalid.to_string()).at(origin)?;
-                self.register("Cluster", metadata, origin, workspaces).at(origin)?;
+                Name::cluster(&metadata.name)
+                    .at("metadata.name")
+                    .map_err(|invalid| invalid.to_string())
+                    .at(origin)?;
+                self.register("Cluster", metadata, origin, workspaces)
+                    .at(origin)?;
                 self.clusters.push(cluster);
                 return Ok(());
             }
         };
-        let Draft { mut metadata, mut spec, manifests, field, warnings } = draft.at(origin)?;
+        let Draft {
+            mut metadata,
+            mut spec,
+            manifests,
+            field,
+            warnings,
+        } = draft.at(origin)?;
         let checked = Name::subdomain(&metadata.name).at("metadata.name");
-        let checked = checked.and_then(|_| spec::validate(&spec).map_err(|invalid| invalid.within("spec")));
+        let checked =
+            checked.and_then(|_| spec::validate(&spec).map_err(|invalid| invalid.within("spec")));
         checked.map_err(|invalid| invalid.to_string()).at(origin)?;
-        self.register("Work", &mut metadata, origin, workspaces).at(origin)?;
+        self.register("Work", &mut metadata, origin, workspaces)
+            .at(origin)?;
 
         let mut set = ManifestSet::new(&spec.default_namespace);
         for (index, manifest) in manifests.into_iter().enumerate() {
@@ -159,9 +198,14 @@ impl Resources {
             }
         }
         let named = |warning| format!("work/{}: {warning}", metadata.name);
-        self.warnings.extend(warnings.iter().chain(&set.warnings).map(named));
+        self.warnings
+            .extend(warnings.iter().chain(&set.warnings).map(named));
         spec.manifests = set.into_texts();
-        self.works.push(v1::Work { metadata: Some(metadata), spec: Some(spec), status: None });
+        self.works.push(v1::Work {
+            metadata: Some(metadata),
+            spec: Some(spec),
+            status: None,
+        });
         Ok(())
     }
 
@@ -176,15 +220,24 @@ impl Resources {
         check_labels(&metadata.labels).map_err(|problem| format!("metadata.labels: {problem}"))?;
         if metadata.workspace.is_empty() {
             metadata.workspace = workspaces.default.into();
-        } else if let Some(demanded) = workspaces.demanded.filter(|demanded| *demanded != metadata.workspace) {
+        } else if let Some(demanded) = workspaces
+            .demanded
+            .filter(|demanded| *demanded != metadata.workspace)
+        {
             return Err(format!(
                 "metadata.workspace is {}, but -w says {}",
                 quote(&metadata.workspace),
                 quote(demanded)
             ));
         }
-        match self.origins.insert((kind, metadata.workspace.clone(), metadata.name.clone()), origin.into()) {
-            Some(first) => Err(format!("{kind} {} is given twice; it is also at {first}", quote(&metadata.name))),
+        match self.origins.insert(
+            (kind, metadata.workspace.clone(), metadata.name.clone()),
+            origin.into(),
+        ) {
+            Some(first) => Err(format!(
+                "{kind} {} is given twice; it is also at {first}",
+                quote(&metadata.name)
+            )),
             None => Ok(()),
         }
     }
@@ -207,21 +260,32 @@ fn not_a_resource(value: &Value) -> String {
     let advice = "to deliver Kubernetes manifests, name a Work for them: `towline apply NAME -f FILE --cluster CLUSTER`, \
                   or add them to a Work's file with --manifests";
     match value["kind"].as_str() {
-        Some(kind @ ("Work" | "Cluster")) if !value["apiVersion"].as_str().is_some_and(|text| text.contains('/')) => {
+        Some(kind @ ("Work" | "Cluster"))
+            if !value["apiVersion"]
+                .as_str()
+                .is_some_and(|text| text.contains('/')) =>
+        {
             format!("a {kind} needs `apiVersion: {API_VERSION}`")
         }
         Some(kind) if value["apiVersion"] == API_VERSION => {
-            format!("kind {} is not known; expected Work or Cluster", quote(kind))
+            format!(
+                "kind {} is not known; expected Work or Cluster",
+                quote(kind)
+            )
         }
-        Some(kind) => format!("kind {} is not a Work or a Cluster of {API_VERSION}; {advice}", quote(kind)),
+        Some(kind) => format!(
+            "kind {} is not a Work or a Cluster of {API_VERSION}; {advice}",
+            quote(kind)
+        ),
         None => format!("the document has no kind; expected a Work or a Cluster of {API_VERSION}"),
     }
 }
 
 fn without_output(mut value: Value) -> Value {
-    for (parent, keys) in
-        [("", ["apiVersion", "kind", "status"]), ("/metadata", ["uid", "resourceVersion", "createTime"])]
-    {
+    for (parent, keys) in [
+        ("", ["apiVersion", "kind", "status"]),
+        ("/metadata", ["uid", "resourceVersion", "createTime"]),
+    ] {
         if let Some(map) = value.pointer_mut(parent).and_then(Value::as_object_mut) {
             map.retain(|key, _| !keys.contains(&key.as_str()));
         }
@@ -241,12 +305,22 @@ fn take_manifests(value: &mut Value, field: &str) -> Result<Vec<Value>, String> 
 fn own_work(mut value: Value) -> Result<Draft, String> {
     let field = "spec.manifests";
     let manifests = take_manifests(&mut value, field)?;
-    if manifests.is_empty() && value["status"]["objects"].as_u64().is_some_and(|objects| objects > 0) {
+    if manifests.is_empty()
+        && value["status"]["objects"]
+            .as_u64()
+            .is_some_and(|objects| objects > 0)
+    {
         return Err("this Work comes from a list, which leaves out manifests and overrides; \
                     get it whole with `towline get work NAME -o yaml`, or remove `status` if this spec is complete"
             .into());
     }
     let v1::Work { metadata, spec, .. } = document::read(without_output(value))?;
     let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
-    Ok(Draft { metadata, spec, manifests, field, warnings: Vec::new() })
+    Ok(Draft {
+        metadata,
+        spec,
+        manifests,
+        field,
+        warnings: Vec::new(),
+    })
 }

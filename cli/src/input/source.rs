@@ -28,26 +28,43 @@ impl Source {
         let read = manifest::documents(&self.text).try_for_each(|document| {
             let document = document.map_err(|error| at_line(&self.name, error))?;
             let origin = format!("{}:{}", self.name, document.line);
-            warnings.extend(document.warnings.iter().map(|warning| format!("{origin}: {warning}")));
+            warnings.extend(
+                document
+                    .warnings
+                    .iter()
+                    .map(|warning| format!("{origin}: {warning}")),
+            );
             warnings.truncate(MAX_WARNINGS);
             manifest::unwrap_lists(document.value, &origin, visit)
         });
-        read.map(|()| warnings).map_err(|invalid| self.explain(invalid))
+        read.map(|()| warnings)
+            .map_err(|invalid| self.explain(invalid))
     }
 
     /// For a file that holds something other than objects.
     pub(super) fn documents(&self) -> Result<Vec<Value>, Invalid> {
-        let values = manifest::documents(&self.text).map(|document| document.map(|document| document.value));
-        values.collect::<Result<_, _>>().map_err(|error| self.explain(at_line(&self.name, error)))
+        let values =
+            manifest::documents(&self.text).map(|document| document.map(|document| document.value));
+        values
+            .collect::<Result<_, _>>()
+            .map_err(|error| self.explain(at_line(&self.name, error)))
     }
 
     /// Adds which tool the file is for, or what pasting may have done to it. The parser stumbles for another reason.
     fn explain(&self, invalid: Invalid) -> Invalid {
         if let Some(command) = renderer_of(Path::new(&self.name)) {
-            let note = format!("note: Towline takes rendered manifests; pipe `{command}` into `-f -`");
-            return Invalid { problem: format!("{}\n{note}", invalid.problem), ..invalid };
+            let note =
+                format!("note: Towline takes rendered manifests; pipe `{command}` into `-f -`");
+            return Invalid {
+                problem: format!("{}\n{note}", invalid.problem),
+                ..invalid
+            };
         }
-        let first = self.text.lines().map(str::trim_start).find(|line| !line.is_empty() && !is_slash_comment(line));
+        let first = self
+            .text
+            .lines()
+            .map(str::trim_start)
+            .find(|line| !line.is_empty() && !is_slash_comment(line));
         let is_json = first.is_some_and(|line| line.starts_with(['{', '[']));
         let mut lines = (1..).zip(self.text.lines());
         match lines.find_map(|(number, line)| Some((number, blemish(line, is_json)?))) {
@@ -83,7 +100,8 @@ fn blemish(line: &str, is_json: bool) -> Option<&'static str> {
     } else if is_json {
         is_slash_comment(line).then_some("is a comment, which JSON does not allow")
     } else {
-        line.starts_with('\t').then_some("is indented with a tab, which YAML does not allow")
+        line.starts_with('\t')
+            .then_some("is indented with a tab, which YAML does not allow")
     }
 }
 
@@ -97,11 +115,17 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
 
 pub(crate) fn has_manifest_extension(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
-    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    ["yaml", "yml", "json"]
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Source>, Invalid> {
-    let mut reader = Reader { sources: Vec::new(), folders: HashSet::new(), room: MAX_TEXT_BYTES };
+    let mut reader = Reader {
+        sources: Vec::new(),
+        folders: HashSet::new(),
+        room: MAX_TEXT_BYTES,
+    };
     for path in paths {
         match path {
             _ if is_stdin(path) => reader.add("stdin".into(), io::stdin().lock())?,
@@ -132,7 +156,12 @@ impl Reader {
             .map_err(|error| Invalid::new(&name, error.to_string()))?;
         self.room = self.room.checked_sub(bytes.len()).ok_or_else(|| {
             let (text, work) = (MAX_TEXT_BYTES >> 20, MAX_WORK_BYTES >> 20);
-            Invalid::new(&name, format!("the input is over the limit of {text} MiB of text; a Work holds {work} MiB"))
+            Invalid::new(
+                &name,
+                format!(
+                    "the input is over the limit of {text} MiB of text; a Work holds {work} MiB"
+                ),
+            )
         })?;
         let text = manifest::decode(bytes).map_err(|error| at_line(&name, error))?;
         self.sources.push(Source { name, text });
@@ -140,16 +169,25 @@ impl Reader {
     }
 
     fn add_file(&mut self, path: &Path) -> Result<(), Invalid> {
-        self.add(path.display().to_string(), fs::File::open(path).map_err(unreadable(path))?)
+        self.add(
+            path.display().to_string(),
+            fs::File::open(path).map_err(unreadable(path))?,
+        )
     }
 
     fn add_folder(&mut self, folder: &Path) -> Result<(), Invalid> {
-        if !self.folders.insert(folder.canonicalize().map_err(unreadable(folder))?) {
+        if !self
+            .folders
+            .insert(folder.canonicalize().map_err(unreadable(folder))?)
+        {
             return Ok(());
         }
-        let entries =
-            fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(unreadable(folder))?;
-        let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        let entries = fs::read_dir(folder)
+            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+            .map_err(unreadable(folder))?;
+        let visible = entries
+            .iter()
+            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         let mut paths: Vec<_> = visible.map(fs::DirEntry::path).collect();
         paths.sort();
         for path in paths {

@@ -6,12 +6,23 @@ use super::*;
 use crate::document;
 
 fn sources(value: &Value) -> Vec<Source> {
-    vec![Source { name: "in.json".into(), text: value.to_string() }]
+    vec![Source {
+        name: "in.json".into(),
+        text: value.to_string(),
+    }]
 }
 
 fn read(value: &Value) -> Result<v1::Work, String> {
-    let all = Resources::read(sources(value), None, &Workspaces { demanded: Some("team"), default: "team" });
-    all.map(|mut all| all.works.remove(0)).map_err(|invalid| invalid.to_string())
+    let all = Resources::read(
+        sources(value),
+        None,
+        &Workspaces {
+            demanded: Some("team"),
+            default: "team",
+        },
+    );
+    all.map(|mut all| all.works.remove(0))
+        .map_err(|invalid| invalid.to_string())
 }
 
 fn spec_of(value: &Value) -> Value {
@@ -27,24 +38,35 @@ fn exactly(name: &str) -> Value {
 }
 
 fn exported(kind: Kind, name: &str, namespace: &str, spec: Value) -> Value {
-    let metadata = json!({"name": "app", "namespace": namespace, "uid": "1", "finalizers": ["hub"]});
+    let metadata =
+        json!({"name": "app", "namespace": namespace, "uid": "1", "finalizers": ["hub"]});
     json!({"apiVersion": kind.api_version(), "kind": name, "metadata": metadata, "spec": spec, "status": {"a": 1}})
 }
 
 #[test]
 fn a_work_reads_back_and_its_mistakes_are_named() {
-    let spec = json!({"placement": {"selector": {}}, "manifests": [map("a"), map("b").to_string()]});
+    let spec =
+        json!({"placement": {"selector": {}}, "manifests": [map("a"), map("b").to_string()]});
     let mut work = json!({"apiVersion": API_VERSION, "kind": "Work", "metadata": {"name": "app"}, "spec": spec});
     let first = read(&work).unwrap();
     assert_eq!(read(&document::write(&first).unwrap()), Ok(first));
-    assert!(manifests(sources(&work), "").err().unwrap().problem.contains("apply -f"));
+    assert!(
+        manifests(sources(&work), "")
+            .err()
+            .unwrap()
+            .problem
+            .contains("apply -f")
+    );
     assert!(read(&map("a")).unwrap_err().contains("apply NAME"));
 
     work["metadata"]["workspace"] = "other".into();
     assert!(read(&work).unwrap_err().contains("-w"));
     work["spec"]["policy"] = json!({"deleteion": "Keep"});
     let error = read(&work).unwrap_err();
-    assert!(error.starts_with("in.json:1: spec.policy") && error.contains("deleteion"), "{error}");
+    assert!(
+        error.starts_with("in.json:1: spec.policy") && error.contains("deleteion"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -60,12 +82,29 @@ fn a_listed_work_does_not_pass_for_an_empty_one() {
 
 #[test]
 fn what_pasting_did_is_named_with_its_line_but_only_beside_an_error() {
-    let read = |text: &str| manifests(vec![Source { name: "in".into(), text: text.into() }], "");
+    let read = |text: &str| {
+        manifests(
+            vec![Source {
+                name: "in".into(),
+                text: text.into(),
+            }],
+            "",
+        )
+    };
     let clean = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
     for (text, note) in [
-        (clean.replace("kind: ", "kind:\u{a0}"), "in:2 has a no-break space"),
-        (clean.replace("  name", "\u{a0}\u{a0}name"), "in:4 has a no-break space"),
-        (clean.replace("  name", "\tname"), "in:4 is indented with a tab"),
+        (
+            clean.replace("kind: ", "kind:\u{a0}"),
+            "in:2 has a no-break space",
+        ),
+        (
+            clean.replace("  name", "\u{a0}\u{a0}name"),
+            "in:4 has a no-break space",
+        ),
+        (
+            clean.replace("  name", "\tname"),
+            "in:4 is indented with a tab",
+        ),
         (format!("```yaml\n{clean}```\n"), "in:1 is a Markdown fence"),
         (format!("// a map\n{:#}", map("a")), "in:1 is a comment"),
     ] {
@@ -78,9 +117,29 @@ fn what_pasting_did_is_named_with_its_line_but_only_beside_an_error() {
 
 #[test]
 fn the_input_of_helm_or_kustomize_is_named_as_that() {
-    let read = |name: &str, text: &str| manifests(vec![Source { name: name.into(), text: text.into() }], "");
-    assert!(read("app/kustomization.yaml", "resources: [a.yaml]").err().unwrap().problem.contains("kustomize build"));
-    assert!(read("app/Chart.yaml", "apiVersion: v2\nname: app").err().unwrap().problem.contains("helm template"));
+    let read = |name: &str, text: &str| {
+        manifests(
+            vec![Source {
+                name: name.into(),
+                text: text.into(),
+            }],
+            "",
+        )
+    };
+    assert!(
+        read("app/kustomization.yaml", "resources: [a.yaml]")
+            .err()
+            .unwrap()
+            .problem
+            .contains("kustomize build")
+    );
+    assert!(
+        read("app/Chart.yaml", "apiVersion: v2\nname: app")
+            .err()
+            .unwrap()
+            .problem
+            .contains("helm template")
+    );
     assert!(read("flux/kustomization.yaml", &map("a").to_string()).is_ok());
 }
 
@@ -88,13 +147,28 @@ fn the_input_of_helm_or_kustomize_is_named_as_that() {
 fn karmada_adopts_by_rule_unless_every_object_agrees() {
     let mut taken = map("taken");
     taken["metadata"]["annotations"] = json!({"work.karmada.io/conflict-resolution": "overwrite"});
-    let work =
-        |manifests| exported(Kind::Karmada, "Work", "karmada-es-eu-1", json!({"workload": {"manifests": manifests}}));
+    let work = |manifests| {
+        exported(
+            Kind::Karmada,
+            "Work",
+            "karmada-es-eu-1",
+            json!({"workload": {"manifests": manifests}}),
+        )
+    };
     let mixed = spec_of(&work(json!([taken, map("left")])));
-    assert_eq!(mixed["rules"], json!([{"match": exactly("taken"), "policy": {"existing": "Merge"}}]));
-    assert_eq!((&mixed["policy"], &mixed["placement"]), (&Value::Null, &json!({"clusters": ["eu-1"]})));
+    assert_eq!(
+        mixed["rules"],
+        json!([{"match": exactly("taken"), "policy": {"existing": "Merge"}}])
+    );
+    assert_eq!(
+        (&mixed["policy"], &mixed["placement"]),
+        (&Value::Null, &json!({"clusters": ["eu-1"]}))
+    );
     let agreed = spec_of(&work(json!([taken])));
-    assert_eq!((&agreed["policy"], &agreed["rules"]), (&json!({"existing": "Merge"}), &Value::Null));
+    assert_eq!(
+        (&agreed["policy"], &agreed["rules"]),
+        (&json!({"existing": "Merge"}), &Value::Null)
+    );
 }
 
 fn manifest_work(manifests: &[Value], mut spec: Value) -> Value {
@@ -135,52 +209,106 @@ fn each_ocm_setting_comes_from_the_first_matching_entry_that_has_it() {
         entry("*", json!({"type": "CreateOnly"})),
         reporting("*", ".second"),
     ];
-    let spec = json!({"manifestConfigs": configs, "deleteOption": orphaning("SelectivelyOrphan", "b")});
+    let spec =
+        json!({"manifestConfigs": configs, "deleteOption": orphaning("SelectivelyOrphan", "b")});
     let rules = json!([
         {"match": exactly("a-1"), "policy": {"update": "Observe"}, "feedback": {"it": ".first"}},
         {"match": exactly("b"), "policy": {"update": "CreateOnly", "deletion": "Keep"}, "feedback": {"it": ".second"}},
         {"match": exactly("c"), "feedback": {"it": ".second"}},
     ]);
-    assert_eq!(spec_of(&manifest_work(&[map("a-1"), map("b"), map("c")], spec))["rules"], rules);
+    assert_eq!(
+        spec_of(&manifest_work(&[map("a-1"), map("b"), map("c")], spec))["rules"],
+        rules
+    );
 }
 
 #[test]
 fn the_entries_of_another_hub_cover_manifests_that_come_by_flag() {
     let read_with = |work: &Value| {
-        let workspaces = Workspaces { demanded: None, default: "team" };
+        let workspaces = Workspaces {
+            demanded: None,
+            default: "team",
+        };
         let all = Resources::read(sources(work), Some(&sources(&map("b"))), &workspaces).unwrap();
         document::write(&all.works[0]).unwrap()["spec"].take()
     };
-    let ocm = read_with(&manifest_work(&[], json!({"manifestConfigs": [entry("*", json!({"type": "ReadOnly"}))]})));
-    assert_eq!(ocm["rules"], json!([{"match": exactly("b"), "policy": {"update": "Observe"}}]));
+    let ocm = read_with(&manifest_work(
+        &[],
+        json!({"manifestConfigs": [entry("*", json!({"type": "ReadOnly"}))]}),
+    ));
+    assert_eq!(
+        ocm["rules"],
+        json!([{"match": exactly("b"), "policy": {"update": "Observe"}}])
+    );
     assert_eq!(ocm["manifests"], json!([map("b")]));
 
     let mut taken = map("a");
     taken["metadata"]["annotations"] = json!({"work.karmada.io/conflict-resolution": "overwrite"});
-    let karmada = exported(Kind::Karmada, "Work", "karmada-es-eu-1", json!({"workload": {"manifests": [taken]}}));
+    let karmada = exported(
+        Kind::Karmada,
+        "Work",
+        "karmada-es-eu-1",
+        json!({"workload": {"manifests": [taken]}}),
+    );
     assert_eq!(read_with(&karmada)["policy"], Value::Null);
 }
 
 #[test]
 fn each_ocm_strategy_leaves_to_others_what_its_agent_leaves() {
     let rule_for = |manifest: Value, configs: Value| {
-        let mut rule = spec_of(&manifest_work(&[manifest], json!({"manifestConfigs": configs})))["rules"][0].clone();
+        let mut rule = spec_of(&manifest_work(
+            &[manifest],
+            json!({"manifestConfigs": configs}),
+        ))["rules"][0]
+            .clone();
         rule.as_object_mut().map(|rule| rule.remove("match"));
         rule
     };
-    let account = of_kind("v1", "ServiceAccount", json!({"imagePullSecrets": [], "metadata": {"finalizers": ["a"]}}));
-    assert_eq!(rule_for(account, json!([])), json!({"ignoreFields": ["/imagePullSecrets", "/metadata/finalizers"]}));
-    assert_eq!(rule_for(of_kind("v1", "Pod", json!({"spec": {}})), json!([])), json!({"ignoreFields": ["/spec"]}));
-    assert_eq!(rule_for(of_kind("v1", "Secret", json!({})), json!([])), json!({"policy": {"onImmutable": "Recreate"}}));
+    let account = of_kind(
+        "v1",
+        "ServiceAccount",
+        json!({"imagePullSecrets": [], "metadata": {"finalizers": ["a"]}}),
+    );
+    assert_eq!(
+        rule_for(account, json!([])),
+        json!({"ignoreFields": ["/imagePullSecrets", "/metadata/finalizers"]})
+    );
+    assert_eq!(
+        rule_for(of_kind("v1", "Pod", json!({"spec": {}})), json!([])),
+        json!({"ignoreFields": ["/spec"]})
+    );
+    assert_eq!(
+        rule_for(of_kind("v1", "Secret", json!({})), json!([])),
+        json!({"policy": {"onImmutable": "Recreate"}})
+    );
 
-    let applying = |options| json!([entry("a", json!({"type": "ServerSideApply", "serverSideApply": options}))]);
-    assert_eq!(rule_for(map("a"), applying(json!(null))), json!({"policy": {"update": "ApplyUnforced"}}));
-    let ignored = json!([{"jsonPaths": [".data.a"], "jsonPointers": ["/data/b"], "jqPathExpressions": []}]);
+    let applying = |options| {
+        json!([entry(
+            "a",
+            json!({"type": "ServerSideApply", "serverSideApply": options})
+        )])
+    };
+    assert_eq!(
+        rule_for(map("a"), applying(json!(null))),
+        json!({"policy": {"update": "ApplyUnforced"}})
+    );
+    let ignored =
+        json!([{"jsonPaths": [".data.a"], "jsonPointers": ["/data/b"], "jqPathExpressions": []}]);
     let forced = json!({"force": true, "fieldManager": "work-agent", "ignoreFields": ignored});
-    assert_eq!(rule_for(map("a"), applying(forced)), json!({"ignoreFields": ["/data/b", "/data/a"]}));
+    assert_eq!(
+        rule_for(map("a"), applying(forced)),
+        json!({"ignoreFields": ["/data/b", "/data/a"]})
+    );
 
-    let owned = of_kind("v1", "ConfigMap", json!({"metadata": {"ownerReferences": [{"uid": "of-the-hub"}]}}));
-    assert_eq!(spec_of(&manifest_work(&[owned], json!({})))["manifests"], json!([map("a")]));
+    let owned = of_kind(
+        "v1",
+        "ConfigMap",
+        json!({"metadata": {"ownerReferences": [{"uid": "of-the-hub"}]}}),
+    );
+    assert_eq!(
+        spec_of(&manifest_work(&[owned], json!({})))["manifests"],
+        json!([map("a")])
+    );
 }
 
 #[test]
@@ -188,19 +316,45 @@ fn what_a_work_cannot_say_of_a_manifest_work_is_refused_by_name() {
     let applying = |options| json!({"manifestConfigs": [entry("a", json!({"type": "ServerSideApply", "serverSideApply": options}))]});
     let conditions = json!({"resourceIdentifier": maps_named("a"), "conditionRules": [{"condition": "Complete"}]});
     for (spec, words) in [
-        (applying(json!({"fieldManager": "work-agent-2"})), "[0].updateStrategy.serverSideApply.fieldManager"),
-        (applying(json!({"ignoreFields": [{"condition": "OnSpokeChange"}]})), "ignoreFields[0].condition"),
-        (applying(json!({"ignoreFields": [{"jqPathExpressions": [".a"]}]})), "jqPathExpressions"),
-        (applying(json!({"ignoreFields": [{"jsonPaths": [".a[*].b"]}]})), "jsonPaths"),
+        (
+            applying(json!({"fieldManager": "work-agent-2"})),
+            "[0].updateStrategy.serverSideApply.fieldManager",
+        ),
+        (
+            applying(json!({"ignoreFields": [{"condition": "OnSpokeChange"}]})),
+            "ignoreFields[0].condition",
+        ),
+        (
+            applying(json!({"ignoreFields": [{"jqPathExpressions": [".a"]}]})),
+            "jqPathExpressions",
+        ),
+        (
+            applying(json!({"ignoreFields": [{"jsonPaths": [".a[*].b"]}]})),
+            "jsonPaths",
+        ),
         (json!({"manifestConfigs": [conditions]}), "conditionRules"),
-        (json!({"deleteOption": {"ttlSecondsAfterFinished": 5}}), "ttlSecondsAfterFinished has no counterpart"),
-        (json!({"deleteOption": orphaning("SelectivelyOrphan", "*")}), "no wildcard"),
+        (
+            json!({"deleteOption": {"ttlSecondsAfterFinished": 5}}),
+            "ttlSecondsAfterFinished has no counterpart",
+        ),
+        (
+            json!({"deleteOption": orphaning("SelectivelyOrphan", "*")}),
+            "no wildcard",
+        ),
     ] {
         let error = read(&manifest_work(&[map("a")], spec)).unwrap_err();
         assert!(error.contains(words), "{error}");
     }
-    let removing = of_kind("v1", "ConfigMap", json!({"metadata": {"labels": {"old-": ""}}}));
-    assert!(read(&manifest_work(&[removing], json!({}))).unwrap_err().contains("\"old-\""));
+    let removing = of_kind(
+        "v1",
+        "ConfigMap",
+        json!({"metadata": {"labels": {"old-": ""}}}),
+    );
+    assert!(
+        read(&manifest_work(&[removing], json!({})))
+            .unwrap_err()
+            .contains("\"old-\"")
+    );
 }
 
 #[test]
@@ -208,18 +362,46 @@ fn an_ocm_entry_that_may_or_may_not_mean_a_manifest_is_refused() {
     let watch = |manifests: &[Value], group: &str, resource: &str, namespace: &str| {
         let id = json!({"group": group, "resource": resource, "namespace": namespace, "name": "a"});
         let configs = json!([{"resourceIdentifier": id, "updateStrategy": {"type": "ReadOnly"}}]);
-        read(&manifest_work(manifests, json!({"manifestConfigs": configs}))).map(|work| work.spec.unwrap().rules.len())
+        read(&manifest_work(
+            manifests,
+            json!({"manifestConfigs": configs}),
+        ))
+        .map(|work| work.spec.unwrap().rules.len())
     };
     let goose = [of_kind("x.io/v1", "Goose", json!({}))];
     let volume = [of_kind("v1", "PersistentVolume", json!({}))];
-    assert!(watch(&[map("a")], "", "configmap", "shop").unwrap_err().contains("write configmaps"));
-    assert!(watch(&goose, "x.io", "geese", "shop").unwrap_err().contains("write gooses"));
-    assert!(watch(&goose, "x.io", "gooses", "").unwrap_err().contains("that namespace"));
-    assert!(watch(&volume, "", "persistentvolumes", "shop").unwrap_err().contains("has no namespace"));
+    assert!(
+        watch(&[map("a")], "", "configmap", "shop")
+            .unwrap_err()
+            .contains("write configmaps")
+    );
+    assert!(
+        watch(&goose, "x.io", "geese", "shop")
+            .unwrap_err()
+            .contains("write gooses")
+    );
+    assert!(
+        watch(&goose, "x.io", "gooses", "")
+            .unwrap_err()
+            .contains("that namespace")
+    );
+    assert!(
+        watch(&volume, "", "persistentvolumes", "shop")
+            .unwrap_err()
+            .contains("has no namespace")
+    );
 
-    let spec = json!({"group": "x.io", "scope": "Cluster", "names": {"kind": "Goose", "plural": "geese"}});
-    let definition = of_kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", json!({"spec": spec}));
-    assert_eq!(watch(&[goose[0].clone(), definition], "x.io", "geese", ""), Ok(1));
+    let spec =
+        json!({"group": "x.io", "scope": "Cluster", "names": {"kind": "Goose", "plural": "geese"}});
+    let definition = of_kind(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        json!({"spec": spec}),
+    );
+    assert_eq!(
+        watch(&[goose[0].clone(), definition], "x.io", "geese", ""),
+        Ok(1)
+    );
     assert_eq!(watch(&volume, "", "persistentvolumes", ""), Ok(1));
     assert_eq!(watch(&[map("a")], "", "configmaps", "other"), Ok(0));
 }
@@ -228,15 +410,37 @@ fn an_ocm_entry_that_may_or_may_not_mean_a_manifest_is_refused() {
 fn what_ocm_itself_passes_over_earns_a_warning() {
     let paths = json!([{"type": "JSONPaths", "jsonPaths": [{"name": "it", "version": "v2", "path": ".a"}]}]);
     let configs = [
-        entry("a", json!({"serverSideApply": {"ignoreFields": [{"jsonPaths": [".data.a"]}]}})),
+        entry(
+            "a",
+            json!({"serverSideApply": {"ignoreFields": [{"jsonPaths": [".data.a"]}]}}),
+        ),
         entry("absent", json!({})),
         json!({"resourceIdentifier": maps_named("a"), "feedbackRules": paths}),
     ];
-    let work =
-        manifest_work(&[map("a")], json!({"manifestConfigs": configs, "deleteOption": orphaning("Foreground", "a")}));
-    let all = Resources::read(sources(&work), None, &Workspaces { demanded: None, default: "team" }).unwrap();
-    for words in ["selectivelyOrphans", "ignoreFields", "matches no manifest", "another version"] {
-        assert!(all.warnings.iter().any(|warning| warning.contains(words)), "{:?}", all.warnings);
+    let work = manifest_work(
+        &[map("a")],
+        json!({"manifestConfigs": configs, "deleteOption": orphaning("Foreground", "a")}),
+    );
+    let all = Resources::read(
+        sources(&work),
+        None,
+        &Workspaces {
+            demanded: None,
+            default: "team",
+        },
+    )
+    .unwrap();
+    for words in [
+        "selectivelyOrphans",
+        "ignoreFields",
+        "matches no manifest",
+        "another version",
+    ] {
+        assert!(
+            all.warnings.iter().any(|warning| warning.contains(words)),
+            "{:?}",
+            all.warnings
+        );
     }
     assert!(all.works[0].spec.as_ref().unwrap().rules.is_empty());
 }
@@ -244,25 +448,48 @@ fn what_ocm_itself_passes_over_earns_a_warning() {
 #[test]
 fn karmada_leaves_to_the_member_what_it_retains() {
     let ignored = |manifest: Value| {
-        let work = exported(Kind::Karmada, "Work", "karmada-es-eu-1", json!({"workload": {"manifests": [manifest]}}));
+        let work = exported(
+            Kind::Karmada,
+            "Work",
+            "karmada-es-eu-1",
+            json!({"workload": {"manifests": [manifest]}}),
+        );
         spec_of(&work)["rules"][0]["ignoreFields"].clone()
     };
     let mut web = of_kind("apps/v1", "Deployment", json!({"spec": {"replicas": 2}}));
     assert_eq!(ignored(web.clone()), Value::Null);
     web["metadata"]["labels"] = json!({"resourcetemplate.karmada.io/retain-replicas": "true"});
     assert_eq!(ignored(web), json!(["/spec/replicas"]));
-    let claim = of_kind("v1", "PersistentVolumeClaim", json!({"spec": {"volumeName": "a"}}));
+    let claim = of_kind(
+        "v1",
+        "PersistentVolumeClaim",
+        json!({"spec": {"volumeName": "a"}}),
+    );
     assert_eq!(ignored(claim), json!(["/spec/volumeName"]));
 }
 
 #[test]
 fn only_a_path_to_one_field_of_a_map_becomes_a_pointer() {
     use ocm::strategy::pointer;
-    assert_eq!(pointer(".spec.containers[0].image").as_deref(), Some("/spec/containers/0/image"));
+    assert_eq!(
+        pointer(".spec.containers[0].image").as_deref(),
+        Some("/spec/containers/0/image")
+    );
     for path in [r".a\.b/c.d", "$['a.b/c'].d"] {
         assert_eq!(pointer(path).as_deref(), Some("/a.b~1c/d"));
     }
-    for path in ["", "..a", ".a[*]", ".a.*", ".a[?(@.b=='c')].d", ".a['b','c']", ".a[0]", r".a.b\.c", "{.a.b}", "a.b"] {
+    for path in [
+        "",
+        "..a",
+        ".a[*]",
+        ".a.*",
+        ".a[?(@.b=='c')].d",
+        ".a['b','c']",
+        ".a[0]",
+        r".a.b\.c",
+        "{.a.b}",
+        "a.b",
+    ] {
         assert_eq!(pointer(path), None, "{path}");
     }
 }

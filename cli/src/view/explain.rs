@@ -17,19 +17,52 @@ const NOTABLE_SKEW_SECONDS: u32 = 5;
 const CAUSES_SHOWN: usize = 20;
 
 pub(crate) fn work(work: &v1::Work) -> String {
-    let (spec, status) = (work.spec.clone().unwrap_or_default(), work.status.clone().unwrap_or_default());
+    let (spec, status) = (
+        work.spec.clone().unwrap_or_default(),
+        work.status.clone().unwrap_or_default(),
+    );
     let clusters = status.clusters.unwrap_or_default();
-    let stages = status.rollout.as_ref().map(|rollout| format!("\n{}", rollout::stages(rollout)));
+    let stages = status
+        .rollout
+        .as_ref()
+        .map(|rollout| format!("\n{}", rollout::stages(rollout)));
     fields([
         ("Work", work.metadata.clone().unwrap_or_default().name),
-        ("State", verdict(&status.state, &status.reason, &status.message)),
-        ("Revision", format!("{} ({})", status.revision, count(status.objects, "object"))),
+        (
+            "State",
+            verdict(&status.state, &status.reason, &status.message),
+        ),
+        (
+            "Revision",
+            format!("{} ({})", status.revision, count(status.objects, "object")),
+        ),
         ("Placement", placement(work)),
-        ("Healthy on", format!("{} of {}", clusters.healthy, count(clusters.targets, "cluster"))),
+        (
+            "Healthy on",
+            format!(
+                "{} of {}",
+                clusters.healthy,
+                count(clusters.targets, "cluster")
+            ),
+        ),
         ("Depends on", spec.depends_on.join(", ")),
         ("Runs as", spec.service_account),
-        ("Suspended", if spec.suspend { "yes".into() } else { String::new() }),
-        ("Rollout", status.rollout.as_ref().map(rollout::summary).unwrap_or_default()),
+        (
+            "Suspended",
+            if spec.suspend {
+                "yes".into()
+            } else {
+                String::new()
+            },
+        ),
+        (
+            "Rollout",
+            status
+                .rollout
+                .as_ref()
+                .map(rollout::summary)
+                .unwrap_or_default(),
+        ),
         ("Next", rollout::advice(work).unwrap_or_default()),
     ]) + &stages.unwrap_or_default()
 }
@@ -38,11 +71,23 @@ pub(crate) fn work(work: &v1::Work) -> String {
 pub(crate) fn standstill(work: &v1::Work) -> Option<String> {
     let status = work.status.as_ref()?;
     match rollout::of(work).zip(rollout::advice(work)) {
-        Some((rollout, advice)) => Some(format!("{}: rollout {}; {advice}", work.title(), rollout::summary(rollout))),
-        None if work.spec.as_ref().is_some_and(|spec| spec.suspend) && status.state == WorkState::Progressing => {
-            Some(format!("{}: it is suspended, so no cluster takes revision {}", work.title(), status.revision))
+        Some((rollout, advice)) => Some(format!(
+            "{}: rollout {}; {advice}",
+            work.title(),
+            rollout::summary(rollout)
+        )),
+        None if work.spec.as_ref().is_some_and(|spec| spec.suspend)
+            && status.state == WorkState::Progressing =>
+        {
+            Some(format!(
+                "{}: it is suspended, so no cluster takes revision {}",
+                work.title(),
+                status.revision
+            ))
         }
-        None if status.state == WorkState::Pending => Some(format!("{}: {}", work.title(), status.message)),
+        None if status.state == WorkState::Pending => {
+            Some(format!("{}: {}", work.title(), status.message))
+        }
         None => None,
     }
 }
@@ -50,75 +95,162 @@ pub(crate) fn standstill(work: &v1::Work) -> Option<String> {
 /// What a workspace's tables do not say: why a cluster is not simply Ready, and what a Work waits for.
 pub(crate) fn attention(clusters: &[v1::Cluster], works: &[v1::Work]) -> Option<String> {
     let note = |cluster: &v1::Cluster| {
-        let status = cluster.status.as_ref().filter(|status| !status.message.is_empty())?;
-        Some(format!("{}: {}", cluster.title(), verdict(&status.state, &status.reason, &status.message)))
+        let status = cluster
+            .status
+            .as_ref()
+            .filter(|status| !status.message.is_empty())?;
+        Some(format!(
+            "{}: {}",
+            cluster.title(),
+            verdict(&status.state, &status.reason, &status.message)
+        ))
     };
-    let first_step = clusters.is_empty().then(|| "No cluster has joined; start with `towline join NAME`.".into());
-    let lines =
-        first_step.into_iter().chain(clusters.iter().filter_map(note)).chain(works.iter().filter_map(standstill));
+    let first_step = clusters
+        .is_empty()
+        .then(|| "No cluster has joined; start with `towline join NAME`.".into());
+    let lines = first_step
+        .into_iter()
+        .chain(clusters.iter().filter_map(note))
+        .chain(works.iter().filter_map(standstill));
     Some(lines.map(|line| clean(&line) + "\n").collect()).filter(|text: &String| !text.is_empty())
 }
 
 /// The clusters that a placement left out, with one line for those that share a cause.
 pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
     let mut causes = BTreeMap::<_, Vec<_>>::new();
-    for v1::Choice { cluster, reason, message, .. } in choices {
+    for v1::Choice {
+        cluster,
+        reason,
+        message,
+        ..
+    } in choices
+    {
         causes.entry((reason, message)).or_default().push(cluster);
     }
     let mut causes: Vec<_> = causes.into_iter().collect();
     // A cause that few clusters share is the likelier surprise.
     causes.sort_by_key(|(_, clusters)| clusters.len());
-    let more: usize = causes.iter().skip(CAUSES_SHOWN).map(|(_, clusters)| clusters.len()).sum();
+    let more: usize = causes
+        .iter()
+        .skip(CAUSES_SHOWN)
+        .map(|(_, clusters)| clusters.len())
+        .sum();
     let mut lines = vec!["Not chosen:".to_owned()];
     for ((reason, message), clusters) in causes.into_iter().take(CAUSES_SHOWN) {
-        lines.push(format!("  {}: {}", some_of(clusters), verdict(reason, "", message)));
+        lines.push(format!(
+            "  {}: {}",
+            some_of(clusters),
+            verdict(reason, "", message)
+        ));
     }
     lines.extend((more > 0).then(|| format!("  and {more} more; ask for one with --cluster")));
     lines.iter().map(|line| clean(line) + "\n").collect()
 }
 
 pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
-    let (metadata, status) = (cluster.metadata.clone().unwrap_or_default(), cluster.status.clone().unwrap_or_default());
+    let (metadata, status) = (
+        cluster.metadata.clone().unwrap_or_default(),
+        cluster.status.clone().unwrap_or_default(),
+    );
     let facts = status.facts.unwrap_or_default();
     let resources = facts.resources.unwrap_or_default();
-    let skew = Some(status.clock_skew_seconds).filter(|skew| skew.unsigned_abs() >= NOTABLE_SKEW_SECONDS);
+    let skew =
+        Some(status.clock_skew_seconds).filter(|skew| skew.unsigned_abs() >= NOTABLE_SKEW_SECONDS);
     let own = [
         ("Cluster", metadata.name),
-        ("State", verdict(&status.state, &status.reason, &status.message)),
-        ("Last seen", status.last_seen_time.map(|time| age(Some(time), now) + " ago").unwrap_or_default()),
+        (
+            "State",
+            verdict(&status.state, &status.reason, &status.message),
+        ),
+        (
+            "Last seen",
+            status
+                .last_seen_time
+                .map(|time| age(Some(time), now) + " ago")
+                .unwrap_or_default(),
+        ),
         ("Labels", pairs(&metadata.labels)),
         ("Claims", pairs(&facts.claims)),
         ("Taints", taints(cluster)),
-        ("Vars", cluster.spec.as_ref().map(|spec| pairs(&spec.vars)).unwrap_or_default()),
+        (
+            "Vars",
+            cluster
+                .spec
+                .as_ref()
+                .map(|spec| pairs(&spec.vars))
+                .unwrap_or_default(),
+        ),
         ("Secrets", status.secret_names.join(",")),
         ("Kubernetes", facts.kubernetes_version),
         ("Agent", status.agent_version),
-        ("Nodes", facts.nodes.map(|nodes| format!("{} of {} ready", nodes.ready, nodes.total)).unwrap_or_default()),
+        (
+            "Nodes",
+            facts
+                .nodes
+                .map(|nodes| format!("{} of {} ready", nodes.ready, nodes.total))
+                .unwrap_or_default(),
+        ),
         ("CPU", usage(&resources, "cpu", 1.0, "")),
-        ("Memory", usage(&resources, "memory", f64::from(1 << 30), "Gi")),
+        (
+            "Memory",
+            usage(&resources, "memory", f64::from(1 << 30), "Gi"),
+        ),
         ("Cert expiry", date(status.certificate_expire_time)),
-        ("Clock skew", skew.map(|skew| format!("{skew:+}s")).unwrap_or_default()),
+        (
+            "Clock skew",
+            skew.map(|skew| format!("{skew:+}s")).unwrap_or_default(),
+        ),
     ];
     let shares = status.shares.iter().map(|share| {
-        let state = if share.accepted { "accepted" } else { "offered" };
-        ("Shared", format!("with {}, as {} ({state})", share.workspace, share.service_account))
+        let state = if share.accepted {
+            "accepted"
+        } else {
+            "offered"
+        };
+        (
+            "Shared",
+            format!(
+                "with {}, as {} ({state})",
+                share.workspace, share.service_account
+            ),
+        )
     });
-    fields(own.into_iter().chain(shares).chain(facts.warnings.into_iter().map(|warning| ("Warning", warning))))
+    fields(
+        own.into_iter().chain(shares).chain(
+            facts
+                .warnings
+                .into_iter()
+                .map(|warning| ("Warning", warning)),
+        ),
+    )
 }
 
 pub(crate) fn assignment_line(assignment: &v1::Assignment) -> String {
-    let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else { return String::new() };
-    format!("{} on {}: {}", spec.work, spec.cluster, verdict(&status.state, &status.reason, &status.message))
+    let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else {
+        return String::new();
+    };
+    format!(
+        "{} on {}: {}",
+        spec.work,
+        spec.cluster,
+        verdict(&status.state, &status.reason, &status.message)
+    )
 }
 
 /// Without `every_object`, those with nothing to tell are left out.
 pub(crate) fn assignment(assignment: &v1::Assignment, every_object: bool) -> String {
-    let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else { return String::new() };
+    let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else {
+        return String::new();
+    };
     let mut lines = vec![assignment_line(assignment)];
     if status.revision != 0 {
         let progress = match status.total_objects {
             0 => String::new(),
-            total => format!(": {} of {} healthy", status.healthy_objects, count(total, "object")),
+            total => format!(
+                ": {} of {} healthy",
+                status.healthy_objects,
+                count(total, "object")
+            ),
         };
         // The objects below must not pass for the present when they are not.
         let stale = status.state == AssignmentState::Unknown || status.revision != spec.revision;
@@ -131,7 +263,11 @@ pub(crate) fn assignment(assignment: &v1::Assignment, every_object: bool) -> Str
             format!("  revision {}{progress}", status.revision)
         });
     }
-    for object in status.objects.iter().filter(|object| every_object || is_notable(object)) {
+    for object in status
+        .objects
+        .iter()
+        .filter(|object| every_object || is_notable(object))
+    {
         lines.extend(object_lines(object));
     }
     let unlisted = (status.total_objects as usize).saturating_sub(status.objects.len());
@@ -148,16 +284,47 @@ fn is_notable(object: &v1::ObjectStatus) -> bool {
 
 fn object_lines(object: &v1::ObjectStatus) -> Vec<String> {
     let parts = [&object.kind, &object.namespace, &object.name].map(String::as_str);
-    let name = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
-    let mut lines = vec![format!("  {name}: {}", verdict(&object.state, &object.reason, &object.message))];
-    lines.extend(object.replicas.map(|v1::Replicas { desired, updated, ready, available }| {
-        format!("    replicas: {ready}/{desired} ready, {updated} updated, {available} available")
-    }));
-    lines.extend(object.drift.iter().map(|v1::Drift { path, manager }| match manager.as_str() {
-        "" => format!("    drift: {path}"),
-        _ => format!("    drift: {path}, changed by {manager}"),
-    }));
-    lines.extend(object.feedback.iter().map(|(name, value)| format!("    feedback: {name}={value}")));
-    lines.extend(object.warnings.iter().map(|warning| format!("    warning: {warning}")));
+    let name = parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("/");
+    let mut lines = vec![format!(
+        "  {name}: {}",
+        verdict(&object.state, &object.reason, &object.message)
+    )];
+    lines.extend(object.replicas.map(
+        |v1::Replicas {
+             desired,
+             updated,
+             ready,
+             available,
+         }| {
+            format!(
+                "    replicas: {ready}/{desired} ready, {updated} updated, {available} available"
+            )
+        },
+    ));
+    lines.extend(
+        object
+            .drift
+            .iter()
+            .map(|v1::Drift { path, manager }| match manager.as_str() {
+                "" => format!("    drift: {path}"),
+                _ => format!("    drift: {path}, changed by {manager}"),
+            }),
+    );
+    lines.extend(
+        object
+            .feedback
+            .iter()
+            .map(|(name, value)| format!("    feedback: {name}={value}")),
+    );
+    lines.extend(
+        object
+            .warnings
+            .iter()
+            .map(|warning| format!("    warning: {warning}")),
+    );
     lines
 }

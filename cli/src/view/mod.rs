@@ -15,8 +15,15 @@ use crate::terminal::clean;
 
 /// "Failed (Conflict): it belongs to another Work".
 pub(crate) fn verdict(state: &str, reason: &str, message: &str) -> String {
-    let reason = if reason.is_empty() || reason == state { String::new() } else { format!(" ({reason})") };
-    format!("{state}{reason}{}{message}", if message.is_empty() { "" } else { ": " })
+    let reason = if reason.is_empty() || reason == state {
+        String::new()
+    } else {
+        format!(" ({reason})")
+    };
+    format!(
+        "{state}{reason}{}{message}",
+        if message.is_empty() { "" } else { ": " }
+    )
 }
 
 /// "work/shop configured (dry run)".
@@ -26,7 +33,9 @@ pub(crate) fn outcome(title: &str, done: &str, dry_run: bool) -> String {
 
 fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    given.map(|(name, value)| format!("{:13}{}\n", format!("{name}:"), clean(&value))).collect()
+    given
+        .map(|(name, value)| format!("{:13}{}\n", format!("{name}:"), clean(&value)))
+        .collect()
 }
 
 fn short(duration: Duration) -> String {
@@ -39,7 +48,8 @@ fn short(duration: Duration) -> String {
 }
 
 fn age(time: Option<impl Into<Time>>, now: Time) -> String {
-    time.map(|time| short(now.since(time.into()))).unwrap_or_default()
+    time.map(|time| short(now.since(time.into())))
+        .unwrap_or_default()
 }
 
 fn date(time: Option<impl Into<Time>>) -> String {
@@ -47,15 +57,29 @@ fn date(time: Option<impl Into<Time>>) -> String {
 }
 
 fn pairs(labels: &Labels) -> String {
-    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+    labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// What pods request over what is allocatable: "1.5/8".
 fn usage(resources: &v1::ClusterResources, name: &str, unit: f64, suffix: &str) -> String {
-    let amount =
-        |text: &String| Quantity::parse(text).map(|amount| (amount.milli as f64 / unit / 100.0).round() / 10.0);
-    let Some(allocatable) = resources.allocatable.get(name).and_then(amount) else { return String::new() };
-    format!("{}/{allocatable}{suffix}", resources.allocated.get(name).and_then(amount).unwrap_or_default())
+    let amount = |text: &String| {
+        Quantity::parse(text).map(|amount| (amount.milli as f64 / unit / 100.0).round() / 10.0)
+    };
+    let Some(allocatable) = resources.allocatable.get(name).and_then(amount) else {
+        return String::new();
+    };
+    format!(
+        "{}/{allocatable}{suffix}",
+        resources
+            .allocated
+            .get(name)
+            .and_then(amount)
+            .unwrap_or_default()
+    )
 }
 
 /// As kubectl writes them.
@@ -64,13 +88,28 @@ fn taints(cluster: &v1::Cluster) -> String {
         "" => format!("{key}:{effect}"),
         _ => format!("{key}={value}:{effect}"),
     };
-    cluster.spec.iter().flat_map(|spec| &spec.taints).map(text).collect::<Vec<_>>().join(",")
+    cluster
+        .spec
+        .iter()
+        .flat_map(|spec| &spec.taints)
+        .map(text)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn placement(work: &v1::Work) -> String {
-    let placement = work.spec.as_ref().and_then(|spec| spec.placement.clone()).unwrap_or_default();
-    let format = |selector: Option<v1::LabelSelector>| selector.as_ref().map(selector::format).unwrap_or_default();
-    let among = match (towline_common::text::some_of(placement.clusters), format(placement.selector)) {
+    let placement = work
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.placement.clone())
+        .unwrap_or_default();
+    let format = |selector: Option<v1::LabelSelector>| {
+        selector.as_ref().map(selector::format).unwrap_or_default()
+    };
+    let among = match (
+        towline_common::text::some_of(placement.clusters),
+        format(placement.selector),
+    ) {
         (named, selected) if named.is_empty() && selected.is_empty() => "all clusters".into(),
         (named, selected) if named.is_empty() || selected.is_empty() => named + &selected,
         (named, selected) => format!("{named} with {selected}"),
@@ -79,10 +118,21 @@ fn placement(work: &v1::Work) -> String {
         ("claiming", format(placement.claim_selector)),
         ("spread by", placement.spread_by),
         ("failing over after", placement.failover_after),
-        ("replicas", placement.divide_replicas.map(|_| "divided".into()).unwrap_or_default()),
+        (
+            "replicas",
+            placement
+                .divide_replicas
+                .map(|_| "divided".into())
+                .unwrap_or_default(),
+        ),
     ];
-    let details =
-        details.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("; {name} {value}"));
-    let count = placement.count.map(|count| format!("{count} of ")).unwrap_or_default();
+    let details = details
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| format!("; {name} {value}"));
+    let count = placement
+        .count
+        .map(|count| format!("{count} of "))
+        .unwrap_or_default();
     format!("{count}{among}{}", details.collect::<String>())
 }

@@ -8,11 +8,19 @@ use crate::terminal::clean;
 
 /// Enough of a digest to tell equal revision numbers apart.
 fn short(digest: &str) -> String {
-    digest.trim_start_matches("sha256:").chars().take(12).collect()
+    digest
+        .trim_start_matches("sha256:")
+        .chars()
+        .take(12)
+        .collect()
 }
 
 fn content(revision: u32, digest: &str) -> String {
-    if digest.is_empty() { format!("revision {revision}") } else { format!("revision {revision} ({})", short(digest)) }
+    if digest.is_empty() {
+        format!("revision {revision}")
+    } else {
+        format!("revision {revision} ({})", short(digest))
+    }
 }
 
 fn title(work: &v1::Divergence) -> String {
@@ -23,7 +31,11 @@ pub(crate) fn plan(works: &[v1::Divergence]) -> String {
     if works.is_empty() {
         return "No cluster that has reported holds anything beyond the store.\n".into();
     }
-    works.iter().flat_map(divergence).map(|line| clean(&line) + "\n").collect()
+    works
+        .iter()
+        .flat_map(divergence)
+        .map(|line| clean(&line) + "\n")
+        .collect()
 }
 
 fn divergence(work: &v1::Divergence) -> Vec<String> {
@@ -32,17 +44,33 @@ fn divergence(work: &v1::Divergence) -> Vec<String> {
         revision => format!("has {}", content(revision, &work.broker_digest)),
     };
     let mut lines = vec![format!("{}: the store {stored}", title(work))];
-    lines.extend(work.holdings.iter().map(|v1::Holding { revision, digest, clusters }| {
-        format!("  {} is held by {}", content(*revision, digest), clusters.join(", "))
-    }));
+    lines.extend(work.holdings.iter().map(
+        |v1::Holding {
+             revision,
+             digest,
+             clusters,
+         }| {
+            format!(
+                "  {} is held by {}",
+                content(*revision, digest),
+                clusters.join(", ")
+            )
+        },
+    ));
     match work.action.parse() {
         Ok(RecoveryAction::Restore) => {
             let (source, objects) = (&work.source_cluster, count(work.objects.len(), "object"));
-            lines.push(format!("  Restore: trust {source}, and take its {objects} ({})", short(&work.source_digest)));
+            lines.push(format!(
+                "  Restore: trust {source}, and take its {objects} ({})",
+                short(&work.source_digest)
+            ));
             lines.extend(work.objects.iter().map(|object| format!("    {object}")));
             lines.push(match &work.receiving_clusters[..] {
                 [] => "  No other cluster would receive them".into(),
-                clusters => format!("  These clusters would receive them: {}", clusters.join(", ")),
+                clusters => format!(
+                    "  These clusters would receive them: {}",
+                    clusters.join(", ")
+                ),
             });
         }
         _ if work.action.is_empty() => {}
@@ -62,5 +90,6 @@ pub(crate) fn result(works: &[v1::Divergence]) -> String {
         };
         clean(&format!("{} {done}", title(work))) + "\n"
     };
-    works.iter().map(line).collect::<String>() + "The decision also covers clusters that wake later.\n"
+    works.iter().map(line).collect::<String>()
+        + "The decision also covers clusters that wake later.\n"
 }

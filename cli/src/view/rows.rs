@@ -24,25 +24,47 @@ pub(crate) trait Row: Sized {
     }
 
     fn table(items: &[Self], wide: bool, now: Time) -> String {
-        table::render(&Self::header(wide), items.iter().map(|item| item.row(wide, now)))
+        table::render(
+            &Self::header(wide),
+            items.iter().map(|item| item.row(wide, now)),
+        )
     }
 }
 
 impl Row for v1::Cluster {
-    const COLUMNS: &[&str] = &["NAME", "STATE", "KUBERNETES", "AGENT", "NODES", "CPU", "MEMORY", "LAST SEEN"];
+    const COLUMNS: &[&str] = &[
+        "NAME",
+        "STATE",
+        "KUBERNETES",
+        "AGENT",
+        "NODES",
+        "CPU",
+        "MEMORY",
+        "LAST SEEN",
+    ];
     const WIDE: &[&str] = &["TAINTS", "LABELS"];
 
     fn cells(&self, now: Time) -> Vec<String> {
-        let (metadata, status) = (self.metadata.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
+        let (metadata, status) = (
+            self.metadata.clone().unwrap_or_default(),
+            self.status.clone().unwrap_or_default(),
+        );
         let facts = status.facts.unwrap_or_default();
         let resources = facts.resources.unwrap_or_default();
-        let is_cordoned = self.spec.iter().flat_map(|spec| &spec.taints).any(|taint| taint.key == CORDON);
+        let is_cordoned = self
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.taints)
+            .any(|taint| taint.key == CORDON);
         vec![
             metadata.name,
             status.state + if is_cordoned { ",Cordoned" } else { "" },
             facts.kubernetes_version,
             status.agent_version,
-            facts.nodes.map(|nodes| format!("{}/{}", nodes.ready, nodes.total)).unwrap_or_default(),
+            facts
+                .nodes
+                .map(|nodes| format!("{}/{}", nodes.ready, nodes.total))
+                .unwrap_or_default(),
             usage(&resources, "cpu", 1.0, ""),
             usage(&resources, "memory", f64::from(1 << 30), "Gi"),
             age(status.last_seen_time, now),
@@ -53,11 +75,16 @@ impl Row for v1::Cluster {
 }
 
 impl Row for v1::Work {
-    const COLUMNS: &[&str] = &["NAME", "STATE", "HEALTHY", "REVISION", "OBJECTS", "ROLLOUT", "AGE"];
+    const COLUMNS: &[&str] = &[
+        "NAME", "STATE", "HEALTHY", "REVISION", "OBJECTS", "ROLLOUT", "AGE",
+    ];
     const WIDE: &[&str] = &["PLACEMENT", "LABELS", "MESSAGE"];
 
     fn cells(&self, now: Time) -> Vec<String> {
-        let (metadata, status) = (self.metadata.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
+        let (metadata, status) = (
+            self.metadata.clone().unwrap_or_default(),
+            self.status.clone().unwrap_or_default(),
+        );
         let clusters = status.clusters.unwrap_or_default();
         vec![
             metadata.name,
@@ -65,7 +92,11 @@ impl Row for v1::Work {
             format!("{}/{}", clusters.healthy, clusters.targets),
             status.revision.to_string(),
             status.objects.to_string(),
-            status.rollout.as_ref().map(rollout::state).unwrap_or_default(),
+            status
+                .rollout
+                .as_ref()
+                .map(rollout::state)
+                .unwrap_or_default(),
             age(metadata.create_time, now),
             placement(self),
             pairs(&metadata.labels),
@@ -75,11 +106,28 @@ impl Row for v1::Work {
 }
 
 impl Row for v1::Revision {
-    const COLUMNS: &[&str] = &["REVISION", "CREATED", "AUTHOR", "OBJECTS", "OUTCOME", "NOTE"];
+    const COLUMNS: &[&str] = &[
+        "REVISION", "CREATED", "AUTHOR", "OBJECTS", "OUTCOME", "NOTE",
+    ];
 
     fn cells(&self, _: Time) -> Vec<String> {
-        let Self { number, create_time, author, objects, outcome, note, .. } = self.clone();
-        vec![number.to_string(), date(create_time), author, objects.to_string(), outcome, note]
+        let Self {
+            number,
+            create_time,
+            author,
+            objects,
+            outcome,
+            note,
+            ..
+        } = self.clone();
+        vec![
+            number.to_string(),
+            date(create_time),
+            author,
+            objects.to_string(),
+            outcome,
+            note,
+        ]
     }
 }
 
@@ -87,16 +135,35 @@ impl Row for v1::Token {
     const COLUMNS: &[&str] = &["ID", "TYPE", "FOR", "STATE", "USED", "EXPIRES", "CREATOR"];
 
     fn cells(&self, _: Time) -> Vec<String> {
-        let (metadata, status) = (self.metadata.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
+        let (metadata, status) = (
+            self.metadata.clone().unwrap_or_default(),
+            self.status.clone().unwrap_or_default(),
+        );
         let (kind, subject, used) = match self.spec.clone().and_then(|spec| spec.kind) {
             Some(Kind::Join(grant)) => {
-                let cluster = if grant.cluster.is_empty() { "any cluster".into() } else { grant.cluster };
-                ("join".into(), cluster, format!("{}/{}", status.used, grant.uses.max(1)))
+                let cluster = if grant.cluster.is_empty() {
+                    "any cluster".into()
+                } else {
+                    grant.cluster
+                };
+                (
+                    "join".into(),
+                    cluster,
+                    format!("{}/{}", status.used, grant.uses.max(1)),
+                )
             }
             Some(Kind::Access(grant)) => (grant.role, grant.user, String::new()),
             None => Default::default(),
         };
-        vec![metadata.name, kind, subject, status.state, used, date(status.expire_time), status.creator]
+        vec![
+            metadata.name,
+            kind,
+            subject,
+            status.state,
+            used,
+            date(status.expire_time),
+            status.creator,
+        ]
     }
 }
 
@@ -113,7 +180,15 @@ impl Row for v1::Event {
     const COLUMNS: &[&str] = &["TIME", "ACTOR", "REASON", "WORK", "CLUSTER", "MESSAGE"];
 
     fn cells(&self, _: Time) -> Vec<String> {
-        let Self { time, actor, reason, work, cluster, message, .. } = self.clone();
+        let Self {
+            time,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+            ..
+        } = self.clone();
         vec![date(time), actor, reason, work, cluster, message]
     }
 }
@@ -123,17 +198,40 @@ impl Row for v1::Service {
     const WIDE: &[&str] = &["MESSAGE"];
 
     fn cells(&self, _: Time) -> Vec<String> {
-        let (spec, status) = (self.spec.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
-        let sum =
-            |count: fn(&v1::ServiceSource) -> u32| status.clusters.iter().map(|it| u64::from(count(it))).sum::<u64>();
-        let source = |it: &v1::ServiceSource| format!("{}{}", it.cluster, if it.silent { " (silent)" } else { "" });
+        let (spec, status) = (
+            self.spec.clone().unwrap_or_default(),
+            self.status.clone().unwrap_or_default(),
+        );
+        let sum = |count: fn(&v1::ServiceSource) -> u32| {
+            status
+                .clusters
+                .iter()
+                .map(|it| u64::from(count(it)))
+                .sum::<u64>()
+        };
+        let source = |it: &v1::ServiceSource| {
+            format!("{}{}", it.cluster, if it.silent { " (silent)" } else { "" })
+        };
         vec![
             self.metadata.clone().unwrap_or_default().name,
             spec.r#type,
-            some_of(spec.ports.iter().map(|port| format!("{}/{}", port.port, port.protocol))),
-            format!("{}/{}", sum(|it| it.ready_endpoints), sum(|it| it.endpoints)),
+            some_of(
+                spec.ports
+                    .iter()
+                    .map(|port| format!("{}/{}", port.port, port.protocol)),
+            ),
+            format!(
+                "{}/{}",
+                sum(|it| it.ready_endpoints),
+                sum(|it| it.endpoints)
+            ),
             some_of(status.clusters.iter().map(source)),
-            if status.conflict.is_empty() { "no" } else { "yes" }.into(),
+            if status.conflict.is_empty() {
+                "no"
+            } else {
+                "yes"
+            }
+            .into(),
             status.conflict,
         ]
     }

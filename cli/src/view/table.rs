@@ -9,7 +9,11 @@ const GAP: usize = 3;
 const FIRST_WIDTH: usize = 14;
 
 fn cell(text: &str) -> String {
-    if text.is_empty() { "-".into() } else { clean(text) }
+    if text.is_empty() {
+        "-".into()
+    } else {
+        clean(text)
+    }
 }
 
 /// In kubectl's style.
@@ -34,17 +38,33 @@ pub(crate) struct Growing {
 
 impl Growing {
     pub(crate) fn new(header: &[&str]) -> Self {
-        Self { header: Some(header.iter().map(ToString::to_string).collect()), widths: vec![FIRST_WIDTH; header.len()] }
+        Self {
+            header: Some(header.iter().map(ToString::to_string).collect()),
+            widths: vec![FIRST_WIDTH; header.len()],
+        }
     }
 
     pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
         let cells = |row: Vec<String>| row.iter().map(|text| cell(text)).collect::<Vec<_>>();
-        let rows: Vec<_> = self.header.take().into_iter().chain(rows).map(cells).collect();
+        let rows: Vec<_> = self
+            .header
+            .take()
+            .into_iter()
+            .chain(rows)
+            .map(cells)
+            .collect();
         for row in &rows {
-            self.widths.iter_mut().zip(row).for_each(|(width, text)| *width = (text.chars().count() + GAP).max(*width));
+            self.widths
+                .iter_mut()
+                .zip(row)
+                .for_each(|(width, text)| *width = (text.chars().count() + GAP).max(*width));
         }
         let line = |row: &Vec<String>| {
-            let padded: String = row.iter().zip(&self.widths).map(|(text, &width)| format!("{text:width$}")).collect();
+            let padded: String = row
+                .iter()
+                .zip(&self.widths)
+                .map(|(text, &width)| format!("{text:width$}"))
+                .collect();
             format!("{}\n", padded.trim_end())
         };
         rows.iter().map(line).collect()

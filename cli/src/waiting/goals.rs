@@ -63,25 +63,43 @@ pub(crate) trait Awaited: Watched {
 }
 
 fn has_uid(resource: &impl Resource, uid: &str) -> bool {
-    resource.metadata().is_some_and(|metadata| metadata.uid == uid)
+    resource
+        .metadata()
+        .is_some_and(|metadata| metadata.uid == uid)
 }
 
 impl Awaited for v1::Work {
     type Goal = WorkGoal;
 
     fn judge(current: Option<&Self>, goal: &WorkGoal) -> Verdict {
-        let status = current.and_then(|work| work.status.clone()).unwrap_or_default();
+        let status = current
+            .and_then(|work| work.status.clone())
+            .unwrap_or_default();
         match (goal, current) {
             (WorkGoal::Gone { uid }, _) => met_if(current.is_none_or(|work| !has_uid(work, uid))),
             (WorkGoal::State(_), None) => Verdict::Never("was not found".into()),
             (WorkGoal::State(state), Some(_)) => met_if(status.state == *state),
-            (WorkGoal::Delivered { uid, revision, skip_offline }, Some(work)) if has_uid(work, uid) => {
-                ended(&status, Some(*revision)).map_or_else(|| delivered(&status, *skip_offline), Verdict::Never)
+            (
+                WorkGoal::Delivered {
+                    uid,
+                    revision,
+                    skip_offline,
+                },
+                Some(work),
+            ) if has_uid(work, uid) => ended(&status, Some(*revision))
+                .map_or_else(|| delivered(&status, *skip_offline), Verdict::Never),
+            (
+                WorkGoal::RolledOut {
+                    uid,
+                    revision,
+                    until_approval,
+                },
+                Some(work),
+            ) if has_uid(work, uid) => ended(&status, *revision)
+                .map_or_else(|| rolled_out(&status, *until_approval), Verdict::Never),
+            (WorkGoal::Delivered { .. } | WorkGoal::RolledOut { .. }, _) => {
+                Verdict::Never("was deleted".into())
             }
-            (WorkGoal::RolledOut { uid, revision, until_approval }, Some(work)) if has_uid(work, uid) => {
-                ended(&status, *revision).map_or_else(|| rolled_out(&status, *until_approval), Verdict::Never)
-            }
-            (WorkGoal::Delivered { .. } | WorkGoal::RolledOut { .. }, _) => Verdict::Never("was deleted".into()),
         }
     }
 
@@ -93,12 +111,20 @@ impl Awaited for v1::Work {
     }
 
     fn details(&self) -> Vec<String> {
-        let stages = rollout::of(self).into_iter().flat_map(|rollout| &rollout.stages);
-        stages.map(rollout::stage_line).chain(rollout::advice(self)).collect()
+        let stages = rollout::of(self)
+            .into_iter()
+            .flat_map(|rollout| &rollout.stages);
+        stages
+            .map(rollout::stage_line)
+            .chain(rollout::advice(self))
+            .collect()
     }
 
     fn assignments(name: &str) -> v1::ListAssignmentsRequest {
-        v1::ListAssignmentsRequest { work: name.into(), ..Default::default() }
+        v1::ListAssignmentsRequest {
+            work: name.into(),
+            ..Default::default()
+        }
     }
 }
 
@@ -111,27 +137,47 @@ pub(crate) fn ended(status: &v1::WorkStatus, revision: Option<u32>) -> Option<St
     let latest = status.revision;
     match revision {
         _ if status.state == WorkState::Deleting => Some("is being deleted".into()),
-        Some(wanted) if wanted < latest => Some(format!("revision {wanted} was superseded by revision {latest}")),
-        Some(wanted) if wanted > latest => Some(format!("has no revision {wanted}; its latest is {latest}")),
-        _ => status.rollout.as_ref().and_then(|rollout| match rollout.state.parse() {
-            Ok(RolloutState::Halted) => Some(format!("is halted: {}", rollout.message)),
-            Ok(RolloutState::RolledBack) => Some(format!("was rolled back: {}", rollout.message)),
-            _ => None,
-        }),
+        Some(wanted) if wanted < latest => Some(format!(
+            "revision {wanted} was superseded by revision {latest}"
+        )),
+        Some(wanted) if wanted > latest => {
+            Some(format!("has no revision {wanted}; its latest is {latest}"))
+        }
+        _ => status
+            .rollout
+            .as_ref()
+            .and_then(|rollout| match rollout.state.parse() {
+                Ok(RolloutState::Halted) => Some(format!("is halted: {}", rollout.message)),
+                Ok(RolloutState::RolledBack) => {
+                    Some(format!("was rolled back: {}", rollout.message))
+                }
+                _ => None,
+            }),
     }
 }
 
 fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> Verdict {
-    let under_way = status.rollout.as_ref().filter(|rollout| rollout.state != RolloutState::Completed);
-    let has_failures = under_way.is_some_and(|rollout| rollout.stages.iter().any(|stage| stage.failed > 0));
+    let under_way = status
+        .rollout
+        .as_ref()
+        .filter(|rollout| rollout.state != RolloutState::Completed);
+    let has_failures =
+        under_way.is_some_and(|rollout| rollout.stages.iter().any(|stage| stage.failed > 0));
     let somewhere = status.clusters.is_some_and(|clusters| clusters.healthy > 0);
     match status.state.parse() {
         Ok(WorkState::Healthy) if under_way.is_none() => Verdict::Met,
-        Ok(WorkState::Failed) if under_way.is_none() => Verdict::Never(format!("is {}", state(status))),
+        Ok(WorkState::Failed) if under_way.is_none() => {
+            Verdict::Never(format!("is {}", state(status)))
+        }
         // Other failures are of earlier revisions, which this one may be on its way to cure.
-        _ if has_failures => Verdict::Never(format!("is {}; its rollout tolerates that, and goes on", state(status))),
+        _ if has_failures => Verdict::Never(format!(
+            "is {}; its rollout tolerates that, and goes on",
+            state(status)
+        )),
         // Until a rollout completes, it may still need some of those that are silent.
-        Ok(WorkState::Unknown) if skip_offline && somewhere && under_way.is_none() => Verdict::MetByThoseAwake,
+        Ok(WorkState::Unknown) if skip_offline && somewhere && under_way.is_none() => {
+            Verdict::MetByThoseAwake
+        }
         _ => Verdict::NotYet,
     }
 }
@@ -162,7 +208,10 @@ impl Awaited for v1::Cluster {
     }
 
     fn assignments(name: &str) -> v1::ListAssignmentsRequest {
-        v1::ListAssignmentsRequest { cluster: name.into(), ..Default::default() }
+        v1::ListAssignmentsRequest {
+            cluster: name.into(),
+            ..Default::default()
+        }
     }
 }
 
@@ -173,17 +222,38 @@ mod tests {
     #[test]
     fn only_the_revision_that_was_written_counts() {
         let judge = |uid: &str, revision, state: &str| {
-            let metadata = Some(v1::Metadata { uid: uid.into(), ..Default::default() });
-            let status = Some(v1::WorkStatus { revision, state: state.into(), ..Default::default() });
+            let metadata = Some(v1::Metadata {
+                uid: uid.into(),
+                ..Default::default()
+            });
+            let status = Some(v1::WorkStatus {
+                revision,
+                state: state.into(),
+                ..Default::default()
+            });
             v1::Work::judge(
-                Some(&v1::Work { metadata, spec: None, status }),
-                &WorkGoal::Delivered { uid: "a".into(), revision: 2, skip_offline: false },
+                Some(&v1::Work {
+                    metadata,
+                    spec: None,
+                    status,
+                }),
+                &WorkGoal::Delivered {
+                    uid: "a".into(),
+                    revision: 2,
+                    skip_offline: false,
+                },
             )
         };
-        assert_eq!((judge("a", 2, "Healthy"), judge("a", 2, "Unknown")), (Verdict::Met, Verdict::NotYet));
-        for ended in
-            [judge("a", 3, "Healthy"), judge("b", 2, "Healthy"), judge("a", 2, "Failed"), judge("a", 2, "Deleting")]
-        {
+        assert_eq!(
+            (judge("a", 2, "Healthy"), judge("a", 2, "Unknown")),
+            (Verdict::Met, Verdict::NotYet)
+        );
+        for ended in [
+            judge("a", 3, "Healthy"),
+            judge("b", 2, "Healthy"),
+            judge("a", 2, "Failed"),
+            judge("a", 2, "Deleting"),
+        ] {
             assert!(matches!(ended, Verdict::Never(_)));
         }
     }

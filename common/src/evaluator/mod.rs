@@ -30,8 +30,14 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    const TRIVIAL: Self = Self { left: TRIVIAL_COST, is_trivial: true };
-    pub(crate) const FULL: Self = Self { left: MAX_COST, is_trivial: false };
+    const TRIVIAL: Self = Self {
+        left: TRIVIAL_COST,
+        is_trivial: true,
+    };
+    pub(crate) const FULL: Self = Self {
+        left: MAX_COST,
+        is_trivial: false,
+    };
 
     /// Once this has failed, it fails for any cost above zero.
     pub(crate) fn spend(&mut self, cost: u64) -> Result<(), OverBudget> {
@@ -51,7 +57,9 @@ pub(crate) fn run<T>(evaluation: impl Fn(Budget) -> Result<T, OverBudget>) -> Re
         Ok(Err(OverBudget)) => threads::run_costly(|| guard(|| evaluation(Budget::FULL))),
         outcome => outcome,
     };
-    outcome.map_err(|Panicked| Stopped::Panicked)?.map_err(|OverBudget| Stopped::OverBudget)
+    outcome
+        .map_err(|Panicked| Stopped::Panicked)?
+        .map_err(|OverBudget| Stopped::OverBudget)
 }
 
 /// For compiling, which the length of the text keeps to milliseconds. It waits for no turn, as a link may be waiting.

@@ -56,10 +56,19 @@ mod tests {
         }
         let name = thread::current().name().unwrap().to_owned();
         let mut child = Command::new("sh");
-        child.args(["-c", r#"ulimit -c 0; exec "$@""#, "sh"]).arg(env::current_exe().unwrap());
-        let output = child.args(["--exact", &name, "--nocapture"]).env(IS_CHILD, "1").output().unwrap();
+        child
+            .args(["-c", r#"ulimit -c 0; exec "$@""#, "sh"])
+            .arg(env::current_exe().unwrap());
+        let output = child
+            .args(["--exact", &name, "--nocapture"])
+            .env(IS_CHILD, "1")
+            .output()
+            .unwrap();
         let log = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.signal(), Some(SIGABRT), "{log}");
-        assert!(log.contains("survived") && log.contains("unguarded") && !log.contains("hunter2"), "{log}");
+        assert!(
+            log.contains("survived") && log.contains("unguarded") && !log.contains("hunter2"),
+            "{log}"
+        );
     }
 }

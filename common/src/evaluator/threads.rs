@@ -35,9 +35,19 @@ pub(super) fn run_costly<T>(job: impl FnOnce() -> T) -> T {
 pub(super) fn run_trivial<T>(job: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let current = USAGE.get().filter(|usage| start - usage.since < PERIOD);
-    let usage = current.unwrap_or(Usage { since: start, spent: Duration::ZERO });
-    let outcome = if usage.spent < ALLOWANCE { job() } else { leave_worker(job) };
-    USAGE.set(Some(Usage { spent: usage.spent + start.elapsed(), ..usage }));
+    let usage = current.unwrap_or(Usage {
+        since: start,
+        spent: Duration::ZERO,
+    });
+    let outcome = if usage.spent < ALLOWANCE {
+        job()
+    } else {
+        leave_worker(job)
+    };
+    USAGE.set(Some(Usage {
+        spent: usage.spent + start.elapsed(),
+        ..usage
+    }));
     outcome
 }
 
@@ -59,7 +69,10 @@ mod tests {
 
     /// Each of several tasks repeats `evaluate` without yielding, until a later task has run on the only worker.
     fn lets_another_task_run(evaluate: fn()) -> bool {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .build()
+            .unwrap();
         let has_run = Arc::new(AtomicBool::new(false));
         let deadline = Instant::now() + Duration::from_secs(30);
         let survey = |has_run: Arc<AtomicBool>| async move {
@@ -68,9 +81,13 @@ mod tests {
             }
             has_run.load(SeqCst)
         };
-        let surveys: Vec<_> = (0..6).map(|_| runtime.spawn(survey(has_run.clone()))).collect();
+        let surveys: Vec<_> = (0..6)
+            .map(|_| runtime.spawn(survey(has_run.clone())))
+            .collect();
         runtime.spawn(async move { has_run.store(true, SeqCst) });
-        surveys.into_iter().all(|survey| runtime.block_on(survey).unwrap())
+        surveys
+            .into_iter()
+            .all(|survey| runtime.block_on(survey).unwrap())
     }
 
     fn work() {

@@ -15,7 +15,11 @@ struct Counts {
 
 impl Turns {
     pub const fn new(at_once: u64) -> Self {
-        Self { at_once, counts: Mutex::new(Counts { asked: 0, ended: 0 }), ended: Condvar::new() }
+        Self {
+            at_once,
+            counts: Mutex::new(Counts { asked: 0, ended: 0 }),
+            ended: Condvar::new(),
+        }
     }
 
     /// Blocks until it is the turn of `job`, so it is not for a runtime's worker.
@@ -28,7 +32,8 @@ impl Turns {
         let mut counts = self.counts.lock();
         let ticket = counts.asked;
         counts.asked += 1;
-        self.ended.wait_while(&mut counts, |counts| ticket >= counts.ended + self.at_once);
+        self.ended
+            .wait_while(&mut counts, |counts| ticket >= counts.ended + self.at_once);
         Turn(self)
     }
 }

@@ -26,19 +26,34 @@ type Differs = fn(&ServiceDefinition, &ServiceDefinition) -> bool;
 const PROPERTIES: [(&str, &str, Differs); 5] = [
     ("TypeConflict", "type", |a, b| a.r#type != b.r#type),
     ("PortConflict", "ports", |a, b| by_name(a) != by_name(b)),
-    ("SessionAffinityConflict", "session affinity", |a, b| (a.affinity_seconds == 0) != (b.affinity_seconds == 0)),
-    ("SessionAffinityConfigConflict", "session affinity timeout", |a, b| {
-        a.affinity_seconds != b.affinity_seconds && a.affinity_seconds.min(b.affinity_seconds) > 0
+    ("SessionAffinityConflict", "session affinity", |a, b| {
+        (a.affinity_seconds == 0) != (b.affinity_seconds == 0)
     }),
-    ("IPFamilyConflict", "IP families", |a, b| a.ip_family != b.ip_family),
+    (
+        "SessionAffinityConfigConflict",
+        "session affinity timeout",
+        |a, b| {
+            a.affinity_seconds != b.affinity_seconds
+                && a.affinity_seconds.min(b.affinity_seconds) > 0
+        },
+    ),
+    ("IPFamilyConflict", "IP families", |a, b| {
+        a.ip_family != b.ip_family
+    }),
 ];
 
 /// Compared only among the exports that report them.
 const TRAFFIC_PROPERTIES: [(&str, &str, Differs); 2] = [
-    ("InternalTrafficPolicyConflict", "internal traffic policy", |a, b| {
-        a.internal_traffic_policy != b.internal_traffic_policy
-    }),
-    ("TrafficDistributionConflict", "traffic distribution", |a, b| a.traffic_distribution != b.traffic_distribution),
+    (
+        "InternalTrafficPolicyConflict",
+        "internal traffic policy",
+        |a, b| a.internal_traffic_policy != b.internal_traffic_policy,
+    ),
+    (
+        "TrafficDistributionConflict",
+        "traffic distribution",
+        |a, b| a.traffic_distribution != b.traffic_distribution,
+    ),
 ];
 
 /// The properties in which an export differs from the first.
@@ -46,9 +61,15 @@ fn disputed(
     properties: &[(&'static str, &'static str, Differs)],
     exports: &[(&Name, &ServiceDefinition)],
 ) -> Vec<Dispute> {
-    let Some((_, oldest)) = exports.first() else { return Vec::new() };
-    let disputed = properties.iter().filter(|(.., differs)| exports.iter().any(|(_, other)| differs(oldest, other)));
-    disputed.map(|&(reason, property, _)| Dispute { reason, property }).collect()
+    let Some((_, oldest)) = exports.first() else {
+        return Vec::new();
+    };
+    let disputed = properties
+        .iter()
+        .filter(|(.., differs)| exports.iter().any(|(_, other)| differs(oldest, other)));
+    disputed
+        .map(|&(reason, property, _)| Dispute { reason, property })
+        .collect()
 }
 
 struct Dispute {
@@ -57,12 +78,19 @@ struct Dispute {
 }
 
 fn by_name(definition: &ServiceDefinition) -> BTreeMap<&str, &ServicePort> {
-    definition.ports.iter().map(|port| (&*port.name, port)).collect()
+    definition
+        .ports
+        .iter()
+        .map(|port| (&*port.name, port))
+        .collect()
 }
 
 /// None if there is no export. Of two that are equally old, the cluster whose name sorts first wins.
-pub fn merge<'a>(exports: impl IntoIterator<Item = (&'a Name, &'a ServiceDefinition)>) -> Option<Merged> {
-    let time = |definition: &ServiceDefinition| definition.export_time.map(Time::from).unwrap_or_default();
+pub fn merge<'a>(
+    exports: impl IntoIterator<Item = (&'a Name, &'a ServiceDefinition)>,
+) -> Option<Merged> {
+    let time =
+        |definition: &ServiceDefinition| definition.export_time.map(Time::from).unwrap_or_default();
     let mut exports: Vec<_> = exports.into_iter().collect();
     exports.sort_by_key(|(cluster, definition)| (time(definition), *cluster));
     let (winner, oldest) = *exports.first()?;
@@ -77,7 +105,9 @@ pub fn merge<'a>(exports: impl IntoIterator<Item = (&'a Name, &'a ServiceDefinit
     let exception = if traffic_disputes.is_empty() || traffic_winner == winner {
         String::new()
     } else {
-        format!(", but its agent reports no traffic settings, so those are from cluster {traffic_winner}")
+        format!(
+            ", but its agent reports no traffic settings, so those are from cluster {traffic_winner}"
+        )
     };
     disputes.extend(traffic_disputes);
     let conflict = disputes.first().map(|first| Conflict {
@@ -97,7 +127,10 @@ pub fn merge<'a>(exports: impl IntoIterator<Item = (&'a Name, &'a ServiceDefinit
             traffic_distribution: traffic.traffic_distribution.clone(),
             ..oldest.clone()
         },
-        clusters: exports.iter().map(|(cluster, _)| (*cluster).clone()).collect(),
+        clusters: exports
+            .iter()
+            .map(|(cluster, _)| (*cluster).clone())
+            .collect(),
         since: time(oldest),
         conflict,
     })
@@ -108,7 +141,10 @@ fn unite<'a>(ports: impl Iterator<Item = &'a ServicePort>) -> Vec<ServicePort> {
     let (mut united, mut names, mut numbers) = (Vec::new(), HashSet::new(), HashSet::new());
     for port in ports {
         let (name, number) = (&*port.name, (&*port.protocol, port.port));
-        let clashes = name.is_empty() || names.contains("") || names.contains(name) || numbers.contains(&number);
+        let clashes = name.is_empty()
+            || names.contains("")
+            || names.contains(name)
+            || numbers.contains(&number);
         if united.is_empty() || !clashes {
             names.insert(name);
             numbers.insert(number);
@@ -126,14 +162,36 @@ mod tests {
     type Export<'a> = (&'a str, i64, &'a [(&'a str, u32)]);
 
     fn merged(exports: &[Export<'_>]) -> (Vec<u32>, Option<&'static str>) {
-        let port = |&(name, port): &(&str, u32)| ServicePort { name: name.into(), port, ..Default::default() };
+        let port = |&(name, port): &(&str, u32)| ServicePort {
+            name: name.into(),
+            port,
+            ..Default::default()
+        };
         let export = |&(cluster, seconds, ports): &Export<'_>| {
-            let (ports, export_time) = (ports.iter().map(port).collect(), Some(Time::from_seconds(seconds).into()));
-            (Name::label(cluster).unwrap(), ServiceDefinition { ports, export_time, ..Default::default() })
+            let (ports, export_time) = (
+                ports.iter().map(port).collect(),
+                Some(Time::from_seconds(seconds).into()),
+            );
+            (
+                Name::label(cluster).unwrap(),
+                ServiceDefinition {
+                    ports,
+                    export_time,
+                    ..Default::default()
+                },
+            )
         };
         let exports: BTreeMap<_, _> = exports.iter().map(export).collect();
         let merged = merge(&exports).unwrap();
-        (merged.definition.ports.iter().map(|port| port.port).collect(), merged.conflict.map(|it| it.reason))
+        (
+            merged
+                .definition
+                .ports
+                .iter()
+                .map(|port| port.port)
+                .collect(),
+            merged.conflict.map(|it| it.reason),
+        )
     }
 
     /// Each is a policy and a distribution, oldest first, in the clusters c0, c1 and so on.
@@ -154,11 +212,17 @@ mod tests {
     fn the_oldest_export_decides_the_traffic_settings() {
         let merged = merged_traffic(&[["Local", ""], ["Cluster", ""]]);
         assert_eq!(merged.definition.internal_traffic_policy, "Local");
-        assert_eq!(merged.conflict.unwrap().reason, "InternalTrafficPolicyConflict");
+        assert_eq!(
+            merged.conflict.unwrap().reason,
+            "InternalTrafficPolicyConflict"
+        );
 
         let merged = merged_traffic(&[["Cluster", ""], ["Cluster", "PreferClose"]]);
         assert_eq!(merged.definition.traffic_distribution, "");
-        assert_eq!(merged.conflict.unwrap().reason, "TrafficDistributionConflict");
+        assert_eq!(
+            merged.conflict.unwrap().reason,
+            "TrafficDistributionConflict"
+        );
     }
 
     #[test]
@@ -168,24 +232,45 @@ mod tests {
         assert_eq!(merged.definition.traffic_distribution, "PreferClose");
         assert_eq!(merged.conflict, None);
 
-        let conflict = merged_traffic(&[["", ""], ["Local", ""], ["Cluster", ""]]).conflict.unwrap();
-        assert!(conflict.message.ends_with("those are from cluster c1"), "{}", conflict.message);
+        let conflict = merged_traffic(&[["", ""], ["Local", ""], ["Cluster", ""]])
+            .conflict
+            .unwrap();
+        assert!(
+            conflict.message.ends_with("those are from cluster c1"),
+            "{}",
+            conflict.message
+        );
     }
 
     #[test]
     fn the_order_of_ports_is_no_conflict() {
-        assert_eq!(merged(&[("a", 1, &[("x", 1), ("y", 2)]), ("b", 2, &[("y", 2), ("x", 1)])]), (vec![1, 2], None));
+        assert_eq!(
+            merged(&[
+                ("a", 1, &[("x", 1), ("y", 2)]),
+                ("b", 2, &[("y", 2), ("x", 1)])
+            ]),
+            (vec![1, 2], None)
+        );
     }
 
     #[test]
     fn ports_unite_and_the_oldest_keeps_a_name_or_a_number() {
-        let exports: [Export<'_>; 2] = [("a", 2, &[("x", 9), ("y", 1), ("z", 3)]), ("b", 1, &[("x", 1)])];
+        let exports: [Export<'_>; 2] = [
+            ("a", 2, &[("x", 9), ("y", 1), ("z", 3)]),
+            ("b", 1, &[("x", 1)]),
+        ];
         assert_eq!(merged(&exports), (vec![1, 3], Some("PortConflict")));
     }
 
     #[test]
     fn a_port_without_a_name_stands_alone() {
-        assert_eq!(merged(&[("a", 1, &[("", 1)]), ("b", 1, &[("x", 2)])]).0, [1]);
-        assert_eq!(merged(&[("a", 2, &[("", 1)]), ("b", 1, &[("x", 2)])]).0, [2]);
+        assert_eq!(
+            merged(&[("a", 1, &[("", 1)]), ("b", 1, &[("x", 2)])]).0,
+            [1]
+        );
+        assert_eq!(
+            merged(&[("a", 2, &[("", 1)]), ("b", 1, &[("x", 2)])]).0,
+            [2]
+        );
     }
 }

@@ -32,9 +32,13 @@ impl std::fmt::Display for ServiceId {
 impl std::str::FromStr for ServiceId {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let (namespace, name) =
-            text.split_once('/').ok_or_else(|| format!("{} is not NAMESPACE/NAME", crate::text::quote(text)))?;
-        Ok(Self { namespace: Name::label(namespace)?, name: Name::label(name)? })
+        let (namespace, name) = text
+            .split_once('/')
+            .ok_or_else(|| format!("{} is not NAMESPACE/NAME", crate::text::quote(text)))?;
+        Ok(Self {
+            namespace: Name::label(namespace)?,
+            name: Name::label(name)?,
+        })
     }
 }
 
@@ -50,7 +54,10 @@ pub struct RecordId {
 impl RecordId {
     /// Sorts before every record of `service`.
     pub fn before(service: &ServiceId) -> Self {
-        Self { service: service.clone(), ..Self::default() }
+        Self {
+            service: service.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn of(record: &ExportRecord) -> Result<Self, Invalid> {
@@ -60,9 +67,19 @@ impl RecordId {
     /// Whatever cluster the record itself names.
     pub fn in_cluster(record: &ExportRecord, cluster: Name) -> Result<Self, Invalid> {
         let namespace = Name::label(&record.namespace).at("namespace")?;
-        let service = ServiceId { namespace, name: Name::label(&record.service).at("service")? };
-        let slice = (!record.slice.is_empty()).then(|| Name::subdomain(&record.slice)).transpose().at("slice")?;
-        Ok(Self { service, cluster, slice })
+        let service = ServiceId {
+            namespace,
+            name: Name::label(&record.service).at("service")?,
+        };
+        let slice = (!record.slice.is_empty())
+            .then(|| Name::subdomain(&record.slice))
+            .transpose()
+            .at("slice")?;
+        Ok(Self {
+            service,
+            cluster,
+            slice,
+        })
     }
 
     pub fn holding(&self, content: &Content) -> ExportRecord {
@@ -91,7 +108,9 @@ impl RecordId {
 
 /// Reads an entry of a list of what is held.
 pub fn read_held(record: &ExportRecord) -> Result<(RecordId, Digest), Invalid> {
-    let digest = record.content[..].try_into().map_err(|_| Invalid::new("content", "this is not a SHA-256 digest"))?;
+    let digest = record.content[..]
+        .try_into()
+        .map_err(|_| Invalid::new("content", "this is not a SHA-256 digest"))?;
     Ok((RecordId::of(record)?, Digest(digest)))
 }
 
@@ -105,12 +124,18 @@ pub struct Content {
 impl Content {
     /// None if this withdraws the record.
     pub fn read(bytes: Bytes) -> Option<Self> {
-        (!bytes.is_empty()).then(|| Self { digest: Digest::of(&bytes), bytes })
+        (!bytes.is_empty()).then(|| Self {
+            digest: Digest::of(&bytes),
+            bytes,
+        })
     }
 
     pub fn of(message: &impl Message) -> Self {
         let bytes = Bytes::from(message.encode_to_vec());
-        Self { digest: Digest::of(&bytes), bytes }
+        Self {
+            digest: Digest::of(&bytes),
+            bytes,
+        }
     }
 
     pub fn decode<M: Message + Default>(&self) -> Result<M, prost::DecodeError> {

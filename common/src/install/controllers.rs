@@ -21,8 +21,15 @@ pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Con
     let (mut on, mut off) = (BTreeSet::new(), BTreeSet::new());
     for (index, word) in words.iter().enumerate() {
         let unknown = |_| {
-            let all = Controller::ALL.iter().map(Controller::to_string).collect::<Vec<_>>().join(", ");
-            let problem = format!("{} is not '*', or one of {all} with or without '-'", quote(word));
+            let all = Controller::ALL
+                .iter()
+                .map(Controller::to_string)
+                .collect::<Vec<_>>()
+                .join(", ");
+            let problem = format!(
+                "{} is not '*', or one of {all} with or without '-'",
+                quote(word)
+            );
             Invalid::new(format!("{field}[{index}]"), problem)
         };
         match word.strip_prefix('-') {
@@ -33,7 +40,10 @@ pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Con
     }
     match (on.is_empty(), off.is_empty()) {
         (true, true) => Ok(Controller::ALL.iter().copied().collect()),
-        (true, false) => Err(Invalid::new(field, "this switches nothing on; to run all the others, add '*'")),
+        (true, false) => Err(Invalid::new(
+            field,
+            "this switches nothing on; to run all the others, add '*'",
+        )),
         (false, _) => Ok(&on - &off),
     }
 }
@@ -44,7 +54,10 @@ pub(super) fn rules(words: &[String]) -> Vec<Value> {
     let is_named = |name: Controller| has(name.as_str()) && !has(&format!("-{name}"));
     let mut rules = Vec::new();
     if is_named(Controller::ServiceExport) {
-        let (group, all) = ("multicluster.x-k8s.io", ["get", "list", "watch", "create", "patch", "delete"]);
+        let (group, all) = (
+            "multicluster.x-k8s.io",
+            ["get", "list", "watch", "create", "patch", "delete"],
+        );
         rules.extend([
             json!({
                 "apiGroups": ["apiextensions.k8s.io"],
@@ -61,7 +74,9 @@ pub(super) fn rules(words: &[String]) -> Vec<Value> {
         ]);
     }
     if is_named(Controller::Tunnel) {
-        rules.push(json!({"apiGroups": [""], "resources": ["users", "groups"], "verbs": ["impersonate"]}));
+        rules.push(
+            json!({"apiGroups": [""], "resources": ["users", "groups"], "verbs": ["impersonate"]}),
+        );
     }
     rules
 }
@@ -76,13 +91,25 @@ mod tests {
 
     #[test]
     fn a_controller_that_is_switched_off_stays_off() {
-        let running = running_controllers(&words("-workStatus,*,tunnel,-tunnel"), "controllers").unwrap();
-        assert_eq!(running, [Controller::ClusterStatus, Controller::Execution, Controller::ServiceExport].into());
+        let running =
+            running_controllers(&words("-workStatus,*,tunnel,-tunnel"), "controllers").unwrap();
+        assert_eq!(
+            running,
+            [
+                Controller::ClusterStatus,
+                Controller::Execution,
+                Controller::ServiceExport
+            ]
+            .into()
+        );
     }
 
     #[test]
     fn only_a_controller_that_is_named_and_runs_gets_rights() {
         assert!(rules(&words("*")).is_empty() && rules(&words("*,tunnel,-tunnel")).is_empty());
-        assert_eq!(rules(&words("*,tunnel"))[0]["verbs"], json!(["impersonate"]));
+        assert_eq!(
+            rules(&words("*,tunnel"))[0]["verbs"],
+            json!(["impersonate"])
+        );
     }
 }

@@ -134,7 +134,13 @@ impl AgentInstall {
 
     /// The Namespace, then `secrets`, then the rest: an order in which they can be applied.
     pub fn objects(&self, secrets: Vec<Value>) -> Vec<Value> {
-        [vec![self.namespace_object()], secrets, self.access(), self.workload()].concat()
+        [
+            vec![self.namespace_object()],
+            secrets,
+            self.access(),
+            self.workload(),
+        ]
+        .concat()
     }
 
     /// It has no Pod Security label, because it may be there already and hold other pods.
@@ -171,7 +177,12 @@ impl AgentInstall {
             self.namespaced(&version, "Role", NAME, state),
             self.namespaced(&version, "RoleBinding", NAME, binding("Role", NAME)),
             self.object(&version, "ClusterRole", &own, json!({"rules": rules})),
-            self.object(&version, "ClusterRoleBinding", &own, binding("ClusterRole", &own)),
+            self.object(
+                &version,
+                "ClusterRoleBinding",
+                &own,
+                binding("ClusterRole", &own),
+            ),
         ]);
         // A binding's role cannot change, so another role makes another binding.
         objects.extend(self.cluster_role.iter().map(|role| {
@@ -200,8 +211,7 @@ impl AgentInstall {
             },
         }});
         // The leader is unready while its broker is away, which must not hold up the draining of a node.
-        let budget =
-            json!({"spec": {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}});
+        let budget = json!({"spec": {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}});
         vec![
             self.namespaced("apps/v1", "Deployment", self.name(), deployment),
             self.namespaced("policy/v1", "PodDisruptionBudget", self.name(), budget),
@@ -214,17 +224,29 @@ impl AgentInstall {
 
     /// None unless `proxy` is set.
     pub fn proxy_secret_object(&self, url: &str) -> Option<Value> {
-        self.proxy.as_ref().map(|proxy| self.secret(&proxy.secret, "Opaque", PROXY_KEY, url.as_bytes()))
+        self.proxy
+            .as_ref()
+            .map(|proxy| self.secret(&proxy.secret, "Opaque", PROXY_KEY, url.as_bytes()))
     }
 
     /// None unless `pull_secret` is set.
     pub fn pull_secret_object(&self, docker_config: &[u8]) -> Option<Value> {
         let name = self.pull_secret.as_ref()?;
-        Some(self.secret(name, "kubernetes.io/dockerconfigjson", ".dockerconfigjson", docker_config))
+        Some(self.secret(
+            name,
+            "kubernetes.io/dockerconfigjson",
+            ".dockerconfigjson",
+            docker_config,
+        ))
     }
 
     fn secret(&self, name: &str, kind: &str, key: &str, value: &[u8]) -> Value {
-        self.namespaced("v1", "Secret", name, json!({"type": kind, "data": {key: BASE64_STANDARD.encode(value)}}))
+        self.namespaced(
+            "v1",
+            "Secret",
+            name,
+            json!({"type": kind, "data": {key: BASE64_STANDARD.encode(value)}}),
+        )
     }
 
     fn object(&self, api_version: &str, kind: &str, name: &str, mut body: Value) -> Value {
@@ -241,17 +263,25 @@ impl AgentInstall {
     }
 
     fn pod(&self) -> Value {
-        let mut volumes = vec![json!({"name": "token", "secret": {"secretName": self.token_secret, "optional": true}})];
-        let mut mounts = vec![json!({"name": "token", "mountPath": "/etc/towline/join", "readOnly": true})];
+        let mut volumes = vec![
+            json!({"name": "token", "secret": {"secretName": self.token_secret, "optional": true}}),
+        ];
+        let mut mounts =
+            vec![json!({"name": "token", "mountPath": "/etc/towline/join", "readOnly": true})];
         if let Some(hosted) = &self.hosted {
-            volumes.push(json!({"name": "member", "secret": {"secretName": hosted.kubeconfig_secret}}));
-            mounts.push(json!({"name": "member", "mountPath": "/etc/towline/member", "readOnly": true}));
+            volumes.push(
+                json!({"name": "member", "secret": {"secretName": hosted.kubeconfig_secret}}),
+            );
+            mounts.push(
+                json!({"name": "member", "mountPath": "/etc/towline/member", "readOnly": true}),
+            );
         }
         let apart = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
             "weight": 100,
             "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": self.labels()}},
         }]}});
-        let resources = json!({"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}});
+        let resources =
+            json!({"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}});
         let probe = |path: &str| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": 10, "timeoutSeconds": 5});
         without_empty(json!({
             "serviceAccountName": self.name(),
@@ -291,17 +321,40 @@ impl AgentInstall {
     }
 
     fn arguments(&self) -> Vec<String> {
-        let state_namespace = self.hosted.as_ref().map_or(&self.namespace, |hosted| &hosted.state_namespace);
+        let state_namespace = self
+            .hosted
+            .as_ref()
+            .map_or(&self.namespace, |hosted| &hosted.state_namespace);
         let mut arguments = vec![
             format!("--namespace={state_namespace}"),
             format!("--join-token-file=/etc/towline/join/{TOKEN_KEY}"),
             format!("--metrics-addr=[$(POD_IP)]:{METRICS_PORT}"),
         ];
-        arguments.extend(self.hosted.iter().map(|_| format!("--kubeconfig=/etc/towline/member/{KUBECONFIG_KEY}")));
-        arguments.extend(self.cluster_name.iter().map(|name| format!("--cluster-name={name}")));
-        arguments.extend(self.brokers.iter().map(|broker| format!("--broker={broker}")));
-        arguments.extend(self.external_urls.iter().map(|url| format!("--external-url={url}")));
-        arguments.extend(self.claims.iter().map(|(key, value)| format!("--claim={key}={value}")));
+        arguments.extend(
+            self.hosted
+                .iter()
+                .map(|_| format!("--kubeconfig=/etc/towline/member/{KUBECONFIG_KEY}")),
+        );
+        arguments.extend(
+            self.cluster_name
+                .iter()
+                .map(|name| format!("--cluster-name={name}")),
+        );
+        arguments.extend(
+            self.brokers
+                .iter()
+                .map(|broker| format!("--broker={broker}")),
+        );
+        arguments.extend(
+            self.external_urls
+                .iter()
+                .map(|url| format!("--external-url={url}")),
+        );
+        arguments.extend(
+            self.claims
+                .iter()
+                .map(|(key, value)| format!("--claim={key}={value}")),
+        );
         if !self.controllers.is_empty() {
             arguments.push(format!("--controllers={}", self.controllers.join(",")));
         }
@@ -309,11 +362,17 @@ impl AgentInstall {
     }
 
     fn environment(&self) -> Vec<Value> {
-        let mut variables = vec![json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})];
+        let mut variables = vec![
+            json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
+        ];
         if let Some(Proxy { secret, no_proxy }) = &self.proxy {
             let url = json!({"secretKeyRef": {"name": secret, "key": PROXY_KEY}});
             variables.push(json!({"name": "HTTPS_PROXY", "valueFrom": url}));
-            variables.extend(no_proxy.iter().map(|hosts| json!({"name": "NO_PROXY", "value": hosts})));
+            variables.extend(
+                no_proxy
+                    .iter()
+                    .map(|hosts| json!({"name": "NO_PROXY", "value": hosts})),
+            );
         }
         variables
     }

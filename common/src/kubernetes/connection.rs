@@ -29,9 +29,13 @@ const MOST_STALE_CONNECTIONS: u32 = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("this is not a pod, and there is no $KUBECONFIG or ~/.kube/config; name a file with --kubeconfig")]
+    #[error(
+        "this is not a pod, and there is no $KUBECONFIG or ~/.kube/config; name a file with --kubeconfig"
+    )]
     NothingFound,
-    #[error("the kubeconfig must hold its credentials itself: exec, auth-provider and file paths are not allowed")]
+    #[error(
+        "the kubeconfig must hold its credentials itself: exec, auth-provider and file paths are not allowed"
+    )]
     NotSelfContained,
     #[error("cannot use the kubeconfig {}: {problem}", .path.display())]
     Named { path: PathBuf, problem: Problem },
@@ -82,13 +86,20 @@ impl Connection {
     pub async fn open(kubeconfig: Option<&Path>, idle_limit: usize) -> Result<Self, OpenError> {
         let path = kubeconfig.map(Path::to_owned);
         let blame = |problem| match kubeconfig {
-            Some(path) => OpenError::Named { path: path.into(), problem },
+            Some(path) => OpenError::Named {
+                path: path.into(),
+                problem,
+            },
             None => OpenError::Unnamed(problem),
         };
         let found = off_runtime(move || kubeconfig::find(path.as_deref())).await;
-        let profile = found.map_err(|problem| blame(problem.into()))?.ok_or(OpenError::NothingFound)?;
+        let profile = found
+            .map_err(|problem| blame(problem.into()))?
+            .ok_or(OpenError::NothingFound)?;
         if profile.is_in_cluster {
-            return Self::of(profile, idle_limit).await.map_err(OpenError::InCluster);
+            return Self::of(profile, idle_limit)
+                .await
+                .map_err(OpenError::InCluster);
         }
         Self::of(profile, idle_limit).await.map_err(blame)
     }
@@ -99,7 +110,9 @@ impl Connection {
         if !kubeconfig.is_self_contained() {
             return Err(OpenError::NotSelfContained);
         }
-        Self::of(kubeconfig.current().map_err(blame)?, usize::MAX).await.map_err(OpenError::Unnamed)
+        Self::of(kubeconfig.current().map_err(blame)?, usize::MAX)
+            .await
+            .map_err(OpenError::Unnamed)
     }
 
     async fn of(mut profile: Profile, idle_limit: usize) -> Result<Self, Problem> {
@@ -112,15 +125,39 @@ impl Connection {
         };
         let server_name = match &*profile.cluster.tls_server_name {
             "" => None,
-            name => Some(name.to_owned().try_into().map_err(|_| Problem::ServerName)?),
+            name => Some(
+                name.to_owned()
+                    .try_into()
+                    .map_err(|_| Problem::ServerName)?,
+            ),
         };
         // As with kubectl, no credential is sent in the clear.
         if !server.is_https() {
-            let User { as_user, as_uid, as_groups, as_user_extra, .. } = profile.user;
-            profile.user = User { as_user, as_uid, as_groups, as_user_extra, ..User::default() };
+            let User {
+                as_user,
+                as_uid,
+                as_groups,
+                as_user_extra,
+                ..
+            } = profile.user;
+            profile.user = User {
+                as_user,
+                as_uid,
+                as_groups,
+                as_user_extra,
+                ..User::default()
+            };
             profile.user_file = None;
         }
-        let sessions = Sessions::start(profile, Route { proxy, server_name, idle_limit }).await?;
+        let sessions = Sessions::start(
+            profile,
+            Route {
+                proxy,
+                server_name,
+                idle_limit,
+            },
+        )
+        .await?;
         Ok(Self(Arc::new(Inner { server, sessions })))
     }
 
@@ -129,11 +166,17 @@ impl Connection {
     }
 
     /// Obeys Retry-After, within the request's [`super::Deadline`].
-    pub(super) async fn send(&self, head: Parts, body: Bytes) -> Result<Response<Incoming>, SendError> {
+    pub(super) async fn send(
+        &self,
+        head: Parts,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, SendError> {
         let mut patience = Patience::new(head.extensions.get().copied(), Instant::now());
         loop {
             let response = self.send_authenticated(&head, &body).await?;
-            let Some(pause) = retry_after(response.status(), response.headers()) else { return Ok(response) };
+            let Some(pause) = retry_after(response.status(), response.headers()) else {
+                return Ok(response);
+            };
             match patience.next(pause, Instant::now()) {
                 Next::RetryAt(time) => {
                     drop(response);
@@ -150,7 +193,8 @@ impl Connection {
     /// For somebody else's request: its body is streamed, and so sent only once, and Retry-After is left to them.
     pub async fn relay(&self, request: Request<Body>) -> Result<Response<Incoming>, SendError> {
         let (head, body) = request.into_parts();
-        let is_bare_read = head.method == Method::GET && !head.headers.contains_key(header::CONTENT_LENGTH);
+        let is_bare_read =
+            head.method == Method::GET && !head.headers.contains_key(header::CONTENT_LENGTH);
         if is_bare_read || body.is_end_stream() {
             return self.send_authenticated(&head, &Bytes::new()).await;
         }
@@ -162,7 +206,11 @@ impl Connection {
         Ok(response)
     }
 
-    async fn send_authenticated(&self, head: &Parts, body: &Bytes) -> Result<Response<Incoming>, SendError> {
+    async fn send_authenticated(
+        &self,
+        head: &Parts,
+        body: &Bytes,
+    ) -> Result<Response<Incoming>, SendError> {
         let session = self.0.sessions.current().await?;
         let response = self.send_past_cuts(&session, head, body).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
@@ -183,8 +231,13 @@ impl Connection {
         let mut stale = 0;
         let mut may_redial = head.method.is_safe();
         loop {
-            let error = match self.send_once(session, head.clone(), Body::new(Full::new(body.clone()))).await {
-                Err(SendError::Transport(error)) if !error.is_connect() && is_idempotent(head) => error,
+            let error = match self
+                .send_once(session, head.clone(), Body::new(Full::new(body.clone())))
+                .await
+            {
+                Err(SendError::Transport(error)) if !error.is_connect() && is_idempotent(head) => {
+                    error
+                }
                 outcome => return outcome,
             };
             if was_reused(&error) && stale < MOST_STALE_CONNECTIONS {
@@ -195,8 +248,17 @@ impl Connection {
         }
     }
 
-    async fn send_once(&self, session: &Session, mut head: Parts, body: Body) -> Result<Response<Incoming>, SendError> {
-        if head.extensions.get::<Term>().is_some_and(|term| !term.holds()) {
+    async fn send_once(
+        &self,
+        session: &Session,
+        mut head: Parts,
+        body: Body,
+    ) -> Result<Response<Incoming>, SendError> {
+        if head
+            .extensions
+            .get::<Term>()
+            .is_some_and(|term| !term.holds())
+        {
             return Err(SendError::TermOver);
         }
         head.uri = self.0.server.locate(&head.uri).ok_or(SendError::TooLong)?;

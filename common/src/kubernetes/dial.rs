@@ -61,7 +61,10 @@ impl Pool {
         Self(client)
     }
 
-    pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, legacy::Error> {
+    pub(super) async fn send(
+        &self,
+        request: Request<Body>,
+    ) -> Result<Response<Incoming>, legacy::Error> {
         let response = self.0.request(request).await?;
         if let Some(HasAnswered(flag)) = response.extensions().get() {
             flag.store(true, Ordering::Relaxed);
@@ -80,7 +83,9 @@ pub(super) fn was_reused(error: &legacy::Error) -> bool {
     if let Some(connection) = error.connect_info() {
         connection.get_extras(&mut marks);
     }
-    marks.get().is_some_and(|HasAnswered(flag)| flag.load(Ordering::Relaxed))
+    marks
+        .get()
+        .is_some_and(|HasAnswered(flag)| flag.load(Ordering::Relaxed))
 }
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -112,7 +117,10 @@ impl Service<Uri> for Dialer {
         let dialer = self.clone();
         Box::pin(async move {
             let late = |_| format!("no handshake within {} s", DIAL_DEADLINE.as_secs());
-            tokio::time::timeout(DIAL_DEADLINE, dialer.dial(target)).await.map_err(late)?.map(TokioIo::new)
+            tokio::time::timeout(DIAL_DEADLINE, dialer.dial(target))
+                .await
+                .map_err(late)?
+                .map(TokioIo::new)
         })
     }
 }
@@ -123,27 +131,34 @@ impl Dialer {
             None => open_tcp(target.clone()).await?,
             Some(proxy) => {
                 // The matcher has taken the password out of this address.
-                let blame = |error: BoxError| format!("through the proxy {}: {}", proxy.uri(), causes(&*error));
+                let blame = |error: BoxError| {
+                    format!("through the proxy {}: {}", proxy.uri(), causes(&*error))
+                };
                 self.through(proxy, target.clone()).await.map_err(blame)?
             }
         };
-        self.secure(socket, &target, self.route.server_name.clone()).await
+        self.secure(socket, &target, self.route.server_name.clone())
+            .await
     }
 
     async fn through(&self, proxy: &Intercept, target: Uri) -> Result<Box<dyn Socket>, BoxError> {
         let address = proxy.uri().clone();
         if matches!(address.scheme_str(), Some("socks5" | "socks5h")) {
             let host = address.host().unwrap_or_default();
-            let address = format!("socks5://{host}:{}", address.port_u16().unwrap_or(1080)).parse()?;
+            let address =
+                format!("socks5://{host}:{}", address.port_u16().unwrap_or(1080)).parse()?;
             let mut socks = SocksV5::new(address, tcp_connector());
             if let Some((user, password)) = proxy.raw_auth() {
                 socks = socks.with_auth(user.into(), password.into());
             }
             return Ok(Box::new(socks.oneshot(target).await?.into_inner()));
         }
-        let socket = self.secure(open_tcp(address.clone()).await?, &address, None).await?;
+        let socket = self
+            .secure(open_tcp(address.clone()).await?, &address, None)
+            .await?;
         let mut socket = Some(TokioIo::new(socket));
-        let once = tower::service_fn(move |_| std::future::ready(socket.take().ok_or("it was closed")));
+        let once =
+            tower::service_fn(move |_| std::future::ready(socket.take().ok_or("it was closed")));
         let mut tunnel = Tunnel::new(address, once);
         if let Some(credentials) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credentials.clone());
@@ -164,7 +179,11 @@ impl Dialer {
             Some(name) => name,
             None => bare_host(url).to_owned().try_into()?,
         };
-        Ok(Box::new(TlsConnector::from(self.tls.clone()).connect(name, socket).await?))
+        Ok(Box::new(
+            TlsConnector::from(self.tls.clone())
+                .connect(name, socket)
+                .await?,
+        ))
     }
 }
 

@@ -49,7 +49,13 @@ enum Round {
 }
 
 impl Election {
-    pub fn new(client: Client, monitor: Monitor, namespace: &str, name: &str, duration: Duration) -> Self {
+    pub fn new(
+        client: Client,
+        monitor: Monitor,
+        namespace: &str,
+        name: &str,
+        duration: Duration,
+    ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| name.into());
         let candidate = format!("{host}_{:08x}", fastrand::u32(..));
         Self {
@@ -70,8 +76,15 @@ impl Election {
     }
 
     /// Writes an annotation with each renewal, which tells others how the leader is doing at no extra cost.
-    pub fn with_annotation(self, key: &'static str, value: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        Self { note: Some((key, Box::new(value))), ..self }
+    pub fn with_annotation(
+        self,
+        key: &'static str,
+        value: impl Fn() -> String + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            note: Some((key, Box::new(value))),
+            ..self
+        }
     }
 
     /// Returns once this replica leads. A standby counts as ready, or no rolling update could finish.
@@ -90,7 +103,9 @@ impl Election {
                             tracing::info!(leader = known_leader, "standing by");
                         }
                     }
-                    Some(Round::Lost) | None => retry = retry.min(Instant::now() + Duration::from_secs(1)),
+                    Some(Round::Lost) | None => {
+                        retry = retry.min(Instant::now() + Duration::from_secs(1))
+                    }
                 }
                 drop(tokio::time::timeout_at(retry, changed.notified()).await);
             }
@@ -105,7 +120,9 @@ impl Election {
             tokio::time::sleep(pause).await;
             pause = match self.round().await {
                 Some(Round::Won) => self.duration / 3,
-                Some(Round::HeldBy(leader, _)) => return tracing::warn!(leader, "another replica has taken the Lease"),
+                Some(Round::HeldBy(leader, _)) => {
+                    return tracing::warn!(leader, "another replica has taken the Lease");
+                }
                 Some(Round::Lost) | None => (self.duration / 10).min(Duration::from_secs(1)),
             };
         }
@@ -116,14 +133,23 @@ impl Election {
         *self.term.0.lock() = Some(Instant::now());
         let release = async {
             let mut lease = self.leases.get(&self.name).await?;
-            if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.candidate) {
+            if lease
+                .spec
+                .get_or_insert_default()
+                .holder_identity
+                .take()
+                .as_ref()
+                == Some(&self.candidate)
+            {
                 lease
                     .metadata
                     .annotations
                     .iter_mut()
                     .zip(&self.note)
                     .for_each(|(annotations, (key, _))| drop(annotations.remove(*key)));
-                self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+                self.leases
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await?;
             }
             Ok::<_, kube::Error>(())
         };
@@ -132,17 +158,21 @@ impl Election {
 
     /// None if the API server could not be asked.
     async fn round(&mut self) -> Option<Round> {
-        let problem =
-            match tokio::time::timeout((self.duration / 3).max(Duration::from_secs(2)), self.try_round()).await {
-                Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Some(Round::Lost),
-                Ok(Ok(round)) => {
-                    self.monitor.unblock("lease");
-                    return Some(round);
-                }
-                Ok(Err(kube::Error::Api(status))) => status.message,
-                Ok(Err(error)) => causes(&error),
-                Err(_) => "the API server did not answer in time".into(),
-            };
+        let problem = match tokio::time::timeout(
+            (self.duration / 3).max(Duration::from_secs(2)),
+            self.try_round(),
+        )
+        .await
+        {
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Some(Round::Lost),
+            Ok(Ok(round)) => {
+                self.monitor.unblock("lease");
+                return Some(round);
+            }
+            Ok(Err(kube::Error::Api(status))) => status.message,
+            Ok(Err(error)) => causes(&error),
+            Err(_) => "the API server did not answer in time".into(),
+        };
         if self.monitor.block("lease", &problem) {
             tracing::warn!("cannot take or renew the Lease: {problem}");
         }
@@ -151,37 +181,70 @@ impl Election {
 
     async fn try_round(&mut self) -> Result<Round, kube::Error> {
         let found = self.leases.get_opt(&self.name).await?;
-        if let Some(lease) = found.as_ref().filter(|lease| self.seen.as_ref().is_none_or(|(seen, _)| seen != *lease)) {
+        if let Some(lease) = found
+            .as_ref()
+            .filter(|lease| self.seen.as_ref().is_none_or(|(seen, _)| seen != *lease))
+        {
             self.seen = Some((lease.clone(), Instant::now()));
         }
         // A Lease that was deleted still binds until it would have lapsed: its holder may not know yet.
-        let old = self.seen.as_ref().and_then(|(lease, _)| lease.spec.clone()).unwrap_or_default();
+        let old = self
+            .seen
+            .as_ref()
+            .and_then(|(lease, _)| lease.spec.clone())
+            .unwrap_or_default();
         let is_ours = old.holder_identity.as_ref() == Some(&self.candidate);
-        if let (Some(holder), Some((_, since))) =
-            (old.holder_identity.filter(|holder| !is_ours && !holder.is_empty()), &self.seen)
-        {
-            let until = *since + Duration::from_secs(old.lease_duration_seconds.unwrap_or(0).max(0) as u64);
+        if let (Some(holder), Some((_, since))) = (
+            old.holder_identity
+                .filter(|holder| !is_ours && !holder.is_empty()),
+            &self.seen,
+        ) {
+            let until =
+                *since + Duration::from_secs(old.lease_duration_seconds.unwrap_or(0).max(0) as u64);
             if until > Instant::now() {
                 return Ok(Round::HeldBy(holder, until));
             }
         }
-        let (exists, now, sent) = (found.is_some(), Some(MicroTime(Timestamp::now())), Instant::now());
+        let (exists, now, sent) = (
+            found.is_some(),
+            Some(MicroTime(Timestamp::now())),
+            Instant::now(),
+        );
         let mut metadata = found.map_or_else(
-            || ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() },
+            || ObjectMeta {
+                name: Some(self.name.clone()),
+                ..ObjectMeta::default()
+            },
             |lease| lease.metadata,
         );
         if let Some((key, value)) = &self.note {
-            metadata.annotations.get_or_insert_default().insert((*key).into(), value());
+            metadata
+                .annotations
+                .get_or_insert_default()
+                .insert((*key).into(), value());
         }
         let spec = LeaseSpec {
             holder_identity: Some(self.candidate.clone()),
             lease_duration_seconds: Some(self.duration.as_secs_f64().ceil() as i32),
-            acquire_time: if is_ours { old.acquire_time } else { now.clone() },
+            acquire_time: if is_ours {
+                old.acquire_time
+            } else {
+                now.clone()
+            },
             renew_time: now,
-            lease_transitions: Some(old.lease_transitions.map_or(0, |count| count.saturating_add((!is_ours).into()))),
+            lease_transitions: Some(
+                old.lease_transitions
+                    .map_or(0, |count| count.saturating_add((!is_ours).into())),
+            ),
             ..LeaseSpec::default()
         };
-        let (lease, options) = (Lease { metadata, spec: Some(spec) }, PostParams::default());
+        let (lease, options) = (
+            Lease {
+                metadata,
+                spec: Some(spec),
+            },
+            PostParams::default(),
+        );
         let written = if exists {
             self.leases.replace(&self.name, &options, &lease).await
         } else {
@@ -197,8 +260,17 @@ impl Election {
 /// Only a shortcut: if the watch fails, the standby's own rounds still find the Lease free.
 async fn ring_on_change(leases: Api<Lease>, name: String, changed: &Notify) -> Infallible {
     loop {
-        if let Ok(events) = leases.watch(&WatchParams::default().fields(&format!("metadata.name={name}")), "0").await {
-            events.take_while(|event| std::future::ready(event.is_ok())).for_each(async |_| changed.notify_one()).await;
+        if let Ok(events) = leases
+            .watch(
+                &WatchParams::default().fields(&format!("metadata.name={name}")),
+                "0",
+            )
+            .await
+        {
+            events
+                .take_while(|event| std::future::ready(event.is_ok()))
+                .for_each(async |_| changed.notify_one())
+                .await;
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

@@ -35,7 +35,11 @@ const SHORTEST_CUT_WATCH: Duration = Duration::from_secs(1);
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, OpenError> {
     let connection = Connection::open(kubeconfig, usize::MAX).await?;
     let url = connection.url();
-    tracing::info!(host = url.host(), port = url.port_u16(), "using the API server");
+    tracing::info!(
+        host = url.host(),
+        port = url.port_u16(),
+        "using the API server"
+    );
     Ok(typed(connection))
 }
 
@@ -80,5 +84,6 @@ async fn exchange(
 }
 
 fn is_watch(uri: &Uri) -> bool {
-    uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+    uri.query()
+        .is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
 }

@@ -12,8 +12,12 @@ pub struct BadProxy(&'static str);
 /// A kubeconfig's `proxy-url`, to which NO_PROXY does not apply.
 pub(super) fn named(url: &str, target: &Uri) -> Result<Intercept, BadProxy> {
     let proxy = Matcher::builder().all(url).build().intercept(target);
-    let is_supported =
-        |proxy: &Intercept| matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
+    let is_supported = |proxy: &Intercept| {
+        matches!(
+            proxy.uri().scheme_str(),
+            Some("http" | "https" | "socks5" | "socks5h")
+        )
+    };
     proxy.filter(is_supported).ok_or(BadProxy("proxy-url"))
 }
 
@@ -21,12 +25,22 @@ pub(super) fn from_environment(target: &Uri) -> Result<Option<Intercept>, BadPro
     choose(target, |name| std::env::var(name).ok())
 }
 
-fn choose(target: &Uri, lookup: impl Fn(&str) -> Option<String>) -> Result<Option<Intercept>, BadProxy> {
+fn choose(
+    target: &Uri,
+    lookup: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Intercept>, BadProxy> {
     let variable = |name: &str| {
         let spellings = [name.to_owned(), name.to_ascii_lowercase()];
-        spellings.iter().filter_map(|name| lookup(name)).find(|value| !value.is_empty())
+        spellings
+            .iter()
+            .filter_map(|name| lookup(name))
+            .find(|value| !value.is_empty())
     };
-    let name = if target.scheme() == Some(&Scheme::HTTPS) { "HTTPS_PROXY" } else { "HTTP_PROXY" };
+    let name = if target.scheme() == Some(&Scheme::HTTPS) {
+        "HTTPS_PROXY"
+    } else {
+        "HTTP_PROXY"
+    };
     match variable(name) {
         Some(url) if !is_exempt(target, &variable("NO_PROXY").unwrap_or_default()) => {
             named(&url, target).map(Some).map_err(|_| BadProxy(name))
@@ -42,10 +56,18 @@ pub(super) fn bare_host(url: &Uri) -> &str {
 
 fn is_exempt(target: &Uri, no_proxy: &str) -> bool {
     let host = bare_host(target);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    if host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+    {
         return true;
     }
-    let usual_port = if target.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 };
+    let usual_port = if target.scheme() == Some(&Scheme::HTTPS) {
+        443
+    } else {
+        80
+    };
     let port = format!(":{}", target.port_u16().unwrap_or(usual_port));
     // The matcher knows domains, addresses and ranges, but neither ports nor `*.`.
     let mut patterns = Vec::new();
@@ -56,7 +78,12 @@ fn is_exempt(target: &Uri, no_proxy: &str) -> bool {
         let pattern = entry.strip_suffix(&port).unwrap_or(entry);
         patterns.push(pattern.trim_start_matches('*').trim_matches(['[', ']']));
     }
-    Matcher::builder().all("http://proxy").no(patterns.join(",")).build().intercept(target).is_none()
+    Matcher::builder()
+        .all("http://proxy")
+        .no(patterns.join(","))
+        .build()
+        .intercept(target)
+        .is_none()
 }
 
 #[cfg(test)]
@@ -75,15 +102,32 @@ mod tests {
     #[test]
     fn the_environment_is_read_as_go_reads_it() {
         for no_proxy in ["", "example.org", "k8s.example.com:443", "10.0.0.0/8"] {
-            assert!(is_proxied("https://k8s.example.com:6443", no_proxy), "{no_proxy}");
+            assert!(
+                is_proxied("https://k8s.example.com:6443", no_proxy),
+                "{no_proxy}"
+            );
         }
-        for no_proxy in ["*", "example.com", ".example.com", "*.example.com", "a, k8s.example.com:6443"] {
-            assert!(!is_proxied("https://k8s.example.com:6443", no_proxy), "{no_proxy}");
+        for no_proxy in [
+            "*",
+            "example.com",
+            ".example.com",
+            "*.example.com",
+            "a, k8s.example.com:6443",
+        ] {
+            assert!(
+                !is_proxied("https://k8s.example.com:6443", no_proxy),
+                "{no_proxy}"
+            );
         }
         for no_proxy in ["*", "10.0.0.0/8", "10.1.2.3:443"] {
             assert!(!is_proxied("https://10.1.2.3", no_proxy), "{no_proxy}");
         }
-        for target in ["https://localhost:6443", "https://127.0.0.1", "https://[::1]", "http://k8s.example.com"] {
+        for target in [
+            "https://localhost:6443",
+            "https://127.0.0.1",
+            "https://[::1]",
+            "http://k8s.example.com",
+        ] {
             assert!(!is_proxied(target, ""), "{target}");
         }
     }

@@ -21,7 +21,13 @@ pub fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> 
     if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
         return None;
     }
-    let seconds: u32 = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim().parse().ok()?;
+    let seconds: u32 = headers
+        .get(header::RETRY_AFTER)?
+        .to_str()
+        .ok()?
+        .trim()
+        .parse()
+        .ok()?;
     Some(Duration::from_secs(seconds.into()))
 }
 
@@ -41,7 +47,10 @@ pub(super) struct Patience {
 impl Patience {
     pub(super) fn new(deadline: Option<Deadline>, now: Instant) -> Self {
         let end = deadline.map_or(now + USUAL_PATIENCE, |deadline| deadline.0);
-        Self { last_start: end.checked_sub(MARGIN).unwrap_or(now), retries: 0 }
+        Self {
+            last_start: end.checked_sub(MARGIN).unwrap_or(now),
+            retries: 0,
+        }
     }
 
     pub(super) fn next(&mut self, pause: Duration, now: Instant) -> Next {
@@ -56,9 +65,15 @@ impl Patience {
 
 /// Whether sending it twice leaves the cluster as sending it once does.
 pub(super) fn is_idempotent(request: &Parts) -> bool {
-    let content_type = request.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let content_type = request
+        .headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok());
     match request.method {
-        Method::PATCH => matches!(content_type, Some("application/apply-patch+yaml" | "application/merge-patch+json")),
+        Method::PATCH => matches!(
+            content_type,
+            Some("application/apply-patch+yaml" | "application/merge-patch+json")
+        ),
         // A GET that upgrades its connection runs a command.
         _ => request.method.is_idempotent() && !request.headers.contains_key(header::UPGRADE),
     }
@@ -79,7 +94,12 @@ mod tests {
         assert_eq!(asked(429, "2"), Some(2 * SECOND));
         assert_eq!(asked(504, "0"), Some(Duration::ZERO));
         assert_eq!(asked(403, "2"), None);
-        for value in ["-1", "1.5", "99999999999999999999", "Fri, 31 Dec 1999 23:59:59 GMT"] {
+        for value in [
+            "-1",
+            "1.5",
+            "99999999999999999999",
+            "Fri, 31 Dec 1999 23:59:59 GMT",
+        ] {
             assert_eq!(asked(503, value), None);
         }
     }
@@ -88,7 +108,10 @@ mod tests {
     fn retries_end_with_their_count_or_before_the_deadline() {
         let now = Instant::now();
         let patience = || Patience::new(Some(Deadline(now + 40 * SECOND)), now);
-        assert_eq!(patience().next(3600 * SECOND, now), Next::GiveUpAt(now + 39 * SECOND));
+        assert_eq!(
+            patience().next(3600 * SECOND, now),
+            Next::GiveUpAt(now + 39 * SECOND)
+        );
         let mut patience = patience();
         for _ in 0..MOST_RETRIES {
             assert_eq!(patience.next(SECOND, now), Next::RetryAt(now + SECOND));
@@ -99,7 +122,15 @@ mod tests {
     #[test]
     fn what_adds_something_each_time_is_not_idempotent() {
         let is = |method: &str, name: &str, value: &str| {
-            is_idempotent(&http::Request::builder().method(method).header(name, value).body(()).unwrap().into_parts().0)
+            is_idempotent(
+                &http::Request::builder()
+                    .method(method)
+                    .header(name, value)
+                    .body(())
+                    .unwrap()
+                    .into_parts()
+                    .0,
+            )
         };
         assert!(is("GET", "accept", "*/*"));
         assert!(is("PATCH", "content-type", "application/apply-patch+yaml"));

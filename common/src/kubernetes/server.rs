@@ -29,18 +29,32 @@ impl Server {
             || is_set(&user.client_certificate)
             || !user.client_certificate_data.is_empty();
         let usual_scheme = if has_tls_settings { "https" } else { "http" };
-        let (scheme, rest) = cluster.server.split_once("://").unwrap_or((usual_scheme, &cluster.server));
+        let (scheme, rest) = cluster
+            .server
+            .split_once("://")
+            .unwrap_or((usual_scheme, &cluster.server));
         let scheme = scheme.to_ascii_lowercase();
-        let written: Uri = format!("{scheme}://{rest}").parse().map_err(|_| BadServer)?;
+        let written: Uri = format!("{scheme}://{rest}")
+            .parse()
+            .map_err(|_| BadServer)?;
         let authority = written.authority().ok_or(BadServer)?.as_str();
         let address = authority.rsplit('@').next().unwrap_or(authority);
         if address.is_empty() || !matches!(&*scheme, "http" | "https") {
             return Err(BadServer);
         }
-        let prefix = format!("{scheme}://{address}{}", written.path().trim_end_matches('/'));
+        let prefix = format!(
+            "{scheme}://{address}{}",
+            written.path().trim_end_matches('/')
+        );
         // A proxy's URL holds its password in the same way.
-        let login = proxy::named(&written.to_string(), &written).ok().and_then(|url| url.basic_auth().cloned());
-        Ok(Self { url: prefix.parse().map_err(|_| BadServer)?, login, prefix })
+        let login = proxy::named(&written.to_string(), &written)
+            .ok()
+            .and_then(|url| url.basic_auth().cloned());
+        Ok(Self {
+            url: prefix.parse().map_err(|_| BadServer)?,
+            login,
+            prefix,
+        })
     }
 
     pub(super) fn is_https(&self) -> bool {
@@ -63,7 +77,12 @@ mod tests {
         let mut profile = Profile::default();
         profile.cluster.server = server.into();
         profile.cluster.insecure_skip_tls_verify = is_insecure;
-        Some(Server::of(&profile).ok()?.locate(&Uri::from_static("http://other/api?a=b"))?.to_string())
+        Some(
+            Server::of(&profile)
+                .ok()?
+                .locate(&Uri::from_static("http://other/api?a=b"))?
+                .to_string(),
+        )
     }
 
     #[test]
@@ -71,13 +90,19 @@ mod tests {
         for (server, wanted) in [
             ("https://k8s:6443/", "https://k8s:6443/api?a=b"),
             ("HTTPS://[::1]:6443", "https://[::1]:6443/api?a=b"),
-            ("https://rancher/k8s/clusters/c-1/?x=y#z", "https://rancher/k8s/clusters/c-1/api?a=b"),
+            (
+                "https://rancher/k8s/clusters/c-1/?x=y#z",
+                "https://rancher/k8s/clusters/c-1/api?a=b",
+            ),
             ("https://ann:sesame@k8s", "https://k8s/api?a=b"),
             ("localhost:8080", "http://localhost:8080/api?a=b"),
         ] {
             assert_eq!(located(server, false).unwrap(), wanted);
         }
-        assert_eq!(located("k8s:6443", true).unwrap(), "https://k8s:6443/api?a=b");
+        assert_eq!(
+            located("k8s:6443", true).unwrap(),
+            "https://k8s:6443/api?a=b"
+        );
         for server in ["", "ftp://k8s", "https://", "not a url"] {
             assert_eq!(located(server, false), None, "{server}");
         }

@@ -21,7 +21,10 @@ use crate::backoff::Backoff;
 const PAUSE: Duration = Duration::from_secs(1);
 /// How long the request that starts a renewal waits for it, while it has a session. That is enough to read files.
 const BRIEF_WAIT: Duration = Duration::from_millis(250);
-const RETRY: Backoff = Backoff { first: Duration::from_secs(2), most: Duration::from_secs(10) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(2),
+    most: Duration::from_secs(10),
+};
 
 pub(super) struct Session {
     pub(super) credential: Credential,
@@ -50,9 +53,19 @@ impl Sessions {
     /// Fails only on what waiting would not mend.
     pub(super) async fn start(profile: Profile, route: Route) -> Result<Self, CredentialError> {
         let now = Instant::now();
-        let latest = Latest { session: None, failure: None, failures: 0, renew_at: now, quiet_until: now };
+        let latest = Latest {
+            session: None,
+            failure: None,
+            failures: 0,
+            renew_at: now,
+            quiet_until: now,
+        };
         let source = tokio::sync::Mutex::new(Source::new(profile));
-        let sessions = Self { latest: Arc::new(Mutex::new(latest)), source: Arc::new(source), route };
+        let sessions = Self {
+            latest: Arc::new(Mutex::new(latest)),
+            source: Arc::new(source),
+            route,
+        };
         match sessions.current().await {
             Err(error) if !error.may_pass() => Err(error),
             _ => Ok(sessions),
@@ -66,13 +79,29 @@ impl Sessions {
             self.renew_if(Cause::Due, Latest::is_due).await;
         }
         let latest = self.latest.lock();
-        latest.session.clone().ok_or_else(|| latest.failure.clone().unwrap_or(CredentialError::Interrupted))
+        latest.session.clone().ok_or_else(|| {
+            latest
+                .failure
+                .clone()
+                .unwrap_or(CredentialError::Interrupted)
+        })
     }
 
     /// After a 401. None if there is no other credential to try.
-    pub(super) async fn replace(&self, refused: &Session) -> Result<Option<Arc<Session>>, CredentialError> {
-        let other = |latest: &Latest| latest.session.clone().filter(|session| session.credential != refused.credential);
-        self.renew_if(Cause::Refused, |latest| other(latest).is_none() && latest.quiet_until <= Instant::now()).await;
+    pub(super) async fn replace(
+        &self,
+        refused: &Session,
+    ) -> Result<Option<Arc<Session>>, CredentialError> {
+        let other = |latest: &Latest| {
+            latest
+                .session
+                .clone()
+                .filter(|session| session.credential != refused.credential)
+        };
+        self.renew_if(Cause::Refused, |latest| {
+            other(latest).is_none() && latest.quiet_until <= Instant::now()
+        })
+        .await;
         let latest = self.latest.lock();
         match (other(&latest), &latest.failure) {
             (None, Some(failure)) => Err(failure.clone()),
@@ -94,7 +123,9 @@ impl Sessions {
         if !self.latest.lock().is_due() {
             return;
         }
-        let Ok(source) = self.source.clone().try_lock_owned() else { return };
+        let Ok(source) = self.source.clone().try_lock_owned() else {
+            return;
+        };
         if self.latest.lock().is_due() {
             let _goes_on_if_late = timeout(BRIEF_WAIT, self.run_renewal(source, Cause::Due)).await;
         }
@@ -110,7 +141,9 @@ impl Sessions {
             let outcome = renew(&mut source, cause, old, route).await;
             latest.lock().record(cause, outcome, source.next_look());
         };
-        if let Err(error) = tokio::spawn(renewal.instrument(tracing::debug_span!("credential"))).await {
+        if let Err(error) =
+            tokio::spawn(renewal.instrument(tracing::debug_span!("credential"))).await
+        {
             tracing::debug!("the renewal of the credential was interrupted: {error}");
         }
     }
@@ -131,7 +164,11 @@ async fn renew(
             Pool::new(route, off_runtime(move || tls.config()).await?)
         }
     };
-    Ok(Session { credential, pool, expiry: source.expiry() })
+    Ok(Session {
+        credential,
+        pool,
+        expiry: source.expiry(),
+    })
 }
 
 impl Latest {
@@ -140,18 +177,36 @@ impl Latest {
     }
 
     fn has_unexpired_session(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.expiry.is_none_or(|expiry| Timestamp::now() < expiry))
+        self.session.as_ref().is_some_and(|session| {
+            session
+                .expiry
+                .is_none_or(|expiry| Timestamp::now() < expiry)
+        })
     }
 
-    fn record(&mut self, cause: Cause, outcome: Result<Session, CredentialError>, next_look: Instant) {
-        let is_same = |new: &Session| self.session.as_ref().is_some_and(|old| old.credential == new.credential);
+    fn record(
+        &mut self,
+        cause: Cause,
+        outcome: Result<Session, CredentialError>,
+        next_look: Instant,
+    ) {
+        let is_same = |new: &Session| {
+            self.session
+                .as_ref()
+                .is_some_and(|old| old.credential == new.credential)
+        };
         self.failures = match &outcome {
             // The issuer may not have been asked, and be failing still.
             Ok(session) if cause == Cause::Due && is_same(session) => self.failures,
             Ok(_) => 0,
             Err(_) => self.failures.saturating_add(1),
         };
-        let soonest = Instant::now() + if outcome.is_ok() { PAUSE } else { RETRY.half_jitter(self.failures) };
+        let soonest = Instant::now()
+            + if outcome.is_ok() {
+                PAUSE
+            } else {
+                RETRY.half_jitter(self.failures)
+            };
         if cause == Cause::Refused || outcome.is_err() {
             self.quiet_until = soonest;
         }
@@ -163,7 +218,9 @@ impl Latest {
             }
             Err(failure) => {
                 if self.session.is_some() && self.failure.is_none() {
-                    tracing::warn!("cannot renew the credential for the API server, so the last one stays: {failure}");
+                    tracing::warn!(
+                        "cannot renew the credential for the API server, so the last one stays: {failure}"
+                    );
                 }
                 self.failure = Some(failure);
                 self.renew_at = soonest;
@@ -192,30 +249,46 @@ mod tests {
 
     impl Desk {
         async fn new(name: &str, expiry: Value) -> Self {
-            let folder = std::env::temp_dir().join(format!("towline-session-{}-{name}", std::process::id()));
+            let folder =
+                std::env::temp_dir().join(format!("towline-session-{}-{name}", std::process::id()));
             std::fs::create_dir(&folder).unwrap();
             let version = "client.authentication.k8s.io/v1";
             let status = json!({"token": "t", "expirationTimestamp": expiry});
-            let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+            let credential =
+                json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
             std::fs::write(folder.join("credential"), credential.to_string()).unwrap();
             std::fs::write(folder.join("hang"), "").unwrap();
             let args = json!(["-c", PLUGIN, "plugin", folder]);
             let exec = json!({"apiVersion": version, "command": "sh", "args": args, "interactiveMode": "Never"});
-            let cluster = json!({"server": "https://unused.invalid", "insecure-skip-tls-verify": true});
+            let cluster =
+                json!({"server": "https://unused.invalid", "insecure-skip-tls-verify": true});
             let kubeconfig = json!({
                 "current-context": "c",
                 "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
                 "clusters": [{"name": "c", "cluster": cluster}],
                 "users": [{"name": "u", "user": {"exec": exec}}],
             });
-            let profile = Kubeconfig::parse(&kubeconfig.to_string()).unwrap().current().unwrap();
-            let route = Route { proxy: None, server_name: None, idle_limit: 1 };
-            Self { folder, sessions: Sessions::start(profile, route).await.unwrap() }
+            let profile = Kubeconfig::parse(&kubeconfig.to_string())
+                .unwrap()
+                .current()
+                .unwrap();
+            let route = Route {
+                proxy: None,
+                server_name: None,
+                idle_limit: 1,
+            };
+            Self {
+                folder,
+                sessions: Sessions::start(profile, route).await.unwrap(),
+            }
         }
 
         async fn current_when_due(&self) -> Option<Arc<Session>> {
             self.sessions.latest.lock().renew_at = Instant::now();
-            timeout(Duration::from_secs(1), self.sessions.current()).await.ok().map(Result::unwrap)
+            timeout(Duration::from_secs(1), self.sessions.current())
+                .await
+                .ok()
+                .map(Result::unwrap)
         }
     }
 
@@ -226,7 +299,8 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_renewal_that_hangs_holds_up_only_the_refused_request_and_its_failure_loses_nothing() {
+    async fn a_renewal_that_hangs_holds_up_only_the_refused_request_and_its_failure_loses_nothing()
+    {
         let desk = Desk::new("refused", Value::Null).await;
         let session = desk.sessions.current().await.unwrap();
         let mut refused = std::pin::pin!(desk.sessions.replace(&session));

@@ -41,7 +41,11 @@ async fn play(socket: TcpStream, script: Arc<Mutex<Script>>) -> Option<()> {
     loop {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
-            socket.read_line(&mut head).await.ok().filter(|length| *length > 0)?;
+            socket
+                .read_line(&mut head)
+                .await
+                .ok()
+                .filter(|length| *length > 0)?;
         }
         script.lock().heard.push(head);
         let step = script.lock().steps.pop_front()?;
@@ -65,14 +69,20 @@ impl Stage {
             "clusters": [{"name": "c", "cluster": {"server": format!("{}/prefix/", listener.local_addr().unwrap())}}],
             "users": [{"name": "u", "user": user}],
         });
-        let script = Arc::new(Mutex::new(Script { steps: steps.iter().copied().collect(), heard: Vec::new() }));
+        let script = Arc::new(Mutex::new(Script {
+            steps: steps.iter().copied().collect(),
+            heard: Vec::new(),
+        }));
         let shared = script.clone();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 tokio::spawn(play(socket, shared.clone()));
             }
         });
-        Self { client: client_of_untrusted(&kubeconfig.to_string()).await.unwrap(), script }
+        Self {
+            client: client_of_untrusted(&kubeconfig.to_string()).await.unwrap(),
+            script,
+        }
     }
 
     async fn send(&self, request: http::request::Builder) -> kube::Result<Response<Body>> {
@@ -80,7 +90,10 @@ impl Stage {
     }
 
     async fn status(&self, method: Method) -> Option<u16> {
-        let response = self.send(Request::builder().method(method).uri("/api")).await.ok()?;
+        let response = self
+            .send(Request::builder().method(method).uri("/api"))
+            .await
+            .ok()?;
         Some(response.status().as_u16())
     }
 
@@ -105,16 +118,27 @@ async fn a_refusal_stands_after_ten_retries_or_at_the_deadline_or_without_retry_
     assert_eq!(stage.heard().len(), 11);
 
     let stage = Stage::new(&[BUSY, OK]).await;
-    let response = stage.send(Request::get("/api").extension(Deadline(Instant::now()))).await.unwrap();
+    let response = stage
+        .send(Request::get("/api").extension(Deadline(Instant::now())))
+        .await
+        .unwrap();
     assert_eq!(response.status(), 429);
 
-    let stage = Stage::new(&[Step::Answer("HTTP/1.1 503 Down\r\ncontent-length: 0\r\n\r\n"), OK]).await;
+    let stage = Stage::new(&[
+        Step::Answer("HTTP/1.1 503 Down\r\ncontent-length: 0\r\n\r\n"),
+        OK,
+    ])
+    .await;
     assert_eq!(stage.status(Method::GET).await, Some(503));
 }
 
 #[tokio::test]
 async fn a_cut_idle_connection_fails_only_what_is_not_idempotent() {
-    for (method, wanted) in [(Method::GET, Some(200)), (Method::DELETE, Some(200)), (Method::POST, None)] {
+    for (method, wanted) in [
+        (Method::GET, Some(200)),
+        (Method::DELETE, Some(200)),
+        (Method::POST, None),
+    ] {
         let stage = Stage::new(&[OK, HANG_UP, OK]).await;
         assert_eq!(stage.status(Method::GET).await, Some(200));
         // On this one thread, the connection goes back to the pool as soon as its task has had a turn.
@@ -134,7 +158,15 @@ async fn a_server_that_always_hangs_up_is_an_error() {
 async fn a_watch_that_is_cut_ends_cleanly_after_a_pause_and_a_list_does_not() {
     let half = Step::Cut("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\n{}\n\r\n");
     let stage = Stage::new(&[half, half]).await;
-    let read = async |path| stage.send(Request::get(path)).await.unwrap().into_body().collect_bytes().await;
+    let read = async |path| {
+        stage
+            .send(Request::get(path))
+            .await
+            .unwrap()
+            .into_body()
+            .collect_bytes()
+            .await
+    };
     let started = Instant::now();
     assert_eq!(read("/pods?&watch=true").await.unwrap(), "{}\n");
     assert!(started.elapsed() >= SHORTEST_CUT_WATCH);
@@ -146,9 +178,18 @@ async fn impersonation_yields_to_a_requests_own_and_no_token_goes_in_the_clear()
     let user = json!({"token": "sesame", "as": "ann", "as-groups": ["a", "b"], "as-user-extra": {"x/y": ["z"]}});
     let stage = Stage::with_user(&[OK, OK], user).await;
     stage.send(Request::get("/api")).await.unwrap();
-    stage.send(Request::get("/api").header("impersonate-user", "bob")).await.unwrap();
+    stage
+        .send(Request::get("/api").header("impersonate-user", "bob"))
+        .await
+        .unwrap();
     let heard = stage.heard();
-    for line in ["GET /prefix/api ", "user: ann", "group: a\r", "group: b\r", "impersonate-extra-x%2fy: z"] {
+    for line in [
+        "GET /prefix/api ",
+        "user: ann",
+        "group: a\r",
+        "group: b\r",
+        "impersonate-extra-x%2fy: z",
+    ] {
         assert!(heard[0].contains(line), "{line} is not in {}", heard[0]);
     }
     assert!(!heard[0].contains("sesame"));

@@ -53,17 +53,24 @@ impl Tls {
     pub(super) fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let verifier = Arc::new(self.authorities.verifier()?);
         let builder = ClientConfig::builder_with_provider(provider());
-        let builder = builder.with_safe_default_protocol_versions().map_err(TlsError::Setup)?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .map_err(TlsError::Setup)?;
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(verifier);
         Ok(Arc::new(match &self.identity {
             None => builder.with_no_client_auth(),
-            Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.load()?))),
+            Some(identity) => builder
+                .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.load()?))),
         }))
     }
 }
 
 fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).map_while(Result::ok).collect()
+    CertificateDer::pem_slice_iter(pem)
+        .map_while(Result::ok)
+        .collect()
 }
 
 impl Identity {
@@ -71,10 +78,18 @@ impl Identity {
     fn load(&self) -> Result<CertifiedKey, TlsError> {
         let chain = certificates(&self.certificate);
         let leaf = chain.first().ok_or(TlsError::NoCertificate)?;
-        let leaf = parse_x509_certificate(leaf).map_err(|_| TlsError::NoCertificate)?.1;
+        let leaf = parse_x509_certificate(leaf)
+            .map_err(|_| TlsError::NoCertificate)?
+            .1;
         let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| TlsError::NoKey)?;
-        let key = provider().key_provider.load_private_key(key).map_err(|_| TlsError::UnsupportedKey)?;
-        if key.public_key().is_some_and(|public| !public.ends_with(&leaf.public_key().subject_public_key.data)) {
+        let key = provider()
+            .key_provider
+            .load_private_key(key)
+            .map_err(|_| TlsError::UnsupportedKey)?;
+        if key
+            .public_key()
+            .is_some_and(|public| !public.ends_with(&leaf.public_key().subject_public_key.data))
+        {
             return Err(TlsError::Mismatch);
         }
         Ok(CertifiedKey::new(chain, key))
@@ -89,7 +104,11 @@ impl Authorities {
             Self::Pem(pem) => certificates(pem),
         };
         let verifier = Verifier::trusting(trusted);
-        if matches!(self, Self::Pem(_)) && verifier.has_no_roots() { Err(TlsError::NoAuthority) } else { Ok(verifier) }
+        if matches!(self, Self::Pem(_)) && verifier.has_no_roots() {
+            Err(TlsError::NoAuthority)
+        } else {
+            Ok(verifier)
+        }
     }
 }
 
@@ -114,9 +133,19 @@ mod tests {
         let good = self_signed(&key, 4000);
         let expired = self_signed(&key, 2000);
         let stranger = self_signed(&KeyPair::generate().unwrap(), 4000);
-        let verifier = Authorities::Pem((good.pem() + &expired.pem()).into()).verifier().unwrap();
+        let verifier = Authorities::Pem((good.pem() + &expired.pem()).into())
+            .verifier()
+            .unwrap();
         let is_trusted = |shown: &Certificate, name: &'static str| {
-            verifier.verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+            verifier
+                .verify_server_cert(
+                    shown.der(),
+                    &[],
+                    &name.try_into().unwrap(),
+                    &[],
+                    UnixTime::now(),
+                )
+                .is_ok()
         };
         assert!(is_trusted(&good, "k8s"));
         assert!(!is_trusted(&good, "other"));
@@ -125,21 +154,33 @@ mod tests {
     }
 
     fn pem(label: &str, der: &[u8]) -> Vec<u8> {
-        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der)).into()
+        format!(
+            "-----BEGIN {label}-----\n{}\n-----END {label}-----\n",
+            BASE64_STANDARD.encode(der)
+        )
+        .into()
     }
 
     #[test]
     fn keys_in_the_older_forms_are_taken() {
-        for (label, algorithm) in
-            [("RSA PRIVATE KEY", &rcgen::PKCS_RSA_SHA256), ("EC PRIVATE KEY", &rcgen::PKCS_ECDSA_P256_SHA256)]
-        {
+        for (label, algorithm) in [
+            ("RSA PRIVATE KEY", &rcgen::PKCS_RSA_SHA256),
+            ("EC PRIVATE KEY", &rcgen::PKCS_ECDSA_P256_SHA256),
+        ] {
             let key = KeyPair::generate_for(algorithm).unwrap();
             // PKCS#8 wraps the older form, as its third field.
-            let wrapped = x509_parser::der_parser::parse_der(key.serialized_der()).unwrap().1;
+            let wrapped = x509_parser::der_parser::parse_der(key.serialized_der())
+                .unwrap()
+                .1;
             let bare = pem(label, wrapped.as_sequence().unwrap()[2].as_slice().unwrap());
             let file = [pem("EC PARAMETERS", b"curve"), bare].concat();
             assert!(
-                Identity { certificate: self_signed(&key, 4000).pem().into(), key: file }.load().is_ok(),
+                Identity {
+                    certificate: self_signed(&key, 4000).pem().into(),
+                    key: file
+                }
+                .load()
+                .is_ok(),
                 "{label}"
             );
         }
@@ -149,18 +190,48 @@ mod tests {
     fn a_client_certificate_may_be_of_version_1() {
         const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
         let key = KeyPair::generate().unwrap();
-        let mut der = CertificateParams::default().self_signed(&key).unwrap().der().to_vec();
+        let mut der = CertificateParams::default()
+            .self_signed(&key)
+            .unwrap()
+            .der()
+            .to_vec();
         let at = der.windows(5).position(|bytes| bytes == VERSION_3).unwrap();
         der[at + 4] = 0;
-        assert!(Identity { certificate: pem("CERTIFICATE", &der), key: key.serialize_pem().into() }.load().is_ok());
+        assert!(
+            Identity {
+                certificate: pem("CERTIFICATE", &der),
+                key: key.serialize_pem().into()
+            }
+            .load()
+            .is_ok()
+        );
     }
 
     #[test]
     fn a_pair_may_share_a_file_and_must_match() {
         let key = KeyPair::generate().unwrap();
-        let both = format!("Bag Attributes\n{}{}", key.serialize_pem(), self_signed(&key, 4000).pem()).into_bytes();
-        assert!(Identity { certificate: both.clone(), key: both.clone() }.load().is_ok());
+        let both = format!(
+            "Bag Attributes\n{}{}",
+            key.serialize_pem(),
+            self_signed(&key, 4000).pem()
+        )
+        .into_bytes();
+        assert!(
+            Identity {
+                certificate: both.clone(),
+                key: both.clone()
+            }
+            .load()
+            .is_ok()
+        );
         let other = KeyPair::generate().unwrap().serialize_pem().into_bytes();
-        assert!(matches!(Identity { certificate: both, key: other }.load(), Err(TlsError::Mismatch)));
+        assert!(matches!(
+            Identity {
+                certificate: both,
+                key: other
+            }
+            .load(),
+            Err(TlsError::Mismatch)
+        ));
     }
 }

@@ -13,12 +13,20 @@ words! {
 pub fn restarts(id: &ObjectId, before: &Value, after: &Value) -> bool {
     let (old, new) = (&before["spec"], &after["spec"]);
     let images = |spec: &Value| -> Vec<_> {
-        spec["containers"].as_array().into_iter().flatten().map(|container| container["image"].clone()).collect()
+        spec["containers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|container| container["image"].clone())
+            .collect()
     };
     match (id.group.as_str(), id.kind.as_str()) {
         ("apps", "Deployment" | "StatefulSet" | "DaemonSet") => {
             let is_held = new["paused"] == true || new["updateStrategy"]["type"] == "OnDelete";
-            old["template"] != new["template"] && !is_held && old["replicas"] != 0 && new["replicas"] != 0
+            old["template"] != new["template"]
+                && !is_held
+                && old["replicas"] != 0
+                && new["replicas"] != 0
         }
         ("", "Pod") => images(old) != images(new),
         _ => false,

@@ -36,13 +36,18 @@ impl Differ {
             Value::Null => String::new(),
             side => to_yaml(side).unwrap_or_else(|_| format!("{side:#}\n")),
         });
-        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(before.as_str(), after.as_str());
+        let diff = TextDiff::configure()
+            .timeout(PATIENCE)
+            .diff_lines(before.as_str(), after.as_str());
         let text = diff.unified_diff().missing_newline_hint(false).to_string();
         if text.len() <= MAX_DIFF_BYTES {
             return text;
         }
         let kept = &text[..text.floor_char_boundary(MAX_DIFF_BYTES)];
-        format!("{kept}\n\\ The diff is cut off at {} KiB\n", MAX_DIFF_BYTES >> 10)
+        format!(
+            "{kept}\n\\ The diff is cut off at {} KiB\n",
+            MAX_DIFF_BYTES >> 10
+        )
     }
 }
 
@@ -51,7 +56,10 @@ fn yaml_bytes(value: &Value, indent: usize) -> usize {
     let inside = match value {
         Value::String(text) => text.len() + indent * text.matches('\n').count(),
         Value::Array(items) => items.iter().map(|item| yaml_bytes(item, indent + 2)).sum(),
-        Value::Object(fields) => fields.iter().map(|(key, field)| key.len() + yaml_bytes(field, indent + 2)).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| key.len() + yaml_bytes(field, indent + 2))
+            .sum(),
         _ => 0,
     };
     indent + inside + 4
@@ -66,6 +74,10 @@ mod tests {
     #[test]
     fn an_object_that_indentation_would_blow_up_is_not_written_out() {
         let deep = (0..100).fold(json!(vec![0; 100_000]), |inner, _| json!({"k": inner}));
-        assert!(Differ::default().unified(&json!(null), &deep).contains("Left out"));
+        assert!(
+            Differ::default()
+                .unified(&json!(null), &deep)
+                .contains("Left out")
+        );
     }
 }

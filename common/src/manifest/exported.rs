@@ -34,14 +34,22 @@ const JOB_LABELS: &[&str] = &["controller-uid", "batch.kubernetes.io/controller-
 /// Returns a warning where a dropped value might have been the user's choice.
 pub(super) fn clean(object: &mut Value, id: &ObjectId) -> Option<String> {
     let metadata = &object["metadata"];
-    let is_exported =
-        ["uid", "resourceVersion"].iter().any(|key| metadata[key].as_str().is_some_and(|text| !text.is_empty()));
+    let is_exported = ["uid", "resourceVersion"]
+        .iter()
+        .any(|key| metadata[key].as_str().is_some_and(|text| !text.is_empty()));
     let warning = is_exported.then(|| clean_exported(object, id)).flatten();
     remove(object, "/metadata", SERVER_METADATA);
-    remove(object, "/metadata/annotations", &[LAST_APPLIED, OWNER_ANNOTATION]);
+    remove(
+        object,
+        "/metadata/annotations",
+        &[LAST_APPLIED, OWNER_ANNOTATION],
+    );
     remove(object, "/metadata/labels", &[OWNER_LABEL]);
     for key in ["annotations", "labels"] {
-        if object["metadata"][key].as_object().is_none_or(|map| map.is_empty()) {
+        if object["metadata"][key]
+            .as_object()
+            .is_none_or(|map| map.is_empty())
+        {
             remove(object, "/metadata", &[key]);
         }
     }
@@ -51,7 +59,9 @@ pub(super) fn clean(object: &mut Value, id: &ObjectId) -> Option<String> {
 fn clean_exported(object: &mut Value, id: &ObjectId) -> Option<String> {
     // What its author last gave kubectl tells a chosen value from an allocated one.
     let authored = object["metadata"]["annotations"][LAST_APPLIED].as_str();
-    let authored: Value = authored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let authored: Value = authored
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
     remove(object, "", &["status"]);
     remove(object, "/metadata", &["ownerReferences", "finalizers"]);
     remove(object, "/metadata/annotations", CONTROLLER_ANNOTATIONS);
@@ -61,10 +71,16 @@ fn clean_exported(object: &mut Value, id: &ObjectId) -> Option<String> {
             remove(object, "/spec", &["volumeName"])
         }
         ("", "PersistentVolume") => remove(object, "/spec/claimRef", &["uid", "resourceVersion"]),
-        ("", "Pod") if authored["spec"]["nodeName"].is_null() => remove(object, "/spec", &["nodeName"]),
+        ("", "Pod") if authored["spec"]["nodeName"].is_null() => {
+            remove(object, "/spec", &["nodeName"])
+        }
         ("", "ServiceAccount") if authored["secrets"].is_null() => remove(object, "", &["secrets"]),
-        ("", "Secret") if object["type"] == "kubernetes.io/service-account-token" => remove(object, "", &["data"]),
-        (_, "ClusterRole") if object["aggregationRule"].is_object() => remove(object, "", &["rules"]),
+        ("", "Secret") if object["type"] == "kubernetes.io/service-account-token" => {
+            remove(object, "", &["data"])
+        }
+        (_, "ClusterRole") if object["aggregationRule"].is_object() => {
+            remove(object, "", &["rules"])
+        }
         ("batch", "Job") if object["spec"]["manualSelector"] != true => {
             remove(object, "/spec", &["selector"]);
             remove(object, "/spec/template/metadata/labels", JOB_LABELS);
@@ -76,7 +92,9 @@ fn clean_exported(object: &mut Value, id: &ObjectId) -> Option<String> {
 }
 
 fn clean_service(service: &mut Value, authored: &Value) -> Option<String> {
-    if service["spec"]["clusterIP"] != "None" && service["spec"]["clusterIP"] != authored["spec"]["clusterIP"] {
+    if service["spec"]["clusterIP"] != "None"
+        && service["spec"]["clusterIP"] != authored["spec"]["clusterIP"]
+    {
         remove(service, "/spec", &["clusterIP", "clusterIPs"]);
     }
     for key in ["ipFamilies", "healthCheckNodePort"] {
@@ -84,8 +102,12 @@ fn clean_service(service: &mut Value, authored: &Value) -> Option<String> {
             remove(service, "/spec", &[key]);
         }
     }
-    let chosen: Vec<_> =
-        authored["spec"]["ports"].as_array().into_iter().flatten().map(|port| &port["nodePort"]).collect();
+    let chosen: Vec<_> = authored["spec"]["ports"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|port| &port["nodePort"])
+        .collect();
     let mut dropped = false;
     for port in service.pointer_mut("/spec/ports")?.as_array_mut()? {
         if !port["nodePort"].is_null() && !chosen.contains(&&port["nodePort"]) {

@@ -61,7 +61,9 @@ impl Hook {
                 with: false,
                 after: has("post-upgrade"),
             },
-            weight: annotation(object, "helm.sh/hook-weight").and_then(|text| text.parse().ok()).unwrap_or(0),
+            weight: annotation(object, "helm.sh/hook-weight")
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
             is_deleted_on_success: lists(object, "helm.sh/hook-delete-policy", "hook-succeeded"),
             is_deleted_on_failure: lists(object, "helm.sh/hook-delete-policy", "hook-failed"),
         })
@@ -70,30 +72,54 @@ impl Hook {
     fn of_argo(object: &Value) -> Option<Self> {
         annotation(object, ARGO_EVENTS)?;
         let has = |event| lists(object, ARGO_EVENTS, event);
-        let phases = Phases { before: has("PreSync"), with: has("Sync"), after: has("PostSync") };
+        let phases = Phases {
+            before: has("PreSync"),
+            with: has("Sync"),
+            after: has("PostSync"),
+        };
         Some(Self {
             tool: Tool::ArgoCd,
             on_install: phases,
             on_upgrade: phases,
             weight: sync_wave(object).unwrap_or(0).into(),
-            is_deleted_on_success: lists(object, "argocd.argoproj.io/hook-delete-policy", "HookSucceeded"),
-            is_deleted_on_failure: lists(object, "argocd.argoproj.io/hook-delete-policy", "HookFailed"),
+            is_deleted_on_success: lists(
+                object,
+                "argocd.argoproj.io/hook-delete-policy",
+                "HookSucceeded",
+            ),
+            is_deleted_on_failure: lists(
+                object,
+                "argocd.argoproj.io/hook-delete-policy",
+                "HookFailed",
+            ),
         })
     }
 }
 
 pub fn sync_wave(object: &Value) -> Option<i32> {
-    annotation(object, "argocd.argoproj.io/sync-wave")?.trim().parse().ok()
+    annotation(object, "argocd.argoproj.io/sync-wave")?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// Names a hook that has only `generateName`, after its first event. Each run replaces the last, so one name will do.
 pub(super) fn name_generated(object: &mut Value) {
     let metadata = &object["metadata"];
     let is_unnamed = metadata["name"].as_str().is_none_or(str::is_empty);
-    let prefix = metadata["generateName"].as_str().filter(|prefix| is_unnamed && !prefix.is_empty());
+    let prefix = metadata["generateName"]
+        .as_str()
+        .filter(|prefix| is_unnamed && !prefix.is_empty());
     let events = annotation(object, HELM_EVENTS).or(annotation(object, ARGO_EVENTS));
-    let Some((prefix, events)) = prefix.zip(events) else { return };
-    let event = events.split(',').next().unwrap_or_default().trim().to_lowercase();
+    let Some((prefix, events)) = prefix.zip(events) else {
+        return;
+    };
+    let event = events
+        .split(',')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase();
     // A Job's name becomes a label's value, which has 63 characters at most.
     let prefix = &prefix[..prefix.floor_char_boundary(63_usize.saturating_sub(event.len()))];
     object["metadata"]["name"] = format!("{prefix}{event}").into();
@@ -104,5 +130,8 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 }
 
 fn lists(object: &Value, key: &str, word: &str) -> bool {
-    annotation(object, key).is_some_and(|list| list.split(',').any(|item| item.trim().eq_ignore_ascii_case(word)))
+    annotation(object, key).is_some_and(|list| {
+        list.split(',')
+            .any(|item| item.trim().eq_ignore_ascii_case(word))
+    })
 }

@@ -16,13 +16,18 @@ use super::{
 /// Whether the text is JSON, if it starts like JSON.
 pub(super) fn check(text: &str) -> Option<Result<(), SyntaxError>> {
     let mut values = Deserializer::from_str(text).into_iter::<&RawValue>();
-    let check = || values.try_for_each(|value| value.map(drop)).map_err(|error| located(&error, 1));
+    let check = || {
+        values
+            .try_for_each(|value| value.map(drop))
+            .map_err(|error| located(&error, 1))
+    };
     text.trim_start().starts_with(['{', '[']).then(check)
 }
 
 /// A quoted first key shows that the author meant JSON, whose errors will then say more than YAML's.
 pub(super) fn looks_strict(text: &str) -> bool {
-    text.trim_start_matches(|c: char| c.is_whitespace() || "{[".contains(c)).starts_with('"')
+    text.trim_start_matches(|c: char| c.is_whitespace() || "{[".contains(c))
+        .starts_with('"')
 }
 
 pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, SyntaxError>> {
@@ -42,17 +47,39 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, Syn
 
 fn document(text: &str, line: usize) -> Result<Document, SyntaxError> {
     let mut repeats = RepeatedKeys::default();
-    let root = Node { used: &mut Weight::default(), repeats: &mut repeats, depth: 1 };
-    let value = root.deserialize(&mut Deserializer::from_str(text)).map_err(|error| located(&error, line))?;
-    let warnings = repeats.finish().map_err(|key| SyntaxError { line, problem: key.problem() })?;
-    Ok(Document { value, line, warnings })
+    let root = Node {
+        used: &mut Weight::default(),
+        repeats: &mut repeats,
+        depth: 1,
+    };
+    let value = root
+        .deserialize(&mut Deserializer::from_str(text))
+        .map_err(|error| located(&error, line))?;
+    let warnings = repeats.finish().map_err(|key| SyntaxError {
+        line,
+        problem: key.problem(),
+    })?;
+    Ok(Document {
+        value,
+        line,
+        warnings,
+    })
 }
 
 fn located(error: &serde_json::Error, first_line: usize) -> SyntaxError {
     let text = error.to_string();
-    let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    let problem = if error.is_data() { problem.to_owned() } else { format!("invalid JSON: {problem}") };
-    SyntaxError { line: first_line + error.line().saturating_sub(1), problem }
+    let problem = text
+        .rsplit_once(" at line ")
+        .map_or(&*text, |(problem, _)| problem);
+    let problem = if error.is_data() {
+        problem.to_owned()
+    } else {
+        format!("invalid JSON: {problem}")
+    };
+    SyntaxError {
+        line: first_line + error.line().saturating_sub(1),
+        problem,
+    }
 }
 
 struct Node<'a> {
@@ -63,16 +90,24 @@ struct Node<'a> {
 
 impl Node<'_> {
     fn scalar<E: Error>(self, value: Value) -> Result<Value, E> {
-        self.used.add(value.as_str().map_or(Weight::ONE, Weight::of_text)).map_err(E::custom)?;
+        self.used
+            .add(value.as_str().map_or(Weight::ONE, Weight::of_text))
+            .map_err(E::custom)?;
         Ok(value)
     }
 
     fn open<E: Error>(&mut self, weight: Weight) -> Result<(), E> {
-        tree::check_depth(self.depth).and_then(|()| self.used.add(weight)).map_err(E::custom)
+        tree::check_depth(self.depth)
+            .and_then(|()| self.used.add(weight))
+            .map_err(E::custom)
     }
 
     fn child(&mut self) -> Node<'_> {
-        Node { used: self.used, repeats: self.repeats, depth: self.depth + 1 }
+        Node {
+            used: self.used,
+            repeats: self.repeats,
+            depth: self.depth + 1,
+        }
     }
 }
 
@@ -127,10 +162,15 @@ impl<'de> Visitor<'de> for Node<'_> {
         self.open(Weight::MAP)?;
         let mut map = self.repeats.open_map();
         while let Some(key) = access.next_key::<String>()? {
-            self.used.add(Weight::of_text(&key)).map_err(Error::custom)?;
+            self.used
+                .add(Weight::of_text(&key))
+                .map_err(Error::custom)?;
             let value = access.next_value_seed(self.child())?;
             self.repeats.insert(&mut map, key, value, None);
         }
-        self.repeats.close_map(map).map(Value::from).map_err(|key| Error::custom(key.problem()))
+        self.repeats
+            .close_map(map)
+            .map(Value::from)
+            .map_err(|key| Error::custom(key.problem()))
     }
 }

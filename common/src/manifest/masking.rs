@@ -35,8 +35,12 @@ fn secret_paths(object: &Value) -> Vec<Path> {
     let named = object["metadata"]["annotations"][SECRET_FIELDS_ANNOTATION].as_str();
     // If the list cannot be read, any field may be meant.
     let read = |text: &str| {
-        let paths = (text.len() <= MAX_ANNOTATION_BYTES).then(|| serde_json::from_str::<Vec<Path>>(text).ok());
-        paths.flatten().filter(|paths| paths.len() <= MAX_PATHS).unwrap_or(vec![Path::new()])
+        let paths = (text.len() <= MAX_ANNOTATION_BYTES)
+            .then(|| serde_json::from_str::<Vec<Path>>(text).ok());
+        paths
+            .flatten()
+            .filter(|paths| paths.len() <= MAX_PATHS)
+            .unwrap_or(vec![Path::new()])
     };
     let mut paths = named.map_or_else(Vec::new, read);
     paths.extend(secret::hidden_paths(object));
@@ -58,15 +62,23 @@ pub fn mask(before: &mut Value, after: &mut Value) {
     let (old_values, new_values) = (by_address(&old), by_address(&new));
     for (side, others, word) in [(old, new_values, "before"), (new, old_values, "after")] {
         for (address, text) in side {
-            let differs = others.get(&address).is_some_and(|others| !others.contains(text));
-            *text = if differs { format!("{REDACTED} ({word})") } else { REDACTED.into() };
+            let differs = others
+                .get(&address)
+                .is_some_and(|others| !others.contains(text));
+            *text = if differs {
+                format!("{REDACTED} ({word})")
+            } else {
+                REDACTED.into()
+            };
         }
     }
 }
 
 /// Takes the annotation off an object that is to be shown.
 pub fn forget_paths(object: &mut Value) {
-    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return };
+    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else {
+        return;
+    };
     if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
         annotations.remove(SECRET_FIELDS_ANNOTATION);
         if annotations.is_empty() {
@@ -78,20 +90,40 @@ pub fn forget_paths(object: &mut Value) {
 fn by_address(found: &[(Address, &mut String)]) -> BTreeMap<Address, BTreeSet<String>> {
     let mut values = BTreeMap::<_, BTreeSet<_>>::new();
     for (address, text) in found {
-        values.entry(*address).or_default().insert(String::clone(text));
+        values
+            .entry(*address)
+            .or_default()
+            .insert(String::clone(text));
     }
     values
 }
 
-fn collect<'a>(value: &'a mut Value, paths: &[&[String]], at: Address, found: &mut Vec<(Address, &'a mut String)>) {
+fn collect<'a>(
+    value: &'a mut Value,
+    paths: &[&[String]],
+    at: Address,
+    found: &mut Vec<(Address, &'a mut String)>,
+) {
     let children: Vec<(String, bool, &mut Value)> = match value {
         _ if paths.is_empty() => return,
-        Value::String(text) if paths.iter().any(|path| path.is_empty()) => return found.push((at, text)),
-        Value::Object(fields) => fields.iter_mut().map(|(key, field)| (key.clone(), false, field)).collect(),
+        Value::String(text) if paths.iter().any(|path| path.is_empty()) => {
+            return found.push((at, text));
+        }
+        Value::Object(fields) => fields
+            .iter_mut()
+            .map(|(key, field)| (key.clone(), false, field))
+            .collect(),
         Value::Array(items) => {
-            let name =
-                |index: usize, item: &Value| item["name"].as_str().map_or_else(|| index.to_string(), String::from);
-            items.iter_mut().enumerate().map(|(index, item)| (name(index, item), true, item)).collect()
+            let name = |index: usize, item: &Value| {
+                item["name"]
+                    .as_str()
+                    .map_or_else(|| index.to_string(), String::from)
+            };
+            items
+                .iter_mut()
+                .enumerate()
+                .map(|(index, item)| (name(index, item), true, item))
+                .collect()
         }
         _ => return,
     };
@@ -116,20 +148,33 @@ mod tests {
     #[test]
     fn only_the_values_that_differ_are_marked() {
         let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "data": data});
-        let (mut before, mut after) =
-            (secret(json!({"a": "1", "b": "2"})), secret(json!({"a": "1", "b": "3", "c": "4"})));
+        let (mut before, mut after) = (
+            secret(json!({"a": "1", "b": "2"})),
+            secret(json!({"a": "1", "b": "3", "c": "4"})),
+        );
         mask(&mut before, &mut after);
-        assert_eq!(before["data"], json!({"a": REDACTED, "b": format!("{REDACTED} (before)")}));
-        assert_eq!(after["data"], json!({"a": REDACTED, "b": format!("{REDACTED} (after)"), "c": REDACTED}));
+        assert_eq!(
+            before["data"],
+            json!({"a": REDACTED, "b": format!("{REDACTED} (before)")})
+        );
+        assert_eq!(
+            after["data"],
+            json!({"a": REDACTED, "b": format!("{REDACTED} (after)"), "c": REDACTED})
+        );
     }
 
     #[test]
     fn a_named_field_is_hidden_wherever_its_item_has_moved() {
         let metadata = json!({"annotations": {SECRET_FIELDS_ANNOTATION: r#"[["env","KEY","value"],["args","*"]]"#}});
-        let env = json!([{"name": "INJECTED", "value": "plain"}, {"name": "KEY", "value": "hunter2"}]);
+        let env =
+            json!([{"name": "INJECTED", "value": "plain"}, {"name": "KEY", "value": "hunter2"}]);
         let mut before = json!({"metadata": metadata, "env": env, "args": ["hunter2"]});
         mask(&mut before, &mut Value::Null);
-        let env = json!([{"name": "INJECTED", "value": "plain"}, {"name": "KEY", "value": REDACTED}]);
-        assert_eq!(before, json!({"metadata": {}, "env": env, "args": [REDACTED]}));
+        let env =
+            json!([{"name": "INJECTED", "value": "plain"}, {"name": "KEY", "value": REDACTED}]);
+        assert_eq!(
+            before,
+            json!({"metadata": {}, "env": env, "args": [REDACTED]})
+        );
     }
 }

@@ -53,23 +53,43 @@ pub fn documents(text: &str) -> Box<dyn Iterator<Item = Result<Document, SyntaxE
     // YAML in flow style also starts with a brace, so JSON is tried and not assumed.
     let all: Box<dyn Iterator<Item = _>> = match json::check(text) {
         Some(Ok(())) => Box::new(json::documents(text)),
-        Some(Err(error)) if json::looks_strict(text) && yaml::documents(text).any(|document| document.is_err()) => {
+        Some(Err(error))
+            if json::looks_strict(text)
+                && yaml::documents(text).any(|document| document.is_err()) =>
+        {
             Box::new(std::iter::once(Err(error)))
         }
         _ => Box::new(yaml::documents(text)),
     };
     let mut failed = false;
-    let until_error = all.take_while(move |document| !std::mem::replace(&mut failed, document.is_err()));
-    Box::new(until_error.filter(|document| !matches!(document, Ok(Document { value: Value::Null, .. }))))
+    let until_error =
+        all.take_while(move |document| !std::mem::replace(&mut failed, document.is_err()));
+    Box::new(until_error.filter(|document| {
+        !matches!(
+            document,
+            Ok(Document {
+                value: Value::Null,
+                ..
+            })
+        )
+    }))
 }
 
 /// Writes YAML that [`documents`] and kubectl read back as the same value.
 pub fn to_yaml(value: &impl serde::Serialize) -> Result<String, String> {
     let meaning = serde_json::to_value(value).map_err(|error| error.to_string())?;
     // Folding would break long tokens over lines.
-    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, min_fold_chars: usize::MAX };
-    let yaml = serde_saphyr::to_string_with_options(value, options).map_err(|error| error.to_string())?;
+    let options =
+        serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, min_fold_chars: usize::MAX };
+    let yaml =
+        serde_saphyr::to_string_with_options(value, options).map_err(|error| error.to_string())?;
     // The writer's idea of what needs quotes is not kubectl's in every corner. JSON is YAML too, and has no corners.
-    let reads_back = documents(&yaml).next().is_some_and(|document| document.is_ok_and(|read| read.value == meaning));
-    Ok(if reads_back { yaml } else { format!("{meaning:#}\n") })
+    let reads_back = documents(&yaml)
+        .next()
+        .is_some_and(|document| document.is_ok_and(|read| read.value == meaning));
+    Ok(if reads_back {
+        yaml
+    } else {
+        format!("{meaning:#}\n")
+    })
 }

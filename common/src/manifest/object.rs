@@ -38,9 +38,16 @@ impl ObjectId {
         let text = |pointer: &str| match object.pointer(pointer) {
             None | Some(Value::Null) => Ok(""),
             Some(Value::String(text)) => Ok(text.as_str()),
-            Some(_) => Err(format!("{} must be a string; quote it", pointer[1..].replace('/', "."))),
+            Some(_) => Err(format!(
+                "{} must be a string; quote it",
+                pointer[1..].replace('/', ".")
+            )),
         };
-        let (api_version, kind, name) = (text("/apiVersion")?, text("/kind")?, text("/metadata/name")?);
+        let (api_version, kind, name) = (
+            text("/apiVersion")?,
+            text("/kind")?,
+            text("/metadata/name")?,
+        );
         let (group, version) = split_api_version(api_version);
         if kind.is_empty() {
             return Err("the manifest has no kind".into());
@@ -52,11 +59,18 @@ impl ObjectId {
             return Err(format!("the {kind} has no apiVersion"));
         }
         if Name::label(version).is_err() || api_version.contains('/') && !is_dns_subdomain(group) {
-            return Err(format!("apiVersion {} is not GROUP/VERSION or VERSION", quote(api_version)));
+            return Err(format!(
+                "apiVersion {} is not GROUP/VERSION or VERSION",
+                quote(api_version)
+            ));
         }
         if name.is_empty() {
             let generated = !text("/metadata/generateName")?.is_empty();
-            let hint = if generated { "; generateName cannot be kept applied" } else { "" };
+            let hint = if generated {
+                "; generateName cannot be kept applied"
+            } else {
+                ""
+            };
             return Err(format!("the {kind} has no metadata.name{hint}"));
         }
         check_name(&with_stand_ins(name), name)?;
@@ -66,13 +80,22 @@ impl ObjectId {
             ("", fallback) => fallback,
             (named, _) => check_namespace(&with_stand_ins(named), named).map(|()| named)?,
         };
-        Ok(Self { group: group.into(), kind: kind.into(), name: name.into(), namespace: namespace.into() })
+        Ok(Self {
+            group: group.into(),
+            kind: kind.into(),
+            name: name.into(),
+            namespace: namespace.into(),
+        })
     }
 
     /// Checks the name and the namespace as they stand, once no variable in them will be replaced.
     pub fn check_final(&self) -> Result<(), String> {
         check_name(&self.name, &self.name)?;
-        if self.namespace.is_empty() { Ok(()) } else { check_namespace(&self.namespace, &self.namespace) }
+        if self.namespace.is_empty() {
+            Ok(())
+        } else {
+            check_namespace(&self.namespace, &self.namespace)
+        }
     }
 
     pub fn fits(&self, matcher: &Match) -> bool {
@@ -80,7 +103,10 @@ impl ObjectId {
         fits(&matcher.name, &self.name)
             && fits(&matcher.kind, &self.kind)
             && fits(&matcher.namespace, &self.namespace)
-            && matcher.group.as_ref().is_none_or(|group| glob(group, &self.group))
+            && matcher
+                .group
+                .as_ref()
+                .is_none_or(|group| glob(group, &self.group))
     }
 
     pub fn is(&self, group: &str, kind: &str) -> bool {
@@ -89,15 +115,23 @@ impl ObjectId {
 }
 
 fn check_name(name: &str, written: &str) -> Result<(), String> {
-    if name.len() > 1024 || matches!(name, "." | "..") || name.contains(|c: char| "/%".contains(c) || c.is_control()) {
-        return Err(format!("metadata.name {} is not valid for any Kubernetes object", quote(written)));
+    if name.len() > 1024
+        || matches!(name, "." | "..")
+        || name.contains(|c: char| "/%".contains(c) || c.is_control())
+    {
+        return Err(format!(
+            "metadata.name {} is not valid for any Kubernetes object",
+            quote(written)
+        ));
     }
     Ok(())
 }
 
 fn check_namespace(namespace: &str, written: &str) -> Result<(), String> {
     let checked = Name::label(namespace).or_else(|_| Name::label(written));
-    checked.map(drop).map_err(|problem| format!("metadata.namespace: {problem}"))
+    checked
+        .map(drop)
+        .map_err(|problem| format!("metadata.namespace: {problem}"))
 }
 
 impl fmt::Display for ObjectId {

@@ -26,8 +26,15 @@ pub(super) struct RepeatedKey {
 
 impl RepeatedKey {
     pub(super) fn problem(&self) -> String {
-        let hint = if self.ends_object { "is a '---' missing between two objects?" } else { "keep one" };
-        format!("the key {} is given twice with different values; {hint}", quote(&self.key))
+        let hint = if self.ends_object {
+            "is a '---' missing between two objects?"
+        } else {
+            "keep one"
+        };
+        format!(
+            "the key {} is given twice with different values; {hint}",
+            quote(&self.key)
+        )
     }
 }
 
@@ -42,15 +49,30 @@ pub(super) struct OpenMap {
 
 impl RepeatedKeys {
     pub(super) fn open_map(&self) -> OpenMap {
-        OpenMap { fields: Map::new(), first_repeat: self.open.len(), has_second_kind: false, own_repeat: None }
+        OpenMap {
+            fields: Map::new(),
+            first_repeat: self.open.len(),
+            has_second_kind: false,
+            own_repeat: None,
+        }
     }
 
-    pub(super) fn insert(&mut self, map: &mut OpenMap, key: String, value: Value, line: Option<usize>) {
+    pub(super) fn insert(
+        &mut self,
+        map: &mut OpenMap,
+        key: String,
+        value: Value,
+        line: Option<usize>,
+    ) {
         if let Some(earlier) = map.fields.get(&key) {
             map.has_second_kind |= key == "kind";
             if *earlier != value {
                 map.own_repeat.get_or_insert(self.open.len());
-                self.open.push(RepeatedKey { key: key.clone(), line, ends_object: false });
+                self.open.push(RepeatedKey {
+                    key: key.clone(),
+                    line,
+                    ends_object: false,
+                });
             }
         }
         map.fields.insert(key, value);
@@ -61,10 +83,18 @@ impl RepeatedKeys {
             return Ok(map.fields);
         }
         let text = |key| map.fields.get(key).and_then(Value::as_str);
-        let Some((api_version, kind)) = text("apiVersion").zip(text("kind")) else { return Ok(map.fields) };
+        let Some((api_version, kind)) = text("apiVersion").zip(text("kind")) else {
+            return Ok(map.fields);
+        };
         // kubectl would silently drop the first of the two objects, and a Work would then prune it.
-        if let Some(index) = map.own_repeat.filter(|_| map.has_second_kind && map.fields.contains_key("metadata")) {
-            return Err(RepeatedKey { ends_object: true, ..self.open.swap_remove(index) });
+        if let Some(index) = map
+            .own_repeat
+            .filter(|_| map.has_second_kind && map.fields.contains_key("metadata"))
+        {
+            return Err(RepeatedKey {
+                ends_object: true,
+                ..self.open.swap_remove(index)
+            });
         }
         let is_work = matches!(
             (split_api_version(api_version).0, kind),
@@ -77,10 +107,17 @@ impl RepeatedKeys {
         }
         let room = MAX_WARNINGS.saturating_sub(self.warnings.len());
         let warning = |repeat: RepeatedKey| {
-            let line = repeat.line.map(|line| format!(" on line {line}")).unwrap_or_default();
-            format!("the key {} is given again{line}; the last value counts", quote(&repeat.key))
+            let line = repeat
+                .line
+                .map(|line| format!(" on line {line}"))
+                .unwrap_or_default();
+            format!(
+                "the key {} is given again{line}; the last value counts",
+                quote(&repeat.key)
+            )
         };
-        self.warnings.extend(self.open.drain(map.first_repeat..).take(room).map(warning));
+        self.warnings
+            .extend(self.open.drain(map.first_repeat..).take(room).map(warning));
         Ok(map.fields)
     }
 
@@ -99,10 +136,17 @@ pub(super) fn repeated_items(object: &Value) -> Vec<String> {
     for container in items(&pod["initContainers"]).chain(items(&pod["containers"])) {
         let variables = items(&container["env"]).filter_map(|variable| variable["name"].as_str());
         let ports = items(&container["ports"]).filter_map(|port| {
-            Some(format!("the port {}/{}", port["containerPort"].as_u64()?, port["protocol"].as_str().unwrap_or("TCP")))
+            Some(format!(
+                "the port {}/{}",
+                port["containerPort"].as_u64()?,
+                port["protocol"].as_str().unwrap_or("TCP")
+            ))
         });
         let mut seen = HashSet::new();
-        for item in variables.map(|name| format!("the variable {}", quote(name))).chain(ports) {
+        for item in variables
+            .map(|name| format!("the variable {}", quote(name)))
+            .chain(ports)
+        {
             if let Some(item) = seen.replace(item) {
                 let name = quote(container["name"].as_str().unwrap_or_default());
                 warnings.push(format!("container {name} lists {item} twice"));

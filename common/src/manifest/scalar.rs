@@ -5,10 +5,14 @@ use serde_json::{Number, Value};
 pub(super) fn resolve(text: &str) -> Result<Value, String> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => true.into(),
-        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => false.into(),
-        ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" | "-.inf" | "-.Inf"
-        | "-.INF" => {
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+            true.into()
+        }
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => {
+            false.into()
+        }
+        ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF"
+        | "-.inf" | "-.Inf" | "-.INF" => {
             return Err("JSON has no infinity or NaN; quote the value if it is text".into());
         }
         _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
@@ -21,7 +25,10 @@ pub(super) fn resolve(text: &str) -> Result<Value, String> {
 fn number(text: &str) -> Option<Value> {
     let plain = text.replace('_', "");
     integer(&plain).or_else(|| {
-        let is_decimal = !text.starts_with("._") && plain.chars().all(|c| c.is_ascii_digit() || "+-.eE".contains(c));
+        let is_decimal = !text.starts_with("._")
+            && plain
+                .chars()
+                .all(|c| c.is_ascii_digit() || "+-.eE".contains(c));
         float(plain.parse().ok().filter(|_| is_decimal)?)
     })
 }
@@ -35,8 +42,14 @@ fn integer(plain: &str) -> Option<Value> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
-    if plain.starts_with('-') { i64::try_from(-i128::from(size)).ok().map(Value::from) } else { Some(size.into()) }
+    let size = u64::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with('+'))?;
+    if plain.starts_with('-') {
+        i64::try_from(-i128::from(size)).ok().map(Value::from)
+    } else {
+        Some(size.into())
+    }
 }
 
 /// A whole float becomes an integer, so that `replicas: 2.0` is valid.
@@ -55,7 +68,9 @@ pub(super) fn key(value: Value) -> Result<String, String> {
         Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
             None => Ok(number.to_string()),
             Some(float) if (1e-4..1e6).contains(&float.abs()) => Ok((float as f32).to_string()),
-            Some(_) => Err("this key reads as a number that cannot be kept exactly; quote it".into()),
+            Some(_) => {
+                Err("this key reads as a number that cannot be kept exactly; quote it".into())
+            }
         },
         Value::Null => Err("a key is empty or null; quote it if it is text".into()),
         _ => Err("a key is a list or a map; if this is a {{ template }}, render it first".into()),

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WARNINGS, MAX_WORK_BYTES, MAX_WORK_OBJECTS, ObjectId, documents, exported,
+    MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WARNINGS, MAX_WORK_BYTES, MAX_WORK_OBJECTS, ObjectId,
+    documents, exported,
     hook::{self, Hook},
     repeats::repeated_items,
     secret, tree,
@@ -43,10 +44,14 @@ impl ManifestSet {
     /// `source` names the text in errors.
     pub fn add_text(&mut self, text: &str, source: &str) -> Result<(), Invalid> {
         for document in documents(text) {
-            let document = document.map_err(|error| Invalid::new(format!("{source}:{}", error.line), error.problem))?;
+            let document = document
+                .map_err(|error| Invalid::new(format!("{source}:{}", error.line), error.problem))?;
             let origin = format!("{source}:{}", document.line);
             self.add(document.value, &origin)?;
-            document.warnings.iter().for_each(|warning| self.warn(format!("{origin}: {warning}")));
+            document
+                .warnings
+                .iter()
+                .for_each(|warning| self.warn(format!("{origin}: {warning}")));
         }
         Ok(())
     }
@@ -54,7 +59,8 @@ impl ManifestSet {
     /// Adds an object, or all that a list holds.
     pub fn add(&mut self, value: Value, origin: &str) -> Result<(), Invalid> {
         unwrap_lists(value, origin, &mut |object, origin| {
-            self.add_object(object, origin).map_err(|problem| Invalid::new(origin, problem))
+            self.add_object(object, origin)
+                .map_err(|problem| Invalid::new(origin, problem))
         })
     }
 
@@ -63,16 +69,22 @@ impl ManifestSet {
             return Err("this is not a Kubernetes object: expected a map with apiVersion, kind and metadata".into());
         }
         if object["kind"] == "Kustomization"
-            && object["apiVersion"].as_str().is_some_and(|v| v.starts_with("kustomize.config"))
+            && object["apiVersion"]
+                .as_str()
+                .is_some_and(|v| v.starts_with("kustomize.config"))
         {
-            return Err("this is input for kustomize; pass the output of `kustomize build` instead".into());
+            return Err(
+                "this is input for kustomize; pass the output of `kustomize build` instead".into(),
+            );
         }
         hook::name_generated(&mut object);
         let id = ObjectId::of(&object, &self.default_namespace)?;
         let on_object = |problem: String| format!("{id}: {problem}");
         check_metadata(&object["metadata"]).map_err(on_object)?;
         if Hook::of(&object).is_some_and(|hook| hook.never_runs()) {
-            self.warn(format!("{id}: skipped, as it is a hook that runs at neither an install nor an upgrade"));
+            self.warn(format!(
+                "{id}: skipped, as it is a hook that runs at neither an install nor an upgrade"
+            ));
             return Ok(());
         }
         if let Some(warning) = exported::clean(&mut object, &id) {
@@ -89,7 +101,10 @@ impl ManifestSet {
         }
         let json = serde_json::to_string(&object).map_err(|error| on_object(error.to_string()))?;
         if json.contains(secret::REDACTED) {
-            return Err(on_object(format!("it holds {}, which is a redaction and not a real value", secret::REDACTED)));
+            return Err(on_object(format!(
+                "it holds {}, which is a redaction and not a real value",
+                secret::REDACTED
+            )));
         }
         if let Some(first) = self.objects.get(&id) {
             let twice = format!("{id} is given twice; it is also at {}", first.origin);
@@ -99,7 +114,8 @@ impl ManifestSet {
             self.warn(twice);
             return Ok(());
         }
-        self.remarks.extend(repeated_items(&object).into_iter().map(on_object));
+        self.remarks
+            .extend(repeated_items(&object).into_iter().map(on_object));
         self.remarks.truncate(MAX_WARNINGS);
         self.bytes += json.len();
         if json.len() > MAX_OBJECT_BYTES {
@@ -121,7 +137,14 @@ impl ManifestSet {
             ));
         }
         let api_version = object["apiVersion"].as_str().unwrap_or_default().to_owned();
-        self.objects.insert(id, Manifest { api_version, json, origin: origin.into() });
+        self.objects.insert(
+            id,
+            Manifest {
+                api_version,
+                json,
+                origin: origin.into(),
+            },
+        );
         Ok(())
     }
 
@@ -132,7 +155,10 @@ impl ManifestSet {
     }
 
     pub fn into_texts(self) -> Vec<String> {
-        self.objects.into_values().map(|manifest| manifest.json).collect()
+        self.objects
+            .into_values()
+            .map(|manifest| manifest.json)
+            .collect()
     }
 }
 
@@ -152,7 +178,10 @@ pub fn unwrap_lists<E>(
     origin: &str,
     visit: &mut dyn FnMut(Value, &str) -> Result<(), E>,
 ) -> Result<(), E> {
-    let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+    let item_kind = value["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"))
+        .map(str::to_owned);
     let api_version = value["apiVersion"].clone();
     let items = match (&item_kind, &mut value) {
         (_, Value::Array(items)) => std::mem::take(items),
@@ -164,11 +193,19 @@ pub fn unwrap_lists<E>(
         },
         _ => return visit(value, origin),
     };
-    for (index, mut item) in items.into_iter().enumerate().filter(|(_, item)| !item.is_null()) {
+    for (index, mut item) in items
+        .into_iter()
+        .enumerate()
+        .filter(|(_, item)| !item.is_null())
+    {
         // The API server's own lists name the kind once, for all of their items.
-        if let (Some(kind), Value::Object(item)) = (item_kind.as_deref().filter(|kind| !kind.is_empty()), &mut item) {
+        if let (Some(kind), Value::Object(item)) = (
+            item_kind.as_deref().filter(|kind| !kind.is_empty()),
+            &mut item,
+        ) {
             item.entry("kind").or_insert_with(|| kind.into());
-            item.entry("apiVersion").or_insert_with(|| api_version.clone());
+            item.entry("apiVersion")
+                .or_insert_with(|| api_version.clone());
         }
         unwrap_lists(item, &format!("{origin}, items[{index}]"), visit)?;
     }
@@ -180,8 +217,14 @@ fn check_metadata(metadata: &Value) -> Result<(), String> {
         match &metadata[field] {
             Value::Null => {}
             Value::Object(map) => {
-                if let Some((key, _)) = map.iter().find(|(_, value)| !value.is_string() && !value.is_null()) {
-                    return Err(format!("metadata.{field}[{}] must be a string; quote it", quote(key)));
+                if let Some((key, _)) = map
+                    .iter()
+                    .find(|(_, value)| !value.is_string() && !value.is_null())
+                {
+                    return Err(format!(
+                        "metadata.{field}[{}] must be a string; quote it",
+                        quote(key)
+                    ));
                 }
             }
             _ => return Err(format!("metadata.{field} must be a map of strings")),

@@ -12,11 +12,17 @@ fn value(text: &str) -> Value {
 fn objects(text: &str) -> Vec<Value> {
     let mut set = ManifestSet::new("");
     set.add_text(text, "f").unwrap();
-    set.into_texts().iter().map(|text| serde_json::from_str(text).unwrap()).collect()
+    set.into_texts()
+        .iter()
+        .map(|text| serde_json::from_str(text).unwrap())
+        .collect()
 }
 
 fn refusal(text: &str) -> String {
-    ManifestSet::new("").add_text(text, "f").unwrap_err().to_string()
+    ManifestSet::new("")
+        .add_text(text, "f")
+        .unwrap_err()
+        .to_string()
 }
 
 const MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
@@ -50,7 +56,10 @@ fn scalars_mean_what_they_mean_to_kubectl() {
         "+"
     ]);
     assert_eq!(read, expected);
-    assert_eq!(value("{9000: a, on: b, 1.10: c}"), json!({"9000": "a", "true": "b", "1.1": "c"}));
+    assert_eq!(
+        value("{9000: a, on: b, 1.10: c}"),
+        json!({"9000": "a", "true": "b", "1.1": "c"})
+    );
 }
 
 #[test]
@@ -62,19 +71,44 @@ fn merges_follow_kubectl() {
 #[test]
 fn errors_name_the_line_and_the_cause() {
     let cases = [
-        (format!("{MAP}---\n\napiVersion: v1\nmetadata: {{name: b}}"), "f:6: the manifest has no kind"),
-        ("apiVersion: v1\nkind: Pod".into(), "f:1: the Pod has no metadata.name"),
-        (format!("{MAP}---\n{MAP}data: {{a: b}}"), "f:5: ConfigMap/default/a is given twice; it is also at f:1"),
-        (format!("{MAP}kind: Pod"), "f:4: the key \"kind\" is given twice with different values; is a '---' missing"),
+        (
+            format!("{MAP}---\n\napiVersion: v1\nmetadata: {{name: b}}"),
+            "f:6: the manifest has no kind",
+        ),
+        (
+            "apiVersion: v1\nkind: Pod".into(),
+            "f:1: the Pod has no metadata.name",
+        ),
+        (
+            format!("{MAP}---\n{MAP}data: {{a: b}}"),
+            "f:5: ConfigMap/default/a is given twice; it is also at f:1",
+        ),
+        (
+            format!("{MAP}kind: Pod"),
+            "f:4: the key \"kind\" is given twice with different values; is a '---' missing",
+        ),
         (format!("{MAP}data:\n  a: b\n c: d"), "f:6: invalid YAML"),
-        (format!("{MAP}data: {{{{ .Values.x }}}}"), "f:4: a key is a list or a map"),
+        (
+            format!("{MAP}data: {{{{ .Values.x }}}}"),
+            "f:4: a key is a list or a map",
+        ),
         ("{\"kind\": \"Pod\",\n\"a\": }}".into(), "f:2: invalid JSON"),
-        ("{\"a\": 1,\n\"a\": 2}".into(), "f:1: the key \"a\" is given twice"),
+        (
+            "{\"a\": 1,\n\"a\": 2}".into(),
+            "f:1: the key \"a\" is given twice",
+        ),
         ("just words".into(), "f:1: this is not a Kubernetes object"),
-        ("kind: List\nitems: [{kind: Pod}]".into(), "f:1, items[0]: the Pod has no apiVersion"),
+        (
+            "kind: List\nitems: [{kind: Pod}]".into(),
+            "f:1, items[0]: the Pod has no apiVersion",
+        ),
     ];
     for (text, expected) in cases {
-        assert!(refusal(&text).starts_with(expected), "{} is not {expected}", refusal(&text));
+        assert!(
+            refusal(&text).starts_with(expected),
+            "{} is not {expected}",
+            refusal(&text)
+        );
     }
 }
 
@@ -88,30 +122,61 @@ fn what_kubectl_takes_twice_is_taken_with_a_warning() {
         (set.warnings.remove(0), set.into_texts())
     };
     let (warning, texts) = read(&format!("{MAP}data:\n  k: first\n  k: last"));
-    assert_eq!(warning, "f:1: the key \"k\" is given again on line 6; the last value counts");
+    assert_eq!(
+        warning,
+        "f:1: the key \"k\" is given again on line 6; the last value counts"
+    );
     assert!(texts[0].contains("last") && !texts[0].contains("first"));
-    let json =
-        r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "first", "k": "last"}}"#;
+    let json = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "first", "k": "last"}}"#;
     assert_eq!(read(json).1, texts);
-    assert_eq!(read(&format!("{MAP}---\n{}", MAP.replace("name: a", "name: a, namespace: default"))).1.len(), 1);
-    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: main\n";
-    assert!(read(&format!("{pod}    env: [{{name: A}}, {{name: A}}]")).0.ends_with("the variable \"A\" twice"));
+    assert_eq!(
+        read(&format!(
+            "{MAP}---\n{}",
+            MAP.replace("name: a", "name: a, namespace: default")
+        ))
+        .1
+        .len(),
+        1
+    );
+    let pod =
+        "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: main\n";
+    assert!(
+        read(&format!("{pod}    env: [{{name: A}}, {{name: A}}]"))
+            .0
+            .ends_with("the variable \"A\" twice")
+    );
     let ports = "[{containerPort: 53}, {containerPort: 53, protocol: UDP}, {containerPort: 53, protocol: TCP}]";
-    assert!(read(&format!("{pod}    ports: {ports}")).0.ends_with("the port 53/TCP twice"));
+    assert!(
+        read(&format!("{pod}    ports: {ports}"))
+            .0
+            .ends_with("the port 53/TCP twice")
+    );
 }
 
 #[test]
 fn a_repeated_key_is_refused_where_it_would_lose_an_object_or_a_works_setting() {
-    assert!(refusal(&format!("{MAP}{}", MAP.replace("name: a", "name: b"))).contains("is a '---' missing"));
-    let work =
-        |spec: &str| documents(&format!("apiVersion: towline.dev/v1\nkind: Work\nspec: {spec}")).all(|it| it.is_ok());
+    assert!(
+        refusal(&format!("{MAP}{}", MAP.replace("name: a", "name: b")))
+            .contains("is a '---' missing")
+    );
+    let work = |spec: &str| {
+        documents(&format!(
+            "apiVersion: towline.dev/v1\nkind: Work\nspec: {spec}"
+        ))
+        .all(|it| it.is_ok())
+    };
     assert!(!work("{suspend: true, suspend: false}"));
-    assert!(work("{manifests: [{apiVersion: v1, kind: ConfigMap, data: {k: a, k: b}}]}"));
+    assert!(work(
+        "{manifests: [{apiVersion: v1, kind: ConfigMap, data: {k: a, k: b}}]}"
+    ));
 }
 
 #[test]
 fn any_number_of_comments_may_follow_a_key() {
-    let read = value(&format!("data:\n{}  mode: fast\nlist:\n{0}- 1", "  # option: off\n".repeat(5000)));
+    let read = value(&format!(
+        "data:\n{}  mode: fast\nlist:\n{0}- 1",
+        "  # option: off\n".repeat(5000)
+    ));
     assert_eq!(read, json!({"data": {"mode": "fast"}, "list": [1]}));
 }
 
@@ -125,7 +190,10 @@ fn hooks_that_never_run_are_left_out_and_one_without_a_name_gets_one() {
         assert!(job("argocd.argoproj.io/hook", events).is_empty());
     }
     assert!(job("helm.sh/hook", "test,pre-delete").is_empty());
-    assert_eq!(job("argocd.argoproj.io/hook", "PreSync, SyncFail")[0]["metadata"]["name"], "migrate-presync");
+    assert_eq!(
+        job("argocd.argoproj.io/hook", "PreSync, SyncFail")[0]["metadata"]["name"],
+        "migrate-presync"
+    );
 }
 
 #[test]
@@ -140,14 +208,16 @@ fn no_error_quotes_a_secret() {
         "stringData: {k: !!int hunter2}",
         "stringData: {k: !hunter2!x a}",
     ] {
-        assert!(!refusal(&format!("{secret}{body}")).contains("hunter2"), "{body}");
+        assert!(
+            !refusal(&format!("{secret}{body}")).contains("hunter2"),
+            "{body}"
+        );
     }
 }
 
 #[test]
 fn a_redacted_secret_is_refused_even_without_data() {
-    let mut token =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "annotations": {"account": "b"}}});
+    let mut token = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "annotations": {"account": "b"}}});
     assert!(secret::redact(&mut token));
     assert!(refusal(&token.to_string()).contains("is a redaction"));
 }
@@ -156,19 +226,31 @@ fn a_redacted_secret_is_refused_even_without_data() {
 fn limits_are_named() {
     let mut bomb = String::from("a0: &a0 [x, x, x, x, x, x, x, x, x]\n");
     for level in 1..30 {
-        bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9));
+        bomb += &format!(
+            "a{level}: &a{level} [{}]\n",
+            format!("*a{},", level - 1).repeat(9)
+        );
     }
     assert!(refusal(&bomb).contains("aliases expand past the limit"));
     for depth in [120, 200, 100_000] {
         let nest = format!("{}{}", "[".repeat(depth), "]".repeat(depth));
-        assert!(refusal(&format!("{MAP}x: {nest}")).contains("limit of 120 levels"), "{depth}");
-        let json = format!(r#"{{"apiVersion": "v1", "kind": "A", "metadata": {{"name": "a"}}, "x": {nest}}}"#);
+        assert!(
+            refusal(&format!("{MAP}x: {nest}")).contains("limit of 120 levels"),
+            "{depth}"
+        );
+        let json = format!(
+            r#"{{"apiVersion": "v1", "kind": "A", "metadata": {{"name": "a"}}, "x": {nest}}}"#
+        );
         assert!(refusal(&json).contains("limit of 120 levels"), "{depth}");
     }
-    assert_eq!(objects(&format!("{MAP}x: {}{}", "[".repeat(119), "]".repeat(119))).len(), 1);
+    assert_eq!(
+        objects(&format!("{MAP}x: {}{}", "[".repeat(119), "]".repeat(119))).len(),
+        1
+    );
     assert!(refusal(&format!("{MAP}x: {}", "a".repeat(3 << 20))).contains("limit of 3 MiB"));
-    let many: String =
-        (0..=10_000).map(|n| format!("---\n{}", MAP.replace("name: a", &format!("name: a{n}")))).collect();
+    let many: String = (0..=10_000)
+        .map(|n| format!("---\n{}", MAP.replace("name: a", &format!("name: a{n}"))))
+        .collect();
     assert!(refusal(&many).contains("limit of 10000 objects"));
 }
 
@@ -180,10 +262,19 @@ fn an_export_loses_what_its_cluster_gave_it() {
         ))
         .remove(0)
     };
-    let exported = service("uid: u, resourceVersion: '7', ownerReferences: [{name: o}]", "10.0.0.9");
-    assert_eq!(exported, json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": {}}));
+    let exported = service(
+        "uid: u, resourceVersion: '7', ownerReferences: [{name: o}]",
+        "10.0.0.9",
+    );
+    assert_eq!(
+        exported,
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": {}})
+    );
     assert_eq!(service("uid: u", "None")["spec"]["clusterIP"], "None");
-    assert_eq!(service("creationTimestamp: null", "10.0.0.9")["spec"]["clusterIP"], "10.0.0.9");
+    assert_eq!(
+        service("creationTimestamp: null", "10.0.0.9")["spec"]["clusterIP"],
+        "10.0.0.9"
+    );
 }
 
 #[test]

@@ -18,28 +18,46 @@ pub(super) struct Weight {
 
 impl Weight {
     pub(super) fn of_text(text: &str) -> Self {
-        Self { values: 1, bytes: text.len() }
+        Self {
+            values: 1,
+            bytes: text.len(),
+        }
     }
 
     /// A map's first allocation alone is as large as this many scalars.
-    pub(super) const MAP: Self = Self { values: 4, bytes: 2 };
-    pub(super) const ONE: Self = Self { values: 1, bytes: 1 };
+    pub(super) const MAP: Self = Self {
+        values: 4,
+        bytes: 2,
+    };
+    pub(super) const ONE: Self = Self {
+        values: 1,
+        bytes: 1,
+    };
 
     pub(super) fn add(&mut self, more: Self) -> Result<(), String> {
         self.values += more.values;
         self.bytes += more.bytes;
         if self.bytes > MAX_WORK_BYTES {
-            return Err(format!("the document is over the limit of {} MiB for a Work", MAX_WORK_BYTES >> 20));
+            return Err(format!(
+                "the document is over the limit of {} MiB for a Work",
+                MAX_WORK_BYTES >> 20
+            ));
         }
         if self.values > MAX_VALUES {
-            return Err(format!("the document is over the limit of {MAX_VALUES} values; split it into several"));
+            return Err(format!(
+                "the document is over the limit of {MAX_VALUES} values; split it into several"
+            ));
         }
         Ok(())
     }
 }
 
 pub(super) fn check_depth(depth: usize) -> Result<(), String> {
-    if depth > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
+    if depth > MAX_DEPTH {
+        Err(too_deep())
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn too_deep() -> String {

@@ -16,10 +16,15 @@ pub fn parts(mut rest: &str) -> impl Iterator<Item = Part<'_>> {
         let (part, after) = if let Some(after) = rest.strip_prefix("$${") {
             (Part::Text("${"), after)
         } else if let Some(inside) = rest.strip_prefix(OPENING) {
-            inside.split_once('}').map_or((Part::Unclosed, ""), |(name, after)| (Part::Variable(name), after))
+            inside
+                .split_once('}')
+                .map_or((Part::Unclosed, ""), |(name, after)| {
+                    (Part::Variable(name), after)
+                })
         } else {
             let first = rest.chars().next()?.len_utf8();
-            let (text, after) = rest.split_at(rest[first..].find('$').map_or(rest.len(), |at| first + at));
+            let (text, after) =
+                rest.split_at(rest[first..].find('$').map_or(rest.len(), |at| first + at));
             (Part::Text(text), after)
         };
         rest = after;
@@ -34,5 +39,9 @@ pub(super) fn with_stand_ins(text: &str) -> String {
         Part::Variable(_) => "x",
         Part::Unclosed => OPENING,
     };
-    if text.contains(OPENING) { parts(text).map(stand_in).collect() } else { text.into() }
+    if text.contains(OPENING) {
+        parts(text).map(stand_in).collect()
+    } else {
+        text.into()
+    }
 }

@@ -29,7 +29,10 @@ impl Address {
 
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().into(), port: address.port() }
+        Self {
+            host: address.ip().into(),
+            port: address.port(),
+        }
     }
 }
 
@@ -38,17 +41,27 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
-            let bare = text.strip_prefix("https://").unwrap_or(text).trim_end_matches('/');
+            let bare = text
+                .strip_prefix("https://")
+                .unwrap_or(text)
+                .trim_end_matches('/');
             let (host, port) = bare.rsplit_once(':')?;
             let host = match host.strip_prefix('[') {
                 Some(inner) => inner.strip_suffix(']')?.parse::<Ipv6Addr>().ok()?.into(),
                 None if host.contains(':') => return None,
                 None => ServerName::try_from(host.to_ascii_lowercase()).ok()?,
             };
-            Some(Self { host, port: port.parse().ok().filter(|port| *port != 0)? })
+            Some(Self {
+                host,
+                port: port.parse().ok().filter(|port| *port != 0)?,
+            })
         };
-        parse()
-            .ok_or_else(|| format!("{} is not HOST:PORT, such as broker.example.com:7443 or [::1]:7443", quote(text)))
+        parse().ok_or_else(|| {
+            format!(
+                "{} is not HOST:PORT, such as broker.example.com:7443 or [::1]:7443",
+                quote(text)
+            )
+        })
     }
 }
 
@@ -70,7 +83,15 @@ mod tests {
         for text in ["broker.example.com:443", "127.0.0.1:7443", "[::1]:7443"] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
         }
-        for text in ["broker", "::1:7443", ":1", "a:0", "a:70000", "a b:1", "http://a:1"] {
+        for text in [
+            "broker",
+            "::1:7443",
+            ":1",
+            "a:0",
+            "a:70000",
+            "a b:1",
+            "http://a:1",
+        ] {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }

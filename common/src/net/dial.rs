@@ -20,7 +20,8 @@ use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
 use super::{
-    Address, FALLBACK_CA_ALPN, HANDSHAKE, OWN_CA_ALPN, SILENCE, Trust, TrustError, parse_certificates, provider,
+    Address, FALLBACK_CA_ALPN, HANDSHAKE, OWN_CA_ALPN, SILENCE, Trust, TrustError,
+    parse_certificates, provider,
 };
 use crate::text::causes;
 
@@ -43,12 +44,16 @@ pub struct DialError(Vec<Miss>);
 impl DialError {
     /// Every address answered with the wrong certificate, so trying again is unlikely to help.
     pub fn is_untrusted(&self) -> bool {
-        self.0.iter().all(|miss| matches!(miss, Miss::Untrusted { .. }))
+        self.0
+            .iter()
+            .all(|miss| matches!(miss, Miss::Untrusted { .. }))
     }
 
     /// Some address answered with the wrong certificate.
     pub fn met_untrusted(&self) -> bool {
-        self.0.iter().any(|miss| matches!(miss, Miss::Untrusted { .. }))
+        self.0
+            .iter()
+            .any(|miss| matches!(miss, Miss::Untrusted { .. }))
     }
 }
 
@@ -58,16 +63,24 @@ impl Dialer {
     /// `identity` is a client certificate and its key, in PEM.
     pub fn new(trust: Trust, identity: Option<(&str, &str)>) -> Result<Self, TrustError> {
         let unusable = |error: rustls::Error| TrustError(format!("cannot set up TLS: {error}"));
-        let protocols = [Some(b"h2".to_vec()), trust.is_brokers_own().then(|| OWN_CA_ALPN.to_vec())];
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().map_err(unusable)?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(trust));
+        let protocols = [
+            Some(b"h2".to_vec()),
+            trust.is_brokers_own().then(|| OWN_CA_ALPN.to_vec()),
+        ];
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?;
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(trust));
         let mut config = match identity {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => {
                 let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
                     .map_err(|_| TrustError("there is no private key in PEM form".into()))?;
-                builder.with_client_auth_cert(parse_certificates(certificate)?, key).map_err(unusable)?
+                builder
+                    .with_client_auth_cert(parse_certificates(certificate)?, key)
+                    .map_err(unusable)?
             }
         };
         config.alpn_protocols = protocols.into_iter().flatten().collect();
@@ -77,7 +90,9 @@ impl Dialer {
 
     /// Asks the broker for the certificate of its fallback CA.
     pub fn for_fallback_ca(mut self) -> Self {
-        Arc::make_mut(&mut self.0).alpn_protocols.push(FALLBACK_CA_ALPN.to_vec());
+        Arc::make_mut(&mut self.0)
+            .alpn_protocols
+            .push(FALLBACK_CA_ALPN.to_vec());
         self
     }
 
@@ -94,22 +109,36 @@ impl Dialer {
     }
 
     async fn dial(&self, address: &Address) -> Result<Channel, Miss> {
-        let unreachable = |cause: String| Miss::Unreachable { address: address.clone(), cause };
+        let unreachable = |cause: String| Miss::Unreachable {
+            address: address.clone(),
+            cause,
+        };
         let connect = async {
-            let uri: Uri = format!("https://{address}").parse().map_err(|error| unreachable(causes(&error)))?;
+            let uri: Uri = format!("https://{address}")
+                .parse()
+                .map_err(|error| unreachable(causes(&error)))?;
             let socket = open_socket(uri.clone()).await.map_err(unreachable)?;
-            let stream =
-                TlsConnector::from(self.0.clone()).connect(address.server_name(), socket).await.map_err(|error| {
-                    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            let stream = TlsConnector::from(self.0.clone())
+                .connect(address.server_name(), socket)
+                .await
+                .map_err(
+                    |error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                         Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) => {
-                            Miss::Untrusted { address: address.clone(), cause: cause.to_string() }
+                            Miss::Untrusted {
+                                address: address.clone(),
+                                cause: cause.to_string(),
+                            }
                         }
                         _ => unreachable(format!("the TLS handshake failed: {error}")),
-                    }
-                })?;
+                    },
+                )?;
             let mut stream = Some(TokioIo::new(stream));
             let once = tower::service_fn(move |_| {
-                std::future::ready(stream.take().ok_or_else(|| io::Error::other("it was closed")))
+                std::future::ready(
+                    stream
+                        .take()
+                        .ok_or_else(|| io::Error::other("it was closed")),
+                )
             });
             // TLS is already done, so tonic must not be told of it; `origin` puts the right scheme on requests.
             Endpoint::from_static("http://broker")
@@ -122,7 +151,9 @@ impl Dialer {
                 .map_err(|error| unreachable(causes(&error)))
         };
         let late = || unreachable(format!("no handshake within {} s", HANDSHAKE.as_secs()));
-        tokio::time::timeout(HANDSHAKE, connect).await.unwrap_or_else(|_| Err(late()))
+        tokio::time::timeout(HANDSHAKE, connect)
+            .await
+            .unwrap_or_else(|_| Err(late()))
     }
 }
 
@@ -132,7 +163,11 @@ async fn open_socket(target: Uri) -> Result<TcpStream, String> {
     connector.set_nodelay(true);
     connector.set_keepalive(Some(Duration::from_secs(60)));
     let Some(proxy) = Matcher::from_env().intercept(&target) else {
-        return connector.oneshot(target).await.map(TokioIo::into_inner).map_err(|error| causes(&error));
+        return connector
+            .oneshot(target)
+            .await
+            .map(TokioIo::into_inner)
+            .map_err(|error| causes(&error));
     };
     // The matcher has taken the password out of this address.
     let address = proxy.uri().clone();

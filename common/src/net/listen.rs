@@ -8,7 +8,8 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
         let (ip, port) = text.strip_prefix('[')?.split_once("]:")?;
         Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?))
     };
-    (text.parse().ok().or_else(bracketed)).ok_or_else(|| "it must be IP:PORT, such as 0.0.0.0:8080 or [::]:8080".into())
+    (text.parse().ok().or_else(bracketed))
+        .ok_or_else(|| "it must be IP:PORT, such as 0.0.0.0:8080 or [::]:8080".into())
 }
 
 #[cfg(test)]
@@ -17,9 +18,16 @@ mod tests {
 
     #[test]
     fn a_pods_address_of_either_family_can_be_listened_on() {
-        for (text, address) in [("[10.0.0.1]:80", "10.0.0.1:80"), ("[fd00::1]:80", "[fd00::1]:80")] {
+        for (text, address) in [
+            ("[10.0.0.1]:80", "10.0.0.1:80"),
+            ("[fd00::1]:80", "[fd00::1]:80"),
+        ] {
             assert_eq!(parse_listen(text).unwrap().to_string(), address);
         }
-        assert!(["[10.0.0.1:80", "fd00::1:80", "localhost:80"].into_iter().all(|text| parse_listen(text).is_err()));
+        assert!(
+            ["[10.0.0.1:80", "fd00::1:80", "localhost:80"]
+                .into_iter()
+                .all(|text| parse_listen(text).is_err())
+        );
     }
 }

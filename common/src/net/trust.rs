@@ -32,13 +32,23 @@ pub struct TrustError(pub(super) String);
 
 /// At least one, or an error.
 pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TrustError> {
-    let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-    certificates.filter(|all| !all.is_empty()).ok_or_else(|| TrustError("there is no certificate in PEM form".into()))
+    let certificates = CertificateDer::pem_slice_iter(pem.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok();
+    certificates
+        .filter(|all| !all.is_empty())
+        .ok_or_else(|| TrustError("there is no certificate in PEM form".into()))
 }
 
 /// SHA-256 of a certificate's public key, which a CA keeps however it is signed.
 pub fn fingerprint(certificate: &CertificateDer<'_>) -> Option<[u8; 32]> {
-    Some(sha256(x509_parser::parse_x509_certificate(certificate).ok()?.1.public_key().raw))
+    Some(sha256(
+        x509_parser::parse_x509_certificate(certificate)
+            .ok()?
+            .1
+            .public_key()
+            .raw,
+    ))
 }
 
 #[derive(Debug)]
@@ -60,17 +70,25 @@ impl Trust {
         Self::roots(parse_certificates(pem)?.into_iter().take(1))
     }
 
-    fn roots(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Result<Self, TrustError> {
+    fn roots(
+        certificates: impl IntoIterator<Item = CertificateDer<'static>>,
+    ) -> Result<Self, TrustError> {
         let mut roots = RootCertStore::empty();
         for certificate in certificates {
-            roots.add(certificate).map_err(|error| TrustError(format!("a CA certificate is not valid: {error}")))?;
+            roots
+                .add(certificate)
+                .map_err(|error| TrustError(format!("a CA certificate is not valid: {error}")))?;
         }
         Ok(Self::Authorities(roots))
     }
 
     /// An empty `pem` means the system's roots.
     pub fn bundle_or_system(pem: &str) -> Result<Self, TrustError> {
-        if pem.is_empty() { Ok(Self::system()) } else { Self::bundle(pem) }
+        if pem.is_empty() {
+            Ok(Self::system())
+        } else {
+            Self::bundle(pem)
+        }
     }
 
     fn system() -> Self {
@@ -91,10 +109,11 @@ impl Trust {
     pub fn is_brokers_own(&self) -> bool {
         match self {
             Self::Pinned(_) => true,
-            Self::Authorities(roots) => roots
-                .roots
-                .iter()
-                .all(|root| root.subject.windows(CA_NAME.len()).any(|text| text == CA_NAME.as_bytes())),
+            Self::Authorities(roots) => roots.roots.iter().all(|root| {
+                root.subject
+                    .windows(CA_NAME.len())
+                    .any(|text| text == CA_NAME.as_bytes())
+            }),
             Self::System(_) => false,
         }
     }
@@ -110,7 +129,12 @@ impl Trust {
         let roots = match self {
             Self::Authorities(roots) | Self::System(roots) => roots,
             Self::Pinned(pin) => {
-                pinned.add_parsable_certificates(chain.iter().filter(|ca| fingerprint(ca) == Some(*pin)).cloned());
+                pinned.add_parsable_certificates(
+                    chain
+                        .iter()
+                        .filter(|ca| fingerprint(ca) == Some(*pin))
+                        .cloned(),
+                );
                 &pinned
             }
         };
@@ -129,7 +153,9 @@ impl Trust {
     }
 
     fn explain(&self, error: &rustls::Error, leaf: &CertificateDer<'_>, now: UnixTime) -> String {
-        use CertificateError::{BadSignature, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer};
+        use CertificateError::{
+            BadSignature, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer,
+        };
         let Ok((_, leaf)) = x509_parser::parse_x509_certificate(leaf) else {
             return "the server's certificate cannot be read".into();
         };
@@ -144,10 +170,12 @@ impl Trust {
                 at(leaf.validity().not_after.timestamp()),
                 at(now.as_secs() as i64),
             ),
-            rustls::Error::InvalidCertificate(UnknownIssuer) if matches!(self, Self::System(_)) => format!(
-                "the server's certificate is from the issuer {issuer}, not from a trusted CA; if that is the broker's \
+            rustls::Error::InvalidCertificate(UnknownIssuer) if matches!(self, Self::System(_)) => {
+                format!(
+                    "the server's certificate is from the issuer {issuer}, not from a trusted CA; if that is the broker's \
                  own, give its ca.crt to `towline config set-context NAME --ca-file FILE`"
-            ),
+                )
+            }
             rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
                 let (expected, or_else) = match self {
                     Self::Pinned(_) => ("the CA that the join token pins", ""),
@@ -175,9 +203,14 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.verify(leaf, chain, name, now).map(|()| ServerCertVerified::assertion()).map_err(|error| {
-            CertificateError::Other(rustls::OtherError(Arc::new(TrustError(self.explain(&error, leaf, now))))).into()
-        })
+        self.verify(leaf, chain, name, now)
+            .map(|()| ServerCertVerified::assertion())
+            .map_err(|error| {
+                CertificateError::Other(rustls::OtherError(Arc::new(TrustError(
+                    self.explain(&error, leaf, now),
+                ))))
+                .into()
+            })
     }
 
     fn verify_tls12_signature(
@@ -186,7 +219,12 @@ impl ServerCertVerifier for Trust {
         cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, cert, signed, &provider().signature_verification_algorithms)
+        verify_tls12_signature(
+            message,
+            cert,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -195,10 +233,17 @@ impl ServerCertVerifier for Trust {
         cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, cert, signed, &provider().signature_verification_algorithms)
+        verify_tls13_signature(
+            message,
+            cert,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

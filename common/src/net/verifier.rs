@@ -25,17 +25,28 @@ pub struct Verifier {
 
 impl Verifier {
     pub fn unchecked() -> Self {
-        Self { roots: None, trusted: Vec::new(), checks_name: false }
+        Self {
+            roots: None,
+            trusted: Vec::new(),
+            checks_name: false,
+        }
     }
 
     pub fn trusting(trusted: Vec<CertificateDer<'static>>) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        Self { roots: Some(roots), trusted, checks_name: true }
+        Self {
+            roots: Some(roots),
+            trusted,
+            checks_name: true,
+        }
     }
 
     pub fn under_any_name(self) -> Self {
-        Self { checks_name: false, ..self }
+        Self {
+            checks_name: false,
+            ..self
+        }
     }
 
     pub fn has_no_roots(&self) -> bool {
@@ -44,12 +55,15 @@ impl Verifier {
 }
 
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, CertificateError> {
-    Ok(parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?.1)
+    Ok(parse_x509_certificate(certificate)
+        .map_err(|_| CertificateError::BadEncoding)?
+        .1)
 }
 
 fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
     let certificate = parse(certificate)?;
-    let now = ASN1Time::from_timestamp(now.as_secs() as i64).map_err(|_| CertificateError::Expired)?;
+    let now =
+        ASN1Time::from_timestamp(now.as_secs() as i64).map_err(|_| CertificateError::Expired)?;
     match certificate.validity() {
         validity if now < validity.not_before => Err(CertificateError::NotValidYet),
         validity if now > validity.not_after => Err(CertificateError::Expired),
@@ -66,9 +80,15 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let Some(roots) = &self.roots else {
+            return Ok(ServerCertVerified::assertion());
+        };
         let parsed = ParsedCertificate::try_from(leaf)?;
-        if self.trusted.iter().any(|certificate| certificate[..] == leaf[..]) {
+        if self
+            .trusted
+            .iter()
+            .any(|certificate| certificate[..] == leaf[..])
+        {
             check_dates(leaf, now)?;
         } else {
             let algorithms = provider().signature_verification_algorithms.all;
@@ -86,7 +106,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &provider().signature_verification_algorithms)
+        verify_tls12_signature(
+            message,
+            certificate,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
     }
 
     /// By the bare key, which also serves the version 1 certificates that `openssl x509 -req` makes.
@@ -97,10 +122,17 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let key = parse(certificate)?.tbs_certificate.subject_pki.raw.into();
-        verify_tls13_signature_with_raw_key(message, &key, signed, &provider().signature_verification_algorithms)
+        verify_tls13_signature_with_raw_key(
+            message,
+            &key,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

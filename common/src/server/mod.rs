@@ -36,7 +36,12 @@ pub struct Telemetry {
     #[arg(long, env = "TOWLINE_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
     /// error, warn, info or debug
-    #[arg(long, env = "TOWLINE_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    #[arg(
+        long,
+        env = "TOWLINE_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
     log_level: LevelFilter,
     #[arg(skip)]
     drain: Duration,
@@ -50,10 +55,15 @@ impl Telemetry {
 
     fn start_logging(&self) {
         // Libraries stay silent at any level: they log headers and bodies, which hold tokens and Secrets.
-        let registry = tracing_subscriber::registry().with(Targets::new().with_target("towline", self.log_level));
-        let layer = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+        let registry = tracing_subscriber::registry()
+            .with(Targets::new().with_target("towline", self.log_level));
+        let layer = tracing_subscriber::fmt::layer()
+            .with_target(false)
+            .with_writer(std::io::stderr);
         match self.log_format {
-            LogFormat::Text => registry.with(layer.with_ansi(std::io::stderr().is_terminal())).init(),
+            LogFormat::Text => registry
+                .with(layer.with_ansi(std::io::stderr().is_terminal()))
+                .init(),
             LogFormat::Json => registry.with(layer.json().flatten_event(true)).init(),
         }
     }
@@ -67,11 +77,15 @@ impl Telemetry {
         self.start_logging();
         abort_on_other_panics();
         allow_many_connections();
-        let outcome = runtime.enable_all().build().map_err(|error| error.to_string()).and_then(|runtime| {
-            let outcome = runtime.block_on(self.supervise(server));
-            runtime.shutdown_background();
-            outcome
-        });
+        let outcome = runtime
+            .enable_all()
+            .build()
+            .map_err(|error| error.to_string())
+            .and_then(|runtime| {
+                let outcome = runtime.block_on(self.supervise(server));
+                runtime.shutdown_background();
+                outcome
+            });
         exit_code(outcome)
     }
 
@@ -79,24 +93,38 @@ impl Telemetry {
     pub fn run_once<E: Display>(&self, job: impl FnOnce() -> Result<(), E>) -> ExitCode {
         self.start_logging();
         abort_on_other_panics();
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        exit_code(runtime.map_err(|error| error.to_string()).and_then(|runtime| {
-            let _inside = runtime.enter();
-            job().map_err(|error| error.to_string())
-        }))
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build();
+        exit_code(
+            runtime
+                .map_err(|error| error.to_string())
+                .and_then(|runtime| {
+                    let _inside = runtime.enter();
+                    job().map_err(|error| error.to_string())
+                }),
+        )
     }
 
     async fn supervise<E: Display>(
         &self,
         server: impl AsyncFnOnce(Monitor, CancellationToken) -> Result<(), E>,
     ) -> Result<(), String> {
-        let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-        let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let listen =
+            |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
+        let (mut terminate, mut interrupt) = (
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::interrupt())?,
+        );
         let (monitor, stop) = (Monitor::default(), CancellationToken::new());
         monitor.block("start", "starting");
         let _probes = match self.metrics_addr {
             Some(address) => Some(
-                monitor.serve(address).await.map_err(|error| format!("cannot serve metrics on {address}: {error}"))?,
+                monitor
+                    .serve(address)
+                    .await
+                    .map_err(|error| format!("cannot serve metrics on {address}: {error}"))?,
             ),
             None => None,
         };
@@ -126,5 +154,7 @@ fn allow_many_connections() {
 }
 
 fn exit_code(outcome: Result<(), String>) -> ExitCode {
-    outcome.inspect_err(|error| tracing::error!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome
+        .inspect_err(|error| tracing::error!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -1,6 +1,8 @@
 //! Metrics, and readiness as a set of named blockers.
 
-use std::{collections::BTreeMap, convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header::CONTENT_TYPE};
@@ -41,7 +43,9 @@ impl Monitor {
     }
 
     pub fn metric<M: Metric + Clone>(&self, name: &str, help: &str, metric: M) -> M {
-        self.registry.lock().register(format!("towline_{name}"), help, metric.clone());
+        self.registry
+            .lock()
+            .register(format!("towline_{name}"), help, metric.clone());
         metric
     }
 
@@ -68,8 +72,9 @@ impl Monitor {
                 let service = service_fn(move |request| {
                     std::future::ready(Ok::<_, Infallible>(monitor.answer(request.uri().path())))
                 });
-                let connection =
-                    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
+                let connection = http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(socket), service);
                 connections.spawn(tokio::time::timeout(Duration::from_secs(5), connection));
             }
         })))
@@ -92,14 +97,27 @@ impl Monitor {
             "/metrics" => {
                 content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
                 let mut text = String::new();
-                let encoded = prometheus_client::encoding::text::encode(&mut text, &self.registry.lock());
-                (if encoded.is_ok() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR }, text)
+                let encoded =
+                    prometheus_client::encoding::text::encode(&mut text, &self.registry.lock());
+                (
+                    if encoded.is_ok() {
+                        StatusCode::OK
+                    } else {
+                        StatusCode::INTERNAL_SERVER_ERROR
+                    },
+                    text,
+                )
             }
-            _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
+            _ => (
+                StatusCode::NOT_FOUND,
+                "try /metrics, /healthz or /readyz\n".into(),
+            ),
         };
         let mut response = Response::new(Full::from(body));
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, http::HeaderValue::from_static(content_type));
         response
     }
 }

@@ -20,11 +20,17 @@ pub enum Occasion {
 impl KeepMark {
     /// The mark that keeps a manifest or a live object on this occasion.
     pub fn on(object: &Value, occasion: Occasion) -> Option<Self> {
-        Self::ALL.iter().copied().find(|mark| mark.counts_for(occasion) && mark.is_on(&object["metadata"]))
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|mark| mark.counts_for(occasion) && mark.is_on(&object["metadata"]))
     }
 
     fn counts_for(self, occasion: Occasion) -> bool {
-        !matches!((self, occasion), (Self::ArgoPrune, Occasion::Uninstall) | (Self::ArgoDelete, Occasion::Prune))
+        !matches!(
+            (self, occasion),
+            (Self::ArgoPrune, Occasion::Uninstall) | (Self::ArgoDelete, Occasion::Prune)
+        )
     }
 
     fn is_on(self, metadata: &Value) -> bool {
@@ -35,12 +41,14 @@ impl KeepMark {
             options.any(|option| wanted.contains(&option.trim()))
         };
         match self {
-            Self::Helm => read("annotations", "helm.sh/resource-policy").trim().eq_ignore_ascii_case("keep"),
+            Self::Helm => read("annotations", "helm.sh/resource-policy")
+                .trim()
+                .eq_ignore_ascii_case("keep"),
             Self::ArgoPrune => has_option(["Prune=false", "Prune=confirm"]),
             Self::ArgoDelete => has_option(["Delete=false", "Delete=confirm"]),
-            Self::Flux => ["labels", "annotations"]
-                .into_iter()
-                .any(|field| read(field, "kustomize.toolkit.fluxcd.io/prune").eq_ignore_ascii_case("disabled")),
+            Self::Flux => ["labels", "annotations"].into_iter().any(|field| {
+                read(field, "kustomize.toolkit.fluxcd.io/prune").eq_ignore_ascii_case("disabled")
+            }),
         }
     }
 
@@ -69,10 +77,28 @@ mod tests {
             ("annotations", HELM, " Keep ", true, true),
             ("annotations", HELM, "delete", false, false),
             ("labels", HELM, "keep", false, false),
-            ("annotations", ARGO, "Validate=false, Prune=false", true, false),
+            (
+                "annotations",
+                ARGO,
+                "Validate=false, Prune=false",
+                true,
+                false,
+            ),
             ("annotations", ARGO, "Delete=false", false, true),
-            ("annotations", ARGO, "Prune=confirm,Delete=confirm", true, true),
-            ("annotations", ARGO, "prune=false,PruneLast=false", false, false),
+            (
+                "annotations",
+                ARGO,
+                "Prune=confirm,Delete=confirm",
+                true,
+                true,
+            ),
+            (
+                "annotations",
+                ARGO,
+                "prune=false,PruneLast=false",
+                false,
+                false,
+            ),
             ("labels", FLUX, "Disabled", true, true),
             ("annotations", FLUX, "disabled", true, true),
             ("annotations", FLUX, "enabled", false, false),

@@ -28,9 +28,14 @@ pub struct Choices {
 impl Choices {
     pub fn parse(policy: Option<&Policy>) -> Result<Self, Invalid> {
         fn choice<T: FromStr<Err = String>>(text: &str, field: &str) -> Result<Option<T>, Invalid> {
-            (!text.is_empty()).then(|| text.parse()).transpose().at(field)
+            (!text.is_empty())
+                .then(|| text.parse())
+                .transpose()
+                .at(field)
         }
-        let Some(policy) = policy else { return Ok(Self::default()) };
+        let Some(policy) = policy else {
+            return Ok(Self::default());
+        };
         Ok(Self {
             existing: choice(&policy.existing, "existing")?,
             update: choice(&policy.update, "update")?,
@@ -38,7 +43,10 @@ impl Choices {
             drift: choice(&policy.drift, "drift")?,
             deletion: choice(&policy.deletion, "deletion")?,
             prune: choice(&policy.prune, "prune")?,
-            settle: (!policy.settle.is_empty()).then(|| parse_settle(&policy.settle)).transpose().at("settle")?,
+            settle: (!policy.settle.is_empty())
+                .then(|| parse_settle(&policy.settle))
+                .transpose()
+                .at("settle")?,
         })
     }
 
@@ -57,5 +65,9 @@ impl Choices {
 
 /// Unlike other durations, this one may be zero.
 pub fn parse_settle(text: &str) -> Result<Duration, String> {
-    if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { parse_duration(text) }
+    if matches!(text, "0" | "0s") {
+        Ok(Duration::ZERO)
+    } else {
+        parse_duration(text)
+    }
 }

@@ -49,8 +49,16 @@ impl Terms {
         let (mut departures, mut heirs) = (BTreeMap::new(), BTreeMap::new());
         let mut marks = BTreeMap::new();
         for left in directive.departures.iter().cloned() {
-            let choice = DeletionChoice { deletion: left.deletion.parse::<Deletion>()?, by_rule: left.by_rule };
-            let id = ObjectId { group: left.group, kind: left.kind, name: left.name, namespace: left.namespace };
+            let choice = DeletionChoice {
+                deletion: left.deletion.parse::<Deletion>()?,
+                by_rule: left.by_rule,
+            };
+            let id = ObjectId {
+                group: left.group,
+                kind: left.kind,
+                name: left.name,
+                namespace: left.namespace,
+            };
             if !left.heir.is_empty() {
                 heirs.insert(id.clone(), left.heir);
             }
@@ -61,10 +69,13 @@ impl Terms {
             }
         }
         let tombstone = directive.tombstone.as_ref();
-        let rules = tombstone.map(|tombstone| Rules::compile_policies(tombstone.policy.as_ref(), &tombstone.rules));
-        let latest = tombstone.filter(|it| it.latest_policy.is_some() || !it.latest_rules.is_empty());
+        let rules = tombstone
+            .map(|tombstone| Rules::compile_policies(tombstone.policy.as_ref(), &tombstone.rules));
         let latest =
-            latest.map(|tombstone| Rules::compile_policies(tombstone.latest_policy.as_ref(), &tombstone.latest_rules));
+            tombstone.filter(|it| it.latest_policy.is_some() || !it.latest_rules.is_empty());
+        let latest = latest.map(|tombstone| {
+            Rules::compile_policies(tombstone.latest_policy.as_ref(), &tombstone.latest_rules)
+        });
         Ok(Self {
             departures,
             heirs,
@@ -72,8 +83,14 @@ impl Terms {
             tombstone_rules: rules.transpose().map_err(|invalid| invalid.to_string())?,
             latest_rules: latest.transpose().map_err(|invalid| invalid.to_string())?,
             keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
-            rollback_to: directive.rollback.as_ref().map(|rollback| rollback.to_revision),
-            missed_rollback_to: directive.missed_rollback.as_ref().map(|rollback| rollback.to_revision),
+            rollback_to: directive
+                .rollback
+                .as_ref()
+                .map(|rollback| rollback.to_revision),
+            missed_rollback_to: directive
+                .missed_rollback
+                .as_ref()
+                .map(|rollback| rollback.to_revision),
         })
     }
 
@@ -88,7 +105,10 @@ impl Terms {
 
     /// The revisions after this one have been taken back, by this directive or by one that the cluster missed.
     pub fn taken_back_after(&self) -> Option<u32> {
-        self.rollback_to.into_iter().chain(self.missed_rollback_to).min()
+        self.rollback_to
+            .into_iter()
+            .chain(self.missed_rollback_to)
+            .min()
     }
 
     pub fn occasion(&self) -> Occasion {
@@ -106,7 +126,9 @@ impl Terms {
 
     /// The mark that keeps a manifest or a live object.
     pub fn keep_mark(&self, rules: &Rules, id: &ObjectId, object: &Value) -> Option<KeepMark> {
-        KeepMark::on(object, self.occasion()).or(self.missed_mark(id)).filter(|_| self.heeds_marks(rules, id))
+        KeepMark::on(object, self.occasion())
+            .or(self.missed_mark(id))
+            .filter(|_| self.heeds_marks(rules, id))
     }
 
     /// The mark that the broker says an object had, as the cluster may never have seen it.
@@ -131,8 +153,14 @@ impl Terms {
             return Deletion::Keep;
         }
         let earlier = find(&self.departures, live).copied().or(carried);
-        let is_kept = self.all(rules).any(|rules| rules.deletion(declared, earlier) == Deletion::Keep);
-        if is_kept { Deletion::Keep } else { Deletion::Delete }
+        let is_kept = self
+            .all(rules)
+            .any(|rules| rules.deletion(declared, earlier) == Deletion::Keep);
+        if is_kept {
+            Deletion::Keep
+        } else {
+            Deletion::Delete
+        }
     }
 
     /// The Work that is to take an object over, and may not have reached the cluster yet.
@@ -148,19 +176,26 @@ impl Terms {
             _ if self.keep_resources => Fate::Keep("its Work was removed with its resources kept"),
             Deletion::Keep => Fate::Keep("its kind or its deletion policy keeps it"),
             _ if around.is_part_of_agent => Fate::Keep("it is part of the agent"),
-            _ if around.holds_others => Fate::Keep("objects that are wanted or kept would go with it, or use it"),
+            _ if around.holds_others => {
+                Fate::Keep("objects that are wanted or kept would go with it, or use it")
+            }
             Deletion::Delete => Fate::Delete,
         }
     }
 }
 
 fn find<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
-    by_declared.range(live..).next().filter(|(id, _)| stands_for(id, live)).map(|(_, found)| found)
+    by_declared
+        .range(live..)
+        .next()
+        .filter(|(id, _)| stands_for(id, live))
+        .map(|(_, found)| found)
 }
 
 /// The `Keep` that an object carries out of the revision that it leaves. A tombstone brings rules of its own.
 pub fn carried(old: &Rules, id: &ObjectId, is_tombstone: bool) -> Option<DeletionChoice> {
-    old.deletion_choice(id).filter(|choice| choice.deletion == Deletion::Keep && !is_tombstone)
+    old.deletion_choice(id)
+        .filter(|choice| choice.deletion == Deletion::Keep && !is_tombstone)
 }
 
 /// A live object that has no namespace matches whichever was assumed for it.
@@ -181,18 +216,39 @@ pub fn contains(holder: &ObjectId, definition: Option<&Value>, other: &ObjectId)
         return other.namespace == holder.name;
     }
     defines(holder, other)
-        && definition.and_then(|it| it["spec"]["names"]["kind"].as_str()).is_none_or(|kind| kind == other.kind)
+        && definition
+            .and_then(|it| it["spec"]["names"]["kind"].as_str())
+            .is_none_or(|kind| kind == other.kind)
 }
 
 /// By the group alone: a definition's name holds the plural, which no manifest of the kind does.
 pub fn defines(definition: &ObjectId, id: &ObjectId) -> bool {
     definition.is("apiextensions.k8s.io", "CustomResourceDefinition")
-        && definition.name.split_once('.').is_some_and(|(_, group)| group == id.group)
+        && definition
+            .name
+            .split_once('.')
+            .is_some_and(|(_, group)| group == id.group)
 }
 
 /// Each object with the name of its Work.
 pub fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
-    let entry = |Neighbour { work, group, kind, namespace, name }| (ObjectId { group, kind, name, namespace }, work);
+    let entry = |Neighbour {
+                     work,
+                     group,
+                     kind,
+                     namespace,
+                     name,
+                 }| {
+        (
+            ObjectId {
+                group,
+                kind,
+                name,
+                namespace,
+            },
+            work,
+        )
+    };
     neighbours.iter().cloned().map(entry).collect()
 }
 
@@ -204,11 +260,21 @@ mod tests {
     use super::*;
 
     fn id(group: &str, kind: &str, namespace: &str, name: &str) -> ObjectId {
-        ObjectId { group: group.into(), kind: kind.into(), name: name.into(), namespace: namespace.into() }
+        ObjectId {
+            group: group.into(),
+            kind: kind.into(),
+            name: name.into(),
+            namespace: namespace.into(),
+        }
     }
 
     fn with_departure(deletion: &str) -> Result<Terms, String> {
-        let ObjectId { group, kind, name, namespace } = id("x.io", "A", "shop", "a");
+        let ObjectId {
+            group,
+            kind,
+            name,
+            namespace,
+        } = id("x.io", "A", "shop", "a");
         let departure = Departure {
             group,
             kind,
@@ -218,30 +284,67 @@ mod tests {
             by_rule: true,
             ..Departure::default()
         };
-        Terms::of(&Directive { departures: vec![departure], ..Directive::default() })
+        Terms::of(&Directive {
+            departures: vec![departure],
+            ..Directive::default()
+        })
     }
 
     #[test]
     fn a_definition_that_has_not_been_read_contains_its_whole_group() {
-        let holder = id("apiextensions.k8s.io", "CustomResourceDefinition", "", "as.x.io");
+        let holder = id(
+            "apiextensions.k8s.io",
+            "CustomResourceDefinition",
+            "",
+            "as.x.io",
+        );
         let definition = json!({"spec": {"group": "x.io", "names": {"kind": "A"}}});
-        let others = [id("x.io", "A", "shop", "a"), id("x.io", "B", "shop", "b"), id("y.io", "A", "shop", "a")];
-        assert_eq!(others.each_ref().map(|other| contains(&holder, Some(&definition), other)), [true, false, false]);
-        assert_eq!(others.each_ref().map(|other| contains(&holder, None, other)), [true, true, false]);
+        let others = [
+            id("x.io", "A", "shop", "a"),
+            id("x.io", "B", "shop", "b"),
+            id("y.io", "A", "shop", "a"),
+        ];
+        assert_eq!(
+            others
+                .each_ref()
+                .map(|other| contains(&holder, Some(&definition), other)),
+            [true, false, false]
+        );
+        assert_eq!(
+            others
+                .each_ref()
+                .map(|other| contains(&holder, None, other)),
+            [true, true, false]
+        );
     }
 
     #[test]
     fn a_departure_counts_for_an_object_that_turns_out_to_have_no_namespace() {
-        let (terms, rules) = (with_departure("Keep").unwrap(), Rules::compile(None, &[]).unwrap());
+        let (terms, rules) = (
+            with_departure("Keep").unwrap(),
+            Rules::compile(None, &[]).unwrap(),
+        );
         let declared = id("x.io", "A", "other", "a");
-        assert_eq!(terms.deletion(&rules, &declared, &id("x.io", "A", "", "a"), None), Deletion::Keep);
-        assert_eq!(terms.deletion(&rules, &declared, &declared, None), Deletion::Delete);
+        assert_eq!(
+            terms.deletion(&rules, &declared, &id("x.io", "A", "", "a"), None),
+            Deletion::Keep
+        );
+        assert_eq!(
+            terms.deletion(&rules, &declared, &declared, None),
+            Deletion::Delete
+        );
     }
 
     fn rule(kind: &str, deletion: &str) -> Rule {
         Rule {
-            r#match: Some(Match { kind: kind.into(), ..Match::default() }),
-            policy: Some(Policy { deletion: deletion.into(), ..Policy::default() }),
+            r#match: Some(Match {
+                kind: kind.into(),
+                ..Match::default()
+            }),
+            policy: Some(Policy {
+                deletion: deletion.into(),
+                ..Policy::default()
+            }),
             ..Rule::default()
         }
     }
@@ -251,8 +354,15 @@ mod tests {
         let key = id("", "Secret", "shop", "key");
         let marked = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
         let terms = Terms::of(&Directive::default()).unwrap();
-        let is_kept =
-            |kind| terms.keep_mark(&Rules::compile(None, &[rule(kind, "Delete")]).unwrap(), &key, &marked).is_some();
+        let is_kept = |kind| {
+            terms
+                .keep_mark(
+                    &Rules::compile(None, &[rule(kind, "Delete")]).unwrap(),
+                    &key,
+                    &marked,
+                )
+                .is_some()
+        };
         assert_eq!(["", "Sec*", "Secret"].map(is_kept), [true, true, false]);
     }
 
@@ -265,7 +375,11 @@ mod tests {
                 latest_rules: vec![rule("Secret", latest)],
                 ..Tombstone::default()
             };
-            let terms = Terms::of(&Directive { tombstone: Some(tombstone), ..Directive::default() }).unwrap();
+            let terms = Terms::of(&Directive {
+                tombstone: Some(tombstone),
+                ..Directive::default()
+            })
+            .unwrap();
             terms.deletion(terms.tombstone_rules().unwrap(), &key, &key, None)
         };
         assert_eq!(deletion("Keep", "Delete"), Deletion::Keep);
@@ -280,17 +394,45 @@ mod tests {
 
     #[test]
     fn an_object_is_deleted_only_if_nothing_speaks_for_it() {
-        let (terms, alone) = (Terms::of(&Directive::default()).unwrap(), Surroundings::default);
+        let (terms, alone) = (
+            Terms::of(&Directive::default()).unwrap(),
+            Surroundings::default,
+        );
         assert_eq!(terms.fate(Deletion::Delete, alone()), Fate::Delete);
-        let heir = Surroundings { heir: Some("next".into()), ..alone() };
-        assert_eq!(terms.fate(Deletion::Keep, heir), Fate::HandOver("next".into()));
-        let tombstone = Tombstone { keep_resources: true, ..Tombstone::default() };
-        let keeping = Terms::of(&Directive { tombstone: Some(tombstone), ..Directive::default() }).unwrap();
+        let heir = Surroundings {
+            heir: Some("next".into()),
+            ..alone()
+        };
+        assert_eq!(
+            terms.fate(Deletion::Keep, heir),
+            Fate::HandOver("next".into())
+        );
+        let tombstone = Tombstone {
+            keep_resources: true,
+            ..Tombstone::default()
+        };
+        let keeping = Terms::of(&Directive {
+            tombstone: Some(tombstone),
+            ..Directive::default()
+        })
+        .unwrap();
         for fate in [
             keeping.fate(Deletion::Delete, alone()),
             terms.fate(Deletion::Keep, alone()),
-            terms.fate(Deletion::Delete, Surroundings { is_part_of_agent: true, ..alone() }),
-            terms.fate(Deletion::Delete, Surroundings { holds_others: true, ..alone() }),
+            terms.fate(
+                Deletion::Delete,
+                Surroundings {
+                    is_part_of_agent: true,
+                    ..alone()
+                },
+            ),
+            terms.fate(
+                Deletion::Delete,
+                Surroundings {
+                    holds_others: true,
+                    ..alone()
+                },
+            ),
         ] {
             assert!(matches!(fate, Fate::Keep(_)), "{fate:?}");
         }

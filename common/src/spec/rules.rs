@@ -19,7 +19,12 @@ pub struct HealthCheck {
 
 impl HealthCheck {
     pub fn compile(health: &v1::HealthCheck) -> Result<Self, Invalid> {
-        let condition = |text: &str, field| (!text.is_empty()).then(|| Condition::compile(text)).transpose().at(field);
+        let condition = |text: &str, field| {
+            (!text.is_empty())
+                .then(|| Condition::compile(text))
+                .transpose()
+                .at(field)
+        };
         let healthy = condition(&health.healthy, "health.healthy")?;
         let failed = condition(&health.failed, "health.failed")?;
         if healthy.is_none() && failed.is_none() {
@@ -30,14 +35,24 @@ impl HealthCheck {
 
     /// See [`Condition::check`].
     pub(super) fn check(&self) -> Result<(), Invalid> {
-        self.healthy.iter().try_for_each(Condition::check).at("health.healthy")?;
-        self.failed.iter().try_for_each(Condition::check).at("health.failed")
+        self.healthy
+            .iter()
+            .try_for_each(Condition::check)
+            .at("health.healthy")?;
+        self.failed
+            .iter()
+            .try_for_each(Condition::check)
+            .at("health.failed")
     }
 }
 
 /// A rule without `health` and `feedback`, which are slow to compile and have no bearing on what is written or removed.
 pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
-    v1::Rule { health: None, feedback: Default::default(), ..rule.clone() }
+    v1::Rule {
+        health: None,
+        feedback: Default::default(),
+        ..rule.clone()
+    }
 }
 
 pub(super) struct Rule {
@@ -57,18 +72,28 @@ pub struct Settings {
 
 impl Rule {
     pub(super) fn compile(rule: &v1::Rule) -> Result<Self, Invalid> {
-        let health = rule.health.as_ref().map(|health| HealthCheck::compile(health).map(Arc::new));
+        let health = rule
+            .health
+            .as_ref()
+            .map(|health| HealthCheck::compile(health).map(Arc::new));
         let feedback = rule.feedback.iter().map(|(name, path)| {
-            Ok::<_, Invalid>((name.clone(), Arc::new(Probe::compile(path).at(format!("feedback.{name}"))?)))
+            Ok::<_, Invalid>((
+                name.clone(),
+                Arc::new(Probe::compile(path).at(format!("feedback.{name}"))?),
+            ))
         });
         let settings = Settings {
-            policy: Choices::parse(rule.policy.as_ref()).map_err(|invalid| invalid.within("policy"))?,
+            policy: Choices::parse(rule.policy.as_ref())
+                .map_err(|invalid| invalid.within("policy"))?,
             wave: rule.wave,
             ignore_fields: rule.ignore_fields.clone(),
             feedback: feedback.collect::<Result<_, _>>()?,
             health: health.transpose()?,
         };
-        Ok(Self { matcher: rule.r#match.clone().unwrap_or_default(), settings })
+        Ok(Self {
+            matcher: rule.r#match.clone().unwrap_or_default(),
+            settings,
+        })
     }
 }
 
@@ -86,17 +111,26 @@ pub struct Rules {
 
 impl Rules {
     pub fn compile(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
-        Ok(Self { policy: Choices::parse(policy)?, rules: rules.iter().map(Rule::compile).collect::<Result<_, _>>()? })
+        Ok(Self {
+            policy: Choices::parse(policy)?,
+            rules: rules.iter().map(Rule::compile).collect::<Result<_, _>>()?,
+        })
     }
 
     /// Compiles each rule [`without_expressions`].
     pub fn compile_policies(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
-        Self::compile(policy, &rules.iter().map(without_expressions).collect::<Vec<_>>())
+        Self::compile(
+            policy,
+            &rules.iter().map(without_expressions).collect::<Vec<_>>(),
+        )
     }
 
     /// Whether a path of `feedback` is one that an agent without `work.v2` would refuse.
     pub fn have_extended_paths(&self) -> bool {
-        self.rules.iter().flat_map(|rule| rule.settings.feedback.values()).any(|probe| probe.is_extended())
+        self.rules
+            .iter()
+            .flat_map(|rule| rule.settings.feedback.values())
+            .any(|probe| probe.is_extended())
     }
 
     fn matching(&self, id: &ObjectId) -> impl DoubleEndedIterator<Item = &Rule> {
@@ -104,7 +138,10 @@ impl Rules {
     }
 
     pub fn settings(&self, id: &ObjectId) -> Settings {
-        let mut all = Settings { policy: self.policy, ..Settings::default() };
+        let mut all = Settings {
+            policy: self.policy,
+            ..Settings::default()
+        };
         for Rule { settings, .. } in self.matching(id) {
             all.policy = settings.policy.over(all.policy);
             all.wave = settings.wave.or(all.wave);
@@ -119,23 +156,51 @@ impl Rules {
 
     /// What these rules choose for an object's deletion, if they say anything. To only observe is to keep.
     pub fn deletion_choice(&self, id: &ObjectId) -> Option<DeletionChoice> {
-        let update = self.matching(id).rev().find_map(|rule| rule.settings.policy.update).or(self.policy.update);
+        let update = self
+            .matching(id)
+            .rev()
+            .find_map(|rule| rule.settings.policy.update)
+            .or(self.policy.update);
         if update == Some(Update::Observe) {
-            return Some(DeletionChoice { deletion: Deletion::Keep, by_rule: true });
+            return Some(DeletionChoice {
+                deletion: Deletion::Keep,
+                by_rule: true,
+            });
         }
-        let counts = |deletion, kind: &str| deletion == Deletion::Keep || !is_kept_by_default(id) || kind == id.kind;
-        let by_rule = self.matching(id).rev().find_map(|Rule { matcher, settings }| {
-            settings.policy.deletion.filter(|deletion| counts(*deletion, &matcher.kind))
-        });
-        let by_policy = self.policy.deletion.filter(|deletion| counts(*deletion, ""));
-        by_rule.or(by_policy).map(|deletion| DeletionChoice { deletion, by_rule: by_rule.is_some() })
+        let counts = |deletion, kind: &str| {
+            deletion == Deletion::Keep || !is_kept_by_default(id) || kind == id.kind
+        };
+        let by_rule = self
+            .matching(id)
+            .rev()
+            .find_map(|Rule { matcher, settings }| {
+                settings
+                    .policy
+                    .deletion
+                    .filter(|deletion| counts(*deletion, &matcher.kind))
+            });
+        let by_policy = self
+            .policy
+            .deletion
+            .filter(|deletion| counts(*deletion, ""));
+        by_rule.or(by_policy).map(|deletion| DeletionChoice {
+            deletion,
+            by_rule: by_rule.is_some(),
+        })
     }
 
     /// The choice that counts for an object that has left the Work, given what was chosen `earlier`.
     ///
     /// The last one counts, but silence is no choice: removing an object together with its `Keep` rule keeps it.
-    pub fn last_choice(&self, id: &ObjectId, earlier: Option<DeletionChoice>) -> Option<DeletionChoice> {
-        const KEPT_BY_RULE: DeletionChoice = DeletionChoice { deletion: Deletion::Keep, by_rule: true };
+    pub fn last_choice(
+        &self,
+        id: &ObjectId,
+        earlier: Option<DeletionChoice>,
+    ) -> Option<DeletionChoice> {
+        const KEPT_BY_RULE: DeletionChoice = DeletionChoice {
+            deletion: Deletion::Keep,
+            by_rule: true,
+        };
         match self.deletion_choice(id) {
             Some(now) if !now.by_rule && earlier == Some(KEPT_BY_RULE) => earlier,
             now => now.or(earlier),
@@ -144,34 +209,53 @@ impl Rules {
 
     /// The fate of an object that is no longer wanted.
     pub fn deletion(&self, id: &ObjectId, earlier: Option<DeletionChoice>) -> Deletion {
-        let default = if is_kept_by_default(id) { Deletion::Keep } else { Deletion::Delete };
-        self.last_choice(id, earlier).map_or(default, |choice| choice.deletion)
+        let default = if is_kept_by_default(id) {
+            Deletion::Keep
+        } else {
+            Deletion::Delete
+        };
+        self.last_choice(id, earlier)
+            .map_or(default, |choice| choice.deletion)
     }
 
     /// Whether a rule that names the object's kind says `Delete`. That outranks a keep mark.
     pub fn deletes_kind(&self, id: &ObjectId) -> bool {
-        self.naming_kind(id).any(|policy| policy.deletion == Some(Deletion::Delete))
+        self.naming_kind(id)
+            .any(|policy| policy.deletion == Some(Deletion::Delete))
     }
 
     /// Whether a rule that names the object's kind lets it be made again in spite of a keep mark.
     pub fn recreates_kind(&self, id: &ObjectId) -> bool {
-        self.deletes_kind(id) || self.naming_kind(id).any(|policy| policy.on_immutable == Some(OnImmutable::Recreate))
+        self.deletes_kind(id)
+            || self
+                .naming_kind(id)
+                .any(|policy| policy.on_immutable == Some(OnImmutable::Recreate))
     }
 
     fn naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = Choices> {
-        self.matching(id).filter(move |rule| rule.matcher.kind == id.kind).map(|rule| rule.settings.policy)
+        self.matching(id)
+            .filter(move |rule| rule.matcher.kind == id.kind)
+            .map(|rule| rule.settings.policy)
     }
 
     /// Whether any object could have a [`DeletionChoice`].
     pub fn choose_deletions(&self) -> bool {
-        let mut policies = self.rules.iter().map(|rule| rule.settings.policy).chain([self.policy]);
+        let mut policies = self
+            .rules
+            .iter()
+            .map(|rule| rule.settings.policy)
+            .chain([self.policy]);
         policies.any(|policy| policy.deletion.is_some() || policy.update == Some(Update::Observe))
     }
 }
 
 /// Deleting one of these destroys data, or many other objects.
 pub fn is_kept_by_default(id: &ObjectId) -> bool {
-    id.group.is_empty() && matches!(id.kind.as_str(), "Namespace" | "PersistentVolume" | "PersistentVolumeClaim")
+    id.group.is_empty()
+        && matches!(
+            id.kind.as_str(),
+            "Namespace" | "PersistentVolume" | "PersistentVolumeClaim"
+        )
         || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
@@ -180,13 +264,24 @@ mod tests {
     use super::*;
 
     fn id(kind: &str, name: &str) -> ObjectId {
-        ObjectId { kind: kind.into(), name: name.into(), namespace: "shop".into(), group: String::new() }
+        ObjectId {
+            kind: kind.into(),
+            name: name.into(),
+            namespace: "shop".into(),
+            group: String::new(),
+        }
     }
 
     fn rules(policy: &str, rules: &[(&str, &str)]) -> Rules {
-        let deletion = |deletion: &str| Policy { deletion: deletion.into(), ..Default::default() };
+        let deletion = |deletion: &str| Policy {
+            deletion: deletion.into(),
+            ..Default::default()
+        };
         let rules = rules.iter().map(|(kind, choice)| v1::Rule {
-            r#match: Some(Match { kind: (*kind).into(), ..Default::default() }),
+            r#match: Some(Match {
+                kind: (*kind).into(),
+                ..Default::default()
+            }),
             policy: Some(deletion(choice)),
             ..Default::default()
         });
@@ -204,7 +299,10 @@ mod tests {
         ] {
             assert_eq!(weak.deletion(&claim, None), Deletion::Keep);
         }
-        assert_eq!(rules("Keep", &[("PersistentVolumeClaim", "Delete")]).deletion(&claim, None), Deletion::Delete);
+        assert_eq!(
+            rules("Keep", &[("PersistentVolumeClaim", "Delete")]).deletion(&claim, None),
+            Deletion::Delete
+        );
         assert_eq!(
             rules("", &[("PersistentVolumeClaim", "Delete"), ("", "Keep")]).deletion(&claim, None),
             Deletion::Keep
@@ -216,10 +314,25 @@ mod tests {
         let map = id("ConfigMap", "a");
         let fate = |before: Rules, after: Rules| after.deletion(&map, before.deletion_choice(&map));
         assert_eq!(fate(rules("", &[]), rules("", &[])), Deletion::Delete);
-        assert_eq!(fate(rules("", &[("ConfigMap", "Keep")]), rules("Delete", &[])), Deletion::Keep);
-        assert_eq!(fate(rules("", &[("ConfigMap", "Keep")]), rules("", &[("ConfigMap", "Delete")])), Deletion::Delete);
+        assert_eq!(
+            fate(rules("", &[("ConfigMap", "Keep")]), rules("Delete", &[])),
+            Deletion::Keep
+        );
+        assert_eq!(
+            fate(
+                rules("", &[("ConfigMap", "Keep")]),
+                rules("", &[("ConfigMap", "Delete")])
+            ),
+            Deletion::Delete
+        );
         assert_eq!(fate(rules("Keep", &[]), rules("", &[])), Deletion::Keep);
-        assert_eq!(fate(rules("Keep", &[]), rules("Delete", &[])), Deletion::Delete);
-        assert_eq!(fate(rules("", &[("ConfigMap", "Delete")]), rules("Keep", &[])), Deletion::Keep);
+        assert_eq!(
+            fate(rules("Keep", &[]), rules("Delete", &[])),
+            Deletion::Delete
+        );
+        assert_eq!(
+            fate(rules("", &[("ConfigMap", "Delete")]), rules("Keep", &[])),
+            Deletion::Keep
+        );
     }
 }

@@ -11,28 +11,52 @@ pub(super) const NAMES: &[&str] = &["a", "b", "c"];
 
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for more cases, or other ones.
 pub(super) fn seeded() -> ProptestConfig {
-    let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
-    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
+    let config = ProptestConfig {
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
+    let rng_seed = if config.rng_seed == RngSeed::Random {
+        RngSeed::Fixed(1)
+    } else {
+        config.rng_seed
+    };
     ProptestConfig { rng_seed, ..config }
 }
 
 pub(super) fn object() -> impl Strategy<Value = Value> {
-    let scalars = [json!(null), json!(true), json!(0), json!(1), json!(-1.5), json!(i64::MIN), json!("a"), json!("é")];
+    let scalars = [
+        json!(null),
+        json!(true),
+        json!(0),
+        json!(1),
+        json!(-1.5),
+        json!(i64::MIN),
+        json!("a"),
+        json!("é"),
+    ];
     let value = select(scalars.to_vec()).prop_recursive(3, 24, 4, |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
             prop::collection::vec((select(NAMES), inner), 0..4).prop_map(Value::from_iter),
         ]
     });
-    prop::collection::vec(value, NAMES.len()).prop_map(|values| NAMES.iter().copied().zip(values).collect())
+    prop::collection::vec(value, NAMES.len())
+        .prop_map(|values| NAMES.iter().copied().zip(values).collect())
 }
 
 /// One of `forms`, with a part in place of each `#`.
-pub(super) fn filled(forms: &'static [&'static str], part: BoxedStrategy<String>) -> BoxedStrategy<String> {
+pub(super) fn filled(
+    forms: &'static [&'static str],
+    part: BoxedStrategy<String>,
+) -> BoxedStrategy<String> {
     let fill = |(form, parts): (&str, [String; 3])| {
-        parts.iter().fold(form.to_owned(), |text, part| text.replacen('#', part, 1))
+        parts
+            .iter()
+            .fold(form.to_owned(), |text, part| text.replacen('#', part, 1))
     };
-    (select(forms), [part.clone(), part.clone(), part]).prop_map(fill).boxed()
+    (select(forms), [part.clone(), part.clone(), part])
+        .prop_map(fill)
+        .boxed()
 }
 
 /// With a few characters replaced, as by a slip of the hand.

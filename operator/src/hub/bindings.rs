@@ -37,9 +37,17 @@ impl Reconciled for WorkspaceBinding {
                 hub
             }
         };
-        let ready = Finding::new(READY, true, "Placed", format!("workspace {workspace:?} is on Hub {hub:?}"));
+        let ready = Finding::new(
+            READY,
+            true,
+            "Placed",
+            format!("workspace {workspace:?} is on Hub {hub:?}"),
+        );
         status.hub = Some(hub);
-        Ok(Report { findings: vec![ready], again: RESYNC })
+        Ok(Report {
+            findings: vec![ready],
+            again: RESYNC,
+        })
     }
 }
 
@@ -51,21 +59,32 @@ impl WorkspaceBinding {
         for (index, namespace) in self.spec.namespaces.iter().enumerate() {
             let field = format!("spec.namespaces[{index}]");
             Name::label(namespace).at(&field)?;
-            if let Some(other) = directory.workspaces_of(namespace).into_iter().find(|other| **other != workspace) {
-                return Err(Invalid::new(field, format!("{namespace:?} is also bound to workspace {other:?}")));
+            if let Some(other) = directory
+                .workspaces_of(namespace)
+                .into_iter()
+                .find(|other| **other != workspace)
+            {
+                return Err(Invalid::new(
+                    field,
+                    format!("{namespace:?} is also bound to workspace {other:?}"),
+                ));
             }
         }
         match (placed, &self.spec.hub) {
-            (Some(placed), Some(asked)) if placed != asked => {
-                Err(Invalid::new("spec.hub", format!("the workspace is on Hub {placed:?}, and stays there")))
-            }
+            (Some(placed), Some(asked)) if placed != asked => Err(Invalid::new(
+                "spec.hub",
+                format!("the workspace is on Hub {placed:?}, and stays there"),
+            )),
             _ => Ok(()),
         }
     }
 }
 
 async fn create(link: &Link, workspace: &str) -> Result<()> {
-    let request = v1::CreateWorkspaceRequest { name: workspace.into(), validate_only: false };
+    let request = v1::CreateWorkspaceRequest {
+        name: workspace.into(),
+        validate_only: false,
+    };
     call(async {
         match link.workspaces().create_workspace(request).await {
             Err(status) if status.code() != Code::AlreadyExists => Err(status),
@@ -89,7 +108,13 @@ async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candid
     for (hub, contact) in &directory.hubs {
         let (spec, link) = match directory.reach(hub) {
             Ok(reached) => reached,
-            Err(_) if contact.as_ref().is_some_and(|contact| !contact.has_answered) => continue,
+            Err(_)
+                if contact
+                    .as_ref()
+                    .is_some_and(|contact| !contact.has_answered) =>
+            {
+                continue;
+            }
             Err(problem) => {
                 let advice = "the workspace may be there, so wait, or name its Hub in spec.hub";
                 return Err(problem.reason.because(format!("{problem}; {advice}")));
@@ -99,33 +124,53 @@ async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candid
         let has_workspace = match census.get(workspace) {
             // Every broker has this one, so only its content tells.
             Some(0) if workspace == DEFAULT_WORKSPACE => {
-                let request = v1::ListWorksRequest { workspace: workspace.into(), page_size: 1, ..Default::default() };
-                !call(link.works().list_works(request)).await?.works.is_empty()
+                let request = v1::ListWorksRequest {
+                    workspace: workspace.into(),
+                    page_size: 1,
+                    ..Default::default()
+                };
+                !call(link.works().list_works(request))
+                    .await?
+                    .works
+                    .is_empty()
             }
             found => found.is_some(),
         };
         let clusters = census.values().sum();
         let (has_room, load) = (spec.has_room(clusters), (clusters, census.len()));
-        candidates.push(Candidate { hub: hub.clone(), has_workspace, has_room, load });
+        candidates.push(Candidate {
+            hub: hub.clone(),
+            has_workspace,
+            has_room,
+            load,
+        });
     }
     Ok(candidates)
 }
 
 fn choose(candidates: &[Candidate]) -> Result<&str> {
-    let homes: Vec<_> = candidates.iter().filter(|hub| hub.has_workspace).map(|hub| hub.hub.as_str()).collect();
-    let emptiest = candidates.iter().filter(|hub| hub.has_room).min_by_key(|hub| hub.load);
+    let homes: Vec<_> = candidates
+        .iter()
+        .filter(|hub| hub.has_workspace)
+        .map(|hub| hub.hub.as_str())
+        .collect();
+    let emptiest = candidates
+        .iter()
+        .filter(|hub| hub.has_room)
+        .min_by_key(|hub| hub.load);
     match (&homes[..], emptiest) {
         ([home], _) => Ok(home),
         ([], Some(emptiest)) => Ok(&emptiest.hub),
-        ([], None) if candidates.is_empty() => {
-            Err(Reason::HubMissing.because("no Hub is Ready; create one, or see why with `kubectl get hubs`"))
-        }
-        ([], None) => {
-            Err(Reason::NoRoom.because("every Hub that is Ready has reached its maxClusters; raise one, or add a Hub"))
-        }
-        (several, _) => {
-            Err(Invalid::new("spec.hub", format!("required, as the workspace is on {}", some_of(several))).into())
-        }
+        ([], None) if candidates.is_empty() => Err(Reason::HubMissing
+            .because("no Hub is Ready; create one, or see why with `kubectl get hubs`")),
+        ([], None) => Err(Reason::NoRoom.because(
+            "every Hub that is Ready has reached its maxClusters; raise one, or add a Hub",
+        )),
+        (several, _) => Err(Invalid::new(
+            "spec.hub",
+            format!("required, as the workspace is on {}", some_of(several)),
+        )
+        .into()),
     }
 }
 
@@ -134,14 +179,37 @@ mod tests {
     use super::*;
 
     fn hub(name: &str, has_workspace: bool, has_room: bool, clusters: i64) -> Candidate {
-        Candidate { hub: name.into(), has_workspace, has_room, load: (clusters, 1) }
+        Candidate {
+            hub: name.into(),
+            has_workspace,
+            has_room,
+            load: (clusters, 1),
+        }
     }
 
     #[test]
     fn a_workspace_stays_where_it_is_and_a_new_one_goes_to_the_emptiest_hub_with_room() {
-        assert_eq!(choose(&[hub("a", false, true, 0), hub("b", true, false, 9)]), Ok("b"));
-        assert_eq!(choose(&[hub("a", false, false, 1), hub("b", false, true, 7), hub("c", false, true, 5)]), Ok("c"));
-        assert_eq!(choose(&[hub("a", false, false, 1)]).unwrap_err().reason, Reason::NoRoom);
-        assert_eq!(choose(&[hub("a", true, true, 1), hub("b", true, true, 1)]).unwrap_err().reason, Reason::Invalid);
+        assert_eq!(
+            choose(&[hub("a", false, true, 0), hub("b", true, false, 9)]),
+            Ok("b")
+        );
+        assert_eq!(
+            choose(&[
+                hub("a", false, false, 1),
+                hub("b", false, true, 7),
+                hub("c", false, true, 5)
+            ]),
+            Ok("c")
+        );
+        assert_eq!(
+            choose(&[hub("a", false, false, 1)]).unwrap_err().reason,
+            Reason::NoRoom
+        );
+        assert_eq!(
+            choose(&[hub("a", true, true, 1), hub("b", true, true, 1)])
+                .unwrap_err()
+                .reason,
+            Reason::Invalid
+        );
     }
 }

@@ -53,7 +53,11 @@ pub(super) trait Reconciled:
     const CONDITIONS: &[&str];
 
     /// `status` starts as the resource's own, and is written even if a problem follows.
-    fn reconcile(&self, context: &Context, status: &mut Self::Status) -> impl Future<Output = Result<Report>> + Send;
+    fn reconcile(
+        &self,
+        context: &Context,
+        status: &mut Self::Status,
+    ) -> impl Future<Output = Result<Report>> + Send;
 }
 
 pub(super) struct Report {
@@ -63,18 +67,36 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn deleting(kinds: &[&'static str], message: &str) -> Self {
-        Self { findings: blanket(kinds, Some(false), "Deleting", message), again: RESYNC }
+        Self {
+            findings: blanket(kinds, Some(false), "Deleting", message),
+            again: RESYNC,
+        }
     }
 
     fn of_problem(kinds: &[&'static str], Problem { reason, message }: &Problem) -> Self {
         let holds = (!reason.is_blind()).then_some(false);
-        Self { findings: blanket(kinds, holds, reason.as_str(), message), again: pause_after(*reason) }
+        Self {
+            findings: blanket(kinds, holds, reason.as_str(), message),
+            again: pause_after(*reason),
+        }
     }
 }
 
 /// What stops a reconcile decides Accepted and Ready, and leaves any other condition unknown.
-fn blanket(kinds: &[&'static str], holds: Option<bool>, reason: &str, message: &str) -> Vec<Finding> {
-    let finding = |kind| Finding::new(kind, holds.filter(|_| [ACCEPTED, READY].contains(&kind)), reason, message);
+fn blanket(
+    kinds: &[&'static str],
+    holds: Option<bool>,
+    reason: &str,
+    message: &str,
+) -> Vec<Finding> {
+    let finding = |kind| {
+        Finding::new(
+            kind,
+            holds.filter(|_| [ACCEPTED, READY].contains(&kind)),
+            reason,
+            message,
+        )
+    };
     kinds.iter().copied().map(finding).collect()
 }
 
@@ -90,14 +112,18 @@ fn pause_after(reason: Reason) -> Duration {
 /// Only metadata is watched, so memory does not follow the size of the manifests.
 pub(super) async fn drive<K: Reconciled>(context: Arc<Context>) {
     let (store, writer) = reflector::store::<PartialObjectMeta<K>>();
-    let changed = watcher(Api::<PartialObjectMeta<K>>::all(context.client.clone()), watcher::Config::default())
-        .default_backoff()
-        .reflect(writer)
-        .applied_objects()
-        .filter_map(|event| {
-            let event = event.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&())));
-            std::future::ready(event.ok().map(|object| ObjectRef::from_obj(&object)))
-        });
+    let changed = watcher(
+        Api::<PartialObjectMeta<K>>::all(context.client.clone()),
+        watcher::Config::default(),
+    )
+    .default_backoff()
+    .reflect(writer)
+    .applied_objects()
+    .filter_map(|event| {
+        let event =
+            event.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&())));
+        std::future::ready(event.ok().map(|object| ObjectRef::from_obj(&object)))
+    });
     let woken = context.wake.listen(store.clone());
     let reconciles = applier(
         |object: Arc<PartialObjectMeta<K>>, context: Arc<Context>| {
@@ -120,51 +146,94 @@ async fn visit<K: Reconciled>(object: &PartialObjectMeta<K>, context: &Context) 
             DEADLINE.as_secs()
         ))
     };
-    let outcome = tokio::time::timeout(DEADLINE, step::<K>(object, context)).await.unwrap_or_else(|_| Err(late()));
+    let outcome = tokio::time::timeout(DEADLINE, step::<K>(object, context))
+        .await
+        .unwrap_or_else(|_| Err(late()));
     let (reason, again) = outcome.unwrap_or_else(|problem| {
         if problem.reason != Reason::Unsettled {
             tracing::warn!(%kind, namespace = object.namespace(), name = object.name_any(), "{problem}");
         }
         (Some(problem.reason), pause_after(problem.reason))
     });
-    if matches!(reason, Some(Reason::BrokerUnreachable | Reason::BadCredential)) && kind != Hub::kind(&()) {
+    if matches!(
+        reason,
+        Some(Reason::BrokerUnreachable | Reason::BadCredential)
+    ) && kind != Hub::kind(&())
+    {
         context.wake.all::<Hub>();
     }
-    context.metrics.count(&kind, reason.map_or("Done", Reason::as_str), start.elapsed());
+    context.metrics.count(
+        &kind,
+        reason.map_or("Done", Reason::as_str),
+        start.elapsed(),
+    );
     Action::requeue(again)
 }
 
 /// Returns the problem that it reported, if any, and when to look again. An error could not be reported.
-async fn step<K: Reconciled>(object: &PartialObjectMeta<K>, context: &Context) -> Result<(Option<Reason>, Duration)> {
-    let (name, path) = (object.name_any(), Request::new(K::url_path(&(), object.metadata.namespace.as_deref())));
-    let read = path.get(&name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
-    let Some(resource) = unless_gone(context.client.request::<K>(read).await)? else { return Ok((None, RESYNC)) };
+async fn step<K: Reconciled>(
+    object: &PartialObjectMeta<K>,
+    context: &Context,
+) -> Result<(Option<Reason>, Duration)> {
+    let (name, path) = (
+        object.name_any(),
+        Request::new(K::url_path(&(), object.metadata.namespace.as_deref())),
+    );
+    let read = path
+        .get(&name, &GetParams::default())
+        .map_err(kube::Error::BuildRequest)?;
+    let Some(resource) = unless_gone(context.client.request::<K>(read).await)? else {
+        return Ok((None, RESYNC));
+    };
     let earlier = resource.status().cloned().unwrap_or_default();
     let mut status = earlier.clone();
     let (reason, report) = match resource.reconcile(context, &mut status).await {
         Ok(report) => (None, report),
         Err(problem) if problem.reason == Reason::Unsettled => return Err(problem),
-        Err(problem) => (Some(problem.reason), Report::of_problem(K::CONDITIONS, &problem)),
+        Err(problem) => (
+            Some(problem.reason),
+            Report::of_problem(K::CONDITIONS, &problem),
+        ),
     };
 
     let (observed, generation) = (status.observed(), resource.meta().generation);
-    let was = observed.conditions.iter().find(|condition| condition.type_ == READY);
+    let was = observed
+        .conditions
+        .iter()
+        .find(|condition| condition.type_ == READY);
     let ready = report.findings.iter().find(|finding| finding.kind == READY);
-    if let Some(Finding { reason, message, .. }) = ready.filter(|now| was.is_none_or(|was| was.reason != now.reason)) {
+    if let Some(Finding {
+        reason, message, ..
+    }) = ready.filter(|now| was.is_none_or(|was| was.reason != now.reason))
+    {
         tracing::info!(kind = %K::kind(&()), namespace = object.namespace(), name, reason, "{message}");
     }
-    observed.conditions = settle(&observed.conditions, report.findings, generation, Timestamp::now());
+    observed.conditions = settle(
+        &observed.conditions,
+        report.findings,
+        generation,
+        Timestamp::now(),
+    );
     observed.observed_generation = generation;
     if status != earlier {
         let mut value = json!(status);
-        value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+        value
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, field| !field.is_null()));
         let operations = json!([
             {"op": "test", "path": "/metadata/uid", "value": resource.uid()},
             {"op": "add", "path": "/status", "value": value},
         ]);
-        let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+        let patch =
+            Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
         let write = path.patch_subresource("status", &name, &PatchParams::default(), &patch);
-        unless_gone(context.client.request::<Value>(write.map_err(kube::Error::BuildRequest)?).await)?;
+        unless_gone(
+            context
+                .client
+                .request::<Value>(write.map_err(kube::Error::BuildRequest)?)
+                .await,
+        )?;
     }
     Ok((reason, report.again))
 }

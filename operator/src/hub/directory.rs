@@ -44,22 +44,36 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) fn record(&self) -> Record {
-        Record { hub: self.hub.clone(), workspace: self.workspace.clone(), ..Record::default() }
+        Record {
+            hub: self.hub.clone(),
+            workspace: self.workspace.clone(),
+            ..Record::default()
+        }
     }
 }
 
 impl Directory {
     pub(super) fn workspaces_of(&self, namespace: &str) -> Vec<&String> {
         let binds = |binding: &Binding| binding.namespaces.iter().any(|bound| bound == namespace);
-        self.bindings.iter().filter(|(_, binding)| binds(binding)).map(|(workspace, _)| workspace).collect()
+        self.bindings
+            .iter()
+            .filter(|(_, binding)| binds(binding))
+            .map(|(workspace, _)| workspace)
+            .collect()
     }
 
     pub(super) fn reach(&self, hub: &str) -> Result<(&HubSpec, &Link)> {
         match self.hubs.get(hub) {
             None => Err(Reason::HubMissing.because(format!("there is no Hub {hub:?}"))),
             Some(None) => Err(Reason::Unsettled.because(format!("Hub {hub:?} is being dialled"))),
-            Some(Some(Contact { spec, link: Ok(link), .. })) => Ok((spec, link)),
-            Some(Some(Contact { link: Err(problem), .. })) => {
+            Some(Some(Contact {
+                spec,
+                link: Ok(link),
+                ..
+            })) => Ok((spec, link)),
+            Some(Some(Contact {
+                link: Err(problem), ..
+            })) => {
                 Err(Reason::HubUnavailable.because(format!("Hub {hub:?} is not Ready: {problem}")))
             }
         }
@@ -71,7 +85,9 @@ impl Directory {
         let workspace = match self.workspaces_of(namespace)[..] {
             [workspace] => workspace,
             [] => {
-                return not_bound(format!("no WorkspaceBinding names namespace {namespace:?}; ask the administrator"));
+                return not_bound(format!(
+                    "no WorkspaceBinding names namespace {namespace:?}; ask the administrator"
+                ));
             }
             ref several => {
                 return not_bound(format!(
@@ -81,8 +97,14 @@ impl Directory {
                 ));
             }
         };
-        let Some(hub) = self.bindings.get(workspace).and_then(|binding| binding.hub.as_ref()) else {
-            return not_bound(format!("workspace {workspace:?} is on no Hub yet; its WorkspaceBinding says why"));
+        let Some(hub) = self
+            .bindings
+            .get(workspace)
+            .and_then(|binding| binding.hub.as_ref())
+        else {
+            return not_bound(format!(
+                "workspace {workspace:?} is on no Hub yet; its WorkspaceBinding says why"
+            ));
         };
         if let Some(old) = record.filter(|old| (&old.hub, &old.workspace) != (hub, workspace)) {
             return Err(Reason::BindingChanged.because(format!(
@@ -92,7 +114,12 @@ impl Directory {
             )));
         }
         let (spec, link) = self.reach(hub)?;
-        Ok(Place { hub: hub.clone(), spec: spec.clone(), workspace: workspace.clone(), link: link.clone() })
+        Ok(Place {
+            hub: hub.clone(),
+            spec: spec.clone(),
+            workspace: workspace.clone(),
+            link: link.clone(),
+        })
     }
 }
 
@@ -103,16 +130,24 @@ mod tests {
     #[test]
     fn a_namespace_has_a_place_only_through_one_binding_that_agrees_with_its_past() {
         let mut directory = Directory::default();
-        let reason = |directory: &Directory, record| directory.place("shop", record).err().unwrap().reason;
+        let reason =
+            |directory: &Directory, record| directory.place("shop", record).err().unwrap().reason;
         assert_eq!(reason(&directory, None), Reason::NotBound);
 
-        let binding = Binding { namespaces: vec!["shop".into()], hub: Some("east".into()) };
+        let binding = Binding {
+            namespaces: vec!["shop".into()],
+            hub: Some("east".into()),
+        };
         directory.bindings.insert("web".into(), binding.clone());
         assert_eq!(reason(&directory, None), Reason::HubMissing);
         directory.hubs.insert("east".into(), None);
         assert_eq!(reason(&directory, None), Reason::Unsettled);
 
-        let elsewhere = Record { hub: "east".into(), workspace: "bank".into(), ..Record::default() };
+        let elsewhere = Record {
+            hub: "east".into(),
+            workspace: "bank".into(),
+            ..Record::default()
+        };
         assert_eq!(reason(&directory, Some(&elsewhere)), Reason::BindingChanged);
         directory.bindings.insert("bank".into(), binding);
         assert_eq!(reason(&directory, Some(&elsewhere)), Reason::NotBound);

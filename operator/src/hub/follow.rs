@@ -15,7 +15,10 @@ use super::{
     resources::{RegisteredCluster, Work, WorkspaceBinding},
 };
 
-const RETRY: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(15) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(15),
+};
 
 /// Keeps one task for each workspace whose Hub is connected, and replaces it when that connection is.
 pub(super) async fn workspaces(context: Arc<Context>) {
@@ -25,11 +28,24 @@ pub(super) async fn workspaces(context: Arc<Context>) {
         let now = directory.borrow_and_update().clone();
         let mut earlier = std::mem::take(&mut tasks);
         for (workspace, binding) in &now.bindings {
-            let Some((hub, Ok((_, link)))) = binding.hub.as_ref().map(|hub| (hub, now.reach(hub))) else { continue };
-            let task = earlier.remove(workspace).filter(|(old, _)| old == link).unwrap_or_else(|| {
-                let follower = Follower { context: context.clone(), hub: hub.clone(), workspace: workspace.clone() };
-                (link.clone(), AbortOnDropHandle::new(tokio::spawn(follower.run(link.clone()))))
-            });
+            let Some((hub, Ok((_, link)))) = binding.hub.as_ref().map(|hub| (hub, now.reach(hub)))
+            else {
+                continue;
+            };
+            let task = earlier
+                .remove(workspace)
+                .filter(|(old, _)| old == link)
+                .unwrap_or_else(|| {
+                    let follower = Follower {
+                        context: context.clone(),
+                        hub: hub.clone(),
+                        workspace: workspace.clone(),
+                    };
+                    (
+                        link.clone(),
+                        AbortOnDropHandle::new(tokio::spawn(follower.run(link.clone()))),
+                    )
+                });
             tasks.insert(workspace.clone(), task);
         }
         drop(earlier);
@@ -51,12 +67,22 @@ impl Follower {
         loop {
             let start = Instant::now();
             let Err(problem) = self.watch(&shared).await;
-            failures = if start.elapsed() > RETRY.most { 1 } else { failures + 1 };
-            tracing::debug!(hub = self.hub, workspace = self.workspace, "the watch ended: {problem}");
+            failures = if start.elapsed() > RETRY.most {
+                1
+            } else {
+                failures + 1
+            };
+            tracing::debug!(
+                hub = self.hub,
+                workspace = self.workspace,
+                "the watch ended: {problem}"
+            );
             // The Hub finds out whether the broker is away, and then no resource goes on showing an old Ready.
             self.context.wake.hub(&self.hub);
             // The binding makes the workspace again, if that is what has gone.
-            self.context.wake.some::<WorkspaceBinding>(None, Some(&self.workspace));
+            self.context
+                .wake
+                .some::<WorkspaceBinding>(None, Some(&self.workspace));
             tokio::time::sleep(RETRY.half_jitter(failures)).await;
         }
     }
@@ -64,9 +90,15 @@ impl Follower {
     /// On a connection of its own, because a broker limits the streams of one and calls must not wait behind watches.
     async fn watch(&self, shared: &Link) -> Result<Infallible> {
         let (link, workspace) = (Link::dial(shared.access().clone()).await?, &self.workspace);
-        let request = v1::WatchWorksRequest { workspace: workspace.clone(), ..Default::default() };
+        let request = v1::WatchWorksRequest {
+            workspace: workspace.clone(),
+            ..Default::default()
+        };
         let works = call(link.works().watch_works(request)).await?;
-        let request = v1::WatchClustersRequest { workspace: workspace.clone(), ..Default::default() };
+        let request = v1::WatchClustersRequest {
+            workspace: workspace.clone(),
+            ..Default::default()
+        };
         let clusters = call(link.clusters().watch_clusters(request)).await?;
         tokio::select! {
             ended = self.relay::<Work, _>(works, |step| (step.r#type, step.work.and_then(|work| work.metadata))) => ended,
@@ -86,9 +118,18 @@ impl Follower {
             let (kind, record) = read(step);
             synced = kind == WatchStep::Synced || (synced && kind != WatchStep::Reset);
             // Synced names nothing and so wakes all, which covers what was deleted while nobody watched.
-            if synced && let Some(binding) = self.context.directory.borrow().bindings.get(&self.workspace) {
+            if synced
+                && let Some(binding) = self
+                    .context
+                    .directory
+                    .borrow()
+                    .bindings
+                    .get(&self.workspace)
+            {
                 for namespace in &binding.namespaces {
-                    self.context.wake.some::<K>(Some(namespace), record.as_ref().map(|record| &*record.name));
+                    self.context
+                        .wake
+                        .some::<K>(Some(namespace), record.as_ref().map(|record| &*record.name));
                 }
             }
         }

@@ -33,10 +33,17 @@ impl HubSpec {
             return Err(Invalid::new("spec.maxClusters", "must not be negative"));
         }
         if self.brokers.is_empty() {
-            return Err(Invalid::new("spec.brokers", "at least one HOST:PORT is required"));
+            return Err(Invalid::new(
+                "spec.brokers",
+                "at least one HOST:PORT is required",
+            ));
         }
         self.agent_image.as_deref().map(check_image).transpose()?;
-        self.brokers.iter().enumerate().map(|(index, text)| text.parse().at(format!("spec.brokers[{index}]"))).collect()
+        self.brokers
+            .iter()
+            .enumerate()
+            .map(|(index, text)| text.parse().at(format!("spec.brokers[{index}]")))
+            .collect()
     }
 }
 
@@ -61,12 +68,27 @@ impl Reconciled for Hub {
             has_answered: status.broker_id.is_some(),
         });
         context.edit_directory(|directory| {
-            directory.hubs.entry(self.name_any()).and_modify(|known| *known = contact);
+            directory
+                .hubs
+                .entry(self.name_any())
+                .and_modify(|known| *known = contact);
         });
         link?;
-        let reason = if self.spec.has_room(clusters) { "Connected" } else { "Full" };
-        let ready = Finding::new(READY, true, reason, format!("the broker has {}", count(clusters, "cluster")));
-        Ok(Report { findings: vec![ready], again: RECOUNT })
+        let reason = if self.spec.has_room(clusters) {
+            "Connected"
+        } else {
+            "Full"
+        };
+        let ready = Finding::new(
+            READY,
+            true,
+            reason,
+            format!("the broker has {}", count(clusters, "cluster")),
+        );
+        Ok(Report {
+            findings: vec![ready],
+            again: RECOUNT,
+        })
     }
 }
 
@@ -74,13 +96,30 @@ impl Hub {
     async fn connect(&self, context: &Context, status: &mut HubStatus) -> Result<Link> {
         let addresses = self.spec.addresses()?;
         let name = &self.spec.credential_secret;
-        let secret = Api::<Secret>::namespaced(context.client.clone(), &context.namespace).get_opt(name).await?;
-        let (token, ca) = secret.ok_or("does not exist").and_then(|secret| credential(&secret)).map_err(|problem| {
-            Reason::BadCredential.because(format!("spec.credentialSecret: {}/{name} {problem}", context.namespace))
-        })?;
-        let access = Access { addresses, token, ca };
+        let secret = Api::<Secret>::namespaced(context.client.clone(), &context.namespace)
+            .get_opt(name)
+            .await?;
+        let (token, ca) = secret
+            .ok_or("does not exist")
+            .and_then(|secret| credential(&secret))
+            .map_err(|problem| {
+                Reason::BadCredential.because(format!(
+                    "spec.credentialSecret: {}/{name} {problem}",
+                    context.namespace
+                ))
+            })?;
+        let access = Access {
+            addresses,
+            token,
+            ca,
+        };
 
-        let open = context.directory.borrow().reach(&self.name_any()).ok().map(|(_, link)| link.clone());
+        let open = context
+            .directory
+            .borrow()
+            .reach(&self.name_any())
+            .ok()
+            .map(|(_, link)| link.clone());
         if let Some(link) = open.filter(|link| *link.access() == access)
             && survey(&link, status).await.is_ok()
         {
@@ -95,17 +134,27 @@ impl Hub {
 fn credential(secret: &Secret) -> Result<(String, String), &'static str> {
     if let Some(text) = text_of(secret, "admin.yaml") {
         let mut config = Config::parse(text.into()).map_err(|_| "has a malformed admin.yaml")?;
-        let context = config.contexts.remove(&config.current_context).ok_or("has an admin.yaml with no context")?;
+        let context = config
+            .contexts
+            .remove(&config.current_context)
+            .ok_or("has an admin.yaml with no context")?;
         return Ok((context.token, context.ca));
     }
-    let token = text_of(secret, "token").ok_or("has neither the key admin.yaml nor the key token")?;
-    Ok((token.into(), text_of(secret, "ca.crt").unwrap_or_default().into()))
+    let token =
+        text_of(secret, "token").ok_or("has neither the key admin.yaml nor the key token")?;
+    Ok((
+        token.into(),
+        text_of(secret, "ca.crt").unwrap_or_default().into(),
+    ))
 }
 
 async fn survey(link: &Link, status: &mut HubStatus) -> Result<()> {
     let info = call(link.broker().get_info(v1::GetInfoRequest {})).await?;
     if !info.workspace.is_empty() {
-        let message = format!("the token holds only in workspace {:?}; a Hub needs the broker's admin", info.workspace);
+        let message = format!(
+            "the token holds only in workspace {:?}; a Hub needs the broker's admin",
+            info.workspace
+        );
         return Err(Reason::BadCredential.because(message));
     }
     (status.broker_id, status.version) = (Some(info.broker_id), Some(info.version));

@@ -34,8 +34,13 @@ pub(super) fn text_of<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
 
 /// The image lands in a command that somebody pastes into a shell.
 pub(super) fn check_image(image: &str) -> Result<(), Invalid> {
-    let is_plain = !image.is_empty() && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
-    is_plain.then_some(()).ok_or_else(|| Invalid::new("spec.agentImage", "is not an image reference"))
+    let is_plain = !image.is_empty()
+        && image
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    is_plain
+        .then_some(())
+        .ok_or_else(|| Invalid::new("spec.agentImage", "is not an image reference"))
 }
 
 /// A join token that can still be used.
@@ -47,8 +52,17 @@ struct Unused {
 
 impl Unused {
     fn of(token: v1::Token) -> Option<Self> {
-        let (metadata, status) = (token.metadata?, token.status.filter(|status| status.state == TokenState::Active)?);
-        Some(Self { id: metadata.name, made: metadata.create_time?.into(), expiry: status.expire_time?.into() })
+        let (metadata, status) = (
+            token.metadata?,
+            token
+                .status
+                .filter(|status| status.state == TokenState::Active)?,
+        );
+        Some(Self {
+            id: metadata.name,
+            made: metadata.create_time?.into(),
+            expiry: status.expire_time?.into(),
+        })
     }
 
     /// Half-way through its life, so that a command that was copied just before still has the other half.
@@ -78,8 +92,9 @@ impl Import<'_> {
         let name = self.secret_name();
         let old = self.secrets().get_opt(&name).await?;
         if old.as_ref().is_some_and(|old| !self.owns(old)) {
-            let message =
-                format!("Secret {name:?} does not belong to this RegisteredCluster; delete it, or rename the cluster");
+            let message = format!(
+                "Secret {name:?} does not belong to this RegisteredCluster; delete it, or rename the cluster"
+            );
             return Err(Reason::NameTaken.because(message));
         }
         let unused = self.unused_tokens().await?;
@@ -88,8 +103,12 @@ impl Import<'_> {
             // Deleting the Secret voids its commands.
             self.revoke(&unused).await?;
         }
-        let id = held.and_then(|text| text.parse::<JoinToken>().ok()).map(|token| token.secret.id());
-        let fresh = unused.into_iter().find(|token| Some(&token.id) == id.as_ref() && Time::now() < token.renewal(ttl));
+        let id = held
+            .and_then(|text| text.parse::<JoinToken>().ok())
+            .map(|token| token.secret.id());
+        let fresh = unused
+            .into_iter()
+            .find(|token| Some(&token.id) == id.as_ref() && Time::now() < token.renewal(ttl));
         let kept = held.zip(fresh);
         let is_new = kept.is_none();
         let (text, token) = match kept {
@@ -98,9 +117,15 @@ impl Import<'_> {
         };
 
         let spec = &self.cluster.spec;
-        let image = spec.agent_image.as_ref().or(self.place.spec.agent_image.as_ref());
-        let data =
-            Some(render(&self.cluster.name_any(), image.cloned().unwrap_or_else(install::default_image), &text)?);
+        let image = spec
+            .agent_image
+            .as_ref()
+            .or(self.place.spec.agent_image.as_ref());
+        let data = Some(render(
+            &self.cluster.name_any(),
+            image.cloned().unwrap_or_else(install::default_image),
+            &text,
+        )?);
         if let Err(error) = self.write(old, data).await {
             // Each retry makes another token. A write that was not answered may have landed, so its token stays.
             if is_new && matches!(error, kube::Error::Api(_)) {
@@ -108,22 +133,50 @@ impl Import<'_> {
             }
             return Err(error.into());
         }
-        let again = token.renewal(ttl).since(Time::now()).clamp(Duration::from_secs(1), RECHECK);
-        Ok(Offer { expiry: token.expiry, again })
+        let again = token
+            .renewal(ttl)
+            .since(Time::now())
+            .clamp(Duration::from_secs(1), RECHECK);
+        Ok(Offer {
+            expiry: token.expiry,
+            again,
+        })
     }
 
-    async fn write(&self, old: Option<Secret>, data: Option<BTreeMap<String, ByteString>>) -> kube::Result<()> {
+    async fn write(
+        &self,
+        old: Option<Secret>,
+        data: Option<BTreeMap<String, ByteString>>,
+    ) -> kube::Result<()> {
         let (name, params) = (self.secret_name(), PostParams::default());
         match old {
             Some(old) if old.data == data => Ok(()),
-            Some(old) => self.secrets().replace(&name, &params, &Secret { data, ..old }).await.map(drop),
+            Some(old) => self
+                .secrets()
+                .replace(&name, &params, &Secret { data, ..old })
+                .await
+                .map(drop),
             None => {
                 let owner_references = self.cluster.controller_owner_ref(&()).map(|mut owner| {
                     owner.block_owner_deletion = None;
                     vec![owner]
                 });
-                let metadata = ObjectMeta { name: Some(name), owner_references, ..Default::default() };
-                self.secrets().create(&params, &Secret { metadata, data, ..Default::default() }).await.map(drop)
+                let metadata = ObjectMeta {
+                    name: Some(name),
+                    owner_references,
+                    ..Default::default()
+                };
+                self.secrets()
+                    .create(
+                        &params,
+                        &Secret {
+                            metadata,
+                            data,
+                            ..Default::default()
+                        },
+                    )
+                    .await
+                    .map(drop)
             }
         }
     }
@@ -132,9 +185,19 @@ impl Import<'_> {
     pub(super) async fn withdraw(&self) -> Result<()> {
         self.revoke(&self.unused_tokens().await?).await?;
         let name = self.secret_name();
-        if let Some(secret) = self.secrets().get_opt(&name).await?.filter(|secret| self.owns(secret)) {
-            let same = Preconditions { uid: secret.uid(), resource_version: None };
-            self.secrets().delete(&name, &DeleteParams::default().preconditions(same)).await?;
+        if let Some(secret) = self
+            .secrets()
+            .get_opt(&name)
+            .await?
+            .filter(|secret| self.owns(secret))
+        {
+            let same = Preconditions {
+                uid: secret.uid(),
+                resource_version: None,
+            };
+            self.secrets()
+                .delete(&name, &DeleteParams::default().preconditions(same))
+                .await?;
         }
         Ok(())
     }
@@ -144,7 +207,10 @@ impl Import<'_> {
     }
 
     fn owns(&self, secret: &Secret) -> bool {
-        secret.owner_references().iter().any(|owner| Some(&owner.uid) == self.cluster.metadata.uid.as_ref())
+        secret
+            .owner_references()
+            .iter()
+            .any(|owner| Some(&owner.uid) == self.cluster.metadata.uid.as_ref())
     }
 
     async fn create_token(&self, ttl: Duration) -> Result<(String, Unused)> {
@@ -152,28 +218,51 @@ impl Import<'_> {
         let labels = self.cluster.with_source(BTreeMap::new());
         let request = v1::CreateJoinTokenRequest {
             workspace: self.place.workspace.clone(),
-            grant: Some(v1::JoinGrant { cluster: self.cluster.name_any(), labels, ..Default::default() }),
+            grant: Some(v1::JoinGrant {
+                cluster: self.cluster.name_any(),
+                labels,
+                ..Default::default()
+            }),
             ttl: format!("{}s", ttl.as_secs()),
             validate_only: false,
         };
         let answer = call(self.place.link.tokens().create_join_token(request)).await?;
         let token = answer.token.and_then(Unused::of);
-        Ok((answer.secret, token.ok_or_else(|| Reason::BrokerRefused.because("the new join token is not usable"))?))
+        Ok((
+            answer.secret,
+            token
+                .ok_or_else(|| Reason::BrokerRefused.because("the new join token is not usable"))?,
+        ))
     }
 
     async fn unused_tokens(&self) -> Result<Vec<Unused>> {
-        let is_ours = |token: &v1::Token| match token.spec.as_ref().and_then(|spec| spec.kind.as_ref()) {
-            Some(Kind::Join(grant)) => {
-                grant.cluster == self.cluster.name_any()
-                    && grant.labels.get(SOURCE_LABEL).is_some_and(|source| source == self.cluster.home())
-            }
-            _ => false,
-        };
+        let is_ours =
+            |token: &v1::Token| match token.spec.as_ref().and_then(|spec| spec.kind.as_ref()) {
+                Some(Kind::Join(grant)) => {
+                    grant.cluster == self.cluster.name_any()
+                        && grant
+                            .labels
+                            .get(SOURCE_LABEL)
+                            .is_some_and(|source| source == self.cluster.home())
+                }
+                _ => false,
+            };
         let (mut unused, mut next) = (Vec::new(), Some(String::new()));
         while let Some(page_token) = next {
-            let request = v1::ListTokensRequest { workspace: self.place.workspace.clone(), page_token, page_size: 0 };
-            let page = find(self.place.link.tokens().list_tokens(request)).await?.unwrap_or_default();
-            unused.extend(page.tokens.into_iter().filter(is_ours).filter_map(Unused::of));
+            let request = v1::ListTokensRequest {
+                workspace: self.place.workspace.clone(),
+                page_token,
+                page_size: 0,
+            };
+            let page = find(self.place.link.tokens().list_tokens(request))
+                .await?
+                .unwrap_or_default();
+            unused.extend(
+                page.tokens
+                    .into_iter()
+                    .filter(is_ours)
+                    .filter_map(Unused::of),
+            );
             next = more(page.next_page_token);
         }
         Ok(unused)
@@ -182,7 +271,11 @@ impl Import<'_> {
     async fn revoke(&self, tokens: &[Unused]) -> Result<()> {
         for token in tokens {
             let (workspace, name) = (self.place.workspace.clone(), token.id.clone());
-            let request = v1::RevokeTokenRequest { workspace, name, validate_only: false };
+            let request = v1::RevokeTokenRequest {
+                workspace,
+                name,
+                validate_only: false,
+            };
             find(self.place.link.tokens().revoke_token(request)).await?;
         }
         Ok(())
@@ -190,13 +283,30 @@ impl Import<'_> {
 }
 
 fn render(cluster: &str, image: String, token: &str) -> Result<BTreeMap<String, ByteString>> {
-    let agent = AgentInstall { image, cluster_name: Some(cluster.into()), ..Default::default() };
+    let agent = AgentInstall {
+        image,
+        cluster_name: Some(cluster.into()),
+        ..Default::default()
+    };
     let objects = agent.objects(vec![agent.token_secret_object(token)]);
-    let documents = objects.iter().map(|object| Ok(format!("{}\n", to_yaml(object)?.trim_end())));
-    let manifests =
-        documents.collect::<Result<Vec<_>, String>>().map_err(|text| Reason::Invalid.because(text))?.join("---\n");
+    let documents = objects
+        .iter()
+        .map(|object| Ok(format!("{}\n", to_yaml(object)?.trim_end())));
+    let manifests = documents
+        .collect::<Result<Vec<_>, String>>()
+        .map_err(|text| Reason::Invalid.because(text))?
+        .join("---\n");
     // Server-side, because the other way copies the token into an annotation.
-    let command = format!("kubectl apply --server-side --force-conflicts -f - <<'TOWLINE'\n{manifests}TOWLINE\n");
-    let keys = [("command", command), ("manifests.yaml", manifests), ("token", token.into())];
-    Ok(keys.into_iter().map(|(key, text)| (key.into(), ByteString(text.into_bytes()))).collect())
+    let command = format!(
+        "kubectl apply --server-side --force-conflicts -f - <<'TOWLINE'\n{manifests}TOWLINE\n"
+    );
+    let keys = [
+        ("command", command),
+        ("manifests.yaml", manifests),
+        ("token", token.into()),
+    ];
+    Ok(keys
+        .into_iter()
+        .map(|(key, text)| (key.into(), ByteString(text.into_bytes())))
+        .collect())
 }

@@ -42,14 +42,23 @@ impl Deref for Link {
 impl Link {
     pub(super) async fn dial(access: Access) -> Result<Self> {
         let dialer = Trust::bundle_or_system(&access.ca).and_then(|trust| Dialer::new(trust, None));
-        let dialer = dialer.map_err(|error| Reason::BadCredential.because(format!("the CA is unusable: {error}")))?;
-        let bearer =
-            Bearer::new(&access.token).ok_or_else(|| Reason::BadCredential.because("the token is malformed"))?;
+        let dialer = dialer.map_err(|error| {
+            Reason::BadCredential.because(format!("the CA is unusable: {error}"))
+        })?;
+        let bearer = Bearer::new(&access.token)
+            .ok_or_else(|| Reason::BadCredential.because("the token is malformed"))?;
         let (_, channel) = dialer.dial_any(&access.addresses).await.map_err(|error| {
-            let reason = if error.is_untrusted() { Reason::BadCredential } else { Reason::BrokerUnreachable };
+            let reason = if error.is_untrusted() {
+                Reason::BadCredential
+            } else {
+                Reason::BrokerUnreachable
+            };
             reason.because(error.to_string())
         })?;
-        Ok(Self { access: Arc::new(access), api: bearer.on(channel) })
+        Ok(Self {
+            access: Arc::new(access),
+            api: bearer.on(channel),
+        })
     }
 
     pub(super) fn access(&self) -> &Access {
@@ -61,10 +70,16 @@ impl Link {
         let mut census = BTreeMap::new();
         let mut next = Some(String::new());
         while let Some(page_token) = next {
-            let request = v1::ListWorkspacesRequest { page_token, page_size: 0 };
+            let request = v1::ListWorkspacesRequest {
+                page_token,
+                page_size: 0,
+            };
             let page = call(self.workspaces().list_workspaces(request)).await?;
             for workspace in page.workspaces {
-                census.insert(workspace.metadata.unwrap_or_default().name, i64::from(workspace.clusters));
+                census.insert(
+                    workspace.metadata.unwrap_or_default().name,
+                    i64::from(workspace.clusters),
+                );
             }
             next = more(page.next_page_token);
         }
@@ -77,17 +92,31 @@ pub(super) fn more(page_token: String) -> Option<String> {
     (!page_token.is_empty()).then_some(page_token)
 }
 
-async fn in_time<R>(request: impl Future<Output = Result<Response<R>, Status>>) -> Result<R, Status> {
-    let late = || Status::deadline_exceeded(format!("the broker did not answer within {} s", DEADLINE.as_secs()));
-    tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(late())).map(Response::into_inner)
+async fn in_time<R>(
+    request: impl Future<Output = Result<Response<R>, Status>>,
+) -> Result<R, Status> {
+    let late = || {
+        Status::deadline_exceeded(format!(
+            "the broker did not answer within {} s",
+            DEADLINE.as_secs()
+        ))
+    };
+    tokio::time::timeout(DEADLINE, request)
+        .await
+        .unwrap_or_else(|_| Err(late()))
+        .map(Response::into_inner)
 }
 
-pub(super) async fn call<R>(request: impl Future<Output = Result<Response<R>, Status>>) -> Result<R> {
+pub(super) async fn call<R>(
+    request: impl Future<Output = Result<Response<R>, Status>>,
+) -> Result<R> {
     Ok(in_time(request).await?)
 }
 
 /// `None` where the broker says that there is no such thing.
-pub(super) async fn find<R>(request: impl Future<Output = Result<Response<R>, Status>>) -> Result<Option<R>> {
+pub(super) async fn find<R>(
+    request: impl Future<Output = Result<Response<R>, Status>>,
+) -> Result<Option<R>> {
     match in_time(request).await {
         Err(status) if status.code() == Code::NotFound => Ok(None),
         other => Ok(Some(other?)),

@@ -20,7 +20,11 @@ impl Metrics {
     pub(super) fn new(monitor: &Monitor) -> Self {
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.005, 4.0, 8));
         Self {
-            reconciles: monitor.metric("hub_reconciles", "Reconciles by kind and outcome", Family::default()),
+            reconciles: monitor.metric(
+                "hub_reconciles",
+                "Reconciles by kind and outcome",
+                Family::default(),
+            ),
             seconds: monitor.metric(
                 "hub_reconcile_seconds",
                 "How long reconciles take",
@@ -30,7 +34,11 @@ impl Metrics {
     }
 
     pub(super) fn count(&self, kind: &str, outcome: &str, took: Duration) {
-        self.reconciles.get_or_create(&[("kind", kind.into()), ("outcome", outcome.into())]).inc();
-        self.seconds.get_or_create(&[("kind", kind.into())]).observe(took.as_secs_f64());
+        self.reconciles
+            .get_or_create(&[("kind", kind.into()), ("outcome", outcome.into())])
+            .inc();
+        self.seconds
+            .get_or_create(&[("kind", kind.into())])
+            .observe(took.as_secs_f64());
     }
 }

@@ -20,7 +20,9 @@ mod works;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, stream};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON,
+};
 use kube::{
     Api, CustomResourceExt, ResourceExt,
     runtime::{WatchStreamExt, reflector, watcher},
@@ -67,8 +69,17 @@ impl Context {
 
     fn list(&self, hubs: &[Arc<Hub>], bindings: &[Arc<WorkspaceBinding>]) {
         let binding = |binding: &Arc<WorkspaceBinding>| {
-            let hub = binding.status.as_ref().and_then(|status| status.hub.clone());
-            (binding.name_any(), Binding { namespaces: binding.spec.namespaces.clone(), hub })
+            let hub = binding
+                .status
+                .as_ref()
+                .and_then(|status| status.hub.clone());
+            (
+                binding.name_any(),
+                Binding {
+                    namespaces: binding.spec.namespaces.clone(),
+                    hub,
+                },
+            )
         };
         let mut new = Vec::new();
         self.edit_directory(|directory| {
@@ -87,10 +98,20 @@ impl Context {
 }
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![Hub::crd(), WorkspaceBinding::crd(), Work::crd(), RegisteredCluster::crd()];
+    let mut crds = vec![
+        Hub::crd(),
+        WorkspaceBinding::crd(),
+        Work::crd(),
+        RegisteredCluster::crd(),
+    ];
     for version in crds.iter_mut().flat_map(|crd| &mut crd.spec.versions) {
-        let schema = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
-        if let Some(status) = schema.and_then(|schema| schema.properties.as_mut()?.get_mut("status")) {
+        let schema = version
+            .schema
+            .as_mut()
+            .and_then(|schema| schema.open_api_v3_schema.as_mut());
+        if let Some(status) =
+            schema.and_then(|schema| schema.properties.as_mut()?.get_mut("status"))
+        {
             // Flux takes a resource with no status at all for ready.
             status.default = Some(JSON(json!({"observedGeneration": -1})));
         }
@@ -99,7 +120,11 @@ pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
 }
 
 /// Runs until it is dropped.
-pub(crate) async fn run(client: kube::Client, monitor: Monitor, namespace: &str) -> Result<(), String> {
+pub(crate) async fn run(
+    client: kube::Client,
+    monitor: Monitor,
+    namespace: &str,
+) -> Result<(), String> {
     let context = Arc::new(Context {
         client,
         namespace: namespace.into(),
@@ -110,12 +135,19 @@ pub(crate) async fn run(client: kube::Client, monitor: Monitor, namespace: &str)
     });
     let ((hubs, hub_writer), (bindings, binding_writer)) = (reflector::store(), reflector::store());
     let config = watcher::Config::default;
-    let hub_events = watcher(Api::<Hub>::all(context.client.clone()), config()).default_backoff().reflect(hub_writer);
-    let binding_events = watcher(Api::<WorkspaceBinding>::all(context.client.clone()), config())
+    let hub_events = watcher(Api::<Hub>::all(context.client.clone()), config())
         .default_backoff()
-        .reflect(binding_writer);
-    let mut events =
-        stream::select(hub_events.map(|event| event.err()).boxed(), binding_events.map(|event| event.err()).boxed());
+        .reflect(hub_writer);
+    let binding_events = watcher(
+        Api::<WorkspaceBinding>::all(context.client.clone()),
+        config(),
+    )
+    .default_backoff()
+    .reflect(binding_writer);
+    let mut events = stream::select(
+        hub_events.map(|event| event.err()).boxed(),
+        binding_events.map(|event| event.err()).boxed(),
+    );
 
     monitor.block("hub", "listing Hubs and WorkspaceBindings");
     let mut tasks = JoinSet::new();
@@ -128,7 +160,9 @@ pub(crate) async fn run(client: kube::Client, monitor: Monitor, namespace: &str)
             tracing::warn!("cannot watch Hubs and WorkspaceBindings: {error}");
         }
         // With half of the directory, bound namespaces would be reported as not bound.
-        if hubs.wait_until_ready().now_or_never().is_none() || bindings.wait_until_ready().now_or_never().is_none() {
+        if hubs.wait_until_ready().now_or_never().is_none()
+            || bindings.wait_until_ready().now_or_never().is_none()
+        {
             continue;
         }
         context.list(&hubs.state(), &bindings.state());

@@ -39,12 +39,20 @@ impl Reason {
 
     /// Whether it may pass with no event that says so.
     pub(super) fn may_pass(self) -> bool {
-        use Reason::{BadCredential, BrokerRefused, BrokerUnreachable, KubernetesFailed, Unsettled};
-        matches!(self, BadCredential | BrokerRefused | BrokerUnreachable | KubernetesFailed | Unsettled)
+        use Reason::{
+            BadCredential, BrokerRefused, BrokerUnreachable, KubernetesFailed, Unsettled,
+        };
+        matches!(
+            self,
+            BadCredential | BrokerRefused | BrokerUnreachable | KubernetesFailed | Unsettled
+        )
     }
 
     pub(super) fn because(self, message: impl Into<String>) -> Problem {
-        Problem { reason: self, message: message.into() }
+        Problem {
+            reason: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -65,8 +73,12 @@ impl From<Status> for Problem {
     fn from(status: Status) -> Self {
         let reason = match status.code() {
             _ if std::error::Error::source(&status).is_some() => Reason::BrokerUnreachable,
-            _ if Refusal::of(&status) == Some(Refusal::NeedsConfirmation) => Reason::NeedsConfirmation,
-            Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded => Reason::BrokerUnreachable,
+            _ if Refusal::of(&status) == Some(Refusal::NeedsConfirmation) => {
+                Reason::NeedsConfirmation
+            }
+            Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded => {
+                Reason::BrokerUnreachable
+            }
             Code::Unauthenticated | Code::PermissionDenied => Reason::BadCredential,
             Code::InvalidArgument => Reason::Invalid,
             Code::Aborted => Reason::Unsettled,
@@ -79,10 +91,14 @@ impl From<Status> for Problem {
 impl From<kube::Error> for Problem {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) if status.is_conflict() => Reason::Unsettled.because(status.message),
+            kube::Error::Api(status) if status.is_conflict() => {
+                Reason::Unsettled.because(status.message)
+            }
             kube::Error::Api(status) => Reason::KubernetesFailed.because(status.message),
             // The decoder's own words may quote a Secret.
-            kube::Error::SerdeError(_) => Reason::KubernetesFailed.because("the API server's answer cannot be read"),
+            kube::Error::SerdeError(_) => {
+                Reason::KubernetesFailed.because("the API server's answer cannot be read")
+            }
             other => Reason::KubernetesFailed.because(causes(&other)),
         }
     }

@@ -11,10 +11,20 @@ use crate::{conditions::Condition, undeclared::Undeclared};
 
 /// A broker that workspaces can be placed on.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "towline.dev", version = "v1alpha1", kind = "Hub", status = "HubStatus", category = "towline")]
+#[kube(
+    group = "towline.dev",
+    version = "v1alpha1",
+    kind = "Hub",
+    status = "HubStatus",
+    category = "towline"
+)]
 #[kube(doc = "A broker that workspaces can be placed on.")]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Clusters","type":"integer","jsonPath":".status.clusters"}"#)]
 #[kube(printcolumn = r#"{"name":"Max","type":"integer","jsonPath":".spec.maxClusters"}"#)]
 #[kube(printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.version"}"#)]
@@ -48,10 +58,22 @@ pub(super) struct HubStatus {
 
 /// Binds namespaces to the workspace that has this resource's name.
 #[derive(CustomResource, Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "towline.dev", version = "v1alpha1", kind = "WorkspaceBinding", status = "BindingStatus")]
-#[kube(category = "towline", doc = "Binds namespaces to the workspace that has this resource's name.")]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#)]
+#[kube(
+    group = "towline.dev",
+    version = "v1alpha1",
+    kind = "WorkspaceBinding",
+    status = "BindingStatus"
+)]
+#[kube(
+    category = "towline",
+    doc = "Binds namespaces to the workspace that has this resource's name."
+)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Hub","type":"string","jsonPath":".status.hub"}"#)]
 #[kube(printcolumn = r#"{"name":"Namespaces","type":"string","jsonPath":".spec.namespaces"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
@@ -75,12 +97,29 @@ pub(super) struct BindingStatus {
 
 /// The spec of a towline.dev/v1 Work: manifests, placement, policy, rules and so on. The broker checks it.
 #[derive(CustomResource, Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "towline.dev", version = "v1alpha1", kind = "Work", namespaced, status = "WorkStatus")]
-#[kube(category = "towline", doc = "Manifests to deliver to the clusters of this namespace's workspace.")]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#)]
-#[kube(printcolumn = r#"{"name":"Healthy","type":"integer","jsonPath":".status.clusters.healthy"}"#)]
-#[kube(printcolumn = r#"{"name":"Targets","type":"integer","jsonPath":".status.clusters.targets"}"#)]
+#[kube(
+    group = "towline.dev",
+    version = "v1alpha1",
+    kind = "Work",
+    namespaced,
+    status = "WorkStatus"
+)]
+#[kube(
+    category = "towline",
+    doc = "Manifests to deliver to the clusters of this namespace's workspace."
+)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Healthy","type":"integer","jsonPath":".status.clusters.healthy"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Targets","type":"integer","jsonPath":".status.clusters.targets"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Revision","type":"integer","jsonPath":".status.revision"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 pub(super) struct WorkSpec {
@@ -129,11 +168,26 @@ pub(super) struct Counts {
 
 /// A member of this namespace's workspace, approved ahead of its agent.
 #[derive(CustomResource, Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "towline.dev", version = "v1alpha1", kind = "RegisteredCluster", namespaced, status = "ClusterStatus")]
-#[kube(category = "towline", doc = "A member of this namespace's workspace, approved ahead of its agent.")]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#)]
-#[kube(printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.kubernetesVersion"}"#)]
+#[kube(
+    group = "towline.dev",
+    version = "v1alpha1",
+    kind = "RegisteredCluster",
+    namespaced,
+    status = "ClusterStatus"
+)]
+#[kube(
+    category = "towline",
+    doc = "A member of this namespace's workspace, approved ahead of its agent."
+)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.kubernetesVersion"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes"}"#)]
 #[kube(printcolumn = r#"{"name":"Import","type":"string","jsonPath":".status.importSecret"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]

@@ -34,9 +34,13 @@ pub(super) fn name_taken(kind: &str, found: &v1::Metadata) -> Problem {
         Some(source) => format!("belongs to namespace {source:?}"),
         None => "was not made from a resource".into(),
     };
-    let v1::Metadata { name, workspace, .. } = found;
+    let v1::Metadata {
+        name, workspace, ..
+    } = found;
     let advice = "rename this resource, or delete the other first";
-    Reason::NameTaken.because(format!("metadata.name: {kind} {name:?} of workspace {workspace:?} {holder}; {advice}"))
+    Reason::NameTaken.because(format!(
+        "metadata.name: {kind} {name:?} of workspace {workspace:?} {holder}; {advice}"
+    ))
 }
 
 pub(super) fn short_hash(text: &str) -> String {
@@ -51,7 +55,10 @@ impl Record {
 
 /// A resource in a tenant's namespace.
 pub(super) trait Tenant:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + DeserializeOwned
+    + std::fmt::Debug
 {
     fn home(&self) -> &str {
         self.meta().namespace.as_deref().unwrap_or_default()
@@ -63,16 +70,23 @@ pub(super) trait Tenant:
     }
 
     fn is_held(&self) -> bool {
-        self.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+        self.finalizers()
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
     }
 
     fn is_forced(&self) -> bool {
-        self.annotations().get(FORCE).is_some_and(|value| value == "true")
+        self.annotations()
+            .get(FORCE)
+            .is_some_and(|value| value == "true")
     }
 
     /// It fits one generation of one resource, so an annotation that is left behind confirms nothing later.
     fn confirmation(&self) -> String {
-        let (uid, generation) = (self.uid().unwrap_or_default(), self.meta().generation.unwrap_or(0));
+        let (uid, generation) = (
+            self.uid().unwrap_or_default(),
+            self.meta().generation.unwrap_or(0),
+        );
         format!("{generation}-{}", short_hash(&uid))
     }
 
@@ -102,7 +116,12 @@ impl Tenant for super::resources::RegisteredCluster {}
 pub(super) async fn hold<K: Tenant>(client: &kube::Client, resource: &K, held: bool) -> Result<()> {
     if let Some(patch) = finalizer::patch(resource.meta(), FINALIZER, held) {
         let api = Api::<K>::namespaced(client.clone(), resource.home());
-        api.patch_metadata(&resource.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        api.patch_metadata(
+            &resource.name_any(),
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        )
+        .await?;
     }
     Ok(())
 }
@@ -113,10 +132,16 @@ mod tests {
 
     #[test]
     fn a_record_is_ours_by_its_label_or_else_by_its_uid() {
-        let record = Record { uid: "1".into(), ..Record::default() };
+        let record = Record {
+            uid: "1".into(),
+            ..Record::default()
+        };
         let found = |uid: &str, source: Option<&str>| v1::Metadata {
             uid: uid.into(),
-            labels: source.map(|source| (SOURCE_LABEL.into(), source.into())).into_iter().collect(),
+            labels: source
+                .map(|source| (SOURCE_LABEL.into(), source.into()))
+                .into_iter()
+                .collect(),
             ..Default::default()
         };
         assert!(is_ours(&found("2", Some("shop")), "shop", None));

@@ -31,7 +31,11 @@ impl Wake {
     }
 
     pub(super) fn some<K: 'static>(&self, namespace: Option<&str>, name: Option<&str>) {
-        let call = Call { kind: TypeId::of::<K>(), namespace: namespace.map(Into::into), name: name.map(Into::into) };
+        let call = Call {
+            kind: TypeId::of::<K>(),
+            namespace: namespace.map(Into::into),
+            name: name.map(Into::into),
+        };
         // A controller that does not listen yet will start by looking at everything.
         self.0.send(call).ok();
     }
@@ -54,25 +58,38 @@ impl Wake {
         let calls = stream::unfold(self.0.subscribe(), |mut calls| async move {
             match calls.recv().await {
                 Ok(call) => Some((call, calls)),
-                Err(RecvError::Lagged(_)) => {
-                    Some((Call { kind: TypeId::of::<K>(), namespace: None, name: None }, calls))
-                }
+                Err(RecvError::Lagged(_)) => Some((
+                    Call {
+                        kind: TypeId::of::<K>(),
+                        namespace: None,
+                        name: None,
+                    },
+                    calls,
+                )),
                 Err(RecvError::Closed) => None,
             }
         });
-        calls.flat_map(move |Call { kind, namespace, name }| {
-            stream::iter(match name {
-                _ if kind != TypeId::of::<K>() => Vec::new(),
-                Some(name) => {
-                    let mut one = ObjectRef::new(&name);
-                    one.namespace = namespace;
-                    vec![one]
-                }
-                None => (store.state().iter())
-                    .filter(|object| namespace.is_none() || object.metadata.namespace == namespace)
-                    .map(|object| ObjectRef::from_obj(&**object))
-                    .collect(),
-            })
-        })
+        calls.flat_map(
+            move |Call {
+                      kind,
+                      namespace,
+                      name,
+                  }| {
+                stream::iter(match name {
+                    _ if kind != TypeId::of::<K>() => Vec::new(),
+                    Some(name) => {
+                        let mut one = ObjectRef::new(&name);
+                        one.namespace = namespace;
+                        vec![one]
+                    }
+                    None => (store.state().iter())
+                        .filter(|object| {
+                            namespace.is_none() || object.metadata.namespace == namespace
+                        })
+                        .map(|object| ObjectRef::from_obj(&**object))
+                        .collect(),
+                })
+            },
+        )
     }
 }

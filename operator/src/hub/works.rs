@@ -24,10 +24,17 @@ const WHILE_UNHEALTHY: Duration = Duration::from_secs(30);
 impl WorkSpec {
     /// Manifests stay out of the decoder, whose errors quote values.
     fn message(&self) -> Result<v1::WorkSpec> {
-        let read: v1::Work =
-            document::read(json!({"spec": self.settings})).map_err(|text| Reason::Invalid.because(text))?;
-        let text = |manifest: &Value| manifest.as_str().map_or_else(|| manifest.to_string(), Into::into);
-        Ok(v1::WorkSpec { manifests: self.manifests.iter().map(text).collect(), ..read.spec.unwrap_or_default() })
+        let read: v1::Work = document::read(json!({"spec": self.settings}))
+            .map_err(|text| Reason::Invalid.because(text))?;
+        let text = |manifest: &Value| {
+            manifest
+                .as_str()
+                .map_or_else(|| manifest.to_string(), Into::into)
+        };
+        Ok(v1::WorkSpec {
+            manifests: self.manifests.iter().map(text).collect(),
+            ..read.spec.unwrap_or_default()
+        })
     }
 
     fn hash(&self) -> String {
@@ -38,7 +45,9 @@ impl WorkSpec {
     fn mentions_keeping(&self) -> bool {
         fn mentions(value: &Value) -> bool {
             match value {
-                Value::String(text) => ["keep", "observe"].iter().any(|word| text.eq_ignore_ascii_case(word)),
+                Value::String(text) => ["keep", "observe"]
+                    .iter()
+                    .any(|word| text.eq_ignore_ascii_case(word)),
                 Value::Array(items) => items.iter().any(mentions),
                 Value::Object(fields) => fields.values().any(mentions),
                 _ => false,
@@ -76,7 +85,10 @@ impl Reconciled for Work {
         }
         status.mirror(None);
         let spec = self.spec.message();
-        let place = context.directory.borrow().place(self.home(), status.record.as_ref());
+        let place = context
+            .directory
+            .borrow()
+            .place(self.home(), status.record.as_ref());
         let place = place.map_err(|problem| spec.as_ref().err().cloned().unwrap_or(problem))?;
         let found = self.fetch(&place).await?;
         if let Some((metadata, seen)) = &found {
@@ -88,11 +100,15 @@ impl Reconciled for Work {
         let spec = spec?;
         hold(&context.client, self, true).await?;
 
-        let (labels, hash) = (self.with_source(self.labels().clone()), Some(self.spec.hash()));
+        let (labels, hash) = (
+            self.with_source(self.labels().clone()),
+            Some(self.spec.hash()),
+        );
         let record = status.record.get_or_insert_with(|| place.record());
         let seen = match found.filter(|(_, seen)| seen.state != WorkState::Deleting) {
             Some((metadata, seen))
-                if (&metadata.uid, &metadata.resource_version) == (&record.uid, &record.resource_version)
+                if (&metadata.uid, &metadata.resource_version)
+                    == (&record.uid, &record.resource_version)
                     && metadata.labels == labels
                     && status.accepted_spec == hash =>
             {
@@ -106,14 +122,20 @@ impl Reconciled for Work {
                     ..Default::default()
                 };
                 let request = v1::ApplyWorkRequest {
-                    work: Some(v1::Work { metadata: Some(metadata), spec: Some(spec), status: None }),
+                    work: Some(v1::Work {
+                        metadata: Some(metadata),
+                        spec: Some(spec),
+                        status: None,
+                    }),
                     // Whose it is was checked at this version.
-                    expected_version: living.map_or("0".into(), |(metadata, _)| metadata.resource_version),
+                    expected_version: living
+                        .map_or("0".into(), |(metadata, _)| metadata.resource_version),
                     confirm: self.is_confirmed(),
                     validate_only: false,
                 };
-                let answer =
-                    call(place.link.works().apply_work(request)).await.map_err(|problem| self.advise(problem))?;
+                let answer = call(place.link.works().apply_work(request))
+                    .await
+                    .map_err(|problem| self.advise(problem))?;
                 let written = answer.work.unwrap_or_default();
                 record.note(&written.metadata.unwrap_or_default());
                 status.accepted_spec = hash;
@@ -122,10 +144,20 @@ impl Reconciled for Work {
         };
         status.mirror(Some(&seen));
 
-        let accepted = format!("revision {} in workspace {:?} on Hub {:?}", seen.revision, place.workspace, place.hub);
+        let accepted = format!(
+            "revision {} in workspace {:?} on Hub {:?}",
+            seen.revision, place.workspace, place.hub
+        );
         let ready = self.readiness(&place, &seen).await?;
-        let again = if ready.holds == Some(true) { RESYNC } else { WHILE_UNHEALTHY };
-        Ok(Report { findings: vec![Finding::new(ACCEPTED, true, "Accepted", accepted), ready], again })
+        let again = if ready.holds == Some(true) {
+            RESYNC
+        } else {
+            WHILE_UNHEALTHY
+        };
+        Ok(Report {
+            findings: vec![Finding::new(ACCEPTED, true, "Accepted", accepted), ready],
+            again,
+        })
     }
 }
 
@@ -137,13 +169,25 @@ impl Work {
             omit_manifests: true,
             ..Default::default()
         };
-        let work = find(place.link.works().get_work(request)).await?.and_then(|answer| answer.work);
-        Ok(work.map(|work| (work.metadata.unwrap_or_default(), work.status.unwrap_or_default())))
+        let work = find(place.link.works().get_work(request))
+            .await?
+            .and_then(|answer| answer.work);
+        Ok(work.map(|work| {
+            (
+                work.metadata.unwrap_or_default(),
+                work.status.unwrap_or_default(),
+            )
+        }))
     }
 
     async fn readiness(&self, place: &Place, seen: &v1::WorkStatus) -> Result<Finding> {
         if seen.state == WorkState::Healthy {
-            return Ok(Finding::new(READY, true, "Healthy", "Healthy on every target"));
+            return Ok(Finding::new(
+                READY,
+                true,
+                "Healthy",
+                "Healthy on every target",
+            ));
         }
         let request = v1::ListAssignmentsRequest {
             workspace: place.workspace.clone(),
@@ -154,11 +198,20 @@ impl Work {
             ..Default::default()
         };
         let mut parts = vec![seen.message.clone()];
-        for assignment in find(place.link.works().list_assignments(request)).await?.unwrap_or_default().assignments {
-            let (cluster, status) =
-                (assignment.spec.unwrap_or_default().cluster, assignment.status.unwrap_or_default());
-            parts
-                .push(format!("{cluster} is {}: {}", status.state, status.message).trim_end_matches([':', ' ']).into());
+        for assignment in find(place.link.works().list_assignments(request))
+            .await?
+            .unwrap_or_default()
+            .assignments
+        {
+            let (cluster, status) = (
+                assignment.spec.unwrap_or_default().cluster,
+                assignment.status.unwrap_or_default(),
+            );
+            parts.push(
+                format!("{cluster} is {}: {}", status.state, status.message)
+                    .trim_end_matches([':', ' '])
+                    .into(),
+            );
         }
         let holds = (seen.state != WorkState::Unknown).then_some(false);
         Ok(Finding::new(READY, holds, &seen.reason, parts.join("; ")))
@@ -166,27 +219,42 @@ impl Work {
 
     async fn remove(&self, context: &Context, status: &mut WorkStatus) -> Result<Report> {
         if !self.is_held() {
-            return Ok(Report::deleting(Self::CONDITIONS, "waiting for the finalizers of others"));
+            return Ok(Report::deleting(
+                Self::CONDITIONS,
+                "waiting for the finalizers of others",
+            ));
         }
         status.mirror(None);
-        let place = context.directory.borrow().place(self.home(), status.record.as_ref())?;
-        let ours = self.fetch(&place).await?.filter(|(found, _)| is_ours(found, self.home(), status.record.as_ref()));
+        let place = context
+            .directory
+            .borrow()
+            .place(self.home(), status.record.as_ref())?;
+        let ours = self
+            .fetch(&place)
+            .await?
+            .filter(|(found, _)| is_ours(found, self.home(), status.record.as_ref()));
         if let Some((metadata, _)) = ours {
             let request = v1::DeleteWorkRequest {
                 workspace: place.workspace.clone(),
                 name: self.name_any(),
                 // The broker deletes by the policy that it has, which a last edit may have meant to change.
-                keep_resources: status.accepted_spec != Some(self.spec.hash()) && self.spec.mentions_keeping(),
+                keep_resources: status.accepted_spec != Some(self.spec.hash())
+                    && self.spec.mentions_keeping(),
                 force: self.is_forced(),
                 expected_version: metadata.resource_version,
                 validate_only: false,
                 confirm: self.is_confirmed(),
             };
-            let answer = find(place.link.works().delete_work(request)).await.map_err(|problem| self.advise(problem))?;
+            let answer = find(place.link.works().delete_work(request))
+                .await
+                .map_err(|problem| self.advise(problem))?;
             let left = answer.and_then(|answer| answer.work?.status);
             if let Some(seen) = left.filter(|_| !self.is_forced()) {
                 status.mirror(Some(&seen));
-                let message = format!("{}; to stop waiting, annotate this with {FORCE}=true", seen.message);
+                let message = format!(
+                    "{}; to stop waiting, annotate this with {FORCE}=true",
+                    seen.message
+                );
                 return Ok(Report::deleting(Self::CONDITIONS, &message));
             }
         }
@@ -205,14 +273,22 @@ mod tests {
 
     #[test]
     fn an_unknown_field_is_named_at_any_depth() {
-        let problem = spec(json!({"rules": [{"policy": {"deletoin": "Keep"}}]})).message().unwrap_err();
-        assert!(problem.message.contains("spec.rules[0].policy") && problem.message.contains("deletoin"), "{problem}");
+        let problem = spec(json!({"rules": [{"policy": {"deletoin": "Keep"}}]}))
+            .message()
+            .unwrap_err();
+        assert!(
+            problem.message.contains("spec.rules[0].policy")
+                && problem.message.contains("deletoin"),
+            "{problem}"
+        );
     }
 
     #[test]
     fn a_wish_to_keep_is_heard_even_if_misspelt_but_not_from_a_manifest() {
         assert!(spec(json!({"polcy": {"deletion": "keep"}})).mentions_keeping());
         assert!(spec(json!({"policy": {"update": "Observe"}})).mentions_keeping());
-        assert!(!spec(json!({"policy": {"drift": "Report"}, "manifests": ["Keep"]})).mentions_keeping());
+        assert!(
+            !spec(json!({"policy": {"drift": "Report"}, "manifests": ["Keep"]})).mentions_keeping()
+        );
     }
 }

@@ -25,24 +25,36 @@ const MOST_REPLICAS: i64 = 9;
 const GIVE_UP_AFTER: Duration = Duration::from_hours(1);
 
 fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<(), Invalid> {
-    holds.then_some(()).ok_or_else(|| Invalid::new(field, problem))
+    holds
+        .then_some(())
+        .ok_or_else(|| Invalid::new(field, problem))
 }
 
 /// The controllers that will run.
 pub(super) fn controllers(spec: &AgentSpec) -> Result<BTreeSet<install::Controller>, Invalid> {
-    install::running_controllers(spec.controllers.as_deref().unwrap_or_default(), "spec.controllers")
+    install::running_controllers(
+        spec.controllers.as_deref().unwrap_or_default(),
+        "spec.controllers",
+    )
 }
 
 /// A time that cannot be read must not stop a deletion.
 pub(super) fn give_up_after(spec: &AgentSpec) -> Duration {
-    spec.give_up_after.as_deref().and_then(|text| parse_duration(text).ok()).unwrap_or(GIVE_UP_AFTER)
+    spec.give_up_after
+        .as_deref()
+        .and_then(|text| parse_duration(text).ok())
+        .unwrap_or(GIVE_UP_AFTER)
 }
 
 /// Checks all of the resource, and says where its agent goes.
 pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
     let (spec, name) = (&agent.spec, agent.name_any());
     Name::label(&name).at("metadata.name")?;
-    require(name.len() <= LONGEST_NAME, "metadata.name", format!("use at most {LONGEST_NAME} characters"))?;
+    require(
+        name.len() <= LONGEST_NAME,
+        "metadata.name",
+        format!("use at most {LONGEST_NAME} characters"),
+    )?;
     check_declared(spec)?;
     controllers(spec)?;
     check_names(spec)?;
@@ -50,42 +62,88 @@ pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
     check_pod(spec)?;
     let wanted = installation(spec)?;
     if let Some(installed) = agent.recorded().installation {
-        let stay = |was: &str| format!("it cannot change from {was}: delete this Agent and make another");
-        require(wanted.mode == installed.mode, "spec.mode", stay(&format!("{:?}", installed.mode)))?;
+        let stay =
+            |was: &str| format!("it cannot change from {was}: delete this Agent and make another");
+        require(
+            wanted.mode == installed.mode,
+            "spec.mode",
+            stay(&format!("{:?}", installed.mode)),
+        )?;
         let (state, pods) = (installed.state_namespace, installed.pod_namespace);
-        require(wanted.state_namespace == state, "spec.namespace", stay(&state))?;
-        require(wanted.pod_namespace == pods, "spec.hosted.namespace", stay(&pods))?;
+        require(
+            wanted.state_namespace == state,
+            "spec.namespace",
+            stay(&state),
+        )?;
+        require(
+            wanted.pod_namespace == pods,
+            "spec.hosted.namespace",
+            stay(&pods),
+        )?;
     }
     Ok(wanted)
 }
 
 fn installation(spec: &AgentSpec) -> Result<Installation, Invalid> {
-    let state_namespace = spec.namespace.clone().unwrap_or_else(|| install::NAMESPACE.into());
+    let state_namespace = spec
+        .namespace
+        .clone()
+        .unwrap_or_else(|| install::NAMESPACE.into());
     match spec.mode.as_deref().unwrap_or("Default") {
         "Default" => {
-            require(spec.hosted.is_none(), "spec.hosted", "it needs the mode Hosted")?;
-            Ok(Installation { mode: Mode::Default, pod_namespace: state_namespace.clone(), state_namespace })
+            require(
+                spec.hosted.is_none(),
+                "spec.hosted",
+                "it needs the mode Hosted",
+            )?;
+            Ok(Installation {
+                mode: Mode::Default,
+                pod_namespace: state_namespace.clone(),
+                state_namespace,
+            })
         }
         "Hosted" => {
             let hosted = spec.hosted.clone().unwrap_or_default();
-            require(hosted.kubeconfig_secret.is_some(), "spec.hosted.kubeconfigSecret", "Hosted mode needs it")?;
-            require(spec.cluster_role.is_none(), "spec.clusterRole", "a hosted agent has its kubeconfig's rights")?;
+            require(
+                hosted.kubeconfig_secret.is_some(),
+                "spec.hosted.kubeconfigSecret",
+                "Hosted mode needs it",
+            )?;
+            require(
+                spec.cluster_role.is_none(),
+                "spec.clusterRole",
+                "a hosted agent has its kubeconfig's rights",
+            )?;
             let pod_namespace = hosted.namespace.unwrap_or_else(|| HOSTED_NAMESPACE.into());
-            Ok(Installation { mode: Mode::Hosted, pod_namespace, state_namespace })
+            Ok(Installation {
+                mode: Mode::Hosted,
+                pod_namespace,
+                state_namespace,
+            })
         }
-        other => Err(Invalid::new("spec.mode", format!("{} is not Default or Hosted", quote(other)))),
+        other => Err(Invalid::new(
+            "spec.mode",
+            format!("{} is not Default or Hosted", quote(other)),
+        )),
     }
 }
 
 /// A misspelt field must not fall back to its default, which for `clusterRole` is every right.
 fn check_declared(spec: &AgentSpec) -> Result<(), Invalid> {
     refuse_undeclared("spec", &spec.undeclared)?;
-    spec.hosted.iter().try_for_each(|hosted| refuse_undeclared("spec.hosted", &hosted.undeclared))?;
-    spec.proxy.iter().try_for_each(|proxy| refuse_undeclared("spec.proxy", &proxy.undeclared))
+    spec.hosted
+        .iter()
+        .try_for_each(|hosted| refuse_undeclared("spec.hosted", &hosted.undeclared))?;
+    spec.proxy
+        .iter()
+        .try_for_each(|proxy| refuse_undeclared("spec.proxy", &proxy.undeclared))
 }
 
 fn check_names(spec: &AgentSpec) -> Result<(), Invalid> {
-    let (hosted, proxy) = (spec.hosted.clone().unwrap_or_default(), spec.proxy.clone().unwrap_or_default());
+    let (hosted, proxy) = (
+        spec.hosted.clone().unwrap_or_default(),
+        spec.proxy.clone().unwrap_or_default(),
+    );
     let labels = [
         ("spec.namespace", &spec.namespace),
         ("spec.hosted.namespace", &hosted.namespace),
@@ -104,32 +162,78 @@ fn check_names(spec: &AgentSpec) -> Result<(), Invalid> {
     for (field, name) in subdomains {
         name.as_deref().map(Name::subdomain).transpose().at(field)?;
     }
-    require(spec.proxy.is_none() || proxy.secret.is_some(), "spec.proxy.secret", "a name is required")?;
-    let is_role = |role: &String| role.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
-    require(spec.cluster_role.iter().all(is_role), "spec.clusterRole", "use letters, digits, '-', '_', '.' and ':'")
+    require(
+        spec.proxy.is_none() || proxy.secret.is_some(),
+        "spec.proxy.secret",
+        "a name is required",
+    )?;
+    let is_role = |role: &String| {
+        role.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+    };
+    require(
+        spec.cluster_role.iter().all(is_role),
+        "spec.clusterRole",
+        "use letters, digits, '-', '_', '.' and ':'",
+    )
 }
 
 fn check_settings(spec: &AgentSpec) -> Result<(), Invalid> {
     for (index, broker) in spec.brokers.iter().flatten().enumerate() {
-        broker.parse::<Address>().at(format!("spec.brokers[{index}]"))?;
+        broker
+            .parse::<Address>()
+            .at(format!("spec.brokers[{index}]"))?;
     }
     for (index, url) in spec.external_urls.iter().flatten().enumerate() {
         // The agent would split it at a comma.
-        let is_url = url.strip_prefix("https://").is_some_and(|rest| !rest.is_empty() && !rest.contains([',', ' ']));
-        require(is_url, &format!("spec.externalUrls[{index}]"), "it must be an https:// URL")?;
+        let is_url = url
+            .strip_prefix("https://")
+            .is_some_and(|rest| !rest.is_empty() && !rest.contains([',', ' ']));
+        require(
+            is_url,
+            &format!("spec.externalUrls[{index}]"),
+            "it must be an https:// URL",
+        )?;
     }
-    spec.claims.as_ref().map(check_labels).transpose().at("spec.claims")?;
-    spec.give_up_after.as_deref().map(parse_duration).transpose().at("spec.giveUpAfter").map(drop)
+    spec.claims
+        .as_ref()
+        .map(check_labels)
+        .transpose()
+        .at("spec.claims")?;
+    spec.give_up_after
+        .as_deref()
+        .map(parse_duration)
+        .transpose()
+        .at("spec.giveUpAfter")
+        .map(drop)
 }
 
 fn check_pod(spec: &AgentSpec) -> Result<(), Invalid> {
     let is_image = |image: &String| !image.is_empty() && !image.contains(char::is_whitespace);
-    require(spec.image.iter().all(is_image), "spec.image", "it must be an image reference")?;
-    let in_range = spec.replicas.is_none_or(|replicas| (1..=MOST_REPLICAS).contains(&replicas));
-    require(in_range, "spec.replicas", format!("it must be from 1 to {MOST_REPLICAS}"))?;
-    spec.node_selector.as_ref().map(check_labels).transpose().at("spec.nodeSelector")?;
-    spec.resources.iter().try_for_each(|value| fits::<ResourceRequirements>(value, "spec.resources"))?;
-    spec.affinity.iter().try_for_each(|value| fits::<Affinity>(value, "spec.affinity"))?;
+    require(
+        spec.image.iter().all(is_image),
+        "spec.image",
+        "it must be an image reference",
+    )?;
+    let in_range = spec
+        .replicas
+        .is_none_or(|replicas| (1..=MOST_REPLICAS).contains(&replicas));
+    require(
+        in_range,
+        "spec.replicas",
+        format!("it must be from 1 to {MOST_REPLICAS}"),
+    )?;
+    spec.node_selector
+        .as_ref()
+        .map(check_labels)
+        .transpose()
+        .at("spec.nodeSelector")?;
+    spec.resources
+        .iter()
+        .try_for_each(|value| fits::<ResourceRequirements>(value, "spec.resources"))?;
+    spec.affinity
+        .iter()
+        .try_for_each(|value| fits::<Affinity>(value, "spec.affinity"))?;
     for (index, value) in spec.tolerations.iter().flatten().enumerate() {
         fits::<Toleration>(value, &format!("spec.tolerations[{index}]"))?;
     }
@@ -140,32 +244,50 @@ fn check_pod(spec: &AgentSpec) -> Result<(), Invalid> {
 }
 
 /// Checks the shape. The values are for the API server to judge.
-fn fits<T: Serialize + DeserializeOwned>(PodField(value): &PodField, field: &str) -> Result<(), Invalid> {
+fn fits<T: Serialize + DeserializeOwned>(
+    PodField(value): &PodField,
+    field: &str,
+) -> Result<(), Invalid> {
     let mut value = value.clone();
     // A quantity may be written as a number, which its Rust type may not read.
     for bound in ["requests", "limits"] {
-        for quantity in value.get_mut(bound).and_then(Value::as_object_mut).into_iter().flat_map(|map| map.values_mut())
+        for quantity in value
+            .get_mut(bound)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flat_map(|map| map.values_mut())
         {
             if quantity.is_number() {
                 *quantity = quantity.to_string().into();
             }
         }
     }
-    let typed: T = serde_path_to_error::deserialize(&value)
-        .map_err(|error| Invalid::new(format!("{field}.{}", error.path()), error.inner().to_string()))?;
-    unknown_field(&value, &json!(typed))
-        .map_or(Ok(()), |path| Err(Invalid::new(format!("{field}{path}"), "no such field")))
+    let typed: T = serde_path_to_error::deserialize(&value).map_err(|error| {
+        Invalid::new(
+            format!("{field}.{}", error.path()),
+            error.inner().to_string(),
+        )
+    })?;
+    unknown_field(&value, &json!(typed)).map_or(Ok(()), |path| {
+        Err(Invalid::new(format!("{field}{path}"), "no such field"))
+    })
 }
 
 /// The path of something that was written and that reading dropped.
 fn unknown_field(written: &Value, read: &Value) -> Option<String> {
     match written {
-        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| {
-            let rest = read.get(key).map_or(Some(String::new()), |read| unknown_field(value, read))?;
-            Some(format!(".{key}{rest}"))
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .find_map(|(key, value)| {
+                let rest = read
+                    .get(key)
+                    .map_or(Some(String::new()), |read| unknown_field(value, read))?;
+                Some(format!(".{key}{rest}"))
+            }),
+        Value::Array(items) => (items.iter().enumerate()).find_map(|(index, item)| {
+            Some(format!("[{index}]{}", unknown_field(item, &read[index])?))
         }),
-        Value::Array(items) => (items.iter().enumerate())
-            .find_map(|(index, item)| Some(format!("[{index}]{}", unknown_field(item, &read[index])?))),
         _ => None,
     }
 }
@@ -182,27 +304,48 @@ mod tests {
     fn each_mistake_names_its_field() {
         let mistakes = [
             ("spec.mode", json!({"mode": "Remote"})),
-            ("spec.hosted", json!({"hosted": {"kubeconfigSecret": "member"}})),
+            (
+                "spec.hosted",
+                json!({"hosted": {"kubeconfigSecret": "member"}}),
+            ),
             ("spec.hosted.kubeconfigSecret", json!({"mode": "Hosted"})),
             ("spec.namespace", json!({"namespace": "Towline"})),
-            ("spec.joinTokenSecret", json!({"joinTokenSecret": "other/token"})),
+            (
+                "spec.joinTokenSecret",
+                json!({"joinTokenSecret": "other/token"}),
+            ),
             ("spec.clusterRole", json!({"clusterRole": "a/b"})),
             ("spec.brokers[1]", json!({"brokers": ["a:1", "b"]})),
             ("spec.externalUrls[0]", json!({"externalUrls": ["eu-1"]})),
-            ("spec.controllers[1]", json!({"controllers": ["*", "-workstatus"]})),
+            (
+                "spec.controllers[1]",
+                json!({"controllers": ["*", "-workstatus"]}),
+            ),
             ("spec.controllers", json!({"controllers": ["-execution"]})),
             ("spec.replicas", json!({"replicas": 0})),
             ("spec.image", json!({"image": ""})),
             ("spec.proxy.secret", json!({"proxy": {"noProxy": "a"}})),
             ("spec.giveUpAfter", json!({"giveUpAfter": "soon"})),
-            ("spec.resources.limit", json!({"resources": {"limit": {"cpu": "1"}}})),
-            ("spec.tolerations[0].key", json!({"tolerations": [{"key": 1}]})),
-            ("spec.affinity.nodeAffinity.required", json!({"affinity": {"nodeAffinity": {"required": {}}}})),
+            (
+                "spec.resources.limit",
+                json!({"resources": {"limit": {"cpu": "1"}}}),
+            ),
+            (
+                "spec.tolerations[0].key",
+                json!({"tolerations": [{"key": 1}]}),
+            ),
+            (
+                "spec.affinity.nodeAffinity.required",
+                json!({"affinity": {"nodeAffinity": {"required": {}}}}),
+            ),
         ];
         for (field, spec) in mistakes {
             assert_eq!(check(&agent(spec)).unwrap_err().field, field);
         }
-        check(&agent(json!({"resources": {"limits": {"cpu": 0.5}}, "clusterRole": ""}))).unwrap();
+        check(&agent(
+            json!({"resources": {"limits": {"cpu": 0.5}}, "clusterRole": ""}),
+        ))
+        .unwrap();
     }
 
     #[test]
@@ -210,11 +353,22 @@ mod tests {
         let hosted = json!({"kubeconfigSecret": "member", "nameSpace": "pods"});
         for (parent, field, spec) in [
             ("spec", "clusterrole", json!({"clusterrole": "view"})),
-            ("spec.hosted", "nameSpace", json!({"mode": "Hosted", "hosted": hosted})),
-            ("spec.proxy", "noproxy", json!({"proxy": {"secret": "proxy", "noproxy": "a"}})),
+            (
+                "spec.hosted",
+                "nameSpace",
+                json!({"mode": "Hosted", "hosted": hosted}),
+            ),
+            (
+                "spec.proxy",
+                "noproxy",
+                json!({"proxy": {"secret": "proxy", "noproxy": "a"}}),
+            ),
         ] {
             let invalid = check(&agent(spec)).unwrap_err();
-            assert!(invalid.field == parent && invalid.problem.contains(field), "{invalid}");
+            assert!(
+                invalid.field == parent && invalid.problem.contains(field),
+                "{invalid}"
+            );
         }
     }
 

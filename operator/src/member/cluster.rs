@@ -5,7 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+        Preconditions,
+    },
 };
 use serde_json::Value;
 use towline_common::{
@@ -35,12 +38,16 @@ pub(super) struct Failure {
 impl Failure {
     /// For a request that carried a Secret: a webhook or a validation may have quoted it.
     fn without_values(self) -> Self {
-        let is_rbac = self.cause.contains(" is forbidden: User \"") && !self.cause.contains("denied");
+        let is_rbac =
+            self.cause.contains(" is forbidden: User \"") && !self.cause.contains("denied");
         if self.code == 0 || is_rbac {
             return self;
         }
         Self {
-            cause: format!("status {}; the server's words may quote the Secret, and are left out", self.code),
+            cause: format!(
+                "status {}; the server's words may quote the Secret, and are left out",
+                self.code
+            ),
             ..self
         }
     }
@@ -57,11 +64,21 @@ pub(super) async fn call<T>(
         Ok(Err(error)) => (0, causes(&error)),
         Err(_) => (0, format!("no answer in {} s", DEADLINE.as_secs())),
     };
-    Err(Failure { attempt: attempt.into(), cause: clip(&cause, 1000), code })
+    Err(Failure {
+        attempt: attempt.into(),
+        cause: clip(&cause, 1000),
+        code,
+    })
 }
 
 fn unless_absent<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
-    outcome.map(drop).or_else(|failure| if failure.code == 404 { Ok(()) } else { Err(failure) })
+    outcome.map(drop).or_else(|failure| {
+        if failure.code == 404 {
+            Ok(())
+        } else {
+            Err(failure)
+        }
+    })
 }
 
 #[derive(Clone)]
@@ -70,7 +87,10 @@ pub(super) struct Cluster(pub(super) Client);
 impl Cluster {
     /// A hosted agent's member.
     pub(super) async fn of_kubeconfig(text: &str) -> Result<Self, String> {
-        kubernetes::client_of_untrusted(text).await.map(Self).map_err(|error| error.to_string())
+        kubernetes::client_of_untrusted(text)
+            .await
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 
     /// Every kind that an agent is made of has a regular plural, so discovery is not needed.
@@ -84,26 +104,68 @@ impl Cluster {
     }
 
     pub(super) async fn find(&self, object: &Related) -> Result<Option<DynamicObject>, Failure> {
-        call(format!("read {object}"), self.api(object).get_opt(&object.name)).await
+        call(
+            format!("read {object}"),
+            self.api(object).get_opt(&object.name),
+        )
+        .await
     }
 
     pub(super) async fn apply(&self, manifest: &Value) -> Result<DynamicObject, Failure> {
-        let (object, params) = (Related::of(manifest), PatchParams::apply(FIELD_MANAGER).force());
-        call(format!("apply {object}"), self.api(&object).patch(&object.name, &params, &Patch::Apply(manifest)))
-            .await
-            .map_err(|failure| if object.kind == "Secret" { failure.without_values() } else { failure })
+        let (object, params) = (
+            Related::of(manifest),
+            PatchParams::apply(FIELD_MANAGER).force(),
+        );
+        call(
+            format!("apply {object}"),
+            self.api(&object)
+                .patch(&object.name, &params, &Patch::Apply(manifest)),
+        )
+        .await
+        .map_err(|failure| {
+            if object.kind == "Secret" {
+                failure.without_values()
+            } else {
+                failure
+            }
+        })
     }
 
     /// Deletes `live`, and not a successor of the same name. A Deployment stays until its pods have ended.
-    pub(super) async fn delete(&self, object: &Related, live: &DynamicObject) -> Result<(), Failure> {
-        let params = if object.is_deployment() { DeleteParams::foreground() } else { DeleteParams::background() };
-        let params = params.preconditions(Preconditions { uid: live.metadata.uid.clone(), resource_version: None });
-        unless_absent(call(format!("delete {object}"), self.api(object).delete(&object.name, &params)).await)
+    pub(super) async fn delete(
+        &self,
+        object: &Related,
+        live: &DynamicObject,
+    ) -> Result<(), Failure> {
+        let params = if object.is_deployment() {
+            DeleteParams::foreground()
+        } else {
+            DeleteParams::background()
+        };
+        let params = params.preconditions(Preconditions {
+            uid: live.metadata.uid.clone(),
+            resource_version: None,
+        });
+        unless_absent(
+            call(
+                format!("delete {object}"),
+                self.api(object).delete(&object.name, &params),
+            )
+            .await,
+        )
     }
 
-    pub(super) async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Failure> {
+    pub(super) async fn secret(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Secret>, Failure> {
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
-        call(format!("read the Secret {namespace}/{name}"), secrets.get_opt(name)).await
+        call(
+            format!("read the Secret {namespace}/{name}"),
+            secrets.get_opt(name),
+        )
+        .await
     }
 
     /// Up to two of the nodes, and up to two of those that say that they are of the control plane.
@@ -111,28 +173,45 @@ impl Cluster {
         let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(self.0.clone());
         let two = ListParams::default().limit(2);
         let all = call("list nodes", nodes.list_metadata(&two)).await?;
-        let control_plane = call("list nodes", nodes.list_metadata(&two.labels(CONTROL_PLANE_LABEL))).await?;
+        let control_plane = call(
+            "list nodes",
+            nodes.list_metadata(&two.labels(CONTROL_PLANE_LABEL)),
+        )
+        .await?;
         Ok((all.items.len(), control_plane.items.len()))
     }
 
     pub(super) async fn agents_lease(&self, namespace: &str) -> Result<Option<Lease>, Failure> {
         let leases = Api::<Lease>::namespaced(self.0.clone(), namespace);
-        call(format!("read the Lease {namespace}/{}", install::NAME), leases.get_opt(install::NAME)).await
+        call(
+            format!("read the Lease {namespace}/{}", install::NAME),
+            leases.get_opt(install::NAME),
+        )
+        .await
     }
 
     pub(super) async fn has_joined(&self, namespace: &str) -> Result<bool, Failure> {
         let identity = self.secret(namespace, install::IDENTITY_SECRET).await?;
-        Ok(identity.and_then(|secret| secret.data).is_some_and(|data| data.contains_key("tls.crt")))
+        Ok(identity
+            .and_then(|secret| secret.data)
+            .is_some_and(|data| data.contains_key("tls.crt")))
     }
 
     /// Deletes the agent's identity, saved Works and Lease. Nothing that it delivered refers to them.
     pub(super) async fn forget_agent(&self, namespace: &str) -> Result<(), Failure> {
-        let (delete, state) = (DeleteParams::default(), ListParams::default().labels(STATE_LABEL));
+        let (delete, state) = (
+            DeleteParams::default(),
+            ListParams::default().labels(STATE_LABEL),
+        );
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
         let attempt = format!("delete the agent's state in {namespace}");
         unless_absent(call(&attempt, secrets.delete_collection(&delete, &state)).await)?;
         unless_absent(
-            call(attempt, Api::<Lease>::namespaced(self.0.clone(), namespace).delete(install::NAME, &delete)).await,
+            call(
+                attempt,
+                Api::<Lease>::namespaced(self.0.clone(), namespace).delete(install::NAME, &delete),
+            )
+            .await,
         )
     }
 }

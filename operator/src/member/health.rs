@@ -10,26 +10,46 @@ use crate::conditions::Finding;
 /// True only when every pod is of the latest template, so that waiting for it waits for an upgrade too.
 pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
     let Some(deployment) = deployment else {
-        return Finding::new(AVAILABLE, false, "NotInstalled", "the agent's Deployment does not exist");
+        return Finding::new(
+            AVAILABLE,
+            false,
+            "NotInstalled",
+            "the agent's Deployment does not exist",
+        );
     };
     let status = &deployment.data["status"];
     let number = |field: &str| status[field].as_i64().unwrap_or(0);
     let wanted = deployment.data["spec"]["replicas"].as_i64().unwrap_or(1);
-    let (all, updated, ready) = (number("replicas"), number("updatedReplicas"), number("availableReplicas"));
+    let (all, updated, ready) = (
+        number("replicas"),
+        number("updatedReplicas"),
+        number("availableReplicas"),
+    );
     let counts = format!("{ready} available and {updated} up to date, of {wanted} wanted");
     if Some(number("observedGeneration")) < deployment.metadata.generation {
-        return Finding::new(AVAILABLE, false, "RollingOut", "the Deployment has changed, and its pods have yet to");
+        return Finding::new(
+            AVAILABLE,
+            false,
+            "RollingOut",
+            "the Deployment has changed, and its pods have yet to",
+        );
     }
     if updated >= wanted && all == updated && ready >= wanted {
         return Finding::new(AVAILABLE, true, "PodsAvailable", counts);
     }
-    let stuck = status["conditions"].as_array().into_iter().flatten().find(|condition| {
-        condition["reason"] == "ProgressDeadlineExceeded"
-            || condition["type"] == "ReplicaFailure" && condition["status"] == "True"
-    });
+    let stuck = status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|condition| {
+            condition["reason"] == "ProgressDeadlineExceeded"
+                || condition["type"] == "ReplicaFailure" && condition["status"] == "True"
+        });
     match stuck.and_then(|condition| condition["message"].as_str()) {
         Some(why) => Finding::new(AVAILABLE, false, "RolloutStuck", format!("{counts}: {why}")),
-        None if updated < wanted || all > updated => Finding::new(AVAILABLE, false, "RollingOut", counts),
+        None if updated < wanted || all > updated => {
+            Finding::new(AVAILABLE, false, "RollingOut", counts)
+        }
         None => Finding::new(AVAILABLE, false, "PodsUnavailable", counts),
     }
 }
@@ -38,21 +58,44 @@ pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
 pub(super) fn is_held(lease: &Lease, now: Timestamp) -> bool {
     lease.spec.as_ref().is_some_and(|spec| {
         let patience = 2 * i64::from(spec.lease_duration_seconds.unwrap_or(0));
-        spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty())
-            && spec.renew_time.as_ref().is_some_and(|renewed| now.as_second() - renewed.0.as_second() <= patience)
+        spec.holder_identity
+            .as_ref()
+            .is_some_and(|holder| !holder.is_empty())
+            && spec
+                .renew_time
+                .as_ref()
+                .is_some_and(|renewed| now.as_second() - renewed.0.as_second() <= patience)
     })
 }
 
 pub(super) fn broker_connected(lease: Option<&Lease>, now: Timestamp) -> Finding {
     let Some(lease) = lease.filter(|lease| is_held(lease, now)) else {
-        return Finding::new(BROKER_CONNECTED, None, "AgentSilent", "no agent is renewing the Lease");
+        return Finding::new(
+            BROKER_CONNECTED,
+            None,
+            "AgentSilent",
+            "no agent is renewing the Lease",
+        );
     };
-    match lease.metadata.annotations.as_ref().and_then(|annotations| annotations.get(LINK_ANNOTATION)) {
-        Some(link) if link == CONNECTED => {
-            Finding::new(BROKER_CONNECTED, true, "Connected", "the agent has a session with its broker")
-        }
+    match lease
+        .metadata
+        .annotations
+        .as_ref()
+        .and_then(|annotations| annotations.get(LINK_ANNOTATION))
+    {
+        Some(link) if link == CONNECTED => Finding::new(
+            BROKER_CONNECTED,
+            true,
+            "Connected",
+            "the agent has a session with its broker",
+        ),
         Some(why) => Finding::new(BROKER_CONNECTED, false, "NotConnected", why),
-        None => Finding::new(BROKER_CONNECTED, None, "AgentSilent", "the agent has not said how its link is"),
+        None => Finding::new(
+            BROKER_CONNECTED,
+            None,
+            "AgentSilent",
+            "the agent has not said how its link is",
+        ),
     }
 }
 
@@ -75,7 +118,16 @@ mod tests {
         assert_eq!(reason(1, 1, 1, 1, json!([])), "RollingOut");
         assert_eq!(reason(2, 2, 1, 1, json!([])), "RollingOut");
         assert_eq!(reason(2, 1, 1, 0, json!([])), "PodsUnavailable");
-        assert_eq!(reason(2, 2, 1, 1, json!([{"reason": "ProgressDeadlineExceeded", "message": "m"}])), "RolloutStuck");
+        assert_eq!(
+            reason(
+                2,
+                2,
+                1,
+                1,
+                json!([{"reason": "ProgressDeadlineExceeded", "message": "m"}])
+            ),
+            "RolloutStuck"
+        );
     }
 
     #[test]

@@ -27,19 +27,28 @@ struct Obstacle {
 
 impl Obstacle {
     fn at(input: Input, reason: &'static str, problem: impl std::fmt::Display) -> Self {
-        Self { reason, message: format!("{}: {problem}", input.field()) }
+        Self {
+            reason,
+            message: format!("{}: {problem}", input.field()),
+        }
     }
 }
 
 impl From<Invalid> for Obstacle {
     fn from(invalid: Invalid) -> Self {
-        Self { reason: "InvalidSpec", message: invalid.to_string() }
+        Self {
+            reason: "InvalidSpec",
+            message: invalid.to_string(),
+        }
     }
 }
 
 impl From<Failure> for Obstacle {
     fn from(failure: Failure) -> Self {
-        Self { reason: "RequestFailed", message: failure.to_string() }
+        Self {
+            reason: "RequestFailed",
+            message: failure.to_string(),
+        }
     }
 }
 
@@ -52,13 +61,30 @@ struct Plan {
 
 impl Operator {
     /// Returns whether all is well.
-    pub(super) async fn install(&self, agent: &mut Agent, memory: &mut Memory) -> Result<bool, Failure> {
+    pub(super) async fn install(
+        &self,
+        agent: &mut Agent,
+        memory: &mut Memory,
+    ) -> Result<bool, Failure> {
         let mut findings = vec![match checks::controllers(&agent.spec) {
             Ok(running) => {
-                let names: Vec<_> = running.iter().map(|controller| controller.as_str()).collect();
-                Finding::new(VALID_CONTROLLERS, true, "Valid", format!("running: {}", names.join(", ")))
+                let names: Vec<_> = running
+                    .iter()
+                    .map(|controller| controller.as_str())
+                    .collect();
+                Finding::new(
+                    VALID_CONTROLLERS,
+                    true,
+                    "Valid",
+                    format!("running: {}", names.join(", ")),
+                )
             }
-            Err(invalid) => Finding::new(VALID_CONTROLLERS, false, "InvalidControllers", invalid.to_string()),
+            Err(invalid) => Finding::new(
+                VALID_CONTROLLERS,
+                false,
+                "InvalidControllers",
+                invalid.to_string(),
+            ),
         }];
         match self.prepare(agent, memory).await {
             Ok(plan) => {
@@ -67,20 +93,48 @@ impl Operator {
                 let recorded = agent.recorded();
                 let related_resources = plan::inventory(&plan.wanted, recorded.related_resources);
                 let installation = Some(plan.place.clone());
-                self.set_status(agent, AgentStatus { installation, related_resources, ..recorded }).await?;
+                self.set_status(
+                    agent,
+                    AgentStatus {
+                        installation,
+                        related_resources,
+                        ..recorded
+                    },
+                )
+                .await?;
 
-                findings.push(Finding::new(READY_TO_APPLY, true, "Ready", "the spec and its Secrets are in order"));
+                findings.push(Finding::new(
+                    READY_TO_APPLY,
+                    true,
+                    "Ready",
+                    "the spec and its Secrets are in order",
+                ));
                 findings.push(match self.apply(agent, &plan, memory).await {
-                    Ok(()) => Finding::new(APPLIED, true, "Applied", count(plan.wanted.len(), "object") + " in place"),
-                    Err(failure) => Finding::new(APPLIED, false, "ApplyFailed", failure.to_string()),
+                    Ok(()) => Finding::new(
+                        APPLIED,
+                        true,
+                        "Applied",
+                        count(plan.wanted.len(), "object") + " in place",
+                    ),
+                    Err(failure) => {
+                        Finding::new(APPLIED, false, "ApplyFailed", failure.to_string())
+                    }
                 });
             }
             Err(Obstacle { reason, message }) => findings.extend([
                 Finding::new(READY_TO_APPLY, false, reason, &message),
-                Finding::new(APPLIED, false, "NotReadyToApply", format!("nothing was changed: {message}")),
+                Finding::new(
+                    APPLIED,
+                    false,
+                    "NotReadyToApply",
+                    format!("nothing was changed: {message}"),
+                ),
             ]),
         }
-        findings.extend([self.available(agent).await, self.broker_connected(agent, memory).await]);
+        findings.extend([
+            self.available(agent).await,
+            self.broker_connected(agent, memory).await,
+        ]);
         let is_well = findings.iter().all(|finding| finding.holds == Some(true));
         self.report(agent, findings).await.map(|()| is_well)
     }
@@ -90,19 +144,33 @@ impl Operator {
         let place = checks::check(agent)?;
         let secrets = self.gather(agent, &place, memory).await?;
         let replicas = self.replicas(&agent.spec).await?;
-        let found = Surroundings { secrets: &secrets, default_image: &self.default_image, replicas };
+        let found = Surroundings {
+            secrets: &secrets,
+            default_image: &self.default_image,
+            replicas,
+        };
         let wanted = plan::objects(agent, &place, &found);
         let mut live = Vec::new();
         for object in wanted.iter().map(Related::of) {
             let found = self.home.find(&object).await?;
-            let rival = found.as_ref().filter(|live| !agent.owns(live)).and_then(|live| live.labels().get(AGENT_LABEL));
+            let rival = found
+                .as_ref()
+                .filter(|live| !agent.owns(live))
+                .and_then(|live| live.labels().get(AGENT_LABEL));
             if let Some(rival) = rival {
                 let message = format!("spec.namespace: {object} belongs to the Agent {rival}");
-                return Err(Obstacle { reason: "Conflict", message });
+                return Err(Obstacle {
+                    reason: "Conflict",
+                    message,
+                });
             }
             live.push(found);
         }
-        Ok(Plan { place, wanted, live })
+        Ok(Plan {
+            place,
+            wanted,
+            live,
+        })
     }
 
     async fn replicas(&self, spec: &AgentSpec) -> Result<u32, Failure> {
@@ -131,20 +199,33 @@ impl Operator {
         }
         for input in Input::ALL {
             let name = input.source(agent);
-            let is_a_copy = |name| Input::ALL.iter().any(|input| input.copy(agent, place.mode) == name);
+            let is_a_copy = |name| {
+                Input::ALL
+                    .iter()
+                    .any(|input| input.copy(agent, place.mode) == name)
+            };
             if place.pod_namespace == self.namespace && name.is_some_and(is_a_copy) {
-                return Err(
-                    Invalid::new(input.field(), "the operator keeps a copy under this name: use another").into()
-                );
+                return Err(Invalid::new(
+                    input.field(),
+                    "the operator keeps a copy under this name: use another",
+                )
+                .into());
             }
             let missing = |problem: &str| Obstacle::at(input, "SecretMissing", problem);
             let secret = match name {
                 Some(name) => match self.home.secret(&self.namespace, name).await? {
                     Some(secret) => secret,
                     None if input == Input::Token && has_joined => continue,
-                    None => return Err(missing(&format!("there is no Secret {name} in {}", self.namespace))),
+                    None => {
+                        return Err(missing(&format!(
+                            "there is no Secret {name} in {}",
+                            self.namespace
+                        )));
+                    }
                 },
-                None if input == Input::Token && !has_joined => return Err(missing("the agent needs a token to join")),
+                None if input == Input::Token && !has_joined => {
+                    return Err(missing("the agent needs a token to join"));
+                }
                 None => continue,
             };
             let invalid = |problem| Obstacle::at(input, "SecretInvalid", problem);
@@ -155,7 +236,11 @@ impl Operator {
                     has_joined = (member.has_joined(&place.state_namespace).await)
                         .map_err(|failure| Obstacle::at(input, "MemberUnreachable", failure))?;
                 }
-                Input::Token => drop(text.trim().parse::<JoinToken>().map_err(|error| invalid(error.to_string()))?),
+                Input::Token => drop(
+                    text.trim()
+                        .parse::<JoinToken>()
+                        .map_err(|error| invalid(error.to_string()))?,
+                ),
                 Input::Pull | Input::Proxy => {}
             }
             secrets.push((input, secret));
@@ -163,24 +248,37 @@ impl Operator {
         Ok(secrets)
     }
 
-    async fn apply(&self, agent: &mut Agent, plan: &Plan, memory: &mut Memory) -> Result<(), Failure> {
+    async fn apply(
+        &self,
+        agent: &mut Agent,
+        plan: &Plan,
+        memory: &mut Memory,
+    ) -> Result<(), Failure> {
         for (manifest, live) in plan.wanted.iter().zip(&plan.live) {
-            let (object, digest) = (Related::of(manifest), sha256(manifest.to_string().as_bytes()));
+            let (object, digest) = (
+                Related::of(manifest),
+                sha256(manifest.to_string().as_bytes()),
+            );
             let is_as_left = |live: &DynamicObject| {
-                object.kind == "Namespace" || memory.applied.get(&object) == Some(&(digest, live.resource_version()))
+                object.kind == "Namespace"
+                    || memory.applied.get(&object) == Some(&(digest, live.resource_version()))
             };
             if live.as_ref().is_some_and(is_as_left) {
                 continue;
             }
             let applied = match (self.home.apply(manifest).await, live) {
                 // Somebody has made it again with another role, and a binding's role cannot change.
-                (Err(failure), Some(live)) if failure.code == 422 && object.kind.ends_with("RoleBinding") => {
+                (Err(failure), Some(live))
+                    if failure.code == 422 && object.kind.ends_with("RoleBinding") =>
+                {
                     self.home.delete(&object, live).await?;
                     self.home.apply(manifest).await?
                 }
                 (outcome, _) => outcome?,
             };
-            memory.applied.insert(object, (digest, applied.resource_version()));
+            memory
+                .applied
+                .insert(object, (digest, applied.resource_version()));
         }
         self.prune(agent, &plan.wanted).await
     }
@@ -201,7 +299,12 @@ impl Operator {
     }
 
     async fn available(&self, agent: &Agent) -> Finding {
-        let Some(deployment) = agent.recorded().related_resources.into_iter().find(Related::is_deployment) else {
+        let Some(deployment) = agent
+            .recorded()
+            .related_resources
+            .into_iter()
+            .find(Related::is_deployment)
+        else {
             return health::available(None);
         };
         match self.home.find(&deployment).await {
@@ -212,11 +315,19 @@ impl Operator {
 
     async fn broker_connected(&self, agent: &Agent, memory: &mut Memory) -> Finding {
         let Some(place) = agent.recorded().installation else {
-            return Finding::new(BROKER_CONNECTED, false, "NotInstalled", "the agent has not been installed");
+            return Finding::new(
+                BROKER_CONNECTED,
+                false,
+                "NotInstalled",
+                "the agent has not been installed",
+            );
         };
         let lease = async {
             let member = self.member(agent, &place, memory).await?;
-            member.agents_lease(&place.state_namespace).await.map_err(|failure| failure.to_string())
+            member
+                .agents_lease(&place.state_namespace)
+                .await
+                .map_err(|failure| failure.to_string())
         };
         match lease.await {
             Ok(lease) => health::broker_connected(lease.as_ref(), Timestamp::now()),
@@ -235,8 +346,13 @@ impl Operator {
             return Ok(self.home.clone());
         }
         let name = Input::Kubeconfig.copy(agent, place.mode);
-        let copy = self.home.secret(&place.pod_namespace, &name).await.map_err(|failure| failure.to_string())?;
-        let copy = copy.ok_or_else(|| format!("there is no Secret {name} in {}", place.pod_namespace))?;
+        let copy = self
+            .home
+            .secret(&place.pod_namespace, &name)
+            .await
+            .map_err(|failure| failure.to_string())?;
+        let copy =
+            copy.ok_or_else(|| format!("there is no Secret {name} in {}", place.pod_namespace))?;
         memory.member(Input::Kubeconfig.read(&copy)?).await
     }
 }

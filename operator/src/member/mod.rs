@@ -16,7 +16,8 @@ use std::{
 
 use futures::StreamExt;
 use k8s_openapi::{
-    api::apps::v1::Deployment, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    api::apps::v1::Deployment,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     jiff::Timestamp,
 };
 use kube::{
@@ -39,8 +40,14 @@ use crate::{
 };
 
 /// Secrets and Leases are read at this pace, not watched: a watch would need the right to list every Secret.
-const RECHECK: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(10) };
-const RETRY: Backoff = Backoff { first: Duration::from_secs(3), most: Duration::from_secs(3) };
+const RECHECK: Backoff = Backoff {
+    first: Duration::from_secs(10),
+    most: Duration::from_secs(10),
+};
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(3),
+    most: Duration::from_secs(3),
+};
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     vec![Agent::crd()]
@@ -81,7 +88,12 @@ impl Memory {
     }
 }
 
-pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, default_image: &str) -> Result<(), String> {
+pub(crate) async fn run(
+    client: Client,
+    monitor: Monitor,
+    namespace: &str,
+    default_image: &str,
+) -> Result<(), String> {
     let counter = |name, help| monitor.metric(name, help, Counter::default());
     let operator = Operator {
         home: Cluster(client.clone()),
@@ -89,8 +101,14 @@ pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, defau
         default_image: default_image.into(),
         default_replicas: Mutex::default(),
         memories: Mutex::default(),
-        reconciliations: counter("agent_reconciliations", "Times that an Agent resource was reconciled"),
-        failures: counter("agent_reconciliation_failures", "Reconciliations whose outcome could not be recorded"),
+        reconciliations: counter(
+            "agent_reconciliations",
+            "Times that an Agent resource was reconciled",
+        ),
+        failures: counter(
+            "agent_reconciliation_failures",
+            "Reconciliations whose outcome could not be recorded",
+        ),
     };
     monitor.block("agents", "installing the CRD");
     while let Err(failure) = operator.install_crd().await {
@@ -101,9 +119,18 @@ pub(crate) async fn run(client: Client, monitor: Monitor, namespace: &str, defau
     }
     monitor.unblock("agents");
 
-    let owner = |deployment: Deployment| deployment.labels().get(AGENT_LABEL).map(|name| ObjectRef::new(name));
+    let owner = |deployment: Deployment| {
+        deployment
+            .labels()
+            .get(AGENT_LABEL)
+            .map(|name| ObjectRef::new(name))
+    };
     Controller::new(operator.agents(), watcher::Config::default())
-        .watches(Api::all(client), watcher::Config::default().labels(AGENT_LABEL), owner)
+        .watches(
+            Api::all(client),
+            watcher::Config::default().labels(AGENT_LABEL),
+            owner,
+        )
         .run(reconcile, recover, Arc::new(operator))
         .for_each(async |outcome| {
             if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
@@ -120,11 +147,17 @@ async fn reconcile(agent: Arc<Agent>, operator: Arc<Operator>) -> Result<Action,
     let mut memory = operator.memories.lock().remove(&name).unwrap_or_default();
     if let Some(since) = agent.metadata.deletion_timestamp.clone() {
         let is_gone = operator.remove(&mut agent, since.0).await?;
-        return Ok(if is_gone { Action::await_change() } else { Action::requeue(RETRY.half_jitter(1)) });
+        return Ok(if is_gone {
+            Action::await_change()
+        } else {
+            Action::requeue(RETRY.half_jitter(1))
+        });
     }
     let outcome = operator.install(&mut agent, &mut memory).await;
     operator.memories.lock().insert(name, memory);
-    Ok(Action::requeue(if outcome? { RECHECK } else { RETRY }.half_jitter(1)))
+    Ok(Action::requeue(
+        if outcome? { RECHECK } else { RETRY }.half_jitter(1),
+    ))
 }
 
 fn recover(agent: Arc<Agent>, failure: &Failure, operator: Arc<Operator>) -> Action {
@@ -148,7 +181,14 @@ impl Operator {
             Err(failure) if failure.code == 403 => Some(failure),
             Err(failure) => return Err(failure),
         };
-        match (call("list Agent resources", self.agents().list(&ListParams::default().limit(1))).await, refusal) {
+        match (
+            call(
+                "list Agent resources",
+                self.agents().list(&ListParams::default().limit(1)),
+            )
+            .await,
+            refusal,
+        ) {
             (Err(absent), Some(refusal)) if absent.code == 404 => Err(refusal),
             (Ok(_), Some(refusal)) => {
                 tracing::warn!("using the CRD as it is: {refusal}");
@@ -163,26 +203,57 @@ impl Operator {
         if agent.status.as_ref() != Some(&status) {
             let patch = json!({"metadata": {"resourceVersion": agent.resource_version()}, "status": status});
             let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
-            *agent = call("write the status", api.patch_status(&name, &params, &Patch::Merge(patch))).await?;
+            *agent = call(
+                "write the status",
+                api.patch_status(&name, &params, &Patch::Merge(patch)),
+            )
+            .await?;
         }
         Ok(())
     }
 
     async fn report(&self, agent: &mut Agent, findings: Vec<Finding>) -> Result<(), Failure> {
         let (earlier, generation) = (agent.recorded(), agent.metadata.generation);
-        for Finding { kind, reason, message, .. } in &findings {
-            if !earlier.conditions.iter().any(|old| old.type_ == *kind && old.reason == *reason) {
-                tracing::info!(agent = agent.name_any(), condition = kind, reason, "{message}");
+        for Finding {
+            kind,
+            reason,
+            message,
+            ..
+        } in &findings
+        {
+            if !earlier
+                .conditions
+                .iter()
+                .any(|old| old.type_ == *kind && old.reason == *reason)
+            {
+                tracing::info!(
+                    agent = agent.name_any(),
+                    condition = kind,
+                    reason,
+                    "{message}"
+                );
             }
         }
         let conditions = settle(&earlier.conditions, findings, generation, Timestamp::now());
-        self.set_status(agent, AgentStatus { conditions, observed_generation: generation, ..earlier }).await
+        self.set_status(
+            agent,
+            AgentStatus {
+                conditions,
+                observed_generation: generation,
+                ..earlier
+            },
+        )
+        .await
     }
 
     async fn set_finalizer(&self, agent: &mut Agent, wanted: bool) -> Result<(), Failure> {
         if let Some(patch) = finalizer::patch(&agent.metadata, resource::FINALIZER, wanted) {
             let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
-            *agent = call("write the finalizers", api.patch(&name, &params, &Patch::Merge(patch))).await?;
+            *agent = call(
+                "write the finalizers",
+                api.patch(&name, &params, &Patch::Merge(patch)),
+            )
+            .await?;
         }
         Ok(())
     }

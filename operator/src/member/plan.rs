@@ -64,9 +64,14 @@ impl Input {
 
     pub(super) fn read(self, secret: &Secret) -> Result<&str, String> {
         let (name, key) = (secret.name_any(), self.key());
-        let value = secret.data.as_ref().and_then(|data| data.get(key)).filter(|value| !value.0.is_empty());
+        let value = secret
+            .data
+            .as_ref()
+            .and_then(|data| data.get(key))
+            .filter(|value| !value.0.is_empty());
         let value = value.ok_or_else(|| format!("the Secret {name} has no key {key}"))?;
-        str::from_utf8(&value.0).map_err(|_| format!("the key {key} of the Secret {name} is not text"))
+        str::from_utf8(&value.0)
+            .map_err(|_| format!("the key {key} of the Secret {name} is not text"))
     }
 }
 
@@ -82,15 +87,24 @@ pub(super) struct Surroundings<'a> {
 impl Surroundings<'_> {
     /// Of what a pod reads only when it starts. The UID keeps a weak proxy password from being guessed from it.
     fn digest(&self) -> Option<String> {
-        let at_start = self.secrets.iter().filter(|(input, _)| matches!(input, Input::Kubeconfig | Input::Proxy));
-        let parts: Vec<_> = at_start.map(|(input, secret)| (secret.uid(), input.read(secret).ok())).collect();
+        let at_start = self
+            .secrets
+            .iter()
+            .filter(|(input, _)| matches!(input, Input::Kubeconfig | Input::Proxy));
+        let parts: Vec<_> = at_start
+            .map(|(input, secret)| (secret.uid(), input.read(secret).ok()))
+            .collect();
         (!parts.is_empty()).then(|| hex::encode(&sha256(json!(parts).to_string().as_bytes())[..16]))
     }
 }
 
 /// A managed control plane shows no nodes of its own, and is not taken for a single one.
 pub(super) fn default_replicas(nodes: usize, control_plane_nodes: usize) -> u32 {
-    if nodes <= 1 || control_plane_nodes == 1 { 1 } else { 2 }
+    if nodes <= 1 || control_plane_nodes == 1 {
+        1
+    } else {
+        2
+    }
 }
 
 fn deployment_name(agent: &Agent, mode: Mode) -> String {
@@ -104,7 +118,8 @@ fn deployment_name(agent: &Agent, mode: Mode) -> String {
 pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings) -> Vec<Value> {
     let (spec, defaults) = (agent.spec.clone(), AgentInstall::default());
     let copy = |input: Input| input.copy(agent, place.mode);
-    let values = |fields: Option<Vec<PodField>>| fields.into_iter().flatten().map(|field| field.0).collect();
+    let values =
+        |fields: Option<Vec<PodField>>| fields.into_iter().flatten().map(|field| field.0).collect();
     let install = AgentInstall {
         namespace: place.pod_namespace.clone(),
         image: spec.image.unwrap_or_else(|| found.default_image.into()),
@@ -113,7 +128,10 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
         token_secret: copy(Input::Token),
         pull_secret: spec.image_pull_secret.map(|_| copy(Input::Pull)),
         replicas: found.replicas,
-        cluster_role: spec.cluster_role.or(defaults.cluster_role).filter(|role| !role.is_empty()),
+        cluster_role: spec
+            .cluster_role
+            .or(defaults.cluster_role)
+            .filter(|role| !role.is_empty()),
         resources: spec.resources.map(|field| field.0),
         node_selector: spec.node_selector.unwrap_or_default(),
         tolerations: values(spec.tolerations),
@@ -123,8 +141,15 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
         external_urls: spec.external_urls.unwrap_or_default(),
         controllers: spec.controllers.unwrap_or_default(),
         claims: spec.claims.unwrap_or_default(),
-        proxy: spec.proxy.map(|proxy| Proxy { secret: copy(Input::Proxy), no_proxy: proxy.no_proxy }),
-        pod_annotations: found.digest().map(|digest| (SECRETS_ANNOTATION.into(), digest)).into_iter().collect(),
+        proxy: spec.proxy.map(|proxy| Proxy {
+            secret: copy(Input::Proxy),
+            no_proxy: proxy.no_proxy,
+        }),
+        pod_annotations: found
+            .digest()
+            .map(|digest| (SECRETS_ANNOTATION.into(), digest))
+            .into_iter()
+            .collect(),
         hosted: (place.mode == Mode::Hosted).then(|| Hosted {
             kubeconfig_secret: copy(Input::Kubeconfig),
             state_namespace: place.state_namespace.clone(),
@@ -141,7 +166,10 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
         }))
     };
     let mut objects = install.objects(found.secrets.iter().filter_map(secret).collect());
-    for object in objects.iter_mut().filter(|object| object["kind"] != "Namespace") {
+    for object in objects
+        .iter_mut()
+        .filter(|object| object["kind"] != "Namespace")
+    {
         object["metadata"]["labels"][AGENT_LABEL] = agent.name_any().into();
     }
     objects
@@ -156,7 +184,9 @@ pub(super) fn inventory(wanted: &[Value], recorded: Vec<Related>) -> Vec<Related
 /// The recorded objects that are still wanted, and the others. A webhook or an old CRD may have changed the record.
 pub(super) fn partition(wanted: &[Value], recorded: Vec<Related>) -> (Vec<Related>, Vec<Related>) {
     let wanted: Vec<_> = wanted.iter().map(Related::of).collect();
-    recorded.into_iter().partition(|object| wanted.contains(object))
+    recorded
+        .into_iter()
+        .partition(|object| wanted.contains(object))
 }
 
 #[cfg(test)]
@@ -166,16 +196,32 @@ mod tests {
     #[test]
     fn a_single_node_control_plane_gets_one_replica_and_others_two() {
         let replicas = default_replicas;
-        assert_eq!([replicas(1, 0), replicas(1, 1), replicas(2, 1), replicas(2, 2), replicas(2, 0)], [1, 1, 1, 2, 2]);
+        assert_eq!(
+            [
+                replicas(1, 0),
+                replicas(1, 1),
+                replicas(2, 1),
+                replicas(2, 2),
+                replicas(2, 0)
+            ],
+            [1, 1, 1, 2, 2]
+        );
     }
 
     #[test]
     fn only_what_is_unwanted_is_obsolete_in_a_record_of_any_length_and_order() {
-        let secret = |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
+        let secret =
+            |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
         let related = |name: &str| Related::of(&secret(name));
         let wanted = [secret("token"), secret("pull")];
         assert_eq!(partition(&wanted, Vec::new()), (Vec::new(), Vec::new()));
         let recorded = vec![related("proxy"), related("pull"), related("token")];
-        assert_eq!(partition(&wanted, recorded), (vec![related("pull"), related("token")], vec![related("proxy")]));
+        assert_eq!(
+            partition(&wanted, recorded),
+            (
+                vec![related("pull"), related("token")],
+                vec![related("proxy")]
+            )
+        );
     }
 }

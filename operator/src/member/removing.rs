@@ -13,17 +13,35 @@ use crate::conditions::Finding;
 
 impl Operator {
     /// Returns whether it is done. It goes by the status, so a spec that has become invalid is no hindrance.
-    pub(super) async fn remove(&self, agent: &mut Agent, since: Timestamp) -> Result<bool, Failure> {
-        if !agent.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
+    pub(super) async fn remove(
+        &self,
+        agent: &mut Agent,
+        since: Timestamp,
+    ) -> Result<bool, Failure> {
+        if !agent
+            .finalizers()
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
+        {
             return Ok(true);
         }
         if let Err((reason, problem)) = self.retire(agent).await {
-            let deadline = since.saturating_add(checks::give_up_after(&agent.spec)).unwrap_or(since);
+            let deadline = since
+                .saturating_add(checks::give_up_after(&agent.spec))
+                .unwrap_or(since);
             if Timestamp::now() < deadline {
-                let message = format!("{problem}; giving up at {deadline}, or sooner if you shorten spec.giveUpAfter");
-                return self.report(agent, vec![Finding::new(REMOVING, true, reason, message)]).await.map(|()| false);
+                let message = format!(
+                    "{problem}; giving up at {deadline}, or sooner if you shorten spec.giveUpAfter"
+                );
+                return self
+                    .report(agent, vec![Finding::new(REMOVING, true, reason, message)])
+                    .await
+                    .map(|()| false);
             }
-            tracing::warn!(agent = agent.name_any(), "gave up, and left the agent's state in its member: {problem}");
+            tracing::warn!(
+                agent = agent.name_any(),
+                "gave up, and left the agent's state in its member: {problem}"
+            );
         }
         for object in agent.recorded().related_resources.iter().rev() {
             self.delete_own(agent, object).await?;
@@ -36,25 +54,61 @@ impl Operator {
     /// Stops the agent and then deletes its state, which a running agent would write again. An error is a reason to wait.
     async fn retire(&self, agent: &Agent) -> Result<(), (&'static str, String)> {
         let status = agent.recorded();
-        let Some(place) = &status.installation else { return Ok(()) };
-        for deployment in status.related_resources.iter().filter(|object| object.is_deployment()) {
-            if self.delete_own(agent, deployment).await.map_err(|failure| ("RequestFailed", failure.to_string()))? {
-                return Err(("PodsEnding", format!("waiting for the pods of {deployment} to end")));
+        let Some(place) = &status.installation else {
+            return Ok(());
+        };
+        for deployment in status
+            .related_resources
+            .iter()
+            .filter(|object| object.is_deployment())
+        {
+            if self
+                .delete_own(agent, deployment)
+                .await
+                .map_err(|failure| ("RequestFailed", failure.to_string()))?
+            {
+                return Err((
+                    "PodsEnding",
+                    format!("waiting for the pods of {deployment} to end"),
+                ));
             }
         }
         let unreachable = |failure: Failure| ("MemberUnreachable", failure.to_string());
         let member = self.member(agent, place, &mut Memory::default()).await;
         let member = member.map_err(|problem| ("MemberUnreachable", problem))?;
-        let lease = member.agents_lease(&place.state_namespace).await.map_err(unreachable)?;
+        let lease = member
+            .agents_lease(&place.state_namespace)
+            .await
+            .map_err(unreachable)?;
         if lease.is_some_and(|lease| health::is_held(&lease, Timestamp::now())) {
-            return Err(("AgentStillRunning", format!("an agent still holds the Lease in {}", place.state_namespace)));
+            return Err((
+                "AgentStillRunning",
+                format!(
+                    "an agent still holds the Lease in {}",
+                    place.state_namespace
+                ),
+            ));
         }
-        member.forget_agent(&place.state_namespace).await.map_err(unreachable)
+        member
+            .forget_agent(&place.state_namespace)
+            .await
+            .map_err(unreachable)
     }
 
     /// Returns whether the object was there, and the Agent's.
-    pub(super) async fn delete_own(&self, agent: &Agent, object: &Related) -> Result<bool, Failure> {
-        let Some(live) = self.home.find(object).await?.filter(|live| agent.owns(live)) else { return Ok(false) };
+    pub(super) async fn delete_own(
+        &self,
+        agent: &Agent,
+        object: &Related,
+    ) -> Result<bool, Failure> {
+        let Some(live) = self
+            .home
+            .find(object)
+            .await?
+            .filter(|live| agent.owns(live))
+        else {
+            return Ok(false);
+        };
         if live.metadata.deletion_timestamp.is_none() {
             self.home.delete(object, &live).await?;
         }

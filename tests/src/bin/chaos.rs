@@ -24,14 +24,34 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed, faults, interval, plant } = Arguments::parse();
+    let Arguments {
+        seed,
+        faults,
+        interval,
+        plant,
+    } = Arguments::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-    eprintln!("seed {seed}: {faults} faults, in about {:.0?}", interval.mul_f64(faults as f64));
+    eprintln!(
+        "seed {seed}: {faults} faults, in about {:.0?}",
+        interval.mul_f64(faults as f64)
+    );
     let job = async {
-        let report = chaos::run(&chaos::Settings { seed, faults, interval, plant }).await?;
+        let report = chaos::run(&chaos::Settings {
+            seed,
+            faults,
+            interval,
+            plant,
+        })
+        .await?;
         print!("{report}");
-        ensure!(report.violations.is_empty(), "a promise was broken; repeat the faults with --seed {seed}");
-        ensure!(!plant || !report.planted.is_empty(), "the checker missed what was planted; see chaos/history.rs");
+        ensure!(
+            report.violations.is_empty(),
+            "a promise was broken; repeat the faults with --seed {seed}"
+        );
+        ensure!(
+            !plant || !report.planted.is_empty(),
+            "the checker missed what was planted; see chaos/history.rs"
+        );
         Ok(())
     };
     program::run(job, || false)

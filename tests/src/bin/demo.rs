@@ -15,46 +15,106 @@ fn main() -> ExitCode {
 }
 
 async fn demo(finished: &Cell<bool>) -> Result<()> {
-    println!("Towline on this machine. Each member is a real etcd, kube-apiserver and kube-controller-manager.");
+    println!(
+        "Towline on this machine. Each member is a real etcd, kube-apiserver and kube-controller-manager."
+    );
     println!("There is no kubelet: a simulated node marks pods ready, and no container runs.");
 
     heading("Starting a broker and two control planes");
     let broker = Broker::start().await?;
     let plane = || ControlPlane::private().controllers().start();
     let (europe, america) = tokio::try_join!(plane(), plane())?;
-    println!("broker {}, members {} and {}", broker.address(), europe.address(), america.address());
+    println!(
+        "broker {}, members {} and {}",
+        broker.address(),
+        europe.address(),
+        america.address()
+    );
 
     heading("Joining the members: each agent dials the broker with a token");
     let mut agents = Vec::new();
-    for (plane, cluster, region) in [(&europe, "eu-1", "region=eu"), (&america, "us-1", "region=us")] {
-        let create = ["token", "create", "--cluster", cluster, "--label", "env=demo", "--label", region];
+    for (plane, cluster, region) in [
+        (&europe, "eu-1", "region=eu"),
+        (&america, "us-1", "region=us"),
+    ] {
+        let create = [
+            "token",
+            "create",
+            "--cluster",
+            cluster,
+            "--label",
+            "env=demo",
+            "--label",
+            region,
+        ];
         println!("$ towline {}", create.join(" "));
         let token = broker.cli(&create)?.ok().await?;
         println!("$ towline-agent --cluster-name {cluster} --join-token ... --kubeconfig ... &");
-        let agent = Agent::builder(&broker, plane, cluster).token(&token).namespace("towline-system");
-        agents.push(agent.options(Options::new().without("--leader-elect")).join().await?);
+        let agent = Agent::builder(&broker, plane, cluster)
+            .token(&token)
+            .namespace("towline-system");
+        agents.push(
+            agent
+                .options(Options::new().without("--leader-elect"))
+                .join()
+                .await?,
+        );
     }
     show(&broker, &["get", "clusters"]).await?;
 
     heading("Delivering an app to every cluster labelled env=demo");
-    show(&broker, &["apply", "shop", "-f", "deploy/examples/shop", "-l", "env=demo", "--wait"]).await?;
+    show(
+        &broker,
+        &[
+            "apply",
+            "shop",
+            "-f",
+            "deploy/examples/shop",
+            "-l",
+            "env=demo",
+            "--wait",
+        ],
+    )
+    .await?;
     show(&broker, &["get", "works"]).await?;
     show(&broker, &["status", "shop"]).await?;
 
     heading("Deleting a Deployment on eu-1, behind Towline's back");
-    let storefront = europe.get(&object("apps/v1", "Deployment", "shop", "storefront")).await?;
+    let storefront = europe
+        .get(&object("apps/v1", "Deployment", "shop", "storefront"))
+        .await?;
     let start = Instant::now();
-    kubectl(&europe, &["-n", "shop", "delete", "deployment", "storefront", "--wait=false"]).await?;
+    kubectl(
+        &europe,
+        &[
+            "-n",
+            "shop",
+            "delete",
+            "deployment",
+            "storefront",
+            "--wait=false",
+        ],
+    )
+    .await?;
     let replacement = eventually("the Deployment to come back", async || {
         let live = europe.get(&storefront).await?;
         ensure!(uid(&live) != uid(&storefront), "the old one is still there");
         Ok(live)
     })
     .await?;
-    println!("Back within {:.2?}, as {} (it was {}).", start.elapsed(), uid(&replacement), uid(&storefront));
+    println!(
+        "Back within {:.2?}, as {} (it was {}).",
+        start.elapsed(),
+        uid(&replacement),
+        uid(&storefront)
+    );
     eventually("its pods to be ready", async || {
         let live = europe.get(&storefront).await?;
-        ensure!(live["status"]["availableReplicas"] == live["spec"]["replicas"], "{}", live["status"]);
+        ensure!(
+            live["status"]["availableReplicas"] == live["spec"]["replicas"],
+            "{}",
+            live["status"]
+        );
         Ok(())
     })
     .await?;
@@ -63,16 +123,41 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
 
     heading("Shipping a broken image, to a canary first: it fails there, and is rolled back");
     let untouched = america.get(&storefront).await?;
-    let canary = ["apply", "-f", "deploy/examples/canary.yaml", "--manifests", "deploy/examples/shop", "--wait"];
+    let canary = [
+        "apply",
+        "-f",
+        "deploy/examples/canary.yaml",
+        "--manifests",
+        "deploy/examples/shop",
+        "--wait",
+    ];
     show_exiting(1, &broker, &canary).await?;
     eventually("the canary to have its old image again", async || {
-        ensure!(europe.get(&storefront).await?["spec"]["template"] == storefront["spec"]["template"], "not yet");
+        ensure!(
+            europe.get(&storefront).await?["spec"]["template"] == storefront["spec"]["template"],
+            "not yet"
+        );
         Ok(())
     })
     .await?;
-    ensure!(america.get(&storefront).await?["spec"] == untouched["spec"], "the broken image reached us-1");
+    ensure!(
+        america.get(&storefront).await?["spec"] == untouched["spec"],
+        "the broken image reached us-1"
+    );
     show(&broker, &["rollout", "history", "shop"]).await?;
-    kubectl(&europe, &["-n", "shop", "get", "deployment", "storefront", "-o", "wide"]).await?;
+    kubectl(
+        &europe,
+        &[
+            "-n",
+            "shop",
+            "get",
+            "deployment",
+            "storefront",
+            "-o",
+            "wide",
+        ],
+    )
+    .await?;
     println!("eu-1 has its old image again, and us-1 never had the broken one.");
     show(&broker, &["rollout", "undo", "shop", "--wait"]).await?;
 
@@ -83,7 +168,9 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
         println!("\nThe fleet stays up until you press Ctrl-C.");
         std::future::pending::<()>().await;
     }
-    println!("\nThis is not a terminal, so the demo now stops and cleans up. Run it on one to try these.");
+    println!(
+        "\nThis is not a terminal, so the demo now stops and cleans up. Run it on one to try these."
+    );
     Ok(())
 }
 
@@ -97,7 +184,11 @@ async fn show(broker: &Broker, args: &[&str]) -> Result<()> {
 
 async fn show_exiting(code: i32, broker: &Broker, args: &[&str]) -> Result<()> {
     println!("$ towline {}", args.join(" "));
-    let output = broker.cli(args)?.current_dir(repository()).exits(code).await?;
+    let output = broker
+        .cli(args)?
+        .current_dir(repository())
+        .exits(code)
+        .await?;
     print!("{}{}", output.stdout, output.stderr);
     Ok(())
 }
@@ -110,20 +201,31 @@ async fn kubectl(plane: &ControlPlane, args: &[&str]) -> Result<()> {
 
 fn suggest(broker: &Broker, agents: &[Agent]) -> Result<()> {
     let folder = |program: std::path::PathBuf| program.with_file_name("").display().to_string();
-    let (ours, tools) = (folder(executable("towline")?), folder(component("grpcurl")?));
+    let (ours, tools) = (
+        folder(executable("towline")?),
+        folder(component("grpcurl")?),
+    );
     let (address, data) = (broker.address(), broker.data_dir());
     println!("cd '{}'", repository().display());
-    println!("export PATH=\"{ours}:{tools}:$PATH\" TOWLINE_CONFIG='{}'", broker.config());
+    println!(
+        "export PATH=\"{ours}:{tools}:$PATH\" TOWLINE_CONFIG='{}'",
+        broker.config()
+    );
     println!("towline get clusters -o wide");
     println!("towline status shop --cluster eu-1");
     println!("towline apply -f deploy/examples/work.yaml --wait");
     println!("towline rollout status shop");
     println!("towline get works --watch");
     for agent in agents {
-        println!("kubectl --kubeconfig '{}' -n shop get all", agent.plane.admin_kubeconfig(&agent.cluster)?);
+        println!(
+            "kubectl --kubeconfig '{}' -n shop get all",
+            agent.plane.admin_kubeconfig(&agent.cluster)?
+        );
     }
     println!("grpcurl -cacert '{data}/ca.crt' {address} list");
-    println!("grpcurl -cacert '{data}/ca.crt' -H \"authorization: Bearer $(cat '{data}/admin.token')\" \\");
+    println!(
+        "grpcurl -cacert '{data}/ca.crt' -H \"authorization: Bearer $(cat '{data}/admin.token')\" \\"
+    );
     println!("  {address} towline.v1.WorkService/ListWorks");
     Ok(())
 }

@@ -49,9 +49,26 @@ struct Inbox {
     bundles: BTreeMap<String, (String, Vec<u8>, bool)>,
 }
 
-fn report(Holding { directive, state, .. }: &Holding) -> v1::WorkReport {
-    let v1::Directive { workspace, name, sequence, revision, digest, tombstone, .. } = directive.clone();
-    let status = v1::AssignmentStatus { state: state.to_string(), revision, digest, ..Default::default() };
+fn report(
+    Holding {
+        directive, state, ..
+    }: &Holding,
+) -> v1::WorkReport {
+    let v1::Directive {
+        workspace,
+        name,
+        sequence,
+        revision,
+        digest,
+        tombstone,
+        ..
+    } = directive.clone();
+    let status = v1::AssignmentStatus {
+        state: state.to_string(),
+        revision,
+        digest,
+        ..Default::default()
+    };
     v1::WorkReport {
         workspace,
         name,
@@ -71,7 +88,11 @@ impl Inbox {
             self.incomplete.push(directive);
         }
         if message.directives_complete {
-            self.wanted.extend(self.incomplete.drain(..).map(|directive| (directive.name.clone(), directive)));
+            self.wanted.extend(
+                self.incomplete
+                    .drain(..)
+                    .map(|directive| (directive.name.clone(), directive)),
+            );
         }
         for chunk in message.chunks {
             let (_, bytes, is_whole) = self.bundles.entry(chunk.name).or_default();
@@ -83,9 +104,17 @@ impl Inbox {
     /// The reports that the broker must have answered before their directives are carried out.
     fn acknowledge(&mut self) -> Vec<v1::WorkReport> {
         let mut reports = Vec::new();
-        for directive in self.wanted.values_mut().filter(|directive| directive.acknowledge) {
+        for directive in self
+            .wanted
+            .values_mut()
+            .filter(|directive| directive.acknowledge)
+        {
             directive.acknowledge = false;
-            reports.push(report(&Holding { directive: directive.clone(), state: "Pending", fails_at: None }));
+            reports.push(report(&Holding {
+                directive: directive.clone(),
+                state: "Pending",
+                fails_at: None,
+            }));
         }
         reports
     }
@@ -95,8 +124,10 @@ impl Inbox {
         match self.bundles.get(&directive.name) {
             _ if directive.tombstone.is_some() => Ok(Some(Vec::new())),
             Some((digest, bytes, true)) if *digest == directive.digest => {
-                let packed =
-                    Packed { digest: digest.parse().map_err(anyhow::Error::msg)?, bytes: bytes.clone().into() };
+                let packed = Packed {
+                    digest: digest.parse().map_err(anyhow::Error::msg)?,
+                    bytes: bytes.clone().into(),
+                };
                 Ok(Some(packed.open()?.spec.unwrap_or_default().manifests))
             }
             _ => Ok(None),
@@ -106,8 +137,18 @@ impl Inbox {
 
 impl Gullible {
     pub(super) async fn join(broker: &Broker, name: &str, address: SocketAddr) -> Result<Self> {
-        let Puppet { identity, member_uid, .. } = Puppet::join(broker, name).await?;
-        Ok(Self { name: name.into(), member_uid, identity, ca: broker.ca()?, address })
+        let Puppet {
+            identity,
+            member_uid,
+            ..
+        } = Puppet::join(broker, name).await?;
+        Ok(Self {
+            name: name.into(),
+            member_uid,
+            identity,
+            ca: broker.ca()?,
+            address,
+        })
     }
 
     pub(super) async fn run(&self, history: &Mutex<History>) -> Infallible {
@@ -124,18 +165,37 @@ impl Gullible {
         let ((hellos, outbound_hellos), (reports, outbound_reports)) = (unbounded(), unbounded());
         hellos.unbounded_send(self.hello(held))?;
         let open = async {
-            let mut orders = client.agents().sync_work(outbound_hellos).await?.into_inner();
+            let mut orders = client
+                .agents()
+                .sync_work(outbound_hellos)
+                .await?
+                .into_inner();
             let first = next(&mut orders).await?;
-            anyhow::Ok((orders, first, client.agents().report_status(outbound_reports).await?.into_inner()))
+            anyhow::Ok((
+                orders,
+                first,
+                client
+                    .agents()
+                    .report_status(outbound_reports)
+                    .await?
+                    .into_inner(),
+            ))
         };
         let (mut orders, mut message, mut answers) = timeout(SILENCE, open).await??;
         let session = message.welcome.as_ref().context("no welcome")?.session;
-        let (mut inbox, mut works) = (Inbox::default(), held.values().map(report).collect::<Vec<_>>());
+        let (mut inbox, mut works) = (
+            Inbox::default(),
+            held.values().map(report).collect::<Vec<_>>(),
+        );
         loop {
             inbox.receive(message);
             let acknowledgements = inbox.acknowledge();
             if !acknowledgements.is_empty() {
-                let request = v1::ReportStatusRequest { session, works: acknowledgements, ..Default::default() };
+                let request = v1::ReportStatusRequest {
+                    session,
+                    works: acknowledgements,
+                    ..Default::default()
+                };
                 reports.unbounded_send(request)?;
                 timeout(SILENCE, next(&mut answers)).await??;
             }
@@ -148,15 +208,28 @@ impl Gullible {
                 ..Default::default()
             })?;
             timeout(SILENCE, next(&mut answers)).await??;
-            message = timeout(HEARTBEAT, next(&mut orders)).await.unwrap_or_else(|_| Ok(Default::default()))?;
+            message = timeout(HEARTBEAT, next(&mut orders))
+                .await
+                .unwrap_or_else(|_| Ok(Default::default()))?;
         }
     }
 
     fn hello(&self, held: &Holdings) -> v1::SyncWorkRequest {
         let capabilities = vec!["work.v1".into(), "work.v2".into(), "status.v1".into()];
-        let hello = v1::Hello { agent_version: "simulated".into(), member_uid: self.member_uid.clone(), capabilities };
+        let hello = v1::Hello {
+            agent_version: "simulated".into(),
+            member_uid: self.member_uid.clone(),
+            capabilities,
+        };
         let held = held.values().map(|it| it.directive.clone()).map(
-            |v1::Directive { workspace, name, sequence, digest, revision, .. }| v1::HeldWork {
+            |v1::Directive {
+                 workspace,
+                 name,
+                 sequence,
+                 digest,
+                 revision,
+                 ..
+             }| v1::HeldWork {
                 workspace,
                 name,
                 sequence,
@@ -164,14 +237,26 @@ impl Gullible {
                 revision,
             },
         );
-        v1::SyncWorkRequest { hello: Some(hello), held: held.collect(), held_complete: true }
+        v1::SyncWorkRequest {
+            hello: Some(hello),
+            held: held.collect(),
+            held_complete: true,
+        }
     }
 
     /// It does not compare sequences, as a real agent would, so that a broker that sends old orders is found out.
-    fn obey(&self, inbox: &mut Inbox, held: &mut Holdings, history: &Mutex<History>) -> Result<Vec<v1::WorkReport>> {
+    fn obey(
+        &self,
+        inbox: &mut Inbox,
+        held: &mut Holdings,
+        history: &Mutex<History>,
+    ) -> Result<Vec<v1::WorkReport>> {
         let mut reports = Vec::new();
         for (work, directive) in std::mem::take(&mut inbox.wanted) {
-            let holding = if let Some(same) = held.get(&work).filter(|it| it.directive.digest == directive.digest) {
+            let holding = if let Some(same) = held
+                .get(&work)
+                .filter(|it| it.directive.digest == directive.digest)
+            {
                 Holding { directive, ..*same }
             } else if let Some(manifests) = inbox.manifests(&directive)? {
                 self.apply(directive, &manifests, history)?
@@ -186,7 +271,11 @@ impl Gullible {
             };
         }
         for holding in held.values_mut() {
-            if holding.fails_at.take_if(|at| *at <= Instant::now()).is_some() {
+            if holding
+                .fails_at
+                .take_if(|at| *at <= Instant::now())
+                .is_some()
+            {
                 holding.state = "Failed";
                 reports.push(report(holding));
             }
@@ -195,13 +284,37 @@ impl Gullible {
     }
 
     /// Content that is not Healthy prunes nothing.
-    fn apply(&self, directive: v1::Directive, manifests: &[String], history: &Mutex<History>) -> Result<Holding> {
-        let objects = manifests.iter().map(|text| serde_json::from_str(text)).collect::<Result<Vec<Value>, _>>()?;
-        let Some(how) = objects.iter().find_map(|object| object["data"][BROKEN].as_str()) else {
-            members::replace(&mut history.lock(), &self.name, Some(&directive.name), &objects)?;
-            return Ok(Holding { directive, state: "Healthy", fails_at: None });
+    fn apply(
+        &self,
+        directive: v1::Directive,
+        manifests: &[String],
+        history: &Mutex<History>,
+    ) -> Result<Holding> {
+        let objects = manifests
+            .iter()
+            .map(|text| serde_json::from_str(text))
+            .collect::<Result<Vec<Value>, _>>()?;
+        let Some(how) = objects
+            .iter()
+            .find_map(|object| object["data"][BROKEN].as_str())
+        else {
+            members::replace(
+                &mut history.lock(),
+                &self.name,
+                Some(&directive.name),
+                &objects,
+            )?;
+            return Ok(Holding {
+                directive,
+                state: "Healthy",
+                fails_at: None,
+            });
         };
         members::add(&mut history.lock(), &self.name, &objects)?;
-        Ok(Holding { directive, state: "Progressing", fails_at: (how == SLOW).then(|| Instant::now() + SLOW_FAILURE) })
+        Ok(Holding {
+            directive,
+            state: "Progressing",
+            fails_at: (how == SLOW).then(|| Instant::now() + SLOW_FAILURE),
+        })
     }
 }

@@ -47,14 +47,21 @@ impl Write {
     }
 
     fn wants(&self, place: &Place) -> bool {
-        (self.content.as_ref())
-            .is_some_and(|content| content.objects.contains(&place.object) && content.members.contains(&place.member))
+        (self.content.as_ref()).is_some_and(|content| {
+            content.objects.contains(&place.object) && content.members.contains(&place.member)
+        })
     }
 
     /// Whether it takes the object off the member in a way that the mark does not forbid.
     fn overrides(&self, mark: Mark, place: &Place) -> bool {
-        let is_dropped = self.content.as_ref().is_some_and(|content| !content.objects.contains(&place.object));
-        let is_removed = self.content.as_ref().is_none_or(|content| !content.members.contains(&place.member));
+        let is_dropped = self
+            .content
+            .as_ref()
+            .is_some_and(|content| !content.objects.contains(&place.object));
+        let is_removed = self
+            .content
+            .as_ref()
+            .is_none_or(|content| !content.members.contains(&place.member));
         is_dropped && mark.allows_pruning() || is_removed && mark.allows_removal()
     }
 }
@@ -69,7 +76,11 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) fn new(member: &str, work: &str, object: &str) -> Self {
-        Self { member: member.into(), work: work.into(), object: object.into() }
+        Self {
+            member: member.into(),
+            work: work.into(),
+            object: object.into(),
+        }
     }
 
     /// Gullible members know no marks.
@@ -80,7 +91,11 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} of {} on {}", self.object, self.work, self.member)
+        write!(
+            formatter,
+            "{} of {} on {}",
+            self.object, self.work, self.member
+        )
     }
 }
 
@@ -95,7 +110,9 @@ pub(super) struct Sighting {
 
 /// The time of day in UTC, as logs have it.
 pub(super) fn time_of_day(time: Instant) -> String {
-    humantime::format_rfc3339_millis(SystemTime::now() - time.elapsed()).to_string().split_off("2000-01-01T".len())
+    humantime::format_rfc3339_millis(SystemTime::now() - time.elapsed())
+        .to_string()
+        .split_off("2000-01-01T".len())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,7 +136,10 @@ pub struct Violation {
 
 impl Violation {
     pub(super) fn stuck(error: &anyhow::Error) -> Self {
-        Self { promise: Promise::AllConverges, detail: format!("{error:#}") }
+        Self {
+            promise: Promise::AllConverges,
+            detail: format!("{error:#}"),
+        }
     }
 }
 
@@ -148,28 +168,47 @@ impl History {
             None => self.held.remove(&place),
         };
         if before != stamp {
-            self.sightings.push(Sighting { place, stamp, time: Instant::now(), writes: self.writes.len() });
+            self.sightings.push(Sighting {
+                place,
+                stamp,
+                time: Instant::now(),
+                writes: self.writes.len(),
+            });
         }
     }
 
     pub(super) fn violation(&self, sighting: &Sighting, promise: Promise, what: &str) -> Violation {
-        let earlier = self.sightings.iter().rev().filter(|it| it.place == sighting.place && it.time <= sighting.time);
+        let earlier = self
+            .sightings
+            .iter()
+            .rev()
+            .filter(|it| it.place == sighting.place && it.time <= sighting.time);
         let describe = |it: &Sighting| match it.stamp {
             Some(stamp) => format!("{stamp} at {}", time_of_day(it.time)),
             None => format!("deleted at {}", time_of_day(it.time)),
         };
         let trail: Vec<_> = earlier.take(TRAIL).map(describe).collect();
-        Violation { promise, detail: format!("{} {what} ({})", sighting.place, trail.join(", after ")) }
+        Violation {
+            promise,
+            detail: format!("{} {what} ({})", sighting.place, trail.join(", after ")),
+        }
     }
 
     /// What one member holds now.
     pub(super) fn held_by(&self, member: &str) -> impl Iterator<Item = (&Place, Stamp)> {
-        self.held.iter().filter(move |(place, _)| place.member == member).map(|(place, stamp)| (place, *stamp))
+        self.held
+            .iter()
+            .filter(move |(place, _)| place.member == member)
+            .map(|(place, stamp)| (place, *stamp))
     }
 
     /// How many objects members were seen to write, and how many to delete.
     pub(super) fn count_sightings(&self) -> (usize, usize) {
-        let deleted = self.sightings.iter().filter(|sighting| sighting.stamp.is_none()).count();
+        let deleted = self
+            .sightings
+            .iter()
+            .filter(|sighting| sighting.stamp.is_none())
+            .count();
         (self.sightings.len() - deleted, deleted)
     }
 
@@ -180,22 +219,44 @@ impl History {
     /// Where members differ from what the brokers show.
     pub(super) fn differences(&self, reading: &Reading) -> Vec<String> {
         let mut wanted = self.expected.clone();
-        for write in self.writes.iter().filter(|write| reading.get(&write.work) == Some(&Some(write.stamp))) {
+        for write in self
+            .writes
+            .iter()
+            .filter(|write| reading.get(&write.work) == Some(&Some(write.stamp)))
+        {
             for Content { objects, members } in write.content.iter() {
-                for (member, object) in
-                    members.iter().flat_map(|member| objects.iter().map(move |object| (member, object)))
+                for (member, object) in members
+                    .iter()
+                    .flat_map(|member| objects.iter().map(move |object| (member, object)))
                 {
                     wanted.insert(
-                        Place { member: member.clone(), work: write.work.clone(), object: object.clone() },
+                        Place {
+                            member: member.clone(),
+                            work: write.work.clone(),
+                            object: object.clone(),
+                        },
                         write.stamp,
                     );
                 }
             }
         }
-        let must_go = self.held.keys().filter(|place| place.mark().is_none() && !place.was_found());
+        let must_go = self
+            .held
+            .keys()
+            .filter(|place| place.mark().is_none() && !place.was_found());
         let places: BTreeSet<_> = wanted.keys().chain(must_go).collect();
-        let differing = places.into_iter().filter(|place| wanted.get(place) != self.held.get(place));
-        differing.map(|place| format!("{place} is {:?}, not {:?}", self.held.get(place), wanted.get(place))).collect()
+        let differing = places
+            .into_iter()
+            .filter(|place| wanted.get(place) != self.held.get(place));
+        differing
+            .map(|place| {
+                format!(
+                    "{place} is {:?}, not {:?}",
+                    self.held.get(place),
+                    wanted.get(place)
+                )
+            })
+            .collect()
     }
 
     /// `last` was read once every fault was over.
@@ -214,8 +275,12 @@ impl History {
         let mut found = Vec::new();
         let mut expect = |work: &str, states: &[Option<Stamp>], state| {
             if !states.contains(&state) {
-                let detail = format!("{work} was found at {state:?}, where only {states:?} were possible");
-                found.push(Violation { promise: Promise::NoAcknowledgedWriteIsLost, detail });
+                let detail =
+                    format!("{work} was found at {state:?}, where only {states:?} were possible");
+                found.push(Violation {
+                    promise: Promise::NoAcknowledgedWriteIsLost,
+                    detail,
+                });
             }
         };
         for write in &self.writes {
@@ -238,30 +303,52 @@ impl History {
     fn unbidden_changes(&self) -> Vec<Violation> {
         let (mut newest, mut found) = (BTreeMap::<&Place, Stamp>::new(), Vec::new());
         let works = self.works();
-        for sighting in self.sightings.iter().filter(|sighting| works.contains(&sighting.place.work)) {
-            let Sighting { place, stamp, writes, .. } = sighting;
+        for sighting in self
+            .sightings
+            .iter()
+            .filter(|sighting| works.contains(&sighting.place.work))
+        {
+            let Sighting {
+                place,
+                stamp,
+                writes,
+                ..
+            } = sighting;
             let sent = self.writes[..*writes].iter().rev();
-            let mut orders = sent.filter(|write| write.work == place.work && write.outcome != Outcome::Refused);
+            let mut orders =
+                sent.filter(|write| write.work == place.work && write.outcome != Outcome::Refused);
             let had = newest.get(place).copied().unwrap_or_default();
             let (promise, what) = match *stamp {
                 None => {
                     let mut later = orders.filter(|order| order.stamp > had);
                     let (is_bidden, promise) = match place.mark() {
-                        Some(mark) => (later.any(|order| order.overrides(mark, place)), Promise::MarkedObjectsStay),
-                        None => (later.any(|order| !order.wants(place)), Promise::NothingIsDeletedUnbidden),
+                        Some(mark) => (
+                            later.any(|order| order.overrides(mark, place)),
+                            Promise::MarkedObjectsStay,
+                        ),
+                        None => (
+                            later.any(|order| !order.wants(place)),
+                            Promise::NothingIsDeletedUnbidden,
+                        ),
                     };
                     if is_bidden {
                         continue;
                     }
                     (promise, format!("was deleted at {had}"))
                 }
-                Some(stamp) if stamp < had => (Promise::NoMemberGoesBack, format!("went from {had} back to {stamp}")),
+                Some(stamp) if stamp < had => (
+                    Promise::NoMemberGoesBack,
+                    format!("went from {had} back to {stamp}"),
+                ),
                 Some(stamp) => {
                     newest.insert(place, stamp);
                     if orders.any(|order| order.stamp == stamp && order.wants(place)) {
                         continue;
                     }
-                    (Promise::OnlyAcceptedContentRuns, format!("got {stamp}, which no accepted write put there"))
+                    (
+                        Promise::OnlyAcceptedContentRuns,
+                        format!("got {stamp}, which no accepted write put there"),
+                    )
                 }
             };
             found.push(self.violation(sighting, promise, &what));

@@ -26,19 +26,32 @@ pub(super) fn manifest(namespace: &str, work: &str, object: &str, stamp: Stamp) 
 
 /// None for what Kubernetes itself puts into a namespace.
 pub(super) fn read(member: &str, object: &Value) -> Result<Option<(Place, Stamp)>> {
-    let Some(stamp) = object["data"]["value"].as_str() else { return Ok(None) };
-    let (work, object) = text(&object["metadata"]["name"]).split_once('.').context("an object has a strange name")?;
+    let Some(stamp) = object["data"]["value"].as_str() else {
+        return Ok(None);
+    };
+    let (work, object) = text(&object["metadata"]["name"])
+        .split_once('.')
+        .context("an object has a strange name")?;
     Ok(Some((Place::new(member, work, object), stamp.parse()?)))
 }
 
 /// Records that `objects` are all that a member now has of one Work, or of all of them.
-pub(super) fn replace(history: &mut History, member: &str, work: Option<&str>, objects: &[Value]) -> Result<()> {
-    let held = history.held_by(member).filter(|(place, _)| work.is_none_or(|work| place.work == work));
+pub(super) fn replace(
+    history: &mut History,
+    member: &str,
+    work: Option<&str>,
+    objects: &[Value],
+) -> Result<()> {
+    let held = history
+        .held_by(member)
+        .filter(|(place, _)| work.is_none_or(|work| place.work == work));
     let mut places: BTreeMap<_, _> = held.map(|(place, _)| (place.clone(), None)).collect();
     for object in objects {
         places.extend(read(member, object)?.map(|(place, stamp)| (place, Some(stamp))));
     }
-    places.into_iter().for_each(|(place, stamp)| history.see(place, stamp));
+    places
+        .into_iter()
+        .for_each(|(place, stamp)| history.see(place, stamp));
     Ok(())
 }
 
@@ -53,13 +66,19 @@ pub(super) fn add(history: &mut History, member: &str, objects: &[Value]) -> Res
 }
 
 /// Follows a real member's API server, which no fault touches.
-pub(super) async fn observe(agent: &Agent, namespace: &str, history: &Mutex<History>) -> Result<Infallible> {
+pub(super) async fn observe(
+    agent: &Agent,
+    namespace: &str,
+    history: &Mutex<History>,
+) -> Result<Infallible> {
     loop {
         let (objects, mut watch) = agent.plane.watch("v1", "ConfigMap", namespace).await?;
         replace(&mut history.lock(), &agent.cluster, None, &objects)?;
         while let Ok((change, object)) = watch.next().await {
             if let Some((place, stamp)) = read(&agent.cluster, &object)? {
-                history.lock().see(place, (change != "DELETED").then_some(stamp));
+                history
+                    .lock()
+                    .see(place, (change != "DELETED").then_some(stamp));
             }
         }
     }

@@ -70,7 +70,12 @@ pub struct Report {
 
 pub async fn run(settings: &Settings) -> Result<Report> {
     let (stage, history) = (Stage::start().await?, Mutex::default());
-    let observers = try_join_all(stage.agents.iter().map(|agent| members::observe(agent, &stage.namespace, &history)));
+    let observers = try_join_all(
+        stage
+            .agents
+            .iter()
+            .map(|agent| members::observe(agent, &stage.namespace, &history)),
+    );
     tokio::select! {
         report = direct(settings, &stage, &history) => report,
         Err(error) = observers => Err(error.context("cannot follow a member")),
@@ -83,7 +88,11 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
         Releaser::start(stage, history, settings.seed.wrapping_sub(1)),
         Mover::start(stage, history, settings.seed.wrapping_sub(2)),
     )?;
-    let (start, faults, over) = (Instant::now(), Mutex::new(BTreeMap::new()), CancellationToken::new());
+    let (start, faults, over) = (
+        Instant::now(),
+        Mutex::new(BTreeMap::new()),
+        CancellationToken::new(),
+    );
     let timeline = Mutex::new(Vec::new());
     let lanes = plan::plan(settings.seed, settings.faults, settings.interval);
     let strike = try_join_all(lanes.iter().map(async |lane| {
@@ -91,13 +100,20 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
             sleep_until(start + fault.start).await;
             let began = time_of_day(std::time::Instant::now());
             stage.suffer(fault, history).await?;
-            timeline.lock().push(format!("{began} {:?} {} for {:.1?}", fault.kind, fault.target, fault.length));
+            timeline.lock().push(format!(
+                "{began} {:?} {} for {:.1?}",
+                fault.kind, fault.target, fault.length
+            ));
             *faults.lock().entry(fault.kind).or_default() += 1;
         }
         anyhow::Ok(())
     }));
     let write = join_all((0..).zip(Mark::ALL).map(async |(index, mark)| {
-        let mut writer = Writer::new(&format!("work{index}"), mark, settings.seed.wrapping_add(index + 1));
+        let mut writer = Writer::new(
+            &format!("work{index}"),
+            mark,
+            settings.seed.wrapping_add(index + 1),
+        );
         while !over.is_cancelled() {
             writer.step(stage, history).await;
             sleep(WRITERS_PAUSE).await;
@@ -107,17 +123,36 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
         let _when_done = over.drop_guard_ref();
         strike.await.map(|_| start.elapsed())
     };
-    let (struck, _, released, moved) = tokio::join!(strike, write, releaser.run(&over), mover.run(&over));
+    let (struck, _, released, moved) =
+        tokio::join!(strike, write, releaser.run(&over), mover.run(&over));
     let duration = struck?;
 
     let stuck = [released, moved].into_iter().filter_map(Result::err);
     let mut violations: Vec<_> = stuck.map(|error| Violation::stuck(&error)).collect();
     // A user who is stuck has not said what members are to end with, so there is nothing to wait for.
-    let patience = if violations.is_empty() { 3 * PATIENCE } else { secs(2) };
+    let patience = if violations.is_empty() {
+        3 * PATIENCE
+    } else {
+        secs(2)
+    };
     violations.extend(check(stage, history, patience).await?);
     stage.all_are_running()?;
-    let count = |outcome| history.lock().writes.iter().filter(|write| write.outcome == outcome).count();
-    let revisions = |pick: fn(&Revision) -> bool| history.lock().revisions.iter().filter(|it| pick(it)).count();
+    let count = |outcome| {
+        history
+            .lock()
+            .writes
+            .iter()
+            .filter(|write| write.outcome == outcome)
+            .count()
+    };
+    let revisions = |pick: fn(&Revision) -> bool| {
+        history
+            .lock()
+            .revisions
+            .iter()
+            .filter(|it| pick(it))
+            .count()
+    };
     let (objects_written, objects_deleted) = history.lock().count_sightings();
     let moves = history.lock().moves;
     let mut timeline = timeline.into_inner();
@@ -137,7 +172,11 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
         objects_deleted,
         duration,
         convergence: start.elapsed() - duration,
-        planted: if settings.plant && violations.is_empty() { plant(stage, history).await? } else { Vec::new() },
+        planted: if settings.plant && violations.is_empty() {
+            plant(stage, history).await?
+        } else {
+            Vec::new()
+        },
         violations,
     })
 }
@@ -153,7 +192,13 @@ async fn read(stage: &Stage, history: &Mutex<History>) -> Result<(Reading, Vec<S
                 "the brokers disagree on {work}"
             );
             if !matches!(found.state.as_str(), "Healthy" | "") {
-                unhealthy.extend(client.work_is(&work, "Healthy").await.err().map(|error| error.to_string()));
+                unhealthy.extend(
+                    client
+                        .work_is(&work, "Healthy")
+                        .await
+                        .err()
+                        .map(|error| error.to_string()),
+                );
                 break;
             }
         }
@@ -163,33 +208,64 @@ async fn read(stage: &Stage, history: &Mutex<History>) -> Result<(Reading, Vec<S
 
 async fn converged(stage: &Stage, history: &Mutex<History>) -> Result<Reading> {
     for index in 0..MEMBERS {
-        stage.clients[index % BROKERS].cluster_is(&member_name(index), "Ready").await?;
+        stage.clients[index % BROKERS]
+            .cluster_is(&member_name(index), "Ready")
+            .await?;
     }
     let (reading, mut problems) = read(stage, history).await?;
     let lasting = history.lock().lasting_works.clone();
     for (work, client) in lasting.iter().zip(stage.clients[..BROKERS].iter().cycle()) {
-        problems.extend(client.work_is(work, "Healthy").await.err().map(|error| error.to_string()));
+        problems.extend(
+            client
+                .work_is(work, "Healthy")
+                .await
+                .err()
+                .map(|error| error.to_string()),
+        );
     }
     problems.extend(history.lock().differences(&reading));
     ensure!(problems.is_empty(), "{}", problems.join("\n"));
     Ok(reading)
 }
 
-async fn check(stage: &Stage, history: &Mutex<History>, patience: Duration) -> Result<Vec<Violation>> {
-    let (reading, stuck) = match within(patience, "convergence", async || converged(stage, history).await).await {
+async fn check(
+    stage: &Stage,
+    history: &Mutex<History>,
+    patience: Duration,
+) -> Result<Vec<Violation>> {
+    let (reading, stuck) = match within(patience, "convergence", async || {
+        converged(stage, history).await
+    })
+    .await
+    {
         Ok(reading) => (reading, None),
         Err(error) => {
-            let (reading, _) = eventually("the brokers' last word", async || read(stage, history).await).await?;
+            let (reading, _) = eventually("the brokers' last word", async || {
+                read(stage, history).await
+            })
+            .await?;
             (reading, Some(Violation::stuck(&error)))
         }
     };
-    Ok(history.lock().violations(&reading).into_iter().chain(stuck).collect())
+    Ok(history
+        .lock()
+        .violations(&reading)
+        .into_iter()
+        .chain(stuck)
+        .collect())
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{} faults in {:.0?}", self.faults.values().sum::<usize>(), self.duration)?;
-        self.faults.iter().try_for_each(|(kind, count)| writeln!(out, "  {count:5} {kind:?}"))?;
+        writeln!(
+            out,
+            "{} faults in {:.0?}",
+            self.faults.values().sum::<usize>(),
+            self.duration
+        )?;
+        self.faults
+            .iter()
+            .try_for_each(|(kind, count)| writeln!(out, "  {count:5} {kind:?}"))?;
         writeln!(
             out,
             "writes: {} acknowledged, {} refused, {} unanswered",
@@ -201,12 +277,26 @@ impl fmt::Display for Report {
             self.revisions, self.rollbacks, self.undos
         )?;
         writeln!(out, "moves: {}", self.moves)?;
-        writeln!(out, "on members: {} objects written, {} deleted", self.objects_written, self.objects_deleted)?;
-        writeln!(out, "checked {:.1?} after the last fault: {} violations", self.convergence, self.violations.len())?;
+        writeln!(
+            out,
+            "on members: {} objects written, {} deleted",
+            self.objects_written, self.objects_deleted
+        )?;
+        writeln!(
+            out,
+            "checked {:.1?} after the last fault: {} violations",
+            self.convergence,
+            self.violations.len()
+        )?;
         if !self.violations.is_empty() {
-            self.timeline.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+            self.timeline
+                .iter()
+                .try_for_each(|line| writeln!(out, "  {line}"))?;
         }
-        for (label, violations) in [("broken", &self.violations), ("planted and found", &self.planted)] {
+        for (label, violations) in [
+            ("broken", &self.violations),
+            ("planted and found", &self.planted),
+        ] {
             for Violation { promise, detail } in violations {
                 writeln!(out, "{label}: {promise:?}: {detail}")?;
             }

@@ -60,20 +60,46 @@ pub(super) struct Mover<'a> {
 }
 
 impl<'a> Mover<'a> {
-    pub(super) async fn start(stage: &'a Stage, history: &'a Mutex<History>, seed: u64) -> Result<Self> {
+    pub(super) async fn start(
+        stage: &'a Stage,
+        history: &'a Mutex<History>,
+        seed: u64,
+    ) -> Result<Self> {
         let random = Rng::with_seed(seed);
-        let mut mover =
-            Self { stage, history, random, stamp: 0, hands: [0, 1], sides: [0; AGENTS], named: 0, labelled: 1 };
+        let mut mover = Self {
+            stage,
+            history,
+            random,
+            stamp: 0,
+            hands: [0, 1],
+            sides: [0; AGENTS],
+            named: 0,
+            labelled: 1,
+        };
         mover.apply_hands().await?;
         mover.apply_by_name().await?;
-        let twins = (0..).zip(SIDES).map(|(index, side)| mover.selected(side, TWIN, index, selector("side", side)));
-        mover.apply(twins.chain([mover.selected(BY_LABEL, BY_LABEL, 0, selector(BY_LABEL, "here"))]).collect()).await?;
+        let twins = (0..)
+            .zip(SIDES)
+            .map(|(index, side)| mover.selected(side, TWIN, index, selector("side", side)));
+        mover
+            .apply(
+                twins
+                    .chain([mover.selected(BY_LABEL, BY_LABEL, 0, selector(BY_LABEL, "here"))])
+                    .collect(),
+            )
+            .await?;
         for member in 0..AGENTS {
             stage.label(&member_name(member), "side", SIDES[0]).await?;
         }
-        stage.label(&member_name(mover.labelled), BY_LABEL, "here").await?;
+        stage
+            .label(&member_name(mover.labelled), BY_LABEL, "here")
+            .await?;
         for name in HANDS.into_iter().chain([SIDES[0], BY_NAME, BY_LABEL]) {
-            stage.insist("the first delivery", async |client| client.work_is(name, "Healthy").await).await?;
+            stage
+                .insist("the first delivery", async |client| {
+                    client.work_is(name, "Healthy").await
+                })
+                .await?;
         }
         Ok(mover)
     }
@@ -81,8 +107,9 @@ impl<'a> Mover<'a> {
     /// Each kind of move is made at least once.
     pub(super) async fn run(mut self, over: &CancellationToken) -> Result<()> {
         let mut opening = MOVES.into_iter();
-        while let Some(next) =
-            opening.next().or_else(|| (!over.is_cancelled()).then(|| MOVES[self.random.usize(..MOVES.len())]))
+        while let Some(next) = opening
+            .next()
+            .or_else(|| (!over.is_cancelled()).then(|| MOVES[self.random.usize(..MOVES.len())]))
         {
             self.make(next).await?;
             self.history.lock().moves += 1;
@@ -101,7 +128,9 @@ impl<'a> Mover<'a> {
             Move::Side => {
                 let member = self.random.usize(..AGENTS);
                 self.sides[member] ^= 1;
-                self.stage.label(&member_name(member), "side", SIDES[self.sides[member]]).await
+                self.stage
+                    .label(&member_name(member), "side", SIDES[self.sides[member]])
+                    .await
             }
             Move::ByName => {
                 self.named = self.another_member(self.named);
@@ -113,11 +142,13 @@ impl<'a> Mover<'a> {
                 self.labelled = self.another_member(self.labelled);
                 let new = member_name(self.labelled);
                 self.stage.label(&new, BY_LABEL, "here").await?;
-                let arrived = self.stage.insist("a Work to follow a label", async |client| {
-                    let status = client.assignment(BY_LABEL, &new).await?;
-                    ensure!(status.state == "Healthy", "on {new}: {status:?}");
-                    Ok(())
-                });
+                let arrived = self
+                    .stage
+                    .insist("a Work to follow a label", async |client| {
+                        let status = client.assignment(BY_LABEL, &new).await?;
+                        ensure!(status.state == "Healthy", "on {new}: {status:?}");
+                        Ok(())
+                    });
                 arrived.await?;
                 self.stage.label(&old, BY_LABEL, "gone").await
             }
@@ -135,10 +166,14 @@ impl<'a> Mover<'a> {
         let members: Vec<_> = members.iter().map(String::as_str).collect();
         let mut works = Vec::new();
         for (hand, name) in HANDS.into_iter().enumerate() {
-            let loose = LOOSE_OBJECTS.into_iter().zip(self.hands).filter(|(_, holder)| *holder == hand);
+            let loose = LOOSE_OBJECTS
+                .into_iter()
+                .zip(self.hands)
+                .filter(|(_, holder)| *holder == hand);
             let objects = loose.map(|(object, _)| object).chain([OWN_OBJECTS[hand]]);
-            let manifests: Vec<_> =
-                objects.map(|object| manifest(&self.stage.namespace, PASSED, object, self.stamp)).collect();
+            let manifests: Vec<_> = objects
+                .map(|object| manifest(&self.stage.namespace, PASSED, object, self.stamp))
+                .collect();
             let mut work = work(name, &members, &manifests);
             let spec = work.spec.get_or_insert_default();
             spec.substitute = self.random.u32(..4) == 0;
@@ -150,21 +185,42 @@ impl<'a> Mover<'a> {
 
     async fn apply_by_name(&self) -> Result<()> {
         let manifests = [manifest(&self.stage.namespace, BY_NAME, OBJECT, 0)];
-        self.apply(vec![work(BY_NAME, &[&member_name(self.named)], &manifests)]).await
+        self.apply(vec![work(BY_NAME, &[&member_name(self.named)], &manifests)])
+            .await
     }
 
-    fn selected(&self, name: &str, prefix: &str, stamp: Stamp, selector: v1::LabelSelector) -> v1::Work {
-        let mut work = work(name, &[], &[manifest(&self.stage.namespace, prefix, OBJECT, stamp)]);
-        work.spec.get_or_insert_default().placement.get_or_insert_default().selector = Some(selector);
+    fn selected(
+        &self,
+        name: &str,
+        prefix: &str,
+        stamp: Stamp,
+        selector: v1::LabelSelector,
+    ) -> v1::Work {
+        let mut work = work(
+            name,
+            &[],
+            &[manifest(&self.stage.namespace, prefix, OBJECT, stamp)],
+        );
+        work.spec
+            .get_or_insert_default()
+            .placement
+            .get_or_insert_default()
+            .selector = Some(selector);
         work
     }
 
     /// The versions keep an attempt that was given up from landing after a later move.
     async fn apply(&self, works: Vec<v1::Work>) -> Result<()> {
         let applied = self.stage.insist("a move", async |client| {
-            let mut request = v1::ApplyWorksRequest { works: works.clone(), confirm: true, ..Default::default() };
+            let mut request = v1::ApplyWorksRequest {
+                works: works.clone(),
+                confirm: true,
+                ..Default::default()
+            };
             for metadata in works.iter().flat_map(|work| &work.metadata) {
-                request.expected_versions.push(read(client, &metadata.name).await?.version);
+                request
+                    .expected_versions
+                    .push(read(client, &metadata.name).await?.version);
             }
             Ok(client.works().apply_works(request).await.map(drop)?)
         });
@@ -172,8 +228,17 @@ impl<'a> Mover<'a> {
     }
 
     fn record_end(&self) {
-        let History { expected, lasting_works, .. } = &mut *self.history.lock();
-        lasting_works.extend(HANDS.into_iter().chain([BY_NAME, BY_LABEL]).map(String::from));
+        let History {
+            expected,
+            lasting_works,
+            ..
+        } = &mut *self.history.lock();
+        lasting_works.extend(
+            HANDS
+                .into_iter()
+                .chain([BY_NAME, BY_LABEL])
+                .map(String::from),
+        );
         for (member, side) in (0..).map(member_name).zip(self.sides) {
             lasting_works.insert(SIDES[side].into());
             expected.insert(Place::new(&member, TWIN, OBJECT), side as Stamp);
@@ -205,11 +270,15 @@ impl History {
                 (BY_NAME | BY_LABEL, None) => {
                     copies.remove(place);
                     let is_late_news = |next: &Sighting| {
-                        next.place.work == place.work && next.stamp.is_some() && is_real(&next.place.member)
+                        next.place.work == place.work
+                            && next.stamp.is_some()
+                            && is_real(&next.place.member)
                     };
-                    let mut soon =
-                        self.sightings[index..].iter().take_while(|next| next.time <= sighting.time + WATCH_LAG);
-                    if !copies.iter().any(|copy| copy.work == place.work) && !soon.any(is_late_news) {
+                    let mut soon = self.sightings[index..]
+                        .iter()
+                        .take_while(|next| next.time <= sighting.time + WATCH_LAG);
+                    if !copies.iter().any(|copy| copy.work == place.work) && !soon.any(is_late_news)
+                    {
                         found.push(self.violation(
                             sighting,
                             Promise::MovesLeaveNoGap,

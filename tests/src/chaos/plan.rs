@@ -68,12 +68,17 @@ pub(super) struct Fault {
 /// One list for each part. Every kind comes once before chance takes over, so that a short run has them all.
 pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
-    let weighted: Vec<_> = KINDS.iter().flat_map(|kind| std::iter::repeat_n(*kind, kind.1)).collect();
+    let weighted: Vec<_> = KINDS
+        .iter()
+        .flat_map(|kind| std::iter::repeat_n(*kind, kind.1))
+        .collect();
     let mut opening = KINDS.to_vec();
     random.shuffle(&mut opening);
     let mut lanes = BTreeMap::<_, Vec<_>>::new();
     for index in 0..count {
-        let (kind, _, part, parts) = opening.pop().unwrap_or_else(|| weighted[random.usize(..weighted.len())]);
+        let (kind, _, part, parts) = opening
+            .pop()
+            .unwrap_or_else(|| weighted[random.usize(..weighted.len())]);
         let milliseconds = match kind {
             // Longer than a soak.
             Kind::StopDatabase => 6_000..12_000,
@@ -83,8 +88,16 @@ pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault
             _ => 0..1_200,
         };
         let length = Duration::from_millis(random.u64(milliseconds));
-        let (target, start) = (random.usize(..parts), interval.mul_f64(index as f64 + random.f64()));
-        lanes.entry((part, target)).or_default().push(Fault { kind, target, start, length });
+        let (target, start) = (
+            random.usize(..parts),
+            interval.mul_f64(index as f64 + random.f64()),
+        );
+        lanes.entry((part, target)).or_default().push(Fault {
+            kind,
+            target,
+            start,
+            length,
+        });
     }
     lanes.into_values().collect()
 }

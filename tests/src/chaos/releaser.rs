@@ -51,9 +51,15 @@ enum Step {
 /// These come first even in a short run, so that it has a rollback to a revision that never completed.
 const OPENING: [Step; 4] = [
     Step::Hurry,
-    Step::Break { how: SLOW, waits: true },
+    Step::Break {
+        how: SLOW,
+        waits: true,
+    },
     Step::Undo { now: true },
-    Step::Break { how: FATAL, waits: false },
+    Step::Break {
+        how: FATAL,
+        waits: false,
+    },
 ];
 
 pub(super) struct Releaser<'a> {
@@ -70,7 +76,11 @@ pub(super) struct Releaser<'a> {
 
 impl<'a> Releaser<'a> {
     /// Returns once a first revision has completed, so that there is one to roll back to.
-    pub(super) async fn start(stage: &'a Stage, history: &'a Mutex<History>, seed: u64) -> Result<Self> {
+    pub(super) async fn start(
+        stage: &'a Stage,
+        history: &'a Mutex<History>,
+        seed: u64,
+    ) -> Result<Self> {
         for canary in CANARIES {
             stage.label(&member_name(canary), "ring", "canary").await?;
         }
@@ -99,16 +109,28 @@ impl<'a> Releaser<'a> {
             let step = match self.random.u32(..100) {
                 0..25 => Step::Complete,
                 25..50 => Step::Hurry,
-                50..65 => Step::Break { how: FATAL, waits: self.random.bool() },
-                65..80 => Step::Break { how: SLOW, waits: self.random.bool() },
-                _ => Step::Undo { now: self.random.bool() },
+                50..65 => Step::Break {
+                    how: FATAL,
+                    waits: self.random.bool(),
+                },
+                65..80 => Step::Break {
+                    how: SLOW,
+                    waits: self.random.bool(),
+                },
+                _ => Step::Undo {
+                    now: self.random.bool(),
+                },
             };
             self.take(step).await?;
-            over.run_until_cancelled(sleep(Duration::from_millis(self.random.u64(..2_000)))).await;
+            over.run_until_cancelled(sleep(Duration::from_millis(self.random.u64(..2_000))))
+                .await;
         }
         self.apply(self.objects.clone(), None).await?;
         for member in (0..MEMBERS).map(member_name) {
-            let places = self.objects.iter().map(|object| (Place::new(&member, WORK, object), self.stamp));
+            let places = self
+                .objects
+                .iter()
+                .map(|object| (Place::new(&member, WORK, object), self.stamp));
             self.history.lock().expected.extend(places);
         }
         Ok(())
@@ -140,7 +162,11 @@ impl<'a> Releaser<'a> {
                 objects.extend([found, "new".into()]);
                 self.apply(objects, Some(how)).await?;
                 self.wait_for("RolledBack").await?;
-                if waits { self.wait_for_rollback().await } else { Ok(()) }
+                if waits {
+                    self.wait_for_rollback().await
+                } else {
+                    Ok(())
+                }
             }
             Step::Undo { now } => self.undo(now).await,
         }
@@ -148,8 +174,10 @@ impl<'a> Releaser<'a> {
 
     async fn apply(&mut self, objects: BTreeSet<String>, broken: Option<&str>) -> Result<()> {
         self.stamp += 1;
-        let mut manifests: Vec<_> =
-            objects.iter().map(|object| manifest(&self.stage.namespace, WORK, object, self.stamp)).collect();
+        let mut manifests: Vec<_> = objects
+            .iter()
+            .map(|object| manifest(&self.stage.namespace, WORK, object, self.stamp))
+            .collect();
         if let Some(how) = broken {
             manifests[0]["data"][BROKEN] = how.into();
         }
@@ -159,7 +187,11 @@ impl<'a> Releaser<'a> {
             confirm: true,
             ..Default::default()
         };
-        let made = self.revise(None, async |client| client.works().apply_work(request.clone()).await.map(drop)).await?;
+        let made = self
+            .revise(None, async |client| {
+                client.works().apply_work(request.clone()).await.map(drop)
+            })
+            .await?;
         ensure!(made, "the brokers refused a revision of {WORK}");
         Ok(())
     }
@@ -173,9 +205,11 @@ impl<'a> Releaser<'a> {
             now,
             ..Default::default()
         };
-        self.revise(Some(now), async |client| client.works().undo_rollout(request.clone()).await.map(drop))
-            .await
-            .map(drop)
+        self.revise(Some(now), async |client| {
+            client.works().undo_rollout(request.clone()).await.map(drop)
+        })
+        .await
+        .map(drop)
     }
 
     /// Sends a request until the Work has changed, and records what it now is. Returns false if it was refused.
@@ -187,15 +221,36 @@ impl<'a> Releaser<'a> {
         let sent = Instant::now();
         let changed = self.stage.insist("a new revision", async |client| {
             let answer = send(client).await;
-            let request = v1::GetWorkRequest { name: WORK.into(), ..Default::default() };
-            let work = client.works().get_work(request).await?.into_inner().work.unwrap_or_default();
-            if work.metadata.as_ref().is_some_and(|metadata| metadata.resource_version != self.version) {
+            let request = v1::GetWorkRequest {
+                name: WORK.into(),
+                ..Default::default()
+            };
+            let work = client
+                .works()
+                .get_work(request)
+                .await?
+                .into_inner()
+                .work
+                .unwrap_or_default();
+            if work
+                .metadata
+                .as_ref()
+                .is_some_and(|metadata| metadata.resource_version != self.version)
+            {
                 return Ok(Some(work));
             }
-            let status = answer.err().context("the request was acknowledged, and changed nothing")?;
-            if status.code() == Code::FailedPrecondition { Ok(None) } else { Err(status.into()) }
+            let status = answer
+                .err()
+                .context("the request was acknowledged, and changed nothing")?;
+            if status.code() == Code::FailedPrecondition {
+                Ok(None)
+            } else {
+                Err(status.into())
+            }
         });
-        let Some(work) = changed.await? else { return Ok(false) };
+        let Some(work) = changed.await? else {
+            return Ok(false);
+        };
 
         self.version = work.metadata.unwrap_or_default().resource_version;
         let mut revision = Revision {
@@ -221,9 +276,16 @@ impl<'a> Releaser<'a> {
     }
 
     /// Soaks and deadlines stand still while brokers cannot hear or record, so their time starts with the last fault.
-    async fn outlast_faults(&self, what: &str, attempt: impl AsyncFn(&Client) -> Result<()>) -> Result<()> {
+    async fn outlast_faults(
+        &self,
+        what: &str,
+        attempt: impl AsyncFn(&Client) -> Result<()>,
+    ) -> Result<()> {
         loop {
-            let is_calm = self.faults_over.as_ref().is_none_or(CancellationToken::is_cancelled);
+            let is_calm = self
+                .faults_over
+                .as_ref()
+                .is_none_or(CancellationToken::is_cancelled);
             let outcome = self.stage.insist(what, &attempt).await;
             if outcome.is_ok() || is_calm {
                 return outcome;
@@ -242,46 +304,78 @@ impl<'a> Releaser<'a> {
     }
 
     async fn wait_for_rollback(&self) -> Result<()> {
-        let undone = self.stage.insist("a rollback to reach the canaries", async |_| {
-            let history = self.history.lock();
-            let is_left = |place: &Place, stamp| place.work == WORK && stamp == self.stamp && !place.was_found();
-            match history.held.iter().find(|(place, stamp)| is_left(place, **stamp)) {
-                Some((place, stamp)) => anyhow::bail!("{place} is still {stamp}"),
-                None => Ok(()),
-            }
-        });
+        let undone = self
+            .stage
+            .insist("a rollback to reach the canaries", async |_| {
+                let history = self.history.lock();
+                let is_left = |place: &Place, stamp| {
+                    place.work == WORK && stamp == self.stamp && !place.was_found()
+                };
+                match history
+                    .held
+                    .iter()
+                    .find(|(place, stamp)| is_left(place, **stamp))
+                {
+                    Some((place, stamp)) => anyhow::bail!("{place} is still {stamp}"),
+                    None => Ok(()),
+                }
+            });
         undone.await
     }
 
     async fn wait_for_canary(&self) -> Result<()> {
         let place = Place::new(&member_name(CANARIES[0]), WORK, OBJECTS[0]);
-        let arrived = self.stage.insist("a revision to reach the real canary", async |client| {
-            if self.history.lock().held.get(&place) == Some(&self.stamp) {
-                return Ok(());
-            }
-            anyhow::bail!("stamp {} is not there: {:?}", self.stamp, client.assignment(WORK, &place.member).await?)
-        });
+        let arrived = self
+            .stage
+            .insist("a revision to reach the real canary", async |client| {
+                if self.history.lock().held.get(&place) == Some(&self.stamp) {
+                    return Ok(());
+                }
+                anyhow::bail!(
+                    "stamp {} is not there: {:?}",
+                    self.stamp,
+                    client.assignment(WORK, &place.member).await?
+                )
+            });
         arrived.await
     }
 }
 
 fn staged(manifests: &[Value]) -> v1::Work {
     let members: Vec<_> = (0..MEMBERS).map(member_name).collect();
-    let mut work = work(WORK, &members.iter().map(String::as_str).collect::<Vec<_>>(), manifests);
+    let mut work = work(
+        WORK,
+        &members.iter().map(String::as_str).collect::<Vec<_>>(),
+        manifests,
+    );
     let spec = work.spec.get_or_insert_default();
     let health = v1::HealthCheck {
         healthy: format!("!has(object.data.{BROKEN})"),
         failed: format!("has(object.data.{BROKEN}) && object.data.{BROKEN} == '{FATAL}'"),
     };
-    let config_maps = v1::Match { kind: "ConfigMap".into(), ..Default::default() };
-    spec.rules = vec![v1::Rule { r#match: Some(config_maps), health: Some(health), ..Default::default() }];
-    spec.policy = Some(v1::Policy { existing: "Adopt".into(), ..Default::default() });
+    let config_maps = v1::Match {
+        kind: "ConfigMap".into(),
+        ..Default::default()
+    };
+    spec.rules = vec![v1::Rule {
+        r#match: Some(config_maps),
+        health: Some(health),
+        ..Default::default()
+    }];
+    spec.policy = Some(v1::Policy {
+        existing: "Adopt".into(),
+        ..Default::default()
+    });
     let canary = v1::Stage {
         name: "canary".into(),
         selector: Some(selector("ring", "canary")),
         soak: format!("{}s", SOAK.as_secs()),
         ..Default::default()
     };
-    spec.rollout = Some(v1::Rollout { stages: vec![canary], on_failure: "Rollback".into(), ..Default::default() });
+    spec.rollout = Some(v1::Rollout {
+        stages: vec![canary],
+        on_failure: "Rollback".into(),
+        ..Default::default()
+    });
     work
 }

@@ -38,12 +38,22 @@ pub(super) struct Revision {
 impl fmt::Display for Revision {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self {
-            Self { skips_soak: true, .. } => "undo --now",
+            Self {
+                skips_soak: true, ..
+            } => "undo --now",
             Self { is_undo: true, .. } => "undo",
-            Self { is_broken: true, .. } => "broken",
+            Self {
+                is_broken: true, ..
+            } => "broken",
             _ => "good",
         };
-        write!(out, "{} {kind}: {} in {:?}", time_of_day(self.sent), self.stamp, self.objects)
+        write!(
+            out,
+            "{} {kind}: {} in {:?}",
+            time_of_day(self.sent),
+            self.stamp,
+            self.objects
+        )
     }
 }
 
@@ -59,27 +69,41 @@ struct Course {
 }
 
 fn is_canary(member: &str) -> bool {
-    CANARIES.into_iter().any(|index| member_name(index) == member)
+    CANARIES
+        .into_iter()
+        .any(|index| member_name(index) == member)
 }
 
 impl Place {
     /// The rig made it, and no good revision ever has it.
     pub(super) fn was_found(&self) -> bool {
-        self.work == WORK && self.object.starts_with(FOUND) && self.member == member_name(CANARIES[0])
+        self.work == WORK
+            && self.object.starts_with(FOUND)
+            && self.member == member_name(CANARIES[0])
     }
 }
 
 impl History {
     pub(super) fn undue_changes(&self) -> Vec<Violation> {
-        let shipped_again = self.revisions.iter().filter(|revision| revision.is_undo && revision.is_broken);
+        let shipped_again = self
+            .revisions
+            .iter()
+            .filter(|revision| revision.is_undo && revision.is_broken);
         let mut found: Vec<_> = shipped_again
             .map(|revision| Violation {
                 promise: Promise::OnlyDueRevisionsRun,
-                detail: format!("an undo of {WORK} went to {}, which had failed", revision.stamp),
+                detail: format!(
+                    "an undo of {WORK} went to {}, which had failed",
+                    revision.stamp
+                ),
             })
             .collect();
         let mut courses = BTreeMap::<&Place, Course>::new();
-        for sighting in self.sightings.iter().filter(|sighting| sighting.place.work == WORK) {
+        for sighting in self
+            .sightings
+            .iter()
+            .filter(|sighting| sighting.place.work == WORK)
+        {
             let course = courses.entry(&sighting.place).or_default();
             found.extend(match sighting.stamp {
                 Some(stamp) => self.check_change(sighting, stamp, course),
@@ -89,13 +113,20 @@ impl History {
         found
     }
 
-    fn check_change(&self, sighting: &Sighting, stamp: Stamp, course: &mut Course) -> Option<Violation> {
+    fn check_change(
+        &self,
+        sighting: &Sighting,
+        stamp: Stamp,
+        course: &mut Course,
+    ) -> Option<Violation> {
         if sighting.place.was_found() && stamp == FOUND_STAMP {
             course.is_established = true;
             return None;
         }
-        let mut objection =
-            format!("which is older than {}, and no undo went to it", self.revisions.get(course.good)?.stamp);
+        let mut objection = format!(
+            "which is older than {}, and no undo went to it",
+            self.revisions.get(course.good)?.stamp
+        );
         for (index, revision) in self.revisions.iter().enumerate().skip(course.good) {
             if revision.stamp != stamp || revision.is_broken && index < course.broken {
                 continue;
@@ -108,7 +139,13 @@ impl History {
                 }
                 // The next one may have taken its place before the member's acknowledgement came, and the broker then
                 // does not count it as having run there.
-                None if self.revisions.get(index + 1).is_some_and(|next| next.sent <= sighting.time) => return None,
+                None if self
+                    .revisions
+                    .get(index + 1)
+                    .is_some_and(|next| next.sent <= sighting.time) =>
+                {
+                    return None;
+                }
                 None => {
                     course.good = index;
                     course.is_established = true;
@@ -116,23 +153,39 @@ impl History {
                 }
             }
         }
-        Some(self.violation(sighting, Promise::OnlyDueRevisionsRun, &format!("got {stamp}, {objection}")))
+        Some(self.violation(
+            sighting,
+            Promise::OnlyDueRevisionsRun,
+            &format!("got {stamp}, {objection}"),
+        ))
     }
 
     fn check_deletion(&self, sighting: &Sighting, course: &mut Course) -> Option<Violation> {
         if !std::mem::take(&mut course.is_established) {
             return None;
         }
-        let later = self.revisions.iter().skip(course.good + 1).filter(|revision| revision.sent <= sighting.time);
-        let dropping: Vec<_> = later.filter(|revision| !revision.objects.contains(&sighting.place.object)).collect();
-        let is_pruned = dropping.iter().any(|it| !it.is_broken && self.objection(it, sighting).is_none());
+        let later = self
+            .revisions
+            .iter()
+            .skip(course.good + 1)
+            .filter(|revision| revision.sent <= sighting.time);
+        let dropping: Vec<_> = later
+            .filter(|revision| !revision.objects.contains(&sighting.place.object))
+            .collect();
+        let is_pruned = dropping
+            .iter()
+            .any(|it| !it.is_broken && self.objection(it, sighting).is_none());
         if sighting.place.was_found() {
-            let what = "was deleted, though it was there before the failed revision that adopted it";
+            let what =
+                "was deleted, though it was there before the failed revision that adopted it";
             Some(self.violation(sighting, Promise::FailedRevisionsRemoveNothing, what))
         } else if is_pruned {
             None
         } else if let Some(broken) = dropping.iter().rfind(|revision| revision.is_broken) {
-            let what = format!("was deleted, and only the failed revision {} lacks it", broken.stamp);
+            let what = format!(
+                "was deleted, and only the failed revision {} lacks it",
+                broken.stamp
+            );
             Some(self.violation(sighting, Promise::FailedRevisionsRemoveNothing, &what))
         } else {
             Some(self.violation(
@@ -154,16 +207,26 @@ impl History {
         if revision.is_broken {
             return Some("which never passed the canaries".into());
         }
-        let is_trial =
-            |it: &&Sighting| it.place.work == WORK && it.stamp == Some(revision.stamp) && is_canary(&it.place.member);
-        let start = self.sightings.iter().find(is_trial).map_or(sighting.time, |first| first.time.max(revision.sent));
+        let is_trial = |it: &&Sighting| {
+            it.place.work == WORK && it.stamp == Some(revision.stamp) && is_canary(&it.place.member)
+        };
+        let start = self
+            .sightings
+            .iter()
+            .find(is_trial)
+            .map_or(sighting.time, |first| first.time.max(revision.sent));
         let watched = self.time_with_store(start, sighting.time);
         (watched + SLACK < SOAK).then(|| format!("after {watched:.1?} of its soak of {SOAK:?}"))
     }
 
     fn time_with_store(&self, start: Instant, end: Instant) -> Duration {
-        let lost =
-            self.outages.iter().map(|outage| outage.end.min(end).saturating_duration_since(outage.start.max(start)));
-        end.saturating_duration_since(start).saturating_sub(lost.sum())
+        let lost = self.outages.iter().map(|outage| {
+            outage
+                .end
+                .min(end)
+                .saturating_duration_since(outage.start.max(start))
+        });
+        end.saturating_duration_since(start)
+            .saturating_sub(lost.sum())
     }
 }

@@ -18,8 +18,8 @@ use super::{
     plan::{AGENTS, BROKERS, Fault, Kind, MEMBERS},
 };
 use crate::{
-    Agent, Broker, Client, ControlPlane, Direction, PATIENCE, Proxy, Relay, postgres::Postgres, sandbox::unique, secs,
-    within,
+    Agent, Broker, Client, ControlPlane, Direction, PATIENCE, Proxy, Relay, postgres::Postgres,
+    sandbox::unique, secs, within,
 };
 
 /// Longer than a rollout's deadline, and less than the hour by which certificates are backdated.
@@ -32,11 +32,17 @@ pub(super) fn is_real(member: &str) -> bool {
 }
 
 pub(super) fn selector(key: &str, value: &str) -> v1::LabelSelector {
-    v1::LabelSelector { match_labels: [(key.into(), value.into())].into(), ..Default::default() }
+    v1::LabelSelector {
+        match_labels: [(key.into(), value.into())].into(),
+        ..Default::default()
+    }
 }
 
 pub(super) fn member_name(index: usize) -> String {
-    format!("{}-{index}", if index < AGENTS { "real" } else { "gullible" })
+    format!(
+        "{}-{index}",
+        if index < AGENTS { "real" } else { "gullible" }
+    )
 }
 
 pub(super) struct Stage {
@@ -56,29 +62,56 @@ pub(super) struct Stage {
 
 impl Stage {
     pub(super) async fn start() -> Result<Self> {
-        let (postgres, first, second) =
-            tokio::try_join!(Postgres::start(), ControlPlane::shared(0), ControlPlane::shared(1))?;
+        let (postgres, first, second) = tokio::try_join!(
+            Postgres::start(),
+            ControlPlane::shared(0),
+            ControlPlane::shared(1)
+        )?;
         let planes: [_; AGENTS] = [first, second];
-        let database_links = (0..BROKERS).map(|_| Relay::start(postgres.address())).collect::<Result<Vec<_>>>()?;
+        let database_links = (0..BROKERS)
+            .map(|_| Relay::start(postgres.address()))
+            .collect::<Result<Vec<_>>>()?;
         let mut brokers = Vec::new();
-        let clocks = (0..BROKERS).map(|_| Clock::new()).collect::<Result<Vec<_>>>()?;
+        let clocks = (0..BROKERS)
+            .map(|_| Clock::new())
+            .collect::<Result<Vec<_>>>()?;
         for (link, clock) in database_links.iter().zip(&clocks) {
-            let flags = ["--database-url", &Postgres::url_at(link.address()), "--drain", "1s"];
+            let flags = [
+                "--database-url",
+                &Postgres::url_at(link.address()),
+                "--drain",
+                "1s",
+            ];
             let broker = postgres.broker(clock.options()?.args(flags)).await?;
             Clock::unlink_memory_of(broker.pid()?);
             brokers.push(broker);
         }
         let (balancer, broker) = (Proxy::balancer(&brokers).await?, &brokers[0]);
-        let mut clients = brokers.iter().map(Broker::client).collect::<Result<Vec<_>>>()?;
-        clients.push(Client::new(balancer.address(), &broker.ca()?, Some(&broker.admin_token()?), None)?);
+        let mut clients = brokers
+            .iter()
+            .map(Broker::client)
+            .collect::<Result<Vec<_>>>()?;
+        clients.push(Client::new(
+            balancer.address(),
+            &broker.ca()?,
+            Some(&broker.admin_token()?),
+            None,
+        )?);
 
-        let member_links = (0..MEMBERS).map(|_| Relay::start(balancer.address())).collect::<Result<Vec<_>>>()?;
+        let member_links = (0..MEMBERS)
+            .map(|_| Relay::start(balancer.address()))
+            .collect::<Result<Vec<_>>>()?;
         let (namespace, mut agents, mut gullible) = (unique("chaos"), Vec::new(), Vec::new());
         for (index, link) in member_links.iter().enumerate() {
             let name = member_name(index);
             if let Some(plane) = planes.get(index) {
                 plane.create_namespace(&namespace).await?;
-                agents.push(Agent::builder(broker, plane, &name).via(link).join().await?);
+                agents.push(
+                    Agent::builder(broker, plane, &name)
+                        .via(link)
+                        .join()
+                        .await?,
+                );
             } else {
                 gullible.push(Gullible::join(broker, &name, link.address()).await?);
             }
@@ -98,9 +131,16 @@ impl Stage {
     }
 
     /// Repeats `attempt`, each time through any broker, until it succeeds. No fault lasts as long as this goes on.
-    pub(super) async fn insist<T>(&self, what: &str, attempt: impl AsyncFn(&Client) -> Result<T>) -> Result<T> {
+    pub(super) async fn insist<T>(
+        &self,
+        what: &str,
+        attempt: impl AsyncFn(&Client) -> Result<T>,
+    ) -> Result<T> {
         let any_client = || &self.clients[fastrand::usize(..self.clients.len())];
-        within(3 * PATIENCE, what, async || timeout(ATTEMPT, attempt(any_client())).await?).await
+        within(3 * PATIENCE, what, async || {
+            timeout(ATTEMPT, attempt(any_client())).await?
+        })
+        .await
     }
 
     /// The version keeps an attempt that was given up from landing after a later edit.
@@ -120,8 +160,14 @@ impl Stage {
 
     /// Fails if a broker or an agent has ended by itself.
     pub(super) fn all_are_running(&self) -> Result<()> {
-        let processes = self.brokers.iter().map(|broker| &**broker).chain(self.agents.iter().map(|agent| &**agent));
-        processes.into_iter().try_for_each(|process| process.pid().map(drop))
+        let processes = self
+            .brokers
+            .iter()
+            .map(|broker| &**broker)
+            .chain(self.agents.iter().map(|agent| &**agent));
+        processes
+            .into_iter()
+            .try_for_each(|process| process.pid().map(drop))
     }
 
     /// Returns when the fault is over. A process that is found dead is an error.
@@ -133,12 +179,18 @@ impl Stage {
                 broker.pid()?;
                 if fault.kind == Kind::StopBroker {
                     let status = broker.terminate().await?;
-                    ensure!(status.success(), "a broker that was told to stop ended with {status}");
+                    ensure!(
+                        status.success(),
+                        "a broker that was told to stop ended with {status}"
+                    );
                 }
                 broker.kill();
                 lasting().await;
                 // It refuses to start while its database is away, and a supervisor would try again.
-                within(3 * PATIENCE, "a broker to start", async || broker.restart().await).await?;
+                within(3 * PATIENCE, "a broker to start", async || {
+                    broker.restart().await
+                })
+                .await?;
                 broker.pid().map(Clock::unlink_memory_of)
             }
             Kind::KillAgent => {
@@ -148,8 +200,11 @@ impl Stage {
                 self.agents[target].start()
             }
             Kind::FreezeBroker | Kind::FreezeAgent => {
-                let process =
-                    if fault.kind == Kind::FreezeBroker { &*self.brokers[target] } else { &*self.agents[target] };
+                let process = if fault.kind == Kind::FreezeBroker {
+                    &*self.brokers[target]
+                } else {
+                    &*self.agents[target]
+                };
                 process.pause()?;
                 lasting().await;
                 process.resume()
@@ -168,12 +223,20 @@ impl Stage {
             }
             Kind::StepClockAhead | Kind::StepClockBack => {
                 let is_ahead = fault.kind == Kind::StepClockAhead;
-                self.clocks[target].set(if is_ahead { CLOCK_STEP_SECONDS } else { -CLOCK_STEP_SECONDS })?;
+                self.clocks[target].set(if is_ahead {
+                    CLOCK_STEP_SECONDS
+                } else {
+                    -CLOCK_STEP_SECONDS
+                })?;
                 lasting().await;
                 self.clocks[target].set(0)
             }
-            Kind::CutDatabaseLink | Kind::StallDatabaseLink => disturb(&self.database_links[target], fault).await,
-            Kind::CutMemberLink | Kind::StallMemberLink => disturb(&self.member_links[target], fault).await,
+            Kind::CutDatabaseLink | Kind::StallDatabaseLink => {
+                disturb(&self.database_links[target], fault).await
+            }
+            Kind::CutMemberLink | Kind::StallMemberLink => {
+                disturb(&self.member_links[target], fault).await
+            }
         }
         .with_context(|| format!("during {:?} {target}", fault.kind))
     }
@@ -184,7 +247,11 @@ async fn disturb(link: &Relay, fault: &Fault) -> Result<()> {
     let variant = fault.length.as_millis() % 4;
     match fault.kind {
         Kind::CutDatabaseLink | Kind::CutMemberLink => link.refuse(),
-        _ => link.stall(if variant < 2 { Direction::Down } else { Direction::Both }),
+        _ => link.stall(if variant < 2 {
+            Direction::Down
+        } else {
+            Direction::Both
+        }),
     }
     sleep(fault.length).await;
     if variant == 0 {

@@ -31,24 +31,45 @@ pub(super) struct Found {
 }
 
 pub(super) async fn read(client: &Client, name: &str) -> Result<Found> {
-    let request = v1::GetWorkRequest { name: name.into(), omit_manifests: true, ..Default::default() };
+    let request = v1::GetWorkRequest {
+        name: name.into(),
+        omit_manifests: true,
+        ..Default::default()
+    };
     let work = match timeout(DEADLINE, client.works().get_work(request)).await? {
         Err(status) if status.code() == Code::NotFound => {
-            return Ok(Found { stamp: None, version: "0".into(), state: String::new() });
+            return Ok(Found {
+                stamp: None,
+                version: "0".into(),
+                state: String::new(),
+            });
         }
         answer => answer?.into_inner().work.unwrap_or_default(),
     };
-    let (metadata, state) = (work.metadata.unwrap_or_default(), work.status.unwrap_or_default().state);
-    let stamp = metadata.labels.get("stamp").map(|stamp| stamp.parse()).transpose()?;
-    Ok(Found { stamp: stamp.filter(|_| state != "Deleting"), version: metadata.resource_version, state })
+    let (metadata, state) = (
+        work.metadata.unwrap_or_default(),
+        work.status.unwrap_or_default().state,
+    );
+    let stamp = metadata
+        .labels
+        .get("stamp")
+        .map(|stamp| stamp.parse())
+        .transpose()?;
+    Ok(Found {
+        stamp: stamp.filter(|_| state != "Deleting"),
+        version: metadata.resource_version,
+        state,
+    })
 }
 
 fn outcome(answer: Option<Result<(), Status>>) -> Outcome {
     match answer {
         Some(Ok(())) => Outcome::Acknowledged,
         Some(Err(status))
-            if matches!(status.code(), Code::Aborted | Code::FailedPrecondition | Code::NotFound)
-                || status.message().contains("the change was not made") =>
+            if matches!(
+                status.code(),
+                Code::Aborted | Code::FailedPrecondition | Code::NotFound
+            ) || status.message().contains("the change was not made") =>
         {
             Outcome::Refused
         }
@@ -77,8 +98,15 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(prefix: &str, mark: Mark, seed: u64) -> Self {
-        let objects = OBJECTS.into_iter().chain([mark.object()]).map(String::from).collect();
-        let content = Content { objects, members: (0..MEMBERS).map(member_name).collect() };
+        let objects = OBJECTS
+            .into_iter()
+            .chain([mark.object()])
+            .map(String::from)
+            .collect();
+        let content = Content {
+            objects,
+            members: (0..MEMBERS).map(member_name).collect(),
+        };
         Self {
             random: Rng::with_seed(seed),
             prefix: prefix.into(),
@@ -94,8 +122,14 @@ impl Writer {
     pub(super) async fn step(&mut self, stage: &Stage, history: &Mutex<History>) {
         let roll = self.random.u32(..100);
         match roll {
-            0..10 => toggle(&mut self.content.objects, OBJECTS[self.random.usize(1..OBJECTS.len())].into()),
-            10..20 => toggle(&mut self.content.members, member_name(self.random.usize(..MEMBERS))),
+            0..10 => toggle(
+                &mut self.content.objects,
+                OBJECTS[self.random.usize(1..OBJECTS.len())].into(),
+            ),
+            10..20 => toggle(
+                &mut self.content.members,
+                member_name(self.random.usize(..MEMBERS)),
+            ),
             20..28 => toggle(&mut self.content.objects, self.mark.object().into()),
             _ => {}
         }
@@ -103,15 +137,30 @@ impl Writer {
     }
 
     /// Returns the write's stamp if it was acknowledged.
-    pub(super) async fn write(&mut self, stage: &Stage, history: &Mutex<History>, deletes: bool) -> Option<Stamp> {
-        let [reader, client] = [(); 2].map(|()| &stage.clients[self.random.usize(..stage.clients.len())]);
-        let found = read(reader, &self.name).await.ok().filter(|found| found.state != "Deleting")?;
+    pub(super) async fn write(
+        &mut self,
+        stage: &Stage,
+        history: &Mutex<History>,
+        deletes: bool,
+    ) -> Option<Stamp> {
+        let [reader, client] =
+            [(); 2].map(|()| &stage.clients[self.random.usize(..stage.clients.len())]);
+        let found = read(reader, &self.name)
+            .await
+            .ok()
+            .filter(|found| found.state != "Deleting")?;
         let deletes = deletes && found.stamp.is_some();
         self.stamp += 1;
         let index = {
             let (work, content) = (self.name.clone(), (!deletes).then(|| self.content.clone()));
             let writes = &mut history.lock().writes;
-            writes.push(Write { work, stamp: self.stamp, content, replaces: found.stamp, outcome: Outcome::Unknown });
+            writes.push(Write {
+                work,
+                stamp: self.stamp,
+                content,
+                replaces: found.stamp,
+                outcome: Outcome::Unknown,
+            });
             writes.len() - 1
         };
         let (expected_version, force) = (found.version, self.random.bool());
@@ -127,7 +176,12 @@ impl Writer {
                 return client.works().delete_work(request).await.map(drop);
             }
             let work = Some(self.work(&stage.namespace));
-            let request = v1::ApplyWorkRequest { work, expected_version, confirm: true, ..Default::default() };
+            let request = v1::ApplyWorkRequest {
+                work,
+                expected_version,
+                confirm: true,
+                ..Default::default()
+            };
             client.works().apply_work(request).await.map(drop)
         };
         let outcome = outcome(timeout(DEADLINE, send).await.ok());
@@ -141,10 +195,19 @@ impl Writer {
 
     fn work(&self, namespace: &str) -> v1::Work {
         let Content { objects, members } = &self.content;
-        let manifests: Vec<_> =
-            objects.iter().map(|object| manifest(namespace, &self.name, object, self.stamp)).collect();
-        let mut work = work(&self.name, &members.iter().map(String::as_str).collect::<Vec<_>>(), &manifests);
-        work.metadata.get_or_insert_default().labels.insert("stamp".into(), self.stamp.to_string());
+        let manifests: Vec<_> = objects
+            .iter()
+            .map(|object| manifest(namespace, &self.name, object, self.stamp))
+            .collect();
+        let mut work = work(
+            &self.name,
+            &members.iter().map(String::as_str).collect::<Vec<_>>(),
+            &manifests,
+        );
+        work.metadata
+            .get_or_insert_default()
+            .labels
+            .insert("stamp".into(), self.stamp.to_string());
         work
     }
 }

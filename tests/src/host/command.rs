@@ -33,7 +33,11 @@ pub struct Command {
 
 impl Command {
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self { inner: sandbox::command(program.into()), stdin: Vec::new(), timeout: 2 * PATIENCE }
+        Self {
+            inner: sandbox::command(program.into()),
+            stdin: Vec::new(),
+            timeout: 2 * PATIENCE,
+        }
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -64,16 +68,28 @@ impl Command {
 
     /// Starts it in the background.
     pub fn spawn(mut self) -> Result<Running> {
-        let words = [self.inner.get_program()].into_iter().chain(self.inner.get_args());
-        let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
+        let words = [self.inner.get_program()]
+            .into_iter()
+            .chain(self.inner.get_args());
+        let line = words
+            .map(OsStr::to_string_lossy)
+            .collect::<Vec<_>>()
+            .join(" ");
         // Files, unlike pipes, need no reader to keep the command going.
         let folder = Folder::new("command")?;
-        let child = (self.inner.stdin(File::open(folder.write("stdin", &self.stdin)?)?))
-            .stdout(File::create(folder.file("stdout"))?)
-            .stderr(File::create(folder.file("stderr"))?)
-            .spawn()
-            .with_context(|| format!("cannot start `{line}`"))?;
-        Ok(Running { line, child, folder, timeout: self.timeout })
+        let child = (self
+            .inner
+            .stdin(File::open(folder.write("stdin", &self.stdin)?)?))
+        .stdout(File::create(folder.file("stdout"))?)
+        .stderr(File::create(folder.file("stderr"))?)
+        .spawn()
+        .with_context(|| format!("cannot start `{line}`"))?;
+        Ok(Running {
+            line,
+            child,
+            folder,
+            timeout: self.timeout,
+        })
     }
 
     /// Runs it to its end, whatever its exit status.
@@ -89,13 +105,17 @@ impl Command {
     /// Requires success, and parses standard output.
     pub async fn json(self) -> Result<Value> {
         let output = self.exits(0).await?;
-        serde_json::from_str(&output.stdout).with_context(|| format!("the output is not JSON: {output}"))
+        serde_json::from_str(&output.stdout)
+            .with_context(|| format!("the output is not JSON: {output}"))
     }
 
     /// Requires an exit status.
     pub async fn exits(self, code: i32) -> Result<Output> {
         let output = self.output().await?;
-        ensure!(output.code == Some(code), "wanted exit status {code} from {output}");
+        ensure!(
+            output.code == Some(code),
+            "wanted exit status {code} from {output}"
+        );
         Ok(output)
     }
 }
@@ -112,8 +132,16 @@ impl Running {
     /// What it has printed so far, with the exit status if it has ended.
     pub fn output(&mut self) -> Result<Output> {
         let code = self.child.try_wait()?.and_then(|status| status.code());
-        let read = |name| fs::read(self.folder.file(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Ok(Output { line: self.line.clone(), code, stdout: read("stdout")?, stderr: read("stderr")? })
+        let read = |name| {
+            fs::read(self.folder.file(name))
+                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        };
+        Ok(Output {
+            line: self.line.clone(),
+            code,
+            stdout: read("stdout")?,
+            stderr: read("stderr")?,
+        })
     }
 
     pub fn is_running(&mut self) -> Result<bool> {
@@ -124,19 +152,28 @@ impl Running {
     pub async fn wait_for(&mut self, text: &str) -> Result<Output> {
         eventually(&format!("the output {text:?}"), async || {
             let output = self.output()?;
-            ensure!(output.stdout.contains(text) || output.stderr.contains(text), "{output}");
+            ensure!(
+                output.stdout.contains(text) || output.stderr.contains(text),
+                "{output}"
+            );
             Ok(output)
         })
         .await
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
-        ensure!(self.is_running()?, "too late for {signal}: {}", self.output()?);
+        ensure!(
+            self.is_running()?,
+            "too late for {signal}: {}",
+            self.output()?
+        );
         Ok(kill(Pid::from_raw(self.child.id().try_into()?), signal)?)
     }
 
     pub async fn wait(mut self) -> Result<Output> {
-        let ended = within(self.timeout, "a command to end", async || self.child.try_wait()?.context("it still runs"));
+        let ended = within(self.timeout, "a command to end", async || {
+            self.child.try_wait()?.context("it still runs")
+        });
         let ended = ended.await;
         let output = self.output()?;
         ended.with_context(|| output.to_string())?;
@@ -170,7 +207,10 @@ impl Output {
     /// Requires standard error to contain each of `texts`.
     pub fn complains_of(&self, texts: &[&str]) -> Result<()> {
         for text in texts {
-            ensure!(self.stderr.contains(text), "wanted {text:?} in the standard error of {self}");
+            ensure!(
+                self.stderr.contains(text),
+                "wanted {text:?} in the standard error of {self}"
+            );
         }
         Ok(())
     }
@@ -178,7 +218,15 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { line, code, stdout, stderr } = self;
-        write!(formatter, "`{line}` (exit status {code:?})\n-- stdout --\n{stdout}\n-- stderr --\n{stderr}")
+        let Self {
+            line,
+            code,
+            stdout,
+            stderr,
+        } = self;
+        write!(
+            formatter,
+            "`{line}` (exit status {code:?})\n-- stdout --\n{stdout}\n-- stderr --\n{stderr}"
+        )
     }
 }

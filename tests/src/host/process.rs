@@ -39,7 +39,8 @@ impl Options {
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -61,7 +62,10 @@ impl Options {
     }
 
     fn decides(&self, flag: &str) -> bool {
-        self.args.iter().chain(&self.omitted).any(|arg| arg.split('=').next() == Some(flag))
+        self.args
+            .iter()
+            .chain(&self.omitted)
+            .any(|arg| arg.split('=').next() == Some(flag))
     }
 }
 
@@ -90,8 +94,20 @@ impl Process {
         defaults: Vec<(&'static str, String)>,
         options: Options,
     ) -> Result<Self> {
-        let (options, child, folder) = (Mutex::new(options), Mutex::new(None), Folder::new("process")?);
-        Ok(Self { name: name.to_owned(), program, defaults, options, child, folder, shows_tail: true })
+        let (options, child, folder) = (
+            Mutex::new(options),
+            Mutex::new(None),
+            Folder::new("process")?,
+        );
+        Ok(Self {
+            name: name.to_owned(),
+            program,
+            defaults,
+            options,
+            child,
+            folder,
+            shows_tail: true,
+        })
     }
 
     /// Keeps this log out of a failed test's output.
@@ -109,8 +125,14 @@ impl Process {
     pub fn start(&self) -> Result<()> {
         ensure!(self.pid().is_err(), "{} is already running", self.name);
         let options = self.options.lock().clone();
-        let log = File::options().create(true).append(true).open(self.log_file())?;
-        let defaults = self.defaults.iter().filter(|(flag, _)| !options.decides(flag));
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.log_file())?;
+        let defaults = self
+            .defaults
+            .iter()
+            .filter(|(flag, _)| !options.decides(flag));
         let program = options.program.as_ref().unwrap_or(&self.program);
         let child = sandbox::command(program)
             .args(defaults.map(|(flag, value)| format!("{flag}={value}")))
@@ -128,7 +150,9 @@ impl Process {
     /// Fails, with the end of the log, unless the process is running.
     pub fn pid(&self) -> Result<u32> {
         let mut child = self.child.lock();
-        let child = child.as_mut().with_context(|| format!("{} is stopped", self.name))?;
+        let child = child
+            .as_mut()
+            .with_context(|| format!("{} is stopped", self.name))?;
         match child.try_wait()? {
             None => Ok(child.id()),
             Some(status) => bail!("{} ended with {status}:\n{}", self.name, self.tail()),
@@ -153,7 +177,12 @@ impl Process {
     /// Waits for the process to end by itself.
     pub async fn exited(&self) -> Result<ExitStatus> {
         eventually(&format!("{} to exit", self.name), async || {
-            self.child.lock().as_mut().context("it was killed or never started")?.try_wait()?.context("it still runs")
+            self.child
+                .lock()
+                .as_mut()
+                .context("it was killed or never started")?
+                .try_wait()?
+                .context("it still runs")
         })
         .await
     }
@@ -172,10 +201,21 @@ impl Process {
     }
 
     /// Waits for a server that is starting, but not for one that has died.
-    pub(crate) async fn wait_until_serving(&self, probe: impl AsyncFn() -> Result<()>) -> Result<()> {
-        let outcome = crate::within(2 * crate::PATIENCE, &format!("{} to serve", self.name), async || {
-            if self.pid().is_ok() { probe().await } else { Ok(()) }
-        })
+    pub(crate) async fn wait_until_serving(
+        &self,
+        probe: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        let outcome = crate::within(
+            2 * crate::PATIENCE,
+            &format!("{} to serve", self.name),
+            async || {
+                if self.pid().is_ok() {
+                    probe().await
+                } else {
+                    Ok(())
+                }
+            },
+        )
         .await;
         self.pid()?;
         outcome.with_context(|| self.tail())
@@ -185,10 +225,17 @@ impl Process {
     pub fn rss(&self) -> Result<u64> {
         let pid = self.pid()?.to_string();
         let kib = match fs::read_to_string(format!("/proc/{pid}/status")) {
-            Ok(status) => {
-                status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?.replace("kB", "")
-            }
-            Err(_) => String::from_utf8(sandbox::command("ps").args(["-o", "rss=", "-p", &pid]).output()?.stdout)?,
+            Ok(status) => status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmRSS:"))
+                .context("no VmRSS")?
+                .replace("kB", ""),
+            Err(_) => String::from_utf8(
+                sandbox::command("ps")
+                    .args(["-o", "rss=", "-p", &pid])
+                    .output()?
+                    .stdout,
+            )?,
         };
         Ok(kib.trim().parse::<u64>()? * 1024)
     }
@@ -205,7 +252,11 @@ impl Process {
     /// Waits for a log line that contains `text`, and returns it.
     pub async fn wait_for_log(&self, text: &str) -> Result<String> {
         eventually(&format!("{} to log {text:?}", self.name), async || {
-            self.logs().lines().find(|line| line.contains(text)).map(str::to_owned).context("no line has it")
+            self.logs()
+                .lines()
+                .find(|line| line.contains(text))
+                .map(str::to_owned)
+                .context("no line has it")
         })
         .await
     }

@@ -34,20 +34,31 @@ struct Sandbox {
     guards: Mutex<[Child; 2]>,
 }
 
-static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| open().expect("the rig needs a temporary folder and `sh`"));
+static SANDBOX: LazyLock<Sandbox> =
+    LazyLock::new(|| open().expect("the rig needs a temporary folder and `sh`"));
 
 fn open() -> Result<Sandbox> {
     let shell = |script: &str| {
         let mut command = Command::new("sh");
         command.args(["-c", script, "towline-rig"]).process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         command
     };
     let root = tempfile::Builder::new().prefix("towline-").tempdir()?;
     let leader = shell("read -r _").spawn()?;
     let group = i32::try_from(leader.id())?;
-    let watchdog = shell(WATCHDOG).arg(group.to_string()).arg(root.path()).spawn()?;
-    Ok(Sandbox { root: root.keep(), group, guards: Mutex::new([watchdog, leader]) })
+    let watchdog = shell(WATCHDOG)
+        .arg(group.to_string())
+        .arg(root.path())
+        .spawn()?;
+    Ok(Sandbox {
+        root: root.keep(),
+        group,
+        guards: Mutex::new([watchdog, leader]),
+    })
 }
 
 /// Cleans up now and waits for it, where a program should be seen to leave nothing behind. The rig is unusable after.
@@ -64,7 +75,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command.process_group(SANDBOX.group).stdin(Stdio::null());
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if ["TOWLINE_", "KUBE", "ETCD_"].iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY") {
+        if ["TOWLINE_", "KUBE", "ETCD_"]
+            .iter()
+            .any(|prefix| upper.starts_with(prefix))
+            || upper.ends_with("_PROXY")
+        {
             command.env_remove(name);
         }
     }
@@ -73,7 +88,8 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 /// Runs what must outlive one test's runtime, or keep going while a test blocks.
 pub(crate) fn background() -> &'static Runtime {
-    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("the rig needs threads"));
+    static RUNTIME: LazyLock<Runtime> =
+        LazyLock::new(|| Runtime::new().expect("the rig needs threads"));
     &RUNTIME
 }
 
@@ -88,7 +104,11 @@ pub struct Folder(TempDir);
 
 impl Folder {
     pub fn new(purpose: &str) -> Result<Self> {
-        Ok(Self(tempfile::Builder::new().prefix(&format!("{purpose}-")).tempdir_in(&SANDBOX.root)?))
+        Ok(Self(
+            tempfile::Builder::new()
+                .prefix(&format!("{purpose}-"))
+                .tempdir_in(&SANDBOX.root)?,
+        ))
     }
 
     pub fn path(&self) -> &Path {

@@ -42,7 +42,8 @@ pub struct Request {
 impl Request {
     /// Whether it asked for a change. A dry run does not.
     pub fn is_write(&self) -> bool {
-        (self.is_delete() || matches!(&*self.verb, "create" | "update" | "patch")) && !self.uri.contains("dryRun=")
+        (self.is_delete() || matches!(&*self.verb, "create" | "update" | "patch"))
+            && !self.uri.contains("dryRun=")
     }
 
     pub fn is_delete(&self) -> bool {
@@ -59,7 +60,11 @@ pub struct Audit {
 
 impl Audit {
     pub(crate) fn from_now(path: String, user: Option<&str>) -> Result<Self> {
-        Ok(Self { offset: fs::metadata(&path)?.len(), path, user: user.map(str::to_owned) })
+        Ok(Self {
+            offset: fs::metadata(&path)?.len(),
+            path,
+            user: user.map(str::to_owned),
+        })
     }
 
     /// The requests so far that `keep` picks.
@@ -73,9 +78,14 @@ impl Audit {
         let (mut requests, mut line) = (Vec::new(), String::new());
         // A line without its end is still being written.
         while file.read_line(&mut line)? > 0 && line.ends_with('\n') {
-            if self.user.as_ref().is_none_or(|user| line.contains(&format!("\"username\":\"{user}\""))) {
+            if self
+                .user
+                .as_ref()
+                .is_none_or(|user| line.contains(&format!("\"username\":\"{user}\"")))
+            {
                 let request = parse(&serde_json::from_str(&line)?);
-                let is_ours = |request: &Request| self.user.as_ref().is_none_or(|user| *user == request.user);
+                let is_ours =
+                    |request: &Request| self.user.as_ref().is_none_or(|user| *user == request.user);
                 requests.extend(request.filter(|request| is_ours(request) && keep(request)));
             }
             line.clear();
@@ -86,7 +96,12 @@ impl Audit {
     /// Fails, naming the first few, if there are requests that `pick` picks.
     pub fn none(&self, pick: impl Fn(&Request) -> bool) -> Result<()> {
         let found = self.matching(pick)?;
-        ensure!(found.is_empty(), "{} requests: {:?}", found.len(), &found[..found.len().min(5)]);
+        ensure!(
+            found.is_empty(),
+            "{} requests: {:?}",
+            found.len(),
+            &found[..found.len().min(5)]
+        );
         Ok(())
     }
 
@@ -109,8 +124,18 @@ impl Audit {
 
 fn parse(event: &Value) -> Option<Request> {
     // A watch is logged when it starts and again when it ends.
-    let stage = if event["verb"] == "watch" { "ResponseStarted" } else { "ResponseComplete" };
-    let field = |pointer| event.pointer(pointer).map(text).unwrap_or_default().to_owned();
+    let stage = if event["verb"] == "watch" {
+        "ResponseStarted"
+    } else {
+        "ResponseComplete"
+    };
+    let field = |pointer| {
+        event
+            .pointer(pointer)
+            .map(text)
+            .unwrap_or_default()
+            .to_owned()
+    };
     (event["stage"] == stage).then(|| Request {
         user: field("/user/username"),
         acting_as: field("/impersonatedUser/username"),

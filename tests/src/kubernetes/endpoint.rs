@@ -53,11 +53,20 @@ impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
 impl Endpoint {
     pub fn from_kubeconfig(path: &str) -> Result<Self> {
         let yaml = fs::read_to_string(path)?;
-        let document = towline_common::manifest::documents(&yaml).next().context("the kubeconfig is empty")?;
+        let document = towline_common::manifest::documents(&yaml)
+            .next()
+            .context("the kubeconfig is empty")?;
         let config = document.map_err(|error| anyhow!("{error}"))?.value;
-        let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
-        let decode = |value: &Value| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text(value))?)?);
-        let (certificate, key) = (decode(&user["client-certificate-data"])?, decode(&user["client-key-data"])?);
+        let (cluster, user) = (
+            &config["clusters"][0]["cluster"],
+            &config["users"][0]["user"],
+        );
+        let decode =
+            |value: &Value| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text(value))?)?);
+        let (certificate, key) = (
+            decode(&user["client-certificate-data"])?,
+            decode(&user["client-key-data"])?,
+        );
         Ok(Self {
             server: text(&cluster["server"]).into(),
             token: user["token"].as_str().map(Into::into),
@@ -69,7 +78,9 @@ impl Endpoint {
     /// A GET with the kubeconfig's token.
     pub fn request(&self, path: &str) -> Builder {
         let request = Request::get(format!("{}{path}", self.server));
-        self.token.iter().fold(request, |request, token| request.header("authorization", format!("Bearer {token}")))
+        self.token.iter().fold(request, |request, token| {
+            request.header("authorization", format!("Bearer {token}"))
+        })
     }
 
     /// The status code and the body.
@@ -80,12 +91,18 @@ impl Endpoint {
 
     /// Sends a request over HTTP/1.1, on a connection of its own. It follows no redirect.
     pub async fn exchange(&self, request: Builder) -> Result<Response<String>> {
-        let (mut sender, driver) = http1::handshake(TokioIo::new(self.dial("http/1.1").await?)).await?;
+        let (mut sender, driver) =
+            http1::handshake(TokioIo::new(self.dial("http/1.1").await?)).await?;
         let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        let request = request.header("host", self.authority()?).body(Empty::<Bytes>::new())?;
+        let request = request
+            .header("host", self.authority()?)
+            .body(Empty::<Bytes>::new())?;
         let exchange = async {
             let (head, body) = sender.send_request(request).await?.into_parts();
-            Ok(Response::from_parts(head, String::from_utf8(body.collect().await?.to_bytes().into())?))
+            Ok(Response::from_parts(
+                head,
+                String::from_utf8(body.collect().await?.to_bytes().into())?,
+            ))
         };
         timeout(PATIENCE, exchange).await?
     }
@@ -104,23 +121,52 @@ impl Endpoint {
             .handshake(TokioIo::new(self.dial("h2").await?))
             .await?;
         tasks.execute(driver);
-        Ok(Connection { endpoint: self.clone(), sender, _closing: tasks.0.drop_guard() })
+        Ok(Connection {
+            endpoint: self.clone(),
+            sender,
+            _closing: tasks.0.drop_guard(),
+        })
     }
 
     pub async fn websocket(&self, path: &str) -> Result<WebSocketStream<TlsStream<TcpStream>>> {
-        let mut request = format!("{}{path}", self.server.replacen("https", "wss", 1)).into_client_request()?;
-        request.headers_mut().extend(self.request(path).headers_ref().cloned().unwrap_or_default());
+        let mut request =
+            format!("{}{path}", self.server.replacen("https", "wss", 1)).into_client_request()?;
+        request.headers_mut().extend(
+            self.request(path)
+                .headers_ref()
+                .cloned()
+                .unwrap_or_default(),
+        );
         // The API server refuses a WebSocket that has none.
-        request.headers_mut().insert("origin", "https://localhost".parse()?);
-        Ok(timeout(PATIENCE, tokio_tungstenite::client_async(request, self.dial("http/1.1").await?)).await??.0)
+        request
+            .headers_mut()
+            .insert("origin", "https://localhost".parse()?);
+        Ok(timeout(
+            PATIENCE,
+            tokio_tungstenite::client_async(request, self.dial("http/1.1").await?),
+        )
+        .await??
+        .0)
     }
 
     fn authority(&self) -> Result<String> {
-        Ok(self.server.parse::<Uri>()?.authority().context("the server has no host")?.to_string())
+        Ok(self
+            .server
+            .parse::<Uri>()?
+            .authority()
+            .context("the server has no host")?
+            .to_string())
     }
 
     async fn dial(&self, protocol: &str) -> Result<TlsStream<TcpStream>> {
-        Ok(Dialer::new(self.authority()?.parse()?, &self.ca, self.identity.as_ref(), protocol)?.dial().await?)
+        Ok(Dialer::new(
+            self.authority()?.parse()?,
+            &self.ca,
+            self.identity.as_ref(),
+            protocol,
+        )?
+        .dial()
+        .await?)
     }
 }
 
@@ -128,11 +174,16 @@ impl Connection {
     /// Starts a GET that must succeed, and returns its body unread.
     pub async fn open(&self, path: &str) -> Result<Incoming> {
         let request = self.endpoint.request(path).body(Empty::new())?;
-        let response: Response<Incoming> = timeout(PATIENCE, self.sender.clone().send_request(request)).await??;
+        let response: Response<Incoming> =
+            timeout(PATIENCE, self.sender.clone().send_request(request)).await??;
         let (head, body) = response.into_parts();
         if !head.status.is_success() {
             let body = body.collect().await?.to_bytes();
-            anyhow::bail!("{path}: {}: {}", head.status, String::from_utf8_lossy(&body));
+            anyhow::bail!(
+                "{path}: {}: {}",
+                head.status,
+                String::from_utf8_lossy(&body)
+            );
         }
         Ok(body)
     }

@@ -39,8 +39,7 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) async fn start(api: Api) -> Result<Self> {
         let mut node = object("v1", "Node", "", NAME);
-        node["metadata"]["labels"] =
-            json!({"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
+        node["metadata"]["labels"] = json!({"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
         api.apply(&node).await?;
         // Admission taints each new node as not ready.
         api.patch(&node, json!({"spec": {"taints": null}})).await?;
@@ -85,12 +84,18 @@ async fn follow(api: &Api, kind: &str) -> Result<()> {
 async fn tend(api: &Api, object: &Value) -> Result<()> {
     let ignored = !object["metadata"]["annotations"][IGNORE_ANNOTATION].is_null();
     let status = match text(&object["kind"]) {
-        "Pod" if !object["metadata"]["deletionTimestamp"].is_null() => return finalise(api, object).await,
+        "Pod" if !object["metadata"]["deletionTimestamp"].is_null() => {
+            return finalise(api, object).await;
+        }
         _ if ignored => None,
         "Pod" if object["spec"]["nodeName"].is_null() => return bind(api, object).await,
-        "Pod" if object["spec"]["nodeName"] == NAME && !has_finished(object) => Some(pod_status(object)),
+        "Pod" if object["spec"]["nodeName"] == NAME && !has_finished(object) => {
+            Some(pod_status(object))
+        }
         "Service" if object["spec"]["type"] == "LoadBalancer" => {
-            object["status"]["loadBalancer"]["ingress"].is_null().then(load_balancer_status)
+            object["status"]["loadBalancer"]["ingress"]
+                .is_null()
+                .then(load_balancer_status)
         }
         "Node" if object["metadata"]["name"] == NAME => Some(node_status()),
         _ => None,
@@ -104,17 +109,21 @@ async fn tend(api: &Api, object: &Value) -> Result<()> {
 /// Whether `live` has everything in `wanted`. The API server adds fields of its own.
 fn covers(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
-        (_, Value::Object(fields)) => fields.iter().all(|(name, wanted)| covers(&live[name], wanted)),
-        (Value::Array(live), Value::Array(wanted)) => {
-            wanted.iter().all(|wanted| live.iter().any(|live| covers(live, wanted)))
-        }
+        (_, Value::Object(fields)) => fields
+            .iter()
+            .all(|(name, wanted)| covers(&live[name], wanted)),
+        (Value::Array(live), Value::Array(wanted)) => wanted
+            .iter()
+            .all(|wanted| live.iter().any(|live| covers(live, wanted))),
         _ => live == wanted,
     }
 }
 
 async fn bind(api: &Api, pod: &Value) -> Result<()> {
     let binding = json!({"metadata": {"name": pod["metadata"]["name"]}, "target": {"kind": "Node", "name": NAME}});
-    api.post(&format!("{}/binding", api.path(pod).await?), &binding).await.map(drop)
+    api.post(&format!("{}/binding", api.path(pod).await?), &binding)
+        .await
+        .map(drop)
 }
 
 async fn finalise(api: &Api, pod: &Value) -> Result<()> {
@@ -124,10 +133,21 @@ async fn finalise(api: &Api, pod: &Value) -> Result<()> {
     }
     if !has_finished(pod) {
         // A Job does not let go of a pod until it has ended.
-        return api.patch_status(pod, json!({"phase": "Failed"})).await.map(drop);
+        return api
+            .patch_status(pod, json!({"phase": "Failed"}))
+            .await
+            .map(drop);
     }
-    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
-    api.call(Method::DELETE, &api.path(pod).await?, "application/json", Some(&options)).await.map(drop)
+    let options =
+        json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
+    api.call(
+        Method::DELETE,
+        &api.path(pod).await?,
+        "application/json",
+        Some(&options),
+    )
+    .await
+    .map(drop)
 }
 
 fn has_finished(pod: &Value) -> bool {
@@ -135,23 +155,35 @@ fn has_finished(pod: &Value) -> bool {
 }
 
 fn pod_status(pod: &Value) -> Value {
-    let containers = pod["spec"]["containers"].as_array().map(Vec::as_slice).unwrap_or_default();
-    let uses = |image| containers.iter().any(|container| text(&container["image"]).starts_with(image));
+    let containers = pod["spec"]["containers"]
+        .as_array()
+        .map(Vec::as_slice)
+        .unwrap_or_default();
+    let uses = |image| {
+        containers
+            .iter()
+            .any(|container| text(&container["image"]).starts_with(image))
+    };
     let of_job = pod["metadata"]["ownerReferences"][0]["kind"] == "Job";
     // A fixed time makes the status a function of the pod, so it is written once.
     let time = &pod["metadata"]["creationTimestamp"];
     let waiting = |reason, message| json!({"waiting": {"reason": reason, "message": message}});
     let ended = |code, reason| json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": time}});
     let (phase, state) = match (uses(UNPULLABLE_IMAGE), uses(FAILING_IMAGE), of_job) {
-        (true, ..) => ("Pending", waiting("ImagePullBackOff", "Back-off pulling image")),
+        (true, ..) => (
+            "Pending",
+            waiting("ImagePullBackOff", "Back-off pulling image"),
+        ),
         (_, true, true) => ("Failed", ended(1, "Error")),
-        (_, true, false) => ("Running", waiting("CrashLoopBackOff", "back-off restarting failed container")),
+        (_, true, false) => (
+            "Running",
+            waiting("CrashLoopBackOff", "back-off restarting failed container"),
+        ),
         (_, _, true) if !uses(ENDLESS_IMAGE) => ("Succeeded", ended(0, "Completed")),
         _ => ("Running", json!({"running": {"startedAt": time}})),
     };
     let ready = state.get("running").is_some();
-    let condition =
-        |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": time});
+    let condition = |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": time});
     let statuses = containers.iter().map(|container| {
         let (name, image) = (&container["name"], &container["image"]);
         json!({"name": name, "image": image, "imageID": "", "ready": ready, "restartCount": 0, "state": state})

@@ -27,7 +27,9 @@ pub fn config_map(namespace: &str, name: &str, value: &str) -> Value {
 
 /// `count` of them, named `item-0` and up.
 pub fn config_maps(namespace: &str, count: usize, value: &str) -> Vec<Value> {
-    (0..count).map(|index| config_map(namespace, &format!("item-{index}"), value)).collect()
+    (0..count)
+        .map(|index| config_map(namespace, &format!("item-{index}"), value))
+        .collect()
 }
 
 /// It holds `value` under the key `password`.
@@ -39,7 +41,9 @@ pub fn secret(namespace: &str, name: &str, value: &str) -> Value {
 
 /// Letters and digits that compression cannot make disappear.
 pub fn noise(length: usize) -> String {
-    std::iter::repeat_with(fastrand::alphanumeric).take(length).collect()
+    std::iter::repeat_with(fastrand::alphanumeric)
+        .take(length)
+        .collect()
 }
 
 /// One replica. See [`crate::node`] for images that misbehave.
@@ -74,10 +78,19 @@ pub fn service(namespace: &str, name: &str, kind: &str) -> Value {
 pub fn work(name: &str, clusters: &[&str], manifests: &[impl Borrow<Value>]) -> v1::Work {
     let clusters = clusters.iter().map(|cluster| cluster.to_string()).collect();
     v1::Work {
-        metadata: Some(v1::Metadata { name: name.to_owned(), ..Default::default() }),
+        metadata: Some(v1::Metadata {
+            name: name.to_owned(),
+            ..Default::default()
+        }),
         spec: Some(v1::WorkSpec {
-            manifests: manifests.iter().map(|manifest| manifest.borrow().to_string()).collect(),
-            placement: Some(v1::Placement { clusters, ..Default::default() }),
+            manifests: manifests
+                .iter()
+                .map(|manifest| manifest.borrow().to_string())
+                .collect(),
+            placement: Some(v1::Placement {
+                clusters,
+                ..Default::default()
+            }),
             ..Default::default()
         }),
         status: None,
@@ -91,7 +104,10 @@ pub fn work_file(name: &str, spec: Value) -> Value {
 
 /// A YAML stream with one document for each object.
 pub fn documents(objects: &[impl Borrow<Value>]) -> String {
-    objects.iter().map(|object| format!("---\n{}\n", object.borrow())).collect()
+    objects
+        .iter()
+        .map(|object| format!("---\n{}\n", object.borrow()))
+        .collect()
 }
 
 /// A JSON string's content; empty for anything else.

@@ -24,7 +24,8 @@ use crate::{
     sandbox::{Folder, unique},
 };
 
-const NO_CONTROLLERS: &str = "this plane has no controllers; start it with ControlPlane::private().controllers()";
+const NO_CONTROLLERS: &str =
+    "this plane has no controllers; start it with ControlPlane::private().controllers()";
 
 /// Administrators by a role binding. Unlike `system:masters`, they are authorised and queued like any real client.
 const ADMINS: &str = "rig:admins";
@@ -93,12 +94,19 @@ impl PlaneBuilder {
     }
 
     /// With controllers and no node. Its kubeconfigs name `host`, so that they also work on a node.
-    pub(super) async fn for_real_node(mut self, host: Ipv4Addr, service: Ipv4Addr) -> Result<Arc<ControlPlane>> {
+    pub(super) async fn for_real_node(
+        mut self,
+        host: Ipv4Addr,
+        service: Ipv4Addr,
+    ) -> Result<Arc<ControlPlane>> {
         self.for_pods = Some(PodAddresses { host, service });
         self.controllers().launch(None).await
     }
 
-    async fn launch(self, turn: Option<Arc<SemaphorePermit<'static>>>) -> Result<Arc<ControlPlane>> {
+    async fn launch(
+        self,
+        turn: Option<Arc<SemaphorePermit<'static>>>,
+    ) -> Result<Arc<ControlPlane>> {
         let (folder, authority) = (Folder::new("plane")?, Authority::new("kubernetes")?);
         let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
         let serving = match self.for_pods {
@@ -107,7 +115,9 @@ impl PlaneBuilder {
             }
             None => authority.server()?,
         };
-        let host = self.for_pods.map_or(Ipv4Addr::LOCALHOST, |addresses| addresses.host);
+        let host = self
+            .for_pods
+            .map_or(Ipv4Addr::LOCALHOST, |addresses| addresses.host);
         folder.write("ca.crt", authority.pem())?;
         folder.write("tls.crt", serving.certificate)?;
         folder.write("tls.key", serving.key)?;
@@ -116,7 +126,9 @@ impl PlaneBuilder {
         folder.write("accounts.pub", accounts.public_key_pem())?;
 
         let etcd = self.etcd(&folder, &etcd_ports).await?;
-        let api_server = self.kube_apiserver(&folder, &authority, &port, &etcd_ports[0]).await?;
+        let api_server = self
+            .kube_apiserver(&folder, &authority, &port, &etcd_ports[0])
+            .await?;
         let mut plane = ControlPlane {
             node: None,
             controllers: None,
@@ -135,7 +147,9 @@ impl PlaneBuilder {
         plane.start_api_server().await?;
         plane.bind_admins().await?;
         if self.controllers && self.for_pods.is_none() {
-            plane.node = Some(Node::start(client(&plane.authority, &plane.port, "rig:node", MASTERS)?).await?);
+            plane.node = Some(
+                Node::start(client(&plane.authority, &plane.port, "rig:node", MASTERS)?).await?,
+            );
         }
         if self.controllers {
             plane.controllers = Some(plane.kube_controller_manager().await?);
@@ -155,15 +169,22 @@ impl PlaneBuilder {
         ];
         if !self.production {
             // Not every release has the flag, or lists it in its help; an unknown one fails even beside --version.
-            let probe = Command::new(&program).args(["--unsafe-no-fsync", "--version"]).output().await?;
+            let probe = Command::new(&program)
+                .args(["--unsafe-no-fsync", "--version"])
+                .output()
+                .await?;
             if probe.code == Some(0) {
                 flags.push(("--unsafe-no-fsync", "true".into()));
             }
         }
         let etcd = Process::new("etcd", program, flags, Options::new())?.quiet();
         etcd.start()?;
-        etcd.wait_until_serving(async || Ok(tokio::net::TcpStream::connect(clients.address()).await.map(drop)?))
-            .await?;
+        etcd.wait_until_serving(async || {
+            Ok(tokio::net::TcpStream::connect(clients.address())
+                .await
+                .map(drop)?)
+        })
+        .await?;
         Ok(etcd)
     }
 
@@ -183,8 +204,14 @@ impl PlaneBuilder {
             ("--client-ca-file", folder.file("ca.crt")),
             ("--authorization-mode", "RBAC".into()),
             ("--service-account-key-file", folder.file("accounts.pub")),
-            ("--service-account-signing-key-file", folder.file("accounts.key")),
-            ("--service-account-issuer", "https://kubernetes.default.svc".into()),
+            (
+                "--service-account-signing-key-file",
+                folder.file("accounts.key"),
+            ),
+            (
+                "--service-account-issuer",
+                "https://kubernetes.default.svc".into(),
+            ),
             ("--service-cluster-ip-range", "10.96.0.0/16".into()),
             // For webhooks and API services, dial endpoints, of which there are none, and never a cluster IP, which
             // might be a real host on this machine's network.
@@ -202,8 +229,14 @@ impl PlaneBuilder {
                 let identity = authority.client("rig:api-server", Some(MASTERS))?;
                 flags.extend([
                     ("--advertise-address", host.to_string()),
-                    ("--kubelet-client-certificate", folder.write("kubelet-client.crt", identity.certificate)?),
-                    ("--kubelet-client-key", folder.write("kubelet-client.key", identity.key)?),
+                    (
+                        "--kubelet-client-certificate",
+                        folder.write("kubelet-client.crt", identity.certificate)?,
+                    ),
+                    (
+                        "--kubelet-client-key",
+                        folder.write("kubelet-client.key", identity.key)?,
+                    ),
                     ("--kubelet-preferred-address-types", "InternalIP".into()),
                 ]);
             }
@@ -215,13 +248,22 @@ impl PlaneBuilder {
         }
         if !self.production {
             flags.extend([
-                ("--audit-policy-file", folder.write("audit-policy.yaml", audit::POLICY)?),
+                (
+                    "--audit-policy-file",
+                    folder.write("audit-policy.yaml", audit::POLICY)?,
+                ),
                 ("--audit-log-path", folder.write("audit.log", "")?),
                 // In megabytes. A rotation would lose the readers' offsets.
                 ("--audit-log-maxsize", "100000".into()),
             ]);
         }
-        Ok(Process::new("kube-apiserver", component("kube-apiserver")?, flags, self.api_server.clone())?.quiet())
+        Ok(Process::new(
+            "kube-apiserver",
+            component("kube-apiserver")?,
+            flags,
+            self.api_server.clone(),
+        )?
+        .quiet())
     }
 }
 
@@ -234,7 +276,9 @@ async fn take_turn() -> Result<Arc<SemaphorePermit<'static>>> {
         return Ok(turn);
     }
     let permit = TURNS.acquire().await?;
-    let turn = HELD.with_borrow(Weak::upgrade).unwrap_or_else(|| Arc::new(permit));
+    let turn = HELD
+        .with_borrow(Weak::upgrade)
+        .unwrap_or_else(|| Arc::new(permit));
     HELD.set(Arc::downgrade(&turn));
     Ok(turn)
 }
@@ -242,7 +286,10 @@ async fn take_turn() -> Result<Arc<SemaphorePermit<'static>>> {
 async fn minor_version() -> Result<u32> {
     static MINOR: OnceCell<u32> = OnceCell::const_new();
     let ask = async || {
-        let said = Command::new(component("kube-apiserver")?).args(["--version"]).ok().await?;
+        let said = Command::new(component("kube-apiserver")?)
+            .args(["--version"])
+            .ok()
+            .await?;
         let minor = said.split('.').nth(1).and_then(|minor| minor.parse().ok());
         minor.with_context(|| format!("kube-apiserver gives its version as {said:?}"))
     };
@@ -251,15 +298,24 @@ async fn minor_version() -> Result<u32> {
 
 fn client(authority: &Authority, port: &Port, user: &str, group: &str) -> Result<Api> {
     let identity = authority.client(user, Some(group))?;
-    Ok(Api::new(Dialer::new(port.address(), &authority.pem(), Some(&identity), "http/1.1")?))
+    Ok(Api::new(Dialer::new(
+        port.address(),
+        &authority.pem(),
+        Some(&identity),
+        "http/1.1",
+    )?))
 }
 
 impl ControlPlane {
     /// Plane 0 or 1 of the two that all tests share. Both have controllers and a node.
     pub async fn shared(index: usize) -> Result<Arc<Self>> {
         static PLANES: [OnceCell<Arc<ControlPlane>>; 2] = [const { OnceCell::const_new() }; 2];
-        let cell = PLANES.get(index).context("there are only two shared planes")?;
-        cell.get_or_try_init(|| Self::private().controllers().launch(None)).await.cloned()
+        let cell = PLANES
+            .get(index)
+            .context("there are only two shared planes")?;
+        cell.get_or_try_init(|| Self::private().controllers().launch(None))
+            .await
+            .cloned()
     }
 
     /// A plane for one test: `ControlPlane::private().controllers().start().await?`.
@@ -270,7 +326,11 @@ impl ControlPlane {
     /// The `apiVersion` of admission policies and their bindings.
     pub async fn admission_api(&self) -> Result<&'static str> {
         let is_beta = minor_version().await? < ADMISSION_POLICIES_SINCE;
-        Ok(if is_beta { BETA_ADMISSION_API } else { "admissionregistration.k8s.io/v1" })
+        Ok(if is_beta {
+            BETA_ADMISSION_API
+        } else {
+            "admissionregistration.k8s.io/v1"
+        })
     }
 
     /// The API server's address, for a relay to stand in front of.
@@ -288,14 +348,23 @@ impl ControlPlane {
     /// `kubectl`, as an administrator.
     pub fn kubectl(&self, args: &[&str]) -> Result<Command> {
         let command = Command::new(component("kubectl")?).env("KUBECONFIG", &self.admin_kubeconfig);
-        Ok(command.env("KUBECACHEDIR", self.folder.file("kubectl-cache")).args(args))
+        Ok(command
+            .env("KUBECACHEDIR", self.folder.file("kubectl-cache"))
+            .args(args))
     }
 
     /// `helm`, as an administrator, in the root of the checkout and with none of the user's settings.
     pub fn helm(&self, args: &[&str]) -> Result<Command> {
         let command = Command::new(component("helm")?).env("KUBECONFIG", &self.admin_kubeconfig);
-        let homes = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"];
-        let command = homes.into_iter().fold(command, |command, home| command.env(home, self.folder.file("helm")));
+        let homes = [
+            "HELM_CACHE_HOME",
+            "HELM_CONFIG_HOME",
+            "HELM_DATA_HOME",
+            "KUBECACHEDIR",
+        ];
+        let command = homes.into_iter().fold(command, |command, home| {
+            command.env(home, self.folder.file("helm"))
+        });
         Ok(command.current_dir(crate::repository()).args(args))
     }
 
@@ -326,9 +395,14 @@ impl ControlPlane {
 
     /// The path of a kubeconfig for a ServiceAccount, which is created if it is absent.
     pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<String> {
-        let account = self.apply(&object("v1", "ServiceAccount", namespace, name)).await?;
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
-        let granted = self.post(&format!("{}/token", self.path(&account).await?), &request).await?;
+        let account = self
+            .apply(&object("v1", "ServiceAccount", namespace, name))
+            .await?;
+        let request =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
+        let granted = self
+            .post(&format!("{}/token", self.path(&account).await?), &request)
+            .await?;
         self.kubeconfig(json!({"token": text(&granted["status"]["token"])}))
     }
 
@@ -353,7 +427,14 @@ impl ControlPlane {
     /// Copies etcd's files, for [`Self::restore_etcd`].
     pub async fn back_up_etcd(&self) -> Result<()> {
         self.etcd.pause()?;
-        Command::new("cp").args(["-pR", &self.folder.file("etcd"), &self.folder.file("etcd-backup")]).ok().await?;
+        Command::new("cp")
+            .args([
+                "-pR",
+                &self.folder.file("etcd"),
+                &self.folder.file("etcd-backup"),
+            ])
+            .ok()
+            .await?;
         self.etcd.resume()
     }
 
@@ -409,28 +490,48 @@ impl ControlPlane {
             "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
             "current-context": "member",
         });
-        self.folder.write(&unique("kubeconfig"), format!("{config:#}"))
+        self.folder
+            .write(&unique("kubeconfig"), format!("{config:#}"))
     }
 
     async fn bind_admins(&self) -> Result<()> {
         let rbac = "rbac.authorization.k8s.io";
-        let mut binding = object(&format!("{rbac}/v1"), "ClusterRoleBinding", "", "rig-admins");
-        binding["roleRef"] = json!({"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"});
+        let mut binding = object(
+            &format!("{rbac}/v1"),
+            "ClusterRoleBinding",
+            "",
+            "rig-admins",
+        );
+        binding["roleRef"] =
+            json!({"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"});
         binding["subjects"] = json!([{"apiGroup": rbac, "kind": "Group", "name": ADMINS}]);
         self.apply(&binding).await?;
         let probe = self.api_as("rig:probe")?;
-        eventually("the role binding to count", async || probe.get(&namespace("default")).await).await.map(drop)
+        eventually("the role binding to count", async || {
+            probe.get(&namespace("default")).await
+        })
+        .await
+        .map(drop)
     }
 
     async fn kube_controller_manager(&self) -> Result<Process> {
         let flags = vec![
-            ("--kubeconfig", self.kubeconfig_in("rig:controllers", Some(MASTERS))?),
+            (
+                "--kubeconfig",
+                self.kubeconfig_in("rig:controllers", Some(MASTERS))?,
+            ),
             ("--secure-port", "0".into()),
             ("--leader-elect", "false".into()),
-            ("--service-account-private-key-file", self.folder.file("accounts.key")),
+            (
+                "--service-account-private-key-file",
+                self.folder.file("accounts.key"),
+            ),
             ("--root-ca-file", self.folder.file("ca.crt")),
             // The default is a folder under /usr, which it would create.
-            ("--flex-volume-plugin-dir", self.folder.file("volume-plugins")),
+            (
+                "--flex-volume-plugin-dir",
+                self.folder.file("volume-plugins"),
+            ),
             // It would take a node without a kubelet's heartbeats for dead, and evict its pods.
             ("--controllers", "*,-node-lifecycle-controller".into()),
             // At the default of 20 a second, the tests on a shared plane would queue behind each other.
@@ -441,7 +542,9 @@ impl ControlPlane {
         let process = Process::new(name, component(name)?, flags, Options::new())?.quiet();
         process.start()?;
         let first_work = object("v1", "ServiceAccount", "default", "default");
-        process.wait_until_serving(async || self.get(&first_work).await.map(drop)).await?;
+        process
+            .wait_until_serving(async || self.get(&first_work).await.map(drop))
+            .await?;
         Ok(process)
     }
 }

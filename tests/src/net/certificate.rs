@@ -31,14 +31,23 @@ impl Certificate {
     /// The one that a server shows in a new handshake. It must be valid under `ca`.
     pub async fn served_at(address: SocketAddr, ca: &str) -> Result<Self> {
         let stream = Dialer::new(address, ca, None, "h2")?.dial().await?;
-        Self::from_der(stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?)
+        Self::from_der(
+            stream
+                .get_ref()
+                .1
+                .peer_certificates()
+                .and_then(<[_]>::first)
+                .context("no certificate")?,
+        )
     }
 
     /// Waits until it has been expired for longer than `margin`.
     pub async fn outlive_by(&self, margin: Duration) -> Result<()> {
         let end = self.expires + margin;
-        eventually("the certificate to expire", async || (SystemTime::now() > end).then_some(()).context("not yet"))
-            .await
+        eventually("the certificate to expire", async || {
+            (SystemTime::now() > end).then_some(()).context("not yet")
+        })
+        .await
     }
 
     fn from_der(der: &[u8]) -> Result<Self> {
@@ -47,7 +56,11 @@ impl Certificate {
         Ok(Self {
             subject: certificate.subject().to_string(),
             issuer: certificate.issuer().to_string(),
-            names: names.iter().flat_map(|names| &names.value.general_names).map(ToString::to_string).collect(),
+            names: names
+                .iter()
+                .flat_map(|names| &names.value.general_names)
+                .map(ToString::to_string)
+                .collect(),
             public_key: hex::encode(certificate.public_key().raw),
             is_ca: certificate.is_ca(),
             expires: certificate.validity().not_after.to_datetime().into(),

@@ -4,8 +4,8 @@ use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
@@ -25,11 +25,16 @@ impl Identity {
     /// The server's side of TLS, which offers `protocols` by ALPN and asks for no client certificate.
     pub fn acceptor(&self, protocols: &[&str]) -> Result<TlsAcceptor> {
         let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
-        let mut config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?;
-        config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        let mut config = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?;
+        config.alpn_protocols = protocols
+            .iter()
+            .map(|protocol| protocol.as_bytes().to_vec())
+            .collect();
         Ok(TlsAcceptor::from(Arc::new(config)))
     }
 }
@@ -41,8 +46,14 @@ impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let mut params = named(name, &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?))
+        params.key_usages = vec![
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::DigitalSignature,
+        ];
+        Ok(Self(CertifiedIssuer::self_signed(
+            params,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+        )?))
     }
 
     pub fn pem(&self) -> String {
@@ -56,27 +67,44 @@ impl Authority {
 
     /// For a server with these DNS names and IP addresses.
     pub fn server_for(&self, hosts: &[&str]) -> Result<Identity> {
-        self.issue(named("localhost", hosts)?, ExtendedKeyUsagePurpose::ServerAuth)
+        self.issue(
+            named("localhost", hosts)?,
+            ExtendedKeyUsagePurpose::ServerAuth,
+        )
     }
 
     /// For a client, named as Kubernetes reads names.
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Identity> {
         let mut params = named(user, &[])?;
         if let Some(group) = group {
-            params.distinguished_name.push(DnType::OrganizationName, group);
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, group);
         }
         self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
-    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Identity> {
+    fn issue(
+        &self,
+        mut params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+    ) -> Result<Identity> {
         params.extended_key_usages = vec![purpose];
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(Identity {
+            certificate: params.signed_by(&key, &self.0)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
 fn named(name: &str, hosts: &[&str]) -> Result<CertificateParams> {
-    let mut params = CertificateParams::new(hosts.iter().map(|host| host.to_string()).collect::<Vec<_>>())?;
+    let mut params = CertificateParams::new(
+        hosts
+            .iter()
+            .map(|host| host.to_string())
+            .collect::<Vec<_>>(),
+    )?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     Ok(params)
@@ -90,14 +118,21 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(crate) fn new(address: SocketAddr, ca: &str, identity: Option<&Identity>, protocol: &str) -> Result<Self> {
+    pub(crate) fn new(
+        address: SocketAddr,
+        ca: &str,
+        identity: Option<&Identity>,
+        protocol: &str,
+    ) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         for certificate in CertificateDer::pem_slice_iter(ca.as_bytes()) {
             roots.add(certificate?)?;
         }
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
         let mut config = match identity {
             Some(Identity { certificate, key }) => builder.with_client_auth_cert(
                 CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>()?,
@@ -106,7 +141,10 @@ impl Dialer {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![protocol.into()];
-        Ok(Self { address, tls: Arc::new(config).into() })
+        Ok(Self {
+            address,
+            tls: Arc::new(config).into(),
+        })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -116,6 +154,8 @@ impl Dialer {
     pub(crate) async fn dial(&self) -> std::io::Result<TlsStream<TcpStream>> {
         let stream = TcpStream::connect(self.address).await?;
         stream.set_nodelay(true)?;
-        self.tls.connect(ServerName::from(self.address.ip()), stream).await
+        self.tls
+            .connect(ServerName::from(self.address.ip()), stream)
+            .await
     }
 }

@@ -21,7 +21,9 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Result<Self> {
-        (0..1000).find_map(|_| Self::claim(fastrand::u16(CANDIDATES)).ok()).context("no loopback port is free")
+        (0..1000)
+            .find_map(|_| Self::claim(fastrand::u16(CANDIDATES)).ok())
+            .context("no loopback port is free")
     }
 
     fn claim(number: u16) -> Result<Self> {
@@ -31,7 +33,10 @@ impl Port {
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         probe.set_reuse_address(true)?;
         probe.bind(&address.into())?;
-        Ok(Self { address, _lock: lock })
+        Ok(Self {
+            address,
+            _lock: lock,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -36,7 +36,11 @@ impl Proxy {
              \x20option httpchk GET /readyz\n default-server check inter 500ms fall 1 rise 1\n"
         );
         for (index, broker) in brokers.iter().enumerate() {
-            config += &format!(" server broker-{index} {} port {}\n", broker.address(), broker.telemetry.0.number());
+            config += &format!(
+                " server broker-{index} {} port {}\n",
+                broker.address(),
+                broker.telemetry.0.number()
+            );
         }
         Self::launch("haproxy", ["-db", "-f"], port, &config).await
     }
@@ -54,8 +58,14 @@ impl Proxy {
 
     async fn launch(name: &str, flags: [&str; 2], port: Port, config: &str) -> Result<Self> {
         let folder = Folder::new(name)?;
-        let options = Options::new().args(flags).args([folder.write("config", config)?]);
-        let proxy = Self { process: Process::new(name, component(name)?, Vec::new(), options)?, port, _folder: folder };
+        let options = Options::new()
+            .args(flags)
+            .args([folder.write("config", config)?]);
+        let proxy = Self {
+            process: Process::new(name, component(name)?, Vec::new(), options)?,
+            port,
+            _folder: folder,
+        };
         proxy.restart().await?;
         Ok(proxy)
     }
@@ -64,7 +74,9 @@ impl Proxy {
     pub async fn restart(&self) -> Result<()> {
         self.process.kill();
         self.process.start()?;
-        self.process.wait_until_serving(async || Ok(TcpStream::connect(self.address()).await.map(drop)?)).await
+        self.process
+            .wait_until_serving(async || Ok(TcpStream::connect(self.address()).await.map(drop)?))
+            .await
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -63,12 +63,29 @@ struct State {
 impl State {
     /// Counts and returns how many of `wanted` bytes may pass now.
     fn admit(&mut self, way: Direction, wanted: usize) -> usize {
-        let mut allowed = if self.faults.stalled.is_some_and(|stalled| stalled.includes(way)) { 0 } else { wanted };
-        if let Some(fuse) = self.faults.fuse.as_mut().filter(|fuse| fuse.direction.includes(way)) {
+        let mut allowed = if self
+            .faults
+            .stalled
+            .is_some_and(|stalled| stalled.includes(way))
+        {
+            0
+        } else {
+            wanted
+        };
+        if let Some(fuse) = self
+            .faults
+            .fuse
+            .as_mut()
+            .filter(|fuse| fuse.direction.includes(way))
+        {
             allowed = allowed.min(fuse.remaining);
             fuse.remaining -= allowed;
         }
-        *(if way == Direction::Up { &mut self.up } else { &mut self.down }) += allowed;
+        *(if way == Direction::Up {
+            &mut self.up
+        } else {
+            &mut self.down
+        }) += allowed;
         allowed
     }
 
@@ -97,8 +114,16 @@ impl Relay {
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
         let (address, state) = (listener.local_addr()?, Arc::default());
-        let task = tokio::spawn(accept(TcpListener::from_std(listener)?, target, Arc::clone(&state)));
-        Ok(Self { address, state, _task: AbortOnDropHandle::new(task) })
+        let task = tokio::spawn(accept(
+            TcpListener::from_std(listener)?,
+            target,
+            Arc::clone(&state),
+        ));
+        Ok(Self {
+            address,
+            state,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -128,12 +153,20 @@ impl Relay {
 
     /// Lets exactly `bytes` more pass in `direction`, and then does as [`Self::refuse`].
     pub fn cut_after(&self, direction: Direction, bytes: usize) {
-        self.state.lock().faults.fuse = Some(Fuse { direction, remaining: bytes, cuts: true });
+        self.state.lock().faults.fuse = Some(Fuse {
+            direction,
+            remaining: bytes,
+            cuts: true,
+        });
     }
 
     /// Lets exactly `bytes` more pass in `direction`, and then stalls both ways.
     pub fn stall_after(&self, direction: Direction, bytes: usize) {
-        self.state.lock().faults.fuse = Some(Fuse { direction, remaining: bytes, cuts: false });
+        self.state.lock().faults.fuse = Some(Fuse {
+            direction,
+            remaining: bytes,
+            cuts: false,
+        });
     }
 
     /// Whether a [`Self::cut_after`] or [`Self::stall_after`] still waits for its bytes.
@@ -185,7 +218,8 @@ impl Link {
 
     /// Stalls this connection for good, as when a NAT forgets it.
     pub fn stall(&self, direction: Direction) {
-        self.0.send_modify(|faults| faults.stalled = Some(direction));
+        self.0
+            .send_modify(|faults| faults.stalled = Some(direction));
     }
 
     /// Closes the client's side only. The server sees a silent peer until [`Self::cut`].
@@ -199,7 +233,10 @@ impl Link {
     }
 
     fn is_stalled(&self, way: Direction) -> bool {
-        self.0.borrow().stalled.is_some_and(|stalled| stalled.includes(way))
+        self.0
+            .borrow()
+            .stalled
+            .is_some_and(|stalled| stalled.includes(way))
     }
 }
 
@@ -227,12 +264,20 @@ async fn accept(listener: TcpListener, target: SocketAddr, state: Arc<Mutex<Stat
                 () = link.until(|faults| faults.cut) => {}
                 _ = carry(client, target, &link, &state) => {}
             }
-            state.lock().links.retain(|other| !other.0.same_channel(&link.0));
+            state
+                .lock()
+                .links
+                .retain(|other| !other.0.same_channel(&link.0));
         });
     }
 }
 
-async fn carry(mut client: TcpStream, target: SocketAddr, link: &Link, state: &Mutex<State>) -> Result<()> {
+async fn carry(
+    mut client: TcpStream,
+    target: SocketAddr,
+    link: &Link,
+    state: &Mutex<State>,
+) -> Result<()> {
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -248,16 +293,28 @@ async fn carry(mut client: TcpStream, target: SocketAddr, link: &Link, state: &M
     std::future::pending().await
 }
 
-async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, way: Direction, link: &Link, state: &Mutex<State>) {
+async fn pump(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    way: Direction,
+    link: &Link,
+    state: &Mutex<State>,
+) {
     let mut buffer = vec![0; BUFFER];
     loop {
         // A throttled link moves a twentieth of a second's worth at a time, so that it trickles.
         let rate = state.lock().faults.bytes_per_second;
         let room = rate.map_or(BUFFER, |rate| (rate / 20).clamp(1, BUFFER));
-        let Ok(read @ 1..) = from.read(&mut buffer[..room]).await else { break };
+        let Ok(read @ 1..) = from.read(&mut buffer[..room]).await else {
+            break;
+        };
         let mut rest = &buffer[..read];
         while !rest.is_empty() {
-            let allowed = if link.is_stalled(way) { 0 } else { state.lock().admit(way, rest.len()) };
+            let allowed = if link.is_stalled(way) {
+                0
+            } else {
+                state.lock().admit(way, rest.len())
+            };
             let written = to.write_all(&rest[..allowed]).await;
             rest = &rest[allowed..];
             let rate = {
@@ -268,12 +325,20 @@ async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, way: Direction, lin
             match rate {
                 _ if written.is_err() => return,
                 _ if allowed == 0 || !rest.is_empty() => pause().await,
-                Some(rate) => tokio::time::sleep(Duration::from_secs_f64(allowed as f64 / rate as f64)).await,
+                Some(rate) => {
+                    tokio::time::sleep(Duration::from_secs_f64(allowed as f64 / rate as f64)).await
+                }
                 None => {}
             }
         }
     }
-    while link.is_stalled(way) || state.lock().faults.stalled.is_some_and(|stalled| stalled.includes(way)) {
+    while link.is_stalled(way)
+        || state
+            .lock()
+            .faults
+            .stalled
+            .is_some_and(|stalled| stalled.includes(way))
+    {
         pause().await;
     }
     let _ = to.shutdown().await;

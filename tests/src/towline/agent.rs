@@ -41,7 +41,11 @@ pub struct AgentBuilder<'a> {
 impl Agent {
     /// By default it is a cluster administrator, has a new join token, and does not wait for a Lease: pass
     /// `Options::new().without("--leader-elect")` for that.
-    pub fn builder<'a>(broker: &'a Broker, plane: &Arc<ControlPlane>, cluster: &str) -> AgentBuilder<'a> {
+    pub fn builder<'a>(
+        broker: &'a Broker,
+        plane: &Arc<ControlPlane>,
+        cluster: &str,
+    ) -> AgentBuilder<'a> {
         AgentBuilder {
             broker,
             plane: Arc::clone(plane),
@@ -67,9 +71,24 @@ impl Agent {
 
     /// The certificate and key that it has saved on its cluster.
     pub async fn identity(&self) -> Result<Identity> {
-        let secret = self.plane.get(&object("v1", "Secret", &self.namespace, "towline-agent-identity")).await?;
-        let read = |key| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][key]))?)?);
-        Ok(Identity { certificate: read("tls.crt")?, key: read("tls.key")? })
+        let secret = self
+            .plane
+            .get(&object(
+                "v1",
+                "Secret",
+                &self.namespace,
+                "towline-agent-identity",
+            ))
+            .await?;
+        let read = |key| {
+            anyhow::Ok(String::from_utf8(
+                BASE64_STANDARD.decode(text(&secret["data"][key]))?,
+            )?)
+        };
+        Ok(Identity {
+            certificate: read("tls.crt")?,
+            key: read("tls.key")?,
+        })
     }
 }
 
@@ -104,10 +123,21 @@ impl AgentBuilder<'_> {
 
     /// Starts it, and waits for nothing.
     pub async fn start(self) -> Result<Agent> {
-        let Self { broker, plane, cluster, namespace, .. } = self;
+        let Self {
+            broker,
+            plane,
+            cluster,
+            namespace,
+            ..
+        } = self;
         let token = match self.token {
             Some(token) => token,
-            None => broker.client()?.join_token(v1::JoinGrant::default()).await?,
+            None => {
+                broker
+                    .client()?
+                    .join_token(v1::JoinGrant::default())
+                    .await?
+            }
         };
         let (user, kubeconfig) = match self.account {
             Some(account) => account,
@@ -129,18 +159,30 @@ impl AgentBuilder<'_> {
         flags.extend(self.relay.map(|address| ("--broker", address)));
         let name = format!("the agent of {cluster}");
         // A simulated pod never crashes after it has started, so a test that wants it to settle says so in its Work.
-        let options =
-            if plane.node().is_ok() { self.options.env("TOWLINE_DEFAULT_SETTLE", "0s") } else { self.options };
+        let options = if plane.node().is_ok() {
+            self.options.env("TOWLINE_DEFAULT_SETTLE", "0s")
+        } else {
+            self.options
+        };
         let process = Process::new(&name, executable("towline-agent")?, flags, options)?;
         process.start()?;
-        Ok(Agent { process, telemetry, cluster, namespace, user, plane })
+        Ok(Agent {
+            process,
+            telemetry,
+            cluster,
+            namespace,
+            user,
+            plane,
+        })
     }
 
     /// Starts it, and waits until its cluster is Ready in the default workspace.
     pub async fn join(self) -> Result<Agent> {
         let client = self.broker.client()?;
         let agent = self.start().await?;
-        agent.wait_until_serving(async || client.cluster_is(&agent.cluster, "Ready").await.map(drop)).await?;
+        agent
+            .wait_until_serving(async || client.cluster_is(&agent.cluster, "Ready").await.map(drop))
+            .await?;
         Ok(agent)
     }
 }

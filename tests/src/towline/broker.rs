@@ -35,15 +35,27 @@ impl Broker {
         Self::prepare_with(Vec::new(), options)
     }
 
-    pub(crate) fn prepare_with(mut flags: Vec<(&'static str, String)>, options: Options) -> Result<Self> {
-        let (port, telemetry, folder) = (Port::reserve()?, Telemetry(Port::reserve()?), Folder::new("broker")?);
+    pub(crate) fn prepare_with(
+        mut flags: Vec<(&'static str, String)>,
+        options: Options,
+    ) -> Result<Self> {
+        let (port, telemetry, folder) = (
+            Port::reserve()?,
+            Telemetry(Port::reserve()?),
+            Folder::new("broker")?,
+        );
         flags.extend([
             ("--data-dir", folder.file("data")),
             ("--listen", port.to_string()),
             ("--metrics-addr", telemetry.0.to_string()),
         ]);
         let process = Process::new("the broker", executable("towline-broker")?, flags, options)?;
-        Ok(Self { process, telemetry, port, folder })
+        Ok(Self {
+            process,
+            telemetry,
+            port,
+            folder,
+        })
     }
 
     /// Kills it if it runs, starts it, and waits until it serves.
@@ -53,7 +65,10 @@ impl Broker {
         self.process
             .wait_until_serving(async || {
                 fs::metadata(self.config())?;
-                self.client()?.broker().get_info(v1::GetInfoRequest {}).await?;
+                self.client()?
+                    .broker()
+                    .get_info(v1::GetInfoRequest {})
+                    .await?;
                 Ok(())
             })
             .await
@@ -102,7 +117,9 @@ impl Broker {
 
     /// `towline`, as the admin: `broker.cli(&["get", "works", "-o", "json"])?.json().await?`.
     pub fn cli(&self, args: &[&str]) -> Result<Command> {
-        Ok(Command::new(executable("towline")?).env("TOWLINE_CONFIG", self.config()).args(args))
+        Ok(Command::new(executable("towline")?)
+            .env("TOWLINE_CONFIG", self.config())
+            .args(args))
     }
 
     /// The path of a new configuration for `towline`, which trusts this broker and dials `address`.
@@ -114,7 +131,9 @@ impl Broker {
 
     /// `towline`, with any token.
     pub fn cli_as(&self, token: &str, args: &[&str]) -> Result<Command> {
-        Ok(self.cli(args)?.env("TOWLINE_CONFIG", self.config_for(token, self.address())?))
+        Ok(self
+            .cli(args)?
+            .env("TOWLINE_CONFIG", self.config_for(token, self.address())?))
     }
 
     /// The public part of a join token or an access token, by which it is listed and revoked.
@@ -124,13 +143,23 @@ impl Broker {
 
     /// Revokes a token of the default workspace.
     pub async fn revoke(&self, token: &str) -> Result<()> {
-        self.cli(&["token", "revoke", Self::token_id(token)?])?.ok().await.map(drop)
+        self.cli(&["token", "revoke", Self::token_id(token)?])?
+            .ok()
+            .await
+            .map(drop)
     }
 
     /// `towline-broker restore` of a backup into this broker's folder. Add `--database-url` for PostgreSQL.
     pub fn restore(&self, backup: &str, key_file: &str) -> Result<Command> {
         let command = Command::new(executable("towline-broker")?);
-        Ok(command.args(["restore", backup, "--data-dir", &self.data_dir(), "--encryption-key-file", key_file]))
+        Ok(command.args([
+            "restore",
+            backup,
+            "--data-dir",
+            &self.data_dir(),
+            "--encryption-key-file",
+            key_file,
+        ]))
     }
 
     /// `grpcurl FLAGS ADDRESS ARGS`, trusting the broker. It sends no token unless the flags do.
@@ -140,7 +169,8 @@ impl Broker {
     }
 
     fn read(&self, name: &str) -> Result<String> {
-        fs::read_to_string(self.file(name)).with_context(|| format!("the broker has not written {name}"))
+        fs::read_to_string(self.file(name))
+            .with_context(|| format!("the broker has not written {name}"))
     }
 }
 

@@ -27,7 +27,9 @@ pub struct Bearer(Option<AsciiMetadataValue>);
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(value) = &self.0 {
-            request.metadata_mut().insert("authorization", value.clone());
+            request
+                .metadata_mut()
+                .insert("authorization", value.clone());
         }
         Ok(request)
     }
@@ -38,7 +40,12 @@ impl Interceptor for Bearer {
 pub struct Client(Transport);
 
 impl Client {
-    pub fn new(address: SocketAddr, ca: &str, token: Option<&str>, identity: Option<&Identity>) -> Result<Self> {
+    pub fn new(
+        address: SocketAddr,
+        ca: &str,
+        token: Option<&str>,
+        identity: Option<&Identity>,
+    ) -> Result<Self> {
         let dialer = Dialer::new(address, ca, identity, "h2")?;
         let connector = tower::service_fn(move |_| {
             let dialer = dialer.clone();
@@ -48,7 +55,9 @@ impl Client {
         let channel = Endpoint::from_shared(format!("http://{address}"))?
             .origin(format!("https://{address}").parse()?)
             .connect_with_connector_lazy(connector);
-        let bearer = token.map(|token| format!("Bearer {token}").parse()).transpose()?;
+        let bearer = token
+            .map(|token| format!("Bearer {token}").parse())
+            .transpose()?;
         Ok(Self(InterceptedService::new(channel, Bearer(bearer))))
     }
 
@@ -86,35 +95,80 @@ impl Client {
     }
 
     pub async fn join_token(&self, grant: v1::JoinGrant) -> Result<String> {
-        let request = v1::CreateJoinTokenRequest { grant: Some(grant), ..Default::default() };
-        Ok(self.tokens().create_join_token(request).await?.into_inner().secret)
+        let request = v1::CreateJoinTokenRequest {
+            grant: Some(grant),
+            ..Default::default()
+        };
+        Ok(self
+            .tokens()
+            .create_join_token(request)
+            .await?
+            .into_inner()
+            .secret)
     }
 
     /// A token for a user who is named after the role.
     pub async fn access_token(&self, workspace: &str, role: &str) -> Result<String> {
-        let grant = Some(v1::AccessGrant { user: format!("the-{role}"), role: role.into() });
-        let request = v1::CreateAccessTokenRequest { workspace: workspace.into(), grant, ..Default::default() };
-        Ok(self.tokens().create_access_token(request).await?.into_inner().secret)
+        let grant = Some(v1::AccessGrant {
+            user: format!("the-{role}"),
+            role: role.into(),
+        });
+        let request = v1::CreateAccessTokenRequest {
+            workspace: workspace.into(),
+            grant,
+            ..Default::default()
+        };
+        Ok(self
+            .tokens()
+            .create_access_token(request)
+            .await?
+            .into_inner()
+            .secret)
     }
 
     pub async fn create_workspace(&self, name: &str) -> Result<()> {
-        let request = v1::CreateWorkspaceRequest { name: name.into(), ..Default::default() };
-        Ok(self.workspaces().create_workspace(request).await.map(drop)?)
+        let request = v1::CreateWorkspaceRequest {
+            name: name.into(),
+            ..Default::default()
+        };
+        Ok(self
+            .workspaces()
+            .create_workspace(request)
+            .await
+            .map(drop)?)
     }
 
     pub async fn cluster_metadata(&self, name: &str) -> Result<v1::Metadata> {
-        let request = v1::GetClusterRequest { name: name.into(), ..Default::default() };
-        let cluster = self.clusters().get_cluster(request).await?.into_inner().cluster;
-        cluster.and_then(|cluster| cluster.metadata).context("the cluster has no metadata")
+        let request = v1::GetClusterRequest {
+            name: name.into(),
+            ..Default::default()
+        };
+        let cluster = self
+            .clusters()
+            .get_cluster(request)
+            .await?
+            .into_inner()
+            .cluster;
+        cluster
+            .and_then(|cluster| cluster.metadata)
+            .context("the cluster has no metadata")
     }
 
     pub async fn apply(&self, work: v1::Work) -> Result<v1::ApplyWorkResponse> {
-        let request = v1::ApplyWorkRequest { work: Some(work), ..Default::default() };
+        let request = v1::ApplyWorkRequest {
+            work: Some(work),
+            ..Default::default()
+        };
         Ok(self.works().apply_work(request).await?.into_inner())
     }
 
     pub async fn delete(&self, work: &str) -> Result<()> {
-        self.works().delete_work(v1::DeleteWorkRequest { name: work.into(), ..Default::default() }).await?;
+        self.works()
+            .delete_work(v1::DeleteWorkRequest {
+                name: work.into(),
+                ..Default::default()
+            })
+            .await?;
         Ok(())
     }
 
@@ -123,7 +177,11 @@ impl Client {
         let (mut names, mut request) = (Vec::new(), v1::ListWorksRequest::default());
         loop {
             let page = self.works().list_works(request.clone()).await?.into_inner();
-            names.extend(page.works.into_iter().map(|work| work.metadata.unwrap_or_default().name));
+            names.extend(
+                page.works
+                    .into_iter()
+                    .map(|work| work.metadata.unwrap_or_default().name),
+            );
             if page.next_page_token.is_empty() {
                 return Ok(names);
             }
@@ -132,22 +190,49 @@ impl Client {
     }
 
     pub async fn work_status(&self, name: &str) -> Result<v1::WorkStatus> {
-        let request = v1::GetWorkRequest { name: name.into(), omit_manifests: true, ..Default::default() };
+        let request = v1::GetWorkRequest {
+            name: name.into(),
+            omit_manifests: true,
+            ..Default::default()
+        };
         let work = self.works().get_work(request).await?.into_inner().work;
-        work.and_then(|work| work.status).context("the Work has no status")
+        work.and_then(|work| work.status)
+            .context("the Work has no status")
     }
 
     pub async fn cluster_status(&self, name: &str) -> Result<v1::ClusterStatus> {
-        let request = v1::GetClusterRequest { name: name.into(), ..Default::default() };
-        let cluster = self.clusters().get_cluster(request).await?.into_inner().cluster;
-        cluster.and_then(|cluster| cluster.status).context("the cluster has no status")
+        let request = v1::GetClusterRequest {
+            name: name.into(),
+            ..Default::default()
+        };
+        let cluster = self
+            .clusters()
+            .get_cluster(request)
+            .await?
+            .into_inner()
+            .cluster;
+        cluster
+            .and_then(|cluster| cluster.status)
+            .context("the cluster has no status")
     }
 
     /// The status of one Work on one cluster, with its objects.
     pub async fn assignment(&self, work: &str, cluster: &str) -> Result<v1::AssignmentStatus> {
-        let request = v1::ListAssignmentsRequest { work: work.into(), cluster: cluster.into(), ..Default::default() };
-        let found = self.works().list_assignments(request).await?.into_inner().assignments.pop();
-        found.and_then(|assignment| assignment.status).with_context(|| format!("{work} is not assigned to {cluster}"))
+        let request = v1::ListAssignmentsRequest {
+            work: work.into(),
+            cluster: cluster.into(),
+            ..Default::default()
+        };
+        let found = self
+            .works()
+            .list_assignments(request)
+            .await?
+            .into_inner()
+            .assignments
+            .pop();
+        found
+            .and_then(|assignment| assignment.status)
+            .with_context(|| format!("{work} is not assigned to {cluster}"))
     }
 
     /// Fails, with what the clusters say, unless the Work is in `state` now.
@@ -156,9 +241,21 @@ impl Client {
         if status.state == state {
             return Ok(status);
         }
-        let request = v1::ListAssignmentsRequest { work: name.into(), page_size: 3, ..Default::default() };
-        let mut assignments = self.works().list_assignments(request).await?.into_inner().assignments;
-        for status in assignments.iter_mut().filter_map(|assignment| assignment.status.as_mut()) {
+        let request = v1::ListAssignmentsRequest {
+            work: name.into(),
+            page_size: 3,
+            ..Default::default()
+        };
+        let mut assignments = self
+            .works()
+            .list_assignments(request)
+            .await?
+            .into_inner()
+            .assignments;
+        for status in assignments
+            .iter_mut()
+            .filter_map(|assignment| assignment.status.as_mut())
+        {
             status.objects.retain(|object| object.state != "Healthy");
             status.objects.truncate(5);
         }
@@ -168,16 +265,28 @@ impl Client {
     /// Fails unless the cluster is in `state` now.
     pub async fn cluster_is(&self, name: &str, state: &str) -> Result<v1::ClusterStatus> {
         let status = self.cluster_status(name).await?;
-        ensure!(status.state == state, "{name} is {}, not {state}: {} {}", status.state, status.reason, status.message);
+        ensure!(
+            status.state == state,
+            "{name} is {}, not {state}: {} {}",
+            status.state,
+            status.reason,
+            status.message
+        );
         Ok(status)
     }
 
     pub async fn wait_for_work(&self, name: &str, state: &str) -> Result<v1::WorkStatus> {
-        eventually(&format!("the Work {name} to be {state}"), async || self.work_is(name, state).await).await
+        eventually(&format!("the Work {name} to be {state}"), async || {
+            self.work_is(name, state).await
+        })
+        .await
     }
 
     pub async fn wait_for_cluster(&self, name: &str, state: &str) -> Result<v1::ClusterStatus> {
-        eventually(&format!("the cluster {name} to be {state}"), async || self.cluster_is(name, state).await).await
+        eventually(&format!("the cluster {name} to be {state}"), async || {
+            self.cluster_is(name, state).await
+        })
+        .await
     }
 
     /// Waits until a Work is in `state` on one cluster, and for `reason` if one is given.
@@ -188,10 +297,16 @@ impl Client {
         state: &str,
         reason: Option<&str>,
     ) -> Result<v1::AssignmentStatus> {
-        let what = format!("{work} to be {state} ({}) on {cluster}", reason.unwrap_or("any reason"));
+        let what = format!(
+            "{work} to be {state} ({}) on {cluster}",
+            reason.unwrap_or("any reason")
+        );
         eventually(&what, async || {
             let status = self.assignment(work, cluster).await?;
-            ensure!(status.state == state && reason.is_none_or(|reason| status.reason == reason), "{status:?}");
+            ensure!(
+                status.state == state && reason.is_none_or(|reason| status.reason == reason),
+                "{status:?}"
+            );
             Ok(status)
         })
         .await
@@ -199,10 +314,16 @@ impl Client {
 
     /// Waits until a deleted Work is gone.
     pub async fn wait_for_removal(&self, name: &str) -> Result<()> {
-        eventually(&format!("the Work {name} to go"), async || match self.work_status(name).await {
-            Ok(status) => anyhow::bail!("it is still there: {status:?}"),
-            Err(error) if error.downcast_ref().map(Status::code) == Some(tonic::Code::NotFound) => Ok(()),
-            Err(error) => Err(error),
+        eventually(&format!("the Work {name} to go"), async || {
+            match self.work_status(name).await {
+                Ok(status) => anyhow::bail!("it is still there: {status:?}"),
+                Err(error)
+                    if error.downcast_ref().map(Status::code) == Some(tonic::Code::NotFound) =>
+                {
+                    Ok(())
+                }
+                Err(error) => Err(error),
+            }
         })
         .await
     }

@@ -39,14 +39,20 @@ impl Fleet {
     pub async fn relayed() -> Result<(Self, Relay)> {
         let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
         let relay = Relay::start(broker.address())?;
-        let agent = Agent::builder(&broker, &plane, CLUSTERS[0]).via(&relay).join().await?;
+        let agent = Agent::builder(&broker, &plane, CLUSTERS[0])
+            .via(&relay)
+            .join()
+            .await?;
         Ok((Self::of(broker, vec![agent]).await?, relay))
     }
 
     /// `eu-1`, on a shared plane, with a given broker and with options for its agent.
     pub async fn with(broker: Broker, options: Options) -> Result<Self> {
         let plane = ControlPlane::shared(0).await?;
-        let agent = Agent::builder(&broker, &plane, CLUSTERS[0]).options(options).join().await?;
+        let agent = Agent::builder(&broker, &plane, CLUSTERS[0])
+            .options(options)
+            .join()
+            .await?;
         Self::of(broker, vec![agent]).await
     }
 
@@ -55,7 +61,9 @@ impl Fleet {
         let broker = Broker::start().await?;
         let mut agents = Vec::new();
         for (index, plane) in planes.iter().enumerate() {
-            let cluster = CLUSTERS.get(index).context("use Fleet::of for more than two members")?;
+            let cluster = CLUSTERS
+                .get(index)
+                .context("use Fleet::of for more than two members")?;
             agents.push(Agent::builder(&broker, plane, cluster).join().await?);
         }
         Self::of(broker, agents).await
@@ -67,7 +75,12 @@ impl Fleet {
         for agent in &agents {
             agent.plane.create_namespace(&namespace).await?;
         }
-        Ok(Self { client: broker.client()?, agents, broker, namespace })
+        Ok(Self {
+            client: broker.client()?,
+            agents,
+            broker,
+            namespace,
+        })
     }
 
     /// The first member's.
@@ -86,8 +99,16 @@ impl Fleet {
     }
 
     /// Applies a Work that names every member.
-    pub async fn apply(&self, name: &str, manifests: &[impl Borrow<Value>]) -> Result<v1::ApplyWorkResponse> {
-        let clusters: Vec<_> = self.agents.iter().map(|agent| agent.cluster.as_str()).collect();
+    pub async fn apply(
+        &self,
+        name: &str,
+        manifests: &[impl Borrow<Value>],
+    ) -> Result<v1::ApplyWorkResponse> {
+        let clusters: Vec<_> = self
+            .agents
+            .iter()
+            .map(|agent| agent.cluster.as_str())
+            .collect();
         self.client.apply(work(name, &clusters, manifests)).await
     }
 
@@ -105,7 +126,11 @@ impl Fleet {
     }
 
     /// Applies a Work that names every member, and waits until it is Healthy.
-    pub async fn deliver(&self, name: &str, manifests: &[impl Borrow<Value>]) -> Result<v1::WorkStatus> {
+    pub async fn deliver(
+        &self,
+        name: &str,
+        manifests: &[impl Borrow<Value>],
+    ) -> Result<v1::WorkStatus> {
         self.apply(name, manifests).await?;
         self.client.wait_for_work(name, "Healthy").await
     }

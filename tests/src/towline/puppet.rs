@@ -39,19 +39,47 @@ impl Applicant {
         Ok(self.wishes.serialize_request(&self.key)?.pem()?)
     }
 
-    pub async fn register(&self, broker: &Broker, token: &str, name: &str) -> Result<Streaming<v1::RegisterResponse>> {
-        let (join_token, cluster_name, member_uid) = (token.into(), name.into(), self.member_uid.clone());
-        let request = v1::RegisterRequest { join_token, cluster_name, member_uid, csr: self.csr()? };
-        Ok(broker.client_as(None, None)?.agents().register(request).await?.into_inner())
+    pub async fn register(
+        &self,
+        broker: &Broker,
+        token: &str,
+        name: &str,
+    ) -> Result<Streaming<v1::RegisterResponse>> {
+        let (join_token, cluster_name, member_uid) =
+            (token.into(), name.into(), self.member_uid.clone());
+        let request = v1::RegisterRequest {
+            join_token,
+            cluster_name,
+            member_uid,
+            csr: self.csr()?,
+        };
+        Ok(broker
+            .client_as(None, None)?
+            .agents()
+            .register(request)
+            .await?
+            .into_inner())
     }
 
     /// Requires a certificate at once.
     pub async fn join(&self, broker: &Broker, token: &str, name: &str) -> Result<Puppet> {
-        let step = next(&mut self.register(broker, token, name).await?).await?.step;
-        let Some(Step::Credential(credential)) = step else { bail!("no certificate came, but {step:?}") };
-        let identity = Identity { certificate: credential.certificate.clone(), key: self.key.serialize_pem() };
+        let step = next(&mut self.register(broker, token, name).await?)
+            .await?
+            .step;
+        let Some(Step::Credential(credential)) = step else {
+            bail!("no certificate came, but {step:?}")
+        };
+        let identity = Identity {
+            certificate: credential.certificate.clone(),
+            key: self.key.serialize_pem(),
+        };
         let client = broker.client_as(None, Some(&identity))?;
-        Ok(Puppet { client, identity, member_uid: self.member_uid.clone(), credential })
+        Ok(Puppet {
+            client,
+            identity,
+            member_uid: self.member_uid.clone(),
+            credential,
+        })
     }
 }
 
@@ -67,29 +95,69 @@ pub struct Puppet {
 impl Puppet {
     /// Joins the default workspace with a new token.
     pub async fn join(broker: &Broker, name: &str) -> Result<Self> {
-        let token = broker.client()?.join_token(v1::JoinGrant::default()).await?;
+        let token = broker
+            .client()?
+            .join_token(v1::JoinGrant::default())
+            .await?;
         Applicant::new()?.join(broker, &token, name).await
     }
 
     /// Asks for a certificate for the applicant's key.
     pub async fn renew(&self, applicant: &Applicant) -> Result<v1::Credential> {
-        let request = v1::RenewCertificateRequest { csr: applicant.csr()?, member_uid: self.member_uid.clone() };
-        self.client.agents().renew_certificate(request).await?.into_inner().credential.context("no credential")
+        let request = v1::RenewCertificateRequest {
+            csr: applicant.csr()?,
+            member_uid: self.member_uid.clone(),
+        };
+        self.client
+            .agents()
+            .renew_certificate(request)
+            .await?
+            .into_inner()
+            .credential
+            .context("no credential")
     }
 
     /// Opens a session, after which the cluster is Ready. It sends no heartbeats.
     pub async fn connect(&self, held: Vec<v1::HeldWork>) -> Result<Session> {
         let capabilities = vec!["work.v1".into(), "work.v2".into(), "status.v1".into()];
-        let hello = v1::Hello { agent_version: "puppet".into(), member_uid: self.member_uid.clone(), capabilities };
+        let hello = v1::Hello {
+            agent_version: "puppet".into(),
+            member_uid: self.member_uid.clone(),
+            capabilities,
+        };
         let (hellos, outbound) = unbounded();
-        hellos.unbounded_send(v1::SyncWorkRequest { hello: Some(hello), held, held_complete: true })?;
+        hellos.unbounded_send(v1::SyncWorkRequest {
+            hello: Some(hello),
+            held,
+            held_complete: true,
+        })?;
         let mut orders = self.client.agents().sync_work(outbound).await?.into_inner();
-        let number = next(&mut orders).await?.welcome.context("no welcome")?.session;
+        let number = next(&mut orders)
+            .await?
+            .welcome
+            .context("no welcome")?
+            .session;
 
         let (reports, outbound) = unbounded();
-        let answers = self.client.agents().report_status(outbound).await?.into_inner();
-        let mut session = Session { number, orders, _hellos: hellos, reports, answers };
-        session.report(v1::ReportStatusRequest { caught_up: true, ..Default::default() }).await?;
+        let answers = self
+            .client
+            .agents()
+            .report_status(outbound)
+            .await?
+            .into_inner();
+        let mut session = Session {
+            number,
+            orders,
+            _hellos: hellos,
+            reports,
+            answers,
+        };
+        session
+            .report(v1::ReportStatusRequest {
+                caught_up: true,
+                ..Default::default()
+            })
+            .await?;
         Ok(session)
     }
 }
@@ -107,7 +175,10 @@ pub struct Session {
 impl Session {
     /// Returns once the broker has recorded the report.
     pub async fn report(&mut self, report: v1::ReportStatusRequest) -> Result<()> {
-        self.reports.unbounded_send(v1::ReportStatusRequest { session: self.number, ..report })?;
+        self.reports.unbounded_send(v1::ReportStatusRequest {
+            session: self.number,
+            ..report
+        })?;
         next(&mut self.answers).await.map(drop)
     }
 }

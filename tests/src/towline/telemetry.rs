@@ -17,10 +17,15 @@ pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)
         let stream = TcpStream::connect(address).await?;
         let (mut connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
-        let request = http::Request::get(path).header("host", address.to_string()).body(Empty::<Bytes>::new())?;
+        let request = http::Request::get(path)
+            .header("host", address.to_string())
+            .body(Empty::<Bytes>::new())?;
         let response = connection.send_request(request).await?;
         let status = response.status().as_u16();
-        Ok((status, String::from_utf8(response.into_body().collect().await?.to_bytes().into())?))
+        Ok((
+            status,
+            String::from_utf8(response.into_body().collect().await?.to_bytes().into())?,
+        ))
     };
     timeout(PATIENCE, exchange).await?
 }
@@ -36,7 +41,10 @@ impl Telemetry {
     /// The body of a path that must answer with `status`.
     pub async fn expect(&self, path: &str, status: u16) -> Result<String> {
         let (actual, body) = self.get(path).await?;
-        ensure!(actual == status, "{path} answered {actual}, not {status}: {body}");
+        ensure!(
+            actual == status,
+            "{path} answered {actual}, not {status}: {body}"
+        );
         Ok(body)
     }
 
@@ -51,10 +59,13 @@ pub struct Metrics(pub String);
 impl Metrics {
     /// Each series, with its labels, and its value.
     pub fn samples(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.0.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
-            let (series, value) = line.rsplit_once(' ')?;
-            Some((series, value.parse().ok()?))
-        })
+        self.0
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter_map(|line| {
+                let (series, value) = line.rsplit_once(' ')?;
+                Some((series, value.parse().ok()?))
+            })
     }
 
     /// The sum of the series called `name` that have all of `labels`, or `None` if there is no such series.
@@ -62,8 +73,15 @@ impl Metrics {
         let fits = |series: &str| {
             let mut parts = series.split(['{', ',', '}']);
             parts.next() == Some(name)
-                && labels.iter().all(|(key, value)| parts.clone().any(|part| part == format!("{key}=\"{value}\"")))
+                && labels.iter().all(|(key, value)| {
+                    parts
+                        .clone()
+                        .any(|part| part == format!("{key}=\"{value}\""))
+                })
         };
-        self.samples().filter(|(series, _)| fits(series)).map(|(_, value)| value).reduce(|sum, value| sum + value)
+        self.samples()
+            .filter(|(series, _)| fits(series))
+            .map(|(_, value)| value)
+            .reduce(|sum, value| sum + value)
     }
 }

@@ -11,8 +11,14 @@ use tonic::{
 use crate::{Client, PATIENCE};
 
 /// Requires a call to have failed with `code`, and with each of `words` in its message.
-pub fn refused<T>(outcome: Result<T, impl Into<anyhow::Error>>, code: Code, words: &[&str]) -> Result<()> {
-    let Err(error) = outcome else { bail!("the call succeeded; wanted {code:?} with {words:?}") };
+pub fn refused<T>(
+    outcome: Result<T, impl Into<anyhow::Error>>,
+    code: Code,
+    words: &[&str],
+) -> Result<()> {
+    let Err(error) = outcome else {
+        bail!("the call succeeded; wanted {code:?} with {words:?}")
+    };
     let status: Status = error.into().downcast()?;
     let fits = status.code() == code && words.iter().all(|word| status.message().contains(word));
     ensure!(fits, "wanted {code:?} with {words:?}, not {status}");
@@ -21,7 +27,10 @@ pub fn refused<T>(outcome: Result<T, impl Into<anyhow::Error>>, code: Code, word
 
 /// The next message. If the stream fails, the error downcasts to a [`Status`].
 pub async fn next<T>(stream: &mut Streaming<T>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, stream.message()).await.context("no message came")??.context("the stream ended")
+    tokio::time::timeout(PATIENCE, stream.message())
+        .await
+        .context("no message came")??
+        .context("the stream ended")
 }
 
 impl Client {
@@ -39,7 +48,10 @@ impl Client {
         let mut grpc = Grpc::new(self.transport());
         grpc.ready().await?;
         let path = format!("/towline.v1.{method}").parse()?;
-        Ok(grpc.streaming(Request::new(futures::stream::once(message)), path, Verbatim).await?.into_inner())
+        Ok(grpc
+            .streaming(Request::new(futures::stream::once(message)), path, Verbatim)
+            .await?
+            .into_inner())
     }
 }
 

@@ -18,10 +18,17 @@ impl Witness {
         let (fleet, relay) = Fleet::relayed().await?;
         let (audit, mut delivered) = (fleet.agent().audit()?, Vec::new());
         for object in config_maps(&fleet.namespace, 10, "1") {
-            fleet.deliver(text(&object["metadata"]["name"]), &[&object]).await?;
+            fleet
+                .deliver(text(&object["metadata"]["name"]), &[&object])
+                .await?;
             delivered.push(fleet.plane().get(&object).await?);
         }
-        Ok(Self { fleet, relay, audit, delivered })
+        Ok(Self {
+            fleet,
+            relay,
+            audit,
+            delivered,
+        })
     }
 
     async fn nothing_changes_for(&self, period: Duration) -> Result<()> {
@@ -34,7 +41,9 @@ impl Witness {
         })
         .await?;
         // It may tidy its own saved state.
-        let deletes = self.audit.matching(|call| call.is_delete() && call.namespace != self.fleet.agent().namespace)?;
+        let deletes = self
+            .audit
+            .matching(|call| call.is_delete() && call.namespace != self.fleet.agent().namespace)?;
         ensure!(deletes.is_empty(), "{deletes:?}");
         Ok(())
     }
@@ -44,8 +53,12 @@ impl Witness {
         self.fleet.agent().kill();
         let before = self.relay.connections();
         self.fleet.agent().start()?;
-        eventually("the agent to dial", async || (self.relay.connections() > before).then_some(()).context("not yet"))
-            .await
+        eventually("the agent to dial", async || {
+            (self.relay.connections() > before)
+                .then_some(())
+                .context("not yet")
+        })
+        .await
     }
 }
 
@@ -57,19 +70,29 @@ async fn a_link_cut_past_every_timeout_deletes_nothing() -> Result<()> {
     witness.fleet.client.work_is("item-0", "Unknown").await?;
 
     witness.relay.restore();
-    within(2 * PATIENCE, "the link to return", async || witness.fleet.client.work_is("item-0", "Healthy").await)
-        .await?;
+    within(2 * PATIENCE, "the link to return", async || {
+        witness.fleet.client.work_is("item-0", "Healthy").await
+    })
+    .await?;
     witness.nothing_changes_for(secs(2)).await
 }
 
 #[tokio::test]
 async fn a_refused_credential_deletes_nothing() -> Result<()> {
     let witness = Witness::start().await?;
-    witness.fleet.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
+    witness
+        .fleet
+        .cli(&["delete", "cluster", "eu-1"])?
+        .ok()
+        .await?;
     witness.nothing_changes_for(secs(3)).await?;
     witness.redial().await?;
     witness.nothing_changes_for(secs(3)).await?;
-    refused(witness.fleet.client.cluster_status("eu-1").await, Code::NotFound, &[])
+    refused(
+        witness.fleet.client.cluster_status("eu-1").await,
+        Code::NotFound,
+        &[],
+    )
 }
 
 #[tokio::test]
@@ -86,7 +109,12 @@ async fn a_snapshot_cut_short_deletes_nothing_until_it_arrives_whole() -> Result
         relay.restore();
         relay.cut_after(Direction::Down, bytes);
         fleet.agent().start()?;
-        eventually("the cut", async || (!relay.is_armed()).then_some(()).context("too few bytes have passed")).await?;
+        eventually("the cut", async || {
+            (!relay.is_armed())
+                .then_some(())
+                .context("too few bytes have passed")
+        })
+        .await?;
         witness.nothing_changes_for(secs(1)).await?;
     }
 
@@ -108,7 +136,10 @@ fn rename_tables(store: &str, rename: impl Fn(&str) -> String) -> Result<()> {
         .collect::<Result<_, _>>()?;
     ensure!(!tables.is_empty(), "the store has no tables");
     for table in tables {
-        change.execute_batch(&format!(r#"ALTER TABLE "{table}" RENAME TO "{}""#, rename(&table)))?;
+        change.execute_batch(&format!(
+            r#"ALTER TABLE "{table}" RENAME TO "{}""#,
+            rename(&table)
+        ))?;
     }
     Ok(change.commit()?)
 }
@@ -117,7 +148,9 @@ fn rename_tables(store: &str, rename: impl Fn(&str) -> String) -> Result<()> {
 async fn a_store_that_cannot_be_read_deletes_nothing() -> Result<()> {
     let witness = Witness::start().await?;
     let broker = &witness.fleet.broker;
-    rename_tables(&broker.file("towline.db"), |table| format!("hidden_{table}"))?;
+    rename_tables(&broker.file("towline.db"), |table| {
+        format!("hidden_{table}")
+    })?;
     witness.redial().await?;
     witness.nothing_changes_for(secs(4)).await?;
 
@@ -128,10 +161,16 @@ async fn a_store_that_cannot_be_read_deletes_nothing() -> Result<()> {
     witness.nothing_changes_for(secs(4)).await?;
 
     broker.kill();
-    rename_tables(&broker.file("towline.db"), |table| table.replacen("hidden_", "", 1))?;
+    rename_tables(&broker.file("towline.db"), |table| {
+        table.replacen("hidden_", "", 1)
+    })?;
     broker.restart().await?;
     witness.redial().await?;
-    witness.fleet.client.wait_for_work("item-0", "Healthy").await?;
+    witness
+        .fleet
+        .client
+        .wait_for_work("item-0", "Healthy")
+        .await?;
     witness.nothing_changes_for(secs(1)).await
 }
 

@@ -5,9 +5,16 @@ use towline_tests::prelude::*;
 
 /// Ships a good image, a bad one and a good one again, and checks every status that a watcher was shown.
 async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> {
-    let (plane, web) = (fleet.plane(), |image| deployment(&fleet.namespace, "web", image));
+    let (plane, web) = (fleet.plane(), |image| {
+        deployment(&fleet.namespace, "web", image)
+    });
     fleet.deliver("app", &[web("web:1")]).await?;
-    let mut watch = fleet.client.works().watch_works(v1::WatchWorksRequest::default()).await?.into_inner();
+    let mut watch = fleet
+        .client
+        .works()
+        .watch_works(v1::WatchWorksRequest::default())
+        .await?
+        .into_inner();
 
     if pause_controllers {
         plane.pause_controllers()?;
@@ -16,25 +23,43 @@ async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> 
     if pause_controllers {
         eventually("the agent to report on the new revision", async || {
             let assignment = fleet.client.assignment("app", "eu-1").await?;
-            ensure!(assignment.revision == 2 && plane.get(&web("")).await?["metadata"]["generation"] == 2);
+            ensure!(
+                assignment.revision == 2
+                    && plane.get(&web("")).await?["metadata"]["generation"] == 2
+            );
             Ok(())
         })
         .await?;
-        assert_eq!(plane.get(&web("")).await?["status"]["availableReplicas"], 1, "the old status should look healthy");
-        consistently(secs(3), "the Work waits", async || fleet.client.work_is("app", "Progressing").await).await?;
+        assert_eq!(
+            plane.get(&web("")).await?["status"]["availableReplicas"],
+            1,
+            "the old status should look healthy"
+        );
+        consistently(secs(3), "the Work waits", async || {
+            fleet.client.work_is("app", "Progressing").await
+        })
+        .await?;
         plane.resume_controllers()?;
     }
     eventually("the pod's reason", async || {
-        let status = fleet.cli(&["status", "app", "--cluster", "eu-1"])?.ok().await?;
+        let status = fleet
+            .cli(&["status", "app", "--cluster", "eu-1"])?
+            .ok()
+            .await?;
         ensure!(status.contains("ImagePullBackOff"), "{status}");
         Ok(())
     })
     .await?;
-    fleet.cli(&["wait", "work", "app", "--timeout", "2s"])?.exits(1).await?;
+    fleet
+        .cli(&["wait", "work", "app", "--timeout", "2s"])?
+        .exits(1)
+        .await?;
 
     fleet.apply("app", &[web("web:2")]).await?;
     loop {
-        let event = timeout(PATIENCE, watch.message()).await??.context("the watch ended")?;
+        let event = timeout(PATIENCE, watch.message())
+            .await??
+            .context("the watch ended")?;
         let status = event.work.and_then(|work| work.status).unwrap_or_default();
         match (&*status.state, status.revision) {
             ("Healthy", 2) => bail!("the bad revision was reported Healthy: {status:?}"),
@@ -51,5 +76,9 @@ async fn an_image_that_never_gets_ready_is_never_healthy() -> Result<()> {
 
 #[tokio::test]
 async fn a_stale_status_from_a_paused_controller_is_not_believed() -> Result<()> {
-    ship_a_bad_image(&Fleet::on(&[ControlPlane::private().controllers().start().await?]).await?, true).await
+    ship_a_bad_image(
+        &Fleet::on(&[ControlPlane::private().controllers().start().await?]).await?,
+        true,
+    )
+    .await
 }

@@ -6,14 +6,31 @@ use towline_tests::prelude::*;
 async fn list_describe_and_health_need_no_token() -> Result<()> {
     let broker = Broker::start().await?;
     let services = broker.grpcurl(&[], &["list"])?.ok().await?;
-    for service in ["towline.v1.WorkService", "towline.v1.ClusterService", "grpc.health.v1.Health"] {
+    for service in [
+        "towline.v1.WorkService",
+        "towline.v1.ClusterService",
+        "grpc.health.v1.Health",
+    ] {
         assert!(services.lines().any(|line| line == service), "{services}");
     }
-    let described = broker.grpcurl(&[], &["describe", "towline.v1.WorkService"])?.ok().await?;
+    let described = broker
+        .grpcurl(&[], &["describe", "towline.v1.WorkService"])?
+        .ok()
+        .await?;
     assert!(described.contains("rpc ApplyWork "), "{described}");
-    assert_eq!(broker.grpcurl(&[], &["grpc.health.v1.Health/Check"])?.json().await?["status"], "SERVING");
+    assert_eq!(
+        broker
+            .grpcurl(&[], &["grpc.health.v1.Health/Check"])?
+            .json()
+            .await?["status"],
+        "SERVING"
+    );
 
-    broker.grpcurl(&[], &["towline.v1.WorkService/ListWorks"])?.output().await?.complains_of(&["Unauthenticated"])
+    broker
+        .grpcurl(&[], &["towline.v1.WorkService/ListWorks"])?
+        .output()
+        .await?
+        .complains_of(&["Unauthenticated"])
 }
 
 #[tokio::test]
@@ -21,16 +38,30 @@ async fn a_work_applied_as_typed_is_delivered_and_a_watch_sees_it_turn_healthy()
     let fleet = Fleet::one().await?;
     let (broker, ns) = (&fleet.broker, &fleet.namespace);
     let authorization = format!("authorization: Bearer {}", broker.admin_token()?);
-    let mut watch = broker.grpcurl(&["-H", &authorization], &["towline.v1.WorkService/WatchWorks"])?.spawn()?;
+    let mut watch = broker
+        .grpcurl(
+            &["-H", &authorization],
+            &["towline.v1.WorkService/WatchWorks"],
+        )?
+        .spawn()?;
     watch.wait_for("Synced").await?;
 
     let request = r#"{"work": {"metadata": {"name": "hello"}, "spec": {"placement": {"clusters": ["eu-1"]},
         "manifests": ["apiVersion: v1\nkind: ConfigMap\nmetadata: {name: hello, namespace: NS}\ndata: {to: you}"]}}}"#;
     let flags = ["-H", &authorization, "-d", &request.replace("NS", ns)];
-    let answer = broker.grpcurl(&flags, &["towline.v1.WorkService/ApplyWork"])?.json().await?;
+    let answer = broker
+        .grpcurl(&flags, &["towline.v1.WorkService/ApplyWork"])?
+        .json()
+        .await?;
     assert_eq!(answer["outcome"], "created");
 
     watch.wait_for(r#""state": "Healthy""#).await?;
-    assert_eq!(fleet.plane().get(&object("v1", "ConfigMap", ns, "hello")).await?["data"]["to"], "you");
+    assert_eq!(
+        fleet
+            .plane()
+            .get(&object("v1", "ConfigMap", ns, "hello"))
+            .await?["data"]["to"],
+        "you"
+    );
     Ok(())
 }

@@ -3,7 +3,12 @@
 use tokio::time::timeout;
 use towline_tests::{Watch, prelude::*, real_node::BUSYBOX};
 
-const KINDS: [(&str, &str); 4] = [("batch/v1", "Job"), ("v1", "Pod"), ("v1", "ConfigMap"), ("v1", "ServiceAccount")];
+const KINDS: [(&str, &str); 4] = [
+    ("batch/v1", "Job"),
+    ("v1", "Pod"),
+    ("v1", "ConfigMap"),
+    ("v1", "ServiceAccount"),
+];
 
 fn hook(mut object: Value, events: &str, weight: i32, policy: &str) -> Value {
     let annotations = &mut object["metadata"]["annotations"];
@@ -33,13 +38,43 @@ fn write_chart() -> Result<Folder> {
         config_map("", "settings", "{{ .Values.value }}"),
         // It never gets an address, and no hook waits for that.
         service("", "front", "LoadBalancer"),
-        hook(object("v1", "ServiceAccount", "", "hooks"), ALWAYS, -9, "before-hook-creation,hook-succeeded"),
-        hook(config_map("", "scripts", "{{ .Values.value }}"), "pre-install,pre-upgrade", -9, ""),
-        hook(config_map("", "seed", "{{ .Values.value }}"), "pre-install", -9, ""),
+        hook(
+            object("v1", "ServiceAccount", "", "hooks"),
+            ALWAYS,
+            -9,
+            "before-hook-creation,hook-succeeded",
+        ),
+        hook(
+            config_map("", "scripts", "{{ .Values.value }}"),
+            "pre-install,pre-upgrade",
+            -9,
+            "",
+        ),
+        hook(
+            config_map("", "seed", "{{ .Values.value }}"),
+            "pre-install",
+            -9,
+            "",
+        ),
         hook(task("b-setup", "seed"), "pre-install", 0, "hook-succeeded"),
-        hook(task("a-migrate", "scripts"), "pre-install,pre-upgrade", 0, ""),
-        hook(task("check", "settings"), "post-install,pre-upgrade", -1, "before-hook-creation"),
-        hook(task("notify", "scripts"), "pre-upgrade,post-upgrade", 5, "hook-succeeded"),
+        hook(
+            task("a-migrate", "scripts"),
+            "pre-install,pre-upgrade",
+            0,
+            "",
+        ),
+        hook(
+            task("check", "settings"),
+            "post-install,pre-upgrade",
+            -1,
+            "before-hook-creation",
+        ),
+        hook(
+            task("notify", "scripts"),
+            "pre-upgrade,post-upgrade",
+            5,
+            "hook-succeeded",
+        ),
         hook(pod, "post-install,post-upgrade", 1, ""),
         hook(task("teardown", "scripts"), "pre-delete", 0, ""),
     ];
@@ -52,7 +87,9 @@ fn write_chart() -> Result<Folder> {
 /// Whether it is the chart's, and not a Job's pod or something of Kubernetes' own.
 fn is_of_chart(object: &Value) -> bool {
     let name = text(&object["metadata"]["name"]);
-    object["metadata"]["ownerReferences"].is_null() && name != "default" && name != "kube-root-ca.crt"
+    object["metadata"]["ownerReferences"].is_null()
+        && name != "default"
+        && name != "kube-root-ca.crt"
 }
 
 /// What a release did in one namespace.
@@ -64,7 +101,11 @@ struct Outcome {
     left: Vec<String>,
 }
 
-async fn observe(node: &RealNode, namespace: &str, release: impl AsyncFnOnce() -> Result<()>) -> Result<Outcome> {
+async fn observe(
+    node: &RealNode,
+    namespace: &str,
+    release: impl AsyncFnOnce() -> Result<()>,
+) -> Result<Outcome> {
     let mut watches: Vec<(&str, Watch)> = Vec::new();
     for (version, kind) in &KINDS[..3] {
         watches.push((kind, node.watch(version, kind, namespace).await?.1));
@@ -75,21 +116,41 @@ async fn observe(node: &RealNode, namespace: &str, release: impl AsyncFnOnce() -
         while let Ok(event) = timeout(secs(1), watch.next()).await {
             let (change, object) = event?;
             let name = text(&object["metadata"]["name"]).to_owned();
-            if is_of_chart(&object) && if *kind == "ConfigMap" { name == "settings" } else { change == "ADDED" } {
+            if is_of_chart(&object)
+                && if *kind == "ConfigMap" {
+                    name == "settings"
+                } else {
+                    change == "ADDED"
+                }
+            {
                 // All kinds are in one etcd, whose revisions these are.
-                steps.push((text(&object["metadata"]["resourceVersion"]).parse::<u64>()?, name));
+                steps.push((
+                    text(&object["metadata"]["resourceVersion"]).parse::<u64>()?,
+                    name,
+                ));
             }
         }
     }
     steps.sort();
     let mut left = Vec::new();
     for (version, kind) in KINDS {
-        let objects = node.list(version, kind, namespace).await?.into_iter().filter(is_of_chart);
-        left.extend(
-            objects.map(|it| format!("{kind}/{} {}", text(&it["metadata"]["name"]), text(&it["data"]["value"]))),
-        );
+        let objects = node
+            .list(version, kind, namespace)
+            .await?
+            .into_iter()
+            .filter(is_of_chart);
+        left.extend(objects.map(|it| {
+            format!(
+                "{kind}/{} {}",
+                text(&it["metadata"]["name"]),
+                text(&it["data"]["value"])
+            )
+        }));
     }
-    Ok(Outcome { steps: steps.into_iter().map(|(_, name)| name).collect(), left })
+    Ok(Outcome {
+        steps: steps.into_iter().map(|(_, name)| name).collect(),
+        left,
+    })
 }
 
 #[tokio::test]
@@ -106,17 +167,38 @@ async fn an_install_and_an_upgrade_run_the_same_hooks_in_the_same_order_as_helm(
     ];
     for (value, steps) in ["value=one", "value=two"].into_iter().zip(expected) {
         let by_helm = observe(&node, theirs, async || {
-            let upgrade = node.helm(&["upgrade", "--install", "shop", path, "-n", theirs, "--set", value])?;
+            let upgrade = node.helm(&[
+                "upgrade",
+                "--install",
+                "shop",
+                path,
+                "-n",
+                theirs,
+                "--set",
+                value,
+            ])?;
             upgrade.timeout(secs(240)).ok().await.map(drop)
         });
         let by_towline = observe(&node, ours, async || {
-            let rendered = node.helm(&["template", "shop", path, "--set", value])?.ok().await?;
-            fleet.cli(&["apply", "shop", "-f", "-", "--all", "-n", ours])?.stdin(rendered).ok().await?;
+            let rendered = node
+                .helm(&["template", "shop", path, "--set", value])?
+                .ok()
+                .await?;
+            fleet
+                .cli(&["apply", "shop", "-f", "-", "--all", "-n", ours])?
+                .stdin(rendered)
+                .ok()
+                .await?;
             within(secs(240), "all but the load balancer", async || {
                 let revision = fleet.client.work_status("shop").await?.revision;
                 let status = fleet.client.assignment("shop", "eu-1").await?;
-                let is_done = |object: &v1::ObjectStatus| object.state == "Healthy" || object.reason == "NoAddress";
-                ensure!(status.revision == revision && status.objects.iter().all(is_done), "{status:?}");
+                let is_done = |object: &v1::ObjectStatus| {
+                    object.state == "Healthy" || object.reason == "NoAddress"
+                };
+                ensure!(
+                    status.revision == revision && status.objects.iter().all(is_done),
+                    "{status:?}"
+                );
                 ensure!(status.reason == "NoAddress", "{status:?}");
                 Ok(())
             })

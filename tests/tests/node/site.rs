@@ -35,22 +35,63 @@ impl Site {
                 "defaults": {"enforce": "restricted"},
             }}],
         });
-        let flag = format!("--admission-control-config-file={}", folder.write("admission", admission.to_string())?);
-        let node = RealNode::private(ControlPlane::private().api_server(Options::new().args([flag]))).await?;
+        let flag = format!(
+            "--admission-control-config-file={}",
+            folder.write("admission", admission.to_string())?
+        );
+        let node =
+            RealNode::private(ControlPlane::private().api_server(Options::new().args([flag])))
+                .await?;
         let mut lax = object("v1", "Pod", "default", "lax");
         lax["spec"] = json!({"containers": [{"name": "lax", "image": "lax"}]});
-        let refusal = node.apply(&lax).await.err().context("an unrestricted pod was admitted")?;
-        ensure!(refusal.to_string().contains("violates PodSecurity"), "{refusal}");
+        let refusal = node
+            .apply(&lax)
+            .await
+            .err()
+            .context("an unrestricted pod was admitted")?;
+        ensure!(
+            refusal.to_string().contains("violates PodSecurity"),
+            "{refusal}"
+        );
 
         static IMAGE: OnceCell<Image> = OnceCell::const_new();
-        node.load(IMAGE.get_or_try_init(Image::towline).await?, &[&default_image(), NEXT_IMAGE]).await?;
-        Ok(Self { kubeconfig: node.admin_kubeconfig("installer")?, node, folder })
+        node.load(
+            IMAGE.get_or_try_init(Image::towline).await?,
+            &[&default_image(), NEXT_IMAGE],
+        )
+        .await?;
+        Ok(Self {
+            kubeconfig: node.admin_kubeconfig("installer")?,
+            node,
+            folder,
+        })
     }
 
     /// Installs or upgrades a release.
-    pub(crate) async fn helm(&self, release: &str, chart: &str, namespace: &str, values: &Value) -> Result<()> {
-        let args = ["upgrade", "--install", release, chart, "-n", namespace, "--create-namespace", "-f", "-"];
-        self.node.helm(&args)?.stdin(values.to_string()).ok().await.map(drop)
+    pub(crate) async fn helm(
+        &self,
+        release: &str,
+        chart: &str,
+        namespace: &str,
+        values: &Value,
+    ) -> Result<()> {
+        let args = [
+            "upgrade",
+            "--install",
+            release,
+            chart,
+            "-n",
+            namespace,
+            "--create-namespace",
+            "-f",
+            "-",
+        ];
+        self.node
+            .helm(&args)?
+            .stdin(values.to_string())
+            .ok()
+            .await
+            .map(drop)
     }
 
     /// The broker's chart as the release `towline`, behind the node's load balancer.
@@ -58,7 +99,8 @@ impl Site {
         let mut values = values.clone();
         values["service"] = json!({"type": "LoadBalancer"});
         values["advertise"] = json!([self.broker_address(), "broker.example:7443"]);
-        self.helm("towline", BROKER_CHART, "towline", &values).await?;
+        self.helm("towline", BROKER_CHART, "towline", &values)
+            .await?;
         self.node.balance("towline", "towline-broker").await
     }
 
@@ -77,7 +119,13 @@ impl Site {
 
     pub(crate) fn exec(&self, pod: &Value, command: &[&str]) -> Result<Command> {
         let metadata = &pod["metadata"];
-        let exec = ["exec", "-n", text(&metadata["namespace"]), text(&metadata["name"]), "--"];
+        let exec = [
+            "exec",
+            "-n",
+            text(&metadata["namespace"]),
+            text(&metadata["name"]),
+            "--",
+        ];
         Ok(self.node.kubectl(&exec)?.args(command))
     }
 
@@ -86,23 +134,46 @@ impl Site {
     }
 
     /// Waits until a Deployment has rolled out, and returns its pods.
-    pub(crate) async fn settled_pods<const COUNT: usize>(&self, namespace: &str, name: &str) -> Result<[Value; COUNT]> {
+    pub(crate) async fn settled_pods<const COUNT: usize>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<[Value; COUNT]> {
         eventually(&format!("{name} to roll out"), async || {
-            let live = self.node.get(&object("apps/v1", "Deployment", namespace, name)).await?;
+            let live = self
+                .node
+                .get(&object("apps/v1", "Deployment", namespace, name))
+                .await?;
             let status = &live["status"];
-            ensure!(status["observedGeneration"] == live["metadata"]["generation"], "{status}");
             ensure!(
-                ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == COUNT),
+                status["observedGeneration"] == live["metadata"]["generation"],
                 "{status}"
             );
-            self.node.ready_pods(namespace, name).await?.try_into().ok().context("too few or too many pods are ready")
+            ensure!(
+                ["replicas", "updatedReplicas", "availableReplicas"]
+                    .iter()
+                    .all(|count| status[count] == COUNT),
+                "{status}"
+            );
+            self.node
+                .ready_pods(namespace, name)
+                .await?
+                .try_into()
+                .ok()
+                .context("too few or too many pods are ready")
         })
         .await
     }
 
     /// Returns the path of a copy of the admin.yaml that a broker's pod has in `folder`.
     pub(crate) async fn admin_config(&self, pod: &Value, folder: &str) -> Result<String> {
-        let shown = self.exec(pod, &["/towline-broker", "show-admin", "--data-dir", folder])?.ok().await?;
+        let shown = self
+            .exec(
+                pod,
+                &["/towline-broker", "show-admin", "--data-dir", folder],
+            )?
+            .ok()
+            .await?;
         self.wait_for_broker().await?;
         self.folder.write("admin.yaml", shown)
     }
@@ -119,9 +190,21 @@ impl Site {
         value: &str,
     ) -> Result<()> {
         let settings = config_map("default", cluster, value);
-        let args = ["apply", cluster, "-f", "-", "--cluster", cluster, "--wait", "--timeout=60s"];
+        let args = [
+            "apply",
+            cluster,
+            "-f",
+            "-",
+            "--cluster",
+            cluster,
+            "--wait",
+            "--timeout=60s",
+        ];
         towline(&args)?.stdin(settings.to_string()).ok().await?;
-        ensure!(self.node.get(&settings).await?["data"] == settings["data"], "the ConfigMap is not as delivered");
+        ensure!(
+            self.node.get(&settings).await?["data"] == settings["data"],
+            "the ConfigMap is not as delivered"
+        );
         Ok(())
     }
 }

@@ -22,14 +22,24 @@ pub(crate) fn is_replaced(manager: &str, existing: Option<Existing>) -> bool {
 /// Whether an apply without force was refused over a field that is neither ours nor about to be, by `adopting`.
 pub(crate) fn has_rival(error: &ApiError, adopting: Option<Existing>) -> bool {
     // A cause reads: conflict with "MANAGER" using v1
-    let mut managers = error.field_conflicts().filter_map(|message| message.split('"').nth(1));
+    let mut managers = error
+        .field_conflicts()
+        .filter_map(|message| message.split('"').nth(1));
     managers.any(|manager| manager != FIELD_MANAGER && !is_replaced(manager, adopting))
 }
 
 /// The `managedFields` to write, if any entry changes.
-pub(crate) fn take_over(live: &Value, api_version: &str, existing: Option<Existing>) -> Option<Vec<Value>> {
+pub(crate) fn take_over(
+    live: &Value,
+    api_version: &str,
+    existing: Option<Existing>,
+) -> Option<Vec<Value>> {
     let (mut entries, mut ours, mut has_taken) = (Vec::new(), json!({}), false);
-    for mut entry in live["metadata"]["managedFields"].as_array()?.iter().cloned() {
+    for mut entry in live["metadata"]["managedFields"]
+        .as_array()?
+        .iter()
+        .cloned()
+    {
         let manager = entry["manager"].as_str().unwrap_or_default();
         let is_ours = manager == FIELD_MANAGER && entry["operation"] == "Apply";
         if !is_ours && (!is_replaced(manager, existing) || entry["subresource"].is_string()) {
@@ -39,10 +49,15 @@ pub(crate) fn take_over(live: &Value, api_version: &str, existing: Option<Existi
         has_taken |= !is_ours;
         let mut fields = entry["fieldsV1"].take();
         // Dropping these would change who may delete the object, which is for a person to decide.
-        let metadata = fields.get_mut("f:metadata").and_then(Value::as_object_mut).filter(|_| !is_ours);
+        let metadata = fields
+            .get_mut("f:metadata")
+            .and_then(Value::as_object_mut)
+            .filter(|_| !is_ours);
         let left: Map<_, _> = metadata
             .into_iter()
-            .flat_map(|metadata| ["f:ownerReferences", "f:finalizers"].map(|key| metadata.remove_entry(key)))
+            .flat_map(|metadata| {
+                ["f:ownerReferences", "f:finalizers"].map(|key| metadata.remove_entry(key))
+            })
             .flatten()
             .collect();
         unite(&mut ours, fields);

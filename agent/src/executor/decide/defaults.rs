@@ -16,7 +16,9 @@ pub(super) fn is_stale(target: &Target, path: &[&str], wanted: &Value, live: &Va
         [.., "template", "spec", "serviceAccount"] => *live != wanted["serviceAccountName"],
         [.., "template", "spec", "serviceAccountName"] => *live != wanted["serviceAccount"],
         _ if target.is_sealed() => false,
-        [.., "containers" | "initContainers", "imagePullPolicy"] => *live != pull_policy(&wanted["image"]),
+        [.., "containers" | "initContainers", "imagePullPolicy"] => {
+            *live != pull_policy(&wanted["image"])
+        }
         [.., "volumes", "image", "pullPolicy"] => *live != pull_policy(&wanted["reference"]),
         [.., "volumes", "emptyDir"] => wanted.as_object().is_some_and(|volume| volume.len() > 1),
         ["spec", "strategy" | "updateStrategy", "rollingUpdate"] => match wanted["type"].as_str() {
@@ -35,22 +37,36 @@ pub(super) fn is_stale(target: &Target, path: &[&str], wanted: &Value, live: &Va
             "autoscaling.alpha.kubernetes.io/metrics" | "autoscaling.alpha.kubernetes.io/behavior",
         ] => true,
         ["spec", "policyTypes"] => {
-            let has_egress = wanted["egress"].as_array().is_some_and(|rules| !rules.is_empty());
-            live.as_array().is_some_and(|types| types.iter().any(|it| it == "Egress") != has_egress)
+            let has_egress = wanted["egress"]
+                .as_array()
+                .is_some_and(|rules| !rules.is_empty());
+            live.as_array()
+                .is_some_and(|types| types.iter().any(|it| it == "Egress") != has_egress)
         }
-        ["spec", "selector"] if id.kind == "ReplicationController" => *live != wanted["template"]["metadata"]["labels"],
+        ["spec", "selector"] if id.kind == "ReplicationController" => {
+            *live != wanted["template"]["metadata"]["labels"]
+        }
         _ => false,
     }
 }
 
 /// Whether a field must go whoever has it, for what the manifest says elsewhere.
-pub(super) fn is_superseded(id: &ObjectId, path: &[&str], manifest: &Value, managers: &Managers<'_>) -> bool {
+pub(super) fn is_superseded(
+    id: &ObjectId,
+    path: &[&str],
+    manifest: &Value,
+    managers: &Managers<'_>,
+) -> bool {
     match (id.kind.as_str(), path) {
         _ if !is_built_in(&id.group) => false,
         ("ConfigMap", ["data", key]) => !manifest["binaryData"][key].is_null(),
         ("ConfigMap", ["binaryData", key]) => !manifest["data"][key].is_null(),
         ("ClusterRole", ["rules"]) => {
-            manifest["aggregationRule"].is_null() && managers.others.iter().any(|it| it.name.contains("aggregation"))
+            manifest["aggregationRule"].is_null()
+                && managers
+                    .others
+                    .iter()
+                    .any(|it| it.name.contains("aggregation"))
         }
         _ => false,
     }
@@ -77,9 +93,8 @@ pub(super) fn is_written_whole(id: &ObjectId, path: &[&str]) -> bool {
         (_, _, ["spec", "paused" | "suspend"]) => false,
         ("", "Service", ["spec", .., field]) => !ALLOCATED.contains(field),
         ("", "ReplicationController", ["spec", "template", ..]) => true,
-        ("apps" | "batch" | "autoscaling" | "policy", _, ["spec", _, ..]) | (_, "NetworkPolicy", ["spec", _, ..]) => {
-            true
-        }
+        ("apps" | "batch" | "autoscaling" | "policy", _, ["spec", _, ..])
+        | (_, "NetworkPolicy", ["spec", _, ..]) => true,
         (_, "RoleBinding" | "ClusterRoleBinding", ["subjects"]) | (_, "Role", ["rules"]) => true,
         _ => false,
     }
@@ -87,11 +102,23 @@ pub(super) fn is_written_whole(id: &ObjectId, path: &[&str]) -> bool {
 
 /// Whether a Service would stay headless although its manifest no longer says so. The server keeps an address, and
 /// `None`, that an update leaves out.
-pub(crate) fn stays_headless(id: &ObjectId, manifest: &Value, live: &Value, former: Option<&Value>) -> bool {
-    let is_headless =
-        |service: &Value| service["spec"]["clusterIP"] == "None" || service["spec"]["clusterIPs"][0] == "None";
-    let was_stated =
-        || former.is_some_and(is_headless) || Managers::of(live).below("f:spec").below("f:clusterIP").ours.is_some();
+pub(crate) fn stays_headless(
+    id: &ObjectId,
+    manifest: &Value,
+    live: &Value,
+    former: Option<&Value>,
+) -> bool {
+    let is_headless = |service: &Value| {
+        service["spec"]["clusterIP"] == "None" || service["spec"]["clusterIPs"][0] == "None"
+    };
+    let was_stated = || {
+        former.is_some_and(is_headless)
+            || Managers::of(live)
+                .below("f:spec")
+                .below("f:clusterIP")
+                .ours
+                .is_some()
+    };
     id.is("", "Service")
         && is_headless(live)
         && !is_headless(manifest)
@@ -102,7 +129,11 @@ pub(crate) fn stays_headless(id: &ObjectId, manifest: &Value, live: &Value, form
 fn pull_policy(image: &Value) -> &'static str {
     let image = image.as_str().unwrap_or_default();
     let name = image.split('@').next().unwrap_or_default();
-    let tag = name.rsplit('/').next().and_then(|last| last.split_once(':')).map(|(_, tag)| tag);
+    let tag = name
+        .rsplit('/')
+        .next()
+        .and_then(|last| last.split_once(':'))
+        .map(|(_, tag)| tag);
     match tag {
         Some("latest") => "Always",
         None if !image.contains('@') => "Always",
@@ -113,5 +144,7 @@ fn pull_policy(image: &Value) -> &'static str {
 /// Whether the server gives the object its template's labels, which it does only if it has none of its own.
 pub(crate) fn takes_template_labels(target: &Target) -> bool {
     (target.id.is("batch", "Job") || target.id.is("", "ReplicationController"))
-        && target.manifest()["metadata"]["labels"].as_object().is_none_or(|labels| labels.is_empty())
+        && target.manifest()["metadata"]["labels"]
+            .as_object()
+            .is_none_or(|labels| labels.is_empty())
 }

@@ -50,7 +50,13 @@ pub(crate) enum Trace {
 
 impl Trace {
     pub(crate) fn of(target: &Target, presence: &Presence<'_>) -> Option<Self> {
-        let Presence::Present { live, stamp, claim, examination } = presence else {
+        let Presence::Present {
+            live,
+            stamp,
+            claim,
+            examination,
+        } = presence
+        else {
             let is_unseen = matches!(presence, Presence::Unseen);
             // A Job may have been cleaned up.
             return (target.tells_of_install() && !is_task(&target.id)).then_some(if is_unseen {
@@ -64,10 +70,15 @@ impl Trace {
                 .then_some(Self::UnfinishedHook);
         }
         // An uninstall leaves these behind.
-        let is_kept = || is_kept_by_default(&target.id) || KeepMark::on(&live.value(), Occasion::Other).is_some();
+        let is_kept = || {
+            is_kept_by_default(&target.id) || KeepMark::on(&live.value(), Occasion::Other).is_some()
+        };
         match claim {
             _ if !target.tells_of_install() => None,
-            Claim::Ours if stamp.is_some_and(|stamp| stamp.hash == target.hash) || target.creates_only() => {
+            Claim::Ours
+                if stamp.is_some_and(|stamp| stamp.hash == target.hash)
+                    || target.creates_only() =>
+            {
                 Some(Self::Current)
             }
             Claim::Ours => Some(Self::Outdated),
@@ -121,7 +132,15 @@ mod tests {
             (&[Unreadable], None),
         ];
         for (traces, kind) in cases {
-            assert_eq!(Delivery { kind: Unknown, sequence: 1 }.kind_by(traces, false), kind, "{traces:?}");
+            assert_eq!(
+                Delivery {
+                    kind: Unknown,
+                    sequence: 1
+                }
+                .kind_by(traces, false),
+                kind,
+                "{traces:?}"
+            );
         }
     }
 }

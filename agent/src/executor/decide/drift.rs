@@ -19,19 +19,34 @@ pub(crate) struct Difference {
     pub(crate) manager: Option<String>,
 }
 
-pub(super) fn differences(manifest: &Value, live: &Value, managers: &Managers<'_>) -> Vec<Difference> {
-    let mut walk = Walk { path: Vec::new(), elements: Vec::new(), found: Vec::new() };
+pub(super) fn differences(
+    manifest: &Value,
+    live: &Value,
+    managers: &Managers<'_>,
+) -> Vec<Difference> {
+    let mut walk = Walk {
+        path: Vec::new(),
+        elements: Vec::new(),
+        found: Vec::new(),
+    };
     for (key, wanted) in manifest
         .as_object()
         .into_iter()
         .flatten()
         .filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "status"))
     {
-        walk.step(key.clone(), format!("f:{key}"), wanted, live.get(key), managers);
+        walk.step(
+            key.clone(),
+            format!("f:{key}"),
+            wanted,
+            live.get(key),
+            managers,
+        );
     }
     // These name the object, and belong to no manager.
-    walk.found
-        .retain(|difference| difference.path != ["metadata", "name"] && difference.path != ["metadata", "namespace"]);
+    walk.found.retain(|difference| {
+        difference.path != ["metadata", "name"] && difference.path != ["metadata", "namespace"]
+    });
     walk.found
 }
 
@@ -42,7 +57,14 @@ struct Walk {
 }
 
 impl Walk {
-    fn step(&mut self, step: String, element: String, wanted: &Value, live: Option<&Value>, above: &Managers<'_>) {
+    fn step(
+        &mut self,
+        step: String,
+        element: String,
+        wanted: &Value,
+        live: Option<&Value>,
+        above: &Managers<'_>,
+    ) {
         let managers = &above.below(&element);
         self.path.push(step);
         self.elements.push(element);
@@ -68,10 +90,20 @@ impl Walk {
             (Value::Object(fields), _) => {
                 // Inside a value that is ours as a whole, only a field that has gone can be somebody's doing.
                 let is_all_ours = managers.ours.is_some_and(is_leaf) && managers.others.is_empty();
-                let has_gone =
-                    |key: &str, field: &Value| !is_blank(field) && live.and_then(|live| live.get(key)).is_none();
-                for (key, field) in fields.iter().filter(|(key, field)| !is_all_ours || has_gone(key, field)) {
-                    self.step(key.clone(), format!("f:{key}"), field, live.and_then(|live| live.get(key)), managers);
+                let has_gone = |key: &str, field: &Value| {
+                    !is_blank(field) && live.and_then(|live| live.get(key)).is_none()
+                };
+                for (key, field) in fields
+                    .iter()
+                    .filter(|(key, field)| !is_all_ours || has_gone(key, field))
+                {
+                    self.step(
+                        key.clone(),
+                        format!("f:{key}"),
+                        field,
+                        live.and_then(|live| live.get(key)),
+                        managers,
+                    );
                 }
                 false
             }
@@ -82,7 +114,8 @@ impl Walk {
             (_, live) => {
                 !is_ours
                     && !live.is_some_and(|live| {
-                        wanted == live || quantities(&self.path, wanted, live).is_some_and(|(a, b)| a == b)
+                        wanted == live
+                            || quantities(&self.path, wanted, live).is_some_and(|(a, b)| a == b)
                     })
             }
         }
@@ -92,7 +125,9 @@ impl Walk {
         let keys = match ListKeys::of(managers) {
             None => return managers.ours.is_none() && !same_items(wanted, live),
             Some(keys @ ListKeys::Values) => {
-                let is_missing = |item| !live.contains(item) && managers.below(&keys.element(item)).ours.is_none();
+                let is_missing = |item| {
+                    !live.contains(item) && managers.below(&keys.element(item)).ours.is_none()
+                };
                 return wanted.iter().any(is_missing);
             }
             Some(keys) => keys,
@@ -100,12 +135,21 @@ impl Walk {
         // Where a key is repeated, each item has a twin of its own.
         let mut unmet: VecDeque<_> = live.iter().collect();
         for (index, item) in wanted.iter().enumerate() {
-            let twin = unmet.iter().position(|twin| keys.are_twins(item, twin)).and_then(|at| unmet.remove(at));
+            let twin = unmet
+                .iter()
+                .position(|twin| keys.are_twins(item, twin))
+                .and_then(|at| unmet.remove(at));
             let element = keys.element(twin.unwrap_or(item));
             match twin {
                 Some(_) => self.step(index.to_string(), element, item, twin, managers),
                 // A missing item is one difference, not one for each of its fields.
-                None => self.step(index.to_string(), element, &Value::Bool(true), None, managers),
+                None => self.step(
+                    index.to_string(),
+                    element,
+                    &Value::Bool(true),
+                    None,
+                    managers,
+                ),
             }
         }
         false
@@ -129,13 +173,15 @@ fn same_items(a: &[Value], b: &[Value]) -> bool {
 /// Equal but for the server's ways: it drops what is blank.
 fn same(a: &Value, b: &Value) -> bool {
     let covers = |a: &Map<String, Value>, b: &Map<String, Value>| {
-        a.iter().all(|(key, value)| b.contains_key(key) || is_blank(value))
+        a.iter()
+            .all(|(key, value)| b.contains_key(key) || is_blank(value))
     };
     match (a, b) {
         (Value::Object(a), Value::Object(b)) => {
             covers(a, b)
                 && covers(b, a)
-                && a.iter().all(|(key, value)| b.get(key).is_none_or(|other| same(value, other)))
+                && a.iter()
+                    .all(|(key, value)| b.get(key).is_none_or(|other| same(value, other)))
         }
         (Value::Array(a), Value::Array(b)) => same_items(a, b),
         _ => a == b,
@@ -143,12 +189,20 @@ fn same(a: &Value, b: &Value) -> bool {
 }
 
 /// The two amounts in a field, which the server respells. Only resources count: elsewhere "1.0" is not "1".
-pub(super) fn quantities(path: &[String], wanted: &Value, live: &Value) -> Option<(Quantity, Quantity)> {
-    let amount = |value: &Value| Quantity::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-    let is_resource = path
-        .iter()
-        .rev()
-        .nth(1)
-        .is_some_and(|parent| matches!(parent.as_str(), "requests" | "limits" | "hard" | "capacity"));
+pub(super) fn quantities(
+    path: &[String],
+    wanted: &Value,
+    live: &Value,
+) -> Option<(Quantity, Quantity)> {
+    let amount = |value: &Value| {
+        Quantity::parse(
+            &value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned),
+        )
+    };
+    let is_resource = path.iter().rev().nth(1).is_some_and(|parent| {
+        matches!(parent.as_str(), "requests" | "limits" | "hard" | "capacity")
+    });
     is_resource.then(|| amount(wanted).zip(amount(live)))?
 }

@@ -7,11 +7,17 @@ use towline_common::install::FIELD_MANAGER;
 pub(crate) type Path = Vec<String>;
 
 pub(super) fn parse_pointer(pointer: &str) -> Path {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
+    pointer
+        .split('/')
+        .skip(1)
+        .map(|step| step.replace("~1", "/").replace("~0", "~"))
+        .collect()
 }
 
 pub(super) fn pointer(path: &[String]) -> String {
-    path.iter().map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))).collect()
+    path.iter()
+        .map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1")))
+        .collect()
 }
 
 /// One entry of `managedFields`, or the part of it below some path.
@@ -46,8 +52,14 @@ impl<'a> Managers<'a> {
             .filter(|entry| entry["subresource"] != "status")
             .collect();
         entries.sort_by_key(|entry| std::cmp::Reverse(entry["time"].as_str()));
-        let (ours, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry["manager"] == FIELD_MANAGER);
-        let by = |operation: &str| ours.iter().find(|entry| entry["operation"] == operation).map(|it| &it["fieldsV1"]);
+        let (ours, others): (Vec<_>, Vec<_>) = entries
+            .into_iter()
+            .partition(|entry| entry["manager"] == FIELD_MANAGER);
+        let by = |operation: &str| {
+            ours.iter()
+                .find(|entry| entry["operation"] == operation)
+                .map(|it| &it["fieldsV1"])
+        };
         Self {
             ours: by("Apply"),
             patched: by("Update"),
@@ -63,15 +75,26 @@ impl<'a> Managers<'a> {
     }
 
     pub(super) fn below(&self, element: &str) -> Self {
-        let others =
-            self.others.iter().filter_map(|other| Some(Manager { fields: other.fields.get(element)?, ..*other }));
+        let others = self.others.iter().filter_map(|other| {
+            Some(Manager {
+                fields: other.fields.get(element)?,
+                ..*other
+            })
+        });
         let below = |fields: &'a Value| fields.get(element);
-        Self { ours: self.ours.and_then(below), patched: self.patched.and_then(below), others: others.collect() }
+        Self {
+            ours: self.ours.and_then(below),
+            patched: self.patched.and_then(below),
+            others: others.collect(),
+        }
     }
 
     /// What each manager owns at this level.
     pub(super) fn all(&self) -> impl Iterator<Item = &'a Value> {
-        self.ours.into_iter().chain(self.patched).chain(self.others.iter().map(|other| other.fields))
+        self.ours
+            .into_iter()
+            .chain(self.patched)
+            .chain(self.others.iter().map(|other| other.fields))
     }
 }
 
@@ -81,7 +104,9 @@ pub(super) fn is_leaf(fields: &Value) -> bool {
 }
 
 pub(super) fn unite(all: &mut Value, more: Value) {
-    let (Value::Object(all), Value::Object(more)) = (all, more) else { return };
+    let (Value::Object(all), Value::Object(more)) = (all, more) else {
+        return;
+    };
     for (key, below) in more {
         unite(all.entry(key).or_insert_with(|| json!({})), below);
     }
@@ -97,7 +122,10 @@ pub(super) enum ListKeys {
 impl ListKeys {
     /// None if the list is owned as one value, or by nobody.
     pub(super) fn of(managers: &Managers<'_>) -> Option<Self> {
-        let mut elements = managers.all().filter_map(Value::as_object).flat_map(Map::keys);
+        let mut elements = managers
+            .all()
+            .filter_map(Value::as_object)
+            .flat_map(Map::keys);
         let element = elements.find(|element| *element != ".")?;
         if element.starts_with("v:") {
             return Some(Self::Values);
@@ -108,7 +136,9 @@ impl ListKeys {
 
     /// A manifest may leave out a key that has a default.
     pub(super) fn are_twins(&self, written: &Value, live: &Value) -> bool {
-        let Self::Fields(keys) = self else { return written == live };
+        let Self::Fields(keys) = self else {
+            return written == live;
+        };
         keys.iter().all(|key| match written.get(key) {
             Some(value) => live.get(key).map_or(*value == "", |live| live == value),
             None => key != "protocol" || live.get(key).is_none_or(|protocol| protocol == "TCP"),
@@ -117,15 +147,22 @@ impl ListKeys {
 
     /// How `managedFields` names an item.
     pub(super) fn element(&self, item: &Value) -> String {
-        let Self::Fields(keys) = self else { return format!("v:{item}") };
-        let key: Map<_, _> = keys.iter().filter_map(|key| Some((key.clone(), item.get(key)?.clone()))).collect();
+        let Self::Fields(keys) = self else {
+            return format!("v:{item}");
+        };
+        let key: Map<_, _> = keys
+            .iter()
+            .filter_map(|key| Some((key.clone(), item.get(key)?.clone())))
+            .collect();
         format!("k:{}", Value::Object(key))
     }
 }
 
 /// Gives the field at `path` the value that it has in `live`, or takes it out if it has none there.
 pub(super) fn keep_live(manifest: &mut Value, live: Option<&Value>, path: &[String]) {
-    let Some((step, rest)) = path.split_first() else { return };
+    let Some((step, rest)) = path.split_first() else {
+        return;
+    };
     match manifest {
         Value::Object(fields) => match (live.and_then(|live| live.get(step)), rest) {
             (None, []) => drop(fields.remove(step)),
@@ -133,23 +170,33 @@ pub(super) fn keep_live(manifest: &mut Value, live: Option<&Value>, path: &[Stri
             (live, _) => {
                 // A parent that has left the manifest is still needed to hold what stays.
                 if !fields.contains_key(step)
-                    && live.is_some_and(|live| live.is_object() && live.pointer(&pointer(rest)).is_some())
+                    && live.is_some_and(|live| {
+                        live.is_object() && live.pointer(&pointer(rest)).is_some()
+                    })
                 {
                     fields.insert(step.clone(), Value::Object(Default::default()));
                 }
-                fields.get_mut(step).into_iter().for_each(|field| keep_live(field, live, rest));
+                fields
+                    .get_mut(step)
+                    .into_iter()
+                    .for_each(|field| keep_live(field, live, rest));
             }
         },
         Value::Array(items) => {
-            let Some((index, item)) = step.parse().ok().and_then(|index: usize| Some((index, items.get_mut(index)?)))
+            let Some((index, item)) = step
+                .parse()
+                .ok()
+                .and_then(|index: usize| Some((index, items.get_mut(index)?)))
             else {
                 return;
             };
             // An injector may have put an item before this one.
-            let twin = live.and_then(Value::as_array).and_then(|live| match item.get("name") {
-                Some(name) => live.iter().find(|twin| twin.get("name") == Some(name)),
-                None => live.get(index),
-            });
+            let twin = live
+                .and_then(Value::as_array)
+                .and_then(|live| match item.get("name") {
+                    Some(name) => live.iter().find(|twin| twin.get("name") == Some(name)),
+                    None => live.get(index),
+                });
             match (twin, rest) {
                 // The item is new, so this is its creation.
                 (None, _) => {}

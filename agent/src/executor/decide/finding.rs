@@ -38,8 +38,10 @@ words! {
 impl Cause {
     pub(crate) fn of(error: &ApiError, id: &ObjectId) -> Self {
         let says = |words: &str| error.message.contains(words);
-        let is_about_namespace = error.details.kind.as_deref() == Some("namespaces") && id.kind != "Namespace";
-        let is_schema_error = says("failed to create typed patch object") || says("strict decoding error");
+        let is_about_namespace =
+            error.details.kind.as_deref() == Some("namespaces") && id.kind != "Namespace";
+        let is_schema_error =
+            says("failed to create typed patch object") || says("strict decoding error");
         let is_denied = says("denied the request") || says("ValidatingAdmissionPolicy '");
         match error.code {
             _ if says("failed calling webhook") => Self::WebhookFailed,
@@ -50,34 +52,54 @@ impl Cause {
             404 | 405 => Self::KindNotServed,
             409 if error.field_conflicts().next().is_some() => Self::FieldConflict,
             409 => Self::Retrying,
-            code if matches!(code, 400 | 413 | 422) || is_schema_error || says("too large") => Self::Invalid,
+            code if matches!(code, 400 | 413 | 422) || is_schema_error || says("too large") => {
+                Self::Invalid
+            }
             _ => Self::ApiUnavailable,
         }
     }
 
     /// Only a fault in the manifest itself is Failed: anything else may be cured on the cluster.
     fn state(self) -> ObjectState {
-        if matches!(self, Self::Immutable | Self::Invalid) { ObjectState::Failed } else { ObjectState::Progressing }
+        if matches!(self, Self::Immutable | Self::Invalid) {
+            ObjectState::Failed
+        } else {
+            ObjectState::Progressing
+        }
     }
 }
 
 impl Finding {
-    pub(crate) const HEALTHY: Self =
-        Self { state: ObjectState::Healthy, reason: Cow::Borrowed(""), message: String::new() };
+    pub(crate) const HEALTHY: Self = Self {
+        state: ObjectState::Healthy,
+        reason: Cow::Borrowed(""),
+        message: String::new(),
+    };
 
-    pub(crate) fn new(state: ObjectState, reason: impl Into<Cow<'static, str>>, message: impl AsRef<str>) -> Self {
+    pub(crate) fn new(
+        state: ObjectState,
+        reason: impl Into<Cow<'static, str>>,
+        message: impl AsRef<str>,
+    ) -> Self {
         let reason = match reason.into() {
             Cow::Owned(reason) => Cow::Owned(clip(&reason, 128)),
             fixed => fixed,
         };
-        Self { state, reason, message: clip(message.as_ref(), MAX_MESSAGE_BYTES) }
+        Self {
+            state,
+            reason,
+            message: clip(message.as_ref(), MAX_MESSAGE_BYTES),
+        }
     }
 
     pub(crate) fn failed(reason: impl Into<Cow<'static, str>>, message: impl AsRef<str>) -> Self {
         Self::new(ObjectState::Failed, reason, message)
     }
 
-    pub(crate) fn progressing(reason: impl Into<Cow<'static, str>>, message: impl AsRef<str>) -> Self {
+    pub(crate) fn progressing(
+        reason: impl Into<Cow<'static, str>>,
+        message: impl AsRef<str>,
+    ) -> Self {
         Self::new(ObjectState::Progressing, reason, message)
     }
 
@@ -87,13 +109,25 @@ impl Finding {
 
     pub(crate) fn of_refusal(error: &ApiError, id: &ObjectId, holds_secrets: bool) -> Self {
         let cause = Cause::of(error, id);
-        let message = if holds_secrets || id.is("", "Secret") { error.without_values() } else { concise(error) };
+        let message = if holds_secrets || id.is("", "Secret") {
+            error.without_values()
+        } else {
+            concise(error)
+        };
         let cure = match cause {
-            Cause::NamespaceMissing => "; add the Namespace to the Work, or apply it with --create-namespace",
-            _ if error.message.contains(ALLOCATED) && !message.contains(ALLOCATED) => "; it is already allocated",
+            Cause::NamespaceMissing => {
+                "; add the Namespace to the Work, or apply it with --create-namespace"
+            }
+            _ if error.message.contains(ALLOCATED) && !message.contains(ALLOCATED) => {
+                "; it is already allocated"
+            }
             _ => "",
         };
-        let note = error.note.as_ref().map(|note| format!("{note}: ")).unwrap_or_default();
+        let note = error
+            .note
+            .as_ref()
+            .map(|note| format!("{note}: "))
+            .unwrap_or_default();
         Self::new(cause.state(), cause.as_str(), note + &message + cure)
     }
 
@@ -104,13 +138,22 @@ impl Finding {
 
 /// The server quotes a whole pod template before it says what is wrong with it, so the middle of a long cause goes.
 fn concise(error: &ApiError) -> String {
-    let causes =
-        error.details.causes.as_deref().filter(|causes| !causes.is_empty() && error.message.len() > MAX_MESSAGE_BYTES);
+    let causes = error
+        .details
+        .causes
+        .as_deref()
+        .filter(|causes| !causes.is_empty() && error.message.len() > MAX_MESSAGE_BYTES);
     let shorten = |text: &str, most: usize| match text.len() > most {
-        true => format!("{}{}", clip(text, most / 2), &text[text.ceil_char_boundary(text.len() - most / 2)..]),
+        true => format!(
+            "{}{}",
+            clip(text, most / 2),
+            &text[text.ceil_char_boundary(text.len() - most / 2)..]
+        ),
         false => text.to_owned(),
     };
-    let Some(causes) = causes else { return shorten(&error.message, MAX_MESSAGE_BYTES) };
+    let Some(causes) = causes else {
+        return shorten(&error.message, MAX_MESSAGE_BYTES);
+    };
     let causes = causes.iter().map(|cause| {
         format!(
             "{}: {}",

@@ -13,7 +13,9 @@ pub(crate) use super::custom::definition::can_have_status;
 use super::{custom, finding::Finding};
 
 fn number(value: &Value) -> u32 {
-    value.as_u64().map_or(0, |number| u32::try_from(number).unwrap_or(u32::MAX))
+    value
+        .as_u64()
+        .map_or(0, |number| u32::try_from(number).unwrap_or(u32::MAX))
 }
 
 pub(super) fn text(value: &Value) -> &str {
@@ -21,7 +23,10 @@ pub(super) fn text(value: &Value) -> &str {
 }
 
 pub(super) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+    object["status"]["conditions"]
+        .as_array()?
+        .iter()
+        .find(|condition| condition["type"] == kind)
 }
 
 pub(super) fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
@@ -31,7 +36,11 @@ pub(super) fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> O
 /// A condition's or a container's own reason and message.
 pub(super) fn told(source: &Value, fallback: &str) -> (String, String) {
     (
-        source["reason"].as_str().filter(|reason| !reason.is_empty()).unwrap_or(fallback).into(),
+        source["reason"]
+            .as_str()
+            .filter(|reason| !reason.is_empty())
+            .unwrap_or(fallback)
+            .into(),
         text(&source["message"]).into(),
     )
 }
@@ -46,16 +55,23 @@ pub(super) fn failed((reason, message): (String, String)) -> Finding {
 
 /// Some controllers write it as text, and some definitions default it to -1. A hash says nothing.
 pub(super) fn generation(observed: &Value) -> Option<i64> {
-    observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
+    observed
+        .as_i64()
+        .or_else(|| observed.as_str()?.parse().ok())
 }
 
 pub(super) fn is_behind(object: &Value, observed: &Value) -> bool {
     let observed = generation(observed);
-    observed.zip(object["metadata"]["generation"].as_i64()).is_some_and(|(observed, generation)| observed < generation)
+    observed
+        .zip(object["metadata"]["generation"].as_i64())
+        .is_some_and(|(observed, generation)| observed < generation)
 }
 
 pub(super) fn not_observed() -> Finding {
-    Finding::progressing("NotObserved", "its controller has not yet seen the latest change")
+    Finding::progressing(
+        "NotObserved",
+        "its controller has not yet seen the latest change",
+    )
 }
 
 pub(super) fn assess(
@@ -86,11 +102,17 @@ pub(super) fn assess(
 /// None if the rule says only when the object has failed, and it has not.
 fn by_expression(check: &HealthCheck, object: &Value) -> Option<Finding> {
     let too_costly = || {
-        let message = "the health expression is over the cost limit for an object of this size; simplify it";
+        let message =
+            "the health expression is over the cost limit for an object of this size; simplify it";
         Finding::failed("HealthTooCostly", message)
     };
     match check.failed.as_ref().map(|failed| failed.evaluate(object)) {
-        Some(Ok(true)) => return Some(Finding::failed("HealthFailed", "the expression health.failed is true")),
+        Some(Ok(true)) => {
+            return Some(Finding::failed(
+                "HealthFailed",
+                "the expression health.failed is true",
+            ));
+        }
         Some(Err(Unanswered::TooCostly)) => return Some(too_costly()),
         _ => {}
     }
@@ -98,23 +120,32 @@ fn by_expression(check: &HealthCheck, object: &Value) -> Option<Finding> {
         Ok(true) => Finding::HEALTHY,
         Ok(false) => Finding::progressing("NotHealthy", "the expression health.healthy is false"),
         Err(Unanswered::TooCostly) => too_costly(),
-        Err(Unanswered::Error(error)) => {
-            Finding::progressing("NotHealthy", format!("the expression health.healthy has no answer yet: {error}"))
-        }
+        Err(Unanswered::Error(error)) => Finding::progressing(
+            "NotHealthy",
+            format!("the expression health.healthy has no answer yet: {error}"),
+        ),
     })
 }
 
 fn replicas(id: &ObjectId, object: &Value) -> Option<Replicas> {
     let count = |field: &str| number(&object["status"][field]);
-    let desired = object["spec"]["replicas"].as_u64().map_or(1, |_| number(&object["spec"]["replicas"]));
+    let desired = object["spec"]["replicas"]
+        .as_u64()
+        .map_or(1, |_| number(&object["spec"]["replicas"]));
     let (ready, available) = (count("readyReplicas"), count("availableReplicas"));
     match (id.group.as_str(), id.kind.as_str()) {
-        ("apps", "Deployment" | "StatefulSet") => {
-            Some(Replicas { desired, updated: count("updatedReplicas"), ready, available })
-        }
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
-            Some(Replicas { desired, updated: count("replicas"), ready, available })
-        }
+        ("apps", "Deployment" | "StatefulSet") => Some(Replicas {
+            desired,
+            updated: count("updatedReplicas"),
+            ready,
+            available,
+        }),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => Some(Replicas {
+            desired,
+            updated: count("replicas"),
+            ready,
+            available,
+        }),
         ("apps", "DaemonSet") => Some(Replicas {
             desired: count("desiredNumberScheduled"),
             updated: count("updatedNumberScheduled"),
@@ -128,9 +159,15 @@ fn replicas(id: &ObjectId, object: &Value) -> Option<Replicas> {
 fn built_in(id: &ObjectId, object: &Value, replicas: Option<Replicas>) -> Finding {
     let (spec, status) = (&object["spec"], &object["status"]);
     let unless = |is_fine: bool, reason: &'static str, message: &str| {
-        if is_fine { Finding::HEALTHY } else { Finding::progressing(reason, message) }
+        if is_fine {
+            Finding::HEALTHY
+        } else {
+            Finding::progressing(reason, message)
+        }
     };
-    let has_address = status["loadBalancer"]["ingress"].as_array().is_some_and(|addresses| !addresses.is_empty());
+    let has_address = status["loadBalancer"]["ingress"]
+        .as_array()
+        .is_some_and(|addresses| !addresses.is_empty());
     let requires = |kind: &str| match condition(object, kind) {
         Some(condition) if condition["status"] == "True" => Finding::HEALTHY,
         Some(condition) => progressing(told(condition, &format!("Not{kind}"))),
@@ -142,20 +179,34 @@ fn built_in(id: &ObjectId, object: &Value, replicas: Option<Replicas>) -> Findin
     match (id.group.as_str(), id.kind.as_str()) {
         ("batch", "Job") => job(object),
         ("", "Pod") => pod(object),
-        ("", "PersistentVolumeClaim") if status["phase"] == "Lost" => Finding::failed("Lost", "its volume is gone"),
-        ("", "PersistentVolumeClaim") => {
-            unless(status["phase"] == "Bound", "NotBound", "it is not yet bound to a volume")
+        ("", "PersistentVolumeClaim") if status["phase"] == "Lost" => {
+            Finding::failed("Lost", "its volume is gone")
         }
-        ("", "Service") => {
-            unless(spec["type"] != "LoadBalancer" || has_address, "NoAddress", "its load balancer has no address yet")
-        }
-        ("networking.k8s.io", "Ingress") => {
-            unless(has_address, "NoAddress", "no ingress controller has given it an address yet")
-        }
+        ("", "PersistentVolumeClaim") => unless(
+            status["phase"] == "Bound",
+            "NotBound",
+            "it is not yet bound to a volume",
+        ),
+        ("", "Service") => unless(
+            spec["type"] != "LoadBalancer" || has_address,
+            "NoAddress",
+            "its load balancer has no address yet",
+        ),
+        ("networking.k8s.io", "Ingress") => unless(
+            has_address,
+            "NoAddress",
+            "no ingress controller has given it an address yet",
+        ),
         ("policy", "PodDisruptionBudget") => budget(status),
-        ("", "Namespace") => unless(status["phase"] != "Terminating", "Terminating", "it is being deleted"),
-        ("apiextensions.k8s.io", _) => condition_is(object, "NamesAccepted", "False")
-            .map_or_else(|| requires("Established"), |names| failed(told(names, "NamesNotAccepted"))),
+        ("", "Namespace") => unless(
+            status["phase"] != "Terminating",
+            "Terminating",
+            "it is being deleted",
+        ),
+        ("apiextensions.k8s.io", _) => condition_is(object, "NamesAccepted", "False").map_or_else(
+            || requires("Established"),
+            |names| failed(told(names, "NamesNotAccepted")),
+        ),
         ("apiregistration.k8s.io", _) => requires("Available"),
         ("", "Node") => requires("Ready"),
         _ => Finding::HEALTHY,
@@ -171,13 +222,25 @@ fn budget(status: &Value) -> Finding {
         Finding::HEALTHY
     } else if healthy >= expected {
         // No wait would bring more pods. A workload that lacks some holds its Work itself.
-        Finding::new(ObjectState::Healthy, "FewerPodsThanBudget", format!("{counts}, and no more are expected"))
+        Finding::new(
+            ObjectState::Healthy,
+            "FewerPodsThanBudget",
+            format!("{counts}, and no more are expected"),
+        )
     } else {
         Finding::progressing("InsufficientPods", counts)
     }
 }
 
-fn workload(object: &Value, Replicas { desired, updated, available, .. }: Replicas) -> Finding {
+fn workload(
+    object: &Value,
+    Replicas {
+        desired,
+        updated,
+        available,
+        ..
+    }: Replicas,
+) -> Finding {
     let (spec, status) = (&object["spec"], &object["status"]);
     let strategy = &spec["updateStrategy"];
     // Pods below a partition, or under OnDelete, are meant to stay as they are.
@@ -192,10 +255,12 @@ fn workload(object: &Value, Replicas { desired, updated, available, .. }: Replic
         0 if updated >= to_update && available >= desired => Finding::HEALTHY,
         _ if spec["paused"] == true && is_outdated => Finding::progressing(
             "Paused",
-            format!("it is paused with spec.paused, and {updated} of {desired} replicas are updated"),
+            format!(
+                "it is paused with spec.paused, and {updated} of {desired} replicas are updated"
+            ),
         ),
-        _ if let Some(stuck) =
-            condition(object, "Progressing").filter(|condition| condition["reason"] == "ProgressDeadlineExceeded") =>
+        _ if let Some(stuck) = condition(object, "Progressing")
+            .filter(|condition| condition["reason"] == "ProgressDeadlineExceeded") =>
         {
             failed(told(stuck, ""))
         }
@@ -209,10 +274,15 @@ fn workload(object: &Value, Replicas { desired, updated, available, .. }: Replic
 }
 
 fn job(object: &Value) -> Finding {
-    match (condition_is(object, "Complete", "True"), condition_is(object, "Failed", "True")) {
+    match (
+        condition_is(object, "Complete", "True"),
+        condition_is(object, "Failed", "True"),
+    ) {
         (Some(_), _) => Finding::HEALTHY,
         (_, Some(failure)) => failed(told(failure, "JobFailed")),
-        _ if object["spec"]["suspend"] == true => Finding::new(ObjectState::Healthy, "JobSuspended", "it is suspended"),
+        _ if object["spec"]["suspend"] == true => {
+            Finding::new(ObjectState::Healthy, "JobSuspended", "it is suspended")
+        }
         _ => Finding::progressing("Running", "it has not finished"),
     }
 }
@@ -220,9 +290,14 @@ fn job(object: &Value) -> Finding {
 fn pod(object: &Value) -> Finding {
     match text(&object["status"]["phase"]) {
         "Succeeded" => Finding::HEALTHY,
-        "Failed" => failed(pod_trouble(object).unwrap_or_else(|| told(&object["status"], "PodFailed"))),
+        "Failed" => {
+            failed(pod_trouble(object).unwrap_or_else(|| told(&object["status"], "PodFailed")))
+        }
         _ if condition_is(object, "Ready", "True").is_some() => Finding::HEALTHY,
-        _ => progressing(pod_trouble(object).unwrap_or_else(|| ("NotReady".into(), "it is not yet ready".into()))),
+        _ => progressing(
+            pod_trouble(object)
+                .unwrap_or_else(|| ("NotReady".into(), "it is not yet ready".into())),
+        ),
     }
 }
 
@@ -233,16 +308,28 @@ pub(super) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
         .filter_map(|field| pod["status"][field].as_array())
         .flatten();
     let stuck = containers.find_map(|container| {
-        let (name, waiting, ended) =
-            (text(&container["name"]), &container["state"]["waiting"], &container["state"]["terminated"]);
+        let (name, waiting, ended) = (
+            text(&container["name"]),
+            &container["state"]["waiting"],
+            &container["state"]["terminated"],
+        );
         match (waiting["reason"].as_str(), ended["exitCode"].as_i64()) {
             (Some("ContainerCreating" | "PodInitializing"), _) | (None, None | Some(0)) => None,
-            (Some(reason), _) => Some((reason.into(), format!("container {name}: {}", text(&waiting["message"])))),
+            (Some(reason), _) => Some((
+                reason.into(),
+                format!("container {name}: {}", text(&waiting["message"])),
+            )),
             // A container's last words are its own output, which may hold anything.
-            (None, Some(code)) => Some((told(ended, "Error").0, format!("container {name} exited with {code}"))),
+            (None, Some(code)) => Some((
+                told(ended, "Error").0,
+                format!("container {name} exited with {code}"),
+            )),
         }
     });
-    stuck.or_else(|| condition_is(pod, "PodScheduled", "False").map(|unscheduled| told(unscheduled, "Unschedulable")))
+    stuck.or_else(|| {
+        condition_is(pod, "PodScheduled", "False")
+            .map(|unscheduled| told(unscheduled, "Unschedulable"))
+    })
 }
 
 fn is_custom(group: &str) -> bool {
@@ -267,7 +354,10 @@ pub(crate) fn is_built_in(group: &str) -> bool {
         "storage",
         "storagemigration",
     ];
-    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
+    !group.contains('.')
+        || group
+            .strip_suffix(".k8s.io")
+            .is_some_and(|name| GROUPS.contains(&name))
 }
 
 /// Whether a workload still has pods from an earlier template.
@@ -284,7 +374,10 @@ pub(crate) fn has_old_pods(id: &ObjectId, object: &Value) -> bool {
 pub(crate) fn is_workload(id: &ObjectId) -> bool {
     matches!(
         (id.group.as_str(), id.kind.as_str()),
-        ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") | ("", "ReplicationController" | "Pod")
+        (
+            "apps",
+            "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet"
+        ) | ("", "ReplicationController" | "Pod")
     )
 }
 
@@ -296,13 +389,28 @@ pub(crate) fn pod_selector(id: &ObjectId, object: &Value) -> Option<String> {
         ("", "ReplicationController") => written,
         _ => return None,
     };
-    let expressions =
-        written["matchExpressions"].as_array().into_iter().flatten().map(|requirement| LabelRequirement {
+    let expressions = written["matchExpressions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|requirement| LabelRequirement {
             key: text(&requirement["key"]).into(),
             operator: text(&requirement["operator"]).into(),
-            values: requirement["values"].as_array().into_iter().flatten().map(|value| text(value).into()).collect(),
+            values: requirement["values"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|value| text(value).into())
+                .collect(),
         });
-    let labels = labels.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into()));
-    Some(selector::format(&LabelSelector { match_labels: labels.collect(), match_expressions: expressions.collect() }))
-        .filter(|text| !text.is_empty())
+    let labels = labels
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.clone(), text(value).into()));
+    Some(selector::format(&LabelSelector {
+        match_labels: labels.collect(),
+        match_expressions: expressions.collect(),
+    }))
+    .filter(|text| !text.is_empty())
 }

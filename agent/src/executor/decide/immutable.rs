@@ -54,9 +54,24 @@ const CHANGES: &[&str] = &[
 ];
 
 /// As in "updates to parameters are forbidden", or "changing the class is not supported".
-const SUBJECTS: &[&str] =
-    &["updates to", "update to", "update of", "changes to", "change of", "changing", "modifying", "updating"];
-const BANS: &[&str] = &["forbidden", "not allowed", "not permitted", "not supported", "unsupported", "prohibited"];
+const SUBJECTS: &[&str] = &[
+    "updates to",
+    "update to",
+    "update of",
+    "changes to",
+    "change of",
+    "changing",
+    "modifying",
+    "updating",
+];
+const BANS: &[&str] = &[
+    "forbidden",
+    "not allowed",
+    "not permitted",
+    "not supported",
+    "unsupported",
+    "prohibited",
+];
 
 /// With one of these, a change is refused only for now, for somebody, or together with another.
 const CONDITIONS: &[&str] = &[
@@ -82,20 +97,43 @@ const CONDITIONS: &[&str] = &[
 
 /// For a refusal as invalid, or by admission.
 pub(super) fn is_said_by(error: &ApiError) -> bool {
-    let causes = error.details.causes.iter().flatten().filter_map(|cause| cause.message.as_deref());
+    let causes = error
+        .details
+        .causes
+        .iter()
+        .flatten()
+        .filter_map(|cause| cause.message.as_deref());
     let causes: Vec<_> = causes.collect();
     // Before these words stand only names, which may be anything.
     let leads = ["denied the request:", "denied request:", " is invalid:"];
-    let told = leads.iter().find_map(|lead| error.message.split_once(lead)).map_or(&*error.message, |(_, told)| told);
-    if causes.is_empty() { says_so(told) } else { causes.into_iter().any(says_so) }
+    let told = leads
+        .iter()
+        .find_map(|lead| error.message.split_once(lead))
+        .map_or(&*error.message, |(_, told)| told);
+    if causes.is_empty() {
+        says_so(told)
+    } else {
+        causes.into_iter().any(says_so)
+    }
 }
 
 fn says_so(text: &str) -> bool {
     let text = text.to_lowercase();
-    let after = |lead: &&str| text.match_indices(*lead).map(|(at, lead)| &text[at + lead.len()..]).collect::<Vec<_>>();
-    let is_change = |rest: &str| CHANGES.iter().any(|change| rest.trim_start().starts_with(change));
+    let after = |lead: &&str| {
+        text.match_indices(*lead)
+            .map(|(at, lead)| &text[at + lead.len()..])
+            .collect::<Vec<_>>()
+    };
+    let is_change = |rest: &str| {
+        CHANGES
+            .iter()
+            .any(|change| rest.trim_start().starts_with(change))
+    };
     let bans_change = NEGATIONS.iter().flat_map(after).any(is_change)
-        || SUBJECTS.iter().flat_map(after).any(|rest| BANS.iter().any(|ban| rest.contains(ban)));
+        || SUBJECTS
+            .iter()
+            .flat_map(after)
+            .any(|rest| BANS.iter().any(|ban| rest.contains(ban)));
     // A field's own name, such as spec.username, is no condition.
     let is_condition = |word: &&str| text.starts_with(word) || text.contains(&format!(" {word}"));
     // A policy with no message shows its expression.
@@ -113,7 +151,10 @@ mod tests {
     use super::*;
 
     fn is_immutable(message: &str) -> bool {
-        is_said_by(&ApiError::from_response(400, json!({"message": message}).to_string().as_bytes()))
+        is_said_by(&ApiError::from_response(
+            400,
+            json!({"message": message}).to_string().as_bytes(),
+        ))
     }
 
     #[test]
@@ -131,7 +172,12 @@ mod tests {
             "updates to reclaimPolicy are forbidden.",
             "spec.name can't be updated",
         ] {
-            assert!(is_immutable(&format!("admission webhook \"w\" denied the request: {told}")), "{told}");
+            assert!(
+                is_immutable(&format!(
+                    "admission webhook \"w\" denied the request: {told}"
+                )),
+                "{told}"
+            );
         }
         for message in [
             "admission webhook \"immutable.example.test\" denied the request: the label team is required",

@@ -44,8 +44,12 @@ pub(crate) enum Repeat {
 }
 
 impl Run {
-    pub(crate) const PRESUMED: Self =
-        Self { outcome: Outcome::Presumed, uid: String::new(), sequence: 0, repeat: Repeat::Never };
+    pub(crate) const PRESUMED: Self = Self {
+        outcome: Outcome::Presumed,
+        uid: String::new(),
+        sequence: 0,
+        repeat: Repeat::Never,
+    };
 
     /// Whether this is the failed Job that a new run is to replace.
     pub(crate) fn is_retried(&self, uid: &str) -> bool {
@@ -58,8 +62,12 @@ impl Run {
         Some(match &self.outcome {
             Outcome::Succeeded => healthy("Finished", "it has succeeded, and does not run again"),
             Outcome::Presumed => healthy("NotRepeated", "a rollback does not run it again"),
-            _ if self.repeat == Repeat::Now || self.repeat == Repeat::AsRepair && !expires => return None,
-            Outcome::Failed(why) => Finding::failed("JobFailed", format!("it failed, and is gone: {why}")),
+            _ if self.repeat == Repeat::Now || self.repeat == Repeat::AsRepair && !expires => {
+                return None;
+            }
+            Outcome::Failed(why) => {
+                Finding::failed("JobFailed", format!("it failed, and is gone: {why}"))
+            }
             Outcome::Started => Finding::failed(
                 OUTCOME_UNKNOWN,
                 "it went before the agent saw it finish, and the agent can read no Event that says how it ended; \
@@ -88,15 +96,25 @@ pub(crate) struct Runs {
 }
 
 fn job_hashes(plan: &Plan) -> HashSet<&str> {
-    plan.targets.iter().filter(|target| target.is_run() && target.hook.is_none()).map(|target| &*target.hash).collect()
+    plan.targets
+        .iter()
+        .filter(|target| target.is_run() && target.hook.is_none())
+        .map(|target| &*target.hash)
+        .collect()
 }
 
 impl Runs {
     /// The wave of the first hook that has failed.
     pub(crate) fn failed_wave(&self, plan: &Plan) -> Option<Wave> {
-        let has_failed =
-            |hash: &str| self.by_hash.get(hash).is_some_and(|run| matches!(run.outcome, Outcome::Failed(_)));
-        let hooks = plan.targets.iter().filter(|target| target.is_hook_run() && has_failed(&target.hash));
+        let has_failed = |hash: &str| {
+            self.by_hash
+                .get(hash)
+                .is_some_and(|run| matches!(run.outcome, Outcome::Failed(_)))
+        };
+        let hooks = plan
+            .targets
+            .iter()
+            .filter(|target| target.is_hook_run() && has_failed(&target.hash));
         hooks.map(|hook| hook.turn.wave).min()
     }
 
@@ -109,22 +127,55 @@ impl Runs {
 
     /// Makes ready for `revision`. A manifest that comes back runs again, unless a rollback brings it back, or
     /// would have if the cluster had not missed it.
-    pub(crate) fn begin(&mut self, old: Option<&Plan>, new: &Plan, revision: u32, transition: Transition) {
+    pub(crate) fn begin(
+        &mut self,
+        old: Option<&Plan>,
+        new: &Plan,
+        revision: u32,
+        transition: Transition,
+    ) {
         let wanted = job_hashes(new);
         for &hash in wanted.difference(&old.map(job_hashes).unwrap_or_default()) {
             let run = match (self.by_hash.remove(hash), transition) {
                 (Some(run), Transition::Rollback(_))
-                | (Some(run @ Run { outcome: Outcome::Succeeded, .. }), Transition::PastMissedRollback) => {
-                    Run { repeat: Repeat::Never, ..run }
+                | (
+                    Some(
+                        run @ Run {
+                            outcome: Outcome::Succeeded,
+                            ..
+                        },
+                    ),
+                    Transition::PastMissedRollback,
+                ) => Run {
+                    repeat: Repeat::Never,
+                    ..run
+                },
+                (
+                    Some(
+                        run @ Run {
+                            outcome: Outcome::Failed(_),
+                            ..
+                        },
+                    ),
+                    _,
+                ) => Run {
+                    repeat: Repeat::Now,
+                    ..run
+                },
+                (None, Transition::Rollback(revision)) if revision < self.complete_since => {
+                    Run::PRESUMED
                 }
-                (Some(run @ Run { outcome: Outcome::Failed(_), .. }), _) => Run { repeat: Repeat::Now, ..run },
-                (None, Transition::Rollback(revision)) if revision < self.complete_since => Run::PRESUMED,
                 _ => continue,
             };
             self.by_hash.insert(hash.into(), run);
         }
-        let earlier = self.by_hash.iter().filter(|(hash, _)| !wanted.contains(hash.as_str()));
-        let mut earlier: Vec<_> = earlier.map(|(hash, run)| (run.sequence, hash.clone())).collect();
+        let earlier = self
+            .by_hash
+            .iter()
+            .filter(|(hash, _)| !wanted.contains(hash.as_str()));
+        let mut earlier: Vec<_> = earlier
+            .map(|(hash, run)| (run.sequence, hash.clone()))
+            .collect();
         earlier.sort();
         for (_, hash) in earlier.iter().rev().skip(MAX_EARLIER_RUNS) {
             self.by_hash.remove(hash);

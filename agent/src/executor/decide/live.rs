@@ -39,7 +39,10 @@ fn is_zero(number: &u32) -> bool {
 impl Stamp {
     /// Anybody can write a stamp, so these names may not be valid. They are then no Work's.
     pub(crate) fn work_key(&self) -> WorkKey {
-        WorkKey { workspace: self.workspace.clone(), name: self.work.clone() }
+        WorkKey {
+            workspace: self.workspace.clone(),
+            name: self.work.clone(),
+        }
     }
 }
 
@@ -93,9 +96,13 @@ impl Live {
             name: metadata.name.into(),
             uid: metadata.uid.into(),
             version: metadata.resource_version.into(),
-            stamp: metadata.annotations.and_then(|marks| serde_json::from_str(&marks.owner?).ok()),
+            stamp: metadata
+                .annotations
+                .and_then(|marks| serde_json::from_str(&marks.owner?).ok()),
             label: metadata.labels.and_then(|marks| marks.broker),
-            finalizers: metadata.deletion_timestamp.map(|_| metadata.finalizers.unwrap_or_default()),
+            finalizers: metadata
+                .deletion_timestamp
+                .map(|_| metadata.finalizers.unwrap_or_default()),
         })
     }
 

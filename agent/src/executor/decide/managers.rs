@@ -15,10 +15,15 @@ fn is_hand(manager: &str) -> bool {
         "headlamp",
         "GoogleCloudConsole",
     ];
-    let is_tool =
-        |tool: &&str| manager.strip_prefix(tool).is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']));
+    let is_tool = |tool: &&str| {
+        manager
+            .strip_prefix(tool)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']))
+    };
     // Such as dashboard-operator.
-    TOOLS.iter().any(is_tool) && !manager.ends_with("-operator") && !manager.ends_with("-controller")
+    TOOLS.iter().any(is_tool)
+        && !manager.ends_with("-operator")
+        && !manager.ends_with("-controller")
 }
 
 /// Tools that write whole manifests. Controllers, and one-off commands such as `kubectl rollout restart`, are not.
@@ -57,10 +62,15 @@ pub(super) fn is_hand_or_installer(manager: &str) -> bool {
 
 /// These are given all that an object holds, whoever wrote it, so their fields are as good as nobody's.
 pub(super) fn is_stand_in(manager: &str) -> bool {
-    matches!(manager, "before-first-apply" | "ancient-changes" | "velero-server")
+    matches!(
+        manager,
+        "before-first-apply" | "ancient-changes" | "velero-server"
+    )
 }
 
 /// Autoscalers that set replicas themselves. A HorizontalPodAutoscaler is looked up instead, as it may be gone by now.
 pub(super) fn is_autoscaler(manager: &str) -> bool {
-    ["autoscaler", "downscaler", "sleep-info", "kube-green"].iter().any(|word| manager.to_lowercase().contains(word))
+    ["autoscaler", "downscaler", "sleep-info", "kube-green"]
+        .iter()
+        .any(|word| manager.to_lowercase().contains(word))
 }

@@ -14,12 +14,23 @@ pub(crate) fn is_mountable(id: &ObjectId) -> bool {
 /// For each object that a plan's workloads name, those workloads.
 pub(crate) fn users(plan: &Plan) -> BTreeMap<ObjectId, Vec<Arc<ObjectId>>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
-    for target in plan.targets.iter().filter(|target| is_workload(&target.id) && !target.is_observed()) {
+    for target in plan
+        .targets
+        .iter()
+        .filter(|target| is_workload(&target.id) && !target.is_observed())
+    {
         let manifest = target.manifest();
-        let pod = manifest.pointer("/spec/template/spec").unwrap_or(&manifest["spec"]);
+        let pod = manifest
+            .pointer("/spec/template/spec")
+            .unwrap_or(&manifest["spec"]);
         for (kind, name) in named_in(pod) {
             let namespace = target.id.namespace.clone();
-            let used = ObjectId { group: String::new(), kind: kind.into(), namespace, name: name.into() };
+            let used = ObjectId {
+                group: String::new(),
+                kind: kind.into(),
+                namespace,
+                name: name.into(),
+            };
             users.entry(used).or_default().push(target.id.clone());
         }
     }
@@ -32,7 +43,11 @@ fn named_in(value: &Value) -> Vec<(&'static str, &str)> {
     let in_field = |(field, value): (&String, _)| {
         let kind = match field.as_str() {
             "configMap" | "configMapRef" | "configMapKeyRef" => "ConfigMap",
-            "secret" | "secretRef" | "secretKeyRef" | "nodePublishSecretRef" | "imagePullSecrets" => "Secret",
+            "secret"
+            | "secretRef"
+            | "secretKeyRef"
+            | "nodePublishSecretRef"
+            | "imagePullSecrets" => "Secret",
             "serviceAccount" | "serviceAccountName" => "ServiceAccount",
             _ => return named_in(value),
         };
@@ -49,7 +64,11 @@ fn names(reference: &Value) -> Vec<&str> {
     match reference {
         Value::String(name) => vec![name],
         Value::Array(references) => references.iter().flat_map(names).collect(),
-        _ => reference["name"].as_str().or(reference["secretName"].as_str()).into_iter().collect(),
+        _ => reference["name"]
+            .as_str()
+            .or(reference["secretName"].as_str())
+            .into_iter()
+            .collect(),
     }
 }
 
@@ -71,7 +90,10 @@ mod tests {
                 {"name": "x", "projected": {"sources": [{"configMap": {"name": "g"}}, {"secret": {"name": "h"}}]}},
             ],
         });
-        let mut found: Vec<_> = named_in(&pod).iter().map(|(kind, name)| format!("{name}:{kind}")).collect();
+        let mut found: Vec<_> = named_in(&pod)
+            .iter()
+            .map(|(kind, name)| format!("{name}:{kind}"))
+            .collect();
         found.sort();
         assert_eq!(
             found.join(" "),

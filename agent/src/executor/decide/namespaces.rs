@@ -16,25 +16,42 @@ pub(crate) fn manager(work: &WorkKey) -> String {
     if whole.len() <= MAX_MANAGER_BYTES {
         return whole;
     }
-    format!("{}~{}", &whole[..MAX_MANAGER_BYTES - 17], hex::encode(&sha256(whole.as_bytes())[..8]))
+    format!(
+        "{}~{}",
+        &whole[..MAX_MANAGER_BYTES - 17],
+        hex::encode(&sha256(whole.as_bytes())[..8])
+    )
 }
 
 /// All of the manifest that is applied.
 pub(crate) fn marks_of(manifest: &Value) -> Value {
     let mut metadata = json!({"name": manifest["metadata"]["name"]});
-    for field in FIELDS.into_iter().filter(|field| manifest["metadata"][field].is_object()) {
+    for field in FIELDS
+        .into_iter()
+        .filter(|field| manifest["metadata"][field].is_object())
+    {
         metadata[field] = manifest["metadata"][field].clone();
     }
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 }
 
 /// The labels and annotations whose values the live Namespace lacks, each by its field and its key.
-fn unmet<'a>(manifest: &'a Value, live: &'a Value) -> impl Iterator<Item = (&'static str, &'a String)> {
+fn unmet<'a>(
+    manifest: &'a Value,
+    live: &'a Value,
+) -> impl Iterator<Item = (&'static str, &'a String)> {
     let of = |field: &'static str| {
-        manifest["metadata"][field].as_object().into_iter().flatten().map(move |(key, _)| (field, key))
+        manifest["metadata"][field]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(move |(key, _)| (field, key))
     };
     // The server sets this one itself, whatever it is given.
-    let marks = FIELDS.into_iter().flat_map(of).filter(|(_, key)| *key != "kubernetes.io/metadata.name");
+    let marks = FIELDS
+        .into_iter()
+        .flat_map(of)
+        .filter(|(_, key)| *key != "kubernetes.io/metadata.name");
     marks.filter(|(field, key)| live["metadata"][field][key] != manifest["metadata"][field][key])
 }
 
@@ -75,10 +92,19 @@ pub(crate) fn dispute(
 
 /// Whether `manager` still holds a mark that the manifest no longer has.
 fn has_dropped(manifest: &Value, live: &Value, manager: &str) -> bool {
-    let mut entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let Some(entry) = entries.find(|entry| entry["manager"] == manager) else { return false };
+    let mut entries = live["metadata"]["managedFields"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let Some(entry) = entries.find(|entry| entry["manager"] == manager) else {
+        return false;
+    };
     FIELDS.into_iter().any(|field| {
-        let held = entry["fieldsV1"]["f:metadata"][format!("f:{field}")].as_object().into_iter().flatten();
-        held.filter_map(|(element, _)| element.strip_prefix("f:")).any(|key| manifest["metadata"][field][key].is_null())
+        let held = entry["fieldsV1"]["f:metadata"][format!("f:{field}")]
+            .as_object()
+            .into_iter()
+            .flatten();
+        held.filter_map(|(element, _)| element.strip_prefix("f:"))
+            .any(|key| manifest["metadata"][field][key].is_null())
     })
 }

@@ -24,13 +24,23 @@ impl Obstacles {
         let causes = refusal.details.causes.iter().flatten();
         let named = causes.filter_map(|cause| match cause.field.as_deref().unwrap_or_default() {
             // A schema's `oneOf` names its place only in words: Invalid value: "": "spec.source" must validate one...
-            "" | "<nil>" => cause.message.as_deref()?.split_once("\" must ")?.0.rsplit('"').next().map(steps),
+            "" | "<nil>" => cause
+                .message
+                .as_deref()?
+                .split_once("\" must ")?
+                .0
+                .rsplit('"')
+                .next()
+                .map(steps),
             field => Some(steps(field)),
         });
         let named: Vec<_> = named.filter(|steps| !steps.is_empty()).collect();
         [Reach::Field, Reach::Children, Reach::Siblings, Reach::Items]
             .into_iter()
-            .map(move |reach| Self { named: named.clone(), reach })
+            .map(move |reach| Self {
+                named: named.clone(),
+                reach,
+            })
     }
 
     pub(super) fn has_field(&self, path: &[&str]) -> bool {
@@ -42,7 +52,11 @@ impl Obstacles {
     }
 
     pub(super) fn has_items_of(&self, list: &[&str]) -> bool {
-        self.reach == Reach::Items && self.named.iter().any(|named| named == list || parent(named) == list)
+        self.reach == Reach::Items
+            && self
+                .named
+                .iter()
+                .any(|named| named == list || parent(named) == list)
     }
 }
 
@@ -52,6 +66,12 @@ fn parent<T>(path: &[T]) -> &[T] {
 
 /// Reads `spec.containers[0].env[1].valueFrom`.
 fn steps(field: &str) -> Vec<String> {
-    let outside_brackets = field.split('[').map(|part| part.rsplit(']').next().unwrap_or_default());
-    outside_brackets.flat_map(|part| part.split('.')).filter(|step| !step.is_empty()).map(str::to_owned).collect()
+    let outside_brackets = field
+        .split('[')
+        .map(|part| part.rsplit(']').next().unwrap_or_default());
+    outside_brackets
+        .flat_map(|part| part.split('.'))
+        .filter(|step| !step.is_empty())
+        .map(str::to_owned)
+        .collect()
 }

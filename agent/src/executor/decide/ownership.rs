@@ -52,7 +52,9 @@ fn object_name(id: &ObjectId, namespace: &str) -> String {
 
 /// The stamp, unless it was copied from another object.
 pub(crate) fn own_stamp<'a>(id: &ObjectId, live: &'a Live) -> Option<&'a Stamp> {
-    live.stamp.as_ref().filter(|stamp| *stamp.object == object_name(id, &live.namespace))
+    live.stamp
+        .as_ref()
+        .filter(|stamp| *stamp.object == object_name(id, &live.namespace))
 }
 
 impl Owner {
@@ -75,8 +77,9 @@ impl Owner {
 
     /// The only test that a deletion rests on.
     pub(crate) fn owns(&self, id: &ObjectId, live: &Live) -> bool {
-        own_stamp(id, live)
-            .is_some_and(|stamp| self.shares_workspace(stamp) && stamp.work == self.work.name && !stamp.released)
+        own_stamp(id, live).is_some_and(|stamp| {
+            self.shares_workspace(stamp) && stamp.work == self.work.name && !stamp.released
+        })
     }
 
     /// Some objects are served in two API groups, as Events are. A controller's copy of our stamp proves nothing.
@@ -118,7 +121,9 @@ impl Owner {
         let conflict = |message: String| Claim::Refused(Finding::failed("Conflict", message));
         let adopt_or = |problem: String| match existing {
             Some(Existing::Adopt | Existing::Merge) => Claim::Adopt,
-            _ => conflict(format!("{problem}; to take it over, set policy.existing to Adopt (--adopt)")),
+            _ => conflict(format!(
+                "{problem}; to take it over, set policy.existing to Adopt (--adopt)"
+            )),
         };
         let Some(stamp) = stamp.filter(|stamp| !stamp.released) else {
             return adopt_or("it already exists, and no Work owns it".into());
@@ -126,9 +131,10 @@ impl Owner {
         if *stamp.broker != self.broker {
             // An agent has one broker at a time, so the one that this agent used to have will not come back for it.
             return match *stamp.agent == *self.agent {
-                true => {
-                    adopt_or(format!("it was left by Work {:?} of the broker that this agent had before", stamp.work))
-                }
+                true => adopt_or(format!(
+                    "it was left by Work {:?} of the broker that this agent had before",
+                    stamp.work
+                )),
                 false => conflict(format!(
                     "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}; \
                      remove it from one of the two Works",
@@ -143,12 +149,17 @@ impl Owner {
             format!("a Work of workspace {:?}", stamp.workspace)
         };
         match stance(stamp) {
-            Stance::Wants => conflict(format!("it belongs to {holder}; remove it from one of the two Works")),
+            Stance::Wants => conflict(format!(
+                "it belongs to {holder}; remove it from one of the two Works"
+            )),
             Stance::LetsGo if is_neighbour => Claim::Take,
-            Stance::LetsGo | Stance::Unsettled => {
-                Claim::Refused(Finding::progressing("WaitingForOwner", format!("{holder} has not yet let go of it")))
-            }
-            Stance::NotHere => adopt_or(format!("it was left by {holder}, which is no longer on this cluster")),
+            Stance::LetsGo | Stance::Unsettled => Claim::Refused(Finding::progressing(
+                "WaitingForOwner",
+                format!("{holder} has not yet let go of it"),
+            )),
+            Stance::NotHere => adopt_or(format!(
+                "it was left by {holder}, which is no longer on this cluster"
+            )),
         }
     }
 }
@@ -156,20 +167,32 @@ impl Owner {
 /// What Kubernetes, or OpenShift, puts into every namespace.
 pub(crate) fn is_made_by_cluster(id: &ObjectId) -> bool {
     id.is("", "ServiceAccount") && id.name == "default"
-        || id.is("", "ConfigMap") && matches!(&*id.name, "kube-root-ca.crt" | "openshift-service-ca.crt")
+        || id.is("", "ConfigMap")
+            && matches!(&*id.name, "kube-root-ca.crt" | "openshift-service-ca.crt")
 }
 
 pub(crate) fn is_untouched(object: &Value) -> bool {
     let metadata = &object["metadata"];
     let Some(entries) = metadata["managedFields"].as_array() else {
         // The server notes nobody's changes to an object that was made empty.
-        let settings = [&object["imagePullSecrets"], &object["automountServiceAccountToken"], &object["data"]];
-        return settings.into_iter().chain([&metadata["labels"], &metadata["annotations"]]).all(Value::is_null);
+        let settings = [
+            &object["imagePullSecrets"],
+            &object["automountServiceAccountToken"],
+            &object["data"],
+        ];
+        return settings
+            .into_iter()
+            .chain([&metadata["labels"], &metadata["annotations"]])
+            .all(Value::is_null);
     };
     let is_cluster = |manager: &str| {
-        ["kube-controller-manager", "k3s", "openshift", "service-ca"].iter().any(|it| manager.starts_with(it))
+        ["kube-controller-manager", "k3s", "openshift", "service-ca"]
+            .iter()
+            .any(|it| manager.starts_with(it))
     };
-    entries.iter().all(|entry| entry["manager"].as_str().is_some_and(is_cluster))
+    entries
+        .iter()
+        .all(|entry| entry["manager"].as_str().is_some_and(is_cluster))
 }
 
 /// The label and the annotation, as the metadata of a merge patch. A released object loses its label.

@@ -33,8 +33,12 @@ pub(crate) struct Crashes {
 
 impl Crashes {
     pub(crate) fn new(workload: &Value) -> Self {
-        let writes = items(&workload["metadata"]["managedFields"]).filter_map(|entry| seconds(&entry["time"]));
-        Self { clock: writes.max().unwrap_or_default(), ..Self::default() }
+        let writes = items(&workload["metadata"]["managedFields"])
+            .filter_map(|entry| seconds(&entry["time"]));
+        Self {
+            clock: writes.max().unwrap_or_default(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn add(&mut self, pod: &Value, settle: Duration) {
@@ -42,7 +46,8 @@ impl Crashes {
         if status["phase"] != "Running" || !pod["metadata"]["deletionTimestamp"].is_null() {
             return;
         }
-        let sidecars = items(&status["initContainerStatuses"]).filter(|it| it["state"]["terminated"]["exitCode"] != 0);
+        let sidecars = items(&status["initContainerStatuses"])
+            .filter(|it| it["state"]["terminated"]["exitCode"] != 0);
         for container in items(&status["containerStatuses"]).chain(sidecars) {
             let name = format!(
                 "container {} of pod {}",
@@ -57,15 +62,25 @@ impl Crashes {
             self.clock = self.clock.max(started);
             let exit = &container["lastState"]["terminated"];
             // The runtime loses track of a container when its node restarts, which is no fault of the container's.
-            if exit.is_null() || matches!(exit["reason"].as_str(), Some("Unknown" | "ContainerStatusUnknown")) {
+            if exit.is_null()
+                || matches!(
+                    exit["reason"].as_str(),
+                    Some("Unknown" | "ContainerStatusUnknown")
+                )
+            {
                 continue;
             }
-            let run = seconds(&exit["finishedAt"]).zip(seconds(&exit["startedAt"])).map_or(0, |(to, from)| to - from);
+            let run = seconds(&exit["finishedAt"])
+                .zip(seconds(&exit["startedAt"]))
+                .map_or(0, |(to, from)| to - from);
             let proof = (run + run / 10 + MARGIN_SECONDS).min(LONGEST_PROOF_SECONDS);
             let due = started.saturating_add(proof.max(settle.as_secs().cast_signed()));
             if self.worst.as_ref().is_none_or(|(worst, _)| due > *worst) {
                 let after = count(run.max(0), "second");
-                self.worst = Some((due, format!("{name} exited with {} after {after}", exit["exitCode"])));
+                self.worst = Some((
+                    due,
+                    format!("{name} exited with {} after {after}", exit["exitCode"]),
+                ));
             }
         }
     }
@@ -75,20 +90,27 @@ impl Crashes {
 pub(crate) fn is_of_template(workload: &Value, pod: &Value) -> bool {
     let metadata = &workload["metadata"];
     let labels = &pod["metadata"]["labels"];
-    let Some(owner) = items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true) else {
+    let Some(owner) =
+        items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)
+    else {
         return false;
     };
     if owner["uid"] != metadata["uid"] {
         // A Deployment's pods belong to its ReplicaSets, and it is not available while an old one has any.
-        let names = metadata["name"].as_str().zip(labels["pod-template-hash"].as_str());
+        let names = metadata["name"]
+            .as_str()
+            .zip(labels["pod-template-hash"].as_str());
         return names.is_some_and(|(name, hash)| owner["name"] == format!("{name}-{hash}"));
     }
-    let agree = |wanted: &Value, found: &Value| wanted.is_null() || found.is_null() || wanted == found;
-    agree(&workload["status"]["updateRevision"], &labels["controller-revision-hash"])
-        && agree(
-            &metadata["annotations"]["deprecated.daemonset.template.generation"],
-            &labels["pod-template-generation"],
-        )
+    let agree =
+        |wanted: &Value, found: &Value| wanted.is_null() || found.is_null() || wanted == found;
+    agree(
+        &workload["status"]["updateRevision"],
+        &labels["controller-revision-hash"],
+    ) && agree(
+        &metadata["annotations"]["deprecated.daemonset.template.generation"],
+        &labels["pod-template-generation"],
+    )
 }
 
 pub(crate) enum PodEvidence {
@@ -132,8 +154,21 @@ pub(crate) struct Settling {
 impl Settling {
     /// One that has settled before waits only for a crash that it has not been `forgiven`.
     pub(crate) fn new(now: Instant, settle: Duration, start: Start, forgiven: i64) -> Self {
-        let until = if start == Start::Changed { now + settle } else { now };
-        Self { settle, start, forgiven, since: now, until, next: Next::AskAt(now), known_crash: None, trouble: None }
+        let until = if start == Start::Changed {
+            now + settle
+        } else {
+            now
+        };
+        Self {
+            settle,
+            start,
+            forgiven,
+            since: now,
+            until,
+            next: Next::AskAt(now),
+            known_crash: None,
+            trouble: None,
+        }
     }
 
     /// Once it has settled: the time by which every crash that it has seen was made up for.
@@ -151,16 +186,22 @@ impl Settling {
                 return Finding::progressing("Checking", "its pods have not been looked at yet");
             }
             let time = count(self.settle.as_secs(), "second");
-            Finding::progressing("Settling", format!("it is available, and must stay so for {time}"))
+            Finding::progressing(
+                "Settling",
+                format!("it is available, and must stay so for {time}"),
+            )
         })
     }
 
     pub(crate) fn learn(&mut self, evidence: PodEvidence, asked: Instant, now: Instant) {
         let problem = match evidence {
-            PodEvidence::Unavailable(error) => {
-                Some(Finding::progressing("Settling", format!("its pods cannot be read: {error}")))
-            }
-            PodEvidence::Seen(Crashes { down: Some(what), .. }) => Some(Finding::progressing("Crashed", what)),
+            PodEvidence::Unavailable(error) => Some(Finding::progressing(
+                "Settling",
+                format!("its pods cannot be read: {error}"),
+            )),
+            PodEvidence::Seen(Crashes {
+                down: Some(what), ..
+            }) => Some(Finding::progressing("Crashed", what)),
             PodEvidence::Seen(crashes) => {
                 self.allow_for(crashes, now);
                 None
@@ -179,12 +220,28 @@ impl Settling {
         self.trouble = problem.or(self.trouble.take());
     }
 
-    fn allow_for(&mut self, Crashes { clock, restarts, worst, .. }: Crashes, now: Instant) {
-        let Some((due, what)) = worst.filter(|(due, _)| *due > clock.max(self.forgiven)) else { return };
+    fn allow_for(
+        &mut self,
+        Crashes {
+            clock,
+            restarts,
+            worst,
+            ..
+        }: Crashes,
+        now: Instant,
+    ) {
+        let Some((due, what)) = worst.filter(|(due, _)| *due > clock.max(self.forgiven)) else {
+            return;
+        };
         if self.known_crash.replace((restarts, due)) != Some((restarts, due)) {
-            self.until = self.until.max(now + Duration::from_secs(due.abs_diff(clock)));
+            self.until = self
+                .until
+                .max(now + Duration::from_secs(due.abs_diff(clock)));
         }
-        self.trouble = Some(Finding::progressing("Crashed", format!("{what}, and has yet to show that it stays up")));
+        self.trouble = Some(Finding::progressing(
+            "Crashed",
+            format!("{what}, and has yet to show that it stays up"),
+        ));
     }
 }
 
@@ -208,18 +265,33 @@ mod tests {
             "state": {"running": {"startedAt": time(run)}},
             "lastState": {"terminated": exit},
         });
-        let mut crashes = Crashes::new(&json!({"metadata": {"managedFields": [{"time": time(run + ago)}]}}));
-        crashes.add(&json!({"status": {"phase": "Running", "containerStatuses": [container]}}), SETTLE);
+        let mut crashes =
+            Crashes::new(&json!({"metadata": {"managedFields": [{"time": time(run + ago)}]}}));
+        crashes.add(
+            &json!({"status": {"phase": "Running", "containerStatuses": [container]}}),
+            SETTLE,
+        );
         PodEvidence::Seen(crashes)
     }
 
     /// The seconds until it settles, if each read of its pods finds what `evidence` gives for that second.
     fn settles_after(had_settled: bool, evidence: impl Fn(u64) -> PodEvidence) -> Option<u64> {
         let start = Instant::now();
-        let mut settling = Settling::new(start, SETTLE, if had_settled { Start::Dipped } else { Start::Changed }, 0);
+        let mut settling = Settling::new(
+            start,
+            SETTLE,
+            if had_settled {
+                Start::Dipped
+            } else {
+                Start::Changed
+            },
+            0,
+        );
         let mut elapsed = 0;
         for _ in 0..50 {
-            let Next::AskAt(at) = *settling.next() else { return Some(elapsed) };
+            let Next::AskAt(at) = *settling.next() else {
+                return Some(elapsed);
+            };
             elapsed = (at - start).as_secs();
             settling.learn(evidence(elapsed), at, at);
         }
@@ -232,7 +304,10 @@ mod tests {
         assert_eq!(settles_after(false, sound), Some(10));
         assert_eq!(settles_after(true, sound), Some(0));
         assert_eq!(settles_after(true, |_| PodEvidence::Forbidden), Some(10));
-        assert_eq!(settles_after(false, |_| PodEvidence::Unavailable(String::new())), None);
+        assert_eq!(
+            settles_after(false, |_| PodEvidence::Unavailable(String::new())),
+            None
+        );
     }
 
     #[test]
@@ -255,7 +330,10 @@ mod tests {
 
     #[test]
     fn a_container_that_keeps_crashing_never_settles() {
-        assert_eq!(settles_after(false, |second| crashed(1 + second as u32 / 4, 4, 0)), None);
+        assert_eq!(
+            settles_after(false, |second| crashed(1 + second as u32 / 4, 4, 0)),
+            None
+        );
     }
 
     #[test]
@@ -265,10 +343,23 @@ mod tests {
             json!({"metadata": {"labels": labels, "ownerReferences": owners}})
         };
         let web = json!({"metadata": {"name": "web", "uid": "web"}});
-        assert!(is_of_template(&web, &pod("web-abc", json!({"pod-template-hash": "abc"}))));
-        assert!(!is_of_template(&web, &pod("web-old-abc", json!({"pod-template-hash": "abc"}))));
-        let db = json!({"metadata": {"name": "db", "uid": "db"}, "status": {"updateRevision": "db-2"}});
-        assert!(is_of_template(&db, &pod("db", json!({"controller-revision-hash": "db-2"}))));
-        assert!(!is_of_template(&db, &pod("db", json!({"controller-revision-hash": "db-1"}))));
+        assert!(is_of_template(
+            &web,
+            &pod("web-abc", json!({"pod-template-hash": "abc"}))
+        ));
+        assert!(!is_of_template(
+            &web,
+            &pod("web-old-abc", json!({"pod-template-hash": "abc"}))
+        ));
+        let db =
+            json!({"metadata": {"name": "db", "uid": "db"}, "status": {"updateRevision": "db-2"}});
+        assert!(is_of_template(
+            &db,
+            &pod("db", json!({"controller-revision-hash": "db-2"}))
+        ));
+        assert!(!is_of_template(
+            &db,
+            &pod("db", json!({"controller-revision-hash": "db-1"}))
+        ));
     }
 }

@@ -17,13 +17,20 @@ pub(crate) struct Safeguards {
 impl Safeguards {
     /// Why the object stays, if it does.
     pub(crate) fn spare(self, live: Option<&Live>) -> Option<&'static str> {
-        if let Some(mark) = self.mark.or_else(|| KeepMark::on(&live?.value(), self.occasion?)) {
+        if let Some(mark) = self
+            .mark
+            .or_else(|| KeepMark::on(&live?.value(), self.occasion?))
+        {
             return Some(mark.reason());
         }
-        self.is_borrowed(live?).then_some("it was there before the revision that took it over, which did not last")
+        self.is_borrowed(live?)
+            .then_some("it was there before the revision that took it over, which did not last")
     }
 
     pub(crate) fn is_borrowed(self, live: &Live) -> bool {
-        live.stamp.as_ref().zip(self.proven).is_some_and(|(stamp, proven)| stamp.taken > proven)
+        live.stamp
+            .as_ref()
+            .zip(self.proven)
+            .is_some_and(|(stamp, proven)| stamp.taken > proven)
     }
 }

@@ -13,7 +13,10 @@ pub(crate) enum Witness<'a> {
     /// It has a node, and has not started.
     Pod(&'a Value),
     /// None of its pods is starting, so its controller may be unable to make the next.
-    Workload { workload: &'a Value, newest_pod_at: &'a str },
+    Workload {
+        workload: &'a Value,
+        newest_pod_at: &'a str,
+    },
 }
 
 fn created_at(object: &Value) -> &str {
@@ -28,7 +31,10 @@ fn last_at(event: &Value) -> &str {
 pub(crate) fn in_pods(workload: &Value, pods: &[Value]) -> Option<Finding> {
     let troubled = pods.iter().filter_map(|pod| Some((pod, pod_trouble(pod)?)));
     let (pod, (reason, message)) = troubled.max_by_key(|(pod, _)| created_at(pod))?;
-    let mut message = format!("pod {} is in {reason}: {message}", text(&pod["metadata"]["name"]));
+    let mut message = format!(
+        "pod {} is in {reason}: {message}",
+        text(&pod["metadata"]["name"])
+    );
     if blocks_update(workload, pod) {
         message += "; a StatefulSet does not replace a pod that is not Ready, so delete it if it cannot recover";
     }
@@ -43,10 +49,20 @@ fn revision_of(pod: &Value) -> &Value {
 fn blocks_update(set: &Value, pod: &Value) -> bool {
     let strategy = &set["spec"]["updateStrategy"];
     let status = &set["status"];
-    let ordinal = text(&pod["metadata"]["name"]).rsplit('-').next().and_then(|digits| digits.parse::<u64>().ok());
-    let first = set["spec"]["ordinals"]["start"].as_u64().unwrap_or_default();
-    let partition = strategy["rollingUpdate"]["partition"].as_u64().unwrap_or_default();
-    let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    let ordinal = text(&pod["metadata"]["name"])
+        .rsplit('-')
+        .next()
+        .and_then(|digits| digits.parse::<u64>().ok());
+    let first = set["spec"]["ordinals"]["start"]
+        .as_u64()
+        .unwrap_or_default();
+    let partition = strategy["rollingUpdate"]["partition"]
+        .as_u64()
+        .unwrap_or_default();
+    let mut owners = pod["metadata"]["ownerReferences"]
+        .as_array()
+        .into_iter()
+        .flatten();
     set["spec"]["podManagementPolicy"] == "OrderedReady"
         && strategy["type"] == "RollingUpdate"
         && !is_behind(set, &status["observedGeneration"])
@@ -67,36 +83,59 @@ pub(crate) fn is_abandoned(set: &Value, pod: &Value, is_rollback: bool) -> bool 
 
 impl<'a> Witness<'a> {
     pub(crate) fn of(id: &ObjectId, workload: &'a Value, pods: &'a [Value]) -> Option<Self> {
-        let pending = pods.iter().filter(|pod| pod["status"]["phase"] == "Pending");
+        let pending = pods
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Pending");
         if let Some(pod) = pending.min_by_key(|pod| created_at(pod)) {
             return Some(Self::Pod(pod));
         }
-        let is_starting =
-            |pod: &Value| pod["status"]["phase"] == "Running" && condition_is(pod, "Ready", "True").is_none();
+        let is_starting = |pod: &Value| {
+            pod["status"]["phase"] == "Running" && condition_is(pod, "Ready", "True").is_none()
+        };
         // The other kinds have a condition for it.
         let tells_only_events = matches!(id.kind.as_str(), "StatefulSet" | "DaemonSet" | "Job");
         let newest_pod_at = pods.iter().map(created_at).max().unwrap_or_default();
-        (tells_only_events && !pods.iter().any(is_starting)).then_some(Self::Workload { workload, newest_pod_at })
+        (tells_only_events && !pods.iter().any(is_starting)).then_some(Self::Workload {
+            workload,
+            newest_pod_at,
+        })
     }
 
     pub(crate) fn uid(&self) -> &'a str {
-        let (Self::Pod(object) | Self::Workload { workload: object, .. }) = self;
+        let (Self::Pod(object)
+        | Self::Workload {
+            workload: object, ..
+        }) = self;
         text(&object["metadata"]["uid"])
     }
 
     /// The failure that its `events` show, unless something has succeeded since.
     pub(crate) fn failure_in(&self, events: &[Value]) -> Option<Finding> {
-        let latest = |reason: &str| events.iter().filter(|it| it["reason"] == reason).max_by_key(|it| last_at(it));
+        let latest = |reason: &str| {
+            events
+                .iter()
+                .filter(|it| it["reason"] == reason)
+                .max_by_key(|it| last_at(it))
+        };
         match *self {
             Self::Pod(pod) => {
                 let failure = latest("FailedAttachVolume")?;
-                let has_passed = latest("SuccessfulAttachVolume").is_some_and(|it| last_at(it) > last_at(failure));
-                let message = format!("pod {}: {}", text(&pod["metadata"]["name"]), text(&failure["message"]));
+                let has_passed = latest("SuccessfulAttachVolume")
+                    .is_some_and(|it| last_at(it) > last_at(failure));
+                let message = format!(
+                    "pod {}: {}",
+                    text(&pod["metadata"]["name"]),
+                    text(&failure["message"])
+                );
                 (!has_passed).then(|| Finding::progressing("FailedAttachVolume", message))
             }
             Self::Workload { newest_pod_at, .. } => {
-                let failure = latest("FailedCreate").filter(|failure| last_at(failure) > newest_pod_at)?;
-                Some(Finding::progressing("FailedCreate", text(&failure["message"])))
+                let failure =
+                    latest("FailedCreate").filter(|failure| last_at(failure) > newest_pod_at)?;
+                Some(Finding::progressing(
+                    "FailedCreate",
+                    text(&failure["message"]),
+                ))
             }
         }
     }
@@ -118,8 +157,13 @@ mod tests {
     }
 
     fn is_stalled(pods: &[Value], events: &[Value]) -> bool {
-        let id = ObjectId { group: "apps".into(), kind: "StatefulSet".into(), ..ObjectId::default() };
-        Witness::of(&id, &Value::Null, pods).is_some_and(|witness| witness.failure_in(events).is_some())
+        let id = ObjectId {
+            group: "apps".into(),
+            kind: "StatefulSet".into(),
+            ..ObjectId::default()
+        };
+        Witness::of(&id, &Value::Null, pods)
+            .is_some_and(|witness| witness.failure_in(events).is_some())
     }
 
     #[test]
@@ -144,7 +188,10 @@ mod tests {
             pod
         };
         assert!(is_abandoned(&set, &of("db-1", "bad", "False"), true));
-        assert!(!is_abandoned(&set, &of("db-1", "bad", "False"), false), "it may be starting");
+        assert!(
+            !is_abandoned(&set, &of("db-1", "bad", "False"), false),
+            "it may be starting"
+        );
         for spared in [
             of("db-0", "bad", "False"),
             of("db-1", "bad", "True"),
@@ -160,6 +207,9 @@ mod tests {
         let pods = [pod("Pending", "False", "10:04")];
         let failure = event("FailedAttachVolume", "10:05");
         assert!(is_stalled(&pods, std::slice::from_ref(&failure)));
-        assert!(!is_stalled(&pods, &[failure, event("SuccessfulAttachVolume", "10:06")]));
+        assert!(!is_stalled(
+            &pods,
+            &[failure, event("SuccessfulAttachVolume", "10:06")]
+        ));
     }
 }

@@ -57,7 +57,13 @@ impl Action {
     pub(crate) fn writes(self) -> bool {
         matches!(
             self,
-            Self::Create | Self::Apply | Self::Adopt | Self::Rerun | Self::Discard | Self::Label | Self::Mark
+            Self::Create
+                | Self::Apply
+                | Self::Adopt
+                | Self::Rerun
+                | Self::Discard
+                | Self::Label
+                | Self::Mark
         )
     }
 }
@@ -118,15 +124,20 @@ pub(crate) struct Situation<'a> {
 pub(crate) fn next(situation: &Situation<'_>) -> Step {
     let held = |reason, message| Step::Stuck(Finding::new(ObjectState::Pending, reason, message));
     match (wanted(situation), situation.hold) {
-        (Step::Act(action, _), Some(Hold::Suspended)) if action.writes() => match &situation.presence {
-            Presence::Present { examination, claim: Claim::Ours, stamp: Some(stamp), .. }
-                if stamp.hash == situation.target.hash =>
-            {
-                Step::Done(examination.health.clone())
+        (Step::Act(action, _), Some(Hold::Suspended)) if action.writes() => {
+            match &situation.presence {
+                Presence::Present {
+                    examination,
+                    claim: Claim::Ours,
+                    stamp: Some(stamp),
+                    ..
+                } if stamp.hash == situation.target.hash => Step::Done(examination.health.clone()),
+                _ => held("Suspended", "the Work is suspended"),
             }
-            _ => held("Suspended", "the Work is suspended"),
-        },
-        (Step::Act(_, false), Some(Hold::Wave)) => held("WaitingForWave", "an earlier wave is not yet Healthy"),
+        }
+        (Step::Act(_, false), Some(Hold::Wave)) => {
+            held("WaitingForWave", "an earlier wave is not yet Healthy")
+        }
         (Step::Act(_, false), Some(Hold::Delivery)) => held(
             "WaitingForDelivery",
             "the agent must first tell from the other objects whether this is an install, and save that",
@@ -159,17 +170,26 @@ fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
 /// For a hook that has done its part, and that its delete policy does not leave in place.
 fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
     let Situation { target, run, .. } = *situation;
-    let (Some(hook), Part::Hook { phase_end, .. }) = (target.hook, target.part) else { return None };
+    let (Some(hook), Part::Hook { phase_end, .. }) = (target.hook, target.part) else {
+        return None;
+    };
     let wave = target.turn.wave;
     // Helm cleans up after the hooks that came before a failed one.
     let is_cut_short = hook.tool == Tool::Helm
-        && situation.failed_wave.is_some_and(|failed| failed[..2] == wave[..2] && failed > wave);
+        && situation
+            .failed_wave
+            .is_some_and(|failed| failed[..2] == wave[..2] && failed > wave);
     let finding = match run.map(|run| &run.outcome) {
-        Some(Outcome::Failed(why)) if hook.is_deleted_on_failure => {
-            Finding::failed("JobFailed", format!("it failed, and its delete policy removes it: {why}"))
-        }
+        Some(Outcome::Failed(why)) if hook.is_deleted_on_failure => Finding::failed(
+            "JobFailed",
+            format!("it failed, and its delete policy removes it: {why}"),
+        ),
         _ if hook.is_deleted_on_success && (situation.wave > phase_end || is_cut_short) => {
-            Finding::new(ObjectState::Healthy, "Finished", "it has succeeded, and its delete policy removes it")
+            Finding::new(
+                ObjectState::Healthy,
+                "Finished",
+                "it has succeeded, and its delete policy removes it",
+            )
         }
         _ => return None,
     };
@@ -179,12 +199,16 @@ fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
     match &situation.presence {
         _ if is_kept || target.is_observed() => None,
         // A crash has brought back an older state, and the hook is a later delivery's.
-        Presence::Present { stamp: Some(stamp), .. } if stamp.sequence > situation.sequence => {
-            Some(Step::Done(finding))
-        }
-        Presence::Present { live, claim: Claim::Ours, .. } if live.finalizers.is_none() => {
-            KeepMark::on(&live.value(), Occasion::Other).is_none().then_some(Step::Act(Action::Discard, false))
-        }
+        Presence::Present {
+            stamp: Some(stamp), ..
+        } if stamp.sequence > situation.sequence => Some(Step::Done(finding)),
+        Presence::Present {
+            live,
+            claim: Claim::Ours,
+            ..
+        } if live.finalizers.is_none() => KeepMark::on(&live.value(), Occasion::Other)
+            .is_none()
+            .then_some(Step::Act(Action::Discard, false)),
         _ => Some(Step::Done(finding)),
     }
 }
@@ -198,7 +222,12 @@ fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
     match &situation.presence {
         Presence::Unseen if is_unfinished => Some(Step::Act(Action::Look, true)),
         Presence::Unseen | Presence::Absent => Some(step),
-        Presence::Present { live, stamp: Some(stamp), claim: Claim::Ours, .. } => {
+        Presence::Present {
+            live,
+            stamp: Some(stamp),
+            claim: Claim::Ours,
+            ..
+        } => {
             let is_this_run = stamp.hash == target.hash || is_unfinished && *live.uid == *run.uid;
             (!is_this_run).then_some(step)
         }
@@ -207,37 +236,56 @@ fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
 }
 
 fn wanted(situation: &Situation<'_>) -> Step {
-    let Situation { target, was_applied, .. } = *situation;
+    let Situation {
+        target,
+        was_applied,
+        ..
+    } = *situation;
     let policy = target.settings.policy;
     let only_reports = policy.drift == Some(Drift::Report);
     if let Some(step) = spent_hook(situation).or_else(|| job_that_has_run(situation)) {
         return step;
     }
     let (live, stamp, claim, examination) = match &situation.presence {
-        Presence::Present { live, stamp, claim, examination } => (live, stamp, claim, examination),
+        Presence::Present {
+            live,
+            stamp,
+            claim,
+            examination,
+        } => (live, stamp, claim, examination),
         Presence::Unseen if target.is_observed() => return Step::Act(Action::Look, true),
         Presence::Absent if target.is_observed() => {
-            return Step::Done(Finding::progressing("Missing", "it is only observed, and is not there"));
+            return Step::Done(Finding::progressing(
+                "Missing",
+                "it is only observed, and is not there",
+            ));
         }
         Presence::Unseen if was_applied && only_reports => return Step::Act(Action::Look, true),
         Presence::Absent if was_applied && only_reports => {
-            let message =
-                "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
+            let message = "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
             return Step::Done(Finding::failed("Missing", message));
         }
         _ => return Step::Act(Action::Create, was_applied),
     };
     if let Some(finalizers) = &live.finalizers {
-        let waits =
-            if finalizers.is_empty() { String::new() } else { format!(", and waits for {}", some_of(finalizers)) };
-        return Step::Stuck(Finding::progressing("Terminating", format!("it is being deleted{waits}")));
+        let waits = if finalizers.is_empty() {
+            String::new()
+        } else {
+            format!(", and waits for {}", some_of(finalizers))
+        };
+        return Step::Stuck(Finding::progressing(
+            "Terminating",
+            format!("it is being deleted{waits}"),
+        ));
     }
     let healthy = || Step::Done(examination.health.clone());
     let creates_only = target.creates_only();
     let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
     let action = match claim {
         _ if target.is_observed() => return healthy(),
-        Claim::Use if situation.is_mislabelled && !creates_only && !(only_reports && was_applied) => {
+        Claim::Use
+            if situation.is_mislabelled && !creates_only && !(only_reports && was_applied) =>
+        {
             return Step::Act(Action::Label, was_applied);
         }
         Claim::Use => {
@@ -257,7 +305,9 @@ fn wanted(situation: &Situation<'_>) -> Step {
         Claim::Take | Claim::Adopt if target.is_hook_run() => Action::Rerun,
         Claim::Take | Claim::Fill => Action::Apply,
         Claim::Adopt => Action::Adopt,
-        Claim::Ours if !is_current && stamp.is_some_and(|stamp| stamp.sequence > situation.sequence) => {
+        Claim::Ours
+            if !is_current && stamp.is_some_and(|stamp| stamp.sequence > situation.sequence) =>
+        {
             return Step::Stuck(Finding::progressing(
                 "NewerOnCluster",
                 "a later revision than this one wrote it, so it is left as it is",
@@ -271,11 +321,14 @@ fn wanted(situation: &Situation<'_>) -> Step {
         }
         Claim::Ours
             if !creates_only
-                && (!is_current && (stamp.is_some() || !only_reports) || situation.has_drifted && !only_reports) =>
+                && (!is_current && (stamp.is_some() || !only_reports)
+                    || situation.has_drifted && !only_reports) =>
         {
             Action::Apply
         }
-        Claim::Ours if stamp.is_none() || live.label.as_ref() != stamp.map(|stamp| &stamp.broker) => {
+        Claim::Ours
+            if stamp.is_none() || live.label.as_ref() != stamp.map(|stamp| &stamp.broker) =>
+        {
             return Step::Act(Action::Mark, true);
         }
         Claim::Ours if examination.is_scaled && !situation.knows_autoscaler && !creates_only => {
@@ -285,7 +338,11 @@ fn wanted(situation: &Situation<'_>) -> Step {
     };
     let is_repair = *claim == Claim::Ours && (is_current || stamp.is_none());
     Step::Act(
-        if examination.is_scaled && !situation.knows_autoscaler { Action::AskAutoscaler } else { action },
+        if examination.is_scaled && !situation.knows_autoscaler {
+            Action::AskAutoscaler
+        } else {
+            action
+        },
         is_repair,
     )
 }

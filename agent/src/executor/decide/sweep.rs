@@ -45,7 +45,9 @@ pub(crate) struct Swept {
 
 impl Swept {
     pub(crate) fn is_beyond_apply(&self) -> bool {
-        self.removals.iter().any(|removal| removal.why != Why::Dropped)
+        self.removals
+            .iter()
+            .any(|removal| removal.why != Why::Dropped)
     }
 }
 
@@ -64,11 +66,27 @@ pub(crate) struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     pub(crate) fn new(target: &'a Target, manifest: &'a Value, live: &'a Value) -> Self {
-        Self { target, manifest, live, former: None, obstacles: None, spared: &[] }
+        Self {
+            target,
+            manifest,
+            live,
+            former: None,
+            obstacles: None,
+            spared: &[],
+        }
     }
 }
 
-pub(crate) fn sweep(Sweep { target, manifest, live, former, obstacles, spared }: Sweep<'_>) -> Swept {
+pub(crate) fn sweep(
+    Sweep {
+        target,
+        manifest,
+        live,
+        former,
+        obstacles,
+        spared,
+    }: Sweep<'_>,
+) -> Swept {
     let managers = Managers::of(live);
     let policy = target.settings.policy;
     let mut walk = Walk {
@@ -76,15 +94,27 @@ pub(crate) fn sweep(Sweep { target, manifest, live, former, obstacles, spared }:
         manifest,
         obstacles,
         spared,
-        is_shared: policy.existing == Some(Existing::Merge) || policy.update == Some(Update::ApplyUnforced),
-        is_untracked: managers.ours.is_none() && managers.others.iter().all(|other| is_stand_in(other.name)),
+        is_shared: policy.existing == Some(Existing::Merge)
+            || policy.update == Some(Update::ApplyUnforced),
+        is_untracked: managers.ours.is_none()
+            && managers.others.iter().all(|other| is_stand_in(other.name)),
         fields: Vec::new(),
         path: Vec::new(),
         elements: Vec::new(),
         removals: Vec::new(),
     };
-    let object = walk.merge(manifest, Place { live, former, managers });
-    Swept { object, removals: walk.removals }
+    let object = walk.merge(
+        manifest,
+        Place {
+            live,
+            former,
+            managers,
+        },
+    );
+    Swept {
+        object,
+        removals: walk.removals,
+    }
 }
 
 /// One value of the live object, with what is known of where it came from.
@@ -97,18 +127,30 @@ struct Place<'a> {
 impl<'a> Place<'a> {
     fn field(&self, key: &str, live: &'a Value) -> Self {
         let former = self.former.and_then(|former| former.get(key));
-        Self { live, former, managers: self.managers.below(&format!("f:{key}")) }
+        Self {
+            live,
+            former,
+            managers: self.managers.below(&format!("f:{key}")),
+        }
     }
 
     fn item(&self, keys: &ListKeys, live: &'a Value) -> Self {
         let former = self.former.and_then(Value::as_array);
         let former = former.and_then(|items| items.iter().find(|item| keys.are_twins(item, live)));
-        Self { live, former, managers: self.managers.below(&keys.element(live)) }
+        Self {
+            live,
+            former,
+            managers: self.managers.below(&keys.element(live)),
+        }
     }
 
     /// A default or a webhook brought it, and somebody has only written inside it.
     fn is_only_touched(&self) -> bool {
-        let Managers { ours, patched, others } = &self.managers;
+        let Managers {
+            ours,
+            patched,
+            others,
+        } = &self.managers;
         let has_touched = |other: &Manager<'_>| !other.is_apply && !other.has_made();
         let was_ours = ours.is_some() || patched.is_some() || self.former.is_some();
         !was_ours && !others.is_empty() && others.iter().all(has_touched)
@@ -158,7 +200,11 @@ impl<'a> Walk<'a> {
         if self.obstacles.is_none() && self.spared.contains(&self.path) {
             return Some(place.live.clone());
         }
-        self.removals.push(Removal { path: self.path.clone(), elements: self.elements.clone(), why });
+        self.removals.push(Removal {
+            path: self.path.clone(),
+            elements: self.elements.clone(),
+            why,
+        });
         None
     }
 
@@ -167,7 +213,9 @@ impl<'a> Walk<'a> {
         let merged = self.merge_values(wanted, place);
         // An apply that takes the last thing out of a map or a list takes that away too.
         if is_leaf(wanted) || wanted.as_array().is_some_and(Vec::is_empty) {
-            let dropped = self.removals[earlier..].iter_mut().filter(|removal| removal.why == Why::Dropped);
+            let dropped = self.removals[earlier..]
+                .iter_mut()
+                .filter(|removal| removal.why == Why::Dropped);
             dropped.for_each(|removal| removal.why = Why::Shared);
         }
         merged
@@ -181,17 +229,28 @@ impl<'a> Walk<'a> {
             {
                 wanted.clone()
             }
-            (Value::Object(_), Value::Object(live)) => self.merge_fields(wanted, live, &place).into(),
+            (Value::Object(_), Value::Object(live)) => {
+                self.merge_fields(wanted, live, &place).into()
+            }
             (Value::Array(items), Value::Array(live)) => match ListKeys::of(&place.managers) {
                 Some(keys) => self.merge_items(items, live, &keys, &place).into(),
                 // Finalizers and owners are never one manager's, whatever is on record.
-                None if matches!(self.fields[..], ["metadata", _]) => {
-                    items.iter().chain(live.iter().filter(|item| !items.contains(item))).cloned().collect()
-                }
+                None if matches!(self.fields[..], ["metadata", _]) => items
+                    .iter()
+                    .chain(live.iter().filter(|item| !items.contains(item)))
+                    .cloned()
+                    .collect(),
                 None => {
                     // With no record of its items, an apply would only add to them.
-                    if place.managers.all().next().is_none() && !self.is_shared && !is_within(wanted, place.live) {
-                        self.removals.push(Removal { path: self.path.clone(), elements: Vec::new(), why: Why::Shared });
+                    if place.managers.all().next().is_none()
+                        && !self.is_shared
+                        && !is_within(wanted, place.live)
+                    {
+                        self.removals.push(Removal {
+                            path: self.path.clone(),
+                            elements: Vec::new(),
+                            why: Why::Shared,
+                        });
                     }
                     wanted.clone()
                 }
@@ -200,14 +259,27 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn merge_fields(&mut self, wanted: &Value, live: &'a Map<String, Value>, place: &Place<'a>) -> Map<String, Value> {
-        let new = wanted.as_object().into_iter().flatten().filter(|(key, _)| !live.contains_key(*key));
-        let mut merged: Map<_, _> = new.map(|(key, value)| (key.clone(), value.clone())).collect();
+    fn merge_fields(
+        &mut self,
+        wanted: &Value,
+        live: &'a Map<String, Value>,
+        place: &Place<'a>,
+    ) -> Map<String, Value> {
+        let new = wanted
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !live.contains_key(*key));
+        let mut merged: Map<_, _> = new
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
         for (key, value) in live {
             let place = place.field(key, value);
             let kept = self.in_field(key, |walk| match wanted.get(key) {
                 Some(wanted) => Some(walk.merge(wanted, place)),
-                None => walk.extra_field(wanted, place).or_else(|| walk.state_default(value)),
+                None => walk
+                    .extra_field(wanted, place)
+                    .or_else(|| walk.state_default(value)),
             });
             merged.extend(kept.map(|kept| (key.clone(), kept)));
         }
@@ -215,7 +287,13 @@ impl<'a> Walk<'a> {
     }
 
     /// The manifest's items keep its order, and each other item stays behind the one that it followed.
-    fn merge_items(&mut self, wanted: &[Value], live: &'a [Value], keys: &ListKeys, place: &Place<'a>) -> Vec<Value> {
+    fn merge_items(
+        &mut self,
+        wanted: &[Value],
+        live: &'a [Value],
+        keys: &ListKeys,
+        place: &Place<'a>,
+    ) -> Vec<Value> {
         let mut merged: Vec<_> = wanted.iter().map(|item| vec![item.clone()]).collect();
         let mut leading = Vec::new();
         let mut is_met = vec![false; wanted.len()];
@@ -229,7 +307,10 @@ impl<'a> Walk<'a> {
                 fits(&item) && (is_ours(item) || !live.iter().filter(fits).any(is_ours))
             };
             let next = last_twin.map_or(0, |last| last + 1);
-            let twin = (next..wanted.len()).chain(0..next).filter(|at| !is_met[*at]).find(is_twin);
+            let twin = (next..wanted.len())
+                .chain(0..next)
+                .filter(|at| !is_met[*at])
+                .find(is_twin);
             let is_repeat = twin.is_none() && (0..wanted.len()).any(|at| is_twin(&at));
             let place = place.item(keys, item);
             self.at(index.to_string(), keys.element(item), |walk| match twin {
@@ -240,30 +321,56 @@ impl<'a> Walk<'a> {
                     merged[twin][0] = walk.merge(&wanted[twin], place);
                 }
                 None if is_repeat => is_disordered = true,
-                None => last_twin.map_or(&mut leading, |last| &mut merged[last]).extend(walk.extra_item(place)),
+                None => last_twin
+                    .map_or(&mut leading, |last| &mut merged[last])
+                    .extend(walk.extra_item(place)),
             });
         }
         if is_disordered && self.is_open_built_in() && self.fields.first() != Some(&"metadata") {
-            self.removals.push(Removal { path: self.path.clone(), elements: Vec::new(), why: Why::Disordered });
+            self.removals.push(Removal {
+                path: self.path.clone(),
+                elements: Vec::new(),
+                why: Why::Disordered,
+            });
         }
-        leading.into_iter().chain(merged.into_iter().flatten()).collect()
+        leading
+            .into_iter()
+            .chain(merged.into_iter().flatten())
+            .collect()
     }
 
     /// What stays of a field that the manifest lacks. `beside` is what the manifest has at that level.
     fn extra_field(&mut self, beside: &Value, place: Place<'a>) -> Option<Value> {
-        if matches!(self.fields[..], ["status"] | ["spec", "replicas"] | ["metadata", "managedFields"]) {
+        if matches!(
+            self.fields[..],
+            ["status"] | ["spec", "replicas"] | ["metadata", "managedFields"]
+        ) {
             return Some(place.live.clone());
         }
-        if self.obstacles.is_some_and(|obstacles| obstacles.has_field(&self.fields)) && self.may_be_obstacle() {
+        if self
+            .obstacles
+            .is_some_and(|obstacles| obstacles.has_field(&self.fields))
+            && self.may_be_obstacle()
+        {
             return self.remove(&place, Why::Obstacle);
         }
-        if defaults::is_superseded(&self.target.id, &self.fields, self.manifest, &place.managers) {
+        if defaults::is_superseded(
+            &self.target.id,
+            &self.fields,
+            self.manifest,
+            &place.managers,
+        ) {
             return self.remove(&place, Why::Shared);
         }
-        let is_claimed = place.managers.others.iter().any(|other| self.may_keep(other.name));
+        let is_claimed = place
+            .managers
+            .others
+            .iter()
+            .any(|other| self.may_keep(other.name));
         let is_stale = !is_claimed && self.is_stale(beside, place.live);
         let has_parts =
-            (is_claimed || self.takes_any_key() || place.is_only_touched() && !is_stale) && !place.is_atomic();
+            (is_claimed || self.takes_any_key() || place.is_only_touched() && !is_stale)
+                && !place.is_atomic();
         match place.live {
             Value::Object(live) if has_parts => {
                 let kept = self.merge_fields(&Value::Null, live, &place);
@@ -285,7 +392,11 @@ impl<'a> Walk<'a> {
     /// For a field that has just been removed, and that the server would put back.
     fn state_default(&mut self, live: &Value) -> Option<Value> {
         let default = defaults::to_state(&self.target.id, &self.fields, live)?;
-        if let Some(removal) = self.removals.last_mut().filter(|removal| removal.why == Why::Dropped) {
+        if let Some(removal) = self
+            .removals
+            .last_mut()
+            .filter(|removal| removal.why == Why::Dropped)
+        {
             removal.why = Why::Shared;
         }
         Some(default)
@@ -293,11 +404,19 @@ impl<'a> Walk<'a> {
 
     /// An item stays or goes whole: half a container would not be valid.
     fn extra_item(&mut self, mut place: Place<'a>) -> Option<Value> {
-        if self.obstacles.is_some_and(|obstacles| obstacles.has_items_of(&self.fields)) && self.may_be_obstacle() {
+        if self
+            .obstacles
+            .is_some_and(|obstacles| obstacles.has_items_of(&self.fields))
+            && self.may_be_obstacle()
+        {
             return self.remove(&place, Why::Obstacle);
         }
         place.managers.others.retain(Manager::has_made);
-        let is_claimed = place.managers.others.iter().any(|maker| self.may_keep(maker.name));
+        let is_claimed = place
+            .managers
+            .others
+            .iter()
+            .any(|maker| self.may_keep(maker.name));
         match self.reason_to_go(&place, is_claimed) {
             Some(why) => self.remove(&place, why),
             None if !is_claimed && self.is_unaccounted() => self.remove(&place, Why::StaleDefault),
@@ -307,10 +426,16 @@ impl<'a> Walk<'a> {
 
     /// `is_claimed` says that a manager has it who may keep it.
     fn reason_to_go(&self, place: &Place<'_>, is_claimed: bool) -> Option<Why> {
-        let Managers { ours, patched, others } = &place.managers;
+        let Managers {
+            ours,
+            patched,
+            others,
+        } = &place.managers;
         if is_claimed {
             // A value that is still the earlier manifest's came from there, whoever else has applied it since.
-            let is_ours = place.former.is_some_and(|former| is_within(former, place.live));
+            let is_ours = place
+                .former
+                .is_some_and(|former| is_within(former, place.live));
             return (is_ours && self.target.settings.policy.update != Some(Update::ApplyUnforced))
                 .then_some(Why::Shared);
         }
@@ -320,7 +445,9 @@ impl<'a> Walk<'a> {
         if ours.is_some() || place.former.is_some() {
             return Some(Why::Shared);
         }
-        let hand = others.iter().find(|other| !is_stand_in(other.name) && is_hand_or_installer(other.name));
+        let hand = others
+            .iter()
+            .find(|other| !is_stand_in(other.name) && is_hand_or_installer(other.name));
         hand.map(|hand| Why::Added(hand.name.into()))
     }
 
@@ -328,10 +455,18 @@ impl<'a> Walk<'a> {
     fn may_keep(&self, manager: &str) -> bool {
         let id = &self.target.id;
         // People pause, restart and fill in certificates by hand, and mean it.
-        let is_meant = matches!(self.fields[..], ["spec", "paused" | "suspend" | "restartAt"] | [.., "caBundle"]);
-        let is_judged = self.is_open_built_in() || !is_built_in(&id.group) && self.fields.first() == Some(&"spec");
+        let is_meant = matches!(
+            self.fields[..],
+            ["spec", "paused" | "suspend" | "restartAt"] | [.., "caBundle"]
+        );
+        let is_judged = self.is_open_built_in()
+            || !is_built_in(&id.group) && self.fields.first() == Some(&"spec");
         !is_stand_in(manager)
-            && (!is_hand_or_installer(manager) || self.is_shared || self.takes_any_key() || is_meant || !is_judged)
+            && (!is_hand_or_installer(manager)
+                || self.is_shared
+                || self.takes_any_key()
+                || is_meant
+                || !is_judged)
     }
 
     /// One that is spared as an obstacle is then judged as any other.
@@ -342,8 +477,10 @@ impl<'a> Walk<'a> {
     /// Labels, annotations and the like, and the keys of a ConfigMap or a Secret.
     fn takes_any_key(&self) -> bool {
         let is_mark = |pair: &[&str]| matches!(pair, ["metadata", "labels" | "annotations"]);
-        matches!(self.fields[..], ["metadata" | "data" | "binaryData", ..] | [.., "metadata"])
-            || self.fields.windows(2).any(is_mark)
+        matches!(
+            self.fields[..],
+            ["metadata" | "data" | "binaryData", ..] | [.., "metadata"]
+        ) || self.fields.windows(2).any(is_mark)
     }
 
     fn is_open_built_in(&self) -> bool {
@@ -360,18 +497,23 @@ impl<'a> Walk<'a> {
     }
 
     fn is_stale(&self, beside: &Value, live: &Value) -> bool {
-        self.is_unaccounted() || beside.is_object() && defaults::is_stale(self.target, &self.fields, beside, live)
+        self.is_unaccounted()
+            || beside.is_object() && defaults::is_stale(self.target, &self.fields, beside, live)
     }
 }
 
 /// Whether `live` is `written` but for defaults.
 fn is_within(written: &Value, live: &Value) -> bool {
     match (written, live) {
-        (Value::Object(written), Value::Object(live)) => {
-            written.iter().all(|(key, value)| live.get(key).is_none_or(|live| is_within(value, live)))
-        }
+        (Value::Object(written), Value::Object(live)) => written
+            .iter()
+            .all(|(key, value)| live.get(key).is_none_or(|live| is_within(value, live))),
         (Value::Array(written), Value::Array(live)) => {
-            written.len() == live.len() && written.iter().zip(live).all(|(written, live)| is_within(written, live))
+            written.len() == live.len()
+                && written
+                    .iter()
+                    .zip(live)
+                    .all(|(written, live)| is_within(written, live))
         }
         _ => written == live,
     }

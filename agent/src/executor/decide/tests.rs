@@ -22,8 +22,16 @@ use super::{
 use crate::{member::ApiError, work::WorkKey};
 
 fn plan(manifests: &[Value], rules: Vec<Rule>) -> Plan {
-    let spec = WorkSpec { manifests: manifests.iter().map(Value::to_string).collect(), rules, ..WorkSpec::default() };
-    Plan::new(Bundle { spec: Some(spec), ..Bundle::default() }).unwrap()
+    let spec = WorkSpec {
+        manifests: manifests.iter().map(Value::to_string).collect(),
+        rules,
+        ..WorkSpec::default()
+    };
+    Plan::new(Bundle {
+        spec: Some(spec),
+        ..Bundle::default()
+    })
+    .unwrap()
 }
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
@@ -40,7 +48,13 @@ fn drift(spec: Value, live: &Value) -> Vec<String> {
     let found = differences(&object("v1", "A", "a", spec), live, &Managers::of(live));
     found
         .into_iter()
-        .map(|difference| format!("{} {}", pointer(&difference.path), difference.manager.unwrap_or_default()))
+        .map(|difference| {
+            format!(
+                "{} {}",
+                pointer(&difference.path),
+                difference.manager.unwrap_or_default()
+            )
+        })
         .collect()
 }
 
@@ -66,11 +80,14 @@ fn items_are_matched_by_key_and_a_whole_value_by_all_of_it() {
         "rival",
         theirs,
     );
-    let wanted =
-        json!({"containers": [{"name": "app", "image": "1"}, {"name": "gone", "image": "1"}], "selector": {"a": "1"}});
+    let wanted = json!({"containers": [{"name": "app", "image": "1"}, {"name": "gone", "image": "1"}], "selector": {"a": "1"}});
     assert_eq!(
         drift(wanted, &found),
-        ["/spec/containers/0/image rival", "/spec/containers/1 ", "/spec/selector rival"]
+        [
+            "/spec/containers/0/image rival",
+            "/spec/containers/1 ",
+            "/spec/selector rival"
+        ]
     );
 }
 
@@ -84,42 +101,95 @@ fn what_the_server_filled_into_a_value_that_is_ours_whole_is_no_drift() {
     );
     let found = json!({"spec": found["spec"], "metadata": {"managedFields": [found["metadata"]["managedFields"][0]]}});
     assert_eq!(
-        drift(json!({"ref": {"group": "", "divisor": 1, "gone": "x"}, "pods": {"matchLabels": {}}}), &found),
+        drift(
+            json!({"ref": {"group": "", "divisor": 1, "gone": "x"}, "pods": {"matchLabels": {}}}),
+            &found
+        ),
         ["/spec/ref/gone "]
     );
 }
 
 #[test]
 fn replicas_yield_only_while_an_autoscaler_could_have_set_them() {
-    let plan = plan(&[object("apps/v1", "Deployment", "a", json!({"replicas": 2}))], vec![]);
+    let plan = plan(
+        &[object("apps/v1", "Deployment", "a", json!({"replicas": 2}))],
+        vec![],
+    );
     let after = |replicas: u32, scaler, has_autoscaler| {
-        let found = live(json!({"replicas": replicas}), json!({}), scaler, json!({"f:replicas": {}}));
-        reconciled(&plan.targets[0], &found, has_autoscaler)["spec"]["replicas"].as_u64().unwrap()
+        let found = live(
+            json!({"replicas": replicas}),
+            json!({}),
+            scaler,
+            json!({"f:replicas": {}}),
+        );
+        reconciled(&plan.targets[0], &found, has_autoscaler)["spec"]["replicas"]
+            .as_u64()
+            .unwrap()
     };
-    assert_eq!([after(5, "kube-controller-manager", true), after(5, "kube-controller-manager", false)], [5, 2]);
-    assert_eq!([after(0, "kubectl", true), after(0, "keda", true), after(0, "keda", false)], [2, 0, 2]);
+    assert_eq!(
+        [
+            after(5, "kube-controller-manager", true),
+            after(5, "kube-controller-manager", false)
+        ],
+        [5, 2]
+    );
+    assert_eq!(
+        [
+            after(0, "kubectl", true),
+            after(0, "keda", true),
+            after(0, "keda", false)
+        ],
+        [2, 0, 2]
+    );
 }
 
 #[test]
 fn a_placeholder_yields_to_a_controller_and_not_to_a_hand() {
-    let plan = plan(&[object("v1", "A", "a", json!({"caBundle": "Cg==", "size": 1}))], vec![]);
+    let plan = plan(
+        &[object(
+            "v1",
+            "A",
+            "a",
+            json!({"caBundle": "Cg==", "size": 1}),
+        )],
+        vec![],
+    );
     let fields = json!({"f:caBundle": {}, "f:size": {}});
     let after = |rival| {
         reconciled(
             &plan.targets[0],
-            &live(json!({"caBundle": "real", "size": 2}), json!({}), rival, fields.clone()),
+            &live(
+                json!({"caBundle": "real", "size": 2}),
+                json!({}),
+                rival,
+                fields.clone(),
+            ),
             false,
         )["spec"]
             .take()
     };
     assert_eq!(after("cainjector"), json!({"caBundle": "real", "size": 1}));
-    assert_eq!(after("kubectl-edit"), json!({"caBundle": "Cg==", "size": 1}));
+    assert_eq!(
+        after("kubectl-edit"),
+        json!({"caBundle": "Cg==", "size": 1})
+    );
 }
 
 #[test]
 fn an_ignored_field_follows_its_container_past_an_injected_one() {
-    let rule = Rule { ignore_fields: vec!["/spec/containers/0/image".into()], ..Rule::default() };
-    let plan = plan(&[object("v1", "A", "a", json!({"containers": [{"name": "app", "image": "1"}]}))], vec![rule]);
+    let rule = Rule {
+        ignore_fields: vec!["/spec/containers/0/image".into()],
+        ..Rule::default()
+    };
+    let plan = plan(
+        &[object(
+            "v1",
+            "A",
+            "a",
+            json!({"containers": [{"name": "app", "image": "1"}]}),
+        )],
+        vec![rule],
+    );
     let found = json!({"spec": {"containers": [{"name": "proxy", "image": "p"}, {"name": "app", "image": "7"}]}});
     assert_eq!(
         reconciled(&plan.targets[0], &found, false)["spec"]["containers"],
@@ -129,15 +199,25 @@ fn an_ignored_field_follows_its_container_past_an_injected_one() {
 
 #[test]
 fn no_refusal_of_a_secret_repeats_the_servers_words() {
-    let id = ObjectId { kind: "Secret".into(), ..ObjectId::default() };
-    let messages = ["admission webhook \"w\" denied the request: hunter2", "failed calling webhook \"w\": hunter2"];
-    let cases =
-        [400, 401, 403, 404, 422, 429, 500, 503].into_iter().flat_map(|code| messages.map(|message| (code, message)));
-    for (code, message) in cases
-        .chain([(422, "data[k]: Invalid value: \"hunter2\""), (500, "failed to create typed patch object: hunter2")])
-    {
-        let finding =
-            Finding::of_error(&ApiError::from_response(code, json!({"message": message}).to_string().as_bytes()), &id);
+    let id = ObjectId {
+        kind: "Secret".into(),
+        ..ObjectId::default()
+    };
+    let messages = [
+        "admission webhook \"w\" denied the request: hunter2",
+        "failed calling webhook \"w\": hunter2",
+    ];
+    let cases = [400, 401, 403, 404, 422, 429, 500, 503]
+        .into_iter()
+        .flat_map(|code| messages.map(|message| (code, message)));
+    for (code, message) in cases.chain([
+        (422, "data[k]: Invalid value: \"hunter2\""),
+        (500, "failed to create typed patch object: hunter2"),
+    ]) {
+        let finding = Finding::of_error(
+            &ApiError::from_response(code, json!({"message": message}).to_string().as_bytes()),
+            &id,
+        );
         assert!(!finding.message.contains("hunter2"), "{code} {message}");
     }
 }
@@ -148,26 +228,46 @@ fn a_refusal_of_an_object_that_was_rendered_with_secrets_keeps_the_field_and_not
     manifest["metadata"]["annotations"] = json!({SECRET_FIELDS_ANNOTATION: r#"[["spec","key"]]"#});
     let target = &plan(&[manifest], vec![]).targets[0];
     let causes = json!([{"field": "spec.key", "reason": "FieldValueInvalid"}]);
-    let answer = json!({"message": "spec.key: Invalid value: hunter2", "details": {"causes": causes}});
+    let answer =
+        json!({"message": "spec.key: Invalid value: hunter2", "details": {"causes": causes}});
     let error = ApiError::from_response(422, answer.to_string().as_bytes());
     let message = Finding::of_refusal(&error, &target.id, target.holds_secrets).message;
-    assert!(message.contains("spec.key") && !message.contains("hunter2"), "{message}");
+    assert!(
+        message.contains("spec.key") && !message.contains("hunter2"),
+        "{message}"
+    );
 }
 
 #[test]
 fn a_gateway_or_route_is_healthy_only_once_its_controller_says_so() {
-    let id = ObjectId { group: "gateway.networking.k8s.io".into(), ..ObjectId::default() };
-    let health = |status| assess(&id, &json!({"metadata": {"generation": 2}, "status": status}), true, None).0;
+    let id = ObjectId {
+        group: "gateway.networking.k8s.io".into(),
+        ..ObjectId::default()
+    };
+    let health = |status| {
+        assess(
+            &id,
+            &json!({"metadata": {"generation": 2}, "status": status}),
+            true,
+            None,
+        )
+        .0
+    };
     let conditions = |status, seen| {
-        let programmed =
-            json!({"type": "Programmed", "status": status, "reason": "Pending", "observedGeneration": seen});
+        let programmed = json!({"type": "Programmed", "status": status, "reason": "Pending", "observedGeneration": seen});
         json!({"conditions": [{"type": "Accepted", "status": "True"}, programmed]})
     };
     assert_eq!(health(conditions("Unknown", None)).reason, "Pending");
     assert_eq!(health(conditions("True", Some(1))).reason, "NotObserved");
-    assert_eq!(health(conditions("True", Some(2))).state, ObjectState::Healthy);
+    assert_eq!(
+        health(conditions("True", Some(2))).state,
+        ObjectState::Healthy
+    );
     let refused = json!({"conditions": [{"type": "ResolvedRefs", "status": "False", "reason": "BackendNotFound"}]});
-    assert_eq!(health(json!({"parents": [conditions("True", Some(2)), refused]})).reason, "BackendNotFound");
+    assert_eq!(
+        health(json!({"parents": [conditions("True", Some(2)), refused]})).reason,
+        "BackendNotFound"
+    );
 }
 
 #[test]
@@ -175,8 +275,16 @@ fn a_rollback_presumes_only_the_jobs_from_before_its_record() {
     let with_job = |name: &str| plan(&[object("batch/v1", "Job", name, json!({}))], vec![]);
     let old = with_job("old");
     let after_rollback_to = |revision| {
-        let mut runs = Runs { complete_since: 3, ..Runs::default() };
-        runs.begin(Some(&with_job("new")), &old, revision, Transition::Rollback(revision));
+        let mut runs = Runs {
+            complete_since: 3,
+            ..Runs::default()
+        };
+        runs.begin(
+            Some(&with_job("new")),
+            &old,
+            revision,
+            Transition::Rollback(revision),
+        );
         runs.by_hash.remove(&*old.targets[0].hash)
     };
     assert_eq!(after_rollback_to(2), Some(Run::PRESUMED));
@@ -185,33 +293,85 @@ fn a_rollback_presumes_only_the_jobs_from_before_its_record() {
 
 #[test]
 fn the_record_of_jobs_drops_the_oldest_and_says_so() {
-    let run = |sequence| Run { outcome: Outcome::Succeeded, uid: String::new(), sequence, repeat: Repeat::AsRepair };
-    let by_hash = (0..300).map(|sequence| (sequence.to_string(), run(sequence))).collect();
-    let mut runs = Runs { by_hash, complete_since: 0 };
+    let run = |sequence| Run {
+        outcome: Outcome::Succeeded,
+        uid: String::new(),
+        sequence,
+        repeat: Repeat::AsRepair,
+    };
+    let by_hash = (0..300)
+        .map(|sequence| (sequence.to_string(), run(sequence)))
+        .collect();
+    let mut runs = Runs {
+        by_hash,
+        complete_since: 0,
+    };
     runs.begin(None, &plan(&[], vec![]), 301, Transition::Forward);
-    assert_eq!(runs.by_hash.values().map(|run| run.sequence).min(), Some(44));
+    assert_eq!(
+        runs.by_hash.values().map(|run| run.sequence).min(),
+        Some(44)
+    );
     assert_eq!(runs.complete_since, 301);
 }
 
 #[test]
 fn a_custom_resource_needs_a_good_sign_and_no_bad_one() {
     let is_healthy = |group: &str, kind: &str, status: Value| {
-        let id = ObjectId { group: group.into(), kind: kind.into(), ..ObjectId::default() };
+        let id = ObjectId {
+            group: group.into(),
+            kind: kind.into(),
+            ..ObjectId::default()
+        };
         assess(&id, &json!({"status": status}), true, None).0.state == ObjectState::Healthy
     };
     let conditions = |pairs: &[(&str, &str)]| {
-        let all: Vec<_> = pairs.iter().map(|(kind, status)| json!({"type": kind, "status": status})).collect();
+        let all: Vec<_> = pairs
+            .iter()
+            .map(|(kind, status)| json!({"type": kind, "status": status}))
+            .collect();
         json!({"conditions": all})
     };
-    assert!(is_healthy("autoscaling", "HorizontalPodAutoscaler", Value::Null));
+    assert!(is_healthy(
+        "autoscaling",
+        "HorizontalPodAutoscaler",
+        Value::Null
+    ));
     assert!(is_healthy("networking.k8s.io", "ServiceCIDR", Value::Null));
-    assert!(!is_healthy("snapshot.storage.k8s.io", "VolumeSnapshot", json!({"readyToUse": false})));
-    assert!(!is_healthy("gateway.networking.k8s.io", "HTTPRoute", json!({"parents": []})));
-    assert!(is_healthy("example.test", "Database", json!({"phase": "Running"})));
-    assert!(!is_healthy("example.test", "Backup", json!({"phase": "Running"})));
-    assert!(is_healthy("example.test", "Key", conditions(&[("Synced", "True")])));
-    assert!(!is_healthy("s3.aws.upbound.io", "Bucket", conditions(&[("Synced", "True")])));
-    assert!(!is_healthy("s3.aws.upbound.io", "Bucket", conditions(&[("Ready", "True"), ("Synced", "False")])));
+    assert!(!is_healthy(
+        "snapshot.storage.k8s.io",
+        "VolumeSnapshot",
+        json!({"readyToUse": false})
+    ));
+    assert!(!is_healthy(
+        "gateway.networking.k8s.io",
+        "HTTPRoute",
+        json!({"parents": []})
+    ));
+    assert!(is_healthy(
+        "example.test",
+        "Database",
+        json!({"phase": "Running"})
+    ));
+    assert!(!is_healthy(
+        "example.test",
+        "Backup",
+        json!({"phase": "Running"})
+    ));
+    assert!(is_healthy(
+        "example.test",
+        "Key",
+        conditions(&[("Synced", "True")])
+    ));
+    assert!(!is_healthy(
+        "s3.aws.upbound.io",
+        "Bucket",
+        conditions(&[("Synced", "True")])
+    ));
+    assert!(!is_healthy(
+        "s3.aws.upbound.io",
+        "Bucket",
+        conditions(&[("Ready", "True"), ("Synced", "False")])
+    ));
 }
 
 /// In the order in which they must be applied.
@@ -221,12 +381,19 @@ const KINDS: [(&str, &str); 6] = [
     ("v1", "ServiceAccount"),
     ("v1", "Pod"),
     ("example.test/v1", "Widget"),
-    ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),
+    (
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+    ),
 ];
 
 fn owner(broker: u8, workspace: u8, work: u8) -> Owner {
     let work = WorkKey::parse(&format!("s{workspace}"), &format!("w{work}")).unwrap();
-    Owner { broker: format!("b{broker}"), agent: Name::label(&format!("agent{broker}")).unwrap(), work }
+    Owner {
+        broker: format!("b{broker}"),
+        agent: Name::label(&format!("agent{broker}")).unwrap(),
+        work,
+    }
 }
 
 proptest! {

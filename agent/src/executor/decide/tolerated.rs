@@ -43,7 +43,8 @@ impl Tolerated {
     pub(crate) fn forget_changed(&mut self, live: &Live) {
         if !self.is_empty() {
             let object = without_record(live);
-            self.0.retain(|(drift, value)| object.pointer(&drift.path) == value.as_ref());
+            self.0
+                .retain(|(drift, value)| object.pointer(&drift.path) == value.as_ref());
         }
     }
 }
@@ -63,8 +64,14 @@ mod tests {
     #[test]
     fn a_difference_is_tolerated_until_its_value_changes() {
         let drift = ["/spec/containers", "/metadata/managedFields"];
-        let [containers, record] = drift.map(|path| Drift { path: path.into(), manager: String::new() });
-        let mut tolerated = Tolerated::new(vec![containers.clone(), record.clone()], &live("web:1", "noon"));
+        let [containers, record] = drift.map(|path| Drift {
+            path: path.into(),
+            manager: String::new(),
+        });
+        let mut tolerated = Tolerated::new(
+            vec![containers.clone(), record.clone()],
+            &live("web:1", "noon"),
+        );
 
         tolerated.forget_changed(&live("web:1", "night"));
         assert!(tolerated.contains(&containers) && tolerated.contains(&record));

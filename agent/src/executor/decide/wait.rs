@@ -32,40 +32,75 @@ pub(crate) enum Pods {
     /// Those that this workload has from an earlier template.
     Old(Arc<ObjectId>),
     /// Those of a workload that has gone to another Work.
-    HandedOver { workload: Arc<ObjectId>, heir: String },
+    HandedOver {
+        workload: Arc<ObjectId>,
+        heir: String,
+    },
 }
 
 impl Wait {
     pub(crate) fn leaves_work_healthy(&self) -> bool {
-        matches!(self, Self::InUse { is_leaving: false, .. })
+        matches!(
+            self,
+            Self::InUse {
+                is_leaving: false,
+                ..
+            }
+        )
     }
 
     pub(crate) fn finding(&self) -> Finding {
         let (reason, message) = match self {
             Self::Suspended => ("Suspended", "the Work is suspended"),
-            Self::NewRevision => ("WaitingToPrune", "it is removed once all of the new revision has been applied"),
+            Self::NewRevision => (
+                "WaitingToPrune",
+                "it is removed once all of the new revision has been applied",
+            ),
             Self::Health(id) => {
-                return Finding::new(ObjectState::Pending, "WaitingToPrune", format!("it stays until {id} is Healthy"));
+                return Finding::new(
+                    ObjectState::Pending,
+                    "WaitingToPrune",
+                    format!("it stays until {id} is Healthy"),
+                );
             }
             Self::Dependent(work) => {
-                let message = format!("it is removed after Work {work:?}, which depends on this one");
+                let message =
+                    format!("it is removed after Work {work:?}, which depends on this one");
                 return Finding::new(ObjectState::Pending, "WaitingForDependent", message);
             }
             Self::InUse { by, is_leaving } => {
                 let message = match by {
-                    Pods::Old(workload) => format!("it stays while {workload} has pods from an earlier template"),
+                    Pods::Old(workload) => {
+                        format!("it stays while {workload} has pods from an earlier template")
+                    }
                     Pods::HandedOver { workload, heir } => {
                         format!("it stays until Work {heir:?} is Healthy with {workload}")
                     }
                 };
-                let state = if *is_leaving { ObjectState::Pending } else { ObjectState::Kept };
+                let state = if *is_leaving {
+                    ObjectState::Pending
+                } else {
+                    ObjectState::Kept
+                };
                 return Finding::new(state, "InUse", message);
             }
-            Self::Broker => ("WaitingForBroker", "nothing is deleted until the broker has been heard from"),
-            Self::Heir => ("WaitingForBroker", "a Work that may take this object over is still being received"),
-            Self::Saving => ("Saving", "the agent must first save this revision in its namespace"),
+            Self::Broker => (
+                "WaitingForBroker",
+                "nothing is deleted until the broker has been heard from",
+            ),
+            Self::Heir => (
+                "WaitingForBroker",
+                "a Work that may take this object over is still being received",
+            ),
+            Self::Saving => (
+                "Saving",
+                "the agent must first save this revision in its namespace",
+            ),
             Self::Answer => ("Pruning", "it is being removed"),
-            Self::LaterTurns => ("WaitingToPrune", "it is removed after the objects that were applied later"),
+            Self::LaterTurns => (
+                "WaitingToPrune",
+                "it is removed after the objects that were applied later",
+            ),
         };
         Finding::new(ObjectState::Pending, reason, message)
     }

@@ -20,14 +20,27 @@ pub(crate) struct Waves {
 
 impl Waves {
     pub(crate) fn new(open: Wave) -> Self {
-        Self { open, are_applied: true, are_healthy: true, have_hooks_succeeded: true, is_open_wave_done: None }
+        Self {
+            open,
+            are_applied: true,
+            are_healthy: true,
+            have_hooks_succeeded: true,
+            is_open_wave_done: None,
+        }
     }
 
     /// Comes to the next turn, of which `first` is one object. Returns whether its wave is open.
     pub(crate) fn reach(&mut self, plan: &Plan, first: &Target) -> bool {
         let wave = first.turn.wave;
-        let follows_apply = matches!(first.part, Part::Hook { awaits_health: false, .. });
-        let is_due = self.are_applied && (self.are_healthy || follows_apply && self.have_hooks_succeeded);
+        let follows_apply = matches!(
+            first.part,
+            Part::Hook {
+                awaits_health: false,
+                ..
+            }
+        );
+        let is_due =
+            self.are_applied && (self.are_healthy || follows_apply && self.have_hooks_succeeded);
         if wave > self.open && is_due && plan.late_after.is_none_or(|last| wave <= last) {
             self.open = wave;
             self.is_open_wave_done = None;
@@ -46,6 +59,10 @@ impl Waves {
 
     /// Where the Work stands after the survey. Only hooks need to know that a wave is over before the next begins.
     pub(crate) fn end(&self, plan: &Plan) -> Wave {
-        if plan.has_hooks && self.is_open_wave_done == Some(true) { passed(self.open) } else { self.open }
+        if plan.has_hooks && self.is_open_wave_done == Some(true) {
+            passed(self.open)
+        } else {
+            self.open
+        }
     }
 }

@@ -10,8 +10,15 @@ use super::{
     ownership::is_made_by_cluster,
 };
 
-pub(super) fn yields(id: &ObjectId, manifest: &Value, live: &Value, difference: &Difference) -> bool {
-    let Some(manager) = &difference.manager else { return false };
+pub(super) fn yields(
+    id: &ObjectId,
+    manifest: &Value,
+    live: &Value,
+    difference: &Difference,
+) -> bool {
+    let Some(manager) = &difference.manager else {
+        return false;
+    };
     let at = pointer(&difference.path);
     let wanted = manifest.pointer(&at).unwrap_or(&Value::Null);
     let path: Vec<_> = difference.path.iter().map(String::as_str).collect();
@@ -33,11 +40,17 @@ pub(super) fn yields(id: &ObjectId, manifest: &Value, live: &Value, difference: 
         ("Service", [.., "nodePort" | "healthCheckNodePort"]) => wanted == 0,
         ("Service", ["spec", "selector", ..]) => by(&["rollouts-controller", "flagger"]),
         ("ClusterRole", ["rules"]) => manifest["aggregationRule"].is_object(),
-        ("ServiceAccount", ["secrets" | "imagePullSecrets", ..]) => by(&["kube-controller-manager", "openshift"]),
-        ("ConfigMap", ["data", _]) => is_made_by_cluster(id) && by(&["kube-controller-manager", "service-ca"]),
+        ("ServiceAccount", ["secrets" | "imagePullSecrets", ..]) => {
+            by(&["kube-controller-manager", "openshift"])
+        }
+        ("ConfigMap", ["data", _]) => {
+            is_made_by_cluster(id) && by(&["kube-controller-manager", "service-ca"])
+        }
         ("Secret", ["data", _]) => by(&["cert-manager"]),
         ("Job", ["spec", "suspend"]) => by(&["kueue"]),
-        (_, ["webhooks", _, "failurePolicy"]) => by(&["pilot-discovery", "istiod", "kube-webhook-certgen"]),
+        (_, ["webhooks", _, "failurePolicy"]) => {
+            by(&["pilot-discovery", "istiod", "kube-webhook-certgen"])
+        }
         (_, ["webhooks", _, "namespaceSelector", ..]) => by(&["admissionsenforcer"]),
         _ => false,
     }

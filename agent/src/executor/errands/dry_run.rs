@@ -62,12 +62,23 @@ pub(super) async fn run(executor: &Executor, asked: DryRun) -> Result<Vec<Prospe
     if let Some(plan) = &rehearsal.plan {
         // Objects that are not yet as later ones need them.
         let mut pending: Vec<ObjectId> = rehearsal.wanted.keys().cloned().collect();
-        let turns: Vec<_> = plan.order.chunk_by(|a, b| plan.targets[*a].turn == plan.targets[*b].turn).collect();
-        for batch in turns.into_iter().flat_map(|turn| turn.chunks(IN_FLIGHT)).collect::<Vec<_>>() {
-            let asking: Vec<_> = batch.iter().map(|index| rehearsal.foresee(plan, *index, &pending)).collect();
+        let turns: Vec<_> = plan
+            .order
+            .chunk_by(|a, b| plan.targets[*a].turn == plan.targets[*b].turn)
+            .collect();
+        for batch in turns
+            .into_iter()
+            .flat_map(|turn| turn.chunks(IN_FLIGHT))
+            .collect::<Vec<_>>()
+        {
+            let asking: Vec<_> = batch
+                .iter()
+                .map(|index| rehearsal.foresee(plan, *index, &pending))
+                .collect();
             for (index, prospect) in batch.iter().zip(join_all(asking).await) {
-                let is_written =
-                    |prospect: &Prospect| prospect.action == Change::Create || prospect.action == Change::Change;
+                let is_written = |prospect: &Prospect| {
+                    prospect.action == Change::Create || prospect.action == Change::Change
+                };
                 if prospect.as_ref().is_some_and(is_written) {
                     pending.push(ObjectId::clone(&plan.targets[*index].id));
                 }
@@ -103,32 +114,67 @@ impl Prospects {
 impl<'a> Rehearsal<'a> {
     async fn new(executor: &'a Executor, asked: DryRun) -> Result<Self, String> {
         let unreadable = |problem: String| format!("its agent cannot read the Work: {problem}");
-        let directive = Directive::decode(asked.directive).map_err(|error| unreadable(error.to_string()))?;
+        let directive =
+            Directive::decode(asked.directive).map_err(|error| unreadable(error.to_string()))?;
         let terms = Terms::of(&directive).map_err(unreadable)?;
-        let work = WorkKey::parse(&directive.workspace, &directive.name).ok_or("the Work's name is not valid")?;
+        let work = WorkKey::parse(&directive.workspace, &directive.name)
+            .ok_or("the Work's name is not valid")?;
         let plan = match (&directive.tombstone, directive.digest.parse()) {
             (Some(_), _) => None,
             (None, Err(error)) => return Err(unreadable(format!("{error}"))),
             (None, Ok(digest)) => {
                 let opening = tokio::task::spawn_blocking(move || {
-                    UNPACKING.run(|| Content::open(Packed { digest, bytes: asked.bundle }))
+                    UNPACKING.run(|| {
+                        Content::open(Packed {
+                            digest,
+                            bytes: asked.bundle,
+                        })
+                    })
                 });
-                Some(opening.await.map_err(|error| error.to_string())?.plan.clone().map_err(unreadable)?)
+                Some(
+                    opening
+                        .await
+                        .map_err(|error| error.to_string())?
+                        .plan
+                        .clone()
+                        .map_err(unreadable)?,
+                )
             }
         };
         let account = account(&directive, plan.as_deref())?;
-        let progress = executor.registry.lock().works.get(&work).map(|slot| slot.progress.clone());
+        let progress = executor
+            .registry
+            .lock()
+            .works
+            .get(&work)
+            .map(|slot| slot.progress.clone());
         let progress = progress.unwrap_or_default();
         let mut runs = progress.runs.clone();
         if let Some(plan) = &plan {
-            let active = progress.active.as_ref().and_then(|active| active.content.plan.as_deref().ok());
-            runs.begin(active, plan, directive.revision, progress.transition_to(&directive));
+            let active = progress
+                .active
+                .as_ref()
+                .and_then(|active| active.content.plan.as_deref().ok());
+            runs.begin(
+                active,
+                plan,
+                directive.revision,
+                progress.transition_to(&directive),
+            );
         }
-        let enforced =
-            progress.active.as_ref().filter(|active| active.content.digest().to_string() == directive.digest);
+        let enforced = progress
+            .active
+            .as_ref()
+            .filter(|active| active.content.digest().to_string() == directive.digest);
         let delivery = enforced.map(|active| active.delivery);
-        let delivery = delivery.or_else(|| Some(progress.delivery_of(plan.as_ref()?, &directive))).unwrap_or_default();
-        let wave = progress.active.as_ref().filter(|it| it.delivery == delivery).map_or(FIRST_WAVE, |it| it.wave);
+        let delivery = delivery
+            .or_else(|| Some(progress.delivery_of(plan.as_ref()?, &directive)))
+            .unwrap_or_default();
+        let wave = progress
+            .active
+            .as_ref()
+            .filter(|it| it.delivery == delivery)
+            .map_or(FIRST_WAVE, |it| it.wave);
         let mut rehearsal = Self {
             wave,
             executor,
@@ -145,7 +191,9 @@ impl<'a> Rehearsal<'a> {
         };
         if let Some(plan) = rehearsal.plan.clone() {
             let kind = match delivery.kind {
-                DeliveryKind::Unknown if plan.has_hooks => rehearsal.find_delivery(&plan, delivery).await,
+                DeliveryKind::Unknown if plan.has_hooks => {
+                    rehearsal.find_delivery(&plan, delivery).await
+                }
                 kind => kind,
             };
             rehearsal.plan = Some(plan.fitted(Delivery { kind, ..delivery }, wave, &[]));
@@ -154,14 +202,27 @@ impl<'a> Rehearsal<'a> {
     }
 
     async fn find_delivery(&self, plan: &Plan, delivery: Delivery) -> DeliveryKind {
-        let telling: Vec<_> = plan.targets.iter().filter(|target| target.tells_of_install()).collect();
+        let telling: Vec<_> = plan
+            .targets
+            .iter()
+            .filter(|target| target.tells_of_install())
+            .collect();
         let mut traces = Vec::new();
         for batch in telling.chunks(IN_FLIGHT) {
-            let reading: Vec<_> = batch.iter().map(|target| self.trace(plan, target)).collect();
-            traces
-                .extend(join_all(reading).await.into_iter().filter_map(|read| read.unwrap_or(Some(Trace::Unreadable))));
+            let reading: Vec<_> = batch
+                .iter()
+                .map(|target| self.trace(plan, target))
+                .collect();
+            traces.extend(
+                join_all(reading)
+                    .await
+                    .into_iter()
+                    .filter_map(|read| read.unwrap_or(Some(Trace::Unreadable))),
+            );
         }
-        delivery.kind_by(&traces, false).unwrap_or(DeliveryKind::Install)
+        delivery
+            .kind_by(&traces, false)
+            .unwrap_or(DeliveryKind::Install)
     }
 
     async fn trace(&self, plan: &Plan, target: &Target) -> Result<Option<Trace>, ApiError> {
@@ -175,19 +236,36 @@ impl<'a> Rehearsal<'a> {
         };
         let examination = &examine(target, &caller.resource, &live, false);
         let claim = self.claim(target, &id, &live);
-        Ok(Trace::of(target, &Presence::Present { live: &live, stamp: own_stamp(&id, &live), claim, examination }))
+        Ok(Trace::of(
+            target,
+            &Presence::Present {
+                live: &live,
+                stamp: own_stamp(&id, &live),
+                claim,
+                examination,
+            },
+        ))
     }
 
     /// `id` has the namespace that the object is really in.
     pub(super) fn claim(&self, target: &Target, id: &ObjectId, live: &Live) -> Claim {
         let was_ours = |uid: &str| self.progress.has_uid(uid);
-        self.owner.claim(id, live, was_ours, target.settings.policy.existing, |stamp| {
-            let is_released = self.released.get(&target.id).is_some_and(|work| *work == *stamp.work);
-            match is_released && stamp.workspace == self.owner.work.workspace {
-                true => Stance::LetsGo,
-                false => self.executor.registry.lock().stance(stamp, id),
-            }
-        })
+        self.owner.claim(
+            id,
+            live,
+            was_ours,
+            target.settings.policy.existing,
+            |stamp| {
+                let is_released = self
+                    .released
+                    .get(&target.id)
+                    .is_some_and(|work| *work == *stamp.work);
+                match is_released && stamp.workspace == self.owner.work.workspace {
+                    true => Stance::LetsGo,
+                    false => self.executor.registry.lock().stance(stamp, id),
+                }
+            },
+        )
     }
 
     pub(super) fn active_plan(&self) -> Option<&Plan> {
@@ -214,6 +292,10 @@ impl<'a> Rehearsal<'a> {
                 Lookup::Unavailable(error, _) => return Err(error),
             }
         };
-        Ok(Some(Caller { member: &self.member, owner: &self.owner, resource }))
+        Ok(Some(Caller {
+            member: &self.member,
+            owner: &self.owner,
+            resource,
+        }))
     }
 }

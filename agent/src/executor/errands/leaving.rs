@@ -21,7 +21,10 @@ use crate::{
     executor::{
         calls::Caller,
         claims::claims_left_by,
-        decide::{finding::Finding, live::Live, ownership::is_part_of_agent, plan::Target, shortage::Shortage},
+        decide::{
+            finding::Finding, live::Live, ownership::is_part_of_agent, plan::Target,
+            shortage::Shortage,
+        },
         holding::Leftover,
     },
     member::{ApiError, Call},
@@ -36,24 +39,50 @@ struct Outlook<'a> {
     kept: Vec<ObjectId>,
 }
 
-pub(super) async fn try_deleting(caller: &Caller<'_>, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
+pub(super) async fn try_deleting(
+    caller: &Caller<'_>,
+    id: &ObjectId,
+    live: &Live,
+) -> Result<(), ApiError> {
     // The server reads a delete's options from its body alone, so it is this `dryRun` that keeps the object.
     let options = json!({"dryRun": ["All"], "preconditions": {"uid": live.uid}, "propagationPolicy": "Background"});
-    caller.member.send(Call::delete(caller.path(id), &options).dry_run()).await.map(drop)
+    caller
+        .member
+        .send(Call::delete(caller.path(id), &options).dry_run())
+        .await
+        .map(drop)
 }
 
 impl Rehearsal<'_> {
     pub(super) async fn foresee_leaving(&self) -> Vec<Prospect> {
-        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &*plan.rules));
-        let Some(rules) = rules else { return Vec::new() };
+        let rules = self
+            .terms
+            .tombstone_rules()
+            .or(self.plan.as_ref().map(|plan| &*plan.rules));
+        let Some(rules) = rules else {
+            return Vec::new();
+        };
         let (leaving, mut prospects) = (self.leaving(), Vec::new());
         let kept = self.kept(&leaving, rules).await;
-        let mut outlook = Outlook { rules, going: leaving.iter().map(|(id, _)| id.clone()).collect(), kept };
+        let mut outlook = Outlook {
+            rules,
+            going: leaving.iter().map(|(id, _)| id.clone()).collect(),
+            kept,
+        };
         let turns = leaving.chunk_by(|a, b| a.1.turn == b.1.turn);
-        for batch in turns.flat_map(|turn| turn.chunks(IN_FLIGHT)).collect::<Vec<_>>() {
-            let asking: Vec<_> = batch.iter().map(|(id, left)| self.foresee_removal(id, left, &outlook)).collect();
+        for batch in turns
+            .flat_map(|turn| turn.chunks(IN_FLIGHT))
+            .collect::<Vec<_>>()
+        {
+            let asking: Vec<_> = batch
+                .iter()
+                .map(|(id, left)| self.foresee_removal(id, left, &outlook))
+                .collect();
             for ((id, _), prospect) in batch.iter().zip(join_all(asking).await) {
-                if prospect.as_ref().is_some_and(|prospect| prospect.action != Change::Prune) {
+                if prospect
+                    .as_ref()
+                    .is_some_and(|prospect| prospect.action != Change::Prune)
+                {
                     outlook.going.remove(id);
                 }
                 prospects.extend(prospect);
@@ -67,10 +96,16 @@ impl Rehearsal<'_> {
         let mut all = self.progress.leftovers.clone();
         if let Some(plan) = self.active_plan() {
             for target in plan.targets.iter().filter(|target| !target.is_observed()) {
-                all.insert(target.id.clone(), self.progress.leftover(plan, target, true, &self.terms));
+                all.insert(
+                    target.id.clone(),
+                    self.progress.leftover(plan, target, true, &self.terms),
+                );
             }
         }
-        let mut leaving: Vec<_> = all.into_iter().filter(|(id, _)| !self.still_wants(id)).collect();
+        let mut leaving: Vec<_> = all
+            .into_iter()
+            .filter(|(id, _)| !self.still_wants(id))
+            .collect();
         leaving.sort_by_key(|(_, leftover)| std::cmp::Reverse(leftover.turn));
         leaving
     }
@@ -84,9 +119,23 @@ impl Rehearsal<'_> {
                 Ok(None) => continue,
                 Err(_) => ObjectId::clone(id),
             };
-            let live = if has_holder { self.read(id, leftover).await } else { None };
-            kept.extend(live.iter().flat_map(|live| claims_left_by(id, live, &self.terms, rules)));
-            if leftover.is_kept(&self.terms, rules, id, &real_id, live.as_deref(), &self.owner.agent) {
+            let live = if has_holder {
+                self.read(id, leftover).await
+            } else {
+                None
+            };
+            kept.extend(
+                live.iter()
+                    .flat_map(|live| claims_left_by(id, live, &self.terms, rules)),
+            );
+            if leftover.is_kept(
+                &self.terms,
+                rules,
+                id,
+                &real_id,
+                live.as_deref(),
+                &self.owner.agent,
+            ) {
                 kept.push(real_id);
             }
         }
@@ -95,13 +144,25 @@ impl Rehearsal<'_> {
 
     /// The object, if it is ours. One that cannot be read is listed as refused when its turn comes.
     async fn read(&self, id: &ObjectId, leftover: &Leftover) -> Option<Arc<Live>> {
-        let caller = self.caller(&leftover.api_version, &id.kind, true).await.ok()??;
-        let live = self.executor.lanes.run(false, || caller.get(id)).await.ok()??;
+        let caller = self
+            .caller(&leftover.api_version, &id.kind, true)
+            .await
+            .ok()??;
+        let live = self
+            .executor
+            .lanes
+            .run(false, || caller.get(id))
+            .await
+            .ok()??;
         self.owner.owns(id, &live).then_some(live)
     }
 
     /// The departing object that would be pruned first, as it holds what `target` was refused for.
-    pub(super) async fn holder_for(&self, target: &Target, refusal: &Finding) -> Option<Arc<ObjectId>> {
+    pub(super) async fn holder_for(
+        &self,
+        target: &Target,
+        refusal: &Finding,
+    ) -> Option<Arc<ObjectId>> {
         let shortage = Shortage::of(refusal)?;
         let rules = &self.plan.as_ref()?.rules;
         for (id, leftover) in self.leaving() {
@@ -117,7 +178,9 @@ impl Rehearsal<'_> {
     }
 
     fn still_wants(&self, id: &ObjectId) -> bool {
-        self.plan.as_ref().is_some_and(|plan| plan.matching(id).next().is_some())
+        self.plan
+            .as_ref()
+            .is_some_and(|plan| plan.matching(id).next().is_some())
     }
 
     /// None if it is not there, or not ours. `declared` is as its manifest had it.
@@ -127,7 +190,10 @@ impl Rehearsal<'_> {
         leftover: &Leftover,
         outlook: &Outlook<'_>,
     ) -> Option<Prospect> {
-        let caller = match self.caller(&leftover.api_version, &declared.kind, true).await {
+        let caller = match self
+            .caller(&leftover.api_version, &declared.kind, true)
+            .await
+        {
             Ok(caller) => caller?,
             Err(error) => return Some(refused(declared, &error, false)),
         };
@@ -139,38 +205,75 @@ impl Rehearsal<'_> {
         let around = Surroundings {
             heir: self.heir(declared, id).or_else(|| self.terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
-            holds_others: leftover.holds_kept || is_holder(id) && self.holds_others(id, &live, outlook),
+            holds_others: leftover.holds_kept
+                || is_holder(id) && self.holds_others(id, &live, outlook),
         };
-        match self.terms.fate(self.terms.deletion(outlook.rules, declared, id, leftover.keep), around) {
-            Fate::HandOver(heir) => return Some(plain(id, Change::Move, format!("work {heir:?} takes it over"))),
+        match self.terms.fate(
+            self.terms
+                .deletion(outlook.rules, declared, id, leftover.keep),
+            around,
+        ) {
+            Fate::HandOver(heir) => {
+                return Some(plain(
+                    id,
+                    Change::Move,
+                    format!("work {heir:?} takes it over"),
+                ));
+            }
             Fate::Keep(why) => return Some(plain(id, Change::Keep, why)),
             Fate::Delete => {}
         }
-        if let Some(why) = leftover.safeguards(&self.terms, outlook.rules, declared).spare(Some(&live)) {
+        if let Some(why) = leftover
+            .safeguards(&self.terms, outlook.rules, declared)
+            .spare(Some(&live))
+        {
             return Some(plain(id, Change::Keep, why));
         }
-        Some(match self.executor.lanes.run(false, || try_deleting(&caller, id, &live)).await {
-            Ok(()) => plain(id, Change::Prune, ""),
-            Err(error) => {
-                let prospect = refused(id, &error, live.holds_secrets());
-                Prospect { message: format!("it cannot be pruned: {}", prospect.message), ..prospect }
-            }
-        })
+        Some(
+            match self
+                .executor
+                .lanes
+                .run(false, || try_deleting(&caller, id, &live))
+                .await
+            {
+                Ok(()) => plain(id, Change::Prune, ""),
+                Err(error) => {
+                    let prospect = refused(id, &error, live.holds_secrets());
+                    Prospect {
+                        message: format!("it cannot be pruned: {}", prospect.message),
+                        ..prospect
+                    }
+                }
+            },
+        )
     }
 
     /// The Work that takes the object over, in this apply or already.
     fn heir(&self, declared: &ObjectId, id: &ObjectId) -> Option<String> {
-        let held = || self.executor.registry.lock().heir(&self.owner.work, id).map(|name| name.to_string());
+        let held = || {
+            self.executor
+                .registry
+                .lock()
+                .heir(&self.owner.work, id)
+                .map(|name| name.to_string())
+        };
         self.wanted.get(declared).cloned().or_else(held)
     }
 
     fn holds_others(&self, id: &ObjectId, live: &Live, outlook: &Outlook<'_>) -> bool {
         let definition = live.value();
         let is_inside = |other: &ObjectId| contains(id, Some(&definition), other);
-        let is_claimed =
-            self.executor.registry.lock().has_claim(|other| is_inside(other) && !outlook.going.contains(other));
+        let is_claimed = self
+            .executor
+            .registry
+            .lock()
+            .has_claim(|other| is_inside(other) && !outlook.going.contains(other));
         is_claimed
-            || self.plan.iter().flat_map(|plan| &plan.targets).any(|target| is_inside(&target.id))
+            || self
+                .plan
+                .iter()
+                .flat_map(|plan| &plan.targets)
+                .any(|target| is_inside(&target.id))
             || outlook.kept.iter().any(is_inside)
     }
 }

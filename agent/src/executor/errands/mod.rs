@@ -16,12 +16,18 @@ impl Executor {
     async fn answer(&self, question: Question) -> Answer {
         let answer = match question.errand {
             Some(Errand::DryRun(asked)) => {
-                dry_run::run(self, asked).await.map(|prospects| Answer { prospects, ..Answer::default() })
+                dry_run::run(self, asked).await.map(|prospects| Answer {
+                    prospects,
+                    ..Answer::default()
+                })
             }
             Some(Errand::Surrender(asked)) => self.surrender(&asked),
             None => Err("its agent does not know this errand; upgrade it".into()),
         };
-        answer.unwrap_or_else(|error| Answer { error, ..Answer::default() })
+        answer.unwrap_or_else(|error| Answer {
+            error,
+            ..Answer::default()
+        })
     }
 
     fn surrender(&self, Surrender { workspace, name }: &Surrender) -> Result<Answer, String> {
@@ -30,10 +36,23 @@ impl Executor {
         // As in the hello, what came under an earlier identity does not count as held.
         let orders = orders.filter(|orders| orders.identity == self.context.membership.identity);
         let orders = orders.ok_or_else(|| format!("its agent does not hold work {name:?}"))?;
-        let content = orders.content.as_ref().ok_or_else(|| format!("its agent is removing work {name:?}"))?;
+        let content = orders
+            .content
+            .as_ref()
+            .ok_or_else(|| format!("its agent is removing work {name:?}"))?;
         // A tombstone that is in dispute stands for the directive that was held before it.
         let suspend = orders.directive.suspend && !orders.is_disputed();
-        let directive = Directive { tombstone: None, suspend, ..orders.directive.clone() }.encode_to_vec().into();
-        Ok(Answer { directive, bundle: content.packed.bytes.clone(), ..Answer::default() })
+        let directive = Directive {
+            tombstone: None,
+            suspend,
+            ..orders.directive.clone()
+        }
+        .encode_to_vec()
+        .into();
+        Ok(Answer {
+            directive,
+            bundle: content.packed.bytes.clone(),
+            ..Answer::default()
+        })
     }
 }

@@ -19,21 +19,49 @@ use crate::{
 
 const BOOKKEEPING: [(&str, &[&str]); 4] = [
     ("", &["status"]),
-    ("/metadata", &["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"]),
+    (
+        "/metadata",
+        &[
+            "uid",
+            "resourceVersion",
+            "generation",
+            "creationTimestamp",
+            "managedFields",
+        ],
+    ),
     ("/metadata/labels", &[OWNER_LABEL]),
     (
         "/metadata/annotations",
-        &[OWNER_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision"],
+        &[
+            OWNER_ANNOTATION,
+            "kubectl.kubernetes.io/last-applied-configuration",
+            "deployment.kubernetes.io/revision",
+        ],
     ),
 ];
 
 pub(super) fn plain(id: &ObjectId, change: Change, message: impl Into<String>) -> Prospect {
-    let ObjectId { group, kind, name, namespace } = id.clone();
-    Prospect { group, kind, namespace, name, action: change.to_string(), message: message.into(), ..Default::default() }
+    let ObjectId {
+        group,
+        kind,
+        name,
+        namespace,
+    } = id.clone();
+    Prospect {
+        group,
+        kind,
+        namespace,
+        name,
+        action: change.to_string(),
+        message: message.into(),
+        ..Default::default()
+    }
 }
 
 pub(super) fn refused(id: &ObjectId, error: &ApiError, holds_secrets: bool) -> Prospect {
-    let Finding { reason, message, .. } = Finding::of_refusal(error, id, holds_secrets);
+    let Finding {
+        reason, message, ..
+    } = Finding::of_refusal(error, id, holds_secrets);
     plain(id, Change::Refused, format!("{reason}: {message}"))
 }
 
@@ -51,16 +79,34 @@ pub(super) fn essence(mut object: Value) -> Value {
 }
 
 /// Adds the two sides, of which one that does not exist is null.
-pub(super) fn showing(prospect: Prospect, id: &ObjectId, mut before: Value, mut after: Value) -> Prospect {
-    let has_pods = |object: &Value| id.is("", "Pod") || object["spec"]["template"]["spec"]["containers"].is_array();
+pub(super) fn showing(
+    prospect: Prospect,
+    id: &ObjectId,
+    mut before: Value,
+    mut after: Value,
+) -> Prospect {
+    let has_pods = |object: &Value| {
+        id.is("", "Pod") || object["spec"]["template"]["spec"]["containers"].is_array()
+    };
     let restarts = match prospect.action.parse() {
         Ok(Change::Create | Change::Drift) => false,
         Ok(Change::Recreate) => has_pods(&after),
         _ => change::restarts(id, &before, &after),
     };
     masking::mask(&mut before, &mut after);
-    let text = |side: Value| if side.is_null() { String::new() } else { side.to_string() };
-    Prospect { before: text(before), after: text(after), restarts, ..prospect }
+    let text = |side: Value| {
+        if side.is_null() {
+            String::new()
+        } else {
+            side.to_string()
+        }
+    };
+    Prospect {
+        before: text(before),
+        after: text(after),
+        restarts,
+        ..prospect
+    }
 }
 
 pub(super) fn describe(drift: &[Drift]) -> String {
@@ -72,14 +118,19 @@ pub(super) fn describe(drift: &[Drift]) -> String {
 }
 
 /// The object that must be applied first for the server to take this one, if that is all that `error` is about.
-pub(super) fn awaited<'a>(error: &ApiError, id: &ObjectId, pending: &'a [ObjectId]) -> Option<&'a ObjectId> {
+pub(super) fn awaited<'a>(
+    error: &ApiError,
+    id: &ObjectId,
+    pending: &'a [ObjectId],
+) -> Option<&'a ObjectId> {
     let cause = Cause::of(error, id);
     pending.iter().find(|other| match other.kind.as_str() {
         "Namespace" => cause == Cause::NamespaceMissing && other.name == id.namespace,
         "CustomResourceDefinition" => cause == Cause::Invalid && defines(other, id),
         "ServiceAccount" | "Role" | "ClusterRole" | "PriorityClass" | "RuntimeClass" => {
             let says = |words: String| error.message.contains(&words);
-            says(format!("\"{}\" not found", other.name)) || says(format!("with name {} was found", other.name))
+            says(format!("\"{}\" not found", other.name))
+                || says(format!("with name {} was found", other.name))
         }
         _ => false,
     })

@@ -25,13 +25,28 @@ impl Executor {
 
 async fn exchange(channel: Channel, executor: &Executor, ticket: u64) -> Result<(), Status> {
     let (sender, answers) = mpsc::channel(1);
-    let outbound = tokio_stream::once(RunErrandRequest { ticket, answer: None }).chain(ReceiverStream::new(answers));
-    let mut inbound = AgentServiceClient::new(channel).run_errand(outbound).await?.into_inner();
+    let outbound = tokio_stream::once(RunErrandRequest {
+        ticket,
+        answer: None,
+    })
+    .chain(ReceiverStream::new(answers));
+    let mut inbound = AgentServiceClient::new(channel)
+        .run_errand(outbound)
+        .await?
+        .into_inner();
     let question = gather(&mut inbound, |message| message.question, SILENCE).await?;
-    let question = Question::decode(question).map_err(|error| Status::data_loss(error.to_string()))?;
+    let question =
+        Question::decode(question).map_err(|error| Status::data_loss(error.to_string()))?;
     let answering = async {
         for piece in split(executor.answer(question).await.encode_to_vec().into()) {
-            drop(sender.send(RunErrandRequest { ticket: 0, answer: Some(piece) }).await);
+            drop(
+                sender
+                    .send(RunErrandRequest {
+                        ticket: 0,
+                        answer: Some(piece),
+                    })
+                    .await,
+            );
         }
         std::future::pending().await
     };

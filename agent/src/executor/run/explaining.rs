@@ -11,12 +11,29 @@ use crate::executor::decide::finding::Finding;
 
 impl Runner {
     /// A new object is given a moment to become Healthy by itself. One that was already there is asked about at once.
-    pub(super) fn seek_excuse(&mut self, index: usize, ask: Request, round: &mut Round) -> Option<Finding> {
-        let is_new = self.progress.active.as_ref().is_none_or(|active| !active.was_healthy);
+    pub(super) fn seek_excuse(
+        &mut self,
+        index: usize,
+        ask: Request,
+        round: &mut Round,
+    ) -> Option<Finding> {
+        let is_new = self
+            .progress
+            .active
+            .as_ref()
+            .is_none_or(|active| !active.was_healthy);
         let memory = &mut self.memories[index];
         let is_busy = memory.is_busy;
-        let again = if is_new { round.now + ASK_EXCUSE.first } else { round.now };
-        let excuse = memory.rare_mut().excuse.get_or_insert(Timed { value: None, times: 0, again });
+        let again = if is_new {
+            round.now + ASK_EXCUSE.first
+        } else {
+            round.now
+        };
+        let excuse = memory.rare_mut().excuse.get_or_insert(Timed {
+            value: None,
+            times: 0,
+            again,
+        });
         if excuse.value.is_some() {
             return excuse.value.clone();
         }
@@ -44,8 +61,16 @@ impl Runner {
             again: round.now + ASK_PODS.first,
         });
         let explained = pods.value.as_ref().map(|pod| {
-            let reason = if finding.state == ObjectState::Failed { &finding.reason } else { &pod.reason };
-            Finding::new(finding.state, reason.clone(), format!("{}; {}", finding.message, pod.message))
+            let reason = if finding.state == ObjectState::Failed {
+                &finding.reason
+            } else {
+                &pod.reason
+            };
+            Finding::new(
+                finding.state,
+                reason.clone(),
+                format!("{}; {}", finding.message, pod.message),
+            )
         });
         if round.is_due(pods.again) && !is_busy {
             if self.executor.lanes.may_explain() {

@@ -13,20 +13,43 @@ use crate::executor::decide::{
     plan::Target,
 };
 
-const ASK_EVENTS: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_mins(10) };
+const ASK_EVENTS: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_mins(10),
+};
 /// An Event may be written a moment after its Job has gone.
 const ASKS_BEFORE_FAILING: u32 = 3;
 
 impl Runner {
     /// `present` is the Job with its health, if it is there.
-    pub(super) fn follow_job(&mut self, target: &Target, view: &View, present: Option<(&Live, &Finding)>) {
-        let ended =
-            view.watch.as_ref().ok().filter(|_| present.is_none()).and_then(|watch| watch.take_ended(&target.id));
+    pub(super) fn follow_job(
+        &mut self,
+        target: &Target,
+        view: &View,
+        present: Option<(&Live, &Finding)>,
+    ) {
+        let ended = view
+            .watch
+            .as_ref()
+            .ok()
+            .filter(|_| present.is_none())
+            .and_then(|watch| watch.take_ended(&target.id));
         let ended = ended.map(|live| (examine(target, &view.resource, &live, false).health, live));
-        let Some((live, health)) = present.or(ended.as_ref().map(|(health, live)| (&**live, health))) else { return };
-        let Some(stamp) = live.stamp.as_ref().filter(|_| self.owner.owns(&target.id, live)) else { return };
+        let Some((live, health)) =
+            present.or(ended.as_ref().map(|(health, live)| (&**live, health)))
+        else {
+            return;
+        };
+        let Some(stamp) = live
+            .stamp
+            .as_ref()
+            .filter(|_| self.owner.owns(&target.id, live))
+        else {
+            return;
+        };
         // One that was taken over as it stood has no hash, and counts as this manifest's run.
-        let is_this_run = stamp.hash == target.hash || stamp.hash.is_empty() && target.creates_only();
+        let is_this_run =
+            stamp.hash == target.hash || stamp.hash.is_empty() && target.creates_only();
         if !is_this_run {
             let is_known = |hash: &str| self.progress.runs.by_hash.contains_key(hash);
             // The agent has lost its state, as it does not know even the Job that is there.
@@ -39,16 +62,29 @@ impl Runner {
             }
             return;
         }
-        if self.progress.runs.by_hash.get(&*target.hash).is_some_and(|run| run.is_retried(&live.uid)) {
+        if self
+            .progress
+            .runs
+            .by_hash
+            .get(&*target.hash)
+            .is_some_and(|run| run.is_retried(&live.uid))
+        {
             return;
         }
         let outcome = match health.state {
             ObjectState::Healthy if health.reason != JOB_SUSPENDED => Some(Outcome::Succeeded),
-            ObjectState::Failed => Some(Outcome::Failed(format!("{} {}", health.reason, health.message))),
+            ObjectState::Failed => Some(Outcome::Failed(format!(
+                "{} {}",
+                health.reason, health.message
+            ))),
             _ => present.map(|_| Outcome::Started),
         };
-        let run =
-            |outcome| Run { outcome, uid: live.uid.to_string(), sequence: stamp.sequence, repeat: Repeat::AsRepair };
+        let run = |outcome| Run {
+            outcome,
+            uid: live.uid.to_string(),
+            sequence: stamp.sequence,
+            repeat: Repeat::AsRepair,
+        };
         self.record_run(target, outcome.map(run));
     }
 
@@ -65,7 +101,13 @@ impl Runner {
     }
 
     /// `unknown` is what stands if the Job's Events say nothing.
-    pub(super) fn seek_outcome(&mut self, index: usize, unknown: Finding, ask: Request, round: &mut Round) -> Finding {
+    pub(super) fn seek_outcome(
+        &mut self,
+        index: usize,
+        unknown: Finding,
+        ask: Request,
+        round: &mut Round,
+    ) -> Finding {
         let memory = &self.memories[index];
         let asked = memory.rare().events.as_ref();
         let times = asked.map_or(0, |asked| asked.times);
@@ -75,10 +117,18 @@ impl Runner {
         if times >= ASKS_BEFORE_FAILING {
             return unknown;
         }
-        Finding::progressing("Checking", "it is gone, and the agent is finding out how it ended")
+        Finding::progressing(
+            "Checking",
+            "it is gone, and the agent is finding out how it ended",
+        )
     }
 
-    pub(super) fn learn_outcome(&mut self, index: usize, target: &Target, outcome: Option<Outcome>) {
+    pub(super) fn learn_outcome(
+        &mut self,
+        index: usize,
+        target: &Target,
+        outcome: Option<Outcome>,
+    ) {
         let rare = self.memories[index].rare_mut();
         let asked = rare.events.take();
         let Some(outcome) = outcome else {
@@ -86,7 +136,15 @@ impl Runner {
             return;
         };
         rare.read = None;
-        let run = self.progress.runs.by_hash.get(&*target.hash).map(|run| Run { outcome, ..run.clone() });
+        let run = self
+            .progress
+            .runs
+            .by_hash
+            .get(&*target.hash)
+            .map(|run| Run {
+                outcome,
+                ..run.clone()
+            });
         self.record_run(target, run);
     }
 }

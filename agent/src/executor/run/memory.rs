@@ -107,7 +107,11 @@ pub(super) struct Timed<T> {
 impl<T> Timed<T> {
     pub(super) fn after(last: Option<Self>, value: T, backoff: Backoff) -> Option<Self> {
         let times = last.map_or(1, |last| last.times.saturating_add(1));
-        Some(Self { value, times, again: Instant::now() + backoff.half_jitter(times) })
+        Some(Self {
+            value,
+            times,
+            again: Instant::now() + backoff.half_jitter(times),
+        })
     }
 }
 
@@ -122,8 +126,10 @@ impl Memory {
             ..Self::default()
         };
         let former = self.rare().former.clone().or_else(|| {
-            (old.hash != new.hash && !old.creates_only() && !old.is_observed())
-                .then(|| Former { hash: old.hash.clone(), manifest: old.text() })
+            (old.hash != new.hash && !old.creates_only() && !old.is_observed()).then(|| Former {
+                hash: old.hash.clone(),
+                manifest: old.text(),
+            })
         });
         if former.is_some() {
             memory.rare_mut().former = former;
@@ -140,7 +146,9 @@ impl Memory {
     /// The manifest that an object of ours was given, if that is an earlier one and is known. Its stamp may be wiped.
     pub(super) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
         let former = self.rare().former.as_ref()?;
-        stamp.is_none_or(|stamp| stamp.hash == former.hash).then(|| former.manifest.clone())
+        stamp
+            .is_none_or(|stamp| stamp.hash == former.hash)
+            .then(|| former.manifest.clone())
     }
 
     pub(super) fn forget_examination(&mut self) {
@@ -188,13 +196,25 @@ impl Memory {
         self.rare_mut().autoscaler = Some((answer, Instant::now()));
     }
 
-    pub(super) fn examine(&mut self, target: &Target, resource: &Resource, live: &Live) -> Arc<Examination> {
-        let known = self.examined.take().filter(|(version, _)| *version == live.version && !version.is_empty());
+    pub(super) fn examine(
+        &mut self,
+        target: &Target,
+        resource: &Resource,
+        live: &Live,
+    ) -> Arc<Examination> {
+        let known = self
+            .examined
+            .take()
+            .filter(|(version, _)| *version == live.version && !version.is_empty());
         if known.is_none() {
             self.tidy(|rare| rare.tolerated.forget_changed(live));
         }
-        let examined = known
-            .unwrap_or_else(|| (live.version.clone(), Arc::new(examine(target, resource, live, self.is_autoscaled()))));
+        let examined = known.unwrap_or_else(|| {
+            (
+                live.version.clone(),
+                Arc::new(examine(target, resource, live, self.is_autoscaled())),
+            )
+        });
         self.examined.insert(examined).1.clone()
     }
 
@@ -208,15 +228,29 @@ impl Memory {
 
     pub(super) fn count_repair(&mut self, rival: String, backoff: Backoff) {
         let now = Instant::now();
-        let recent = self.rare_mut().repairs.take().filter(|repairs| now < repairs.again + Duration::from_secs(10));
+        let recent = self
+            .rare_mut()
+            .repairs
+            .take()
+            .filter(|repairs| now < repairs.again + Duration::from_secs(10));
         let times = recent.map_or(1, |repairs| repairs.times.saturating_add(1));
-        let delay = times.checked_sub(FREE_REPAIRS).map_or(Duration::ZERO, |over| backoff.half_jitter(over + 1));
-        self.rare_mut().repairs = Some(Timed { value: rival, times, again: now + delay });
+        let delay = times
+            .checked_sub(FREE_REPAIRS)
+            .map_or(Duration::ZERO, |over| backoff.half_jitter(over + 1));
+        self.rare_mut().repairs = Some(Timed {
+            value: rival,
+            times,
+            again: now + delay,
+        });
     }
 
     /// Set while the object keeps being changed back, with when that may be taken to have stopped.
     pub(super) fn contest(&self) -> Option<(Finding, Instant)> {
-        let repairs = self.rare().repairs.as_ref().filter(|repairs| repairs.times > FREE_REPAIRS)?;
+        let repairs = self
+            .rare()
+            .repairs
+            .as_ref()
+            .filter(|repairs| repairs.times > FREE_REPAIRS)?;
         let rival = if repairs.value.is_empty() {
             "something keeps deleting it, or fields of it".into()
         } else {
@@ -224,7 +258,10 @@ impl Memory {
         };
         let advice = "to leave the field alone, add it to ignoreFields";
         Some((
-            Finding::progressing("Contested", format!("{rival}, so repairs are slowed; {advice}")),
+            Finding::progressing(
+                "Contested",
+                format!("{rival}, so repairs are slowed; {advice}"),
+            ),
             repairs.again + Duration::from_secs(2),
         ))
     }

@@ -139,15 +139,29 @@ impl Runner {
             executor,
         };
         runner.fit_plan();
-        runner.memories.resize_with(runner.plan().map_or(0, |plan| plan.targets.len()), Memory::default);
+        runner.memories.resize_with(
+            runner.plan().map_or(0, |plan| plan.targets.len()),
+            Memory::default,
+        );
         runner
     }
 
     pub(super) async fn run(mut self: Box<Self>) {
-        let (wake, mut registry_changed) = (self.wake.clone(), self.executor.registry_changed.subscribe());
+        let (wake, mut registry_changed) = (
+            self.wake.clone(),
+            self.executor.registry_changed.subscribe(),
+        );
         loop {
             registry_changed.mark_unchanged();
-            let Some(Round { now: began, alarm, waits_on_registry, .. }) = self.survey() else { return };
+            let Some(Round {
+                now: began,
+                alarm,
+                waits_on_registry,
+                ..
+            }) = self.survey()
+            else {
+                return;
+            };
             // A survey reads every object, so a large Work, or one whose objects change all the time, surveys less often.
             let rest = began.elapsed() * 8;
             let (mut next, rested) = (alarm, Instant::now() + rest);
@@ -164,7 +178,11 @@ impl Runner {
                 if rest < Duration::from_millis(2) && self.queues[0].is_empty() {
                     break;
                 }
-                let soon = if self.queues[0].is_empty() { rested } else { rested.max(began + PATIENCE) };
+                let soon = if self.queues[0].is_empty() {
+                    rested
+                } else {
+                    rested.max(began + PATIENCE)
+                };
                 next = Some(next.map_or(soon, |next| next.min(soon)));
             }
         }
@@ -181,7 +199,8 @@ impl Runner {
             is_transient: false,
             waits_on_registry: false,
         };
-        let (orders, refused) = self.with_slot(|slot| (slot.orders.clone(), slot.refused.clone()))?;
+        let (orders, refused) =
+            self.with_slot(|slot| (slot.orders.clone(), slot.refused.clone()))?;
         self.orders = orders;
         self.queues = Default::default();
         // An agent may have thousands of Works at rest, each with room for more than it holds.
@@ -194,7 +213,9 @@ impl Runner {
         self.publish_progress();
 
         self.sights.begin();
-        let is_applied = self.plan().is_none_or(|plan| self.survey_objects(&plan, &mut round));
+        let is_applied = self
+            .plan()
+            .is_none_or(|plan| self.survey_objects(&plan, &mut round));
         let is_clean = held_back.is_none() && self.survey_leftovers(is_applied, &mut round);
         if is_clean && round.unhealthy.is_empty() {
             self.note_healthy();

@@ -29,7 +29,9 @@ impl Runner {
         let others = registry.other_manifests(&self.owner.work, &target.id);
         drop(registry);
         let has_held = self.memories[index].was_applied;
-        if let Some(message) = namespaces::dispute(&manifest, &object, &self.owner.work, has_held, &others) {
+        if let Some(message) =
+            namespaces::dispute(&manifest, &object, &self.owner.work, has_held, &others)
+        {
             round.waits_on_registry = true;
             *claim = Claim::Refused(match is_settled {
                 true => Finding::failed("Conflict", message),

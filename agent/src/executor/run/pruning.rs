@@ -21,8 +21,8 @@ use super::{
 use crate::executor::{
     claims::claims_left_by,
     decide::{
-        finding::Finding, live::Live, ownership::is_part_of_agent, plan::Place, shortage::Shortage, summary::Line,
-        wait::Wait,
+        finding::Finding, live::Live, ownership::is_part_of_agent, plan::Place, shortage::Shortage,
+        summary::Line, wait::Wait,
     },
     holding::Leftover,
 };
@@ -41,30 +41,50 @@ pub(super) struct Attempt {
 pub(super) type Places = BTreeMap<Place, Sight>;
 
 pub(super) fn place_of(id: &ObjectId, leftover: &Leftover) -> Place {
-    Place { api_version: leftover.api_version.clone(), kind: id.kind.clone(), namespace: id.namespace.clone() }
+    Place {
+        api_version: leftover.api_version.clone(),
+        kind: id.kind.clone(),
+        namespace: id.namespace.clone(),
+    }
 }
 
 impl Runner {
     /// Returns whether nothing is left of earlier revisions, but for what pods that stay still use.
     pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
-        let Ok(terms) = Terms::of(&orders.directive).map(Arc::new) else { return false };
-        let Some(rules) = terms.tombstone_rules().or(plan.as_ref().map(|plan| &*plan.rules)) else { return false };
+        let Ok(terms) = Terms::of(&orders.directive).map(Arc::new) else {
+            return false;
+        };
+        let Some(rules) = terms
+            .tombstone_rules()
+            .or(plan.as_ref().map(|plan| &*plan.rules))
+        else {
+            return false;
+        };
         // A stray may be what keeps the revision from being applied.
-        let is_short = || round.unhealthy.iter().any(|it| Shortage::of(&round.lines[it.line].finding).is_some());
+        let is_short = || {
+            round
+                .unhealthy
+                .iter()
+                .any(|it| Shortage::of(&round.lines[it.line].finding).is_some())
+        };
         let must_search = is_applied || is_short();
         let has_searched = must_search && self.find_strays(rules, &terms, round);
         let has_looked = is_applied && has_searched;
-        round.lines.extend(
-            self.kept
-                .iter()
-                .map(|(id, why)| Line::new(id.clone(), false, Finding::new(ObjectState::Kept, "Kept", why))),
-        );
+        round.lines.extend(self.kept.iter().map(|(id, why)| {
+            Line::new(
+                id.clone(),
+                false,
+                Finding::new(ObjectState::Kept, "Kept", why),
+            )
+        }));
         let progress = self.progress.clone();
         let mut sights = Places::new();
         for (id, leftover) in &progress.leftovers {
             let place = place_of(id, leftover);
-            sights.entry(place).or_insert_with_key(|place| self.sight_at_any_version(place, true, round));
+            sights
+                .entry(place)
+                .or_insert_with_key(|place| self.sight_at_any_version(place, true, round));
         }
         let going_first = self.make_room(&sights, round);
         if progress.leftovers.is_empty() {
@@ -84,22 +104,35 @@ impl Runner {
         if wait == Some(Wait::Saving) {
             self.executor.unsaved.awaited.notify_one();
         }
-        let free = progress.leftovers.iter().filter(|(id, _)| !holds.contains_key(*id));
+        let free = progress
+            .leftovers
+            .iter()
+            .filter(|(id, _)| !holds.contains_key(*id));
         let last_turn = free.map(|(_, leftover)| leftover.turn).max();
         for (id, leftover) in &progress.leftovers {
-            let hold = holds.get(id).filter(|hold| hold.leaves_work_healthy() || wait != Some(Wait::Suspended));
-            let finding = match (sights[&place_of(id, leftover)].clone(), hold.or(wait.as_ref())) {
+            let hold = holds
+                .get(id)
+                .filter(|hold| hold.leaves_work_healthy() || wait != Some(Wait::Suspended));
+            let finding = match (
+                sights[&place_of(id, leftover)].clone(),
+                hold.or(wait.as_ref()),
+            ) {
                 (_, Some(wait)) => {
                     round.is_transient |= matches!(wait, Wait::Saving | Wait::Answer);
                     Some(wait.finding())
                 }
                 (Sight::NotServed, _) => None,
-                (Sight::Unavailable(error), _) => {
-                    Some(Finding { state: ObjectState::Deleting, ..Finding::of_error(&error, &ObjectId::default()) })
-                }
+                (Sight::Unavailable(error), _) => Some(Finding {
+                    state: ObjectState::Deleting,
+                    ..Finding::of_error(&error, &ObjectId::default())
+                }),
                 // Objects that have yet to be found may be in it, and may be kept.
-                (Sight::Served(_), _) if is_holder(id) && !has_looked => Some(Wait::LaterTurns.finding()),
-                (Sight::Served(view), _) if Some(leftover.turn) == last_turn || going_first.contains(id) => {
+                (Sight::Served(_), _) if is_holder(id) && !has_looked => {
+                    Some(Wait::LaterTurns.finding())
+                }
+                (Sight::Served(view), _)
+                    if Some(leftover.turn) == last_turn || going_first.contains(id) =>
+                {
                     self.remove(id, leftover, view, rules, &terms, round)
                 }
                 (Sight::Served(_), _) => Some(Wait::LaterTurns.finding()),
@@ -127,59 +160,112 @@ impl Runner {
             return Some(Wait::Suspended);
         }
         let registry = self.executor.registry.lock();
-        let is_deleted = directive.tombstone.as_ref().is_some_and(|tombstone| !tombstone.keep_resources);
-        let dependent = || registry.leaving_dependent(&self.owner.work).filter(|_| is_deleted);
+        let is_deleted = directive
+            .tombstone
+            .as_ref()
+            .is_some_and(|tombstone| !tombstone.keep_resources);
+        let dependent = || {
+            registry
+                .leaving_dependent(&self.owner.work)
+                .filter(|_| is_deleted)
+        };
         let wait = registry.holds_deletions(&self.owner.work, self.must_save);
         // A request of the old revision could still create what is about to be deleted.
-        wait.or_else(|| dependent().map(Wait::Dependent)).or((self.from_earlier_epochs > 0).then_some(Wait::Answer))
+        wait.or_else(|| dependent().map(Wait::Dependent))
+            .or((self.from_earlier_epochs > 0).then_some(Wait::Answer))
     }
 
     /// Marks each leftover that a kept object needs. Nothing may be removed until the marks are saved.
-    fn note_what_holds_kept(&mut self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Wait> {
-        let Some(mut needed) = self.holders_of_kept(sights, rules, terms) else { return Some(Wait::Answer) };
-        let unmarked = self.progress.leftovers.iter().filter(|(_, leftover)| !leftover.holds_kept);
-        let used = unmarked.filter(|(_, leftover)| self.serves_released(leftover, rules, terms, sights));
+    fn note_what_holds_kept(
+        &mut self,
+        sights: &Places,
+        rules: &Rules,
+        terms: &Terms,
+    ) -> Option<Wait> {
+        let Some(mut needed) = self.holders_of_kept(sights, rules, terms) else {
+            return Some(Wait::Answer);
+        };
+        let unmarked = self
+            .progress
+            .leftovers
+            .iter()
+            .filter(|(_, leftover)| !leftover.holds_kept);
+        let used =
+            unmarked.filter(|(_, leftover)| self.serves_released(leftover, rules, terms, sights));
         needed.extend(used.map(|(id, _)| id.clone()));
         if needed.is_empty() {
             return None;
         }
         for id in needed {
-            Arc::make_mut(&mut self.progress).leftovers.entry(id).and_modify(|leftover| leftover.holds_kept = true);
+            Arc::make_mut(&mut self.progress)
+                .leftovers
+                .entry(id)
+                .and_modify(|leftover| leftover.holds_kept = true);
         }
         self.must_save = self.publish_progress().unwrap_or(self.must_save);
         Some(Wait::Saving)
     }
 
     /// The unmarked leftovers that would take a kept object with them. None while that cannot be told.
-    fn holders_of_kept(&self, sights: &Places, rules: &Rules, terms: &Terms) -> Option<Vec<Arc<ObjectId>>> {
+    fn holders_of_kept(
+        &self,
+        sights: &Places,
+        rules: &Rules,
+        terms: &Terms,
+    ) -> Option<Vec<Arc<ObjectId>>> {
         let progress = &self.progress;
-        let holders: Vec<_> =
-            progress.leftovers.iter().filter(|(id, left)| is_holder(id) && !left.holds_kept).collect();
+        let holders: Vec<_> = progress
+            .leftovers
+            .iter()
+            .filter(|(id, left)| is_holder(id) && !left.holds_kept)
+            .collect();
         if holders.is_empty() {
             return Some(Vec::new());
         }
-        let mut kept: Vec<_> = self.kept.iter().map(|(id, _)| ObjectId::clone(id)).collect();
+        let mut kept: Vec<_> = self
+            .kept
+            .iter()
+            .map(|(id, _)| ObjectId::clone(id))
+            .collect();
         for (id, leftover) in &progress.leftovers {
             let sight = &sights[&place_of(id, leftover)];
             let live = sight.get(id);
-            kept.extend(live.iter().flat_map(|live| claims_left_by(id, live, terms, rules)));
+            kept.extend(
+                live.iter()
+                    .flat_map(|live| claims_left_by(id, live, terms, rules)),
+            );
             let real_id = match sight {
                 // A mark is for good, so it is not made on a guess that is about to be settled.
                 Sight::Starting => return None,
                 Sight::NotServed => continue,
-                Sight::Served(View { watch: Ok(_), .. }) if !leftover.was_ours && live.is_none() => continue,
+                Sight::Served(View { watch: Ok(_), .. })
+                    if !leftover.was_ours && live.is_none() =>
+                {
+                    continue;
+                }
                 Sight::Unavailable(_) => ObjectId::clone(id),
                 Sight::Served(view) => view.resource.locate(id),
             };
-            if leftover.is_kept(terms, rules, id, &real_id, live.as_deref(), &self.owner.agent) {
+            if leftover.is_kept(
+                terms,
+                rules,
+                id,
+                &real_id,
+                live.as_deref(),
+                &self.owner.agent,
+            ) {
                 kept.push(real_id);
             }
         }
         let mut holding = Vec::new();
         for (id, leftover) in holders {
-            let holds = |definition: Option<&Value>| kept.iter().any(|other| contains(id, definition, other));
+            let holds = |definition: Option<&Value>| {
+                kept.iter().any(|other| contains(id, definition, other))
+            };
             let definition = || match &sights[&place_of(id, leftover)] {
-                Sight::Served(View { watch: Ok(watch), .. }) => watch.get(id).map(|live| live.value()),
+                Sight::Served(View {
+                    watch: Ok(watch), ..
+                }) => watch.get(id).map(|live| live.value()),
                 _ => None,
             };
             // A definition can be large, so it is parsed only if something of its group is kept.
@@ -201,14 +287,25 @@ impl Runner {
         round: &mut Round,
     ) -> Option<Finding> {
         let real_id = view.resource.locate(id);
-        if self.plan().is_some_and(|plan| plan.matching(&real_id).next().is_some()) {
+        if self
+            .plan()
+            .is_some_and(|plan| plan.matching(&real_id).next().is_some())
+        {
             return None;
         }
         let live = view.watch.as_ref().ok().and_then(|watch| watch.get(id));
         let attempt = self.attempts.entry(id.clone()).or_default();
-        let trouble = attempt.trouble.as_ref().map(|trouble| (trouble.value.clone(), trouble.again));
+        let trouble = attempt
+            .trouble
+            .as_ref()
+            .map(|trouble| (trouble.value.clone(), trouble.again));
         let has_finalized = attempt.was_shown && live.is_none();
-        if !attempt.is_busy && (has_finalized || trouble.as_ref().is_none_or(|(_, again)| round.is_due(*again))) {
+        if !attempt.is_busy
+            && (has_finalized
+                || trouble
+                    .as_ref()
+                    .is_none_or(|(_, again)| round.is_due(*again)))
+        {
             let around = self.surroundings(terms, &real_id, leftover, live.as_deref());
             let fate = terms.fate(terms.deletion(rules, id, &real_id, leftover.keep), around);
             let removal = Removal {
@@ -221,7 +318,10 @@ impl Runner {
                 view,
                 live,
             };
-            self.enqueue(Request::Remove(Box::new(removal)), trouble.is_some() && !has_finalized);
+            self.enqueue(
+                Request::Remove(Box::new(removal)),
+                trouble.is_some() && !has_finalized,
+            );
         }
         round.is_transient |= trouble.is_none();
         Some(trouble.map_or_else(
@@ -230,12 +330,22 @@ impl Runner {
         ))
     }
 
-    fn surroundings(&self, terms: &Terms, id: &ObjectId, leftover: &Leftover, live: Option<&Live>) -> Surroundings {
+    fn surroundings(
+        &self,
+        terms: &Terms,
+        id: &ObjectId,
+        leftover: &Leftover,
+        live: Option<&Live>,
+    ) -> Surroundings {
         let definition = live.filter(|_| is_holder(id)).map(Live::value);
         let registry = self.executor.registry.lock();
-        let holds_wanted = is_holder(id) && registry.has_claim(|other| contains(id, definition.as_ref(), other));
+        let holds_wanted =
+            is_holder(id) && registry.has_claim(|other| contains(id, definition.as_ref(), other));
         Surroundings {
-            heir: registry.heir(&self.owner.work, id).map(|name| name.to_string()).or_else(|| terms.heir(id)),
+            heir: registry
+                .heir(&self.owner.work, id)
+                .map(|name| name.to_string())
+                .or_else(|| terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
             holds_others: leftover.holds_kept || holds_wanted,
         }

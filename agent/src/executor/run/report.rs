@@ -42,39 +42,57 @@ impl Runner {
         let is_leaving = orders.directive.tombstone.is_some();
         let mut status = summarise(std::mem::take(&mut round.lines), is_leaving);
         if let Some(active) = &self.progress.active {
-            (status.revision, status.digest) = (active.revision, active.content.digest().to_string());
+            (status.revision, status.digest) =
+                (active.revision, active.content.digest().to_string());
         }
         let overrule = |status: &mut AssignmentStatus, (state, reason, message): Verdict| {
-            (status.state, status.reason, status.message) = (state.to_string(), reason.into(), message);
+            (status.state, status.reason, status.message) =
+                (state.to_string(), reason.into(), message);
         };
         match held_back {
             Some(verdict) => overrule(&mut status, verdict),
             None if !is_clean && status.state == AssignmentState::Healthy => {
                 overrule(
                     &mut status,
-                    (AssignmentState::Progressing, "Checking", "looking for objects of earlier revisions".into()),
+                    (
+                        AssignmentState::Progressing,
+                        "Checking",
+                        "looking for objects of earlier revisions".into(),
+                    ),
                 );
             }
             None => {}
         }
-        let healthy_at = (status.state == AssignmentState::Healthy && !is_leaving).then_some(orders.directive.sequence);
+        let healthy_at = (status.state == AssignmentState::Healthy && !is_leaving)
+            .then_some(orders.directive.sequence);
         if refused.is_some() {
             let message = "the cluster holds a later revision than the broker, whose store has gone back in time; it stays until the Work is applied again";
-            overrule(&mut status, (AssignmentState::Diverged, "Diverged", message.into()));
+            overrule(
+                &mut status,
+                (AssignmentState::Diverged, "Diverged", message.into()),
+            );
         }
 
-        let transient_since = round.is_transient.then(|| self.transient_since.unwrap_or(round.now));
+        let transient_since = round
+            .is_transient
+            .then(|| self.transient_since.unwrap_or(round.now));
         self.transient_since = transient_since;
         // A change of state is told at once, and a change of detail at most so often.
         let told = (orders.directive.sequence, status.state.parse().ok());
-        let is_reported =
-            transient_since.is_none_or(|since| round.is_due(since + PATIENCE)) && self.may_report(told, &status, round);
+        let is_reported = transient_since.is_none_or(|since| round.is_due(since + PATIENCE))
+            && self.may_report(told, &status, round);
         let is_removed = is_leaving && is_clean && refused.is_none();
         let removed_at = is_removed.then_some(orders.directive.sequence);
-        let report = self.owner.work.report(refused.unwrap_or(&*orders).directive.sequence, status, is_removed);
+        let report = self.owner.work.report(
+            refused.unwrap_or(&*orders).directive.sequence,
+            status,
+            is_removed,
+        );
         // Under the registry's lock, so that no report outlives its Work.
         self.with_slot(|slot| {
-            if std::mem::replace(&mut slot.healthy_at, healthy_at) != healthy_at && healthy_at.is_some() {
+            if std::mem::replace(&mut slot.healthy_at, healthy_at) != healthy_at
+                && healthy_at.is_some()
+            {
                 self.executor.registry_changed.send_replace(());
             }
             if std::mem::replace(&mut slot.removed_at, removed_at) != removed_at && is_removed {
@@ -101,7 +119,12 @@ impl Runner {
         if last.is_some_and(|last| last.was_burst && !round.is_due(last.at + DETAIL_INTERVAL)) {
             return false;
         }
-        self.last_report = Some(LastReport { about, hash, at: round.now, was_burst: is_burst });
+        self.last_report = Some(LastReport {
+            about,
+            hash,
+            at: round.now,
+            was_burst: is_burst,
+        });
         true
     }
 }

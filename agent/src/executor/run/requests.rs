@@ -30,8 +30,14 @@ use crate::executor::{
     writing::Stored,
 };
 
-pub(super) const ASK_PODS: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(10) };
-pub(super) const ASK_EXCUSE: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_mins(1) };
+pub(super) const ASK_PODS: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    most: Duration::from_secs(10),
+};
+pub(super) const ASK_EXCUSE: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    most: Duration::from_mins(1),
+};
 /// Retries that one Work may have in flight, apart from its first attempts.
 const RETRIES_IN_FLIGHT: usize = 2;
 /// Past this many requests with no rest between them, each waits as if the last had failed.
@@ -68,8 +74,12 @@ pub(super) struct Removal {
 
 impl Removal {
     fn may_delete_claim(&self, claim: &ObjectId) -> bool {
-        let rules = self.terms.tombstone_rules().or(self.plan.as_ref().map(|plan| &*plan.rules));
-        rules.is_some_and(|rules| self.terms.deletion(rules, claim, claim, None) == Deletion::Delete)
+        let rules = self
+            .terms
+            .tombstone_rules()
+            .or(self.plan.as_ref().map(|plan| &*plan.rules));
+        rules
+            .is_some_and(|rules| self.terms.deletion(rules, claim, claim, None) == Deletion::Delete)
     }
 }
 
@@ -90,7 +100,9 @@ enum Answer {
 impl View {
     /// Whether the watch covers this object.
     fn shows(&self, live: &Live, broker: &str) -> bool {
-        self.watch.as_ref().is_ok_and(|watch| watch.key.name.is_some() || live.label.as_deref() == Some(broker))
+        self.watch
+            .as_ref()
+            .is_ok_and(|watch| watch.key.name.is_some() || live.label.as_deref() == Some(broker))
     }
 }
 
@@ -98,10 +110,24 @@ impl View {
 fn tolerable(write: &Write, left: &[Drift]) -> Vec<Drift> {
     let target = &write.setting.plan.targets[write.index];
     let known = LazyCell::new(|| {
-        let examine = |live: &Arc<Live>| examine(target, &write.view.resource, live, write.setting.is_autoscaled);
-        write.live.as_ref().map(|live| examine(live).drift).unwrap_or_default()
+        let examine = |live: &Arc<Live>| {
+            examine(
+                target,
+                &write.view.resource,
+                live,
+                write.setting.is_autoscaled,
+            )
+        };
+        write
+            .live
+            .as_ref()
+            .map(|live| examine(live).drift)
+            .unwrap_or_default()
     });
-    left.iter().filter(|drift| drift.manager.is_empty() || known.contains(drift)).cloned().collect()
+    left.iter()
+        .filter(|drift| drift.manager.is_empty() || known.contains(drift))
+        .cloned()
+        .collect()
 }
 
 impl Runner {
@@ -110,8 +136,12 @@ impl Runner {
     }
 
     pub(super) fn launch(&mut self) {
-        for (lane, width) in
-            [usize::from(self.executor.context.pace.concurrency), RETRIES_IN_FLIGHT].into_iter().enumerate()
+        for (lane, width) in [
+            usize::from(self.executor.context.pace.concurrency),
+            RETRIES_IN_FLIGHT,
+        ]
+        .into_iter()
+        .enumerate()
         {
             while self.in_flight[lane] < width
                 && let Some(request) = self.queues[lane].pop_front()
@@ -130,15 +160,30 @@ impl Runner {
         *self.occupied.entry(id.clone()).or_default() += 1;
         match &request {
             Request::Write(write) => self.memories[write.index].is_busy = true,
-            Request::Remove(removal) => self.attempts.entry(removal.id.clone()).or_default().is_busy = true,
+            Request::Remove(removal) => {
+                self.attempts.entry(removal.id.clone()).or_default().is_busy = true
+            }
         }
         let (executor, owner, epoch) = (self.executor.clone(), self.owner.clone(), self.epoch);
         let orders = self.orders.clone();
-        let member = executor.context.secrets.member.impersonating(self.account.clone());
+        let member = executor
+            .context
+            .secrets
+            .member
+            .impersonating(self.account.clone());
         self.requests.spawn(async move {
-            let caller = |view: &View| Caller { member: &member, owner: &owner, resource: view.resource.clone() };
+            let caller = |view: &View| Caller {
+                member: &member,
+                owner: &owner,
+                resource: view.resource.clone(),
+            };
             let is_overtaken = || {
-                executor.registry.lock().works.get(&owner.work).is_none_or(|slot| !Arc::ptr_eq(&slot.orders, &orders))
+                executor
+                    .registry
+                    .lock()
+                    .works
+                    .get(&owner.work)
+                    .is_none_or(|slot| !Arc::ptr_eq(&slot.orders, &orders))
             };
             let send = async || match request {
                 request if is_overtaken() => Answer::Unsent(request),
@@ -148,7 +193,12 @@ impl Runner {
                     let outcome = match write.live.as_deref() {
                         Some(live) if write.action == Action::AskExcuse => {
                             let agent = &executor.context.secrets.member;
-                            Ok(Written::Excuse(executor.excuses.find(agent, &caller, &target.id, &live.value()).await))
+                            Ok(Written::Excuse(
+                                executor
+                                    .excuses
+                                    .find(agent, &caller, &target.id, &live.value())
+                                    .await,
+                            ))
                         }
                         live => caller.act(write.action, target, live, &write.setting).await,
                     };
@@ -159,8 +209,8 @@ impl Runner {
                         watch.offer(live);
                     }
                     let outcome = outcome.map_err(|error| {
-                        let holds_secrets =
-                            target.holds_secrets || write.live.as_deref().is_some_and(Live::holds_secrets);
+                        let holds_secrets = target.holds_secrets
+                            || write.live.as_deref().is_some_and(Live::holds_secrets);
                         Finding::of_refusal(&error, &target.id, holds_secrets)
                     });
                     Answer::Write(write, outcome)
@@ -172,10 +222,17 @@ impl Runner {
                         sequence: orders.directive.order_sequence(),
                         may_delete_claim: &|claim| removal.may_delete_claim(claim),
                     };
-                    let outcome = match caller(&removal.view).remove(&removal.id, removal.live.clone(), &parting).await
+                    let outcome = match caller(&removal.view)
+                        .remove(&removal.id, removal.live.clone(), &parting)
+                        .await
                     {
-                        Err(error) if error.code == 403 && !removal.was_ours && removal.live.is_none() => {
-                            Ok(Removed { ending: Ending::Gone, kept_claims: BTreeSet::new() })
+                        Err(error)
+                            if error.code == 403 && !removal.was_ours && removal.live.is_none() =>
+                        {
+                            Ok(Removed {
+                                ending: Ending::Gone,
+                                kept_claims: BTreeSet::new(),
+                            })
                         }
                         other => other.map_err(|error| Finding {
                             state: ObjectState::Deleting,
@@ -189,17 +246,27 @@ impl Runner {
                     Answer::Remove(removal, outcome)
                 }
             };
-            Done { epoch, is_retry, id, answer: executor.lanes.run(is_retry, send).await }
+            Done {
+                epoch,
+                is_retry,
+                id,
+                answer: executor.lanes.run(is_retry, send).await,
+            }
         });
     }
 
     pub(super) fn absorb(&mut self, done: Done) {
-        self.occupied.entry(done.id.clone()).and_modify(|requests| *requests -= 1);
+        self.occupied
+            .entry(done.id.clone())
+            .and_modify(|requests| *requests -= 1);
         self.occupied.retain(|_, requests| *requests > 0);
         if done.epoch != self.epoch {
             self.from_earlier_epochs -= 1;
-            let index =
-                self.plan().and_then(|plan| plan.targets.binary_search_by(|target| target.id.cmp(&done.id)).ok());
+            let index = self.plan().and_then(|plan| {
+                plan.targets
+                    .binary_search_by(|target| target.id.cmp(&done.id))
+                    .ok()
+            });
             if let Some(index) = index {
                 self.memories[index].is_busy = self.occupied.contains_key(&done.id);
             }
@@ -228,7 +295,8 @@ impl Runner {
 
     fn absorb_write(&mut self, write: Write, outcome: Result<Written, Finding>) {
         let target = &write.setting.plan.targets[write.index];
-        let is_change = write.action == Action::Create || write.action != Action::Mark && write.rival.is_none();
+        let is_change =
+            write.action == Action::Create || write.action != Action::Mark && write.rival.is_none();
         if is_change && matches!(outcome, Ok(Written::Stored(_))) {
             self.unsettle(write.index, target);
         }
@@ -248,7 +316,9 @@ impl Runner {
                 }
                 return;
             }
-            Ok(Written::Outcome(outcome)) => return self.learn_outcome(write.index, target, outcome),
+            Ok(Written::Outcome(outcome)) => {
+                return self.learn_outcome(write.index, target, outcome);
+            }
             Ok(Written::Excuse(excuse)) => {
                 let rare = memory.rare_mut();
                 rare.excuse = Timed::after(rare.excuse.take(), excuse, ASK_EXCUSE);
@@ -263,21 +333,34 @@ impl Runner {
             }
             Ok(Written::Autoscaler(answer)) => return memory.learn_autoscaler(answer),
             Ok(answer @ (Written::Read(_) | Written::Stored(_))) => {
-                if answer.live().is_some_and(|live| write.view.shows(live, &self.owner.broker)) {
+                if answer
+                    .live()
+                    .is_some_and(|live| write.view.shows(live, &self.owner.broker))
+                {
                     memory.tidy(|rare| rare.read = None);
                 } else {
                     let rare = memory.rare_mut();
                     rare.read = Timed::after(rare.read.take(), answer.live().cloned(), retry);
                 }
-                if let Written::Stored(Stored { live, is_unrecorded }) = answer {
+                if let Written::Stored(Stored {
+                    live,
+                    is_unrecorded,
+                }) = answer
+                {
                     let examination = memory.examine(target, &write.view.resource, &live);
                     if write.action != Action::Mark {
-                        let tolerated = if is_unrecorded { Vec::new() } else { tolerable(&write, &examination.drift) };
+                        let tolerated = if is_unrecorded {
+                            Vec::new()
+                        } else {
+                            tolerable(&write, &examination.drift)
+                        };
                         memory.note_write(Tolerated::new(tolerated, &live), is_unrecorded);
                     }
                     // A "no" was for this write only: an autoscaler may have come by the next.
                     memory.tidy(|rare| {
-                        rare.autoscaler = rare.autoscaler.filter(|(answer, _)| *answer || examination.is_scaled)
+                        rare.autoscaler = rare
+                            .autoscaler
+                            .filter(|(answer, _)| *answer || examination.is_scaled)
                     });
                     if let Some(rival) = write.rival {
                         self.executor.context.repairs.inc();
@@ -286,11 +369,16 @@ impl Runner {
                         memory.attempts = 0;
                     }
                 }
-                (memory.attempts > FREE_ATTEMPTS)
-                    .then(|| Finding::progressing("Retrying", "it changes faster than it can be applied"))
+                (memory.attempts > FREE_ATTEMPTS).then(|| {
+                    Finding::progressing("Retrying", "it changes faster than it can be applied")
+                })
             }
             Err(mut finding) => {
-                let failures = memory.rare().trouble.as_ref().map_or(0, |trouble| trouble.times);
+                let failures = memory
+                    .rare()
+                    .trouble
+                    .as_ref()
+                    .map_or(0, |trouble| trouble.times);
                 if finding.is(Cause::Invalid)
                     && failures < SCHEMA_RETRIES
                     && target.turn.is_custom_resource()
@@ -298,14 +386,22 @@ impl Runner {
                 {
                     finding.state = ObjectState::Progressing;
                 }
-                if memory.rare().trouble.as_ref().is_none_or(|trouble| trouble.value != finding) {
+                if memory
+                    .rare()
+                    .trouble
+                    .as_ref()
+                    .is_none_or(|trouble| trouble.value != finding)
+                {
                     tracing::warn!(work = %self.owner.work.name, object = %target.id, reason = %finding.reason, "{}", finding.message.escape_debug());
                 }
                 Some(finding)
             }
         };
         match trouble {
-            Some(finding) => memory.rare_mut().trouble = Timed::after(memory.rare_mut().trouble.take(), finding, retry),
+            Some(finding) => {
+                memory.rare_mut().trouble =
+                    Timed::after(memory.rare_mut().trouble.take(), finding, retry)
+            }
             None => memory.tidy(|rare| rare.trouble = None),
         }
     }
@@ -313,8 +409,10 @@ impl Runner {
     fn absorb_removal(&mut self, removal: Removal, outcome: Result<Removed, Finding>) {
         let attempt = self.attempts.remove(&removal.id).unwrap_or_default();
         for claim in outcome.iter().flat_map(|removed| &removed.kept_claims) {
-            self.kept
-                .push((Arc::new(claim.clone()), format!("it is a claim of {}, and no rule deletes it", removal.id)));
+            self.kept.push((
+                Arc::new(claim.clone()),
+                format!("it is a claim of {}, and no rule deletes it", removal.id),
+            ));
         }
         let finding = match outcome.map(|removed| removed.ending) {
             Ok(Ending::Finalizing(finding)) | Err(finding) => finding,
@@ -326,13 +424,25 @@ impl Runner {
                     watch.withdraw(live);
                 }
                 if let Ending::Kept(why) = ending {
-                    self.kept.push((Arc::new(removal.view.resource.locate(&removal.id)), why.into()));
+                    self.kept.push((
+                        Arc::new(removal.view.resource.locate(&removal.id)),
+                        why.into(),
+                    ));
                 }
-                Arc::make_mut(&mut self.progress).leftovers.remove(&removal.id);
+                Arc::make_mut(&mut self.progress)
+                    .leftovers
+                    .remove(&removal.id);
                 return;
             }
         };
         let trouble = Timed::after(attempt.trouble, finding, self.executor.context.pace.retry());
-        self.attempts.insert(removal.id, super::Attempt { is_busy: false, trouble, was_shown: removal.live.is_some() });
+        self.attempts.insert(
+            removal.id,
+            super::Attempt {
+                is_busy: false,
+                trouble,
+                was_shown: removal.live.is_some(),
+            },
+        );
     }
 }

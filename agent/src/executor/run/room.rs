@@ -26,22 +26,39 @@ pub(super) struct Clearing {
 
 impl Runner {
     /// Returns the leftovers that go first. Meanwhile the refusals of their successors are no failures.
-    pub(super) fn make_room(&mut self, sights: &Places, round: &mut Round) -> BTreeSet<Arc<ObjectId>> {
+    pub(super) fn make_room(
+        &mut self,
+        sights: &Places,
+        round: &mut Round,
+    ) -> BTreeSet<Arc<ObjectId>> {
         let mut earlier = std::mem::take(&mut self.clearings);
         let mut holders: BTreeSet<_> = BTreeSet::new();
-        let plan = self.plan().filter(|_| !earlier.is_empty() || !sights.is_empty());
+        let plan = self
+            .plan()
+            .filter(|_| !earlier.is_empty() || !sights.is_empty());
         let Some(plan) = plan else { return holders };
         for Unhealthy { target, line } in round.unhealthy.clone() {
             let known = earlier.remove(&target);
-            let awaits_quota = known.as_ref().is_some_and(|it| awaits_quota(&round.lines[line].finding, &it.holder));
-            let known = known.filter(|it| awaits_quota || it.gone_at.is_none_or(|at| !round.is_due(at + GRACE)));
+            let awaits_quota = known
+                .as_ref()
+                .is_some_and(|it| awaits_quota(&round.lines[line].finding, &it.holder));
+            let known = known
+                .filter(|it| awaits_quota || it.gone_at.is_none_or(|at| !round.is_due(at + GRACE)));
             let finding = &round.lines[line].finding;
             let clearing = known.or_else(|| {
                 let holder = self.holder_for(&plan.targets[target], finding, sights, &holders)?;
-                Some(Clearing { holder, gone_at: None })
+                Some(Clearing {
+                    holder,
+                    gone_at: None,
+                })
             });
-            let Some(mut clearing) = clearing else { continue };
-            let message = format!("{} holds what it needs, and is removed first: {}", clearing.holder, finding.message);
+            let Some(mut clearing) = clearing else {
+                continue;
+            };
+            let message = format!(
+                "{} holds what it needs, and is removed first: {}",
+                clearing.holder, finding.message
+            );
             round.lines[line].finding = Finding::progressing("WaitingForRoom", message);
             if self.progress.leftovers.contains_key(&clearing.holder) {
                 holders.insert(clearing.holder.clone());
@@ -66,11 +83,17 @@ impl Runner {
         let shortage = Shortage::of(finding)?;
         let manifest = target.manifest();
         let leftovers = self.progress.leftovers.iter();
-        let suspects = leftovers.filter(|(id, _)| !is_holder(id) && shortage.may_be_held_by(&target.id, id));
+        let suspects =
+            leftovers.filter(|(id, _)| !is_holder(id) && shortage.may_be_held_by(&target.id, id));
         let (shared, free): (Vec<_>, Vec<_>) = suspects.partition(|(id, _)| taken.contains(*id));
         free.into_iter().chain(shared).find_map(|(id, leftover)| {
-            let live = sights.get(&place_of(id, leftover))?.get(id).filter(|live| self.owner.owns(id, live))?;
-            shortage.is_held_by(finding, &manifest, &live.value()).then(|| id.clone())
+            let live = sights
+                .get(&place_of(id, leftover))?
+                .get(id)
+                .filter(|live| self.owner.owns(id, live))?;
+            shortage
+                .is_held_by(finding, &manifest, &live.value())
+                .then(|| id.clone())
         })
     }
 }

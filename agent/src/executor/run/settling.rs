@@ -17,7 +17,11 @@ use crate::executor::{
 
 impl Runner {
     pub(super) fn settle_time(&self, target: &Target) -> Duration {
-        target.settings.policy.settle.unwrap_or(self.executor.context.default_settle)
+        target
+            .settings
+            .policy
+            .settle
+            .unwrap_or(self.executor.context.default_settle)
     }
 
     /// For a workload that has been applied. Returns what stands in place of its health while it settles.
@@ -29,13 +33,23 @@ impl Runner {
         ask: Request,
         round: &mut Round,
     ) -> Option<Finding> {
-        let record = self.progress.settled.get(&target.id).filter(|record| *record.content == *target.content());
+        let record = self
+            .progress
+            .settled
+            .get(&target.id)
+            .filter(|record| *record.content == *target.content());
         let record = record.cloned();
         if examination.health.state != ObjectState::Healthy {
             self.memories[index].stop_settling();
             match record {
                 Some(Settled { forgiven: None, .. }) => self.unsettle(index, target),
-                Some(record) => self.record_settled(target, Settled { is_in_doubt: true, ..record }),
+                Some(record) => self.record_settled(
+                    target,
+                    Settled {
+                        is_in_doubt: true,
+                        ..record
+                    },
+                ),
                 None => {}
             }
             return None;
@@ -43,10 +57,14 @@ impl Runner {
         let start = match &record {
             None => Start::Changed,
             Some(record) if record.is_in_doubt => Start::Dipped,
-            Some(record) if record.forgiven.is_some() && !self.memories[index].is_vouched_for => Start::Unwatched,
+            Some(record) if record.forgiven.is_some() && !self.memories[index].is_vouched_for => {
+                Start::Unwatched
+            }
             Some(_) => return None,
         };
-        let mut forgiven = record.and_then(|record| record.forgiven).unwrap_or_default();
+        let mut forgiven = record
+            .and_then(|record| record.forgiven)
+            .unwrap_or_default();
         if examination.has_pods {
             let settle = self.settle_time(target);
             let memory = &mut self.memories[index];
@@ -67,14 +85,20 @@ impl Runner {
         }
         self.memories[index].stop_settling();
         self.memories[index].is_vouched_for = true;
-        let record = Settled { content: target.content().into(), is_in_doubt: false, forgiven: Some(forgiven) };
+        let record = Settled {
+            content: target.content().into(),
+            is_in_doubt: false,
+            forgiven: Some(forgiven),
+        };
         self.record_settled(target, record);
         None
     }
 
     fn record_settled(&mut self, target: &Target, record: Settled) {
         if self.progress.settled.get(&target.id) != Some(&record) {
-            Arc::make_mut(&mut self.progress).settled.insert(target.id.clone(), record);
+            Arc::make_mut(&mut self.progress)
+                .settled
+                .insert(target.id.clone(), record);
         }
     }
 

@@ -31,7 +31,12 @@ pub(super) enum Sight {
 impl Sight {
     /// The object, if a watch shows it.
     pub(super) fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
-        let Self::Served(View { watch: Ok(watch), .. }) = self else { return None };
+        let Self::Served(View {
+            watch: Ok(watch), ..
+        }) = self
+        else {
+            return None;
+        };
         watch.get(id)
     }
 }
@@ -61,7 +66,10 @@ impl Sights {
 impl Runner {
     /// `name` asks for one object, whoever's it is.
     pub(super) fn sight(&mut self, place: &Place, name: Option<&str>, round: &mut Round) -> Sight {
-        let lookup = self.executor.discovery.lookup(&place.api_version, &place.kind, self.since, &self.wake);
+        let lookup =
+            self.executor
+                .discovery
+                .lookup(&place.api_version, &place.kind, self.since, &self.wake);
         self.sight_of(lookup, &place.namespace, name, round)
     }
 
@@ -69,18 +77,39 @@ impl Runner {
     ///
     /// They are forgotten if their kind is not served, and an API server that is starting, or a proxy, may wrongly say
     /// so for a while. So where it `matters`, that is believed only if discovery still says it some time later.
-    pub(super) fn sight_at_any_version(&mut self, place: &Place, matters: bool, round: &mut Round) -> Sight {
+    pub(super) fn sight_at_any_version(
+        &mut self,
+        place: &Place,
+        matters: bool,
+        round: &mut Round,
+    ) -> Sight {
         let key = || (place.api_version.clone(), place.kind.clone());
-        let doubted_until = (!self.missing_kinds.is_empty()).then(|| self.missing_kinds.get(&key()).copied()).flatten();
+        let doubted_until = (!self.missing_kinds.is_empty())
+            .then(|| self.missing_kinds.get(&key()).copied())
+            .flatten();
         let confirming_since = doubted_until.filter(|until| *until <= round.now);
         let since = confirming_since.unwrap_or(self.since);
-        match self.executor.discovery.lookup_any_version(&place.api_version, &place.kind, since, &self.wake) {
+        match self.executor.discovery.lookup_any_version(
+            &place.api_version,
+            &place.kind,
+            since,
+            &self.wake,
+        ) {
             // That settles it, so there is no need to ask again.
             Lookup::NotServed(_) if !matters || confirming_since.is_some() => Sight::NotServed,
             Lookup::NotServed(again) => {
-                let until = *self.missing_kinds.entry(key()).or_insert(round.now + KIND_MISSING_FOR);
-                let message = format!("the cluster does not serve {} just now; the agent asks again", place.kind);
-                let error = ApiError { code: 404, ..ApiError::unreachable(message) };
+                let until = *self
+                    .missing_kinds
+                    .entry(key())
+                    .or_insert(round.now + KIND_MISSING_FOR);
+                let message = format!(
+                    "the cluster does not serve {} just now; the agent asks again",
+                    place.kind
+                );
+                let error = ApiError {
+                    code: 404,
+                    ..ApiError::unreachable(message)
+                };
                 again_at(again.min(until), round, Sight::Unavailable(error))
             }
             lookup => {
@@ -92,12 +121,20 @@ impl Runner {
         }
     }
 
-    fn sight_of(&mut self, lookup: Lookup, namespace: &str, name: Option<&str>, round: &mut Round) -> Sight {
+    fn sight_of(
+        &mut self,
+        lookup: Lookup,
+        namespace: &str,
+        name: Option<&str>,
+        round: &mut Round,
+    ) -> Sight {
         let resource = match lookup {
             Lookup::Served(resource) => resource,
             Lookup::Asking => return Sight::Starting,
             Lookup::NotServed(again) => return again_at(again, round, Sight::NotServed),
-            Lookup::Unavailable(error, again) => return again_at(again, round, Sight::Unavailable(error)),
+            Lookup::Unavailable(error, again) => {
+                return again_at(again, round, Sight::Unavailable(error));
+            }
         };
         let namespace = resource.scope(namespace);
         let everywhere = (name.is_none() && !namespace.is_empty()).then_some("");
@@ -112,7 +149,9 @@ impl Runner {
             let held = &self.sights.0;
             if name.is_some()
                 && held.len() >= MAX_WATCHES
-                && !held.iter().any(|(subscription, _)| subscription.watch.key == key)
+                && !held
+                    .iter()
+                    .any(|(subscription, _)| subscription.watch.key == key)
             {
                 refusal = format!("the Work already has {MAX_WATCHES} watches");
                 break;
@@ -120,24 +159,39 @@ impl Runner {
             let watch = self.watch(&key);
             match watch.phase() {
                 Phase::Starting => return Sight::Starting,
-                Phase::Live => return Sight::Served(View { resource, watch: Ok(watch) }),
+                Phase::Live => {
+                    return Sight::Served(View {
+                        resource,
+                        watch: Ok(watch),
+                    });
+                }
                 Phase::Failed(error) if error.code == 403 => {
-                    let who = if self.account.is_some() { "the Work's account" } else { "the agent" };
+                    let who = if self.account.is_some() {
+                        "the Work's account"
+                    } else {
+                        "the agent"
+                    };
                     refusal = format!("{error}; let {who} list and watch it");
                 }
                 Phase::Failed(error) if error.is_not_allowed() => refusal = error.message,
                 Phase::Failed(error) => return Sight::Unavailable(error),
             }
         }
-        Sight::Served(View { resource, watch: Err(refusal.into()) })
+        Sight::Served(View {
+            resource,
+            watch: Err(refusal.into()),
+        })
     }
 
     fn watch(&mut self, key: &WatchKey) -> Arc<Watch> {
         let held = &mut self.sights.0;
-        let index = held.iter().position(|(subscription, _)| subscription.watch.key == *key).unwrap_or_else(|| {
-            held.push((self.executor.subscribe(key, &self.wake), true));
-            held.len() - 1
-        });
+        let index = held
+            .iter()
+            .position(|(subscription, _)| subscription.watch.key == *key)
+            .unwrap_or_else(|| {
+                held.push((self.executor.subscribe(key, &self.wake), true));
+                held.len() - 1
+            });
         held[index].1 = true;
         held[index].0.watch.clone()
     }

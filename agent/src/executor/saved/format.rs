@@ -177,12 +177,30 @@ struct UsingWorkload {
 
 impl UsingWorkload {
     fn new(User { id, heir }: &User) -> Self {
-        Self { group: id.group.clone(), kind: id.kind.clone(), name: id.name.clone(), heir: heir.clone() }
+        Self {
+            group: id.group.clone(),
+            kind: id.kind.clone(),
+            name: id.name.clone(),
+            heir: heir.clone(),
+        }
     }
 
     fn restore(self, namespace: &str) -> User {
-        let Self { group, kind, name, heir } = self;
-        User { id: Arc::new(ObjectId { group, kind, name, namespace: namespace.into() }), heir }
+        let Self {
+            group,
+            kind,
+            name,
+            heir,
+        } = self;
+        User {
+            id: Arc::new(ObjectId {
+                group,
+                kind,
+                name,
+                namespace: namespace.into(),
+            }),
+            heir,
+        }
     }
 }
 
@@ -238,14 +256,23 @@ impl Work {
         let runs = progress.runs.by_hash.iter().map(|(hash, run)| JobRun {
             hash: hash.clone(),
             succeeded: run.outcome == Outcome::Succeeded,
-            failure: if let Outcome::Failed(why) = &run.outcome { Some(why.clone()) } else { None },
+            failure: if let Outcome::Failed(why) = &run.outcome {
+                Some(why.clone())
+            } else {
+                None
+            },
             presumed: run.outcome == Outcome::Presumed,
             uid: run.uid.clone(),
             sequence: run.sequence,
             repeat: (run.repeat != Repeat::AsRepair).then_some(run.repeat == Repeat::Now),
         });
         let settled = progress.settled.iter().map(|(id, settled)| {
-            let ObjectId { group, kind, name, namespace } = ObjectId::clone(id);
+            let ObjectId {
+                group,
+                kind,
+                name,
+                namespace,
+            } = ObjectId::clone(id);
             let content = settled.content.to_string();
             SettledWorkload {
                 group,
@@ -273,14 +300,34 @@ impl Work {
     }
 
     /// None if a part of it is missing; the broker then sends the Work again.
-    pub(super) fn restore(self, format: u32, read: impl Fn(Blob) -> Option<Bytes>) -> Option<(Orders, Progress)> {
+    pub(super) fn restore(
+        self,
+        format: u32,
+        read: impl Fn(Blob) -> Option<Bytes>,
+    ) -> Option<(Orders, Progress)> {
         let open = |bundle: Bundle| {
-            Some(Content::open(Packed { digest: bundle.digest.parse().ok()?, bytes: read(bundle.blob?)? }))
+            Some(Content::open(Packed {
+                digest: bundle.digest.parse().ok()?,
+                bytes: read(bundle.blob?)?,
+            }))
         };
-        let contents = self.bundles.into_iter().map(open).collect::<Option<Vec<_>>>()?;
-        let find = |digest: &str| contents.iter().find(|content| content.digest().to_string() == digest).cloned();
+        let contents = self
+            .bundles
+            .into_iter()
+            .map(open)
+            .collect::<Option<Vec<_>>>()?;
+        let find = |digest: &str| {
+            contents
+                .iter()
+                .find(|content| content.digest().to_string() == digest)
+                .cloned()
+        };
         let directive = self.directive?;
-        let content = if directive.digest.is_empty() { None } else { Some(find(&directive.digest)?) };
+        let content = if directive.digest.is_empty() {
+            None
+        } else {
+            Some(find(&directive.digest)?)
+        };
         let active = match self.active {
             Some(saved) => Some(Active {
                 content: find(&saved.digest)?,
@@ -290,7 +337,10 @@ impl Work {
                 is_complete: saved.is_complete,
                 was_healthy: saved.was_healthy,
                 delivery: Delivery {
-                    kind: DELIVERY_KINDS.get(saved.delivery_kind as usize).copied().unwrap_or_default(),
+                    kind: DELIVERY_KINDS
+                        .get(saved.delivery_kind as usize)
+                        .copied()
+                        .unwrap_or_default(),
                     sequence: saved.delivery_sequence,
                 },
             }),
@@ -299,9 +349,20 @@ impl Work {
         let by_hash = self.runs.into_iter().map(JobRun::restore).collect();
         let mut progress = Progress {
             active,
-            leftovers: self.leftovers.into_iter().map(LeftObject::restore).collect(),
-            runs: Runs { by_hash, complete_since: self.runs_complete_since },
-            settled: self.settled.into_iter().map(SettledWorkload::restore).collect(),
+            leftovers: self
+                .leftovers
+                .into_iter()
+                .map(LeftObject::restore)
+                .collect(),
+            runs: Runs {
+                by_hash,
+                complete_since: self.runs_complete_since,
+            },
+            settled: self
+                .settled
+                .into_iter()
+                .map(SettledWorkload::restore)
+                .collect(),
             proven: self.proven,
             proven_at: self.proven_at,
             uids: self.uids.into(),
@@ -309,20 +370,34 @@ impl Work {
         if format < 2 {
             upgrade(&mut progress);
         }
-        Some((Orders { directive, content, identity: self.identity }, progress))
+        Some((
+            Orders {
+                directive,
+                content,
+                identity: self.identity,
+            },
+            progress,
+        ))
     }
 }
 
 /// Format 1 forgot the Jobs of earlier revisions, and took a workload's word at once. What it had applied stands.
 fn upgrade(progress: &mut Progress) {
-    let Some(active) = &mut progress.active else { return };
+    let Some(active) = &mut progress.active else {
+        return;
+    };
     // It ran every hook at every delivery, and numbered their waves otherwise. They are gone through again, and found done.
     active.delivery.kind = match active.revision {
         ..=1 => DeliveryKind::Install,
         _ if active.is_complete => DeliveryKind::Upgrade,
         _ => DeliveryKind::Unknown,
     };
-    if active.content.plan.as_ref().is_ok_and(|plan| plan.has_hooks) {
+    if active
+        .content
+        .plan
+        .as_ref()
+        .is_ok_and(|plan| plan.has_hooks)
+    {
         active.wave = FIRST_WAVE;
     }
     progress.runs.complete_since = active.revision;
@@ -333,7 +408,11 @@ fn upgrade(progress: &mut Progress) {
     for target in targets.filter(|target| active.is_complete && target.must_settle()) {
         progress.settled.insert(
             target.id.clone(),
-            Settled { content: target.content().into(), is_in_doubt: false, forgiven: None },
+            Settled {
+                content: target.content().into(),
+                is_in_doubt: false,
+                forgiven: None,
+            },
         );
     }
 }
@@ -341,14 +420,29 @@ fn upgrade(progress: &mut Progress) {
 impl LeftObject {
     fn restore(self) -> (Arc<ObjectId>, Leftover) {
         let group = split_api_version(&self.api_version).0.into();
-        let id = ObjectId { group, kind: self.kind, namespace: self.namespace, name: self.name };
+        let id = ObjectId {
+            group,
+            kind: self.kind,
+            namespace: self.namespace,
+            name: self.name,
+        };
         let leftover = Leftover {
             api_version: self.api_version,
-            turn: Turn { wave: self.wave.try_into().unwrap_or_default(), ..Turn::of(&id, None) },
+            turn: Turn {
+                wave: self.wave.try_into().unwrap_or_default(),
+                ..Turn::of(&id, None)
+            },
             was_ours: self.was_ours,
-            keep: self.keep.map(|by_rule| DeletionChoice { deletion: Deletion::Keep, by_rule }),
+            keep: self.keep.map(|by_rule| DeletionChoice {
+                deletion: Deletion::Keep,
+                by_rule,
+            }),
             holds_kept: self.holds_kept,
-            users: self.users.into_iter().map(|user| user.restore(&id.namespace)).collect(),
+            users: self
+                .users
+                .into_iter()
+                .map(|user| user.restore(&id.namespace))
+                .collect(),
             mark: self.mark.and_then(|mark| mark.parse().ok()),
             wanted_at: self.wanted_at,
             proven: self.proven,
@@ -370,16 +464,41 @@ impl JobRun {
             Some(false) => Repeat::Never,
             Some(true) => Repeat::Now,
         };
-        (self.hash, Run { outcome, uid: self.uid, sequence: self.sequence, repeat })
+        (
+            self.hash,
+            Run {
+                outcome,
+                uid: self.uid,
+                sequence: self.sequence,
+                repeat,
+            },
+        )
     }
 }
 
 impl SettledWorkload {
     fn restore(self) -> (Arc<ObjectId>, Settled) {
-        let Self { group, kind, namespace, name, content, is_in_doubt, forgiven } = self;
+        let Self {
+            group,
+            kind,
+            namespace,
+            name,
+            content,
+            is_in_doubt,
+            forgiven,
+        } = self;
         (
-            Arc::new(ObjectId { group, kind, name, namespace }),
-            Settled { content: content.into(), is_in_doubt, forgiven },
+            Arc::new(ObjectId {
+                group,
+                kind,
+                name,
+                namespace,
+            }),
+            Settled {
+                content: content.into(),
+                is_in_doubt,
+                forgiven,
+            },
         )
     }
 }

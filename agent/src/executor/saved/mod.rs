@@ -78,21 +78,43 @@ pub(crate) struct Saved {
 
 impl Saved {
     pub(crate) async fn load(secrets: &Secrets) -> Result<Self, ApiError> {
-        Ok(Self { shards: secrets.list("shard").await?, parts: secrets.list("part").await? })
+        Ok(Self {
+            shards: secrets.list("shard").await?,
+            parts: secrets.list("part").await?,
+        })
     }
 
     fn read(&self, blob: Blob) -> Option<Bytes> {
-        let parts = blob.parts.iter().map(|name| self.parts.get(name)?.get(KEY).map(Vec::as_slice));
-        Some(std::iter::once(Some(&blob.inline[..])).chain(parts).collect::<Option<Vec<_>>>()?.concat().into())
+        let parts = blob
+            .parts
+            .iter()
+            .map(|name| self.parts.get(name)?.get(KEY).map(Vec::as_slice));
+        Some(
+            std::iter::once(Some(&blob.inline[..]))
+                .chain(parts)
+                .collect::<Option<Vec<_>>>()?
+                .concat()
+                .into(),
+        )
     }
 
     /// What was saved for another broker is left out, and goes with the next write of its shard.
     pub(super) fn open(self, broker_id: &str) -> Result<(Vec<Restored>, Saver), String> {
-        let (mut works, mut saver) =
-            (Vec::new(), Saver { parts: self.parts.keys().cloned().collect(), ..Saver::default() });
+        let (mut works, mut saver) = (
+            Vec::new(),
+            Saver {
+                parts: self.parts.keys().cloned().collect(),
+                ..Saver::default()
+            },
+        );
         for (index, name) in (0..SHARDS).map(|index| (index, shard_name(index))) {
-            let Some(data) = self.shards.get(&name) else { continue };
-            let head = data.get(KEY).and_then(|bytes| Head::decode(&bytes[..]).ok()).unwrap_or_default();
+            let Some(data) = self.shards.get(&name) else {
+                continue;
+            };
+            let head = data
+                .get(KEY)
+                .and_then(|bytes| Head::decode(&bytes[..]).ok())
+                .unwrap_or_default();
             if head.format > FORMAT {
                 return Err(format!(
                     "the Secret {name} has format {}, and this release reads up to {FORMAT}; run a newer agent",
@@ -101,18 +123,33 @@ impl Saved {
             }
             let used = saver.used.entry(index).or_default();
             used.extend(head.shard.iter().flat_map(|blob| blob.parts.clone()));
-            let shard = head
-                .shard
-                .and_then(|blob| Shard::decode(&decompress(&self.read(blob)?, MAX_SHARD_BYTES).ok()?[..]).ok());
+            let shard = head.shard.and_then(|blob| {
+                Shard::decode(&decompress(&self.read(blob)?, MAX_SHARD_BYTES).ok()?[..]).ok()
+            });
             let Some(shard) = shard else {
-                tracing::warn!("the Secret {name} is damaged; its Works will come from the broker again");
+                tracing::warn!(
+                    "the Secret {name} is damaged; its Works will come from the broker again"
+                );
                 continue;
             };
-            for work in shard.works.into_iter().filter(|_| shard.broker_id == broker_id) {
-                used.extend(work.bundles.iter().flat_map(|bundle| &bundle.blob).flat_map(|blob| blob.parts.clone()));
+            for work in shard
+                .works
+                .into_iter()
+                .filter(|_| shard.broker_id == broker_id)
+            {
+                used.extend(
+                    work.bundles
+                        .iter()
+                        .flat_map(|bundle| &bundle.blob)
+                        .flat_map(|blob| blob.parts.clone()),
+                );
                 let restored = work.restore(head.format, |blob| self.read(blob));
                 works.extend(restored.and_then(|(orders, progress)| {
-                    Some((WorkKey::parse(&orders.directive.workspace, &orders.directive.name)?, orders, progress))
+                    Some((
+                        WorkKey::parse(&orders.directive.workspace, &orders.directive.name)?,
+                        orders,
+                        progress,
+                    ))
                 }));
             }
         }
@@ -151,23 +188,43 @@ pub(super) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
 }
 
 impl Saver {
-    pub(super) async fn save_again(&mut self, executor: &Executor, lost: &BTreeSet<String>) -> Result<(), ApiError> {
+    pub(super) async fn save_again(
+        &mut self,
+        executor: &Executor,
+        lost: &BTreeSet<String>,
+    ) -> Result<(), ApiError> {
         self.parts.retain(|part| !lost.contains(part));
-        executor.registry.lock().works.keys().for_each(|key| executor.unsaved.mark(key));
+        executor
+            .registry
+            .lock()
+            .works
+            .keys()
+            .for_each(|key| executor.unsaved.mark(key));
         // A shard that a restore has put back may hold Works that have gone since.
-        executor.unsaved.shards.lock().extend((0..SHARDS).filter(|shard| lost.contains(&shard_name(*shard))));
+        executor
+            .unsaved
+            .shards
+            .lock()
+            .extend((0..SHARDS).filter(|shard| lost.contains(&shard_name(*shard))));
         self.save(executor).await
     }
 
     pub(super) async fn save(&mut self, executor: &Executor) -> Result<(), ApiError> {
-        let mut shards: BTreeMap<_, Vec<_>> =
-            std::mem::take(&mut *executor.unsaved.shards.lock()).into_iter().map(|shard| (shard, Vec::new())).collect();
+        let mut shards: BTreeMap<_, Vec<_>> = std::mem::take(&mut *executor.unsaved.shards.lock())
+            .into_iter()
+            .map(|shard| (shard, Vec::new()))
+            .collect();
         if shards.is_empty() {
             return Ok(());
         }
         for (key, slot) in &executor.registry.lock().works {
             shards.entry(shard_of(key)).and_modify(|works| {
-                works.push((key.clone(), slot.version, slot.orders.clone(), slot.progress.clone()))
+                works.push((
+                    key.clone(),
+                    slot.version,
+                    slot.orders.clone(),
+                    slot.progress.clone(),
+                ))
             });
         }
         while let Some((shard, works)) = shards.pop_first() {
@@ -175,11 +232,18 @@ impl Saver {
                 .write_shard(
                     executor,
                     shard,
-                    works.iter().map(|(_, _, orders, progress)| (&**orders, &**progress)).collect(),
+                    works
+                        .iter()
+                        .map(|(_, _, orders, progress)| (&**orders, &**progress))
+                        .collect(),
                 )
                 .await
             {
-                executor.unsaved.shards.lock().extend(shards.into_keys().chain([shard]));
+                executor
+                    .unsaved
+                    .shards
+                    .lock()
+                    .extend(shards.into_keys().chain([shard]));
                 return Err(error);
             }
             let registry = &mut *executor.registry.lock();
@@ -194,8 +258,12 @@ impl Saver {
             }
             executor.registry_changed.send_replace(());
         }
-        let unused: Vec<_> =
-            self.parts.iter().filter(|part| !self.used.values().any(|used| used.contains(*part))).cloned().collect();
+        let unused: Vec<_> = self
+            .parts
+            .iter()
+            .filter(|part| !self.used.values().any(|used| used.contains(*part)))
+            .cloned()
+            .collect();
         for part in unused {
             // One that may be gone must be written again before it is named again.
             self.parts.remove(&part);
@@ -211,25 +279,44 @@ impl Saver {
         works: Vec<(&Orders, &Progress)>,
     ) -> Result<(), ApiError> {
         let (secrets, mut named) = (&executor.context.secrets, BTreeSet::new());
-        let mut shard = Shard { broker_id: executor.context.membership.broker_id.clone(), works: Vec::new() };
+        let mut shard = Shard {
+            broker_id: executor.context.membership.broker_id.clone(),
+            works: Vec::new(),
+        };
         for (orders, progress) in works {
             let mut contents: Vec<_> = contents(orders, progress).collect();
             contents.dedup_by_key(|content| content.digest());
             let mut bundles = Vec::new();
             for packed in contents.into_iter().map(|content| &content.packed) {
-                let blob = self.store(secrets, packed.digest, &packed.bytes, INLINE_BUNDLE_BYTES).await?;
+                let blob = self
+                    .store(secrets, packed.digest, &packed.bytes, INLINE_BUNDLE_BYTES)
+                    .await?;
                 named.extend(blob.parts.clone());
-                bundles.push(Bundle { digest: packed.digest.to_string(), blob: Some(blob) });
+                bundles.push(Bundle {
+                    digest: packed.digest.to_string(),
+                    blob: Some(blob),
+                });
             }
             shard.works.push(Work::new(orders, progress, bundles));
         }
         let bytes = compress(&shard.encode_to_vec());
-        let blob = self.store(secrets, Digest::of(&bytes), &bytes, PART_BYTES).await?;
+        let blob = self
+            .store(secrets, Digest::of(&bytes), &bytes, PART_BYTES)
+            .await?;
         named.extend(blob.parts.clone());
         // A write that fails may still have landed.
         self.used.entry(index).or_default().extend(named.clone());
-        let head = Head { format: FORMAT, shard: Some(blob) };
-        secrets.put(&shard_name(index), "shard", [(KEY.into(), head.encode_to_vec())].into()).await?;
+        let head = Head {
+            format: FORMAT,
+            shard: Some(blob),
+        };
+        secrets
+            .put(
+                &shard_name(index),
+                "shard",
+                [(KEY.into(), head.encode_to_vec())].into(),
+            )
+            .await?;
         self.used.insert(index, named);
         Ok(())
     }
@@ -242,14 +329,23 @@ impl Saver {
         most_inline: usize,
     ) -> Result<Blob, ApiError> {
         if bytes.len() <= most_inline {
-            return Ok(Blob { inline: bytes.clone(), parts: Vec::new() });
+            return Ok(Blob {
+                inline: bytes.clone(),
+                parts: Vec::new(),
+            });
         }
         let mut blob = Blob::default();
         for (index, part) in bytes.chunks(PART_BYTES).enumerate() {
             // The length tells apart two compressions of one bundle.
-            let name = format!("towline-state-{}-{}-{index}", hex::encode(&digest.0[..12]), bytes.len());
+            let name = format!(
+                "towline-state-{}-{}-{index}",
+                hex::encode(&digest.0[..12]),
+                bytes.len()
+            );
             if !self.parts.contains(&name) {
-                secrets.put(&name, "part", [(KEY.into(), part.to_vec())].into()).await?;
+                secrets
+                    .put(&name, "part", [(KEY.into(), part.to_vec())].into())
+                    .await?;
                 self.parts.insert(name.clone());
             }
             blob.parts.push(name);

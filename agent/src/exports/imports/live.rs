@@ -55,7 +55,10 @@ pub(super) struct Addresses {
 
 impl Addresses {
     fn of(spec: &Spec) -> Self {
-        Self { ips: spec.ips(), families: spec.ip_families.clone() }
+        Self {
+            ips: spec.ips(),
+            families: spec.ip_families.clone(),
+        }
     }
 }
 
@@ -102,18 +105,29 @@ pub(super) struct Live {
 fn mark<T>(due: &Arc<Due>, import: fn(&Key, &T) -> Name) -> impl Fn(Option<(&Key, &T)>) + use<T> {
     let due = due.clone();
     move |change| match change {
-        Some((id, value)) => due.mark(ServiceId { namespace: id.namespace.clone(), name: import(id, value) }),
+        Some((id, value)) => due.mark(ServiceId {
+            namespace: id.namespace.clone(),
+            name: import(id, value),
+        }),
         None => due.mark_all(),
     }
 }
 
 impl Live {
     pub(super) fn watch(context: &Arc<Context>, broker: &str, due: &Arc<Due>) -> Self {
-        let selector = format!("?labelSelector={}", escape(&format!("{IMPORTED_LABEL}={broker}")));
+        let selector = format!(
+            "?labelSelector={}",
+            escape(&format!("{IMPORTED_LABEL}={broker}"))
+        );
         let suffix = selector.clone();
         let query = move |served: &Served| Kind::Import.collection(served, "") + &suffix;
-        let imports = Table::watch_served(context, query, import, mark(due, |id, _| id.name.clone()));
-        Self { selector, imports, parts: OnceLock::new() }
+        let imports =
+            Table::watch_served(context, query, import, mark(due, |id, _| id.name.clone()));
+        Self {
+            selector,
+            imports,
+            parts: OnceLock::new(),
+        }
     }
 
     pub(super) fn watch_parts(&self, context: &Arc<Context>, due: &Arc<Due>) {
@@ -127,7 +141,12 @@ impl Live {
                     derived,
                     mark(due, |_, it: &Derived| it.import.clone()),
                 ),
-                slices: Table::watch(context, query(Kind::Slice), slice, mark(due, |_, it: &Slice| it.import.clone())),
+                slices: Table::watch(
+                    context,
+                    query(Kind::Slice),
+                    slice,
+                    mark(due, |_, it: &Slice| it.import.clone()),
+                ),
                 namespaces: Table::watch(
                     context,
                     "/api/v1/namespaces?".into(),
@@ -139,27 +158,62 @@ impl Live {
     }
 
     pub(super) fn is_current(&self) -> bool {
-        let parts = self.parts.get().map(|it| [it.services.health(), it.slices.health(), it.namespaces.health()]);
-        parts.into_iter().flatten().chain([self.imports.health()]).all(|health| health == Health::Current)
+        let parts = self.parts.get().map(|it| {
+            [
+                it.services.health(),
+                it.slices.health(),
+                it.namespaces.health(),
+            ]
+        });
+        parts
+            .into_iter()
+            .flatten()
+            .chain([self.imports.health()])
+            .all(|health| health == Health::Current)
     }
 
     /// Every cluster that something has been imported from.
     pub(super) fn sources(&self) -> BTreeSet<Name> {
-        let mut sources: BTreeSet<_> =
-            self.imports.entries().values().flat_map(|it| it.value.clusters.clone()).collect();
+        let mut sources: BTreeSet<_> = self
+            .imports
+            .entries()
+            .values()
+            .flat_map(|it| it.value.clusters.clone())
+            .collect();
         if let Some(parts) = self.parts.get() {
-            sources.extend(parts.slices.entries().values().filter_map(|slice| slice.value.cluster.clone()));
+            sources.extend(
+                parts
+                    .slices
+                    .entries()
+                    .values()
+                    .filter_map(|slice| slice.value.cluster.clone()),
+            );
         }
         sources
     }
 
     /// Every import of which the member has any part.
     pub(super) fn services(&self) -> BTreeSet<ServiceId> {
-        let id = |id: &Key, name: &Name| ServiceId { namespace: id.namespace.clone(), name: name.clone() };
+        let id = |id: &Key, name: &Name| ServiceId {
+            namespace: id.namespace.clone(),
+            name: name.clone(),
+        };
         let mut services: BTreeSet<_> = self.imports.entries().keys().cloned().collect();
         if let Some(parts) = self.parts.get() {
-            services.extend(parts.services.entries().iter().map(|(key, it)| id(key, &it.value.import)));
-            services.extend(parts.slices.entries().iter().map(|(key, it)| id(key, &it.value.import)));
+            services.extend(
+                parts
+                    .services
+                    .entries()
+                    .iter()
+                    .map(|(key, it)| id(key, &it.value.import)),
+            );
+            services.extend(
+                parts
+                    .slices
+                    .entries()
+                    .iter()
+                    .map(|(key, it)| id(key, &it.value.import)),
+            );
         }
         services
     }
@@ -168,10 +222,17 @@ impl Live {
 fn import(meta: &Meta, object: &str) -> Option<Import> {
     let (spec, status) = (Spec::of(object), read::status(object));
     Some(Import {
-        definition: ServiceDefinition { ip_family: String::new(), ..spec.definition() },
+        definition: ServiceDefinition {
+            ip_family: String::new(),
+            ..spec.definition()
+        },
         addresses: Addresses::of(&spec),
         generation: meta.generation,
-        clusters: status.clusters.iter().filter_map(|it| Name::label(&it.cluster).ok()).collect(),
+        clusters: status
+            .clusters
+            .iter()
+            .filter_map(|it| Name::label(&it.cluster).ok())
+            .collect(),
         conditions: status.conditions,
     })
 }

@@ -21,7 +21,9 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
-use towline_common::{bundle::Digest, exports::ServiceId, install::FIELD_MANAGER, names::Name, text::clip};
+use towline_common::{
+    bundle::Digest, exports::ServiceId, install::FIELD_MANAGER, names::Name, text::clip,
+};
 use towline_proto::v1::ExportTerms;
 
 use super::{Context, RETRY, read::Key, table::Table};
@@ -64,8 +66,17 @@ impl Importer {
         let (due, broker) = (Arc::<Due>::default(), terms.broker_id.clone());
         let owner = (broker.clone(), terms.workspace.clone());
         let live = Live::watch(context, &broker, &due);
-        let writer = Writer { context: context.clone(), broker, due: due.clone(), live };
-        Self { owner, due, _task: AbortOnDropHandle::new(tokio::spawn(async move { writer.run().await })) }
+        let writer = Writer {
+            context: context.clone(),
+            broker,
+            due: due.clone(),
+            live,
+        };
+        Self {
+            owner,
+            due,
+            _task: AbortOnDropHandle::new(tokio::spawn(async move { writer.run().await })),
+        }
     }
 
     pub(super) fn serves(&self, terms: &ExportTerms) -> bool {
@@ -87,10 +98,14 @@ struct Troubles(HashMap<ServiceId, Trouble>);
 
 impl Troubles {
     fn failed(&mut self, service: &ServiceId, requests: Vec<(Digest, ApiError)>) {
-        let Some((_, error)) = requests.first() else { return };
+        let Some((_, error)) = requests.first() else {
+            return;
+        };
         let trouble = self.0.entry(service.clone()).or_default();
         trouble.problem = clip(&error.message, 1024);
-        trouble.refused.extend(requests.iter().map(|(digest, _)| *digest));
+        trouble
+            .refused
+            .extend(requests.iter().map(|(digest, _)| *digest));
         if trouble.retry.is_none() {
             trouble.failures += 1;
             trouble.retry = Some(Instant::now() + RETRY.half_jitter(trouble.failures));
@@ -102,7 +117,10 @@ impl Troubles {
 
     /// Returns whether this ends a trouble.
     fn passed(&mut self, service: &ServiceId) -> bool {
-        self.0.get(service).is_some_and(|trouble| trouble.retry.is_none()) && self.0.remove(service).is_some()
+        self.0
+            .get(service)
+            .is_some_and(|trouble| trouble.retry.is_none())
+            && self.0.remove(service).is_some()
     }
 
     fn next_retry(&self) -> Option<Instant> {
@@ -133,7 +151,11 @@ impl Writer {
         let (mut queue, mut taken) = (VecDeque::new(), HashSet::new());
         loop {
             if let Some(parts) = self.ready() {
-                queue.extend(self.take_due().into_iter().filter(|service| taken.insert(service.clone())));
+                queue.extend(
+                    self.take_due()
+                        .into_iter()
+                        .filter(|service| taken.insert(service.clone())),
+                );
                 while jobs.len() < CONCURRENCY
                     && let Some(service) = queue.pop_front()
                 {
@@ -165,7 +187,9 @@ impl Writer {
     fn ready(&self) -> Option<&Parts> {
         // Asked first, because a list that ends in between brings imports whose parts are not watched yet.
         let was_current = self.live.is_current();
-        if !self.live.imports.entries().is_empty() || !self.context.catalog.borrow().records.is_empty() {
+        if !self.live.imports.entries().is_empty()
+            || !self.context.catalog.borrow().records.is_empty()
+        {
             self.live.watch_parts(&self.context, &self.due);
         }
         if !was_current || !self.live.is_current() {
@@ -173,23 +197,43 @@ impl Writer {
         }
         if self.context.catalog.borrow().awaited.is_none() {
             let sources = self.live.sources();
-            self.context.catalog.send_modify(|catalog| catalog.awaited = Some(sources));
+            self.context
+                .catalog
+                .send_modify(|catalog| catalog.awaited = Some(sources));
         }
-        self.live.parts.get().filter(|_| self.context.catalog.borrow().is_synced)
+        self.live
+            .parts
+            .get()
+            .filter(|_| self.context.catalog.borrow().is_synced)
     }
 
     fn take_due(&self) -> BTreeSet<ServiceId> {
         let (mut services, is_all) = std::mem::take(&mut *self.due.marked.lock());
         if is_all {
             services.extend(self.live.services());
-            services.extend(self.context.catalog.borrow().records.keys().map(|id| id.service.clone()));
+            services.extend(
+                self.context
+                    .catalog
+                    .borrow()
+                    .records
+                    .keys()
+                    .map(|id| id.service.clone()),
+            );
         }
         services
     }
 
     fn plan(&self, parts: &Parts, service: &ServiceId, trouble: Option<&Trouble>) -> Vec<Step> {
-        let namespace = Key { namespace: Name::default(), name: service.namespace.clone() };
-        if parts.namespaces.entries().get(&namespace).is_none_or(|namespace| namespace.is_leaving) {
+        let namespace = Key {
+            namespace: Name::default(),
+            name: service.namespace.clone(),
+        };
+        if parts
+            .namespaces
+            .entries()
+            .get(&namespace)
+            .is_none_or(|namespace| namespace.is_leaving)
+        {
             return Vec::new();
         }
         let none = BTreeSet::new();
@@ -203,7 +247,9 @@ impl Writer {
             services: &parts.services.entries(),
             slices: &parts.slices.entries(),
             refused: trouble.map_or(&none, |trouble| &trouble.refused),
-            problem: trouble.filter(|it| it.failures >= FAILURES_TO_REPORT).map(|it| &*it.problem),
+            problem: trouble
+                .filter(|it| it.failures >= FAILURES_TO_REPORT)
+                .map(|it| &*it.problem),
         };
         survey.plan()
     }
@@ -218,7 +264,10 @@ impl Writer {
         let mut failed = Vec::new();
         for step in steps {
             let outcome = match step.kind {
-                Kind::Import => self.send(&self.live.imports, &service.namespace, &step).await,
+                Kind::Import => {
+                    self.send(&self.live.imports, &service.namespace, &step)
+                        .await
+                }
                 Kind::Service => self.send(&parts.services, &service.namespace, &step).await,
                 Kind::Slice => self.send(&parts.slices, &service.namespace, &step).await,
             };
@@ -227,19 +276,36 @@ impl Writer {
         (service, failed)
     }
 
-    async fn send<T: Send + 'static>(&self, table: &Table<T>, namespace: &Name, step: &Step) -> Result<(), ApiError> {
-        let collection = step.kind.collection(&self.context.served.borrow(), namespace);
+    async fn send<T: Send + 'static>(
+        &self,
+        table: &Table<T>,
+        namespace: &Name,
+        step: &Step,
+    ) -> Result<(), ApiError> {
+        let collection = step
+            .kind
+            .collection(&self.context.served.borrow(), namespace);
         let path = format!("{collection}/{}", step.name);
         let call = match &step.action {
-            Action::Create(object) => Call::post(format!("{collection}?fieldManager={FIELD_MANAGER}"), object),
+            Action::Create(object) => {
+                Call::post(format!("{collection}?fieldManager={FIELD_MANAGER}"), object)
+            }
             Action::Patch(patch) => Call::merge(&path, patch),
             Action::PatchStatus(patch) => Call::merge(&format!("{path}/status"), patch),
             Action::Delete { uid } => Call::delete(path, &json!({"preconditions": {"uid": uid}})),
         };
         match (self.context.member.send(call).await, &step.action) {
-            (Err(error), Action::Delete { .. }) if !error.is_absence_of(&step.name) => return Err(error),
+            (Err(error), Action::Delete { .. }) if !error.is_absence_of(&step.name) => {
+                return Err(error);
+            }
             (_, Action::Delete { uid }) => {
-                table.deleted(&Key { namespace: namespace.clone(), name: step.name.clone() }, uid);
+                table.deleted(
+                    &Key {
+                        namespace: namespace.clone(),
+                        name: step.name.clone(),
+                    },
+                    uid,
+                );
             }
             (answer, _) => table.wrote(step.digest, &String::from_utf8_lossy(&answer?)),
         }

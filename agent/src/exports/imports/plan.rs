@@ -68,16 +68,32 @@ struct Plan<'a> {
 impl Survey<'_> {
     pub(super) fn plan(&self) -> Vec<Step> {
         let render = Renderer::new(self.broker, self.service, self.served);
-        let mut plan = Plan { survey: self, render, steps: Vec::new() };
-        let first = Key { namespace: self.service.namespace.clone(), name: plan.render.derived.clone() };
+        let mut plan = Plan {
+            survey: self,
+            render,
+            steps: Vec::new(),
+        };
+        let first = Key {
+            namespace: self.service.namespace.clone(),
+            name: plan.render.derived.clone(),
+        };
         let (import, derived) = (self.imports.get(self.service), self.services.get(&first));
         let slices = self.slices.range(&first..);
-        let slices = slices.take_while(|(id, _)| id.namespace == first.namespace && id.name.starts_with(&*first.name));
+        let slices = slices.take_while(|(id, _)| {
+            id.namespace == first.namespace && id.name.starts_with(&*first.name)
+        });
         let mut slices: BTreeMap<_, _> = slices.map(|(id, slice)| (&id.name, slice)).collect();
 
         let listed = import.into_iter().flat_map(|import| &import.value.clusters);
-        let sources = listed.chain(slices.values().filter_map(|slice| slice.value.cluster.as_ref()));
-        let mut clusters: BTreeSet<_> = sources.filter(|cluster| self.catalog.awaits(cluster)).cloned().collect();
+        let sources = listed.chain(
+            slices
+                .values()
+                .filter_map(|slice| slice.value.cluster.as_ref()),
+        );
+        let mut clusters: BTreeSet<_> = sources
+            .filter(|cluster| self.catalog.awaits(cluster))
+            .cloned()
+            .collect();
         // Without an awaited cluster's definition a merge could drop its ports, so the spec stays as it is.
         let is_frozen = !clusters.is_empty();
         let merged = self.catalog.merged(self.service);
@@ -95,12 +111,22 @@ impl Survey<'_> {
                 if !is_frozen {
                     plan.define(import, derived, &merged.definition);
                 }
-                plan.fill(import, &mut slices, traffic::prefers_zone(&merged.definition), is_frozen);
+                plan.fill(
+                    import,
+                    &mut slices,
+                    traffic::prefers_zone(&merged.definition),
+                    is_frozen,
+                );
             }
             (_, None) => {}
         }
         for (name, slice) in slices {
-            if !slice.value.cluster.as_ref().is_some_and(|cluster| self.catalog.awaits(cluster)) {
+            if !slice
+                .value
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| self.catalog.awaits(cluster))
+            {
                 plan.delete(Kind::Slice, name, Some(slice));
             }
         }
@@ -117,7 +143,12 @@ impl Survey<'_> {
 impl Plan<'_> {
     fn push(&mut self, kind: Kind, name: &Name, action: Action, digest: Digest) {
         if !self.survey.refused.contains(&digest) {
-            self.steps.push(Step { kind, name: name.clone(), action, digest });
+            self.steps.push(Step {
+                kind,
+                name: name.clone(),
+                action,
+                digest,
+            });
         }
     }
 
@@ -134,27 +165,60 @@ impl Plan<'_> {
     }
 
     fn delete<T>(&mut self, kind: Kind, name: &Name, live: Option<&Entry<T>>) {
-        if let Some(Entry { uid, is_leaving: false, .. }) = live {
-            self.push(kind, name, Action::Delete { uid: uid.clone() }, Digest::of(uid.as_bytes()));
+        if let Some(Entry {
+            uid,
+            is_leaving: false,
+            ..
+        }) = live
+        {
+            self.push(
+                kind,
+                name,
+                Action::Delete { uid: uid.clone() },
+                Digest::of(uid.as_bytes()),
+            );
         }
     }
 
     /// The derived Service, and the ServiceImport's spec with that Service's IP.
-    fn define(&mut self, import: &Entry<Import>, derived: Option<&Entry<Derived>>, merged: &ServiceDefinition) {
+    fn define(
+        &mut self,
+        import: &Entry<Import>,
+        derived: Option<&Entry<Derived>>,
+        merged: &ServiceDefinition,
+    ) {
         let keeps = self.survey.served.keeps;
         let wanted = &traffic::for_derived(merged, keeps);
         let name = self.render.derived.clone();
-        let is_fixable = |live: &ServiceDefinition| live.r#type == wanted.r#type && live.ip_family == wanted.ip_family;
+        let is_fixable = |live: &ServiceDefinition| {
+            live.r#type == wanted.r#type && live.ip_family == wanted.ip_family
+        };
         let mut addresses = match derived.map(|derived| &derived.value) {
             // Neither can be changed in place. One that came out of a create like this would do so again.
             Some(live) if !is_fixable(&live.definition) => {
-                let request = Digest::of(self.render.service(wanted, &import.uid).to_string().as_bytes());
-                self.delete(Kind::Service, &name, derived.filter(|it| !it.written.contains(&request)));
+                let request = Digest::of(
+                    self.render
+                        .service(wanted, &import.uid)
+                        .to_string()
+                        .as_bytes(),
+                );
+                self.delete(
+                    Kind::Service,
+                    &name,
+                    derived.filter(|it| !it.written.contains(&request)),
+                );
                 Addresses::default()
             }
             live => {
-                if live.is_none_or(|live| live.definition != *wanted || live.owner != import.uid || !live.is_plain) {
-                    self.write(Kind::Service, &name, derived, self.render.service(wanted, &import.uid));
+                if live.is_none_or(|live| {
+                    live.definition != *wanted || live.owner != import.uid || !live.is_plain
+                }) {
+                    self.write(
+                        Kind::Service,
+                        &name,
+                        derived,
+                        self.render.service(wanted, &import.uid),
+                    );
                 }
                 live.map(|live| live.addresses.clone()).unwrap_or_default()
             }
@@ -164,7 +228,12 @@ impl Plan<'_> {
         }
         let spec = traffic::for_import(merged, keeps);
         if import.value.definition != spec || import.value.addresses != addresses {
-            self.write(Kind::Import, &self.survey.service.name, Some(import), self.render.import(&spec, &addresses));
+            self.write(
+                Kind::Import,
+                &self.survey.service.name,
+                Some(import),
+                self.render.import(&spec, &addresses),
+            );
         }
     }
 
@@ -177,48 +246,75 @@ impl Plan<'_> {
         is_frozen: bool,
     ) {
         for (id, known) in self.survey.catalog.records_of(self.survey.service) {
-            let Part::Slice { is_ipv4, shape } = known.part else { continue };
+            let Part::Slice { is_ipv4, shape } = known.part else {
+                continue;
+            };
             let name = self.render.slice_name(id, is_ipv4);
             let live = slices.remove(&name);
             let is_right = live.is_some_and(|Entry { value: live, .. }| {
                 let labels = (live.service.as_ref(), live.cluster.as_ref());
-                let has_right_hints = if is_hinted { live.hinting.is_by_zone } else { live.hinting.is_absent };
+                let has_right_hints = if is_hinted {
+                    live.hinting.is_by_zone
+                } else {
+                    live.hinting.is_absent
+                };
                 live.shape == shape
                     && (has_right_hints || is_frozen)
                     && live.owner == import.uid
                     && labels == (Some(&self.render.derived), Some(&id.cluster))
             });
             if !is_right && let Ok(slice) = known.content.decode() {
-                let object = self.render.slice(&name, &id.cluster, &slice, &import.uid, is_hinted);
+                let object = self
+                    .render
+                    .slice(&name, &id.cluster, &slice, &import.uid, is_hinted);
                 self.write(Kind::Slice, &name, live, object);
             }
         }
     }
 
-    fn report(&mut self, import: &Entry<Import>, derived: Option<&Entry<Derived>>, clusters: BTreeSet<Name>) {
+    fn report(
+        &mut self,
+        import: &Entry<Import>,
+        derived: Option<&Entry<Derived>>,
+        clusters: BTreeSet<Name>,
+    ) {
         // The status describes a generation, so it follows a change of the spec in the next round.
-        if self.steps.iter().any(|step| matches!(step.kind, Kind::Import)) {
+        if self
+            .steps
+            .iter()
+            .any(|step| matches!(step.kind, Kind::Import))
+        {
             return;
         }
         let verdict = match self.survey.problem {
-            Some(problem) if problem.contains("spec.ipFamilies") && problem.contains("not configured") => {
+            Some(problem)
+                if problem.contains("spec.ipFamilies") && problem.contains("not configured") =>
+            {
                 ("False", "IPFamilyNotSupported", problem.into())
             }
             Some(problem) => ("False", "Failed", problem.into()),
             None if derived.is_some() => ("True", "Ready", "the Service is imported".into()),
             None => return,
         };
-        let digest = Digest::of(format!("{verdict:?} {clusters:?} {}", import.value.generation).as_bytes());
+        let digest =
+            Digest::of(format!("{verdict:?} {clusters:?} {}", import.value.generation).as_bytes());
         let mut conditions = import.value.conditions.clone();
         if self.survey.served.keeps.import_conditions {
             conditions::set(&mut conditions, "Ready", verdict, import.value.generation);
         }
         let is_news = conditions != import.value.conditions || clusters != import.value.clusters;
         if is_news && !import.written.contains(&digest) {
-            let clusters: Value = clusters.iter().map(|cluster| json!({"cluster": cluster})).collect();
-            let patch =
-                json!({"metadata": {"uid": import.uid}, "status": {"clusters": clusters, "conditions": conditions}});
-            self.push(Kind::Import, &self.survey.service.name, Action::PatchStatus(body(&patch)), digest);
+            let clusters: Value = clusters
+                .iter()
+                .map(|cluster| json!({"cluster": cluster}))
+                .collect();
+            let patch = json!({"metadata": {"uid": import.uid}, "status": {"clusters": clusters, "conditions": conditions}});
+            self.push(
+                Kind::Import,
+                &self.survey.service.name,
+                Action::PatchStatus(body(&patch)),
+                digest,
+            );
         }
     }
 }

@@ -57,21 +57,32 @@ fn spec(definition: &ServiceDefinition) -> Value {
 
 impl<'a> Renderer<'a> {
     pub(super) fn new(broker: &'a str, service: &'a ServiceId, served: Served) -> Self {
-        let derived = Name::label(&format!("derived-{}", short_hash(&service.name))).expect("a word and hex digits");
-        Self { broker, service, served, derived }
+        let derived = Name::label(&format!("derived-{}", short_hash(&service.name)))
+            .expect("a word and hex digits");
+        Self {
+            broker,
+            service,
+            served,
+            derived,
+        }
     }
 
     /// A slice's address type cannot change, so it is part of the name.
     pub(super) fn slice_name(&self, id: &RecordId, is_ipv4: bool) -> Name {
-        let hash = short_hash(&format!("{}/{is_ipv4}", id.slice.as_deref().unwrap_or_default()));
-        Name::subdomain(&format!("{}-{}-{hash}", self.derived, id.cluster)).expect("three labels are a subdomain")
+        let hash = short_hash(&format!(
+            "{}/{is_ipv4}",
+            id.slice.as_deref().unwrap_or_default()
+        ));
+        Name::subdomain(&format!("{}-{}-{hash}", self.derived, id.cluster))
+            .expect("three labels are a subdomain")
     }
 
     pub(super) fn import(&self, definition: &ServiceDefinition, addresses: &Addresses) -> Value {
         let mut spec = spec(definition);
         spec["type"] = json!(definition.r#type);
         spec["ips"] = json!(Some(&addresses.ips).filter(|ips| !ips.is_empty()));
-        spec["ipFamilies"] = json!(Some(&addresses.families).filter(|families| !families.is_empty()));
+        spec["ipFamilies"] =
+            json!(Some(&addresses.families).filter(|families| !families.is_empty()));
         let metadata = json!({
             "name": self.service.name,
             "labels": {IMPORTED_LABEL: self.broker},
@@ -97,7 +108,10 @@ impl<'a> Renderer<'a> {
             spec["clusterIP"] = json!("None");
         }
         match some(&definition.ip_family) {
-            Some(family) => (spec["ipFamilyPolicy"], spec["ipFamilies"]) = (json!("SingleStack"), json!([family])),
+            Some(family) => {
+                (spec["ipFamilyPolicy"], spec["ipFamilies"]) =
+                    (json!("SingleStack"), json!([family]))
+            }
             None => spec["ipFamilyPolicy"] = json!("PreferDualStack"),
         }
         let metadata = self.part_metadata(&self.derived, import_uid);
@@ -119,7 +133,9 @@ impl<'a> Renderer<'a> {
             (SOURCE_LABEL, cluster),
             ("endpointslice.kubernetes.io/managed-by", "towline.dev"),
         ];
-        labels.into_iter().for_each(|(key, value)| metadata["labels"][key] = value.into());
+        labels
+            .into_iter()
+            .for_each(|(key, value)| metadata["labels"][key] = value.into());
         let endpoint = |it: &ServiceEndpoint| {
             json!({
                 "addresses": [it.address],

@@ -9,12 +9,18 @@ const PREFER_CLOSE: &str = "PreferClose";
 
 /// Imported endpoints are on no node of the member, so a preference for the node falls back to the zone.
 pub(super) fn prefers_zone(merged: &ServiceDefinition) -> bool {
-    matches!(&*merged.traffic_distribution, PREFER_CLOSE | "PreferSameZone" | "PreferSameNode")
+    matches!(
+        &*merged.traffic_distribution,
+        PREFER_CLOSE | "PreferSameZone" | "PreferSameNode"
+    )
 }
 
 pub(super) fn for_import(merged: &ServiceDefinition, keeps: Keeps) -> ServiceDefinition {
     // An import's families are those of its derived Service.
-    let mut definition = ServiceDefinition { ip_family: String::new(), ..merged.clone() };
+    let mut definition = ServiceDefinition {
+        ip_family: String::new(),
+        ..merged.clone()
+    };
     if !keeps.import_traffic_policy {
         definition.internal_traffic_policy.clear();
     }
@@ -25,7 +31,11 @@ pub(super) fn for_import(merged: &ServiceDefinition, keeps: Keeps) -> ServiceDef
 }
 
 pub(super) fn for_derived(merged: &ServiceDefinition, keeps: Keeps) -> ServiceDefinition {
-    let distribution = if prefers_zone(merged) && keeps.service_traffic_distribution { PREFER_CLOSE } else { "" };
+    let distribution = if prefers_zone(merged) && keeps.service_traffic_distribution {
+        PREFER_CLOSE
+    } else {
+        ""
+    };
     ServiceDefinition {
         // Under Local, kube-proxy would find no endpoint on its node, and drop everything.
         internal_traffic_policy: "Cluster".into(),
@@ -48,14 +58,27 @@ mod tests {
 
     #[test]
     fn nothing_is_wanted_that_the_member_would_prune() {
-        assert_eq!(for_import(&local(PREFER_CLOSE), Keeps::default()), ServiceDefinition::default());
-        assert_eq!(for_derived(&local(PREFER_CLOSE), Keeps::default()).traffic_distribution, "");
+        assert_eq!(
+            for_import(&local(PREFER_CLOSE), Keeps::default()),
+            ServiceDefinition::default()
+        );
+        assert_eq!(
+            for_derived(&local(PREFER_CLOSE), Keeps::default()).traffic_distribution,
+            ""
+        );
     }
 
     #[test]
     fn a_derived_service_gets_only_what_every_server_accepts_and_can_route() {
-        let keeps = Keeps { service_traffic_distribution: true, ..Keeps::default() };
-        for (exported, wanted) in [("PreferSameNode", PREFER_CLOSE), ("PreferTomorrow", ""), ("", "")] {
+        let keeps = Keeps {
+            service_traffic_distribution: true,
+            ..Keeps::default()
+        };
+        for (exported, wanted) in [
+            ("PreferSameNode", PREFER_CLOSE),
+            ("PreferTomorrow", ""),
+            ("", ""),
+        ] {
             let derived = for_derived(&local(exported), keeps);
             assert_eq!(derived.traffic_distribution, wanted);
             assert_eq!(derived.internal_traffic_policy, "Cluster");

@@ -26,8 +26,12 @@ const WINDOW: Duration = Duration::from_mins(10);
 pub(crate) fn check_works(tx: &Tx, drafts: &[Draft]) -> Result<()> {
     let applied: BTreeSet<_> = drafts.iter().map(|draft| &draft.key).collect();
     let objections = drafts.iter().flat_map(|draft| {
-        let objects = emptying(tx.before(), draft).or_else(|| pruning::by_revision(tx, &draft.key, &applied));
-        [objects, evacuating(tx, &draft.key, &lost_clusters(tx.before(), tx, &draft.key))]
+        let objects =
+            emptying(tx.before(), draft).or_else(|| pruning::by_revision(tx, &draft.key, &applied));
+        [
+            objects,
+            evacuating(tx, &draft.key, &lost_clusters(tx.before(), tx, &draft.key)),
+        ]
     });
     brake(objections.flatten())
 }
@@ -38,7 +42,9 @@ pub(super) fn check_clusters<'a>(
     edited: impl Iterator<Item = &'a Key>,
     losses: &BTreeMap<Key, Vec<Name>>,
 ) -> Result<()> {
-    let evacuations = losses.iter().filter_map(|(work, lost)| evacuating(tx, work, lost));
+    let evacuations = losses
+        .iter()
+        .filter_map(|(work, lost)| evacuating(tx, work, lost));
     brake(evacuations.chain(edited.flat_map(|cluster| pruning::by_variables(tx, cluster))))
 }
 
@@ -48,25 +54,41 @@ pub(crate) fn check_deletion(fleet: &Fleet, key: &Key) -> Result<()> {
         return Ok(());
     }
     let others = within(&fleet.works, &key.workspace, Name::default());
-    let dependents = others
-        .filter(|(_, work)| work.deletion.is_none() && work.spec.depends_on.iter().any(|name| *name == *key.name));
+    let dependents = others.filter(|(_, work)| {
+        work.deletion.is_none() && work.spec.depends_on.iter().any(|name| *name == *key.name)
+    });
     let names = some_of(dependents.map(|(dependent, _)| &dependent.name));
-    let objection = format!("other Works depend on work {:?}: {names}; delete those first", key.name);
+    let objection = format!(
+        "other Works depend on work {:?}: {names}; delete those first",
+        key.name
+    );
     brake((!names.is_empty()).then_some(objection).into_iter())
 }
 
 /// The clusters that had `work` before a change, and no longer do.
 pub(super) fn lost_clusters(before: &Fleet, after: &Fleet, work: &Key) -> Vec<Name> {
-    before.holders(work).filter(|cluster| !after.holds(work, cluster)).cloned().collect()
+    before
+        .holders(work)
+        .filter(|cluster| !after.holds(work, cluster))
+        .cloned()
+        .collect()
 }
 
 /// Those that earlier edits took `work` off, and that have not got it back.
 fn recent_losses(tx: &Tx, work: &Key) -> BTreeMap<Name, Time> {
-    let recorded = tx.before().living(work).into_iter().flat_map(|work| &work.recent_losses);
+    let recorded = tx
+        .before()
+        .living(work)
+        .into_iter()
+        .flat_map(|work| &work.recent_losses);
     let recent = recorded.filter(|(cluster, time)| {
-        tx.now.since(**time) < WINDOW && !tx.before().holds(work, cluster) && !tx.holds(work, cluster)
+        tx.now.since(**time) < WINDOW
+            && !tx.before().holds(work, cluster)
+            && !tx.holds(work, cluster)
     });
-    recent.map(|(cluster, time)| (cluster.clone(), *time)).collect()
+    recent
+        .map(|(cluster, time)| (cluster.clone(), *time))
+        .collect()
 }
 
 /// Remembers what an edit took away. Whoever confirms one that goes past half has seen all so far.
@@ -100,7 +122,8 @@ fn evacuating(tx: &Tx, work: &Key, lost: &[Name]) -> Option<String> {
         some_of(lost)
     );
     if earlier > 0 {
-        objection += &format!(", and other edits have taken it off {earlier} in the last ten minutes");
+        objection +=
+            &format!(", and other edits have taken it off {earlier} in the last ten minutes");
     }
     Some(objection)
 }
@@ -114,7 +137,9 @@ fn emptying(before: &Fleet, draft: &Draft) -> Option<String> {
             "there are no manifests, so this would empty work {name:?} and prune its {}",
             count(objects, "object")
         )),
-        None => Some(format!("there are no manifests, so work {name:?} would be empty")),
+        None => Some(format!(
+            "there are no manifests, so work {name:?} would be empty"
+        )),
     }
 }
 
@@ -124,5 +149,12 @@ fn brake(mut objections: impl Iterator<Item = String>) -> Result<()> {
     if let more @ 1.. = objections.count() {
         said.push(format!("and {more} more like these"));
     }
-    if said.is_empty() { Ok(()) } else { Err(FleetError::Refused(Refusal::NeedsConfirmation, said.join("; "))) }
+    if said.is_empty() {
+        Ok(())
+    } else {
+        Err(FleetError::Refused(
+            Refusal::NeedsConfirmation,
+            said.join("; "),
+        ))
+    }
 }

@@ -16,11 +16,19 @@ fn is_sweeping(pruned: usize, revision: &Revision) -> bool {
     pruned >= FEWEST && pruned * 2 > revision.objects as usize
 }
 
-fn objection(key: &AssignmentKey, pruned: usize, revision: &Revision, cause: &str) -> Option<String> {
+fn objection(
+    key: &AssignmentKey,
+    pruned: usize,
+    revision: &Revision,
+    cause: &str,
+) -> Option<String> {
     is_sweeping(pruned, revision).then(|| {
         let objects = count(revision.objects, "object");
         let AssignmentKey { cluster, work } = key;
-        format!("this would prune {pruned} of the {objects} of work {work:?} on cluster {}, {cause}", cluster.name)
+        format!(
+            "this would prune {pruned} of the {objects} of work {work:?} on cluster {}, {cause}",
+            cluster.name
+        )
     })
 }
 
@@ -31,27 +39,49 @@ fn inventory(revision: &Revision) -> Option<&Inventory> {
 /// For a Work that `tx` has applied, together with the others of `applied`.
 pub(super) fn by_revision(tx: &Tx, key: &Key, applied: &BTreeSet<&Key>) -> Option<String> {
     let old = tx.before().living(key)?;
-    let new = tx.living(key).filter(|new| new.latest.digest != old.latest.digest)?;
-    let keeping = new.history.departures.iter().filter(|departure| departure.choice.deletion == Deletion::Keep);
-    let kept: Fingerprints = keeping.map(|departure| Fingerprint::of(&departure.object)).collect();
+    let new = tx
+        .living(key)
+        .filter(|new| new.latest.digest != old.latest.digest)?;
+    let keeping = new
+        .history
+        .departures
+        .iter()
+        .filter(|departure| departure.choice.deletion == Deletion::Keep);
+    let kept: Fingerprints = keeping
+        .map(|departure| Fingerprint::of(&departure.object))
+        .collect();
     let suspects = suspects(old, new, &kept).filter(|suspects| !suspects.is_empty())?;
     // Clusters with the same revision and the same heirs lose the same objects, unless a name holds a variable.
     let mut cleared = BTreeSet::new();
     for (at, assignment) in tx.before().assignments_of(key, Name::default()) {
-        let Some(running) = assignment.revision().and_then(|number| old.revision(number)) else { continue };
-        if !suspects.contains(&running.number) || assignment.is_leaving() || !tx.holds(key, &at.cluster.name) {
+        let Some(running) = assignment
+            .revision()
+            .and_then(|number| old.revision(number))
+        else {
+            continue;
+        };
+        if !suspects.contains(&running.number)
+            || assignment.is_leaving()
+            || !tx.holds(key, &at.cluster.name)
+        {
             continue;
         }
         let wanting = wanting(tx, &at.cluster, applied);
         let had = inventory(running)?;
-        let is_uniform = !had.has_variables() && wanting.values().all(|inventory| !inventory.has_variables());
-        if is_uniform && !cleared.insert((running.number, wanting.keys().cloned().collect::<Vec<_>>())) {
+        let is_uniform =
+            !had.has_variables() && wanting.values().all(|inventory| !inventory.has_variables());
+        if is_uniform
+            && !cleared.insert((running.number, wanting.keys().cloned().collect::<Vec<_>>()))
+        {
             continue;
         }
         let pruned = pruned_on(tx, &at.cluster, had, &kept, wanting.into_values()).unwrap_or(0);
-        if let Some(objection) =
-            objection(at, pruned, running, "as the new revision lacks them or names them otherwise")
-        {
+        if let Some(objection) = objection(
+            at,
+            pruned,
+            running,
+            "as the new revision lacks them or names them otherwise",
+        ) {
             return Some(objection);
         }
     }
@@ -60,7 +90,10 @@ pub(super) fn by_revision(tx: &Tx, key: &Key, applied: &BTreeSet<&Key>) -> Optio
 
 /// The revisions of `old` that `new` drops much of, as both are written. No cluster can lose more than that.
 fn suspects(old: &Work, new: &Work, kept: &Fingerprints) -> Option<BTreeSet<u32>> {
-    let mut large = old.revisions().filter(|revision| revision.objects as usize >= FEWEST).peekable();
+    let mut large = old
+        .revisions()
+        .filter(|revision| revision.objects as usize >= FEWEST)
+        .peekable();
     large.peek()?;
     let wanted = inventory(&new.latest)?.as_written();
     let suspect = |revision: &Revision| {
@@ -71,10 +104,19 @@ fn suspects(old: &Work, new: &Work, kept: &Fingerprints) -> Option<BTreeSet<u32>
 }
 
 /// The latest inventories of the Works of `applied` that belong on a cluster. They hand objects to each other.
-fn wanting<'a>(fleet: &'a Fleet, cluster: &Key, applied: &BTreeSet<&Key>) -> BTreeMap<Name, &'a Inventory> {
-    let staying = fleet.assignments_on(cluster).filter(|(_, assignment)| !assignment.is_leaving());
-    let keys = staying.map(|(at, _)| at.work_key()).filter(|key| applied.contains(key));
-    keys.filter_map(|key| Some((key.name.clone(), inventory(&fleet.works.get(&key)?.latest)?))).collect()
+fn wanting<'a>(
+    fleet: &'a Fleet,
+    cluster: &Key,
+    applied: &BTreeSet<&Key>,
+) -> BTreeMap<Name, &'a Inventory> {
+    let staying = fleet
+        .assignments_on(cluster)
+        .filter(|(_, assignment)| !assignment.is_leaving());
+    let keys = staying
+        .map(|(at, _)| at.work_key())
+        .filter(|key| applied.contains(key));
+    keys.filter_map(|key| Some((key.name.clone(), inventory(&fleet.works.get(&key)?.latest)?)))
+        .collect()
 }
 
 /// None if what the cluster had is not known. A Work that cannot be rendered for it counts as wanting nothing.
@@ -94,7 +136,9 @@ fn pruned_on<'a>(
 
 /// For a cluster whose labels, vars or secrets `tx` has edited.
 pub(super) fn by_variables<'a>(tx: &'a Tx, cluster: &'a Key) -> impl Iterator<Item = String> {
-    let staying = tx.assignments_on(cluster).filter(|(_, assignment)| !assignment.is_leaving());
+    let staying = tx
+        .assignments_on(cluster)
+        .filter(|(_, assignment)| !assignment.is_leaving());
     staying.filter_map(move |(at, assignment)| {
         let running = tx.works.get(&at.work_key())?.revision(assignment.revision()?)?;
         let inventory = inventory(running).filter(|inventory| inventory.has_variables())?;

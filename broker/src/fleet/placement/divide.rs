@@ -13,16 +13,35 @@ use super::spread::{Candidate, rank};
 use crate::fleet::records::{Key, Work};
 
 pub(super) fn weight(division: &DivideReplicas, labels: &Labels) -> u32 {
-    let matches = |weight: &&Weight| weight.selector.as_ref().is_none_or(|wanted| selector::matches(wanted, labels));
-    division.weights.iter().find(matches).map_or(1, |found| found.weight)
+    let matches = |weight: &&Weight| {
+        weight
+            .selector
+            .as_ref()
+            .is_none_or(|wanted| selector::matches(wanted, labels))
+    };
+    division
+        .weights
+        .iter()
+        .find(matches)
+        .map_or(1, |found| found.weight)
 }
 
 /// For each of `chosen`, its share of every number of replicas in a kept revision. Empty unless they are divided.
-pub(super) fn shares(key: &Key, work: &Work, chosen: &[Candidate<'_>]) -> Vec<Arc<BTreeMap<u32, u32>>> {
-    let Some(division) = &work.placement().divide_replicas else { return Vec::new() };
-    let party = |(at, cluster): &Candidate<'_>| (weight(division, &cluster.meta.labels), rank(key, at));
+pub(super) fn shares(
+    key: &Key,
+    work: &Work,
+    chosen: &[Candidate<'_>],
+) -> Vec<Arc<BTreeMap<u32, u32>>> {
+    let Some(division) = &work.placement().divide_replicas else {
+        return Vec::new();
+    };
+    let party =
+        |(at, cluster): &Candidate<'_>| (weight(division, &cluster.meta.labels), rank(key, at));
     let parties: Vec<_> = chosen.iter().map(party).collect();
-    let totals: BTreeSet<_> = work.revisions().flat_map(|revision| &revision.replicas).collect();
+    let totals: BTreeSet<_> = work
+        .revisions()
+        .flat_map(|revision| &revision.replicas)
+        .collect();
     let mut shares = vec![BTreeMap::new(); chosen.len()];
     for total in totals {
         for (shares, share) in shares.iter_mut().zip(apportion(*total, &parties)) {
@@ -43,7 +62,9 @@ struct Bid<R> {
 
 impl<R: Ord> Ord for Bid<R> {
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.weight * (other.seats + 1)).cmp(&(other.weight * (self.seats + 1))).then(other.rank.cmp(&self.rank))
+        (self.weight * (other.seats + 1))
+            .cmp(&(other.weight * (self.seats + 1)))
+            .then(other.rank.cmp(&self.rank))
     }
 }
 
@@ -56,14 +77,31 @@ impl<R: Ord> PartialOrd for Bid<R> {
 /// Each party is a weight and a rank that breaks ties. If every weight is zero, all count the same.
 fn apportion<R: Ord + Copy>(total: u32, parties: &[(u32, R)]) -> Vec<u32> {
     let all_zero = parties.iter().all(|(weight, _)| *weight == 0);
-    let weights: Vec<_> = parties.iter().map(|(weight, _)| u64::from(*weight) + u64::from(all_zero)).collect();
+    let weights: Vec<_> = parties
+        .iter()
+        .map(|(weight, _)| u64::from(*weight) + u64::from(all_zero))
+        .collect();
     let sum: u64 = weights.iter().sum();
     // Nobody gets less than its exact share rounded down, so fewer replicas than parties are left to bid for.
-    let mut seats: Vec<_> = weights.iter().map(|weight| u64::from(total) * weight / sum).collect();
-    let bid = |party: usize, seats: u64| Bid { weight: weights[party], seats, rank: parties[party].1, party };
-    let mut bids: BinaryHeap<_> = seats.iter().enumerate().map(|(party, seats)| bid(party, *seats)).collect();
+    let mut seats: Vec<_> = weights
+        .iter()
+        .map(|weight| u64::from(total) * weight / sum)
+        .collect();
+    let bid = |party: usize, seats: u64| Bid {
+        weight: weights[party],
+        seats,
+        rank: parties[party].1,
+        party,
+    };
+    let mut bids: BinaryHeap<_> = seats
+        .iter()
+        .enumerate()
+        .map(|(party, seats)| bid(party, *seats))
+        .collect();
     for _ in seats.iter().sum()..u64::from(total) {
-        let Some(Bid { party, .. }) = bids.pop() else { break };
+        let Some(Bid { party, .. }) = bids.pop() else {
+            break;
+        };
         seats[party] += 1;
         bids.push(bid(party, seats[party]));
     }
@@ -92,6 +130,9 @@ mod tests {
     fn a_weight_of_zero_gets_nothing_unless_all_have_it() {
         assert_eq!(apportion(9, &[(2, 0), (0, 1), (1, 2)]), [6, 0, 3]);
         assert_eq!(apportion(3, &[(0, 1), (0, 0)]), [1, 2]);
-        assert_eq!(apportion(i32::MAX as u32, &[(1_000_000, 0)]), [i32::MAX as u32]);
+        assert_eq!(
+            apportion(i32::MAX as u32, &[(1_000_000, 0)]),
+            [i32::MAX as u32]
+        );
     }
 }

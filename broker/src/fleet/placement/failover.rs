@@ -31,25 +31,44 @@ impl Work {
     }
 }
 
-pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwatch: &Stopwatch) -> Option<Move> {
-    let after = work.failover_after().filter(|_| work.deletion.is_none() && !work.spec.suspend)?;
+pub(in crate::fleet) fn next_move(
+    fleet: &Fleet,
+    key: &Key,
+    work: &Work,
+    stopwatch: &Stopwatch,
+) -> Option<Move> {
+    let after = work
+        .failover_after()
+        .filter(|_| work.deletion.is_none() && !work.spec.suspend)?;
     let (tally, placement) = (fleet.tally(key), work.placement());
     // A missed deadline or a failed rendering hides a silence.
     let may_be_silent = tally.of(AssignmentState::Unknown) + tally.of(AssignmentState::Failed) > 0;
     if !may_be_silent && work.failed_over.is_empty() && tally.targets() >= placement.count() {
         return None;
     }
-    let evicted: Vec<_> = work.failed_over.iter().filter(|name| !fleet.holds(key, name)).cloned().collect();
+    let evicted: Vec<_> = work
+        .failed_over
+        .iter()
+        .filter(|name| !fleet.holds(key, name))
+        .cloned()
+        .collect();
     if placement.count.is_some() && !evicted.is_empty() {
         return Some(Move::Retire(evicted));
     }
-    let (leaving, chosen): (Vec<_>, Vec<_>) =
-        fleet.holders(key).cloned().partition(|name| work.failed_over.contains(name));
+    let (leaving, chosen): (Vec<_>, Vec<_>) = fleet
+        .holders(key)
+        .cloned()
+        .partition(|name| work.failed_over.contains(name));
     let reach = |name: &Name| Reach::of(fleet, &key.beside(name));
     let spare = || {
-        let is_spare =
-            |name: &Name| !fleet.holds(key, name) && !work.failed_over.contains(name) && reach(name) == Reach::Up;
-        fleet.candidates(key, work).iter().filter(|(cluster, _)| is_spare(&cluster.name)).count()
+        let is_spare = |name: &Name| {
+            !fleet.holds(key, name) && !work.failed_over.contains(name) && reach(name) == Reach::Up
+        };
+        fleet
+            .candidates(key, work)
+            .iter()
+            .filter(|(cluster, _)| is_spare(&cluster.name))
+            .count()
     };
     if chosen.len() < placement.count() as usize && spare() > 0 {
         return Some(Move::Fill);
@@ -64,24 +83,37 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
     let is_overdue = |name: &&Name| {
         let host = fleet.clusters.get(&key.beside(name).host());
         let silent_since = host.map(|host| host.link.silent_since.max(host.meta.created.0));
-        reach(name) == Reach::Silent && silent_since.is_some_and(|since| stopwatch.has_run_out(since, after))
+        reach(name) == Reach::Silent
+            && silent_since.is_some_and(|since| stopwatch.has_run_out(since, after))
     };
     let mut overdue: Vec<_> = chosen.iter().filter(is_overdue).cloned().collect();
     // Taking a cluster back removes nothing that runs, so it is safe also while most are silent.
     if (chosen.is_empty() || !overdue.is_empty()) && !work.failed_over.is_empty() && spare() == 0 {
-        let qualified = fleet.candidates(key, work).into_iter().map(|(cluster, _)| cluster.name.clone());
-        let back: Vec<_> =
-            qualified.filter(|name| work.failed_over.contains(name) && reach(name) == Reach::Up).collect();
+        let qualified = fleet
+            .candidates(key, work)
+            .into_iter()
+            .map(|(cluster, _)| cluster.name.clone());
+        let back: Vec<_> = qualified
+            .filter(|name| work.failed_over.contains(name) && reach(name) == Reach::Up)
+            .collect();
         if !back.is_empty() {
             return Some(Move::Readmit(back));
         }
     }
     let has_replicas = |name: &Name| {
         let shares = &fleet.assignments[&AssignmentKey::new(key, name)].shares;
-        shares.as_ref().is_none_or(|shares| shares.iter().all(|(total, share)| *share > 0 || *total == 0))
+        shares.as_ref().is_none_or(|shares| {
+            shares
+                .iter()
+                .all(|(total, share)| *share > 0 || *total == 0)
+        })
     };
-    let reachable: Vec<_> = chosen.iter().filter(|name| reach(name) == Reach::Up).collect();
-    let runs_nowhere = placement.divide_replicas.is_some() && !reachable.iter().copied().any(has_replicas);
+    let reachable: Vec<_> = chosen
+        .iter()
+        .filter(|name| reach(name) == Reach::Up)
+        .collect();
+    let runs_nowhere =
+        placement.divide_replicas.is_some() && !reachable.iter().copied().any(has_replicas);
     if overdue.is_empty() || is_mostly_silent(fleet, &key.workspace) && !runs_nowhere {
         return None;
     }
@@ -94,8 +126,18 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
 
 /// Then the fault is more likely on the broker's side of the network.
 fn is_mostly_silent(fleet: &Fleet, workspace: &Name) -> bool {
-    let members = within(&fleet.clusters, workspace, Name::default()).filter(|(_, cluster)| cluster.takes_work());
-    members.map(|(key, _)| if Reach::of(fleet, key) == Reach::Silent { 1 } else { -1 }).sum::<i64>() > 0
+    let members = within(&fleet.clusters, workspace, Name::default())
+        .filter(|(_, cluster)| cluster.takes_work());
+    members
+        .map(|(key, _)| {
+            if Reach::of(fleet, key) == Reach::Silent {
+                1
+            } else {
+                -1
+            }
+        })
+        .sum::<i64>()
+        > 0
 }
 
 impl Tx {
@@ -106,12 +148,17 @@ impl Tx {
             match step {
                 Move::Fill => {}
                 Move::Replace(clusters) => {
-                    let message = format!("silent for {}: {}", work.placement().failover_after, some_of(&clusters));
+                    let message = format!(
+                        "silent for {}: {}",
+                        work.placement().failover_after,
+                        some_of(&clusters)
+                    );
                     self.note(Event::new("WorkFailedOver", message).on_work(key));
                     work.failed_over.extend(clusters);
                 }
                 Move::Readmit(clusters) => {
-                    let message = format!("back in place of silent clusters: {}", some_of(&clusters));
+                    let message =
+                        format!("back in place of silent clusters: {}", some_of(&clusters));
                     self.note(Event::new("WorkFailedOver", message).on_work(key));
                     work.failed_over.retain(|name| !clusters.contains(name));
                 }

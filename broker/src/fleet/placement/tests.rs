@@ -16,14 +16,26 @@ fn placed(clusters: &[&str], placement: Placement) -> World {
 }
 
 fn web(placement: Placement) -> WorkSpec {
-    let manifest = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 12}}";
+    let manifest =
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 12}}";
     let selector = selector::parse("env!=off").ok();
-    let placement = Placement { selector, failover_after: "5m".into(), ..placement };
-    WorkSpec { manifests: vec![manifest.into()], placement: Some(placement), ..WorkSpec::default() }
+    let placement = Placement {
+        selector,
+        failover_after: "5m".into(),
+        ..placement
+    };
+    WorkSpec {
+        manifests: vec![manifest.into()],
+        placement: Some(placement),
+        ..WorkSpec::default()
+    }
 }
 
 fn one() -> Placement {
-    Placement { count: Some(1), ..Placement::default() }
+    Placement {
+        count: Some(1),
+        ..Placement::default()
+    }
 }
 
 /// The cluster that fell silent, and the one that is taking its place.
@@ -31,11 +43,21 @@ fn begin_failover(world: &mut World) -> (String, String) {
     let old = holders(world).remove(0);
     silence(world, &old);
     world.tick(5 * MINUTE);
-    (old.clone(), holders(world).into_iter().find(|name| *name != old).unwrap())
+    (
+        old.clone(),
+        holders(world)
+            .into_iter()
+            .find(|name| *name != old)
+            .unwrap(),
+    )
 }
 
 fn holders(world: &World) -> Vec<String> {
-    world.fleet.holders(&key("web")).map(Name::to_string).collect()
+    world
+        .fleet
+        .holders(&key("web"))
+        .map(Name::to_string)
+        .collect()
 }
 
 fn silence(world: &mut World, cluster: &str) {
@@ -50,7 +72,10 @@ fn the_old_copy_goes_only_once_the_new_is_healthy_and_does_not_come_back() {
     world.tick(4 * MINUTE);
     assert_eq!(holders(&world), [&*old]);
     world.tick(MINUTE);
-    let new = holders(&world).into_iter().find(|name| *name != old).unwrap();
+    let new = holders(&world)
+        .into_iter()
+        .find(|name| *name != old)
+        .unwrap();
     world.tick(60 * MINUTE);
     assert_eq!(holders(&world).len(), 2);
     world.answer(&new, "web", AssignmentState::Healthy);
@@ -64,7 +89,10 @@ fn the_old_copy_goes_only_once_the_new_is_healthy_and_does_not_come_back() {
 fn nothing_moves_while_most_are_silent_or_for_the_time_that_no_broker_served() {
     let mut world = placed(&["a", "b", "c"], one());
     let chosen = holders(&world);
-    let others: Vec<_> = ["a", "b", "c"].into_iter().filter(|name| *name != chosen[0]).collect();
+    let others: Vec<_> = ["a", "b", "c"]
+        .into_iter()
+        .filter(|name| *name != chosen[0])
+        .collect();
     silence(&mut world, &chosen[0]);
     silence(&mut world, others[0]);
     world.tick(60 * MINUTE);
@@ -81,17 +109,27 @@ fn nothing_moves_while_most_are_silent_or_for_the_time_that_no_broker_served() {
 
 #[test]
 fn a_silent_clusters_replicas_go_to_the_others() {
-    let divided = Placement { divide_replicas: Some(DivideReplicas::default()), ..Placement::default() };
+    let divided = Placement {
+        divide_replicas: Some(DivideReplicas::default()),
+        ..Placement::default()
+    };
     let mut world = placed(&["a", "b", "c"], divided);
     let shares = |world: &World| -> Vec<u32> {
-        world.fleet.recipes(&key("web")).into_values().map(|recipe| recipe.unwrap().shares[&12]).collect()
+        world
+            .fleet
+            .recipes(&key("web"))
+            .into_values()
+            .map(|recipe| recipe.unwrap().shares[&12])
+            .collect()
     };
     assert_eq!(shares(&world), [4, 4, 4]);
     silence(&mut world, "c");
     world.tick(5 * MINUTE);
     assert_eq!(shares(&world), [6, 6, 4]);
     world.render();
-    ["a", "b"].iter().for_each(|name| world.answer(name, "web", AssignmentState::Healthy));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| world.answer(name, "web", AssignmentState::Healthy));
     world.tick(MINUTE);
     world.connect("c");
     world.tick(MINUTE);
@@ -101,12 +139,20 @@ fn a_silent_clusters_replicas_go_to_the_others() {
 #[test]
 fn a_failed_assignment_does_not_hide_its_clusters_silence() {
     let mut world = placed(&["a", "b", "c"], one());
-    let mut spec = WorkSpec { substitute: true, ..web(one()) };
-    spec.manifests
-        .push("{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {a: '${cluster.vars.no}'}}".into());
+    let mut spec = WorkSpec {
+        substitute: true,
+        ..web(one())
+    };
+    spec.manifests.push(
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {a: '${cluster.vars.no}'}}"
+            .into(),
+    );
     world.apply_spec("web", spec, false).unwrap();
     world.render();
-    assert_eq!(world.fleet.tally(&key("web")).of(AssignmentState::Failed), 1);
+    assert_eq!(
+        world.fleet.tally(&key("web")).of(AssignmentState::Failed),
+        1
+    );
     begin_failover(&mut world);
     assert_eq!(holders(&world).len(), 2);
 }
@@ -115,7 +161,16 @@ fn a_failed_assignment_does_not_hide_its_clusters_silence() {
 fn an_edit_during_a_failover_keeps_the_copy_that_is_in_reach() {
     let mut world = placed(&["a", "b", "c"], one());
     let (_, new) = begin_failover(&mut world);
-    world.apply_spec("web", web(Placement { spread_by: "zone".into(), ..one() }), false).unwrap();
+    world
+        .apply_spec(
+            "web",
+            web(Placement {
+                spread_by: "zone".into(),
+                ..one()
+            }),
+            false,
+        )
+        .unwrap();
     assert_eq!(holders(&world), [new]);
 }
 
@@ -134,7 +189,10 @@ fn a_cluster_that_is_evicted_during_its_failover_is_a_spare_again() {
 
 #[test]
 fn a_cluster_that_failed_over_gets_replicas_again_when_the_others_fall_silent() {
-    let divided = Placement { divide_replicas: Some(DivideReplicas::default()), ..Placement::default() };
+    let divided = Placement {
+        divide_replicas: Some(DivideReplicas::default()),
+        ..Placement::default()
+    };
     let mut world = placed(&["a", "b"], divided);
     silence(&mut world, "b");
     world.tick(5 * MINUTE);
@@ -147,7 +205,14 @@ fn a_cluster_that_failed_over_gets_replicas_again_when_the_others_fall_silent() 
 
     silence(&mut world, "a");
     world.tick(5 * MINUTE);
-    assert_eq!(world.fleet.recipe_for(&key("web"), &key("b")).unwrap().shares[&12], 12);
+    assert_eq!(
+        world
+            .fleet
+            .recipe_for(&key("web"), &key("b"))
+            .unwrap()
+            .shares[&12],
+        12
+    );
 }
 
 #[test]
@@ -166,23 +231,52 @@ fn an_outage_of_the_store_is_no_silence() {
 #[test]
 fn the_only_cluster_left_gets_the_replicas_if_it_has_none() {
     let mut world = World::with_clusters(&["a", "b", "c"]);
-    let mut single = web(Placement { divide_replicas: Some(DivideReplicas::default()), ..Placement::default() });
+    let mut single = web(Placement {
+        divide_replicas: Some(DivideReplicas::default()),
+        ..Placement::default()
+    });
     single.manifests[0] = single.manifests[0].replace("12", "1");
     world.apply_spec("web", single, false).unwrap();
-    let share = |world: &World, name: &str| world.fleet.recipe_for(&key("web"), &key(name)).unwrap().shares[&1];
-    let idle = ["a", "b", "c"].into_iter().find(|name| share(&world, name) == 0).unwrap();
-    ["a", "b", "c"].into_iter().filter(|name| *name != idle).for_each(|name| silence(&mut world, name));
+    let share = |world: &World, name: &str| {
+        world
+            .fleet
+            .recipe_for(&key("web"), &key(name))
+            .unwrap()
+            .shares[&1]
+    };
+    let idle = ["a", "b", "c"]
+        .into_iter()
+        .find(|name| share(&world, name) == 0)
+        .unwrap();
+    ["a", "b", "c"]
+        .into_iter()
+        .filter(|name| *name != idle)
+        .for_each(|name| silence(&mut world, name));
     world.tick(5 * MINUTE);
     assert_eq!(share(&world, idle), 1);
 }
 
 #[test]
 fn the_only_cluster_left_takes_a_seat_if_it_is_a_spare() {
-    let two = Placement { count: Some(2), divide_replicas: Some(DivideReplicas::default()), ..Placement::default() };
+    let two = Placement {
+        count: Some(2),
+        divide_replicas: Some(DivideReplicas::default()),
+        ..Placement::default()
+    };
     let mut world = placed(&["a", "b", "c"], two);
     let chosen = holders(&world);
-    let spare = ["a", "b", "c"].into_iter().find(|name| !chosen.iter().any(|it| it == name)).unwrap();
+    let spare = ["a", "b", "c"]
+        .into_iter()
+        .find(|name| !chosen.iter().any(|it| it == name))
+        .unwrap();
     chosen.iter().for_each(|name| silence(&mut world, name));
     world.tick(5 * MINUTE);
-    assert_eq!(world.fleet.recipe_for(&key("web"), &key(spare)).unwrap().shares[&12], 6);
+    assert_eq!(
+        world
+            .fleet
+            .recipe_for(&key("web"), &key(spare))
+            .unwrap()
+            .shares[&12],
+        6
+    );
 }

@@ -68,12 +68,23 @@ pub(crate) enum Divergence {
 impl Assignment {
     /// The revision that the cluster is meant to run.
     pub(crate) fn revision(&self) -> Option<u32> {
-        let ordered = if let Order::Run { revision, .. } = self.order { Some(revision) } else { None };
-        self.rendering.as_ref().map(|rendering| rendering.revision).or(ordered)
+        let ordered = if let Order::Run { revision, .. } = self.order {
+            Some(revision)
+        } else {
+            None
+        };
+        self.rendering
+            .as_ref()
+            .map(|rendering| rendering.revision)
+            .or(ordered)
     }
 
     pub(crate) fn digest(&self) -> Option<Digest> {
-        if let Order::Run { digest, .. } = self.order { Some(digest) } else { None }
+        if let Order::Run { digest, .. } = self.order {
+            Some(digest)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
@@ -86,12 +97,16 @@ impl Assignment {
 
     /// By its last report, which may be from before the cluster fell silent.
     pub(in crate::fleet) fn is_healthy(&self) -> bool {
-        self.has_content() && self.judgement().is_some_and(|report| report.state == AssignmentState::Healthy)
+        self.has_content()
+            && self
+                .judgement()
+                .is_some_and(|report| report.state == AssignmentState::Healthy)
     }
 
     /// The answer, if the agent gave it under the health rules that now hold.
     pub(in crate::fleet) fn judgement(&self) -> Option<&Report> {
-        self.answer().filter(|report| !report.is_carried && !self.lacks_health_rules)
+        self.answer()
+            .filter(|report| !report.is_carried && !self.lacks_health_rules)
     }
 
     /// Its agent is to be given the order anew, with the health rules that now hold.
@@ -102,15 +117,25 @@ impl Assignment {
     }
 
     pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
-        self.rendering.as_ref().is_some_and(|rendering| rendering.progress == Rendered::NotYet)
+        self.rendering
+            .as_ref()
+            .is_some_and(|rendering| rendering.progress == Rendered::NotYet)
     }
 
     pub(in crate::fleet) fn render_failure(&self) -> Option<&str> {
-        if let Rendered::Failed(problem) = &self.rendering.as_ref()?.progress { Some(problem) } else { None }
+        if let Rendered::Failed(problem) = &self.rendering.as_ref()?.progress {
+            Some(problem)
+        } else {
+            None
+        }
     }
 
     pub(in crate::fleet) fn offered_in_place_of(&self) -> Option<u32> {
-        if let Step::Offered { from, .. } = self.trial?.step { from } else { None }
+        if let Step::Offered { from, .. } = self.trial?.step {
+            from
+        } else {
+            None
+        }
     }
 
     pub(in crate::fleet) fn is_behind(&self) -> bool {
@@ -123,7 +148,9 @@ impl Assignment {
     }
 
     pub(in crate::fleet) fn has_content(&self) -> bool {
-        self.rendering.as_ref().is_none_or(|rendering| rendering.progress == Rendered::Done)
+        self.rendering
+            .as_ref()
+            .is_none_or(|rendering| rendering.progress == Rendered::Done)
     }
 
     pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
@@ -133,12 +160,16 @@ impl Assignment {
     /// The rollback that the cluster is not known to have heard of.
     pub(in crate::fleet) fn unanswered_rollback(&self) -> Option<u32> {
         let is_unanswered = self.answer().is_none() || !self.has_content();
-        self.missed_rollback_to.or(self.rollback_to).filter(|_| is_unanswered)
+        self.missed_rollback_to
+            .or(self.rollback_to)
+            .filter(|_| is_unanswered)
     }
 
     /// The report on the directive as it now stands.
     pub(crate) fn answer(&self) -> Option<&Report> {
-        self.report.as_ref().filter(|report| report.sequence == self.sequence)
+        self.report
+            .as_ref()
+            .filter(|report| report.sequence == self.sequence)
     }
 }
 
@@ -215,6 +246,7 @@ pub(crate) struct Report {
 
 impl Report {
     pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
-        self.state == AssignmentState::Pending && self.status.decode().reason == "WaitingForDependency"
+        self.state == AssignmentState::Pending
+            && self.status.decode().reason == "WaitingForDependency"
     }
 }

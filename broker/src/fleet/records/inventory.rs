@@ -41,17 +41,27 @@ impl Fingerprint {
     pub(crate) fn of(id: &ObjectId) -> Self {
         let name = hash(&format!("{}/{}/{}", id.group, id.kind, id.name)) & Self::NAME;
         let namespace = hash(&id.namespace) & !Self::NAME & !Self::CUSTOM;
-        let custom = if id.group.contains('.') { Self::CUSTOM } else { 0 };
+        let custom = if id.group.contains('.') {
+            Self::CUSTOM
+        } else {
+            0
+        };
         Self(name | namespace | custom)
     }
 
     /// Equal for any two that could turn out to be one object.
     pub(crate) fn unscoped(self) -> Self {
-        if self.0 & Self::CUSTOM == 0 { self } else { Self(self.0 & Self::NAME) }
+        if self.0 & Self::CUSTOM == 0 {
+            self
+        } else {
+            Self(self.0 & Self::NAME)
+        }
     }
 }
 
 fn hash(text: &str) -> u64 {
     let Digest(bytes) = Digest::of(text.as_bytes());
-    bytes[..8].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+    bytes[..8]
+        .iter()
+        .fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }

@@ -38,32 +38,53 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn beside(&self, name: &Name) -> Self {
-        Self { workspace: self.workspace.clone(), name: name.clone() }
+        Self {
+            workspace: self.workspace.clone(),
+            name: name.clone(),
+        }
     }
 
     /// The owner's record of a cluster: this one, unless it is a guest's.
     pub(crate) fn host(&self) -> Self {
-        self.name.split_shared().map_or_else(|| self.clone(), |(workspace, name)| Self { workspace, name })
+        self.name.split_shared().map_or_else(
+            || self.clone(),
+            |(workspace, name)| Self { workspace, name },
+        )
     }
 
     pub(in crate::fleet) fn as_guest_in(&self, workspace: &Name) -> Self {
-        Self { workspace: workspace.clone(), name: Name::shared(&self.workspace, &self.name) }
+        Self {
+            workspace: workspace.clone(),
+            name: Name::shared(&self.workspace, &self.name),
+        }
     }
 
     pub(crate) fn work_named(workspace: &str, name: &str) -> Result<Self, String> {
-        Ok(Self { workspace: Name::label(workspace)?, name: Name::subdomain(name)? })
+        Ok(Self {
+            workspace: Name::label(workspace)?,
+            name: Name::subdomain(name)?,
+        })
     }
 
     /// An owner's record of a cluster.
     pub(crate) fn host_named(workspace: &str, name: &str) -> Result<Self, String> {
-        Ok(Self { workspace: Name::label(workspace)?, name: Name::label(name)? })
+        Ok(Self {
+            workspace: Name::label(workspace)?,
+            name: Name::label(name)?,
+        })
     }
 
     /// `kind` is "work" or "cluster".
     pub(super) fn not_found(&self, kind: &'static str) -> FleetError {
         let Self { workspace, name } = self;
-        let message = format!("{kind} {name:?} not found in workspace {workspace:?}; see `towline get {kind}s`");
-        FleetError::NotFound { kind, name: self.to_string(), message }
+        let message = format!(
+            "{kind} {name:?} not found in workspace {workspace:?}; see `towline get {kind}s`"
+        );
+        FleetError::NotFound {
+            kind,
+            name: self.to_string(),
+            message,
+        }
     }
 }
 
@@ -82,7 +103,10 @@ pub(crate) struct AssignmentKey {
 
 impl AssignmentKey {
     pub(crate) fn new(work: &Key, cluster: &Name) -> Self {
-        Self { cluster: work.beside(cluster), work: work.name.clone() }
+        Self {
+            cluster: work.beside(cluster),
+            work: work.name.clone(),
+        }
     }
 
     pub(crate) fn work_key(&self) -> Key {
@@ -114,7 +138,11 @@ pub(crate) struct Workspace {
     pub(crate) uid: String,
     pub(crate) created: Time,
     pub(crate) salt: [u8; 16],
-    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "each_as_protobuf")]
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        with = "each_as_protobuf"
+    )]
     pub(crate) health_rules: Vec<HealthRule>,
 }
 
@@ -210,33 +238,52 @@ impl<M> Serialize for Encoded<M> {
 
 impl<'de, M> Deserialize<'de> for Encoded<M> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
+        let bytes = STANDARD
+            .decode(String::deserialize(deserializer)?)
+            .map_err(D::Error::custom)?;
         Ok(Self(bytes.into(), PhantomData))
     }
 }
 
 mod as_protobuf {
-    use super::{Arc, Deserialize, Deserializer, Encoded, Error, Message, Serialize, Serializer, WorkSpec};
+    use super::{
+        Arc, Deserialize, Deserializer, Encoded, Error, Message, Serialize, Serializer, WorkSpec,
+    };
 
-    pub(super) fn serialize<S: Serializer>(spec: &Arc<WorkSpec>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        spec: &Arc<WorkSpec>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         Encoded::new(&**spec).serialize(serializer)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<WorkSpec>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Arc<WorkSpec>, D::Error> {
         let encoded = Encoded::<WorkSpec>::deserialize(deserializer)?;
-        WorkSpec::decode(&encoded.0[..]).map(Arc::new).map_err(D::Error::custom)
+        WorkSpec::decode(&encoded.0[..])
+            .map(Arc::new)
+            .map_err(D::Error::custom)
     }
 }
 
 mod each_as_protobuf {
     use super::{Deserialize, Deserializer, Encoded, Error, HealthRule, Message, Serializer};
 
-    pub(super) fn serialize<S: Serializer>(rules: &[HealthRule], serializer: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        rules: &[HealthRule],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(rules.iter().map(Encoded::new))
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<HealthRule>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<HealthRule>, D::Error> {
         let encoded = Vec::<Encoded<HealthRule>>::deserialize(deserializer)?;
-        encoded.iter().map(|rule| HealthRule::decode(&rule.0[..]).map_err(D::Error::custom)).collect()
+        encoded
+            .iter()
+            .map(|rule| HealthRule::decode(&rule.0[..]).map_err(D::Error::custom))
+            .collect()
     }
 }

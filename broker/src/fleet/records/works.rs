@@ -62,11 +62,16 @@ impl Work {
     }
 
     pub(crate) fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
-        self.earlier.iter().chain([&self.latest]).filter(|revision| revision.number > 0)
+        self.earlier
+            .iter()
+            .chain([&self.latest])
+            .filter(|revision| revision.number > 0)
     }
 
     pub(crate) fn revision(&self, number: u32) -> Option<&Revision> {
-        self.revisions().rev().find(|revision| revision.number == number)
+        self.revisions()
+            .rev()
+            .find(|revision| revision.number == number)
     }
 }
 

@@ -15,13 +15,34 @@ use crate::fleet::{
 };
 
 fn gated(spec: WorkSpec) -> WorkSpec {
-    let gate = v1::Stage { name: "all".into(), manual_approval: true, ..Default::default() };
-    WorkSpec { rollout: Some(v1::Rollout { stages: vec![gate], ..Default::default() }), ..spec }
+    let gate = v1::Stage {
+        name: "all".into(),
+        manual_approval: true,
+        ..Default::default()
+    };
+    WorkSpec {
+        rollout: Some(v1::Rollout {
+            stages: vec![gate],
+            ..Default::default()
+        }),
+        ..spec
+    }
 }
 
 fn approve(world: &mut World, work: &str) {
     world
-        .change(|tx| steer(tx, &key(work), &Steer::Promote { stage: String::new(), revision: None, passes: false }, ""))
+        .change(|tx| {
+            steer(
+                tx,
+                &key(work),
+                &Steer::Promote {
+                    stage: String::new(),
+                    revision: None,
+                    passes: false,
+                },
+                "",
+            )
+        })
         .unwrap();
 }
 
@@ -42,19 +63,37 @@ fn running(web: WorkSpec) -> World {
 
 #[test]
 fn the_old_copy_stays_as_it_is_until_the_new_one_is_healthy() {
-    let rendered = |spec| WorkSpec { substitute: true, ..spec };
+    let rendered = |spec| WorkSpec {
+        substitute: true,
+        ..spec
+    };
     let mut world = running(rendered(spec("env=old", &["'${cluster.name}'"])));
     let before = world.directive("old", "web");
-    world.apply_spec("web", rendered(spec("env=new", &["two"])), true).unwrap();
+    world
+        .apply_spec("web", rendered(spec("env=new", &["two"])), true)
+        .unwrap();
     world.render();
     world.answer("new", "web", Failed);
     world.restart();
     let now = world.directive("old", "web");
-    assert_eq!((now.sequence, &now.digest), (before.sequence, &before.digest));
-    assert!(world.changes.bundles[&before.digest.parse().unwrap()].is_some(), "its content is still stored");
+    assert_eq!(
+        (now.sequence, &now.digest),
+        (before.sequence, &before.digest)
+    );
+    assert!(
+        world.changes.bundles[&before.digest.parse().unwrap()].is_some(),
+        "its content is still stored"
+    );
     let status = world.assignment("old", "web").status.unwrap();
-    assert_eq!([&*status.state, &status.reason], ["Deleting", "WaitingForSuccessor"]);
-    assert!(status.message.ends_with("until it is Healthy on new"), "{}", status.message);
+    assert_eq!(
+        [&*status.state, &status.reason],
+        ["Deleting", "WaitingForSuccessor"]
+    );
+    assert!(
+        status.message.ends_with("until it is Healthy on new"),
+        "{}",
+        status.message
+    );
 
     world.connect("new");
     world.answer("new", "web", Healthy);
@@ -64,7 +103,9 @@ fn the_old_copy_stays_as_it_is_until_the_new_one_is_healthy() {
 #[test]
 fn health_at_an_earlier_revision_does_not_release_the_old_copy_before_an_approval() {
     let mut world = running(spec("env=old", &["one"]));
-    world.apply_spec("web", gated(spec("env=new", &["two"])), true).unwrap();
+    world
+        .apply_spec("web", gated(spec("env=new", &["two"])), true)
+        .unwrap();
     world.answer("new", "web", Healthy);
     assert!(!is_told_to_leave(&world, "old", "web"));
     approve(&mut world, "web");
@@ -81,7 +122,10 @@ fn a_move_can_be_taken_back_given_up_or_ended_by_a_deletion() {
     };
     let mut world = moving();
     world.apply("web", "env=old", &["one"], "", true).unwrap();
-    assert_eq!(world.assignment("old", "web").status.unwrap().state, "Healthy");
+    assert_eq!(
+        world.assignment("old", "web").status.unwrap().state,
+        "Healthy"
+    );
     assert!(is_told_to_leave(&world, "new", "web"));
 
     let mut world = moving();
@@ -104,39 +148,65 @@ fn a_cluster_that_only_leaves_is_told_at_once() {
 fn a_cluster_keeps_a_work_until_the_one_that_wants_its_objects_comes() {
     for (wanted, waits) in [("one", true), ("other", false)] {
         let mut world = running(spec("env=old", &["one"]));
-        world.apply_spec("next", gated(spec("env=next", &[wanted])), false).unwrap();
+        world
+            .apply_spec("next", gated(spec("env=next", &[wanted])), false)
+            .unwrap();
         world.label("old", "next", true).unwrap();
         assert_eq!(is_told_to_leave(&world, "old", "web"), !waits);
         approve(&mut world, "next");
         assert!(is_told_to_leave(&world, "old", "web"));
-        let together = world.directive("old", "web").sequence == world.directive("old", "next").sequence;
-        assert_eq!(together, waits, "an agent hands over what comes in one batch");
+        let together =
+            world.directive("old", "web").sequence == world.directive("old", "next").sequence;
+        assert_eq!(
+            together, waits,
+            "an agent hands over what comes in one batch"
+        );
     }
 }
 
 #[test]
 fn an_heir_that_drops_the_object_ends_the_wait() {
     let mut world = running(spec("env=old", &["one"]));
-    world.apply_spec("next", gated(spec("env=next", &["one"])), false).unwrap();
+    world
+        .apply_spec("next", gated(spec("env=next", &["one"])), false)
+        .unwrap();
     world.label("old", "next", true).unwrap();
-    world.apply_spec("next", gated(spec("env=next", &["other"])), false).unwrap();
+    world
+        .apply_spec("next", gated(spec("env=next", &["other"])), false)
+        .unwrap();
     assert!(is_told_to_leave(&world, "old", "web"));
 }
 
 #[test]
 fn an_old_copy_does_not_stand_in_the_way_of_a_work_that_takes_its_objects() {
     let mut world = running(spec("env=old", &["one"]));
-    world.apply_all([("web", spec("env=new", &["one"])), ("next", spec("env=old", &["one"]))], true).unwrap();
+    world
+        .apply_all(
+            [
+                ("web", spec("env=new", &["one"])),
+                ("next", spec("env=old", &["one"])),
+            ],
+            true,
+        )
+        .unwrap();
     assert!(is_told_to_leave(&world, "old", "web"));
 }
 
 #[test]
 fn a_dependency_stays_for_as_long_as_its_retained_dependent() {
-    let web = |selector| WorkSpec { depends_on: vec!["db".into()], ..spec(selector, &["one"]) };
+    let web = |selector| WorkSpec {
+        depends_on: vec!["db".into()],
+        ..spec(selector, &["one"])
+    };
     let mut world = running(web("env=old"));
     world.apply("db", "env", &["db"], "", false).unwrap();
     world.answer("old", "db", Healthy);
-    world.apply_all([("web", web("env=new")), ("db", spec("env=new", &["db"]))], true).unwrap();
+    world
+        .apply_all(
+            [("web", web("env=new")), ("db", spec("env=new", &["db"]))],
+            true,
+        )
+        .unwrap();
     assert!(!is_told_to_leave(&world, "old", "db"));
     world.answer("new", "web", Healthy);
     assert!(is_told_to_leave(&world, "old", "db"));
@@ -157,8 +227,14 @@ fn a_move_that_is_sent_elsewhere_goes_on() {
 
 #[test]
 fn a_rollback_reaches_an_old_copy_and_does_not_keep_it_for_ever() {
-    let rollout = Some(v1::Rollout { on_failure: "Rollback".into(), ..Default::default() });
-    let second = |selector| WorkSpec { rollout: rollout.clone(), ..spec(selector, &["two"]) };
+    let rollout = Some(v1::Rollout {
+        on_failure: "Rollback".into(),
+        ..Default::default()
+    });
+    let second = |selector| WorkSpec {
+        rollout: rollout.clone(),
+        ..spec(selector, &["two"])
+    };
     let mut world = running(spec("env=old", &["one"]));
     world.apply_spec("web", second("env=old"), true).unwrap();
     world.apply_spec("web", second("env=new"), true).unwrap();
@@ -171,9 +247,17 @@ fn a_rollback_reaches_an_old_copy_and_does_not_keep_it_for_ever() {
 #[test]
 fn an_heir_s_last_good_revision_takes_the_objects_over() {
     let mut world = running(spec("env=old", &["one"]));
-    world.apply("next", "env in (new,next)", &["one"], "", false).unwrap();
+    world
+        .apply("next", "env in (new,next)", &["one"], "", false)
+        .unwrap();
     world.answer("new", "next", Healthy);
-    world.apply_spec("next", gated(spec("env in (new,next)", &["one", "two"])), false).unwrap();
+    world
+        .apply_spec(
+            "next",
+            gated(spec("env in (new,next)", &["one", "two"])),
+            false,
+        )
+        .unwrap();
     world.label("old", "next", true).unwrap();
     assert_eq!(world.directive("old", "next").revision, 1);
     assert!(is_told_to_leave(&world, "old", "web"));
@@ -181,23 +265,45 @@ fn an_heir_s_last_good_revision_takes_the_objects_over() {
 
 fn on(clusters: &[&str], object: &str) -> WorkSpec {
     let clusters = clusters.iter().map(|name| name.to_string()).collect();
-    WorkSpec { placement: Some(v1::Placement { clusters, ..Default::default() }), ..spec("", &[object]) }
+    WorkSpec {
+        placement: Some(v1::Placement {
+            clusters,
+            ..Default::default()
+        }),
+        ..spec("", &[object])
+    }
 }
 
 fn cordon(world: &mut World, cluster: &str) {
-    let add = vec![v1::Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Default::default() }];
-    let request = v1::TaintClusterRequest { add, ..Default::default() };
-    world.change(|tx| settings::taint(tx, &key(cluster), request)).unwrap();
+    let add = vec![v1::Taint {
+        key: CORDON.into(),
+        effect: "NoSchedule".into(),
+        ..Default::default()
+    }];
+    let request = v1::TaintClusterRequest {
+        add,
+        ..Default::default()
+    };
+    world
+        .change(|tx| settings::taint(tx, &key(cluster), request))
+        .unwrap();
 }
 
 #[test]
 fn the_old_copy_waits_for_a_cluster_that_has_yet_to_join() {
     let mut world = running(on(&["old"], "one"));
-    world.apply_spec("web", on(&["later"], "one"), true).unwrap();
-    world.apply_spec("web", on(&["later"], "two"), true).unwrap();
+    world
+        .apply_spec("web", on(&["later"], "one"), true)
+        .unwrap();
+    world
+        .apply_spec("web", on(&["later"], "two"), true)
+        .unwrap();
     world.restart();
     let message = world.assignment("old", "web").status.unwrap().message;
-    assert!(message.ends_with("until it is Healthy on later"), "{message}");
+    assert!(
+        message.ends_with("until it is Healthy on later"),
+        "{message}"
+    );
     world.join("later");
     assert!(!is_told_to_leave(&world, "old", "web"));
     world.answer("later", "web", Healthy);
@@ -209,10 +315,17 @@ fn a_move_to_a_mistyped_or_cordoned_cluster_holds_the_old_copy_until_that_is_tak
     for target in ["nwe", "new"] {
         let mut world = running(on(&["old", "absent"], "one"));
         cordon(&mut world, "new");
-        world.apply_spec("web", on(&[target, "absent"], "one"), true).unwrap();
+        world
+            .apply_spec("web", on(&[target, "absent"], "one"), true)
+            .unwrap();
         assert!(!is_told_to_leave(&world, "old", "web"));
-        world.apply_spec("web", on(&["absent"], "one"), true).unwrap();
-        assert!(is_told_to_leave(&world, "old", "web"), "that name was there before the move");
+        world
+            .apply_spec("web", on(&["absent"], "one"), true)
+            .unwrap();
+        assert!(
+            is_told_to_leave(&world, "old", "web"),
+            "that name was there before the move"
+        );
     }
 }
 
@@ -250,7 +363,10 @@ fn a_move_off_a_cordoned_cluster_can_be_taken_back() {
     world.apply_spec("web", on(&["new"], "one"), true).unwrap();
     world.answer("new", "web", Failed);
     world.apply_spec("web", on(&["old"], "one"), true).unwrap();
-    assert_eq!(world.assignment("old", "web").status.unwrap().state, "Healthy");
+    assert_eq!(
+        world.assignment("old", "web").status.unwrap().state,
+        "Healthy"
+    );
 }
 
 #[test]

@@ -27,7 +27,9 @@ use super::{
     Fleet, Tx,
     assigning::Reissue,
     events::Event,
-    records::{Assignment, AssignmentKey, Cluster, Key, Phase, Revision, Rollout, Step, Trial, Work},
+    records::{
+        Assignment, AssignmentKey, Cluster, Key, Phase, Revision, Rollout, Step, Trial, Work,
+    },
     status::Reach,
     views,
 };
@@ -40,37 +42,57 @@ impl Work {
     }
 
     pub(super) fn is_rolling_out(&self) -> bool {
-        self.rollout.as_ref().is_some_and(|rollout| rollout.phase == Phase::Running)
+        self.rollout
+            .as_ref()
+            .is_some_and(|rollout| rollout.phase == Phase::Running)
     }
 
     /// For a cluster that took the latest revision: what it ran before that or, if it is new, the last good one.
     fn rollback_target(&self, assignment: &Assignment) -> Option<&Revision> {
-        let known = [assignment.previous, assignment.offered_in_place_of(), self.rollout.as_ref()?.last_good];
-        known.into_iter().flatten().find_map(|number| self.revision(number))
+        let known = [
+            assignment.previous,
+            assignment.offered_in_place_of(),
+            self.rollout.as_ref()?.last_good,
+        ];
+        known
+            .into_iter()
+            .flatten()
+            .find_map(|number| self.revision(number))
     }
 
     /// Where a cluster that still has a revision that was rolled back is to go.
     pub(super) fn rolled_back_to(&self, assignment: &Assignment) -> Option<u32> {
-        self.rollout.as_ref().filter(|rollout| matches!(rollout.phase, Phase::RolledBack(_)))?;
-        let target = self.rollback_target(assignment).filter(|_| assignment.revision() == Some(self.latest.number));
+        self.rollout
+            .as_ref()
+            .filter(|rollout| matches!(rollout.phase, Phase::RolledBack(_)))?;
+        let target = self
+            .rollback_target(assignment)
+            .filter(|_| assignment.revision() == Some(self.latest.number));
         target.map(|revision| revision.number)
     }
 
     pub(super) fn stage_name(&self, assignment: &Assignment) -> &str {
-        assignment.trial.map_or("", |trial| plan::stage_name(self.stages(), trial.stage))
+        assignment
+            .trial
+            .map_or("", |trial| plan::stage_name(self.stages(), trial.stage))
     }
 }
 
 impl Rollout {
     pub(super) fn stopped(&self) -> Option<&str> {
-        if let Phase::Halted(why) | Phase::RolledBack(why) = &self.phase { Some(why) } else { None }
+        if let Phase::Halted(why) | Phase::RolledBack(why) = &self.phase {
+            Some(why)
+        } else {
+            None
+        }
     }
 }
 
 impl Assignment {
     /// It has been given a rollout's revision, and has not been Healthy with it.
     pub(super) fn is_on_trial(&self) -> bool {
-        self.trial.is_some_and(|trial| !matches!(trial.step, Step::Behind | Step::Proved))
+        self.trial
+            .is_some_and(|trial| !matches!(trial.step, Step::Behind | Step::Proved))
     }
 }
 
@@ -113,47 +135,96 @@ impl Tx {
         let (latest, running) = (Some(work.latest.number), next.revision());
         let way_back = work.rolled_back_to(next);
         let trial = next.trial.take();
-        let step = trial.map(|trial| trial.step).filter(|step| *step != Step::Behind);
-        let Some(rollout) = &work.rollout else { return latest };
+        let step = trial
+            .map(|trial| trial.step)
+            .filter(|step| *step != Step::Behind);
+        let Some(rollout) = &work.rollout else {
+            return latest;
+        };
         let stage = plan::stage_of(work.stages(), &cluster.meta.labels);
-        let is_healthy = next.answer().is_some_and(|report| report.state == AssignmentState::Healthy);
+        let is_healthy = next
+            .answer()
+            .is_some_and(|report| report.state == AssignmentState::Healthy);
         let is_rolled_back = matches!(rollout.phase, Phase::RolledBack(_));
-        let is_at_rest = next.rollback_to.is_some() || Reach::of(self, &key.cluster) != Reach::Silent;
+        let is_at_rest =
+            next.rollback_to.is_some() || Reach::of(self, &key.cluster) != Reach::Silent;
         let (step, revision) = match step {
             _ if way_back.is_some() => (Step::Behind, way_back),
             // It has gone back already, or never took the revision.
-            None if is_rolled_back && running != latest && is_at_rest => (Step::Behind, running.or(rollout.last_good)),
+            None if is_rolled_back && running != latest && is_at_rest => {
+                (Step::Behind, running.or(rollout.last_good))
+            }
             Some(step) if running == latest => (step, latest),
-            None if running == latest => (if is_healthy { Step::Proved } else { Step::Trying(self.sequence) }, latest),
+            None if running == latest => (
+                if is_healthy {
+                    Step::Proved
+                } else {
+                    Step::Trying(self.sequence)
+                },
+                latest,
+            ),
             // It never got the revision that has now been superseded, and need not.
-            Some(Step::Offered { from, .. }) => (Step::Behind, self.while_waiting(key, work, stage, from)),
+            Some(Step::Offered { from, .. }) => {
+                (Step::Behind, self.while_waiting(key, work, stage, from))
+            }
             _ => (Step::Behind, self.while_waiting(key, work, stage, running)),
         };
         // A later revision may well have whatever cut the cluster off. An undo does not.
-        let is_lost =
-            step == Step::Behind && work.latest.restores.is_none() && Reach::of(self, &key.cluster) != Reach::Up;
-        let lost_with =
-            trial.and_then(|trial| trial.last_taken(running)).filter(|it| is_lost && Some(*it) > rollout.last_good);
-        next.trial = Some(Trial { stage, step, lost_with });
+        let is_lost = step == Step::Behind
+            && work.latest.restores.is_none()
+            && Reach::of(self, &key.cluster) != Reach::Up;
+        let lost_with = trial
+            .and_then(|trial| trial.last_taken(running))
+            .filter(|it| is_lost && Some(*it) > rollout.last_good);
+        next.trial = Some(Trial {
+            stage,
+            step,
+            lost_with,
+        });
         revision
     }
 
     /// A cluster whose turn is about to come is left as it is. Any other is brought up to the last good revision.
-    fn while_waiting(&self, key: &AssignmentKey, work: &Work, stage: u8, running: Option<u32>) -> Option<u32> {
+    fn while_waiting(
+        &self,
+        key: &AssignmentKey,
+        work: &Work,
+        stage: u8,
+        running: Option<u32>,
+    ) -> Option<u32> {
         let last_good = work.rollout.as_ref().and_then(|rollout| rollout.last_good);
-        let is_next = || Position::of(self, &key.work_key(), work).is_some_and(|at| at.lets_in(stage));
-        if running >= last_good || is_next() { running } else { last_good }
+        let is_next =
+            || Position::of(self, &key.work_key(), work).is_some_and(|at| at.lets_in(stage));
+        if running >= last_good || is_next() {
+            running
+        } else {
+            last_good
+        }
     }
 
     /// A Work has stopped waiting on a cluster, and those that wait for it there must allow it time to start.
     pub(super) fn restart_deadlines_of_dependents(&mut self, key: &AssignmentKey) {
         let fleet = Fleet::clone(self);
-        let neighbours = fleet.timed.iter().filter(|work| work.workspace == key.cluster.workspace);
-        for work in neighbours.filter(|work| fleet.works[*work].latest.dependencies.contains_key(&key.work)) {
+        let neighbours = fleet
+            .timed
+            .iter()
+            .filter(|work| work.workspace == key.cluster.workspace);
+        for work in neighbours.filter(|work| {
+            fleet.works[*work]
+                .latest
+                .dependencies
+                .contains_key(&key.work)
+        }) {
             let dependent = AssignmentKey::new(work, &key.cluster.name);
-            if let Some(waiting) = fleet.assignments.get(&dependent).filter(|it| it.waits_for_dependency()) {
+            if let Some(waiting) = fleet
+                .assignments
+                .get(&dependent)
+                .filter(|it| it.waits_for_dependency())
+            {
                 let mut next = (**waiting).clone();
-                next.trial.iter_mut().for_each(|trial| trial.restart_deadline(self.sequence));
+                next.trial
+                    .iter_mut()
+                    .for_each(|trial| trial.restart_deadline(self.sequence));
                 self.issue(&dependent, next, false);
             }
         }
@@ -164,7 +235,11 @@ impl Tx {
         if self.timed.is_empty() {
             return;
         }
-        let touched: Vec<_> = self.touched_works().filter(|key| self.timed.contains(*key)).cloned().collect();
+        let touched: Vec<_> = self
+            .touched_works()
+            .filter(|key| self.timed.contains(*key))
+            .cloned()
+            .collect();
         touched.iter().for_each(|key| self.advance_rollout(key));
     }
 
@@ -183,26 +258,54 @@ impl Tx {
             Move::Start(cluster) => {
                 let key = AssignmentKey::new(key, &cluster);
                 let from = self.assignments[&key].revision();
-                self.set_step(&key, work, Step::Offered { since: sequence, from }, Some(revision));
+                self.set_step(
+                    &key,
+                    work,
+                    Step::Offered {
+                        since: sequence,
+                        from,
+                    },
+                    Some(revision),
+                );
             }
             Move::Expire(cluster) => {
                 let late = AssignmentKey::new(key, &cluster);
                 self.set_step(&late, work, Step::Late, Some(revision));
-                let message = format!("revision {revision} was not Healthy within the rollout's deadline");
-                self.note(Event::new("AssignmentFailed", message).on_work(key).on_cluster(&late.cluster));
+                let message =
+                    format!("revision {revision} was not Healthy within the rollout's deadline");
+                self.note(
+                    Event::new("AssignmentFailed", message)
+                        .on_work(key)
+                        .on_cluster(&late.cluster),
+                );
             }
             Move::Extend(cluster) => {
-                self.set_step(&AssignmentKey::new(key, &cluster), work, Step::Trying(sequence), Some(revision));
+                self.set_step(
+                    &AssignmentKey::new(key, &cluster),
+                    work,
+                    Step::Trying(sequence),
+                    Some(revision),
+                );
             }
-            Move::StartSoak(stage) => self.edit_rollout(key, |rollout| rollout.soaking = Some((stage, sequence))),
+            Move::StartSoak(stage) => {
+                self.edit_rollout(key, |rollout| rollout.soaking = Some((stage, sequence)))
+            }
             Move::StopSoak => self.edit_rollout(key, Rollout::stop_soak),
             Move::Confirm(stage) => self.ask_to_confirm(key, stage),
             Move::Pass(stage) => {
-                self.note(Event::new("StagePassed", format!("revision {revision} passed stage {stage}")).on_work(key));
+                self.note(
+                    Event::new(
+                        "StagePassed",
+                        format!("revision {revision} passed stage {stage}"),
+                    )
+                    .on_work(key),
+                );
                 self.edit_rollout(key, |rollout| rollout.pass(stage));
             }
             Move::Complete => {
-                self.note(Event::new("RolloutCompleted", format!("revision {revision}")).on_work(key));
+                self.note(
+                    Event::new("RolloutCompleted", format!("revision {revision}")).on_work(key),
+                );
                 self.edit_rollout(key, |rollout| rollout.phase = Phase::Completed);
             }
             Move::Halt => {
@@ -224,7 +327,10 @@ impl Tx {
     fn ask_to_confirm(&mut self, key: &Key, stage: u8) {
         let fleet = Fleet::clone(self);
         for (at, assignment) in fleet.assignments_of(key, Name::default()) {
-            if assignment.trial.is_some_and(|trial| trial.stage == stage && trial.step == Step::Proved) {
+            if assignment
+                .trial
+                .is_some_and(|trial| trial.stage == stage && trial.step == Step::Proved)
+            {
                 self.issue(at, (**assignment).clone(), true);
             }
         }
@@ -233,7 +339,11 @@ impl Tx {
 
     fn set_step(&mut self, key: &AssignmentKey, work: &Work, step: Step, revision: Option<u32>) {
         let mut next = (*self.assignments[key]).clone();
-        next.trial = next.trial.map(|trial| Trial { step, lost_with: None, ..trial });
+        next.trial = next.trial.map(|trial| Trial {
+            step,
+            lost_with: None,
+            ..trial
+        });
         self.give(key, &mut next, work, revision);
         self.issue(key, next, false);
     }
@@ -244,23 +354,54 @@ impl Tx {
 
     /// A rollback replaces the reports that say what went wrong, so the first is kept here.
     fn describe_failures(&self, key: &Key, revision: u32) -> String {
-        let failed = [Standing::Failed, Standing::Stranded].map(|standing| self.standings.queue(key, standing));
-        let failed: Vec<_> = failed.into_iter().flatten().map(|(.., cluster)| cluster).collect();
-        let first = failed.first().map(|cluster| AssignmentKey::new(key, cluster));
-        let cause = first.and_then(|key| views::assignment(self, &key, &self.assignments[&key]).status);
+        let failed = [Standing::Failed, Standing::Stranded]
+            .map(|standing| self.standings.queue(key, standing));
+        let failed: Vec<_> = failed
+            .into_iter()
+            .flatten()
+            .map(|(.., cluster)| cluster)
+            .collect();
+        let first = failed
+            .first()
+            .map(|cluster| AssignmentKey::new(key, cluster));
+        let cause =
+            first.and_then(|key| views::assignment(self, &key, &self.assignments[&key]).status);
         let cause = cause.map(|status| status.message).unwrap_or_default();
-        format!("revision {revision} failed on {} ({}): {cause}", count(failed.len(), "cluster"), some_of(&failed))
+        format!(
+            "revision {revision} failed on {} ({}): {cause}",
+            count(failed.len(), "cluster"),
+            some_of(&failed)
+        )
     }
 
     /// A cluster that fell silent with a revision on its way has come back, and `has` it or waits for a new turn.
-    pub(super) fn resolve_offer(&mut self, key: &AssignmentKey, assignment: &Assignment, has: bool) {
-        if let Some(Trial { step: Step::Offered { from, .. }, stage, .. }) = assignment.trial
+    pub(super) fn resolve_offer(
+        &mut self,
+        key: &AssignmentKey,
+        assignment: &Assignment,
+        has: bool,
+    ) {
+        if let Some(Trial {
+            step: Step::Offered { from, .. },
+            stage,
+            ..
+        }) = assignment.trial
             && !assignment.resending
             && let Some(work) = self.works.get(&key.work_key()).cloned()
         {
             match has && assignment.is_current() {
-                true => self.set_step(key, &work, Step::Trying(self.sequence), assignment.revision()),
-                false => self.set_step(key, &work, Step::Behind, self.while_waiting(key, &work, stage, from)),
+                true => self.set_step(
+                    key,
+                    &work,
+                    Step::Trying(self.sequence),
+                    assignment.revision(),
+                ),
+                false => self.set_step(
+                    key,
+                    &work,
+                    Step::Behind,
+                    self.while_waiting(key, &work, stage, from),
+                ),
             }
         }
     }

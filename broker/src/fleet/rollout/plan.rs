@@ -32,16 +32,25 @@ impl Limit {
         let number = |digits: &str| digits.parse().ok().filter(|_| !digits.starts_with('+'));
         let limit = match text.strip_suffix('%') {
             _ if text.is_empty() => Some(default),
-            Some(digits) => number(digits).filter(|percent| *percent <= 100).map(Self::Percent),
+            Some(digits) => number(digits)
+                .filter(|percent| *percent <= 100)
+                .map(Self::Percent),
             None => number(text).map(Self::Clusters),
         };
-        limit.ok_or_else(|| format!("{} is not a whole number, or a whole percentage from 0% to 100%", quote(text)))
+        limit.ok_or_else(|| {
+            format!(
+                "{} is not a whole number, or a whole percentage from 0% to 100%",
+                quote(text)
+            )
+        })
     }
 
     pub(super) fn of(self, clusters: u32) -> u32 {
         match self {
             Self::Clusters(number) => number,
-            Self::Percent(percent) => (u64::from(clusters) * u64::from(percent)).div_ceil(100) as u32,
+            Self::Percent(percent) => {
+                (u64::from(clusters) * u64::from(percent)).div_ceil(100) as u32
+            }
         }
     }
 }
@@ -64,12 +73,25 @@ pub(super) struct Stage<'a> {
 
 impl<'a> Plan<'a> {
     pub(super) fn read(spec: &'a v1::Rollout) -> Result<Self, Invalid> {
-        let read = |(index, stage)| Stage::read(stage).map_err(|invalid| invalid.within(format!("stages[{index}]")));
-        let mut stages = spec.stages.iter().enumerate().map(read).collect::<Result<Vec<_>, _>>()?;
-        stages.push(Stage { name: REST, min_healthy: Limit::Clusters(0), soak: Duration::ZERO, needs_approval: false });
+        let read = |(index, stage)| {
+            Stage::read(stage).map_err(|invalid| invalid.within(format!("stages[{index}]")))
+        };
+        let mut stages = spec
+            .stages
+            .iter()
+            .enumerate()
+            .map(read)
+            .collect::<Result<Vec<_>, _>>()?;
+        stages.push(Stage {
+            name: REST,
+            min_healthy: Limit::Clusters(0),
+            soak: Duration::ZERO,
+            needs_approval: false,
+        });
         Ok(Self {
             stages,
-            max_concurrent: Limit::parse(&spec.max_concurrent, Limit::Percent(100)).at("maxConcurrent")?,
+            max_concurrent: Limit::parse(&spec.max_concurrent, Limit::Percent(100))
+                .at("maxConcurrent")?,
             max_failures: Limit::parse(&spec.max_failures, Limit::Clusters(0)).at("maxFailures")?,
             deadline: match spec.deadline.as_str() {
                 "" => DEFAULT_DEADLINE,
@@ -87,14 +109,24 @@ impl<'a> Plan<'a> {
         if spec.stages.len() > MAX_STAGES {
             return Err(Invalid::new(
                 "stages",
-                format!("{} stages are over the limit of {MAX_STAGES}", spec.stages.len()),
+                format!(
+                    "{} stages are over the limit of {MAX_STAGES}",
+                    spec.stages.len()
+                ),
             ));
         }
         for (index, stage) in spec.stages.iter().enumerate() {
             let field = format!("stages[{index}]");
             Name::label(&stage.name).at(format!("{field}.name"))?;
-            if stage.name == REST || spec.stages[..index].iter().any(|earlier| earlier.name == stage.name) {
-                let problem = format!("{:?} is taken; the last stage, of all other clusters, is {REST:?}", stage.name);
+            if stage.name == REST
+                || spec.stages[..index]
+                    .iter()
+                    .any(|earlier| earlier.name == stage.name)
+            {
+                let problem = format!(
+                    "{:?} is taken; the last stage, of all other clusters, is {REST:?}",
+                    stage.name
+                );
                 return Err(Invalid::new(format!("{field}.name"), problem));
             }
             stage
@@ -133,10 +165,20 @@ impl<'a> Stage<'a> {
 }
 
 pub(super) fn stage_of(spec: &v1::Rollout, labels: &Labels) -> u8 {
-    let takes = |stage: &v1::Stage| stage.selector.as_ref().is_none_or(|wanted| selector::matches(wanted, labels));
-    spec.stages.iter().position(takes).unwrap_or(spec.stages.len()) as u8
+    let takes = |stage: &v1::Stage| {
+        stage
+            .selector
+            .as_ref()
+            .is_none_or(|wanted| selector::matches(wanted, labels))
+    };
+    spec.stages
+        .iter()
+        .position(takes)
+        .unwrap_or(spec.stages.len()) as u8
 }
 
 pub(super) fn stage_name(spec: &v1::Rollout, stage: u8) -> &str {
-    spec.stages.get(usize::from(stage)).map_or(REST, |stage| &stage.name)
+    spec.stages
+        .get(usize::from(stage))
+        .map_or(REST, |stage| &stage.name)
 }

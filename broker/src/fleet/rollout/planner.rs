@@ -49,24 +49,41 @@ impl<'a> Position<'a> {
             stage.needs_approval = false;
         }
         let mut counts = fleet.standings.counts(key, plan.stages.len());
-        let has_passed = |stage: &&Stage<'_>| state.phase == Phase::Completed || state.passed.contains(stage.name);
+        let has_passed = |stage: &&Stage<'_>| {
+            state.phase == Phase::Completed || state.passed.contains(stage.name)
+        };
         let current = plan.stages.iter().take_while(has_passed).count();
         // In a stage that has not begun, there is nobody yet to weigh them against.
-        counts.iter_mut().skip(current + 1).for_each(|later| *later = later.without_earlier_losses());
-        Some(Self { total: counts.iter().copied().sum(), plan, state, counts, current })
+        counts
+            .iter_mut()
+            .skip(current + 1)
+            .for_each(|later| *later = later.without_earlier_losses());
+        Some(Self {
+            total: counts.iter().copied().sum(),
+            plan,
+            state,
+            counts,
+            current,
+        })
     }
 
     pub(super) fn stage(&self) -> Option<(&Stage<'a>, Counts)> {
-        Some((self.plan.stages.get(self.current)?, self.counts[self.current]))
+        Some((
+            self.plan.stages.get(self.current)?,
+            self.counts[self.current],
+        ))
     }
 
     pub(super) fn awaits_approval(&self) -> bool {
-        self.stage().is_some_and(|(stage, _)| stage.needs_approval && !self.state.approved.contains(stage.name))
+        self.stage().is_some_and(|(stage, _)| {
+            stage.needs_approval && !self.state.approved.contains(stage.name)
+        })
     }
 
     /// Whether the clusters of a stage may take the revision.
     pub(super) fn lets_in(&self, stage: u8) -> bool {
-        self.state.stopped().is_none() && usize::from(stage) < self.current + usize::from(!self.awaits_approval())
+        self.state.stopped().is_none()
+            && usize::from(stage) < self.current + usize::from(!self.awaits_approval())
     }
 
     /// The sequence at which the current stage began to soak.
@@ -87,7 +104,9 @@ impl<'a> Position<'a> {
         if counts.has_lost_most(0) {
             return Some(counts);
         }
-        self.total.has_lost_most(self.state.excused).then_some(self.total)
+        self.total
+            .has_lost_most(self.state.excused)
+            .then_some(self.total)
     }
 
     /// Whether the revision seems to cut off those who take it, so that no other may. One silence is no pattern.
@@ -97,25 +116,49 @@ impl<'a> Position<'a> {
     }
 }
 
-pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwatch: &Stopwatch) -> Option<Move> {
+pub(in crate::fleet) fn next_move(
+    fleet: &Fleet,
+    key: &Key,
+    work: &Work,
+    stopwatch: &Stopwatch,
+) -> Option<Move> {
     let at = Position::of(fleet, key, work).filter(|_| !work.spec.suspend)?;
-    let Position { plan, state, total, .. } = &at;
+    let Position {
+        plan, state, total, ..
+    } = &at;
 
     let oldest = fleet.standings.queue(key, Standing::InFlight).next();
-    if let Some((_, _, cluster)) = oldest.filter(|(since, ..)| stopwatch.has_run_out(*since, plan.deadline)) {
+    if let Some((_, _, cluster)) =
+        oldest.filter(|(since, ..)| stopwatch.has_run_out(*since, plan.deadline))
+    {
         let is_excused = awaits_dependency(fleet, key, cluster);
-        return Some(if is_excused { Move::Extend(cluster.clone()) } else { Move::Expire(cluster.clone()) });
+        return Some(if is_excused {
+            Move::Extend(cluster.clone())
+        } else {
+            Move::Expire(cluster.clone())
+        });
     }
     match state.phase {
-        Phase::Running if total.failed() > plan.max_failures.of(total.all()).max(state.tolerated) => {
-            let rolls_back = plan.on_failure == OnFailure::Rollback && can_roll_back(fleet, key, work);
-            return Some(if rolls_back { Move::RollBack } else { Move::Halt });
+        Phase::Running
+            if total.failed() > plan.max_failures.of(total.all()).max(state.tolerated) =>
+        {
+            let rolls_back =
+                plan.on_failure == OnFailure::Rollback && can_roll_back(fleet, key, work);
+            return Some(if rolls_back {
+                Move::RollBack
+            } else {
+                Move::Halt
+            });
         }
         Phase::Halted(_) | Phase::RolledBack(_) => return None,
         Phase::Running | Phase::Completed => {}
     }
 
-    let unheard = if stopwatch.is_regrouping() { total.of(Standing::Unheard) } else { 0 };
+    let unheard = if stopwatch.is_regrouping() {
+        total.of(Standing::Unheard)
+    } else {
+        0
+    };
     if let Some((_, stage, cluster)) = fleet.standings.queue(key, Standing::Waiting).next()
         && at.lets_in(stage)
         && total.of(Standing::InFlight) + unheard < plan.max_concurrent.of(total.all())
@@ -130,9 +173,11 @@ pub(in crate::fleet) fn next_move(fleet: &Fleet, key: &Key, work: &Work, stopwat
 /// The move that takes the current stage towards passing, or the rollout to its end.
 fn end_of_stage(at: &Position<'_>, stopwatch: &Stopwatch) -> Option<Move> {
     let Position { state, total, .. } = at;
-    let must_wait = |counts: &Counts| state.paused || stopwatch.is_regrouping() && counts.silent() > 0;
+    let must_wait =
+        |counts: &Counts| state.paused || stopwatch.is_regrouping() && counts.silent() > 0;
     let Some((stage, counts)) = at.stage() else {
-        let is_done = state.phase == Phase::Running && total.is_settled() && total.of(Standing::Healthy) > 0;
+        let is_done =
+            state.phase == Phase::Running && total.is_settled() && total.of(Standing::Healthy) > 0;
         return (is_done && !must_wait(total)).then_some(Move::Complete);
     };
     let unconfirmed = counts.of(Standing::Unconfirmed);
@@ -145,7 +190,9 @@ fn end_of_stage(at: &Position<'_>, stopwatch: &Stopwatch) -> Option<Move> {
         Some(since) if !state.confirming => {
             (stopwatch.since(since) >= stage.soak).then_some(Move::Confirm(at.current as u8))
         }
-        _ => (!must_wait(&counts) && at.silenced().is_none()).then(|| Move::Pass(stage.name.into())),
+        _ => {
+            (!must_wait(&counts) && at.silenced().is_none()).then(|| Move::Pass(stage.name.into()))
+        }
     }
 }
 
@@ -155,10 +202,18 @@ fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
     let mut seen = BTreeSet::from([&key.name]);
     while let Some(next) = pending.pop() {
         let assignment = fleet.assignments.get(&AssignmentKey::new(&next, cluster));
-        let Some((work, assignment)) = fleet.works.get(&next).zip(assignment) else { continue };
-        let is_on_its_way = assignment.trial.is_some_and(|trial| !matches!(trial.step, Step::Proved | Step::Late));
+        let Some((work, assignment)) = fleet.works.get(&next).zip(assignment) else {
+            continue;
+        };
+        let is_on_its_way = assignment
+            .trial
+            .is_some_and(|trial| !matches!(trial.step, Step::Proved | Step::Late));
         if assignment.waits_for_dependency() && assignment.is_current() {
-            let unseen = work.latest.dependencies.keys().filter(|name| seen.insert(name));
+            let unseen = work
+                .latest
+                .dependencies
+                .keys()
+                .filter(|name| seen.insert(name));
             pending.extend(unseen.map(|name| key.beside(name)));
         } else if next != *key && work.is_rolling_out() && is_on_its_way {
             return true;
@@ -169,9 +224,15 @@ fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
 
 /// Whether some cluster has something to go back to. An undo never goes back to the halt that it was to end.
 fn can_roll_back(fleet: &Fleet, key: &Key, work: &Work) -> bool {
-    let took_it = fleet.assignments_of(key, Name::default()).filter(|(_, assignment)| !assignment.is_leaving());
-    let took_it = took_it.filter(|(_, assignment)| assignment.revision() == Some(work.latest.number));
-    let targets: Vec<_> = took_it.filter_map(|(_, assignment)| work.rollback_target(assignment)).collect();
-    let returns_to_halt = work.latest.restores.is_some() && targets.iter().any(|revision| revision.has_stopped());
+    let took_it = fleet
+        .assignments_of(key, Name::default())
+        .filter(|(_, assignment)| !assignment.is_leaving());
+    let took_it =
+        took_it.filter(|(_, assignment)| assignment.revision() == Some(work.latest.number));
+    let targets: Vec<_> = took_it
+        .filter_map(|(_, assignment)| work.rollback_target(assignment))
+        .collect();
+    let returns_to_halt =
+        work.latest.restores.is_some() && targets.iter().any(|revision| revision.has_stopped());
     !targets.is_empty() && !returns_to_halt
 }

@@ -42,10 +42,15 @@ impl Counts {
     }
 
     pub(super) fn silent(self) -> u32 {
-        [Standing::Lost, Standing::LostEarlier, Standing::Deferred, Standing::Unheard]
-            .into_iter()
-            .map(|it| self.of(it))
-            .sum()
+        [
+            Standing::Lost,
+            Standing::LostEarlier,
+            Standing::Deferred,
+            Standing::Unheard,
+        ]
+        .into_iter()
+        .map(|it| self.of(it))
+        .sum()
     }
 
     pub(super) fn failed(self) -> u32 {
@@ -59,13 +64,20 @@ impl Counts {
 
     /// Whether over half of those that took the revision have since fallen silent, leaving `excused` of them aside.
     pub(super) fn has_lost_most(self, excused: u32) -> bool {
-        let heard = [Standing::InFlight, Standing::Failed, Standing::Healthy, Standing::Unconfirmed];
-        self.lost().saturating_sub(excused) > heard.into_iter().map(|standing| self.of(standing)).sum()
+        let heard = [
+            Standing::InFlight,
+            Standing::Failed,
+            Standing::Healthy,
+            Standing::Unconfirmed,
+        ];
+        self.lost().saturating_sub(excused)
+            > heard.into_iter().map(|standing| self.of(standing)).sum()
     }
 
     /// With those that only an earlier revision may have cut off counted as deferred.
     pub(super) fn without_earlier_losses(mut self) -> Self {
-        self.0[Standing::Deferred as usize] += std::mem::take(&mut self.0[Standing::LostEarlier as usize]);
+        self.0[Standing::Deferred as usize] +=
+            std::mem::take(&mut self.0[Standing::LostEarlier as usize]);
         self
     }
 
@@ -76,7 +88,9 @@ impl Counts {
 
 impl std::iter::Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(stages: I) -> Self {
-        stages.fold(Self::default(), |sum, stage| Self(std::array::from_fn(|index| sum.0[index] + stage.0[index])))
+        stages.fold(Self::default(), |sum, stage| {
+            Self(std::array::from_fn(|index| sum.0[index] + stage.0[index]))
+        })
     }
 }
 
@@ -89,8 +103,15 @@ pub(in crate::fleet) struct Standings {
 
 fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)> {
     let trial = assignment.trial?;
-    let said = assignment.answer().filter(|_| assignment.is_current()).map(|report| report.state);
-    let failure = if reach == Reach::Up { Standing::Failed } else { Standing::Stranded };
+    let said = assignment
+        .answer()
+        .filter(|_| assignment.is_current())
+        .map(|report| report.state);
+    let failure = if reach == Reach::Up {
+        Standing::Failed
+    } else {
+        Standing::Stranded
+    };
     let standing = match trial.step {
         _ if assignment.divergence == Some(Divergence::Open) => Standing::Deferred,
         Step::Behind if reach == Reach::Up && !assignment.resending => Standing::Waiting,
@@ -98,7 +119,9 @@ fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)
         Step::Behind => Standing::Deferred,
         Step::Proved if reach != Reach::Up => Standing::Lost,
         _ if assignment.lacks_health_rules && reach == Reach::Up => Standing::Failed,
-        Step::Proved if said == Some(AssignmentState::Healthy) && assignment.is_healthy() => Standing::Healthy,
+        Step::Proved if said == Some(AssignmentState::Healthy) && assignment.is_healthy() => {
+            Standing::Healthy
+        }
         Step::Proved if said == Some(AssignmentState::Healthy) => Standing::Unconfirmed,
         Step::Proved if said.is_none() && assignment.has_content() => Standing::Unconfirmed,
         Step::Proved => Standing::Deferred,
@@ -106,7 +129,9 @@ fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)
         Step::Late => failure,
         _ if said == Some(AssignmentState::Failed) => failure,
         Step::Offered { .. } if reach == Reach::Silent => Standing::Unheard,
-        Step::Offered { since, .. } | Step::Trying(since) => return Some((Standing::InFlight, since, trial.stage)),
+        Step::Offered { since, .. } | Step::Trying(since) => {
+            return Some((Standing::InFlight, since, trial.stage));
+        }
     };
     Some((standing, 0, trial.stage))
 }
@@ -118,9 +143,15 @@ impl Standings {
         old: Option<(&Assignment, Reach)>,
         new: Option<(&Assignment, Reach)>,
     ) {
-        let [old, new] = [old, new].map(|side| side.and_then(|(assignment, reach)| standing(assignment, reach)));
-        for (entry, is_new) in [(old, false), (new, true)].into_iter().filter(|_| old != new) {
-            let Some((standing, since, stage)) = entry else { continue };
+        let [old, new] =
+            [old, new].map(|side| side.and_then(|(assignment, reach)| standing(assignment, reach)));
+        for (entry, is_new) in [(old, false), (new, true)]
+            .into_iter()
+            .filter(|_| old != new)
+        {
+            let Some((standing, since, stage)) = entry else {
+                continue;
+            };
             let counts = self.counts.entry((key.work_key(), stage)).or_default();
             let count = &mut counts.0[standing as usize];
             *count = if is_new { *count + 1 } else { *count - 1 };
@@ -128,19 +159,38 @@ impl Standings {
                 self.counts.remove(&(key.work_key(), stage));
             }
             if standing <= Standing::Stranded {
-                let entry = (key.work_key(), standing, since, stage, key.cluster.name.clone());
+                let entry = (
+                    key.work_key(),
+                    standing,
+                    since,
+                    stage,
+                    key.cluster.name.clone(),
+                );
                 crate::fleet::tx::set_member(&mut self.queues, entry, is_new);
             }
         }
     }
 
     pub(super) fn counts(&self, work: &Key, stages: usize) -> Vec<Counts> {
-        (0..stages).map(|stage| self.counts.get(&(work.clone(), stage as u8)).copied().unwrap_or_default()).collect()
+        (0..stages)
+            .map(|stage| {
+                self.counts
+                    .get(&(work.clone(), stage as u8))
+                    .copied()
+                    .unwrap_or_default()
+            })
+            .collect()
     }
 
     /// Those in flight come oldest first, and the others by stage.
-    pub(super) fn queue<'a>(&'a self, work: &'a Key, wanted: Standing) -> impl Iterator<Item = (u64, u8, &'a Name)> {
-        let entries = self.queues.range((work.clone(), wanted, 0, 0, Name::default())..);
+    pub(super) fn queue<'a>(
+        &'a self,
+        work: &'a Key,
+        wanted: Standing,
+    ) -> impl Iterator<Item = (u64, u8, &'a Name)> {
+        let entries = self
+            .queues
+            .range((work.clone(), wanted, 0, 0, Name::default())..);
         entries
             .take_while(move |(key, standing, ..)| key == work && *standing == wanted)
             .map(|(_, _, since, stage, cluster)| (*since, *stage, cluster))

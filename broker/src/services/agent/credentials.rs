@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use tonic::Status;
-use towline_common::{AtField, Invalid, clock::Time, names::check_label_value, net::HEARTBEAT, token::JoinToken};
+use towline_common::{
+    AtField, Invalid, clock::Time, names::check_label_value, net::HEARTBEAT, token::JoinToken,
+};
 use towline_proto::v1::{self, register_response::Step};
 
 use crate::{
@@ -28,16 +30,30 @@ pub(super) struct Applied {
     key: PublicKey,
 }
 
-pub(super) async fn apply(broker: &Broker, remote: &Remote, request: v1::RegisterRequest) -> Result<Applied, Status> {
-    let refuse = |status| broker.failures.refuse(remote.address, status, &broker.metrics);
+pub(super) async fn apply(
+    broker: &Broker,
+    remote: &Remote,
+    request: v1::RegisterRequest,
+) -> Result<Applied, Status> {
+    let refuse = |status| {
+        broker
+            .failures
+            .refuse(remote.address, status, &broker.metrics)
+    };
     let secret = match request.join_token.parse::<JoinToken>() {
         Ok(token) => token.secret,
         Err(error) => return Err(refuse(Status::unauthenticated(error.to_string())).await),
     };
-    let mut application =
-        Application { secret, name: request.cluster_name, member_uid: request.member_uid, key: String::new() };
+    let mut application = Application {
+        secret,
+        name: request.cluster_name,
+        member_uid: request.member_uid,
+        key: String::new(),
+    };
     // A wrong token gets no further than this: it costs no signature check, and no place in the ledger's queue.
-    if let Err(error @ FleetError::Unauthenticated(_)) = application.admission(&broker.ledger.fleet()) {
+    if let Err(error @ FleetError::Unauthenticated(_)) =
+        application.admission(&broker.ledger.fleet())
+    {
         return Err(refuse(error.into()).await);
     }
     if application.member_uid.is_empty() || check_label_value(&application.member_uid).is_err() {
@@ -47,9 +63,17 @@ pub(super) async fn apply(broker: &Broker, remote: &Remote, request: v1::Registe
     application.key.clone_from(&key.hash);
     let application = Arc::new(application);
     let registering = application.clone();
-    match broker.ledger.write(Intent::default(), move |tx| joining::register(tx, &registering)).await {
+    match broker
+        .ledger
+        .write(Intent::default(), move |tx| {
+            joining::register(tx, &registering)
+        })
+        .await
+    {
         Err(status) if status.code() == tonic::Code::Unauthenticated => Err(refuse(status).await),
-        outcome => outcome.map(|()| remote.admit()).map(|()| Applied { application, key }),
+        outcome => outcome
+            .map(|()| remote.admit())
+            .map(|()| Applied { application, key }),
     }
 }
 
@@ -61,17 +85,28 @@ pub(super) async fn await_decision(
     let mut next_heartbeat = tokio::time::Instant::now();
     loop {
         let admission = applied.application.admission(&broker.ledger.fleet())?;
-        match admission.ok_or_else(|| Status::permission_denied("the request to join was deleted or replaced"))? {
+        match admission.ok_or_else(|| {
+            Status::permission_denied("the request to join was deleted or replaced")
+        })? {
             Admission::Admitted { cluster, identity } => {
                 let credential = issue(&broker, &applied.key, &cluster, identity)?;
                 tracing::info!(workspace = %cluster.workspace, cluster = %cluster.name, "a cluster joined");
-                return sink.send(v1::RegisterResponse { step: Some(Step::Credential(credential)) }).await;
+                return sink
+                    .send(v1::RegisterResponse {
+                        step: Some(Step::Credential(credential)),
+                    })
+                    .await;
             }
             Admission::Pending(key) if next_heartbeat <= tokio::time::Instant::now() => {
                 next_heartbeat += HEARTBEAT;
-                let pending =
-                    v1::PendingApproval { workspace: key.workspace.to_string(), cluster: key.name.to_string() };
-                sink.send(v1::RegisterResponse { step: Some(Step::Pending(pending)) }).await?;
+                let pending = v1::PendingApproval {
+                    workspace: key.workspace.to_string(),
+                    cluster: key.name.to_string(),
+                };
+                sink.send(v1::RegisterResponse {
+                    step: Some(Step::Pending(pending)),
+                })
+                .await?;
             }
             Admission::Pending(_) => tokio::time::sleep(LOOK_EVERY).await,
         }
@@ -83,8 +118,16 @@ pub(super) fn renew(
     identity: &Identity,
     request: &v1::RenewCertificateRequest,
 ) -> Result<v1::Credential, Status> {
-    broker.ledger.fleet().member(identity, Some(&request.member_uid))?;
-    issue(broker, &PublicKey::from_csr(&request.csr).at("csr")?, &identity.cluster, identity.id.clone())
+    broker
+        .ledger
+        .fleet()
+        .member(identity, Some(&request.member_uid))?;
+    issue(
+        broker,
+        &PublicKey::from_csr(&request.csr).at("csr")?,
+        &identity.cluster,
+        identity.id.clone(),
+    )
 }
 
 /// For an agent whose ordinary certificate is from a past that the store has lost.
@@ -125,7 +168,9 @@ async fn rotate_past(broker: &Broker, witness: &Identity) -> Result<(), Status> 
             return Ok(());
         }
         if tx.authority.key != known.key {
-            return Err(FleetError::Unavailable("the CA was rotated just now; try again".into()));
+            return Err(FleetError::Unavailable(
+                "the CA was rotated just now; try again".into(),
+            ));
         }
         tx.put_authority(next);
         tx.note(Event::new("CaRotated", message));
@@ -134,13 +179,22 @@ async fn rotate_past(broker: &Broker, witness: &Identity) -> Result<(), Status> 
     rotation.await
 }
 
-fn issue(broker: &Broker, key: &PublicKey, cluster: &Key, identity: String) -> Result<v1::Credential, Status> {
+fn issue(
+    broker: &Broker,
+    key: &PublicKey,
+    cluster: &Key,
+    identity: String,
+) -> Result<v1::Credential, Status> {
     let authority = broker.ledger.fleet().authority.clone();
     let now = Time::now();
     let lifetime = broker.agent_cert_ttl;
-    let fallback = broker.fallback_ca.issue_agent(&authority, key, cluster, &identity, now, lifetime);
+    let fallback = broker
+        .fallback_ca
+        .issue_agent(&authority, key, cluster, &identity, now, lifetime);
     Ok(v1::Credential {
-        certificate: authority.issue_agent(key, cluster, &identity, now, lifetime).map_err(internal)?,
+        certificate: authority
+            .issue_agent(key, cluster, &identity, now, lifetime)
+            .map_err(internal)?,
         fallback_certificate: fallback.map_err(internal)?,
         fallback_ca: broker.fallback_ca.root().into(),
         ca_bundle: authority.bundle(),

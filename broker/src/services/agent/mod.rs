@@ -35,21 +35,30 @@ impl AgentService for Api {
         &self,
         request: Request<v1::RenewCertificateRequest>,
     ) -> Reply<v1::RenewCertificateResponse> {
-        let credential = if let Some(fallback) = request.extensions().get::<Arc<FallbackCertificate>>() {
-            credentials::renew_by_fallback(&self.0, fallback, request.get_ref()).await?
-        } else {
-            let (certificate, request): (Arc<AgentCertificate>, _) = from_gate(request)?;
-            credentials::renew(&self.0, &certificate.identity, &request)?
-        };
-        reply(v1::RenewCertificateResponse { credential: Some(credential) })
+        let credential =
+            if let Some(fallback) = request.extensions().get::<Arc<FallbackCertificate>>() {
+                credentials::renew_by_fallback(&self.0, fallback, request.get_ref()).await?
+            } else {
+                let (certificate, request): (Arc<AgentCertificate>, _) = from_gate(request)?;
+                credentials::renew(&self.0, &certificate.identity, &request)?
+            };
+        reply(v1::RenewCertificateResponse {
+            credential: Some(credential),
+        })
     }
 
-    async fn sync_work(&self, request: Request<Streaming<v1::SyncWorkRequest>>) -> Reply<Self::SyncWorkStream> {
+    async fn sync_work(
+        &self,
+        request: Request<Streaming<v1::SyncWorkRequest>>,
+    ) -> Reply<Self::SyncWorkStream> {
         let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| sync::run(self.0.clone(), certificate, inbound, sink))
     }
 
-    async fn tunnel(&self, request: Request<Streaming<v1::TunnelRequest>>) -> Reply<Self::TunnelStream> {
+    async fn tunnel(
+        &self,
+        request: Request<Streaming<v1::TunnelRequest>>,
+    ) -> Reply<Self::TunnelStream> {
         let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| super::tunnel::serve_agent(self.0.clone(), certificate, inbound, sink))
     }
@@ -62,7 +71,10 @@ impl AgentService for Api {
         self.stream(|sink| super::exports::serve_agent(self.0.clone(), certificate, inbound, sink))
     }
 
-    async fn run_errand(&self, request: Request<Streaming<v1::RunErrandRequest>>) -> Reply<Self::RunErrandStream> {
+    async fn run_errand(
+        &self,
+        request: Request<Streaming<v1::RunErrandRequest>>,
+    ) -> Reply<Self::RunErrandStream> {
         let (certificate, inbound) = from_gate(request)?;
         self.stream(|sink| super::errands::serve_agent(self.0.clone(), certificate, inbound, sink))
     }

@@ -41,19 +41,25 @@ pub(super) async fn run(
     sink: Sink<ReportStatusResponse>,
 ) -> Result<(), Status> {
     let first = first(&mut inbound).await?;
-    let session = broker.sessions.named(&certificate.identity, first.session)?;
+    let session = broker
+        .sessions
+        .named(&certificate.identity, first.session)?;
     if session.is_reporting.swap(true, Ordering::Relaxed) {
-        return Err(Status::resource_exhausted("this session is over the limit of one ReportStatus stream"));
+        return Err(Status::resource_exhausted(
+            "this session is over the limit of one ReportStatus stream",
+        ));
     }
     let listen = async {
         let (mut message, mut budget) = (first, Budget::new());
         loop {
             let earned = budget.spend(&message);
-            let response = record(&broker, &session, message).await.inspect_err(|status| {
-                if status.code() == tonic::Code::ResourceExhausted {
-                    broker.metrics.refused("report");
-                }
-            })?;
+            let response = record(&broker, &session, message)
+                .await
+                .inspect_err(|status| {
+                    if status.code() == tonic::Code::ResourceExhausted {
+                        broker.metrics.refused("report");
+                    }
+                })?;
             earned.await;
             sink.send(response).await?;
             message = next(&mut inbound).await?;
@@ -74,12 +80,23 @@ async fn record(
     session.hear();
     let (fleet, now) = (broker.ledger.fleet(), Time::now());
     check_agent(&fleet, &session.certificate, None)?;
-    let known_skew = fleet.member(session.identity(), None)?.link.clock_skew_seconds;
+    let known_skew = fleet
+        .member(session.identity(), None)?
+        .link
+        .clock_skew_seconds;
     let news = read(message, now, known_skew)?;
     // Sequences follow the clock, so a directive's says when it was stored.
-    for WorkNews { work, sequence, .. } in news.works.iter().filter(|news| news.sequence > session.number) {
-        let assignment = fleet.assignments.get(&AssignmentKey::new(work, &session.identity().cluster.name));
-        if assignment.is_some_and(|assignment| assignment.sequence == *sequence && assignment.answer().is_none()) {
+    for WorkNews { work, sequence, .. } in news
+        .works
+        .iter()
+        .filter(|news| news.sequence > session.number)
+    {
+        let assignment = fleet
+            .assignments
+            .get(&AssignmentKey::new(work, &session.identity().cluster.name));
+        if assignment.is_some_and(|assignment| {
+            assignment.sequence == *sequence && assignment.answer().is_none()
+        }) {
             broker.metrics.delivered(now.since(Time(*sequence)));
         }
     }
@@ -87,9 +104,16 @@ async fn record(
     drop(fleet);
     if !news.is_empty() {
         let (identity, number) = (session.identity().clone(), session.number);
-        broker.ledger.write(Intent::default(), move |tx| links::report(tx, &identity, number, news)).await?;
+        broker
+            .ledger
+            .write(Intent::default(), move |tx| {
+                links::report(tx, &identity, number, news)
+            })
+            .await?;
     }
-    Ok(ReportStatusResponse { renew_after: renew_after.try_into().ok() })
+    Ok(ReportStatusResponse {
+        renew_after: renew_after.try_into().ok(),
+    })
 }
 
 fn too_large(what: String, bytes: usize) -> Result<(), Status> {
@@ -104,28 +128,62 @@ fn too_large(what: String, bytes: usize) -> Result<(), Status> {
 
 fn read(message: ReportStatusRequest, now: Time, known_skew: i32) -> Result<News, Status> {
     if let Some(facts) = &message.facts {
-        too_large("the report of the cluster's facts".into(), facts.encoded_len())?;
+        too_large(
+            "the report of the cluster's facts".into(),
+            facts.encoded_len(),
+        )?;
         check_labels(&facts.claims).at("facts.claims")?;
     }
     let skew = message.send_time.map(|sent| {
         let seconds = (Time::from(sent).0 as f64 - now.0 as f64) / 1e6;
-        if seconds.abs() < SKEW_STEP_SECONDS.into() { 0 } else { seconds.round() as i32 }
+        if seconds.abs() < SKEW_STEP_SECONDS.into() {
+            0
+        } else {
+            seconds.round() as i32
+        }
     });
     Ok(News {
-        cannot_write: message.api_health.as_ref().is_some_and(|health| health.reason == AGENT_CANNOT_WRITE),
-        api_problem: message.api_health.map(|health| (!health.ready).then(|| clip(&health.message, 512))),
-        facts: message.facts.map(|facts| (Encoded::new(&facts), facts.claims)),
-        clock_skew_seconds: skew.filter(|skew| skew.abs_diff(known_skew) >= SKEW_STEP_SECONDS as u32),
+        cannot_write: message
+            .api_health
+            .as_ref()
+            .is_some_and(|health| health.reason == AGENT_CANNOT_WRITE),
+        api_problem: message
+            .api_health
+            .map(|health| (!health.ready).then(|| clip(&health.message, 512))),
+        facts: message
+            .facts
+            .map(|facts| (Encoded::new(&facts), facts.claims)),
+        clock_skew_seconds: skew
+            .filter(|skew| skew.abs_diff(known_skew) >= SKEW_STEP_SECONDS as u32),
         caught_up: message.caught_up,
-        works: message.works.into_iter().map(read_work).collect::<Result<_, _>>()?,
+        works: message
+            .works
+            .into_iter()
+            .map(read_work)
+            .collect::<Result<_, _>>()?,
     })
 }
 
 fn read_work(report: WorkReport) -> Result<WorkNews, Status> {
     let work = work_key(&report.workspace, &report.name)?;
     let status = report.status.unwrap_or_default();
-    too_large(format!("the report on work {:?}", work.name), status.encoded_len())?;
+    too_large(
+        format!("the report on work {:?}", work.name),
+        status.encoded_len(),
+    )?;
     // A state from a later release is at least not green, and only the broker knows that a Work is leaving.
-    let state = status.state.parse().map_or(Unknown, |state| if state == Deleting { Progressing } else { state });
-    Ok(WorkNews { work, sequence: report.sequence, state, status: Encoded::new(&status), removed: report.removed })
+    let state = status.state.parse().map_or(Unknown, |state| {
+        if state == Deleting {
+            Progressing
+        } else {
+            state
+        }
+    });
+    Ok(WorkNews {
+        work,
+        sequence: report.sequence,
+        state,
+        status: Encoded::new(&status),
+        removed: report.removed,
+    })
 }

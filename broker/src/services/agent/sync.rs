@@ -34,7 +34,9 @@ pub(super) async fn run(
     sink: Sink<SyncWorkResponse>,
 ) -> Result<(), Status> {
     let late = |_| Status::deadline_exceeded("the hello did not end in time");
-    let (hello, held) = timeout(SILENCE, read_hello(&mut inbound)).await.map_err(late)??;
+    let (hello, held) = timeout(SILENCE, read_hello(&mut inbound))
+        .await
+        .map_err(late)??;
     let held = Arc::new(held);
     // In its own task, so that a session that was recorded is closed even if this stream is dropped meanwhile.
     let opening = tokio::spawn(open(broker.clone(), certificate, hello, held.clone()));
@@ -66,22 +68,36 @@ fn cause_of(reason: &Status) -> &'static str {
     }
 }
 
-async fn read_hello(inbound: &mut Streaming<SyncWorkRequest>) -> Result<(Hello, HashMap<Key, Held>), Status> {
+async fn read_hello(
+    inbound: &mut Streaming<SyncWorkRequest>,
+) -> Result<(Hello, HashMap<Key, Held>), Status> {
     let (mut hello, mut held) = (None, HashMap::new());
     loop {
-        let message = inbound.message().await?.ok_or_else(|| Status::cancelled("the stream ended inside the hello"))?;
+        let message = inbound
+            .message()
+            .await?
+            .ok_or_else(|| Status::cancelled("the stream ended inside the hello"))?;
         hello = hello.or(message.hello);
         for work in message.held {
             held.insert(
                 work_key(&work.workspace, &work.name)?,
-                Held { sequence: work.sequence, revision: work.revision, digest: work.digest.parse().ok() },
+                Held {
+                    sequence: work.sequence,
+                    revision: work.revision,
+                    digest: work.digest.parse().ok(),
+                },
             );
         }
         if held.len() > MAX_HELD {
-            return Err(Status::resource_exhausted(format!("the agent holds more than the limit of {MAX_HELD} Works")));
+            return Err(Status::resource_exhausted(format!(
+                "the agent holds more than the limit of {MAX_HELD} Works"
+            )));
         }
         if message.held_complete {
-            return Ok((hello.ok_or_else(|| Invalid::new("hello", "the first message must have one"))?, held));
+            return Ok((
+                hello.ok_or_else(|| Invalid::new("hello", "the first message must have one"))?,
+                held,
+            ));
         }
     }
 }
@@ -98,47 +114,76 @@ async fn open(
     hello: Hello,
     held: Arc<HashMap<Key, Held>>,
 ) -> Result<Opened, Status> {
-    broker.session_limit.check(&certificate.identity.cluster).inspect_err(|_| broker.metrics.refused("sessions"))?;
+    broker
+        .session_limit
+        .check(&certificate.identity.cluster)
+        .inspect_err(|_| broker.metrics.refused("sessions"))?;
     if broker.ledger.fleet().is_unrecorded(&certificate.identity) {
         check_label_value(&hello.member_uid).at("hello.memberUid")?;
         let (identity, member_uid) = (certificate.identity.clone(), hello.member_uid.clone());
-        broker.ledger.write(Intent::default(), move |tx| joining::reapply(tx, &identity, &member_uid)).await?;
+        broker
+            .ledger
+            .write(Intent::default(), move |tx| {
+                joining::reapply(tx, &identity, &member_uid)
+            })
+            .await?;
     }
     check_agent(&broker.ledger.fleet(), &certificate, None)?;
     let greeting = Greeting {
         broker: broker.lease.id().into(),
         member_uid: hello.member_uid,
         agent_version: clip(&hello.agent_version, 64),
-        capabilities: hello.capabilities.iter().filter_map(|name| name.parse().ok()).collect(),
+        capabilities: hello
+            .capabilities
+            .iter()
+            .filter_map(|name| name.parse().ok())
+            .collect(),
         certificate_expiry: certificate.expires,
     };
     let identity = certificate.identity.clone();
-    let number = broker.ledger.write(Intent::default(), move |tx| links::open(tx, &identity, greeting, &held)).await?;
+    let number = broker
+        .ledger
+        .write(Intent::default(), move |tx| {
+            links::open(tx, &identity, greeting, &held)
+        })
+        .await?;
     let cluster = &certificate.identity.cluster;
     tracing::debug!(workspace = %cluster.workspace, cluster = %cluster.name, "a session opened");
     broker.metrics.sessions.inc();
-    Ok(Opened { session: broker.sessions.open(number, certificate, &broker.stop), broker })
+    Ok(Opened {
+        session: broker.sessions.open(number, certificate, &broker.stop),
+        broker,
+    })
 }
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        self.session.end(Status::cancelled("the session's other stream has ended"));
+        self.session
+            .end(Status::cancelled("the session's other stream has ended"));
         self.broker.sessions.close(&self.session);
         let (broker, session) = (self.broker.clone(), self.session.clone());
         // A start marks every cluster as silent, so a stop need not.
-        tokio::spawn(self.broker.stop.clone().run_until_cancelled_owned(async move {
-            let (heard, heard_at) = session.last_heard();
-            sleep_until((Instant::now() + RETURN_WITHIN).min(heard + SILENCE)).await;
-            let close = || {
-                let (cluster, number) = (session.identity().cluster.clone(), session.number);
-                broker.ledger.chore(move |tx| links::close(tx, &cluster, number, heard_at))
-            };
-            while close().await.is_err() {
-                broker.sessions.mark_end(session.number, false);
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            broker.sessions.mark_end(session.number, true);
-        }));
+        tokio::spawn(
+            self.broker
+                .stop
+                .clone()
+                .run_until_cancelled_owned(async move {
+                    let (heard, heard_at) = session.last_heard();
+                    sleep_until((Instant::now() + RETURN_WITHIN).min(heard + SILENCE)).await;
+                    let close = || {
+                        let (cluster, number) =
+                            (session.identity().cluster.clone(), session.number);
+                        broker
+                            .ledger
+                            .chore(move |tx| links::close(tx, &cluster, number, heard_at))
+                    };
+                    while close().await.is_err() {
+                        broker.sessions.mark_end(session.number, false);
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                    broker.sessions.mark_end(session.number, true);
+                }),
+        );
     }
 }
 
@@ -148,7 +193,13 @@ async fn deliver(
     mut outbox: Outbox,
     sink: &Sink<SyncWorkResponse>,
 ) -> Result<(), Status> {
-    sink.send(SyncWorkResponse { welcome: Some(Welcome { session: session.number }), ..Default::default() }).await?;
+    sink.send(SyncWorkResponse {
+        welcome: Some(Welcome {
+            session: session.number,
+        }),
+        ..Default::default()
+    })
+    .await?;
     loop {
         tokio::select! {
             () = outbox.ready() => {}
@@ -178,5 +229,8 @@ async fn silence(session: &Session) -> Status {
     while session.last_heard().0.elapsed() < SILENCE {
         sleep_until(session.last_heard().0 + SILENCE).await;
     }
-    Status::unavailable(format!("nothing was heard from the agent for {} s", SILENCE.as_secs()))
+    Status::unavailable(format!(
+        "nothing was heard from the agent for {} s",
+        SILENCE.as_secs()
+    ))
 }

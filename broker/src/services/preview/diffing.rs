@@ -10,13 +10,16 @@ use towline_common::{
     names::Name,
     states::{DiffProblem, Outcome},
 };
-use towline_proto::v1::{DiffWorksResponse, DryRun, ObjectDiff, WorkDiff, WorkSpec, question::Errand};
+use towline_proto::v1::{
+    DiffWorksResponse, DryRun, ObjectDiff, WorkDiff, WorkSpec, question::Errand,
+};
 
 use crate::{
     access::Caller,
     bundles::{objects_of, spec_of},
     diff::{
-        Findings, Goal, Groups, Inventory, Neighbours, Scope, Settings, Situation, compare_settings, directive, objects,
+        Findings, Goal, Groups, Inventory, Neighbours, Scope, Settings, Situation,
+        compare_settings, directive, objects,
     },
     errands::{self, ErrandError},
     fleet::{Fleet, draft::Draft, records::Key},
@@ -53,20 +56,42 @@ pub(super) async fn run(
     is_live: bool,
     sink: Sink<DiffWorksResponse>,
 ) -> Result<(), Status> {
-    let Tried { before, after, drafts, outcomes, mut needs_confirmation } = tried;
-    let mut job = Job { api, caller, before, after, inventory: Inventory::default(), is_live };
+    let Tried {
+        before,
+        after,
+        drafts,
+        outcomes,
+        mut needs_confirmation,
+    } = tried;
+    let mut job = Job {
+        api,
+        caller,
+        before,
+        after,
+        inventory: Inventory::default(),
+        is_live,
+    };
     if drafts.len() > 1 {
         for draft in drafts.iter() {
             let (had, wants) = job.read_both(draft, objects_of).await?;
-            job.inventory.add(draft.key.clone(), had.unwrap_or_default(), wants);
+            job.inventory
+                .add(draft.key.clone(), had.unwrap_or_default(), wants);
         }
     }
     let job = Arc::new(job);
     for (draft, outcome) in drafts.iter().zip(outcomes) {
         let scope = Scope::of(&draft.key, &job.before, &job.after, &job.inventory);
         let mut heading = job.heading(draft, outcome, &scope).await?;
-        heading.warnings.extend(needs_confirmation.take().map(|why| format!("the apply needs confirming, as {why}")));
-        sink.send(DiffWorksResponse { work: Some(heading), ..Default::default() }).await?;
+        heading.warnings.extend(
+            needs_confirmation
+                .take()
+                .map(|why| format!("the apply needs confirming, as {why}")),
+        );
+        sink.send(DiffWorksResponse {
+            work: Some(heading),
+            ..Default::default()
+        })
+        .await?;
         let groups = job.compare(draft, scope).await?;
         job.check_caller()?;
         for message in groups.into_messages() {
@@ -88,23 +113,44 @@ impl Job {
         draft: &Draft,
         read: fn(WorkSpec) -> Result<T, Status>,
     ) -> Result<(Option<T>, T), Status> {
-        let old = match self.before.works.get(&draft.key).filter(|work| work.deletion.is_none()) {
+        let old = match self
+            .before
+            .works
+            .get(&draft.key)
+            .filter(|work| work.deletion.is_none())
+        {
             Some(work) => Some(self.api.0.bundles.read(work.latest.digest, read).await?),
             None => None,
         };
-        Ok((old, self.api.0.bundles.open(draft.bundle.clone(), read).await?))
+        Ok((
+            old,
+            self.api.0.bundles.open(draft.bundle.clone(), read).await?,
+        ))
     }
 
-    async fn heading(&self, draft: &Draft, outcome: Outcome, scope: &Scope) -> Result<WorkDiff, Status> {
+    async fn heading(
+        &self,
+        draft: &Draft,
+        outcome: Outcome,
+        scope: &Scope,
+    ) -> Result<WorkDiff, Status> {
         let (key, mut settings) = (&draft.key, String::new());
         let work = self.after.work(key)?;
         if outcome != Outcome::Unchanged {
             let (old, overrides) = self.read_both(draft, |spec| Ok(spec.overrides)).await?;
-            let old = self.before.works.get(key).zip(old).map(|(work, overrides)| Settings { work, overrides });
-            settings = compare_settings(old.as_ref(), &Settings { work, overrides }).map_err(internal)?;
+            let old = self
+                .before
+                .works
+                .get(key)
+                .zip(old)
+                .map(|(work, overrides)| Settings { work, overrides });
+            settings =
+                compare_settings(old.as_ref(), &Settings { work, overrides }).map_err(internal)?;
         }
-        let suspended =
-            work.spec.suspend.then(|| "it is suspended, so nothing changes on a cluster until that ends".into());
+        let suspended = work
+            .spec
+            .suspend
+            .then(|| "it is suspended, so nothing changes on a cluster until that ends".into());
         Ok(WorkDiff {
             workspace: key.workspace.to_string(),
             name: key.name.to_string(),
@@ -118,14 +164,23 @@ impl Job {
 
     async fn compare(self: &Arc<Self>, draft: &Draft, scope: Scope) -> Result<Groups, Status> {
         let (mut groups, mut tasks) = (Groups::default(), JoinSet::new());
-        let mut absorb = |done: Result<Result<(Vec<Name>, Findings), Status>, tokio::task::JoinError>| {
-            let (clusters, findings) = done.map_err(internal)??;
-            groups.add(clusters, findings).map_err(Status::resource_exhausted)
-        };
+        let mut absorb =
+            |done: Result<Result<(Vec<Name>, Findings), Status>, tokio::task::JoinError>| {
+                let (clusters, findings) = done.map_err(internal)??;
+                groups
+                    .add(clusters, findings)
+                    .map_err(Status::resource_exhausted)
+            };
         for (situation, clusters) in scope.situations {
             let (job, work, template) = (self.clone(), draft.key.clone(), draft.bundle.clone());
-            let alike =
-                Arc::new(Alike { job, work, template, situation, content: OnceCell::new(), stored: OnceCell::new() });
+            let alike = Arc::new(Alike {
+                job,
+                work,
+                template,
+                situation,
+                content: OnceCell::new(),
+                stored: OnceCell::new(),
+            });
             for lot in clusters.chunks(if self.is_live { 1 } else { clusters.len() }) {
                 if tasks.len() == AT_ONCE
                     && let Some(done) = tasks.join_next().await
@@ -133,7 +188,12 @@ impl Job {
                     absorb(done)?;
                 }
                 let (alike, lot) = (alike.clone(), lot.to_vec());
-                tasks.spawn(async move { alike.findings(&lot[0]).await.map(|findings| (lot, findings)) });
+                tasks.spawn(async move {
+                    alike
+                        .findings(&lot[0])
+                        .await
+                        .map(|findings| (lot, findings))
+                });
             }
         }
         while let Some(done) = tasks.join_next().await {
@@ -151,14 +211,22 @@ impl Alike {
             Err(why) => {
                 let mut why = why.clone();
                 job.after.scrub(&record, &mut why);
-                return Ok(Findings { objects: Vec::new(), problem: Some((DiffProblem::RenderFailed, why)) });
+                return Ok(Findings {
+                    objects: Vec::new(),
+                    problem: Some((DiffProblem::RenderFailed, why)),
+                });
             }
         };
         let mut problem = None;
         if job.is_live {
             job.check_caller()?;
             match self.ask(&record, content).await {
-                Ok(objects) => return Ok(Findings { objects, problem: None }),
+                Ok(objects) => {
+                    return Ok(Findings {
+                        objects,
+                        problem: None,
+                    });
+                }
                 Err(error) => {
                     let mut why = error.to_string();
                     job.after.scrub(&record, &mut why);
@@ -170,12 +238,18 @@ impl Alike {
                 }
             }
         }
-        let objects = self.stored.get_or_try_init(|| self.compare_with_told(cluster, content)).await?.clone();
+        let objects = self
+            .stored
+            .get_or_try_init(|| self.compare_with_told(cluster, content))
+            .await?
+            .clone();
         Ok(Findings { objects, problem })
     }
 
     fn neighbours(&self) -> Neighbours {
-        self.job.inventory.neighbours(&self.work, &self.situation.others)
+        self.job
+            .inventory
+            .neighbours(&self.work, &self.situation.others)
     }
 
     async fn render(&self) -> Result<Result<Option<Packed>, String>, Status> {
@@ -185,14 +259,35 @@ impl Alike {
             Goal::Run(Some(recipe)) => (self.template.clone(), recipe.clone()),
         };
         // However small the template is, patches and values can make much of it.
-        self.job.api.0.bundles.heavy(move || Ok(recipe.pack(&template.open().map_err(internal)?).map(Some))).await
+        self.job
+            .api
+            .0
+            .bundles
+            .heavy(move || Ok(recipe.pack(&template.open().map_err(internal)?).map(Some)))
+            .await
     }
 
-    async fn ask(&self, cluster: &Key, content: Option<&Packed>) -> Result<Vec<ObjectDiff>, ErrandError> {
+    async fn ask(
+        &self,
+        cluster: &Key,
+        content: Option<&Packed>,
+    ) -> Result<Vec<ObjectDiff>, ErrandError> {
         let (job, Neighbours { released, wanted }) = (&self.job, self.neighbours());
-        let directive = directive(&job.after, &self.work, &cluster.name, content.map(|packed| packed.digest));
-        let bundle = content.map(|packed| packed.bytes.clone()).unwrap_or_default();
-        let question = DryRun { directive: directive.encode_to_vec().into(), bundle, released, wanted };
+        let directive = directive(
+            &job.after,
+            &self.work,
+            &cluster.name,
+            content.map(|packed| packed.digest),
+        );
+        let bundle = content
+            .map(|packed| packed.bytes.clone())
+            .unwrap_or_default();
+        let question = DryRun {
+            directive: directive.encode_to_vec().into(),
+            bundle,
+            released,
+            wanted,
+        };
         let answer = errands::run(&job.api.0, &cluster.host(), Errand::DryRun(question)).await?;
         let (fleet, cluster) = (job.after.clone(), cluster.clone());
         let describe = job.api.0.bundles.heavy(move || {
@@ -202,7 +297,11 @@ impl Alike {
         Ok(describe.await?)
     }
 
-    async fn compare_with_told(&self, cluster: &Name, content: Option<&Packed>) -> Result<Vec<ObjectDiff>, Status> {
+    async fn compare_with_told(
+        &self,
+        cluster: &Name,
+        content: Option<&Packed>,
+    ) -> Result<Vec<ObjectDiff>, Status> {
         let (job, digest) = (&self.job, content.map(|packed| packed.digest));
         let told = match self.situation.told {
             told if told == digest => return Ok(Vec::new()),
@@ -212,8 +311,12 @@ impl Alike {
         let (wanted, neighbours) = (content.cloned(), self.neighbours());
         let directive = directive(&job.after, &self.work, cluster, digest);
         let compare = move || {
-            let (told, wanted) = (told.as_ref().map(spec_of).transpose()?, wanted.as_ref().map(spec_of).transpose()?);
-            objects::compare(told.as_ref(), wanted.as_ref(), &directive, &neighbours).map_err(internal)
+            let (told, wanted) = (
+                told.as_ref().map(spec_of).transpose()?,
+                wanted.as_ref().map(spec_of).transpose()?,
+            );
+            objects::compare(told.as_ref(), wanted.as_ref(), &directive, &neighbours)
+                .map_err(internal)
         };
         job.api.0.bundles.heavy(compare).await
     }

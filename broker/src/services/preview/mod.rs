@@ -16,21 +16,36 @@ use crate::{
 impl PreviewService for Api {
     type DiffWorksStream = Outbound<v1::DiffWorksResponse>;
 
-    async fn render_work(&self, request: Request<v1::RenderWorkRequest>) -> Reply<v1::RenderWorkResponse> {
+    async fn render_work(
+        &self,
+        request: Request<v1::RenderWorkRequest>,
+    ) -> Reply<v1::RenderWorkResponse> {
         let (caller, request) = self.open(request)?;
-        let (fleet, key) = (self.0.ledger.fleet(), self.work_key(&caller, &request.workspace, &request.name)?);
+        let (fleet, key) = (
+            self.0.ledger.fleet(),
+            self.work_key(&caller, &request.workspace, &request.name)?,
+        );
         let cluster = key.beside(&Name::cluster(&request.cluster).at("cluster")?);
         let latest = &fleet.work(&key)?.latest;
         fleet.cluster(&cluster)?;
         let recipe = fleet.recipe_for(&key, &cluster);
-        let overrides = recipe.iter().flat_map(|recipe| &recipe.overrides).map(|index| *index as u32).collect();
-        let assignment = fleet.assignments.get(&AssignmentKey::new(&key, &cluster.name));
+        let overrides = recipe
+            .iter()
+            .flat_map(|recipe| &recipe.overrides)
+            .map(|index| *index as u32)
+            .collect();
+        let assignment = fleet
+            .assignments
+            .get(&AssignmentKey::new(&key, &cluster.name));
         let chosen = assignment.is_some_and(|assignment| !assignment.is_leaving());
         let mut spec = self.0.bundles.read(latest.digest, Ok).await?;
         let show = move || {
             if let Some(recipe) = recipe {
                 spec = render_redacted(&spec, &recipe).map_err(|problem| {
-                    Status::failed_precondition(format!("it cannot be rendered for {:?}: {problem}", cluster.name))
+                    Status::failed_precondition(format!(
+                        "it cannot be rendered for {:?}: {problem}",
+                        cluster.name
+                    ))
                 })?;
             }
             if caller.role == Role::Viewer {
@@ -40,12 +55,22 @@ impl PreviewService for Api {
         };
         // However small the template is, patches and values can make much of it.
         let manifests = self.0.bundles.heavy(show).await?;
-        reply(v1::RenderWorkResponse { manifests, revision: latest.number, chosen, overrides })
+        reply(v1::RenderWorkResponse {
+            manifests,
+            revision: latest.number,
+            chosen,
+            overrides,
+        })
     }
 
-    async fn diff_works(&self, request: Request<v1::DiffWorksRequest>) -> Reply<Self::DiffWorksStream> {
+    async fn diff_works(
+        &self,
+        request: Request<v1::DiffWorksRequest>,
+    ) -> Reply<Self::DiffWorksStream> {
         let (caller, request) = self.open(request)?;
-        let tried = self.try_works(caller.clone(), request.works, Content::New).await?;
+        let tried = self
+            .try_works(caller.clone(), request.works, Content::New)
+            .await?;
         self.stream(|sink| diffing::run(self.clone(), caller, tried, request.live, sink))
     }
 }

@@ -4,7 +4,9 @@ use std::{collections::HashMap, error::Error, future::poll_fn, sync::Arc, time::
 
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use tokio_postgres::{AsyncMessage, Client, Notification, Statement, config::SslMode, error::SqlState};
+use tokio_postgres::{
+    AsyncMessage, Client, Notification, Statement, config::SslMode, error::SqlState,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -47,9 +49,9 @@ pub(super) fn explain(error: &tokio_postgres::Error) -> String {
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.code() {
-            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED | &SqlState::UNDEFINED_TABLE) => {
-                Self::Corrupt(explain(&error))
-            }
+            Some(
+                &SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED | &SqlState::UNDEFINED_TABLE,
+            ) => Self::Corrupt(explain(&error)),
             _ => Self::Database(format!("PostgreSQL: {}", explain(&error))),
         }
     }
@@ -60,8 +62,16 @@ pub(super) async fn within<T, E: Into<StoreError>>(
     limit: Duration,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, StoreError> {
-    let late = || StoreError::Database(format!("PostgreSQL did not answer within {} s", limit.as_secs()));
-    timeout(limit, work).await.map_err(|_| late())?.map_err(Into::into)
+    let late = || {
+        StoreError::Database(format!(
+            "PostgreSQL did not answer within {} s",
+            limit.as_secs()
+        ))
+    };
+    timeout(limit, work)
+        .await
+        .map_err(|_| late())?
+        .map_err(Into::into)
 }
 
 /// Dropping it closes the socket, which ends any transaction.
@@ -74,10 +84,16 @@ pub(super) struct Link {
 pub(super) type Listener = Arc<dyn Fn(&Notification) + Send + Sync>;
 
 impl Link {
-    pub(super) async fn open(target: &Target, listener: Option<Listener>) -> Result<Self, StoreError> {
+    pub(super) async fn open(
+        target: &Target,
+        listener: Option<Listener>,
+    ) -> Result<Self, StoreError> {
         let mut problems = Vec::new();
         for server in &target.servers {
-            let tls = target.tls.connector(server.mode).map_err(StoreError::Database)?;
+            let tls = target
+                .tls
+                .connector(server.mode)
+                .map_err(StoreError::Database)?;
             let attempt = |mode| Self::dial(server, mode, tls.clone(), listener.clone());
             let attempts = async {
                 let (first, second) = server.mode.attempts();
@@ -93,7 +109,9 @@ impl Link {
             let problem = match timeout(target.connect_timeout, attempts).await {
                 Ok(Ok(link)) => return Ok(link),
                 Ok(Err(error))
-                    if target.tls.mode.is_none() && server.mode == Mode::VerifyFull && is_about_tls(&error) =>
+                    if target.tls.mode.is_none()
+                        && server.mode == Mode::VerifyFull
+                        && is_about_tls(&error) =>
                 {
                     format!("{} ({VERIFIED_BY_DEFAULT})", explain(&error))
                 }
@@ -102,7 +120,10 @@ impl Link {
             };
             problems.push(format!("{}: {problem}", server.name));
         }
-        Err(StoreError::Database(format!("cannot connect to PostgreSQL at {}", problems.join("; "))))
+        Err(StoreError::Database(format!(
+            "cannot connect to PostgreSQL at {}",
+            problems.join("; ")
+        )))
     }
 
     async fn dial(
@@ -113,14 +134,21 @@ impl Link {
     ) -> Result<Self, tokio_postgres::Error> {
         let (client, mut connection) = server.config.clone().ssl_mode(mode).connect(tls).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if let (AsyncMessage::Notification(notification), Some(listener)) = (message, &listener) {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
+            {
+                if let (AsyncMessage::Notification(notification), Some(listener)) =
+                    (message, &listener)
+                {
                     listener(&notification);
                 }
             }
         }));
         client.batch_execute(SETTINGS).await?;
-        Ok(Self { client, statements: Mutex::default(), _driver: driver })
+        Ok(Self {
+            client,
+            statements: Mutex::default(),
+            _driver: driver,
+        })
     }
 
     pub(super) async fn prepared(&self, sql: &'static str) -> Result<Statement, StoreError> {
@@ -143,16 +171,24 @@ pub(super) struct Slot {
 
 impl Slot {
     fn current(&self) -> Option<Arc<Link>> {
-        self.link.lock().clone().filter(|link| !link.client.is_closed())
+        self.link
+            .lock()
+            .clone()
+            .filter(|link| !link.client.is_closed())
     }
 
     /// Forgets `link`, unless another has taken its place already.
     pub(super) fn discard(&self, link: &Arc<Link>) {
-        self.link.lock().take_if(|current| Arc::ptr_eq(current, link));
+        self.link
+            .lock()
+            .take_if(|current| Arc::ptr_eq(current, link));
     }
 
     async fn connect(&self, target: &Target) -> Result<Arc<Link>, StoreError> {
-        let _turn = within(target.connect_timeout, async { Ok::<_, StoreError>(self.dialling.lock().await) }).await?;
+        let _turn = within(target.connect_timeout, async {
+            Ok::<_, StoreError>(self.dialling.lock().await)
+        })
+        .await?;
         if let Some(link) = self.current() {
             return Ok(link);
         }

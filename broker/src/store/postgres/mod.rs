@@ -16,7 +16,9 @@ use towline_common::{bundle::Digest, crypto::random};
 use url::Target;
 use writes::Lock;
 
-use super::{Batch, Database, EventQuery, Hold, Logged, Scope, StoreError, Visit, Wake, trimming::Trimming};
+use super::{
+    Batch, Database, EventQuery, Hold, Logged, Scope, StoreError, Visit, Wake, trimming::Trimming,
+};
 use crate::fleet::events::Event;
 
 /// How often the listening connection is tested, and how soon it is made again.
@@ -43,9 +45,16 @@ struct Driver {
 
 impl Driver {
     fn start() -> Result<Self, StoreError> {
-        let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("postgres").enable_all().build();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("postgres")
+            .enable_all()
+            .build();
         let runtime = runtime.map_err(|error| StoreError::Database(error.to_string()))?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+        Ok(Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
     }
 
     fn wait<T>(&self, work: impl Future<Output = T>) -> T {
@@ -64,7 +73,11 @@ impl Drop for Driver {
 
 /// PostgreSQL's text cannot hold a NUL, and an agent's message or a user's filter may.
 fn without_nul(text: &str) -> Cow<'_, str> {
-    if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
+    if text.contains('\0') {
+        text.replace('\0', "\u{fffd}").into()
+    } else {
+        text.into()
+    }
 }
 
 /// What a slow link needs on top of the usual deadline.
@@ -74,7 +87,8 @@ fn time_to_send(bytes: usize) -> Duration {
 
 impl Postgres {
     pub(crate) fn open(url: &str, kept_events: u32) -> Result<Self, StoreError> {
-        let target = Target::parse(url, |name| std::env::var(name).ok()).map_err(StoreError::Url)?;
+        let target =
+            Target::parse(url, |name| std::env::var(name).ok()).map_err(StoreError::Url)?;
         let driver = Driver::start()?;
         driver.wait(async { schema::migrate(Link::open(&target, None).await?).await })?;
         Ok(Self {
@@ -91,15 +105,28 @@ impl Postgres {
 
     fn take_lock(&self, sequence: u64) -> Result<(Lock, Option<Vec<Logged>>), StoreError> {
         self.release();
-        self.driver.wait(self.writer.ask(&self.target, async |link| Lock::take(link, sequence).await))
+        self.driver.wait(
+            self.writer
+                .ask(&self.target, async |link| Lock::take(link, sequence).await),
+        )
     }
 
     /// Runs `write` under the lock. One that has lapsed is taken again, which is safe because a write compares the head.
-    fn locked(&self, from: u64, write: impl AsyncFnOnce(Lock) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        let held = self.lock.lock().take().filter(|lock| !lock.link.client.is_closed());
+    fn locked(
+        &self,
+        from: u64,
+        write: impl AsyncFnOnce(Lock) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let held = self
+            .lock
+            .lock()
+            .take()
+            .filter(|lock| !lock.link.client.is_closed());
         let lock = held.map_or_else(|| self.take_lock(from).map(|(lock, _)| lock), Ok)?;
         let link = lock.link.clone();
-        self.driver.wait(write(lock)).inspect_err(|_| self.writer.discard(&link))
+        self.driver
+            .wait(write(lock))
+            .inspect_err(|_| self.writer.discard(&link))
     }
 }
 
@@ -116,11 +143,16 @@ async fn listen(target: &Target, listener: Listener, wake: &Wake) -> Result<(), 
 
 impl Database for Postgres {
     fn sequence(&self) -> Result<u64, StoreError> {
-        self.driver.wait(self.follower.ask(&self.target, async |link| reads::sequence(link).await))
+        self.driver.wait(
+            self.follower
+                .ask(&self.target, async |link| reads::sequence(link).await),
+        )
     }
 
     fn snapshot(&self, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError> {
-        self.driver.wait(async { reads::snapshot(Link::open(&self.target, None).await?, scope, visit).await })
+        self.driver.wait(async {
+            reads::snapshot(Link::open(&self.target, None).await?, scope, visit).await
+        })
     }
 
     fn since(&self, sequence: u64, hold: Hold) -> Result<Option<Vec<Logged>>, StoreError> {
@@ -129,13 +161,23 @@ impl Database for Postgres {
             *self.lock.lock() = Some(lock);
             return Ok(missed);
         }
-        self.driver.wait(self.follower.ask(&self.target, async |link| {
-            reads::since(link, &link.prepared(reads::SINCE).await?, sequence, PATIENCE).await
-        }))
+        self.driver
+            .wait(self.follower.ask(&self.target, async |link| {
+                reads::since(
+                    link,
+                    &link.prepared(reads::SINCE).await?,
+                    sequence,
+                    PATIENCE,
+                )
+                .await
+            }))
     }
 
     fn leap_over(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
-        self.driver.wait(self.follower.ask(&self.target, async |link| reads::leap_over(link, sequence).await))
+        self.driver
+            .wait(self.follower.ask(&self.target, async |link| {
+                reads::leap_over(link, sequence).await
+            }))
     }
 
     fn release(&self) {
@@ -147,19 +189,30 @@ impl Database for Postgres {
 
     fn commit(&self, batch: &Batch) -> Result<(), StoreError> {
         let (due, kept) = self.trimming.lock().due(batch);
-        self.locked(batch.from, async |lock| lock.commit(batch, &self.name, &due, kept).await)
+        self.locked(batch.from, async |lock| {
+            lock.commit(batch, &self.name, &due, kept).await
+        })
     }
 
-    fn fill(&self, batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>) -> Result<(), StoreError> {
+    fn fill(
+        &self,
+        batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
+    ) -> Result<(), StoreError> {
         self.locked(0, async |lock| lock.fill(batches).await)
     }
 
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-        self.driver.wait(self.reader.ask(&self.target, async |link| reads::bundle(link, digest).await))
+        self.driver.wait(
+            self.reader
+                .ask(&self.target, async |link| reads::bundle(link, digest).await),
+        )
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
-        self.driver.wait(self.reader.ask(&self.target, async |link| reads::events(link, query).await))
+        self.driver.wait(
+            self.reader
+                .ask(&self.target, async |link| reads::events(link, query).await),
+        )
     }
 
     fn is_shared(&self) -> bool {

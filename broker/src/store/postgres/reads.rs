@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     fleet::events::{Event, EventType},
-    store::{Entry, EventQuery, Logged, Row, Scope, StoreError, Visit, database::EVENT_COLUMNS, digest, signed},
+    store::{
+        Entry, EventQuery, Logged, Row, Scope, StoreError, Visit, database::EVENT_COLUMNS, digest,
+        signed,
+    },
 };
 
 /// One row may be a whole bundle.
@@ -42,7 +45,12 @@ fn head(row: &tokio_postgres::Row) -> Result<u64, StoreError> {
 }
 
 pub(super) async fn sequence(link: &Link) -> Result<u64, StoreError> {
-    let rows = within(PATIENCE, link.client.query_typed("SELECT format, sequence FROM towline_head", &[])).await?;
+    let rows = within(
+        PATIENCE,
+        link.client
+            .query_typed("SELECT format, sequence FROM towline_head", &[]),
+    )
+    .await?;
     head(rows.first().ok_or_else(no_head)?)
 }
 
@@ -58,8 +66,9 @@ pub(super) async fn since(
     while let Some(row) = within(patience, rows.try_next()).await? {
         latest = Some(head(&row)?);
         if let Some(content) = row.try_get::<_, Option<&[u8]>>(3)? {
-            let commit = Logged::decode(content)
-                .map_err(|_| StoreError::Corrupt("a row of towline_commits is unreadable".into()))?;
+            let commit = Logged::decode(content).map_err(|_| {
+                StoreError::Corrupt("a row of towline_commits is unreadable".into())
+            })?;
             reached = (reached == Some(number(&row, 2)?)).then_some(commit.sequence);
             commits.push(commit);
         }
@@ -67,18 +76,35 @@ pub(super) async fn since(
     Ok((reached == Some(latest.ok_or_else(no_head)?)).then_some(commits))
 }
 
-pub(super) async fn leap_over(link: &Link, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
-    let select = "SELECT previous, sequence FROM towline_commits WHERE previous < $1 AND sequence > $1";
-    let rows = within(PATIENCE, link.client.query_typed(select, &[(&signed(sequence), Type::INT8)])).await?;
-    rows.first().map(|row| Ok((number(row, 0)?, number(row, 1)?))).transpose()
+pub(super) async fn leap_over(
+    link: &Link,
+    sequence: u64,
+) -> Result<Option<(u64, u64)>, StoreError> {
+    let select =
+        "SELECT previous, sequence FROM towline_commits WHERE previous < $1 AND sequence > $1";
+    let rows = within(
+        PATIENCE,
+        link.client
+            .query_typed(select, &[(&signed(sequence), Type::INT8)]),
+    )
+    .await?;
+    rows.first()
+        .map(|row| Ok((number(row, 0)?, number(row, 1)?)))
+        .transpose()
 }
 
 pub(super) async fn bundle(link: &Link, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
     // The size comes first, so that a dead link is noticed early unless there is much to wait for.
-    let size = link.prepared("SELECT length(data) FROM towline_bundles WHERE digest = $1").await?;
-    let data = link.prepared("SELECT data FROM towline_bundles WHERE digest = $1").await?;
+    let size = link
+        .prepared("SELECT length(data) FROM towline_bundles WHERE digest = $1")
+        .await?;
+    let data = link
+        .prepared("SELECT data FROM towline_bundles WHERE digest = $1")
+        .await?;
     let digest = &digest.0[..];
-    let Some(size) = within(PATIENCE, link.client.query_opt(&size, &[&digest])).await? else { return Ok(None) };
+    let Some(size) = within(PATIENCE, link.client.query_opt(&size, &[&digest])).await? else {
+        return Ok(None);
+    };
     let patience = PATIENCE + super::time_to_send(size.try_get::<_, i32>(0)? as usize);
     let row = within(patience, link.client.query_opt(&data, &[&digest])).await?;
     Ok(row.map(|row| row.try_get(0)).transpose()?)
@@ -108,40 +134,90 @@ pub(super) async fn events(link: &Link, query: &EventQuery) -> Result<Vec<Event>
              ORDER BY id {order} LIMIT $10
          ) found ORDER BY id {order} LIMIT $10"
     );
-    let also = if query.with_broker_events { "" } else { &query.workspace };
-    let texts = [&query.workspace, also, &query.actor, &query.reason, &query.work, &query.cluster].map(without_nul);
-    let numbers = [query.ids.start, query.ids.end, query.since.0, query.limit as u64].map(signed);
+    let also = if query.with_broker_events {
+        ""
+    } else {
+        &query.workspace
+    };
+    let texts = [
+        &query.workspace,
+        also,
+        &query.actor,
+        &query.reason,
+        &query.work,
+        &query.cluster,
+    ]
+    .map(without_nul);
+    let numbers = [
+        query.ids.start,
+        query.ids.end,
+        query.since.0,
+        query.limit as u64,
+    ]
+    .map(signed);
     let is_state = query.kind.map(|kind| kind == EventType::State);
     let mut parameters: Vec<(&(dyn ToSql + Sync), Type)> = Vec::new();
     parameters.extend(texts.iter().map(|text| (text as _, Type::TEXT)));
     parameters.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
     parameters.push((&is_state, Type::BOOL));
-    within(PATIENCE, link.client.query_typed(&select, &parameters)).await?.iter().map(event).collect()
+    within(PATIENCE, link.client.query_typed(&select, &parameters))
+        .await?
+        .iter()
+        .map(event)
+        .collect()
 }
 
 /// Leaves its transaction open, so `link` must be its own.
 pub(super) async fn snapshot(link: Link, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError> {
-    within(PATIENCE, link.client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")).await?;
+    within(
+        PATIENCE,
+        link.client
+            .batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
+    )
+    .await?;
     visit(Entry::Head(sequence(&link).await?))?;
-    let mut scan = async |select: &str, patience, entry: fn(&tokio_postgres::Row) -> Result<Entry, StoreError>| {
-        let mut rows = pin!(within(patience, link.client.query_raw(select, [0i32; 0])).await?);
-        while let Some(row) = within(patience, rows.try_next()).await? {
-            visit(entry(&row)?)?;
-        }
-        Ok::<_, StoreError>(())
-    };
-    scan("SELECT kind, workspace, key, value FROM towline_records", PATIENCE, |row| {
-        let (kind, workspace, key, value) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-        Ok(Entry::Record(Row { kind, workspace, key, value }))
-    })
+    let mut scan =
+        async |select: &str,
+               patience,
+               entry: fn(&tokio_postgres::Row) -> Result<Entry, StoreError>| {
+            let mut rows = pin!(within(patience, link.client.query_raw(select, [0i32; 0])).await?);
+            while let Some(row) = within(patience, rows.try_next()).await? {
+                visit(entry(&row)?)?;
+            }
+            Ok::<_, StoreError>(())
+        };
+    scan(
+        "SELECT kind, workspace, key, value FROM towline_records",
+        PATIENCE,
+        |row| {
+            let (kind, workspace, key, value) = (
+                row.try_get(0)?,
+                row.try_get(1)?,
+                row.try_get(2)?,
+                row.try_get(3)?,
+            );
+            Ok(Entry::Record(Row {
+                kind,
+                workspace,
+                key,
+                value,
+            }))
+        },
+    )
     .await?;
     if scope == Scope::Everything {
-        scan("SELECT digest, data FROM towline_bundles", BULK_PATIENCE, |row| {
-            Ok(Entry::Bundle(digest(row.try_get(0)?)?, row.try_get(1)?))
-        })
+        scan(
+            "SELECT digest, data FROM towline_bundles",
+            BULK_PATIENCE,
+            |row| Ok(Entry::Bundle(digest(row.try_get(0)?)?, row.try_get(1)?)),
+        )
         .await?;
-        scan(&format!("SELECT {EVENT_COLUMNS} FROM towline_events"), PATIENCE, |row| event(row).map(Entry::Event))
-            .await?;
+        scan(
+            &format!("SELECT {EVENT_COLUMNS} FROM towline_events"),
+            PATIENCE,
+            |row| event(row).map(Entry::Event),
+        )
+        .await?;
     }
     Ok(())
 }

@@ -10,7 +10,11 @@ const ADVISORY_LOCK: i64 = 0x74_6f_77_6c_69_6e_65;
 
 pub(super) fn check(format: i32) -> Result<(), StoreError> {
     let (found, known) = (format.unsigned_abs(), MIGRATIONS.len() as u32);
-    if found > known { Err(StoreError::Newer { found, known }) } else { Ok(()) }
+    if found > known {
+        Err(StoreError::Newer { found, known })
+    } else {
+        Ok(())
+    }
 }
 
 /// A store that is up to date is only read.
@@ -25,23 +29,38 @@ pub(super) async fn migrate(link: Link) -> Result<(), StoreError> {
     let facts = within(PATIENCE, client.query_typed_one(facts, &[])).await?;
     let (encoding, fsync): (&str, &str) = (facts.try_get(0)?, facts.try_get(1)?);
     if !matches!(encoding, "UTF8" | "SQL_ASCII") {
-        return Err(StoreError::Database(format!("the database's encoding is {encoding}; create it with UTF8")));
+        return Err(StoreError::Database(format!(
+            "the database's encoding is {encoding}; create it with UTF8"
+        )));
     }
     if fsync != "on" {
-        tracing::warn!("PostgreSQL runs with fsync off, so a power loss can lose what the broker has acknowledged");
+        tracing::warn!(
+            "PostgreSQL runs with fsync off, so a power loss can lose what the broker has acknowledged"
+        );
     }
     let mut found = 0;
     if facts.try_get(2)? {
-        let heads = within(PATIENCE, client.query_typed("SELECT format FROM towline_head", &[])).await?;
+        let heads = within(
+            PATIENCE,
+            client.query_typed("SELECT format FROM towline_head", &[]),
+        )
+        .await?;
         let [head] = &heads[..] else {
-            return Err(StoreError::Corrupt(format!("towline_head has {} rows instead of one", heads.len())));
+            return Err(StoreError::Corrupt(format!(
+                "towline_head has {} rows instead of one",
+                heads.len()
+            )));
         };
         found = head.try_get(0)?;
     }
     check(found)?;
     for (format, migration) in (1..).zip(MIGRATIONS).skip(found as usize) {
         // It has no deadline, since a migration takes as long as the store is large.
-        client.batch_execute(&format!("{migration}; UPDATE towline_head SET format = {format}")).await?;
+        client
+            .batch_execute(&format!(
+                "{migration}; UPDATE towline_head SET format = {format}"
+            ))
+            .await?;
     }
     within(PATIENCE, client.batch_execute("COMMIT")).await
 }

@@ -56,7 +56,9 @@ pub(super) struct Tls {
 
 fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(format!("{parameter} {path} has no certificate in PEM form")),
+        Ok(found) if found.is_empty() => {
+            Err(format!("{parameter} {path} has no certificate in PEM form"))
+        }
         found => found.map_err(|error| format!("{parameter} {path}: {error}")),
     }
 }

@@ -41,7 +41,10 @@ const TRIM: &str = concat!(
 );
 
 fn allow_silence(silence: Duration) -> String {
-    format!("SET LOCAL idle_in_transaction_session_timeout = {}", silence.as_millis())
+    format!(
+        "SET LOCAL idle_in_transaction_session_timeout = {}",
+        silence.as_millis()
+    )
 }
 
 /// An open transaction that has locked the head row.
@@ -54,7 +57,10 @@ pub(super) struct Lock {
 
 impl Lock {
     /// One round trip, which also brings what was committed after `sequence`.
-    pub(super) async fn take(link: &Arc<Link>, sequence: u64) -> Result<(Self, Option<Vec<Logged>>), StoreError> {
+    pub(super) async fn take(
+        link: &Arc<Link>,
+        sequence: u64,
+    ) -> Result<(Self, Option<Vec<Logged>>), StoreError> {
         let (write, trim) = (link.prepared(WRITE).await?, link.prepared(TRIM).await?);
         let select = link.prepared(reads::SINCE).await?;
         // `tcp_user_timeout` covers a holder that freezes while the server is sending to it.
@@ -78,13 +84,23 @@ impl Lock {
             };
             drop(tokio::time::timeout(LONGEST_HOLD, keep).await);
         }));
-        Ok((Self { link: link.clone(), write, trim, signs_of_life }, missed))
+        Ok((
+            Self {
+                link: link.clone(),
+                write,
+                trim,
+                signs_of_life,
+            },
+            missed,
+        ))
     }
 
     /// Sends the rollback and does not wait for it; whatever is asked next on this link comes after it.
     pub(super) async fn release(self) {
         drop(self.signs_of_life);
-        drop(futures::poll!(std::pin::pin!(self.link.client.batch_execute("ROLLBACK"))));
+        drop(futures::poll!(std::pin::pin!(
+            self.link.client.batch_execute("ROLLBACK")
+        )));
     }
 
     /// One round trip for an ordinary batch. `writer` tells listeners who wrote.
@@ -99,17 +115,30 @@ impl Lock {
         let sending = self.make_room(batch).await?;
         let log = (batch.from != batch.to).then(|| Logged::from(batch).encode_to_vec());
         let trimming = async {
-            if trim.is_empty() { Ok(0) } else { client.execute(&self.trim, &[&trim, &i64::from(kept)]).await }
+            if trim.is_empty() {
+                Ok(0)
+            } else {
+                client.execute(&self.trim, &[&trim, &i64::from(kept)]).await
+            }
         };
-        let requests = join3(self.write(batch, log, writer), trimming, client.batch_execute("COMMIT"));
-        let Ok((written, trimmed, committed)) = tokio::time::timeout(LOCK_PATIENCE + sending, requests).await else {
+        let requests = join3(
+            self.write(batch, log, writer),
+            trimming,
+            client.batch_execute("COMMIT"),
+        );
+        let Ok((written, trimmed, committed)) =
+            tokio::time::timeout(LOCK_PATIENCE + sending, requests).await
+        else {
             return Err(StoreError::Uncertain("PostgreSQL did not answer".into()));
         };
         match (written.and(trimmed), committed) {
             (Ok(_), Ok(())) => Ok(()),
             // The server's refusal of a statement turns the COMMIT behind it into a rollback.
             (Err(error), _) if error.as_db_error().is_some() => Err(refusal(error)),
-            (Err(error), _) | (_, Err(error)) => Err(StoreError::Uncertain(format!("PostgreSQL: {}", explain(&error)))),
+            (Err(error), _) | (_, Err(error)) => Err(StoreError::Uncertain(format!(
+                "PostgreSQL: {}",
+                explain(&error)
+            ))),
         }
     }
 
@@ -118,7 +147,11 @@ impl Lock {
         self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
     ) -> Result<(), StoreError> {
-        within(PATIENCE, self.link.client.batch_execute(&allow_silence(LONGEST_HOLD))).await?;
+        within(
+            PATIENCE,
+            self.link.client.batch_execute(&allow_silence(LONGEST_HOLD)),
+        )
+        .await?;
         for batch in batches {
             let batch = batch?;
             within(LONGEST_HOLD + time_to_send(batch.size()), async {
@@ -134,18 +167,30 @@ impl Lock {
     async fn make_room(&self, batch: &Batch) -> Result<Duration, StoreError> {
         let sending = time_to_send(batch.size());
         if !sending.is_zero() {
-            within(PATIENCE, self.link.client.batch_execute(&allow_silence(SILENCE + sending))).await?;
+            within(
+                PATIENCE,
+                self.link
+                    .client
+                    .batch_execute(&allow_silence(SILENCE + sending)),
+            )
+            .await?;
         }
         Ok(sending)
     }
 
-    async fn write(&self, batch: &Batch, log: Option<Vec<u8>>, writer: &str) -> Result<u64, tokio_postgres::Error> {
+    async fn write(
+        &self,
+        batch: &Batch,
+        log: Option<Vec<u8>>,
+        writer: &str,
+    ) -> Result<u64, tokio_postgres::Error> {
         fn column<'a, R, T>(rows: &'a [R], cell: impl Fn(&'a R) -> T) -> Vec<T> {
             rows.iter().map(cell).collect()
         }
         let Batch { rows, events, .. } = batch;
         let weight = log.as_ref().map_or(0, |log| log.len().max(LEAST_WEIGHT));
-        let (kept, dropped): (Vec<_>, Vec<_>) = batch.bundles.iter().partition(|(_, data)| data.is_some());
+        let (kept, dropped): (Vec<_>, Vec<_>) =
+            batch.bundles.iter().partition(|(_, data)| data.is_some());
         let text = |cell: fn(&Event) -> &String| column(events, |event| without_nul(cell(event)));
         let parameters: [&(dyn ToSql + Sync); _] = [
             &signed(batch.from),
@@ -176,7 +221,10 @@ impl Lock {
 }
 
 fn refusal(error: tokio_postgres::Error) -> StoreError {
-    match error.as_db_error().map(|error| (error.code(), error.table())) {
+    match error
+        .as_db_error()
+        .map(|error| (error.code(), error.table()))
+    {
         Some((&SqlState::NOT_NULL_VIOLATION, Some("towline_head"))) => StoreError::Moved,
         _ => error.into(),
     }

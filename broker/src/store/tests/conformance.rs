@@ -39,14 +39,27 @@ async fn what_was_committed_is_read_back_whole(place: &Place) {
     let bundle = store.bundle(digest).unwrap().unwrap();
     assert!(bundle.open().unwrap().spec.unwrap().manifests[0].contains("marker-name"));
     let stored = store.database.bundle(&digest).unwrap().unwrap();
-    assert!(!stored.windows(bundle.bytes.len()).any(|window| window == bundle.bytes), "bundles are encrypted");
-    assert!(matches!(store.since(written.sequence, Hold::No), Ok(Missed::Commits(commits)) if commits.is_empty()));
-    assert!(matches!(store.since(written.sequence + 1, Hold::No), Ok(Missed::Unknown)));
+    assert!(
+        !stored
+            .windows(bundle.bytes.len())
+            .any(|window| window == bundle.bytes),
+        "bundles are encrypted"
+    );
+    assert!(
+        matches!(store.since(written.sequence, Hold::No), Ok(Missed::Commits(commits)) if commits.is_empty())
+    );
+    assert!(matches!(
+        store.since(written.sequence + 1, Hold::No),
+        Ok(Missed::Unknown)
+    ));
 }
 
 async fn a_wrong_key_damage_and_a_newer_format_are_refused(place: &Place) {
     stored_world(&place.open());
-    assert!(matches!(place.open_with(2, 100).unwrap().load(), Err(StoreError::WrongKey)));
+    assert!(matches!(
+        place.open_with(2, 100).unwrap().load(),
+        Err(StoreError::WrongKey)
+    ));
     place
         .sql(
             "UPDATE records SET value = x'7b' WHERE kind = 'work'",
@@ -54,18 +67,36 @@ async fn a_wrong_key_damage_and_a_newer_format_are_refused(place: &Place) {
         )
         .await;
     assert!(matches!(place.open().load(), Err(StoreError::Corrupt(_))));
-    place.sql("DELETE FROM records", "DELETE FROM towline_records").await;
+    place
+        .sql("DELETE FROM records", "DELETE FROM towline_records")
+        .await;
     assert!(matches!(place.open().load(), Err(StoreError::Corrupt(_))));
-    place.sql("PRAGMA user_version = 99", "UPDATE towline_head SET format = 99").await;
-    assert!(matches!(place.open_with(1, 100), Err(StoreError::Newer { found: 99, .. })));
+    place
+        .sql(
+            "PRAGMA user_version = 99",
+            "UPDATE towline_head SET format = 99",
+        )
+        .await;
+    assert!(matches!(
+        place.open_with(1, 100),
+        Err(StoreError::Newer { found: 99, .. })
+    ));
 }
 
 async fn a_stale_writer_changes_nothing(place: &Place) {
     let store = place.open();
     store.database.commit(&step(0)).unwrap();
     let before = exported(&store);
-    let stale = Batch { to: 9, rows: vec![row("step", None)], events: vec![Event::default()], ..step(0) };
-    assert!(matches!(store.database.commit(&stale), Err(StoreError::Moved)));
+    let stale = Batch {
+        to: 9,
+        rows: vec![row("step", None)],
+        events: vec![Event::default()],
+        ..step(0)
+    };
+    assert!(matches!(
+        store.database.commit(&stale),
+        Err(StoreError::Moved)
+    ));
     assert_eq!(exported(&store), before);
     store.database.commit(&step(1)).unwrap();
 }
@@ -75,15 +106,37 @@ async fn rows_and_bundles_are_replaced_and_deleted(place: &Place) {
     let (one, two, odd) = (Digest([1; 32]), Digest([2; 32]), "'; --\\ \"é{,}");
     let rows = vec![row(odd, Some(vec![0, 1])), row("gone", Some(vec![2]))];
     let bundles = vec![(one, Some(vec![1])), (two, Some(large.clone()))];
-    store.database.commit(&Batch { rows, bundles, ..step(0) }).unwrap();
+    store
+        .database
+        .commit(&Batch {
+            rows,
+            bundles,
+            ..step(0)
+        })
+        .unwrap();
     assert!(store.database.bundle(&two).unwrap() == Some(large));
 
-    let rows = vec![row(odd, Some(Vec::new())), row("gone", None), row("never there", None)];
-    store.database.commit(&Batch { rows, bundles: vec![(one, Some(vec![3])), (two, None)], ..step(1) }).unwrap();
+    let rows = vec![
+        row(odd, Some(Vec::new())),
+        row("gone", None),
+        row("never there", None),
+    ];
+    store
+        .database
+        .commit(&Batch {
+            rows,
+            bundles: vec![(one, Some(vec![3])), (two, None)],
+            ..step(1)
+        })
+        .unwrap();
     assert_eq!(store.database.bundle(&two).unwrap(), None);
     assert_eq!(
         exported(&store),
-        [Entry::Head(2), Entry::Bundle(one, vec![3]), Entry::Record(row(odd, Some(Vec::new())))]
+        [
+            Entry::Head(2),
+            Entry::Bundle(one, vec![3]),
+            Entry::Record(row(odd, Some(Vec::new())))
+        ]
     );
 }
 
@@ -93,8 +146,16 @@ async fn a_snapshot_ignores_what_is_committed_meanwhile(place: &Place) {
     let (before, mut seen) = (exported(&store), Vec::new());
     let mut visit = |entry| {
         seen.push(entry);
-        let later = Batch { bundles: vec![(Digest([1; 32]), Some(vec![1]))], ..step(seen.len() as u64) };
-        std::thread::scope(|threads| threads.spawn(|| store.database.commit(&later)).join().unwrap())
+        let later = Batch {
+            bundles: vec![(Digest([1; 32]), Some(vec![1]))],
+            ..step(seen.len() as u64)
+        };
+        std::thread::scope(|threads| {
+            threads
+                .spawn(|| store.database.commit(&later))
+                .join()
+                .unwrap()
+        })
     };
     store.export(&mut visit).unwrap();
     assert_eq!(seen, before);
@@ -105,34 +166,77 @@ async fn an_export_is_imported_whole_or_not_at_all(place: &Place) {
     let source = Place::sqlite().await;
     let (original, store) = (source.open_with(1, u32::MAX).unwrap(), place.open());
     let sequence = stored_world(&original).fleet.sequence;
-    let events = (0..2500).map(|id| Event { id, workspace: "many".into(), ..Event::default() }).collect();
-    original.database.commit(&Batch { events, rows: Vec::new(), ..step(sequence) }).unwrap();
+    let events = (0..2500)
+        .map(|id| Event {
+            id,
+            workspace: "many".into(),
+            ..Event::default()
+        })
+        .collect();
+    original
+        .database
+        .commit(&Batch {
+            events,
+            rows: Vec::new(),
+            ..step(sequence)
+        })
+        .unwrap();
     let entries = exported(&original);
 
-    let broken = entries.iter().cloned().map(Ok).chain([Err(StoreError::WrongKey)]);
+    let broken = entries
+        .iter()
+        .cloned()
+        .map(Ok)
+        .chain([Err(StoreError::WrongKey)]);
     assert!(matches!(store.import(broken), Err(StoreError::WrongKey)));
     assert_eq!(exported(&store), [Entry::Head(0)]);
     store.import(entries.iter().cloned().map(Ok)).unwrap();
-    assert!(matches!(store.import(entries.iter().cloned().map(Ok)), Err(StoreError::Moved)));
+    assert!(matches!(
+        store.import(entries.iter().cloned().map(Ok)),
+        Err(StoreError::Moved)
+    ));
     assert!(exported(&store) == entries);
     assert!(matches!(store.since(0, Hold::No), Ok(Missed::Unknown)));
 }
 
 fn ids(store: &Store, query: EventQuery) -> Vec<u64> {
-    store.events(&query).unwrap().iter().map(|event| event.id).collect()
+    store
+        .events(&query)
+        .unwrap()
+        .iter()
+        .map(|event| event.id)
+        .collect()
 }
 
 fn all_of_w() -> EventQuery {
-    EventQuery { workspace: "w".into(), ids: 0..u64::MAX, limit: 99, ..EventQuery::default() }
+    EventQuery {
+        workspace: "w".into(),
+        ids: 0..u64::MAX,
+        limit: 99,
+        ..EventQuery::default()
+    }
 }
 
 async fn events_are_filtered_and_ordered(place: &Place) {
     let store = place.open();
-    let event =
-        |id, workspace: &str| Event { id, time: Time(id * 10), workspace: workspace.into(), ..Event::default() };
+    let event = |id, workspace: &str| Event {
+        id,
+        time: Time(id * 10),
+        workspace: workspace.into(),
+        ..Event::default()
+    };
     let events = vec![
-        Event { actor: "ann".into(), work: "web".into(), ..event(1, "w") },
-        Event { reason: "Why".into(), cluster: "eu".into(), message: "a \0 byte".into(), ..event(2, "w") },
+        Event {
+            actor: "ann".into(),
+            work: "web".into(),
+            ..event(1, "w")
+        },
+        Event {
+            reason: "Why".into(),
+            cluster: "eu".into(),
+            message: "a \0 byte".into(),
+            ..event(2, "w")
+        },
         event(3, ""),
         event(4, "other"),
         event(5, "w"),
@@ -141,19 +245,80 @@ async fn events_are_filtered_and_ordered(place: &Place) {
     let all = all_of_w;
     for (query, wanted) in [
         (all(), &[1, 2, 5][..]),
-        (EventQuery { with_broker_events: true, newest_first: true, limit: 3, ..all() }, &[5, 3, 2]),
+        (
+            EventQuery {
+                with_broker_events: true,
+                newest_first: true,
+                limit: 3,
+                ..all()
+            },
+            &[5, 3, 2],
+        ),
         (EventQuery { ids: 2..5, ..all() }, &[2]),
-        (EventQuery { since: Time(20), ..all() }, &[2, 5]),
-        (EventQuery { kind: Some(EventType::Action), ..all() }, &[1]),
-        (EventQuery { kind: Some(EventType::State), ..all() }, &[2, 5]),
-        (EventQuery { actor: "ann".into(), work: "web".into(), ..all() }, &[1]),
-        (EventQuery { reason: "Why".into(), cluster: "eu".into(), ..all() }, &[2]),
-        (EventQuery { actor: "' OR ''='\0".into(), ..all() }, &[]),
+        (
+            EventQuery {
+                since: Time(20),
+                ..all()
+            },
+            &[2, 5],
+        ),
+        (
+            EventQuery {
+                kind: Some(EventType::Action),
+                ..all()
+            },
+            &[1],
+        ),
+        (
+            EventQuery {
+                kind: Some(EventType::State),
+                ..all()
+            },
+            &[2, 5],
+        ),
+        (
+            EventQuery {
+                actor: "ann".into(),
+                work: "web".into(),
+                ..all()
+            },
+            &[1],
+        ),
+        (
+            EventQuery {
+                reason: "Why".into(),
+                cluster: "eu".into(),
+                ..all()
+            },
+            &[2],
+        ),
+        (
+            EventQuery {
+                actor: "' OR ''='\0".into(),
+                ..all()
+            },
+            &[],
+        ),
     ] {
         assert_eq!(ids(&store, query), wanted);
     }
-    store.database.commit(&Batch { deleted_workspaces: vec!["w".into()], ..step(1) }).unwrap();
-    assert_eq!(ids(&store, EventQuery { with_broker_events: true, ..all() }), [3]);
+    store
+        .database
+        .commit(&Batch {
+            deleted_workspaces: vec!["w".into()],
+            ..step(1)
+        })
+        .unwrap();
+    assert_eq!(
+        ids(
+            &store,
+            EventQuery {
+                with_broker_events: true,
+                ..all()
+            }
+        ),
+        [3]
+    );
 }
 
 async fn changes_of_state_and_tunnel_requests_do_not_push_out_actions(place: &Place) {
@@ -164,8 +329,20 @@ async fn changes_of_state_and_tunnel_requests_do_not_push_out_actions(place: &Pl
             2..=25 => ("", "ClusterUnknown"),
             _ => ("somebody", "TunnelRequest"),
         };
-        Event { id, workspace: "w".into(), actor: actor.into(), reason: reason.into(), ..Event::default() }
+        Event {
+            id,
+            workspace: "w".into(),
+            actor: actor.into(),
+            reason: reason.into(),
+            ..Event::default()
+        }
     };
-    store.database.commit(&Batch { events: (1..=50).map(event).collect(), ..step(0) }).unwrap();
+    store
+        .database
+        .commit(&Batch {
+            events: (1..=50).map(event).collect(),
+            ..step(0)
+        })
+        .unwrap();
     assert_eq!(ids(&store, all_of_w()), [1, 23, 24, 25, 48, 49, 50]);
 }

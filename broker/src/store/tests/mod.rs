@@ -33,7 +33,10 @@ impl Place {
             Self::Sqlite(folder) => Box::new(Sqlite::open(&folder.path().join("db"), kept_events)?),
             Self::Postgres(server) => Box::new(Postgres::open(&server.url(), kept_events)?),
         };
-        Ok(Store::new(database, Cipher::from_key_file(STANDARD.encode([key; 32]).as_bytes()).unwrap()))
+        Ok(Store::new(
+            database,
+            Cipher::from_key_file(STANDARD.encode([key; 32]).as_bytes()).unwrap(),
+        ))
     }
 
     fn open(&self) -> Store {
@@ -42,9 +45,10 @@ impl Place {
 
     async fn sql(&self, for_sqlite: &str, for_postgres: &str) {
         match self {
-            Self::Sqlite(folder) => {
-                rusqlite::Connection::open(folder.file("db")).unwrap().execute_batch(for_sqlite).unwrap()
-            }
+            Self::Sqlite(folder) => rusqlite::Connection::open(folder.file("db"))
+                .unwrap()
+                .execute_batch(for_sqlite)
+                .unwrap(),
             Self::Postgres(server) => drop(server.sql(for_postgres).await.unwrap()),
         }
     }
@@ -59,28 +63,62 @@ fn stored_world(store: &Store) -> World {
             Ok(())
         })
         .unwrap();
-    world.apply("web", "", &["marker-name"], "Keep", false).unwrap();
+    world
+        .apply("web", "", &["marker-name"], "Keep", false)
+        .unwrap();
     world.answer("a", "web", AssignmentState::Healthy);
-    store.commit(&Fleet::default(), &world.fleet, &std::mem::take(&mut world.changes)).unwrap();
+    store
+        .commit(
+            &Fleet::default(),
+            &world.fleet,
+            &std::mem::take(&mut world.changes),
+        )
+        .unwrap();
     world
 }
 
 fn shown(fleet: &Fleet) -> impl PartialEq + std::fmt::Debug + use<> {
-    let clusters: Vec<_> =
-        fleet.clusters.iter().map(|(key, cluster)| views::cluster(fleet, key, cluster, None)).collect();
-    let assignments: Vec<_> =
-        fleet.assignments.iter().map(|(key, assignment)| views::assignment(fleet, key, assignment)).collect();
-    let works: Vec<_> = fleet.works.iter().map(|(key, work)| views::work(fleet, key, work)).collect();
-    (fleet.sequence, fleet.tokens.len(), works, clusters, assignments)
+    let clusters: Vec<_> = fleet
+        .clusters
+        .iter()
+        .map(|(key, cluster)| views::cluster(fleet, key, cluster, None))
+        .collect();
+    let assignments: Vec<_> = fleet
+        .assignments
+        .iter()
+        .map(|(key, assignment)| views::assignment(fleet, key, assignment))
+        .collect();
+    let works: Vec<_> = fleet
+        .works
+        .iter()
+        .map(|(key, work)| views::work(fleet, key, work))
+        .collect();
+    (
+        fleet.sequence,
+        fleet.tokens.len(),
+        works,
+        clusters,
+        assignments,
+    )
 }
 
 fn row(key: &str, value: Option<Vec<u8>>) -> Row {
-    Row { kind: "test".into(), workspace: "w".into(), key: key.into(), value }
+    Row {
+        kind: "test".into(),
+        workspace: "w".into(),
+        key: key.into(),
+        value,
+    }
 }
 
 /// Leads from `from` to the next sequence, and writes that into one row.
 fn step(from: u64) -> Batch {
-    Batch { from, to: from + 1, rows: vec![row("step", Some((from + 1).to_string().into()))], ..Batch::default() }
+    Batch {
+        from,
+        to: from + 1,
+        rows: vec![row("step", Some((from + 1).to_string().into()))],
+        ..Batch::default()
+    }
 }
 
 /// In an order that does not depend on the database.

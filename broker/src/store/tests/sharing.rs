@@ -19,20 +19,32 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
     let (writer, follower, (wake, woken)) = (place.open(), place.open(), mpsc::channel());
     follower.on_news(move || wake.send(()).unwrap_or_default());
     woken.recv_timeout(PATIENCE).unwrap();
-    assert!(matches!(follower.since(0, Hold::No), Ok(Missed::Commits(commits)) if commits.is_empty()));
+    assert!(
+        matches!(follower.since(0, Hold::No), Ok(Missed::Commits(commits)) if commits.is_empty())
+    );
 
     let mut world = stored_world(&writer);
     woken.recv_timeout(PATIENCE).unwrap();
     let first = world.fleet.clone();
-    world.apply("other", "", &["object"], "Keep", false).unwrap();
+    world
+        .apply("other", "", &["object"], "Keep", false)
+        .unwrap();
     writer.commit(&first, &world.fleet, &world.changes).unwrap();
     for (known, count) in [(&Fleet::default(), 2), (&first, 1)] {
-        let Ok(Missed::Commits(commits)) = follower.since(known.sequence, Hold::No) else { panic!("no commits") };
+        let Ok(Missed::Commits(commits)) = follower.since(known.sequence, Hold::No) else {
+            panic!("no commits")
+        };
         assert_eq!(commits.len(), count);
-        assert_eq!(commits[count - 1].last_event, world.changes.events.last().map(|event| event.id));
+        assert_eq!(
+            commits[count - 1].last_event,
+            world.changes.events.last().map(|event| event.id)
+        );
         assert_eq!(shown(&known.replay(commits).0), shown(&world.fleet));
     }
-    assert!(matches!(follower.since(first.sequence - 1, Hold::No), Ok(Missed::Unknown)));
+    assert!(matches!(
+        follower.since(first.sequence - 1, Hold::No),
+        Ok(Missed::Unknown)
+    ));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -43,8 +55,12 @@ async fn writers_that_start_together_migrate_once_and_take_turns() {
             threads.spawn(|| {
                 let (database, mut known) = (place.open().database, 0);
                 for round in 0..20 {
-                    known =
-                        database.since(known, Hold::Lock).unwrap().unwrap().last().map_or(known, |last| last.sequence);
+                    known = database
+                        .since(known, Hold::Lock)
+                        .unwrap()
+                        .unwrap()
+                        .last()
+                        .map_or(known, |last| last.sequence);
                     if round % 2 == 0 {
                         database.commit(&step(known)).unwrap();
                     } else {
@@ -62,7 +78,12 @@ async fn the_log_is_bounded() {
     let place = Place::postgres().await;
     let database = place.open().database;
     for from in 0..10 {
-        database.commit(&Batch { rows: vec![row("large", Some(vec![1; 4 << 20]))], ..step(from) }).unwrap();
+        database
+            .commit(&Batch {
+                rows: vec![row("large", Some(vec![1; 4 << 20]))],
+                ..step(from)
+            })
+            .unwrap();
     }
     assert!(database.since(0, Hold::No).unwrap().is_none());
     assert_eq!(database.since(8, Hold::No).unwrap().unwrap().len(), 2);
@@ -73,7 +94,12 @@ async fn a_slow_holder_keeps_the_lock_and_a_silent_one_loses_it() {
     let (server, relay, holder) = relayed().await;
     holder.since(0, Hold::Lock).unwrap();
     thread::sleep(Duration::from_secs(4));
-    assert!(server.sql("SELECT FROM towline_head FOR UPDATE NOWAIT").await.is_err());
+    assert!(
+        server
+            .sql("SELECT FROM towline_head FOR UPDATE NOWAIT")
+            .await
+            .is_err()
+    );
 
     relay.stall(Direction::Both);
     let other = Postgres::open(&server.url(), 100).unwrap();
@@ -92,7 +118,10 @@ async fn a_commit_whose_answer_is_lost_is_uncertain_and_a_dead_link_is_replaced(
     relay.stall(Direction::Down);
     thread::scope(|threads| {
         threads.spawn(|| assert!(matches!(database.sequence(), Err(StoreError::Database(_)))));
-        assert!(matches!(database.commit(&step(0)), Err(StoreError::Uncertain(_))));
+        assert!(matches!(
+            database.commit(&step(0)),
+            Err(StoreError::Uncertain(_))
+        ));
     });
     relay.restore();
     assert_eq!(database.since(0, Hold::No).unwrap().unwrap().len(), 1);
@@ -103,12 +132,21 @@ async fn a_commit_whose_answer_is_lost_is_uncertain_and_a_dead_link_is_replaced(
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn commits_are_synchronous_whatever_the_server_prefers() {
     let server = postgres::Postgres::start().await.unwrap();
-    server.sql("ALTER ROLE towline SET synchronous_commit = off").await.unwrap();
+    server
+        .sql("ALTER ROLE towline SET synchronous_commit = off")
+        .await
+        .unwrap();
     let database = Postgres::open(&server.url(), 100).unwrap();
     server
         .sql("ALTER TABLE towline_records ADD mode text DEFAULT current_setting('synchronous_commit')")
         .await
         .unwrap();
     database.commit(&step(0)).unwrap();
-    assert_eq!(server.sql("SELECT mode FROM towline_records").await.unwrap(), ["on"]);
+    assert_eq!(
+        server
+            .sql("SELECT mode FROM towline_records")
+            .await
+            .unwrap(),
+        ["on"]
+    );
 }

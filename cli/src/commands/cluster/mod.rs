@@ -82,7 +82,11 @@ pub(super) struct Target {
 
 impl Target {
     fn report(&self, done: &str) -> Result<()> {
-        terminal::say(&view::outcome(&format!("cluster/{}", self.name), done, self.dry_run))
+        terminal::say(&view::outcome(
+            &format!("cluster/{}", self.name),
+            done,
+            self.dry_run,
+        ))
     }
 }
 
@@ -91,20 +95,40 @@ impl Cluster {
         let workspace = client.workspace();
         let (name, done) = match self {
             Self::Set(set) => return set.run(client).await,
-            Self::Cordon(target) => return Taint::cordon(target, false).run(client, "cordoned").await,
-            Self::Uncordon(target) => return Taint::cordon(target, true).run(client, "uncordoned").await,
+            Self::Cordon(target) => {
+                return Taint::cordon(target, false).run(client, "cordoned").await;
+            }
+            Self::Uncordon(target) => {
+                return Taint::cordon(target, true).run(client, "uncordoned").await;
+            }
             Self::Taint(taint) => return taint.run(client, taint.outcome()).await,
             Self::Approve { name } => {
-                let request = v1::ApproveClusterRequest { workspace, name: name.clone(), ..Default::default() };
-                client.call(async |link| link.clusters().approve_cluster(request).await).await?;
+                let request = v1::ApproveClusterRequest {
+                    workspace,
+                    name: name.clone(),
+                    ..Default::default()
+                };
+                client
+                    .call(async |link| link.clusters().approve_cluster(request).await)
+                    .await?;
                 (name, "approved")
             }
             Self::Deny { name } => {
-                let request = v1::DenyClusterRequest { workspace, name: name.clone(), ..Default::default() };
-                client.call(async |link| link.clusters().deny_cluster(request).await).await?;
+                let request = v1::DenyClusterRequest {
+                    workspace,
+                    name: name.clone(),
+                    ..Default::default()
+                };
+                client
+                    .call(async |link| link.clusters().deny_cluster(request).await)
+                    .await?;
                 (name, "denied")
             }
-            Self::Share { name, with, service_account } => {
+            Self::Share {
+                name,
+                with,
+                service_account,
+            } => {
                 let request = v1::ShareClusterRequest {
                     workspace,
                     name: name.clone(),
@@ -112,13 +136,22 @@ impl Cluster {
                     service_account: service_account.to_string(),
                     ..Default::default()
                 };
-                client.call(async |link| link.clusters().share_cluster(request).await).await?;
+                client
+                    .call(async |link| link.clusters().share_cluster(request).await)
+                    .await?;
                 (name, "shared")
             }
             Self::Accept { name, label } => {
                 let labels = label.into_iter().collect();
-                let request = v1::AcceptClusterRequest { workspace, name: name.clone(), labels, ..Default::default() };
-                client.call(async |link| link.clusters().accept_cluster(request).await).await?;
+                let request = v1::AcceptClusterRequest {
+                    workspace,
+                    name: name.clone(),
+                    labels,
+                    ..Default::default()
+                };
+                client
+                    .call(async |link| link.clusters().accept_cluster(request).await)
+                    .await?;
                 (name, "accepted")
             }
             Self::Unshare { name, with, purge } => {
@@ -130,7 +163,9 @@ impl Cluster {
                     purge,
                     ..Default::default()
                 };
-                client.call(async |link| link.clusters().unshare_cluster(request).await).await?;
+                client
+                    .call(async |link| link.clusters().unshare_cluster(request).await)
+                    .await?;
                 (name, "unshared")
             }
         };
@@ -167,7 +202,10 @@ fn sort_edits(noun: &str, edits: Vec<Edit>) -> Result<(Labels, Vec<String>)> {
     let (mut set, mut remove) = (Labels::new(), Vec::new());
     for (key, value) in edits {
         if set.contains_key(&key) || remove.contains(&key) {
-            return Err(Error::Usage(format!("the {noun} {} is given twice", quote(&key))));
+            return Err(Error::Usage(format!(
+                "the {noun} {} is given twice",
+                quote(&key)
+            )));
         }
         match value {
             Some(value) => set.extend([(key, value)]),
@@ -181,11 +219,24 @@ impl Label {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let Self::Cluster { target, edits, yes } = self;
         let (set, remove) = sort_edits("label", edits)?;
-        let (workspace, name, validate_only) = (client.workspace(), target.name.clone(), target.dry_run);
-        let request = v1::LabelClusterRequest { workspace, name, set, remove, validate_only, ..Default::default() };
+        let (workspace, name, validate_only) =
+            (client.workspace(), target.name.clone(), target.dry_run);
+        let request = v1::LabelClusterRequest {
+            workspace,
+            name,
+            set,
+            remove,
+            validate_only,
+            ..Default::default()
+        };
         let attempt = async |confirm| {
-            let request = v1::LabelClusterRequest { confirm, ..request.clone() };
-            client.call(async |link| link.clusters().label_cluster(request).await).await
+            let request = v1::LabelClusterRequest {
+                confirm,
+                ..request.clone()
+            };
+            client
+                .call(async |link| link.clusters().label_cluster(request).await)
+                .await
         };
         confirmed(yes, attempt).await?;
         target.report("labeled")

@@ -36,12 +36,15 @@ struct Change {
 impl Change {
     fn overlaps(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.taint.effect, &other.taint.effect);
-        self.taint.key == other.taint.key && (ours == theirs || ours.is_empty() || theirs.is_empty())
+        self.taint.key == other.taint.key
+            && (ours == theirs || ours.is_empty() || theirs.is_empty())
     }
 }
 
 fn parse_change(text: &str) -> Result<Change, String> {
-    let (text, removes) = text.strip_suffix('-').map_or((text, false), |rest| (rest, true));
+    let (text, removes) = text
+        .strip_suffix('-')
+        .map_or((text, false), |rest| (rest, true));
     let (pair, effect) = match text.split_once(':') {
         Some((pair, effect)) => (pair, effect.parse::<TaintEffect>()?.as_str()),
         None if removes && !text.contains('=') => (text, ""),
@@ -49,27 +52,56 @@ fn parse_change(text: &str) -> Result<Change, String> {
     };
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
     check_label_key(key).and(check_label_value(value))?;
-    Ok(Change { taint: v1::Taint { key: key.into(), value: value.into(), effect: effect.into() }, removes })
+    Ok(Change {
+        taint: v1::Taint {
+            key: key.into(),
+            value: value.into(),
+            effect: effect.into(),
+        },
+        removes,
+    })
 }
 
 impl Taint {
     pub(super) fn cordon(target: Target, removes: bool) -> Self {
-        let taint = v1::Taint { key: CORDON.into(), value: String::new(), effect: TaintEffect::NoSchedule.to_string() };
-        Self { target, changes: vec![Change { taint, removes }], yes: false }
+        let taint = v1::Taint {
+            key: CORDON.into(),
+            value: String::new(),
+            effect: TaintEffect::NoSchedule.to_string(),
+        };
+        Self {
+            target,
+            changes: vec![Change { taint, removes }],
+            yes: false,
+        }
     }
 
     pub(super) fn outcome(&self) -> &'static str {
-        if self.changes.iter().all(|change| change.removes) { "untainted" } else { "tainted" }
+        if self.changes.iter().all(|change| change.removes) {
+            "untainted"
+        } else {
+            "tainted"
+        }
     }
 
     pub(super) async fn run(&self, client: &Client, done: &str) -> Result<()> {
         for (index, change) in self.changes.iter().enumerate() {
-            if self.changes[..index].iter().any(|earlier| earlier.overlaps(change)) {
-                return Err(Error::Usage(format!("the taint {} is given twice", quote(&change.taint.key))));
+            if self.changes[..index]
+                .iter()
+                .any(|earlier| earlier.overlaps(change))
+            {
+                return Err(Error::Usage(format!(
+                    "the taint {} is given twice",
+                    quote(&change.taint.key)
+                )));
             }
         }
         let those = |removes| {
-            self.changes.iter().filter(|change| change.removes == removes).map(|change| change.taint.clone()).collect()
+            self.changes
+                .iter()
+                .filter(|change| change.removes == removes)
+                .map(|change| change.taint.clone())
+                .collect()
         };
         let attempt = async |confirm| {
             let request = v1::TaintClusterRequest {
@@ -81,7 +113,9 @@ impl Taint {
                 confirm,
                 ..Default::default()
             };
-            client.call(async |link| link.clusters().taint_cluster(request).await).await
+            client
+                .call(async |link| link.clusters().taint_cluster(request).await)
+                .await
         };
         confirmed(self.yes, attempt).await?;
         self.target.report(done)

@@ -39,9 +39,12 @@ pub(crate) struct Set {
 }
 
 fn parse_edit(text: &str) -> Result<Edit, String> {
-    let set = text.split_once('=').map(|(key, value)| (key.into(), Some(value.into())));
+    let set = text
+        .split_once('=')
+        .map(|(key, value)| (key.into(), Some(value.into())));
     let edit: Option<Edit> = set.or_else(|| Some((text.strip_suffix('-')?.into(), None)));
-    edit.filter(|(key, _)| !key.is_empty()).ok_or_else(|| "expected KEY=... to set, or KEY- to remove".into())
+    edit.filter(|(key, _)| !key.is_empty())
+        .ok_or_else(|| "expected KEY=... to set, or KEY- to remove".into())
 }
 
 impl Set {
@@ -54,10 +57,18 @@ impl Set {
         let mut set_secrets = BTreeMap::new();
         for (key, path) in files {
             // The path stays out of the message, as it may be the secret itself, given by mistake.
-            let unusable = |problem| Error::Failed(format!("the file for the secret {}: {problem}", quote(&key)));
+            let unusable = |problem| {
+                Error::Failed(format!(
+                    "the file for the secret {}: {problem}",
+                    quote(&key)
+                ))
+            };
             let secret = read_secret(&path).map_err(unusable)?;
             if secret.ends_with('\n') && secret.lines().count() == 1 {
-                terminal::warn(&format!("the secret {} ends in a line break, which is kept", quote(&key)));
+                terminal::warn(&format!(
+                    "the secret {} ends in a line break, which is kept",
+                    quote(&key)
+                ));
             }
             set_secrets.insert(key, secret);
         }
@@ -72,8 +83,13 @@ impl Set {
             ..Default::default()
         };
         let attempt = async |confirm| {
-            let request = v1::ConfigureClusterRequest { confirm, ..request.clone() };
-            client.call(async |link| link.clusters().configure_cluster(request).await).await
+            let request = v1::ConfigureClusterRequest {
+                confirm,
+                ..request.clone()
+            };
+            client
+                .call(async |link| link.clusters().configure_cluster(request).await)
+                .await
         };
         confirmed(self.yes, attempt).await?;
         self.target.report("configured")
@@ -86,11 +102,19 @@ fn read_secret(path: &str) -> Result<String, String> {
         _ => Box::new(File::open(path).map_err(|error| error.to_string())?),
     };
     let mut bytes = Vec::new();
-    input.take(MAX_SECRET_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    input
+        .take(MAX_SECRET_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| error.to_string())?;
     match bytes.len() {
         // That is what a failed command leaves in a pipe.
         0 => Err("it is empty".into()),
-        1..=MAX_SECRET_BYTES => String::from_utf8(bytes).map_err(|_| "it is not UTF-8; encode it as base64".into()),
-        _ => Err(format!("it is over the limit of {} MiB", MAX_SECRET_BYTES >> 20)),
+        1..=MAX_SECRET_BYTES => {
+            String::from_utf8(bytes).map_err(|_| "it is not UTF-8; encode it as base64".into())
+        }
+        _ => Err(format!(
+            "it is over the limit of {} MiB",
+            MAX_SECRET_BYTES >> 20
+        )),
     }
 }

@@ -19,7 +19,9 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(after_help = "Exit status: 0 if nothing differs, 1 if something does, 2 for any error or foreseen failure.")]
+#[command(
+    after_help = "Exit status: 0 if nothing differs, 1 if something does, 2 for any error or foreseen failure."
+)]
 pub(super) struct Diff {
     #[command(flatten)]
     wanted: Wanted,
@@ -52,10 +54,19 @@ impl Diff {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
         self.wanted.check()?;
         let client = global.client()?;
-        let works = self.wanted.works(&client, global.workspace.as_deref()).await?;
-        let request = v1::DiffWorksRequest { works, live: self.live };
-        let mut stream =
-            client.call_within(LONG_DEADLINE, async |link| link.previews().diff_works(request).await).await?;
+        let works = self
+            .wanted
+            .works(&client, global.workspace.as_deref())
+            .await?;
+        let request = v1::DiffWorksRequest {
+            works,
+            live: self.live,
+        };
+        let mut stream = client
+            .call_within(LONG_DEADLINE, async |link| {
+                link.previews().diff_works(request).await
+            })
+            .await?;
         let is_coloured = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let mut report = Report::new(!self.summary, is_coloured);
         while let Some(message) = stream.message().await.map_err(Error::Broker)? {

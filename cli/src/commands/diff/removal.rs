@@ -11,18 +11,37 @@ use crate::{
 
 /// A cluster removes a deleted Work as it does one that is no longer placed on it, so this previews the latter.
 pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Work) -> Result<()> {
-    let requirement =
-        |operator: &str| v1::LabelRequirement { key: "nowhere".into(), operator: operator.into(), values: Vec::new() };
+    let requirement = |operator: &str| v1::LabelRequirement {
+        key: "nowhere".into(),
+        operator: operator.into(),
+        values: Vec::new(),
+    };
     let match_expressions = vec![requirement("Exists"), requirement("DoesNotExist")];
-    let nowhere = v1::LabelSelector { match_expressions, ..Default::default() };
-    work.spec.get_or_insert_default().placement = Some(v1::Placement { selector: Some(nowhere), ..Default::default() });
+    let nowhere = v1::LabelSelector {
+        match_expressions,
+        ..Default::default()
+    };
+    work.spec.get_or_insert_default().placement = Some(v1::Placement {
+        selector: Some(nowhere),
+        ..Default::default()
+    });
 
-    let request = v1::DiffWorksRequest { works: vec![work], live: false };
-    let mut stream = client.call_within(LONG_DEADLINE, async |link| link.previews().diff_works(request).await).await?;
+    let request = v1::DiffWorksRequest {
+        works: vec![work],
+        live: false,
+    };
+    let mut stream = client
+        .call_within(LONG_DEADLINE, async |link| {
+            link.previews().diff_works(request).await
+        })
+        .await?;
     let mut report = Report::default();
     while let Some(message) = stream.message().await.map_err(Error::Broker)? {
         // The part about the Work would tell of the placement.
-        let (text, _) = report.add(&v1::DiffWorksResponse { work: None, ..message });
+        let (text, _) = report.add(&v1::DiffWorksResponse {
+            work: None,
+            ..message
+        });
         if !text.is_empty() {
             terminal::print(&text)?;
         }

@@ -39,7 +39,11 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn new(shows_diffs: bool, is_coloured: bool) -> Self {
-        Self { shows_diffs, is_coloured, ..Self::default() }
+        Self {
+            shows_diffs,
+            is_coloured,
+            ..Self::default()
+        }
     }
 
     /// Returns the text for standard output, and warnings.
@@ -47,12 +51,19 @@ impl Report {
         let mut warnings = Vec::new();
         if let Some(work) = &message.work {
             self.begin_work(work);
-            warnings.extend(work.warnings.iter().map(|warning| format!("{}: {warning}", self.work)));
+            warnings.extend(
+                work.warnings
+                    .iter()
+                    .map(|warning| format!("{}: {warning}", self.work)),
+            );
         }
         if let Some(group) = &message.group {
             warnings.extend(self.begin_group(group));
         }
-        message.objects.iter().for_each(|object| self.object(object));
+        message
+            .objects
+            .iter()
+            .for_each(|object| self.object(object));
         (std::mem::take(&mut self.text), warnings)
     }
 
@@ -75,31 +86,54 @@ impl Report {
                 self.line(indent, Some(BOLD), &std::mem::take(&mut line));
                 indent = 5;
             }
-            line.push_str(&format!(" {name}{}", if index + 1 < clusters.len() { "," } else { "" }));
+            line.push_str(&format!(
+                " {name}{}",
+                if index + 1 < clusters.len() { "," } else { "" }
+            ));
         }
         self.line(indent, Some(BOLD), &line);
     }
 
     fn diff(&mut self, indent: usize, diff: &str) {
-        for line in diff.lines().take(if self.shows_diffs { usize::MAX } else { 0 }) {
+        for line in diff
+            .lines()
+            .take(if self.shows_diffs { usize::MAX } else { 0 })
+        {
             let colours = [('+', GREEN), ('-', RED), ('@', CYAN)];
-            self.line(indent, colours.iter().find(|(sign, _)| line.starts_with(*sign)).map(|(_, it)| *it), line);
+            self.line(
+                indent,
+                colours
+                    .iter()
+                    .find(|(sign, _)| line.starts_with(*sign))
+                    .map(|(_, it)| *it),
+                line,
+            );
         }
     }
 
     fn begin_work(&mut self, work: &WorkDiff) {
         self.work = format!("work/{}", work.name);
         if work.outcome == Outcome::Unchanged {
-            self.heading = Some(format!("{} is unchanged, but clusters differ from it", self.work));
+            self.heading = Some(format!(
+                "{} is unchanged, but clusters differ from it",
+                self.work
+            ));
         } else {
             (self.heading, self.changed_works) = (None, self.changed_works + 1);
-            self.line(0, Some(BOLD), &format!("{} would be {}", self.work, work.outcome));
+            self.line(
+                0,
+                Some(BOLD),
+                &format!("{} would be {}", self.work, work.outcome),
+            );
         }
         if !work.settings.is_empty() {
             self.line(2, Some(BOLD), "settings change");
             self.diff(4, &work.settings);
         }
-        for (lead, clusters) in [("gains", &work.gained_clusters), ("loses", &work.lost_clusters)] {
+        for (lead, clusters) in [
+            ("gains", &work.gained_clusters),
+            ("loses", &work.lost_clusters),
+        ] {
             if !clusters.is_empty() {
                 self.names(lead, clusters);
             }
@@ -108,7 +142,11 @@ impl Report {
 
     /// A cluster that could not be asked is no difference, so it gets a warning instead.
     fn begin_group(&mut self, group: &DiffGroup) -> Option<String> {
-        let DiffGroup { clusters, problem, message } = group;
+        let DiffGroup {
+            clusters,
+            problem,
+            message,
+        } = group;
         match problem.as_str() {
             "" => {
                 self.names("on", clusters);
@@ -121,7 +159,12 @@ impl Report {
             }
             _ => {
                 self.unasked.extend(clusters.iter().cloned());
-                self.unanswered.extend(clusters.iter().filter(|_| *problem == DiffProblem::Unanswered).cloned());
+                self.unanswered.extend(
+                    clusters
+                        .iter()
+                        .filter(|_| *problem == DiffProblem::Unanswered)
+                        .cloned(),
+                );
                 let (work, names) = (&self.work, clusters.join(", "));
                 return Some(format!(
                     "{work}: no dry run on {names} ({problem}: {message}); compared with what was last sent instead"
@@ -132,8 +175,19 @@ impl Report {
     }
 
     fn object(&mut self, object: &ObjectDiff) {
-        let ObjectDiff { kind, namespace, name, action, .. } = object.clone();
-        let id = ObjectId { kind, namespace, name, group: String::new() };
+        let ObjectDiff {
+            kind,
+            namespace,
+            name,
+            action,
+            ..
+        } = object.clone();
+        let id = ObjectId {
+            kind,
+            namespace,
+            name,
+            group: String::new(),
+        };
         let (sign, colour) = match action.parse() {
             Ok(Change::Create) => ('+', GREEN),
             Ok(Change::Prune) => ('-', RED),
@@ -145,9 +199,21 @@ impl Report {
             self.failing.extend(self.clusters.iter().cloned());
         }
         let action = action.to_lowercase();
-        let restarts = if object.restarts { " (restarts its pods)" } else { "" };
-        let message = if object.message.is_empty() { String::new() } else { format!(": {}", object.message) };
-        self.line(4, Some(colour), &format!("{sign} {action} {id}{restarts}{message}"));
+        let restarts = if object.restarts {
+            " (restarts its pods)"
+        } else {
+            ""
+        };
+        let message = if object.message.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", object.message)
+        };
+        self.line(
+            4,
+            Some(colour),
+            &format!("{sign} {action} {id}{restarts}{message}"),
+        );
         if !object.drift.is_empty() {
             self.line(8, Some(YELLOW), &format!("drift: {}", object.drift));
         }
@@ -161,11 +227,18 @@ impl Report {
     }
 
     pub(super) fn summary(&self) -> String {
-        let counts = self.actions.iter().map(|(action, objects)| format!("{objects} {action}"));
-        let counts: Vec<_> = counts.chain((self.restarts > 0).then(|| format!("{} restart", self.restarts))).collect();
+        let counts = self
+            .actions
+            .iter()
+            .map(|(action, objects)| format!("{objects} {action}"));
+        let counts: Vec<_> = counts
+            .chain((self.restarts > 0).then(|| format!("{} restart", self.restarts)))
+            .collect();
         let found = match counts.is_empty() {
             false => format!("objects over all clusters: {}", counts.join(", ")),
-            true if self.has_differences() || !self.failing.is_empty() => "no object would change".into(),
+            true if self.has_differences() || !self.failing.is_empty() => {
+                "no object would change".into()
+            }
             true => "no differences".into(),
         };
         match self.unasked.len() {
@@ -175,8 +248,13 @@ impl Report {
     }
 
     pub(super) fn failure(&self) -> Option<String> {
-        let failures = [("the apply would fail on", &self.failing), ("the dry run failed on", &self.unanswered)];
-        let (what, clusters) = failures.into_iter().find(|(_, clusters)| !clusters.is_empty())?;
+        let failures = [
+            ("the apply would fail on", &self.failing),
+            ("the dry run failed on", &self.unanswered),
+        ];
+        let (what, clusters) = failures
+            .into_iter()
+            .find(|(_, clusters)| !clusters.is_empty())?;
         Some(format!("{what} {}", some_of(clusters)))
     }
 }

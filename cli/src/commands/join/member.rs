@@ -3,7 +3,9 @@
 use std::{path::Path, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{
+    Api, ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+};
 use serde_json::{Value, json};
 use towline_common::{install, kubernetes, manifest::split_api_version, text::causes};
 
@@ -25,33 +27,58 @@ pub(super) struct Member {
 
 /// Who manages the agent's Deployment, unless that is `join`.
 pub(super) fn other_installer(deployment: &Value) -> Option<&str> {
-    let entries = items(&deployment["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"].is_null());
+    let entries = items(&deployment["metadata"]["managedFields"])
+        .iter()
+        .filter(|entry| entry["subresource"].is_null());
     // Only whoever writes the whole manifest sets the selector.
-    let installers = entries.filter(|entry| entry["fieldsV1"]["f:spec"].get("f:selector").is_some());
-    let other = installers.map(|entry| text(&entry["manager"])).find(|manager| *manager != FIELD_MANAGER);
-    other.map(|manager| if manager == install::FIELD_MANAGER { "a Work" } else { manager })
+    let installers =
+        entries.filter(|entry| entry["fieldsV1"]["f:spec"].get("f:selector").is_some());
+    let other = installers
+        .map(|entry| text(&entry["manager"]))
+        .find(|manager| *manager != FIELD_MANAGER);
+    other.map(|manager| {
+        if manager == install::FIELD_MANAGER {
+            "a Work"
+        } else {
+            manager
+        }
+    })
 }
 
 fn ours() -> ListParams {
     ListParams::default().labels(&format!("app.kubernetes.io/instance={}", install::NAME))
 }
 
-async fn call<T>(act: &str, kind: &str, name: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+async fn call<T>(
+    act: &str,
+    kind: &str,
+    name: &str,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T> {
     let problem = match tokio::time::timeout(DEADLINE, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         // The API server's complaints quote values.
-        Ok(Err(kube::Error::Api(status))) if kind == "Secret" && status.code != 403 => status.reason,
+        Ok(Err(kube::Error::Api(status))) if kind == "Secret" && status.code != 403 => {
+            status.reason
+        }
         Ok(Err(kube::Error::Api(status))) => status.message,
         Ok(Err(error)) => causes(&error),
         Err(_) => format!("no answer within {} s", DEADLINE.as_secs()),
     };
-    Err(Error::Failed(format!("cannot {act} {kind}/{name} in the member: {problem}")))
+    Err(Error::Failed(format!(
+        "cannot {act} {kind}/{name} in the member: {problem}"
+    )))
 }
 
 impl Member {
     pub(super) async fn connect(kubeconfig: Option<&Path>, namespace: &str) -> Result<Self> {
-        let client = kubernetes::client(kubeconfig).await.map_err(|error| Error::Failed(error.to_string()))?;
-        Ok(Self { client, namespace: namespace.into() })
+        let client = kubernetes::client(kubeconfig)
+            .await
+            .map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(Self {
+            client,
+            namespace: namespace.into(),
+        })
     }
 
     fn api(&self, api_version: &str, kind: &str) -> Api<DynamicObject> {
@@ -65,7 +92,14 @@ impl Member {
     }
 
     async fn find(&self, api_version: &str, kind: &str, name: &str) -> Result<Option<Value>> {
-        Ok(call("read", kind, name, self.api(api_version, kind).get_opt(name)).await?.map(|object| json!(object)))
+        Ok(call(
+            "read",
+            kind,
+            name,
+            self.api(api_version, kind).get_opt(name),
+        )
+        .await?
+        .map(|object| json!(object)))
     }
 
     pub(super) async fn uid(&self) -> Result<String> {
@@ -79,8 +113,13 @@ impl Member {
     }
 
     pub(super) async fn membership(&self) -> Result<Option<Membership>> {
-        let secret = self.find("v1", "Secret", install::IDENTITY_SECRET).await?.unwrap_or_default();
-        let saved = BASE64_STANDARD.decode(text(&secret["data"]["identity.json"])).unwrap_or_default();
+        let secret = self
+            .find("v1", "Secret", install::IDENTITY_SECRET)
+            .await?
+            .unwrap_or_default();
+        let saved = BASE64_STANDARD
+            .decode(text(&secret["data"]["identity.json"]))
+            .unwrap_or_default();
         Ok(serde_json::from_slice(&saved).ok())
     }
 
@@ -90,14 +129,30 @@ impl Member {
 
     /// The ClusterRoles that an earlier install has bound for Works.
     pub(super) async fn bound_roles(&self) -> Result<Vec<String>> {
-        let found = call("list", BINDING, install::NAME, self.api(RBAC, BINDING).list(&ours())).await?;
+        let found = call(
+            "list",
+            BINDING,
+            install::NAME,
+            self.api(RBAC, BINDING).list(&ours()),
+        )
+        .await?;
         let prefix = install::binding_name(&self.namespace, "");
-        Ok(found.iter().filter_map(|found| Some(found.metadata.name.as_ref()?.strip_prefix(&prefix)?.into())).collect())
+        Ok(found
+            .iter()
+            .filter_map(|found| Some(found.metadata.name.as_ref()?.strip_prefix(&prefix)?.into()))
+            .collect())
     }
 
     pub(super) async fn unbind(&self, role: &str) -> Result<()> {
         let name = install::binding_name(&self.namespace, role);
-        call("delete", BINDING, &name, self.api(RBAC, BINDING).delete(&name, &DeleteParams::default())).await?;
+        call(
+            "delete",
+            BINDING,
+            &name,
+            self.api(RBAC, BINDING)
+                .delete(&name, &DeleteParams::default()),
+        )
+        .await?;
         terminal::note(&format!("clusterrolebinding/{name} deleted"));
         Ok(())
     }
@@ -111,7 +166,13 @@ impl Member {
         for object in objects {
             let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
             let api = self.api(text(&object["apiVersion"]), kind);
-            call("apply", kind, name, api.patch(name, &options, &Patch::Apply(object))).await?;
+            call(
+                "apply",
+                kind,
+                name,
+                api.patch(name, &options, &Patch::Apply(object)),
+            )
+            .await?;
             terminal::note(&format!("{}/{name} applied", kind.to_lowercase()));
         }
         Ok(())
@@ -120,10 +181,15 @@ impl Member {
     /// Returns once every pod of the agent is of the latest template, and available.
     pub(super) async fn rollout(&self) -> Result<()> {
         loop {
-            let live = self.deployment().await?.ok_or_else(|| Error::failed("the agent's Deployment was deleted"))?;
+            let live = self
+                .deployment()
+                .await?
+                .ok_or_else(|| Error::failed("the agent's Deployment was deleted"))?;
             let is_all = |count: &str| live["status"][count] == live["spec"]["replicas"];
             if live["status"]["observedGeneration"] == live["metadata"]["generation"]
-                && ["replicas", "updatedReplicas", "availableReplicas"].into_iter().all(is_all)
+                && ["replicas", "updatedReplicas", "availableReplicas"]
+                    .into_iter()
+                    .all(is_all)
             {
                 return Ok(());
             }
@@ -134,16 +200,36 @@ impl Member {
     /// What the member knows of why the agent is not there, as far as it can be had.
     pub(super) async fn explain(&self) -> String {
         let deployment = self.deployment().await.ok().flatten().unwrap_or_default();
-        let failures =
-            items(&deployment["status"]["conditions"]).iter().filter(|found| found["type"] == "ReplicaFailure");
-        let mut lines: Vec<_> = failures.map(|failure| text(&failure["message"]).to_owned()).collect();
+        let failures = items(&deployment["status"]["conditions"])
+            .iter()
+            .filter(|found| found["type"] == "ReplicaFailure");
+        let mut lines: Vec<_> = failures
+            .map(|failure| text(&failure["message"]).to_owned())
+            .collect();
 
-        for pod in call("list", "Pod", install::NAME, self.api("v1", "Pod").list(&ours())).await.into_iter().flatten() {
+        for pod in call(
+            "list",
+            "Pod",
+            install::NAME,
+            self.api("v1", "Pod").list(&ours()),
+        )
+        .await
+        .into_iter()
+        .flatten()
+        {
             let (name, status) = (pod.metadata.name.unwrap_or_default(), &pod.data["status"]);
-            let waiting = items(&status["containerStatuses"]).iter().map(|container| &container["state"]["waiting"]);
-            let unscheduled = items(&status["conditions"]).iter().filter(|found| found["reason"] == "Unschedulable");
+            let waiting = items(&status["containerStatuses"])
+                .iter()
+                .map(|container| &container["state"]["waiting"]);
+            let unscheduled = items(&status["conditions"])
+                .iter()
+                .filter(|found| found["reason"] == "Unschedulable");
             for why in waiting.chain(unscheduled).filter(|why| !why.is_null()) {
-                lines.push(format!("pod/{name}: {}: {}", text(&why["reason"]), text(&why["message"])));
+                lines.push(format!(
+                    "pod/{name}: {}: {}",
+                    text(&why["reason"]),
+                    text(&why["message"])
+                ));
             }
         }
         lines.push(format!(
@@ -151,6 +237,9 @@ impl Member {
             self.namespace,
             install::NAME
         ));
-        lines.iter().map(|line| terminal::clean(line) + "\n").collect()
+        lines
+            .iter()
+            .map(|line| terminal::clean(line) + "\n")
+            .collect()
     }
 }

@@ -64,16 +64,28 @@ pub(super) struct Join {
 
 impl Join {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        if self.print { self.print(client).await } else { self.install(client).await }
+        if self.print {
+            self.print(client).await
+        } else {
+            self.install(client).await
+        }
     }
 
     async fn print(&self, client: &Client) -> Result<()> {
         let (agent, mut secrets) = self.settings.over(self.defaults())?;
         let record = self.record(client).await?;
-        if let Some(advice) = record.as_ref().and_then(standing::awaited_approval).filter(|_| !self.replace) {
+        if let Some(advice) = record
+            .as_ref()
+            .and_then(standing::awaited_approval)
+            .filter(|_| !self.replace)
+        {
             return Err(Error::Failed(advice));
         }
-        if record.as_ref().is_some_and(|record| !standing::holder(record).is_empty()) && !self.replace {
+        if record
+            .as_ref()
+            .is_some_and(|record| !standing::holder(record).is_empty())
+            && !self.replace
+        {
             let name = &self.name;
             terminal::warn(&format!(
                 "cluster/{name} has already joined, so these manifests hold no token; see --replace"
@@ -103,10 +115,14 @@ impl Join {
         let live = member.deployment().await?;
         let other_installer = live.as_ref().and_then(member::other_installer);
         if let Some(installer) = other_installer.filter(|_| self.settings.are_given()) {
-            return Err(Error::Failed(format!("the agent in this cluster is managed by {installer}; change it there")));
+            return Err(Error::Failed(format!(
+                "the agent in this cluster is managed by {installer}; change it there"
+            )));
         }
         let roles = member.bound_roles().await?;
-        let mut kept = live.as_ref().map_or(self.defaults(), |live| settings::read(live, self.defaults()));
+        let mut kept = live.as_ref().map_or(self.defaults(), |live| {
+            settings::read(live, self.defaults())
+        });
         if live.is_some() || !roles.is_empty() {
             kept.cluster_role = roles.first().cloned();
         }
@@ -119,49 +135,80 @@ impl Join {
         if other_installer.is_some() {
             member.apply(&secrets).await?;
         } else {
-            member.apply(&[vec![agent.namespace_object()], secrets].concat()).await?;
+            member
+                .apply(&[vec![agent.namespace_object()], secrets].concat())
+                .await?;
             if let Some(proxy) = &agent.proxy {
                 let version = member.secret_version(&proxy.secret).await?;
-                agent.pod_annotations.insert("towline.dev/proxy-version".into(), version);
+                agent
+                    .pod_annotations
+                    .insert("towline.dev/proxy-version".into(), version);
             }
-            member.apply(&[agent.access(), agent.workload()].concat()).await?;
-            for role in roles.iter().filter(|role| agent.cluster_role.as_ref() != Some(role)) {
+            member
+                .apply(&[agent.access(), agent.workload()].concat())
+                .await?;
+            for role in roles
+                .iter()
+                .filter(|role| agent.cluster_role.as_ref() != Some(role))
+            {
                 member.unbind(role).await?;
             }
         }
         // Labels move Works, so an install that fails must not have set them.
         self.label(client, standing.record(), false).await?;
         // An old pod, or the cluster that is being replaced, may be what keeps the record Ready.
-        self.wait(client, &member, live.is_some() || self.replace).await
+        self.wait(client, &member, live.is_some() || self.replace)
+            .await
     }
 
     async fn wait(&self, client: &Client, member: &Member, for_rollout: bool) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
         let ready = async {
-            if for_rollout && tokio::time::timeout_at(deadline, member.rollout()).await.ok().transpose()?.is_none() {
+            if for_rollout
+                && tokio::time::timeout_at(deadline, member.rollout())
+                    .await
+                    .ok()
+                    .transpose()?
+                    .is_none()
+            {
                 return Err(Error::Failed(format!(
                     "timed out after {:?}: the agent's pods are not ready",
                     self.timeout
                 )));
             }
-            let goal = ((client.workspace(), self.name.clone()), ClusterGoal::State(ClusterState::Ready));
-            let left = Duration::from_secs(deadline.duration_since(Instant::now()).as_secs() + 1).min(self.timeout);
+            let goal = (
+                (client.workspace(), self.name.clone()),
+                ClusterGoal::State(ClusterState::Ready),
+            );
+            let left = Duration::from_secs(deadline.duration_since(Instant::now()).as_secs() + 1)
+                .min(self.timeout);
             waiting::until::<v1::Cluster>(client, [goal], left).await
         };
         match ready.await {
             Ok(()) => terminal::say(&format!("cluster/{} is Ready", self.name)),
-            Err(error) => Err(Error::Failed(format!("{}\n{}", error.to_string().trim_end(), member.explain().await))),
+            Err(error) => Err(Error::Failed(format!(
+                "{}\n{}",
+                error.to_string().trim_end(),
+                member.explain().await
+            ))),
         }
     }
 
     fn defaults(&self) -> AgentInstall {
-        AgentInstall { namespace: self.namespace.clone(), ..AgentInstall::default() }
+        AgentInstall {
+            namespace: self.namespace.clone(),
+            ..AgentInstall::default()
+        }
     }
 
     async fn membership(&self, client: &Client) -> Result<Membership> {
         let info = client.info().await?;
         let workspace = client.workspace_or(&info.workspace);
-        Ok(Membership { broker_id: info.broker_id, workspace, cluster: self.name.clone() })
+        Ok(Membership {
+            broker_id: info.broker_id,
+            workspace,
+            cluster: self.name.clone(),
+        })
     }
 
     async fn record(&self, client: &Client) -> Result<Option<v1::Cluster>> {
@@ -173,20 +220,53 @@ impl Join {
 
     async fn token(&self, client: &Client) -> Result<String> {
         let (cluster, labels) = (self.name.clone(), self.label.iter().cloned().collect());
-        let grant = Some(v1::JoinGrant { cluster, labels, replace: self.replace, ..Default::default() });
+        let grant = Some(v1::JoinGrant {
+            cluster,
+            labels,
+            replace: self.replace,
+            ..Default::default()
+        });
         let (workspace, ttl) = (client.workspace(), self.ttl.clone().unwrap_or_default());
-        let request = v1::CreateJoinTokenRequest { workspace, grant, ttl, validate_only: false };
-        Ok(client.call(async |link| link.tokens().create_join_token(request).await).await?.secret)
+        let request = v1::CreateJoinTokenRequest {
+            workspace,
+            grant,
+            ttl,
+            validate_only: false,
+        };
+        Ok(client
+            .call(async |link| link.tokens().create_join_token(request).await)
+            .await?
+            .secret)
     }
 
     /// A token's labels reach only a new record in full.
-    async fn label(&self, client: &Client, record: Option<&v1::Cluster>, validate_only: bool) -> Result<()> {
+    async fn label(
+        &self,
+        client: &Client,
+        record: Option<&v1::Cluster>,
+        validate_only: bool,
+    ) -> Result<()> {
         if record.is_some() && !self.label.is_empty() {
-            let (workspace, name, set) = (client.workspace(), self.name.clone(), self.label.iter().cloned().collect());
-            let request = v1::LabelClusterRequest { workspace, name, set, validate_only, ..Default::default() };
-            client.call(async |link| link.clusters().label_cluster(request).await).await.map_err(|error| {
-                Error::Failed(format!("cannot set the labels, so try `towline label cluster`: {error}"))
-            })?;
+            let (workspace, name, set) = (
+                client.workspace(),
+                self.name.clone(),
+                self.label.iter().cloned().collect(),
+            );
+            let request = v1::LabelClusterRequest {
+                workspace,
+                name,
+                set,
+                validate_only,
+                ..Default::default()
+            };
+            client
+                .call(async |link| link.clusters().label_cluster(request).await)
+                .await
+                .map_err(|error| {
+                    Error::Failed(format!(
+                        "cannot set the labels, so try `towline label cluster`: {error}"
+                    ))
+                })?;
         }
         Ok(())
     }

@@ -40,13 +40,22 @@ pub(super) struct Settings {
     #[arg(long, value_name = "NAME", value_parser = role_name)]
     cluster_role: Option<String>,
     /// Of clusterStatus, execution, workStatus, serviceExport and tunnel: '*' is all, and '-NAME' leaves one out
-    #[arg(long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     controllers: Vec<String>,
 }
 
 fn role_name(text: &str) -> Result<String, String> {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
-    is_plain.then(|| text.into()).ok_or_else(|| "use letters, digits, '-', '_', '.' and ':'".into())
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
+    is_plain
+        .then(|| text.into())
+        .ok_or_else(|| "use letters, digits, '-', '_', '.' and ':'".into())
 }
 
 impl Settings {
@@ -75,26 +84,47 @@ impl Settings {
                 .map_err(|invalid| Error::Usage(invalid.to_string()))?;
             agent.controllers.clone_from(&self.controllers);
         }
-        let made = self.pull_secret_file.as_ref().map(|_| install::PULL_SECRET.into());
+        let made = self
+            .pull_secret_file
+            .as_ref()
+            .map(|_| install::PULL_SECRET.into());
         agent.pull_secret = self.pull_secret.clone().or(made).or(agent.pull_secret);
         if let Some(path) = &self.pull_secret_file {
-            let unusable = |problem: String| Error::Failed(format!("--pull-secret-file {}: {problem}", path.display()));
+            let unusable = |problem: String| {
+                Error::Failed(format!("--pull-secret-file {}: {problem}", path.display()))
+            };
             let config = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-            if !serde_json::from_slice::<Value>(&config).is_ok_and(|config| config["auths"].is_object()) {
-                return Err(unusable("it is not a Docker config.json with \"auths\"".into()));
+            if !serde_json::from_slice::<Value>(&config)
+                .is_ok_and(|config| config["auths"].is_object())
+            {
+                return Err(unusable(
+                    "it is not a Docker config.json with \"auths\"".into(),
+                ));
             }
             secrets.extend(agent.pull_secret_object(&config));
         }
         match self.proxy.as_deref() {
             None => {}
             Some("") => agent.proxy = None,
-            Some(url) if url.starts_with("http://") && url.parse::<tonic::transport::Uri>().is_ok() => {
-                let no_proxy = self.no_proxy.clone().or(agent.proxy.and_then(|proxy| proxy.no_proxy));
-                agent.proxy = Some(Proxy { secret: install::PROXY_SECRET.into(), no_proxy });
+            Some(url)
+                if url.starts_with("http://") && url.parse::<tonic::transport::Uri>().is_ok() =>
+            {
+                let no_proxy = self
+                    .no_proxy
+                    .clone()
+                    .or(agent.proxy.and_then(|proxy| proxy.no_proxy));
+                agent.proxy = Some(Proxy {
+                    secret: install::PROXY_SECRET.into(),
+                    no_proxy,
+                });
                 secrets.extend(agent.proxy_secret_object(url));
             }
             // The value is not repeated, as it may hold a password.
-            Some(_) => return Err(Error::Usage("--proxy must be http://[USER:PASSWORD@]HOST:PORT".into())),
+            Some(_) => {
+                return Err(Error::Usage(
+                    "--proxy must be http://[USER:PASSWORD@]HOST:PORT".into(),
+                ));
+            }
         }
         Ok((agent, secrets))
     }
@@ -103,25 +133,47 @@ impl Settings {
 /// The settings of an installed Deployment, and what people commonly change on one.
 pub(super) fn read(deployment: &Value, defaults: AgentInstall) -> AgentInstall {
     let pod = &deployment["spec"]["template"]["spec"];
-    let container =
-        items(&pod["containers"]).iter().find(|container| container["name"] == "agent").unwrap_or(&Value::Null);
-    let variable = |name: &str| items(&container["env"]).iter().find(|variable| variable["name"] == name);
+    let container = items(&pod["containers"])
+        .iter()
+        .find(|container| container["name"] == "agent")
+        .unwrap_or(&Value::Null);
+    let variable = |name: &str| {
+        items(&container["env"])
+            .iter()
+            .find(|variable| variable["name"] == name)
+    };
     let owned = |value: &Value| value.as_str().map(str::to_owned);
-    let proxy_secret = variable("HTTPS_PROXY").and_then(|url| owned(&url["valueFrom"]["secretKeyRef"]["name"]));
-    let token = items(&pod["volumes"]).iter().find(|volume| volume["name"] == "token");
+    let proxy_secret =
+        variable("HTTPS_PROXY").and_then(|url| owned(&url["valueFrom"]["secretKeyRef"]["name"]));
+    let token = items(&pod["volumes"])
+        .iter()
+        .find(|volume| volume["name"] == "token");
     let flag = |prefix| {
-        let values = items(&container["args"]).iter().filter_map(|word| text(word).strip_prefix::<&str>(prefix));
-        values.flat_map(|list| list.split(',')).map(str::to_owned).collect()
+        let values = items(&container["args"])
+            .iter()
+            .filter_map(|word| text(word).strip_prefix::<&str>(prefix));
+        values
+            .flat_map(|list| list.split(','))
+            .map(str::to_owned)
+            .collect()
     };
     AgentInstall {
         image: owned(&container["image"]).unwrap_or(defaults.image),
         brokers: flag("--broker="),
         controllers: flag("--controllers="),
-        token_secret: token.and_then(|volume| owned(&volume["secret"]["secretName"])).unwrap_or(defaults.token_secret),
+        token_secret: token
+            .and_then(|volume| owned(&volume["secret"]["secretName"]))
+            .unwrap_or(defaults.token_secret),
         pull_secret: owned(&pod["imagePullSecrets"][0]["name"]),
-        proxy: proxy_secret
-            .map(|secret| Proxy { secret, no_proxy: variable("NO_PROXY").and_then(|hosts| owned(&hosts["value"])) }),
-        replicas: deployment["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(1).max(1),
+        proxy: proxy_secret.map(|secret| Proxy {
+            secret,
+            no_proxy: variable("NO_PROXY").and_then(|hosts| owned(&hosts["value"])),
+        }),
+        replicas: deployment["spec"]["replicas"]
+            .as_u64()
+            .and_then(|count| count.try_into().ok())
+            .unwrap_or(1)
+            .max(1),
         resources: container.get("resources").cloned(),
         ..defaults
     }

@@ -26,7 +26,10 @@ pub(super) struct Standing<'a> {
 
 /// The kube-system UID of the cluster that has joined under this record or asks to, or nothing.
 pub(super) fn holder(record: &v1::Cluster) -> &str {
-    record.status.as_ref().map_or("", |status| &status.member_uid)
+    record
+        .status
+        .as_ref()
+        .map_or("", |status| &status.member_uid)
 }
 
 /// What to tell the user if the record's holder has only asked to join.
@@ -42,24 +45,37 @@ pub(super) fn awaited_approval(record: &v1::Cluster) -> Option<String> {
 
 impl Standing<'_> {
     pub(super) fn record(&self) -> Option<&v1::Cluster> {
-        self.clusters.iter().find(|cluster| cluster.name() == self.wanted.cluster)
+        self.clusters
+            .iter()
+            .find(|cluster| cluster.name() == self.wanted.cluster)
     }
 
     pub(super) fn needs_token(&self, replace: bool) -> Result<bool, String> {
         let (name, uid) = (&self.wanted.cluster, self.member_uid.as_str());
         // A name with a slash is a share from another workspace.
-        let is_other_record = |cluster: &&v1::Cluster| cluster.name() != name && !cluster.name().contains('/');
-        if let Some(other) = self.clusters.iter().filter(is_other_record).find(|cluster| holder(cluster) == uid) {
+        let is_other_record =
+            |cluster: &&v1::Cluster| cluster.name() != name && !cluster.name().contains('/');
+        if let Some(other) = self
+            .clusters
+            .iter()
+            .filter(is_other_record)
+            .find(|cluster| holder(cluster) == uid)
+        {
             let other = other.name();
             return Err(format!(
                 "this cluster has already joined as {other:?}; check the kubeconfig, or delete that record"
             ));
         }
-        if let Some(advice) = self.record().and_then(awaited_approval).filter(|_| !replace) {
+        if let Some(advice) = self
+            .record()
+            .and_then(awaited_approval)
+            .filter(|_| !replace)
+        {
             return Err(advice);
         }
-        let is_elsewhere =
-            |held: &Membership| held.broker_id != self.wanted.broker_id || held.workspace != self.wanted.workspace;
+        let is_elsewhere = |held: &Membership| {
+            held.broker_id != self.wanted.broker_id || held.workspace != self.wanted.workspace
+        };
         match self.record().map_or("", holder) {
             holder if holder == uid && self.held.as_ref() == Some(&self.wanted) => Ok(false),
             _ if replace => Ok(true),
@@ -84,20 +100,36 @@ impl Standing<'_> {
 mod tests {
     use super::*;
 
-    fn decide(records: &[(&str, &str)], held: Option<(&str, &str)>, replace: bool) -> Result<bool, String> {
+    fn decide(
+        records: &[(&str, &str)],
+        held: Option<(&str, &str)>,
+        replace: bool,
+    ) -> Result<bool, String> {
         let membership = |(broker, cluster): (&str, &str)| Membership {
             broker_id: broker.into(),
             workspace: "default".into(),
             cluster: cluster.into(),
         };
         let record = |&(name, uid): &(&str, &str)| v1::Cluster {
-            metadata: Some(v1::Metadata { name: name.into(), ..Default::default() }),
-            status: Some(v1::ClusterStatus { member_uid: uid.into(), ..Default::default() }),
+            metadata: Some(v1::Metadata {
+                name: name.into(),
+                ..Default::default()
+            }),
+            status: Some(v1::ClusterStatus {
+                member_uid: uid.into(),
+                ..Default::default()
+            }),
             ..Default::default()
         };
         let clusters: Vec<_> = records.iter().map(record).collect();
         let (wanted, held) = (membership(("ours", "eu")), held.map(membership));
-        Standing { wanted, member_uid: "this".into(), held, clusters: &clusters }.needs_token(replace)
+        Standing {
+            wanted,
+            member_uid: "this".into(),
+            held,
+            clusters: &clusters,
+        }
+        .needs_token(replace)
     }
 
     #[test]
@@ -106,7 +138,10 @@ mod tests {
         assert_eq!(decide(&[("eu", "")], None, false), Ok(true));
         assert_eq!(decide(&[], Some(("ours", "deleted")), false), Ok(true));
         for replace in [false, true] {
-            assert_eq!(decide(&[("eu", "this")], Some(("ours", "eu")), replace), Ok(false));
+            assert_eq!(
+                decide(&[("eu", "this")], Some(("ours", "eu")), replace),
+                Ok(false)
+            );
         }
     }
 
@@ -118,22 +153,48 @@ mod tests {
             member_uid: "this".into(),
             ..Default::default()
         };
-        let metadata = Some(v1::Metadata { name: "eu".into(), ..Default::default() });
-        let clusters = [v1::Cluster { metadata, spec: None, status: Some(status) }];
-        let wanted = Membership { broker_id: "ours".into(), workspace: "default".into(), cluster: "eu".into() };
-        let standing = Standing { wanted, member_uid: "this".into(), held: None, clusters: &clusters };
-        assert!(standing.needs_token(false).is_err_and(|problem| problem.contains("towline cluster approve eu")));
+        let metadata = Some(v1::Metadata {
+            name: "eu".into(),
+            ..Default::default()
+        });
+        let clusters = [v1::Cluster {
+            metadata,
+            spec: None,
+            status: Some(status),
+        }];
+        let wanted = Membership {
+            broker_id: "ours".into(),
+            workspace: "default".into(),
+            cluster: "eu".into(),
+        };
+        let standing = Standing {
+            wanted,
+            member_uid: "this".into(),
+            held: None,
+            clusters: &clusters,
+        };
+        assert!(
+            standing
+                .needs_token(false)
+                .is_err_and(|problem| problem.contains("towline cluster approve eu"))
+        );
         assert_eq!(standing.needs_token(true), Ok(true));
     }
 
     #[test]
     fn no_identity_is_displaced_without_replace() {
-        for (records, held) in
-            [(&[("eu", "other")][..], None), (&[("eu", "this")], None), (&[], Some(("theirs", "eu")))]
-        {
-            assert!(decide(records, held, false).is_err_and(|problem| problem.contains("--replace")));
+        for (records, held) in [
+            (&[("eu", "other")][..], None),
+            (&[("eu", "this")], None),
+            (&[], Some(("theirs", "eu"))),
+        ] {
+            assert!(
+                decide(records, held, false).is_err_and(|problem| problem.contains("--replace"))
+            );
             assert_eq!(decide(records, held, true), Ok(true));
         }
-        assert!(decide(&[("us", "this")], None, true).is_err_and(|problem| problem.contains("\"us\"")));
+        assert!(
+            decide(&[("us", "this")], None, true).is_err_and(|problem| problem.contains("\"us\""))
+        );
     }
 }

@@ -12,7 +12,11 @@ use super::{
     schema::{FeedbackRule, FeedbackType},
 };
 
-pub(super) fn paths(object: &Object, rules: &[FeedbackRule], warnings: &mut Vec<String>) -> BTreeMap<String, String> {
+pub(super) fn paths(
+    object: &Object,
+    rules: &[FeedbackRule],
+    warnings: &mut Vec<String>,
+) -> BTreeMap<String, String> {
     let id = &object.id;
     let version = split_api_version(object.value["apiVersion"].as_str().unwrap_or_default()).1;
     let mut paths = BTreeMap::new();
@@ -23,14 +27,21 @@ pub(super) fn paths(object: &Object, rules: &[FeedbackRule], warnings: &mut Vec<
                 if known.is_empty() {
                     warnings.push(format!("{id}: this kind has no WellKnownStatus"));
                 }
-                paths.extend(known.iter().map(|(name, path)| (name.to_string(), format!("$.status.{path}"))));
+                paths.extend(
+                    known
+                        .iter()
+                        .map(|(name, path)| (name.to_string(), format!("$.status.{path}"))),
+                );
             }
             FeedbackType::JsonPaths => {
                 for path in &rule.json_paths {
                     if path.version.is_empty() || path.version == version {
                         paths.insert(path.name.clone(), path.path.clone());
                     } else {
-                        warnings.push(format!("{id}: the feedback {} is for another version", quote(&path.name)));
+                        warnings.push(format!(
+                            "{id}: the feedback {} is for another version",
+                            quote(&path.name)
+                        ));
                     }
                 }
             }
@@ -42,18 +53,24 @@ pub(super) fn paths(object: &Object, rules: &[FeedbackRule], warnings: &mut Vec<
 /// Names, and their paths under `status`.
 fn well_known(id: &ObjectId) -> &'static [(&'static str, &'static str)] {
     match (id.group.as_str(), id.kind.as_str()) {
-        ("apps", "Deployment") => {
-            &[("Replicas", "replicas"), ("ReadyReplicas", "readyReplicas"), ("AvailableReplicas", "availableReplicas")]
-        }
+        ("apps", "Deployment") => &[
+            ("Replicas", "replicas"),
+            ("ReadyReplicas", "readyReplicas"),
+            ("AvailableReplicas", "availableReplicas"),
+        ],
         ("apps", "DaemonSet") => &[
             ("NumberReady", "numberReady"),
             ("DesiredNumberScheduled", "desiredNumberScheduled"),
             ("NumberAvailable", "numberAvailable"),
         ],
-        ("batch", "Job") => {
-            &[("JobComplete", "conditions[?(@.type=='Complete')].status"), ("JobSucceeded", "succeeded")]
-        }
-        ("", "Pod") => &[("PodReady", "conditions[?(@.type=='Ready')].status"), ("PodPhase", "phase")],
+        ("batch", "Job") => &[
+            ("JobComplete", "conditions[?(@.type=='Complete')].status"),
+            ("JobSucceeded", "succeeded"),
+        ],
+        ("", "Pod") => &[
+            ("PodReady", "conditions[?(@.type=='Ready')].status"),
+            ("PodPhase", "phase"),
+        ],
         _ => &[],
     }
 }

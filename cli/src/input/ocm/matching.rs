@@ -30,7 +30,9 @@ pub(super) struct Object<'a> {
 fn usual_plurals(kind: &str) -> Vec<String> {
     let kind = kind.to_lowercase();
     match kind.strip_suffix('y') {
-        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => vec![format!("{stem}ies"), format!("{kind}s")],
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => {
+            vec![format!("{stem}ies"), format!("{kind}s")]
+        }
         _ if kind == "endpoints" => vec![kind],
         _ if kind.ends_with('s') => vec![format!("{kind}es"), kind],
         _ if kind.ends_with(['x', 'z', 'h']) => vec![format!("{kind}es"), format!("{kind}s")],
@@ -41,8 +43,9 @@ fn usual_plurals(kind: &str) -> Vec<String> {
 impl<'a> Object<'a> {
     /// `definitions` are the specs of the CRDs among the manifests.
     pub(super) fn new(value: &'a Value, id: ObjectId, definitions: &[&Value]) -> Self {
-        let definition =
-            definitions.iter().find(|spec| spec["group"] == *id.group && spec["names"]["kind"] == *id.kind);
+        let definition = definitions
+            .iter()
+            .find(|spec| spec["group"] == *id.group && spec["names"]["kind"] == *id.kind);
         let defined_plural = definition.and_then(|spec| spec["names"]["plural"].as_str());
         let scope = match definition.and_then(|spec| spec["scope"].as_str()) {
             Some("Cluster") => Scope::Cluster,
@@ -51,9 +54,16 @@ impl<'a> Object<'a> {
             None if foreign::is_custom(&id) => Scope::Unknown,
             None => Scope::Namespaced,
         };
-        let plurals = defined_plural.map_or_else(|| usual_plurals(&id.kind), |plural| vec![plural.into()]);
+        let plurals =
+            defined_plural.map_or_else(|| usual_plurals(&id.kind), |plural| vec![plural.into()]);
         let is_plural_known = defined_plural.is_some() || !foreign::is_custom(&id);
-        Self { value, id, plurals, is_plural_known, scope }
+        Self {
+            value,
+            id,
+            plurals,
+            is_plural_known,
+            scope,
+        }
     }
 
     /// An entry of `manifestConfigs`, where `*` is a wildcard.
@@ -73,9 +83,14 @@ impl<'a> Object<'a> {
     fn has_name(&self, entry: &Identifier, matches: fn(&str, &str) -> bool) -> bool {
         let namespaces = match self.scope {
             Scope::Cluster => ["", ""],
-            Scope::Namespaced | Scope::Unknown => [foreign::stated_namespace(self.value), &self.id.namespace],
+            Scope::Namespaced | Scope::Unknown => {
+                [foreign::stated_namespace(self.value), &self.id.namespace]
+            }
         };
-        matches(&entry.name, &self.id.name) && namespaces.iter().any(|namespace| matches(&entry.namespace, namespace))
+        matches(&entry.name, &self.id.name)
+            && namespaces
+                .iter()
+                .any(|namespace| matches(&entry.namespace, namespace))
     }
 
     /// Why an entry that does not fit may mean this object all the same. `is_claimed` says that another kind has the
@@ -88,16 +103,20 @@ impl<'a> Object<'a> {
         let stated = foreign::stated_namespace(self.value);
         if self.has_resource(entry) {
             return match self.scope {
-                Scope::Cluster if glob(&entry.namespace, stated) => {
-                    Some(format!("{id} has no namespace, so OCM would not match it; remove the entry's namespace"))
-                }
+                Scope::Cluster if glob(&entry.namespace, stated) => Some(format!(
+                    "{id} has no namespace, so OCM would not match it; remove the entry's namespace"
+                )),
                 Scope::Unknown if glob(&entry.namespace, "") => Some(format!(
                     "cannot tell whether this means {id}; give the entry that namespace if it does, else remove it"
                 )),
                 _ => None,
             };
         }
-        let is_misspelt = self.plurals.iter().chain([&id.kind]).any(|name| name.eq_ignore_ascii_case(&entry.resource));
+        let is_misspelt = self
+            .plurals
+            .iter()
+            .chain([&id.kind])
+            .any(|name| name.eq_ignore_ascii_case(&entry.resource));
         let may_be_irregular = !self.is_plural_known && !is_claimed;
         ((is_misspelt || may_be_irregular) && self.has_name(entry, glob)).then(|| {
             let resource = quote(&entry.resource);
@@ -108,22 +127,43 @@ impl<'a> Object<'a> {
 }
 
 /// Returns a warning if the entry at `field` matches nothing.
-pub(super) fn check(entry: &Identifier, field: &str, objects: &[Object]) -> Result<Option<String>, Invalid> {
+pub(super) fn check(
+    entry: &Identifier,
+    field: &str,
+    objects: &[Object],
+) -> Result<Option<String>, Invalid> {
     let is_claimed = objects.iter().any(|object| object.has_resource(entry));
-    if let Some(doubt) = objects.iter().find_map(|object| object.doubt(entry, is_claimed)) {
+    if let Some(doubt) = objects
+        .iter()
+        .find_map(|object| object.doubt(entry, is_claimed))
+    {
         return Err(Invalid::new(field, doubt));
     }
     let is_idle = !objects.iter().any(|object| object.fits(entry));
-    Ok(is_idle
-        .then(|| format!("the entry for {} named {} matches no manifest", quote(&entry.resource), quote(&entry.name))))
+    Ok(is_idle.then(|| {
+        format!(
+            "the entry for {} named {} matches no manifest",
+            quote(&entry.resource),
+            quote(&entry.name)
+        )
+    }))
 }
 
 /// As [`check`], for an orphaning rule.
-pub(super) fn check_exact(entry: &Identifier, field: &str, objects: &[Object]) -> Result<Option<String>, Invalid> {
-    match objects.iter().find(|object| object.fits(entry) && !object.is(entry)) {
+pub(super) fn check_exact(
+    entry: &Identifier,
+    field: &str,
+    objects: &[Object],
+) -> Result<Option<String>, Invalid> {
+    match objects
+        .iter()
+        .find(|object| object.fits(entry) && !object.is(entry))
+    {
         Some(Object { id, .. }) => Err(Invalid::new(
             field,
-            format!("OCM takes no wildcard here, and would delete {id}; name each object that is to stay"),
+            format!(
+                "OCM takes no wildcard here, and would delete {id}; name each object that is to stay"
+            ),
         )),
         None => check(entry, field, objects),
     }

@@ -37,10 +37,17 @@ fn configure(draft: &mut Draft, spec: Spec) -> Result<(), Invalid> {
     let propagation = spec.delete_option.propagation_policy;
     let mut orphans = spec.delete_option.selectively_orphans.orphaning_rules;
     if propagation != Propagation::SelectivelyOrphan && !orphans.is_empty() {
-        draft.warnings.push("selectivelyOrphans has no effect without `propagationPolicy: SelectivelyOrphan`".into());
+        draft.warnings.push(
+            "selectivelyOrphans has no effect without `propagationPolicy: SelectivelyOrphan`"
+                .into(),
+        );
         orphans.clear();
     }
-    let deletion = if propagation == Propagation::Orphan { Deletion::Keep } else { Deletion::Delete };
+    let deletion = if propagation == Propagation::Orphan {
+        Deletion::Keep
+    } else {
+        Deletion::Delete
+    };
     draft.spec.policy = Some(v1::Policy {
         existing: Existing::Merge.to_string(),
         deletion: deletion.to_string(),
@@ -49,21 +56,35 @@ fn configure(draft: &mut Draft, spec: Spec) -> Result<(), Invalid> {
 
     let written = draft.manifests.clone();
     let objects = objects(&written)?;
-    let entries = Entries { configs: spec.manifest_configs, orphans };
+    let entries = Entries {
+        configs: spec.manifest_configs,
+        orphans,
+    };
     entries.check(&objects, &mut draft.warnings)?;
     for (object, manifest) in objects.iter().zip(&mut draft.manifests) {
         let rule = entries.resolve(object, manifest, &mut draft.warnings)?;
         if rule != v1::Rule::default() {
-            draft.spec.rules.push(v1::Rule { r#match: Some(foreign::exactly(object.value, &object.id)), ..rule });
+            draft.spec.rules.push(v1::Rule {
+                r#match: Some(foreign::exactly(object.value, &object.id)),
+                ..rule
+            });
         }
     }
     Ok(())
 }
 
 fn objects(manifests: &[Value]) -> Result<Vec<Object<'_>>, Invalid> {
-    let definitions = manifests.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
+    let definitions = manifests
+        .iter()
+        .filter(|object| object["kind"] == "CustomResourceDefinition");
     let definitions: Vec<_> = definitions.map(|object| &object["spec"]).collect();
-    let object = |value| Ok(Object::new(value, ObjectId::of(value, "").at(foreign::MANIFESTS)?, &definitions));
+    let object = |value| {
+        Ok(Object::new(
+            value,
+            ObjectId::of(value, "").at(foreign::MANIFESTS)?,
+            &definitions,
+        ))
+    };
     manifests.iter().map(object).collect()
 }
 
@@ -85,9 +106,15 @@ impl Entries {
                 && strategy.r#type != StrategyType::ServerSideApply
                 && !strategy.server_side_apply.ignore_fields.is_empty()
             {
-                warnings.push(format!("{field}: ignoreFields has no effect without `type: ServerSideApply`"));
+                warnings.push(format!(
+                    "{field}: ignoreFields has no effect without `type: ServerSideApply`"
+                ));
             }
-            warnings.extend(matching::check(&config.resource_identifier, &field, objects)?);
+            warnings.extend(matching::check(
+                &config.resource_identifier,
+                &field,
+                objects,
+            )?);
         }
         for (index, orphan) in self.orphans.iter().enumerate() {
             let field = format!("spec.deleteOption.selectivelyOrphans.orphaningRules[{index}]");
@@ -97,15 +124,26 @@ impl Entries {
     }
 
     /// The rule for one object. `manifest` becomes what OCM's agent would send of it.
-    fn resolve(&self, object: &Object, manifest: &mut Value, warnings: &mut Vec<String>) -> Result<v1::Rule, Invalid> {
-        let fitting = || self.configs.iter().enumerate().filter(|(_, config)| object.fits(&config.resource_identifier));
+    fn resolve(
+        &self,
+        object: &Object,
+        manifest: &mut Value,
+        warnings: &mut Vec<String>,
+    ) -> Result<v1::Rule, Invalid> {
+        let fitting = || {
+            self.configs
+                .iter()
+                .enumerate()
+                .filter(|(_, config)| object.fits(&config.resource_identifier))
+        };
         let default = Strategy::default();
-        let stated = fitting().find_map(|(index, config)| Some((index, config.update_strategy.as_ref()?)));
+        let stated =
+            fitting().find_map(|(index, config)| Some((index, config.update_strategy.as_ref()?)));
         // The default has no options to refuse, so its index is never shown.
         let (index, strategy) = stated.unwrap_or((0, &default));
-        let mut rule = strategy
-            .rule(object)
-            .map_err(|invalid| invalid.within(format!("spec.manifestConfigs[{index}].updateStrategy")))?;
+        let mut rule = strategy.rule(object).map_err(|invalid| {
+            invalid.within(format!("spec.manifestConfigs[{index}].updateStrategy"))
+        })?;
         if strategy.replaces_owners() {
             refuse_removals(object)?;
             if let Some(metadata) = manifest["metadata"].as_object_mut() {
@@ -113,7 +151,8 @@ impl Entries {
             }
         }
         if let Some((_, config)) = fitting().find(|(_, config)| !config.feedback_rules.is_empty()) {
-            rule.feedback.extend(feedback::paths(object, &config.feedback_rules, warnings));
+            rule.feedback
+                .extend(feedback::paths(object, &config.feedback_rules, warnings));
         }
         if self.orphans.iter().any(|orphan| object.is(orphan)) {
             rule.policy.get_or_insert_default().deletion = Deletion::Keep.to_string();
@@ -125,9 +164,15 @@ impl Entries {
 /// To OCM, a key that ends in a dash removes the label or the annotation of that name.
 fn refuse_removals(object: &Object) -> Result<(), Invalid> {
     for field in ["labels", "annotations"] {
-        let mut keys = object.value["metadata"][field].as_object().into_iter().flat_map(|map| map.keys());
+        let mut keys = object.value["metadata"][field]
+            .as_object()
+            .into_iter()
+            .flat_map(|map| map.keys());
         if let Some(key) = keys.find(|key| key.ends_with('-')) {
-            let problem = format!("metadata.{field}[{}] asks for a removal, which has no counterpart", quote(key));
+            let problem = format!(
+                "metadata.{field}[{}] asks for a removal, which has no counterpart",
+                quote(key)
+            );
             return Err(Invalid::new(object.id.to_string(), problem));
         }
     }

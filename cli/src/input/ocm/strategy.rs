@@ -24,7 +24,10 @@ impl Strategy {
     /// Fields are named from inside the strategy.
     pub(super) fn rule(&self, object: &Object) -> Result<v1::Rule, Invalid> {
         let updating = |update: Update| v1::Rule {
-            policy: Some(v1::Policy { update: update.to_string(), ..Default::default() }),
+            policy: Some(v1::Policy {
+                update: update.to_string(),
+                ..Default::default()
+            }),
             ..Default::default()
         };
         match self.r#type {
@@ -33,9 +36,18 @@ impl Strategy {
             StrategyType::ReadOnly => Ok(updating(Update::Observe)),
             StrategyType::ServerSideApply => {
                 let options = &self.server_side_apply;
-                let rule = if options.force { v1::Rule::default() } else { updating(Update::ApplyUnforced) };
-                let ignore_fields = options.ignored().map_err(|invalid| invalid.within("serverSideApply"))?;
-                Ok(v1::Rule { ignore_fields, ..rule })
+                let rule = if options.force {
+                    v1::Rule::default()
+                } else {
+                    updating(Update::ApplyUnforced)
+                };
+                let ignore_fields = options
+                    .ignored()
+                    .map_err(|invalid| invalid.within("serverSideApply"))?;
+                Ok(v1::Rule {
+                    ignore_fields,
+                    ..rule
+                })
             }
         }
     }
@@ -46,11 +58,21 @@ fn whole_update(object: &Object) -> v1::Rule {
     let kind = (object.id.group.as_str(), object.id.kind.as_str());
     let never_updated: &[&str] = match kind {
         ("", "Namespace" | "Pod") => &["/spec"],
-        ("", "ServiceAccount") => &["/secrets", "/imagePullSecrets", "/automountServiceAccountToken"],
+        ("", "ServiceAccount") => &[
+            "/secrets",
+            "/imagePullSecrets",
+            "/automountServiceAccountToken",
+        ],
         _ => &[],
     };
-    let is_recreated = matches!(kind, ("", "Secret") | ("storage.k8s.io", "StorageClass" | "CSIDriver"));
-    let policy = v1::Policy { on_immutable: OnImmutable::Recreate.to_string(), ..Default::default() };
+    let is_recreated = matches!(
+        kind,
+        ("", "Secret") | ("storage.k8s.io", "StorageClass" | "CSIDriver")
+    );
+    let policy = v1::Policy {
+        on_immutable: OnImmutable::Recreate.to_string(),
+        ..Default::default()
+    };
     v1::Rule {
         policy: is_recreated.then_some(policy),
         ignore_fields: foreign::left_to_the_member(object.value, never_updated),
@@ -67,7 +89,11 @@ impl ServerSideApply {
         }
         let mut pointers = Vec::new();
         for (index, ignored) in self.ignore_fields.iter().enumerate() {
-            pointers.extend(ignored.pointers().map_err(|invalid| invalid.within(format!("ignoreFields[{index}]")))?);
+            pointers.extend(
+                ignored
+                    .pointers()
+                    .map_err(|invalid| invalid.within(format!("ignoreFields[{index}]")))?,
+            );
         }
         Ok(pointers)
     }
@@ -76,17 +102,24 @@ impl ServerSideApply {
 impl Ignored {
     fn pointers(&self) -> Result<Vec<String>, Invalid> {
         if matches!(self.condition, Condition::OnSpokeChange) {
-            let problem =
-                "OnSpokeChange has no counterpart; OnSpokePresent leaves the field alone in later revisions too";
+            let problem = "OnSpokeChange has no counterpart; OnSpokePresent leaves the field alone in later revisions too";
             return Err(Invalid::new("condition", problem));
         }
         if !self.jq_path_expressions.is_empty() {
-            return Err(Invalid::new("jqPathExpressions", "they have no counterpart; use jsonPointers"));
+            return Err(Invalid::new(
+                "jqPathExpressions",
+                "they have no counterpart; use jsonPointers",
+            ));
         }
         let mut pointers = self.json_pointers.clone();
         for path in &self.json_paths {
             let advice = "name one field of a map, as .spec.replicas does, or use jsonPointers";
-            let refusal = || Invalid::new("jsonPaths", format!("{} has no counterpart; {advice}", quote(path)));
+            let refusal = || {
+                Invalid::new(
+                    "jsonPaths",
+                    format!("{} has no counterpart; {advice}", quote(path)),
+                )
+            };
             pointers.push(pointer(path).ok_or_else(refusal)?);
         }
         Ok(pointers)
@@ -107,16 +140,27 @@ pub(in crate::input) fn pointer(path: &str) -> Option<String> {
         let key = if let Some(inside) = rest.strip_prefix('[') {
             let (key, after) = inside.split_once(']')?;
             rest = after;
-            let quoted = ['\'', '"'].iter().find_map(|&mark| key.strip_prefix(mark)?.strip_suffix(mark));
-            quoted.or_else(|| key.parse::<u32>().is_ok().then_some(key)).filter(|key| !key.contains(['\'', '"']))?
+            let quoted = ['\'', '"']
+                .iter()
+                .find_map(|&mark| key.strip_prefix(mark)?.strip_suffix(mark));
+            quoted
+                .or_else(|| key.parse::<u32>().is_ok().then_some(key))
+                .filter(|key| !key.contains(['\'', '"']))?
         } else {
             let after = rest.strip_prefix('.')?;
-            let end = after.match_indices(['.', '[']).find(|(at, _)| !after[..*at].ends_with('\\'));
+            let end = after
+                .match_indices(['.', '['])
+                .find(|(at, _)| !after[..*at].ends_with('\\'));
             let (key, after) = after.split_at(end.map_or(after.len(), |(at, _)| at));
             rest = after;
             Some(key).filter(|key| !key.is_empty() && *key != "*")?
         };
-        pointer = format!("{pointer}/{}", key.replace("\\.", ".").replace('~', "~0").replace('/', "~1"));
+        pointer = format!(
+            "{pointer}/{}",
+            key.replace("\\.", ".")
+                .replace('~', "~0")
+                .replace('/', "~1")
+        );
     }
     Some(pointer)
 }

@@ -17,11 +17,15 @@ pub(super) fn bearer(token: &str) -> Result<Option<HeaderValue>, CredentialError
 }
 
 pub(super) fn basic(user: &str, password: &str) -> Result<HeaderValue, CredentialError> {
-    sensitive(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+    sensitive(format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(format!("{user}:{password}"))
+    ))
 }
 
 fn sensitive(text: String) -> Result<HeaderValue, CredentialError> {
-    let mut value = HeaderValue::try_from(text).map_err(|_| CredentialError::NotAHeader("the token"))?;
+    let mut value =
+        HeaderValue::try_from(text).map_err(|_| CredentialError::NotAHeader("the token"))?;
     value.set_sensitive(true);
     Ok(value)
 }
@@ -31,7 +35,9 @@ pub(super) fn impersonation(user: &User) -> Result<HeaderMap, CredentialError> {
     let mut add = |field, name: &str, value: &str| {
         let name = HeaderName::try_from(name).map_err(|_| CredentialError::NotAHeader(field))?;
         let value = HeaderValue::try_from(value).map_err(|_| CredentialError::NotAHeader(field))?;
-        headers.try_append(name, value).map_err(|_| CredentialError::NotAHeader(field))
+        headers
+            .try_append(name, value)
+            .map_err(|_| CredentialError::NotAHeader(field))
     };
     if !user.as_user.is_empty() {
         add("as", IMPERSONATE_USER, &user.as_user)?;
@@ -44,7 +50,11 @@ pub(super) fn impersonation(user: &User) -> Result<HeaderMap, CredentialError> {
     }
     for (key, values) in &user.as_user_extra {
         for value in values {
-            add("as-user-extra", &format!("impersonate-extra-{}", percent_encode(key)), value)?;
+            add(
+                "as-user-extra",
+                &format!("impersonate-extra-{}", percent_encode(key)),
+                value,
+            )?;
         }
     }
     Ok(headers)
@@ -53,7 +63,9 @@ pub(super) fn impersonation(user: &User) -> Result<HeaderMap, CredentialError> {
 /// Makes text safe in a header's name or a form's value.
 pub(super) fn percent_encode(text: &str) -> String {
     let encode = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+        b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
+            char::from(byte).to_string()
+        }
         _ => format!("%{byte:02X}"),
     };
     text.bytes().map(encode).collect()

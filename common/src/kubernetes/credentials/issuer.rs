@@ -47,7 +47,9 @@ pub enum OidcError {
     Settings(Box<CredentialError>),
     #[error("cannot reach the issuer: {0}")]
     Unreachable(String),
-    #[error("the issuer's discovery document (status {0}) names no token_endpoint; check idp-issuer-url")]
+    #[error(
+        "the issuer's discovery document (status {0}) names no token_endpoint; check idp-issuer-url"
+    )]
     NoEndpoint(u16),
     #[error("the issuer answered {status} ({code}); if that lasts, sign in again")]
     Refused { status: u16, code: &'static str },
@@ -67,9 +69,16 @@ pub(super) struct Grant {
     pub(super) refresh_token: Option<String>,
 }
 
-pub(super) async fn refresh(provider: &AuthProvider, refresh_token: &str) -> Result<Grant, OidcError> {
+pub(super) async fn refresh(
+    provider: &AuthProvider,
+    refresh_token: &str,
+) -> Result<Grant, OidcError> {
     let entry = |key: &str| provider.config.get(key).map_or("", String::as_str);
-    let required = |key| Some(entry(key)).filter(|value| !value.is_empty()).ok_or(OidcError::Lacks(key));
+    let required = |key| {
+        Some(entry(key))
+            .filter(|value| !value.is_empty())
+            .ok_or(OidcError::Lacks(key))
+    };
     if refresh_token.is_empty() {
         return Err(OidcError::Lacks("refresh-token"));
     }
@@ -79,13 +88,24 @@ pub(super) async fn refresh(provider: &AuthProvider, refresh_token: &str) -> Res
     let authority_data = entry("idp-certificate-authority-data").to_owned();
     let authority_file = entry("idp-certificate-authority").to_owned();
     let issuer = off_runtime(move || Issuer::trusting(&authority_data, Path::new(&authority_file)));
-    let issuer = issuer.await.map_err(|error| OidcError::Settings(Box::new(error)))?;
+    let issuer = issuer
+        .await
+        .map_err(|error| OidcError::Settings(Box::new(error)))?;
     let exchange = async {
         let endpoint = issuer.token_endpoint(url).await?;
-        issuer.grant(&endpoint, &client_id, &client_secret, &percent_encode(refresh_token)).await
+        issuer
+            .grant(
+                &endpoint,
+                &client_id,
+                &client_secret,
+                &percent_encode(refresh_token),
+            )
+            .await
     };
     let late = |_| OidcError::Unreachable(format!("no answer within {} s", DEADLINE.as_secs()));
-    tokio::time::timeout(DEADLINE, exchange).await.map_err(late)?
+    tokio::time::timeout(DEADLINE, exchange)
+        .await
+        .map_err(late)?
 }
 
 struct Issuer(Arc<ClientConfig>);
@@ -94,31 +114,59 @@ impl Issuer {
     fn trusting(data: &str, file: &Path) -> Result<Self, CredentialError> {
         let pem = data_or_file("idp-certificate-authority", data, file)?;
         let authorities = pem.map_or(Authorities::System, Authorities::Pem);
-        Ok(Self(Tls { authorities, identity: None }.config()?))
+        Ok(Self(
+            Tls {
+                authorities,
+                identity: None,
+            }
+            .config()?,
+        ))
     }
 
     async fn token_endpoint(&self, issuer_url: &str) -> Result<String, OidcError> {
-        let mut url = format!("{}/.well-known/openid-configuration", issuer_url.trim_end_matches('/'));
+        let mut url = format!(
+            "{}/.well-known/openid-configuration",
+            issuer_url.trim_end_matches('/')
+        );
         for _ in 0..MOST_REDIRECTS {
             let response = self.send(Request::get(&url), String::new()).await?;
-            let location = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
+            let location = response
+                .headers()
+                .get(header::LOCATION)
+                .and_then(|value| value.to_str().ok());
             if let Some(location) = location.filter(|_| response.status().is_redirection()) {
-                url = redirected(&url, location).ok_or(OidcError::NoEndpoint(response.status().as_u16()))?;
+                url = redirected(&url, location)
+                    .ok_or(OidcError::NoEndpoint(response.status().as_u16()))?;
                 continue;
             }
             let document: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-            let endpoint = document["token_endpoint"].as_str().filter(|_| response.status() == StatusCode::OK);
-            return endpoint.map(str::to_owned).ok_or(OidcError::NoEndpoint(response.status().as_u16()));
+            let endpoint = document["token_endpoint"]
+                .as_str()
+                .filter(|_| response.status() == StatusCode::OK);
+            return endpoint
+                .map(str::to_owned)
+                .ok_or(OidcError::NoEndpoint(response.status().as_u16()));
         }
         Err(OidcError::Unreachable("it redirects without end".into()))
     }
 
     /// The arguments are percent-encoded. Issuers differ on where the client is named, so both places are tried.
-    async fn grant(&self, endpoint: &str, id: &str, secret: &str, refresh_token: &str) -> Result<Grant, OidcError> {
-        let post = || Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+    async fn grant(
+        &self,
+        endpoint: &str,
+        id: &str,
+        secret: &str,
+        refresh_token: &str,
+    ) -> Result<Grant, OidcError> {
+        let post = || {
+            Request::post(endpoint)
+                .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+        };
         let mut form = format!("grant_type=refresh_token&refresh_token={refresh_token}");
         let login = basic(id, secret).map_err(|error| OidcError::Settings(Box::new(error)))?;
-        let mut response = self.send(post().header(header::AUTHORIZATION, login), form.clone()).await?;
+        let mut response = self
+            .send(post().header(header::AUTHORIZATION, login), form.clone())
+            .await?;
         if !response.status().is_success() {
             form += &format!("&client_id={id}");
             if !secret.is_empty() {
@@ -130,18 +178,46 @@ impl Issuer {
             return serde_json::from_slice(response.body()).map_err(|_| OidcError::NoIdToken);
         }
         let refusal: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        let code = ERROR_CODES.into_iter().find(|code| refusal["error"] == *code).unwrap_or("no OAuth error code");
-        Err(OidcError::Refused { status: response.status().as_u16(), code })
+        let code = ERROR_CODES
+            .into_iter()
+            .find(|code| refusal["error"] == *code)
+            .unwrap_or("no OAuth error code");
+        Err(OidcError::Refused {
+            status: response.status().as_u16(),
+            code,
+        })
     }
 
-    async fn send(&self, request: http::request::Builder, body: String) -> Result<Response<Bytes>, OidcError> {
-        let unreachable = |error: &(dyn std::error::Error + 'static)| OidcError::Unreachable(causes(error));
-        let request = request.header(header::ACCEPT, "application/json").header(header::USER_AGENT, "towline");
-        let request = request.body(Body::new(Full::new(Bytes::from(body)))).map_err(|error| unreachable(&error))?;
+    async fn send(
+        &self,
+        request: http::request::Builder,
+        body: String,
+    ) -> Result<Response<Bytes>, OidcError> {
+        let unreachable =
+            |error: &(dyn std::error::Error + 'static)| OidcError::Unreachable(causes(error));
+        let request = request
+            .header(header::ACCEPT, "application/json")
+            .header(header::USER_AGENT, "towline");
+        let request = request
+            .body(Body::new(Full::new(Bytes::from(body))))
+            .map_err(|error| unreachable(&error))?;
         let proxy = proxy::from_environment(request.uri()).map_err(|error| unreachable(&error))?;
-        let pool = Pool::new(Route { proxy, ..Route::default() }, self.0.clone());
-        let (head, body) = pool.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
-        let body = Limited::new(body, MOST_BYTES).collect().await.map_err(|error| unreachable(&*error))?;
+        let pool = Pool::new(
+            Route {
+                proxy,
+                ..Route::default()
+            },
+            self.0.clone(),
+        );
+        let (head, body) = pool
+            .send(request)
+            .await
+            .map_err(|error| unreachable(&error))?
+            .into_parts();
+        let body = Limited::new(body, MOST_BYTES)
+            .collect()
+            .await
+            .map_err(|error| unreachable(&*error))?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 }

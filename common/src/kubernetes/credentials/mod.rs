@@ -28,7 +28,11 @@ const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum CredentialError {
     #[error("cannot read the {field} {}: {cause}", .path.display())]
-    File { field: &'static str, path: PathBuf, cause: String },
+    File {
+        field: &'static str,
+        path: PathBuf,
+        cause: String,
+    },
     #[error("{0}-data is not base64")]
     NotBase64(&'static str),
     #[error("{0} holds characters that cannot go into an HTTP header")]
@@ -36,7 +40,10 @@ pub enum CredentialError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error("the credential plugin {} {problem}", .command.display())]
-    Plugin { command: PathBuf, problem: plugin::PluginError },
+    Plugin {
+        command: PathBuf,
+        problem: plugin::PluginError,
+    },
     #[error("cannot refresh the OIDC id-token: {0}")]
     Oidc(issuer::OidcError),
     #[error("the auth-provider {} is not supported, as with kubectl; use its vendor's exec plugin", quote(.0))]
@@ -104,12 +111,18 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(profile: Profile) -> Self {
-        Self { profile, issued: None }
+        Self {
+            profile,
+            issued: None,
+        }
     }
 
     pub(super) fn next_look(&self) -> Instant {
         let usual = Instant::now() + LOOK_INTERVAL;
-        self.issued.as_ref().and_then(|issued| issued.renew_at).map_or(usual, |time| time.min(usual))
+        self.issued
+            .as_ref()
+            .and_then(|issued| issued.renew_at)
+            .map_or(usual, |time| time.min(usual))
     }
 
     /// Of the last credential. None if it has not said.
@@ -131,14 +144,24 @@ impl Source {
             stored.tls.identity = stored.tls.identity.or(issued.identity);
         }
         let impersonation = headers::impersonation(&self.profile.user)?;
-        Ok(Credential { tls: stored.tls, authorization: stored.authorization, impersonation })
+        Ok(Credential {
+            tls: stored.tls,
+            authorization: stored.authorization,
+            impersonation,
+        })
     }
 
     /// As with client-go, a token or a password outranks both kinds of issuer, and a certificate outranks a plugin.
-    async fn issue(&mut self, stored: &Stored, cause: Cause) -> Result<Option<Issued>, CredentialError> {
+    async fn issue(
+        &mut self,
+        stored: &Stored,
+        cause: Cause,
+    ) -> Result<Option<Issued>, CredentialError> {
         // It stays if the issuer fails: one 401 does not show that it is spent.
         let last = self.issued.clone();
-        let is_good = |issued: &Issued| cause == Cause::Due && issued.renew_at.is_none_or(|time| Instant::now() < time);
+        let is_good = |issued: &Issued| {
+            cause == Cause::Due && issued.renew_at.is_none_or(|time| Instant::now() < time)
+        };
         let user = &self.profile.user;
         self.issued = if stored.authorization.is_some() {
             None
@@ -148,11 +171,24 @@ impl Source {
             if provider.name != "oidc" {
                 return Err(CredentialError::UnknownProvider(provider.name.clone()));
             }
-            let refused = last.filter(|_| cause == Cause::Refused).map(|issued| issued.token);
-            Some(oidc::id_token(&self.profile, provider, refused).await.map_err(CredentialError::Oidc)?)
+            let refused = last
+                .filter(|_| cause == Cause::Refused)
+                .map(|issued| issued.token);
+            Some(
+                oidc::id_token(&self.profile, provider, refused)
+                    .await
+                    .map_err(CredentialError::Oidc)?,
+            )
         } else if let Some(exec) = user.exec.as_ref().filter(|_| stored.tls.identity.is_none()) {
-            let blame = |problem| CredentialError::Plugin { command: exec.command.clone(), problem };
-            Some(plugin::run(exec, &self.profile.cluster, &stored.tls.authorities).await.map_err(blame)?)
+            let blame = |problem| CredentialError::Plugin {
+                command: exec.command.clone(),
+                problem,
+            };
+            Some(
+                plugin::run(exec, &self.profile.cluster, &stored.tls.authorities)
+                    .await
+                    .map_err(blame)?,
+            )
         } else {
             None
         };
@@ -161,7 +197,10 @@ impl Source {
 }
 
 pub(super) async fn off_runtime<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(job).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(job)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and drops the caller too.

@@ -46,15 +46,30 @@ pub(super) async fn id_token(
     refused: Option<String>,
 ) -> Result<Issued, OidcError> {
     let mut logins = LOGINS.lock().await;
-    let holder = Holder { file: profile.user_file.clone(), user: profile.user_name.clone() };
+    let holder = Holder {
+        file: profile.user_file.clone(),
+        user: profile.user_name.clone(),
+    };
     let login = logins.entry(holder).or_insert_with(|| {
         let tokens = Tokens::of(provider);
-        Login { latest: tokens.clone(), in_file: tokens, quiet_until: None }
+        Login {
+            latest: tokens.clone(),
+            in_file: tokens,
+            quiet_until: None,
+        }
     });
     let saved = profile.clone();
     let reread = off_runtime(move || saved.reread_user()?.auth_provider).await;
-    if let Some(tokens) = reread.as_ref().map(Tokens::of).filter(|tokens| *tokens != login.in_file) {
-        *login = Login { latest: tokens.clone(), in_file: tokens, quiet_until: None };
+    if let Some(tokens) = reread
+        .as_ref()
+        .map(Tokens::of)
+        .filter(|tokens| *tokens != login.in_file)
+    {
+        *login = Login {
+            latest: tokens.clone(),
+            in_file: tokens,
+            quiet_until: None,
+        };
     }
 
     let is_refused = refused.as_ref() == Some(&login.latest.id);
@@ -63,7 +78,8 @@ pub(super) async fn id_token(
         login.quiet_until = Some(Instant::now() + PAUSE_AFTER_REFUSAL);
     }
     if may_replace || is_spent(&login.latest.id, Timestamp::now()) {
-        let grant = issuer::refresh(reread.as_ref().unwrap_or(provider), &login.latest.refresh).await?;
+        let grant =
+            issuer::refresh(reread.as_ref().unwrap_or(provider), &login.latest.refresh).await?;
         if let Some(refresh) = grant.refresh_token.filter(|token| !token.is_empty()) {
             login.latest.refresh = refresh;
         }
@@ -76,22 +92,38 @@ pub(super) async fn id_token(
     }
     let token = login.latest.id.clone();
     let expiry = expiry(&token);
-    Ok(Issued { renew_at: expiry.and_then(renewal_time), expiry, token, identity: None })
+    Ok(Issued {
+        renew_at: expiry.and_then(renewal_time),
+        expiry,
+        token,
+        identity: None,
+    })
 }
 
 impl Tokens {
     fn of(provider: &AuthProvider) -> Self {
         let entry = |key: &str| provider.config.get(key).cloned().unwrap_or_default();
-        Self { id: entry("id-token"), refresh: entry("refresh-token") }
+        Self {
+            id: entry("id-token"),
+            refresh: entry("refresh-token"),
+        }
     }
 }
 
 impl Login {
     async fn save(&mut self, profile: &Profile) {
-        let Some(file) = profile.user_file.clone() else { return };
+        let Some(file) = profile.user_file.clone() else {
+            return;
+        };
         let user = profile.user_name.clone();
         let Tokens { id, refresh } = self.latest.clone();
-        let saving = move || save_provider_config(&file, &user, &[("id-token", &id), ("refresh-token", &refresh)]);
+        let saving = move || {
+            save_provider_config(
+                &file,
+                &user,
+                &[("id-token", &id), ("refresh-token", &refresh)],
+            )
+        };
         match off_runtime(saving).await {
             Ok(()) => self.in_file = self.latest.clone(),
             Err(error) if self.latest.refresh != self.in_file.refresh => tracing::warn!(
@@ -104,13 +136,16 @@ impl Login {
 }
 
 fn is_spent(id_token: &str, now: Timestamp) -> bool {
-    let is_near = |expiry: Timestamp| expiry.as_second() - now.as_second() <= EXPIRY_MARGIN.as_secs() as i64;
+    let is_near =
+        |expiry: Timestamp| expiry.as_second() - now.as_second() <= EXPIRY_MARGIN.as_secs() as i64;
     id_token.is_empty() || expiry(id_token).is_some_and(is_near)
 }
 
 /// The signature is the API server's to check.
 fn expiry(id_token: &str) -> Option<Timestamp> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(id_token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    let claims = BASE64_URL_SAFE_NO_PAD
+        .decode(id_token.split('.').nth(1)?.trim_end_matches('='))
+        .ok()?;
     let claims: Value = serde_json::from_slice(&claims).ok()?;
     Timestamp::from_second(claims["exp"].as_f64()? as i64).ok()
 }

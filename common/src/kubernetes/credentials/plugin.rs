@@ -37,7 +37,9 @@ pub enum PluginError {
     CannotRun(io::ErrorKind),
     #[error("has interactiveMode Always, and standard input is not a terminal")]
     NeedsTerminal,
-    #[error("failed ({0}); what it printed may hold a credential, so run kubectl with this kubeconfig to see it")]
+    #[error(
+        "failed ({0}); what it printed may hold a credential, so run kubectl with this kubeconfig to see it"
+    )]
     Failed(ExitStatus),
     #[error("did not finish within {} s, and was killed", .0.as_secs())]
     Late(Duration),
@@ -60,7 +62,11 @@ struct Status {
     expiration_timestamp: Option<String>,
 }
 
-pub(super) async fn run(exec: &Exec, cluster: &Cluster, authorities: &Authorities) -> Result<Issued, PluginError> {
+pub(super) async fn run(
+    exec: &Exec,
+    cluster: &Cluster,
+    authorities: &Authorities,
+) -> Result<Issued, PluginError> {
     let is_interactive = is_interactive(&exec.interactive_mode, io::stdin().is_terminal())?;
     let request = request(exec, cluster, authorities, is_interactive);
     let exec = exec.clone();
@@ -69,16 +75,41 @@ pub(super) async fn run(exec: &Exec, cluster: &Cluster, authorities: &Authoritie
         let is_watched = io::stderr().is_terminal();
         let mut command = Command::new(locate(&exec.command));
         command.args(&exec.args);
-        command.envs(exec.env.iter().map(|variable| (&variable.name, &variable.value)));
+        command.envs(
+            exec.env
+                .iter()
+                .map(|variable| (&variable.name, &variable.value)),
+        );
         command.env("KUBERNETES_EXEC_INFO", request.to_string());
-        command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() });
-        command.stderr(if is_watched { Stdio::inherit() } else { Stdio::null() });
+        command.stdin(if is_interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        });
+        command.stderr(if is_watched {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        });
         let at_terminal = is_interactive || is_watched;
-        match process::output(command, at_terminal, if at_terminal { TERMINAL_DEADLINE } else { DEADLINE }) {
+        match process::output(
+            command,
+            at_terminal,
+            if at_terminal {
+                TERMINAL_DEADLINE
+            } else {
+                DEADLINE
+            },
+        ) {
             Ok(output) => read(output).ok_or(PluginError::BadOutput),
             Err(PluginError::CannotRun(io::ErrorKind::NotFound)) => {
-                let words: Vec<_> = exec.install_hint.split(|c: char| c.is_whitespace() || c.is_control()).collect();
-                Err(PluginError::NotInstalled { hint: words.join(" ").trim().into() })
+                let words: Vec<_> = exec
+                    .install_hint
+                    .split(|c: char| c.is_whitespace() || c.is_control())
+                    .collect();
+                Err(PluginError::NotInstalled {
+                    hint: words.join(" ").trim().into(),
+                })
             }
             Err(error) => Err(error),
         }
@@ -96,18 +127,31 @@ fn is_interactive(mode: &str, has_terminal: bool) -> Result<bool, PluginError> {
 
 /// Go looks in the caller's $PATH, and Rust in the one that the plugin is given.
 fn locate(command: &Path) -> PathBuf {
-    let is_program =
-        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let is_program = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
     let list = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&list).filter(|folder| folder.is_absolute());
-    folders.map(|folder| folder.join(command)).find(is_program).unwrap_or_else(|| command.into())
+    folders
+        .map(|folder| folder.join(command))
+        .find(is_program)
+        .unwrap_or_else(|| command.into())
 }
 
-fn request(exec: &Exec, cluster: &Cluster, authorities: &Authorities, is_interactive: bool) -> Value {
+fn request(
+    exec: &Exec,
+    cluster: &Cluster,
+    authorities: &Authorities,
+    is_interactive: bool,
+) -> Value {
     let mut spec = json!({"interactive": is_interactive});
     if exec.provide_cluster_info {
         let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let config = cluster.extensions.iter().find(|extension| extension.name == CONFIG_EXTENSION);
+        let config = cluster
+            .extensions
+            .iter()
+            .find(|extension| extension.name == CONFIG_EXTENSION);
         let authority = match authorities {
             Authorities::Pem(pem) => Some(BASE64_STANDARD.encode(pem)),
             Authorities::System | Authorities::Unchecked => None,
@@ -132,17 +176,28 @@ fn read(output: Vec<u8>) -> Option<Issued> {
     let mut document = manifest::documents(&text).next()?.ok()?.value;
     remove_nulls(&mut document);
     let status = Status::deserialize(document.get("status")?).ok()?;
-    let identity = match (status.client_certificate_data.is_empty(), status.client_key_data.is_empty()) {
-        (false, false) => {
-            Some(Identity { certificate: status.client_certificate_data.into(), key: status.client_key_data.into() })
-        }
+    let identity = match (
+        status.client_certificate_data.is_empty(),
+        status.client_key_data.is_empty(),
+    ) {
+        (false, false) => Some(Identity {
+            certificate: status.client_certificate_data.into(),
+            key: status.client_key_data.into(),
+        }),
         (true, true) if !status.token.is_empty() => None,
         _ => return None,
     };
     // Go's zero time stands for no expiry, and so does the last day of 9999, which is beyond a Timestamp.
-    let expiry = status.expiration_timestamp.and_then(|time| time.parse::<Timestamp>().ok());
+    let expiry = status
+        .expiration_timestamp
+        .and_then(|time| time.parse::<Timestamp>().ok());
     let expiry = expiry.filter(|time| time.as_second() >= 0);
-    Some(Issued { token: status.token, identity, renew_at: expiry.and_then(renewal_time), expiry })
+    Some(Issued {
+        token: status.token,
+        identity,
+        renew_at: expiry.and_then(renewal_time),
+        expiry,
+    })
 }
 
 #[cfg(test)]
@@ -158,7 +213,9 @@ mod tests {
 
     #[test]
     fn a_plugin_gives_a_token_or_a_whole_pair_or_both() {
-        let both = issued(json!({"token": "t", "clientCertificateData": "c", "clientKeyData": "k"})).unwrap();
+        let both =
+            issued(json!({"token": "t", "clientCertificateData": "c", "clientKeyData": "k"}))
+                .unwrap();
         assert!(both.token == "t" && both.identity.is_some());
         assert!(read(b"status:\n  token: t\n".to_vec()).is_some());
         assert!(issued(json!({})).is_none());
@@ -168,7 +225,11 @@ mod tests {
 
     #[test]
     fn an_expiry_is_optional() {
-        let renew_at = |expiry: Value| issued(json!({"token": "t", "expirationTimestamp": expiry})).unwrap().renew_at;
+        let renew_at = |expiry: Value| {
+            issued(json!({"token": "t", "expirationTimestamp": expiry}))
+                .unwrap()
+                .renew_at
+        };
         assert_eq!(renew_at(Value::Null), None);
         assert_eq!(renew_at(json!("0001-01-01T00:00:00Z")), None);
         assert!(renew_at(json!("2001-01-01T00:00:00+02:00")).unwrap() <= Instant::now());
@@ -186,15 +247,24 @@ mod tests {
 
     #[test]
     fn the_cluster_is_described_only_on_request() {
-        let extension = Extension { name: CONFIG_EXTENSION.into(), extension: json!({"audience": "a"}) };
-        let cluster = Cluster { server: "https://k8s".into(), extensions: vec![extension], ..Cluster::default() };
+        let extension = Extension {
+            name: CONFIG_EXTENSION.into(),
+            extension: json!({"audience": "a"}),
+        };
+        let cluster = Cluster {
+            server: "https://k8s".into(),
+            extensions: vec![extension],
+            ..Cluster::default()
+        };
         let spec = |provide_cluster_info| {
-            let exec = Exec { provide_cluster_info, ..Exec::default() };
+            let exec = Exec {
+                provide_cluster_info,
+                ..Exec::default()
+            };
             request(&exec, &cluster, &Authorities::Pem(b"ca".to_vec()), false)["spec"].take()
         };
         assert_eq!(spec(false), json!({"interactive": false}));
-        let wanted =
-            json!({"server": "https://k8s", "certificate-authority-data": "Y2E=", "config": {"audience": "a"}});
+        let wanted = json!({"server": "https://k8s", "certificate-authority-data": "Y2E=", "config": {"audience": "a"}});
         assert_eq!(spec(true)["cluster"], wanted);
     }
 }

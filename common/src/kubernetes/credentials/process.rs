@@ -22,7 +22,11 @@ const POLL: Duration = Duration::from_millis(10);
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Blocks. Away from a terminal the plugin gets a process group, so that what it started is killed with it.
-pub(super) fn output(mut command: Command, at_terminal: bool, deadline: Duration) -> Result<Vec<u8>, PluginError> {
+pub(super) fn output(
+    mut command: Command,
+    at_terminal: bool,
+    deadline: Duration,
+) -> Result<Vec<u8>, PluginError> {
     if !at_terminal {
         command.process_group(0);
     }
@@ -30,7 +34,11 @@ pub(super) fn output(mut command: Command, at_terminal: bool, deadline: Duration
     let outcome = collect(&mut child, deadline);
     if matches!(child.try_wait(), Ok(None)) {
         let pid = Pid::from_raw(child.id() as i32);
-        let killed = if at_terminal { kill(pid, Signal::SIGKILL) } else { killpg(pid, Signal::SIGKILL) };
+        let killed = if at_terminal {
+            kill(pid, Signal::SIGKILL)
+        } else {
+            killpg(pid, Signal::SIGKILL)
+        };
         // One that has changed its user cannot be killed, and so is not waited for.
         if killed.is_ok() {
             child.wait().map_err(cannot_run)?;
@@ -44,7 +52,8 @@ fn cannot_run(error: io::Error) -> PluginError {
 }
 
 fn collect(child: &mut Child, deadline: Duration) -> Result<Vec<u8>, PluginError> {
-    let pieces = read_aside(child.stdout.take().ok_or(PluginError::BadOutput)?).map_err(cannot_run)?;
+    let pieces =
+        read_aside(child.stdout.take().ok_or(PluginError::BadOutput)?).map_err(cannot_run)?;
     let started = Instant::now();
     let mut exited = None;
     let mut output = Vec::new();
@@ -73,14 +82,16 @@ fn collect(child: &mut Child, deadline: Duration) -> Result<Vec<u8>, PluginError
 /// The thread ends when the pipe closes, or has more for a receiver that is gone.
 fn read_aside(mut pipe: impl Read + Send + 'static) -> io::Result<Receiver<Vec<u8>>> {
     let (sender, receiver) = mpsc::sync_channel(4);
-    thread::Builder::new().name("plugin output".into()).spawn(move || {
-        let mut buffer = [0; 8192];
-        while let Ok(length @ 1..) = pipe.read(&mut buffer) {
-            if sender.send(buffer[..length].to_vec()).is_err() {
-                return;
+    thread::Builder::new()
+        .name("plugin output".into())
+        .spawn(move || {
+            let mut buffer = [0; 8192];
+            while let Ok(length @ 1..) = pipe.read(&mut buffer) {
+                if sender.send(buffer[..length].to_vec()).is_err() {
+                    return;
+                }
             }
-        }
-    })?;
+        })?;
     Ok(receiver)
 }
 
@@ -97,13 +108,26 @@ mod tests {
     #[test]
     fn a_plugin_that_hangs_fails_or_floods_is_an_error() {
         let long = Duration::from_secs(60);
-        assert!(matches!(run("sleep 600; true", Duration::from_millis(100)), Err(PluginError::Late(_))));
-        assert!(matches!(run("echo token; exit 3", long), Err(PluginError::Failed(_))));
+        assert!(matches!(
+            run("sleep 600; true", Duration::from_millis(100)),
+            Err(PluginError::Late(_))
+        ));
+        assert!(matches!(
+            run("echo token; exit 3", long),
+            Err(PluginError::Failed(_))
+        ));
         assert!(matches!(run("yes", long), Err(PluginError::BadOutput)));
     }
 
     #[test]
     fn a_helper_that_holds_the_pipe_is_not_waited_for() {
-        assert_eq!(run("echo token; (sleep 10; echo late) &", Duration::from_secs(60)).unwrap(), b"token\n");
+        assert_eq!(
+            run(
+                "echo token; (sleep 10; echo late) &",
+                Duration::from_secs(60)
+            )
+            .unwrap(),
+            b"token\n"
+        );
     }
 }

@@ -29,11 +29,17 @@ impl Profile {
         let file = self.user_file.as_ref().filter(|file| file.is_file())?;
         // It may be half written, and what was read before still stands.
         let kubeconfig = Kubeconfig::read(file).ok()?;
-        let cluster = kubeconfig.clusters.iter().find(|named| named.name == self.cluster_name);
+        let cluster = kubeconfig
+            .clusters
+            .iter()
+            .find(|named| named.name == self.cluster_name);
         if cluster.is_some_and(|named| named.cluster.server != self.cluster.server) {
             return None;
         }
-        let named = kubeconfig.users.into_iter().find(|named| named.name == self.user_name)?;
+        let named = kubeconfig
+            .users
+            .into_iter()
+            .find(|named| named.name == self.user_name)?;
         Some(named.user).filter(|user| *user != User::default())
     }
 }
@@ -41,13 +47,25 @@ impl Profile {
 impl Kubeconfig {
     /// As with kubectl, a user that is not there is an anonymous one.
     pub(in crate::kubernetes) fn current(&self) -> Result<Profile, KubeconfigError> {
-        let missing = |what, name: &str| KubeconfigError::Missing { what, name: name.into() };
-        let context = match self.contexts.iter().find(|named| named.name == self.current_context) {
+        let missing = |what, name: &str| KubeconfigError::Missing {
+            what,
+            name: name.into(),
+        };
+        let context = match self
+            .contexts
+            .iter()
+            .find(|named| named.name == self.current_context)
+        {
             Some(named) => &named.context,
-            None if self.current_context.is_empty() => return Err(KubeconfigError::NoCurrentContext),
+            None if self.current_context.is_empty() => {
+                return Err(KubeconfigError::NoCurrentContext);
+            }
             None => return Err(missing("context", &self.current_context)),
         };
-        let cluster = self.clusters.iter().find(|named| named.name == context.cluster);
+        let cluster = self
+            .clusters
+            .iter()
+            .find(|named| named.name == context.cluster);
         let cluster = cluster.ok_or_else(|| missing("cluster", &context.cluster))?;
         let user = self.users.iter().find(|named| named.name == context.user);
         Ok(Profile {
@@ -62,7 +80,9 @@ impl Kubeconfig {
 }
 
 /// None if there is no kubeconfig, and this is not a pod.
-pub(in crate::kubernetes) fn find(named: Option<&Path>) -> Result<Option<Profile>, KubeconfigError> {
+pub(in crate::kubernetes) fn find(
+    named: Option<&Path>,
+) -> Result<Option<Profile>, KubeconfigError> {
     if let Some(path) = named {
         return Kubeconfig::read(path)?.current().map(Some);
     }
@@ -80,14 +100,20 @@ pub(in crate::kubernetes) fn find(named: Option<&Path>) -> Result<Option<Profile
 fn default_files() -> Vec<PathBuf> {
     match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => env::split_paths(&list).collect(),
-        None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        None => env::home_dir()
+            .map(|home| home.join(".kube/config"))
+            .into_iter()
+            .collect(),
     }
 }
 
 fn merged(files: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
     let mut all = Kubeconfig::default();
     for path in files {
-        let in_file = |problem| KubeconfigError::InFile { path: path.clone(), problem: Box::new(problem) };
+        let in_file = |problem| KubeconfigError::InFile {
+            path: path.clone(),
+            problem: Box::new(problem),
+        };
         all.merge(Kubeconfig::read(path).map_err(in_file)?);
     }
     Ok(all)
@@ -97,11 +123,22 @@ fn in_cluster() -> Option<Profile> {
     let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
     let host = variable("KUBERNETES_SERVICE_HOST")?;
     let port = variable("KUBERNETES_SERVICE_PORT")?;
-    let server = if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
+    let server = if host.contains(':') {
+        format!("https://[{host}]:{port}")
+    } else {
+        format!("https://{host}:{port}")
+    };
     let folder = Path::new(SERVICE_ACCOUNT);
     Some(Profile {
-        cluster: Cluster { server, certificate_authority: folder.join("ca.crt"), ..Cluster::default() },
-        user: User { token_file: folder.join("token"), ..User::default() },
+        cluster: Cluster {
+            server,
+            certificate_authority: folder.join("ca.crt"),
+            ..Cluster::default()
+        },
+        user: User {
+            token_file: folder.join("token"),
+            ..User::default()
+        },
         is_in_cluster: true,
         ..Profile::default()
     })
@@ -129,9 +166,19 @@ mod tests {
 
     #[test]
     fn what_is_missing_is_named() {
-        let refusal = |text| Kubeconfig::parse(text).unwrap().current().err().unwrap().to_string();
+        let refusal = |text| {
+            Kubeconfig::parse(text)
+                .unwrap()
+                .current()
+                .err()
+                .unwrap()
+                .to_string()
+        };
         assert!(refusal("").contains("no current-context"));
         assert!(refusal("current-context: a").contains("no context named"));
-        assert!(refusal("current-context: a\ncontexts: [{name: a, context: {cluster: c}}]").contains("no cluster"));
+        assert!(
+            refusal("current-context: a\ncontexts: [{name: a, context: {cluster: c}}]")
+                .contains("no cluster")
+        );
     }
 }

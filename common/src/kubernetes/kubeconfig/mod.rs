@@ -152,7 +152,8 @@ impl Kubeconfig {
     pub(super) fn parse(text: &str) -> Result<Self, KubeconfigError> {
         let mut document = first_document(text)?;
         remove_nulls(&mut document);
-        serde_path_to_error::deserialize(document).map_err(|error| KubeconfigError::WrongType(error.path().to_string()))
+        serde_path_to_error::deserialize(document)
+            .map_err(|error| KubeconfigError::WrongType(error.path().to_string()))
     }
 
     fn read(path: &Path) -> Result<Self, KubeconfigError> {
@@ -199,10 +200,15 @@ impl Kubeconfig {
     pub(super) fn is_self_contained(&self) -> bool {
         let reaches_out = |user: &User| {
             let files = [&user.token_file, &user.client_certificate, &user.client_key];
-            user.exec.is_some() || user.auth_provider.is_some() || files.into_iter().any(|path| is_set(path))
+            user.exec.is_some()
+                || user.auth_provider.is_some()
+                || files.into_iter().any(|path| is_set(path))
         };
         !self.users.iter().any(|named| reaches_out(&named.user))
-            && !self.clusters.iter().any(|named| is_set(&named.cluster.certificate_authority))
+            && !self
+                .clusters
+                .iter()
+                .any(|named| is_set(&named.cluster.certificate_authority))
     }
 }
 
@@ -212,12 +218,17 @@ fn first_document(text: &str) -> Result<Value, KubeconfigError> {
         Some(Ok(document)) => document.value,
         Some(Err(error)) => with_repeated_keys(text).ok_or(error)?,
     };
-    if document.is_object() { Ok(document) } else { Err(KubeconfigError::NotAKubeconfig) }
+    if document.is_object() {
+        Ok(document)
+    } else {
+        Err(KubeconfigError::NotAKubeconfig)
+    }
 }
 
 /// The manifest reader refuses a key that is given twice, where kubectl takes the last. This one's errors quote the text.
 fn with_repeated_keys(text: &str) -> Option<Value> {
-    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let options =
+        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
     serde_saphyr::from_str_with_options(text, options).ok()
 }
 
@@ -230,7 +241,10 @@ pub(super) fn remove_nulls(value: &mut Value) {
         }
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.iter_mut().filter(|(name, _)| *name != "extension").for_each(|(_, field)| remove_nulls(field));
+            fields
+                .iter_mut()
+                .filter(|(name, _)| *name != "extension")
+                .for_each(|(_, field)| remove_nulls(field));
         }
         _ => {}
     }
@@ -262,7 +276,10 @@ mod tests {
 
     #[test]
     fn the_last_of_a_repeated_key_and_the_first_document_count() {
-        for text in ["current-context: a\ncurrent-context: b", "current-context: b\n---\ncurrent-context: c"] {
+        for text in [
+            "current-context: a\ncurrent-context: b",
+            "current-context: b\n---\ncurrent-context: c",
+        ] {
             assert_eq!(Kubeconfig::parse(text).unwrap().current_context, "b");
         }
     }
@@ -270,15 +287,25 @@ mod tests {
     #[test]
     fn a_fault_is_located_and_not_quoted() {
         let refusal = |text| Kubeconfig::parse(text).err().unwrap().to_string();
-        assert_eq!(refusal("users: [{user: {exec: sesame}}]"), "users[0].user.exec has a value of the wrong type");
+        assert_eq!(
+            refusal("users: [{user: {exec: sesame}}]"),
+            "users[0].user.exec has a value of the wrong type"
+        );
         assert_eq!(refusal("sesame"), "it is YAML, but not a kubeconfig");
         assert!(!refusal("users:\n- user: {token: \"sesame}\n").contains("sesame"));
     }
 
     #[test]
     fn paths_are_relative_to_their_file_and_a_bare_command_is_not_a_path() {
-        for (command, wanted) in [("aws", "aws"), ("./login", "/etc/kube/login"), ("/bin/login", "/bin/login")] {
-            let mut kubeconfig = of(&json!({"tokenFile": "t", "exec": {"command": command}}), &json!({}));
+        for (command, wanted) in [
+            ("aws", "aws"),
+            ("./login", "/etc/kube/login"),
+            ("/bin/login", "/bin/login"),
+        ] {
+            let mut kubeconfig = of(
+                &json!({"tokenFile": "t", "exec": {"command": command}}),
+                &json!({}),
+            );
             kubeconfig.anchor_at(Path::new("/etc/kube/config"));
             let user = &kubeconfig.users[0].user;
             assert_eq!(user.exec.as_ref().unwrap().command, Path::new(wanted));

@@ -34,12 +34,27 @@ pub(in crate::kubernetes) fn save_provider_config(
 }
 
 /// Keeps the comments and the layout where swapping the values in the text is enough. Otherwise the result is JSON.
-fn with_entries(text: &str, user: &str, entries: &[(&str, &str)]) -> Result<String, KubeconfigError> {
+fn with_entries(
+    text: &str,
+    user: &str,
+    entries: &[(&str, &str)],
+) -> Result<String, KubeconfigError> {
     let mut document = first_document(text)?;
-    let mut users = document.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
+    let mut users = document
+        .get_mut("users")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten();
     let named = users.find(|named| named["name"].as_str().unwrap_or_default() == user);
-    let config = named.and_then(|named| named.pointer_mut("/user/auth-provider/config")?.as_object_mut());
-    let config = config.ok_or_else(|| KubeconfigError::Missing { what: "OIDC user", name: user.into() })?;
+    let config = named.and_then(|named| {
+        named
+            .pointer_mut("/user/auth-provider/config")?
+            .as_object_mut()
+    });
+    let config = config.ok_or_else(|| KubeconfigError::Missing {
+        what: "OIDC user",
+        name: user.into(),
+    })?;
     let mut edited = text.to_owned();
     for (key, value) in entries {
         if let Some(Value::String(old)) = config.insert((*key).into(), (*value).into())
@@ -48,13 +63,21 @@ fn with_entries(text: &str, user: &str, entries: &[(&str, &str)]) -> Result<Stri
             edited = edited.replace(&old, value);
         }
     }
-    if first_document(&edited).is_ok_and(|read| read == document) { Ok(edited) } else { Ok(format!("{document:#}\n")) }
+    if first_document(&edited).is_ok_and(|read| read == document) {
+        Ok(edited)
+    } else {
+        Ok(format!("{document:#}\n"))
+    }
 }
 
 fn replace(file: &Path, text: &str) -> io::Result<()> {
     let metadata = fs::metadata(file)?;
     let draft_path = file.with_extension(format!("{:016x}", fastrand::u64(..)));
-    let mut draft = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft_path)?;
+    let mut draft = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&draft_path)?;
     let mut finish = || {
         fchown(&draft, Some(metadata.uid()), Some(metadata.gid()))?;
         draft.set_permissions(metadata.permissions())?;
@@ -69,20 +92,32 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    const TEXT: &str = "# mine\nusers:\n- name: ann\n  user: {auth-provider: {config: {refresh-token: old}}}\n";
+    const TEXT: &str =
+        "# mine\nusers:\n- name: ann\n  user: {auth-provider: {config: {refresh-token: old}}}\n";
 
     #[test]
     fn a_token_is_swapped_in_place() {
-        assert_eq!(with_entries(TEXT, "ann", &[("refresh-token", "new")]).unwrap(), TEXT.replace("old", "new"));
+        assert_eq!(
+            with_entries(TEXT, "ann", &[("refresh-token", "new")]).unwrap(),
+            TEXT.replace("old", "new")
+        );
     }
 
     #[test]
     fn nothing_else_changes_where_a_swap_would_not_do() {
         let text = format!("{TEXT}current-context: old\n");
-        let saved = with_entries(&text, "ann", &[("refresh-token", "a: b"), ("id-token", "c")]).unwrap();
+        let saved = with_entries(
+            &text,
+            "ann",
+            &[("refresh-token", "a: b"), ("id-token", "c")],
+        )
+        .unwrap();
         let saved = first_document(&saved).unwrap();
         assert_eq!(saved["current-context"], "old");
         let config = &saved["users"][0]["user"]["auth-provider"]["config"];
-        assert_eq!(*config, serde_json::json!({"refresh-token": "a: b", "id-token": "c"}));
+        assert_eq!(
+            *config,
+            serde_json::json!({"refresh-token": "a: b", "id-token": "c"})
+        );
     }
 }

@@ -15,7 +15,10 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(code: StatusCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -32,14 +35,20 @@ impl Failure {
 
     /// A `Status` object. It has no Retry-After, with which kubectl would try ten times before saying anything.
     pub fn into_response(self) -> Response<Body> {
-        let reason = self.code.canonical_reason().unwrap_or_default().replace(' ', "");
+        let reason = self
+            .code
+            .canonical_reason()
+            .unwrap_or_default()
+            .replace(' ', "");
         let status = json!({
             "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
             "code": self.code.as_u16(), "reason": reason, "message": self.message,
         });
         let mut response = Response::new(Body::new(Full::new(Bytes::from(status.to_string()))));
         *response.status_mut() = self.code;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         response
     }
 }

@@ -32,7 +32,9 @@ const MAX_RESETS: usize = 8192;
 pub type Sender = client::conn::http2::SendRequest<Body>;
 
 /// Starts the asking end. The future drives it, and ends when the pipe does.
-pub async fn connect(pipe: Pipe) -> hyper::Result<(Sender, impl Future<Output = hyper::Result<()>> + Send)> {
+pub async fn connect(
+    pipe: Pipe,
+) -> hyper::Result<(Sender, impl Future<Output = hyper::Result<()>> + Send)> {
     client::conn::http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(REQUEST_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)

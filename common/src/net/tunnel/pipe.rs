@@ -34,7 +34,8 @@ impl Pipe {
         outbound: mpsc::Sender<Out>,
         wrap: fn(Bytes) -> Out,
     ) -> Self {
-        let outbound = PollSender::new(outbound).sink_map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
+        let outbound =
+            PollSender::new(outbound).sink_map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
         Self {
             inbound: inbound.map(move |message| message.map(unwrap)).boxed(),
             unread: Bytes::new(),
@@ -45,15 +46,28 @@ impl Pipe {
 
     /// Once `end` is ready, the other side seems to have closed.
     pub fn until(self, end: impl Future + Send + 'static) -> Self {
-        Self { inbound: self.inbound.take_until(async move { drop(end.await) }).boxed(), ..self }
+        Self {
+            inbound: self
+                .inbound
+                .take_until(async move { drop(end.await) })
+                .boxed(),
+            ..self
+        }
     }
 }
 
 impl AsyncRead for Pipe {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             match ready!(self.inbound.poll_next_unpin(cx)) {
-                Some(data) => self.unread = data.map_err(|status| io::Error::other(status.message().to_owned()))?,
+                Some(data) => {
+                    self.unread =
+                        data.map_err(|status| io::Error::other(status.message().to_owned()))?
+                }
                 None => return Poll::Ready(Ok(())),
             }
         }
@@ -64,7 +78,11 @@ impl AsyncRead for Pipe {
 }
 
 impl AsyncWrite for Pipe {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         if self.unsent.len() == MAX_MESSAGE {
             ready!(self.as_mut().poll_flush(cx))?;
         }

@@ -15,7 +15,11 @@ pub struct Destination {
 impl Destination {
     /// `/clusters/WORKSPACE/NAME`. A shared cluster is `OWNER.NAME` here, as clients would not keep a slash escaped.
     pub fn path(&self) -> String {
-        format!("{PREFIX}{}/{}", self.workspace, self.cluster.replace('/', "."))
+        format!(
+            "{PREFIX}{}/{}",
+            self.workspace,
+            self.cluster.replace('/', ".")
+        )
     }
 
     /// `kubectl --raw` drops the server's path, so a kubeconfig's token repeats it.
@@ -32,10 +36,13 @@ impl Destination {
     pub fn parse<'a>(path: &'a str, mark: &str) -> Result<(Self, &'a str), Failure> {
         let found = split(path).or_else(|| Some((split(mark)?.0, path)));
         let ((workspace, cluster), rest) = found.ok_or_else(|| {
-            Failure::bad_request(format!("the path must start with {PREFIX}WORKSPACE/NAME; see `towline kubeconfig`"))
+            Failure::bad_request(format!(
+                "the path must start with {PREFIX}WORKSPACE/NAME; see `towline kubeconfig`"
+            ))
         })?;
         let workspace = Name::label(workspace).map_err(Failure::bad_request)?;
-        let cluster = Name::cluster(&cluster.replacen('.', "/", 1)).map_err(Failure::bad_request)?;
+        let cluster =
+            Name::cluster(&cluster.replacen('.', "/", 1)).map_err(Failure::bad_request)?;
         Ok((Self { workspace, cluster }, rest))
     }
 }
@@ -52,15 +59,29 @@ mod tests {
 
     #[test]
     fn the_path_wins_over_the_mark() {
-        let shared =
-            || Destination { workspace: Name::label("web").unwrap(), cluster: Name::cluster("ops/eu").unwrap() };
-        assert_eq!(Destination::parse("/clusters/web/ops.eu/api", "/clusters/a/b"), Ok((shared(), "/api")));
-        assert_eq!(Destination::parse(&shared().path(), ""), Ok((shared(), "/")));
+        let shared = || Destination {
+            workspace: Name::label("web").unwrap(),
+            cluster: Name::cluster("ops/eu").unwrap(),
+        };
+        assert_eq!(
+            Destination::parse("/clusters/web/ops.eu/api", "/clusters/a/b"),
+            Ok((shared(), "/api"))
+        );
+        assert_eq!(
+            Destination::parse(&shared().path(), ""),
+            Ok((shared(), "/"))
+        );
         assert_eq!(
             Destination::parse("/readyz", Destination::unmark(&shared().mark("t")).1),
             Ok((shared(), "/readyz"))
         );
-        for path in ["/readyz", "/clusters/web", "/clusters/web/", "/clusters/../eu/api", "/clusters/web/a.b.c"] {
+        for path in [
+            "/readyz",
+            "/clusters/web",
+            "/clusters/web/",
+            "/clusters/../eu/api",
+            "/clusters/web/a.b.c",
+        ] {
             assert!(Destination::parse(path, "").is_err(), "{path}");
         }
     }

@@ -28,7 +28,9 @@ impl Splice {
     pub fn with_body() -> (Self, Body) {
         let (sender, mut receiver) = mpsc::channel(2);
         let frames = stream::poll_fn(move |cx| {
-            receiver.poll_recv(cx).map(|data| data.map(|data| Ok::<_, Infallible>(Frame::data(data))))
+            receiver
+                .poll_recv(cx)
+                .map(|data| data.map(|data| Ok::<_, Infallible>(Frame::data(data))))
         });
         (Self(sender), Body::new(StreamBody::new(frames)))
     }
@@ -46,7 +48,9 @@ impl Splice {
         });
         let mut write = pin!(async move {
             while let Some(Ok(frame)) = inbound.frame().await {
-                writer.write_all(&frame.into_data().unwrap_or_default()).await?;
+                writer
+                    .write_all(&frame.into_data().unwrap_or_default())
+                    .await?;
                 writer.flush().await?;
             }
             writer.shutdown().await

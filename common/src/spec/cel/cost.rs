@@ -25,8 +25,18 @@ const SCOPE_COST: f64 = 15.0;
 const NUMBER_BYTES: usize = 330;
 
 /// Spends the bound, and the cost of working it out.
-pub(super) fn charge(expression: &IdedExpr, object: &Value, budget: &mut Budget) -> Result<(), OverBudget> {
-    let mut estimate = Estimate { object, variables: Vec::new(), measured: HashMap::new(), repeats: 1.0, budget };
+pub(super) fn charge(
+    expression: &IdedExpr,
+    object: &Value,
+    budget: &mut Budget,
+) -> Result<(), OverBudget> {
+    let mut estimate = Estimate {
+        object,
+        variables: Vec::new(),
+        measured: HashMap::new(),
+        repeats: 1.0,
+        budget,
+    };
     estimate.bound(expression).map(drop)
 }
 
@@ -48,19 +58,28 @@ impl Bound {
 
     const fn text(bytes: usize) -> Self {
         let weight = VALUE_COST as f64 + bytes as f64;
-        Self { weight, element_weight: weight, length: 0.0, inner_length: 0.0 }
+        Self {
+            weight,
+            element_weight: weight,
+            length: 0.0,
+            inner_length: 0.0,
+        }
     }
 
     fn of(value: &Value, budget: &mut Budget) -> Result<Self, OverBudget> {
         budget.spend(VALUE_COST / 4)?;
         match value {
             Value::String(text) => Ok(Self::text(text.len())),
-            Value::Array(items) => {
-                items.iter().try_fold(Self::SCALAR, |list, item| Ok(list.with(Self::of(item, budget)?)))
-            }
-            Value::Object(fields) => fields.iter().try_fold(Self::text(MAP_COST as usize), |map, (name, field)| {
-                Ok(map.with(Self::of(field, budget)?.plus(Self::text(name.len()))))
+            Value::Array(items) => items.iter().try_fold(Self::SCALAR, |list, item| {
+                Ok(list.with(Self::of(item, budget)?))
             }),
+            Value::Object(fields) => {
+                fields
+                    .iter()
+                    .try_fold(Self::text(MAP_COST as usize), |map, (name, field)| {
+                        Ok(map.with(Self::of(field, budget)?.plus(Self::text(name.len()))))
+                    })
+            }
             _ => Ok(Self::SCALAR),
         }
     }
@@ -70,7 +89,10 @@ impl Bound {
             weight: self.weight + element.weight,
             element_weight: self.element_weight.max(element.weight),
             length: self.length + 1.0,
-            inner_length: self.inner_length.max(element.length).max(element.inner_length),
+            inner_length: self
+                .inner_length
+                .max(element.length)
+                .max(element.inner_length),
         }
     }
 
@@ -85,7 +107,11 @@ impl Bound {
     }
 
     fn element(self) -> Self {
-        Self { weight: self.element_weight, length: self.inner_length, ..self }
+        Self {
+            weight: self.element_weight,
+            length: self.inner_length,
+            ..self
+        }
     }
 }
 
@@ -103,7 +129,8 @@ impl<'a> Estimate<'a> {
     fn spend(&mut self, cost: f64) -> Result<(), OverBudget> {
         let cost = self.repeats * cost;
         // An unbounded value in a loop over nothing costs zero times infinity, which would be cast to zero.
-        self.budget.spend(if cost.is_nan() { u64::MAX } else { cost as u64 })
+        self.budget
+            .spend(if cost.is_nan() { u64::MAX } else { cost as u64 })
     }
 
     fn bound(&mut self, expression: &'a IdedExpr) -> Result<Bound, OverBudget> {
@@ -113,19 +140,32 @@ impl<'a> Estimate<'a> {
         self.spend(STEP_COST)?;
         let made = match &expression.expr {
             Expr::Ident(name) => return self.variable(name),
-            Expr::Literal(LiteralValue::String(text)) => return Ok(Bound::text(text.inner().len())),
-            Expr::Literal(LiteralValue::Bytes(bytes)) => return Ok(Bound::text(bytes.inner().len())),
+            Expr::Literal(LiteralValue::String(text)) => {
+                return Ok(Bound::text(text.inner().len()));
+            }
+            Expr::Literal(LiteralValue::Bytes(bytes)) => {
+                return Ok(Bound::text(bytes.inner().len()));
+            }
             Expr::Literal(_) | Expr::Select(_) | Expr::Unspecified => return Ok(Bound::SCALAR),
             Expr::Struct(_) => return Err(OverBudget),
             Expr::Call(call) => return self.call(call),
             Expr::Comprehension(each) => self.comprehension(each)?,
-            Expr::List(list) => {
-                list.elements.iter().try_fold(Bound::SCALAR, |all, element| Ok(all.with(self.bound(element)?)))?
+            Expr::List(list) => list
+                .elements
+                .iter()
+                .try_fold(Bound::SCALAR, |all, element| {
+                    Ok(all.with(self.bound(element)?))
+                })?,
+            Expr::Map(map) => {
+                map.entries
+                    .iter()
+                    .try_fold(Bound::text(MAP_COST as usize), |all, entry| {
+                        let EntryExpr::MapEntry(entry) = &entry.expr else {
+                            return Err(OverBudget);
+                        };
+                        Ok(all.with(self.bound(&entry.key)?.plus(self.bound(&entry.value)?)))
+                    })?
             }
-            Expr::Map(map) => map.entries.iter().try_fold(Bound::text(MAP_COST as usize), |all, entry| {
-                let EntryExpr::MapEntry(entry) = &entry.expr else { return Err(OverBudget) };
-                Ok(all.with(self.bound(&entry.key)?.plus(self.bound(&entry.value)?)))
-            })?,
         };
         self.spend(made.weight)?;
         Ok(made)
@@ -142,10 +182,18 @@ impl<'a> Estimate<'a> {
                 found
             }
         };
-        Ok(if syntax::is_presence_test(expression) { Bound::SCALAR } else { found })
+        Ok(if syntax::is_presence_test(expression) {
+            Bound::SCALAR
+        } else {
+            found
+        })
     }
 
-    fn exact_field(&mut self, expression: &'a IdedExpr, value: &'a Value) -> Result<Bound, OverBudget> {
+    fn exact_field(
+        &mut self,
+        expression: &'a IdedExpr,
+        value: &'a Value,
+    ) -> Result<Bound, OverBudget> {
         for step in path(expression) {
             self.look_up(step)?;
             if let Some(copied) = self.exact(step).filter(|_| path(step).any(is_optional)) {
@@ -153,11 +201,17 @@ impl<'a> Estimate<'a> {
                 self.spend(copy.weight)?;
             }
         }
-        if syntax::is_presence_test(expression) { Ok(Bound::SCALAR) } else { self.measure(value) }
+        if syntax::is_presence_test(expression) {
+            Ok(Bound::SCALAR)
+        } else {
+            self.measure(value)
+        }
     }
 
     fn look_up(&mut self, expression: &IdedExpr) -> Result<(), OverBudget> {
-        self.spend(STEP_COST + SCOPE_COST * (self.variables.len() + path(expression).count()) as f64)
+        self.spend(
+            STEP_COST + SCOPE_COST * (self.variables.len() + path(expression).count()) as f64,
+        )
     }
 
     /// The value itself, if the expression is a plain path into the object.
@@ -192,14 +246,20 @@ impl<'a> Estimate<'a> {
         if self.is_object(name) {
             return self.measure(self.object);
         }
-        let found = self.variables.iter().rev().find(|(known, _)| *known == name);
+        let found = self
+            .variables
+            .iter()
+            .rev()
+            .find(|(known, _)| *known == name);
         Ok(found.map_or(Bound::SCALAR, |(_, bound)| *bound))
     }
 
     fn call(&mut self, call: &'a CallExpr) -> Result<Bound, OverBudget> {
         use operators::*;
         let operands = call.target.as_deref().into_iter().chain(&call.args);
-        let operands = operands.map(|operand| self.bound(operand)).collect::<Result<Vec<_>, _>>()?;
+        let operands = operands
+            .map(|operand| self.bound(operand))
+            .collect::<Result<Vec<_>, _>>()?;
         let all = operands.iter().copied().fold(Bound::SCALAR, Bound::plus);
         self.spend(all.weight)?;
         if let (IN, [wanted, list]) = (call.func_name.as_str(), &operands[..]) {

@@ -45,9 +45,12 @@ impl Literals {
             if let Some(target) = call.target.take() {
                 call.args.insert(0, *target);
             }
-            self.sources.extend(call.args.get(1).and_then(syntax::text).map(String::from));
+            self.sources
+                .extend(call.args.get(1).and_then(syntax::text).map(String::from));
         }
-        syntax::children_mut(expression).into_iter().for_each(|child| self.visit(child));
+        syntax::children_mut(expression)
+            .into_iter()
+            .for_each(|child| self.visit(child));
     }
 
     /// One budget covers them all, and so also bounds the memory that they keep.
@@ -60,21 +63,34 @@ impl Literals {
     }
 
     pub(super) fn check(&self) -> Result<(), PatternError> {
-        let failure = self.sources.iter().find_map(|source| self.compiled()[source].as_ref().err());
+        let failure = self
+            .sources
+            .iter()
+            .find_map(|source| self.compiled()[source].as_ref().err());
         failure.cloned().map_or(Ok(()), Err)
     }
 
     /// Lets `context` match for as long as `budget` lasts.
-    pub(super) fn install(&self, context: &mut Context, budget: Budget) -> Result<Matcher, OverBudget> {
+    pub(super) fn install(
+        &self,
+        context: &mut Context,
+        budget: Budget,
+    ) -> Result<Matcher, OverBudget> {
         if budget.is_trivial() && !self.sources.is_empty() && self.compiled.get().is_none() {
             return Err(OverBudget);
         }
-        let state =
-            State { literals: self.compiled().clone(), computed: HashMap::new(), budget, is_over_budget: false };
+        let state = State {
+            literals: self.compiled().clone(),
+            computed: HashMap::new(),
+            budget,
+            is_over_budget: false,
+        };
         let state = Arc::new(Mutex::new(state));
         let matcher = Matcher(state.clone());
         // This fails only for a name that the library has.
-        let _added = context.add_function(FUNCTION, move |call: &FunctionContext| state.lock().call(call));
+        let _added = context.add_function(FUNCTION, move |call: &FunctionContext| {
+            state.lock().call(call)
+        });
         Ok(matcher)
     }
 }
@@ -84,7 +100,11 @@ pub(super) struct Matcher(Arc<Mutex<State>>);
 
 impl Matcher {
     pub(super) fn check_budget(&self) -> Result<(), OverBudget> {
-        if self.0.lock().is_over_budget { Err(OverBudget) } else { Ok(()) }
+        if self.0.lock().is_over_budget {
+            Err(OverBudget)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -97,9 +117,16 @@ struct State {
 
 impl State {
     fn call(&mut self, call: &FunctionContext) -> Result<bool, ExecutionError> {
-        let failure = |problem: &dyn ToString| ExecutionError::function_error("matches", problem.to_string());
-        let texts: Vec<_> = call.args.iter().map(|argument| argument.downcast_ref::<CelString>()).collect();
-        let [Some(text), Some(source)] = texts[..] else { return Err(failure(&"it takes a string and a pattern")) };
+        let failure =
+            |problem: &dyn ToString| ExecutionError::function_error("matches", problem.to_string());
+        let texts: Vec<_> = call
+            .args
+            .iter()
+            .map(|argument| argument.downcast_ref::<CelString>())
+            .collect();
+        let [Some(text), Some(source)] = texts[..] else {
+            return Err(failure(&"it takes a string and a pattern"));
+        };
         let outcome = self.is_match(text.inner(), source.inner());
         self.is_over_budget |= outcome == Err(PatternError::TooCostly);
         outcome.map_err(|error| failure(&error))
@@ -111,8 +138,14 @@ impl State {
         }
         let pattern = match self.literals.get(source) {
             Some(literal) => literal,
-            None => self.computed.entry(source.into()).or_insert_with(|| Pattern::compile(source, &mut self.budget)),
+            None => self
+                .computed
+                .entry(source.into())
+                .or_insert_with(|| Pattern::compile(source, &mut self.budget)),
         };
-        Ok(pattern.as_ref().map_err(Clone::clone)?.is_match(text, &mut self.budget)?)
+        Ok(pattern
+            .as_ref()
+            .map_err(Clone::clone)?
+            .is_match(text, &mut self.budget)?)
     }
 }

@@ -45,7 +45,9 @@ impl Condition {
     /// Takes whatever any release has stored, however costly. [`Self::check`] is for what is new.
     pub fn compile(source: &str) -> Result<Self, String> {
         if source.len() > MAX_SOURCE_BYTES {
-            return Err(format!("the expression is over the limit of {MAX_SOURCE_BYTES} bytes"));
+            return Err(format!(
+                "the expression is over the limit of {MAX_SOURCE_BYTES} bytes"
+            ));
         }
         evaluator::compile(|| Self::parse(source))
     }
@@ -70,20 +72,40 @@ impl Condition {
     }
 
     fn parse(source: &str) -> Result<Self, String> {
-        let parser = Parser::new().max_recursion_depth(24).error_recovery_limit(1).enable_optional_syntax(true);
-        let mut expression = parser.parse(source).map_err(|failure| match failure.errors.first() {
-            Some(error) => format!("invalid CEL at column {}: {}", error.pos.1, clip(&error.msg, 200)),
-            None => "invalid CEL".into(),
-        })?;
+        let parser = Parser::new()
+            .max_recursion_depth(24)
+            .error_recovery_limit(1)
+            .enable_optional_syntax(true);
+        let mut expression =
+            parser
+                .parse(source)
+                .map_err(|failure| match failure.errors.first() {
+                    Some(error) => format!(
+                        "invalid CEL at column {}: {}",
+                        error.pos.1,
+                        clip(&error.msg, 200)
+                    ),
+                    None => "invalid CEL".into(),
+                })?;
         if let Some(name) = syntax::undefined_name(&expression) {
-            return Err(format!("{name:?} is not defined; the object is called `{OBJECT}`"));
+            return Err(format!(
+                "{name:?} is not defined; the object is called `{OBJECT}`"
+            ));
         }
         let patterns = Literals::take_over(&mut expression);
         let reach = Reach::of(&expression);
-        Ok(Self { expression, reach, patterns })
+        Ok(Self {
+            expression,
+            reach,
+            patterns,
+        })
     }
 
-    fn answer(&self, object: &Value, mut budget: Budget) -> Result<Result<bool, Unanswered>, OverBudget> {
+    fn answer(
+        &self,
+        object: &Value,
+        mut budget: Budget,
+    ) -> Result<Result<bool, Unanswered>, OverBudget> {
         cost::charge(&self.expression, object, &mut budget)?;
         let mut context = Context::with_env(STANDARD_LIBRARY.clone());
         context.add_variable_as_val(OBJECT, self.reach.convert(object, &mut budget)?);
@@ -91,10 +113,14 @@ impl Condition {
         let outcome = cel::Value::resolve_val(&self.expression, &context);
         // `||` and `exists` pass over errors, so the outcome may not show this.
         matcher.check_budget()?;
-        Ok(match outcome.map(|value| value.downcast_ref::<CelBool>().map(|flag| *flag.inner())) {
-            Ok(Some(answer)) => Ok(answer),
-            Ok(None) => Err(Unanswered::Error("the expression does not give true or false".into())),
-            Err(error) => Err(Unanswered::Error(clip(&error.to_string(), 200))),
-        })
+        Ok(
+            match outcome.map(|value| value.downcast_ref::<CelBool>().map(|flag| *flag.inner())) {
+                Ok(Some(answer)) => Ok(answer),
+                Ok(None) => Err(Unanswered::Error(
+                    "the expression does not give true or false".into(),
+                )),
+                Err(error) => Err(Unanswered::Error(clip(&error.to_string(), 200))),
+            },
+        )
     }
 }

@@ -33,7 +33,9 @@ const BYTES_A_COST: usize = 8;
 pub(super) enum PatternError {
     #[error("{pattern} is not a regular expression: {problem}")]
     Invalid { pattern: String, problem: String },
-    #[error("the regular expressions are over the cost limit; use fewer, or smaller counts in {{}}")]
+    #[error(
+        "the regular expressions are over the cost limit; use fewer, or smaller counts in {{}}"
+    )]
     TooCostly,
 }
 
@@ -57,15 +59,32 @@ impl Pattern {
         let translation = Translation::of(source);
         for size in SIZES {
             budget.spend(translation.cost() + COMPILED_BYTE_COST * size as u64)?;
-            match RegexBuilder::new(&translation.text).octal(true).size_limit(size).dfa_size_limit(CACHE_BYTES).build()
+            match RegexBuilder::new(&translation.text)
+                .octal(true)
+                .size_limit(size)
+                .dfa_size_limit(CACHE_BYTES)
+                .build()
             {
-                Ok(regex) => return Ok(Self { regex, byte_cost: translation.byte_cost(size) }),
+                Ok(regex) => {
+                    return Ok(Self {
+                        regex,
+                        byte_cost: translation.byte_cost(size),
+                    });
+                }
                 Err(regex::Error::CompiledTooBig(_)) => {}
                 Err(error) => {
                     // The lines before the last draw the translation, which the user did not write.
                     let error = error.to_string();
-                    let problem = error.lines().last().unwrap_or_default().trim_start_matches("error: ").into();
-                    return Err(PatternError::Invalid { pattern: quote(source), problem });
+                    let problem = error
+                        .lines()
+                        .last()
+                        .unwrap_or_default()
+                        .trim_start_matches("error: ")
+                        .into();
+                    return Err(PatternError::Invalid {
+                        pattern: quote(source),
+                        problem,
+                    });
                 }
             }
         }
@@ -98,7 +117,9 @@ impl Translation {
                 '[' => translation.class(&mut rest),
                 '{' if !starts_with_count(rest) => translation.literal('{'),
                 '(' => {
-                    let flags = rest.strip_prefix('?').and_then(|group| group.split([':', ')', '<']).next());
+                    let flags = rest
+                        .strip_prefix('?')
+                        .and_then(|group| group.split([':', ')', '<']).next());
                     translation.may_ignore_case |= flags.is_some_and(|flags| flags.contains('i'));
                     translation.text.push('(');
                 }
@@ -109,7 +130,11 @@ impl Translation {
     }
 
     fn cost(&self) -> u64 {
-        let folded = if self.may_ignore_case { self.wide_classes } else { 0 };
+        let folded = if self.may_ignore_case {
+            self.wide_classes
+        } else {
+            0
+        };
         COMPILE_COST
             + SOURCE_BYTE_COST * self.text.len() as u64
             + UNICODE_CLASS_COST * self.unicode_classes
@@ -119,16 +144,23 @@ impl Translation {
     fn byte_cost(&self, compiled_size: usize) -> u64 {
         let by_size = (compiled_size / BYTES_A_COST) as u64;
         let states = states::count(&self.text).unwrap_or(u64::MAX);
-        by_size.min(states.saturating_add(SEARCH_STATES).saturating_mul(STATE_COST))
+        by_size.min(
+            states
+                .saturating_add(SEARCH_STATES)
+                .saturating_mul(STATE_COST),
+        )
     }
 
     fn literal(&mut self, character: char) {
-        self.text.push_str(&regex::escape(character.encode_utf8(&mut [0; 4])));
+        self.text
+            .push_str(&regex::escape(character.encode_utf8(&mut [0; 4])));
     }
 
     /// `rest` follows a backslash.
     fn escape(&mut self, rest: &mut &str) {
-        let Some(letter) = take_char(rest) else { return self.text.push('\\') };
+        let Some(letter) = take_char(rest) else {
+            return self.text.push('\\');
+        };
         match letter {
             'd' => self.text.push_str("[0-9]"),
             'D' => self.text.push_str("[^0-9]"),
@@ -146,7 +178,8 @@ impl Translation {
             'p' | 'P' => self.unicode_class(letter, rest),
             'x' | 'u' | 'U' => {
                 self.text.extend(['\\', letter]);
-                self.text.push_str(take_enclosed(rest, "{", "}").unwrap_or_default());
+                self.text
+                    .push_str(take_enclosed(rest, "{", "}").unwrap_or_default());
             }
             _ if letter.is_ascii_punctuation() => self.literal(letter),
             _ => self.text.extend(['\\', letter]),
@@ -158,7 +191,11 @@ impl Translation {
         self.wide_classes += 1;
         let name = take_enclosed(rest, "{", "}").unwrap_or_default();
         let negated = name.strip_prefix("{^");
-        self.text.push_str(if (letter == 'P') == negated.is_some() { r"\p" } else { r"\P" });
+        self.text.push_str(if (letter == 'P') == negated.is_some() {
+            r"\p"
+        } else {
+            r"\P"
+        });
         match negated {
             Some(name) => self.text.extend(["{", name]),
             None => self.text.push_str(name),
@@ -177,15 +214,21 @@ impl Translation {
         while !rest.is_empty() && (is_first || !rest.starts_with(']')) {
             is_first = false;
             let may_start_range = self.class_member(rest);
-            if let Some(end) = rest.strip_prefix('-').filter(|end| may_start_range && !end.starts_with(']')) {
+            if let Some(end) = rest
+                .strip_prefix('-')
+                .filter(|end| may_start_range && !end.starts_with(']'))
+            {
                 self.text.push('-');
                 *rest = end;
                 self.class_member(rest);
             }
         }
         let members = &whole[..whole.len() - rest.len()];
-        let wide = [r"\D", r"\W", r"\S", r"\p", r"\P", r"\x{", r"\u", r"\U", "[:^"];
-        self.wide_classes += u64::from(!members.is_ascii() || wide.iter().any(|mark| members.contains(mark)));
+        let wide = [
+            r"\D", r"\W", r"\S", r"\p", r"\P", r"\x{", r"\u", r"\U", "[:^",
+        ];
+        self.wide_classes +=
+            u64::from(!members.is_ascii() || wide.iter().any(|mark| members.contains(mark)));
         self.text.extend(take_char(rest));
     }
 
@@ -195,11 +238,16 @@ impl Translation {
             // Whatever is not a plain name must not reach the library as a nested class.
             let name = named[2..named.len() - 2].trim_start_matches('^');
             let is_name = name.bytes().all(|byte| byte.is_ascii_lowercase());
-            self.text.push_str(&if is_name { named.into() } else { regex::escape(named) });
+            self.text.push_str(&if is_name {
+                named.into()
+            } else {
+                regex::escape(named)
+            });
             return false;
         }
-        let is_class =
-            rest.strip_prefix('\\').is_some_and(|it| it.starts_with(['d', 'D', 'w', 'W', 's', 'S', 'p', 'P']));
+        let is_class = rest
+            .strip_prefix('\\')
+            .is_some_and(|it| it.starts_with(['d', 'D', 'w', 'W', 's', 'S', 'p', 'P']));
         match take_char(rest) {
             Some('\\') => self.escape(rest),
             Some(other) => self.literal(other),
@@ -225,9 +273,15 @@ fn take_enclosed<'a>(rest: &mut &'a str, open: &str, close: &str) -> Option<&'a 
 
 /// Whether a brace before `rest` opens `{2}`, `{2,}` or `{2,5}`. Any other stands for itself.
 fn starts_with_count(rest: &str) -> bool {
-    let Some((count, _)) = rest.split_once('}') else { return false };
+    let Some((count, _)) = rest.split_once('}') else {
+        return false;
+    };
     let (least, most) = count.split_once(',').unwrap_or((count, ""));
-    !least.is_empty() && least.bytes().chain(most.bytes()).all(|byte| byte.is_ascii_digit())
+    !least.is_empty()
+        && least
+            .bytes()
+            .chain(most.bytes())
+            .all(|byte| byte.is_ascii_digit())
 }
 
 #[cfg(test)]
@@ -236,7 +290,10 @@ mod tests {
 
     fn is_match(pattern: &str, text: &str) -> bool {
         let mut budget = Budget::FULL;
-        Pattern::compile(pattern, &mut budget).unwrap().is_match(text, &mut budget).unwrap()
+        Pattern::compile(pattern, &mut budget)
+            .unwrap()
+            .is_match(text, &mut budget)
+            .unwrap()
     }
 
     #[test]
@@ -269,9 +326,18 @@ mod tests {
     #[test]
     fn a_pattern_that_is_slow_to_compile_is_refused() {
         let folded = format!("(?i){}", r"\p{Any}".repeat(100));
-        for pattern in [r"((a{100}){100}){100}", r"\pL{500}", &folded, &"a".repeat(2000)] {
+        for pattern in [
+            r"((a{100}){100}){100}",
+            r"\pL{500}",
+            &folded,
+            &"a".repeat(2000),
+        ] {
             let mut budget = Budget::FULL;
-            assert_eq!(Pattern::compile(pattern, &mut budget).err(), Some(PatternError::TooCostly), "{pattern}");
+            assert_eq!(
+                Pattern::compile(pattern, &mut budget).err(),
+                Some(PatternError::TooCostly),
+                "{pattern}"
+            );
         }
     }
 }

@@ -29,8 +29,17 @@ const PATTERN_PARTS: &[&str] = &[
 ];
 
 fn source() -> impl Strategy<Value = String> {
-    let term = select(LEAVES).prop_map(String::from).prop_recursive(4, 16, 2, |inner| filled(FORMS, inner));
-    filled(&["[object.b].all(x, #)", "[1].all(x, # == #)", "['a'].all(x, size([#]) == 1)"], term.boxed())
+    let term = select(LEAVES)
+        .prop_map(String::from)
+        .prop_recursive(4, 16, 2, |inner| filled(FORMS, inner));
+    filled(
+        &[
+            "[object.b].all(x, #)",
+            "[1].all(x, # == #)",
+            "['a'].all(x, size([#]) == 1)",
+        ],
+        term.boxed(),
+    )
 }
 
 /// The answer of the library alone, from the whole object.
@@ -39,8 +48,15 @@ fn plain_answer(source: &str, object: &Value) -> Option<bool> {
     let reach = Condition::parse(OBJECT).unwrap().reach;
     let mut context = Context::default();
     context.add_variable_as_val(OBJECT, reach.convert(object, &mut whole).unwrap());
-    let expression = Parser::new().enable_optional_syntax(true).parse(source).unwrap();
-    if let Ok(cel::Value::Bool(answer)) = context.resolve(&expression) { Some(answer) } else { None }
+    let expression = Parser::new()
+        .enable_optional_syntax(true)
+        .parse(source)
+        .unwrap();
+    if let Ok(cel::Value::Bool(answer)) = context.resolve(&expression) {
+        Some(answer)
+    } else {
+        None
+    }
 }
 
 proptest! {

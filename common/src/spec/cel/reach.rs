@@ -26,7 +26,10 @@ pub(super) struct Reach {
     fields: BTreeMap<String, Reach>,
 }
 
-static WHOLE: Reach = Reach { is_whole: true, fields: BTreeMap::new() };
+static WHOLE: Reach = Reach {
+    is_whole: true,
+    fields: BTreeMap::new(),
+};
 
 impl Reach {
     pub(super) fn of(expression: &IdedExpr) -> Self {
@@ -38,7 +41,9 @@ impl Reach {
     fn add(&mut self, expression: &IdedExpr) {
         match self.follow(expression) {
             Some(end) => end.is_whole |= !syntax::is_presence_test(expression),
-            None => syntax::children(expression).into_iter().for_each(|child| self.add(child)),
+            None => syntax::children(expression)
+                .into_iter()
+                .for_each(|child| self.add(child)),
         }
     }
 
@@ -48,11 +53,20 @@ impl Reach {
             return (name.trim_start_matches('.') == OBJECT).then_some(self);
         }
         let field = Field::read_by(expression)?;
-        Some(self.follow(field.of)?.fields.entry(field.name.into()).or_default())
+        Some(
+            self.follow(field.of)?
+                .fields
+                .entry(field.name.into())
+                .or_default(),
+        )
     }
 
     /// The library's own conversion makes positive numbers unsigned, and then `replicas - 1` does not type-check.
-    pub(super) fn convert<'v>(&self, value: &'v Value, budget: &mut Budget) -> Result<Box<dyn Val + 'v>, OverBudget> {
+    pub(super) fn convert<'v>(
+        &self,
+        value: &'v Value,
+        budget: &mut Budget,
+    ) -> Result<Box<dyn Val + 'v>, OverBudget> {
         budget.spend(VALUE_COST)?;
         Ok(match value {
             Value::Null => Box::new(CelNull),
@@ -63,7 +77,10 @@ impl Reach {
             },
             Value::String(text) => Box::new(CelString::from(text.as_str())),
             Value::Array(items) => {
-                let items = items.iter().filter(|_| self.is_whole).map(|item| WHOLE.convert(item, budget));
+                let items = items
+                    .iter()
+                    .filter(|_| self.is_whole)
+                    .map(|item| WHOLE.convert(item, budget));
                 Box::new(CelList::from(items.collect::<Result<Vec<_>, _>>()?))
             }
             Value::Object(fields) => {
@@ -71,9 +88,16 @@ impl Reach {
                 let mut map = HashMap::new();
                 for (name, field) in fields {
                     budget.spend(VALUE_COST + name.len() as u64)?;
-                    let reach = if self.is_whole { Some(&WHOLE) } else { self.fields.get(name) };
+                    let reach = if self.is_whole {
+                        Some(&WHOLE)
+                    } else {
+                        self.fields.get(name)
+                    };
                     if let Some(reach) = reach {
-                        map.insert(CelMapKey::from(name.as_str()), reach.convert(field, budget)?);
+                        map.insert(
+                            CelMapKey::from(name.as_str()),
+                            reach.convert(field, budget)?,
+                        );
                     }
                 }
                 Box::new(CelMap::from(map))

@@ -58,8 +58,15 @@ pub(super) fn count(pattern: &str) -> Option<u64> {
 /// `counts` is as in `{2}`, `{2,}` or `{2,5}`. Each copy that is optional also has a branch.
 fn repeated(item: u64, counts: &str) -> Option<u64> {
     let least: u64 = counts.split(',').next()?.parse().ok()?;
-    let most = counts.rsplit(',').next()?.parse().unwrap_or(least.saturating_add(1));
-    Some(item.saturating_mul(most).saturating_add(most.saturating_sub(least)))
+    let most = counts
+        .rsplit(',')
+        .next()?
+        .parse()
+        .unwrap_or(least.saturating_add(1));
+    Some(
+        item.saturating_mul(most)
+            .saturating_add(most.saturating_sub(least)),
+    )
 }
 
 /// `rest` follows a backslash.
@@ -70,7 +77,11 @@ fn take_escape(rest: &mut &str) -> Option<u64> {
     } else if "pP".contains(letter) {
         take_char(rest)?;
     }
-    Some(if "pP".contains(letter) { UNICODE_CLASS } else { 1 })
+    Some(if "pP".contains(letter) {
+        UNICODE_CLASS
+    } else {
+        1
+    })
 }
 
 /// `rest` follows the opening bracket. A translation escapes every bracket that stands for itself.
@@ -87,7 +98,11 @@ fn take_class(rest: &mut &str) -> Option<u64> {
         }
     }
     let length = (whole.len() - rest.len()) as u64;
-    Some(states.max(1 + length / CLASS_BYTES_A_STATE).min(LONGEST_CLASS))
+    Some(
+        states
+            .max(1 + length / CLASS_BYTES_A_STATE)
+            .min(LONGEST_CLASS),
+    )
 }
 
 /// `rest` follows the opening parenthesis.

@@ -7,8 +7,19 @@ use cel::{
 
 use super::OBJECT;
 
-const TYPES: &[&str] =
-    &["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type", "optional"];
+const TYPES: &[&str] = &[
+    "int",
+    "uint",
+    "double",
+    "bool",
+    "string",
+    "bytes",
+    "list",
+    "map",
+    "null_type",
+    "type",
+    "optional",
+];
 
 /// Those that a user can have written: a loop's start, condition and result come from its macro.
 pub(super) fn children(expression: &IdedExpr) -> Vec<&IdedExpr> {
@@ -20,7 +31,12 @@ pub(super) fn children(expression: &IdedExpr) -> Vec<&IdedExpr> {
     }
     match &expression.expr {
         Expr::Select(select) => vec![&select.operand],
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::Call(call) => call
+            .target
+            .as_deref()
+            .into_iter()
+            .chain(&call.args)
+            .collect(),
         Expr::Comprehension(each) => vec![&each.iter_range, &each.loop_step],
         Expr::List(list) => list.elements.iter().collect(),
         Expr::Map(map) => map.entries.iter().flat_map(of_entry).collect(),
@@ -39,7 +55,12 @@ pub(super) fn children_mut(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
     }
     match &mut expression.expr {
         Expr::Select(select) => vec![&mut select.operand],
-        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::Call(call) => call
+            .target
+            .as_deref_mut()
+            .into_iter()
+            .chain(&mut call.args)
+            .collect(),
         Expr::Comprehension(each) => vec![&mut each.iter_range, &mut each.loop_step],
         Expr::List(list) => list.elements.iter_mut().collect(),
         Expr::Map(map) => map.entries.iter_mut().flat_map(of_entry).collect(),
@@ -62,13 +83,25 @@ pub(super) struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub(super) fn read_by(expression: &'a IdedExpr) -> Option<Self> {
-        const READERS: [&str; 3] = [operators::INDEX, operators::OPT_INDEX, operators::OPT_SELECT];
+        const READERS: [&str; 3] = [
+            operators::INDEX,
+            operators::OPT_INDEX,
+            operators::OPT_SELECT,
+        ];
         match &expression.expr {
-            Expr::Select(select) => Some(Self { of: &select.operand, name: &select.field }),
-            Expr::Call(call) if READERS.contains(&call.func_name.as_str()) => match &call.args[..] {
-                [of, name] => Some(Self { of, name: text(name)? }),
-                _ => None,
-            },
+            Expr::Select(select) => Some(Self {
+                of: &select.operand,
+                name: &select.field,
+            }),
+            Expr::Call(call) if READERS.contains(&call.func_name.as_str()) => {
+                match &call.args[..] {
+                    [of, name] => Some(Self {
+                        of,
+                        name: text(name)?,
+                    }),
+                    _ => None,
+                }
+            }
             _ => None,
         }
     }
@@ -84,11 +117,15 @@ pub(super) fn undefined_name(expression: &IdedExpr) -> Option<&str> {
 
 fn undefined_in<'a>(expression: &'a IdedExpr, scope: &[&str]) -> Option<&'a str> {
     match &expression.expr {
-        Expr::Ident(name) => Some(name.as_str()).filter(|name| !scope.contains(name) && !TYPES.contains(name)),
+        Expr::Ident(name) => {
+            Some(name.as_str()).filter(|name| !scope.contains(name) && !TYPES.contains(name))
+        }
         Expr::Comprehension(each) => {
             let inner = [scope, &[&each.iter_var, &each.accu_var]].concat();
             undefined_in(&each.iter_range, scope).or_else(|| undefined_in(&each.loop_step, &inner))
         }
-        _ => children(expression).into_iter().find_map(|child| undefined_in(child, scope)),
+        _ => children(expression)
+            .into_iter()
+            .find_map(|child| undefined_in(child, scope)),
     }
 }

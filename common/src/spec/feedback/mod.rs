@@ -54,18 +54,33 @@ impl Probe {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let bare = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
+        let bare = text
+            .strip_prefix('{')
+            .and_then(|text| text.strip_suffix('}'))
+            .unwrap_or(text);
         if bare.len() > MAX_PATH_BYTES {
-            return Err(format!("the path is over the limit of {MAX_PATH_BYTES} bytes"));
+            return Err(format!(
+                "the path is over the limit of {MAX_PATH_BYTES} bytes"
+            ));
         }
         let syntax = spelling::outside_quotes(bare);
         if syntax.matches(['(', '?']).count() > MAX_NESTING {
-            return Err(format!("{} is too costly: it has over {MAX_NESTING} of '(' and '?'", quote(text)));
+            return Err(format!(
+                "{} is too costly: it has over {MAX_NESTING} of '(' and '?'",
+                quote(text)
+            ));
         }
         if syntax.contains(['{', '}']) {
-            return Err(format!("{} is a template; give one path, such as {{.status.phase}}", quote(text)));
+            return Err(format!(
+                "{} is a template; give one path, such as {{.status.phase}}",
+                quote(text)
+            ));
         }
-        let written = if bare.starts_with('.') { format!("${bare}") } else { bare.to_owned() };
+        let written = if bare.starts_with('.') {
+            format!("${bare}")
+        } else {
+            bare.to_owned()
+        };
         let as_written = parse_json_path(&written).ok();
         let is_extended = as_written.is_none()
             || written.len() > MAX_PATH_BYTES
@@ -73,16 +88,33 @@ impl Probe {
             || syntax.contains(',')
             || syntax.trim_start_matches('$').contains('$');
         let query = as_written.or_else(|| parse_json_path(&spelling::standard(bare)?).ok());
-        let query = query.ok_or_else(|| format!("{} is not a JSONPath such as $.status.phase", quote(text)))?;
+        let query = query
+            .ok_or_else(|| format!("{} is not a JSONPath such as $.status.phase", quote(text)))?;
         if !select::supports(&query.segments) {
-            return Err(format!("{} calls a function other than length, count and value", quote(text)));
+            return Err(format!(
+                "{} calls a function other than length, count and value",
+                quote(text)
+            ));
         }
-        let dialect = if text.starts_with('$') { Dialect::Standard } else { Dialect::Kubectl };
-        Ok(Self { query, dialect, is_extended })
+        let dialect = if text.starts_with('$') {
+            Dialect::Standard
+        } else {
+            Dialect::Kubectl
+        };
+        Ok(Self {
+            query,
+            dialect,
+            is_extended,
+        })
     }
 
     fn read_within(&self, object: &Value, budget: Budget) -> Result<Option<String>, OverBudget> {
-        let found = Selection { root: object, dialect: self.dialect, budget }.follow(&self.query.segments, object)?;
+        let found = Selection {
+            root: object,
+            dialect: self.dialect,
+            budget,
+        }
+        .follow(&self.query.segments, object)?;
         Ok(match found[..] {
             [] => None,
             [Value::String(text)] => Some(clip(text, MAX_VALUE_BYTES)),

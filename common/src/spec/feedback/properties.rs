@@ -20,7 +20,10 @@ const TESTS: &[&str] = &[
 
 fn path() -> impl Strategy<Value = String> {
     let test = select(TESTS).prop_map(String::from).boxed();
-    let filter = filled(&["[?#]", "[?(#)]", "[?# && #]", "[?!(# || #)]", "[?@.a[?#]]"], test);
+    let filter = filled(
+        &["[?#]", "[?(#)]", "[?# && #]", "[?!(# || #)]", "[?@.a[?#]]"],
+        test,
+    );
     let segment = prop_oneof![3 => select(SEGMENTS).prop_map(String::from), 1 => filter];
     prop::collection::vec(segment, 1..4).prop_map(|segments| format!("${}", segments.concat()))
 }

@@ -3,8 +3,8 @@
 use std::{borrow::Cow, cmp::Ordering};
 
 use jsonpath_rust::parser::model::{
-    Comparable, Comparison, Filter, FilterAtom, FnArg, Literal, Segment, Selector, SingularQuery, SingularQuerySegment,
-    Test, TestFunction,
+    Comparable, Comparison, Filter, FilterAtom, FnArg, Literal, Segment, Selector, SingularQuery,
+    SingularQuerySegment, Test, TestFunction,
 };
 use serde_json::Value;
 
@@ -24,8 +24,14 @@ pub(super) struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    pub(super) fn follow(&mut self, segments: &[Segment], start: &'a Value) -> Result<Vec<&'a Value>> {
-        segments.iter().try_fold(vec![start], |values, segment| self.segment(segment, &values))
+    pub(super) fn follow(
+        &mut self,
+        segments: &[Segment],
+        start: &'a Value,
+    ) -> Result<Vec<&'a Value>> {
+        segments.iter().try_fold(vec![start], |values, segment| {
+            self.segment(segment, &values)
+        })
     }
 
     fn step(&mut self) -> Result<()> {
@@ -43,11 +49,17 @@ impl<'a> Selection<'a> {
             Segment::Selectors(selectors) => selectors,
         };
         // kubectl takes each member of a union through all the values before the next.
-        let together = if self.dialect == Dialect::Kubectl { values.len().max(1) } else { 1 };
+        let together = if self.dialect == Dialect::Kubectl {
+            values.len().max(1)
+        } else {
+            1
+        };
         let mut found = Vec::new();
         for group in values.chunks(together) {
             for selector in selectors {
-                group.iter().try_for_each(|value| self.select(selector, value, &mut found))?;
+                group
+                    .iter()
+                    .try_for_each(|value| self.select(selector, value, &mut found))?;
             }
         }
         Ok(found)
@@ -66,7 +78,12 @@ impl<'a> Selection<'a> {
         Ok(all)
     }
 
-    fn select(&mut self, selector: &Selector, value: &'a Value, found: &mut Vec<&'a Value>) -> Result<()> {
+    fn select(
+        &mut self,
+        selector: &Selector,
+        value: &'a Value,
+        found: &mut Vec<&'a Value>,
+    ) -> Result<()> {
         self.step()?;
         match selector {
             Selector::Name(name) => found.extend(value.get(name)),
@@ -98,10 +115,19 @@ impl<'a> Selection<'a> {
     fn passes(&mut self, filter: &Filter, value: &'a Value) -> Result<bool> {
         self.step()?;
         match filter {
-            Filter::Or(all) => all.iter().try_fold(false, |passed, next| Ok(passed || self.passes(next, value)?)),
-            Filter::And(all) => all.iter().try_fold(true, |passed, next| Ok(passed && self.passes(next, value)?)),
+            Filter::Or(all) => {
+                all.iter().try_fold(
+                    false,
+                    |passed, next| Ok(passed || self.passes(next, value)?),
+                )
+            }
+            Filter::And(all) => all
+                .iter()
+                .try_fold(true, |passed, next| Ok(passed && self.passes(next, value)?)),
             Filter::Atom(FilterAtom::Filter { expr, not }) => Ok(self.passes(expr, value)? != *not),
-            Filter::Atom(FilterAtom::Test { expr, not }) => Ok(self.matches(expr, value)?.is_empty() == *not),
+            Filter::Atom(FilterAtom::Test { expr, not }) => {
+                Ok(self.matches(expr, value)?.is_empty() == *not)
+            }
             Filter::Atom(FilterAtom::Comparison(comparison)) => self.compare(comparison, value),
         }
     }
@@ -140,7 +166,9 @@ impl<'a> Selection<'a> {
     fn order(&mut self, left: &Value, right: &Value) -> Result<Option<Ordering>> {
         self.pay_to_read(left)?;
         Ok(match (left, right) {
-            (Value::Number(left), Value::Number(right)) => left.as_f64().partial_cmp(&right.as_f64()),
+            (Value::Number(left), Value::Number(right)) => {
+                left.as_f64().partial_cmp(&right.as_f64())
+            }
             (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
             _ => (left == right).then_some(Ordering::Equal),
         })
@@ -164,21 +192,29 @@ impl<'a> Selection<'a> {
             Comparable::SingularQuery(SingularQuery::Root(segments)) => (self.root, segments),
         };
         self.budget.spend(STEP_COST * segments.len() as u64)?;
-        let found = segments.iter().try_fold(start, |value, segment| match segment {
-            SingularQuerySegment::Index(index) => item(value, *index),
-            SingularQuerySegment::Name(name) => value.get(name),
-        });
+        let found = segments
+            .iter()
+            .try_fold(start, |value, segment| match segment {
+                SingularQuerySegment::Index(index) => item(value, *index),
+                SingularQuerySegment::Name(name) => value.get(name),
+            });
         Ok(found.map(Cow::Borrowed))
     }
 
     fn call(&mut self, function: &TestFunction, value: &'a Value) -> Result<Operand<'a>> {
-        let Some(argument) = argument(function) else { return Ok(None) };
+        let Some(argument) = argument(function) else {
+            return Ok(None);
+        };
         let mut values: Vec<Cow<Value>> = match argument {
             FnArg::Literal(written) => vec![Cow::Owned(literal(written))],
             FnArg::Filter(filter) => vec![Cow::Owned(self.passes(filter, value)?.into())],
             FnArg::Test(test) => match &**test {
                 Test::Function(inner) => self.call(inner, value)?.into_iter().collect(),
-                query => self.matches(query, value)?.into_iter().map(Cow::Borrowed).collect(),
+                query => self
+                    .matches(query, value)?
+                    .into_iter()
+                    .map(Cow::Borrowed)
+                    .collect(),
             },
         };
         let number = match (function, &values[..]) {
@@ -221,12 +257,12 @@ fn supports_filter(filter: &Filter) -> bool {
         Filter::Or(all) | Filter::And(all) => all.iter().all(supports_filter),
         Filter::Atom(FilterAtom::Filter { expr, .. }) => supports_filter(expr),
         Filter::Atom(FilterAtom::Test { expr, .. }) => supports_test(expr),
-        Filter::Atom(FilterAtom::Comparison(comparison)) => {
-            <[_; 2]>::from(comparison.vals()).into_iter().all(|operand| match operand {
+        Filter::Atom(FilterAtom::Comparison(comparison)) => <[_; 2]>::from(comparison.vals())
+            .into_iter()
+            .all(|operand| match operand {
                 Comparable::Function(function) => supports_function(function),
                 _ => true,
-            })
-        }
+            }),
     }
 }
 
@@ -265,7 +301,10 @@ fn literal(written: &Literal) -> Value {
 }
 
 fn children(value: &Value) -> impl DoubleEndedIterator<Item = &Value> {
-    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
     value.as_array().into_iter().flatten().chain(fields)
 }
 
@@ -279,7 +318,12 @@ fn from_start(index: i64, length: i64) -> i64 {
 }
 
 /// The indexes that `[start:end:stride]` selects.
-fn slice(length: i64, start: Option<i64>, end: Option<i64>, stride: i64) -> impl Iterator<Item = i64> {
+fn slice(
+    length: i64,
+    start: Option<i64>,
+    end: Option<i64>,
+    stride: i64,
+) -> impl Iterator<Item = i64> {
     let lowest = if stride < 0 { -1 } else { 0 };
     let highest = length + lowest;
     let place = |index| from_start(index, length).clamp(lowest, highest);

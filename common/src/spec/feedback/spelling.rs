@@ -48,7 +48,9 @@ fn field(rest: &mut Rest) -> Option<String> {
         return Some("[*]".into());
     }
     let mut name = String::new();
-    while let Some(next) = rest.next_if(|next| !next.is_whitespace() && !".,[]()$@'\"=!<>&|".contains(*next)) {
+    while let Some(next) =
+        rest.next_if(|next| !next.is_whitespace() && !".,[]()$@'\"=!<>&|".contains(*next))
+    {
         name.push(if next == '\\' { rest.next()? } else { next });
     }
     (!name.is_empty()).then(|| format!("[{}]", json(name)))

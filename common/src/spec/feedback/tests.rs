@@ -20,9 +20,18 @@ fn standard_paths_pick_values() {
     for (path, value) in [
         ("$.status.ready", "2"),
         ("$.metadata.labels['app.kubernetes.io/name']", "shop"),
-        ("$.status.conditions[?@.type != 'C'].status", r#"["True","Unknown"]"#),
-        ("$.status.conditions[?length(@.type) == 1 || !@.type].status", r#"["False","Unknown"]"#),
-        ("$.status.conditions[:2]['type','status']", r#"["A,B","True","C","False"]"#),
+        (
+            "$.status.conditions[?@.type != 'C'].status",
+            r#"["True","Unknown"]"#,
+        ),
+        (
+            "$.status.conditions[?length(@.type) == 1 || !@.type].status",
+            r#"["False","Unknown"]"#,
+        ),
+        (
+            "$.status.conditions[:2]['type','status']",
+            r#"["A,B","True","C","False"]"#,
+        ),
         ("$.status.ports[::-2]", "[13,11]"),
         ("$.status.ports[?@ == $.status.ports[1]]", "11"),
     ] {
@@ -51,7 +60,10 @@ fn kubectls_paths_pick_what_kubectl_does() {
         ("{.status.conditions[?(@.type!='C')].status}", "True"),
         ("{.status.conditions[?(@.my-key>1.25)].status}", "True"),
         ("{.status.conditions[?(@.reason)].type}", "C"),
-        ("{.status.conditions[:2]['type','status']}", r#"["A,B","C","True","False"]"#),
+        (
+            "{.status.conditions[:2]['type','status']}",
+            r#"["A,B","C","True","False"]"#,
+        ),
         ("{..my-key}", "1.5"),
     ] {
         assert_eq!(read(path).as_deref(), Some(value), "{path}");
@@ -69,7 +81,10 @@ fn what_is_not_one_path_is_refused_with_the_reason() {
         ("$..[?count(@[?search(@, 'b')]) > 0]", "function"),
         ("$[?((((((@.a))))))]", "too costly"),
     ] {
-        assert!(Probe::compile(path).err().unwrap().contains(reason), "{path}");
+        assert!(
+            Probe::compile(path).err().unwrap().contains(reason),
+            "{path}"
+        );
     }
 }
 
@@ -82,12 +97,23 @@ fn a_path_that_multiplies_its_matches_is_stopped() {
     let read = |path: &str| Probe::compile(path).unwrap().read(&object);
     assert_eq!(read(&format!("${}", "[0,0,0]".repeat(30))), None);
     assert_eq!(read(&format!("${}", "..*".repeat(30))), None);
-    assert!(read("$..*..*").is_some_and(|value| value.len() <= MAX_VALUE_BYTES && value.ends_with("é...")));
+    assert!(
+        read("$..*..*")
+            .is_some_and(|value| value.len() <= MAX_VALUE_BYTES && value.ends_with("é..."))
+    );
 }
 
 #[test]
 fn only_what_an_older_agent_refuses_is_extended() {
     let is_extended = |path| Probe::compile(path).unwrap().is_extended();
-    assert!(!["$.a", "{.a[?(@.b=='..,$')]}", "{$.a[-1:]}"].into_iter().any(is_extended));
-    assert!(["a", ".a-b", "$..a", "$[0,1]", ".a[?@ == $.b]"].into_iter().all(is_extended));
+    assert!(
+        !["$.a", "{.a[?(@.b=='..,$')]}", "{$.a[-1:]}"]
+            .into_iter()
+            .any(is_extended)
+    );
+    assert!(
+        ["a", ".a-b", "$..a", "$[0,1]", ".a[?@ == $.b]"]
+            .into_iter()
+            .all(is_extended)
+    );
 }

@@ -8,13 +8,25 @@ use towline_tests::prelude::*;
 use crate::results::Results;
 
 const PANELS: [(&str, &str); 3] = [
-    ("Submit to object on the member, p50", "submit to object on the member, p50"),
-    ("Submit to status at the centre, p50", "submit to *, seen by a watcher, p50"),
-    ("A burst of one-ConfigMap Works", "* one-ConfigMap Works at once*"),
+    (
+        "Submit to object on the member, p50",
+        "submit to object on the member, p50",
+    ),
+    (
+        "Submit to status at the centre, p50",
+        "submit to *, seen by a watcher, p50",
+    ),
+    (
+        "A burst of one-ConfigMap Works",
+        "* one-ConfigMap Works at once*",
+    ),
 ];
 /// Each with what the names of its figures start with, and its colour.
-const SYSTEMS: [(&str, &str, &str); 3] =
-    [("Towline", "", "#1565c0"), ("Karmada", "Karmada: ", "#90a4ae"), ("OCM", "OCM: ", "#90a4ae")];
+const SYSTEMS: [(&str, &str, &str); 3] = [
+    ("Towline", "", "#1565c0"),
+    ("Karmada", "Karmada: ", "#90a4ae"),
+    ("OCM", "OCM: ", "#90a4ae"),
+];
 const WIDTH: u32 = 640;
 const BAR_START: f64 = 90.0;
 const LONGEST_BAR: f64 = 420.0;
@@ -27,15 +39,23 @@ pub(crate) fn draw(results: &Results) -> Result<String> {
     )?;
     for (title, pattern) in PANELS {
         let bar = |(name, prefix, colour): (&'static str, &str, &'static str)| {
-            let is_it =
-                |what: &str| what.strip_prefix(prefix).is_some_and(|rest| !rest.contains(": ") && glob(pattern, rest));
+            let is_it = |what: &str| {
+                what.strip_prefix(prefix)
+                    .is_some_and(|rest| !rest.contains(": ") && glob(pattern, rest))
+            };
             let figure = results.figures().find(|figure| is_it(&figure.what))?;
             Some((name, colour, figure.ratio()?, figure.cells()[1].clone()))
         };
         let bars: Vec<_> = SYSTEMS.into_iter().filter_map(bar).collect();
-        let longest = bars.iter().map(|(_, _, ratio, _)| *ratio).fold(1.0, f64::max);
+        let longest = bars
+            .iter()
+            .map(|(_, _, ratio, _)| *ratio)
+            .fold(1.0, f64::max);
         y += 34;
-        writeln!(body, r#"<text x="16" y="{y}" font-weight="600">{title}</text>"#)?;
+        writeln!(
+            body,
+            r#"<text x="16" y="{y}" font-weight="600">{title}</text>"#
+        )?;
         for (name, colour, ratio, amount) in bars {
             y += 24;
             let (top, length) = (y - 14, LONGEST_BAR * ratio / longest);
@@ -44,7 +64,11 @@ pub(crate) fn draw(results: &Results) -> Result<String> {
                 body,
                 r#"<rect x="{BAR_START}" y="{top}" width="{length:.0}" height="18" rx="2" fill="{colour}"/>"#
             )?;
-            writeln!(body, r#"<text x="{:.0}" y="{y}">{ratio:.1}x ({amount})</text>"#, BAR_START + length + 8.0)?;
+            writeln!(
+                body,
+                r#"<text x="{:.0}" y="{y}">{ratio:.1}x ({amount})</text>"#,
+                BAR_START + length + 8.0
+            )?;
         }
     }
     let size = format!(r#"width="{WIDTH}" height="{}""#, y + 22);

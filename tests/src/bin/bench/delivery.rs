@@ -27,12 +27,18 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
 
     for index in 0..sizes.samples.get() {
         let name = format!("single-{index}");
-        let (ours, theirs) = (payload(&namespace, &name), payload(&namespace, &format!("bare-{index}")));
+        let (ours, theirs) = (
+            payload(&namespace, &name),
+            payload(&namespace, &format!("bare-{index}")),
+        );
         let request = work(&name, &[CLUSTER], &[&ours]);
         sleep(PACE).await;
         let start = Instant::now();
-        let (_, seen, done) =
-            try_join!(fleet.client.apply(request), created(&mut objects, &ours), healthy(&mut works, &name, 1))?;
+        let (_, seen, done) = try_join!(
+            fleet.client.apply(request),
+            created(&mut objects, &ours),
+            healthy(&mut works, &name, 1)
+        )?;
         towline.object.push(seen - start);
         towline.healthy.push(done - start);
 
@@ -44,14 +50,24 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
         bare.healthy.push(done - start);
         pairs.push((ours, theirs));
     }
-    report::latency("submit to object on the member", &towline.object, &bare.object);
-    report::latency("submit to Healthy, seen by a watcher", &towline.healthy, &bare.healthy);
+    report::latency(
+        "submit to object on the member",
+        &towline.object,
+        &bare.object,
+    );
+    report::latency(
+        "submit to Healthy, seen by a watcher",
+        &towline.healthy,
+        &bare.healthy,
+    );
 
     drop(works);
     for (ours, theirs) in &pairs {
         sleep(PACE).await;
         let start = Instant::now();
-        towline.repair.push(try_join!(plane.delete(ours), created(&mut objects, ours))?.1 - start);
+        towline
+            .repair
+            .push(try_join!(plane.delete(ours), created(&mut objects, ours))?.1 - start);
 
         sleep(PACE).await;
         let start = Instant::now();
@@ -59,9 +75,14 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
             plane.delete(theirs).await?;
             stage.bare.apply(theirs).await
         };
-        bare.repair.push(try_join!(replace, created(&mut objects, theirs))?.1 - start);
+        bare.repair
+            .push(try_join!(replace, created(&mut objects, theirs))?.1 - start);
     }
-    report::latency("deleted object repaired (bare: delete, then apply)", &towline.repair, &bare.repair);
+    report::latency(
+        "deleted object repaired (bare: delete, then apply)",
+        &towline.repair,
+        &bare.repair,
+    );
     Ok(())
 }
 
@@ -72,19 +93,33 @@ pub(crate) async fn burst(stage: &Stage, sizes: &Sizes) -> Result<()> {
     let ours = stage.payloads(count).await?;
     // Making the namespaces wrote too, and is neither side's cost.
     let ready = stage.writes().await?;
-    ensure!(ready > before, "the API server's metrics do not count writes");
+    ensure!(
+        ready > before,
+        "the API server's metrics do not count writes"
+    );
     let bare = apply_bare(stage, &theirs).await?;
     let between = stage.settled_writes(sizes.settle()).await?;
 
-    let requests =
-        ours.iter().enumerate().map(|(index, object)| work(&format!("burst-{index}"), &[CLUSTER], &[object]));
+    let requests = ours
+        .iter()
+        .enumerate()
+        .map(|(index, object)| work(&format!("burst-{index}"), &[CLUSTER], &[object]));
     let towline = deliver(stage, "burst-", requests.collect()).await?;
     let after = stage.settled_writes(sizes.settle()).await?;
     stage.verify(&ours).await?;
 
-    report::seconds(&format!("{count} one-ConfigMap Works at once, until all are Healthy"), towline, bare);
+    report::seconds(
+        &format!("{count} one-ConfigMap Works at once, until all are Healthy"),
+        towline,
+        bare,
+    );
     let each = |writes| writes / count as f64;
-    report::compare("member writes an object", "", each(after - between), each(between - ready));
+    report::compare(
+        "member writes an object",
+        "",
+        each(after - between),
+        each(between - ready),
+    );
     Ok(())
 }
 
@@ -92,17 +127,33 @@ pub(crate) async fn large_works(stage: &Stage, sizes: &Sizes) -> Result<()> {
     let (large, mut times) = (sizes.large_work.get(), Vec::new());
     let small = large.div_ceil(10);
     for count in [small, large] {
-        let (theirs, ours, name) = (stage.payloads(count).await?, stage.payloads(count).await?, unique("large"));
+        let (theirs, ours, name) = (
+            stage.payloads(count).await?,
+            stage.payloads(count).await?,
+            unique("large"),
+        );
         stage.settled_writes(sizes.settle()).await?;
         let bare = apply_bare(stage, &theirs).await?;
         stage.settled_writes(sizes.settle()).await?;
         let towline = deliver(stage, &name, vec![work(&name, &[CLUSTER], &ours)]).await?;
         stage.verify(&ours).await?;
-        report::seconds(&format!("one Work of {count} objects, until Healthy"), towline, bare);
+        report::seconds(
+            &format!("one Work of {count} objects, until Healthy"),
+            towline,
+            bare,
+        );
         times.push((towline, bare));
     }
-    let growth = (times[1].0.div_duration_f64(times[0].0), times[1].1.div_duration_f64(times[0].1));
-    report::compare(&format!("cost of {large} objects over that of {small}"), "x", growth.0, growth.1);
+    let growth = (
+        times[1].0.div_duration_f64(times[0].0),
+        times[1].1.div_duration_f64(times[0].1),
+    );
+    report::compare(
+        &format!("cost of {large} objects over that of {small}"),
+        "x",
+        growth.0,
+        growth.1,
+    );
     Ok(())
 }
 

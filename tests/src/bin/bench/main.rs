@@ -140,23 +140,46 @@ impl Bench {
             print!("{}", results.markdown()?);
             return Ok(std::fs::write(chart, chart::draw(&results)?)?);
         }
-        let is_usual = |part: &Part| *part != Part::Soak && (*part != Part::Race || self.peers.are_given());
-        let usual = Part::value_variants().iter().copied().filter(is_usual).collect();
-        let parts: Vec<Part> = if self.parts.is_empty() { usual } else { self.parts.clone() };
-        let agents = parts.iter().map(|part| part.simulated_agents(&self.sizes)).max().unwrap_or_default();
+        let is_usual =
+            |part: &Part| *part != Part::Soak && (*part != Part::Race || self.peers.are_given());
+        let usual = Part::value_variants()
+            .iter()
+            .copied()
+            .filter(is_usual)
+            .collect();
+        let parts: Vec<Part> = if self.parts.is_empty() {
+            usual
+        } else {
+            self.parts.clone()
+        };
+        let agents = parts
+            .iter()
+            .map(|part| part.simulated_agents(&self.sizes))
+            .max()
+            .unwrap_or_default();
         ensure!(
             most >= u64::from(agents) + SPARE_FILES,
             "{agents} agents need more than the {most} open files allowed; \
              raise `ulimit -Hn`, or pass a smaller --agents"
         );
-        let build = if cfg!(debug_assertions) { "DEBUG build, whose figures mean nothing" } else { "release build" };
-        println!("A {build}. All programs share {} cores.", std::thread::available_parallelism()?);
+        let build = if cfg!(debug_assertions) {
+            "DEBUG build, whose figures mean nothing"
+        } else {
+            "release build"
+        };
+        println!(
+            "A {build}. All programs share {} cores.",
+            std::thread::available_parallelism()?
+        );
         report::header();
         for part in parts {
             println!("\n{}", part.title());
             self.measure(part).await?;
             let figures = report::take();
-            self.json.as_ref().map(|json| Results::update(json, part, figures)).transpose()?;
+            self.json
+                .as_ref()
+                .map(|json| Results::update(json, part, figures))
+                .transpose()?;
         }
         Ok(())
     }

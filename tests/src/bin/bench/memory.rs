@@ -20,7 +20,8 @@ pub(crate) async fn in_a_crowd(sizes: &Sizes) -> Result<()> {
     let (config_maps, pods) = (sizes.foreign_config_maps, sizes.foreign_pods.get());
     let plane = Stage::plane().await?;
     let namespace = plane.new_namespace().await?;
-    let foreign = (0..config_maps).map(|index| config_map(&namespace, &format!("foreign-{index}"), &noise(2048)));
+    let foreign = (0..config_maps)
+        .map(|index| config_map(&namespace, &format!("foreign-{index}"), &noise(2048)));
     let foreign = foreign.chain((0..pods).map(|index| pod(&namespace, index)));
     concurrently(foreign.map(async |object| plane.apply(&object).await)).await?;
 
@@ -28,9 +29,15 @@ pub(crate) async fn in_a_crowd(sizes: &Sizes) -> Result<()> {
     // An agent that had not looked at the pods would be small for the wrong reason.
     within(LIMIT, "the agent to count the pods", async || {
         let facts = stage.fleet.client.cluster_status(CLUSTER).await?.facts;
-        let resources = facts.and_then(|facts| facts.resources).context("no resources are reported")?;
-        let reported = [&resources.pending, &resources.allocated].into_iter().filter_map(|sums| sums.get("pods"));
-        let counted = reported.map(|quantity| count(quantity)).sum::<Result<usize>>()?;
+        let resources = facts
+            .and_then(|facts| facts.resources)
+            .context("no resources are reported")?;
+        let reported = [&resources.pending, &resources.allocated]
+            .into_iter()
+            .filter_map(|sums| sums.get("pods"));
+        let counted = reported
+            .map(|quantity| count(quantity))
+            .sum::<Result<usize>>()?;
         ensure!(counted == pods, "it counts {counted} of {pods}");
         Ok(())
     })
@@ -43,7 +50,9 @@ pub(crate) async fn in_a_crowd(sizes: &Sizes) -> Result<()> {
 
 /// The environment brings it near the size of a real pod.
 fn pod(namespace: &str, index: usize) -> Value {
-    let env: Vec<_> = (0..20).map(|index| json!({"name": format!("SETTING_{index}"), "value": noise(40)})).collect();
+    let env: Vec<_> = (0..20)
+        .map(|index| json!({"name": format!("SETTING_{index}"), "value": noise(40)}))
+        .collect();
     let mut pod = object("v1", "Pod", namespace, &format!("foreign-{index}"));
     pod["spec"] = json!({
         "containers": [{"name": "main", "image": "app:1", "env": env, "resources": {"requests": {"cpu": "100m"}}}],
@@ -53,6 +62,7 @@ fn pod(namespace: &str, index: usize) -> Value {
 
 /// Kubernetes writes 5000 as `5k`.
 fn count(quantity: &str) -> Result<usize> {
-    let parsed = Quantity::parse(quantity).with_context(|| format!("{quantity:?} is not a quantity"))?;
+    let parsed =
+        Quantity::parse(quantity).with_context(|| format!("{quantity:?} is not a quantity"))?;
     Ok(usize::try_from(parsed.milli / 1000)?)
 }

@@ -9,7 +9,10 @@ use crate::results::Figure;
 static FIGURES: Mutex<Vec<Figure>> = Mutex::new(Vec::new());
 
 fn row([what, measured, baseline, ratio, target]: [&str; 5]) {
-    println!("{}", format!("{what:<84}{measured:>12}{baseline:>12}{ratio:>8}  {target}").trim_end());
+    println!(
+        "{}",
+        format!("{what:<84}{measured:>12}{baseline:>12}{ratio:>8}  {target}").trim_end()
+    );
 }
 
 pub(crate) fn header() {
@@ -22,7 +25,12 @@ pub(crate) fn take() -> Vec<Figure> {
 }
 
 fn add(what: &str, unit: &str, measured: f64, baseline: Option<f64>) {
-    let figure = Figure { what: what.into(), unit: unit.into(), measured, baseline };
+    let figure = Figure {
+        what: what.into(),
+        unit: unit.into(),
+        measured,
+        baseline,
+    };
     row(figure.cells().each_ref().map(String::as_str));
     FIGURES.lock().push(figure);
 }
@@ -52,7 +60,12 @@ pub(crate) fn milliseconds(time: Duration) -> f64 {
 
 fn compare_percentile(what: &str, percent: usize, measured: &[Duration], baseline: &[Duration]) {
     let of = |samples: &[Duration]| milliseconds(percentile(samples, percent));
-    compare(&format!("{what}, p{percent}"), "ms", of(measured), of(baseline));
+    compare(
+        &format!("{what}, p{percent}"),
+        "ms",
+        of(measured),
+        of(baseline),
+    );
 }
 
 pub(crate) fn median(what: &str, measured: &[Duration], baseline: &[Duration]) {

@@ -17,7 +17,9 @@ pub(crate) struct Figure {
 
 impl Figure {
     pub(crate) fn ratio(&self) -> Option<f64> {
-        self.baseline.filter(|baseline| *baseline > 0.0).map(|baseline| self.measured / baseline)
+        self.baseline
+            .filter(|baseline| *baseline > 0.0)
+            .map(|baseline| self.measured / baseline)
     }
 
     pub(crate) fn cells(&self) -> [String; 5] {
@@ -29,11 +31,22 @@ impl Figure {
             } else {
                 2
             };
-            format!("{number:.decimals$} {}", self.unit).trim_end().to_owned()
+            format!("{number:.decimals$} {}", self.unit)
+                .trim_end()
+                .to_owned()
         };
-        let ratio = self.ratio().map(|ratio| format!("{ratio:.2}")).unwrap_or_default();
+        let ratio = self
+            .ratio()
+            .map(|ratio| format!("{ratio:.2}"))
+            .unwrap_or_default();
         let baseline = self.baseline.map(amount).unwrap_or_default();
-        [self.what.clone(), amount(self.measured), baseline, ratio, targets::verdict(self).unwrap_or_default()]
+        [
+            self.what.clone(),
+            amount(self.measured),
+            baseline,
+            ratio,
+            targets::verdict(self).unwrap_or_default(),
+        ]
     }
 }
 
@@ -44,7 +57,8 @@ impl Results {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         match fs::read(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self::default()),
-            read => serde_json::from_slice(&read?).with_context(|| format!("{} is no file of results", path.display())),
+            read => serde_json::from_slice(&read?)
+                .with_context(|| format!("{} is no file of results", path.display())),
         }
     }
 
@@ -66,7 +80,9 @@ impl Results {
                 "### {}\n\n| | Measured | Baseline | Ratio | Target |\n|---|--:|--:|--:|---|",
                 part.title()
             )?;
-            figures.iter().try_for_each(|figure| writeln!(text, "| {} |", figure.cells().join(" | ")))?;
+            figures
+                .iter()
+                .try_for_each(|figure| writeln!(text, "| {} |", figure.cells().join(" | ")))?;
             text.push('\n');
         }
         Ok(text)

@@ -19,10 +19,16 @@ const ENDPOINTS_A_SLICE: usize = 100;
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (source, target, broker) = try_join!(Stage::plane(), Stage::plane(), Broker::start())?;
-    let join =
-        |plane, name| Agent::builder(&broker, plane, name).options(Options::new().without("--leader-elect")).join();
+    let join = |plane, name| {
+        Agent::builder(&broker, plane, name)
+            .options(Options::new().without("--leader-elect"))
+            .join()
+    };
     let (_exporter, importer) = try_join!(join(&source, "eu-1"), join(&target, "us-1"))?;
-    try_join!(source.create_namespace("shop"), target.create_namespace("shop"))?;
+    try_join!(
+        source.create_namespace("shop"),
+        target.create_namespace("shop")
+    )?;
     let (from, to) = (source.api_as("bare")?, target.api_as("bare")?);
     for name in ["web", "bare"] {
         from.apply(&service("shop", name, "ClusterIP")).await?;
@@ -30,10 +36,21 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             from.apply(&slice(name, index, "10.0.0.1")).await?;
         }
     }
-    let export = object("multicluster.x-k8s.io/v1alpha1", "ServiceExport", "shop", "web");
-    eventually("the ServiceExport to be taken", async || from.apply(&export).await).await?;
+    let export = object(
+        "multicluster.x-k8s.io/v1alpha1",
+        "ServiceExport",
+        "shop",
+        "web",
+    );
+    eventually("the ServiceExport to be taken", async || {
+        from.apply(&export).await
+    })
+    .await?;
     eventually("the import", async || {
-        ensure!(to.list(DISCOVERY, "EndpointSlice", "shop").await?.len() == SLICES, "a slice is missing");
+        ensure!(
+            to.list(DISCOVERY, "EndpointSlice", "shop").await?.len() == SLICES,
+            "a slice is missing"
+        );
         Ok(())
     })
     .await?;
@@ -45,7 +62,10 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let (mut towline, mut bare) = (Vec::new(), Vec::new());
     for sample in 0..sizes.samples.get() {
         let address = |side: u8| format!("10.{side}.{}.{}", sample / 250 % 250, 1 + sample % 250);
-        let (ours, theirs) = (slice("web", sample % SLICES, &address(1)), slice("bare", sample % SLICES, &address(2)));
+        let (ours, theirs) = (
+            slice("web", sample % SLICES, &address(1)),
+            slice("bare", sample % SLICES, &address(2)),
+        );
         sleep(PACE).await;
         let start = Instant::now();
         towline.push(try_join!(from.apply(&ours), shown(&mut watch, &ours))?.1 - start);
@@ -58,26 +78,46 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         };
         bare.push(try_join!(twice, shown(&mut watch, &theirs))?.1 - start);
     }
-    report::latency("Services: endpoint change to import (bare: 2 applies)", &towline, &bare);
-    report::memory("Services: agent's memory with 1,000 endpoints imported", importer.rss()?);
+    report::latency(
+        "Services: endpoint change to import (bare: 2 applies)",
+        &towline,
+        &bare,
+    );
+    report::memory(
+        "Services: agent's memory with 1,000 endpoints imported",
+        importer.rss()?,
+    );
     Ok(())
 }
 
 /// Only its first address varies.
 fn slice(service: &str, index: usize, first: &str) -> Value {
-    let mut slice = object(DISCOVERY, "EndpointSlice", "shop", &format!("{service}-{index}"));
+    let mut slice = object(
+        DISCOVERY,
+        "EndpointSlice",
+        "shop",
+        &format!("{service}-{index}"),
+    );
     let others = (1..ENDPOINTS_A_SLICE).map(|host| format!("10.100.{index}.{host}"));
     slice["metadata"]["labels"] = json!({"kubernetes.io/service-name": service});
     (slice["addressType"], slice["ports"]) = (json!("IPv4"), json!([{"port": 8080}]));
-    slice["endpoints"] = [first.to_owned()].into_iter().chain(others).map(|it| json!({"addresses": [it]})).collect();
+    slice["endpoints"] = [first.to_owned()]
+        .into_iter()
+        .chain(others)
+        .map(|it| json!({"addresses": [it]}))
+        .collect();
     slice
 }
 
 /// When the watch shows a slice with the same first address as `slice`.
 async fn shown(watch: &mut Watch, slice: &Value) -> Result<Instant> {
     let sighting = async {
-        while watch.next().await?.1["endpoints"][0]["addresses"] != slice["endpoints"][0]["addresses"] {}
+        while watch.next().await?.1["endpoints"][0]["addresses"]
+            != slice["endpoints"][0]["addresses"]
+        {}
         Ok(Instant::now())
     };
-    timeout(LIMIT, sighting).await.context("the change never arrived")?
+    timeout(LIMIT, sighting)
+        .await
+        .context("the change never arrived")?
 }

@@ -44,17 +44,40 @@ impl Stage {
     pub(crate) async fn on(plane: Arc<ControlPlane>) -> Result<Self> {
         let broker = Broker::start().await?;
         let defaults = Options::new().without("--leader-elect");
-        let agent = Agent::builder(&broker, &plane, CLUSTER).options(defaults).join().await?;
-        let stage = Self { fleet: Fleet::of(broker, vec![agent]).await?, bare: plane.api_as("bare")? };
-        stage.fleet.deliver("warm", &[payload(&stage.fleet.namespace, "warm")]).await?;
-        stage.bare.apply(&payload(&stage.fleet.namespace, "warm-bare")).await?;
+        let agent = Agent::builder(&broker, &plane, CLUSTER)
+            .options(defaults)
+            .join()
+            .await?;
+        let stage = Self {
+            fleet: Fleet::of(broker, vec![agent]).await?,
+            bare: plane.api_as("bare")?,
+        };
+        stage
+            .fleet
+            .deliver("warm", &[payload(&stage.fleet.namespace, "warm")])
+            .await?;
+        stage
+            .bare
+            .apply(&payload(&stage.fleet.namespace, "warm-bare"))
+            .await?;
         Ok(stage)
     }
 
     /// A watch of all Works that has caught up.
     pub(crate) async fn watch_works(&self) -> Result<Streaming<v1::WatchWorksResponse>> {
-        let mut watch = self.fleet.client.works().watch_works(v1::WatchWorksRequest::default()).await?.into_inner();
-        while timeout(LIMIT, watch.message()).await??.context("the watch ended")?.r#type != "Synced" {}
+        let mut watch = self
+            .fleet
+            .client
+            .works()
+            .watch_works(v1::WatchWorksRequest::default())
+            .await?
+            .into_inner();
+        while timeout(LIMIT, watch.message())
+            .await??
+            .context("the watch ended")?
+            .r#type
+            != "Synced"
+        {}
         Ok(watch)
     }
 
@@ -71,30 +94,66 @@ impl Stage {
                 before = now;
             }
         };
-        timeout(LIMIT, settle).await.context("the writes to the member never stopped")?
+        timeout(LIMIT, settle)
+            .await
+            .context("the writes to the member never stopped")?
     }
 
     pub(crate) async fn writes(&self) -> Result<f64> {
         let metrics = Metrics(self.fleet.plane().get_text("/metrics").await?);
-        let count = |labels: &[_]| metrics.sum("apiserver_request_total", labels).unwrap_or_default();
-        let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION"].map(|verb| ("verb", verb));
-        Ok(verbs.into_iter().map(|verb| count(&[verb]) - count(&[verb, ("resource", "leases")])).sum())
+        let count = |labels: &[_]| {
+            metrics
+                .sum("apiserver_request_total", labels)
+                .unwrap_or_default()
+        };
+        let verbs = [
+            "POST",
+            "PUT",
+            "PATCH",
+            "APPLY",
+            "DELETE",
+            "DELETECOLLECTION",
+        ]
+        .map(|verb| ("verb", verb));
+        Ok(verbs
+            .into_iter()
+            .map(|verb| count(&[verb]) - count(&[verb, ("resource", "leases")]))
+            .sum())
     }
 
     /// Fails unless the member really holds `wanted`, and nothing else, in their namespace.
     pub(crate) async fn verify(&self, wanted: &[Value]) -> Result<()> {
-        let live = self.fleet.plane().list("v1", "ConfigMap", text(&wanted[0]["metadata"]["namespace"])).await?;
+        let live = self
+            .fleet
+            .plane()
+            .list("v1", "ConfigMap", text(&wanted[0]["metadata"]["namespace"]))
+            .await?;
         let content = |objects: &[Value]| -> HashSet<_> {
-            objects.iter().map(|object| (object["metadata"]["name"].to_string(), object["data"].to_string())).collect()
+            objects
+                .iter()
+                .map(|object| {
+                    (
+                        object["metadata"]["name"].to_string(),
+                        object["data"].to_string(),
+                    )
+                })
+                .collect()
         };
-        ensure!(content(&live) == content(wanted), "{} objects are not the {} submitted", live.len(), wanted.len());
+        ensure!(
+            content(&live) == content(wanted),
+            "{} objects are not the {} submitted",
+            live.len(),
+            wanted.len()
+        );
         Ok(())
     }
 
     /// `count` objects for a new namespace.
     pub(crate) async fn payloads(&self, count: usize) -> Result<Vec<Value>> {
         let namespace = self.fleet.plane().new_namespace().await?;
-        Ok((0..count).map(|index| payload(&namespace, &format!("{namespace}-{index}"))).collect())
+        Ok((0..count)
+            .map(|index| payload(&namespace, &format!("{namespace}-{index}")))
+            .collect())
     }
 }
 
@@ -103,9 +162,15 @@ pub(crate) fn payload(namespace: &str, name: &str) -> Value {
 }
 
 /// Runs the jobs, [`CONCURRENCY`] at a time.
-pub(crate) async fn concurrently<T>(jobs: impl Iterator<Item = impl Future<Output = Result<T>>>) -> Result<()> {
-    let all = stream::iter(jobs).buffer_unordered(CONCURRENCY).try_for_each(async |_| Ok(()));
-    timeout(LIMIT, all).await.context("submitting took too long")?
+pub(crate) async fn concurrently<T>(
+    jobs: impl Iterator<Item = impl Future<Output = Result<T>>>,
+) -> Result<()> {
+    let all = stream::iter(jobs)
+        .buffer_unordered(CONCURRENCY)
+        .try_for_each(async |_| Ok(()));
+    timeout(LIMIT, all)
+        .await
+        .context("submitting took too long")?
 }
 
 /// When the watch has shown `count` Works Healthy whose names start with `prefix`.
@@ -117,9 +182,21 @@ pub(crate) async fn healthy(
     let mut seen = HashSet::new();
     let all = async {
         while seen.len() < count {
-            let work = watch.message().await?.context("the watch ended")?.work.unwrap_or_default();
-            let (name, status) = (work.metadata.unwrap_or_default().name, work.status.unwrap_or_default());
-            ensure!(status.state != "Failed", "{name} failed: {}", status.message);
+            let work = watch
+                .message()
+                .await?
+                .context("the watch ended")?
+                .work
+                .unwrap_or_default();
+            let (name, status) = (
+                work.metadata.unwrap_or_default().name,
+                work.status.unwrap_or_default(),
+            );
+            ensure!(
+                status.state != "Failed",
+                "{name} failed: {}",
+                status.message
+            );
             if status.state == "Healthy" && name.starts_with(prefix) {
                 seen.insert(name);
             }
@@ -141,5 +218,7 @@ pub(crate) async fn created(watch: &mut Watch, object: &Value) -> Result<Instant
             }
         }
     };
-    timeout(LIMIT, sighting).await.with_context(|| format!("{name} never appeared"))?
+    timeout(LIMIT, sighting)
+        .await
+        .with_context(|| format!("{name} never appeared"))?
 }

@@ -29,16 +29,28 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
         plane.patch_status(&web, rolled_out(is_ready)).await?;
         fleet.client.wait_for_work("web", state).await?;
     }
-    let (mut works, (_, mut direct)) =
-        (stage.watch_works().await?, plane.watch("apps/v1", "Deployment", text(&web["metadata"]["namespace"])).await?);
+    let (mut works, (_, mut direct)) = (
+        stage.watch_works().await?,
+        plane
+            .watch("apps/v1", "Deployment", text(&web["metadata"]["namespace"]))
+            .await?,
+    );
     let (mut towline, mut bare) = (Vec::new(), Vec::new());
     for sample in 0..status_samples(sizes) {
         sleep(STATUS_PACE).await;
         let (is_ready, start) = (sample % 2 == 0, Instant::now());
         let shown = async {
             loop {
-                let work = works.message().await?.context("the watch ended")?.work.unwrap_or_default();
-                if work.status.is_some_and(|status| (status.state == "Healthy") == is_ready) {
+                let work = works
+                    .message()
+                    .await?
+                    .context("the watch ended")?
+                    .work
+                    .unwrap_or_default();
+                if work
+                    .status
+                    .is_some_and(|status| (status.state == "Healthy") == is_ready)
+                {
                     return anyhow::Ok(start.elapsed());
                 }
             }
@@ -49,7 +61,11 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
         towline.push(shown);
         bare.push(seen);
     }
-    report::median("member status seen by a watcher (bare: a watch on the member)", &towline, &bare);
+    report::median(
+        "member status seen by a watcher (bare: a watch on the member)",
+        &towline,
+        &bare,
+    );
     drop((works, direct));
 
     // Both sides run beside the same load on the API server; only one of the objects is Towline's.
@@ -79,7 +95,9 @@ async fn restless(plane: &ControlPlane, object: &Value) -> Result<()> {
     let mut ticks = interval(Duration::from_millis(10));
     for replicas in 2.. {
         ticks.tick().await;
-        plane.patch_status(object, json!({"replicas": replicas})).await?;
+        plane
+            .patch_status(object, json!({"replicas": replicas}))
+            .await?;
     }
     Ok(())
 }
@@ -97,7 +115,11 @@ async fn deleting(stage: &Stage, object: &Value, puts_back: bool) -> Result<()> 
 }
 
 /// Times small Works from submission to Healthy while `trouble` goes on.
-async fn beside(stage: &Stage, sizes: &Sizes, trouble: impl Future<Output = Result<()>>) -> Result<Vec<Duration>> {
+async fn beside(
+    stage: &Stage,
+    sizes: &Sizes,
+    trouble: impl Future<Output = Result<()>>,
+) -> Result<Vec<Duration>> {
     let sampling = async {
         let (mut works, mut samples) = (stage.watch_works().await?, Vec::new());
         for _ in 0..sizes.samples.get().div_ceil(3) {
@@ -105,7 +127,13 @@ async fn beside(stage: &Stage, sizes: &Sizes, trouble: impl Future<Output = Resu
             let request = work(&name, &[CLUSTER], &[payload(&stage.fleet.namespace, &name)]);
             sleep(PACE).await;
             let start = Instant::now();
-            samples.push(try_join!(stage.fleet.client.apply(request), healthy(&mut works, &name, 1))?.1 - start);
+            samples.push(
+                try_join!(
+                    stage.fleet.client.apply(request),
+                    healthy(&mut works, &name, 1)
+                )?
+                .1 - start,
+            );
         }
         Ok(samples)
     };

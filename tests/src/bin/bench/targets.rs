@@ -37,15 +37,26 @@ const TARGETS: &[(&str, AtMost)] = &[
     ("100000 assignments: broker killed*", Ratio(5.0)),
     ("from 10000 to 100000 assignments*", Value(10.0)),
     ("1 MiB Work to 1000 agents: copies stored", Value(1.0)),
-    ("1 MiB Work to 1000 agents: broker memory after*", Value(200.0)),
+    (
+        "1 MiB Work to 1000 agents: broker memory after*",
+        Value(200.0),
+    ),
     ("PostgreSQL, 10000 agents: one Work to all*", Ratio(2.0)),
     ("PostgreSQL, 10000 agents: one broker killed*", Value(10.0)),
 ];
 
 pub(crate) fn verdict(figure: &Figure) -> Option<String> {
-    let (limit, is_met) = match TARGETS.iter().find(|(pattern, _)| glob(pattern, &figure.what))?.1 {
+    let (limit, is_met) = match TARGETS
+        .iter()
+        .find(|(pattern, _)| glob(pattern, &figure.what))?
+        .1
+    {
         Ratio(most) => (format!("{most}x"), figure.ratio()? <= most),
         Value(most) => (format!("{most} {}", figure.unit), figure.measured <= most),
     };
-    Some(format!("{}: {}", limit.trim_end(), if is_met { "met" } else { "missed" }))
+    Some(format!(
+        "{}: {}",
+        limit.trim_end(),
+        if is_met { "met" } else { "missed" }
+    ))
 }

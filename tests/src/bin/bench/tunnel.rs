@@ -22,18 +22,33 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let rbac = "rbac.authorization.k8s.io";
     let mut binding = object(&format!("{rbac}/v1"), "ClusterRoleBinding", "", "tunnel");
     binding["roleRef"] = json!({"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"});
-    binding["subjects"] = json!([{"apiGroup": rbac, "kind": "Group", "name": "towline:default:admin"}]);
+    binding["subjects"] =
+        json!([{"apiGroup": rbac, "kind": "Group", "name": "towline:default:admin"}]);
     fleet.plane().apply(&binding).await?;
     let kubeconfig = folder.write("config", fleet.cli(&["kubeconfig", CLUSTER])?.ok().await?)?;
     let tunnel = Endpoint::from_kubeconfig(&kubeconfig)?.connect().await?;
-    let direct = Endpoint::from_kubeconfig(&fleet.plane().admin_kubeconfig("bare")?)?.connect().await?;
+    let direct = Endpoint::from_kubeconfig(&fleet.plane().admin_kubeconfig("bare")?)?
+        .connect()
+        .await?;
 
     let small = format!("/api/v1/namespaces/{}/configmaps/warm", fleet.namespace);
-    eventually("the role binding to count", async || fetch(&tunnel, &small).await).await?;
-    let (through, bare) = take_turns(&tunnel, &direct, &small, sizes.samples.get() * GETS_A_SAMPLE).await?;
+    eventually("the role binding to count", async || {
+        fetch(&tunnel, &small).await
+    })
+    .await?;
+    let (through, bare) = take_turns(
+        &tunnel,
+        &direct,
+        &small,
+        sizes.samples.get() * GETS_A_SAMPLE,
+    )
+    .await?;
     report::latency("Tunnel: GET of one ConfigMap", &through, &bare);
 
-    let (megabytes, namespace) = (if sizes.tiny { 2 } else { 100 }, fleet.plane().new_namespace().await?);
+    let (megabytes, namespace) = (
+        if sizes.tiny { 2 } else { 100 },
+        fleet.plane().new_namespace().await?,
+    );
     let list = format!("/api/v1/namespaces/{namespace}/configmaps");
     let ballast = config_maps(&namespace, megabytes * 10, &noise(100_000));
     concurrently(ballast.iter().map(|object| stage.bare.post(&list, object))).await?;
@@ -50,11 +65,24 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             }
         } => return failed,
     };
-    let (through, bare) = (report::percentile(&through, 50), report::percentile(&bare, 50));
-    report::seconds(&format!("Tunnel: list of {megabytes} MB, median of {LISTS}"), through, bare);
+    let (through, bare) = (
+        report::percentile(&through, 50),
+        report::percentile(&bare, 50),
+    );
+    report::seconds(
+        &format!("Tunnel: list of {megabytes} MB, median of {LISTS}"),
+        through,
+        bare,
+    );
     for (index, program) in ["broker", "agent"].into_iter().enumerate() {
-        report::memory(&format!("Tunnel: {program}'s memory before those lists"), before[index]);
-        report::memory(&format!("Tunnel: {program}'s memory at its peak during them"), peak[index]);
+        report::memory(
+            &format!("Tunnel: {program}'s memory before those lists"),
+            before[index],
+        );
+        report::memory(
+            &format!("Tunnel: {program}'s memory at its peak during them"),
+            peak[index],
+        );
     }
     Ok(())
 }
@@ -75,9 +103,13 @@ async fn take_turns(
 ) -> Result<(Vec<Duration>, Vec<Duration>)> {
     let mut times = Vec::new();
     for _ in 0..=rounds {
-        let ((through, length), (bare, wanted)) = (fetch(tunnel, path).await?, fetch(direct, path).await?);
+        let ((through, length), (bare, wanted)) =
+            (fetch(tunnel, path).await?, fetch(direct, path).await?);
         // A list's resource version may gain a digit between the two.
-        ensure!(length.abs_diff(wanted) <= 1, "{length} bytes came through the tunnel, and {wanted} directly");
+        ensure!(
+            length.abs_diff(wanted) <= 1,
+            "{length} bytes came through the tunnel, and {wanted} directly"
+        );
         times.push((through, bare));
     }
     Ok(times.into_iter().skip(1).unzip())

@@ -36,8 +36,12 @@ impl Image {
         for alias in aliases {
             symlink("/bin/busybox", root.file(alias))?;
         }
-        Command::new("mkdir").args(["-m", "1777", &root.file("tmp")]).ok().await?;
-        let config = json!({"User": "65532:65532", "Env": ["PATH=/bin"], "Cmd": ["sleep", "2000000000"]});
+        Command::new("mkdir")
+            .args(["-m", "1777", &root.file("tmp")])
+            .ok()
+            .await?;
+        let config =
+            json!({"User": "65532:65532", "Env": ["PATH=/bin"], "Cmd": ["sleep", "2000000000"]});
         Self::pack(&root, config).await
     }
 
@@ -45,17 +49,29 @@ impl Image {
     pub async fn towline() -> Result<Self> {
         let context = Folder::new("context")?;
         let programs = executable("towline")?.with_file_name("");
-        let package = Command::new(repository().join("scripts/package")).env("PROGRAMS_DIR", programs);
-        package.args(["context", &context.file("")]).ok().await.context("`make test-node` builds static programs")?;
+        let package =
+            Command::new(repository().join("scripts/package")).env("PROGRAMS_DIR", programs);
+        package
+            .args(["context", &context.file("")])
+            .ok()
+            .await
+            .context("`make test-node` builds static programs")?;
         // As a release is. Each container gets a copy of the image.
         let programs = fs::read_dir(context.file("programs"))?.map(|entry| Ok(entry?.path()));
-        Command::new("strip").args(programs.collect::<Result<Vec<_>>>()?).ok().await?;
+        Command::new("strip")
+            .args(programs.collect::<Result<Vec<_>>>()?)
+            .ok()
+            .await?;
 
         let root = Folder::new("root")?;
         let mut config = json!({});
         let mut environment = Vec::new();
-        let containerfile = fs::read_to_string(repository().join("deploy/image/Containerfile"))?.replace("\\\n", " ");
-        for line in containerfile.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let containerfile = fs::read_to_string(repository().join("deploy/image/Containerfile"))?
+            .replace("\\\n", " ");
+        for line in containerfile
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        {
             match line.split_once(' ') {
                 Some(("FROM", "scratch") | ("ARG" | "LABEL", _)) => {}
                 Some(("COPY", words)) => copy(words, context.path(), root.path()).await?,
@@ -73,10 +89,25 @@ impl Image {
         let folder = Folder::new("image")?;
         let layer = folder.file("layer.tar");
         // This machine's umask must not close any folder to the image's user.
-        let flags = ["--create", "--numeric-owner", "--mode=a+rX", "--file", &layer, "."];
-        Command::new("tar").args(flags).current_dir(root.path()).ok().await?;
+        let flags = [
+            "--create",
+            "--numeric-owner",
+            "--mode=a+rX",
+            "--file",
+            &layer,
+            ".",
+        ];
+        Command::new("tar")
+            .args(flags)
+            .current_dir(root.path())
+            .ok()
+            .await?;
         let layer_digest = format!("sha256:{}", hex::encode(digest(&SHA256, &fs::read(layer)?)));
-        Ok(Self { folder, layer_digest, config })
+        Ok(Self {
+            folder,
+            layer_digest,
+            config,
+        })
     }
 
     /// Writes it into `folder` in the format of `docker save`, and returns the path.
@@ -88,11 +119,21 @@ impl Image {
             "rootfs": {"type": "layers", "diff_ids": [self.layer_digest]},
         });
         folder.write("config.json", config.to_string())?;
-        let manifest = json!([{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]);
+        let manifest =
+            json!([{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]);
         folder.write("manifest.json", manifest.to_string())?;
         let tar = Command::new("tar").current_dir(folder.path());
-        let files = ["config.json", "manifest.json", "--directory", &self.folder.file(""), "layer.tar"];
-        tar.args(["--create", "--file", "image.tar"]).args(files).ok().await?;
+        let files = [
+            "config.json",
+            "manifest.json",
+            "--directory",
+            &self.folder.file(""),
+            "layer.tar",
+        ];
+        tar.args(["--create", "--file", "image.tar"])
+            .args(files)
+            .ok()
+            .await?;
         Ok(folder.file("image.tar"))
     }
 }
@@ -100,17 +141,39 @@ impl Image {
 /// A Containerfile's `COPY [--chown=OWNER] SOURCE... FOLDER`. Of a source that is a folder, it copies the contents.
 async fn copy(words: &str, context: &Path, root: &Path) -> Result<()> {
     let mut sources: Vec<_> = words.split_whitespace().collect();
-    let target = root.join(sources.pop().context("COPY has no target")?.trim_start_matches('/'));
-    let owner = sources.first().and_then(|first| first.strip_prefix("--chown="));
+    let target = root.join(
+        sources
+            .pop()
+            .context("COPY has no target")?
+            .trim_start_matches('/'),
+    );
+    let owner = sources
+        .first()
+        .and_then(|first| first.strip_prefix("--chown="));
     if owner.is_some() {
         sources.remove(0);
     }
-    let contents = |source: PathBuf| if source.is_dir() { source.join(".") } else { source };
+    let contents = |source: PathBuf| {
+        if source.is_dir() {
+            source.join(".")
+        } else {
+            source
+        }
+    };
     let sources = sources.iter().map(|source| contents(context.join(source)));
     fs::create_dir_all(&target)?;
-    Command::new("cp").args(["-R"]).args(sources).args([&target]).ok().await?;
+    Command::new("cp")
+        .args(["-R"])
+        .args(sources)
+        .args([&target])
+        .ok()
+        .await?;
     if let Some(owner) = owner {
-        Command::new("chown").args(["-R", owner]).args([&target]).ok().await?;
+        Command::new("chown")
+            .args(["-R", owner])
+            .args([&target])
+            .ok()
+            .await?;
     }
     Ok(())
 }

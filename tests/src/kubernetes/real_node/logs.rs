@@ -37,7 +37,10 @@ struct OpenFiles {
 
 impl Logs {
     pub(super) fn follow(root: PathBuf) -> Self {
-        let files = Arc::new(OpenFiles { root, by_name: Mutex::default() });
+        let files = Arc::new(OpenFiles {
+            root,
+            by_name: Mutex::default(),
+        });
         let scanned = files.clone();
         let scanning = background().spawn(async move {
             loop {
@@ -45,7 +48,10 @@ impl Logs {
                 tokio::time::sleep(SCAN_INTERVAL).await;
             }
         });
-        Self { files, _scanning: AbortOnDropHandle::new(scanning) }
+        Self {
+            files,
+            _scanning: AbortOnDropHandle::new(scanning),
+        }
     }
 
     pub(super) fn read(&self) -> io::Result<Vec<Log>> {
@@ -55,7 +61,10 @@ impl Logs {
             let mut bytes = Vec::new();
             file.rewind()?;
             file.read_to_end(&mut bytes)?;
-            logs.push(Log { name: name.clone(), text: String::from_utf8_lossy(&bytes).into_owned() });
+            logs.push(Log {
+                name: name.clone(),
+                text: String::from_utf8_lossy(&bytes).into_owned(),
+            });
         }
         Ok(logs)
     }
@@ -64,8 +73,15 @@ impl Logs {
 impl OpenFiles {
     fn scan(&self) {
         let mut by_name = self.by_name.lock();
-        for path in entries(&self.root).flat_map(|pod| entries(&pod)).flat_map(|container| entries(&container)) {
-            let name = path.strip_prefix(&self.root).unwrap_or(&path).display().to_string();
+        for path in entries(&self.root)
+            .flat_map(|pod| entries(&pod))
+            .flat_map(|container| entries(&container))
+        {
+            let name = path
+                .strip_prefix(&self.root)
+                .unwrap_or(&path)
+                .display()
+                .to_string();
             if !by_name.contains_key(&name)
                 && let Ok(file) = File::open(&path)
             {
@@ -77,5 +93,9 @@ impl OpenFiles {
 
 /// Nothing, for a folder that the kubelet has not yet made or has just removed.
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }

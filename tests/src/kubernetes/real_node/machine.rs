@@ -8,7 +8,15 @@ use serde_json::{Value, json};
 use super::{NAME, network::Subnet, volumes};
 use crate::{Command, Options, Process, component, sandbox::Folder};
 
-const COMPONENTS: [&str; 7] = ["containerd", "runc", "cni-plugins", "kubelet", "kube-proxy", "nft", "ip"];
+const COMPONENTS: [&str; 7] = [
+    "containerd",
+    "runc",
+    "cni-plugins",
+    "kubelet",
+    "kube-proxy",
+    "nft",
+    "ip",
+];
 /// Ids 0 to 65534: the most that 65,536 subordinate ids leave room for.
 const IDS: u64 = 65_535;
 /// Below the ids that some programs read as negative, and far above those that systems hand out.
@@ -34,24 +42,48 @@ impl Machine {
         folder.write("volumes", volumes::paths().collect::<Vec<_>>().join("\n"))?;
         fs::create_dir(folder.file("components"))?;
         for name in COMPONENTS {
-            symlink(fs::canonicalize(component(name)?)?, folder.file(&format!("components/{name}")))?;
+            symlink(
+                fs::canonicalize(component(name)?)?,
+                folder.file(&format!("components/{name}")),
+            )?;
         }
 
         let first_uid = first_spare_id("uid_map")?;
         let first_gid = first_spare_id("gid_map")?;
         let options = Options::new()
-            .args(["--mount", "--wd", &folder.file(""), "bash", "boot.sh", "stage"])
+            .args([
+                "--mount",
+                "--wd",
+                &folder.file(""),
+                "bash",
+                "boot.sh",
+                "stage",
+            ])
             .args([first_uid.to_string(), first_gid.to_string()])
             .env("NODE_NAME", NAME)
             .env("NODE_IP", subnet.node());
         let process = Process::spawn("the node", "unshare".into(), options)?;
-        process.wait_until_serving(async || Ok(fs::metadata(folder.file("unshared")).map(drop)?)).await?;
+        process
+            .wait_until_serving(async || Ok(fs::metadata(folder.file("unshared")).map(drop)?))
+            .await?;
         let pid = process.pid()?;
-        fs::write(format!("/proc/{pid}/uid_map"), format!("0 {first_uid} {IDS}")).context("cannot map user ids")?;
-        fs::write(format!("/proc/{pid}/gid_map"), format!("0 {first_gid} {IDS}")).context("cannot map group ids")?;
+        fs::write(
+            format!("/proc/{pid}/uid_map"),
+            format!("0 {first_uid} {IDS}"),
+        )
+        .context("cannot map user ids")?;
+        fs::write(
+            format!("/proc/{pid}/gid_map"),
+            format!("0 {first_gid} {IDS}"),
+        )
+        .context("cannot map group ids")?;
         subnet.attach(pid).await?;
         folder.write("attached", "")?;
-        process.wait_until_serving(async || Ok(fs::metadata(folder.file("containerd.sock")).map(drop)?)).await?;
+        process
+            .wait_until_serving(
+                async || Ok(fs::metadata(folder.file("containerd.sock")).map(drop)?),
+            )
+            .await?;
         Ok(Self { process, folder })
     }
 
@@ -59,7 +91,9 @@ impl Machine {
     pub(super) fn ctr(&self, args: &[&str]) -> Result<Command> {
         let program = fs::canonicalize(component("containerd")?)?.with_file_name("ctr");
         let socket = self.folder.file("containerd.sock");
-        Ok(Command::new(program).args(["--address", &socket, "--namespace", "k8s.io"]).args(args))
+        Ok(Command::new(program)
+            .args(["--address", &socket, "--namespace", "k8s.io"])
+            .args(args))
     }
 
     /// Where the kubelet keeps the logs of containers.
@@ -72,13 +106,20 @@ impl Machine {
 fn first_spare_id(map: &str) -> Result<u64> {
     let ranges = fs::read_to_string(format!("/proc/self/{map}"))?;
     let first = ranges.lines().find_map(|line| {
-        let numbers: Vec<u64> = line.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-        let [start, _, count] = numbers[..] else { return None };
+        let numbers: Vec<u64> = line
+            .split_whitespace()
+            .filter_map(|word| word.parse().ok())
+            .collect();
+        let [start, _, count] = numbers[..] else {
+            return None;
+        };
         let first = ID_CEILING.min(start + count).checked_sub(IDS)?;
         // Never 0, which may be the host's root.
         (first >= start.max(1)).then_some(first)
     });
-    first.with_context(|| format!("a real node needs {IDS} spare ids in a row, and /proc/self/{map} has:\n{ranges}"))
+    first.with_context(|| {
+        format!("a real node needs {IDS} spare ids in a row, and /proc/self/{map} has:\n{ranges}")
+    })
 }
 
 fn kubelet_config() -> Value {

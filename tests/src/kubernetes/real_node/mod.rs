@@ -63,7 +63,8 @@ pub fn running(namespace: &str, name: &str, script: &str) -> Value {
 /// Starts a broker whose tokens and configurations name an address that both pods and the test can reach.
 pub async fn broker() -> Result<Broker> {
     let broker = Broker::prepare(Options::new())?;
-    broker.set_options(Options::new().args([format!("--advertise={}", for_pods(broker.address()))]));
+    broker
+        .set_options(Options::new().args([format!("--advertise={}", for_pods(broker.address()))]));
     broker.restart().await?;
     Ok(broker)
 }
@@ -88,7 +89,9 @@ impl RealNode {
     /// The one that all tests share, for a test that stays in namespaces and names of its own.
     pub async fn shared() -> Result<Self> {
         static SHARED: OnceCell<Arc<Parts>> = OnceCell::const_new();
-        let parts = SHARED.get_or_try_init(|| Parts::start(ControlPlane::private())).await?;
+        let parts = SHARED
+            .get_or_try_init(|| Parts::start(ControlPlane::private()))
+            .await?;
         Ok(Self(parts.clone()))
     }
 
@@ -114,7 +117,9 @@ impl RealNode {
     /// Gives a Service of type LoadBalancer its address, as a cloud would. kube-proxy does the rest.
     pub async fn balance(&self, namespace: &str, service: &str) -> Result<()> {
         let status = json!({"loadBalancer": {"ingress": [{"ip": self.0.subnet.load_balancer()}]}});
-        self.patch_status(&object("v1", "Service", namespace, service), status).await.map(drop)
+        self.patch_status(&object("v1", "Service", namespace, service), status)
+            .await
+            .map(drop)
     }
 
     /// The pods in `namespace` whose names start with `prefix`, that are Ready and not being deleted.
@@ -122,7 +127,9 @@ impl RealNode {
         let mut pods = self.list("v1", "Pod", namespace).await?;
         pods.retain(|pod| {
             let metadata = &pod["metadata"];
-            is_ready(pod) && metadata["deletionTimestamp"].is_null() && text(&metadata["name"]).starts_with(prefix)
+            is_ready(pod)
+                && metadata["deletionTimestamp"].is_null()
+                && text(&metadata["name"]).starts_with(prefix)
         });
         Ok(pods)
     }
@@ -130,7 +137,14 @@ impl RealNode {
     /// All that the containers of `namespace` have logged, deleted ones included.
     pub fn logs(&self, namespace: &str) -> Result<String> {
         let prefix = format!("{namespace}_");
-        Ok(self.0.logs.read()?.into_iter().filter(|log| log.name.starts_with(&prefix)).map(|log| log.text).collect())
+        Ok(self
+            .0
+            .logs
+            .read()?
+            .into_iter()
+            .filter(|log| log.name.starts_with(&prefix))
+            .map(|log| log.text)
+            .collect())
     }
 }
 
@@ -139,19 +153,37 @@ impl Parts {
         network::require_isolation().await?;
         let plane = builder.for_real_node(GATEWAY, API_SERVICE).await?;
         let flags = vec![
-            ("--kubeconfig", plane.kubeconfig_in("rig:scheduler", Some(MASTERS))?),
+            (
+                "--kubeconfig",
+                plane.kubeconfig_in("rig:scheduler", Some(MASTERS))?,
+            ),
             ("--secure-port", "0".into()),
             ("--leader-elect", "false".into()),
         ];
-        let scheduler = Process::new("kube-scheduler", component("kube-scheduler")?, flags, Options::new())?.quiet();
+        let scheduler = Process::new(
+            "kube-scheduler",
+            component("kube-scheduler")?,
+            flags,
+            Options::new(),
+        )?
+        .quiet();
         scheduler.start()?;
 
         let subnet = Subnet::next()?;
         let kubeconfig = std::fs::read_to_string(plane.kubeconfig_in("rig:node", Some(MASTERS))?)?;
         let machine = Machine::boot(subnet, &kubeconfig, &plane.ca()).await?;
         let logs = Logs::follow(machine.pod_logs());
-        let parts = Self { logs, machine, _scheduler: scheduler, plane, subnet, reported: Mutex::default() };
-        parts.load(&Image::busybox(&[]).await?, &[BUSYBOX, PAUSE]).await?;
+        let parts = Self {
+            logs,
+            machine,
+            _scheduler: scheduler,
+            plane,
+            subnet,
+            reported: Mutex::default(),
+        };
+        parts
+            .load(&Image::busybox(&[]).await?, &[BUSYBOX, PAUSE])
+            .await?;
         volumes::provide(&parts.plane).await?;
         parts.admit_pods().await?;
         Ok(Arc::new(parts))
@@ -161,24 +193,38 @@ impl Parts {
         let node = object("v1", "Node", "", NAME);
         let is_up = async || {
             let live = self.plane.get(&node).await?;
-            ensure!(is_ready(&live), "the node is not Ready: {}", live["status"]["conditions"]);
+            ensure!(
+                is_ready(&live),
+                "the node is not Ready: {}",
+                live["status"]["conditions"]
+            );
             Ok(())
         };
         self.machine.process.wait_until_serving(is_up).await?;
         // Admission taints each new node as not ready, and the rig's planes run no controller that would undo it.
-        self.plane.patch(&node, json!({"spec": {"taints": null}})).await.map(drop)
+        self.plane
+            .patch(&node, json!({"spec": {"taints": null}}))
+            .await
+            .map(drop)
     }
 
     async fn load(&self, image: &Image, names: &[&str]) -> Result<()> {
         let folder = Folder::new("archive")?;
         let archive = image.archive(names, &folder).await?;
-        self.machine.ctr(&["images", "import", "--snapshotter", "native", &archive])?.ok().await.map(drop)
+        self.machine
+            .ctr(&["images", "import", "--snapshotter", "native", &archive])?
+            .ok()
+            .await
+            .map(drop)
     }
 }
 
 /// Of a pod or a node.
 fn is_ready(object: &Value) -> bool {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let mut conditions = object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten();
     conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 

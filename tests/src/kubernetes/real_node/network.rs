@@ -20,8 +20,14 @@ pub fn for_pods(loopback: SocketAddr) -> SocketAddr {
 
 /// Fails unless this program runs under `scripts/isolate`. Anywhere else a node's link would be made on the host.
 pub(super) async fn require_isolation() -> Result<()> {
-    let labelled = ip()?.args(["-oneline", "address", "show", "label", "lo:towline"]).ok().await?;
-    ensure!(!labelled.is_empty(), "a real node needs a network of its own: run `make test-node`, or scripts/isolate");
+    let labelled = ip()?
+        .args(["-oneline", "address", "show", "label", "lo:towline"])
+        .ok()
+        .await?;
+    ensure!(
+        !labelled.is_empty(),
+        "a real node needs a network of its own: run `make test-node`, or scripts/isolate"
+    );
     Ok(())
 }
 
@@ -36,8 +42,12 @@ pub(super) struct Subnet(u8);
 impl Subnet {
     pub(super) fn next() -> Result<Self> {
         static NEXT: AtomicU8 = AtomicU8::new(1);
-        let number = NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |number| number.checked_add(1));
-        number.map(Self).map_err(|_| anyhow::anyhow!("one test program can start at most 254 real nodes"))
+        let number = NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |number| {
+            number.checked_add(1)
+        });
+        number
+            .map(Self)
+            .map_err(|_| anyhow::anyhow!("one test program can start at most 254 real nodes"))
     }
 
     fn host(self, number: u8) -> Ipv4Addr {
@@ -58,8 +68,10 @@ impl Subnet {
 
     /// Pods are routed and not bridged, so Services work without the kernel's bridge filter.
     pub(super) fn cni_config(self) -> Value {
-        let range = json!({"subnet": self.cidr(), "gateway": self.host(1), "rangeStart": self.host(10)});
-        let ipam = json!({"type": "host-local", "ranges": [[range]], "routes": [{"dst": "0.0.0.0/0"}]});
+        let range =
+            json!({"subnet": self.cidr(), "gateway": self.host(1), "rangeStart": self.host(10)});
+        let ipam =
+            json!({"type": "host-local", "ranges": [[range]], "routes": [{"dst": "0.0.0.0/0"}]});
         json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]})
     }
 
@@ -85,6 +97,11 @@ impl Subnet {
             node = self.node(),
             subnet = self.cidr(),
         );
-        ip()?.args(["-batch", "-"]).stdin(commands).ok().await.map(drop)
+        ip()?
+            .args(["-batch", "-"])
+            .stdin(commands)
+            .ok()
+            .await
+            .map(drop)
     }
 }

@@ -16,7 +16,8 @@ pub(super) fn paths() -> impl Iterator<Item = String> {
 
 pub(super) async fn provide(api: &Api) -> Result<()> {
     let mut class = object("storage.k8s.io/v1", "StorageClass", "", CLASS);
-    class["metadata"]["annotations"] = json!({"storageclass.kubernetes.io/is-default-class": "true"});
+    class["metadata"]["annotations"] =
+        json!({"storageclass.kubernetes.io/is-default-class": "true"});
     class["provisioner"] = "kubernetes.io/no-provisioner".into();
     api.apply(&class).await?;
     let on_the_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [NAME]});

@@ -5,12 +5,21 @@ use tonic::Code;
 use towline_tests::{Applicant, Puppet, prelude::*, refused};
 
 async fn has_counted(broker: &Broker, guard: &str) -> Result<()> {
-    eventually(&format!("a refusal for {guard} in the metrics"), async || {
-        let (metrics, label) = (broker.telemetry.metrics().await?, format!("\"{guard}\""));
-        let mut refusals = metrics.samples().filter(|(series, _)| series.contains("guard_refusals"));
-        ensure!(refusals.any(|(series, count)| series.contains(&label) && count > 0.0), "{}", metrics.0);
-        Ok(())
-    })
+    eventually(
+        &format!("a refusal for {guard} in the metrics"),
+        async || {
+            let (metrics, label) = (broker.telemetry.metrics().await?, format!("\"{guard}\""));
+            let mut refusals = metrics
+                .samples()
+                .filter(|(series, _)| series.contains("guard_refusals"));
+            ensure!(
+                refusals.any(|(series, count)| series.contains(&label) && count > 0.0),
+                "{}",
+                metrics.0
+            );
+            Ok(())
+        },
+    )
     .await
 }
 
@@ -18,7 +27,9 @@ async fn has_counted(broker: &Broker, guard: &str) -> Result<()> {
 async fn idle_anonymous_connections_keep_neither_an_agent_nor_a_user_out() -> Result<()> {
     let fleet = Fleet::one().await?;
     fleet.agent().terminate().await?;
-    fleet.broker.set_options(Options::new().args(["--max-anonymous-connections", "8"]));
+    fleet
+        .broker
+        .set_options(Options::new().args(["--max-anonymous-connections", "8"]));
     fleet.broker.restart().await?;
 
     // These finish their handshakes and answer pings, so no timeout would ever end them.
@@ -43,8 +54,17 @@ async fn idle_anonymous_connections_keep_neither_an_agent_nor_a_user_out() -> Re
 async fn a_request_without_a_credential_may_not_pass_64_kib() -> Result<()> {
     let broker = Broker::start().await?;
     let register = async |bytes| {
-        let request = v1::RegisterRequest { csr: "x".repeat(bytes), ..Default::default() };
-        anyhow::Ok(broker.client_as(None, None)?.agents().register(request).await?)
+        let request = v1::RegisterRequest {
+            csr: "x".repeat(bytes),
+            ..Default::default()
+        };
+        anyhow::Ok(
+            broker
+                .client_as(None, None)?
+                .agents()
+                .register(request)
+                .await?,
+        )
     };
     refused(register(63 << 10).await, Code::Unauthenticated, &["token"])?;
     refused(register(65 << 10).await, Code::OutOfRange, &["65536"])
@@ -58,7 +78,10 @@ async fn a_connection_at_its_limit_of_streams_holds_up_only_itself() -> Result<(
         watches.push(greedy.call("WorkService/WatchWorks", vec![]).await?);
     }
     let mut fifth = std::pin::pin!(greedy.work_names());
-    assert!(timeout(secs(1), &mut fifth).await.is_err(), "a fifth stream was answered");
+    assert!(
+        timeout(secs(1), &mut fifth).await.is_err(),
+        "a fifth stream was answered"
+    );
     broker.client()?.work_names().await?;
 
     watches.pop();
@@ -66,14 +89,23 @@ async fn a_connection_at_its_limit_of_streams_holds_up_only_itself() -> Result<(
 }
 
 #[tokio::test]
-async fn an_address_with_many_failed_tokens_is_told_so_and_its_good_tokens_still_work() -> Result<()> {
+async fn an_address_with_many_failed_tokens_is_told_so_and_its_good_tokens_still_work() -> Result<()>
+{
     let broker = Broker::start().await?;
     let mistaken = broker.client_as(Some("not-a-token"), None)?;
     for _ in 0..20 {
         refused(mistaken.work_names().await, Code::Unauthenticated, &[])?;
     }
-    refused(mistaken.work_names().await, Code::ResourceExhausted, &["20 failed tokens"])?;
-    refused(Applicant::new()?.join(&broker, "not-a-token", "eu-1").await, Code::ResourceExhausted, &["failed tokens"])?;
+    refused(
+        mistaken.work_names().await,
+        Code::ResourceExhausted,
+        &["20 failed tokens"],
+    )?;
+    refused(
+        Applicant::new()?.join(&broker, "not-a-token", "eu-1").await,
+        Code::ResourceExhausted,
+        &["failed tokens"],
+    )?;
 
     Puppet::join(&broker, "eu-1").await?;
     has_counted(&broker, "failed_tokens").await
@@ -84,21 +116,49 @@ async fn an_oversized_report_is_refused_and_not_stored() -> Result<()> {
     let broker = Broker::start().await?;
     let (client, member) = (broker.client()?, Puppet::join(&broker, "eu-1").await?);
     let facts = |bytes| {
-        let facts = Some(v1::ClusterFacts { warnings: vec![noise(bytes)], ..Default::default() });
-        v1::ReportStatusRequest { facts, ..Default::default() }
+        let facts = Some(v1::ClusterFacts {
+            warnings: vec![noise(bytes)],
+            ..Default::default()
+        });
+        v1::ReportStatusRequest {
+            facts,
+            ..Default::default()
+        }
     };
     let modest = facts(100);
     member.connect(vec![]).await?.report(modest.clone()).await?;
 
-    let status = Some(v1::AssignmentStatus { message: noise(300 << 10), ..Default::default() });
-    let work = v1::WorkReport { workspace: "default".into(), name: "app".into(), status, ..Default::default() };
+    let status = Some(v1::AssignmentStatus {
+        message: noise(300 << 10),
+        ..Default::default()
+    });
+    let work = v1::WorkReport {
+        workspace: "default".into(),
+        name: "app".into(),
+        status,
+        ..Default::default()
+    };
     for (report, code, limit) in [
         (facts(300 << 10), Code::ResourceExhausted, "256 KiB"),
-        (v1::ReportStatusRequest { works: vec![work], ..Default::default() }, Code::ResourceExhausted, "256 KiB"),
+        (
+            v1::ReportStatusRequest {
+                works: vec![work],
+                ..Default::default()
+            },
+            Code::ResourceExhausted,
+            "256 KiB",
+        ),
         (facts(1100 << 10), Code::OutOfRange, "1048576"),
     ] {
-        refused(member.connect(vec![]).await?.report(report).await, code, &[limit])?;
-        assert!(client.cluster_status("eu-1").await?.facts == modest.facts, "the facts have changed");
+        refused(
+            member.connect(vec![]).await?.report(report).await,
+            code,
+            &[limit],
+        )?;
+        assert!(
+            client.cluster_status("eu-1").await?.facts == modest.facts,
+            "the facts have changed"
+        );
     }
     has_counted(&broker, "report").await
 }

@@ -19,6 +19,11 @@ fn some_work(name: &str) -> v1::Work {
 
 /// One field of each item of a list that `towline` printed as JSON.
 fn column<'a>(list: &'a Value, pointer: &str) -> Result<Vec<&'a str>> {
-    let items = list["items"].as_array().with_context(|| format!("there are no items in {list}"))?;
-    Ok(items.iter().map(|item| item.pointer(pointer).map(text).unwrap_or_default()).collect())
+    let items = list["items"]
+        .as_array()
+        .with_context(|| format!("there are no items in {list}"))?;
+    Ok(items
+        .iter()
+        .map(|item| item.pointer(pointer).map(text).unwrap_or_default())
+        .collect())
 }

@@ -43,8 +43,16 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
     let mut share = change("eu-1");
     (share["guestWorkspace"], share["serviceAccount"]) = (json!("elsewhere"), json!("shop/guest"));
     let rows: Vec<(_, &[Caller], _)> = vec![
-        ("AgentService/Register", &[JoinToken], json!({"joinToken": token, "clusterName": "new"})),
-        ("AgentService/RenewCertificate", &[Member], json!({"memberUid": member_uid})),
+        (
+            "AgentService/Register",
+            &[JoinToken],
+            json!({"joinToken": token, "clusterName": "new"}),
+        ),
+        (
+            "AgentService/RenewCertificate",
+            &[Member],
+            json!({"memberUid": member_uid}),
+        ),
         ("AgentService/SyncWork", &[Member], json!({})),
         ("AgentService/ReportStatus", &[Member], json!({})),
         ("AgentService/SyncServices", &[Member], json!({})),
@@ -58,63 +66,128 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
         ("RecoveryService/PlanRecovery", &[BrokerAdmin], json!({})),
         ("RecoveryService/Recover", &[BrokerAdmin], json!({})),
         ("ExportService/ListServices", VIEWERS, list()),
-        ("PreviewService/RenderWork", VIEWERS, json!({"workspace": "default", "name": "app", "cluster": "eu-1"})),
-        ("PreviewService/DiffWorks", EDITORS, json!({"works": [work]})),
+        (
+            "PreviewService/RenderWork",
+            VIEWERS,
+            json!({"workspace": "default", "name": "app", "cluster": "eu-1"}),
+        ),
+        (
+            "PreviewService/DiffWorks",
+            EDITORS,
+            json!({"works": [work]}),
+        ),
         ("BrokerService/GetInfo", USERS, json!({})),
-        ("BrokerService/RotateCa", &[BrokerAdmin], json!({"validateOnly": true})),
+        (
+            "BrokerService/RotateCa",
+            &[BrokerAdmin],
+            json!({"validateOnly": true}),
+        ),
         ("ClusterService/ListClusters", VIEWERS, list()),
         ("ClusterService/GetCluster", VIEWERS, get("eu-1")),
         ("ClusterService/WatchClusters", VIEWERS, list()),
         ("ClusterService/LabelCluster", EDITORS, change("eu-1")),
         ("ClusterService/ConfigureCluster", EDITORS, change("eu-1")),
         ("ClusterService/TaintCluster", EDITORS, change("eu-1")),
-        ("ClusterService/ApplyClusters", ADMINS, json!({"clusters": [{"metadata": get("new")}], "validateOnly": true})),
+        (
+            "ClusterService/ApplyClusters",
+            ADMINS,
+            json!({"clusters": [{"metadata": get("new")}], "validateOnly": true}),
+        ),
         ("ClusterService/ApproveCluster", ADMINS, change("eu-1")),
         ("ClusterService/DenyCluster", ADMINS, change("eu-1")),
         ("ClusterService/DeleteCluster", ADMINS, change("eu-1")),
         ("ClusterService/ShareCluster", ADMINS, share),
-        ("ClusterService/AcceptCluster", ADMINS, change("elsewhere/eu-1")),
+        (
+            "ClusterService/AcceptCluster",
+            ADMINS,
+            change("elsewhere/eu-1"),
+        ),
         ("ClusterService/UnshareCluster", ADMINS, change("eu-1")),
         ("EventService/ListEvents", VIEWERS, list()),
         ("EventService/WatchEvents", VIEWERS, list()),
         ("TokenService/CreateJoinToken", ADMINS, create(json!({}))),
-        ("TokenService/CreateAccessToken", ADMINS, create(json!({"user": "new", "role": "admin"}))),
+        (
+            "TokenService/CreateAccessToken",
+            ADMINS,
+            create(json!({"user": "new", "role": "admin"})),
+        ),
         ("TokenService/ListTokens", ADMINS, list()),
         ("TokenService/RevokeToken", ADMINS, change("000000000000")),
-        ("WorkService/ApplyWork", EDITORS, json!({"work": work, "validateOnly": true})),
-        ("WorkService/ApplyWorks", EDITORS, json!({"works": [work], "validateOnly": true})),
+        (
+            "WorkService/ApplyWork",
+            EDITORS,
+            json!({"work": work, "validateOnly": true}),
+        ),
+        (
+            "WorkService/ApplyWorks",
+            EDITORS,
+            json!({"works": [work], "validateOnly": true}),
+        ),
         ("WorkService/DeleteWork", EDITORS, change("app")),
         ("WorkService/GetWork", VIEWERS, get("app")),
         ("WorkService/ListWorks", VIEWERS, list()),
         ("WorkService/WatchWorks", VIEWERS, list()),
         ("WorkService/ListAssignments", VIEWERS, list()),
-        ("WorkService/ExplainPlacement", VIEWERS, json!({"workspace": "default", "work": "app"})),
+        (
+            "WorkService/ExplainPlacement",
+            VIEWERS,
+            json!({"workspace": "default", "work": "app"}),
+        ),
         ("WorkService/ListRevisions", VIEWERS, get("app")),
         ("WorkService/PauseRollout", EDITORS, change("app")),
         ("WorkService/ResumeRollout", EDITORS, change("app")),
         ("WorkService/PromoteRollout", EDITORS, change("app")),
         ("WorkService/UndoRollout", EDITORS, change("app")),
-        ("WorkspaceService/CreateWorkspace", &[BrokerAdmin], json!({"name": "new", "validateOnly": true})),
+        (
+            "WorkspaceService/CreateWorkspace",
+            &[BrokerAdmin],
+            json!({"name": "new", "validateOnly": true}),
+        ),
         ("WorkspaceService/ListWorkspaces", &[BrokerAdmin], json!({})),
-        ("WorkspaceService/GetWorkspace", VIEWERS, json!({"name": "default"})),
-        ("WorkspaceService/ConfigureWorkspace", ADMINS, json!({"name": "default", "validateOnly": true})),
-        ("WorkspaceService/DeleteWorkspace", &[BrokerAdmin], json!({"name": "elsewhere", "validateOnly": true})),
+        (
+            "WorkspaceService/GetWorkspace",
+            VIEWERS,
+            json!({"name": "default"}),
+        ),
+        (
+            "WorkspaceService/ConfigureWorkspace",
+            ADMINS,
+            json!({"name": "default", "validateOnly": true}),
+        ),
+        (
+            "WorkspaceService/DeleteWorkspace",
+            &[BrokerAdmin],
+            json!({"name": "elsewhere", "validateOnly": true}),
+        ),
     ];
-    rows.into_iter().map(|(method, callers, request)| (method, (callers, request))).collect()
+    rows.into_iter()
+        .map(|(method, callers, request)| (method, (callers, request)))
+        .collect()
 }
 
 fn protocol() -> Result<BTreeMap<String, MethodDescriptor>> {
     let mut methods = BTreeMap::new();
     for service in DescriptorPool::decode(towline_proto::DESCRIPTORS)?.services() {
-        methods.extend(service.methods().map(|method| (format!("{}/{}", service.name(), method.name()), method)));
+        methods.extend(
+            service
+                .methods()
+                .map(|method| (format!("{}/{}", service.name(), method.name()), method)),
+        );
     }
     Ok(methods)
 }
 
 /// Whether the call got past the check of its credential.
-async fn is_let_in(client: &Client, name: &str, method: &MethodDescriptor, request: &Value) -> Result<bool> {
+async fn is_let_in(
+    client: &Client,
+    name: &str,
+    method: &MethodDescriptor,
+    request: &Value,
+) -> Result<bool> {
     let message = DynamicMessage::deserialize(method.input(), request)?;
-    let Err(error) = client.call(name, message.encode_to_vec()).await else { return Ok(true) };
+    let Err(error) = client.call(name, message.encode_to_vec()).await else {
+        return Ok(true);
+    };
     let status: Status = error.downcast()?;
     match status.code() {
         Code::Unauthenticated | Code::PermissionDenied => Ok(false),
@@ -126,7 +199,10 @@ async fn is_let_in(client: &Client, name: &str, method: &MethodDescriptor, reque
 
 #[test]
 fn the_table_lists_exactly_the_calls_of_the_protocol() -> Result<()> {
-    assert_eq!(protocol()?.into_keys().collect::<Vec<_>>(), table("", "").into_keys().collect::<Vec<_>>());
+    assert_eq!(
+        protocol()?.into_keys().collect::<Vec<_>>(),
+        table("", "").into_keys().collect::<Vec<_>>()
+    );
     Ok(())
 }
 
@@ -138,21 +214,37 @@ async fn every_call_is_denied_unless_the_table_allows_it() -> Result<()> {
     admin.apply(super::some_work("app")).await?;
     Puppet::join(&broker, "eu-1").await?;
     let member = Puppet::join(&broker, "us-1").await?;
-    let foreign_token = other_broker.client()?.join_token(v1::JoinGrant::default()).await?;
-    let foreign = Applicant::new()?.join(&other_broker, &foreign_token, "us-1").await?;
+    let foreign_token = other_broker
+        .client()?
+        .join_token(v1::JoinGrant::default())
+        .await?;
+    let foreign = Applicant::new()?
+        .join(&other_broker, &foreign_token, "us-1")
+        .await?;
     let forged = Authority::new("Towline CA")?.client("us-1", Some("default"))?;
 
     let mut callers = vec![
         (Nobody, String::new(), broker.client_as(None, None)?),
         (Member, String::new(), member.client.clone()),
-        (ForeignMember, foreign_token, broker.client_as(None, Some(&foreign.identity))?),
-        (Forger, String::new(), broker.client_as(None, Some(&forged))?),
+        (
+            ForeignMember,
+            foreign_token,
+            broker.client_as(None, Some(&foreign.identity))?,
+        ),
+        (
+            Forger,
+            String::new(),
+            broker.client_as(None, Some(&forged))?,
+        ),
     ];
     for (caller, token) in [
         (Viewer, admin.access_token("default", "viewer").await?),
         (Editor, admin.access_token("default", "editor").await?),
         (Admin, admin.access_token("default", "admin").await?),
-        (AdminElsewhere, admin.access_token("elsewhere", "admin").await?),
+        (
+            AdminElsewhere,
+            admin.access_token("elsewhere", "admin").await?,
+        ),
         (BrokerAdmin, broker.admin_token()?),
         (JoinToken, admin.join_token(v1::JoinGrant::default()).await?),
     ] {
@@ -165,9 +257,16 @@ async fn every_call_is_denied_unless_the_table_allows_it() -> Result<()> {
         let table = table(token, &member.member_uid);
         // Side by side, because refusals come late once an address has had many.
         let checks = protocol.iter().map(async |(name, method)| {
-            let (allowed, request) = table.get(&**name).with_context(|| format!("{name} is not in the table"))?;
-            let let_in = is_let_in(client, name, method, request).await.with_context(|| format!("as {caller:?}"))?;
-            let mistake = format!("{caller:?} was {} {name}", if let_in { "let in to" } else { "kept out of" });
+            let (allowed, request) = table
+                .get(&**name)
+                .with_context(|| format!("{name} is not in the table"))?;
+            let let_in = is_let_in(client, name, method, request)
+                .await
+                .with_context(|| format!("as {caller:?}"))?;
+            let mistake = format!(
+                "{caller:?} was {} {name}",
+                if let_in { "let in to" } else { "kept out of" }
+            );
             anyhow::Ok((let_in != allowed.contains(caller)).then_some(mistake))
         });
         for mistake in join_all(checks).await {

@@ -10,8 +10,10 @@ use crate::support::{
 
 fn web(fleet: &Fleet, variables: &[&str]) -> Value {
     let mut web = deployment(&fleet.namespace, "web", "web:1");
-    web["spec"]["template"]["spec"]["containers"][0]["env"] =
-        variables.iter().map(|name| json!({"name": name, "value": "1"})).collect();
+    web["spec"]["template"]["spec"]["containers"][0]["env"] = variables
+        .iter()
+        .map(|name| json!({"name": name, "value": "1"}))
+        .collect();
     web
 }
 
@@ -20,8 +22,24 @@ fn adopt() -> Value {
 }
 
 async fn made_by_kubectl(fleet: &Fleet, command: &[&str], object: &Value) -> Result<Value> {
-    fleet.plane().kubectl(command)?.args(["-f", "-"]).stdin(object.to_string()).ok().await?;
-    fleet.plane().kubectl(&["-n", &fleet.namespace, "rollout", "status", "deployment/web"])?.ok().await?;
+    fleet
+        .plane()
+        .kubectl(command)?
+        .args(["-f", "-"])
+        .stdin(object.to_string())
+        .ok()
+        .await?;
+    fleet
+        .plane()
+        .kubectl(&[
+            "-n",
+            &fleet.namespace,
+            "rollout",
+            "status",
+            "deployment/web",
+        ])?
+        .ok()
+        .await?;
     fleet.plane().get(object).await
 }
 
@@ -30,15 +48,29 @@ async fn refused_and_then_adopted(command: &[&str]) -> Result<()> {
     let theirs = made_by_kubectl(&fleet, command, &web(&fleet, &["A", "B"])).await?;
     let ours = web(&fleet, &["A"]);
     fleet.apply("app", &[&ours]).await?;
-    let refusal = fleet.client.wait_for_assignment("app", CLUSTER, "Failed", Some("Conflict")).await?;
-    assert!(refusal.message.contains(&format!("Deployment/{}/web", fleet.namespace)), "{refusal:?}");
+    let refusal = fleet
+        .client
+        .wait_for_assignment("app", CLUSTER, "Failed", Some("Conflict"))
+        .await?;
+    assert!(
+        refusal
+            .message
+            .contains(&format!("Deployment/{}/web", fleet.namespace)),
+        "{refusal:?}"
+    );
     fleet.plane().untouched(&theirs).await?;
 
     deliver_with(&fleet, "app", &[&ours], adopt()).await?;
     let live = fleet.plane().get(&ours).await?;
     assert_eq!(uid(&live), uid(&theirs));
-    assert_eq!(live["spec"]["template"]["spec"]["containers"][0]["env"], json!([{"name": "A", "value": "1"}]));
-    let sets = fleet.plane().list("apps/v1", "ReplicaSet", &fleet.namespace).await?;
+    assert_eq!(
+        live["spec"]["template"]["spec"]["containers"][0]["env"],
+        json!([{"name": "A", "value": "1"}])
+    );
+    let sets = fleet
+        .plane()
+        .list("apps/v1", "ReplicaSet", &fleet.namespace)
+        .await?;
     assert_eq!(sets.len(), 2, "dropping a variable takes one rollout");
     at_rest(&fleet).await
 }
@@ -59,12 +91,24 @@ async fn adopting_the_same_content_restarts_nothing() -> Result<()> {
     let web = web(&fleet, &["A"]);
     let theirs = made_by_kubectl(&fleet, &["create"], &web).await?;
     let pods = running_pods(&fleet, 1).await?;
-    let command = fleet.cli(&["apply", "app", "-f", "-", "--cluster", CLUSTER, "--adopt", "--wait"])?;
+    let command = fleet.cli(&[
+        "apply",
+        "app",
+        "-f",
+        "-",
+        "--cluster",
+        CLUSTER,
+        "--adopt",
+        "--wait",
+    ])?;
     command.stdin(web.to_string()).ok().await?;
 
     let live = fleet.plane().get(&web).await?;
     assert_eq!((uid(&live), &live["spec"]), (uid(&theirs), &theirs["spec"]));
-    assert!(live["metadata"]["annotations"]["towline.dev/owner"].is_string(), "{live}");
+    assert!(
+        live["metadata"]["annotations"]["towline.dev/owner"].is_string(),
+        "{live}"
+    );
     assert_eq!(running_pods(&fleet, 1).await?, pods);
     Ok(())
 }
@@ -87,9 +131,17 @@ async fn adopt_never_takes_another_works_object() -> Result<()> {
 async fn a_namespace_that_was_there_is_used_and_not_owned() -> Result<()> {
     let fleet = Fleet::one().await?;
     let there = namespace(&fleet.namespace);
-    fleet.deliver("app", &[&there, &config_map(&fleet.namespace, "settings", "1")]).await?;
+    fleet
+        .deliver(
+            "app",
+            &[&there, &config_map(&fleet.namespace, "settings", "1")],
+        )
+        .await?;
     wait_for_verdict(&fleet, "app", &there, "Healthy", "Used").await?;
     let live = fleet.plane().get(&there).await?;
-    assert!(live["metadata"]["annotations"]["towline.dev/owner"].is_null(), "{live}");
+    assert!(
+        live["metadata"]["annotations"]["towline.dev/owner"].is_null(),
+        "{live}"
+    );
     Ok(())
 }

@@ -15,16 +15,31 @@ fn after(work: &str) -> Value {
 #[tokio::test]
 async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (settings, database) = (config_map(&fleet.namespace, "settings", "1"), gate(&fleet.namespace, "database"));
+    let (settings, database) = (
+        config_map(&fleet.namespace, "settings", "1"),
+        gate(&fleet.namespace, "database"),
+    );
     apply_with(&fleet, "app", &[&settings], after("storage")).await?;
-    let status = fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency")).await?;
+    let status = fleet
+        .client
+        .wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency"))
+        .await?;
     assert!(status.message.contains("storage"), "{status:?}");
-    let shown = fleet.cli(&["status", "app", "--cluster", CLUSTER])?.ok().await?;
+    let shown = fleet
+        .cli(&["status", "app", "--cluster", CLUSTER])?
+        .ok()
+        .await?;
     assert!(shown.contains("storage"), "{shown}");
 
     fleet.apply("storage", &[&database]).await?;
-    eventually("the dependency's object", async || fleet.plane().get(&database).await).await?;
-    consistently(secs(2), "the Work waits", async || fleet.plane().absent(&settings).await).await?;
+    eventually("the dependency's object", async || {
+        fleet.plane().get(&database).await
+    })
+    .await?;
+    consistently(secs(2), "the Work waits", async || {
+        fleet.plane().absent(&settings).await
+    })
+    .await?;
     open(&fleet, &database).await?;
     fleet.client.wait_for_work("app", "Healthy").await?;
     fleet.plane().get(&settings).await.map(drop)
@@ -34,24 +49,51 @@ async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<
 async fn a_sick_dependency_holds_back_a_new_revision_but_not_the_repair_of_the_old() -> Result<()> {
     let fleet = Fleet::one().await?;
     let ns = &fleet.namespace;
-    let (base, database, settings) =
-        (config_map(ns, "base", "1"), gate(ns, "database"), config_map(ns, "settings", "1"));
+    let (base, database, settings) = (
+        config_map(ns, "base", "1"),
+        gate(ns, "database"),
+        config_map(ns, "settings", "1"),
+    );
     fleet.deliver("storage", &[&base]).await?;
     deliver_with(&fleet, "app", &[&settings], after("storage")).await?;
     fleet.apply("storage", &[&base, &database]).await?;
-    eventually("the dependency's new object", async || fleet.plane().get(&database).await).await?;
+    eventually("the dependency's new object", async || {
+        fleet.plane().get(&database).await
+    })
+    .await?;
 
-    apply_with(&fleet, "app", &[config_map(ns, "settings", "2")], after("storage")).await?;
-    fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency")).await?;
-    fleet.plane().patch(&settings, json!({"data": {"value": "edited"}})).await?;
-    fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
+    apply_with(
+        &fleet,
+        "app",
+        &[config_map(ns, "settings", "2")],
+        after("storage"),
+    )
+    .await?;
+    fleet
+        .client
+        .wait_for_assignment("app", CLUSTER, "Pending", Some("WaitingForDependency"))
+        .await?;
+    fleet
+        .plane()
+        .patch(&settings, json!({"data": {"value": "edited"}}))
+        .await?;
+    fleet
+        .plane()
+        .wait_for_field(&settings, "/data/value", "1")
+        .await?;
     fleet.agent().terminate().await?;
     fleet.plane().delete(&settings).await?;
     fleet.agent().start()?;
-    fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
+    fleet
+        .plane()
+        .wait_for_field(&settings, "/data/value", "1")
+        .await?;
 
     open(&fleet, &database).await?;
-    assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 2);
+    assert_eq!(
+        fleet.client.wait_for_work("app", "Healthy").await?.revision,
+        2
+    );
     assert_eq!(fleet.plane().get(&settings).await?["data"]["value"], "2");
     Ok(())
 }
@@ -62,14 +104,32 @@ async fn a_cycle_of_dependencies_is_refused() -> Result<()> {
     let apply = |works: &[(&str, &str)]| {
         let file = |(name, needs): &(&str, &str)| {
             let manifests = [config_map("default", name, "1")];
-            work_file(name, json!({"placement": {"selector": {}}, "manifests": manifests, "dependsOn": [needs]}))
+            work_file(
+                name,
+                json!({"placement": {"selector": {}}, "manifests": manifests, "dependsOn": [needs]}),
+            )
         };
-        anyhow::Ok(broker.cli(&["apply", "-f", "-"])?.stdin(documents(&works.iter().map(file).collect::<Vec<_>>())))
+        anyhow::Ok(
+            broker
+                .cli(&["apply", "-f", "-"])?
+                .stdin(documents(&works.iter().map(file).collect::<Vec<_>>())),
+        )
     };
-    apply(&[("alone", "alone")])?.exits(1).await?.complains_of(&["cycle", "alone"])?;
-    apply(&[("hen", "egg"), ("egg", "hen")])?.exits(1).await?.complains_of(&["cycle", "hen", "egg"])?;
-    apply(&[("paper", "rock"), ("rock", "scissors")])?.ok().await?;
-    apply(&[("scissors", "paper")])?.exits(1).await?.complains_of(&["cycle", "paper", "rock", "scissors"])?;
+    apply(&[("alone", "alone")])?
+        .exits(1)
+        .await?
+        .complains_of(&["cycle", "alone"])?;
+    apply(&[("hen", "egg"), ("egg", "hen")])?
+        .exits(1)
+        .await?
+        .complains_of(&["cycle", "hen", "egg"])?;
+    apply(&[("paper", "rock"), ("rock", "scissors")])?
+        .ok()
+        .await?;
+    apply(&[("scissors", "paper")])?
+        .exits(1)
+        .await?
+        .complains_of(&["cycle", "paper", "rock", "scissors"])?;
     assert_eq!(broker.client()?.work_names().await?, ["paper", "rock"]);
     Ok(())
 }
@@ -83,13 +143,25 @@ async fn suspend_stops_apply_repair_and_prune_until_it_is_lifted() -> Result<()>
 
     let audit = fleet.agent().audit()?;
     apply_with(&fleet, "app", &[&kept, &new], json!({"suspend": true})).await?;
-    fleet.client.wait_for_assignment("app", CLUSTER, "Pending", Some("Suspended")).await?;
-    plane.patch(&kept, json!({"data": {"value": "edited"}})).await?;
+    fleet
+        .client
+        .wait_for_assignment("app", CLUSTER, "Pending", Some("Suspended"))
+        .await?;
+    plane
+        .patch(&kept, json!({"data": {"value": "edited"}}))
+        .await?;
     stays_quiet(&fleet, &audit).await?;
 
-    assert_eq!(fleet.deliver("app", &[&kept, &new]).await?.revision, 2, "suspend is not part of a revision");
+    assert_eq!(
+        fleet.deliver("app", &[&kept, &new]).await?.revision,
+        2,
+        "suspend is not part of a revision"
+    );
     plane.get(&new).await?;
-    fleet.plane().wait_for_field(&kept, "/data/value", "1").await?;
+    fleet
+        .plane()
+        .wait_for_field(&kept, "/data/value", "1")
+        .await?;
     plane.wait_until_gone(&old).await
 }
 
@@ -101,10 +173,18 @@ async fn a_suspended_work_still_reports_and_can_be_deleted() -> Result<()> {
     eventually("the Service", async || fleet.plane().get(&front).await).await?;
     apply_with(&fleet, "app", &[&front], json!({"suspend": true})).await?;
     // Once a later Work has arrived, so has the suspension.
-    fleet.deliver("later", &[config_map(&fleet.namespace, "later", "1")]).await?;
+    fleet
+        .deliver("later", &[config_map(&fleet.namespace, "later", "1")])
+        .await?;
 
     open(&fleet, &front).await?;
-    assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 1);
-    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    assert_eq!(
+        fleet.client.wait_for_work("app", "Healthy").await?.revision,
+        1
+    );
+    fleet
+        .cli(&["delete", "work", "app", "--wait"])?
+        .ok()
+        .await?;
     fleet.plane().absent(&front).await
 }

@@ -25,16 +25,22 @@ async fn a_jobs_new_image_fails_by_field_until_recreate_is_set() -> Result<()> {
     deliver_with(&fleet, "app", &[task("task:2")], recreate()).await?;
     let new = fleet.plane().get(&old).await?;
     assert_ne!(uid(&new), uid(&old));
-    assert_eq!(new["spec"]["template"]["spec"]["containers"][0]["image"], "task:2");
+    assert_eq!(
+        new["spec"]["template"]["spec"]["containers"][0]["image"],
+        "task:2"
+    );
     Ok(())
 }
 
 #[tokio::test]
-async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selector() -> Result<()> {
+async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selector() -> Result<()>
+{
     let fleet = Fleet::one().await?;
     let bundle = |version: &str| {
-        let (mut sealed, mut web) =
-            (config_map(&fleet.namespace, "sealed", version), deployment(&fleet.namespace, "web", "web:1"));
+        let (mut sealed, mut web) = (
+            config_map(&fleet.namespace, "sealed", version),
+            deployment(&fleet.namespace, "web", "web:1"),
+        );
         sealed["immutable"] = true.into();
         web["spec"]["selector"]["matchLabels"]["track"] = version.into();
         web["spec"]["template"]["metadata"]["labels"]["track"] = version.into();
@@ -42,12 +48,24 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
     };
     deliver_with(&fleet, "app", &bundle("one"), recreate()).await?;
     let [sealed, web] = bundle("two");
-    let before = [fleet.plane().get(&sealed).await?, fleet.plane().get(&web).await?];
+    let before = [
+        fleet.plane().get(&sealed).await?,
+        fleet.plane().get(&web).await?,
+    ];
 
     deliver_with(&fleet, "app", &[&sealed, &web], recreate()).await?;
-    assert_ne!(uid(&fleet.plane().wait_for_field(&sealed, "/data/value", "two").await?), uid(&before[0]));
     assert_ne!(
-        uid(&fleet.plane().wait_for_field(&web, "/spec/selector/matchLabels/track", "two").await?),
+        uid(&fleet
+            .plane()
+            .wait_for_field(&sealed, "/data/value", "two")
+            .await?),
+        uid(&before[0])
+    );
+    assert_ne!(
+        uid(&fleet
+            .plane()
+            .wait_for_field(&web, "/spec/selector/matchLabels/track", "two")
+            .await?),
         uid(&before[1])
     );
     Ok(())
@@ -56,9 +74,15 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
 #[tokio::test]
 async fn recreate_deletes_nothing_whose_replacement_is_invalid() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (mut api, mut task) = (service(&fleet.namespace, "api", "ClusterIP"), job(&fleet.namespace, "task", "task:1"));
+    let (mut api, mut task) = (
+        service(&fleet.namespace, "api", "ClusterIP"),
+        job(&fleet.namespace, "task", "task:1"),
+    );
     deliver_with(&fleet, "app", &[&api, &task], recreate()).await?;
-    let before = [fleet.plane().get(&api).await?, fleet.plane().get(&task).await?];
+    let before = [
+        fleet.plane().get(&api).await?,
+        fleet.plane().get(&task).await?,
+    ];
 
     let audit = fleet.agent().audit()?;
     api["spec"]["ports"][0]["port"] = 70_000.into();
@@ -72,7 +96,12 @@ async fn recreate_deletes_nothing_whose_replacement_is_invalid() -> Result<()> {
     })
     .await?;
     assert_eq!(report_on(&fleet, "app", &task).await?.state, "Failed");
-    assert!(audit.deletes()?.iter().all(|request| !request.is_write() || request.namespace != fleet.namespace));
+    assert!(
+        audit
+            .deletes()?
+            .iter()
+            .all(|request| !request.is_write() || request.namespace != fleet.namespace)
+    );
     Ok(())
 }
 
@@ -89,7 +118,10 @@ async fn recreate_never_deletes_a_volume_claim() -> Result<()> {
     apply_with(&fleet, "app", &[&claim], recreate()).await?;
     wait_for_verdict(&fleet, "app", &claim, "Failed", "Immutable").await?;
     let after = fleet.plane().get(&claim).await?;
-    assert!(uid(&after) == uid(&before) && after["metadata"]["deletionTimestamp"].is_null(), "{after}");
+    assert!(
+        uid(&after) == uid(&before) && after["metadata"]["deletionTimestamp"].is_null(),
+        "{after}"
+    );
     Ok(())
 }
 
@@ -104,21 +136,30 @@ async fn a_job_that_deletes_itself_runs_once_for_each_content() -> Result<()> {
     };
     let audit = fleet.agent().audit()?;
     let has_run = async |times: usize| {
-        let runs = creations(&fleet, &audit)?.iter().filter(|resource| *resource == "jobs").count();
+        let runs = creations(&fleet, &audit)?
+            .iter()
+            .filter(|resource| *resource == "jobs")
+            .count();
         ensure!(runs == times, "it has run {runs} times");
         plane.absent(&task("")).await?;
         fleet.client.work_is("app", "Healthy").await
     };
-    fleet.apply("app", &[task("task:1"), config_map(ns, "settings", "1")]).await?;
+    fleet
+        .apply("app", &[task("task:1"), config_map(ns, "settings", "1")])
+        .await?;
     eventually("the Job to finish and go", async || has_run(1).await).await?;
     consistently(secs(2), "it has run once", async || has_run(1).await).await?;
 
     // The new revision shows that the restarted agent is at work.
     fleet.agent().restart()?;
-    fleet.deliver("app", &[task("task:1"), config_map(ns, "settings", "2")]).await?;
+    fleet
+        .deliver("app", &[task("task:1"), config_map(ns, "settings", "2")])
+        .await?;
     consistently(secs(2), "it has still run once", async || has_run(1).await).await?;
 
-    fleet.apply("app", &[task("task:2"), config_map(ns, "settings", "2")]).await?;
+    fleet
+        .apply("app", &[task("task:2"), config_map(ns, "settings", "2")])
+        .await?;
     eventually("the new content to run", async || has_run(2).await).await?;
     consistently(secs(2), "it has run twice", async || has_run(2).await).await
 }

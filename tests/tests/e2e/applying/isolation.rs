@@ -16,19 +16,30 @@ const FEW_WRITES: usize = 15;
 async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Result<()> {
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
     let (plane, ns, widgets) = (fleet.plane(), &fleet.namespace, Widgets::only_v1());
-    let [staying, leaving, new] = ["staying", "leaving", "new"].map(|name| widgets.widget("v1", ns, name));
-    fleet.deliver("staying", &[&widgets.definition(), &staying]).await?;
+    let [staying, leaving, new] =
+        ["staying", "leaving", "new"].map(|name| widgets.widget("v1", ns, name));
+    fleet
+        .deliver("staying", &[&widgets.definition(), &staying])
+        .await?;
     fleet.deliver("leaving", &[&leaving]).await?;
     let before = plane.get(&staying).await?;
 
     // Without its label the API server no longer keeps this registration pointed at itself.
-    let registration = object("apiregistration.k8s.io/v1", "APIService", "", &format!("v1.{}", widgets.group));
+    let registration = object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        "",
+        &format!("v1.{}", widgets.group),
+    );
     let dead = json!({
         "metadata": {"labels": {"kube-aggregator.kubernetes.io/automanaged": null}},
         "spec": {"service": {"namespace": ns, "name": "nobody", "port": 443}, "insecureSkipTLSVerify": true},
     });
     plane.patch(&registration, dead).await?;
-    eventually("the API to fail", async || plane.find(&staying).await.err().context("it still answers")).await?;
+    eventually("the API to fail", async || {
+        plane.find(&staying).await.err().context("it still answers")
+    })
+    .await?;
 
     fleet.client.delete("leaving").await?;
     fleet.apply("new", &[&new]).await?;
@@ -38,7 +49,10 @@ async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Resu
     fleet.agent().terminate().await?;
     fleet.agent().start()?;
     fleet.deliver("other", &config_maps(ns, 50, "2")).await?;
-    consistently(secs(2), "the removal waits", async || fleet.client.work_is("leaving", "Deleting").await).await?;
+    consistently(secs(2), "the removal waits", async || {
+        fleet.client.work_is("leaving", "Deleting").await
+    })
+    .await?;
 
     plane.delete(&registration).await?;
     fleet.client.wait_for_removal("leaving").await?;
@@ -57,7 +71,11 @@ async fn one_invalid_object_among_five_hundred_fails_alone_and_is_not_hammered()
     fleet.apply("app", &maps).await?;
     let status = eventually("all the others", async || {
         let status = fleet.client.assignment("app", CLUSTER).await?;
-        ensure!(status.healthy_objects == 499, "{} are healthy", status.healthy_objects);
+        ensure!(
+            status.healthy_objects == 499,
+            "{} are healthy",
+            status.healthy_objects
+        );
         Ok(status)
     })
     .await?;
@@ -66,49 +84,75 @@ async fn one_invalid_object_among_five_hundred_fails_alone_and_is_not_hammered()
 
     let audit = fleet.agent().audit()?;
     consistently(secs(3), "it alone is retried, and seldom", async || {
-        let writes = audit.matching(|request| request.is_write() && request.namespace == fleet.namespace)?;
-        ensure!(writes.len() <= FEW_WRITES && writes.iter().all(|write| write.name == "item-250"), "{writes:?}");
+        let writes =
+            audit.matching(|request| request.is_write() && request.namespace == fleet.namespace)?;
+        ensure!(
+            writes.len() <= FEW_WRITES && writes.iter().all(|write| write.name == "item-250"),
+            "{writes:?}"
+        );
         Ok(())
     })
     .await?;
-    fleet.deliver("app", &config_maps(&fleet.namespace, 500, "1")).await.map(drop)
+    fleet
+        .deliver("app", &config_maps(&fleet.namespace, 500, "1"))
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
 async fn a_rival_that_rewrites_an_object_is_named_and_not_raced() -> Result<()> {
     let fleet = Fleet::one().await?;
     let ns = &fleet.namespace;
-    let (contested, calm) = (config_map(ns, "contested", "ours"), config_map(ns, "calm", "ours"));
+    let (contested, calm) = (
+        config_map(ns, "contested", "ours"),
+        config_map(ns, "calm", "ours"),
+    );
     fleet.deliver("app", &[&contested, &calm]).await?;
 
     let rival = async {
         let mut pace = tokio::time::interval(Duration::from_millis(25));
         loop {
             pace.tick().await;
-            if let Err(error) =
-                edit_as(&fleet, "rival-operator", &contested, json!({"data": {"value": "theirs"}})).await
+            if let Err(error) = edit_as(
+                &fleet,
+                "rival-operator",
+                &contested,
+                json!({"data": {"value": "theirs"}}),
+            )
+            .await
             {
                 return error;
             }
         }
     };
     let checks = async {
-        let status = wait_for_verdict(&fleet, "app", &contested, "Progressing", "Contested").await?;
+        let status =
+            wait_for_verdict(&fleet, "app", &contested, "Progressing", "Contested").await?;
         ensure!(status.message.contains("rival-operator"), "{status:?}");
         let audit = fleet.agent().audit()?;
         consistently(secs(3), "the agent backs off", async || {
-            let writes = audit.matching(|request| request.is_write() && request.name == "contested")?;
+            let writes =
+                audit.matching(|request| request.is_write() && request.name == "contested")?;
             ensure!(writes.len() <= FEW_WRITES, "{} writes", writes.len());
             Ok(())
         })
         .await?;
-        fleet.plane().patch(&calm, json!({"data": {"value": "edited"}})).await?;
-        fleet.plane().wait_for_field(&calm, "/data/value", "ours").await
+        fleet
+            .plane()
+            .patch(&calm, json!({"data": {"value": "edited"}}))
+            .await?;
+        fleet
+            .plane()
+            .wait_for_field(&calm, "/data/value", "ours")
+            .await
     };
     tokio::select! {
         error = rival => return Err(error),
         outcome = checks => outcome?,
     };
-    fleet.plane().wait_for_field(&contested, "/data/value", "ours").await?;
+    fleet
+        .plane()
+        .wait_for_field(&contested, "/data/value", "ours")
+        .await?;
     fleet.client.wait_for_work("app", "Healthy").await.map(drop)
 }

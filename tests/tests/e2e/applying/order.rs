@@ -15,7 +15,14 @@ async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Res
     let mut pod = object("v1", "Pod", ns, "runner");
     pod["spec"] = json!({"serviceAccountName": "runner", "containers": [{"name": "main", "image": "runner:1"}]});
     let account = object("v1", "ServiceAccount", ns, "runner");
-    let bundle = [webhook(ns), pod, widgets.widget("v1", ns, "first"), account, widgets.definition(), namespace(ns)];
+    let bundle = [
+        webhook(ns),
+        pod,
+        widgets.widget("v1", ns, "first"),
+        account,
+        widgets.definition(),
+        namespace(ns),
+    ];
 
     let audit = fleet.agent().audit()?;
     fleet.deliver("app", &bundle).await?;
@@ -26,9 +33,19 @@ async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Res
     })
     .await?;
     let place = |resource: &str| made.iter().position(|made| made == resource);
-    assert!(place("namespaces") < place("serviceaccounts") && place("serviceaccounts") < place("pods"), "{made:?}");
-    assert!(place("customresourcedefinitions") < place("widgets"), "{made:?}");
-    assert_eq!(place("validatingwebhookconfigurations"), Some(made.len() - 1), "{made:?}");
+    assert!(
+        place("namespaces") < place("serviceaccounts") && place("serviceaccounts") < place("pods"),
+        "{made:?}"
+    );
+    assert!(
+        place("customresourcedefinitions") < place("widgets"),
+        "{made:?}"
+    );
+    assert_eq!(
+        place("validatingwebhookconfigurations"),
+        Some(made.len() - 1),
+        "{made:?}"
+    );
     fleet.plane().delete(&bundle[0]).await
 }
 
@@ -36,15 +53,28 @@ async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Res
 async fn a_custom_resource_waits_for_its_definition_from_another_work() -> Result<()> {
     let fleet = Fleet::one().await?;
     let widgets = Widgets::only_v1();
-    let (widget, settings) =
-        (widgets.widget("v1", &fleet.namespace, "early"), config_map(&fleet.namespace, "settings", "1"));
+    let (widget, settings) = (
+        widgets.widget("v1", &fleet.namespace, "early"),
+        config_map(&fleet.namespace, "settings", "1"),
+    );
     fleet.apply("app", &[&widget, &settings]).await?;
     wait_for_verdict(&fleet, "app", &widget, "Progressing", "KindNotServed").await?;
-    fleet.plane().wait_for_field(&settings, "/data/value", "1").await?;
-    consistently(secs(2), "the Work waits", async || fleet.client.work_is("app", "Progressing").await).await?;
+    fleet
+        .plane()
+        .wait_for_field(&settings, "/data/value", "1")
+        .await?;
+    consistently(secs(2), "the Work waits", async || {
+        fleet.client.work_is("app", "Progressing").await
+    })
+    .await?;
 
-    fleet.deliver("definitions", &[&widgets.definition()]).await?;
-    assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 1);
+    fleet
+        .deliver("definitions", &[&widgets.definition()])
+        .await?;
+    assert_eq!(
+        fleet.client.wait_for_work("app", "Healthy").await?.revision,
+        1
+    );
     fleet.plane().get(&widget).await.map(drop)
 }
 
@@ -80,16 +110,31 @@ async fn create_namespace_makes_the_missing_ones_and_leaves_the_others_alone() -
     let fleet = Fleet::one().await?;
     let (fallback, named) = (&unique("fallback"), &unique("named"));
     let present = fleet.plane().get(&namespace(&fleet.namespace)).await?;
-    let maps = [config_map("", "a", "1"), config_map(named, "b", "1"), config_map(&fleet.namespace, "c", "1")];
-    deliver_with(&fleet, "app", &maps, json!({"defaultNamespace": fallback, "createNamespace": true})).await?;
+    let maps = [
+        config_map("", "a", "1"),
+        config_map(named, "b", "1"),
+        config_map(&fleet.namespace, "c", "1"),
+    ];
+    deliver_with(
+        &fleet,
+        "app",
+        &maps,
+        json!({"defaultNamespace": fallback, "createNamespace": true}),
+    )
+    .await?;
     for map in [&config_map(fallback, "a", "1"), &maps[1], &maps[2]] {
         fleet.plane().get(map).await?;
     }
 
-    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    fleet
+        .cli(&["delete", "work", "app", "--wait"])?
+        .ok()
+        .await?;
     fleet.plane().absent(&maps[1]).await?;
     for name in [fallback, named] {
-        assert!(fleet.plane().get(&namespace(name)).await?["metadata"]["deletionTimestamp"].is_null());
+        assert!(
+            fleet.plane().get(&namespace(name)).await?["metadata"]["deletionTimestamp"].is_null()
+        );
     }
     fleet.plane().untouched(&present).await
 }
@@ -98,15 +143,28 @@ async fn create_namespace_makes_the_missing_ones_and_leaves_the_others_alone() -
 async fn a_wave_starts_when_all_below_it_are_healthy() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (first, second, last) = (gate(ns, "first"), gate(ns, "second"), config_map(ns, "last", "1"));
+    let (first, second, last) = (
+        gate(ns, "first"),
+        gate(ns, "second"),
+        config_map(ns, "last", "1"),
+    );
     let rules = json!([
         {"match": {"kind": "ConfigMap"}, "wave": -5},
         {"match": {"name": "fir*"}, "wave": -1},
         {"match": {"name": "last"}, "wave": 10},
     ]);
-    apply_with(&fleet, "app", &[&last, &second, &first], json!({"rules": rules})).await?;
+    apply_with(
+        &fleet,
+        "app",
+        &[&last, &second, &first],
+        json!({"rules": rules}),
+    )
+    .await?;
     wait_for_verdict(&fleet, "app", &second, "Pending", "WaitingForWave").await?;
-    consistently(secs(2), "the second wave waits", async || plane.absent(&second).await).await?;
+    consistently(secs(2), "the second wave waits", async || {
+        plane.absent(&second).await
+    })
+    .await?;
 
     open(&fleet, &first).await?;
     eventually("the second wave", async || plane.get(&second).await).await?;
@@ -123,12 +181,28 @@ async fn a_failed_wave_keeps_the_new_revision_from_those_above_it() -> Result<()
     let fleet = Fleet::one().await?;
     let ns = &fleet.namespace;
     let spec = json!({"rules": [{"match": {"kind": "Job"}, "wave": -1}]});
-    deliver_with(&fleet, "app", &[job(ns, "migrate-1", "migrate:1"), config_map(ns, "settings", "1")], spec.clone())
-        .await?;
+    deliver_with(
+        &fleet,
+        "app",
+        &[
+            job(ns, "migrate-1", "migrate:1"),
+            config_map(ns, "settings", "1"),
+        ],
+        spec.clone(),
+    )
+    .await?;
     let before = fleet.plane().get(&config_map(ns, "settings", "")).await?;
 
-    apply_with(&fleet, "app", &[job(ns, "migrate-2", node::FAILING_IMAGE), config_map(ns, "settings", "2")], spec)
-        .await?;
+    apply_with(
+        &fleet,
+        "app",
+        &[
+            job(ns, "migrate-2", node::FAILING_IMAGE),
+            config_map(ns, "settings", "2"),
+        ],
+        spec,
+    )
+    .await?;
     fleet.client.wait_for_work("app", "Failed").await?;
     wait_for_verdict(&fleet, "app", &before, "Pending", "WaitingForWave").await?;
     fleet.plane().untouched(&before).await

@@ -28,10 +28,14 @@ async fn review(request: Request<Incoming>, conflicts: Judge) -> Result<Response
     let mut response = json!({"uid": review["request"]["uid"], "allowed": true});
     if conflicts(&review["request"]) {
         response["allowed"] = false.into();
-        response["status"] = json!({"code": 409, "reason": "Conflict", "message": "the object has been modified"});
+        response["status"] =
+            json!({"code": 409, "reason": "Conflict", "message": "the object has been modified"});
     }
-    let answer = json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response});
-    Ok(Response::builder().header("content-type", "application/json").body(answer.to_string().into())?)
+    let answer =
+        json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response});
+    Ok(Response::builder()
+        .header("content-type", "application/json")
+        .body(answer.to_string().into())?)
 }
 
 /// Answers until it is dropped. It returns only with an error.
@@ -44,7 +48,11 @@ async fn serve(address: SocketAddr, identity: Identity, conflicts: Judge) -> Res
         let service = service_fn(move |request| review(request, conflicts.clone()));
         connections.spawn(async move {
             let stream = TokioIo::new(handshake.await?);
-            anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
+            anyhow::Ok(
+                http1::Builder::new()
+                    .serve_connection(stream, service)
+                    .await?,
+            )
         });
     }
 }
@@ -58,14 +66,24 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
     let authority = Authority::new("webhook")?;
     let mut hook = webhook(ns);
     hook["webhooks"][0]["objectSelector"] = json!({"matchLabels": {"guarded": "yes"}});
-    hook["webhooks"][0]["clientConfig"] =
-        json!({"url": format!("https://{port}/"), "caBundle": BASE64_STANDARD.encode(authority.pem())});
+    hook["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{port}/"), "caBundle": BASE64_STANDARD.encode(authority.pem())});
     plane.apply(&hook).await?;
-    let (mut guarded, free) = (config_map(ns, "guarded", "1"), config_map(ns, "unguarded", "1"));
+    let (mut guarded, free) = (
+        config_map(ns, "guarded", "1"),
+        config_map(ns, "unguarded", "1"),
+    );
     guarded["metadata"]["labels"] = json!({"guarded": "yes"});
     eventually("the webhook to count", async || {
-        let answer = plane.post(&format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"), &guarded).await;
-        ensure!(answer.is_err_and(|error| error.to_string().contains("guard.example.test")), "it was admitted");
+        let answer = plane
+            .post(
+                &format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"),
+                &guarded,
+            )
+            .await;
+        ensure!(
+            answer.is_err_and(|error| error.to_string().contains("guard.example.test")),
+            "it was admitted"
+        );
         Ok(())
     })
     .await?;
@@ -73,11 +91,18 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
     fleet.apply("app", &[&guarded, &free]).await?;
     let status = wait_for_verdict(&fleet, "app", &guarded, "Progressing", "WebhookFailed").await?;
     assert!(status.message.contains("guard.example.test"), "{status:?}");
-    fleet.plane().wait_for_field(&free, "/data/value", "1").await?;
-    fleet.deliver("other", &[config_map(ns, "other", "1")]).await?;
+    fleet
+        .plane()
+        .wait_for_field(&free, "/data/value", "1")
+        .await?;
+    fleet
+        .deliver("other", &[config_map(ns, "other", "1")])
+        .await?;
     fleet.client.work_is("app", "Progressing").await?;
 
-    let recovery = within(secs(30), "the recovery", async || fleet.client.work_is("app", "Healthy").await);
+    let recovery = within(secs(30), "the recovery", async || {
+        fleet.client.work_is("app", "Healthy").await
+    });
     tokio::select! {
         ended = serve(port.address(), authority.server()?, Arc::new(|_| false)) => ended?,
         status = recovery => assert_eq!(status?.revision, 1),
@@ -88,7 +113,8 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
 
 /// A controller that writes the status several times in a row does the same to the second write of a change.
 #[tokio::test]
-async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_healthy() -> Result<()> {
+async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_healthy()
+-> Result<()> {
     const CONFLICTS: u32 = 6;
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
@@ -100,15 +126,23 @@ async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_
     fleet.deliver("app", &[&web]).await?;
 
     let mut hook = webhook(ns);
-    hook["webhooks"][0]["rules"] =
-        json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}]);
-    hook["webhooks"][0]["clientConfig"] =
-        json!({"url": format!("https://{port}/"), "caBundle": BASE64_STANDARD.encode(authority.pem())});
+    hook["webhooks"][0]["rules"] = json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}]);
+    hook["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{port}/"), "caBundle": BASE64_STANDARD.encode(authority.pem())});
     plane.apply(&hook).await?;
     let probe = format!("{}?dryRun=All", plane.path(&web).await?);
     eventually("the webhook to count", async || {
-        let answer = plane.call(http::Method::PATCH, &probe, "application/merge-patch+json", Some(&json!({}))).await;
-        ensure!(answer.is_err_and(|error| error.to_string().contains("guard.example.test")), "it was admitted");
+        let answer = plane
+            .call(
+                http::Method::PATCH,
+                &probe,
+                "application/merge-patch+json",
+                Some(&json!({})),
+            )
+            .await;
+        ensure!(
+            answer.is_err_and(|error| error.to_string().contains("guard.example.test")),
+            "it was admitted"
+        );
         Ok(())
     })
     .await?;
@@ -118,10 +152,13 @@ async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_
     let agent = fleet.agent().user.clone();
     let conflicts: Judge = Arc::new(move |request| {
         let is_second = request["object"]["spec"] == request["oldObject"]["spec"];
-        request["userInfo"]["username"] == agent && is_second && counter.fetch_add(1, Ordering::Relaxed) < CONFLICTS
+        request["userInfo"]["username"] == agent
+            && is_second
+            && counter.fetch_add(1, Ordering::Relaxed) < CONFLICTS
     });
     // No apply can express the repeated variable. The server drops the zero, so only the record shows it to be ours.
-    web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "MODE"}, {"name": "MODE"}]);
+    web["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "MODE"}, {"name": "MODE"}]);
     web["spec"]["minReadySeconds"] = 0.into();
     let change = async {
         fleet.deliver("app", &[&web]).await?;

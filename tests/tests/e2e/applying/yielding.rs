@@ -27,7 +27,11 @@ async fn always_five(fleet: &Fleet, mut watch: Watch) -> Result<()> {
     let present = fleet.plane().get(&web(fleet, "", None)).await?;
     loop {
         let (_, seen) = timeout(PATIENCE, watch.next()).await??;
-        ensure!(seen["spec"]["replicas"] == 5, "it had {} replicas", seen["spec"]["replicas"]);
+        ensure!(
+            seen["spec"]["replicas"] == 5,
+            "it had {} replicas",
+            seen["spec"]["replicas"]
+        );
         if seen["metadata"]["resourceVersion"] == present["metadata"]["resourceVersion"] {
             return Ok(());
         }
@@ -37,25 +41,50 @@ async fn always_five(fleet: &Fleet, mut watch: Watch) -> Result<()> {
 #[tokio::test]
 async fn an_autoscalers_count_outlives_a_new_image_and_a_restart() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let mut scaler = object("autoscaling/v2", "HorizontalPodAutoscaler", &fleet.namespace, "web");
+    let mut scaler = object(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        &fleet.namespace,
+        "web",
+    );
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     scaler["spec"] = json!({"scaleTargetRef": target, "minReplicas": 5, "maxReplicas": 8});
-    fleet.deliver("app", &[&web(&fleet, "web:1", Some(2)), &scaler]).await?;
-    fleet.plane().wait_for_field(&web(&fleet, "", None), "/status/availableReplicas", 5).await?;
-    let (_, watch) = fleet.plane().watch("apps/v1", "Deployment", &fleet.namespace).await?;
+    fleet
+        .deliver("app", &[&web(&fleet, "web:1", Some(2)), &scaler])
+        .await?;
+    fleet
+        .plane()
+        .wait_for_field(&web(&fleet, "", None), "/status/availableReplicas", 5)
+        .await?;
+    let (_, watch) = fleet
+        .plane()
+        .watch("apps/v1", "Deployment", &fleet.namespace)
+        .await?;
     at_rest(&fleet).await?;
 
-    fleet.deliver("app", &[&web(&fleet, "web:2", Some(2)), &scaler]).await?;
+    fleet
+        .deliver("app", &[&web(&fleet, "web:2", Some(2)), &scaler])
+        .await?;
     fleet.agent().restart()?;
-    fleet.deliver("app", &[&web(&fleet, "web:3", Some(2)), &scaler]).await?;
-    fleet.plane().wait_for_field(&web(&fleet, "", None), IMAGE, "web:3").await?;
+    fleet
+        .deliver("app", &[&web(&fleet, "web:3", Some(2)), &scaler])
+        .await?;
+    fleet
+        .plane()
+        .wait_for_field(&web(&fleet, "", None), IMAGE, "web:3")
+        .await?;
     always_five(&fleet, watch).await
 }
 
 async fn hand_over_replicas(replicas: Option<u32>, spec: Value) -> Result<()> {
     let fleet = Fleet::one().await?;
-    fleet.deliver("app", &[web(&fleet, "web:1", Some(5))]).await?;
-    let (_, watch) = fleet.plane().watch("apps/v1", "Deployment", &fleet.namespace).await?;
+    fleet
+        .deliver("app", &[web(&fleet, "web:1", Some(5))])
+        .await?;
+    let (_, watch) = fleet
+        .plane()
+        .watch("apps/v1", "Deployment", &fleet.namespace)
+        .await?;
     for image in ["web:1", "web:2"] {
         deliver_with(&fleet, "app", &[web(&fleet, image, replicas)], spec.clone()).await?;
     }
@@ -79,10 +108,30 @@ async fn scaling_by_hand_is_repaired() -> Result<()> {
     let web = web(&fleet, "web:1", Some(2));
     fleet.deliver("app", &[&web]).await?;
     // This goes through the scale subresource, as an autoscaler does.
-    fleet.plane().kubectl(&["-n", &fleet.namespace, "scale", "deployment/web", "--replicas=4"])?.ok().await?;
-    fleet.plane().wait_for_field(&web, "/spec/replicas", 2).await?;
-    fleet.plane().patch(&web, json!({"spec": {"replicas": 0}})).await?;
-    fleet.plane().wait_for_field(&web, "/spec/replicas", 2).await.map(drop)
+    fleet
+        .plane()
+        .kubectl(&[
+            "-n",
+            &fleet.namespace,
+            "scale",
+            "deployment/web",
+            "--replicas=4",
+        ])?
+        .ok()
+        .await?;
+    fleet
+        .plane()
+        .wait_for_field(&web, "/spec/replicas", 2)
+        .await?;
+    fleet
+        .plane()
+        .patch(&web, json!({"spec": {"replicas": 0}}))
+        .await?;
+    fleet
+        .plane()
+        .wait_for_field(&web, "/spec/replicas", 2)
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -108,7 +157,13 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
     front["spec"]["clusterIP"] = "".into();
     let bundle = [&web, &secret, &front];
 
-    deliver_with(&fleet, "app", &bundle, json!({"policy": {"drift": "Report"}})).await?;
+    deliver_with(
+        &fleet,
+        "app",
+        &bundle,
+        json!({"policy": {"drift": "Report"}}),
+    )
+    .await?;
     for object in bundle {
         assert_eq!(report_on(&fleet, "app", object).await?.drift, []);
     }
@@ -116,27 +171,61 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
     let audit = fleet.agent().audit()?;
     // Somebody else's annotation makes the agent look at each again.
     for object in bundle {
-        fleet.plane().patch(object, json!({"metadata": {"annotations": {"example.test/seen": "yes"}}})).await?;
+        fleet
+            .plane()
+            .patch(
+                object,
+                json!({"metadata": {"annotations": {"example.test/seen": "yes"}}}),
+            )
+            .await?;
     }
     stays_quiet(&fleet, &audit).await?;
 
     let container = json!({"name": "main", "resources": {"limits": {"cpu": "1100m"}}});
-    edit_as(&fleet, "editor", &web, json!({"spec": {"template": {"spec": {"containers": [container]}}}})).await?;
-    fleet.plane().wait_for_field(&web, "/spec/template/spec/containers/0/resources/limits/cpu", "1").await?;
-    edit_as(&fleet, "editor", &secret, json!({"stringData": {"user": "edited"}})).await?;
-    fleet.plane().wait_for_field(&secret, "/data/user", BASE64_STANDARD.encode("ours")).await.map(drop)
+    edit_as(
+        &fleet,
+        "editor",
+        &web,
+        json!({"spec": {"template": {"spec": {"containers": [container]}}}}),
+    )
+    .await?;
+    fleet
+        .plane()
+        .wait_for_field(
+            &web,
+            "/spec/template/spec/containers/0/resources/limits/cpu",
+            "1",
+        )
+        .await?;
+    edit_as(
+        &fleet,
+        "editor",
+        &secret,
+        json!({"stringData": {"user": "edited"}}),
+    )
+    .await?;
+    fleet
+        .plane()
+        .wait_for_field(&secret, "/data/user", BASE64_STANDARD.encode("ours"))
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
-async fn an_injected_ca_bundle_stays_whether_the_manifest_has_none_or_a_placeholder() -> Result<()> {
+async fn an_injected_ca_bundle_stays_whether_the_manifest_has_none_or_a_placeholder() -> Result<()>
+{
     let fleet = Fleet::one().await?;
     let mut hooks = [(); 3].map(|()| webhook(&unique("unused")));
     hooks[1]["webhooks"][0]["clientConfig"]["caBundle"] = "".into();
     hooks[2]["webhooks"][0]["clientConfig"]["caBundle"] = BASE64_STANDARD.encode("\n").into();
     fleet.deliver("app", &hooks).await?;
 
-    let (audit, bundle) = (fleet.agent().audit()?, BASE64_STANDARD.encode(Authority::new("injected")?.pem()));
-    let injection = json!({"webhooks": [{"name": "guard.example.test", "clientConfig": {"caBundle": bundle}}]});
+    let (audit, bundle) = (
+        fleet.agent().audit()?,
+        BASE64_STANDARD.encode(Authority::new("injected")?.pem()),
+    );
+    let injection =
+        json!({"webhooks": [{"name": "guard.example.test", "clientConfig": {"caBundle": bundle}}]});
     for hook in &mut hooks {
         edit_as(&fleet, "cainjector", hook, injection.clone()).await?;
         hook["webhooks"][0]["timeoutSeconds"] = 3.into();
@@ -146,7 +235,10 @@ async fn an_injected_ca_bundle_stays_whether_the_manifest_has_none_or_a_placehol
     fleet.deliver("app", &hooks).await?;
     for hook in &hooks {
         let live = &fleet.plane().get(hook).await?["webhooks"][0];
-        assert!(live["timeoutSeconds"] == 3 && live["clientConfig"]["caBundle"] == bundle, "{live}");
+        assert!(
+            live["timeoutSeconds"] == 3 && live["clientConfig"]["caBundle"] == bundle,
+            "{live}"
+        );
     }
     Ok(())
 }
@@ -154,19 +246,36 @@ async fn an_injected_ca_bundle_stays_whether_the_manifest_has_none_or_a_placehol
 #[tokio::test]
 async fn an_aggregated_cluster_role_keeps_the_rules_that_it_gathered() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let role = |prefix| object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &unique(prefix));
-    let (mut whole, mut part, labels) = (role("whole"), role("part"), json!({"example.test/into": fleet.namespace}));
+    let role = |prefix| {
+        object(
+            "rbac.authorization.k8s.io/v1",
+            "ClusterRole",
+            "",
+            &unique(prefix),
+        )
+    };
+    let (mut whole, mut part, labels) = (
+        role("whole"),
+        role("part"),
+        json!({"example.test/into": fleet.namespace}),
+    );
     whole["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": labels}]});
     whole["rules"] = json!([]);
     part["metadata"]["labels"] = labels;
     part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
     fleet.deliver("app", &[&whole, &part]).await?;
-    fleet.plane().wait_for_field(&whole, "/rules", part["rules"].clone()).await?;
+    fleet
+        .plane()
+        .wait_for_field(&whole, "/rules", part["rules"].clone())
+        .await?;
     at_rest(&fleet).await?;
 
     whole["metadata"]["labels"] = json!({"release": "2"});
     fleet.deliver("app", &[&whole, &part]).await?;
-    fleet.plane().wait_for_field(&whole, "/rules", part["rules"].clone()).await?;
+    fleet
+        .plane()
+        .wait_for_field(&whole, "/rules", part["rules"].clone())
+        .await?;
     at_rest(&fleet).await
 }
 
@@ -175,18 +284,30 @@ async fn an_injected_sidecar_outlives_a_new_image_and_a_repair() -> Result<()> {
     let fleet = Fleet::one().await?;
     let live = web(&fleet, "web:1", Some(1));
     fleet.deliver("app", &[&live]).await?;
-    let container =
-        |name, image| json!({"spec": {"template": {"spec": {"containers": [{"name": name, "image": image}]}}}});
+    let container = |name, image| json!({"spec": {"template": {"spec": {"containers": [{"name": name, "image": image}]}}}});
     let audit = fleet.agent().audit()?;
-    edit_as(&fleet, "mesh-injector", &live, container("proxy", "proxy:1")).await?;
+    edit_as(
+        &fleet,
+        "mesh-injector",
+        &live,
+        container("proxy", "proxy:1"),
+    )
+    .await?;
     stays_quiet(&fleet, &audit).await?;
 
-    fleet.deliver("app", &[web(&fleet, "web:2", Some(1))]).await?;
+    fleet
+        .deliver("app", &[web(&fleet, "web:2", Some(1))])
+        .await?;
     edit_as(&fleet, "editor", &live, container("main", "web:edited")).await?;
     eventually("both containers to be right", async || {
         let live = fleet.plane().get(&live).await?;
-        let containers = live["spec"]["template"]["spec"]["containers"].as_array().context("no containers")?;
-        let mut images: Vec<_> = containers.iter().map(|container| text(&container["image"])).collect();
+        let containers = live["spec"]["template"]["spec"]["containers"]
+            .as_array()
+            .context("no containers")?;
+        let mut images: Vec<_> = containers
+            .iter()
+            .map(|container| text(&container["image"]))
+            .collect();
         images.sort_unstable();
         ensure!(images == ["proxy:1", "web:2"], "{images:?}");
         Ok(())

@@ -9,15 +9,27 @@ use crate::support::output::end_of;
 #[tokio::test]
 async fn first_starts_at_once_make_one_authority_and_one_admin() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let brokers = (0..3).map(|_| postgres.prepare_broker(Options::new())).collect::<Result<Vec<_>>>()?;
+    let brokers = (0..3)
+        .map(|_| postgres.prepare_broker(Options::new()))
+        .collect::<Result<Vec<_>>>()?;
     brokers.iter().try_for_each(|broker| broker.start())?;
     for broker in &brokers {
-        eventually("a broker to be ready", async || broker.telemetry.expect("/readyz", 200).await).await?;
+        eventually("a broker to be ready", async || {
+            broker.telemetry.expect("/readyz", 200).await
+        })
+        .await?;
     }
-    let tokens: Vec<_> = brokers.iter().filter_map(|broker| broker.admin_token().ok()).collect();
+    let tokens: Vec<_> = brokers
+        .iter()
+        .filter_map(|broker| broker.admin_token().ok())
+        .collect();
     assert_eq!(tokens.len(), 1);
     for broker in &brokers {
-        let info = broker.client_as(Some(&tokens[0]), None)?.broker().get_info(v1::GetInfoRequest {}).await?;
+        let info = broker
+            .client_as(Some(&tokens[0]), None)?
+            .broker()
+            .get_info(v1::GetInfoRequest {})
+            .await?;
         assert_eq!(info.into_inner().ca_bundle, brokers[0].ca()?);
     }
     assert_eq!(brokers[0].ca()?.matches("BEGIN CERTIFICATE").count(), 1);
@@ -36,52 +48,102 @@ async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() 
     assert!(newer.number > older.number);
 
     first.resume()?;
-    let api_health = Some(v1::ApiHealth { ready: false, message: "from the past".into(), ..Default::default() });
-    assert!(older.report(v1::ReportStatusRequest { api_health, ..Default::default() }).await.is_err());
+    let api_health = Some(v1::ApiHealth {
+        ready: false,
+        message: "from the past".into(),
+        ..Default::default()
+    });
+    assert!(
+        older
+            .report(v1::ReportStatusRequest {
+                api_health,
+                ..Default::default()
+            })
+            .await
+            .is_err()
+    );
     refused(end_of(&mut older.orders).await, Code::Aborted, &[])?;
     drop(older);
-    consistently(secs(2), "the newer session stands", async || client.cluster_is("eu-1", "Ready").await).await
+    consistently(secs(2), "the newer session stands", async || {
+        client.cluster_is("eu-1", "Ready").await
+    })
+    .await
 }
 
 #[tokio::test]
 async fn when_a_lease_lapses_its_clusters_turn_unknown_unless_they_have_moved() -> Result<()> {
     let (postgres, plane) = (Postgres::start().await?, ControlPlane::shared(0).await?);
     let [first, second] = postgres.brokers().await?;
-    let (relay, client) = (Proxy::balancer(std::slice::from_ref(&second)).await?, second.client()?);
-    let both = ["--broker".into(), first.address().to_string(), "--broker".into(), relay.address().to_string()];
+    let (relay, client) = (
+        Proxy::balancer(std::slice::from_ref(&second)).await?,
+        second.client()?,
+    );
+    let both = [
+        "--broker".into(),
+        first.address().to_string(),
+        "--broker".into(),
+        relay.address().to_string(),
+    ];
     relay.kill();
-    let _mover = Agent::builder(&first, &plane, "mover").options(Options::new().args(both)).join().await?;
+    let _mover = Agent::builder(&first, &plane, "mover")
+        .options(Options::new().args(both))
+        .join()
+        .await?;
     relay.restart().await?;
-    let _session = Puppet::join(&first, "stayer").await?.connect(vec![]).await?;
+    let _session = Puppet::join(&first, "stayer")
+        .await?
+        .connect(vec![])
+        .await?;
     client.cluster_is("stayer", "Ready").await?;
 
     first.kill();
     client.wait_for_cluster("stayer", "Unknown").await?;
-    client.apply(work("app", &["mover"], &[config_map(&plane.new_namespace().await?, "app", "1")])).await?;
+    client
+        .apply(work(
+            "app",
+            &["mover"],
+            &[config_map(&plane.new_namespace().await?, "app", "1")],
+        ))
+        .await?;
     client.wait_for_work("app", "Healthy").await?;
     client.cluster_is("mover", "Ready").await?;
-    assert_eq!(second.telemetry.metrics().await?.sum("towline_brokers", &[]), Some(1.0));
+    assert_eq!(
+        second
+            .telemetry
+            .metrics()
+            .await?
+            .sum("towline_brokers", &[]),
+        Some(1.0)
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn a_stopping_broker_lets_its_agents_go_one_by_one() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let (first, second) =
-        (postgres.broker(Options::new().args(["--drain", "8s"])).await?, postgres.broker(Options::new()).await?);
+    let (first, second) = (
+        postgres
+            .broker(Options::new().args(["--drain", "8s"]))
+            .await?,
+        postgres.broker(Options::new()).await?,
+    );
     let mut members = Vec::new();
     for index in 0..4 {
         let member = Puppet::join(&first, &format!("member-{index}")).await?;
         members.push((member.connect(vec![]).await?, member));
     }
     first.signal(nix::sys::signal::Signal::SIGTERM)?;
-    eventually("readiness to go", async || first.telemetry.expect("/readyz", 503).await).await?;
+    eventually("readiness to go", async || {
+        first.telemetry.expect("/readyz", 503).await
+    })
+    .await?;
 
     // Each time that one is let go, it finds out whether any of the others is still served.
     let mut were_served_meanwhile = Vec::new();
     while !members.is_empty() {
-        let ends =
-            members.iter_mut().map(|(session, _)| Box::pin(async { while next(&mut session.orders).await.is_ok() {} }));
+        let ends = members.iter_mut().map(|(session, _)| {
+            Box::pin(async { while next(&mut session.orders).await.is_ok() {} })
+        });
         let (_, index, _) = futures::future::select_all(ends).await;
         let (_, mut member) = members.remove(index);
         let mut is_served = false;

@@ -13,7 +13,9 @@ async fn fleet_behind(desk: &mut Desk, front: SocketAddr) -> Result<Fleet> {
     desk.cluster["server"] = json!(format!("https://{front}"));
     let kubeconfig = desk.kubeconfig(&desk.admin(&name)?)?;
     let options = Options::new().args(["--controllers", "*,-clusterStatus"]);
-    let agent = Agent::builder(&broker, &desk.plane, "eu-1").kubeconfig(&name, &kubeconfig).options(options);
+    let agent = Agent::builder(&broker, &desk.plane, "eu-1")
+        .kubeconfig(&name, &kubeconfig)
+        .options(options);
     let agent = agent.join().await?;
     Fleet::of(broker, vec![agent]).await
 }
@@ -28,8 +30,16 @@ async fn a_soak_outlasts_a_balancers_idle_timeout() -> Result<()> {
         "manifests": [config_map(&fleet.namespace, "settings", "1")],
         "rollout": {"stages": [{"name": "all", "soak": "10s"}]},
     });
-    fleet.cli(&["apply", "-f", "-"])?.stdin(work_file("app", spec).to_string()).ok().await?;
-    fleet.cli(&["rollout", "status", "app", "--timeout", "50s"])?.ok().await.map(drop)
+    fleet
+        .cli(&["apply", "-f", "-"])?
+        .stdin(work_file("app", spec).to_string())
+        .ok()
+        .await?;
+    fleet
+        .cli(&["rollout", "status", "app", "--timeout", "50s"])?
+        .ok()
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -53,5 +63,9 @@ async fn a_cut_watch_resumes_without_a_list_and_an_outage_is_reported() -> Resul
     })
     .await?;
     relay.restore();
-    fleet.client.wait_for_work("settings", "Healthy").await.map(drop)
+    fleet
+        .client
+        .wait_for_work("settings", "Healthy")
+        .await
+        .map(drop)
 }

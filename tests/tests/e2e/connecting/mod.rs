@@ -38,8 +38,14 @@ fn decoded(data: &Value) -> Result<String> {
 impl Desk {
     async fn new() -> Result<Self> {
         let plane = ControlPlane::shared(0).await?;
-        let cluster = read_json(&plane.user_kubeconfig("nobody")?)?["clusters"][0]["cluster"].take();
-        Ok(Self { namespace: plane.new_namespace().await?, folder: Folder::new("desk")?, plane, cluster })
+        let cluster =
+            read_json(&plane.user_kubeconfig("nobody")?)?["clusters"][0]["cluster"].take();
+        Ok(Self {
+            namespace: plane.new_namespace().await?,
+            folder: Folder::new("desk")?,
+            plane,
+            cluster,
+        })
     }
 
     /// A kubeconfig's entry for an administrator.
@@ -57,7 +63,12 @@ impl Desk {
 
     /// A ServiceAccount's, and so a JWT.
     async fn token(&self, name: &str) -> Result<String> {
-        let kubeconfig = read_json(&self.plane.service_account_kubeconfig(&self.namespace, name).await?)?;
+        let kubeconfig = read_json(
+            &self
+                .plane
+                .service_account_kubeconfig(&self.namespace, name)
+                .await?,
+        )?;
         Ok(text(&kubeconfig["users"][0]["user"]["token"]).into())
     }
 
@@ -88,9 +99,16 @@ impl Desk {
 
     /// Requires that kubectl and Towline are the same user with a kubeconfig, and returns that user.
     async fn as_with_kubectl(&self, kubeconfig: &str) -> Result<Value> {
-        let theirs = self.plane.kubectl(&["--kubeconfig", kubeconfig, "auth", "whoami", "-o", "json"])?.json().await?;
+        let theirs = self
+            .plane
+            .kubectl(&["--kubeconfig", kubeconfig, "auth", "whoami", "-o", "json"])?
+            .json()
+            .await?;
         let ours = Caller::of(kubeconfig).await?.user().await?;
-        ensure!(ours == theirs["status"]["userInfo"], "{ours} is not as with kubectl: {theirs}");
+        ensure!(
+            ours == theirs["status"]["userInfo"],
+            "{ours} is not as with kubectl: {theirs}"
+        );
         Ok(ours)
     }
 }
@@ -100,23 +118,31 @@ struct Caller(kubernetes::Connection);
 
 impl Caller {
     async fn of(kubeconfig: &str) -> Result<Self> {
-        Ok(Self(kubernetes::Connection::open(Some(Path::new(kubeconfig)), 1).await?))
+        Ok(Self(
+            kubernetes::Connection::open(Some(Path::new(kubeconfig)), 1).await?,
+        ))
     }
 
     async fn send(&self, request: http::Request<Body>) -> Result<Value> {
         let response = self.0.relay(request).await?;
         ensure!(response.status().is_success(), "{}", response.status());
-        Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+        Ok(serde_json::from_slice(
+            &response.into_body().collect().await?.to_bytes(),
+        )?)
     }
 
     /// Asks for something that only a known user may have.
     async fn is_let_in(&self) -> Result<()> {
-        self.send(http::Request::get("/api").body(Body::empty())?).await.map(drop)
+        self.send(http::Request::get("/api").body(Body::empty())?)
+            .await
+            .map(drop)
     }
 
     async fn user(&self) -> Result<Value> {
         let request = http::Request::post(REVIEWS).header("content-type", "application/json");
-        let mut review = self.send(request.body(Body::new(Full::new(Bytes::from("{}"))))?).await?;
+        let mut review = self
+            .send(request.body(Body::new(Full::new(Bytes::from("{}"))))?)
+            .await?;
         Ok(review["status"]["userInfo"].take())
     }
 
@@ -124,7 +150,10 @@ impl Caller {
     async fn becomes(&self, name: &str) -> Result<()> {
         eventually(&format!("the caller to be {name}"), async || {
             let user = self.user().await?;
-            ensure!(text(&user["username"]).rsplit(':').next() == Some(name), "{user}");
+            ensure!(
+                text(&user["username"]).rsplit(':').next() == Some(name),
+                "{user}"
+            );
             Ok(())
         })
         .await

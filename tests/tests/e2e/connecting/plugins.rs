@@ -10,7 +10,8 @@ const PAST: &str = "2001-01-01T00:00:00Z";
 #[tokio::test]
 async fn a_plugin_beside_the_kubeconfig_is_told_what_kubectl_tells_it() -> Result<()> {
     let mut desk = Desk::new().await?;
-    desk.cluster["extensions"] = json!([{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a"}}]);
+    desk.cluster["extensions"] =
+        json!([{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a"}}]);
     std::os::unix::fs::symlink("/bin/sh", desk.folder.file("sh"))?;
     desk.issue(json!({"token": desk.token("robot").await?}))?;
     let mut user =
@@ -18,7 +19,10 @@ async fn a_plugin_beside_the_kubeconfig_is_told_what_kubectl_tells_it() -> Resul
     user["exec"]["command"] = json!("./sh");
     user["exec"]["provideClusterInfo"] = json!(true);
     desk.as_with_kubectl(&desk.kubeconfig(&user)?).await?;
-    assert_eq!(read_json(&desk.folder.file("ours"))?, read_json(&desk.folder.file("kubectls"))?);
+    assert_eq!(
+        read_json(&desk.folder.file("ours"))?,
+        read_json(&desk.folder.file("kubectls"))?
+    );
     Ok(())
 }
 
@@ -26,7 +30,8 @@ async fn a_plugin_beside_the_kubeconfig_is_told_what_kubectl_tells_it() -> Resul
 async fn a_refused_token_is_replaced_once_and_fails_no_request() -> Result<()> {
     let desk = Desk::new().await?;
     desk.issue(json!({"token": "revoked"}))?;
-    let caller = Caller::of(&desk.kubeconfig(&desk.plugin("echo >> runs; cat credential"))?).await?;
+    let caller =
+        Caller::of(&desk.kubeconfig(&desk.plugin("echo >> runs; cat credential"))?).await?;
     desk.issue(json!({"token": desk.token("robot").await?}))?;
     try_join_all((0..8).map(|_| caller.is_let_in())).await?;
     assert_eq!(std::fs::read(desk.folder.file("runs"))?.len(), 2);
@@ -55,13 +60,21 @@ async fn an_agent_waits_for_a_plugin_that_fails_and_nobody_repeats_its_output() 
     let broker = Broker::start().await?;
     let script = "[ -e credential ] && exec cat credential; echo hunter2; echo hunter2 >&2; exit 7";
     let kubeconfig = desk.kubeconfig(&desk.plugin(script))?;
-    let output = broker.cli(&["join", "eu-1", "--kubeconfig", &kubeconfig])?.exits(1).await?;
+    let output = broker
+        .cli(&["join", "eu-1", "--kubeconfig", &kubeconfig])?
+        .exits(1)
+        .await?;
     output.complains_of(&["the credential plugin sh failed", "7"])?;
     assert!(!output.to_string().contains("hunter2"), "{output}");
 
     let name = unique("agent");
-    let agent = Agent::builder(&broker, &desk.plane, "eu-1").kubeconfig(&name, &kubeconfig).start().await?;
-    agent.wait_for_log("the credential plugin sh failed").await?;
+    let agent = Agent::builder(&broker, &desk.plane, "eu-1")
+        .kubeconfig(&name, &kubeconfig)
+        .start()
+        .await?;
+    agent
+        .wait_for_log("the credential plugin sh failed")
+        .await?;
     let pair = desk.identity(&name)?;
     desk.issue(json!({"clientCertificateData": pair.certificate, "clientKeyData": pair.key}))?;
     broker.client()?.wait_for_cluster("eu-1", "Ready").await?;
@@ -75,7 +88,15 @@ async fn a_plugin_that_is_not_installed_shows_its_hint() -> Result<()> {
     let mut user = desk.plugin("");
     user["exec"]["command"] = json!("./absent");
     user["exec"]["installHint"] = json!("Ask the\nplatform team");
-    let refusal = Caller::of(&desk.kubeconfig(&user)?).await.err().context("it was taken")?;
-    assert!(refusal.to_string().ends_with("is not installed: Ask the platform team"), "{refusal}");
+    let refusal = Caller::of(&desk.kubeconfig(&user)?)
+        .await
+        .err()
+        .context("it was taken")?;
+    assert!(
+        refusal
+            .to_string()
+            .ends_with("is not installed: Ask the platform team"),
+        "{refusal}"
+    );
     Ok(())
 }

@@ -29,7 +29,8 @@ async fn a_token_for_another_server_is_not_taken_up() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_certificate_that_is_replaced_is_taken_up_while_the_old_one_is_still_good() -> Result<()> {
+async fn a_certificate_that_is_replaced_is_taken_up_while_the_old_one_is_still_good() -> Result<()>
+{
     let desk = Desk::new().await?;
     let put = |name| {
         let pair = desk.identity(name)?;

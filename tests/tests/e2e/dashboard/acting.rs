@@ -24,12 +24,22 @@ async fn a_stage_is_approved_and_then_passed_before_its_soak_ends() -> Result<()
     let broker = Broker::start().await?;
     let _member = Member::join(&broker, "lab", "test").await?;
     let stages = json!([{"name": "all", "manualApproval": true, "soak": "1h"}]);
-    apply_work(&broker, &work_for_all("shop", &release("1"), json!({"rollout": {"stages": stages}}))).await?;
+    apply_work(
+        &broker,
+        &work_for_all(
+            "shop",
+            &release("1"),
+            json!({"rollout": {"stages": stages}}),
+        ),
+    )
+    .await?;
 
     let dashboard = Dashboard::start(&broker).await?;
     let browser = dashboard.visit().await?;
     browser.click("#attention .name", "shop").await?;
-    browser.sees(".stages li", &["all", "Awaiting approval"]).await?;
+    browser
+        .sees(".stages li", &["all", "Awaiting approval"])
+        .await?;
     confirm(&browser, "Promote").await?;
     browser.sees(".stages li", &["all", "Soaking"]).await?;
     confirm(&browser, "Promote").await?;
@@ -40,28 +50,45 @@ async fn a_stage_is_approved_and_then_passed_before_its_soak_ends() -> Result<()
 async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     let broker = Broker::start().await?;
     let client = broker.client()?;
-    let _members = tokio::try_join!(Member::join(&broker, "lab", "test"), Member::join(&broker, "eu-1", "prod"))?;
+    let _members = tokio::try_join!(
+        Member::join(&broker, "lab", "test"),
+        Member::join(&broker, "eu-1", "prod")
+    )?;
     apply_work(&broker, &work_for_all("shop", &release("1"), json!({}))).await?;
     client.wait_for_work("shop", "Healthy").await?;
-    let stage =
-        |env, by_hand| json!({"name": env, "selector": {"matchLabels": {"env": env}}, "manualApproval": by_hand});
-    let patch = json!({"match": {"kind": "Secret"}, "mergePatch": {"stringData": {"extra": "hush-patch"}}});
+    let stage = |env, by_hand| json!({"name": env, "selector": {"matchLabels": {"env": env}}, "manualApproval": by_hand});
+    let patch =
+        json!({"match": {"kind": "Secret"}, "mergePatch": {"stringData": {"extra": "hush-patch"}}});
     let spec = json!({"rollout": {"stages": [stage("test", false), stage("prod", true)]}, "overrides": [patch]});
     apply_work(&broker, &work_for_all("shop", &release("2"), spec)).await?;
 
     let dashboard = Dashboard::start(&broker).await?;
     let browser = dashboard.visit().await?;
-    browser.sees("#attention li", &["Awaiting approval", "shop", "Promote"]).await?;
+    browser
+        .sees("#attention li", &["Awaiting approval", "shop", "Promote"])
+        .await?;
     browser.click("#attention .name", "shop").await?;
-    browser.sees(".stages li", &["test", "Passed", "1 healthy"]).await?;
-    browser.sees(".stages li", &["prod", "Awaiting approval", "1 waiting"]).await?;
+    browser
+        .sees(".stages li", &["test", "Passed", "1 healthy"])
+        .await?;
+    browser
+        .sees(".stages li", &["prod", "Awaiting approval", "1 waiting"])
+        .await?;
     keep_picture(&browser, "rollout").await?;
 
     confirm(&browser, "Pause").await?;
-    assert!(client.work_status("shop").await?.rollout.is_some_and(|rollout| rollout.paused));
+    assert!(
+        client
+            .work_status("shop")
+            .await?
+            .rollout
+            .is_some_and(|rollout| rollout.paused)
+    );
     browser.lists(BUTTONS, &["Undo", "Resume"]).await?;
     confirm(&browser, "Resume").await?;
-    browser.lists(BUTTONS, &["Undo", "Pause", "Promote"]).await?;
+    browser
+        .lists(BUTTONS, &["Undo", "Pause", "Promote"])
+        .await?;
     assert_eq!(client.assignment("shop", "eu-1").await?.revision, 1);
     confirm(&browser, "Promote").await?;
     browser.sees("#rollout h2", &["Completed"]).await?;
@@ -70,8 +97,12 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     browser.click("nav a", "History").await?;
     browser.sees(".diff .bad", &["web:1"]).await?;
     browser.sees(".diff .good", &["web:2"]).await?;
-    browser.sees(".diff .good", &["rotated", "redacted by towline: changed"]).await?;
-    let changes = browser.sees("#changes", &["Secret/shop/keys", "mergePatch"]).await?;
+    browser
+        .sees(".diff .good", &["rotated", "redacted by towline: changed"])
+        .await?;
+    let changes = browser
+        .sees("#changes", &["Secret/shop/keys", "mergePatch"])
+        .await?;
     assert!(!changes.contains("hush"), "{changes}");
     keep_picture(&browser, "history").await?;
 
@@ -86,12 +117,22 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
 
     confirm(&browser, "Return to revision 1").await?;
     browser.sees(".heading", &["Revision 4", "Healthy"]).await?;
-    let work = broker.cli(&["get", "work", "shop", "-o", "json"])?.ok().await?;
+    let work = broker
+        .cli(&["get", "work", "shop", "-o", "json"])?
+        .ok()
+        .await?;
     assert!(work.contains("web:1") && !work.contains("web:3"));
 
     // The brake asks a second time before an undo empties a Work.
-    let empty = work_file("shop", json!({"placement": {"selector": {}}, "manifests": []}));
-    broker.cli(&["apply", "-f", "-", "--yes"])?.stdin(empty.to_string()).ok().await?;
+    let empty = work_file(
+        "shop",
+        json!({"placement": {"selector": {}}, "manifests": []}),
+    );
+    broker
+        .cli(&["apply", "-f", "-", "--yes"])?
+        .stdin(empty.to_string())
+        .ok()
+        .await?;
     client.wait_for_work("shop", "Healthy").await?;
     apply_work(&broker, &work_for_all("shop", &release("6"), json!({}))).await?;
     browser.sees(".heading", &["Revision 6"]).await?;
@@ -99,8 +140,12 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     browser.click("dialog[open] .primary", "Undo").await?;
     browser.sees("dialog[open]", &["Undo anyway"]).await?;
     assert_eq!(client.work_status("shop").await?.revision, 6);
-    browser.click("dialog[open] .primary", "Undo anyway").await?;
-    browser.sees(".heading", &["Revision 7", "0 objects"]).await?;
+    browser
+        .click("dialog[open] .primary", "Undo anyway")
+        .await?;
+    browser
+        .sees(".heading", &["Revision 7", "0 objects"])
+        .await?;
     browser.expect_no_errors().await
 }
 
@@ -108,16 +153,39 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
 async fn only_an_admin_approves_and_a_revoked_token_ends_the_view() -> Result<()> {
     let broker = Broker::start().await?;
     let client = broker.client()?;
-    let token = client.join_token(v1::JoinGrant { manual_approval: true, uses: 2, ..Default::default() }).await?;
+    let token = client
+        .join_token(v1::JoinGrant {
+            manual_approval: true,
+            uses: 2,
+            ..Default::default()
+        })
+        .await?;
     let (known, stranger) = (Applicant::new()?, Applicant::new()?);
-    let _waiting = (known.register(&broker, &token, "eu-1").await?, stranger.register(&broker, &token, "who").await?);
+    let _waiting = (
+        known.register(&broker, &token, "eu-1").await?,
+        stranger.register(&broker, &token, "who").await?,
+    );
 
-    let editors = Dashboard::start_as(&broker, &client.access_token("default", "editor").await?).await?;
+    let editors =
+        Dashboard::start_as(&broker, &client.access_token("default", "editor").await?).await?;
     let browser = editors.visit().await?;
-    browser.sees("#attention li", &["Awaiting approval", "eu-1", &known.member_uid]).await?;
+    browser
+        .sees(
+            "#attention li",
+            &["Awaiting approval", "eu-1", &known.member_uid],
+        )
+        .await?;
     browser.lists(BUTTONS, &[]).await?;
-    let (status, body) = editors.post("act", &json!({"verb": "approve", "name": "eu-1", "version": ""})).await?;
-    assert!(status == 403 && body.contains("needs the role admin"), "{status} {body}");
+    let (status, body) = editors
+        .post(
+            "act",
+            &json!({"verb": "approve", "name": "eu-1", "version": ""}),
+        )
+        .await?;
+    assert!(
+        status == 403 && body.contains("needs the role admin"),
+        "{status} {body}"
+    );
 
     let token = client.access_token("default", "admin").await?;
     let admins = Dashboard::start_as(&broker, &token).await?;
@@ -127,10 +195,14 @@ async fn only_an_admin_approves_and_a_revoked_token_ends_the_view() -> Result<()
     assert_eq!(client.cluster_status("eu-1").await?.reason, "Connecting");
     confirm(&browser, "Deny").await?;
     browser.lists("#attention .name", &["eu-1"]).await?;
-    browser.sees(".events li", &["eu-1", "by the-admin"]).await?;
+    browser
+        .sees(".events li", &["eu-1", "by the-admin"])
+        .await?;
 
     broker.revoke(&token).await?;
-    browser.sees("#notices", &["The broker cannot be used", "revoked"]).await?;
+    browser
+        .sees("#notices", &["The broker cannot be used", "revoked"])
+        .await?;
     assert_eq!(admins.post("clusters", &json!({"limit": 10})).await?.0, 403);
     browser.expect_no_errors().await
 }

@@ -24,9 +24,14 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) async fn join(broker: &Broker, name: &str, env: &str) -> Result<Self> {
-        let grant = v1::JoinGrant { labels: [("env".into(), env.into())].into(), ..Default::default() };
+        let grant = v1::JoinGrant {
+            labels: [("env".into(), env.into())].into(),
+            ..Default::default()
+        };
         let client = broker.client()?;
-        let puppet = Applicant::new()?.join(broker, &client.join_token(grant).await?, name).await?;
+        let puppet = Applicant::new()?
+            .join(broker, &client.join_token(grant).await?, name)
+            .await?;
         let (script, mut link) = (Arc::<Mutex<Script>>::default(), JoinSet::new());
         let read = script.clone();
         link.spawn(async move {
@@ -35,7 +40,10 @@ impl Member {
             }
         });
         client.wait_for_cluster(name, "Ready").await?;
-        Ok(Self { script, _link: link })
+        Ok(Self {
+            script,
+            _link: link,
+        })
     }
 
     pub(super) fn tell(&self, facts: v1::ClusterFacts) {
@@ -73,16 +81,41 @@ impl Member {
 
 impl Script {
     fn report(&self, directive: &v1::Directive) -> v1::WorkReport {
-        let v1::Directive { workspace, name, sequence, revision, digest, tombstone, .. } = directive.clone();
-        let healthy = v1::AssignmentStatus { state: "Healthy".into(), ..Default::default() };
-        let status = v1::AssignmentStatus { revision, digest, ..self.statuses.get(&name).cloned().unwrap_or(healthy) };
-        v1::WorkReport { workspace, name, sequence, status: Some(status), removed: tombstone.is_some() }
+        let v1::Directive {
+            workspace,
+            name,
+            sequence,
+            revision,
+            digest,
+            tombstone,
+            ..
+        } = directive.clone();
+        let healthy = v1::AssignmentStatus {
+            state: "Healthy".into(),
+            ..Default::default()
+        };
+        let status = v1::AssignmentStatus {
+            revision,
+            digest,
+            ..self.statuses.get(&name).cloned().unwrap_or(healthy)
+        };
+        v1::WorkReport {
+            workspace,
+            name,
+            sequence,
+            status: Some(status),
+            removed: tombstone.is_some(),
+        }
     }
 }
 
 async fn serve(puppet: &Puppet, script: &Mutex<Script>) -> Result<()> {
     let mut session = puppet.connect(Vec::new()).await?;
-    let (mut directives, mut said, mut ticks) = (BTreeMap::new(), v1::ReportStatusRequest::default(), interval(TICK));
+    let (mut directives, mut said, mut ticks) = (
+        BTreeMap::new(),
+        v1::ReportStatusRequest::default(),
+        interval(TICK),
+    );
     let mut quiet = 0;
     loop {
         tokio::select! {
@@ -94,8 +127,15 @@ async fn serve(puppet: &Puppet, script: &Mutex<Script>) -> Result<()> {
         }
         let report = {
             let script = script.lock();
-            let works = directives.values().map(|directive| script.report(directive)).collect();
-            v1::ReportStatusRequest { facts: Some(script.facts.clone()), works, ..Default::default() }
+            let works = directives
+                .values()
+                .map(|directive| script.report(directive))
+                .collect();
+            v1::ReportStatusRequest {
+                facts: Some(script.facts.clone()),
+                works,
+                ..Default::default()
+            }
         };
         if report != said {
             session.report(report.clone()).await?;

@@ -22,11 +22,21 @@ impl Dashboard {
     }
 
     async fn start_as(broker: &Broker, token: &str) -> Result<Self> {
-        let mut process = broker.cli_as(token, &["dashboard", "--listen", "127.0.0.1:0"])?.spawn()?;
+        let mut process = broker
+            .cli_as(token, &["dashboard", "--listen", "127.0.0.1:0"])?
+            .spawn()?;
         let printed = process.wait_for("Ctrl-C").await?.stdout;
-        let parts = printed.trim().strip_prefix("http://").and_then(|rest| rest.split_once("/#key="));
-        let (address, key) = parts.with_context(|| format!("this is not one address: {printed}"))?;
-        Ok(Self { address: address.into(), key: key.into(), process })
+        let parts = printed
+            .trim()
+            .strip_prefix("http://")
+            .and_then(|rest| rest.split_once("/#key="));
+        let (address, key) =
+            parts.with_context(|| format!("this is not one address: {printed}"))?;
+        Ok(Self {
+            address: address.into(),
+            key: key.into(),
+            process,
+        })
     }
 
     fn entrance(&self) -> String {
@@ -52,7 +62,10 @@ impl Dashboard {
 
 async fn keep_picture(browser: &Browser, name: &str) -> Result<()> {
     if let Some(folder) = std::env::var_os("SCREENSHOTS") {
-        std::fs::write(std::path::Path::new(&folder).join(format!("{name}.png")), browser.screenshot().await?)?;
+        std::fs::write(
+            std::path::Path::new(&folder).join(format!("{name}.png")),
+            browser.screenshot().await?,
+        )?;
     }
     Ok(())
 }

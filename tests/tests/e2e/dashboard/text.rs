@@ -22,19 +22,31 @@ async fn markup_and_escape_sequences_are_shown_and_not_obeyed() -> Result<()> {
         ..Default::default()
     });
     member.fail("shop", "<b id=planted>\u{1b}[1m", &written);
-    apply_work(&broker, &work_for_all("shop", &[config_map("shop", "notes", &written)], json!({}))).await?;
+    apply_work(
+        &broker,
+        &work_for_all("shop", &[config_map("shop", "notes", &written)], json!({})),
+    )
+    .await?;
     broker.client()?.wait_for_work("shop", "Failed").await?;
 
     let dashboard = Dashboard::start(&broker).await?;
     let browser = dashboard.visit().await?;
-    for page in ["", "works/shop", "clusters/eu-1", "works/shop/history", "works/shop/on/eu-1"] {
+    for page in [
+        "",
+        "works/shop",
+        "clusters/eu-1",
+        "works/shop/history",
+        "works/shop/on/eu-1",
+    ] {
         browser.open("about:blank").await?;
         browser.open(&dashboard.link(page)).await?;
         let shown = browser.sees("main", &["<img id=planted src=x"]).await?;
         assert!(!shown.contains(is_obeyed), "{page}: {shown:?}");
         browser.lists("#planted", &[]).await?;
     }
-    browser.open(&dashboard.link("works/%3Cimg%20id=planted%3E")).await?;
+    browser
+        .open(&dashboard.link("works/%3Cimg%20id=planted%3E"))
+        .await?;
     browser.sees("#error", &["<img id=planted>"]).await?;
     browser.expect_no_errors().await?;
 
@@ -50,11 +62,22 @@ async fn markup_and_escape_sequences_are_shown_and_not_obeyed() -> Result<()> {
         ("events", "shop"),
     ];
     for (line, expected) in lines {
-        let output = broker.cli(&line.split(' ').collect::<Vec<_>>())?.output().await?;
+        let output = broker
+            .cli(&line.split(' ').collect::<Vec<_>>())?
+            .output()
+            .await?;
         let printed = output.stdout + &output.stderr;
-        assert!(printed.contains(expected) && !printed.contains(is_obeyed), "{line}: {printed:?}");
+        assert!(
+            printed.contains(expected) && !printed.contains(is_obeyed),
+            "{line}: {printed:?}"
+        );
     }
-    let progress = broker.cli(&["wait", "work", "shop"])?.spawn()?.wait_for("planted").await?.stderr;
+    let progress = broker
+        .cli(&["wait", "work", "shop"])?
+        .spawn()?
+        .wait_for("planted")
+        .await?
+        .stderr;
     assert!(!progress.contains(is_obeyed), "{progress:?}");
     Ok(())
 }

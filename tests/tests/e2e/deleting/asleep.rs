@@ -22,14 +22,25 @@ async fn works_deleted_remade_and_kept_meanwhile_end_as_they_were_last_told() ->
     stop_agent(&fleet).await?;
     fleet.client.delete("deleted").await?;
     fleet.client.delete("remade").await?;
-    let remade = [config_map(ns, "common", "new"), config_map(ns, "added", "new")];
+    let remade = [
+        config_map(ns, "common", "new"),
+        config_map(ns, "added", "new"),
+    ];
     fleet.apply("remade", &remade).await?;
-    apply_with(&fleet, "kept", &[&kept], json!({"policy": {"deletion": "Keep"}})).await?;
+    apply_with(
+        &fleet,
+        "kept",
+        &[&kept],
+        json!({"policy": {"deletion": "Keep"}}),
+    )
+    .await?;
     fleet.client.delete("kept").await?;
     fleet.broker.restart().await?;
     fleet.client.wait_for_work("deleted", "Deleting").await?;
-    consistently(secs(2), "it waits for the cluster", async || fleet.client.work_is("deleted", "Deleting").await)
-        .await?;
+    consistently(secs(2), "it waits for the cluster", async || {
+        fleet.client.work_is("deleted", "Deleting").await
+    })
+    .await?;
 
     fleet.agent().start()?;
     fleet.client.wait_for_removal("deleted").await?;
@@ -47,14 +58,27 @@ async fn works_deleted_remade_and_kept_meanwhile_end_as_they_were_last_told() ->
 async fn a_keep_rule_counts_though_the_agent_never_saw_it() -> Result<()> {
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
-    let [kept, pruned, staying] = ["kept", "pruned", "staying"].map(|name| config_map(&fleet.namespace, name, "1"));
+    let [kept, pruned, staying] =
+        ["kept", "pruned", "staying"].map(|name| config_map(&fleet.namespace, name, "1"));
     let rule = |name, deletion| json!({"match": {"name": name}, "policy": {"deletion": deletion}});
     let all = [&kept, &pruned, &staying];
-    deliver_with(&fleet, "app", &all, json!({"rules": [rule("pruned", "Keep")]})).await?;
+    deliver_with(
+        &fleet,
+        "app",
+        &all,
+        json!({"rules": [rule("pruned", "Keep")]}),
+    )
+    .await?;
     let (delivered_kept, delivered_staying) = (plane.get(&kept).await?, plane.get(&staying).await?);
 
     stop_agent(&fleet).await?;
-    apply_with(&fleet, "app", &all, json!({"rules": [rule("kept", "Keep"), rule("pruned", "Delete")]})).await?;
+    apply_with(
+        &fleet,
+        "app",
+        &all,
+        json!({"rules": [rule("kept", "Keep"), rule("pruned", "Delete")]}),
+    )
+    .await?;
     fleet.apply("app", &[&staying]).await?;
     fleet.agent().start()?;
 
@@ -65,13 +89,17 @@ async fn a_keep_rule_counts_though_the_agent_never_saw_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn force_hides_the_work_at_once_and_the_cluster_still_removes_it_on_its_return() -> Result<()> {
+async fn force_hides_the_work_at_once_and_the_cluster_still_removes_it_on_its_return() -> Result<()>
+{
     let fleet = Fleet::one().await?;
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.deliver("app", &[&settings]).await?;
 
     stop_agent(&fleet).await?;
-    fleet.cli(&["delete", "work", "app", "--force", "--wait"])?.ok().await?;
+    fleet
+        .cli(&["delete", "work", "app", "--force", "--wait"])?
+        .ok()
+        .await?;
     assert!(fleet.client.work_names().await?.is_empty());
     fleet.broker.restart().await?;
     fleet.plane().get(&settings).await?;

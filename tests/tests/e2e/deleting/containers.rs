@@ -7,7 +7,10 @@ use crate::support::works::{apply_with, deliver_with, deliver_work, work_with};
 
 async fn is_intact(plane: &ControlPlane, object: &Value) -> Result<()> {
     let live = plane.get(object).await?;
-    ensure!(live["metadata"]["deletionTimestamp"].is_null(), "it is being deleted: {live}");
+    ensure!(
+        live["metadata"]["deletionTimestamp"].is_null(),
+        "it is being deleted: {live}"
+    );
     Ok(())
 }
 
@@ -21,8 +24,12 @@ fn keeping(name: &str) -> Value {
 
 fn definition_of(group: &str, kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
-    let mut definition =
-        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"));
+    let mut definition = object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "",
+        &format!("{plural}.{group}"),
+    );
     let schema = json!({"openAPIV3Schema": {"type": "object"}});
     definition["spec"] = json!({
         "group": group,
@@ -37,17 +44,34 @@ fn definition_of(group: &str, kind: &str) -> Value {
 /// kept and the second waits for a finalizer.
 async fn stall_a_removal(fleet: &Fleet) -> Result<[Value; 3]> {
     let name = unique("stalled");
-    let (home, kept, held) = (namespace(&name), config_map(&name, "kept", "1"), config_map(&name, "held", "1"));
+    let (home, kept, held) = (
+        namespace(&name),
+        config_map(&name, "kept", "1"),
+        config_map(&name, "held", "1"),
+    );
     let stays = config_map(&fleet.namespace, "stays", "1");
     let spec = json!({"rules": [deleting("Namespace"), keeping("kept")]});
     deliver_with(fleet, "app", &[&home, &kept, &held, &stays], spec.clone()).await?;
-    fleet.plane().patch(&held, json!({"metadata": {"finalizers": ["example.com/clean-up"]}})).await?;
+    fleet
+        .plane()
+        .patch(
+            &held,
+            json!({"metadata": {"finalizers": ["example.com/clean-up"]}}),
+        )
+        .await?;
 
     apply_with(fleet, "app", &[&stays], spec).await?;
     eventually("the removal to stall", async || {
         let objects = fleet.client.assignment("app", "eu-1").await?.objects;
-        let shows = |name: &str, reason: &str| objects.iter().any(|it| it.name == name && it.reason == reason);
-        ensure!(shows("kept", "Kept") && shows("held", "Finalizing"), "{objects:?}");
+        let shows = |name: &str, reason: &str| {
+            objects
+                .iter()
+                .any(|it| it.name == name && it.reason == reason)
+        };
+        ensure!(
+            shows("kept", "Kept") && shows("held", "Finalizing"),
+            "{objects:?}"
+        );
         Ok(())
     })
     .await?;
@@ -55,7 +79,8 @@ async fn stall_a_removal(fleet: &Fleet) -> Result<[Value; 3]> {
 }
 
 #[tokio::test]
-async fn a_namespace_that_a_rule_deletes_stays_while_it_holds_something_that_was_kept() -> Result<()> {
+async fn a_namespace_that_a_rule_deletes_stays_while_it_holds_something_that_was_kept() -> Result<()>
+{
     let fleet = Fleet::one().await?;
     let name = format!("{}-own", fleet.namespace);
     let (space, kept) = (namespace(&name), config_map(&name, "kept", "1"));
@@ -64,9 +89,19 @@ async fn a_namespace_that_a_rule_deletes_stays_while_it_holds_something_that_was
         {"match": {"name": "kept"}, "policy": {"deletion": "Keep"}},
     ]);
     let spec = json!({"placement": {"selector": {}}, "rules": rules, "manifests": [space, kept]});
-    fleet.cli(&["apply", "-f", "-", "--wait"])?.stdin(work_file("app", spec).to_string()).ok().await?;
-    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
-    assert_eq!(fleet.plane().get(&space).await?["status"]["phase"], "Active");
+    fleet
+        .cli(&["apply", "-f", "-", "--wait"])?
+        .stdin(work_file("app", spec).to_string())
+        .ok()
+        .await?;
+    fleet
+        .cli(&["delete", "work", "app", "--wait"])?
+        .ok()
+        .await?;
+    assert_eq!(
+        fleet.plane().get(&space).await?["status"]["phase"],
+        "Active"
+    );
     assert_eq!(fleet.plane().get(&kept).await?["data"]["value"], "1");
     Ok(())
 }
@@ -76,7 +111,10 @@ async fn a_restart_does_not_forget_that_a_namespace_holds_something_kept() -> Re
     let fleet = Fleet::one().await?;
     let [home, kept, held] = stall_a_removal(&fleet).await?;
     fleet.agent().terminate().await?;
-    fleet.plane().patch(&held, json!({"metadata": {"finalizers": null}})).await?;
+    fleet
+        .plane()
+        .patch(&held, json!({"metadata": {"finalizers": null}}))
+        .await?;
     fleet.agent().restart()?;
 
     fleet.client.wait_for_work("app", "Healthy").await?;
@@ -90,8 +128,14 @@ async fn a_tombstone_does_not_forget_that_a_namespace_holds_something_kept() -> 
     let [home, kept, held] = stall_a_removal(&fleet).await?;
     fleet.client.delete("app").await?;
     let stays = config_map(&fleet.namespace, "stays", "1");
-    eventually("the tombstone to be acted on", async || fleet.plane().absent(&stays).await).await?;
-    fleet.plane().patch(&held, json!({"metadata": {"finalizers": null}})).await?;
+    eventually("the tombstone to be acted on", async || {
+        fleet.plane().absent(&stays).await
+    })
+    .await?;
+    fleet
+        .plane()
+        .patch(&held, json!({"metadata": {"finalizers": null}}))
+        .await?;
 
     fleet.client.wait_for_removal("app").await?;
     is_intact(fleet.plane(), &home).await?;
@@ -114,11 +158,18 @@ async fn a_namespace_stays_for_a_kept_object_whose_turn_comes_after_its_own() ->
 }
 
 #[tokio::test]
-async fn a_definition_that_cannot_be_watched_stays_while_another_work_wants_its_kind() -> Result<()> {
+async fn a_definition_that_cannot_be_watched_stays_while_another_work_wants_its_kind() -> Result<()>
+{
     const RBAC: &str = "rbac.authorization.k8s.io";
-    let (fleet, group) = (Fleet::one().await?, format!("{}.example.com", unique("unwatched")));
+    let (fleet, group) = (
+        Fleet::one().await?,
+        format!("{}.example.com", unique("unwatched")),
+    );
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (definition, widget) = (definition_of(&group, "Widget"), object(&format!("{group}/v1"), "Widget", ns, "gear"));
+    let (definition, widget) = (
+        definition_of(&group, "Widget"),
+        object(&format!("{group}/v1"), "Widget", ns, "gear"),
+    );
 
     let (version, name) = (format!("{RBAC}/v1"), unique("definer"));
     let mut role = object(&version, "ClusterRole", "", &name);
@@ -145,14 +196,24 @@ async fn a_definition_that_cannot_be_watched_stays_while_another_work_wants_its_
 
 #[tokio::test]
 async fn a_preview_prunes_a_definition_of_which_only_a_sibling_kind_is_wanted() -> Result<()> {
-    let (fleet, group) = (Fleet::one().await?, format!("{}.example.com", unique("siblings")));
-    let (gadgets, widgets) = (definition_of(&group, "Gadget"), definition_of(&group, "Widget"));
+    let (fleet, group) = (
+        Fleet::one().await?,
+        format!("{}.example.com", unique("siblings")),
+    );
+    let (gadgets, widgets) = (
+        definition_of(&group, "Gadget"),
+        definition_of(&group, "Widget"),
+    );
     let widget = object(&format!("{group}/v1"), "Widget", &fleet.namespace, "gear");
     let spec = json!({"rules": [deleting("CustomResourceDefinition")]});
     deliver_with(&fleet, "app", &[&gadgets, &widgets, &widget], spec.clone()).await?;
 
     let next = work_with("app", &[&widget], spec);
-    let output = fleet.cli(&["diff", "--live", "-f", "-"])?.stdin(next.to_string()).exits(1).await?;
+    let output = fleet
+        .cli(&["diff", "--live", "-f", "-"])?
+        .stdin(next.to_string())
+        .exits(1)
+        .await?;
     for (action, plural) in [("prune", "gadgets"), ("keep", "widgets")] {
         let line = format!("{action} CustomResourceDefinition/{plural}.{group}");
         ensure!(output.stdout.contains(&line), "wanted {line:?} in {output}");

@@ -14,21 +14,34 @@ const FINALIZER: &str = "example.com/clean-up";
 async fn delete_in_reverse(fleet: &Fleet, first: &Value, last: &Value) -> Result<()> {
     let plane = fleet.plane();
     let delivered = plane.get(first).await?;
-    plane.patch(last, json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    plane
+        .patch(last, json!({"metadata": {"finalizers": [FINALIZER]}}))
+        .await?;
     fleet.client.delete("app").await?;
 
     let report = wait_for_reason(fleet, "app", last, "Finalizing").await?;
-    assert!(report.state == "Deleting" && report.message.contains(FINALIZER), "{report:?}");
-    let shown = fleet.cli(&["status", "app", "--cluster", "eu-1"])?.ok().await?;
+    assert!(
+        report.state == "Deleting" && report.message.contains(FINALIZER),
+        "{report:?}"
+    );
+    let shown = fleet
+        .cli(&["status", "app", "--cluster", "eu-1"])?
+        .ok()
+        .await?;
     assert!(shown.contains(FINALIZER), "{shown}");
     consistently(secs(2), "the removal waits", async || {
         fleet.client.work_is("app", "Deleting").await?;
-        ensure!(plane.get(last).await?["metadata"]["finalizers"] == json!([FINALIZER]), "the finalizers changed");
+        ensure!(
+            plane.get(last).await?["metadata"]["finalizers"] == json!([FINALIZER]),
+            "the finalizers changed"
+        );
         survives(plane, &delivered).await
     })
     .await?;
 
-    plane.patch(last, json!({"metadata": {"finalizers": null}})).await?;
+    plane
+        .patch(last, json!({"metadata": {"finalizers": null}}))
+        .await?;
     fleet.client.wait_for_removal("app").await?;
     plane.absent(last).await?;
     plane.absent(first).await
@@ -39,15 +52,26 @@ async fn an_operator_outlives_the_custom_resource_that_it_must_finalize() -> Res
     let (fleet, widgets) = (Fleet::one().await?, Widgets::plain());
     let operator = deployment(&fleet.namespace, "operator", "operator:1");
     let widget = widgets.widget("v1", &fleet.namespace, "gear");
-    fleet.deliver("app", &[&widget, &operator, &widgets.definition()]).await?;
+    fleet
+        .deliver("app", &[&widget, &operator, &widgets.definition()])
+        .await?;
     delete_in_reverse(&fleet, &operator, &widget).await
 }
 
 #[tokio::test]
 async fn a_wave_outlives_the_waves_above_it() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (web, late) = (deployment(&fleet.namespace, "web", "web:1"), config_map(&fleet.namespace, "late", "1"));
-    deliver_with(&fleet, "app", &[&web, &late], json!({"rules": [{"match": {"name": "late"}, "wave": 1}]})).await?;
+    let (web, late) = (
+        deployment(&fleet.namespace, "web", "web:1"),
+        config_map(&fleet.namespace, "late", "1"),
+    );
+    deliver_with(
+        &fleet,
+        "app",
+        &[&web, &late],
+        json!({"rules": [{"match": {"name": "late"}, "wave": 1}]}),
+    )
+    .await?;
     delete_in_reverse(&fleet, &web, &late).await
 }
 
@@ -56,12 +80,23 @@ async fn force_stops_the_wait_and_leaves_the_finalizer() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (plane, held) = (fleet.plane(), config_map(&fleet.namespace, "held", "1"));
     fleet.deliver("app", &[&held]).await?;
-    plane.patch(&held, json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
-    fleet.cli(&["delete", "work", "app", "--wait", "--timeout", "1s"])?.exits(1).await?;
+    plane
+        .patch(&held, json!({"metadata": {"finalizers": [FINALIZER]}}))
+        .await?;
+    fleet
+        .cli(&["delete", "work", "app", "--wait", "--timeout", "1s"])?
+        .exits(1)
+        .await?;
     wait_for_reason(&fleet, "app", &held, "Finalizing").await?;
     let finalizing = plane.get(&held).await?;
 
-    fleet.cli(&["delete", "work", "app", "--force", "--wait"])?.ok().await?;
+    fleet
+        .cli(&["delete", "work", "app", "--force", "--wait"])?
+        .ok()
+        .await?;
     assert!(fleet.client.work_names().await?.is_empty());
-    consistently(secs(2), "the finalizer stays", async || plane.untouched(&finalizing).await).await
+    consistently(secs(2), "the finalizer stays", async || {
+        plane.untouched(&finalizing).await
+    })
+    .await
 }

@@ -31,14 +31,35 @@ async fn a_namespace_a_definition_and_a_claim_are_kept_reported_and_claimed_agai
     let (fleet, ns) = (Fleet::one().await?, unique("kept"));
     let plane = fleet.plane();
     let (home, definition) = (namespace(&ns), Widgets::plain().definition());
-    let (data, settings) = (bindable_claim(plane, &ns, "ledger").await?, config_map(&ns, "settings", "1"));
+    let (data, settings) = (
+        bindable_claim(plane, &ns, "ledger").await?,
+        config_map(&ns, "settings", "1"),
+    );
     let all = [&home, &definition, &data, &settings];
     fleet.deliver("app", &all).await?;
-    let precious = [plane.get(&home).await?, plane.get(&definition).await?, plane.get(&data).await?];
+    let precious = [
+        plane.get(&home).await?,
+        plane.get(&definition).await?,
+        plane.get(&data).await?,
+    ];
 
-    let deleted = fleet.cli(&["delete", "work", "app", "--wait"])?.exits(0).await?;
+    let deleted = fleet
+        .cli(&["delete", "work", "app", "--wait"])?
+        .exits(0)
+        .await?;
     plane.absent(&settings).await?;
-    let events = fleet.cli(&["events", "--work", "app", "--reason", "WorkRemoved", "-o", "json"])?.ok().await?;
+    let events = fleet
+        .cli(&[
+            "events",
+            "--work",
+            "app",
+            "--reason",
+            "WorkRemoved",
+            "-o",
+            "json",
+        ])?
+        .ok()
+        .await?;
     for object in &precious {
         released(plane, object).await?;
         let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
@@ -57,7 +78,10 @@ async fn a_namespace_a_definition_and_a_claim_are_kept_reported_and_claimed_agai
 async fn only_a_rule_that_names_the_kind_deletes_a_claim() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (scratch, data) = (bindable_claim(plane, ns, "scratch").await?, bindable_claim(plane, ns, "data").await?);
+    let (scratch, data) = (
+        bindable_claim(plane, ns, "scratch").await?,
+        bindable_claim(plane, ns, "data").await?,
+    );
     let settings = config_map(ns, "settings", "1");
     let delete = json!({"deletion": "Delete"});
     let spec = json!({"policy": delete, "rules": [
@@ -77,19 +101,34 @@ async fn only_a_rule_that_names_the_kind_deletes_a_claim() -> Result<()> {
 async fn keep_resources_releases_everything_for_any_work_of_the_workspace_to_claim() -> Result<()> {
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
-    let (web, settings) = (deployment(&fleet.namespace, "web", "web:1"), config_map(&fleet.namespace, "settings", "1"));
-    let spec = json!({"rules": [{"match": {"kind": "ConfigMap"}, "policy": {"deletion": "Delete"}}]});
+    let (web, settings) = (
+        deployment(&fleet.namespace, "web", "web:1"),
+        config_map(&fleet.namespace, "settings", "1"),
+    );
+    let spec =
+        json!({"rules": [{"match": {"kind": "ConfigMap"}, "policy": {"deletion": "Delete"}}]});
     deliver_with(&fleet, "app", &[&web, &settings], spec).await?;
     let delivered = [plane.get(&web).await?, plane.get(&settings).await?];
 
-    fleet.cli(&["delete", "work", "app", "--keep-resources", "--wait"])?.ok().await?;
+    fleet
+        .cli(&["delete", "work", "app", "--keep-resources", "--wait"])?
+        .ok()
+        .await?;
     for object in &delivered {
         released(plane, object).await?;
         let live = plane.get(object).await?;
-        assert_eq!((&live["spec"], &live["data"]), (&object["spec"], &object["data"]));
+        assert_eq!(
+            (&live["spec"], &live["data"]),
+            (&object["spec"], &object["data"])
+        );
     }
-    let edited = plane.patch(&settings, json!({"data": {"value": "2"}})).await?;
-    consistently(secs(2), "a released object is left alone", async || plane.untouched(&edited).await).await?;
+    let edited = plane
+        .patch(&settings, json!({"data": {"value": "2"}}))
+        .await?;
+    consistently(secs(2), "a released object is left alone", async || {
+        plane.untouched(&edited).await
+    })
+    .await?;
 
     fleet.deliver("successor", &[&web, &settings]).await?;
     for object in &delivered {

@@ -22,14 +22,25 @@ async fn deliver_marked(fleet: &Fleet) -> Result<Vec<Value>> {
     let map = |name| config_map(&fleet.namespace, name, "1");
     let manifests = [
         marked(map("helm"), "annotations", HELM, "keep"),
-        marked(map("argo-prune"), "annotations", ARGO, "Validate=false, Prune=false"),
+        marked(
+            map("argo-prune"),
+            "annotations",
+            ARGO,
+            "Validate=false, Prune=false",
+        ),
         marked(map("argo-delete"), "annotations", ARGO, "Delete=false"),
         marked(map("flux"), "labels", FLUX, "disabled"),
         map("by-hand"),
         map("plain"),
     ];
     fleet.deliver("app", &manifests).await?;
-    fleet.plane().patch(&map("by-hand"), json!({"metadata": {"annotations": {FLUX: "disabled"}}})).await?;
+    fleet
+        .plane()
+        .patch(
+            &map("by-hand"),
+            json!({"metadata": {"annotations": {FLUX: "disabled"}}}),
+        )
+        .await?;
     let mut maps = Vec::new();
     for manifest in &manifests {
         maps.push(fleet.plane().get(manifest).await?);
@@ -55,10 +66,21 @@ async fn marks_keep_what_a_revision_drops_as_both_previews_foretell() -> Result<
     let maps = deliver_marked(&fleet).await?;
     let next = work_with("app", &[config_map(ns, "next", "1")], json!({}));
     for (flags, by_hand) in [(&[][..], "prune"), (&["--live"], "keep")] {
-        let preview = fleet.cli(&["diff", "-f", "-"])?.args(flags).stdin(next.to_string()).exits(1).await?;
-        for (map, action) in maps.iter().zip(["keep", "keep", "prune", "keep", by_hand, "prune"]) {
+        let preview = fleet
+            .cli(&["diff", "-f", "-"])?
+            .args(flags)
+            .stdin(next.to_string())
+            .exits(1)
+            .await?;
+        for (map, action) in maps
+            .iter()
+            .zip(["keep", "keep", "prune", "keep", by_hand, "prune"])
+        {
             let line = format!("{action} ConfigMap/{ns}/{}", text(&map["metadata"]["name"]));
-            ensure!(preview.stdout.contains(&line), "wanted {line:?} in {preview}");
+            ensure!(
+                preview.stdout.contains(&line),
+                "wanted {line:?} in {preview}"
+            );
         }
     }
 
@@ -81,7 +103,12 @@ async fn marks_keep_the_objects_of_a_deleted_work() -> Result<()> {
 async fn only_a_rule_that_names_the_kind_recreates_or_deletes_a_marked_object() -> Result<()> {
     let fleet = Fleet::one().await?;
     let key = |value| {
-        let mut key = marked(secret(&fleet.namespace, "key", value), "annotations", HELM, "keep");
+        let mut key = marked(
+            secret(&fleet.namespace, "key", value),
+            "annotations",
+            HELM,
+            "keep",
+        );
         key["immutable"] = true.into();
         key
     };
@@ -106,15 +133,39 @@ async fn the_brokers_own_chart_keeps_its_volume_and_its_key() -> Result<()> {
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
     let ns = &fleet.namespace;
-    let template =
-        ["template", "towline", "deploy/charts/towline-broker", "-n", ns, "--set", "advertise={a.example:443}"];
+    let template = [
+        "template",
+        "towline",
+        "deploy/charts/towline-broker",
+        "-n",
+        ns,
+        "--set",
+        "advertise={a.example:443}",
+    ];
     let chart = plane.helm(&template)?.ok().await?;
-    fleet.cli(&["apply", "hub", "-f", "-", "--all", "-n", ns])?.stdin(chart).ok().await?;
-    let broker =
-        eventually("the broker", async || plane.list("apps/v1", "Deployment", ns).await?.pop().context("none"));
+    fleet
+        .cli(&["apply", "hub", "-f", "-", "--all", "-n", ns])?
+        .stdin(chart)
+        .ok()
+        .await?;
+    let broker = eventually("the broker", async || {
+        plane
+            .list("apps/v1", "Deployment", ns)
+            .await?
+            .pop()
+            .context("none")
+    });
     let broker = broker.await?;
-    let key = plane.list("v1", "Secret", ns).await?.pop().context("there is no key")?;
-    let volume = plane.list("v1", "PersistentVolumeClaim", ns).await?.pop().context("there is no claim")?;
+    let key = plane
+        .list("v1", "Secret", ns)
+        .await?
+        .pop()
+        .context("there is no key")?;
+    let volume = plane
+        .list("v1", "PersistentVolumeClaim", ns)
+        .await?
+        .pop()
+        .context("there is no claim")?;
 
     remove(&fleet, "hub").await?;
     plane.absent(&broker).await?;
@@ -129,7 +180,12 @@ async fn a_mark_that_a_cluster_slept_through_keeps_the_object() -> Result<()> {
     let other = config_map(&fleet.namespace, "other", "1");
     fleet.deliver("app", &[&key, &other]).await?;
     stop_agent(&fleet).await?;
-    fleet.apply("app", &[&marked(key.clone(), "annotations", HELM, "keep"), &other]).await?;
+    fleet
+        .apply(
+            "app",
+            &[&marked(key.clone(), "annotations", HELM, "keep"), &other],
+        )
+        .await?;
     fleet.apply("app", &[&other]).await?;
     fleet.agent().start()?;
     let report = wait_for_verdict(&fleet, "app", &key, "Kept", "Kept").await?;

@@ -21,7 +21,10 @@ use towline_tests::prelude::*;
 async fn released(plane: &ControlPlane, earlier: &Value) -> Result<()> {
     let metadata = &survives(plane, earlier).await?["metadata"];
     let owner: Value = serde_json::from_str(text(&metadata["annotations"]["towline.dev/owner"]))?;
-    ensure!(owner["released"] == true && metadata["labels"]["towline.dev/broker"].is_null(), "{metadata}");
+    ensure!(
+        owner["released"] == true && metadata["labels"]["towline.dev/broker"].is_null(),
+        "{metadata}"
+    );
     Ok(())
 }
 
@@ -29,15 +32,24 @@ async fn released(plane: &ControlPlane, earlier: &Value) -> Result<()> {
 async fn owned_by(plane: &ControlPlane, earlier: &Value, work: &str) -> Result<()> {
     let metadata = &survives(plane, earlier).await?["metadata"];
     let owner: Value = serde_json::from_str(text(&metadata["annotations"]["towline.dev/owner"]))?;
-    ensure!(owner["work"] == work && owner["released"] != true, "{metadata}");
-    ensure!(metadata["labels"]["towline.dev/broker"].is_string(), "{metadata}");
+    ensure!(
+        owner["work"] == work && owner["released"] != true,
+        "{metadata}"
+    );
+    ensure!(
+        metadata["labels"]["towline.dev/broker"].is_string(),
+        "{metadata}"
+    );
     Ok(())
 }
 
 async fn survives(plane: &ControlPlane, earlier: &Value) -> Result<Value> {
     let live = plane.get(earlier).await?;
     ensure!(uid(&live) == uid(earlier), "it was made again: {live}");
-    ensure!(live["metadata"]["deletionTimestamp"].is_null(), "it is being deleted: {live}");
+    ensure!(
+        live["metadata"]["deletionTimestamp"].is_null(),
+        "it is being deleted: {live}"
+    );
     Ok(live)
 }
 

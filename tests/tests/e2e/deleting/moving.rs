@@ -12,15 +12,27 @@ use crate::support::{
 async fn give(fleet: &Fleet, object: &Value, holders: &[&str]) -> Result<()> {
     let works = ["left", "right"].map(|name| {
         let own = config_map(&fleet.namespace, name, "1");
-        let manifests: Vec<_> = [&own].into_iter().chain(holders.contains(&name).then_some(object)).collect();
+        let manifests: Vec<_> = [&own]
+            .into_iter()
+            .chain(holders.contains(&name).then_some(object))
+            .collect();
         work_with(name, &manifests, json!({}))
     });
-    fleet.cli(&["apply", "-f", "-"])?.stdin(documents(&works)).ok().await.map(drop)
+    fleet
+        .cli(&["apply", "-f", "-"])?
+        .stdin(documents(&works))
+        .ok()
+        .await
+        .map(drop)
 }
 
 async fn both_healthy(fleet: &Fleet) -> Result<()> {
     fleet.client.wait_for_work("left", "Healthy").await?;
-    fleet.client.wait_for_work("right", "Healthy").await.map(drop)
+    fleet
+        .client
+        .wait_for_work("right", "Healthy")
+        .await
+        .map(drop)
 }
 
 async fn move_there_and_back(while_stopped: bool) -> Result<()> {
@@ -41,9 +53,14 @@ async fn move_there_and_back(while_stopped: bool) -> Result<()> {
         both_healthy(&fleet).await?;
         owned_by(fleet.plane(), &delivered, holder).await?;
         // The old Work's tidying up must not hide the Service from the new one, which this makes look again.
-        fleet.see_repaired(&config_map(&fleet.namespace, holder, "1")).await?;
+        fleet
+            .see_repaired(&config_map(&fleet.namespace, holder, "1"))
+            .await?;
         both_healthy(&fleet).await?;
-        consistently(secs(2), "it stays Healthy", async || fleet.client.work_is(holder, "Healthy").await).await?;
+        consistently(secs(2), "it stays Healthy", async || {
+            fleet.client.work_is(holder, "Healthy").await
+        })
+        .await?;
     }
     remove(&fleet, "right").await?;
     owned_by(fleet.plane(), &delivered, "left").await?;
@@ -65,19 +82,33 @@ async fn a_service_moved_while_the_agent_is_stopped_keeps_its_uid() -> Result<()
 #[tokio::test]
 async fn an_object_waits_for_a_new_work_that_comes_late_even_under_a_delete_rule() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (own, web) = (config_map(&fleet.namespace, "own", "1"), service(&fleet.namespace, "web", "ClusterIP"));
-    let rules = json!({"rules": [{"match": {"kind": "Service"}, "policy": {"deletion": "Delete"}}]});
+    let (own, web) = (
+        config_map(&fleet.namespace, "own", "1"),
+        service(&fleet.namespace, "web", "ClusterIP"),
+    );
+    let rules =
+        json!({"rules": [{"match": {"kind": "Service"}, "policy": {"deletion": "Delete"}}]});
     deliver_with(&fleet, "left", &[&own, &web], rules.clone()).await?;
     let delivered = fleet.plane().get(&web).await?;
 
     // It cannot be rendered until the cluster has the variable.
     let late = config_map(&fleet.namespace, "late", "${cluster.vars.late}");
-    let works = [work_with("left", &[&own], rules), work_with("right", &[&web, &late], json!({"substitute": true}))];
-    fleet.cli(&["apply", "-f", "-"])?.stdin(documents(&works)).ok().await?;
+    let works = [
+        work_with("left", &[&own], rules),
+        work_with("right", &[&web, &late], json!({"substitute": true})),
+    ];
+    fleet
+        .cli(&["apply", "-f", "-"])?
+        .stdin(documents(&works))
+        .ok()
+        .await?;
     fleet.client.wait_for_work("left", "Healthy").await?;
     released(fleet.plane(), &delivered).await?;
 
-    fleet.cli(&["cluster", "set", "eu-1", "--var", "late=1"])?.ok().await?;
+    fleet
+        .cli(&["cluster", "set", "eu-1", "--var", "late=1"])?
+        .ok()
+        .await?;
     both_healthy(&fleet).await?;
     owned_by(fleet.plane(), &delivered, "right").await
 }

@@ -13,7 +13,8 @@ use crate::support::{
 async fn every_delete_carries_a_uid_precondition() -> Result<()> {
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
-    let [pruned, removed] = ["pruned", "removed"].map(|name| config_map(&fleet.namespace, name, "1"));
+    let [pruned, removed] =
+        ["pruned", "removed"].map(|name| config_map(&fleet.namespace, name, "1"));
     let validation = json!({"expression": "request.options.?preconditions.?uid.orValue('') == oldObject.metadata.uid"});
     Admission {
         namespace: &fleet.namespace,
@@ -37,7 +38,8 @@ async fn every_delete_carries_a_uid_precondition() -> Result<()> {
 async fn an_object_that_somebody_else_made_under_the_same_name_is_not_pruned() -> Result<()> {
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
-    let [replaced, settings] = ["replaced", "settings"].map(|name| config_map(&fleet.namespace, name, "1"));
+    let [replaced, settings] =
+        ["replaced", "settings"].map(|name| config_map(&fleet.namespace, name, "1"));
     fleet.deliver("app", &[&replaced, &settings]).await?;
 
     stop_agent(&fleet).await?;
@@ -58,14 +60,19 @@ async fn a_copy_of_our_object_is_not_ours() -> Result<()> {
     fleet.deliver("app", &[&settings]).await?;
     let (original, elsewhere) = (plane.get(&settings).await?, plane.new_namespace().await?);
     let mut copies = Vec::new();
-    for mut copy in [config_map(ns, "backup", "1"), config_map(&elsewhere, "settings", "1")] {
+    for mut copy in [
+        config_map(ns, "backup", "1"),
+        config_map(&elsewhere, "settings", "1"),
+    ] {
         for field in ["labels", "annotations"] {
             copy["metadata"][field] = original["metadata"][field].clone();
         }
         copies.push(plane.apply(&copy).await?);
     }
 
-    fleet.deliver("app", &[config_map(ns, "settings", "2")]).await?;
+    fleet
+        .deliver("app", &[config_map(ns, "settings", "2")])
+        .await?;
     stop_agent(&fleet).await?;
     fleet.agent().start()?;
     remove(&fleet, "app").await?;
@@ -79,9 +86,13 @@ async fn a_copy_of_our_object_is_not_ours() -> Result<()> {
 #[tokio::test]
 async fn a_namespace_that_was_there_is_used_and_never_deleted() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (home, settings) = (namespace(&fleet.namespace), config_map(&fleet.namespace, "settings", "1"));
+    let (home, settings) = (
+        namespace(&fleet.namespace),
+        config_map(&fleet.namespace, "settings", "1"),
+    );
     let theirs = fleet.plane().get(&home).await?;
-    let spec = json!({"rules": [{"match": {"kind": "Namespace"}, "policy": {"deletion": "Delete"}}]});
+    let spec =
+        json!({"rules": [{"match": {"kind": "Namespace"}, "policy": {"deletion": "Delete"}}]});
     deliver_with(&fleet, "app", &[&home, &settings], spec).await?;
     assert_eq!(report_on(&fleet, "app", &home).await?.reason, "Used");
 
@@ -95,14 +106,23 @@ async fn no_work_deletes_the_agent() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (plane, ns) = (fleet.plane(), &fleet.agent().namespace);
     let (home, itself) = (namespace(ns), deployment(ns, "towline-agent", "agent:1"));
-    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &unique("towline-agent"));
+    let role = object(
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRole",
+        "",
+        &unique("towline-agent"),
+    );
     let bystander = config_map(ns, "bystander", "1");
     let spec = json!({
         "policy": {"existing": "Adopt", "deletion": "Delete"},
         "rules": [{"match": {"kind": "Namespace"}, "policy": {"deletion": "Delete"}}],
     });
     deliver_with(&fleet, "agent", &[&home, &itself, &role, &bystander], spec).await?;
-    let parts = [plane.get(&home).await?, plane.get(&itself).await?, plane.get(&role).await?];
+    let parts = [
+        plane.get(&home).await?,
+        plane.get(&itself).await?,
+        plane.get(&role).await?,
+    ];
 
     remove(&fleet, "agent").await?;
     plane.absent(&bystander).await?;

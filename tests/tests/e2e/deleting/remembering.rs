@@ -14,8 +14,13 @@ async fn a_denied_delete_is_remembered_across_revisions_and_a_restart() -> Resul
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
     let guarded = config_map(ns, "guarded", "1");
     let validation = json!({"expression": "false", "message": "deletions are frozen"});
-    let policy =
-        Admission { namespace: ns, resource: "configmaps", operations: &["DELETE"], action: "Deny", validation };
+    let policy = Admission {
+        namespace: ns,
+        resource: "configmaps",
+        operations: &["DELETE"],
+        action: "Deny",
+        validation,
+    };
     let binding = policy.install(plane).await?;
     fleet.deliver("app", &[&guarded]).await?;
     wait_until_undeletable(plane, &guarded).await?;
@@ -39,8 +44,13 @@ async fn a_denied_delete_is_remembered_across_revisions_and_a_restart() -> Resul
 async fn crash_while_creating() -> Result<Fleet> {
     let options = Options::new().args(["--kube-api-qps", "50", "--kube-api-burst", "10"]);
     let fleet = Fleet::with(Broker::start().await?, options).await?;
-    let (_, mut watch) = fleet.plane().watch("v1", "ConfigMap", &fleet.namespace).await?;
-    fleet.apply("app", &config_maps(&fleet.namespace, 200, "1")).await?;
+    let (_, mut watch) = fleet
+        .plane()
+        .watch("v1", "ConfigMap", &fleet.namespace)
+        .await?;
+    fleet
+        .apply("app", &config_maps(&fleet.namespace, 200, "1"))
+        .await?;
     while !is_item(&timeout(PATIENCE, watch.next()).await??.1) {}
     fleet.agent().kill();
     fleet.agent().set_options(Options::new());
@@ -52,7 +62,13 @@ fn is_item(object: &Value) -> bool {
 }
 
 async fn no_item_is_left(fleet: &Fleet) -> Result<()> {
-    let left = fleet.plane().list("v1", "ConfigMap", &fleet.namespace).await?.into_iter().filter(is_item).count();
+    let left = fleet
+        .plane()
+        .list("v1", "ConfigMap", &fleet.namespace)
+        .await?
+        .into_iter()
+        .filter(is_item)
+        .count();
     ensure!(left == 0, "{left} objects are orphaned");
     Ok(())
 }
@@ -60,7 +76,14 @@ async fn no_item_is_left(fleet: &Fleet) -> Result<()> {
 #[tokio::test]
 async fn objects_made_just_before_a_crash_are_pruned_by_the_next_revision() -> Result<()> {
     let fleet = crash_while_creating().await?;
-    apply_objects(&fleet, "app", &[&secret(&fleet.namespace, "login", "1")], &["--yes"])?.ok().await?;
+    apply_objects(
+        &fleet,
+        "app",
+        &[&secret(&fleet.namespace, "login", "1")],
+        &["--yes"],
+    )?
+    .ok()
+    .await?;
     fleet.agent().start()?;
     fleet.client.wait_for_work("app", "Healthy").await?;
     no_item_is_left(&fleet).await
@@ -69,7 +92,11 @@ async fn objects_made_just_before_a_crash_are_pruned_by_the_next_revision() -> R
 #[tokio::test]
 async fn objects_are_removed_with_their_work_though_the_agent_lost_every_record() -> Result<()> {
     let fleet = crash_while_creating().await?;
-    for record in fleet.plane().list("v1", "Secret", &fleet.agent().namespace).await? {
+    for record in fleet
+        .plane()
+        .list("v1", "Secret", &fleet.agent().namespace)
+        .await?
+    {
         if text(&record["metadata"]["name"]).starts_with("towline-state-") {
             fleet.plane().delete(&record).await?;
         }

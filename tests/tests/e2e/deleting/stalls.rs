@@ -9,7 +9,11 @@ async fn fill_quota(fleet: &Fleet, resource: &str) -> Result<()> {
     let mut quota = object("v1", "ResourceQuota", &fleet.namespace, "one");
     quota["spec"] = json!({"hard": {resource: "1"}});
     fleet.plane().apply(&quota).await?;
-    fleet.plane().wait_for_field(&quota, &format!("/status/used/{resource}"), "1").await.map(drop)
+    fleet
+        .plane()
+        .wait_for_field(&quota, &format!("/status/used/{resource}"), "1")
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -19,12 +23,15 @@ async fn a_renamed_stateful_set_gets_the_quota_of_the_old_ones_pods() -> Result<
     fleet.deliver("app", &[&old]).await?;
     fill_quota(&fleet, "pods").await?;
 
-    fleet.deliver("app", &[database(&fleet.namespace, "new")]).await?;
+    fleet
+        .deliver("app", &[database(&fleet.namespace, "new")])
+        .await?;
     fleet.plane().absent(&old).await
 }
 
 #[tokio::test]
-async fn a_stateful_set_stays_if_its_successor_lacks_a_quota_that_its_claims_would_go_on_using() -> Result<()> {
+async fn a_stateful_set_stays_if_its_successor_lacks_a_quota_that_its_claims_would_go_on_using()
+-> Result<()> {
     let fleet = Fleet::one().await?;
     let old = database(&fleet.namespace, "old");
     fleet.deliver("app", &[&old]).await?;
@@ -46,7 +53,8 @@ async fn a_workload_goes_first_if_its_successor_needs_its_volume_on_another_node
     let ns = &fleet.namespace;
     for name in [node::NAME, "other"] {
         let mut node = object("v1", "Node", "", name);
-        node["metadata"]["annotations"] = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        node["metadata"]["annotations"] =
+            json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
         plane.apply(&node).await?;
     }
     let mut volume = object("v1", "PersistentVolume", "", "disk");
@@ -57,7 +65,9 @@ async fn a_workload_goes_first_if_its_successor_needs_its_volume_on_another_node
     });
     plane.apply(&volume).await?;
     let data = plane.apply(&claim(ns, "data")).await?;
-    plane.wait_for_field(&data, "/status/phase", "Bound").await?;
+    plane
+        .wait_for_field(&data, "/status/phase", "Bound")
+        .await?;
     let on = |node: &str, name: &str| {
         let mut web = deployment(ns, name, "web:1");
         let pod = &mut web["spec"]["template"]["spec"];
@@ -69,8 +79,14 @@ async fn a_workload_goes_first_if_its_successor_needs_its_volume_on_another_node
     let old = on(node::NAME, "old");
     fleet.deliver("app", &[&old]).await?;
     eventually("the volume to be attached", async || {
-        let attachment = plane.list("storage.k8s.io/v1", "VolumeAttachment", "").await?.pop().context("none")?;
-        plane.patch_status(&attachment, json!({"attached": true})).await
+        let attachment = plane
+            .list("storage.k8s.io/v1", "VolumeAttachment", "")
+            .await?
+            .pop()
+            .context("none")?;
+        plane
+            .patch_status(&attachment, json!({"attached": true}))
+            .await
     })
     .await?;
 
@@ -88,7 +104,10 @@ async fn a_dropped_quota_or_limit_range_goes_before_the_pods_that_it_refuses() -
     range["spec"] = json!({"limits": [{"type": "Container", "max": {"cpu": "1"}}]});
     let mut web = deployment(ns, "web", "web:1");
     fleet.deliver("app", &[&quota, &range, &web]).await?;
-    fleet.plane().wait_for_field(&quota, "/status/used/pods", "1").await?;
+    fleet
+        .plane()
+        .wait_for_field(&quota, "/status/used/pods", "1")
+        .await?;
 
     web["spec"]["replicas"] = 2.into();
     fleet.deliver("app", &[&range, &web]).await?;
@@ -107,7 +126,13 @@ async fn each_dropped_quota_that_refuses_an_object_goes_in_turn() -> Result<()> 
     });
     fleet.deliver("app", &quotas).await?;
     for quota in &quotas {
-        fleet.plane().wait_for_field(quota, "/status/used/secrets", "0").await?;
+        fleet
+            .plane()
+            .wait_for_field(quota, "/status/used/secrets", "0")
+            .await?;
     }
-    fleet.deliver("app", &[secret(ns, "key", "1")]).await.map(drop)
+    fleet
+        .deliver("app", &[secret(ns, "key", "1")])
+        .await
+        .map(drop)
 }

@@ -10,7 +10,12 @@ async fn start() -> Result<(Fleet, Widgets, Value)> {
     let (fleet, widgets) = (Fleet::one().await?, Widgets::plain());
     widgets.install(fleet.plane()).await?;
     let settings = config_map(&fleet.namespace, "settings", "1");
-    fleet.deliver("app", &[&widgets.widget("v1", &fleet.namespace, "gear"), &settings]).await?;
+    fleet
+        .deliver(
+            "app",
+            &[&widgets.widget("v1", &fleet.namespace, "gear"), &settings],
+        )
+        .await?;
     Ok((fleet, widgets, settings))
 }
 
@@ -23,7 +28,10 @@ async fn a_new_api_version_is_the_same_object() -> Result<()> {
     widget["spec"]["size"] = 2.into();
     fleet.deliver("app", &[&widget, &settings]).await?;
     assert_eq!(fleet.plane().get(&widget).await?["spec"], widget["spec"]);
-    consistently(secs(2), "it stays", async || owned_by(fleet.plane(), &delivered, "app").await).await?;
+    consistently(secs(2), "it stays", async || {
+        owned_by(fleet.plane(), &delivered, "app").await
+    })
+    .await?;
 
     remove(&fleet, "app").await?;
     fleet.plane().absent(&widget).await
@@ -50,7 +58,10 @@ async fn a_prune_completes_when_the_kind_is_gone() -> Result<()> {
     let (fleet, widgets, settings) = start().await?;
     widgets.uninstall(fleet.plane()).await?;
     fleet.deliver("app", &[&settings]).await?;
-    assert_eq!(fleet.client.assignment("app", "eu-1").await?.total_objects, 1);
+    assert_eq!(
+        fleet.client.assignment("app", "eu-1").await?.total_objects,
+        1
+    );
     Ok(())
 }
 
@@ -76,7 +87,13 @@ async fn a_delete_is_not_forgotten_when_discovery_denies_its_kind_for_a_moment()
     stop_agent(&fleet).await?;
     fleet.plane().apply(&hidden).await?;
     eventually("discovery to answer 404", async || {
-        ensure!(fleet.plane().get_text(&format!("/apis/{}", widgets.group)).await.is_err());
+        ensure!(
+            fleet
+                .plane()
+                .get_text(&format!("/apis/{}", widgets.group))
+                .await
+                .is_err()
+        );
         Ok(())
     })
     .await?;

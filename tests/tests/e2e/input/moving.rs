@@ -26,35 +26,62 @@ async fn moved_without_a_restart(fleet: &Fleet, before: &Value, pods: &[String])
     assert_eq!(running_pods(fleet, 2).await?, pods);
     fleet.client.work_is("app", "Healthy").await?;
 
-    fleet.plane().patch(before, json!({"spec": {"replicas": 3}})).await?;
-    fleet.plane().wait_for_field(before, "/spec/replicas", 2).await.map(drop)
+    fleet
+        .plane()
+        .patch(before, json!({"spec": {"replicas": 3}}))
+        .await?;
+    fleet
+        .plane()
+        .wait_for_field(before, "/spec/replicas", 2)
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
 async fn a_deployment_moves_from_karmada() -> Result<()> {
     let fleet = Fleet::one().await?;
     let mut marked = web(&fleet);
-    marked["metadata"]["labels"] =
-        json!({"karmada.io/managed": "true", "work.karmada.io/permanent-id": "3f0e9a52-7c1d-4b86-9e2a-5d4c3b2a1f00"});
+    marked["metadata"]["labels"] = json!({"karmada.io/managed": "true", "work.karmada.io/permanent-id": "3f0e9a52-7c1d-4b86-9e2a-5d4c3b2a1f00"});
     marked["metadata"]["annotations"] =
         json!({"work.karmada.io/name": "app", "work.karmada.io/namespace": "karmada-es-eu-1"});
-    let path = format!("/apis/apps/v1/namespaces/{}/deployments?fieldManager=karmada-agent", fleet.namespace);
+    let path = format!(
+        "/apis/apps/v1/namespaces/{}/deployments?fieldManager=karmada-agent",
+        fleet.namespace
+    );
     let before = fleet.plane().post(&path, &marked).await?;
     let pods = running_pods(&fleet, 2).await?;
 
     let file = karmada_work(&[&overwriting(web(&fleet))], json!({}));
-    apply_file(&fleet.broker, &file)?.args(["--wait"]).ok().await?;
+    apply_file(&fleet.broker, &file)?
+        .args(["--wait"])
+        .ok()
+        .await?;
     moved_without_a_restart(&fleet, &before, &pods).await
 }
 
 /// `server_side` is the update strategy under which the old agent made the Deployment.
 async fn move_from_ocm(server_side: bool) -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns, group) = (fleet.plane(), &fleet.namespace, "work.open-cluster-management.io");
-    let (api_version, kind, name) = (format!("{group}/v1"), "AppliedManifestWork", unique("hub-app"));
-    eventually("the owner's kind", async || plane.apply(&definition(group, kind, "Cluster")).await).await?;
-    let owner = eventually("the old owner", async || plane.apply(&object(&api_version, kind, "", &name)).await).await?;
-    let references = json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": uid(&owner)}]);
+    let (plane, ns, group) = (
+        fleet.plane(),
+        &fleet.namespace,
+        "work.open-cluster-management.io",
+    );
+    let (api_version, kind, name) = (
+        format!("{group}/v1"),
+        "AppliedManifestWork",
+        unique("hub-app"),
+    );
+    eventually("the owner's kind", async || {
+        plane.apply(&definition(group, kind, "Cluster")).await
+    })
+    .await?;
+    let owner = eventually("the old owner", async || {
+        plane.apply(&object(&api_version, kind, "", &name)).await
+    })
+    .await?;
+    let references =
+        json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": uid(&owner)}]);
     let (mut marked, mut left_behind) = (web(&fleet), config_map(ns, "left-behind", "1"));
     marked["metadata"]["ownerReferences"] = references.clone();
     left_behind["metadata"]["ownerReferences"] = references.clone();
@@ -62,21 +89,53 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
     let deployments = format!("/apis/apps/v1/namespaces/{ns}/deployments");
     let before = if server_side {
         let path = format!("{deployments}/web?fieldManager=work-agent");
-        plane.call(Method::PATCH, &path, "application/apply-patch+yaml", Some(&marked)).await?
+        plane
+            .call(
+                Method::PATCH,
+                &path,
+                "application/apply-patch+yaml",
+                Some(&marked),
+            )
+            .await?
     } else {
-        plane.post(&format!("{deployments}?fieldManager=work-agent"), &marked).await?
+        plane
+            .post(&format!("{deployments}?fieldManager=work-agent"), &marked)
+            .await?
     };
     let pods = running_pods(&fleet, 2).await?;
 
-    apply_file(&fleet.broker, &manifest_work(&[&web(&fleet)], json!({})))?.args(["--wait"]).ok().await?;
+    apply_file(&fleet.broker, &manifest_work(&[&web(&fleet)], json!({})))?
+        .args(["--wait"])
+        .ok()
+        .await?;
     let warnings = report_on(&fleet, "app", &before).await?.warnings;
-    assert!(warnings.iter().any(|warning| warning.contains(kind)), "{warnings:?}");
-    let shown = fleet.cli(&["status", "app", "--cluster", "eu-1"])?.ok().await?;
+    assert!(
+        warnings.iter().any(|warning| warning.contains(kind)),
+        "{warnings:?}"
+    );
+    let shown = fleet
+        .cli(&["status", "app", "--cluster", "eu-1"])?
+        .ok()
+        .await?;
     assert!(shown.contains(kind), "{shown}");
-    assert_eq!(plane.get(&before).await?["metadata"]["ownerReferences"], references);
+    assert_eq!(
+        plane.get(&before).await?["metadata"]["ownerReferences"],
+        references
+    );
 
     let removal = r#"[{"op": "remove", "path": "/metadata/ownerReferences"}]"#;
-    plane.kubectl(&["-n", ns, "patch", "deployment/web", "--type=json", "-p", removal])?.ok().await?;
+    plane
+        .kubectl(&[
+            "-n",
+            ns,
+            "patch",
+            "deployment/web",
+            "--type=json",
+            "-p",
+            removal,
+        ])?
+        .ok()
+        .await?;
     eventually("the warning to go", async || {
         let warnings = report_on(&fleet, "app", &before).await?.warnings;
         ensure!(warnings.is_empty(), "{warnings:?}");
@@ -86,7 +145,10 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
 
     // The garbage collector learns of a new kind only twice a minute. What was left behind shows that it has acted.
     plane.delete(&owner).await?;
-    within(2 * PATIENCE, "the garbage collector", async || plane.absent(&left_behind).await).await?;
+    within(2 * PATIENCE, "the garbage collector", async || {
+        plane.absent(&left_behind).await
+    })
+    .await?;
     moved_without_a_restart(&fleet, &before, &pods).await
 }
 

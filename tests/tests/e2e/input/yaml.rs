@@ -12,7 +12,11 @@ async fn the_corners_of_yaml_make_the_same_objects_as_kubectl_makes() -> Result<
     let corners = include_str!("fixtures/corners.yaml").replace("GROUP", &widgets.group);
     plane.apply(&widgets.definition()).await?;
     eventually("kubectl to apply the file", async || {
-        plane.kubectl(&["apply", "--server-side", "-n", &theirs, "-f", "-"])?.stdin(&*corners).ok().await
+        plane
+            .kubectl(&["apply", "--server-side", "-n", &theirs, "-f", "-"])?
+            .stdin(&*corners)
+            .ok()
+            .await
     })
     .await?;
     deliver_text(&fleet, "app", &*corners)?.ok().await?;
@@ -25,7 +29,8 @@ async fn the_corners_of_yaml_make_the_same_objects_as_kubectl_makes() -> Result<
             (deployment(ns, "typed", ""), "spec"),
         ]
     };
-    for ((ours, field), (theirs, _)) in objects(&fleet.namespace).into_iter().zip(objects(&theirs)) {
+    for ((ours, field), (theirs, _)) in objects(&fleet.namespace).into_iter().zip(objects(&theirs))
+    {
         let (ours, theirs) = (plane.get(&ours).await?, plane.get(&theirs).await?);
         assert!(theirs[field].is_object(), "{theirs}");
         assert_eq!(ours[field], theirs[field]);

@@ -11,7 +11,12 @@ use towline_tests::prelude::*;
 
 use super::pages::{Block, Page};
 
-const PROGRAMS: [&str; 4] = ["towline", "towline-broker", "towline-agent", "towline-operator"];
+const PROGRAMS: [&str; 4] = [
+    "towline",
+    "towline-broker",
+    "towline-agent",
+    "towline-operator",
+];
 
 /// `rollouts::ci` runs this page as one script, on real members.
 const RUN_WHOLE: &str = "docs/ci.md";
@@ -37,30 +42,55 @@ fn commands(block: &Block) -> Vec<String> {
     let text = block.text.replace("\\\n", " ");
     let lines: Vec<&str> = match block.language.as_str() {
         "sh" => text.lines().collect(),
-        "console" => text.lines().filter_map(|line| line.strip_prefix("$ ")).collect(),
+        "console" => text
+            .lines()
+            .filter_map(|line| line.strip_prefix("$ "))
+            .collect(),
         _ => Vec::new(),
     };
     let code = lines.into_iter().filter_map(|line| line.split('#').next());
-    let parts = code.flat_map(|line| line.split(['|', '&', ';', '(', ')'])).flat_map(|part| part.split(" -- /"));
-    let is_ours = |part: &&str| part.split(' ').next().is_some_and(|program| PROGRAMS.contains(&program));
-    parts.map(str::trim).filter(is_ours).map(String::from).collect()
+    let parts = code
+        .flat_map(|line| line.split(['|', '&', ';', '(', ')']))
+        .flat_map(|part| part.split(" -- /"));
+    let is_ours = |part: &&str| {
+        part.split(' ')
+            .next()
+            .is_some_and(|program| PROGRAMS.contains(&program))
+    };
+    parts
+        .map(str::trim)
+        .filter(is_ours)
+        .map(String::from)
+        .collect()
 }
 
 fn is_only_parsed(command: &str) -> bool {
-    ONLY_PARSED.iter().any(|text| format!("{command} ").contains(*text))
+    ONLY_PARSED
+        .iter()
+        .any(|text| format!("{command} ").contains(*text))
 }
 
 fn shell(folder: &Folder, script: &str) -> Result<Command> {
-    let path = format!("{}:{}", executable("towline")?.with_file_name("").display(), env::var("PATH")?);
-    Ok(Command::new("bash").args(["-euc", script]).current_dir(folder.path()).env("PATH", path))
+    let path = format!(
+        "{}:{}",
+        executable("towline")?.with_file_name("").display(),
+        env::var("PATH")?
+    );
+    Ok(Command::new("bash")
+        .args(["-euc", script])
+        .current_dir(folder.path())
+        .env("PATH", path))
 }
 
 async fn join_members(broker: &Broker, page: &Page) -> Result<JoinSet<Result<(), String>>> {
     let (client, mut members) = (broker.client()?, JoinSet::new());
-    let is_named = |name: &&str| *name == MEMBERS[0] || page.blocks.iter().any(|block| block.text.contains(*name));
+    let is_named = |name: &&str| {
+        *name == MEMBERS[0] || page.blocks.iter().any(|block| block.text.contains(*name))
+    };
     for name in MEMBERS.into_iter().filter(is_named) {
         let token = client.join_token(v1::JoinGrant::default()).await?;
-        let member = Simulated::joining(name, &token, &[broker.address()]).map_err(anyhow::Error::msg)?;
+        let member =
+            Simulated::joining(name, &token, &[broker.address()]).map_err(anyhow::Error::msg)?;
         members.spawn(member.run());
         client.wait_for_cluster(name, "Ready").await?;
     }
@@ -72,7 +102,9 @@ async fn run(page: &Page, blocks: &[Vec<String>]) -> Result<()> {
     let _members = join_members(&broker, page).await?;
     folder.write("ca.crt", broker.ca()?)?;
     let stage = std::fs::read_to_string(repository().join("tests/tests/e2e/manual/stage.sh"))?;
-    let stage = shell(&folder, &stage)?.env("PAGE", &page.name).env("CHECKOUT", repository());
+    let stage = shell(&folder, &stage)?
+        .env("PAGE", &page.name)
+        .env("CHECKOUT", repository());
     stage.env("TOWLINE_CONFIG", broker.config()).ok().await?;
     let input = std::fs::read(folder.file("stdin"))?;
 
@@ -81,7 +113,9 @@ async fn run(page: &Page, blocks: &[Vec<String>]) -> Result<()> {
         let config = broker.config_for(&broker.admin_token()?, broker.address())?;
         for command in block {
             let differs = command.starts_with("towline diff ");
-            let run = shell(&folder, command)?.env("TOWLINE_CONFIG", &config).stdin(input.clone());
+            let run = shell(&folder, command)?
+                .env("TOWLINE_CONFIG", &config)
+                .stdin(input.clone());
             run.exits(i32::from(differs)).await?;
         }
     }
@@ -93,11 +127,18 @@ async fn the_commands_of_each_page_work() -> Result<()> {
     let (mut pages, mut failures) = (0, Vec::<String>::new());
     for page in Page::all()?.iter().filter(|page| page.name != RUN_WHOLE) {
         let mut blocks: Vec<Vec<String>> = page.blocks.iter().map(commands).collect();
-        blocks.iter_mut().for_each(|block| block.retain(|command| !is_only_parsed(command)));
+        blocks
+            .iter_mut()
+            .for_each(|block| block.retain(|command| !is_only_parsed(command)));
         blocks.retain(|block| !block.is_empty());
         if !blocks.is_empty() {
             pages += 1;
-            failures.extend(run(page, &blocks).await.err().map(|error| format!("{}: {error:#}", page.name)));
+            failures.extend(
+                run(page, &blocks)
+                    .await
+                    .err()
+                    .map(|error| format!("{}: {error:#}", page.name)),
+            );
         }
     }
     ensure!(pages > 0, "no command was found");
@@ -111,10 +152,20 @@ async fn the_other_commands_are_understood() -> Result<()> {
     // The parser stops at the first flag or value that it refuses, and so before it meets this one.
     let parse = |command: &str| shell(&folder, &format!("{command} --help"));
     parse("towline-broker --data-folder x")?.exits(2).await?;
-    parse("towline-broker --data-dir x --listen nowhere")?.exits(2).await?;
+    parse("towline-broker --data-dir x --listen nowhere")?
+        .exits(2)
+        .await?;
     for page in Page::all()? {
-        for command in page.blocks.iter().flat_map(commands).filter(|command| is_only_parsed(command)) {
-            parse(&command)?.ok().await.with_context(|| page.name.clone())?;
+        for command in page
+            .blocks
+            .iter()
+            .flat_map(commands)
+            .filter(|command| is_only_parsed(command))
+        {
+            parse(&command)?
+                .ok()
+                .await
+                .with_context(|| page.name.clone())?;
         }
     }
     Ok(())

@@ -12,13 +12,22 @@ const USED_WHOLE: [&str; 2] = ["deploy/examples/shop", "deploy/examples/ci"];
 /// A Work or a Cluster, completed if the block shows only a part. None for a resource of Kubernetes' API.
 fn document(block: &str) -> Option<String> {
     if block.starts_with("apiVersion: ") {
-        return block.starts_with("apiVersion: towline.dev/v1\n").then(|| block.to_owned());
+        return block
+            .starts_with("apiVersion: towline.dev/v1\n")
+            .then(|| block.to_owned());
     }
     if block.starts_with("spec:") {
         return Some(format!("{WORK}{block}"));
     }
-    let placement = if block.starts_with("placement:") { "" } else { "  placement: {selector: {}}\n" };
-    Some(format!("{WORK}spec:\n{placement}  {}", block.replace('\n', "\n  ")))
+    let placement = if block.starts_with("placement:") {
+        ""
+    } else {
+        "  placement: {selector: {}}\n"
+    };
+    Some(format!(
+        "{WORK}spec:\n{placement}  {}",
+        block.replace('\n', "\n  ")
+    ))
 }
 
 #[tokio::test]
@@ -29,8 +38,13 @@ async fn the_broker_accepts_every_work_and_cluster_in_the_docs() -> Result<()> {
         let blocks = page.blocks.iter().filter(|block| block.language == "yaml");
         for text in blocks.filter_map(|block| document(&block.text)) {
             // --yes, because an example may leave its manifests out.
-            let apply = broker.cli(&["apply", "-f", "-", "--dry-run", "--yes"])?.stdin(text.as_str());
-            apply.ok().await.with_context(|| format!("{} has:\n{text}", page.name))?;
+            let apply = broker
+                .cli(&["apply", "-f", "-", "--dry-run", "--yes"])?
+                .stdin(text.as_str());
+            apply
+                .ok()
+                .await
+                .with_context(|| format!("{} has:\n{text}", page.name))?;
             accepted += 1;
         }
     }
@@ -44,10 +58,14 @@ fn a_test_uses_every_example_file() -> Result<()> {
     for path in files(&repository().join("deploy/examples"))? {
         let name = name_of(&path)?;
         let (folder, file) = name.rsplit_once('/').context("a file has a folder")?;
-        let wanted = USED_WHOLE.into_iter().find(|whole| path.starts_with(repository().join(whole))).unwrap_or(&name);
+        let wanted = USED_WHOLE
+            .into_iter()
+            .find(|whole| path.starts_with(repository().join(whole)))
+            .unwrap_or(&name);
         let (folder, file) = (format!("\"{folder}\""), format!("\"{file}\""));
-        let is_used =
-            tests.iter().any(|test| test.contains(wanted) || (test.contains(&folder) && test.contains(&file)));
+        let is_used = tests
+            .iter()
+            .any(|test| test.contains(wanted) || (test.contains(&folder) && test.contains(&file)));
         ensure!(is_used, "no test uses {name}");
     }
     Ok(())

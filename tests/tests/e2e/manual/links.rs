@@ -6,15 +6,33 @@ use super::pages::Page;
 
 fn links(page: &Page) -> Vec<String> {
     let text = page.prose.join("\n");
-    let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
-    targets.filter(|target| !target.contains("://")).map(String::from).collect()
+    let targets = text
+        .split("](")
+        .skip(1)
+        .filter_map(|rest| rest.split(')').next());
+    targets
+        .filter(|target| !target.contains("://"))
+        .map(String::from)
+        .collect()
 }
 
 /// As GitHub makes them.
 fn anchors(page: &Page) -> Vec<String> {
     let headings = page.prose.iter().filter(|line| line.starts_with('#'));
-    let titles = headings.map(|line| line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-"));
-    titles.map(|title| title.chars().filter(|&c| c.is_alphanumeric() || c == '-' || c == '_').collect()).collect()
+    let titles = headings.map(|line| {
+        line.trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+    });
+    titles
+        .map(|title| {
+            title
+                .chars()
+                .filter(|&c| c.is_alphanumeric() || c == '-' || c == '_')
+                .collect()
+        })
+        .collect()
 }
 
 #[test]
@@ -24,8 +42,15 @@ fn every_link_resolves() -> Result<()> {
         let own = repository().join(&page.name);
         for link in links(&page) {
             let (file, anchor) = link.split_once('#').unwrap_or((link.as_str(), ""));
-            let target = if file.is_empty() { own.clone() } else { own.with_file_name("").join(file) };
-            if !target.exists() || !(anchor.is_empty() || anchors(&Page::read(&target)?).contains(&anchor.to_owned())) {
+            let target = if file.is_empty() {
+                own.clone()
+            } else {
+                own.with_file_name("").join(file)
+            };
+            if !target.exists()
+                || !(anchor.is_empty()
+                    || anchors(&Page::read(&target)?).contains(&anchor.to_owned()))
+            {
                 broken.push(format!("{}: {link}", page.name));
             }
         }
@@ -39,7 +64,11 @@ fn the_readme_lists_every_page() -> Result<()> {
     let readme = Page::read(&repository().join("README.md"))?;
     for page in Page::all()?.iter().filter(|page| page.name != readme.name) {
         let cell = format!("]({}) |", page.name);
-        ensure!(readme.prose.iter().any(|line| line.contains(&cell)), "the README's table lacks {}", page.name);
+        ensure!(
+            readme.prose.iter().any(|line| line.contains(&cell)),
+            "the README's table lacks {}",
+            page.name
+        );
     }
     Ok(())
 }

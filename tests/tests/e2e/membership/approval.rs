@@ -9,10 +9,16 @@ use super::{member_uid, token};
 async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile() -> Result<()> {
     let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
     let token = token(&broker, &["--manual-approval", "--label", "env=prod"]).await?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").token(&token).start().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .token(&token)
+        .start()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
     let waiting = fleet.client.wait_for_cluster("eu-1", "Pending").await?;
-    assert_eq!((&*waiting.reason, waiting.member_uid), ("AwaitingApproval", member_uid(&plane).await?));
+    assert_eq!(
+        (&*waiting.reason, waiting.member_uid),
+        ("AwaitingApproval", member_uid(&plane).await?)
+    );
 
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.apply("app", &[&settings]).await?;
@@ -26,15 +32,28 @@ async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile()
 
     fleet.cli(&["cluster", "approve", "eu-1"])?.ok().await?;
     fleet.client.wait_for_work("app", "Healthy").await?;
-    assert_eq!(fleet.client.cluster_metadata("eu-1").await?.labels["env"], "prod");
-    fleet.cli(&["cluster", "approve", "eu-1"])?.exits(1).await?.complains_of(&["not waiting"])
+    assert_eq!(
+        fleet.client.cluster_metadata("eu-1").await?.labels["env"],
+        "prod"
+    );
+    fleet
+        .cli(&["cluster", "approve", "eu-1"])?
+        .exits(1)
+        .await?
+        .complains_of(&["not waiting"])
 }
 
 #[tokio::test]
 async fn a_denied_cluster_is_told_so_and_stays_out_after_a_restart() -> Result<()> {
     let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
-    let (client, token) = (broker.client()?, token(&broker, &["--manual-approval", "--uses", "5"]).await?);
-    let agent = Agent::builder(&broker, &plane, "eu-1").token(&token).start().await?;
+    let (client, token) = (
+        broker.client()?,
+        token(&broker, &["--manual-approval", "--uses", "5"]).await?,
+    );
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .token(&token)
+        .start()
+        .await?;
     client.wait_for_cluster("eu-1", "Pending").await?;
 
     broker.cli(&["cluster", "deny", "eu-1"])?.ok().await?;
@@ -43,7 +62,10 @@ async fn a_denied_cluster_is_told_so_and_stays_out_after_a_restart() -> Result<(
     let denials = || agent.logs().matches("denied").count();
     let earlier = denials();
     agent.start()?;
-    eventually("it to be denied again", async || (denials() > earlier).then_some(()).context("not yet")).await?;
+    eventually("it to be denied again", async || {
+        (denials() > earlier).then_some(()).context("not yet")
+    })
+    .await?;
     consistently(secs(3), "it has no record", async || {
         refused(client.cluster_status("eu-1").await, Code::NotFound, &[])
     })
@@ -57,7 +79,10 @@ async fn registration_streams_pending_and_then_the_certificate() -> Result<()> {
     let token = token(&broker, &["--manual-approval"]).await?;
     let mut answers = Applicant::new()?.register(&broker, &token, "eu-1").await?;
     let mut step = next(&mut answers).await?.step;
-    assert!(matches!(&step, Some(Step::Pending(pending)) if pending.cluster == "eu-1"), "{step:?}");
+    assert!(
+        matches!(&step, Some(Step::Pending(pending)) if pending.cluster == "eu-1"),
+        "{step:?}"
+    );
 
     broker.cli(&["cluster", "approve", "eu-1"])?.ok().await?;
     for _ in 0..3 {
@@ -65,7 +90,10 @@ async fn registration_streams_pending_and_then_the_certificate() -> Result<()> {
             step = next(&mut answers).await?.step;
         }
     }
-    assert!(matches!(&step, Some(Step::Credential(credential)) if credential.cluster == "eu-1"), "{step:?}");
+    assert!(
+        matches!(&step, Some(Step::Credential(credential)) if credential.cluster == "eu-1"),
+        "{step:?}"
+    );
     Ok(())
 }
 
@@ -76,18 +104,36 @@ async fn a_record_made_ahead_is_claimed_only_by_a_token_for_its_name() -> Result
     let mut record = object("towline.dev/v1", "Cluster", "", "eu-1");
     record["metadata"]["labels"] = json!({"env": "prod"});
     for outcome in ["created", "unchanged"] {
-        let said = broker.cli(&["apply", "-f", "-"])?.stdin(documents(&[&record])).ok().await?;
+        let said = broker
+            .cli(&["apply", "-f", "-"])?
+            .stdin(documents(&[&record]))
+            .ok()
+            .await?;
         assert!(said.contains("eu-1") && said.contains(outcome), "{said}");
     }
-    assert_eq!(client.cluster_is("eu-1", "Pending").await?.reason, "NotJoined");
+    assert_eq!(
+        client.cluster_is("eu-1", "Pending").await?.reason,
+        "NotJoined"
+    );
     let made = client.cluster_metadata("eu-1").await?;
     let settings = config_map(&plane.new_namespace().await?, "settings", "1");
-    broker.cli(&["apply", "app", "-f", "-", "-l", "env=prod"])?.stdin(documents(&[&settings])).ok().await?;
+    broker
+        .cli(&["apply", "app", "-f", "-", "-l", "env=prod"])?
+        .stdin(documents(&[&settings]))
+        .ok()
+        .await?;
 
     let unbound = token(&broker, &[]).await?;
-    refused(Applicant::new()?.join(&broker, &unbound, "eu-1").await, Code::AlreadyExists, &["--cluster eu-1"])?;
+    refused(
+        Applicant::new()?.join(&broker, &unbound, "eu-1").await,
+        Code::AlreadyExists,
+        &["--cluster eu-1"],
+    )?;
     let bound = token(&broker, &["--cluster", "eu-1"]).await?;
-    let _agent = Agent::builder(&broker, &plane, "eu-1").token(&bound).join().await?;
+    let _agent = Agent::builder(&broker, &plane, "eu-1")
+        .token(&bound)
+        .join()
+        .await?;
     client.wait_for_work("app", "Healthy").await?;
     plane.get(&settings).await?;
     let claimed = client.cluster_metadata("eu-1").await?;

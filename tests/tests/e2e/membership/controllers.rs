@@ -44,7 +44,12 @@ async fn without_cluster_status_work_flows_and_no_nodes_are_counted() -> Result<
     let fleet = running("execution,workStatus").await?;
     fleet.deliver_one("app").await?;
     consistently(secs(2), "no nodes are reported", async || {
-        let nodes = fleet.client.cluster_is("eu-1", "Ready").await?.facts.and_then(|facts| facts.nodes);
+        let nodes = fleet
+            .client
+            .cluster_is("eu-1", "Ready")
+            .await?
+            .facts
+            .and_then(|facts| facts.nodes);
         ensure!(nodes.is_none(), "{nodes:?}");
         Ok(())
     })
@@ -56,7 +61,10 @@ async fn an_unknown_controller_is_a_usage_error() -> Result<()> {
     let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
     for controllers in ["exectuion", "*,-exectuion"] {
         let options = Options::new().args(["--controllers", controllers]);
-        let agent = Agent::builder(&broker, &plane, "eu-1").options(options).start().await?;
+        let agent = Agent::builder(&broker, &plane, "eu-1")
+            .options(options)
+            .start()
+            .await?;
         assert_eq!(agent.exited().await?.code(), Some(2));
         assert!(agent.logs().contains("exectuion"), "{}", agent.logs());
     }

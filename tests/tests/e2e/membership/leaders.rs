@@ -17,30 +17,55 @@ struct Pair {
 impl Pair {
     async fn start(lease: Duration) -> Result<Self> {
         let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
-        let options = Options::new().without("--leader-elect").args([format!("--lease-duration={}s", lease.as_secs())]);
+        let options = Options::new()
+            .without("--leader-elect")
+            .args([format!("--lease-duration={}s", lease.as_secs())]);
         let token = token(&broker, &[]).await?;
-        let replica = || Agent::builder(&broker, &plane, "eu-1").token(&token).options(options.clone());
+        let replica = || {
+            Agent::builder(&broker, &plane, "eu-1")
+                .token(&token)
+                .options(options.clone())
+        };
         let leader = replica().join().await?;
 
         let user = unique("standby");
         let (audit, kubeconfig) = (plane.audit_of(&user)?, plane.admin_kubeconfig(&user)?);
-        let standby = replica().namespace(&leader.namespace).kubeconfig(&user, &kubeconfig).start().await?;
+        let standby = replica()
+            .namespace(&leader.namespace)
+            .kubeconfig(&user, &kubeconfig)
+            .start()
+            .await?;
         eventually("the standby to look at the Lease", async || {
-            audit.matching(|call| call.resource == "leases")?.pop().context("it has not")
+            audit
+                .matching(|call| call.resource == "leases")?
+                .pop()
+                .context("it has not")
         })
         .await?;
-        Ok(Self { fleet: Fleet::of(broker, vec![leader]).await?, standby, audit })
+        Ok(Self {
+            fleet: Fleet::of(broker, vec![leader]).await?,
+            standby,
+            audit,
+        })
     }
 
     async fn holder(&self) -> Result<String> {
-        let lease = object("coordination.k8s.io/v1", "Lease", &self.standby.namespace, "towline-agent");
+        let lease = object(
+            "coordination.k8s.io/v1",
+            "Lease",
+            &self.standby.namespace,
+            "towline-agent",
+        );
         Ok(text(&self.fleet.plane().get(&lease).await?["spec"]["holderIdentity"]).to_owned())
     }
 
     async fn passes_from(&self, old: &str) -> Result<()> {
         eventually("the Lease to change hands", async || {
             let holder = self.holder().await?;
-            ensure!(!holder.is_empty() && holder != old, "it is held by {holder:?}");
+            ensure!(
+                !holder.is_empty() && holder != old,
+                "it is held by {holder:?}"
+            );
             Ok(())
         })
         .await
@@ -52,12 +77,16 @@ fn has_written_nothing(audit: &Audit) -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_for_the_lease() -> Result<()> {
+async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_for_the_lease()
+-> Result<()> {
     // Far longer than any wait below.
     let pair = Pair::start(10 * PATIENCE).await?;
     let fleet = &pair.fleet;
     let repaired = fleet.see_repaired(&fleet.deliver_one("app").await?).await?;
-    consistently(secs(1), "the standby is idle", async || has_written_nothing(&pair.audit)).await?;
+    consistently(secs(1), "the standby is idle", async || {
+        has_written_nothing(&pair.audit)
+    })
+    .await?;
     pair.standby.telemetry.expect("/healthz", 200).await?;
 
     let holder = pair.holder().await?;
@@ -69,7 +98,10 @@ async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_
     let audit = fleet.agent().audit()?;
     fleet.agent().start()?;
     fleet.see_repaired(&repaired).await?;
-    consistently(secs(2), "the former leader is idle", async || has_written_nothing(&audit)).await
+    consistently(secs(2), "the former leader is idle", async || {
+        has_written_nothing(&audit)
+    })
+    .await
 }
 
 #[tokio::test]
@@ -83,7 +115,10 @@ async fn a_killed_leader_is_replaced_once_its_lease_has_run_out() -> Result<()> 
     pair.fleet.agent().kill();
     pair.passes_from(&holder).await?;
     // The last renewal came some time before the kill.
-    assert!(killed.elapsed() >= lease / 3, "the standby took a Lease that had not run out");
+    assert!(
+        killed.elapsed() >= lease / 3,
+        "the standby took a Lease that had not run out"
+    );
     pair.fleet.deliver_one("after").await?;
     pair.fleet.plane().untouched(&delivered).await
 }

@@ -9,7 +9,9 @@ fn watchful() -> Options {
 }
 
 fn elected() -> Options {
-    watchful().without("--leader-elect").args(["--lease-duration=4s"])
+    watchful()
+        .without("--leader-elect")
+        .args(["--lease-duration=4s"])
 }
 
 fn identity_of(agent: &Agent) -> Value {
@@ -18,12 +20,18 @@ fn identity_of(agent: &Agent) -> Value {
 
 async fn secrets_of(agent: &Agent) -> Result<Vec<String>> {
     let secrets = agent.plane.list("v1", "Secret", &agent.namespace).await?;
-    Ok(secrets.iter().map(|secret| text(&secret["metadata"]["name"]).to_owned()).collect())
+    Ok(secrets
+        .iter()
+        .map(|secret| text(&secret["metadata"]["name"]).to_owned())
+        .collect())
 }
 
 async fn delete_secrets(agent: &Agent, pick: impl Fn(&str) -> bool) -> Result<()> {
     for name in secrets_of(agent).await?.iter().filter(|name| pick(name)) {
-        agent.plane.delete(&object("v1", "Secret", &agent.namespace, name)).await?;
+        agent
+            .plane
+            .delete(&object("v1", "Secret", &agent.namespace, name))
+            .await?;
     }
     Ok(())
 }
@@ -57,14 +65,22 @@ async fn wait_until_not_ready(fleet: &Fleet, why: &str) -> Result<()> {
         Ok(())
     })
     .await?;
-    fleet.agent().telemetry.expect("/readyz", 503).await.map(drop)
+    fleet
+        .agent()
+        .telemetry
+        .expect("/readyz", 503)
+        .await
+        .map(drop)
 }
 
 /// Only what was saved can bring the object back, and then the cluster.
 async fn survives_a_restart(fleet: &Fleet, object: &Value) -> Result<()> {
     fleet.broker.kill();
     fleet.agent().restart()?;
-    assert!(fleet.see_repaired(object).await?["data"] == object["data"], "the content has changed");
+    assert!(
+        fleet.see_repaired(object).await?["data"] == object["data"],
+        "the content has changed"
+    );
     fleet.broker.restart().await?;
     fleet.deliver_one("after-the-restart").await.map(drop)
 }
@@ -72,14 +88,33 @@ async fn survives_a_restart(fleet: &Fleet, object: &Value) -> Result<()> {
 /// Does the namespace controller's job, which a plane without controllers leaves undone.
 async fn empty_namespace(agent: &Agent) -> Result<()> {
     agent.plane.delete(&namespace(&agent.namespace)).await?;
-    eventually("the namespace to be empty, and to take nothing new", async || {
-        let refusal = agent.plane.apply(&config_map(&agent.namespace, &unique("probe"), "")).await.err();
-        refusal.context("it still takes objects")
-    })
+    eventually(
+        "the namespace to be empty, and to take nothing new",
+        async || {
+            let refusal = agent
+                .plane
+                .apply(&config_map(&agent.namespace, &unique("probe"), ""))
+                .await
+                .err();
+            refusal.context("it still takes objects")
+        },
+    )
     .await?;
-    for lease in agent.plane.list("coordination.k8s.io/v1", "Lease", &agent.namespace).await? {
+    for lease in agent
+        .plane
+        .list("coordination.k8s.io/v1", "Lease", &agent.namespace)
+        .await?
+    {
         let name = text(&lease["metadata"]["name"]);
-        agent.plane.delete(&object("coordination.k8s.io/v1", "Lease", &agent.namespace, name)).await?;
+        agent
+            .plane
+            .delete(&object(
+                "coordination.k8s.io/v1",
+                "Lease",
+                &agent.namespace,
+                name,
+            ))
+            .await?;
     }
     delete_secrets(agent, |_| true).await
 }
@@ -88,14 +123,27 @@ async fn finish_namespace(agent: &Agent) -> Result<()> {
     let mut finished = agent.plane.get(&namespace(&agent.namespace)).await?;
     finished["spec"]["finalizers"] = json!([]);
     let path = format!("/api/v1/namespaces/{}/finalize", agent.namespace);
-    agent.plane.call(http::Method::PUT, &path, "application/json", Some(&finished)).await.map(drop)
+    agent
+        .plane
+        .call(
+            http::Method::PUT,
+            &path,
+            "application/json",
+            Some(&finished),
+        )
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
-async fn a_deleted_namespace_is_made_again_with_the_lease_the_identity_and_the_works() -> Result<()> {
+async fn a_deleted_namespace_is_made_again_with_the_lease_the_identity_and_the_works() -> Result<()>
+{
     let plane = ControlPlane::private().controllers().start().await?;
     let broker = Broker::start().await?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(elected()).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .options(elected())
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
     let (large, saved) = deliver_and_save(&fleet).await?;
     let home = namespace(&fleet.agent().namespace);
@@ -106,10 +154,14 @@ async fn a_deleted_namespace_is_made_again_with_the_lease_the_identity_and_the_w
     plane.apply(&blocker).await?;
     plane.delete(&home).await?;
     wait_until_not_ready(&fleet, "is being deleted").await?;
-    plane.patch(&blocker, json!({"metadata": {"finalizers": null}})).await?;
+    plane
+        .patch(&blocker, json!({"metadata": {"finalizers": null}}))
+        .await?;
 
     eventually("a new namespace", async || {
-        (uid(&plane.get(&home).await?) != uid(&first)).then_some(()).context("not yet")
+        (uid(&plane.get(&home).await?) != uid(&first))
+            .then_some(())
+            .context("not yet")
     })
     .await?;
     wait_for_secrets(fleet.agent(), &saved).await?;
@@ -138,7 +190,8 @@ async fn an_agent_that_may_not_write_them_is_not_ready_until_it_may() -> Result<
     let mut leases = rule("leases", &["get", "list", "watch", "create", "update"]);
     leases["apiGroups"] = json!(["coordination.k8s.io"]);
     let subject = user(&agent.user);
-    let allow = async |rules: &[Value]| grant(fleet.plane(), &agent.namespace, &subject, rules).await;
+    let allow =
+        async |rules: &[Value]| grant(fleet.plane(), &agent.namespace, &subject, rules).await;
 
     allow(&[rule("secrets", &["get", "list"]), leases.clone()]).await?;
     let patching = json!({"namespace": agent.namespace, "resource": "secrets", "verb": "patch"});
@@ -159,7 +212,10 @@ async fn a_standby_has_the_identity_if_the_leader_goes_with_the_namespace() -> R
     let fleet = Fleet::with(Broker::start().await?, elected()).await?;
     let leader = fleet.agent();
     let standby = Agent::builder(&fleet.broker, &leader.plane, "eu-1").namespace(&leader.namespace);
-    let standby = standby.options(elected().without("--join-token")).start().await?;
+    let standby = standby
+        .options(elected().without("--join-token"))
+        .start()
+        .await?;
     standby.wait_for_log("standing by").await?;
     let before = fleet.plane().get(&identity_of(leader)).await?;
 
@@ -167,7 +223,10 @@ async fn a_standby_has_the_identity_if_the_leader_goes_with_the_namespace() -> R
     empty_namespace(leader).await?;
     leader.kill();
     finish_namespace(leader).await?;
-    let after = eventually("the identity", async || fleet.plane().get(&identity_of(leader)).await).await?;
+    let after = eventually("the identity", async || {
+        fleet.plane().get(&identity_of(leader)).await
+    })
+    .await?;
     assert!(after["data"] == before["data"], "it is another identity");
     fleet.deliver_one("after").await.map(drop)
 }
@@ -177,14 +236,29 @@ async fn an_agent_that_runs_as_an_account_of_the_namespace_lets_it_go() -> Resul
     let plane = ControlPlane::shared(1).await?;
     let broker = Broker::start().await?;
     let home = plane.new_namespace().await?;
-    let kubeconfig = plane.service_account_kubeconfig(&home, "towline-agent").await?;
-    let mut binding = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", &home);
-    binding["roleRef"] =
-        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
-    binding["subjects"] = json!([{"kind": "ServiceAccount", "namespace": home, "name": "towline-agent"}]);
+    let kubeconfig = plane
+        .service_account_kubeconfig(&home, "towline-agent")
+        .await?;
+    let mut binding = object(
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRoleBinding",
+        "",
+        &home,
+    );
+    binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+    binding["subjects"] =
+        json!([{"kind": "ServiceAccount", "namespace": home, "name": "towline-agent"}]);
     plane.apply(&binding).await?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").namespace(&home).options(elected());
-    let agent = agent.kubeconfig(&format!("system:serviceaccount:{home}:towline-agent"), &kubeconfig).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .namespace(&home)
+        .options(elected());
+    let agent = agent
+        .kubeconfig(
+            &format!("system:serviceaccount:{home}:towline-agent"),
+            &kubeconfig,
+        )
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
 
     // The account is left in place, so its token goes on working as a deleted one's does for a while.

@@ -3,7 +3,9 @@
 use std::fs;
 
 use tonic::Code;
-use towline_tests::{Applicant, Certificate, Identity, Puppet, postgres::Postgres, prelude::*, refused};
+use towline_tests::{
+    Applicant, Certificate, Identity, Puppet, postgres::Postgres, prelude::*, refused,
+};
 
 use super::agent_certificates::{held_by, moves_to, rotate};
 
@@ -13,7 +15,10 @@ struct Backup(Folder);
 impl Backup {
     async fn of(broker: &Broker) -> Result<Self> {
         let folder = Folder::new("saved")?;
-        broker.cli(&["backup", &folder.file("backup")])?.ok().await?;
+        broker
+            .cli(&["backup", &folder.file("backup")])?
+            .ok()
+            .await?;
         fs::copy(broker.file("encryption.key"), folder.file("key"))?;
         Ok(Self(folder))
     }
@@ -21,7 +26,10 @@ impl Backup {
     async fn restore(&self, broker: &Broker) -> Result<()> {
         broker.kill();
         fs::remove_dir_all(broker.data_dir())?;
-        broker.restore(&self.0.file("backup"), &self.0.file("key"))?.ok().await?;
+        broker
+            .restore(&self.0.file("backup"), &self.0.file("key"))?
+            .ok()
+            .await?;
         broker.set_options(Options::new().args(["--encryption-key-file", &self.0.file("key")]));
         broker.restart().await
     }
@@ -39,7 +47,15 @@ async fn rotate_for_all(fleet: &Fleet) -> Result<()> {
 }
 
 async fn current_ca(broker: &Broker) -> Result<Certificate> {
-    Certificate::parse(&broker.client()?.broker().get_info(v1::GetInfoRequest {}).await?.into_inner().ca_bundle)
+    Certificate::parse(
+        &broker
+            .client()?
+            .broker()
+            .get_info(v1::GetInfoRequest {})
+            .await?
+            .into_inner()
+            .ca_bundle,
+    )
 }
 
 /// Waits until the broker has left `retired` behind, and each agent works with a certificate from its successor.
@@ -47,9 +63,16 @@ async fn all_return(fleet: &mut Fleet, retired: &Certificate, marker: &str) -> R
     fleet.client = fleet.broker.client()?;
     eventually("the agents to return", async || {
         let current = current_ca(&fleet.broker).await?;
-        ensure!(current.public_key != retired.public_key, "the retired CA is in use");
+        ensure!(
+            current.public_key != retired.public_key,
+            "the retired CA is in use"
+        );
         for agent in &fleet.agents {
-            ensure!(held_by(agent).await?.issuer == current.subject, "{} has another CA's certificate", agent.cluster);
+            ensure!(
+                held_by(agent).await?.issuer == current.subject,
+                "{} has another CA's certificate",
+                agent.cluster
+            );
         }
         Ok(())
     })
@@ -58,11 +81,17 @@ async fn all_return(fleet: &mut Fleet, retired: &Certificate, marker: &str) -> R
 }
 
 async fn rotations(broker: &Broker) -> Result<usize> {
-    Ok(broker.cli(&["events", "--reason", "CaRotated"])?.ok().await?.matches("CaRotated").count())
+    Ok(broker
+        .cli(&["events", "--reason", "CaRotated"])?
+        .ok()
+        .await?
+        .matches("CaRotated")
+        .count())
 }
 
 #[tokio::test]
-async fn agents_return_to_a_backup_from_before_more_rotations_than_the_broker_keeps() -> Result<()> {
+async fn agents_return_to_a_backup_from_before_more_rotations_than_the_broker_keeps() -> Result<()>
+{
     let mut fleet = Fleet::two().await?;
     let delivered = fleet.deliver_one("app").await?;
     let retired = current_ca(&fleet.broker).await?;
@@ -76,7 +105,11 @@ async fn agents_return_to_a_backup_from_before_more_rotations_than_the_broker_ke
     backup.restore(&fleet.broker).await?;
     fleet.agents[1].start()?;
     all_return(&mut fleet, &retired, "after").await?;
-    assert_eq!(rotations(&fleet.broker).await?, 1, "each agent made the broker rotate");
+    assert_eq!(
+        rotations(&fleet.broker).await?,
+        1,
+        "each agent made the broker rotate"
+    );
 
     backup.restore(&fleet.broker).await?;
     all_return(&mut fleet, &retired, "again").await?;
@@ -91,13 +124,20 @@ async fn an_agent_that_has_renewed_since_returns_to_a_store_that_was_copied_back
     let folder = Folder::new("saved")?;
     let data = fleet.broker.data_dir();
     fleet.broker.kill();
-    Command::new("cp").args(["-pR", &data, &folder.file("copy")]).ok().await?;
+    Command::new("cp")
+        .args(["-pR", &data, &folder.file("copy")])
+        .ok()
+        .await?;
     fleet.broker.restart().await?;
     rotate_for_all(&fleet).await?;
     for _ in 0..2 {
         let held = held_by(fleet.agent()).await?;
-        eventually("a renewal", async || (held_by(fleet.agent()).await? != held).then_some(()).context("not yet"))
-            .await?;
+        eventually("a renewal", async || {
+            (held_by(fleet.agent()).await? != held)
+                .then_some(())
+                .context("not yet")
+        })
+        .await?;
     }
 
     fleet.broker.kill();
@@ -112,8 +152,12 @@ async fn an_agent_that_has_renewed_since_returns_to_a_store_that_was_copied_back
 async fn agents_return_when_the_database_loses_a_rotation_under_running_brokers() -> Result<()> {
     let postgres = Postgres::start().await?;
     let [first, second] = postgres.brokers().await?;
-    let near = Agent::builder(&first, &ControlPlane::shared(0).await?, "eu-1").join().await?;
-    let far = Agent::builder(&second, &ControlPlane::shared(1).await?, "us-1").join().await?;
+    let near = Agent::builder(&first, &ControlPlane::shared(0).await?, "eu-1")
+        .join()
+        .await?;
+    let far = Agent::builder(&second, &ControlPlane::shared(1).await?, "us-1")
+        .join()
+        .await?;
     let mut fleet = Fleet::of(first, vec![near, far]).await?;
     let retired = current_ca(&fleet.broker).await?;
     postgres.save().await?;
@@ -123,7 +167,11 @@ async fn agents_return_when_the_database_loses_a_rotation_under_running_brokers(
     postgres.rewind().await?;
     eventually("a CA that is neither", async || {
         let current = current_ca(&fleet.broker).await?;
-        ensure!(current != lost && current != retired, "it is {}", current.subject);
+        ensure!(
+            current != lost && current != retired,
+            "it is {}",
+            current.subject
+        );
         Ok(())
     })
     .await?;
@@ -134,10 +182,14 @@ async fn agents_return_when_the_database_loses_a_rotation_under_running_brokers(
 async fn a_cluster_that_joined_after_the_backup_waits_for_approval_under_either_ca() -> Result<()> {
     let broker = Broker::start().await?;
     let backup = Backup::of(&broker).await?;
-    let early = Agent::builder(&broker, &ControlPlane::shared(0).await?, "eu-1").join().await?;
+    let early = Agent::builder(&broker, &ControlPlane::shared(0).await?, "eu-1")
+        .join()
+        .await?;
     early.kill();
     rotate(&broker).await?;
-    let late = Agent::builder(&broker, &ControlPlane::shared(1).await?, "us-1").join().await?;
+    let late = Agent::builder(&broker, &ControlPlane::shared(1).await?, "us-1")
+        .join()
+        .await?;
     backup.restore(&broker).await?;
 
     // The late one makes the broker retire the CA of the early one.
@@ -154,25 +206,56 @@ async fn a_cluster_that_joined_after_the_backup_waits_for_approval_under_either_
 #[tokio::test]
 async fn an_identity_that_was_saved_without_a_fallback_gets_one_at_once() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let secret = object("v1", "Secret", &fleet.agent().namespace, "towline-agent-identity");
+    let secret = object(
+        "v1",
+        "Secret",
+        &fleet.agent().namespace,
+        "towline-agent-identity",
+    );
     fleet.agent().terminate().await?;
-    fleet.plane().patch(&secret, json!({"data": {"fallback.crt": null, "fallback-ca.crt": null}})).await?;
+    fleet
+        .plane()
+        .patch(
+            &secret,
+            json!({"data": {"fallback.crt": null, "fallback-ca.crt": null}}),
+        )
+        .await?;
     fleet.agent().start()?;
     eventually("a fallback certificate", async || {
-        fleet.plane().get(&secret).await?["data"].get("fallback.crt").map(drop).context("there is none")
+        fleet.plane().get(&secret).await?["data"]
+            .get("fallback.crt")
+            .map(drop)
+            .context("there is none")
     })
     .await?;
     let renewed = held_by(fleet.agent()).await?;
     fleet.deliver_one("app").await?;
-    assert_eq!(held_by(fleet.agent()).await?, renewed, "it goes on renewing");
+    assert_eq!(
+        held_by(fleet.agent()).await?,
+        renewed,
+        "it goes on renewing"
+    );
     Ok(())
 }
 
 /// Shows the fallback certificate of `credential`, which is for the key of `applicant`.
-fn by_fallback(broker: &Broker, member: &Puppet, credential: &v1::Credential, applicant: &Applicant) -> Result<Puppet> {
-    let identity = Identity { certificate: credential.fallback_certificate.clone(), key: applicant.private_key() };
+fn by_fallback(
+    broker: &Broker,
+    member: &Puppet,
+    credential: &v1::Credential,
+    applicant: &Applicant,
+) -> Result<Puppet> {
+    let identity = Identity {
+        certificate: credential.fallback_certificate.clone(),
+        key: applicant.private_key(),
+    };
     let client = broker.client_as(None, Some(&identity))?;
-    Ok(Puppet { client, identity, member_uid: member.member_uid.clone(), credential: credential.clone() })
+    Ok(Puppet {
+        client,
+        identity,
+        member_uid: member.member_uid.clone(),
+        credential: credential.clone(),
+    })
 }
 
 #[tokio::test]
@@ -184,8 +267,16 @@ async fn a_fallback_certificate_does_nothing_against_a_store_that_has_lost_nothi
     // With the last rotation the broker no longer keeps the CA that the certificate names.
     for _ in 0..7 {
         let holder = by_fallback(&broker, &member, &credential, &key)?;
-        refused(holder.renew(&key).await, Code::FailedPrecondition, &["has lost none"])?;
-        refused(holder.connect(vec![]).await, Code::Unauthenticated, &["only be renewed"])?;
+        refused(
+            holder.renew(&key).await,
+            Code::FailedPrecondition,
+            &["has lost none"],
+        )?;
+        refused(
+            holder.connect(vec![]).await,
+            Code::Unauthenticated,
+            &["only be renewed"],
+        )?;
         rotate(&broker).await?;
     }
     assert_eq!(rotations(&broker).await?, 7);
@@ -205,16 +296,42 @@ async fn after_a_restore_a_fallback_certificate_ends_as_an_ordinary_one_does() -
 
     broker.cli(&["delete", "cluster", "us-1"])?.ok().await?;
     let revoked = by_fallback(&broker, &deleted, &credentials[1], &key)?;
-    refused(revoked.renew(&key).await, Code::Unauthenticated, &["revoked"])?;
+    refused(
+        revoked.renew(&key).await,
+        Code::Unauthenticated,
+        &["revoked"],
+    )?;
     let copied = by_fallback(&broker, &deleted, &credentials[0], &key)?;
-    refused(copied.renew(&key).await, Code::Unauthenticated, &["copied to another cluster"])?;
-    assert_eq!(rotations(&broker).await?, 0, "a refused certificate made the broker rotate");
+    refused(
+        copied.renew(&key).await,
+        Code::Unauthenticated,
+        &["copied to another cluster"],
+    )?;
+    assert_eq!(
+        rotations(&broker).await?,
+        0,
+        "a refused certificate made the broker rotate"
+    );
 
     let holder = by_fallback(&broker, &kept, &credentials[0], &key)?;
     let credential = holder.renew(&key).await?;
-    let identity = Identity { certificate: credential.certificate.clone(), key: key.private_key() };
+    let identity = Identity {
+        certificate: credential.certificate.clone(),
+        key: key.private_key(),
+    };
     let client = broker.client_as(None, Some(&identity))?;
-    let _session = Puppet { client, identity, member_uid: kept.member_uid.clone(), credential }.connect(vec![]).await?;
-    refused(holder.renew(&key).await, Code::Unauthenticated, &["retired"])?;
+    let _session = Puppet {
+        client,
+        identity,
+        member_uid: kept.member_uid.clone(),
+        credential,
+    }
+    .connect(vec![])
+    .await?;
+    refused(
+        holder.renew(&key).await,
+        Code::Unauthenticated,
+        &["retired"],
+    )?;
     refused(kept.renew(&key).await, Code::Unauthenticated, &["retired"])
 }

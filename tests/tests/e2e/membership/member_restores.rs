@@ -22,19 +22,30 @@ async fn a_work_that_comes_back_is_shown_and_can_be_removed() -> Result<()> {
     .await?;
 
     plane.restore_etcd().await?;
-    fleet.client.wait_for_assignment("shop", "eu-1", "Deleting", Some("Revived")).await?;
+    fleet
+        .client
+        .wait_for_assignment("shop", "eu-1", "Deleting", Some("Revived"))
+        .await?;
     plane.get(&shop).await?;
     fleet.client.delete("shop").await?;
     plane.wait_until_gone(&shop).await
 }
 
 #[tokio::test]
-async fn a_retired_certificate_that_comes_back_with_an_old_lease_does_not_replace_the_current_one() -> Result<()> {
-    let options = Options::new().without("--leader-elect").args(["--lease-duration=4s"]);
+async fn a_retired_certificate_that_comes_back_with_an_old_lease_does_not_replace_the_current_one()
+-> Result<()> {
+    let options = Options::new()
+        .without("--leader-elect")
+        .args(["--lease-duration=4s"]);
     let fleet = Fleet::with(Broker::start().await?, options).await?;
     let agent = fleet.agent();
     let secret = object("v1", "Secret", &agent.namespace, "towline-agent-identity");
-    let lease = object("coordination.k8s.io/v1", "Lease", &agent.namespace, "towline-agent");
+    let lease = object(
+        "coordination.k8s.io/v1",
+        "Lease",
+        &agent.namespace,
+        "towline-agent",
+    );
     let old = fleet.plane().get(&secret).await?;
     // Certificates are dated to the second.
     tokio::time::sleep(secs(1)).await;
@@ -43,9 +54,20 @@ async fn a_retired_certificate_that_comes_back_with_an_old_lease_does_not_replac
     fleet.deliver_one("before").await?;
     let current = held_by(agent).await?;
 
-    fleet.plane().patch(&secret, json!({"data": old["data"]})).await?;
-    fleet.plane().patch(&lease, json!({"spec": {"holderIdentity": "an-earlier-pod"}})).await?;
-    agent.wait_for_log("another replica has taken the Lease").await?;
+    fleet
+        .plane()
+        .patch(&secret, json!({"data": old["data"]}))
+        .await?;
+    fleet
+        .plane()
+        .patch(
+            &lease,
+            json!({"spec": {"holderIdentity": "an-earlier-pod"}}),
+        )
+        .await?;
+    agent
+        .wait_for_log("another replica has taken the Lease")
+        .await?;
     moves_to(agent, &authority).await?;
     assert_eq!(held_by(agent).await?, current);
     fleet.deliver_one("after").await.map(drop)

@@ -23,7 +23,9 @@ async fn token(broker: &Broker, flags: &[&str]) -> Result<String> {
 
 /// Makes an agent read its join token from a file, which a test can change while it runs.
 fn token_from(file: &str) -> Options {
-    Options::new().without("--join-token").args(["--join-token-file", file])
+    Options::new()
+        .without("--join-token")
+        .args(["--join-token-file", file])
 }
 
 /// The UID that a cluster is bound to.

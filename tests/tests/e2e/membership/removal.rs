@@ -10,18 +10,31 @@ use crate::support::output::end_of;
 async fn a_cluster_whose_agent_is_down_is_removed_at_once_and_keeps_its_workloads() -> Result<()> {
     let fleet = Fleet::one().await?;
     let delivered = fleet.deliver_one("app").await?;
-    let stolen = fleet.broker.client_as(None, Some(&fleet.agent().identity().await?))?;
+    let stolen = fleet
+        .broker
+        .client_as(None, Some(&fleet.agent().identity().await?))?;
     fleet.agent().terminate().await?;
 
     fleet.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
-    refused(fleet.client.cluster_status("eu-1").await, Code::NotFound, &[])?;
+    refused(
+        fleet.client.cluster_status("eu-1").await,
+        Code::NotFound,
+        &[],
+    )?;
     fleet.broker.restart().await?;
     fleet.agent().start()?;
     fleet.agent().wait_for_log("revoked").await?;
-    let renewal = stolen.agents().renew_certificate(v1::RenewCertificateRequest::default()).await;
+    let renewal = stolen
+        .agents()
+        .renew_certificate(v1::RenewCertificateRequest::default())
+        .await;
     refused(renewal, Code::Unauthenticated, &["revoked"])?;
     consistently(secs(2), "it stays out, with its workloads", async || {
-        refused(fleet.client.cluster_status("eu-1").await, Code::NotFound, &[])?;
+        refused(
+            fleet.client.cluster_status("eu-1").await,
+            Code::NotFound,
+            &[],
+        )?;
         fleet.plane().untouched(&delivered).await
     })
     .await
@@ -33,8 +46,16 @@ async fn removal_ends_the_open_session() -> Result<()> {
     let member = Puppet::join(&broker, "eu-1").await?;
     let mut session = member.connect(vec![]).await?;
     broker.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
-    refused(end_of(&mut session.orders).await, Code::Unauthenticated, &["revoked"])?;
-    refused(member.connect(vec![]).await, Code::Unauthenticated, &["revoked"])
+    refused(
+        end_of(&mut session.orders).await,
+        Code::Unauthenticated,
+        &["revoked"],
+    )?;
+    refused(
+        member.connect(vec![]).await,
+        Code::Unauthenticated,
+        &["revoked"],
+    )
 }
 
 #[tokio::test]
@@ -45,30 +66,63 @@ async fn a_purge_waits_for_the_agent_and_empties_only_that_cluster() -> Result<(
     let spared = other.get(&purged).await?;
     fleet.agent().terminate().await?;
 
-    fleet.cli(&["delete", "cluster", "eu-1", "--purge"])?.ok().await?;
+    fleet
+        .cli(&["delete", "cluster", "eu-1", "--purge"])?
+        .ok()
+        .await?;
     fleet.client.cluster_is("eu-1", "Removing").await?;
-    let waiting = fleet.cli(&["delete", "cluster", "eu-1", "--purge", "--wait", "--timeout", "1s"])?;
+    let waiting = fleet.cli(&[
+        "delete",
+        "cluster",
+        "eu-1",
+        "--purge",
+        "--wait",
+        "--timeout",
+        "1s",
+    ])?;
     waiting.exits(1).await?.complains_of(&["eu-1"])?;
     fleet.plane().untouched(&purged).await?;
 
     fleet.agent().start()?;
-    eventually("the record to go", async || refused(fleet.client.cluster_status("eu-1").await, Code::NotFound, &[]))
-        .await?;
+    eventually("the record to go", async || {
+        refused(
+            fleet.client.cluster_status("eu-1").await,
+            Code::NotFound,
+            &[],
+        )
+    })
+    .await?;
     fleet.plane().absent(&purged).await?;
     other.untouched(&spared).await?;
 
-    fleet.cli(&["delete", "cluster", "us-1", "--purge", "--wait"])?.ok().await?;
+    fleet
+        .cli(&["delete", "cluster", "us-1", "--purge", "--wait"])?
+        .ok()
+        .await?;
     other.absent(&spared).await?;
-    refused(fleet.client.cluster_status("us-1").await, Code::NotFound, &[])
+    refused(
+        fleet.client.cluster_status("us-1").await,
+        Code::NotFound,
+        &[],
+    )
 }
 
 #[tokio::test]
-async fn a_refused_agent_says_why_once_goes_on_repairing_and_joins_again_with_a_new_token() -> Result<()> {
-    let (plane, broker, folder) = (ControlPlane::shared(1).await?, Broker::start().await?, Folder::new("token")?);
+async fn a_refused_agent_says_why_once_goes_on_repairing_and_joins_again_with_a_new_token()
+-> Result<()> {
+    let (plane, broker, folder) = (
+        ControlPlane::shared(1).await?,
+        Broker::start().await?,
+        Folder::new("token")?,
+    );
     // With a use left, the old token would let a removed cluster back in if the agent tried it.
     let file = folder.write("token", token(&broker, &["--uses", "2"]).await?)?;
     let relay = Relay::start(broker.address())?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").via(&relay).options(token_from(&file)).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .via(&relay)
+        .options(token_from(&file))
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
     let delivered = fleet.deliver_one("app").await?;
 
@@ -76,10 +130,23 @@ async fn a_refused_agent_says_why_once_goes_on_repairing_and_joins_again_with_a_
     fleet.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
     fleet.agent().wait_for_log("revoked").await?;
     let repaired = fleet.see_repaired(&delivered).await?;
-    eventually("two retries", async || (relay.connections() >= dials + 2).then_some(()).context("not yet")).await?;
+    eventually("two retries", async || {
+        (relay.connections() >= dials + 2)
+            .then_some(())
+            .context("not yet")
+    })
+    .await?;
     let logs = fleet.agent().logs();
-    assert_eq!(logs.lines().filter(|line| line.contains("revoked")).count(), 1, "{logs}");
-    refused(fleet.client.cluster_status("eu-1").await, Code::NotFound, &[])?;
+    assert_eq!(
+        logs.lines().filter(|line| line.contains("revoked")).count(),
+        1,
+        "{logs}"
+    );
+    refused(
+        fleet.client.cluster_status("eu-1").await,
+        Code::NotFound,
+        &[],
+    )?;
 
     folder.write("token", token(&fleet.broker, &[]).await?)?;
     fleet.client.wait_for_cluster("eu-1", "Ready").await?;

@@ -7,19 +7,42 @@ use super::token;
 
 /// The token's status in `towline token list`.
 async fn listed(broker: &Broker, token: &str) -> Result<Value> {
-    let (list, id) = (broker.cli(&["token", "list", "-o", "json"])?.json().await?, Broker::token_id(token)?);
-    let found = list["items"].as_array().into_iter().flatten().find(|item| item["metadata"]["name"] == id);
+    let (list, id) = (
+        broker.cli(&["token", "list", "-o", "json"])?.json().await?,
+        Broker::token_id(token)?,
+    );
+    let found = list["items"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|item| item["metadata"]["name"] == id);
     Ok(found.with_context(|| format!("{id} is not in {list}"))?["status"].clone())
 }
 
 /// Starts an agent, and requires that it logs a warning or an error with `words` and joins nothing.
 async fn join_refused(broker: &Broker, token: &str, words: &str) -> Result<()> {
-    let options = Options::new().args(["--broker", &broker.address().to_string(), "--log-level", "warn"]);
+    let options = Options::new().args([
+        "--broker",
+        &broker.address().to_string(),
+        "--log-level",
+        "warn",
+    ]);
     let plane = ControlPlane::shared(0).await?;
-    let agent = Agent::builder(broker, &plane, "eu-1").token(token).options(options).start().await?;
+    let agent = Agent::builder(broker, &plane, "eu-1")
+        .token(token)
+        .options(options)
+        .start()
+        .await?;
     agent.wait_for_log(words).await?;
-    assert!(!agent.logs().contains(token) && !broker.logs().contains(token), "the token was logged");
-    let clusters = broker.client()?.clusters().list_clusters(v1::ListClustersRequest::default()).await?;
+    assert!(
+        !agent.logs().contains(token) && !broker.logs().contains(token),
+        "the token was logged"
+    );
+    let clusters = broker
+        .client()?
+        .clusters()
+        .list_clusters(v1::ListClustersRequest::default())
+        .await?;
     assert_eq!(clusters.into_inner().clusters, []);
     Ok(())
 }
@@ -27,8 +50,16 @@ async fn join_refused(broker: &Broker, token: &str, words: &str) -> Result<()> {
 #[tokio::test]
 async fn a_token_admits_as_many_clusters_as_it_has_uses_and_labels_each() -> Result<()> {
     let broker = Broker::start().await?;
-    let token = token(&broker, &["--uses", "2", "--label", "env=prod", "--label", "tier=edge"]).await?;
-    assert_eq!(token.split_whitespace().count(), 1, "standard output holds more than the token");
+    let token = token(
+        &broker,
+        &["--uses", "2", "--label", "env=prod", "--label", "tier=edge"],
+    )
+    .await?;
+    assert_eq!(
+        token.split_whitespace().count(),
+        1,
+        "standard output holds more than the token"
+    );
     for name in ["eu-1", "eu-2"] {
         assert_eq!(listed(&broker, &token).await?["state"], "Active");
         Applicant::new()?.join(&broker, &token, name).await?;
@@ -38,10 +69,21 @@ async fn a_token_admits_as_many_clusters_as_it_has_uses_and_labels_each() -> Res
         );
     }
 
-    refused(Applicant::new()?.join(&broker, &token, "eu-3").await, Code::Unauthenticated, &["spent"])?;
+    refused(
+        Applicant::new()?.join(&broker, &token, "eu-3").await,
+        Code::Unauthenticated,
+        &["spent"],
+    )?;
     let status = listed(&broker, &token).await?;
-    assert_eq!((&status["state"], &status["used"]), (&json!("Spent"), &json!(2)));
-    refused(broker.client()?.cluster_status("eu-3").await, Code::NotFound, &[])
+    assert_eq!(
+        (&status["state"], &status["used"]),
+        (&json!("Spent"), &json!(2))
+    );
+    refused(
+        broker.client()?.cluster_status("eu-3").await,
+        Code::NotFound,
+        &[],
+    )
 }
 
 #[tokio::test]
@@ -54,7 +96,11 @@ async fn an_expired_token_admits_nobody() -> Result<()> {
         Ok(())
     })
     .await?;
-    refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["expired"])?;
+    refused(
+        Applicant::new()?.join(&broker, &token, "eu-1").await,
+        Code::Unauthenticated,
+        &["expired"],
+    )?;
     join_refused(&broker, &token, "expired").await
 }
 
@@ -81,14 +127,21 @@ async fn a_token_is_listed_without_its_secret_and_can_be_revoked() -> Result<()>
     let broker = Broker::start().await?;
     let token = token(&broker, &[]).await?;
     let id = Broker::token_id(&token)?;
-    let secret = token.rsplit('.').next().context("the token has no secret")?;
+    let secret = token
+        .rsplit('.')
+        .next()
+        .context("the token has no secret")?;
     for format in [&[][..], &["-o", "json"]] {
         let list = broker.cli(&["token", "list"])?.args(format).ok().await?;
         assert!(list.contains(id) && !list.contains(secret), "{list}");
     }
 
     broker.cli(&["token", "revoke", id])?.ok().await?;
-    refused(Applicant::new()?.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["revoked"])?;
+    refused(
+        Applicant::new()?.join(&broker, &token, "eu-1").await,
+        Code::Unauthenticated,
+        &["revoked"],
+    )?;
     assert!(!broker.cli(&["token", "list"])?.ok().await?.contains(id));
     broker.cli(&["token", "revoke", id])?.exits(1).await?;
     assert!(!broker.logs().contains(secret), "the broker logged a token");
@@ -99,11 +152,19 @@ async fn a_token_is_listed_without_its_secret_and_can_be_revoked() -> Result<()>
 async fn a_bound_token_gives_its_name_and_no_other() -> Result<()> {
     let broker = Broker::start().await?;
     let token = token(&broker, &["--cluster", "eu-1"]).await?;
-    refused(Applicant::new()?.join(&broker, &token, "us-1").await, Code::PermissionDenied, &["eu-1"])?;
+    refused(
+        Applicant::new()?.join(&broker, &token, "us-1").await,
+        Code::PermissionDenied,
+        &["eu-1"],
+    )?;
 
     let nameless = Options::new().without("--cluster-name");
     let plane = ControlPlane::shared(0).await?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").token(&token).options(nameless).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .token(&token)
+        .options(nameless)
+        .join()
+        .await?;
     assert!(!agent.logs().contains(&token), "the agent logged its token");
     Ok(())
 }
@@ -121,7 +182,11 @@ async fn a_retry_with_the_same_key_spends_no_use_even_after_a_restart() -> Resul
 
     let mut other_key = Applicant::new()?;
     other_key.member_uid.clone_from(&applicant.member_uid);
-    refused(other_key.join(&broker, &token, "eu-1").await, Code::Unauthenticated, &["spent"])
+    refused(
+        other_key.join(&broker, &token, "eu-1").await,
+        Code::Unauthenticated,
+        &["spent"],
+    )
 }
 
 #[tokio::test]
@@ -129,17 +194,28 @@ async fn only_the_public_key_of_a_signing_request_is_used() -> Result<()> {
     let broker = Broker::start().await?;
     let mut greedy = Applicant::new()?;
     greedy.wishes = rcgen::CertificateParams::new(["wanted.example.test".to_owned()])?;
-    greedy.wishes.distinguished_name.push(rcgen::DnType::CommonName, "wanted-name");
-    greedy.wishes.subject_alt_names.push(rcgen::SanType::URI("towline://cluster/default/wanted/1".try_into()?));
+    greedy
+        .wishes
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "wanted-name");
+    greedy.wishes.subject_alt_names.push(rcgen::SanType::URI(
+        "towline://cluster/default/wanted/1".try_into()?,
+    ));
     // DER for basic constraints with the CA flag set.
-    let authority = rcgen::CustomExtension::from_oid_content(&[2, 5, 29, 19], vec![0x30, 3, 1, 1, 0xff]);
+    let authority =
+        rcgen::CustomExtension::from_oid_content(&[2, 5, 29, 19], vec![0x30, 3, 1, 1, 0xff]);
     greedy.wishes.custom_extensions.push(authority);
 
-    let member = greedy.join(&broker, &token(&broker, &[]).await?, "eu-1").await?;
+    let member = greedy
+        .join(&broker, &token(&broker, &[]).await?, "eu-1")
+        .await?;
     for credential in [&member.credential, &member.renew(&greedy).await?] {
         let issued = Certificate::parse(&credential.certificate)?;
         assert_eq!(issued.public_key, greedy.public_key());
-        assert!(issued.subject.contains("eu-1") && !issued.is_ca && issued.names.len() == 1, "{issued:?}");
+        assert!(
+            issued.subject.contains("eu-1") && !issued.is_ca && issued.names.len() == 1,
+            "{issued:?}"
+        );
         assert!(!format!("{issued:?}").contains("wanted"), "{issued:?}");
     }
     Ok(())

@@ -11,18 +11,29 @@ use tonic::{Code, Status};
 use towline_tests::{Authority, Identity, Proxy, prelude::*};
 
 #[tokio::test]
-async fn heartbeats_keep_a_link_open_behind_haproxy_and_the_agent_returns_when_either_restarts() -> Result<()> {
+async fn heartbeats_keep_a_link_open_behind_haproxy_and_the_agent_returns_when_either_restarts()
+-> Result<()> {
     // Twice the time between heartbeats, so that a late one is no cut.
-    let (plane, broker, idle) = (ControlPlane::shared(1).await?, Broker::start().await?, secs(20));
+    let (plane, broker, idle) = (
+        ControlPlane::shared(1).await?,
+        Broker::start().await?,
+        secs(20),
+    );
     let balancer = Proxy::haproxy(broker.address(), idle).await?;
     let counter = Relay::start(balancer.address())?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").via(&counter).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .via(&counter)
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
     let delivered = fleet.deliver_one("app").await?;
 
     let dials = counter.connections();
     consistently(2 * idle + secs(2), "the idle link stays open", async || {
-        ensure!(counter.connections() == dials, "the agent has dialled again");
+        ensure!(
+            counter.connections() == dials,
+            "the agent has dialled again"
+        );
         fleet.client.cluster_is("eu-1", "Ready").await
     })
     .await?;
@@ -43,19 +54,29 @@ struct Endings {
 }
 
 /// Stands in for a balancer that terminates TLS: it ends each stream at once, and keeps the connection.
-async fn end_streams(listener: TcpListener, identity: Identity, endings: Arc<Mutex<Endings>>) -> Result<()> {
+async fn end_streams(
+    listener: TcpListener,
+    identity: Identity,
+    endings: Arc<Mutex<Endings>>,
+) -> Result<()> {
     let (tls, mut connections) = (identity.acceptor(&["h2"])?, JoinSet::new());
     loop {
         let (handshake, endings) = (tls.accept(listener.accept().await?.0), endings.clone());
         let service = service_fn(move |request: http::Request<Incoming>| {
             let mut endings = endings.lock();
             endings.sessions += usize::from(request.uri().path().ends_with("/SyncWork"));
-            let answer = endings.code.map(|code| Status::new(code, "ended on the way").into_http::<String>());
+            let answer = endings
+                .code
+                .map(|code| Status::new(code, "ended on the way").into_http::<String>());
             std::future::ready(answer.ok_or_else(|| io::Error::other("reset")))
         });
         connections.spawn(async move {
             let stream = TokioIo::new(handshake.await?);
-            anyhow::Ok(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await?)
+            anyhow::Ok(
+                http2::Builder::new(TokioExecutor::new())
+                    .serve_connection(stream, service)
+                    .await?,
+            )
         });
     }
 }
@@ -64,26 +85,45 @@ async fn end_streams(listener: TcpListener, identity: Identity, endings: Arc<Mut
 async fn a_stream_that_is_reset_or_ended_with_any_code_is_opened_again() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (agent, delivered) = (fleet.agent(), fleet.deliver_one("app").await?);
-    let (authority, listener) = (Authority::new("The balancer's CA")?, TcpListener::bind("127.0.0.1:0").await?);
+    let (authority, listener) = (
+        Authority::new("The balancer's CA")?,
+        TcpListener::bind("127.0.0.1:0").await?,
+    );
     agent.terminate().await?;
     agent.set_options(Options::new().args([format!("--broker={}", listener.local_addr()?)]));
     let secret = object("v1", "Secret", &agent.namespace, "towline-agent-identity");
     let trusting = |ca: String| json!({"data": {"ca.crt": BASE64_STANDARD.encode(ca)}});
-    fleet.plane().patch(&secret, trusting(authority.pem())).await?;
+    fleet
+        .plane()
+        .patch(&secret, trusting(authority.pem()))
+        .await?;
     let (endings, mut server) = (Arc::new(Mutex::new(Endings::default())), JoinSet::new());
     server.spawn(end_streams(listener, authority.server()?, endings.clone()));
 
-    let codes = [Code::Ok, Code::Cancelled, Code::Internal, Code::Unimplemented, Code::Unauthenticated];
+    let codes = [
+        Code::Ok,
+        Code::Cancelled,
+        Code::Internal,
+        Code::Unimplemented,
+        Code::Unauthenticated,
+    ];
     for code in codes.map(Some).into_iter().chain([None]) {
         *endings.lock() = Endings { code, sessions: 0 };
         // Each start has a fresh backoff.
         agent.start()?;
-        let tried_again = async || (endings.lock().sessions >= 2).then_some(()).context("not yet");
+        let tried_again = async || {
+            (endings.lock().sessions >= 2)
+                .then_some(())
+                .context("not yet")
+        };
         eventually(&format!("a new stream after {code:?}"), tried_again).await?;
         agent.kill();
     }
 
-    fleet.plane().patch(&secret, trusting(fleet.broker.ca()?)).await?;
+    fleet
+        .plane()
+        .patch(&secret, trusting(fleet.broker.ca()?))
+        .await?;
     agent.set_options(Options::new());
     agent.start()?;
     fleet.deliver_one("after").await?;

@@ -17,7 +17,11 @@ async fn works_with_a_clock_off_by(seconds: i32) -> Result<()> {
     let broker = Broker::start_with(Options::new().args(["--agent-cert-ttl", "6s"])).await?;
     let fleet = Fleet::with(broker, clock_off_by(seconds)?).await?;
     eventually("the skew to be reported", async || {
-        let skew = fleet.client.cluster_is("eu-1", "Ready").await?.clock_skew_seconds;
+        let skew = fleet
+            .client
+            .cluster_is("eu-1", "Ready")
+            .await?
+            .clock_skew_seconds;
         ensure!(skew.abs_diff(seconds) <= 10, "it is given as {skew} s");
         Ok(())
     })
@@ -43,10 +47,17 @@ async fn an_agent_too_far_off_for_tls_blames_the_clock() -> Result<()> {
     const DAY: i32 = 24 * 3600;
     let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
     for seconds in [-DAY, 90 * DAY] {
-        let agent = Agent::builder(&broker, &plane, "eu-1").options(clock_off_by(seconds)?).start().await?;
+        let agent = Agent::builder(&broker, &plane, "eu-1")
+            .options(clock_off_by(seconds)?)
+            .start()
+            .await?;
         let complaint = agent.wait_for_log("clock").await?;
         assert!(complaint.contains("certificate"), "{complaint}");
-        refused(broker.client()?.cluster_status("eu-1").await, Code::NotFound, &[])?;
+        refused(
+            broker.client()?.cluster_status("eu-1").await,
+            Code::NotFound,
+            &[],
+        )?;
         agent.terminate().await?;
     }
     Ok(())

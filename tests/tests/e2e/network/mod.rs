@@ -13,5 +13,8 @@ use towline_tests::{Certificate, prelude::*};
 async fn renews(agent: &Agent) -> Result<()> {
     let held = async || Certificate::parse(&agent.identity().await?.certificate);
     let first = held().await?;
-    eventually("a renewal", async || (held().await? != first).then_some(()).context("not yet")).await
+    eventually("a renewal", async || {
+        (held().await? != first).then_some(()).context("not yet")
+    })
+    .await
 }

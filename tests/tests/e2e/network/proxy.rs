@@ -24,7 +24,11 @@ impl Route {
     async fn to(broker: &Broker) -> Result<Self> {
         let to_broker = Relay::start(broker.address())?;
         let proxy = Proxy::tinyproxy(to_broker.address().port(), USER, PASSWORD).await?;
-        Ok(Self { to_proxy: Relay::start(proxy.address())?, to_broker, _proxy: proxy })
+        Ok(Self {
+            to_proxy: Relay::start(proxy.address())?,
+            to_broker,
+            _proxy: proxy,
+        })
     }
 
     fn address(&self) -> String {
@@ -44,14 +48,21 @@ impl Route {
 
     fn get_clusters(&self, broker: &Broker, password: &str, no_proxy: &str) -> Result<Command> {
         let config = broker.config_for(&broker.admin_token()?, self.address())?;
-        let command = broker.cli(&["get", "clusters"])?.env("TOWLINE_CONFIG", config);
-        Ok(command.env("HTTPS_PROXY", self.url(password)).env("NO_PROXY", no_proxy))
+        let command = broker
+            .cli(&["get", "clusters"])?
+            .env("TOWLINE_CONFIG", config);
+        Ok(command
+            .env("HTTPS_PROXY", self.url(password))
+            .env("NO_PROXY", no_proxy))
     }
 }
 
 fn hides(password: &str, output: &str) -> Result<()> {
     let encoded = BASE64_STANDARD.encode(format!("{USER}:{password}"));
-    ensure!(!output.contains(password) && !output.contains(&encoded), "the password is in:\n{output}");
+    ensure!(
+        !output.contains(password) && !output.contains(&encoded),
+        "the password is in:\n{output}"
+    );
     Ok(())
 }
 
@@ -59,13 +70,24 @@ fn hides(password: &str, output: &str) -> Result<()> {
 async fn joining_streams_renewal_and_the_command_line_all_go_through_the_proxy() -> Result<()> {
     let broker = Broker::start_with(Options::new().args(["--agent-cert-ttl", "6s"])).await?;
     let route = Route::to(&broker).await?;
-    let options = route.agent_options(PASSWORD, API_SERVER_ONLY).args(["--log-level", "debug"]);
+    let options = route
+        .agent_options(PASSWORD, API_SERVER_ONLY)
+        .args(["--log-level", "debug"]);
     let fleet = Fleet::with(broker, options).await?;
     renews(fleet.agent()).await?;
     fleet.deliver_one("app").await?;
-    assert!(route.get_clusters(&fleet.broker, PASSWORD, API_SERVER_ONLY)?.ok().await?.contains("eu-1"));
+    assert!(
+        route
+            .get_clusters(&fleet.broker, PASSWORD, API_SERVER_ONLY)?
+            .ok()
+            .await?
+            .contains("eu-1")
+    );
     let arrived = route.to_broker.connections();
-    assert!((1..=route.to_proxy.connections()).contains(&arrived), "a connection went round the proxy");
+    assert!(
+        (1..=route.to_proxy.connections()).contains(&arrived),
+        "a connection went round the proxy"
+    );
 
     route.to_proxy.refuse();
     fleet.client.wait_for_cluster("eu-1", "Unknown").await?;
@@ -78,23 +100,42 @@ async fn a_wrong_password_is_blamed_on_the_proxy_and_not_shown() -> Result<()> {
     let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
     let route = Route::to(&broker).await?;
     let options = route.agent_options(WRONG_PASSWORD, API_SERVER_ONLY);
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(options).start().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .options(options)
+        .start()
+        .await?;
     agent.wait_for_log("through the proxy").await?;
     hides(WRONG_PASSWORD, &agent.logs())?;
 
-    let output = route.get_clusters(&broker, WRONG_PASSWORD, API_SERVER_ONLY)?.exits(1).await?;
+    let output = route
+        .get_clusters(&broker, WRONG_PASSWORD, API_SERVER_ONLY)?
+        .exits(1)
+        .await?;
     output.complains_of(&["proxy"])?;
     hides(WRONG_PASSWORD, &output.to_string())?;
     assert_eq!(route.to_broker.connections(), 0);
-    refused(broker.client()?.cluster_status("eu-1").await, Code::NotFound, &[])
+    refused(
+        broker.client()?.cluster_status("eu-1").await,
+        Code::NotFound,
+        &[],
+    )
 }
 
 #[tokio::test]
 async fn a_broker_named_in_no_proxy_is_dialled_directly() -> Result<()> {
     let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
     let (route, both) = (Route::to(&broker).await?, "127.0.0.1,localhost");
-    let _agent = Agent::builder(&broker, &plane, "eu-1").options(route.agent_options(PASSWORD, both)).join().await?;
-    assert!(route.get_clusters(&broker, PASSWORD, both)?.ok().await?.contains("eu-1"));
+    let _agent = Agent::builder(&broker, &plane, "eu-1")
+        .options(route.agent_options(PASSWORD, both))
+        .join()
+        .await?;
+    assert!(
+        route
+            .get_clusters(&broker, PASSWORD, both)?
+            .ok()
+            .await?
+            .contains("eu-1")
+    );
     assert_eq!(route.to_proxy.connections(), 0);
     Ok(())
 }

@@ -8,13 +8,22 @@ const MOST_OF_IT: usize = 6 << 20;
 #[tokio::test]
 async fn heartbeats_and_a_tiny_work_overtake_a_large_one() -> Result<()> {
     let (fleet, relay) = Fleet::relayed().await?;
-    let part = |index| config_map(&fleet.namespace, &format!("part-{index}"), &noise(512 << 10));
+    let part = |index| {
+        config_map(
+            &fleet.namespace,
+            &format!("part-{index}"),
+            &noise(512 << 10),
+        )
+    };
     let parts: Vec<_> = (0..20).map(part).collect();
     let (dials, start) = (relay.connections(), relay.bytes(Direction::Down));
     let passed = || relay.bytes(Direction::Down) - start;
     relay.throttle(100 << 10);
     fleet.apply("large", &parts).await?;
-    eventually("the transfer to start", async || (passed() > 100 << 10).then_some(()).context("not yet")).await?;
+    eventually("the transfer to start", async || {
+        (passed() > 100 << 10).then_some(()).context("not yet")
+    })
+    .await?;
 
     fleet.deliver_one("tiny").await?;
     let last_seen = async || {
@@ -23,13 +32,25 @@ async fn heartbeats_and_a_tiny_work_overtake_a_large_one() -> Result<()> {
     };
     let reported = last_seen().await?;
     // So long after the last report, only a heartbeat can have moved it.
-    eventually("a heartbeat", async || (last_seen().await? >= reported + 5).then_some(()).context("not yet")).await?;
+    eventually("a heartbeat", async || {
+        (last_seen().await? >= reported + 5)
+            .then_some(())
+            .context("not yet")
+    })
+    .await?;
     assert!(passed() < MOST_OF_IT, "they waited for the large Work");
     fleet.plane().absent(&parts[0]).await?;
 
     relay.restore();
     fleet.client.wait_for_work("large", "Healthy").await?;
-    assert!(fleet.plane().get(&parts[19]).await?["data"] == parts[19]["data"], "the content has changed");
-    assert_eq!(relay.connections(), dials, "the slow link was taken for a dead one");
+    assert!(
+        fleet.plane().get(&parts[19]).await?["data"] == parts[19]["data"],
+        "the content has changed"
+    );
+    assert_eq!(
+        relay.connections(),
+        dials,
+        "the slow link was taken for a dead one"
+    );
     Ok(())
 }

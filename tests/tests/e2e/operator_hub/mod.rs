@@ -23,7 +23,16 @@ impl Centre {
     async fn start(namespaces: &[&str]) -> Result<Self> {
         let plane = ControlPlane::private().start().await?;
         plane
-            .helm(&["install", HOME, OPERATOR_CHART, "-n", HOME, "--create-namespace", "--set", "mode=hub"])?
+            .helm(&[
+                "install",
+                HOME,
+                OPERATOR_CHART,
+                "-n",
+                HOME,
+                "--create-namespace",
+                "--set",
+                "mode=hub",
+            ])?
             .ok()
             .await?;
         for name in namespaces {
@@ -31,7 +40,10 @@ impl Centre {
         }
         let kubeconfig = plane.service_account_kubeconfig(HOME, HOME).await?;
         let options = Options::new().args(["hub", "--kubeconfig", &kubeconfig]);
-        Ok(Self { operator: Process::spawn("the operator", executable("towline-operator")?, options)?, plane })
+        Ok(Self {
+            operator: Process::spawn("the operator", executable("towline-operator")?, options)?,
+            plane,
+        })
     }
 
     fn resources(&self) -> Resources<'_> {
@@ -44,7 +56,10 @@ impl Centre {
         self.plane.apply(&secret).await?;
         (spec["brokers"], spec["credentialSecret"]) = (json!([broker.address()]), name.into());
         self.plane.apply(&resource("Hub", "", name, spec)).await?;
-        self.resources().wait_for(&hub(name), "Ready", "Connected").await.map(drop)
+        self.resources()
+            .wait_for(&hub(name), "Ready", "Connected")
+            .await
+            .map(drop)
     }
 }
 
@@ -54,9 +69,17 @@ impl Resources<'_> {
     /// A condition that describes the latest spec.
     async fn condition(&self, resource: &Value, kind: &str) -> Result<Value> {
         let live = self.0.get(resource).await?;
-        let mut conditions = live["status"]["conditions"].as_array().into_iter().flatten();
-        let is_current = |found: &&Value| found["observedGeneration"] == live["metadata"]["generation"];
-        conditions.find(|found| found["type"] == kind).filter(is_current).cloned().context(live["status"].to_string())
+        let mut conditions = live["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let is_current =
+            |found: &&Value| found["observedGeneration"] == live["metadata"]["generation"];
+        conditions
+            .find(|found| found["type"] == kind)
+            .filter(is_current)
+            .cloned()
+            .context(live["status"].to_string())
     }
 
     /// Returns the condition's message.
@@ -69,11 +92,14 @@ impl Resources<'_> {
     }
 
     async fn wait(&self, resource: &Value, kind: &str, field: &str, value: &str) -> Result<String> {
-        eventually(&format!("{kind} of {} to be {value}", resource["metadata"]["name"]), async || {
-            let found = self.condition(resource, kind).await?;
-            ensure!(found[field] == value, "{found}");
-            Ok(text(&found["message"]).to_owned())
-        })
+        eventually(
+            &format!("{kind} of {} to be {value}", resource["metadata"]["name"]),
+            async || {
+                let found = self.condition(resource, kind).await?;
+                ensure!(found[field] == value, "{found}");
+                Ok(text(&found["message"]).to_owned())
+            },
+        )
         .await
     }
 
@@ -94,7 +120,12 @@ fn hub(name: &str) -> Value {
 }
 
 fn binding(workspace: &str, namespaces: &[&str]) -> Value {
-    resource("WorkspaceBinding", "", workspace, json!({"namespaces": namespaces}))
+    resource(
+        "WorkspaceBinding",
+        "",
+        workspace,
+        json!({"namespaces": namespaces}),
+    )
 }
 
 fn cluster(namespace: &str, name: &str) -> Value {

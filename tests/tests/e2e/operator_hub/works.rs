@@ -16,15 +16,33 @@ struct Scene {
 async fn a_work_resource_is_delivered_and_no_mistake_removes_anything() -> Result<()> {
     let (centre, fleet) = tokio::try_join!(Centre::start(&["web", "other"]), Fleet::one())?;
     let settings = config_map(&fleet.namespace, "settings", "1");
-    let resource = work_resource("web", "app", json!({"placement": {"clusters": ["eu-1"]}, "manifests": [settings]}));
+    let resource = work_resource(
+        "web",
+        "app",
+        json!({"placement": {"clusters": ["eu-1"]}, "manifests": [settings]}),
+    );
     centre.add_hub("main", &fleet.broker, json!({})).await?;
     centre.plane.apply(&resource).await?;
-    centre.resources().wait_for(&resource, "Ready", "NotBound").await?;
+    centre
+        .resources()
+        .wait_for(&resource, "Ready", "NotBound")
+        .await?;
     assert_eq!(fleet.client.work_names().await?, [] as [String; 0]);
-    centre.plane.apply(&binding("default", &["web", "other"])).await?;
-    centre.resources().wait_for(&resource, "Ready", "Healthy").await?;
+    centre
+        .plane
+        .apply(&binding("default", &["web", "other"]))
+        .await?;
+    centre
+        .resources()
+        .wait_for(&resource, "Ready", "Healthy")
+        .await?;
 
-    let scene = Scene { settings: fleet.plane().get(&settings).await?, centre, fleet, resource };
+    let scene = Scene {
+        settings: fleet.plane().get(&settings).await?,
+        centre,
+        fleet,
+        resource,
+    };
     scene.refuses_mistakes().await?;
     scene.keeps_to_its_own().await?;
     scene.outlasts_the_broker().await?;
@@ -43,7 +61,10 @@ impl Scene {
     }
 
     async fn wait_for(&self, kind: &str, reason: &str) -> Result<String> {
-        self.centre.resources().wait_for(&self.resource, kind, reason).await
+        self.centre
+            .resources()
+            .wait_for(&self.resource, kind, reason)
+            .await
     }
 
     async fn refuses_mistakes(&self) -> Result<()> {
@@ -51,14 +72,26 @@ impl Scene {
         secret["stringData"] = json!({"password": "hunter2"});
         for (fields, named) in [
             (json!({"polcy": {"deletion": "Keep"}}), "polcy"),
-            (json!({"rules": [{"policy": {"drift": "Mend"}}]}), "spec.rules[0].policy.drift"),
-            (json!({"placement": {"clusters": "eu-1"}}), "spec.placement.clusters"),
+            (
+                json!({"rules": [{"policy": {"drift": "Mend"}}]}),
+                "spec.rules[0].policy.drift",
+            ),
+            (
+                json!({"placement": {"clusters": "eu-1"}}),
+                "spec.placement.clusters",
+            ),
             (json!({"manifests": [secret]}), "spec.manifests[0]"),
         ] {
             self.apply(fields).await?;
             let message = self.wait_for("Accepted", "Invalid").await?;
-            assert!(message.contains(named) && !message.contains("hunter2"), "{message}");
-            self.centre.resources().wait_until(&self.resource, "Ready", "False").await?;
+            assert!(
+                message.contains(named) && !message.contains("hunter2"),
+                "{message}"
+            );
+            self.centre
+                .resources()
+                .wait_until(&self.resource, "Ready", "False")
+                .await?;
         }
         assert!(!self.centre.operator.logs().contains("hunter2"));
         self.apply(json!({})).await?;
@@ -75,10 +108,16 @@ impl Scene {
         let before = centre.plane.get(&self.resource).await?;
         assert!(centre.operator.terminate().await?.success());
         centre.operator.start()?;
-        for (name, holder) in [("app", "namespace \"web\""), ("by-hand", "not made from a resource")] {
+        for (name, holder) in [
+            ("app", "namespace \"web\""),
+            ("by-hand", "not made from a resource"),
+        ] {
             let rival = work_resource("other", name, self.resource["spec"].clone());
             centre.plane.apply(&rival).await?;
-            let message = centre.resources().wait_for(&rival, "Accepted", "NameTaken").await?;
+            let message = centre
+                .resources()
+                .wait_for(&rival, "Accepted", "NameTaken")
+                .await?;
             assert!(message.contains(holder), "{message}");
             centre.resources().remove(&rival).await?;
         }
@@ -86,24 +125,43 @@ impl Scene {
         centre.plane.untouched(&before).await?;
         fleet.plane().untouched(&self.settings).await?;
 
-        let edited = fleet.apply("app", &[config_map(&fleet.namespace, "settings", "edited")]).await?;
-        let edited = edited.work.and_then(|work| work.status).context("the Work has no status")?.revision;
+        let edited = fleet
+            .apply("app", &[config_map(&fleet.namespace, "settings", "edited")])
+            .await?;
+        let edited = edited
+            .work
+            .and_then(|work| work.status)
+            .context("the Work has no status")?
+            .revision;
         eventually("the resource to win", async || {
-            ensure!(fleet.client.work_is("app", "Healthy").await?.revision > edited, "it has not been written again");
+            ensure!(
+                fleet.client.work_is("app", "Healthy").await?.revision > edited,
+                "it has not been written again"
+            );
             Ok(())
         })
         .await?;
-        assert_eq!(fleet.plane().get(&self.settings).await?["data"], self.settings["data"]);
+        assert_eq!(
+            fleet.plane().get(&self.settings).await?["data"],
+            self.settings["data"]
+        );
         Ok(())
     }
 
     async fn outlasts_the_broker(&self) -> Result<()> {
         self.fleet.broker.kill();
-        self.centre.resources().wait_until(&self.resource, "Ready", "Unknown").await?;
-        self.apply(json!({"manifests": [config_map(&self.fleet.namespace, "settings", "2")]})).await?;
+        self.centre
+            .resources()
+            .wait_until(&self.resource, "Ready", "Unknown")
+            .await?;
+        self.apply(json!({"manifests": [config_map(&self.fleet.namespace, "settings", "2")]}))
+            .await?;
         self.fleet.broker.restart().await?;
         self.wait_for("Ready", "Healthy").await?;
-        assert_eq!(self.fleet.plane().get(&self.settings).await?["data"]["value"], "2");
+        assert_eq!(
+            self.fleet.plane().get(&self.settings).await?["data"]["value"],
+            "2"
+        );
         Ok(())
     }
 
@@ -121,14 +179,24 @@ impl Scene {
         }))
         .await?;
         self.wait_for("Ready", "Healthy").await?;
-        assert_eq!(self.fleet.plane().get(&self.settings).await?["data"]["value"], "for eu-1");
+        assert_eq!(
+            self.fleet.plane().get(&self.settings).await?["data"]["value"],
+            "for eu-1"
+        );
 
         let mut broken = config_map(&self.fleet.namespace, "settings", "3");
         broken["data"]["not a key"] = "".into();
         self.apply(json!({"manifests": [broken]})).await?;
         eventually("the member's refusal", async || {
-            let ready = self.centre.resources().condition(&self.resource, "Ready").await?;
-            ensure!(ready["status"] == "False" && text(&ready["message"]).contains("eu-1 is Failed"), "{ready}");
+            let ready = self
+                .centre
+                .resources()
+                .condition(&self.resource, "Ready")
+                .await?;
+            ensure!(
+                ready["status"] == "False" && text(&ready["message"]).contains("eu-1 is Failed"),
+                "{ready}"
+            );
             Ok(())
         })
         .await
@@ -139,7 +207,12 @@ impl Scene {
         self.apply(json!({"manifests": []})).await?;
         let message = self.wait_for("Accepted", "NeedsConfirmation").await?;
         member.get(&self.settings).await?;
-        let advice: Vec<_> = message.split_once("kubectl ").context(message.clone())?.1.split(' ').collect();
+        let advice: Vec<_> = message
+            .split_once("kubectl ")
+            .context(message.clone())?
+            .1
+            .split(' ')
+            .collect();
         centre.plane.kubectl(&advice)?.ok().await?;
         member.wait_until_gone(&self.settings).await?;
 
@@ -154,7 +227,10 @@ impl Scene {
         self.wait_for("Ready", "Deleting").await?;
         centre
             .plane
-            .patch(&self.resource, json!({"metadata": {"annotations": {"towline.dev/force-delete": "true"}}}))
+            .patch(
+                &self.resource,
+                json!({"metadata": {"annotations": {"towline.dev/force-delete": "true"}}}),
+            )
             .await?;
         centre.plane.wait_until_gone(&self.resource).await?;
         self.fleet.agent().start()?;

@@ -18,9 +18,11 @@ pub(super) fn feed_schema() -> Value {
         "properties": {"git": text, "oci": text},
         "oneOf": [{"required": ["git"]}, {"required": ["oci"]}],
     });
-    let sink = json!({"type": "object", "required": ["name"], "properties": {"name": text, "url": text}});
+    let sink =
+        json!({"type": "object", "required": ["name"], "properties": {"name": text, "url": text}});
     let sinks = json!({"type": "array", "items": sink, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]});
-    let properties = json!({"source": source, "sinks": sinks, "interval": {"type": "string", "default": "1m"}});
+    let properties =
+        json!({"source": source, "sinks": sinks, "interval": {"type": "string", "default": "1m"}});
     json!({"type": "object", "properties": {"spec": {"type": "object", "properties": properties}}})
 }
 
@@ -41,16 +43,27 @@ impl Maker {
     }
 
     fn one_of(&mut self, choices: Value) -> Value {
-        self.random.choice(choices.as_array().into_iter().flatten().collect::<Vec<_>>()).cloned().unwrap_or_default()
+        self.random
+            .choice(choices.as_array().into_iter().flatten().collect::<Vec<_>>())
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Null, which a template leaves for what is not set, half of the time.
     fn maybe(&mut self, choices: Value) -> Value {
-        if self.random.bool() { self.one_of(choices) } else { Value::Null }
+        if self.random.bool() {
+            self.one_of(choices)
+        } else {
+            Value::Null
+        }
     }
 
     /// Some of `names` in any order, each made into an item.
-    fn some(&mut self, names: &[&str], mut item: impl FnMut(&mut Self, &str) -> Value) -> Vec<Value> {
+    fn some(
+        &mut self,
+        names: &[&str],
+        mut item: impl FnMut(&mut Self, &str) -> Value,
+    ) -> Vec<Value> {
         let mut names: Vec<_> = names.iter().filter(|_| self.random.bool()).collect();
         self.random.shuffle(&mut names);
         names.into_iter().map(|name| item(self, name)).collect()
@@ -82,7 +95,11 @@ impl Maker {
             [{"name": "dns", "containerPort": 53}, {"name": "web", "containerPort": 80}],
             [{"name": "web", "containerPort": 80}, {"name": "metrics", "containerPort": 80}],
         ]);
-        let variables: &[&str] = if self.random.u8(..5) == 0 { &["A", "A", "B"] } else { &["A", "B", "C"] };
+        let variables: &[&str] = if self.random.u8(..5) == 0 {
+            &["A", "A", "B"]
+        } else {
+            &["A", "B", "C"]
+        };
         json!({
             "name": name,
             "image": self.one_of(json!(["app:1", "app:2", "app:latest", "registry.test:5000/app"])),
@@ -100,8 +117,7 @@ impl Maker {
         let mut containers = self.some(&["proxy"], Self::container);
         containers.push(self.container("main"));
         self.random.shuffle(&mut containers);
-        let volumes =
-            json!([{}, {"emptyDir": {}}, {"configMap": {"name": "settings"}}, {"hostPath": {"path": "/srv"}}]);
+        let volumes = json!([{}, {"emptyDir": {}}, {"configMap": {"name": "settings"}}, {"hostPath": {"path": "/srv"}}]);
         let mut pod = json!({
             "containers": containers,
             "initContainers": self.some(&["first", "second"], |_, name| json!({"name": name, "image": "init:1"})),
@@ -110,15 +126,22 @@ impl Maker {
             "tolerations": self.maybe(json!([[{"operator": "Exists"}]])),
             "securityContext": self.maybe(json!([{}, {"runAsUser": 1000}])),
         });
-        let alias = self.one_of(json!(["serviceAccountName", "serviceAccountName", "serviceAccount"]));
+        let alias = self.one_of(json!([
+            "serviceAccountName",
+            "serviceAccountName",
+            "serviceAccount"
+        ]));
         pod[text(&alias)] = self.maybe(json!(["reader", "writer"]));
         json!({"metadata": {"labels": {"app": "app"}}, "spec": pod})
     }
 
     fn workload(&mut self, kind: &str, field: &str, strategies: Value) -> Value {
         let template = self.template();
-        let mut workload =
-            self.object("apps/v1", kind, json!({"selector": {"matchLabels": {"app": "app"}}, "template": template}));
+        let mut workload = self.object(
+            "apps/v1",
+            kind,
+            json!({"selector": {"matchLabels": {"app": "app"}}, "template": template}),
+        );
         workload["spec"][field] = self.maybe(strategies);
         workload["spec"]["minReadySeconds"] = self.maybe(json!([0, 5]));
         if kind == "StatefulSet" {
@@ -197,9 +220,16 @@ impl Maker {
     }
 
     fn role(&mut self) -> Value {
-        let mut role = object("rbac.authorization.k8s.io/v1", "Role", &self.namespace, "app");
-        let mut rules = self
-            .some(&["pods", "services"], |_, kind| json!({"apiGroups": [""], "resources": [kind], "verbs": ["get"]}));
+        let mut role = object(
+            "rbac.authorization.k8s.io/v1",
+            "Role",
+            &self.namespace,
+            "app",
+        );
+        let mut rules = self.some(
+            &["pods", "services"],
+            |_, kind| json!({"apiGroups": [""], "resources": [kind], "verbs": ["get"]}),
+        );
         rules.push(json!({"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}));
         role["rules"] = rules.into();
         role

@@ -8,12 +8,22 @@ use towline_tests::prelude::*;
 pub(super) async fn fresh(fleet: &Fleet, manifests: &[impl Borrow<Value>]) -> Result<Vec<Value>> {
     let elsewhere = format!("{}-fresh", fleet.namespace);
     fleet.plane().apply(&namespace(&elsewhere)).await?;
-    let mut items: Vec<Value> = manifests.iter().map(|manifest| manifest.borrow().clone()).collect();
-    items.iter_mut().for_each(|item| item["metadata"]["namespace"] = elsewhere.as_str().into());
+    let mut items: Vec<Value> = manifests
+        .iter()
+        .map(|manifest| manifest.borrow().clone())
+        .collect();
+    items
+        .iter_mut()
+        .for_each(|item| item["metadata"]["namespace"] = elsewhere.as_str().into());
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-    let apply = fleet.plane().kubectl(&["apply", "--dry-run=server", "-o", "json", "-f", "-"])?;
+    let apply = fleet
+        .plane()
+        .kubectl(&["apply", "--dry-run=server", "-o", "json", "-f", "-"])?;
     let stored = apply.stdin(list.to_string()).json().await?;
-    Ok(stored["items"].as_array().cloned().unwrap_or_else(|| vec![stored]))
+    Ok(stored["items"]
+        .as_array()
+        .cloned()
+        .unwrap_or_else(|| vec![stored]))
 }
 
 /// The object without its metadata, its status, and what its cluster has allocated to it.
@@ -41,16 +51,19 @@ pub(super) async fn wait_for_parity(fleet: &Fleet, manifests: &[impl Borrow<Valu
     for (manifest, expected) in manifests.iter().zip(fresh(fleet, manifests).await?) {
         let manifest = manifest.borrow();
         let expected = content(&expected);
-        eventually(&format!("the {} to be as kubectl has it", text(&manifest["kind"])), async || {
-            let live = fleet.plane().get(manifest).await?;
-            let found = content(&live);
-            ensure!(
-                found == expected,
-                "\nmanifest {manifest}\nkubectl {expected}\nTowline {found}\nmanaged {}",
-                live["metadata"]["managedFields"]
-            );
-            Ok(())
-        })
+        eventually(
+            &format!("the {} to be as kubectl has it", text(&manifest["kind"])),
+            async || {
+                let live = fleet.plane().get(manifest).await?;
+                let found = content(&live);
+                ensure!(
+                    found == expected,
+                    "\nmanifest {manifest}\nkubectl {expected}\nTowline {found}\nmanaged {}",
+                    live["metadata"]["managedFields"]
+                );
+                Ok(())
+            },
+        )
         .await?;
     }
     Ok(())

@@ -32,7 +32,10 @@ async fn edit_by_hand(fleet: &Fleet, maker: &mut Maker) -> Result<usize> {
     let mut others = maker.all();
     if maker.random.u8(..5) == 0 {
         for object in &others {
-            fleet.plane().patch(object, json!({"metadata": {"managedFields": [{}]}})).await?;
+            fleet
+                .plane()
+                .patch(object, json!({"metadata": {"managedFields": [{}]}}))
+                .await?;
         }
         return Ok(others.len());
     }
@@ -45,8 +48,17 @@ async fn edit_by_hand(fleet: &Fleet, maker: &mut Maker) -> Result<usize> {
             other["metadata"]["resourceVersion"].take();
         }
     }
-    let edit = fleet.plane().kubectl(command)?.args(["-o", "name", "-f", "-"]);
-    Ok(edit.stdin(documents(&others)).output().await?.stdout.lines().count())
+    let edit = fleet
+        .plane()
+        .kubectl(command)?
+        .args(["-o", "name", "-f", "-"]);
+    Ok(edit
+        .stdin(documents(&others))
+        .output()
+        .await?
+        .stdout
+        .lines()
+        .count())
 }
 
 async fn follows_kubectl(seed: u64) -> Result<()> {
@@ -56,7 +68,11 @@ async fn follows_kubectl(seed: u64) -> Result<()> {
     let mut feeds = definition(&group, "Feed", "Namespaced");
     feeds["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = feed_schema();
     fleet.deliver("feeds", &[feeds]).await?;
-    let mut maker = Maker { random: fastrand::Rng::with_seed(seed), namespace: fleet.namespace.clone(), group };
+    let mut maker = Maker {
+        random: fastrand::Rng::with_seed(seed),
+        namespace: fleet.namespace.clone(),
+        group,
+    };
     let settings = json!({"rules": [{"health": {"healthy": "true"}}]});
     let mut manifests = maker.all();
     deliver_with(&fleet, "app", &manifests, settings.clone()).await?;
@@ -79,9 +95,13 @@ async fn follows_kubectl(seed: u64) -> Result<()> {
             deliver_with(&fleet, "app", &manifests, settings.clone()).await?;
             wait_for_parity(&fleet, &manifests).await
         };
-        play.await.with_context(|| format!("seed {seed}, round {round}"))?;
+        play.await
+            .with_context(|| format!("seed {seed}, round {round}"))?;
     }
-    assert!(edited >= manifests.len(), "the server took only {edited} edits");
+    assert!(
+        edited >= manifests.len(),
+        "the server took only {edited} edits"
+    );
     fleet.client.wait_for_work("app", "Healthy").await?;
     let audit = fleet.agent().audit()?;
     restart_writes_nothing(&fleet, "app").await?;

@@ -22,12 +22,21 @@ async fn null_means_absent_in_every_kind() -> Result<()> {
     settings["metadata"]["labels"] = json!({"blank": null});
     let mut login = secret(&fleet.namespace, "login", "hunter2");
     login["stringData"]["blank"] = Value::Null;
-    let mut manifests = [widget, settings, login, idle(&fleet, json!({"env": null, "livenessProbe": null}))];
+    let mut manifests = [
+        widget,
+        settings,
+        login,
+        idle(&fleet, json!({"env": null, "livenessProbe": null})),
+    ];
     fleet.deliver("app", &manifests).await?;
     // kubectl's own check refuses a null among strings, and an old kubectl keeps one where there is no schema.
     manifests[..3].iter_mut().for_each(drop_nulls);
     wait_for_parity(&fleet, &manifests).await?;
-    assert!(fleet.plane().get(&manifests[1]).await?["metadata"]["labels"].get("blank").is_none());
+    assert!(
+        fleet.plane().get(&manifests[1]).await?["metadata"]["labels"]
+            .get("blank")
+            .is_none()
+    );
     Ok(())
 }
 
@@ -52,7 +61,8 @@ async fn any_text_arrives_unchanged() -> Result<()> {
 }
 
 #[tokio::test]
-async fn repeated_variables_and_ports_are_stored_with_a_warning_and_then_left_alone() -> Result<()> {
+async fn repeated_variables_and_ports_are_stored_with_a_warning_and_then_left_alone() -> Result<()>
+{
     let fleet = Fleet::one().await?;
     let twice = idle(
         &fleet,
@@ -64,7 +74,10 @@ async fn repeated_variables_and_ports_are_stored_with_a_warning_and_then_left_al
         }),
     );
     let warnings = fleet.apply("app", &[&twice]).await?.warnings;
-    assert!(warnings.len() == 2 && warnings[0].contains("\"MODE\" twice"), "{warnings:?}");
+    assert!(
+        warnings.len() == 2 && warnings[0].contains("\"MODE\" twice"),
+        "{warnings:?}"
+    );
     fleet.client.wait_for_work("app", "Healthy").await?;
     wait_for_parity(&fleet, &[&twice]).await?;
 
@@ -74,7 +87,10 @@ async fn repeated_variables_and_ports_are_stored_with_a_warning_and_then_left_al
     fleet.client.wait_for_work("app", "Healthy").await?;
     stays_quiet(&fleet, &audit).await?;
 
-    let once = [idle(&fleet, json!({"env": [{"name": "MODE", "value": "mine"}]}))];
+    let once = [idle(
+        &fleet,
+        json!({"env": [{"name": "MODE", "value": "mine"}]}),
+    )];
     fleet.deliver("app", &once).await?;
     wait_for_parity(&fleet, &once).await
 }
@@ -87,7 +103,10 @@ async fn a_job_without_labels_gets_those_of_its_template() -> Result<()> {
     fleet.deliver("app", &[&task]).await?;
     let keys = |job: &Value| -> Vec<String> {
         let labels = job["metadata"]["labels"].as_object().into_iter().flatten();
-        labels.map(|(key, _)| key.clone()).filter(|key| !key.starts_with("towline.dev/")).collect()
+        labels
+            .map(|(key, _)| key.clone())
+            .filter(|key| !key.starts_with("towline.dev/"))
+            .collect()
     };
     let expected = keys(&fresh(&fleet, &[&task]).await?[0]);
     assert!(expected.contains(&"task".into()));
@@ -96,14 +115,24 @@ async fn a_job_without_labels_gets_those_of_its_template() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_change_of_strategy_is_previewed_and_applied_and_an_ordinary_change_costs_one_write() -> Result<()> {
+async fn a_change_of_strategy_is_previewed_and_applied_and_an_ordinary_change_costs_one_write()
+-> Result<()> {
     let fleet = Fleet::one().await?;
     let mut web = idle(&fleet, json!({}));
     fleet.deliver("app", &[&web]).await?;
     web["spec"]["strategy"] = json!({"type": "Recreate"});
     let diff = fleet.cli(&["diff", "-f", "-", "--live"])?;
-    let shown = diff.stdin(work_with("app", &[&web], json!({})).to_string()).exits(1).await?.stdout;
-    assert!(shown.lines().any(|line| line.trim_start().starts_with('-') && line.contains("maxSurge")), "{shown}");
+    let shown = diff
+        .stdin(work_with("app", &[&web], json!({})).to_string())
+        .exits(1)
+        .await?
+        .stdout;
+    assert!(
+        shown
+            .lines()
+            .any(|line| line.trim_start().starts_with('-') && line.contains("maxSurge")),
+        "{shown}"
+    );
     fleet.deliver("app", &[&web]).await?;
     wait_for_parity(&fleet, &[&web]).await?;
 
@@ -111,7 +140,12 @@ async fn a_change_of_strategy_is_previewed_and_applied_and_an_ordinary_change_co
     web["spec"]["template"]["spec"]["containers"][0]["image"] = "web:2".into();
     fleet.deliver("app", &[&web]).await?;
     at_rest(&fleet).await?;
-    assert_eq!(audit.matching(|request| request.is_write() && request.resource == "deployments")?.len(), 1);
+    assert_eq!(
+        audit
+            .matching(|request| request.is_write() && request.resource == "deployments")?
+            .len(),
+        1
+    );
     Ok(())
 }
 
@@ -129,8 +163,14 @@ async fn an_object_that_moves_to_another_api_group_stays_the_same_object() -> Re
     fleet.deliver("app", &[&new]).await?;
     at_rest(&fleet).await?;
     let after = fleet.plane().get(&old).await?;
-    assert_eq!((uid(&after), content(&after)), (uid(&before), content(&before)));
-    fleet.cli(&["delete", "work", "app", "--wait"])?.ok().await?;
+    assert_eq!(
+        (uid(&after), content(&after)),
+        (uid(&before), content(&before))
+    );
+    fleet
+        .cli(&["delete", "work", "app", "--wait"])?
+        .ok()
+        .await?;
     fleet.plane().absent(&old).await
 }
 
@@ -140,25 +180,37 @@ async fn what_followed_from_a_dropped_field_goes_with_it() -> Result<()> {
     let ns = &fleet.namespace;
     let plain_role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", ns);
     let mut role = plain_role.clone();
-    let part_of_view = json!({"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}});
+    let part_of_view =
+        json!({"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}});
     role["aggregationRule"] = json!({"clusterRoleSelectors": [part_of_view]});
     let plain_front = service(ns, "front", "ClusterIP");
     let mut front = plain_front.clone();
     front["spec"]["ipFamilyPolicy"] = "PreferDualStack".into();
     let mut plain_scaler = object("autoscaling/v1", "HorizontalPodAutoscaler", ns, "web");
-    plain_scaler["spec"] =
-        json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 2});
+    plain_scaler["spec"] = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 2});
     let mut scaler = plain_scaler.clone();
     scaler["apiVersion"] = "autoscaling/v2".into();
-    let memory = json!({"name": "memory", "target": {"type": "Utilization", "averageUtilization": 50}});
+    let memory =
+        json!({"name": "memory", "target": {"type": "Utilization", "averageUtilization": 50}});
     scaler["spec"]["metrics"] = json!([{"type": "Resource", "resource": memory}]);
     fleet.deliver("app", &[&role, &front, &scaler]).await?;
-    eventually("the rules", async || fleet.plane().get(&role).await?["rules"].as_array().map(drop).context("none"))
-        .await?;
+    eventually("the rules", async || {
+        fleet.plane().get(&role).await?["rules"]
+            .as_array()
+            .map(drop)
+            .context("none")
+    })
+    .await?;
 
-    fleet.deliver("app", &[&plain_role, &plain_front, &plain_scaler]).await?;
+    fleet
+        .deliver("app", &[&plain_role, &plain_front, &plain_scaler])
+        .await?;
     wait_for_parity(&fleet, &[&plain_front]).await?;
     assert!(fleet.plane().get(&role).await?["rules"].is_null());
-    assert!(!fleet.plane().get(&scaler).await?["spec"].to_string().contains("memory"));
+    assert!(
+        !fleet.plane().get(&scaler).await?["spec"]
+            .to_string()
+            .contains("memory")
+    );
     Ok(())
 }

@@ -16,7 +16,10 @@ async fn the_old_copy_goes_once_the_new_is_healthy_and_nothing_fails_back() -> R
     estate.client.wait_for_work(WORK, "Healthy").await?;
     estate.sleep(old).await?;
     let both = estate.stops_at_any("slow", 2).await?;
-    let new = *both.iter().find(|name| **name != old).context("no other shop")?;
+    let new = *both
+        .iter()
+        .find(|name| **name != old)
+        .context("no other shop")?;
     assert_eq!(why_not(&estate, old).await?, "FailedOver");
     assert_eq!(estate.client.assignment(WORK, old).await?.state, "Unknown");
 
@@ -37,7 +40,12 @@ async fn nothing_moves_while_most_clusters_are_silent() -> Result<()> {
     let estate = Estate::of(&[("a b c d e", "")]).await?;
     place(&estate, "v1", json!({"count": 1, "failoverAfter": "1s"})).await?;
     let old = estate.stops_at_any("v1", 1).await?[0];
-    let others = estate.shops.keys().map(String::as_str).filter(|name| *name != old).take(3);
+    let others = estate
+        .shops
+        .keys()
+        .map(String::as_str)
+        .filter(|name| *name != old)
+        .take(3);
     let others = others.collect::<Vec<_>>().join(" ");
     estate.sleep(&others).await?;
     estate.sleep(old).await?;
@@ -61,7 +69,15 @@ async fn the_time_that_the_broker_was_down_is_not_silence() -> Result<()> {
     tokio::time::sleep(secs(9)).await;
     let restarted = Instant::now();
     estate.broker.restart().await?;
-    eventually("the failover", async || (estate.takers("v1").len() > 1).then_some(()).context("not yet")).await?;
-    assert!(restarted.elapsed() >= secs(8), "the outage counted as silence");
+    eventually("the failover", async || {
+        (estate.takers("v1").len() > 1)
+            .then_some(())
+            .context("not yet")
+    })
+    .await?;
+    assert!(
+        restarted.elapsed() >= secs(8),
+        "the outage counted as silence"
+    );
     Ok(())
 }

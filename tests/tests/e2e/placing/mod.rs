@@ -22,11 +22,18 @@ fn spec(version: &str, replicas: u32, mut placement: Value) -> Value {
 }
 
 async fn place(estate: &Estate, version: &str, placement: Value) -> Result<()> {
-    estate.apply_spec(spec(version, 1, placement), "--yes")?.ok().await.map(drop)
+    estate
+        .apply_spec(spec(version, 1, placement), "--yes")?
+        .ok()
+        .await
+        .map(drop)
 }
 
 /// The reason that `status` gives for leaving a cluster out.
 async fn why_not(estate: &Estate, cluster: &str) -> Result<String> {
-    let status = estate.cli(&format!("status till --cluster {cluster} -o json"))?.json().await?;
+    let status = estate
+        .cli(&format!("status till --cluster {cluster} -o json"))?
+        .json()
+        .await?;
     Ok(text(&status["unchosen"][0]["reason"]).into())
 }

@@ -8,12 +8,21 @@ use crate::support::{estate::*, output::has_words};
 #[tokio::test]
 async fn a_cordon_blocks_new_works_and_those_there_still_update() -> Result<()> {
     let estate = Estate::of(&[("a b", "")]).await?;
-    assert_eq!(estate.run("cluster cordon a --dry-run").await?, "cluster/a cordoned (dry run)");
+    assert_eq!(
+        estate.run("cluster cordon a --dry-run").await?,
+        "cluster/a cordoned (dry run)"
+    );
     assert_eq!(estate.run("cluster cordon b").await?, "cluster/b cordoned");
-    has_words(&estate.run("get clusters").await?, &["a Ready ", "b Ready,Cordoned"])?;
+    has_words(
+        &estate.run("get clusters").await?,
+        &["a Ready ", "b Ready,Cordoned"],
+    )?;
     place(&estate, "v1", json!({})).await?;
     estate.stops_at("v1", "a").await?;
-    has_words(&estate.run("status till --cluster b").await?, &["b: Tainted", "towline.dev/cordoned:NoSchedule"])?;
+    has_words(
+        &estate.run("status till --cluster b").await?,
+        &["b: Tainted", "towline.dev/cordoned:NoSchedule"],
+    )?;
 
     estate.run("cluster cordon a").await?;
     place(&estate, "v2", json!({})).await?;
@@ -26,11 +35,20 @@ async fn a_cordon_blocks_new_works_and_those_there_still_update() -> Result<()> 
 #[tokio::test]
 async fn a_toleration_must_fit_the_key_the_value_and_the_effect() -> Result<()> {
     let estate = Estate::of(&[("a b c d", "")]).await?;
-    for taint in ["a gpu=small:NoSchedule", "b gpu=big:NoSchedule", "c gpu=big:NoExecute", "d edge:NoSchedule"] {
+    for taint in [
+        "a gpu=small:NoSchedule",
+        "b gpu=big:NoSchedule",
+        "c gpu=big:NoExecute",
+        "d edge:NoSchedule",
+    ] {
         estate.run(&format!("cluster taint {taint}")).await?;
     }
     for (version, toleration, names) in [
-        ("v1", json!({"key": "gpu", "value": "big", "effect": "NoSchedule"}), "b"),
+        (
+            "v1",
+            json!({"key": "gpu", "value": "big", "effect": "NoSchedule"}),
+            "b",
+        ),
         ("v2", json!({"key": "gpu", "value": "big"}), "b c"),
         ("v3", json!({"key": "gpu", "operator": "Exists"}), "a b c"),
         ("v4", json!({"operator": "Exists"}), "a b c d"),
@@ -46,17 +64,27 @@ async fn no_execute_evicts_behind_the_brake() -> Result<()> {
     let estate = Estate::of(&[("a b", "")]).await?;
     place(&estate, "v1", json!({})).await?;
     estate.reaches("v1", "a b").await?;
-    assert_eq!(estate.run("cluster taint a closed:NoExecute").await?, "cluster/a tainted");
+    assert_eq!(
+        estate.run("cluster taint a closed:NoExecute").await?,
+        "cluster/a tainted"
+    );
     estate.reaches("v1", "b").await?;
     assert_eq!(why_not(&estate, "a").await?, "Tainted");
 
-    estate.cli("cluster taint b closed:NoExecute")?.exits(1).await?.complains_of(&["till", "--yes"])?;
+    estate
+        .cli("cluster taint b closed:NoExecute")?
+        .exits(1)
+        .await?
+        .complains_of(&["till", "--yes"])?;
     estate.stops_at("v1", "b").await?;
     estate.run("cluster taint b closed:NoExecute --yes").await?;
     estate.reaches("v1", "").await?;
 
     estate.run("cluster taint a closed:NoSchedule-").await?;
-    assert_eq!(estate.run("cluster taint b closed-").await?, "cluster/b untainted");
+    assert_eq!(
+        estate.run("cluster taint b closed-").await?,
+        "cluster/b untainted"
+    );
     estate.stops_at("v1", "b").await?;
 
     for (taint, cause) in [
@@ -66,7 +94,11 @@ async fn no_execute_evicts_behind_the_brake() -> Result<()> {
         ("a/b/c:NoSchedule", "a/b/c"),
         ("x:NoSchedule x-", "twice"),
     ] {
-        estate.cli(&format!("cluster taint a {taint}"))?.exits(2).await?.complains_of(&[cause])?;
+        estate
+            .cli(&format!("cluster taint a {taint}"))?
+            .exits(2)
+            .await?
+            .complains_of(&[cause])?;
     }
     Ok(())
 }

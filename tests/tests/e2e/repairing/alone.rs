@@ -8,15 +8,25 @@ use crate::support::member::wait_for_repair;
 async fn drift_is_repaired_with_the_broker_away_and_across_restarts_of_the_agent() -> Result<()> {
     let fleet = Fleet::one().await?;
     let (plane, agent, ns) = (fleet.plane(), fleet.agent(), &fleet.namespace);
-    let (login, dropped) = (secret(ns, "login", "swordfish"), config_map(ns, "dropped", "1"));
-    fleet.deliver("app", &[&config_map(ns, "settings", "old"), &login, &dropped]).await?;
+    let (login, dropped) = (
+        secret(ns, "login", "swordfish"),
+        config_map(ns, "dropped", "1"),
+    );
+    fleet
+        .deliver(
+            "app",
+            &[&config_map(ns, "settings", "old"), &login, &dropped],
+        )
+        .await?;
     let settings = config_map(ns, "settings", "new");
     fleet.deliver("app", &[&settings, &login]).await?;
     let delivered_login = plane.get(&login).await?;
     fleet.broker.kill();
 
     let tamper = async || {
-        plane.patch(&settings, json!({"data": {"value": "tampered"}})).await?;
+        plane
+            .patch(&settings, json!({"data": {"value": "tampered"}}))
+            .await?;
         plane.delete(&login).await
     };
     let repaired = async || {
@@ -41,6 +51,9 @@ async fn drift_is_repaired_with_the_broker_away_and_across_restarts_of_the_agent
 
     fleet.broker.restart().await?;
     agent.restart()?;
-    assert_eq!(fleet.client.wait_for_work("app", "Healthy").await?.revision, 2);
+    assert_eq!(
+        fleet.client.wait_for_work("app", "Healthy").await?.revision,
+        2
+    );
     Ok(())
 }

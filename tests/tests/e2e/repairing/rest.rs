@@ -8,12 +8,18 @@ use crate::support::agent::stop_agent;
 
 fn nothing_was_written(audit: &Audit) -> Result<()> {
     // A review is a question, though it is asked with a POST.
-    audit.none(|call| call.is_write() && call.resource != "leases" && !call.resource.ends_with("reviews"))
+    audit.none(|call| {
+        call.is_write() && call.resource != "leases" && !call.resource.ends_with("reviews")
+    })
 }
 
 async fn all_is_still_for(fleet: &Fleet, period: Duration) -> Result<()> {
-    let store =
-        || anyhow::Ok([fs::read(fleet.broker.file("towline.db"))?, fs::read(fleet.broker.file("towline.db-wal"))?]);
+    let store = || {
+        anyhow::Ok([
+            fs::read(fleet.broker.file("towline.db"))?,
+            fs::read(fleet.broker.file("towline.db-wal"))?,
+        ])
+    };
     let (audit, before) = (fleet.agent().audit()?, store()?);
     consistently(period, "nothing is written", async || {
         fleet.client.work_is("app", "Healthy").await?;
@@ -24,26 +30,54 @@ async fn all_is_still_for(fleet: &Fleet, period: Duration) -> Result<()> {
 }
 
 fn plain_objects(ns: &str) -> Vec<Value> {
-    vec![config_map(ns, "settings", "1"), secret(ns, "login", "swordfish"), service(ns, "web", "ClusterIP")]
+    vec![
+        config_map(ns, "settings", "1"),
+        secret(ns, "login", "swordfish"),
+        service(ns, "web", "ClusterIP"),
+    ]
 }
 
 /// On a shared plane, other tests' pods would change the cluster's facts.
 #[tokio::test]
 async fn at_rest_neither_heartbeats_nor_resyncs_write_to_the_member_or_the_store() -> Result<()> {
-    let (plane, broker) = (ControlPlane::private().start().await?, Broker::start().await?);
+    let (plane, broker) = (
+        ControlPlane::private().start().await?,
+        Broker::start().await?,
+    );
     let options = Options::new().args(["--facts-interval", "1s", "--resync", "4s"]);
-    let agent = Agent::builder(&broker, &plane, "eu-1").options(options).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .options(options)
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
-    fleet.deliver("app", &plain_objects(&fleet.namespace)).await?;
+    fleet
+        .deliver("app", &plain_objects(&fleet.namespace))
+        .await?;
 
-    eventually("the facts to show the CRDs that the agent installed", async || {
-        let apis = fleet.client.cluster_is("eu-1", "Ready").await?.facts.unwrap_or_default().apis;
-        let has = |kind: &str| apis.iter().flat_map(|api| &api.kinds).any(|served| served == kind);
-        ensure!(has("ServiceExport") && has("ServiceImport"), "they do not");
-        Ok(())
+    eventually(
+        "the facts to show the CRDs that the agent installed",
+        async || {
+            let apis = fleet
+                .client
+                .cluster_is("eu-1", "Ready")
+                .await?
+                .facts
+                .unwrap_or_default()
+                .apis;
+            let has = |kind: &str| {
+                apis.iter()
+                    .flat_map(|api| &api.kinds)
+                    .any(|served| served == kind)
+            };
+            ensure!(has("ServiceExport") && has("ServiceImport"), "they do not");
+            Ok(())
+        },
+    )
+    .await?;
+    eventually("what is written behind to be written", async || {
+        all_is_still_for(&fleet, secs(3)).await
     })
     .await?;
-    eventually("what is written behind to be written", async || all_is_still_for(&fleet, secs(3)).await).await?;
     // Longer than the time between two heartbeats.
     all_is_still_for(&fleet, secs(11)).await
 }
@@ -52,7 +86,10 @@ async fn at_rest_neither_heartbeats_nor_resyncs_write_to_the_member_or_the_store
 async fn a_restart_of_the_agent_rewrites_nothing() -> Result<()> {
     let fleet = Fleet::one().await?;
     let mut objects = plain_objects(&fleet.namespace);
-    objects.extend([deployment(&fleet.namespace, "web", "web:1"), job(&fleet.namespace, "task", "task:1")]);
+    objects.extend([
+        deployment(&fleet.namespace, "web", "web:1"),
+        job(&fleet.namespace, "task", "task:1"),
+    ]);
     fleet.deliver("app", &objects).await?;
     stop_agent(&fleet).await?;
 
@@ -60,10 +97,16 @@ async fn a_restart_of_the_agent_rewrites_nothing() -> Result<()> {
     for _ in 0..2 {
         fleet.agent().start()?;
         fleet.client.wait_for_work("app", "Healthy").await?;
-        consistently(secs(2), "nothing is written", async || nothing_was_written(&audit)).await?;
+        consistently(secs(2), "nothing is written", async || {
+            nothing_was_written(&audit)
+        })
+        .await?;
         fleet.agent().kill();
         fleet.client.wait_for_cluster("eu-1", "Unknown").await?;
     }
-    assert!(!audit.requests()?.is_empty(), "the audit log shows nothing of the agent");
+    assert!(
+        !audit.requests()?.is_empty(),
+        "the audit log shows nothing of the agent"
+    );
     Ok(())
 }

@@ -14,30 +14,52 @@ async fn a_kind_that_is_removed_stops_no_other_and_resumes_when_it_returns() -> 
     let (fleet, widgets) = (Fleet::one().await?, Widgets::plain());
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
     widgets.install(plane).await?;
-    let (widget, settings) = (widgets.widget("v1", ns, "gear"), config_map(ns, "settings", "1"));
+    let (widget, settings) = (
+        widgets.widget("v1", ns, "gear"),
+        config_map(ns, "settings", "1"),
+    );
     fleet.deliver("app", &[&widget, &settings]).await?;
 
     widgets.uninstall(plane).await?;
-    assert_eq!(wait_for_reason(&fleet, "app", &widget, "KindNotServed").await?.state, "Progressing");
+    assert_eq!(
+        wait_for_reason(&fleet, "app", &widget, "KindNotServed")
+            .await?
+            .state,
+        "Progressing"
+    );
     plane.delete(&settings).await?;
     wait_for_repair(plane, &settings).await?;
 
     widgets.install(plane).await?;
     fleet.client.wait_for_work("app", "Healthy").await?;
     plane.delete(&widget).await?;
-    eventually("the repair", async || plane.get(&widget).await).await.map(drop)
+    eventually("the repair", async || plane.get(&widget).await)
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
 async fn a_kind_that_may_not_be_listed_is_polled_with_a_warning_and_stops_no_other() -> Result<()> {
     let fleet = confined_fleet().await?;
     let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let rules = [rule("configmaps", EVERYTHING), rule("serviceaccounts", &["get", "create", "patch", "delete"])];
+    let rules = [
+        rule("configmaps", EVERYTHING),
+        rule("serviceaccounts", &["get", "create", "patch", "delete"]),
+    ];
     grant(plane, ns, &user(&fleet.agent().user), &rules).await?;
-    let (unlisted, settings) = (object("v1", "ServiceAccount", ns, "runner"), config_map(ns, "settings", "1"));
+    let (unlisted, settings) = (
+        object("v1", "ServiceAccount", ns, "runner"),
+        config_map(ns, "settings", "1"),
+    );
     fleet.deliver("app", &[&unlisted, &settings]).await?;
-    wait_for_report(&fleet, "app", &unlisted, "a warning", |report| !report.warnings.is_empty()).await?;
-    wait_for_report(&fleet, "app", &settings, "no warning", |report| report.warnings.is_empty()).await?;
+    wait_for_report(&fleet, "app", &unlisted, "a warning", |report| {
+        !report.warnings.is_empty()
+    })
+    .await?;
+    wait_for_report(&fleet, "app", &settings, "no warning", |report| {
+        report.warnings.is_empty()
+    })
+    .await?;
 
     for object in [&settings, &unlisted] {
         plane.delete(object).await?;
@@ -52,7 +74,9 @@ async fn changes_made_around_a_restart_of_the_api_server_are_found() -> Result<(
     let plane = fleet.plane();
     let [deleted, edited, bystander] =
         ["deleted", "edited", "bystander"].map(|name| config_map(&fleet.namespace, name, "1"));
-    fleet.deliver("app", &[&deleted, &edited, &bystander]).await?;
+    fleet
+        .deliver("app", &[&deleted, &edited, &bystander])
+        .await?;
     let bystander = plane.get(&bystander).await?;
 
     // Frozen, the agent has no watch open when the changes are made.
@@ -60,7 +84,9 @@ async fn changes_made_around_a_restart_of_the_api_server_are_found() -> Result<(
     plane.stop_api_server();
     plane.start_api_server().await?;
     plane.delete(&deleted).await?;
-    plane.patch(&edited, json!({"data": {"value": "2"}})).await?;
+    plane
+        .patch(&edited, json!({"data": {"value": "2"}}))
+        .await?;
     fleet.agent().resume()?;
     wait_for_repair(plane, &deleted).await?;
     wait_for_repair(plane, &edited).await?;
@@ -82,18 +108,31 @@ async fn a_stripped_label_returns_and_the_object_is_watched_again() -> Result<()
         if while_stopped {
             stop_agent(&fleet).await?;
         }
-        plane.patch(&settings, json!({"metadata": {"labels": {"towline.dev/broker": null}}})).await?;
+        plane
+            .patch(
+                &settings,
+                json!({"metadata": {"labels": {"towline.dev/broker": null}}}),
+            )
+            .await?;
         if while_stopped {
             fleet.agent().start()?;
         }
         eventually("the label to return", async || {
             let live = plane.get(&settings).await?;
-            ensure!(live["metadata"]["labels"] == delivered["metadata"]["labels"], "{live}");
+            ensure!(
+                live["metadata"]["labels"] == delivered["metadata"]["labels"],
+                "{live}"
+            );
             Ok(())
         })
         .await?;
-        plane.patch(&settings, json!({"data": {"value": "2"}})).await?;
-        assert_eq!(uid(&wait_for_repair(plane, &settings).await?), uid(&delivered));
+        plane
+            .patch(&settings, json!({"data": {"value": "2"}}))
+            .await?;
+        assert_eq!(
+            uid(&wait_for_repair(plane, &settings).await?),
+            uid(&delivered)
+        );
     }
     fleet.client.wait_for_work("app", "Healthy").await.map(drop)
 }

@@ -22,25 +22,64 @@ fn with_key(key: &str) -> Options {
 
 #[tokio::test]
 async fn a_backup_moves_a_store_from_sqlite_to_postgres_and_back() -> Result<()> {
-    let (first, postgres, folder) = (Broker::start().await?, Postgres::start().await?, Folder::new("backups")?);
-    let (client, key, file) = (first.client()?, first.file("encryption.key"), folder.file("backup"));
+    let (first, postgres, folder) = (
+        Broker::start().await?,
+        Postgres::start().await?,
+        Folder::new("backups")?,
+    );
+    let (client, key, file) = (
+        first.client()?,
+        first.file("encryption.key"),
+        folder.file("backup"),
+    );
     client.apply(secret_work()).await?;
-    let (viewer, join) =
-        (client.access_token("default", "viewer").await?, client.join_token(Default::default()).await?);
-    let shown = async |broker: &Broker| broker.cli(&["get", "work", "app", "-o", "json"])?.json().await;
+    let (viewer, join) = (
+        client.access_token("default", "viewer").await?,
+        client.join_token(Default::default()).await?,
+    );
+    let shown = async |broker: &Broker| {
+        broker
+            .cli(&["get", "work", "app", "-o", "json"])?
+            .json()
+            .await
+    };
 
     let said = first.cli(&["backup", &file])?.exits(0).await?;
     let content = fs::read(&file)?;
-    said.complains_of(&[&hex::encode(towline_common::crypto::sha256(&content)), "encryption key"])?;
+    said.complains_of(&[
+        &hex::encode(towline_common::crypto::sha256(&content)),
+        "encryption key",
+    ])?;
     assert_eq!(fs::metadata(&file)?.permissions().mode() & 0o777, 0o600);
-    for secret in [MARKER, "PRIVATE KEY", fs::read_to_string(&key)?.trim(), &first.admin_token()?] {
-        assert!(!content.windows(secret.len()).any(|window| window == secret.as_bytes()));
+    for secret in [
+        MARKER,
+        "PRIVATE KEY",
+        fs::read_to_string(&key)?.trim(),
+        &first.admin_token()?,
+    ] {
+        assert!(
+            !content
+                .windows(secret.len())
+                .any(|window| window == secret.as_bytes())
+        );
     }
-    assert!(!holds_open_bundle(&content), "a bundle in the backup is not encrypted");
-    assert!(first.cli(&["events"])?.ok().await?.contains("BackupCreated"));
+    assert!(
+        !holds_open_bundle(&content),
+        "a bundle in the backup is not encrypted"
+    );
+    assert!(
+        first
+            .cli(&["events"])?
+            .ok()
+            .await?
+            .contains("BackupCreated")
+    );
 
     let second = postgres.prepare_broker(with_key(&key))?;
-    restore(&file, &key, &second, Some(&postgres))?.exits(0).await?.complains_of(&["revocations", "join tokens"])?;
+    restore(&file, &key, &second, Some(&postgres))?
+        .exits(0)
+        .await?
+        .complains_of(&["revocations", "join tokens"])?;
     assert_eq!(second.ca()?, first.ca()?);
     second.restart().await?;
     second.cli(&["backup", &file])?.ok().await?;
@@ -49,44 +88,88 @@ async fn a_backup_moves_a_store_from_sqlite_to_postgres_and_back() -> Result<()>
     third.restart().await?;
 
     for broker in [&second, &third] {
-        assert!(shown(broker).await? == shown(&first).await?, "the Work differs");
-        assert_eq!(broker.client_as(Some(&viewer), None)?.work_names().await?, ["app"]);
-        refused(Applicant::new()?.join(broker, &join, "eu-1").await, Code::Unauthenticated, &[])?;
+        assert!(
+            shown(broker).await? == shown(&first).await?,
+            "the Work differs"
+        );
+        assert_eq!(
+            broker.client_as(Some(&viewer), None)?.work_names().await?,
+            ["app"]
+        );
+        refused(
+            Applicant::new()?.join(broker, &join, "eu-1").await,
+            Code::Unauthenticated,
+            &[],
+        )?;
         let events = broker.cli(&["events"])?.ok().await?;
-        assert!(events.contains("app") && events.contains("StoreRestored"), "{events}");
+        assert!(
+            events.contains("app") && events.contains("StoreRestored"),
+            "{events}"
+        );
     }
     second.kill();
-    restore(&file, &key, &second, Some(&postgres))?.exits(1).await?.complains_of(&["not empty"])
+    restore(&file, &key, &second, Some(&postgres))?
+        .exits(1)
+        .await?
+        .complains_of(&["not empty"])
 }
 
 #[tokio::test]
 async fn a_bad_file_a_wrong_key_and_a_store_in_use_are_refused_and_change_nothing() -> Result<()> {
-    let (broker, target, folder) = (Broker::start().await?, Broker::prepare(Options::new())?, Folder::new("backups")?);
+    let (broker, target, folder) = (
+        Broker::start().await?,
+        Broker::prepare(Options::new())?,
+        Folder::new("backups")?,
+    );
     let (key, file) = (broker.file("encryption.key"), folder.file("backup"));
     broker.client()?.apply(secret_work()).await?;
     broker.cli(&["backup", &file])?.ok().await?;
     let good = fs::read(&file)?;
-    let flipped = |index: usize| [&good[..index], &[good[index] ^ 0x40], &good[index + 1..]].concat();
+    let flipped =
+        |index: usize| [&good[..index], &[good[index] ^ 0x40], &good[index + 1..]].concat();
 
     let other_key = folder.write("key", towline_tests::postgres::new_key())?;
     for (content, key, words) in [
         (good[..good.len() / 2].to_vec(), &key, "cut short"),
         (flipped(good.len() / 2), &key, "does not match its checksum"),
         (flipped(good.len() - 1), &key, "seal"),
-        (flipped("towline-backup\n".len() + 3), &key, "run a newer towline-broker"),
+        (
+            flipped("towline-backup\n".len() + 3),
+            &key,
+            "run a newer towline-broker",
+        ),
         (Vec::new(), &key, "not a Towline backup"),
-        (fs::read(broker.file("towline.db"))?, &key, "not a Towline backup"),
+        (
+            fs::read(broker.file("towline.db"))?,
+            &key,
+            "not a Towline backup",
+        ),
         (good.clone(), &other_key, "encryption key is not"),
         (good.clone(), &folder.file("absent"), "absent"),
     ] {
-        restore(&folder.write("bad", content)?, key, &target, None)?.exits(1).await?.complains_of(&[words])?;
-        assert!(!fs::exists(target.data_dir())?, "{words}: the folder was made");
+        restore(&folder.write("bad", content)?, key, &target, None)?
+            .exits(1)
+            .await?
+            .complains_of(&[words])?;
+        assert!(
+            !fs::exists(target.data_dir())?,
+            "{words}: the folder was made"
+        );
     }
 
-    broker.client()?.apply(work("later", &["absent"], &[namespace("later")])).await?;
-    restore(&file, &key, &broker, None)?.exits(1).await?.complains_of(&["already running"])?;
+    broker
+        .client()?
+        .apply(work("later", &["absent"], &[namespace("later")]))
+        .await?;
+    restore(&file, &key, &broker, None)?
+        .exits(1)
+        .await?
+        .complains_of(&["already running"])?;
     broker.kill();
-    restore(&file, &key, &broker, None)?.exits(1).await?.complains_of(&["not empty"])?;
+    restore(&file, &key, &broker, None)?
+        .exits(1)
+        .await?
+        .complains_of(&["not empty"])?;
     broker.restart().await?;
     assert_eq!(broker.client()?.work_names().await?, ["app", "later"]);
     Ok(())
@@ -95,18 +178,45 @@ async fn a_bad_file_a_wrong_key_and_a_store_in_use_are_refused_and_change_nothin
 #[tokio::test]
 async fn a_backup_that_fails_leaves_the_last_one_in_place() -> Result<()> {
     let (broker, folder) = (Broker::start().await?, Folder::new("backups")?);
-    let (client, file, relay) =
-        (broker.client()?, folder.write("backup", "the last one")?, Relay::start(broker.address())?);
+    let (client, file, relay) = (
+        broker.client()?,
+        folder.write("backup", "the last one")?,
+        Relay::start(broker.address())?,
+    );
     client.apply(secret_work()).await?;
 
     let admin_of_workspace = client.access_token("default", "admin").await?;
-    broker.cli_as(&admin_of_workspace, &["backup", &file])?.exits(1).await?.complains_of(&["the broker's admin"])?;
+    broker
+        .cli_as(&admin_of_workspace, &["backup", &file])?
+        .exits(1)
+        .await?
+        .complains_of(&["the broker's admin"])?;
     relay.cut_after(Direction::Down, 100_000);
     let through_relay = broker.config_for(&broker.admin_token()?, relay.address())?;
-    broker.cli(&["backup", &file])?.env("TOWLINE_CONFIG", through_relay).exits(1).await?;
+    broker
+        .cli(&["backup", &file])?
+        .env("TOWLINE_CONFIG", through_relay)
+        .exits(1)
+        .await?;
     assert!(!relay.is_armed());
-    broker.cli(&["backup", &folder.file("absent/backup")])?.exits(1).await?.complains_of(&["cannot write"])?;
-    assert_eq!((fs::read_to_string(&file)?.as_str(), fs::read_dir(folder.path())?.count()), ("the last one", 1));
-    assert!(broker.cli(&["backup", "-"])?.ok().await?.starts_with("towline-backup\n"));
+    broker
+        .cli(&["backup", &folder.file("absent/backup")])?
+        .exits(1)
+        .await?
+        .complains_of(&["cannot write"])?;
+    assert_eq!(
+        (
+            fs::read_to_string(&file)?.as_str(),
+            fs::read_dir(folder.path())?.count()
+        ),
+        ("the last one", 1)
+    );
+    assert!(
+        broker
+            .cli(&["backup", "-"])?
+            .ok()
+            .await?
+            .starts_with("towline-backup\n")
+    );
     Ok(())
 }

@@ -19,5 +19,9 @@ async fn copy(from: &str, to: &str) -> Result<()> {
     if Path::new(to).exists() {
         fs::remove_dir_all(to)?;
     }
-    Command::new("cp").args(["-pR", from, to]).ok().await.map(drop)
+    Command::new("cp")
+        .args(["-pR", from, to])
+        .ok()
+        .await
+        .map(drop)
 }

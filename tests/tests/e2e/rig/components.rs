@@ -10,8 +10,16 @@ use tokio::{
 };
 use towline_tests::prelude::*;
 
-const RELEASED: [&str; 8] =
-    ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "grpcurl", "buf", "helm", "kustomize"];
+const RELEASED: [&str; 8] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kubectl",
+    "grpcurl",
+    "buf",
+    "helm",
+    "kustomize",
+];
 const PROGRAM: &str = "#!/bin/sh\necho stand-in v1.34.0\n";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,12 +41,20 @@ impl Releases {
         for name in RELEASED {
             folder.write(&format!("archive/bin/{name}"), PROGRAM)?;
         }
-        Command::new("tar").args(["-czf", "archive.tar.gz", "archive"]).current_dir(folder.path()).ok().await?;
+        Command::new("tar")
+            .args(["-czf", "archive.tar.gz", "archive"])
+            .current_dir(folder.path())
+            .ok()
+            .await?;
         let archive = fs::read(folder.file("archive.tar.gz"))?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let (url, mut server) = (format!("http://{}", listener.local_addr()?), JoinSet::new());
         server.spawn(answer(listener, archive, checksums));
-        Ok(Self { url, folder, server })
+        Ok(Self {
+            url,
+            folder,
+            server,
+        })
     }
 
     fn script(&self, names: &[&str]) -> Command {
@@ -63,12 +79,24 @@ async fn answer(listener: TcpListener, archive: Vec<u8>, checksums: Checksums) -
         let mut stream = BufReader::new(listener.accept().await?.0);
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await? > 0 {}
-        let file = head.split(' ').nth(1).and_then(|path| path.rsplit('/').next()).context("no path")?;
+        let file = head
+            .split(' ')
+            .nth(1)
+            .and_then(|path| path.rsplit('/').next())
+            .context("no path")?;
         let other = format!("{}  {asset}.sbom\n", "0".repeat(64));
         let body = match file {
             _ if file.ends_with(".tar.gz") || RELEASED.contains(&file) => {
-                let content = if file.ends_with(".tar.gz") { archive.clone() } else { PROGRAM.into() };
-                let hashed = if checksums == Checksums::Wrong { b"something else" } else { &content[..] };
+                let content = if file.ends_with(".tar.gz") {
+                    archive.clone()
+                } else {
+                    PROGRAM.into()
+                };
+                let hashed = if checksums == Checksums::Wrong {
+                    b"something else"
+                } else {
+                    &content[..]
+                };
                 (asset, hash) = (file.to_owned(), hex::encode(digest(&SHA256, hashed)));
                 content
             }
@@ -76,7 +104,10 @@ async fn answer(listener: TcpListener, archive: Vec<u8>, checksums: Checksums) -
             _ if file.ends_with(".sha256") => hash.clone().into(),
             _ => format!("{other}{hash}  {asset}\n").into(),
         };
-        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
+        let head = format!(
+            "HTTP/1.1 200 OK\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+            body.len()
+        );
         stream.write_all(&[head.as_bytes(), &body].concat()).await?;
     }
 }
@@ -86,7 +117,10 @@ async fn releases_with_good_checksums_are_installed_once() -> Result<()> {
     let mut releases = Releases::serve(Checksums::Right).await?;
     releases.script(&RELEASED).ok().await?;
     for name in RELEASED {
-        assert_eq!(Command::new(releases.installed(name)).ok().await?, "stand-in v1.34.0");
+        assert_eq!(
+            Command::new(releases.installed(name)).ok().await?,
+            "stand-in v1.34.0"
+        );
     }
 
     releases.server.shutdown().await;
@@ -96,12 +130,22 @@ async fn releases_with_good_checksums_are_installed_once() -> Result<()> {
 
 #[tokio::test]
 async fn a_release_with_a_wrong_or_missing_checksum_installs_nothing() -> Result<()> {
-    for (checksums, complaint) in [(Checksums::Wrong, "does not match"), (Checksums::OfOtherFiles, "no checksum")] {
+    for (checksums, complaint) in [
+        (Checksums::Wrong, "does not match"),
+        (Checksums::OfOtherFiles, "no checksum"),
+    ] {
         let releases = Releases::serve(checksums).await?;
         for name in ["etcd", "kubectl"] {
-            releases.script(&[name]).exits(1).await?.complains_of(&[name, complaint])?;
+            releases
+                .script(&[name])
+                .exits(1)
+                .await?
+                .complains_of(&[name, complaint])?;
         }
-        let left = Command::new("find").args([&releases.folder.file("tools"), "!", "-type", "d"]).ok().await?;
+        let left = Command::new("find")
+            .args([&releases.folder.file("tools"), "!", "-type", "d"])
+            .ok()
+            .await?;
         assert_eq!(left, "");
     }
     Ok(())
@@ -110,19 +154,42 @@ async fn a_release_with_a_wrong_or_missing_checksum_installs_nothing() -> Result
 #[tokio::test]
 async fn a_program_on_the_path_is_used_unless_it_is_too_old() -> Result<()> {
     let releases = Releases::serve(Checksums::Right).await?;
-    let old = releases.folder.write("old/kubectl", "#!/bin/sh\necho v1.20.0\n")?;
+    let old = releases
+        .folder
+        .write("old/kubectl", "#!/bin/sh\necho v1.20.0\n")?;
     let new = releases.folder.write("new/kubectl", PROGRAM)?;
     Command::new("chmod").args(["+x", &old, &new]).ok().await?;
-    let path = format!("{}:{}:{}", releases.folder.file("old"), releases.folder.file("new"), std::env::var("PATH")?);
+    let path = format!(
+        "{}:{}:{}",
+        releases.folder.file("old"),
+        releases.folder.file("new"),
+        std::env::var("PATH")?
+    );
 
-    releases.script(&["kubectl"]).env("COMPONENTS_SOURCES", "path release").env("PATH", path).ok().await?;
-    assert_eq!(fs::read_link(releases.installed("kubectl"))?, Path::new(&new));
+    releases
+        .script(&["kubectl"])
+        .env("COMPONENTS_SOURCES", "path release")
+        .env("PATH", path)
+        .ok()
+        .await?;
+    assert_eq!(
+        fs::read_link(releases.installed("kubectl"))?,
+        Path::new(&new)
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn a_component_that_cannot_be_had_is_an_error() -> Result<()> {
     let releases = Releases::serve(Checksums::Right).await?;
-    releases.script(&["haproxy"]).exits(1).await?.complains_of(&["no working haproxy"])?;
-    releases.script(&["ectd"]).exits(2).await?.complains_of(&["unknown component ectd"])
+    releases
+        .script(&["haproxy"])
+        .exits(1)
+        .await?
+        .complains_of(&["no working haproxy"])?;
+    releases
+        .script(&["ectd"])
+        .exits(2)
+        .await?
+        .complains_of(&["unknown component ectd"])
 }

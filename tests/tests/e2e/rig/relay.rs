@@ -15,7 +15,10 @@ async fn relay() -> Result<(Relay, TcpListener)> {
 }
 
 async fn connect(relay: &Relay, listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
-    Ok((TcpStream::connect(relay.address()).await?, timeout(PATIENCE, listener.accept()).await??.0))
+    Ok((
+        TcpStream::connect(relay.address()).await?,
+        timeout(PATIENCE, listener.accept()).await??.0,
+    ))
 }
 
 async fn receive(stream: &mut TcpStream, count: usize) -> Result<Vec<u8>> {
@@ -25,11 +28,16 @@ async fn receive(stream: &mut TcpStream, count: usize) -> Result<Vec<u8>> {
 }
 
 async fn is_silent(stream: &mut TcpStream) -> bool {
-    timeout(Duration::from_millis(300), stream.read(&mut [0])).await.is_err()
+    timeout(Duration::from_millis(300), stream.read(&mut [0]))
+        .await
+        .is_err()
 }
 
 async fn is_closed(stream: &mut TcpStream) -> bool {
-    matches!(timeout(PATIENCE, stream.read(&mut [0])).await, Ok(Ok(0) | Err(_)))
+    matches!(
+        timeout(PATIENCE, stream.read(&mut [0])).await,
+        Ok(Ok(0) | Err(_))
+    )
 }
 
 #[tokio::test]
@@ -40,7 +48,14 @@ async fn bytes_and_connections_are_counted_and_a_cut_closes_both_ends() -> Resul
     server.write_all(b"pong!").await?;
     assert_eq!(receive(&mut server, 4).await?, b"ping");
     assert_eq!(receive(&mut client, 5).await?, b"pong!");
-    assert_eq!((relay.connections(), relay.bytes(Direction::Up), relay.bytes(Direction::Down)), (1, 4, 5));
+    assert_eq!(
+        (
+            relay.connections(),
+            relay.bytes(Direction::Up),
+            relay.bytes(Direction::Down)
+        ),
+        (1, 4, 5)
+    );
 
     relay.cut();
     assert!(is_closed(&mut client).await && is_closed(&mut server).await);

@@ -15,8 +15,17 @@ async fn crash(estate: &Estate) -> Result<()> {
 #[tokio::test]
 async fn slots_approvals_pauses_and_halts_survive() -> Result<()> {
     let estate = Estate::running(&[("a", "ring=canary"), ("b c d e f", "ring=main")]).await?;
-    let stages = [stage("canary", json!({})), stage("main", json!({"manualApproval": true}))];
-    let mut waiting = estate.apply("slow", &json!({"stages": stages, "maxConcurrent": 2}), "--wait")?.spawn()?;
+    let stages = [
+        stage("canary", json!({})),
+        stage("main", json!({"manualApproval": true})),
+    ];
+    let mut waiting = estate
+        .apply(
+            "slow",
+            &json!({"stages": stages, "maxConcurrent": 2}),
+            "--wait",
+        )?
+        .spawn()?;
     estate.reaches("slow", "a").await?;
     estate["a"].turn("Healthy");
     waiting.wait_for("AwaitingApproval").await?;
@@ -34,7 +43,10 @@ async fn slots_approvals_pauses_and_halts_survive() -> Result<()> {
     let holders = estate.stops_at_any("slow", 4).await?;
 
     estate[took[2]].turn("Failed");
-    waiting.wait().await?.complains_of(&["is halted: revision 2"])?;
+    waiting
+        .wait()
+        .await?
+        .complains_of(&["is halted: revision 2"])?;
     crash(&estate).await?;
     // A halt is not lifted by the cluster's getting better.
     estate.shops.values().for_each(|shop| shop.turn("Healthy"));
@@ -43,14 +55,21 @@ async fn slots_approvals_pauses_and_halts_survive() -> Result<()> {
     estate.reaches("slow", "a b c d e f").await?;
     estate.shops.values().for_each(|shop| shop.turn("Healthy"));
     estate.rollout_is("Completed").await?;
-    assert!(estate.shops.values().all(|shop| shop.versions() == ["v1", "slow"]));
+    assert!(
+        estate
+            .shops
+            .values()
+            .all(|shop| shop.versions() == ["v1", "slow"])
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn shops_that_are_slow_to_dial_again_do_not_pass_for_offline() -> Result<()> {
     let estate = Estate::running(&[("a b c", "")]).await?;
-    let mut waiting = estate.apply("slow", &Value::Null, "--wait --skip-offline")?.spawn()?;
+    let mut waiting = estate
+        .apply("slow", &Value::Null, "--wait --skip-offline")?
+        .spawn()?;
     waiting.wait_for("till on a: Progressing").await?;
     estate.reaches("slow", "a b c").await?;
     estate.broker.kill();

@@ -12,14 +12,25 @@ async fn sleepers_neither_stall_nor_roll_back_and_get_the_new_revision_on_waking
     let estate = Estate::running(SHOPS).await?;
     estate.sleep(A_THIRD).await?;
     let rollout = json!({"stages": [stage("canary", json!({}))], "maxConcurrent": 1, "onFailure": "Rollback"});
-    let output = estate.apply("v2", &rollout, "--wait --skip-offline")?.exits(0).await?;
+    let output = estate
+        .apply("v2", &rollout, "--wait --skip-offline")?
+        .exits(0)
+        .await?;
     output.complains_of(&["work/till is Healthy on 6 clusters; skipped 3 offline"])?;
-    has_words(&estate.run("rollout status till").await?, &["Completed", "rest Passed 6 4 0 0 0 0 2"])?;
+    has_words(
+        &estate.run("rollout status till").await?,
+        &["Completed", "rest Passed 6 4 0 0 0 0 2"],
+    )?;
     estate.client.work_is(WORK, "Unknown").await?;
 
     estate.wake(A_THIRD).await?;
     estate.client.wait_for_work(WORK, "Healthy").await?;
-    assert!(estate.shops.values().all(|shop| shop.versions() == ["v1", "v2"]));
+    assert!(
+        estate
+            .shops
+            .values()
+            .all(|shop| shop.versions() == ["v1", "v2"])
+    );
     Ok(())
 }
 
@@ -49,8 +60,16 @@ async fn a_stage_that_is_all_asleep_waits_without_a_deadline() -> Result<()> {
     };
     estate.ship("v2", &rollout("1s")).await?;
     consistently(secs(2), "the rollout waits", async || {
-        let rollout = estate.client.work_status(WORK).await?.rollout.context("no rollout")?;
-        ensure!(rollout.state == "Progressing" && rollout.stages[0].deferred == 2, "{rollout:?}");
+        let rollout = estate
+            .client
+            .work_status(WORK)
+            .await?
+            .rollout
+            .context("no rollout")?;
+        ensure!(
+            rollout.state == "Progressing" && rollout.stages[0].deferred == 2,
+            "{rollout:?}"
+        );
         Ok(())
     })
     .await?;
@@ -70,14 +89,20 @@ async fn a_stage_that_is_all_asleep_waits_without_a_deadline() -> Result<()> {
 }
 
 #[tokio::test]
-async fn one_that_falls_silent_with_the_revision_keeps_its_slot_and_fails_at_the_deadline() -> Result<()> {
+async fn one_that_falls_silent_with_the_revision_keeps_its_slot_and_fails_at_the_deadline()
+-> Result<()> {
     let estate = Estate::running(&[("a b c", "")]).await?;
     estate.ship("slow", &json!({"maxConcurrent": 1})).await?;
     let first = estate.stops_at_any("slow", 1).await?[0];
     estate.sleep(first).await?;
     estate.stops_at("slow", first).await?;
 
-    estate.ship("slow", &json!({"maxConcurrent": 1, "deadline": "3s", "onFailure": "Rollback"})).await?;
+    estate
+        .ship(
+            "slow",
+            &json!({"maxConcurrent": 1, "deadline": "3s", "onFailure": "Rollback"}),
+        )
+        .await?;
     estate.rollout_is("RolledBack").await?;
     estate.wake(first).await?;
     estate.reaches("v1", "a b c").await?;

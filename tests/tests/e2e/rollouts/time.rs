@@ -18,13 +18,17 @@ async fn a_wait_does_not_succeed_in_a_soak_that_ends_in_a_rollback() -> Result<(
     let estate = Estate::running(&[("a", "ring=canary")]).await?;
     let mut waiting = estate.apply("v2", &soaking("1h"), "--wait")?.spawn()?;
     waiting.wait_for("Soaking").await?;
-    assert_eq!(estate.client.work_is(WORK, "Progressing").await?.reason, "Soaking");
+    assert_eq!(
+        estate.client.work_is(WORK, "Progressing").await?.reason,
+        "Soaking"
+    );
     estate["a"].turn("Failed");
     waiting.wait().await?.complains_of(&["was rolled back"])
 }
 
 #[tokio::test]
-async fn a_canary_that_fails_during_an_outage_of_the_database_does_not_pass_its_soak() -> Result<()> {
+async fn a_canary_that_fails_during_an_outage_of_the_database_does_not_pass_its_soak() -> Result<()>
+{
     let postgres = Postgres::start().await?;
     let estate = Estate::running_on(postgres.broker(Options::new()).await?, SHOPS).await?;
     estate.ship("v2", &soaking("8s")).await?;
@@ -39,9 +43,11 @@ async fn a_canary_that_fails_during_an_outage_of_the_database_does_not_pass_its_
 }
 
 #[tokio::test]
-async fn a_good_revision_is_not_rolled_back_for_the_time_in_which_the_broker_stood_still() -> Result<()> {
+async fn a_good_revision_is_not_rolled_back_for_the_time_in_which_the_broker_stood_still()
+-> Result<()> {
     let estate = Estate::running(SHOPS).await?;
-    let rollout = json!({"stages": [stage("canary", json!({}))], "deadline": "8s", "onFailure": "Rollback"});
+    let rollout =
+        json!({"stages": [stage("canary", json!({}))], "deadline": "8s", "onFailure": "Rollback"});
     estate.ship("slow", &rollout).await?;
     estate.reaches("slow", "a").await?;
     estate.broker.pause()?;
@@ -83,7 +89,8 @@ async fn a_step_of_the_clock_ends_no_soak_and_no_deadline() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_stage_waits_while_most_of_its_canaries_have_fallen_silent_with_the_revision() -> Result<()> {
+async fn a_stage_waits_while_most_of_its_canaries_have_fallen_silent_with_the_revision()
+-> Result<()> {
     let estate = Estate::running(&[("a b c", "ring=canary"), ("d", "")]).await?;
     estate.ship("v2", &soaking("1h")).await?;
     estate.rollout_is("Soaking").await?;
@@ -94,7 +101,10 @@ async fn a_stage_waits_while_most_of_its_canaries_have_fallen_silent_with_the_re
         Ok(())
     })
     .await?;
-    has_words(&estate.run("rollout status till --watch=false").await?, &["2 clusters fell silent", "promote"])?;
+    has_words(
+        &estate.run("rollout status till --watch=false").await?,
+        &["2 clusters fell silent", "promote"],
+    )?;
     estate.run("rollout promote till --revision 2").await?;
     estate.rollout_is("Completed").await.map(drop)
 }

@@ -25,7 +25,11 @@ pub(super) fn grace(duration: &str) -> Options {
     Options::new().args(["--export-grace", duration])
 }
 
-pub(super) async fn join(broker: &Broker, plane: &Arc<ControlPlane>, cluster: &str) -> Result<Agent> {
+pub(super) async fn join(
+    broker: &Broker,
+    plane: &Arc<ControlPlane>,
+    cluster: &str,
+) -> Result<Agent> {
     Agent::builder(broker, plane, cluster).join().await
 }
 
@@ -44,7 +48,10 @@ pub(super) fn slice(service: &str, name: &str, addresses: &[impl AsRef<str>]) ->
     slice["metadata"]["labels"] = json!({"kubernetes.io/service-name": service});
     slice["addressType"] = json!("IPv4");
     slice["ports"] = json!([{"name": "http", "port": 8080}]);
-    slice["endpoints"] = addresses.iter().map(|address| json!({"addresses": [address.as_ref()]})).collect();
+    slice["endpoints"] = addresses
+        .iter()
+        .map(|address| json!({"addresses": [address.as_ref()]}))
+        .collect();
     slice
 }
 
@@ -58,11 +65,18 @@ pub(super) fn import_of(name: &str) -> Value {
 
 /// Waits for the agent to install the CRD.
 pub(super) async fn create(plane: &ControlPlane, export: &Value) -> Result<Value> {
-    eventually("the ServiceExport to be taken", async || plane.apply(export).await).await
+    eventually("the ServiceExport to be taken", async || {
+        plane.apply(export).await
+    })
+    .await
 }
 
 /// A Service, its one slice and its export.
-pub(super) async fn export(plane: &ControlPlane, service: &Value, addresses: &[&str]) -> Result<Value> {
+pub(super) async fn export(
+    plane: &ControlPlane,
+    service: &Value,
+    addresses: &[&str],
+) -> Result<Value> {
     let name = text(&service["metadata"]["name"]);
     plane.apply(service).await?;
     plane.apply(&slice(name, name, addresses)).await?;
@@ -76,23 +90,56 @@ pub(super) async fn imported_slices(plane: &ControlPlane, name: &str) -> Result<
 }
 
 /// Fails unless the imported addresses are exactly these, each once and under its source cluster.
-pub(super) async fn has(plane: &ControlPlane, name: &str, wanted: &[(&str, &[&str])]) -> Result<()> {
-    let (slices, mut found) = (imported_slices(plane, name).await?, BTreeMap::<_, Vec<_>>::new());
+pub(super) async fn has(
+    plane: &ControlPlane,
+    name: &str,
+    wanted: &[(&str, &[&str])],
+) -> Result<()> {
+    let (slices, mut found) = (
+        imported_slices(plane, name).await?,
+        BTreeMap::<_, Vec<_>>::new(),
+    );
     for slice in &slices {
-        let addresses = slice["endpoints"].as_array().into_iter().flatten().map(|it| text(&it["addresses"][0]));
-        found.entry(text(&slice["metadata"]["labels"][SOURCE_LABEL])).or_default().extend(addresses);
+        let addresses = slice["endpoints"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| text(&it["addresses"][0]));
+        found
+            .entry(text(&slice["metadata"]["labels"][SOURCE_LABEL]))
+            .or_default()
+            .extend(addresses);
     }
-    let mut wanted: BTreeMap<_, _> = wanted.iter().map(|(cluster, addresses)| (*cluster, addresses.to_vec())).collect();
-    found.values_mut().chain(wanted.values_mut()).for_each(|addresses| addresses.sort());
+    let mut wanted: BTreeMap<_, _> = wanted
+        .iter()
+        .map(|(cluster, addresses)| (*cluster, addresses.to_vec()))
+        .collect();
+    found
+        .values_mut()
+        .chain(wanted.values_mut())
+        .for_each(|addresses| addresses.sort());
     ensure!(found == wanted, "it has {found:?}");
     let status = plane.get(&import_of(name)).await?["status"].take();
-    let clusters: Value = wanted.keys().map(|cluster| json!({"cluster": cluster})).collect();
-    ensure!(status["clusters"] == clusters && status["conditions"][0]["status"] == "True", "its status is {status}");
+    let clusters: Value = wanted
+        .keys()
+        .map(|cluster| json!({"cluster": cluster}))
+        .collect();
+    ensure!(
+        status["clusters"] == clusters && status["conditions"][0]["status"] == "True",
+        "its status is {status}"
+    );
     Ok(())
 }
 
-pub(super) async fn wait_for_import(plane: &ControlPlane, name: &str, wanted: &[(&str, &[&str])]) -> Result<()> {
-    eventually(&format!("the import of {name}"), async || has(plane, name, wanted).await).await
+pub(super) async fn wait_for_import(
+    plane: &ControlPlane,
+    name: &str,
+    wanted: &[(&str, &[&str])],
+) -> Result<()> {
+    eventually(&format!("the import of {name}"), async || {
+        has(plane, name, wanted).await
+    })
+    .await
 }
 
 pub(super) async fn derived(plane: &ControlPlane, name: &str) -> Result<Value> {
@@ -112,11 +159,16 @@ pub(super) async fn lacks(plane: &ControlPlane, name: &str) -> Result<()> {
 }
 
 /// `wanted` is a type, a status and a reason. Returns the message.
-pub(super) async fn wait_for_condition(plane: &ControlPlane, object: &Value, wanted: [&str; 3]) -> Result<String> {
+pub(super) async fn wait_for_condition(
+    plane: &ControlPlane,
+    object: &Value,
+    wanted: [&str; 3],
+) -> Result<String> {
     eventually(&format!("the condition {wanted:?}"), async || {
         let conditions = plane.get(object).await?["status"]["conditions"].take();
         let mut all = conditions.as_array().into_iter().flatten();
-        let found = all.find(|it| ["type", "status", "reason"].map(|field| text(&it[field])) == wanted);
+        let found =
+            all.find(|it| ["type", "status", "reason"].map(|field| text(&it[field])) == wanted);
         Ok(text(&found.with_context(|| format!("it has {conditions}"))?["message"]).to_owned())
     })
     .await
@@ -125,11 +177,20 @@ pub(super) async fn wait_for_condition(plane: &ControlPlane, object: &Value, wan
 /// Lets the agents come to rest, and then fails if one of them writes to its member in the next seconds.
 pub(super) async fn are_quiet(agents: &[&Agent]) -> Result<()> {
     // The last write of what came before may still be on its way to the audit log.
-    eventually("the agents to come to rest", async || write_nothing_for(agents, secs(2)).await).await?;
+    eventually("the agents to come to rest", async || {
+        write_nothing_for(agents, secs(2)).await
+    })
+    .await?;
     write_nothing_for(agents, secs(3)).await
 }
 
 async fn write_nothing_for(agents: &[&Agent], period: Duration) -> Result<()> {
-    let audits = agents.iter().map(|agent| agent.audit()).collect::<Result<Vec<_>>>()?;
-    consistently(period, "nothing is written", async || audits.iter().try_for_each(Audit::no_writes)).await
+    let audits = agents
+        .iter()
+        .map(|agent| agent.audit())
+        .collect::<Result<Vec<_>>>()?;
+    consistently(period, "nothing is written", async || {
+        audits.iter().try_for_each(Audit::no_writes)
+    })
+    .await
 }

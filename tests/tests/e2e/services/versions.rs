@@ -17,8 +17,7 @@ fn anything() -> Value {
 fn early_import() -> Value {
     let text = json!({"type": "string"});
     let objects = json!({"type": "array", "items": anything()});
-    let spec =
-        json!({"type": text, "ports": objects, "ips": {"type": "array", "items": text}, "sessionAffinity": text});
+    let spec = json!({"type": text, "ports": objects, "ips": {"type": "array", "items": text}, "sessionAffinity": text});
     let fields = json!({
         "spec": {"type": "object", "properties": spec},
         "status": {"type": "object", "properties": {"clusters": objects}},
@@ -27,12 +26,22 @@ fn early_import() -> Value {
 }
 
 /// Returns both CRDs, once the server has established them.
-async fn install_crds(plane: &ControlPlane, manager: &str, version: &str, import: Value) -> Result<Vec<Value>> {
+async fn install_crds(
+    plane: &ControlPlane,
+    manager: &str,
+    version: &str,
+    import: Value,
+) -> Result<Vec<Value>> {
     let mut installed = Vec::new();
     for (kind, schema) in [("ServiceExport", anything()), ("ServiceImport", import)] {
         let plural = format!("{}s", kind.to_lowercase());
         let name = format!("{plural}.multicluster.x-k8s.io");
-        let mut crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &name);
+        let mut crd = object(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            "",
+            &name,
+        );
         crd["spec"] = json!({
             "group": "multicluster.x-k8s.io",
             "scope": "Namespaced",
@@ -45,9 +54,12 @@ async fn install_crds(plane: &ControlPlane, manager: &str, version: &str, import
                 "schema": {"openAPIV3Schema": schema},
             }],
         });
-        let apply = plane.kubectl(&["apply", "--server-side", "--field-manager", manager, "-f=-"])?;
+        let apply =
+            plane.kubectl(&["apply", "--server-side", "--field-manager", manager, "-f=-"])?;
         apply.stdin(crd.to_string()).ok().await?;
-        plane.wait_for_field(&crd, "/status/conditions/1/reason", "InitialNamesAccepted").await?;
+        plane
+            .wait_for_field(&crd, "/status/conditions/1/reason", "InitialNamesAccepted")
+            .await?;
         installed.push(plane.get(&crd).await?);
     }
     Ok(installed)
@@ -55,7 +67,10 @@ async fn install_crds(plane: &ControlPlane, manager: &str, version: &str, import
 
 /// It looks at everything again each second, so a write that is pruned would show as a loop.
 async fn join_restless(broker: &Broker, plane: &Arc<ControlPlane>) -> Result<Agent> {
-    Agent::builder(broker, plane, "eu-1").options(Options::new().args(["--resync", "1s"])).join().await
+    Agent::builder(broker, plane, "eu-1")
+        .options(Options::new().args(["--resync", "1s"]))
+        .join()
+        .await
 }
 
 fn nearby_service() -> Value {
@@ -67,24 +82,36 @@ fn nearby_service() -> Value {
 
 async fn wait_for_new_fields(plane: &ControlPlane, api_version: &str) -> Result<()> {
     let import = object(api_version, "ServiceImport", SHOP, "web");
-    plane.wait_for_field(&import, "/spec/ipFamilies", json!(["IPv4"])).await?;
-    plane.wait_for_field(&import, "/spec/internalTrafficPolicy", "Local").await?;
-    plane.wait_for_field(&import, "/spec/trafficDistribution", "PreferClose").await?;
-    wait_for_condition(plane, &import, ["Ready", "True", "Ready"]).await.map(drop)
+    plane
+        .wait_for_field(&import, "/spec/ipFamilies", json!(["IPv4"]))
+        .await?;
+    plane
+        .wait_for_field(&import, "/spec/internalTrafficPolicy", "Local")
+        .await?;
+    plane
+        .wait_for_field(&import, "/spec/trafficDistribution", "PreferClose")
+        .await?;
+    wait_for_condition(plane, &import, ["Ready", "True", "Ready"])
+        .await
+        .map(drop)
 }
 
 async fn wait_for_hints(plane: &ControlPlane, wanted: Value) -> Result<()> {
     eventually("the hints", async || {
         let slices = imported_slices(plane, "web").await?;
         let endpoint = &slices.first().context("there is no slice")?["endpoints"][0];
-        ensure!(endpoint["zone"] == "north" && endpoint["hints"] == wanted, "{endpoint}");
+        ensure!(
+            endpoint["zone"] == "north" && endpoint["hints"] == wanted,
+            "{endpoint}"
+        );
         Ok(())
     })
     .await
 }
 
 #[tokio::test]
-async fn an_earlier_agents_crds_are_upgraded_and_imports_follow_the_traffic_settings() -> Result<()> {
+async fn an_earlier_agents_crds_are_upgraded_and_imports_follow_the_traffic_settings() -> Result<()>
+{
     let ([plane], broker) = try_join!(planes(), Broker::start())?;
     install_crds(&plane, "towline", "v1alpha1", early_import()).await?;
     export(&plane, &nearby_service(), &["10.1.0.1"]).await?;
@@ -102,21 +129,29 @@ async fn an_earlier_agents_crds_are_upgraded_and_imports_follow_the_traffic_sett
     are_quiet(&[&agent]).await?;
 
     plane.apply(&http_service("web")).await?;
-    let import = plane.wait_for_field(&import_of("web"), "/spec/internalTrafficPolicy", "Cluster").await?;
+    let import = plane
+        .wait_for_field(&import_of("web"), "/spec/internalTrafficPolicy", "Cluster")
+        .await?;
     assert!(import["spec"]["trafficDistribution"].is_null(), "{import}");
     wait_for_hints(&plane, Value::Null).await?;
     let later = derived(&plane, "web").await?;
-    assert!(uid(&later) == uid(&service) && later["spec"]["trafficDistribution"].is_null(), "{later}");
+    assert!(
+        uid(&later) == uid(&service) && later["spec"]["trafficDistribution"].is_null(),
+        "{later}"
+    );
     Ok(())
 }
 
 #[tokio::test]
-async fn anothers_early_crds_are_left_alone_and_cause_no_writes_until_their_owner_upgrades_them() -> Result<()> {
+async fn anothers_early_crds_are_left_alone_and_cause_no_writes_until_their_owner_upgrades_them()
+-> Result<()> {
     let ([plane], broker) = try_join!(planes(), Broker::start())?;
     let crds = install_crds(&plane, "installer", "v1alpha1", early_import()).await?;
     let agent = join_restless(&broker, &plane).await?;
     export(&plane, &nearby_service(), &["10.1.0.1"]).await?;
-    plane.wait_for_field(&import_of("web"), "/status/clusters/0/cluster", "eu-1").await?;
+    plane
+        .wait_for_field(&import_of("web"), "/status/clusters/0/cluster", "eu-1")
+        .await?;
     are_quiet(&[&agent]).await?;
     for crd in &crds {
         plane.untouched(crd).await?;

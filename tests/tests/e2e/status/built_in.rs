@@ -14,8 +14,7 @@ fn workload(kind: &str, namespace: &str, name: &str, image: &str) -> Value {
     match kind {
         "StatefulSet" => workload["spec"]["serviceName"] = name.into(),
         "DaemonSet" => {
-            workload["spec"] =
-                json!({"selector": workload["spec"]["selector"], "template": workload["spec"]["template"]})
+            workload["spec"] = json!({"selector": workload["spec"]["selector"], "template": workload["spec"]["template"]})
         }
         _ => {}
     }
@@ -31,7 +30,8 @@ fn pod(namespace: &str, name: &str, image: &str) -> Value {
 /// Objects, each with the status that its controller would give it when all is well at generation 1.
 fn objects_and_good_statuses(ns: &str) -> Vec<(Value, Value)> {
     let mut ingress = object("networking.k8s.io/v1", "Ingress", ns, "door");
-    ingress["spec"] = json!({"defaultBackend": {"service": {"name": "front", "port": {"number": 80}}}});
+    ingress["spec"] =
+        json!({"defaultBackend": {"service": {"name": "front", "port": {"number": 80}}}});
     let mut budget = object("policy/v1", "PodDisruptionBudget", ns, "budget");
     budget["spec"] = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "stateful"}}});
     let address = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
@@ -52,7 +52,10 @@ fn objects_and_good_statuses(ns: &str) -> Vec<(Value, Value)> {
         (workload("DaemonSet", ns, "daemons", "app:1"), daemons),
         (workload("ReplicaSet", ns, "replicas", "app:1"), replicas),
         (budget, within_budget),
-        (pod(ns, "single", "app:1"), json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})),
+        (
+            pod(ns, "single", "app:1"),
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+        ),
         (claim(ns, "data"), json!({"phase": "Bound"})),
         (service(ns, "front", "LoadBalancer"), address.clone()),
         (ingress, address),
@@ -64,7 +67,10 @@ fn objects_and_good_statuses(ns: &str) -> Vec<(Value, Value)> {
 async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -> Result<()> {
     let broker = Broker::start().await?;
     let agent = Agent::builder(&broker, &ControlPlane::private().start().await?, "eu-1");
-    let agent = agent.options(Options::new().args(["--default-settle", "0s"])).join().await?;
+    let agent = agent
+        .options(Options::new().args(["--default-settle", "0s"]))
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
     let (plane, cases) = (fleet.plane(), objects_and_good_statuses(&fleet.namespace));
     let mut objects: Vec<_> = cases.iter().map(|(object, _)| object.clone()).collect();
@@ -82,7 +88,11 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
     // A new generation makes those statuses old, however good they look.
     let has_generations = 4;
     for object in &mut objects[..has_generations] {
-        let field = if object["kind"] == "PodDisruptionBudget" { "minAvailable" } else { "minReadySeconds" };
+        let field = if object["kind"] == "PodDisruptionBudget" {
+            "minAvailable"
+        } else {
+            "minReadySeconds"
+        };
         object["spec"][field] = 2.into();
     }
     fleet.apply("app", &objects).await?;
@@ -93,10 +103,15 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
         })
         .await?;
     }
-    consistently(secs(2), "the Work waits", async || fleet.client.work_is("app", "Progressing").await).await?;
+    consistently(secs(2), "the Work waits", async || {
+        fleet.client.work_is("app", "Progressing").await
+    })
+    .await?;
     for object in &objects[..has_generations] {
         wait_for_state(&fleet, "app", object, "Progressing").await?;
-        plane.patch_status(object, json!({"observedGeneration": 2})).await?;
+        plane
+            .patch_status(object, json!({"observedGeneration": 2}))
+            .await?;
     }
     fleet.client.wait_for_work("app", "Healthy").await?;
 
@@ -112,13 +127,20 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
     }
 
     // The API server itself judges these: one that it serves is available, and one whose Service is absent is not.
-    let mut api = object("apiregistration.k8s.io/v1", "APIService", "", "v1.extra.example.com");
-    api["spec"] =
-        json!({"group": "extra.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1});
+    let mut api = object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        "",
+        "v1.extra.example.com",
+    );
+    api["spec"] = json!({"group": "extra.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1});
     fleet.deliver("api", &[&api]).await?;
     api["spec"]["service"] = json!({"namespace": fleet.namespace, "name": "absent"});
     fleet.apply("api", &[&api]).await?;
-    let report = wait_for_report(&fleet, "api", &api, "its cause", |report| says(report, "ServiceNotFound")).await?;
+    let report = wait_for_report(&fleet, "api", &api, "its cause", |report| {
+        says(report, "ServiceNotFound")
+    })
+    .await?;
     assert_eq!(report.state, "Progressing");
     Ok(())
 }
@@ -127,21 +149,44 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
 async fn workloads_report_their_replicas_and_the_reasons_of_their_pods() -> Result<()> {
     let fleet = Fleet::one().await?;
     let workloads = |prefix: &str, image| {
-        ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"]
-            .map(|kind| workload(kind, &fleet.namespace, &format!("{prefix}-{}", kind.to_lowercase()), image))
+        ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"].map(|kind| {
+            workload(
+                kind,
+                &fleet.namespace,
+                &format!("{prefix}-{}", kind.to_lowercase()),
+                image,
+            )
+        })
     };
-    let (good, bad) = (workloads("good", "app:1"), workloads("bad", node::UNPULLABLE_IMAGE));
+    let (good, bad) = (
+        workloads("good", "app:1"),
+        workloads("bad", node::UNPULLABLE_IMAGE),
+    );
     let crashing = pod(&fleet.namespace, "crashing", node::FAILING_IMAGE);
-    fleet.apply("bad", &bad.iter().chain([&crashing]).collect::<Vec<_>>()).await?;
+    fleet
+        .apply("bad", &bad.iter().chain([&crashing]).collect::<Vec<_>>())
+        .await?;
     fleet.deliver("good", &good).await?;
 
     // There is one node for the DaemonSet.
     for ((good, bad), desired) in good.iter().zip(&bad).zip([2, 2, 2, 1]) {
-        let all = v1::Replicas { desired, updated: desired, ready: desired, available: desired };
-        wait_for_report(&fleet, "good", good, "every replica", |report| report.replicas == Some(all)).await?;
+        let all = v1::Replicas {
+            desired,
+            updated: desired,
+            ready: desired,
+            available: desired,
+        };
+        wait_for_report(&fleet, "good", good, "every replica", |report| {
+            report.replicas == Some(all)
+        })
+        .await?;
         let report = wait_for_reason(&fleet, "bad", bad, "ImagePullBackOff").await?;
         let replicas = report.replicas.context("there are no counts")?;
-        assert_eq!((&*report.state, replicas.desired, replicas.ready), ("Progressing", desired, 0), "{report:?}");
+        assert_eq!(
+            (&*report.state, replicas.desired, replicas.ready),
+            ("Progressing", desired, 0),
+            "{report:?}"
+        );
     }
     wait_for_reason(&fleet, "bad", &crashing, "CrashLoopBackOff").await?;
     fleet.client.work_is("bad", "Progressing").await.map(drop)
@@ -156,15 +201,31 @@ async fn a_failed_job_fails_its_work_and_a_running_one_holds_it() -> Result<()> 
     fleet.apply("endless", &[&endless]).await?;
 
     fleet.client.wait_for_work("failing", "Failed").await?;
-    assert_eq!(wait_for_reason(&fleet, "failing", &failing, "BackoffLimitExceeded").await?.state, "Failed");
+    assert_eq!(
+        wait_for_reason(&fleet, "failing", &failing, "BackoffLimitExceeded")
+            .await?
+            .state,
+        "Failed"
+    );
     let assignment = fleet.client.assignment("failing", "eu-1").await?;
-    assert!(assignment.message.starts_with(&format!("Job/{}/migrate", fleet.namespace)), "{assignment:?}");
-    fleet.cli(&["wait", "work", "failing", "--timeout", "2s"])?.exits(1).await?;
+    assert!(
+        assignment
+            .message
+            .starts_with(&format!("Job/{}/migrate", fleet.namespace)),
+        "{assignment:?}"
+    );
+    fleet
+        .cli(&["wait", "work", "failing", "--timeout", "2s"])?
+        .exits(1)
+        .await?;
 
     eventually("the Job to run", async || {
         ensure!(fleet.plane().get(&endless).await?["status"]["ready"] == 1);
         Ok(())
     })
     .await?;
-    consistently(secs(2), "the Work waits", async || fleet.client.work_is("endless", "Progressing").await).await
+    consistently(secs(2), "the Work waits", async || {
+        fleet.client.work_is("endless", "Progressing").await
+    })
+    .await
 }

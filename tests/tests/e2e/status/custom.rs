@@ -4,7 +4,10 @@ use towline_tests::prelude::*;
 
 use crate::support::{
     member::Widgets,
-    works::{apply_with, deliver_with, report_on, says, wait_for_reason, wait_for_report, wait_for_state, work_with},
+    works::{
+        apply_with, deliver_with, report_on, says, wait_for_reason, wait_for_report,
+        wait_for_state, work_with,
+    },
 };
 
 async fn fleet_and_widget() -> Result<(Fleet, Value)> {
@@ -23,26 +26,55 @@ async fn a_custom_resource_waits_for_a_status_and_then_follows_its_conditions() 
     let (fleet, widget) = fleet_and_widget().await?;
     fleet.apply("app", &[&widget]).await?;
     let report = wait_for_reason(&fleet, "app", &widget, "NoStatus").await?;
-    assert!(report.state == "Progressing" && !report.message.is_empty(), "{report:?}");
+    assert!(
+        report.state == "Progressing" && !report.message.is_empty(),
+        "{report:?}"
+    );
     fleet.client.work_is("app", "Progressing").await?;
 
     for (conditions, state, word) in [
-        (vec![condition("Ready", "False", "WarmingUp")], "Progressing", "WarmingUp"),
+        (
+            vec![condition("Ready", "False", "WarmingUp")],
+            "Progressing",
+            "WarmingUp",
+        ),
         (vec![condition("Ready", "True", "Fine")], "Healthy", ""),
         (
-            vec![condition("Ready", "True", "Fine"), condition("Reconciling", "True", "Resizing")],
+            vec![
+                condition("Ready", "True", "Fine"),
+                condition("Reconciling", "True", "Resizing"),
+            ],
             "Progressing",
             "Resizing",
         ),
         (
-            vec![condition("Ready", "False", "Broken"), condition("Stalled", "True", "OutOfGears")],
+            vec![
+                condition("Ready", "False", "Broken"),
+                condition("Stalled", "True", "OutOfGears"),
+            ],
             "Failed",
             "OutOfGears",
         ),
-        (vec![condition("Stalled", "False", "Fine"), condition("Reconciling", "False", "Fine")], "Healthy", ""),
+        (
+            vec![
+                condition("Stalled", "False", "Fine"),
+                condition("Reconciling", "False", "Fine"),
+            ],
+            "Healthy",
+            "",
+        ),
     ] {
-        fleet.plane().patch_status(&widget, json!({"observedGeneration": 1, "conditions": conditions})).await?;
-        wait_for_report(&fleet, "app", &widget, state, |report| report.state == state && says(report, word)).await?;
+        fleet
+            .plane()
+            .patch_status(
+                &widget,
+                json!({"observedGeneration": 1, "conditions": conditions}),
+            )
+            .await?;
+        wait_for_report(&fleet, "app", &widget, state, |report| {
+            report.state == state && says(report, word)
+        })
+        .await?;
         fleet.client.work_is("app", state).await?;
     }
     Ok(())
@@ -62,8 +94,14 @@ async fn a_ready_condition_from_an_earlier_generation_does_not_count() -> Result
         widget["spec"]["size"] = (generation + 1).into();
         fleet.apply("app", &[&widget]).await?;
         wait_for_state(&fleet, "app", &widget, "Progressing").await?;
-        consistently(secs(2), "the Work waits", async || fleet.client.work_is("app", "Progressing").await).await?;
-        assert_eq!(fleet.plane().get(&widget).await?["metadata"]["generation"], generation + 1);
+        consistently(secs(2), "the Work waits", async || {
+            fleet.client.work_is("app", "Progressing").await
+        })
+        .await?;
+        assert_eq!(
+            fleet.plane().get(&widget).await?["metadata"]["generation"],
+            generation + 1
+        );
     }
     fleet.plane().patch_status(&widget, on_condition(3)).await?;
     fleet.client.wait_for_work("app", "Healthy").await.map(drop)
@@ -87,8 +125,19 @@ async fn cel_decides_health_in_place_of_the_conventions() -> Result<()> {
     ] {
         let status = json!({"phase": phase, "conditions": [condition("Ready", ready, "Ignored")]});
         fleet.plane().patch_status(&widget, status).await?;
-        let has_phase = |report: &v1::ObjectStatus| report.feedback.get("phase").is_some_and(|seen| seen == phase);
-        assert_eq!(wait_for_report(&fleet, "app", &widget, phase, has_phase).await?.state, state, "in phase {phase}");
+        let has_phase = |report: &v1::ObjectStatus| {
+            report
+                .feedback
+                .get("phase")
+                .is_some_and(|seen| seen == phase)
+        };
+        assert_eq!(
+            wait_for_report(&fleet, "app", &widget, phase, has_phase)
+                .await?
+                .state,
+            state,
+            "in phase {phase}"
+        );
         fleet.client.work_is("app", state).await?;
     }
     Ok(())
@@ -98,16 +147,31 @@ async fn cel_decides_health_in_place_of_the_conventions() -> Result<()> {
 async fn cel_that_costs_too_much_is_not_run_and_holds_up_nothing_else() -> Result<()> {
     let (fleet, mut widget) = fleet_and_widget().await?;
     let rules = |healthy: &str| json!({"rules": [{"match": {"kind": "Widget"}, "health": {"healthy": healthy}}]});
-    let always = format!("{}true{}", "[1,2,3,4,5,6,7,8,9].all(a, ".repeat(9), ")".repeat(9));
-    let refused = fleet.cli(&["apply", "-f", "-"])?.stdin(work_with("app", &[&widget], rules(&always)).to_string());
-    refused.exits(1).await?.complains_of(&["health.healthy", "cost"])?;
+    let always = format!(
+        "{}true{}",
+        "[1,2,3,4,5,6,7,8,9].all(a, ".repeat(9),
+        ")".repeat(9)
+    );
+    let refused = fleet
+        .cli(&["apply", "-f", "-"])?
+        .stdin(work_with("app", &[&widget], rules(&always)).to_string());
+    refused
+        .exits(1)
+        .await?
+        .complains_of(&["health.healthy", "cost"])?;
 
-    let cubic = "object.spec.items.all(a, object.spec.items.all(b, object.spec.items.all(c, a == c)))";
+    let cubic =
+        "object.spec.items.all(a, object.spec.items.all(b, object.spec.items.all(c, a == c)))";
     widget["spec"]["items"] = json!(vec![1; 3000]);
     apply_with(&fleet, "app", &[&widget], rules(cubic)).await?;
-    let report = wait_for_report(&fleet, "app", &widget, "the cost", |report| says(report, "cost")).await?;
+    let report = wait_for_report(&fleet, "app", &widget, "the cost", |report| {
+        says(report, "cost")
+    })
+    .await?;
     assert_ne!(report.state, "Healthy");
-    fleet.deliver("other", &[config_map(&fleet.namespace, "settings", "1")]).await?;
+    fleet
+        .deliver("other", &[config_map(&fleet.namespace, "settings", "1")])
+        .await?;
 
     widget["spec"]["items"] = json!([1, 1, 1]);
     deliver_with(&fleet, "app", &[&widget], rules(cubic)).await
@@ -116,8 +180,7 @@ async fn cel_that_costs_too_much_is_not_run_and_holds_up_nothing_else() -> Resul
 #[tokio::test]
 async fn feedback_follows_the_live_object() -> Result<()> {
     let (fleet, widget) = fleet_and_widget().await?;
-    let paths =
-        json!({"host": "$.status.host", "count": "$.status.count", "ports": "$.status.ports", "none": "$.status.none"});
+    let paths = json!({"host": "$.status.host", "count": "$.status.count", "ports": "$.status.ports", "none": "$.status.none"});
     let settings = config_map(&fleet.namespace, "settings", "1");
     let rules = json!({"rules": [{"match": {"kind": "Widget"}, "feedback": paths}]});
     apply_with(&fleet, "app", &[&widget, &settings], rules).await?;
@@ -128,30 +191,61 @@ async fn feedback_follows_the_live_object() -> Result<()> {
             json!({"host": "db", "count": 1, "ports": [80, 443]}),
             json!({"host": "db", "count": "1", "ports": "[80,443]"}),
         ),
-        (json!({"count": 2, "ports": null}), json!({"host": "db", "count": "2"})),
+        (
+            json!({"count": 2, "ports": null}),
+            json!({"host": "db", "count": "2"}),
+        ),
     ] {
         fleet.plane().patch_status(&widget, status).await?;
-        wait_for_report(&fleet, "app", &widget, "the values", |report| json!(report.feedback) == wanted).await?;
+        wait_for_report(&fleet, "app", &widget, "the values", |report| {
+            json!(report.feedback) == wanted
+        })
+        .await?;
     }
-    assert!(report_on(&fleet, "app", &settings).await?.feedback.is_empty());
+    assert!(
+        report_on(&fleet, "app", &settings)
+            .await?
+            .feedback
+            .is_empty()
+    );
     Ok(())
 }
 
 #[tokio::test]
-async fn a_status_without_ready_counts_only_if_it_says_something_that_is_understood() -> Result<()> {
+async fn a_status_without_ready_counts_only_if_it_says_something_that_is_understood() -> Result<()>
+{
     let (fleet, widget) = fleet_and_widget().await?;
     fleet.apply("app", &[&widget]).await?;
     wait_for_reason(&fleet, "app", &widget, "NoStatus").await?;
 
     for (status, state, word) in [
-        (json!({"observedGeneration": 1, "host": "db"}), "Progressing", "UnknownStatus"),
+        (
+            json!({"observedGeneration": 1, "host": "db"}),
+            "Progressing",
+            "UnknownStatus",
+        ),
         (json!({"phase": "Running"}), "Healthy", ""),
-        (json!({"conditions": [condition("Degraded", "True", "DiskFull")]}), "Progressing", "DiskFull"),
-        (json!({"phase": null, "conditions": [condition("Available", "True", "Fine")]}), "Healthy", ""),
-        (json!({"observedGeneration": -1}), "Progressing", "NotObserved"),
+        (
+            json!({"conditions": [condition("Degraded", "True", "DiskFull")]}),
+            "Progressing",
+            "DiskFull",
+        ),
+        (
+            json!({"phase": null, "conditions": [condition("Available", "True", "Fine")]}),
+            "Healthy",
+            "",
+        ),
+        (
+            json!({"observedGeneration": -1}),
+            "Progressing",
+            "NotObserved",
+        ),
     ] {
         fleet.plane().patch_status(&widget, status).await?;
-        wait_for_report(&fleet, "app", &widget, state, |report| report.state == state && says(report, word)).await?;
+        wait_for_report(&fleet, "app", &widget, state, |report| {
+            report.state == state && says(report, word)
+        })
+        .await?;
     }
     Ok(())
 }
@@ -161,10 +255,21 @@ async fn a_custom_resource_that_its_manifest_suspends_does_not_hold_its_work() -
     let (fleet, mut widget) = fleet_and_widget().await?;
     fleet.apply("app", &[&widget]).await?;
     let report = wait_for_reason(&fleet, "app", &widget, "NoStatus").await?;
-    assert!(report.message.contains("kind: Widget}, health: {healthy:"), "{report:?}");
+    assert!(
+        report.message.contains("kind: Widget}, health: {healthy:"),
+        "{report:?}"
+    );
 
-    fleet.plane().patch(&widget, json!({"spec": {"suspend": true}})).await?;
-    assert_eq!(wait_for_reason(&fleet, "app", &widget, "Suspended").await?.state, "Progressing");
+    fleet
+        .plane()
+        .patch(&widget, json!({"spec": {"suspend": true}}))
+        .await?;
+    assert_eq!(
+        wait_for_reason(&fleet, "app", &widget, "Suspended")
+            .await?
+            .state,
+        "Progressing"
+    );
 
     widget["spec"]["suspend"] = true.into();
     fleet.deliver("app", &[&widget]).await.map(drop)

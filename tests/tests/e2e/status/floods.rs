@@ -17,31 +17,51 @@ async fn a_status_that_changes_a_hundred_times_a_second_is_reported_in_fewer_ste
     let (fleet, widgets) = (Fleet::one().await?, Widgets::with_status());
     widgets.install(fleet.plane()).await?;
     let widget = widgets.widget("v1", &fleet.namespace, "busy");
-    apply_with(&fleet, "busy", &[&widget], json!({"rules": [{"feedback": {"tick": "$.status.tick"}}]})).await?;
+    apply_with(
+        &fleet,
+        "busy",
+        &[&widget],
+        json!({"rules": [{"feedback": {"tick": "$.status.tick"}}]}),
+    )
+    .await?;
     wait_for_reason(&fleet, "busy", &widget, "NoStatus").await?;
     let (before, delivered) = (commits(&fleet.broker).await?, Cell::new(false));
 
     // It lasts until the other Work is Healthy, which has a deadline.
-    let ticks =
-        stream::unfold(interval(Duration::from_millis(10)), async |mut clock| Some((clock.tick().await, clock)));
+    let ticks = stream::unfold(interval(Duration::from_millis(10)), async |mut clock| {
+        Some((clock.tick().await, clock))
+    });
     let flood = (ticks.enumerate())
         .take_while(|(tick, _)| ready(*tick < 400 || !delivered.get()))
         .map(|(tick, _)| fleet.plane().patch_status(&widget, json!({"tick": tick})))
         .buffer_unordered(8)
         .try_fold(0.0, |changes, _| ready(Ok(changes + 1.0)));
     let other = async {
-        wait_for_report(&fleet, "busy", &widget, "a tick", |report| !report.feedback.is_empty()).await?;
-        fleet.deliver("other", &[config_map(&fleet.namespace, "settings", "1")]).await?;
+        wait_for_report(&fleet, "busy", &widget, "a tick", |report| {
+            !report.feedback.is_empty()
+        })
+        .await?;
+        fleet
+            .deliver("other", &[config_map(&fleet.namespace, "settings", "1")])
+            .await?;
         delivered.set(true);
         Ok(())
     };
     let (changes, ()) = tokio::try_join!(flood, other)?;
 
-    fleet.plane().patch_status(&widget, json!({"tick": "last"})).await?;
-    wait_for_report(&fleet, "busy", &widget, "the last tick", |report| json!(report.feedback)["tick"] == "last")
+    fleet
+        .plane()
+        .patch_status(&widget, json!({"tick": "last"}))
         .await?;
+    wait_for_report(&fleet, "busy", &widget, "the last tick", |report| {
+        json!(report.feedback)["tick"] == "last"
+    })
+    .await?;
     let written = commits(&fleet.broker).await? - before;
-    assert!(written <= changes / 2.0, "{changes} changes made {written} commits");
+    assert!(
+        written <= changes / 2.0,
+        "{changes} changes made {written} commits"
+    );
     Ok(())
 }
 
@@ -50,39 +70,78 @@ async fn a_delete_repeated_ten_thousand_times_counts_once() -> Result<()> {
     let fleet = Fleet::one().await?;
     let held = config_map(&fleet.namespace, "held", "1");
     fleet.deliver("app", &[&held]).await?;
-    fleet.plane().patch(&held, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
+    fleet
+        .plane()
+        .patch(
+            &held,
+            json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+        )
+        .await?;
     fleet.client.delete("app").await?;
     wait_for_reason(&fleet, "app", &held, "Finalizing").await?;
     let audit = fleet.agent().audit()?;
 
-    let flood = stream::iter(0..10_000).map(|_| fleet.client.delete("app")).buffer_unordered(16).try_collect::<()>();
+    let flood = stream::iter(0..10_000)
+        .map(|_| fleet.client.delete("app"))
+        .buffer_unordered(16)
+        .try_collect::<()>();
     let settings = [config_map(&fleet.namespace, "settings", "1")];
     tokio::try_join!(flood, fleet.deliver("other", &settings))?;
 
-    let events = fleet.cli(&["events", "--work", "app", "--reason", "WorkDeleted", "-o", "json"])?.json().await?;
-    assert_eq!(events["items"].as_array().map(Vec::len), Some(1), "{events}");
+    let events = fleet
+        .cli(&[
+            "events",
+            "--work",
+            "app",
+            "--reason",
+            "WorkDeleted",
+            "-o",
+            "json",
+        ])?
+        .json()
+        .await?;
+    assert_eq!(
+        events["items"].as_array().map(Vec::len),
+        Some(1),
+        "{events}"
+    );
     // The first may be logged late.
     let deletes = audit.matching(|call| call.is_delete() && call.name == "held")?;
     assert!(deletes.len() <= 1, "{deletes:?}");
-    fleet.plane().patch(&held, json!({"metadata": {"finalizers": null}})).await?;
+    fleet
+        .plane()
+        .patch(&held, json!({"metadata": {"finalizers": null}}))
+        .await?;
     fleet.client.wait_for_removal("app").await
 }
 
 #[tokio::test]
 async fn the_agent_keeps_to_its_request_rate() -> Result<()> {
     let (rate, burst, objects) = (20.0, 5.0, 80);
-    let options = Options::new().args(["--kube-api-qps", &rate.to_string(), "--kube-api-burst", &burst.to_string()]);
+    let options = Options::new().args([
+        "--kube-api-qps",
+        &rate.to_string(),
+        "--kube-api-burst",
+        &burst.to_string(),
+    ]);
     let fleet = Fleet::with(Broker::start().await?, options).await?;
     let (start, audit) = (Instant::now(), fleet.agent().audit()?);
-    fleet.deliver("app", &config_maps(&fleet.namespace, objects, "1")).await?;
+    fleet
+        .deliver("app", &config_maps(&fleet.namespace, objects, "1"))
+        .await?;
 
     let requests = eventually("the requests to be logged", async || {
-        let requests = audit.matching(|call| call.resource == "configmaps" && call.verb != "watch")?.len();
+        let requests = audit
+            .matching(|call| call.resource == "configmaps" && call.verb != "watch")?
+            .len();
         ensure!(requests >= objects, "there are {requests}");
         Ok(requests as f64)
     })
     .await?;
     let took = start.elapsed().as_secs_f64();
-    assert!(requests <= burst + rate * took + 1.0, "{requests} requests in {took:.2} s");
+    assert!(
+        requests <= burst + rate * took + 1.0,
+        "{requests} requests in {took:.2} s"
+    );
     Ok(())
 }

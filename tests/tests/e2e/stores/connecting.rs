@@ -12,18 +12,31 @@ fn with_url(url: &str) -> Options {
 }
 
 #[tokio::test]
-async fn urls_pairs_and_variables_reach_the_database_and_no_message_has_the_password() -> Result<()> {
+async fn urls_pairs_and_variables_reach_the_database_and_no_message_has_the_password() -> Result<()>
+{
     let postgres = Postgres::start().await?;
-    let (broker, port) = (postgres.broker(Options::new()).await?, postgres.address().port());
+    let (broker, port) = (
+        postgres.broker(Options::new()).await?,
+        postgres.address().port(),
+    );
     broker.client()?.apply(unplaced("app", "1")).await?;
     assert!(!std::fs::exists(broker.file("towline.db"))?);
 
     let down = towline_tests::Port::reserve()?;
-    let from_variables = Options::new().without("--database-url").env("TOWLINE_DATABASE_URL", "postgresql://127.0.0.1");
+    let from_variables = Options::new()
+        .without("--database-url")
+        .env("TOWLINE_DATABASE_URL", "postgresql://127.0.0.1");
     for options in [
-        with_url(&format!("host=127.0.0.1 port={port} user=towline password='{PASSWORD}' sslmode=disable")),
-        with_url(&format!("postgresql://towline:{PASSWORD}@{down},localhost:{port}/towline?sslmode=allow")),
-        from_variables.env("PGPORT", port).env("PGUSER", "towline").env("PGPASSWORD", PASSWORD),
+        with_url(&format!(
+            "host=127.0.0.1 port={port} user=towline password='{PASSWORD}' sslmode=disable"
+        )),
+        with_url(&format!(
+            "postgresql://towline:{PASSWORD}@{down},localhost:{port}/towline?sslmode=allow"
+        )),
+        from_variables
+            .env("PGPORT", port)
+            .env("PGUSER", "towline")
+            .env("PGPASSWORD", PASSWORD),
     ] {
         broker.set_options(options);
         broker.restart().await?;
@@ -32,11 +45,23 @@ async fn urls_pairs_and_variables_reach_the_database_and_no_message_has_the_pass
 
     broker.kill();
     for (url, words) in [
-        (postgres.url().replace(PASSWORD, &format!("{PASSWORD}x")), "password authentication failed"),
-        (postgres.url().replace(PASSWORD, &format!("a/{PASSWORD}")), "%2F"),
+        (
+            postgres.url().replace(PASSWORD, &format!("{PASSWORD}x")),
+            "password authentication failed",
+        ),
+        (
+            postgres.url().replace(PASSWORD, &format!("a/{PASSWORD}")),
+            "%2F",
+        ),
         (format!("{}x", postgres.url()), "does not exist"),
-        (format!("{}?sslmode=require", postgres.url()), "does not support TLS"),
-        (Postgres::url_at(down.address()), "cannot connect to PostgreSQL"),
+        (
+            format!("{}?sslmode=require", postgres.url()),
+            "does not support TLS",
+        ),
+        (
+            Postgres::url_at(down.address()),
+            "cannot connect to PostgreSQL",
+        ),
     ] {
         broker.set_options(with_url(&url));
         refuses(&broker, words).await?;
@@ -49,18 +74,29 @@ async fn urls_pairs_and_variables_reach_the_database_and_no_message_has_the_pass
 async fn each_sslmode_checks_what_it_promises_and_a_client_certificate_logs_in() -> Result<()> {
     let (authority, folder) = (Authority::new("database")?, Folder::new("tls")?);
     let (server, client) = (authority.server()?, authority.client("towline", None)?);
-    let files = [("server.crt", &*server.certificate), ("server.key", &server.key), ("ca.crt", &authority.pem())];
+    let files = [
+        ("server.crt", &*server.certificate),
+        ("server.key", &server.key),
+        ("ca.crt", &authority.pem()),
+    ];
     let access = "hostssl all towline 127.0.0.1/32 cert";
     let postgres = Postgres::start_with("ssl = on\nssl_ca_file = 'ca.crt'", access, &files).await?;
-    let (ours, other) =
-        (folder.write("ours", authority.pem())?, folder.write("other", Authority::new("other")?.pem())?);
-    let identity =
-        format!("sslcert={} sslkey={}", folder.write("crt", &client.certificate)?, folder.write("key", &client.key)?);
+    let (ours, other) = (
+        folder.write("ours", authority.pem())?,
+        folder.write("other", Authority::new("other")?.pem())?,
+    );
+    let identity = format!(
+        "sslcert={} sslkey={}",
+        folder.write("crt", &client.certificate)?,
+        folder.write("key", &client.key)?
+    );
 
     let broker = postgres.prepare_broker(Options::new())?;
     let aim = |more: String| {
         let port = postgres.address().port();
-        broker.set_options(with_url(&format!("hostaddr=127.0.0.1 port={port} user=towline {more}")));
+        broker.set_options(with_url(&format!(
+            "hostaddr=127.0.0.1 port={port} user=towline {more}"
+        )));
     };
     for accepted in [
         "sslmode=allow".into(),
@@ -75,10 +111,19 @@ async fn each_sslmode_checks_what_it_promises_and_a_client_certificate_logs_in()
     broker.kill();
     for (refused, words) in [
         (format!("{identity} sslmode=disable"), "no encryption"),
-        (format!("{identity} sslmode=require sslrootcert={other}"), "UnknownIssuer"),
+        (
+            format!("{identity} sslmode=require sslrootcert={other}"),
+            "UnknownIssuer",
+        ),
         (format!("{identity} sslmode=verify-full"), "UnknownIssuer"),
-        (format!("{identity} sslmode=verify-full sslrootcert={ours} host=other.example"), "not valid for name"),
-        (format!("{identity} sslmode=verify-ca sslrootcert={ours}.absent"), "ours.absent"),
+        (
+            format!("{identity} sslmode=verify-full sslrootcert={ours} host=other.example"),
+            "not valid for name",
+        ),
+        (
+            format!("{identity} sslmode=verify-ca sslrootcert={ours}.absent"),
+            "ours.absent",
+        ),
         ("sslmode=require".into(), "client certificate"),
     ] {
         aim(refused);
@@ -91,16 +136,23 @@ async fn each_sslmode_checks_what_it_promises_and_a_client_certificate_logs_in()
 async fn a_server_that_is_not_on_loopback_is_verified_by_default() -> Result<()> {
     let authority = Authority::new("database")?;
     let server = authority.server()?;
-    let files = [("server.crt", &*server.certificate), ("server.key", &server.key)];
+    let files = [
+        ("server.crt", &*server.certificate),
+        ("server.key", &server.key),
+    ];
     let access = "host all towline 127.0.0.1/32 scram-sha-256";
-    let (with_tls, without_tls) =
-        tokio::try_join!(Postgres::start_with("ssl = on", access, &files), Postgres::start())?;
+    let (with_tls, without_tls) = tokio::try_join!(
+        Postgres::start_with("ssl = on", access, &files),
+        Postgres::start()
+    )?;
     let folder = Folder::new("tls")?;
     let roots = folder.write("roots", authority.pem())?;
     // This address is not a loopback one, and still leads to the test's own server.
     let remote = |postgres: &Postgres, more: &str| {
         let port = postgres.address().port();
-        with_url(&format!("host=localhost hostaddr=0.0.0.0 port={port} user=towline password={PASSWORD} {more}"))
+        with_url(&format!(
+            "host=localhost hostaddr=0.0.0.0 port={port} user=towline password={PASSWORD} {more}"
+        ))
     };
 
     let broker = with_tls.prepare_broker(Options::new())?;
@@ -109,7 +161,13 @@ async fn a_server_that_is_not_on_loopback_is_verified_by_default() -> Result<()>
         (remote(&without_tls, ""), "sslmode=disable"),
         (remote(&with_tls, ""), "UnknownIssuer"),
         (remote(&with_tls, "ssl=true"), "sslrootcert=FILE"),
-        (remote(&with_tls, &format!("sslrootcert={roots} host=other.example")), "not valid for name"),
+        (
+            remote(
+                &with_tls,
+                &format!("sslrootcert={roots} host=other.example"),
+            ),
+            "not valid for name",
+        ),
     ] {
         broker.set_options(options);
         refuses(&broker, words).await?;

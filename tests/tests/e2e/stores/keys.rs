@@ -16,20 +16,33 @@ async fn the_command_in_a_refusal_converts_the_key_and_the_same_store_opens() ->
     let broker = Broker::start_with(Options::new().args(["--encryption-key-file", &key])).await?;
     broker.client()?.apply(unplaced("app", "1")).await?;
 
-    for content in [PASSWORD.to_vec(), format!("{}\n", hex::encode(PASSWORD)).into_bytes()] {
+    for content in [
+        PASSWORD.to_vec(),
+        format!("{}\n", hex::encode(PASSWORD)).into_bytes(),
+    ] {
         broker.kill();
         fs::write(&key, &content)?;
         refuses(&broker, "towline-broker convert-key").await?;
         let logs = broker.logs();
-        let (_, advice) = logs.rsplit_once("`towline-broker ").context("no command is named")?;
+        let (_, advice) = logs
+            .rsplit_once("`towline-broker ")
+            .context("no command is named")?;
         let (arguments, _) = advice.split_once('`').context("the command has no end")?;
         let line = format!("'{}' {arguments}", executable("towline-broker")?.display());
         Command::new("sh").args(["-c", &line]).ok().await?;
         broker.restart().await?;
-        assert!(broker.cli(&["get", "work", "app", "-o", "json"])?.ok().await?.contains("ConfigMap"));
+        assert!(
+            broker
+                .cli(&["get", "work", "app", "-o", "json"])?
+                .ok()
+                .await?
+                .contains("ConfigMap")
+        );
         assert_eq!(fs::metadata(&key)?.permissions().mode() & 0o777, 0o640);
 
-        let piped = Command::new(executable("towline-broker")?).args(["convert-key", "-"]).stdin(content);
+        let piped = Command::new(executable("towline-broker")?)
+            .args(["convert-key", "-"])
+            .stdin(content);
         assert_eq!(piped.ok().await?, BASE64_STANDARD.encode(PASSWORD));
     }
     assert!(!broker.logs().contains("horse") && !broker.logs().contains(&hex::encode(PASSWORD)));

@@ -18,7 +18,10 @@ async fn refuses(broker: &Broker, words: &str) -> Result<()> {
     broker.start()?;
     let status = broker.exited().await?;
     let said = broker.logs().split_off(earlier);
-    ensure!(status.code() == Some(1) && said.contains(words), "wanted {words:?}, and it ended with {status}: {said}");
+    ensure!(
+        status.code() == Some(1) && said.contains(words),
+        "wanted {words:?}, and it ended with {status}: {said}"
+    );
     Ok(())
 }
 

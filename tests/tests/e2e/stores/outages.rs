@@ -13,18 +13,34 @@ async fn ride_out(
     mend: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let (kept, pid) = (fleet.deliver_one("kept").await?, fleet.broker.pid()?);
-    let (probes, late) = (&fleet.broker.telemetry, config_map(&fleet.namespace, "late", &noise(200_000)));
+    let (probes, late) = (
+        &fleet.broker.telemetry,
+        config_map(&fleet.namespace, "late", &noise(200_000)),
+    );
 
     fail.await?;
-    refused(fleet.apply("late", &[&late]).await, Code::Unavailable, &["store"])?;
-    let reason = eventually("readiness to go", async || probes.expect("/readyz", 503).await).await?;
+    refused(
+        fleet.apply("late", &[&late]).await,
+        Code::Unavailable,
+        &["store"],
+    )?;
+    let reason = eventually("readiness to go", async || {
+        probes.expect("/readyz", 503).await
+    })
+    .await?;
     assert!(reason.contains("store"), "{reason}");
     probes.expect("/healthz", 200).await?;
-    consistently(secs(2), "nothing is deleted", async || fleet.plane().untouched(&kept).await).await?;
+    consistently(secs(2), "nothing is deleted", async || {
+        fleet.plane().untouched(&kept).await
+    })
+    .await?;
     fleet.see_repaired(&kept).await?;
 
     mend.await?;
-    eventually("readiness to return", async || probes.expect("/readyz", 200).await).await?;
+    eventually("readiness to return", async || {
+        probes.expect("/readyz", 200).await
+    })
+    .await?;
     assert_eq!(fleet.client.work_names().await?, ["kept"]);
     fleet.deliver("late", &[&late]).await?;
     fleet.client.wait_for_work("kept", "Healthy").await?;
@@ -41,7 +57,10 @@ async fn a_crash_of_the_database_is_ridden_out() -> Result<()> {
 
 /// A limit on the size of its files stands in for the disk, since filling a real one needs a mount.
 async fn limit_files(fleet: &Fleet, bytes: &str) -> Result<()> {
-    let flags = [format!("--pid={}", fleet.broker.pid()?), format!("--fsize={bytes}:")];
+    let flags = [
+        format!("--pid={}", fleet.broker.pid()?),
+        format!("--fsize={bytes}:"),
+    ];
     Command::new("prlimit").args(flags).ok().await.map(drop)
 }
 
@@ -49,11 +68,17 @@ async fn limit_files(fleet: &Fleet, bytes: &str) -> Result<()> {
 async fn a_full_disk_is_ridden_out() -> Result<()> {
     let fleet = Fleet::with(Broker::start().await?, Options::new()).await?;
     // Far below the write-ahead log's size, and far above that of the broker's own log.
-    ride_out(&fleet, limit_files(&fleet, "32768"), limit_files(&fleet, "unlimited")).await
+    ride_out(
+        &fleet,
+        limit_files(&fleet, "32768"),
+        limit_files(&fleet, "unlimited"),
+    )
+    .await
 }
 
 #[tokio::test]
-async fn an_agent_that_goes_while_nothing_can_be_stored_leaves_no_green_status_behind() -> Result<()> {
+async fn an_agent_that_goes_while_nothing_can_be_stored_leaves_no_green_status_behind() -> Result<()>
+{
     let fleet = Fleet::with(Broker::start().await?, Options::new()).await?;
     fleet.deliver_one("app").await?;
     let mut watch = fleet.client.call("WorkService/WatchWorks", vec![]).await?;
@@ -61,7 +86,11 @@ async fn an_agent_that_goes_while_nothing_can_be_stored_leaves_no_green_status_b
     limit_files(&fleet, "32768").await?;
     fleet.agent().kill();
     refused(end_of(&mut watch).await, Code::Unavailable, &["stale"])?;
-    refused(fleet.client.work_status("app").await, Code::Unavailable, &["stale"])?;
+    refused(
+        fleet.client.work_status("app").await,
+        Code::Unavailable,
+        &["stale"],
+    )?;
 
     limit_files(&fleet, "unlimited").await?;
     fleet.client.wait_for_work("app", "Unknown").await.map(drop)

@@ -16,7 +16,11 @@ use super::*;
 const SERVICE: u32 = 61_234;
 
 fn owner() -> (u32, u32) {
-    if geteuid().is_root() { (SERVICE, SERVICE) } else { (geteuid().as_raw(), getegid().as_raw()) }
+    if geteuid().is_root() {
+        (SERVICE, SERVICE)
+    } else {
+        (geteuid().as_raw(), getegid().as_raw())
+    }
 }
 
 fn give_away(path: impl AsRef<Path>) -> Result<()> {
@@ -28,7 +32,12 @@ fn all_are_the_owners(folder: &str) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let found = path.symlink_metadata()?;
-        ensure!((found.uid(), found.gid()) == owner(), "{} belongs to {}", path.display(), found.uid());
+        ensure!(
+            (found.uid(), found.gid()) == owner(),
+            "{} belongs to {}",
+            path.display(),
+            found.uid()
+        );
     }
     Ok(())
 }
@@ -57,9 +66,17 @@ async fn reset_admin_leaves_every_file_to_the_folders_owner() -> Result<()> {
     fs::remove_file(broker.file("lock"))?;
     offline(&["reset-admin", "--data-dir", &link])?.ok().await?;
     all_are_the_owners(&broker.data_dir())?;
-    assert_eq!(fs::metadata(broker.file("admin.token"))?.mode() & 0o777, 0o600);
+    assert_eq!(
+        fs::metadata(broker.file("admin.token"))?.mode() & 0o777,
+        0o600
+    );
     assert_ne!(broker.admin_token()?, earlier);
-    assert!(offline(&["show-admin", "--data-dir", &link])?.ok().await?.contains(broker.admin_token()?.trim()));
+    assert!(
+        offline(&["show-admin", "--data-dir", &link])?
+            .ok()
+            .await?
+            .contains(broker.admin_token()?.trim())
+    );
     broker.restart().await
 }
 
@@ -72,7 +89,10 @@ async fn restore_and_convert_key_leave_every_file_to_its_owner() -> Result<()> {
     let restored = Broker::prepare(Options::new())?;
     fs::create_dir(restored.data_dir())?;
     give_away(restored.data_dir())?;
-    restored.restore(&backup, &broker.file("encryption.key"))?.ok().await?;
+    restored
+        .restore(&backup, &broker.file("encryption.key"))?
+        .ok()
+        .await?;
     all_are_the_owners(&restored.data_dir())?;
 
     let key = restored.file("other.key");
@@ -94,17 +114,40 @@ async fn root_follows_no_link_that_the_folders_owner_could_have_made() -> Result
     let content = "ab".repeat(32);
     let private = outside.write("private", &content)?;
     let aside = outside.file("aside");
-    let names = ["lock", "towline.db", "towline.db-wal", "encryption.key", "admin.token", "admin.yaml", "ca.crt"];
+    let names = [
+        "lock",
+        "towline.db",
+        "towline.db-wal",
+        "encryption.key",
+        "admin.token",
+        "admin.yaml",
+        "ca.crt",
+    ];
     for path in names.map(|name| broker.file(name)) {
         fs::rename(&path, &aside)?;
         fs::hard_link(&private, &path)?;
-        offline(&["reset-admin", "--data-dir", &folder])?.exits(1).await?.complains_of(&[&path, "a link"])?;
+        offline(&["reset-admin", "--data-dir", &folder])?
+            .exits(1)
+            .await?
+            .complains_of(&[&path, "a link"])?;
         fs::remove_file(&path)?;
         symlink(&private, &path)?;
         give_away(&path)?;
-        offline(&["reset-admin", "--data-dir", &folder])?.exits(1).await?.complains_of(&[&path, "a link"])?;
-        offline(&["convert-key", &path])?.exits(1).await?.complains_of(&["another user's link"])?;
-        assert!(!offline(&["show-admin", "--data-dir", &folder])?.output().await?.stdout.contains(&content));
+        offline(&["reset-admin", "--data-dir", &folder])?
+            .exits(1)
+            .await?
+            .complains_of(&[&path, "a link"])?;
+        offline(&["convert-key", &path])?
+            .exits(1)
+            .await?
+            .complains_of(&["another user's link"])?;
+        assert!(
+            !offline(&["show-admin", "--data-dir", &folder])?
+                .output()
+                .await?
+                .stdout
+                .contains(&content)
+        );
         fs::rename(&aside, &path)?;
     }
     assert_eq!(fs::read_to_string(&private)?, content);

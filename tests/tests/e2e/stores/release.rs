@@ -18,8 +18,8 @@ impl Release {
         match self {
             Self::Today => executable(name),
             Self::Last => {
-                let folder =
-                    env::var_os("RELEASED_PROGRAMS").context("RELEASED_PROGRAMS is not set; see scripts/released")?;
+                let folder = env::var_os("RELEASED_PROGRAMS")
+                    .context("RELEASED_PROGRAMS is not set; see scripts/released")?;
                 Ok(PathBuf::from(folder).join(name))
             }
         }
@@ -35,6 +35,8 @@ impl Release {
 
     /// Its `towline` as the broker's admin, with the words of `line`.
     pub(super) fn cli(self, broker: &Broker, line: &str) -> Result<Command> {
-        Ok(Command::new(self.program("towline")?).env("TOWLINE_CONFIG", broker.config()).args(line.split_whitespace()))
+        Ok(Command::new(self.program("towline")?)
+            .env("TOWLINE_CONFIG", broker.config())
+            .args(line.split_whitespace()))
     }
 }

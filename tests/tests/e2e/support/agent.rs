@@ -5,7 +5,11 @@ use towline_tests::{Audit, prelude::*};
 /// Stops the agent cleanly, and waits until the broker no longer believes its reports.
 pub(crate) async fn stop_agent(fleet: &Fleet) -> Result<()> {
     fleet.agent().terminate().await?;
-    fleet.client.wait_for_cluster("eu-1", "Unknown").await.map(drop)
+    fleet
+        .client
+        .wait_for_cluster("eu-1", "Unknown")
+        .await
+        .map(drop)
 }
 
 /// Requires that the agent has written nothing but its own state since `audit` began, nor does for a while more.

@@ -35,10 +35,18 @@ pub(crate) async fn rollout_is(client: &Client, state: &str) -> Result<v1::Rollo
     work_rollout_is(client, WORK, state).await
 }
 
-pub(crate) async fn work_rollout_is(client: &Client, work: &str, state: &str) -> Result<v1::RolloutStatus> {
+pub(crate) async fn work_rollout_is(
+    client: &Client,
+    work: &str,
+    state: &str,
+) -> Result<v1::RolloutStatus> {
     eventually(&format!("the rollout to be {state}"), async || {
         let status = client.work_status(work).await?;
-        status.rollout.clone().filter(|rollout| rollout.state == state).with_context(|| format!("{status:?}"))
+        status
+            .rollout
+            .clone()
+            .filter(|rollout| rollout.state == state)
+            .with_context(|| format!("{status:?}"))
     })
     .await
 }
@@ -50,7 +58,11 @@ impl Estate {
     }
 
     async fn on(broker: Broker, groups: &[(&str, &str)]) -> Result<Self> {
-        let mut estate = Self { shops: BTreeMap::new(), client: broker.client()?, broker };
+        let mut estate = Self {
+            shops: BTreeMap::new(),
+            client: broker.client()?,
+            broker,
+        };
         for (names, labels) in groups {
             estate.add(names, labels).await?;
         }
@@ -72,7 +84,8 @@ impl Estate {
 
     pub(crate) async fn add(&mut self, names: &str, labels: &str) -> Result<()> {
         for name in names.split_whitespace() {
-            self.shops.insert(name.into(), Shop::join(&self.broker, name, labels).await?);
+            self.shops
+                .insert(name.into(), Shop::join(&self.broker, name, labels).await?);
         }
         self.wake(names).await
     }
@@ -86,7 +99,9 @@ impl Estate {
     }
 
     async fn switch(&self, names: &str, switch: fn(&Shop), state: &str) -> Result<()> {
-        names.split_whitespace().for_each(|name| switch(&self[name]));
+        names
+            .split_whitespace()
+            .for_each(|name| switch(&self[name]));
         for name in names.split_whitespace() {
             self.client.wait_for_cluster(name, state).await?;
         }
@@ -95,7 +110,8 @@ impl Estate {
 
     /// `towline`, with the words of `line`.
     pub(crate) fn cli(&self, line: &str) -> Result<Command> {
-        self.broker.cli(&line.split_whitespace().collect::<Vec<_>>())
+        self.broker
+            .cli(&line.split_whitespace().collect::<Vec<_>>())
     }
 
     pub(crate) async fn run(&self, line: &str) -> Result<String> {
@@ -103,13 +119,18 @@ impl Estate {
     }
 
     pub(crate) fn apply_spec(&self, spec: Value, flags: &str) -> Result<Command> {
-        Ok(self.cli(&format!("apply -f - {flags}"))?.stdin(work_file(WORK, spec).to_string()))
+        Ok(self
+            .cli(&format!("apply -f - {flags}"))?
+            .stdin(work_file(WORK, spec).to_string()))
     }
 
     /// The command that sends a version to every shop.
     pub(crate) fn apply(&self, version: &str, rollout: &Value, flags: &str) -> Result<Command> {
         let manifests = [config_map("till", "version", version)];
-        self.apply_spec(json!({"placement": {"selector": {}}, "rollout": rollout, "manifests": manifests}), flags)
+        self.apply_spec(
+            json!({"placement": {"selector": {}}, "rollout": rollout, "manifests": manifests}),
+            flags,
+        )
     }
 
     pub(crate) async fn ship(&self, version: &str, rollout: &Value) -> Result<String> {
@@ -122,25 +143,37 @@ impl Estate {
 
     /// The names of the shops that hold a version.
     pub(crate) fn holders(&self, version: &str) -> Vec<&str> {
-        let holding = self.shops.iter().filter(|(_, shop)| shop.version().as_deref() == Some(version));
+        let holding = self
+            .shops
+            .iter()
+            .filter(|(_, shop)| shop.version().as_deref() == Some(version));
         holding.map(|(name, _)| name.as_str()).collect()
     }
 
     /// The names of the shops that ever took a version.
     pub(crate) fn takers(&self, version: &str) -> Vec<&str> {
-        let took = self.shops.iter().filter(|(_, shop)| shop.versions().iter().any(|taken| taken == version));
+        let took = self
+            .shops
+            .iter()
+            .filter(|(_, shop)| shop.versions().iter().any(|taken| taken == version));
         took.map(|(name, _)| name.as_str()).collect()
     }
 
     /// Waits until exactly these shops hold a version.
     pub(crate) async fn reaches(&self, version: &str, names: &str) -> Result<()> {
-        eventually(&format!("{version} on {names:?}"), async || self.is_on(version, names)).await
+        eventually(&format!("{version} on {names:?}"), async || {
+            self.is_on(version, names)
+        })
+        .await
     }
 
     /// As [`Self::reaches`], and sees that it goes no further.
     pub(crate) async fn stops_at(&self, version: &str, names: &str) -> Result<()> {
         self.reaches(version, names).await?;
-        consistently(A_WHILE, &format!("{version} is on {names:?}"), async || self.is_on(version, names)).await
+        consistently(A_WHILE, &format!("{version} is on {names:?}"), async || {
+            self.is_on(version, names)
+        })
+        .await
     }
 
     fn is_on(&self, version: &str, names: &str) -> Result<()> {
@@ -165,6 +198,9 @@ impl Estate {
     pub(crate) async fn outcomes(&self) -> Result<Vec<String>> {
         let history = self.cli("rollout history till -o json")?.json().await?;
         let items = history["items"].as_array().context("no items")?;
-        Ok(items.iter().map(|revision| text(&revision["outcome"]).into()).collect())
+        Ok(items
+            .iter()
+            .map(|revision| text(&revision["outcome"]).into())
+            .collect())
     }
 }

@@ -6,8 +6,12 @@ use towline_tests::prelude::*;
 /// A custom kind that serves `v1` and takes any content.
 pub(crate) fn definition(group: &str, kind: &str, scope: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
-    let mut definition =
-        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"));
+    let mut definition = object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "",
+        &format!("{plural}.{group}"),
+    );
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     definition["spec"] = json!({
         "group": group,
@@ -29,15 +33,25 @@ pub(crate) struct Widgets {
 impl Widgets {
     /// In `v1` and `v2`. It has no status subresource, so that one is Healthy as soon as it exists.
     pub(crate) fn plain() -> Self {
-        Self { group: format!("{}.example.com", unique("widgets")), versions: &["v1", "v2"], has_status: false }
+        Self {
+            group: format!("{}.example.com", unique("widgets")),
+            versions: &["v1", "v2"],
+            has_status: false,
+        }
     }
 
     pub(crate) fn only_v1() -> Self {
-        Self { versions: &["v1"], ..Self::plain() }
+        Self {
+            versions: &["v1"],
+            ..Self::plain()
+        }
     }
 
     pub(crate) fn with_status() -> Self {
-        Self { has_status: true, ..Self::plain() }
+        Self {
+            has_status: true,
+            ..Self::plain()
+        }
     }
 
     pub(crate) fn definition(&self) -> Value {
@@ -59,7 +73,11 @@ impl Widgets {
     pub(crate) async fn install(&self, plane: &ControlPlane) -> Result<()> {
         plane.apply(&self.definition()).await?;
         let version = format!("{}/v1", self.group);
-        eventually("the kind to be served", async || plane.list(&version, "Widget", "").await).await.map(drop)
+        eventually("the kind to be served", async || {
+            plane.list(&version, "Widget", "").await
+        })
+        .await
+        .map(drop)
     }
 
     /// Removes the definition, and with it every Widget.
@@ -69,7 +87,12 @@ impl Widgets {
     }
 
     pub(crate) fn widget(&self, version: &str, namespace: &str, name: &str) -> Value {
-        let mut widget = object(&format!("{}/{version}", self.group), "Widget", namespace, name);
+        let mut widget = object(
+            &format!("{}/{version}", self.group),
+            "Widget",
+            namespace,
+            name,
+        );
         widget["spec"] = json!({"size": 1});
         widget
     }
@@ -111,9 +134,15 @@ impl Admission<'_> {
 pub(crate) async fn wait_until_undeletable(plane: &ControlPlane, object: &Value) -> Result<()> {
     let (path, options) = (plane.path(object).await?, json!({"dryRun": ["All"]}));
     eventually("the policy to count", async || {
-        let refusal = plane.call(Method::DELETE, &path, "application/json", Some(&options)).await.err();
+        let refusal = plane
+            .call(Method::DELETE, &path, "application/json", Some(&options))
+            .await
+            .err();
         let refusal = refusal.context("the delete is still allowed")?;
-        ensure!(refusal.to_string().contains("ValidatingAdmissionPolicy"), "{refusal:#}");
+        ensure!(
+            refusal.to_string().contains("ValidatingAdmissionPolicy"),
+            "{refusal:#}"
+        );
         Ok(())
     })
     .await
@@ -137,16 +166,34 @@ pub(crate) fn claim(namespace: &str, name: &str) -> Value {
 }
 
 /// A strategic merge patch by another controller.
-pub(crate) async fn edit_as(fleet: &Fleet, manager: &str, object: &Value, patch: Value) -> Result<Value> {
-    let path = format!("{}?fieldManager={manager}", fleet.plane().path(object).await?);
-    fleet.plane().call(Method::PATCH, &path, "application/strategic-merge-patch+json", Some(&patch)).await
+pub(crate) async fn edit_as(
+    fleet: &Fleet,
+    manager: &str,
+    object: &Value,
+    patch: Value,
+) -> Result<Value> {
+    let path = format!(
+        "{}?fieldManager={manager}",
+        fleet.plane().path(object).await?
+    );
+    fleet
+        .plane()
+        .call(
+            Method::PATCH,
+            &path,
+            "application/strategic-merge-patch+json",
+            Some(&patch),
+        )
+        .await
 }
 
 /// The UIDs of the pods in the test's namespace, once there are `count` and all run.
 pub(crate) async fn running_pods(fleet: &Fleet, count: usize) -> Result<Vec<String>> {
     eventually("the pods to run", async || {
         let pods = fleet.plane().list("v1", "Pod", &fleet.namespace).await?;
-        let runs = |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
+        let runs = |pod: &Value| {
+            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+        };
         ensure!(pods.len() == count && pods.iter().all(runs), "{pods:?}");
         Ok(pods.iter().map(|pod| uid(pod).to_owned()).collect())
     })
@@ -162,5 +209,9 @@ pub(crate) fn gate(namespace: &str, name: &str) -> Value {
 
 pub(crate) async fn open(fleet: &Fleet, gate: &Value) -> Result<()> {
     let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
-    eventually("the gate to open", async || fleet.plane().patch_status(gate, status.clone()).await).await.map(drop)
+    eventually("the gate to open", async || {
+        fleet.plane().patch_status(gate, status.clone()).await
+    })
+    .await
+    .map(drop)
 }

@@ -16,9 +16,18 @@ pub(crate) fn user(name: &str) -> Value {
 }
 
 /// Sets the subject's rights in a namespace, or everywhere if that is empty. A later call replaces them.
-pub(crate) async fn grant(plane: &ControlPlane, namespace: &str, subject: &Value, rules: &[Value]) -> Result<()> {
+pub(crate) async fn grant(
+    plane: &ControlPlane,
+    namespace: &str,
+    subject: &Value,
+    rules: &[Value],
+) -> Result<()> {
     let (version, name) = (format!("{RBAC}/v1"), text(&subject["name"]));
-    let kind = if namespace.is_empty() { "ClusterRole" } else { "Role" };
+    let kind = if namespace.is_empty() {
+        "ClusterRole"
+    } else {
+        "Role"
+    };
     let mut role = object(&version, kind, namespace, name);
     role["rules"] = json!(rules);
     plane.apply(&role).await?;
@@ -42,10 +51,20 @@ pub(crate) async fn grant(plane: &ControlPlane, namespace: &str, subject: &Value
 }
 
 /// The authoriser works from a cache, which follows a change of rights a moment later.
-pub(crate) async fn wait_for_access(plane: &ControlPlane, user: &str, attributes: Value, allowed: bool) -> Result<()> {
+pub(crate) async fn wait_for_access(
+    plane: &ControlPlane,
+    user: &str,
+    attributes: Value,
+    allowed: bool,
+) -> Result<()> {
     let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
     eventually("a change of rights to count", async || {
-        let answer = plane.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
+        let answer = plane
+            .post(
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                &review,
+            )
+            .await?;
         ensure!(answer["status"]["allowed"] == allowed, "{answer}");
         Ok(())
     })
@@ -61,7 +80,10 @@ pub(crate) async fn confined_fleet() -> Result<Fleet> {
     grant(&plane, "", &user(&name), &[identity]).await?;
     let mut leases = rule("leases", &["get", "list", "watch", "create", "update"]);
     leases["apiGroups"] = json!(["coordination.k8s.io"]);
-    let secrets = rule("secrets", &["get", "list", "create", "update", "patch", "delete"]);
+    let secrets = rule(
+        "secrets",
+        &["get", "list", "create", "update", "patch", "delete"],
+    );
     grant(&plane, &home, &user(&name), &[secrets, leases]).await?;
 
     let agent = Agent::builder(&broker, &plane, "eu-1")

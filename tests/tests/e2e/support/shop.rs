@@ -20,20 +20,41 @@ struct Held {
 
 impl Held {
     fn version(&self) -> &str {
-        self.manifests.iter().find_map(|object| object["data"]["value"].as_str()).unwrap_or_default()
+        self.manifests
+            .iter()
+            .find_map(|object| object["data"]["value"].as_str())
+            .unwrap_or_default()
     }
 
     fn report(&self) -> v1::WorkReport {
-        let v1::Directive { workspace, name, sequence, revision, digest, .. } = self.directive.clone();
+        let v1::Directive {
+            workspace,
+            name,
+            sequence,
+            revision,
+            digest,
+            ..
+        } = self.directive.clone();
         let (state, reason) = match (self.state, self.version()) {
             (Some(state), _) => (state, ""),
             (_, version) if version.starts_with("bad") => ("Failed", "Broken"),
             (_, version) if version.starts_with("slow") => ("Progressing", "Starting"),
             _ => ("Healthy", ""),
         };
-        let status =
-            v1::AssignmentStatus { state: state.into(), reason: reason.into(), revision, digest, ..Default::default() };
-        v1::WorkReport { workspace, name, sequence, status: Some(status), removed: false }
+        let status = v1::AssignmentStatus {
+            state: state.into(),
+            reason: reason.into(),
+            revision,
+            digest,
+            ..Default::default()
+        };
+        v1::WorkReport {
+            workspace,
+            name,
+            sequence,
+            status: Some(status),
+            removed: false,
+        }
     }
 }
 
@@ -54,10 +75,17 @@ pub(crate) struct Shop {
 
 impl Shop {
     pub(crate) async fn join(broker: &Broker, name: &str, labels: &str) -> Result<Self> {
-        let grant = v1::JoinGrant { labels: pairs(labels), ..Default::default() };
+        let grant = v1::JoinGrant {
+            labels: pairs(labels),
+            ..Default::default()
+        };
         let token = broker.client()?.join_token(grant).await?;
         let puppet = Arc::new(Applicant::new()?.join(broker, &token, name).await?);
-        Ok(Self { puppet, memory: Arc::default(), link: Mutex::default() })
+        Ok(Self {
+            puppet,
+            memory: Arc::default(),
+            link: Mutex::default(),
+        })
     }
 
     /// It dials again whenever the broker goes away.
@@ -80,11 +108,19 @@ impl Shop {
 
     /// Reports this state for what it holds now.
     pub(crate) fn turn(&self, state: &'static str) {
-        self.memory.lock().held.iter_mut().for_each(|held| held.state = Some(state));
+        self.memory
+            .lock()
+            .held
+            .iter_mut()
+            .for_each(|held| held.state = Some(state));
     }
 
     pub(crate) fn version(&self) -> Option<String> {
-        self.memory.lock().held.as_ref().map(|held| held.version().into())
+        self.memory
+            .lock()
+            .held
+            .as_ref()
+            .map(|held| held.version().into())
     }
 
     /// Every version that it has taken, in order.
@@ -93,21 +129,44 @@ impl Shop {
     }
 
     pub(crate) fn replicas(&self) -> Option<u64> {
-        self.memory.lock().held.as_ref()?.manifests.iter().find_map(|object| object["spec"]["replicas"].as_u64())
+        self.memory
+            .lock()
+            .held
+            .as_ref()?
+            .manifests
+            .iter()
+            .find_map(|object| object["spec"]["replicas"].as_u64())
     }
 }
 
 fn pairs(text: &str) -> BTreeMap<String, String> {
-    text.split(',').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
+    text.split(',')
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
 }
 
 async fn serve(puppet: &Puppet, memory: &Mutex<Memory>) -> Result<()> {
     let held = memory.lock().held.as_ref().map(|held| {
-        let v1::Directive { workspace, name, sequence, digest, revision, .. } = held.directive.clone();
-        v1::HeldWork { workspace, name, sequence, digest, revision }
+        let v1::Directive {
+            workspace,
+            name,
+            sequence,
+            digest,
+            revision,
+            ..
+        } = held.directive.clone();
+        v1::HeldWork {
+            workspace,
+            name,
+            sequence,
+            digest,
+            revision,
+        }
     });
     let mut session = puppet.connect(held.into_iter().collect()).await?;
-    let (mut inbox, mut said, mut quiet) = (Inbox::default(), v1::ReportStatusRequest::default(), 0);
+    let (mut inbox, mut said, mut quiet) =
+        (Inbox::default(), v1::ReportStatusRequest::default(), 0);
     loop {
         let removal = tokio::select! {
             order = session.orders.message() => inbox.take(order?.context("the session ended")?, &mut memory.lock())?,
@@ -115,9 +174,21 @@ async fn serve(puppet: &Puppet, memory: &Mutex<Memory>) -> Result<()> {
         };
         let report = {
             let memory = memory.lock();
-            let facts = Some(v1::ClusterFacts { claims: memory.claims.clone(), ..Default::default() });
-            let works = memory.held.iter().map(Held::report).chain(removal).collect();
-            v1::ReportStatusRequest { facts, works, ..Default::default() }
+            let facts = Some(v1::ClusterFacts {
+                claims: memory.claims.clone(),
+                ..Default::default()
+            });
+            let works = memory
+                .held
+                .iter()
+                .map(Held::report)
+                .chain(removal)
+                .collect();
+            v1::ReportStatusRequest {
+                facts,
+                works,
+                ..Default::default()
+            }
         };
         quiet += 1;
         if report != said {
@@ -138,27 +209,63 @@ struct Inbox {
 
 impl Inbox {
     /// Gives the answer to a tombstone.
-    fn take(&mut self, mut order: v1::SyncWorkResponse, memory: &mut Memory) -> Result<Option<v1::WorkReport>> {
+    fn take(
+        &mut self,
+        mut order: v1::SyncWorkResponse,
+        memory: &mut Memory,
+    ) -> Result<Option<v1::WorkReport>> {
         if let Some(directive) = order.directives.pop() {
-            if self.directive.as_ref().is_none_or(|earlier| earlier.digest != directive.digest) {
+            if self
+                .directive
+                .as_ref()
+                .is_none_or(|earlier| earlier.digest != directive.digest)
+            {
                 self.bytes.clear();
             }
             self.directive = Some(directive);
         }
-        self.bytes.extend(order.chunks.iter().flat_map(|chunk| chunk.data.iter()));
-        let Some(directive) = self.directive.take() else { return Ok(None) };
+        self.bytes
+            .extend(order.chunks.iter().flat_map(|chunk| chunk.data.iter()));
+        let Some(directive) = self.directive.take() else {
+            return Ok(None);
+        };
         if directive.tombstone.is_some() {
             memory.held = None;
-            let v1::Directive { workspace, name, sequence, .. } = directive;
-            return Ok(Some(v1::WorkReport { workspace, name, sequence, status: None, removed: true }));
+            let v1::Directive {
+                workspace,
+                name,
+                sequence,
+                ..
+            } = directive;
+            return Ok(Some(v1::WorkReport {
+                workspace,
+                name,
+                sequence,
+                status: None,
+                removed: true,
+            }));
         }
-        if let Some(held) = memory.held.as_mut().filter(|held| held.directive.digest == directive.digest) {
+        if let Some(held) = memory
+            .held
+            .as_mut()
+            .filter(|held| held.directive.digest == directive.digest)
+        {
             held.directive = directive;
         } else if order.chunks.iter().any(|chunk| chunk.last) {
-            let packed = Packed { digest: directive.digest.parse()?, bytes: std::mem::take(&mut self.bytes).into() };
+            let packed = Packed {
+                digest: directive.digest.parse()?,
+                bytes: std::mem::take(&mut self.bytes).into(),
+            };
             let texts = packed.open()?.spec.unwrap_or_default().manifests;
-            let manifests = texts.iter().map(|text| serde_json::from_str(text)).collect::<Result<_, _>>()?;
-            let held = Held { directive, manifests, state: None };
+            let manifests = texts
+                .iter()
+                .map(|text| serde_json::from_str(text))
+                .collect::<Result<_, _>>()?;
+            let held = Held {
+                directive,
+                manifests,
+                state: None,
+            };
             memory.versions.push(held.version().into());
             memory.held = Some(held);
         } else {

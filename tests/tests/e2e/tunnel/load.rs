@@ -15,16 +15,27 @@ const A_CONNECTION: usize = 128;
 async fn a_stopped_reader_and_abandoned_watches_hold_up_nobody_and_are_cancelled() -> Result<()> {
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
     let user = User::editor(&fleet).await?;
-    stop_reading(&fleet, &user).await.context("with a stopped reader")?;
-    abandon_watches(&fleet, &user).await.context("with abandoned watches")?;
+    stop_reading(&fleet, &user)
+        .await
+        .context("with a stopped reader")?;
+    abandon_watches(&fleet, &user)
+        .await
+        .context("with abandoned watches")?;
 
     fleet.plane().stop_api_server();
-    is_status(user.endpoint()?.get("/version").await?, 503, "cannot reach its API server")
+    is_status(
+        user.endpoint()?.get("/version").await?,
+        503,
+        "cannot reach its API server",
+    )
 }
 
 async fn stop_reading(fleet: &Fleet, user: &User) -> Result<()> {
     for ballast in config_maps(&fleet.namespace, MEGABYTES, &noise(1_000_000)) {
-        fleet.plane().post(&config_maps_path(fleet), &ballast).await?;
+        fleet
+            .plane()
+            .post(&config_maps_path(fleet), &ballast)
+            .await?;
     }
     let connection = user.endpoint()?.connect().await?;
     drain(connection.open("/version").await?).await?;
@@ -35,17 +46,29 @@ async fn stop_reading(fleet: &Fleet, user: &User) -> Result<()> {
     assert!(whole > MEGABYTES * 1_000_000, "only {whole} bytes came");
     fleet.deliver_one("beside-a-list").await?;
     let growth = memory()?.saturating_sub(before);
-    assert!(growth < whole as u64 / 2, "the broker and the agent have grown by {growth} bytes");
+    assert!(
+        growth < whole as u64 / 2,
+        "the broker and the agent have grown by {growth} bytes"
+    );
     drop(unread);
     all_requests_end(fleet.agent()).await
 }
 
 async fn abandon_watches(fleet: &Fleet, user: &User) -> Result<()> {
-    let (endpoint, path) = (user.endpoint()?, format!("/api/v1/namespaces/{}/podtemplates?{WATCH}", fleet.namespace));
+    let (endpoint, path) = (
+        user.endpoint()?,
+        format!(
+            "/api/v1/namespaces/{}/podtemplates?{WATCH}",
+            fleet.namespace
+        ),
+    );
     let api_server_has = async |wanted: usize| {
         eventually(&format!("{wanted} watches at the API server"), async || {
             let metrics = Metrics(fleet.plane().get_text("/metrics").await?);
-            let open = metrics.sum("apiserver_longrunning_requests", &[("resource", "podtemplates")]);
+            let open = metrics.sum(
+                "apiserver_longrunning_requests",
+                &[("resource", "podtemplates")],
+            );
             ensure!(open == Some(wanted as f64), "it has {open:?}");
             Ok(())
         })
@@ -54,13 +77,23 @@ async fn abandon_watches(fleet: &Fleet, user: &User) -> Result<()> {
     let (mut connections, mut watches) = (Vec::new(), Vec::new());
     for _ in 0..WATCHES / A_CONNECTION {
         let connection = endpoint.connect().await?;
-        let opening = stream::iter(0..A_CONNECTION).map(|_| connection.open(&path)).buffer_unordered(16);
+        let opening = stream::iter(0..A_CONNECTION)
+            .map(|_| connection.open(&path))
+            .buffer_unordered(16);
         watches.extend(opening.try_collect::<Vec<_>>().await?);
         connections.push(connection);
     }
     api_server_has(WATCHES).await?;
-    is_status(endpoint.get("/version").await?, 429, "limit of 1024 open requests")?;
-    let other = User::with_token(fleet, &fleet.client.access_token("default", "viewer").await?).await?;
+    is_status(
+        endpoint.get("/version").await?,
+        429,
+        "limit of 1024 open requests",
+    )?;
+    let other = User::with_token(
+        fleet,
+        &fleet.client.access_token("default", "viewer").await?,
+    )
+    .await?;
     other.kubectl(&["get", "--raw", "/version"])?.ok().await?;
     fleet.deliver_one("beside-watches").await?;
 

@@ -12,21 +12,33 @@ use towline_tests::prelude::*;
 use super::{User, is_status};
 
 async fn redirect(request: Request<Incoming>) -> http::Result<Response<Empty<Bytes>>> {
-    Response::builder().status(307).header("location", &request.headers()["lead-to"]).body(Empty::new())
+    Response::builder()
+        .status(307)
+        .header("location", &request.headers()["lead-to"])
+        .body(Empty::new())
 }
 
 /// Redirects each request to the value of its header `lead-to`.
 async fn misdirect(listener: TcpListener) {
     while let Ok((socket, _)) = listener.accept().await {
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(redirect)));
+        tokio::spawn(
+            http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(redirect)),
+        );
     }
 }
 
 #[tokio::test]
 async fn a_redirect_stays_on_its_cluster_or_is_refused() -> Result<()> {
-    let (plane, broker, name) = (ControlPlane::shared(0).await?, Broker::start().await?, unique("agent"));
+    let (plane, broker, name) = (
+        ControlPlane::shared(0).await?,
+        Broker::start().await?,
+        unique("agent"),
+    );
     let kubeconfig = plane.admin_kubeconfig(&name)?;
-    let agent = Agent::builder(&broker, &plane, "eu-1").kubeconfig(&name, &kubeconfig).join().await?;
+    let agent = Agent::builder(&broker, &plane, "eu-1")
+        .kubeconfig(&name, &kubeconfig)
+        .join()
+        .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
 
     // The tunnel reads the kubeconfig at its first request, and so gets the stub for an API server.
@@ -39,12 +51,21 @@ async fn a_redirect_stays_on_its_cluster_or_is_refused() -> Result<()> {
 
     let endpoint = User::editor(&fleet).await?.endpoint()?;
     let led_to = |target: &str| endpoint.request("/version").header("lead-to", target);
-    for away in [&*format!("http://{stub}/"), &format!("//{stub}/"), "/../us-1/api", "/%2e%2e/us-1/api", "../us-1"] {
+    for away in [
+        &*format!("http://{stub}/"),
+        &format!("//{stub}/"),
+        "/../us-1/api",
+        "/%2e%2e/us-1/api",
+        "../us-1",
+    ] {
         is_status(endpoint.send(led_to(away)).await?, 502, "redirect")?;
     }
     for path in ["/openapi/v3/api/v1?hash=1", "/clusters/default/us-1/api"] {
         let answer = endpoint.exchange(led_to(path)).await?;
-        assert_eq!(answer.headers()["location"], format!("/clusters/default/eu-1{path}"));
+        assert_eq!(
+            answer.headers()["location"],
+            format!("/clusters/default/eu-1{path}")
+        );
     }
     Ok(())
 }

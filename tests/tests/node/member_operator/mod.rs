@@ -17,8 +17,19 @@ struct Site {
 
 impl Site {
     async fn start(helm_flags: &[&str]) -> Result<Self> {
-        let (site::Site { node, .. }, broker) = tokio::try_join!(site::Site::start(), real_node::broker())?;
-        node.helm(&["install", HOME, OPERATOR_CHART, "-n", HOME, "--create-namespace"])?.args(helm_flags).ok().await?;
+        let (site::Site { node, .. }, broker) =
+            tokio::try_join!(site::Site::start(), real_node::broker())?;
+        node.helm(&[
+            "install",
+            HOME,
+            OPERATOR_CHART,
+            "-n",
+            HOME,
+            "--create-namespace",
+        ])?
+        .args(helm_flags)
+        .ok()
+        .await?;
         Ok(Self { node, broker })
     }
 
@@ -30,12 +41,21 @@ impl Site {
 
     /// Makes the Secret `CLUSTER-token`, and returns the token.
     async fn put_token(&self, cluster: &str) -> Result<String> {
-        let token = self.broker.cli(&["token", "create", "--cluster", cluster])?.ok().await?;
-        self.put_secret(&format!("{cluster}-token"), "token", &token).await.map(|_| token)
+        let token = self
+            .broker
+            .cli(&["token", "create", "--cluster", cluster])?
+            .ok()
+            .await?;
+        self.put_secret(&format!("{cluster}-token"), "token", &token)
+            .await
+            .map(|_| token)
     }
 
     async fn edit(&self, name: &str, spec: Value) -> Result<()> {
-        self.node.patch(&agent(name), json!({"spec": spec})).await.map(drop)
+        self.node
+            .patch(&agent(name), json!({"spec": spec}))
+            .await
+            .map(drop)
     }
 
     /// The message of a condition that has this reason, and describes the latest spec.
@@ -44,13 +64,17 @@ impl Site {
     }
 
     async fn wait_for(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
-        self.node.wait_for_condition(&agent(name), kind, reason).await
+        self.node
+            .wait_for_condition(&agent(name), kind, reason)
+            .await
     }
 
     async fn wait_until_well(&self, name: &str) -> Result<()> {
         self.wait_for(name, "Applied", "Applied").await?;
         self.wait_for(name, "Available", "PodsAvailable").await?;
-        self.wait_for(name, "BrokerConnected", "Connected").await.map(drop)
+        self.wait_for(name, "BrokerConnected", "Connected")
+            .await
+            .map(drop)
     }
 
     /// Has the broker deliver a ConfigMap, and returns it as the member has it.
@@ -83,9 +107,19 @@ fn agent_with(name: &str, spec: Value) -> Value {
 }
 
 fn related(agent: &Value) -> Vec<Value> {
-    let entries = agent["status"]["relatedResources"].as_array().into_iter().flatten();
+    let entries = agent["status"]["relatedResources"]
+        .as_array()
+        .into_iter()
+        .flatten();
     entries
-        .map(|it| object(text(&it["apiVersion"]), text(&it["kind"]), text(&it["namespace"]), text(&it["name"])))
+        .map(|it| {
+            object(
+                text(&it["apiVersion"]),
+                text(&it["kind"]),
+                text(&it["namespace"]),
+                text(&it["name"]),
+            )
+        })
         .collect()
 }
 

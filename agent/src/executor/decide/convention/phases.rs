@@ -25,7 +25,8 @@ pub(super) fn is_phase(name: &Words) -> bool {
 
 /// Whether the field speaks of the whole object, and so counts even beside a `Ready` condition.
 pub(super) fn is_main(name: &Words) -> bool {
-    name.is("health phase state status") || name.len() == 2 && name.starts_with(WHOLE) && is_phase(name)
+    name.is("health phase state status")
+        || name.len() == 2 && name.starts_with(WHOLE) && is_phase(name)
 }
 
 /// One field of `holder`, which is at `path`.
@@ -40,14 +41,21 @@ impl Field<'_> {
     pub(super) fn sign(&self, subject: &Subject<'_>) -> Option<Sign> {
         let value = &self.holder[self.key];
         match value.as_str() {
-            Some(written) if is_phase(&self.name) && truth(value).is_none() => self.of_phase(written, subject),
+            Some(written) if is_phase(&self.name) && truth(value).is_none() => {
+                self.of_phase(written, subject)
+            }
             _ => self.of_flag(value).or_else(|| self.of_error(value)),
         }
     }
 
     fn bad(&self, reason: &'static str, what: &str) -> Sign {
-        let said = own_words(self.holder).map(|words| format!(": {words}")).unwrap_or_default();
-        Sign::Bad(Finding::progressing(reason, format!("{}.{} {what}{said}", self.path, self.key)))
+        let said = own_words(self.holder)
+            .map(|words| format!(": {words}"))
+            .unwrap_or_default();
+        Sign::Bad(Finding::progressing(
+            reason,
+            format!("{}.{} {what}{said}", self.path, self.key),
+        ))
     }
 
     fn of_phase(&self, written: &str, subject: &Subject<'_>) -> Option<Sign> {
@@ -56,7 +64,11 @@ impl Field<'_> {
         let bad = |reason| Some(self.bad(reason, &format!("is {written}")));
         match Tone::of(written, subject.is_task) {
             // As a phase, each is the first of several. As a state, it is often the only good one.
-            Tone::Good if is_whole && self.name.ends_with("phase") && Words::of(written).is("accepted created") => {
+            Tone::Good
+                if is_whole
+                    && self.name.ends_with("phase")
+                    && Words::of(written).is("accepted created") =>
+            {
                 Some(Sign::Doubt)
             }
             Tone::Good if is_main => Some(Sign::Proof),
@@ -73,17 +85,33 @@ impl Field<'_> {
         let is_set = truth(value)?;
         let is_plain = self.name.len() == 1 || self.name.len() == 2 && self.name.starts_with("is");
         if is_plain && self.name.ends_with(GOOD_FLAGS) || self.key == "readyToUse" {
-            return Some(if is_set { Sign::Proof } else { self.bad("NotReady", "is false") });
+            return Some(if is_set {
+                Sign::Proof
+            } else {
+                self.bad("NotReady", "is false")
+            });
         }
-        if is_plain && self.name.ends_with("complete completed created installed provisioned") {
+        if is_plain
+            && self
+                .name
+                .ends_with("complete completed created installed provisioned")
+        {
             return Some(if is_set { Sign::Hint } else { Sign::Doubt });
         }
-        (is_set && is_plain && self.name.ends_with("degraded error failed")).then(|| self.bad("NotReady", "is true"))
+        (is_set && is_plain && self.name.ends_with("degraded error failed"))
+            .then(|| self.bad("NotReady", "is true"))
     }
 
     fn of_error(&self, value: &Value) -> Option<Sign> {
-        const ERRORS: &[&str] =
-            &["error", "errors", "errorMessage", "failureMessage", "failureReason", "lastError", "validationErrors"];
+        const ERRORS: &[&str] = &[
+            "error",
+            "errors",
+            "errorMessage",
+            "failureMessage",
+            "failureReason",
+            "lastError",
+            "validationErrors",
+        ];
         let is_set = match value {
             Value::String(text) => !text.is_empty() && truth(value).is_none(),
             Value::Array(items) => !items.is_empty(),
@@ -94,7 +122,13 @@ impl Field<'_> {
             return None;
         }
         let first = value.get(0).unwrap_or(value);
-        let said = first.as_str().or_else(|| own_words(first)).unwrap_or("it is set");
-        Some(Sign::Bad(Finding::progressing("Error", format!("status.{}: {said}", self.key))))
+        let said = first
+            .as_str()
+            .or_else(|| own_words(first))
+            .unwrap_or("it is set");
+        Some(Sign::Bad(Finding::progressing(
+            "Error",
+            format!("status.{}: {said}", self.key),
+        )))
     }
 }

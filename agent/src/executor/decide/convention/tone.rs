@@ -22,8 +22,10 @@ pub(super) const BUSY: &str = "applying attaching awaiting bootstrapping buildin
     replacing resizing restarting restoring resuming retrying rolling scaling scheduling shrinking starting stopping \
     submitted syncing terminating transitioning updating upgrading validating waiting";
 /// These say that all is not well in a phase, and little in a condition's type.
-const UNFINISHED: &str = "deleted incomplete init new outdated partial partially terminated warn warning yellow";
-pub(super) const PAUSED: &str = "halted hibernated hibernating paused pausing stopped suspended suspending";
+const UNFINISHED: &str =
+    "deleted incomplete init new outdated partial partially terminated warn warning yellow";
+pub(super) const PAUSED: &str =
+    "halted hibernated hibernating paused pausing stopped suspended suspending";
 const IDLE: &str = "disabled inactive unknown";
 pub(super) const NEGATIONS: &str = "no non not out un without";
 
@@ -54,7 +56,11 @@ impl Words {
             if letter.is_ascii_uppercase() && (follows_lower || precedes_lower) {
                 spaced.push(' ');
             }
-            spaced.push(if letter.is_ascii_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+            spaced.push(if letter.is_ascii_alphabetic() {
+                letter.to_ascii_lowercase()
+            } else {
+                ' '
+            });
         }
         let mut words: Vec<String> = Vec::new();
         for word in spaced.split_whitespace() {
@@ -141,7 +147,11 @@ impl Tone {
         let words = Words::of(text);
         let is_negated = words.has(NEGATIONS);
         if words.has(TROUBLE) {
-            return if words.starts_with("no") { Self::Unknown } else { Self::Bad };
+            return if words.starts_with("no") {
+                Self::Unknown
+            } else {
+                Self::Bad
+            };
         }
         if words.has(PAUSED) && !is_negated {
             return Self::Paused;
@@ -150,20 +160,32 @@ impl Tone {
             return Self::Idle;
         }
         if is_negated {
-            return if words.has(GOOD) || words.has(EARLY) { Self::Bad } else { Self::Unknown };
+            return if words.has(GOOD) || words.has(EARLY) {
+                Self::Bad
+            } else {
+                Self::Unknown
+            };
         }
-        let is_finished = words.ends_with("complete completed done finished succeeded success successful");
+        let is_finished =
+            words.ends_with("complete completed done finished succeeded success successful");
         let is_ahead = words.has("awaiting for partial partially pending to until waiting");
-        let is_busy = words.has(BUSY) || words.has(UNFINISHED) && !words.ends_with(GOOD) || words.has("partially");
+        let is_busy = words.has(BUSY)
+            || words.has(UNFINISHED) && !words.ends_with(GOOD)
+            || words.has("partially");
         if is_busy && (is_ahead || !is_finished) || is_task && words.has("active running started") {
             return Self::Bad;
         }
         let is_good = if is_task {
             is_finished || words.has("available enabled healthy ok passed ready successfully")
         } else {
-            words.has(GOOD) || words.is("configured created issued normal registered started updated")
+            words.has(GOOD)
+                || words.is("configured created issued normal registered started updated")
         };
         let is_plain = !is_ahead && !words.is_offer() && text.len() <= MAX_PHASE_BYTES;
-        if is_good && is_plain { Self::Good } else { Self::Unknown }
+        if is_good && is_plain {
+            Self::Good
+        } else {
+            Self::Unknown
+        }
     }
 }

@@ -4,14 +4,25 @@ use serde_json::Value;
 
 /// False if the API server prunes all that is written to the status of that version's objects.
 pub(crate) fn can_have_status(definition: &Value, version: &str) -> bool {
-    let mut versions = definition["spec"]["versions"].as_array().into_iter().flatten();
-    let schema = versions.find(|served| served["name"] == version).map(|served| &served["schema"]["openAPIV3Schema"]);
-    let Some(schema) = schema.filter(|schema| schema.is_object()) else { return true };
+    let mut versions = definition["spec"]["versions"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let schema = versions
+        .find(|served| served["name"] == version)
+        .map(|served| &served["schema"]["openAPIV3Schema"]);
+    let Some(schema) = schema.filter(|schema| schema.is_object()) else {
+        return true;
+    };
     if definition["spec"]["preserveUnknownFields"] == true {
         return true;
     }
-    let Some(status) = schema["properties"].get("status") else { return keeps_unknown_fields(schema) };
-    let has_properties = status["properties"].as_object().is_some_and(|properties| !properties.is_empty());
+    let Some(status) = schema["properties"].get("status") else {
+        return keeps_unknown_fields(schema);
+    };
+    let has_properties = status["properties"]
+        .as_object()
+        .is_some_and(|properties| !properties.is_empty());
     status["type"] != "object" || has_properties || keeps_unknown_fields(status)
 }
 

@@ -15,8 +15,12 @@ use super::{
     operators::{self, Status},
 };
 
-const OBSERVED_GENERATIONS: &[&str] =
-    &["observedGeneration", "lastObservedGeneration", "reconciledGeneration", "lastReconciledGeneration"];
+const OBSERVED_GENERATIONS: &[&str] = &[
+    "observedGeneration",
+    "lastObservedGeneration",
+    "reconciledGeneration",
+    "lastReconciledGeneration",
+];
 
 pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding {
     let finding = by_status(&Subject::new(id, object), has_status);
@@ -26,15 +30,32 @@ pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding
     if let Some(switch) = pause::suspension(&id.group, object) {
         let field = switch.name();
         return if switch.is_from_manifest(object) {
-            Finding::new(ObjectState::Healthy, "Suspended", format!("its manifest suspends it, with {field}"))
+            Finding::new(
+                ObjectState::Healthy,
+                "Suspended",
+                format!("its manifest suspends it, with {field}"),
+            )
         } else {
-            Finding::progressing("Suspended", format!("it is suspended with {field}, and not by this Work"))
+            Finding::progressing(
+                "Suspended",
+                format!("it is suspended with {field}, and not by this Work"),
+            )
         };
     }
     // What is paused goes on running, so it must still be well, and up to date.
-    let Some(switch) = pause::pause(object) else { return finding };
-    let rest = if finding.message.is_empty() { String::new() } else { format!("; {}", finding.message) };
-    Finding::new(finding.state, "Paused", format!("it is paused with {}{rest}", switch.name()))
+    let Some(switch) = pause::pause(object) else {
+        return finding;
+    };
+    let rest = if finding.message.is_empty() {
+        String::new()
+    } else {
+        format!("; {}", finding.message)
+    };
+    Finding::new(
+        finding.state,
+        "Paused",
+        format!("it is paused with {}{rest}", switch.name()),
+    )
 }
 
 fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
@@ -42,11 +63,17 @@ fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
     let status = &object["status"];
     let need = operators::status(subject);
     let is_written = is_written(object);
-    let is_old = OBSERVED_GENERATIONS.iter().any(|field| is_behind(object, &status[field]));
+    let is_old = OBSERVED_GENERATIONS
+        .iter()
+        .any(|field| is_behind(object, &status[field]));
     if is_old && (is_written || need != Some(Status::Optional)) {
         return not_observed();
     }
-    let finding = if is_written { operators::assess(subject).or_else(|| convention::assess(subject)) } else { None };
+    let finding = if is_written {
+        operators::assess(subject).or_else(|| convention::assess(subject))
+    } else {
+        None
+    };
     // Some controllers write a status without a subresource for it.
     let expects_status = has_status || subject.is_task || need == Some(Status::Required);
     match finding {
@@ -65,9 +92,12 @@ fn is_written(object: &Value) -> bool {
         Value::String(text) => text.is_empty(),
         _ => true,
     };
-    let managers = object["metadata"]["managedFields"].as_array().map_or(&[][..], Vec::as_slice);
+    let managers = object["metadata"]["managedFields"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
     // The server names that manager where the record of who wrote what was lost.
-    let may_have_written =
-        |entry: &Value| entry["fieldsV1"].get("f:status").is_some() || entry["manager"] == "before-first-apply";
+    let may_have_written = |entry: &Value| {
+        entry["fieldsV1"].get("f:status").is_some() || entry["manager"] == "before-first-apply"
+    };
     !is_blank && (managers.is_empty() || managers.iter().any(may_have_written))
 }

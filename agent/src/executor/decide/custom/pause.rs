@@ -31,7 +31,10 @@ const SUSPENSIONS: &[Switch] = &[
     word("/spec/lifecycle/desiredPhase", "paused"),
     word("/metadata/annotations/cnpg.io~1hibernation", "on"),
     flag("/metadata/annotations/autoscaling.keda.sh~1paused"),
-    Switch { path: "/metadata/annotations/autoscaling.keda.sh~1paused-replicas", on: None },
+    Switch {
+        path: "/metadata/annotations/autoscaling.keda.sh~1paused-replicas",
+        on: None,
+    },
 ];
 
 /// Percona's operators stop the database for this. Others only stop reconciling.
@@ -44,12 +47,18 @@ const PAUSES: &[Switch] = &[
     flag("/spec/updateStrategy/rollingUpdate/paused"),
     flag("/metadata/annotations/crossplane.io~1paused"),
     flag("/metadata/annotations/strimzi.io~1pause-reconciliation"),
-    Switch { path: "/metadata/annotations/cluster.x-k8s.io~1paused", on: None },
+    Switch {
+        path: "/metadata/annotations/cluster.x-k8s.io~1paused",
+        on: None,
+    },
 ];
 
 pub(super) fn suspension(group: &str, object: &Value) -> Option<&'static Switch> {
     let percona = group.ends_with(".percona.com").then_some(&PERCONA);
-    SUSPENSIONS.iter().chain(percona).find(|switch| switch.is_on(object))
+    SUSPENSIONS
+        .iter()
+        .chain(percona)
+        .find(|switch| switch.is_on(object))
 }
 
 pub(super) fn pause(object: &Value) -> Option<&'static Switch> {
@@ -69,7 +78,12 @@ impl Switch {
     /// Whoever changes a field takes it from us, so one that we hold is as the manifest has it.
     pub(super) fn is_from_manifest(&self, object: &Value) -> bool {
         let steps = parse_pointer(self.path).into_iter();
-        steps.fold(Managers::of(object), |managers, step| managers.below(&format!("f:{step}"))).ours.is_some()
+        steps
+            .fold(Managers::of(object), |managers, step| {
+                managers.below(&format!("f:{step}"))
+            })
+            .ours
+            .is_some()
     }
 
     pub(super) fn name(&self) -> String {

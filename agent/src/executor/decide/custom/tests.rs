@@ -42,7 +42,8 @@ impl Examples {
 
 impl Example {
     pub(crate) fn object(&self) -> Value {
-        let mut object = json!({"metadata": {"generation": self.generation.unwrap_or(1)}, "spec": self.spec});
+        let mut object =
+            json!({"metadata": {"generation": self.generation.unwrap_or(1)}, "spec": self.spec});
         object["metadata"]["annotations"] = self.annotations.clone();
         object["status"] = self.status.clone();
         let condition = |text: &str| {
@@ -58,7 +59,11 @@ impl Example {
 
 fn id(kind: &str) -> ObjectId {
     let pieces: Vec<_> = kind.split('/').collect();
-    ObjectId { group: pieces[0].into(), kind: pieces[1].into(), ..ObjectId::default() }
+    ObjectId {
+        group: pieces[0].into(),
+        kind: pieces[1].into(),
+        ..ObjectId::default()
+    }
 }
 
 fn health(kind: &str, object: &Value) -> Finding {
@@ -75,7 +80,12 @@ pub(crate) fn check_all(all: &[Examples]) {
         for example in examples {
             let finding = health(kind, &example.object());
             if example.is != verdict(&finding) && example.is != finding.state.as_str() {
-                wrong.push(format!("{kind} {} is {}, not {}", example.object(), verdict(&finding), example.is));
+                wrong.push(format!(
+                    "{kind} {} is {}, not {}",
+                    example.object(),
+                    verdict(&finding),
+                    example.is
+                ));
             }
         }
     }
@@ -94,7 +104,11 @@ fn entry(manager: &str, operation: &str, fields: Value) -> Value {
 #[test]
 fn only_a_suspension_by_the_manifest_lets_the_work_go_on() {
     let suspended_by = |manager, operation| {
-        let managers = [entry(manager, operation, json!({"f:spec": {"f:suspend": {}}}))];
+        let managers = [entry(
+            manager,
+            operation,
+            json!({"f:spec": {"f:suspend": {}}}),
+        )];
         let metadata = json!({"generation": 2, "managedFields": managers});
         let object = json!({"metadata": metadata, "spec": {"suspend": true}, "status": {"observedGeneration": -1}});
         verdict(&health("helm.toolkit.fluxcd.io/HelmRelease", &object))
@@ -107,12 +121,26 @@ fn only_a_suspension_by_the_manifest_lets_the_work_go_on() {
 fn a_status_that_nobody_wrote_is_no_evidence() {
     let with = |other: Value| {
         let managers = [entry(FIELD_MANAGER, "Apply", json!({"f:spec": {}})), other];
-        let object = json!({"metadata": {"managedFields": managers}, "status": {"phase": "Active"}});
+        let object =
+            json!({"metadata": {"managedFields": managers}, "status": {"phase": "Active"}});
         verdict(&health("example.test/Widget", &object))
     };
-    assert_eq!(with(entry("kubectl-label", "Update", json!({"f:metadata": {}}))), "Progressing/NoStatus");
-    assert_eq!(with(entry("operator", "Update", json!({"f:status": {"f:phase": {}}}))), "Healthy/");
-    assert_eq!(with(entry("before-first-apply", "Update", json!({}))), "Healthy/");
+    assert_eq!(
+        with(entry("kubectl-label", "Update", json!({"f:metadata": {}}))),
+        "Progressing/NoStatus"
+    );
+    assert_eq!(
+        with(entry(
+            "operator",
+            "Update",
+            json!({"f:status": {"f:phase": {}}})
+        )),
+        "Healthy/"
+    );
+    assert_eq!(
+        with(entry("before-first-apply", "Update", json!({}))),
+        "Healthy/"
+    );
 }
 
 #[test]
@@ -128,38 +156,93 @@ fn a_kind_without_a_status_subresource_waits_only_if_it_is_known_to_get_a_status
 fn the_suggested_rule_can_be_pasted_and_quotes_no_free_text() {
     for (status, expression) in [
         (Value::Null, "true"),
-        (json!({"phase": "Humming", "note": "hunter2"}), "object.status.phase == 'Humming'"),
-        (json!({"phase": "it's \"hunter2\""}), "has(object.status.phase)"),
-        (json!({"state": "hunter2", "warm": true}), "object.status.warm"),
-        (json!({"conditions": [{"type": "Warm", "status": "True", "message": "hunter2"}]}), "c.type == 'Warm'"),
-        (json!({"observedGeneration": 1, "key": "hunter2"}), ">= object.metadata.generation"),
-        (json!({"observedGeneration": 2}), ">= object.metadata.generation"),
-        (json!({"conditions": [{"type": "example.test/Hot", "status": "True"}]}), "c.type == 'example.test/Hot'"),
-        (json!({"conditions": [{"type": "Cold", "status": "False"}]}), "c.type == 'Cold' && c.status == 'False'"),
-        (json!({"conditions": [{"type": "Hot", "status": true}]}), "c.type == 'Hot' && c.status == true"),
+        (
+            json!({"phase": "Humming", "note": "hunter2"}),
+            "object.status.phase == 'Humming'",
+        ),
+        (
+            json!({"phase": "it's \"hunter2\""}),
+            "has(object.status.phase)",
+        ),
+        (
+            json!({"state": "hunter2", "warm": true}),
+            "object.status.warm",
+        ),
+        (
+            json!({"conditions": [{"type": "Warm", "status": "True", "message": "hunter2"}]}),
+            "c.type == 'Warm'",
+        ),
+        (
+            json!({"observedGeneration": 1, "key": "hunter2"}),
+            ">= object.metadata.generation",
+        ),
+        (
+            json!({"observedGeneration": 2}),
+            ">= object.metadata.generation",
+        ),
+        (
+            json!({"conditions": [{"type": "example.test/Hot", "status": "True"}]}),
+            "c.type == 'example.test/Hot'",
+        ),
+        (
+            json!({"conditions": [{"type": "Cold", "status": "False"}]}),
+            "c.type == 'Cold' && c.status == 'False'",
+        ),
+        (
+            json!({"conditions": [{"type": "Hot", "status": true}]}),
+            "c.type == 'Hot' && c.status == true",
+        ),
         (json!({"conditions": [{"type": "Hot"}]}), "c.type == 'Hot')"),
-        (json!({"conditions": [{"type": "it's hunter2", "status": "True"}]}), "has(object.status.conditions)"),
+        (
+            json!({"conditions": [{"type": "it's hunter2", "status": "True"}]}),
+            "has(object.status.conditions)",
+        ),
         (json!({"conditions": []}), "has(object.status.conditions)"),
         (json!("Humming"), "object.status == 'Humming'"),
-        (json!({"a-b": 1, "namespace": "hunter2", "url": "hunter2"}), "has(object.status.url)"),
+        (
+            json!({"a-b": 1, "namespace": "hunter2", "url": "hunter2"}),
+            "has(object.status.url)",
+        ),
     ] {
         let object = json!({"metadata": {"generation": 1}, "status": status});
         let message = health("example.test/Widget", &object).message;
-        assert!(message.contains(expression) && !message.contains("hunter2"), "{message}");
+        assert!(
+            message.contains(expression) && !message.contains("hunter2"),
+            "{message}"
+        );
 
-        let pasted = manifest::documents(message.split_once("rules: ").unwrap().1).next().unwrap().unwrap().value;
-        assert_eq!(pasted[0]["match"], json!({"group": "example.test", "kind": "Widget"}));
+        let pasted = manifest::documents(message.split_once("rules: ").unwrap().1)
+            .next()
+            .unwrap()
+            .unwrap()
+            .value;
+        assert_eq!(
+            pasted[0]["match"],
+            json!({"group": "example.test", "kind": "Widget"})
+        );
         let healthy = Condition::compile(pasted[0]["health"]["healthy"].as_str().unwrap()).ok();
-        let check = HealthCheck { healthy, failed: None };
-        assert_eq!(assess(&id("example.test/Widget"), &object, true, Some(&check)).0, Finding::HEALTHY);
+        let check = HealthCheck {
+            healthy,
+            failed: None,
+        };
+        assert_eq!(
+            assess(&id("example.test/Widget"), &object, true, Some(&check)).0,
+            Finding::HEALTHY
+        );
     }
 }
 
 #[test]
 fn a_works_own_rule_outranks_an_operators() {
-    let check = HealthCheck { healthy: Condition::compile("true").ok(), failed: None };
+    let check = HealthCheck {
+        healthy: Condition::compile("true").ok(),
+        failed: None,
+    };
     let object = json!({"status": {"abort": true}});
-    assert_eq!(assess(&id("argoproj.io/Rollout"), &object, true, Some(&check)).0, Finding::HEALTHY);
+    assert_eq!(
+        assess(&id("argoproj.io/Rollout"), &object, true, Some(&check)).0,
+        Finding::HEALTHY
+    );
 }
 
 #[test]
@@ -167,18 +250,31 @@ fn a_definition_that_prunes_every_status_can_have_none() {
     let allows = |schema: Value| {
         let versions = json!([{"name": "v1", "schema": {"openAPIV3Schema": schema}}]);
         let definition = json!({"spec": {"versions": versions}});
-        assert!(can_have_status(&definition, "v2"), "nothing is known of that version");
+        assert!(
+            can_have_status(&definition, "v2"),
+            "nothing is known of that version"
+        );
         can_have_status(&definition, "v1")
     };
     let with_status = |status: Value| json!({"type": "object", "properties": {"status": status}});
     let keep = "x-kubernetes-preserve-unknown-fields";
-    assert!(!allows(json!({"type": "object", "properties": {"spec": {}}})));
+    assert!(!allows(
+        json!({"type": "object", "properties": {"spec": {}}})
+    ));
     assert!(!allows(with_status(json!({"type": "object"}))));
-    assert!(!allows(with_status(json!({"type": "object", "properties": {}}))));
-    assert!(!allows(json!({keep: true, "properties": {"status": {"type": "object"}}})));
+    assert!(!allows(with_status(
+        json!({"type": "object", "properties": {}})
+    )));
+    assert!(!allows(
+        json!({keep: true, "properties": {"status": {"type": "object"}}})
+    ));
     assert!(allows(json!({"type": "object", keep: true})));
     assert!(allows(with_status(json!({"type": "object", keep: true}))));
-    assert!(allows(with_status(json!({"type": "object", "additionalProperties": {"type": "string"}}))));
-    assert!(allows(with_status(json!({"type": "object", "properties": {"phase": {"type": "string"}}}))));
+    assert!(allows(with_status(
+        json!({"type": "object", "additionalProperties": {"type": "string"}})
+    )));
+    assert!(allows(with_status(
+        json!({"type": "object", "properties": {"phase": {"type": "string"}}})
+    )));
     assert!(allows(with_status(json!({"type": "string"}))));
 }

@@ -30,7 +30,8 @@ const FILES: &[&str] = &[
     include_str!("rules/settings.yaml"),
 ];
 
-static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| FILES.iter().flat_map(|file| read(file)).flatten().collect());
+static RULES: LazyLock<Vec<Rule>> =
+    LazyLock::new(|| FILES.iter().flat_map(|file| read(file)).flatten().collect());
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -101,23 +102,37 @@ fn read<T: serde::de::DeserializeOwned>(file: &str) -> impl Iterator<Item = Resu
 fn rules_for(id: &ObjectId) -> impl Iterator<Item = &'static Rule> {
     let name = format!("{}/{}", id.group, id.kind);
     let fits = move |patterns: &[String]| patterns.iter().any(|pattern| glob(pattern, &name));
-    RULES.iter().filter(move |rule| fits(&rule.kinds) && !fits(&rule.except))
+    RULES
+        .iter()
+        .filter(move |rule| fits(&rule.kinds) && !fits(&rule.except))
 }
 
 pub(super) fn status(subject: &Subject<'_>) -> Option<Status> {
-    let applies = |rule: &&Rule| rule.only.as_ref().is_none_or(|only| only.evaluate(subject.object) == Ok(true));
-    rules_for(subject.id).filter(applies).find_map(|rule| rule.status)
+    let applies = |rule: &&Rule| {
+        rule.only
+            .as_ref()
+            .is_none_or(|only| only.evaluate(subject.object) == Ok(true))
+    };
+    rules_for(subject.id)
+        .filter(applies)
+        .find_map(|rule| rule.status)
 }
 
 /// None if no rule has anything to say.
 pub(super) fn assess(subject: &Subject<'_>) -> Option<Finding> {
-    rules_for(subject.id).flat_map(|rule| &rule.checks).find_map(|check| check.apply(subject))
+    rules_for(subject.id)
+        .flat_map(|rule| &rule.checks)
+        .find_map(|check| check.apply(subject))
 }
 
 impl Expression {
     fn evaluate(&self, object: &Value) -> Result<bool, Unanswered> {
-        let compiled = self.compiled.get_or_init(|| Condition::compile(&self.source).ok());
-        compiled.as_ref().map_or(Ok(false), |condition| condition.evaluate(object))
+        let compiled = self
+            .compiled
+            .get_or_init(|| Condition::compile(&self.source).ok());
+        compiled
+            .as_ref()
+            .map_or(Ok(false), |condition| condition.evaluate(object))
     }
 }
 
@@ -126,7 +141,8 @@ impl Check {
         match self.when.evaluate(subject.object) {
             Ok(true) => Some(self.finding(subject)),
             Err(Unanswered::TooCostly) => {
-                let message = "its status is too large for the built-in rule; give it a health rule";
+                let message =
+                    "its status is too large for the built-in rule; give it a health rule";
                 Some(Finding::progressing("HealthTooCostly", message))
             }
             // An error is a field that is not there, so the check is not about this object.
@@ -136,16 +152,37 @@ impl Check {
 
     fn finding(&self, subject: &Subject<'_>) -> Finding {
         let object = subject.object;
-        let source = self.condition.as_ref().and_then(|kind| condition(object, kind)).unwrap_or(&Value::Null);
+        let source = self
+            .condition
+            .as_ref()
+            .and_then(|kind| condition(object, kind))
+            .unwrap_or(&Value::Null);
         if is_behind(object, &source["observedGeneration"]) {
             return not_observed();
         }
         // The operator's reason for a pause need not say that it is one.
-        let reason = if self.reason == "Paused" { self.reason.clone() } else { told(source, &self.reason).0 };
-        let shown = self.show.as_ref().and_then(|path| object.pointer(path)?.as_str());
-        let ours = [Some(self.message.as_str()), shown].into_iter().flatten().collect::<Vec<_>>().join(" ");
-        let theirs = source["message"].as_str().or_else(|| own_words(&object["status"])).unwrap_or_default();
-        let pieces: Vec<_> = [ours.trim(), theirs].into_iter().filter(|piece| !piece.is_empty()).collect();
+        let reason = if self.reason == "Paused" {
+            self.reason.clone()
+        } else {
+            told(source, &self.reason).0
+        };
+        let shown = self
+            .show
+            .as_ref()
+            .and_then(|path| object.pointer(path)?.as_str());
+        let ours = [Some(self.message.as_str()), shown]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" ");
+        let theirs = source["message"]
+            .as_str()
+            .or_else(|| own_words(&object["status"]))
+            .unwrap_or_default();
+        let pieces: Vec<_> = [ours.trim(), theirs]
+            .into_iter()
+            .filter(|piece| !piece.is_empty())
+            .collect();
         let message = pieces.join(": ");
         match self.then {
             Verdict::Healthy => Finding::HEALTHY,

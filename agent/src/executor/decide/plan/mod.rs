@@ -56,7 +56,10 @@ fn stage(id: &ObjectId) -> u8 {
         ("", "Pod" | "ReplicationController")
         | ("apps" | "batch" | "autoscaling", _)
         | ("networking.k8s.io", "Ingress") => 2,
-        ("" | "policy" | "rbac.authorization.k8s.io" | "scheduling.k8s.io" | "storage.k8s.io", _) => 1,
+        (
+            "" | "policy" | "rbac.authorization.k8s.io" | "scheduling.k8s.io" | "storage.k8s.io",
+            _,
+        ) => 1,
         ("networking.k8s.io" | "node.k8s.io" | "discovery.k8s.io" | "coordination.k8s.io", _) => 1,
         // These put themselves in the way of other requests, before their own backends are up.
         ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 4,
@@ -66,7 +69,10 @@ fn stage(id: &ObjectId) -> u8 {
 
 impl Turn {
     pub(crate) fn of(id: &ObjectId, wave: Option<i32>) -> Self {
-        Self { wave: [wave.unwrap_or(0), 0, 0], stage: stage(id) }
+        Self {
+            wave: [wave.unwrap_or(0), 0, 0],
+            stage: stage(id),
+        }
     }
 
     pub(crate) fn is_custom_resource(self) -> bool {
@@ -93,10 +99,19 @@ impl Plan {
     /// The broker has checked all this, so an error means a bundle from a later release, or a damaged one.
     pub(crate) fn new(bundle: Bundle) -> Result<Self, String> {
         let mut spec = bundle.spec.unwrap_or_default();
-        let rules = Rules::compile(spec.policy.as_ref(), &spec.rules).map_err(|invalid| invalid.to_string())?;
+        let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)
+            .map_err(|invalid| invalid.to_string())?;
         let (mut places, mut targets) = (BTreeMap::new(), Vec::with_capacity(spec.manifests.len()));
         let mut named = BTreeSet::from([spec.default_namespace.clone()]);
-        let mut prepare = |json: String| target(json, &spec.default_namespace, &rules, &bundle.salt, &mut places);
+        let mut prepare = |json: String| {
+            target(
+                json,
+                &spec.default_namespace,
+                &rules,
+                &bundle.salt,
+                &mut places,
+            )
+        };
         for json in std::mem::take(&mut spec.manifests) {
             targets.push(prepare(json)?);
         }
@@ -107,20 +122,31 @@ impl Plan {
                 .filter(|target| target.id.is("", "Namespace"))
                 .map(|target| target.id.name.clone())
                 .collect();
-            for name in named.difference(&listed).filter(|name| !matches!(name.as_str(), "" | "default")) {
+            for name in named
+                .difference(&listed)
+                .filter(|name| !matches!(name.as_str(), "" | "default"))
+            {
                 targets.push(prepare(
-                    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).to_string(),
+                    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+                        .to_string(),
                 )?);
             }
         }
         targets.sort_by(|a, b| a.id.cmp(&b.id));
         let mut places: Vec<_> = places.into_iter().collect();
         places.sort_by_key(|(_, index)| *index);
-        let WorkSpec { service_account, depends_on, .. } = spec;
+        let WorkSpec {
+            service_account,
+            depends_on,
+            ..
+        } = spec;
         Ok(Self {
             places: places.into_iter().map(|(place, _)| place).collect(),
             account: Account::optional(&service_account)?,
-            depends_on: depends_on.iter().map(|name| Name::subdomain(name)).collect::<Result<_, _>>()?,
+            depends_on: depends_on
+                .iter()
+                .map(|name| Name::subdomain(name))
+                .collect::<Result<_, _>>()?,
             has_hooks: targets.iter().any(|target| target.hook.is_some()),
             late_after: None,
             order: put_in_order(&mut targets, DeliveryKind::Install),
@@ -130,7 +156,12 @@ impl Plan {
     }
 
     /// The plan for one delivery that has come as far as `wave`, under its workspace's health rules.
-    pub(crate) fn fitted(self: &Arc<Self>, delivery: Delivery, wave: Wave, health_rules: &[HealthRule]) -> Arc<Self> {
+    pub(crate) fn fitted(
+        self: &Arc<Self>,
+        delivery: Delivery,
+        wave: Wave,
+        health_rules: &[HealthRule],
+    ) -> Arc<Self> {
         if !self.has_hooks && health_rules.is_empty() {
             return self.clone();
         }
@@ -150,18 +181,26 @@ impl Plan {
             plan
         };
         let early = fit(false);
-        Arc::new(if early.late_after.is_some_and(|last| wave > last) { fit(true) } else { early })
+        Arc::new(if early.late_after.is_some_and(|last| wave > last) {
+            fit(true)
+        } else {
+            early
+        })
     }
 
     /// Whether `other` differs only in its workloads' replicas, as when they are divided anew.
     pub(crate) fn is_rescaled(&self, other: &Self) -> bool {
         let unscaled = |target: &Target| {
             let mut manifest = target.manifest();
-            manifest.get_mut("spec").and_then(Value::as_object_mut).and_then(|spec| spec.remove("replicas"));
+            manifest
+                .get_mut("spec")
+                .and_then(Value::as_object_mut)
+                .and_then(|spec| spec.remove("replicas"));
             manifest
         };
         let is_same = |(a, b): (&Target, &Target)| a.json == b.json || unscaled(a) == unscaled(b);
-        self.targets.len() == other.targets.len() && self.targets.iter().zip(&other.targets).all(is_same)
+        self.targets.len() == other.targets.len()
+            && self.targets.iter().zip(&other.targets).all(is_same)
     }
 
     /// The targets that stand for a live object. One that has no namespace matches whichever was assumed for it.
@@ -177,21 +216,31 @@ impl Plan {
     }
 
     pub(crate) fn has_definitions(&self) -> bool {
-        self.places.iter().any(|place| place.kind == "CustomResourceDefinition")
+        self.places
+            .iter()
+            .any(|place| place.kind == "CustomResourceDefinition")
     }
 }
 
 /// Returns the indexes of the targets, sorted by turn.
 fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
     let first_of = |counts: fn(&Target) -> bool| {
-        targets.iter().filter(|target| counts(target)).map(|target| target.turn.wave).min().unwrap_or_default()
+        targets
+            .iter()
+            .filter(|target| counts(target))
+            .map(|target| target.turn.wave)
+            .min()
+            .unwrap_or_default()
     };
     let first_wave = first_of(|target| target.part != Part::Dormant);
     let first_ordinary_wave = first_of(|target| target.part == Part::Ordinary);
-    let early = targets.iter().filter(|it| it.part != Part::Dormant && it.turn.wave < first_ordinary_wave);
+    let early = targets
+        .iter()
+        .filter(|it| it.part != Part::Dormant && it.turn.wave < first_ordinary_wave);
     let early: Vec<_> = early.map(|target| target.id.clone()).collect();
     for target in targets.iter_mut() {
-        let is_placed = target.settings.wave.is_some() || target.sync_wave.is_some_and(|wave| wave > 0);
+        let is_placed =
+            target.settings.wave.is_some() || target.sync_wave.is_some_and(|wave| wave > 0);
         if target.part == Part::Dormant {
             target.turn.wave = first_wave;
         } else if target.is_foundation() && !is_placed {
@@ -200,7 +249,11 @@ fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
                 || target.hook.is_some()
                 || target.id.is("", "Namespace")
                 || early.iter().any(|hook| defines(&target.id, hook));
-            target.turn.wave = if is_needed { first_wave } else { first_ordinary_wave };
+            target.turn.wave = if is_needed {
+                first_wave
+            } else {
+                first_ordinary_wave
+            };
         }
     }
     let mut order: Box<[usize]> = (0..targets.len()).collect();

@@ -55,7 +55,10 @@ impl Target {
 
     /// Most of its spec is fixed once it is made, with whatever admission and controllers have put there.
     pub(crate) fn is_sealed(&self) -> bool {
-        let is_core = matches!(&*self.id.kind, "PersistentVolume" | "PersistentVolumeClaim" | "Namespace" | "Node");
+        let is_core = matches!(
+            &*self.id.kind,
+            "PersistentVolume" | "PersistentVolumeClaim" | "Namespace" | "Node"
+        );
         is_task(&self.id) || self.id.group.is_empty() && is_core
     }
 
@@ -79,7 +82,10 @@ impl Target {
     }
 
     pub(crate) fn has_health_rule(&self) -> bool {
-        self.settings.health.as_ref().is_some_and(|check| check.healthy.is_some())
+        self.settings
+            .health
+            .as_ref()
+            .is_some_and(|check| check.healthy.is_some())
     }
 
     pub(crate) fn creates_only(&self) -> bool {
@@ -122,7 +128,15 @@ pub(super) fn target(
     let was_altered = !is_task(&id) && json.contains(['\u{85}', '\u{2028}', '\u{2029}']);
     let edition = if was_altered { "2" } else { "" };
     let ignored = settings.ignore_fields.join("\n");
-    let hash = sha256(&[salt, json.as_bytes(), ignored.as_bytes(), edition.as_bytes()].concat());
+    let hash = sha256(
+        &[
+            salt,
+            json.as_bytes(),
+            ignored.as_bytes(),
+            edition.as_bytes(),
+        ]
+        .concat(),
+    );
     if id.is("", "Secret") || json.contains(":null") {
         drop_nulls(&mut object);
         if id.is("", "Secret") {
@@ -134,7 +148,10 @@ pub(super) fn target(
     let sync_wave = sync_wave(&object);
     if hook.is_some() {
         // Helm makes a hook anew each time, and a Job can change in no other way.
-        settings.policy.on_immutable.get_or_insert(OnImmutable::Recreate);
+        settings
+            .policy
+            .on_immutable
+            .get_or_insert(OnImmutable::Recreate);
     }
     let place = Place {
         api_version: object["apiVersion"].as_str().unwrap_or_default().into(),
@@ -160,18 +177,28 @@ pub(super) fn target(
 
 /// The server stores only `data`, so a key that was applied as `stringData` could neither be pruned nor seen to drift.
 fn fold_string_data(secret: &mut Value) {
-    let Some(secret) = secret.as_object_mut() else { return };
+    let Some(secret) = secret.as_object_mut() else {
+        return;
+    };
     let mut values = |field| match secret.remove(field) {
         Some(Value::Object(values)) => values,
         _ => Default::default(),
     };
     let encoded = values("data");
     let plain = values("stringData");
-    let encoded =
-        encoded.into_iter().map(|(key, value)| (key, value.as_str().and_then(decode_base64).unwrap_or_default()));
-    let plain = plain.into_iter().map(|(key, value)| (key, value.as_str().unwrap_or_default().into()));
-    let data: serde_json::Map<_, _> =
-        encoded.chain(plain).map(|(key, bytes)| (key, STANDARD.encode(bytes).into())).collect();
+    let encoded = encoded.into_iter().map(|(key, value)| {
+        (
+            key,
+            value.as_str().and_then(decode_base64).unwrap_or_default(),
+        )
+    });
+    let plain = plain
+        .into_iter()
+        .map(|(key, value)| (key, value.as_str().unwrap_or_default().into()));
+    let data: serde_json::Map<_, _> = encoded
+        .chain(plain)
+        .map(|(key, bytes)| (key, STANDARD.encode(bytes).into()))
+        .collect();
     if !data.is_empty() {
         secret.insert("data".into(), data.into());
     }

@@ -65,7 +65,9 @@ struct Run {
 }
 
 fn status(fleet: &Fleet) -> v1::WorkStatus {
-    views::work(fleet, &key(WORK), &fleet.works[&key(WORK)]).status.unwrap()
+    views::work(fleet, &key(WORK), &fleet.works[&key(WORK)])
+        .status
+        .unwrap()
 }
 
 fn at(cluster: &str) -> AssignmentKey {
@@ -95,7 +97,11 @@ impl Member {
     fn missed(&self, last_good: u32, latest: u32) -> bool {
         let may_be_withdrawn = self.told == Some(latest) || !self.has_got(self.told);
         self.told < Some(last_good)
-            || may_be_withdrawn && self.told_before.iter().any(|before| *before < Some(last_good))
+            || may_be_withdrawn
+                && self
+                    .told_before
+                    .iter()
+                    .any(|before| *before < Some(last_good))
     }
 }
 
@@ -138,7 +144,9 @@ impl Run {
 
     fn relabel(&mut self, name: &str, is_canary: bool) {
         self.member(name).is_canary = is_canary;
-        self.world.label(name, if is_canary { "canary" } else { "shop" }, false).unwrap();
+        self.world
+            .label(name, if is_canary { "canary" } else { "shop" }, false)
+            .unwrap();
         // A cluster that is already Healthy counts for the stage that it moves into.
         if is_canary && self.proved.contains(name) {
             self.canary_healthy_at.get_or_insert(self.watched);
@@ -147,15 +155,26 @@ impl Run {
 
     fn begin_revision(&mut self) {
         self.revision += 1;
-        (self.given, self.proved, self.canary_healthy_at, self.is_approved, self.was_stopped) = Default::default();
+        (
+            self.given,
+            self.proved,
+            self.canary_healthy_at,
+            self.is_approved,
+            self.was_stopped,
+        ) = Default::default();
         self.is_urgent = false;
-        self.members.values_mut().for_each(|member| member.confirmed_at = None);
+        self.members
+            .values_mut()
+            .for_each(|member| member.confirmed_at = None);
     }
 
     fn undo(&mut self) {
         let is_urgent = self.rng.bool();
         if let Some(restored) = self.world.undo(WORK, is_urgent) {
-            assert!(!self.bad.contains(&restored), "an undo went to a bad revision");
+            assert!(
+                !self.bad.contains(&restored),
+                "an undo went to a bad revision"
+            );
             self.begin_revision();
             self.is_urgent = is_urgent;
         }
@@ -175,12 +194,24 @@ impl Run {
             soak: "60s".into(),
             ..Default::default()
         };
-        let shops =
-            v1::Stage { name: "shops".into(), manual_approval: true, min_healthy: "0".into(), ..Default::default() };
-        let data = format!("{{revision: '{}', place: '${{cluster.name}}'}}", self.revision);
+        let shops = v1::Stage {
+            name: "shops".into(),
+            manual_approval: true,
+            min_healthy: "0".into(),
+            ..Default::default()
+        };
+        let data = format!(
+            "{{revision: '{}', place: '${{cluster.name}}'}}",
+            self.revision
+        );
         let spec = WorkSpec {
-            manifests: vec![format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: web}}, data: {data}}}")],
-            placement: Some(v1::Placement { selector: Some(Default::default()), ..Default::default() }),
+            manifests: vec![format!(
+                "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: web}}, data: {data}}}"
+            )],
+            placement: Some(v1::Placement {
+                selector: Some(Default::default()),
+                ..Default::default()
+            }),
             substitute: self.substitutes,
             rollout: Some(v1::Rollout {
                 stages: vec![canary, shops],
@@ -206,22 +237,34 @@ impl Run {
 
     /// The cluster takes its directive and reports: at first that it is at work, and later how that ended.
     fn work(&mut self, name: &str) {
-        let Some(directive) = directives::directive(&self.world.fleet, &at(name)) else { return };
+        let Some(directive) = directives::directive(&self.world.fleet, &at(name)) else {
+            return;
+        };
         if self.members[name].is_asleep {
             return;
         }
         let revision = directive.revision;
         let state = match self.members[name].has {
-            Some((had, _)) if had == revision && self.bad.contains(&revision) => AssignmentState::Failed,
+            Some((had, _)) if had == revision && self.bad.contains(&revision) => {
+                AssignmentState::Failed
+            }
             Some((had, _)) if had == revision => AssignmentState::Healthy,
             _ => AssignmentState::Progressing,
         };
         self.member(name).has = Some((revision, state));
-        let held = Held { sequence: directive.sequence, revision, digest: directive.digest.parse().ok() };
-        self.world.held.insert(name.into(), [(key(WORK), held)].into());
+        let held = Held {
+            sequence: directive.sequence,
+            revision,
+            digest: directive.digest.parse().ok(),
+        };
+        self.world
+            .held
+            .insert(name.into(), [(key(WORK), held)].into());
         if revision == self.revision && state == AssignmentState::Healthy {
             self.proved.insert(name.into());
-            self.canary_healthy_at = self.canary_healthy_at.or(self.members[name].is_canary.then_some(self.watched));
+            self.canary_healthy_at = self
+                .canary_healthy_at
+                .or(self.members[name].is_canary.then_some(self.watched));
             self.member(name).confirmed_at = Some(self.watched);
         }
         self.world.answer(name, WORK, state);
@@ -230,8 +273,14 @@ impl Run {
     fn approve(&mut self) {
         if status(&self.world.fleet).rollout.unwrap().state == RolloutState::AwaitingApproval {
             self.is_approved = true;
-            let promote = Steer::Promote { stage: "shops".into(), revision: Some(self.revision), passes: false };
-            self.world.change(|tx| steer(tx, &key(WORK), &promote, "")).unwrap();
+            let promote = Steer::Promote {
+                stage: "shops".into(),
+                revision: Some(self.revision),
+                passes: false,
+            };
+            self.world
+                .change(|tx| steer(tx, &key(WORK), &promote, ""))
+                .unwrap();
         }
     }
 
@@ -253,7 +302,9 @@ impl Run {
             }
             195 => self.join(),
             196 => {
-                self.members.values_mut().for_each(|member| member.is_asleep = true);
+                self.members
+                    .values_mut()
+                    .for_each(|member| member.is_asleep = true);
                 self.world.restart();
             }
             197 => self.tick(Duration::from_mins(11)),
@@ -271,43 +322,86 @@ impl Run {
     fn check(&mut self) {
         let fleet = &self.world.fleet;
         let shown = status(fleet);
-        assert_eq!(shown, status(&self.world.follower), "another broker reads the same from the stored records");
-        assert!(fleet.assignments.values().all(|assignment| !assignment.is_leaving()), "nothing is removed");
+        assert_eq!(
+            shown,
+            status(&self.world.follower),
+            "another broker reads the same from the stored records"
+        );
+        assert!(
+            fleet
+                .assignments
+                .values()
+                .all(|assignment| !assignment.is_leaving()),
+            "nothing is removed"
+        );
         let rollout = shown.rollout.unwrap();
-        let (state, last_good): (RolloutState, _) = (rollout.state.parse().unwrap(), rollout.last_good_revision);
+        let (state, last_good): (RolloutState, _) =
+            (rollout.state.parse().unwrap(), rollout.last_good_revision);
 
-        let has_latest = |name: &&String| fleet.assignments[&at(name)].revision() == Some(self.revision);
+        let has_latest =
+            |name: &&String| fleet.assignments[&at(name)].revision() == Some(self.revision);
         let given: BTreeSet<_> = self.members.keys().filter(has_latest).cloned().collect();
         let is_in_flight = |name: &&String| {
             let (member, key) = (&self.members[*name], at(name));
-            let may_have_it = !member.is_asleep || member.has.is_some_and(|(revision, _)| revision == self.revision);
-            let has_failed = fleet.assignment_state(&key, &fleet.assignments[&key]) == AssignmentState::Failed
+            let may_have_it = !member.is_asleep
+                || member
+                    .has
+                    .is_some_and(|(revision, _)| revision == self.revision);
+            let has_failed = fleet.assignment_state(&key, &fleet.assignments[&key])
+                == AssignmentState::Failed
                 || member.has == Some((self.revision, AssignmentState::Failed));
             may_have_it && !has_failed && !self.proved.contains(*name)
         };
-        assert!(given.iter().filter(is_in_flight).count() <= self.max_concurrent as usize, "too many are in flight");
+        assert!(
+            given.iter().filter(is_in_flight).count() <= self.max_concurrent as usize,
+            "too many are in flight"
+        );
         for name in given.difference(&self.given) {
             assert!(!self.was_stopped, "{name} was given a revision past a halt");
             // A canary has said that it is Healthy at least a soak after the first did.
-            let last_word = self.members.values().filter_map(|member| member.confirmed_at).max();
-            let has_soaked = self.canary_healthy_at.is_some_and(|since| Some(since + SOAK) <= last_word);
-            let is_open = has_soaked && self.is_approved || self.is_urgent && self.canary_healthy_at.is_some();
-            assert!(self.members[name].is_canary || is_open, "{name} went before its stage");
+            let last_word = self
+                .members
+                .values()
+                .filter_map(|member| member.confirmed_at)
+                .max();
+            let has_soaked = self
+                .canary_healthy_at
+                .is_some_and(|since| Some(since + SOAK) <= last_word);
+            let is_open = has_soaked && self.is_approved
+                || self.is_urgent && self.canary_healthy_at.is_some();
+            assert!(
+                self.members[name].is_canary || is_open,
+                "{name} went before its stage"
+            );
         }
         for (name, member) in &mut self.members {
             let told = fleet.assignments[&at(name)].revision();
             if told != member.told {
                 let is_due = told == Some(self.revision)
-                    || member.is_taken_back(told, state == RolloutState::RolledBack && self.given.contains(name))
+                    || member.is_taken_back(
+                        told,
+                        state == RolloutState::RolledBack && self.given.contains(name),
+                    )
                     || told == Some(last_good) && member.missed(last_good, self.revision);
-                assert!(is_due, "{name} went from {:?} to {told:?}, which it was not due", member.told);
+                assert!(
+                    is_due,
+                    "{name} went from {:?} to {told:?}, which it was not due",
+                    member.told
+                );
                 member.tell(told);
             }
             let has_way_back = member.told_before.iter().all(Option::is_some) || last_good > 0;
-            let is_left = state == RolloutState::RolledBack && told == Some(self.revision) && has_way_back;
-            assert!(!is_left, "{name} was left on a revision that was rolled back");
+            let is_left =
+                state == RolloutState::RolledBack && told == Some(self.revision) && has_way_back;
+            assert!(
+                !is_left,
+                "{name} was left on a revision that was rolled back"
+            );
         }
-        assert!(state != RolloutState::Completed || !self.bad.contains(&self.revision), "a bad revision completed");
+        assert!(
+            state != RolloutState::Completed || !self.bad.contains(&self.revision),
+            "a bad revision completed"
+        );
         self.given = given;
         self.was_stopped = matches!(state, RolloutState::Halted | RolloutState::RolledBack);
         self.seen.insert(state);
@@ -330,7 +424,11 @@ impl Run {
             self.check();
         }
         assert_eq!(self.world.state(WORK), WorkState::Healthy);
-        assert!(self.members.values().all(|member| member.has == Some((self.revision, AssignmentState::Healthy))));
+        assert!(
+            self.members
+                .values()
+                .all(|member| member.has == Some((self.revision, AssignmentState::Healthy)))
+        );
     }
 }
 
@@ -348,6 +446,13 @@ fn a_rollout_keeps_its_promises_through_any_history() {
         run.converge();
         seen.extend(run.seen);
     }
-    let never_seen: Vec<_> = RolloutState::ALL.iter().filter(|state| !seen.contains(state)).collect();
-    assert_eq!(never_seen, [&RolloutState::Paused], "the histories reach every state but that");
+    let never_seen: Vec<_> = RolloutState::ALL
+        .iter()
+        .filter(|state| !seen.contains(state))
+        .collect();
+    assert_eq!(
+        never_seen,
+        [&RolloutState::Paused],
+        "the histories reach every state but that"
+    );
 }

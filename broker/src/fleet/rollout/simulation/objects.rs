@@ -53,9 +53,20 @@ struct Run {
 }
 
 fn gated(spec: WorkSpec) -> WorkSpec {
-    let gate = v1::Stage { name: "all".into(), manual_approval: true, ..Default::default() };
-    let rollout = v1::Rollout { stages: vec![gate], on_failure: "Rollback".into(), ..Default::default() };
-    WorkSpec { rollout: Some(rollout), ..spec }
+    let gate = v1::Stage {
+        name: "all".into(),
+        manual_approval: true,
+        ..Default::default()
+    };
+    let rollout = v1::Rollout {
+        stages: vec![gate],
+        on_failure: "Rollback".into(),
+        ..Default::default()
+    };
+    WorkSpec {
+        rollout: Some(rollout),
+        ..spec
+    }
 }
 
 impl Run {
@@ -65,7 +76,10 @@ impl Run {
             marked_from: rng.u32(2..6),
             rng,
             world: World::with_clusters(&CLUSTERS),
-            members: CLUSTERS.into_iter().map(|name| (name, Member::default())).collect(),
+            members: CLUSTERS
+                .into_iter()
+                .map(|name| (name, Member::default()))
+                .collect(),
             side: "east",
             version: 1,
             is_bad: false,
@@ -76,28 +90,42 @@ impl Run {
             run.world.label(name, side, true).unwrap();
         }
         run.apply();
-        run.world.apply_spec("next", gated(spec("env=north", &[SHARED])), true).unwrap();
+        run.world
+            .apply_spec("next", gated(spec("env=north", &[SHARED])), true)
+            .unwrap();
         run
     }
 
     fn apply(&mut self) {
         let own = format!("{}{}", if self.is_bad { "bad" } else { "v" }, self.version);
         let mut web = spec(&format!("env={}", self.side), &[SHARED, &own]);
-        let mark = if self.version < self.marked_from { "" } else { "helm.sh/resource-policy: keep" };
+        let mark = if self.version < self.marked_from {
+            ""
+        } else {
+            "helm.sh/resource-policy: keep"
+        };
         if self.version < self.marked_from + 2 {
             let metadata = format!("{{name: {PRECIOUS}, annotations: {{{mark}}}}}");
-            web.manifests.push(format!("{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}}}"));
+            web.manifests.push(format!(
+                "{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}}}"
+            ));
         }
         self.world.apply_spec("web", gated(web), true).unwrap();
     }
 
     fn holders(&self, work: &str) -> BTreeSet<&'static str> {
-        CLUSTERS.into_iter().filter(|name| self.world.fleet.holds(&key(work), &key(name).name)).collect()
+        CLUSTERS
+            .into_iter()
+            .filter(|name| self.world.fleet.holds(&key(work), &key(name).name))
+            .collect()
     }
 
     fn move_work(&mut self) {
         let is_running = |name: &&str| {
-            self.members[name].healthy_with.is_some() && self.directive(name, "web").is_some_and(|it| it.revision > 0)
+            self.members[name].healthy_with.is_some()
+                && self
+                    .directive(name, "web")
+                    .is_some_and(|it| it.revision > 0)
         };
         let from = self.holders("web").into_iter().filter(is_running).collect();
         self.side = if self.side == "east" { "west" } else { "east" };
@@ -106,90 +134,174 @@ impl Run {
     }
 
     fn directive(&self, name: &str, work: &str) -> Option<v1::Directive> {
-        directives::directive(&self.world.fleet, &AssignmentKey::new(&key(work), &key(name).name))
+        directives::directive(
+            &self.world.fleet,
+            &AssignmentKey::new(&key(work), &key(name).name),
+        )
     }
 
     /// By name: whether it has a keep mark.
     fn wanted(&self, directive: &v1::Directive) -> BTreeMap<String, bool> {
-        let manifests = directive.digest.parse().map(|digest| self.world.content(digest).manifests);
+        let manifests = directive
+            .digest
+            .parse()
+            .map(|digest| self.world.content(digest).manifests);
         let read = |text: &String| {
             let object: serde_json::Value = serde_json::from_str(text).unwrap();
-            (object["metadata"]["name"].as_str().unwrap().to_owned(), text.contains("resource-policy"))
+            (
+                object["metadata"]["name"].as_str().unwrap().to_owned(),
+                text.contains("resource-policy"),
+            )
         };
         manifests.unwrap_or_default().iter().map(read).collect()
     }
 
     fn obey(&mut self, name: &'static str, work: &'static str) {
-        let Some(directive) = self.directive(name, work).filter(|_| !self.members[name].is_asleep) else { return };
+        let Some(directive) = self
+            .directive(name, work)
+            .filter(|_| !self.members[name].is_asleep)
+        else {
+            return;
+        };
         let wanted = self.wanted(&directive);
         let is_bad = wanted.keys().any(|object| object.starts_with("bad"));
-        let owned = self.members[name].objects.iter().filter(|(_, owner)| **owner == Some(work));
-        let dropped: Vec<_> = owned.map(|(object, _)| object.clone()).filter(|it| !wanted.contains_key(it)).collect();
+        let owned = self.members[name]
+            .objects
+            .iter()
+            .filter(|(_, owner)| **owner == Some(work));
+        let dropped: Vec<_> = owned
+            .map(|(object, _)| object.clone())
+            .filter(|it| !wanted.contains_key(it))
+            .collect();
         // Nothing is pruned for a revision that does not become Healthy.
         for object in dropped.iter().filter(|_| !is_bad) {
             self.drop_object(name, work, &directive, object);
         }
         let member = self.members.get_mut(name).unwrap();
         for (object, is_marked) in wanted {
-            member.objects.entry(object.clone()).or_default().get_or_insert(work);
+            member
+                .objects
+                .entry(object.clone())
+                .or_default()
+                .get_or_insert(work);
             member.marked.extend(is_marked.then_some(object));
         }
         if work == "web" {
-            member.healthy_with = (!is_bad && directive.tombstone.is_none()).then_some(directive.revision);
+            member.healthy_with =
+                (!is_bad && directive.tombstone.is_none()).then_some(directive.revision);
         }
-        self.world.answer(name, work, if is_bad { AssignmentState::Failed } else { AssignmentState::Healthy });
+        self.world.answer(
+            name,
+            work,
+            if is_bad {
+                AssignmentState::Failed
+            } else {
+                AssignmentState::Healthy
+            },
+        );
     }
 
-    fn drop_object(&mut self, name: &'static str, work: &'static str, directive: &v1::Directive, object: &str) {
+    fn drop_object(
+        &mut self,
+        name: &'static str,
+        work: &'static str,
+        directive: &v1::Directive,
+        object: &str,
+    ) {
         let other = WORKS.into_iter().find(|other| *other != work).unwrap();
-        let is_handed = self.directive(name, other).is_some_and(|heir| self.wanted(&heir).contains_key(object));
-        let is_told_to_keep = directive.departures.iter().any(|left| left.name == object && left.deletion == "Keep");
+        let is_handed = self
+            .directive(name, other)
+            .is_some_and(|heir| self.wanted(&heir).contains_key(object));
+        let is_told_to_keep = directive
+            .departures
+            .iter()
+            .any(|left| left.name == object && left.deletion == "Keep");
         if is_handed || is_told_to_keep || self.members[name].marked.contains(object) {
-            self.seen.insert(if is_handed { "handed over" } else { "kept" });
-            self.members.get_mut(name).unwrap().objects.insert(object.into(), None);
+            self.seen
+                .insert(if is_handed { "handed over" } else { "kept" });
+            self.members
+                .get_mut(name)
+                .unwrap()
+                .objects
+                .insert(object.into(), None);
             return;
         }
-        assert!(object != PRECIOUS || self.version < self.marked_from, "{name} deleted an object with a keep mark");
+        assert!(
+            object != PRECIOUS || self.version < self.marked_from,
+            "{name} deleted an object with a keep mark"
+        );
         if directive.rollback.is_some() {
             self.seen.insert("rolled back");
-            assert!(object != SHARED, "a rollback on {name} removed what was there before");
+            assert!(
+                object != SHARED,
+                "a rollback on {name} removed what was there before"
+            );
         }
         self.members.get_mut(name).unwrap().objects.remove(object);
     }
 
     /// The clusters that have been told to remove the Work.
     fn tombstones(&self, work: &str) -> BTreeSet<&'static str> {
-        let is_told = |name: &&str| self.directive(name, work).is_some_and(|it| it.tombstone.is_some());
+        let is_told = |name: &&str| {
+            self.directive(name, work)
+                .is_some_and(|it| it.tombstone.is_some())
+        };
         CLUSTERS.into_iter().filter(is_told).collect()
     }
 
     fn relabel(&mut self, name: &'static str) {
         let side = ["east", "west", "north"][self.rng.usize(..3)];
         // One that has been told to remove a Work, and has got it back only in name, is not kept from that.
-        let is_running = |work| self.directive(name, work).is_some_and(|directive| directive.revision > 0);
+        let is_running = |work| {
+            self.directive(name, work)
+                .is_some_and(|directive| directive.revision > 0)
+        };
         let held = WORKS.map(|work| self.holders(work).contains(name) && is_running(work));
         self.world.label(name, side, true).unwrap();
         self.moved = None;
         for (index, work) in WORKS.into_iter().enumerate() {
             let heir = WORKS[1 - index];
-            let is_at_risk = held[index] && self.members[name].objects.get(SHARED) == Some(&Some(work));
-            if is_at_risk && self.holders(heir).contains(name) && self.directive(name, heir).is_none() {
+            let is_at_risk =
+                held[index] && self.members[name].objects.get(SHARED) == Some(&Some(work));
+            if is_at_risk
+                && self.holders(heir).contains(name)
+                && self.directive(name, heir).is_none()
+            {
                 self.seen.insert("awaited its heir");
-                assert!(!self.tombstones(work).contains(name), "{name} lost {work} before {heir} came");
+                assert!(
+                    !self.tombstones(work).contains(name),
+                    "{name} lost {work} before {heir} came"
+                );
             }
         }
     }
 
     fn approve(&mut self, work: &str) {
-        let status = views::work(&self.world.fleet, &key(work), &self.world.fleet.works[&key(work)]).status.unwrap();
+        let status = views::work(
+            &self.world.fleet,
+            &key(work),
+            &self.world.fleet.works[&key(work)],
+        )
+        .status
+        .unwrap();
         if status.rollout.unwrap().state == RolloutState::AwaitingApproval {
-            let promote = Steer::Promote { stage: "all".into(), revision: Some(status.revision), passes: false };
-            self.world.change(|tx| steer(tx, &key(work), &promote, "")).unwrap();
+            let promote = Steer::Promote {
+                stage: "all".into(),
+                revision: Some(status.revision),
+                passes: false,
+            };
+            self.world
+                .change(|tx| steer(tx, &key(work), &promote, ""))
+                .unwrap();
         }
     }
 
     fn switch(&mut self, name: &'static str, is_asleep: bool) {
-        if std::mem::replace(&mut self.members.get_mut(name).unwrap().is_asleep, is_asleep) == is_asleep {
+        if std::mem::replace(
+            &mut self.members.get_mut(name).unwrap().is_asleep,
+            is_asleep,
+        ) == is_asleep
+        {
             return;
         }
         if is_asleep {
@@ -222,11 +334,23 @@ impl Run {
     fn check(&mut self) {
         let rollout = self.world.fleet.works[&key("web")].rollout.as_ref();
         let has_stopped = rollout.is_some_and(|rollout| rollout.stopped().is_some());
-        let has_arrived =
-            |name: &str| self.members[name].healthy_with.is_some_and(|it| has_stopped || it == self.version);
-        self.moved.iter_mut().for_each(|(_, to)| to.retain(|name| !has_arrived(name)));
-        if let Some((from, _)) = self.moved.as_ref().filter(|(from, to)| !from.is_empty() && !to.is_empty()) {
-            assert!(from.is_disjoint(&self.tombstones("web")), "an old copy went before the new ones were Healthy");
+        let has_arrived = |name: &str| {
+            self.members[name]
+                .healthy_with
+                .is_some_and(|it| has_stopped || it == self.version)
+        };
+        self.moved
+            .iter_mut()
+            .for_each(|(_, to)| to.retain(|name| !has_arrived(name)));
+        if let Some((from, _)) = self
+            .moved
+            .as_ref()
+            .filter(|(from, to)| !from.is_empty() && !to.is_empty())
+        {
+            assert!(
+                from.is_disjoint(&self.tombstones("web")),
+                "an old copy went before the new ones were Healthy"
+            );
             self.seen.insert("awaited its copies");
         }
     }
@@ -237,14 +361,23 @@ impl Run {
         self.is_bad = false;
         self.apply();
         for _ in 0..6 {
-            for (name, work) in CLUSTERS.into_iter().flat_map(|name| WORKS.map(|work| (name, work))) {
+            for (name, work) in CLUSTERS
+                .into_iter()
+                .flat_map(|name| WORKS.map(|work| (name, work)))
+            {
                 self.switch(name, false);
                 self.approve(work);
                 self.obey(name, work);
             }
             self.world.tick(Duration::from_secs(40));
         }
-        assert!(self.world.fleet.assignments.values().all(|assignment| !assignment.is_leaving()));
+        assert!(
+            self.world
+                .fleet
+                .assignments
+                .values()
+                .all(|assignment| !assignment.is_leaving())
+        );
     }
 }
 
@@ -261,5 +394,14 @@ fn no_history_deletes_what_is_marked_moving_or_still_needed() {
         run.converge();
         seen.extend(run.seen);
     }
-    assert_eq!(Vec::from_iter(seen), ["awaited its copies", "awaited its heir", "handed over", "kept", "rolled back"]);
+    assert_eq!(
+        Vec::from_iter(seen),
+        [
+            "awaited its copies",
+            "awaited its heir",
+            "handed over",
+            "kept",
+            "rolled back"
+        ]
+    );
 }

@@ -15,11 +15,18 @@ fn placement(index: usize) -> Result<v1::Work> {
     let name = format!("app-{index}");
     let mut idle = deployment(&name, "app", "app:1");
     idle["spec"]["replicas"] = 0.into();
-    work_for(&name, &format!("shard={}", index % SHARDS), &[namespace(&name), payload(&name, "settings"), idle])
+    work_for(
+        &name,
+        &format!("shard={}", index % SHARDS),
+        &[namespace(&name), payload(&name, "settings"), idle],
+    )
 }
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
-    let (agents, works) = (sizes.agents as usize / 10 / SHARDS * SHARDS, sizes.agents as usize / 10);
+    let (agents, works) = (
+        sizes.agents as usize / 10 / SHARDS * SHARDS,
+        sizes.agents as usize / 10,
+    );
     large_work(agents, sizes).await?;
 
     let (each, brokers) = (agents / SHARDS, [Broker::start().await?]);
@@ -29,16 +36,30 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
 
     let (start, mut steps) = (Instant::now(), Vec::new());
     for range in [0..works / 10, works / 10..works] {
-        concurrently(range.clone().map(async |index| client.apply(placement(index)?).await)).await?;
+        concurrently(
+            range
+                .clone()
+                .map(async |index| client.apply(placement(index)?).await),
+        )
+        .await?;
         all_healthy(&client, range.end * each).await?;
         steps.push((start.elapsed(), broker.rss()?));
     }
     let (total, [(few_time, few_memory), (time, memory)]) = (works * each, [steps[0], steps[1]]);
     let named = |what| format!("{total} assignments: {what}");
-    report::value(&named("submitted in two batches, until Healthy"), "s", time.as_secs_f64());
+    report::value(
+        &named("submitted in two batches, until Healthy"),
+        "s",
+        time.as_secs_f64(),
+    );
     report::memory(&named("broker memory"), memory);
-    let growth =
-        |what, times| report::value(&format!("from {} to {total} assignments: {what} grows", total / 10), "x", times);
+    let growth = |what, times| {
+        report::value(
+            &format!("from {} to {total} assignments: {what} grows", total / 10),
+            "x",
+            times,
+        )
+    };
     growth("that time", time.div_duration_f64(few_time));
     growth("that memory", memory as f64 / few_memory as f64);
 
@@ -46,9 +67,17 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     for index in works..works + ROUNDS {
         samples.push(fan_out(&client, placement(index)?, each).await?);
     }
-    report::median(&named("one more Work, until recorded Healthy"), &samples, &[baseline.fan_out]);
+    report::median(
+        &named("one more Work, until recorded Healthy"),
+        &samples,
+        &[baseline.fan_out],
+    );
     let (restart, sent) = restart(broker, (works + ROUNDS) * each).await?;
-    report::seconds(&named("broker killed, until all are in sync (bare: connecting)"), restart, baseline.connecting);
+    report::seconds(
+        &named("broker killed, until all are in sync (bare: connecting)"),
+        restart,
+        baseline.connecting,
+    );
     report::value(&named("bundles sent again"), "", sent);
     swarm.stop().await;
     Ok(())
@@ -62,9 +91,17 @@ async fn large_work(agents: usize, sizes: &Sizes) -> Result<()> {
     let brokers = [Broker::start().await?];
     let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
     let client = broker.client()?;
-    report::seconds(&named("until recorded Healthy"), fan_out(&client, work, agents).await?, baseline.fan_out);
+    report::seconds(
+        &named("until recorded Healthy"),
+        fan_out(&client, work, agents).await?,
+        baseline.fan_out,
+    );
     let store = rusqlite::Connection::open(broker.file("towline.db"))?;
-    report::value(&named("copies stored"), "", store.query_row("SELECT count(*) FROM bundles", [], |row| row.get(0))?);
+    report::value(
+        &named("copies stored"),
+        "",
+        store.query_row("SELECT count(*) FROM bundles", [], |row| row.get(0))?,
+    );
     sleep(sizes.settle()).await;
     report::memory(&named("broker memory after it"), broker.rss()?);
     swarm.stop().await;

@@ -22,7 +22,10 @@ const ROUNDS: usize = 5;
 fn work_for(name: &str, wanted: &str, manifests: &[Value]) -> Result<v1::Work> {
     let mut work = work(name, &[], manifests);
     let selector = Some(selector::parse(wanted).map_err(anyhow::Error::msg)?);
-    work.spec.get_or_insert_default().placement = Some(v1::Placement { selector, ..Default::default() });
+    work.spec.get_or_insert_default().placement = Some(v1::Placement {
+        selector,
+        ..Default::default()
+    });
     Ok(work)
 }
 
@@ -38,16 +41,28 @@ async fn until(what: &str, pause: Duration, is_so: impl AsyncFn() -> Result<bool
         }
         Ok(())
     };
-    timeout(LIMIT, wait).await.with_context(|| format!("waited in vain for {what}"))?
+    timeout(LIMIT, wait)
+        .await
+        .with_context(|| format!("waited in vain for {what}"))?
 }
 
 /// The time from submitting a Work until the broker has recorded it Healthy on `clusters` clusters.
 async fn fan_out(client: &Client, work: v1::Work, clusters: usize) -> Result<Duration> {
-    let (name, start) = (work.metadata.clone().unwrap_or_default().name, Instant::now());
+    let (name, start) = (
+        work.metadata.clone().unwrap_or_default().name,
+        Instant::now(),
+    );
     client.apply(work).await?;
     let pause = Duration::from_micros((clusters as u64).clamp(500, 10_000));
-    let is_healthy =
-        async || Ok(client.work_status(&name).await?.clusters.unwrap_or_default().healthy as usize == clusters);
+    let is_healthy = async || {
+        Ok(client
+            .work_status(&name)
+            .await?
+            .clusters
+            .unwrap_or_default()
+            .healthy as usize
+            == clusters)
+    };
     until(&name, pause, is_healthy).await?;
     Ok(start.elapsed())
 }
@@ -55,8 +70,14 @@ async fn fan_out(client: &Client, work: v1::Work, clusters: usize) -> Result<Dur
 async fn healthy_assignments(client: &Client) -> Result<usize> {
     let (mut healthy, mut page_token) = (0, String::new());
     loop {
-        let page =
-            client.works().list_works(v1::ListWorksRequest { page_token, ..Default::default() }).await?.into_inner();
+        let page = client
+            .works()
+            .list_works(v1::ListWorksRequest {
+                page_token,
+                ..Default::default()
+            })
+            .await?
+            .into_inner();
         healthy += page
             .works
             .iter()
@@ -71,16 +92,19 @@ async fn healthy_assignments(client: &Client) -> Result<usize> {
 }
 
 async fn all_healthy(client: &Client, assignments: usize) -> Result<()> {
-    until(
-        "every assignment",
-        Duration::from_millis(100),
-        async || Ok(healthy_assignments(client).await? == assignments),
-    )
+    until("every assignment", Duration::from_millis(100), async || {
+        Ok(healthy_assignments(client).await? == assignments)
+    })
     .await
 }
 
 async fn counter(broker: &Broker, name: &str) -> Result<f64> {
-    broker.telemetry.metrics().await?.sum(name, &[]).with_context(|| format!("there is no metric {name}"))
+    broker
+        .telemetry
+        .metrics()
+        .await?
+        .sum(name, &[])
+        .with_context(|| format!("there is no metric {name}"))
 }
 
 /// Kills the broker, and times it from there until every assignment is Healthy again. Also counts the bundles sent.
@@ -88,14 +112,26 @@ async fn restart(broker: &Broker, assignments: usize) -> Result<(Duration, f64)>
     let start = Instant::now();
     broker.restart().await?;
     all_healthy(&broker.client()?, assignments).await?;
-    Ok((start.elapsed(), counter(broker, "towline_bundles_sent_total").await?))
+    Ok((
+        start.elapsed(),
+        counter(broker, "towline_bundles_sent_total").await?,
+    ))
 }
 
 /// In user and kernel mode, since it started.
 fn cpu_time(process: &Process) -> Result<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid()?)).context("this part needs Linux")?;
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let ticks = fields.skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid()?))
+        .context("this part needs Linux")?;
+    let fields = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    let ticks = fields
+        .skip(11)
+        .take(2)
+        .map(str::parse::<u64>)
+        .sum::<Result<u64, _>>()?;
     Ok(Duration::from_millis(ticks * 10))
 }
 

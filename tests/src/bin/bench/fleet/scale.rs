@@ -6,7 +6,8 @@ use tokio::time::sleep;
 use towline_tests::{Puppet, postgres::Postgres, prelude::*};
 
 use super::{
-    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work, swarm::Swarm, until, work_for,
+    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work, swarm::Swarm,
+    until, work_for,
 };
 use crate::{Sizes, report};
 
@@ -23,18 +24,38 @@ struct Measured {
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let agents = sizes.agents as usize;
-    let (small, large) = (one_broker(agents / 10, sizes).await?, one_broker(agents, sizes).await?);
-    let growth =
-        |what, times| report::value(&format!("from {} to {agents} agents: {what} grows", agents / 10), "x", times);
-    growth("one Work to all", large.fan_out.div_duration_f64(small.fan_out));
-    growth("the time after a kill", large.restart.div_duration_f64(small.restart));
+    let (small, large) = (
+        one_broker(agents / 10, sizes).await?,
+        one_broker(agents, sizes).await?,
+    );
+    let growth = |what, times| {
+        report::value(
+            &format!("from {} to {agents} agents: {what} grows", agents / 10),
+            "x",
+            times,
+        )
+    };
+    growth(
+        "one Work to all",
+        large.fan_out.div_duration_f64(small.fan_out),
+    );
+    growth(
+        "the time after a kill",
+        large.restart.div_duration_f64(small.restart),
+    );
     growth("broker memory", large.memory as f64 / small.memory as f64);
 
     let (few, broker) = ((agents / 100).max(10), [Broker::start().await?]);
     let swarm = Swarm::join(&broker, few).await?;
     let among_few = rollout_step(&broker[0].client()?, few).await?;
-    let what = format!("one cluster's turn in a rollout, among {agents} (baseline: among {few}), mean");
-    report::compare(&what, "ms", report::milliseconds(large.rollout_step), report::milliseconds(among_few));
+    let what =
+        format!("one cluster's turn in a rollout, among {agents} (baseline: among {few}), mean");
+    report::compare(
+        &what,
+        "ms",
+        report::milliseconds(large.rollout_step),
+        report::milliseconds(among_few),
+    );
     swarm.stop().await;
     two_brokers(agents, large).await
 }
@@ -49,17 +70,37 @@ async fn fill(client: &Client, agents: usize) -> Result<Duration> {
 }
 
 async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
-    let (named, is_large) = (|what| format!("{agents} agents: {what}"), agents == sizes.agents as usize);
-    let rest = if is_large { sizes.settle() * 2 } else { Duration::ZERO };
+    let (named, is_large) = (
+        |what| format!("{agents} agents: {what}"),
+        agents == sizes.agents as usize,
+    );
+    let rest = if is_large {
+        sizes.settle() * 2
+    } else {
+        Duration::ZERO
+    };
     let baseline = bare::measure(agents, agents, None, rest).await?;
     let brokers = [Broker::start().await?];
     let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
     let fan_out = fill(&broker.client()?, agents).await?;
-    report::seconds(&named("one Work to all, until recorded Healthy"), fan_out, baseline.fan_out);
+    report::seconds(
+        &named("one Work to all, until recorded Healthy"),
+        fan_out,
+        baseline.fan_out,
+    );
     if is_large {
         let before = counter(broker, COMMITS).await?;
-        report::compare(&named("broker CPU at rest"), "%", cpu_share(broker, rest).await?, baseline.idle);
-        report::value(&named("commits to the store at rest"), "", counter(broker, COMMITS).await? - before);
+        report::compare(
+            &named("broker CPU at rest"),
+            "%",
+            cpu_share(broker, rest).await?,
+            baseline.idle,
+        );
+        report::value(
+            &named("commits to the store at rest"),
+            "",
+            counter(broker, COMMITS).await? - before,
+        );
     }
     let memory = broker.rss()?;
     report::compare(
@@ -70,7 +111,11 @@ async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
     );
 
     let (restart, sent) = restart(broker, agents * WORKS).await?;
-    report::seconds(&named("broker killed, until all are in sync (bare: connecting)"), restart, baseline.connecting);
+    report::seconds(
+        &named("broker killed, until all are in sync (bare: connecting)"),
+        restart,
+        baseline.connecting,
+    );
     report::value(&named("bundles sent again"), "", sent);
     let rollout_step = rollout_step(&broker.client()?, agents).await?;
     if !is_large {
@@ -78,18 +123,38 @@ async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
     }
     drop(brokers);
     swarm.stop().await;
-    Ok(Measured { fan_out, restart, memory, rollout_step })
+    Ok(Measured {
+        fan_out,
+        restart,
+        memory,
+        rollout_step,
+    })
 }
 
 /// With one cluster at a time, each turn is a directive, two reports, and the planner's answer to them.
 async fn rollout_step(client: &Client, agents: usize) -> Result<Duration> {
     let mut work = small_work("staged", "")?;
-    work.spec.get_or_insert_default().rollout = Some(v1::Rollout { max_concurrent: "1".into(), ..Default::default() });
+    work.spec.get_or_insert_default().rollout = Some(v1::Rollout {
+        max_concurrent: "1".into(),
+        ..Default::default()
+    });
     let name = "staged";
-    let healthy = async || anyhow::Ok(client.work_status(name).await?.clusters.unwrap_or_default().healthy);
+    let healthy = async || {
+        anyhow::Ok(
+            client
+                .work_status(name)
+                .await?
+                .clusters
+                .unwrap_or_default()
+                .healthy,
+        )
+    };
     client.apply(work).await?;
     let (start, first, last) = (Instant::now(), healthy().await?, agents.min(100) as u32);
-    until("the turns", Duration::from_millis(5), async || Ok(healthy().await? >= last)).await?;
+    until("the turns", Duration::from_millis(5), async || {
+        Ok(healthy().await? >= last)
+    })
+    .await?;
     let each = start.elapsed() / (healthy().await? - first).max(1);
     client.delete(name).await?;
     client.wait_for_removal(name).await.map(|()| each)
@@ -101,17 +166,32 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
     let time = async |name: &str| {
         let mut samples = Vec::new();
         for round in 0..ROUNDS {
-            samples.push(fan_out(&client, small_work(&format!("{name}-{round}"), "shard")?, agents).await?);
+            samples.push(
+                fan_out(
+                    &client,
+                    small_work(&format!("{name}-{round}"), "shard")?,
+                    agents,
+                )
+                .await?,
+            );
         }
         anyhow::Ok(report::percentile(&samples, 50))
     };
     let (without, before) = (time("before").await?, broker.rss()?);
     for index in 0..count {
-        sessions.push(Puppet::join(broker, &format!("deaf-{index}")).await?.connect(Vec::new()).await?);
+        sessions.push(
+            Puppet::join(broker, &format!("deaf-{index}"))
+                .await?
+                .connect(Vec::new())
+                .await?,
+        );
     }
-    let manifests: Vec<_> =
-        (0..10).map(|index| config_map("shop", &format!("large-{index}"), &noise(1 << 20))).collect();
-    client.apply(work_for("large", "!shard", &manifests)?).await?;
+    let manifests: Vec<_> = (0..10)
+        .map(|index| config_map("shop", &format!("large-{index}"), &noise(1 << 20)))
+        .collect();
+    client
+        .apply(work_for("large", "!shard", &manifests)?)
+        .await?;
     sleep(secs(1)).await;
     for session in &mut sessions {
         session.report(Default::default()).await?;
@@ -129,7 +209,13 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
         report::mebibytes(before),
     );
     ensure!(
-        client.work_status("large").await?.clusters.unwrap_or_default().pending as usize == count,
+        client
+            .work_status("large")
+            .await?
+            .clusters
+            .unwrap_or_default()
+            .pending as usize
+            == count,
         "the broker ended the sessions of the agents that do not read, so the last two figures are void; \
          run the part again"
     );
@@ -137,7 +223,10 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
 }
 
 async fn two_brokers(agents: usize, sqlite: Measured) -> Result<()> {
-    let (named, postgres) = (|what| format!("PostgreSQL, {agents} agents: {what}"), Postgres::start().await?);
+    let (named, postgres) = (
+        |what| format!("PostgreSQL, {agents} agents: {what}"),
+        Postgres::start().await?,
+    );
     let brokers = postgres.brokers::<2>().await?;
     let (swarm, client) = (Swarm::join(&brokers, agents).await?, brokers[1].client()?);
     report::seconds(
@@ -145,11 +234,18 @@ async fn two_brokers(agents: usize, sqlite: Measured) -> Result<()> {
         fill(&client, agents).await?,
         sqlite.fan_out,
     );
-    report::memory(&named("memory of each broker, with 10 Works each"), brokers[0].rss()?.max(brokers[1].rss()?));
+    report::memory(
+        &named("memory of each broker, with 10 Works each"),
+        brokers[0].rss()?.max(brokers[1].rss()?),
+    );
     let start = Instant::now();
     brokers[0].kill();
     fan_out(&client, small_work("after", "")?, agents).await?;
-    report::value(&named("one broker killed, until all have a new Work"), "s", start.elapsed().as_secs_f64());
+    report::value(
+        &named("one broker killed, until all have a new Work"),
+        "s",
+        start.elapsed().as_secs_f64(),
+    );
     all_healthy(&client, agents * (WORKS + 1)).await?;
     drop(brokers);
     swarm.stop().await;

@@ -18,8 +18,9 @@ const WORKS: usize = 20;
 const PAUSE: Duration = Duration::from_millis(200);
 
 fn sample(broker: &Broker) -> Result<[f64; 3]> {
-    let descriptors =
-        std::fs::read_dir(format!("/proc/{}/fd", broker.pid()?)).context("this part needs Linux")?.count();
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", broker.pid()?))
+        .context("this part needs Linux")?
+        .count();
     let size = |file| std::fs::metadata(broker.file(file)).map_or(0, |metadata| metadata.len());
     Ok([
         report::mebibytes(broker.rss()?),
@@ -29,13 +30,25 @@ fn sample(broker: &Broker) -> Result<[f64; 3]> {
 }
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
-    let (agents, brokers) =
-        (sizes.agents as usize / 10, [Broker::start_with(Options::new().args([KEPT_EVENTS])).await?]);
-    let (swarm, [broker], mut rng) = (Swarm::join(&brokers, agents).await?, &brokers, fastrand::Rng::with_seed(1));
+    let (agents, brokers) = (
+        sizes.agents as usize / 10,
+        [Broker::start_with(Options::new().args([KEPT_EVENTS])).await?],
+    );
+    let (swarm, [broker], mut rng) = (
+        Swarm::join(&brokers, agents).await?,
+        &brokers,
+        fastrand::Rng::with_seed(1),
+    );
     let (client, start, mut samples) = (broker.client()?, Instant::now(), Vec::new());
     let name = |serial: usize| format!("work-{serial}");
-    let apply =
-        async |serial: usize| client.apply(small_work(&name(serial), &format!("shard={}", serial % SHARDS))?).await;
+    let apply = async |serial: usize| {
+        client
+            .apply(small_work(
+                &name(serial),
+                &format!("shard={}", serial % SHARDS),
+            )?)
+            .await
+    };
     let (mut living, mut changes): (Vec<_>, usize) = (Vec::new(), 0);
     while start.elapsed() < secs(sizes.soak) || samples.len() < 4 {
         changes += 1;
@@ -44,7 +57,11 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
                 living.push(changes);
                 apply(changes).await?;
             }
-            0 => client.delete(&name(living.swap_remove(rng.usize(..WORKS)))).await?,
+            0 => {
+                client
+                    .delete(&name(living.swap_remove(rng.usize(..WORKS))))
+                    .await?
+            }
             1 => {
                 let set = [("shard".into(), rng.usize(..SHARDS).to_string())].into();
                 let label = v1::LabelClusterRequest {
@@ -63,19 +80,49 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     }
     let mut targets = 0;
     for serial in &living {
-        targets += client.work_status(&name(*serial)).await?.clusters.unwrap_or_default().targets as usize;
+        targets += client
+            .work_status(&name(*serial))
+            .await?
+            .clusters
+            .unwrap_or_default()
+            .targets as usize;
     }
     all_healthy(&client, targets).await?;
-    until("the deletions", PAUSE, async || Ok(client.work_names().await?.len() == living.len())).await?;
+    until("the deletions", PAUSE, async || {
+        Ok(client.work_names().await?.len() == living.len())
+    })
+    .await?;
 
-    report::value(&format!("changes in {} s on {agents} agents, each with a cut link", sizes.soak), "", changes as f64);
+    report::value(
+        &format!(
+            "changes in {} s on {agents} agents, each with a cut link",
+            sizes.soak
+        ),
+        "",
+        changes as f64,
+    );
     let quarter = samples.len() / 4;
-    for (index, (what, unit)) in
-        [("broker memory", "MiB"), ("descriptors", ""), ("size of the store", "MiB")].iter().enumerate()
+    for (index, (what, unit)) in [
+        ("broker memory", "MiB"),
+        ("descriptors", ""),
+        ("size of the store", "MiB"),
+    ]
+    .iter()
+    .enumerate()
     {
-        let peak = |samples: &[[f64; 3]]| samples.iter().map(|sample| sample[index]).fold(0.0, f64::max);
+        let peak = |samples: &[[f64; 3]]| {
+            samples
+                .iter()
+                .map(|sample| sample[index])
+                .fold(0.0, f64::max)
+        };
         let what = format!("{what}, at most, in the last quarter (baseline: in the second)");
-        report::compare(&what, unit, peak(&samples[3 * quarter..]), peak(&samples[quarter..2 * quarter]));
+        report::compare(
+            &what,
+            unit,
+            peak(&samples[3 * quarter..]),
+            peak(&samples[quarter..2 * quarter]),
+        );
     }
     swarm.stop().await;
     Ok(())

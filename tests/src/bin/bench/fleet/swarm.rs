@@ -24,13 +24,22 @@ impl Swarm {
         let (client, mut swarm, mut tokens) = (brokers[0].client()?, Self::default(), Vec::new());
         for shard in 0..SHARDS {
             let labels = [("shard".into(), shard.to_string())].into();
-            tokens.push(client.join_token(v1::JoinGrant { labels, uses: count as u32, ..Default::default() }).await?);
+            tokens.push(
+                client
+                    .join_token(v1::JoinGrant {
+                        labels,
+                        uses: count as u32,
+                        ..Default::default()
+                    })
+                    .await?,
+            );
         }
         let mut addresses: Vec<_> = brokers.iter().map(Broker::address).collect();
         for index in 0..count {
             addresses.rotate_left(1);
             swarm.start(
-                Simulated::joining(&name(index), &tokens[index % SHARDS], &addresses).map_err(anyhow::Error::msg)?,
+                Simulated::joining(&name(index), &tokens[index % SHARDS], &addresses)
+                    .map_err(anyhow::Error::msg)?,
             );
             if (index + 1) % JOINING == 0 || index + 1 == count {
                 swarm.connected().await?;
@@ -46,9 +55,18 @@ impl Swarm {
         identities: Vec<towline_tests::Identity>,
     ) -> Result<Vec<Simulated>> {
         let prepare = |(index, identity): (usize, towline_tests::Identity)| {
-            Simulated::joined(&name(index), [&identity.certificate, &identity.key, ca], address)
+            Simulated::joined(
+                &name(index),
+                [&identity.certificate, &identity.key, ca],
+                address,
+            )
         };
-        identities.into_iter().enumerate().map(prepare).collect::<Result<_, _>>().map_err(anyhow::Error::msg)
+        identities
+            .into_iter()
+            .enumerate()
+            .map(prepare)
+            .collect::<Result<_, _>>()
+            .map_err(anyhow::Error::msg)
     }
 
     pub(super) fn start(&mut self, agent: Simulated) {
@@ -60,8 +78,10 @@ impl Swarm {
         if let Some(ended) = self.tasks.try_join_next() {
             bail!("a simulated agent ended: {ended:?}");
         }
-        until("the agents", Duration::from_millis(10), async || Ok(self.agents.iter().all(Simulated::is_connected)))
-            .await
+        until("the agents", Duration::from_millis(10), async || {
+            Ok(self.agents.iter().all(Simulated::is_connected))
+        })
+        .await
     }
 
     /// Closes their connections before another fleet needs the descriptors.

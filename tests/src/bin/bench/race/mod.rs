@@ -58,17 +58,36 @@ pub(crate) async fn run(peers: &Peers, sizes: &Sizes) -> Result<()> {
         peers.are_given(),
         "the race needs --karmada-agent or --ocm-work; docs/performance.md says which programs to build"
     );
-    for (peer, program, crds) in
-        [(Peer::Karmada, &peers.karmada_agent, &peers.karmada_crds), (Peer::Ocm, &peers.ocm_work, &peers.ocm_crds)]
-    {
-        let (Some(program), Some(crds)) = (program, crds) else { continue };
+    for (peer, program, crds) in [
+        (Peer::Karmada, &peers.karmada_agent, &peers.karmada_crds),
+        (Peer::Ocm, &peers.ocm_work, &peers.ocm_crds),
+    ] {
+        let (Some(program), Some(crds)) = (program, crds) else {
+            continue;
+        };
         let (hub, member) = try_join!(Stage::plane(), Stage::plane())?;
-        let agent = peer.start(std::path::absolute(program)?, &std::path::absolute(crds)?, &hub, &member).await?;
-        let lane = Lane { peer, hub: &hub, member: &member, bare: member.api_as("bare")? };
-        lane.deliver(&[payload(&member.new_namespace().await?, "warm")]).await?;
+        let agent = peer
+            .start(
+                std::path::absolute(program)?,
+                &std::path::absolute(crds)?,
+                &hub,
+                &member,
+            )
+            .await?;
+        let lane = Lane {
+            peer,
+            hub: &hub,
+            member: &member,
+            bare: member.api_as("bare")?,
+        };
+        lane.deliver(&[payload(&member.new_namespace().await?, "warm")])
+            .await?;
         sleep(sizes.settle()).await;
         report::memory(&lane.named("agent memory, idle"), agent.rss()?);
-        report::memory(&lane.named("memory of the hub's API server, idle"), hub.api_server().rss()?);
+        report::memory(
+            &lane.named("memory of the hub's API server, idle"),
+            hub.api_server().rss()?,
+        );
         lane.one_at_a_time(sizes).await?;
         lane.status(sizes).await?;
         lane.burst(sizes).await?;
@@ -92,13 +111,22 @@ impl Lane<'_> {
 
     async fn watch_works(&self) -> Result<Watch> {
         let (api_version, kind, namespace) = self.peer.works();
-        Ok(eventually("a watch of the hub", async || self.hub.watch(api_version, kind, namespace).await).await?.1)
+        Ok(eventually("a watch of the hub", async || {
+            self.hub.watch(api_version, kind, namespace).await
+        })
+        .await?
+        .1)
     }
 
     async fn submit(&self, manifest: &Value) -> Result<Value> {
         let work = self.peer.work(manifest);
         let path = self.hub.path(&work).await?;
-        self.hub.post(path.rsplit_once('/').context("the path has no name")?.0, &work).await
+        self.hub
+            .post(
+                path.rsplit_once('/').context("the path has no name")?.0,
+                &work,
+            )
+            .await
     }
 
     /// The time until the hub shows all of them applied.
@@ -109,43 +137,63 @@ impl Lane<'_> {
     }
 
     async fn applied(&self, works: &mut Watch, manifests: &[Value]) -> Result<Instant> {
-        let mut waiting: HashSet<_> = manifests.iter().map(|manifest| text(&manifest["metadata"]["name"])).collect();
+        let mut waiting: HashSet<_> = manifests
+            .iter()
+            .map(|manifest| text(&manifest["metadata"]["name"]))
+            .collect();
         let (api_version, kind, namespace) = self.peer.works();
         let all = async {
             while !waiting.is_empty() {
-                let seen = match works.next().await {
-                    Ok((_, work)) => vec![work],
-                    // The API server ends a watch that lags.
-                    Err(_) => self.hub.watch(api_version, kind, namespace).await.map(|(all, watch)| {
-                        *works = watch;
-                        all
-                    })?,
-                };
+                let seen =
+                    match works.next().await {
+                        Ok((_, work)) => vec![work],
+                        // The API server ends a watch that lags.
+                        Err(_) => self.hub.watch(api_version, kind, namespace).await.map(
+                            |(all, watch)| {
+                                *works = watch;
+                                all
+                            },
+                        )?,
+                    };
                 for work in seen {
-                    let mut conditions = work["status"]["conditions"].as_array().into_iter().flatten();
-                    if conditions.any(|condition| condition["type"] == "Applied" && condition["status"] == "True") {
+                    let mut conditions = work["status"]["conditions"]
+                        .as_array()
+                        .into_iter()
+                        .flatten();
+                    if conditions.any(|condition| {
+                        condition["type"] == "Applied" && condition["status"] == "True"
+                    }) {
                         waiting.remove(text(&work["metadata"]["name"]));
                     }
                 }
             }
             Ok(Instant::now())
         };
-        timeout(LIMIT, all).await.context("not every Work was applied")?
+        timeout(LIMIT, all)
+            .await
+            .context("not every Work was applied")?
     }
 
     async fn one_at_a_time(&self, sizes: &Sizes) -> Result<()> {
         let namespace = self.member.new_namespace().await?;
-        let ((_, mut objects), mut works) =
-            (self.member.watch("v1", "ConfigMap", &namespace).await?, self.watch_works().await?);
+        let ((_, mut objects), mut works) = (
+            self.member.watch("v1", "ConfigMap", &namespace).await?,
+            self.watch_works().await?,
+        );
         let ([mut object, mut applied, mut bare_object, mut bare_applied], mut made) =
             (<[Vec<_>; 4]>::default(), Vec::new());
         for index in 0..sizes.samples.get() {
-            let (ours, theirs) =
-                ([payload(&namespace, &format!("single-{index}"))], payload(&namespace, &format!("bare-{index}")));
+            let (ours, theirs) = (
+                [payload(&namespace, &format!("single-{index}"))],
+                payload(&namespace, &format!("bare-{index}")),
+            );
             sleep(PACE).await;
             let start = Instant::now();
-            let (_, seen, done) =
-                try_join!(self.submit(&ours[0]), created(&mut objects, &ours[0]), self.applied(&mut works, &ours))?;
+            let (_, seen, done) = try_join!(
+                self.submit(&ours[0]),
+                created(&mut objects, &ours[0]),
+                self.applied(&mut works, &ours)
+            )?;
             object.push(seen - start);
             applied.push(done - start);
             sleep(PACE).await;
@@ -156,8 +204,16 @@ impl Lane<'_> {
             bare_applied.push(done);
             made.extend(ours);
         }
-        report::median(&self.named("submit to object on the member"), &object, &bare_object);
-        report::median(&self.named("submit to Applied, seen by a watcher"), &applied, &bare_applied);
+        report::median(
+            &self.named("submit to object on the member"),
+            &object,
+            &bare_object,
+        );
+        report::median(
+            &self.named("submit to Applied, seen by a watcher"),
+            &applied,
+            &bare_applied,
+        );
 
         let mut repairs = Vec::new();
         for object in &made[..status_samples(sizes)] {
@@ -168,7 +224,11 @@ impl Lane<'_> {
             })
             .await
             else {
-                report::value(&self.named("deleted object not yet repaired after"), "s", REPAIR_PATIENCE.as_secs_f64());
+                report::value(
+                    &self.named("deleted object not yet repaired after"),
+                    "s",
+                    REPAIR_PATIENCE.as_secs_f64(),
+                );
                 return Ok(());
             };
             repairs.push(repaired?.1 - start);
@@ -178,17 +238,30 @@ impl Lane<'_> {
     }
 
     async fn status(&self, sizes: &Sizes) -> Result<()> {
-        let web = [deployment(&self.member.new_namespace().await?, "web", "app:1")];
+        let web = [deployment(
+            &self.member.new_namespace().await?,
+            "web",
+            "app:1",
+        )];
         self.deliver(&web).await?;
         let (mut works, mut samples) = (self.watch_works().await?, Vec::new());
         for replicas in (70_001..).take(status_samples(sizes)) {
             sleep(STATUS_PACE).await;
             let start = Instant::now();
             let shown = async {
-                while !works.next().await?.1["status"].to_string().contains(&format!(":{replicas}")) {}
+                while !works.next().await?.1["status"]
+                    .to_string()
+                    .contains(&format!(":{replicas}"))
+                {}
                 anyhow::Ok(start.elapsed())
             };
-            let both = async { try_join!(self.member.patch_status(&web[0], json!({"replicas": replicas})), shown) };
+            let both = async {
+                try_join!(
+                    self.member
+                        .patch_status(&web[0], json!({"replicas": replicas})),
+                    shown
+                )
+            };
             samples.push(timeout(LIMIT, both).await??.1);
         }
         self.median("member status seen by a watcher", &samples);
@@ -199,7 +272,11 @@ impl Lane<'_> {
         let count = sizes.works.get();
         let payloads = async || {
             let namespace = self.member.new_namespace().await?;
-            anyhow::Ok((0..count).map(|index| payload(&namespace, &format!("burst-{index}"))).collect::<Vec<_>>())
+            anyhow::Ok(
+                (0..count)
+                    .map(|index| payload(&namespace, &format!("burst-{index}")))
+                    .collect::<Vec<_>>(),
+            )
         };
         let (theirs, ours, start) = (payloads().await?, payloads().await?, Instant::now());
         concurrently(theirs.iter().map(|object| self.bare.apply(object))).await?;

@@ -25,7 +25,11 @@ impl Peer {
     pub(super) fn works(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Karmada => ("work.karmada.io/v1alpha1", "Work", KARMADA_NAMESPACE),
-            Self::Ocm => ("work.open-cluster-management.io/v1", "ManifestWork", CLUSTER),
+            Self::Ocm => (
+                "work.open-cluster-management.io/v1",
+                "ManifestWork",
+                CLUSTER,
+            ),
         }
     }
 
@@ -68,18 +72,34 @@ impl Peer {
         member: &ControlPlane,
     ) -> Result<Process> {
         hub.create_namespace(self.works().2).await?;
-        let (hub_config, member_config) = (hub.admin_kubeconfig("peer")?, member.admin_kubeconfig("peer")?);
-        let unlimited =
-            |apis: [&str; 2]| apis.map(|api| [format!("--{api}-qps=9999"), format!("--{api}-burst=9999")]).concat();
+        let (hub_config, member_config) = (
+            hub.admin_kubeconfig("peer")?,
+            member.admin_kubeconfig("peer")?,
+        );
+        let unlimited = |apis: [&str; 2]| {
+            apis.map(|api| [format!("--{api}-qps=9999"), format!("--{api}-burst=9999")])
+                .concat()
+        };
         let options = Options::new();
         if self == Self::Ocm {
             install(crds, hub).await?;
             install(crds, member).await?;
             member.create_namespace(CLUSTER).await?;
             let options = options
-                .args(["agent", "--agent-id=bench", "--disable-leader-election", "--workload-agent-workers=32"])
-                .args([format!("--spoke-cluster-name={CLUSTER}"), format!("--namespace={CLUSTER}")])
-                .args([format!("--listen={}", Port::reserve()?), format!("--kubeconfig={member_config}")])
+                .args([
+                    "agent",
+                    "--agent-id=bench",
+                    "--disable-leader-election",
+                    "--workload-agent-workers=32",
+                ])
+                .args([
+                    format!("--spoke-cluster-name={CLUSTER}"),
+                    format!("--namespace={CLUSTER}"),
+                ])
+                .args([
+                    format!("--listen={}", Port::reserve()?),
+                    format!("--kubeconfig={member_config}"),
+                ])
                 .args([format!("--workload-source-config={hub_config}")])
                 .args(unlimited(["kube-api", "hub-kube-api"]));
             return Process::spawn(self.name(), program, options);
@@ -90,10 +110,17 @@ impl Peer {
             hub.create_namespace(namespace).await?;
         }
         let options = options
-            .args(["--leader-elect=false", "--report-secrets=None", "--concurrent-work-syncs=32"])
+            .args([
+                "--leader-elect=false",
+                "--report-secrets=None",
+                "--concurrent-work-syncs=32",
+            ])
             .args(["--metrics-bind-address=0", "--health-probe-bind-address=0"])
             .args(["--rate-limiter-qps=9999", "--rate-limiter-bucket-size=9999"])
-            .args([format!("--cluster-name={CLUSTER}"), format!("--karmada-kubeconfig={hub_config}")])
+            .args([
+                format!("--cluster-name={CLUSTER}"),
+                format!("--karmada-kubeconfig={hub_config}"),
+            ])
             .args([format!("--kubeconfig={member_config}")])
             .args(unlimited(["kube-api", "cluster-api"]));
         let agent = Process::spawn(self.name(), program, options)?;
@@ -102,19 +129,34 @@ impl Peer {
             object("cluster.karmada.io/v1alpha1", "Cluster", "", CLUSTER),
             json!({"metadata": {"finalizers": ["karmada.io/cluster-controller"]}}),
         );
-        eventually("the agent to register", async || hub.patch(&cluster, claim.clone()).await).await?;
+        eventually("the agent to register", async || {
+            hub.patch(&cluster, claim.clone()).await
+        })
+        .await?;
         Ok(agent)
     }
 }
 
 async fn install(crds: &Path, plane: &ControlPlane) -> Result<()> {
-    plane.kubectl(&["create", "--recursive", "-f", &crds.to_string_lossy()])?.ok().await?;
-    plane.kubectl(&["wait", "crd", "--all", "--for=condition=Established"])?.ok().await.map(drop)
+    plane
+        .kubectl(&["create", "--recursive", "-f", &crds.to_string_lossy()])?
+        .ok()
+        .await?;
+    plane
+        .kubectl(&["wait", "crd", "--all", "--for=condition=Established"])?
+        .ok()
+        .await
+        .map(drop)
 }
 
 /// Karmada serves this from an API server of its own. A CRD stands in, which spares the hub that process.
 fn cluster_api() -> Value {
-    let mut crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "clusters.cluster.karmada.io");
+    let mut crd = object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "",
+        "clusters.cluster.karmada.io",
+    );
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     crd["spec"] = json!({
         "group": "cluster.karmada.io",

@@ -20,8 +20,14 @@ struct Help {
 
 impl Help {
     async fn of(words: &[String]) -> Result<Self> {
-        let command = Command::new(executable(&words[0])?).args(&words[1..]).args(["--help"]);
-        let text = command.env("COLUMNS", "1000").env("NO_COLOR", "1").ok().await?;
+        let command = Command::new(executable(&words[0])?)
+            .args(&words[1..])
+            .args(["--help"]);
+        let text = command
+            .env("COLUMNS", "1000")
+            .env("NO_COLOR", "1")
+            .ok()
+            .await?;
         let (mut help, mut section) = (Self::default(), "");
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             let (name, meaning) = line.trim().split_once("  ").unwrap_or((line.trim(), ""));
@@ -30,13 +36,19 @@ impl Help {
             } else if !line.starts_with(' ') && line.ends_with(':') {
                 section = line;
             } else if !line.starts_with(' ') {
-                help.about.push(format!("{}.", escape(line.trim_end_matches('.'))));
+                help.about
+                    .push(format!("{}.", escape(line.trim_end_matches('.'))));
             } else if section == "Commands:" {
-                help.commands.extend((name != "help").then(|| name.to_owned()));
+                help.commands
+                    .extend((name != "help").then(|| name.to_owned()));
             } else if section != "Usage:" && (section != "Global options:" || words.len() == 1) {
-                ensure!(name.starts_with(['-', '<', '[']), "{words:?} has a line of help that is no flag: {line}");
+                ensure!(
+                    name.starts_with(['-', '<', '[']),
+                    "{words:?} has a line of help that is no flag: {line}"
+                );
                 if !name.ends_with("--help") && !name.ends_with("--version") {
-                    help.rows.push((name.to_owned(), meaning.replace("=]", "]")));
+                    help.rows
+                        .push((name.to_owned(), meaning.replace("=]", "]")));
                 }
             }
         }
@@ -46,8 +58,16 @@ impl Help {
 
 pub(super) async fn page() -> Result<Vec<String>> {
     let mut lines = vec![INTRODUCTION.to_owned()];
-    let programs = ["towline-operator", "towline-agent", "towline-broker", "towline"];
-    let mut pending: Vec<Vec<String>> = programs.iter().map(|program| vec![program.to_string()]).collect();
+    let programs = [
+        "towline-operator",
+        "towline-agent",
+        "towline-broker",
+        "towline",
+    ];
+    let mut pending: Vec<Vec<String>> = programs
+        .iter()
+        .map(|program| vec![program.to_string()])
+        .collect();
     while let Some(words) = pending.pop() {
         let help = Help::of(&words).await?;
         for command in help.commands.iter().rev() {
@@ -58,15 +78,23 @@ pub(super) async fn page() -> Result<Vec<String>> {
             continue;
         }
         let level = if is_program { "##" } else { "###" };
-        lines.push(format!("\n{level} {}\n\n`{}`\n\n{}", words.join(" "), help.usage, help.about.join(" ")));
-        let rows: Vec<_> =
-            help.rows.iter().filter(|(name, meaning)| name.starts_with('-') || !meaning.is_empty()).collect();
+        lines.push(format!(
+            "\n{level} {}\n\n`{}`\n\n{}",
+            words.join(" "),
+            help.usage,
+            help.about.join(" ")
+        ));
+        let rows: Vec<_> = help
+            .rows
+            .iter()
+            .filter(|(name, meaning)| name.starts_with('-') || !meaning.is_empty())
+            .collect();
         if !rows.is_empty() {
             lines.push("\n| Argument | Meaning |\n|---|---|".into());
         }
-        lines.extend(
-            rows.iter().map(|(name, meaning)| format!("| `{}` | {} |", name.replace('|', "\\|"), escape(meaning))),
-        );
+        lines.extend(rows.iter().map(|(name, meaning)| {
+            format!("| `{}` | {} |", name.replace('|', "\\|"), escape(meaning))
+        }));
     }
     Ok(lines)
 }

@@ -20,9 +20,15 @@ conventions and error codes, and [Security](../security.md#workspaces-and-roles)
 only in the protocol's files.";
 
 fn comment(file: &FileDescriptor, path: &[i32]) -> String {
-    let mut locations = file.file_descriptor_proto().source_code_info.iter().flat_map(|info| &info.location);
+    let mut locations = file
+        .file_descriptor_proto()
+        .source_code_info
+        .iter()
+        .flat_map(|info| &info.location);
     let found = locations.find(|location| location.path.as_slice() == path);
-    found.map(|location| escape(&with_json_names(location.leading_comments()))).unwrap_or_default()
+    found
+        .map(|location| escape(&with_json_names(location.leading_comments())))
+        .unwrap_or_default()
 }
 
 /// Comments name a field as `min_healthy`, where a user writes `minHealthy`.
@@ -34,7 +40,11 @@ fn with_json_names(comment: &str) -> String {
         if in_code && letter == '_' {
             starts_word = true;
         } else {
-            text.push(if starts_word { letter.to_ascii_uppercase() } else { letter });
+            text.push(if starts_word {
+                letter.to_ascii_uppercase()
+            } else {
+                letter
+            });
             starts_word = false;
         }
     }
@@ -51,7 +61,10 @@ fn element(field: &FieldDescriptor) -> Kind {
 
 /// The message that the field holds, if it is one of Towline's.
 fn nested(field: &FieldDescriptor) -> Option<MessageDescriptor> {
-    element(field).as_message().filter(|message| message.package_name() == "towline.v1").cloned()
+    element(field)
+        .as_message()
+        .filter(|message| message.package_name() == "towline.v1")
+        .cloned()
 }
 
 fn type_of(field: &FieldDescriptor) -> String {
@@ -70,31 +83,62 @@ fn add_rows(prefix: &str, message: &MessageDescriptor, lines: &mut Vec<String>) 
     for field in message.fields() {
         let path = format!("{prefix}{}", field.json_name());
         let inner = nested(&field).filter(|inner| inner.name() != "LabelSelector");
-        let of_type = inner.as_ref().map(|inner| comment(&inner.parent_file(), inner.path())).unwrap_or_default();
+        let of_type = inner
+            .as_ref()
+            .map(|inner| comment(&inner.parent_file(), inner.path()))
+            .unwrap_or_default();
         let meaning = format!("{} {of_type}", comment(&field.parent_file(), field.path()));
-        lines.push(format!("| `{path}` | {} | {} |", type_of(&field), meaning.trim()));
+        lines.push(format!(
+            "| `{path}` | {} | {} |",
+            type_of(&field),
+            meaning.trim()
+        ));
         if let Some(inner) = inner {
-            add_rows(&format!("{path}{}.", if field.is_list() { "[]" } else { "" }), &inner, lines);
+            add_rows(
+                &format!("{path}{}.", if field.is_list() { "[]" } else { "" }),
+                &inner,
+                lines,
+            );
         }
     }
 }
 
 pub(super) fn work_page() -> Result<Vec<String>> {
     let mut lines = vec![WORK_INTRODUCTION.to_owned()];
-    for part in towline_proto::descriptor::<v1::Work>().context("the protocol has no Work")?.fields() {
-        lines.push(format!("\n## {}\n\n| Field | Type | Meaning |\n|---|---|---|", part.json_name()));
-        add_rows("", &nested(&part).context("each part of a Work is a message")?, &mut lines);
+    for part in towline_proto::descriptor::<v1::Work>()
+        .context("the protocol has no Work")?
+        .fields()
+    {
+        lines.push(format!(
+            "\n## {}\n\n| Field | Type | Meaning |\n|---|---|---|",
+            part.json_name()
+        ));
+        add_rows(
+            "",
+            &nested(&part).context("each part of a Work is a message")?,
+            &mut lines,
+        );
     }
     Ok(lines)
 }
 
 pub(super) fn api_page() -> Result<Vec<String>> {
     let pool = DescriptorPool::decode(towline_proto::DESCRIPTORS)?;
-    let (mut lines, mut pending) = (vec![API_INTRODUCTION.to_owned()], Vec::<MessageDescriptor>::new());
+    let (mut lines, mut pending) = (
+        vec![API_INTRODUCTION.to_owned()],
+        Vec::<MessageDescriptor>::new(),
+    );
     for service in pool.services() {
         let file = service.parent_file();
-        let about = format!("\n## {}\n\n{}", service.name(), comment(&file, service.path()));
-        lines.push(format!("{}\n\n| Call | Streams | Note |\n|---|---|---|", about.trim_end()));
+        let about = format!(
+            "\n## {}\n\n{}",
+            service.name(),
+            comment(&file, service.path())
+        );
+        lines.push(format!(
+            "{}\n\n| Call | Streams | Note |\n|---|---|---|",
+            about.trim_end()
+        ));
         for method in service.methods() {
             let streams = match (method.is_client_streaming(), method.is_server_streaming()) {
                 (true, true) => "Both ways",
@@ -102,7 +146,11 @@ pub(super) fn api_page() -> Result<Vec<String>> {
                 (false, true) => "Responses",
                 (false, false) => "",
             };
-            lines.push(format!("| `{}` | {streams} | {} |", method.name(), comment(&file, method.path())));
+            lines.push(format!(
+                "| `{}` | {streams} | {} |",
+                method.name(),
+                comment(&file, method.path())
+            ));
             if service.name() != "AgentService" && !service.name().starts_with("Peer") {
                 pending.extend([method.input(), method.output()]);
             }
@@ -111,7 +159,10 @@ pub(super) fn api_page() -> Result<Vec<String>> {
 
     let mut messages: BTreeMap<String, MessageDescriptor> = BTreeMap::new();
     while let Some(message) = pending.pop() {
-        if messages.insert(message.name().to_owned(), message.clone()).is_none() {
+        if messages
+            .insert(message.name().to_owned(), message.clone())
+            .is_none()
+        {
             pending.extend(message.fields().filter_map(|field| nested(&field)));
         }
     }
@@ -119,13 +170,22 @@ pub(super) fn api_page() -> Result<Vec<String>> {
     for (name, message) in &messages {
         let file = message.parent_file();
         let describe = |field: FieldDescriptor| {
-            format!("`{}` *{}* {}", field.json_name(), type_of(&field), comment(&file, field.path()))
-                .trim_end()
-                .to_owned()
+            format!(
+                "`{}` *{}* {}",
+                field.json_name(),
+                type_of(&field),
+                comment(&file, field.path())
+            )
+            .trim_end()
+            .to_owned()
         };
         let fields: Vec<String> = message.fields().map(describe).collect();
         let title = format!("`{name}` {}", comment(&file, message.path()));
-        lines.push(format!("| {} | {} |", title.trim_end(), fields.join("<br>")));
+        lines.push(format!(
+            "| {} | {} |",
+            title.trim_end(),
+            fields.join("<br>")
+        ));
     }
     Ok(lines)
 }

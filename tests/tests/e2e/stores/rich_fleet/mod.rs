@@ -42,9 +42,19 @@ pub(super) async fn members(namespace: &str) -> Result<[Arc<ControlPlane>; 2]> {
     for plane in &planes {
         plane.create_namespace(namespace).await?;
     }
-    planes[CANARY].apply(&object("v1", "ServiceAccount", namespace, GUEST_ACCOUNT)).await?;
-    let account = user(&format!("system:serviceaccount:{namespace}:{GUEST_ACCOUNT}"));
-    grant(&planes[CANARY], namespace, &account, &[rule("configmaps", &["*"])]).await?;
+    planes[CANARY]
+        .apply(&object("v1", "ServiceAccount", namespace, GUEST_ACCOUNT))
+        .await?;
+    let account = user(&format!(
+        "system:serviceaccount:{namespace}:{GUEST_ACCOUNT}"
+    ));
+    grant(
+        &planes[CANARY],
+        namespace,
+        &account,
+        &[rule("configmaps", &["*"])],
+    )
+    .await?;
     Ok(planes)
 }
 
@@ -67,7 +77,11 @@ impl RichFleet {
     }
 
     async fn apply(&self, works: &[Value]) -> Result<String> {
-        self.release.cli(&self.broker, "apply -f -")?.stdin(documents(works)).ok().await
+        self.release
+            .cli(&self.broker, "apply -f -")?
+            .stdin(documents(works))
+            .ok()
+            .await
     }
 
     fn map(&self, name: &str, value: &str) -> Value {
@@ -75,18 +89,30 @@ impl RichFleet {
     }
 
     async fn rollout_is(&self, work: &str, state: &str) -> Result<()> {
-        eventually(&format!("the rollout of {work} to be {state}"), async || {
-            let status = self.client.work_status(work).await?;
-            ensure!(status.rollout.as_ref().is_some_and(|rollout| rollout.state == state), "{status:?}");
-            Ok(())
-        })
+        eventually(
+            &format!("the rollout of {work} to be {state}"),
+            async || {
+                let status = self.client.work_status(work).await?;
+                ensure!(
+                    status
+                        .rollout
+                        .as_ref()
+                        .is_some_and(|rollout| rollout.state == state),
+                    "{status:?}"
+                );
+                Ok(())
+            },
+        )
         .await
     }
 
     /// Waits until a ConfigMap has these values, on the canary and on the other member.
     async fn holds(&self, name: &str, values: [&str; 2]) -> Result<()> {
         for (agent, value) in self.agents.iter().zip(values) {
-            agent.plane.wait_for_field(&self.map(name, ""), "/data/value", value).await?;
+            agent
+                .plane
+                .wait_for_field(&self.map(name, ""), "/data/value", value)
+                .await?;
         }
         Ok(())
     }
@@ -98,16 +124,30 @@ impl RichFleet {
 
     /// Requires that the agents have written no object but those of `works`, by the time that a later Work has passed
     /// through each of `clusters`.
-    pub(super) async fn wrote_only(&self, audits: &[Audit], works: &[&str], clusters: &[&str]) -> Result<()> {
+    pub(super) async fn wrote_only(
+        &self,
+        audits: &[Audit],
+        works: &[&str],
+        clusters: &[&str],
+    ) -> Result<()> {
         let probe = unique("probe");
-        self.client.apply(work(&probe, clusters, &[self.map(&probe, "1")])).await?;
+        self.client
+            .apply(work(&probe, clusters, &[self.map(&probe, "1")]))
+            .await?;
         self.client.wait_for_work(&probe, "Healthy").await?;
         self.client.delete(&probe).await?;
         self.client.wait_for_removal(&probe).await?;
-        let is_expected = |name: &str| works.iter().chain(&["probe"]).any(|work| name.starts_with(work));
+        let is_expected = |name: &str| {
+            works
+                .iter()
+                .chain(&["probe"])
+                .any(|work| name.starts_with(work))
+        };
         audits.iter().try_for_each(|audit| {
             audit.none(|request| {
-                request.is_write() && request.namespace == self.namespace && !is_expected(&request.name)
+                request.is_write()
+                    && request.namespace == self.namespace
+                    && !is_expected(&request.name)
             })
         })
     }

@@ -24,7 +24,13 @@ impl RichFleet {
     }
 
     /// It goes to the canary first. `stages` holds more settings for that stage and for the second.
-    pub(super) fn staged(&self, name: &str, manifests: &[Value], on_failure: &str, mut stages: [Value; 2]) -> Value {
+    pub(super) fn staged(
+        &self,
+        name: &str,
+        manifests: &[Value],
+        on_failure: &str,
+        mut stages: [Value; 2],
+    ) -> Value {
         stages[0]["name"] = "canary".into();
         stages[0]["selector"] = json!({"matchLabels": {"ring": "canary"}});
         stages[1]["name"] = "others".into();
@@ -37,31 +43,56 @@ impl RichFleet {
     }
 
     pub(super) fn rolling(&self, name: &str, value: &str, on_failure: &str) -> Value {
-        self.staged(name, &[self.map(name, value)], on_failure, [json!({}), json!({})])
+        self.staged(
+            name,
+            &[self.map(name, value)],
+            on_failure,
+            [json!({}), json!({})],
+        )
     }
 
     /// A second revision that adds an object, and stays in flight until its gate is there.
     pub(super) fn gated(&self, name: &str) -> Value {
-        let manifests = [self.map(name, "2"), self.map(&format!("{name}-added"), "2"), self.map(&gate_of(name), "")];
+        let manifests = [
+            self.map(name, "2"),
+            self.map(&format!("{name}-added"), "2"),
+            self.map(&gate_of(name), ""),
+        ];
         self.staged(name, &manifests, "Rollback", [json!({}), json!({})])
     }
 
     pub(super) fn soaking(&self, soak: &str) -> Value {
         // It needs no Healthy cluster, so that it still soaks in a fixture, whose agents are away.
         let canary = json!({"soak": soak, "minHealthy": 0});
-        self.staged("soaking", &[self.map("soaking", "2")], "Halt", [canary, json!({})])
+        self.staged(
+            "soaking",
+            &[self.map("soaking", "2")],
+            "Halt",
+            [canary, json!({})],
+        )
     }
 
     pub(super) fn rendered(&self) -> Value {
         let manifests = [
-            self.map("rendered", "${cluster.name} ${cluster.labels.ring} ${cluster.vars.zone}"),
-            secret(&self.namespace, "rendered-login", "${cluster.secrets.password}"),
+            self.map(
+                "rendered",
+                "${cluster.name} ${cluster.labels.ring} ${cluster.vars.zone}",
+            ),
+            secret(
+                &self.namespace,
+                "rendered-login",
+                "${cluster.secrets.password}",
+            ),
         ];
         let overrides = json!([
             {"clusters": ["us-1"], "match": {"kind": "ConfigMap"}, "mergePatch": {"data": {"unit": "miles"}}},
             {"match": {"kind": "Secret"}, "jsonPatch": [{"op": "add", "path": "/stringData/user", "value": "app"}]},
         ]);
-        everywhere("rendered", &manifests, json!({"substitute": true, "overrides": overrides}))
+        everywhere(
+            "rendered",
+            &manifests,
+            json!({"substitute": true, "overrides": overrides}),
+        )
     }
 
     pub(super) fn divided(&self) -> Value {

@@ -22,35 +22,91 @@ pub(super) struct Baseline {
 }
 
 /// `reached` of the `agents` get each Work.
-pub(super) async fn measure(agents: usize, reached: usize, work: Option<v1::Work>, rest: Duration) -> Result<Baseline> {
-    let (authority, folder, port) = (Authority::new("bare")?, Folder::new("bare")?, Port::reserve()?);
+pub(super) async fn measure(
+    agents: usize,
+    reached: usize,
+    work: Option<v1::Work>,
+    rest: Duration,
+) -> Result<Baseline> {
+    let (authority, folder, port) = (
+        Authority::new("bare")?,
+        Folder::new("bare")?,
+        Port::reserve()?,
+    );
     let (serving, ca) = (authority.server()?, authority.pem());
-    for (name, content) in [("ca", &ca), ("certificate", &serving.certificate), ("key", &serving.key)] {
+    for (name, content) in [
+        ("ca", &ca),
+        ("certificate", &serving.certificate),
+        ("key", &serving.key),
+    ] {
         folder.write(name, content)?;
     }
-    let options = Options::new().args([format!("--bare-folder={}", folder.file("")), format!("--bare-address={port}")]);
+    let options = Options::new().args([
+        format!("--bare-folder={}", folder.file("")),
+        format!("--bare-address={port}"),
+    ]);
     let server = Process::spawn("the bare server", std::env::current_exe()?, options)?;
     server.wait_for_log("listening").await?;
-    let identities = (0..agents).map(|_| authority.client("agent", None)).collect::<Result<_>>()?;
-    let (prepared, mut swarm) = (Swarm::prepare(port.address(), &ca, identities)?, Swarm::default());
-    let client = Client::new(port.address(), &ca, None, Some(&authority.client("driver", None)?))?;
+    let identities = (0..agents)
+        .map(|_| authority.client("agent", None))
+        .collect::<Result<_>>()?;
+    let (prepared, mut swarm) = (
+        Swarm::prepare(port.address(), &ca, identities)?,
+        Swarm::default(),
+    );
+    let client = Client::new(
+        port.address(),
+        &ca,
+        None,
+        Some(&authority.client("driver", None)?),
+    )?;
     // `expected_version` carries how many agents get the Work, and `outcome` how many are connected.
     let drive = async |work: Option<v1::Work>| {
-        let request = v1::ApplyWorkRequest { work, expected_version: reached.to_string(), ..Default::default() };
-        anyhow::Ok(client.works().apply_work(request).await?.into_inner().outcome.parse::<usize>()?)
+        let request = v1::ApplyWorkRequest {
+            work,
+            expected_version: reached.to_string(),
+            ..Default::default()
+        };
+        anyhow::Ok(
+            client
+                .works()
+                .apply_work(request)
+                .await?
+                .into_inner()
+                .outcome
+                .parse::<usize>()?,
+        )
     };
 
     let start = Instant::now();
     prepared.into_iter().for_each(|agent| swarm.start(agent));
-    until("the bare connections", Duration::from_millis(10), async || Ok(drive(None).await? == agents)).await?;
+    until(
+        "the bare connections",
+        Duration::from_millis(10),
+        async || Ok(drive(None).await? == agents),
+    )
+    .await?;
     let (connecting, mut samples) = (start.elapsed(), Vec::new());
     for round in 0..ROUNDS {
-        let (work, start) = (work.clone().map_or_else(|| small_work(&format!("fan-{round}"), ""), Ok)?, Instant::now());
+        let (work, start) = (
+            work.clone()
+                .map_or_else(|| small_work(&format!("fan-{round}"), ""), Ok)?,
+            Instant::now(),
+        );
         drive(Some(work)).await?;
         samples.push(start.elapsed());
     }
-    let idle = if rest.is_zero() { 0.0 } else { cpu_share(&server, rest).await? };
-    let baseline = Baseline { connecting, fan_out: report::percentile(&samples, 50), memory: server.rss()?, idle };
+    let idle = if rest.is_zero() {
+        0.0
+    } else {
+        cpu_share(&server, rest).await?
+    };
+    let baseline = Baseline {
+        connecting,
+        fan_out: report::percentile(&samples, 50),
+        memory: server.rss()?,
+        idle,
+    };
     drop(server);
     swarm.stop().await;
     Ok(baseline)

@@ -56,11 +56,16 @@ impl Role {
 }
 
 async fn serve(folder: PathBuf, address: SocketAddr) -> Result<()> {
-    let (read, mut roots) = (|name| std::fs::read_to_string(folder.join(name)), RootCertStore::empty());
+    let (read, mut roots) = (
+        |name| std::fs::read_to_string(folder.join(name)),
+        RootCertStore::empty(),
+    );
     roots.add_parsable_certificates(parse_certificates(&read("ca")?)?);
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?)
+        .with_client_cert_verifier(
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?,
+        )
         .with_single_cert(
             parse_certificates(&read("certificate")?)?,
             PrivateKeyDer::from_pem_slice(read("key")?.as_bytes())?,
@@ -103,10 +108,13 @@ where
     let mut feed = Some(feed);
     let call = service_fn(|request: Request<Streaming<In>>| {
         let (sender, receiver) = mpsc::channel(2);
-        feed.take().map(|feed| tokio::spawn(feed(request.into_inner(), sender)));
+        feed.take()
+            .map(|feed| tokio::spawn(feed(request.into_inner(), sender)));
         std::future::ready(Ok(Response::new(ReceiverStream::new(receiver))))
     });
-    Grpc::new(ProstCodec::default()).streaming(call, request).await
+    Grpc::new(ProstCodec::default())
+        .streaming(call, request)
+        .await
 }
 
 impl Server {
@@ -115,8 +123,12 @@ impl Server {
         request: http::Request<hyper::body::Incoming>,
     ) -> Result<http::Response<Body>, Infallible> {
         Ok(match request.uri().path().rsplit('/').next() {
-            Some("SyncWork") => two_way(request, |inbound, outbound| self.sync(inbound, outbound)).await,
-            Some("ReportStatus") => two_way(request, |inbound, outbound| self.answer(inbound, outbound)).await,
+            Some("SyncWork") => {
+                two_way(request, |inbound, outbound| self.sync(inbound, outbound)).await
+            }
+            Some("ReportStatus") => {
+                two_way(request, |inbound, outbound| self.answer(inbound, outbound)).await
+            }
             Some("SyncServices") => two_way(request, services).await,
             _ => two_way(request, |inbound, outbound| self.drive(inbound, outbound)).await,
         })
@@ -129,10 +141,19 @@ impl Server {
     ) -> Option<()> {
         while !inbound.message().await.ok()??.held_complete {}
         outbound
-            .send(Ok(v1::SyncWorkResponse { welcome: Some(Default::default()), ..Default::default() }))
+            .send(Ok(v1::SyncWorkResponse {
+                welcome: Some(Default::default()),
+                ..Default::default()
+            }))
             .await
             .ok()?;
-        outbound.send(Ok(v1::SyncWorkResponse { directives_complete: true, ..Default::default() })).await.ok()?;
+        outbound
+            .send(Ok(v1::SyncWorkResponse {
+                directives_complete: true,
+                ..Default::default()
+            }))
+            .await
+            .ok()?;
         self.sessions.lock().push(outbound);
         inbound.message().await.ok().map(drop)
     }
@@ -145,8 +166,12 @@ impl Server {
         loop {
             let report = inbound.message().await.ok()??;
             outbound.send(Ok(Default::default())).await.ok()?;
-            self.caught_up.fetch_add(report.caught_up.into(), Ordering::Relaxed);
-            let is_awaited = report.works.iter().any(|work| work.sequence == self.sequence.load(Ordering::Relaxed));
+            self.caught_up
+                .fetch_add(report.caught_up.into(), Ordering::Relaxed);
+            let is_awaited = report
+                .works
+                .iter()
+                .any(|work| work.sequence == self.sequence.load(Ordering::Relaxed));
             if is_awaited && self.unanswered.fetch_sub(1, Ordering::Relaxed) == 1 {
                 self.all_answered.notify_one();
             }
@@ -161,7 +186,13 @@ impl Server {
     ) -> Option<()> {
         let request = inbound.message().await.ok()??;
         if let Some(work) = request.work {
-            let open = self.sessions.lock().iter().filter(|session| !session.is_closed()).cloned().collect::<Vec<_>>();
+            let open = self
+                .sessions
+                .lock()
+                .iter()
+                .filter(|session| !session.is_closed())
+                .cloned()
+                .collect::<Vec<_>>();
             let (messages, reached) = (self.messages(work), request.expected_version.parse().ok()?);
             self.unanswered.store(reached, Ordering::Relaxed);
             let send = |session: Outbound<_>| {
@@ -172,22 +203,41 @@ impl Server {
                     }
                 }
             };
-            stream::iter(open).take(reached).for_each_concurrent(None, send).await;
+            stream::iter(open)
+                .take(reached)
+                .for_each_concurrent(None, send)
+                .await;
             self.all_answered.notified().await;
         }
         let outcome = self.caught_up.load(Ordering::Relaxed).to_string();
-        outbound.send(Ok(v1::ApplyWorkResponse { outcome, ..Default::default() })).await.ok()
+        outbound
+            .send(Ok(v1::ApplyWorkResponse {
+                outcome,
+                ..Default::default()
+            }))
+            .await
+            .ok()
     }
 
     fn messages(&self, work: v1::Work) -> Vec<v1::SyncWorkResponse> {
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed) + 1;
         let (workspace, name) = ("default".to_owned(), format!("work-{sequence}"));
-        let bundle = Packed::new(&v1::Bundle { spec: work.spec, ..Default::default() });
+        let bundle = Packed::new(&v1::Bundle {
+            spec: work.spec,
+            ..Default::default()
+        });
         let pieces = bundle.bytes.chunks(32 << 10).map(|piece| {
             let data = bundle.bytes.slice_ref(piece);
-            let chunks =
-                vec![v1::Chunk { workspace: workspace.clone(), name: name.clone(), data, ..Default::default() }];
-            v1::SyncWorkResponse { chunks, ..Default::default() }
+            let chunks = vec![v1::Chunk {
+                workspace: workspace.clone(),
+                name: name.clone(),
+                data,
+                ..Default::default()
+            }];
+            v1::SyncWorkResponse {
+                chunks,
+                ..Default::default()
+            }
         });
         let mut messages: Vec<_> = pieces.collect();
         let directive = v1::Directive {
@@ -199,7 +249,10 @@ impl Server {
             ..Default::default()
         };
         (messages[0].directives, messages[0].directives_complete) = (vec![directive], true);
-        messages.last_mut().into_iter().for_each(|last| last.chunks[0].last = true);
+        messages
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.chunks[0].last = true);
         messages
     }
 }
@@ -210,6 +263,12 @@ async fn services(
 ) -> Option<()> {
     loop {
         inbound.message().await.ok()??;
-        outbound.send(Ok(v1::SyncServicesResponse { complete: true, ..Default::default() })).await.ok()?;
+        outbound
+            .send(Ok(v1::SyncServicesResponse {
+                complete: true,
+                ..Default::default()
+            }))
+            .await
+            .ok()?;
     }
 }
