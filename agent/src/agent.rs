@@ -6,10 +6,9 @@ use k8s_openapi::api::core::v1::Namespace;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use towline_common::{
     VERSION,
-    backoff::Backoff,
-    install::{CONNECTED, Controller, LINK_ANNOTATION},
-    server::Monitor,
-    token::JoinToken,
+    kubernetes::install::{CONNECTED, Controller, LINK_ANNOTATION},
+    model::token::JoinToken,
+    runtime::{backoff::Backoff, server::Monitor},
 };
 
 use crate::{

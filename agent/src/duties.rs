@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures::future::BoxFuture;
 use tonic::transport::Channel;
-use towline_common::states::Capability;
+use towline_common::model::states::Capability;
 use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use towline_common::states::AGENT_CANNOT_WRITE;
+use towline_common::model::states::AGENT_CANNOT_WRITE;
 use towline_proto::v1::ApiHealth;
 
 use crate::reports::Reports;

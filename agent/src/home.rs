@@ -9,7 +9,11 @@ use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
-use towline_common::{backoff::Backoff, install::IDENTITY_SECRET, names::Name, server::Monitor};
+use towline_common::{
+    kubernetes::install::IDENTITY_SECRET,
+    model::names::Name,
+    runtime::{backoff::Backoff, server::Monitor},
+};
 
 use crate::{
     executor::Running,

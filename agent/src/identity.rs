@@ -1,7 +1,7 @@
 //! Who the agent is to its broker, kept in a Secret on the member.
 
 use serde::{Deserialize, Serialize};
-use towline_common::{install::IDENTITY_SECRET, net::parse_certificates};
+use towline_common::{kubernetes::install::IDENTITY_SECRET, runtime::net::parse_certificates};
 
 use crate::member::{
     ApiError,

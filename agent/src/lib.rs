@@ -22,7 +22,7 @@ use std::{ffi::OsString, process::ExitCode};
 
 use clap::Parser;
 use tokio_util::sync::CancellationToken;
-use towline_common::{server::Monitor, token::JoinToken};
+use towline_common::{model::token::JoinToken, runtime::server::Monitor};
 
 use crate::{agent::run, options::Options};
 

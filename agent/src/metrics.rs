@@ -12,9 +12,11 @@ use prometheus_client::{
     metrics::{MetricType, counter::Counter, gauge::Gauge},
 };
 use towline_common::{
-    net::parse_certificates,
-    server::{CounterBy, Monitor},
-    states::AssignmentState,
+    model::states::AssignmentState,
+    runtime::{
+        net::parse_certificates,
+        server::{CounterBy, Monitor},
+    },
     words,
 };
 

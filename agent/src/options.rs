@@ -4,13 +4,13 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, Parser, value_parser};
 use towline_common::{
-    backoff::Backoff,
-    clock::parse_duration,
-    install::{self, Controller},
-    names::{Name, parse_label},
-    net::Address,
-    server::Telemetry,
-    spec::policy::parse_settle,
+    kubernetes::install::{self, Controller},
+    model::{
+        clock::parse_duration,
+        names::{Name, parse_label},
+        spec::policy::parse_settle,
+    },
+    runtime::{backoff::Backoff, net::Address, server::Telemetry},
 };
 
 /// Runs in a member cluster: dials its broker, applies the Works that it is given, keeps them applied, and reports.

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
-use towline_common::states::AssignmentState;
+use towline_common::model::states::AssignmentState;
 use towline_proto::v1::{
     ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WorkReport,
 };

@@ -9,7 +9,8 @@ use tokio::sync::Notify;
 use tokio_stream::StreamExt;
 use tonic::transport::Channel;
 use towline_common::{
-    bundle::Packed, manifest::ObjectId, server::Monitor, states::AssignmentState,
+    model::{bundle::Packed, manifest::ObjectId, states::AssignmentState},
+    runtime::server::Monitor,
 };
 use towline_proto::v1::{self, agent_service_client::AgentServiceClient};
 

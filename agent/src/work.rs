@@ -1,6 +1,6 @@
 //! Names a Work on this agent.
 
-use towline_common::names::Name;
+use towline_common::model::names::Name;
 use towline_proto::v1::{AssignmentStatus, WorkReport};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use towline_common::{
+use towline_common::runtime::{
     files::{self, Owner},
     net::Address,
 };
@@ -15,13 +15,13 @@ use towline_proto::v1::BackupSummary;
 
 use crate::{
     StartError,
-    backup::{self, RestoreError},
-    data_dir::{self, ADMIN_CONFIG, DataDir, at},
+    data_dir::{self, ADMIN_CONFIG, DataDir, at, folder::Folder, symlinks},
     fleet::{Tx, rewinds},
-    folder::Folder,
-    links,
     options::{Command, Storage},
-    store::{Cipher, Store},
+    store::{
+        Cipher, Store,
+        backup::{self, RestoreError},
+    },
 };
 
 /// Trimming is left to the broker, which knows how many events to keep.
@@ -62,9 +62,9 @@ fn convert_key(path: &Path) -> Result<(), StartError> {
             .write_all(convert(&content)?.as_bytes())
             .map_err(at(path));
     }
-    let resolved = links::resolve(path).map_err(at(path))?;
+    let resolved = symlinks::resolve(path).map_err(at(path))?;
     let mut file =
-        links::open_unfollowed(&resolved, OpenOptions::new().read(true)).map_err(at(path))?;
+        symlinks::open_unfollowed(&resolved, OpenOptions::new().read(true)).map_err(at(path))?;
     let mut content = Vec::new();
     file.read_to_end(&mut content).map_err(at(path))?;
     // Root may run this on a file that the broker's own user must go on reading.

@@ -1,55 +1,43 @@
-//! The Towline broker. Calls go one way: `port` -> `services` -> `ledger`, which runs `fleet` decisions -> `store`.
+//! The Towline broker. Calls go one way: `server` -> `api` -> `state`, which runs `fleet` decisions -> `store`.
 
-mod access;
-mod backup;
-mod bundles;
-mod census;
-mod chores;
+mod agents;
+mod api;
+mod auth;
 mod commands;
 mod data_dir;
 mod diff;
-mod errands;
-mod exports;
 mod fleet;
-mod folder;
-mod lease;
-mod ledger;
-mod links;
 mod metrics;
 mod options;
-mod peers;
 mod pki;
-mod port;
 mod render;
-mod renderer;
 mod self_manage;
-mod services;
-mod sessions;
+mod server;
 mod start;
+mod state;
 mod store;
-mod timekeeping;
-mod tunnel;
+mod tasks;
 
 use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
 use tokio_util::sync::CancellationToken;
-use towline_common::{config::ConfigError, net::Address};
+use towline_common::runtime::{config::ConfigError, net::Address};
 
 use crate::options::Options;
 
 /// What every request shares.
 struct Broker {
-    ledger: ledger::Ledger,
+    ledger: state::Ledger,
     store: Arc<store::Store>,
-    bundles: Arc<bundles::Bundles>,
-    sessions: Arc<sessions::Sessions>,
-    session_limit: sessions::SessionLimit,
-    lease: lease::Lease,
-    tunnels: tunnel::Tunnels,
-    exports: exports::Exports,
-    errands: errands::Errands,
-    failures: access::Failures,
+    bundles: Arc<store::bundles::Bundles>,
+    sessions: Arc<agents::sessions::Sessions>,
+    session_limit: agents::sessions::SessionLimit,
+    lease: tasks::lease::Lease,
+    tunnels: agents::tunnel::Tunnels,
+    exports: agents::exports::Exports,
+    errands: agents::errands::Errands,
+    failures: auth::Failures,
     metrics: metrics::Metrics,
     advertised: Address,
     fallback_ca: Arc<pki::FallbackCa>,
@@ -100,7 +88,7 @@ enum StartError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
-    Restore(#[from] backup::RestoreError),
+    Restore(#[from] store::backup::RestoreError),
     #[error("{0}")]
     Internal(String),
 }

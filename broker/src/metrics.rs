@@ -6,7 +6,7 @@ use prometheus_client::metrics::{
     counter::Counter,
     histogram::{Histogram, exponential_buckets},
 };
-use towline_common::server::{CounterBy, Monitor};
+use towline_common::runtime::server::{CounterBy, Monitor};
 
 #[derive(Clone)]
 pub(crate) struct Metrics {

@@ -8,10 +8,11 @@ use std::{
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use towline_common::{
-    clock::parse_duration,
-    names::Name,
-    net::{Address, parse_listen},
-    server::Telemetry,
+    model::{clock::parse_duration, names::Name},
+    runtime::{
+        net::{Address, parse_listen},
+        server::Telemetry,
+    },
 };
 
 /// Holds what should run on which Kubernetes clusters, and serves it to their agents.

@@ -3,13 +3,15 @@
 use std::{ffi::OsString, sync::Arc, time::Duration};
 
 use towline_common::{
-    crypto::random,
-    names::Name,
-    net::Address,
-    token::{JoinToken, TokenSecret},
+    model::{
+        crypto::random,
+        names::Name,
+        token::{JoinToken, TokenSecret},
+    },
+    runtime::net::Address,
 };
 
-use crate::{Broker, fleet::enrolment, ledger::Intent, options::SelfManage};
+use crate::{Broker, fleet::enrolment, options::SelfManage, state::Intent};
 
 const RETRY: Duration = Duration::from_secs(30);
 

@@ -8,31 +8,37 @@ use std::{
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
-use towline_common::{VERSION, clock::Time, net::Address, server::Monitor};
+use towline_common::{
+    VERSION,
+    model::clock::Time,
+    runtime::{net::Address, server::Monitor},
+};
 
 use crate::{
     Broker, StartError,
-    access::Failures,
-    bundles::Bundles,
-    census::Census,
-    chores::{self, STALE_FILES},
-    data_dir::DataDir,
-    errands::Errands,
-    exports::{self, Exports},
+    agents::{
+        errands::Errands,
+        exports::{self, Exports},
+        sessions::Sessions,
+        tunnel::Tunnels,
+    },
+    api::Routing,
+    auth::Failures,
+    data_dir::{DataDir, folder::Folder},
     fleet::brokers,
-    folder::Folder,
-    lease::{self, Lease},
-    ledger::{Ledger, Writer},
     metrics::Metrics,
     options::{Options, PeerAddress},
     pki::{CertificateFiles, FallbackCa, Serving},
-    port::{self, Gate, Port},
-    renderer, self_manage,
-    services::Routing,
-    sessions::Sessions,
-    store::StoreError,
-    timekeeping,
-    tunnel::Tunnels,
+    self_manage,
+    server::{self, Gate, Port},
+    state::{Ledger, Writer},
+    store::{StoreError, bundles::Bundles},
+    tasks::{
+        collector::Census,
+        lease::{self, Lease},
+        renderer, timekeeping,
+        timers::{self, STALE_FILES},
+    },
 };
 
 fn peer_address(options: &Options, listening: SocketAddr) -> Address {
@@ -60,7 +66,7 @@ pub(crate) async fn serve(
         address: options.listen,
         cause,
     };
-    let listener = port::bind(options.listen).map_err(cannot_listen)?;
+    let listener = server::bind(options.listen).map_err(cannot_listen)?;
     let listening = listener.local_addr().map_err(cannot_listen)?;
     if listening.ip().is_unspecified() && options.advertise.is_empty() {
         tracing::warn!(
@@ -150,11 +156,11 @@ pub(crate) async fn serve(
     let outcome = tokio::select! {
         _ = async { tokio::join!(port.serve(listener), own_cluster, leave) } => Ok(()),
         ended = writer_ended => Ok(ended.map_err(|_| StartError::internal("the store's writer has stopped"))??),
-        never = chores::publish(&broker, &dir, &addresses, &monitor, &health, is_stale) => match never {},
+        never = timers::publish(&broker, &dir, &addresses, &monitor, &health, is_stale) => match never {},
         never = timekeeping::run(&broker.ledger, &monitor) => match never {},
-        never = chores::keep_time(&broker) => match never {},
-        never = chores::probe_store(&broker, &monitor) => match never {},
-        never = chores::sweep(&broker) => match never {},
+        never = timers::keep_time(&broker) => match never {},
+        never = timers::probe_store(&broker, &monitor) => match never {},
+        never = timers::sweep(&broker) => match never {},
         never = renderer::run(&broker) => match never {},
         never = exports::run(broker.clone()) => match never {},
     };

@@ -1,7 +1,7 @@
 //! The kinds of value that several commands take as arguments.
 
 use clap::ValueEnum;
-use towline_common::{names::Name, selector};
+use towline_common::model::{names::Name, selector};
 
 use crate::title::{Kind, Title};
 
@@ -62,5 +62,5 @@ pub(crate) fn selector_text(text: &str) -> Result<String, String> {
 }
 
 pub(crate) fn duration_text(text: &str) -> Result<String, String> {
-    towline_common::clock::parse_duration(text).map(|_| text.into())
+    towline_common::model::clock::parse_duration(text).map(|_| text.into())
 }

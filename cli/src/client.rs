@@ -4,9 +4,11 @@ use std::{cell::RefCell, time::Duration};
 
 use tonic::{Response, Status, transport::Channel};
 use towline_common::{
-    config::Context,
-    names::DEFAULT_WORKSPACE,
-    net::{Address, Bearer, DialError, Dialer, Link, Trust},
+    model::names::DEFAULT_WORKSPACE,
+    runtime::{
+        config::Context,
+        net::{Address, Bearer, DialError, Dialer, Link, Trust},
+    },
 };
 use towline_proto::v1;
 

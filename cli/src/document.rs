@@ -3,7 +3,7 @@
 use prost::{Message, Name};
 use prost_reflect::DynamicMessage;
 use serde_json::{Value, json};
-use towline_common::document::{as_structure, schema};
+use towline_common::model::document::{as_structure, schema};
 use towline_proto::v1;
 
 use crate::{
@@ -71,7 +71,7 @@ pub(crate) fn json_line(value: &Value) -> String {
 }
 
 pub(crate) fn yaml(value: &Value) -> Result<String> {
-    let text = towline_common::manifest::to_yaml(value).map_err(Error::Failed)?;
+    let text = towline_common::model::manifest::to_yaml(value).map_err(Error::Failed)?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
     Ok(
         if text.contains(|c: char| is_obeyed(c) && !"\n\t".contains(c)) {

@@ -1,7 +1,10 @@
 //! Why a command did not succeed.
 
 use tonic::{Code, Status};
-use towline_common::{Invalid, config::ConfigError, refusal};
+use towline_common::{
+    model::Invalid,
+    runtime::{config::ConfigError, refusal},
+};
 
 use crate::title::WrongKind;
 

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
-use towline_common::{backoff::Backoff, net::Link, states::WatchStep};
+use towline_common::{
+    model::states::WatchStep,
+    runtime::{backoff::Backoff, net::Link},
+};
 use towline_proto::v1;
 
 use crate::{

@@ -4,8 +4,8 @@ use std::{env, path::PathBuf};
 
 use clap::Args;
 use towline_common::{
-    config::{Config, Context},
-    text::{quote, some_of},
+    model::text::{quote, some_of},
+    runtime::config::{Config, Context},
 };
 
 use crate::{

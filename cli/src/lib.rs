@@ -27,7 +27,7 @@ use crate::{
 /// Runs the command in the process's arguments. The status is 0 for success, 1 for failure and 2 for wrong usage.
 /// For `diff` it is 1 for differences, and 2 for any error.
 pub fn main() -> ExitCode {
-    towline_common::evaluator::abort_on_other_panics();
+    towline_common::model::evaluator::abort_on_other_panics();
     let lines = match invocations::split(std::env::args_os().collect()) {
         Ok(lines) => lines,
         Err(error) => return ExitCode::from(report(&error, false)),

@@ -2,7 +2,7 @@
 #![no_main]
 
 use serde_json::json;
-use towline_common::spec::cel::Condition;
+use towline_common::model::spec::cel::Condition;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (source, object) = text.split_once('\n').unwrap_or((text, ""));

@@ -1,7 +1,7 @@
 //! No text makes the token parsers panic, and a token that is made can be read.
 #![no_main]
 
-use towline_common::token::{JoinToken, TokenSecret};
+use towline_common::model::token::{JoinToken, TokenSecret};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for text in [

@@ -2,7 +2,7 @@
 #![no_main]
 
 use serde_json::json;
-use towline_common::spec::feedback::Probe;
+use towline_common::model::spec::feedback::Probe;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (path, object) = text.split_once('\n').unwrap_or((text, ""));

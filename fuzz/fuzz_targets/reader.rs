@@ -1,7 +1,7 @@
 //! No bytes make the manifest reader panic, and what it accepts reads back as itself.
 #![no_main]
 
-use towline_common::manifest::{ManifestSet, decode, documents, to_yaml};
+use towline_common::model::manifest::{ManifestSet, decode, documents, to_yaml};
 
 fn normalise(text: &str) -> Option<Vec<String>> {
     let mut set = ManifestSet::new("");

@@ -3,7 +3,7 @@
 use std::{io::Write, path::Path};
 
 use kube::ResourceExt;
-use towline_common::manifest::to_yaml;
+use towline_common::model::manifest::to_yaml;
 
 use crate::{hub, member};
 

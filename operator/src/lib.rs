@@ -15,7 +15,7 @@ use kube::Client;
 use towline_common::{
     VERSION,
     kubernetes::{self, Election},
-    server::Monitor,
+    runtime::server::Monitor,
 };
 
 use crate::options::{Command, Options, Serving};

@@ -3,7 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
-use towline_common::{clock::parse_duration, install, names::Name, server::Telemetry};
+use towline_common::{
+    kubernetes::install,
+    model::{clock::parse_duration, names::Name},
+    runtime::server::Telemetry,
+};
 
 /// Runs the controllers for Towline's custom resources.
 #[derive(Parser)]

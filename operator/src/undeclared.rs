@@ -1,7 +1,7 @@
 //! The fields that a spec does not declare. The API server keeps them, so that a condition can name a misspelling.
 
 use serde_json::{Map, Value};
-use towline_common::{Invalid, text::quote};
+use towline_common::model::{Invalid, text::quote};
 
 pub(crate) type Undeclared = Map<String, Value>;
 

@@ -117,7 +117,7 @@ async fn template() -> Result<String> {
 
 /// The content of a key file for a broker.
 pub fn new_key() -> String {
-    BASE64_STANDARD.encode(towline_common::crypto::random::<32>())
+    BASE64_STANDARD.encode(towline_common::model::crypto::random::<32>())
 }
 
 impl Postgres {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, split_api_version},
     spec::{
         marks::{KeepMark, Occasion},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, items},
     spec::{policy::Deletion, removal::Terms, rules::Rules},
 };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{
     calls::Caller,

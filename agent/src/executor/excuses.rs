@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, split_api_version},
     states::ObjectState,
 };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towline_common::{
+use towline_common::model::{
     bundle::{Digest, Packed},
     crypto::sha256,
     evaluator::Turns,

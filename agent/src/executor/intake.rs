@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use towline_common::bundle::{MAX_BUNDLE_BYTES, Packed};
+use towline_common::model::bundle::{MAX_BUNDLE_BYTES, Packed};
 use towline_proto::v1::{Chunk, Dependency, Directive, HeldWork, Tombstone, WorkReport};
 
 use super::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use towline_common::rate::Bucket;
+use towline_common::runtime::rate::Bucket;
 
 use crate::options::Pace;
 

@@ -28,7 +28,7 @@ pub(crate) use saved::Saved;
 use saved::{Changes, Saver};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use towline_common::server::Monitor;
+use towline_common::runtime::server::Monitor;
 use towline_proto::v1::WorkReport;
 
 use crate::{

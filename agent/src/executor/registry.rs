@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use towline_common::{manifest::ObjectId, names::Name, spec::removal::stands_for};
+use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::stands_for};
 use towline_proto::v1::{Dependency, Directive};
 
 use super::{

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::json;
-use towline_common::{
+use towline_common::model::{
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
     spec::removal::Fate,
     states::ObjectState,

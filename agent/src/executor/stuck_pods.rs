@@ -3,7 +3,7 @@
 //! Its controller replaces no pod until all are Ready, so restoring the template does not end a failed update.
 
 use serde_json::{Value, json};
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{
     calls::Caller,

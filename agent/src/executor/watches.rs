@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
-use towline_common::{
+use towline_common::model::{
     manifest::{OWNER_LABEL, ObjectId, split_api_version},
     names::Account,
 };

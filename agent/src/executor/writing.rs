@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use towline_common::{
-    install::FIELD_MANAGER,
-    manifest::OWNER_LABEL,
-    spec::policy::{Existing, Update},
+    kubernetes::install::FIELD_MANAGER,
+    model::{
+        manifest::OWNER_LABEL,
+        spec::policy::{Existing, Update},
+    },
 };
 
 use super::{

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
-use towline_common::{
+use towline_common::model::{
     Invalid,
     bundle::Digest,
     exports::{Content, Merged, RecordId, ServiceId, merge},

@@ -4,7 +4,10 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
-use towline_common::{clock::Time, exports::ServiceId, net::SILENCE};
+use towline_common::{
+    model::{clock::Time, exports::ServiceId},
+    runtime::net::SILENCE,
+};
 
 use super::{
     Context, RETRY,

@@ -1,7 +1,7 @@
 //! The two CRDs of the Multi-Cluster Services API: the agent's own, and what can be told from a member's.
 
 use serde_json::{Value, json};
-use towline_common::install::FIELD_MANAGER;
+use towline_common::kubernetes::install::FIELD_MANAGER;
 
 use super::GROUP;
 

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
-use towline_common::{
+use towline_common::model::{
     AtField,
     bundle::Digest,
     exports::{RecordId, in_messages, read_held},

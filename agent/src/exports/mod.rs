@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
-use towline_common::{backoff::Backoff, refusal::explain};
+use towline_common::runtime::{backoff::Backoff, refusal::explain};
 
 use crate::{member::Member, options::Options};
 

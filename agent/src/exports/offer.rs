@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     exports::{Content, ServiceId},
     names::Name,

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::discovery::v1::EndpointHints, apimachinery::pkg::apis::meta::v1::Time as Timestamp,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     exports::{CLUSTER_SET_IP, HEADLESS, ServiceId},
     names::Name,

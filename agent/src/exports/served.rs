@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::version::Info;
 use serde_json::Value;
-use towline_common::backoff::Backoff;
+use towline_common::runtime::backoff::Backoff;
 
 use super::{
     GROUP,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio_util::task::AbortOnDropHandle;
-use towline_common::bundle::Digest;
+use towline_common::model::bundle::Digest;
 
 use super::{
     Context,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::quantity::Quantity;
+use towline_common::model::quantity::Quantity;
 
 pub(super) type Written = BTreeMap<String, String>;
 

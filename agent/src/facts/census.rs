@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use towline_common::crypto::sha256;
+use towline_common::model::crypto::sha256;
 
 use crate::member::{ApiError, Listener};
 

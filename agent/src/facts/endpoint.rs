@@ -1,8 +1,8 @@
 //! Checks what the flags say of how others reach the API server.
 
 use towline_common::{
-    manifest,
-    net::{MAX_REPORT_BYTES, parse_certificates},
+    model::manifest,
+    runtime::net::{MAX_REPORT_BYTES, parse_certificates},
 };
 use towline_proto::v1::ApiEndpoint;
 

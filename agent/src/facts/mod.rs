@@ -19,10 +19,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 use towline_common::{
-    install::Controller,
-    names::{Labels, check_labels},
-    net::MAX_REPORT_BYTES,
-    server::Monitor,
+    kubernetes::install::Controller,
+    model::names::{Labels, check_labels},
+    runtime::{net::MAX_REPORT_BYTES, server::Monitor},
 };
 use towline_proto::v1::{ApiEndpoint, ClusterFacts};
 

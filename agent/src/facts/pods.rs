@@ -1,7 +1,7 @@
 //! What a pod asks of its node, as the scheduler counts it.
 
 use serde::Deserialize;
-use towline_common::quantity::Quantity;
+use towline_common::model::quantity::Quantity;
 
 use super::{
     amounts::{Amounts, Written},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use towline_common::server::Monitor;
+use towline_common::runtime::server::Monitor;
 
 use super::Collector;
 use crate::{health::Health, member::Call};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Deserialize;
-use towline_common::names::check_label_value;
+use towline_common::model::names::check_label_value;
 use towline_proto::v1::{ClusterFacts, ClusterResources, Nodes};
 
 use super::{

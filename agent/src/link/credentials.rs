@@ -3,10 +3,11 @@
 use rcgen::{CertificateParams, KeyPair};
 use tonic::transport::Channel;
 use towline_common::{
-    manifest,
-    net::{Dialer, Trust, fingerprint, new_key, parse_certificates},
-    refusal::Refusal,
-    token::JoinToken,
+    model::{manifest, token::JoinToken},
+    runtime::{
+        net::{Dialer, Trust, fingerprint, new_key, parse_certificates},
+        refusal::Refusal,
+    },
 };
 use towline_proto::v1::{
     self, RegisterRequest, RenewCertificateRequest, agent_service_client::AgentServiceClient,

@@ -10,11 +10,13 @@ use host::{Duties, Keeper, Line};
 use tokio::{sync::watch, time::Instant};
 use tonic::{Code, Status, transport::Channel};
 use towline_common::{
-    backoff::Backoff,
-    install::IDENTITY_SECRET,
-    net::{Address, Dialer, SILENCE, Trust, TrustError},
-    refusal::{Refusal, explain},
-    server::Monitor,
+    kubernetes::install::IDENTITY_SECRET,
+    runtime::{
+        backoff::Backoff,
+        net::{Address, Dialer, SILENCE, Trust, TrustError},
+        refusal::{Refusal, explain},
+        server::Monitor,
+    },
 };
 
 use crate::{

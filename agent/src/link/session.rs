@@ -12,10 +12,9 @@ use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Streaming, transport::Channel};
 use towline_common::{
     VERSION,
-    clock::Time,
-    install::Controller,
-    net::{HEARTBEAT, SILENCE},
-    states::Capability,
+    kubernetes::install::Controller,
+    model::{clock::Time, states::Capability},
+    runtime::net::{HEARTBEAT, SILENCE},
 };
 use towline_proto::v1::{
     Directive, Hello, ReportStatusRequest, SyncWorkRequest, SyncWorkResponse, WorkReport,

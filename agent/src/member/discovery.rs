@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIR
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use towline_common::{
-    backoff::Backoff,
-    manifest::{ObjectId, split_api_version},
+    model::manifest::{ObjectId, split_api_version},
+    runtime::backoff::Backoff,
 };
 
 use super::{ApiError, Call, Member, escape};

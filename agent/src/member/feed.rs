@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
-use towline_common::backoff::Backoff;
+use towline_common::runtime::backoff::Backoff;
 
 use super::{ApiError, Call, Member, decode, escape, version_number};
 

@@ -21,11 +21,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 use towline_common::{
     VERSION,
-    install::{self, FIELD_MANAGER},
-    kubernetes::{self, Deadline, Election, Term},
-    names::Account,
-    rate::Bucket,
-    server::Monitor,
+    kubernetes::{
+        self, Deadline, Election, Term,
+        install::{self, FIELD_MANAGER},
+    },
+    model::names::Account,
+    runtime::{rate::Bucket, server::Monitor},
 };
 
 use crate::options::Pace;

@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
-use towline_common::{install::STATE_LABEL, names::Name};
+use towline_common::{kubernetes::install::STATE_LABEL, model::names::Name};
 
 use super::{ApiError, Call, DEADLINE, Member, escape, version_number};
 

@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use tonic::body::Body;
 use towline_common::{
     kubernetes::{Connection, SendError},
-    text::causes,
+    model::text::causes,
 };
 
 const IDLE_CONNECTIONS: usize = 32;

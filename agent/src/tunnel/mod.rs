@@ -13,12 +13,14 @@ use relay::Relay;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use towline_common::{
-    net::{
-        Address, Dialer,
-        tunnel::{self, Pipe},
+    model::text::causes,
+    runtime::{
+        net::{
+            Address, Dialer,
+            tunnel::{self, Pipe},
+        },
+        refusal::explain,
     },
-    refusal::explain,
-    text::causes,
 };
 use towline_proto::v1::{TunnelRequest, agent_service_client::AgentServiceClient};
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use http::StatusCode;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use towline_common::net::tunnel::{Failure, Subject};
+use towline_common::runtime::net::tunnel::{Failure, Subject};
 
 const A_USER: usize = 1024;
 const A_WORKSPACE: usize = 4096;

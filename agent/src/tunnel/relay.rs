@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
-use towline_common::net::tunnel::{
+use towline_common::runtime::net::tunnel::{
     Failure, Splice, Subject, UPGRADE, check_request, holding, remove_hop_headers,
 };
 

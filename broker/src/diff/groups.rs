@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
-use towline_common::{names::Name, states::DiffProblem};
+use towline_common::model::{names::Name, states::DiffProblem};
 use towline_proto::v1::{DiffGroup, DiffWorksResponse, ObjectDiff};
 
 /// Of one Work. Past this, objects are listed without their diffs.

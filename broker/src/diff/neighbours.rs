@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 use towline_proto::v1::Neighbour;
 
 use crate::fleet::records::Key;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::{
         Differ, ObjectId,
         change::{Change, restarts},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::{bundle::Digest, names::Name};
+use towline_common::model::{bundle::Digest, names::Name};
 use towline_proto::v1::{Directive, Tombstone};
 
 use super::neighbours::{Inventory, Presence};

@@ -2,7 +2,7 @@
 
 use prost_reflect::DynamicMessage;
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     document::{as_structure, schema},
     manifest::{Differ, secret::REDACTED},
 };

@@ -1,5 +1,5 @@
 use serde_json::json;
-use towline_common::names::Name;
+use towline_common::model::names::Name;
 use towline_proto::v1::{Directive, ObjectDiff, Policy, WorkSpec};
 
 use super::{Findings, Groups, Neighbours, objects::compare};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::clock::Time;
+use towline_common::model::clock::Time;
 
 use super::{Fleet, Tx, events::Event, links, records::BrokerLease};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     names::{Labels, check_label_key, check_labels},
     states::Outcome,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
-use towline_common::{
+use towline_common::model::{
     bundle::{Digest, Packed},
     names::Name,
     selector,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::{names::Name, spec::rules::without_expressions, states::Capability};
+use towline_common::model::{names::Name, spec::rules::without_expressions, states::Capability};
 use towline_proto::v1::{self, Directive, Tombstone, WorkSpec};
 
 use super::{

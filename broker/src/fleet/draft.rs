@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     bundle::{Digest, Packed},
     manifest::{ManifestSet, ObjectId},

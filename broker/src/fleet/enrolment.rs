@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::{AtField, names::Name, token::TokenSecret};
+use towline_common::model::{AtField, names::Name, token::TokenSecret};
 use towline_proto::v1::JoinGrant;
 
 use super::{Result, Tx, records::Grant, tokens, workspaces};

@@ -1,10 +1,12 @@
 //! The record of who did what, and of what changed state.
 
 use towline_common::{
-    clock::Time,
-    names::Name,
-    states::{AssignmentState, ClusterState, WorkState},
-    text::clip,
+    model::{
+        clock::Time,
+        names::Name,
+        states::{AssignmentState, ClusterState, WorkState},
+        text::clip,
+    },
     words,
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_common::{
+use towline_common::model::{
     manifest::split_api_version,
     names::Name,
     spec::health::may_match,
@@ -187,7 +187,7 @@ fn retell(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment) {
 mod tests {
     use std::time::Duration;
 
-    use towline_common::states::{
+    use towline_common::model::states::{
         AssignmentState::{Failed, Healthy},
         WorkState,
     };

@@ -1,10 +1,12 @@
 //! Decides who may join, under which name, and whose certificate still counts.
 
 use towline_common::{
-    AtField, Invalid,
-    names::{Labels, Name},
-    refusal::Refusal,
-    token::TokenSecret,
+    model::{
+        AtField, Invalid,
+        names::{Labels, Name},
+        token::TokenSecret,
+    },
+    runtime::refusal::Refusal,
 };
 
 use super::{

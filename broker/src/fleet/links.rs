@@ -6,10 +6,12 @@ use std::{
 };
 
 use towline_common::{
-    clock::Time,
-    names::Labels,
-    refusal::Refusal,
-    states::{AssignmentState, Capability, WORK_REMOVED},
+    model::{
+        clock::Time,
+        names::Labels,
+        states::{AssignmentState, Capability, WORK_REMOVED},
+    },
+    runtime::refusal::Refusal,
 };
 use towline_proto::v1::{AssignmentStatus, ClusterFacts};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_common::bundle::Digest;
+use towline_common::model::bundle::Digest;
 use towline_proto::v1::WorkSpec;
 
 use super::{

@@ -53,7 +53,10 @@ use records::{
 };
 pub(crate) use replay::{Commit, Record};
 use status::Tally;
-use towline_common::{Invalid, bundle::Digest, names::Name, refusal::Refusal};
+use towline_common::{
+    model::{Invalid, bundle::Digest, names::Name},
+    runtime::refusal::Refusal,
+};
 pub(crate) use tx::{Changes, RecordKey, Subject, Tx};
 
 #[derive(Clone, Default)]

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use towline_common::{manifest::ObjectId, names::Name, spec::policy::Update};
+use towline_common::model::{manifest::ObjectId, names::Name, spec::policy::Update};
 
 use super::{
     Fleet, Tx,
@@ -179,7 +179,7 @@ impl Fleet {
 
 #[cfg(test)]
 mod tests {
-    use towline_common::states::AssignmentState;
+    use towline_common::model::states::AssignmentState;
     use towline_proto::v1::{Policy, Rollout, WorkSpec};
 
     use crate::fleet::world::{World, key, spec};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     spec::{
         marks::{KeepMark, Occasion},

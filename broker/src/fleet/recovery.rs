@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towline_common::{bundle::Digest, names::Name};
+use towline_common::model::{bundle::Digest, names::Name};
 use towline_proto::v1::{Placement, WorkSpec};
 
 use super::{

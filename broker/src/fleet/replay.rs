@@ -1,6 +1,6 @@
 //! Builds a fleet from what is stored, and follows the commits of other brokers.
 
-use towline_common::{clock::Time, names::Name};
+use towline_common::model::{clock::Time, names::Name};
 
 use super::{
     Changes, Fleet, Tx,

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use towline_common::{bundle::Digest, names::Name, states::AssignmentState, text::some_of};
+use towline_common::model::{bundle::Digest, names::Name, states::AssignmentState, text::some_of};
 
 use super::{
     Fleet, Tx,

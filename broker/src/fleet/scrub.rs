@@ -1,7 +1,7 @@
 //! Hides a cluster's secrets in what its agent reports.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use towline_common::manifest::secret::REDACTED;
+use towline_common::model::manifest::secret::REDACTED;
 use towline_proto::v1::AssignmentStatus;
 
 use super::{Fleet, records::Key};

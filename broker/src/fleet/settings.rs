@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     manifest::secret::REDACTED,
     names::{check_label_key, check_label_value},

@@ -1,6 +1,6 @@
 //! Lends a cluster to another workspace, which gets a record of its own named OWNER/NAME.
 
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     names::{Account, Labels, Name, check_labels},
 };

@@ -1,6 +1,6 @@
 //! The states of clusters, assignments and Works. None is stored: each follows from the records.
 
-use towline_common::{
+use towline_common::model::{
     names::Name,
     states::{
         AGENT_CANNOT_WRITE, AWAITING_APPROVAL, AssignmentState, Capability, ClusterState,

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::net::SILENCE;
+use towline_common::runtime::net::SILENCE;
 
 /// Old marks are thinned out, which makes a timer late by at most its age divided by this.
 const PRECISION: u32 = 1024;

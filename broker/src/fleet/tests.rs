@@ -1,7 +1,7 @@
 //! Decisions about Works and clusters, through whole histories.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     selector,
     states::{AssignmentState, WorkState},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     clock::Time,
     names::{Name, check_labels},

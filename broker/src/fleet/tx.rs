@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use towline_common::{
+use towline_common::model::{
     bundle::{Digest, Packed},
     clock::Time,
     names::Name,

@@ -1,10 +1,12 @@
 //! Records as the API shows them.
 
 use towline_common::{
-    clock::Time,
-    names::Name,
-    net::SILENCE,
-    states::{AssignmentState, ClusterState, TokenState},
+    model::{
+        clock::Time,
+        names::Name,
+        states::{AssignmentState, ClusterState, TokenState},
+    },
+    runtime::net::SILENCE,
 };
 use towline_proto::v1::{self, token_spec::Kind};
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use towline_common::{
+use towline_common::model::{
     Invalid,
     names::Name,
     states::{AssignmentState, Outcome},

@@ -1,6 +1,6 @@
 //! Making and deleting workspaces.
 
-use towline_common::{
+use towline_common::model::{
     names::{DEFAULT_WORKSPACE, Name},
     text::count,
 };

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     manifest::ObjectId,
     selector,

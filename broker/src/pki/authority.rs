@@ -8,9 +8,11 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 use towline_common::{
-    clock::Time,
-    crypto::{random, sha256},
-    net::{BROKER_NAME, CA_NAME, fingerprint, new_key, parse_certificates},
+    model::{
+        clock::Time,
+        crypto::{random, sha256},
+    },
+    runtime::net::{BROKER_NAME, CA_NAME, fingerprint, new_key, parse_certificates},
 };
 use x509_parser::{
     certification_request::X509CertificationRequest, pem::parse_x509_pem, prelude::FromDer,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
-use towline_common::clock::Time;
+use towline_common::model::clock::Time;
 use x509_parser::{
     certificate::X509Certificate, extensions::GeneralName, parse_x509_certificate,
     pem::parse_x509_pem,

@@ -9,8 +9,8 @@ use aws_lc_rs::signature::Ed25519KeyPair;
 use rcgen::{Issuer, KeyPair};
 use rustls::pki_types::CertificateDer;
 use towline_common::{
-    clock::Time,
-    net::{CA_NAME, new_key},
+    model::clock::Time,
+    runtime::net::{CA_NAME, new_key},
 };
 use x509_parser::parse_x509_certificate;
 

@@ -15,13 +15,12 @@ use rustls::{
     sign::CertifiedKey,
 };
 use towline_common::{
-    clock::Time,
-    manifest,
-    net::{BROKER_NAME, FALLBACK_CA_ALPN, OWN_CA_ALPN, parse_certificates, provider},
+    model::{clock::Time, manifest},
+    runtime::net::{BROKER_NAME, FALLBACK_CA_ALPN, OWN_CA_ALPN, parse_certificates, provider},
 };
 
 use super::{FallbackCa, PkiError, possession::PossessionOnly};
-use crate::ledger::Ledger;
+use crate::state::Ledger;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 

@@ -3,8 +3,8 @@ use std::time::Duration;
 use rcgen::{CertificateParams, KeyPair};
 use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
 use towline_common::{
-    clock::Time,
-    net::{Trust, fingerprint, parse_certificates},
+    model::clock::Time,
+    runtime::net::{Trust, fingerprint, parse_certificates},
 };
 
 use super::*;

@@ -5,7 +5,7 @@ use json_patch::{
     jsonptr::{Pointer, Token},
 };
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     evaluator::guard,
     manifest::{MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WORK_BYTES, depth, documents},

@@ -1,7 +1,7 @@
 //! Replaces the images of containers, in any kind of object that has a pod template.
 
 use serde_json::Value;
-use towline_common::{AtField, Invalid, text::quote};
+use towline_common::model::{AtField, Invalid, text::quote};
 use towline_proto::v1::ImageOverride;
 
 const MAX_IMAGES: usize = 256;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use json_patch::PatchOperation;
 use prost::Message;
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     manifest::{
         ObjectId,

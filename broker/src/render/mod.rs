@@ -15,7 +15,7 @@ pub(crate) use inspect::inspect;
 pub(crate) use redact::{redact, render_redacted};
 use serde_json::Value;
 pub(crate) use substitute::fill;
-use towline_common::{
+use towline_common::model::{
     bundle::Packed,
     manifest::{ManifestSet, ObjectId},
 };

@@ -1,7 +1,7 @@
 //! Hides what a reader may not see: Secrets from viewers, and clusters' secrets from everybody.
 
 use serde_json::Value;
-use towline_common::manifest::{
+use towline_common::model::manifest::{
     ObjectId, masking,
     secret::{self, REDACTED},
 };

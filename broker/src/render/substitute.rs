@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     manifest::{
         MAX_OBJECT_BYTES,
         masking::{ANY_ITEM, MAX_ANNOTATION_BYTES, Path, SECRET_FIELDS_ANNOTATION},

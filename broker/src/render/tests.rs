@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use towline_common::manifest::{masking, secret::REDACTED};
+use towline_common::model::manifest::{masking, secret::REDACTED};
 use towline_proto::v1::{ImageOverride, Match, Override, WorkSpec};
 
 use super::{Recipe, inspect, redact, render, render_redacted};

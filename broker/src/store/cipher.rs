@@ -2,7 +2,7 @@
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use towline_common::{crypto::random, manifest};
+use towline_common::model::{crypto::random, manifest};
 
 /// The first byte of what is sealed, so that another scheme or key can follow.
 const SCHEME: u8 = 1;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_common::{bundle::Digest, clock::Time};
+use towline_common::model::{bundle::Digest, clock::Time};
 
 use super::StoreError;
 use crate::fleet::events::{Event, EventType};

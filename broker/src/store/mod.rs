@@ -1,5 +1,7 @@
 //! Durable storage. A [`Database`] keeps opaque rows; the [`Store`] turns records into rows and encrypts what is secret.
 
+pub(crate) mod backup;
+pub(crate) mod bundles;
 mod cipher;
 mod database;
 mod postgres;
@@ -17,7 +19,7 @@ use database::{Batch, Logged, Scope, Visit, Wake, signed};
 pub(crate) use database::{Database, Entry, EventQuery, Hold, Row, digest};
 pub(crate) use postgres::Postgres;
 pub(crate) use sqlite::Sqlite;
-use towline_common::{
+use towline_common::model::{
     bundle::{Digest, Packed},
     text::quote,
 };

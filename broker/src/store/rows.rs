@@ -1,7 +1,7 @@
 //! Records as rows: a kind, a workspace, a key and JSON.
 
 use serde::{Serialize, de::DeserializeOwned};
-use towline_common::{names::Name, words};
+use towline_common::{model::names::Name, words};
 
 use super::{Cipher, Row, StoreError};
 use crate::fleet::{

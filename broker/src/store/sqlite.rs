@@ -10,7 +10,7 @@ use rusqlite::{
     Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, config::DbConfig,
     ffi, named_params, params,
 };
-use towline_common::{bundle::Digest, clock::Time, text::clip};
+use towline_common::model::{bundle::Digest, clock::Time, text::clip};
 
 use super::{
     Batch, Database, Entry, EventQuery, Row, Scope, StoreError, Visit,

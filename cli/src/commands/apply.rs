@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use tonic::Code;
-use towline_common::{backoff::Backoff, states::ClusterState};
+use towline_common::{model::states::ClusterState, runtime::backoff::Backoff};
 use towline_proto::v1;
 
 use super::{

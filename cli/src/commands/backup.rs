@@ -11,7 +11,7 @@ use std::{
 use aws_lc_rs::digest::{Context, SHA256};
 use indicatif::HumanBytes;
 use tokio::signal::unix::{SignalKind, signal};
-use towline_common::{crypto::random, files::PRIVATE};
+use towline_common::{model::crypto::random, runtime::files::PRIVATE};
 use towline_proto::v1;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! The broker's brake: a sweeping change goes through only when the user says so.
 
-use towline_common::refusal::Refusal;
+use towline_common::runtime::refusal::Refusal;
 
 use crate::{
     error::{Error, Result},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Subcommand;
-use towline_common::{VERSION, net::Trust};
+use towline_common::{VERSION, runtime::net::Trust};
 use towline_proto::v1;
 
 use crate::{

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use towline_common::{
-    config::{Config, Context},
-    net::{Address, parse_certificates},
-    text::quote,
-    token::TokenSecret,
+    model::{text::quote, token::TokenSecret},
+    runtime::{
+        config::{Config, Context},
+        net::{Address, parse_certificates},
+    },
 };
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use towline_common::{
+use towline_common::model::{
     clock::parse_duration,
     states::{WORK_REMOVED, WorkState},
     text::count,

@@ -1,7 +1,7 @@
 //! `events`: the record of who did what, and of what changed state.
 
 use clap::Args;
-use towline_common::clock::Time;
+use towline_common::model::clock::Time;
 use towline_proto::v1;
 
 use crate::{

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use towline_common::{clock::Time, exports::ServiceId};
+use towline_common::model::{clock::Time, exports::ServiceId};
 use towline_proto::v1;
 
 use super::output::{Format, print_list, print_one};

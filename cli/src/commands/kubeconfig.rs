@@ -3,11 +3,11 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use towline_common::{
-    config::Context,
-    manifest,
-    names::Name,
-    net::{Address, BROKER_NAME, Dialer, Trust, tunnel::Destination},
-    states::ClusterState,
+    model::{manifest, names::Name, states::ClusterState},
+    runtime::{
+        config::Context,
+        net::{Address, BROKER_NAME, Dialer, Trust, tunnel::Destination},
+    },
 };
 
 use crate::{

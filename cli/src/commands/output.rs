@@ -1,7 +1,7 @@
 //! Prints resources in the format that `-o` asks for.
 
 use clap::ValueEnum;
-use towline_common::{clock::Time, text::count};
+use towline_common::model::{clock::Time, text::count};
 
 use crate::{
     document::{self, Resource},

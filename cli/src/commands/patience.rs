@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use towline_common::{clock::parse_duration, states::WorkState, text::count};
+use towline_common::model::{clock::parse_duration, states::WorkState, text::count};
 use towline_proto::v1;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
 use tonic::Code;
-use towline_common::{states::Accept, text::some_of};
+use towline_common::model::{states::Accept, text::some_of};
 use towline_proto::v1;
 
 use crate::{

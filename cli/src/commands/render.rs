@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
-use towline_common::text::quote;
+use towline_common::model::text::quote;
 use towline_proto::v1;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Subcommand, value_parser};
-use towline_common::clock::{Time, parse_duration};
+use towline_common::model::clock::{Time, parse_duration};
 use towline_proto::v1;
 
 use super::{brake::confirmed, patience::Patience};

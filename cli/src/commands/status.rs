@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::json;
 use tonic::Code;
-use towline_common::clock::Time;
+use towline_common::model::clock::Time;
 use towline_proto::v1;
 
 use crate::{

@@ -1,7 +1,7 @@
 //! `token`: credentials for joining clusters, and for people and programs.
 
 use clap::{Args, Subcommand};
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     names::parse_label,
     states::{ClusterState, Role},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Subcommand;
-use towline_common::{
+use towline_common::model::{
     clock::parse_duration,
     states::{ClusterState, WorkState},
 };

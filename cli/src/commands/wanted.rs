@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use tonic::Code;
-use towline_common::{selector, spec::policy::Existing, states::WorkState, text::quote};
+use towline_common::model::{selector, spec::policy::Existing, states::WorkState, text::quote};
 use towline_proto::v1;
 
 use crate::{
@@ -215,7 +215,7 @@ impl Wanted {
             }
             .to_string();
         }
-        towline_common::spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
+        towline_common::model::spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
         let metadata = v1::Metadata {
             name: name.into(),
             workspace,

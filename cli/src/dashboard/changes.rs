@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_common::manifest::{
+use towline_common::model::manifest::{
     Differ, ObjectId,
     secret::{self, REDACTED},
 };
@@ -105,7 +105,7 @@ fn compare(old: &Parts, new: &Parts) -> Value {
         let lines: Vec<_> = unified
             .lines()
             .take(room)
-            .map(|line| towline_common::text::clip(line, MOST_CHARACTERS))
+            .map(|line| towline_common::model::text::clip(line, MOST_CHARACTERS))
             .collect();
         room -= lines.len();
         let change = match (before, after) {

@@ -7,7 +7,7 @@ use http::{
     header::{AUTHORIZATION, HOST, ORIGIN},
     uri::Authority,
 };
-use towline_common::crypto::{random, sha256};
+use towline_common::model::crypto::{random, sha256};
 
 /// The page holds the key in its origin's storage and sends it as a header. A cookie would go to every port of
 /// localhost, and along with requests that other sites make.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prost::{Message, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     names::Labels,
     selector,
     states::{AWAITING_APPROVAL, AssignmentState, ClusterState},

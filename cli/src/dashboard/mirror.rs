@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use tonic::{Code, Status};
-use towline_common::backoff::Backoff;
+use towline_common::runtime::backoff::Backoff;
 use towline_proto::v1;
 
 use super::Site;

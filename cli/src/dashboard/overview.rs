@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use towline_common::states::{RolloutState, WorkState};
+use towline_common::model::states::{RolloutState, WorkState};
 use towline_proto::v1;
 
 use super::{

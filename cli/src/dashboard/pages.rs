@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
-use towline_common::{states::WorkState, text::quote};
+use towline_common::model::{states::WorkState, text::quote};
 use towline_proto::v1;
 
 use super::{

@@ -12,7 +12,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tonic::Code;
-use towline_common::refusal::Refusal;
+use towline_common::runtime::refusal::Refusal;
 
 use super::{
     Site, assets,

@@ -5,7 +5,7 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, unwrap_lists},
     names::{Labels, Name},
 };

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_common::{AtField, Invalid, document, spec};
+use towline_common::model::{AtField, Invalid, document, spec};
 use towline_proto::v1;
 
 use super::source;

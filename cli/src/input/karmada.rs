@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     spec::policy::{Deletion, Existing},
 };

@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid, document,
     manifest::{ManifestSet, split_api_version},
     names::{Name, check_labels},

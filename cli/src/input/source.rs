@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     Invalid,
     manifest::{self, MAX_TEXT_BYTES, MAX_WARNINGS, MAX_WORK_BYTES, SyntaxError},
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     states::{AssignmentState, ObjectState, WorkState},
     text::{count, some_of},

@@ -8,7 +8,7 @@ pub(crate) mod table;
 
 use std::time::Duration;
 
-use towline_common::{clock::Time, names::Labels, quantity::Quantity, selector};
+use towline_common::model::{clock::Time, names::Labels, quantity::Quantity, selector};
 use towline_proto::v1;
 
 use crate::terminal::clean;
@@ -107,7 +107,7 @@ fn placement(work: &v1::Work) -> String {
         selector.as_ref().map(selector::format).unwrap_or_default()
     };
     let among = match (
-        towline_common::text::some_of(placement.clusters),
+        towline_common::model::text::some_of(placement.clusters),
         format(placement.selector),
     ) {
         (named, selected) if named.is_empty() && selected.is_empty() => "all clusters".into(),

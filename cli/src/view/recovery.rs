@@ -1,6 +1,6 @@
 //! A recovery's plan and its result. No list is shortened, because agreeing to a plan trusts all that is in it.
 
-use towline_common::{states::RecoveryAction, text::count};
+use towline_common::model::{states::RecoveryAction, text::count};
 use towline_proto::v1;
 
 use super::verdict;

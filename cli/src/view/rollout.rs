@@ -1,6 +1,6 @@
 //! A Work's rollout, by stage.
 
-use towline_common::{
+use towline_common::model::{
     names::DEFAULT_WORKSPACE,
     states::{RolloutState, StageState},
     text::count,

@@ -1,6 +1,6 @@
 //! The columns of each kind of list.
 
-use towline_common::{clock::Time, states::CORDON, text::some_of};
+use towline_common::model::{clock::Time, states::CORDON, text::some_of};
 use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{age, date, pairs, placement, rollout, table, taints, usage};

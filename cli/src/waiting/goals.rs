@@ -1,6 +1,6 @@
 //! What a command can wait for, and whether a Work or a cluster has got there.
 
-use towline_common::states::{ClusterState, RolloutState, WorkState};
+use towline_common::model::states::{ClusterState, RolloutState, WorkState};
 use towline_proto::v1;
 
 use crate::{

@@ -6,7 +6,7 @@ use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, time::Durat
 
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use towline_common::{states::AssignmentState, text::clip};
+use towline_common::model::{states::AssignmentState, text::clip};
 use towline_proto::v1;
 
 use self::goals::Verdict;

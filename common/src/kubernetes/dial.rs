@@ -32,7 +32,7 @@ use tonic::body::Body;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::proxy::bare_host;
-use crate::{net::HANDSHAKE, text::causes};
+use crate::{model::text::causes, runtime::net::HANDSHAKE};
 
 /// For TCP, the proxy and TLS together.
 const DIAL_DEADLINE: Duration = Duration::from_secs(30);

@@ -15,7 +15,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{server::Monitor, text::causes};
+use crate::{model::text::causes, runtime::server::Monitor};
 
 /// How long this replica may act as the leader. Where no election is held, that is for ever.
 #[derive(Clone, Default)]

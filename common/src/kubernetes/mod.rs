@@ -7,6 +7,7 @@ mod connection;
 mod credentials;
 mod dial;
 mod election;
+pub mod install;
 mod kubeconfig;
 mod proxy;
 mod retry;

@@ -15,7 +15,7 @@ use super::{
     dial::{Pool, Route},
     kubeconfig::Profile,
 };
-use crate::backoff::Backoff;
+use crate::runtime::backoff::Backoff;
 
 /// The least time between two renewals for the same cause.
 const PAUSE: Duration = Duration::from_secs(1);

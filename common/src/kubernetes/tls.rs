@@ -9,7 +9,7 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-use crate::net::{Verifier, provider};
+use crate::runtime::net::{Verifier, provider};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum TlsError {

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use tonic::{Code, Response};
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     names::{DEFAULT_WORKSPACE, Name},
     text::some_of,

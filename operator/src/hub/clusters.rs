@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::ResourceExt;
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     clock::parse_duration,
     names::{Name, check_labels},

@@ -22,7 +22,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use towline_common::backoff::Backoff;
+use towline_common::runtime::backoff::Backoff;
 
 use super::{
     Context,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::text::some_of;
+use towline_common::model::text::some_of;
 
 use super::{
     link::Link,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
-use towline_common::{backoff::Backoff, states::WatchStep};
+use towline_common::{model::states::WatchStep, runtime::backoff::Backoff};
 use towline_proto::v1;
 
 use super::{

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
-use towline_common::{AtField, Invalid, config::Config, names::Name, net::Address, text::count};
+use towline_common::{
+    model::{AtField, Invalid, names::Name, text::count},
+    runtime::{config::Config, net::Address},
+};
 use towline_proto::v1;
 
 use super::{

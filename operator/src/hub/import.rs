@@ -8,12 +8,8 @@ use kube::{
     api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
 };
 use towline_common::{
-    Invalid,
-    clock::Time,
-    install::{self, AgentInstall},
-    manifest::to_yaml,
-    states::TokenState,
-    token::JoinToken,
+    kubernetes::install::{self, AgentInstall},
+    model::{Invalid, clock::Time, manifest::to_yaml, states::TokenState, token::JoinToken},
 };
 use towline_proto::v1::{self, token_spec::Kind};
 

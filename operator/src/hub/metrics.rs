@@ -7,7 +7,7 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
-use towline_common::server::Monitor;
+use towline_common::runtime::server::Monitor;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 

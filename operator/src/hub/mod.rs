@@ -32,7 +32,7 @@ use tokio::{
     sync::{Mutex, watch},
     task::JoinSet,
 };
-use towline_common::server::Monitor;
+use towline_common::runtime::server::Monitor;
 
 use self::{
     control::drive,

@@ -2,9 +2,8 @@
 
 use tonic::{Code, Status};
 use towline_common::{
-    Invalid,
-    refusal::{self, Refusal},
-    text::causes,
+    model::{Invalid, text::causes},
+    runtime::refusal::{self, Refusal},
     words,
 };
 

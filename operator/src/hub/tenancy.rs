@@ -6,7 +6,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde::de::DeserializeOwned;
-use towline_common::{crypto::sha256, names::Labels};
+use towline_common::model::{crypto::sha256, names::Labels};
 use towline_proto::v1;
 
 use super::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use towline_common::{document, states::WorkState};
+use towline_common::model::{document, states::WorkState};
 use towline_proto::v1;
 
 use super::{

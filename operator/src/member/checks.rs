@@ -7,12 +7,14 @@ use kube::ResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use towline_common::{
-    AtField, Invalid,
-    clock::parse_duration,
-    install,
-    names::{Name, check_labels},
-    net::Address,
-    text::quote,
+    kubernetes::install,
+    model::{
+        AtField, Invalid,
+        clock::parse_duration,
+        names::{Name, check_labels},
+        text::quote,
+    },
+    runtime::net::Address,
 };
 
 use super::resource::{Agent, AgentSpec, Installation, Mode, PodField};

@@ -12,10 +12,14 @@ use kube::{
 };
 use serde_json::Value;
 use towline_common::{
-    install::{self, STATE_LABEL},
-    kubernetes,
-    manifest::split_api_version,
-    text::{causes, clip},
+    kubernetes::{
+        self,
+        install::{self, STATE_LABEL},
+    },
+    model::{
+        manifest::split_api_version,
+        text::{causes, clip},
+    },
 };
 
 use super::resource::Related;

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::api::DynamicObject;
-use towline_common::install::{CONNECTED, LINK_ANNOTATION};
+use towline_common::kubernetes::install::{CONNECTED, LINK_ANNOTATION};
 
 use super::resource::{AVAILABLE, BROKER_CONNECTED};
 use crate::conditions::Finding;

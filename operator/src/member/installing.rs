@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
-use towline_common::{Invalid, crypto::sha256, text::count, token::JoinToken};
+use towline_common::model::{Invalid, crypto::sha256, text::count, token::JoinToken};
 
 use super::{
     Memory, Operator, checks,

@@ -28,7 +28,10 @@ use kube::{
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
-use towline_common::{backoff::Backoff, crypto::sha256, server::Monitor};
+use towline_common::{
+    model::crypto::sha256,
+    runtime::{backoff::Backoff, server::Monitor},
+};
 
 use self::{
     cluster::{Cluster, Failure, call},

@@ -4,8 +4,8 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_common::{
-    crypto::sha256,
-    install::{self, AgentInstall, Hosted, Proxy},
+    kubernetes::install::{self, AgentInstall, Hosted, Proxy},
+    model::crypto::sha256,
 };
 
 use super::resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, Related};

@@ -7,7 +7,7 @@ use futures::channel::mpsc::unbounded;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
-use towline_common::bundle::Packed;
+use towline_common::model::bundle::Packed;
 use towline_proto::v1;
 
 use super::{

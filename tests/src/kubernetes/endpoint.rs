@@ -53,7 +53,7 @@ impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
 impl Endpoint {
     pub fn from_kubeconfig(path: &str) -> Result<Self> {
         let yaml = fs::read_to_string(path)?;
-        let document = towline_common::manifest::documents(&yaml)
+        let document = towline_common::model::manifest::documents(&yaml)
             .next()
             .context("the kubeconfig is empty")?;
         let config = document.map_err(|error| anyhow!("{error}"))?.value;

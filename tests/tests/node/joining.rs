@@ -135,7 +135,7 @@ async fn join_installs_an_agent_and_running_it_again_does_no_harm() -> Result<()
         .await?
         .complains_of(&["another broker"])?;
     let printed = broker.cli(&["join", "eu-1", "--print"])?.ok().await?;
-    let kinds = towline_common::manifest::documents(&printed)
+    let kinds = towline_common::model::manifest::documents(&printed)
         .map(|document| Ok(document?.value["kind"].clone()));
     let kinds = kinds.collect::<Result<Vec<_>>>()?;
     assert!(

@@ -1,7 +1,7 @@
 //! A cluster to install Towline's charts on.
 
 use tokio::sync::OnceCell;
-use towline_common::install::default_image;
+use towline_common::kubernetes::install::default_image;
 use towline_tests::{prelude::*, real_node::Image};
 
 pub(crate) const AGENT_CHART: &str = "deploy/charts/towline-agent";

@@ -1,6 +1,6 @@
 //! The agent's chart, and the example Work that upgrades the agent.
 
-use towline_common::install::default_image;
+use towline_common::kubernetes::install::default_image;
 use towline_tests::{
     prelude::*,
     real_node::{self, Image},

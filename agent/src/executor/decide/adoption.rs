@@ -1,7 +1,7 @@
 //! Takes over the fields of whoever installed an object, so that the next apply drops those that the manifest lacks.
 
 use serde_json::{Map, Value, json};
-use towline_common::{install::FIELD_MANAGER, spec::policy::Existing};
+use towline_common::{kubernetes::install::FIELD_MANAGER, model::spec::policy::Existing};
 
 use super::{
     fields::unite,

@@ -1,7 +1,7 @@
 //! The API server's defaults that follow from other fields. It fills each in once, and keeps it when those change.
 
 use serde_json::{Value, json};
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{fields::Managers, health::is_built_in, plan::Target};
 

@@ -1,6 +1,6 @@
 //! Tells an install from an upgrade.
 
-use towline_common::{
+use towline_common::model::{
     spec::{
         marks::{KeepMark, Occasion},
         rules::is_kept_by_default,

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use serde_json::{Map, Value};
-use towline_common::quantity::Quantity;
+use towline_common::model::quantity::Quantity;
 
 use super::fields::{ListKeys, Managers, Path, is_leaf};
 

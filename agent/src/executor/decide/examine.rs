@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::{OWNER_ANNOTATION, masking, secret},
     states::ObjectState,
     text::{clip, quote, some_of},

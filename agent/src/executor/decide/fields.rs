@@ -1,7 +1,7 @@
 //! Paths into a manifest, and the API server's record of who set which field.
 
 use serde_json::{Map, Value, json};
-use towline_common::install::FIELD_MANAGER;
+use towline_common::kubernetes::install::FIELD_MANAGER;
 
 /// Keys of maps and indexes of lists, as they stand in the manifest.
 pub(crate) type Path = Vec<String>;

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use towline_common::{manifest::ObjectId, states::ObjectState, text::clip, words};
+use towline_common::{
+    model::{manifest::ObjectId, states::ObjectState, text::clip},
+    words,
+};
 
 use super::immutable;
 use crate::member::ApiError;

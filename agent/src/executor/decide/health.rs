@@ -1,7 +1,7 @@
 //! Whether a live object is doing what it should. A status about an older generation counts for nothing.
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     selector,
     spec::{cel::Unanswered, rules::HealthCheck},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::{
+use towline_common::model::{
     crypto::sha256,
     manifest::{
         ObjectId,

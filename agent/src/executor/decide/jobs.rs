@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use towline_common::states::ObjectState;
+use towline_common::model::states::ObjectState;
 
 use super::{
     finding::Finding,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_common::{manifest::masking, names::Name};
+use towline_common::model::{manifest::masking, names::Name};
 
 use crate::work::WorkKey;
 

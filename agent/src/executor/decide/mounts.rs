@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{health::is_workload, plan::Plan};
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use towline_common::{crypto::sha256, install::FIELD_MANAGER, text::quote};
+use towline_common::{
+    kubernetes::install::FIELD_MANAGER,
+    model::{crypto::sha256, text::quote},
+};
 
 use crate::work::WorkKey;
 

@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 use towline_common::{
-    install,
-    manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
-    names::Name,
-    spec::policy::Existing,
+    kubernetes::install,
+    model::{
+        manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
+        names::Name,
+        spec::policy::Existing,
+    },
 };
 
 use super::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_common::{manifest::items, text::count};
+use towline_common::model::{manifest::items, text::count};
 
 use super::finding::Finding;
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, items},
     quantity::Quantity,
 };

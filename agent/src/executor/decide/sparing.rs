@@ -1,6 +1,6 @@
 //! What can save an object from a deletion that its policy allows. It is asked of the very version that would go.
 
-use towline_common::spec::marks::{KeepMark, Occasion};
+use towline_common::model::spec::marks::{KeepMark, Occasion};
 
 use super::live::Live;
 

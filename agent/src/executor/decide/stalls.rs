@@ -1,7 +1,7 @@
 //! Why a workload's pods are not coming up, from the pods themselves or from Events.
 
 use serde_json::Value;
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{
     finding::Finding,

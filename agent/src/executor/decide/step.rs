@@ -1,6 +1,6 @@
 //! The next step for one object that a Work wants.
 
-use towline_common::{
+use towline_common::model::{
     manifest::hook::Tool,
     spec::{
         marks::{KeepMark, Occasion},

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use prost::Message;
 use towline_common::{
-    manifest::ObjectId,
-    net::MAX_REPORT_BYTES,
-    states::{AssignmentState, ObjectState},
-    text::{clip, count, some_of},
+    model::{
+        manifest::ObjectId,
+        states::{AssignmentState, ObjectState},
+        text::{clip, count, some_of},
+    },
+    runtime::net::MAX_REPORT_BYTES,
 };
 use towline_proto::v1::{AssignmentStatus, Drift, ObjectStatus};
 

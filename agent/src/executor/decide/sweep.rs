@@ -4,7 +4,7 @@
 //! shares with another manager, defaults that no longer fit, and whatever the server says stands in the way.
 
 use serde_json::{Map, Value};
-use towline_common::spec::policy::{Existing, Update};
+use towline_common::model::spec::policy::{Existing, Update};
 
 use super::{
     defaults,

@@ -1,6 +1,6 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, masking::SECRET_FIELDS_ANNOTATION},
     names::Name,
     spec::policy::Existing,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_common::{manifest::ObjectId, names::Name, states::ObjectState};
+use towline_common::model::{manifest::ObjectId, names::Name, states::ObjectState};
 
 use super::finding::Finding;
 

@@ -1,7 +1,7 @@
 //! The fields that other controllers rightly set in an object that a Work owns.
 
 use serde_json::Value;
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{
     drift::{Difference, quantities},

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::future::join_all;
 use prost::Message;
 use tokio::{sync::Notify, time::Instant};
-use towline_common::{
+use towline_common::model::{
     bundle::Packed,
     manifest::{ObjectId, change::Change},
     spec::removal::{Terms, by_id},

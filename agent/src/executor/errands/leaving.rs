@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
 use serde_json::json;
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, change::Change},
     spec::{
         removal::{Fate, Surroundings, contains, is_holder},

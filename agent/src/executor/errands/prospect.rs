@@ -1,7 +1,7 @@
 //! Puts what would become of an object into words that may leave the cluster.
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::{
         OWNER_ANNOTATION, OWNER_LABEL, ObjectId,
         change::{self, Change},

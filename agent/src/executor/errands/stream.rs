@@ -6,7 +6,7 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Status, transport::Channel};
-use towline_common::net::{
+use towline_common::runtime::net::{
     SILENCE,
     pieces::{gather, split},
 };

@@ -1,7 +1,7 @@
 //! The dry run of one object that a Work wants. It takes the step that the executor would, and asks the server.
 
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, change::Change},
     spec::{removal::defines, rules::Rules},
 };

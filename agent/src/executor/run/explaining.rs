@@ -1,6 +1,6 @@
 //! Asks why an applied object is not Healthy, where its own status does not say.
 
-use towline_common::states::ObjectState;
+use towline_common::model::states::ObjectState;
 
 use super::{
     Round, Runner,

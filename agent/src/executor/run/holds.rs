@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     spec::{policy::Prune, removal::is_holder, rules::Rules},
 };

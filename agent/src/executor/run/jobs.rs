@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::{backoff::Backoff, states::ObjectState};
+use towline_common::{model::states::ObjectState, runtime::backoff::Backoff};
 
 use super::{Round, Runner, memory::Timed, requests::Request, sights::View};
 use crate::executor::decide::{

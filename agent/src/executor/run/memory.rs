@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use towline_common::backoff::Backoff;
+use towline_common::runtime::backoff::Backoff;
 
 use crate::{
     executor::decide::{

@@ -33,7 +33,7 @@ use requests::{Done, Request};
 use room::Clearing;
 use sights::Sights;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
-use towline_common::{manifest::ObjectId, names::Account};
+use towline_common::model::{manifest::ObjectId, names::Account};
 
 use super::{
     Executor,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::{manifest::ObjectId, states::ObjectState};
+use towline_common::model::{manifest::ObjectId, states::ObjectState};
 use towline_proto::v1::Drift;
 
 use super::{

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     spec::{
         removal::{Surroundings, Terms, contains, is_holder},

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::time::Instant;
-use towline_common::states::AssignmentState;
+use towline_common::model::states::AssignmentState;
 use towline_proto::v1::AssignmentStatus;
 
 use super::{Round, Runner};

@@ -4,13 +4,15 @@ use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use towline_common::{
-    backoff::Backoff,
-    manifest::ObjectId,
-    spec::{
-        policy::Deletion,
-        removal::{Fate, Terms},
+    model::{
+        manifest::ObjectId,
+        spec::{
+            policy::Deletion,
+            removal::{Fate, Terms},
+        },
+        states::ObjectState,
     },
-    states::ObjectState,
+    runtime::backoff::Backoff,
 };
 use towline_proto::v1::Drift;
 

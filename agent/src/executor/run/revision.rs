@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use tokio::time::Instant;
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     spec::removal::Terms,
     states::{AssignmentState, Capability},

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use towline_common::{manifest::ObjectId, spec::removal::is_holder};
+use towline_common::model::{manifest::ObjectId, spec::removal::is_holder};
 
 use super::{
     Round, Runner, Unhealthy,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::states::ObjectState;
+use towline_common::model::states::ObjectState;
 
 use super::{Round, Runner, requests::Request};
 use crate::executor::{

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{Round, Runner};
 use crate::{

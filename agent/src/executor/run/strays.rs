@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, hook::sync_wave},
     spec::{
         policy::Deletion,

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     spec::{policy::Prune, removal::Terms, rules::Rules},
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use towline_common::{
+use towline_common::model::{
     bundle::Packed,
     manifest::{ObjectId, split_api_version},
     spec::{policy::Deletion, rules::DeletionChoice},

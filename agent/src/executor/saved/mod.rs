@@ -16,7 +16,7 @@ use format::{Blob, Bundle, FORMAT, Head, Shard, Work};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
-use towline_common::{
+use towline_common::model::{
     bundle::{Digest, compress, decompress},
     crypto::sha256,
 };

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use towline_common::{
+use towline_common::model::{
     bundle::Digest,
     exports::{Content, ServiceId},
     names::Name,

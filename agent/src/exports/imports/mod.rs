@@ -22,7 +22,8 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use towline_common::{
-    bundle::Digest, exports::ServiceId, install::FIELD_MANAGER, names::Name, text::clip,
+    kubernetes::install::FIELD_MANAGER,
+    model::{bundle::Digest, exports::ServiceId, names::Name, text::clip},
 };
 use towline_proto::v1::ExportTerms;
 

@@ -6,7 +6,7 @@ use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
 };
-use towline_common::{bundle::Digest, exports::ServiceId, names::Name};
+use towline_common::model::{bundle::Digest, exports::ServiceId, names::Name};
 use towline_proto::v1::ServiceDefinition;
 
 use super::{

@@ -1,7 +1,7 @@
 //! The objects of one import. Each serves both to create and as a merge patch, in which a null removes a field.
 
 use serde_json::{Value, json};
-use towline_common::{
+use towline_common::model::{
     bundle::Digest,
     exports::{HEADLESS, RecordId, ServiceId},
     names::Name,

@@ -10,10 +10,12 @@ use std::{
 };
 
 use towline_common::{
-    clock::Time,
-    names::Name,
-    refusal::Refusal,
-    text::{count, some_of},
+    model::{
+        clock::Time,
+        names::Name,
+        text::{count, some_of},
+    },
+    runtime::refusal::Refusal,
 };
 
 use super::{Fleet, FleetError, Result, Tx, draft::Draft, records::Key, within};

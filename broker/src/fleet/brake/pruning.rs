@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::{names::Name, spec::policy::Deletion, text::count};
+use towline_common::model::{names::Name, spec::policy::Deletion, text::count};
 
 use crate::fleet::{
     Fleet, Tx,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::refusal::Refusal;
+use towline_common::runtime::refusal::Refusal;
 use towline_proto::v1::{self, Policy, Rollout, WorkSpec};
 
 use crate::fleet::{

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use towline_common::{names::Labels, selector};
+use towline_common::model::{names::Labels, selector};
 use towline_proto::v1::{DivideReplicas, Weight};
 
 use super::spread::{Candidate, rank};

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use towline_common::{clock::parse_duration, names::Name, states::AssignmentState, text::some_of};
+use towline_common::model::{
+    clock::parse_duration, names::Name, states::AssignmentState, text::some_of,
+};
 
 use crate::fleet::{
     Fleet, Tx,

@@ -1,6 +1,6 @@
 //! Whether a placement allows one cluster, and why not.
 
-use towline_common::{
+use towline_common::model::{
     names::{Labels, Name},
     selector,
     states::{CORDON, TaintEffect},

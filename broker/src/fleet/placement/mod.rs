@@ -10,7 +10,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 pub(crate) use fit::explain;
-use towline_common::names::Name;
+use towline_common::model::names::Name;
 use towline_proto::v1::Placement;
 
 use super::{

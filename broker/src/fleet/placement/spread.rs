@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use towline_common::crypto::sha256;
+use towline_common::model::crypto::sha256;
 
 use crate::fleet::records::{Cluster, Key};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::{names::Name, selector, states::AssignmentState};
+use towline_common::model::{names::Name, selector, states::AssignmentState};
 use towline_proto::v1::{DivideReplicas, Placement, WorkSpec};
 
 use crate::fleet::world::{World, key};

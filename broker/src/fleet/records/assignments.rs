@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use towline_common::{bundle::Digest, clock::Time, states::AssignmentState};
+use towline_common::model::{bundle::Digest, clock::Time, states::AssignmentState};
 use towline_proto::v1::AssignmentStatus;
 
 use super::{Encoded, Terms, is_default};

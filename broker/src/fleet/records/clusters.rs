@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use towline_common::{
+use towline_common::model::{
     bundle::Digest,
     clock::Time,
     names::{Account, Labels, Name},

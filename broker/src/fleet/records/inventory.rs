@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use towline_common::{bundle::Digest, manifest::ObjectId};
+use towline_common::model::{bundle::Digest, manifest::ObjectId};
 
 use super::is_default;
 

@@ -19,7 +19,7 @@ pub(crate) use clusters::*;
 pub(crate) use inventory::*;
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     names::{Labels, Name},
     states::Role,

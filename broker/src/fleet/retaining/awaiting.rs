@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towline_common::names::Name;
+use towline_common::model::names::Name;
 
 use crate::fleet::{
     Fleet, RecordKey, Tx,

@@ -9,7 +9,7 @@ mod successors;
 use std::{collections::BTreeSet, sync::Arc};
 
 use successors::Neighbourhood;
-use towline_common::names::Name;
+use towline_common::model::names::Name;
 
 use super::{
     Fleet, RecordKey, Tx,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::{names::Name, text::some_of};
+use towline_common::model::{names::Name, text::some_of};
 
 use crate::fleet::{
     Fleet,

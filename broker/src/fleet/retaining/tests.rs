@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::states::{
+use towline_common::model::states::{
     AssignmentState::{Failed, Healthy},
     CORDON,
 };

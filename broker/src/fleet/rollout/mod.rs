@@ -16,7 +16,7 @@ pub(super) use plan::Plan;
 use planner::{Move, Position};
 use standings::Standing;
 pub(super) use standings::Standings;
-use towline_common::{
+use towline_common::model::{
     names::Name,
     states::AssignmentState,
     text::{count, some_of},

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use towline_common::{
-    AtField, Invalid,
-    clock::parse_duration,
-    names::{Labels, Name},
-    selector,
-    text::quote,
+    model::{
+        AtField, Invalid,
+        clock::parse_duration,
+        names::{Labels, Name},
+        selector,
+        text::quote,
+    },
     words,
 };
 use towline_proto::v1;

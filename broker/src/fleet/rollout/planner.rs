@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use towline_common::{clock::Time, names::Name};
+use towline_common::model::{clock::Time, names::Name};
 
 use super::{
     plan::{OnFailure, Plan, Stage},

@@ -1,7 +1,7 @@
 //! Where each cluster stands in a rollout, indexed so that a report costs the same in a fleet of any size.
 
 use imbl::{OrdMap, OrdSet};
-use towline_common::{names::Name, states::AssignmentState};
+use towline_common::model::{names::Name, states::AssignmentState};
 
 use crate::fleet::{
     records::{Assignment, AssignmentKey, Divergence, Key, Step},

@@ -1,6 +1,6 @@
 //! What people do to a rollout: pause it, resume it, promote it.
 
-use towline_common::text::{quote, some_of};
+use towline_common::model::text::{quote, some_of};
 
 use super::planner::Position;
 use crate::fleet::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::{
+use towline_common::model::{
     clock::Time,
     selector,
     states::{

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use towline_common::{
+use towline_common::model::{
     states::{RolloutState, StageState},
     text::count,
 };

@@ -12,7 +12,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use link::{Link, Listener, PATIENCE, Slot, within};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
-use towline_common::{bundle::Digest, crypto::random};
+use towline_common::model::{bundle::Digest, crypto::random};
 use url::Target;
 use writes::Lock;
 

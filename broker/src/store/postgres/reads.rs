@@ -8,7 +8,7 @@ use tokio_postgres::{
     Statement,
     types::{ToSql, Type},
 };
-use towline_common::{bundle::Digest, clock::Time};
+use towline_common::model::{bundle::Digest, clock::Time};
 
 use super::{
     link::{Link, PATIENCE, within},

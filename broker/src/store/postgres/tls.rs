@@ -9,7 +9,7 @@ use rustls::{
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use towline_common::{
-    net::{Verifier, provider},
+    runtime::net::{Verifier, provider},
     words,
 };
 

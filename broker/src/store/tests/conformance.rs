@@ -1,6 +1,6 @@
 //! What every database must do, run against each.
 
-use towline_common::clock::Time;
+use towline_common::model::clock::Time;
 
 use super::*;
 use crate::fleet::events::EventType;

@@ -4,7 +4,7 @@ mod conformance;
 mod sharing;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use towline_common::states::AssignmentState;
+use towline_common::model::states::AssignmentState;
 use towline_tests::{postgres, sandbox::Folder};
 
 use super::*;

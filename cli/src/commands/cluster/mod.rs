@@ -4,7 +4,7 @@ mod taints;
 mod values;
 
 use clap::{Args, Subcommand};
-use towline_common::{
+use towline_common::model::{
     names::{Account, Labels, check_label_key, parse_label},
     text::quote,
 };

@@ -1,7 +1,7 @@
 //! `cluster taint`, `cordon` and `uncordon`.
 
 use clap::Args;
-use towline_common::{
+use towline_common::model::{
     names::{check_label_key, check_label_value},
     states::{CORDON, TaintEffect},
     text::quote,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::{ArgGroup, Args};
-use towline_common::text::quote;
+use towline_common::model::text::quote;
 use towline_proto::v1;
 
 use super::{Edit, Target, sort_edits};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, change::Change},
     states::{DiffProblem, Outcome},
     text::{count, some_of},

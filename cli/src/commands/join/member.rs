@@ -7,7 +7,10 @@ use kube::api::{
     Api, ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
 };
 use serde_json::{Value, json};
-use towline_common::{install, kubernetes, manifest::split_api_version, text::causes};
+use towline_common::{
+    kubernetes::{self, install},
+    model::{manifest::split_api_version, text::causes},
+};
 
 use super::{items, standing::Membership, text};
 use crate::{

@@ -11,10 +11,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tonic::Code;
 use towline_common::{
-    clock::parse_duration,
-    install::{self, AgentInstall},
-    names::parse_label,
-    states::ClusterState,
+    kubernetes::install::{self, AgentInstall},
+    model::{clock::parse_duration, names::parse_label, states::ClusterState},
 };
 use towline_proto::v1;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::Value;
 use towline_common::{
-    install::{self, AgentInstall, Proxy},
-    net::Address,
+    kubernetes::install::{self, AgentInstall, Proxy},
+    runtime::net::Address,
 };
 
 use super::{items, text};

@@ -1,7 +1,7 @@
 //! Decides whether a cluster may join under a name, and whether it has already.
 
 use serde::Deserialize;
-use towline_common::states::{AWAITING_APPROVAL, ClusterState};
+use towline_common::model::states::{AWAITING_APPROVAL, ClusterState};
 use towline_proto::v1;
 
 use crate::document::Resource;

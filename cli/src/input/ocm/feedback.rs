@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::{
+use towline_common::model::{
     manifest::{ObjectId, split_api_version},
     text::quote,
 };

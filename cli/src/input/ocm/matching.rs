@@ -2,7 +2,7 @@
 //! reader can only infer, so an entry that may or may not mean a manifest is refused: either guess could overwrite it.
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     Invalid,
     manifest::ObjectId,
     text::{glob, quote},

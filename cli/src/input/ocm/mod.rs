@@ -9,7 +9,7 @@ mod schema;
 pub(super) mod strategy;
 
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     AtField, Invalid,
     manifest::ObjectId,
     spec::policy::{Deletion, Existing},

@@ -1,6 +1,6 @@
 //! An update strategy as a rule: what it writes, and what it leaves to others.
 
-use towline_common::{
+use towline_common::model::{
     Invalid,
     spec::policy::{OnImmutable, Update},
     text::quote,

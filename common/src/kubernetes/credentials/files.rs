@@ -10,7 +10,7 @@ use crate::{
         kubeconfig::{Profile, User, is_set},
         tls::{Authorities, Identity, Tls, TlsError},
     },
-    manifest::secret::decode_base64,
+    model::manifest::secret::decode_base64,
 };
 
 pub(super) struct Stored {

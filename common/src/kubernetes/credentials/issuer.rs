@@ -23,7 +23,7 @@ use crate::{
         proxy,
         tls::{Authorities, Tls},
     },
-    text::causes,
+    model::text::causes,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);

@@ -18,7 +18,7 @@ use super::{
     kubeconfig::Profile,
     tls::{Identity, Tls, TlsError},
 };
-use crate::text::quote;
+use crate::model::text::quote;
 
 /// How long a replaced file can go unnoticed, unless the server refuses what it held.
 const LOOK_INTERVAL: Duration = Duration::from_secs(10);

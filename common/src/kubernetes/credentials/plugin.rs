@@ -19,7 +19,7 @@ use crate::{
         kubeconfig::{Cluster, Exec, remove_nulls},
         tls::{Authorities, Identity},
     },
-    manifest,
+    model::manifest,
 };
 
 /// Below the agent's deadline for a request, so that the plugin is what gets reported.

@@ -14,7 +14,7 @@ pub(super) use save::save_provider_config;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
+use crate::model::{
     manifest::{self, SyntaxError},
     text::quote,
 };

@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 
 use super::{KubeconfigError, first_document};
-use crate::manifest;
+use crate::model::manifest;
 
 pub(in crate::kubernetes) fn save_provider_config(
     file: &Path,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use towline_common::text::glob;
+use towline_common::model::text::glob;
 use towline_tests::prelude::*;
 
 use crate::results::Results;

@@ -1,7 +1,7 @@
 //! Resident memory of the agent and the broker.
 
 use tokio::time::sleep;
-use towline_common::quantity::Quantity;
+use towline_common::model::quantity::Quantity;
 use towline_tests::prelude::*;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! What each figure should reach, at the default sizes.
 
-use towline_common::text::glob;
+use towline_common::model::text::glob;
 
 use crate::results::Figure;
 

@@ -6,7 +6,7 @@ mod rendering;
 use towline_tests::prelude::*;
 
 fn parse(yaml: &str) -> Result<Vec<Value>> {
-    towline_common::manifest::documents(yaml)
+    towline_common::model::manifest::documents(yaml)
         .map(|document| Ok(document?.value))
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use towline_common::{
     VERSION,
-    install::{self, AgentInstall, Proxy},
+    kubernetes::install::{self, AgentInstall, Proxy},
 };
 use towline_tests::prelude::*;
 

@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{CertificateParams, Issuer, KeyPair, SanType};
 use tokio::{net::TcpListener, time::timeout};
 use tonic::Code;
-use towline_common::net::BROKER_NAME;
+use towline_common::runtime::net::BROKER_NAME;
 use towline_tests::{Identity, Puppet, prelude::*, refused};
 
 use super::agent_certificates::{moves_to, rotate};

@@ -2,7 +2,7 @@
 //!
 //! `PARITY_SEED` and `PARITY_ROUNDS` try more than the fixed seeds do.
 
-use towline_common::manifest::drop_nulls;
+use towline_common::model::manifest::drop_nulls;
 use towline_tests::prelude::*;
 
 use super::{

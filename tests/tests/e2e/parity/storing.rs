@@ -1,6 +1,6 @@
 //! What server-side apply alone would refuse, or store otherwise than kubectl.
 
-use towline_common::manifest::drop_nulls;
+use towline_common::model::manifest::drop_nulls;
 use towline_tests::prelude::*;
 
 use super::oracle::{content, fresh, idle, wait_for_parity};

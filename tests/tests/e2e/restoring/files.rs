@@ -47,7 +47,7 @@ async fn a_backup_moves_a_store_from_sqlite_to_postgres_and_back() -> Result<()>
     let said = first.cli(&["backup", &file])?.exits(0).await?;
     let content = fs::read(&file)?;
     said.complains_of(&[
-        &hex::encode(towline_common::crypto::sha256(&content)),
+        &hex::encode(towline_common::model::crypto::sha256(&content)),
         "encryption key",
     ])?;
     assert_eq!(fs::metadata(&file)?.permissions().mode() & 0o777, 0o600);

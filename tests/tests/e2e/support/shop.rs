@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
-use towline_common::bundle::Packed;
+use towline_common::model::bundle::Packed;
 use towline_tests::{Applicant, Puppet, prelude::*};
 
 const TICK: Duration = Duration::from_millis(40);

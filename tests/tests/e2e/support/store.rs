@@ -1,6 +1,6 @@
 //! Looks at what a broker stores.
 
-use towline_common::bundle::{Packed, decompress};
+use towline_common::model::bundle::{Packed, decompress};
 use towline_tests::prelude::*;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];

@@ -9,7 +9,7 @@ mod suggestion;
 mod tone;
 
 use serde_json::{Value, json};
-use towline_common::{manifest::ObjectId, states::ObjectState};
+use towline_common::model::{manifest::ObjectId, states::ObjectState};
 
 use self::{
     phases::{ELSEWHERE, Field},

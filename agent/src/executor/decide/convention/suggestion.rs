@@ -1,7 +1,7 @@
 //! Suggests a health rule from the shape of a status. It quotes names and single words, and never free text.
 
 use serde_json::Value;
-use towline_common::manifest::ObjectId;
+use towline_common::model::manifest::ObjectId;
 
 use super::{conditions::truth, phases::is_phase, tone::Words};
 

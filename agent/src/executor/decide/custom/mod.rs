@@ -6,7 +6,7 @@ mod pause;
 pub(super) mod tests;
 
 use serde_json::Value;
-use towline_common::{manifest::ObjectId, states::ObjectState};
+use towline_common::model::{manifest::ObjectId, states::ObjectState};
 
 use super::{
     convention::{self, Subject},

@@ -1,10 +1,12 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_common::{
-    install::FIELD_MANAGER,
-    manifest::{self, ObjectId},
-    spec::{cel::Condition, rules::HealthCheck},
-    states::ObjectState,
+    kubernetes::install::FIELD_MANAGER,
+    model::{
+        manifest::{self, ObjectId},
+        spec::{cel::Condition, rules::HealthCheck},
+        states::ObjectState,
+    },
 };
 
 use crate::executor::decide::{

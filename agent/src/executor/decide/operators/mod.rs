@@ -9,7 +9,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     manifest::{self, ObjectId},
     spec::cel::{Condition, Unanswered},
     text::glob,

@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 pub(crate) use target::Target;
 use target::target;
-use towline_common::{
+use towline_common::model::{
     manifest::ObjectId,
     names::{Account, Name},
     spec::{

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
-use towline_common::{
+use towline_common::model::{
     crypto::sha256,
     manifest::{
         ObjectId, drop_nulls,

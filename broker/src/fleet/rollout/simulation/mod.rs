@@ -11,7 +11,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use towline_common::{
+use towline_common::model::{
     selector,
     states::{AssignmentState, RolloutState, WorkState},
 };

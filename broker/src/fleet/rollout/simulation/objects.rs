@@ -8,7 +8,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use towline_common::states::{AssignmentState, RolloutState};
+use towline_common::model::states::{AssignmentState, RolloutState};
 use towline_proto::v1::{self, WorkSpec};
 
 use crate::fleet::{

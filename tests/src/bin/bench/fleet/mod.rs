@@ -9,7 +9,7 @@ mod swarm;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
-use towline_common::selector;
+use towline_common::model::selector;
 use towline_tests::{Process, prelude::*};
 
 use crate::stage::{LIMIT, payload};

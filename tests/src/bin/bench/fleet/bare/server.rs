@@ -24,8 +24,8 @@ use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 use towline_common::{
-    bundle::Packed,
-    net::{parse_certificates, provider},
+    model::bundle::Packed,
+    runtime::net::{parse_certificates, provider},
 };
 use towline_tests::prelude::*;
 

@@ -1,0 +1,314 @@
+//! The backup file: a header, the store's entries, and a trailer that vouches for both.
+//!
+//! ```text
+//! "towline-backup\n"  format (u32)
+//! for each entry:     length (u32)  a Frame in protobuf
+//! 0 (u32)             SHA-256 of all before it    a seal over that hash, by the store's key
+//! ```
+//! Numbers are big-endian. The hash tells damage from a wrong key; the seal keeps anyone without the key from editing.
+
+use std::io::{self, Read, Write};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use prost::Message;
+use towline_common::model::clock::Time;
+
+use super::RestoreError;
+use crate::{
+    fleet::events::Event,
+    store::{self, Cipher, Entry, Row},
+};
+
+const MAGIC: &[u8] = b"towline-backup\n";
+/// Grows with any change that an older release would misread, in this file or in the records.
+const FORMAT: u32 = 2;
+/// Above the largest bundle.
+const LONGEST_FRAME: u32 = 256 << 20;
+const LONGEST_SEAL: u64 = 1024;
+
+#[derive(Message)]
+struct Frame {
+    #[prost(oneof = "Content", tags = "1, 2, 3, 4")]
+    content: Option<Content>,
+}
+
+#[derive(prost::Oneof)]
+enum Content {
+    #[prost(uint64, tag = "1")]
+    Head(u64),
+    #[prost(message, tag = "2")]
+    Record(Row),
+    #[prost(message, tag = "3")]
+    Bundle(Bundle),
+    #[prost(message, tag = "4")]
+    Event(StoredEvent),
+}
+
+#[derive(Message)]
+struct Bundle {
+    #[prost(bytes = "vec", tag = "1")]
+    digest: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    data: Vec<u8>,
+}
+
+#[derive(Message)]
+struct StoredEvent {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    time: u64,
+    #[prost(string, tag = "3")]
+    workspace: String,
+    #[prost(string, tag = "4")]
+    actor: String,
+    #[prost(string, tag = "5")]
+    reason: String,
+    #[prost(string, tag = "6")]
+    work: String,
+    #[prost(string, tag = "7")]
+    cluster: String,
+    #[prost(string, tag = "8")]
+    message: String,
+}
+
+fn encode(entry: Entry) -> Vec<u8> {
+    let content = match entry {
+        Entry::Head(sequence) => Content::Head(sequence),
+        Entry::Record(row) => Content::Record(row),
+        Entry::Bundle(digest, data) => Content::Bundle(Bundle {
+            digest: digest.0.into(),
+            data,
+        }),
+        Entry::Event(Event {
+            id,
+            time,
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }) => Content::Event(StoredEvent {
+            id,
+            time: time.0,
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }),
+    };
+    Frame {
+        content: Some(content),
+    }
+    .encode_to_vec()
+}
+
+fn decode(frame: &[u8]) -> Option<Entry> {
+    Some(match Frame::decode(frame).ok()?.content? {
+        Content::Head(sequence) => Entry::Head(sequence),
+        Content::Record(row) => Entry::Record(row),
+        Content::Bundle(Bundle { digest, data }) => {
+            Entry::Bundle(store::digest(digest).ok()?, data)
+        }
+        Content::Event(StoredEvent {
+            id,
+            time,
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }) => Entry::Event(Event {
+            id,
+            time: Time(time),
+            workspace,
+            actor,
+            reason,
+            work,
+            cluster,
+            message,
+        }),
+    })
+}
+
+pub(super) struct Writer<W> {
+    file: W,
+    hash: Context,
+    size: u64,
+}
+
+impl<W: Write> Writer<W> {
+    pub(super) fn begin(file: W) -> io::Result<Self> {
+        let mut writer = Self {
+            file,
+            hash: Context::new(&SHA256),
+            size: 0,
+        };
+        writer.put(MAGIC)?;
+        writer.put(&FORMAT.to_be_bytes())?;
+        Ok(writer)
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.hash.update(bytes);
+        self.size += bytes.len() as u64;
+        self.file.write_all(bytes)
+    }
+
+    pub(super) fn add(&mut self, entry: Entry) -> io::Result<()> {
+        let frame = encode(entry);
+        self.put(&(frame.len() as u32).to_be_bytes())?;
+        self.put(&frame)
+    }
+
+    /// Returns the size and the hex SHA-256 of the whole file.
+    pub(super) fn finish(mut self, cipher: &Cipher) -> io::Result<(u64, String)> {
+        self.put(&[0; 4])?;
+        let hash = self.hash.clone().finish();
+        self.put(hash.as_ref())?;
+        self.put(&cipher.seal(hash.as_ref(), MAGIC))?;
+        self.file.flush()?;
+        Ok((self.size, hex::encode(self.hash.finish())))
+    }
+}
+
+/// Nothing that it yields can be trusted until it has yielded `None`.
+pub(super) struct Reader<'a, R> {
+    file: R,
+    hash: Context,
+    cipher: &'a Cipher,
+    is_over: bool,
+}
+
+impl<'a, R: Read> Reader<'a, R> {
+    pub(super) fn begin(file: R, cipher: &'a Cipher) -> Result<Self, RestoreError> {
+        let mut reader = Self {
+            file,
+            hash: Context::new(&SHA256),
+            cipher,
+            is_over: false,
+        };
+        match reader.bytes(MAGIC.len() as u32) {
+            Ok(magic) if magic == MAGIC => {}
+            Ok(_) | Err(RestoreError::Cut) => return Err(RestoreError::NotABackup),
+            Err(error) => return Err(error),
+        }
+        match reader.number()? {
+            found if found > FORMAT => Err(RestoreError::Newer {
+                found,
+                known: FORMAT,
+            }),
+            _ => Ok(reader),
+        }
+    }
+
+    fn bytes(&mut self, length: u32) -> Result<Vec<u8>, RestoreError> {
+        let mut bytes = Vec::new();
+        if self
+            .file
+            .by_ref()
+            .take(length.into())
+            .read_to_end(&mut bytes)?
+            < length as usize
+        {
+            return Err(RestoreError::Cut);
+        }
+        self.hash.update(&bytes);
+        Ok(bytes)
+    }
+
+    fn number(&mut self) -> Result<u32, RestoreError> {
+        Ok(u32::from_be_bytes(
+            self.bytes(4)?.try_into().map_err(|_| RestoreError::Cut)?,
+        ))
+    }
+
+    fn entry(&mut self) -> Result<Option<Entry>, RestoreError> {
+        match self.number()? {
+            0 => self.trailer().map(|()| None),
+            length @ ..=LONGEST_FRAME => decode(&self.bytes(length)?)
+                .map(Some)
+                .ok_or(RestoreError::Damaged),
+            _ => Err(RestoreError::Damaged),
+        }
+    }
+
+    fn trailer(&mut self) -> Result<(), RestoreError> {
+        let hash = self.hash.clone().finish();
+        if self.bytes(hash.as_ref().len() as u32)? != hash.as_ref() {
+            return Err(RestoreError::Damaged);
+        }
+        let mut seal = Vec::new();
+        self.file
+            .by_ref()
+            .take(LONGEST_SEAL)
+            .read_to_end(&mut seal)?;
+        self.cipher
+            .open(hash.as_ref(), seal)
+            .map(drop)
+            .ok_or(RestoreError::Unsealed)
+    }
+}
+
+impl<R: Read> Iterator for Reader<'_, R> {
+    type Item = Result<Entry, RestoreError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let entry = if self.is_over {
+            None
+        } else {
+            self.entry().transpose()
+        };
+        self.is_over = !matches!(entry, Some(Ok(_)));
+        entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_common::model::bundle::Digest;
+
+    use super::*;
+
+    #[test]
+    fn any_changed_missing_or_added_byte_is_noticed() {
+        let cipher = Cipher::from_key_file(Cipher::generate_key().as_bytes()).unwrap();
+        let entries = vec![
+            Entry::Head(7),
+            Entry::Record(Row {
+                kind: "work".into(),
+                workspace: "w".into(),
+                key: "k".into(),
+                value: Some(vec![1]),
+            }),
+            Entry::Bundle(Digest([2; 32]), vec![3]),
+            Entry::Event(Event {
+                id: 4,
+                message: "text".into(),
+                ..Event::default()
+            }),
+        ];
+        let mut file = Vec::new();
+        let mut writer = Writer::begin(&mut file).unwrap();
+        entries
+            .iter()
+            .for_each(|entry| writer.add(entry.clone()).unwrap());
+        writer.finish(&cipher).unwrap();
+
+        let read = |file: &[u8]| Reader::begin(file, &cipher)?.collect::<Result<Vec<_>, _>>();
+        assert_eq!(read(&file).unwrap(), entries);
+        for index in 0..file.len() {
+            let mut changed = file.clone();
+            changed[index] ^= 1;
+            assert!(
+                read(&changed).is_err() && read(&file[..index]).is_err(),
+                "at byte {index}"
+            );
+        }
+        assert!(read(&[&file[..], b"\n"].concat()).is_err());
+    }
+}

@@ -1,0 +1,7 @@
+//! The work that no request prompts.
+
+pub(crate) mod collector;
+pub(crate) mod lease;
+pub(crate) mod renderer;
+pub(crate) mod timekeeping;
+pub(crate) mod timers;

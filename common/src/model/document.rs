@@ -1,0 +1,204 @@
+//! Reads the JSON and YAML documents that users write as protobuf messages.
+
+use prost::{Message, Name};
+use prost_reflect::MessageDescriptor;
+use serde::de::DeserializeSeed;
+use serde_json::Value;
+use serde_path_to_error::{Path, Segment};
+
+use crate::model::manifest;
+
+// Protobuf's JSON takes a field under either of its names.
+const PATCHES: &[&str] = &["mergePatch", "merge_patch", "jsonPatch", "json_patch"];
+const LIMITS: &[&str] = &[
+    "maxConcurrent",
+    "max_concurrent",
+    "maxFailures",
+    "max_failures",
+    "minHealthy",
+    "min_healthy",
+];
+/// As text, a number without a unit is refused in the words for a duration.
+const DURATIONS: &[&str] = &["deadline", "soak", "failoverAfter", "failover_after"];
+
+pub fn schema<M: Name>() -> Result<MessageDescriptor, String> {
+    towline_proto::descriptor::<M>().ok_or_else(|| format!("there is no schema for {}", M::NAME))
+}
+
+/// Refuses unknown fields, naming their path.
+pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, String> {
+    as_text(&mut value);
+    let mut track = serde_path_to_error::Track::new();
+    match schema::<M>()?.deserialize(serde_path_to_error::Deserializer::new(value, &mut track)) {
+        Ok(message) => message.transcode_to().map_err(|error| error.to_string()),
+        Err(error) => {
+            let (path, mut problem) = (track.path(), error.to_string());
+            if problem.starts_with("unrecognized field")
+                && let Some(names) = field_names(schema::<M>()?, &path)
+            {
+                problem = format!("{problem}; the fields here are {names}");
+            }
+            Err(if path.iter().next().is_none() {
+                problem
+            } else {
+                format!("{path}: {problem}")
+            })
+        }
+    }
+}
+
+/// Of the message that `path` leads to.
+fn field_names(root: MessageDescriptor, path: &Path) -> Option<String> {
+    let message = path
+        .iter()
+        .try_fold(root, |message, segment| match segment {
+            Segment::Map { key } => {
+                let field = message
+                    .get_field_by_json_name(key)
+                    .or_else(|| message.get_field_by_name(key))?;
+                field.kind().as_message().cloned()
+            }
+            _ => Some(message),
+        })?;
+    Some(
+        message
+            .fields()
+            .map(|field| field.json_name().to_owned())
+            .collect::<Vec<_>>()
+            .join(", "),
+    )
+}
+
+/// A Work's patches, limits and durations are strings on the wire, and structure and numbers to those who write them.
+fn as_text(work: &mut Value) {
+    for patch in patches(work).filter(|patch| !patch.is_string() && !patch.is_null()) {
+        *patch = patch.to_string().into();
+    }
+    let spell = |parent: &mut Value| {
+        for names in [LIMITS, DURATIONS] {
+            fields(parent, names)
+                .filter(|field| field.is_number())
+                .for_each(|field| *field = field.to_string().into());
+        }
+    };
+    work.pointer_mut("/spec/placement")
+        .into_iter()
+        .for_each(spell);
+    work.pointer_mut("/spec/rollout")
+        .into_iter()
+        .for_each(spell);
+    items(work, "/spec/rollout/stages").for_each(spell);
+}
+
+/// Turns a Work's manifests and patches back into structure. Text that holds no one object or list stays text.
+pub fn as_structure(work: &mut Value) {
+    for manifest in items(work, "/spec/manifests") {
+        if let Some(object) = manifest
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok())
+        {
+            *manifest = object;
+        }
+    }
+    for patch in patches(work) {
+        if let Some(structure) = patch.as_str().and_then(structure) {
+            *patch = structure;
+        }
+    }
+}
+
+fn structure(text: &str) -> Option<Value> {
+    let value = serde_json::from_str(text).ok().or_else(|| {
+        let mut documents = manifest::documents(text);
+        let first = documents.next()?.ok()?;
+        documents.next().is_none().then_some(first.value)
+    });
+    value.filter(|value| value.is_object() || value.is_array())
+}
+
+fn patches(work: &mut Value) -> impl Iterator<Item = &mut Value> {
+    items(work, "/spec/overrides").flat_map(|entry| fields(entry, PATCHES))
+}
+
+fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value
+        .pointer_mut(pointer)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+}
+
+fn fields<'a>(
+    parent: &'a mut Value,
+    names: &'static [&str],
+) -> impl Iterator<Item = &'a mut Value> {
+    let all = parent.as_object_mut().into_iter().flatten();
+    all.filter(|(name, _)| names.contains(&name.as_str()))
+        .map(|(_, value)| value)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use towline_proto::v1;
+
+    use super::*;
+
+    fn spec(spec: Value) -> Result<v1::WorkSpec, String> {
+        Ok(read::<v1::Work>(json!({"spec": spec}))?
+            .spec
+            .unwrap_or_default())
+    }
+
+    #[test]
+    fn a_limit_may_be_a_number() {
+        let rollout =
+            json!({"maxConcurrent": "20%", "max_failures": 0, "stages": [{"minHealthy": 2}]});
+        let rollout = spec(json!({"rollout": rollout})).unwrap().rollout.unwrap();
+        assert_eq!([rollout.max_concurrent, rollout.max_failures], ["20%", "0"]);
+        assert_eq!(rollout.stages[0].min_healthy, "2");
+        assert!(
+            spec(json!({"rollout": {"maxFailures": [1]}}))
+                .unwrap_err()
+                .starts_with("spec.rollout.maxFailures:")
+        );
+    }
+
+    #[test]
+    fn a_duration_without_a_unit_is_left_to_the_check_of_durations() {
+        let read =
+            spec(json!({"placement": {"failoverAfter": 5}, "rollout": {"deadline": 20}})).unwrap();
+        assert_eq!(
+            [
+                read.placement.unwrap().failover_after,
+                read.rollout.unwrap().deadline
+            ],
+            ["5", "20"]
+        );
+    }
+
+    #[test]
+    fn a_misspelt_field_is_shown_beside_the_right_ones() {
+        let error = spec(json!({"rollout": {"stages": [{"saok": "5m"}]}})).unwrap_err();
+        assert!(
+            error.contains("'saok'") && error.contains("minHealthy, soak"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn a_patch_keeps_its_nulls_and_big_integers() {
+        let patch =
+            json!({"spec": {"big": 9_007_199_254_740_993_u64, "gone": null, "maxConcurrent": 1}});
+        let text = spec(json!({"overrides": [{"mergePatch": patch}]}))
+            .unwrap()
+            .overrides
+            .remove(0)
+            .merge_patch;
+        let texts = json!([{"mergePatch": text}, {"jsonPatch": "- op: remove"}, {"mergePatch": "a: 1\n---\nb: 2"}]);
+        let mut work = json!({"spec": {"overrides": texts}});
+        as_structure(&mut work);
+        let expected = json!([{"mergePatch": patch}, {"jsonPatch": [{"op": "remove"}]}, texts[2]]);
+        assert_eq!(work["spec"]["overrides"], expected);
+    }
+}

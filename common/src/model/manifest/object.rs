@@ -1,0 +1,157 @@
+//! What identifies a Kubernetes object, and the marks that tools leave on one.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_proto::v1::Match;
+
+use super::variable::with_stand_ins;
+use crate::model::{
+    names::{Name, is_dns_subdomain},
+    text::{glob, quote},
+};
+
+/// Holds the broker's id, so that an agent watches only what it manages.
+pub const OWNER_LABEL: &str = "towline.dev/broker";
+/// Names the Work that owns an object.
+pub const OWNER_ANNOTATION: &str = "towline.dev/owner";
+
+/// The API version is left out: it is a view of an object, not part of its identity.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+    /// Only a member knows whether a custom kind has namespaces, so until there it is assumed to.
+    pub namespace: String,
+}
+
+/// The group ("" for the core) and the version.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+impl ObjectId {
+    /// Checks all that will be put in a request's path. The name and the namespace may still hold variables.
+    pub fn of(object: &Value, default_namespace: &str) -> Result<Self, String> {
+        let text = |pointer: &str| match object.pointer(pointer) {
+            None | Some(Value::Null) => Ok(""),
+            Some(Value::String(text)) => Ok(text.as_str()),
+            Some(_) => Err(format!(
+                "{} must be a string; quote it",
+                pointer[1..].replace('/', ".")
+            )),
+        };
+        let (api_version, kind, name) = (
+            text("/apiVersion")?,
+            text("/kind")?,
+            text("/metadata/name")?,
+        );
+        let (group, version) = split_api_version(api_version);
+        if kind.is_empty() {
+            return Err("the manifest has no kind".into());
+        }
+        if kind.len() > 63 || !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return Err(format!("kind {} is not valid", quote(kind)));
+        }
+        if api_version.is_empty() {
+            return Err(format!("the {kind} has no apiVersion"));
+        }
+        if Name::label(version).is_err() || api_version.contains('/') && !is_dns_subdomain(group) {
+            return Err(format!(
+                "apiVersion {} is not GROUP/VERSION or VERSION",
+                quote(api_version)
+            ));
+        }
+        if name.is_empty() {
+            let generated = !text("/metadata/generateName")?.is_empty();
+            let hint = if generated {
+                "; generateName cannot be kept applied"
+            } else {
+                ""
+            };
+            return Err(format!("the {kind} has no metadata.name{hint}"));
+        }
+        check_name(&with_stand_ins(name), name)?;
+        let namespace = match (text("/metadata/namespace")?, default_namespace) {
+            _ if is_known_cluster_scoped(group, kind) => "",
+            ("", "") => "default",
+            ("", fallback) => fallback,
+            (named, _) => check_namespace(&with_stand_ins(named), named).map(|()| named)?,
+        };
+        Ok(Self {
+            group: group.into(),
+            kind: kind.into(),
+            name: name.into(),
+            namespace: namespace.into(),
+        })
+    }
+
+    /// Checks the name and the namespace as they stand, once no variable in them will be replaced.
+    pub fn check_final(&self) -> Result<(), String> {
+        check_name(&self.name, &self.name)?;
+        if self.namespace.is_empty() {
+            Ok(())
+        } else {
+            check_namespace(&self.namespace, &self.namespace)
+        }
+    }
+
+    pub fn fits(&self, matcher: &Match) -> bool {
+        let fits = |pattern: &str, text| pattern.is_empty() || glob(pattern, text);
+        fits(&matcher.name, &self.name)
+            && fits(&matcher.kind, &self.kind)
+            && fits(&matcher.namespace, &self.namespace)
+            && matcher
+                .group
+                .as_ref()
+                .is_none_or(|group| glob(group, &self.group))
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.kind == kind && self.group == group
+    }
+}
+
+fn check_name(name: &str, written: &str) -> Result<(), String> {
+    if name.len() > 1024
+        || matches!(name, "." | "..")
+        || name.contains(|c: char| "/%".contains(c) || c.is_control())
+    {
+        return Err(format!(
+            "metadata.name {} is not valid for any Kubernetes object",
+            quote(written)
+        ));
+    }
+    Ok(())
+}
+
+fn check_namespace(namespace: &str, written: &str) -> Result<(), String> {
+    let checked = Name::label(namespace).or_else(|_| Name::label(written));
+    checked
+        .map(drop)
+        .map_err(|problem| format!("metadata.namespace: {problem}"))
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{}/{}", self.kind, self.name),
+            namespace => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+fn is_known_cluster_scoped(group: &str, kind: &str) -> bool {
+    match group {
+        "" => matches!(kind, "Namespace" | "Node" | "PersistentVolume"),
+        "rbac.authorization.k8s.io" => matches!(kind, "ClusterRole" | "ClusterRoleBinding"),
+        "storage.k8s.io" => matches!(kind, "StorageClass" | "CSIDriver" | "VolumeAttributesClass"),
+        "networking.k8s.io" => kind == "IngressClass",
+        "scheduling.k8s.io" => kind == "PriorityClass",
+        "admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io" => true,
+        "flowcontrol.apiserver.k8s.io" | "node.k8s.io" => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,20 @@
+//! The values and rules that the programs must agree on. Nothing here opens a file or a socket.
+
+pub mod bundle;
+pub mod clock;
+pub mod crypto;
+pub mod document;
+pub mod evaluator;
+pub mod exports;
+mod invalid;
+pub mod manifest;
+pub mod names;
+pub mod quantity;
+pub mod selector;
+pub mod spec;
+pub mod states;
+pub mod text;
+pub mod token;
+mod words;
+
+pub use invalid::{AtField, Invalid};

@@ -1,0 +1,208 @@
+//! Names and labels, by the rules of Kubernetes.
+
+use std::{collections::BTreeMap, fmt, ops::Deref, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::text::quote;
+
+pub type Labels = BTreeMap<String, String>;
+
+pub const DEFAULT_WORKSPACE: &str = "default";
+const MAX_LABELS: usize = 128;
+
+/// The name of a workspace, a cluster or a Work. Cheap to clone; the empty default only bounds ranges.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    /// For workspaces, clusters and namespaces.
+    pub fn label(text: &str) -> Result<Self, String> {
+        if is_dns_label(text) {
+            return Ok(Self(text.into()));
+        }
+        Err(not_a_name(text, "63 lowercase letters, digits and '-'"))
+    }
+
+    /// For Works and service accounts.
+    pub fn subdomain(text: &str) -> Result<Self, String> {
+        if is_dns_subdomain(text) {
+            return Ok(Self(text.into()));
+        }
+        Err(not_a_name(
+            text,
+            "253 lowercase letters, digits, '-' and '.'",
+        ))
+    }
+
+    /// A cluster as a workspace knows it: NAME, or OWNER/NAME if it is shared.
+    pub fn cluster(text: &str) -> Result<Self, String> {
+        text.splitn(2, '/')
+            .try_for_each(|part| Self::label(part).map(drop))?;
+        Ok(Self(text.into()))
+    }
+
+    pub fn shared(owner: &Self, cluster: &Self) -> Self {
+        Self(format!("{owner}/{cluster}").into())
+    }
+
+    /// The owner's workspace and the owner's name for a shared cluster.
+    pub fn split_shared(&self) -> Option<(Self, Self)> {
+        self.0
+            .split_once('/')
+            .map(|(owner, cluster)| (Self(owner.into()), Self(cluster.into())))
+    }
+}
+
+fn not_a_name(text: &str, alphabet: &str) -> String {
+    if text.is_empty() {
+        return "a name is required".into();
+    }
+    format!(
+        "{} is not a valid name: use at most {alphabet}, starting and ending with a letter or digit",
+        quote(text)
+    )
+}
+
+impl Deref for Name {
+    type Target = str;
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A ServiceAccount, written NAMESPACE/NAME.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Account {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Account {
+    /// An empty text is no account.
+    pub fn optional(text: &str) -> Result<Option<Self>, String> {
+        (!text.is_empty()).then(|| text.parse()).transpose()
+    }
+}
+
+impl FromStr for Account {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (namespace, name) = text
+            .split_once('/')
+            .ok_or_else(|| format!("{} is not NAMESPACE/NAME", quote(text)))?;
+        Ok(Self {
+            namespace: Name::label(namespace)?,
+            name: Name::subdomain(name)?,
+        })
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+fn is_word(text: &str, longest: usize, edge: impl Fn(char) -> bool + Copy, inner: &str) -> bool {
+    text.len() <= longest
+        && text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || inner.contains(c))
+}
+
+fn is_lowercase_or_digit(c: char) -> bool {
+    c.is_ascii_lowercase() || c.is_ascii_digit()
+}
+
+fn is_dns_label(text: &str) -> bool {
+    is_word(text, 63, is_lowercase_or_digit, "-")
+}
+
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253
+        && text
+            .split('.')
+            .all(|part| is_word(part, 253, is_lowercase_or_digit, "-"))
+}
+
+fn is_label_word(text: &str) -> bool {
+    is_word(text, 63, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
+const LABEL_WORD: &str =
+    "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
+
+pub fn check_label_key(key: &str) -> Result<(), String> {
+    let valid = match key.split_once('/') {
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_word(name),
+        None => is_label_word(key),
+    };
+    valid
+        .then_some(())
+        .ok_or_else(|| format!("{} is not a valid label key: use {LABEL_WORD}", quote(key)))
+}
+
+pub fn check_label_value(value: &str) -> Result<(), String> {
+    let valid = value.is_empty() || is_label_word(value);
+    valid.then_some(()).ok_or_else(|| {
+        format!(
+            "{} is not a valid label value: use {LABEL_WORD}",
+            quote(value)
+        )
+    })
+}
+
+pub fn check_labels(labels: &Labels) -> Result<(), String> {
+    if labels.len() > MAX_LABELS {
+        return Err(format!(
+            "{} labels are over the limit of {MAX_LABELS}",
+            labels.len()
+        ));
+    }
+    labels
+        .iter()
+        .try_for_each(|(key, value)| check_label_key(key).and_then(|()| check_label_value(value)))
+}
+
+/// Reads the KEY=VALUE of a command line.
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or_else(|| format!("{} is not KEY=VALUE", quote(text)))?;
+    check_label_key(key)?;
+    check_label_value(value)?;
+    Ok((key.into(), value.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_kubernetes() {
+        for bad in ["", "Eu", "eu_1", "-eu", "eu-", "a.b", "é", &"a".repeat(64)] {
+            assert!(Name::label(bad).is_err(), "{bad}");
+        }
+        assert!(Name::subdomain("shop.web-1").is_ok() && Name::subdomain("shop..web").is_err());
+        assert!(
+            Name::cluster("ops/eu-1").is_ok()
+                && Name::cluster("a/b/c").is_err()
+                && Name::cluster("/a").is_err()
+        );
+        assert!(parse_label("example.com/Tier=").is_ok() && parse_label("a b=c").is_err());
+    }
+}

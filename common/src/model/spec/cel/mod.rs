@@ -1,0 +1,126 @@
+//! CEL conditions. The interpreter cannot be stopped, so an upper bound on the cost is worked out before it starts.
+//! Only regular expressions, which it leaves to us, are charged as they run.
+
+mod cost;
+mod matching;
+mod pattern;
+#[cfg(test)]
+mod properties;
+mod reach;
+mod states;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, LazyLock};
+
+use cel::{Context, Env, IdedExpr, common::types::CelBool, parser::Parser};
+use serde_json::Value;
+
+use self::{matching::Literals, reach::Reach};
+use crate::model::{
+    evaluator::{self, Budget, OverBudget, Panicked, Stopped},
+    text::clip,
+};
+
+const MAX_SOURCE_BYTES: usize = 1024;
+const OBJECT: &str = "object";
+
+static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+
+pub struct Condition {
+    expression: IdedExpr,
+    reach: Reach,
+    patterns: Literals,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unanswered {
+    TooCostly,
+    /// Most often a field that the object does not have yet.
+    Error(String),
+}
+
+impl Condition {
+    /// Takes whatever any release has stored, however costly. [`Self::check`] is for what is new.
+    pub fn compile(source: &str) -> Result<Self, String> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(format!(
+                "the expression is over the limit of {MAX_SOURCE_BYTES} bytes"
+            ));
+        }
+        evaluator::compile(|| Self::parse(source))
+    }
+
+    /// Refuses an expression that no object could get an answer from, or that has a pattern which cannot be used.
+    pub fn check(&self) -> Result<(), String> {
+        evaluator::compile(|| {
+            self.patterns.check().map_err(|error| error.to_string())?;
+            let mut budget = Budget::FULL;
+            cost::charge(&self.expression, &Value::Null, &mut budget).map_err(|OverBudget| {
+                "the expression is over the cost limit whatever the object; use fewer nested loops".into()
+            })
+        })
+    }
+
+    pub fn evaluate(&self, object: &Value) -> Result<bool, Unanswered> {
+        match evaluator::run(|budget| self.answer(object, budget)) {
+            Ok(answer) => answer,
+            Err(Stopped::OverBudget) => Err(Unanswered::TooCostly),
+            Err(Stopped::Panicked) => Err(Unanswered::Error(Panicked.to_string())),
+        }
+    }
+
+    fn parse(source: &str) -> Result<Self, String> {
+        let parser = Parser::new()
+            .max_recursion_depth(24)
+            .error_recovery_limit(1)
+            .enable_optional_syntax(true);
+        let mut expression =
+            parser
+                .parse(source)
+                .map_err(|failure| match failure.errors.first() {
+                    Some(error) => format!(
+                        "invalid CEL at column {}: {}",
+                        error.pos.1,
+                        clip(&error.msg, 200)
+                    ),
+                    None => "invalid CEL".into(),
+                })?;
+        if let Some(name) = syntax::undefined_name(&expression) {
+            return Err(format!(
+                "{name:?} is not defined; the object is called `{OBJECT}`"
+            ));
+        }
+        let patterns = Literals::take_over(&mut expression);
+        let reach = Reach::of(&expression);
+        Ok(Self {
+            expression,
+            reach,
+            patterns,
+        })
+    }
+
+    fn answer(
+        &self,
+        object: &Value,
+        mut budget: Budget,
+    ) -> Result<Result<bool, Unanswered>, OverBudget> {
+        cost::charge(&self.expression, object, &mut budget)?;
+        let mut context = Context::with_env(STANDARD_LIBRARY.clone());
+        context.add_variable_as_val(OBJECT, self.reach.convert(object, &mut budget)?);
+        let matcher = self.patterns.install(&mut context, budget)?;
+        let outcome = cel::Value::resolve_val(&self.expression, &context);
+        // `||` and `exists` pass over errors, so the outcome may not show this.
+        matcher.check_budget()?;
+        Ok(
+            match outcome.map(|value| value.downcast_ref::<CelBool>().map(|flag| *flag.inner())) {
+                Ok(Some(answer)) => Ok(answer),
+                Ok(None) => Err(Unanswered::Error(
+                    "the expression does not give true or false".into(),
+                )),
+                Err(error) => Err(Unanswered::Error(clip(&error.to_string(), 200))),
+            },
+        )
+    }
+}

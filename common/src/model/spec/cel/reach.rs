@@ -1,0 +1,107 @@
+//! Gives the interpreter only the fields that an expression names, so that the rest of an object costs nothing.
+
+use std::collections::{BTreeMap, HashMap};
+
+use cel::{
+    IdedExpr,
+    common::{
+        ast::Expr,
+        types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString},
+        value::Val,
+    },
+};
+use serde_json::Value;
+
+use super::{
+    OBJECT,
+    cost::{MAP_COST, VALUE_COST},
+    syntax::{self, Field},
+};
+use crate::model::evaluator::{Budget, OverBudget};
+
+/// What an expression can see of one value.
+#[derive(Default)]
+pub(super) struct Reach {
+    is_whole: bool,
+    fields: BTreeMap<String, Reach>,
+}
+
+static WHOLE: Reach = Reach {
+    is_whole: true,
+    fields: BTreeMap::new(),
+};
+
+impl Reach {
+    pub(super) fn of(expression: &IdedExpr) -> Self {
+        let mut reach = Self::default();
+        reach.add(expression);
+        reach
+    }
+
+    fn add(&mut self, expression: &IdedExpr) {
+        match self.follow(expression) {
+            Some(end) => end.is_whole |= !syntax::is_presence_test(expression),
+            None => syntax::children(expression)
+                .into_iter()
+                .for_each(|child| self.add(child)),
+        }
+    }
+
+    /// None unless the expression is a plain path into the object. A loop's variable of that name only adds fields.
+    fn follow(&mut self, expression: &IdedExpr) -> Option<&mut Self> {
+        if let Expr::Ident(name) = &expression.expr {
+            return (name.trim_start_matches('.') == OBJECT).then_some(self);
+        }
+        let field = Field::read_by(expression)?;
+        Some(
+            self.follow(field.of)?
+                .fields
+                .entry(field.name.into())
+                .or_default(),
+        )
+    }
+
+    /// The library's own conversion makes positive numbers unsigned, and then `replicas - 1` does not type-check.
+    pub(super) fn convert<'v>(
+        &self,
+        value: &'v Value,
+        budget: &mut Budget,
+    ) -> Result<Box<dyn Val + 'v>, OverBudget> {
+        budget.spend(VALUE_COST)?;
+        Ok(match value {
+            Value::Null => Box::new(CelNull),
+            Value::Bool(flag) => Box::new(CelBool::from(*flag)),
+            Value::Number(number) => match number.as_i64() {
+                Some(whole) => Box::new(CelInt::from(whole)),
+                None => Box::new(CelDouble::from(number.as_f64().unwrap_or_default())),
+            },
+            Value::String(text) => Box::new(CelString::from(text.as_str())),
+            Value::Array(items) => {
+                let items = items
+                    .iter()
+                    .filter(|_| self.is_whole)
+                    .map(|item| WHOLE.convert(item, budget));
+                Box::new(CelList::from(items.collect::<Result<Vec<_>, _>>()?))
+            }
+            Value::Object(fields) => {
+                budget.spend(MAP_COST)?;
+                let mut map = HashMap::new();
+                for (name, field) in fields {
+                    budget.spend(VALUE_COST + name.len() as u64)?;
+                    let reach = if self.is_whole {
+                        Some(&WHOLE)
+                    } else {
+                        self.fields.get(name)
+                    };
+                    if let Some(reach) = reach {
+                        map.insert(
+                            CelMapKey::from(name.as_str()),
+                            reach.convert(field, budget)?,
+                        );
+                    }
+                }
+                Box::new(CelMap::from(map))
+            }
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! A workspace's health rules, which count for all its Works.
+
+use std::sync::Arc;
+
+use prost::Message;
+use towline_proto::v1::{self, Match};
+
+use super::{at_most, check_match, rules::HealthCheck};
+use crate::model::{AtField, Invalid, manifest::ObjectId, text::glob};
+
+const FIELD: &str = "healthRules";
+const MAX_RULES: usize = 256;
+/// One directive may carry them all.
+const MAX_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Default)]
+pub struct HealthRules(Vec<Rule>);
+
+#[derive(Clone)]
+struct Rule {
+    matcher: Match,
+    check: Arc<HealthCheck>,
+}
+
+impl HealthRules {
+    pub fn compile(rules: &[v1::HealthRule]) -> Result<Self, Invalid> {
+        let compile = |(index, rule)| Rule::compile(rule).map_err(within(index));
+        rules
+            .iter()
+            .enumerate()
+            .map(compile)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    /// Of several that match, the later wins.
+    pub fn find(&self, id: &ObjectId) -> Option<Arc<HealthCheck>> {
+        self.0
+            .iter()
+            .rev()
+            .find(|rule| id.fits(&rule.matcher))
+            .map(|rule| rule.check.clone())
+    }
+}
+
+impl Rule {
+    fn compile(rule: &v1::HealthRule) -> Result<Self, Invalid> {
+        let check = HealthCheck::compile(&rule.health.clone().unwrap_or_default())?;
+        Ok(Self {
+            matcher: rule.r#match.clone().unwrap_or_default(),
+            check: Arc::new(check),
+        })
+    }
+}
+
+/// For rules that are about to be stored.
+pub fn validate(rules: &[v1::HealthRule]) -> Result<(), Invalid> {
+    at_most(rules.len(), MAX_RULES, "entries").at(FIELD)?;
+    at_most(
+        rules.iter().map(Message::encoded_len).sum(),
+        MAX_BYTES,
+        "bytes",
+    )
+    .at(FIELD)?;
+    let check = |rule: &v1::HealthRule| {
+        check_match(rule.r#match.as_ref())?;
+        Rule::compile(rule)?.check.check()
+    };
+    rules
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, rule)| check(rule).map_err(within(index)))
+}
+
+/// Whether a rule can match an object of this kind, given the right name and namespace.
+pub fn may_match(rule: &v1::HealthRule, group: &str, kind: &str) -> bool {
+    rule.r#match.as_ref().is_none_or(|matcher| {
+        (matcher.kind.is_empty() || glob(&matcher.kind, kind))
+            && matcher
+                .group
+                .as_ref()
+                .is_none_or(|pattern| glob(pattern, group))
+    })
+}
+
+fn within(index: usize) -> impl Fn(Invalid) -> Invalid {
+    move |invalid| invalid.within(format!("{FIELD}[{index}]"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn rule(group: &str, name: &str, healthy: &str) -> v1::HealthRule {
+        v1::HealthRule {
+            r#match: Some(Match {
+                group: Some(group.into()),
+                name: name.into(),
+                ..Match::default()
+            }),
+            health: Some(v1::HealthCheck {
+                healthy: healthy.into(),
+                failed: String::new(),
+            }),
+        }
+    }
+
+    #[test]
+    fn the_later_rule_wins() {
+        let rules = HealthRules::compile(&[
+            rule("*.example.com", "", "true"),
+            rule("db.example.com", "old-*", "false"),
+        ]);
+        let rules = rules.unwrap();
+        let answer = |group: &str, name: &str| {
+            let id = ObjectId {
+                group: group.into(),
+                kind: "Database".into(),
+                name: name.into(),
+                namespace: "a".into(),
+            };
+            rules
+                .find(&id)?
+                .healthy
+                .as_ref()?
+                .evaluate(&Value::Null)
+                .ok()
+        };
+        assert_eq!(answer("db.example.com", "new-1"), Some(true));
+        assert_eq!(answer("db.example.com", "old-1"), Some(false));
+        assert_eq!(answer("apps", "old-1"), None);
+    }
+
+    #[test]
+    fn a_bad_rule_is_named_by_its_field() {
+        let field = |bad| validate(&[rule("", "", "true"), bad]).unwrap_err().field;
+        assert_eq!(
+            field(rule("apps/v1", "", "true")),
+            "healthRules[1].match.group"
+        );
+        assert_eq!(
+            field(rule("", "", "self.ready")),
+            "healthRules[1].health.healthy"
+        );
+        assert_eq!(
+            field(rule("", "", "object.a.matches('(')")),
+            "healthRules[1].health.healthy"
+        );
+        assert_eq!(field(v1::HealthRule::default()), "healthRules[1].health");
+        assert_eq!(
+            field(rule("", &"a".repeat(MAX_BYTES), "true")),
+            "healthRules"
+        );
+        assert_eq!(
+            validate(&vec![rule("", "", "true"); MAX_RULES + 1])
+                .unwrap_err()
+                .field,
+            "healthRules"
+        );
+    }
+}

@@ -1,0 +1,76 @@
+//! The choices of a policy.
+
+use std::{str::FromStr, time::Duration};
+
+use towline_proto::v1::Policy;
+
+use crate::{
+    model::{AtField, Invalid, clock::parse_duration},
+    words,
+};
+
+words! { pub enum Existing { Refuse, Adopt, Merge } }
+words! { pub enum Update { Apply, ApplyUnforced, CreateOnly, Observe } }
+words! { pub enum OnImmutable { Fail, Recreate } }
+words! { pub enum Drift { Repair, Report } }
+words! { pub enum Deletion { Delete, Keep } }
+words! { pub enum Prune { AfterHealthy, AfterApply } }
+
+/// A policy as it was written: what is left out stays open.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Choices {
+    pub existing: Option<Existing>,
+    pub update: Option<Update>,
+    pub on_immutable: Option<OnImmutable>,
+    pub drift: Option<Drift>,
+    pub deletion: Option<Deletion>,
+    pub prune: Option<Prune>,
+    pub settle: Option<Duration>,
+}
+
+impl Choices {
+    pub fn parse(policy: Option<&Policy>) -> Result<Self, Invalid> {
+        fn choice<T: FromStr<Err = String>>(text: &str, field: &str) -> Result<Option<T>, Invalid> {
+            (!text.is_empty())
+                .then(|| text.parse())
+                .transpose()
+                .at(field)
+        }
+        let Some(policy) = policy else {
+            return Ok(Self::default());
+        };
+        Ok(Self {
+            existing: choice(&policy.existing, "existing")?,
+            update: choice(&policy.update, "update")?,
+            on_immutable: choice(&policy.on_immutable, "onImmutable")?,
+            drift: choice(&policy.drift, "drift")?,
+            deletion: choice(&policy.deletion, "deletion")?,
+            prune: choice(&policy.prune, "prune")?,
+            settle: (!policy.settle.is_empty())
+                .then(|| parse_settle(&policy.settle))
+                .transpose()
+                .at("settle")?,
+        })
+    }
+
+    pub(super) fn over(self, below: Self) -> Self {
+        Self {
+            existing: self.existing.or(below.existing),
+            update: self.update.or(below.update),
+            on_immutable: self.on_immutable.or(below.on_immutable),
+            drift: self.drift.or(below.drift),
+            deletion: self.deletion.or(below.deletion),
+            prune: self.prune.or(below.prune),
+            settle: self.settle.or(below.settle),
+        }
+    }
+}
+
+/// Unlike other durations, this one may be zero.
+pub fn parse_settle(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s") {
+        Ok(Duration::ZERO)
+    } else {
+        parse_duration(text)
+    }
+}

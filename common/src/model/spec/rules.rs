@@ -1,0 +1,338 @@
+//! Resolves a Work's policy and rules for one object.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use towline_proto::v1::{self, Match, Policy};
+
+use super::{
+    cel::Condition,
+    feedback::Probe,
+    policy::{Choices, Deletion, OnImmutable, Update},
+};
+use crate::model::{AtField, Invalid, manifest::ObjectId};
+
+pub struct HealthCheck {
+    pub healthy: Option<Condition>,
+    pub failed: Option<Condition>,
+}
+
+impl HealthCheck {
+    pub fn compile(health: &v1::HealthCheck) -> Result<Self, Invalid> {
+        let condition = |text: &str, field| {
+            (!text.is_empty())
+                .then(|| Condition::compile(text))
+                .transpose()
+                .at(field)
+        };
+        let healthy = condition(&health.healthy, "health.healthy")?;
+        let failed = condition(&health.failed, "health.failed")?;
+        if healthy.is_none() && failed.is_none() {
+            return Err(Invalid::new("health", "healthy or failed is required"));
+        }
+        Ok(Self { healthy, failed })
+    }
+
+    /// See [`Condition::check`].
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        self.healthy
+            .iter()
+            .try_for_each(Condition::check)
+            .at("health.healthy")?;
+        self.failed
+            .iter()
+            .try_for_each(Condition::check)
+            .at("health.failed")
+    }
+}
+
+/// A rule without `health` and `feedback`, which are slow to compile and have no bearing on what is written or removed.
+pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
+    v1::Rule {
+        health: None,
+        feedback: Default::default(),
+        ..rule.clone()
+    }
+}
+
+pub(super) struct Rule {
+    matcher: Match,
+    settings: Settings,
+}
+
+/// All that the rules say of one object.
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub policy: Choices,
+    pub wave: Option<i32>,
+    pub ignore_fields: Vec<String>,
+    pub feedback: BTreeMap<String, Arc<Probe>>,
+    pub health: Option<Arc<HealthCheck>>,
+}
+
+impl Rule {
+    pub(super) fn compile(rule: &v1::Rule) -> Result<Self, Invalid> {
+        let health = rule
+            .health
+            .as_ref()
+            .map(|health| HealthCheck::compile(health).map(Arc::new));
+        let feedback = rule.feedback.iter().map(|(name, path)| {
+            Ok::<_, Invalid>((
+                name.clone(),
+                Arc::new(Probe::compile(path).at(format!("feedback.{name}"))?),
+            ))
+        });
+        let settings = Settings {
+            policy: Choices::parse(rule.policy.as_ref())
+                .map_err(|invalid| invalid.within("policy"))?,
+            wave: rule.wave,
+            ignore_fields: rule.ignore_fields.clone(),
+            feedback: feedback.collect::<Result<_, _>>()?,
+            health: health.transpose()?,
+        };
+        Ok(Self {
+            matcher: rule.r#match.clone().unwrap_or_default(),
+            settings,
+        })
+    }
+}
+
+/// A deletion policy that somebody set for an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletionChoice {
+    pub deletion: Deletion,
+    pub by_rule: bool,
+}
+
+pub struct Rules {
+    policy: Choices,
+    rules: Vec<Rule>,
+}
+
+impl Rules {
+    pub fn compile(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
+        Ok(Self {
+            policy: Choices::parse(policy)?,
+            rules: rules.iter().map(Rule::compile).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Compiles each rule [`without_expressions`].
+    pub fn compile_policies(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
+        Self::compile(
+            policy,
+            &rules.iter().map(without_expressions).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Whether a path of `feedback` is one that an agent without `work.v2` would refuse.
+    pub fn have_extended_paths(&self) -> bool {
+        self.rules
+            .iter()
+            .flat_map(|rule| rule.settings.feedback.values())
+            .any(|probe| probe.is_extended())
+    }
+
+    fn matching(&self, id: &ObjectId) -> impl DoubleEndedIterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| id.fits(&rule.matcher))
+    }
+
+    pub fn settings(&self, id: &ObjectId) -> Settings {
+        let mut all = Settings {
+            policy: self.policy,
+            ..Settings::default()
+        };
+        for Rule { settings, .. } in self.matching(id) {
+            all.policy = settings.policy.over(all.policy);
+            all.wave = settings.wave.or(all.wave);
+            if !settings.ignore_fields.is_empty() {
+                all.ignore_fields.clone_from(&settings.ignore_fields);
+            }
+            all.feedback.extend(settings.feedback.clone());
+            all.health = settings.health.clone().or(all.health);
+        }
+        all
+    }
+
+    /// What these rules choose for an object's deletion, if they say anything. To only observe is to keep.
+    pub fn deletion_choice(&self, id: &ObjectId) -> Option<DeletionChoice> {
+        let update = self
+            .matching(id)
+            .rev()
+            .find_map(|rule| rule.settings.policy.update)
+            .or(self.policy.update);
+        if update == Some(Update::Observe) {
+            return Some(DeletionChoice {
+                deletion: Deletion::Keep,
+                by_rule: true,
+            });
+        }
+        let counts = |deletion, kind: &str| {
+            deletion == Deletion::Keep || !is_kept_by_default(id) || kind == id.kind
+        };
+        let by_rule = self
+            .matching(id)
+            .rev()
+            .find_map(|Rule { matcher, settings }| {
+                settings
+                    .policy
+                    .deletion
+                    .filter(|deletion| counts(*deletion, &matcher.kind))
+            });
+        let by_policy = self
+            .policy
+            .deletion
+            .filter(|deletion| counts(*deletion, ""));
+        by_rule.or(by_policy).map(|deletion| DeletionChoice {
+            deletion,
+            by_rule: by_rule.is_some(),
+        })
+    }
+
+    /// The choice that counts for an object that has left the Work, given what was chosen `earlier`.
+    ///
+    /// The last one counts, but silence is no choice: removing an object together with its `Keep` rule keeps it.
+    pub fn last_choice(
+        &self,
+        id: &ObjectId,
+        earlier: Option<DeletionChoice>,
+    ) -> Option<DeletionChoice> {
+        const KEPT_BY_RULE: DeletionChoice = DeletionChoice {
+            deletion: Deletion::Keep,
+            by_rule: true,
+        };
+        match self.deletion_choice(id) {
+            Some(now) if !now.by_rule && earlier == Some(KEPT_BY_RULE) => earlier,
+            now => now.or(earlier),
+        }
+    }
+
+    /// The fate of an object that is no longer wanted.
+    pub fn deletion(&self, id: &ObjectId, earlier: Option<DeletionChoice>) -> Deletion {
+        let default = if is_kept_by_default(id) {
+            Deletion::Keep
+        } else {
+            Deletion::Delete
+        };
+        self.last_choice(id, earlier)
+            .map_or(default, |choice| choice.deletion)
+    }
+
+    /// Whether a rule that names the object's kind says `Delete`. That outranks a keep mark.
+    pub fn deletes_kind(&self, id: &ObjectId) -> bool {
+        self.naming_kind(id)
+            .any(|policy| policy.deletion == Some(Deletion::Delete))
+    }
+
+    /// Whether a rule that names the object's kind lets it be made again in spite of a keep mark.
+    pub fn recreates_kind(&self, id: &ObjectId) -> bool {
+        self.deletes_kind(id)
+            || self
+                .naming_kind(id)
+                .any(|policy| policy.on_immutable == Some(OnImmutable::Recreate))
+    }
+
+    fn naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = Choices> {
+        self.matching(id)
+            .filter(move |rule| rule.matcher.kind == id.kind)
+            .map(|rule| rule.settings.policy)
+    }
+
+    /// Whether any object could have a [`DeletionChoice`].
+    pub fn choose_deletions(&self) -> bool {
+        let mut policies = self
+            .rules
+            .iter()
+            .map(|rule| rule.settings.policy)
+            .chain([self.policy]);
+        policies.any(|policy| policy.deletion.is_some() || policy.update == Some(Update::Observe))
+    }
+}
+
+/// Deleting one of these destroys data, or many other objects.
+pub fn is_kept_by_default(id: &ObjectId) -> bool {
+    id.group.is_empty()
+        && matches!(
+            id.kind.as_str(),
+            "Namespace" | "PersistentVolume" | "PersistentVolumeClaim"
+        )
+        || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(kind: &str, name: &str) -> ObjectId {
+        ObjectId {
+            kind: kind.into(),
+            name: name.into(),
+            namespace: "shop".into(),
+            group: String::new(),
+        }
+    }
+
+    fn rules(policy: &str, rules: &[(&str, &str)]) -> Rules {
+        let deletion = |deletion: &str| Policy {
+            deletion: deletion.into(),
+            ..Default::default()
+        };
+        let rules = rules.iter().map(|(kind, choice)| v1::Rule {
+            r#match: Some(Match {
+                kind: (*kind).into(),
+                ..Default::default()
+            }),
+            policy: Some(deletion(choice)),
+            ..Default::default()
+        });
+        Rules::compile(Some(&deletion(policy)), &rules.collect::<Vec<_>>()).unwrap()
+    }
+
+    #[test]
+    fn only_a_rule_that_names_the_kind_deletes_a_claim() {
+        let claim = id("PersistentVolumeClaim", "data");
+        for weak in [
+            rules("", &[]),
+            rules("Delete", &[]),
+            rules("", &[("", "Delete")]),
+            rules("", &[("Persistent*", "Delete")]),
+        ] {
+            assert_eq!(weak.deletion(&claim, None), Deletion::Keep);
+        }
+        assert_eq!(
+            rules("Keep", &[("PersistentVolumeClaim", "Delete")]).deletion(&claim, None),
+            Deletion::Delete
+        );
+        assert_eq!(
+            rules("", &[("PersistentVolumeClaim", "Delete"), ("", "Keep")]).deletion(&claim, None),
+            Deletion::Keep
+        );
+    }
+
+    #[test]
+    fn the_last_choice_counts_and_silence_is_none() {
+        let map = id("ConfigMap", "a");
+        let fate = |before: Rules, after: Rules| after.deletion(&map, before.deletion_choice(&map));
+        assert_eq!(fate(rules("", &[]), rules("", &[])), Deletion::Delete);
+        assert_eq!(
+            fate(rules("", &[("ConfigMap", "Keep")]), rules("Delete", &[])),
+            Deletion::Keep
+        );
+        assert_eq!(
+            fate(
+                rules("", &[("ConfigMap", "Keep")]),
+                rules("", &[("ConfigMap", "Delete")])
+            ),
+            Deletion::Delete
+        );
+        assert_eq!(fate(rules("Keep", &[]), rules("", &[])), Deletion::Keep);
+        assert_eq!(
+            fate(rules("Keep", &[]), rules("Delete", &[])),
+            Deletion::Delete
+        );
+        assert_eq!(
+            fate(rules("", &[("ConfigMap", "Delete")]), rules("Keep", &[])),
+            Deletion::Keep
+        );
+    }
+}

@@ -1,0 +1,41 @@
+//! The macro behind every fixed vocabulary: of the API, of the stored formats and of flags.
+
+/// Defines an enum that travels and is stored as its variant's name, or as the spelling given.
+#[macro_export]
+macro_rules! words {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident $(= $word:literal)?),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        $vis enum $name { $($(#[$doc])* $(#[serde(rename = $word)])? $variant),+ }
+
+        impl $name {
+            $vis const ALL: &[Self] = &[$(Self::$variant),+];
+
+            $vis fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => [$($word,)? stringify!($variant)][0]),+ }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+            fn from_str(text: &str) -> Result<Self, String> {
+                Self::ALL.iter().copied().find(|word| word.as_str() == text).ok_or_else(|| {
+                    let words: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
+                    format!("{} is not one of {}", $crate::model::text::quote(text), words.join(", "))
+                })
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+
+        impl PartialEq<$name> for String {
+            fn eq(&self, word: &$name) -> bool {
+                self == word.as_str()
+            }
+        }
+    };
+}
