@@ -155,11 +155,13 @@ fn parse_controllers(text: &str) -> Result<BTreeSet<Controller>, String> {
 }
 
 fn whole_seconds(text: &str) -> Result<Duration, String> {
-    parse_duration(text).and_then(|duration| {
-        if duration.as_secs() < 1 {
-            Err("it must be at least 1s".into())
-        } else {
-            Ok(duration)
-        }
-    })
+    parse_duration(text)
+        .map_err(|error| error.to_string())
+        .and_then(|duration| {
+            if duration.as_secs() < 1 {
+                Err("it must be at least 1s".into())
+            } else {
+                Ok(duration)
+            }
+        })
 }

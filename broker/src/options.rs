@@ -183,13 +183,15 @@ pub(crate) enum Command {
 
 /// Certificates count in whole seconds, and a renewal needs a few of them.
 fn lifetime(text: &str) -> Result<Duration, String> {
-    parse_duration(text).and_then(|ttl| {
-        if ttl.as_secs() < 5 {
-            Err("it must be at least 5s".into())
-        } else {
-            Ok(ttl)
-        }
-    })
+    parse_duration(text)
+        .map_err(|error| error.to_string())
+        .and_then(|ttl| {
+            if ttl.as_secs() < 5 {
+                Err("it must be at least 5s".into())
+            } else {
+                Ok(ttl)
+            }
+        })
 }
 
 #[derive(Clone)]
@@ -201,5 +203,6 @@ pub(crate) enum PeerAddress {
 fn peer_address(text: &str) -> Result<PeerAddress, String> {
     text.parse()
         .map(PeerAddress::Ip)
-        .or_else(|_| text.parse().map(PeerAddress::Whole))
+        .or_else(|_| text.parse::<Address>().map(PeerAddress::Whole))
+        .map_err(|error| error.to_string())
 }

@@ -13,11 +13,15 @@ pub(crate) enum Json {
 // An empty value usually comes from an unset shell variable, and to the broker it would mean "any". These refuse it.
 
 pub(crate) fn label_name(text: &str) -> Result<String, String> {
-    Name::label(text).map(|_| text.into())
+    Name::label(text)
+        .map(|_| text.into())
+        .map_err(|error| error.to_string())
 }
 
 pub(crate) fn subdomain_name(text: &str) -> Result<String, String> {
-    Name::subdomain(text).map(|_| text.into())
+    Name::subdomain(text)
+        .map(|_| text.into())
+        .map_err(|error| error.to_string())
 }
 
 /// With or without its kind in front, as are all that follow.
@@ -34,7 +38,7 @@ pub(crate) fn workspace_name(text: &str) -> Result<String, String> {
 }
 
 pub(crate) fn cluster(text: &str) -> Result<Name, String> {
-    Name::cluster(name_of(Kind::Cluster, text)?)
+    Name::cluster(name_of(Kind::Cluster, text)?).map_err(|error| error.to_string())
 }
 
 pub(crate) fn cluster_name(text: &str) -> Result<String, String> {
@@ -50,7 +54,9 @@ pub(crate) fn own_cluster_name(text: &str) -> Result<String, String> {
 pub(crate) fn offered_cluster_name(text: &str) -> Result<String, String> {
     match Title::parse(text) {
         Some(title) if title.name.contains('/') => cluster_name(text),
-        _ => Name::cluster(text).map(|_| text.into()),
+        _ => Name::cluster(text)
+            .map(|_| text.into())
+            .map_err(|error| error.to_string()),
     }
 }
 
@@ -58,9 +64,13 @@ pub(crate) fn selector_text(text: &str) -> Result<String, String> {
     if text.trim().is_empty() {
         return Err("the selector is empty".into());
     }
-    selector::parse(text).map(|_| text.into())
+    selector::parse(text)
+        .map(|_| text.into())
+        .map_err(|error| error.to_string())
 }
 
 pub(crate) fn duration_text(text: &str) -> Result<String, String> {
-    towline_common::model::clock::parse_duration(text).map(|_| text.into())
+    towline_common::model::clock::parse_duration(text)
+        .map(|_| text.into())
+        .map_err(|error| error.to_string())
 }

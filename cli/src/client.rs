@@ -34,7 +34,8 @@ impl Client {
             .brokers
             .iter()
             .map(|text| text.parse())
-            .collect::<Result<Vec<Address>, _>>()?;
+            .collect::<Result<Vec<Address>, _>>()
+            .map_err(|error| error.to_string())?;
         if addresses.is_empty() {
             return Err("it names no broker".into());
         }

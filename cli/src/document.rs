@@ -45,7 +45,8 @@ resources!(Work, Cluster, Token, Workspace, Service);
 
 /// Protobuf's JSON, with `apiVersion` and `kind`, and with manifests and patches as structure.
 pub(crate) fn write<M: Message + Name>(message: &M) -> Result<Value> {
-    let mut dynamic = DynamicMessage::new(schema::<M>().map_err(Error::Failed)?);
+    let mut dynamic =
+        DynamicMessage::new(schema::<M>().map_err(|error| Error::Failed(error.to_string()))?);
     dynamic.transcode_from(message).map_err(Error::failed)?;
     let mut value = serde_json::to_value(dynamic).map_err(Error::failed)?;
     as_structure(&mut value);
@@ -71,7 +72,8 @@ pub(crate) fn json_line(value: &Value) -> String {
 }
 
 pub(crate) fn yaml(value: &Value) -> Result<String> {
-    let text = towline_common::model::manifest::to_yaml(value).map_err(Error::Failed)?;
+    let text = towline_common::model::manifest::to_yaml(value)
+        .map_err(|error| Error::Failed(error.to_string()))?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
     Ok(
         if text.contains(|c: char| is_obeyed(c) && !"\n\t".contains(c)) {

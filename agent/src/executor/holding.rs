@@ -95,7 +95,9 @@ pub(super) fn account(
     } else {
         &directive.run_as
     };
-    Ok(Account::optional(named)?.or_else(|| plan?.account.clone()))
+    Ok(Account::optional(named)
+        .map_err(|error| error.to_string())?
+        .or_else(|| plan?.account.clone()))
 }
 
 #[derive(Clone, Default)]

@@ -60,7 +60,8 @@ impl Broker {
                 .get(id)
                 .ok_or("its lease has lapsed")?
                 .address
-                .parse()?;
+                .parse::<Address>()
+                .map_err(|error| error.to_string())?;
             let (certificate, key) = fleet
                 .authority
                 .issue_peer(Time::now())

@@ -35,7 +35,7 @@ pub(crate) fn compare(
     };
     let old_rules = compile(old.policy.as_ref(), &old.rules[..])?;
     let (terms, new_rules) = (
-        Terms::of(directive)?,
+        Terms::of(directive).map_err(|error| error.to_string())?,
         compile(new.policy.as_ref(), &new.rules[..])?,
     );
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);

@@ -61,7 +61,7 @@ fn document(work: &records::Work, overrides: Vec<Override>) -> Result<Value, Str
         }),
         status: None,
     };
-    let mut message = DynamicMessage::new(schema::<Work>()?);
+    let mut message = DynamicMessage::new(schema::<Work>().map_err(|error| error.to_string())?);
     message
         .transcode_from(&work)
         .map_err(|error| error.to_string())?;

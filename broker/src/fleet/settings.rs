@@ -109,7 +109,7 @@ fn changed<'a>(what: &'a str, old: &'a Values, new: &'a Values) -> impl Iterator
 
 fn edit(values: &mut Values, set: Values, remove: &[String]) -> Result<(), String> {
     for (name, value) in &set {
-        check_label_key(name)?;
+        check_label_key(name).map_err(|error| error.to_string())?;
         if remove.contains(name) {
             return Err(format!("{name:?} is both set and removed"));
         }

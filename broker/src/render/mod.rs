@@ -97,7 +97,10 @@ pub(crate) fn read_object(
     default_namespace: &str,
 ) -> Result<(ObjectId, Value), String> {
     let object = serde_json::from_str(text).map_err(|_| "a manifest is not JSON")?;
-    Ok((ObjectId::of(&object, default_namespace)?, object))
+    Ok((
+        ObjectId::of(&object, default_namespace).map_err(|error| error.to_string())?,
+        object,
+    ))
 }
 
 /// What a workload asks for, if that can be divided.

@@ -130,21 +130,33 @@ pub(super) fn decode(kind: Kind, mut row: Row, cipher: &Cipher) -> Result<Record
     }
     let key = |name| {
         Ok::<_, String>(Key {
-            workspace: Name::label(&row.workspace)?,
+            workspace: Name::label(&row.workspace).map_err(|error| error.to_string())?,
             name,
         })
     };
     let record = || {
         Ok(match kind {
             Kind::Authority => Record::Authority(json(&value)?),
-            Kind::Workspace => Record::Workspace(Name::label(&row.workspace)?, json(&value)?),
+            Kind::Workspace => Record::Workspace(
+                Name::label(&row.workspace).map_err(|error| error.to_string())?,
+                json(&value)?,
+            ),
             Kind::Lineage => Record::Lineage(json(&value)?),
             Kind::Broker => Record::Broker(row.key.clone(), json(&value)?),
-            Kind::Vault => Record::Vault(key(Name::cluster(&row.key)?)?, json(&value)?),
+            Kind::Vault => Record::Vault(
+                key(Name::cluster(&row.key).map_err(|error| error.to_string())?)?,
+                json(&value)?,
+            ),
             Kind::Token => Record::Token(row.key.clone(), json(&value)?),
             Kind::Revocation => Record::Revocation(row.key.clone(), json(&value)?),
-            Kind::Cluster => Record::Cluster(key(Name::cluster(&row.key)?)?, json(&value)?),
-            Kind::Work => Record::Work(key(Name::subdomain(&row.key)?)?, json(&value)?),
+            Kind::Cluster => Record::Cluster(
+                key(Name::cluster(&row.key).map_err(|error| error.to_string())?)?,
+                json(&value)?,
+            ),
+            Kind::Work => Record::Work(
+                key(Name::subdomain(&row.key).map_err(|error| error.to_string())?)?,
+                json(&value)?,
+            ),
             Kind::Assignment => {
                 let (work, cluster) = row
                     .key
@@ -152,8 +164,8 @@ pub(super) fn decode(kind: Kind, mut row: Row, cipher: &Cipher) -> Result<Record
                     .ok_or("the key is not WORK@CLUSTER")?;
                 Record::Assignment(
                     AssignmentKey {
-                        cluster: key(Name::cluster(cluster)?)?,
-                        work: Name::subdomain(work)?,
+                        cluster: key(Name::cluster(cluster).map_err(|error| error.to_string())?)?,
+                        work: Name::subdomain(work).map_err(|error| error.to_string())?,
                     },
                     json(&value)?,
                 )

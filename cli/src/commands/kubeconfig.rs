@@ -43,8 +43,8 @@ impl Kubeconfig {
         let cluster = client.cluster(&self.cluster).await?;
         let info = client.info().await?;
         let server = Server::find(context, info.ca_bundle).await?;
-        let workspace =
-            Name::label(&cluster.metadata.unwrap_or_default().workspace).map_err(Error::Failed)?;
+        let workspace = Name::label(&cluster.metadata.unwrap_or_default().workspace)
+            .map_err(|error| Error::Failed(error.to_string()))?;
 
         let state = cluster.status.unwrap_or_default().state;
         if state != ClusterState::Ready {
@@ -63,7 +63,9 @@ impl Kubeconfig {
             cluster: self.cluster,
         };
         let document = render(&server, &destination, context.token.trim(), self.namespace);
-        terminal::print(&manifest::to_yaml(&document).map_err(Error::Failed)?)
+        terminal::print(
+            &manifest::to_yaml(&document).map_err(|error| Error::Failed(error.to_string()))?,
+        )
     }
 }
 

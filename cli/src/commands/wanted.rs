@@ -244,7 +244,8 @@ impl Wanted {
         }
         if self.cluster.is_empty() {
             let text = self.selector.as_deref().unwrap_or_default();
-            placement.selector = Some(selector::parse(text).map_err(Error::Usage)?);
+            placement.selector =
+                Some(selector::parse(text).map_err(|error| Error::Usage(error.to_string()))?);
         } else {
             placement.clusters.clone_from(&self.cluster);
         }

@@ -124,7 +124,8 @@ pub(super) struct Query {
 impl Query {
     /// A test of a row's name and labels.
     pub(super) fn filter(&self) -> Result<impl Fn(&str, Option<&Labels>) -> bool + use<>> {
-        let wanted = selector::parse(&self.selector).map_err(Error::Usage)?;
+        let wanted =
+            selector::parse(&self.selector).map_err(|error| Error::Usage(error.to_string()))?;
         let (search, none) = (self.search.trim().to_lowercase(), Labels::new());
         Ok(move |name: &str, labels: Option<&Labels>| {
             name.contains(&search) && selector::matches(&wanted, labels.unwrap_or(&none))

@@ -53,7 +53,7 @@ pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> 
             .clone_from(&merging.existing);
     }
     for object in &draft.manifests {
-        let id = ObjectId::of(object, "")?;
+        let id = ObjectId::of(object, "").map_err(|error| error.to_string())?;
         let policy = match resolution(object) {
             "overwrite" if !all_overwrite => Some(merging.clone()),
             "overwrite" | "abort" | "" => None,

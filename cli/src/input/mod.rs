@@ -314,7 +314,8 @@ fn own_work(mut value: Value) -> Result<Draft, String> {
                     get it whole with `towline get work NAME -o yaml`, or remove `status` if this spec is complete"
             .into());
     }
-    let v1::Work { metadata, spec, .. } = document::read(without_output(value))?;
+    let v1::Work { metadata, spec, .. } =
+        document::read(without_output(value)).map_err(|error| error.to_string())?;
     let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
     Ok(Draft {
         metadata,

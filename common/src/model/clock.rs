@@ -8,6 +8,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::text::quote;
+
 /// Microseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -86,25 +88,31 @@ impl fmt::Display for Time {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum DurationError {
+    #[error("{} is too long for a duration", quote(.0))]
+    TooManyDigits(String),
+    #[error("{0:?} must be longer than zero")]
+    Zero(String),
+    #[error("{0:?} is longer than 100 years")]
+    TooLong(String),
+    #[error("{0:?} is not a duration such as 30s, 5m or 24h")]
+    Malformed(String),
+}
+
 /// Reads "90s", "5m" or "1h30m". The cap keeps every sum with a clock in range.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
     // The parser panics on sums that overflow, which take more digits than this.
-    if text.len() > 32
-        || text
-            .split(|c: char| !c.is_ascii_digit())
-            .any(|digits| digits.len() > 9)
-    {
-        return Err(format!(
-            "{} is too long for a duration",
-            crate::model::text::quote(text)
-        ));
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+    if text.len() > 32 || numbers.any(|digits| digits.len() > 9) {
+        return Err(DurationError::TooManyDigits(text.into()));
     }
     match humantime::parse_duration(text) {
-        Ok(duration) if duration.is_zero() => Err(format!("{text:?} must be longer than zero")),
-        Ok(duration) if duration > LONGEST => Err(format!("{text:?} is longer than 100 years")),
+        Ok(duration) if duration.is_zero() => Err(DurationError::Zero(text.into())),
+        Ok(duration) if duration > LONGEST => Err(DurationError::TooLong(text.into())),
         Ok(duration) => Ok(duration),
-        Err(_) => Err(format!("{text:?} is not a duration such as 30s, 5m or 24h")),
+        Err(_) => Err(DurationError::Malformed(text.into())),
     }
 }
 

@@ -21,30 +21,41 @@ const LIMITS: &[&str] = &[
 /// As text, a number without a unit is refused in the words for a duration.
 const DURATIONS: &[&str] = &["deadline", "soak", "failoverAfter", "failover_after"];
 
-pub fn schema<M: Name>() -> Result<MessageDescriptor, String> {
-    towline_proto::descriptor::<M>().ok_or_else(|| format!("there is no schema for {}", M::NAME))
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("there is no schema for {0}")]
+    NoSchema(&'static str),
+    #[error(transparent)]
+    Transcode(#[from] prost::DecodeError),
+    #[error("{problem}")]
+    AtRoot { problem: String },
+    #[error("{path}: {problem}")]
+    AtField { path: Path, problem: String },
+}
+
+pub fn schema<M: Name>() -> Result<MessageDescriptor, DocumentError> {
+    towline_proto::descriptor::<M>().ok_or(DocumentError::NoSchema(M::NAME))
 }
 
 /// Refuses unknown fields, naming their path.
-pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, String> {
+pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, DocumentError> {
     as_text(&mut value);
     let mut track = serde_path_to_error::Track::new();
-    match schema::<M>()?.deserialize(serde_path_to_error::Deserializer::new(value, &mut track)) {
-        Ok(message) => message.transcode_to().map_err(|error| error.to_string()),
-        Err(error) => {
-            let (path, mut problem) = (track.path(), error.to_string());
-            if problem.starts_with("unrecognized field")
-                && let Some(names) = field_names(schema::<M>()?, &path)
-            {
-                problem = format!("{problem}; the fields here are {names}");
-            }
-            Err(if path.iter().next().is_none() {
-                problem
-            } else {
-                format!("{path}: {problem}")
-            })
-        }
+    let deserializer = serde_path_to_error::Deserializer::new(value, &mut track);
+    let mut problem = match schema::<M>()?.deserialize(deserializer) {
+        Ok(message) => return Ok(message.transcode_to()?),
+        Err(error) => error.to_string(),
+    };
+    let path = track.path();
+    if problem.starts_with("unrecognized field")
+        && let Some(names) = field_names(schema::<M>()?, &path)
+    {
+        problem = format!("{problem}; the fields here are {names}");
     }
+    if path.iter().next().is_none() {
+        return Err(DocumentError::AtRoot { problem });
+    }
+    Err(DocumentError::AtField { path, problem })
 }
 
 /// Of the message that `path` leads to.
@@ -144,7 +155,7 @@ mod tests {
 
     use super::*;
 
-    fn spec(spec: Value) -> Result<v1::WorkSpec, String> {
+    fn spec(spec: Value) -> Result<v1::WorkSpec, DocumentError> {
         Ok(read::<v1::Work>(json!({"spec": spec}))?
             .spec
             .unwrap_or_default())
@@ -160,6 +171,7 @@ mod tests {
         assert!(
             spec(json!({"rollout": {"maxFailures": [1]}}))
                 .unwrap_err()
+                .to_string()
                 .starts_with("spec.rollout.maxFailures:")
         );
     }
@@ -181,7 +193,7 @@ mod tests {
     fn a_misspelt_field_is_shown_beside_the_right_ones() {
         let error = spec(json!({"rollout": {"stages": [{"saok": "5m"}]}})).unwrap_err();
         assert!(
-            error.contains("'saok'") && error.contains("minHealthy, soak"),
+            error.to_string().contains("'saok'") && error.to_string().contains("minHealthy, soak"),
             "{error}"
         );
     }

@@ -30,8 +30,8 @@ pub trait AtField<T> {
     fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid>;
 }
 
-impl<T> AtField<T> for Result<T, String> {
+impl<T, E: std::fmt::Display> AtField<T> for Result<T, E> {
     fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid> {
-        self.map_err(|problem| Invalid::new(field.to_string(), problem))
+        self.map_err(|problem| Invalid::new(field.to_string(), problem.to_string()))
     }
 }

@@ -18,3 +18,4 @@ pub mod token;
 mod words;
 
 pub use invalid::{AtField, Invalid};
+pub use words::UnknownWord;

@@ -10,6 +10,31 @@ pub type Labels = BTreeMap<String, String>;
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 const MAX_LABELS: usize = 128;
+const NAME_EDGES: &str = "starting and ending with a letter or digit";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("a name is required")]
+    Empty,
+    #[error("{} is not a valid name: use at most 63 lowercase letters, digits and '-', {NAME_EDGES}", quote(.0))]
+    NotALabel(String),
+    #[error("{} is not a valid name: use at most 253 lowercase letters, digits, '-' and '.', {NAME_EDGES}", quote(.0))]
+    NotASubdomain(String),
+    #[error("{} is not NAMESPACE/NAME", quote(.0))]
+    NoNamespace(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LabelError {
+    #[error("{} is not a valid label key: use {LABEL_WORD}", quote(.0))]
+    Key(String),
+    #[error("{} is not a valid label value: use {LABEL_WORD}", quote(.0))]
+    Value(String),
+    #[error("{0} labels are over the limit of {MAX_LABELS}")]
+    TooMany(usize),
+    #[error("{} is not KEY=VALUE", quote(.0))]
+    NotAPair(String),
+}
 
 /// The name of a workspace, a cluster or a Work. Cheap to clone; the empty default only bounds ranges.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -18,26 +43,25 @@ pub struct Name(Arc<str>);
 
 impl Name {
     /// For workspaces, clusters and namespaces.
-    pub fn label(text: &str) -> Result<Self, String> {
-        if is_dns_label(text) {
-            return Ok(Self(text.into()));
+    pub fn label(text: &str) -> Result<Self, NameError> {
+        match text {
+            "" => Err(NameError::Empty),
+            _ if is_dns_label(text) => Ok(Self(text.into())),
+            _ => Err(NameError::NotALabel(text.into())),
         }
-        Err(not_a_name(text, "63 lowercase letters, digits and '-'"))
     }
 
     /// For Works and service accounts.
-    pub fn subdomain(text: &str) -> Result<Self, String> {
-        if is_dns_subdomain(text) {
-            return Ok(Self(text.into()));
+    pub fn subdomain(text: &str) -> Result<Self, NameError> {
+        match text {
+            "" => Err(NameError::Empty),
+            _ if is_dns_subdomain(text) => Ok(Self(text.into())),
+            _ => Err(NameError::NotASubdomain(text.into())),
         }
-        Err(not_a_name(
-            text,
-            "253 lowercase letters, digits, '-' and '.'",
-        ))
     }
 
     /// A cluster as a workspace knows it: NAME, or OWNER/NAME if it is shared.
-    pub fn cluster(text: &str) -> Result<Self, String> {
+    pub fn cluster(text: &str) -> Result<Self, NameError> {
         text.splitn(2, '/')
             .try_for_each(|part| Self::label(part).map(drop))?;
         Ok(Self(text.into()))
@@ -53,16 +77,6 @@ impl Name {
             .split_once('/')
             .map(|(owner, cluster)| (Self(owner.into()), Self(cluster.into())))
     }
-}
-
-fn not_a_name(text: &str, alphabet: &str) -> String {
-    if text.is_empty() {
-        return "a name is required".into();
-    }
-    format!(
-        "{} is not a valid name: use at most {alphabet}, starting and ending with a letter or digit",
-        quote(text)
-    )
 }
 
 impl Deref for Name {
@@ -93,17 +107,17 @@ pub struct Account {
 
 impl Account {
     /// An empty text is no account.
-    pub fn optional(text: &str) -> Result<Option<Self>, String> {
+    pub fn optional(text: &str) -> Result<Option<Self>, NameError> {
         (!text.is_empty()).then(|| text.parse()).transpose()
     }
 }
 
 impl FromStr for Account {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
+    type Err = NameError;
+    fn from_str(text: &str) -> Result<Self, NameError> {
         let (namespace, name) = text
             .split_once('/')
-            .ok_or_else(|| format!("{} is not NAMESPACE/NAME", quote(text)))?;
+            .ok_or_else(|| NameError::NoNamespace(text.into()))?;
         Ok(Self {
             namespace: Name::label(namespace)?,
             name: Name::subdomain(name)?,
@@ -146,43 +160,40 @@ fn is_label_word(text: &str) -> bool {
 const LABEL_WORD: &str =
     "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
 
-pub fn check_label_key(key: &str) -> Result<(), String> {
-    let valid = match key.split_once('/') {
+pub fn check_label_key(key: &str) -> Result<(), LabelError> {
+    let is_valid = match key.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_word(name),
         None => is_label_word(key),
     };
-    valid
-        .then_some(())
-        .ok_or_else(|| format!("{} is not a valid label key: use {LABEL_WORD}", quote(key)))
-}
-
-pub fn check_label_value(value: &str) -> Result<(), String> {
-    let valid = value.is_empty() || is_label_word(value);
-    valid.then_some(()).ok_or_else(|| {
-        format!(
-            "{} is not a valid label value: use {LABEL_WORD}",
-            quote(value)
-        )
-    })
-}
-
-pub fn check_labels(labels: &Labels) -> Result<(), String> {
-    if labels.len() > MAX_LABELS {
-        return Err(format!(
-            "{} labels are over the limit of {MAX_LABELS}",
-            labels.len()
-        ));
+    if !is_valid {
+        return Err(LabelError::Key(key.into()));
     }
-    labels
-        .iter()
-        .try_for_each(|(key, value)| check_label_key(key).and_then(|()| check_label_value(value)))
+    Ok(())
+}
+
+pub fn check_label_value(value: &str) -> Result<(), LabelError> {
+    if !value.is_empty() && !is_label_word(value) {
+        return Err(LabelError::Value(value.into()));
+    }
+    Ok(())
+}
+
+pub fn check_labels(labels: &Labels) -> Result<(), LabelError> {
+    if labels.len() > MAX_LABELS {
+        return Err(LabelError::TooMany(labels.len()));
+    }
+    for (key, value) in labels {
+        check_label_key(key)?;
+        check_label_value(value)?;
+    }
+    Ok(())
 }
 
 /// Reads the KEY=VALUE of a command line.
-pub fn parse_label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text
-        .split_once('=')
-        .ok_or_else(|| format!("{} is not KEY=VALUE", quote(text)))?;
+pub fn parse_label(text: &str) -> Result<(String, String), LabelError> {
+    let Some((key, value)) = text.split_once('=') else {
+        return Err(LabelError::NotAPair(text.into()));
+    };
     check_label_key(key)?;
     check_label_value(value)?;
     Ok((key.into(), value.into()))

@@ -66,8 +66,15 @@ fn validate_requirement(requirement: &LabelRequirement) -> Result<(), Invalid> {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{} is not a valid selector: {problem}", quote(text))]
+pub struct SelectorError {
+    text: String,
+    problem: String,
+}
+
 /// Reads `env=prod,tier in (web,api),!legacy`. An empty text selects everything.
-pub fn parse(text: &str) -> Result<LabelSelector, String> {
+pub fn parse(text: &str) -> Result<LabelSelector, SelectorError> {
     let mut selector = LabelSelector::default();
     if text.trim().is_empty() {
         return Ok(selector);
@@ -78,7 +85,10 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
         c == ',' && !in_set
     });
     for term in terms {
-        let bad = |problem: &str| format!("{} is not a valid selector: {problem}", quote(text));
+        let bad = |problem: &str| SelectorError {
+            text: text.into(),
+            problem: problem.into(),
+        };
         let (requirement, is_equality) = parse_term(term.trim()).map_err(bad)?;
         validate_requirement(&requirement).map_err(|invalid| bad(&invalid.problem))?;
         if is_equality && !selector.match_labels.contains_key(&requirement.key) {
@@ -188,7 +198,10 @@ mod tests {
             "a=b c",
         ] {
             assert!(
-                parse(text).unwrap_err().contains("not a valid selector"),
+                parse(text)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("not a valid selector"),
                 "{text}"
             );
         }

@@ -1,5 +1,14 @@
 //! The macro behind every fixed vocabulary: of the API, of the stored formats and of flags.
 
+use super::text::quote;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{} is not one of {}", quote(text), expected.join(", "))]
+pub struct UnknownWord {
+    pub text: String,
+    pub expected: Vec<&'static str>,
+}
+
 /// Defines an enum that travels and is stored as its variant's name, or as the spelling given.
 #[macro_export]
 macro_rules! words {
@@ -17,11 +26,12 @@ macro_rules! words {
         }
 
         impl std::str::FromStr for $name {
-            type Err = String;
-            fn from_str(text: &str) -> Result<Self, String> {
-                Self::ALL.iter().copied().find(|word| word.as_str() == text).ok_or_else(|| {
-                    let words: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
-                    format!("{} is not one of {}", $crate::model::text::quote(text), words.join(", "))
+            type Err = $crate::model::UnknownWord;
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let found = Self::ALL.iter().copied().find(|word| word.as_str() == text);
+                found.ok_or_else(|| $crate::model::UnknownWord {
+                    text: text.into(),
+                    expected: Self::ALL.iter().map(|word| word.as_str()).collect(),
                 })
             }
         }

@@ -37,7 +37,27 @@ pub enum ConfigError {
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error("{} is not a Towline configuration: {problem}", path.display())]
-    Malformed { path: PathBuf, problem: String },
+    Malformed {
+        path: PathBuf,
+        problem: ParseConfigError,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ParseConfigError {
+    #[error(transparent)]
+    Syntax(#[from] manifest::SyntaxError),
+    #[error("line {line}: a second document starts here")]
+    SecondDocument { line: usize },
+    #[error(
+        "it is {0}; name the broker's admin.yaml, or a file that `towline config set-context` wrote"
+    )]
+    OtherKindOfFile(&'static str),
+    #[error(transparent)]
+    UnknownField(serde_json::Error),
+    /// serde's own message would quote the value, which may be a token.
+    #[error("{0} has the wrong type; quote it if it is text")]
+    WrongType(serde_path_to_error::Path),
 }
 
 impl Config {
@@ -48,7 +68,7 @@ impl Config {
             Err(cause) if cause.kind() == io::ErrorKind::IsADirectory => {
                 return Err(ConfigError::Malformed {
                     path: path.into(),
-                    problem: mistaken_for("a folder"),
+                    problem: ParseConfigError::OtherKindOfFile("a folder"),
                 });
             }
             other => other.map_err(|cause| ConfigError::Io {
@@ -64,35 +84,31 @@ impl Config {
             })
     }
 
-    pub fn parse(bytes: Vec<u8>) -> Result<Self, String> {
-        let text = manifest::decode(bytes).map_err(|error| error.to_string())?;
-        let mut documents = manifest::documents(&text)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|error| error.to_string())?;
+    pub fn parse(bytes: Vec<u8>) -> Result<Self, ParseConfigError> {
+        let text = manifest::decode(bytes)?;
+        let mut documents = manifest::documents(&text).collect::<Result<Vec<_>, _>>()?;
         if let Some(second) = documents.get(1) {
-            return Err(format!(
-                "line {}: a second document starts here",
-                second.line
-            ));
+            return Err(ParseConfigError::SecondDocument { line: second.line });
         }
         let Some(mut document) = documents.pop() else {
             return Ok(Self::default());
         };
         match &document.value {
             Value::String(_) => {
-                return Err(mistaken_for("plain text, as a token or a certificate is"));
+                return Err(ParseConfigError::OtherKindOfFile(
+                    "plain text, as a token or a certificate is",
+                ));
             }
-            value if value["kind"] == "Config" => return Err(mistaken_for("a kubeconfig")),
+            value if value["kind"] == "Config" => {
+                return Err(ParseConfigError::OtherKindOfFile("a kubeconfig"));
+            }
             _ => drop_blanks(&mut document.value),
         }
         serde_path_to_error::deserialize(document.value).map_err(|error| {
-            match error.inner().to_string() {
-                problem if problem.starts_with("unknown field") => problem,
-                // serde would quote the value, which may be a token.
-                _ => format!(
-                    "{} has the wrong type; quote it if it is text",
-                    error.path()
-                ),
+            if error.inner().to_string().starts_with("unknown field") {
+                ParseConfigError::UnknownField(error.into_inner())
+            } else {
+                ParseConfigError::WrongType(error.path().clone())
             }
         })
     }
@@ -120,12 +136,6 @@ impl Config {
     }
 }
 
-fn mistaken_for(what: &str) -> String {
-    format!(
-        "it is {what}; name the broker's admin.yaml, or a file that `towline config set-context` wrote"
-    )
-}
-
 /// A key with nothing after it means the same as no key.
 fn drop_blanks(value: &mut Value) {
     if let Value::Object(fields) = value {
@@ -151,7 +161,8 @@ mod tests {
         assert_eq!(config.contexts["a"].token, "t");
         let error = Config::parse(b"contexts: {a: {token: 12345}}".into())
             .err()
-            .unwrap();
+            .unwrap()
+            .to_string();
         assert!(
             error.starts_with("contexts.a.token has the wrong type") && !error.contains("12345"),
             "{error}"
@@ -164,7 +175,7 @@ mod tests {
             ("abc.def\n", "a token"),
             ("apiVersion: v1\nkind: Config", "a kubeconfig"),
         ] {
-            let error = Config::parse(text.into()).err().unwrap();
+            let error = Config::parse(text.into()).err().unwrap().to_string();
             assert!(
                 error.contains(what) && error.contains("admin.yaml") && !error.contains("abc"),
                 "{error}"

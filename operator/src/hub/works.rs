@@ -25,7 +25,7 @@ impl WorkSpec {
     /// Manifests stay out of the decoder, whose errors quote values.
     fn message(&self) -> Result<v1::WorkSpec> {
         let read: v1::Work = document::read(json!({"spec": self.settings}))
-            .map_err(|text| Reason::Invalid.because(text))?;
+            .map_err(|error| Reason::Invalid.because(error.to_string()))?;
         let text = |manifest: &Value| {
             manifest
                 .as_str()

@@ -116,7 +116,7 @@ impl<'a> Rehearsal<'a> {
         let unreadable = |problem: String| format!("its agent cannot read the Work: {problem}");
         let directive =
             Directive::decode(asked.directive).map_err(|error| unreadable(error.to_string()))?;
-        let terms = Terms::of(&directive).map_err(unreadable)?;
+        let terms = Terms::of(&directive).map_err(|error| unreadable(error.to_string()))?;
         let work = WorkKey::parse(&directive.workspace, &directive.name)
             .ok_or("the Work's name is not valid")?;
         let plan = match (&directive.tombstone, directive.digest.parse()) {

@@ -73,7 +73,9 @@ impl Runner {
         {
             return unsupported(format!("it lacks the capability {missing:?}; upgrade it"));
         }
-        if let Err(problem) = account(directive, None).and(Terms::of(directive)) {
+        if let Err(problem) =
+            account(directive, None).and(Terms::of(directive).map_err(|error| error.to_string()))
+        {
             return unsupported(problem);
         }
         let suspended = |what: &str| {

@@ -94,7 +94,9 @@ fn optional_label(text: &str) -> Result<(), String> {
     if text.is_empty() {
         Ok(())
     } else {
-        Name::label(text).map(drop)
+        Name::label(text)
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 }
 

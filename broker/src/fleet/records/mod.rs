@@ -61,16 +61,16 @@ impl Key {
 
     pub(crate) fn work_named(workspace: &str, name: &str) -> Result<Self, String> {
         Ok(Self {
-            workspace: Name::label(workspace)?,
-            name: Name::subdomain(name)?,
+            workspace: Name::label(workspace).map_err(|error| error.to_string())?,
+            name: Name::subdomain(name).map_err(|error| error.to_string())?,
         })
     }
 
     /// An owner's record of a cluster.
     pub(crate) fn host_named(workspace: &str, name: &str) -> Result<Self, String> {
         Ok(Self {
-            workspace: Name::label(workspace)?,
-            name: Name::label(name)?,
+            workspace: Name::label(workspace).map_err(|error| error.to_string())?,
+            name: Name::label(name).map_err(|error| error.to_string())?,
         })
     }
 

@@ -192,8 +192,12 @@ type Edit = (String, Option<String>);
 
 fn parse_edit(text: &str) -> Result<Edit, String> {
     match text.strip_suffix('-').filter(|key| !key.contains('=')) {
-        Some(key) => check_label_key(key).map(|()| (key.into(), None)),
-        None => parse_label(text).map(|(key, value)| (key, Some(value))),
+        Some(key) => check_label_key(key)
+            .map(|()| (key.into(), None))
+            .map_err(|error| error.to_string()),
+        None => parse_label(text)
+            .map(|(key, value)| (key, Some(value)))
+            .map_err(|error| error.to_string()),
     }
 }
 

@@ -46,12 +46,20 @@ fn parse_change(text: &str) -> Result<Change, String> {
         .strip_suffix('-')
         .map_or((text, false), |rest| (rest, true));
     let (pair, effect) = match text.split_once(':') {
-        Some((pair, effect)) => (pair, effect.parse::<TaintEffect>()?.as_str()),
+        Some((pair, effect)) => (
+            pair,
+            effect
+                .parse::<TaintEffect>()
+                .map_err(|error| error.to_string())?
+                .as_str(),
+        ),
         None if removes && !text.contains('=') => (text, ""),
         None => return Err("a taint needs an effect, as in gpu=a100:NoSchedule".into()),
     };
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    check_label_key(key).and(check_label_value(value))?;
+    check_label_key(key)
+        .and(check_label_value(value))
+        .map_err(|error| error.to_string())?;
     Ok(Change {
         taint: v1::Taint {
             key: key.into(),

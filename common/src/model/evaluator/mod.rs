@@ -63,6 +63,8 @@ pub(crate) fn run<T>(evaluation: impl Fn(Budget) -> Result<T, OverBudget>) -> Re
 }
 
 /// For compiling, which the length of the text keeps to milliseconds. It waits for no turn, as a link may be waiting.
-pub(crate) fn compile<T>(compilation: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    threads::run_trivial(|| guard(compilation)).map_err(|panicked| panicked.to_string())?
+pub(crate) fn compile<T, E: From<Panicked>>(
+    compilation: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    threads::run_trivial(|| guard(compilation))?
 }

@@ -7,7 +7,11 @@ pub use merge::{Conflict, Merged, merge};
 use prost::Message;
 use towline_proto::v1::ExportRecord;
 
-use crate::model::{AtField, Invalid, bundle::Digest, names::Name};
+use crate::model::{
+    AtField, Invalid,
+    bundle::Digest,
+    names::{Name, NameError},
+};
 
 pub const CLUSTER_SET_IP: &str = "ClusterSetIP";
 pub const HEADLESS: &str = "Headless";
@@ -30,11 +34,11 @@ impl std::fmt::Display for ServiceId {
 }
 
 impl std::str::FromStr for ServiceId {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
+    type Err = NameError;
+    fn from_str(text: &str) -> Result<Self, NameError> {
         let (namespace, name) = text
             .split_once('/')
-            .ok_or_else(|| format!("{} is not NAMESPACE/NAME", crate::model::text::quote(text)))?;
+            .ok_or_else(|| NameError::NoNamespace(text.into()))?;
         Ok(Self {
             namespace: Name::label(namespace)?,
             name: Name::label(name)?,

@@ -20,7 +20,7 @@ mod yaml;
 
 pub use differ::Differ;
 pub use encoding::decode;
-pub use object::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
+pub use object::{IdentityError, OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
 use serde_json::Value;
 pub use set::{Manifest, ManifestSet, unwrap_lists};
 pub use tree::{depth, drop_nulls, items};
@@ -75,14 +75,21 @@ pub fn documents(text: &str) -> Box<dyn Iterator<Item = Result<Document, SyntaxE
     }))
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ToYamlError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Yaml(#[from] serde_saphyr::ser::Error),
+}
+
 /// Writes YAML that [`documents`] and kubectl read back as the same value.
-pub fn to_yaml(value: &impl serde::Serialize) -> Result<String, String> {
-    let meaning = serde_json::to_value(value).map_err(|error| error.to_string())?;
+pub fn to_yaml(value: &impl serde::Serialize) -> Result<String, ToYamlError> {
+    let meaning = serde_json::to_value(value)?;
     // Folding would break long tokens over lines.
     let options =
         serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, min_fold_chars: usize::MAX };
-    let yaml =
-        serde_saphyr::to_string_with_options(value, options).map_err(|error| error.to_string())?;
+    let yaml = serde_saphyr::to_string_with_options(value, options)?;
     // The writer's idea of what needs quotes is not kubectl's in every corner. JSON is YAML too, and has no corners.
     let reads_back = documents(&yaml)
         .next()

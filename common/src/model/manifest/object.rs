@@ -8,7 +8,7 @@ use towline_proto::v1::Match;
 
 use super::variable::with_stand_ins;
 use crate::model::{
-    names::{Name, is_dns_subdomain},
+    names::{Name, NameError, is_dns_subdomain},
     text::{glob, quote},
 };
 
@@ -27,6 +27,28 @@ pub struct ObjectId {
     pub namespace: String,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum IdentityError {
+    #[error("{0} must be a string; quote it")]
+    NotAString(String),
+    #[error("the manifest has no kind")]
+    NoKind,
+    #[error("kind {} is not valid", quote(.0))]
+    Kind(String),
+    #[error("the {kind} has no apiVersion")]
+    NoApiVersion { kind: String },
+    #[error("apiVersion {} is not GROUP/VERSION or VERSION", quote(.0))]
+    ApiVersion(String),
+    #[error("the {kind} has no metadata.name")]
+    NoName { kind: String },
+    #[error("the {kind} has no metadata.name; generateName cannot be kept applied")]
+    GeneratedName { kind: String },
+    #[error("metadata.name {} is not valid for any Kubernetes object", quote(.0))]
+    Name(String),
+    #[error("metadata.namespace: {0}")]
+    Namespace(NameError),
+}
+
 /// The group ("" for the core) and the version.
 pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
@@ -34,14 +56,11 @@ pub fn split_api_version(api_version: &str) -> (&str, &str) {
 
 impl ObjectId {
     /// Checks all that will be put in a request's path. The name and the namespace may still hold variables.
-    pub fn of(object: &Value, default_namespace: &str) -> Result<Self, String> {
+    pub fn of(object: &Value, default_namespace: &str) -> Result<Self, IdentityError> {
         let text = |pointer: &str| match object.pointer(pointer) {
             None | Some(Value::Null) => Ok(""),
             Some(Value::String(text)) => Ok(text.as_str()),
-            Some(_) => Err(format!(
-                "{} must be a string; quote it",
-                pointer[1..].replace('/', ".")
-            )),
+            Some(_) => Err(IdentityError::NotAString(pointer[1..].replace('/', "."))),
         };
         let (api_version, kind, name) = (
             text("/apiVersion")?,
@@ -50,28 +69,23 @@ impl ObjectId {
         );
         let (group, version) = split_api_version(api_version);
         if kind.is_empty() {
-            return Err("the manifest has no kind".into());
+            return Err(IdentityError::NoKind);
         }
         if kind.len() > 63 || !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            return Err(format!("kind {} is not valid", quote(kind)));
+            return Err(IdentityError::Kind(kind.into()));
         }
         if api_version.is_empty() {
-            return Err(format!("the {kind} has no apiVersion"));
+            return Err(IdentityError::NoApiVersion { kind: kind.into() });
         }
         if Name::label(version).is_err() || api_version.contains('/') && !is_dns_subdomain(group) {
-            return Err(format!(
-                "apiVersion {} is not GROUP/VERSION or VERSION",
-                quote(api_version)
-            ));
+            return Err(IdentityError::ApiVersion(api_version.into()));
         }
         if name.is_empty() {
-            let generated = !text("/metadata/generateName")?.is_empty();
-            let hint = if generated {
-                "; generateName cannot be kept applied"
-            } else {
-                ""
-            };
-            return Err(format!("the {kind} has no metadata.name{hint}"));
+            let kind = kind.to_owned();
+            return Err(match text("/metadata/generateName")? {
+                "" => IdentityError::NoName { kind },
+                _ => IdentityError::GeneratedName { kind },
+            });
         }
         check_name(&with_stand_ins(name), name)?;
         let namespace = match (text("/metadata/namespace")?, default_namespace) {
@@ -89,7 +103,7 @@ impl ObjectId {
     }
 
     /// Checks the name and the namespace as they stand, once no variable in them will be replaced.
-    pub fn check_final(&self) -> Result<(), String> {
+    pub fn check_final(&self) -> Result<(), IdentityError> {
         check_name(&self.name, &self.name)?;
         if self.namespace.is_empty() {
             Ok(())
@@ -114,24 +128,19 @@ impl ObjectId {
     }
 }
 
-fn check_name(name: &str, written: &str) -> Result<(), String> {
+fn check_name(name: &str, written: &str) -> Result<(), IdentityError> {
     if name.len() > 1024
         || matches!(name, "." | "..")
         || name.contains(|c: char| "/%".contains(c) || c.is_control())
     {
-        return Err(format!(
-            "metadata.name {} is not valid for any Kubernetes object",
-            quote(written)
-        ));
+        return Err(IdentityError::Name(written.into()));
     }
     Ok(())
 }
 
-fn check_namespace(namespace: &str, written: &str) -> Result<(), String> {
+fn check_namespace(namespace: &str, written: &str) -> Result<(), IdentityError> {
     let checked = Name::label(namespace).or_else(|_| Name::label(written));
-    checked
-        .map(drop)
-        .map_err(|problem| format!("metadata.namespace: {problem}"))
+    checked.map(drop).map_err(IdentityError::Namespace)
 }
 
 impl fmt::Display for ObjectId {

@@ -78,7 +78,8 @@ impl ManifestSet {
             );
         }
         hook::name_generated(&mut object);
-        let id = ObjectId::of(&object, &self.default_namespace)?;
+        let id =
+            ObjectId::of(&object, &self.default_namespace).map_err(|error| error.to_string())?;
         let on_object = |problem: String| format!("{id}: {problem}");
         check_metadata(&object["metadata"]).map_err(on_object)?;
         if Hook::of(&object).is_some_and(|hook| hook.never_runs()) {

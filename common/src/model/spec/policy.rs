@@ -4,8 +4,12 @@ use std::{str::FromStr, time::Duration};
 
 use towline_proto::v1::Policy;
 
+use crate::model::UnknownWord;
 use crate::{
-    model::{AtField, Invalid, clock::parse_duration},
+    model::{
+        AtField, Invalid,
+        clock::{DurationError, parse_duration},
+    },
     words,
 };
 
@@ -30,7 +34,10 @@ pub struct Choices {
 
 impl Choices {
     pub fn parse(policy: Option<&Policy>) -> Result<Self, Invalid> {
-        fn choice<T: FromStr<Err = String>>(text: &str, field: &str) -> Result<Option<T>, Invalid> {
+        fn choice<T: FromStr<Err = UnknownWord>>(
+            text: &str,
+            field: &str,
+        ) -> Result<Option<T>, Invalid> {
             (!text.is_empty())
                 .then(|| text.parse())
                 .transpose()
@@ -67,7 +74,7 @@ impl Choices {
 }
 
 /// Unlike other durations, this one may be zero.
-pub fn parse_settle(text: &str) -> Result<Duration, String> {
+pub fn parse_settle(text: &str) -> Result<Duration, DurationError> {
     if matches!(text, "0" | "0s") {
         Ok(Duration::ZERO)
     } else {

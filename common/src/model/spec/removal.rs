@@ -11,6 +11,7 @@ use super::{
     rules::{DeletionChoice, Rules},
 };
 use crate::model::manifest::ObjectId;
+use crate::model::{Invalid, UnknownWord};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fate {
@@ -43,9 +44,17 @@ pub struct Terms {
     missed_rollback_to: Option<u32>,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TermsError {
+    #[error(transparent)]
+    Deletion(#[from] UnknownWord),
+    #[error(transparent)]
+    Rules(#[from] Invalid),
+}
+
 impl Terms {
     /// Fails on a deletion policy that this release does not know, which must not be read as the default.
-    pub fn of(directive: &Directive) -> Result<Self, String> {
+    pub fn of(directive: &Directive) -> Result<Self, TermsError> {
         let (mut departures, mut heirs) = (BTreeMap::new(), BTreeMap::new());
         let mut marks = BTreeMap::new();
         for left in directive.departures.iter().cloned() {
@@ -80,8 +89,8 @@ impl Terms {
             departures,
             heirs,
             marks,
-            tombstone_rules: rules.transpose().map_err(|invalid| invalid.to_string())?,
-            latest_rules: latest.transpose().map_err(|invalid| invalid.to_string())?,
+            tombstone_rules: rules.transpose()?,
+            latest_rules: latest.transpose()?,
             keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
             rollback_to: directive
                 .rollback
@@ -268,7 +277,7 @@ mod tests {
         }
     }
 
-    fn with_departure(deletion: &str) -> Result<Terms, String> {
+    fn with_departure(deletion: &str) -> Result<Terms, TermsError> {
         let ObjectId {
             group,
             kind,

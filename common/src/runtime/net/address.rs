@@ -36,10 +36,14 @@ impl From<SocketAddr> for Address {
     }
 }
 
-impl FromStr for Address {
-    type Err = String;
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{} is not HOST:PORT, such as broker.example.com:7443 or [::1]:7443", quote(.0))]
+pub struct AddressError(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
         let parse = || {
             let bare = text
                 .strip_prefix("https://")
@@ -56,12 +60,7 @@ impl FromStr for Address {
                 port: port.parse().ok().filter(|port| *port != 0)?,
             })
         };
-        parse().ok_or_else(|| {
-            format!(
-                "{} is not HOST:PORT, such as broker.example.com:7443 or [::1]:7443",
-                quote(text)
-            )
-        })
+        parse().ok_or_else(|| AddressError(text.into()))
     }
 }
 

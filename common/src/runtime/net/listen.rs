@@ -2,14 +2,20 @@
 
 use std::net::SocketAddr;
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("it must be IP:PORT, such as 0.0.0.0:8080 or [::]:8080")]
+pub struct ListenAddressError;
+
 /// `IP:PORT`. An IPv4 address may be in brackets too, as `[$(POD_IP)]:8080` must do for both families.
-pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+pub fn parse_listen(text: &str) -> Result<SocketAddr, ListenAddressError> {
     let bracketed = || {
         let (ip, port) = text.strip_prefix('[')?.split_once("]:")?;
         Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?))
     };
-    (text.parse().ok().or_else(bracketed))
-        .ok_or_else(|| "it must be IP:PORT, such as 0.0.0.0:8080 or [::]:8080".into())
+    text.parse()
+        .ok()
+        .or_else(bracketed)
+        .ok_or(ListenAddressError)
 }
 
 #[cfg(test)]

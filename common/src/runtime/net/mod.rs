@@ -12,11 +12,11 @@ mod verifier;
 
 use std::time::Duration;
 
-pub use address::Address;
+pub use address::{Address, AddressError};
 pub use api::{Bearer, Link};
 pub use dial::{DialError, Dialer};
 pub use keys::new_key;
-pub use listen::parse_listen;
+pub use listen::{ListenAddressError, parse_listen};
 pub use trust::{Trust, TrustError, fingerprint, parse_certificates, provider};
 pub use verifier::Verifier;
 

@@ -142,11 +142,12 @@ impl Plan {
         } = spec;
         Ok(Self {
             places: places.into_iter().map(|(place, _)| place).collect(),
-            account: Account::optional(&service_account)?,
+            account: Account::optional(&service_account).map_err(|error| error.to_string())?,
             depends_on: depends_on
                 .iter()
                 .map(|name| Name::subdomain(name))
-                .collect::<Result<_, _>>()?,
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.to_string())?,
             has_hooks: targets.iter().any(|target| target.hook.is_some()),
             late_after: None,
             order: put_in_order(&mut targets, DeliveryKind::Install),

@@ -116,7 +116,7 @@ pub(super) fn target(
     places: &mut BTreeMap<Place, usize>,
 ) -> Result<Target, String> {
     let mut object: Value = serde_json::from_str(&json).map_err(|_| "a manifest is not JSON")?;
-    let id = ObjectId::of(&object, default_namespace)?;
+    let id = ObjectId::of(&object, default_namespace).map_err(|error| error.to_string())?;
     // Nulls stay in what is hashed, as the stamps on members have it so.
     if id.is("", "Secret") {
         let mut folded = object.clone();

@@ -17,6 +17,7 @@ use std::sync::{Arc, LazyLock};
 use cel::{Context, Env, IdedExpr, common::types::CelBool, parser::Parser};
 use serde_json::Value;
 
+pub use self::pattern::PatternError;
 use self::{matching::Literals, reach::Reach};
 use crate::model::{
     evaluator::{self, Budget, OverBudget, Panicked, Stopped},
@@ -41,25 +42,40 @@ pub enum Unanswered {
     Error(String),
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ExpressionError {
+    #[error("the expression is over the limit of {MAX_SOURCE_BYTES} bytes")]
+    TooLong,
+    #[error("the expression is over the cost limit whatever the object; use fewer nested loops")]
+    TooCostly,
+    #[error("invalid CEL at column {column}: {problem}")]
+    Syntax { column: isize, problem: String },
+    #[error("invalid CEL")]
+    Malformed,
+    #[error("{0:?} is not defined; the object is called `{OBJECT}`")]
+    Undefined(String),
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    #[error(transparent)]
+    Panicked(#[from] Panicked),
+}
+
 impl Condition {
     /// Takes whatever any release has stored, however costly. [`Self::check`] is for what is new.
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub fn compile(source: &str) -> Result<Self, ExpressionError> {
         if source.len() > MAX_SOURCE_BYTES {
-            return Err(format!(
-                "the expression is over the limit of {MAX_SOURCE_BYTES} bytes"
-            ));
+            return Err(ExpressionError::TooLong);
         }
         evaluator::compile(|| Self::parse(source))
     }
 
     /// Refuses an expression that no object could get an answer from, or that has a pattern which cannot be used.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), ExpressionError> {
         evaluator::compile(|| {
-            self.patterns.check().map_err(|error| error.to_string())?;
+            self.patterns.check()?;
             let mut budget = Budget::FULL;
-            cost::charge(&self.expression, &Value::Null, &mut budget).map_err(|OverBudget| {
-                "the expression is over the cost limit whatever the object; use fewer nested loops".into()
-            })
+            cost::charge(&self.expression, &Value::Null, &mut budget)
+                .map_err(|OverBudget| ExpressionError::TooCostly)
         })
     }
 
@@ -71,7 +87,7 @@ impl Condition {
         }
     }
 
-    fn parse(source: &str) -> Result<Self, String> {
+    fn parse(source: &str) -> Result<Self, ExpressionError> {
         let parser = Parser::new()
             .max_recursion_depth(24)
             .error_recovery_limit(1)
@@ -80,17 +96,14 @@ impl Condition {
             parser
                 .parse(source)
                 .map_err(|failure| match failure.errors.first() {
-                    Some(error) => format!(
-                        "invalid CEL at column {}: {}",
-                        error.pos.1,
-                        clip(&error.msg, 200)
-                    ),
-                    None => "invalid CEL".into(),
+                    Some(error) => ExpressionError::Syntax {
+                        column: error.pos.1,
+                        problem: clip(&error.msg, 200),
+                    },
+                    None => ExpressionError::Malformed,
                 })?;
         if let Some(name) = syntax::undefined_name(&expression) {
-            return Err(format!(
-                "{name:?} is not defined; the object is called `{OBJECT}`"
-            ));
+            return Err(ExpressionError::Undefined(name.into()));
         }
         let patterns = Literals::take_over(&mut expression);
         let reach = Reach::of(&expression);

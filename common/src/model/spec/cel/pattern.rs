@@ -30,7 +30,7 @@ const SEARCH_STATES: u64 = 4;
 const BYTES_A_COST: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(super) enum PatternError {
+pub enum PatternError {
     #[error("{pattern} is not a regular expression: {problem}")]
     Invalid { pattern: String, problem: String },
     #[error(

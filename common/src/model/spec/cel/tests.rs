@@ -10,6 +10,7 @@ fn refusal(source: &str) -> String {
     Condition::compile(source)
         .and_then(|condition| condition.check())
         .unwrap_err()
+        .to_string()
 }
 
 #[test]

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use self::select::Selection;
 use crate::model::{
-    evaluator::{self, Budget, OverBudget},
+    evaluator::{self, Budget, OverBudget, Panicked},
     text::{clip, quote},
 };
 
@@ -32,6 +32,22 @@ enum Dialect {
     Kubectl,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PathError {
+    #[error("the path is over the limit of {MAX_PATH_BYTES} bytes")]
+    TooLong,
+    #[error("{} is too costly: it has over {MAX_NESTING} of '(' and '?'", quote(.0))]
+    TooNested(String),
+    #[error("{} is a template; give one path, such as {{.status.phase}}", quote(.0))]
+    Template(String),
+    #[error("{} is not a JSONPath such as $.status.phase", quote(.0))]
+    Malformed(String),
+    #[error("{} calls a function other than length, count and value", quote(.0))]
+    UnknownFunction(String),
+    #[error(transparent)]
+    Panicked(#[from] Panicked),
+}
+
 pub struct Probe {
     query: JpQuery,
     dialect: Dialect,
@@ -39,7 +55,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn compile(text: &str) -> Result<Self, String> {
+    pub fn compile(text: &str) -> Result<Self, PathError> {
         evaluator::compile(|| Self::parse(text))
     }
 
@@ -53,28 +69,20 @@ impl Probe {
         evaluator::run(|budget| self.read_within(object, budget)).ok()?
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, PathError> {
         let bare = text
             .strip_prefix('{')
             .and_then(|text| text.strip_suffix('}'))
             .unwrap_or(text);
         if bare.len() > MAX_PATH_BYTES {
-            return Err(format!(
-                "the path is over the limit of {MAX_PATH_BYTES} bytes"
-            ));
+            return Err(PathError::TooLong);
         }
         let syntax = spelling::outside_quotes(bare);
         if syntax.matches(['(', '?']).count() > MAX_NESTING {
-            return Err(format!(
-                "{} is too costly: it has over {MAX_NESTING} of '(' and '?'",
-                quote(text)
-            ));
+            return Err(PathError::TooNested(text.into()));
         }
         if syntax.contains(['{', '}']) {
-            return Err(format!(
-                "{} is a template; give one path, such as {{.status.phase}}",
-                quote(text)
-            ));
+            return Err(PathError::Template(text.into()));
         }
         let written = if bare.starts_with('.') {
             format!("${bare}")
@@ -88,13 +96,9 @@ impl Probe {
             || syntax.contains(',')
             || syntax.trim_start_matches('$').contains('$');
         let query = as_written.or_else(|| parse_json_path(&spelling::standard(bare)?).ok());
-        let query = query
-            .ok_or_else(|| format!("{} is not a JSONPath such as $.status.phase", quote(text)))?;
+        let query = query.ok_or_else(|| PathError::Malformed(text.into()))?;
         if !select::supports(&query.segments) {
-            return Err(format!(
-                "{} calls a function other than length, count and value",
-                quote(text)
-            ));
+            return Err(PathError::UnknownFunction(text.into()));
         }
         let dialect = if text.starts_with('$') {
             Dialect::Standard

@@ -82,7 +82,11 @@ fn what_is_not_one_path_is_refused_with_the_reason() {
         ("$[?((((((@.a))))))]", "too costly"),
     ] {
         assert!(
-            Probe::compile(path).err().unwrap().contains(reason),
+            Probe::compile(path)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains(reason),
             "{path}"
         );
     }

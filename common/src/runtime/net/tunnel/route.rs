@@ -40,9 +40,10 @@ impl Destination {
                 "the path must start with {PREFIX}WORKSPACE/NAME; see `towline kubeconfig`"
             ))
         })?;
-        let workspace = Name::label(workspace).map_err(Failure::bad_request)?;
-        let cluster =
-            Name::cluster(&cluster.replacen('.', "/", 1)).map_err(Failure::bad_request)?;
+        let workspace =
+            Name::label(workspace).map_err(|error| Failure::bad_request(error.to_string()))?;
+        let cluster = Name::cluster(&cluster.replacen('.', "/", 1))
+            .map_err(|error| Failure::bad_request(error.to_string()))?;
         Ok((Self { workspace, cluster }, rest))
     }
 }
