@@ -17,12 +17,12 @@ use towline_common::{
         net::parse_certificates,
         server::{CounterBy, Monitor},
     },
-    words,
+    string_enum,
 };
 
 use crate::reports::Reports;
 
-words! {
+string_enum! {
     /// Why the agent has to dial again.
     pub(crate) enum Reconnect {
         Unreachable = "unreachable",

@@ -7,7 +7,7 @@ use towline_common::{
     model::names::DEFAULT_WORKSPACE,
     runtime::{
         config::Context,
-        net::{Address, Bearer, DialError, Dialer, Link, Trust},
+        net::{Address, ApiClient, Bearer, DialError, Dialer, Trust},
     },
 };
 use towline_proto::v1;
@@ -70,7 +70,7 @@ impl Client {
             .into()
     }
 
-    pub(crate) async fn connect(&self) -> Result<Link> {
+    pub(crate) async fn connect(&self) -> Result<ApiClient> {
         let open = self.channel.borrow().clone();
         let channel = match open {
             Some(channel) => channel,
@@ -92,7 +92,7 @@ impl Client {
 
     pub(crate) async fn call<R>(
         &self,
-        call: impl AsyncFnOnce(Link) -> Result<Response<R>, Status>,
+        call: impl AsyncFnOnce(ApiClient) -> Result<Response<R>, Status>,
     ) -> Result<R> {
         self.call_within(DEADLINE, call).await
     }
@@ -100,7 +100,7 @@ impl Client {
     pub(crate) async fn call_within<R>(
         &self,
         deadline: Duration,
-        call: impl AsyncFnOnce(Link) -> Result<Response<R>, Status>,
+        call: impl AsyncFnOnce(ApiClient) -> Result<Response<R>, Status>,
     ) -> Result<R> {
         let link = self.connect().await?;
         let late = || {

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 use towline_common::{
     model::states::WatchStep,
-    runtime::{backoff::Backoff, net::Link},
+    runtime::{backoff::Backoff, net::ApiClient},
 };
 use towline_proto::v1;
 
@@ -25,14 +25,14 @@ const RETRY: Backoff = Backoff {
 /// The request of a watch.
 pub(crate) trait Watch: Clone {
     type Response;
-    async fn open(self, link: Link) -> Result<Response<Streaming<Self::Response>>, Status>;
+    async fn open(self, link: ApiClient) -> Result<Response<Streaming<Self::Response>>, Status>;
     fn resume_after(&mut self, response: &Self::Response);
 }
 
 impl Watch for v1::WatchEventsRequest {
     type Response = v1::WatchEventsResponse;
 
-    async fn open(self, link: Link) -> Result<Response<Streaming<Self::Response>>, Status> {
+    async fn open(self, link: ApiClient) -> Result<Response<Streaming<Self::Response>>, Status> {
         link.events().watch_events(self).await
     }
 
@@ -55,7 +55,10 @@ macro_rules! watched {
         impl Watch for v1::$request {
             type Response = v1::$response;
 
-            async fn open(self, link: Link) -> Result<Response<Streaming<Self::Response>>, Status> {
+            async fn open(
+                self,
+                link: ApiClient,
+            ) -> Result<Response<Streaming<Self::Response>>, Status> {
                 link.$service().$call(self).await
             }
 

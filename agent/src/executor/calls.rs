@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use towline_common::model::{
     manifest::{ObjectId, split_api_version},
     spec::{
-        marks::{KeepMark, Occasion},
+        marks::{DeletionCause, KeepMark},
         policy::{Deletion, OnImmutable},
         rules::{Rules, is_kept_by_default},
     },
@@ -316,7 +316,7 @@ impl Caller<'_> {
         }
         let mark = [target.manifest(), live.value()]
             .iter()
-            .find_map(|object| KeepMark::on(object, Occasion::Other));
+            .find_map(|object| KeepMark::on(object, DeletionCause::Other));
         match mark.filter(|_| !rules.recreates_kind(id)) {
             Some(mark) => Err(ApiError {
                 note: Some(format!("it is not recreated, as {}", mark.reason())),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use towline_common::model::{
     manifest::{ObjectId, items},
-    spec::{policy::Deletion, removal::Terms, rules::Rules},
+    spec::{policy::Deletion, removal::RemovalTerms, rules::Rules},
 };
 
 use super::{
@@ -65,7 +65,7 @@ fn first_claim(id: &ObjectId, template: &Value) -> ObjectId {
 pub(super) fn claims_left_by(
     id: &ObjectId,
     live: &Live,
-    terms: &Terms,
+    terms: &RemovalTerms,
     rules: &Rules,
 ) -> Vec<ObjectId> {
     if id.kind != "StatefulSet" {

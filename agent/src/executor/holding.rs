@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use towline_common::model::{
     bundle::{Digest, Packed},
     crypto::sha256,
-    evaluator::Turns,
+    evaluator::FairSemaphore,
     manifest::ObjectId,
     names::Account,
     spec::{
         marks::KeepMark,
-        removal::{Fate, Surroundings, Terms, carried},
+        removal::{Disposition, RemovalContext, RemovalTerms, carried},
         rules::{DeletionChoice, Rules},
     },
 };
@@ -27,7 +27,7 @@ use super::decide::{
 };
 
 /// A large bundle takes many times its size while it is opened.
-pub(super) static UNPACKING: Turns = Turns::new(4);
+pub(super) static UNPACKING: FairSemaphore = FairSemaphore::new(4);
 
 pub(super) struct Content {
     pub(super) packed: Packed,
@@ -175,14 +175,14 @@ impl Progress {
         plan: &Plan,
         target: &Target,
         was_ours: bool,
-        terms: &Terms,
+        terms: &RemovalTerms,
     ) -> Leftover {
         Leftover {
             api_version: plan.places[target.place].api_version.clone(),
             turn: target.turn,
             was_ours,
             keep: carried(&plan.rules, &target.id, terms.is_tombstone()),
-            mark: KeepMark::on(&target.manifest(), terms.occasion()),
+            mark: KeepMark::on(&target.manifest(), terms.deletion_cause()),
             holds_kept: false,
             users: Vec::new(),
             wanted_at: self.active.as_ref().map_or(0, |active| active.sequence),
@@ -191,7 +191,7 @@ impl Progress {
     }
 
     /// The last revision whose takeovers stand. Deleting a Work deletes what it has adopted too.
-    pub(super) fn proven_under(&self, terms: &Terms) -> Option<u32> {
+    pub(super) fn proven_under(&self, terms: &RemovalTerms) -> Option<u32> {
         terms
             .taken_back_after()
             .into_iter()
@@ -286,11 +286,16 @@ pub(super) struct User {
 }
 
 impl Leftover {
-    pub(super) fn safeguards(&self, terms: &Terms, rules: &Rules, id: &ObjectId) -> Safeguards {
+    pub(super) fn safeguards(
+        &self,
+        terms: &RemovalTerms,
+        rules: &Rules,
+        id: &ObjectId,
+    ) -> Safeguards {
         let heeds_marks = terms.heeds_marks(rules, id);
         Safeguards {
             mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
-            occasion: heeds_marks.then(|| terms.occasion()),
+            occasion: heeds_marks.then(|| terms.deletion_cause()),
             proven: self
                 .proven
                 .into_iter()
@@ -302,18 +307,19 @@ impl Leftover {
     /// Whether it stays for its own sake, whatever other Works want. `agent` is the agent's namespace.
     pub(super) fn is_kept(
         &self,
-        terms: &Terms,
+        terms: &RemovalTerms,
         rules: &Rules,
         id: &ObjectId,
         real_id: &ObjectId,
         live: Option<&Live>,
         agent: &str,
     ) -> bool {
-        let around = Surroundings {
+        let around = RemovalContext {
             is_part_of_agent: is_part_of_agent(real_id, agent),
-            ..Surroundings::default()
+            ..RemovalContext::default()
         };
-        terms.fate(terms.deletion(rules, id, real_id, self.keep), around) != Fate::Delete
+        terms.disposition(terms.deletion(rules, id, real_id, self.keep), around)
+            != Disposition::Delete
             || self.safeguards(terms, rules, id).spare(live).is_some()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use towline_common::runtime::rate::Bucket;
+use towline_common::runtime::rate::TokenBucket;
 
 use crate::options::Pace;
 
@@ -15,14 +15,14 @@ const SLOW: Duration = Duration::from_secs(1);
 pub(super) struct Lanes {
     main: Semaphore,
     slow: Semaphore,
-    retries: Mutex<Bucket>,
-    explanations: Mutex<Bucket>,
+    retries: Mutex<TokenBucket>,
+    explanations: Mutex<TokenBucket>,
 }
 
 impl Lanes {
     pub(super) fn new(pace: Pace) -> Self {
         let width = usize::from(pace.concurrency);
-        let bucket = || Mutex::new(Bucket::new(RETRIES_A_SECOND, RETRIES_A_SECOND));
+        let bucket = || Mutex::new(TokenBucket::new(RETRIES_A_SECOND, RETRIES_A_SECOND));
         Self {
             main: Semaphore::new(width),
             slow: Semaphore::new(2 * width),

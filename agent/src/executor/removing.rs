@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::json;
 use towline_common::model::{
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
-    spec::removal::Fate,
+    spec::removal::Disposition,
     states::ObjectState,
     text::some_of,
 };
@@ -26,7 +26,7 @@ const REMOVAL_ATTEMPTS: u32 = 3;
 
 /// What is to become of an object that has left its Work.
 pub(super) struct Parting<'a> {
-    pub(super) fate: &'a Fate,
+    pub(super) fate: &'a Disposition,
     pub(super) safeguards: Safeguards,
     pub(super) sequence: u64,
     pub(super) may_delete_claim: MayDelete<'a>,
@@ -73,8 +73,8 @@ impl Caller<'_> {
                 });
             };
             let fate = match parting.fate {
-                Fate::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => {
-                    Fate::Keep(why)
+                Disposition::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => {
+                    Disposition::Keep(why)
                 }
                 fate => fate.clone(),
             };
@@ -85,11 +85,11 @@ impl Caller<'_> {
                 ..stamp
             };
             let outcome = match (fate, &live.finalizers) {
-                (Fate::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
-                (Fate::Delete, None) if is_made_by_cluster(id) => {
+                (Disposition::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
+                (Disposition::Delete, None) if is_made_by_cluster(id) => {
                     self.empty(id, &live).await.map(|()| Ending::Gone)
                 }
-                (Fate::Delete, None) => {
+                (Disposition::Delete, None) => {
                     let found = self
                         .untie_claims(id, &live, parting.may_delete_claim)
                         .await?;
@@ -112,11 +112,11 @@ impl Caller<'_> {
                     finalizers
                         .map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
                 }
-                (Fate::Keep(why), _) => self
+                (Disposition::Keep(why), _) => self
                     .mark(id, &release(false), &live)
                     .await
                     .map(|_| Ending::Kept(why)),
-                (Fate::HandOver(_), _) => self
+                (Disposition::HandOver(_), _) => self
                     .mark(id, &release(true), &live)
                     .await
                     .map(|_| Ending::Gone),

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 use towline_common::{
     model::{clock::Time, exports::ServiceId},
-    runtime::net::SILENCE,
+    runtime::net::HEARTBEAT_TIMEOUT,
 };
 
 use super::{
@@ -95,7 +95,7 @@ fn judge(
                 format!("it does not fit in the cluster's limit of {limit} bytes of exports"),
             ))
         }
-        Some(since) if since.elapsed() >= SILENCE => {
+        Some(since) if since.elapsed() >= HEARTBEAT_TIMEOUT => {
             Some(("Unknown", "Pending", "the broker is not answering".into()))
         }
         Some(_) if has("Valid", "True") => None,
@@ -157,7 +157,7 @@ pub(super) async fn keep_current(context: &Context) -> Infallible {
         let give_up = catalogs
             .borrow_and_update()
             .unlinked_since
-            .map(|since| since + SILENCE)
+            .map(|since| since + HEARTBEAT_TIMEOUT)
             .filter(|at| *at > now);
         let news = offer
             .map(|offer| news(&offer, &catalogs.borrow(), &mut said))

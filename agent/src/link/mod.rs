@@ -13,7 +13,7 @@ use towline_common::{
     kubernetes::install::IDENTITY_SECRET,
     runtime::{
         backoff::Backoff,
-        net::{Address, Dialer, SILENCE, Trust, TrustError},
+        net::{Address, Dialer, HEARTBEAT_TIMEOUT, Trust, TrustError},
         refusal::{Refusal, explain},
         server::Monitor,
     },
@@ -43,7 +43,7 @@ const STABLE: Duration = Duration::from_secs(10);
 enum LinkError {
     #[error("{0}")]
     Unreachable(String),
-    #[error("nothing was heard from the broker for {} s", SILENCE.as_secs())]
+    #[error("nothing was heard from the broker for {} s", HEARTBEAT_TIMEOUT.as_secs())]
     Silence,
     #[error("the broker ended the stream")]
     Ended,
@@ -269,7 +269,7 @@ impl Link<'_> {
 }
 
 async fn in_time<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, LinkError> {
-    Ok(tokio::time::timeout(SILENCE, step)
+    Ok(tokio::time::timeout(HEARTBEAT_TIMEOUT, step)
         .await
         .map_err(|_| LinkError::Silence)??)
 }

@@ -14,7 +14,7 @@ use towline_common::{
     VERSION,
     kubernetes::install::Controller,
     model::{clock::Time, states::Capability},
-    runtime::net::{HEARTBEAT, SILENCE},
+    runtime::net::{HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT},
 };
 use towline_proto::v1::{
     Directive, Hello, ReportStatusRequest, SyncWorkRequest, SyncWorkResponse, WorkReport,
@@ -146,7 +146,7 @@ impl Link<'_> {
                 continue;
             }
             is_caught_up |= message.caught_up;
-            next_heartbeat = Instant::now() + HEARTBEAT;
+            next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
             (message.session, message.send_time) = (session.number, Some(Time::now().into()));
             let removed: Vec<_> = message
                 .works
@@ -222,7 +222,7 @@ impl Session<'_> {
 
     async fn silence(&self) {
         loop {
-            let deadline = *self.heard.lock() + SILENCE;
+            let deadline = *self.heard.lock() + HEARTBEAT_TIMEOUT;
             if deadline <= Instant::now() {
                 return;
             }

@@ -22,11 +22,11 @@ use tokio::time::Instant;
 use towline_common::{
     VERSION,
     kubernetes::{
-        self, Deadline, Election, Term,
+        self, Deadline, Election, Leadership,
         install::{self, FIELD_MANAGER},
     },
     model::names::Account,
-    runtime::{rate::Bucket, server::Monitor},
+    runtime::{rate::TokenBucket, server::Monitor},
 };
 
 use crate::options::Pace;
@@ -42,9 +42,9 @@ pub(crate) struct Member {
 
 struct Shared {
     client: kube::Client,
-    budget: Mutex<Bucket>,
+    budget: Mutex<TokenBucket>,
     /// No write starts once the Lease has lapsed.
-    term: Term,
+    term: Leadership,
     writes: Counter,
     /// Rings when the member's etcd may have gone back in time.
     rewinds: tokio::sync::watch::Sender<()>,
@@ -209,11 +209,11 @@ impl Member {
             client: kubernetes::client(kubeconfig)
                 .await
                 .map_err(|error| error.to_string())?,
-            budget: Mutex::new(Bucket::new(
+            budget: Mutex::new(TokenBucket::new(
                 pace.kube_api_qps.into(),
                 pace.kube_api_burst.into(),
             )),
-            term: Term::default(),
+            term: Leadership::default(),
             rewinds: tokio::sync::watch::Sender::new(()),
             writes: monitor.metric(
                 "member_writes",

@@ -6,7 +6,7 @@ use tonic::{Request, Status, Streaming};
 use towline_common::{
     model::AtField,
     runtime::net::{
-        SILENCE,
+        HEARTBEAT_TIMEOUT,
         pieces::{gather, split},
     },
 };
@@ -68,7 +68,8 @@ impl PeerErrandService for Api {
                 workspace, cluster, ..
             } = first(&mut inbound).await?;
             let host = Key::host_named(&workspace, &cluster).at("cluster")?;
-            let question = gather(&mut inbound, |message| message.question, SILENCE).await?;
+            let question =
+                gather(&mut inbound, |message| message.question, HEARTBEAT_TIMEOUT).await?;
             let session = broker.sessions.get(&host).ok_or(ErrandError::Offline)?;
             for piece in split(broker.errands.ask(&session, question).await?) {
                 sink.send(RelayErrandResponse {

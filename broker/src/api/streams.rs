@@ -4,7 +4,7 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
-use towline_common::runtime::{net::SILENCE, rate::Bucket};
+use towline_common::runtime::{net::HEARTBEAT_TIMEOUT, rate::TokenBucket};
 
 use super::{Api, Outbound, Reply, reply};
 
@@ -61,7 +61,7 @@ impl Api {
 
 pub(super) async fn first<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
     let late = |_| Status::deadline_exceeded("the stream's first message did not come");
-    tokio::time::timeout(SILENCE, next(inbound))
+    tokio::time::timeout(HEARTBEAT_TIMEOUT, next(inbound))
         .await
         .map_err(late)?
 }
@@ -74,11 +74,11 @@ pub(super) async fn next<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
 }
 
 /// What one agent may send on one stream. Past it the answers come late, so the agent merges what it has to say.
-pub(super) struct Budget(Bucket);
+pub(super) struct Budget(TokenBucket);
 
 impl Budget {
     pub(super) fn new() -> Self {
-        Self(Bucket::new(BYTES_A_SECOND, BURST_BYTES))
+        Self(TokenBucket::new(BYTES_A_SECOND, BURST_BYTES))
     }
 
     /// Takes the message's cost at once, and ends when that has been earned.

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 /// Nobody is dropped sooner than this: a fleet that reconnects at once waits in the kernel's backlog instead.
 const FAIR_STAY: Duration = Duration::from_secs(2);
 /// While others are getting through, a slow handshake is more likely a busy network, and dropping it wastes its work.
-const LONGEST_STAY: Duration = towline_common::runtime::net::HANDSHAKE;
+const LONGEST_STAY: Duration = towline_common::runtime::net::HANDSHAKE_TIMEOUT;
 
 #[derive(Clone)]
 pub(crate) struct Lobby(Arc<Room>);

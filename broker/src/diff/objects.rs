@@ -11,7 +11,7 @@ use towline_common::model::{
     },
     spec::{
         policy::Update,
-        removal::{Fate, Surroundings, Terms, by_id, carried},
+        removal::{Disposition, RemovalContext, RemovalTerms, by_id, carried},
         rules::Rules,
     },
     text::clip,
@@ -35,7 +35,7 @@ pub(crate) fn compare(
     };
     let old_rules = compile(old.policy.as_ref(), &old.rules[..])?;
     let (terms, new_rules) = (
-        Terms::of(directive).map_err(|error| error.to_string())?,
+        RemovalTerms::of(directive).map_err(|error| error.to_string())?,
         compile(new.policy.as_ref(), &new.rules[..])?,
     );
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);
@@ -75,17 +75,17 @@ pub(crate) fn compare(
         .filter(|(id, _)| update(&old_rules, id) != Some(Update::Observe))
     {
         let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
-        let around = Surroundings {
+        let around = RemovalContext {
             heir: heirs.get(&id).cloned().or_else(|| terms.heir(&id)),
-            ..Surroundings::default()
+            ..RemovalContext::default()
         };
-        let (change, message) = match terms.fate(deletion, around) {
-            Fate::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
-            Fate::Keep(why) => (Change::Keep, why.into()),
-            Fate::Delete if let Some(mark) = terms.keep_mark(rules, &id, &parse(text)) => {
+        let (change, message) = match terms.disposition(deletion, around) {
+            Disposition::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
+            Disposition::Keep(why) => (Change::Keep, why.into()),
+            Disposition::Delete if let Some(mark) = terms.keep_mark(rules, &id, &parse(text)) => {
                 (Change::Keep, mark.reason().into())
             }
-            Fate::Delete => (Change::Prune, String::new()),
+            Disposition::Delete => (Change::Prune, String::new()),
         };
         diffs.push(plain(id, change, message));
     }

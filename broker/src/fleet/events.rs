@@ -7,12 +7,12 @@ use towline_common::{
         states::{AssignmentState, ClusterState, WorkState},
         text::clip,
     },
-    words,
+    string_enum,
 };
 
 use super::{Fleet, Subject, Tx, records::Key};
 
-words! {
+string_enum! {
     /// Whether somebody asked for it. The store bounds them apart, so a flapping member cannot push out people's actions.
     pub(crate) enum EventType { Action, State }
 }

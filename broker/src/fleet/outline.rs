@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use towline_common::model::{
     manifest::ObjectId,
     spec::{
-        marks::{KeepMark, Occasion},
+        marks::{DeletionCause, KeepMark},
         policy::{Deletion, Update},
         rules::Rules,
     },
@@ -95,10 +95,10 @@ impl Marked {
         let manifest = serde_json::from_str::<WithMetadata>(json).ok()?;
         let manifest = json!({"metadata": manifest.metadata});
         let mark = |occasion| KeepMark::on(&manifest, occasion);
-        (mark(Occasion::Other).is_some() && !rules.deletes_kind(id)).then(|| Self {
+        (mark(DeletionCause::Other).is_some() && !rules.deletes_kind(id)).then(|| Self {
             object: id.clone(),
-            on_prune: mark(Occasion::Prune),
-            on_uninstall: mark(Occasion::Uninstall),
+            on_prune: mark(DeletionCause::Prune),
+            on_uninstall: mark(DeletionCause::Uninstall),
         })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towline_common::runtime::net::SILENCE;
+use towline_common::runtime::net::HEARTBEAT_TIMEOUT;
 
 /// Old marks are thinned out, which makes a timer late by at most its age divided by this.
 const PRECISION: u32 = 1024;
@@ -30,7 +30,7 @@ impl Default for Stopwatch {
     fn default() -> Self {
         Self {
             watched: Duration::ZERO,
-            unbroken: SILENCE,
+            unbroken: HEARTBEAT_TIMEOUT,
             marks: Arc::default(),
         }
     }
@@ -86,12 +86,12 @@ impl Stopwatch {
 
     /// Agents may still be dialling again, so a cluster's silence says nothing yet.
     pub(super) fn is_regrouping(&self) -> bool {
-        self.unbroken < SILENCE
+        self.unbroken < HEARTBEAT_TIMEOUT
     }
 
     /// Whether a cluster has used up the time that it had, and has had its chance to be heard since any interruption.
     pub(super) fn has_run_out(&self, since: u64, allowed: Duration) -> bool {
-        self.since(since) >= allowed && self.unbroken >= allowed.min(SILENCE)
+        self.since(since) >= allowed && self.unbroken >= allowed.min(HEARTBEAT_TIMEOUT)
     }
 }
 
@@ -113,7 +113,7 @@ mod tests {
             [60, 1, 0]
         );
         assert!(!stopwatch.has_run_out(10, 60 * SECOND));
-        stopwatch.advance(SILENCE, 20);
+        stopwatch.advance(HEARTBEAT_TIMEOUT, 20);
         assert!(stopwatch.has_run_out(10, 60 * SECOND));
     }
 

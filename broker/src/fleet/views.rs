@@ -6,7 +6,7 @@ use towline_common::{
         names::Name,
         states::{AssignmentState, ClusterState, TokenState},
     },
-    runtime::net::SILENCE,
+    runtime::net::HEARTBEAT_TIMEOUT,
 };
 use towline_proto::v1::{self, token_spec::Kind};
 
@@ -99,7 +99,7 @@ pub(crate) fn cluster(
     let vouched = fleet
         .brokers
         .get(&host.link.broker)
-        .map(|lease| lease.renewed - SILENCE);
+        .map(|lease| lease.renewed - HEARTBEAT_TIMEOUT);
     let heard = heard.or(vouched.max(host.link.last_seen));
     let status = v1::ClusterStatus {
         last_seen_time: heard

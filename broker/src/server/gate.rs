@@ -12,7 +12,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::Semaphore;
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
-use towline_common::runtime::{net::HANDSHAKE, refusal::Refusal};
+use towline_common::runtime::{net::HANDSHAKE_TIMEOUT, refusal::Refusal};
 
 use super::needs::{Need, check_agent_call, need};
 use crate::{
@@ -137,7 +137,7 @@ impl Gate {
                     "this connection is over the limit of {MAX_ANONYMOUS_REQUESTS} requests at once without a credential"
                 )),
                 Ok(permit) => {
-                    match tokio::time::timeout(HANDSHAKE, routes.oneshot(request)).await {
+                    match tokio::time::timeout(HANDSHAKE_TIMEOUT, routes.oneshot(request)).await {
                         // A stream counts until its response ends.
                         Ok(Ok(response)) => {
                             let holding = move |frame| {
@@ -148,7 +148,7 @@ impl Gate {
                         }
                         Err(_) => Status::deadline_exceeded(format!(
                             "a request without a credential must be done within {} s",
-                            HANDSHAKE.as_secs()
+                            HANDSHAKE_TIMEOUT.as_secs()
                         )),
                     }
                 }

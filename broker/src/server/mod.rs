@@ -15,7 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use towline_common::runtime::net::{HANDSHAKE, HEARTBEAT, SILENCE};
+use towline_common::runtime::net::{HANDSHAKE_TIMEOUT, HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT};
 
 use crate::auth::lobby::{Lobby, Ticket};
 
@@ -82,7 +82,7 @@ impl Port {
         let evicted = ticket.evicted();
         let handshake = async {
             socket.set_nodelay(true)?;
-            tokio::time::timeout(HANDSHAKE, Box::pin(self.tls.accept(socket))).await?
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(self.tls.accept(socket))).await?
         };
         let stream = tokio::select! {
             stream = handshake => stream,
@@ -118,8 +118,8 @@ impl Port {
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             // HTTP/1.1 has no ping, and a silent exec must not outlive its client for ever.
             let probes = socket2::TcpKeepalive::new()
-                .with_time(SILENCE)
-                .with_interval(HEARTBEAT);
+                .with_time(HEARTBEAT_TIMEOUT)
+                .with_interval(HEARTBEAT_INTERVAL);
             drop(socket2::SockRef::from(stream.get_ref().0).set_tcp_keepalive(&probes));
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -137,8 +137,8 @@ impl Port {
         }
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .keep_alive_interval(SILENCE / 2)
-            .keep_alive_timeout(SILENCE / 2)
+            .keep_alive_interval(HEARTBEAT_TIMEOUT / 2)
+            .keep_alive_timeout(HEARTBEAT_TIMEOUT / 2)
             .max_concurrent_streams(self.max_streams)
             .max_header_list_size(MAX_HEADER_BYTES)
             .max_send_buf_size(64 << 10)

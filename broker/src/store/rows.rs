@@ -1,7 +1,7 @@
 //! Records as rows: a kind, a workspace, a key and JSON.
 
 use serde::{Serialize, de::DeserializeOwned};
-use towline_common::{model::names::Name, words};
+use towline_common::{model::names::Name, string_enum};
 
 use super::{Cipher, Row, StoreError};
 use crate::fleet::{
@@ -9,7 +9,7 @@ use crate::fleet::{
     records::{AssignmentKey, Key},
 };
 
-words! {
+string_enum! {
     /// In the order in which they are loaded.
     pub(super) enum Kind {
         Authority = "authority",

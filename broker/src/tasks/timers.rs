@@ -7,7 +7,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use towline_common::{
     model::clock::Time,
     runtime::{
-        net::{Address, HEARTBEAT},
+        net::{Address, HEARTBEAT_INTERVAL},
         server::Monitor,
     },
 };
@@ -47,7 +47,7 @@ pub(crate) async fn publish(
                 )
                 .await;
         }
-        let is_beat = Time::now().since(marked) >= HEARTBEAT;
+        let is_beat = Time::now().since(marked) >= HEARTBEAT_INTERVAL;
         if is_beat {
             marked = Time::now();
             dir.mark_serving();

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::body::Body;
 
 use super::{
-    Term,
+    Leadership,
     credentials::{CredentialError, off_runtime},
     dial::{Route, was_reused},
     kubeconfig::{self, Kubeconfig, KubeconfigError, Profile, User},
@@ -72,7 +72,7 @@ pub enum SendError {
     TermOver,
 }
 
-/// A request with a [`Term`] among its extensions is sent only while that holds. Redirects are not followed.
+/// A request with a [`Leadership`] among its extensions is sent only while that holds. Redirects are not followed.
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
 
@@ -256,7 +256,7 @@ impl Connection {
     ) -> Result<Response<Incoming>, SendError> {
         if head
             .extensions
-            .get::<Term>()
+            .get::<Leadership>()
             .is_some_and(|term| !term.holds())
         {
             return Err(SendError::TermOver);

@@ -32,7 +32,7 @@ use tonic::body::Body;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::proxy::bare_host;
-use crate::{model::text::causes, runtime::net::HANDSHAKE};
+use crate::{model::text::causes, runtime::net::HANDSHAKE_TIMEOUT};
 
 /// For TCP, the proxy and TLS together.
 const DIAL_DEADLINE: Duration = Duration::from_secs(30);
@@ -196,7 +196,7 @@ fn tcp_connector() -> HttpConnector {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    connector.set_connect_timeout(Some(HANDSHAKE));
+    connector.set_connect_timeout(Some(HANDSHAKE_TIMEOUT));
     connector.set_keepalive(Some(Duration::from_secs(15)));
     connector.set_keepalive_interval(Some(Duration::from_secs(5)));
     connector.set_keepalive_retries(Some(3));

@@ -19,9 +19,9 @@ use crate::{model::text::causes, runtime::server::Monitor};
 
 /// How long this replica may act as the leader. Where no election is held, that is for ever.
 #[derive(Clone, Default)]
-pub struct Term(Arc<Mutex<Option<Instant>>>);
+pub struct Leadership(Arc<Mutex<Option<Instant>>>);
 
-impl Term {
+impl Leadership {
     pub fn holds(&self) -> bool {
         self.0.lock().is_none_or(|end| Instant::now() < end)
     }
@@ -35,7 +35,7 @@ pub struct Election {
     monitor: Monitor,
     candidate: String,
     duration: Duration,
-    term: Term,
+    term: Leadership,
     note: Option<Note>,
     /// The Lease as last seen, and when it was first seen so.
     seen: Option<(Lease, Instant)>,
@@ -64,14 +64,14 @@ impl Election {
             monitor,
             candidate,
             duration,
-            term: Term::default(),
+            term: Leadership::default(),
             note: None,
             seen: None,
         }
     }
 
     /// Keeps `term` up to date.
-    pub fn with_term(self, term: Term) -> Self {
+    pub fn with_term(self, term: Leadership) -> Self {
         Self { term, ..self }
     }
 

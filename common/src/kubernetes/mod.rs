@@ -20,7 +20,7 @@ mod tls;
 use std::{path::Path, time::Duration};
 
 pub use connection::{Connection, OpenError, SendError};
-pub use election::{Election, Term};
+pub use election::{Election, Leadership};
 use futures::StreamExt;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, BodyStream, Either, StreamBody};

@@ -13,9 +13,9 @@ pub mod quantity;
 pub mod selector;
 pub mod spec;
 pub mod states;
+mod string_enum;
 pub mod text;
 pub mod token;
-mod words;
 
 pub use invalid::{AtField, Invalid};
-pub use words::UnknownWord;
+pub use string_enum::UnknownWord;

@@ -8,10 +8,10 @@ use crate::{
         names::{Labels, check_label_key, check_label_value, check_labels},
         text::quote,
     },
-    words,
+    string_enum,
 };
 
-words! {
+string_enum! {
     enum Operator { In, NotIn, Exists, DoesNotExist }
 }
 

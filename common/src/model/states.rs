@@ -1,38 +1,38 @@
 //! The fixed words of the API, as types.
 
-use crate::words;
+use crate::string_enum;
 
-words! {
+string_enum! {
     pub enum ClusterState { Pending, Ready, NotReady, Unknown, Removing }
 }
 
-words! {
+string_enum! {
     pub enum WorkState { Deleting, Failed, Pending, Progressing, Unknown, Healthy }
 }
 
-words! {
+string_enum! {
     pub enum AssignmentState { Pending, Progressing, Healthy, Failed, Diverged, Deleting, Unknown }
 }
 
-words! {
+string_enum! {
     /// In the order in which they need attention.
     pub enum ObjectState { Failed, Deleting, Progressing, Pending, Kept, Healthy }
 }
 
-words! {
+string_enum! {
     /// Each may do all that those before it may.
     pub enum Role { Viewer = "viewer", Editor = "editor", Admin = "admin" }
 }
 
-words! {
+string_enum! {
     pub enum WatchStep { Reset, Changed, Deleted, Synced }
 }
 
-words! {
+string_enum! {
     pub enum Outcome { Created = "created", Configured = "configured", Unchanged = "unchanged" }
 }
 
-words! {
+string_enum! {
     /// What an agent can do, as its hello names it.
     pub enum Capability {
         Work = "work.v1",
@@ -44,39 +44,39 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     pub enum RolloutState { Progressing, AwaitingApproval, Soaking, Paused, Halted, RolledBack, Completed }
 }
 
-words! {
+string_enum! {
     pub enum StageState { Pending, AwaitingApproval, Progressing, Soaking, Passed, Halted }
 }
 
-words! {
+string_enum! {
     pub enum RevisionOutcome { Progressing, Completed, Superseded, Halted, RolledBack }
 }
 
-words! {
+string_enum! {
     pub enum TaintEffect { NoSchedule, NoExecute }
 }
 
 /// The key of the `NoSchedule` taint that a cordon is.
 pub const CORDON: &str = "towline.dev/cordoned";
 
-words! {
+string_enum! {
     /// Whose word counts in a recovery.
     pub enum Accept { Agent, Broker }
 }
 
-words! {
+string_enum! {
     pub enum RecoveryAction { Restore, Overrule, Remove, Skip }
 }
 
-words! {
+string_enum! {
     pub enum TokenState { Active, Spent, Expired }
 }
 
-words! {
+string_enum! {
     /// Why a diff is not the whole truth for some clusters.
     pub enum DiffProblem { RenderFailed, Offline, Unsupported, Unanswered }
 }

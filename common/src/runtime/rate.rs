@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-pub struct Bucket {
+pub struct TokenBucket {
     rate: f64,
     burst: f64,
     /// Below zero while callers wait for what they have already taken.
@@ -10,7 +10,7 @@ pub struct Bucket {
     filled: Instant,
 }
 
-impl Bucket {
+impl TokenBucket {
     /// `rate` is per second.
     pub fn new(rate: f64, burst: f64) -> Self {
         Self {

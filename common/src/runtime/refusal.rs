@@ -7,10 +7,10 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
     model::{Invalid, text::causes},
-    words,
+    string_enum,
 };
 
-words! {
+string_enum! {
     pub enum Refusal {
         /// The brake: the same request goes through with `confirm`.
         NeedsConfirmation = "NEEDS_CONFIRMATION",

@@ -23,7 +23,7 @@ pub(super) struct Access {
 #[derive(Clone)]
 pub(super) struct Link {
     access: Arc<Access>,
-    api: net::Link,
+    api: net::ApiClient,
 }
 
 impl PartialEq for Link {
@@ -33,8 +33,8 @@ impl PartialEq for Link {
 }
 
 impl Deref for Link {
-    type Target = net::Link;
-    fn deref(&self) -> &net::Link {
+    type Target = net::ApiClient;
+    fn deref(&self) -> &net::ApiClient {
         &self.api
     }
 }

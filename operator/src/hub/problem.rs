@@ -4,12 +4,12 @@ use tonic::{Code, Status};
 use towline_common::{
     model::{Invalid, text::causes},
     runtime::refusal::{self, Refusal},
-    words,
+    string_enum,
 };
 
 pub(super) type Result<T, E = Problem> = std::result::Result<T, E>;
 
-words! {
+string_enum! {
     /// The reason of a condition.
     pub(super) enum Reason {
         Invalid,

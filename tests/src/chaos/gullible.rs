@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{Broker, Client, Identity, Puppet, next, secs};
 
-const HEARTBEAT: Duration = secs(5);
+const HEARTBEAT_INTERVAL: Duration = secs(5);
 const SLOW_FAILURE: Duration = secs(3);
-const SILENCE: Duration = secs(30);
+const HEARTBEAT_TIMEOUT: Duration = secs(30);
 
 pub(super) struct Gullible {
     name: String,
@@ -181,7 +181,7 @@ impl Gullible {
                     .into_inner(),
             ))
         };
-        let (mut orders, mut message, mut answers) = timeout(SILENCE, open).await??;
+        let (mut orders, mut message, mut answers) = timeout(HEARTBEAT_TIMEOUT, open).await??;
         let session = message.welcome.as_ref().context("no welcome")?.session;
         let (mut inbox, mut works) = (
             Inbox::default(),
@@ -197,7 +197,7 @@ impl Gullible {
                     ..Default::default()
                 };
                 reports.unbounded_send(request)?;
-                timeout(SILENCE, next(&mut answers)).await??;
+                timeout(HEARTBEAT_TIMEOUT, next(&mut answers)).await??;
             }
             works.extend(self.obey(&mut inbox, held, history)?);
             let works = std::mem::take(&mut works);
@@ -207,8 +207,8 @@ impl Gullible {
                 caught_up: true,
                 ..Default::default()
             })?;
-            timeout(SILENCE, next(&mut answers)).await??;
-            message = timeout(HEARTBEAT, next(&mut orders))
+            timeout(HEARTBEAT_TIMEOUT, next(&mut answers)).await??;
+            message = timeout(HEARTBEAT_INTERVAL, next(&mut orders))
                 .await
                 .unwrap_or_else(|_| Ok(Default::default()))?;
         }

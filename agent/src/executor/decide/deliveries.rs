@@ -2,7 +2,7 @@
 
 use towline_common::model::{
     spec::{
-        marks::{KeepMark, Occasion},
+        marks::{DeletionCause, KeepMark},
         rules::is_kept_by_default,
     },
     states::ObjectState,
@@ -71,7 +71,8 @@ impl Trace {
         }
         // An uninstall leaves these behind.
         let is_kept = || {
-            is_kept_by_default(&target.id) || KeepMark::on(&live.value(), Occasion::Other).is_some()
+            is_kept_by_default(&target.id)
+                || KeepMark::on(&live.value(), DeletionCause::Other).is_some()
         };
         match claim {
             _ if !target.tells_of_install() => None,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use towline_common::{
     model::{manifest::ObjectId, states::ObjectState, text::clip},
-    words,
+    string_enum,
 };
 
 use super::immutable;
@@ -22,7 +22,7 @@ pub(crate) struct Finding {
 /// What the server says of a node port or cluster IP that another Service has.
 pub(crate) const ALLOCATED: &str = "is already allocated";
 
-words! {
+string_enum! {
     /// Why a request failed. It is the reason that a status shows.
     pub(crate) enum Cause {
         WebhookFailed,

@@ -4,7 +4,7 @@ use serde_json::Value;
 use towline_common::model::{
     manifest::ObjectId,
     selector,
-    spec::{cel::Unanswered, rules::HealthCheck},
+    spec::{cel::EvaluationError, rules::HealthCheck},
     states::ObjectState,
 };
 use towline_proto::v1::{LabelRequirement, LabelSelector, Replicas};
@@ -113,14 +113,14 @@ fn by_expression(check: &HealthCheck, object: &Value) -> Option<Finding> {
                 "the expression health.failed is true",
             ));
         }
-        Some(Err(Unanswered::TooCostly)) => return Some(too_costly()),
+        Some(Err(EvaluationError::TooCostly)) => return Some(too_costly()),
         _ => {}
     }
     Some(match check.healthy.as_ref()?.evaluate(object) {
         Ok(true) => Finding::HEALTHY,
         Ok(false) => Finding::progressing("NotHealthy", "the expression health.healthy is false"),
-        Err(Unanswered::TooCostly) => too_costly(),
-        Err(Unanswered::Error(error)) => Finding::progressing(
+        Err(EvaluationError::TooCostly) => too_costly(),
+        Err(EvaluationError::Error(error)) => Finding::progressing(
             "NotHealthy",
             format!("the expression health.healthy has no answer yet: {error}"),
         ),

@@ -1,6 +1,6 @@
 //! What can save an object from a deletion that its policy allows. It is asked of the very version that would go.
 
-use towline_common::model::spec::marks::{KeepMark, Occasion};
+use towline_common::model::spec::marks::{DeletionCause, KeepMark};
 
 use super::live::Live;
 
@@ -9,7 +9,7 @@ pub(crate) struct Safeguards {
     /// The mark that its manifest had, unless a rule outranks it.
     pub(crate) mark: Option<KeepMark>,
     /// None if a rule outranks the marks of the live object.
-    pub(crate) occasion: Option<Occasion>,
+    pub(crate) occasion: Option<DeletionCause>,
     /// It is released if a later revision than this took it over.
     pub(crate) proven: Option<u32>,
 }

@@ -3,7 +3,7 @@
 use towline_common::model::{
     manifest::hook::Tool,
     spec::{
-        marks::{KeepMark, Occasion},
+        marks::{DeletionCause, KeepMark},
         policy::{Deletion, Drift, OnImmutable},
         rules::is_kept_by_default,
     },
@@ -154,7 +154,7 @@ fn is_released_later(stamp: &Stamp, situation: &Situation<'_>) -> bool {
 fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
     situation.run.is_some_and(|run| run.is_retried(&live.uid))
         && situation.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
-        && KeepMark::on(&live.value(), Occasion::Other).is_none()
+        && KeepMark::on(&live.value(), DeletionCause::Other).is_none()
 }
 
 /// For a hook's Job or Pod that an earlier delivery or another tool has made.
@@ -195,7 +195,7 @@ fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
     };
     let is_kept = is_kept_by_default(&target.id)
         || target.settings.policy.deletion == Some(Deletion::Keep)
-        || KeepMark::on(&target.manifest(), Occasion::Other).is_some();
+        || KeepMark::on(&target.manifest(), DeletionCause::Other).is_some();
     match &situation.presence {
         _ if is_kept || target.is_observed() => None,
         // A crash has brought back an older state, and the hook is a later delivery's.
@@ -206,7 +206,7 @@ fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
             live,
             claim: Claim::Ours,
             ..
-        } if live.finalizers.is_none() => KeepMark::on(&live.value(), Occasion::Other)
+        } if live.finalizers.is_none() => KeepMark::on(&live.value(), DeletionCause::Other)
             .is_none()
             .then_some(Step::Act(Action::Discard, false)),
         _ => Some(Step::Done(finding)),

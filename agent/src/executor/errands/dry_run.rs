@@ -8,7 +8,7 @@ use tokio::{sync::Notify, time::Instant};
 use towline_common::model::{
     bundle::Packed,
     manifest::{ObjectId, change::Change},
-    spec::removal::{Terms, by_id},
+    spec::removal::{RemovalTerms, by_id},
 };
 use towline_proto::v1::{Directive, DryRun, Prospect};
 
@@ -41,7 +41,7 @@ pub(super) struct Rehearsal<'a> {
     pub(super) member: Member,
     pub(super) owner: Owner,
     pub(super) directive: Directive,
-    pub(super) terms: Terms,
+    pub(super) terms: RemovalTerms,
     /// None for a tombstone.
     pub(super) plan: Option<Arc<Plan>>,
     /// What the agent enforces now.
@@ -116,7 +116,7 @@ impl<'a> Rehearsal<'a> {
         let unreadable = |problem: String| format!("its agent cannot read the Work: {problem}");
         let directive =
             Directive::decode(asked.directive).map_err(|error| unreadable(error.to_string()))?;
-        let terms = Terms::of(&directive).map_err(|error| unreadable(error.to_string()))?;
+        let terms = RemovalTerms::of(&directive).map_err(|error| unreadable(error.to_string()))?;
         let work = WorkKey::parse(&directive.workspace, &directive.name)
             .ok_or("the Work's name is not valid")?;
         let plan = match (&directive.tombstone, directive.digest.parse()) {

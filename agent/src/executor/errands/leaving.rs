@@ -7,7 +7,7 @@ use serde_json::json;
 use towline_common::model::{
     manifest::{ObjectId, change::Change},
     spec::{
-        removal::{Fate, Surroundings, contains, is_holder},
+        removal::{Disposition, RemovalContext, contains, is_holder},
         rules::Rules,
     },
 };
@@ -202,26 +202,26 @@ impl Rehearsal<'_> {
             Ok(live) => live.filter(|live| self.owner.owns(id, live) && !self.still_wants(id))?,
             Err(error) => return Some(refused(id, &error, false)),
         };
-        let around = Surroundings {
+        let around = RemovalContext {
             heir: self.heir(declared, id).or_else(|| self.terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
             holds_others: leftover.holds_kept
                 || is_holder(id) && self.holds_others(id, &live, outlook),
         };
-        match self.terms.fate(
+        match self.terms.disposition(
             self.terms
                 .deletion(outlook.rules, declared, id, leftover.keep),
             around,
         ) {
-            Fate::HandOver(heir) => {
+            Disposition::HandOver(heir) => {
                 return Some(plain(
                     id,
                     Change::Move,
                     format!("work {heir:?} takes it over"),
                 ));
             }
-            Fate::Keep(why) => return Some(plain(id, Change::Keep, why)),
-            Fate::Delete => {}
+            Disposition::Keep(why) => return Some(plain(id, Change::Keep, why)),
+            Disposition::Delete => {}
         }
         if let Some(why) = leftover
             .safeguards(&self.terms, outlook.rules, declared)

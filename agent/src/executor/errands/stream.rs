@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Status, transport::Channel};
 use towline_common::runtime::net::{
-    SILENCE,
+    HEARTBEAT_TIMEOUT,
     pieces::{gather, split},
 };
 use towline_proto::v1::{Question, RunErrandRequest, agent_service_client::AgentServiceClient};
@@ -34,7 +34,7 @@ async fn exchange(channel: Channel, executor: &Executor, ticket: u64) -> Result<
         .run_errand(outbound)
         .await?
         .into_inner();
-    let question = gather(&mut inbound, |message| message.question, SILENCE).await?;
+    let question = gather(&mut inbound, |message| message.question, HEARTBEAT_TIMEOUT).await?;
     let question =
         Question::decode(question).map_err(|error| Status::data_loss(error.to_string()))?;
     let answering = async {

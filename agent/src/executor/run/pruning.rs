@@ -6,7 +6,7 @@ use serde_json::Value;
 use towline_common::model::{
     manifest::ObjectId,
     spec::{
-        removal::{Surroundings, Terms, contains, is_holder},
+        removal::{RemovalContext, RemovalTerms, contains, is_holder},
         rules::Rules,
     },
     states::ObjectState,
@@ -52,7 +52,7 @@ impl Runner {
     /// Returns whether nothing is left of earlier revisions, but for what pods that stay still use.
     pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
-        let Ok(terms) = Terms::of(&orders.directive).map(Arc::new) else {
+        let Ok(terms) = RemovalTerms::of(&orders.directive).map(Arc::new) else {
             return false;
         };
         let Some(rules) = terms
@@ -180,7 +180,7 @@ impl Runner {
         &mut self,
         sights: &Places,
         rules: &Rules,
-        terms: &Terms,
+        terms: &RemovalTerms,
     ) -> Option<Wait> {
         let Some(mut needed) = self.holders_of_kept(sights, rules, terms) else {
             return Some(Wait::Answer);
@@ -211,7 +211,7 @@ impl Runner {
         &self,
         sights: &Places,
         rules: &Rules,
-        terms: &Terms,
+        terms: &RemovalTerms,
     ) -> Option<Vec<Arc<ObjectId>>> {
         let progress = &self.progress;
         let holders: Vec<_> = progress
@@ -283,7 +283,7 @@ impl Runner {
         leftover: &Leftover,
         view: View,
         rules: &Rules,
-        terms: &Arc<Terms>,
+        terms: &Arc<RemovalTerms>,
         round: &mut Round,
     ) -> Option<Finding> {
         let real_id = view.resource.locate(id);
@@ -307,7 +307,8 @@ impl Runner {
                     .is_none_or(|(_, again)| round.is_due(*again)))
         {
             let around = self.surroundings(terms, &real_id, leftover, live.as_deref());
-            let fate = terms.fate(terms.deletion(rules, id, &real_id, leftover.keep), around);
+            let fate =
+                terms.disposition(terms.deletion(rules, id, &real_id, leftover.keep), around);
             let removal = Removal {
                 id: id.clone(),
                 was_ours: leftover.was_ours,
@@ -332,16 +333,16 @@ impl Runner {
 
     fn surroundings(
         &self,
-        terms: &Terms,
+        terms: &RemovalTerms,
         id: &ObjectId,
         leftover: &Leftover,
         live: Option<&Live>,
-    ) -> Surroundings {
+    ) -> RemovalContext {
         let definition = live.filter(|_| is_holder(id)).map(Live::value);
         let registry = self.executor.registry.lock();
         let holds_wanted =
             is_holder(id) && registry.has_claim(|other| contains(id, definition.as_ref(), other));
-        Surroundings {
+        RemovalContext {
             heir: registry
                 .heir(&self.owner.work, id)
                 .map(|name| name.to_string())

@@ -8,7 +8,7 @@ use towline_common::{
         manifest::ObjectId,
         spec::{
             policy::Deletion,
-            removal::{Fate, Terms},
+            removal::{Disposition, RemovalTerms},
         },
         states::ObjectState,
     },
@@ -65,9 +65,9 @@ pub(super) struct Write {
 pub(super) struct Removal {
     pub(super) id: Arc<ObjectId>,
     pub(super) was_ours: bool,
-    pub(super) fate: Fate,
+    pub(super) fate: Disposition,
     pub(super) safeguards: Safeguards,
-    pub(super) terms: Arc<Terms>,
+    pub(super) terms: Arc<RemovalTerms>,
     /// None under a tombstone, which has rules of its own.
     pub(super) plan: Option<Arc<Plan>>,
     pub(super) view: View,

@@ -5,7 +5,7 @@ use std::{cell::LazyCell, sync::Arc};
 use tokio::time::Instant;
 use towline_common::model::{
     manifest::ObjectId,
-    spec::removal::Terms,
+    spec::removal::RemovalTerms,
     states::{AssignmentState, Capability},
 };
 use towline_proto::v1::Directive;
@@ -33,7 +33,7 @@ impl Runner {
                 .as_ref()
                 .map(|active| active.content.digest())
                 == orders.content.as_ref().map(|content| content.digest());
-            if !is_active && let Ok(terms) = Terms::of(&orders.directive) {
+            if !is_active && let Ok(terms) = RemovalTerms::of(&orders.directive) {
                 self.activate(&terms);
             } else if self
                 .progress
@@ -73,8 +73,8 @@ impl Runner {
         {
             return unsupported(format!("it lacks the capability {missing:?}; upgrade it"));
         }
-        if let Err(problem) =
-            account(directive, None).and(Terms::of(directive).map_err(|error| error.to_string()))
+        if let Err(problem) = account(directive, None)
+            .and(RemovalTerms::of(directive).map_err(|error| error.to_string()))
         {
             return unsupported(problem);
         }
@@ -169,7 +169,7 @@ impl Runner {
 
     /// What the old revision had and the new one lacks becomes leftovers. `find_strays` finds those that no revision
     /// names.
-    fn activate(&mut self, terms: &Terms) {
+    fn activate(&mut self, terms: &RemovalTerms) {
         let (old, orders) = (self.plan(), self.orders.clone());
         let new = orders
             .content

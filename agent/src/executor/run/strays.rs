@@ -6,7 +6,7 @@ use towline_common::model::{
     manifest::{ObjectId, hook::sync_wave},
     spec::{
         policy::Deletion,
-        removal::{Terms, stands_for},
+        removal::{RemovalTerms, stands_for},
         rules::{DeletionChoice, Rules},
     },
 };
@@ -27,7 +27,12 @@ use crate::executor::{
 
 impl Runner {
     /// Finds objects with our stamp that no saved revision names, as after a crash. Returns whether it could look everywhere.
-    pub(super) fn find_strays(&mut self, rules: &Rules, terms: &Terms, round: &mut Round) -> bool {
+    pub(super) fn find_strays(
+        &mut self,
+        rules: &Rules,
+        terms: &RemovalTerms,
+        round: &mut Round,
+    ) -> bool {
         let (orders, plan) = (self.orders.clone(), self.plan());
         let former = orders.directive.former_places.iter().cloned();
         let former = former.map(|place| Place {

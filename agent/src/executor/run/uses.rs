@@ -7,7 +7,7 @@ use std::{
 
 use towline_common::model::{
     manifest::ObjectId,
-    spec::{policy::Prune, removal::Terms, rules::Rules},
+    spec::{policy::Prune, removal::RemovalTerms, rules::Rules},
 };
 
 use super::{
@@ -28,7 +28,7 @@ impl Runner {
     pub(super) fn in_use(
         &self,
         rules: &Rules,
-        terms: &Terms,
+        terms: &RemovalTerms,
         sights: &Places,
         round: &Round,
     ) -> BTreeMap<Arc<ObjectId>, Wait> {
@@ -100,7 +100,7 @@ impl Runner {
         &self,
         leftover: &Leftover,
         rules: &Rules,
-        terms: &Terms,
+        terms: &RemovalTerms,
         sights: &Places,
     ) -> bool {
         let is_borrowed = |id: &ObjectId| {

@@ -39,7 +39,7 @@ use crate::{
 };
 
 /// As long as a silent link counts as alive.
-const TO_APPEAR: Duration = towline_common::runtime::net::SILENCE;
+const TO_APPEAR: Duration = towline_common::runtime::net::HEARTBEAT_TIMEOUT;
 /// For the whole errand, with its wait for a turn.
 const DEADLINE: Duration = Duration::from_mins(10);
 /// An agent holds each errand's bundle in memory.

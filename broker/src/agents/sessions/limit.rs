@@ -2,7 +2,7 @@
 
 use dashmap::DashMap;
 use tonic::Status;
-use towline_common::runtime::rate::Bucket;
+use towline_common::runtime::rate::TokenBucket;
 
 use crate::fleet::records::Key;
 
@@ -10,14 +10,14 @@ const SESSIONS_A_SECOND: f64 = 2.0;
 const BURST: f64 = 30.0;
 
 #[derive(Default)]
-pub(crate) struct SessionLimit(DashMap<Key, Bucket>);
+pub(crate) struct SessionLimit(DashMap<Key, TokenBucket>);
 
 impl SessionLimit {
     pub(crate) fn check(&self, cluster: &Key) -> Result<(), Status> {
         if self
             .0
             .entry(cluster.clone())
-            .or_insert_with(|| Bucket::new(SESSIONS_A_SECOND, BURST))
+            .or_insert_with(|| TokenBucket::new(SESSIONS_A_SECOND, BURST))
             .try_take()
         {
             return Ok(());

@@ -23,7 +23,7 @@ use tonic::{Status, body::Body};
 use towline_common::{
     model::states::Capability,
     runtime::net::{
-        HANDSHAKE,
+        HANDSHAKE_TIMEOUT,
         tunnel::{self, Failure, Pipe, Sender},
     },
 };
@@ -40,7 +40,7 @@ use crate::{
 /// A connection closes once a whole period of this length has passed with no request open.
 const IDLE: Duration = Duration::from_secs(120);
 /// Time for the agent to dial, and for a broker that it reaches by chance to dial this one.
-const OPENING: Duration = HANDSHAKE.saturating_mul(2);
+const OPENING: Duration = HANDSHAKE_TIMEOUT.saturating_mul(2);
 
 /// The other end of a connection.
 pub(super) enum Far {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tonic::Status;
 use towline_common::{
     model::{AtField, Invalid, clock::Time, names::check_label_value, token::JoinToken},
-    runtime::net::HEARTBEAT,
+    runtime::net::HEARTBEAT_INTERVAL,
 };
 use towline_proto::v1::{self, register_response::Step};
 
@@ -99,7 +99,7 @@ pub(super) async fn await_decision(
                     .await;
             }
             Admission::Pending(key) if next_heartbeat <= tokio::time::Instant::now() => {
-                next_heartbeat += HEARTBEAT;
+                next_heartbeat += HEARTBEAT_INTERVAL;
                 let pending = v1::PendingApproval {
                     workspace: key.workspace.to_string(),
                     cluster: key.name.to_string(),

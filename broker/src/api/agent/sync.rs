@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Code, Status, Streaming};
 use towline_common::{
     model::{AtField, Invalid, names::check_label_value, text::clip},
-    runtime::net::SILENCE,
+    runtime::net::HEARTBEAT_TIMEOUT,
 };
 use towline_proto::v1::{Hello, SyncWorkRequest, SyncWorkResponse, Welcome};
 
@@ -37,7 +37,7 @@ pub(super) async fn run(
     sink: Sink<SyncWorkResponse>,
 ) -> Result<(), Status> {
     let late = |_| Status::deadline_exceeded("the hello did not end in time");
-    let (hello, held) = timeout(SILENCE, read_hello(&mut inbound))
+    let (hello, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(&mut inbound))
         .await
         .map_err(late)??;
     let held = Arc::new(held);
@@ -172,7 +172,8 @@ impl Drop for Opened {
                 .clone()
                 .run_until_cancelled_owned(async move {
                     let (heard, heard_at) = session.last_heard();
-                    sleep_until((Instant::now() + RETURN_WITHIN).min(heard + SILENCE)).await;
+                    sleep_until((Instant::now() + RETURN_WITHIN).min(heard + HEARTBEAT_TIMEOUT))
+                        .await;
                     let close = || {
                         let (cluster, number) =
                             (session.identity().cluster.clone(), session.number);
@@ -229,11 +230,11 @@ async fn drain(inbound: &mut Streaming<SyncWorkRequest>) -> Status {
 }
 
 async fn silence(session: &Session) -> Status {
-    while session.last_heard().0.elapsed() < SILENCE {
-        sleep_until(session.last_heard().0 + SILENCE).await;
+    while session.last_heard().0.elapsed() < HEARTBEAT_TIMEOUT {
+        sleep_until(session.last_heard().0 + HEARTBEAT_TIMEOUT).await;
     }
     Status::unavailable(format!(
         "nothing was heard from the agent for {} s",
-        SILENCE.as_secs()
+        HEARTBEAT_TIMEOUT.as_secs()
     ))
 }

@@ -10,7 +10,7 @@ use towline_common::{
         selector,
         text::quote,
     },
-    words,
+    string_enum,
 };
 use towline_proto::v1;
 
@@ -19,7 +19,7 @@ const REST: &str = "rest";
 const MAX_STAGES: usize = 32;
 const DEFAULT_DEADLINE: Duration = Duration::from_mins(10);
 
-words! {
+string_enum! {
     pub(super) enum OnFailure { Halt, Rollback }
 }
 

@@ -10,10 +10,10 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use towline_common::{
     runtime::net::{Verifier, provider},
-    words,
+    string_enum,
 };
 
-words! {
+string_enum! {
     pub(super) enum Mode {
         Disable = "disable",
         Allow = "allow",

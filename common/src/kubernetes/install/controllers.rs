@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{Invalid, text::quote},
-    words,
+    string_enum,
 };
 
-words! {
+string_enum! {
     pub enum Controller {
         ClusterStatus = "clusterStatus",
         Execution = "execution",

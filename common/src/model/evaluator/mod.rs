@@ -1,11 +1,11 @@
 //! Runs what users wrote (CEL, JSONPath and patches) so that it can neither stall nor end the program.
 
 mod panics;
+mod semaphore;
 mod threads;
-mod turns;
 
 pub use panics::{Panicked, abort_on_other_panics, guard};
-pub use turns::Turns;
+pub use semaphore::FairSemaphore;
 
 /// Costs are in about nanoseconds of an optimised build, and do not depend on the machine or its load.
 const MAX_COST: u64 = 40_000_000;

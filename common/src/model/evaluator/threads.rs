@@ -10,9 +10,9 @@ use std::{
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::Turns;
+use super::FairSemaphore;
 
-static COSTLY: Turns = Turns::new(2);
+static COSTLY: FairSemaphore = FairSemaphore::new(2);
 
 /// Trivial evaluations add up over the objects of a Work. They may take this much of a worker in each [`PERIOD`].
 const ALLOWANCE: Duration = Duration::from_millis(10);

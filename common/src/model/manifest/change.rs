@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::ObjectId;
-use crate::words;
+use crate::string_enum;
 
-words! {
+string_enum! {
     pub enum Change { Create, Change, Prune, Keep, Move, Adopt, Recreate, Drift, Conflict, Refused }
 }
 

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use crate::words;
+use crate::string_enum;
 
-words! { pub enum KeepMark { Helm, ArgoPrune, ArgoDelete, Flux } }
+string_enum! { pub enum KeepMark { Helm, ArgoPrune, ArgoDelete, Flux } }
 
 /// Why an object would be deleted. Argo CD has a mark for each of the first two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum DeletionCause {
     /// A revision drops it.
     Prune,
     /// Its Work leaves the cluster.
@@ -19,17 +19,17 @@ pub enum Occasion {
 
 impl KeepMark {
     /// The mark that keeps a manifest or a live object on this occasion.
-    pub fn on(object: &Value, occasion: Occasion) -> Option<Self> {
+    pub fn on(object: &Value, occasion: DeletionCause) -> Option<Self> {
         Self::ALL
             .iter()
             .copied()
             .find(|mark| mark.counts_for(occasion) && mark.is_on(&object["metadata"]))
     }
 
-    fn counts_for(self, occasion: Occasion) -> bool {
+    fn counts_for(self, occasion: DeletionCause) -> bool {
         !matches!(
             (self, occasion),
-            (Self::ArgoPrune, Occasion::Uninstall) | (Self::ArgoDelete, Occasion::Prune)
+            (Self::ArgoPrune, DeletionCause::Uninstall) | (Self::ArgoDelete, DeletionCause::Prune)
         )
     }
 
@@ -105,9 +105,13 @@ mod tests {
         ] {
             let object = json!({"metadata": {field: {key: value}}});
             let keeps = |occasion| KeepMark::on(&object, occasion).is_some();
-            assert_eq!(keeps(Occasion::Prune), on_prune, "{object}");
-            assert_eq!(keeps(Occasion::Uninstall), on_uninstall, "{object}");
-            assert_eq!(keeps(Occasion::Other), on_prune || on_uninstall, "{object}");
+            assert_eq!(keeps(DeletionCause::Prune), on_prune, "{object}");
+            assert_eq!(keeps(DeletionCause::Uninstall), on_uninstall, "{object}");
+            assert_eq!(
+                keeps(DeletionCause::Other),
+                on_prune || on_uninstall,
+                "{object}"
+            );
         }
     }
 }

@@ -48,7 +48,8 @@ pub fn validate_stored(spec: &WorkSpec) -> Result<(), Invalid> {
         Name::label(&spec.default_namespace).at("defaultNamespace")?;
     }
     placement::check(spec)?;
-    policy::Choices::parse(spec.policy.as_ref()).map_err(|invalid| invalid.within("policy"))?;
+    policy::PolicyChoices::parse(spec.policy.as_ref())
+        .map_err(|invalid| invalid.within("policy"))?;
     at_most(spec.rules.len(), MAX_RULES, "entries").at("rules")?;
     at_most(
         spec.rules.iter().map(Rule::encoded_len).sum(),

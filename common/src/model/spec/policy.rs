@@ -10,19 +10,19 @@ use crate::{
         AtField, Invalid,
         clock::{DurationError, parse_duration},
     },
-    words,
+    string_enum,
 };
 
-words! { pub enum Existing { Refuse, Adopt, Merge } }
-words! { pub enum Update { Apply, ApplyUnforced, CreateOnly, Observe } }
-words! { pub enum OnImmutable { Fail, Recreate } }
-words! { pub enum Drift { Repair, Report } }
-words! { pub enum Deletion { Delete, Keep } }
-words! { pub enum Prune { AfterHealthy, AfterApply } }
+string_enum! { pub enum Existing { Refuse, Adopt, Merge } }
+string_enum! { pub enum Update { Apply, ApplyUnforced, CreateOnly, Observe } }
+string_enum! { pub enum OnImmutable { Fail, Recreate } }
+string_enum! { pub enum Drift { Repair, Report } }
+string_enum! { pub enum Deletion { Delete, Keep } }
+string_enum! { pub enum Prune { AfterHealthy, AfterApply } }
 
 /// A policy as it was written: what is left out stays open.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Choices {
+pub struct PolicyChoices {
     pub existing: Option<Existing>,
     pub update: Option<Update>,
     pub on_immutable: Option<OnImmutable>,
@@ -32,7 +32,7 @@ pub struct Choices {
     pub settle: Option<Duration>,
 }
 
-impl Choices {
+impl PolicyChoices {
     pub fn parse(policy: Option<&Policy>) -> Result<Self, Invalid> {
         fn choice<T: FromStr<Err = UnknownWord>>(
             text: &str,

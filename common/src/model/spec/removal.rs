@@ -6,7 +6,7 @@ use serde_json::Value;
 use towline_proto::v1::{Directive, Neighbour};
 
 use super::{
-    marks::{KeepMark, Occasion},
+    marks::{DeletionCause, KeepMark},
     policy::Deletion,
     rules::{DeletionChoice, Rules},
 };
@@ -14,7 +14,7 @@ use crate::model::manifest::ObjectId;
 use crate::model::{Invalid, UnknownWord};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Fate {
+pub enum Disposition {
     Delete,
     /// With the reason.
     Keep(&'static str),
@@ -24,7 +24,7 @@ pub enum Fate {
 
 /// What only the caller knows of an object. The broker fills in `heir` alone.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct RemovalContext {
     pub heir: Option<String>,
     pub is_part_of_agent: bool,
     /// It [`contains`] an object that is wanted or kept, or a kept workload uses it.
@@ -32,7 +32,7 @@ pub struct Surroundings {
 }
 
 /// The terms on which objects leave under one directive.
-pub struct Terms {
+pub struct RemovalTerms {
     departures: BTreeMap<ObjectId, DeletionChoice>,
     heirs: BTreeMap<ObjectId, String>,
     marks: BTreeMap<ObjectId, KeepMark>,
@@ -45,16 +45,16 @@ pub struct Terms {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum TermsError {
+pub enum RemovalTermsError {
     #[error(transparent)]
     Deletion(#[from] UnknownWord),
     #[error(transparent)]
     Rules(#[from] Invalid),
 }
 
-impl Terms {
+impl RemovalTerms {
     /// Fails on a deletion policy that this release does not know, which must not be read as the default.
-    pub fn of(directive: &Directive) -> Result<Self, TermsError> {
+    pub fn of(directive: &Directive) -> Result<Self, RemovalTermsError> {
         let (mut departures, mut heirs) = (BTreeMap::new(), BTreeMap::new());
         let mut marks = BTreeMap::new();
         for left in directive.departures.iter().cloned() {
@@ -120,11 +120,11 @@ impl Terms {
             .min()
     }
 
-    pub fn occasion(&self) -> Occasion {
+    pub fn deletion_cause(&self) -> DeletionCause {
         match (self.is_tombstone(), self.rollback_to) {
-            (false, _) => Occasion::Prune,
-            (true, None) => Occasion::Uninstall,
-            (true, Some(_)) => Occasion::Other,
+            (false, _) => DeletionCause::Prune,
+            (true, None) => DeletionCause::Uninstall,
+            (true, Some(_)) => DeletionCause::Other,
         }
     }
 
@@ -135,7 +135,7 @@ impl Terms {
 
     /// The mark that keeps a manifest or a live object.
     pub fn keep_mark(&self, rules: &Rules, id: &ObjectId, object: &Value) -> Option<KeepMark> {
-        KeepMark::on(object, self.occasion())
+        KeepMark::on(object, self.deletion_cause())
             .or(self.missed_mark(id))
             .filter(|_| self.heeds_marks(rules, id))
     }
@@ -177,18 +177,20 @@ impl Terms {
         find(&self.heirs, live).cloned()
     }
 
-    pub fn fate(&self, deletion: Deletion, around: Surroundings) -> Fate {
+    pub fn disposition(&self, deletion: Deletion, around: RemovalContext) -> Disposition {
         if let Some(heir) = around.heir {
-            return Fate::HandOver(heir);
+            return Disposition::HandOver(heir);
         }
         match deletion {
-            _ if self.keep_resources => Fate::Keep("its Work was removed with its resources kept"),
-            Deletion::Keep => Fate::Keep("its kind or its deletion policy keeps it"),
-            _ if around.is_part_of_agent => Fate::Keep("it is part of the agent"),
-            _ if around.holds_others => {
-                Fate::Keep("objects that are wanted or kept would go with it, or use it")
+            _ if self.keep_resources => {
+                Disposition::Keep("its Work was removed with its resources kept")
             }
-            Deletion::Delete => Fate::Delete,
+            Deletion::Keep => Disposition::Keep("its kind or its deletion policy keeps it"),
+            _ if around.is_part_of_agent => Disposition::Keep("it is part of the agent"),
+            _ if around.holds_others => {
+                Disposition::Keep("objects that are wanted or kept would go with it, or use it")
+            }
+            Deletion::Delete => Disposition::Delete,
         }
     }
 }
@@ -277,7 +279,7 @@ mod tests {
         }
     }
 
-    fn with_departure(deletion: &str) -> Result<Terms, TermsError> {
+    fn with_departure(deletion: &str) -> Result<RemovalTerms, RemovalTermsError> {
         let ObjectId {
             group,
             kind,
@@ -293,7 +295,7 @@ mod tests {
             by_rule: true,
             ..Departure::default()
         };
-        Terms::of(&Directive {
+        RemovalTerms::of(&Directive {
             departures: vec![departure],
             ..Directive::default()
         })
@@ -362,7 +364,7 @@ mod tests {
     fn only_a_rule_that_names_the_kind_outranks_a_keep_mark() {
         let key = id("", "Secret", "shop", "key");
         let marked = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
-        let terms = Terms::of(&Directive::default()).unwrap();
+        let terms = RemovalTerms::of(&Directive::default()).unwrap();
         let is_kept = |kind| {
             terms
                 .keep_mark(
@@ -384,7 +386,7 @@ mod tests {
                 latest_rules: vec![rule("Secret", latest)],
                 ..Tombstone::default()
             };
-            let terms = Terms::of(&Directive {
+            let terms = RemovalTerms::of(&Directive {
                 tombstone: Some(tombstone),
                 ..Directive::default()
             })
@@ -404,46 +406,49 @@ mod tests {
     #[test]
     fn an_object_is_deleted_only_if_nothing_speaks_for_it() {
         let (terms, alone) = (
-            Terms::of(&Directive::default()).unwrap(),
-            Surroundings::default,
+            RemovalTerms::of(&Directive::default()).unwrap(),
+            RemovalContext::default,
         );
-        assert_eq!(terms.fate(Deletion::Delete, alone()), Fate::Delete);
-        let heir = Surroundings {
+        assert_eq!(
+            terms.disposition(Deletion::Delete, alone()),
+            Disposition::Delete
+        );
+        let heir = RemovalContext {
             heir: Some("next".into()),
             ..alone()
         };
         assert_eq!(
-            terms.fate(Deletion::Keep, heir),
-            Fate::HandOver("next".into())
+            terms.disposition(Deletion::Keep, heir),
+            Disposition::HandOver("next".into())
         );
         let tombstone = Tombstone {
             keep_resources: true,
             ..Tombstone::default()
         };
-        let keeping = Terms::of(&Directive {
+        let keeping = RemovalTerms::of(&Directive {
             tombstone: Some(tombstone),
             ..Directive::default()
         })
         .unwrap();
         for fate in [
-            keeping.fate(Deletion::Delete, alone()),
-            terms.fate(Deletion::Keep, alone()),
-            terms.fate(
+            keeping.disposition(Deletion::Delete, alone()),
+            terms.disposition(Deletion::Keep, alone()),
+            terms.disposition(
                 Deletion::Delete,
-                Surroundings {
+                RemovalContext {
                     is_part_of_agent: true,
                     ..alone()
                 },
             ),
-            terms.fate(
+            terms.disposition(
                 Deletion::Delete,
-                Surroundings {
+                RemovalContext {
                     holds_others: true,
                     ..alone()
                 },
             ),
         ] {
-            assert!(matches!(fate, Fate::Keep(_)), "{fate:?}");
+            assert!(matches!(fate, Disposition::Keep(_)), "{fate:?}");
         }
     }
 }

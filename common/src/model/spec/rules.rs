@@ -7,8 +7,8 @@ use towline_proto::v1::{self, Match, Policy};
 
 use super::{
     cel::Condition,
-    feedback::Probe,
-    policy::{Choices, Deletion, OnImmutable, Update},
+    feedback::JsonPath,
+    policy::{Deletion, OnImmutable, PolicyChoices, Update},
 };
 use crate::model::{AtField, Invalid, manifest::ObjectId};
 
@@ -57,16 +57,16 @@ pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
 
 pub(super) struct Rule {
     matcher: Match,
-    settings: Settings,
+    settings: ObjectSettings,
 }
 
 /// All that the rules say of one object.
 #[derive(Clone, Default)]
-pub struct Settings {
-    pub policy: Choices,
+pub struct ObjectSettings {
+    pub policy: PolicyChoices,
     pub wave: Option<i32>,
     pub ignore_fields: Vec<String>,
-    pub feedback: BTreeMap<String, Arc<Probe>>,
+    pub feedback: BTreeMap<String, Arc<JsonPath>>,
     pub health: Option<Arc<HealthCheck>>,
 }
 
@@ -79,11 +79,11 @@ impl Rule {
         let feedback = rule.feedback.iter().map(|(name, path)| {
             Ok::<_, Invalid>((
                 name.clone(),
-                Arc::new(Probe::compile(path).at(format!("feedback.{name}"))?),
+                Arc::new(JsonPath::compile(path).at(format!("feedback.{name}"))?),
             ))
         });
-        let settings = Settings {
-            policy: Choices::parse(rule.policy.as_ref())
+        let settings = ObjectSettings {
+            policy: PolicyChoices::parse(rule.policy.as_ref())
                 .map_err(|invalid| invalid.within("policy"))?,
             wave: rule.wave,
             ignore_fields: rule.ignore_fields.clone(),
@@ -105,14 +105,14 @@ pub struct DeletionChoice {
 }
 
 pub struct Rules {
-    policy: Choices,
+    policy: PolicyChoices,
     rules: Vec<Rule>,
 }
 
 impl Rules {
     pub fn compile(policy: Option<&Policy>, rules: &[v1::Rule]) -> Result<Self, Invalid> {
         Ok(Self {
-            policy: Choices::parse(policy)?,
+            policy: PolicyChoices::parse(policy)?,
             rules: rules.iter().map(Rule::compile).collect::<Result<_, _>>()?,
         })
     }
@@ -137,10 +137,10 @@ impl Rules {
         self.rules.iter().filter(move |rule| id.fits(&rule.matcher))
     }
 
-    pub fn settings(&self, id: &ObjectId) -> Settings {
-        let mut all = Settings {
+    pub fn settings(&self, id: &ObjectId) -> ObjectSettings {
+        let mut all = ObjectSettings {
             policy: self.policy,
-            ..Settings::default()
+            ..ObjectSettings::default()
         };
         for Rule { settings, .. } in self.matching(id) {
             all.policy = settings.policy.over(all.policy);
@@ -232,7 +232,7 @@ impl Rules {
                 .any(|policy| policy.on_immutable == Some(OnImmutable::Recreate))
     }
 
-    fn naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = Choices> {
+    fn naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = PolicyChoices> {
         self.matching(id)
             .filter(move |rule| rule.matcher.kind == id.kind)
             .map(|rule| rule.settings.policy)

@@ -27,8 +27,8 @@ impl Bearer {
         Some(Self(value))
     }
 
-    pub fn on(self, channel: Channel) -> Link {
-        Link(channel, self)
+    pub fn on(self, channel: Channel) -> ApiClient {
+        ApiClient(channel, self)
     }
 }
 
@@ -43,11 +43,11 @@ impl Interceptor for Bearer {
 
 /// One open connection. It never reconnects by itself.
 #[derive(Clone)]
-pub struct Link(Channel, Bearer);
+pub struct ApiClient(Channel, Bearer);
 
 macro_rules! services {
     ($($name:ident: $client:ident),+) => {
-        impl Link {
+        impl ApiClient {
             $(pub fn $name(&self) -> $client<InterceptedService<Channel, Bearer>> {
                 $client::with_interceptor(self.0.clone(), self.1.clone()).max_decoding_message_size(MAX_WORK_MESSAGE)
             })+

@@ -20,8 +20,8 @@ use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
 use super::{
-    Address, FALLBACK_CA_ALPN, HANDSHAKE, OWN_CA_ALPN, SILENCE, Trust, TrustError,
-    parse_certificates, provider,
+    Address, FALLBACK_CA_ALPN, HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT, OWN_CA_ALPN, Trust,
+    TrustError, parse_certificates, provider,
 };
 use crate::model::text::causes;
 
@@ -144,14 +144,19 @@ impl Dialer {
             Endpoint::from_static("http://broker")
                 .origin(uri)
                 .initial_stream_window_size(STREAM_WINDOW)
-                .http2_keep_alive_interval(SILENCE / 2)
-                .keep_alive_timeout(SILENCE / 2)
+                .http2_keep_alive_interval(HEARTBEAT_TIMEOUT / 2)
+                .keep_alive_timeout(HEARTBEAT_TIMEOUT / 2)
                 .connect_with_connector(once)
                 .await
                 .map_err(|error| unreachable(causes(&error)))
         };
-        let late = || unreachable(format!("no handshake within {} s", HANDSHAKE.as_secs()));
-        tokio::time::timeout(HANDSHAKE, connect)
+        let late = || {
+            unreachable(format!(
+                "no handshake within {} s",
+                HANDSHAKE_TIMEOUT.as_secs()
+            ))
+        };
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, connect)
             .await
             .unwrap_or_else(|_| Err(late()))
     }

@@ -13,7 +13,7 @@ mod verifier;
 use std::time::Duration;
 
 pub use address::{Address, AddressError};
-pub use api::{Bearer, Link};
+pub use api::{ApiClient, Bearer};
 pub use dial::{DialError, Dialer};
 pub use keys::new_key;
 pub use listen::{ListenAddressError, parse_listen};
@@ -29,10 +29,10 @@ pub const BROKER_NAME: &str = "broker.towline.internal";
 /// The start of the common name of every broker's own CA.
 pub const CA_NAME: &str = "Towline CA";
 
-pub const HEARTBEAT: Duration = Duration::from_secs(10);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// Either end gives a link up after this long without a word.
-pub const SILENCE: Duration = Duration::from_secs(30);
-pub const HANDSHAKE: Duration = Duration::from_secs(10);
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The largest message with a Work in it: the limit for a Work, and room for its manifests to be YAML.
 pub const MAX_WORK_MESSAGE: usize = 96 << 20;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use towline_common::model::{
     manifest::{self, ObjectId},
-    spec::cel::{Condition, Unanswered},
+    spec::cel::{Condition, EvaluationError},
     text::glob,
 };
 
@@ -126,7 +126,7 @@ pub(super) fn assess(subject: &Subject<'_>) -> Option<Finding> {
 }
 
 impl Expression {
-    fn evaluate(&self, object: &Value) -> Result<bool, Unanswered> {
+    fn evaluate(&self, object: &Value) -> Result<bool, EvaluationError> {
         let compiled = self
             .compiled
             .get_or_init(|| Condition::compile(&self.source).ok());
@@ -140,7 +140,7 @@ impl Check {
     fn apply(&self, subject: &Subject<'_>) -> Option<Finding> {
         match self.when.evaluate(subject.object) {
             Ok(true) => Some(self.finding(subject)),
-            Err(Unanswered::TooCostly) => {
+            Err(EvaluationError::TooCostly) => {
                 let message =
                     "its status is too large for the built-in rule; give it a health rule";
                 Some(Finding::progressing("HealthTooCostly", message))

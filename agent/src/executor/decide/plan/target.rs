@@ -14,7 +14,7 @@ use towline_common::model::{
     },
     spec::{
         policy::{OnImmutable, Update},
-        rules::{Rules, Settings},
+        rules::{ObjectSettings, Rules},
     },
 };
 
@@ -34,7 +34,7 @@ pub(crate) struct Target {
     /// An index into the plan's places.
     pub(crate) place: usize,
     pub(crate) turn: Turn,
-    pub(crate) settings: Settings,
+    pub(crate) settings: ObjectSettings,
     pub(crate) hook: Option<Hook>,
     pub(crate) sync_wave: Option<i32>,
     pub(crate) part: Part,

@@ -36,7 +36,7 @@ pub struct Condition {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unanswered {
+pub enum EvaluationError {
     TooCostly,
     /// Most often a field that the object does not have yet.
     Error(String),
@@ -79,11 +79,11 @@ impl Condition {
         })
     }
 
-    pub fn evaluate(&self, object: &Value) -> Result<bool, Unanswered> {
+    pub fn evaluate(&self, object: &Value) -> Result<bool, EvaluationError> {
         match evaluator::run(|budget| self.answer(object, budget)) {
             Ok(answer) => answer,
-            Err(Stopped::OverBudget) => Err(Unanswered::TooCostly),
-            Err(Stopped::Panicked) => Err(Unanswered::Error(Panicked.to_string())),
+            Err(Stopped::OverBudget) => Err(EvaluationError::TooCostly),
+            Err(Stopped::Panicked) => Err(EvaluationError::Error(Panicked.to_string())),
         }
     }
 
@@ -118,7 +118,7 @@ impl Condition {
         &self,
         object: &Value,
         mut budget: Budget,
-    ) -> Result<Result<bool, Unanswered>, OverBudget> {
+    ) -> Result<Result<bool, EvaluationError>, OverBudget> {
         cost::charge(&self.expression, object, &mut budget)?;
         let mut context = Context::with_env(STANDARD_LIBRARY.clone());
         context.add_variable_as_val(OBJECT, self.reach.convert(object, &mut budget)?);
@@ -129,10 +129,10 @@ impl Condition {
         Ok(
             match outcome.map(|value| value.downcast_ref::<CelBool>().map(|flag| *flag.inner())) {
                 Ok(Some(answer)) => Ok(answer),
-                Ok(None) => Err(Unanswered::Error(
+                Ok(None) => Err(EvaluationError::Error(
                     "the expression does not give true or false".into(),
                 )),
-                Err(error) => Err(Unanswered::Error(clip(&error.to_string(), 200))),
+                Err(error) => Err(EvaluationError::Error(clip(&error.to_string(), 200))),
             },
         )
     }

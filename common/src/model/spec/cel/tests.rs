@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-fn evaluate(source: &str, object: &Value) -> Result<bool, Unanswered> {
+fn evaluate(source: &str, object: &Value) -> Result<bool, EvaluationError> {
     Condition::compile(source).unwrap().evaluate(object)
 }
 
@@ -50,7 +50,7 @@ fn usual_checks_run_on_large_objects() {
     }
     assert!(matches!(
         evaluate("object.status.phase == 'Up'", &object),
-        Err(Unanswered::Error(_))
+        Err(EvaluationError::Error(_))
     ));
 }
 
@@ -68,7 +68,7 @@ fn what_would_run_long_never_starts() {
     ] {
         assert_eq!(
             evaluate(source, &object),
-            Err(Unanswered::TooCostly),
+            Err(EvaluationError::TooCostly),
             "{source}"
         );
     }
@@ -92,14 +92,14 @@ fn what_no_object_could_answer_is_refused_and_still_loads() {
         assert!(refusal(source).contains("cost limit"), "{source}");
         assert_eq!(
             evaluate(source, &json!({})),
-            Err(Unanswered::TooCostly),
+            Err(EvaluationError::TooCostly),
             "{source}"
         );
     }
     assert!(refusal("'a'.matches('(')").contains("unclosed group"));
     assert!(matches!(
         evaluate("'a'.matches('(')", &json!({})),
-        Err(Unanswered::Error(_))
+        Err(EvaluationError::Error(_))
     ));
     assert!(refusal("self.ready").contains("`object`"));
 }
@@ -117,7 +117,7 @@ fn a_pattern_is_charged_by_its_size_and_its_input() {
     assert_eq!(evaluate("matches(object.long, '^a+$')", &object), Ok(true));
     assert_eq!(
         evaluate(r"object.long.matches(r'\w{1,200}!') || true", &object),
-        Err(Unanswered::TooCostly)
+        Err(EvaluationError::TooCostly)
     );
 }
 
@@ -148,7 +148,7 @@ fn a_computed_pattern_is_charged_once_for_compiling() {
     );
     assert_eq!(
         evaluate("object.pods.all(p, p.matches(p))", &object),
-        Err(Unanswered::TooCostly)
+        Err(EvaluationError::TooCostly)
     );
 }
 

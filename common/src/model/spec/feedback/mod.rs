@@ -48,13 +48,13 @@ pub enum PathError {
     Panicked(#[from] Panicked),
 }
 
-pub struct Probe {
+pub struct JsonPath {
     query: JpQuery,
     dialect: Dialect,
     is_extended: bool,
 }
 
-impl Probe {
+impl JsonPath {
     pub fn compile(text: &str) -> Result<Self, PathError> {
         evaluator::compile(|| Self::parse(text))
     }

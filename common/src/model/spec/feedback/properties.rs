@@ -33,7 +33,7 @@ proptest! {
 
     #[test]
     fn a_standard_path_finds_what_the_library_does(path in path(), object in object()) {
-        let Ok(probe) = Probe::parse(&path) else { return Ok(()) };
+        let Ok(probe) = JsonPath::parse(&path) else { return Ok(()) };
         let mut selection = Selection { root: &object, dialect: probe.dialect, budget: Budget::FULL };
         let expected: Vec<_> = js_path_process(&probe.query, &object).unwrap().into_iter().map(|it| it.val()).collect();
         prop_assert_eq!(selection.follow(&probe.query.segments, &object), Ok(expected));
@@ -47,7 +47,7 @@ proptest! {
 
     #[test]
     fn a_damaged_path_is_refused_or_runs(path in damaged(path()), object in object()) {
-        let Ok(probe) = Probe::parse(&path) else { return Ok(()) };
+        let Ok(probe) = JsonPath::parse(&path) else { return Ok(()) };
         let value = probe.read_within(&object, Budget::FULL).ok().flatten();
         prop_assert!(value.is_none_or(|value| value.len() <= MAX_VALUE_BYTES));
     }

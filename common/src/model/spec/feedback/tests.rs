@@ -12,7 +12,7 @@ fn read(path: &str) -> Option<String> {
         "metadata": {"labels": {"app.kubernetes.io/name": "shop", "a b": "spaced"}},
         "status": {"ready": 2, "2xx": 5, "ports": [10, 11, 12, 13], "conditions": conditions},
     });
-    Probe::compile(path).unwrap().read(&object)
+    JsonPath::compile(path).unwrap().read(&object)
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn what_is_not_one_path_is_refused_with_the_reason() {
         ("$[?((((((@.a))))))]", "too costly"),
     ] {
         assert!(
-            Probe::compile(path)
+            JsonPath::compile(path)
                 .err()
                 .unwrap()
                 .to_string()
@@ -98,7 +98,7 @@ fn a_path_that_multiplies_its_matches_is_stopped() {
     for _ in 0..100 {
         object = json!([object]);
     }
-    let read = |path: &str| Probe::compile(path).unwrap().read(&object);
+    let read = |path: &str| JsonPath::compile(path).unwrap().read(&object);
     assert_eq!(read(&format!("${}", "[0,0,0]".repeat(30))), None);
     assert_eq!(read(&format!("${}", "..*".repeat(30))), None);
     assert!(
@@ -109,7 +109,7 @@ fn a_path_that_multiplies_its_matches_is_stopped() {
 
 #[test]
 fn only_what_an_older_agent_refuses_is_extended() {
-    let is_extended = |path| Probe::compile(path).unwrap().is_extended();
+    let is_extended = |path| JsonPath::compile(path).unwrap().is_extended();
     assert!(
         !["$.a", "{.a[?(@.b=='..,$')]}", "{$.a[-1:]}"]
             .into_iter()

@@ -2,7 +2,7 @@
 
 use parking_lot::{Condvar, Mutex};
 
-pub struct Turns {
+pub struct FairSemaphore {
     at_once: u64,
     counts: Mutex<Counts>,
     ended: Condvar,
@@ -13,7 +13,7 @@ struct Counts {
     ended: u64,
 }
 
-impl Turns {
+impl FairSemaphore {
     pub const fn new(at_once: u64) -> Self {
         Self {
             at_once,
@@ -38,7 +38,7 @@ impl Turns {
     }
 }
 
-struct Turn<'a>(&'a Turns);
+struct Turn<'a>(&'a FairSemaphore);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn no_more_run_at_once_than_there_are_turns() {
-        let turns = Turns::new(2);
+        let turns = FairSemaphore::new(2);
         let running = AtomicU64::new(0);
         let job = || {
             let others = running.fetch_add(1, SeqCst);
