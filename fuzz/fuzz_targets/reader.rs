@@ -1,7 +1,10 @@
 //! No bytes make the manifest reader panic, and what it accepts reads back as itself.
 #![no_main]
 
-use towline_common::model::manifest::{ManifestSet, decode, documents, to_yaml};
+use towline_common::model::{
+    encoding::decode,
+    manifest::{ManifestSet, documents, to_yaml},
+};
 
 fn normalise(text: &str) -> Option<Vec<String>> {
     let mut set = ManifestSet::new("");
@@ -9,7 +12,7 @@ fn normalise(text: &str) -> Option<Vec<String>> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(text) = decode(bytes.to_vec()) else {
+    let Ok(text) = decode(bytes) else {
         return;
     };
     for document in documents(&text).flatten() {

@@ -1,7 +1,7 @@
 //! Checks what the flags say of how others reach the API server.
 
 use towline_common::{
-    model::manifest,
+    runtime::files,
     runtime::net::{MAX_REPORT_BYTES, parse_certificates},
 };
 use towline_proto::v1::ApiEndpoint;
@@ -35,7 +35,7 @@ pub(super) fn from_flags(options: &FactOptions) -> Result<ApiEndpoint, String> {
         }
     }
     let read = |path: &std::path::Path| {
-        let text = manifest::decode(std::fs::read(path)?)?;
+        let text = files::read_text(path)?;
         parse_certificates(&text)?;
         if text.contains("PRIVATE KEY") || text.len() > MAX_REPORT_BYTES / 4 {
             return Err("it must hold certificates alone, and at most 64 KiB of them".into());

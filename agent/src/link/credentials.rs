@@ -3,7 +3,8 @@
 use rcgen::{CertificateParams, KeyPair};
 use tonic::transport::Channel;
 use towline_common::{
-    model::{manifest, token::JoinToken},
+    model::token::JoinToken,
+    runtime::files,
     runtime::{
         net::{Dialer, Trust, fingerprint, new_key, parse_certificates},
         refusal::Refusal,
@@ -41,7 +42,7 @@ impl Link<'_> {
         match (&self.options.join_token, &self.options.join_token_file) {
             (Some(text), _) => text.parse().map_err(|error| format!("--join-token: {error}")),
             (_, Some(path)) => {
-                let read = || Ok::<_, Box<dyn std::error::Error>>(manifest::decode(std::fs::read(path)?)?.parse()?);
+                let read = || Ok::<_, Box<dyn std::error::Error>>(files::read_text(path)?.parse()?);
                 read().map_err(|error| format!("the join token file {}: {error}", path.display()))
             }
             _ => Err("this cluster has not joined a broker; give --join-token, from `towline token create`".into()),

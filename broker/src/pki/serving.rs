@@ -15,7 +15,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 use towline_common::{
-    model::{clock::Time, manifest},
+    model::clock::Time,
+    runtime::files,
     runtime::net::{BROKER_NAME, FALLBACK_CA_ALPN, OWN_CA_ALPN, parse_certificates, provider},
 };
 
@@ -69,8 +70,7 @@ fn certified(chain: &str, key: &str) -> Result<Arc<CertifiedKey>, String> {
 impl CertificateFiles {
     fn read(&self) -> Result<Arc<CertifiedKey>, String> {
         let text = |path: &Path| {
-            let bytes = fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
-            manifest::decode(bytes).map_err(|error| format!("{}: {error}", path.display()))
+            files::read_text(path).map_err(|error| format!("{}: {error}", path.display()))
         };
         let both = |problem| {
             format!(

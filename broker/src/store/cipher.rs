@@ -2,7 +2,7 @@
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use towline_common::model::{crypto::random, manifest};
+use towline_common::model::{crypto::random, encoding};
 
 /// The first byte of what is sealed, so that another scheme or key can follow.
 const SCHEME: u8 = 1;
@@ -22,12 +22,7 @@ pub(crate) enum KeyError {
 
 /// The characters of a file, in whichever encoding and with whatever line ends it was saved.
 fn characters(content: &[u8]) -> Option<String> {
-    Some(
-        manifest::decode(content.to_vec())
-            .ok()?
-            .split_whitespace()
-            .collect(),
-    )
+    Some(encoding::decode(content).ok()?.split_whitespace().collect())
 }
 
 fn from_base64(content: &[u8]) -> Option<Key> {

@@ -163,7 +163,9 @@ impl Reader {
                 ),
             )
         })?;
-        let text = manifest::decode(bytes).map_err(|error| at_line(&name, error))?;
+        let text = towline_common::model::encoding::decode(&bytes).map_err(|error| {
+            Invalid::new(format!("{name}:{}", error.line), error.problem.to_string())
+        })?;
         self.sources.push(Source { name, text });
         Ok(())
     }

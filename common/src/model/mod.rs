@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod clock;
 pub mod crypto;
 pub mod document;
+pub mod encoding;
 pub mod evaluator;
 pub mod exports;
 mod invalid;

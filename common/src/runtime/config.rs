@@ -10,7 +10,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{model::manifest, runtime::files};
+use crate::{
+    model::{encoding, manifest},
+    runtime::files,
+};
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
@@ -45,6 +48,8 @@ pub enum ConfigError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParseConfigError {
+    #[error(transparent)]
+    Encoding(#[from] encoding::DecodeError),
     #[error(transparent)]
     Syntax(#[from] manifest::SyntaxError),
     #[error("line {line}: a second document starts here")]
@@ -85,7 +90,7 @@ impl Config {
     }
 
     pub fn parse(bytes: Vec<u8>) -> Result<Self, ParseConfigError> {
-        let text = manifest::decode(bytes)?;
+        let text = encoding::decode(&bytes)?;
         let mut documents = manifest::documents(&text).collect::<Result<Vec<_>, _>>()?;
         if let Some(second) = documents.get(1) {
             return Err(ParseConfigError::SecondDocument { line: second.line });

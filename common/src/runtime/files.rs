@@ -1,4 +1,4 @@
-//! Writes files that hold credentials.
+//! Reads text files, and writes those that hold credentials.
 
 use std::{
     fs::{self, File, OpenOptions, Permissions},
@@ -7,6 +7,8 @@ use std::{
     path::Path,
 };
 
+use crate::model::encoding;
+
 pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
@@ -14,6 +16,12 @@ pub const PUBLIC: u32 = 0o644;
 pub struct Owner {
     pub user: u32,
     pub group: u32,
+}
+
+/// As [`fs::read_to_string`], but it follows a byte-order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = fs::read(path)?;
+    encoding::decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 /// Whatever happens, the file holds the old content or the new, and never has a wider mode than `mode`.

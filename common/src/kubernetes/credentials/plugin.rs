@@ -172,7 +172,7 @@ fn request(
 
 /// JSON or YAML. Why it is unreadable is dropped, as that could quote it.
 fn read(output: Vec<u8>) -> Option<Issued> {
-    let text = manifest::decode(output).ok()?;
+    let text = crate::model::encoding::decode(&output).ok()?;
     let mut document = manifest::documents(&text).next()?.ok()?.value;
     remove_nulls(&mut document);
     let status = Status::deserialize(document.get("status")?).ok()?;

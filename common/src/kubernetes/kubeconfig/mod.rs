@@ -157,7 +157,7 @@ impl Kubeconfig {
     }
 
     fn read(path: &Path) -> Result<Self, KubeconfigError> {
-        let mut kubeconfig = Self::parse(&manifest::decode(std::fs::read(path)?)?)?;
+        let mut kubeconfig = Self::parse(&crate::runtime::files::read_text(path)?)?;
         kubeconfig.anchor_at(&std::path::absolute(path)?);
         Ok(kubeconfig)
     }

@@ -10,7 +10,6 @@ use std::{
 use serde_json::Value;
 
 use super::{KubeconfigError, first_document};
-use crate::model::manifest;
 
 pub(in crate::kubernetes) fn save_provider_config(
     file: &Path,
@@ -21,7 +20,7 @@ pub(in crate::kubernetes) fn save_provider_config(
     if !file.is_file() {
         return Err(io::Error::other("it is not a regular file").into());
     }
-    let text = with_entries(&manifest::decode(fs::read(&file)?)?, user, entries)?;
+    let text = with_entries(&crate::runtime::files::read_text(&file)?, user, entries)?;
     // Opened first, so that a file that is meant to be read-only is not replaced either.
     let mut original = OpenOptions::new().write(true).open(&file)?;
     // A file that is mounted by itself, or is in somebody else's folder, can be written only in place.

@@ -7,7 +7,6 @@ use serde_json::{Deserializer, Value, value::RawValue};
 
 use super::{
     Document, SyntaxError,
-    encoding::line_after,
     repeats::RepeatedKeys,
     scalar,
     tree::{self, Weight},
@@ -39,7 +38,7 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, Syn
             Err(error) => return Some(Err(located(&error, 1))),
         };
         let start = values.byte_offset() - raw.len();
-        line += line_after(&text.as_bytes()[counted..start]) - 1;
+        line += text[counted..start].matches('\n').count();
         counted = start;
         Some(document(raw, line))
     })

@@ -2,7 +2,6 @@
 
 pub mod change;
 mod differ;
-mod encoding;
 mod exported;
 pub mod hook;
 mod json;
@@ -19,7 +18,6 @@ pub mod variable;
 mod yaml;
 
 pub use differ::Differ;
-pub use encoding::decode;
 pub use object::{IdentityError, OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
 use serde_json::Value;
 pub use set::{Manifest, ManifestSet, unwrap_lists};

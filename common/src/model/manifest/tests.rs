@@ -277,12 +277,6 @@ fn an_export_loses_what_its_cluster_gave_it() {
     );
 }
 
-#[test]
-fn a_code_page_is_refused_and_not_guessed() {
-    let error = decode(b"a: b\nc: gr\xf6\xdfe".to_vec()).unwrap_err();
-    assert_eq!((error.line, error.problem.contains("UTF-8")), (2, true));
-}
-
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
@@ -311,7 +305,7 @@ proptest! {
             let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
             let utf16 = |order: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(order).collect();
             for bytes in [text.into_bytes(), windows.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-                prop_assert_eq!(objects(&decode(bytes).unwrap()), vec![object.clone()]);
+                prop_assert_eq!(objects(&crate::model::encoding::decode(&bytes).unwrap()), vec![object.clone()]);
             }
         }
     }
