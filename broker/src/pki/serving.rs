@@ -1,7 +1,7 @@
 //! Picks the certificate for each handshake, renewing or reloading it when that is due.
 
 use std::{
-    fmt, fs,
+    fmt,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -109,7 +109,7 @@ impl Serving {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| PkiError::Unusable(error.to_string()))?
-            .with_client_cert_verifier(Arc::new(PossessionOnly(provider())))
+            .with_client_cert_verifier(Arc::new(PossessionOnly))
             .with_cert_resolver(Arc::new(resolver));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // Connections are long, so resumption would only cost memory.

@@ -14,7 +14,7 @@ use towline_proto::v1::{
     work_service_client::WorkServiceClient, workspace_service_client::WorkspaceServiceClient,
 };
 
-use super::MAX_WORK_MESSAGE;
+use super::limits::MAX_WORK_MESSAGE;
 
 #[derive(Clone)]
 pub struct Bearer(AsciiMetadataValue);

@@ -17,73 +17,119 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
 use super::{
-    Address, FALLBACK_CA_ALPN, HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT, OWN_CA_ALPN, Trust,
-    TrustError, parse_certificates, provider,
+    address::Address,
+    limits::{HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT},
+    tls::{TrustError, parse_certificates, provider},
+    trust::Trust,
 };
 use crate::model::text::causes;
 
-/// What a large bundle may have in flight, and so the most that a heartbeat or a small Work waits behind.
+/// A client that offers this beside h2 asks for the certificate of the broker's own CA, even where
+/// another is served.
+pub const OWN_CA_ALPN: &[u8] = b"towline-ca";
+/// One that offers this asks for the certificate of the fallback CA, which outlasts a store that
+/// has lost a rotation.
+pub const FALLBACK_CA_ALPN: &[u8] = b"towline-fallback-ca";
+
+/// What a large bundle may have in flight, and so the most that a heartbeat or a small Work waits
+/// behind.
 const STREAM_WINDOW: u32 = 256 << 10;
+const TCP_KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Why one address would not do.
+#[derive(Debug, thiserror::Error)]
+enum ConnectError {
+    #[error("{}", causes(.0))]
+    Uri(#[from] http::uri::InvalidUri),
+    #[error("{}", causes(&**.0))]
+    Socket(BoxError),
+    #[error(
+        "the proxy {0} is not supported; HTTPS_PROXY must be an http:// proxy that allows CONNECT"
+    )]
+    UnsupportedProxy(Uri),
+    #[error("through the proxy {proxy}: {}", causes(&**cause))]
+    Proxy { proxy: Uri, cause: BoxError },
+    #[error("{0}")]
+    Untrusted(rustls::OtherError),
+    #[error("the TLS handshake failed: {0}")]
+    Tls(io::Error),
+    #[error("{}", causes(.0))]
+    Http2(#[from] tonic::transport::Error),
+    #[error("no handshake within {} s", HANDSHAKE_TIMEOUT.as_secs())]
+    TimedOut,
+}
+
+impl ConnectError {
+    fn from_handshake(error: io::Error) -> Self {
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) => {
+                Self::Untrusted(cause.clone())
+            }
+            _ => Self::Tls(error),
+        }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
-enum Miss {
-    #[error("cannot reach the broker at {address}: {cause}")]
-    Unreachable { address: Address, cause: String },
-    #[error("cannot trust the broker at {address}: {cause}")]
-    Untrusted { address: Address, cause: String },
+#[error("cannot {} the broker at {address}: {cause}", if self.is_untrusted() { "trust" } else { "reach" })]
+struct FailedAttempt {
+    address: Address,
+    cause: ConnectError,
+}
+
+impl FailedAttempt {
+    fn is_untrusted(&self) -> bool {
+        matches!(self.cause, ConnectError::Untrusted(_))
+    }
 }
 
 /// Why none of the addresses would do.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", .0.iter().map(Miss::to_string).collect::<Vec<_>>().join("; "))]
-pub struct DialError(Vec<Miss>);
+#[error("{}", .0.iter().map(FailedAttempt::to_string).collect::<Vec<_>>().join("; "))]
+pub struct DialError(Vec<FailedAttempt>);
 
 impl DialError {
     /// Every address answered with the wrong certificate, so trying again is unlikely to help.
     pub fn is_untrusted(&self) -> bool {
-        self.0
-            .iter()
-            .all(|miss| matches!(miss, Miss::Untrusted { .. }))
+        self.0.iter().all(FailedAttempt::is_untrusted)
     }
 
     /// Some address answered with the wrong certificate.
     pub fn met_untrusted(&self) -> bool {
-        self.0
-            .iter()
-            .any(|miss| matches!(miss, Miss::Untrusted { .. }))
+        self.0.iter().any(FailedAttempt::is_untrusted)
     }
 }
 
+/// The TLS settings with which to reach a broker.
 pub struct Dialer(Arc<ClientConfig>);
 
 impl Dialer {
     /// `identity` is a client certificate and its key, in PEM.
     pub fn new(trust: Trust, identity: Option<(&str, &str)>) -> Result<Self, TrustError> {
-        let unusable = |error: rustls::Error| TrustError(format!("cannot set up TLS: {error}"));
-        let protocols = [
-            Some(b"h2".to_vec()),
-            trust.is_brokers_own().then(|| OWN_CA_ALPN.to_vec()),
-        ];
+        let mut protocols = vec![b"h2".to_vec()];
+        if trust.is_brokers_own() {
+            protocols.push(OWN_CA_ALPN.to_vec());
+        }
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(unusable)?;
+            .map_err(TrustError::Setup)?;
         let builder = builder
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(trust));
         let mut config = match identity {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => {
-                let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-                    .map_err(|_| TrustError("there is no private key in PEM form".into()))?;
+                let key =
+                    PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| TrustError::NoKey)?;
                 builder
                     .with_client_auth_cert(parse_certificates(certificate)?, key)
-                    .map_err(unusable)?
+                    .map_err(TrustError::Setup)?
             }
         };
-        config.alpn_protocols = protocols.into_iter().flatten().collect();
+        config.alpn_protocols = protocols;
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Self(Arc::new(config)))
     }
@@ -98,96 +144,68 @@ impl Dialer {
 
     /// Tries each address in order. The channel never reconnects by itself: its holder decides when to dial again.
     pub async fn dial_any(&self, addresses: &[Address]) -> Result<(Address, Channel), DialError> {
-        let mut errors = Vec::new();
+        let mut attempts = Vec::new();
         for address in addresses {
-            match self.dial(address).await {
-                Ok(channel) => return Ok((address.clone(), channel)),
-                Err(error) => errors.push(error),
-            }
+            let cause = match tokio::time::timeout(HANDSHAKE_TIMEOUT, self.dial(address)).await {
+                Ok(Ok(channel)) => return Ok((address.clone(), channel)),
+                Ok(Err(cause)) => cause,
+                Err(_) => ConnectError::TimedOut,
+            };
+            attempts.push(FailedAttempt {
+                address: address.clone(),
+                cause,
+            });
         }
-        Err(DialError(errors))
+        Err(DialError(attempts))
     }
 
-    async fn dial(&self, address: &Address) -> Result<Channel, Miss> {
-        let unreachable = |cause: String| Miss::Unreachable {
-            address: address.clone(),
-            cause,
-        };
-        let connect = async {
-            let uri: Uri = format!("https://{address}")
-                .parse()
-                .map_err(|error| unreachable(causes(&error)))?;
-            let socket = open_socket(uri.clone()).await.map_err(unreachable)?;
-            let stream = TlsConnector::from(self.0.clone())
-                .connect(address.server_name(), socket)
-                .await
-                .map_err(
-                    |error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                        Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) => {
-                            Miss::Untrusted {
-                                address: address.clone(),
-                                cause: cause.to_string(),
-                            }
-                        }
-                        _ => unreachable(format!("the TLS handshake failed: {error}")),
-                    },
-                )?;
-            let mut stream = Some(TokioIo::new(stream));
-            let once = tower::service_fn(move |_| {
-                std::future::ready(
-                    stream
-                        .take()
-                        .ok_or_else(|| io::Error::other("it was closed")),
-                )
-            });
-            // TLS is already done, so tonic must not be told of it; `origin` puts the right scheme on requests.
-            Endpoint::from_static("http://broker")
-                .origin(uri)
-                .initial_stream_window_size(STREAM_WINDOW)
-                .http2_keep_alive_interval(HEARTBEAT_TIMEOUT / 2)
-                .keep_alive_timeout(HEARTBEAT_TIMEOUT / 2)
-                .connect_with_connector(once)
-                .await
-                .map_err(|error| unreachable(causes(&error)))
-        };
-        let late = || {
-            unreachable(format!(
-                "no handshake within {} s",
-                HANDSHAKE_TIMEOUT.as_secs()
-            ))
-        };
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, connect)
+    async fn dial(&self, address: &Address) -> Result<Channel, ConnectError> {
+        let uri: Uri = format!("https://{address}").parse()?;
+        let socket = open_socket(uri.clone()).await?;
+        let stream = TlsConnector::from(self.0.clone())
+            .connect(address.server_name(), socket)
             .await
-            .unwrap_or_else(|_| Err(late()))
+            .map_err(ConnectError::from_handshake)?;
+        let mut unused_stream = Some(TokioIo::new(stream));
+        let connect_once = tower::service_fn(move |_| {
+            let stream = unused_stream.take();
+            std::future::ready(stream.ok_or_else(|| io::Error::other("it was closed")))
+        });
+        // TLS is already done, so tonic must not be told of it; `origin` puts the right scheme on requests.
+        let endpoint = Endpoint::from_static("http://broker")
+            .origin(uri)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .http2_keep_alive_interval(HEARTBEAT_TIMEOUT / 2)
+            .keep_alive_timeout(HEARTBEAT_TIMEOUT / 2);
+        Ok(endpoint.connect_with_connector(connect_once).await?)
     }
 }
 
-async fn open_socket(target: Uri) -> Result<TcpStream, String> {
+async fn open_socket(target: Uri) -> Result<TcpStream, ConnectError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    connector.set_keepalive(Some(Duration::from_secs(60)));
-    let Some(proxy) = Matcher::from_env().intercept(&target) else {
-        return connector
-            .oneshot(target)
-            .await
-            .map(TokioIo::into_inner)
-            .map_err(|error| causes(&error));
+    connector.set_keepalive(Some(TCP_KEEPALIVE_INTERVAL));
+    let Some(intercept) = Matcher::from_env().intercept(&target) else {
+        return match connector.oneshot(target).await {
+            Ok(socket) => Ok(socket.into_inner()),
+            Err(cause) => Err(ConnectError::Socket(cause.into())),
+        };
     };
     // The matcher has taken the password out of this address.
-    let address = proxy.uri().clone();
-    if address.scheme_str() != Some("http") {
-        return Err(format!(
-            "the proxy {address} is not supported; HTTPS_PROXY must be an http:// proxy that allows CONNECT"
-        ));
+    let proxy = intercept.uri().clone();
+    if proxy.scheme_str() != Some("http") {
+        return Err(ConnectError::UnsupportedProxy(proxy));
     }
-    let mut tunnel = Tunnel::new(address.clone(), connector);
-    if let Some(credentials) = proxy.basic_auth() {
+    let mut tunnel = Tunnel::new(proxy.clone(), connector);
+    if let Some(credentials) = intercept.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    tunnel
-        .oneshot(target)
-        .await
-        .map(TokioIo::into_inner)
-        .map_err(|error| format!("through the proxy {address}: {}", causes(&error)))
+    match tunnel.oneshot(target).await {
+        Ok(socket) => Ok(socket.into_inner()),
+        Err(cause) => Err(ConnectError::Proxy {
+            proxy,
+            cause: cause.into(),
+        }),
+    }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tonic::{Status, Streaming};
 use towline_proto::v1::Piece;
 
-use super::HEARTBEAT_TIMEOUT;
+use super::limits::HEARTBEAT_TIMEOUT;
 use crate::model::bundle::MAX_BUNDLE_BYTES;
 
 const PIECE_BYTES: usize = 32 << 10;

@@ -1,56 +1,71 @@
 //! Decides whether a server is our broker, and says whom it met when it is not.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use rustls::{
-    CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, RootCertStore,
     client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        danger::{ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime},
     server::ParsedCertificate,
 };
-
-use super::{BROKER_NAME, CA_NAME};
-use crate::model::{
-    clock::Time,
-    crypto::sha256,
-    text::{clip, quote},
+use x509_parser::{
+    oid_registry::OID_X509_COMMON_NAME, prelude::FromDer, x509::RelativeDistinguishedName,
 };
 
-pub fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
-    PROVIDER.clone()
-}
+use super::tls::{TrustError, fingerprint, parse_certificates, provider, root_store, system_roots};
+use crate::{
+    model::{
+        clock::Time,
+        text::{clip, quote},
+    },
+    verify_handshake_signatures,
+};
 
+/// Every broker's own certificate has this name, so it can be checked at whatever address the
+/// broker is reached.
+pub const BROKER_NAME: &str = "broker.towline.internal";
+/// The start of the common name of every broker's own CA.
+pub const CA_NAME: &str = "Towline CA";
+
+/// Why a server is not taken for the broker. An issuer is quoted already.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct TrustError(pub(super) String);
-
-/// At least one, or an error.
-pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TrustError> {
-    let certificates = CertificateDer::pem_slice_iter(pem.as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .ok();
-    certificates
-        .filter(|all| !all.is_empty())
-        .ok_or_else(|| TrustError("there is no certificate in PEM form".into()))
+enum UntrustedServer {
+    #[error("the server's certificate cannot be read")]
+    Unreadable,
+    #[error(
+        "the broker's certificate is valid from {from} to {until}, but the clock here says {now}; \
+         check the clock on both sides"
+    )]
+    OutOfDate { from: Time, until: Time, now: Time },
+    #[error(
+        "the server's certificate is from the issuer {issuer}, not from a trusted CA; if that is \
+         the broker's own, give its ca.crt to `towline config set-context NAME --ca-file FILE`"
+    )]
+    NotPublic { issuer: String },
+    #[error(
+        "the server's certificate is from the issuer {issuer}, not from the CA that the join \
+         token pins; this is another broker, or a proxy that does not pass TLS through"
+    )]
+    NotPinned { issuer: String },
+    #[error(
+        "the server's certificate is from the issuer {issuer}, not from a trusted CA; this is \
+         another broker, or a proxy that does not pass TLS through, or the wrong ca.crt was given"
+    )]
+    OtherIssuer { issuer: String },
+    #[error(
+        "the server's certificate, from the issuer {issuer}, is refused: {}",
+        clip(&cause.to_string(), 300)
+    )]
+    Refused {
+        issuer: String,
+        cause: rustls::Error,
+    },
 }
 
-/// SHA-256 of a certificate's public key, which a CA keeps however it is signed.
-pub fn fingerprint(certificate: &CertificateDer<'_>) -> Option<[u8; 32]> {
-    Some(sha256(
-        x509_parser::parse_x509_certificate(certificate)
-            .ok()?
-            .1
-            .public_key()
-            .raw,
-    ))
-}
-
+/// The certificate authorities from which a broker's certificate may come.
 #[derive(Debug)]
 pub enum Trust {
     /// The CA that a join token names. The server shows it in its chain.
@@ -62,39 +77,23 @@ pub enum Trust {
 
 impl Trust {
     pub fn bundle(pem: &str) -> Result<Self, TrustError> {
-        Self::roots(parse_certificates(pem)?)
+        root_store(parse_certificates(pem)?).map(Self::Authorities)
     }
 
-    /// Only the first CA of a broker's bundle, as the others are retired. The broker's chain leads from later ones to it.
+    /// Only the first CA of a broker's bundle, as the others are retired. The broker's chain leads
+    /// from later ones to it.
     pub fn newest(pem: &str) -> Result<Self, TrustError> {
-        Self::roots(parse_certificates(pem)?.into_iter().take(1))
-    }
-
-    fn roots(
-        certificates: impl IntoIterator<Item = CertificateDer<'static>>,
-    ) -> Result<Self, TrustError> {
-        let mut roots = RootCertStore::empty();
-        for certificate in certificates {
-            roots
-                .add(certificate)
-                .map_err(|error| TrustError(format!("a CA certificate is not valid: {error}")))?;
-        }
-        Ok(Self::Authorities(roots))
+        let first = parse_certificates(pem)?.into_iter().take(1);
+        root_store(first).map(Self::Authorities)
     }
 
     /// An empty `pem` means the system's roots.
     pub fn bundle_or_system(pem: &str) -> Result<Self, TrustError> {
         if pem.is_empty() {
-            Ok(Self::system())
+            Ok(Self::System(system_roots()))
         } else {
             Self::bundle(pem)
         }
-    }
-
-    fn system() -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Self::System(roots)
     }
 
     /// The same authorities, used as any HTTPS client would: for the certificate that is served, and the name dialled.
@@ -109,11 +108,7 @@ impl Trust {
     pub fn is_brokers_own(&self) -> bool {
         match self {
             Self::Pinned(_) => true,
-            Self::Authorities(roots) => roots.roots.iter().all(|root| {
-                root.subject
-                    .windows(CA_NAME.len())
-                    .any(|text| text == CA_NAME.as_bytes())
-            }),
+            Self::Authorities(roots) => roots.roots.iter().all(is_brokers_ca),
             Self::System(_) => false,
         }
     }
@@ -129,69 +124,69 @@ impl Trust {
         let roots = match self {
             Self::Authorities(roots) | Self::System(roots) => roots,
             Self::Pinned(pin) => {
-                pinned.add_parsable_certificates(
-                    chain
-                        .iter()
-                        .filter(|ca| fingerprint(ca) == Some(*pin))
-                        .cloned(),
-                );
+                let named = chain.iter().filter(|ca| fingerprint(ca) == Some(*pin));
+                pinned.add_parsable_certificates(named.cloned());
                 &pinned
             }
         };
         let leaf = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(
-            &leaf,
-            roots,
-            chain,
-            now,
-            provider().signature_verification_algorithms.all,
-        )?;
+        let algorithms = provider().signature_verification_algorithms.all;
+        verify_server_cert_signed_by_trust_anchor(&leaf, roots, chain, now, algorithms)?;
         match ServerName::try_from(BROKER_NAME) {
             Ok(broker) if self.is_brokers_own() => verify_server_name(&leaf, &broker),
             _ => verify_server_name(&leaf, name),
         }
     }
 
-    fn explain(&self, error: &rustls::Error, leaf: &CertificateDer<'_>, now: UnixTime) -> String {
+    fn explain(
+        &self,
+        cause: rustls::Error,
+        leaf: &CertificateDer<'_>,
+        now: UnixTime,
+    ) -> UntrustedServer {
         use CertificateError::{
             BadSignature, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer,
         };
         let Ok((_, leaf)) = x509_parser::parse_x509_certificate(leaf) else {
-            return "the server's certificate cannot be read".into();
+            return UntrustedServer::Unreadable;
         };
         let issuer = quote(&leaf.issuer().to_string());
-        let at = Time::from_seconds;
-        match error {
-            rustls::Error::InvalidCertificate(
-                Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
-            ) => format!(
-                "the broker's certificate is valid from {} to {}, but the clock here says {}; check the clock on both sides",
-                at(leaf.validity().not_before.timestamp()),
-                at(leaf.validity().not_after.timestamp()),
-                at(now.as_secs() as i64),
-            ),
-            rustls::Error::InvalidCertificate(UnknownIssuer) if matches!(self, Self::System(_)) => {
-                format!(
-                    "the server's certificate is from the issuer {issuer}, not from a trusted CA; if that is the broker's \
-                 own, give its ca.crt to `towline config set-context NAME --ca-file FILE`"
-                )
+        let rustls::Error::InvalidCertificate(problem) = &cause else {
+            return UntrustedServer::Refused { issuer, cause };
+        };
+        match (problem, self) {
+            (Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }, _) => {
+                UntrustedServer::OutOfDate {
+                    from: Time::from_seconds(leaf.validity().not_before.timestamp()),
+                    until: Time::from_seconds(leaf.validity().not_after.timestamp()),
+                    now: Time::from_seconds(now.as_secs() as i64),
+                }
             }
-            rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-                let (expected, or_else) = match self {
-                    Self::Pinned(_) => ("the CA that the join token pins", ""),
-                    _ => ("a trusted CA", ", or the wrong ca.crt was given"),
-                };
-                format!(
-                    "the server's certificate is from the issuer {issuer}, not from {expected}; \
-                     this is another broker, or a proxy that does not pass TLS through{or_else}"
-                )
+            (UnknownIssuer, Self::System(_)) => UntrustedServer::NotPublic { issuer },
+            (UnknownIssuer | BadSignature, Self::Pinned(_)) => {
+                UntrustedServer::NotPinned { issuer }
             }
-            _ => format!(
-                "the server's certificate, from the issuer {issuer}, is refused: {}",
-                clip(&error.to_string(), 300)
-            ),
+            (UnknownIssuer | BadSignature, _) => UntrustedServer::OtherIssuer { issuer },
+            _ => UntrustedServer::Refused { issuer, cause },
         }
     }
+}
+
+fn is_brokers_ca(root: &TrustAnchor<'_>) -> bool {
+    // An anchor holds the parts of its subject without the sequence around them.
+    let mut unread: &[u8] = &root.subject;
+    while let Ok((rest, part)) = RelativeDistinguishedName::from_der(unread) {
+        let common_name = part
+            .iter()
+            .find(|attribute| *attribute.attr_type() == OID_X509_COMMON_NAME);
+        if let Some(common_name) = common_name {
+            return common_name
+                .as_str()
+                .is_ok_and(|name| name.starts_with(CA_NAME));
+        }
+        unread = rest;
+    }
+    false
 }
 
 impl ServerCertVerifier for Trust {
@@ -203,47 +198,40 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.verify(leaf, chain, name, now)
-            .map(|()| ServerCertVerified::assertion())
-            .map_err(|error| {
-                CertificateError::Other(rustls::OtherError(Arc::new(TrustError(
-                    self.explain(&error, leaf, now),
-                ))))
-                .into()
-            })
+        if let Err(cause) = self.verify(leaf, chain, name, now) {
+            let explanation = Arc::new(self.explain(cause, leaf, now));
+            return Err(CertificateError::Other(rustls::OtherError(explanation)).into());
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(
-            message,
-            cert,
-            signed,
-            &provider().signature_verification_algorithms,
-        )
+    verify_handshake_signatures!();
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, DistinguishedName, DnType};
+
+    use super::*;
+    use crate::runtime::net::new_key;
+
+    fn trust_in(organisation: &str, common_name: &str) -> Trust {
+        let mut parameters = CertificateParams::default();
+        parameters.distinguished_name = DistinguishedName::new();
+        parameters
+            .distinguished_name
+            .push(DnType::OrganizationName, organisation);
+        parameters
+            .distinguished_name
+            .push(DnType::CommonName, common_name);
+        let ca = parameters.self_signed(&new_key().unwrap()).unwrap();
+        Trust::bundle(&ca.pem()).unwrap()
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(
-            message,
-            cert,
-            signed,
-            &provider().signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider()
-            .signature_verification_algorithms
-            .supported_schemes()
+    #[test]
+    fn only_the_start_of_its_common_name_makes_a_ca_a_brokers_own() {
+        assert!(trust_in("Example", "Towline CA 1234 1").is_brokers_own());
+        assert!(!trust_in("Towline CA team", "Example root").is_brokers_own());
+        assert!(!trust_in("Example", "Not a Towline CA").is_brokers_own());
     }
 }

@@ -1,19 +1,21 @@
 //! Checks the certificate of somebody else's server, as Go and libpq do.
 
 use rustls::{
-    CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, DigitallySignedStruct, RootCertStore,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{verify_tls12_signature, verify_tls13_signature_with_raw_key},
+    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate, time::ASN1Time};
 
-use super::provider;
+use super::tls::provider;
+use crate::verify_handshake_signatures;
 
+/// For API servers, OIDC issuers and PostgreSQL. A broker is checked by [`super::Trust`].
 #[derive(Debug)]
 pub struct Verifier {
     /// None takes any server.
@@ -55,9 +57,9 @@ impl Verifier {
 }
 
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, CertificateError> {
-    Ok(parse_x509_certificate(certificate)
-        .map_err(|_| CertificateError::BadEncoding)?
-        .1)
+    let (_, parsed) =
+        parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(parsed)
 }
 
 fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
@@ -84,11 +86,8 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         };
         let parsed = ParsedCertificate::try_from(leaf)?;
-        if self
-            .trusted
-            .iter()
-            .any(|certificate| certificate[..] == leaf[..])
-        {
+        let is_trusted_itself = self.trusted.iter().any(|trusted| trusted[..] == leaf[..]);
+        if is_trusted_itself {
             check_dates(leaf, now)?;
         } else {
             let algorithms = provider().signature_verification_algorithms.all;
@@ -100,39 +99,16 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(
-            message,
-            certificate,
-            signed,
-            &provider().signature_verification_algorithms,
-        )
-    }
+    verify_handshake_signatures!(tls13 = verify_tls13_by_bare_key);
+}
 
-    /// By the bare key, which also serves the version 1 certificates that `openssl x509 -req` makes.
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let key = parse(certificate)?.tbs_certificate.subject_pki.raw.into();
-        verify_tls13_signature_with_raw_key(
-            message,
-            &key,
-            signed,
-            &provider().signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider()
-            .signature_verification_algorithms
-            .supported_schemes()
-    }
+/// Also serves the version 1 certificates that `openssl x509 -req` makes.
+fn verify_tls13_by_bare_key(
+    message: &[u8],
+    certificate: &CertificateDer<'_>,
+    signed: &DigitallySignedStruct,
+    algorithms: &WebPkiSupportedAlgorithms,
+) -> Result<HandshakeSignatureValid, rustls::Error> {
+    let key = parse(certificate)?.tbs_certificate.subject_pki.raw.into();
+    verify_tls13_signature_with_raw_key(message, &key, signed, algorithms)
 }
