@@ -1,24 +1,49 @@
-//! What the broker, the agent and the operator do around their real job: logs, probes, metrics and a clean stop.
+//! What the broker, the agent and the operator do around their real job: logs, probes, metrics and
+//! a clean stop.
 
+mod monitor;
 mod probes;
 
-use std::{fmt::Display, io::IsTerminal, net::SocketAddr, process::ExitCode, time::Duration};
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    process::ExitCode,
+    time::Duration,
+};
 
+pub use monitor::{CounterBy, Monitor};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use probes::Monitor;
-use prometheus_client::metrics::{counter::Counter, family::Family};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime,
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use super::net::parse_listen;
 use crate::model::evaluator::abort_on_other_panics;
 
-/// Counters that one label tells apart.
-pub type CounterBy = Family<[(&'static str, &'static str); 1], Counter>;
-
 /// Well inside the 30 s that Kubernetes gives a pod.
-const STOP_DEADLINE: Duration = Duration::from_secs(8);
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_OPEN_FILES: u64 = 1 << 20;
+
+/// Why a program ends with a failure. `E` is the error of its own job.
+#[derive(Debug, thiserror::Error)]
+enum RunError<E> {
+    #[error(transparent)]
+    Runtime(io::Error),
+    #[error("cannot listen for signals: {0}")]
+    Signals(io::Error),
+    #[error("cannot serve metrics on {address}: {cause}")]
+    Probes {
+        address: SocketAddr,
+        cause: io::Error,
+    },
+    #[error("{0}")]
+    Job(E),
+}
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 enum LogFormat {
@@ -26,11 +51,12 @@ enum LogFormat {
     Json,
 }
 
+// The flags that every server has. A doc comment here would become the program's help text.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Monitoring")]
 pub struct Telemetry {
     /// Serve /metrics, /healthz and /readyz here, over plain HTTP
-    #[arg(long, env = "TOWLINE_METRICS_ADDR", value_name = "IP:PORT", value_parser = crate::runtime::net::parse_listen)]
+    #[arg(long, env = "TOWLINE_METRICS_ADDR", value_name = "IP:PORT", value_parser = parse_listen)]
     metrics_addr: Option<SocketAddr>,
     /// The format of the log on standard error
     #[arg(long, env = "TOWLINE_LOG_FORMAT", default_value = "text")]
@@ -71,21 +97,18 @@ impl Telemetry {
     /// Runs a server until it fails or is told to stop, and then gives it a deadline to finish.
     pub fn run<E: Display>(
         &self,
-        mut runtime: tokio::runtime::Builder,
+        mut builder: runtime::Builder,
         server: impl AsyncFnOnce(Monitor, CancellationToken) -> Result<(), E>,
     ) -> ExitCode {
         self.start_logging();
         abort_on_other_panics();
         allow_many_connections();
-        let outcome = runtime
-            .enable_all()
-            .build()
-            .map_err(|error| error.to_string())
-            .and_then(|runtime| {
-                let outcome = runtime.block_on(self.supervise(server));
-                runtime.shutdown_background();
-                outcome
-            });
+        let runtime = match builder.enable_all().build() {
+            Ok(runtime) => runtime,
+            Err(cause) => return exit_code::<E>(Err(RunError::Runtime(cause))),
+        };
+        let outcome = runtime.block_on(self.supervise(server));
+        runtime.shutdown_background();
         exit_code(outcome)
     }
 
@@ -93,50 +116,43 @@ impl Telemetry {
     pub fn run_once<E: Display>(&self, job: impl FnOnce() -> Result<(), E>) -> ExitCode {
         self.start_logging();
         abort_on_other_panics();
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build();
-        exit_code(
-            runtime
-                .map_err(|error| error.to_string())
-                .and_then(|runtime| {
-                    let _inside = runtime.enter();
-                    job().map_err(|error| error.to_string())
-                }),
-        )
+        let mut builder = runtime::Builder::new_multi_thread();
+        let runtime = match builder.worker_threads(1).enable_all().build() {
+            Ok(runtime) => runtime,
+            Err(cause) => return exit_code::<E>(Err(RunError::Runtime(cause))),
+        };
+        let _inside = runtime.enter();
+        exit_code(job().map_err(RunError::Job))
     }
 
-    async fn supervise<E: Display>(
+    async fn supervise<E>(
         &self,
         server: impl AsyncFnOnce(Monitor, CancellationToken) -> Result<(), E>,
-    ) -> Result<(), String> {
-        let listen =
-            |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-        let (mut terminate, mut interrupt) = (
-            listen(SignalKind::terminate())?,
-            listen(SignalKind::interrupt())?,
-        );
-        let (monitor, stop) = (Monitor::default(), CancellationToken::new());
+    ) -> Result<(), RunError<E>> {
+        let mut terminate = signal(SignalKind::terminate()).map_err(RunError::Signals)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(RunError::Signals)?;
+        let monitor = Monitor::default();
+        let stop = CancellationToken::new();
         monitor.block("start", "starting");
         let _probes = match self.metrics_addr {
-            Some(address) => Some(
-                monitor
-                    .serve(address)
-                    .await
-                    .map_err(|error| format!("cannot serve metrics on {address}: {error}"))?,
-            ),
+            Some(address) => {
+                let served = probes::serve(monitor.clone(), address).await;
+                Some(served.map_err(|cause| RunError::Probes { address, cause })?)
+            }
             None => None,
         };
         let deadline = async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
             tracing::info!("stopping");
             monitor.block("stop", "stopping");
             stop.cancel();
-            tokio::time::sleep(STOP_DEADLINE + self.drain).await;
+            tokio::time::sleep(STOP_TIMEOUT + self.drain).await;
         };
         tokio::select! {
-            outcome = server(monitor.clone(), stop.clone()) => outcome.map_err(|error| error.to_string()),
+            outcome = server(monitor.clone(), stop.clone()) => outcome.map_err(RunError::Job),
             () = deadline => {
                 tracing::warn!("stopped at the deadline, with work unfinished");
                 Ok(())
@@ -147,14 +163,20 @@ impl Telemetry {
 
 /// Each agent, watch and tunnelled request takes a descriptor, and the usual soft limit is 1,024.
 fn allow_many_connections() {
-    let raise = |(_, hard): (u64, u64)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20), hard);
-    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE).and_then(raise) {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, hard.min(MAX_OPEN_FILES), hard)
+    });
+    if let Err(error) = raised {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
 
-fn exit_code(outcome: Result<(), String>) -> ExitCode {
-    outcome
-        .inspect_err(|error| tracing::error!("{error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+fn exit_code<E: Display>(outcome: Result<(), RunError<E>>) -> ExitCode {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
 }
