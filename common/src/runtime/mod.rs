@@ -1,4 +1,4 @@
-//! What a running program needs around its job: files, connections, probes, logs and retries.
+//! What a running program needs around its job: files, connections, probes, logs, traces and retries.
 
 pub mod backoff;
 pub mod config;
@@ -7,3 +7,5 @@ pub mod net;
 pub mod rate;
 pub mod refusal;
 pub mod server;
+pub mod trace_context;
+pub mod traces;

@@ -13,9 +13,12 @@ use towline_proto::v1::{
     recovery_service_client::RecoveryServiceClient, token_service_client::TokenServiceClient,
     work_service_client::WorkServiceClient, workspace_service_client::WorkspaceServiceClient,
 };
+use tracing::Span;
 
 use super::limits::MAX_WORK_MESSAGE;
+use crate::runtime::trace_context::{self, TRACEPARENT};
 
+/// Puts a token, and the current trace, on each request.
 #[derive(Clone)]
 pub struct Bearer(AsciiMetadataValue);
 
@@ -28,28 +31,39 @@ impl Bearer {
     }
 
     pub fn on(self, channel: Channel) -> ApiClient {
-        ApiClient(channel, self)
+        ApiClient {
+            channel,
+            bearer: self,
+        }
     }
 }
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request
-            .metadata_mut()
-            .insert("authorization", self.0.clone());
+        let metadata = request.metadata_mut();
+        metadata.insert("authorization", self.0.clone());
+        if let Some(traceparent) = trace_context::traceparent(&Span::current())
+            && let Ok(value) = traceparent.parse()
+        {
+            metadata.insert(TRACEPARENT, value);
+        }
         Ok(request)
     }
 }
 
 /// One open connection. It never reconnects by itself.
 #[derive(Clone)]
-pub struct ApiClient(Channel, Bearer);
+pub struct ApiClient {
+    channel: Channel,
+    bearer: Bearer,
+}
 
 macro_rules! services {
     ($($name:ident: $client:ident),+) => {
         impl ApiClient {
             $(pub fn $name(&self) -> $client<InterceptedService<Channel, Bearer>> {
-                $client::with_interceptor(self.0.clone(), self.1.clone()).max_decoding_message_size(MAX_WORK_MESSAGE)
+                $client::with_interceptor(self.channel.clone(), self.bearer.clone())
+                    .max_decoding_message_size(MAX_WORK_MESSAGE)
             })+
         }
     };

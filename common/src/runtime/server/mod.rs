@@ -1,5 +1,5 @@
-//! What the broker, the agent and the operator do around their real job: logs, probes, metrics and
-//! a clean stop.
+//! What the broker, the agent and the operator do around their real job: logs, traces, probes,
+//! metrics and a clean stop.
 
 mod monitor;
 mod probes;
@@ -20,9 +20,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::net::parse_listen;
+use super::{net::parse_listen, traces::Traces};
 use crate::model::evaluator::abort_on_other_panics;
 
 /// Well inside the 30 s that Kubernetes gives a pod.
@@ -79,18 +79,38 @@ impl Telemetry {
         Self { drain, ..self }
     }
 
-    fn start_logging(&self) {
-        // Libraries stay silent at any level: they log headers and bodies, which hold tokens and Secrets.
-        let registry = tracing_subscriber::registry()
-            .with(Targets::new().with_target("towline", self.log_level));
-        let layer = tracing_subscriber::fmt::layer()
+    fn start_logging(&self, traces: Option<&Traces>) {
+        let log = tracing_subscriber::fmt::layer()
             .with_target(false)
-            .with_writer(std::io::stderr);
-        match self.log_format {
-            LogFormat::Text => registry
-                .with(layer.with_ansi(std::io::stderr().is_terminal()))
-                .init(),
-            LogFormat::Json => registry.with(layer.json().flatten_event(true)).init(),
+            .with_writer(io::stderr);
+        let log = match self.log_format {
+            LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => log.json().flatten_event(true).boxed(),
+        };
+        let most_verbose = match traces {
+            Some(_) => self.log_level.max(LevelFilter::DEBUG),
+            None => self.log_level,
+        };
+        // Libraries stay silent at any level: they log headers and bodies, which hold tokens and Secrets.
+        tracing_subscriber::registry()
+            .with(Targets::new().with_target("towline", most_verbose))
+            .with(log.with_filter(self.log_level))
+            .with(traces.map(Traces::layer))
+            .init();
+    }
+
+    /// Starts the log, and the export of traces if the environment asks for it.
+    fn start_logging_and_tracing(&self) -> Option<Traces> {
+        match Traces::from_env() {
+            Ok(traces) => {
+                self.start_logging(traces.as_ref());
+                traces
+            }
+            Err(error) => {
+                self.start_logging(None);
+                tracing::warn!("cannot export traces: {error}");
+                None
+            }
         }
     }
 
@@ -100,7 +120,7 @@ impl Telemetry {
         mut builder: runtime::Builder,
         server: impl AsyncFnOnce(Monitor, CancellationToken) -> Result<(), E>,
     ) -> ExitCode {
-        self.start_logging();
+        let traces = self.start_logging_and_tracing();
         abort_on_other_panics();
         allow_many_connections();
         let runtime = match builder.enable_all().build() {
@@ -109,12 +129,15 @@ impl Telemetry {
         };
         let outcome = runtime.block_on(self.supervise(server));
         runtime.shutdown_background();
+        if let Some(Err(error)) = traces.map(Traces::flush) {
+            tracing::warn!("the last spans were not exported: {error}");
+        }
         exit_code(outcome)
     }
 
     /// Runs a job that ends by itself. It serves no probes, and a signal ends it at once.
     pub fn run_once<E: Display>(&self, job: impl FnOnce() -> Result<(), E>) -> ExitCode {
-        self.start_logging();
+        self.start_logging(None);
         abort_on_other_panics();
         let mut builder = runtime::Builder::new_multi_thread();
         let runtime = match builder.worker_threads(1).enable_all().build() {
