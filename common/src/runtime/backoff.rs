@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+/// A ceiling that starts at `first`, and doubles with each failure up to `most`.
 #[derive(Debug, Clone, Copy)]
 pub struct Backoff {
     pub first: Duration,
@@ -10,9 +11,8 @@ pub struct Backoff {
 
 impl Backoff {
     fn ceiling(self, failures: u32) -> Duration {
-        self.first
-            .saturating_mul(1 << failures.saturating_sub(1).min(30))
-            .min(self.most)
+        let doublings = failures.saturating_sub(1).min(30);
+        self.first.saturating_mul(1 << doublings).min(self.most)
     }
 
     /// Anywhere from zero to the ceiling: spreads many clients best.

@@ -22,6 +22,7 @@ pub struct Config {
     pub contexts: BTreeMap<String, Context>,
 }
 
+/// One broker, and how to sign in to it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Context {
@@ -120,19 +121,14 @@ impl Config {
 
     pub fn save(&self, path: &Path) -> Result<(), ConfigError> {
         let write = || {
-            path.parent().map_or(Ok(()), |folder| {
+            if let Some(folder) = path.parent() {
                 fs::DirBuilder::new()
                     .recursive(true)
                     .mode(0o700)
-                    .create(folder)
-            })?;
-            files::replace(
-                path,
-                manifest::to_yaml(self)
-                    .map_err(io::Error::other)?
-                    .as_bytes(),
-                files::PRIVATE,
-            )
+                    .create(folder)?;
+            }
+            let yaml = manifest::to_yaml(self).map_err(io::Error::other)?;
+            files::replace(path, yaml.as_bytes(), files::PRIVATE)
         };
         write().map_err(|cause| ConfigError::Io {
             path: path.into(),

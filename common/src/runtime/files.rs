@@ -24,14 +24,16 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     encoding::decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
-/// Whatever happens, the file holds the old content or the new, and never has a wider mode than `mode`.
+/// Whatever happens, the file holds the old content or the new, and never has a wider mode than
+/// `mode`.
 pub fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     // A link stays a link: what it points to is replaced.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     swap_in(&path, content, mode, None)
 }
 
-/// As [`replace`], for a file that is to be `owner`'s with just this mode. A link is replaced, and never followed.
+/// As [`replace`], for a file that is to be `owner`'s with just this mode. A link is replaced, and
+/// never followed.
 pub fn replace_for(owner: Owner, path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     swap_in(&std::path::absolute(path)?, content, mode, Some(owner))
 }
@@ -52,7 +54,13 @@ fn swap_in(path: &Path, content: &[u8], mode: u32, owner: Option<Owner>) -> io::
         file.sync_all()?;
         fs::rename(&draft, path)
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    path.parent()
-        .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    if let Err(error) = write() {
+        // The draft may never have been made, and the first error is the one to report.
+        let _ = fs::remove_file(&draft);
+        return Err(error);
+    }
+    if let Some(folder) = path.parent() {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! What a running program needs around its job: files, connections, probes, logs, traces and retries.
+//! What a running program needs around its job: files, connections, probes, logs, traces and
+//! retries.
 
 pub mod backoff;
 pub mod config;

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+/// Limits a rate, and lets a burst through after a quiet time.
 pub struct TokenBucket {
     rate: f64,
     burst: f64,
     /// Below zero while callers wait for what they have already taken.
     level: f64,
-    filled: Instant,
+    refilled_at: Instant,
 }
 
 impl TokenBucket {
@@ -17,13 +18,15 @@ impl TokenBucket {
             rate,
             burst,
             level: burst,
-            filled: Instant::now(),
+            refilled_at: Instant::now(),
         }
     }
 
     fn refill(&mut self) {
-        let since = std::mem::replace(&mut self.filled, Instant::now()).elapsed();
-        self.level = self.burst.min(self.level + since.as_secs_f64() * self.rate);
+        let now = Instant::now();
+        let earned = now.duration_since(self.refilled_at).as_secs_f64() * self.rate;
+        self.level = self.burst.min(self.level + earned);
+        self.refilled_at = now;
     }
 
     /// Always takes, and returns how long to wait before using it.
@@ -35,7 +38,11 @@ impl TokenBucket {
 
     pub fn try_take(&mut self) -> bool {
         self.refill();
-        self.level >= 1.0 && self.take(1.0).is_zero()
+        if self.level < 1.0 {
+            return false;
+        }
+        self.level -= 1.0;
+        true
     }
 
     pub fn is_full(&mut self) -> bool {

@@ -20,8 +20,8 @@ pub fn traceparent(span: &Span) -> Option<String> {
     headers.remove(TRACEPARENT)
 }
 
-/// Makes `span`, which must not have been entered yet, a child of the span that `traceparent` names.
-/// With an empty or malformed one it keeps the parent that it has.
+/// Makes `span`, which must not have been entered yet, a child of the span that `traceparent`
+/// names. With an empty or malformed one it keeps the parent that it has.
 pub fn continue_trace(span: &Span, traceparent: &str) {
     if span.is_disabled() || traceparent.is_empty() {
         return;

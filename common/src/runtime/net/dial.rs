@@ -142,7 +142,8 @@ impl Dialer {
         self
     }
 
-    /// Tries each address in order. The channel never reconnects by itself: its holder decides when to dial again.
+    /// Tries each address in order. The channel never reconnects by itself: its holder decides when
+    /// to dial again.
     pub async fn dial_any(&self, addresses: &[Address]) -> Result<(Address, Channel), DialError> {
         let mut attempts = Vec::new();
         for address in addresses {
@@ -171,7 +172,8 @@ impl Dialer {
             let stream = unused_stream.take();
             std::future::ready(stream.ok_or_else(|| io::Error::other("it was closed")))
         });
-        // TLS is already done, so tonic must not be told of it; `origin` puts the right scheme on requests.
+        // TLS is already done, so tonic must not be told of it; `origin` puts the right scheme on
+        // requests.
         let endpoint = Endpoint::from_static("http://broker")
             .origin(uri)
             .initial_stream_window_size(STREAM_WINDOW)

@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 #[error("it must be IP:PORT, such as 0.0.0.0:8080 or [::]:8080")]
 pub struct ListenAddressError;
 
-/// `IP:PORT`. An IPv4 address may be in brackets too, as `[$(POD_IP)]:8080` must do for both families.
+/// `IP:PORT`. An IPv4 address may be in brackets too, as `[$(POD_IP)]:8080` must do for both
+/// families.
 pub fn parse_listen(text: &str) -> Result<SocketAddr, ListenAddressError> {
     let bracketed = || {
         let (ip, port) = text.strip_prefix('[')?.split_once("]:")?;

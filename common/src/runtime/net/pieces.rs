@@ -1,4 +1,5 @@
-//! An errand's question or answer on the wire: in small pieces, and bounded however they are put together.
+//! A query to an agent, or its answer, on the wire: in small pieces, and bounded however they are
+//! put together.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ const PIECE_BYTES: usize = 32 << 10;
 const MAX_BYTES: usize = MAX_BUNDLE_BYTES + (8 << 20);
 
 pub fn split(mut rest: Bytes) -> impl Iterator<Item = Piece> + Send + 'static {
-    (0..rest.len().div_ceil(PIECE_BYTES).max(1)).map(move |_| {
+    let pieces = rest.len().div_ceil(PIECE_BYTES).max(1);
+    (0..pieces).map(move |_| {
         let data = rest.split_to(rest.len().min(PIECE_BYTES));
         Piece {
             data,
@@ -23,16 +25,17 @@ pub fn split(mut rest: Bytes) -> impl Iterator<Item = Piece> + Send + 'static {
     })
 }
 
-/// `patience` is for the first piece. After it, a pause is a dead link.
+/// `first_timeout` is for the first piece. After it, a pause is a dead connection.
 pub async fn gather<M>(
     inbound: &mut Streaming<M>,
     piece: fn(M) -> Option<Piece>,
-    mut patience: Duration,
+    first_timeout: Duration,
 ) -> Result<Bytes, Status> {
     let mut whole = Vec::new();
+    let mut timeout = first_timeout;
     loop {
         let stalled = |_| Status::deadline_exceeded("the errand's stream stalled");
-        let next = tokio::time::timeout(patience, inbound.message())
+        let next = tokio::time::timeout(timeout, inbound.message())
             .await
             .map_err(stalled)?;
         let message =
@@ -48,7 +51,7 @@ pub async fn gather<M>(
         if last {
             return Ok(whole.into());
         }
-        patience = HEARTBEAT_TIMEOUT;
+        timeout = HEARTBEAT_TIMEOUT;
     }
 }
 

@@ -96,7 +96,8 @@ impl Trust {
         }
     }
 
-    /// The same authorities, used as any HTTPS client would: for the certificate that is served, and the name dialled.
+    /// The same authorities, used as any HTTPS client would: for the certificate that is served,
+    /// and the name dialled.
     pub fn plain(self) -> Self {
         match self {
             Self::Authorities(roots) => Self::System(roots),

@@ -91,7 +91,8 @@ impl Telemetry {
             Some(_) => self.log_level.max(LevelFilter::DEBUG),
             None => self.log_level,
         };
-        // Libraries stay silent at any level: they log headers and bodies, which hold tokens and Secrets.
+        // Libraries stay silent at any level: they log headers and bodies, which hold tokens and
+        // Secrets.
         tracing_subscriber::registry()
             .with(Targets::new().with_target("towline", most_verbose))
             .with(log.with_filter(self.log_level))

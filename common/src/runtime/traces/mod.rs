@@ -1,8 +1,8 @@
 //! Exports spans over OTLP when the standard `OTEL_*` variables ask for it.
 //!
-//! Spans are made at the debug level, so they cost nothing unless they are exported or logged. Their
-//! fields hold names, numbers and fixed words alone. Log events are never exported, as their text
-//! may come from a member's API server.
+//! Spans are made at the debug level, so they cost nothing unless they are exported or logged.
+//! Their fields hold names, numbers and fixed words alone. Log events are never exported, as their
+//! text may come from a member's API server.
 
 mod exporter;
 mod settings;

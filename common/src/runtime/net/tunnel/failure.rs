@@ -33,7 +33,8 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
-    /// A `Status` object. It has no Retry-After, with which kubectl would try ten times before saying anything.
+    /// A `Status` object. It has no Retry-After, with which kubectl would try ten times before
+    /// saying anything.
     pub fn into_response(self) -> Response<Body> {
         let reason = self
             .code

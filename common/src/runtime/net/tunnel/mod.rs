@@ -1,4 +1,5 @@
-//! What the broker's and the agent's ends of the tunnel share. `tunnel.proto` describes what travels between them.
+//! What the broker's and the agent's ends of the tunnel share. `tunnel.proto` describes what
+//! travels between them.
 
 mod failure;
 mod pipe;
@@ -18,7 +19,8 @@ pub use route::Destination;
 pub use splice::Splice;
 use tonic::body::Body;
 
-/// What one request may have in flight, and so the most that a reader who has stopped leaves waiting.
+/// What one request may have in flight, and so the most that a reader who has stopped leaves
+/// waiting.
 const REQUEST_WINDOW: u32 = 512 << 10;
 /// The largest that HTTP/2 allows, so that stopped readers cannot use it up between them.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
@@ -62,7 +64,8 @@ where
         .max_frame_size(MAX_FRAME)
         .max_send_buf_size(SEND_BUFFER)
         .max_header_list_size(MAX_HEADERS)
-        // The agent counts requests by caller, and refuses where this limit would make everybody queue.
+        // The agent counts requests by caller, and refuses where this limit would make everybody
+        // queue.
         .max_concurrent_streams(None)
         .max_pending_accept_reset_streams(MAX_RESETS)
         .max_local_error_reset_streams(None)

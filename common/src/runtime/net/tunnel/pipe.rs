@@ -46,11 +46,11 @@ impl Pipe {
 
     /// Once `end` is ready, the other side seems to have closed.
     pub fn until(self, end: impl Future + Send + 'static) -> Self {
+        let ended = async move {
+            end.await;
+        };
         Self {
-            inbound: self
-                .inbound
-                .take_until(async move { drop(end.await) })
-                .boxed(),
+            inbound: self.inbound.take_until(ended).boxed(),
             ..self
         }
     }
@@ -64,10 +64,8 @@ impl AsyncRead for Pipe {
     ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             match ready!(self.inbound.poll_next_unpin(cx)) {
-                Some(data) => {
-                    self.unread =
-                        data.map_err(|status| io::Error::other(status.message().to_owned()))?
-                }
+                Some(Ok(data)) => self.unread = data,
+                Some(Err(status)) => return Poll::Ready(Err(io::Error::other(status.message()))),
                 None => return Poll::Ready(Ok(())),
             }
         }

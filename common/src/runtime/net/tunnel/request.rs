@@ -1,4 +1,5 @@
-//! Which requests may pass, and how they name their caller. Both ends check, so neither depends on the other.
+//! Which requests may pass, and how they name their caller. Both ends check, so neither depends on
+//! the other.
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
@@ -19,7 +20,8 @@ const CALLER: [&str; 3] = ["towline-workspace", "towline-user", "towline-role"];
 const RESERVED: [&str; 3] = ["impersonate-", "x-remote-", "towline-"];
 const MAX_TARGET: usize = 32 << 10;
 
-/// A caller, as the member's RBAC knows it. It is always under `towline:`, whatever the broker sends.
+/// A caller, as the member's RBAC knows it. It is always under `towline:`, whatever the broker
+/// sends.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Subject {
     pub workspace: Name,
@@ -37,11 +39,8 @@ impl Subject {
     }
 
     pub fn put(&self, headers: &mut HeaderMap) -> Result<(), Failure> {
-        for (name, value) in
-            CALLER
-                .into_iter()
-                .zip([&*self.workspace, &*self.user, self.role.as_str()])
-        {
+        let values = [&*self.workspace, &*self.user, self.role.as_str()];
+        for (name, value) in CALLER.into_iter().zip(values) {
             headers.insert(name, HeaderValue::from_str(value).map_err(|_| no_caller())?);
         }
         Ok(())
@@ -54,11 +53,10 @@ impl Subject {
             !user.is_empty() && user.bytes().all(|c| c.is_ascii_graphic() && c != b':')
         };
         let subject = || {
-            let (workspace, role) = (Name::label(&workspace?).ok()?, role?.parse().ok()?);
             Some(Self {
-                workspace,
+                workspace: Name::label(&workspace?).ok()?,
                 user: user.filter(is_name)?,
-                role,
+                role: role?.parse().ok()?,
             })
         };
         subject().ok_or_else(no_caller)
@@ -87,14 +85,11 @@ fn is_reserved(name: &HeaderName) -> bool {
 
 /// Refuses a request that could pass for another caller's, or reach anything but the API server.
 pub fn check_request(request: &Parts) -> Result<(), Failure> {
-    // A proxy further on would drop a header that `Connection` lists, and leave the agent's own identity.
-    if let Some(name) = request
-        .headers
-        .keys()
-        .cloned()
-        .chain(connection_options(&request.headers))
-        .find(is_reserved)
-    {
+    // A proxy further on would drop a header that `Connection` lists, and leave the agent's own
+    // identity.
+    let sent = request.headers.keys().cloned();
+    let listed = connection_options(&request.headers);
+    if let Some(name) = sent.chain(listed).find(is_reserved) {
         return Err(Failure::forbidden(format!(
             "the header {} is not allowed: requests through the tunnel always run as the token's own user",
             quote(name.as_str())
@@ -106,11 +101,8 @@ pub fn check_request(request: &Parts) -> Result<(), Failure> {
             "the tunnel leads only to the cluster's API server",
         ));
     }
-    if request
-        .uri
-        .path_and_query()
-        .is_some_and(|target| target.as_str().len() > MAX_TARGET)
-    {
+    let target = request.uri.path_and_query();
+    if target.is_some_and(|target| target.as_str().len() > MAX_TARGET) {
         let message = format!(
             "the path and query are over the limit of {} KiB",
             MAX_TARGET >> 10
@@ -125,12 +117,10 @@ pub fn check_request(request: &Parts) -> Result<(), Failure> {
         .replace("%2e", ".")
         .replace("%2f", "/")
         .replace("%5c", "/");
-    if !path.starts_with('/')
-        || path.starts_with("//")
-        || path
-            .split(['/', '\\'])
-            .any(|part| matches!(part, "." | ".."))
-    {
+    let has_dot_segment = path
+        .split(['/', '\\'])
+        .any(|part| matches!(part, "." | ".."));
+    if !path.starts_with('/') || path.starts_with("//") || has_dot_segment {
         return Err(Failure::bad_request(
             "the path must start with one slash, and have no segment \".\" or \"..\"",
         ));
@@ -138,7 +128,8 @@ pub fn check_request(request: &Parts) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Removes the headers that describe one hop, the tunnel's included. Returns the protocol of an upgrade.
+/// Removes the headers that describe one hop, the tunnel's included. Returns the protocol of an
+/// upgrade.
 pub fn remove_hop_headers(headers: &mut HeaderMap) -> Option<HeaderValue> {
     let mut names: Vec<_> = connection_options(headers).collect();
     let upgrade = headers

@@ -1,7 +1,7 @@
 //! How a request to the broker's port names its cluster.
 
 use super::Failure;
-use crate::model::names::Name;
+use crate::model::names::{Name, NameError};
 
 const PREFIX: &str = "/clusters/";
 
@@ -13,7 +13,8 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// `/clusters/WORKSPACE/NAME`. A shared cluster is `OWNER.NAME` here, as clients would not keep a slash escaped.
+    /// `/clusters/WORKSPACE/NAME`. A shared cluster is `OWNER.NAME` here, as clients would not keep
+    /// a slash escaped.
     pub fn path(&self) -> String {
         format!(
             "{PREFIX}{}/{}",
@@ -27,31 +28,48 @@ impl Destination {
         format!("{token}@{}", self.path())
     }
 
-    /// Splits a credential into the token and the path that it was marked with, which grants nothing.
+    /// Splits a credential into the token and the path that it was marked with, which grants
+    /// nothing.
     pub fn unmark(credential: &str) -> (&str, &str) {
         credential.split_once('@').unwrap_or((credential, ""))
     }
 
     /// Returns the path on the cluster too. The mark counts only where the path names no cluster.
     pub fn parse<'a>(path: &'a str, mark: &str) -> Result<(Self, &'a str), Failure> {
-        let found = split(path).or_else(|| Some((split(mark)?.0, path)));
-        let ((workspace, cluster), rest) = found.ok_or_else(|| {
-            Failure::bad_request(format!(
+        let named = PathParts::of(path);
+        let rest = named.as_ref().map_or(path, |parts| parts.rest);
+        let Some(parts) = named.or_else(|| PathParts::of(mark)) else {
+            return Err(Failure::bad_request(format!(
                 "the path must start with {PREFIX}WORKSPACE/NAME; see `towline kubeconfig`"
-            ))
-        })?;
-        let workspace =
-            Name::label(workspace).map_err(|error| Failure::bad_request(error.to_string()))?;
-        let cluster = Name::cluster(&cluster.replacen('.', "/", 1))
-            .map_err(|error| Failure::bad_request(error.to_string()))?;
+            )));
+        };
+        let bad_name = |error: NameError| Failure::bad_request(error.to_string());
+        let workspace = Name::label(parts.workspace).map_err(bad_name)?;
+        let cluster = Name::cluster(&parts.cluster.replacen('.', "/", 1)).map_err(bad_name)?;
         Ok((Self { workspace, cluster }, rest))
     }
 }
 
-fn split(path: &str) -> Option<((&str, &str), &str)> {
-    let (workspace, rest) = path.strip_prefix(PREFIX)?.split_once('/')?;
-    let (cluster, rest) = rest.find('/').map_or((rest, "/"), |end| rest.split_at(end));
-    Some(((workspace, cluster), rest))
+/// `/clusters/WORKSPACE/CLUSTER/REST`.
+struct PathParts<'a> {
+    workspace: &'a str,
+    cluster: &'a str,
+    rest: &'a str,
+}
+
+impl<'a> PathParts<'a> {
+    fn of(path: &'a str) -> Option<Self> {
+        let (workspace, tail) = path.strip_prefix(PREFIX)?.split_once('/')?;
+        let (cluster, rest) = match tail.find('/') {
+            Some(end) => tail.split_at(end),
+            None => (tail, "/"),
+        };
+        Some(Self {
+            workspace,
+            cluster,
+            rest,
+        })
+    }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, pin::pin, time::Duration};
 
 use bytes::{Bytes, BytesMut};
-use futures::stream;
+use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{
     body::{Frame, Incoming},
@@ -17,21 +17,19 @@ use tokio::{
 };
 use tonic::body::Body;
 
-const READ: usize = 16 << 10;
+const READ_BYTES: usize = 16 << 10;
 /// How long one direction may go on after the other has ended.
-const LINGER: Duration = Duration::from_secs(30);
+const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Joins an upgraded connection to a request's body and its response's.
 pub struct Splice(mpsc::Sender<Bytes>);
 
 impl Splice {
     /// The body is what will be read from the connection.
     pub fn with_body() -> (Self, Body) {
         let (sender, mut receiver) = mpsc::channel(2);
-        let frames = stream::poll_fn(move |cx| {
-            receiver
-                .poll_recv(cx)
-                .map(|data| data.map(|data| Ok::<_, Infallible>(Frame::data(data))))
-        });
+        let frames = stream::poll_fn(move |cx| receiver.poll_recv(cx))
+            .map(|data| Ok::<_, Infallible>(Frame::data(data)));
         (Self(sender), Body::new(StreamBody::new(frames)))
     }
 
@@ -39,11 +37,11 @@ impl Splice {
     pub async fn run(self, connection: Upgraded, mut inbound: Incoming) {
         let (mut reader, mut writer) = io::split(TokioIo::new(connection));
         let mut read = pin!(async move {
-            let mut buffer = BytesMut::with_capacity(READ);
+            let mut buffer = BytesMut::with_capacity(READ_BYTES);
             while let Ok(1..) = reader.read_buf(&mut buffer).await {
                 // If the far side has finished, its last bytes may still be on their way here.
-                drop(self.0.send(buffer.split().freeze()).await);
-                buffer.reserve(READ);
+                let _ = self.0.send(buffer.split().freeze()).await;
+                buffer.reserve(READ_BYTES);
             }
         });
         let mut write = pin!(async move {
@@ -55,9 +53,15 @@ impl Splice {
             }
             writer.shutdown().await
         });
+        // An error or a timeout ends the connection just as its close does, and there is nobody to
+        // tell.
         tokio::select! {
-            () = &mut read => drop(timeout(LINGER, write).await),
-            _ = &mut write => drop(timeout(LINGER, read).await),
+            () = &mut read => {
+                let _ = timeout(HALF_CLOSE_TIMEOUT, write).await;
+            }
+            _ = &mut write => {
+                let _ = timeout(HALF_CLOSE_TIMEOUT, read).await;
+            }
         }
     }
 }
