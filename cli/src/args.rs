@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use towline_common::model::{names::Name, selector};
 
-use crate::title::{Kind, Title};
+use crate::qualified_name::{Kind, QualifiedName};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Json {
@@ -52,8 +52,8 @@ pub(crate) fn own_cluster_name(text: &str) -> Result<String, String> {
 
 /// OWNER/NAME, so only a third part can be a kind.
 pub(crate) fn offered_cluster_name(text: &str) -> Result<String, String> {
-    match Title::parse(text) {
-        Some(title) if title.name.contains('/') => cluster_name(text),
+    match QualifiedName::parse(text) {
+        Some(qualified) if qualified.name.contains('/') => cluster_name(text),
         _ => Name::cluster(text)
             .map(|_| text.into())
             .map_err(|error| error.to_string()),

@@ -14,10 +14,10 @@ use towline_proto::v1;
 
 use crate::error::{Error, Result};
 
-const DEADLINE: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// For calls that carry manifests, perhaps over a slow link. Pings notice a dead one much sooner.
-pub(crate) const LONG_DEADLINE: Duration = Duration::from_mins(15);
-const MOST_EVENTS_A_PAGE: usize = 500;
+pub(crate) const LONG_CALL_TIMEOUT: Duration = Duration::from_mins(15);
+const MAX_EVENTS_PER_PAGE: usize = 500;
 
 /// Dials when first needed, and again after a failure of the connection.
 pub(crate) struct Client {
@@ -94,25 +94,25 @@ impl Client {
         &self,
         call: impl AsyncFnOnce(ApiClient) -> Result<Response<R>, Status>,
     ) -> Result<R> {
-        self.call_within(DEADLINE, call).await
+        self.call_with_timeout(CALL_TIMEOUT, call).await
     }
 
-    pub(crate) async fn call_within<R>(
+    pub(crate) async fn call_with_timeout<R>(
         &self,
-        deadline: Duration,
+        timeout: Duration,
         call: impl AsyncFnOnce(ApiClient) -> Result<Response<R>, Status>,
     ) -> Result<R> {
-        let link = self.connect().await?;
-        let late = || {
+        let api = self.connect().await?;
+        let timed_out = || {
             let advice = "if this was a change, see `towline events` before you repeat it";
             Status::deadline_exceeded(format!(
                 "the broker did not answer within {} s; {advice}",
-                deadline.as_secs()
+                timeout.as_secs()
             ))
         };
-        let answer = tokio::time::timeout(deadline, call(link))
+        let answer = tokio::time::timeout(timeout, call(api))
             .await
-            .unwrap_or_else(|_| Err(late()));
+            .unwrap_or_else(|_| Err(timed_out()));
         answer
             .map(Response::into_inner)
             .map_err(Error::Broker)
@@ -124,7 +124,7 @@ impl Client {
     }
 
     pub(crate) async fn info(&self) -> Result<v1::GetInfoResponse> {
-        self.call(async |link| link.broker().get_info(v1::GetInfoRequest {}).await)
+        self.call(async |api| api.broker().get_info(v1::GetInfoRequest {}).await)
             .await
     }
 
@@ -144,13 +144,13 @@ impl Client {
             omit_manifests,
             revision,
         };
-        let deadline = if omit_manifests {
-            DEADLINE
+        let timeout = if omit_manifests {
+            CALL_TIMEOUT
         } else {
-            LONG_DEADLINE
+            LONG_CALL_TIMEOUT
         };
         Ok(self
-            .call_within(deadline, async |link| link.works().get_work(request).await)
+            .call_with_timeout(timeout, async |api| api.works().get_work(request).await)
             .await?
             .work
             .unwrap_or_default())
@@ -162,7 +162,7 @@ impl Client {
             name: name.into(),
         };
         Ok(self
-            .call(async |link| link.clusters().get_cluster(request).await)
+            .call(async |api| api.clusters().get_cluster(request).await)
             .await?
             .cluster
             .unwrap_or_default())
@@ -178,7 +178,7 @@ impl Client {
                 page_size: 0,
             };
             let page = self
-                .call(async |link| link.works().list_works(request).await)
+                .call(async |api| api.works().list_works(request).await)
                 .await?;
             Ok((page.works, page.next_page_token))
         })
@@ -195,7 +195,7 @@ impl Client {
                 page_size: 0,
             };
             let page = self
-                .call(async |link| link.clusters().list_clusters(request).await)
+                .call(async |api| api.clusters().list_clusters(request).await)
                 .await?;
             Ok((page.clusters, page.next_page_token))
         })
@@ -214,7 +214,7 @@ impl Client {
                 ..request.clone()
             };
             let page = self
-                .call(async |link| link.works().list_assignments(request).await)
+                .call(async |api| api.works().list_assignments(request).await)
                 .await?;
             Ok((page.assignments, page.next_page_token))
         })
@@ -231,7 +231,7 @@ impl Client {
                 page_token,
             };
             let page = self
-                .call(async |link| link.exports().list_services(request).await)
+                .call(async |api| api.exports().list_services(request).await)
                 .await?;
             Ok((page.services, page.next_page_token))
         })
@@ -248,7 +248,7 @@ impl Client {
         let (mut events, mut page_token, mut resume_token) = (Vec::new(), String::new(), None);
         loop {
             let wanted = limit - events.len();
-            let page_size = wanted.clamp(1, MOST_EVENTS_A_PAGE) as u32;
+            let page_size = wanted.clamp(1, MAX_EVENTS_PER_PAGE) as u32;
             let request = v1::ListEventsRequest {
                 workspace: self.workspace(),
                 filter: Some(filter.clone()),
@@ -256,7 +256,7 @@ impl Client {
                 page_token,
             };
             let page = self
-                .call(async |link| link.events().list_events(request).await)
+                .call(async |api| api.events().list_events(request).await)
                 .await?;
             resume_token.get_or_insert(page.resume_token);
             let known = page

@@ -8,7 +8,7 @@ use towline_proto::v1;
 
 use crate::{
     error::{Error, Result},
-    terminal::is_obeyed,
+    terminal::is_terminal_control,
 };
 
 pub(crate) const API_VERSION: &str = "towline.dev/v1";
@@ -22,12 +22,12 @@ pub(crate) trait Resource: Message + Name + Default + Clone {
     }
 
     /// "work/shop".
-    fn title_of(name: &str) -> String {
+    fn qualify(name: &str) -> String {
         format!("{}/{name}", Self::NAME.to_lowercase())
     }
 
-    fn title(&self) -> String {
-        Self::title_of(self.name())
+    fn qualified_name(&self) -> String {
+        Self::qualify(self.name())
     }
 }
 
@@ -76,7 +76,7 @@ pub(crate) fn yaml(value: &Value) -> Result<String> {
         .map_err(|error| Error::Failed(error.to_string()))?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
     Ok(
-        if text.contains(|c: char| is_obeyed(c) && !"\n\t".contains(c)) {
+        if text.contains(|c: char| is_terminal_control(c) && !"\n\t".contains(c)) {
             json(value)
         } else {
             text
@@ -89,7 +89,9 @@ fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         match c {
-            '\u{7f}'.. if is_obeyed(c) => escaped.push_str(&format!("\\u{:04x}", u32::from(c))),
+            '\u{7f}'.. if is_terminal_control(c) => {
+                escaped.push_str(&format!("\\u{:04x}", u32::from(c)))
+            }
             _ => escaped.push(c),
         }
     }

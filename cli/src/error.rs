@@ -6,7 +6,7 @@ use towline_common::{
     runtime::{config::ConfigError, refusal},
 };
 
-use crate::title::WrongKind;
+use crate::qualified_name::WrongKind;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -8,13 +8,13 @@ use clap::{Arg, Command, CommandFactory};
 use crate::{
     commands::Cli,
     error::{Error, Result},
-    title::{Kind, Title},
+    qualified_name::{Kind, QualifiedName},
 };
 
 pub(crate) type Line = Vec<OsString>;
 
 /// A command line, taken apart.
-struct Shape {
+struct ParsedLine {
     /// The subcommands, outermost first.
     path: Vec<String>,
     /// The index of the first word after the last of those.
@@ -23,12 +23,12 @@ struct Shape {
     operands: Vec<usize>,
 }
 
-impl Shape {
+impl ParsedLine {
     fn of(line: &[OsString]) -> Self {
         let mut root = Cli::command();
         root.build();
         let mut command = &root;
-        let mut shape = Self {
+        let mut parsed = Self {
             path: Vec::new(),
             start: 1,
             operands: Vec::new(),
@@ -45,16 +45,16 @@ impl Shape {
                 }
             } else if let Some(inner) = command
                 .find_subcommand(&*word)
-                .filter(|_| shape.operands.is_empty())
+                .filter(|_| parsed.operands.is_empty())
             {
                 command = inner;
-                shape.path.push(inner.get_name().into());
-                shape.start = index + 1;
+                parsed.path.push(inner.get_name().into());
+                parsed.start = index + 1;
             } else {
-                shape.operands.push(index);
+                parsed.operands.push(index);
             }
         }
-        shape
+        parsed
     }
 }
 
@@ -93,28 +93,28 @@ fn repeated_for(path: &[&str]) -> Option<&'static [Kind]> {
 }
 
 pub(crate) fn split(mut line: Line) -> Result<Vec<Line>> {
-    if !line.iter().any(|word| title_in(word).is_some()) {
+    if !line.iter().any(|word| qualified_name_in(word).is_some()) {
         return Ok(vec![line]);
     }
-    let shape = Shape::of(&line);
-    let path: Vec<&str> = shape.path.iter().map(String::as_str).collect();
+    let parsed = ParsedLine::of(&line);
+    let path: Vec<&str> = parsed.path.iter().map(String::as_str).collect();
     // `get` takes several names itself, to print them as one list.
     if path == ["get"]
-        && let Some(first) = shape
+        && let Some(first) = parsed
             .operands
             .first()
-            .and_then(|&index| title_in(&line[index]))
+            .and_then(|&index| qualified_name_in(&line[index]))
     {
         first.require(&[Kind::Work, Kind::Cluster, Kind::Service])?;
         let word = first.kind.word();
-        line.insert(shape.start, word.into());
+        line.insert(parsed.start, word.into());
         return Ok(vec![line]);
     }
-    let named: Vec<usize> = shape
+    let named: Vec<usize> = parsed
         .operands
         .iter()
         .copied()
-        .filter(|&index| title_in(&line[index]).is_some())
+        .filter(|&index| qualified_name_in(&line[index]).is_some())
         .collect();
     let Some(kinds) = repeated_for(&path).filter(|_| !named.is_empty()) else {
         return Ok(vec![line]);
@@ -131,27 +131,30 @@ pub(crate) fn split(mut line: Line) -> Result<Vec<Line>> {
         ));
     }
     let mut lines = Vec::new();
-    for title in named.iter().filter_map(|&index| title_in(&line[index])) {
-        title.require(kinds)?;
-        let mut single = line[..shape.start].to_vec();
+    for qualified in named
+        .iter()
+        .filter_map(|&index| qualified_name_in(&line[index]))
+    {
+        qualified.require(kinds)?;
+        let mut single = line[..parsed.start].to_vec();
         if matches!(path[..], ["delete" | "wait" | "label"]) {
-            single.push(title.kind.word().into());
+            single.push(qualified.kind.word().into());
         }
         // First, because xargs puts it after the labels or taints.
-        single.push(match title.kind {
+        single.push(match qualified.kind {
             // A shared one's own name could be taken for a title.
-            Kind::Cluster => format!("cluster/{}", title.name).into(),
-            _ => title.name.into(),
+            Kind::Cluster => format!("cluster/{}", qualified.name).into(),
+            _ => qualified.name.into(),
         });
-        let rest = (shape.start..line.len()).filter(|index| !named.contains(index));
+        let rest = (parsed.start..line.len()).filter(|index| !named.contains(index));
         single.extend(rest.map(|index| line[index].clone()));
         lines.push(single);
     }
     Ok(lines)
 }
 
-fn title_in(word: &OsString) -> Option<Title<'_>> {
-    Title::parse(word.to_str()?)
+fn qualified_name_in(word: &OsString) -> Option<QualifiedName<'_>> {
+    QualifiedName::parse(word.to_str()?)
 }
 
 #[cfg(test)]

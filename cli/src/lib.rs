@@ -6,14 +6,14 @@ mod commands;
 mod dashboard;
 mod document;
 mod error;
-mod follow;
 mod global;
 mod input;
 mod invocations;
+mod qualified_name;
 mod terminal;
-mod title;
 mod view;
 mod waiting;
+mod watch;
 
 use std::process::ExitCode;
 

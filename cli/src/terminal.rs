@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::error::{Error, Result};
 
 /// Whether a terminal may act on it: move the cursor, change colours, or reorder the text around it.
-pub(crate) fn is_obeyed(c: char) -> bool {
+pub(crate) fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -19,12 +19,12 @@ pub(crate) fn is_obeyed(c: char) -> bool {
 pub(crate) fn clean(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_whitespace() { ' ' } else { c })
-        .filter(|c| !is_obeyed(*c))
+        .filter(|c| !is_terminal_control(*c))
         .collect()
 }
 
 /// Writes lines that are already fit for a terminal. False once the reader has gone, as `head` does.
-pub(crate) fn print_while_read(text: &str) -> Result<bool> {
+pub(crate) fn print_unless_closed(text: &str) -> Result<bool> {
     let end = if text.ends_with('\n') { "" } else { "\n" };
     match write!(io::stdout().lock(), "{text}{end}") {
         Ok(()) => Ok(true),
@@ -35,9 +35,9 @@ pub(crate) fn print_while_read(text: &str) -> Result<bool> {
     }
 }
 
-/// As [`print_while_read`], for a command whose outcome does not depend on being read.
+/// As [`print_unless_closed`], for a command whose outcome does not depend on being read.
 pub(crate) fn print(text: &str) -> Result<()> {
-    print_while_read(text).map(drop)
+    print_unless_closed(text).map(drop)
 }
 
 /// One line of result.
@@ -63,7 +63,7 @@ pub(crate) fn can_prompt() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-pub(crate) async fn agrees(question: &str) -> bool {
+pub(crate) async fn confirm(question: &str) -> bool {
     let _ = write!(io::stderr().lock(), "{} [y/N] ", clean(question));
     // Off the runtime's thread, so that the connection answers pings while the user thinks.
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;

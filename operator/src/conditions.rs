@@ -4,29 +4,29 @@ pub(crate) use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 /// In characters. Far below what the API server allows, and more than anyone reads.
-const LONGEST_MESSAGE: usize = 2000;
+const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// What a controller has found out about one condition.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Finding {
+pub(crate) struct ConditionUpdate {
     pub(crate) kind: &'static str,
     /// `None` is Unknown.
-    pub(crate) holds: Option<bool>,
+    pub(crate) status: Option<bool>,
     /// One CamelCase word.
     pub(crate) reason: String,
     pub(crate) message: String,
 }
 
-impl Finding {
+impl ConditionUpdate {
     pub(crate) fn new(
         kind: &'static str,
-        holds: impl Into<Option<bool>>,
+        status: impl Into<Option<bool>>,
         reason: impl Into<String>,
         message: impl Into<String>,
     ) -> Self {
         Self {
             kind,
-            holds: holds.into(),
+            status: status.into(),
             reason: reason.into(),
             message: message.into(),
         }
@@ -34,29 +34,29 @@ impl Finding {
 }
 
 /// The conditions to write. One whose status has not changed keeps its time, so that at rest nothing is written.
-pub(crate) fn settle(
+pub(crate) fn merge_conditions(
     earlier: &[Condition],
-    findings: impl IntoIterator<Item = Finding>,
+    updates: impl IntoIterator<Item = ConditionUpdate>,
     generation: Option<i64>,
     now: Timestamp,
 ) -> Vec<Condition> {
-    let condition = |finding: Finding| {
-        let status = finding
-            .holds
+    let condition = |update: ConditionUpdate| {
+        let status = update
+            .status
             .map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let same = earlier
             .iter()
-            .find(|old| old.type_ == finding.kind && old.status == status);
+            .find(|old| old.type_ == update.kind && old.status == status);
         Condition {
-            type_: finding.kind.into(),
+            type_: update.kind.into(),
             status: status.into(),
-            reason: finding.reason,
-            message: finding.message.chars().take(LONGEST_MESSAGE).collect(),
+            reason: update.reason,
+            message: update.message.chars().take(MAX_MESSAGE_CHARS).collect(),
             observed_generation: generation,
             last_transition_time: same.map_or(Time(now), |old| old.last_transition_time.clone()),
         }
     };
-    findings.into_iter().map(condition).collect()
+    updates.into_iter().map(condition).collect()
 }
 
 #[cfg(test)]
@@ -66,15 +66,15 @@ mod tests {
     #[test]
     fn only_a_change_of_status_moves_the_transition_time() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let first = settle(
+        let first = merge_conditions(
             &[],
-            [Finding::new("Ready", false, "Starting", "")],
+            [ConditionUpdate::new("Ready", false, "Starting", "")],
             Some(1),
             at(1),
         );
-        let second = settle(
+        let second = merge_conditions(
             &first,
-            [Finding::new("Ready", false, "Stuck", "")],
+            [ConditionUpdate::new("Ready", false, "Stuck", "")],
             Some(2),
             at(2),
         );
@@ -85,9 +85,9 @@ mod tests {
             ),
             (at(1), Some(2))
         );
-        let third = settle(
+        let third = merge_conditions(
             &second,
-            [Finding::new("Ready", None, "Silent", "")],
+            [ConditionUpdate::new("Ready", None, "Silent", "")],
             Some(2),
             at(3),
         );

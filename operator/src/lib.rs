@@ -18,7 +18,7 @@ use towline_common::{
     runtime::server::Monitor,
 };
 
-use crate::options::{Command, Options, Serving};
+use crate::options::{Command, Options, ServeOptions};
 
 /// Runs `towline-operator` with the process's arguments.
 pub fn main() -> ExitCode {
@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
 
 /// Runs `controllers` once, as the leader. A replica that loses its Lease exits, and its pod comes back as a standby.
 fn serve(
-    options: &Serving,
+    options: &ServeOptions,
     lease: &str,
     controllers: impl AsyncFnOnce(Client, Monitor) -> Result<(), String>,
 ) -> ExitCode {

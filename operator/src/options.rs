@@ -25,10 +25,10 @@ pub(crate) enum Command {
         #[arg(long, env = "TOWLINE_AGENT_IMAGE", value_name = "IMAGE", default_value_t = install::default_image())]
         agent_image: String,
         #[command(flatten)]
-        serving: Serving,
+        serving: ServeOptions,
     },
     /// Drive brokers from the custom resources of a control-plane cluster
-    Hub(Serving),
+    Hub(ServeOptions),
     /// Print the CustomResourceDefinitions
     Crds {
         /// Write a file for each into this folder instead
@@ -38,7 +38,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
-pub(crate) struct Serving {
+pub(crate) struct ServeOptions {
     /// The cluster that holds the resources [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,

@@ -8,12 +8,12 @@ use towline_common::{model::states::ClusterState, runtime::backoff::Backoff};
 use towline_proto::v1;
 
 use super::{
-    brake::confirmed,
-    patience::Patience,
-    wanted::{Wanted, Whole, existing},
+    brake::with_confirmation,
+    desired::{DesiredFlags, WholeResources, existing_work},
+    wait_flags::WaitFlags,
 };
 use crate::{
-    client::{Client, LONG_DEADLINE},
+    client::{Client, LONG_CALL_TIMEOUT},
     document::Resource,
     error::{Error, Result},
     global::Global,
@@ -21,18 +21,18 @@ use crate::{
     waiting::{self, ClusterGoal},
 };
 
-const RETRY: Backoff = Backoff {
+const RETRY_BACKOFF: Backoff = Backoff {
     first: Duration::from_millis(50),
     most: Duration::from_secs(2),
 };
-const ATTEMPTS: u32 = 10;
+const MAX_ATTEMPTS: u32 = 10;
 
 #[derive(Args)]
 pub(super) struct Apply {
     #[command(flatten)]
-    wanted: Wanted,
+    desired: DesiredFlags,
     #[command(flatten)]
-    patience: Patience,
+    wait_flags: WaitFlags,
     /// Go ahead even if this prunes most of a Work's objects, or takes it off most of its clusters
     #[arg(short, long)]
     yes: bool,
@@ -43,26 +43,26 @@ pub(super) struct Apply {
 
 impl Apply {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
-        self.wanted.check()?;
+        self.desired.check()?;
         let client = global.client()?;
-        if let Some(name) = &self.wanted.name {
+        if let Some(name) = &self.desired.name {
             let applied = self.apply_named(&client, name).await?;
             return self.finish(&client, vec![applied]).await;
         }
         match self
-            .wanted
+            .desired
             .read_whole(&client, global.workspace.as_deref())?
         {
-            Whole::Works(works) => self.apply_works(&client, works).await,
-            Whole::Clusters(clusters) => self.apply_clusters(&client, clusters).await,
+            WholeResources::Works(works) => self.apply_works(&client, works).await,
+            WholeResources::Clusters(clusters) => self.apply_clusters(&client, clusters).await,
         }
     }
 
     async fn apply_named(&self, client: &Client, name: &str) -> Result<v1::ApplyWorkResponse> {
-        let (mut current, manifests) = self.wanted.read_named(client, name).await?;
+        let (mut current, manifests) = self.desired.read_named(client, name).await?;
         let mut failures = 0;
         loop {
-            let (work, expected_version) = self.wanted.edit(current, name, client.workspace())?;
+            let (work, expected_version) = self.desired.edit(current, name, client.workspace())?;
             let attempt = async |confirm| {
                 let mut work = work.clone();
                 work.spec
@@ -77,16 +77,16 @@ impl Apply {
                     confirm,
                 };
                 client
-                    .call_within(LONG_DEADLINE, async |link| {
-                        link.works().apply_work(request).await
+                    .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                        api.works().apply_work(request).await
                     })
                     .await
             };
             failures += 1;
-            match confirmed(self.yes, attempt).await {
-                Err(error) if error.is(Code::Aborted) && failures < ATTEMPTS => {
-                    tokio::time::sleep(RETRY.full_jitter(failures)).await;
-                    current = existing(client, name).await?;
+            match with_confirmation(self.yes, attempt).await {
+                Err(error) if error.is(Code::Aborted) && failures < MAX_ATTEMPTS => {
+                    tokio::time::sleep(RETRY_BACKOFF.full_jitter(failures)).await;
+                    current = existing_work(client, name).await?;
                 }
                 outcome => return outcome,
             }
@@ -102,12 +102,12 @@ impl Apply {
                 ..Default::default()
             };
             client
-                .call_within(LONG_DEADLINE, async |link| {
-                    link.works().apply_works(request).await
+                .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                    api.works().apply_works(request).await
                 })
                 .await
         };
-        let results = confirmed(self.yes, attempt).await?.results;
+        let results = with_confirmation(self.yes, attempt).await?.results;
         drop(works);
         self.finish(client, results).await
     }
@@ -121,23 +121,23 @@ impl Apply {
         } in results
         {
             let work = work.unwrap_or_default();
-            warnings
-                .iter()
-                .for_each(|warning| terminal::warn(&format!("{}: {warning}", work.title())));
+            warnings.iter().for_each(|warning| {
+                terminal::warn(&format!("{}: {warning}", work.qualified_name()))
+            });
             self.report(&work, &outcome)?;
             // A wait says the same in its own course.
-            if let Some(standstill) =
-                view::explain::standstill(&work).filter(|_| !self.patience.wait)
+            if let Some(blocked_reason) =
+                view::explain::blocked_reason(&work).filter(|_| !self.wait_flags.wait)
             {
-                terminal::warn(&standstill);
+                terminal::warn(&blocked_reason);
             }
             works.push(work);
         }
-        self.patience.deliver(client, works).await
+        self.wait_flags.wait_for_delivery(client, works).await
     }
 
     async fn apply_clusters(&self, client: &Client, clusters: Vec<v1::Cluster>) -> Result<()> {
-        if self.patience.skip_offline {
+        if self.wait_flags.skip_offline {
             return Err(Error::Usage(
                 "--skip-offline is for Works, and the input holds Clusters".into(),
             ));
@@ -151,11 +151,13 @@ impl Apply {
                 ..Default::default()
             };
             client
-                .call(async |link| link.clusters().apply_clusters(request).await)
+                .call(async |api| api.clusters().apply_clusters(request).await)
                 .await
         };
         let mut goals = Vec::new();
-        for v1::AppliedCluster { cluster, outcome } in confirmed(self.yes, attempt).await?.results {
+        for v1::AppliedCluster { cluster, outcome } in
+            with_confirmation(self.yes, attempt).await?.results
+        {
             let cluster = cluster.unwrap_or_default();
             self.report(&cluster, &outcome)?;
             let v1::Metadata {
@@ -163,15 +165,19 @@ impl Apply {
             } = cluster.metadata.unwrap_or_default();
             goals.push(((workspace, name), ClusterGoal::State(ClusterState::Ready)));
         }
-        let Patience { wait, timeout, .. } = self.patience;
+        let WaitFlags { wait, timeout, .. } = self.wait_flags;
         if wait {
-            waiting::until::<v1::Cluster>(client, goals, timeout).await
+            waiting::wait_for::<v1::Cluster>(client, goals, timeout).await
         } else {
             Ok(())
         }
     }
 
     fn report(&self, resource: &impl Resource, outcome: &str) -> Result<()> {
-        terminal::say(&view::outcome(&resource.title(), outcome, self.dry_run))
+        terminal::say(&view::outcome(
+            &resource.qualified_name(),
+            outcome,
+            self.dry_run,
+        ))
     }
 }

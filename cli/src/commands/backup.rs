@@ -20,7 +20,7 @@ use crate::{
     terminal,
 };
 
-const LONGEST_SILENCE: Duration = Duration::from_mins(2);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 pub(super) struct Backup {
@@ -29,13 +29,13 @@ pub(super) struct Backup {
 }
 
 /// A file beside the destination, which is removed unless it takes the destination's place.
-struct Draft {
+struct TempFile {
     file: File,
     path: PathBuf,
     destination: PathBuf,
 }
 
-impl Draft {
+impl TempFile {
     fn create(destination: &Path) -> io::Result<Self> {
         // A link stays a link: what it points to is replaced.
         let destination =
@@ -57,7 +57,7 @@ impl Draft {
         })
     }
 
-    fn keep(self) -> io::Result<()> {
+    fn persist(self) -> io::Result<()> {
         self.file.sync_all()?;
         fs::rename(&self.path, &self.destination)?;
         self.destination
@@ -66,7 +66,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for TempFile {
     fn drop(&mut self) {
         drop(fs::remove_file(&self.path));
     }
@@ -92,13 +92,16 @@ impl Backup {
                 listen(SignalKind::terminate())?,
             );
             let interrupted = || Error::failed("interrupted; no backup was written");
-            let draft = Draft::create(&self.file).map_err(|error| self.cannot_write(&error))?;
+            let temp_file =
+                TempFile::create(&self.file).map_err(|error| self.cannot_write(&error))?;
             let summary = tokio::select! {
-                summary = self.download(client, &draft.file) => summary?,
+                summary = self.download(client, &temp_file.file) => summary?,
                 _ = interrupt.recv() => return Err(interrupted()),
                 _ = terminate.recv() => return Err(interrupted()),
             };
-            draft.keep().map_err(|error| self.cannot_write(&error))?;
+            temp_file
+                .persist()
+                .map_err(|error| self.cannot_write(&error))?;
             summary
         };
         let v1::BackupSummary {
@@ -125,15 +128,15 @@ impl Backup {
 
     async fn download(&self, client: &Client, mut file: impl Write) -> Result<v1::BackupSummary> {
         let mut stream = client
-            .call(async |link| {
-                link.backups()
+            .call(async |api| {
+                api.backups()
                     .create_backup(v1::CreateBackupRequest {})
                     .await
             })
             .await?;
         let mut hash = Context::new(&SHA256);
         loop {
-            let message = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
+            let message = tokio::time::timeout(IDLE_TIMEOUT, stream.message()).await;
             let Some(part) = message.unwrap_or(Ok(None)).map_err(Error::Broker)? else {
                 return Err(Error::failed(
                     "the broker stopped sending before the backup was whole; run it again",

@@ -8,7 +8,10 @@ use crate::{
 };
 
 /// Runs `attempt`, whose argument is the request's `confirm`, and runs it again if the user agrees at a prompt.
-pub(super) async fn confirmed<R>(yes: bool, attempt: impl AsyncFn(bool) -> Result<R>) -> Result<R> {
+pub(super) async fn with_confirmation<R>(
+    yes: bool,
+    attempt: impl AsyncFn(bool) -> Result<R>,
+) -> Result<R> {
     match attempt(yes).await {
         Err(Error::Broker(status)) if Refusal::of(&status) == Some(Refusal::NeedsConfirmation) => {
             if !terminal::can_prompt() {
@@ -18,7 +21,7 @@ pub(super) async fn confirmed<R>(yes: bool, attempt: impl AsyncFn(bool) -> Resul
                 )));
             }
             terminal::note(status.message());
-            if terminal::agrees("Go ahead?").await {
+            if terminal::confirm("Go ahead?").await {
                 attempt(true).await
             } else {
                 Err(Error::failed("nothing was changed"))

@@ -12,7 +12,7 @@ use crate::{
     terminal,
 };
 
-const VERSION_PATIENCE: Duration = Duration::from_secs(3);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Subcommand)]
 pub(super) enum Ca {
@@ -24,7 +24,7 @@ impl Ca {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
         let (client, request) = (global.client()?, v1::RotateCaRequest::default());
         let rotated = client
-            .call(async |link| link.broker().rotate_ca(request).await)
+            .call(async |api| api.broker().rotate_ca(request).await)
             .await?;
         terminal::say(&rotated.fingerprint)?;
         let update = || {
@@ -55,7 +55,7 @@ pub(super) async fn version(global: &Global) -> Result<()> {
         return Ok(());
     }
     let ask = async { global.client()?.info().await };
-    match tokio::time::timeout(VERSION_PATIENCE, ask).await {
+    match tokio::time::timeout(VERSION_TIMEOUT, ask).await {
         Ok(Ok(info)) => return terminal::say(&format!("towline-broker {}", info.version)),
         Ok(Err(error)) => terminal::warn(&error.to_string()),
         Err(_) => terminal::warn("the broker did not answer"),

@@ -10,7 +10,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::{brake::confirmed, diff};
+use super::{brake::with_confirmation, diff};
 use crate::{
     args,
     client::Client,
@@ -90,14 +90,14 @@ impl DeleteWork {
                 ..Default::default()
             };
             client
-                .call(async |link| link.works().delete_work(request).await)
+                .call(async |api| api.works().delete_work(request).await)
                 .await
         };
-        let left = confirmed(self.yes, attempt).await?.work;
+        let left = with_confirmation(self.yes, attempt).await?.work;
         if self.dry_run {
             self.preview(client).await?;
             return terminal::say(&view::outcome(
-                &v1::Work::title_of(&self.name),
+                &v1::Work::qualify(&self.name),
                 "deleted",
                 true,
             ));
@@ -106,7 +106,7 @@ impl DeleteWork {
             .finish(client, &self.name, left, |uid| WorkGoal::Gone { uid })
             .await?;
         if self.removal.wait {
-            tell_of_removals(client, &removals, earlier).await;
+            report_removals(client, &removals, earlier).await;
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl DeleteWork {
         let status = work.status.clone().unwrap_or_default();
         let clusters = status.clusters.unwrap_or_default();
         if status.state == WorkState::Deleting {
-            terminal::note(&format!("{} is {}", work.title(), work.summary()));
+            terminal::note(&format!("{} is {}", work.qualified_name(), work.summary()));
         } else if self.keep_resources {
             let objects = count(status.objects, "object");
             terminal::note(&format!(
@@ -147,7 +147,7 @@ impl Delete {
                     ..Default::default()
                 };
                 let left = client
-                    .call(async |link| link.clusters().delete_cluster(request).await)
+                    .call(async |api| api.clusters().delete_cluster(request).await)
                     .await?
                     .cluster;
                 removal
@@ -172,22 +172,22 @@ impl Removal {
                     .metadata()
                     .map(|metadata| metadata.uid.clone())
                     .unwrap_or_default();
-                waiting::until::<R>(
+                waiting::wait_for::<R>(
                     client,
                     [((client.workspace(), name.into()), gone(uid))],
                     self.timeout,
                 )
                 .await?;
             } else {
-                terminal::note(&format!("{} is {}", left.title(), left.summary()));
+                terminal::note(&format!("{} is {}", left.qualified_name(), left.summary()));
             }
         }
-        terminal::say(&format!("{} deleted", R::title_of(name)))
+        terminal::say(&format!("{} deleted", R::qualify(name)))
     }
 }
 
 /// The messages name the objects that were kept. The deletion has succeeded whether or not they can be read.
-async fn tell_of_removals(client: &Client, removals: &v1::EventFilter, earlier: Option<v1::Event>) {
+async fn report_removals(client: &Client, removals: &v1::EventFilter, earlier: Option<v1::Event>) {
     match client
         .events(
             removals,

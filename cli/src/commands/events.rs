@@ -9,9 +9,9 @@ use crate::{
     client::Client,
     document,
     error::Result,
-    follow::Follower,
     terminal,
-    view::{rows::Row, table::Growing},
+    view::{rows::Row, table::StreamingTable},
+    watch::ResumingWatch,
 };
 
 #[derive(Args)]
@@ -69,8 +69,8 @@ impl Events {
             resume_token,
         };
         let (mut follower, mut table) = (
-            Follower::new(client, request),
-            Growing::new(v1::Event::COLUMNS),
+            ResumingWatch::new(client, request),
+            StreamingTable::new(v1::Event::COLUMNS),
         );
         loop {
             let line = |event| Ok(document::json_line(&document::write(event)?) + "\n");
@@ -78,7 +78,7 @@ impl Events {
                 Some(Json::Json) => events.iter().map(line).collect::<Result<_>>()?,
                 None => table.extend(events.iter().map(|event| event.cells(Time::now()))),
             };
-            if !text.is_empty() && !terminal::print_while_read(&text)? {
+            if !text.is_empty() && !terminal::print_unless_closed(&text)? {
                 return Ok(());
             }
             events = follower.next().await?.event.into_iter().collect();

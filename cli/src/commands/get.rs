@@ -13,9 +13,9 @@ use crate::{
     client::Client,
     document::{self, API_VERSION, Resource},
     error::{Error, Result},
-    follow::{Change, Changes, Watched},
-    terminal, title,
-    view::{rows::Row, table::Growing},
+    qualified_name, terminal,
+    view::{rows::Row, table::StreamingTable},
+    watch::{Change, Changes, Watched},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -49,11 +49,11 @@ pub(super) struct Get {
 impl Get {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let selector = self.selector.as_deref().unwrap_or_default();
-        let whole = matches!(self.output, Some(Format::Json | Format::Yaml));
+        let with_manifests = matches!(self.output, Some(Format::Json | Format::Yaml));
         let kind = match self.kind {
-            Kind::Clusters => title::Kind::Cluster,
-            Kind::Works => title::Kind::Work,
-            Kind::Services => title::Kind::Service,
+            Kind::Clusters => qualified_name::Kind::Cluster,
+            Kind::Works => qualified_name::Kind::Work,
+            Kind::Services => qualified_name::Kind::Service,
         };
         let names = self
             .names
@@ -88,8 +88,10 @@ impl Get {
                     .await
             }
             Kind::Works => {
-                self.print_named(&names, async |name| client.work(name, !whole).await)
-                    .await
+                self.print_named(&names, async |name| {
+                    client.work(name, !with_manifests).await
+                })
+                .await
             }
         }
     }
@@ -116,7 +118,8 @@ impl Get {
         let selector = self.selector.as_deref().unwrap_or_default();
         let mut changes = Changes::<R>::new(client, client.workspace(), name, selector);
         let wide = self.output == Some(Format::Wide);
-        let (mut table, mut rows, mut synced) = (Growing::new(&R::header(wide)), Vec::new(), false);
+        let (mut table, mut rows, mut synced) =
+            (StreamingTable::new(&R::header(wide)), Vec::new(), false);
         // A reconnection may list everything again, and only what differs is news.
         let mut known: HashMap<String, Vec<u8>> = HashMap::new();
         loop {
@@ -163,9 +166,9 @@ impl Get {
                 (Some(Format::Yaml), Some(name)) => {
                     format!("---\n{}", document::yaml(&as_document(&name)?)?)
                 }
-                (Some(Format::Name), Some(name)) => terminal::clean(&R::title_of(&name)),
+                (Some(Format::Name), Some(name)) => terminal::clean(&R::qualify(&name)),
             };
-            if !text.is_empty() && !terminal::print_while_read(&text)? {
+            if !text.is_empty() && !terminal::print_unless_closed(&text)? {
                 return Ok(());
             }
         }

@@ -32,7 +32,7 @@ pub(super) fn print_list<R: Resource + Row>(items: &[R], format: Option<Format>)
         Some(Format::Yaml) => terminal::print(&document::yaml(&document::write_list(items)?)?),
         Some(Format::Name) => items
             .iter()
-            .try_for_each(|item| terminal::say(&item.title())),
+            .try_for_each(|item| terminal::say(&item.qualified_name())),
         _ if items.is_empty() => {
             terminal::note(&format!("Found {}.", count(0, &R::NAME.to_lowercase())));
             Ok(())

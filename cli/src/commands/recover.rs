@@ -7,7 +7,7 @@ use towline_proto::v1;
 
 use crate::{
     args::{self, Json},
-    client::{Client, LONG_DEADLINE},
+    client::{Client, LONG_CALL_TIMEOUT},
     document,
     error::{Error, Result},
     terminal,
@@ -64,8 +64,8 @@ impl Recover {
             decision: decision.clone(),
         };
         let plan = client
-            .call_within(LONG_DEADLINE, async |link| {
-                link.recovery().plan_recovery(request).await
+            .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                api.recovery().plan_recovery(request).await
             })
             .await?;
         if !plan.silent_clusters.is_empty() {
@@ -98,7 +98,7 @@ impl Recover {
         {
             return Err(changed());
         }
-        if !self.yes && !terminal::agrees("Go ahead?").await {
+        if !self.yes && !terminal::confirm("Go ahead?").await {
             return Err(Error::failed("nothing was changed"));
         }
         let request = v1::RecoverRequest {
@@ -106,8 +106,8 @@ impl Recover {
             plan_id: plan.plan_id,
         };
         let done = client
-            .call_within(LONG_DEADLINE, async |link| {
-                link.recovery().recover(request).await
+            .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                api.recovery().recover(request).await
             })
             .await;
         let done = done.map_err(|error| {

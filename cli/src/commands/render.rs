@@ -7,7 +7,7 @@ use towline_proto::v1;
 
 use crate::{
     args,
-    client::{Client, LONG_DEADLINE},
+    client::{Client, LONG_CALL_TIMEOUT},
     document,
     error::{Error, Result},
     terminal,
@@ -39,8 +39,8 @@ impl Render {
             cluster: self.cluster,
         };
         let rendered = client
-            .call_within(LONG_DEADLINE, async |link| {
-                link.previews().render_work(request).await
+            .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                api.previews().render_work(request).await
             })
             .await?;
         let overrides: String = rendered

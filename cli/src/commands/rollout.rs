@@ -6,10 +6,10 @@ use clap::{ArgAction, Args, Subcommand, value_parser};
 use towline_common::model::clock::{Time, parse_duration};
 use towline_proto::v1;
 
-use super::{brake::confirmed, patience::Patience};
+use super::{brake::with_confirmation, wait_flags::WaitFlags};
 use crate::{
     args::{self, Json},
-    client::{Client, LONG_DEADLINE},
+    client::{Client, LONG_CALL_TIMEOUT},
     document::{self, Resource},
     error::{Error, Result},
     terminal,
@@ -54,7 +54,7 @@ pub(super) struct Target {
 impl Target {
     fn report(&self, work: Option<&v1::Work>, done: &str) -> Result<()> {
         terminal::say(&view::outcome(
-            &v1::Work::title_of(&self.work),
+            &v1::Work::qualify(&self.work),
             done,
             self.dry_run,
         ))?;
@@ -81,7 +81,7 @@ impl Rollout {
                     ..Default::default()
                 };
                 let answer = client
-                    .call(async |link| link.works().pause_rollout(request).await)
+                    .call(async |api| api.works().pause_rollout(request).await)
                     .await?;
                 target.report(answer.work.as_ref(), "paused")
             }
@@ -94,7 +94,7 @@ impl Rollout {
                     ..Default::default()
                 };
                 let answer = client
-                    .call(async |link| link.works().resume_rollout(request).await)
+                    .call(async |api| api.works().resume_rollout(request).await)
                     .await?;
                 target.report(answer.work.as_ref(), "resumed")
             }
@@ -112,7 +112,7 @@ impl Rollout {
                     ..Default::default()
                 };
                 let answer = client
-                    .call(async |link| link.works().promote_rollout(request).await)
+                    .call(async |api| api.works().promote_rollout(request).await)
                     .await?;
                 target.report(answer.work.as_ref(), "promoted")
             }
@@ -144,7 +144,7 @@ pub(super) struct Status {
 impl Status {
     async fn run(self, client: &Client) -> Result<()> {
         let mut work = client.work(&self.work, true).await?;
-        let ended = waiting::ended(&work.status.clone().unwrap_or_default(), self.revision);
+        let ended = waiting::why_ended(&work.status.clone().unwrap_or_default(), self.revision);
         if self.watch && ended.is_none() {
             let v1::Metadata {
                 workspace,
@@ -161,7 +161,7 @@ impl Status {
                 },
             );
             let limit = self.timeout.unwrap_or(Duration::MAX);
-            match waiting::reach::<v1::Work>(client, [goal], limit).await {
+            match waiting::wait_for_resources::<v1::Work>(client, [goal], limit).await {
                 Ok(mut met) => work = met.pop().unwrap_or(work),
                 Err(error) => {
                     // The error tells people of each stage; a script still gets its document, if there is a Work.
@@ -178,7 +178,7 @@ impl Status {
         ended.map_or(Ok(()), |why| {
             Err(Error::Failed(terminal::clean(&format!(
                 "{} {why}",
-                work.title()
+                work.qualified_name()
             ))))
         })
     }
@@ -220,7 +220,7 @@ impl History {
             name: self.work,
         };
         let revisions = client
-            .call(async |link| link.works().list_revisions(request).await)
+            .call(async |api| api.works().list_revisions(request).await)
             .await?
             .revisions;
         terminal::print(&match self.output {
@@ -241,7 +241,7 @@ pub(super) struct Undo {
     #[arg(long)]
     now: bool,
     #[command(flatten)]
-    patience: Patience,
+    wait_flags: WaitFlags,
     /// Go ahead even if this prunes most of the Work's objects
     #[arg(short, long)]
     yes: bool,
@@ -260,12 +260,12 @@ impl Undo {
                 ..Default::default()
             };
             client
-                .call_within(LONG_DEADLINE, async |link| {
-                    link.works().undo_rollout(request).await
+                .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                    api.works().undo_rollout(request).await
                 })
                 .await
         };
-        let undone = confirmed(self.yes, attempt).await?;
+        let undone = with_confirmation(self.yes, attempt).await?;
         let work = undone.work.unwrap_or_default();
         let revision = work.status.as_ref().map_or(0, |status| status.revision);
         self.target
@@ -274,9 +274,9 @@ impl Undo {
             "revision {revision} has the content of revision {}",
             undone.restored_revision
         ));
-        if let Some(standstill) = view::explain::standstill(&work) {
-            terminal::warn(&standstill);
+        if let Some(blocked_reason) = view::explain::blocked_reason(&work) {
+            terminal::warn(&blocked_reason);
         }
-        self.patience.deliver(client, vec![work]).await
+        self.wait_flags.wait_for_delivery(client, vec![work]).await
     }
 }

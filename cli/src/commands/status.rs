@@ -11,8 +11,8 @@ use crate::{
     client::{Client, all_pages},
     document::{self, Resource},
     error::{Error, Result},
+    qualified_name::{Kind, QualifiedName},
     terminal,
-    title::{Kind, Title},
     view::{explain, rows::Row},
 };
 
@@ -37,8 +37,8 @@ enum Subject {
 }
 
 fn parse_subject(text: &str) -> Result<Subject, String> {
-    match Title::parse(text) {
-        Some(title) if title.kind == Kind::Cluster => {
+    match QualifiedName::parse(text) {
+        Some(qualified) if qualified.kind == Kind::Cluster => {
             args::cluster_name(text).map(Subject::Cluster)
         }
         _ => args::work_name(text).map(Subject::Work),
@@ -103,10 +103,11 @@ impl Status {
         );
         if let (Some(cluster), []) = (&cluster, &assignments[..]) {
             let what = work.map_or("No Work is".into(), |work| {
-                format!("{} is not", work.title())
+                format!("{} is not", work.qualified_name())
             });
-            sections
-                .push(terminal::clean(&format!("{what} placed on {}.", cluster.title())) + "\n");
+            sections.push(
+                terminal::clean(&format!("{what} placed on {}.", cluster.qualified_name())) + "\n",
+            );
         }
         sections.extend((!unchosen.is_empty()).then(|| explain::unchosen(&unchosen)));
         terminal::print(&sections.join("\n"))
@@ -126,7 +127,7 @@ impl Status {
                 page_token,
             };
             let page = client
-                .call(async |link| link.works().explain_placement(request).await)
+                .call(async |api| api.works().explain_placement(request).await)
                 .await?;
             Ok((page.choices, page.next_page_token))
         })

@@ -75,7 +75,7 @@ impl Token {
                         page_size: 0,
                     };
                     let page = client
-                        .call(async |link| link.tokens().list_tokens(request).await)
+                        .call(async |api| api.tokens().list_tokens(request).await)
                         .await?;
                     Ok((page.tokens, page.next_page_token))
                 });
@@ -92,7 +92,7 @@ impl Token {
                     validate_only: false,
                 };
                 client
-                    .call(async |link| link.tokens().revoke_token(request).await)
+                    .call(async |api| api.tokens().revoke_token(request).await)
                     .await?;
                 terminal::say(&format!("token/{id} revoked"))
             }
@@ -115,7 +115,7 @@ impl Create {
                 validate_only: false,
             };
             let created = client
-                .call(async |link| link.tokens().create_access_token(request).await)
+                .call(async |api| api.tokens().create_access_token(request).await)
                 .await?;
             (created.token, created.secret)
         } else {
@@ -133,7 +133,7 @@ impl Create {
                 validate_only: false,
             };
             let created = client
-                .call(async |link| link.tokens().create_join_token(request).await)
+                .call(async |api| api.tokens().create_join_token(request).await)
                 .await?;
             (created.token, created.secret)
         };
@@ -141,19 +141,19 @@ impl Create {
         if let Some(expiry) = token.status.as_ref().and_then(|status| status.expire_time) {
             terminal::note(&format!(
                 "{} created; it expires at {}",
-                token.title(),
+                token.qualified_name(),
                 Time::from(expiry)
             ));
         }
         if let Some(name) = self.cluster.as_deref().filter(|_| !self.replace) {
-            warn_if_held(client, name).await;
+            warn_if_name_taken(client, name).await;
         }
         terminal::say(&secret)
     }
 }
 
 /// Only advice: the token is made, and the name may be free by the time it is used. So a failed lookup is no error.
-async fn warn_if_held(client: &Client, name: &str) {
+async fn warn_if_name_taken(client: &Client, name: &str) {
     let status = client
         .cluster(name)
         .await

@@ -85,6 +85,6 @@ async fn wait<R: Awaited>(
     state: &str,
     timeout: Duration,
 ) -> Result<()> {
-    waiting::until::<R>(client, [((client.workspace(), name.into()), goal)], timeout).await?;
-    terminal::say(&format!("{} is {state}", R::title_of(name)))
+    waiting::wait_for::<R>(client, [((client.workspace(), name.into()), goal)], timeout).await?;
+    terminal::say(&format!("{} is {state}", R::qualify(name)))
 }

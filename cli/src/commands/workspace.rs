@@ -60,7 +60,7 @@ impl Workspace {
                     validate_only: false,
                 };
                 client
-                    .call(async |link| link.workspaces().create_workspace(request).await)
+                    .call(async |api| api.workspaces().create_workspace(request).await)
                     .await?;
                 terminal::say(&format!("workspace/{name} created"))
             }
@@ -71,7 +71,7 @@ impl Workspace {
                         page_size: 0,
                     };
                     let page = client
-                        .call(async |link| link.workspaces().list_workspaces(request).await)
+                        .call(async |api| api.workspaces().list_workspaces(request).await)
                         .await?;
                     Ok((page.workspaces, page.next_page_token))
                 });
@@ -85,7 +85,7 @@ impl Workspace {
                     name: client.workspace(),
                 };
                 let response = client
-                    .call(async |link| link.workspaces().get_workspace(request).await)
+                    .call(async |api| api.workspaces().get_workspace(request).await)
                     .await?;
                 let workspace = response.workspace.unwrap_or_default();
                 if health_rules {
@@ -104,7 +104,7 @@ impl Workspace {
                     validate_only: false,
                 };
                 client
-                    .call(async |link| link.workspaces().delete_workspace(request).await)
+                    .call(async |api| api.workspaces().delete_workspace(request).await)
                     .await?;
                 terminal::say(&format!("workspace/{name} deleted"))
             }
@@ -120,13 +120,13 @@ async fn set(client: &Client, health_rules: &Path, dry_run: bool) -> Result<()> 
         health_rules: Some(v1::HealthRuleList { rules }),
     };
     let response = client
-        .call(async |link| link.workspaces().configure_workspace(request).await)
+        .call(async |api| api.workspaces().configure_workspace(request).await)
         .await?;
     response
         .warnings
         .iter()
         .for_each(|warning| terminal::warn(warning));
-    let title = response.workspace.unwrap_or_default().title();
+    let title = response.workspace.unwrap_or_default().qualified_name();
     terminal::say(&view::outcome(&title, &response.outcome, dry_run))
 }
 

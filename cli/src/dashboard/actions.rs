@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 use towline_proto::v1;
 
-use super::Site;
+use super::Backend;
 use crate::error::Result;
 
 #[derive(Deserialize)]
@@ -41,7 +41,7 @@ enum Verb {
     },
 }
 
-impl Site {
+impl Backend {
     pub(super) async fn act(
         &self,
         Action {
@@ -54,7 +54,7 @@ impl Site {
         macro_rules! call {
             ($service:ident.$method:ident($request:ident { $($fields:tt)* })) => {{
                 let request = v1::$request { workspace, name, expected_version, validate_only: false, $($fields)* };
-                self.client.call(async |link| link.$service().$method(request).await).await.map(drop)
+                self.client.call(async |api| api.$service().$method(request).await).await.map(drop)
             }};
         }
         match verb {

@@ -9,10 +9,10 @@ use std::{
 
 use towline_proto::v1;
 
-use super::{Site, mirror::Version};
+use super::{Backend, cache::Version};
 use crate::error::Result;
 
-const KEPT_FOR: Duration = Duration::from_mins(1);
+const CACHE_TTL: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Scope {
@@ -21,7 +21,7 @@ pub(super) enum Scope {
 }
 
 #[derive(Default)]
-pub(super) struct Assignments(RefCell<HashMap<(String, Scope), Listed>>);
+pub(super) struct AssignmentCache(RefCell<HashMap<(String, Scope), Listed>>);
 
 struct Listed {
     rows: Rc<[v1::Assignment]>,
@@ -29,17 +29,17 @@ struct Listed {
     time: Instant,
 }
 
-impl Assignments {
+impl AssignmentCache {
     fn as_of(&self, key: &(String, Scope), version: Version) -> Option<Rc<[v1::Assignment]>> {
         let mut kept = self.0.borrow_mut();
-        kept.retain(|_, listed| listed.time.elapsed() < KEPT_FOR);
+        kept.retain(|_, listed| listed.time.elapsed() < CACHE_TTL);
         kept.get(key)
             .filter(|listed| listed.version >= version)
             .map(|listed| listed.rows.clone())
     }
 }
 
-impl Site {
+impl Backend {
     /// Without objects. A page that only scrolls says which version it has `seen`, and does not wait for a newer list.
     pub(super) async fn assignments_of(
         &self,
@@ -47,9 +47,9 @@ impl Site {
         scope: Scope,
         seen: Option<Version>,
     ) -> Result<Rc<[v1::Assignment]>> {
-        let (key, version) = ((work.to_owned(), scope), self.mirror.borrow().version);
+        let (key, version) = ((work.to_owned(), scope), self.cache.borrow().version);
         let changed = self
-            .mirror
+            .cache
             .borrow()
             .works
             .changed_at(work)

@@ -10,7 +10,7 @@ use towline_common::model::manifest::{
 };
 use towline_proto::v1::Match;
 
-use super::Site;
+use super::Backend;
 use crate::{
     document,
     error::{Error, Result},
@@ -20,11 +20,11 @@ use crate::{
 const SETTINGS: &str = "Settings of the Work";
 const REDACTED_AND_CHANGED: &str = "<redacted by towline: changed>";
 /// A revision may hold 64 MiB, which no browser should be given to lay out.
-const MOST_LINES: usize = 5000;
-const MOST_CHARACTERS: usize = 2000;
+const MAX_LINES: usize = 5000;
+const MAX_LINE_CHARS: usize = 2000;
 
 #[derive(Deserialize)]
-pub(super) struct Span {
+pub(super) struct RevisionRange {
     name: String,
     /// None compares with nothing.
     from: Option<u32>,
@@ -34,8 +34,11 @@ pub(super) struct Span {
 /// By title.
 type Parts = BTreeMap<String, Value>;
 
-impl Site {
-    pub(super) async fn changes(&self, Span { name, from, to }: &Span) -> Result<Value> {
+impl Backend {
+    pub(super) async fn changes(
+        &self,
+        RevisionRange { name, from, to }: &RevisionRange,
+    ) -> Result<Value> {
         let old = match from {
             Some(from) => self.revision(name, *from).await?,
             None => Value::Null,
@@ -93,21 +96,21 @@ fn compare(old: &Parts, new: &Parts) -> Value {
         .into_iter()
         .filter(|title| old.get(*title) != new.get(*title))
         .collect();
-    let (mut shown, mut room, mut differ) = (Vec::new(), MOST_LINES, Differ::default());
+    let (mut shown, mut lines_left, mut differ) = (Vec::new(), MAX_LINES, Differ::default());
     for title in &changed {
-        if room == 0 {
+        if lines_left == 0 {
             break;
         }
         let (before, after) = (old.get(*title), new.get(*title));
         let side =
-            |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| conceal(part, earlier));
+            |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| redact(part, earlier));
         let unified = differ.unified(&side(before, None), &side(after, before));
         let lines: Vec<_> = unified
             .lines()
-            .take(room)
-            .map(|line| towline_common::model::text::clip(line, MOST_CHARACTERS))
+            .take(lines_left)
+            .map(|line| towline_common::model::text::clip(line, MAX_LINE_CHARS))
             .collect();
-        room -= lines.len();
+        lines_left -= lines.len();
         let change = match (before, after) {
             (None, _) => "added",
             (_, None) => "removed",
@@ -115,11 +118,11 @@ fn compare(old: &Parts, new: &Parts) -> Value {
         };
         shown.push(json!({"title": title, "change": change, "lines": lines}));
     }
-    json!({"total": changed.len(), "parts": shown, "isCut": room == 0})
+    json!({"total": changed.len(), "parts": shown, "isCut": lines_left == 0})
 }
 
 /// Hides what may be secret, and marks what of that differs from the `earlier` revision.
-fn conceal(part: &Value, earlier: Option<&Value>) -> Value {
+fn redact(part: &Value, earlier: Option<&Value>) -> Value {
     let mut shown = part.clone();
     if part.get("kind").is_some() {
         secret::redact(&mut shown);

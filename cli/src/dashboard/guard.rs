@@ -23,7 +23,7 @@ impl Guard {
     }
 
     /// The key is in the fragment, which a browser sends to no server.
-    pub(super) fn entrance(&self, address: SocketAddr) -> String {
+    pub(super) fn login_url(&self, address: SocketAddr) -> String {
         format!("http://{address}/#key={}", self.key)
     }
 

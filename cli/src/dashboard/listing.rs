@@ -17,10 +17,10 @@ use crate::{
     error::{Error, Result},
 };
 
-const MOST_ROWS: usize = 300;
+const MAX_ROWS: usize = 300;
 
 /// A message with a state.
-pub(super) trait Stated: Message + Name {
+pub(super) trait HasState: Message + Name {
     /// Those that most need attention come first.
     const STATES: &[&str];
 
@@ -38,9 +38,9 @@ pub(super) trait Stated: Message + Name {
     }
 }
 
-macro_rules! stated {
+macro_rules! has_state {
     ($kind:ident: $($state:ident),+; $is_urgent:expr) => {
-        impl Stated for v1::$kind {
+        impl HasState for v1::$kind {
             const STATES: &[&str] = &[$(stringify!($state)),+];
 
             fn state(&self) -> &str {
@@ -54,9 +54,9 @@ macro_rules! stated {
     };
 }
 
-stated!(Cluster: NotReady, Unknown, Pending, Removing, Ready; |cluster| is_applicant(cluster) || needs_person(cluster));
-stated!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
-stated!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy; |_| false);
+has_state!(Cluster: NotReady, Unknown, Pending, Removing, Ready; |cluster| awaits_approval(cluster) || needs_attention(cluster));
+has_state!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
+has_state!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy; |_| false);
 
 pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
     matches!(
@@ -65,7 +65,7 @@ pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
     )
 }
 
-pub(super) fn is_applicant(cluster: &v1::Cluster) -> bool {
+pub(super) fn awaits_approval(cluster: &v1::Cluster) -> bool {
     cluster
         .status
         .as_ref()
@@ -73,7 +73,7 @@ pub(super) fn is_applicant(cluster: &v1::Cluster) -> bool {
 }
 
 /// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
-pub(super) fn needs_person(cluster: &v1::Cluster) -> bool {
+pub(super) fn needs_attention(cluster: &v1::Cluster) -> bool {
     is_down(cluster)
         || cluster
             .status
@@ -88,7 +88,7 @@ pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {
     )
 }
 
-pub(super) fn count_by_state<'a, T: Stated + 'a>(
+pub(super) fn count_by_state<'a, T: HasState + 'a>(
     rows: impl IntoIterator<Item = &'a T>,
 ) -> BTreeMap<&'a str, usize> {
     let mut counts = BTreeMap::new();
@@ -103,7 +103,7 @@ pub(super) fn labels_of(resource: &impl Resource) -> Option<&Labels> {
 }
 
 /// The names of an assignment's Work and cluster.
-pub(super) fn ends_of(assignment: &v1::Assignment) -> (&str, &str) {
+pub(super) fn names_of(assignment: &v1::Assignment) -> (&str, &str) {
     assignment
         .spec
         .as_ref()
@@ -112,7 +112,7 @@ pub(super) fn ends_of(assignment: &v1::Assignment) -> (&str, &str) {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Query {
+pub(super) struct ListQuery {
     /// A part of the name.
     search: String,
     selector: String,
@@ -121,7 +121,7 @@ pub(super) struct Query {
     limit: usize,
 }
 
-impl Query {
+impl ListQuery {
     /// A test of a row's name and labels.
     pub(super) fn filter(&self) -> Result<impl Fn(&str, Option<&Labels>) -> bool + use<>> {
         let wanted =
@@ -144,13 +144,13 @@ impl Query {
 
     /// The offset, moved back if the list has shrunk below it, and the rows from there.
     pub(super) fn window<'a, T>(&self, rows: &'a [T]) -> (usize, &'a [T]) {
-        let limit = self.limit.min(MOST_ROWS).min(rows.len());
+        let limit = self.limit.min(MAX_ROWS).min(rows.len());
         let offset = self.offset.min(rows.len() - limit);
         (offset, &rows[offset..offset + limit])
     }
 
     /// The counts come before the filter by state, as they label its choices.
-    pub(super) fn by_attention<T: Stated>(&self, mut rows: Vec<&T>) -> Result<Value> {
+    pub(super) fn by_attention<T: HasState>(&self, mut rows: Vec<&T>) -> Result<Value> {
         let counts = count_by_state(rows.iter().copied());
         rows.retain(|row| self.state.is_empty() || row.state() == self.state);
         rows.sort_by_cached_key(|row| row.rank());
@@ -170,10 +170,10 @@ mod tests {
     #[test]
     fn a_window_stays_inside_a_list_that_has_shrunk() {
         let window = |offset, limit| {
-            Query {
+            ListQuery {
                 offset,
                 limit,
-                ..Query::default()
+                ..ListQuery::default()
             }
             .window(&[1, 2, 3, 4])
         };

@@ -6,10 +6,10 @@
 mod actions;
 mod assets;
 mod assignments;
+mod cache;
 mod changes;
 mod guard;
 mod listing;
-mod mirror;
 mod overview;
 mod pages;
 mod server;
@@ -23,7 +23,7 @@ use std::{
 use tokio::net::TcpListener;
 use towline_proto::v1;
 
-use self::{assignments::Assignments, guard::Guard, mirror::Mirror};
+use self::{assignments::AssignmentCache, cache::Cache, guard::Guard};
 use crate::{
     client::Client,
     error::{Error, Result},
@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// The same for everyone, so that a link works in a colleague's dashboard too.
-const USUAL_PORT: u16 = 7480;
+const DEFAULT_PORT: u16 = 7480;
 
 #[derive(clap::Args)]
 pub(crate) struct Dashboard {
@@ -41,17 +41,17 @@ pub(crate) struct Dashboard {
 }
 
 /// One workspace, as one caller may see and change it.
-struct Site {
+struct Backend {
     client: Client,
     caller: v1::GetInfoResponse,
     workspace: String,
-    mirror: RefCell<Mirror>,
-    assignments: Assignments,
+    cache: RefCell<Cache>,
+    assignments: AssignmentCache,
 }
 
 impl Dashboard {
     pub(crate) async fn run(self, client: Client) -> Result<()> {
-        let site = Site::open(client).await?;
+        let backend = Backend::open(client).await?;
         let cannot_listen = |error| {
             Error::Failed(format!(
                 "cannot listen: {error}; choose an address with --listen"
@@ -60,22 +60,22 @@ impl Dashboard {
         let listener = self.bind().await.map_err(cannot_listen)?;
         let (address, guard) = (listener.local_addr().map_err(cannot_listen)?, Guard::new());
 
-        terminal::say(&guard.entrance(address))?;
-        let v1::GetInfoResponse { user, role, .. } = &site.caller;
+        terminal::say(&guard.login_url(address))?;
+        let v1::GetInfoResponse { user, role, .. } = &backend.caller;
         terminal::note(&format!(
             "Whoever opens this address acts as {user} ({role}) in workspace {}. Ctrl-C stops it.",
-            site.workspace
+            backend.workspace
         ));
         tokio::select! {
-            never = site.follow() => match never {},
-            never = server::serve(listener, &guard, &site) => match never {},
+            never = backend.follow() => match never {},
+            never = server::serve(listener, &guard, &backend) => match never {},
         }
     }
 
     async fn bind(&self) -> io::Result<TcpListener> {
         match self.listen {
             Some(address) => TcpListener::bind(address).await,
-            None => match TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).await {
+            None => match TcpListener::bind((Ipv4Addr::LOCALHOST, DEFAULT_PORT)).await {
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                     TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await
                 }
@@ -85,7 +85,7 @@ impl Dashboard {
     }
 }
 
-impl Site {
+impl Backend {
     /// Fails at once for a wrong credential or workspace, while the user still looks at the terminal.
     async fn open(client: Client) -> Result<Self> {
         let caller = client.info().await?;
@@ -95,15 +95,15 @@ impl Site {
             ..Default::default()
         };
         client
-            .call(async |link| link.works().list_works(request).await)
+            .call(async |api| api.works().list_works(request).await)
             .await?;
         let workspace = client.workspace_or(&caller.workspace);
         Ok(Self {
             client,
             caller,
             workspace,
-            mirror: RefCell::default(),
-            assignments: Assignments::default(),
+            cache: RefCell::default(),
+            assignments: AssignmentCache::default(),
         })
     }
 }

@@ -8,10 +8,10 @@ use towline_common::model::states::{RolloutState, WorkState};
 use towline_proto::v1;
 
 use super::{
-    Site,
+    Backend,
     assignments::Scope,
-    listing::{Stated, count_by_state, ends_of, has_failed, is_applicant, needs_person},
-    mirror::Mirror,
+    cache::Cache,
+    listing::{HasState, awaits_approval, count_by_state, has_failed, names_of, needs_attention},
 };
 use crate::{
     document::{self, Resource},
@@ -37,12 +37,12 @@ fn urgency(work: &v1::Work) -> Option<u8> {
     }
 }
 
-fn attention_count(mirror: &Mirror) -> usize {
-    mirror.works.iter().filter_map(urgency).count()
-        + mirror
+fn attention_count(cache: &Cache) -> usize {
+    cache.works.iter().filter_map(urgency).count()
+        + cache
             .clusters
             .iter()
-            .filter(|cluster| is_applicant(cluster) || needs_person(cluster))
+            .filter(|cluster| awaits_approval(cluster) || needs_attention(cluster))
             .count()
 }
 
@@ -66,7 +66,7 @@ fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
         if let Some(status) = &assignment.status {
             by_reason
                 .entry(&status.reason)
-                .or_insert((0, ends_of(assignment).1, &status.message))
+                .or_insert((0, names_of(assignment).1, &status.message))
                 .0 += 1;
         }
     }
@@ -77,8 +77,8 @@ fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
 }
 
 /// The page, and the names of the failed Works on it.
-fn summarise(mirror: &Mirror) -> Result<(Value, Vec<String>)> {
-    let (clusters, works) = (&mirror.clusters, &mirror.works);
+fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
+    let (clusters, works) = (&cache.clusters, &cache.works);
     let mut urgent: Vec<_> = works
         .iter()
         .filter(|work| urgency(work).is_some())
@@ -98,48 +98,48 @@ fn summarise(mirror: &Mirror) -> Result<(Value, Vec<String>)> {
     };
     let mut down: Vec<_> = clusters
         .iter()
-        .filter(|cluster| needs_person(cluster) && !is_applicant(cluster))
+        .filter(|cluster| needs_attention(cluster) && !awaits_approval(cluster))
         .collect();
     down.sort_by_cached_key(|cluster| cluster.rank());
 
-    let tallies: Vec<_> = works
+    let counts: Vec<_> = works
         .iter()
         .filter_map(|work| work.status.as_ref()?.clusters)
         .collect();
     let sum = |count: fn(&v1::AssignmentCounts) -> u32| {
-        tallies.iter().map(count).map(u64::from).sum::<u64>()
+        counts.iter().map(count).map(u64::from).sum::<u64>()
     };
     let page = json!({
         "counts": {
             "clusters": count_by_state(clusters.iter()),
             "works": count_by_state(works.iter()),
             "assignments": {
-                "Pending": sum(|tally| tally.pending),
-                "Progressing": sum(|tally| tally.progressing),
-                "Healthy": sum(|tally| tally.healthy),
-                "Failed": sum(|tally| tally.failed),
-                "Diverged": sum(|tally| tally.diverged),
-                "Deleting": sum(|tally| tally.deleting),
-                "Unknown": sum(|tally| tally.unknown),
+                "Pending": sum(|counts| counts.pending),
+                "Progressing": sum(|counts| counts.progressing),
+                "Healthy": sum(|counts| counts.healthy),
+                "Failed": sum(|counts| counts.failed),
+                "Diverged": sum(|counts| counts.diverged),
+                "Deleting": sum(|counts| counts.deleting),
+                "Unknown": sum(|counts| counts.unknown),
             },
         },
         "urgent": first_few(urgent)?,
-        "applicants": first_few(clusters.iter().filter(|cluster| is_applicant(cluster)))?,
+        "applicants": first_few(clusters.iter().filter(|cluster| awaits_approval(cluster)))?,
         "down": first_few(down)?,
         "moving": first_few(works.iter().filter(is_moving))?,
     });
     Ok((page, failed))
 }
 
-impl Site {
+impl Backend {
     /// All that a page asks for while nothing changes.
     pub(super) fn pulse(&self) -> Value {
-        let mirror = self.mirror.borrow();
+        let cache = self.cache.borrow();
         json!({
-            "version": mirror.version,
-            "link": mirror.link(),
-            "problem": mirror.problem(),
-            "attention": attention_count(&mirror),
+            "version": cache.version,
+            "link": cache.api(),
+            "problem": cache.problem(),
+            "attention": attention_count(&cache),
             "workspace": self.workspace,
             "user": self.caller.user,
             "role": self.caller.role,
@@ -147,7 +147,7 @@ impl Site {
     }
 
     pub(super) async fn overview(&self) -> Result<Value> {
-        let (mut page, failed) = summarise(&self.mirror.borrow())?;
+        let (mut page, failed) = summarise(&self.cache.borrow())?;
         let lists = try_join_all(
             failed
                 .iter()
@@ -169,14 +169,14 @@ mod tests {
 
     #[test]
     fn a_ready_cluster_that_holds_what_the_store_has_lost_needs_attention() {
-        let mut mirror = Mirror::default();
+        let mut cache = Cache::default();
         for (name, reason) in [("eu", "Diverged"), ("us", "")] {
             let status = v1::ClusterStatus {
                 state: "Ready".into(),
                 reason: reason.into(),
                 ..Default::default()
             };
-            mirror.clusters.put(
+            cache.clusters.put(
                 name,
                 v1::Cluster {
                     status: Some(status),
@@ -184,7 +184,7 @@ mod tests {
                 },
             );
         }
-        assert_eq!(attention_count(&mirror), 1);
-        assert_eq!(summarise(&mirror).unwrap().0["down"]["total"], 1);
+        assert_eq!(attention_count(&cache), 1);
+        assert_eq!(summarise(&cache).unwrap().0["down"]["total"], 1);
     }
 }

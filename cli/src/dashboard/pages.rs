@@ -10,23 +10,23 @@ use towline_common::model::{states::WorkState, text::quote};
 use towline_proto::v1;
 
 use super::{
-    Site,
+    Backend,
     assignments::Scope,
-    listing::{Query, Stated, ends_of, has_failed, is_down, labels_of},
-    mirror::Version,
+    cache::Version,
+    listing::{HasState, ListQuery, has_failed, is_down, labels_of, names_of},
 };
 use crate::{
     document::{self, Resource},
     error::{Error, Result},
 };
 
-const CALLS_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_CALLS: usize = 16;
 const EVENTS_SHOWN: u32 = 50;
 
 #[derive(Deserialize)]
 pub(super) struct GridQuery {
-    clusters: Query,
-    works: Query,
+    clusters: ListQuery,
+    works: ListQuery,
     /// Keeps only the clusters that are down, or on which a chosen Work has failed.
     #[serde(default)]
     troubled: bool,
@@ -37,14 +37,14 @@ pub(super) struct GridQuery {
 #[derive(Deserialize)]
 pub(super) struct AssignmentQuery {
     #[serde(flatten)]
-    of: Ends,
-    query: Query,
+    of: WorkAndCluster,
+    query: ListQuery,
     seen: Option<Version>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Ends {
+pub(super) struct WorkAndCluster {
     work: String,
     cluster: String,
 }
@@ -60,13 +60,13 @@ fn cell(assignment: &v1::Assignment) -> Option<Value> {
     )
 }
 
-impl Site {
-    pub(super) fn clusters(&self, query: &Query) -> Result<Value> {
-        query.by_attention(query.select(self.mirror.borrow().clusters.iter())?)
+impl Backend {
+    pub(super) fn clusters(&self, query: &ListQuery) -> Result<Value> {
+        query.by_attention(query.select(self.cache.borrow().clusters.iter())?)
     }
 
-    pub(super) fn works(&self, query: &Query) -> Result<Value> {
-        query.by_attention(query.select(self.mirror.borrow().works.iter())?)
+    pub(super) fn works(&self, query: &ListQuery) -> Result<Value> {
+        query.by_attention(query.select(self.cache.borrow().works.iter())?)
     }
 
     pub(super) async fn cluster(&self, name: &str) -> Result<Value> {
@@ -75,9 +75,9 @@ impl Site {
 
     /// From the watch, which leaves out the manifests and overrides, and so all that may be secret.
     pub(super) fn work(&self, name: &str) -> Result<Value> {
-        let mirror = self.mirror.borrow();
+        let cache = self.cache.borrow();
         document::write(
-            mirror
+            cache
                 .works
                 .get(name)
                 .ok_or_else(|| not_found(format!("work {} not found", quote(name))))?,
@@ -87,7 +87,7 @@ impl Site {
     pub(super) async fn grid(&self, query: &GridQuery) -> Result<Value> {
         let works: Vec<_> = query
             .works
-            .select(self.mirror.borrow().works.iter())?
+            .select(self.cache.borrow().works.iter())?
             .into_iter()
             .cloned()
             .collect();
@@ -103,12 +103,12 @@ impl Site {
                 unhealthy
                     .iter()
                     .filter(|row| has_failed(row))
-                    .map(|row| ends_of(row).1.to_owned()),
+                    .map(|row| names_of(row).1.to_owned()),
             );
         }
         let (total, offset, clusters) = {
-            let mirror = self.mirror.borrow();
-            let mut all = query.clusters.select(mirror.clusters.iter())?;
+            let cache = self.cache.borrow();
+            let mut all = query.clusters.select(cache.clusters.iter())?;
             all.retain(|cluster| {
                 !query.troubled || is_down(cluster) || failing.contains(cluster.name())
             });
@@ -122,7 +122,7 @@ impl Site {
         let (first_column, columns) = query.works.window(&works);
         let rows = stream::iter(&clusters)
             .map(|cluster| self.grid_row(cluster, columns))
-            .buffered(CALLS_AT_ONCE);
+            .buffered(MAX_CONCURRENT_CALLS);
         let rows: Vec<_> = rows.try_collect().await?;
         let columns = json!({"total": works.len(), "offset": first_column, "rows": document::write_each(columns)?});
         Ok(json!({"total": total, "offset": offset, "rows": rows, "works": columns}))
@@ -133,7 +133,7 @@ impl Site {
         let find = |work: &v1::Work| {
             assignments
                 .iter()
-                .find(|row| ends_of(row).0 == work.name())
+                .find(|row| names_of(row).0 == work.name())
                 .and_then(cell)
         };
         let cells: Vec<_> = works.iter().map(find).collect();
@@ -150,18 +150,21 @@ impl Site {
             true => self.assignments_of(&of.work, Scope::All, *seen).await?,
             false => self.assignments_on(&of.cluster).await?.into(),
         };
-        let mirror = self.mirror.borrow();
-        let rows = all.iter().filter(|row| match ends_of(row) {
+        let cache = self.cache.borrow();
+        let rows = all.iter().filter(|row| match names_of(row) {
             (_, cluster) if is_of_work => {
-                is_wanted(cluster, mirror.clusters.get(cluster).and_then(labels_of))
+                is_wanted(cluster, cache.clusters.get(cluster).and_then(labels_of))
             }
-            (work, _) => is_wanted(work, mirror.works.get(work).and_then(labels_of)),
+            (work, _) => is_wanted(work, cache.works.get(work).and_then(labels_of)),
         });
         query.by_attention(rows.collect())
     }
 
     /// With its objects.
-    pub(super) async fn assignment(&self, Ends { work, cluster }: Ends) -> Result<Value> {
+    pub(super) async fn assignment(
+        &self,
+        WorkAndCluster { work, cluster }: WorkAndCluster,
+    ) -> Result<Value> {
         let missing = not_found(format!(
             "work {} is not assigned to cluster {}",
             quote(&work),
@@ -193,7 +196,7 @@ impl Site {
         document::write(
             &self
                 .client
-                .call(async |link| link.works().explain_placement(request).await)
+                .call(async |api| api.works().explain_placement(request).await)
                 .await?,
         )
     }
@@ -205,12 +208,15 @@ impl Site {
         };
         let answer = self
             .client
-            .call(async |link| link.works().list_revisions(request).await)
+            .call(async |api| api.works().list_revisions(request).await)
             .await?;
         document::write_each(&answer.revisions)
     }
 
-    pub(super) async fn events(&self, Ends { work, cluster }: Ends) -> Result<Value> {
+    pub(super) async fn events(
+        &self,
+        WorkAndCluster { work, cluster }: WorkAndCluster,
+    ) -> Result<Value> {
         let (workspace, filter) = (
             self.client.workspace(),
             Some(v1::EventFilter {
@@ -228,7 +234,7 @@ impl Site {
         document::write_each(
             &self
                 .client
-                .call(async |link| link.events().list_events(request).await)
+                .call(async |api| api.events().list_events(request).await)
                 .await?
                 .events,
         )

@@ -15,7 +15,7 @@ use tonic::Code;
 use towline_common::runtime::refusal::Refusal;
 
 use super::{
-    Site, assets,
+    Backend, assets,
     guard::{self, Guard},
 };
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ const HEADERS: [(&str, &str); 5] = [
 
 type Reply = Response<Full<Bytes>>;
 
-pub(super) async fn serve(listener: TcpListener, guard: &Guard, site: &Site) -> Infallible {
+pub(super) async fn serve(listener: TcpListener, guard: &Guard, backend: &Backend) -> Infallible {
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -46,7 +46,7 @@ pub(super) async fn serve(listener: TcpListener, guard: &Guard, site: &Site) -> 
                     // Without it the page is only slower.
                     let _ = socket.set_nodelay(true);
                     let service = service_fn(move |request| async move {
-                        Ok::<_, Infallible>(answer(request, guard, site).await)
+                        Ok::<_, Infallible>(answer(request, guard, backend).await)
                     });
                     // The timer lets hyper close connections that stay idle.
                     let mut http = http1::Builder::new();
@@ -58,7 +58,7 @@ pub(super) async fn serve(listener: TcpListener, guard: &Guard, site: &Site) -> 
     }
 }
 
-async fn answer(request: Request<Incoming>, guard: &Guard, site: &Site) -> Reply {
+async fn answer(request: Request<Incoming>, guard: &Guard, backend: &Backend) -> Reply {
     let (head, body) = request.into_parts();
     if !guard::is_own_site(&head.headers) {
         return refuse(
@@ -76,7 +76,7 @@ async fn answer(request: Request<Incoming>, guard: &Guard, site: &Site) -> Reply
             "open the address that `towline dashboard` printed",
         ),
         (&Method::POST, Some(call)) => match Limited::new(body, MAX_BODY).collect().await {
-            Ok(body) => match dispatch(site, call, &body.to_bytes()).await {
+            Ok(body) => match dispatch(backend, call, &body.to_bytes()).await {
                 Ok(value) => json_reply(StatusCode::OK, &value),
                 Err(error) => failure(&error),
             },
@@ -98,26 +98,26 @@ struct Named {
 }
 
 /// These are all that the page can do with the credential.
-async fn dispatch(site: &Site, call: &str, body: &[u8]) -> Result<Value> {
+async fn dispatch(backend: &Backend, call: &str, body: &[u8]) -> Result<Value> {
     if call == "pulse" {
-        return Ok(site.pulse());
+        return Ok(backend.pulse());
     }
-    site.check_not_refused()?;
+    backend.check_not_refused()?;
     let name = || read(body).map(|Named { name }| name);
     match call {
-        "overview" => site.overview().await,
-        "clusters" => site.clusters(&read(body)?),
-        "works" => site.works(&read(body)?),
-        "grid" => site.grid(&read(body)?).await,
-        "cluster" => site.cluster(&name()?).await,
-        "work" => site.work(&name()?),
-        "assignments" => site.assignment_rows(&read(body)?).await,
-        "assignment" => site.assignment(read(body)?).await,
-        "unchosen" => site.unchosen(&name()?).await,
-        "revisions" => site.revisions(&name()?).await,
-        "changes" => site.changes(&read(body)?).await,
-        "events" => site.events(read(body)?).await,
-        "act" => site.act(read(body)?).await.map(|()| json!({})),
+        "overview" => backend.overview().await,
+        "clusters" => backend.clusters(&read(body)?),
+        "works" => backend.works(&read(body)?),
+        "grid" => backend.grid(&read(body)?).await,
+        "cluster" => backend.cluster(&name()?).await,
+        "work" => backend.work(&name()?),
+        "assignments" => backend.assignment_rows(&read(body)?).await,
+        "assignment" => backend.assignment(read(body)?).await,
+        "unchosen" => backend.unchosen(&name()?).await,
+        "revisions" => backend.revisions(&name()?).await,
+        "changes" => backend.changes(&read(body)?).await,
+        "events" => backend.events(read(body)?).await,
+        "act" => backend.act(read(body)?).await.map(|()| json!({})),
         _ => Err(Error::Usage("there is no such call".into())),
     }
 }

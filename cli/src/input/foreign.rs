@@ -117,7 +117,7 @@ fn drop_nulls(value: &mut Value) {
 }
 
 /// Those of `pointers` that the manifest sets. Neither hub's update changes an object's finalizers either.
-pub(super) fn left_to_the_member(manifest: &Value, pointers: &[&str]) -> Vec<String> {
+pub(super) fn ignored_fields(manifest: &Value, pointers: &[&str]) -> Vec<String> {
     let all = pointers.iter().copied().chain(["/metadata/finalizers"]);
     all.filter(|pointer| {
         manifest
@@ -137,7 +137,7 @@ pub(super) fn is_custom(id: &ObjectId) -> bool {
 }
 
 /// Matches this object alone.
-pub(super) fn exactly(object: &Value, id: &ObjectId) -> v1::Match {
+pub(super) fn exact_match(object: &Value, id: &ObjectId) -> v1::Match {
     // Only the member knows whether such a kind has namespaces, so the match must hold either way.
     let namespace = if is_custom(id) && stated_namespace(object).is_empty() {
         ""

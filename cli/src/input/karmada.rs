@@ -63,9 +63,9 @@ pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> 
                 ));
             }
         };
-        let ignore_fields = foreign::left_to_the_member(object, retained(object, &id));
+        let ignore_fields = foreign::ignored_fields(object, retained(object, &id));
         if policy.is_some() || !ignore_fields.is_empty() {
-            let matcher = foreign::exactly(object, &id);
+            let matcher = foreign::exact_match(object, &id);
             draft.spec.rules.push(v1::Rule {
                 r#match: Some(matcher),
                 policy,

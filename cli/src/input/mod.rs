@@ -99,7 +99,7 @@ pub(crate) struct Resources {
 
 pub(crate) struct Workspaces<'a> {
     /// From `-w`, which no document may contradict.
-    pub(crate) demanded: Option<&'a str>,
+    pub(crate) explicit: Option<&'a str>,
     /// For documents that name none.
     pub(crate) default: &'a str,
 }
@@ -220,14 +220,14 @@ impl Resources {
         check_labels(&metadata.labels).map_err(|problem| format!("metadata.labels: {problem}"))?;
         if metadata.workspace.is_empty() {
             metadata.workspace = workspaces.default.into();
-        } else if let Some(demanded) = workspaces
-            .demanded
-            .filter(|demanded| *demanded != metadata.workspace)
+        } else if let Some(explicit) = workspaces
+            .explicit
+            .filter(|explicit| *explicit != metadata.workspace)
         {
             return Err(format!(
                 "metadata.workspace is {}, but -w says {}",
                 quote(&metadata.workspace),
-                quote(demanded)
+                quote(explicit)
             ));
         }
         match self.origins.insert(

@@ -67,7 +67,7 @@ impl Source {
             .find(|line| !line.is_empty() && !is_slash_comment(line));
         let is_json = first.is_some_and(|line| line.starts_with(['{', '[']));
         let mut lines = (1..).zip(self.text.lines());
-        match lines.find_map(|(number, line)| Some((number, blemish(line, is_json)?))) {
+        match lines.find_map(|(number, line)| Some((number, paste_mistake(line, is_json)?))) {
             Some((number, what)) => {
                 let problem = format!("{}\nnote: {}:{number} {what}", invalid.problem, self.name);
                 Invalid { problem, ..invalid }
@@ -89,7 +89,7 @@ fn is_slash_comment(line: &str) -> bool {
     line.trim_start().starts_with("//") || line.trim_start().starts_with("/*")
 }
 
-fn blemish(line: &str, is_json: bool) -> Option<&'static str> {
+fn paste_mistake(line: &str, is_json: bool) -> Option<&'static str> {
     const NO_BREAK_SPACE: char = '\u{a0}';
     let indentation = &line[..line.len() - line.trim_start().len()];
     let after_key = line.split_once(':').map_or("", |(_, rest)| rest);
@@ -124,7 +124,7 @@ pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Source>, Invalid> {
     let mut reader = Reader {
         sources: Vec::new(),
         folders: HashSet::new(),
-        room: MAX_TEXT_BYTES,
+        remaining_bytes: MAX_TEXT_BYTES,
     };
     for path in paths {
         match path {
@@ -140,7 +140,7 @@ struct Reader {
     sources: Vec<Source>,
     /// Real paths, so that a link to a folder above is not followed for ever.
     folders: HashSet<PathBuf>,
-    room: usize,
+    remaining_bytes: usize,
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Invalid {
@@ -151,18 +151,21 @@ impl Reader {
     fn add(&mut self, name: String, input: impl Read) -> Result<(), Invalid> {
         let mut bytes = Vec::new();
         input
-            .take(self.room as u64 + 1)
+            .take(self.remaining_bytes as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(|error| Invalid::new(&name, error.to_string()))?;
-        self.room = self.room.checked_sub(bytes.len()).ok_or_else(|| {
-            let (text, work) = (MAX_TEXT_BYTES >> 20, MAX_WORK_BYTES >> 20);
-            Invalid::new(
-                &name,
-                format!(
-                    "the input is over the limit of {text} MiB of text; a Work holds {work} MiB"
-                ),
-            )
-        })?;
+        self.remaining_bytes = self
+            .remaining_bytes
+            .checked_sub(bytes.len())
+            .ok_or_else(|| {
+                let (text, work) = (MAX_TEXT_BYTES >> 20, MAX_WORK_BYTES >> 20);
+                Invalid::new(
+                    &name,
+                    format!(
+                        "the input is over the limit of {text} MiB of text; a Work holds {work} MiB"
+                    ),
+                )
+            })?;
         let text = towline_common::model::encoding::decode(&bytes).map_err(|error| {
             Invalid::new(format!("{name}:{}", error.line), error.problem.to_string())
         })?;

@@ -17,7 +17,7 @@ fn read(value: &Value) -> Result<v1::Work, String> {
         sources(value),
         None,
         &Workspaces {
-            demanded: Some("team"),
+            explicit: Some("team"),
             default: "team",
         },
     );
@@ -226,7 +226,7 @@ fn each_ocm_setting_comes_from_the_first_matching_entry_that_has_it() {
 fn the_entries_of_another_hub_cover_manifests_that_come_by_flag() {
     let read_with = |work: &Value| {
         let workspaces = Workspaces {
-            demanded: None,
+            explicit: None,
             default: "team",
         };
         let all = Resources::read(sources(work), Some(&sources(&map("b"))), &workspaces).unwrap();
@@ -425,7 +425,7 @@ fn what_ocm_itself_passes_over_earns_a_warning() {
         sources(&work),
         None,
         &Workspaces {
-            demanded: None,
+            explicit: None,
             default: "team",
         },
     )

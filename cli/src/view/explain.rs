@@ -9,7 +9,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::{age, date, fields, pairs, placement, rollout, taints, usage, verdict};
+use super::{age, date, fields, format_state, pairs, placement, rollout, taints, usage};
 use crate::{document::Resource, terminal::clean};
 
 /// Below this, a difference between clocks is as likely to be the link's delay.
@@ -30,7 +30,7 @@ pub(crate) fn work(work: &v1::Work) -> String {
         ("Work", work.metadata.clone().unwrap_or_default().name),
         (
             "State",
-            verdict(&status.state, &status.reason, &status.message),
+            format_state(&status.state, &status.reason, &status.message),
         ),
         (
             "Revision",
@@ -68,12 +68,12 @@ pub(crate) fn work(work: &v1::Work) -> String {
 }
 
 /// Why a Work gets no further until somebody acts, if that is so.
-pub(crate) fn standstill(work: &v1::Work) -> Option<String> {
+pub(crate) fn blocked_reason(work: &v1::Work) -> Option<String> {
     let status = work.status.as_ref()?;
     match rollout::of(work).zip(rollout::advice(work)) {
         Some((rollout, advice)) => Some(format!(
             "{}: rollout {}; {advice}",
-            work.title(),
+            work.qualified_name(),
             rollout::summary(rollout)
         )),
         None if work.spec.as_ref().is_some_and(|spec| spec.suspend)
@@ -81,12 +81,12 @@ pub(crate) fn standstill(work: &v1::Work) -> Option<String> {
         {
             Some(format!(
                 "{}: it is suspended, so no cluster takes revision {}",
-                work.title(),
+                work.qualified_name(),
                 status.revision
             ))
         }
         None if status.state == WorkState::Pending => {
-            Some(format!("{}: {}", work.title(), status.message))
+            Some(format!("{}: {}", work.qualified_name(), status.message))
         }
         None => None,
     }
@@ -101,8 +101,8 @@ pub(crate) fn attention(clusters: &[v1::Cluster], works: &[v1::Work]) -> Option<
             .filter(|status| !status.message.is_empty())?;
         Some(format!(
             "{}: {}",
-            cluster.title(),
-            verdict(&status.state, &status.reason, &status.message)
+            cluster.qualified_name(),
+            format_state(&status.state, &status.reason, &status.message)
         ))
     };
     let first_step = clusters
@@ -111,7 +111,7 @@ pub(crate) fn attention(clusters: &[v1::Cluster], works: &[v1::Work]) -> Option<
     let lines = first_step
         .into_iter()
         .chain(clusters.iter().filter_map(note))
-        .chain(works.iter().filter_map(standstill));
+        .chain(works.iter().filter_map(blocked_reason));
     Some(lines.map(|line| clean(&line) + "\n").collect()).filter(|text: &String| !text.is_empty())
 }
 
@@ -140,7 +140,7 @@ pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
         lines.push(format!(
             "  {}: {}",
             some_of(clusters),
-            verdict(reason, "", message)
+            format_state(reason, "", message)
         ));
     }
     lines.extend((more > 0).then(|| format!("  and {more} more; ask for one with --cluster")));
@@ -160,7 +160,7 @@ pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
         ("Cluster", metadata.name),
         (
             "State",
-            verdict(&status.state, &status.reason, &status.message),
+            format_state(&status.state, &status.reason, &status.message),
         ),
         (
             "Last seen",
@@ -233,7 +233,7 @@ pub(crate) fn assignment_line(assignment: &v1::Assignment) -> String {
         "{} on {}: {}",
         spec.work,
         spec.cluster,
-        verdict(&status.state, &status.reason, &status.message)
+        format_state(&status.state, &status.reason, &status.message)
     )
 }
 
@@ -291,7 +291,7 @@ fn object_lines(object: &v1::ObjectStatus) -> Vec<String> {
         .join("/");
     let mut lines = vec![format!(
         "  {name}: {}",
-        verdict(&object.state, &object.reason, &object.message)
+        format_state(&object.state, &object.reason, &object.message)
     )];
     lines.extend(object.replicas.map(
         |v1::Replicas {

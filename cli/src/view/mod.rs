@@ -14,7 +14,7 @@ use towline_proto::v1;
 use crate::terminal::clean;
 
 /// "Failed (Conflict): it belongs to another Work".
-pub(crate) fn verdict(state: &str, reason: &str, message: &str) -> String {
+pub(crate) fn format_state(state: &str, reason: &str, message: &str) -> String {
     let reason = if reason.is_empty() || reason == state {
         String::new()
     } else {

@@ -3,7 +3,7 @@
 use towline_common::model::{states::RecoveryAction, text::count};
 use towline_proto::v1;
 
-use super::verdict;
+use super::format_state;
 use crate::terminal::clean;
 
 /// Enough of a digest to tell equal revision numbers apart.
@@ -74,7 +74,10 @@ fn divergence(work: &v1::Divergence) -> Vec<String> {
             });
         }
         _ if work.action.is_empty() => {}
-        _ => lines.push(format!("  {}", verdict(&work.action, "", &work.message))),
+        _ => lines.push(format!(
+            "  {}",
+            format_state(&work.action, "", &work.message)
+        )),
     }
     lines
 }

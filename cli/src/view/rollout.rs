@@ -7,7 +7,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::{date, fields, table, verdict};
+use super::{date, fields, format_state, table};
 use crate::document::Resource;
 
 const COLUMNS: &[&str] = &[
@@ -37,7 +37,7 @@ pub(super) fn state(rollout: &v1::RolloutStatus) -> String {
 }
 
 pub(crate) fn summary(rollout: &v1::RolloutStatus) -> String {
-    verdict(&state(rollout), "", &rollout.message)
+    format_state(&state(rollout), "", &rollout.message)
 }
 
 /// What a person can do about a rollout that will not move by itself.
@@ -160,7 +160,7 @@ pub(crate) fn report(work: &v1::Work) -> String {
         ("Work", work.name().into()),
         (
             "State",
-            verdict(&status.state, &status.reason, &status.message),
+            format_state(&status.state, &status.reason, &status.message),
         ),
         ("Revision", status.revision.to_string()),
         (

@@ -31,12 +31,12 @@ pub(crate) fn render(header: &[&str], rows: impl IntoIterator<Item = Vec<String>
 }
 
 /// A table that is printed as its rows arrive, so its columns can only widen.
-pub(crate) struct Growing {
+pub(crate) struct StreamingTable {
     header: Option<Vec<String>>,
     widths: Vec<usize>,
 }
 
-impl Growing {
+impl StreamingTable {
     pub(crate) fn new(header: &[&str]) -> Self {
         Self {
             header: Some(header.iter().map(ToString::to_string).collect()),

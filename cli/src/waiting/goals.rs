@@ -5,8 +5,8 @@ use towline_proto::v1;
 
 use crate::{
     document::Resource,
-    follow::Watched,
     view::{self, rollout},
+    watch::Watched,
 };
 
 pub(crate) enum WorkGoal {
@@ -38,22 +38,26 @@ pub(crate) enum ClusterGoal {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum GoalState {
     Met,
     /// Met, if the clusters that are silent are really away.
-    MetByThoseAwake,
+    MetExceptOffline,
     NotYet,
-    Never(String),
+    Impossible(String),
 }
 
-fn met_if(met: bool) -> Verdict {
-    if met { Verdict::Met } else { Verdict::NotYet }
+fn met_if(met: bool) -> GoalState {
+    if met {
+        GoalState::Met
+    } else {
+        GoalState::NotYet
+    }
 }
 
 pub(crate) trait Awaited: Watched {
     type Goal;
 
-    fn judge(current: Option<&Self>, goal: &Self::Goal) -> Verdict;
+    fn evaluate(current: Option<&Self>, goal: &Self::Goal) -> GoalState;
     fn summary(&self) -> String;
     /// Lines to go under the summary.
     fn details(&self) -> Vec<String> {
@@ -71,13 +75,13 @@ fn has_uid(resource: &impl Resource, uid: &str) -> bool {
 impl Awaited for v1::Work {
     type Goal = WorkGoal;
 
-    fn judge(current: Option<&Self>, goal: &WorkGoal) -> Verdict {
+    fn evaluate(current: Option<&Self>, goal: &WorkGoal) -> GoalState {
         let status = current
             .and_then(|work| work.status.clone())
             .unwrap_or_default();
         match (goal, current) {
             (WorkGoal::Gone { uid }, _) => met_if(current.is_none_or(|work| !has_uid(work, uid))),
-            (WorkGoal::State(_), None) => Verdict::Never("was not found".into()),
+            (WorkGoal::State(_), None) => GoalState::Impossible("was not found".into()),
             (WorkGoal::State(state), Some(_)) => met_if(status.state == *state),
             (
                 WorkGoal::Delivered {
@@ -86,8 +90,8 @@ impl Awaited for v1::Work {
                     skip_offline,
                 },
                 Some(work),
-            ) if has_uid(work, uid) => ended(&status, Some(*revision))
-                .map_or_else(|| delivered(&status, *skip_offline), Verdict::Never),
+            ) if has_uid(work, uid) => why_ended(&status, Some(*revision))
+                .map_or_else(|| delivered(&status, *skip_offline), GoalState::Impossible),
             (
                 WorkGoal::RolledOut {
                     uid,
@@ -95,10 +99,12 @@ impl Awaited for v1::Work {
                     until_approval,
                 },
                 Some(work),
-            ) if has_uid(work, uid) => ended(&status, *revision)
-                .map_or_else(|| rolled_out(&status, *until_approval), Verdict::Never),
+            ) if has_uid(work, uid) => why_ended(&status, *revision).map_or_else(
+                || rolled_out(&status, *until_approval),
+                GoalState::Impossible,
+            ),
             (WorkGoal::Delivered { .. } | WorkGoal::RolledOut { .. }, _) => {
-                Verdict::Never("was deleted".into())
+                GoalState::Impossible("was deleted".into())
             }
         }
     }
@@ -129,11 +135,11 @@ impl Awaited for v1::Work {
 }
 
 fn state(status: &v1::WorkStatus) -> String {
-    view::verdict(&status.state, &status.reason, &status.message)
+    view::format_state(&status.state, &status.reason, &status.message)
 }
 
 /// Why `revision`, or else the latest, will get no further.
-pub(crate) fn ended(status: &v1::WorkStatus, revision: Option<u32>) -> Option<String> {
+pub(crate) fn why_ended(status: &v1::WorkStatus, revision: Option<u32>) -> Option<String> {
     let latest = status.revision;
     match revision {
         _ if status.state == WorkState::Deleting => Some("is being deleted".into()),
@@ -156,7 +162,7 @@ pub(crate) fn ended(status: &v1::WorkStatus, revision: Option<u32>) -> Option<St
     }
 }
 
-fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> Verdict {
+fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> GoalState {
     let under_way = status
         .rollout
         .as_ref()
@@ -165,24 +171,24 @@ fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> Verdict {
         under_way.is_some_and(|rollout| rollout.stages.iter().any(|stage| stage.failed > 0));
     let somewhere = status.clusters.is_some_and(|clusters| clusters.healthy > 0);
     match status.state.parse() {
-        Ok(WorkState::Healthy) if under_way.is_none() => Verdict::Met,
+        Ok(WorkState::Healthy) if under_way.is_none() => GoalState::Met,
         Ok(WorkState::Failed) if under_way.is_none() => {
-            Verdict::Never(format!("is {}", state(status)))
+            GoalState::Impossible(format!("is {}", state(status)))
         }
         // Other failures are of earlier revisions, which this one may be on its way to cure.
-        _ if has_failures => Verdict::Never(format!(
+        _ if has_failures => GoalState::Impossible(format!(
             "is {}; its rollout tolerates that, and goes on",
             state(status)
         )),
         // Until a rollout completes, it may still need some of those that are silent.
         Ok(WorkState::Unknown) if skip_offline && somewhere && under_way.is_none() => {
-            Verdict::MetByThoseAwake
+            GoalState::MetExceptOffline
         }
-        _ => Verdict::NotYet,
+        _ => GoalState::NotYet,
     }
 }
 
-fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> Verdict {
+fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> GoalState {
     match &status.rollout {
         Some(rollout) if rollout.state == RolloutState::AwaitingApproval => met_if(until_approval),
         Some(rollout) => met_if(rollout.state == RolloutState::Completed),
@@ -193,7 +199,7 @@ fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> Verdict {
 impl Awaited for v1::Cluster {
     type Goal = ClusterGoal;
 
-    fn judge(current: Option<&Self>, goal: &ClusterGoal) -> Verdict {
+    fn evaluate(current: Option<&Self>, goal: &ClusterGoal) -> GoalState {
         // A cluster that is absent may be about to join.
         let status = current.and_then(|cluster| cluster.status.as_ref());
         met_if(match goal {
@@ -204,7 +210,7 @@ impl Awaited for v1::Cluster {
 
     fn summary(&self) -> String {
         let status = self.status.clone().unwrap_or_default();
-        view::verdict(&status.state, &status.reason, &status.message)
+        view::format_state(&status.state, &status.reason, &status.message)
     }
 
     fn assignments(name: &str) -> v1::ListAssignmentsRequest {
@@ -221,7 +227,7 @@ mod tests {
 
     #[test]
     fn only_the_revision_that_was_written_counts() {
-        let judge = |uid: &str, revision, state: &str| {
+        let evaluate = |uid: &str, revision, state: &str| {
             let metadata = Some(v1::Metadata {
                 uid: uid.into(),
                 ..Default::default()
@@ -231,7 +237,7 @@ mod tests {
                 state: state.into(),
                 ..Default::default()
             });
-            v1::Work::judge(
+            v1::Work::evaluate(
                 Some(&v1::Work {
                     metadata,
                     spec: None,
@@ -245,16 +251,16 @@ mod tests {
             )
         };
         assert_eq!(
-            (judge("a", 2, "Healthy"), judge("a", 2, "Unknown")),
-            (Verdict::Met, Verdict::NotYet)
+            (evaluate("a", 2, "Healthy"), evaluate("a", 2, "Unknown")),
+            (GoalState::Met, GoalState::NotYet)
         );
-        for ended in [
-            judge("a", 3, "Healthy"),
-            judge("b", 2, "Healthy"),
-            judge("a", 2, "Failed"),
-            judge("a", 2, "Deleting"),
+        for why_ended in [
+            evaluate("a", 3, "Healthy"),
+            evaluate("b", 2, "Healthy"),
+            evaluate("a", 2, "Failed"),
+            evaluate("a", 2, "Deleting"),
         ] {
-            assert!(matches!(ended, Verdict::Never(_)));
+            assert!(matches!(why_ended, GoalState::Impossible(_)));
         }
     }
 }

@@ -9,28 +9,28 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use towline_common::model::{states::AssignmentState, text::clip};
 use towline_proto::v1;
 
-use self::goals::Verdict;
-pub(crate) use self::goals::{Awaited, ClusterGoal, WorkGoal, ended};
+use self::goals::GoalState;
+pub(crate) use self::goals::{Awaited, ClusterGoal, WorkGoal, why_ended};
 use crate::{
     client::Client,
     error::{Error, Result},
-    follow::{Change, Changes},
     terminal::{self, Progress},
     view::explain,
+    watch::{Change, Changes},
 };
 
-const REFRESH: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// What the explanation may add to a timeout.
-const EXPLAINING: Duration = Duration::from_secs(2);
+const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// After the broker was away, every cluster is silent until it has dialled again. That is not being offline.
-const REDIALLING: Duration = Duration::from_secs(30);
+const RECONNECT_DELAY: Duration = Duration::from_secs(30);
 const WORKS_SHOWN: usize = 5;
 const CLUSTERS_SHOWN: usize = 8;
 
 /// The workspace and the name.
 type Key = (String, String);
 
-struct Open<G> {
+struct PendingGoal<G> {
     goal: G,
     summary: String,
     details: Vec<String>,
@@ -38,36 +38,40 @@ struct Open<G> {
 
 struct Waiter<'a, R: Awaited> {
     client: &'a Client,
-    open: RefCell<BTreeMap<Key, Open<R::Goal>>>,
+    pending: RefCell<BTreeMap<Key, PendingGoal<R::Goal>>>,
 }
 
 /// Ends when every goal is met, when one never can be, or at the limit.
-pub(crate) async fn until<R: Awaited>(
+pub(crate) async fn wait_for<R: Awaited>(
     client: &Client,
     goals: impl IntoIterator<Item = (Key, R::Goal)>,
     limit: Duration,
 ) -> Result<()> {
-    reach::<R>(client, goals, limit).await.map(drop)
+    wait_for_resources::<R>(client, goals, limit)
+        .await
+        .map(drop)
 }
 
-/// As [`until`], and gives the resources as they were when they met their goals.
-pub(crate) async fn reach<R: Awaited>(
+/// As [`wait_for`], and gives the resources as they were when they met their goals.
+pub(crate) async fn wait_for_resources<R: Awaited>(
     client: &Client,
     goals: impl IntoIterator<Item = (Key, R::Goal)>,
     limit: Duration,
 ) -> Result<Vec<R>> {
-    let unheard = |goal| Open {
+    let pending_goal = |goal| PendingGoal {
         goal,
         summary: "no word from the broker".into(),
         details: Vec::new(),
     };
-    let open = goals.into_iter().map(|(key, goal)| (key, unheard(goal)));
+    let pending = goals
+        .into_iter()
+        .map(|(key, goal)| (key, pending_goal(goal)));
     let waiter = Waiter::<R> {
         client,
-        open: RefCell::new(open.collect()),
+        pending: RefCell::new(pending.collect()),
     };
     let mut workspaces: Vec<_> = waiter
-        .open
+        .pending
         .borrow()
         .keys()
         .map(|(workspace, _)| workspace.clone())
@@ -85,7 +89,7 @@ pub(crate) async fn reach<R: Awaited>(
 
 impl<R: Awaited> Waiter<'_, R> {
     fn names(&self, workspace: &str) -> Vec<String> {
-        self.open
+        self.pending
             .borrow()
             .keys()
             .filter(|key| key.0 == workspace)
@@ -103,42 +107,45 @@ impl<R: Awaited> Waiter<'_, R> {
             ""
         };
         let mut changes = Changes::<R>::new(self.client, workspace.into(), only, "");
-        let redialled =
-            |changes: &Changes<R>| changes.last_failure().map(|failure| failure + REDIALLING);
+        let reconnected_at = |changes: &Changes<R>| {
+            changes
+                .last_failure()
+                .map(|failure| failure + RECONNECT_DELAY)
+        };
         // `doubtful` holds those to judge again once agents have had the time to dial.
-        let (mut met, mut doubtful) = (Vec::new(), BTreeMap::new());
+        let (mut met, mut to_recheck) = (Vec::new(), BTreeMap::new());
         while left > 0 {
-            let change = match redialled(&changes).filter(|_| !doubtful.is_empty()) {
+            let change = match reconnected_at(&changes).filter(|_| !to_recheck.is_empty()) {
                 Some(time) => timeout_at(time, changes.next()).await.ok().transpose()?,
                 None => Some(changes.next().await?),
             };
-            let news = match change {
+            let updates = match change {
                 Some(Change::Present(resource)) => {
                     vec![(resource.name().to_owned(), Some(resource))]
                 }
                 Some(Change::Gone(name)) => vec![(name, None)],
                 Some(Change::Synced) => unseen.drain(..).map(|name| (name, None)).collect(),
-                None => std::mem::take(&mut doubtful).into_iter().collect(),
+                None => std::mem::take(&mut to_recheck).into_iter().collect(),
             };
-            for (name, current) in news {
+            for (name, current) in updates {
                 unseen.retain(|other| *other != name);
-                doubtful.remove(&name);
+                to_recheck.remove(&name);
                 let key = (workspace.to_owned(), name);
-                match self.judge(&key, current.as_ref()) {
-                    Verdict::MetByThoseAwake
-                        if redialled(&changes).is_some_and(|time| Instant::now() < time) =>
+                match self.evaluate(&key, current.as_ref()) {
+                    GoalState::MetExceptOffline
+                        if reconnected_at(&changes).is_some_and(|time| Instant::now() < time) =>
                     {
-                        doubtful.insert(key.1, current);
+                        to_recheck.insert(key.1, current);
                     }
-                    Verdict::Met | Verdict::MetByThoseAwake => {
-                        self.open.borrow_mut().remove(&key);
+                    GoalState::Met | GoalState::MetExceptOffline => {
+                        self.pending.borrow_mut().remove(&key);
                         met.extend(current);
                         left -= 1;
                     }
-                    Verdict::NotYet => {}
-                    Verdict::Never(why) => {
+                    GoalState::NotYet => {}
+                    GoalState::Impossible(why) => {
                         let lines = self
-                            .section(&key, format!("{} {why}", R::title_of(&key.1)))
+                            .section(&key, format!("{} {why}", R::qualify(&key.1)))
                             .await;
                         return Err(Error::Failed(lines.join("\n")));
                     }
@@ -148,40 +155,40 @@ impl<R: Awaited> Waiter<'_, R> {
         Ok(met)
     }
 
-    fn judge(&self, key: &Key, current: Option<&R>) -> Verdict {
-        let mut all = self.open.borrow_mut();
-        let Some(open) = all.get_mut(key) else {
-            return Verdict::NotYet;
+    fn evaluate(&self, key: &Key, current: Option<&R>) -> GoalState {
+        let mut all = self.pending.borrow_mut();
+        let Some(pending) = all.get_mut(key) else {
+            return GoalState::NotYet;
         };
-        open.summary = current.map_or("not found".into(), R::summary);
-        open.details = current.map(R::details).unwrap_or_default();
-        R::judge(current, &open.goal)
+        pending.summary = current.map_or("not found".into(), R::summary);
+        pending.details = current.map(R::details).unwrap_or_default();
+        R::evaluate(current, &pending.goal)
     }
 
     async fn show_progress(&self) -> Infallible {
         let progress = Progress::new();
-        sleep(REFRESH / 4).await;
+        sleep(REFRESH_INTERVAL / 4).await;
         loop {
             progress.show(self.describe().await);
-            sleep(REFRESH).await;
+            sleep(REFRESH_INTERVAL).await;
         }
     }
 
     async fn describe(&self) -> Vec<String> {
-        let heading = |(key, open): (&Key, &Open<R::Goal>)| {
+        let heading = |(key, pending): (&Key, &PendingGoal<R::Goal>)| {
             (
                 key.clone(),
-                format!("waiting for {}: {}", R::title_of(&key.1), open.summary),
+                format!("waiting for {}: {}", R::qualify(&key.1), pending.summary),
             )
         };
         let shown: Vec<_> = self
-            .open
+            .pending
             .borrow()
             .iter()
             .take(WORKS_SHOWN)
             .map(heading)
             .collect();
-        let more = self.open.borrow().len() - shown.len();
+        let more = self.pending.borrow().len() - shown.len();
         let sections = shown
             .into_iter()
             .map(async |(key, heading)| self.section(&key, heading).await);
@@ -192,14 +199,14 @@ impl<R: Awaited> Waiter<'_, R> {
 
     async fn section(&self, key: &Key, heading: String) -> Vec<String> {
         let details = self
-            .open
+            .pending
             .borrow()
             .get(key)
-            .map(|open| open.details.clone())
+            .map(|pending| pending.details.clone())
             .unwrap_or_default();
         let below = details
             .into_iter()
-            .chain(self.obstacles(key).await)
+            .chain(self.unhealthy_assignments(key).await)
             .map(|line| format!("  {line}"));
         [heading]
             .into_iter()
@@ -209,7 +216,7 @@ impl<R: Awaited> Waiter<'_, R> {
     }
 
     /// The assignments that are not Healthy, failures first. They only add detail, so a failure to list is no error.
-    async fn obstacles(&self, (workspace, name): &Key) -> Vec<String> {
+    async fn unhealthy_assignments(&self, (workspace, name): &Key) -> Vec<String> {
         let (workspace, of) = (workspace.clone(), R::assignments(name));
         let request = v1::ListAssignmentsRequest {
             workspace,
@@ -219,8 +226,8 @@ impl<R: Awaited> Waiter<'_, R> {
         };
         let listing = self
             .client
-            .call(async |link| link.works().list_assignments(request).await);
-        let Ok(Ok(mut page)) = timeout(EXPLAINING, listing).await else {
+            .call(async |api| api.works().list_assignments(request).await);
+        let Ok(Ok(mut page)) = timeout(EXPLAIN_TIMEOUT, listing).await else {
             return Vec::new();
         };
         // Clusters that sleep or wait for their turn must not crowd out those that are at work.

@@ -11,42 +11,42 @@ use towline_proto::v1;
 
 use super::{
     Context,
-    control::{READY, RESYNC, Reconciled, Report},
+    broker::{BrokerClient, call},
+    controller::{Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Directory,
-    link::{Link, call},
     problem::{Reason, Result},
     resources::{BindingStatus, WorkspaceBinding},
 };
-use crate::{conditions::Finding, undeclared::refuse_undeclared};
+use crate::{conditions::ConditionUpdate, undeclared::refuse_undeclared};
 
-impl Reconciled for WorkspaceBinding {
+impl Reconcile for WorkspaceBinding {
     const CONDITIONS: &[&str] = &[READY];
 
-    async fn reconcile(&self, context: &Context, status: &mut BindingStatus) -> Result<Report> {
+    async fn reconcile(&self, context: &Context, status: &mut BindingStatus) -> Result<Outcome> {
         let (workspace, directory) = (self.name_any(), context.directory.borrow().clone());
         self.check(&directory, status.hub.as_ref())?;
         let hub = match status.hub.as_ref().or(self.spec.hub.as_ref()) {
             Some(hub) => {
-                create(directory.reach(hub)?.1, &workspace).await?;
+                create(directory.broker_of(hub)?.1, &workspace).await?;
                 hub.clone()
             }
             None => {
-                let _turn = context.counting.lock().await;
+                let _capacity_guard = context.capacity_lock.lock().await;
                 let hub = choose(&candidates(&directory, &workspace).await?)?.to_owned();
-                create(directory.reach(&hub)?.1, &workspace).await?;
+                create(directory.broker_of(&hub)?.1, &workspace).await?;
                 hub
             }
         };
-        let ready = Finding::new(
+        let ready = ConditionUpdate::new(
             READY,
             true,
             "Placed",
             format!("workspace {workspace:?} is on Hub {hub:?}"),
         );
         status.hub = Some(hub);
-        Ok(Report {
-            findings: vec![ready],
-            again: RESYNC,
+        Ok(Outcome {
+            conditions: vec![ready],
+            requeue_after: RESYNC_INTERVAL,
         })
     }
 }
@@ -80,13 +80,13 @@ impl WorkspaceBinding {
     }
 }
 
-async fn create(link: &Link, workspace: &str) -> Result<()> {
+async fn create(broker: &BrokerClient, workspace: &str) -> Result<()> {
     let request = v1::CreateWorkspaceRequest {
         name: workspace.into(),
         validate_only: false,
     };
     call(async {
-        match link.workspaces().create_workspace(request).await {
+        match broker.workspaces().create_workspace(request).await {
             Err(status) if status.code() != Code::AlreadyExists => Err(status),
             _ => Ok(Response::new(())),
         }
@@ -105,13 +105,13 @@ struct Candidate {
 /// The brokers are asked, so that a binding that is made again, say from Git, finds its workspace where it was.
 async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candidate>> {
     let mut candidates = Vec::new();
-    for (hub, contact) in &directory.hubs {
-        let (spec, link) = match directory.reach(hub) {
+    for (hub, connection) in &directory.hubs {
+        let (spec, broker) = match directory.broker_of(hub) {
             Ok(reached) => reached,
             Err(_)
-                if contact
+                if connection
                     .as_ref()
-                    .is_some_and(|contact| !contact.has_answered) =>
+                    .is_some_and(|connection| !connection.has_answered) =>
             {
                 continue;
             }
@@ -120,8 +120,8 @@ async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candid
                 return Err(problem.reason.because(format!("{problem}; {advice}")));
             }
         };
-        let census = link.census().await?;
-        let has_workspace = match census.get(workspace) {
+        let cluster_counts = broker.cluster_counts().await?;
+        let has_workspace = match cluster_counts.get(workspace) {
             // Every broker has this one, so only its content tells.
             Some(0) if workspace == DEFAULT_WORKSPACE => {
                 let request = v1::ListWorksRequest {
@@ -129,15 +129,15 @@ async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candid
                     page_size: 1,
                     ..Default::default()
                 };
-                !call(link.works().list_works(request))
+                !call(broker.works().list_works(request))
                     .await?
                     .works
                     .is_empty()
             }
             found => found.is_some(),
         };
-        let clusters = census.values().sum();
-        let (has_room, load) = (spec.has_room(clusters), (clusters, census.len()));
+        let clusters = cluster_counts.values().sum();
+        let (has_room, load) = (spec.has_room(clusters), (clusters, cluster_counts.len()));
         candidates.push(Candidate {
             hub: hub.clone(),
             has_workspace,
@@ -149,7 +149,7 @@ async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candid
 }
 
 fn choose(candidates: &[Candidate]) -> Result<&str> {
-    let homes: Vec<_> = candidates
+    let hosting: Vec<_> = candidates
         .iter()
         .filter(|hub| hub.has_workspace)
         .map(|hub| hub.hub.as_str())
@@ -158,8 +158,8 @@ fn choose(candidates: &[Candidate]) -> Result<&str> {
         .iter()
         .filter(|hub| hub.has_room)
         .min_by_key(|hub| hub.load);
-    match (&homes[..], emptiest) {
-        ([home], _) => Ok(home),
+    match (&hosting[..], emptiest) {
+        ([only], _) => Ok(only),
         ([], Some(emptiest)) => Ok(&emptiest.hub),
         ([], None) if candidates.is_empty() => Err(Reason::HubMissing
             .because("no Hub is Ready; create one, or see why with `kubectl get hubs`")),

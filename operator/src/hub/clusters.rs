@@ -13,15 +13,15 @@ use towline_proto::v1;
 
 use super::{
     Context,
-    control::{ACCEPTED, READY, RESYNC, Reconciled, Report},
-    directory::Place,
+    broker::{call, find},
+    controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
+    directory::Destination,
     import::{Import, check_image},
-    link::{call, find},
     problem::{Reason, Result},
     resources::{ClusterStatus, RegisteredCluster},
-    tenancy::{FORCE, Tenant, hold, is_ours, name_taken},
+    tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer},
 };
-use crate::{conditions::Finding, undeclared::refuse_undeclared};
+use crate::{conditions::ConditionUpdate, undeclared::refuse_undeclared};
 
 const JOINED: &str = "Joined";
 
@@ -35,16 +35,16 @@ fn split(cluster: v1::Cluster) -> Found {
 }
 
 impl ClusterStatus {
-    fn mirror(&mut self, seen: &v1::ClusterStatus) {
+    fn copy_from(&mut self, broker_status: &v1::ClusterStatus) {
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
-        let facts = seen.facts.as_ref();
+        let facts = broker_status.facts.as_ref();
         let (nodes, resources) = (
             facts.and_then(|facts| facts.nodes),
             facts.and_then(|facts| facts.resources.as_ref()),
         );
-        self.state = given(&seen.state);
-        self.member_uid = given(&seen.member_uid);
-        self.agent_version = given(&seen.agent_version);
+        self.state = given(&broker_status.state);
+        self.member_uid = given(&broker_status.member_uid);
+        self.agent_version = given(&broker_status.agent_version);
         self.kubernetes_version = facts.and_then(|facts| given(&facts.kubernetes_version));
         self.claims = facts.map(|facts| facts.claims.clone());
         self.nodes = nodes.map(|nodes| nodes.total.into());
@@ -54,70 +54,77 @@ impl ClusterStatus {
     }
 }
 
-impl Reconciled for RegisteredCluster {
+impl Reconcile for RegisteredCluster {
     const CONDITIONS: &[&str] = &[ACCEPTED, JOINED, READY];
 
-    async fn reconcile(&self, context: &Context, status: &mut ClusterStatus) -> Result<Report> {
+    async fn reconcile(&self, context: &Context, status: &mut ClusterStatus) -> Result<Outcome> {
         // The facts stay as last known; a state would be a claim about now.
         status.state = None;
         if self.metadata.deletion_timestamp.is_some() {
             return self.remove(context, status).await;
         }
         let ttl = self.check()?;
-        let place = context
+        let destination = context
             .directory
             .borrow()
-            .place(self.home(), status.record.as_ref())?;
-        let seen = self.register(context, &place, status).await?;
-        status.mirror(&seen);
+            .destination(self.namespace_name(), status.record.as_ref())?;
+        let broker_status = self.register(context, &destination, status).await?;
+        status.copy_from(&broker_status);
 
         let accepted = format!(
             "registered in workspace {:?} on Hub {:?}",
-            place.workspace, place.hub
+            destination.workspace, destination.hub
         );
-        let mut findings = vec![Finding::new(ACCEPTED, true, "Accepted", accepted)];
+        let mut conditions = vec![ConditionUpdate::new(ACCEPTED, true, "Accepted", accepted)];
         let import = Import {
             client: &context.client,
-            place: &place,
+            destination: &destination,
             cluster: self,
         };
-        if seen.member_uid.is_empty() {
-            let offer = import.offer(ttl).await?;
+        if broker_status.member_uid.is_empty() {
+            let issue = import.issue(ttl).await?;
             let message = format!(
                 "run the command in Secret {:?} against the cluster",
                 import.secret_name()
             );
-            findings.extend(
-                [JOINED, READY].map(|kind| Finding::new(kind, false, "AwaitingImport", &message)),
+            conditions.extend(
+                [JOINED, READY]
+                    .map(|kind| ConditionUpdate::new(kind, false, "AwaitingImport", &message)),
             );
             (status.import_secret, status.token_expire_time) =
-                (Some(import.secret_name()), Some(offer.expiry.to_string()));
-            return Ok(Report {
-                findings,
-                again: offer.again,
+                (Some(import.secret_name()), Some(issue.expiry.to_string()));
+            return Ok(Outcome {
+                conditions,
+                requeue_after: issue.requeue_after,
             });
         }
         if status.import_secret.is_some() {
             import.withdraw().await?;
             (status.import_secret, status.token_expire_time) = (None, None);
         }
-        findings.push(match seen.state == ClusterState::Pending {
-            true => Finding::new(JOINED, false, &seen.reason, &seen.message),
-            false => Finding::new(
+        conditions.push(match broker_status.state == ClusterState::Pending {
+            true => {
+                ConditionUpdate::new(JOINED, false, &broker_status.reason, &broker_status.message)
+            }
+            false => ConditionUpdate::new(
                 JOINED,
                 true,
                 "Joined",
-                format!("its kube-system UID is {}", seen.member_uid),
+                format!("its kube-system UID is {}", broker_status.member_uid),
             ),
         });
-        findings.push(match seen.state.parse() {
-            Ok(ClusterState::Ready) => Finding::new(READY, true, "Ready", "its agent is connected"),
-            Ok(ClusterState::Unknown) => Finding::new(READY, None, seen.reason, seen.message),
-            _ => Finding::new(READY, false, seen.reason, seen.message),
+        conditions.push(match broker_status.state.parse() {
+            Ok(ClusterState::Ready) => {
+                ConditionUpdate::new(READY, true, "Ready", "its agent is connected")
+            }
+            Ok(ClusterState::Unknown) => {
+                ConditionUpdate::new(READY, None, broker_status.reason, broker_status.message)
+            }
+            _ => ConditionUpdate::new(READY, false, broker_status.reason, broker_status.message),
         });
-        Ok(Report {
-            findings,
-            again: RESYNC,
+        Ok(Outcome {
+            conditions,
+            requeue_after: RESYNC_INTERVAL,
         })
     }
 }
@@ -147,12 +154,12 @@ impl RegisteredCluster {
         Ok(ttl)
     }
 
-    async fn fetch(&self, place: &Place) -> Result<Option<Found>> {
+    async fn fetch(&self, destination: &Destination) -> Result<Option<Found>> {
         let request = v1::GetClusterRequest {
-            workspace: place.workspace.clone(),
+            workspace: destination.workspace.clone(),
             name: self.name_any(),
         };
-        Ok(find(place.link.clusters().get_cluster(request))
+        Ok(find(destination.broker.clusters().get_cluster(request))
             .await?
             .and_then(|answer| answer.cluster)
             .map(split))
@@ -161,24 +168,26 @@ impl RegisteredCluster {
     async fn register(
         &self,
         context: &Context,
-        place: &Place,
+        destination: &Destination,
         status: &mut ClusterStatus,
     ) -> Result<v1::ClusterStatus> {
         let (name, labels) = (self.name_any(), self.with_source(self.spec.labels.clone()));
-        let found = self.fetch(place).await?;
-        let mut turn = None;
+        let found = self.fetch(destination).await?;
+        let mut capacity_guard = None;
         match &found {
-            Some((metadata, _)) if !is_ours(metadata, self.home(), status.record.as_ref()) => {
+            Some((metadata, _))
+                if !is_ours(metadata, self.namespace_name(), status.record.as_ref()) =>
+            {
                 return Err(name_taken("cluster", metadata));
             }
-            Some((_, seen)) => status.mirror(seen),
-            None if place.spec.max_clusters.is_some() => {
-                turn = Some(context.counting.lock().await);
-                if !place
+            Some((_, broker_status)) => status.copy_from(broker_status),
+            None if destination.spec.max_clusters.is_some() => {
+                capacity_guard = Some(context.capacity_lock.lock().await);
+                if !destination
                     .spec
-                    .has_room(place.link.census().await?.values().sum())
+                    .has_room(destination.broker.cluster_counts().await?.values().sum())
                 {
-                    let (hub, workspace) = (&place.hub, &place.workspace);
+                    let (hub, workspace) = (&destination.hub, &destination.workspace);
                     let problem = format!(
                         "Hub {hub:?}, where workspace {workspace:?} is, has reached its maxClusters"
                     );
@@ -189,16 +198,16 @@ impl RegisteredCluster {
             }
             None => {}
         }
-        hold(&context.client, self, true).await?;
-        let record = status.record.get_or_insert_with(|| place.record());
-        let (metadata, seen) = match found {
+        set_finalizer(&context.client, self, true).await?;
+        let record = status.record.get_or_insert_with(|| destination.record());
+        let (metadata, broker_status) = match found {
             Some(found) if found.0.labels == labels => found,
             found => {
                 let is_new = found.is_none();
                 let version = found.map_or("0".into(), |(metadata, _)| metadata.resource_version);
                 let metadata = v1::Metadata {
                     name: name.clone(),
-                    workspace: place.workspace.clone(),
+                    workspace: destination.workspace.clone(),
                     labels,
                     ..Default::default()
                 };
@@ -211,13 +220,13 @@ impl RegisteredCluster {
                     confirm: self.is_confirmed(),
                     validate_only: false,
                 };
-                let answer = call(place.link.clusters().apply_clusters(request)).await;
+                let answer = call(destination.broker.clusters().apply_clusters(request)).await;
                 let written = answer
-                    .map_err(|problem| self.advise(problem))?
+                    .map_err(|problem| self.with_confirm_hint(problem))?
                     .results
                     .pop();
                 if is_new {
-                    context.wake.hub(&place.hub);
+                    context.triggers.enqueue_hub(&destination.hub);
                 }
                 split(
                     written
@@ -226,26 +235,26 @@ impl RegisteredCluster {
                 )
             }
         };
-        drop(turn);
-        record.note(&metadata);
-        Ok(seen)
+        drop(capacity_guard);
+        record.update_from(&metadata);
+        Ok(broker_status)
     }
 
     /// The tokens go first, as one that outlived the record could make it anew. The finalizer goes last.
-    async fn remove(&self, context: &Context, status: &mut ClusterStatus) -> Result<Report> {
-        if !self.is_held() {
-            return Ok(Report::deleting(
+    async fn remove(&self, context: &Context, status: &mut ClusterStatus) -> Result<Outcome> {
+        if !self.has_finalizer() {
+            return Ok(Outcome::deleting(
                 Self::CONDITIONS,
                 "waiting for the finalizers of others",
             ));
         }
-        let place = context
+        let destination = context
             .directory
             .borrow()
-            .place(self.home(), status.record.as_ref())?;
+            .destination(self.namespace_name(), status.record.as_ref())?;
         Import {
             client: &context.client,
-            place: &place,
+            destination: &destination,
             cluster: self,
         }
         .withdraw()
@@ -253,36 +262,36 @@ impl RegisteredCluster {
         (status.import_secret, status.token_expire_time) = (None, None);
 
         let ours = self
-            .fetch(&place)
+            .fetch(&destination)
             .await?
-            .filter(|(found, _)| is_ours(found, self.home(), status.record.as_ref()));
-        if let Some((metadata, seen)) = ours {
+            .filter(|(found, _)| is_ours(found, self.namespace_name(), status.record.as_ref()));
+        if let Some((metadata, broker_status)) = ours {
             let purge = self.spec.purge && !self.is_forced() && self.check().is_ok();
-            let left = if purge && seen.state == ClusterState::Removing {
-                Some(seen)
+            let left = if purge && broker_status.state == ClusterState::Removing {
+                Some(broker_status)
             } else {
                 let request = v1::DeleteClusterRequest {
-                    workspace: place.workspace.clone(),
+                    workspace: destination.workspace.clone(),
                     name: self.name_any(),
                     purge,
                     expected_version: metadata.resource_version,
                     validate_only: false,
                 };
-                find(place.link.clusters().delete_cluster(request))
+                find(destination.broker.clusters().delete_cluster(request))
                     .await?
                     .and_then(|answer| answer.cluster?.status)
             };
-            if let Some(seen) = left {
-                status.mirror(&seen);
+            if let Some(broker_status) = left {
+                status.copy_from(&broker_status);
                 let message = format!(
-                    "{}; to stop waiting, annotate this with {FORCE}=true",
-                    seen.message
+                    "{}; to stop waiting, annotate this with {FORCE_ANNOTATION}=true",
+                    broker_status.message
                 );
-                return Ok(Report::deleting(Self::CONDITIONS, &message));
+                return Ok(Outcome::deleting(Self::CONDITIONS, &message));
             }
         }
-        context.wake.hub(&place.hub);
-        hold(&context.client, self, false).await?;
-        Ok(Report::deleting(Self::CONDITIONS, "deleted on the broker"))
+        context.triggers.enqueue_hub(&destination.hub);
+        set_finalizer(&context.client, self, false).await?;
+        Ok(Outcome::deleting(Self::CONDITIONS, "deleted on the broker"))
     }
 }

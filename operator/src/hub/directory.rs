@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use towline_common::model::text::some_of;
 
 use super::{
-    link::Link,
+    broker::BrokerClient,
     problem::{Reason, Result},
     resources::{HubSpec, Record},
 };
@@ -14,15 +14,15 @@ use super::{
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Directory {
     /// `None` until the Hub has been reconciled once.
-    pub(super) hubs: BTreeMap<String, Option<Contact>>,
+    pub(super) hubs: BTreeMap<String, Option<HubConnection>>,
     /// By workspace.
     pub(super) bindings: BTreeMap<String, Binding>,
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Contact {
+pub(super) struct HubConnection {
     pub(super) spec: HubSpec,
-    pub(super) link: Result<Link>,
+    pub(super) broker: Result<BrokerClient>,
     pub(super) is_full: bool,
     /// A broker that never has can hold none of the operator's workspaces.
     pub(super) has_answered: bool,
@@ -35,14 +35,14 @@ pub(super) struct Binding {
 }
 
 /// Where a namespace's resources go.
-pub(super) struct Place {
+pub(super) struct Destination {
     pub(super) hub: String,
     pub(super) spec: HubSpec,
     pub(super) workspace: String,
-    pub(super) link: Link,
+    pub(super) broker: BrokerClient,
 }
 
-impl Place {
+impl Destination {
     pub(super) fn record(&self) -> Record {
         Record {
             hub: self.hub.clone(),
@@ -62,17 +62,18 @@ impl Directory {
             .collect()
     }
 
-    pub(super) fn reach(&self, hub: &str) -> Result<(&HubSpec, &Link)> {
+    pub(super) fn broker_of(&self, hub: &str) -> Result<(&HubSpec, &BrokerClient)> {
         match self.hubs.get(hub) {
             None => Err(Reason::HubMissing.because(format!("there is no Hub {hub:?}"))),
             Some(None) => Err(Reason::Unsettled.because(format!("Hub {hub:?} is being dialled"))),
-            Some(Some(Contact {
+            Some(Some(HubConnection {
                 spec,
-                link: Ok(link),
+                broker: Ok(broker),
                 ..
-            })) => Ok((spec, link)),
-            Some(Some(Contact {
-                link: Err(problem), ..
+            })) => Ok((spec, broker)),
+            Some(Some(HubConnection {
+                broker: Err(problem),
+                ..
             })) => {
                 Err(Reason::HubUnavailable.because(format!("Hub {hub:?} is not Ready: {problem}")))
             }
@@ -80,7 +81,11 @@ impl Directory {
     }
 
     /// `record` says where the resource has been written before. It can only stop a write, never direct one.
-    pub(super) fn place(&self, namespace: &str, record: Option<&Record>) -> Result<Place> {
+    pub(super) fn destination(
+        &self,
+        namespace: &str,
+        record: Option<&Record>,
+    ) -> Result<Destination> {
         let not_bound = |message: String| Err(Reason::NotBound.because(message));
         let workspace = match self.workspaces_of(namespace)[..] {
             [workspace] => workspace,
@@ -113,12 +118,12 @@ impl Directory {
                 old.workspace, old.hub
             )));
         }
-        let (spec, link) = self.reach(hub)?;
-        Ok(Place {
+        let (spec, broker) = self.broker_of(hub)?;
+        Ok(Destination {
             hub: hub.clone(),
             spec: spec.clone(),
             workspace: workspace.clone(),
-            link: link.clone(),
+            broker: broker.clone(),
         })
     }
 }
@@ -130,8 +135,9 @@ mod tests {
     #[test]
     fn a_namespace_has_a_place_only_through_one_binding_that_agrees_with_its_past() {
         let mut directory = Directory::default();
-        let reason =
-            |directory: &Directory, record| directory.place("shop", record).err().unwrap().reason;
+        let reason = |directory: &Directory, record| {
+            directory.destination("shop", record).err().unwrap().reason
+        };
         assert_eq!(reason(&directory, None), Reason::NotBound);
 
         let binding = Binding {

@@ -12,17 +12,17 @@ use towline_proto::v1;
 
 use super::{
     Context,
-    control::{READY, Reconciled, Report},
-    directory::Contact,
+    broker::{BrokerAccess, BrokerClient, call},
+    controller::{Outcome, READY, Reconcile},
+    directory::HubConnection,
     import::{check_image, text_of},
-    link::{Access, Link, call},
     problem::{Reason, Result},
     resources::{Hub, HubSpec, HubStatus},
 };
-use crate::{conditions::Finding, undeclared::refuse_undeclared};
+use crate::{conditions::ConditionUpdate, undeclared::refuse_undeclared};
 
 /// Also how soon a changed Secret is noticed, as Secrets are not watched.
-const RECOUNT: Duration = Duration::from_secs(30);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
 impl HubSpec {
     pub(super) fn has_room(&self, clusters: i64) -> bool {
@@ -50,23 +50,27 @@ impl HubSpec {
     }
 }
 
-impl Reconciled for Hub {
+impl Reconcile for Hub {
     const CONDITIONS: &[&str] = &[READY];
 
-    async fn reconcile(&self, context: &Context, status: &mut HubStatus) -> Result<Report> {
-        let link = self.connect(context, status).await;
+    async fn reconcile(&self, context: &Context, status: &mut HubStatus) -> Result<Outcome> {
+        let broker = self.connect(context, status).await;
         // A Secret that cannot be read says nothing of the broker, and dropping the link would wake every resource.
-        let is_open = context.directory.borrow().reach(&self.name_any()).is_ok();
+        let is_open = context
+            .directory
+            .borrow()
+            .broker_of(&self.name_any())
+            .is_ok();
         if is_open
-            && let Err(problem) = &link
+            && let Err(problem) = &broker
             && problem.reason == Reason::KubernetesFailed
         {
             return Err(problem.clone());
         }
         let clusters = status.clusters.unwrap_or(0);
-        let contact = Some(Contact {
+        let connection = Some(HubConnection {
             spec: self.spec.clone(),
-            link: link.clone(),
+            broker: broker.clone(),
             is_full: !self.spec.has_room(clusters),
             has_answered: status.broker_id.is_some(),
         });
@@ -74,29 +78,29 @@ impl Reconciled for Hub {
             directory
                 .hubs
                 .entry(self.name_any())
-                .and_modify(|known| *known = contact);
+                .and_modify(|known| *known = connection);
         });
-        link?;
+        broker?;
         let reason = if self.spec.has_room(clusters) {
             "Connected"
         } else {
             "Full"
         };
-        let ready = Finding::new(
+        let ready = ConditionUpdate::new(
             READY,
             true,
             reason,
             format!("the broker has {}", count(clusters, "cluster")),
         );
-        Ok(Report {
-            findings: vec![ready],
-            again: RECOUNT,
+        Ok(Outcome {
+            conditions: vec![ready],
+            requeue_after: REFRESH_INTERVAL,
         })
     }
 }
 
 impl Hub {
-    async fn connect(&self, context: &Context, status: &mut HubStatus) -> Result<Link> {
+    async fn connect(&self, context: &Context, status: &mut HubStatus) -> Result<BrokerClient> {
         let addresses = self.spec.addresses()?;
         let name = &self.spec.credential_secret;
         let secret = Api::<Secret>::namespaced(context.client.clone(), &context.namespace)
@@ -111,7 +115,7 @@ impl Hub {
                     context.namespace
                 ))
             })?;
-        let access = Access {
+        let access = BrokerAccess {
             addresses,
             token,
             ca,
@@ -120,16 +124,16 @@ impl Hub {
         let open = context
             .directory
             .borrow()
-            .reach(&self.name_any())
+            .broker_of(&self.name_any())
             .ok()
-            .map(|(_, link)| link.clone());
-        if let Some(link) = open.filter(|link| *link.access() == access)
-            && survey(&link, status).await.is_ok()
+            .map(|(_, broker)| broker.clone());
+        if let Some(broker) = open.filter(|broker| *broker.access() == access)
+            && refresh_status(&broker, status).await.is_ok()
         {
-            return Ok(link);
+            return Ok(broker);
         }
-        let link = Link::dial(access).await?;
-        survey(&link, status).await.map(|()| link)
+        let broker = BrokerClient::dial(access).await?;
+        refresh_status(&broker, status).await.map(|()| broker)
     }
 }
 
@@ -151,8 +155,8 @@ fn credential(secret: &Secret) -> Result<(String, String), &'static str> {
     ))
 }
 
-async fn survey(link: &Link, status: &mut HubStatus) -> Result<()> {
-    let info = call(link.broker().get_info(v1::GetInfoRequest {})).await?;
+async fn refresh_status(broker: &BrokerClient, status: &mut HubStatus) -> Result<()> {
+    let info = call(broker.broker().get_info(v1::GetInfoRequest {})).await?;
     if !info.workspace.is_empty() {
         let message = format!(
             "the token holds only in workspace {:?}; a Hub needs the broker's admin",
@@ -161,6 +165,6 @@ async fn survey(link: &Link, status: &mut HubStatus) -> Result<()> {
         return Err(Reason::BadCredential.because(message));
     }
     (status.broker_id, status.version) = (Some(info.broker_id), Some(info.version));
-    status.clusters = Some(link.census().await?.values().sum());
+    status.clusters = Some(broker.cluster_counts().await?.values().sum());
     Ok(())
 }

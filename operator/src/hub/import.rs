@@ -14,15 +14,15 @@ use towline_common::{
 use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{
-    directory::Place,
-    link::{call, find, more},
+    broker::{call, find, next_page},
+    directory::Destination,
     problem::{Reason, Result},
     resources::RegisteredCluster,
-    tenancy::{SOURCE_LABEL, Tenant},
+    tenancy::{SOURCE_LABEL, TenantResource},
 };
 
 /// How soon a deleted Secret or a revoked token is replaced, as neither is watched.
-const RECHECK: Duration = Duration::from_secs(30);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) fn text_of<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
     str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()
@@ -40,13 +40,13 @@ pub(super) fn check_image(image: &str) -> Result<(), Invalid> {
 }
 
 /// A join token that can still be used.
-struct Unused {
+struct ActiveToken {
     id: String,
-    made: Time,
+    created: Time,
     expiry: Time,
 }
 
-impl Unused {
+impl ActiveToken {
     fn of(token: v1::Token) -> Option<Self> {
         let (metadata, status) = (
             token.metadata?,
@@ -56,25 +56,25 @@ impl Unused {
         );
         Some(Self {
             id: metadata.name,
-            made: metadata.create_time?.into(),
+            created: metadata.create_time?.into(),
             expiry: status.expire_time?.into(),
         })
     }
 
     /// Half-way through its life, so that a command that was copied just before still has the other half.
     fn renewal(&self, ttl: Duration) -> Time {
-        self.made + self.expiry.since(self.made).min(ttl) / 2
+        self.created + self.expiry.since(self.created).min(ttl) / 2
     }
 }
 
-pub(super) struct Offer {
+pub(super) struct IssuedCommand {
     pub(super) expiry: Time,
-    pub(super) again: Duration,
+    pub(super) requeue_after: Duration,
 }
 
 pub(super) struct Import<'a> {
     pub(super) client: &'a kube::Client,
-    pub(super) place: &'a Place,
+    pub(super) destination: &'a Destination,
     pub(super) cluster: &'a RegisteredCluster,
 }
 
@@ -84,7 +84,7 @@ impl Import<'_> {
     }
 
     /// Sees that the Secret holds a command with a token that has long to live.
-    pub(super) async fn offer(&self, ttl: Duration) -> Result<Offer> {
+    pub(super) async fn issue(&self, ttl: Duration) -> Result<IssuedCommand> {
         let name = self.secret_name();
         let old = self.secrets().get_opt(&name).await?;
         if old.as_ref().is_some_and(|old| !self.owns(old)) {
@@ -93,16 +93,16 @@ impl Import<'_> {
             );
             return Err(Reason::NameTaken.because(message));
         }
-        let unused = self.unused_tokens().await?;
+        let active = self.active_tokens().await?;
         let held = old.as_ref().and_then(|old| text_of(old, "token"));
         if held.is_none() {
             // Deleting the Secret voids its commands.
-            self.revoke(&unused).await?;
+            self.revoke(&active).await?;
         }
         let id = held
             .and_then(|text| text.parse::<JoinToken>().ok())
             .map(|token| token.secret.id());
-        let fresh = unused
+        let fresh = active
             .into_iter()
             .find(|token| Some(&token.id) == id.as_ref() && Time::now() < token.renewal(ttl));
         let kept = held.zip(fresh);
@@ -116,7 +116,7 @@ impl Import<'_> {
         let image = spec
             .agent_image
             .as_ref()
-            .or(self.place.spec.agent_image.as_ref());
+            .or(self.destination.spec.agent_image.as_ref());
         let data = Some(render(
             &self.cluster.name_any(),
             image.cloned().unwrap_or_else(install::default_image),
@@ -129,13 +129,13 @@ impl Import<'_> {
             }
             return Err(error.into());
         }
-        let again = token
+        let requeue_after = token
             .renewal(ttl)
             .since(Time::now())
-            .clamp(Duration::from_secs(1), RECHECK);
-        Ok(Offer {
+            .clamp(Duration::from_secs(1), RECHECK_INTERVAL);
+        Ok(IssuedCommand {
             expiry: token.expiry,
-            again,
+            requeue_after,
         })
     }
 
@@ -179,7 +179,7 @@ impl Import<'_> {
 
     /// Revokes the tokens that are still good, and deletes the Secret.
     pub(super) async fn withdraw(&self) -> Result<()> {
-        self.revoke(&self.unused_tokens().await?).await?;
+        self.revoke(&self.active_tokens().await?).await?;
         let name = self.secret_name();
         if let Some(secret) = self
             .secrets()
@@ -199,7 +199,7 @@ impl Import<'_> {
     }
 
     fn secrets(&self) -> Api<Secret> {
-        Api::namespaced(self.client.clone(), self.cluster.home())
+        Api::namespaced(self.client.clone(), self.cluster.namespace_name())
     }
 
     fn owns(&self, secret: &Secret) -> bool {
@@ -209,11 +209,11 @@ impl Import<'_> {
             .any(|owner| Some(&owner.uid) == self.cluster.metadata.uid.as_ref())
     }
 
-    async fn create_token(&self, ttl: Duration) -> Result<(String, Unused)> {
+    async fn create_token(&self, ttl: Duration) -> Result<(String, ActiveToken)> {
         // The label tells the operator's tokens from those that an admin made for the same name.
         let labels = self.cluster.with_source(BTreeMap::new());
         let request = v1::CreateJoinTokenRequest {
-            workspace: self.place.workspace.clone(),
+            workspace: self.destination.workspace.clone(),
             grant: Some(v1::JoinGrant {
                 cluster: self.cluster.name_any(),
                 labels,
@@ -222,8 +222,8 @@ impl Import<'_> {
             ttl: format!("{}s", ttl.as_secs()),
             validate_only: false,
         };
-        let answer = call(self.place.link.tokens().create_join_token(request)).await?;
-        let token = answer.token.and_then(Unused::of);
+        let answer = call(self.destination.broker.tokens().create_join_token(request)).await?;
+        let token = answer.token.and_then(ActiveToken::of);
         Ok((
             answer.secret,
             token
@@ -231,7 +231,7 @@ impl Import<'_> {
         ))
     }
 
-    async fn unused_tokens(&self) -> Result<Vec<Unused>> {
+    async fn active_tokens(&self) -> Result<Vec<ActiveToken>> {
         let is_ours =
             |token: &v1::Token| match token.spec.as_ref().and_then(|spec| spec.kind.as_ref()) {
                 Some(Kind::Join(grant)) => {
@@ -239,40 +239,40 @@ impl Import<'_> {
                         && grant
                             .labels
                             .get(SOURCE_LABEL)
-                            .is_some_and(|source| source == self.cluster.home())
+                            .is_some_and(|source| source == self.cluster.namespace_name())
                 }
                 _ => false,
             };
-        let (mut unused, mut next) = (Vec::new(), Some(String::new()));
+        let (mut active, mut next) = (Vec::new(), Some(String::new()));
         while let Some(page_token) = next {
             let request = v1::ListTokensRequest {
-                workspace: self.place.workspace.clone(),
+                workspace: self.destination.workspace.clone(),
                 page_token,
                 page_size: 0,
             };
-            let page = find(self.place.link.tokens().list_tokens(request))
+            let page = find(self.destination.broker.tokens().list_tokens(request))
                 .await?
                 .unwrap_or_default();
-            unused.extend(
+            active.extend(
                 page.tokens
                     .into_iter()
                     .filter(is_ours)
-                    .filter_map(Unused::of),
+                    .filter_map(ActiveToken::of),
             );
-            next = more(page.next_page_token);
+            next = next_page(page.next_page_token);
         }
-        Ok(unused)
+        Ok(active)
     }
 
-    async fn revoke(&self, tokens: &[Unused]) -> Result<()> {
+    async fn revoke(&self, tokens: &[ActiveToken]) -> Result<()> {
         for token in tokens {
-            let (workspace, name) = (self.place.workspace.clone(), token.id.clone());
+            let (workspace, name) = (self.destination.workspace.clone(), token.id.clone());
             let request = v1::RevokeTokenRequest {
                 workspace,
                 name,
                 validate_only: false,
             };
-            find(self.place.link.tokens().revoke_token(request)).await?;
+            find(self.destination.broker.tokens().revoke_token(request)).await?;
         }
         Ok(())
     }

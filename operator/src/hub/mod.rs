@@ -3,18 +3,18 @@
 //! Hubs and WorkspaceBindings make up the [`Directory`], through which Works and RegisteredClusters find their broker.
 
 mod bindings;
+mod broker;
 mod clusters;
-mod control;
+mod controller;
 mod directory;
-mod follow;
 mod hubs;
 mod import;
-mod link;
 mod metrics;
 mod problem;
 mod resources;
 mod tenancy;
-mod wake;
+mod triggers;
+mod watches;
 mod works;
 
 use std::sync::Arc;
@@ -35,11 +35,11 @@ use tokio::{
 use towline_common::runtime::server::Monitor;
 
 use self::{
-    control::drive,
+    controller::run_controller,
     directory::{Binding, Directory},
     metrics::Metrics,
     resources::{Hub, RegisteredCluster, Work, WorkspaceBinding},
-    wake::Wake,
+    triggers::Triggers,
 };
 
 struct Context {
@@ -48,8 +48,8 @@ struct Context {
     namespace: String,
     directory: watch::Sender<Directory>,
     /// Held from counting a broker's clusters until the write that the count allowed.
-    counting: Mutex<()>,
-    wake: Wake,
+    capacity_lock: Mutex<()>,
+    triggers: Triggers,
     metrics: Metrics,
 }
 
@@ -61,13 +61,13 @@ impl Context {
             *directory != earlier
         });
         if changed {
-            self.wake.all::<WorkspaceBinding>();
-            self.wake.all::<Work>();
-            self.wake.all::<RegisteredCluster>();
+            self.triggers.enqueue_all::<WorkspaceBinding>();
+            self.triggers.enqueue_all::<Work>();
+            self.triggers.enqueue_all::<RegisteredCluster>();
         }
     }
 
-    fn list(&self, hubs: &[Arc<Hub>], bindings: &[Arc<WorkspaceBinding>]) {
+    fn update_directory(&self, hubs: &[Arc<Hub>], bindings: &[Arc<WorkspaceBinding>]) {
         let binding = |binding: &Arc<WorkspaceBinding>| {
             let hub = binding
                 .status
@@ -85,15 +85,15 @@ impl Context {
         self.edit_directory(|directory| {
             let mut earlier = std::mem::take(&mut directory.hubs);
             for name in hubs.iter().map(|hub| hub.name_any()) {
-                let contact = earlier.remove(&name).unwrap_or_else(|| {
+                let connection = earlier.remove(&name).unwrap_or_else(|| {
                     new.push(name.clone());
                     None
                 });
-                directory.hubs.insert(name, contact);
+                directory.hubs.insert(name, connection);
             }
             directory.bindings = bindings.iter().map(binding).collect();
         });
-        new.iter().for_each(|hub| self.wake.hub(hub));
+        new.iter().for_each(|hub| self.triggers.enqueue_hub(hub));
     }
 }
 
@@ -129,8 +129,8 @@ pub(crate) async fn run(
         client,
         namespace: namespace.into(),
         directory: watch::Sender::default(),
-        counting: Mutex::default(),
-        wake: Wake::new(),
+        capacity_lock: Mutex::default(),
+        triggers: Triggers::new(),
         metrics: Metrics::new(&monitor),
     });
     let ((hubs, hub_writer), (bindings, binding_writer)) = (reflector::store(), reflector::store());
@@ -165,13 +165,13 @@ pub(crate) async fn run(
         {
             continue;
         }
-        context.list(&hubs.state(), &bindings.state());
+        context.update_directory(&hubs.state(), &bindings.state());
         if tasks.is_empty() {
-            tasks.spawn(drive::<Hub>(context.clone()));
-            tasks.spawn(drive::<WorkspaceBinding>(context.clone()));
-            tasks.spawn(drive::<Work>(context.clone()));
-            tasks.spawn(drive::<RegisteredCluster>(context.clone()));
-            tasks.spawn(follow::workspaces(context.clone()));
+            tasks.spawn(run_controller::<Hub>(context.clone()));
+            tasks.spawn(run_controller::<WorkspaceBinding>(context.clone()));
+            tasks.spawn(run_controller::<Work>(context.clone()));
+            tasks.spawn(run_controller::<RegisteredCluster>(context.clone()));
+            tasks.spawn(watches::workspaces(context.clone()));
             monitor.unblock("hub");
         }
     }

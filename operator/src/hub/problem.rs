@@ -32,12 +32,12 @@ string_enum! {
 
 impl Reason {
     /// Whether the operator is merely unable to tell how things stand.
-    pub(super) fn is_blind(self) -> bool {
+    pub(super) fn is_state_unknown(self) -> bool {
         matches!(self, Self::HubUnavailable | Self::BrokerUnreachable)
     }
 
     /// Whether it may pass with no event that says so.
-    pub(super) fn may_pass(self) -> bool {
+    pub(super) fn is_transient(self) -> bool {
         use Reason::{
             BadCredential, BrokerRefused, BrokerUnreachable, KubernetesFailed, Unsettled,
         };

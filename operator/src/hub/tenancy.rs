@@ -18,8 +18,8 @@ use crate::finalizer;
 /// On a broker's record: the namespace whose resource of the same name it stands for.
 pub(super) const SOURCE_LABEL: &str = "towline.dev/source-namespace";
 const FINALIZER: &str = "towline.dev/delete-on-broker";
-const CONFIRM: &str = "towline.dev/confirm";
-pub(super) const FORCE: &str = "towline.dev/force-delete";
+const CONFIRM_ANNOTATION: &str = "towline.dev/confirm";
+pub(super) const FORCE_ANNOTATION: &str = "towline.dev/force-delete";
 
 /// The label outlives a resource that is lost and made again; the UID outlives a write that drops the label.
 pub(super) fn is_ours(found: &v1::Metadata, namespace: &str, record: Option<&Record>) -> bool {
@@ -48,28 +48,28 @@ pub(super) fn short_hash(text: &str) -> String {
 }
 
 impl Record {
-    pub(super) fn note(&mut self, written: &v1::Metadata) {
+    pub(super) fn update_from(&mut self, written: &v1::Metadata) {
         (self.uid, self.resource_version) = (written.uid.clone(), written.resource_version.clone());
     }
 }
 
 /// A resource in a tenant's namespace.
-pub(super) trait Tenant:
+pub(super) trait TenantResource:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + Clone
     + DeserializeOwned
     + std::fmt::Debug
 {
-    fn home(&self) -> &str {
+    fn namespace_name(&self) -> &str {
         self.meta().namespace.as_deref().unwrap_or_default()
     }
 
     fn with_source(&self, mut labels: Labels) -> Labels {
-        labels.insert(SOURCE_LABEL.into(), self.home().into());
+        labels.insert(SOURCE_LABEL.into(), self.namespace_name().into());
         labels
     }
 
-    fn is_held(&self) -> bool {
+    fn has_finalizer(&self) -> bool {
         self.finalizers()
             .iter()
             .any(|finalizer| finalizer == FINALIZER)
@@ -77,7 +77,7 @@ pub(super) trait Tenant:
 
     fn is_forced(&self) -> bool {
         self.annotations()
-            .get(FORCE)
+            .get(FORCE_ANNOTATION)
             .is_some_and(|value| value == "true")
     }
 
@@ -91,17 +91,17 @@ pub(super) trait Tenant:
     }
 
     fn is_confirmed(&self) -> bool {
-        self.annotations().get(CONFIRM) == Some(&self.confirmation())
+        self.annotations().get(CONFIRM_ANNOTATION) == Some(&self.confirmation())
     }
 
     /// Adds the way to confirm to a refusal by the brake.
-    fn advise(&self, problem: Problem) -> Problem {
+    fn with_confirm_hint(&self, problem: Problem) -> Problem {
         if problem.reason != Reason::NeedsConfirmation {
             return problem;
         }
         problem.reason.because(format!(
-            "{problem}; to go ahead: kubectl annotate --overwrite -n {} {}.towline.dev/{} {CONFIRM}={}",
-            self.home(),
+            "{problem}; to go ahead: kubectl annotate --overwrite -n {} {}.towline.dev/{} {CONFIRM_ANNOTATION}={}",
+            self.namespace_name(),
             Self::plural(&()),
             self.name_any(),
             self.confirmation()
@@ -109,13 +109,17 @@ pub(super) trait Tenant:
     }
 }
 
-impl Tenant for super::resources::Work {}
-impl Tenant for super::resources::RegisteredCluster {}
+impl TenantResource for super::resources::Work {}
+impl TenantResource for super::resources::RegisteredCluster {}
 
 /// Sets or removes the finalizer, unless the resource has changed since it was read.
-pub(super) async fn hold<K: Tenant>(client: &kube::Client, resource: &K, held: bool) -> Result<()> {
+pub(super) async fn set_finalizer<K: TenantResource>(
+    client: &kube::Client,
+    resource: &K,
+    held: bool,
+) -> Result<()> {
     if let Some(patch) = finalizer::patch(resource.meta(), FINALIZER, held) {
-        let api = Api::<K>::namespaced(client.clone(), resource.home());
+        let api = Api::<K>::namespaced(client.clone(), resource.namespace_name());
         api.patch_metadata(
             &resource.name_any(),
             &PatchParams::default(),

@@ -9,17 +9,17 @@ use towline_proto::v1;
 
 use super::{
     Context,
-    control::{ACCEPTED, READY, RESYNC, Reconciled, Report},
-    directory::Place,
-    link::{call, find},
+    broker::{call, find},
+    controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
+    directory::Destination,
     problem::{Reason, Result},
     resources::{Counts, Work, WorkSpec, WorkStatus},
-    tenancy::{FORCE, Tenant, hold, is_ours, name_taken, short_hash},
+    tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer, short_hash},
 };
-use crate::conditions::Finding;
+use crate::conditions::ConditionUpdate;
 
 /// What a cluster says of a failure can change with no change to the Work, and so with no event.
-const WHILE_UNHEALTHY: Duration = Duration::from_secs(30);
+const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(30);
 
 impl WorkSpec {
     /// Manifests stay out of the decoder, whose errors quote values.
@@ -58,118 +58,129 @@ impl WorkSpec {
 }
 
 impl WorkStatus {
-    fn mirror(&mut self, seen: Option<&v1::WorkStatus>) {
-        self.state = seen.map(|seen| seen.state.clone());
-        self.revision = seen.map(|seen| seen.revision.into());
-        self.digest = seen.map(|seen| seen.digest.clone());
-        self.rollout = seen.and_then(|seen| Some(seen.rollout.as_ref()?.state.clone()));
-        self.clusters = seen.and_then(|seen| seen.clusters).map(|counts| Counts {
-            targets: counts.targets.into(),
-            pending: counts.pending.into(),
-            progressing: counts.progressing.into(),
-            healthy: counts.healthy.into(),
-            failed: counts.failed.into(),
-            diverged: counts.diverged.into(),
-            deleting: counts.deleting.into(),
-            unknown: counts.unknown.into(),
-        });
+    fn copy_from(&mut self, broker_status: Option<&v1::WorkStatus>) {
+        self.state = broker_status.map(|broker_status| broker_status.state.clone());
+        self.revision = broker_status.map(|broker_status| broker_status.revision.into());
+        self.digest = broker_status.map(|broker_status| broker_status.digest.clone());
+        self.rollout = broker_status
+            .and_then(|broker_status| Some(broker_status.rollout.as_ref()?.state.clone()));
+        self.clusters = broker_status
+            .and_then(|broker_status| broker_status.clusters)
+            .map(|counts| Counts {
+                targets: counts.targets.into(),
+                pending: counts.pending.into(),
+                progressing: counts.progressing.into(),
+                healthy: counts.healthy.into(),
+                failed: counts.failed.into(),
+                diverged: counts.diverged.into(),
+                deleting: counts.deleting.into(),
+                unknown: counts.unknown.into(),
+            });
     }
 }
 
-impl Reconciled for Work {
+impl Reconcile for Work {
     const CONDITIONS: &[&str] = &[ACCEPTED, READY];
 
-    async fn reconcile(&self, context: &Context, status: &mut WorkStatus) -> Result<Report> {
+    async fn reconcile(&self, context: &Context, status: &mut WorkStatus) -> Result<Outcome> {
         if self.metadata.deletion_timestamp.is_some() {
             return self.remove(context, status).await;
         }
-        status.mirror(None);
+        status.copy_from(None);
         let spec = self.spec.message();
-        let place = context
+        let destination = context
             .directory
             .borrow()
-            .place(self.home(), status.record.as_ref());
-        let place = place.map_err(|problem| spec.as_ref().err().cloned().unwrap_or(problem))?;
-        let found = self.fetch(&place).await?;
-        if let Some((metadata, seen)) = &found {
-            if !is_ours(metadata, self.home(), status.record.as_ref()) {
+            .destination(self.namespace_name(), status.record.as_ref());
+        let destination =
+            destination.map_err(|problem| spec.as_ref().err().cloned().unwrap_or(problem))?;
+        let found = self.fetch(&destination).await?;
+        if let Some((metadata, broker_status)) = &found {
+            if !is_ours(metadata, self.namespace_name(), status.record.as_ref()) {
                 return Err(spec.err().unwrap_or_else(|| name_taken("work", metadata)));
             }
-            status.mirror(Some(seen));
+            status.copy_from(Some(broker_status));
         }
         let spec = spec?;
-        hold(&context.client, self, true).await?;
+        set_finalizer(&context.client, self, true).await?;
 
         let (labels, hash) = (
             self.with_source(self.labels().clone()),
             Some(self.spec.hash()),
         );
-        let record = status.record.get_or_insert_with(|| place.record());
-        let seen = match found.filter(|(_, seen)| seen.state != WorkState::Deleting) {
-            Some((metadata, seen))
-                if (&metadata.uid, &metadata.resource_version)
-                    == (&record.uid, &record.resource_version)
-                    && metadata.labels == labels
-                    && status.accepted_spec == hash =>
-            {
-                seen
-            }
-            living => {
-                let metadata = v1::Metadata {
-                    name: self.name_any(),
-                    workspace: place.workspace.clone(),
-                    labels,
-                    ..Default::default()
-                };
-                let request = v1::ApplyWorkRequest {
-                    work: Some(v1::Work {
-                        metadata: Some(metadata),
-                        spec: Some(spec),
-                        status: None,
-                    }),
-                    // Whose it is was checked at this version.
-                    expected_version: living
-                        .map_or("0".into(), |(metadata, _)| metadata.resource_version),
-                    confirm: self.is_confirmed(),
-                    validate_only: false,
-                };
-                let answer = call(place.link.works().apply_work(request))
-                    .await
-                    .map_err(|problem| self.advise(problem))?;
-                let written = answer.work.unwrap_or_default();
-                record.note(&written.metadata.unwrap_or_default());
-                status.accepted_spec = hash;
-                written.status.unwrap_or_default()
-            }
-        };
-        status.mirror(Some(&seen));
+        let record = status.record.get_or_insert_with(|| destination.record());
+        let broker_status =
+            match found.filter(|(_, broker_status)| broker_status.state != WorkState::Deleting) {
+                Some((metadata, broker_status))
+                    if (&metadata.uid, &metadata.resource_version)
+                        == (&record.uid, &record.resource_version)
+                        && metadata.labels == labels
+                        && status.accepted_spec == hash =>
+                {
+                    broker_status
+                }
+                living => {
+                    let metadata = v1::Metadata {
+                        name: self.name_any(),
+                        workspace: destination.workspace.clone(),
+                        labels,
+                        ..Default::default()
+                    };
+                    let request = v1::ApplyWorkRequest {
+                        work: Some(v1::Work {
+                            metadata: Some(metadata),
+                            spec: Some(spec),
+                            status: None,
+                        }),
+                        // Whose it is was checked at this version.
+                        expected_version: living
+                            .map_or("0".into(), |(metadata, _)| metadata.resource_version),
+                        confirm: self.is_confirmed(),
+                        validate_only: false,
+                    };
+                    let answer = call(destination.broker.works().apply_work(request))
+                        .await
+                        .map_err(|problem| self.with_confirm_hint(problem))?;
+                    let written = answer.work.unwrap_or_default();
+                    record.update_from(&written.metadata.unwrap_or_default());
+                    status.accepted_spec = hash;
+                    written.status.unwrap_or_default()
+                }
+            };
+        status.copy_from(Some(&broker_status));
 
         let accepted = format!(
             "revision {} in workspace {:?} on Hub {:?}",
-            seen.revision, place.workspace, place.hub
+            broker_status.revision, destination.workspace, destination.hub
         );
-        let ready = self.readiness(&place, &seen).await?;
-        let again = if ready.holds == Some(true) {
-            RESYNC
+        let ready = self.readiness(&destination, &broker_status).await?;
+        let requeue_after = if ready.status == Some(true) {
+            RESYNC_INTERVAL
         } else {
-            WHILE_UNHEALTHY
+            UNHEALTHY_INTERVAL
         };
-        Ok(Report {
-            findings: vec![Finding::new(ACCEPTED, true, "Accepted", accepted), ready],
-            again,
+        Ok(Outcome {
+            conditions: vec![
+                ConditionUpdate::new(ACCEPTED, true, "Accepted", accepted),
+                ready,
+            ],
+            requeue_after,
         })
     }
 }
 
 impl Work {
-    async fn fetch(&self, place: &Place) -> Result<Option<(v1::Metadata, v1::WorkStatus)>> {
+    async fn fetch(
+        &self,
+        destination: &Destination,
+    ) -> Result<Option<(v1::Metadata, v1::WorkStatus)>> {
         let request = v1::GetWorkRequest {
-            workspace: place.workspace.clone(),
+            workspace: destination.workspace.clone(),
             name: self.name_any(),
             omit_manifests: true,
             ..Default::default()
         };
-        let work = find(place.link.works().get_work(request))
+        let work = find(destination.broker.works().get_work(request))
             .await?
             .and_then(|answer| answer.work);
         Ok(work.map(|work| {
@@ -180,9 +191,13 @@ impl Work {
         }))
     }
 
-    async fn readiness(&self, place: &Place, seen: &v1::WorkStatus) -> Result<Finding> {
-        if seen.state == WorkState::Healthy {
-            return Ok(Finding::new(
+    async fn readiness(
+        &self,
+        destination: &Destination,
+        broker_status: &v1::WorkStatus,
+    ) -> Result<ConditionUpdate> {
+        if broker_status.state == WorkState::Healthy {
+            return Ok(ConditionUpdate::new(
                 READY,
                 true,
                 "Healthy",
@@ -190,15 +205,15 @@ impl Work {
             ));
         }
         let request = v1::ListAssignmentsRequest {
-            workspace: place.workspace.clone(),
+            workspace: destination.workspace.clone(),
             work: self.name_any(),
             page_size: 5,
             unhealthy_only: true,
             omit_objects: true,
             ..Default::default()
         };
-        let mut parts = vec![seen.message.clone()];
-        for assignment in find(place.link.works().list_assignments(request))
+        let mut parts = vec![broker_status.message.clone()];
+        for assignment in find(destination.broker.works().list_assignments(request))
             .await?
             .unwrap_or_default()
             .assignments
@@ -213,29 +228,34 @@ impl Work {
                     .into(),
             );
         }
-        let holds = (seen.state != WorkState::Unknown).then_some(false);
-        Ok(Finding::new(READY, holds, &seen.reason, parts.join("; ")))
+        let holds = (broker_status.state != WorkState::Unknown).then_some(false);
+        Ok(ConditionUpdate::new(
+            READY,
+            holds,
+            &broker_status.reason,
+            parts.join("; "),
+        ))
     }
 
-    async fn remove(&self, context: &Context, status: &mut WorkStatus) -> Result<Report> {
-        if !self.is_held() {
-            return Ok(Report::deleting(
+    async fn remove(&self, context: &Context, status: &mut WorkStatus) -> Result<Outcome> {
+        if !self.has_finalizer() {
+            return Ok(Outcome::deleting(
                 Self::CONDITIONS,
                 "waiting for the finalizers of others",
             ));
         }
-        status.mirror(None);
-        let place = context
+        status.copy_from(None);
+        let destination = context
             .directory
             .borrow()
-            .place(self.home(), status.record.as_ref())?;
+            .destination(self.namespace_name(), status.record.as_ref())?;
         let ours = self
-            .fetch(&place)
+            .fetch(&destination)
             .await?
-            .filter(|(found, _)| is_ours(found, self.home(), status.record.as_ref()));
+            .filter(|(found, _)| is_ours(found, self.namespace_name(), status.record.as_ref()));
         if let Some((metadata, _)) = ours {
             let request = v1::DeleteWorkRequest {
-                workspace: place.workspace.clone(),
+                workspace: destination.workspace.clone(),
                 name: self.name_any(),
                 // The broker deletes by the policy that it has, which a last edit may have meant to change.
                 keep_resources: status.accepted_spec != Some(self.spec.hash())
@@ -245,21 +265,21 @@ impl Work {
                 validate_only: false,
                 confirm: self.is_confirmed(),
             };
-            let answer = find(place.link.works().delete_work(request))
+            let answer = find(destination.broker.works().delete_work(request))
                 .await
-                .map_err(|problem| self.advise(problem))?;
+                .map_err(|problem| self.with_confirm_hint(problem))?;
             let left = answer.and_then(|answer| answer.work?.status);
-            if let Some(seen) = left.filter(|_| !self.is_forced()) {
-                status.mirror(Some(&seen));
+            if let Some(broker_status) = left.filter(|_| !self.is_forced()) {
+                status.copy_from(Some(&broker_status));
                 let message = format!(
-                    "{}; to stop waiting, annotate this with {FORCE}=true",
-                    seen.message
+                    "{}; to stop waiting, annotate this with {FORCE_ANNOTATION}=true",
+                    broker_status.message
                 );
-                return Ok(Report::deleting(Self::CONDITIONS, &message));
+                return Ok(Outcome::deleting(Self::CONDITIONS, &message));
             }
         }
-        hold(&context.client, self, false).await?;
-        Ok(Report::deleting(Self::CONDITIONS, "deleted on the broker"))
+        set_finalizer(&context.client, self, false).await?;
+        Ok(Outcome::deleting(Self::CONDITIONS, "deleted on the broker"))
     }
 }
 

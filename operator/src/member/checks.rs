@@ -22,9 +22,9 @@ use crate::undeclared::refuse_undeclared;
 
 const HOSTED_NAMESPACE: &str = "towline-hosted";
 /// A hosted agent's name follows `towline-agent-` in a label's value.
-const LONGEST_NAME: usize = 63 - install::NAME.len() - 1;
-const MOST_REPLICAS: i64 = 9;
-const GIVE_UP_AFTER: Duration = Duration::from_hours(1);
+const MAX_NAME_LEN: usize = 63 - install::NAME.len() - 1;
+const MAX_REPLICAS: i64 = 9;
+const DEFAULT_REMOVAL_TIMEOUT: Duration = Duration::from_hours(1);
 
 fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<(), Invalid> {
     holds
@@ -45,7 +45,7 @@ pub(super) fn give_up_after(spec: &AgentSpec) -> Duration {
     spec.give_up_after
         .as_deref()
         .and_then(|text| parse_duration(text).ok())
-        .unwrap_or(GIVE_UP_AFTER)
+        .unwrap_or(DEFAULT_REMOVAL_TIMEOUT)
 }
 
 /// Checks all of the resource, and says where its agent goes.
@@ -53,9 +53,9 @@ pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
     let (spec, name) = (&agent.spec, agent.name_any());
     Name::label(&name).at("metadata.name")?;
     require(
-        name.len() <= LONGEST_NAME,
+        name.len() <= MAX_NAME_LEN,
         "metadata.name",
-        format!("use at most {LONGEST_NAME} characters"),
+        format!("use at most {MAX_NAME_LEN} characters"),
     )?;
     check_declared(spec)?;
     controllers(spec)?;
@@ -63,7 +63,7 @@ pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
     check_settings(spec)?;
     check_pod(spec)?;
     let wanted = installation(spec)?;
-    if let Some(installed) = agent.recorded().installation {
+    if let Some(installed) = agent.current_status().installation {
         let stay =
             |was: &str| format!("it cannot change from {was}: delete this Agent and make another");
         require(
@@ -219,11 +219,11 @@ fn check_pod(spec: &AgentSpec) -> Result<(), Invalid> {
     )?;
     let in_range = spec
         .replicas
-        .is_none_or(|replicas| (1..=MOST_REPLICAS).contains(&replicas));
+        .is_none_or(|replicas| (1..=MAX_REPLICAS).contains(&replicas));
     require(
         in_range,
         "spec.replicas",
-        format!("it must be from 1 to {MOST_REPLICAS}"),
+        format!("it must be from 1 to {MAX_REPLICAS}"),
     )?;
     spec.node_selector
         .as_ref()
@@ -232,21 +232,21 @@ fn check_pod(spec: &AgentSpec) -> Result<(), Invalid> {
         .at("spec.nodeSelector")?;
     spec.resources
         .iter()
-        .try_for_each(|value| fits::<ResourceRequirements>(value, "spec.resources"))?;
+        .try_for_each(|value| check_shape::<ResourceRequirements>(value, "spec.resources"))?;
     spec.affinity
         .iter()
-        .try_for_each(|value| fits::<Affinity>(value, "spec.affinity"))?;
+        .try_for_each(|value| check_shape::<Affinity>(value, "spec.affinity"))?;
     for (index, value) in spec.tolerations.iter().flatten().enumerate() {
-        fits::<Toleration>(value, &format!("spec.tolerations[{index}]"))?;
+        check_shape::<Toleration>(value, &format!("spec.tolerations[{index}]"))?;
     }
     for (index, value) in spec.host_aliases.iter().flatten().enumerate() {
-        fits::<HostAlias>(value, &format!("spec.hostAliases[{index}]"))?;
+        check_shape::<HostAlias>(value, &format!("spec.hostAliases[{index}]"))?;
     }
     Ok(())
 }
 
 /// Checks the shape. The values are for the API server to judge.
-fn fits<T: Serialize + DeserializeOwned>(
+fn check_shape<T: Serialize + DeserializeOwned>(
     PodField(value): &PodField,
     field: &str,
 ) -> Result<(), Invalid> {

@@ -22,24 +22,24 @@ use towline_common::{
     },
 };
 
-use super::resource::Related;
+use super::resource::RelatedResource;
 
 pub(super) const FIELD_MANAGER: &str = "towline-operator";
-const DEADLINE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 /// A request that was refused, or never answered.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {attempt}: {cause}")]
-pub(super) struct Failure {
+pub(super) struct RequestError {
     attempt: String,
     cause: String,
     /// 0 if there was no answer.
     pub(super) code: u16,
 }
 
-impl Failure {
+impl RequestError {
     /// For a request that carried a Secret: a webhook or a validation may have quoted it.
     fn without_values(self) -> Self {
         let is_rbac =
@@ -60,27 +60,27 @@ impl Failure {
 pub(super) async fn call<T>(
     attempt: impl Into<String>,
     request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Failure> {
-    let (code, cause) = match tokio::time::timeout(DEADLINE, request).await {
+) -> Result<T, RequestError> {
+    let (code, cause) = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(kube::Error::Api(status))) => (status.code, status.message),
         Ok(Err(kube::Error::SerdeError(_))) => (0, "the answer is not what was asked for".into()),
         Ok(Err(error)) => (0, causes(&error)),
-        Err(_) => (0, format!("no answer in {} s", DEADLINE.as_secs())),
+        Err(_) => (0, format!("no answer in {} s", REQUEST_TIMEOUT.as_secs())),
     };
-    Err(Failure {
+    Err(RequestError {
         attempt: attempt.into(),
         cause: clip(&cause, 1000),
         code,
     })
 }
 
-fn unless_absent<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
-    outcome.map(drop).or_else(|failure| {
-        if failure.code == 404 {
+fn ignore_not_found<T>(outcome: Result<T, RequestError>) -> Result<(), RequestError> {
+    outcome.map(drop).or_else(|error| {
+        if error.code == 404 {
             Ok(())
         } else {
-            Err(failure)
+            Err(error)
         }
     })
 }
@@ -98,7 +98,7 @@ impl Cluster {
     }
 
     /// Every kind that an agent is made of has a regular plural, so discovery is not needed.
-    fn api(&self, object: &Related) -> Api<DynamicObject> {
+    fn api(&self, object: &RelatedResource) -> Api<DynamicObject> {
         let (group, version) = split_api_version(&object.api_version);
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &object.kind));
         match &object.namespace {
@@ -107,7 +107,10 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn find(&self, object: &Related) -> Result<Option<DynamicObject>, Failure> {
+    pub(super) async fn find(
+        &self,
+        object: &RelatedResource,
+    ) -> Result<Option<DynamicObject>, RequestError> {
         call(
             format!("read {object}"),
             self.api(object).get_opt(&object.name),
@@ -115,9 +118,9 @@ impl Cluster {
         .await
     }
 
-    pub(super) async fn apply(&self, manifest: &Value) -> Result<DynamicObject, Failure> {
+    pub(super) async fn apply(&self, manifest: &Value) -> Result<DynamicObject, RequestError> {
         let (object, params) = (
-            Related::of(manifest),
+            RelatedResource::of(manifest),
             PatchParams::apply(FIELD_MANAGER).force(),
         );
         call(
@@ -126,11 +129,11 @@ impl Cluster {
                 .patch(&object.name, &params, &Patch::Apply(manifest)),
         )
         .await
-        .map_err(|failure| {
+        .map_err(|error| {
             if object.kind == "Secret" {
-                failure.without_values()
+                error.without_values()
             } else {
-                failure
+                error
             }
         })
     }
@@ -138,9 +141,9 @@ impl Cluster {
     /// Deletes `live`, and not a successor of the same name. A Deployment stays until its pods have ended.
     pub(super) async fn delete(
         &self,
-        object: &Related,
+        object: &RelatedResource,
         live: &DynamicObject,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestError> {
         let params = if object.is_deployment() {
             DeleteParams::foreground()
         } else {
@@ -150,7 +153,7 @@ impl Cluster {
             uid: live.metadata.uid.clone(),
             resource_version: None,
         });
-        unless_absent(
+        ignore_not_found(
             call(
                 format!("delete {object}"),
                 self.api(object).delete(&object.name, &params),
@@ -163,7 +166,7 @@ impl Cluster {
         &self,
         namespace: &str,
         name: &str,
-    ) -> Result<Option<Secret>, Failure> {
+    ) -> Result<Option<Secret>, RequestError> {
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
         call(
             format!("read the Secret {namespace}/{name}"),
@@ -173,7 +176,7 @@ impl Cluster {
     }
 
     /// Up to two of the nodes, and up to two of those that say that they are of the control plane.
-    pub(super) async fn count_nodes(&self) -> Result<(usize, usize), Failure> {
+    pub(super) async fn count_nodes(&self) -> Result<(usize, usize), RequestError> {
         let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(self.0.clone());
         let two = ListParams::default().limit(2);
         let all = call("list nodes", nodes.list_metadata(&two)).await?;
@@ -185,7 +188,10 @@ impl Cluster {
         Ok((all.items.len(), control_plane.items.len()))
     }
 
-    pub(super) async fn agents_lease(&self, namespace: &str) -> Result<Option<Lease>, Failure> {
+    pub(super) async fn agents_lease(
+        &self,
+        namespace: &str,
+    ) -> Result<Option<Lease>, RequestError> {
         let leases = Api::<Lease>::namespaced(self.0.clone(), namespace);
         call(
             format!("read the Lease {namespace}/{}", install::NAME),
@@ -194,7 +200,7 @@ impl Cluster {
         .await
     }
 
-    pub(super) async fn has_joined(&self, namespace: &str) -> Result<bool, Failure> {
+    pub(super) async fn has_joined(&self, namespace: &str) -> Result<bool, RequestError> {
         let identity = self.secret(namespace, install::IDENTITY_SECRET).await?;
         Ok(identity
             .and_then(|secret| secret.data)
@@ -202,15 +208,15 @@ impl Cluster {
     }
 
     /// Deletes the agent's identity, saved Works and Lease. Nothing that it delivered refers to them.
-    pub(super) async fn forget_agent(&self, namespace: &str) -> Result<(), Failure> {
+    pub(super) async fn delete_agent_state(&self, namespace: &str) -> Result<(), RequestError> {
         let (delete, state) = (
             DeleteParams::default(),
             ListParams::default().labels(STATE_LABEL),
         );
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
         let attempt = format!("delete the agent's state in {namespace}");
-        unless_absent(call(&attempt, secrets.delete_collection(&delete, &state)).await)?;
-        unless_absent(
+        ignore_not_found(call(&attempt, secrets.delete_collection(&delete, &state)).await)?;
+        ignore_not_found(
             call(
                 attempt,
                 Api::<Lease>::namespaced(self.0.clone(), namespace).delete(install::NAME, &delete),

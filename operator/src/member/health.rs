@@ -5,12 +5,12 @@ use kube::api::DynamicObject;
 use towline_common::kubernetes::install::{CONNECTED, LINK_ANNOTATION};
 
 use super::resource::{AVAILABLE, BROKER_CONNECTED};
-use crate::conditions::Finding;
+use crate::conditions::ConditionUpdate;
 
 /// True only when every pod is of the latest template, so that waiting for it waits for an upgrade too.
-pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
+pub(super) fn available(deployment: Option<&DynamicObject>) -> ConditionUpdate {
     let Some(deployment) = deployment else {
-        return Finding::new(
+        return ConditionUpdate::new(
             AVAILABLE,
             false,
             "NotInstalled",
@@ -27,7 +27,7 @@ pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
     );
     let counts = format!("{ready} available and {updated} up to date, of {wanted} wanted");
     if Some(number("observedGeneration")) < deployment.metadata.generation {
-        return Finding::new(
+        return ConditionUpdate::new(
             AVAILABLE,
             false,
             "RollingOut",
@@ -35,7 +35,7 @@ pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
         );
     }
     if updated >= wanted && all == updated && ready >= wanted {
-        return Finding::new(AVAILABLE, true, "PodsAvailable", counts);
+        return ConditionUpdate::new(AVAILABLE, true, "PodsAvailable", counts);
     }
     let stuck = status["conditions"]
         .as_array()
@@ -46,31 +46,33 @@ pub(super) fn available(deployment: Option<&DynamicObject>) -> Finding {
                 || condition["type"] == "ReplicaFailure" && condition["status"] == "True"
         });
     match stuck.and_then(|condition| condition["message"].as_str()) {
-        Some(why) => Finding::new(AVAILABLE, false, "RolloutStuck", format!("{counts}: {why}")),
-        None if updated < wanted || all > updated => {
-            Finding::new(AVAILABLE, false, "RollingOut", counts)
+        Some(why) => {
+            ConditionUpdate::new(AVAILABLE, false, "RolloutStuck", format!("{counts}: {why}"))
         }
-        None => Finding::new(AVAILABLE, false, "PodsUnavailable", counts),
+        None if updated < wanted || all > updated => {
+            ConditionUpdate::new(AVAILABLE, false, "RollingOut", counts)
+        }
+        None => ConditionUpdate::new(AVAILABLE, false, "PodsUnavailable", counts),
     }
 }
 
 /// Whether an agent holds the Lease and renews it. A second duration allows for clocks that differ.
 pub(super) fn is_held(lease: &Lease, now: Timestamp) -> bool {
     lease.spec.as_ref().is_some_and(|spec| {
-        let patience = 2 * i64::from(spec.lease_duration_seconds.unwrap_or(0));
+        let timeout = 2 * i64::from(spec.lease_duration_seconds.unwrap_or(0));
         spec.holder_identity
             .as_ref()
             .is_some_and(|holder| !holder.is_empty())
             && spec
                 .renew_time
                 .as_ref()
-                .is_some_and(|renewed| now.as_second() - renewed.0.as_second() <= patience)
+                .is_some_and(|renewed| now.as_second() - renewed.0.as_second() <= timeout)
     })
 }
 
-pub(super) fn broker_connected(lease: Option<&Lease>, now: Timestamp) -> Finding {
+pub(super) fn broker_connected(lease: Option<&Lease>, now: Timestamp) -> ConditionUpdate {
     let Some(lease) = lease.filter(|lease| is_held(lease, now)) else {
-        return Finding::new(
+        return ConditionUpdate::new(
             BROKER_CONNECTED,
             None,
             "AgentSilent",
@@ -83,14 +85,14 @@ pub(super) fn broker_connected(lease: Option<&Lease>, now: Timestamp) -> Finding
         .as_ref()
         .and_then(|annotations| annotations.get(LINK_ANNOTATION))
     {
-        Some(link) if link == CONNECTED => Finding::new(
+        Some(link) if link == CONNECTED => ConditionUpdate::new(
             BROKER_CONNECTED,
             true,
             "Connected",
             "the agent has a session with its broker",
         ),
-        Some(why) => Finding::new(BROKER_CONNECTED, false, "NotConnected", why),
-        None => Finding::new(
+        Some(why) => ConditionUpdate::new(BROKER_CONNECTED, false, "NotConnected", why),
+        None => ConditionUpdate::new(
             BROKER_CONNECTED,
             None,
             "AgentSilent",
@@ -137,7 +139,7 @@ mod tests {
                 "holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "1970-01-01T00:00:00.000000Z",
             }});
             let now = Timestamp::from_second(second).unwrap();
-            broker_connected(Some(&serde_json::from_value(lease).unwrap()), now).holds
+            broker_connected(Some(&serde_json::from_value(lease).unwrap()), now).status
         };
         assert_eq!(holds("pod", "Connected", 5), Some(true));
         assert_eq!(holds("pod", "connection refused", 5), Some(false));

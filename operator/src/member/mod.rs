@@ -3,9 +3,9 @@
 mod checks;
 mod cluster;
 mod health;
-mod installing;
-mod plan;
-mod removing;
+mod install;
+mod objects;
+mod remove;
 mod resource;
 
 use std::{
@@ -34,20 +34,20 @@ use towline_common::{
 };
 
 use self::{
-    cluster::{Cluster, Failure, call},
-    resource::{AGENT_LABEL, Agent, AgentStatus, Related},
+    cluster::{Cluster, RequestError, call},
+    resource::{AGENT_LABEL, Agent, AgentStatus, RelatedResource},
 };
 use crate::{
-    conditions::{Finding, settle},
+    conditions::{ConditionUpdate, merge_conditions},
     finalizer,
 };
 
 /// Secrets and Leases are read at this pace, not watched: a watch would need the right to list every Secret.
-const RECHECK: Backoff = Backoff {
+const RECHECK_INTERVAL: Backoff = Backoff {
     first: Duration::from_secs(10),
     most: Duration::from_secs(10),
 };
-const RETRY: Backoff = Backoff {
+const RETRY_DELAY: Backoff = Backoff {
     first: Duration::from_secs(3),
     most: Duration::from_secs(3),
 };
@@ -58,28 +58,28 @@ pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
 
 struct Operator {
     /// Where the Agent resources and the agents' pods are.
-    home: Cluster,
+    local: Cluster,
     /// Holds the Secrets that Agent resources name.
     namespace: String,
     default_image: String,
     /// When the nodes were last counted, and the replicas that suit them.
     default_replicas: Mutex<Option<(Instant, u32)>>,
     /// By the name of the Agent. A reconciliation takes its own out, and puts it back.
-    memories: Mutex<HashMap<String, Memory>>,
+    caches: Mutex<HashMap<String, AgentCache>>,
     reconciliations: Counter,
     failures: Counter,
 }
 
 /// Saves requests; losing it changes nothing else.
 #[derive(Default)]
-struct Memory {
+struct AgentCache {
     /// The digest of each object's manifest as last applied, and the resource version that this left.
-    applied: HashMap<Related, ([u8; 32], Option<String>)>,
+    applied: HashMap<RelatedResource, ([u8; 32], Option<String>)>,
     /// A hosted agent's member, and the digest of the kubeconfig that leads there.
     member: Option<([u8; 32], Cluster)>,
 }
 
-impl Memory {
+impl AgentCache {
     async fn member(&mut self, kubeconfig: &str) -> Result<Cluster, String> {
         let digest = sha256(kubeconfig.as_bytes());
         if let Some((_, member)) = self.member.as_ref().filter(|(known, _)| *known == digest) {
@@ -99,11 +99,11 @@ pub(crate) async fn run(
 ) -> Result<(), String> {
     let counter = |name, help| monitor.metric(name, help, Counter::default());
     let operator = Operator {
-        home: Cluster(client.clone()),
+        local: Cluster(client.clone()),
         namespace: namespace.into(),
         default_image: default_image.into(),
         default_replicas: Mutex::default(),
-        memories: Mutex::default(),
+        caches: Mutex::default(),
         reconciliations: counter(
             "agent_reconciliations",
             "Times that an Agent resource was reconciled",
@@ -114,11 +114,11 @@ pub(crate) async fn run(
         ),
     };
     monitor.block("agents", "installing the CRD");
-    while let Err(failure) = operator.install_crd().await {
-        if monitor.block("agents", failure.to_string()) {
-            tracing::warn!("{failure}");
+    while let Err(error) = operator.install_crd().await {
+        if monitor.block("agents", error.to_string()) {
+            tracing::warn!("{error}");
         }
-        tokio::time::sleep(RETRY.half_jitter(1)).await;
+        tokio::time::sleep(RETRY_DELAY.half_jitter(1)).await;
     }
     monitor.unblock("agents");
 
@@ -134,7 +134,7 @@ pub(crate) async fn run(
             watcher::Config::default().labels(AGENT_LABEL),
             owner,
         )
-        .run(reconcile, recover, Arc::new(operator))
+        .run(reconcile, error_policy, Arc::new(operator))
         .for_each(async |outcome| {
             if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
                 tracing::warn!("a watch failed, and will be opened again: {error}");
@@ -144,45 +144,50 @@ pub(crate) async fn run(
     Err("the controller for Agent resources has stopped".into())
 }
 
-async fn reconcile(agent: Arc<Agent>, operator: Arc<Operator>) -> Result<Action, Failure> {
+async fn reconcile(agent: Arc<Agent>, operator: Arc<Operator>) -> Result<Action, RequestError> {
     operator.reconciliations.inc();
     let (mut agent, name) = (Agent::clone(&agent), agent.name_any());
-    let mut memory = operator.memories.lock().remove(&name).unwrap_or_default();
+    let mut cache = operator.caches.lock().remove(&name).unwrap_or_default();
     if let Some(since) = agent.metadata.deletion_timestamp.clone() {
         let is_gone = operator.remove(&mut agent, since.0).await?;
         return Ok(if is_gone {
             Action::await_change()
         } else {
-            Action::requeue(RETRY.half_jitter(1))
+            Action::requeue(RETRY_DELAY.half_jitter(1))
         });
     }
-    let outcome = operator.install(&mut agent, &mut memory).await;
-    operator.memories.lock().insert(name, memory);
+    let outcome = operator.install(&mut agent, &mut cache).await;
+    operator.caches.lock().insert(name, cache);
     Ok(Action::requeue(
-        if outcome? { RECHECK } else { RETRY }.half_jitter(1),
+        if outcome? {
+            RECHECK_INTERVAL
+        } else {
+            RETRY_DELAY
+        }
+        .half_jitter(1),
     ))
 }
 
-fn recover(agent: Arc<Agent>, failure: &Failure, operator: Arc<Operator>) -> Action {
+fn error_policy(agent: Arc<Agent>, error: &RequestError, operator: Arc<Operator>) -> Action {
     // A conflict only says that a newer version of the resource is on its way.
-    if failure.code != 409 {
+    if error.code != 409 {
         operator.failures.inc();
-        tracing::warn!(agent = agent.name_any(), "{failure}");
+        tracing::warn!(agent = agent.name_any(), "{error}");
     }
-    Action::requeue(RETRY.half_jitter(1))
+    Action::requeue(RETRY_DELAY.half_jitter(1))
 }
 
 impl Operator {
     fn agents(&self) -> Api<Agent> {
-        Api::all(self.home.0.clone())
+        Api::all(self.local.0.clone())
     }
 
     /// Helm never upgrades a CRD, so the operator does. One that may not goes on with the CRD that is there.
-    async fn install_crd(&self) -> Result<(), Failure> {
-        let refusal = match self.home.apply(&json!(Agent::crd())).await {
+    async fn install_crd(&self) -> Result<(), RequestError> {
+        let refusal = match self.local.apply(&json!(Agent::crd())).await {
             Ok(_) => None,
-            Err(failure) if failure.code == 403 => Some(failure),
-            Err(failure) => return Err(failure),
+            Err(error) if error.code == 403 => Some(error),
+            Err(error) => return Err(error),
         };
         match (
             call(
@@ -202,7 +207,7 @@ impl Operator {
     }
 
     /// Writes the status if it has changed, and only over the version of the resource that it was decided from.
-    async fn set_status(&self, agent: &mut Agent, status: AgentStatus) -> Result<(), Failure> {
+    async fn set_status(&self, agent: &mut Agent, status: AgentStatus) -> Result<(), RequestError> {
         if agent.status.as_ref() != Some(&status) {
             let patch = json!({"metadata": {"resourceVersion": agent.resource_version()}, "status": status});
             let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
@@ -215,14 +220,18 @@ impl Operator {
         Ok(())
     }
 
-    async fn report(&self, agent: &mut Agent, findings: Vec<Finding>) -> Result<(), Failure> {
-        let (earlier, generation) = (agent.recorded(), agent.metadata.generation);
-        for Finding {
+    async fn report(
+        &self,
+        agent: &mut Agent,
+        conditions: Vec<ConditionUpdate>,
+    ) -> Result<(), RequestError> {
+        let (earlier, generation) = (agent.current_status(), agent.metadata.generation);
+        for ConditionUpdate {
             kind,
             reason,
             message,
             ..
-        } in &findings
+        } in &conditions
         {
             if !earlier
                 .conditions
@@ -237,7 +246,12 @@ impl Operator {
                 );
             }
         }
-        let conditions = settle(&earlier.conditions, findings, generation, Timestamp::now());
+        let conditions = merge_conditions(
+            &earlier.conditions,
+            conditions,
+            generation,
+            Timestamp::now(),
+        );
         self.set_status(
             agent,
             AgentStatus {
@@ -249,7 +263,7 @@ impl Operator {
         .await
     }
 
-    async fn set_finalizer(&self, agent: &mut Agent, wanted: bool) -> Result<(), Failure> {
+    async fn set_finalizer(&self, agent: &mut Agent, wanted: bool) -> Result<(), RequestError> {
         if let Some(patch) = finalizer::patch(&agent.metadata, resource::FINALIZER, wanted) {
             let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
             *agent = call(

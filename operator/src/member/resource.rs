@@ -128,7 +128,7 @@ pub(super) struct AgentStatus {
     pub(super) installation: Option<Installation>,
     /// The objects of the agent on this cluster.
     #[serde(default)]
-    pub(super) related_resources: Vec<Related>,
+    pub(super) related_resources: Vec<RelatedResource>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -149,7 +149,7 @@ pub(super) enum Mode {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Related {
+pub(super) struct RelatedResource {
     pub(super) api_version: String,
     pub(super) kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -157,7 +157,7 @@ pub(super) struct Related {
     pub(super) name: String,
 }
 
-impl Related {
+impl RelatedResource {
     pub(super) fn of(manifest: &Value) -> Self {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         Self {
@@ -173,7 +173,7 @@ impl Related {
     }
 }
 
-impl fmt::Display for Related {
+impl fmt::Display for RelatedResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
             Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind, self.name),
@@ -183,7 +183,7 @@ impl fmt::Display for Related {
 }
 
 impl Agent {
-    pub(super) fn recorded(&self) -> AgentStatus {
+    pub(super) fn current_status(&self) -> AgentStatus {
         self.status.clone().unwrap_or_default()
     }
 

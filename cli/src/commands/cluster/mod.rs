@@ -11,7 +11,7 @@ use towline_common::model::{
 use towline_proto::v1;
 
 use self::taints::Taint;
-use super::brake::confirmed;
+use super::brake::with_confirmation;
 use crate::{
     args,
     client::Client,
@@ -109,7 +109,7 @@ impl Cluster {
                     ..Default::default()
                 };
                 client
-                    .call(async |link| link.clusters().approve_cluster(request).await)
+                    .call(async |api| api.clusters().approve_cluster(request).await)
                     .await?;
                 (name, "approved")
             }
@@ -120,7 +120,7 @@ impl Cluster {
                     ..Default::default()
                 };
                 client
-                    .call(async |link| link.clusters().deny_cluster(request).await)
+                    .call(async |api| api.clusters().deny_cluster(request).await)
                     .await?;
                 (name, "denied")
             }
@@ -137,7 +137,7 @@ impl Cluster {
                     ..Default::default()
                 };
                 client
-                    .call(async |link| link.clusters().share_cluster(request).await)
+                    .call(async |api| api.clusters().share_cluster(request).await)
                     .await?;
                 (name, "shared")
             }
@@ -150,7 +150,7 @@ impl Cluster {
                     ..Default::default()
                 };
                 client
-                    .call(async |link| link.clusters().accept_cluster(request).await)
+                    .call(async |api| api.clusters().accept_cluster(request).await)
                     .await?;
                 (name, "accepted")
             }
@@ -164,7 +164,7 @@ impl Cluster {
                     ..Default::default()
                 };
                 client
-                    .call(async |link| link.clusters().unshare_cluster(request).await)
+                    .call(async |api| api.clusters().unshare_cluster(request).await)
                     .await?;
                 (name, "unshared")
             }
@@ -202,7 +202,7 @@ fn parse_edit(text: &str) -> Result<Edit, String> {
 }
 
 /// What to set, and what to remove.
-fn sort_edits(noun: &str, edits: Vec<Edit>) -> Result<(Labels, Vec<String>)> {
+fn split_edits(noun: &str, edits: Vec<Edit>) -> Result<(Labels, Vec<String>)> {
     let (mut set, mut remove) = (Labels::new(), Vec::new());
     for (key, value) in edits {
         if set.contains_key(&key) || remove.contains(&key) {
@@ -222,7 +222,7 @@ fn sort_edits(noun: &str, edits: Vec<Edit>) -> Result<(Labels, Vec<String>)> {
 impl Label {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let Self::Cluster { target, edits, yes } = self;
-        let (set, remove) = sort_edits("label", edits)?;
+        let (set, remove) = split_edits("label", edits)?;
         let (workspace, name, validate_only) =
             (client.workspace(), target.name.clone(), target.dry_run);
         let request = v1::LabelClusterRequest {
@@ -239,10 +239,10 @@ impl Label {
                 ..request.clone()
             };
             client
-                .call(async |link| link.clusters().label_cluster(request).await)
+                .call(async |api| api.clusters().label_cluster(request).await)
                 .await
         };
-        confirmed(yes, attempt).await?;
+        with_confirmation(yes, attempt).await?;
         target.report("labeled")
     }
 }

@@ -11,7 +11,7 @@ use towline_proto::v1;
 use super::Target;
 use crate::{
     client::Client,
-    commands::brake::confirmed,
+    commands::brake::with_confirmation,
     error::{Error, Result},
 };
 
@@ -122,10 +122,10 @@ impl Taint {
                 ..Default::default()
             };
             client
-                .call(async |link| link.clusters().taint_cluster(request).await)
+                .call(async |api| api.clusters().taint_cluster(request).await)
                 .await
         };
-        confirmed(self.yes, attempt).await?;
+        with_confirmation(self.yes, attempt).await?;
         self.target.report(done)
     }
 }

@@ -10,10 +10,10 @@ use clap::{ArgGroup, Args};
 use towline_common::model::text::quote;
 use towline_proto::v1;
 
-use super::{Edit, Target, sort_edits};
+use super::{Edit, Target, split_edits};
 use crate::{
     client::Client,
-    commands::brake::confirmed,
+    commands::brake::with_confirmation,
     error::{Error, Result},
     terminal,
 };
@@ -49,8 +49,8 @@ fn parse_edit(text: &str) -> Result<Edit, String> {
 
 impl Set {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        let (set_vars, remove_vars) = sort_edits("var", self.var)?;
-        let (files, remove_secrets) = sort_edits("secret", self.secret_file)?;
+        let (set_vars, remove_vars) = split_edits("var", self.var)?;
+        let (files, remove_secrets) = split_edits("secret", self.secret_file)?;
         if files.values().filter(|path| *path == STDIN).count() > 1 {
             return Err(Error::Usage("standard input can be read only once".into()));
         }
@@ -88,10 +88,10 @@ impl Set {
                 ..request.clone()
             };
             client
-                .call(async |link| link.clusters().configure_cluster(request).await)
+                .call(async |api| api.clusters().configure_cluster(request).await)
                 .await
         };
-        confirmed(self.yes, attempt).await?;
+        with_confirmation(self.yes, attempt).await?;
         self.target.report("configured")
     }
 }

@@ -10,9 +10,9 @@ pub(super) use removal::show_removal;
 use report::Report;
 use towline_proto::v1;
 
-use super::wanted::Wanted;
+use super::desired::DesiredFlags;
 use crate::{
-    client::LONG_DEADLINE,
+    client::LONG_CALL_TIMEOUT,
     error::{Error, Result},
     global::Global,
     terminal,
@@ -24,7 +24,7 @@ use crate::{
 )]
 pub(super) struct Diff {
     #[command(flatten)]
-    wanted: Wanted,
+    desired: DesiredFlags,
     /// Ask each cluster for a server-side dry run, which also shows refusals, drift and foreign objects
     #[arg(long)]
     live: bool,
@@ -52,10 +52,10 @@ struct ApplyOnly {
 
 impl Diff {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
-        self.wanted.check()?;
+        self.desired.check()?;
         let client = global.client()?;
         let works = self
-            .wanted
+            .desired
             .works(&client, global.workspace.as_deref())
             .await?;
         let request = v1::DiffWorksRequest {
@@ -63,8 +63,8 @@ impl Diff {
             live: self.live,
         };
         let mut stream = client
-            .call_within(LONG_DEADLINE, async |link| {
-                link.previews().diff_works(request).await
+            .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+                api.previews().diff_works(request).await
             })
             .await?;
         let is_coloured = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();

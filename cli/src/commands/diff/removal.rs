@@ -4,7 +4,7 @@ use towline_proto::v1;
 
 use super::report::Report;
 use crate::{
-    client::{Client, LONG_DEADLINE},
+    client::{Client, LONG_CALL_TIMEOUT},
     error::{Error, Result},
     terminal,
 };
@@ -31,8 +31,8 @@ pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Wor
         live: false,
     };
     let mut stream = client
-        .call_within(LONG_DEADLINE, async |link| {
-            link.previews().diff_works(request).await
+        .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+            api.previews().diff_works(request).await
         })
         .await?;
     let mut report = Report::default();

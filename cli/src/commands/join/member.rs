@@ -12,7 +12,7 @@ use towline_common::{
     model::{manifest::split_api_version, text::causes},
 };
 
-use super::{items, standing::Membership, text};
+use super::{eligibility::Membership, items, text};
 use crate::{
     error::{Error, Result},
     terminal,
@@ -21,7 +21,7 @@ use crate::{
 const FIELD_MANAGER: &str = "towline-join";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const BINDING: &str = "ClusterRoleBinding";
-const DEADLINE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Member {
     client: kube::Client,
@@ -48,7 +48,7 @@ pub(super) fn other_installer(deployment: &Value) -> Option<&str> {
     })
 }
 
-fn ours() -> ListParams {
+fn agent_selector() -> ListParams {
     ListParams::default().labels(&format!("app.kubernetes.io/instance={}", install::NAME))
 }
 
@@ -58,7 +58,7 @@ async fn call<T>(
     name: &str,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T> {
-    let problem = match tokio::time::timeout(DEADLINE, request).await {
+    let problem = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         // The API server's complaints quote values.
         Ok(Err(kube::Error::Api(status))) if kind == "Secret" && status.code != 403 => {
@@ -66,7 +66,7 @@ async fn call<T>(
         }
         Ok(Err(kube::Error::Api(status))) => status.message,
         Ok(Err(error)) => causes(&error),
-        Err(_) => format!("no answer within {} s", DEADLINE.as_secs()),
+        Err(_) => format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()),
     };
     Err(Error::Failed(format!(
         "cannot {act} {kind}/{name} in the member: {problem}"
@@ -136,7 +136,7 @@ impl Member {
             "list",
             BINDING,
             install::NAME,
-            self.api(RBAC, BINDING).list(&ours()),
+            self.api(RBAC, BINDING).list(&agent_selector()),
         )
         .await?;
         let prefix = install::binding_name(&self.namespace, "");
@@ -182,7 +182,7 @@ impl Member {
     }
 
     /// Returns once every pod of the agent is of the latest template, and available.
-    pub(super) async fn rollout(&self) -> Result<()> {
+    pub(super) async fn wait_for_rollout(&self) -> Result<()> {
         loop {
             let live = self
                 .deployment()
@@ -214,7 +214,7 @@ impl Member {
             "list",
             "Pod",
             install::NAME,
-            self.api("v1", "Pod").list(&ours()),
+            self.api("v1", "Pod").list(&agent_selector()),
         )
         .await
         .into_iter()

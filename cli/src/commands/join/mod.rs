@@ -1,8 +1,8 @@
 //! `join`: a token, an agent in the member, and a wait until the cluster is Ready.
 
+mod agent_flags;
+mod eligibility;
 mod member;
-mod settings;
-mod standing;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -17,9 +17,9 @@ use towline_common::{
 use towline_proto::v1;
 
 use self::{
+    agent_flags::AgentFlags,
+    eligibility::{Eligibility, Membership},
     member::Member,
-    settings::Settings,
-    standing::{Membership, Standing},
 };
 use crate::{
     args,
@@ -57,7 +57,7 @@ pub(super) struct Join {
     #[arg(short, long, default_value = install::NAMESPACE, value_parser = args::label_name)]
     namespace: String,
     #[command(flatten)]
-    settings: Settings,
+    agent_flags: AgentFlags,
 }
 
 impl Join {
@@ -70,18 +70,18 @@ impl Join {
     }
 
     async fn print(&self, client: &Client) -> Result<()> {
-        let (agent, mut secrets) = self.settings.over(self.defaults())?;
+        let (agent, mut secrets) = self.agent_flags.apply_to(self.defaults())?;
         let record = self.record(client).await?;
         if let Some(advice) = record
             .as_ref()
-            .and_then(standing::awaited_approval)
+            .and_then(eligibility::awaited_approval)
             .filter(|_| !self.replace)
         {
             return Err(Error::Failed(advice));
         }
         if record
             .as_ref()
-            .is_some_and(|record| !standing::holder(record).is_empty())
+            .is_some_and(|record| !eligibility::member_uid_of(record).is_empty())
             && !self.replace
         {
             let name = &self.name;
@@ -103,29 +103,31 @@ impl Join {
     async fn install(&self, client: &Client) -> Result<()> {
         let member = Member::connect(self.kubeconfig.as_deref(), &self.namespace).await?;
         let clusters = client.clusters("").await?;
-        let standing = Standing {
-            wanted: self.membership(client).await?,
+        let eligibility = Eligibility {
+            requested: self.membership(client).await?,
             member_uid: member.uid().await?,
-            held: member.membership().await?,
+            saved: member.membership().await?,
             clusters: &clusters,
         };
-        let needs_token = standing.needs_token(self.replace).map_err(Error::Failed)?;
+        let needs_token = eligibility
+            .needs_token(self.replace)
+            .map_err(Error::Failed)?;
         let live = member.deployment().await?;
         let other_installer = live.as_ref().and_then(member::other_installer);
-        if let Some(installer) = other_installer.filter(|_| self.settings.are_given()) {
+        if let Some(installer) = other_installer.filter(|_| self.agent_flags.are_given()) {
             return Err(Error::Failed(format!(
                 "the agent in this cluster is managed by {installer}; change it there"
             )));
         }
         let roles = member.bound_roles().await?;
         let mut kept = live.as_ref().map_or(self.defaults(), |live| {
-            settings::read(live, self.defaults())
+            agent_flags::read_installed(live, self.defaults())
         });
         if live.is_some() || !roles.is_empty() {
             kept.cluster_role = roles.first().cloned();
         }
-        let (mut agent, mut secrets) = self.settings.over(kept)?;
-        self.label(client, standing.record(), true).await?;
+        let (mut agent, mut secrets) = self.agent_flags.apply_to(kept)?;
+        self.label(client, eligibility.record(), true).await?;
         if needs_token {
             secrets.push(agent.token_secret_object(&self.token(client).await?));
         }
@@ -153,7 +155,7 @@ impl Join {
             }
         }
         // Labels move Works, so an install that fails must not have set them.
-        self.label(client, standing.record(), false).await?;
+        self.label(client, eligibility.record(), false).await?;
         // An old pod, or the cluster that is being replaced, may be what keeps the record Ready.
         self.wait(client, &member, live.is_some() || self.replace)
             .await
@@ -163,7 +165,7 @@ impl Join {
         let deadline = Instant::now() + self.timeout;
         let ready = async {
             if for_rollout
-                && tokio::time::timeout_at(deadline, member.rollout())
+                && tokio::time::timeout_at(deadline, member.wait_for_rollout())
                     .await
                     .ok()
                     .transpose()?
@@ -180,7 +182,7 @@ impl Join {
             );
             let left = Duration::from_secs(deadline.duration_since(Instant::now()).as_secs() + 1)
                 .min(self.timeout);
-            waiting::until::<v1::Cluster>(client, [goal], left).await
+            waiting::wait_for::<v1::Cluster>(client, [goal], left).await
         };
         match ready.await {
             Ok(()) => terminal::say(&format!("cluster/{} is Ready", self.name)),
@@ -232,7 +234,7 @@ impl Join {
             validate_only: false,
         };
         Ok(client
-            .call(async |link| link.tokens().create_join_token(request).await)
+            .call(async |api| api.tokens().create_join_token(request).await)
             .await?
             .secret)
     }
@@ -258,7 +260,7 @@ impl Join {
                 ..Default::default()
             };
             client
-                .call(async |link| link.clusters().label_cluster(request).await)
+                .call(async |api| api.clusters().label_cluster(request).await)
                 .await
                 .map_err(|error| {
                     Error::Failed(format!(

@@ -67,12 +67,12 @@ impl<'a> Object<'a> {
     }
 
     /// An entry of `manifestConfigs`, where `*` is a wildcard.
-    pub(super) fn fits(&self, entry: &Identifier) -> bool {
+    pub(super) fn matches_pattern(&self, entry: &Identifier) -> bool {
         self.has_resource(entry) && self.has_name(entry, glob)
     }
 
     /// An orphaning rule, where it is not.
-    pub(super) fn is(&self, entry: &Identifier) -> bool {
+    pub(super) fn matches_exactly(&self, entry: &Identifier) -> bool {
         self.has_resource(entry) && self.has_name(entry, |wanted, text| wanted == text)
     }
 
@@ -95,8 +95,11 @@ impl<'a> Object<'a> {
 
     /// Why an entry that does not fit may mean this object all the same. `is_claimed` says that another kind has the
     /// entry's resource.
-    fn doubt(&self, entry: &Identifier, is_claimed: bool) -> Option<String> {
-        if self.fits(entry) || entry.group != self.id.group || !glob(&entry.name, &self.id.name) {
+    fn ambiguity(&self, entry: &Identifier, is_claimed: bool) -> Option<String> {
+        if self.matches_pattern(entry)
+            || entry.group != self.id.group
+            || !glob(&entry.name, &self.id.name)
+        {
             return None;
         }
         let id = &self.id;
@@ -133,14 +136,14 @@ pub(super) fn check(
     objects: &[Object],
 ) -> Result<Option<String>, Invalid> {
     let is_claimed = objects.iter().any(|object| object.has_resource(entry));
-    if let Some(doubt) = objects
+    if let Some(ambiguity) = objects
         .iter()
-        .find_map(|object| object.doubt(entry, is_claimed))
+        .find_map(|object| object.ambiguity(entry, is_claimed))
     {
-        return Err(Invalid::new(field, doubt));
+        return Err(Invalid::new(field, ambiguity));
     }
-    let is_idle = !objects.iter().any(|object| object.fits(entry));
-    Ok(is_idle.then(|| {
+    let matches_nothing = !objects.iter().any(|object| object.matches_pattern(entry));
+    Ok(matches_nothing.then(|| {
         format!(
             "the entry for {} named {} matches no manifest",
             quote(&entry.resource),
@@ -157,7 +160,7 @@ pub(super) fn check_exact(
 ) -> Result<Option<String>, Invalid> {
     match objects
         .iter()
-        .find(|object| object.fits(entry) && !object.is(entry))
+        .find(|object| object.matches_pattern(entry) && !object.matches_exactly(entry))
     {
         Some(Object { id, .. }) => Err(Invalid::new(
             field,

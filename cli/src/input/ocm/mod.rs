@@ -65,7 +65,7 @@ fn configure(draft: &mut Draft, spec: Spec) -> Result<(), Invalid> {
         let rule = entries.resolve(object, manifest, &mut draft.warnings)?;
         if rule != v1::Rule::default() {
             draft.spec.rules.push(v1::Rule {
-                r#match: Some(foreign::exactly(object.value, &object.id)),
+                r#match: Some(foreign::exact_match(object.value, &object.id)),
                 ..rule
             });
         }
@@ -134,7 +134,7 @@ impl Entries {
             self.configs
                 .iter()
                 .enumerate()
-                .filter(|(_, config)| object.fits(&config.resource_identifier))
+                .filter(|(_, config)| object.matches_pattern(&config.resource_identifier))
         };
         let default = Strategy::default();
         let stated =
@@ -154,7 +154,11 @@ impl Entries {
             rule.feedback
                 .extend(feedback::paths(object, &config.feedback_rules, warnings));
         }
-        if self.orphans.iter().any(|orphan| object.is(orphan)) {
+        if self
+            .orphans
+            .iter()
+            .any(|orphan| object.matches_exactly(orphan))
+        {
             rule.policy.get_or_insert_default().deletion = Deletion::Keep.to_string();
         }
         Ok(rule)

@@ -75,7 +75,7 @@ fn whole_update(object: &Object) -> v1::Rule {
     };
     v1::Rule {
         policy: is_recreated.then_some(policy),
-        ignore_fields: foreign::left_to_the_member(object.value, never_updated),
+        ignore_fields: foreign::ignored_fields(object.value, never_updated),
         ..Default::default()
     }
 }

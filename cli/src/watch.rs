@@ -17,23 +17,23 @@ use crate::{
     terminal,
 };
 
-const RETRY: Backoff = Backoff {
+const RETRY_BACKOFF: Backoff = Backoff {
     first: Duration::from_millis(200),
     most: Duration::from_secs(3),
 };
 
 /// The request of a watch.
-pub(crate) trait Watch: Clone {
+pub(crate) trait WatchRequest: Clone {
     type Response;
-    async fn open(self, link: ApiClient) -> Result<Response<Streaming<Self::Response>>, Status>;
+    async fn open(self, api: ApiClient) -> Result<Response<Streaming<Self::Response>>, Status>;
     fn resume_after(&mut self, response: &Self::Response);
 }
 
-impl Watch for v1::WatchEventsRequest {
+impl WatchRequest for v1::WatchEventsRequest {
     type Response = v1::WatchEventsResponse;
 
-    async fn open(self, link: ApiClient) -> Result<Response<Streaming<Self::Response>>, Status> {
-        link.events().watch_events(self).await
+    async fn open(self, api: ApiClient) -> Result<Response<Streaming<Self::Response>>, Status> {
+        api.events().watch_events(self).await
     }
 
     fn resume_after(&mut self, response: &Self::Response) {
@@ -45,21 +45,21 @@ impl Watch for v1::WatchEventsRequest {
 
 /// A resource that is watched as Reset, Changed, Deleted and Synced.
 pub(crate) trait Watched: Resource {
-    type Request: Watch;
+    type Request: WatchRequest;
     fn request(workspace: String, name: String, label_selector: String) -> Self::Request;
-    fn step(response: <Self::Request as Watch>::Response) -> (String, Self);
+    fn step(response: <Self::Request as WatchRequest>::Response) -> (String, Self);
 }
 
 macro_rules! watched {
     ($kind:ident, $field:ident, $request:ident, $response:ident, $service:ident.$call:ident) => {
-        impl Watch for v1::$request {
+        impl WatchRequest for v1::$request {
             type Response = v1::$response;
 
             async fn open(
                 self,
-                link: ApiClient,
+                api: ApiClient,
             ) -> Result<Response<Streaming<Self::Response>>, Status> {
-                link.$service().$call(self).await
+                api.$service().$call(self).await
             }
 
             fn resume_after(&mut self, response: &Self::Response) {
@@ -105,7 +105,7 @@ watched!(
 );
 
 /// Reconnects for as long as it takes. Only a refusal, such as a revoked token, is an error.
-pub(crate) struct Follower<'a, W: Watch> {
+pub(crate) struct ResumingWatch<'a, W: WatchRequest> {
     client: &'a Client,
     request: W,
     stream: Option<Streaming<W::Response>>,
@@ -113,7 +113,7 @@ pub(crate) struct Follower<'a, W: Watch> {
     last_failure: Option<Instant>,
 }
 
-impl<'a, W: Watch> Follower<'a, W> {
+impl<'a, W: WatchRequest> ResumingWatch<'a, W> {
     pub(crate) fn new(client: &'a Client, request: W) -> Self {
         Self {
             client,
@@ -140,7 +140,7 @@ impl<'a, W: Watch> Follower<'a, W> {
                     self.last_failure = Some(Instant::now());
                     self.client.disconnect();
                     self.failures = self.failures.saturating_add(1);
-                    tokio::time::sleep(RETRY.half_jitter(self.failures)).await;
+                    tokio::time::sleep(RETRY_BACKOFF.half_jitter(self.failures)).await;
                 }
                 Err(error) => return Err(error),
             }
@@ -152,7 +152,7 @@ impl<'a, W: Watch> Follower<'a, W> {
             Some(stream) => stream,
             closed => closed.insert(
                 self.client
-                    .call(async |link| self.request.clone().open(link).await)
+                    .call(async |api| self.request.clone().open(api).await)
                     .await?,
             ),
         };
@@ -173,48 +173,48 @@ pub(crate) enum Change<R> {
 
 /// The changes to some resources, with the deletions that happened while the broker was away.
 pub(crate) struct Changes<'a, R: Watched> {
-    follower: Follower<'a, R::Request>,
+    watch: ResumingWatch<'a, R::Request>,
     present: BTreeSet<String>,
     /// Known before a Reset, and not listed since.
-    in_doubt: BTreeSet<String>,
-    listed: bool,
+    unconfirmed: BTreeSet<String>,
+    is_finishing_list: bool,
 }
 
 impl<'a, R: Watched> Changes<'a, R> {
     pub(crate) fn new(client: &'a Client, workspace: String, name: &str, selector: &str) -> Self {
-        let follower = Follower::new(client, R::request(workspace, name.into(), selector.into()));
+        let watch = ResumingWatch::new(client, R::request(workspace, name.into(), selector.into()));
         Self {
-            follower,
+            watch,
             present: BTreeSet::new(),
-            in_doubt: BTreeSet::new(),
-            listed: false,
+            unconfirmed: BTreeSet::new(),
+            is_finishing_list: false,
         }
     }
 
     /// When the broker was last found to be away.
     pub(crate) fn last_failure(&self) -> Option<Instant> {
-        self.follower.last_failure
+        self.watch.last_failure
     }
 
     pub(crate) async fn next(&mut self) -> Result<Change<R>> {
         loop {
-            if self.listed {
-                let missing = self.in_doubt.pop_first();
-                self.listed = missing.is_some();
+            if self.is_finishing_list {
+                let missing = self.unconfirmed.pop_first();
+                self.is_finishing_list = missing.is_some();
                 return Ok(missing.map_or(Change::Synced, Change::Gone));
             }
-            let (step, resource) = R::step(self.follower.next().await?);
+            let (step, resource) = R::step(self.watch.next().await?);
             match step.parse() {
-                Ok(WatchStep::Reset) => self.in_doubt.append(&mut self.present),
+                Ok(WatchStep::Reset) => self.unconfirmed.append(&mut self.present),
                 Ok(WatchStep::Changed) => {
-                    self.in_doubt.remove(resource.name());
+                    self.unconfirmed.remove(resource.name());
                     self.present.insert(resource.name().into());
                     return Ok(Change::Present(resource));
                 }
                 Ok(WatchStep::Deleted) if self.present.remove(resource.name()) => {
                     return Ok(Change::Gone(resource.name().into()));
                 }
-                Ok(WatchStep::Synced) => self.listed = true,
+                Ok(WatchStep::Synced) => self.is_finishing_list = true,
                 // A newer broker may have more to say.
                 Ok(WatchStep::Deleted) | Err(_) => {}
             }

@@ -4,12 +4,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    Memory, Operator, checks,
-    cluster::Failure,
+    AgentCache, Operator, checks,
+    cluster::RequestError,
     health,
-    resource::{Agent, FINALIZER, REMOVING, Related},
+    resource::{Agent, FINALIZER, REMOVING, RelatedResource},
 };
-use crate::conditions::Finding;
+use crate::conditions::ConditionUpdate;
 
 impl Operator {
     /// Returns whether it is done. It goes by the status, so a spec that has become invalid is no hindrance.
@@ -17,7 +17,7 @@ impl Operator {
         &self,
         agent: &mut Agent,
         since: Timestamp,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, RequestError> {
         if !agent
             .finalizers()
             .iter()
@@ -25,7 +25,7 @@ impl Operator {
         {
             return Ok(true);
         }
-        if let Err((reason, problem)) = self.retire(agent).await {
+        if let Err((reason, problem)) = self.stop_agent(agent).await {
             let deadline = since
                 .saturating_add(checks::give_up_after(&agent.spec))
                 .unwrap_or(since);
@@ -34,7 +34,10 @@ impl Operator {
                     "{problem}; giving up at {deadline}, or sooner if you shorten spec.giveUpAfter"
                 );
                 return self
-                    .report(agent, vec![Finding::new(REMOVING, true, reason, message)])
+                    .report(
+                        agent,
+                        vec![ConditionUpdate::new(REMOVING, true, reason, message)],
+                    )
                     .await
                     .map(|()| false);
             }
@@ -43,7 +46,7 @@ impl Operator {
                 "gave up, and left the agent's state in its member: {problem}"
             );
         }
-        for object in agent.recorded().related_resources.iter().rev() {
+        for object in agent.current_status().related_resources.iter().rev() {
             self.delete_own(agent, object).await?;
         }
         self.set_finalizer(agent, false).await?;
@@ -52,9 +55,9 @@ impl Operator {
     }
 
     /// Stops the agent and then deletes its state, which a running agent would write again. An error is a reason to wait.
-    async fn retire(&self, agent: &Agent) -> Result<(), (&'static str, String)> {
-        let status = agent.recorded();
-        let Some(place) = &status.installation else {
+    async fn stop_agent(&self, agent: &Agent) -> Result<(), (&'static str, String)> {
+        let status = agent.current_status();
+        let Some(installation) = &status.installation else {
             return Ok(());
         };
         for deployment in status
@@ -65,7 +68,7 @@ impl Operator {
             if self
                 .delete_own(agent, deployment)
                 .await
-                .map_err(|failure| ("RequestFailed", failure.to_string()))?
+                .map_err(|error| ("RequestFailed", error.to_string()))?
             {
                 return Err((
                     "PodsEnding",
@@ -73,11 +76,13 @@ impl Operator {
                 ));
             }
         }
-        let unreachable = |failure: Failure| ("MemberUnreachable", failure.to_string());
-        let member = self.member(agent, place, &mut Memory::default()).await;
+        let unreachable = |error: RequestError| ("MemberUnreachable", error.to_string());
+        let member = self
+            .member(agent, installation, &mut AgentCache::default())
+            .await;
         let member = member.map_err(|problem| ("MemberUnreachable", problem))?;
         let lease = member
-            .agents_lease(&place.state_namespace)
+            .agents_lease(&installation.state_namespace)
             .await
             .map_err(unreachable)?;
         if lease.is_some_and(|lease| health::is_held(&lease, Timestamp::now())) {
@@ -85,12 +90,12 @@ impl Operator {
                 "AgentStillRunning",
                 format!(
                     "an agent still holds the Lease in {}",
-                    place.state_namespace
+                    installation.state_namespace
                 ),
             ));
         }
         member
-            .forget_agent(&place.state_namespace)
+            .delete_agent_state(&installation.state_namespace)
             .await
             .map_err(unreachable)
     }
@@ -99,10 +104,10 @@ impl Operator {
     pub(super) async fn delete_own(
         &self,
         agent: &Agent,
-        object: &Related,
-    ) -> Result<bool, Failure> {
+        object: &RelatedResource,
+    ) -> Result<bool, RequestError> {
         let Some(live) = self
-            .home
+            .local
             .find(object)
             .await?
             .filter(|live| agent.owns(live))
@@ -110,7 +115,7 @@ impl Operator {
             return Ok(false);
         };
         if live.metadata.deletion_timestamp.is_none() {
-            self.home.delete(object, &live).await?;
+            self.local.delete(object, &live).await?;
         }
         Ok(true)
     }

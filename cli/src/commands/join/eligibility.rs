@@ -15,17 +15,17 @@ pub(super) struct Membership {
     pub(super) cluster: String,
 }
 
-pub(super) struct Standing<'a> {
-    pub(super) wanted: Membership,
+pub(super) struct Eligibility<'a> {
+    pub(super) requested: Membership,
     pub(super) member_uid: String,
     /// What the member has saved.
-    pub(super) held: Option<Membership>,
+    pub(super) saved: Option<Membership>,
     /// All in the workspace.
     pub(super) clusters: &'a [v1::Cluster],
 }
 
 /// The kube-system UID of the cluster that has joined under this record or asks to, or nothing.
-pub(super) fn holder(record: &v1::Cluster) -> &str {
+pub(super) fn member_uid_of(record: &v1::Cluster) -> &str {
     record
         .status
         .as_ref()
@@ -43,15 +43,15 @@ pub(super) fn awaited_approval(record: &v1::Cluster) -> Option<String> {
     })
 }
 
-impl Standing<'_> {
+impl Eligibility<'_> {
     pub(super) fn record(&self) -> Option<&v1::Cluster> {
         self.clusters
             .iter()
-            .find(|cluster| cluster.name() == self.wanted.cluster)
+            .find(|cluster| cluster.name() == self.requested.cluster)
     }
 
     pub(super) fn needs_token(&self, replace: bool) -> Result<bool, String> {
-        let (name, uid) = (&self.wanted.cluster, self.member_uid.as_str());
+        let (name, uid) = (&self.requested.cluster, self.member_uid.as_str());
         // A name with a slash is a share from another workspace.
         let is_other_record =
             |cluster: &&v1::Cluster| cluster.name() != name && !cluster.name().contains('/');
@@ -59,7 +59,7 @@ impl Standing<'_> {
             .clusters
             .iter()
             .filter(is_other_record)
-            .find(|cluster| holder(cluster) == uid)
+            .find(|cluster| member_uid_of(cluster) == uid)
         {
             let other = other.name();
             return Err(format!(
@@ -73,19 +73,20 @@ impl Standing<'_> {
         {
             return Err(advice);
         }
-        let is_elsewhere = |held: &Membership| {
-            held.broker_id != self.wanted.broker_id || held.workspace != self.wanted.workspace
+        let is_elsewhere = |saved: &Membership| {
+            saved.broker_id != self.requested.broker_id
+                || saved.workspace != self.requested.workspace
         };
-        match self.record().map_or("", holder) {
-            holder if holder == uid && self.held.as_ref() == Some(&self.wanted) => Ok(false),
+        match self.record().map_or("", member_uid_of) {
+            joined_uid if joined_uid == uid && self.saved.as_ref() == Some(&self.requested) => Ok(false),
             _ if replace => Ok(true),
-            _ if self.held.as_ref().is_some_and(is_elsewhere) => Err(
+            _ if self.saved.as_ref().is_some_and(is_elsewhere) => Err(
                 "this cluster's agent belongs to another broker or workspace; to move it, delete the cluster there, \
                  and add --replace here"
                     .into(),
             ),
             "" => Ok(true),
-            holder if holder == uid => Err(format!(
+            joined_uid if joined_uid == uid => Err(format!(
                 "this cluster has joined as {name:?}, but its identity is not in this namespace; \
                  name the agent's with --namespace, or give it a new identity with --replace"
             )),
@@ -102,7 +103,7 @@ mod tests {
 
     fn decide(
         records: &[(&str, &str)],
-        held: Option<(&str, &str)>,
+        saved: Option<(&str, &str)>,
         replace: bool,
     ) -> Result<bool, String> {
         let membership = |(broker, cluster): (&str, &str)| Membership {
@@ -122,11 +123,11 @@ mod tests {
             ..Default::default()
         };
         let clusters: Vec<_> = records.iter().map(record).collect();
-        let (wanted, held) = (membership(("ours", "eu")), held.map(membership));
-        Standing {
-            wanted,
+        let (requested, saved) = (membership(("ours", "eu")), saved.map(membership));
+        Eligibility {
+            requested,
             member_uid: "this".into(),
-            held,
+            saved,
             clusters: &clusters,
         }
         .needs_token(replace)
@@ -162,36 +163,36 @@ mod tests {
             spec: None,
             status: Some(status),
         }];
-        let wanted = Membership {
+        let requested = Membership {
             broker_id: "ours".into(),
             workspace: "default".into(),
             cluster: "eu".into(),
         };
-        let standing = Standing {
-            wanted,
+        let eligibility = Eligibility {
+            requested,
             member_uid: "this".into(),
-            held: None,
+            saved: None,
             clusters: &clusters,
         };
         assert!(
-            standing
+            eligibility
                 .needs_token(false)
                 .is_err_and(|problem| problem.contains("towline cluster approve eu"))
         );
-        assert_eq!(standing.needs_token(true), Ok(true));
+        assert_eq!(eligibility.needs_token(true), Ok(true));
     }
 
     #[test]
     fn no_identity_is_displaced_without_replace() {
-        for (records, held) in [
+        for (records, saved) in [
             (&[("eu", "other")][..], None),
             (&[("eu", "this")], None),
             (&[], Some(("theirs", "eu"))),
         ] {
             assert!(
-                decide(records, held, false).is_err_and(|problem| problem.contains("--replace"))
+                decide(records, saved, false).is_err_and(|problem| problem.contains("--replace"))
             );
-            assert_eq!(decide(records, held, true), Ok(true));
+            assert_eq!(decide(records, saved, true), Ok(true));
         }
         assert!(
             decide(&[("us", "this")], None, true).is_err_and(|problem| problem.contains("\"us\""))

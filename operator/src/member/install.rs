@@ -8,25 +8,25 @@ use serde_json::Value;
 use towline_common::model::{Invalid, crypto::sha256, text::count, token::JoinToken};
 
 use super::{
-    Memory, Operator, checks,
-    cluster::{Cluster, Failure},
+    AgentCache, Operator, checks,
+    cluster::{Cluster, RequestError},
     health,
-    plan::{self, Input, Surroundings},
+    objects::{self, ResolvedInputs, SecretInput},
     resource::*,
 };
-use crate::conditions::Finding;
+use crate::conditions::ConditionUpdate;
 
 /// How long a count of the nodes holds. Where none is of the control plane, the API server reads them all to say so.
-const RECOUNT: Duration = Duration::from_mins(5);
+const NODE_COUNT_TTL: Duration = Duration::from_mins(5);
 
 /// Why nothing may be applied.
-struct Obstacle {
+struct NotReady {
     reason: &'static str,
     message: String,
 }
 
-impl Obstacle {
-    fn at(input: Input, reason: &'static str, problem: impl std::fmt::Display) -> Self {
+impl NotReady {
+    fn at(input: SecretInput, reason: &'static str, problem: impl std::fmt::Display) -> Self {
         Self {
             reason,
             message: format!("{}: {problem}", input.field()),
@@ -34,7 +34,7 @@ impl Obstacle {
     }
 }
 
-impl From<Invalid> for Obstacle {
+impl From<Invalid> for NotReady {
     fn from(invalid: Invalid) -> Self {
         Self {
             reason: "InvalidSpec",
@@ -43,17 +43,17 @@ impl From<Invalid> for Obstacle {
     }
 }
 
-impl From<Failure> for Obstacle {
-    fn from(failure: Failure) -> Self {
+impl From<RequestError> for NotReady {
+    fn from(error: RequestError) -> Self {
         Self {
             reason: "RequestFailed",
-            message: failure.to_string(),
+            message: error.to_string(),
         }
     }
 }
 
-struct Plan {
-    place: Installation,
+struct ApplyPlan {
+    installation: Installation,
     wanted: Vec<Value>,
     /// Beside each of `wanted`.
     live: Vec<Option<DynamicObject>>,
@@ -64,35 +64,36 @@ impl Operator {
     pub(super) async fn install(
         &self,
         agent: &mut Agent,
-        memory: &mut Memory,
-    ) -> Result<bool, Failure> {
-        let mut findings = vec![match checks::controllers(&agent.spec) {
+        cache: &mut AgentCache,
+    ) -> Result<bool, RequestError> {
+        let mut conditions = vec![match checks::controllers(&agent.spec) {
             Ok(running) => {
                 let names: Vec<_> = running
                     .iter()
                     .map(|controller| controller.as_str())
                     .collect();
-                Finding::new(
+                ConditionUpdate::new(
                     VALID_CONTROLLERS,
                     true,
                     "Valid",
                     format!("running: {}", names.join(", ")),
                 )
             }
-            Err(invalid) => Finding::new(
+            Err(invalid) => ConditionUpdate::new(
                 VALID_CONTROLLERS,
                 false,
                 "InvalidControllers",
                 invalid.to_string(),
             ),
         }];
-        match self.prepare(agent, memory).await {
+        match self.prepare(agent, cache).await {
             Ok(plan) => {
                 // Recorded first, so that a deletion finds all that a crash may have left.
                 self.set_finalizer(agent, true).await?;
-                let recorded = agent.recorded();
-                let related_resources = plan::inventory(&plan.wanted, recorded.related_resources);
-                let installation = Some(plan.place.clone());
+                let recorded = agent.current_status();
+                let related_resources =
+                    objects::inventory(&plan.wanted, recorded.related_resources);
+                let installation = Some(plan.installation.clone());
                 self.set_status(
                     agent,
                     AgentStatus {
@@ -103,27 +104,27 @@ impl Operator {
                 )
                 .await?;
 
-                findings.push(Finding::new(
+                conditions.push(ConditionUpdate::new(
                     READY_TO_APPLY,
                     true,
                     "Ready",
                     "the spec and its Secrets are in order",
                 ));
-                findings.push(match self.apply(agent, &plan, memory).await {
-                    Ok(()) => Finding::new(
+                conditions.push(match self.apply(agent, &plan, cache).await {
+                    Ok(()) => ConditionUpdate::new(
                         APPLIED,
                         true,
                         "Applied",
                         count(plan.wanted.len(), "object") + " in place",
                     ),
-                    Err(failure) => {
-                        Finding::new(APPLIED, false, "ApplyFailed", failure.to_string())
+                    Err(error) => {
+                        ConditionUpdate::new(APPLIED, false, "ApplyFailed", error.to_string())
                     }
                 });
             }
-            Err(Obstacle { reason, message }) => findings.extend([
-                Finding::new(READY_TO_APPLY, false, reason, &message),
-                Finding::new(
+            Err(NotReady { reason, message }) => conditions.extend([
+                ConditionUpdate::new(READY_TO_APPLY, false, reason, &message),
+                ConditionUpdate::new(
                     APPLIED,
                     false,
                     "NotReadyToApply",
@@ -131,91 +132,93 @@ impl Operator {
                 ),
             ]),
         }
-        findings.extend([
+        conditions.extend([
             self.available(agent).await,
-            self.broker_connected(agent, memory).await,
+            self.broker_connected(agent, cache).await,
         ]);
-        let is_well = findings.iter().all(|finding| finding.holds == Some(true));
-        self.report(agent, findings).await.map(|()| is_well)
+        let is_healthy = conditions.iter().all(|update| update.status == Some(true));
+        self.report(agent, conditions).await.map(|()| is_healthy)
     }
 
     /// Only reads.
-    async fn prepare(&self, agent: &Agent, memory: &mut Memory) -> Result<Plan, Obstacle> {
-        let place = checks::check(agent)?;
-        let secrets = self.gather(agent, &place, memory).await?;
+    async fn prepare(&self, agent: &Agent, cache: &mut AgentCache) -> Result<ApplyPlan, NotReady> {
+        let installation = checks::check(agent)?;
+        let secrets = self.read_secrets(agent, &installation, cache).await?;
         let replicas = self.replicas(&agent.spec).await?;
-        let found = Surroundings {
+        let found = ResolvedInputs {
             secrets: &secrets,
             default_image: &self.default_image,
             replicas,
         };
-        let wanted = plan::objects(agent, &place, &found);
+        let wanted = objects::objects(agent, &installation, &found);
         let mut live = Vec::new();
-        for object in wanted.iter().map(Related::of) {
-            let found = self.home.find(&object).await?;
-            let rival = found
+        for object in wanted.iter().map(RelatedResource::of) {
+            let found = self.local.find(&object).await?;
+            let other_agent = found
                 .as_ref()
                 .filter(|live| !agent.owns(live))
                 .and_then(|live| live.labels().get(AGENT_LABEL));
-            if let Some(rival) = rival {
-                let message = format!("spec.namespace: {object} belongs to the Agent {rival}");
-                return Err(Obstacle {
+            if let Some(other_agent) = other_agent {
+                let message =
+                    format!("spec.namespace: {object} belongs to the Agent {other_agent}");
+                return Err(NotReady {
                     reason: "Conflict",
                     message,
                 });
             }
             live.push(found);
         }
-        Ok(Plan {
-            place,
+        Ok(ApplyPlan {
+            installation,
             wanted,
             live,
         })
     }
 
-    async fn replicas(&self, spec: &AgentSpec) -> Result<u32, Failure> {
+    async fn replicas(&self, spec: &AgentSpec) -> Result<u32, RequestError> {
         if let Some(asked) = spec.replicas.and_then(|asked| u32::try_from(asked).ok()) {
             return Ok(asked);
         }
         let known = *self.default_replicas.lock();
-        if let Some((_, replicas)) = known.filter(|(counted, _)| counted.elapsed() < RECOUNT) {
+        if let Some((_, replicas)) = known.filter(|(counted, _)| counted.elapsed() < NODE_COUNT_TTL)
+        {
             return Ok(replicas);
         }
-        let (nodes, control_plane_nodes) = self.home.count_nodes().await?;
-        let replicas = plan::default_replicas(nodes, control_plane_nodes);
+        let (nodes, control_plane_nodes) = self.local.count_nodes().await?;
+        let replicas = objects::default_replicas(nodes, control_plane_nodes);
         *self.default_replicas.lock() = Some((Instant::now(), replicas));
         Ok(replicas)
     }
 
-    async fn gather(
+    async fn read_secrets(
         &self,
         agent: &Agent,
-        place: &Installation,
-        memory: &mut Memory,
-    ) -> Result<Vec<(Input, Secret)>, Obstacle> {
+        installation: &Installation,
+        cache: &mut AgentCache,
+    ) -> Result<Vec<(SecretInput, Secret)>, NotReady> {
         let (mut secrets, mut has_joined) = (Vec::new(), false);
-        if place.mode == Mode::Default {
-            has_joined = self.home.has_joined(&place.state_namespace).await?;
+        if installation.mode == Mode::Default {
+            has_joined = self.local.has_joined(&installation.state_namespace).await?;
         }
-        for input in Input::ALL {
+        for input in SecretInput::ALL {
             let name = input.source(agent);
             let is_a_copy = |name| {
-                Input::ALL
+                SecretInput::ALL
                     .iter()
-                    .any(|input| input.copy(agent, place.mode) == name)
+                    .any(|input| input.copy_name(agent, installation.mode) == name)
             };
-            if place.pod_namespace == self.namespace && name.is_some_and(is_a_copy) {
+            if installation.pod_namespace == self.namespace && name.is_some_and(is_a_copy) {
                 return Err(Invalid::new(
                     input.field(),
                     "the operator keeps a copy under this name: use another",
                 )
                 .into());
             }
-            let missing = |problem: &str| Obstacle::at(input, "SecretMissing", problem);
+            let missing = |problem: &str| NotReady::at(input, "SecretMissing", problem);
             let secret = match name {
-                Some(name) => match self.home.secret(&self.namespace, name).await? {
+                Some(name) => match self.local.secret(&self.namespace, name).await? {
                     Some(secret) => secret,
-                    None if input == Input::Token && has_joined => continue,
+                    None if input == SecretInput::Token && has_joined => continue,
                     None => {
                         return Err(missing(&format!(
                             "there is no Secret {name} in {}",
@@ -223,25 +226,25 @@ impl Operator {
                         )));
                     }
                 },
-                None if input == Input::Token && !has_joined => {
+                None if input == SecretInput::Token && !has_joined => {
                     return Err(missing("the agent needs a token to join"));
                 }
                 None => continue,
             };
-            let invalid = |problem| Obstacle::at(input, "SecretInvalid", problem);
+            let invalid = |problem| NotReady::at(input, "SecretInvalid", problem);
             let text = input.read(&secret).map_err(invalid)?;
             match input {
-                Input::Kubeconfig => {
-                    let member = memory.member(text).await.map_err(invalid)?;
-                    has_joined = (member.has_joined(&place.state_namespace).await)
-                        .map_err(|failure| Obstacle::at(input, "MemberUnreachable", failure))?;
+                SecretInput::Kubeconfig => {
+                    let member = cache.member(text).await.map_err(invalid)?;
+                    has_joined = (member.has_joined(&installation.state_namespace).await)
+                        .map_err(|error| NotReady::at(input, "MemberUnreachable", error))?;
                 }
-                Input::Token => drop(
+                SecretInput::Token => drop(
                     text.trim()
                         .parse::<JoinToken>()
                         .map_err(|error| invalid(error.to_string()))?,
                 ),
-                Input::Pull | Input::Proxy => {}
+                SecretInput::Pull | SecretInput::Proxy => {}
             }
             secrets.push((input, secret));
         }
@@ -251,32 +254,32 @@ impl Operator {
     async fn apply(
         &self,
         agent: &mut Agent,
-        plan: &Plan,
-        memory: &mut Memory,
-    ) -> Result<(), Failure> {
+        plan: &ApplyPlan,
+        cache: &mut AgentCache,
+    ) -> Result<(), RequestError> {
         for (manifest, live) in plan.wanted.iter().zip(&plan.live) {
             let (object, digest) = (
-                Related::of(manifest),
+                RelatedResource::of(manifest),
                 sha256(manifest.to_string().as_bytes()),
             );
             let is_as_left = |live: &DynamicObject| {
                 object.kind == "Namespace"
-                    || memory.applied.get(&object) == Some(&(digest, live.resource_version()))
+                    || cache.applied.get(&object) == Some(&(digest, live.resource_version()))
             };
             if live.as_ref().is_some_and(is_as_left) {
                 continue;
             }
-            let applied = match (self.home.apply(manifest).await, live) {
+            let applied = match (self.local.apply(manifest).await, live) {
                 // Somebody has made it again with another role, and a binding's role cannot change.
-                (Err(failure), Some(live))
-                    if failure.code == 422 && object.kind.ends_with("RoleBinding") =>
+                (Err(error), Some(live))
+                    if error.code == 422 && object.kind.ends_with("RoleBinding") =>
                 {
-                    self.home.delete(&object, live).await?;
-                    self.home.apply(manifest).await?
+                    self.local.delete(&object, live).await?;
+                    self.local.apply(manifest).await?
                 }
                 (outcome, _) => outcome?,
             };
-            memory
+            cache
                 .applied
                 .insert(object, (digest, applied.resource_version()));
         }
@@ -284,12 +287,12 @@ impl Operator {
     }
 
     /// An old pod that restarts needs its Secrets, so those stay until the rollout is over.
-    async fn prune(&self, agent: &mut Agent, wanted: &[Value]) -> Result<(), Failure> {
-        let mut status = agent.recorded();
-        let (kept, obsolete) = plan::partition(wanted, status.related_resources);
+    async fn prune(&self, agent: &mut Agent, wanted: &[Value]) -> Result<(), RequestError> {
+        let mut status = agent.current_status();
+        let (kept, obsolete) = objects::partition(wanted, status.related_resources);
         status.related_resources = kept;
         for object in obsolete {
-            if object.kind == "Secret" && self.available(agent).await.holds != Some(true) {
+            if object.kind == "Secret" && self.available(agent).await.status != Some(true) {
                 status.related_resources.push(object);
             } else {
                 self.delete_own(agent, &object).await?;
@@ -298,24 +301,24 @@ impl Operator {
         self.set_status(agent, status).await
     }
 
-    async fn available(&self, agent: &Agent) -> Finding {
+    async fn available(&self, agent: &Agent) -> ConditionUpdate {
         let Some(deployment) = agent
-            .recorded()
+            .current_status()
             .related_resources
             .into_iter()
-            .find(Related::is_deployment)
+            .find(RelatedResource::is_deployment)
         else {
             return health::available(None);
         };
-        match self.home.find(&deployment).await {
+        match self.local.find(&deployment).await {
             Ok(live) => health::available(live.as_ref()),
-            Err(failure) => Finding::new(AVAILABLE, None, "RequestFailed", failure.to_string()),
+            Err(error) => ConditionUpdate::new(AVAILABLE, None, "RequestFailed", error.to_string()),
         }
     }
 
-    async fn broker_connected(&self, agent: &Agent, memory: &mut Memory) -> Finding {
-        let Some(place) = agent.recorded().installation else {
-            return Finding::new(
+    async fn broker_connected(&self, agent: &Agent, cache: &mut AgentCache) -> ConditionUpdate {
+        let Some(installation) = agent.current_status().installation else {
+            return ConditionUpdate::new(
                 BROKER_CONNECTED,
                 false,
                 "NotInstalled",
@@ -323,15 +326,17 @@ impl Operator {
             );
         };
         let lease = async {
-            let member = self.member(agent, &place, memory).await?;
+            let member = self.member(agent, &installation, cache).await?;
             member
-                .agents_lease(&place.state_namespace)
+                .agents_lease(&installation.state_namespace)
                 .await
-                .map_err(|failure| failure.to_string())
+                .map_err(|error| error.to_string())
         };
         match lease.await {
             Ok(lease) => health::broker_connected(lease.as_ref(), Timestamp::now()),
-            Err(problem) => Finding::new(BROKER_CONNECTED, None, "MemberUnreachable", problem),
+            Err(problem) => {
+                ConditionUpdate::new(BROKER_CONNECTED, None, "MemberUnreachable", problem)
+            }
         }
     }
 
@@ -339,20 +344,24 @@ impl Operator {
     pub(super) async fn member(
         &self,
         agent: &Agent,
-        place: &Installation,
-        memory: &mut Memory,
+        installation: &Installation,
+        cache: &mut AgentCache,
     ) -> Result<Cluster, String> {
-        if place.mode == Mode::Default {
-            return Ok(self.home.clone());
+        if installation.mode == Mode::Default {
+            return Ok(self.local.clone());
         }
-        let name = Input::Kubeconfig.copy(agent, place.mode);
+        let name = SecretInput::Kubeconfig.copy_name(agent, installation.mode);
         let copy = self
-            .home
-            .secret(&place.pod_namespace, &name)
+            .local
+            .secret(&installation.pod_namespace, &name)
             .await
-            .map_err(|failure| failure.to_string())?;
-        let copy =
-            copy.ok_or_else(|| format!("there is no Secret {name} in {}", place.pod_namespace))?;
-        memory.member(Input::Kubeconfig.read(&copy)?).await
+            .map_err(|error| error.to_string())?;
+        let copy = copy.ok_or_else(|| {
+            format!(
+                "there is no Secret {name} in {}",
+                installation.pod_namespace
+            )
+        })?;
+        cache.member(SecretInput::Kubeconfig.read(&copy)?).await
     }
 }

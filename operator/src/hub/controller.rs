@@ -29,18 +29,18 @@ use super::{
     problem::{Problem, Reason, Result},
     resources::{HasObserved, Hub},
 };
-use crate::conditions::{Finding, settle};
+use crate::conditions::{ConditionUpdate, merge_conditions};
 
 pub(super) const ACCEPTED: &str = "Accepted";
 pub(super) const READY: &str = "Ready";
 
 /// Events drive the work. This only makes up for one that was lost.
-pub(super) const RESYNC: Duration = Duration::from_mins(10);
-const AT_ONCE: u16 = 16;
+pub(super) const RESYNC_INTERVAL: Duration = Duration::from_mins(10);
+const MAX_CONCURRENT_RECONCILES: u16 = 16;
 /// For one reconcile, since the Kubernetes client sets no deadline of its own.
-const DEADLINE: Duration = Duration::from_mins(2);
+const RECONCILE_TIMEOUT: Duration = Duration::from_mins(2);
 
-pub(super) trait Reconciled:
+pub(super) trait Reconcile:
     Resource<DynamicType = ()>
     + HasStatus<Status: HasObserved + Default + Clone + PartialEq + Serialize + Send + Sync>
     + DeserializeOwned
@@ -57,60 +57,60 @@ pub(super) trait Reconciled:
         &self,
         context: &Context,
         status: &mut Self::Status,
-    ) -> impl Future<Output = Result<Report>> + Send;
+    ) -> impl Future<Output = Result<Outcome>> + Send;
 }
 
-pub(super) struct Report {
-    pub(super) findings: Vec<Finding>,
-    pub(super) again: Duration,
+pub(super) struct Outcome {
+    pub(super) conditions: Vec<ConditionUpdate>,
+    pub(super) requeue_after: Duration,
 }
 
-impl Report {
+impl Outcome {
     pub(super) fn deleting(kinds: &[&'static str], message: &str) -> Self {
         Self {
-            findings: blanket(kinds, Some(false), "Deleting", message),
-            again: RESYNC,
+            conditions: all_conditions(kinds, Some(false), "Deleting", message),
+            requeue_after: RESYNC_INTERVAL,
         }
     }
 
     fn of_problem(kinds: &[&'static str], Problem { reason, message }: &Problem) -> Self {
-        let holds = (!reason.is_blind()).then_some(false);
+        let holds = (!reason.is_state_unknown()).then_some(false);
         Self {
-            findings: blanket(kinds, holds, reason.as_str(), message),
-            again: pause_after(*reason),
+            conditions: all_conditions(kinds, holds, reason.as_str(), message),
+            requeue_after: retry_delay(*reason),
         }
     }
 }
 
 /// What stops a reconcile decides Accepted and Ready, and leaves any other condition unknown.
-fn blanket(
+fn all_conditions(
     kinds: &[&'static str],
     holds: Option<bool>,
     reason: &str,
     message: &str,
-) -> Vec<Finding> {
-    let finding = |kind| {
-        Finding::new(
+) -> Vec<ConditionUpdate> {
+    let update = |kind| {
+        ConditionUpdate::new(
             kind,
             holds.filter(|_| [ACCEPTED, READY].contains(&kind)),
             reason,
             message,
         )
     };
-    kinds.iter().copied().map(finding).collect()
+    kinds.iter().copied().map(update).collect()
 }
 
-fn pause_after(reason: Reason) -> Duration {
+fn retry_delay(reason: Reason) -> Duration {
     let most = Duration::from_secs(match reason {
         Reason::Unsettled => 1,
-        _ if reason.may_pass() => 5,
+        _ if reason.is_transient() => 5,
         _ => 60,
     });
     Backoff { first: most, most }.half_jitter(1)
 }
 
 /// Only metadata is watched, so memory does not follow the size of the manifests.
-pub(super) async fn drive<K: Reconciled>(context: Arc<Context>) {
+pub(super) async fn run_controller<K: Reconcile>(context: Arc<Context>) {
     let (store, writer) = reflector::store::<PartialObjectMeta<K>>();
     let changed = watcher(
         Api::<PartialObjectMeta<K>>::all(context.client.clone()),
@@ -124,54 +124,61 @@ pub(super) async fn drive<K: Reconciled>(context: Arc<Context>) {
             event.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&())));
         std::future::ready(event.ok().map(|object| ObjectRef::from_obj(&object)))
     });
-    let woken = context.wake.listen(store.clone());
+    let triggered = context.triggers.listen(store.clone());
     let reconciles = applier(
         |object: Arc<PartialObjectMeta<K>>, context: Arc<Context>| {
-            async move { Ok::<_, Infallible>(visit::<K>(&object, &context).await) }.boxed()
+            async move { Ok::<_, Infallible>(reconcile_with_timeout::<K>(&object, &context).await) }
+                .boxed()
         },
         |_, never, _| match *never {},
         context,
         store,
-        stream::select(changed.boxed(), woken.boxed()).map(Ok::<_, Infallible>),
-        Config::default().concurrency(AT_ONCE),
+        stream::select(changed.boxed(), triggered.boxed()).map(Ok::<_, Infallible>),
+        Config::default().concurrency(MAX_CONCURRENT_RECONCILES),
     );
     reconciles.for_each(|_| std::future::ready(())).await;
 }
 
-async fn visit<K: Reconciled>(object: &PartialObjectMeta<K>, context: &Context) -> Action {
+async fn reconcile_with_timeout<K: Reconcile>(
+    object: &PartialObjectMeta<K>,
+    context: &Context,
+) -> Action {
     let (start, kind) = (Instant::now(), K::kind(&()));
-    let late = || {
+    let timed_out = || {
         Reason::KubernetesFailed.because(format!(
             "the reconcile took over {} s and will be tried again; check that the API server and the broker answer",
-            DEADLINE.as_secs()
+            RECONCILE_TIMEOUT.as_secs()
         ))
     };
-    let outcome = tokio::time::timeout(DEADLINE, step::<K>(object, context))
-        .await
-        .unwrap_or_else(|_| Err(late()));
-    let (reason, again) = outcome.unwrap_or_else(|problem| {
+    let outcome = tokio::time::timeout(
+        RECONCILE_TIMEOUT,
+        reconcile_and_report::<K>(object, context),
+    )
+    .await
+    .unwrap_or_else(|_| Err(timed_out()));
+    let (reason, requeue_after) = outcome.unwrap_or_else(|problem| {
         if problem.reason != Reason::Unsettled {
             tracing::warn!(%kind, namespace = object.namespace(), name = object.name_any(), "{problem}");
         }
-        (Some(problem.reason), pause_after(problem.reason))
+        (Some(problem.reason), retry_delay(problem.reason))
     });
     if matches!(
         reason,
         Some(Reason::BrokerUnreachable | Reason::BadCredential)
     ) && kind != Hub::kind(&())
     {
-        context.wake.all::<Hub>();
+        context.triggers.enqueue_all::<Hub>();
     }
     context.metrics.count(
         &kind,
         reason.map_or("Done", Reason::as_str),
         start.elapsed(),
     );
-    Action::requeue(again)
+    Action::requeue(requeue_after)
 }
 
 /// Returns the problem that it reported, if any, and when to look again. An error could not be reported.
-async fn step<K: Reconciled>(
+async fn reconcile_and_report<K: Reconcile>(
     object: &PartialObjectMeta<K>,
     context: &Context,
 ) -> Result<(Option<Reason>, Duration)> {
@@ -182,8 +189,8 @@ async fn step<K: Reconciled>(
     let read = path
         .get(&name, &GetParams::default())
         .map_err(kube::Error::BuildRequest)?;
-    let Some(resource) = unless_gone(context.client.request::<K>(read).await)? else {
-        return Ok((None, RESYNC));
+    let Some(resource) = ignore_not_found(context.client.request::<K>(read).await)? else {
+        return Ok((None, RESYNC_INTERVAL));
     };
     let earlier = resource.status().cloned().unwrap_or_default();
     let mut status = earlier.clone();
@@ -192,7 +199,7 @@ async fn step<K: Reconciled>(
         Err(problem) if problem.reason == Reason::Unsettled => return Err(problem),
         Err(problem) => (
             Some(problem.reason),
-            Report::of_problem(K::CONDITIONS, &problem),
+            Outcome::of_problem(K::CONDITIONS, &problem),
         ),
     };
 
@@ -201,16 +208,16 @@ async fn step<K: Reconciled>(
         .conditions
         .iter()
         .find(|condition| condition.type_ == READY);
-    let ready = report.findings.iter().find(|finding| finding.kind == READY);
-    if let Some(Finding {
+    let ready = report.conditions.iter().find(|update| update.kind == READY);
+    if let Some(ConditionUpdate {
         reason, message, ..
     }) = ready.filter(|now| was.is_none_or(|was| was.reason != now.reason))
     {
         tracing::info!(kind = %K::kind(&()), namespace = object.namespace(), name, reason, "{message}");
     }
-    observed.conditions = settle(
+    observed.conditions = merge_conditions(
         &observed.conditions,
-        report.findings,
+        report.conditions,
         generation,
         Timestamp::now(),
     );
@@ -228,17 +235,17 @@ async fn step<K: Reconciled>(
         let patch =
             Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
         let write = path.patch_subresource("status", &name, &PatchParams::default(), &patch);
-        unless_gone(
+        ignore_not_found(
             context
                 .client
                 .request::<Value>(write.map_err(kube::Error::BuildRequest)?)
                 .await,
         )?;
     }
-    Ok((reason, report.again))
+    Ok((reason, report.requeue_after))
 }
 
-fn unless_gone<T>(answer: kube::Result<T>) -> Result<Option<T>> {
+fn ignore_not_found<T>(answer: kube::Result<T>) -> Result<Option<T>> {
     match answer {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
         other => Ok(Some(other?)),

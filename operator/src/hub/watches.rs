@@ -10,12 +10,12 @@ use towline_proto::v1;
 
 use super::{
     Context,
-    link::{Link, call},
+    broker::{BrokerClient, call},
     problem::{Reason, Result},
     resources::{RegisteredCluster, Work, WorkspaceBinding},
 };
 
-const RETRY: Backoff = Backoff {
+const RETRY_BACKOFF: Backoff = Backoff {
     first: Duration::from_secs(1),
     most: Duration::from_secs(15),
 };
@@ -23,27 +23,28 @@ const RETRY: Backoff = Backoff {
 /// Keeps one task for each workspace whose Hub is connected, and replaces it when that connection is.
 pub(super) async fn workspaces(context: Arc<Context>) {
     let mut directory = context.directory.subscribe();
-    let mut tasks: BTreeMap<String, (Link, AbortOnDropHandle<()>)> = BTreeMap::new();
+    let mut tasks: BTreeMap<String, (BrokerClient, AbortOnDropHandle<()>)> = BTreeMap::new();
     loop {
         let now = directory.borrow_and_update().clone();
         let mut earlier = std::mem::take(&mut tasks);
         for (workspace, binding) in &now.bindings {
-            let Some((hub, Ok((_, link)))) = binding.hub.as_ref().map(|hub| (hub, now.reach(hub)))
+            let Some((hub, Ok((_, broker)))) =
+                binding.hub.as_ref().map(|hub| (hub, now.broker_of(hub)))
             else {
                 continue;
             };
             let task = earlier
                 .remove(workspace)
-                .filter(|(old, _)| old == link)
+                .filter(|(old, _)| old == broker)
                 .unwrap_or_else(|| {
-                    let follower = Follower {
+                    let watcher = WorkspaceWatcher {
                         context: context.clone(),
                         hub: hub.clone(),
                         workspace: workspace.clone(),
                     };
                     (
-                        link.clone(),
-                        AbortOnDropHandle::new(tokio::spawn(follower.run(link.clone()))),
+                        broker.clone(),
+                        AbortOnDropHandle::new(tokio::spawn(watcher.run(broker.clone()))),
                     )
                 });
             tasks.insert(workspace.clone(), task);
@@ -55,19 +56,19 @@ pub(super) async fn workspaces(context: Arc<Context>) {
     }
 }
 
-struct Follower {
+struct WorkspaceWatcher {
     context: Arc<Context>,
     hub: String,
     workspace: String,
 }
 
-impl Follower {
-    async fn run(self, shared: Link) {
+impl WorkspaceWatcher {
+    async fn run(self, shared: BrokerClient) {
         let mut failures = 0;
         loop {
             let start = Instant::now();
             let Err(problem) = self.watch(&shared).await;
-            failures = if start.elapsed() > RETRY.most {
+            failures = if start.elapsed() > RETRY_BACKOFF.most {
                 1
             } else {
                 failures + 1
@@ -78,28 +79,31 @@ impl Follower {
                 "the watch ended: {problem}"
             );
             // The Hub finds out whether the broker is away, and then no resource goes on showing an old Ready.
-            self.context.wake.hub(&self.hub);
+            self.context.triggers.enqueue_hub(&self.hub);
             // The binding makes the workspace again, if that is what has gone.
             self.context
-                .wake
-                .some::<WorkspaceBinding>(None, Some(&self.workspace));
-            tokio::time::sleep(RETRY.half_jitter(failures)).await;
+                .triggers
+                .enqueue::<WorkspaceBinding>(None, Some(&self.workspace));
+            tokio::time::sleep(RETRY_BACKOFF.half_jitter(failures)).await;
         }
     }
 
     /// On a connection of its own, because a broker limits the streams of one and calls must not wait behind watches.
-    async fn watch(&self, shared: &Link) -> Result<Infallible> {
-        let (link, workspace) = (Link::dial(shared.access().clone()).await?, &self.workspace);
+    async fn watch(&self, shared: &BrokerClient) -> Result<Infallible> {
+        let (broker, workspace) = (
+            BrokerClient::dial(shared.access().clone()).await?,
+            &self.workspace,
+        );
         let request = v1::WatchWorksRequest {
             workspace: workspace.clone(),
             ..Default::default()
         };
-        let works = call(link.works().watch_works(request)).await?;
+        let works = call(broker.works().watch_works(request)).await?;
         let request = v1::WatchClustersRequest {
             workspace: workspace.clone(),
             ..Default::default()
         };
-        let clusters = call(link.clusters().watch_clusters(request)).await?;
+        let clusters = call(broker.clusters().watch_clusters(request)).await?;
         tokio::select! {
             ended = self.relay::<Work, _>(works, |step| (step.r#type, step.work.and_then(|work| work.metadata))) => ended,
             ended = self.relay::<RegisteredCluster, _>(clusters, |step| {
@@ -128,8 +132,8 @@ impl Follower {
             {
                 for namespace in &binding.namespaces {
                     self.context
-                        .wake
-                        .some::<K>(Some(namespace), record.as_ref().map(|record| &*record.name));
+                        .triggers
+                        .enqueue::<K>(Some(namespace), record.as_ref().map(|record| &*record.name));
                 }
             }
         }

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(next_help_heading = "The agent (what is not given stays as it is)")]
-pub(super) struct Settings {
+pub(super) struct AgentFlags {
     /// Towline's image, where the cluster can pull it [default: towline:VERSION]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     image: Option<String>,
@@ -58,7 +58,7 @@ fn role_name(text: &str) -> Result<String, String> {
         .ok_or_else(|| "use letters, digits, '-', '_', '.' and ':'".into())
 }
 
-impl Settings {
+impl AgentFlags {
     pub(super) fn are_given(&self) -> bool {
         self.image.is_some()
             || self.pull_secret.is_some()
@@ -70,7 +70,7 @@ impl Settings {
     }
 
     /// The agent with these settings, and the Secrets that they bring.
-    pub(super) fn over(&self, mut agent: AgentInstall) -> Result<(AgentInstall, Vec<Value>)> {
+    pub(super) fn apply_to(&self, mut agent: AgentInstall) -> Result<(AgentInstall, Vec<Value>)> {
         let mut secrets = Vec::new();
         agent.image = self.image.clone().unwrap_or(agent.image);
         if !self.broker.is_empty() {
@@ -131,7 +131,7 @@ impl Settings {
 }
 
 /// The settings of an installed Deployment, and what people commonly change on one.
-pub(super) fn read(deployment: &Value, defaults: AgentInstall) -> AgentInstall {
+pub(super) fn read_installed(deployment: &Value, defaults: AgentInstall) -> AgentInstall {
     let pod = &deployment["spec"]["template"]["spec"];
     let container = items(&pod["containers"])
         .iter()

@@ -21,7 +21,7 @@ const ABSENT: &str = "0";
 /// The arguments that say what to apply.
 #[derive(Args)]
 #[command(group(ArgGroup::new("placement")))]
-pub(super) struct Wanted {
+pub(super) struct DesiredFlags {
     /// The Work whose manifests are replaced; of its other fields, only those whose flags are given change.
     /// Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or Clusters
     #[arg(value_parser = args::work_name)]
@@ -58,12 +58,12 @@ pub(super) struct Wanted {
 }
 
 /// What the input holds when no name is given.
-pub(super) enum Whole {
+pub(super) enum WholeResources {
     Works(Vec<v1::Work>),
     Clusters(Vec<v1::Cluster>),
 }
 
-impl Wanted {
+impl DesiredFlags {
     /// Refuses what would have no effect. clap's `requires` cannot, as it lapses beside a conflicting argument.
     pub(super) fn check(&self) -> Result<()> {
         if let Some(name) = &self.name {
@@ -102,7 +102,7 @@ impl Wanted {
     pub(super) async fn works(
         &self,
         client: &Client,
-        demanded: Option<&str>,
+        explicit: Option<&str>,
     ) -> Result<Vec<v1::Work>> {
         if let Some(name) = &self.name {
             let (current, manifests) = self.read_named(client, name).await?;
@@ -110,9 +110,9 @@ impl Wanted {
             work.spec.get_or_insert_default().manifests = manifests;
             return Ok(vec![work]);
         }
-        match self.read_whole(client, demanded)? {
-            Whole::Works(works) => Ok(works),
-            Whole::Clusters(_) => Err(Error::failed(
+        match self.read_whole(client, explicit)? {
+            WholeResources::Works(works) => Ok(works),
+            WholeResources::Clusters(_) => Err(Error::failed(
                 "diff compares Works, and the input holds Clusters; check them with `towline apply --dry-run`",
             )),
         }
@@ -132,13 +132,17 @@ impl Wanted {
         Ok(source::read(&self.files)?)
     }
 
-    pub(super) fn read_whole(&self, client: &Client, demanded: Option<&str>) -> Result<Whole> {
+    pub(super) fn read_whole(
+        &self,
+        client: &Client,
+        explicit: Option<&str>,
+    ) -> Result<WholeResources> {
         let sources = self.read_files()?;
         let extra = (!self.manifests.is_empty())
             .then(|| source::read(&self.manifests))
             .transpose()?;
         let workspaces = Workspaces {
-            demanded,
+            explicit,
             default: &client.workspace(),
         };
         let Resources {
@@ -149,8 +153,8 @@ impl Wanted {
         } = Resources::read(sources, extra.as_deref(), &workspaces)?;
         warnings.iter().for_each(|warning| terminal::warn(warning));
         match (works.is_empty(), clusters.is_empty()) {
-            (false, true) => Ok(Whole::Works(works)),
-            (true, false) => Ok(Whole::Clusters(clusters)),
+            (false, true) => Ok(WholeResources::Works(works)),
+            (true, false) => Ok(WholeResources::Clusters(clusters)),
             (true, true) => Err(Error::failed(
                 "the input holds no Work and no Cluster; in a folder, only .yaml, .yml and .json files are read",
             )),
@@ -167,7 +171,7 @@ impl Wanted {
         name: &str,
     ) -> Result<(Option<v1::Work>, Vec<String>)> {
         let sources = self.read_files()?;
-        let current = existing(client, name).await?;
+        let current = existing_work(client, name).await?;
         let stored = current
             .as_ref()
             .and_then(|work| work.spec.as_ref())
@@ -254,7 +258,7 @@ impl Wanted {
 }
 
 /// A Work that is being deleted passes nothing on to its successor.
-pub(super) async fn existing(client: &Client, name: &str) -> Result<Option<v1::Work>> {
+pub(super) async fn existing_work(client: &Client, name: &str) -> Result<Option<v1::Work>> {
     match client.work(name, true).await {
         Ok(work) => Ok(Some(work).filter(|work| {
             work.status

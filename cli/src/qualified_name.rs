@@ -34,20 +34,20 @@ impl Kind {
         if self == Self::Service && text.matches('/').count() == 1 {
             return Ok(text);
         }
-        match Title::parse(text) {
-            Some(title) => title.require(&[self]).map(|()| title.name),
+        match QualifiedName::parse(text) {
+            Some(qualified) => qualified.require(&[self]).map(|()| qualified.name),
             None => Ok(text),
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Title<'a> {
+pub(crate) struct QualifiedName<'a> {
     pub(crate) kind: Kind,
     pub(crate) name: &'a str,
 }
 
-impl<'a> Title<'a> {
+impl<'a> QualifiedName<'a> {
     /// None also for what only starts like one, such as the label `cluster/tier=gold`, or its removal `cluster/tier-`.
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
         let (word, name) = text.split_once('/')?;

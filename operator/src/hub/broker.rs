@@ -8,11 +8,11 @@ use towline_proto::v1;
 
 use super::problem::{Reason, Result};
 
-const DEADLINE: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// All that it takes to dial. It has no `Debug`, as it holds the token.
 #[derive(Clone, PartialEq)]
-pub(super) struct Access {
+pub(super) struct BrokerAccess {
     pub(super) addresses: Vec<Address>,
     pub(super) token: String,
     /// PEM. If it is empty, the system's roots are trusted.
@@ -21,26 +21,26 @@ pub(super) struct Access {
 
 /// Clones are equal, and two connections are not.
 #[derive(Clone)]
-pub(super) struct Link {
-    access: Arc<Access>,
+pub(super) struct BrokerClient {
+    access: Arc<BrokerAccess>,
     api: net::ApiClient,
 }
 
-impl PartialEq for Link {
+impl PartialEq for BrokerClient {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.access, &other.access)
     }
 }
 
-impl Deref for Link {
+impl Deref for BrokerClient {
     type Target = net::ApiClient;
     fn deref(&self) -> &net::ApiClient {
         &self.api
     }
 }
 
-impl Link {
-    pub(super) async fn dial(access: Access) -> Result<Self> {
+impl BrokerClient {
+    pub(super) async fn dial(access: BrokerAccess) -> Result<Self> {
         let dialer = Trust::bundle_or_system(&access.ca).and_then(|trust| Dialer::new(trust, None));
         let dialer = dialer.map_err(|error| {
             Reason::BadCredential.because(format!("the CA is unusable: {error}"))
@@ -61,13 +61,13 @@ impl Link {
         })
     }
 
-    pub(super) fn access(&self) -> &Access {
+    pub(super) fn access(&self) -> &BrokerAccess {
         &self.access
     }
 
     /// The number of clusters that each workspace owns.
-    pub(super) async fn census(&self) -> Result<BTreeMap<String, i64>> {
-        let mut census = BTreeMap::new();
+    pub(super) async fn cluster_counts(&self) -> Result<BTreeMap<String, i64>> {
+        let mut cluster_counts = BTreeMap::new();
         let mut next = Some(String::new());
         while let Some(page_token) = next {
             let request = v1::ListWorkspacesRequest {
@@ -76,48 +76,48 @@ impl Link {
             };
             let page = call(self.workspaces().list_workspaces(request)).await?;
             for workspace in page.workspaces {
-                census.insert(
+                cluster_counts.insert(
                     workspace.metadata.unwrap_or_default().name,
                     i64::from(workspace.clusters),
                 );
             }
-            next = more(page.next_page_token);
+            next = next_page(page.next_page_token);
         }
-        Ok(census)
+        Ok(cluster_counts)
     }
 }
 
 /// The token of the next page, if there is one.
-pub(super) fn more(page_token: String) -> Option<String> {
+pub(super) fn next_page(page_token: String) -> Option<String> {
     (!page_token.is_empty()).then_some(page_token)
 }
 
-async fn in_time<R>(
+async fn with_timeout<R>(
     request: impl Future<Output = Result<Response<R>, Status>>,
 ) -> Result<R, Status> {
-    let late = || {
+    let timed_out = || {
         Status::deadline_exceeded(format!(
             "the broker did not answer within {} s",
-            DEADLINE.as_secs()
+            CALL_TIMEOUT.as_secs()
         ))
     };
-    tokio::time::timeout(DEADLINE, request)
+    tokio::time::timeout(CALL_TIMEOUT, request)
         .await
-        .unwrap_or_else(|_| Err(late()))
+        .unwrap_or_else(|_| Err(timed_out()))
         .map(Response::into_inner)
 }
 
 pub(super) async fn call<R>(
     request: impl Future<Output = Result<Response<R>, Status>>,
 ) -> Result<R> {
-    Ok(in_time(request).await?)
+    Ok(with_timeout(request).await?)
 }
 
 /// `None` where the broker says that there is no such thing.
 pub(super) async fn find<R>(
     request: impl Future<Output = Result<Response<R>, Status>>,
 ) -> Result<Option<R>> {
-    match in_time(request).await {
+    match with_timeout(request).await {
         Err(status) if status.code() == Code::NotFound => Ok(None),
         other => Ok(Some(other?)),
     }

@@ -16,36 +16,36 @@ use super::resources::Hub;
 const BACKLOG: usize = 4096;
 
 #[derive(Clone)]
-struct Call {
+struct Trigger {
     kind: TypeId,
     namespace: Option<String>,
     /// Without one, all in the namespace, or all there are.
     name: Option<String>,
 }
 
-pub(super) struct Wake(broadcast::Sender<Call>);
+pub(super) struct Triggers(broadcast::Sender<Trigger>);
 
-impl Wake {
+impl Triggers {
     pub(super) fn new() -> Self {
         Self(broadcast::Sender::new(BACKLOG))
     }
 
-    pub(super) fn some<K: 'static>(&self, namespace: Option<&str>, name: Option<&str>) {
-        let call = Call {
+    pub(super) fn enqueue<K: 'static>(&self, namespace: Option<&str>, name: Option<&str>) {
+        let trigger = Trigger {
             kind: TypeId::of::<K>(),
             namespace: namespace.map(Into::into),
             name: name.map(Into::into),
         };
         // A controller that does not listen yet will start by looking at everything.
-        self.0.send(call).ok();
+        self.0.send(trigger).ok();
     }
 
-    pub(super) fn all<K: 'static>(&self) {
-        self.some::<K>(None, None);
+    pub(super) fn enqueue_all<K: 'static>(&self) {
+        self.enqueue::<K>(None, None);
     }
 
-    pub(super) fn hub(&self, name: &str) {
-        self.some::<Hub>(None, Some(name));
+    pub(super) fn enqueue_hub(&self, name: &str) {
+        self.enqueue::<Hub>(None, Some(name));
     }
 
     pub(super) fn listen<K>(
@@ -55,22 +55,22 @@ impl Wake {
     where
         K: Resource<DynamicType = ()> + Clone + 'static,
     {
-        let calls = stream::unfold(self.0.subscribe(), |mut calls| async move {
-            match calls.recv().await {
-                Ok(call) => Some((call, calls)),
+        let triggers = stream::unfold(self.0.subscribe(), |mut triggers| async move {
+            match triggers.recv().await {
+                Ok(trigger) => Some((trigger, triggers)),
                 Err(RecvError::Lagged(_)) => Some((
-                    Call {
+                    Trigger {
                         kind: TypeId::of::<K>(),
                         namespace: None,
                         name: None,
                     },
-                    calls,
+                    triggers,
                 )),
                 Err(RecvError::Closed) => None,
             }
         });
-        calls.flat_map(
-            move |Call {
+        triggers.flat_map(
+            move |Trigger {
                       kind,
                       namespace,
                       name,

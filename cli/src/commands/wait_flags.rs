@@ -17,7 +17,7 @@ use crate::{
 /// The flags of a command that writes a revision.
 // `requires` lapses beside an argument that conflicts with the required one, so each names that conflict itself.
 #[derive(Args)]
-pub(super) struct Patience {
+pub(super) struct WaitFlags {
     /// Wait until this revision is Healthy on every target
     #[arg(long, conflicts_with = "dry_run")]
     pub(super) wait: bool,
@@ -29,9 +29,13 @@ pub(super) struct Patience {
     pub(super) timeout: Duration,
 }
 
-impl Patience {
+impl WaitFlags {
     /// Waits, if the flags say so, for the revisions that these Works are at.
-    pub(super) async fn deliver(&self, client: &Client, works: Vec<v1::Work>) -> Result<()> {
+    pub(super) async fn wait_for_delivery(
+        &self,
+        client: &Client,
+        works: Vec<v1::Work>,
+    ) -> Result<()> {
         if !self.wait {
             return Ok(());
         }
@@ -52,7 +56,7 @@ impl Patience {
                 },
             )
         });
-        for work in waiting::reach::<v1::Work>(client, goals, self.timeout).await? {
+        for work in waiting::wait_for_resources::<v1::Work>(client, goals, self.timeout).await? {
             let clusters = work
                 .status
                 .as_ref()
@@ -67,7 +71,7 @@ impl Patience {
             };
             terminal::note(&format!(
                 "{} is {}{extent}",
-                work.title(),
+                work.qualified_name(),
                 WorkState::Healthy
             ));
         }

@@ -8,20 +8,20 @@ use towline_common::{
     model::crypto::sha256,
 };
 
-use super::resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, Related};
+use super::resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, RelatedResource};
 
 const SECRETS_ANNOTATION: &str = "towline.dev/secrets-digest";
 
 /// A Secret that an Agent names, and that its pods need a copy of.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Input {
+pub(super) enum SecretInput {
     Kubeconfig,
     Token,
     Pull,
     Proxy,
 }
 
-impl Input {
+impl SecretInput {
     /// The kubeconfig comes first, because the member says whether a token is still needed.
     pub(super) const ALL: [Self; 4] = [Self::Kubeconfig, Self::Token, Self::Pull, Self::Proxy];
 
@@ -43,7 +43,7 @@ impl Input {
         }
     }
 
-    pub(super) fn copy(self, agent: &Agent, mode: Mode) -> String {
+    pub(super) fn copy_name(self, agent: &Agent, mode: Mode) -> String {
         let suffix = match self {
             Self::Kubeconfig => "kubeconfig",
             Self::Token => "token",
@@ -76,21 +76,21 @@ impl Input {
 }
 
 /// What was found on the cluster.
-pub(super) struct Surroundings<'a> {
+pub(super) struct ResolvedInputs<'a> {
     /// Each has been read without an error.
-    pub(super) secrets: &'a [(Input, Secret)],
+    pub(super) secrets: &'a [(SecretInput, Secret)],
     pub(super) default_image: &'a str,
     /// The spec's, or else what suits the nodes.
     pub(super) replicas: u32,
 }
 
-impl Surroundings<'_> {
+impl ResolvedInputs<'_> {
     /// Of what a pod reads only when it starts. The UID keeps a weak proxy password from being guessed from it.
     fn digest(&self) -> Option<String> {
         let at_start = self
             .secrets
             .iter()
-            .filter(|(input, _)| matches!(input, Input::Kubeconfig | Input::Proxy));
+            .filter(|(input, _)| matches!(input, SecretInput::Kubeconfig | SecretInput::Proxy));
         let parts: Vec<_> = at_start
             .map(|(input, secret)| (secret.uid(), input.read(secret).ok()))
             .collect();
@@ -115,19 +115,23 @@ fn deployment_name(agent: &Agent, mode: Mode) -> String {
 }
 
 /// In the order of applying. All are labelled as the Agent's but the Namespace, which may come to hold workloads.
-pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings) -> Vec<Value> {
+pub(super) fn objects(
+    agent: &Agent,
+    installation: &Installation,
+    inputs: &ResolvedInputs,
+) -> Vec<Value> {
     let (spec, defaults) = (agent.spec.clone(), AgentInstall::default());
-    let copy = |input: Input| input.copy(agent, place.mode);
+    let copy_name = |input: SecretInput| input.copy_name(agent, installation.mode);
     let values =
         |fields: Option<Vec<PodField>>| fields.into_iter().flatten().map(|field| field.0).collect();
     let install = AgentInstall {
-        namespace: place.pod_namespace.clone(),
-        image: spec.image.unwrap_or_else(|| found.default_image.into()),
+        namespace: installation.pod_namespace.clone(),
+        image: spec.image.unwrap_or_else(|| inputs.default_image.into()),
         cluster_name: spec.cluster_name,
         brokers: spec.brokers.unwrap_or_default(),
-        token_secret: copy(Input::Token),
-        pull_secret: spec.image_pull_secret.map(|_| copy(Input::Pull)),
-        replicas: found.replicas,
+        token_secret: copy_name(SecretInput::Token),
+        pull_secret: spec.image_pull_secret.map(|_| copy_name(SecretInput::Pull)),
+        replicas: inputs.replicas,
         cluster_role: spec
             .cluster_role
             .or(defaults.cluster_role)
@@ -142,30 +146,30 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
         controllers: spec.controllers.unwrap_or_default(),
         claims: spec.claims.unwrap_or_default(),
         proxy: spec.proxy.map(|proxy| Proxy {
-            secret: copy(Input::Proxy),
+            secret: copy_name(SecretInput::Proxy),
             no_proxy: proxy.no_proxy,
         }),
-        pod_annotations: found
+        pod_annotations: inputs
             .digest()
             .map(|digest| (SECRETS_ANNOTATION.into(), digest))
             .into_iter()
             .collect(),
-        hosted: (place.mode == Mode::Hosted).then(|| Hosted {
-            kubeconfig_secret: copy(Input::Kubeconfig),
-            state_namespace: place.state_namespace.clone(),
-            name: deployment_name(agent, place.mode),
+        hosted: (installation.mode == Mode::Hosted).then(|| Hosted {
+            kubeconfig_secret: copy_name(SecretInput::Kubeconfig),
+            state_namespace: installation.state_namespace.clone(),
+            name: deployment_name(agent, installation.mode),
         }),
     };
-    let secret = |(input, source): &(Input, Secret)| {
+    let secret = |(input, source): &(SecretInput, Secret)| {
         Some(json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": place.pod_namespace, "name": copy(*input), "labels": install.labels()},
-            "type": if *input == Input::Pull { "kubernetes.io/dockerconfigjson" } else { "Opaque" },
+            "metadata": {"namespace": installation.pod_namespace, "name": copy_name(*input), "labels": install.labels()},
+            "type": if *input == SecretInput::Pull { "kubernetes.io/dockerconfigjson" } else { "Opaque" },
             "data": {input.key(): ByteString(input.read(source).ok()?.into())},
         }))
     };
-    let mut objects = install.objects(found.secrets.iter().filter_map(secret).collect());
+    let mut objects = install.objects(inputs.secrets.iter().filter_map(secret).collect());
     for object in objects
         .iter_mut()
         .filter(|object| object["kind"] != "Namespace")
@@ -176,14 +180,21 @@ pub(super) fn objects(agent: &Agent, place: &Installation, found: &Surroundings)
 }
 
 /// What is wanted, and then what was wanted once and has not been removed yet.
-pub(super) fn inventory(wanted: &[Value], recorded: Vec<Related>) -> Vec<Related> {
+pub(super) fn inventory(wanted: &[Value], recorded: Vec<RelatedResource>) -> Vec<RelatedResource> {
     let (_, obsolete) = partition(wanted, recorded);
-    wanted.iter().map(Related::of).chain(obsolete).collect()
+    wanted
+        .iter()
+        .map(RelatedResource::of)
+        .chain(obsolete)
+        .collect()
 }
 
 /// The recorded objects that are still wanted, and the others. A webhook or an old CRD may have changed the record.
-pub(super) fn partition(wanted: &[Value], recorded: Vec<Related>) -> (Vec<Related>, Vec<Related>) {
-    let wanted: Vec<_> = wanted.iter().map(Related::of).collect();
+pub(super) fn partition(
+    wanted: &[Value],
+    recorded: Vec<RelatedResource>,
+) -> (Vec<RelatedResource>, Vec<RelatedResource>) {
+    let wanted: Vec<_> = wanted.iter().map(RelatedResource::of).collect();
     recorded
         .into_iter()
         .partition(|object| wanted.contains(object))
@@ -212,7 +223,7 @@ mod tests {
     fn only_what_is_unwanted_is_obsolete_in_a_record_of_any_length_and_order() {
         let secret =
             |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
-        let related = |name: &str| Related::of(&secret(name));
+        let related = |name: &str| RelatedResource::of(&secret(name));
         let wanted = [secret("token"), secret("pull")];
         assert_eq!(partition(&wanted, Vec::new()), (Vec::new(), Vec::new()));
         let recorded = vec![related("proxy"), related("pull"), related("token")];

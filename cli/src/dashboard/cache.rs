@@ -6,15 +6,15 @@ use tonic::{Code, Status};
 use towline_common::runtime::backoff::Backoff;
 use towline_proto::v1;
 
-use super::Site;
+use super::Backend;
 use crate::{
     error::{Error, Result},
-    follow::{Change, Changes, Watched},
+    watch::{Change, Changes, Watched},
 };
 
-const PROBE_PERIOD: Duration = Duration::from_secs(2);
-const PROBE_DEADLINE: Duration = Duration::from_secs(10);
-const RETRY: Backoff = Backoff {
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_BACKOFF: Backoff = Backoff {
     first: Duration::from_millis(500),
     most: Duration::from_secs(4),
 };
@@ -23,7 +23,7 @@ const RETRY: Backoff = Backoff {
 pub(super) type Version = u64;
 
 #[derive(Default)]
-pub(super) struct Mirror {
+pub(super) struct Cache {
     pub(super) version: Version,
     pub(super) clusters: Table<v1::Cluster>,
     pub(super) works: Table<v1::Work>,
@@ -58,13 +58,13 @@ impl<R> Table<R> {
     }
 }
 
-impl Mirror {
+impl Cache {
     fn is_current(&self) -> bool {
         self.clusters.is_current && self.works.is_current
     }
 
     /// The state of the connection, in the page's words.
-    pub(super) fn link(&self) -> &'static str {
+    pub(super) fn api(&self) -> &'static str {
         match &self.problem {
             Some(problem) if problem.is_transient() => "unreachable",
             Some(_) => "refused",
@@ -78,11 +78,11 @@ impl Mirror {
     }
 }
 
-impl Site {
+impl Backend {
     /// What was mirrored is no longer the caller's to read once the broker has refused the credential.
     pub(super) fn check_not_refused(&self) -> Result<()> {
         match self
-            .mirror
+            .cache
             .borrow()
             .problem
             .as_ref()
@@ -106,15 +106,15 @@ impl Site {
                 // A dead token stays dead, and the broker slows down an address that keeps showing one.
                 return std::future::pending().await;
             }
-            tokio::time::sleep(RETRY.half_jitter(failures)).await;
+            tokio::time::sleep(RETRY_BACKOFF.half_jitter(failures)).await;
         }
     }
 
     /// Returns the number of failures in a row.
     fn record_failure(&self, error: Error, failures: u32) -> u32 {
-        let mirror = &mut *self.mirror.borrow_mut();
-        (mirror.clusters.is_current, mirror.works.is_current) = (false, false);
-        if mirror.problem.replace(error).is_some() {
+        let cache = &mut *self.cache.borrow_mut();
+        (cache.clusters.is_current, cache.works.is_current) = (false, false);
+        if cache.problem.replace(error).is_some() {
             failures.saturating_add(1)
         } else {
             1
@@ -124,8 +124,8 @@ impl Site {
     async fn follow_until_failure(&self) -> Result<Infallible> {
         self.probe().await?;
         tokio::select! {
-            ended = self.watch(|mirror| &mut mirror.clusters) => ended,
-            ended = self.watch(|mirror| &mut mirror.works) => ended,
+            ended = self.watch(|cache| &mut cache.clusters) => ended,
+            ended = self.watch(|cache| &mut cache.works) => ended,
             ended = self.keep_probing() => ended,
         }
     }
@@ -133,8 +133,8 @@ impl Site {
     async fn probe(&self) -> Result<()> {
         let request = v1::GetInfoRequest {};
         self.client
-            .call_within(PROBE_DEADLINE, async |link| {
-                link.broker().get_info(request).await
+            .call_with_timeout(PROBE_TIMEOUT, async |api| {
+                api.broker().get_info(request).await
             })
             .await
             .map(drop)
@@ -142,23 +142,23 @@ impl Site {
 
     async fn keep_probing(&self) -> Result<Infallible> {
         loop {
-            tokio::time::sleep(PROBE_PERIOD).await;
+            tokio::time::sleep(PROBE_INTERVAL).await;
             self.probe().await?;
         }
     }
 
     async fn watch<R: Watched>(
         &self,
-        table: fn(&mut Mirror) -> &mut Table<R>,
+        table: fn(&mut Cache) -> &mut Table<R>,
     ) -> Result<Infallible> {
         let mut changes = Changes::<R>::new(&self.client, self.client.workspace(), "", "");
         // The first list replaces the table only when it is whole, so that no page shows half a fleet.
         let mut first_list = Some(BTreeMap::new());
         loop {
             let change = changes.next().await?;
-            let mirror = &mut *self.mirror.borrow_mut();
-            mirror.version += 1;
-            let (version, table) = (mirror.version, table(mirror));
+            let cache = &mut *self.cache.borrow_mut();
+            cache.version += 1;
+            let (version, table) = (cache.version, table(cache));
             let rows = first_list.as_mut().unwrap_or(&mut table.rows);
             match change {
                 Change::Present(row) => drop(rows.insert(row.name().to_owned(), (row, version))),
@@ -172,8 +172,8 @@ impl Site {
                     }
                 }
             }
-            if mirror.is_current() {
-                mirror.problem = None;
+            if cache.is_current() {
+                cache.problem = None;
             }
         }
     }
