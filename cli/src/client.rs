@@ -1,6 +1,9 @@
 //! The connection to a broker: who to call, with which token, and for how long.
 
-use std::{cell::RefCell, time::Duration};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use tonic::{Response, Status, transport::Channel};
 use towline_common::{
@@ -25,7 +28,7 @@ pub(crate) struct Client {
     addresses: Vec<Address>,
     bearer: Bearer,
     workspace: String,
-    channel: RefCell<Option<Channel>>,
+    channel: Mutex<Option<Channel>>,
 }
 
 impl Client {
@@ -52,7 +55,7 @@ impl Client {
             addresses,
             bearer,
             workspace,
-            channel: RefCell::default(),
+            channel: Mutex::default(),
         })
     }
 
@@ -70,24 +73,26 @@ impl Client {
             .into()
     }
 
+    fn channel(&self) -> MutexGuard<'_, Option<Channel>> {
+        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) async fn connect(&self) -> Result<ApiClient> {
-        let open = self.channel.borrow().clone();
+        let open = self.channel().clone();
         let channel = match open {
             Some(channel) => channel,
             None => {
-                self.dialer
-                    .dial_any(&self.addresses)
-                    .await
-                    .map_err(not_connected)?
-                    .1
+                let dialled = self.dialer.dial_any(&self.addresses).await;
+                let (_address, channel) = dialled.map_err(not_connected)?;
+                channel
             }
         };
-        self.channel.replace(Some(channel.clone()));
+        *self.channel() = Some(channel.clone());
         Ok(self.bearer.clone().on(channel))
     }
 
     pub(crate) fn disconnect(&self) {
-        self.channel.take();
+        *self.channel() = None;
     }
 
     pub(crate) async fn call<R>(
@@ -207,7 +212,10 @@ impl Client {
         &self,
         request: v1::ListAssignmentsRequest,
     ) -> Result<Vec<v1::Assignment>> {
-        all_pages(async |page_token| {
+        // Not `all_pages`: the compiler cannot prove its future `Send`, which axum's handlers need.
+        let mut assignments = Vec::new();
+        let mut page_token = String::new();
+        loop {
             let request = v1::ListAssignmentsRequest {
                 workspace: self.workspace(),
                 page_token,
@@ -216,9 +224,12 @@ impl Client {
             let page = self
                 .call(async |api| api.works().list_assignments(request).await)
                 .await?;
-            Ok((page.assignments, page.next_page_token))
-        })
-        .await
+            assignments.extend(page.assignments);
+            if page.next_page_token.is_empty() {
+                return Ok(assignments);
+            }
+            page_token = page.next_page_token;
+        }
     }
 
     /// An empty `name` is all of them.

@@ -5,9 +5,10 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 use towline_proto::v1;
 
-use super::Backend;
+use super::backend::Backend;
 use crate::error::Result;
 
+/// A press of a button, about the cluster or the Work called `name`.
 #[derive(Deserialize)]
 pub(super) struct Action {
     name: String,
@@ -41,49 +42,93 @@ enum Verb {
     },
 }
 
-impl Backend {
-    pub(super) async fn act(
-        &self,
-        Action {
-            name,
-            version: expected_version,
-            verb,
-        }: Action,
-    ) -> Result<()> {
-        let workspace = self.client.workspace();
-        macro_rules! call {
-            ($service:ident.$method:ident($request:ident { $($fields:tt)* })) => {{
-                let request = v1::$request { workspace, name, expected_version, validate_only: false, $($fields)* };
-                self.client.call(async |api| api.$service().$method(request).await).await.map(drop)
-            }};
+pub(super) async fn act(backend: &Backend, action: Action) -> Result<()> {
+    let Action {
+        name,
+        version: expected_version,
+        verb,
+    } = action;
+    let client = &backend.client;
+    let workspace = client.workspace();
+    let validate_only = false;
+    match verb {
+        Verb::Approve => {
+            let request = v1::ApproveClusterRequest {
+                workspace,
+                name,
+                expected_version,
+                validate_only,
+            };
+            client
+                .call(async |api| api.clusters().approve_cluster(request).await)
+                .await?;
         }
-        match verb {
-            Verb::Approve => call!(clusters.approve_cluster(ApproveClusterRequest {})),
-            Verb::Deny => call!(clusters.deny_cluster(DenyClusterRequest {})),
-            Verb::Pause => call!(works.pause_rollout(PauseRolloutRequest {})),
-            Verb::Resume { passes_halt } => {
-                call!(works.resume_rollout(ResumeRolloutRequest {
-                    keep_halt: !passes_halt
-                }))
-            }
-            Verb::Promote {
+        Verb::Deny => {
+            let request = v1::DenyClusterRequest {
+                workspace,
+                name,
+                expected_version,
+                validate_only,
+            };
+            client
+                .call(async |api| api.clusters().deny_cluster(request).await)
+                .await?;
+        }
+        Verb::Pause => {
+            let request = v1::PauseRolloutRequest {
+                workspace,
+                name,
+                expected_version,
+                validate_only,
+            };
+            client
+                .call(async |api| api.works().pause_rollout(request).await)
+                .await?;
+        }
+        Verb::Resume { passes_halt } => {
+            let request = v1::ResumeRolloutRequest {
+                workspace,
+                name,
+                expected_version,
+                validate_only,
+                keep_halt: !passes_halt,
+            };
+            client
+                .call(async |api| api.works().resume_rollout(request).await)
+                .await?;
+        }
+        Verb::Promote {
+            stage,
+            revision,
+            pass,
+        } => {
+            let request = v1::PromoteRolloutRequest {
+                workspace,
+                name,
+                expected_version,
+                validate_only,
                 stage,
-                revision,
+                revision: revision.get(),
                 pass,
-            } => {
-                call!(works.promote_rollout(PromoteRolloutRequest {
-                    stage,
-                    revision: revision.get(),
-                    pass
-                }))
-            }
-            Verb::Undo { revision, confirm } => {
-                call!(works.undo_rollout(UndoRolloutRequest {
-                    to_revision: revision,
-                    confirm,
-                    now: false
-                }))
-            }
+            };
+            client
+                .call(async |api| api.works().promote_rollout(request).await)
+                .await?;
+        }
+        Verb::Undo { revision, confirm } => {
+            let request = v1::UndoRolloutRequest {
+                workspace,
+                name,
+                expected_version,
+                validate_only,
+                to_revision: revision,
+                confirm,
+                now: false,
+            };
+            client
+                .call(async |api| api.works().undo_rollout(request).await)
+                .await?;
         }
     }
+    Ok(())
 }

@@ -1,13 +1,18 @@
 //! The workspace's clusters and Works, kept current by watches, and whether they can be believed.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use tonic::{Code, Status};
 use towline_common::runtime::backoff::Backoff;
 use towline_proto::v1;
 
-use super::Backend;
 use crate::{
+    client::Client,
     error::{Error, Result},
     watch::{Change, Changes, Watched},
 };
@@ -19,9 +24,10 @@ const RETRY_BACKOFF: Backoff = Backoff {
     most: Duration::from_secs(4),
 };
 
-/// Grows with every change to the mirror.
+/// Grows with every change to the cache.
 pub(super) type Version = u64;
 
+/// What the watches have told so far.
 #[derive(Default)]
 pub(super) struct Cache {
     pub(super) version: Version,
@@ -31,6 +37,7 @@ pub(super) struct Cache {
     problem: Option<Error>,
 }
 
+/// The resources of one kind, by name.
 #[derive(Default)]
 pub(super) struct Table<R> {
     /// Each with the version of its last change.
@@ -64,7 +71,7 @@ impl Cache {
     }
 
     /// The state of the connection, in the page's words.
-    pub(super) fn api(&self) -> &'static str {
+    pub(super) fn connection_state(&self) -> &'static str {
         match &self.problem {
             Some(problem) if problem.is_transient() => "unreachable",
             Some(_) => "refused",
@@ -78,28 +85,30 @@ impl Cache {
     }
 }
 
-impl Backend {
-    /// What was mirrored is no longer the caller's to read once the broker has refused the credential.
+/// The cache, as the watches write it and the page's calls read it.
+#[derive(Default)]
+pub(super) struct SharedCache(Mutex<Cache>);
+
+impl SharedCache {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Cache> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What was cached is no longer the caller's to read once the broker has refused the credential.
     pub(super) fn check_not_refused(&self) -> Result<()> {
-        match self
-            .cache
-            .borrow()
-            .problem
-            .as_ref()
-            .filter(|problem| !problem.is_transient())
-        {
-            Some(refusal) => Err(Error::Broker(Status::permission_denied(
-                refusal.to_string(),
-            ))),
-            None => Ok(()),
+        match &self.lock().problem {
+            Some(refusal) if !refusal.is_transient() => Err(Error::Broker(
+                Status::permission_denied(refusal.to_string()),
+            )),
+            _ => Ok(()),
         }
     }
 
     /// A watch hides its reconnections, so a probe beside it notices an outage. Each outage ends with a new list.
-    pub(super) async fn follow(&self) -> Infallible {
+    pub(super) async fn keep_current(&self, client: &Client) -> Infallible {
         let mut failures = 0;
         loop {
-            let Err(error) = self.follow_until_failure().await;
+            let Err(error) = self.watch_until_failure(client).await;
             let is_final = error.is(Code::Unauthenticated);
             failures = self.record_failure(error, failures);
             if is_final {
@@ -111,58 +120,49 @@ impl Backend {
     }
 
     /// Returns the number of failures in a row.
-    fn record_failure(&self, error: Error, failures: u32) -> u32 {
-        let cache = &mut *self.cache.borrow_mut();
-        (cache.clusters.is_current, cache.works.is_current) = (false, false);
-        if cache.problem.replace(error).is_some() {
+    pub(super) fn record_failure(&self, error: Error, failures: u32) -> u32 {
+        let mut cache = self.lock();
+        cache.clusters.is_current = false;
+        cache.works.is_current = false;
+        let was_failing = cache.problem.is_some();
+        cache.problem = Some(error);
+        if was_failing {
             failures.saturating_add(1)
         } else {
             1
         }
     }
 
-    async fn follow_until_failure(&self) -> Result<Infallible> {
-        self.probe().await?;
+    async fn watch_until_failure(&self, client: &Client) -> Result<Infallible> {
+        probe(client).await?;
         tokio::select! {
-            ended = self.watch(|cache| &mut cache.clusters) => ended,
-            ended = self.watch(|cache| &mut cache.works) => ended,
-            ended = self.keep_probing() => ended,
-        }
-    }
-
-    async fn probe(&self) -> Result<()> {
-        let request = v1::GetInfoRequest {};
-        self.client
-            .call_with_timeout(PROBE_TIMEOUT, async |api| {
-                api.broker().get_info(request).await
-            })
-            .await
-            .map(drop)
-    }
-
-    async fn keep_probing(&self) -> Result<Infallible> {
-        loop {
-            tokio::time::sleep(PROBE_INTERVAL).await;
-            self.probe().await?;
+            ended = self.watch(client, |cache| &mut cache.clusters) => ended,
+            ended = self.watch(client, |cache| &mut cache.works) => ended,
+            ended = keep_probing(client) => ended,
         }
     }
 
     async fn watch<R: Watched>(
         &self,
+        client: &Client,
         table: fn(&mut Cache) -> &mut Table<R>,
     ) -> Result<Infallible> {
-        let mut changes = Changes::<R>::new(&self.client, self.client.workspace(), "", "");
+        let mut changes = Changes::<R>::new(client, client.workspace(), "", "");
         // The first list replaces the table only when it is whole, so that no page shows half a fleet.
         let mut first_list = Some(BTreeMap::new());
         loop {
             let change = changes.next().await?;
-            let cache = &mut *self.cache.borrow_mut();
+            let cache = &mut *self.lock();
             cache.version += 1;
             let (version, table) = (cache.version, table(cache));
             let rows = first_list.as_mut().unwrap_or(&mut table.rows);
             match change {
-                Change::Present(row) => drop(rows.insert(row.name().to_owned(), (row, version))),
-                Change::Gone(name) => drop(rows.remove(&name)),
+                Change::Present(row) => {
+                    rows.insert(row.name().to_owned(), (row, version));
+                }
+                Change::Gone(name) => {
+                    rows.remove(&name);
+                }
                 Change::Synced => {
                     if let Some(rows) = first_list.take() {
                         *table = Table {
@@ -176,5 +176,22 @@ impl Backend {
                 cache.problem = None;
             }
         }
+    }
+}
+
+async fn probe(client: &Client) -> Result<()> {
+    let request = v1::GetInfoRequest {};
+    client
+        .call_with_timeout(PROBE_TIMEOUT, async |api| {
+            api.broker().get_info(request).await
+        })
+        .await?;
+    Ok(())
+}
+
+async fn keep_probing(client: &Client) -> Result<Infallible> {
+    loop {
+        tokio::time::sleep(PROBE_INTERVAL).await;
+        probe(client).await?;
     }
 }

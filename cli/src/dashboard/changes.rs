@@ -10,7 +10,7 @@ use towline_common::model::manifest::{
 };
 use towline_proto::v1::Match;
 
-use super::Backend;
+use super::backend::Backend;
 use crate::{
     document,
     error::{Error, Result},
@@ -31,29 +31,26 @@ pub(super) struct RevisionRange {
     to: u32,
 }
 
-/// By title.
+/// The manifests and the settings of a revision, by the title that the page shows.
 type Parts = BTreeMap<String, Value>;
 
-impl Backend {
-    pub(super) async fn changes(
-        &self,
-        RevisionRange { name, from, to }: &RevisionRange,
-    ) -> Result<Value> {
-        let old = match from {
-            Some(from) => self.revision(name, *from).await?,
-            None => Value::Null,
-        };
-        let new = self.revision(name, *to).await?;
-        // Off the thread that answers the other pages and the broker's pings.
-        tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new)))
-            .await
-            .map_err(Error::failed)
-    }
+pub(super) async fn changes(backend: &Backend, range: &RevisionRange) -> Result<Value> {
+    let RevisionRange { name, from, to } = range;
+    let old = match from {
+        Some(from) => spec_at(backend, name, *from).await?,
+        None => Value::Null,
+    };
+    let new = spec_at(backend, name, *to).await?;
+    // Off the thread that answers the other pages and the broker's pings.
+    tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new)))
+        .await
+        .map_err(Error::failed)
+}
 
-    /// The spec.
-    async fn revision(&self, name: &str, revision: u32) -> Result<Value> {
-        Ok(document::write(&self.client.revision(name, revision).await?)?["spec"].take())
-    }
+async fn spec_at(backend: &Backend, name: &str, revision: u32) -> Result<Value> {
+    let work = backend.client.revision(name, revision).await?;
+    let mut document = document::write(&work)?;
+    Ok(document["spec"].take())
 }
 
 fn parts(spec: Value) -> Parts {
@@ -69,14 +66,12 @@ fn parts(spec: Value) -> Parts {
         .get("defaultNamespace")
         .and_then(Value::as_str)
         .unwrap_or_default();
-    let titled = |manifest| {
-        Some((
-            ObjectId::of(&manifest, namespace).ok()?.to_string(),
-            manifest,
-        ))
-    };
     let mut parts = Parts::new();
-    for (mut title, manifest) in manifests.into_iter().filter_map(titled) {
+    for manifest in manifests {
+        let Ok(id) = ObjectId::of(&manifest, namespace) else {
+            continue;
+        };
+        let mut title = id.to_string();
         // Kinds of two groups can share a name.
         if parts.contains_key(&title) {
             title = format!(
@@ -86,7 +81,9 @@ fn parts(spec: Value) -> Parts {
         }
         parts.insert(title, manifest);
     }
-    parts.extend((!settings.is_empty()).then(|| (SETTINGS.to_owned(), Value::Object(settings))));
+    if !settings.is_empty() {
+        parts.insert(SETTINGS.to_owned(), Value::Object(settings));
+    }
     parts
 }
 
@@ -126,13 +123,10 @@ fn redact(part: &Value, earlier: Option<&Value>) -> Value {
     let mut shown = part.clone();
     if part.get("kind").is_some() {
         secret::redact(&mut shown);
-    } else {
-        shown
-            .get_mut("overrides")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-            .for_each(redact_override);
+    } else if let Some(Value::Array(overrides)) = shown.get_mut("overrides") {
+        for entry in overrides {
+            redact_override(entry);
+        }
     }
     if let Some(earlier) = earlier {
         mark_changed(&mut shown, part, earlier);
@@ -147,10 +141,9 @@ fn redact_override(entry: &mut Value) {
     };
     if secret::may_reach_secret(&matcher) {
         for field in ["mergePatch", "jsonPatch"] {
-            entry
-                .get_mut(field)
-                .into_iter()
-                .for_each(|patch| *patch = REDACTED.into());
+            if let Some(patch) = entry.get_mut(field) {
+                *patch = REDACTED.into();
+            }
         }
     }
 }

@@ -1,13 +1,35 @@
 //! Keeps out other sites, and other users of this machine.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
-use http::{
-    HeaderMap,
-    header::{AUTHORIZATION, HOST, ORIGIN},
-    uri::Authority,
+use axum::{
+    extract::{Request, State},
+    http::{
+        HeaderMap, HeaderValue,
+        header::{AUTHORIZATION, HOST, ORIGIN},
+        uri::Authority,
+    },
+    middleware::Next,
+    response::Response,
 };
 use towline_common::model::crypto::{random, sha256};
+
+use super::response::Rejection;
+
+const SECURITY_HEADERS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    ),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "no-referrer"),
+    ("cache-control", "no-store"),
+];
 
 /// The page holds the key in its origin's storage and sends it as a header. A cookie would go to every port of
 /// localhost, and along with requests that other sites make.
@@ -27,7 +49,7 @@ impl Guard {
         format!("http://{address}/#key={}", self.key)
     }
 
-    pub(super) fn has_key(&self, headers: &HeaderMap) -> bool {
+    fn has_key(&self, headers: &HeaderMap) -> bool {
         let shown = headers
             .get(AUTHORIZATION)
             .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
@@ -37,7 +59,7 @@ impl Guard {
 }
 
 /// A site can point its own name at loopback, so only loopback's names pass. The port is free, for `ssh -L`.
-pub(super) fn is_own_site(headers: &HeaderMap) -> bool {
+fn is_own_site(headers: &HeaderMap) -> bool {
     let Some(authority) = headers
         .get(HOST)
         .and_then(|host| Authority::try_from(host.as_bytes()).ok())
@@ -45,8 +67,34 @@ pub(super) fn is_own_site(headers: &HeaderMap) -> bool {
         return false;
     };
     let host = authority.host().trim_matches(['[', ']']);
-    (host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()))
-        && headers
-            .get(ORIGIN)
-            .is_none_or(|origin| *origin == format!("http://{authority}"))
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let is_own_origin = |origin: &HeaderValue| *origin == format!("http://{authority}");
+    is_loopback && headers.get(ORIGIN).is_none_or(is_own_origin)
+}
+
+pub(super) async fn require_own_site(request: Request, next: Next) -> Result<Response, Rejection> {
+    if !is_own_site(request.headers()) {
+        return Err(Rejection::ForeignSite);
+    }
+    Ok(next.run(request).await)
+}
+
+pub(super) async fn require_key(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Rejection> {
+    if !guard.has_key(request.headers()) {
+        return Err(Rejection::WrongKey);
+    }
+    Ok(next.run(request).await)
+}
+
+pub(super) async fn add_security_headers(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
+    response
 }

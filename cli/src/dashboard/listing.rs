@@ -54,9 +54,15 @@ macro_rules! has_state {
     };
 }
 
-has_state!(Cluster: NotReady, Unknown, Pending, Removing, Ready; |cluster| awaits_approval(cluster) || needs_attention(cluster));
+has_state!(
+    Cluster: NotReady, Unknown, Pending, Removing, Ready;
+    |cluster| awaits_approval(cluster) || needs_attention(cluster)
+);
 has_state!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
-has_state!(Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy; |_| false);
+has_state!(
+    Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy;
+    |_| false
+);
 
 pub(super) fn is_down(cluster: &v1::Cluster) -> bool {
     matches!(
@@ -102,14 +108,15 @@ pub(super) fn labels_of(resource: &impl Resource) -> Option<&Labels> {
     resource.metadata().map(|metadata| &metadata.labels)
 }
 
-/// The names of an assignment's Work and cluster.
-pub(super) fn names_of(assignment: &v1::Assignment) -> (&str, &str) {
-    assignment
-        .spec
-        .as_ref()
-        .map_or(("", ""), |spec| (&spec.work, &spec.cluster))
+pub(super) fn work_of(assignment: &v1::Assignment) -> &str {
+    assignment.spec.as_ref().map_or("", |spec| &spec.work)
 }
 
+pub(super) fn cluster_of(assignment: &v1::Assignment) -> &str {
+    assignment.spec.as_ref().map_or("", |spec| &spec.cluster)
+}
+
+/// A list's filters, and the rows that are in sight.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ListQuery {

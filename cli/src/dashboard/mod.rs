@@ -1,29 +1,33 @@
 //! `towline dashboard`: a page on loopback, fed through the broker's public API with the caller's own credential.
 //!
-//! `mirror` follows the workspace once for all tabs. The page asks it what has changed, and then asks `pages` for
+//! `cache` watches the workspace once for all tabs. The page asks it what has changed, and then asks `pages` for
 //! only the rows that are in sight, so the browser's work does not grow with the fleet.
 
 mod actions;
 mod assets;
 mod assignments;
+mod backend;
 mod cache;
 mod changes;
 mod guard;
 mod listing;
 mod overview;
 mod pages;
+mod response;
+mod routes;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::{
-    cell::RefCell,
     io,
     net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
 };
 
 use tokio::net::TcpListener;
-use towline_proto::v1;
 
-use self::{assignments::AssignmentCache, cache::Cache, guard::Guard};
+use self::{backend::Backend, guard::Guard};
 use crate::{
     client::Client,
     error::{Error, Result},
@@ -40,18 +44,9 @@ pub(crate) struct Dashboard {
     listen: Option<SocketAddr>,
 }
 
-/// One workspace, as one caller may see and change it.
-struct Backend {
-    client: Client,
-    caller: v1::GetInfoResponse,
-    workspace: String,
-    cache: RefCell<Cache>,
-    assignments: AssignmentCache,
-}
-
 impl Dashboard {
     pub(crate) async fn run(self, client: Client) -> Result<()> {
-        let backend = Backend::open(client).await?;
+        let backend = Arc::new(Backend::open(client).await?);
         let cannot_listen = |error| {
             Error::Failed(format!(
                 "cannot listen: {error}; choose an address with --listen"
@@ -61,14 +56,16 @@ impl Dashboard {
         let (address, guard) = (listener.local_addr().map_err(cannot_listen)?, Guard::new());
 
         terminal::say(&guard.login_url(address))?;
-        let v1::GetInfoResponse { user, role, .. } = &backend.caller;
+        let user = &backend.caller.user;
+        let role = &backend.caller.role;
         terminal::note(&format!(
             "Whoever opens this address acts as {user} ({role}) in workspace {}. Ctrl-C stops it.",
             backend.workspace
         ));
+        let router = routes::router(backend.clone(), guard);
         tokio::select! {
-            never = backend.follow() => match never {},
-            never = server::serve(listener, &guard, &backend) => match never {},
+            never = backend.cache.keep_current(&backend.client) => match never {},
+            never = server::serve(listener, router) => match never {},
         }
     }
 
@@ -82,29 +79,6 @@ impl Dashboard {
                 bound => bound,
             },
         }
-    }
-}
-
-impl Backend {
-    /// Fails at once for a wrong credential or workspace, while the user still looks at the terminal.
-    async fn open(client: Client) -> Result<Self> {
-        let caller = client.info().await?;
-        let request = v1::ListWorksRequest {
-            workspace: client.workspace(),
-            page_size: 1,
-            ..Default::default()
-        };
-        client
-            .call(async |api| api.works().list_works(request).await)
-            .await?;
-        let workspace = client.workspace_or(&caller.workspace);
-        Ok(Self {
-            client,
-            caller,
-            workspace,
-            cache: RefCell::default(),
-            assignments: AssignmentCache::default(),
-        })
     }
 }
 

@@ -8,10 +8,10 @@ use towline_common::model::states::{RolloutState, WorkState};
 use towline_proto::v1;
 
 use super::{
-    Backend,
     assignments::Scope,
+    backend::Backend,
     cache::Cache,
-    listing::{HasState, awaits_approval, count_by_state, has_failed, names_of, needs_attention},
+    listing::{HasState, awaits_approval, cluster_of, count_by_state, has_failed, needs_attention},
 };
 use crate::{
     document::{self, Resource},
@@ -56,6 +56,13 @@ fn first_few<'a, R: Resource + 'a>(rows: impl IntoIterator<Item = &'a R>) -> Res
     Ok(json!({"total": rows.len(), "rows": shown}))
 }
 
+/// The assignments that fail for one reason, and the first of them as an example.
+struct Cause<'a> {
+    clusters: usize,
+    cluster: &'a str,
+    message: &'a str,
+}
+
 /// One example of each reason for failing, the commonest first.
 fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
     let mut by_reason = BTreeMap::new();
@@ -63,17 +70,28 @@ fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
         .iter()
         .filter(|assignment| has_failed(assignment))
     {
-        if let Some(status) = &assignment.status {
-            by_reason
-                .entry(&status.reason)
-                .or_insert((0, names_of(assignment).1, &status.message))
-                .0 += 1;
-        }
+        let Some(status) = &assignment.status else {
+            continue;
+        };
+        let cause = by_reason.entry(&status.reason).or_insert(Cause {
+            clusters: 0,
+            cluster: cluster_of(assignment),
+            message: &status.message,
+        });
+        cause.clusters += 1;
     }
     let mut causes: Vec<_> = by_reason.into_iter().collect();
-    causes.sort_by_key(|(_, (clusters, ..))| std::cmp::Reverse::<usize>(*clusters));
-    let write = |(reason, (clusters, cluster, message))| json!({"reason": reason, "clusters": clusters, "cluster": cluster, "message": message});
-    causes.into_iter().take(CAUSES_SHOWN).map(write).collect()
+    causes.sort_by_key(|(_, cause)| std::cmp::Reverse(cause.clusters));
+    let mut shown = Vec::new();
+    for (reason, cause) in causes.into_iter().take(CAUSES_SHOWN) {
+        shown.push(json!({
+            "reason": reason,
+            "clusters": cause.clusters,
+            "cluster": cause.cluster,
+            "message": cause.message,
+        }));
+    }
+    shown
 }
 
 /// The page, and the names of the failed Works on it.
@@ -102,12 +120,12 @@ fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
         .collect();
     down.sort_by_cached_key(|cluster| cluster.rank());
 
-    let counts: Vec<_> = works
+    let per_work: Vec<_> = works
         .iter()
         .filter_map(|work| work.status.as_ref()?.clusters)
         .collect();
     let sum = |count: fn(&v1::AssignmentCounts) -> u32| {
-        counts.iter().map(count).map(u64::from).sum::<u64>()
+        per_work.iter().map(count).map(u64::from).sum::<u64>()
     };
     let page = json!({
         "counts": {
@@ -131,36 +149,34 @@ fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
     Ok((page, failed))
 }
 
-impl Backend {
-    /// All that a page asks for while nothing changes.
-    pub(super) fn pulse(&self) -> Value {
-        let cache = self.cache.borrow();
-        json!({
-            "version": cache.version,
-            "link": cache.api(),
-            "problem": cache.problem(),
-            "attention": attention_count(&cache),
-            "workspace": self.workspace,
-            "user": self.caller.user,
-            "role": self.caller.role,
-        })
-    }
+/// All that a page asks for while nothing changes.
+pub(super) fn pulse(backend: &Backend) -> Value {
+    let cache = backend.cache.lock();
+    json!({
+        "version": cache.version,
+        "link": cache.connection_state(),
+        "problem": cache.problem(),
+        "attention": attention_count(&cache),
+        "workspace": backend.workspace,
+        "user": backend.caller.user,
+        "role": backend.caller.role,
+    })
+}
 
-    pub(super) async fn overview(&self) -> Result<Value> {
-        let (mut page, failed) = summarise(&self.cache.borrow())?;
-        let lists = try_join_all(
-            failed
-                .iter()
-                .map(|work| self.assignments_of(work, Scope::Unhealthy, None)),
-        )
-        .await?;
-        page["causes"] = failed
-            .into_iter()
-            .zip(lists)
-            .map(|(work, list)| (work, causes(&list)))
-            .collect();
-        Ok(page)
-    }
+pub(super) async fn overview(backend: &Backend) -> Result<Value> {
+    let (mut page, failed) = summarise(&backend.cache.lock())?;
+    let lists = try_join_all(
+        failed
+            .iter()
+            .map(|work| backend.assignments_of(work, Scope::Unhealthy, None)),
+    )
+    .await?;
+    page["causes"] = failed
+        .into_iter()
+        .zip(lists)
+        .map(|(work, list)| (work, causes(&list)))
+        .collect();
+    Ok(page)
 }
 
 #[cfg(test)]

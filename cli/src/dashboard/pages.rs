@@ -10,10 +10,10 @@ use towline_common::model::{states::WorkState, text::quote};
 use towline_proto::v1;
 
 use super::{
-    Backend,
     assignments::Scope,
+    backend::Backend,
     cache::Version,
-    listing::{HasState, ListQuery, has_failed, is_down, labels_of, names_of},
+    listing::{HasState, ListQuery, cluster_of, has_failed, is_down, labels_of, work_of},
 };
 use crate::{
     document::{self, Resource},
@@ -23,6 +23,7 @@ use crate::{
 const MAX_CONCURRENT_CALLS: usize = 16;
 const EVENTS_SHOWN: u32 = 50;
 
+/// The grid's rows and columns.
 #[derive(Deserialize)]
 pub(super) struct GridQuery {
     clusters: ListQuery,
@@ -42,6 +43,7 @@ pub(super) struct AssignmentQuery {
     seen: Option<Version>,
 }
 
+/// Either name may be empty, for any.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct WorkAndCluster {
@@ -54,189 +56,201 @@ fn not_found(what: String) -> Error {
 }
 
 fn cell(assignment: &v1::Assignment) -> Option<Value> {
-    let (spec, status) = (assignment.spec.as_ref()?, assignment.status.as_ref()?);
-    Some(
-        json!({"state": status.state, "reason": status.reason, "message": status.message, "revision": spec.revision}),
-    )
+    let spec = assignment.spec.as_ref()?;
+    let status = assignment.status.as_ref()?;
+    Some(json!({
+        "state": status.state,
+        "reason": status.reason,
+        "message": status.message,
+        "revision": spec.revision,
+    }))
 }
 
-impl Backend {
-    pub(super) fn clusters(&self, query: &ListQuery) -> Result<Value> {
-        query.by_attention(query.select(self.cache.borrow().clusters.iter())?)
-    }
+pub(super) fn clusters(backend: &Backend, query: &ListQuery) -> Result<Value> {
+    query.by_attention(query.select(backend.cache.lock().clusters.iter())?)
+}
 
-    pub(super) fn works(&self, query: &ListQuery) -> Result<Value> {
-        query.by_attention(query.select(self.cache.borrow().works.iter())?)
-    }
+pub(super) fn works(backend: &Backend, query: &ListQuery) -> Result<Value> {
+    query.by_attention(query.select(backend.cache.lock().works.iter())?)
+}
 
-    pub(super) async fn cluster(&self, name: &str) -> Result<Value> {
-        document::write(&self.client.cluster(name).await?)
-    }
+pub(super) async fn cluster(backend: &Backend, name: &str) -> Result<Value> {
+    document::write(&backend.client.cluster(name).await?)
+}
 
-    /// From the watch, which leaves out the manifests and overrides, and so all that may be secret.
-    pub(super) fn work(&self, name: &str) -> Result<Value> {
-        let cache = self.cache.borrow();
-        document::write(
-            cache
-                .works
-                .get(name)
-                .ok_or_else(|| not_found(format!("work {} not found", quote(name))))?,
-        )
+/// From the watch, which leaves out the manifests and overrides, and so all that may be secret.
+pub(super) fn work(backend: &Backend, name: &str) -> Result<Value> {
+    let cache = backend.cache.lock();
+    match cache.works.get(name) {
+        Some(work) => document::write(work),
+        None => Err(not_found(format!("work {} not found", quote(name)))),
     }
+}
 
-    pub(super) async fn grid(&self, query: &GridQuery) -> Result<Value> {
-        let works: Vec<_> = query
-            .works
-            .select(self.cache.borrow().works.iter())?
-            .into_iter()
-            .cloned()
-            .collect();
-        let mut failing = HashSet::new();
-        for work in works
-            .iter()
-            .filter(|work| query.troubled && work.state().parse() == Ok(WorkState::Failed))
-        {
-            let unhealthy = self
-                .assignments_of(work.name(), Scope::Unhealthy, query.seen)
-                .await?;
-            failing.extend(
-                unhealthy
-                    .iter()
-                    .filter(|row| has_failed(row))
-                    .map(|row| names_of(row).1.to_owned()),
-            );
-        }
-        let (total, offset, clusters) = {
-            let cache = self.cache.borrow();
-            let mut all = query.clusters.select(cache.clusters.iter())?;
-            all.retain(|cluster| {
-                !query.troubled || is_down(cluster) || failing.contains(cluster.name())
-            });
-            let (offset, shown) = query.clusters.window(&all);
-            (
-                all.len(),
-                offset,
-                shown.iter().copied().cloned().collect::<Vec<_>>(),
-            )
-        };
-        let (first_column, columns) = query.works.window(&works);
-        let rows = stream::iter(&clusters)
-            .map(|cluster| self.grid_row(cluster, columns))
-            .buffered(MAX_CONCURRENT_CALLS);
-        let rows: Vec<_> = rows.try_collect().await?;
-        let columns = json!({"total": works.len(), "offset": first_column, "rows": document::write_each(columns)?});
-        Ok(json!({"total": total, "offset": offset, "rows": rows, "works": columns}))
-    }
-
-    async fn grid_row(&self, cluster: &v1::Cluster, works: &[v1::Work]) -> Result<Value> {
-        let assignments = self.assignments_on(cluster.name()).await?;
-        let find = |work: &v1::Work| {
-            assignments
-                .iter()
-                .find(|row| names_of(row).0 == work.name())
-                .and_then(cell)
-        };
-        let cells: Vec<_> = works.iter().map(find).collect();
-        Ok(json!({"name": cluster.name(), "state": cluster.state(), "cells": cells}))
-    }
-
-    pub(super) async fn assignment_rows(
-        &self,
-        AssignmentQuery { of, query, seen }: &AssignmentQuery,
-    ) -> Result<Value> {
-        let is_wanted = query.filter()?;
-        let is_of_work = of.cluster.is_empty();
-        let all = match is_of_work {
-            true => self.assignments_of(&of.work, Scope::All, *seen).await?,
-            false => self.assignments_on(&of.cluster).await?.into(),
-        };
-        let cache = self.cache.borrow();
-        let rows = all.iter().filter(|row| match names_of(row) {
-            (_, cluster) if is_of_work => {
-                is_wanted(cluster, cache.clusters.get(cluster).and_then(labels_of))
-            }
-            (work, _) => is_wanted(work, cache.works.get(work).and_then(labels_of)),
+pub(super) async fn grid(backend: &Backend, query: &GridQuery) -> Result<Value> {
+    let works: Vec<_> = query
+        .works
+        .select(backend.cache.lock().works.iter())?
+        .into_iter()
+        .cloned()
+        .collect();
+    let failing = if query.troubled {
+        failing_clusters(backend, &works, query.seen).await?
+    } else {
+        HashSet::new()
+    };
+    let (total, offset, clusters) = {
+        let cache = backend.cache.lock();
+        let mut all = query.clusters.select(cache.clusters.iter())?;
+        all.retain(|cluster| {
+            !query.troubled || is_down(cluster) || failing.contains(cluster.name())
         });
-        query.by_attention(rows.collect())
-    }
+        let (offset, shown) = query.clusters.window(&all);
+        (
+            all.len(),
+            offset,
+            shown.iter().copied().cloned().collect::<Vec<_>>(),
+        )
+    };
+    let (first_column, columns) = query.works.window(&works);
+    let requests: Vec<_> = clusters
+        .iter()
+        .map(|cluster| grid_row(backend, cluster, columns))
+        .collect();
+    let rows: Vec<_> = stream::iter(requests)
+        .buffered(MAX_CONCURRENT_CALLS)
+        .try_collect()
+        .await?;
+    let columns = json!({
+        "total": works.len(),
+        "offset": first_column,
+        "rows": document::write_each(columns)?,
+    });
+    Ok(json!({"total": total, "offset": offset, "rows": rows, "works": columns}))
+}
 
-    /// With its objects.
-    pub(super) async fn assignment(
-        &self,
-        WorkAndCluster { work, cluster }: WorkAndCluster,
-    ) -> Result<Value> {
-        let missing = not_found(format!(
-            "work {} is not assigned to cluster {}",
-            quote(&work),
-            quote(&cluster)
-        ));
-        let request = v1::ListAssignmentsRequest {
+/// The clusters on which one of these Works has failed.
+async fn failing_clusters(
+    backend: &Backend,
+    works: &[v1::Work],
+    seen: Option<Version>,
+) -> Result<HashSet<String>> {
+    let mut failing = HashSet::new();
+    for work in works {
+        if work.state().parse() != Ok(WorkState::Failed) {
+            continue;
+        }
+        let unhealthy = backend
+            .assignments_of(work.name(), Scope::Unhealthy, seen)
+            .await?;
+        let failed = unhealthy.iter().filter(|row| has_failed(row));
+        failing.extend(failed.map(|row| cluster_of(row).to_owned()));
+    }
+    Ok(failing)
+}
+
+async fn grid_row(backend: &Backend, cluster: &v1::Cluster, works: &[v1::Work]) -> Result<Value> {
+    let assignments = backend.assignments_on(cluster.name()).await?;
+    let find = |work: &v1::Work| {
+        assignments
+            .iter()
+            .find(|row| work_of(row) == work.name())
+            .and_then(cell)
+    };
+    let cells: Vec<_> = works.iter().map(find).collect();
+    Ok(json!({"name": cluster.name(), "state": cluster.state(), "cells": cells}))
+}
+
+pub(super) async fn assignment_rows(backend: &Backend, request: &AssignmentQuery) -> Result<Value> {
+    let AssignmentQuery { of, query, seen } = request;
+    let is_wanted = query.filter()?;
+    let is_of_work = of.cluster.is_empty();
+    let all = if is_of_work {
+        backend.assignments_of(&of.work, Scope::All, *seen).await?
+    } else {
+        backend.assignments_on(&of.cluster).await?.into()
+    };
+    let cache = backend.cache.lock();
+    let rows = all.iter().filter(|row| {
+        if is_of_work {
+            let cluster = cluster_of(row);
+            is_wanted(cluster, cache.clusters.get(cluster).and_then(labels_of))
+        } else {
+            let work = work_of(row);
+            is_wanted(work, cache.works.get(work).and_then(labels_of))
+        }
+    });
+    query.by_attention(rows.collect())
+}
+
+/// With its objects.
+pub(super) async fn assignment(
+    backend: &Backend,
+    WorkAndCluster { work, cluster }: WorkAndCluster,
+) -> Result<Value> {
+    let missing = not_found(format!(
+        "work {} is not assigned to cluster {}",
+        quote(&work),
+        quote(&cluster)
+    ));
+    let request = v1::ListAssignmentsRequest {
+        work,
+        cluster,
+        ..Default::default()
+    };
+    let found = backend.client.assignments(request).await?;
+    document::write(found.first().ok_or(missing)?)
+}
+
+/// The first page only: a Work for one cluster leaves out all the others.
+pub(super) async fn unchosen(backend: &Backend, work: &str) -> Result<Value> {
+    let (workspace, work) = (backend.client.workspace(), work.into());
+    let request = v1::ExplainPlacementRequest {
+        workspace,
+        work,
+        unchosen_only: true,
+        ..Default::default()
+    };
+    let page = backend
+        .client
+        .call(async |api| api.works().explain_placement(request).await)
+        .await?;
+    document::write(&page)
+}
+
+pub(super) async fn revisions(backend: &Backend, work: &str) -> Result<Value> {
+    let request = v1::ListRevisionsRequest {
+        workspace: backend.client.workspace(),
+        name: work.into(),
+    };
+    let answer = backend
+        .client
+        .call(async |api| api.works().list_revisions(request).await)
+        .await?;
+    document::write_each(&answer.revisions)
+}
+
+pub(super) async fn events(
+    backend: &Backend,
+    WorkAndCluster { work, cluster }: WorkAndCluster,
+) -> Result<Value> {
+    let (workspace, filter) = (
+        backend.client.workspace(),
+        Some(v1::EventFilter {
             work,
             cluster,
             ..Default::default()
-        };
-        document::write(
-            self.client
-                .assignments(request)
-                .await?
-                .first()
-                .ok_or(missing)?,
-        )
-    }
-
-    /// The first page only: a Work for one cluster leaves out all the others.
-    pub(super) async fn unchosen(&self, work: &str) -> Result<Value> {
-        let (workspace, work) = (self.client.workspace(), work.into());
-        let request = v1::ExplainPlacementRequest {
-            workspace,
-            work,
-            unchosen_only: true,
-            ..Default::default()
-        };
-        document::write(
-            &self
-                .client
-                .call(async |api| api.works().explain_placement(request).await)
-                .await?,
-        )
-    }
-
-    pub(super) async fn revisions(&self, work: &str) -> Result<Value> {
-        let request = v1::ListRevisionsRequest {
-            workspace: self.client.workspace(),
-            name: work.into(),
-        };
-        let answer = self
-            .client
-            .call(async |api| api.works().list_revisions(request).await)
-            .await?;
-        document::write_each(&answer.revisions)
-    }
-
-    pub(super) async fn events(
-        &self,
-        WorkAndCluster { work, cluster }: WorkAndCluster,
-    ) -> Result<Value> {
-        let (workspace, filter) = (
-            self.client.workspace(),
-            Some(v1::EventFilter {
-                work,
-                cluster,
-                ..Default::default()
-            }),
-        );
-        let request = v1::ListEventsRequest {
-            workspace,
-            filter,
-            page_size: EVENTS_SHOWN,
-            ..Default::default()
-        };
-        document::write_each(
-            &self
-                .client
-                .call(async |api| api.events().list_events(request).await)
-                .await?
-                .events,
-        )
-    }
+        }),
+    );
+    let request = v1::ListEventsRequest {
+        workspace,
+        filter,
+        page_size: EVENTS_SHOWN,
+        ..Default::default()
+    };
+    let page = backend
+        .client
+        .call(async |api| api.events().list_events(request).await)
+        .await?;
+    document::write_each(&page.events)
 }
