@@ -14,11 +14,24 @@ use clap::Parser;
 use kube::Client;
 use towline_common::{
     VERSION,
-    kubernetes::{self, Election},
+    kubernetes::{self, Election, OpenError},
     runtime::server::Monitor,
 };
 
 use crate::options::{Command, Options, ServeOptions};
+
+/// Why the process exits before it is asked to.
+#[derive(Debug, thiserror::Error)]
+enum ServeError {
+    #[error(transparent)]
+    Kubernetes(#[from] OpenError),
+    #[error(transparent)]
+    Hub(#[from] hub::Stopped),
+    #[error(transparent)]
+    Member(#[from] member::Stopped),
+    #[error("lost the Lease {0}")]
+    LostLease(&'static str),
+}
 
 /// Runs `towline-operator` with the process's arguments.
 pub fn main() -> ExitCode {
@@ -30,33 +43,35 @@ pub fn main() -> ExitCode {
             &serving,
             "towline-operator-member",
             async |client, monitor| {
-                member::run(client, monitor, &serving.namespace, &agent_image).await
+                Ok(member::run(client, monitor, &serving.namespace, &agent_image).await?)
             },
         ),
         Command::Hub(serving) => {
             serve(&serving, "towline-operator-hub", async |client, monitor| {
-                hub::run(client, monitor, &serving.namespace).await
+                Ok(hub::run(client, monitor, &serving.namespace).await?)
             })
         }
-        Command::Crds { output_dir } => crds::write(output_dir.as_deref())
-            .inspect_err(|error| eprintln!("error: {error}"))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
+        Command::Crds { output_dir } => match crds::write(output_dir.as_deref()) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                eprintln!("error: {error}");
+                ExitCode::FAILURE
+            }
+        },
     }
 }
 
 /// Runs `controllers` once, as the leader. A replica that loses its Lease exits, and its pod comes back as a standby.
 fn serve(
     options: &ServeOptions,
-    lease: &str,
-    controllers: impl AsyncFnOnce(Client, Monitor) -> Result<(), String>,
+    lease: &'static str,
+    controllers: impl AsyncFnOnce(Client, Monitor) -> Result<(), ServeError>,
 ) -> ExitCode {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(2);
     options.telemetry.run(runtime, async |monitor, stop| {
         tracing::info!(version = VERSION, "starting");
-        let client = kubernetes::client(options.kubeconfig.as_deref())
-            .await
-            .map_err(|error| error.to_string())?;
+        let client = kubernetes::client(options.kubeconfig.as_deref()).await?;
         monitor.unblock("start");
         let lead = stop.run_until_cancelled(controllers(client.clone(), monitor.clone()));
         if !options.leader_elect {
@@ -74,7 +89,7 @@ fn serve(
             return Ok(());
         }
         let outcome = tokio::select! {
-            () = election.hold() => return Err(format!("lost the Lease {lease}")),
+            () = election.hold() => return Err(ServeError::LostLease(lease)),
             outcome = lead => outcome.unwrap_or(Ok(())),
         };
         election.resign().await;

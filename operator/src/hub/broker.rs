@@ -47,14 +47,7 @@ impl BrokerClient {
         })?;
         let bearer = Bearer::new(&access.token)
             .ok_or_else(|| Reason::BadCredential.because("the token is malformed"))?;
-        let (_, channel) = dialer.dial_any(&access.addresses).await.map_err(|error| {
-            let reason = if error.is_untrusted() {
-                Reason::BadCredential
-            } else {
-                Reason::BrokerUnreachable
-            };
-            reason.because(error.to_string())
-        })?;
+        let (_, channel) = dialer.dial_any(&access.addresses).await?;
         Ok(Self {
             access: Arc::new(access),
             api: bearer.on(channel),

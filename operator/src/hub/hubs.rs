@@ -106,20 +106,12 @@ impl Hub {
         let secret = Api::<Secret>::namespaced(context.client.clone(), &context.namespace)
             .get_opt(name)
             .await?;
-        let (token, ca) = secret
-            .ok_or("does not exist")
-            .and_then(|secret| credential(&secret))
-            .map_err(|problem| {
-                Reason::BadCredential.because(format!(
-                    "spec.credentialSecret: {}/{name} {problem}",
-                    context.namespace
-                ))
-            })?;
-        let access = BrokerAccess {
-            addresses,
-            token,
-            ca,
-        };
+        let access = read_access(addresses, secret).map_err(|problem| {
+            Reason::BadCredential.because(format!(
+                "spec.credentialSecret: {}/{name} {problem}",
+                context.namespace
+            ))
+        })?;
 
         let open = context
             .directory
@@ -137,22 +129,45 @@ impl Hub {
     }
 }
 
-/// The token and the CA.
-fn credential(secret: &Secret) -> Result<(String, String), &'static str> {
-    if let Some(text) = text_of(secret, "admin.yaml") {
-        let mut config = Config::parse(text.into()).map_err(|_| "has a malformed admin.yaml")?;
+/// What is wrong with a Hub's Secret, as the end of a sentence that starts with its name.
+#[derive(Debug, thiserror::Error)]
+enum CredentialError {
+    #[error("does not exist")]
+    NoSecret,
+    /// Without the parser's words, which may quote the token.
+    #[error("has a malformed admin.yaml")]
+    MalformedConfig,
+    #[error("has an admin.yaml with no context")]
+    NoContext,
+    #[error("has neither the key admin.yaml nor the key token")]
+    NoToken,
+}
+
+fn read_access(
+    addresses: Vec<Address>,
+    secret: Option<Secret>,
+) -> Result<BrokerAccess, CredentialError> {
+    let secret = secret.ok_or(CredentialError::NoSecret)?;
+    if let Some(text) = text_of(&secret, "admin.yaml") {
+        let mut config =
+            Config::parse(text.into()).map_err(|_| CredentialError::MalformedConfig)?;
         let context = config
             .contexts
             .remove(&config.current_context)
-            .ok_or("has an admin.yaml with no context")?;
-        return Ok((context.token, context.ca));
+            .ok_or(CredentialError::NoContext)?;
+        return Ok(BrokerAccess {
+            addresses,
+            token: context.token,
+            ca: context.ca,
+        });
     }
-    let token =
-        text_of(secret, "token").ok_or("has neither the key admin.yaml nor the key token")?;
-    Ok((
-        token.into(),
-        text_of(secret, "ca.crt").unwrap_or_default().into(),
-    ))
+    let token = text_of(&secret, "token").ok_or(CredentialError::NoToken)?;
+    let ca = text_of(&secret, "ca.crt").unwrap_or_default();
+    Ok(BrokerAccess {
+        addresses,
+        token: token.into(),
+        ca: ca.into(),
+    })
 }
 
 async fn refresh_status(broker: &BrokerClient, status: &mut HubStatus) -> Result<()> {

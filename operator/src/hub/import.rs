@@ -285,18 +285,11 @@ fn render(cluster: &str, image: String, token: &str) -> Result<BTreeMap<String, 
         ..Default::default()
     };
     let objects = agent.objects(vec![agent.token_secret_object(token)]);
-    let documents = objects.iter().map(|object| {
-        Ok(format!(
-            "{}\n",
-            to_yaml(object)
-                .map_err(|error| error.to_string())?
-                .trim_end()
-        ))
-    });
-    let manifests = documents
-        .collect::<Result<Vec<_>, String>>()
-        .map_err(|text| Reason::Invalid.because(text))?
-        .join("---\n");
+    let mut documents = Vec::new();
+    for object in &objects {
+        documents.push(format!("{}\n", to_yaml(object)?.trim_end()));
+    }
+    let manifests = documents.join("---\n");
     // Server-side, because the other way copies the token into an annotation.
     let command = format!(
         "kubectl apply --server-side --force-conflicts -f - <<'TOWLINE'\n{manifests}TOWLINE\n"

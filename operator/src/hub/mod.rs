@@ -119,12 +119,21 @@ pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     crds
 }
 
+/// Why the controllers have ended.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Stopped {
+    #[error("the watch of Hubs and WorkspaceBindings ended")]
+    Watch,
+    #[error("a controller stopped")]
+    Controller,
+}
+
 /// Runs until it is dropped.
 pub(crate) async fn run(
     client: kube::Client,
     monitor: Monitor,
     namespace: &str,
-) -> Result<(), String> {
+) -> Result<(), Stopped> {
     let context = Arc::new(Context {
         client,
         namespace: namespace.into(),
@@ -153,8 +162,8 @@ pub(crate) async fn run(
     let mut tasks = JoinSet::new();
     loop {
         let failure = tokio::select! {
-            event = events.next() => event.ok_or("the watch of Hubs and WorkspaceBindings ended")?,
-            Some(_) = tasks.join_next() => return Err("a controller stopped".into()),
+            event = events.next() => event.ok_or(Stopped::Watch)?,
+            Some(_) = tasks.join_next() => return Err(Stopped::Controller),
         };
         if let Some(error) = failure {
             tracing::warn!("cannot watch Hubs and WorkspaceBindings: {error}");

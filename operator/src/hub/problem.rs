@@ -2,8 +2,11 @@
 
 use tonic::{Code, Status};
 use towline_common::{
-    model::{Invalid, text::causes},
-    runtime::refusal::{self, Refusal},
+    model::{Invalid, document::DocumentError, manifest::ToYamlError, text::causes},
+    runtime::{
+        net::DialError,
+        refusal::{self, Refusal},
+    },
     string_enum,
 };
 
@@ -55,6 +58,7 @@ impl Reason {
     }
 }
 
+/// What stopped a reconcile, as the resource's conditions will show it.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(super) struct Problem {
@@ -65,6 +69,29 @@ pub(super) struct Problem {
 impl From<Invalid> for Problem {
     fn from(invalid: Invalid) -> Self {
         Reason::Invalid.because(invalid.to_string())
+    }
+}
+
+impl From<DocumentError> for Problem {
+    fn from(error: DocumentError) -> Self {
+        Reason::Invalid.because(error.to_string())
+    }
+}
+
+impl From<ToYamlError> for Problem {
+    fn from(error: ToYamlError) -> Self {
+        Reason::Invalid.because(error.to_string())
+    }
+}
+
+impl From<DialError> for Problem {
+    fn from(error: DialError) -> Self {
+        let reason = if error.is_untrusted() {
+            Reason::BadCredential
+        } else {
+            Reason::BrokerUnreachable
+        };
+        reason.because(error.to_string())
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     broker::{call, find},
     controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Destination,
-    problem::{Reason, Result},
+    problem::Result,
     resources::{Counts, Work, WorkSpec, WorkStatus},
     tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer, short_hash},
 };
@@ -24,8 +24,7 @@ const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(30);
 impl WorkSpec {
     /// Manifests stay out of the decoder, whose errors quote values.
     fn message(&self) -> Result<v1::WorkSpec> {
-        let read: v1::Work = document::read(json!({"spec": self.settings}))
-            .map_err(|error| Reason::Invalid.because(error.to_string()))?;
+        let read: v1::Work = document::read(json!({"spec": self.settings}))?;
         let text = |manifest: &Value| {
             manifest
                 .as_str()

@@ -13,7 +13,7 @@ use kube::{
 use serde_json::Value;
 use towline_common::{
     kubernetes::{
-        self,
+        self, OpenError,
         install::{self, STATE_LABEL},
     },
     model::{
@@ -90,11 +90,8 @@ pub(super) struct Cluster(pub(super) Client);
 
 impl Cluster {
     /// A hosted agent's member.
-    pub(super) async fn of_kubeconfig(text: &str) -> Result<Self, String> {
-        kubernetes::client_of_untrusted(text)
-            .await
-            .map(Self)
-            .map_err(|error| error.to_string())
+    pub(super) async fn of_kubeconfig(text: &str) -> Result<Self, OpenError> {
+        kubernetes::client_of_untrusted(text).await.map(Self)
     }
 
     /// Every kind that an agent is made of has a regular plural, so discovery is not needed.

@@ -5,14 +5,18 @@ use std::time::{Duration, Instant};
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
-use towline_common::model::{Invalid, crypto::sha256, text::count, token::JoinToken};
+use towline_common::{
+    kubernetes::OpenError,
+    model::{Invalid, crypto::sha256, text::count, token::JoinToken},
+};
 
 use super::{
     AgentCache, Operator, checks,
     cluster::{Cluster, RequestError},
     health,
-    objects::{self, ResolvedInputs, SecretInput},
+    objects::{self, ResolvedInputs},
     resource::*,
+    secrets::{SecretError, SecretInput},
 };
 use crate::conditions::ConditionUpdate;
 
@@ -26,6 +30,14 @@ struct NotReady {
 }
 
 impl NotReady {
+    fn missing(input: SecretInput, problem: impl std::fmt::Display) -> Self {
+        Self::at(input, "SecretMissing", problem)
+    }
+
+    fn invalid(input: SecretInput, problem: impl std::fmt::Display) -> Self {
+        Self::at(input, "SecretInvalid", problem)
+    }
+
     fn at(input: SecretInput, reason: &'static str, problem: impl std::fmt::Display) -> Self {
         Self {
             reason,
@@ -52,6 +64,18 @@ impl From<RequestError> for NotReady {
     }
 }
 
+/// Why the cluster that an agent serves cannot be asked.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MemberError {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(transparent)]
+    Kubeconfig(#[from] OpenError),
+}
+
+/// The objects that an Agent should have, and what the cluster has of them.
 struct ApplyPlan {
     installation: Installation,
     wanted: Vec<Value>,
@@ -214,36 +238,42 @@ impl Operator {
                 )
                 .into());
             }
-            let missing = |problem: &str| NotReady::at(input, "SecretMissing", problem);
-            let secret = match name {
-                Some(name) => match self.local.secret(&self.namespace, name).await? {
-                    Some(secret) => secret,
-                    None if input == SecretInput::Token && has_joined => continue,
-                    None => {
-                        return Err(missing(&format!(
-                            "there is no Secret {name} in {}",
-                            self.namespace
-                        )));
-                    }
-                },
-                None if input == SecretInput::Token && !has_joined => {
-                    return Err(missing("the agent needs a token to join"));
+            let is_token = input == SecretInput::Token;
+            let Some(name) = name else {
+                if is_token && !has_joined {
+                    return Err(NotReady::missing(input, "the agent needs a token to join"));
                 }
-                None => continue,
+                continue;
             };
-            let invalid = |problem| NotReady::at(input, "SecretInvalid", problem);
-            let text = input.read(&secret).map_err(invalid)?;
+            let Some(secret) = self.local.secret(&self.namespace, name).await? else {
+                if is_token && has_joined {
+                    continue;
+                }
+                let absent = SecretError::Absent {
+                    name: name.into(),
+                    namespace: self.namespace.clone(),
+                };
+                return Err(NotReady::missing(input, absent));
+            };
+            let text = input
+                .read(&secret)
+                .map_err(|error| NotReady::invalid(input, error))?;
             match input {
                 SecretInput::Kubeconfig => {
-                    let member = cache.member(text).await.map_err(invalid)?;
-                    has_joined = (member.has_joined(&installation.state_namespace).await)
+                    let member = cache
+                        .member(text)
+                        .await
+                        .map_err(|error| NotReady::invalid(input, error))?;
+                    has_joined = member
+                        .has_joined(&installation.state_namespace)
+                        .await
                         .map_err(|error| NotReady::at(input, "MemberUnreachable", error))?;
                 }
-                SecretInput::Token => drop(
-                    text.trim()
-                        .parse::<JoinToken>()
-                        .map_err(|error| invalid(error.to_string()))?,
-                ),
+                SecretInput::Token => {
+                    if let Err(error) = text.trim().parse::<JoinToken>() {
+                        return Err(NotReady::invalid(input, error));
+                    }
+                }
                 SecretInput::Pull | SecretInput::Proxy => {}
             }
             secrets.push((input, secret));
@@ -327,16 +357,17 @@ impl Operator {
         };
         let lease = async {
             let member = self.member(agent, &installation, cache).await?;
-            member
-                .agents_lease(&installation.state_namespace)
-                .await
-                .map_err(|error| error.to_string())
+            let lease = member.agents_lease(&installation.state_namespace).await?;
+            Ok::<_, MemberError>(lease)
         };
         match lease.await {
             Ok(lease) => health::broker_connected(lease.as_ref(), Timestamp::now()),
-            Err(problem) => {
-                ConditionUpdate::new(BROKER_CONNECTED, None, "MemberUnreachable", problem)
-            }
+            Err(error) => ConditionUpdate::new(
+                BROKER_CONNECTED,
+                None,
+                "MemberUnreachable",
+                error.to_string(),
+            ),
         }
     }
 
@@ -346,22 +377,17 @@ impl Operator {
         agent: &Agent,
         installation: &Installation,
         cache: &mut AgentCache,
-    ) -> Result<Cluster, String> {
+    ) -> Result<Cluster, MemberError> {
         if installation.mode == Mode::Default {
             return Ok(self.local.clone());
         }
         let name = SecretInput::Kubeconfig.copy_name(agent, installation.mode);
-        let copy = self
-            .local
-            .secret(&installation.pod_namespace, &name)
-            .await
-            .map_err(|error| error.to_string())?;
-        let copy = copy.ok_or_else(|| {
-            format!(
-                "there is no Secret {name} in {}",
-                installation.pod_namespace
-            )
+        let namespace = &installation.pod_namespace;
+        let copy = self.local.secret(namespace, &name).await?;
+        let copy = copy.ok_or_else(|| SecretError::Absent {
+            name,
+            namespace: namespace.clone(),
         })?;
-        cache.member(SecretInput::Kubeconfig.read(&copy)?).await
+        Ok(cache.member(SecretInput::Kubeconfig.read(&copy)?).await?)
     }
 }

@@ -7,6 +7,7 @@ mod install;
 mod objects;
 mod remove;
 mod resource;
+mod secrets;
 
 use std::{
     collections::HashMap,
@@ -29,6 +30,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use towline_common::{
+    kubernetes::OpenError,
     model::crypto::sha256,
     runtime::{backoff::Backoff, server::Monitor},
 };
@@ -80,7 +82,7 @@ struct AgentCache {
 }
 
 impl AgentCache {
-    async fn member(&mut self, kubeconfig: &str) -> Result<Cluster, String> {
+    async fn member(&mut self, kubeconfig: &str) -> Result<Cluster, OpenError> {
         let digest = sha256(kubeconfig.as_bytes());
         if let Some((_, member)) = self.member.as_ref().filter(|(known, _)| *known == digest) {
             return Ok(member.clone());
@@ -91,12 +93,16 @@ impl AgentCache {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the controller for Agent resources has stopped")]
+pub(crate) struct Stopped;
+
 pub(crate) async fn run(
     client: Client,
     monitor: Monitor,
     namespace: &str,
     default_image: &str,
-) -> Result<(), String> {
+) -> Result<(), Stopped> {
     let counter = |name, help| monitor.metric(name, help, Counter::default());
     let operator = Operator {
         local: Cluster(client.clone()),
@@ -141,7 +147,7 @@ pub(crate) async fn run(
             }
         })
         .await;
-    Err("the controller for Agent resources has stopped".into())
+    Err(Stopped)
 }
 
 async fn reconcile(agent: Arc<Agent>, operator: Arc<Operator>) -> Result<Action, RequestError> {

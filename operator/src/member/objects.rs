@@ -4,76 +4,16 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_common::{
-    kubernetes::install::{self, AgentInstall, Hosted, Proxy},
+    kubernetes::install::{AgentInstall, Hosted, Proxy},
     model::crypto::sha256,
 };
 
-use super::resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, RelatedResource};
+use super::{
+    resource::{AGENT_LABEL, Agent, Installation, Mode, PodField, RelatedResource},
+    secrets::SecretInput,
+};
 
 const SECRETS_ANNOTATION: &str = "towline.dev/secrets-digest";
-
-/// A Secret that an Agent names, and that its pods need a copy of.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum SecretInput {
-    Kubeconfig,
-    Token,
-    Pull,
-    Proxy,
-}
-
-impl SecretInput {
-    /// The kubeconfig comes first, because the member says whether a token is still needed.
-    pub(super) const ALL: [Self; 4] = [Self::Kubeconfig, Self::Token, Self::Pull, Self::Proxy];
-
-    pub(super) fn field(self) -> &'static str {
-        match self {
-            Self::Kubeconfig => "spec.hosted.kubeconfigSecret",
-            Self::Token => "spec.joinTokenSecret",
-            Self::Pull => "spec.imagePullSecret",
-            Self::Proxy => "spec.proxy.secret",
-        }
-    }
-
-    pub(super) fn source(self, agent: &Agent) -> Option<&str> {
-        match self {
-            Self::Kubeconfig => agent.spec.hosted.as_ref()?.kubeconfig_secret.as_deref(),
-            Self::Token => agent.spec.join_token_secret.as_deref(),
-            Self::Pull => agent.spec.image_pull_secret.as_deref(),
-            Self::Proxy => agent.spec.proxy.as_ref()?.secret.as_deref(),
-        }
-    }
-
-    pub(super) fn copy_name(self, agent: &Agent, mode: Mode) -> String {
-        let suffix = match self {
-            Self::Kubeconfig => "kubeconfig",
-            Self::Token => "token",
-            Self::Pull => "pull",
-            Self::Proxy => "proxy",
-        };
-        format!("{}-{suffix}", deployment_name(agent, mode))
-    }
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Kubeconfig => install::KUBECONFIG_KEY,
-            Self::Token => install::TOKEN_KEY,
-            Self::Pull => ".dockerconfigjson",
-            Self::Proxy => install::PROXY_KEY,
-        }
-    }
-
-    pub(super) fn read(self, secret: &Secret) -> Result<&str, String> {
-        let (name, key) = (secret.name_any(), self.key());
-        let value = secret
-            .data
-            .as_ref()
-            .and_then(|data| data.get(key))
-            .filter(|value| !value.0.is_empty());
-        let value = value.ok_or_else(|| format!("the Secret {name} has no key {key}"))?;
-        str::from_utf8(&value.0)
-            .map_err(|_| format!("the key {key} of the Secret {name} is not text"))
-    }
-}
 
 /// What was found on the cluster.
 pub(super) struct ResolvedInputs<'a> {
@@ -104,13 +44,6 @@ pub(super) fn default_replicas(nodes: usize, control_plane_nodes: usize) -> u32 
         1
     } else {
         2
-    }
-}
-
-fn deployment_name(agent: &Agent, mode: Mode) -> String {
-    match mode {
-        Mode::Default => install::NAME.into(),
-        Mode::Hosted => format!("{}-{}", install::NAME, agent.name_any()),
     }
 }
 
@@ -157,7 +90,7 @@ pub(super) fn objects(
         hosted: (installation.mode == Mode::Hosted).then(|| Hosted {
             kubeconfig_secret: copy_name(SecretInput::Kubeconfig),
             state_namespace: installation.state_namespace.clone(),
-            name: deployment_name(agent, installation.mode),
+            name: agent.deployment_name(installation.mode),
         }),
     };
     let secret = |(input, source): &(SecretInput, Secret)| {

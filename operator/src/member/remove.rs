@@ -7,9 +7,35 @@ use super::{
     AgentCache, Operator, checks,
     cluster::RequestError,
     health,
+    install::MemberError,
     resource::{Agent, FINALIZER, REMOVING, RelatedResource},
 };
 use crate::conditions::ConditionUpdate;
+
+/// Why an agent's state cannot be deleted yet.
+#[derive(Debug, thiserror::Error)]
+enum NotStopped {
+    #[error(transparent)]
+    RequestFailed(#[from] RequestError),
+    #[error("waiting for the pods of {0} to end")]
+    PodsEnding(RelatedResource),
+    #[error(transparent)]
+    MemberUnreachable(#[from] MemberError),
+    #[error("an agent still holds the Lease in {namespace}")]
+    AgentStillRunning { namespace: String },
+}
+
+impl NotStopped {
+    /// The reason of the Removing condition.
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::RequestFailed(_) => "RequestFailed",
+            Self::PodsEnding(_) => "PodsEnding",
+            Self::MemberUnreachable(_) => "MemberUnreachable",
+            Self::AgentStillRunning { .. } => "AgentStillRunning",
+        }
+    }
+}
 
 impl Operator {
     /// Returns whether it is done. It goes by the status, so a spec that has become invalid is no hindrance.
@@ -25,7 +51,7 @@ impl Operator {
         {
             return Ok(true);
         }
-        if let Err((reason, problem)) = self.stop_agent(agent).await {
+        if let Err(problem) = self.stop_agent(agent).await {
             let deadline = since
                 .saturating_add(checks::give_up_after(&agent.spec))
                 .unwrap_or(since);
@@ -33,13 +59,9 @@ impl Operator {
                 let message = format!(
                     "{problem}; giving up at {deadline}, or sooner if you shorten spec.giveUpAfter"
                 );
-                return self
-                    .report(
-                        agent,
-                        vec![ConditionUpdate::new(REMOVING, true, reason, message)],
-                    )
-                    .await
-                    .map(|()| false);
+                let removing = ConditionUpdate::new(REMOVING, true, problem.reason(), message);
+                self.report(agent, vec![removing]).await?;
+                return Ok(false);
             }
             tracing::warn!(
                 agent = agent.name_any(),
@@ -55,49 +77,34 @@ impl Operator {
     }
 
     /// Stops the agent and then deletes its state, which a running agent would write again. An error is a reason to wait.
-    async fn stop_agent(&self, agent: &Agent) -> Result<(), (&'static str, String)> {
+    async fn stop_agent(&self, agent: &Agent) -> Result<(), NotStopped> {
         let status = agent.current_status();
         let Some(installation) = &status.installation else {
             return Ok(());
         };
-        for deployment in status
-            .related_resources
-            .iter()
-            .filter(|object| object.is_deployment())
-        {
-            if self
-                .delete_own(agent, deployment)
-                .await
-                .map_err(|error| ("RequestFailed", error.to_string()))?
-            {
-                return Err((
-                    "PodsEnding",
-                    format!("waiting for the pods of {deployment} to end"),
-                ));
+        for object in &status.related_resources {
+            if object.is_deployment() && self.delete_own(agent, object).await? {
+                return Err(NotStopped::PodsEnding(object.clone()));
             }
         }
-        let unreachable = |error: RequestError| ("MemberUnreachable", error.to_string());
+        let namespace = &installation.state_namespace;
         let member = self
             .member(agent, installation, &mut AgentCache::default())
-            .await;
-        let member = member.map_err(|problem| ("MemberUnreachable", problem))?;
+            .await?;
         let lease = member
-            .agents_lease(&installation.state_namespace)
+            .agents_lease(namespace)
             .await
-            .map_err(unreachable)?;
+            .map_err(MemberError::from)?;
         if lease.is_some_and(|lease| health::is_held(&lease, Timestamp::now())) {
-            return Err((
-                "AgentStillRunning",
-                format!(
-                    "an agent still holds the Lease in {}",
-                    installation.state_namespace
-                ),
-            ));
+            return Err(NotStopped::AgentStillRunning {
+                namespace: namespace.clone(),
+            });
         }
         member
-            .delete_agent_state(&installation.state_namespace)
+            .delete_agent_state(namespace)
             .await
-            .map_err(unreachable)
+            .map_err(MemberError::from)?;
+        Ok(())
     }
 
     /// Returns whether the object was there, and the Agent's.

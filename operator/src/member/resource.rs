@@ -6,6 +6,7 @@ use kube::{CustomResource, ResourceExt, api::DynamicObject};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use towline_common::kubernetes::install;
 
 use crate::{conditions::Condition, undeclared::Undeclared};
 
@@ -185,6 +186,13 @@ impl fmt::Display for RelatedResource {
 impl Agent {
     pub(super) fn current_status(&self) -> AgentStatus {
         self.status.clone().unwrap_or_default()
+    }
+
+    pub(super) fn deployment_name(&self, mode: Mode) -> String {
+        match mode {
+            Mode::Default => install::NAME.into(),
+            Mode::Hosted => format!("{}-{}", install::NAME, self.name_any()),
+        }
     }
 
     pub(super) fn owns(&self, live: &DynamicObject) -> bool {
