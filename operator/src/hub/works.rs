@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use towline_common::model::{document, states::WorkState};
+use towline_common::model::{
+    document,
+    spec::policy::{Deletion, PolicyChoices, Update},
+    states::WorkState,
+};
 use towline_proto::v1;
 
 use super::{
@@ -22,9 +26,14 @@ use crate::conditions::ConditionUpdate;
 const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(30);
 
 impl WorkSpec {
-    /// Manifests stay out of the decoder, whose errors quote values.
+    /// All but the manifests. They stay out of the decoder, whose errors quote values.
+    fn typed_settings(&self) -> Result<v1::WorkSpec> {
+        let work: v1::Work = document::read(json!({"spec": self.settings}))?;
+        Ok(work.spec.unwrap_or_default())
+    }
+
     fn message(&self) -> Result<v1::WorkSpec> {
-        let read: v1::Work = document::read(json!({"spec": self.settings}))?;
+        let settings = self.typed_settings()?;
         let text = |manifest: &Value| {
             manifest
                 .as_str()
@@ -32,7 +41,7 @@ impl WorkSpec {
         };
         Ok(v1::WorkSpec {
             manifests: self.manifests.iter().map(text).collect(),
-            ..read.spec.unwrap_or_default()
+            ..settings
         })
     }
 
@@ -40,19 +49,40 @@ impl WorkSpec {
         short_hash(&json!(self).to_string())
     }
 
-    /// Lenient on purpose: it is asked of specs that the broker has not seen, or has refused. To observe is to keep.
-    fn mentions_keeping(&self) -> bool {
-        fn mentions(value: &Value) -> bool {
-            match value {
-                Value::String(text) => ["keep", "observe"]
-                    .iter()
-                    .any(|word| text.eq_ignore_ascii_case(word)),
-                Value::Array(items) => items.iter().any(mentions),
-                Value::Object(fields) => fields.values().any(mentions),
-                _ => false,
-            }
+    /// Whether any policy keeps objects. It is asked of specs that the broker has not seen, or has
+    /// refused, and a misspelling in one must not cost the objects that it meant to keep.
+    fn asks_to_keep(&self) -> bool {
+        match self.policies() {
+            Ok(policies) => policies.iter().any(keeps_objects),
+            Err(_) => self.settings.values().any(has_keep_word),
         }
-        self.settings.values().any(mentions)
+    }
+
+    /// The Work's own policy, and those of its rules.
+    fn policies(&self) -> Result<Vec<PolicyChoices>> {
+        let settings = self.typed_settings()?;
+        let mut policies = vec![PolicyChoices::parse(settings.policy.as_ref())?];
+        for rule in &settings.rules {
+            policies.push(PolicyChoices::parse(rule.policy.as_ref())?);
+        }
+        Ok(policies)
+    }
+}
+
+/// An object that is only observed is never deleted either.
+fn keeps_objects(policy: &PolicyChoices) -> bool {
+    policy.deletion == Some(Deletion::Keep) || policy.update == Some(Update::Observe)
+}
+
+/// For a spec that does not decode, and so has no policy to read.
+fn has_keep_word(value: &Value) -> bool {
+    match value {
+        Value::String(text) => [Deletion::Keep.as_str(), Update::Observe.as_str()]
+            .iter()
+            .any(|word| text.eq_ignore_ascii_case(word)),
+        Value::Array(items) => items.iter().any(has_keep_word),
+        Value::Object(fields) => fields.values().any(has_keep_word),
+        _ => false,
     }
 }
 
@@ -258,7 +288,7 @@ impl Work {
                 name: self.name_any(),
                 // The broker deletes by the policy that it has, which a last edit may have meant to change.
                 keep_resources: status.accepted_spec != Some(self.spec.hash())
-                    && self.spec.mentions_keeping(),
+                    && self.spec.asks_to_keep(),
                 force: self.is_forced(),
                 expected_version: metadata.resource_version,
                 validate_only: false,
@@ -304,10 +334,24 @@ mod tests {
 
     #[test]
     fn a_wish_to_keep_is_heard_even_if_misspelt_but_not_from_a_manifest() {
-        assert!(spec(json!({"polcy": {"deletion": "keep"}})).mentions_keeping());
-        assert!(spec(json!({"policy": {"update": "Observe"}})).mentions_keeping());
+        assert!(spec(json!({"polcy": {"deletion": "keep"}})).asks_to_keep());
+        assert!(spec(json!({"policy": {"update": "Observe"}})).asks_to_keep());
         assert!(
-            !spec(json!({"policy": {"drift": "Report"}, "manifests": ["Keep"]})).mentions_keeping()
+            !spec(json!({"policy": {"drift": "Report"}, "manifests": ["Keep"]})).asks_to_keep()
         );
+    }
+
+    #[test]
+    fn only_a_policy_asks_to_keep_in_a_spec_that_decodes() {
+        assert!(spec(json!({"policy": {"deletion": "Keep"}})).asks_to_keep());
+        assert!(spec(json!({"rules": [{}, {"policy": {"deletion": "Keep"}}]})).asks_to_keep());
+        assert!(!spec(json!({"defaultNamespace": "keep"})).asks_to_keep());
+        assert!(!spec(json!({"placement": {"clusters": ["observe"]}})).asks_to_keep());
+    }
+
+    #[test]
+    fn a_spec_that_does_not_decode_keeps_only_if_it_has_the_word() {
+        assert!(spec(json!({"policy": {"deletion": "keep"}})).asks_to_keep());
+        assert!(!spec(json!({"polcy": {"deletion": "Delete"}})).asks_to_keep());
     }
 }
