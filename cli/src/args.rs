@@ -1,76 +1,86 @@
 //! The kinds of value that several commands take as arguments.
 
 use clap::ValueEnum;
-use towline_common::model::{names::Name, selector};
+use towline_common::model::{
+    clock::{DurationError, parse_duration},
+    names::{Name, NameError},
+    selector::{self, SelectorError},
+};
 
-use crate::qualified_name::{Kind, QualifiedName};
+use crate::qualified_name::{Kind, QualifiedName, WrongKind};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Json {
     Json,
 }
 
-// An empty value usually comes from an unset shell variable, and to the broker it would mean "any". These refuse it.
-
-pub(crate) fn label_name(text: &str) -> Result<String, String> {
-    Name::label(text)
-        .map(|_| text.into())
-        .map_err(|error| error.to_string())
+/// Why a name or a selector is refused. clap puts the argument in front of the message.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ArgError {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    WrongKind(#[from] WrongKind),
+    #[error(transparent)]
+    Selector(#[from] SelectorError),
+    #[error("the selector is empty")]
+    EmptySelector,
 }
 
-pub(crate) fn subdomain_name(text: &str) -> Result<String, String> {
-    Name::subdomain(text)
-        .map(|_| text.into())
-        .map_err(|error| error.to_string())
+// An empty value usually comes from an unset shell variable, and to the broker it would mean "any". These refuse it.
+
+pub(crate) fn label_name(text: &str) -> Result<String, ArgError> {
+    Name::label(text)?;
+    Ok(text.into())
+}
+
+pub(crate) fn subdomain_name(text: &str) -> Result<String, ArgError> {
+    Name::subdomain(text)?;
+    Ok(text.into())
 }
 
 /// With or without its kind in front, as are all that follow.
-fn name_of(kind: Kind, text: &str) -> Result<&str, String> {
-    kind.name_in(text).map_err(|error| error.to_string())
+pub(crate) fn work_name(text: &str) -> Result<String, ArgError> {
+    subdomain_name(Kind::Work.name_in(text)?)
 }
 
-pub(crate) fn work_name(text: &str) -> Result<String, String> {
-    subdomain_name(name_of(Kind::Work, text)?)
+pub(crate) fn workspace_name(text: &str) -> Result<String, ArgError> {
+    label_name(Kind::Workspace.name_in(text)?)
 }
 
-pub(crate) fn workspace_name(text: &str) -> Result<String, String> {
-    label_name(name_of(Kind::Workspace, text)?)
+pub(crate) fn cluster(text: &str) -> Result<Name, ArgError> {
+    Ok(Name::cluster(Kind::Cluster.name_in(text)?)?)
 }
 
-pub(crate) fn cluster(text: &str) -> Result<Name, String> {
-    Name::cluster(name_of(Kind::Cluster, text)?).map_err(|error| error.to_string())
-}
-
-pub(crate) fn cluster_name(text: &str) -> Result<String, String> {
+pub(crate) fn cluster_name(text: &str) -> Result<String, ArgError> {
     cluster(text).map(|name| name.to_string())
 }
 
 /// Not a shared one.
-pub(crate) fn own_cluster_name(text: &str) -> Result<String, String> {
-    label_name(name_of(Kind::Cluster, text)?)
+pub(crate) fn own_cluster_name(text: &str) -> Result<String, ArgError> {
+    label_name(Kind::Cluster.name_in(text)?)
 }
 
 /// OWNER/NAME, so only a third part can be a kind.
-pub(crate) fn offered_cluster_name(text: &str) -> Result<String, String> {
+pub(crate) fn offered_cluster_name(text: &str) -> Result<String, ArgError> {
     match QualifiedName::parse(text) {
         Some(qualified) if qualified.name.contains('/') => cluster_name(text),
-        _ => Name::cluster(text)
-            .map(|_| text.into())
-            .map_err(|error| error.to_string()),
+        _ => {
+            Name::cluster(text)?;
+            Ok(text.into())
+        }
     }
 }
 
-pub(crate) fn selector_text(text: &str) -> Result<String, String> {
+pub(crate) fn selector_text(text: &str) -> Result<String, ArgError> {
     if text.trim().is_empty() {
-        return Err("the selector is empty".into());
+        return Err(ArgError::EmptySelector);
     }
-    selector::parse(text)
-        .map(|_| text.into())
-        .map_err(|error| error.to_string())
+    selector::parse(text)?;
+    Ok(text.into())
 }
 
-pub(crate) fn duration_text(text: &str) -> Result<String, String> {
-    towline_common::model::clock::parse_duration(text)
-        .map(|_| text.into())
-        .map_err(|error| error.to_string())
+pub(crate) fn duration_text(text: &str) -> Result<String, DurationError> {
+    parse_duration(text)?;
+    Ok(text.into())
 }

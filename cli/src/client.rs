@@ -10,7 +10,7 @@ use towline_common::{
     model::names::DEFAULT_WORKSPACE,
     runtime::{
         config::Context,
-        net::{Address, ApiClient, Bearer, DialError, Dialer, Trust},
+        net::{Address, AddressError, ApiClient, Bearer, DialError, Dialer, Trust, TrustError},
     },
 };
 use towline_proto::v1;
@@ -22,6 +22,21 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const LONG_CALL_TIMEOUT: Duration = Duration::from_mins(15);
 const MAX_EVENTS_PER_PAGE: usize = 500;
 
+/// Why a context of the configuration cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ContextError {
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error("it names no broker")]
+    NoBroker,
+    #[error("it has no token")]
+    NoToken,
+    #[error("its token is malformed")]
+    MalformedToken,
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+}
+
 /// Dials when first needed, and again after a failure of the connection.
 pub(crate) struct Client {
     dialer: Dialer,
@@ -32,23 +47,20 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(context: &Context, workspace: Option<&str>) -> Result<Self, String> {
+    pub(crate) fn new(context: &Context, workspace: Option<&str>) -> Result<Self, ContextError> {
         let addresses = context
             .brokers
             .iter()
             .map(|text| text.parse())
-            .collect::<Result<Vec<Address>, _>>()
-            .map_err(|error| error.to_string())?;
+            .collect::<Result<Vec<Address>, _>>()?;
         if addresses.is_empty() {
-            return Err("it names no broker".into());
+            return Err(ContextError::NoBroker);
         }
         if context.token.is_empty() {
-            return Err("it has no token".into());
+            return Err(ContextError::NoToken);
         }
-        let dialer =
-            Trust::bundle_or_system(&context.ca).and_then(|trust| Dialer::new(trust, None));
-        let dialer = dialer.map_err(|error| error.to_string())?;
-        let bearer = Bearer::new(&context.token).ok_or("its token is malformed")?;
+        let dialer = Dialer::new(Trust::bundle_or_system(&context.ca)?, None)?;
+        let bearer = Bearer::new(&context.token).ok_or(ContextError::MalformedToken)?;
         let workspace = workspace.unwrap_or(&context.workspace).into();
         Ok(Self {
             dialer,
@@ -290,9 +302,9 @@ impl Client {
 
 fn not_connected(error: DialError) -> Error {
     if error.is_untrusted() {
-        Error::failed(error)
+        Error::Untrusted(error)
     } else {
-        Error::Unreachable(error.to_string())
+        Error::Unreachable(error)
     }
 }
 

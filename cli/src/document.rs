@@ -6,10 +6,7 @@ use serde_json::{Value, json};
 use towline_common::model::document::{as_structure, schema};
 use towline_proto::v1;
 
-use crate::{
-    error::{Error, Result},
-    terminal::is_terminal_control,
-};
+use crate::{error::Result, terminal::is_terminal_control};
 
 pub(crate) const API_VERSION: &str = "towline.dev/v1";
 
@@ -45,10 +42,9 @@ resources!(Work, Cluster, Token, Workspace, Service);
 
 /// Protobuf's JSON, with `apiVersion` and `kind`, and with manifests and patches as structure.
 pub(crate) fn write<M: Message + Name>(message: &M) -> Result<Value> {
-    let mut dynamic =
-        DynamicMessage::new(schema::<M>().map_err(|error| Error::Failed(error.to_string()))?);
-    dynamic.transcode_from(message).map_err(Error::failed)?;
-    let mut value = serde_json::to_value(dynamic).map_err(Error::failed)?;
+    let mut dynamic = DynamicMessage::new(schema::<M>()?);
+    dynamic.transcode_from(message)?;
+    let mut value = serde_json::to_value(dynamic)?;
     as_structure(&mut value);
     value["apiVersion"] = API_VERSION.into();
     value["kind"] = M::NAME.into();
@@ -72,8 +68,7 @@ pub(crate) fn json_line(value: &Value) -> String {
 }
 
 pub(crate) fn yaml(value: &Value) -> Result<String> {
-    let text = towline_common::model::manifest::to_yaml(value)
-        .map_err(|error| Error::Failed(error.to_string()))?;
+    let text = towline_common::model::manifest::to_yaml(value)?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
     Ok(
         if text.contains(|c: char| is_terminal_control(c) && !"\n\t".contains(c)) {

@@ -2,16 +2,24 @@
 
 use tonic::{Code, Status};
 use towline_common::{
-    model::Invalid,
-    runtime::{config::ConfigError, refusal},
+    kubernetes::OpenError,
+    model::{Invalid, document::DocumentError, manifest::ToYamlError, names::NameError},
+    runtime::{
+        config::ConfigError,
+        net::{DialError, TrustError},
+        refusal,
+    },
 };
 
 use crate::qualified_name::WrongKind;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What a command tells the user when it fails. The modules below have errors of their own, which
+/// become one of these where the command can say what it was doing.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
+    /// The command line is wrong, and the exit status is 2.
     #[error("{0}")]
     Usage(String),
     #[error("{0}")]
@@ -19,8 +27,13 @@ pub(crate) enum Error {
     /// `diff` has printed them, and only the exit status is left to give.
     #[error("there are differences")]
     Differences,
-    #[error("{0}")]
-    Unreachable(String),
+    #[error(transparent)]
+    Unreachable(DialError),
+    /// The broker answered, but its certificate is not trusted. Trying again will not help.
+    #[error(transparent)]
+    Untrusted(DialError),
+    #[error("the broker ended the watch")]
+    WatchEnded,
     #[error("{}", refusal::explain(.0))]
     Broker(Status),
     #[error(transparent)]
@@ -29,6 +42,20 @@ pub(crate) enum Error {
     Input(#[from] Invalid),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Kubeconfig(#[from] OpenError),
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error(transparent)]
+    Protobuf(#[from] prost::DecodeError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Yaml(#[from] ToYamlError),
 }
 
 impl Error {
@@ -36,6 +63,11 @@ impl Error {
         Self::Failed(problem.to_string())
     }
 
+    pub(crate) fn usage(problem: impl ToString) -> Self {
+        Self::Usage(problem.to_string())
+    }
+
+    /// Whether the broker answered with this code.
     pub(crate) fn is(&self, code: Code) -> bool {
         matches!(self, Self::Broker(status) if status.code() == code)
     }
@@ -43,7 +75,7 @@ impl Error {
     /// Whether a new connection may cure it.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable(_) => true,
+            Self::Unreachable(_) | Self::WatchEnded => true,
             Self::Broker(status) => {
                 matches!(
                     status.code(),

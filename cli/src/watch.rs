@@ -160,7 +160,7 @@ impl<'a, W: WatchRequest> ResumingWatch<'a, W> {
             .message()
             .await
             .map_err(Error::Broker)?
-            .ok_or_else(|| Error::Unreachable("the broker ended the watch".into()))
+            .ok_or(Error::WatchEnded)
     }
 }
 

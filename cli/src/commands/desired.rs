@@ -248,8 +248,7 @@ impl DesiredFlags {
         }
         if self.cluster.is_empty() {
             let text = self.selector.as_deref().unwrap_or_default();
-            placement.selector =
-                Some(selector::parse(text).map_err(|error| Error::Usage(error.to_string()))?);
+            placement.selector = Some(selector::parse(text).map_err(Error::usage)?);
         } else {
             placement.clusters.clone_from(&self.cluster);
         }

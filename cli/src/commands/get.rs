@@ -176,8 +176,7 @@ impl Get {
 }
 
 async fn service(client: &Client, name: &str) -> Result<v1::Service> {
-    name.parse::<ServiceId>()
-        .map_err(|error| Error::Usage(error.to_string()))?;
+    name.parse::<ServiceId>().map_err(Error::usage)?;
     let missing = || {
         Error::Failed(format!(
             "no cluster exports the Service {name:?}; see `towline get services`"

@@ -43,8 +43,7 @@ impl Kubeconfig {
         let cluster = client.cluster(&self.cluster).await?;
         let info = client.info().await?;
         let server = Server::find(context, info.ca_bundle).await?;
-        let workspace = Name::label(&cluster.metadata.unwrap_or_default().workspace)
-            .map_err(|error| Error::Failed(error.to_string()))?;
+        let workspace = Name::label(&cluster.metadata.unwrap_or_default().workspace)?;
 
         let state = cluster.status.unwrap_or_default().state;
         if state != ClusterState::Ready {
@@ -63,32 +62,26 @@ impl Kubeconfig {
             cluster: self.cluster,
         };
         let document = render(&server, &destination, context.token.trim(), self.namespace);
-        terminal::print(
-            &manifest::to_yaml(&document).map_err(|error| Error::Failed(error.to_string()))?,
-        )
+        terminal::print(&manifest::to_yaml(&document)?)
     }
 }
 
 impl Server {
     /// `own_ca` is the broker's present bundle, which is newer than the context's after a rotation.
     async fn find(context: &Context, own_ca: String) -> Result<Self> {
-        let trust = |ca: &str| Trust::bundle_or_system(ca).map_err(Error::failed);
         let reach = async |trust, addresses: &[Address]| {
-            let dialled = Dialer::new(trust, None)
-                .map_err(Error::failed)?
-                .dial_any(addresses)
-                .await;
+            let dialled = Dialer::new(trust, None)?.dial_any(addresses).await;
             dialled
                 .map(|(address, _)| address)
-                .map_err(|error| Error::Unreachable(error.to_string()))
+                .map_err(Error::Unreachable)
         };
         let addresses: Vec<_> = context
             .brokers
             .iter()
             .filter_map(|text| text.parse().ok())
             .collect();
-        let address = reach(trust(&context.ca)?, &addresses).await?;
-        if !trust(&context.ca)?.is_brokers_own() {
+        let address = reach(Trust::bundle_or_system(&context.ca)?, &addresses).await?;
+        if !Trust::bundle_or_system(&context.ca)?.is_brokers_own() {
             return Ok(Self {
                 address,
                 ca: context.ca.clone(),
@@ -96,9 +89,12 @@ impl Server {
             });
         }
         // The name is left out where it can be: a load balancer that routes by it would not know it.
-        let needs_name = reach(trust(&own_ca)?.plain(), std::slice::from_ref(&address))
-            .await
-            .is_err();
+        let needs_name = reach(
+            Trust::bundle_or_system(&own_ca)?.plain(),
+            std::slice::from_ref(&address),
+        )
+        .await
+        .is_err();
         Ok(Self {
             address,
             ca: own_ca,

@@ -46,13 +46,15 @@ pub(super) struct Recover {
     output: Option<Json>,
 }
 
-fn work_path(text: &str) -> Result<String, String> {
+fn work_path(text: &str) -> Result<String, args::ArgError> {
     // As `get works -o name` prints it. A Work of the workspace "work" is work/work/NAME.
     let path = text.strip_prefix("work/").unwrap_or(text);
     match path.split_once('/') {
-        Some((workspace, name)) => args::label_name(workspace)
-            .and(args::subdomain_name(name))
-            .map(|_| path.into()),
+        Some((workspace, name)) => {
+            args::label_name(workspace)?;
+            args::subdomain_name(name)?;
+            Ok(path.into())
+        }
         None => args::subdomain_name(path),
     }
 }

@@ -57,7 +57,7 @@ impl Render {
         let objects = rendered
             .manifests
             .iter()
-            .map(|text| serde_json::from_str::<Value>(text).map_err(Error::failed));
+            .map(|text| serde_json::from_str::<Value>(text).map_err(Error::from));
         match self.output {
             Format::Json => {
                 let items = objects.collect::<Result<Vec<_>>>()?;

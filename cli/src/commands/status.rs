@@ -36,7 +36,7 @@ enum Subject {
     Cluster(String),
 }
 
-fn parse_subject(text: &str) -> Result<Subject, String> {
+fn parse_subject(text: &str) -> Result<Subject, args::ArgError> {
     match QualifiedName::parse(text) {
         Some(qualified) if qualified.kind == Kind::Cluster => {
             args::cluster_name(text).map(Subject::Cluster)

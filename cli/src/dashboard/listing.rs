@@ -131,8 +131,7 @@ pub(super) struct ListQuery {
 impl ListQuery {
     /// A test of a row's name and labels.
     pub(super) fn filter(&self) -> Result<impl Fn(&str, Option<&Labels>) -> bool + use<>> {
-        let wanted =
-            selector::parse(&self.selector).map_err(|error| Error::Usage(error.to_string()))?;
+        let wanted = selector::parse(&self.selector).map_err(Error::usage)?;
         let (search, none) = (self.search.trim().to_lowercase(), Labels::new());
         Ok(move |name: &str, labels: Option<&Labels>| {
             name.contains(&search) && selector::matches(&wanted, labels.unwrap_or(&none))

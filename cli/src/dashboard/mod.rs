@@ -40,7 +40,7 @@ const DEFAULT_PORT: u16 = 7480;
 #[derive(clap::Args)]
 pub(crate) struct Dashboard {
     /// A loopback address to serve on [default: 127.0.0.1:7480, or a free port if that is taken]
-    #[arg(long, value_name = "IP:PORT", value_parser = loopback)]
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_loopback)]
     listen: Option<SocketAddr>,
 }
 
@@ -82,14 +82,21 @@ impl Dashboard {
     }
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, String> {
-    let address: SocketAddr = text
-        .parse()
-        .map_err(|_| "write an address and a port, such as 127.0.0.1:7480")?;
+#[derive(Debug, thiserror::Error)]
+enum ListenError {
+    #[error("write an address and a port, such as 127.0.0.1:7480")]
+    Malformed,
+    #[error(
+        "the page is plain HTTP and acts with your credential, so it is served on loopback only; \
+         reach it from another machine with `ssh -L`"
+    )]
+    NotLoopback,
+}
+
+fn parse_loopback(text: &str) -> Result<SocketAddr, ListenError> {
+    let address: SocketAddr = text.parse().map_err(|_| ListenError::Malformed)?;
     if !address.ip().is_loopback() {
-        return Err("the page is plain HTTP and acts with your credential, so it is served on loopback only; \
-                    reach it from another machine with `ssh -L`"
-            .into());
+        return Err(ListenError::NotLoopback);
     }
     Ok(address)
 }

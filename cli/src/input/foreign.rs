@@ -6,12 +6,13 @@ use serde::{
 };
 use serde_json::Value;
 use towline_common::model::{
-    manifest::{ObjectId, unwrap_lists},
+    AtField, Invalid,
+    manifest::{ObjectId, drop_nulls, unwrap_lists},
     names::{Labels, Name},
 };
 use towline_proto::v1;
 
-use super::{Draft, take_manifests};
+use super::draft::{ConvertError, Draft, take_manifests};
 
 pub(super) const MANIFESTS: &str = "spec.workload.manifests";
 
@@ -49,8 +50,8 @@ pub(super) struct Workload {
 pub(super) fn read<S: DeserializeOwned>(
     mut value: Value,
     extra: Vec<Value>,
-    prefix: &str,
-) -> Result<(Draft, S), String> {
+    prefix: &'static str,
+) -> Result<(Draft, S), ConvertError> {
     let mut manifests = Vec::new();
     for (index, manifest) in take_manifests(&mut value, MANIFESTS)?
         .into_iter()
@@ -60,29 +61,31 @@ pub(super) fn read<S: DeserializeOwned>(
             manifest,
             &format!("{MANIFESTS}[{index}]"),
             &mut |object, place| {
-                ObjectId::of(&object, "").map_err(|problem| format!("{place}: {problem}"))?;
+                ObjectId::of(&object, "").at(place)?;
                 manifests.push(object);
-                Ok::<_, String>(())
+                Ok::<_, Invalid>(())
             },
         )?;
     }
     manifests.extend(extra);
+    // To a hub, a field that is null is one that is left out.
     drop_nulls(&mut value);
     let Document { metadata, spec, .. } =
         serde_path_to_error::deserialize(value).map_err(|error| {
+            // serde tells its errors apart only by their text.
             if error.inner().to_string().starts_with("unknown field") {
-                format!("{} has no counterpart in Towline; remove it", error.path())
+                ConvertError::Unsupported {
+                    path: error.path().clone(),
+                }
             } else {
-                error.to_string()
+                ConvertError::Malformed(error)
             }
         })?;
     let cluster = metadata
         .namespace
         .strip_prefix(prefix)
         .filter(|cluster| Name::label(cluster).is_ok());
-    let cluster = cluster.ok_or_else(|| {
-        format!("metadata.namespace must name the target cluster, as {prefix}CLUSTER")
-    })?;
+    let cluster = cluster.ok_or(ConvertError::NoTargetCluster { prefix })?;
     let placement = v1::Placement {
         clusters: vec![cluster.into()],
         ..Default::default()
@@ -102,18 +105,6 @@ pub(super) fn read<S: DeserializeOwned>(
         warnings: Vec::new(),
     };
     Ok((draft, spec))
-}
-
-/// To a hub, a field that is null is one that is left out.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 /// Those of `pointers` that the manifest sets. Neither hub's update changes an object's finalizers either.

@@ -24,8 +24,6 @@ pub(crate) fn read(path: &Path) -> Result<Vec<v1::HealthRule>, Invalid> {
         return Err(Invalid::new(&source.name, SHAPE));
     };
     let workspace: v1::Workspace = document::read(json!({"healthRules": rules})).at(&source.name)?;
-    spec::health::validate(&workspace.health_rules)
-        .map_err(|invalid| invalid.to_string())
-        .at(&source.name)?;
+    spec::health::validate(&workspace.health_rules).at(&source.name)?;
     Ok(workspace.health_rules)
 }

@@ -8,7 +8,10 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::{Draft, foreign};
+use super::{
+    draft::{ConvertError, Draft},
+    foreign,
+};
 
 const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
 const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
@@ -22,7 +25,7 @@ struct Spec {
     preserve_resources_on_deletion: Option<bool>,
 }
 
-pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> {
+pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, ConvertError> {
     let (mut draft, spec) = foreign::read::<Spec>(value, extra, "karmada-es-")?;
     draft.spec.suspend = spec.suspend_dispatching.unwrap_or_default();
     if let Some(preserve) = spec.preserve_resources_on_deletion {
@@ -53,14 +56,15 @@ pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> 
             .clone_from(&merging.existing);
     }
     for object in &draft.manifests {
-        let id = ObjectId::of(object, "").map_err(|error| error.to_string())?;
+        let id = ObjectId::of(object, "")?;
         let policy = match resolution(object) {
             "overwrite" if !all_overwrite => Some(merging.clone()),
             "overwrite" | "abort" | "" => None,
             _ => {
-                return Err(format!(
-                    "{id}: {CONFLICT_RESOLUTION} must be overwrite or abort"
-                ));
+                return Err(ConvertError::ConflictResolution {
+                    id,
+                    annotation: CONFLICT_RESOLUTION,
+                });
             }
         };
         let ignore_fields = foreign::ignored_fields(object, retained(object, &id));

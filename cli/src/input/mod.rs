@@ -1,5 +1,6 @@
 //! Turns what users bring into Works and Clusters. Every error names its file and line.
 
+mod draft;
 mod foreign;
 pub(crate) mod health_rules;
 mod karmada;
@@ -14,13 +15,16 @@ use serde_json::Value;
 use towline_common::model::{
     AtField, Invalid, document,
     manifest::{ManifestSet, split_api_version},
-    names::{Name, check_labels},
+    names::{LabelError, Name, check_labels},
     spec,
     text::quote,
 };
 use towline_proto::v1;
 
-use self::source::Source;
+use self::{
+    draft::{Draft, own_work, without_output},
+    source::Source,
+};
 use crate::document::API_VERSION;
 
 #[derive(Clone, Copy)]
@@ -77,23 +81,13 @@ pub(crate) fn manifests(
     Ok(set)
 }
 
-/// A Work whose manifests are not yet checked.
-struct Draft {
-    metadata: v1::Metadata,
-    spec: v1::WorkSpec,
-    /// Objects, or text.
-    manifests: Vec<Value>,
-    /// Where the document keeps them.
-    field: &'static str,
-    warnings: Vec<String>,
-}
-
 /// What `apply -f` was given.
 #[derive(Default)]
 pub(crate) struct Resources {
     pub(crate) works: Vec<v1::Work>,
     pub(crate) clusters: Vec<v1::Cluster>,
     pub(crate) warnings: Vec<String>,
+    /// The file and line of each resource, by kind, workspace and name.
     origins: BTreeMap<(&'static str, String, String), String>,
 }
 
@@ -102,6 +96,21 @@ pub(crate) struct Workspaces<'a> {
     pub(crate) explicit: Option<&'a str>,
     /// For documents that name none.
     pub(crate) default: &'a str,
+}
+
+/// Why a document's metadata is refused.
+#[derive(Debug, thiserror::Error)]
+enum MetadataError {
+    #[error("metadata.labels: {0}")]
+    Labels(#[from] LabelError),
+    #[error("metadata.workspace is {}, but -w says {}", quote(.stated), quote(.explicit))]
+    OtherWorkspace { stated: String, explicit: String },
+    #[error("{kind} {} is given twice; it is also at {first}", quote(.name))]
+    Duplicate {
+        kind: &'static str,
+        name: String,
+        first: String,
+    },
 }
 
 impl Resources {
@@ -161,7 +170,6 @@ impl Resources {
                 let metadata = cluster.metadata.get_or_insert_default();
                 Name::cluster(&metadata.name)
                     .at("metadata.name")
-                    .map_err(|invalid| invalid.to_string())
                     .at(origin)?;
                 self.register("Cluster", metadata, origin, workspaces)
                     .at(origin)?;
@@ -179,7 +187,7 @@ impl Resources {
         let checked = Name::subdomain(&metadata.name).at("metadata.name");
         let checked =
             checked.and_then(|_| spec::validate(&spec).map_err(|invalid| invalid.within("spec")));
-        checked.map_err(|invalid| invalid.to_string()).at(origin)?;
+        checked.at(origin)?;
         self.register("Work", &mut metadata, origin, workspaces)
             .at(origin)?;
 
@@ -216,28 +224,25 @@ impl Resources {
         metadata: &mut v1::Metadata,
         origin: &str,
         workspaces: &Workspaces,
-    ) -> Result<(), String> {
-        check_labels(&metadata.labels).map_err(|problem| format!("metadata.labels: {problem}"))?;
+    ) -> Result<(), MetadataError> {
+        check_labels(&metadata.labels)?;
         if metadata.workspace.is_empty() {
             metadata.workspace = workspaces.default.into();
-        } else if let Some(explicit) = workspaces
-            .explicit
-            .filter(|explicit| *explicit != metadata.workspace)
+        } else if let Some(explicit) = workspaces.explicit
+            && explicit != metadata.workspace
         {
-            return Err(format!(
-                "metadata.workspace is {}, but -w says {}",
-                quote(&metadata.workspace),
-                quote(explicit)
-            ));
+            return Err(MetadataError::OtherWorkspace {
+                stated: metadata.workspace.clone(),
+                explicit: explicit.into(),
+            });
         }
-        match self.origins.insert(
-            (kind, metadata.workspace.clone(), metadata.name.clone()),
-            origin.into(),
-        ) {
-            Some(first) => Err(format!(
-                "{kind} {} is given twice; it is also at {first}",
-                quote(&metadata.name)
-            )),
+        let key = (kind, metadata.workspace.clone(), metadata.name.clone());
+        match self.origins.insert(key, origin.into()) {
+            Some(first) => Err(MetadataError::Duplicate {
+                kind,
+                name: metadata.name.clone(),
+                first,
+            }),
             None => Ok(()),
         }
     }
@@ -279,49 +284,4 @@ fn not_a_resource(value: &Value) -> String {
         ),
         None => format!("the document has no kind; expected a Work or a Cluster of {API_VERSION}"),
     }
-}
-
-fn without_output(mut value: Value) -> Value {
-    for (parent, keys) in [
-        ("", ["apiVersion", "kind", "status"]),
-        ("/metadata", ["uid", "resourceVersion", "createTime"]),
-    ] {
-        if let Some(map) = value.pointer_mut(parent).and_then(Value::as_object_mut) {
-            map.retain(|key, _| !keys.contains(&key.as_str()));
-        }
-    }
-    value
-}
-
-/// Manifests leave the document before the rest is read, because a type error would quote them.
-fn take_manifests(value: &mut Value, field: &str) -> Result<Vec<Value>, String> {
-    match value.pointer_mut(&format!("/{}", field.replace('.', "/"))) {
-        None | Some(Value::Null) => Ok(Vec::new()),
-        Some(Value::Array(manifests)) => Ok(std::mem::take(manifests)),
-        Some(_) => Err(format!("{field} must be a list")),
-    }
-}
-
-fn own_work(mut value: Value) -> Result<Draft, String> {
-    let field = "spec.manifests";
-    let manifests = take_manifests(&mut value, field)?;
-    if manifests.is_empty()
-        && value["status"]["objects"]
-            .as_u64()
-            .is_some_and(|objects| objects > 0)
-    {
-        return Err("this Work comes from a list, which leaves out manifests and overrides; \
-                    get it whole with `towline get work NAME -o yaml`, or remove `status` if this spec is complete"
-            .into());
-    }
-    let v1::Work { metadata, spec, .. } =
-        document::read(without_output(value)).map_err(|error| error.to_string())?;
-    let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
-    Ok(Draft {
-        metadata,
-        spec,
-        manifests,
-        field,
-        warnings: Vec::new(),
-    })
 }

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 use towline_common::model::{
-    Invalid,
+    AtField, Invalid,
     manifest::{self, MAX_TEXT_BYTES, MAX_WARNINGS, MAX_WORK_BYTES, SyntaxError},
 };
 
@@ -143,17 +143,13 @@ struct Reader {
     remaining_bytes: usize,
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> Invalid {
-    move |error| Invalid::new(path.display().to_string(), error.to_string())
-}
-
 impl Reader {
     fn add(&mut self, name: String, input: impl Read) -> Result<(), Invalid> {
         let mut bytes = Vec::new();
         input
             .take(self.remaining_bytes as u64 + 1)
             .read_to_end(&mut bytes)
-            .map_err(|error| Invalid::new(&name, error.to_string()))?;
+            .at(&name)?;
         self.remaining_bytes = self
             .remaining_bytes
             .checked_sub(bytes.len())
@@ -176,20 +172,20 @@ impl Reader {
     fn add_file(&mut self, path: &Path) -> Result<(), Invalid> {
         self.add(
             path.display().to_string(),
-            fs::File::open(path).map_err(unreadable(path))?,
+            fs::File::open(path).at(path.display())?,
         )
     }
 
     fn add_folder(&mut self, folder: &Path) -> Result<(), Invalid> {
         if !self
             .folders
-            .insert(folder.canonicalize().map_err(unreadable(folder))?)
+            .insert(folder.canonicalize().at(folder.display())?)
         {
             return Ok(());
         }
         let entries = fs::read_dir(folder)
             .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-            .map_err(unreadable(folder))?;
+            .at(folder.display())?;
         let visible = entries
             .iter()
             .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));

@@ -5,7 +5,7 @@ mod values;
 
 use clap::{Args, Subcommand};
 use towline_common::model::{
-    names::{Account, Labels, check_label_key, parse_label},
+    names::{Account, LabelError, Labels, check_label_key, parse_label},
     text::quote,
 };
 use towline_proto::v1;
@@ -190,15 +190,15 @@ pub(super) enum Label {
 /// A key with its new value, or with none to remove it.
 type Edit = (String, Option<String>);
 
-fn parse_edit(text: &str) -> Result<Edit, String> {
-    match text.strip_suffix('-').filter(|key| !key.contains('=')) {
-        Some(key) => check_label_key(key)
-            .map(|()| (key.into(), None))
-            .map_err(|error| error.to_string()),
-        None => parse_label(text)
-            .map(|(key, value)| (key, Some(value)))
-            .map_err(|error| error.to_string()),
+fn parse_edit(text: &str) -> Result<Edit, LabelError> {
+    if let Some(key) = text.strip_suffix('-')
+        && !key.contains('=')
+    {
+        check_label_key(key)?;
+        return Ok((key.into(), None));
     }
+    let (key, value) = parse_label(text)?;
+    Ok((key, Some(value)))
 }
 
 /// What to set, and what to remove.

@@ -2,7 +2,8 @@
 
 use clap::Args;
 use towline_common::model::{
-    names::{check_label_key, check_label_value},
+    UnknownWord,
+    names::{LabelError, check_label_key, check_label_value},
     states::{CORDON, TaintEffect},
     text::quote,
 };
@@ -41,25 +42,27 @@ impl Change {
     }
 }
 
-fn parse_change(text: &str) -> Result<Change, String> {
-    let (text, removes) = text
-        .strip_suffix('-')
-        .map_or((text, false), |rest| (rest, true));
+#[derive(Debug, thiserror::Error)]
+enum TaintError {
+    #[error("a taint needs an effect, as in gpu=a100:NoSchedule")]
+    NoEffect,
+    #[error(transparent)]
+    UnknownEffect(#[from] UnknownWord),
+    #[error(transparent)]
+    Label(#[from] LabelError),
+}
+
+fn parse_change(text: &str) -> Result<Change, TaintError> {
+    let removes = text.ends_with('-');
+    let text = text.strip_suffix('-').unwrap_or(text);
     let (pair, effect) = match text.split_once(':') {
-        Some((pair, effect)) => (
-            pair,
-            effect
-                .parse::<TaintEffect>()
-                .map_err(|error| error.to_string())?
-                .as_str(),
-        ),
+        Some((pair, effect)) => (pair, effect.parse::<TaintEffect>()?.as_str()),
         None if removes && !text.contains('=') => (text, ""),
-        None => return Err("a taint needs an effect, as in gpu=a100:NoSchedule".into()),
+        None => return Err(TaintError::NoEffect),
     };
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    check_label_key(key)
-        .and(check_label_value(value))
-        .map_err(|error| error.to_string())?;
+    check_label_key(key)?;
+    check_label_value(value)?;
     Ok(Change {
         taint: v1::Taint {
             key: key.into(),

@@ -38,13 +38,19 @@ pub(crate) struct Set {
     yes: bool,
 }
 
-fn parse_edit(text: &str) -> Result<Edit, String> {
-    let set = text
-        .split_once('=')
-        .map(|(key, value)| (key.into(), Some(value.into())));
-    let edit: Option<Edit> = set.or_else(|| Some((text.strip_suffix('-')?.into(), None)));
-    edit.filter(|(key, _)| !key.is_empty())
-        .ok_or_else(|| "expected KEY=... to set, or KEY- to remove".into())
+#[derive(Debug, thiserror::Error)]
+#[error("expected KEY=... to set, or KEY- to remove")]
+struct MalformedEdit;
+
+fn parse_edit(text: &str) -> Result<Edit, MalformedEdit> {
+    let (key, value) = match text.split_once('=') {
+        Some((key, value)) => (key, Some(value.into())),
+        None => (text.strip_suffix('-').ok_or(MalformedEdit)?, None),
+    };
+    if key.is_empty() {
+        return Err(MalformedEdit);
+    }
+    Ok((key.into(), value))
 }
 
 impl Set {
@@ -96,25 +102,31 @@ impl Set {
     }
 }
 
-fn read_secret(path: &str) -> Result<String, String> {
+#[derive(Debug, thiserror::Error)]
+enum SecretFileError {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not UTF-8; encode it as base64")]
+    NotText,
+    #[error("it is over the limit of {} MiB", MAX_SECRET_BYTES >> 20)]
+    TooLarge,
+}
+
+fn read_secret(path: &str) -> Result<String, SecretFileError> {
     let input: Box<dyn Read> = match path {
         STDIN => Box::new(io::stdin()),
-        _ => Box::new(File::open(path).map_err(|error| error.to_string())?),
+        _ => Box::new(File::open(path)?),
     };
     let mut bytes = Vec::new();
     input
         .take(MAX_SECRET_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| error.to_string())?;
+        .read_to_end(&mut bytes)?;
     match bytes.len() {
         // That is what a failed command leaves in a pipe.
-        0 => Err("it is empty".into()),
-        1..=MAX_SECRET_BYTES => {
-            String::from_utf8(bytes).map_err(|_| "it is not UTF-8; encode it as base64".into())
-        }
-        _ => Err(format!(
-            "it is over the limit of {} MiB",
-            MAX_SECRET_BYTES >> 20
-        )),
+        0 => Err(SecretFileError::Empty),
+        1..=MAX_SECRET_BYTES => String::from_utf8(bytes).map_err(|_| SecretFileError::NotText),
+        _ => Err(SecretFileError::TooLarge),
     }
 }

@@ -1,15 +1,18 @@
 //! The flags that shape the agent's pod, laid over what is installed already.
 
-use std::path::PathBuf;
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 use serde_json::Value;
 use towline_common::{
     kubernetes::install::{self, AgentInstall, Proxy},
+    model::manifest::items,
     runtime::net::Address,
 };
 
-use super::{items, text};
 use crate::{
     args,
     error::{Error, Result},
@@ -49,13 +52,32 @@ pub(super) struct AgentFlags {
     controllers: Vec<String>,
 }
 
-fn role_name(text: &str) -> Result<String, String> {
-    let is_plain = text
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
-    is_plain
-        .then(|| text.into())
-        .ok_or_else(|| "use letters, digits, '-', '_', '.' and ':'".into())
+#[derive(Debug, thiserror::Error)]
+#[error("use letters, digits, '-', '_', '.' and ':'")]
+struct InvalidRoleName;
+
+fn role_name(text: &str) -> Result<String, InvalidRoleName> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
+    if !text.chars().all(is_plain) {
+        return Err(InvalidRoleName);
+    }
+    Ok(text.into())
+}
+
+#[derive(Debug, thiserror::Error)]
+enum PullSecretError {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("it is not a Docker config.json with \"auths\"")]
+    NotDockerConfig,
+}
+
+fn read_docker_config(path: &Path) -> Result<Vec<u8>, PullSecretError> {
+    let bytes = std::fs::read(path)?;
+    match serde_json::from_slice::<Value>(&bytes) {
+        Ok(config) if config["auths"].is_object() => Ok(bytes),
+        _ => Err(PullSecretError::NotDockerConfig),
+    }
 }
 
 impl AgentFlags {
@@ -81,7 +103,7 @@ impl AgentFlags {
         }
         if !self.controllers.is_empty() {
             install::running_controllers(&self.controllers, "--controllers")
-                .map_err(|invalid| Error::Usage(invalid.to_string()))?;
+                .map_err(Error::usage)?;
             agent.controllers.clone_from(&self.controllers);
         }
         let made = self
@@ -90,17 +112,9 @@ impl AgentFlags {
             .map(|_| install::PULL_SECRET.into());
         agent.pull_secret = self.pull_secret.clone().or(made).or(agent.pull_secret);
         if let Some(path) = &self.pull_secret_file {
-            let unusable = |problem: String| {
-                Error::Failed(format!("--pull-secret-file {}: {problem}", path.display()))
-            };
-            let config = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-            if !serde_json::from_slice::<Value>(&config)
-                .is_ok_and(|config| config["auths"].is_object())
-            {
-                return Err(unusable(
-                    "it is not a Docker config.json with \"auths\"".into(),
-                ));
-            }
+            let config = read_docker_config(path).map_err(|error| {
+                Error::Failed(format!("--pull-secret-file {}: {error}", path.display()))
+            })?;
             secrets.extend(agent.pull_secret_object(&config));
         }
         match self.proxy.as_deref() {
@@ -134,24 +148,16 @@ impl AgentFlags {
 pub(super) fn read_installed(deployment: &Value, defaults: AgentInstall) -> AgentInstall {
     let pod = &deployment["spec"]["template"]["spec"];
     let container = items(&pod["containers"])
-        .iter()
         .find(|container| container["name"] == "agent")
         .unwrap_or(&Value::Null);
-    let variable = |name: &str| {
-        items(&container["env"])
-            .iter()
-            .find(|variable| variable["name"] == name)
-    };
+    let variable = |name: &str| items(&container["env"]).find(|variable| variable["name"] == name);
     let owned = |value: &Value| value.as_str().map(str::to_owned);
     let proxy_secret =
         variable("HTTPS_PROXY").and_then(|url| owned(&url["valueFrom"]["secretKeyRef"]["name"]));
-    let token = items(&pod["volumes"])
-        .iter()
-        .find(|volume| volume["name"] == "token");
+    let token = items(&pod["volumes"]).find(|volume| volume["name"] == "token");
     let flag = |prefix| {
         let values = items(&container["args"])
-            .iter()
-            .filter_map(|word| text(word).strip_prefix::<&str>(prefix));
+            .filter_map(|word| word.as_str()?.strip_prefix::<&str>(prefix));
         values
             .flat_map(|list| list.split(','))
             .map(str::to_owned)

@@ -4,7 +4,41 @@ use serde::Deserialize;
 use towline_common::model::states::{AWAITING_APPROVAL, ClusterState};
 use towline_proto::v1;
 
-use crate::document::Resource;
+use crate::{document::Resource, error::Error};
+
+/// Why a cluster may not join under the name that it asks for.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum JoinRefusal {
+    #[error(
+        "this cluster has already joined as {other:?}; check the kubeconfig, or delete that record"
+    )]
+    JoinedAsOther { other: String },
+    #[error(
+        "a cluster is waiting for approval as {name:?}; \
+         run `towline cluster approve {name}` or `towline cluster deny {name}`"
+    )]
+    AwaitingApproval { name: String },
+    #[error(
+        "this cluster's agent belongs to another broker or workspace; to move it, delete the cluster there, \
+         and add --replace here"
+    )]
+    BelongsElsewhere,
+    #[error(
+        "this cluster has joined as {name:?}, but its identity is not in this namespace; \
+         name the agent's with --namespace, or give it a new identity with --replace"
+    )]
+    IdentityMissing { name: String },
+    #[error(
+        "the name {name:?} belongs to another cluster; check the kubeconfig, or take it with --replace"
+    )]
+    NameTaken { name: String },
+}
+
+impl From<JoinRefusal> for Error {
+    fn from(refusal: JoinRefusal) -> Self {
+        Self::failed(refusal)
+    }
+}
 
 /// The part of an agent's saved identity that says where it belongs.
 #[derive(Deserialize, PartialEq)]
@@ -15,6 +49,7 @@ pub(super) struct Membership {
     pub(super) cluster: String,
 }
 
+/// What the broker and the member know, before anything is written.
 pub(super) struct Eligibility<'a> {
     pub(super) requested: Membership,
     pub(super) member_uid: String,
@@ -32,15 +67,16 @@ pub(super) fn member_uid_of(record: &v1::Cluster) -> &str {
         .map_or("", |status| &status.member_uid)
 }
 
-/// What to tell the user if the record's holder has only asked to join.
-pub(super) fn awaited_approval(record: &v1::Cluster) -> Option<String> {
-    let (name, status) = (record.name(), record.status.as_ref()?);
-    (status.state == ClusterState::Pending && status.reason == AWAITING_APPROVAL).then(|| {
-        format!(
-            "a cluster is waiting for approval as {name:?}; \
-             run `towline cluster approve {name}` or `towline cluster deny {name}`"
-        )
-    })
+pub(super) fn check_not_awaiting_approval(record: &v1::Cluster) -> Result<(), JoinRefusal> {
+    if let Some(status) = &record.status
+        && status.state == ClusterState::Pending
+        && status.reason == AWAITING_APPROVAL
+    {
+        return Err(JoinRefusal::AwaitingApproval {
+            name: record.name().into(),
+        });
+    }
+    Ok(())
 }
 
 impl Eligibility<'_> {
@@ -50,7 +86,7 @@ impl Eligibility<'_> {
             .find(|cluster| cluster.name() == self.requested.cluster)
     }
 
-    pub(super) fn needs_token(&self, replace: bool) -> Result<bool, String> {
+    pub(super) fn needs_token(&self, replace: bool) -> Result<bool, JoinRefusal> {
         let (name, uid) = (&self.requested.cluster, self.member_uid.as_str());
         // A name with a slash is a share from another workspace.
         let is_other_record =
@@ -61,38 +97,32 @@ impl Eligibility<'_> {
             .filter(is_other_record)
             .find(|cluster| member_uid_of(cluster) == uid)
         {
-            let other = other.name();
-            return Err(format!(
-                "this cluster has already joined as {other:?}; check the kubeconfig, or delete that record"
-            ));
+            return Err(JoinRefusal::JoinedAsOther {
+                other: other.name().into(),
+            });
         }
-        if let Some(advice) = self
-            .record()
-            .and_then(awaited_approval)
-            .filter(|_| !replace)
+        if let Some(record) = self.record()
+            && !replace
         {
-            return Err(advice);
+            check_not_awaiting_approval(record)?;
         }
         let is_elsewhere = |saved: &Membership| {
             saved.broker_id != self.requested.broker_id
                 || saved.workspace != self.requested.workspace
         };
         match self.record().map_or("", member_uid_of) {
-            joined_uid if joined_uid == uid && self.saved.as_ref() == Some(&self.requested) => Ok(false),
+            joined_uid if joined_uid == uid && self.saved.as_ref() == Some(&self.requested) => {
+                Ok(false)
+            }
             _ if replace => Ok(true),
-            _ if self.saved.as_ref().is_some_and(is_elsewhere) => Err(
-                "this cluster's agent belongs to another broker or workspace; to move it, delete the cluster there, \
-                 and add --replace here"
-                    .into(),
-            ),
+            _ if self.saved.as_ref().is_some_and(is_elsewhere) => {
+                Err(JoinRefusal::BelongsElsewhere)
+            }
             "" => Ok(true),
-            joined_uid if joined_uid == uid => Err(format!(
-                "this cluster has joined as {name:?}, but its identity is not in this namespace; \
-                 name the agent's with --namespace, or give it a new identity with --replace"
-            )),
-            _ => Err(format!(
-                "the name {name:?} belongs to another cluster; check the kubeconfig, or take it with --replace"
-            )),
+            joined_uid if joined_uid == uid => {
+                Err(JoinRefusal::IdentityMissing { name: name.clone() })
+            }
+            _ => Err(JoinRefusal::NameTaken { name: name.clone() }),
         }
     }
 }
@@ -105,7 +135,7 @@ mod tests {
         records: &[(&str, &str)],
         saved: Option<(&str, &str)>,
         replace: bool,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, JoinRefusal> {
         let membership = |(broker, cluster): (&str, &str)| Membership {
             broker_id: broker.into(),
             workspace: "default".into(),
@@ -177,7 +207,7 @@ mod tests {
         assert!(
             eligibility
                 .needs_token(false)
-                .is_err_and(|problem| problem.contains("towline cluster approve eu"))
+                .is_err_and(|problem| problem.to_string().contains("towline cluster approve eu"))
         );
         assert_eq!(eligibility.needs_token(true), Ok(true));
     }
@@ -190,12 +220,14 @@ mod tests {
             (&[], Some(("theirs", "eu"))),
         ] {
             assert!(
-                decide(records, saved, false).is_err_and(|problem| problem.contains("--replace"))
+                decide(records, saved, false)
+                    .is_err_and(|problem| problem.to_string().contains("--replace"))
             );
             assert_eq!(decide(records, saved, true), Ok(true));
         }
         assert!(
-            decide(&[("us", "this")], None, true).is_err_and(|problem| problem.contains("\"us\""))
+            decide(&[("us", "this")], None, true)
+                .is_err_and(|problem| problem.to_string().contains("\"us\""))
         );
     }
 }

@@ -8,30 +8,60 @@ use kube::api::{
 };
 use serde_json::{Value, json};
 use towline_common::{
-    kubernetes::{self, install},
-    model::{manifest::split_api_version, text::causes},
+    kubernetes::{self, OpenError, install},
+    model::{
+        manifest::{items, split_api_version},
+        text::causes,
+    },
 };
 
-use super::{eligibility::Membership, items, text};
-use crate::{
-    error::{Error, Result},
-    terminal,
-};
+use super::eligibility::Membership;
+use crate::{error::Error, terminal};
 
 const FIELD_MANAGER: &str = "towline-join";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const BINDING: &str = "ClusterRoleBinding";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Why `join` cannot go on in the member.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MemberError {
+    #[error("cannot {verb} {kind}/{name} in the member: {cause}")]
+    Request {
+        verb: &'static str,
+        kind: String,
+        name: String,
+        cause: String,
+    },
+    #[error(
+        "the member has no namespace kube-system, whose UID identifies a cluster; check the kubeconfig"
+    )]
+    NoKubeSystem,
+    #[error("the agent's Deployment was deleted")]
+    DeploymentDeleted,
+}
+
+impl From<MemberError> for Error {
+    fn from(error: MemberError) -> Self {
+        Self::failed(error)
+    }
+}
+
+type Result<T, E = MemberError> = std::result::Result<T, E>;
+
+/// The cluster that joins, and the namespace of its agent.
 pub(super) struct Member {
     client: kube::Client,
     namespace: String,
 }
 
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
 /// Who manages the agent's Deployment, unless that is `join`.
 pub(super) fn other_installer(deployment: &Value) -> Option<&str> {
     let entries = items(&deployment["metadata"]["managedFields"])
-        .iter()
         .filter(|entry| entry["subresource"].is_null());
     // Only whoever writes the whole manifest sets the selector.
     let installers =
@@ -53,12 +83,12 @@ fn agent_selector() -> ListParams {
 }
 
 async fn call<T>(
-    act: &str,
+    verb: &'static str,
     kind: &str,
     name: &str,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T> {
-    let problem = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+    let cause = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         // The API server's complaints quote values.
         Ok(Err(kube::Error::Api(status))) if kind == "Secret" && status.code != 403 => {
@@ -68,16 +98,20 @@ async fn call<T>(
         Ok(Err(error)) => causes(&error),
         Err(_) => format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()),
     };
-    Err(Error::Failed(format!(
-        "cannot {act} {kind}/{name} in the member: {problem}"
-    )))
+    Err(MemberError::Request {
+        verb,
+        kind: kind.into(),
+        name: name.into(),
+        cause,
+    })
 }
 
 impl Member {
-    pub(super) async fn connect(kubeconfig: Option<&Path>, namespace: &str) -> Result<Self> {
-        let client = kubernetes::client(kubeconfig)
-            .await
-            .map_err(|error| Error::Failed(error.to_string()))?;
+    pub(super) async fn connect(
+        kubeconfig: Option<&Path>,
+        namespace: &str,
+    ) -> Result<Self, OpenError> {
+        let client = kubernetes::client(kubeconfig).await?;
         Ok(Self {
             client,
             namespace: namespace.into(),
@@ -107,11 +141,7 @@ impl Member {
 
     pub(super) async fn uid(&self) -> Result<String> {
         let system = self.find("v1", "Namespace", "kube-system").await?;
-        let system = system.ok_or_else(|| {
-            Error::failed(
-                "the member has no namespace kube-system, whose UID identifies a cluster; check the kubeconfig",
-            )
-        })?;
+        let system = system.ok_or(MemberError::NoKubeSystem)?;
         Ok(text(&system["metadata"]["uid"]).into())
     }
 
@@ -187,7 +217,7 @@ impl Member {
             let live = self
                 .deployment()
                 .await?
-                .ok_or_else(|| Error::failed("the agent's Deployment was deleted"))?;
+                .ok_or(MemberError::DeploymentDeleted)?;
             let is_all = |count: &str| live["status"][count] == live["spec"]["replicas"];
             if live["status"]["observedGeneration"] == live["metadata"]["generation"]
                 && ["replicas", "updatedReplicas", "availableReplicas"]
@@ -204,7 +234,6 @@ impl Member {
     pub(super) async fn explain(&self) -> String {
         let deployment = self.deployment().await.ok().flatten().unwrap_or_default();
         let failures = items(&deployment["status"]["conditions"])
-            .iter()
             .filter(|found| found["type"] == "ReplicaFailure");
         let mut lines: Vec<_> = failures
             .map(|failure| text(&failure["message"]).to_owned())
@@ -221,12 +250,10 @@ impl Member {
         .flatten()
         {
             let (name, status) = (pod.metadata.name.unwrap_or_default(), &pod.data["status"]);
-            let waiting = items(&status["containerStatuses"])
-                .iter()
-                .map(|container| &container["state"]["waiting"]);
-            let unscheduled = items(&status["conditions"])
-                .iter()
-                .filter(|found| found["reason"] == "Unschedulable");
+            let waiting =
+                items(&status["containerStatuses"]).map(|container| &container["state"]["waiting"]);
+            let unscheduled =
+                items(&status["conditions"]).filter(|found| found["reason"] == "Unschedulable");
             for why in waiting.chain(unscheduled).filter(|why| !why.is_null()) {
                 lines.push(format!(
                     "pod/{name}: {}: {}",

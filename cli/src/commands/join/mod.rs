@@ -7,7 +7,7 @@ mod member;
 use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
-use serde_json::Value;
+
 use tokio::time::Instant;
 use tonic::Code;
 use towline_common::{
@@ -72,18 +72,14 @@ impl Join {
     async fn print(&self, client: &Client) -> Result<()> {
         let (agent, mut secrets) = self.agent_flags.apply_to(self.defaults())?;
         let record = self.record(client).await?;
-        if let Some(advice) = record
-            .as_ref()
-            .and_then(eligibility::awaited_approval)
-            .filter(|_| !self.replace)
-        {
-            return Err(Error::Failed(advice));
-        }
-        if record
-            .as_ref()
-            .is_some_and(|record| !eligibility::member_uid_of(record).is_empty())
+        let mut has_joined = false;
+        if let Some(record) = &record
             && !self.replace
         {
+            eligibility::check_not_awaiting_approval(record)?;
+            has_joined = !eligibility::member_uid_of(record).is_empty();
+        }
+        if has_joined {
             let name = &self.name;
             terminal::warn(&format!(
                 "cluster/{name} has already joined, so these manifests hold no token; see --replace"
@@ -109,9 +105,7 @@ impl Join {
             saved: member.membership().await?,
             clusters: &clusters,
         };
-        let needs_token = eligibility
-            .needs_token(self.replace)
-            .map_err(Error::Failed)?;
+        let needs_token = eligibility.needs_token(self.replace)?;
         let live = member.deployment().await?;
         let other_installer = live.as_ref().and_then(member::other_installer);
         if let Some(installer) = other_installer.filter(|_| self.agent_flags.are_given()) {
@@ -270,12 +264,4 @@ impl Join {
         }
         Ok(())
     }
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -21,11 +21,14 @@ use self::{
     matching::Object,
     schema::{Config, Identifier, Propagation, Spec, Strategy, StrategyType},
 };
-use super::{Draft, foreign};
+use super::{
+    draft::{ConvertError, Draft},
+    foreign,
+};
 
-pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, String> {
+pub(super) fn convert(value: Value, extra: Vec<Value>) -> Result<Draft, ConvertError> {
     let (mut draft, spec) = foreign::read::<Spec>(value, extra, "")?;
-    configure(&mut draft, spec).map_err(|invalid| invalid.to_string())?;
+    configure(&mut draft, spec)?;
     Ok(draft)
 }
 
