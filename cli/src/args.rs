@@ -27,7 +27,8 @@ pub(crate) enum ArgError {
     EmptySelector,
 }
 
-// An empty value usually comes from an unset shell variable, and to the broker it would mean "any". These refuse it.
+// An empty value usually comes from an unset shell variable, and to the broker it would mean "any".
+// These refuse it.
 
 pub(crate) fn label_name(text: &str) -> Result<String, ArgError> {
     Name::label(text)?;

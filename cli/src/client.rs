@@ -37,6 +37,13 @@ pub(crate) enum ContextError {
     Trust(#[from] TrustError),
 }
 
+/// Whether a Work comes with its manifests, which may be large.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Manifests {
+    Include,
+    Omit,
+}
+
 /// Dials when first needed, and again after a failure of the connection.
 pub(crate) struct Client {
     dialer: Dialer,
@@ -76,7 +83,8 @@ impl Client {
         self.workspace.clone()
     }
 
-    /// The workspace that calls reach with a token of the workspace `own`, which is empty for the broker's admin.
+    /// The workspace that calls reach with a token of the workspace `own`, which is empty for the
+    /// broker's admin.
     pub(crate) fn workspace_or(&self, own: &str) -> String {
         [self.workspace.as_str(), own]
             .into_iter()
@@ -130,14 +138,16 @@ impl Client {
         let answer = tokio::time::timeout(timeout, call(api))
             .await
             .unwrap_or_else(|_| Err(timed_out()));
-        answer
-            .map(Response::into_inner)
-            .map_err(Error::Broker)
-            .inspect_err(|error| {
+        match answer {
+            Ok(response) => Ok(response.into_inner()),
+            Err(status) => {
+                let error = Error::Broker(status);
                 if error.is_transient() {
                     self.disconnect();
                 }
-            })
+                Err(error)
+            }
+        }
     }
 
     pub(crate) async fn info(&self) -> Result<v1::GetInfoResponse> {
@@ -145,32 +155,30 @@ impl Client {
             .await
     }
 
-    pub(crate) async fn work(&self, name: &str, omit_manifests: bool) -> Result<v1::Work> {
-        self.get_work(name, 0, omit_manifests).await
+    pub(crate) async fn work(&self, name: &str, manifests: Manifests) -> Result<v1::Work> {
+        self.get_work(name, 0, manifests).await
     }
 
     /// The Work with the content of this revision, and the status of its latest.
     pub(crate) async fn revision(&self, name: &str, number: u32) -> Result<v1::Work> {
-        self.get_work(name, number, false).await
+        self.get_work(name, number, Manifests::Include).await
     }
 
-    async fn get_work(&self, name: &str, revision: u32, omit_manifests: bool) -> Result<v1::Work> {
+    async fn get_work(&self, name: &str, revision: u32, manifests: Manifests) -> Result<v1::Work> {
         let request = v1::GetWorkRequest {
             workspace: self.workspace(),
             name: name.into(),
-            omit_manifests,
+            omit_manifests: manifests == Manifests::Omit,
             revision,
         };
-        let timeout = if omit_manifests {
-            CALL_TIMEOUT
-        } else {
-            LONG_CALL_TIMEOUT
+        let timeout = match manifests {
+            Manifests::Omit => CALL_TIMEOUT,
+            Manifests::Include => LONG_CALL_TIMEOUT,
         };
-        Ok(self
+        let response = self
             .call_with_timeout(timeout, async |api| api.works().get_work(request).await)
-            .await?
-            .work
-            .unwrap_or_default())
+            .await?;
+        Ok(response.work.unwrap_or_default())
     }
 
     pub(crate) async fn cluster(&self, name: &str) -> Result<v1::Cluster> {
@@ -178,16 +186,16 @@ impl Client {
             workspace: self.workspace(),
             name: name.into(),
         };
-        Ok(self
+        let response = self
             .call(async |api| api.clusters().get_cluster(request).await)
-            .await?
-            .cluster
-            .unwrap_or_default())
+            .await?;
+        Ok(response.cluster.unwrap_or_default())
     }
 
     pub(crate) async fn works(&self, selector: &str) -> Result<Vec<v1::Work>> {
         all_pages(async |page_token| {
-            let (workspace, label_selector) = (self.workspace(), selector.into());
+            let workspace = self.workspace();
+            let label_selector = selector.into();
             let request = v1::ListWorksRequest {
                 workspace,
                 label_selector,
@@ -204,7 +212,8 @@ impl Client {
 
     pub(crate) async fn clusters(&self, selector: &str) -> Result<Vec<v1::Cluster>> {
         all_pages(async |page_token| {
-            let (workspace, label_selector) = (self.workspace(), selector.into());
+            let workspace = self.workspace();
+            let label_selector = selector.into();
             let request = v1::ListClustersRequest {
                 workspace,
                 label_selector,
@@ -261,14 +270,17 @@ impl Client {
         .await
     }
 
-    /// At most `limit` events that came after the one with the id `after`, oldest first, and where a watch picks up.
+    /// At most `limit` events that came after the one with the id `after`, oldest first, and where
+    /// a watch picks up.
     pub(crate) async fn events(
         &self,
         filter: &v1::EventFilter,
         limit: usize,
         after: Option<&str>,
     ) -> Result<(Vec<v1::Event>, String)> {
-        let (mut events, mut page_token, mut resume_token) = (Vec::new(), String::new(), None);
+        let mut events = Vec::new();
+        let mut page_token = String::new();
+        let mut resume_token = None;
         loop {
             let wanted = limit - events.len();
             let page_size = wanted.clamp(1, MAX_EVENTS_PER_PAGE) as u32;
@@ -312,7 +324,8 @@ fn not_connected(error: DialError) -> Error {
 pub(crate) async fn all_pages<T>(
     mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>,
 ) -> Result<Vec<T>> {
-    let (mut all, mut token) = (Vec::new(), String::new());
+    let mut all = Vec::new();
+    let mut token = String::new();
     loop {
         let (items, next) = page(token).await?;
         all.extend(items);

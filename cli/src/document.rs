@@ -70,16 +70,12 @@ pub(crate) fn json_line(value: &Value) -> String {
 pub(crate) fn yaml(value: &Value) -> Result<String> {
     let text = towline_common::model::manifest::to_yaml(value)?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
-    Ok(
-        if text.contains(|c: char| is_terminal_control(c) && !"\n\t".contains(c)) {
-            json(value)
-        } else {
-            text
-        },
-    )
+    let has_controls = text.contains(|c: char| is_terminal_control(c) && !"\n\t".contains(c));
+    Ok(if has_controls { json(value) } else { text })
 }
 
-/// JSON lets the upper control characters and direction overrides stand in strings, and terminals obey some of them.
+/// JSON lets the upper control characters and direction overrides stand in strings, and terminals
+/// obey some of them.
 fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {

@@ -30,24 +30,20 @@ pub(crate) struct Global {
 
 impl Global {
     pub(crate) fn config_path(&self) -> Result<PathBuf> {
-        let folder = || {
-            let chosen = env::var_os("XDG_CONFIG_HOME")
-                .map(PathBuf::from)
-                .filter(|folder| folder.is_absolute());
-            chosen.or_else(|| Some(env::home_dir()?.join(".config")))
-        };
-        // clap would refuse an empty variable as it does an empty flag, where by custom it is as good as unset.
-        let variable = env::var_os("TOWLINE_CONFIG")
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from);
-        let path = self
-            .config
-            .clone()
-            .or(variable)
-            .or_else(|| Some(folder()?.join("towline/config.yaml")));
-        path.ok_or_else(|| {
+        if let Some(path) = &self.config {
+            return Ok(path.clone());
+        }
+        // clap would refuse an empty variable as it does an empty flag, where by custom it is as
+        // good as unset.
+        if let Some(path) = env::var_os("TOWLINE_CONFIG")
+            && !path.is_empty()
+        {
+            return Ok(path.into());
+        }
+        let folder = config_home().ok_or_else(|| {
             Error::failed("there is no home folder; name a configuration file with --config")
-        })
+        })?;
+        Ok(folder.join("towline/config.yaml"))
     }
 
     /// The configuration, and the name of the context in use.
@@ -60,16 +56,17 @@ impl Global {
                 path.display()
             )));
         };
-        match self
+        let name = self
             .context
-            .clone()
-            .unwrap_or_else(|| config.current_context.clone())
-        {
-            name if name.is_empty() => Err(Error::failed(
+            .as_ref()
+            .unwrap_or(&config.current_context)
+            .clone();
+        if name.is_empty() {
+            return Err(Error::failed(
                 "no context is chosen; run `towline config use-context NAME`",
-            )),
-            name => Ok((config, name)),
+            ));
         }
+        Ok((config, name))
     }
 
     pub(crate) fn client(&self) -> Result<Client> {
@@ -84,6 +81,14 @@ impl Global {
     }
 }
 
+fn config_home() -> Option<PathBuf> {
+    match env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {
+        Some(folder) if folder.is_absolute() => Some(folder),
+        _ => Some(env::home_dir()?.join(".config")),
+    }
+}
+
+/// The context of this name, or an error that lists those there are.
 pub(crate) fn context<'a>(config: &'a mut Config, name: &str) -> Result<&'a mut Context> {
     let known = if config.contexts.is_empty() {
         "none".into()

@@ -1,5 +1,6 @@
-//! Turns a command line that holds names such as `work/shop` into those that the parser takes: one for each name, with
-//! the kind as a word of its own where the command needs one. So `get -o name | xargs towline ...` works.
+//! Turns a command line that holds names such as `work/shop` into those that the parser takes: one
+//! for each name, with the kind as a word of its own where the command needs one. So `get -o name |
+//! xargs towline ...` works.
 
 use std::ffi::OsString;
 

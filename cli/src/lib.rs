@@ -24,21 +24,22 @@ use crate::{
     error::{Error, Result},
 };
 
-/// Runs the command in the process's arguments. The status is 0 for success, 1 for failure and 2 for wrong usage.
-/// For `diff` it is 1 for differences, and 2 for any error.
+/// Runs the command in the process's arguments. The status is 0 for success, 1 for failure and 2
+/// for wrong usage. For `diff` it is 1 for differences, and 2 for any error.
 pub fn main() -> ExitCode {
     towline_common::model::evaluator::abort_on_other_panics();
     let lines = match invocations::split(std::env::args_os().collect()) {
         Ok(lines) => lines,
-        Err(error) => return ExitCode::from(report(&error, false)),
+        Err(error) => return ExitCode::from(report(&error, 1)),
     };
-    // All are parsed first, so that wrong usage changes nothing. One that fails then does not stop the others.
+    // All are parsed first, so that wrong usage changes nothing. One that fails then does not stop
+    // the others.
     let commands: Vec<Cli> = lines.into_iter().map(Cli::parse_from).collect();
     let mut status = 0;
     for cli in commands {
-        let is_diff = cli.is_diff();
+        let failure_status = cli.failure_status();
         let Err(error) = run(cli) else { continue };
-        status = status.max(report(&error, is_diff));
+        status = status.max(report(&error, failure_status));
         if matches!(error, Error::Unreachable(_)) {
             break;
         }
@@ -46,8 +47,8 @@ pub fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Returns the exit status.
-fn report(error: &Error, is_diff: bool) -> u8 {
+/// Prints the error, and returns the exit status: `failure_status`, unless the error has its own.
+fn report(error: &Error, failure_status: u8) -> u8 {
     if matches!(error, Error::Differences) {
         return 1;
     }
@@ -57,10 +58,10 @@ fn report(error: &Error, is_diff: bool) -> u8 {
             "Check that the broker is running, at the address in `towline config get-contexts`.",
         );
     }
-    if is_diff || matches!(error, Error::Usage(_) | Error::WrongKind(_)) {
+    if matches!(error, Error::Usage(_) | Error::WrongKind(_)) {
         2
     } else {
-        1
+        failure_status
     }
 }
 

@@ -1,5 +1,6 @@
 //! Names with their kind in front, such as `work/shop`, as `-o name` prints them.
 
+/// The kinds of resource that a name can have in front.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
     Work,
@@ -41,6 +42,7 @@ impl Kind {
     }
 }
 
+/// `KIND/NAME`, taken apart.
 #[derive(Clone, Copy)]
 pub(crate) struct QualifiedName<'a> {
     pub(crate) kind: Kind,
@@ -48,7 +50,8 @@ pub(crate) struct QualifiedName<'a> {
 }
 
 impl<'a> QualifiedName<'a> {
-    /// None also for what only starts like one, such as the label `cluster/tier=gold`, or its removal `cluster/tier-`.
+    /// None also for what only starts like one, such as the label `cluster/tier=gold`, or its
+    /// removal `cluster/tier-`.
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
         let (word, name) = text.split_once('/')?;
         let kind = Kind::ALL.into_iter().find(|kind| kind.word() == word)?;
@@ -72,7 +75,12 @@ impl<'a> QualifiedName<'a> {
 
 /// It leaves the name out, which may be a whole token that was given by mistake.
 #[derive(Debug, thiserror::Error)]
-#[error("{found}/... names a {found}, and a {} is needed here{}", self.wanted(), self.advice(), found = .found.word())]
+#[error(
+    "{found}/... names a {found}, and a {} is needed here{}",
+    self.wanted(),
+    self.advice(),
+    found = .found.word()
+)]
 pub(crate) struct WrongKind {
     found: Kind,
     wanted: Vec<Kind>,

@@ -1,4 +1,5 @@
-//! Standard output, standard error and the prompt. Text from elsewhere loses its control characters here.
+//! Standard output, standard error and the prompt. Text from elsewhere loses its control characters
+//! here.
 
 use std::{
     cell::RefCell,
@@ -10,7 +11,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::{Error, Result};
 
-/// Whether a terminal may act on it: move the cursor, change colours, or reorder the text around it.
+/// Whether a terminal may act on it: move the cursor, change colours, or reorder the text around
+/// it.
 pub(crate) fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -23,7 +25,8 @@ pub(crate) fn clean(text: &str) -> String {
         .collect()
 }
 
-/// Writes lines that are already fit for a terminal. False once the reader has gone, as `head` does.
+/// Writes lines that are already fit for a terminal. False once the reader has gone, as `head`
+/// does.
 pub(crate) fn print_unless_closed(text: &str) -> Result<bool> {
     let end = if text.ends_with('\n') { "" } else { "\n" };
     match write!(io::stdout().lock(), "{text}{end}") {
@@ -37,7 +40,8 @@ pub(crate) fn print_unless_closed(text: &str) -> Result<bool> {
 
 /// As [`print_unless_closed`], for a command whose outcome does not depend on being read.
 pub(crate) fn print(text: &str) -> Result<()> {
-    print_unless_closed(text).map(drop)
+    print_unless_closed(text)?;
+    Ok(())
 }
 
 /// One line of result.
@@ -52,7 +56,9 @@ pub(crate) fn note(line: &str) {
 }
 
 pub(crate) fn note_lines(text: &str) {
-    text.lines().for_each(note);
+    for line in text.lines() {
+        note(line);
+    }
 }
 
 pub(crate) fn warn(warning: &str) {
@@ -64,13 +70,18 @@ pub(crate) fn can_prompt() -> bool {
 }
 
 pub(crate) async fn confirm(question: &str) -> bool {
+    // There is nowhere left to report a failure of standard error.
     let _ = write!(io::stderr().lock(), "{} [y/N] ", clean(question));
     // Off the runtime's thread, so that the connection answers pings while the user thinks.
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
-    matches!(answer, Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+    let Ok(Some(Ok(line))) = answer else {
+        return false;
+    };
+    matches!(line.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
-/// What a command is waiting for: redrawn in place on a terminal, and elsewhere a line for each change.
+/// What a command is waiting for: redrawn in place on a terminal, and elsewhere a line for each
+/// change.
 pub(crate) struct Progress {
     spinner: ProgressBar,
     shown: RefCell<Vec<String>>,
@@ -92,18 +103,14 @@ impl Progress {
 
     pub(crate) fn show(&self, lines: Vec<String>) {
         if self.spinner.is_hidden() {
-            lines
-                .iter()
-                .filter(|line| !self.shown.borrow().contains(line))
-                .for_each(|line| note(line));
+            for line in &lines {
+                if !self.shown.borrow().contains(line) {
+                    note(line);
+                }
+            }
         } else {
-            self.spinner.set_message(
-                lines
-                    .iter()
-                    .map(|line| clean(line))
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-            );
+            let cleaned: Vec<_> = lines.iter().map(|line| clean(line)).collect();
+            self.spinner.set_message(cleaned.join("\n"));
         }
         self.shown.replace(lines);
     }

@@ -109,6 +109,7 @@ pub(crate) struct ResumingWatch<'a, W: WatchRequest> {
     client: &'a Client,
     request: W,
     stream: Option<Streaming<W::Response>>,
+    /// In a row.
     failures: u32,
     last_failure: Option<Instant>,
 }
@@ -150,11 +151,10 @@ impl<'a, W: WatchRequest> ResumingWatch<'a, W> {
     async fn receive(&mut self) -> Result<W::Response> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
-            closed => closed.insert(
-                self.client
-                    .call(async |api| self.request.clone().open(api).await)
-                    .await?,
-            ),
+            closed => {
+                let open = async |api| self.request.clone().open(api).await;
+                closed.insert(self.client.call(open).await?)
+            }
         };
         stream
             .message()
@@ -164,6 +164,7 @@ impl<'a, W: WatchRequest> ResumingWatch<'a, W> {
     }
 }
 
+/// What a watch has to tell of one kind of resource.
 pub(crate) enum Change<R> {
     Present(R),
     Gone(String),
@@ -177,6 +178,7 @@ pub(crate) struct Changes<'a, R: Watched> {
     present: BTreeSet<String>,
     /// Known before a Reset, and not listed since.
     unconfirmed: BTreeSet<String>,
+    /// Synced has arrived, and what is still unconfirmed has to be told as gone first.
     is_finishing_list: bool,
 }
 
@@ -199,9 +201,11 @@ impl<'a, R: Watched> Changes<'a, R> {
     pub(crate) async fn next(&mut self) -> Result<Change<R>> {
         loop {
             if self.is_finishing_list {
-                let missing = self.unconfirmed.pop_first();
-                self.is_finishing_list = missing.is_some();
-                return Ok(missing.map_or(Change::Synced, Change::Gone));
+                if let Some(missing) = self.unconfirmed.pop_first() {
+                    return Ok(Change::Gone(missing));
+                }
+                self.is_finishing_list = false;
+                return Ok(Change::Synced);
             }
             let (step, resource) = R::step(self.watch.next().await?);
             match step.parse() {
@@ -211,12 +215,15 @@ impl<'a, R: Watched> Changes<'a, R> {
                     self.present.insert(resource.name().into());
                     return Ok(Change::Present(resource));
                 }
-                Ok(WatchStep::Deleted) if self.present.remove(resource.name()) => {
-                    return Ok(Change::Gone(resource.name().into()));
+                Ok(WatchStep::Deleted) => {
+                    let was_present = self.present.remove(resource.name());
+                    if was_present {
+                        return Ok(Change::Gone(resource.name().into()));
+                    }
                 }
                 Ok(WatchStep::Synced) => self.is_finishing_list = true,
                 // A newer broker may have more to say.
-                Ok(WatchStep::Deleted) | Err(_) => {}
+                Err(_) => {}
             }
         }
     }

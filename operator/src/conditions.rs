@@ -33,7 +33,8 @@ impl ConditionUpdate {
     }
 }
 
-/// The conditions to write. One whose status has not changed keeps its time, so that at rest nothing is written.
+/// The conditions to write. One whose status has not changed keeps its time, so that at rest
+/// nothing is written.
 pub(crate) fn merge_conditions(
     earlier: &[Condition],
     updates: impl IntoIterator<Item = ConditionUpdate>,
@@ -41,9 +42,11 @@ pub(crate) fn merge_conditions(
     now: Timestamp,
 ) -> Vec<Condition> {
     let condition = |update: ConditionUpdate| {
-        let status = update
-            .status
-            .map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let status = match update.status {
+            Some(true) => "True",
+            Some(false) => "False",
+            None => "Unknown",
+        };
         let same = earlier
             .iter()
             .find(|old| old.type_ == update.kind && old.status == status);

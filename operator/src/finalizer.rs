@@ -3,20 +3,25 @@
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
+/// Whether a resource should have the finalizer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Presence {
+    Present,
+    Absent,
+}
+
 /// A merge patch that holds only over the version that was read, or `None` if all is as wanted.
-pub(crate) fn patch(metadata: &ObjectMeta, name: &str, wanted: bool) -> Option<Value> {
-    let present = metadata.finalizers.as_deref().unwrap_or_default();
-    if present.iter().any(|finalizer| finalizer == name) == wanted {
-        return None;
+pub(crate) fn patch(metadata: &ObjectMeta, name: &str, wanted: Presence) -> Option<Value> {
+    let current = metadata.finalizers.as_deref().unwrap_or_default();
+    let is_present = current.iter().any(|finalizer| finalizer == name);
+    let mut finalizers: Vec<_> = current.iter().map(String::as_str).collect();
+    match wanted {
+        Presence::Present if !is_present => finalizers.push(name),
+        Presence::Absent if is_present => finalizers.retain(|finalizer| *finalizer != name),
+        _ => return None,
     }
-    let others = present
-        .iter()
-        .map(String::as_str)
-        .filter(|finalizer| *finalizer != name);
-    let finalizers: Vec<_> = others.chain(wanted.then_some(name)).collect();
-    Some(
-        json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}}),
-    )
+    let version = &metadata.resource_version;
+    Some(json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}}))
 }
 
 #[cfg(test)]
@@ -27,7 +32,8 @@ mod tests {
     fn only_the_named_finalizer_changes_and_only_if_it_must() {
         let metadata =
             |finalizers: &[&str]| json!({"resourceVersion": "7", "finalizers": finalizers});
-        let (without, with) = (metadata(&["theirs"]), metadata(&["theirs", "ours"]));
+        let without = metadata(&["theirs"]);
+        let with = metadata(&["theirs", "ours"]);
         let set = |from: &Value, wanted| {
             patch(
                 &serde_json::from_value(from.clone()).unwrap(),
@@ -35,8 +41,20 @@ mod tests {
                 wanted,
             )
         };
-        assert_eq!(set(&without, true), Some(json!({"metadata": with})));
-        assert_eq!(set(&with, false), Some(json!({"metadata": without})));
-        assert_eq!((set(&with, true), set(&without, false)), (None, None));
+        assert_eq!(
+            set(&without, Presence::Present),
+            Some(json!({"metadata": with}))
+        );
+        assert_eq!(
+            set(&with, Presence::Absent),
+            Some(json!({"metadata": without}))
+        );
+        assert_eq!(
+            (
+                set(&with, Presence::Present),
+                set(&without, Presence::Absent)
+            ),
+            (None, None)
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! The controllers for Towline's custom resources: `member` installs agents, and `hub` drives brokers.
+//! The controllers for Towline's custom resources: `member` installs agents, and `hub` drives
+//! brokers.
 
 mod conditions;
 mod crds;
@@ -61,7 +62,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Runs `controllers` once, as the leader. A replica that loses its Lease exits, and its pod comes back as a standby.
+/// Runs `controllers` once, as the leader. A replica that loses its Lease exits, and its pod comes
+/// back as a standby.
 fn serve(
     options: &ServeOptions,
     lease: &'static str,

@@ -1,3 +1,5 @@
+//! The `towline-operator` program.
+
 fn main() -> std::process::ExitCode {
     towline_operator::main()
 }

@@ -1,4 +1,5 @@
-//! The fields that a spec does not declare. The API server keeps them, so that a condition can name a misspelling.
+//! The fields that a spec does not declare. The API server keeps them, so that a condition can name
+//! a misspelling.
 
 use serde_json::{Map, Value};
 use towline_common::model::{Invalid, text::quote};
@@ -7,10 +8,11 @@ pub(crate) type Undeclared = Map<String, Value>;
 
 /// `parent` is the path of the object that has the `fields`.
 pub(crate) fn refuse_undeclared(parent: &str, fields: &Undeclared) -> Result<(), Invalid> {
-    fields.keys().next().map_or(Ok(()), |field| {
-        Err(Invalid::new(
+    match fields.keys().next() {
+        Some(field) => Err(Invalid::new(
             parent,
             format!("unknown field {}", quote(field)),
-        ))
-    })
+        )),
+        None => Ok(()),
+    }
 }

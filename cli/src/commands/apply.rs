@@ -18,7 +18,7 @@ use crate::{
     error::{Error, Result},
     global::Global,
     terminal, view,
-    waiting::{self, ClusterGoal},
+    waiting::{self, ClusterGoal, Key},
 };
 
 const RETRY_BACKOFF: Backoff = Backoff {
@@ -60,7 +60,7 @@ impl Apply {
 
     async fn apply_named(&self, client: &Client, name: &str) -> Result<v1::ApplyWorkResponse> {
         let (mut current, manifests) = self.desired.read_named(client, name).await?;
-        let mut failures = 0;
+        let mut attempts = 0;
         loop {
             let (work, expected_version) = self.desired.edit(current, name, client.workspace())?;
             let attempt = async |confirm| {
@@ -69,7 +69,8 @@ impl Apply {
                     .get_or_insert_default()
                     .manifests
                     .clone_from(&manifests);
-                let (expected_version, validate_only) = (expected_version.clone(), self.dry_run);
+                let expected_version = expected_version.clone();
+                let validate_only = self.dry_run;
                 let request = v1::ApplyWorkRequest {
                     work: Some(work),
                     expected_version,
@@ -82,10 +83,10 @@ impl Apply {
                     })
                     .await
             };
-            failures += 1;
+            attempts += 1;
             match with_confirmation(self.yes, attempt).await {
-                Err(error) if error.is(Code::Aborted) && failures < MAX_ATTEMPTS => {
-                    tokio::time::sleep(RETRY_BACKOFF.full_jitter(failures)).await;
+                Err(error) if error.is(Code::Aborted) && attempts < MAX_ATTEMPTS => {
+                    tokio::time::sleep(RETRY_BACKOFF.full_jitter(attempts)).await;
                     current = existing_work(client, name).await?;
                 }
                 outcome => return outcome,
@@ -108,28 +109,29 @@ impl Apply {
                 .await
         };
         let results = with_confirmation(self.yes, attempt).await?.results;
+        // The manifests may be large, and the wait long.
         drop(works);
         self.finish(client, results).await
     }
 
     async fn finish(&self, client: &Client, results: Vec<v1::ApplyWorkResponse>) -> Result<()> {
         let mut works = Vec::new();
-        for v1::ApplyWorkResponse {
-            work,
-            outcome,
-            warnings,
-        } in results
-        {
+        for result in results {
+            let v1::ApplyWorkResponse {
+                work,
+                outcome,
+                warnings,
+            } = result;
             let work = work.unwrap_or_default();
-            warnings.iter().for_each(|warning| {
-                terminal::warn(&format!("{}: {warning}", work.qualified_name()))
-            });
+            for warning in &warnings {
+                terminal::warn(&format!("{}: {warning}", work.qualified_name()));
+            }
             self.report(&work, &outcome)?;
             // A wait says the same in its own course.
-            if let Some(blocked_reason) =
-                view::explain::blocked_reason(&work).filter(|_| !self.wait_flags.wait)
+            if !self.wait_flags.wait
+                && let Some(reason) = view::explain::blocked_reason(&work)
             {
-                terminal::warn(&blocked_reason);
+                terminal::warn(&reason);
             }
             works.push(work);
         }
@@ -143,7 +145,8 @@ impl Apply {
             ));
         }
         let attempt = async |confirm| {
-            let (clusters, validate_only) = (clusters.clone(), self.dry_run);
+            let clusters = clusters.clone();
+            let validate_only = self.dry_run;
             let request = v1::ApplyClustersRequest {
                 clusters,
                 validate_only,
@@ -163,7 +166,10 @@ impl Apply {
             let v1::Metadata {
                 workspace, name, ..
             } = cluster.metadata.unwrap_or_default();
-            goals.push(((workspace, name), ClusterGoal::State(ClusterState::Ready)));
+            goals.push((
+                Key { workspace, name },
+                ClusterGoal::State(ClusterState::Ready),
+            ));
         }
         let WaitFlags { wait, timeout, .. } = self.wait_flags;
         if wait {

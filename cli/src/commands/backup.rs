@@ -24,7 +24,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 pub(super) struct Backup {
-    /// Where to write it, or - for standard output. An older file is replaced only by a whole backup
+    /// Where to write it, or - for standard output. An older file is replaced only by a whole
+    /// backup
     file: PathBuf,
 }
 
@@ -68,7 +69,8 @@ impl TempFile {
 
 impl Drop for TempFile {
     fn drop(&mut self) {
-        drop(fs::remove_file(&self.path));
+        // After `persist` there is no such file. Otherwise the command reports its own failure.
+        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -82,28 +84,9 @@ impl Backup {
             }
             self.download(client, io::stdout()).await?
         } else {
-            // Before the draft exists, so that neither signal can leave it behind.
-            let listen = |kind| {
-                signal(kind)
-                    .map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))
-            };
-            let (mut interrupt, mut terminate) = (
-                listen(SignalKind::interrupt())?,
-                listen(SignalKind::terminate())?,
-            );
-            let interrupted = || Error::failed("interrupted; no backup was written");
-            let temp_file =
-                TempFile::create(&self.file).map_err(|error| self.cannot_write(&error))?;
-            let summary = tokio::select! {
-                summary = self.download(client, &temp_file.file) => summary?,
-                _ = interrupt.recv() => return Err(interrupted()),
-                _ = terminate.recv() => return Err(interrupted()),
-            };
-            temp_file
-                .persist()
-                .map_err(|error| self.cannot_write(&error))?;
-            summary
+            self.download_to_file(client).await?
         };
+
         let v1::BackupSummary {
             records,
             bundles,
@@ -120,6 +103,26 @@ impl Backup {
             "a restore also needs the broker's encryption key, which is not in the backup",
         );
         Ok(())
+    }
+
+    async fn download_to_file(&self, client: &Client) -> Result<v1::BackupSummary> {
+        // Before the file exists, so that neither signal can leave it behind.
+        let listen = |kind| {
+            signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))
+        };
+        let mut interrupt = listen(SignalKind::interrupt())?;
+        let mut terminate = listen(SignalKind::terminate())?;
+        let interrupted = || Error::failed("interrupted; no backup was written");
+        let temp_file = TempFile::create(&self.file).map_err(|error| self.cannot_write(&error))?;
+        let summary = tokio::select! {
+            summary = self.download(client, &temp_file.file) => summary?,
+            _ = interrupt.recv() => return Err(interrupted()),
+            _ = terminate.recv() => return Err(interrupted()),
+        };
+        temp_file
+            .persist()
+            .map_err(|error| self.cannot_write(&error))?;
+        Ok(summary)
     }
 
     fn cannot_write(&self, error: &io::Error) -> Error {
@@ -147,10 +150,10 @@ impl Backup {
                 .and_then(|()| file.flush())
                 .map_err(|error| self.cannot_write(&error))?;
             if let Some(summary) = part.summary {
-                let is_intact = hex::encode(hash.finish()) == summary.sha256;
-                return is_intact
-                    .then_some(summary)
-                    .ok_or_else(|| Error::failed("the backup arrived damaged; run it again"));
+                if hex::encode(hash.finish()) != summary.sha256 {
+                    return Err(Error::failed("the backup arrived damaged; run it again"));
+                }
+                return Ok(summary);
             }
         }
     }

@@ -7,7 +7,8 @@ use crate::{
     terminal,
 };
 
-/// Runs `attempt`, whose argument is the request's `confirm`, and runs it again if the user agrees at a prompt.
+/// Runs `attempt`, whose argument is the request's `confirm`, and runs it again if the user agrees
+/// at a prompt.
 pub(super) async fn with_confirmation<R>(
     yes: bool,
     attempt: impl AsyncFn(bool) -> Result<R>,

@@ -16,37 +16,40 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Subcommand)]
 pub(super) enum Ca {
-    /// Start a new authority, print its fingerprint, and trust it in this context. Agents move as they connect
+    /// Start a new authority, print its fingerprint, and trust it in this context. Agents move as
+    /// they connect
     Rotate,
 }
 
 impl Ca {
     pub(super) async fn run(self, global: &Global) -> Result<()> {
-        let (client, request) = (global.client()?, v1::RotateCaRequest::default());
+        let client = global.client()?;
+        let request = v1::RotateCaRequest::default();
         let rotated = client
             .call(async |api| api.broker().rotate_ca(request).await)
             .await?;
         terminal::say(&rotated.fingerprint)?;
-        let update = || {
-            let (mut config, name) = global.load()?;
-            let context = global::context(&mut config, &name)?;
-            // Any other CA signs a certificate that the rotation leaves alone.
-            if Trust::bundle(&context.ca).is_ok_and(|trust| trust.is_brokers_own()) {
-                context.ca = rotated.ca_bundle;
-                config.save(&global.config_path()?)?;
-            } else if !context.ca.is_empty() {
-                terminal::note(
-                    "the context trusts a CA that is not the broker's own, so it stays as it is",
-                );
-            }
-            Ok(())
-        };
-        update().map_err(|error: Error| {
+        trust_new_ca(global, rotated.ca_bundle).map_err(|error| {
             Error::Failed(format!(
                 "the CA was rotated, but the context was not updated: {error}; give it the broker's ca.crt"
             ))
         })
     }
+}
+
+fn trust_new_ca(global: &Global, ca_bundle: String) -> Result<()> {
+    let (mut config, name) = global.load()?;
+    let context = global::context(&mut config, &name)?;
+    // Any other CA signs a certificate that the rotation leaves alone.
+    if Trust::bundle(&context.ca).is_ok_and(|trust| trust.is_brokers_own()) {
+        context.ca = ca_bundle;
+        config.save(&global.config_path()?)?;
+    } else if !context.ca.is_empty() {
+        terminal::note(
+            "the context trusts a CA that is not the broker's own, so it stays as it is",
+        );
+    }
+    Ok(())
 }
 
 pub(super) async fn version(global: &Global) -> Result<()> {

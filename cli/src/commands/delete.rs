@@ -13,11 +13,11 @@ use towline_proto::v1;
 use super::{brake::with_confirmation, diff};
 use crate::{
     args,
-    client::Client,
+    client::{Client, Manifests},
     document::Resource,
     error::Result,
     terminal, view,
-    waiting::{self, Awaited, ClusterGoal, WorkGoal},
+    waiting::{self, Awaited, ClusterGoal, Key, WorkGoal},
 };
 
 #[derive(Args)]
@@ -75,7 +75,8 @@ impl DeleteWork {
         };
         // Ids mark the moment, since this machine's clock need not agree with the broker's.
         let earlier = if self.removal.wait {
-            client.events(&removals, 1, None).await?.0.pop()
+            let (mut latest, _) = client.events(&removals, 1, None).await?;
+            latest.pop()
         } else {
             None
         };
@@ -93,17 +94,17 @@ impl DeleteWork {
                 .call(async |api| api.works().delete_work(request).await)
                 .await
         };
-        let left = with_confirmation(self.yes, attempt).await?.work;
+        let remaining = with_confirmation(self.yes, attempt).await?.work;
         if self.dry_run {
             self.preview(client).await?;
             return terminal::say(&view::outcome(
                 &v1::Work::qualify(&self.name),
                 "deleted",
-                true,
+                self.dry_run,
             ));
         }
         self.removal
-            .finish(client, &self.name, left, |uid| WorkGoal::Gone { uid })
+            .finish(client, &self.name, remaining, |uid| WorkGoal::Gone { uid })
             .await?;
         if self.removal.wait {
             report_removals(client, &removals, earlier).await;
@@ -112,7 +113,12 @@ impl DeleteWork {
     }
 
     async fn preview(&self, client: &Client) -> Result<()> {
-        let work = client.work(&self.name, self.keep_resources).await?;
+        let manifests = if self.keep_resources {
+            Manifests::Omit
+        } else {
+            Manifests::Include
+        };
+        let work = client.work(&self.name, manifests).await?;
         let status = work.status.clone().unwrap_or_default();
         let clusters = status.clusters.unwrap_or_default();
         if status.state == WorkState::Deleting {
@@ -146,12 +152,12 @@ impl Delete {
                     purge,
                     ..Default::default()
                 };
-                let left = client
+                let remaining = client
                     .call(async |api| api.clusters().delete_cluster(request).await)
                     .await?
                     .cluster;
                 removal
-                    .finish(client, &name, left, |uid| ClusterGoal::Gone { uid })
+                    .finish(client, &name, remaining, |uid| ClusterGoal::Gone { uid })
                     .await
             }
         }
@@ -159,46 +165,46 @@ impl Delete {
 }
 
 impl Removal {
+    /// `remaining` is the resource as the deletion left it, if it is not gone yet.
     async fn finish<R: Awaited>(
         &self,
         client: &Client,
         name: &str,
-        left: Option<R>,
+        remaining: Option<R>,
         gone: impl FnOnce(String) -> R::Goal,
     ) -> Result<()> {
-        if let Some(left) = left {
+        if let Some(remaining) = remaining {
             if self.wait {
-                let uid = left
+                let uid = remaining
                     .metadata()
                     .map(|metadata| metadata.uid.clone())
                     .unwrap_or_default();
-                waiting::wait_for::<R>(
-                    client,
-                    [((client.workspace(), name.into()), gone(uid))],
-                    self.timeout,
-                )
-                .await?;
+                let key = Key {
+                    workspace: client.workspace(),
+                    name: name.into(),
+                };
+                waiting::wait_for::<R>(client, [(key, gone(uid))], self.timeout).await?;
             } else {
-                terminal::note(&format!("{} is {}", left.qualified_name(), left.summary()));
+                terminal::note(&format!(
+                    "{} is {}",
+                    remaining.qualified_name(),
+                    remaining.summary()
+                ));
             }
         }
         terminal::say(&format!("{} deleted", R::qualify(name)))
     }
 }
 
-/// The messages name the objects that were kept. The deletion has succeeded whether or not they can be read.
+/// The messages name the objects that were kept. The deletion has succeeded whether or not they can
+/// be read.
 async fn report_removals(client: &Client, removals: &v1::EventFilter, earlier: Option<v1::Event>) {
-    match client
-        .events(
-            removals,
-            usize::MAX,
-            earlier.as_ref().map(|event| event.id.as_str()),
-        )
-        .await
-    {
+    let after = earlier.as_ref().map(|event| event.id.as_str());
+    match client.events(removals, usize::MAX, after).await {
         Ok((events, _)) => {
-            let told = events.iter().filter(|event| !event.message.is_empty());
-            told.for_each(|event| terminal::note(&format!("{}: {}", event.cluster, event.message)));
+            for event in events.iter().filter(|event| !event.message.is_empty()) {
+                terminal::note(&format!("{}: {}", event.cluster, event.message));
+            }
         }
         Err(error) => terminal::warn(&format!("cannot tell which objects were kept: {error}")),
     }

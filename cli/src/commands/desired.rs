@@ -9,7 +9,7 @@ use towline_proto::v1;
 
 use crate::{
     args,
-    client::Client,
+    client::{Client, Manifests},
     error::{Error, Result},
     input::{self, Resources, Workspaces, source},
     terminal,
@@ -22,8 +22,9 @@ const ABSENT: &str = "0";
 #[derive(Args)]
 #[command(group(ArgGroup::new("placement")))]
 pub(super) struct DesiredFlags {
-    /// The Work whose manifests are replaced; of its other fields, only those whose flags are given change.
-    /// Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or Clusters
+    /// The Work whose manifests are replaced; of its other fields, only those whose flags are given
+    /// change. Without a name, the input holds whole Works (Towline's, Karmada's or OCM's) or
+    /// Clusters
     #[arg(value_parser = args::work_name)]
     pub(super) name: Option<String>,
     /// A file, a folder (read recursively), or - for standard input
@@ -38,7 +39,14 @@ pub(super) struct DesiredFlags {
     #[arg(long, conflicts_with = "name", value_name = "FILE|DIR|-")]
     manifests: Vec<PathBuf>,
     /// Place the Work on these clusters
-    #[arg(long, group = "placement", num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = args::cluster_name)]
+    #[arg(
+        long,
+        group = "placement",
+        num_args = 1..,
+        value_delimiter = ',',
+        value_name = "NAME",
+        value_parser = args::cluster_name
+    )]
     cluster: Vec<String>,
     /// Place the Work on the clusters with these labels
     #[arg(short = 'l', long, group = "placement", value_parser = args::selector_text)]
@@ -50,10 +58,22 @@ pub(super) struct DesiredFlags {
     #[arg(short, long, value_parser = args::label_name)]
     namespace: Option<String>,
     /// Create the namespaces that the objects use
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(
+        long,
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true",
+        value_name = "BOOL"
+    )]
     create_namespace: Option<bool>,
     /// Take over objects that already exist and have no owner
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(
+        long,
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true",
+        value_name = "BOOL"
+    )]
     adopt: Option<bool>,
 }
 
@@ -64,7 +84,8 @@ pub(super) enum WholeResources {
 }
 
 impl DesiredFlags {
-    /// Refuses what would have no effect. clap's `requires` cannot, as it lapses beside a conflicting argument.
+    /// Refuses what would have no effect. clap's `requires` cannot, as it lapses beside a
+    /// conflicting argument.
     pub(super) fn check(&self) -> Result<()> {
         if let Some(name) = &self.name {
             // `-f *.yaml` would make a name of the second file, and leave it unread.
@@ -98,7 +119,7 @@ impl DesiredFlags {
         }
     }
 
-    /// The Works as an apply would send them. `demanded` is the workspace of `-w`.
+    /// The Works as an apply would send them. `explicit` is the workspace of `-w`.
     pub(super) async fn works(
         &self,
         client: &Client,
@@ -119,14 +140,8 @@ impl DesiredFlags {
     }
 
     fn read_files(&self) -> Result<Vec<source::Source>> {
-        if self
-            .files
-            .iter()
-            .chain(&self.manifests)
-            .filter(|path| source::is_stdin(path))
-            .count()
-            > 1
-        {
+        let paths = self.files.iter().chain(&self.manifests);
+        if paths.filter(|path| source::is_stdin(path)).count() > 1 {
             return Err(Error::Usage("standard input can be read only once".into()));
         }
         Ok(source::read(&self.files)?)
@@ -138,9 +153,11 @@ impl DesiredFlags {
         explicit: Option<&str>,
     ) -> Result<WholeResources> {
         let sources = self.read_files()?;
-        let extra = (!self.manifests.is_empty())
-            .then(|| source::read(&self.manifests))
-            .transpose()?;
+        let extra = if self.manifests.is_empty() {
+            None
+        } else {
+            Some(source::read(&self.manifests)?)
+        };
         let workspaces = Workspaces {
             explicit,
             default: &client.workspace(),
@@ -151,7 +168,9 @@ impl DesiredFlags {
             warnings,
             ..
         } = Resources::read(sources, extra.as_deref(), &workspaces)?;
-        warnings.iter().for_each(|warning| terminal::warn(warning));
+        for warning in &warnings {
+            terminal::warn(warning);
+        }
         match (works.is_empty(), clusters.is_empty()) {
             (false, true) => Ok(WholeResources::Works(works)),
             (true, false) => Ok(WholeResources::Clusters(clusters)),
@@ -183,9 +202,9 @@ impl DesiredFlags {
                 .or(stored)
                 .map_or("", String::as_str),
         )?;
-        set.warnings
-            .iter()
-            .for_each(|warning| terminal::warn(warning));
+        for warning in &set.warnings {
+            terminal::warn(warning);
+        }
         Ok((current, set.into_texts()))
     }
 
@@ -212,12 +231,12 @@ impl DesiredFlags {
         spec.default_namespace = self.namespace.clone().unwrap_or(spec.default_namespace);
         spec.create_namespace = self.create_namespace.unwrap_or(spec.create_namespace);
         if let Some(adopt) = self.adopt {
-            spec.policy.get_or_insert_default().existing = if adopt {
+            let existing = if adopt {
                 Existing::Adopt
             } else {
                 Existing::Refuse
-            }
-            .to_string();
+            };
+            spec.policy.get_or_insert_default().existing = existing.to_string();
         }
         towline_common::model::spec::validate(&spec).map_err(|invalid| invalid.within("spec"))?;
         let metadata = v1::Metadata {
@@ -226,14 +245,12 @@ impl DesiredFlags {
             labels,
             ..Default::default()
         };
-        Ok((
-            v1::Work {
-                metadata: Some(metadata),
-                spec: Some(spec),
-                status: None,
-            },
-            version,
-        ))
+        let work = v1::Work {
+            metadata: Some(metadata),
+            spec: Some(spec),
+            status: None,
+        };
+        Ok((work, version))
     }
 
     /// The flags choose the clusters; tolerations, `count` and the rest stay.
@@ -242,9 +259,11 @@ impl DesiredFlags {
             return Ok(old);
         }
         let mut placement = old.unwrap_or_default();
-        // Where a Work has both names and a selector, dropping the one that no flag names would widen it.
+        // Where a Work has both names and a selector, dropping the one that no flag names would
+        // widen it.
         if self.all || placement.clusters.is_empty() || placement.selector.is_none() {
-            (placement.clusters, placement.selector) = Default::default();
+            placement.clusters.clear();
+            placement.selector = None;
         }
         if self.cluster.is_empty() {
             let text = self.selector.as_deref().unwrap_or_default();
@@ -258,12 +277,11 @@ impl DesiredFlags {
 
 /// A Work that is being deleted passes nothing on to its successor.
 pub(super) async fn existing_work(client: &Client, name: &str) -> Result<Option<v1::Work>> {
-    match client.work(name, true).await {
-        Ok(work) => Ok(Some(work).filter(|work| {
-            work.status
-                .as_ref()
-                .is_none_or(|status| status.state != WorkState::Deleting)
-        })),
+    match client.work(name, Manifests::Omit).await {
+        Ok(work) => match &work.status {
+            Some(status) if status.state == WorkState::Deleting => Ok(None),
+            _ => Ok(Some(work)),
+        },
         Err(error) if error.is(Code::NotFound) => Ok(None),
         Err(error) => Err(error),
     }

@@ -10,7 +10,10 @@ use crate::{
     document,
     error::Result,
     terminal,
-    view::{rows::Row, table::StreamingTable},
+    view::{
+        rows::{Columns, Row},
+        table::StreamingTable,
+    },
     watch::ResumingWatch,
 };
 
@@ -58,7 +61,7 @@ impl Events {
         if !self.watch {
             return terminal::print(&match self.output {
                 Some(Json::Json) => document::json(&document::write_list(&events)?),
-                None => v1::Event::table(&events, false, Time::now()),
+                None => v1::Event::table(&events, Columns::Usual, Time::now()),
             });
         }
         // Kept, it would hide what happened early in a long outage.
@@ -68,10 +71,8 @@ impl Events {
             filter: Some(filter),
             resume_token,
         };
-        let (mut follower, mut table) = (
-            ResumingWatch::new(client, request),
-            StreamingTable::new(v1::Event::COLUMNS),
-        );
+        let mut follower = ResumingWatch::new(client, request);
+        let mut table = StreamingTable::new(v1::Event::COLUMNS);
         loop {
             let line = |event| Ok(document::json_line(&document::write(event)?) + "\n");
             let text = match self.output {

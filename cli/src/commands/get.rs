@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use clap::{Args, ValueEnum};
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_common::model::{clock::Time, exports::ServiceId};
 use towline_proto::v1;
 
-use super::output::{Format, print_list, print_one};
+use super::output::{Format, columns, print_list, print_one};
 use crate::{
     args,
-    client::Client,
+    client::{Client, Manifests},
     document::{self, API_VERSION, Resource},
     error::{Error, Result},
     qualified_name, terminal,
@@ -32,8 +32,8 @@ enum Kind {
 pub(super) struct Get {
     /// It may be left out before names that start with it, as `-o name` prints them
     kind: Kind,
-    /// Only these; for a Service, NAMESPACE/NAME. As JSON or YAML, a named Work comes with its manifests, unless
-    /// it is watched
+    /// Only these; for a Service, NAMESPACE/NAME. As JSON or YAML, a named Work comes with its
+    /// manifests, unless it is watched
     #[arg(value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     names: Vec<String>,
     /// Only those with these labels
@@ -49,7 +49,10 @@ pub(super) struct Get {
 impl Get {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let selector = self.selector.as_deref().unwrap_or_default();
-        let with_manifests = matches!(self.output, Some(Format::Json | Format::Yaml));
+        let manifests = match self.output {
+            Some(Format::Json | Format::Yaml) => Manifests::Include,
+            _ => Manifests::Omit,
+        };
         let kind = match self.kind {
             Kind::Clusters => qualified_name::Kind::Cluster,
             Kind::Works => qualified_name::Kind::Work,
@@ -68,8 +71,8 @@ impl Get {
             _ if self.watch && names.len() > 1 => {
                 Err(Error::Usage("--watch takes one name, or a selector".into()))
             }
-            Kind::Clusters if self.watch => self.follow::<v1::Cluster>(client, first).await,
-            Kind::Works if self.watch => self.follow::<v1::Work>(client, first).await,
+            Kind::Clusters if self.watch => self.print_changes::<v1::Cluster>(client, first).await,
+            Kind::Works if self.watch => self.print_changes::<v1::Work>(client, first).await,
             Kind::Services if names.is_empty() => {
                 print_list(&client.services("").await?, self.output)
             }
@@ -88,10 +91,8 @@ impl Get {
                     .await
             }
             Kind::Works => {
-                self.print_named(&names, async |name| {
-                    client.work(name, !with_manifests).await
-                })
-                .await
+                self.print_named(&names, async |name| client.work(name, manifests).await)
+                    .await
             }
         }
     }
@@ -112,66 +113,86 @@ impl Get {
     }
 
     /// An empty name is all of them.
-    async fn follow<R: Watched + Row>(&self, client: &Client, name: &str) -> Result<()> {
+    async fn print_changes<R: Watched + Row>(&self, client: &Client, name: &str) -> Result<()> {
         // A broker that was never there is more likely a mistake than a restart.
         client.connect().await?;
         let selector = self.selector.as_deref().unwrap_or_default();
         let mut changes = Changes::<R>::new(client, client.workspace(), name, selector);
-        let wide = self.output == Some(Format::Wide);
-        let (mut table, mut rows, mut synced) =
-            (StreamingTable::new(&R::header(wide)), Vec::new(), false);
-        // A reconnection may list everything again, and only what differs is news.
-        let mut known: HashMap<String, Vec<u8>> = HashMap::new();
+        let columns = columns(self.output);
+        let mut table = StreamingTable::new(&R::header(columns));
+        let mut rows = Vec::new();
+        let mut is_synced = false;
+        let mut known = HashMap::new();
         loop {
-            let (name, resource) = match changes.next().await? {
-                Change::Present(resource) => {
-                    let encoded = resource.encode_to_vec();
-                    if known.insert(resource.name().into(), encoded.clone()) == Some(encoded) {
-                        continue;
-                    }
-                    (Some(resource.name().to_owned()), Some(resource))
-                }
-                Change::Gone(name) => {
-                    known.remove(&name);
-                    (Some(name), None)
-                }
+            let change = changes.next().await?;
+            if !record_if_new(&mut known, &change) {
+                continue;
+            }
+            let (name, resource) = match &change {
+                Change::Present(resource) => (Some(resource.name()), Some(resource)),
+                Change::Gone(name) => (Some(name.as_str()), None),
                 Change::Synced => {
-                    synced = true;
+                    is_synced = true;
                     (None, None)
                 }
             };
-            let as_document = |name: &str| match &resource {
-                Some(resource) => document::write(resource),
-                None => Ok(json!({
-                    "apiVersion": API_VERSION, "kind": R::NAME, "metadata": {"name": name}, "status": {"state": "Deleted"},
-                })),
-            };
             let text = match (self.output, name) {
-                (None | Some(Format::Wide), name) => {
-                    let row = |name| {
-                        resource
-                            .as_ref()
-                            .map_or(vec![name, "Deleted".into()], |it| it.row(wide, Time::now()))
-                    };
-                    rows.extend(name.map(row));
+                (None | Some(Format::Wide), _) => {
+                    if let Some(resource) = resource {
+                        rows.push(resource.row(columns, Time::now()));
+                    } else if let Some(name) = name {
+                        rows.push(vec![name.into(), "Deleted".into()]);
+                    }
                     // The first rows wait for each other, so that they line up.
-                    if synced {
-                        table.extend(rows.drain(..))
-                    } else {
+                    if !is_synced {
                         continue;
                     }
+                    table.extend(rows.drain(..))
                 }
                 (_, None) => continue,
-                (Some(Format::Json), Some(name)) => document::json_line(&as_document(&name)?),
-                (Some(Format::Yaml), Some(name)) => {
-                    format!("---\n{}", document::yaml(&as_document(&name)?)?)
+                (Some(Format::Json), Some(name)) => {
+                    document::json_line(&as_document(name, resource)?)
                 }
-                (Some(Format::Name), Some(name)) => terminal::clean(&R::qualify(&name)),
+                (Some(Format::Yaml), Some(name)) => {
+                    format!("---\n{}", document::yaml(&as_document(name, resource)?)?)
+                }
+                (Some(Format::Name), Some(name)) => terminal::clean(&R::qualify(name)),
             };
             if !text.is_empty() && !terminal::print_unless_closed(&text)? {
                 return Ok(());
             }
         }
+    }
+}
+
+/// A reconnection may list everything again, and only what differs from `known` is printed.
+fn record_if_new<R: Resource>(known: &mut HashMap<String, Vec<u8>>, change: &Change<R>) -> bool {
+    match change {
+        Change::Present(resource) => {
+            let encoded = resource.encode_to_vec();
+            if known.get(resource.name()) == Some(&encoded) {
+                return false;
+            }
+            known.insert(resource.name().into(), encoded);
+        }
+        Change::Gone(name) => {
+            known.remove(name);
+        }
+        Change::Synced => {}
+    }
+    true
+}
+
+/// Without a `resource`, a stub that says it was deleted.
+fn as_document<R: Resource>(name: &str, resource: Option<&R>) -> Result<Value> {
+    match resource {
+        Some(resource) => document::write(resource),
+        None => Ok(json!({
+            "apiVersion": API_VERSION,
+            "kind": R::NAME,
+            "metadata": {"name": name},
+            "status": {"state": "Deleted"},
+        })),
     }
 }
 

@@ -32,7 +32,8 @@ struct Server {
     address: Address,
     /// PEM. Empty for the system's roots.
     ca: String,
-    /// The certificate served at this address does not fit, so the client must ask for the broker's own by name.
+    /// The certificate served at this address does not fit, so the client must ask for the broker's
+    /// own by name.
     needs_name: bool,
 }
 
@@ -88,7 +89,8 @@ impl Server {
                 needs_name: false,
             });
         }
-        // The name is left out where it can be: a load balancer that routes by it would not know it.
+        // The name is left out where it can be: a load balancer that routes by it would not know
+        // it.
         let needs_name = reach(
             Trust::bundle_or_system(&own_ca)?.plain(),
             std::slice::from_ref(&address),

@@ -1,5 +1,5 @@
-//! The top of the command line. Each command has a module, with its arguments beside its code, and uses no other
-//! command: what several share has a module of its own.
+//! The top of the command line. Each command has a module, with its arguments beside its code, and
+//! uses no other command: what several share has a module of its own.
 
 mod apply;
 mod backup;
@@ -96,8 +96,12 @@ enum Command {
 }
 
 impl Cli {
-    pub(crate) fn is_diff(&self) -> bool {
-        matches!(self.command, Command::Diff(_))
+    /// The exit status for a failure. `diff` keeps 1 for differences.
+    pub(crate) fn failure_status(&self) -> u8 {
+        match self.command {
+            Command::Diff(_) => 2,
+            _ => 1,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     document::{self, Resource},
     error::Result,
     terminal,
-    view::rows::Row,
+    view::rows::{Columns, Row},
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -16,6 +16,13 @@ pub(super) enum Format {
     Json,
     Yaml,
     Name,
+}
+
+pub(super) fn columns(format: Option<Format>) -> Columns {
+    match format {
+        Some(Format::Wide) => Columns::Wide,
+        _ => Columns::Usual,
+    }
 }
 
 pub(super) fn print_one<R: Resource + Row>(resource: R, format: Option<Format>) -> Result<()> {
@@ -30,13 +37,16 @@ pub(super) fn print_list<R: Resource + Row>(items: &[R], format: Option<Format>)
     match format {
         Some(Format::Json) => terminal::print(&document::json(&document::write_list(items)?)),
         Some(Format::Yaml) => terminal::print(&document::yaml(&document::write_list(items)?)?),
-        Some(Format::Name) => items
-            .iter()
-            .try_for_each(|item| terminal::say(&item.qualified_name())),
+        Some(Format::Name) => {
+            for item in items {
+                terminal::say(&item.qualified_name())?;
+            }
+            Ok(())
+        }
         _ if items.is_empty() => {
             terminal::note(&format!("Found {}.", count(0, &R::NAME.to_lowercase())));
             Ok(())
         }
-        _ => terminal::print(&R::table(items, format.is_some(), Time::now())),
+        _ => terminal::print(&R::table(items, columns(format), Time::now())),
     }
 }

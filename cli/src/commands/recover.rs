@@ -34,7 +34,12 @@ pub(super) struct Recover {
     #[arg(value_name = "CLUSTER", value_parser = args::cluster_name)]
     trust: Vec<String>,
     /// Go ahead only if the plan is still the one with this id
-    #[arg(long, requires = "decision", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(
+        long,
+        requires = "decision",
+        value_name = "ID",
+        value_parser = NonEmptyStringValueParser::new()
+    )]
     plan: Option<String>,
     /// Show the plan, and stop
     #[arg(long)]
@@ -85,7 +90,8 @@ impl Recover {
             return self.stop(&plan);
         }
 
-        // The plan goes where the question does, so that nobody agrees to one that went into a pipe.
+        // The plan goes where the question does, so that nobody agrees to one that went into a
+        // pipe.
         if self.yes && self.output.is_none() {
             terminal::print(&text)?
         } else {
@@ -126,10 +132,13 @@ impl Recover {
     }
 
     fn decision(&self, client: &Client) -> Option<v1::Decision> {
-        let accept = self
-            .accept_agent
-            .then_some(Accept::Agent)
-            .or(self.accept_broker.then_some(Accept::Broker))?;
+        let accept = if self.accept_agent {
+            Accept::Agent
+        } else if self.accept_broker {
+            Accept::Broker
+        } else {
+            return None;
+        };
         // Only the broker's admin may recover.
         let workspace = client.workspace_or("");
         let in_full = |work: &String| {

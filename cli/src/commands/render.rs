@@ -65,9 +65,12 @@ impl Render {
                     &json!({"apiVersion": "v1", "kind": "List", "items": items}),
                 ))
             }
-            Format::Yaml => objects.into_iter().try_for_each(|object| {
-                terminal::print(&format!("---\n{}", document::yaml(&object?)?))
-            }),
+            Format::Yaml => {
+                for object in objects {
+                    terminal::print(&format!("---\n{}", document::yaml(&object?)?))?;
+                }
+                Ok(())
+            }
         }
     }
 }

@@ -9,12 +9,15 @@ use towline_proto::v1;
 use super::{brake::with_confirmation, wait_flags::WaitFlags};
 use crate::{
     args::{self, Json},
-    client::{Client, LONG_CALL_TIMEOUT},
+    client::{Client, LONG_CALL_TIMEOUT, Manifests},
     document::{self, Resource},
     error::{Error, Result},
     terminal,
-    view::{self, rollout, rows::Row},
-    waiting::{self, WorkGoal},
+    view::{
+        self, rollout,
+        rows::{Columns, Row},
+    },
+    waiting::{self, Key, WorkGoal},
 };
 
 #[derive(Subcommand)]
@@ -27,7 +30,8 @@ pub(super) enum Rollout {
     Pause(Target),
     /// End a pause, or go on past a halt
     Resume(Target),
-    /// Approve the stage that waits for it, or pass one that waits only for its soak or for minHealthy
+    /// Approve the stage that waits for it, or pass one that waits only for its soak or for
+    /// minHealthy
     Promote {
         #[command(flatten)]
         target: Target,
@@ -58,7 +62,9 @@ impl Target {
             done,
             self.dry_run,
         ))?;
-        if let Some(status) = work.and_then(rollout::of).filter(|_| !self.dry_run) {
+        if !self.dry_run
+            && let Some(status) = work.and_then(rollout::of)
+        {
             terminal::note(&format!("rollout {}", rollout::summary(status)));
         }
         Ok(())
@@ -73,7 +79,8 @@ impl Rollout {
             Self::History(history) => history.run(client).await,
             Self::Undo(undo) => undo.run(client).await,
             Self::Pause(target) => {
-                let (name, validate_only) = (target.work.clone(), target.dry_run);
+                let name = target.work.clone();
+                let validate_only = target.dry_run;
                 let request = v1::PauseRolloutRequest {
                     workspace,
                     name,
@@ -86,7 +93,8 @@ impl Rollout {
                 target.report(answer.work.as_ref(), "paused")
             }
             Self::Resume(target) => {
-                let (name, validate_only) = (target.work.clone(), target.dry_run);
+                let name = target.work.clone();
+                let validate_only = target.dry_run;
                 let request = v1::ResumeRolloutRequest {
                     workspace,
                     name,
@@ -143,7 +151,7 @@ pub(super) struct Status {
 
 impl Status {
     async fn run(self, client: &Client) -> Result<()> {
-        let mut work = client.work(&self.work, true).await?;
+        let mut work = client.work(&self.work, Manifests::Omit).await?;
         let ended = waiting::why_ended(&work.status.clone().unwrap_or_default(), self.revision);
         if self.watch && ended.is_none() {
             let v1::Metadata {
@@ -152,21 +160,20 @@ impl Status {
                 uid,
                 ..
             } = work.metadata.clone().unwrap_or_default();
-            let goal = (
-                (workspace, name),
-                WorkGoal::RolledOut {
-                    uid,
-                    revision: self.revision,
-                    until_approval: self.until_approval,
-                },
-            );
+            let key = Key { workspace, name };
+            let goal = WorkGoal::RolledOut {
+                uid,
+                revision: self.revision,
+                until_approval: self.until_approval,
+            };
             let limit = self.timeout.unwrap_or(Duration::MAX);
-            match waiting::wait_for_resources::<v1::Work>(client, [goal], limit).await {
+            match waiting::wait_for_resources::<v1::Work>(client, [(key, goal)], limit).await {
                 Ok(mut met) => work = met.pop().unwrap_or(work),
                 Err(error) => {
-                    // The error tells people of each stage; a script still gets its document, if there is a Work.
+                    // The error tells people of each stage; a script still gets its document, if
+                    // there is a Work.
                     if let (Some(Json::Json), Ok(work)) =
-                        (self.output, client.work(&self.work, true).await)
+                        (self.output, client.work(&self.work, Manifests::Omit).await)
                     {
                         self.print(&work)?;
                     }
@@ -175,12 +182,13 @@ impl Status {
             }
         }
         self.print(&work)?;
-        ended.map_or(Ok(()), |why| {
-            Err(Error::Failed(terminal::clean(&format!(
-                "{} {why}",
-                work.qualified_name()
-            ))))
-        })
+        match ended {
+            Some(why) => {
+                let message = format!("{} {why}", work.qualified_name());
+                Err(Error::Failed(terminal::clean(&message)))
+            }
+            None => Ok(()),
+        }
     }
 
     fn print(&self, work: &v1::Work) -> Result<()> {
@@ -225,7 +233,7 @@ impl History {
             .revisions;
         terminal::print(&match self.output {
             Some(Json::Json) => document::json(&document::write_list(&revisions)?),
-            None => v1::Revision::table(&revisions, false, Time::now()),
+            None => v1::Revision::table(&revisions, Columns::Usual, Time::now()),
         })
     }
 }
@@ -234,7 +242,8 @@ impl History {
 pub(super) struct Undo {
     #[command(flatten)]
     target: Target,
-    /// The revision to go back to [default: the last with other content that completed, and has not halted since]
+    /// The revision to go back to [default: the last with other content that completed, and has not
+    /// halted since]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     to_revision: Option<u32>,
     /// Skip soaks and approvals, and end a pause

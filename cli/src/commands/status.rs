@@ -8,17 +8,21 @@ use towline_proto::v1;
 
 use crate::{
     args::{self, Json},
-    client::{Client, all_pages},
+    client::{Client, Manifests, all_pages},
     document::{self, Resource},
     error::{Error, Result},
     qualified_name::{Kind, QualifiedName},
     terminal,
-    view::{explain, rows::Row},
+    view::{
+        explain,
+        rows::{Columns, Row},
+    },
 };
 
 #[derive(Args)]
 pub(super) struct Status {
-    /// A Work, or cluster/NAME. Without a Work or a cluster: the whole workspace, and what in it is not Healthy
+    /// A Work, or cluster/NAME. Without a Work or a cluster: the whole workspace, and what in it is
+    /// not Healthy
     #[arg(value_name = "WORK", value_parser = parse_subject)]
     subject: Option<Subject>,
     #[arg(skip)]
@@ -82,19 +86,21 @@ impl Status {
             return terminal::print(&document::json(&all));
         }
 
-        let (now, mut sections) = (Time::now(), Vec::new());
+        let now = Time::now();
+        let mut sections = Vec::new();
         if overview {
-            let (clusters, works) = (client.clusters("").await?, client.works("").await?);
-            sections.push(v1::Cluster::table(&clusters, false, now) + "\n");
-            sections.push(v1::Work::table(&works, false, now) + "\n");
+            let clusters = client.clusters("").await?;
+            let works = client.works("").await?;
+            sections.push(v1::Cluster::table(&clusters, Columns::Usual, now) + "\n");
+            sections.push(v1::Work::table(&works, Columns::Usual, now) + "\n");
             sections.extend(explain::attention(&clusters, &works));
         }
-        sections.extend(work.as_ref().map(explain::work));
-        sections.extend(
-            cluster
-                .as_ref()
-                .map(|cluster| explain::cluster(cluster, now)),
-        );
+        if let Some(work) = &work {
+            sections.push(explain::work(work));
+        }
+        if let Some(cluster) = &cluster {
+            sections.push(explain::cluster(cluster, now));
+        }
         let every_object = work.is_some() && cluster.is_some();
         sections.extend(
             assignments
@@ -109,7 +115,9 @@ impl Status {
                 terminal::clean(&format!("{what} placed on {}.", cluster.qualified_name())) + "\n",
             );
         }
-        sections.extend((!unchosen.is_empty()).then(|| explain::unchosen(&unchosen)));
+        if !unchosen.is_empty() {
+            sections.push(explain::unchosen(&unchosen));
+        }
         terminal::print(&sections.join("\n"))
     }
 
@@ -139,10 +147,8 @@ impl Status {
         client: &Client,
         unhealthy_only: bool,
     ) -> Result<Vec<v1::Assignment>> {
-        let (work, cluster) = (
-            self.work.clone().unwrap_or_default(),
-            self.cluster.clone().unwrap_or_default(),
-        );
+        let work = self.work.clone().unwrap_or_default();
+        let cluster = self.cluster.clone().unwrap_or_default();
         client
             .assignments(v1::ListAssignmentsRequest {
                 work,
@@ -155,7 +161,7 @@ impl Status {
 }
 
 async fn named_work(client: &Client, name: &str) -> Result<v1::Work> {
-    match client.work(name, true).await {
+    match client.work(name, Manifests::Omit).await {
         Err(error) if error.is(Code::NotFound) && client.cluster(name).await.is_ok() => {
             Err(Error::Failed(format!(
                 "{error}; for the cluster, run `towline status --cluster {name}`"

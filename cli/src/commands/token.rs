@@ -102,7 +102,8 @@ impl Token {
 
 impl Create {
     async fn run(self, client: &Client) -> Result<()> {
-        let (workspace, ttl) = (client.workspace(), self.ttl.unwrap_or_default());
+        let workspace = client.workspace();
+        let ttl = self.ttl.unwrap_or_default();
         let (token, secret) = if let (Some(role), Some(user)) = (self.role, self.user) {
             let grant = Some(v1::AccessGrant {
                 user,
@@ -145,14 +146,17 @@ impl Create {
                 Time::from(expiry)
             ));
         }
-        if let Some(name) = self.cluster.as_deref().filter(|_| !self.replace) {
+        if let Some(name) = &self.cluster
+            && !self.replace
+        {
             warn_if_name_taken(client, name).await;
         }
         terminal::say(&secret)
     }
 }
 
-/// Only advice: the token is made, and the name may be free by the time it is used. So a failed lookup is no error.
+/// Only advice: the token is made, and the name may be free by the time it is used. So a failed
+/// lookup is no error.
 async fn warn_if_name_taken(client: &Client, name: &str) {
     let status = client
         .cluster(name)

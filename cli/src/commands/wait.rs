@@ -14,7 +14,7 @@ use crate::{
     client::Client,
     error::Result,
     terminal,
-    waiting::{self, Awaited, ClusterGoal, WorkGoal},
+    waiting::{self, Awaited, ClusterGoal, Key, WorkGoal},
 };
 
 #[derive(Subcommand)]
@@ -85,6 +85,10 @@ async fn wait<R: Awaited>(
     state: &str,
     timeout: Duration,
 ) -> Result<()> {
-    waiting::wait_for::<R>(client, [((client.workspace(), name.into()), goal)], timeout).await?;
+    let key = Key {
+        workspace: client.workspace(),
+        name: name.into(),
+    };
+    waiting::wait_for::<R>(client, [(key, goal)], timeout).await?;
     terminal::say(&format!("{} is {state}", R::qualify(name)))
 }

@@ -11,11 +11,12 @@ use crate::{
     document::Resource,
     error::Result,
     terminal,
-    waiting::{self, WorkGoal},
+    waiting::{self, Key, WorkGoal},
 };
 
 /// The flags of a command that writes a revision.
-// `requires` lapses beside an argument that conflicts with the required one, so each names that conflict itself.
+// `requires` lapses beside an argument that conflicts with the required one, so each names that
+// conflict itself.
 #[derive(Args)]
 pub(super) struct WaitFlags {
     /// Wait until this revision is Healthy on every target
@@ -25,7 +26,13 @@ pub(super) struct WaitFlags {
     #[arg(long, requires = "wait", conflicts_with = "dry_run")]
     pub(super) skip_offline: bool,
     /// How long to wait
-    #[arg(long, requires = "wait", conflicts_with = "dry_run", default_value = "5m", value_parser = parse_duration)]
+    #[arg(
+        long,
+        requires = "wait",
+        conflicts_with = "dry_run",
+        default_value = "5m",
+        value_parser = parse_duration
+    )]
     pub(super) timeout: Duration,
 }
 
@@ -47,14 +54,12 @@ impl WaitFlags {
                 ..
             } = work.metadata.unwrap_or_default();
             let revision = work.status.unwrap_or_default().revision;
-            (
-                (workspace, name),
-                WorkGoal::Delivered {
-                    uid,
-                    revision,
-                    skip_offline: self.skip_offline,
-                },
-            )
+            let goal = WorkGoal::Delivered {
+                uid,
+                revision,
+                skip_offline: self.skip_offline,
+            };
+            (Key { workspace, name }, goal)
         });
         for work in waiting::wait_for_resources::<v1::Work>(client, goals, self.timeout).await? {
             let clusters = work

@@ -37,7 +37,8 @@ pub(super) enum Workspace {
     },
     /// Change the settings of the current workspace
     Set {
-        /// Replace the health rules of all its Works with this list of `match` and `health`; - is standard input
+        /// Replace the health rules of all its Works with this list of `match` and `health`; - is
+        /// standard input
         #[arg(long, value_name = "FILE")]
         health_rules: PathBuf,
         /// Have the broker check everything, and store nothing
@@ -122,10 +123,9 @@ async fn set(client: &Client, health_rules: &Path, dry_run: bool) -> Result<()> 
     let response = client
         .call(async |api| api.workspaces().configure_workspace(request).await)
         .await?;
-    response
-        .warnings
-        .iter()
-        .for_each(|warning| terminal::warn(warning));
+    for warning in &response.warnings {
+        terminal::warn(warning);
+    }
     let title = response.workspace.unwrap_or_default().qualified_name();
     terminal::say(&view::outcome(&title, &response.outcome, dry_run))
 }

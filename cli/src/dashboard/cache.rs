@@ -94,7 +94,8 @@ impl SharedCache {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// What was cached is no longer the caller's to read once the broker has refused the credential.
+    /// What was cached is no longer the caller's to read once the broker has refused the
+    /// credential.
     pub(super) fn check_not_refused(&self) -> Result<()> {
         match &self.lock().problem {
             Some(refusal) if !refusal.is_transient() => Err(Error::Broker(
@@ -104,7 +105,8 @@ impl SharedCache {
         }
     }
 
-    /// A watch hides its reconnections, so a probe beside it notices an outage. Each outage ends with a new list.
+    /// A watch hides its reconnections, so a probe beside it notices an outage. Each outage ends
+    /// with a new list.
     pub(super) async fn keep_current(&self, client: &Client) -> Infallible {
         let mut failures = 0;
         loop {
@@ -112,7 +114,8 @@ impl SharedCache {
             let is_final = error.is(Code::Unauthenticated);
             failures = self.record_failure(error, failures);
             if is_final {
-                // A dead token stays dead, and the broker slows down an address that keeps showing one.
+                // A dead token stays dead, and the broker slows down an address that keeps showing
+                // one.
                 return std::future::pending().await;
             }
             tokio::time::sleep(RETRY_BACKOFF.half_jitter(failures)).await;
@@ -148,13 +151,15 @@ impl SharedCache {
         table: fn(&mut Cache) -> &mut Table<R>,
     ) -> Result<Infallible> {
         let mut changes = Changes::<R>::new(client, client.workspace(), "", "");
-        // The first list replaces the table only when it is whole, so that no page shows half a fleet.
+        // The first list replaces the table only when it is whole, so that no page shows half a
+        // fleet.
         let mut first_list = Some(BTreeMap::new());
         loop {
             let change = changes.next().await?;
             let cache = &mut *self.lock();
             cache.version += 1;
-            let (version, table) = (cache.version, table(cache));
+            let version = cache.version;
+            let table = table(cache);
             let rows = first_list.as_mut().unwrap_or(&mut table.rows);
             match change {
                 Change::Present(row) => {

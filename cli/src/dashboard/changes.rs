@@ -1,4 +1,5 @@
-//! What changed between two revisions of a Work, object by object. No Secret's value is in it, whatever the role.
+//! What changed between two revisions of a Work, object by object. No Secret's value is in it,
+//! whatever the role.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -93,12 +94,15 @@ fn compare(old: &Parts, new: &Parts) -> Value {
         .into_iter()
         .filter(|title| old.get(*title) != new.get(*title))
         .collect();
-    let (mut shown, mut lines_left, mut differ) = (Vec::new(), MAX_LINES, Differ::default());
+    let mut shown = Vec::new();
+    let mut lines_left = MAX_LINES;
+    let mut differ = Differ::default();
     for title in &changed {
         if lines_left == 0 {
             break;
         }
-        let (before, after) = (old.get(*title), new.get(*title));
+        let before = old.get(*title);
+        let after = new.get(*title);
         let side =
             |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| redact(part, earlier));
         let unified = differ.unified(&side(before, None), &side(after, before));
@@ -151,15 +155,14 @@ fn redact_override(entry: &mut Value) {
 fn mark_changed(shown: &mut Value, real: &Value, earlier: &Value) {
     match shown {
         Value::Object(fields) => {
-            fields
-                .iter_mut()
-                .for_each(|(key, value)| mark_changed(value, &real[key], &earlier[key]));
+            for (key, value) in fields.iter_mut() {
+                mark_changed(value, &real[key], &earlier[key]);
+            }
         }
         Value::Array(items) => {
-            items
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, item)| mark_changed(item, &real[index], &earlier[index]));
+            for (index, item) in items.iter_mut().enumerate() {
+                mark_changed(item, &real[index], &earlier[index]);
+            }
         }
         Value::String(text) if text == REDACTED && !earlier.is_null() && real != earlier => {
             *text = REDACTED_AND_CHANGED.into();

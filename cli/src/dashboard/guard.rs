@@ -31,8 +31,8 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-/// The page holds the key in its origin's storage and sends it as a header. A cookie would go to every port of
-/// localhost, and along with requests that other sites make.
+/// The page holds the key in its origin's storage and sends it as a header. A cookie would go to
+/// every port of localhost, and along with requests that other sites make.
 pub(super) struct Guard {
     key: String,
 }
@@ -58,7 +58,8 @@ impl Guard {
     }
 }
 
-/// A site can point its own name at loopback, so only loopback's names pass. The port is free, for `ssh -L`.
+/// A site can point its own name at loopback, so only loopback's names pass. The port is free, for
+/// `ssh -L`.
 fn is_own_site(headers: &HeaderMap) -> bool {
     let Some(authority) = headers
         .get(HOST)

@@ -1,4 +1,5 @@
-//! Filters, orders and cuts a list down to the rows that a page has in sight. Nothing here does I/O.
+//! Filters, orders and cuts a list down to the rows that a page has in sight. Nothing here does
+//! I/O.
 
 use std::collections::BTreeMap;
 
@@ -78,7 +79,8 @@ pub(super) fn awaits_approval(cluster: &v1::Cluster) -> bool {
         .is_some_and(|status| status.reason == AWAITING_APPROVAL)
 }
 
-/// One that holds what the store has lost is Ready, and may have no Work left in the store to fail for it.
+/// One that holds what the store has lost is Ready, and may have no Work left in the store to fail
+/// for it.
 pub(super) fn needs_attention(cluster: &v1::Cluster) -> bool {
     is_down(cluster)
         || cluster
@@ -132,7 +134,8 @@ impl ListQuery {
     /// A test of a row's name and labels.
     pub(super) fn filter(&self) -> Result<impl Fn(&str, Option<&Labels>) -> bool + use<>> {
         let wanted = selector::parse(&self.selector).map_err(Error::usage)?;
-        let (search, none) = (self.search.trim().to_lowercase(), Labels::new());
+        let search = self.search.trim().to_lowercase();
+        let none = Labels::new();
         Ok(move |name: &str, labels: Option<&Labels>| {
             name.contains(&search) && selector::matches(&wanted, labels.unwrap_or(&none))
         })

@@ -1,7 +1,9 @@
-//! `towline dashboard`: a page on loopback, fed through the broker's public API with the caller's own credential.
+//! `towline dashboard`: a page on loopback, fed through the broker's public API with the caller's
+//! own credential.
 //!
-//! `cache` watches the workspace once for all tabs. The page asks it what has changed, and then asks `pages` for
-//! only the rows that are in sight, so the browser's work does not grow with the fleet.
+//! `cache` watches the workspace once for all tabs. The page asks it what has changed, and then
+//! asks `pages` for only the rows that are in sight, so the browser's work does not grow with the
+//! fleet.
 
 mod actions;
 mod assets;
@@ -53,7 +55,8 @@ impl Dashboard {
             ))
         };
         let listener = self.bind().await.map_err(cannot_listen)?;
-        let (address, guard) = (listener.local_addr().map_err(cannot_listen)?, Guard::new());
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let guard = Guard::new();
 
         terminal::say(&guard.login_url(address))?;
         let user = &backend.caller.user;

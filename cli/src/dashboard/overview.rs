@@ -96,7 +96,8 @@ fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
 
 /// The page, and the names of the failed Works on it.
 fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
-    let (clusters, works) = (&cache.clusters, &cache.works);
+    let clusters = &cache.clusters;
+    let works = &cache.works;
     let mut urgent: Vec<_> = works
         .iter()
         .filter(|work| urgency(work).is_some())

@@ -99,19 +99,11 @@ pub(super) async fn grid(backend: &Backend, query: &GridQuery) -> Result<Value> 
     } else {
         HashSet::new()
     };
-    let (total, offset, clusters) = {
-        let cache = backend.cache.lock();
-        let mut all = query.clusters.select(cache.clusters.iter())?;
-        all.retain(|cluster| {
-            !query.troubled || is_down(cluster) || failing.contains(cluster.name())
-        });
-        let (offset, shown) = query.clusters.window(&all);
-        (
-            all.len(),
-            offset,
-            shown.iter().copied().cloned().collect::<Vec<_>>(),
-        )
-    };
+    let GridClusters {
+        total,
+        offset,
+        shown: clusters,
+    } = grid_clusters(backend, query, &failing)?;
     let (first_column, columns) = query.works.window(&works);
     let requests: Vec<_> = clusters
         .iter()
@@ -127,6 +119,31 @@ pub(super) async fn grid(backend: &Backend, query: &GridQuery) -> Result<Value> 
         "rows": document::write_each(columns)?,
     });
     Ok(json!({"total": total, "offset": offset, "rows": rows, "works": columns}))
+}
+
+/// The grid's rows that are in sight, and where they are among all that pass the filters.
+struct GridClusters {
+    total: usize,
+    offset: usize,
+    shown: Vec<v1::Cluster>,
+}
+
+fn grid_clusters(
+    backend: &Backend,
+    query: &GridQuery,
+    failing: &HashSet<String>,
+) -> Result<GridClusters> {
+    let cache = backend.cache.lock();
+    let mut all = query.clusters.select(cache.clusters.iter())?;
+    if query.troubled {
+        all.retain(|cluster| is_down(cluster) || failing.contains(cluster.name()));
+    }
+    let (offset, shown) = query.clusters.window(&all);
+    Ok(GridClusters {
+        total: all.len(),
+        offset,
+        shown: shown.iter().copied().cloned().collect(),
+    })
 }
 
 /// The clusters on which one of these Works has failed.
@@ -204,7 +221,8 @@ pub(super) async fn assignment(
 
 /// The first page only: a Work for one cluster leaves out all the others.
 pub(super) async fn unchosen(backend: &Backend, work: &str) -> Result<Value> {
-    let (workspace, work) = (backend.client.workspace(), work.into());
+    let workspace = backend.client.workspace();
+    let work = work.into();
     let request = v1::ExplainPlacementRequest {
         workspace,
         work,
@@ -234,14 +252,12 @@ pub(super) async fn events(
     backend: &Backend,
     WorkAndCluster { work, cluster }: WorkAndCluster,
 ) -> Result<Value> {
-    let (workspace, filter) = (
-        backend.client.workspace(),
-        Some(v1::EventFilter {
-            work,
-            cluster,
-            ..Default::default()
-        }),
-    );
+    let workspace = backend.client.workspace();
+    let filter = Some(v1::EventFilter {
+        work,
+        cluster,
+        ..Default::default()
+    });
     let request = v1::ListEventsRequest {
         workspace,
         filter,

@@ -84,7 +84,8 @@ pub(super) fn own_work(mut value: Value) -> Result<Draft, ConvertError> {
         return Err(ConvertError::ManifestsOmitted);
     }
     let v1::Work { metadata, spec, .. } = document::read(without_output(value))?;
-    let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
+    let metadata = metadata.unwrap_or_default();
+    let spec = spec.unwrap_or_default();
     Ok(Draft {
         metadata,
         spec,

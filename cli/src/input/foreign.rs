@@ -45,8 +45,9 @@ pub(super) struct Workload {
     _manifests: Option<IgnoredAny>,
 }
 
-/// Reads a document whose namespace is `prefix` and then its cluster. The caller maps the spec that comes back.
-/// `extra` holds more manifests, to which the document's settings apply as they do to its own.
+/// Reads a document whose namespace is `prefix` and then its cluster. The caller maps the spec that
+/// comes back. `extra` holds more manifests, to which the document's settings apply as they do to
+/// its own.
 pub(super) fn read<S: DeserializeOwned>(
     mut value: Value,
     extra: Vec<Value>,
@@ -107,7 +108,8 @@ pub(super) fn read<S: DeserializeOwned>(
     Ok((draft, spec))
 }
 
-/// Those of `pointers` that the manifest sets. Neither hub's update changes an object's finalizers either.
+/// Those of `pointers` that the manifest sets. Neither hub's update changes an object's finalizers
+/// either.
 pub(super) fn ignored_fields(manifest: &Value, pointers: &[&str]) -> Vec<String> {
     let all = pointers.iter().copied().chain(["/metadata/finalizers"]);
     all.filter(|pointer| {

@@ -27,6 +27,7 @@ use self::{
 };
 use crate::document::API_VERSION;
 
+/// The documents that `apply -f` takes without a name.
 #[derive(Clone, Copy)]
 enum Kind {
     Work,
@@ -76,7 +77,9 @@ pub(crate) fn manifests(
                 ))
             }
         })?;
-        warnings.into_iter().for_each(|warning| set.warn(warning));
+        for warning in warnings {
+            set.warn(warning);
+        }
     }
     Ok(set)
 }
@@ -91,6 +94,7 @@ pub(crate) struct Resources {
     origins: BTreeMap<(&'static str, String, String), String>,
 }
 
+/// Decides the workspace of each document.
 pub(crate) struct Workspaces<'a> {
     /// From `-w`, which no document may contradict.
     pub(crate) explicit: Option<&'a str>,
@@ -165,17 +169,7 @@ impl Resources {
             Kind::Work => own_work(value),
             Kind::Karmada => karmada::convert(value, checked_objects(extra)?),
             Kind::Ocm => ocm::convert(value, checked_objects(extra)?),
-            Kind::Cluster => {
-                let mut cluster: v1::Cluster = document::read(without_output(value)).at(origin)?;
-                let metadata = cluster.metadata.get_or_insert_default();
-                Name::cluster(&metadata.name)
-                    .at("metadata.name")
-                    .at(origin)?;
-                self.register("Cluster", metadata, origin, workspaces)
-                    .at(origin)?;
-                self.clusters.push(cluster);
-                return Ok(());
-            }
+            Kind::Cluster => return self.add_cluster(value, origin, workspaces),
         };
         let Draft {
             mut metadata,
@@ -184,10 +178,12 @@ impl Resources {
             field,
             warnings,
         } = draft.at(origin)?;
-        let checked = Name::subdomain(&metadata.name).at("metadata.name");
-        let checked =
-            checked.and_then(|_| spec::validate(&spec).map_err(|invalid| invalid.within("spec")));
-        checked.at(origin)?;
+        Name::subdomain(&metadata.name)
+            .at("metadata.name")
+            .at(origin)?;
+        spec::validate(&spec)
+            .map_err(|invalid| invalid.within("spec"))
+            .at(origin)?;
         self.register("Work", &mut metadata, origin, workspaces)
             .at(origin)?;
 
@@ -202,7 +198,9 @@ impl Resources {
         if matches!(kind, Kind::Work) {
             for source in extra {
                 let warnings = source.visit(&mut |value, origin| set.add(value, origin))?;
-                warnings.into_iter().for_each(|warning| set.warn(warning));
+                for warning in warnings {
+                    set.warn(warning);
+                }
             }
         }
         let named = |warning| format!("work/{}: {warning}", metadata.name);
@@ -214,6 +212,23 @@ impl Resources {
             spec: Some(spec),
             status: None,
         });
+        Ok(())
+    }
+
+    fn add_cluster(
+        &mut self,
+        value: Value,
+        origin: &str,
+        workspaces: &Workspaces,
+    ) -> Result<(), Invalid> {
+        let mut cluster: v1::Cluster = document::read(without_output(value)).at(origin)?;
+        let metadata = cluster.metadata.get_or_insert_default();
+        Name::cluster(&metadata.name)
+            .at("metadata.name")
+            .at(origin)?;
+        self.register("Cluster", metadata, origin, workspaces)
+            .at(origin)?;
+        self.clusters.push(cluster);
         Ok(())
     }
 
@@ -248,7 +263,8 @@ impl Resources {
     }
 }
 
-/// The objects as they are written. They are checked here, where a mistake can still be named by its file and line.
+/// The objects as they are written. They are checked here, where a mistake can still be named by
+/// its file and line.
 fn checked_objects(sources: &[Source]) -> Result<Vec<Value>, Invalid> {
     let mut set = ManifestSet::new("");
     let mut objects = Vec::new();

@@ -13,32 +13,31 @@ use towline_common::model::{
     manifest::{self, MAX_TEXT_BYTES, MAX_WARNINGS, MAX_WORK_BYTES, SyntaxError},
 };
 
+/// The text of one file, or of standard input.
 pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) text: String,
 }
 
 impl Source {
-    /// Calls `visit` with each object and its place, looking inside lists. Returns the text's warnings.
+    /// Calls `visit` with each object and its place, looking inside lists. Returns the text's
+    /// warnings.
     pub(super) fn visit(
         &self,
         visit: &mut dyn FnMut(Value, &str) -> Result<(), Invalid>,
     ) -> Result<Vec<String>, Invalid> {
         let mut warnings = Vec::new();
-        let read = manifest::documents(&self.text).try_for_each(|document| {
-            let document = document.map_err(|error| at_line(&self.name, error))?;
+        for document in manifest::documents(&self.text) {
+            let document = document.map_err(|error| self.explain(at_line(&self.name, error)))?;
             let origin = format!("{}:{}", self.name, document.line);
-            warnings.extend(
-                document
-                    .warnings
-                    .iter()
-                    .map(|warning| format!("{origin}: {warning}")),
-            );
+            for warning in &document.warnings {
+                warnings.push(format!("{origin}: {warning}"));
+            }
             warnings.truncate(MAX_WARNINGS);
             manifest::unwrap_lists(document.value, &origin, visit)
-        });
-        read.map(|()| warnings)
-            .map_err(|invalid| self.explain(invalid))
+                .map_err(|invalid| self.explain(invalid))?;
+        }
+        Ok(warnings)
     }
 
     /// For a file that holds something other than objects.
@@ -50,7 +49,8 @@ impl Source {
             .map_err(|error| self.explain(at_line(&self.name, error)))
     }
 
-    /// Adds which tool the file is for, or what pasting may have done to it. The parser stumbles for another reason.
+    /// Adds which tool the file is for, or what pasting may have done to it. The parser stumbles
+    /// for another reason.
     fn explain(&self, invalid: Invalid) -> Invalid {
         if let Some(command) = renderer_of(Path::new(&self.name)) {
             let note =
@@ -136,6 +136,7 @@ pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Source>, Invalid> {
     Ok(reader.sources)
 }
 
+/// Collects sources until their text is over the limit.
 struct Reader {
     sources: Vec<Source>,
     /// Real paths, so that a link to a folder above is not followed for ever.
@@ -154,7 +155,8 @@ impl Reader {
             .remaining_bytes
             .checked_sub(bytes.len())
             .ok_or_else(|| {
-                let (text, work) = (MAX_TEXT_BYTES >> 20, MAX_WORK_BYTES >> 20);
+                let text = MAX_TEXT_BYTES >> 20;
+                let work = MAX_WORK_BYTES >> 20;
                 Invalid::new(
                     &name,
                     format!(
@@ -177,10 +179,9 @@ impl Reader {
     }
 
     fn add_folder(&mut self, folder: &Path) -> Result<(), Invalid> {
-        if !self
-            .folders
-            .insert(folder.canonicalize().at(folder.display())?)
-        {
+        let real_path = folder.canonicalize().at(folder.display())?;
+        let is_new = self.folders.insert(real_path);
+        if !is_new {
             return Ok(());
         }
         let entries = fs::read_dir(folder)

@@ -17,10 +17,8 @@ const NOTABLE_SKEW_SECONDS: u32 = 5;
 const CAUSES_SHOWN: usize = 20;
 
 pub(crate) fn work(work: &v1::Work) -> String {
-    let (spec, status) = (
-        work.spec.clone().unwrap_or_default(),
-        work.status.clone().unwrap_or_default(),
-    );
+    let spec = work.spec.clone().unwrap_or_default();
+    let status = work.status.clone().unwrap_or_default();
     let clusters = status.clusters.unwrap_or_default();
     let stages = status
         .rollout
@@ -92,40 +90,34 @@ pub(crate) fn blocked_reason(work: &v1::Work) -> Option<String> {
     }
 }
 
-/// What a workspace's tables do not say: why a cluster is not simply Ready, and what a Work waits for.
+/// What a workspace's tables do not say: why a cluster is not simply Ready, and what a Work waits
+/// for.
 pub(crate) fn attention(clusters: &[v1::Cluster], works: &[v1::Work]) -> Option<String> {
-    let note = |cluster: &v1::Cluster| {
-        let status = cluster
-            .status
-            .as_ref()
-            .filter(|status| !status.message.is_empty())?;
-        Some(format!(
-            "{}: {}",
-            cluster.qualified_name(),
-            format_state(&status.state, &status.reason, &status.message)
-        ))
-    };
-    let first_step = clusters
-        .is_empty()
-        .then(|| "No cluster has joined; start with `towline join NAME`.".into());
-    let lines = first_step
-        .into_iter()
-        .chain(clusters.iter().filter_map(note))
-        .chain(works.iter().filter_map(blocked_reason));
-    Some(lines.map(|line| clean(&line) + "\n").collect()).filter(|text: &String| !text.is_empty())
+    let mut lines = Vec::new();
+    if clusters.is_empty() {
+        lines.push("No cluster has joined; start with `towline join NAME`.".to_owned());
+    }
+    for cluster in clusters {
+        if let Some(status) = &cluster.status
+            && !status.message.is_empty()
+        {
+            let state = format_state(&status.state, &status.reason, &status.message);
+            lines.push(format!("{}: {state}", cluster.qualified_name()));
+        }
+    }
+    lines.extend(works.iter().filter_map(blocked_reason));
+    if lines.is_empty() {
+        return None;
+    }
+    Some(lines.iter().map(|line| clean(line) + "\n").collect())
 }
 
 /// The clusters that a placement left out, with one line for those that share a cause.
 pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
     let mut causes = BTreeMap::<_, Vec<_>>::new();
-    for v1::Choice {
-        cluster,
-        reason,
-        message,
-        ..
-    } in choices
-    {
-        causes.entry((reason, message)).or_default().push(cluster);
+    for choice in choices {
+        let cause = (&choice.reason, &choice.message);
+        causes.entry(cause).or_default().push(&choice.cluster);
     }
     let mut causes: Vec<_> = causes.into_iter().collect();
     // A cause that few clusters share is the likelier surprise.
@@ -143,15 +135,15 @@ pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
             format_state(reason, "", message)
         ));
     }
-    lines.extend((more > 0).then(|| format!("  and {more} more; ask for one with --cluster")));
+    if more > 0 {
+        lines.push(format!("  and {more} more; ask for one with --cluster"));
+    }
     lines.iter().map(|line| clean(line) + "\n").collect()
 }
 
 pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
-    let (metadata, status) = (
-        cluster.metadata.clone().unwrap_or_default(),
-        cluster.status.clone().unwrap_or_default(),
-    );
+    let metadata = cluster.metadata.clone().unwrap_or_default();
+    let status = cluster.status.clone().unwrap_or_default();
     let facts = status.facts.unwrap_or_default();
     let resources = facts.resources.unwrap_or_default();
     let skew =
@@ -215,14 +207,11 @@ pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
             ),
         )
     });
-    fields(
-        own.into_iter().chain(shares).chain(
-            facts
-                .warnings
-                .into_iter()
-                .map(|warning| ("Warning", warning)),
-        ),
-    )
+    let warnings = facts
+        .warnings
+        .into_iter()
+        .map(|warning| ("Warning", warning));
+    fields(own.into_iter().chain(shares).chain(warnings))
 }
 
 pub(crate) fn assignment_line(assignment: &v1::Assignment) -> String {
@@ -293,38 +282,28 @@ fn object_lines(object: &v1::ObjectStatus) -> Vec<String> {
         "  {name}: {}",
         format_state(&object.state, &object.reason, &object.message)
     )];
-    lines.extend(object.replicas.map(
-        |v1::Replicas {
-             desired,
-             updated,
-             ready,
-             available,
-         }| {
-            format!(
-                "    replicas: {ready}/{desired} ready, {updated} updated, {available} available"
-            )
-        },
-    ));
-    lines.extend(
-        object
-            .drift
-            .iter()
-            .map(|v1::Drift { path, manager }| match manager.as_str() {
-                "" => format!("    drift: {path}"),
-                _ => format!("    drift: {path}, changed by {manager}"),
-            }),
-    );
-    lines.extend(
-        object
-            .feedback
-            .iter()
-            .map(|(name, value)| format!("    feedback: {name}={value}")),
-    );
-    lines.extend(
-        object
-            .warnings
-            .iter()
-            .map(|warning| format!("    warning: {warning}")),
-    );
+    if let Some(replicas) = object.replicas {
+        let v1::Replicas {
+            desired,
+            updated,
+            ready,
+            available,
+        } = replicas;
+        lines.push(format!(
+            "    replicas: {ready}/{desired} ready, {updated} updated, {available} available"
+        ));
+    }
+    for v1::Drift { path, manager } in &object.drift {
+        lines.push(match manager.as_str() {
+            "" => format!("    drift: {path}"),
+            _ => format!("    drift: {path}, changed by {manager}"),
+        });
+    }
+    for (name, value) in &object.feedback {
+        lines.push(format!("    feedback: {name}={value}"));
+    }
+    for warning in &object.warnings {
+        lines.push(format!("    warning: {warning}"));
+    }
     lines
 }

@@ -38,7 +38,7 @@ fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
         .collect()
 }
 
-fn short(duration: Duration) -> String {
+fn format_duration(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
@@ -48,7 +48,7 @@ fn short(duration: Duration) -> String {
 }
 
 fn age(time: Option<impl Into<Time>>, now: Time) -> String {
-    time.map(|time| short(now.since(time.into())))
+    time.map(|time| format_duration(now.since(time.into())))
         .unwrap_or_default()
 }
 

@@ -1,4 +1,5 @@
-//! A recovery's plan and its result. No list is shortened, because agreeing to a plan trusts all that is in it.
+//! A recovery's plan and its result. No list is shortened, because agreeing to a plan trusts all
+//! that is in it.
 
 use towline_common::model::{states::RecoveryAction, text::count};
 use towline_proto::v1;
@@ -7,7 +8,7 @@ use super::format_state;
 use crate::terminal::clean;
 
 /// Enough of a digest to tell equal revision numbers apart.
-fn short(digest: &str) -> String {
+fn short_digest(digest: &str) -> String {
     digest
         .trim_start_matches("sha256:")
         .chars()
@@ -19,7 +20,7 @@ fn content(revision: u32, digest: &str) -> String {
     if digest.is_empty() {
         format!("revision {revision}")
     } else {
-        format!("revision {revision} ({})", short(digest))
+        format!("revision {revision} ({})", short_digest(digest))
     }
 }
 
@@ -44,25 +45,20 @@ fn divergence(work: &v1::Divergence) -> Vec<String> {
         revision => format!("has {}", content(revision, &work.broker_digest)),
     };
     let mut lines = vec![format!("{}: the store {stored}", title(work))];
-    lines.extend(work.holdings.iter().map(
-        |v1::Holding {
-             revision,
-             digest,
-             clusters,
-         }| {
-            format!(
-                "  {} is held by {}",
-                content(*revision, digest),
-                clusters.join(", ")
-            )
-        },
-    ));
+    for holding in &work.holdings {
+        let held = content(holding.revision, &holding.digest);
+        lines.push(format!(
+            "  {held} is held by {}",
+            holding.clusters.join(", ")
+        ));
+    }
     match work.action.parse() {
         Ok(RecoveryAction::Restore) => {
-            let (source, objects) = (&work.source_cluster, count(work.objects.len(), "object"));
+            let source = &work.source_cluster;
+            let objects = count(work.objects.len(), "object");
             lines.push(format!(
                 "  Restore: trust {source}, and take its {objects} ({})",
-                short(&work.source_digest)
+                short_digest(&work.source_digest)
             ));
             lines.extend(work.objects.iter().map(|object| format!("    {object}")));
             lines.push(match &work.receiving_clusters[..] {

@@ -150,7 +150,8 @@ pub(super) fn stages(rollout: &v1::RolloutStatus) -> String {
 
 /// The text of `rollout status`.
 pub(crate) fn report(work: &v1::Work) -> String {
-    let (status, rollout) = (work.status.clone().unwrap_or_default(), of(work));
+    let status = work.status.clone().unwrap_or_default();
+    let rollout = of(work);
     // Once this revision has completed, nothing goes back to the one before.
     let under_way = rollout.filter(|rollout| rollout.state != RolloutState::Completed);
     let last_good = under_way

@@ -5,6 +5,14 @@ use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{age, date, pairs, placement, rollout, table, taints, usage};
 
+/// Which columns a table has.
+#[derive(Clone, Copy)]
+pub(crate) enum Columns {
+    Usual,
+    Wide,
+}
+
+/// A message that can be a row of a table.
 pub(crate) trait Row: Sized {
     const COLUMNS: &[&str];
     /// What `-o wide` adds.
@@ -13,20 +21,23 @@ pub(crate) trait Row: Sized {
     /// For all columns, the wide ones too.
     fn cells(&self, now: Time) -> Vec<String>;
 
-    fn header(wide: bool) -> Vec<&'static str> {
-        [Self::COLUMNS, if wide { Self::WIDE } else { &[] }].concat()
+    fn header(columns: Columns) -> Vec<&'static str> {
+        match columns {
+            Columns::Usual => Self::COLUMNS.to_vec(),
+            Columns::Wide => [Self::COLUMNS, Self::WIDE].concat(),
+        }
     }
 
-    fn row(&self, wide: bool, now: Time) -> Vec<String> {
+    fn row(&self, columns: Columns, now: Time) -> Vec<String> {
         let mut cells = self.cells(now);
-        cells.truncate(Self::header(wide).len());
+        cells.truncate(Self::header(columns).len());
         cells
     }
 
-    fn table(items: &[Self], wide: bool, now: Time) -> String {
+    fn table(items: &[Self], columns: Columns, now: Time) -> String {
         table::render(
-            &Self::header(wide),
-            items.iter().map(|item| item.row(wide, now)),
+            &Self::header(columns),
+            items.iter().map(|item| item.row(columns, now)),
         )
     }
 }
@@ -45,10 +56,8 @@ impl Row for v1::Cluster {
     const WIDE: &[&str] = &["TAINTS", "LABELS"];
 
     fn cells(&self, now: Time) -> Vec<String> {
-        let (metadata, status) = (
-            self.metadata.clone().unwrap_or_default(),
-            self.status.clone().unwrap_or_default(),
-        );
+        let metadata = self.metadata.clone().unwrap_or_default();
+        let status = self.status.clone().unwrap_or_default();
         let facts = status.facts.unwrap_or_default();
         let resources = facts.resources.unwrap_or_default();
         let is_cordoned = self
@@ -81,10 +90,8 @@ impl Row for v1::Work {
     const WIDE: &[&str] = &["PLACEMENT", "LABELS", "MESSAGE"];
 
     fn cells(&self, now: Time) -> Vec<String> {
-        let (metadata, status) = (
-            self.metadata.clone().unwrap_or_default(),
-            self.status.clone().unwrap_or_default(),
-        );
+        let metadata = self.metadata.clone().unwrap_or_default();
+        let status = self.status.clone().unwrap_or_default();
         let clusters = status.clusters.unwrap_or_default();
         vec![
             metadata.name,
@@ -135,10 +142,8 @@ impl Row for v1::Token {
     const COLUMNS: &[&str] = &["ID", "TYPE", "FOR", "STATE", "USED", "EXPIRES", "CREATOR"];
 
     fn cells(&self, _: Time) -> Vec<String> {
-        let (metadata, status) = (
-            self.metadata.clone().unwrap_or_default(),
-            self.status.clone().unwrap_or_default(),
-        );
+        let metadata = self.metadata.clone().unwrap_or_default();
+        let status = self.status.clone().unwrap_or_default();
         let (kind, subject, used) = match self.spec.clone().and_then(|spec| spec.kind) {
             Some(Kind::Join(grant)) => {
                 let cluster = if grant.cluster.is_empty() {
@@ -198,19 +203,21 @@ impl Row for v1::Service {
     const WIDE: &[&str] = &["MESSAGE"];
 
     fn cells(&self, _: Time) -> Vec<String> {
-        let (spec, status) = (
-            self.spec.clone().unwrap_or_default(),
-            self.status.clone().unwrap_or_default(),
-        );
+        let spec = self.spec.clone().unwrap_or_default();
+        let status = self.status.clone().unwrap_or_default();
         let sum = |count: fn(&v1::ServiceSource) -> u32| {
             status
                 .clusters
                 .iter()
-                .map(|it| u64::from(count(it)))
+                .map(|source| u64::from(count(source)))
                 .sum::<u64>()
         };
-        let source = |it: &v1::ServiceSource| {
-            format!("{}{}", it.cluster, if it.silent { " (silent)" } else { "" })
+        let source = |source: &v1::ServiceSource| {
+            format!(
+                "{}{}",
+                source.cluster,
+                if source.silent { " (silent)" } else { "" }
+            )
         };
         vec![
             self.metadata.clone().unwrap_or_default().name,
@@ -222,8 +229,8 @@ impl Row for v1::Service {
             ),
             format!(
                 "{}/{}",
-                sum(|it| it.ready_endpoints),
-                sum(|it| it.endpoints)
+                sum(|source| source.ready_endpoints),
+                sum(|source| source.endpoints)
             ),
             some_of(status.clusters.iter().map(source)),
             if status.conflict.is_empty() {

@@ -54,10 +54,9 @@ impl StreamingTable {
             .map(cells)
             .collect();
         for row in &rows {
-            self.widths
-                .iter_mut()
-                .zip(row)
-                .for_each(|(width, text)| *width = (text.chars().count() + GAP).max(*width));
+            for (width, text) in self.widths.iter_mut().zip(row) {
+                *width = (text.chars().count() + GAP).max(*width);
+            }
         }
         let line = |row: &Vec<String>| {
             let padded: String = row

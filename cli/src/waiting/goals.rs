@@ -37,12 +37,14 @@ pub(crate) enum ClusterGoal {
     },
 }
 
+/// How a resource stands to its goal.
 #[derive(Debug, PartialEq)]
 pub(crate) enum GoalState {
     Met,
     /// Met, if the clusters that are silent are really away.
     MetExceptOffline,
     NotYet,
+    /// With the reason, which follows the resource's name in a sentence.
     Impossible(String),
 }
 
@@ -54,6 +56,7 @@ fn met_if(met: bool) -> GoalState {
     }
 }
 
+/// A kind of resource that can be waited for.
 pub(crate) trait Awaited: Watched {
     type Goal;
 
@@ -63,6 +66,7 @@ pub(crate) trait Awaited: Watched {
     fn details(&self) -> Vec<String> {
         Vec::new()
     }
+    /// Selects the assignments of the resource with this name.
     fn assignments(name: &str) -> v1::ListAssignmentsRequest;
 }
 
@@ -192,7 +196,10 @@ fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> GoalState {
     match &status.rollout {
         Some(rollout) if rollout.state == RolloutState::AwaitingApproval => met_if(until_approval),
         Some(rollout) => met_if(rollout.state == RolloutState::Completed),
-        None => delivered(status, true),
+        None => {
+            let skip_offline = true;
+            delivered(status, skip_offline)
+        }
     }
 }
 

@@ -22,20 +22,28 @@ use crate::{
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// What the explanation may add to a timeout.
 const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(2);
-/// After the broker was away, every cluster is silent until it has dialled again. That is not being offline.
+/// After the broker was away, every cluster is silent until it has dialled again. That is not being
+/// offline.
 const RECONNECT_DELAY: Duration = Duration::from_secs(30);
+const MAX_LINE_CHARS: usize = 600;
 const WORKS_SHOWN: usize = 5;
 const CLUSTERS_SHOWN: usize = 8;
 
-/// The workspace and the name.
-type Key = (String, String);
+/// Names a Work or a cluster to wait for.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) workspace: String,
+    pub(crate) name: String,
+}
 
+/// A goal that is not met yet, and the last that was heard of its resource.
 struct PendingGoal<G> {
     goal: G,
     summary: String,
     details: Vec<String>,
 }
 
+/// What the watches and the display of progress share during one wait.
 struct Waiter<'a, R: Awaited> {
     client: &'a Client,
     pending: RefCell<BTreeMap<Key, PendingGoal<R::Goal>>>,
@@ -47,9 +55,8 @@ pub(crate) async fn wait_for<R: Awaited>(
     goals: impl IntoIterator<Item = (Key, R::Goal)>,
     limit: Duration,
 ) -> Result<()> {
-    wait_for_resources::<R>(client, goals, limit)
-        .await
-        .map(drop)
+    wait_for_resources::<R>(client, goals, limit).await?;
+    Ok(())
 }
 
 /// As [`wait_for`], and gives the resources as they were when they met their goals.
@@ -74,11 +81,12 @@ pub(crate) async fn wait_for_resources<R: Awaited>(
         .pending
         .borrow()
         .keys()
-        .map(|(workspace, _)| workspace.clone())
+        .map(|key| key.workspace.clone())
         .collect();
     workspaces.dedup();
+    let watches = try_join_all(workspaces.iter().map(|workspace| waiter.watch(workspace)));
     tokio::select! {
-        met = try_join_all(workspaces.iter().map(|workspace| waiter.watch(workspace))) => Ok(met?.concat()),
+        met = watches => Ok(met?.concat()),
         never = waiter.show_progress() => match never {},
         () = sleep(limit) => {
             let lines = waiter.describe().await.join("\n");
@@ -92,8 +100,8 @@ impl<R: Awaited> Waiter<'_, R> {
         self.pending
             .borrow()
             .keys()
-            .filter(|key| key.0 == workspace)
-            .map(|key| key.1.clone())
+            .filter(|key| key.workspace == workspace)
+            .map(|key| key.name.clone())
             .collect()
     }
 
@@ -112,11 +120,15 @@ impl<R: Awaited> Waiter<'_, R> {
                 .last_failure()
                 .map(|failure| failure + RECONNECT_DELAY)
         };
-        // `doubtful` holds those to judge again once agents have had the time to dial.
-        let (mut met, mut to_recheck) = (Vec::new(), BTreeMap::new());
+        // `to_recheck` holds those to judge again once agents have had the time to dial.
+        let mut met = Vec::new();
+        let mut to_recheck = BTreeMap::new();
         while left > 0 {
             let change = match reconnected_at(&changes).filter(|_| !to_recheck.is_empty()) {
-                Some(time) => timeout_at(time, changes.next()).await.ok().transpose()?,
+                Some(time) => match timeout_at(time, changes.next()).await {
+                    Ok(change) => Some(change?),
+                    Err(_elapsed) => None,
+                },
                 None => Some(changes.next().await?),
             };
             let updates = match change {
@@ -130,12 +142,15 @@ impl<R: Awaited> Waiter<'_, R> {
             for (name, current) in updates {
                 unseen.retain(|other| *other != name);
                 to_recheck.remove(&name);
-                let key = (workspace.to_owned(), name);
+                let key = Key {
+                    workspace: workspace.to_owned(),
+                    name,
+                };
                 match self.evaluate(&key, current.as_ref()) {
                     GoalState::MetExceptOffline
                         if reconnected_at(&changes).is_some_and(|time| Instant::now() < time) =>
                     {
-                        to_recheck.insert(key.1, current);
+                        to_recheck.insert(key.name, current);
                     }
                     GoalState::Met | GoalState::MetExceptOffline => {
                         self.pending.borrow_mut().remove(&key);
@@ -145,7 +160,7 @@ impl<R: Awaited> Waiter<'_, R> {
                     GoalState::NotYet => {}
                     GoalState::Impossible(why) => {
                         let lines = self
-                            .section(&key, format!("{} {why}", R::qualify(&key.1)))
+                            .section(&key, format!("{} {why}", R::qualify(&key.name)))
                             .await;
                         return Err(Error::Failed(lines.join("\n")));
                     }
@@ -178,7 +193,7 @@ impl<R: Awaited> Waiter<'_, R> {
         let heading = |(key, pending): (&Key, &PendingGoal<R::Goal>)| {
             (
                 key.clone(),
-                format!("waiting for {}: {}", R::qualify(&key.1), pending.summary),
+                format!("waiting for {}: {}", R::qualify(&key.name), pending.summary),
             )
         };
         let shown: Vec<_> = self
@@ -193,7 +208,9 @@ impl<R: Awaited> Waiter<'_, R> {
             .into_iter()
             .map(async |(key, heading)| self.section(&key, heading).await);
         let mut lines = futures::future::join_all(sections).await.concat();
-        lines.extend((more > 0).then(|| format!("and for {more} more")));
+        if more > 0 {
+            lines.push(format!("and for {more} more"));
+        }
         lines
     }
 
@@ -215,14 +232,14 @@ impl<R: Awaited> Waiter<'_, R> {
             .collect()
     }
 
-    /// The assignments that are not Healthy, failures first. They only add detail, so a failure to list is no error.
-    async fn unhealthy_assignments(&self, (workspace, name): &Key) -> Vec<String> {
-        let (workspace, of) = (workspace.clone(), R::assignments(name));
+    /// The assignments that are not Healthy, failures first. They only add detail, so a failure to
+    /// list is no error.
+    async fn unhealthy_assignments(&self, key: &Key) -> Vec<String> {
         let request = v1::ListAssignmentsRequest {
-            workspace,
+            workspace: key.workspace.clone(),
             unhealthy_only: true,
             omit_objects: true,
-            ..of
+            ..R::assignments(&key.name)
         };
         let listing = self
             .client
@@ -243,17 +260,16 @@ impl<R: Awaited> Waiter<'_, R> {
                 _ => 2,
             }
         });
-        let line = |assignment| clip(&explain::assignment_line(assignment), 600);
+        let line = |assignment| clip(&explain::assignment_line(assignment), MAX_LINE_CHARS);
         let mut lines: Vec<_> = page
             .assignments
             .iter()
             .take(CLUSTERS_SHOWN)
             .map(line)
             .collect();
-        lines.extend(
-            (page.assignments.len() > CLUSTERS_SHOWN)
-                .then(|| "and more; see `towline status`".into()),
-        );
+        if page.assignments.len() > CLUSTERS_SHOWN {
+            lines.push("and more; see `towline status`".into());
+        }
         lines
     }
 }

@@ -1,4 +1,5 @@
-//! Reconciles a WorkspaceBinding: chooses the workspace's Hub once, and sees that the workspace exists there.
+//! Reconciles a WorkspaceBinding: chooses the workspace's Hub once, and sees that the workspace
+//! exists there.
 
 use kube::ResourceExt;
 use tonic::{Code, Response};
@@ -10,8 +11,8 @@ use towline_common::model::{
 use towline_proto::v1;
 
 use super::{
-    Context,
     broker::{BrokerClient, call},
+    context::Context,
     controller::{Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Directory,
     problem::{Reason, Result},
@@ -23,17 +24,20 @@ impl Reconcile for WorkspaceBinding {
     const CONDITIONS: &[&str] = &[READY];
 
     async fn reconcile(&self, context: &Context, status: &mut BindingStatus) -> Result<Outcome> {
-        let (workspace, directory) = (self.name_any(), context.directory.borrow().clone());
+        let workspace = self.name_any();
+        let directory = context.directory.borrow().clone();
         self.check(&directory, status.hub.as_ref())?;
         let hub = match status.hub.as_ref().or(self.spec.hub.as_ref()) {
             Some(hub) => {
-                create(directory.broker_of(hub)?.1, &workspace).await?;
+                let (_, broker) = directory.broker_of(hub)?;
+                create_workspace(broker, &workspace).await?;
                 hub.clone()
             }
             None => {
                 let _capacity_guard = context.capacity_lock.lock().await;
                 let hub = choose(&candidates(&directory, &workspace).await?)?.to_owned();
-                create(directory.broker_of(&hub)?.1, &workspace).await?;
+                let (_, broker) = directory.broker_of(&hub)?;
+                create_workspace(broker, &workspace).await?;
                 hub
             }
         };
@@ -80,7 +84,7 @@ impl WorkspaceBinding {
     }
 }
 
-async fn create(broker: &BrokerClient, workspace: &str) -> Result<()> {
+async fn create_workspace(broker: &BrokerClient, workspace: &str) -> Result<()> {
     let request = v1::CreateWorkspaceRequest {
         name: workspace.into(),
         validate_only: false,
@@ -94,6 +98,7 @@ async fn create(broker: &BrokerClient, workspace: &str) -> Result<()> {
     .await
 }
 
+/// A Hub that a workspace could be placed on.
 struct Candidate {
     hub: String,
     has_workspace: bool,
@@ -102,7 +107,8 @@ struct Candidate {
     load: (i64, usize),
 }
 
-/// The brokers are asked, so that a binding that is made again, say from Git, finds its workspace where it was.
+/// The brokers are asked, so that a binding that is made again, say from Git, finds its workspace
+/// where it was.
 async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candidate>> {
     let mut candidates = Vec::new();
     for (hub, connection) in &directory.hubs {
@@ -129,15 +135,14 @@ async fn candidates(directory: &Directory, workspace: &str) -> Result<Vec<Candid
                     page_size: 1,
                     ..Default::default()
                 };
-                !call(broker.works().list_works(request))
-                    .await?
-                    .works
-                    .is_empty()
+                let page = call(broker.works().list_works(request)).await?;
+                !page.works.is_empty()
             }
             found => found.is_some(),
         };
         let clusters = cluster_counts.values().sum();
-        let (has_room, load) = (spec.has_room(clusters), (clusters, cluster_counts.len()));
+        let has_room = spec.has_room(clusters);
+        let load = (clusters, cluster_counts.len());
         candidates.push(Candidate {
             hub: hub.clone(),
             has_workspace,

@@ -8,6 +8,8 @@ use towline_proto::v1;
 
 use super::problem::{Reason, Result};
 
+/// The expected version of a record that must not exist.
+pub(super) const ABSENT_VERSION: &str = "0";
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// All that it takes to dial. It has no `Debug`, as it holds the token.
@@ -19,7 +21,7 @@ pub(super) struct BrokerAccess {
     pub(super) ca: String,
 }
 
-/// Clones are equal, and two connections are not.
+/// An open connection to a broker. Clones are equal, and two connections are not.
 #[derive(Clone)]
 pub(super) struct BrokerClient {
     access: Arc<BrokerAccess>,

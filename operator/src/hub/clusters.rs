@@ -1,4 +1,5 @@
-//! Reconciles a RegisteredCluster: keeps its record on the broker, mirrors it, and cleans up in order.
+//! Reconciles a RegisteredCluster: keeps its record on the broker, copies its status back, and
+//! cleans up in order.
 
 use std::time::Duration;
 
@@ -6,14 +7,14 @@ use kube::ResourceExt;
 use towline_common::model::{
     AtField, Invalid,
     clock::parse_duration,
-    names::{Name, check_labels},
+    names::{Labels, Name, check_labels},
     states::ClusterState,
 };
 use towline_proto::v1;
 
 use super::{
-    Context,
-    broker::{call, find},
+    broker::{ABSENT_VERSION, call, find},
+    context::Context,
     controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Destination,
     import::{Import, check_image},
@@ -21,27 +22,31 @@ use super::{
     resources::{ClusterStatus, RegisteredCluster},
     tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer},
 };
-use crate::{conditions::ConditionUpdate, undeclared::refuse_undeclared};
+use crate::{conditions::ConditionUpdate, finalizer::Presence, undeclared::refuse_undeclared};
 
 const JOINED: &str = "Joined";
 
-type Found = (v1::Metadata, v1::ClusterStatus);
+/// A cluster's record on the broker.
+struct Found {
+    metadata: v1::Metadata,
+    status: v1::ClusterStatus,
+}
 
-fn split(cluster: v1::Cluster) -> Found {
-    (
-        cluster.metadata.unwrap_or_default(),
-        cluster.status.unwrap_or_default(),
-    )
+impl From<v1::Cluster> for Found {
+    fn from(cluster: v1::Cluster) -> Self {
+        Self {
+            metadata: cluster.metadata.unwrap_or_default(),
+            status: cluster.status.unwrap_or_default(),
+        }
+    }
 }
 
 impl ClusterStatus {
     fn copy_from(&mut self, broker_status: &v1::ClusterStatus) {
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
         let facts = broker_status.facts.as_ref();
-        let (nodes, resources) = (
-            facts.and_then(|facts| facts.nodes),
-            facts.and_then(|facts| facts.resources.as_ref()),
-        );
+        let nodes = facts.and_then(|facts| facts.nodes);
+        let resources = facts.and_then(|facts| facts.resources.as_ref());
         self.state = given(&broker_status.state);
         self.member_uid = given(&broker_status.member_uid);
         self.agent_version = given(&broker_status.agent_version);
@@ -91,8 +96,8 @@ impl Reconcile for RegisteredCluster {
                 [JOINED, READY]
                     .map(|kind| ConditionUpdate::new(kind, false, "AwaitingImport", &message)),
             );
-            (status.import_secret, status.token_expire_time) =
-                (Some(import.secret_name()), Some(issue.expiry.to_string()));
+            status.import_secret = Some(import.secret_name());
+            status.token_expire_time = Some(issue.expiry.to_string());
             return Ok(Outcome {
                 conditions,
                 requeue_after: issue.requeue_after,
@@ -100,33 +105,47 @@ impl Reconcile for RegisteredCluster {
         }
         if status.import_secret.is_some() {
             import.withdraw().await?;
-            (status.import_secret, status.token_expire_time) = (None, None);
+            status.import_secret = None;
+            status.token_expire_time = None;
         }
-        conditions.push(match broker_status.state == ClusterState::Pending {
-            true => {
-                ConditionUpdate::new(JOINED, false, &broker_status.reason, &broker_status.message)
-            }
-            false => ConditionUpdate::new(
-                JOINED,
-                true,
-                "Joined",
-                format!("its kube-system UID is {}", broker_status.member_uid),
-            ),
-        });
-        conditions.push(match broker_status.state.parse() {
-            Ok(ClusterState::Ready) => {
-                ConditionUpdate::new(READY, true, "Ready", "its agent is connected")
-            }
-            Ok(ClusterState::Unknown) => {
-                ConditionUpdate::new(READY, None, broker_status.reason, broker_status.message)
-            }
-            _ => ConditionUpdate::new(READY, false, broker_status.reason, broker_status.message),
-        });
+        conditions.push(joined_condition(&broker_status));
+        conditions.push(ready_condition(broker_status));
         Ok(Outcome {
             conditions,
             requeue_after: RESYNC_INTERVAL,
         })
     }
+}
+
+fn joined_condition(status: &v1::ClusterStatus) -> ConditionUpdate {
+    if status.state == ClusterState::Pending {
+        return ConditionUpdate::new(JOINED, false, &status.reason, &status.message);
+    }
+    let message = format!("its kube-system UID is {}", status.member_uid);
+    ConditionUpdate::new(JOINED, true, "Joined", message)
+}
+
+fn ready_condition(status: v1::ClusterStatus) -> ConditionUpdate {
+    match status.state.parse() {
+        Ok(ClusterState::Ready) => {
+            ConditionUpdate::new(READY, true, "Ready", "its agent is connected")
+        }
+        Ok(ClusterState::Unknown) => {
+            ConditionUpdate::new(READY, None, status.reason, status.message)
+        }
+        _ => ConditionUpdate::new(READY, false, status.reason, status.message),
+    }
+}
+
+async fn check_capacity(destination: &Destination) -> Result<()> {
+    let clusters = destination.broker.cluster_counts().await?.values().sum();
+    if destination.spec.has_room(clusters) {
+        return Ok(());
+    }
+    let Destination { hub, workspace, .. } = destination;
+    let problem =
+        format!("Hub {hub:?}, where workspace {workspace:?} is, has reached its maxClusters");
+    Err(Reason::NoRoom.because(format!("{problem}; raise it, or delete a cluster")))
 }
 
 impl RegisteredCluster {
@@ -146,7 +165,9 @@ impl RegisteredCluster {
                 format!("{key:?} is Towline's own to set"),
             ));
         }
-        spec.agent_image.as_deref().map(check_image).transpose()?;
+        if let Some(image) = &spec.agent_image {
+            check_image(image)?;
+        }
         let ttl = parse_duration(spec.token_ttl.as_deref().unwrap_or("24h")).at("spec.tokenTtl")?;
         if !(Duration::from_secs(10)..=Duration::from_hours(720)).contains(&ttl) {
             return Err(Invalid::new("spec.tokenTtl", "must be from 10s to 720h"));
@@ -159,10 +180,8 @@ impl RegisteredCluster {
             workspace: destination.workspace.clone(),
             name: self.name_any(),
         };
-        Ok(find(destination.broker.clusters().get_cluster(request))
-            .await?
-            .and_then(|answer| answer.cluster)
-            .map(split))
+        let answer = find(destination.broker.clusters().get_cluster(request)).await?;
+        Ok(answer.and_then(|answer| answer.cluster).map(Found::from))
     }
 
     async fn register(
@@ -171,76 +190,73 @@ impl RegisteredCluster {
         destination: &Destination,
         status: &mut ClusterStatus,
     ) -> Result<v1::ClusterStatus> {
-        let (name, labels) = (self.name_any(), self.with_source(self.spec.labels.clone()));
+        let labels = self.with_source(self.spec.labels.clone());
         let found = self.fetch(destination).await?;
         let mut capacity_guard = None;
-        match &found {
-            Some((metadata, _))
-                if !is_ours(metadata, self.namespace_name(), status.record.as_ref()) =>
-            {
-                return Err(name_taken("cluster", metadata));
+        if let Some(found) = &found {
+            if !is_ours(
+                &found.metadata,
+                self.namespace_name(),
+                status.record.as_ref(),
+            ) {
+                return Err(name_taken("cluster", &found.metadata));
             }
-            Some((_, broker_status)) => status.copy_from(broker_status),
-            None if destination.spec.max_clusters.is_some() => {
-                capacity_guard = Some(context.capacity_lock.lock().await);
-                if !destination
-                    .spec
-                    .has_room(destination.broker.cluster_counts().await?.values().sum())
-                {
-                    let (hub, workspace) = (&destination.hub, &destination.workspace);
-                    let problem = format!(
-                        "Hub {hub:?}, where workspace {workspace:?} is, has reached its maxClusters"
-                    );
-                    return Err(
-                        Reason::NoRoom.because(format!("{problem}; raise it, or delete a cluster"))
-                    );
-                }
-            }
-            None => {}
+            status.copy_from(&found.status);
+        } else if destination.spec.max_clusters.is_some() {
+            capacity_guard = Some(context.capacity_lock.lock().await);
+            check_capacity(destination).await?;
         }
-        set_finalizer(&context.client, self, true).await?;
+        set_finalizer(&context.client, self, Presence::Present).await?;
         let record = status.record.get_or_insert_with(|| destination.record());
-        let (metadata, broker_status) = match found {
-            Some(found) if found.0.labels == labels => found,
-            found => {
-                let is_new = found.is_none();
-                let version = found.map_or("0".into(), |(metadata, _)| metadata.resource_version);
-                let metadata = v1::Metadata {
-                    name: name.clone(),
-                    workspace: destination.workspace.clone(),
-                    labels,
-                    ..Default::default()
-                };
-                let request = v1::ApplyClustersRequest {
-                    clusters: vec![v1::Cluster {
-                        metadata: Some(metadata),
-                        ..Default::default()
-                    }],
-                    expected_versions: vec![version],
-                    confirm: self.is_confirmed(),
-                    validate_only: false,
-                };
-                let answer = call(destination.broker.clusters().apply_clusters(request)).await;
-                let written = answer
-                    .map_err(|problem| self.with_confirm_hint(problem))?
-                    .results
-                    .pop();
-                if is_new {
-                    context.triggers.enqueue_hub(&destination.hub);
-                }
-                split(
-                    written
-                        .and_then(|result| result.cluster)
-                        .unwrap_or_default(),
-                )
+        let current = match found {
+            Some(found) if found.metadata.labels == labels => found,
+            Some(found) => {
+                self.write(destination, labels, found.metadata.resource_version)
+                    .await?
+            }
+            None => {
+                let created = self
+                    .write(destination, labels, ABSENT_VERSION.into())
+                    .await?;
+                context.triggers.enqueue_hub(&destination.hub);
+                created
             }
         };
         drop(capacity_guard);
-        record.update_from(&metadata);
-        Ok(broker_status)
+        record.update_from(&current.metadata);
+        Ok(current.status)
     }
 
-    /// The tokens go first, as one that outlived the record could make it anew. The finalizer goes last.
+    async fn write(
+        &self,
+        destination: &Destination,
+        labels: Labels,
+        expected_version: String,
+    ) -> Result<Found> {
+        let metadata = v1::Metadata {
+            name: self.name_any(),
+            workspace: destination.workspace.clone(),
+            labels,
+            ..Default::default()
+        };
+        let request = v1::ApplyClustersRequest {
+            clusters: vec![v1::Cluster {
+                metadata: Some(metadata),
+                ..Default::default()
+            }],
+            expected_versions: vec![expected_version],
+            confirm: self.is_confirmed(),
+            validate_only: false,
+        };
+        let mut answer = call(destination.broker.clusters().apply_clusters(request))
+            .await
+            .map_err(|problem| self.with_confirm_hint(problem))?;
+        let written = answer.results.pop().and_then(|result| result.cluster);
+        Ok(written.unwrap_or_default().into())
+    }
+
+    /// The tokens go first, as one that outlived the record could make it anew. The finalizer goes
+    /// last.
     async fn remove(&self, context: &Context, status: &mut ClusterStatus) -> Result<Outcome> {
         if !self.has_finalizer() {
             return Ok(Outcome::deleting(
@@ -259,15 +275,23 @@ impl RegisteredCluster {
         }
         .withdraw()
         .await?;
-        (status.import_secret, status.token_expire_time) = (None, None);
+        status.import_secret = None;
+        status.token_expire_time = None;
 
-        let ours = self
-            .fetch(&destination)
-            .await?
-            .filter(|(found, _)| is_ours(found, self.namespace_name(), status.record.as_ref()));
-        if let Some((metadata, broker_status)) = ours {
+        let ours = self.fetch(&destination).await?.filter(|found| {
+            is_ours(
+                &found.metadata,
+                self.namespace_name(),
+                status.record.as_ref(),
+            )
+        });
+        if let Some(Found {
+            metadata,
+            status: broker_status,
+        }) = ours
+        {
             let purge = self.spec.purge && !self.is_forced() && self.check().is_ok();
-            let left = if purge && broker_status.state == ClusterState::Removing {
+            let remaining = if purge && broker_status.state == ClusterState::Removing {
                 Some(broker_status)
             } else {
                 let request = v1::DeleteClusterRequest {
@@ -281,7 +305,7 @@ impl RegisteredCluster {
                     .await?
                     .and_then(|answer| answer.cluster?.status)
             };
-            if let Some(broker_status) = left {
+            if let Some(broker_status) = remaining {
                 status.copy_from(&broker_status);
                 let message = format!(
                     "{}; to stop waiting, annotate this with {FORCE_ANNOTATION}=true",
@@ -291,7 +315,7 @@ impl RegisteredCluster {
             }
         }
         context.triggers.enqueue_hub(&destination.hub);
-        set_finalizer(&context.client, self, false).await?;
+        set_finalizer(&context.client, self, Presence::Absent).await?;
         Ok(Outcome::deleting(Self::CONDITIONS, "deleted on the broker"))
     }
 }

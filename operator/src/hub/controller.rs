@@ -1,4 +1,5 @@
-//! The loop that all four kinds share: read a resource afresh, reconcile it, and write its status if that changed.
+//! The loop that all four kinds share: read a resource afresh, reconcile it, and write its status
+//! if that changed.
 
 use std::{
     convert::Infallible,
@@ -25,7 +26,7 @@ use serde_json::{Value, json};
 use towline_common::runtime::backoff::Backoff;
 
 use super::{
-    Context,
+    context::Context,
     problem::{Problem, Reason, Result},
     resources::{HasObserved, Hub},
 };
@@ -40,6 +41,7 @@ const MAX_CONCURRENT_RECONCILES: u16 = 16;
 /// For one reconcile, since the Kubernetes client sets no deadline of its own.
 const RECONCILE_TIMEOUT: Duration = Duration::from_mins(2);
 
+/// A kind of resource that [`run_controller`] can drive.
 pub(super) trait Reconcile:
     Resource<DynamicType = ()>
     + HasStatus<Status: HasObserved + Default + Clone + PartialEq + Serialize + Send + Sync>
@@ -60,6 +62,7 @@ pub(super) trait Reconcile:
     ) -> impl Future<Output = Result<Outcome>> + Send;
 }
 
+/// The conditions that a reconcile has found, and when to run the next.
 pub(super) struct Outcome {
     pub(super) conditions: Vec<ConditionUpdate>,
     pub(super) requeue_after: Duration,
@@ -120,9 +123,14 @@ pub(super) async fn run_controller<K: Reconcile>(context: Arc<Context>) {
     .reflect(writer)
     .applied_objects()
     .filter_map(|event| {
-        let event =
-            event.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&())));
-        std::future::ready(event.ok().map(|object| ObjectRef::from_obj(&object)))
+        let changed = match event {
+            Ok(object) => Some(ObjectRef::from_obj(&object)),
+            Err(error) => {
+                tracing::warn!("cannot watch {}: {error}", K::plural(&()));
+                None
+            }
+        };
+        std::future::ready(changed)
     });
     let triggered = context.triggers.listen(store.clone());
     let reconciles = applier(
@@ -136,6 +144,7 @@ pub(super) async fn run_controller<K: Reconcile>(context: Arc<Context>) {
         stream::select(changed.boxed(), triggered.boxed()).map(Ok::<_, Infallible>),
         Config::default().concurrency(MAX_CONCURRENT_RECONCILES),
     );
+    // Each reconcile reports its own outcome.
     reconciles.for_each(|_| std::future::ready(())).await;
 }
 
@@ -143,7 +152,8 @@ async fn reconcile_with_timeout<K: Reconcile>(
     object: &PartialObjectMeta<K>,
     context: &Context,
 ) -> Action {
-    let (start, kind) = (Instant::now(), K::kind(&()));
+    let start = Instant::now();
+    let kind = K::kind(&());
     let timed_out = || {
         Reason::KubernetesFailed.because(format!(
             "the reconcile took over {} s and will be tried again; check that the API server and the broker answer",
@@ -156,12 +166,16 @@ async fn reconcile_with_timeout<K: Reconcile>(
     )
     .await
     .unwrap_or_else(|_| Err(timed_out()));
-    let (reason, requeue_after) = outcome.unwrap_or_else(|problem| {
-        if problem.reason != Reason::Unsettled {
-            tracing::warn!(%kind, namespace = object.namespace(), name = object.name_any(), "{problem}");
+    let (reason, requeue_after) = match outcome {
+        Ok(reported) => reported,
+        Err(problem) => {
+            if problem.reason != Reason::Unsettled {
+                let namespace = object.namespace();
+                tracing::warn!(%kind, namespace, name = object.name_any(), "{problem}");
+            }
+            (Some(problem.reason), retry_delay(problem.reason))
         }
-        (Some(problem.reason), retry_delay(problem.reason))
-    });
+    };
     if matches!(
         reason,
         Some(Reason::BrokerUnreachable | Reason::BadCredential)
@@ -177,15 +191,14 @@ async fn reconcile_with_timeout<K: Reconcile>(
     Action::requeue(requeue_after)
 }
 
-/// Returns the problem that it reported, if any, and when to look again. An error could not be reported.
+/// Returns the problem that it reported, if any, and when to look again. An error could not be
+/// reported.
 async fn reconcile_and_report<K: Reconcile>(
     object: &PartialObjectMeta<K>,
     context: &Context,
 ) -> Result<(Option<Reason>, Duration)> {
-    let (name, path) = (
-        object.name_any(),
-        Request::new(K::url_path(&(), object.metadata.namespace.as_deref())),
-    );
+    let name = object.name_any();
+    let path = Request::new(K::url_path(&(), object.metadata.namespace.as_deref()));
     let read = path
         .get(&name, &GetParams::default())
         .map_err(kube::Error::BuildRequest)?;
@@ -194,8 +207,8 @@ async fn reconcile_and_report<K: Reconcile>(
     };
     let earlier = resource.status().cloned().unwrap_or_default();
     let mut status = earlier.clone();
-    let (reason, report) = match resource.reconcile(context, &mut status).await {
-        Ok(report) => (None, report),
+    let (reason, outcome) = match resource.reconcile(context, &mut status).await {
+        Ok(outcome) => (None, outcome),
         Err(problem) if problem.reason == Reason::Unsettled => return Err(problem),
         Err(problem) => (
             Some(problem.reason),
@@ -203,46 +216,64 @@ async fn reconcile_and_report<K: Reconcile>(
         ),
     };
 
-    let (observed, generation) = (status.observed(), resource.meta().generation);
+    let observed = status.observed();
+    let generation = resource.meta().generation;
     let was = observed
         .conditions
         .iter()
         .find(|condition| condition.type_ == READY);
-    let ready = report.conditions.iter().find(|update| update.kind == READY);
-    if let Some(ConditionUpdate {
-        reason, message, ..
-    }) = ready.filter(|now| was.is_none_or(|was| was.reason != now.reason))
+    let ready = outcome
+        .conditions
+        .iter()
+        .find(|update| update.kind == READY);
+    if let Some(ready) = ready
+        && was.is_none_or(|was| was.reason != ready.reason)
     {
-        tracing::info!(kind = %K::kind(&()), namespace = object.namespace(), name, reason, "{message}");
+        let ConditionUpdate {
+            reason, message, ..
+        } = ready;
+        let namespace = object.namespace();
+        tracing::info!(kind = %K::kind(&()), namespace, name, reason, "{message}");
     }
     observed.conditions = merge_conditions(
         &observed.conditions,
-        report.conditions,
+        outcome.conditions,
         generation,
         Timestamp::now(),
     );
     observed.observed_generation = generation;
     if status != earlier {
-        let mut value = json!(status);
-        value
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, field| !field.is_null()));
-        let operations = json!([
-            {"op": "test", "path": "/metadata/uid", "value": resource.uid()},
-            {"op": "add", "path": "/status", "value": value},
-        ]);
-        let patch =
-            Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
-        let write = path.patch_subresource("status", &name, &PatchParams::default(), &patch);
-        ignore_not_found(
-            context
-                .client
-                .request::<Value>(write.map_err(kube::Error::BuildRequest)?)
-                .await,
-        )?;
+        write_status(context, &path, &resource, json!(status)).await?;
     }
-    Ok((reason, report.requeue_after))
+    Ok((reason, outcome.requeue_after))
+}
+
+/// Replaces the whole status, unless another resource has taken the name since it was read.
+async fn write_status<K: Reconcile>(
+    context: &Context,
+    path: &Request,
+    resource: &K,
+    mut status: Value,
+) -> Result<()> {
+    if let Value::Object(fields) = &mut status {
+        fields.retain(|_, field| !field.is_null());
+    }
+    let operations = json!([
+        {"op": "test", "path": "/metadata/uid", "value": resource.uid()},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    let operations = serde_json::from_value(operations).map_err(kube::Error::SerdeError)?;
+    let patch = Patch::<()>::Json(operations);
+    let request = path
+        .patch_subresource(
+            "status",
+            &resource.name_any(),
+            &PatchParams::default(),
+            &patch,
+        )
+        .map_err(kube::Error::BuildRequest)?;
+    ignore_not_found(context.client.request::<Value>(request).await)?;
+    Ok(())
 }
 
 fn ignore_not_found<T>(answer: kube::Result<T>) -> Result<Option<T>> {

@@ -1,4 +1,5 @@
-//! Which workspace, on which broker, a namespace belongs to. Only cluster-scoped resources have a say in that.
+//! Which workspace, on which broker, a namespace belongs to. Only cluster-scoped resources have a
+//! say in that.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use super::{
     resources::{HubSpec, Record},
 };
 
-/// Every change here has all tenant resources looked at again, so it holds nothing that changes often.
+/// Every change here has all tenant resources looked at again, so it holds nothing that changes
+/// often.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Directory {
     /// `None` until the Hub has been reconciled once.
@@ -19,6 +21,7 @@ pub(super) struct Directory {
     pub(super) bindings: BTreeMap<String, Binding>,
 }
 
+/// What the last reconcile of a Hub found.
 #[derive(Clone, PartialEq)]
 pub(super) struct HubConnection {
     pub(super) spec: HubSpec,
@@ -28,6 +31,7 @@ pub(super) struct HubConnection {
     pub(super) has_answered: bool,
 }
 
+/// A workspace's namespaces, and its Hub once one is chosen.
 #[derive(Clone, PartialEq)]
 pub(super) struct Binding {
     pub(super) namespaces: Vec<String>,
@@ -63,24 +67,22 @@ impl Directory {
     }
 
     pub(super) fn broker_of(&self, hub: &str) -> Result<(&HubSpec, &BrokerClient)> {
-        match self.hubs.get(hub) {
-            None => Err(Reason::HubMissing.because(format!("there is no Hub {hub:?}"))),
-            Some(None) => Err(Reason::Unsettled.because(format!("Hub {hub:?} is being dialled"))),
-            Some(Some(HubConnection {
-                spec,
-                broker: Ok(broker),
-                ..
-            })) => Ok((spec, broker)),
-            Some(Some(HubConnection {
-                broker: Err(problem),
-                ..
-            })) => {
+        let Some(entry) = self.hubs.get(hub) else {
+            return Err(Reason::HubMissing.because(format!("there is no Hub {hub:?}")));
+        };
+        let Some(connection) = entry else {
+            return Err(Reason::Unsettled.because(format!("Hub {hub:?} is being dialled")));
+        };
+        match &connection.broker {
+            Ok(broker) => Ok((&connection.spec, broker)),
+            Err(problem) => {
                 Err(Reason::HubUnavailable.because(format!("Hub {hub:?} is not Ready: {problem}")))
             }
         }
     }
 
-    /// `record` says where the resource has been written before. It can only stop a write, never direct one.
+    /// `record` says where the resource has been written before. It can only stop a write, never
+    /// direct one.
     pub(super) fn destination(
         &self,
         namespace: &str,

@@ -1,4 +1,5 @@
-//! Reconciles a Hub: keeps the one connection that calls to its broker share, and counts its clusters.
+//! Reconciles a Hub: keeps the one connection that calls to its broker share, and counts its
+//! clusters.
 
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use towline_common::{
 use towline_proto::v1;
 
 use super::{
-    Context,
     broker::{BrokerAccess, BrokerClient, call},
+    context::Context,
     controller::{Outcome, READY, Reconcile},
     directory::HubConnection,
     import::{check_image, text_of},
@@ -41,7 +42,9 @@ impl HubSpec {
                 "at least one HOST:PORT is required",
             ));
         }
-        self.agent_image.as_deref().map(check_image).transpose()?;
+        if let Some(image) = &self.agent_image {
+            check_image(image)?;
+        }
         self.brokers
             .iter()
             .enumerate()
@@ -55,7 +58,8 @@ impl Reconcile for Hub {
 
     async fn reconcile(&self, context: &Context, status: &mut HubStatus) -> Result<Outcome> {
         let broker = self.connect(context, status).await;
-        // A Secret that cannot be read says nothing of the broker, and dropping the link would wake every resource.
+        // A Secret that cannot be read says nothing of the broker, and dropping the connection
+        // would trigger every resource.
         let is_open = context
             .directory
             .borrow()
@@ -75,10 +79,9 @@ impl Reconcile for Hub {
             has_answered: status.broker_id.is_some(),
         });
         context.edit_directory(|directory| {
-            directory
-                .hubs
-                .entry(self.name_any())
-                .and_modify(|known| *known = connection);
+            if let Some(known) = directory.hubs.get_mut(&self.name_any()) {
+                *known = connection;
+            }
         });
         broker?;
         let reason = if self.spec.has_room(clusters) {
@@ -125,7 +128,8 @@ impl Hub {
             return Ok(broker);
         }
         let broker = BrokerClient::dial(access).await?;
-        refresh_status(&broker, status).await.map(|()| broker)
+        refresh_status(&broker, status).await?;
+        Ok(broker)
     }
 }
 
@@ -179,7 +183,8 @@ async fn refresh_status(broker: &BrokerClient, status: &mut HubStatus) -> Result
         );
         return Err(Reason::BadCredential.because(message));
     }
-    (status.broker_id, status.version) = (Some(info.broker_id), Some(info.version));
+    status.broker_id = Some(info.broker_id);
+    status.version = Some(info.version);
     status.clusters = Some(broker.cluster_counts().await?.values().sum());
     Ok(())
 }

@@ -34,9 +34,10 @@ pub(super) fn check_image(image: &str) -> Result<(), Invalid> {
         && image
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
-    is_plain
-        .then_some(())
-        .ok_or_else(|| Invalid::new("spec.agentImage", "is not an image reference"))
+    if !is_plain {
+        return Err(Invalid::new("spec.agentImage", "is not an image reference"));
+    }
+    Ok(())
 }
 
 /// A join token that can still be used.
@@ -48,12 +49,10 @@ struct ActiveToken {
 
 impl ActiveToken {
     fn of(token: v1::Token) -> Option<Self> {
-        let (metadata, status) = (
-            token.metadata?,
-            token
-                .status
-                .filter(|status| status.state == TokenState::Active)?,
-        );
+        let metadata = token.metadata?;
+        let status = token
+            .status
+            .filter(|status| status.state == TokenState::Active)?;
         Some(Self {
             id: metadata.name,
             created: metadata.create_time?.into(),
@@ -61,17 +60,20 @@ impl ActiveToken {
         })
     }
 
-    /// Half-way through its life, so that a command that was copied just before still has the other half.
+    /// Half-way through its life, so that a command that was copied just before still has the other
+    /// half.
     fn renewal(&self, ttl: Duration) -> Time {
         self.created + self.expiry.since(self.created).min(ttl) / 2
     }
 }
 
+/// When the token in the Secret expires, and when to check on it.
 pub(super) struct IssuedCommand {
     pub(super) expiry: Time,
     pub(super) requeue_after: Duration,
 }
 
+/// Manages one RegisteredCluster's import Secret.
 pub(super) struct Import<'a> {
     pub(super) client: &'a kube::Client,
     pub(super) destination: &'a Destination,
@@ -123,7 +125,8 @@ impl Import<'_> {
             &text,
         )?);
         if let Err(error) = self.write(old, data).await {
-            // Each retry makes another token. A write that was not answered may have landed, so its token stays.
+            // Each retry makes another token. A write that was not answered may have landed, so its
+            // token stays.
             if is_new && matches!(error, kube::Error::Api(_)) {
                 self.revoke(&[token]).await?;
             }
@@ -144,14 +147,14 @@ impl Import<'_> {
         old: Option<Secret>,
         data: Option<BTreeMap<String, ByteString>>,
     ) -> kube::Result<()> {
-        let (name, params) = (self.secret_name(), PostParams::default());
+        let name = self.secret_name();
+        let params = PostParams::default();
         match old {
-            Some(old) if old.data == data => Ok(()),
-            Some(old) => self
-                .secrets()
-                .replace(&name, &params, &Secret { data, ..old })
-                .await
-                .map(drop),
+            Some(old) if old.data == data => {}
+            Some(old) => {
+                let secret = Secret { data, ..old };
+                self.secrets().replace(&name, &params, &secret).await?;
+            }
             None => {
                 let owner_references = self.cluster.controller_owner_ref(&()).map(|mut owner| {
                     owner.block_owner_deletion = None;
@@ -162,19 +165,15 @@ impl Import<'_> {
                     owner_references,
                     ..Default::default()
                 };
-                self.secrets()
-                    .create(
-                        &params,
-                        &Secret {
-                            metadata,
-                            data,
-                            ..Default::default()
-                        },
-                    )
-                    .await
-                    .map(drop)
+                let secret = Secret {
+                    metadata,
+                    data,
+                    ..Default::default()
+                };
+                self.secrets().create(&params, &secret).await?;
             }
         }
+        Ok(())
     }
 
     /// Revokes the tokens that are still good, and deletes the Secret.
@@ -224,11 +223,9 @@ impl Import<'_> {
         };
         let answer = call(self.destination.broker.tokens().create_join_token(request)).await?;
         let token = answer.token.and_then(ActiveToken::of);
-        Ok((
-            answer.secret,
-            token
-                .ok_or_else(|| Reason::BrokerRefused.because("the new join token is not usable"))?,
-        ))
+        let token = token
+            .ok_or_else(|| Reason::BrokerRefused.because("the new join token is not usable"))?;
+        Ok((answer.secret, token))
     }
 
     async fn active_tokens(&self) -> Result<Vec<ActiveToken>> {
@@ -243,7 +240,8 @@ impl Import<'_> {
                 }
                 _ => false,
             };
-        let (mut active, mut next) = (Vec::new(), Some(String::new()));
+        let mut active = Vec::new();
+        let mut next = Some(String::new());
         while let Some(page_token) = next {
             let request = v1::ListTokensRequest {
                 workspace: self.destination.workspace.clone(),
@@ -266,7 +264,8 @@ impl Import<'_> {
 
     async fn revoke(&self, tokens: &[ActiveToken]) -> Result<()> {
         for token in tokens {
-            let (workspace, name) = (self.destination.workspace.clone(), token.id.clone());
+            let workspace = self.destination.workspace.clone();
+            let name = token.id.clone();
             let request = v1::RevokeTokenRequest {
                 workspace,
                 name,

@@ -1,10 +1,13 @@
-//! `towline-operator hub`: drives brokers from custom resources, as an ordinary client of their API.
+//! `towline-operator hub`: drives brokers from custom resources, as an ordinary client of their
+//! API.
 //!
-//! Hubs and WorkspaceBindings make up the [`Directory`], through which Works and RegisteredClusters find their broker.
+//! Hubs and WorkspaceBindings make up the [`directory::Directory`], through which Works and
+//! RegisteredClusters find their broker.
 
 mod bindings;
 mod broker;
 mod clusters;
+mod context;
 mod controller;
 mod directory;
 mod hubs;
@@ -24,78 +27,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON,
 };
 use kube::{
-    Api, CustomResourceExt, ResourceExt,
+    Api, CustomResourceExt,
     runtime::{WatchStreamExt, reflector, watcher},
 };
 use serde_json::json;
-use tokio::{
-    sync::{Mutex, watch},
-    task::JoinSet,
-};
+use tokio::task::JoinSet;
 use towline_common::runtime::server::Monitor;
 
 use self::{
+    context::Context,
     controller::run_controller,
-    directory::{Binding, Directory},
-    metrics::Metrics,
     resources::{Hub, RegisteredCluster, Work, WorkspaceBinding},
-    triggers::Triggers,
 };
-
-struct Context {
-    client: kube::Client,
-    /// The operator's own, where the Hubs' Secrets are.
-    namespace: String,
-    directory: watch::Sender<Directory>,
-    /// Held from counting a broker's clusters until the write that the count allowed.
-    capacity_lock: Mutex<()>,
-    triggers: Triggers,
-    metrics: Metrics,
-}
-
-impl Context {
-    fn edit_directory(&self, edit: impl FnOnce(&mut Directory)) {
-        let changed = self.directory.send_if_modified(|directory| {
-            let earlier = directory.clone();
-            edit(directory);
-            *directory != earlier
-        });
-        if changed {
-            self.triggers.enqueue_all::<WorkspaceBinding>();
-            self.triggers.enqueue_all::<Work>();
-            self.triggers.enqueue_all::<RegisteredCluster>();
-        }
-    }
-
-    fn update_directory(&self, hubs: &[Arc<Hub>], bindings: &[Arc<WorkspaceBinding>]) {
-        let binding = |binding: &Arc<WorkspaceBinding>| {
-            let hub = binding
-                .status
-                .as_ref()
-                .and_then(|status| status.hub.clone());
-            (
-                binding.name_any(),
-                Binding {
-                    namespaces: binding.spec.namespaces.clone(),
-                    hub,
-                },
-            )
-        };
-        let mut new = Vec::new();
-        self.edit_directory(|directory| {
-            let mut earlier = std::mem::take(&mut directory.hubs);
-            for name in hubs.iter().map(|hub| hub.name_any()) {
-                let connection = earlier.remove(&name).unwrap_or_else(|| {
-                    new.push(name.clone());
-                    None
-                });
-                directory.hubs.insert(name, connection);
-            }
-            directory.bindings = bindings.iter().map(binding).collect();
-        });
-        new.iter().for_each(|hub| self.triggers.enqueue_hub(hub));
-    }
-}
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![
@@ -134,15 +77,9 @@ pub(crate) async fn run(
     monitor: Monitor,
     namespace: &str,
 ) -> Result<(), Stopped> {
-    let context = Arc::new(Context {
-        client,
-        namespace: namespace.into(),
-        directory: watch::Sender::default(),
-        capacity_lock: Mutex::default(),
-        triggers: Triggers::new(),
-        metrics: Metrics::new(&monitor),
-    });
-    let ((hubs, hub_writer), (bindings, binding_writer)) = (reflector::store(), reflector::store());
+    let context = Arc::new(Context::new(client, namespace, &monitor));
+    let (hubs, hub_writer) = reflector::store();
+    let (bindings, binding_writer) = reflector::store();
     let config = watcher::Config::default;
     let hub_events = watcher(Api::<Hub>::all(context.client.clone()), config())
         .default_backoff()

@@ -1,4 +1,5 @@
-//! What Works and RegisteredClusters share: whose a record is, the finalizer, and the annotations that users set.
+//! What Works and RegisteredClusters share: whose a record is, the finalizer, and the annotations
+//! that users set.
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
@@ -13,7 +14,7 @@ use super::{
     problem::{Problem, Reason, Result},
     resources::Record,
 };
-use crate::finalizer;
+use crate::finalizer::{self, Presence};
 
 /// On a broker's record: the namespace whose resource of the same name it stands for.
 pub(super) const SOURCE_LABEL: &str = "towline.dev/source-namespace";
@@ -21,7 +22,8 @@ const FINALIZER: &str = "towline.dev/delete-on-broker";
 const CONFIRM_ANNOTATION: &str = "towline.dev/confirm";
 pub(super) const FORCE_ANNOTATION: &str = "towline.dev/force-delete";
 
-/// The label outlives a resource that is lost and made again; the UID outlives a write that drops the label.
+/// The label outlives a resource that is lost and made again; the UID outlives a write that drops
+/// the label.
 pub(super) fn is_ours(found: &v1::Metadata, namespace: &str, record: Option<&Record>) -> bool {
     match found.labels.get(SOURCE_LABEL) {
         Some(source) => source == namespace,
@@ -49,7 +51,8 @@ pub(super) fn short_hash(text: &str) -> String {
 
 impl Record {
     pub(super) fn update_from(&mut self, written: &v1::Metadata) {
-        (self.uid, self.resource_version) = (written.uid.clone(), written.resource_version.clone());
+        self.uid = written.uid.clone();
+        self.resource_version = written.resource_version.clone();
     }
 }
 
@@ -81,12 +84,11 @@ pub(super) trait TenantResource:
             .is_some_and(|value| value == "true")
     }
 
-    /// It fits one generation of one resource, so an annotation that is left behind confirms nothing later.
+    /// It fits one generation of one resource, so an annotation that is left behind confirms
+    /// nothing later.
     fn confirmation(&self) -> String {
-        let (uid, generation) = (
-            self.uid().unwrap_or_default(),
-            self.meta().generation.unwrap_or(0),
-        );
+        let uid = self.uid().unwrap_or_default();
+        let generation = self.meta().generation.unwrap_or(0);
         format!("{generation}-{}", short_hash(&uid))
     }
 
@@ -116,9 +118,9 @@ impl TenantResource for super::resources::RegisteredCluster {}
 pub(super) async fn set_finalizer<K: TenantResource>(
     client: &kube::Client,
     resource: &K,
-    held: bool,
+    wanted: Presence,
 ) -> Result<()> {
-    if let Some(patch) = finalizer::patch(resource.meta(), FINALIZER, held) {
+    if let Some(patch) = finalizer::patch(resource.meta(), FINALIZER, wanted) {
         let api = Api::<K>::namespaced(client.clone(), resource.namespace_name());
         api.patch_metadata(
             &resource.name_any(),

@@ -1,4 +1,5 @@
-//! Asks for reconciles on account of what Kubernetes does not see: events on a broker, and changes of the directory.
+//! Asks for reconciles on account of what Kubernetes does not see: events on a broker, and changes
+//! of the directory.
 
 use std::any::TypeId;
 
@@ -15,6 +16,7 @@ use super::resources::Hub;
 /// A listener that falls further behind looks at everything instead.
 const BACKLOG: usize = 4096;
 
+/// Asks for some resources of one kind to be reconciled.
 #[derive(Clone)]
 struct Trigger {
     kind: TypeId,
@@ -23,6 +25,7 @@ struct Trigger {
     name: Option<String>,
 }
 
+/// Carries triggers to every controller, which picks out those of its kind.
 pub(super) struct Triggers(broadcast::Sender<Trigger>);
 
 impl Triggers {
@@ -37,7 +40,7 @@ impl Triggers {
             name: name.map(Into::into),
         };
         // A controller that does not listen yet will start by looking at everything.
-        self.0.send(trigger).ok();
+        let _ = self.0.send(trigger);
     }
 
     pub(super) fn enqueue_all<K: 'static>(&self) {
@@ -69,27 +72,30 @@ impl Triggers {
                 Err(RecvError::Closed) => None,
             }
         });
-        triggers.flat_map(
-            move |Trigger {
-                      kind,
-                      namespace,
-                      name,
-                  }| {
-                stream::iter(match name {
-                    _ if kind != TypeId::of::<K>() => Vec::new(),
-                    Some(name) => {
-                        let mut one = ObjectRef::new(&name);
-                        one.namespace = namespace;
-                        vec![one]
-                    }
-                    None => (store.state().iter())
-                        .filter(|object| {
-                            namespace.is_none() || object.metadata.namespace == namespace
-                        })
-                        .map(|object| ObjectRef::from_obj(&**object))
-                        .collect(),
-                })
-            },
-        )
+        triggers.flat_map(move |trigger| stream::iter(trigger.targets(&store)))
+    }
+}
+
+impl Trigger {
+    fn targets<K>(self, store: &Store<PartialObjectMeta<K>>) -> Vec<ObjectRef<PartialObjectMeta<K>>>
+    where
+        K: Resource<DynamicType = ()> + Clone + 'static,
+    {
+        if self.kind != TypeId::of::<K>() {
+            return Vec::new();
+        }
+        if let Some(name) = &self.name {
+            let mut target = ObjectRef::new(name);
+            target.namespace = self.namespace;
+            return vec![target];
+        }
+        store
+            .state()
+            .iter()
+            .filter(|object| {
+                self.namespace.is_none() || object.metadata.namespace == self.namespace
+            })
+            .map(|object| ObjectRef::from_obj(&**object))
+            .collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Watches each bound workspace on its broker, and has the resources reconciled whose records change.
+//! Watches each bound workspace on its broker, and has the resources reconciled whose records
+//! change.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
@@ -9,8 +10,8 @@ use towline_common::{model::states::WatchStep, runtime::backoff::Backoff};
 use towline_proto::v1;
 
 use super::{
-    Context,
     broker::{BrokerClient, call},
+    context::Context,
     problem::{Reason, Result},
     resources::{RegisteredCluster, Work, WorkspaceBinding},
 };
@@ -20,7 +21,8 @@ const RETRY_BACKOFF: Backoff = Backoff {
     most: Duration::from_secs(15),
 };
 
-/// Keeps one task for each workspace whose Hub is connected, and replaces it when that connection is.
+/// Keeps one task for each workspace whose Hub is connected, and replaces it when that connection
+/// is.
 pub(super) async fn workspaces(context: Arc<Context>) {
     let mut directory = context.directory.subscribe();
     let mut tasks: BTreeMap<String, (BrokerClient, AbortOnDropHandle<()>)> = BTreeMap::new();
@@ -28,27 +30,26 @@ pub(super) async fn workspaces(context: Arc<Context>) {
         let now = directory.borrow_and_update().clone();
         let mut earlier = std::mem::take(&mut tasks);
         for (workspace, binding) in &now.bindings {
-            let Some((hub, Ok((_, broker)))) =
-                binding.hub.as_ref().map(|hub| (hub, now.broker_of(hub)))
-            else {
+            let Some(hub) = &binding.hub else { continue };
+            let Ok((_, broker)) = now.broker_of(hub) else {
                 continue;
             };
-            let task = earlier
-                .remove(workspace)
-                .filter(|(old, _)| old == broker)
-                .unwrap_or_else(|| {
+            let running = earlier.remove(workspace).filter(|(old, _)| old == broker);
+            let task = match running {
+                Some(task) => task,
+                None => {
                     let watcher = WorkspaceWatcher {
                         context: context.clone(),
                         hub: hub.clone(),
                         workspace: workspace.clone(),
                     };
-                    (
-                        broker.clone(),
-                        AbortOnDropHandle::new(tokio::spawn(watcher.run(broker.clone()))),
-                    )
-                });
+                    let handle = AbortOnDropHandle::new(tokio::spawn(watcher.run(broker.clone())));
+                    (broker.clone(), handle)
+                }
+            };
             tasks.insert(workspace.clone(), task);
         }
+        // This ends the tasks that are no longer wanted.
         drop(earlier);
         if directory.changed().await.is_err() {
             return;
@@ -56,6 +57,7 @@ pub(super) async fn workspaces(context: Arc<Context>) {
     }
 }
 
+/// Turns the changes in one workspace into triggers.
 struct WorkspaceWatcher {
     context: Arc<Context>,
     hub: String,
@@ -78,7 +80,8 @@ impl WorkspaceWatcher {
                 workspace = self.workspace,
                 "the watch ended: {problem}"
             );
-            // The Hub finds out whether the broker is away, and then no resource goes on showing an old Ready.
+            // The Hub finds out whether the broker is away, and then no resource goes on showing an
+            // old Ready.
             self.context.triggers.enqueue_hub(&self.hub);
             // The binding makes the workspace again, if that is what has gone.
             self.context
@@ -88,12 +91,11 @@ impl WorkspaceWatcher {
         }
     }
 
-    /// On a connection of its own, because a broker limits the streams of one and calls must not wait behind watches.
+    /// On a connection of its own, because a broker limits the streams of one and calls must not
+    /// wait behind watches.
     async fn watch(&self, shared: &BrokerClient) -> Result<Infallible> {
-        let (broker, workspace) = (
-            BrokerClient::dial(shared.access().clone()).await?,
-            &self.workspace,
-        );
+        let broker = BrokerClient::dial(shared.access().clone()).await?;
+        let workspace = &self.workspace;
         let request = v1::WatchWorksRequest {
             workspace: workspace.clone(),
             ..Default::default()
@@ -104,11 +106,18 @@ impl WorkspaceWatcher {
             ..Default::default()
         };
         let clusters = call(broker.clusters().watch_clusters(request)).await?;
+        let works = self.relay::<Work, _>(works, |step| {
+            (step.r#type, step.work.and_then(|work| work.metadata))
+        });
+        let clusters = self.relay::<RegisteredCluster, _>(clusters, |step| {
+            (
+                step.r#type,
+                step.cluster.and_then(|cluster| cluster.metadata),
+            )
+        });
         tokio::select! {
-            ended = self.relay::<Work, _>(works, |step| (step.r#type, step.work.and_then(|work| work.metadata))) => ended,
-            ended = self.relay::<RegisteredCluster, _>(clusters, |step| {
-                (step.r#type, step.cluster.and_then(|cluster| cluster.metadata))
-            }) => ended,
+            ended = works => ended,
+            ended = clusters => ended,
         }
     }
 
@@ -121,7 +130,8 @@ impl WorkspaceWatcher {
         while let Some(step) = steps.message().await? {
             let (kind, record) = read(step);
             synced = kind == WatchStep::Synced || (synced && kind != WatchStep::Reset);
-            // Synced names nothing and so wakes all, which covers what was deleted while nobody watched.
+            // Synced names nothing and so triggers all, which covers what was deleted while nobody
+            // watched.
             if synced
                 && let Some(binding) = self
                     .context

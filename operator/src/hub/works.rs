@@ -1,4 +1,5 @@
-//! Reconciles a Work: writes it to the broker, mirrors how it is doing, and deletes it there before it goes.
+//! Reconciles a Work: writes it to the broker, copies its status back, and deletes it there before
+//! it goes.
 
 use std::time::Duration;
 
@@ -6,21 +7,22 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_common::model::{
     document,
+    names::Labels,
     spec::policy::{Deletion, PolicyChoices, Update},
     states::WorkState,
 };
 use towline_proto::v1;
 
 use super::{
-    Context,
-    broker::{call, find},
+    broker::{ABSENT_VERSION, call, find},
+    context::Context,
     controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Destination,
     problem::Result,
     resources::{Counts, Work, WorkSpec, WorkStatus},
     tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer, short_hash},
 };
-use crate::conditions::ConditionUpdate;
+use crate::{conditions::ConditionUpdate, finalizer::Presence};
 
 /// What a cluster says of a failure can change with no change to the Work, and so with no event.
 const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(30);
@@ -131,12 +133,10 @@ impl Reconcile for Work {
             status.copy_from(Some(broker_status));
         }
         let spec = spec?;
-        set_finalizer(&context.client, self, true).await?;
+        set_finalizer(&context.client, self, Presence::Present).await?;
 
-        let (labels, hash) = (
-            self.with_source(self.labels().clone()),
-            Some(self.spec.hash()),
-        );
+        let labels = self.with_source(self.labels().clone());
+        let hash = Some(self.spec.hash());
         let record = status.record.get_or_insert_with(|| destination.record());
         let broker_status =
             match found.filter(|(_, broker_status)| broker_status.state != WorkState::Deleting) {
@@ -149,28 +149,11 @@ impl Reconcile for Work {
                     broker_status
                 }
                 living => {
-                    let metadata = v1::Metadata {
-                        name: self.name_any(),
-                        workspace: destination.workspace.clone(),
-                        labels,
-                        ..Default::default()
-                    };
-                    let request = v1::ApplyWorkRequest {
-                        work: Some(v1::Work {
-                            metadata: Some(metadata),
-                            spec: Some(spec),
-                            status: None,
-                        }),
-                        // Whose it is was checked at this version.
-                        expected_version: living
-                            .map_or("0".into(), |(metadata, _)| metadata.resource_version),
-                        confirm: self.is_confirmed(),
-                        validate_only: false,
-                    };
-                    let answer = call(destination.broker.works().apply_work(request))
-                        .await
-                        .map_err(|problem| self.with_confirm_hint(problem))?;
-                    let written = answer.work.unwrap_or_default();
+                    // Whose it is was checked at this version.
+                    let version = living.map_or(ABSENT_VERSION.into(), |(metadata, _)| {
+                        metadata.resource_version
+                    });
+                    let written = self.write(&destination, labels, spec, version).await?;
                     record.update_from(&written.metadata.unwrap_or_default());
                     status.accepted_spec = hash;
                     written.status.unwrap_or_default()
@@ -220,6 +203,35 @@ impl Work {
         }))
     }
 
+    async fn write(
+        &self,
+        destination: &Destination,
+        labels: Labels,
+        spec: v1::WorkSpec,
+        expected_version: String,
+    ) -> Result<v1::Work> {
+        let metadata = v1::Metadata {
+            name: self.name_any(),
+            workspace: destination.workspace.clone(),
+            labels,
+            ..Default::default()
+        };
+        let request = v1::ApplyWorkRequest {
+            work: Some(v1::Work {
+                metadata: Some(metadata),
+                spec: Some(spec),
+                status: None,
+            }),
+            expected_version,
+            confirm: self.is_confirmed(),
+            validate_only: false,
+        };
+        let answer = call(destination.broker.works().apply_work(request))
+            .await
+            .map_err(|problem| self.with_confirm_hint(problem))?;
+        Ok(answer.work.unwrap_or_default())
+    }
+
     async fn readiness(
         &self,
         destination: &Destination,
@@ -242,15 +254,10 @@ impl Work {
             ..Default::default()
         };
         let mut parts = vec![broker_status.message.clone()];
-        for assignment in find(destination.broker.works().list_assignments(request))
-            .await?
-            .unwrap_or_default()
-            .assignments
-        {
-            let (cluster, status) = (
-                assignment.spec.unwrap_or_default().cluster,
-                assignment.status.unwrap_or_default(),
-            );
+        let page = find(destination.broker.works().list_assignments(request)).await?;
+        for assignment in page.unwrap_or_default().assignments {
+            let cluster = assignment.spec.unwrap_or_default().cluster;
+            let status = assignment.status.unwrap_or_default();
             parts.push(
                 format!("{cluster} is {}: {}", status.state, status.message)
                     .trim_end_matches([':', ' '])
@@ -286,7 +293,8 @@ impl Work {
             let request = v1::DeleteWorkRequest {
                 workspace: destination.workspace.clone(),
                 name: self.name_any(),
-                // The broker deletes by the policy that it has, which a last edit may have meant to change.
+                // The broker deletes by the policy that it has, which a last edit may have meant to
+                // change.
                 keep_resources: status.accepted_spec != Some(self.spec.hash())
                     && self.spec.asks_to_keep(),
                 force: self.is_forced(),
@@ -297,8 +305,10 @@ impl Work {
             let answer = find(destination.broker.works().delete_work(request))
                 .await
                 .map_err(|problem| self.with_confirm_hint(problem))?;
-            let left = answer.and_then(|answer| answer.work?.status);
-            if let Some(broker_status) = left.filter(|_| !self.is_forced()) {
+            let remaining = answer.and_then(|answer| answer.work?.status);
+            if let Some(broker_status) = remaining
+                && !self.is_forced()
+            {
                 status.copy_from(Some(&broker_status));
                 let message = format!(
                     "{}; to stop waiting, annotate this with {FORCE_ANNOTATION}=true",
@@ -307,7 +317,7 @@ impl Work {
                 return Ok(Outcome::deleting(Self::CONDITIONS, &message));
             }
         }
-        set_finalizer(&context.client, self, false).await?;
+        set_finalizer(&context.client, self, Presence::Absent).await?;
         Ok(Outcome::deleting(Self::CONDITIONS, "deleted on the broker"))
     }
 }

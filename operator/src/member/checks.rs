@@ -27,9 +27,11 @@ const MAX_REPLICAS: i64 = 9;
 const DEFAULT_REMOVAL_TIMEOUT: Duration = Duration::from_hours(1);
 
 fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<(), Invalid> {
-    holds
-        .then_some(())
-        .ok_or_else(|| Invalid::new(field, problem))
+    if holds {
+        Ok(())
+    } else {
+        Err(Invalid::new(field, problem))
+    }
 }
 
 /// The controllers that will run.
@@ -50,7 +52,8 @@ pub(super) fn give_up_after(spec: &AgentSpec) -> Duration {
 
 /// Checks all of the resource, and says where its agent goes.
 pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
-    let (spec, name) = (&agent.spec, agent.name_any());
+    let spec = &agent.spec;
+    let name = agent.name_any();
     Name::label(&name).at("metadata.name")?;
     require(
         name.len() <= MAX_NAME_LEN,
@@ -71,7 +74,8 @@ pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
             "spec.mode",
             stay(&format!("{:?}", installed.mode)),
         )?;
-        let (state, pods) = (installed.state_namespace, installed.pod_namespace);
+        let state = installed.state_namespace;
+        let pods = installed.pod_namespace;
         require(
             wanted.state_namespace == state,
             "spec.namespace",
@@ -133,26 +137,27 @@ fn installation(spec: &AgentSpec) -> Result<Installation, Invalid> {
 /// A misspelt field must not fall back to its default, which for `clusterRole` is every right.
 fn check_declared(spec: &AgentSpec) -> Result<(), Invalid> {
     refuse_undeclared("spec", &spec.undeclared)?;
-    spec.hosted
-        .iter()
-        .try_for_each(|hosted| refuse_undeclared("spec.hosted", &hosted.undeclared))?;
-    spec.proxy
-        .iter()
-        .try_for_each(|proxy| refuse_undeclared("spec.proxy", &proxy.undeclared))
+    if let Some(hosted) = &spec.hosted {
+        refuse_undeclared("spec.hosted", &hosted.undeclared)?;
+    }
+    if let Some(proxy) = &spec.proxy {
+        refuse_undeclared("spec.proxy", &proxy.undeclared)?;
+    }
+    Ok(())
 }
 
 fn check_names(spec: &AgentSpec) -> Result<(), Invalid> {
-    let (hosted, proxy) = (
-        spec.hosted.clone().unwrap_or_default(),
-        spec.proxy.clone().unwrap_or_default(),
-    );
+    let hosted = spec.hosted.clone().unwrap_or_default();
+    let proxy = spec.proxy.clone().unwrap_or_default();
     let labels = [
         ("spec.namespace", &spec.namespace),
         ("spec.hosted.namespace", &hosted.namespace),
         ("spec.clusterName", &spec.cluster_name),
     ];
     for (field, name) in labels {
-        name.as_deref().map(Name::label).transpose().at(field)?;
+        if let Some(name) = name {
+            Name::label(name).at(field)?;
+        }
     }
     let subdomains = [
         ("spec.joinTokenSecret", &spec.join_token_secret),
@@ -162,7 +167,9 @@ fn check_names(spec: &AgentSpec) -> Result<(), Invalid> {
         ("spec.proxy.secret", &proxy.secret),
     ];
     for (field, name) in subdomains {
-        name.as_deref().map(Name::subdomain).transpose().at(field)?;
+        if let Some(name) = name {
+            Name::subdomain(name).at(field)?;
+        }
     }
     require(
         spec.proxy.is_none() || proxy.secret.is_some(),
@@ -197,17 +204,13 @@ fn check_settings(spec: &AgentSpec) -> Result<(), Invalid> {
             "it must be an https:// URL",
         )?;
     }
-    spec.claims
-        .as_ref()
-        .map(check_labels)
-        .transpose()
-        .at("spec.claims")?;
-    spec.give_up_after
-        .as_deref()
-        .map(parse_duration)
-        .transpose()
-        .at("spec.giveUpAfter")
-        .map(drop)
+    if let Some(claims) = &spec.claims {
+        check_labels(claims).at("spec.claims")?;
+    }
+    if let Some(text) = &spec.give_up_after {
+        parse_duration(text).at("spec.giveUpAfter")?;
+    }
+    Ok(())
 }
 
 fn check_pod(spec: &AgentSpec) -> Result<(), Invalid> {
@@ -225,17 +228,15 @@ fn check_pod(spec: &AgentSpec) -> Result<(), Invalid> {
         "spec.replicas",
         format!("it must be from 1 to {MAX_REPLICAS}"),
     )?;
-    spec.node_selector
-        .as_ref()
-        .map(check_labels)
-        .transpose()
-        .at("spec.nodeSelector")?;
-    spec.resources
-        .iter()
-        .try_for_each(|value| check_shape::<ResourceRequirements>(value, "spec.resources"))?;
-    spec.affinity
-        .iter()
-        .try_for_each(|value| check_shape::<Affinity>(value, "spec.affinity"))?;
+    if let Some(selector) = &spec.node_selector {
+        check_labels(selector).at("spec.nodeSelector")?;
+    }
+    if let Some(value) = &spec.resources {
+        check_shape::<ResourceRequirements>(value, "spec.resources")?;
+    }
+    if let Some(value) = &spec.affinity {
+        check_shape::<Affinity>(value, "spec.affinity")?;
+    }
     for (index, value) in spec.tolerations.iter().flatten().enumerate() {
         check_shape::<Toleration>(value, &format!("spec.tolerations[{index}]"))?;
     }
@@ -253,12 +254,10 @@ fn check_shape<T: Serialize + DeserializeOwned>(
     let mut value = value.clone();
     // A quantity may be written as a number, which its Rust type may not read.
     for bound in ["requests", "limits"] {
-        for quantity in value
-            .get_mut(bound)
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flat_map(|map| map.values_mut())
-        {
+        let Some(Value::Object(quantities)) = value.get_mut(bound) else {
+            continue;
+        };
+        for quantity in quantities.values_mut() {
             if quantity.is_number() {
                 *quantity = quantity.to_string().into();
             }
@@ -270,9 +269,10 @@ fn check_shape<T: Serialize + DeserializeOwned>(
             error.inner().to_string(),
         )
     })?;
-    unknown_field(&value, &json!(typed)).map_or(Ok(()), |path| {
-        Err(Invalid::new(format!("{field}{path}"), "no such field"))
-    })
+    match unknown_field(&value, &json!(typed)) {
+        Some(path) => Err(Invalid::new(format!("{field}{path}"), "no such field")),
+        None => Ok(()),
+    }
 }
 
 /// The path of something that was written and that reading dropped.

@@ -76,15 +76,13 @@ pub(super) async fn call<T>(
 }
 
 fn ignore_not_found<T>(outcome: Result<T, RequestError>) -> Result<(), RequestError> {
-    outcome.map(drop).or_else(|error| {
-        if error.code == 404 {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    match outcome {
+        Err(error) if error.code != 404 => Err(error),
+        _ => Ok(()),
+    }
 }
 
+/// An API server: the operator's own, or that of a hosted agent's member.
 #[derive(Clone)]
 pub(super) struct Cluster(pub(super) Client);
 
@@ -116,10 +114,8 @@ impl Cluster {
     }
 
     pub(super) async fn apply(&self, manifest: &Value) -> Result<DynamicObject, RequestError> {
-        let (object, params) = (
-            RelatedResource::of(manifest),
-            PatchParams::apply(FIELD_MANAGER).force(),
-        );
+        let object = RelatedResource::of(manifest);
+        let params = PatchParams::apply(FIELD_MANAGER).force();
         call(
             format!("apply {object}"),
             self.api(&object)
@@ -135,7 +131,8 @@ impl Cluster {
         })
     }
 
-    /// Deletes `live`, and not a successor of the same name. A Deployment stays until its pods have ended.
+    /// Deletes `live`, and not a successor of the same name. A Deployment stays until its pods have
+    /// ended.
     pub(super) async fn delete(
         &self,
         object: &RelatedResource,
@@ -204,21 +201,15 @@ impl Cluster {
             .is_some_and(|data| data.contains_key("tls.crt")))
     }
 
-    /// Deletes the agent's identity, saved Works and Lease. Nothing that it delivered refers to them.
+    /// Deletes the agent's identity, saved Works and Lease. Nothing that it delivered refers to
+    /// them.
     pub(super) async fn delete_agent_state(&self, namespace: &str) -> Result<(), RequestError> {
-        let (delete, state) = (
-            DeleteParams::default(),
-            ListParams::default().labels(STATE_LABEL),
-        );
+        let delete = DeleteParams::default();
+        let state = ListParams::default().labels(STATE_LABEL);
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
         let attempt = format!("delete the agent's state in {namespace}");
         ignore_not_found(call(&attempt, secrets.delete_collection(&delete, &state)).await)?;
-        ignore_not_found(
-            call(
-                attempt,
-                Api::<Lease>::namespaced(self.0.clone(), namespace).delete(install::NAME, &delete),
-            )
-            .await,
-        )
+        let leases = Api::<Lease>::namespaced(self.0.clone(), namespace);
+        ignore_not_found(call(attempt, leases.delete(install::NAME, &delete)).await)
     }
 }

@@ -7,7 +7,8 @@ use towline_common::kubernetes::install::{CONNECTED, LINK_ANNOTATION};
 use super::resource::{AVAILABLE, BROKER_CONNECTED};
 use crate::conditions::ConditionUpdate;
 
-/// True only when every pod is of the latest template, so that waiting for it waits for an upgrade too.
+/// True only when every pod is of the latest template, so that waiting for it waits for an upgrade
+/// too.
 pub(super) fn available(deployment: Option<&DynamicObject>) -> ConditionUpdate {
     let Some(deployment) = deployment else {
         return ConditionUpdate::new(
@@ -20,11 +21,9 @@ pub(super) fn available(deployment: Option<&DynamicObject>) -> ConditionUpdate {
     let status = &deployment.data["status"];
     let number = |field: &str| status[field].as_i64().unwrap_or(0);
     let wanted = deployment.data["spec"]["replicas"].as_i64().unwrap_or(1);
-    let (all, updated, ready) = (
-        number("replicas"),
-        number("updatedReplicas"),
-        number("availableReplicas"),
-    );
+    let all = number("replicas");
+    let updated = number("updatedReplicas");
+    let ready = number("availableReplicas");
     let counts = format!("{ready} available and {updated} up to date, of {wanted} wanted");
     if Some(number("observedGeneration")) < deployment.metadata.generation {
         return ConditionUpdate::new(

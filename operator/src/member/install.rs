@@ -11,16 +11,17 @@ use towline_common::{
 };
 
 use super::{
-    AgentCache, Operator, checks,
+    AgentCache, LastApplied, Operator, checks,
     cluster::{Cluster, RequestError},
     health,
     objects::{self, ResolvedInputs},
     resource::*,
     secrets::{SecretError, SecretInput},
 };
-use crate::conditions::ConditionUpdate;
+use crate::{conditions::ConditionUpdate, finalizer::Presence};
 
-/// How long a count of the nodes holds. Where none is of the control plane, the API server reads them all to say so.
+/// How long a count of the nodes holds. Where none is of the control plane, the API server reads
+/// them all to say so.
 const NODE_COUNT_TTL: Duration = Duration::from_mins(5);
 
 /// Why nothing may be applied.
@@ -83,6 +84,29 @@ struct ApplyPlan {
     live: Vec<Option<DynamicObject>>,
 }
 
+fn controllers_condition(spec: &AgentSpec) -> ConditionUpdate {
+    match checks::controllers(spec) {
+        Ok(running) => {
+            let names: Vec<_> = running
+                .iter()
+                .map(|controller| controller.as_str())
+                .collect();
+            ConditionUpdate::new(
+                VALID_CONTROLLERS,
+                true,
+                "Valid",
+                format!("running: {}", names.join(", ")),
+            )
+        }
+        Err(invalid) => ConditionUpdate::new(
+            VALID_CONTROLLERS,
+            false,
+            "InvalidControllers",
+            invalid.to_string(),
+        ),
+    }
+}
+
 impl Operator {
     /// Returns whether all is well.
     pub(super) async fn install(
@@ -90,43 +114,10 @@ impl Operator {
         agent: &mut Agent,
         cache: &mut AgentCache,
     ) -> Result<bool, RequestError> {
-        let mut conditions = vec![match checks::controllers(&agent.spec) {
-            Ok(running) => {
-                let names: Vec<_> = running
-                    .iter()
-                    .map(|controller| controller.as_str())
-                    .collect();
-                ConditionUpdate::new(
-                    VALID_CONTROLLERS,
-                    true,
-                    "Valid",
-                    format!("running: {}", names.join(", ")),
-                )
-            }
-            Err(invalid) => ConditionUpdate::new(
-                VALID_CONTROLLERS,
-                false,
-                "InvalidControllers",
-                invalid.to_string(),
-            ),
-        }];
+        let mut conditions = vec![controllers_condition(&agent.spec)];
         match self.prepare(agent, cache).await {
             Ok(plan) => {
-                // Recorded first, so that a deletion finds all that a crash may have left.
-                self.set_finalizer(agent, true).await?;
-                let recorded = agent.current_status();
-                let related_resources =
-                    objects::inventory(&plan.wanted, recorded.related_resources);
-                let installation = Some(plan.installation.clone());
-                self.set_status(
-                    agent,
-                    AgentStatus {
-                        installation,
-                        related_resources,
-                        ..recorded
-                    },
-                )
-                .await?;
+                self.record_plan(agent, &plan).await?;
 
                 conditions.push(ConditionUpdate::new(
                     READY_TO_APPLY,
@@ -161,7 +152,25 @@ impl Operator {
             self.broker_connected(agent, cache).await,
         ]);
         let is_healthy = conditions.iter().all(|update| update.status == Some(true));
-        self.report(agent, conditions).await.map(|()| is_healthy)
+        self.report(agent, conditions).await?;
+        Ok(is_healthy)
+    }
+
+    /// Comes before the apply, so that a deletion finds all that a crash may have left.
+    async fn record_plan(&self, agent: &mut Agent, plan: &ApplyPlan) -> Result<(), RequestError> {
+        self.set_finalizer(agent, Presence::Present).await?;
+        let recorded = agent.current_status();
+        let related_resources = objects::inventory(&plan.wanted, recorded.related_resources);
+        let installation = Some(plan.installation.clone());
+        self.set_status(
+            agent,
+            AgentStatus {
+                installation,
+                related_resources,
+                ..recorded
+            },
+        )
+        .await
     }
 
     /// Only reads.
@@ -220,7 +229,8 @@ impl Operator {
         installation: &Installation,
         cache: &mut AgentCache,
     ) -> Result<Vec<(SecretInput, Secret)>, NotReady> {
-        let (mut secrets, mut has_joined) = (Vec::new(), false);
+        let mut secrets = Vec::new();
+        let mut has_joined = false;
         if installation.mode == Mode::Default {
             has_joined = self.local.has_joined(&installation.state_namespace).await?;
         }
@@ -288,15 +298,16 @@ impl Operator {
         cache: &mut AgentCache,
     ) -> Result<(), RequestError> {
         for (manifest, live) in plan.wanted.iter().zip(&plan.live) {
-            let (object, digest) = (
-                RelatedResource::of(manifest),
-                sha256(manifest.to_string().as_bytes()),
-            );
-            let is_as_left = |live: &DynamicObject| {
-                object.kind == "Namespace"
-                    || cache.applied.get(&object) == Some(&(digest, live.resource_version()))
+            let object = RelatedResource::of(manifest);
+            let digest = sha256(manifest.to_string().as_bytes());
+            let state_of = |live: &DynamicObject| LastApplied {
+                manifest_digest: digest,
+                resource_version: live.resource_version(),
             };
-            if live.as_ref().is_some_and(is_as_left) {
+            if let Some(live) = live
+                && (object.kind == "Namespace"
+                    || cache.applied.get(&object) == Some(&state_of(live)))
+            {
                 continue;
             }
             let applied = match (self.local.apply(manifest).await, live) {
@@ -309,9 +320,7 @@ impl Operator {
                 }
                 (outcome, _) => outcome?,
             };
-            cache
-                .applied
-                .insert(object, (digest, applied.resource_version()));
+            cache.applied.insert(object, state_of(&applied));
         }
         self.prune(agent, &plan.wanted).await
     }
@@ -371,7 +380,8 @@ impl Operator {
         }
     }
 
-    /// The cluster that the installed agent serves: by the pods' copy of the kubeconfig, whatever the spec says now.
+    /// The cluster that the installed agent serves: by the pods' copy of the kubeconfig, whatever
+    /// the spec says now.
     pub(super) async fn member(
         &self,
         agent: &Agent,

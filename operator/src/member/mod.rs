@@ -41,10 +41,11 @@ use self::{
 };
 use crate::{
     conditions::{ConditionUpdate, merge_conditions},
-    finalizer,
+    finalizer::{self, Presence},
 };
 
-/// Secrets and Leases are read at this pace, not watched: a watch would need the right to list every Secret.
+/// Secrets and Leases are read at this pace, not watched: a watch would need the right to list
+/// every Secret.
 const RECHECK_INTERVAL: Backoff = Backoff {
     first: Duration::from_secs(10),
     most: Duration::from_secs(10),
@@ -58,6 +59,7 @@ pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     vec![Agent::crd()]
 }
 
+/// What the reconciles of all Agent resources share.
 struct Operator {
     /// Where the Agent resources and the agents' pods are.
     local: Cluster,
@@ -75,10 +77,16 @@ struct Operator {
 /// Saves requests; losing it changes nothing else.
 #[derive(Default)]
 struct AgentCache {
-    /// The digest of each object's manifest as last applied, and the resource version that this left.
-    applied: HashMap<RelatedResource, ([u8; 32], Option<String>)>,
+    applied: HashMap<RelatedResource, LastApplied>,
     /// A hosted agent's member, and the digest of the kubeconfig that leads there.
     member: Option<([u8; 32], Cluster)>,
+}
+
+/// An object needs no apply while its manifest and its live version are still these.
+#[derive(PartialEq)]
+struct LastApplied {
+    manifest_digest: [u8; 32],
+    resource_version: Option<String>,
 }
 
 impl AgentCache {
@@ -152,7 +160,8 @@ pub(crate) async fn run(
 
 async fn reconcile(agent: Arc<Agent>, operator: Arc<Operator>) -> Result<Action, RequestError> {
     operator.reconciliations.inc();
-    let (mut agent, name) = (Agent::clone(&agent), agent.name_any());
+    let name = agent.name_any();
+    let mut agent = Agent::clone(&agent);
     let mut cache = operator.caches.lock().remove(&name).unwrap_or_default();
     if let Some(since) = agent.metadata.deletion_timestamp.clone() {
         let is_gone = operator.remove(&mut agent, since.0).await?;
@@ -164,14 +173,13 @@ async fn reconcile(agent: Arc<Agent>, operator: Arc<Operator>) -> Result<Action,
     }
     let outcome = operator.install(&mut agent, &mut cache).await;
     operator.caches.lock().insert(name, cache);
-    Ok(Action::requeue(
-        if outcome? {
-            RECHECK_INTERVAL
-        } else {
-            RETRY_DELAY
-        }
-        .half_jitter(1),
-    ))
+    let is_healthy = outcome?;
+    let delay = if is_healthy {
+        RECHECK_INTERVAL
+    } else {
+        RETRY_DELAY
+    };
+    Ok(Action::requeue(delay.half_jitter(1)))
 }
 
 fn error_policy(agent: Arc<Agent>, error: &RequestError, operator: Arc<Operator>) -> Action {
@@ -188,35 +196,40 @@ impl Operator {
         Api::all(self.local.0.clone())
     }
 
-    /// Helm never upgrades a CRD, so the operator does. One that may not goes on with the CRD that is there.
+    /// Helm never upgrades a CRD, so the operator does. One that may not goes on with the CRD that
+    /// is there.
     async fn install_crd(&self) -> Result<(), RequestError> {
         let refusal = match self.local.apply(&json!(Agent::crd())).await {
             Ok(_) => None,
             Err(error) if error.code == 403 => Some(error),
             Err(error) => return Err(error),
         };
-        match (
-            call(
-                "list Agent resources",
-                self.agents().list(&ListParams::default().limit(1)),
-            )
-            .await,
-            refusal,
-        ) {
+        let agents = self.agents();
+        let listed = call(
+            "list Agent resources",
+            agents.list(&ListParams::default().limit(1)),
+        )
+        .await;
+        match (listed, refusal) {
             (Err(absent), Some(refusal)) if absent.code == 404 => Err(refusal),
             (Ok(_), Some(refusal)) => {
                 tracing::warn!("using the CRD as it is: {refusal}");
                 Ok(())
             }
-            (listed, _) => listed.map(drop),
+            (Ok(_), None) => Ok(()),
+            (Err(error), _) => Err(error),
         }
     }
 
-    /// Writes the status if it has changed, and only over the version of the resource that it was decided from.
+    /// Writes the status if it has changed, and only over the version of the resource that it was
+    /// decided from.
     async fn set_status(&self, agent: &mut Agent, status: AgentStatus) -> Result<(), RequestError> {
         if agent.status.as_ref() != Some(&status) {
-            let patch = json!({"metadata": {"resourceVersion": agent.resource_version()}, "status": status});
-            let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
+            let version = agent.resource_version();
+            let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+            let api = self.agents();
+            let name = agent.name_any();
+            let params = PatchParams::default();
             *agent = call(
                 "write the status",
                 api.patch_status(&name, &params, &Patch::Merge(patch)),
@@ -231,19 +244,20 @@ impl Operator {
         agent: &mut Agent,
         conditions: Vec<ConditionUpdate>,
     ) -> Result<(), RequestError> {
-        let (earlier, generation) = (agent.current_status(), agent.metadata.generation);
-        for ConditionUpdate {
-            kind,
-            reason,
-            message,
-            ..
-        } in &conditions
-        {
-            if !earlier
+        let earlier = agent.current_status();
+        let generation = agent.metadata.generation;
+        for update in &conditions {
+            let ConditionUpdate {
+                kind,
+                reason,
+                message,
+                ..
+            } = update;
+            let is_unchanged = earlier
                 .conditions
                 .iter()
-                .any(|old| old.type_ == *kind && old.reason == *reason)
-            {
+                .any(|old| old.type_ == *kind && old.reason == *reason);
+            if !is_unchanged {
                 tracing::info!(
                     agent = agent.name_any(),
                     condition = kind,
@@ -269,9 +283,11 @@ impl Operator {
         .await
     }
 
-    async fn set_finalizer(&self, agent: &mut Agent, wanted: bool) -> Result<(), RequestError> {
+    async fn set_finalizer(&self, agent: &mut Agent, wanted: Presence) -> Result<(), RequestError> {
         if let Some(patch) = finalizer::patch(&agent.metadata, resource::FINALIZER, wanted) {
-            let (api, name, params) = (self.agents(), agent.name_any(), PatchParams::default());
+            let api = self.agents();
+            let name = agent.name_any();
+            let params = PatchParams::default();
             *agent = call(
                 "write the finalizers",
                 api.patch(&name, &params, &Patch::Merge(patch)),

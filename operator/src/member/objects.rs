@@ -25,7 +25,8 @@ pub(super) struct ResolvedInputs<'a> {
 }
 
 impl ResolvedInputs<'_> {
-    /// Of what a pod reads only when it starts. The UID keeps a weak proxy password from being guessed from it.
+    /// Of what a pod reads only when it starts. The UID keeps a weak proxy password from being
+    /// guessed from it.
     fn digest(&self) -> Option<String> {
         let at_start = self
             .secrets
@@ -47,13 +48,15 @@ pub(super) fn default_replicas(nodes: usize, control_plane_nodes: usize) -> u32 
     }
 }
 
-/// In the order of applying. All are labelled as the Agent's but the Namespace, which may come to hold workloads.
+/// In the order of applying. All are labelled as the Agent's but the Namespace, which may come to
+/// hold workloads.
 pub(super) fn objects(
     agent: &Agent,
     installation: &Installation,
     inputs: &ResolvedInputs,
 ) -> Vec<Value> {
-    let (spec, defaults) = (agent.spec.clone(), AgentInstall::default());
+    let spec = agent.spec.clone();
+    let defaults = AgentInstall::default();
     let copy_name = |input: SecretInput| input.copy_name(agent, installation.mode);
     let values =
         |fields: Option<Vec<PodField>>| fields.into_iter().flatten().map(|field| field.0).collect();
@@ -94,11 +97,20 @@ pub(super) fn objects(
         }),
     };
     let secret = |(input, source): &(SecretInput, Secret)| {
+        let name = copy_name(*input);
+        let secret_type = match input {
+            SecretInput::Pull => "kubernetes.io/dockerconfigjson",
+            _ => "Opaque",
+        };
         Some(json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": installation.pod_namespace, "name": copy_name(*input), "labels": install.labels()},
-            "type": if *input == SecretInput::Pull { "kubernetes.io/dockerconfigjson" } else { "Opaque" },
+            "metadata": {
+                "namespace": installation.pod_namespace,
+                "name": name,
+                "labels": install.labels(),
+            },
+            "type": secret_type,
             "data": {input.key(): ByteString(input.read(source).ok()?.into())},
         }))
     };
@@ -122,7 +134,8 @@ pub(super) fn inventory(wanted: &[Value], recorded: Vec<RelatedResource>) -> Vec
         .collect()
 }
 
-/// The recorded objects that are still wanted, and the others. A webhook or an old CRD may have changed the record.
+/// The recorded objects that are still wanted, and the others. A webhook or an old CRD may have
+/// changed the record.
 pub(super) fn partition(
     wanted: &[Value],
     recorded: Vec<RelatedResource>,

@@ -1,4 +1,5 @@
-//! Removes a deleted Agent: its pods, then its state in the member, then the rest. Workloads and namespaces stay.
+//! Removes a deleted Agent: its pods, then its state in the member, then the rest. Workloads and
+//! namespaces stay.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -10,7 +11,7 @@ use super::{
     install::MemberError,
     resource::{Agent, FINALIZER, REMOVING, RelatedResource},
 };
-use crate::conditions::ConditionUpdate;
+use crate::{conditions::ConditionUpdate, finalizer::Presence};
 
 /// Why an agent's state cannot be deleted yet.
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +39,8 @@ impl NotStopped {
 }
 
 impl Operator {
-    /// Returns whether it is done. It goes by the status, so a spec that has become invalid is no hindrance.
+    /// Returns whether it is done. It goes by the status, so a spec that has become invalid is no
+    /// hindrance.
     pub(super) async fn remove(
         &self,
         agent: &mut Agent,
@@ -71,12 +73,13 @@ impl Operator {
         for object in agent.current_status().related_resources.iter().rev() {
             self.delete_own(agent, object).await?;
         }
-        self.set_finalizer(agent, false).await?;
+        self.set_finalizer(agent, Presence::Absent).await?;
         tracing::info!(agent = agent.name_any(), "removed");
         Ok(true)
     }
 
-    /// Stops the agent and then deletes its state, which a running agent would write again. An error is a reason to wait.
+    /// Stops the agent and then deletes its state, which a running agent would write again. An
+    /// error is a reason to wait.
     async fn stop_agent(&self, agent: &Agent) -> Result<(), NotStopped> {
         let status = agent.current_status();
         let Some(installation) = &status.installation else {

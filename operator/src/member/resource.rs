@@ -1,4 +1,5 @@
-//! The `Agent` resource. Its schema is loose on purpose: what is wrong with one is said in a condition.
+//! The `Agent` resource. Its schema is loose on purpose: what is wrong with one is said in a
+//! condition.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -104,7 +105,8 @@ pub(super) struct ProxySpec {
     pub(super) undeclared: Undeclared,
 }
 
-/// Goes into the pod as it is. Its real schema would be most of the CRD, and that of one Kubernetes release.
+/// Goes into the pod as it is. Its real schema would be most of the CRD, and that of one Kubernetes
+/// release.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct PodField(pub(super) Value);

@@ -10,7 +10,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use self::taints::Taint;
+use self::taints::{Operation, Taint};
 use super::brake::with_confirmation;
 use crate::{
     args,
@@ -96,10 +96,14 @@ impl Cluster {
         let (name, done) = match self {
             Self::Set(set) => return set.run(client).await,
             Self::Cordon(target) => {
-                return Taint::cordon(target, false).run(client, "cordoned").await;
+                return Taint::cordon(target, Operation::Add)
+                    .run(client, "cordoned")
+                    .await;
             }
             Self::Uncordon(target) => {
-                return Taint::cordon(target, true).run(client, "uncordoned").await;
+                return Taint::cordon(target, Operation::Remove)
+                    .run(client, "uncordoned")
+                    .await;
             }
             Self::Taint(taint) => return taint.run(client, taint.outcome()).await,
             Self::Approve { name } => {
@@ -181,7 +185,8 @@ pub(super) enum Label {
         target: Target,
         #[arg(required = true, value_name = "K=V|K-", value_parser = parse_edit)]
         edits: Vec<Edit>,
-        /// Go ahead even if this takes a Work off most of its clusters, or renames most of its objects
+        /// Go ahead even if this takes a Work off most of its clusters, or renames most of its
+        /// objects
         #[arg(short, long)]
         yes: bool,
     },
@@ -203,7 +208,8 @@ fn parse_edit(text: &str) -> Result<Edit, LabelError> {
 
 /// What to set, and what to remove.
 fn split_edits(noun: &str, edits: Vec<Edit>) -> Result<(Labels, Vec<String>)> {
-    let (mut set, mut remove) = (Labels::new(), Vec::new());
+    let mut set = Labels::new();
+    let mut remove = Vec::new();
     for (key, value) in edits {
         if set.contains_key(&key) || remove.contains(&key) {
             return Err(Error::Usage(format!(
@@ -212,7 +218,9 @@ fn split_edits(noun: &str, edits: Vec<Edit>) -> Result<(Labels, Vec<String>)> {
             )));
         }
         match value {
-            Some(value) => set.extend([(key, value)]),
+            Some(value) => {
+                set.insert(key, value);
+            }
             None => remove.push(key),
         }
     }
@@ -223,8 +231,9 @@ impl Label {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let Self::Cluster { target, edits, yes } = self;
         let (set, remove) = split_edits("label", edits)?;
-        let (workspace, name, validate_only) =
-            (client.workspace(), target.name.clone(), target.dry_run);
+        let workspace = client.workspace();
+        let name = target.name.clone();
+        let validate_only = target.dry_run;
         let request = v1::LabelClusterRequest {
             workspace,
             name,

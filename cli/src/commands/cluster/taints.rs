@@ -20,7 +20,8 @@ use crate::{
 pub(crate) struct Taint {
     #[command(flatten)]
     target: Target,
-    /// KEY[=VALUE]:EFFECT adds one; KEY:EFFECT- and KEY- remove. NoSchedule blocks new Works, and NoExecute also evicts
+    /// KEY[=VALUE]:EFFECT adds one; KEY:EFFECT- and KEY- remove. NoSchedule blocks new Works, and
+    /// NoExecute also evicts
     #[arg(required = true, value_name = "TAINT", value_parser = parse_change)]
     changes: Vec<Change>,
     /// Go ahead even if this takes a Work off most of its clusters
@@ -28,15 +29,23 @@ pub(crate) struct Taint {
     yes: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Operation {
+    Add,
+    Remove,
+}
+
+/// One TAINT argument. A removal without an effect is of every effect.
 #[derive(Clone)]
 struct Change {
     taint: v1::Taint,
-    removes: bool,
+    operation: Operation,
 }
 
 impl Change {
     fn overlaps(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.taint.effect, &other.taint.effect);
+        let ours = &self.taint.effect;
+        let theirs = &other.taint.effect;
         self.taint.key == other.taint.key
             && (ours == theirs || ours.is_empty() || theirs.is_empty())
     }
@@ -53,11 +62,13 @@ enum TaintError {
 }
 
 fn parse_change(text: &str) -> Result<Change, TaintError> {
-    let removes = text.ends_with('-');
-    let text = text.strip_suffix('-').unwrap_or(text);
+    let (text, operation) = match text.strip_suffix('-') {
+        Some(rest) => (rest, Operation::Remove),
+        None => (text, Operation::Add),
+    };
     let (pair, effect) = match text.split_once(':') {
         Some((pair, effect)) => (pair, effect.parse::<TaintEffect>()?.as_str()),
-        None if removes && !text.contains('=') => (text, ""),
+        None if operation == Operation::Remove && !text.contains('=') => (text, ""),
         None => return Err(TaintError::NoEffect),
     };
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -69,12 +80,12 @@ fn parse_change(text: &str) -> Result<Change, TaintError> {
             value: value.into(),
             effect: effect.into(),
         },
-        removes,
+        operation,
     })
 }
 
 impl Taint {
-    pub(super) fn cordon(target: Target, removes: bool) -> Self {
+    pub(super) fn cordon(target: Target, operation: Operation) -> Self {
         let taint = v1::Taint {
             key: CORDON.into(),
             value: String::new(),
@@ -82,13 +93,17 @@ impl Taint {
         };
         Self {
             target,
-            changes: vec![Change { taint, removes }],
+            changes: vec![Change { taint, operation }],
             yes: false,
         }
     }
 
     pub(super) fn outcome(&self) -> &'static str {
-        if self.changes.iter().all(|change| change.removes) {
+        if self
+            .changes
+            .iter()
+            .all(|change| change.operation == Operation::Remove)
+        {
             "untainted"
         } else {
             "tainted"
@@ -107,10 +122,10 @@ impl Taint {
                 )));
             }
         }
-        let those = |removes| {
+        let taints_to = |operation| {
             self.changes
                 .iter()
-                .filter(|change| change.removes == removes)
+                .filter(|change| change.operation == operation)
                 .map(|change| change.taint.clone())
                 .collect()
         };
@@ -119,8 +134,8 @@ impl Taint {
                 workspace: client.workspace(),
                 name: self.target.name.clone(),
                 validate_only: self.target.dry_run,
-                add: those(false),
-                remove: those(true),
+                add: taints_to(Operation::Add),
+                remove: taints_to(Operation::Remove),
                 confirm,
                 ..Default::default()
             };

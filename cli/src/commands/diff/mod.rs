@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 
 use clap::Args;
 pub(super) use removal::show_removal;
-use report::Report;
+use report::{Output, Report};
 use towline_proto::v1;
 
 use super::desired::DesiredFlags;
@@ -25,7 +25,8 @@ use crate::{
 pub(super) struct Diff {
     #[command(flatten)]
     desired: DesiredFlags,
-    /// Ask each cluster for a server-side dry run, which also shows refusals, drift and foreign objects
+    /// Ask each cluster for a server-side dry run, which also shows refusals, drift and foreign
+    /// objects
     #[arg(long)]
     live: bool,
     /// List the objects without their diffs
@@ -70,8 +71,10 @@ impl Diff {
         let is_coloured = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let mut report = Report::new(!self.summary, is_coloured);
         while let Some(message) = stream.message().await.map_err(Error::Broker)? {
-            let (text, warnings) = report.add(&message);
-            warnings.iter().for_each(|warning| terminal::warn(warning));
+            let Output { text, warnings } = report.add(&message);
+            for warning in &warnings {
+                terminal::warn(warning);
+            }
             if !text.is_empty() {
                 terminal::print(&text)?;
             }

@@ -2,14 +2,15 @@
 
 use towline_proto::v1;
 
-use super::report::Report;
+use super::report::{Output, Report};
 use crate::{
     client::{Client, LONG_CALL_TIMEOUT},
     error::{Error, Result},
     terminal,
 };
 
-/// A cluster removes a deleted Work as it does one that is no longer placed on it, so this previews the latter.
+/// A cluster removes a deleted Work as it does one that is no longer placed on it, so this previews
+/// the latter.
 pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Work) -> Result<()> {
     let requirement = |operator: &str| v1::LabelRequirement {
         key: "nowhere".into(),
@@ -38,7 +39,7 @@ pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Wor
     let mut report = Report::default();
     while let Some(message) = stream.message().await.map_err(Error::Broker)? {
         // The part about the Work would tell of the placement.
-        let (text, _) = report.add(&v1::DiffWorksResponse {
+        let Output { text, .. } = report.add(&v1::DiffWorksResponse {
             work: None,
             ..message
         });

@@ -1,4 +1,5 @@
-//! Turns the broker's stream of differences into text, and keeps the count that decides the exit status.
+//! Turns the broker's stream of differences into text, and keeps the count that decides the exit
+//! status.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,14 @@ const GREEN: u8 = 32;
 const YELLOW: u8 = 33;
 const CYAN: u8 = 36;
 
+/// What one message of the stream adds to the output.
+pub(super) struct Output {
+    /// For standard output.
+    pub(super) text: String,
+    pub(super) warnings: Vec<String>,
+}
+
+/// The state of the output between messages.
 #[derive(Default)]
 pub(super) struct Report {
     shows_diffs: bool,
@@ -32,9 +41,12 @@ pub(super) struct Report {
     /// Objects on clusters, by action.
     actions: BTreeMap<String, usize>,
     restarts: usize,
+    /// Clusters on which the apply would fail.
     failing: BTreeSet<String>,
+    /// Clusters that were asked for a dry run, and gave none.
     unanswered: BTreeSet<String>,
-    unasked: BTreeSet<String>,
+    /// All clusters without a dry run, whatever the reason.
+    without_dry_run: BTreeSet<String>,
 }
 
 impl Report {
@@ -46,8 +58,7 @@ impl Report {
         }
     }
 
-    /// Returns the text for standard output, and warnings.
-    pub(super) fn add(&mut self, message: &DiffWorksResponse) -> (String, Vec<String>) {
+    pub(super) fn add(&mut self, message: &DiffWorksResponse) -> Output {
         let mut warnings = Vec::new();
         if let Some(work) = &message.work {
             self.begin_work(work);
@@ -60,16 +71,18 @@ impl Report {
         if let Some(group) = &message.group {
             warnings.extend(self.begin_group(group));
         }
-        message
-            .objects
-            .iter()
-            .for_each(|object| self.object(object));
-        (std::mem::take(&mut self.text), warnings)
+        for object in &message.objects {
+            self.write_object(object);
+        }
+        Output {
+            text: std::mem::take(&mut self.text),
+            warnings,
+        }
     }
 
-    fn line(&mut self, indent: usize, colour: Option<u8>, text: &str) {
+    fn write_line(&mut self, indent: usize, colour: Option<u8>, text: &str) {
         if let Some(heading) = self.heading.take() {
-            self.line(0, Some(BOLD), &heading);
+            self.write_line(0, Some(BOLD), &heading);
         }
         let text = match (clean(text), colour.filter(|_| self.is_coloured)) {
             (text, Some(colour)) => format!("\x1b[{colour}m{text}\x1b[0m"),
@@ -79,11 +92,12 @@ impl Report {
     }
 
     /// Every name, however many lines that takes.
-    fn names(&mut self, lead: &str, clusters: &[String]) {
-        let (mut line, mut indent) = (format!("{lead} {}:", count(clusters.len(), "cluster")), 2);
+    fn write_names(&mut self, lead: &str, clusters: &[String]) {
+        let mut line = format!("{lead} {}:", count(clusters.len(), "cluster"));
+        let mut indent = 2;
         for (index, name) in clusters.iter().enumerate() {
             if line.len() + name.len() + 2 > WIDTH {
-                self.line(indent, Some(BOLD), &std::mem::take(&mut line));
+                self.write_line(indent, Some(BOLD), &std::mem::take(&mut line));
                 indent = 5;
             }
             line.push_str(&format!(
@@ -91,23 +105,21 @@ impl Report {
                 if index + 1 < clusters.len() { "," } else { "" }
             ));
         }
-        self.line(indent, Some(BOLD), &line);
+        self.write_line(indent, Some(BOLD), &line);
     }
 
-    fn diff(&mut self, indent: usize, diff: &str) {
-        for line in diff
-            .lines()
-            .take(if self.shows_diffs { usize::MAX } else { 0 })
-        {
-            let colours = [('+', GREEN), ('-', RED), ('@', CYAN)];
-            self.line(
-                indent,
-                colours
-                    .iter()
-                    .find(|(sign, _)| line.starts_with(*sign))
-                    .map(|(_, it)| *it),
-                line,
-            );
+    fn write_diff(&mut self, indent: usize, diff: &str) {
+        if !self.shows_diffs {
+            return;
+        }
+        for line in diff.lines() {
+            let colour = match line.chars().next() {
+                Some('+') => Some(GREEN),
+                Some('-') => Some(RED),
+                Some('@') => Some(CYAN),
+                _ => None,
+            };
+            self.write_line(indent, colour, line);
         }
     }
 
@@ -119,23 +131,24 @@ impl Report {
                 self.work
             ));
         } else {
-            (self.heading, self.changed_works) = (None, self.changed_works + 1);
-            self.line(
+            self.heading = None;
+            self.changed_works += 1;
+            self.write_line(
                 0,
                 Some(BOLD),
                 &format!("{} would be {}", self.work, work.outcome),
             );
         }
         if !work.settings.is_empty() {
-            self.line(2, Some(BOLD), "settings change");
-            self.diff(4, &work.settings);
+            self.write_line(2, Some(BOLD), "settings change");
+            self.write_diff(4, &work.settings);
         }
         for (lead, clusters) in [
             ("gains", &work.gained_clusters),
             ("loses", &work.lost_clusters),
         ] {
             if !clusters.is_empty() {
-                self.names(lead, clusters);
+                self.write_names(lead, clusters);
             }
         }
     }
@@ -149,23 +162,21 @@ impl Report {
         } = group;
         match problem.as_str() {
             "" => {
-                self.names("on", clusters);
+                self.write_names("on", clusters);
                 self.clusters.clone_from(clusters);
             }
             _ if *problem == DiffProblem::RenderFailed => {
-                self.names("cannot be rendered for", clusters);
-                self.line(4, Some(RED), message);
+                self.write_names("cannot be rendered for", clusters);
+                self.write_line(4, Some(RED), message);
                 self.failing.extend(clusters.iter().cloned());
             }
             _ => {
-                self.unasked.extend(clusters.iter().cloned());
-                self.unanswered.extend(
-                    clusters
-                        .iter()
-                        .filter(|_| *problem == DiffProblem::Unanswered)
-                        .cloned(),
-                );
-                let (work, names) = (&self.work, clusters.join(", "));
+                self.without_dry_run.extend(clusters.iter().cloned());
+                if *problem == DiffProblem::Unanswered {
+                    self.unanswered.extend(clusters.iter().cloned());
+                }
+                let work = &self.work;
+                let names = clusters.join(", ");
                 return Some(format!(
                     "{work}: no dry run on {names} ({problem}: {message}); compared with what was last sent instead"
                 ));
@@ -174,7 +185,7 @@ impl Report {
         None
     }
 
-    fn object(&mut self, object: &ObjectDiff) {
+    fn write_object(&mut self, object: &ObjectDiff) {
         let ObjectDiff {
             kind,
             namespace,
@@ -209,17 +220,19 @@ impl Report {
         } else {
             format!(": {}", object.message)
         };
-        self.line(
+        self.write_line(
             4,
             Some(colour),
             &format!("{sign} {action} {id}{restarts}{message}"),
         );
         if !object.drift.is_empty() {
-            self.line(8, Some(YELLOW), &format!("drift: {}", object.drift));
+            self.write_line(8, Some(YELLOW), &format!("drift: {}", object.drift));
         }
-        self.diff(8, &object.diff);
+        self.write_diff(8, &object.diff);
         *self.actions.entry(action).or_default() += self.clusters.len();
-        self.restarts += usize::from(object.restarts) * self.clusters.len();
+        if object.restarts {
+            self.restarts += self.clusters.len();
+        }
     }
 
     pub(super) fn has_differences(&self) -> bool {
@@ -227,23 +240,27 @@ impl Report {
     }
 
     pub(super) fn summary(&self) -> String {
-        let counts = self
+        let mut counts: Vec<_> = self
             .actions
             .iter()
-            .map(|(action, objects)| format!("{objects} {action}"));
-        let counts: Vec<_> = counts
-            .chain((self.restarts > 0).then(|| format!("{} restart", self.restarts)))
+            .map(|(action, objects)| format!("{objects} {action}"))
             .collect();
-        let found = match counts.is_empty() {
-            false => format!("objects over all clusters: {}", counts.join(", ")),
-            true if self.has_differences() || !self.failing.is_empty() => {
-                "no object would change".into()
-            }
-            true => "no differences".into(),
+        if self.restarts > 0 {
+            counts.push(format!("{} restart", self.restarts));
+        }
+        let found = if !counts.is_empty() {
+            format!("objects over all clusters: {}", counts.join(", "))
+        } else if self.has_differences() || !self.failing.is_empty() {
+            "no object would change".into()
+        } else {
+            "no differences".into()
         };
-        match self.unasked.len() {
+        match self.without_dry_run.len() {
             0 => found,
-            unasked => format!("{found}; {} had no dry run", count(unasked, "cluster")),
+            without_dry_run => format!(
+                "{found}; {} had no dry run",
+                count(without_dry_run, "cluster")
+            ),
         }
     }
 

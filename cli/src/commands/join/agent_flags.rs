@@ -30,7 +30,8 @@ pub(super) struct AgentFlags {
     /// Make that Secret from a Docker config.json
     #[arg(long, value_name = "FILE")]
     pull_secret_file: Option<PathBuf>,
-    /// Reach the broker through http://[USER:PASSWORD@]HOST:PORT, which is kept in a Secret. "" removes it
+    /// Reach the broker through http://[USER:PASSWORD@]HOST:PORT, which is kept in a Secret. ""
+    /// removes it
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
     /// Hosts to reach without the proxy
@@ -42,7 +43,8 @@ pub(super) struct AgentFlags {
     /// The ClusterRole that says what Works may do. "" binds none [default: cluster-admin]
     #[arg(long, value_name = "NAME", value_parser = role_name)]
     cluster_role: Option<String>,
-    /// Of clusterStatus, execution, workStatus, serviceExport and tunnel: '*' is all, and '-NAME' leaves one out
+    /// Of clusterStatus, execution, workStatus, serviceExport and tunnel: '*' is all, and '-NAME'
+    /// leaves one out
     #[arg(
         long,
         value_name = "LIST",

@@ -87,7 +87,8 @@ impl Eligibility<'_> {
     }
 
     pub(super) fn needs_token(&self, replace: bool) -> Result<bool, JoinRefusal> {
-        let (name, uid) = (&self.requested.cluster, self.member_uid.as_str());
+        let name = &self.requested.cluster;
+        let uid = self.member_uid.as_str();
         // A name with a slash is a share from another workspace.
         let is_other_record =
             |cluster: &&v1::Cluster| cluster.name() != name && !cluster.name().contains('/');
@@ -153,7 +154,8 @@ mod tests {
             ..Default::default()
         };
         let clusters: Vec<_> = records.iter().map(record).collect();
-        let (requested, saved) = (membership(("ours", "eu")), saved.map(membership));
+        let requested = membership(("ours", "eu"));
+        let saved = saved.map(membership);
         Eligibility {
             requested,
             member_uid: "this".into(),

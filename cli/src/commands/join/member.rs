@@ -21,6 +21,7 @@ use crate::{error::Error, terminal};
 const FIELD_MANAGER: &str = "towline-join";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const BINDING: &str = "ClusterRoleBinding";
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why `join` cannot go on in the member.
@@ -129,14 +130,9 @@ impl Member {
     }
 
     async fn find(&self, api_version: &str, kind: &str, name: &str) -> Result<Option<Value>> {
-        Ok(call(
-            "read",
-            kind,
-            name,
-            self.api(api_version, kind).get_opt(name),
-        )
-        .await?
-        .map(|object| json!(object)))
+        let api = self.api(api_version, kind);
+        let object = call("read", kind, name, api.get_opt(name)).await?;
+        Ok(object.map(|object| json!(object)))
     }
 
     pub(super) async fn uid(&self) -> Result<String> {
@@ -191,13 +187,15 @@ impl Member {
     }
 
     pub(super) async fn secret_version(&self, name: &str) -> Result<String> {
-        Ok(text(&self.find("v1", "Secret", name).await?.unwrap_or_default()["metadata"]["resourceVersion"]).into())
+        let secret = self.find("v1", "Secret", name).await?.unwrap_or_default();
+        Ok(text(&secret["metadata"]["resourceVersion"]).into())
     }
 
     pub(super) async fn apply(&self, objects: &[Value]) -> Result<()> {
         let options = PatchParams::apply(FIELD_MANAGER).force();
         for object in objects {
-            let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+            let kind = text(&object["kind"]);
+            let name = text(&object["metadata"]["name"]);
             let api = self.api(text(&object["apiVersion"]), kind);
             call(
                 "apply",
@@ -226,7 +224,7 @@ impl Member {
             {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -239,17 +237,11 @@ impl Member {
             .map(|failure| text(&failure["message"]).to_owned())
             .collect();
 
-        for pod in call(
-            "list",
-            "Pod",
-            install::NAME,
-            self.api("v1", "Pod").list(&agent_selector()),
-        )
-        .await
-        .into_iter()
-        .flatten()
-        {
-            let (name, status) = (pod.metadata.name.unwrap_or_default(), &pod.data["status"]);
+        let api = self.api("v1", "Pod");
+        let pods = call("list", "Pod", install::NAME, api.list(&agent_selector())).await;
+        for pod in pods.map(|list| list.items).unwrap_or_default() {
+            let name = pod.metadata.name.unwrap_or_default();
+            let status = &pod.data["status"];
             let waiting =
                 items(&status["containerStatuses"]).map(|container| &container["state"]["waiting"]);
             let unscheduled =

@@ -8,6 +8,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 
+use serde_json::Value;
 use tokio::time::Instant;
 use tonic::Code;
 use towline_common::{
@@ -27,7 +28,7 @@ use crate::{
     document,
     error::{Error, Result},
     terminal,
-    waiting::{self, ClusterGoal},
+    waiting::{self, ClusterGoal, Key},
 };
 
 #[derive(Args)]
@@ -60,6 +61,13 @@ pub(super) struct Join {
     agent_flags: AgentFlags,
 }
 
+/// Whether a call only checks its request.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Validate,
+    Write,
+}
+
 impl Join {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         if self.print {
@@ -85,9 +93,10 @@ impl Join {
                 "cluster/{name} has already joined, so these manifests hold no token; see --replace"
             ));
         } else {
-            secrets.push(agent.token_secret_object(&self.token(client).await?));
+            secrets.push(agent.token_secret_object(&self.create_token(client).await?));
         }
-        self.label(client, record.as_ref(), false).await?;
+        self.set_labels(client, record.as_ref(), Mode::Write)
+            .await?;
         let documents = agent
             .objects(secrets)
             .into_iter()
@@ -108,7 +117,9 @@ impl Join {
         let needs_token = eligibility.needs_token(self.replace)?;
         let live = member.deployment().await?;
         let other_installer = live.as_ref().and_then(member::other_installer);
-        if let Some(installer) = other_installer.filter(|_| self.agent_flags.are_given()) {
+        if let Some(installer) = other_installer
+            && self.agent_flags.are_given()
+        {
             return Err(Error::Failed(format!(
                 "the agent in this cluster is managed by {installer}; change it there"
             )));
@@ -120,65 +131,28 @@ impl Join {
         if live.is_some() || !roles.is_empty() {
             kept.cluster_role = roles.first().cloned();
         }
-        let (mut agent, mut secrets) = self.agent_flags.apply_to(kept)?;
-        self.label(client, eligibility.record(), true).await?;
+        let (agent, mut secrets) = self.agent_flags.apply_to(kept)?;
+        self.set_labels(client, eligibility.record(), Mode::Validate)
+            .await?;
         if needs_token {
-            secrets.push(agent.token_secret_object(&self.token(client).await?));
+            secrets.push(agent.token_secret_object(&self.create_token(client).await?));
         }
 
         if other_installer.is_some() {
             member.apply(&secrets).await?;
         } else {
-            member
-                .apply(&[vec![agent.namespace_object()], secrets].concat())
-                .await?;
-            if let Some(proxy) = &agent.proxy {
-                let version = member.secret_version(&proxy.secret).await?;
-                agent
-                    .pod_annotations
-                    .insert("towline.dev/proxy-version".into(), version);
-            }
-            member
-                .apply(&[agent.access(), agent.workload()].concat())
-                .await?;
-            for role in roles
-                .iter()
-                .filter(|role| agent.cluster_role.as_ref() != Some(role))
-            {
-                member.unbind(role).await?;
-            }
+            install_agent(&member, agent, secrets, &roles).await?;
         }
         // Labels move Works, so an install that fails must not have set them.
-        self.label(client, eligibility.record(), false).await?;
+        self.set_labels(client, eligibility.record(), Mode::Write)
+            .await?;
         // An old pod, or the cluster that is being replaced, may be what keeps the record Ready.
-        self.wait(client, &member, live.is_some() || self.replace)
-            .await
+        let needs_rollout = live.is_some() || self.replace;
+        self.wait(client, &member, needs_rollout).await
     }
 
-    async fn wait(&self, client: &Client, member: &Member, for_rollout: bool) -> Result<()> {
-        let deadline = Instant::now() + self.timeout;
-        let ready = async {
-            if for_rollout
-                && tokio::time::timeout_at(deadline, member.wait_for_rollout())
-                    .await
-                    .ok()
-                    .transpose()?
-                    .is_none()
-            {
-                return Err(Error::Failed(format!(
-                    "timed out after {:?}: the agent's pods are not ready",
-                    self.timeout
-                )));
-            }
-            let goal = (
-                (client.workspace(), self.name.clone()),
-                ClusterGoal::State(ClusterState::Ready),
-            );
-            let left = Duration::from_secs(deadline.duration_since(Instant::now()).as_secs() + 1)
-                .min(self.timeout);
-            waiting::wait_for::<v1::Cluster>(client, [goal], left).await
-        };
-        match ready.await {
+    async fn wait(&self, client: &Client, member: &Member, needs_rollout: bool) -> Result<()> {
+        match self.wait_until_ready(client, member, needs_rollout).await {
             Ok(()) => terminal::say(&format!("cluster/{} is Ready", self.name)),
             Err(error) => Err(Error::Failed(format!(
                 "{}\n{}",
@@ -186,6 +160,34 @@ impl Join {
                 member.explain().await
             ))),
         }
+    }
+
+    async fn wait_until_ready(
+        &self,
+        client: &Client,
+        member: &Member,
+        needs_rollout: bool,
+    ) -> Result<()> {
+        let deadline = Instant::now() + self.timeout;
+        if needs_rollout {
+            let Ok(rollout) = tokio::time::timeout_at(deadline, member.wait_for_rollout()).await
+            else {
+                return Err(Error::Failed(format!(
+                    "timed out after {:?}: the agent's pods are not ready",
+                    self.timeout
+                )));
+            };
+            rollout?;
+        }
+        let key = Key {
+            workspace: client.workspace(),
+            name: self.name.clone(),
+        };
+        let goal = ClusterGoal::State(ClusterState::Ready);
+        // In whole seconds, as a timeout's message shows it.
+        let seconds_left = deadline.duration_since(Instant::now()).as_secs() + 1;
+        let limit = Duration::from_secs(seconds_left).min(self.timeout);
+        waiting::wait_for::<v1::Cluster>(client, [(key, goal)], limit).await
     }
 
     fn defaults(&self) -> AgentInstall {
@@ -212,45 +214,45 @@ impl Join {
         }
     }
 
-    async fn token(&self, client: &Client) -> Result<String> {
-        let (cluster, labels) = (self.name.clone(), self.label.iter().cloned().collect());
+    async fn create_token(&self, client: &Client) -> Result<String> {
+        let cluster = self.name.clone();
+        let labels = self.label.iter().cloned().collect();
         let grant = Some(v1::JoinGrant {
             cluster,
             labels,
             replace: self.replace,
             ..Default::default()
         });
-        let (workspace, ttl) = (client.workspace(), self.ttl.clone().unwrap_or_default());
+        let workspace = client.workspace();
+        let ttl = self.ttl.clone().unwrap_or_default();
         let request = v1::CreateJoinTokenRequest {
             workspace,
             grant,
             ttl,
             validate_only: false,
         };
-        Ok(client
+        let created = client
             .call(async |api| api.tokens().create_join_token(request).await)
-            .await?
-            .secret)
+            .await?;
+        Ok(created.secret)
     }
 
     /// A token's labels reach only a new record in full.
-    async fn label(
+    async fn set_labels(
         &self,
         client: &Client,
         record: Option<&v1::Cluster>,
-        validate_only: bool,
+        mode: Mode,
     ) -> Result<()> {
         if record.is_some() && !self.label.is_empty() {
-            let (workspace, name, set) = (
-                client.workspace(),
-                self.name.clone(),
-                self.label.iter().cloned().collect(),
-            );
+            let workspace = client.workspace();
+            let name = self.name.clone();
+            let set = self.label.iter().cloned().collect();
             let request = v1::LabelClusterRequest {
                 workspace,
                 name,
                 set,
-                validate_only,
+                validate_only: mode == Mode::Validate,
                 ..Default::default()
             };
             client
@@ -264,4 +266,29 @@ impl Join {
         }
         Ok(())
     }
+}
+
+/// Applies all of the agent's objects, and drops the bindings of roles that it no longer has.
+async fn install_agent(
+    member: &Member,
+    mut agent: AgentInstall,
+    secrets: Vec<Value>,
+    bound_roles: &[String],
+) -> Result<()> {
+    member.apply(&[agent.namespace_object()]).await?;
+    member.apply(&secrets).await?;
+    if let Some(proxy) = &agent.proxy {
+        let version = member.secret_version(&proxy.secret).await?;
+        agent
+            .pod_annotations
+            .insert("towline.dev/proxy-version".into(), version);
+    }
+    member.apply(&agent.access()).await?;
+    member.apply(&agent.workload()).await?;
+    for role in bound_roles {
+        if agent.cluster_role.as_ref() != Some(role) {
+            member.unbind(role).await?;
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
-//! Which manifests an entry of a ManifestWork names. OCM asks the member for each kind's plural and scope, which a
-//! reader can only infer, so an entry that may or may not mean a manifest is refused: either guess could overwrite it.
+//! Which manifests an entry of a ManifestWork names. OCM asks the member for each kind's plural and
+//! scope, which a reader can only infer, so an entry that may or may not mean a manifest is
+//! refused: either guess could overwrite it.
 
 use serde_json::Value;
 use towline_common::model::{
@@ -18,6 +19,7 @@ enum Scope {
     Unknown,
 }
 
+/// A manifest, with what can be inferred of its resource's name and scope.
 pub(super) struct Object<'a> {
     pub(super) value: &'a Value,
     pub(super) id: ObjectId,
@@ -71,7 +73,7 @@ impl<'a> Object<'a> {
         self.has_resource(entry) && self.has_name(entry, glob)
     }
 
-    /// An orphaning rule, where it is not.
+    /// An orphaning rule, which has no wildcards.
     pub(super) fn matches_exactly(&self, entry: &Identifier) -> bool {
         self.has_resource(entry) && self.has_name(entry, |wanted, text| wanted == text)
     }
@@ -93,8 +95,8 @@ impl<'a> Object<'a> {
                 .any(|namespace| matches(&entry.namespace, namespace))
     }
 
-    /// Why an entry that does not fit may mean this object all the same. `is_claimed` says that another kind has the
-    /// entry's resource.
+    /// Why an entry that does not fit may mean this object all the same. `is_claimed` says that
+    /// another kind has the entry's resource.
     fn ambiguity(&self, entry: &Identifier, is_claimed: bool) -> Option<String> {
         if self.matches_pattern(entry)
             || entry.group != self.id.group
@@ -121,11 +123,14 @@ impl<'a> Object<'a> {
             .chain([&id.kind])
             .any(|name| name.eq_ignore_ascii_case(&entry.resource));
         let may_be_irregular = !self.is_plural_known && !is_claimed;
-        ((is_misspelt || may_be_irregular) && self.has_name(entry, glob)).then(|| {
-            let resource = quote(&entry.resource);
-            let plural = &self.plurals[0];
-            format!("cannot tell whether the resource {resource} means {id}; write {plural} if it does, else remove the entry")
-        })
+        if !(is_misspelt || may_be_irregular) || !self.has_name(entry, glob) {
+            return None;
+        }
+        let resource = quote(&entry.resource);
+        let plural = &self.plurals[0];
+        Some(format!(
+            "cannot tell whether the resource {resource} means {id}; write {plural} if it does, else remove the entry"
+        ))
     }
 }
 

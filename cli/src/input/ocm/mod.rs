@@ -1,7 +1,7 @@
 //! Open Cluster Management's ManifestWork as a Towline Work.
 //!
-//! There the first matching entry that has a setting gives it, and here the last. So entries are resolved for each
-//! manifest, and each object that one affects gets a rule of its own.
+//! There the first matching entry that has a setting gives it, and here the last. So entries are
+//! resolved for each manifest, and each object that one affects gets a rule of its own.
 
 mod feedback;
 mod matching;

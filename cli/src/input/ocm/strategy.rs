@@ -16,7 +16,8 @@ use crate::input::foreign;
 const DEFAULT_MANAGER: &str = "work-agent";
 
 impl Strategy {
-    /// Whether OCM creates the object with a plain request, which has its own owner in place of the manifest's.
+    /// Whether OCM creates the object with a plain request, which has its own owner in place of the
+    /// manifest's.
     pub(super) fn replaces_owners(&self) -> bool {
         matches!(self.r#type, StrategyType::Update | StrategyType::CreateOnly)
     }
@@ -128,7 +129,8 @@ impl Ignored {
 
 /// The JSON pointer for a JSONPath of plain keys and indexes. Filters and wildcards have none.
 ///
-/// OCM takes all after the last dot as a key, so a path that ends otherwise does nothing there, and has none either.
+/// OCM takes all after the last dot as a key, so a path that ends otherwise does nothing there, and
+/// has none either.
 pub(in crate::input) fn pointer(path: &str) -> Option<String> {
     let (parent, last) = path.rsplit_once('.')?;
     if parent.ends_with('\\') || last.contains(['[', ']', '}']) {
