@@ -143,7 +143,7 @@ pub(crate) fn split(mut line: Line) -> Result<Vec<Line>> {
         }
         // First, because xargs puts it after the labels or taints.
         single.push(match qualified.kind {
-            // A shared one's own name could be taken for a title.
+            // A shared one's own name could be taken for KIND/NAME.
             Kind::Cluster => format!("cluster/{}", qualified.name).into(),
             _ => qualified.name.into(),
         });

@@ -71,7 +71,7 @@ impl Events {
             filter: Some(filter),
             resume_token,
         };
-        let mut follower = ResumingWatch::new(client, request);
+        let mut watch = ResumingWatch::new(client, request);
         let mut table = StreamingTable::new(v1::Event::COLUMNS);
         loop {
             let line = |event| Ok(document::json_line(&document::write(event)?) + "\n");
@@ -82,7 +82,7 @@ impl Events {
             if !text.is_empty() && !terminal::print_unless_closed(&text)? {
                 return Ok(());
             }
-            events = follower.next().await?.event.into_iter().collect();
+            events = Vec::from_iter(watch.next().await?.event);
         }
     }
 }

@@ -126,8 +126,8 @@ async fn set(client: &Client, health_rules: &Path, dry_run: bool) -> Result<()> 
     for warning in &response.warnings {
         terminal::warn(warning);
     }
-    let title = response.workspace.unwrap_or_default().qualified_name();
-    terminal::say(&view::outcome(&title, &response.outcome, dry_run))
+    let name = response.workspace.unwrap_or_default().qualified_name();
+    terminal::say(&view::outcome(&name, &response.outcome, dry_run))
 }
 
 fn print_health_rules(workspace: &v1::Workspace, format: Option<Format>) -> Result<()> {

@@ -30,7 +30,11 @@ fn spec_of(value: &Value) -> Value {
 }
 
 fn map(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "shop"}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "namespace": "shop"},
+    })
 }
 
 fn exactly(name: &str) -> Value {
@@ -40,14 +44,25 @@ fn exactly(name: &str) -> Value {
 fn exported(kind: Kind, name: &str, namespace: &str, spec: Value) -> Value {
     let metadata =
         json!({"name": "app", "namespace": namespace, "uid": "1", "finalizers": ["hub"]});
-    json!({"apiVersion": kind.api_version(), "kind": name, "metadata": metadata, "spec": spec, "status": {"a": 1}})
+    json!({
+        "apiVersion": kind.api_version(),
+        "kind": name,
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"a": 1},
+    })
 }
 
 #[test]
 fn a_work_reads_back_and_its_mistakes_are_named() {
     let spec =
         json!({"placement": {"selector": {}}, "manifests": [map("a"), map("b").to_string()]});
-    let mut work = json!({"apiVersion": API_VERSION, "kind": "Work", "metadata": {"name": "app"}, "spec": spec});
+    let mut work = json!({
+        "apiVersion": API_VERSION,
+        "kind": "Work",
+        "metadata": {"name": "app"},
+        "spec": spec,
+    });
     let first = read(&work).unwrap();
     assert_eq!(read(&document::write(&first).unwrap()), Ok(first));
     assert!(
@@ -72,7 +87,12 @@ fn a_work_reads_back_and_its_mistakes_are_named() {
 #[test]
 fn a_listed_work_does_not_pass_for_an_empty_one() {
     let spec = json!({"placement": {"selector": {}}});
-    let mut work = json!({"apiVersion": API_VERSION, "kind": "Work", "metadata": {"name": "app"}, "spec": spec});
+    let mut work = json!({
+        "apiVersion": API_VERSION,
+        "kind": "Work",
+        "metadata": {"name": "app"},
+        "spec": spec,
+    });
     assert!(read(&work).is_ok());
     work["status"] = json!({"objects": 1});
     assert!(read(&work).unwrap_err().contains("comes from a list"));
@@ -193,14 +213,21 @@ fn entry(name: &str, strategy: Value) -> Value {
 }
 
 fn orphaning(policy: &str, name: &str) -> Value {
-    json!({"propagationPolicy": policy, "selectivelyOrphans": {"orphaningRules": [maps_named(name)]}})
+    json!({
+        "propagationPolicy": policy,
+        "selectivelyOrphans": {"orphaningRules": [maps_named(name)]},
+    })
 }
 
 #[test]
 fn each_ocm_setting_comes_from_the_first_matching_entry_that_has_it() {
     let reporting = |name, path| {
         let rules = json!([{"type": "JSONPaths", "jsonPaths": [{"name": "it", "path": path}]}]);
-        json!({"resourceIdentifier": maps_named(name), "feedbackRules": rules, "updateStrategy": null})
+        json!({
+            "resourceIdentifier": maps_named(name),
+            "feedbackRules": rules,
+            "updateStrategy": null,
+        })
     };
     let configs = [
         reporting("a-*", ".first"),
@@ -213,7 +240,11 @@ fn each_ocm_setting_comes_from_the_first_matching_entry_that_has_it() {
         json!({"manifestConfigs": configs, "deleteOption": orphaning("SelectivelyOrphan", "b")});
     let rules = json!([
         {"match": exactly("a-1"), "policy": {"update": "Observe"}, "feedback": {"it": ".first"}},
-        {"match": exactly("b"), "policy": {"update": "CreateOnly", "deletion": "Keep"}, "feedback": {"it": ".second"}},
+        {
+            "match": exactly("b"),
+            "policy": {"update": "CreateOnly", "deletion": "Keep"},
+            "feedback": {"it": ".second"},
+        },
         {"match": exactly("c"), "feedback": {"it": ".second"}},
     ]);
     assert_eq!(
@@ -313,8 +344,18 @@ fn each_ocm_strategy_leaves_to_others_what_its_agent_leaves() {
 
 #[test]
 fn what_a_work_cannot_say_of_a_manifest_work_is_refused_by_name() {
-    let applying = |options| json!({"manifestConfigs": [entry("a", json!({"type": "ServerSideApply", "serverSideApply": options}))]});
-    let conditions = json!({"resourceIdentifier": maps_named("a"), "conditionRules": [{"condition": "Complete"}]});
+    let applying = |options| {
+        json!({
+            "manifestConfigs": [entry("a", json!({
+                "type": "ServerSideApply",
+                "serverSideApply": options,
+            }))],
+        })
+    };
+    let conditions = json!({
+        "resourceIdentifier": maps_named("a"),
+        "conditionRules": [{"condition": "Complete"}],
+    });
     for (spec, words) in [
         (
             applying(json!({"fieldManager": "work-agent-2"})),
@@ -408,7 +449,10 @@ fn an_ocm_entry_that_may_or_may_not_mean_a_manifest_is_refused() {
 
 #[test]
 fn what_ocm_itself_passes_over_earns_a_warning() {
-    let paths = json!([{"type": "JSONPaths", "jsonPaths": [{"name": "it", "version": "v2", "path": ".a"}]}]);
+    let paths = json!([{
+        "type": "JSONPaths",
+        "jsonPaths": [{"name": "it", "version": "v2", "path": ".a"}],
+    }]);
     let configs = [
         entry(
             "a",

@@ -27,8 +27,8 @@ pub(crate) fn format_state(state: &str, reason: &str, message: &str) -> String {
 }
 
 /// "work/shop configured (dry run)".
-pub(crate) fn outcome(title: &str, done: &str, dry_run: bool) -> String {
-    format!("{title} {done}{}", if dry_run { " (dry run)" } else { "" })
+pub(crate) fn outcome(name: &str, done: &str, dry_run: bool) -> String {
+    format!("{name} {done}{}", if dry_run { " (dry run)" } else { "" })
 }
 
 fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {

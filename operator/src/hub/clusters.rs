@@ -87,7 +87,7 @@ impl Reconcile for RegisteredCluster {
             cluster: self,
         };
         if broker_status.member_uid.is_empty() {
-            let issue = import.issue(ttl).await?;
+            let command = import.issue(ttl).await?;
             let message = format!(
                 "run the command in Secret {:?} against the cluster",
                 import.secret_name()
@@ -97,10 +97,10 @@ impl Reconcile for RegisteredCluster {
                     .map(|kind| ConditionUpdate::new(kind, false, "AwaitingImport", &message)),
             );
             status.import_secret = Some(import.secret_name());
-            status.token_expire_time = Some(issue.expiry.to_string());
+            status.token_expire_time = Some(command.expiry.to_string());
             return Ok(Outcome {
                 conditions,
-                requeue_after: issue.requeue_after,
+                requeue_after: command.requeue_after,
             });
         }
         if status.import_secret.is_some() {

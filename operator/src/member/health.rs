@@ -109,10 +109,17 @@ mod tests {
     #[test]
     fn old_pods_that_still_serve_do_not_make_an_upgrade_available() {
         let reason = |observed, all, updated, ready, conditions: Value| {
-            let deployment = json!({"metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": {
-                "observedGeneration": observed, "replicas": all, "updatedReplicas": updated,
-                "availableReplicas": ready, "conditions": conditions,
-            }});
+            let deployment = json!({
+                "metadata": {"generation": 2},
+                "spec": {"replicas": 1},
+                "status": {
+                    "observedGeneration": observed,
+                    "replicas": all,
+                    "updatedReplicas": updated,
+                    "availableReplicas": ready,
+                    "conditions": conditions,
+                },
+            });
             available(Some(&serde_json::from_value(deployment).unwrap())).reason
         };
         assert_eq!(reason(2, 1, 1, 1, json!([])), "PodsAvailable");
