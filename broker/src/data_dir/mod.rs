@@ -54,7 +54,7 @@ const SQLITE_FILES: [&str; 4] = [
     "towline.db-journal",
 ];
 /// The actor of what is done by holding the store.
-const STORE_HOLDER: &str = "towline-broker";
+const BROKER_ACTOR: &str = "towline-broker";
 
 pub(crate) struct DataDir {
     folder: Folder,
@@ -193,7 +193,7 @@ impl DataDir {
         let stored = store.load()?;
         let stored =
             state::catch_up(&store, &stored, Hold::Lock)?.map_or(stored, |(newer, _)| newer);
-        let mut tx = Tx::begin(&stored, Time::now(), STORE_HOLDER);
+        let mut tx = Tx::begin(&stored, Time::now(), BROKER_ACTOR);
         if stored.sequence == 0 {
             tx.put_authority(stored.authority.rotated(tx.now)?);
             let workspace = Name::label(DEFAULT_WORKSPACE).map_err(StartError::internal)?;

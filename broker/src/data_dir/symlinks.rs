@@ -10,7 +10,7 @@ use std::{
 use nix::{libc, unistd::geteuid};
 
 /// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 #[derive(Debug, thiserror::Error)]
 enum LinkError {
@@ -35,7 +35,7 @@ pub(crate) fn check(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     let mut pending = vec![path::absolute(path)?];
-    for _ in 0..=MOST_LINKS {
+    for _ in 0..=MAX_LINKS {
         let Some(path) = pending.pop() else {
             return Ok(());
         };

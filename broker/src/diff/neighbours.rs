@@ -94,8 +94,7 @@ impl Inventory {
             found
                 .released
                 .extend(wants.intersection(other_had).filter(lets_go).map(describe));
-            let matters =
-                |id: &&ObjectId| *is_there && (had.contains(id) || is_founded_on(wants, id));
+            let matters = |id: &&ObjectId| *is_there && (had.contains(id) || depends_on(wants, id));
             found
                 .wanted
                 .extend(other_wants.iter().filter(matters).map(describe));
@@ -111,7 +110,7 @@ fn defined_group(id: &ObjectId) -> Option<&str> {
         .map(|(_, group)| group)
 }
 
-fn is_founded_on(objects: &BTreeSet<ObjectId>, other: &ObjectId) -> bool {
+fn depends_on(objects: &BTreeSet<ObjectId>, other: &ObjectId) -> bool {
     match defined_group(other) {
         Some(group) => objects.iter().any(|id| id.group == group),
         None => other.is("", "Namespace") && objects.iter().any(|id| id.namespace == other.name),

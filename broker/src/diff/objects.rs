@@ -40,7 +40,7 @@ pub(crate) fn compare(
     );
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);
     let update = |rules: &Rules, id: &ObjectId| rules.settings(id).policy.update;
-    let (released, heirs) = (by_id(&neighbours.released), by_id(&neighbours.wanted));
+    let (released, new_owners) = (by_id(&neighbours.released), by_id(&neighbours.wanted));
 
     let (mut leaving, mut diffs) = (unlike(old, new, &old_rules, rules)?, Vec::new());
     let mut differ = Differ::default();
@@ -76,7 +76,7 @@ pub(crate) fn compare(
     {
         let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
         let around = RemovalContext {
-            heir: heirs.get(&id).cloned().or_else(|| terms.heir(&id)),
+            heir: new_owners.get(&id).cloned().or_else(|| terms.heir(&id)),
             ..RemovalContext::default()
         };
         let (change, message) = match terms.disposition(deletion, around) {

@@ -48,7 +48,10 @@ pub(super) fn only_uri<'a>(certificate: &X509Certificate<'a>) -> Option<&'a str>
 }
 
 /// The generation of the broker's CA that signed a certificate, and the one URI that it names.
-fn vouched<'a>(certificate: &X509Certificate<'a>, authority: &Authority) -> Option<(u32, &'a str)> {
+fn generation_and_uri<'a>(
+    certificate: &X509Certificate<'a>,
+    authority: &Authority,
+) -> Option<(u32, &'a str)> {
     let signer = authority
         .generations
         .iter()
@@ -61,7 +64,8 @@ fn vouched<'a>(certificate: &X509Certificate<'a>, authority: &Authority) -> Opti
 pub(crate) fn is_peer(certificate: &CertificateDer<'_>, authority: &Authority) -> bool {
     parse_x509_certificate(certificate).is_ok_and(|(_, certificate)| {
         certificate.validity().is_valid()
-            && vouched(&certificate, authority) == Some((authority.generation(), PEER_URI))
+            && generation_and_uri(&certificate, authority)
+                == Some((authority.generation(), PEER_URI))
     })
 }
 
@@ -69,12 +73,12 @@ impl AgentCertificate {
     /// None unless one of the broker's CAs issued it to an agent. Expiry and revocation are for each request to check.
     pub(crate) fn read(certificate: &CertificateDer<'_>, authority: &Authority) -> Option<Self> {
         let (_, certificate) = parse_x509_certificate(certificate).ok()?;
-        let (generation, uri) = vouched(&certificate, authority)?;
-        Self::naming(uri.strip_prefix(IDENTITY_URI)?, generation, &certificate)
+        let (generation, uri) = generation_and_uri(&certificate, authority)?;
+        Self::from_uri_path(uri.strip_prefix(IDENTITY_URI)?, generation, &certificate)
     }
 
     /// `path` is `WORKSPACE/CLUSTER/IDENTITY`.
-    pub(super) fn naming(
+    pub(super) fn from_uri_path(
         path: &str,
         generation: u32,
         certificate: &X509Certificate<'_>,

@@ -105,7 +105,7 @@ impl FallbackCa {
             .split_once('/')?;
         let (signer, path) = rest.split_once('/')?;
         Some(FallbackCertificate {
-            agent: AgentCertificate::naming(path, generation.parse().ok()?, &certificate)?,
+            agent: AgentCertificate::from_uri_path(path, generation.parse().ok()?, &certificate)?,
             signer: hex::decode(signer).ok()?.try_into().ok()?,
         })
     }

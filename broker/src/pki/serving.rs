@@ -23,7 +23,7 @@ use towline_common::{
 use super::{FallbackCa, PkiError, possession::PossessionOnly};
 use crate::state::Ledger;
 
-const RELOAD_EVERY: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Serving {
     pub(crate) ledger: Ledger,
@@ -40,19 +40,19 @@ pub(crate) struct CertificateFiles {
 
 struct Resolver {
     serving: Serving,
-    own: Mutex<Issued>,
-    fallback: Mutex<Issued>,
-    loaded: Option<Mutex<Loaded>>,
+    own: Mutex<IssuedCertificate>,
+    fallback: Mutex<IssuedCertificate>,
+    loaded: Option<Mutex<LoadedCertificate>>,
 }
 
-struct Issued {
+struct IssuedCertificate {
     key: Arc<CertifiedKey>,
     /// The certificate of its CA. A store that has gone back may use a generation's number again.
     root: String,
     fresh: std::ops::Range<Time>,
 }
 
-struct Loaded {
+struct LoadedCertificate {
     key: Arc<CertifiedKey>,
     at: Instant,
     problem: Option<String>,
@@ -92,7 +92,7 @@ impl Serving {
             .transpose()
             .map_err(PkiError::Unusable)?;
         let loaded = loaded.map(|key| {
-            Mutex::new(Loaded {
+            Mutex::new(LoadedCertificate {
                 key,
                 at: Instant::now(),
                 problem: None,
@@ -118,23 +118,23 @@ impl Serving {
         Ok(config)
     }
 
-    fn issue_own(&self) -> Result<Issued, PkiError> {
+    fn issue_own(&self) -> Result<IssuedCertificate, PkiError> {
         let now = Time::now();
         let authority = self.ledger.fleet().authority.clone();
         let (chain, key) = authority.issue_serving(&self.hosts, now, self.lifetime)?;
         let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
-        Ok(Issued {
+        Ok(IssuedCertificate {
             key,
             root: authority.root().into(),
             fresh: now..now + self.lifetime / 2,
         })
     }
 
-    fn issue_fallback(&self) -> Result<Issued, PkiError> {
+    fn issue_fallback(&self) -> Result<IssuedCertificate, PkiError> {
         let now = Time::now();
         let (chain, key) = self.fallback_ca.issue_serving(now, self.lifetime)?;
         let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
-        Ok(Issued {
+        Ok(IssuedCertificate {
             key,
             root: self.fallback_ca.root().into(),
             fresh: now..now + self.lifetime / 2,
@@ -142,7 +142,7 @@ impl Serving {
     }
 }
 
-impl Issued {
+impl IssuedCertificate {
     /// Renews it first if it is old, or from another CA than `root`.
     fn current(
         &mut self,
@@ -179,7 +179,7 @@ impl Resolver {
     /// Files that are half written or do not match leave the last good pair in use.
     fn supplied(&self) -> Option<Arc<CertifiedKey>> {
         let (files, mut loaded) = (self.serving.files.as_ref()?, self.loaded.as_ref()?.lock());
-        if loaded.at.elapsed() >= RELOAD_EVERY {
+        if loaded.at.elapsed() >= RELOAD_INTERVAL {
             loaded.at = Instant::now();
             let problem = files.read().map(|key| loaded.key = key).err();
             if let Some(problem) = problem.as_ref().filter(|_| problem != loaded.problem) {

@@ -32,9 +32,9 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    const MOST_HANDLED: usize = 4 * MAX_WORK_BYTES;
+    const MAX_HANDLED_BYTES: usize = 4 * MAX_WORK_BYTES;
     /// What one override on one object counts for, however little it does.
-    const LEAST: usize = 256;
+    const MIN_EDIT_BYTES: usize = 256;
 
     pub(super) fn begin_object(&mut self, bytes: usize) {
         self.object = bytes;
@@ -42,8 +42,8 @@ impl Budget {
 
     fn handle(&mut self, bytes: usize) -> Result<(), String> {
         self.handled += bytes;
-        if self.handled > Self::MOST_HANDLED {
-            let most = Self::MOST_HANDLED >> 20;
+        if self.handled > Self::MAX_HANDLED_BYTES {
+            let most = Self::MAX_HANDLED_BYTES >> 20;
             return Err(format!(
                 "the overrides handle more than the limit of {most} MiB; narrow their `match`"
             ));
@@ -137,14 +137,14 @@ impl Edit {
     }
 
     fn apply_unguarded(&self, object: &mut Value, budget: &mut Budget) -> Result<(), String> {
-        budget.handle(Budget::LEAST)?;
+        budget.handle(Budget::MIN_EDIT_BYTES)?;
         match self {
             Self::Merge(patch, bytes) => budget
                 .grow(*bytes)
                 .map(|()| json_patch::merge(object, patch)),
             Self::Json(steps) => steps.iter().enumerate().try_for_each(|(index, step)| {
                 let path = || quote(step.path().as_str());
-                take_step(object, step, budget)
+                apply_operation(object, step, budget)
                     .map_err(|problem| format!("operation {index} at {}: {problem}", path()))
             }),
             Self::Images(list) => {
@@ -171,7 +171,11 @@ pub(super) fn source(step: &PatchOperation) -> Option<&Pointer> {
     }
 }
 
-fn take_step(object: &mut Value, step: &PatchOperation, budget: &mut Budget) -> Result<(), String> {
+fn apply_operation(
+    object: &mut Value,
+    step: &PatchOperation,
+    budget: &mut Budget,
+) -> Result<(), String> {
     budget.handle(step.path().as_str().len() + size_of::<PatchOperation>())?;
     budget.handle(match step {
         PatchOperation::Test(test) => test.value.to_string().len(),

@@ -6,7 +6,7 @@ use towline_proto::v1::ImageOverride;
 
 const MAX_IMAGES: usize = 256;
 const MAX_IMAGE_BYTES: usize = 1024;
-const LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// The name, and what follows it. A colon before the last slash is a registry's port.
 fn split(image: &str) -> (&str, &str) {
@@ -109,7 +109,7 @@ pub(super) fn replace(
             .iter_mut()
             .try_for_each(|item| replace(item, list, grow)),
         Value::Object(fields) => fields.iter_mut().try_for_each(|(key, field)| match field {
-            Value::Array(containers) if LISTS.contains(&key.as_str()) => {
+            Value::Array(containers) if CONTAINER_LISTS.contains(&key.as_str()) => {
                 for image in containers
                     .iter_mut()
                     .filter_map(|container| container.get_mut("image"))

@@ -31,7 +31,7 @@ const MAX_VARIABLES: usize = 256;
 const MAX_WARNINGS: usize = 20;
 const NOT_SUBSTITUTED: &str =
     "its ${cluster...} stays as it is written; variables need `substitute: true` in the Work";
-const IDENTITY: [&str; 3] = ["/kind", "/metadata/name", "/metadata/namespace"];
+const IDENTITY_POINTERS: [&str; 3] = ["/kind", "/metadata/name", "/metadata/namespace"];
 
 /// Checks and normalises the overrides of a spec whose manifests are already one JSON object each.
 pub(crate) fn inspect(spec: &mut WorkSpec) -> Result<Needs, Invalid> {
@@ -250,11 +250,12 @@ fn keeps_identities<'a>(
             let touches = |step: &PatchOperation| match step {
                 PatchOperation::Test(_) => false,
                 PatchOperation::Move(_)
-                    if source(step).is_some_and(|from| IDENTITY.contains(&from.as_str())) =>
+                    if source(step)
+                        .is_some_and(|from| IDENTITY_POINTERS.contains(&from.as_str())) =>
                 {
                     true
                 }
-                _ => IDENTITY.contains(&step.path().as_str()),
+                _ => IDENTITY_POINTERS.contains(&step.path().as_str()),
             };
             steps.iter().position(touches).map_or(Ok(()), |index| {
                 Err(format!("operation {index}: {CHANGES_IDENTITY}"))

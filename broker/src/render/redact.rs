@@ -10,7 +10,7 @@ use towline_proto::v1::{Match, WorkSpec};
 use super::{Recipe, render, substitute::is_secret};
 
 /// Takes a secret's place while rendering, which refuses a redaction. It is valid base64, for a Secret's `data`.
-const STAND_IN: &str = "TowlineStandInSecret";
+const PLACEHOLDER: &str = "TowlineStandInSecret";
 
 /// Hides from a viewer the values of Secrets, in the manifests and in the overrides that may reach one.
 pub(crate) fn redact(spec: &mut WorkSpec) {
@@ -23,11 +23,11 @@ pub(crate) fn redact(spec: &mut WorkSpec) {
         });
     }
     for each in &mut spec.overrides {
-        let reach = Reach::of(&each.r#match.clone().unwrap_or_default(), &secrets);
+        let target = Target::of(&each.r#match.clone().unwrap_or_default(), &secrets);
         rewrite(&mut each.merge_patch, |patch| {
-            reach.hide_at(&mut Vec::new(), patch)
+            target.hide_at(&mut Vec::new(), patch)
         });
-        rewrite(&mut each.json_patch, |steps| reach.hide_operations(steps));
+        rewrite(&mut each.json_patch, |steps| target.hide_operations(steps));
     }
 }
 
@@ -38,14 +38,14 @@ pub(crate) fn render_redacted(template: &WorkSpec, recipe: &Recipe) -> Result<Wo
         .values
         .iter_mut()
         .filter(|(variable, _)| is_secret(variable))
-        .for_each(|(_, value)| *value = STAND_IN.into());
+        .for_each(|(_, value)| *value = PLACEHOLDER.into());
     let mut spec = render(template, &recipe)?;
     for text in spec
         .manifests
         .iter_mut()
-        .filter(|text| text.contains(STAND_IN))
+        .filter(|text| text.contains(PLACEHOLDER))
     {
-        *text = text.replace(STAND_IN, REDACTED);
+        *text = text.replace(PLACEHOLDER, REDACTED);
         rewrite(text, masking::forget_paths);
     }
     Ok(spec)
@@ -62,7 +62,7 @@ fn rewrite(text: &mut String, change: impl FnOnce(&mut Value)) {
 
 /// What an override is for, and so how much of its patch is hidden.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum Target {
     Secrets,
     /// Any kind, though the Work has no Secret that it fits now.
     PerhapsSecrets,
@@ -71,7 +71,7 @@ enum Reach {
     Others,
 }
 
-impl Reach {
+impl Target {
     fn of(matcher: &Match, secrets: &[ObjectId]) -> Self {
         if secret::is_secret_kind(&matcher.kind) || secrets.iter().any(|id| id.fits(matcher)) {
             Self::Secrets

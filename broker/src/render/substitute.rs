@@ -123,7 +123,7 @@ pub(super) fn substitute(
     object: &mut Value,
     values: &BTreeMap<String, String>,
 ) -> Result<(), String> {
-    let paths = Pass {
+    let paths = Substitution {
         values,
         written: 0,
         path_bytes: 0,
@@ -143,13 +143,13 @@ pub(super) fn substitute(
     Ok(())
 }
 
-struct Pass<'a> {
+struct Substitution<'a> {
     values: &'a BTreeMap<String, String>,
     written: usize,
     path_bytes: usize,
 }
 
-impl Pass<'_> {
+impl Substitution<'_> {
     /// Returns the paths, from `value` down, of the strings that took a secret.
     fn visit(&mut self, value: &mut Value) -> Result<BTreeSet<Path>, String> {
         let mut paths = BTreeSet::new();

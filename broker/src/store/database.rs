@@ -51,7 +51,7 @@ impl Batch {
 
 /// What another broker needs of a commit.
 #[derive(prost::Message)]
-pub(crate) struct Logged {
+pub(crate) struct LoggedCommit {
     #[prost(uint64, tag = "1")]
     pub(super) sequence: u64,
     #[prost(uint64, optional, tag = "2")]
@@ -60,7 +60,7 @@ pub(crate) struct Logged {
     pub(super) rows: Vec<Row>,
 }
 
-impl From<&Batch> for Logged {
+impl From<&Batch> for LoggedCommit {
     fn from(batch: &Batch) -> Self {
         Self {
             sequence: batch.to,
@@ -80,13 +80,13 @@ pub(crate) enum Entry {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Scope {
+pub(crate) enum SnapshotScope {
     Records,
     Everything,
 }
 
-pub(crate) type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<(), StoreError>;
-pub(crate) type Wake = Arc<dyn Fn() + Send + Sync>;
+pub(crate) type Visitor<'a> = &'a mut dyn FnMut(Entry) -> Result<(), StoreError>;
+pub(crate) type CommitCallback = Arc<dyn Fn() + Send + Sync>;
 
 /// An empty text or a `None` matches everything.
 #[derive(Clone, Default)]
@@ -116,10 +116,10 @@ pub(crate) trait Database: Send + Sync {
     /// The last sequence committed; 0 for a new database.
     fn sequence(&self) -> Result<u64, StoreError>;
     /// Shows the state after one commit, whatever is written meanwhile.
-    fn snapshot(&self, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError>;
+    fn snapshot(&self, scope: SnapshotScope, visit: Visitor<'_>) -> Result<(), StoreError>;
     fn commit(&self, batch: &Batch) -> Result<(), StoreError>;
     /// Writes all the batches to a new database, or none.
-    fn fill(
+    fn import(
         &self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
     ) -> Result<(), StoreError>;
@@ -127,7 +127,7 @@ pub(crate) trait Database: Send + Sync {
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError>;
 
     /// The commits after `sequence`, if they are known. A database with one writer needs no log and no lock.
-    fn since(&self, sequence: u64, _hold: Hold) -> Result<Option<Vec<Logged>>, StoreError> {
+    fn since(&self, sequence: u64, _hold: Hold) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
         Ok((self.sequence()? == sequence).then(Vec::new))
     }
 
@@ -142,7 +142,7 @@ pub(crate) trait Database: Send + Sync {
         false
     }
 
-    fn on_news(&self, _wake: Wake) {}
+    fn on_news(&self, _wake: CommitCallback) {}
 }
 
 /// The databases' integers are signed; sequences and times stay far below the difference.

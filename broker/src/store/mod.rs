@@ -15,7 +15,7 @@ use std::{iter, sync::Arc};
 
 use bytes::Bytes;
 pub(crate) use cipher::{Cipher, KeyError};
-use database::{Batch, Logged, Scope, Visit, Wake, signed};
+use database::{Batch, CommitCallback, LoggedCommit, SnapshotScope, Visitor, signed};
 pub(crate) use database::{Database, Entry, EventQuery, Hold, Row, digest};
 pub(crate) use postgres::Postgres;
 pub(crate) use sqlite::Sqlite;
@@ -33,8 +33,8 @@ use crate::fleet::{
 };
 
 /// A restore writes at most this many entries at once, and stops adding to a batch at this size.
-const FILL_ENTRIES: usize = 1000;
-const FILL_BYTES: usize = 4 << 20;
+const IMPORT_BATCH_ENTRIES: usize = 1000;
+const IMPORT_BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
@@ -154,7 +154,7 @@ impl Store {
             return Ok(Missed::Unknown);
         };
         let commits = logged.into_iter().map(
-            |Logged {
+            |LoggedCommit {
                  sequence,
                  last_event,
                  rows,
@@ -192,14 +192,15 @@ impl Store {
     /// One consistent snapshot.
     pub(crate) fn load(&self) -> Result<Fleet, StoreError> {
         let (mut sequence, mut records) = (0, Vec::new());
-        self.database.snapshot(Scope::Records, &mut |entry| {
-            match entry {
-                Entry::Head(head) => sequence = head,
-                Entry::Record(row) => records.push(decode(row, &self.cipher)?),
-                Entry::Bundle(..) | Entry::Event(_) => {}
-            }
-            Ok(())
-        })?;
+        self.database
+            .snapshot(SnapshotScope::Records, &mut |entry| {
+                match entry {
+                    Entry::Head(head) => sequence = head,
+                    Entry::Record(row) => records.push(decode(row, &self.cipher)?),
+                    Entry::Bundle(..) | Entry::Event(_) => {}
+                }
+                Ok(())
+            })?;
         records.sort_by_key(|(kind, _)| *kind);
         match (sequence, records.first()) {
             (0, None) | (1.., Some((rows::Kind::Authority, _))) => {}
@@ -219,8 +220,8 @@ impl Store {
     }
 
     /// Shows all that is stored, as of one commit and still encrypted.
-    pub(crate) fn export(&self, visit: Visit<'_>) -> Result<(), StoreError> {
-        self.database.snapshot(Scope::Everything, visit)
+    pub(crate) fn export(&self, visit: Visitor<'_>) -> Result<(), StoreError> {
+        self.database.snapshot(SnapshotScope::Everything, visit)
     }
 
     /// Takes an export whole or not at all. The error is `Moved` if the store is not empty.
@@ -229,13 +230,13 @@ impl Store {
         entries: impl Iterator<Item = Result<Entry, StoreError>>,
     ) -> Result<(), StoreError> {
         let (mut entries, mut sequence) = (entries.peekable(), 0);
-        self.database.fill(&mut iter::from_fn(|| {
+        self.database.import(&mut iter::from_fn(|| {
             entries.peek()?;
             let mut batch = Batch {
                 from: sequence,
                 ..Batch::default()
             };
-            for entry in entries.by_ref().take(FILL_ENTRIES) {
+            for entry in entries.by_ref().take(IMPORT_BATCH_ENTRIES) {
                 match entry {
                     Ok(Entry::Head(head)) => sequence = head,
                     Ok(Entry::Record(row)) => batch.rows.push(row),
@@ -243,7 +244,7 @@ impl Store {
                     Ok(Entry::Event(event)) => batch.events.push(event),
                     Err(error) => return Some(Err(error)),
                 }
-                if !batch.bundles.is_empty() && batch.size() >= FILL_BYTES {
+                if !batch.bundles.is_empty() && batch.size() >= IMPORT_BATCH_BYTES {
                     break;
                 }
             }

@@ -13,10 +13,10 @@ use rusqlite::{
 use towline_common::model::{bundle::Digest, clock::Time, text::clip};
 
 use super::{
-    Batch, Database, Entry, EventQuery, Row, Scope, StoreError, Visit,
+    Batch, Database, Entry, EventQuery, Row, SnapshotScope, StoreError, Visitor,
     database::EVENT_COLUMNS,
     digest, signed,
-    trimming::{Trimming, event_class},
+    trimming::{TrimSchedule, event_class},
 };
 use crate::fleet::events::{Event, EventType};
 
@@ -26,7 +26,7 @@ const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema
 pub(crate) struct Sqlite {
     path: PathBuf,
     flags: OpenFlags,
-    writer: Mutex<(Connection, Trimming)>,
+    writer: Mutex<(Connection, TrimSchedule)>,
     reader: Mutex<Connection>,
 }
 
@@ -103,7 +103,7 @@ impl Sqlite {
             transaction.pragma_update(None, "user_version", version)?;
             transaction.commit()?;
         }
-        let writer = Mutex::new((connection, Trimming::new(kept_events)));
+        let writer = Mutex::new((connection, TrimSchedule::new(kept_events)));
         let reader = Mutex::new(open_reader(path, flags)?);
         Ok(Self {
             path: path.into(),
@@ -115,7 +115,7 @@ impl Sqlite {
 
     fn transact(
         &self,
-        work: impl FnOnce(&Transaction<'_>, &mut Trimming) -> Result<(), StoreError>,
+        work: impl FnOnce(&Transaction<'_>, &mut TrimSchedule) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let (connection, trimming) = &mut *self.writer.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -238,7 +238,7 @@ impl Database for Sqlite {
     }
 
     /// On a connection of its own, so that a slow visitor holds up nobody.
-    fn snapshot(&self, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError> {
+    fn snapshot(&self, scope: SnapshotScope, visit: Visitor<'_>) -> Result<(), StoreError> {
         let mut reader = open_reader(&self.path, self.flags)?;
         let transaction = reader.transaction()?;
         visit(Entry::Head(sequence(&transaction)?))?;
@@ -257,7 +257,7 @@ impl Database for Sqlite {
                 value: row.get(3)?,
             }))
         })?;
-        if scope == Scope::Everything {
+        if scope == SnapshotScope::Everything {
             scan("SELECT digest, data FROM bundles", |row| {
                 Ok(Entry::Bundle(digest(row.get(0)?)?, row.get(1)?))
             })?;
@@ -278,7 +278,7 @@ impl Database for Sqlite {
         })
     }
 
-    fn fill(
+    fn import(
         &self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
     ) -> Result<(), StoreError> {

@@ -13,13 +13,13 @@ macro_rules! event_class {
 }
 pub(super) use event_class;
 
-pub(super) struct Trimming {
+pub(super) struct TrimSchedule {
     kept: u32,
     /// By workspace: how many more events may come before it is trimmed again.
     until_due: HashMap<String, u32>,
 }
 
-impl Trimming {
+impl TrimSchedule {
     pub(super) fn new(kept: u32) -> Self {
         Self {
             kept,

@@ -23,8 +23,8 @@ const MAGIC: &[u8] = b"towline-backup\n";
 /// Grows with any change that an older release would misread, in this file or in the records.
 const FORMAT: u32 = 2;
 /// Above the largest bundle.
-const LONGEST_FRAME: u32 = 256 << 20;
-const LONGEST_SEAL: u64 = 1024;
+const MAX_FRAME_BYTES: u32 = 256 << 20;
+const MAX_SEAL_BYTES: u64 = 1024;
 
 #[derive(Message)]
 struct Frame {
@@ -181,7 +181,7 @@ pub(super) struct Reader<'a, R> {
     file: R,
     hash: Context,
     cipher: &'a Cipher,
-    is_over: bool,
+    is_finished: bool,
 }
 
 impl<'a, R: Read> Reader<'a, R> {
@@ -190,11 +190,11 @@ impl<'a, R: Read> Reader<'a, R> {
             file,
             hash: Context::new(&SHA256),
             cipher,
-            is_over: false,
+            is_finished: false,
         };
         match reader.bytes(MAGIC.len() as u32) {
             Ok(magic) if magic == MAGIC => {}
-            Ok(_) | Err(RestoreError::Cut) => return Err(RestoreError::NotABackup),
+            Ok(_) | Err(RestoreError::Truncated) => return Err(RestoreError::NotABackup),
             Err(error) => return Err(error),
         }
         match reader.number()? {
@@ -215,7 +215,7 @@ impl<'a, R: Read> Reader<'a, R> {
             .read_to_end(&mut bytes)?
             < length as usize
         {
-            return Err(RestoreError::Cut);
+            return Err(RestoreError::Truncated);
         }
         self.hash.update(&bytes);
         Ok(bytes)
@@ -223,14 +223,16 @@ impl<'a, R: Read> Reader<'a, R> {
 
     fn number(&mut self) -> Result<u32, RestoreError> {
         Ok(u32::from_be_bytes(
-            self.bytes(4)?.try_into().map_err(|_| RestoreError::Cut)?,
+            self.bytes(4)?
+                .try_into()
+                .map_err(|_| RestoreError::Truncated)?,
         ))
     }
 
     fn entry(&mut self) -> Result<Option<Entry>, RestoreError> {
         match self.number()? {
             0 => self.trailer().map(|()| None),
-            length @ ..=LONGEST_FRAME => decode(&self.bytes(length)?)
+            length @ ..=MAX_FRAME_BYTES => decode(&self.bytes(length)?)
                 .map(Some)
                 .ok_or(RestoreError::Damaged),
             _ => Err(RestoreError::Damaged),
@@ -245,7 +247,7 @@ impl<'a, R: Read> Reader<'a, R> {
         let mut seal = Vec::new();
         self.file
             .by_ref()
-            .take(LONGEST_SEAL)
+            .take(MAX_SEAL_BYTES)
             .read_to_end(&mut seal)?;
         self.cipher
             .open(hash.as_ref(), seal)
@@ -258,12 +260,12 @@ impl<R: Read> Iterator for Reader<'_, R> {
     type Item = Result<Entry, RestoreError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let entry = if self.is_over {
+        let entry = if self.is_finished {
             None
         } else {
             self.entry().transpose()
         };
-        self.is_over = !matches!(entry, Some(Ok(_)));
+        self.is_finished = !matches!(entry, Some(Ok(_)));
         entry
     }
 }

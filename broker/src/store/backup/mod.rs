@@ -24,7 +24,7 @@ pub(crate) enum RestoreError {
     #[error(
         "the backup is cut short or damaged: it ends before its checksum; copy the file again, or use another backup"
     )]
-    Cut,
+    Truncated,
     #[error(
         "the backup is damaged: its content does not match its checksum; copy the file again, or use another backup"
     )]

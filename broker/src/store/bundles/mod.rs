@@ -16,7 +16,7 @@ use towline_common::model::bundle::{Digest, Packed};
 use crate::store::{Store, StoreError};
 
 /// How many large Works are read at once; each may take some hundreds of MiB.
-const HEAVY_JOBS: usize = 2;
+const MAX_BLOCKING_JOBS: usize = 2;
 const RECENT_BYTES: usize = 4 << 20;
 /// What an entry costs beside its content.
 const ENTRY_BYTES: usize = 256;
@@ -28,7 +28,7 @@ pub(crate) struct Bundles {
     store: Arc<Store>,
     in_use: DashMap<Digest, Weak<OnceCell<Packed>>>,
     recent: Mutex<Recent>,
-    heavy_jobs: Arc<Semaphore>,
+    blocking_jobs: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Bundles {
             store,
             in_use: DashMap::new(),
             recent: Mutex::default(),
-            heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
+            blocking_jobs: Arc::new(Semaphore::new(MAX_BLOCKING_JOBS)),
         }
     }
 

@@ -26,7 +26,7 @@ impl Bundles {
         job: impl FnOnce() -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
         let permit = self
-            .heavy_jobs
+            .blocking_jobs
             .clone()
             .acquire_owned()
             .await

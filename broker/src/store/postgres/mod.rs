@@ -1,39 +1,40 @@
 //! The database that several brokers share. Each keeps four connections: to write, to follow, to read and to listen.
 
-mod link;
+mod connection;
 mod reads;
 mod schema;
+mod target;
 mod tls;
-mod url;
 mod writes;
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use link::{Link, Listener, PATIENCE, Slot, within};
+use connection::{Connection, Listener, REQUEST_TIMEOUT, SharedConnection, with_timeout};
 use parking_lot::Mutex;
+use target::Target;
 use tokio::runtime::{Builder, Handle, Runtime};
 use towline_common::model::{bundle::Digest, crypto::random};
-use url::Target;
-use writes::Lock;
+use writes::WriteLock;
 
 use super::{
-    Batch, Database, EventQuery, Hold, Logged, Scope, StoreError, Visit, Wake, trimming::Trimming,
+    Batch, CommitCallback, Database, EventQuery, Hold, LoggedCommit, SnapshotScope, StoreError,
+    Visitor, trimming::TrimSchedule,
 };
 use crate::fleet::events::Event;
 
 /// How often the listening connection is tested, and how soon it is made again.
-const LISTENER_CHECK: Duration = Duration::from_secs(1);
+const LISTENER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Postgres {
     target: Arc<Target>,
     /// Tells this broker's notifications from the others'.
     name: String,
-    writer: Slot,
-    lock: Mutex<Option<Lock>>,
+    writer: SharedConnection,
+    lock: Mutex<Option<WriteLock>>,
     /// Only for small questions, which every request waits for.
-    follower: Slot,
-    reader: Slot,
-    trimming: Mutex<Trimming>,
+    follower: SharedConnection,
+    reader: SharedConnection,
+    trimming: Mutex<TrimSchedule>,
     driver: Driver,
 }
 
@@ -80,7 +81,7 @@ fn without_nul(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// What a slow link needs on top of the usual deadline.
+/// What a slow network needs on top of the usual deadline.
 fn time_to_send(bytes: usize) -> Duration {
     Duration::from_secs(bytes as u64 >> 20)
 }
@@ -90,84 +91,95 @@ impl Postgres {
         let target =
             Target::parse(url, |name| std::env::var(name).ok()).map_err(StoreError::Url)?;
         let driver = Driver::start()?;
-        driver.wait(async { schema::migrate(Link::open(&target, None).await?).await })?;
+        driver.wait(async { schema::migrate(Connection::open(&target, None).await?).await })?;
         Ok(Self {
             target: Arc::new(target),
             name: hex::encode(random::<8>()),
-            writer: Slot::default(),
+            writer: SharedConnection::default(),
             lock: Mutex::default(),
-            follower: Slot::default(),
-            reader: Slot::default(),
-            trimming: Mutex::new(Trimming::new(kept_events)),
+            follower: SharedConnection::default(),
+            reader: SharedConnection::default(),
+            trimming: Mutex::new(TrimSchedule::new(kept_events)),
             driver,
         })
     }
 
-    fn take_lock(&self, sequence: u64) -> Result<(Lock, Option<Vec<Logged>>), StoreError> {
+    fn take_lock(
+        &self,
+        sequence: u64,
+    ) -> Result<(WriteLock, Option<Vec<LoggedCommit>>), StoreError> {
         self.release();
-        self.driver.wait(
-            self.writer
-                .ask(&self.target, async |link| Lock::take(link, sequence).await),
-        )
+        self.driver
+            .wait(self.writer.request(&self.target, async |connection| {
+                WriteLock::take(connection, sequence).await
+            }))
     }
 
     /// Runs `write` under the lock. One that has lapsed is taken again, which is safe because a write compares the head.
     fn locked(
         &self,
         from: u64,
-        write: impl AsyncFnOnce(Lock) -> Result<(), StoreError>,
+        write: impl AsyncFnOnce(WriteLock) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let held = self
             .lock
             .lock()
             .take()
-            .filter(|lock| !lock.link.client.is_closed());
+            .filter(|lock| !lock.connection.client.is_closed());
         let lock = held.map_or_else(|| self.take_lock(from).map(|(lock, _)| lock), Ok)?;
-        let link = lock.link.clone();
+        let connection = lock.connection.clone();
         self.driver
             .wait(write(lock))
-            .inspect_err(|_| self.writer.discard(&link))
+            .inspect_err(|_| self.writer.discard(&connection))
     }
 }
 
-async fn listen(target: &Target, listener: Listener, wake: &Wake) -> Result<(), StoreError> {
-    let link = Link::open(target, Some(listener)).await?;
-    within(PATIENCE, link.client.batch_execute("LISTEN towline")).await?;
+async fn listen(
+    target: &Target,
+    listener: Listener,
+    wake: &CommitCallback,
+) -> Result<(), StoreError> {
+    let connection = Connection::open(target, Some(listener)).await?;
+    with_timeout(
+        REQUEST_TIMEOUT,
+        connection.client.batch_execute("LISTEN towline"),
+    )
+    .await?;
     // Nobody was listening until now.
     wake();
     loop {
-        tokio::time::sleep(LISTENER_CHECK).await;
-        within(PATIENCE, link.client.check_connection()).await?;
+        tokio::time::sleep(LISTENER_CHECK_INTERVAL).await;
+        with_timeout(REQUEST_TIMEOUT, connection.client.check_connection()).await?;
     }
 }
 
 impl Database for Postgres {
     fn sequence(&self) -> Result<u64, StoreError> {
-        self.driver.wait(
-            self.follower
-                .ask(&self.target, async |link| reads::sequence(link).await),
-        )
+        self.driver
+            .wait(self.follower.request(&self.target, async |connection| {
+                reads::sequence(connection).await
+            }))
     }
 
-    fn snapshot(&self, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError> {
+    fn snapshot(&self, scope: SnapshotScope, visit: Visitor<'_>) -> Result<(), StoreError> {
         self.driver.wait(async {
-            reads::snapshot(Link::open(&self.target, None).await?, scope, visit).await
+            reads::snapshot(Connection::open(&self.target, None).await?, scope, visit).await
         })
     }
 
-    fn since(&self, sequence: u64, hold: Hold) -> Result<Option<Vec<Logged>>, StoreError> {
+    fn since(&self, sequence: u64, hold: Hold) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
         if hold == Hold::Lock {
             let (lock, missed) = self.take_lock(sequence)?;
             *self.lock.lock() = Some(lock);
             return Ok(missed);
         }
         self.driver
-            .wait(self.follower.ask(&self.target, async |link| {
+            .wait(self.follower.request(&self.target, async |connection| {
                 reads::since(
-                    link,
-                    &link.prepared(reads::SINCE).await?,
+                    connection,
+                    &connection.prepared(reads::SINCE).await?,
                     sequence,
-                    PATIENCE,
+                    REQUEST_TIMEOUT,
                 )
                 .await
             }))
@@ -175,8 +187,8 @@ impl Database for Postgres {
 
     fn leap_over(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
         self.driver
-            .wait(self.follower.ask(&self.target, async |link| {
-                reads::leap_over(link, sequence).await
+            .wait(self.follower.request(&self.target, async |connection| {
+                reads::leap_over(connection, sequence).await
             }))
     }
 
@@ -194,32 +206,32 @@ impl Database for Postgres {
         })
     }
 
-    fn fill(
+    fn import(
         &self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
     ) -> Result<(), StoreError> {
-        self.locked(0, async |lock| lock.fill(batches).await)
+        self.locked(0, async |lock| lock.import(batches).await)
     }
 
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-        self.driver.wait(
-            self.reader
-                .ask(&self.target, async |link| reads::bundle(link, digest).await),
-        )
+        self.driver
+            .wait(self.reader.request(&self.target, async |connection| {
+                reads::bundle(connection, digest).await
+            }))
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
-        self.driver.wait(
-            self.reader
-                .ask(&self.target, async |link| reads::events(link, query).await),
-        )
+        self.driver
+            .wait(self.reader.request(&self.target, async |connection| {
+                reads::events(connection, query).await
+            }))
     }
 
     fn is_shared(&self) -> bool {
         true
     }
 
-    fn on_news(&self, wake: Wake) {
+    fn on_news(&self, wake: CommitCallback) {
         let (target, name, woken) = (self.target.clone(), self.name.clone(), wake.clone());
         let listener: Listener = Arc::new(move |notification| {
             if notification.payload() != name {
@@ -230,7 +242,7 @@ impl Database for Postgres {
             loop {
                 // An outage is reported by whoever needs the store; a missed notification only delays.
                 drop(listen(&target, listener.clone(), &wake).await);
-                tokio::time::sleep(LISTENER_CHECK).await;
+                tokio::time::sleep(LISTENER_CHECK_INTERVAL).await;
             }
         });
     }

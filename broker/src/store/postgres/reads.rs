@@ -11,19 +11,19 @@ use tokio_postgres::{
 use towline_common::model::{bundle::Digest, clock::Time};
 
 use super::{
-    link::{Link, PATIENCE, within},
+    connection::{Connection, REQUEST_TIMEOUT, with_timeout},
     schema, without_nul,
 };
 use crate::{
     fleet::events::{Event, EventType},
     store::{
-        Entry, EventQuery, Logged, Row, Scope, StoreError, Visit, database::EVENT_COLUMNS, digest,
-        signed,
+        Entry, EventQuery, LoggedCommit, Row, SnapshotScope, StoreError, Visitor,
+        database::EVENT_COLUMNS, digest, signed,
     },
 };
 
 /// One row may be a whole bundle.
-const BULK_PATIENCE: Duration = Duration::from_mins(1);
+const BUNDLE_SCAN_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub(super) const SINCE: &str = "
     SELECT head.format, head.sequence, log.previous, log.content FROM towline_head head
@@ -44,10 +44,11 @@ fn head(row: &tokio_postgres::Row) -> Result<u64, StoreError> {
     number(row, 1)
 }
 
-pub(super) async fn sequence(link: &Link) -> Result<u64, StoreError> {
-    let rows = within(
-        PATIENCE,
-        link.client
+pub(super) async fn sequence(connection: &Connection) -> Result<u64, StoreError> {
+    let rows = with_timeout(
+        REQUEST_TIMEOUT,
+        connection
+            .client
             .query_typed("SELECT format, sequence FROM towline_head", &[]),
     )
     .await?;
@@ -56,17 +57,23 @@ pub(super) async fn sequence(link: &Link) -> Result<u64, StoreError> {
 
 /// `select` is [`SINCE`]. It is sent when this is first polled, so that it can follow another request at once.
 pub(super) async fn since(
-    link: &Link,
+    connection: &Connection,
     select: &Statement,
     sequence: u64,
-    patience: Duration,
-) -> Result<Option<Vec<Logged>>, StoreError> {
-    let mut rows = pin!(within(patience, link.client.query_raw(select, [signed(sequence)])).await?);
+    timeout: Duration,
+) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
+    let mut rows = pin!(
+        with_timeout(
+            timeout,
+            connection.client.query_raw(select, [signed(sequence)])
+        )
+        .await?
+    );
     let (mut latest, mut reached, mut commits) = (None, Some(sequence), Vec::new());
-    while let Some(row) = within(patience, rows.try_next()).await? {
+    while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
         latest = Some(head(&row)?);
         if let Some(content) = row.try_get::<_, Option<&[u8]>>(3)? {
-            let commit = Logged::decode(content).map_err(|_| {
+            let commit = LoggedCommit::decode(content).map_err(|_| {
                 StoreError::Corrupt("a row of towline_commits is unreadable".into())
             })?;
             reached = (reached == Some(number(&row, 2)?)).then_some(commit.sequence);
@@ -77,14 +84,15 @@ pub(super) async fn since(
 }
 
 pub(super) async fn leap_over(
-    link: &Link,
+    connection: &Connection,
     sequence: u64,
 ) -> Result<Option<(u64, u64)>, StoreError> {
     let select =
         "SELECT previous, sequence FROM towline_commits WHERE previous < $1 AND sequence > $1";
-    let rows = within(
-        PATIENCE,
-        link.client
+    let rows = with_timeout(
+        REQUEST_TIMEOUT,
+        connection
+            .client
             .query_typed(select, &[(&signed(sequence), Type::INT8)]),
     )
     .await?;
@@ -93,20 +101,28 @@ pub(super) async fn leap_over(
         .transpose()
 }
 
-pub(super) async fn bundle(link: &Link, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-    // The size comes first, so that a dead link is noticed early unless there is much to wait for.
-    let size = link
+pub(super) async fn bundle(
+    connection: &Connection,
+    digest: &Digest,
+) -> Result<Option<Vec<u8>>, StoreError> {
+    // The size comes first, so that a dead connection is noticed early unless there is much to wait for.
+    let size = connection
         .prepared("SELECT length(data) FROM towline_bundles WHERE digest = $1")
         .await?;
-    let data = link
+    let data = connection
         .prepared("SELECT data FROM towline_bundles WHERE digest = $1")
         .await?;
     let digest = &digest.0[..];
-    let Some(size) = within(PATIENCE, link.client.query_opt(&size, &[&digest])).await? else {
+    let Some(size) = with_timeout(
+        REQUEST_TIMEOUT,
+        connection.client.query_opt(&size, &[&digest]),
+    )
+    .await?
+    else {
         return Ok(None);
     };
-    let patience = PATIENCE + super::time_to_send(size.try_get::<_, i32>(0)? as usize);
-    let row = within(patience, link.client.query_opt(&data, &[&digest])).await?;
+    let timeout = REQUEST_TIMEOUT + super::time_to_send(size.try_get::<_, i32>(0)? as usize);
+    let row = with_timeout(timeout, connection.client.query_opt(&data, &[&digest])).await?;
     Ok(row.map(|row| row.try_get(0)).transpose()?)
 }
 
@@ -123,7 +139,10 @@ fn event(row: &tokio_postgres::Row) -> Result<Event, StoreError> {
     })
 }
 
-pub(super) async fn events(link: &Link, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
+pub(super) async fn events(
+    connection: &Connection,
+    query: &EventQuery,
+) -> Result<Vec<Event>, StoreError> {
     let order = if query.newest_first { "DESC" } else { "ASC" };
     // Each workspace is read in the order of its index, so that a page costs the same however many events there are.
     let select = format!(
@@ -160,35 +179,44 @@ pub(super) async fn events(link: &Link, query: &EventQuery) -> Result<Vec<Event>
     parameters.extend(texts.iter().map(|text| (text as _, Type::TEXT)));
     parameters.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
     parameters.push((&is_state, Type::BOOL));
-    within(PATIENCE, link.client.query_typed(&select, &parameters))
-        .await?
-        .iter()
-        .map(event)
-        .collect()
+    with_timeout(
+        REQUEST_TIMEOUT,
+        connection.client.query_typed(&select, &parameters),
+    )
+    .await?
+    .iter()
+    .map(event)
+    .collect()
 }
 
-/// Leaves its transaction open, so `link` must be its own.
-pub(super) async fn snapshot(link: Link, scope: Scope, visit: Visit<'_>) -> Result<(), StoreError> {
-    within(
-        PATIENCE,
-        link.client
+/// Leaves its transaction open, so `connection` must be its own.
+pub(super) async fn snapshot(
+    connection: Connection,
+    scope: SnapshotScope,
+    visit: Visitor<'_>,
+) -> Result<(), StoreError> {
+    with_timeout(
+        REQUEST_TIMEOUT,
+        connection
+            .client
             .batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
     )
     .await?;
-    visit(Entry::Head(sequence(&link).await?))?;
+    visit(Entry::Head(sequence(&connection).await?))?;
     let mut scan =
         async |select: &str,
-               patience,
+               timeout,
                entry: fn(&tokio_postgres::Row) -> Result<Entry, StoreError>| {
-            let mut rows = pin!(within(patience, link.client.query_raw(select, [0i32; 0])).await?);
-            while let Some(row) = within(patience, rows.try_next()).await? {
+            let mut rows =
+                pin!(with_timeout(timeout, connection.client.query_raw(select, [0i32; 0])).await?);
+            while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
                 visit(entry(&row)?)?;
             }
             Ok::<_, StoreError>(())
         };
     scan(
         "SELECT kind, workspace, key, value FROM towline_records",
-        PATIENCE,
+        REQUEST_TIMEOUT,
         |row| {
             let (kind, workspace, key, value) = (
                 row.try_get(0)?,
@@ -205,16 +233,16 @@ pub(super) async fn snapshot(link: Link, scope: Scope, visit: Visit<'_>) -> Resu
         },
     )
     .await?;
-    if scope == Scope::Everything {
+    if scope == SnapshotScope::Everything {
         scan(
             "SELECT digest, data FROM towline_bundles",
-            BULK_PATIENCE,
+            BUNDLE_SCAN_TIMEOUT,
             |row| Ok(Entry::Bundle(digest(row.try_get(0)?)?, row.try_get(1)?)),
         )
         .await?;
         scan(
             &format!("SELECT {EVENT_COLUMNS} FROM towline_events"),
-            PATIENCE,
+            REQUEST_TIMEOUT,
             |row| event(row).map(Entry::Event),
         )
         .await?;

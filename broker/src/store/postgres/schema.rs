@@ -1,6 +1,6 @@
 //! Makes the tables, once, however many brokers start together.
 
-use super::link::{Link, PATIENCE, within};
+use super::connection::{Connection, REQUEST_TIMEOUT, with_timeout};
 use crate::store::StoreError;
 
 /// `towline_head.format` counts how many of these have run. A released one never changes.
@@ -18,15 +18,15 @@ pub(super) fn check(format: i32) -> Result<(), StoreError> {
 }
 
 /// A store that is up to date is only read.
-pub(super) async fn migrate(link: Link) -> Result<(), StoreError> {
-    let client = &link.client;
+pub(super) async fn migrate(connection: Connection) -> Result<(), StoreError> {
+    let client = &connection.client;
     let begin = format!(
         "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '8s'; SELECT pg_advisory_xact_lock({ADVISORY_LOCK})"
     );
-    within(2 * PATIENCE, client.batch_execute(&begin)).await?;
+    with_timeout(2 * REQUEST_TIMEOUT, client.batch_execute(&begin)).await?;
     let facts = "SELECT current_setting('server_encoding'), current_setting('fsync'),
         EXISTS (SELECT FROM pg_tables WHERE tablename = 'towline_head' AND schemaname = ANY (current_schemas(false)))";
-    let facts = within(PATIENCE, client.query_typed_one(facts, &[])).await?;
+    let facts = with_timeout(REQUEST_TIMEOUT, client.query_typed_one(facts, &[])).await?;
     let (encoding, fsync): (&str, &str) = (facts.try_get(0)?, facts.try_get(1)?);
     if !matches!(encoding, "UTF8" | "SQL_ASCII") {
         return Err(StoreError::Database(format!(
@@ -40,8 +40,8 @@ pub(super) async fn migrate(link: Link) -> Result<(), StoreError> {
     }
     let mut found = 0;
     if facts.try_get(2)? {
-        let heads = within(
-            PATIENCE,
+        let heads = with_timeout(
+            REQUEST_TIMEOUT,
             client.query_typed("SELECT format FROM towline_head", &[]),
         )
         .await?;
@@ -62,5 +62,5 @@ pub(super) async fn migrate(link: Link) -> Result<(), StoreError> {
             ))
             .await?;
     }
-    within(PATIENCE, client.batch_execute("COMMIT")).await
+    with_timeout(REQUEST_TIMEOUT, client.batch_execute("COMMIT")).await
 }

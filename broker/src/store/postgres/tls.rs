@@ -47,7 +47,7 @@ pub(super) struct Tls {
     /// As the user set it.
     pub(super) mode: Option<Mode>,
     /// By JDBC's `ssl=true`.
-    pub(super) is_demanded: bool,
+    pub(super) is_required: bool,
     /// The path of the trusted authorities. Without one, `verify-full` trusts the system's.
     pub(super) roots: Option<String>,
     /// The paths of a client certificate and of its key.
@@ -68,7 +68,7 @@ impl Tls {
         match (route, self.mode) {
             (Route::Socket, _) => Mode::Disable,
             (_, Some(mode)) => mode,
-            (Route::Loopback, None) if self.is_demanded => Mode::Require,
+            (Route::Loopback, None) if self.is_required => Mode::Require,
             (Route::Loopback, None) => Mode::Prefer,
             (Route::Network, None) => Mode::VerifyFull,
         }

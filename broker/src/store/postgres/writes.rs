@@ -8,23 +8,23 @@ use tokio_postgres::{Statement, error::SqlState, types::ToSql};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    link::{Link, PATIENCE, explain, within},
+    connection::{Connection, REQUEST_TIMEOUT, explain, with_timeout},
     reads, time_to_send, without_nul,
 };
 use crate::{
     fleet::events::Event,
-    store::{Batch, Logged, StoreError, signed, trimming::event_class},
+    store::{Batch, LoggedCommit, StoreError, signed, trimming::event_class},
 };
 
 /// A holder that is silent for this long is frozen or cut off, and the server ends its session.
-const SILENCE: Duration = Duration::from_secs(3);
+const IDLE_HOLDER_TIMEOUT: Duration = Duration::from_secs(3);
 /// A holder that is alive is given this long to decide.
-const LONGEST_HOLD: Duration = Duration::from_mins(1);
+const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
 /// Longer than the connection's `lock_timeout`, so that the server's own verdict comes first.
-const LOCK_PATIENCE: Duration = Duration::from_secs(12);
-/// The log keeps this many bytes. A commit weighs at least [`LEAST_WEIGHT`], which bounds their number too.
-const LOG_BYTES: i64 = 32 << 20;
-const LEAST_WEIGHT: usize = 4 << 10;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(12);
+/// The log keeps this many bytes. A commit weighs at least [`MIN_LOGGED_BYTES`], which bounds their number too.
+const MAX_LOG_BYTES: i64 = 32 << 20;
+const MIN_LOGGED_BYTES: usize = 4 << 10;
 
 const WRITE: &str = include_str!("write.sql");
 /// Unless it is materialised, the planner may look for the cut once for every event.
@@ -40,7 +40,7 @@ const TRIM: &str = concat!(
     event_class!()
 );
 
-fn allow_silence(silence: Duration) -> String {
+fn set_idle_timeout(silence: Duration) -> String {
     format!(
         "SET LOCAL idle_in_transaction_session_timeout = {}",
         silence.as_millis()
@@ -48,58 +48,61 @@ fn allow_silence(silence: Duration) -> String {
 }
 
 /// An open transaction that has locked the head row.
-pub(super) struct Lock {
-    pub(super) link: Arc<Link>,
+pub(super) struct WriteLock {
+    pub(super) connection: Arc<Connection>,
     write: Statement,
     trim: Statement,
-    signs_of_life: AbortOnDropHandle<()>,
+    keepalive: AbortOnDropHandle<()>,
 }
 
-impl Lock {
+impl WriteLock {
     /// One round trip, which also brings what was committed after `sequence`.
     pub(super) async fn take(
-        link: &Arc<Link>,
+        connection: &Arc<Connection>,
         sequence: u64,
-    ) -> Result<(Self, Option<Vec<Logged>>), StoreError> {
-        let (write, trim) = (link.prepared(WRITE).await?, link.prepared(TRIM).await?);
-        let select = link.prepared(reads::SINCE).await?;
+    ) -> Result<(Self, Option<Vec<LoggedCommit>>), StoreError> {
+        let (write, trim) = (
+            connection.prepared(WRITE).await?,
+            connection.prepared(TRIM).await?,
+        );
+        let select = connection.prepared(reads::SINCE).await?;
         // `tcp_user_timeout` covers a holder that freezes while the server is sending to it.
         let begin = format!(
             "BEGIN; {}; SET LOCAL tcp_user_timeout = '8s'; SELECT FROM towline_head FOR UPDATE",
-            allow_silence(SILENCE)
+            set_idle_timeout(IDLE_HOLDER_TIMEOUT)
         );
         let (locked, missed) = join(
-            within(LOCK_PATIENCE, link.client.batch_execute(&begin)),
-            reads::since(link, &select, sequence, LOCK_PATIENCE),
+            with_timeout(LOCK_TIMEOUT, connection.client.batch_execute(&begin)),
+            reads::since(connection, &select, sequence, LOCK_TIMEOUT),
         )
         .await;
         let missed = locked.and(missed)?;
-        let holder = link.clone();
-        let signs_of_life = AbortOnDropHandle::new(tokio::spawn(async move {
+        let holder = connection.clone();
+        let keepalive = AbortOnDropHandle::new(tokio::spawn(async move {
             let keep = async {
                 loop {
-                    tokio::time::sleep(SILENCE / 4).await;
+                    tokio::time::sleep(IDLE_HOLDER_TIMEOUT / 4).await;
                     drop(holder.client.batch_execute("").await);
                 }
             };
-            drop(tokio::time::timeout(LONGEST_HOLD, keep).await);
+            drop(tokio::time::timeout(HOLD_TIMEOUT, keep).await);
         }));
         Ok((
             Self {
-                link: link.clone(),
+                connection: connection.clone(),
                 write,
                 trim,
-                signs_of_life,
+                keepalive,
             },
             missed,
         ))
     }
 
-    /// Sends the rollback and does not wait for it; whatever is asked next on this link comes after it.
+    /// Sends the rollback and does not wait for it; whatever is asked next on this connection comes after it.
     pub(super) async fn release(self) {
-        drop(self.signs_of_life);
+        drop(self.keepalive);
         drop(futures::poll!(std::pin::pin!(
-            self.link.client.batch_execute("ROLLBACK")
+            self.connection.client.batch_execute("ROLLBACK")
         )));
     }
 
@@ -111,9 +114,9 @@ impl Lock {
         trim: &[String],
         kept: u32,
     ) -> Result<(), StoreError> {
-        let client = &self.link.client;
-        let sending = self.make_room(batch).await?;
-        let log = (batch.from != batch.to).then(|| Logged::from(batch).encode_to_vec());
+        let client = &self.connection.client;
+        let sending = self.extend_idle_timeout(batch).await?;
+        let log = (batch.from != batch.to).then(|| LoggedCommit::from(batch).encode_to_vec());
         let trimming = async {
             if trim.is_empty() {
                 Ok(0)
@@ -127,7 +130,7 @@ impl Lock {
             client.batch_execute("COMMIT"),
         );
         let Ok((written, trimmed, committed)) =
-            tokio::time::timeout(LOCK_PATIENCE + sending, requests).await
+            tokio::time::timeout(LOCK_TIMEOUT + sending, requests).await
         else {
             return Err(StoreError::Uncertain("PostgreSQL did not answer".into()));
         };
@@ -143,35 +146,38 @@ impl Lock {
     }
 
     /// All of the batches or none, and no log of them: a broker that asks what it missed must load the store.
-    pub(super) async fn fill(
+    pub(super) async fn import(
         self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
     ) -> Result<(), StoreError> {
-        within(
-            PATIENCE,
-            self.link.client.batch_execute(&allow_silence(LONGEST_HOLD)),
+        with_timeout(
+            REQUEST_TIMEOUT,
+            self.connection
+                .client
+                .batch_execute(&set_idle_timeout(HOLD_TIMEOUT)),
         )
         .await?;
         for batch in batches {
             let batch = batch?;
-            within(LONGEST_HOLD + time_to_send(batch.size()), async {
+            with_timeout(HOLD_TIMEOUT + time_to_send(batch.size()), async {
                 self.write(&batch, None, "").await.map_err(refusal)
             })
             .await?;
         }
-        let committed = within(LONGEST_HOLD, self.link.client.batch_execute("COMMIT")).await;
+        let committed =
+            with_timeout(HOLD_TIMEOUT, self.connection.client.batch_execute("COMMIT")).await;
         committed.map_err(|error| StoreError::Uncertain(error.to_string()))
     }
 
     /// The server counts the time in which it receives a statement as silence.
-    async fn make_room(&self, batch: &Batch) -> Result<Duration, StoreError> {
+    async fn extend_idle_timeout(&self, batch: &Batch) -> Result<Duration, StoreError> {
         let sending = time_to_send(batch.size());
         if !sending.is_zero() {
-            within(
-                PATIENCE,
-                self.link
+            with_timeout(
+                REQUEST_TIMEOUT,
+                self.connection
                     .client
-                    .batch_execute(&allow_silence(SILENCE + sending)),
+                    .batch_execute(&set_idle_timeout(IDLE_HOLDER_TIMEOUT + sending)),
             )
             .await?;
         }
@@ -188,7 +194,9 @@ impl Lock {
             rows.iter().map(cell).collect()
         }
         let Batch { rows, events, .. } = batch;
-        let weight = log.as_ref().map_or(0, |log| log.len().max(LEAST_WEIGHT));
+        let weight = log
+            .as_ref()
+            .map_or(0, |log| log.len().max(MIN_LOGGED_BYTES));
         let (kept, dropped): (Vec<_>, Vec<_>) =
             batch.bundles.iter().partition(|(_, data)| data.is_some());
         let text = |cell: fn(&Event) -> &String| column(events, |event| without_nul(cell(event)));
@@ -197,7 +205,7 @@ impl Lock {
             &signed(batch.to),
             &signed(weight as u64),
             &log,
-            &LOG_BYTES,
+            &MAX_LOG_BYTES,
             &column(rows, |row| &row.kind),
             &column(rows, |row| &row.workspace),
             &column(rows, |row| &row.key),
@@ -216,7 +224,10 @@ impl Lock {
             &text(|event| &event.message),
             &writer,
         ];
-        self.link.client.execute(&self.write, &parameters).await
+        self.connection
+            .client
+            .execute(&self.write, &parameters)
+            .await
     }
 }
 

@@ -14,7 +14,7 @@ macro_rules! on_both {
         mod $database {
             $(#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
             async fn $name() {
-                super::$name(&super::Place::$database().await).await;
+                super::$name(&super::Backend::$database().await).await;
             })+
         }
     };
@@ -31,9 +31,9 @@ on_both!(
     changes_of_state_and_tunnel_requests_do_not_push_out_actions,
 );
 
-async fn what_was_committed_is_read_back_whole(place: &Place) {
-    assert_eq!(place.open().load().unwrap().sequence, 0);
-    let (written, store) = (stored_world(&place.open()).fleet, place.open());
+async fn what_was_committed_is_read_back_whole(backend: &Backend) {
+    assert_eq!(backend.open().load().unwrap().sequence, 0);
+    let (written, store) = (stored_world(&backend.open()).fleet, backend.open());
     assert_eq!(shown(&store.load().unwrap()), shown(&written));
     let digest = written.works[&key("web")].latest.digest;
     let bundle = store.bundle(digest).unwrap().unwrap();
@@ -54,37 +54,37 @@ async fn what_was_committed_is_read_back_whole(place: &Place) {
     ));
 }
 
-async fn a_wrong_key_damage_and_a_newer_format_are_refused(place: &Place) {
-    stored_world(&place.open());
+async fn a_wrong_key_damage_and_a_newer_format_are_refused(backend: &Backend) {
+    stored_world(&backend.open());
     assert!(matches!(
-        place.open_with(2, 100).unwrap().load(),
+        backend.open_with(2, 100).unwrap().load(),
         Err(StoreError::WrongKey)
     ));
-    place
+    backend
         .sql(
             "UPDATE records SET value = x'7b' WHERE kind = 'work'",
             "UPDATE towline_records SET value = '{' WHERE kind = 'work'",
         )
         .await;
-    assert!(matches!(place.open().load(), Err(StoreError::Corrupt(_))));
-    place
+    assert!(matches!(backend.open().load(), Err(StoreError::Corrupt(_))));
+    backend
         .sql("DELETE FROM records", "DELETE FROM towline_records")
         .await;
-    assert!(matches!(place.open().load(), Err(StoreError::Corrupt(_))));
-    place
+    assert!(matches!(backend.open().load(), Err(StoreError::Corrupt(_))));
+    backend
         .sql(
             "PRAGMA user_version = 99",
             "UPDATE towline_head SET format = 99",
         )
         .await;
     assert!(matches!(
-        place.open_with(1, 100),
+        backend.open_with(1, 100),
         Err(StoreError::Newer { found: 99, .. })
     ));
 }
 
-async fn a_stale_writer_changes_nothing(place: &Place) {
-    let store = place.open();
+async fn a_stale_writer_changes_nothing(backend: &Backend) {
+    let store = backend.open();
     store.database.commit(&step(0)).unwrap();
     let before = exported(&store);
     let stale = Batch {
@@ -101,8 +101,8 @@ async fn a_stale_writer_changes_nothing(place: &Place) {
     store.database.commit(&step(1)).unwrap();
 }
 
-async fn rows_and_bundles_are_replaced_and_deleted(place: &Place) {
-    let (store, large) = (place.open(), vec![0xa5; 3 << 20]);
+async fn rows_and_bundles_are_replaced_and_deleted(backend: &Backend) {
+    let (store, large) = (backend.open(), vec![0xa5; 3 << 20]);
     let (one, two, odd) = (Digest([1; 32]), Digest([2; 32]), "'; --\\ \"é{,}");
     let rows = vec![row(odd, Some(vec![0, 1])), row("gone", Some(vec![2]))];
     let bundles = vec![(one, Some(vec![1])), (two, Some(large.clone()))];
@@ -140,8 +140,8 @@ async fn rows_and_bundles_are_replaced_and_deleted(place: &Place) {
     );
 }
 
-async fn a_snapshot_ignores_what_is_committed_meanwhile(place: &Place) {
-    let store = place.open();
+async fn a_snapshot_ignores_what_is_committed_meanwhile(backend: &Backend) {
+    let store = backend.open();
     store.database.commit(&step(0)).unwrap();
     let (before, mut seen) = (exported(&store), Vec::new());
     let mut visit = |entry| {
@@ -162,9 +162,9 @@ async fn a_snapshot_ignores_what_is_committed_meanwhile(place: &Place) {
     assert_eq!(store.database.sequence().unwrap(), 3);
 }
 
-async fn an_export_is_imported_whole_or_not_at_all(place: &Place) {
-    let source = Place::sqlite().await;
-    let (original, store) = (source.open_with(1, u32::MAX).unwrap(), place.open());
+async fn an_export_is_imported_whole_or_not_at_all(backend: &Backend) {
+    let source = Backend::sqlite().await;
+    let (original, store) = (source.open_with(1, u32::MAX).unwrap(), backend.open());
     let sequence = stored_world(&original).fleet.sequence;
     let events = (0..2500)
         .map(|id| Event {
@@ -217,8 +217,8 @@ fn all_of_w() -> EventQuery {
     }
 }
 
-async fn events_are_filtered_and_ordered(place: &Place) {
-    let store = place.open();
+async fn events_are_filtered_and_ordered(backend: &Backend) {
+    let store = backend.open();
     let event = |id, workspace: &str| Event {
         id,
         time: Time(id * 10),
@@ -321,8 +321,8 @@ async fn events_are_filtered_and_ordered(place: &Place) {
     );
 }
 
-async fn changes_of_state_and_tunnel_requests_do_not_push_out_actions(place: &Place) {
-    let store = place.open_with(1, 3).unwrap();
+async fn changes_of_state_and_tunnel_requests_do_not_push_out_actions(backend: &Backend) {
+    let store = backend.open_with(1, 3).unwrap();
     let event = |id| {
         let (actor, reason) = match id {
             1 => ("somebody", "WorkApplied"),

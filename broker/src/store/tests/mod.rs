@@ -14,12 +14,12 @@ use crate::fleet::{
 };
 
 /// Where a test's store is. It can be opened many times.
-enum Place {
+enum Backend {
     Sqlite(Folder),
     Postgres(Box<postgres::Postgres>),
 }
 
-impl Place {
+impl Backend {
     async fn sqlite() -> Self {
         Self::Sqlite(Folder::new("store").unwrap())
     }

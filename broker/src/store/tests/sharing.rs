@@ -15,8 +15,8 @@ async fn relayed() -> (postgres::Postgres, Relay, Postgres) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_broker_hears_of_the_others_commits_and_replays_them() {
-    let place = Place::postgres().await;
-    let (writer, follower, (wake, woken)) = (place.open(), place.open(), mpsc::channel());
+    let backend = Backend::postgres().await;
+    let (writer, follower, (wake, woken)) = (backend.open(), backend.open(), mpsc::channel());
     follower.on_news(move || wake.send(()).unwrap_or_default());
     woken.recv_timeout(PATIENCE).unwrap();
     assert!(
@@ -49,11 +49,11 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn writers_that_start_together_migrate_once_and_take_turns() {
-    let place = Place::postgres().await;
+    let backend = Backend::postgres().await;
     thread::scope(|threads| {
         for _ in 0..4 {
             threads.spawn(|| {
-                let (database, mut known) = (place.open().database, 0);
+                let (database, mut known) = (backend.open().database, 0);
                 for round in 0..20 {
                     known = database
                         .since(known, Hold::Lock)
@@ -70,13 +70,13 @@ async fn writers_that_start_together_migrate_once_and_take_turns() {
             });
         }
     });
-    assert_eq!(place.open().database.sequence().unwrap(), 40);
+    assert_eq!(backend.open().database.sequence().unwrap(), 40);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn the_log_is_bounded() {
-    let place = Place::postgres().await;
-    let database = place.open().database;
+    let backend = Backend::postgres().await;
+    let database = backend.open().database;
     for from in 0..10 {
         database
             .commit(&Batch {

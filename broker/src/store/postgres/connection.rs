@@ -11,16 +11,16 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    target::{Server, Target},
     tls::Mode,
-    url::{Server, Target},
 };
 use crate::store::StoreError;
 
 /// How long the answer to a small request may take.
-pub(super) const PATIENCE: Duration = Duration::from_secs(8);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Overrides whatever the server's or the role's defaults would break. `remote_apply` is stronger than `on`.
-const SETTINGS: &str = "
+const SESSION_SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply';
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = 0;
@@ -57,8 +57,8 @@ impl From<tokio_postgres::Error> for StoreError {
     }
 }
 
-/// Gives up on a link that has died without a word.
-pub(super) async fn within<T, E: Into<StoreError>>(
+/// Gives up on a connection that has died without a word.
+pub(super) async fn with_timeout<T, E: Into<StoreError>>(
     limit: Duration,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, StoreError> {
@@ -75,7 +75,7 @@ pub(super) async fn within<T, E: Into<StoreError>>(
 }
 
 /// Dropping it closes the socket, which ends any transaction.
-pub(super) struct Link {
+pub(super) struct Connection {
     pub(super) client: Client,
     statements: Mutex<HashMap<&'static str, Statement>>,
     _driver: AbortOnDropHandle<()>,
@@ -83,7 +83,7 @@ pub(super) struct Link {
 
 pub(super) type Listener = Arc<dyn Fn(&Notification) + Send + Sync>;
 
-impl Link {
+impl Connection {
     pub(super) async fn open(
         target: &Target,
         listener: Option<Listener>,
@@ -107,7 +107,7 @@ impl Link {
                 }
             };
             let problem = match timeout(target.connect_timeout, attempts).await {
-                Ok(Ok(link)) => return Ok(link),
+                Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(error))
                     if target.tls.mode.is_none()
                         && server.mode == Mode::VerifyFull
@@ -132,10 +132,9 @@ impl Link {
         tls: MakeRustlsConnect,
         listener: Option<Listener>,
     ) -> Result<Self, tokio_postgres::Error> {
-        let (client, mut connection) = server.config.clone().ssl_mode(mode).connect(tls).await?;
+        let (client, mut socket) = server.config.clone().ssl_mode(mode).connect(tls).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
-            {
+            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
                 if let (AsyncMessage::Notification(notification), Some(listener)) =
                     (message, &listener)
                 {
@@ -143,7 +142,7 @@ impl Link {
                 }
             }
         }));
-        client.batch_execute(SETTINGS).await?;
+        client.batch_execute(SESSION_SETTINGS).await?;
         Ok(Self {
             client,
             statements: Mutex::default(),
@@ -156,7 +155,7 @@ impl Link {
         if let Some(statement) = known {
             return Ok(statement);
         }
-        let statement = within(PATIENCE, self.client.prepare(sql)).await?;
+        let statement = with_timeout(REQUEST_TIMEOUT, self.client.prepare(sql)).await?;
         self.statements.lock().insert(sql, statement.clone());
         Ok(statement)
     }
@@ -164,52 +163,57 @@ impl Link {
 
 /// A connection that many use at once. It is made when needed, and dropped after any failure.
 #[derive(Default)]
-pub(super) struct Slot {
-    link: Mutex<Option<Arc<Link>>>,
-    dialling: tokio::sync::Mutex<()>,
+pub(super) struct SharedConnection {
+    connection: Mutex<Option<Arc<Connection>>>,
+    connecting: tokio::sync::Mutex<()>,
 }
 
-impl Slot {
-    fn current(&self) -> Option<Arc<Link>> {
-        self.link
+impl SharedConnection {
+    fn current(&self) -> Option<Arc<Connection>> {
+        self.connection
             .lock()
             .clone()
-            .filter(|link| !link.client.is_closed())
+            .filter(|connection| !connection.client.is_closed())
     }
 
-    /// Forgets `link`, unless another has taken its place already.
-    pub(super) fn discard(&self, link: &Arc<Link>) {
-        self.link
+    /// Forgets `connection`, unless another has taken its place already.
+    pub(super) fn discard(&self, connection: &Arc<Connection>) {
+        self.connection
             .lock()
-            .take_if(|current| Arc::ptr_eq(current, link));
+            .take_if(|current| Arc::ptr_eq(current, connection));
     }
 
-    async fn connect(&self, target: &Target) -> Result<Arc<Link>, StoreError> {
-        let _turn = within(target.connect_timeout, async {
-            Ok::<_, StoreError>(self.dialling.lock().await)
+    async fn connect(&self, target: &Target) -> Result<Arc<Connection>, StoreError> {
+        let _connecting = with_timeout(target.connect_timeout, async {
+            Ok::<_, StoreError>(self.connecting.lock().await)
         })
         .await?;
-        if let Some(link) = self.current() {
-            return Ok(link);
+        if let Some(connection) = self.current() {
+            return Ok(connection);
         }
-        let link = Arc::new(Link::open(target, None).await?);
-        *self.link.lock() = Some(link.clone());
-        Ok(link)
+        let connection = Arc::new(Connection::open(target, None).await?);
+        *self.connection.lock() = Some(connection.clone());
+        Ok(connection)
     }
 
     /// `request` must be safe to repeat: an old connection may turn out to have been closed.
-    pub(super) async fn ask<T>(
+    pub(super) async fn request<T>(
         &self,
         target: &Target,
-        request: impl AsyncFn(&Arc<Link>) -> Result<T, StoreError>,
+        request: impl AsyncFn(&Arc<Connection>) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        if let Some(link) = self.current() {
-            match request(&link).await.inspect_err(|_| self.discard(&link)) {
-                Err(_) if link.client.is_closed() => {}
+        if let Some(connection) = self.current() {
+            match request(&connection)
+                .await
+                .inspect_err(|_| self.discard(&connection))
+            {
+                Err(_) if connection.client.is_closed() => {}
                 outcome => return outcome,
             }
         }
-        let link = self.connect(target).await?;
-        request(&link).await.inspect_err(|_| self.discard(&link))
+        let connection = self.connect(target).await?;
+        request(&connection)
+            .await
+            .inspect_err(|_| self.discard(&connection))
     }
 }

@@ -199,7 +199,7 @@ fn read(text: &str) -> Result<Parameters, String> {
 fn tls(parameters: &mut Parameters) -> Result<Tls, String> {
     let [mode, roots, certificate, key] =
         ["sslmode", "sslrootcert", "sslcert", "sslkey"].map(|key| parameters.0.remove(key));
-    let is_demanded = parameters.0.remove("ssl").is_some();
+    let is_required = parameters.0.remove("ssl").is_some();
     let trusts_system = roots.as_deref() == Some("system");
     let mode = match mode {
         Some(mode) => Some((mode.parse::<Mode>()).map_err(
@@ -207,7 +207,7 @@ fn tls(parameters: &mut Parameters) -> Result<Tls, String> {
         )?),
         None => trusts_system.then_some(Mode::VerifyFull),
     };
-    if is_demanded && matches!(mode, Some(Mode::Disable | Mode::Allow | Mode::Prefer)) {
+    if is_required && matches!(mode, Some(Mode::Disable | Mode::Allow | Mode::Prefer)) {
         return Err("ssl=true contradicts sslmode or PGSSLMODE; remove one of them".into());
     }
     let roots = roots.filter(|_| !trusts_system);
@@ -225,7 +225,7 @@ fn tls(parameters: &mut Parameters) -> Result<Tls, String> {
     }
     Ok(Tls {
         mode,
-        is_demanded,
+        is_required,
         roots,
         identity: certificate.zip(key),
     })
@@ -304,7 +304,7 @@ impl Target {
         let common: Config = common
             .collect::<String>()
             .parse()
-            .map_err(|error| super::link::explain(&error))?;
+            .map_err(|error| super::connection::explain(&error))?;
         let server = |(index, host): (usize, &String)| {
             let port = ports
                 .get(index)
