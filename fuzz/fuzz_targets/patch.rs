@@ -6,6 +6,9 @@
 #[path = "../../broker/src/render/edit.rs"]
 mod edit;
 #[allow(dead_code)]
+#[path = "../../broker/src/render/edit_error.rs"]
+mod edit_error;
+#[allow(dead_code)]
 #[path = "../../broker/src/render/images.rs"]
 mod images;
 
@@ -15,28 +18,29 @@ use towline_proto::v1::Override;
 
 fn edited(edit: &Edit) -> Option<Value> {
     let mut object = json!({"a": [1, "é", {"b": null}], "b": {"a": {}, "/": []}});
-    edit.apply(&mut object, &mut Budget::default())
-        .ok()
-        .map(|()| object)
+    edit.apply(&mut object, &mut Budget::default()).ok()?;
+    Some(object)
 }
 
-/// Few random inputs are operations, so each line is also read as one: a kind, a path, and a value or a source.
+/// Reads a line as an operation: a kind, a path, and a value or a source.
+fn operation(line: &str) -> Option<Value> {
+    const OPS: [&str; 6] = ["add", "replace", "test", "move", "copy", "remove"];
+    let mut words = line.splitn(3, ' ');
+    let kind = words.next()?.bytes().next()?;
+    let path = words.next()?;
+    let last = words.next().unwrap_or_default();
+    Some(match OPS[usize::from(kind) % OPS.len()] {
+        op @ ("move" | "copy") => json!({"op": op, "path": path, "from": last}),
+        "remove" => json!({"op": "remove", "path": path}),
+        op => {
+            let value = serde_json::from_str(last).unwrap_or(json!(last));
+            json!({"op": op, "path": path, "value": value})
+        }
+    })
+}
+
+/// Few random inputs are JSON patches, so each line is also read as one operation.
 fn operations(text: &str) -> String {
-    let operation = |line: &str| {
-        let mut words = line.splitn(3, ' ');
-        let kind = words.next()?.bytes().next()?;
-        let path = words.next()?;
-        let last = words.next().unwrap_or_default();
-        Some(
-            match ["add", "replace", "test", "move", "copy", "remove"][usize::from(kind) % 6] {
-                op @ ("move" | "copy") => json!({"op": op, "path": path, "from": last}),
-                "remove" => json!({"op": "remove", "path": path}),
-                op => {
-                    json!({"op": op, "path": path, "value": serde_json::from_str(last).unwrap_or(json!(last))})
-                }
-            },
-        )
-    };
     Value::from_iter(text.lines().filter_map(operation)).to_string()
 }
 
@@ -58,7 +62,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let Ok(written) = Edit::read(&change) else {
             continue;
         };
-        written.write(&mut change);
+        written.normalise_into(&mut change);
         let stored = Edit::read(&change).expect("a patch that was stored can be read");
         assert_eq!(edited(&stored), edited(&written));
     }

@@ -9,114 +9,144 @@ use towline_proto::v1::{DiffGroup, DiffWorksResponse, ObjectDiff};
 /// Of one Work. Past this, objects are listed without their diffs.
 const MAX_TEXT_BYTES: usize = 32 << 20;
 const MAX_BYTES: usize = 4 * MAX_TEXT_BYTES;
+/// A message takes no more objects once it is this large.
 const MESSAGE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the list of changes is over the limit of {} MiB; compare fewer Works or clusters at a time",
+    MAX_BYTES >> 20
+)]
+pub(crate) struct TooManyChanges;
+
+// SHIM: the API passes the error to `Status::resource_exhausted`.
+impl From<TooManyChanges> for String {
+    fn from(error: TooManyChanges) -> Self {
+        error.to_string()
+    }
+}
 
 /// What holds for some clusters.
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) objects: Vec<ObjectDiff>,
+    /// Why the clusters could not be asked or rendered for, and the message that says so.
     pub(crate) problem: Option<(DiffProblem, String)>,
 }
 
+/// An index into [`Groups::cluster_sets`].
+type SetIndex = u32;
+
+/// The findings of one Work, each kept once.
 #[derive(Default)]
 pub(crate) struct Groups {
     /// The clusters of each call to `add`.
-    lots: Vec<Vec<Name>>,
-    /// Each with its lots, by index.
-    objects: HashMap<ObjectDiff, Vec<u32>>,
-    problems: BTreeMap<(DiffProblem, String), Vec<u32>>,
+    cluster_sets: Vec<Vec<Name>>,
+    objects: HashMap<ObjectDiff, Vec<SetIndex>>,
+    problems: BTreeMap<(DiffProblem, String), Vec<SetIndex>>,
+    /// Roughly the memory that `objects` takes.
     bytes: usize,
 }
 
 impl Groups {
-    pub(crate) fn add(&mut self, clusters: Vec<Name>, findings: Findings) -> Result<(), String> {
-        let lot = self.lots.len() as u32;
-        self.lots.push(clusters);
-        for mut object in findings.objects {
-            if self.bytes > MAX_TEXT_BYTES
-                && !object.diff.is_empty()
-                && !self.objects.contains_key(&object)
-            {
-                object.diff = format!(
-                    "\\ Left out: the diffs are over the limit of {} MiB\n",
-                    MAX_TEXT_BYTES >> 20
-                );
-            }
-            let bytes = object.encoded_len() + size_of::<ObjectDiff>();
-            let lots = self.objects.entry(object).or_default();
-            self.bytes += if lots.is_empty() {
-                bytes
-            } else {
-                size_of_val(&lot)
-            };
-            lots.push(lot);
+    pub(crate) fn add(
+        &mut self,
+        clusters: Vec<Name>,
+        findings: Findings,
+    ) -> Result<(), TooManyChanges> {
+        let set = self.cluster_sets.len() as SetIndex;
+        self.cluster_sets.push(clusters);
+        for object in findings.objects {
+            self.add_object(set, object);
         }
         if let Some(problem) = findings.problem {
-            self.problems.entry(problem).or_default().push(lot);
+            self.problems.entry(problem).or_default().push(set);
         }
         if self.bytes > MAX_BYTES {
-            return Err(format!(
-                "the list of changes is over the limit of {} MiB; compare fewer Works or clusters at a time",
-                MAX_BYTES >> 20
-            ));
+            return Err(TooManyChanges);
         }
         Ok(())
     }
 
+    fn add_object(&mut self, set: SetIndex, mut object: ObjectDiff) {
+        if self.bytes > MAX_TEXT_BYTES
+            && !object.diff.is_empty()
+            && !self.objects.contains_key(&object)
+        {
+            object.diff = format!(
+                "\\ Left out: the diffs are over the limit of {} MiB\n",
+                MAX_TEXT_BYTES >> 20
+            );
+        }
+        let object_bytes = object.encoded_len() + size_of::<ObjectDiff>();
+        let sets = self.objects.entry(object).or_default();
+        if sets.is_empty() {
+            self.bytes += object_bytes;
+        } else {
+            self.bytes += size_of::<SetIndex>();
+        }
+        sets.push(set);
+    }
+
     /// The largest group first, and problems last.
     pub(crate) fn into_messages(self) -> Vec<DiffWorksResponse> {
-        let names = |lots: &[u32]| {
-            let mut names: Vec<_> = lots
-                .iter()
-                .flat_map(|lot| &self.lots[*lot as usize])
-                .map(Name::to_string)
-                .collect();
-            names.sort();
-            names
-        };
-        let mut by_lots = BTreeMap::<_, Vec<_>>::new();
-        for (object, lots) in self.objects {
-            by_lots.entry(lots).or_default().push(object);
+        let mut objects_by_sets = BTreeMap::<_, Vec<_>>::new();
+        for (object, sets) in self.objects {
+            objects_by_sets.entry(sets).or_default().push(object);
         }
-        let mut groups: Vec<_> = by_lots
+        let mut groups: Vec<_> = objects_by_sets
             .into_iter()
-            .map(|(lots, objects)| (names(&lots), objects))
+            .map(|(sets, objects)| (sorted_names(&self.cluster_sets, &sets), objects))
             .collect();
         groups.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
 
-        let heading = |group| DiffWorksResponse {
-            group: Some(group),
-            ..Default::default()
-        };
         let mut messages = Vec::new();
-        for (clusters, mut objects) in groups {
+        for (clusters, objects) in groups {
             messages.push(heading(DiffGroup {
                 clusters,
                 ..DiffGroup::default()
             }));
-            objects.sort_by(|a, b| {
-                (&a.namespace, &a.kind, &a.name).cmp(&(&b.namespace, &b.kind, &b.name))
-            });
-            let mut objects = objects.into_iter().peekable();
-            while objects.peek().is_some() {
-                let (mut batch, mut bytes) = (Vec::new(), 0);
-                while let Some(object) = objects.next_if(|_| bytes < MESSAGE_BYTES) {
-                    bytes += object.encoded_len();
-                    batch.push(object);
-                }
-                messages.push(DiffWorksResponse {
-                    objects: batch,
-                    ..Default::default()
-                });
-            }
+            push_objects(&mut messages, objects);
         }
-        for ((problem, message), lots) in self.problems {
+        for ((problem, message), sets) in self.problems {
             messages.push(heading(DiffGroup {
-                clusters: names(&lots),
+                clusters: sorted_names(&self.cluster_sets, &sets),
                 problem: problem.to_string(),
                 message,
             }));
         }
         messages
+    }
+}
+
+fn sorted_names(cluster_sets: &[Vec<Name>], chosen: &[SetIndex]) -> Vec<String> {
+    let clusters = chosen.iter().flat_map(|&set| &cluster_sets[set as usize]);
+    let mut names: Vec<_> = clusters.map(Name::to_string).collect();
+    names.sort();
+    names
+}
+
+fn heading(group: DiffGroup) -> DiffWorksResponse {
+    DiffWorksResponse {
+        group: Some(group),
+        ..Default::default()
+    }
+}
+
+/// Sorts the objects, and spreads them over messages of about [`MESSAGE_BYTES`].
+fn push_objects(messages: &mut Vec<DiffWorksResponse>, mut objects: Vec<ObjectDiff>) {
+    objects.sort_by(|a, b| (&a.namespace, &a.kind, &a.name).cmp(&(&b.namespace, &b.kind, &b.name)));
+    let mut message = DiffWorksResponse::default();
+    let mut bytes = 0;
+    for object in objects {
+        bytes += object.encoded_len();
+        message.objects.push(object);
+        if bytes >= MESSAGE_BYTES {
+            messages.push(std::mem::take(&mut message));
+            bytes = 0;
+        }
+    }
+    if !message.objects.is_empty() {
+        messages.push(message);
     }
 }

@@ -1,4 +1,5 @@
-//! What an apply would change on each cluster. Nothing here does I/O, and nothing that comes out holds a secret.
+//! What an apply would change on each cluster. Nothing here does I/O, and nothing that comes out
+//! holds a secret.
 
 mod groups;
 mod neighbours;

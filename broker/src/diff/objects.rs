@@ -1,9 +1,11 @@
-//! Compares the objects of one cluster: two bundles with each other, or the two sides of an agent's dry run.
+//! Compares the objects of one cluster: two bundles with each other, or the two sides of an agent's
+//! dry run.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 use towline_common::model::{
+    Invalid,
     manifest::{
         Differ, ObjectId,
         change::{Change, restarts},
@@ -11,108 +13,134 @@ use towline_common::model::{
     },
     spec::{
         policy::Update,
-        removal::{Disposition, RemovalContext, RemovalTerms, by_id, carried},
+        removal::{Disposition, RemovalContext, RemovalTerms, RemovalTermsError, by_id, carried},
         rules::Rules,
     },
     text::clip,
 };
 use towline_proto::v1::{Directive, ObjectDiff, Prospect, WorkSpec};
 
-use super::Neighbours;
-use crate::render::read_object;
+use super::neighbours::Neighbours;
+use crate::render::{ManifestError, read_object};
 
-/// `told` is what the cluster was last told to run. Without `wanted`, the directive is a tombstone.
+/// Bounds on the texts that an agent sends.
+const MAX_NAME_LENGTH: usize = 1024;
+const MAX_MESSAGE_LENGTH: usize = 2048;
+
+/// Both sides were checked when they were applied, so each of these is a fault of the broker's.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CompareError {
+    #[error(transparent)]
+    Policies(#[from] Invalid),
+    #[error(transparent)]
+    Terms(#[from] RemovalTermsError),
+    #[error(transparent)]
+    Manifest(#[from] ManifestError),
+}
+
+/// `current` is what the cluster was last told to run. Without `desired`, the directive is a
+/// tombstone.
 pub(crate) fn compare(
-    told: Option<&WorkSpec>,
-    wanted: Option<&WorkSpec>,
+    current: Option<&WorkSpec>,
+    desired: Option<&WorkSpec>,
     directive: &Directive,
     neighbours: &Neighbours,
-) -> Result<Vec<ObjectDiff>, String> {
-    let none = WorkSpec::default();
-    let (old, new) = (told.unwrap_or(&none), wanted.unwrap_or(&none));
-    let compile = |policy, rules| {
-        Rules::compile_policies(policy, rules).map_err(|invalid| invalid.to_string())
-    };
-    let old_rules = compile(old.policy.as_ref(), &old.rules[..])?;
-    let (terms, new_rules) = (
-        RemovalTerms::of(directive).map_err(|error| error.to_string())?,
-        compile(new.policy.as_ref(), &new.rules[..])?,
-    );
+) -> Result<Vec<ObjectDiff>, CompareError> {
+    let empty = WorkSpec::default();
+    let old = current.unwrap_or(&empty);
+    let new = desired.unwrap_or(&empty);
+    let old_rules = Rules::compile_policies(old.policy.as_ref(), &old.rules)?;
+    let terms = RemovalTerms::of(directive)?;
+    let new_rules = Rules::compile_policies(new.policy.as_ref(), &new.rules)?;
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);
-    let update = |rules: &Rules, id: &ObjectId| rules.settings(id).policy.update;
-    let (released, new_owners) = (by_id(&neighbours.released), by_id(&neighbours.wanted));
+    let released = by_id(&neighbours.released);
+    let new_owners = by_id(&neighbours.wanted);
 
-    let (mut leaving, mut diffs) = (unlike(old, new, &old_rules, rules)?, Vec::new());
+    let mut old_manifests = differing_manifests(old, new, &old_rules, rules)?;
+    // The Work never wrote what it only observed.
+    old_manifests.retain(|id, _| update_policy(&old_rules, id) != Some(Update::Observe));
+    let mut diffs = Vec::new();
     let mut differ = Differ::default();
-    for (id, text) in unlike(new, old, rules, &old_rules)? {
-        let before = leaving
-            .remove(&id)
-            .filter(|_| update(&old_rules, &id) != Some(Update::Observe));
-        let (change, message) = match (before, update(rules, &id), released.get(&id)) {
-            (_, Some(Update::Observe), _) => continue,
-            (Some(before), ..) if before == text => continue,
-            (Some(_), Some(Update::CreateOnly), _) => (
+    for (id, text) in differing_manifests(new, old, rules, &old_rules)? {
+        let old_text = old_manifests.remove(&id);
+        let update = update_policy(rules, &id);
+        if update == Some(Update::Observe) || old_text == Some(text) {
+            continue;
+        }
+        let (change, message) = match (old_text, released.get(&id)) {
+            (Some(_), _) if update == Some(Update::CreateOnly) => (
                 Change::Keep,
                 "its manifest changes, but its policy is CreateOnly".into(),
             ),
-            (Some(_), ..) => (Change::Change, String::new()),
-            (None, _, Some(work)) => (Change::Move, format!("work {work:?} lets go of it")),
-            (None, ..) => (Change::Create, String::new()),
+            (Some(_), _) => (Change::Change, String::new()),
+            (None, Some(work)) => (Change::Move, format!("work {work:?} lets go of it")),
+            (None, None) => (Change::Create, String::new()),
         };
-        let [mut before, mut after] =
-            [before, Some(text)].map(|side| parse(side.unwrap_or_default()));
+        let mut before = parse_or_null(old_text.unwrap_or_default());
+        let mut after = parse_or_null(text);
         let restarts = change == Change::Change && restarts(&id, &before, &after);
         masking::mask(&mut before, &mut after);
         diffs.push(ObjectDiff {
             diff: differ.unified(&before, &after),
             restarts,
-            ..plain(id, change, message)
+            ..without_text(id, change, message)
         });
     }
 
-    for (id, text) in leaving
-        .into_iter()
-        .filter(|(id, _)| update(&old_rules, id) != Some(Update::Observe))
-    {
-        let deletion = terms.deletion(rules, &id, &id, carried(&old_rules, &id, wanted.is_none()));
-        let around = RemovalContext {
+    // The manifests that remain are those that the Work drops.
+    for (id, text) in old_manifests {
+        let carried = carried(&old_rules, &id, desired.is_none());
+        let deletion = terms.deletion(rules, &id, &id, carried);
+        let context = RemovalContext {
             heir: new_owners.get(&id).cloned().or_else(|| terms.heir(&id)),
             ..RemovalContext::default()
         };
-        let (change, message) = match terms.disposition(deletion, around) {
+        let (change, message) = match terms.disposition(deletion, context) {
             Disposition::HandOver(work) => (Change::Move, format!("work {work:?} takes it over")),
             Disposition::Keep(why) => (Change::Keep, why.into()),
-            Disposition::Delete if let Some(mark) = terms.keep_mark(rules, &id, &parse(text)) => {
-                (Change::Keep, mark.reason().into())
-            }
-            Disposition::Delete => (Change::Prune, String::new()),
+            Disposition::Delete => match terms.keep_mark(rules, &id, &parse_or_null(text)) {
+                Some(mark) => (Change::Keep, mark.reason().into()),
+                None => (Change::Prune, String::new()),
+            },
         };
-        diffs.push(plain(id, change, message));
+        diffs.push(without_text(id, change, message));
     }
     Ok(diffs)
 }
 
-/// The manifests of `one` that may mean something else in `other`. Most are the same in both, and need not be parsed.
-fn unlike<'a>(
+fn update_policy(rules: &Rules, id: &ObjectId) -> Option<Update> {
+    rules.settings(id).policy.update
+}
+
+/// The manifests of `one` that may mean something else in `other`. Most are the same in both, and
+/// need not be parsed.
+fn differing_manifests<'a>(
     one: &'a WorkSpec,
     other: &WorkSpec,
     rules: &Rules,
     other_rules: &Rules,
-) -> Result<BTreeMap<ObjectId, &'a str>, String> {
+) -> Result<BTreeMap<ObjectId, &'a str>, ManifestError> {
     let may_observe = rules.choose_deletions() || other_rules.choose_deletions();
-    let is_comparable = one.default_namespace == other.default_namespace && !may_observe;
-    let same: HashSet<_> = other.manifests.iter().filter(|_| is_comparable).collect();
-    let unlike = one.manifests.iter().filter(|text| !same.contains(text));
-    unlike
-        .map(|text| Ok((read_object(text, &one.default_namespace)?.0, text.as_str())))
-        .collect()
+    let mut unchanged: HashSet<&String> = HashSet::new();
+    if one.default_namespace == other.default_namespace && !may_observe {
+        unchanged.extend(&other.manifests);
+    }
+    let mut differing = BTreeMap::new();
+    for text in &one.manifests {
+        if !unchanged.contains(text) {
+            let (id, _) = read_object(text, &one.default_namespace)?;
+            differing.insert(id, text.as_str());
+        }
+    }
+    Ok(differing)
 }
 
-fn parse(json: &str) -> Value {
+/// An absent side of a diff is an empty text.
+fn parse_or_null(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }
 
-fn plain(id: ObjectId, change: Change, message: String) -> ObjectDiff {
+fn without_text(id: ObjectId, change: Change, message: String) -> ObjectDiff {
     let ObjectId {
         group,
         kind,
@@ -130,7 +158,8 @@ fn plain(id: ObjectId, change: Change, message: String) -> ObjectDiff {
     }
 }
 
-/// The agent has hidden the fields that hold secrets. `scrub` also finds the copies that a webhook has made of them.
+/// The agent has hidden the fields that hold secrets. `scrub` also finds the copies that a webhook
+/// has made of them.
 pub(crate) fn from_prospects(
     prospects: Vec<Prospect>,
     scrub: &dyn Fn(&mut String),
@@ -142,53 +171,43 @@ pub(crate) fn from_prospects(
         .collect()
 }
 
+fn scrub_strings(value: &mut Value, scrub: &dyn Fn(&mut String)) {
+    match value {
+        Value::String(text) => scrub(text),
+        Value::Array(items) => {
+            for item in items {
+                scrub_strings(item, scrub);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                scrub_strings(field, scrub);
+            }
+        }
+        _ => {}
+    }
+}
+
 fn from_prospect(
-    prospect: Prospect,
+    mut prospect: Prospect,
     scrub: &dyn Fn(&mut String),
     differ: &mut Differ,
 ) -> ObjectDiff {
-    fn scrub_all(value: &mut Value, scrub: &dyn Fn(&mut String)) {
-        match value {
-            Value::String(text) => scrub(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| scrub_all(item, scrub)),
-            Value::Object(fields) => fields
-                .values_mut()
-                .for_each(|field| scrub_all(field, scrub)),
-            _ => {}
-        }
-    }
-    let Prospect {
-        group,
-        kind,
-        namespace,
-        name,
-        action,
-        message,
-        before,
-        after,
-        restarts,
-        drift,
-    } = prospect;
-    let [before, after] = [before, after].map(|side| {
-        let mut side = parse(&side);
-        scrub_all(&mut side, scrub);
-        side
-    });
-    let [group, kind, namespace, name, action] =
-        [group, kind, namespace, name, action].map(|text| clip(&text, 1024));
-    let [message, drift] = [message, drift].map(|mut text| {
-        scrub(&mut text);
-        clip(&text, 2048)
-    });
+    let mut before = parse_or_null(&std::mem::take(&mut prospect.before));
+    let mut after = parse_or_null(&std::mem::take(&mut prospect.after));
+    scrub_strings(&mut before, scrub);
+    scrub_strings(&mut after, scrub);
+    scrub(&mut prospect.message);
+    scrub(&mut prospect.drift);
     ObjectDiff {
-        group,
-        kind,
-        namespace,
-        name,
-        action,
-        message,
+        group: clip(&prospect.group, MAX_NAME_LENGTH),
+        kind: clip(&prospect.kind, MAX_NAME_LENGTH),
+        namespace: clip(&prospect.namespace, MAX_NAME_LENGTH),
+        name: clip(&prospect.name, MAX_NAME_LENGTH),
+        action: clip(&prospect.action, MAX_NAME_LENGTH),
+        message: clip(&prospect.message, MAX_MESSAGE_LENGTH),
         diff: differ.unified(&before, &after),
-        restarts,
-        drift,
+        restarts: prospect.restarts,
+        drift: clip(&prospect.drift, MAX_MESSAGE_LENGTH),
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     render::Recipe,
 };
 
+/// What the apply asks of a cluster.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Goal {
     /// Without a recipe, the revision's bundle goes as it is.
@@ -27,16 +28,20 @@ pub(crate) struct Situation {
     /// The bundle that it was last told to run.
     pub(crate) told: Option<Digest>,
     pub(crate) goal: Goal,
+    /// The related Works of the same apply that are on it, before or after.
     pub(crate) others: Vec<(Key, Presence)>,
 }
 
+/// The clusters that an apply of one Work bears on.
 pub(crate) struct Scope {
+    /// Those that get the Work for the first time, or again.
     pub(crate) gained: Vec<Name>,
+    /// Those that it is taken off.
     pub(crate) lost: Vec<Name>,
     pub(crate) situations: BTreeMap<Situation, Vec<Name>>,
 }
 
-fn is_on(fleet: &Fleet, work: &Key, cluster: &Name) -> bool {
+fn is_assigned(fleet: &Fleet, work: &Key, cluster: &Name) -> bool {
     fleet
         .assignments
         .get(&AssignmentKey::new(work, cluster))
@@ -48,7 +53,7 @@ impl Scope {
         let recipes = after.recipes(work);
         let gained = recipes
             .keys()
-            .filter(|cluster| !is_on(before, work, cluster))
+            .filter(|cluster| !is_assigned(before, work, cluster))
             .cloned()
             .collect();
         // Old copies that wait for a successor go too, if the Work is taken off its last cluster.
@@ -59,36 +64,32 @@ impl Scope {
                 .map(|work| work.spec.placement.clone())
         };
         let is_emptied = recipes.is_empty() && placement(before) != placement(after);
-        let had = before
+        let lost: Vec<_> = before
             .assignments_of(work, Name::default())
-            .filter(|(_, old)| !old.is_leaving() || old.retained && is_emptied);
-        let lost: Vec<_> = had
+            .filter(|(_, old)| !old.is_leaving() || old.retained && is_emptied)
             .map(|(key, _)| key.cluster.name.clone())
             .filter(|cluster| !recipes.contains_key(cluster))
             .collect();
 
-        let (related, mut situations) = (inventory.related(work), BTreeMap::<_, Vec<_>>::new());
-        let goals = recipes
+        let related = inventory.related(work);
+        let running = recipes
             .into_iter()
             .map(|(cluster, recipe)| (cluster, Goal::Run(recipe)));
-        for (cluster, goal) in
-            goals.chain(lost.iter().map(|cluster| (cluster.clone(), Goal::Leave)))
-        {
-            let told = before
-                .assignments
-                .get(&AssignmentKey::new(work, &cluster))
-                .and_then(|it| it.digest());
-            let presence = |other: &&Key| {
-                (
-                    (*other).clone(),
-                    [before, after].map(|fleet| is_on(fleet, other, &cluster)),
-                )
-            };
-            let others = related
-                .iter()
-                .map(presence)
-                .filter(|(_, presence)| presence.contains(&true))
-                .collect();
+        let leaving = lost.iter().map(|cluster| (cluster.clone(), Goal::Leave));
+        let mut situations = BTreeMap::<_, Vec<_>>::new();
+        for (cluster, goal) in running.chain(leaving) {
+            let assignment = before.assignments.get(&AssignmentKey::new(work, &cluster));
+            let told = assignment.and_then(|assignment| assignment.digest());
+            let mut others = Vec::new();
+            for &other in &related {
+                let presence = Presence {
+                    before: is_assigned(before, other, &cluster),
+                    after: is_assigned(after, other, &cluster),
+                };
+                if presence.before || presence.after {
+                    others.push((other.clone(), presence));
+                }
+            }
             situations
                 .entry(Situation { told, goal, others })
                 .or_default()
@@ -102,7 +103,8 @@ impl Scope {
     }
 }
 
-/// What a cluster is told in the end, when its content is rendered and its turn in the rollout has come.
+/// What a cluster is told in the end, when its content is rendered and its turn in the rollout has
+/// come.
 /// Without a digest, that is to leave.
 pub(crate) fn directive(
     after: &Fleet,
@@ -115,14 +117,18 @@ pub(crate) fn directive(
         .clusters
         .get(&key.cluster)
         .and_then(|cluster| cluster.share.as_ref());
-    let now = directives::directive(after, &key).unwrap_or_default();
+    let current = directives::directive(after, &key).unwrap_or_default();
     // A cluster that keeps the Work until its successor is there has no tombstone yet.
-    let foreseen = after.works.get(work).map(|work| Tombstone {
+    let eventual_tombstone = after.works.get(work).map(|work| Tombstone {
         policy: work.spec.policy.clone(),
         rules: work.spec.rules.clone(),
         service_account: work.spec.service_account.clone(),
         ..Tombstone::default()
     });
+    let tombstone = match digest {
+        Some(_) => None,
+        None => current.tombstone.or(eventual_tombstone),
+    };
     Directive {
         workspace: work.workspace.to_string(),
         name: work.name.to_string(),
@@ -131,8 +137,8 @@ pub(crate) fn directive(
         run_as: share
             .map(|share| share.account.to_string())
             .unwrap_or_default(),
-        departures: now.departures,
-        tombstone: now.tombstone.or(foreseen).filter(|_| digest.is_none()),
+        departures: current.departures,
+        tombstone,
         ..Directive::default()
     }
 }

@@ -1,3 +1,5 @@
+//! Comparing bundles, and grouping what is found.
+
 use serde_json::json;
 use towline_common::model::names::Name;
 use towline_proto::v1::{Directive, ObjectDiff, Policy, WorkSpec};
@@ -15,10 +17,10 @@ fn spec(objects: &[(&str, &str, &str)]) -> WorkSpec {
     }
 }
 
-fn actions(told: &WorkSpec, wanted: &WorkSpec) -> Vec<String> {
+fn actions(current: &WorkSpec, desired: &WorkSpec) -> Vec<String> {
     let diffs = compare(
-        Some(told),
-        Some(wanted),
+        Some(current),
+        Some(desired),
         &Directive::default(),
         &Neighbours::default(),
     )
@@ -31,13 +33,13 @@ fn actions(told: &WorkSpec, wanted: &WorkSpec) -> Vec<String> {
 
 #[test]
 fn a_new_default_namespace_moves_manifests_whose_text_is_the_same() {
-    let told = spec(&[("ConfigMap", "a", "1"), ("Namespace", "n", "1")]);
-    let wanted = WorkSpec {
+    let current = spec(&[("ConfigMap", "a", "1"), ("Namespace", "n", "1")]);
+    let desired = WorkSpec {
         default_namespace: "shop".into(),
-        ..told.clone()
+        ..current.clone()
     };
     assert_eq!(
-        actions(&told, &wanted),
+        actions(&current, &desired),
         ["Create shop/a", "Prune default/a"]
     );
 }
@@ -55,10 +57,8 @@ fn policies_decide_what_a_changed_or_missing_manifest_means() {
             ..spec(objects)
         }
     };
-    let (old, new) = (
-        [("ConfigMap", "a", "1"), ("ConfigMap", "b", "1")],
-        [("ConfigMap", "a", "2")],
-    );
+    let old = [("ConfigMap", "a", "1"), ("ConfigMap", "b", "1")];
+    let new = [("ConfigMap", "a", "2")];
     assert_eq!(
         actions(&spec(&old), &spec(&new)),
         ["Change default/a", "Prune default/b"]

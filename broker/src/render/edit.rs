@@ -1,4 +1,6 @@
 //! The change that one override makes: read from its text, and made within bounds.
+//!
+//! The fuzz target includes this file by path, so it may import only `images` and `edit_error`.
 
 use json_patch::{
     PatchOperation,
@@ -9,26 +11,29 @@ use towline_common::model::{
     AtField, Invalid,
     evaluator::guard,
     manifest::{MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WORK_BYTES, depth, documents},
-    text::quote,
 };
 use towline_proto::v1::{ImageOverride, Override};
 
-use super::images;
+use super::{
+    edit_error::{EditError, OperationError, PatchError},
+    images,
+};
 
+/// An override, parsed.
 pub(super) enum Edit {
-    /// With its size.
-    Merge(Value, usize),
+    Merge { patch: Value, bytes: usize },
     Json(Vec<PatchOperation>),
     Images(Vec<ImageOverride>),
 }
 
-/// A few lines of patch can double an object again and again, or be multiplied by ten thousand objects.
+/// Bounds the work of one rendering. A few lines of patch can double an object again and again, or
+/// be multiplied by ten thousand objects.
 #[derive(Default)]
 pub(super) struct Budget {
     /// No less than the size of the object at hand.
-    object: usize,
+    object_bytes: usize,
     /// Bytes that edits have read or written, over all objects.
-    handled: usize,
+    handled_bytes: usize,
 }
 
 impl Budget {
@@ -37,83 +42,79 @@ impl Budget {
     const MIN_EDIT_BYTES: usize = 256;
 
     pub(super) fn begin_object(&mut self, bytes: usize) {
-        self.object = bytes;
+        self.object_bytes = bytes;
     }
 
-    fn handle(&mut self, bytes: usize) -> Result<(), String> {
-        self.handled += bytes;
-        if self.handled > Self::MAX_HANDLED_BYTES {
-            let most = Self::MAX_HANDLED_BYTES >> 20;
-            return Err(format!(
-                "the overrides handle more than the limit of {most} MiB; narrow their `match`"
-            ));
+    fn spend(&mut self, bytes: usize) -> Result<(), EditError> {
+        self.handled_bytes += bytes;
+        if self.handled_bytes > Self::MAX_HANDLED_BYTES {
+            return Err(EditError::OverBudget {
+                limit_bytes: Self::MAX_HANDLED_BYTES,
+            });
         }
         Ok(())
     }
 
-    /// What is replaced is not subtracted, so this lets pass twice the limit. The exact size is checked at the end.
-    fn grow(&mut self, bytes: usize) -> Result<(), String> {
-        self.object += bytes;
-        if self.object > 2 * MAX_OBJECT_BYTES {
-            return Err(format!(
-                "the result is over the limit of {} MiB for an object",
-                MAX_OBJECT_BYTES >> 20
-            ));
+    /// What is replaced is not subtracted, so this lets pass twice the limit. The exact size is
+    /// checked at the end.
+    fn grow(&mut self, bytes: usize) -> Result<(), EditError> {
+        self.object_bytes += bytes;
+        if self.object_bytes > 2 * MAX_OBJECT_BYTES {
+            return Err(EditError::TooLarge);
         }
-        self.handle(bytes)
+        self.spend(bytes)
     }
 }
 
 impl Edit {
-    pub(super) fn read(of: &Override) -> Result<Self, Invalid> {
-        let field = if of.json_patch.is_empty() {
+    pub(super) fn read(entry: &Override) -> Result<Self, Invalid> {
+        let field = if entry.json_patch.is_empty() {
             "mergePatch"
         } else {
             "jsonPatch"
         };
-        guard(|| Self::read_unguarded(of))
-            .map_err(|panicked| Invalid::new(field, panicked.to_string()))?
+        guard(|| Self::read_unguarded(entry)).at(field)?
     }
 
-    fn read_unguarded(of: &Override) -> Result<Self, Invalid> {
+    fn read_unguarded(entry: &Override) -> Result<Self, Invalid> {
+        const ONLY_ONE: &str = "an override takes only one of mergePatch, jsonPatch and images";
         match (
-            of.merge_patch.as_str(),
-            of.json_patch.as_str(),
-            &of.images[..],
+            entry.merge_patch.as_str(),
+            entry.json_patch.as_str(),
+            &entry.images[..],
         ) {
             ("", "", []) => Err(Invalid::new(
                 "mergePatch",
                 "one of mergePatch, jsonPatch and images is required",
             )),
-            (text, "", []) => merge_patch(text)
-                .map(|patch| Self::Merge(patch, text.len()))
-                .at("mergePatch"),
-            ("", text, []) => json_patch(text).map(Self::Json).at("jsonPatch"),
-            ("", "", list) => images::check(list).map(|()| Self::Images(list.to_vec())),
-            (.., list) => Err(Invalid::new(
-                if list.is_empty() {
-                    "jsonPatch"
-                } else {
-                    "images"
-                },
-                "an override takes only one of mergePatch, jsonPatch and images",
-            )),
+            (text, "", []) => Ok(Self::Merge {
+                patch: parse_merge_patch(text).at("mergePatch")?,
+                bytes: text.len(),
+            }),
+            ("", text, []) => Ok(Self::Json(parse_json_patch(text).at("jsonPatch")?)),
+            ("", "", list) => {
+                images::check(list)?;
+                Ok(Self::Images(list.to_vec()))
+            }
+            (_, _, []) => Err(Invalid::new("jsonPatch", ONLY_ONE)),
+            _ => Err(Invalid::new("images", ONLY_ONE)),
         }
     }
 
+    /// The field of the override that it came from.
     pub(super) fn field(&self) -> &'static str {
         match self {
-            Self::Merge(..) => "mergePatch",
+            Self::Merge { .. } => "mergePatch",
             Self::Json(_) => "jsonPatch",
             Self::Images(_) => "images",
         }
     }
 
     /// Stores a patch as compact JSON with sorted keys, so that its spelling makes no new revision.
-    pub(super) fn write(&self, to: &mut Override) {
+    pub(super) fn normalise_into(&self, entry: &mut Override) {
         match self {
-            Self::Merge(patch, _) => to.merge_patch = patch.to_string(),
-            Self::Json(steps) => to.json_patch = serde_json::json!(steps).to_string(),
+            Self::Merge { patch, .. } => entry.merge_patch = patch.to_string(),
+            Self::Json(operations) => entry.json_patch = serde_json::json!(operations).to_string(),
             Self::Images(_) => {}
         }
     }
@@ -121,8 +122,12 @@ impl Edit {
     /// All that it can put into an object.
     pub(super) fn values(&self) -> Vec<Value> {
         match self {
-            Self::Merge(patch, _) => vec![patch.clone()],
-            Self::Json(steps) => steps.iter().filter_map(written).cloned().collect(),
+            Self::Merge { patch, .. } => vec![patch.clone()],
+            Self::Json(operations) => operations
+                .iter()
+                .filter_map(written_value)
+                .cloned()
+                .collect(),
             Self::Images(list) => list
                 .iter()
                 .flat_map(|image| [&image.new_name, &image.new_tag])
@@ -132,131 +137,132 @@ impl Edit {
     }
 
     /// After an error the object is half edited.
-    pub(super) fn apply(&self, object: &mut Value, budget: &mut Budget) -> Result<(), String> {
-        guard(|| self.apply_unguarded(object, budget)).map_err(|panicked| panicked.to_string())?
+    pub(super) fn apply(&self, object: &mut Value, budget: &mut Budget) -> Result<(), EditError> {
+        guard(|| self.apply_unguarded(object, budget)).map_err(EditError::Panicked)?
     }
 
-    fn apply_unguarded(&self, object: &mut Value, budget: &mut Budget) -> Result<(), String> {
-        budget.handle(Budget::MIN_EDIT_BYTES)?;
+    fn apply_unguarded(&self, object: &mut Value, budget: &mut Budget) -> Result<(), EditError> {
+        budget.spend(Budget::MIN_EDIT_BYTES)?;
         match self {
-            Self::Merge(patch, bytes) => budget
-                .grow(*bytes)
-                .map(|()| json_patch::merge(object, patch)),
-            Self::Json(steps) => steps.iter().enumerate().try_for_each(|(index, step)| {
-                let path = || quote(step.path().as_str());
-                apply_operation(object, step, budget)
-                    .map_err(|problem| format!("operation {index} at {}: {problem}", path()))
-            }),
+            Self::Merge { patch, bytes } => {
+                budget.grow(*bytes)?;
+                json_patch::merge(object, patch);
+            }
+            Self::Json(operations) => {
+                for (index, operation) in operations.iter().enumerate() {
+                    apply_operation(object, operation, budget).map_err(|cause| {
+                        EditError::Operation {
+                            index,
+                            path: operation.path().as_str().into(),
+                            cause: Box::new(cause),
+                        }
+                    })?;
+                }
+            }
             Self::Images(list) => {
-                budget.handle(budget.object)?;
-                images::replace(object, list, &mut |bytes| budget.grow(bytes))
+                budget.spend(budget.object_bytes)?;
+                images::replace(object, list, &mut |bytes| budget.grow(bytes))?;
             }
         }
+        Ok(())
     }
 }
 
-fn written(step: &PatchOperation) -> Option<&Value> {
-    match step {
+fn written_value(operation: &PatchOperation) -> Option<&Value> {
+    match operation {
         PatchOperation::Add(add) => Some(&add.value),
         PatchOperation::Replace(replace) => Some(&replace.value),
         _ => None,
     }
 }
 
-pub(super) fn source(step: &PatchOperation) -> Option<&Pointer> {
-    match step {
-        PatchOperation::Move(moved) => Some(&moved.from),
-        PatchOperation::Copy(copied) => Some(&copied.from),
-        _ => None,
+/// The value that `operation` puts at its path, whether its own or one from `object`.
+fn placed_value<'a>(object: &'a Value, operation: &'a PatchOperation) -> Option<&'a Value> {
+    match operation {
+        PatchOperation::Move(moved) => object.pointer(moved.from.as_str()),
+        PatchOperation::Copy(copied) => object.pointer(copied.from.as_str()),
+        _ => written_value(operation),
     }
 }
 
 fn apply_operation(
     object: &mut Value,
-    step: &PatchOperation,
+    operation: &PatchOperation,
     budget: &mut Budget,
-) -> Result<(), String> {
-    budget.handle(step.path().as_str().len() + size_of::<PatchOperation>())?;
-    budget.handle(match step {
+) -> Result<(), EditError> {
+    let path = operation.path();
+    budget.spend(path.as_str().len() + size_of::<PatchOperation>())?;
+    let cost = match operation {
         PatchOperation::Test(test) => test.value.to_string().len(),
         PatchOperation::Replace(_) => 0,
-        PatchOperation::Move(moved) => shifted(object, &moved.from) + shifted(object, &moved.path),
-        _ => shifted(object, step.path()),
-    })?;
-    if let Some(value) = written(step).or_else(|| object.pointer(source(step)?.as_str())) {
-        if step.path().count() + depth(value) > MAX_OBJECT_DEPTH {
-            return Err(format!(
-                "nesting is over the limit of {MAX_OBJECT_DEPTH} levels"
-            ));
+        PatchOperation::Move(moved) => {
+            shifted_items(object, &moved.from) + shifted_items(object, path)
+        }
+        _ => shifted_items(object, path),
+    };
+    budget.spend(cost)?;
+    if let Some(value) = placed_value(object, operation) {
+        if path.count() + depth(value) > MAX_OBJECT_DEPTH {
+            return Err(EditError::TooDeep);
         }
         budget.grow(value.to_string().len())?;
     }
-    json_patch::patch_unsafe(object, std::slice::from_ref(step)).map_err(|error| match error.kind {
-        json_patch::PatchErrorKind::InvalidPointer => "the object has no such path".into(),
-        json_patch::PatchErrorKind::InvalidFromPointer => "the object has nothing at `from`".into(),
-        other => other.to_string(),
-    })
+    json_patch::patch_unsafe(object, std::slice::from_ref(operation))
+        .map_err(|error| EditError::Patch(error.kind))
 }
 
-/// How many items of a list move when one is added or removed at `place`.
-fn shifted(object: &Value, place: &Pointer) -> usize {
-    let after = |(list, index): (&Pointer, Token)| {
+/// How many items of a list move when one is added or removed at `path`.
+fn shifted_items(object: &Value, path: &Pointer) -> usize {
+    let items_from = |(list, index): (&Pointer, Token)| {
         let items = object.pointer(list.as_str())?.as_array()?;
         items.len().checked_sub(index.encoded().parse().ok()?)
     };
-    place.split_back().and_then(after).unwrap_or(0)
+    path.split_back().and_then(items_from).unwrap_or(0)
 }
 
-fn one_document(text: &str) -> Result<Value, String> {
-    match &mut documents(text)
-        .take(2)
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|error| error.to_string())?[..]
-    {
+fn parse_one_document(text: &str) -> Result<Value, PatchError> {
+    let first_two: Result<Vec<_>, _> = documents(text).take(2).collect();
+    match &mut first_two.map_err(PatchError::Syntax)?[..] {
         [only] => Ok(only.value.take()),
-        _ => Err("it must be one YAML or JSON document".into()),
+        _ => Err(PatchError::NotOneDocument),
     }
 }
 
-fn merge_patch(text: &str) -> Result<Value, String> {
-    let patch = one_document(text)?;
-    if patch.is_object() {
-        Ok(patch)
-    } else {
-        Err("it must be a map; a list of operations goes in jsonPatch".into())
+fn parse_merge_patch(text: &str) -> Result<Value, PatchError> {
+    let patch = parse_one_document(text)?;
+    if !patch.is_object() {
+        return Err(PatchError::NotAMap);
     }
+    Ok(patch)
 }
 
-fn json_patch(text: &str) -> Result<Vec<PatchOperation>, String> {
-    let Value::Array(steps) = one_document(text)? else {
-        return Err("it must be a list of operations; a map goes in mergePatch".into());
+fn parse_json_patch(text: &str) -> Result<Vec<PatchOperation>, PatchError> {
+    let Value::Array(items) = parse_one_document(text)? else {
+        return Err(PatchError::NotAList);
     };
-    let read =
-        |(index, step)| operation(step).map_err(|problem| format!("operation {index}: {problem}"));
-    steps.into_iter().enumerate().map(read).collect()
+    let parse = |(index, item)| {
+        parse_operation(item).map_err(|cause| PatchError::Operation { index, cause })
+    };
+    items.into_iter().enumerate().map(parse).collect()
 }
 
 /// serde would let a misspelt field pass, and quote a misplaced value.
-fn operation(step: Value) -> Result<PatchOperation, String> {
-    let fields: &[&str] = match step["op"].as_str() {
+fn parse_operation(item: Value) -> Result<PatchOperation, OperationError> {
+    let fields: &[&str] = match item["op"].as_str() {
         Some("add" | "replace" | "test") => &["op", "path", "value"],
         Some("move" | "copy") => &["op", "path", "from"],
         Some("remove") => &["op", "path"],
-        _ => return Err("op must be one of add, remove, replace, move, copy and test".into()),
+        _ => return Err(OperationError::UnknownOp),
     };
-    if let Some(missing) = fields.iter().find(|field| step.get(field).is_none()) {
-        return Err(format!("{missing} is required"));
+    if let Some(missing) = fields.iter().find(|field| item.get(field).is_none()) {
+        return Err(OperationError::MissingField(missing));
     }
-    if let Some(extra) = step
-        .as_object()
-        .into_iter()
-        .flat_map(|map| map.keys())
-        .find(|key| !fields.contains(&&***key))
+    if let Some(given) = item.as_object()
+        && let Some(extra) = given.keys().find(|key| !fields.contains(&key.as_str()))
     {
-        return Err(format!("unknown field {}", quote(extra)));
+        return Err(OperationError::UnknownField(extra.clone()));
     }
-    serde_json::from_value(step)
-        .map_err(|_| "path and from must be JSON pointers, such as /spec/replicas".into())
+    serde_json::from_value(item).map_err(|_| OperationError::NotAPointer)
 }
 
 #[cfg(test)]
@@ -266,10 +272,11 @@ mod tests {
 
     use super::*;
 
-    fn edited(change: &Override, mut object: Value) -> Result<Value, String> {
-        let edit = Edit::read_unguarded(change).map_err(|invalid| invalid.to_string())?;
+    fn edited(change: &Override, mut object: Value) -> Result<Value, Invalid> {
+        let edit = Edit::read_unguarded(change)?;
         edit.apply_unguarded(&mut object, &mut Budget::default())
-            .map(|()| object)
+            .at(edit.field())?;
+        Ok(object)
     }
 
     fn value() -> impl Strategy<Value = Value> {
@@ -323,18 +330,23 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_json_patch_does_what_the_library_does(steps in prop::collection::vec(step(), 1..4), inner in value()) {
+        fn a_json_patch_does_what_the_library_does(
+            steps in prop::collection::vec(step(), 1..4),
+            inner in value(),
+        ) {
             let object = json!({"a": inner, "0": [0, {"a": 1}]});
             let mut expected = object.clone();
             let patch = serde_json::from_value::<Vec<PatchOperation>>(json!(steps));
-            let is_applied = patch.is_ok_and(|patch| json_patch::patch_unsafe(&mut expected, &patch).is_ok());
+            let is_applied =
+                patch.is_ok_and(|patch| json_patch::patch_unsafe(&mut expected, &patch).is_ok());
             let change = Override { json_patch: json!(steps).to_string(), ..Override::default() };
             prop_assert_eq!(edited(&change, object).ok(), is_applied.then_some(expected));
         }
 
         #[test]
         fn a_merge_patch_changes_nothing_the_second_time(patch in value(), inner in value()) {
-            let change = Override { merge_patch: json!({"a": patch}).to_string(), ..Override::default() };
+            let merge_patch = json!({"a": patch}).to_string();
+            let change = Override { merge_patch, ..Override::default() };
             let once = edited(&change, json!({"a": inner})).unwrap();
             prop_assert_eq!(edited(&change, once.clone()), Ok(once));
         }
@@ -353,6 +365,7 @@ mod tests {
         assert!(
             edited(&change, json!({"a": vec![0; 500_000]}))
                 .unwrap_err()
+                .problem
                 .contains("handle more than the limit")
         );
     }

@@ -1,7 +1,7 @@
 //! Replaces the images of containers, in any kind of object that has a pod template.
 
 use serde_json::Value;
-use towline_common::model::{AtField, Invalid, text::quote};
+use towline_common::model::{Invalid, text::quote};
 use towline_proto::v1::ImageOverride;
 
 const MAX_IMAGES: usize = 256;
@@ -9,14 +9,14 @@ const MAX_IMAGE_BYTES: usize = 1024;
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// The name, and what follows it. A colon before the last slash is a registry's port.
-fn split(image: &str) -> (&str, &str) {
+fn split_name(image: &str) -> (&str, &str) {
     let tagged = image.split_once('@').map_or(image, |(tagged, _)| tagged);
-    let last = tagged.rfind('/').unwrap_or(0);
-    image.split_at(
-        tagged[last..]
-            .find(':')
-            .map_or(tagged.len(), |colon| last + colon),
-    )
+    let last_slash = tagged.rfind('/').unwrap_or(0);
+    let name_length = match tagged[last_slash..].find(':') {
+        Some(colon) => last_slash + colon,
+        None => tagged.len(),
+    };
+    image.split_at(name_length)
 }
 
 fn is_digest(tag: &str) -> bool {
@@ -30,10 +30,35 @@ pub(super) fn check(list: &[ImageOverride]) -> Result<(), Invalid> {
             format!("{} entries are over the limit of {MAX_IMAGES}", list.len()),
         ));
     }
-    list.iter().enumerate().try_for_each(|(index, image)| {
+    for (index, image) in list.iter().enumerate() {
         check_one(image, &list[..index])
-            .map_err(|invalid| invalid.within(format!("images[{index}]")))
-    })
+            .map_err(|invalid| invalid.within(format!("images[{index}]")))?;
+    }
+    Ok(())
+}
+
+fn is_word(text: &str) -> bool {
+    text.len() <= MAX_IMAGE_BYTES && text.chars().all(|c| c.is_ascii_graphic())
+}
+
+fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
+    let (_, version) = split_name(name);
+    if is_word(name) && version.is_empty() {
+        return Ok(());
+    }
+    let problem = format!(
+        "{} is not an image's name without tag or digest",
+        quote(name)
+    );
+    Err(Invalid::new(field, problem))
+}
+
+/// A tag, a digest, both, or text with a variable that may become one of those.
+fn is_version(text: &str) -> bool {
+    let tag = text.split_once('@').map_or(text, |(tag, _)| tag);
+    let is_tag_character = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    let is_tag = tag.chars().all(is_tag_character) && !text.starts_with('@');
+    is_word(text) && (is_tag || is_digest(text) || text.contains("${"))
 }
 
 fn check_one(image: &ImageOverride, earlier: &[ImageOverride]) -> Result<(), Invalid> {
@@ -42,20 +67,11 @@ fn check_one(image: &ImageOverride, earlier: &[ImageOverride]) -> Result<(), Inv
         new_name,
         new_tag,
     } = image;
-    let is_word =
-        |text: &str| text.len() <= MAX_IMAGE_BYTES && text.chars().all(|c| c.is_ascii_graphic());
-    let check_name = |name: &str| match is_word(name) && split(name).1.is_empty() {
-        true => Ok(()),
-        false => Err(format!(
-            "{} is not an image's name without tag or digest",
-            quote(name)
-        )),
-    };
     if name.is_empty() {
         return Err(Invalid::new("name", "the image's name is required"));
     }
-    check_name(name).at("name")?;
-    check_name(new_name).at("newName")?;
+    check_name("name", name)?;
+    check_name("newName", new_name)?;
     if earlier.iter().any(|other| other.name == *name) {
         return Err(Invalid::new(
             "name",
@@ -65,14 +81,7 @@ fn check_one(image: &ImageOverride, earlier: &[ImageOverride]) -> Result<(), Inv
     if new_name.is_empty() && new_tag.is_empty() {
         return Err(Invalid::new("newTag", "newName or newTag is required"));
     }
-    let tag = new_tag
-        .split_once('@')
-        .map_or(new_tag.as_str(), |(tag, _)| tag);
-    let is_tag = tag
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-        && !new_tag.starts_with('@');
-    if !is_word(new_tag) || !(is_tag || is_digest(new_tag) || new_tag.contains("${")) {
+    if !is_version(new_tag) {
         return Err(Invalid::new(
             "newTag",
             format!(
@@ -84,8 +93,8 @@ fn check_one(image: &ImageOverride, earlier: &[ImageOverride]) -> Result<(), Inv
     Ok(())
 }
 
-fn replaced(image: &str, list: &[ImageOverride]) -> Option<String> {
-    let (name, version) = split(image);
+fn replacement(image: &str, list: &[ImageOverride]) -> Option<String> {
+    let (name, version) = split_name(image);
     let ImageOverride {
         new_name, new_tag, ..
     } = list.iter().find(|entry| entry.name == name)?;
@@ -99,30 +108,44 @@ fn replaced(image: &str, list: &[ImageOverride]) -> Option<String> {
 }
 
 /// `grow` is told the size of each new image, and may refuse it.
-pub(super) fn replace(
+pub(super) fn replace<E>(
     value: &mut Value,
     list: &[ImageOverride],
-    grow: &mut dyn FnMut(usize) -> Result<(), String>,
-) -> Result<(), String> {
+    grow: &mut dyn FnMut(usize) -> Result<(), E>,
+) -> Result<(), E> {
     match value {
-        Value::Array(items) => items
-            .iter_mut()
-            .try_for_each(|item| replace(item, list, grow)),
-        Value::Object(fields) => fields.iter_mut().try_for_each(|(key, field)| match field {
-            Value::Array(containers) if CONTAINER_LISTS.contains(&key.as_str()) => {
-                for image in containers
-                    .iter_mut()
-                    .filter_map(|container| container.get_mut("image"))
-                {
-                    if let Some(new) = image.as_str().and_then(|old| replaced(old, list)) {
-                        grow(new.len())?;
-                        *image = new.into();
-                    }
-                }
-                Ok(())
+        Value::Array(items) => {
+            for item in items {
+                replace(item, list, grow)?;
             }
-            _ => replace(field, list, grow),
-        }),
-        _ => Ok(()),
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match field {
+                    Value::Array(containers) if CONTAINER_LISTS.contains(&key.as_str()) => {
+                        replace_in_containers(containers, list, grow)?;
+                    }
+                    _ => replace(field, list, grow)?,
+                }
+            }
+        }
+        _ => {}
     }
+    Ok(())
+}
+
+fn replace_in_containers<E>(
+    containers: &mut [Value],
+    list: &[ImageOverride],
+    grow: &mut dyn FnMut(usize) -> Result<(), E>,
+) -> Result<(), E> {
+    for container in containers {
+        if let Some(image) = container.get_mut("image")
+            && let Some(new) = image.as_str().and_then(|old| replacement(old, list))
+        {
+            grow(new.len())?;
+            *image = new.into();
+        }
+    }
+    Ok(())
 }

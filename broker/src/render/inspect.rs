@@ -8,7 +8,7 @@ use serde_json::Value;
 use towline_common::model::{
     AtField, Invalid,
     manifest::{
-        ObjectId,
+        IdentityError, ObjectId,
         masking::holds_secrets,
         secret::{REDACTED, decode_base64, is_secret, may_reach_secret},
         split_api_version,
@@ -18,10 +18,9 @@ use towline_common::model::{
 use towline_proto::v1::{Match, Override, WorkSpec};
 
 use super::{
-    CHANGES_IDENTITY, Needs,
-    edit::{Edit, source},
-    read_object, replicas,
-    substitute::{has_variable, takes_secret, variables},
+    edit::Edit,
+    object::{CHANGES_IDENTITY, divisible_replicas, read_object},
+    substitute::{BadVariable, Quoting, collect_variables, has_variable, takes_secret},
 };
 
 const MAX_OVERRIDES: usize = 1000;
@@ -33,100 +32,189 @@ const NOT_SUBSTITUTED: &str =
     "its ${cluster...} stays as it is written; variables need `substitute: true` in the Work";
 const IDENTITY_POINTERS: [&str; 3] = ["/kind", "/metadata/name", "/metadata/namespace"];
 
+/// What a revision's content takes from a cluster.
+#[derive(Default)]
+pub(crate) struct Requirements {
+    /// What follows `${cluster.`, such as `name` or `labels.env`. Empty unless the Work
+    /// substitutes.
+    pub(crate) variables: BTreeSet<String>,
+    /// The numbers of replicas that its workloads ask for.
+    pub(crate) replicas: BTreeSet<u32>,
+    /// Overrides that can change nothing, and variables that will not be replaced.
+    pub(crate) warnings: Vec<String>,
+}
+
+/// What is wrong with one manifest or override. The caller adds which that is.
+#[derive(Debug, thiserror::Error)]
+enum TemplateError {
+    #[error("{0}; variables need `substitute: true`")]
+    NotFinal(IdentityError),
+    #[error("a name or a namespace cannot take a cluster's secret, as every viewer would see it")]
+    SecretInName,
+    #[error(transparent)]
+    Variable(#[from] BadVariable),
+    #[error("the Work uses more than the limit of {MAX_VARIABLES} variables")]
+    TooManyVariables,
+    #[error("on {0}: {CHANGES_IDENTITY}")]
+    MergeChangesIdentity(ObjectId),
+    #[error("operation {0}: {CHANGES_IDENTITY}")]
+    OperationChangesIdentity(usize),
+}
+
+/// A manifest that overrides may match.
+struct Manifest<'a> {
+    id: ObjectId,
+    text: &'a str,
+    /// By an earlier override, so that `text` may not show all of its images.
+    is_edited: bool,
+}
+
+/// Gathers the requirements of one spec.
+struct Inspection<'a> {
+    substitutes: bool,
+    default_namespace: &'a str,
+    manifests: Vec<Manifest<'a>>,
+    found: Requirements,
+}
+
 /// Checks and normalises the overrides of a spec whose manifests are already one JSON object each.
-pub(crate) fn inspect(spec: &mut WorkSpec) -> Result<Needs, Invalid> {
-    let (mut needs, mut objects) = (Needs::default(), Vec::new());
-    // Most Works render nothing, and most of their manifests need not be parsed again.
-    let matters = |text: &&String| {
-        !spec.overrides.is_empty()
-            || text.contains("${")
-            || text.contains(r#""apiVersion":"apps/"#)
-            || spec.substitute && text.contains(r#""kind":"Secret""#)
+pub(crate) fn inspect(spec: &mut WorkSpec) -> Result<Requirements, Invalid> {
+    let mut inspection = Inspection {
+        substitutes: spec.substitute,
+        default_namespace: &spec.default_namespace,
+        manifests: Vec::new(),
+        found: Requirements::default(),
     };
-    for text in spec.manifests.iter().filter(matters) {
-        let (id, object) = read_object(text, &spec.default_namespace).at("manifests")?;
-        needs.replicas.extend(replicas(&id, &object));
-        let checked = match spec.substitute {
-            true => inspect_template(&id, &object, &mut needs.variables),
-            false => id
-                .check_final()
-                .map_err(|problem| format!("{problem}; variables need `substitute: true`")),
-        };
-        checked
-            .map_err(|problem| format!("{id}: {problem}"))
-            .at("manifests")?;
-        let unreplaced = match spec.substitute {
-            true => encoded_variable(&object),
-            false => has_variable(text).then(|| NOT_SUBSTITUTED.into()),
-        };
-        needs
-            .warnings
-            .extend(unreplaced.map(|problem| format!("{id}: {problem}")));
-        objects.push((id, text.as_str()));
+    for text in &spec.manifests {
+        if may_be_rendered(spec, text) {
+            inspection.add_manifest(text)?;
+        }
     }
 
-    if spec.overrides.len() > MAX_OVERRIDES {
-        let problem = format!(
-            "{} entries are over the limit of {MAX_OVERRIDES}",
-            spec.overrides.len()
-        );
+    let count = spec.overrides.len();
+    if count > MAX_OVERRIDES {
+        let problem = format!("{count} entries are over the limit of {MAX_OVERRIDES}");
         return Err(Invalid::new("overrides", problem));
     }
     check_size(spec.overrides.iter().map(Message::encoded_len).sum())?;
-    let (mut bytes, mut is_edited) = (0, vec![false; objects.len()]);
-    for (index, each) in spec.overrides.iter_mut().enumerate() {
+    let mut normalised_bytes = 0;
+    for (index, entry) in spec.overrides.iter_mut().enumerate() {
         let within = |invalid: Invalid| invalid.within(format!("overrides[{index}]"));
-        let edit = normalise(each).map_err(within)?;
+        let edit = normalise(entry).map_err(within)?;
         // YAML's aliases make a patch larger than its text.
-        bytes += each.encoded_len();
-        check_size(bytes)?;
+        normalised_bytes += entry.encoded_len();
+        check_size(normalised_bytes)?;
+        inspection
+            .add_override(index, entry, &edit)
+            .at(edit.field())
+            .map_err(within)?;
+    }
 
-        let matcher = each.r#match.clone().unwrap_or_default();
-        let matched: Vec<_> = (0..objects.len())
-            .filter(|at| objects[*at].0.fits(&matcher))
-            .collect();
-        let ids = matched.iter().map(|at| &objects[*at].0);
-        let checked = keeps_identities(&edit, ids, &spec.default_namespace).and_then(|()| {
-            let values = if spec.substitute {
-                edit.values()
-            } else {
-                Vec::new()
-            };
-            let may_quote = matches!(edit, Edit::Images(_)) || !may_reach_secret(&matcher);
-            values
-                .iter()
-                .try_for_each(|value| variables(value, may_quote, &mut needs.variables))
+    let mut found = inspection.found;
+    found.warnings.truncate(MAX_WARNINGS);
+    check_variable_count(&found.variables).at("substitute")?;
+    Ok(found)
+}
+
+/// Most Works render nothing, and most of their manifests need not be parsed again.
+fn may_be_rendered(spec: &WorkSpec, text: &str) -> bool {
+    !spec.overrides.is_empty()
+        || text.contains("${")
+        || text.contains(r#""apiVersion":"apps/"#)
+        || spec.substitute && text.contains(r#""kind":"Secret""#)
+}
+
+impl<'a> Inspection<'a> {
+    fn add_manifest(&mut self, text: &'a str) -> Result<(), Invalid> {
+        let (id, object) = read_object(text, self.default_namespace).at("manifests")?;
+        if let Some(replicas) = divisible_replicas(&id, &object) {
+            self.found.replicas.insert(replicas);
+        }
+        if let Err(problem) = self.add_variables(&id, &object) {
+            return Err(Invalid::new("manifests", format!("{id}: {problem}")));
+        }
+        if self.substitutes {
+            if let Some(key) = key_with_encoded_variable(&object) {
+                self.found.warnings.push(format!(
+                    "{id}: data[{}] has a variable inside its base64, which is not replaced; put it in stringData",
+                    quote(key)
+                ));
+            }
+        } else if has_variable(text) {
+            self.found.warnings.push(format!("{id}: {NOT_SUBSTITUTED}"));
+        }
+        self.manifests.push(Manifest {
+            id,
+            text,
+            is_edited: false,
         });
-        checked.at(edit.field()).map_err(within)?;
-        if !spec.substitute
-            && edit
-                .values()
-                .iter()
-                .any(|value| has_variable(&value.to_string()))
-        {
-            needs
-                .warnings
-                .push(format!("spec.overrides[{index}]: {NOT_SUBSTITUTED}"));
+        Ok(())
+    }
+
+    fn add_variables(&mut self, id: &ObjectId, object: &Value) -> Result<(), TemplateError> {
+        if !self.substitutes {
+            return id.check_final().map_err(TemplateError::NotFinal);
+        }
+        if takes_secret(&id.name) || takes_secret(&id.namespace) {
+            return Err(TemplateError::SecretInName);
+        }
+        let quoting = if holds_secrets(object) {
+            Quoting::Forbidden
+        } else {
+            Quoting::Allowed
+        };
+        collect_variables(object, quoting, &mut self.found.variables)?;
+        check_variable_count(&self.found.variables)
+    }
+
+    fn add_override(
+        &mut self,
+        index: usize,
+        entry: &Override,
+        edit: &Edit,
+    ) -> Result<(), TemplateError> {
+        let matcher = entry.r#match.clone().unwrap_or_default();
+        let matched: Vec<_> = self
+            .manifests
+            .iter_mut()
+            .filter(|manifest| manifest.id.fits(&matcher))
+            .collect();
+        check_identities(edit, &matched, self.default_namespace)?;
+
+        let values = edit.values();
+        let warnings = &mut self.found.warnings;
+        if self.substitutes {
+            let may_be_secret = !matches!(edit, Edit::Images(_)) && may_reach_secret(&matcher);
+            let quoting = if may_be_secret {
+                Quoting::Forbidden
+            } else {
+                Quoting::Allowed
+            };
+            for value in &values {
+                collect_variables(value, quoting, &mut self.found.variables)?;
+            }
+        } else if values.iter().any(|value| has_variable(&value.to_string())) {
+            warnings.push(format!("spec.overrides[{index}]: {NOT_SUBSTITUTED}"));
         }
 
-        let is_used = |name: &str| {
+        let may_be_used = |image: &str| {
             matched
                 .iter()
-                .any(|at| is_edited[*at] || objects[*at].1.contains(name))
+                .any(|manifest| manifest.is_edited || manifest.text.contains(image))
         };
-        let idle = match each.images.iter().find(|image| !is_used(&image.name)) {
-            _ if matched.is_empty() => Some("match selects no object".into()),
-            image => image
-                .map(|image| format!("images: no container has the image {}", quote(&image.name))),
-        };
-        needs
-            .warnings
-            .extend(idle.map(|idle| format!("spec.overrides[{index}].{idle}")));
-        matched.into_iter().for_each(|at| is_edited[at] = true);
+        if matched.is_empty() {
+            warnings.push(format!("spec.overrides[{index}].match selects no object"));
+        } else if let Some(unused) = entry.images.iter().find(|image| !may_be_used(&image.name)) {
+            warnings.push(format!(
+                "spec.overrides[{index}].images: no container has the image {}",
+                quote(&unused.name)
+            ));
+        }
+        for manifest in matched {
+            manifest.is_edited = true;
+        }
+        Ok(())
     }
-    needs.warnings.truncate(MAX_WARNINGS);
-    check_count(&needs.variables).at("substitute")?;
-    Ok(needs)
 }
 
 fn check_size(bytes: usize) -> Result<(), Invalid> {
@@ -142,67 +230,45 @@ fn check_size(bytes: usize) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn check_count(found: &BTreeSet<String>) -> Result<(), String> {
-    if found.len() > MAX_VARIABLES {
-        return Err(format!(
-            "the Work uses more than the limit of {MAX_VARIABLES} variables"
-        ));
+fn check_variable_count(variables: &BTreeSet<String>) -> Result<(), TemplateError> {
+    if variables.len() > MAX_VARIABLES {
+        return Err(TemplateError::TooManyVariables);
     }
     Ok(())
 }
 
-fn inspect_template(
-    id: &ObjectId,
-    object: &Value,
-    found: &mut BTreeSet<String>,
-) -> Result<(), String> {
-    if takes_secret(&id.name) || takes_secret(&id.namespace) {
-        return Err(
-            "a name or a namespace cannot take a cluster's secret, as every viewer would see it"
-                .into(),
-        );
+/// Tools that generate a Secret encode its values, and a password would become the variable's own
+/// name.
+fn key_with_encoded_variable(object: &Value) -> Option<&str> {
+    let data = object["data"].as_object()?;
+    if !is_secret(object) {
+        return None;
     }
-    variables(object, !holds_secrets(object), found).and_then(|()| check_count(found))
+    for (key, value) in data {
+        if let Some(bytes) = value.as_str().and_then(decode_base64)
+            && has_variable(&String::from_utf8_lossy(&bytes))
+        {
+            return Some(key);
+        }
+    }
+    None
 }
 
-/// Tools that generate a Secret encode its values, and a password would become the variable's own name.
-fn encoded_variable(object: &Value) -> Option<String> {
-    let holds_one = |value: &Value| {
-        value
-            .as_str()
-            .and_then(decode_base64)
-            .is_some_and(|bytes| has_variable(&String::from_utf8_lossy(&bytes)))
-    };
-    let (key, _) = object["data"]
-        .as_object()
-        .filter(|_| is_secret(object))?
-        .iter()
-        .find(|(_, value)| holds_one(value))?;
-    Some(format!(
-        "data[{}] has a variable inside its base64, which is not replaced; put it in stringData",
-        quote(key)
-    ))
-}
-
-fn normalise(of: &mut Override) -> Result<Edit, Invalid> {
-    let edit = Edit::read(of)?;
-    edit.write(of);
-    of.r#match = of
-        .r#match
-        .take()
-        .filter(|matcher| *matcher != Match::default());
-    if let Some(group) = of
-        .r#match
-        .as_ref()
-        .and_then(|matcher| matcher.group.as_deref())
+/// Rewrites `entry` in the one spelling that is stored.
+fn normalise(entry: &mut Override) -> Result<Edit, Invalid> {
+    let edit = Edit::read(entry)?;
+    edit.normalise_into(entry);
+    if entry.r#match == Some(Match::default()) {
+        entry.r#match = None;
+    }
+    if let Some(matcher) = &entry.r#match
+        && let Some(group) = &matcher.group
         && group.contains('/')
     {
-        return Err(Invalid::new(
-            "match.group",
-            format!("{} has a version; give the group alone", quote(group)),
-        ));
+        let problem = format!("{} has a version; give the group alone", quote(group));
+        return Err(Invalid::new("match.group", problem));
     }
-    if of.merge_patch.contains(REDACTED) || of.json_patch.contains(REDACTED) {
+    if entry.merge_patch.contains(REDACTED) || entry.json_patch.contains(REDACTED) {
         return Err(Invalid::new(
             edit.field(),
             "it holds a redaction, not the real value; read the Work as an editor",
@@ -212,55 +278,74 @@ fn normalise(of: &mut Override) -> Result<Edit, Invalid> {
 }
 
 /// What only shows once a JSON patch runs is left to rendering.
-fn keeps_identities<'a>(
+fn check_identities(
     edit: &Edit,
-    mut ids: impl Iterator<Item = &'a ObjectId>,
+    matched: &[&mut Manifest<'_>],
     default_namespace: &str,
-) -> Result<(), String> {
+) -> Result<(), TemplateError> {
     match edit {
-        Edit::Merge(patch, _) => {
-            // Anything but a string takes the field away.
-            let [version, kind, name, namespace] = [
-                "/apiVersion",
-                "/kind",
-                "/metadata/name",
-                "/metadata/namespace",
-            ]
-            .map(|pointer| Some(patch.pointer(pointer)?.as_str().unwrap_or_default()));
-            let namespace = namespace.and_then(|named| {
-                [named, default_namespace, "default"]
-                    .into_iter()
-                    .find(|it| !it.is_empty())
-            });
-            let changes = |id: &&ObjectId| {
-                patch
-                    .get("metadata")
-                    .is_some_and(|metadata| !metadata.is_object())
-                    || version.is_some_and(|version| split_api_version(version).0 != id.group)
-                    || kind.is_some_and(|kind| kind != id.kind)
-                    || name.is_some_and(|name| name != id.name)
-                    || namespace.is_some_and(|namespace| {
-                        namespace != id.namespace && !id.namespace.is_empty()
-                    })
-            };
-            ids.find(changes)
-                .map_or(Ok(()), |id| Err(format!("on {id}: {CHANGES_IDENTITY}")))
+        Edit::Merge { patch, .. } => {
+            let patched = PatchedIdentity::of(patch, default_namespace);
+            if let Some(changed) = matched
+                .iter()
+                .find(|manifest| patched.changes(&manifest.id))
+            {
+                return Err(TemplateError::MergeChangesIdentity(changed.id.clone()));
+            }
         }
-        Edit::Json(steps) => {
-            let touches = |step: &PatchOperation| match step {
-                PatchOperation::Test(_) => false,
-                PatchOperation::Move(_)
-                    if source(step)
-                        .is_some_and(|from| IDENTITY_POINTERS.contains(&from.as_str())) =>
-                {
-                    true
-                }
-                _ => IDENTITY_POINTERS.contains(&step.path().as_str()),
-            };
-            steps.iter().position(touches).map_or(Ok(()), |index| {
-                Err(format!("operation {index}: {CHANGES_IDENTITY}"))
-            })
+        Edit::Json(operations) => {
+            if let Some(index) = operations.iter().position(touches_identity) {
+                return Err(TemplateError::OperationChangesIdentity(index));
+            }
         }
-        Edit::Images(_) => Ok(()),
+        Edit::Images(_) => {}
+    }
+    Ok(())
+}
+
+fn touches_identity(operation: &PatchOperation) -> bool {
+    match operation {
+        PatchOperation::Test(_) => false,
+        PatchOperation::Move(moved) if IDENTITY_POINTERS.contains(&moved.from.as_str()) => true,
+        _ => IDENTITY_POINTERS.contains(&operation.path().as_str()),
+    }
+}
+
+/// The parts of an object's identity that a merge patch sets.
+struct PatchedIdentity<'a> {
+    removes_metadata: bool,
+    group: Option<&'a str>,
+    kind: Option<&'a str>,
+    name: Option<&'a str>,
+    namespace: Option<&'a str>,
+}
+
+impl<'a> PatchedIdentity<'a> {
+    fn of(patch: &'a Value, default_namespace: &'a str) -> Self {
+        // Anything but a string takes the field away.
+        let text_at = |pointer| Some(patch.pointer(pointer)?.as_str().unwrap_or_default());
+        let namespace = match text_at("/metadata/namespace") {
+            Some("") if default_namespace.is_empty() => Some("default"),
+            Some("") => Some(default_namespace),
+            named => named,
+        };
+        Self {
+            removes_metadata: patch
+                .get("metadata")
+                .is_some_and(|metadata| !metadata.is_object()),
+            group: text_at("/apiVersion").map(|version| split_api_version(version).0),
+            kind: text_at("/kind"),
+            name: text_at("/metadata/name"),
+            namespace,
+        }
+    }
+
+    fn changes(&self, id: &ObjectId) -> bool {
+        let differs = |patched: Option<&str>, own: &str| patched.is_some_and(|text| text != own);
+        self.removes_metadata
+            || differs(self.group, &id.group)
+            || differs(self.kind, &id.kind)
+            || differs(self.name, &id.name)
+            || !id.namespace.is_empty() && differs(self.namespace, &id.namespace)
     }
 }

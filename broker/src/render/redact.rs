@@ -7,57 +7,70 @@ use towline_common::model::manifest::{
 };
 use towline_proto::v1::{Match, WorkSpec};
 
-use super::{Recipe, render, substitute::is_secret};
+use super::{
+    recipe::{Recipe, RenderError, render},
+    substitute::is_secret,
+};
 
-/// Takes a secret's place while rendering, which refuses a redaction. It is valid base64, for a Secret's `data`.
+/// Takes a secret's place while rendering, which refuses a redaction. It is valid base64, for a
+/// Secret's `data`.
 const PLACEHOLDER: &str = "TowlineStandInSecret";
 
-/// Hides from a viewer the values of Secrets, in the manifests and in the overrides that may reach one.
+/// Hides from a viewer the values of Secrets, in the manifests and in the overrides that may reach
+/// one.
 pub(crate) fn redact(spec: &mut WorkSpec) {
     let mut secrets = Vec::new();
     for text in &mut spec.manifests {
         rewrite(text, |object| {
-            if secret::redact(object) {
-                secrets.extend(ObjectId::of(object, &spec.default_namespace));
+            let is_secret_object = secret::redact(object);
+            if is_secret_object && let Ok(id) = ObjectId::of(object, &spec.default_namespace) {
+                secrets.push(id);
             }
         });
     }
-    for each in &mut spec.overrides {
-        let target = Target::of(&each.r#match.clone().unwrap_or_default(), &secrets);
-        rewrite(&mut each.merge_patch, |patch| {
+    for entry in &mut spec.overrides {
+        let target = Target::of(&entry.r#match.clone().unwrap_or_default(), &secrets);
+        rewrite(&mut entry.merge_patch, |patch| {
             target.hide_at(&mut Vec::new(), patch)
         });
-        rewrite(&mut each.json_patch, |steps| target.hide_operations(steps));
+        rewrite(&mut entry.json_patch, |operations| {
+            target.hide_operations(operations)
+        });
     }
 }
 
 /// Renders without ever reading the value of a cluster's secret.
-pub(crate) fn render_redacted(template: &WorkSpec, recipe: &Recipe) -> Result<WorkSpec, String> {
+pub(crate) fn render_redacted(
+    template: &WorkSpec,
+    recipe: &Recipe,
+) -> Result<WorkSpec, RenderError> {
     let mut recipe = recipe.clone();
-    recipe
-        .values
-        .iter_mut()
-        .filter(|(variable, _)| is_secret(variable))
-        .for_each(|(_, value)| *value = PLACEHOLDER.into());
+    for (variable, value) in &mut recipe.values {
+        if is_secret(variable) {
+            *value = PLACEHOLDER.into();
+        }
+    }
     let mut spec = render(template, &recipe)?;
-    for text in spec
-        .manifests
-        .iter_mut()
-        .filter(|text| text.contains(PLACEHOLDER))
-    {
-        *text = text.replace(PLACEHOLDER, REDACTED);
-        rewrite(text, masking::forget_paths);
+    for text in &mut spec.manifests {
+        if text.contains(PLACEHOLDER) {
+            *text = text.replace(PLACEHOLDER, REDACTED);
+            rewrite(text, masking::forget_paths);
+        }
     }
     Ok(spec)
 }
 
 /// Text that cannot be read cannot be shown in part either.
 fn rewrite(text: &mut String, change: impl FnOnce(&mut Value)) {
-    if !text.is_empty() {
-        let mut value = serde_json::from_str(text).ok();
-        value.as_mut().map(change);
-        *text = value.unwrap_or(REDACTED.into()).to_string();
+    if text.is_empty() {
+        return;
     }
+    let Ok(mut value) = serde_json::from_str::<Value>(text) else {
+        *text = Value::from(REDACTED).to_string();
+        return;
+    };
+    change(&mut value);
+    *text = value.to_string();
 }
 
 /// What an override is for, and so how much of its patch is hidden.
@@ -67,7 +80,7 @@ enum Target {
     /// Any kind, though the Work has no Secret that it fits now.
     PerhapsSecrets,
     ConfigMaps,
-    /// These may hold a Secret, or be a slip for one.
+    /// These may hold a Secret, or be a misspelling of that kind.
     Others,
 }
 
@@ -85,28 +98,33 @@ impl Target {
     }
 
     fn hides(self, path: &[String]) -> bool {
-        let passes_data = || path.iter().any(|step| secret::is_data_field(step));
+        let is_under_data = || path.iter().any(|step| secret::is_data_field(step));
         match self {
             Self::Secrets => secret::is_hidden(path),
             Self::PerhapsSecrets => {
-                passes_data() || path.len() > 1 && path[0] == "metadata" && secret::is_hidden(path)
+                is_under_data()
+                    || path.len() > 1 && path[0] == "metadata" && secret::is_hidden(path)
             }
             Self::ConfigMaps => path
                 .first()
                 .is_some_and(|field| secret::is_string_data_field(field)),
-            Self::Others => passes_data(),
+            Self::Others => is_under_data(),
         }
     }
 
-    fn hide_operations(self, steps: &mut Value) {
-        let Value::Array(steps) = steps else { return };
+    fn hide_operations(self, operations: &mut Value) {
+        let Value::Array(operations) = operations else {
+            return;
+        };
         // A value can be put anywhere first, and moved into place.
         let may_move = matches!(self, Self::Secrets | Self::PerhapsSecrets)
-            && steps.iter().any(|step| step.get("from").is_some());
-        for step in steps {
-            let pointer = step["path"].as_str().unwrap_or_default();
+            && operations
+                .iter()
+                .any(|operation| operation.get("from").is_some());
+        for operation in operations {
+            let pointer = operation["path"].as_str().unwrap_or_default();
             let mut path = pointer.split('/').skip(1).map(String::from).collect();
-            match step.get_mut("value") {
+            match operation.get_mut("value") {
                 Some(value) if may_move => secret::hide(value),
                 Some(value) => self.hide_at(&mut path, value),
                 None => {}
@@ -133,9 +151,11 @@ impl Target {
                     path.pop();
                 }
             }
-            Value::Array(items) => items
-                .iter_mut()
-                .for_each(|item| self.hide_fields(path, item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.hide_fields(path, item);
+                }
+            }
             _ => {}
         }
     }

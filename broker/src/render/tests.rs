@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use towline_common::model::manifest::{masking, secret::REDACTED};
 use towline_proto::v1::{ImageOverride, Match, Override, WorkSpec};
 
-use super::{Recipe, inspect, redact, render, render_redacted};
+use super::{Recipe, inspect, recipe::render, redact, render_redacted};
 
 fn map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
@@ -74,9 +74,11 @@ fn objects(spec: WorkSpec) -> Vec<Value> {
         .collect()
 }
 
+/// The error is its text, which is what users see.
 fn rendered(mut spec: WorkSpec, values: &[(&str, &str)]) -> Result<Vec<Value>, String> {
     inspect(&mut spec).unwrap();
-    render(&spec, &recipe(&spec, values)).map(objects)
+    let result = render(&spec, &recipe(&spec, values));
+    result.map(objects).map_err(|error| error.to_string())
 }
 
 fn refusal(mut spec: WorkSpec) -> String {
@@ -169,7 +171,10 @@ fn images_are_matched_by_their_whole_name() {
         ("web:1", image("web", "", "sha256:bb"), "web@sha256:bb"),
         ("web-admin:1", image("web", "", "2"), "web-admin:1"),
     ] {
-        let pod = |image| json!({"spec": {"containers": [{"image": image}], "initContainers": [{"image": image}]}});
+        let pod = |image| {
+            let containers = json!([{"image": image}]);
+            json!({"spec": {"containers": containers, "initContainers": containers}})
+        };
         let result = rendered(
             spec(
                 &[deployment("a", json!({"template": pod(old)}))],
@@ -483,6 +488,24 @@ fn a_slip_in_an_override_shows_a_viewer_no_value() {
     }
 }
 
+#[test]
+fn a_failure_names_the_override_the_object_and_what_to_do() {
+    let failure = |data, overrides| rendered(spec(&[map("a", data)], overrides), &[]).unwrap_err();
+    assert_eq!(
+        failure(json!({}), vec![patch("[{op: remove, path: /absent}]")]),
+        "overrides[0].jsonPatch on ConfigMap/default/a: operation 0 at \"/absent\": the object has no such path"
+    );
+    assert_eq!(
+        failure(json!({"k": "${cluster.vars.k}"}), vec![]),
+        "ConfigMap/default/a: the cluster has no value for ${cluster.vars.k}; set it with `towline cluster set NAME --var k=VALUE`"
+    );
+    assert_eq!(
+        refusal(spec(&[secret(json!({"k": "${cluster.x}"}))], vec![])),
+        "manifests: Secret/default/key: at \"/stringData/k\", a ${cluster...} is not a variable; \
+         use ${cluster.name}, ${cluster.labels.K}, .claims.K, .vars.K or .secrets.K, or write $${ for ${"
+    );
+}
+
 /// The value with every string emptied.
 fn shape(value: &Value) -> Value {
     match value {
@@ -539,7 +562,10 @@ fn tree(variable: &'static str) -> impl Strategy<Value = Value> {
 
 proptest! {
     #[test]
-    fn a_value_arrives_whole_and_adds_no_structure(value in hostile(), data in tree("${cluster.vars.k}")) {
+    fn a_value_arrives_whole_and_adds_no_structure(
+        value in hostile(),
+        data in tree("${cluster.vars.k}"),
+    ) {
         let template = map("a", json!({"whole": "${cluster.vars.k}", "tree": data}));
         let values = [("vars.k", value.as_str()), ("name", "never")];
         let result = rendered(spec(std::slice::from_ref(&template), vec![]), &values).unwrap();
@@ -550,7 +576,8 @@ proptest! {
     #[test]
     fn escaped_text_comes_back_as_it_was(text in hostile()) {
         let template = map("a", json!({"k": text.replace("${", "$${")}));
-        prop_assert_eq!(&rendered(spec(&[template], vec![]), &[]).unwrap()[0]["data"]["k"], &text);
+        let result = rendered(spec(&[template], vec![]), &[]).unwrap();
+        prop_assert_eq!(&result[0]["data"]["k"], &text);
     }
 
     #[test]
@@ -560,7 +587,8 @@ proptest! {
         let mut object = objects(render(&template, &recipe).unwrap()).remove(0);
         masking::mask(&mut object, &mut Value::Null);
         prop_assert!(!object.to_string().contains("hunter2"));
-        prop_assert!(!render_redacted(&template, &recipe).unwrap().manifests[0].contains("hunter2"));
+        let redacted = render_redacted(&template, &recipe).unwrap();
+        prop_assert!(!redacted.manifests[0].contains("hunter2"));
     }
 }
 
