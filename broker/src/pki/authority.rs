@@ -18,42 +18,45 @@ use x509_parser::{
     certification_request::X509CertificationRequest, pem::parse_x509_pem, prelude::FromDer,
 };
 
+use super::error::{CsrError, PkiError};
 use crate::fleet::records::{Authority, Generation, Key};
 
 /// Certificates start this early, so that a clock which is behind still accepts them.
 pub(super) const BACKDATING: Duration = Duration::from_hours(1);
 const CA_LIFETIME: Duration = Duration::from_hours(30 * 366 * 24);
+/// A broker makes a new certificate for each connection to another.
+const PEER_LIFETIME: Duration = Duration::from_hours(1);
 /// Verifiers follow at most six intermediates, and each generation adds one.
 const KEPT_GENERATIONS: usize = 6;
+/// Followed by `WORKSPACE/CLUSTER/IDENTITY`.
 pub(super) const IDENTITY_URI: &str = "towline://cluster/";
+/// Names any broker of the store.
 pub(super) const PEER_URI: &str = "towline://broker";
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum PkiError {
-    #[error("cannot make a certificate: {0}")]
-    Issue(#[from] rcgen::Error),
-    #[error("{0}")]
-    Unusable(String),
+/// A certificate, followed by any intermediates, and its private key. Both are in PEM.
+pub(crate) struct PemKeyPair {
+    pub(crate) chain: String,
+    pub(crate) key: String,
 }
 
 /// All that is taken from a certificate signing request.
 pub(crate) struct PublicKey {
     pub(super) key: SubjectPublicKeyInfo,
+    /// SHA-256 of the key in DER, in hex.
     pub(crate) hash: String,
 }
 
 impl PublicKey {
-    pub(crate) fn from_csr(pem: &str) -> Result<Self, String> {
-        let malformed = || "this is not a certificate signing request in PEM form".to_owned();
-        let (_, pem) = parse_x509_pem(pem.as_bytes()).map_err(|_| malformed())?;
+    pub(crate) fn from_csr(pem: &str) -> Result<Self, CsrError> {
+        let (_, pem) = parse_x509_pem(pem.as_bytes()).map_err(|_| CsrError::Malformed)?;
         let (_, request) =
-            X509CertificationRequest::from_der(&pem.contents).map_err(|_| malformed())?;
+            X509CertificationRequest::from_der(&pem.contents).map_err(|_| CsrError::Malformed)?;
         request
             .verify_signature()
-            .map_err(|_| "the request is not signed by its own key")?;
+            .map_err(|_| CsrError::BadSignature)?;
         let der = request.certification_request_info.subject_pki.raw;
-        let key = SubjectPublicKeyInfo::from_der(der)
-            .map_err(|_| "the key's algorithm is not supported; use ECDSA P-256")?;
+        let key =
+            SubjectPublicKeyInfo::from_der(der).map_err(|_| CsrError::UnsupportedAlgorithm)?;
         Ok(Self {
             key,
             hash: hex::encode(sha256(der)),
@@ -61,14 +64,16 @@ impl PublicKey {
     }
 }
 
-fn parameters(common_name: &str, now: Time, lifetime: Duration) -> CertificateParams {
-    let at = |time: Time| OffsetDateTime::UNIX_EPOCH + Duration::from_secs(time.seconds() as u64);
+fn base_parameters(common_name: &str, now: Time, lifetime: Duration) -> CertificateParams {
+    let to_date =
+        |time: Time| OffsetDateTime::UNIX_EPOCH + Duration::from_secs(time.seconds() as u64);
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name = DistinguishedName::new();
     parameters
         .distinguished_name
         .push(DnType::CommonName, common_name);
-    (parameters.not_before, parameters.not_after) = (at(now - BACKDATING), at(now + lifetime));
+    parameters.not_before = to_date(now - BACKDATING);
+    parameters.not_after = to_date(now + lifetime);
     parameters.serial_number = Some(SerialNumber::from_slice(&random::<16>()));
     parameters.is_ca = IsCa::ExplicitNoCa;
     parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -77,7 +82,7 @@ fn parameters(common_name: &str, now: Time, lifetime: Duration) -> CertificatePa
 }
 
 pub(super) fn ca_parameters(common_name: &str, now: Time) -> CertificateParams {
-    let mut parameters = parameters(common_name, now, CA_LIFETIME);
+    let mut parameters = base_parameters(common_name, now, CA_LIFETIME);
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     parameters
@@ -89,7 +94,7 @@ pub(super) fn agent_parameters(
     now: Time,
     lifetime: Duration,
 ) -> Result<CertificateParams, PkiError> {
-    let mut parameters = parameters(&cluster.name, now, lifetime);
+    let mut parameters = base_parameters(&cluster.name, now, lifetime);
     parameters
         .distinguished_name
         .push(DnType::OrganizationName, &*cluster.workspace);
@@ -103,17 +108,14 @@ pub(super) fn serving_parameters(
     now: Time,
     lifetime: Duration,
 ) -> Result<CertificateParams, PkiError> {
-    let mut names: Vec<String> = [BROKER_NAME, "localhost", "127.0.0.1", "::1"]
-        .map(String::from)
-        .into();
-    names.extend(
-        hosts
-            .iter()
-            .filter(|host| !names.contains(host))
-            .cloned()
-            .collect::<Vec<_>>(),
-    );
-    let mut parameters = parameters("Towline broker", now, lifetime);
+    let built_in = [BROKER_NAME, "localhost", "127.0.0.1", "::1"];
+    let mut names = Vec::from(built_in.map(String::from));
+    for host in hosts {
+        if !built_in.contains(&host.as_str()) {
+            names.push(host.clone());
+        }
+    }
+    let mut parameters = base_parameters("Towline broker", now, lifetime);
     parameters.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     Ok(parameters)
@@ -126,7 +128,8 @@ impl Generation {
 }
 
 impl Authority {
-    /// The authority after this one. For the default, which has none yet, that is a new broker's first.
+    /// The authority after this one. For the default, which has none yet, that is a new broker's
+    /// first.
     pub(crate) fn rotated(&self, now: Time) -> Result<Self, PkiError> {
         self.rotated_past(self.generation(), now)
     }
@@ -142,9 +145,12 @@ impl Authority {
         let key = new_key()?;
         let parameters = ca_parameters(&format!("{CA_NAME} {broker_id} {number}"), now);
         let root = parameters.self_signed(&key)?.pem();
-        let bridge = (number > 1)
-            .then(|| Ok::<_, PkiError>(parameters.signed_by(&key, &self.issuer()?)?.pem()))
-            .transpose()?;
+        // The last CA signs the new one, so that whoever trusts only the last can follow.
+        let bridge = if number > 1 {
+            Some(parameters.signed_by(&key, &self.issuer()?)?.pem())
+        } else {
+            None
+        };
         let mut generations = self.generations.clone();
         generations.push(Generation {
             number,
@@ -178,7 +184,8 @@ impl Authority {
         )?)
     }
 
-    /// What clients should trust: the signing CA, and the one before it. Agents trust only the first.
+    /// What clients should trust: the signing CA, and the one before it. Agents trust only the
+    /// first.
     pub(crate) fn bundle(&self) -> String {
         self.generations
             .iter()
@@ -190,7 +197,7 @@ impl Authority {
 
     pub(crate) fn fingerprint(&self) -> Result<[u8; 32], PkiError> {
         let current = self.generations.last().and_then(Generation::fingerprint);
-        current.ok_or_else(|| PkiError::Unusable("the stored CA certificate cannot be read".into()))
+        current.ok_or(PkiError::UnreadableCa)
     }
 
     pub(crate) fn issue_agent(
@@ -210,34 +217,39 @@ impl Authority {
         Ok(parameters.signed_by(&key.key, &self.issuer()?)?.pem())
     }
 
-    /// A certificate and its key, in PEM, for one broker to open a connection to another.
+    // SHIM: callers should use `issue_for_peer`.
     pub(crate) fn issue_peer(&self, now: Time) -> Result<(String, String), PkiError> {
-        let mut parameters = parameters("Towline broker", now, BACKDATING);
+        self.issue_for_peer(now).map(|pair| (pair.chain, pair.key))
+    }
+
+    /// For one broker to open a connection to another.
+    pub(crate) fn issue_for_peer(&self, now: Time) -> Result<PemKeyPair, PkiError> {
+        let mut parameters = base_parameters("Towline broker", now, PEER_LIFETIME);
         parameters.subject_alt_names = vec![SanType::URI(PEER_URI.try_into()?)];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         let key = new_key()?;
-        Ok((
-            parameters.signed_by(&key, &self.issuer()?)?.pem(),
-            key.serialize_pem(),
-        ))
+        Ok(PemKeyPair {
+            chain: parameters.signed_by(&key, &self.issuer()?)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
-    /// A chain that leads to every kept generation, and its key, in PEM.
+    /// The chain leads to every kept generation.
     pub(super) fn issue_serving(
         &self,
         hosts: &[String],
         now: Time,
         lifetime: Duration,
-    ) -> Result<(String, String), PkiError> {
+    ) -> Result<PemKeyPair, PkiError> {
         let parameters = serving_parameters(hosts, now, lifetime)?;
         let key = new_key()?;
         let mut chain = parameters.signed_by(&key, &self.issuer()?)?.pem();
-        chain.extend(
-            self.generations
-                .iter()
-                .rev()
-                .map(|generation| generation.bridge.as_deref().unwrap_or(&generation.root)),
-        );
-        Ok((chain, key.serialize_pem()))
+        for generation in self.generations.iter().rev() {
+            chain.push_str(generation.bridge.as_deref().unwrap_or(&generation.root));
+        }
+        Ok(PemKeyPair {
+            chain,
+            key: key.serialize_pem(),
+        })
     }
 }

@@ -15,6 +15,7 @@ use crate::fleet::{
     records::{Authority, Key},
 };
 
+/// What a client certificate that the broker issued says of its agent.
 #[derive(Debug, Clone)]
 pub(crate) struct AgentCertificate {
     pub(crate) identity: Identity,
@@ -36,12 +37,8 @@ pub(super) fn is_signed_by(certificate: &X509Certificate<'_>, root: &str) -> boo
 }
 
 pub(super) fn only_uri<'a>(certificate: &X509Certificate<'a>) -> Option<&'a str> {
-    match certificate
-        .subject_alternative_name()
-        .ok()??
-        .value
-        .general_names[..]
-    {
+    let names = certificate.subject_alternative_name().ok()??;
+    match names.value.general_names[..] {
         [GeneralName::URI(uri)] => Some(uri),
         _ => None,
     }
@@ -60,7 +57,8 @@ fn generation_and_uri<'a>(
     Some((signer.number, only_uri(certificate)?))
 }
 
-/// Only the current CA counts, so that whoever stole an earlier key cannot pass for a broker on a new connection.
+/// Only the current CA counts, so that whoever stole an earlier key cannot pass for a broker on a
+/// new connection.
 pub(crate) fn is_peer(certificate: &CertificateDer<'_>, authority: &Authority) -> bool {
     parse_x509_certificate(certificate).is_ok_and(|(_, certificate)| {
         certificate.validity().is_valid()
@@ -70,7 +68,8 @@ pub(crate) fn is_peer(certificate: &CertificateDer<'_>, authority: &Authority) -
 }
 
 impl AgentCertificate {
-    /// None unless one of the broker's CAs issued it to an agent. Expiry and revocation are for each request to check.
+    /// None unless one of the broker's CAs issued it to an agent. Expiry and revocation are for
+    /// each request to check.
     pub(crate) fn read(certificate: &CertificateDer<'_>, authority: &Authority) -> Option<Self> {
         let (_, certificate) = parse_x509_certificate(certificate).ok()?;
         let (generation, uri) = generation_and_uri(&certificate, authority)?;
@@ -103,6 +102,8 @@ impl AgentCertificate {
         if self.identity.generation < authority.generation() {
             return Duration::ZERO;
         }
-        (self.issued + self.expires.since(self.issued) * 2 / 3).since(now)
+        let lifetime = self.expires.since(self.issued);
+        let due = self.issued + lifetime * 2 / 3;
+        due.since(now)
     }
 }

@@ -1,7 +1,8 @@
-//! The CA by which an agent and its broker still know each other when the store has lost a rotation.
+//! The CA by which an agent and its broker still know each other when the store has lost a
+//! rotation.
 //!
-//! Its key follows from the store's encryption key, so a store of any age has it, and the key of a rotated CA does not
-//! lead to it. Its certificates are good for one thing: a renewal.
+//! Its key follows from the store's encryption key, so a store of any age has it, and the key of a
+//! rotated CA does not lead to it. Its certificates are good for one thing: a renewal.
 
 use std::time::Duration;
 
@@ -15,18 +16,19 @@ use towline_common::{
 use x509_parser::parse_x509_certificate;
 
 use super::{
-    AgentCertificate, PkiError, PublicKey,
-    authority::{agent_parameters, ca_parameters, serving_parameters},
-    client::{is_signed_by, only_uri},
+    authority::{PemKeyPair, PublicKey, agent_parameters, ca_parameters, serving_parameters},
+    client::{AgentCertificate, is_signed_by, only_uri},
+    error::PkiError,
 };
 use crate::{
-    fleet::records::{Authority, Key},
+    fleet::records::{Authority, Generation, Key},
     store::Cipher,
 };
 
 /// Followed by `GENERATION/FINGERPRINT/WORKSPACE/CLUSTER/IDENTITY`.
 const FALLBACK_URI: &str = "towline://fallback/";
 
+/// The same CA for every broker of a store, however often the ordinary one is rotated.
 pub(crate) struct FallbackCa {
     issuer: Issuer<'static, KeyPair>,
     /// PEM. Each start signs another, with the same name and key.
@@ -46,10 +48,9 @@ impl FallbackCa {
     pub(crate) fn derive(cipher: &Cipher, broker_id: &str, now: Time) -> Result<Self, PkiError> {
         // Agents know the key that follows from these words, so they cannot change.
         let seed = cipher.derive(format!("fallback CA of {broker_id}").as_bytes());
-        let document = Ed25519KeyPair::from_seed_unchecked(&seed)
-            .ok()
-            .and_then(|key| key.to_pkcs8v1().ok())
-            .ok_or_else(|| PkiError::Unusable("cannot derive the key of the fallback CA".into()))?;
+        let seeded =
+            Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|_| PkiError::FallbackKey)?;
+        let document = seeded.to_pkcs8v1().map_err(|_| PkiError::FallbackKey)?;
         let key = KeyPair::try_from(document.as_ref())?;
         let parameters = ca_parameters(&format!("{CA_NAME} {broker_id} fallback"), now);
         let root = parameters.self_signed(&key)?.pem();
@@ -83,15 +84,17 @@ impl FallbackCa {
             .pem())
     }
 
-    /// A certificate and its key, in PEM.
     pub(super) fn issue_serving(
         &self,
         now: Time,
         lifetime: Duration,
-    ) -> Result<(String, String), PkiError> {
+    ) -> Result<PemKeyPair, PkiError> {
         let key = new_key()?;
         let certificate = serving_parameters(&[], now, lifetime)?.signed_by(&key, &self.issuer)?;
-        Ok((certificate.pem(), key.serialize_pem()))
+        Ok(PemKeyPair {
+            chain: certificate.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// None unless this CA issued it to an agent.
@@ -115,14 +118,11 @@ impl FallbackCertificate {
     /// Whether the store lacks a CA that it would still have if it had never gone back.
     pub(crate) fn proves_lost_rotation(&self, authority: &Authority) -> bool {
         let generation = self.agent.identity.generation;
-        let is_recent = authority
-            .generations
+        let kept = &authority.generations;
+        let is_recent = kept
             .first()
             .is_some_and(|oldest| oldest.number <= generation);
-        is_recent
-            && !authority
-                .generations
-                .iter()
-                .any(|kept| kept.fingerprint() == Some(self.signer))
+        let is_signer = |ca: &Generation| ca.fingerprint() == Some(self.signer);
+        is_recent && !kept.iter().any(is_signer)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -16,23 +17,33 @@ use rustls::{
 };
 use towline_common::{
     model::clock::Time,
-    runtime::files,
-    runtime::net::{BROKER_NAME, FALLBACK_CA_ALPN, OWN_CA_ALPN, parse_certificates, provider},
+    runtime::{
+        files,
+        net::{BROKER_NAME, FALLBACK_CA_ALPN, OWN_CA_ALPN, parse_certificates, provider},
+    },
 };
 
-use super::{FallbackCa, PkiError, possession::PossessionOnly};
+use super::{
+    authority::PemKeyPair,
+    error::{KeyPairError, PkiError},
+    fallback::FallbackCa,
+    possession::PossessionOnly,
+};
 use crate::state::Ledger;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
+/// All that the server's TLS configuration is made from.
 pub(crate) struct Serving {
     pub(crate) ledger: Ledger,
     pub(crate) fallback_ca: Arc<FallbackCa>,
+    /// The names that the broker's own certificate has beside the built-in ones.
     pub(crate) hosts: Vec<String>,
     pub(crate) lifetime: Duration,
     pub(crate) files: Option<CertificateFiles>,
 }
 
+/// A certificate that the user supplies, for clients that do not ask for the broker's own.
 pub(crate) struct CertificateFiles {
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
@@ -49,55 +60,76 @@ struct IssuedCertificate {
     key: Arc<CertifiedKey>,
     /// The certificate of its CA. A store that has gone back may use a generation's number again.
     root: String,
-    fresh: std::ops::Range<Time>,
+    /// The first half of its life. A clock that jumps back leaves this range too.
+    fresh: Range<Time>,
 }
 
 struct LoadedCertificate {
     key: Arc<CertifiedKey>,
-    at: Instant,
-    problem: Option<String>,
+    read_at: Instant,
+    /// The last warning, so that it is logged once.
+    logged_problem: Option<String>,
 }
 
-fn certified(chain: &str, key: &str) -> Result<Arc<CertifiedKey>, String> {
-    let chain = parse_certificates(chain).map_err(|error| error.to_string())?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-        .map_err(|_| "there is no private key in PEM form")?;
-    CertifiedKey::from_der(chain, key, &provider())
-        .map(Arc::new)
-        .map_err(|error| format!("the key does not fit the certificate ({error})"))
+fn certified_key(pair: &PemKeyPair) -> Result<Arc<CertifiedKey>, KeyPairError> {
+    let chain = parse_certificates(&pair.chain)?;
+    let key =
+        PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).map_err(|_| KeyPairError::NoKey)?;
+    let certified =
+        CertifiedKey::from_der(chain, key, &provider()).map_err(KeyPairError::Mismatch)?;
+    Ok(Arc::new(certified))
 }
 
 impl CertificateFiles {
-    fn read(&self) -> Result<Arc<CertifiedKey>, String> {
-        let text = |path: &Path| {
-            files::read_text(path).map_err(|error| format!("{}: {error}", path.display()))
+    fn read(&self) -> Result<Arc<CertifiedKey>, PkiError> {
+        let read = |path: &Path| {
+            files::read_text(path).map_err(|cause| PkiError::File {
+                path: path.into(),
+                cause,
+            })
         };
-        let both = |problem| {
-            format!(
-                "{} and {}: {problem}",
-                self.certificate.display(),
-                self.key.display()
-            )
+        let pair = PemKeyPair {
+            chain: read(&self.certificate)?,
+            key: read(&self.key)?,
         };
-        certified(&text(&self.certificate)?, &text(&self.key)?).map_err(both)
+        certified_key(&pair).map_err(|cause| PkiError::SuppliedPair {
+            certificate: self.certificate.clone(),
+            key: self.key.clone(),
+            cause,
+        })
+    }
+}
+
+impl LoadedCertificate {
+    /// Files that are half written or do not match leave the last good pair in use.
+    fn reload(&mut self, files: &CertificateFiles) {
+        self.read_at = Instant::now();
+        match files.read() {
+            Ok(key) => {
+                self.key = key;
+                self.logged_problem = None;
+            }
+            Err(error) => {
+                let problem = error.to_string();
+                if self.logged_problem.as_ref() != Some(&problem) {
+                    tracing::warn!("still serving the previous certificate: {problem}");
+                }
+                self.logged_problem = Some(problem);
+            }
+        }
     }
 }
 
 impl Serving {
     pub(crate) fn into_config(self) -> Result<ServerConfig, PkiError> {
-        let loaded = self
-            .files
-            .as_ref()
-            .map(CertificateFiles::read)
-            .transpose()
-            .map_err(PkiError::Unusable)?;
-        let loaded = loaded.map(|key| {
-            Mutex::new(LoadedCertificate {
-                key,
-                at: Instant::now(),
-                problem: None,
-            })
-        });
+        let loaded = match &self.files {
+            Some(files) => Some(Mutex::new(LoadedCertificate {
+                key: files.read()?,
+                read_at: Instant::now(),
+                logged_problem: None,
+            })),
+            None => None,
+        };
         let own = Mutex::new(self.issue_own()?);
         let fallback = Mutex::new(self.issue_fallback()?);
         let resolver = Resolver {
@@ -108,7 +140,7 @@ impl Serving {
         };
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(|error| PkiError::Unusable(error.to_string()))?
+            .map_err(PkiError::Tls)?
             .with_client_cert_verifier(Arc::new(PossessionOnly))
             .with_cert_resolver(Arc::new(resolver));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -121,8 +153,8 @@ impl Serving {
     fn issue_own(&self) -> Result<IssuedCertificate, PkiError> {
         let now = Time::now();
         let authority = self.ledger.fleet().authority.clone();
-        let (chain, key) = authority.issue_serving(&self.hosts, now, self.lifetime)?;
-        let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
+        let pair = authority.issue_serving(&self.hosts, now, self.lifetime)?;
+        let key = certified_key(&pair).map_err(PkiError::IssuedPair)?;
         Ok(IssuedCertificate {
             key,
             root: authority.root().into(),
@@ -132,8 +164,8 @@ impl Serving {
 
     fn issue_fallback(&self) -> Result<IssuedCertificate, PkiError> {
         let now = Time::now();
-        let (chain, key) = self.fallback_ca.issue_serving(now, self.lifetime)?;
-        let key = certified(&chain, &key).map_err(PkiError::Unusable)?;
+        let pair = self.fallback_ca.issue_serving(now, self.lifetime)?;
+        let key = certified_key(&pair).map_err(PkiError::IssuedPair)?;
         Ok(IssuedCertificate {
             key,
             root: self.fallback_ca.root().into(),
@@ -176,16 +208,11 @@ impl Resolver {
             })
     }
 
-    /// Files that are half written or do not match leave the last good pair in use.
     fn supplied(&self) -> Option<Arc<CertifiedKey>> {
-        let (files, mut loaded) = (self.serving.files.as_ref()?, self.loaded.as_ref()?.lock());
-        if loaded.at.elapsed() >= RELOAD_INTERVAL {
-            loaded.at = Instant::now();
-            let problem = files.read().map(|key| loaded.key = key).err();
-            if let Some(problem) = problem.as_ref().filter(|_| problem != loaded.problem) {
-                tracing::warn!("still serving the previous certificate: {problem}");
-            }
-            loaded.problem = problem;
+        let files = self.serving.files.as_ref()?;
+        let mut loaded = self.loaded.as_ref()?.lock();
+        if loaded.read_at.elapsed() >= RELOAD_INTERVAL {
+            loaded.reload(files);
         }
         Some(loaded.key.clone())
     }
@@ -196,17 +223,17 @@ impl ResolvesServerCert for Resolver {
         let offers = |wanted: &[u8]| {
             hello
                 .alpn()
-                .is_some_and(|mut protocols| protocols.any(|it| it == wanted))
+                .is_some_and(|mut protocols| protocols.any(|protocol| protocol == wanted))
         };
         if offers(FALLBACK_CA_ALPN) {
             return Some(self.fallback());
         }
         // kubectl cannot add a protocol, but a kubeconfig can set the server's name.
         let wants_own = hello.server_name() == Some(BROKER_NAME) || offers(OWN_CA_ALPN);
-        (!wants_own)
-            .then(|| self.supplied())
-            .flatten()
-            .or_else(|| Some(self.own()))
+        if !wants_own && let Some(supplied) = self.supplied() {
+            return Some(supplied);
+        }
+        Some(self.own())
     }
 }
 

@@ -1,3 +1,5 @@
+//! Trust across rotations, and what certificates say.
+
 use std::time::Duration;
 
 use rcgen::{CertificateParams, KeyPair};
@@ -25,8 +27,13 @@ fn generations(count: usize) -> Vec<Authority> {
 }
 
 fn is_trusted(trust: &Trust, authority: &Authority) -> bool {
-    let chain =
-        parse_certificates(&authority.issue_serving(&[], Time::now(), DAY).unwrap().0).unwrap();
+    let chain = parse_certificates(
+        &authority
+            .issue_serving(&[], Time::now(), DAY)
+            .unwrap()
+            .chain,
+    )
+    .unwrap();
     trust
         .verify_server_cert(
             &chain[0],
@@ -66,7 +73,8 @@ fn a_client_that_missed_five_rotations_still_trusts_the_broker() {
 
 #[test]
 fn only_an_agents_certificate_from_our_own_ca_names_a_cluster() {
-    let (ours, now) = (generations(2), Time::from_seconds(Time::now().seconds()));
+    let ours = generations(2);
+    let now = Time::from_seconds(Time::now().seconds());
     let csr = CertificateParams::default()
         .serialize_request(&KeyPair::generate().unwrap())
         .unwrap()
@@ -107,7 +115,13 @@ fn only_an_agents_certificate_from_our_own_ca_names_a_cluster() {
     .rotated(now)
     .unwrap();
     assert!(read(&issued, &impostor).is_none());
-    assert!(read(&ours[0].issue_serving(&[], now, DAY).unwrap().0, &ours[0]).is_none());
+    assert!(
+        read(
+            &ours[0].issue_serving(&[], now, DAY).unwrap().chain,
+            &ours[0]
+        )
+        .is_none()
+    );
 }
 
 /// Agents hold this key, so a release that derived another could not take them back.
