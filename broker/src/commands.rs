@@ -4,7 +4,7 @@ use std::{
     fs::{File, OpenOptions},
     io::{self, BufReader, Read, Seek, Write},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use towline_common::runtime::{
@@ -14,8 +14,7 @@ use towline_common::runtime::{
 use towline_proto::v1::BackupSummary;
 
 use crate::{
-    StartError,
-    data_dir::{self, ADMIN_CONFIG, DataDir, at, folder::Folder, symlinks},
+    data_dir::{self, ADMIN_CONFIG, DataDir, DataDirError, folder::Folder, symlinks},
     fleet::{Tx, rewinds},
     options::{Command, Storage},
     store::{
@@ -27,82 +26,101 @@ use crate::{
 /// Trimming is left to the broker, which knows how many events to keep.
 const ALL_EVENTS: u32 = u32::MAX;
 
-pub(crate) fn run(command: &Command) -> Result<(), StartError> {
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CommandError {
+    #[error("{} does not exist: it was moved, or another broker made the store; `towline-broker reset-admin` makes a new one", .0.display())]
+    NoAdmin(PathBuf),
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+    #[error(transparent)]
+    Restore(#[from] RestoreError),
+}
+
+pub(crate) fn run(command: &Command) -> Result<(), CommandError> {
     match command {
         Command::Restore { file, storage } => restore(file, storage),
-        Command::ResetAdmin { storage, advertise } => {
-            let dir = DataDir::lock_existing(storage)?;
-            amend(&dir, storage, advertise, |tx| dir.replace_admin(tx))
-        }
-        Command::ConvertKey { file } => convert_key(file),
+        Command::ResetAdmin { storage, advertise } => Ok(reset_admin(storage, advertise)?),
+        Command::ConvertKey { file } if file.as_os_str() == "-" => Ok(convert_key_in_pipe(file)?),
+        Command::ConvertKey { file } => Ok(convert_key_in_place(file)?),
         Command::ShowAdmin { data_dir } => show_admin(data_dir),
     }
 }
 
-fn amend(
+/// Makes one change to the store, and brings the admin's files up to date.
+fn commit_and_publish(
     dir: &DataDir,
     storage: &Storage,
     brokers: &[Address],
-    change: impl FnOnce(&mut Tx) -> Result<(), StartError>,
-) -> Result<(), StartError> {
-    dir.publish(&dir.open(storage, ALL_EVENTS, change)?.1, brokers)
+    change: impl FnOnce(&mut Tx) -> Result<(), DataDirError>,
+) -> Result<(), DataDirError> {
+    let (_store, fleet) = dir.open(storage, ALL_EVENTS, change)?;
+    dir.publish(&fleet, brokers)
 }
 
-fn convert_key(path: &Path) -> Result<(), StartError> {
-    let convert = |content: &[u8]| {
-        Cipher::convert_key_file(content).map_err(|cause| StartError::Key {
-            path: path.into(),
-            cause,
-        })
-    };
-    if path.as_os_str() == "-" {
-        let mut content = Vec::new();
-        io::stdin().read_to_end(&mut content).map_err(at(path))?;
-        return io::stdout()
-            .write_all(convert(&content)?.as_bytes())
-            .map_err(at(path));
-    }
-    let resolved = symlinks::resolve(path).map_err(at(path))?;
-    let mut file =
-        symlinks::open_unfollowed(&resolved, OpenOptions::new().read(true)).map_err(at(path))?;
+fn reset_admin(storage: &Storage, brokers: &[Address]) -> Result<(), DataDirError> {
+    let dir = DataDir::lock_existing(storage)?;
+    commit_and_publish(&dir, storage, brokers, |tx| dir.replace_admin(tx))
+}
+
+/// `path` names the `source` in errors.
+fn read_converted_key(mut source: impl Read, path: &Path) -> Result<String, DataDirError> {
     let mut content = Vec::new();
-    file.read_to_end(&mut content).map_err(at(path))?;
+    source
+        .read_to_end(&mut content)
+        .map_err(DataDirError::file(path))?;
+    Cipher::convert_key_file(&content).map_err(|cause| DataDirError::Key {
+        path: path.into(),
+        cause,
+    })
+}
+
+fn convert_key_in_pipe(path: &Path) -> Result<(), DataDirError> {
+    let converted = read_converted_key(io::stdin(), path)?;
+    io::stdout()
+        .write_all(converted.as_bytes())
+        .map_err(DataDirError::file(path))
+}
+
+fn convert_key_in_place(path: &Path) -> Result<(), DataDirError> {
+    let resolved = symlinks::resolve(path).map_err(DataDirError::file(path))?;
+    let file = symlinks::open_unfollowed(&resolved, OpenOptions::new().read(true))
+        .map_err(DataDirError::file(path))?;
+    let converted = read_converted_key(&file, path)?;
     // Root may run this on a file that the broker's own user must go on reading.
-    let before = file.metadata().map_err(at(path))?;
+    let before = file.metadata().map_err(DataDirError::file(path))?;
     let owner = Owner {
         user: before.uid(),
         group: before.gid(),
     };
-    files::replace_for(
-        owner,
-        &resolved,
-        convert(&content)?.as_bytes(),
-        before.mode() & 0o777,
-    )
-    .map_err(at(path))?;
+    let mode = before.mode() & 0o777;
+    files::replace_for(owner, &resolved, converted.as_bytes(), mode)
+        .map_err(DataDirError::file(path))?;
     tracing::info!("{} now holds the same key in base64", path.display());
     Ok(())
 }
 
 /// For an image that has no shell to read the file with.
-fn show_admin(folder: &Path) -> Result<(), StartError> {
-    folder.metadata().map_err(|cause| StartError::Folder {
-        path: folder.into(),
-        cause,
-    })?;
+fn show_admin(folder: &Path) -> Result<(), CommandError> {
+    folder.metadata().map_err(DataDirError::folder(folder))?;
     let path = folder.join(ADMIN_CONFIG);
-    match Folder::visit(folder)?.read(ADMIN_CONFIG) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(StartError::NoAdmin(path)),
-        content => content
-            .and_then(|content| io::stdout().write_all(&content))
-            .map_err(at(&path)),
-    }
+    let content = match Folder::for_command(folder)?.read(ADMIN_CONFIG) {
+        Ok(content) => content,
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            return Err(CommandError::NoAdmin(path));
+        }
+        Err(cause) => return Err(DataDirError::File { path, cause }.into()),
+    };
+    io::stdout()
+        .write_all(&content)
+        .map_err(DataDirError::file(path))?;
+    Ok(())
 }
 
-fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
-    let mut file = BufReader::new(File::open(path).map_err(at(path))?);
+/// Checks the whole backup before it changes anything.
+fn restore(path: &Path, storage: &Storage) -> Result<(), CommandError> {
+    let mut file = BufReader::new(File::open(path).map_err(DataDirError::file(path))?);
     file.rewind().map_err(|_| RestoreError::Pipe)?;
-    let folder = Folder::visit(storage.dir())?;
+    let folder = Folder::for_command(storage.dir())?;
     let cipher = data_dir::read_key(&folder, storage)?;
     let BackupSummary {
         records,
@@ -112,10 +130,8 @@ fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
     } = backup::verify(&mut file, &cipher)?;
     file.rewind().map_err(RestoreError::Read)?;
     let dir = DataDir::lock_for_command(folder, storage)?;
-    backup::load(
-        file,
-        &Store::new(dir.open_database(storage, ALL_EVENTS)?, cipher),
-    )?;
+    let database = dir.open_database(storage, ALL_EVENTS)?;
+    backup::load(file, &Store::new(database, cipher))?;
     let finish = |tx: &mut Tx| {
         rewinds::after_restore(tx);
         if dir.admin_token(tx).is_some() {
@@ -124,7 +140,7 @@ fn restore(path: &Path, storage: &Storage) -> Result<(), StartError> {
             dir.replace_admin(tx)
         }
     };
-    amend(&dir, storage, &[], finish).inspect_err(|_| {
+    commit_and_publish(&dir, storage, &[], finish).inspect_err(|_| {
         tracing::error!(
             "the backup is loaded, but the admin's files were not written; run `towline-broker reset-admin`"
         );

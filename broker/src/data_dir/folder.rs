@@ -1,6 +1,8 @@
-//! Reads and writes the files of the broker's folder. In another user's folder, root leaves them to that user.
+//! Reads and writes the files of the broker's folder. In another user's folder, root leaves them to
+//! that user.
 //!
-//! It cannot become that user instead: systemd keeps a dynamic user's folder under one that only root may enter.
+//! It cannot become that user instead: systemd keeps a dynamic user's folder under one that only
+//! root may enter.
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -12,8 +14,9 @@ use std::{
 use nix::unistd::geteuid;
 use towline_common::runtime::files::{self, Owner, PRIVATE};
 
-use crate::{StartError, data_dir::symlinks};
+use super::{error::DataDirError, symlinks};
 
+/// The folder that `--data-dir` names.
 pub(crate) struct Folder {
     path: PathBuf,
     /// Some if root is at work in another user's folder.
@@ -30,12 +33,8 @@ impl Folder {
     }
 
     /// For a command that acts in the broker's place. The folder need not exist.
-    pub(crate) fn visit(path: &Path) -> Result<Self, StartError> {
-        let failed = |cause| StartError::Folder {
-            path: path.into(),
-            cause,
-        };
-        symlinks::check(path).map_err(failed)?;
+    pub(crate) fn for_command(path: &Path) -> Result<Self, DataDirError> {
+        symlinks::check(path).map_err(DataDirError::folder(path))?;
         match path.metadata() {
             Ok(found) if geteuid().is_root() && found.uid() != 0 => {
                 let owner = Owner {
@@ -43,7 +42,7 @@ impl Folder {
                     group: found.gid(),
                 };
                 Ok(Self {
-                    path: path.canonicalize().map_err(failed)?,
+                    path: path.canonicalize().map_err(DataDirError::folder(path))?,
                     owner: Some(owner),
                 })
             }
@@ -75,41 +74,45 @@ impl Folder {
     }
 
     /// Creates the file if it is absent.
-    pub(crate) fn open_private(&self, name: &str) -> Result<File, StartError> {
+    pub(crate) fn open_private(&self, name: &str) -> Result<File, DataDirError> {
         let mut options = OpenOptions::new();
         options.create(true).append(true).mode(PRIVATE);
         let opened = match self.owner {
             Some(owner) => open_for(owner, &self.file(name), &mut options),
             None => options.open(self.file(name)),
         };
-        opened.map_err(self.at(name))
+        opened.map_err(DataDirError::file(self.file(name)))
     }
 
-    pub(crate) fn replace(&self, name: &str, content: &[u8], mode: u32) -> Result<(), StartError> {
+    pub(crate) fn replace(
+        &self,
+        name: &str,
+        content: &[u8],
+        mode: u32,
+    ) -> Result<(), DataDirError> {
         let replaced = match self.owner {
             Some(owner) => files::replace_for(owner, &self.file(name), content, mode),
             None => files::replace(&self.file(name), content, mode),
         };
-        replaced.map_err(self.at(name))
+        replaced.map_err(DataDirError::file(self.file(name)))
     }
 
     /// Gives the folder's owner a file that root left there, if there is one.
-    pub(crate) fn hand_over(&self, name: &str) -> Result<(), StartError> {
+    pub(crate) fn give_to_owner(&self, name: &str) -> Result<(), DataDirError> {
         let Some(owner) = self.owner else {
             return Ok(());
         };
         match open_for(owner, &self.file(name), OpenOptions::new().read(true)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.at(name)(error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(DataDirError::File {
+                path: self.file(name),
+                cause: error,
+            }),
             _ => Ok(()),
         }
     }
-
-    pub(crate) fn at(&self, name: &str) -> impl FnOnce(io::Error) -> StartError {
-        let path = self.file(name);
-        move |cause| StartError::File { path, cause }
-    }
 }
 
+/// Opens a plain file, and gives it to `owner` if it is root's.
 fn open_for(owner: Owner, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = symlinks::open_plain(path, options)?;
     if file.metadata()?.uid() == 0 {

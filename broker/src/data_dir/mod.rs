@@ -1,23 +1,26 @@
 //! The broker's folder: its lock, its store, its key, and the files that the admin starts from.
 
+mod error;
 pub(crate) mod folder;
+mod shim;
 pub(crate) mod symlinks;
 
 use std::{
     fs::{self, File, TryLockError},
     io,
     os::unix::fs::DirBuilderExt,
-    path::Path,
     time::SystemTime,
 };
 
+pub(crate) use error::DataDirError;
+use folder::Folder;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{
     model::{
         clock::Time,
         crypto::random,
-        manifest,
+        encoding, manifest,
         names::{DEFAULT_WORKSPACE, Name},
         token::TokenSecret,
     },
@@ -29,8 +32,6 @@ use towline_common::{
 };
 
 use crate::{
-    StartError,
-    data_dir::folder::Folder,
     fleet::{
         Fleet, Tx, migration, rewinds,
         tokens::{self, ADMIN_USER},
@@ -38,7 +39,7 @@ use crate::{
     },
     options::Storage,
     state,
-    store::{Cipher, Database, Hold, KeyError, Postgres, Sqlite, Store},
+    store::{Cipher, Database, KeyError, LockMode, Postgres, Sqlite, Store},
 };
 
 pub(crate) const ADMIN_CONFIG: &str = "admin.yaml";
@@ -53,23 +54,17 @@ const SQLITE_FILES: [&str; 4] = [
     "towline.db-shm",
     "towline.db-journal",
 ];
-/// The actor of what is done by holding the store.
+/// The actor in the events of a start or a subcommand, which need no token.
 const BROKER_ACTOR: &str = "towline-broker";
 
+/// The broker's folder, locked against other brokers and subcommands.
 pub(crate) struct DataDir {
     folder: Folder,
     /// Held for as long as the broker runs. Its modification time says when that last was.
     lock: File,
 }
 
-pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
-    move |cause| StartError::File {
-        path: path.into(),
-        cause,
-    }
-}
-
-pub(crate) fn read_key(folder: &Folder, storage: &Storage) -> Result<Cipher, StartError> {
+pub(crate) fn read_key(folder: &Folder, storage: &Storage) -> Result<Cipher, DataDirError> {
     let path = storage
         .encryption_key_file
         .clone()
@@ -77,61 +72,68 @@ pub(crate) fn read_key(folder: &Folder, storage: &Storage) -> Result<Cipher, Sta
     let content = match &storage.encryption_key_file {
         Some(given) => fs::read(given),
         None if path.exists() => folder.read(KEY),
-        None => return Err(StartError::KeyMissing(path)),
+        None => return Err(DataDirError::KeyMissing(path)),
     };
-    Cipher::from_key_file(&content.map_err(at(&path))?).map_err(|cause| match cause {
-        KeyError::Malformed => StartError::Key { path, cause },
-        KeyError::Convertible(_) => StartError::KeyToConvert { path, cause },
+    let content = content.map_err(DataDirError::file(&path))?;
+    Cipher::from_key_file(&content).map_err(|cause| match cause {
+        KeyError::Malformed => DataDirError::Key { path, cause },
+        KeyError::Convertible(_) => DataDirError::KeyToConvert { path, cause },
     })
 }
 
 impl DataDir {
     /// It creates nothing, if there is no store.
-    pub(crate) fn lock_existing(storage: &Storage) -> Result<Self, StartError> {
+    pub(crate) fn lock_existing(storage: &Storage) -> Result<Self, DataDirError> {
         if storage.database_url.is_none() && !storage.dir().join(STORE).exists() {
-            return Err(StartError::NoStore(storage.dir().display().to_string()));
+            return Err(DataDirError::NoStore(storage.dir().display().to_string()));
         }
-        let dir = Self::lock_for_command(Folder::visit(storage.dir())?, storage)?;
+        let dir = Self::lock_for_command(Folder::for_command(storage.dir())?, storage)?;
         if storage.database_url.is_some() && dir.open_database(storage, u32::MAX)?.sequence()? == 0
         {
-            return Err(StartError::NoStore("the database".into()));
+            return Err(DataDirError::NoStore("the database".into()));
         }
         Ok(dir)
     }
 
-    /// Also mends what root left in the folder before, and meets any link there before anything is changed.
-    pub(crate) fn lock_for_command(folder: Folder, storage: &Storage) -> Result<Self, StartError> {
+    /// Also mends what root left in the folder before, and refuses any link there before anything
+    /// is changed.
+    pub(crate) fn lock_for_command(
+        folder: Folder,
+        storage: &Storage,
+    ) -> Result<Self, DataDirError> {
         let dir = Self::lock(folder)?;
-        let key = storage.encryption_key_file.is_none().then_some(KEY);
         for name in [ADMIN_TOKEN, ADMIN_CONFIG, CA]
             .into_iter()
             .chain(SQLITE_FILES)
-            .chain(key)
         {
-            dir.folder.hand_over(name)?;
+            dir.folder.give_to_owner(name)?;
+        }
+        if storage.encryption_key_file.is_none() {
+            dir.folder.give_to_owner(KEY)?;
         }
         Ok(dir)
     }
 
-    pub(crate) fn lock(folder: Folder) -> Result<Self, StartError> {
+    pub(crate) fn lock(folder: Folder) -> Result<Self, DataDirError> {
         let path = folder.path();
         let created = fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(path);
-        created.map_err(|cause| StartError::Folder {
-            path: path.into(),
-            cause,
-        })?;
+        created.map_err(DataDirError::folder(path))?;
         let lock = folder.open_private(LOCK)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { folder, lock }),
-            Err(TryLockError::WouldBlock) => Err(StartError::Locked(path.into())),
-            Err(TryLockError::Error(cause)) => Err(at(path)(cause)),
+            Err(TryLockError::WouldBlock) => Err(DataDirError::Locked(path.into())),
+            Err(TryLockError::Error(cause)) => Err(DataDirError::File {
+                path: path.into(),
+                cause,
+            }),
         }
     }
 
-    /// Heartbeats are not stored, so after a crash this is the best that is known of when agents were last seen.
+    /// Heartbeats are not stored, so after a crash this is the best that is known of when agents
+    /// were last seen.
     pub(crate) fn last_served(&self) -> Time {
         self.lock
             .metadata()
@@ -141,35 +143,38 @@ impl DataDir {
     }
 
     pub(crate) fn mark_serving(&self) {
-        drop(self.lock.set_modified(SystemTime::now()));
+        // If this fails, agents only seem to have been last seen earlier than they were.
+        let _ = self.lock.set_modified(SystemTime::now());
     }
 
     pub(crate) fn open_database(
         &self,
         storage: &Storage,
         kept_events: u32,
-    ) -> Result<Box<dyn Database>, StartError> {
+    ) -> Result<Box<dyn Database>, DataDirError> {
         if let Some(url) = &storage.database_url {
             return Ok(Box::new(Postgres::open(url, kept_events)?));
         }
         let path = self.folder.file(STORE);
-        // With a handler, which stays for good, a limit on the size of files fails the write as a full disk does.
-        drop(signal(SignalKind::from_raw(Signal::SIGXFSZ as i32)));
+        // With a handler, which stays for good, a limit on the size of files fails the write as a
+        // full disk does.
+        // Without one the signal ends the process, which loses nothing that was committed.
+        let _ = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32));
         // SQLite gives its other files the mode of this one and, when it runs as root, the owner.
         self.folder.open_private(STORE)?;
-        let open = if self.folder.follows_links() {
-            Sqlite::open
+        let sqlite = if self.folder.follows_links() {
+            Sqlite::open(&path, kept_events)?
         } else {
-            Sqlite::open_unfollowed
+            Sqlite::open_unfollowed(&path, kept_events)?
         };
-        Ok(Box::new(open(&path, kept_events)?))
+        Ok(Box::new(sqlite))
     }
 
-    fn open_store(&self, storage: &Storage, kept_events: u32) -> Result<Store, StartError> {
+    fn open_store(&self, storage: &Storage, kept_events: u32) -> Result<Store, DataDirError> {
         let database = self.open_database(storage, kept_events)?;
         let file = self.folder.file(STORE);
         if storage.database_url.is_some() && file.exists() && database.sequence()? == 0 {
-            return Err(StartError::LeftBehind(file));
+            return Err(DataDirError::SqliteLeftBehind(file));
         }
         let default_key = self.folder.file(KEY);
         if storage.encryption_key_file.is_none()
@@ -182,23 +187,22 @@ impl DataDir {
         Ok(Store::new(database, read_key(&self.folder, storage)?))
     }
 
-    /// Opens the store and makes one change before anything else can. Of two first starts, the lock lets one make the CA.
+    /// Opens the store and makes one change before anything else can. Of two first starts, the lock
+    /// lets one make the CA.
     pub(crate) fn open(
         &self,
         storage: &Storage,
         kept_events: u32,
-        change: impl FnOnce(&mut Tx) -> Result<(), StartError>,
-    ) -> Result<(Store, Fleet), StartError> {
+        change: impl FnOnce(&mut Tx) -> Result<(), DataDirError>,
+    ) -> Result<(Store, Fleet), DataDirError> {
         let store = self.open_store(storage, kept_events)?;
-        let stored = store.load()?;
-        let stored =
-            state::catch_up(&store, &stored, Hold::Lock)?.map_or(stored, |(newer, _)| newer);
+        let mut stored = store.load()?;
+        if let Some((newer, _)) = state::catch_up(&store, &stored, LockMode::Lock)? {
+            stored = newer;
+        }
         let mut tx = Tx::begin(&stored, Time::now(), BROKER_ACTOR);
         if stored.sequence == 0 {
-            tx.put_authority(stored.authority.rotated(tx.now)?);
-            let workspace = Name::label(DEFAULT_WORKSPACE).map_err(StartError::internal)?;
-            workspaces::create(&mut tx, &workspace, random()).map_err(StartError::internal)?;
-            self.replace_admin(&mut tx)?;
+            self.initialise(&mut tx)?;
         }
         rewinds::record_gap(&mut tx);
         migration::add_outlines(&mut tx, |digest| store.content(digest))?;
@@ -208,8 +212,19 @@ impl DataDir {
         Ok((store, fleet))
     }
 
-    /// The file is written before the commit, so that no crash leaves a store whose admin token nobody has.
-    pub(crate) fn replace_admin(&self, tx: &mut Tx) -> Result<(), StartError> {
+    /// Gives a new store its CA, the default workspace and an admin.
+    fn initialise(&self, tx: &mut Tx) -> Result<(), DataDirError> {
+        let authority = tx.authority.rotated(tx.now)?;
+        tx.put_authority(authority);
+        let workspace =
+            Name::label(DEFAULT_WORKSPACE).map_err(DataDirError::DefaultWorkspaceName)?;
+        workspaces::create(tx, &workspace, random()).map_err(DataDirError::DefaultWorkspace)?;
+        self.replace_admin(tx)
+    }
+
+    /// The file is written before the commit, so that no crash leaves a store whose admin token
+    /// nobody has.
+    pub(crate) fn replace_admin(&self, tx: &mut Tx) -> Result<(), DataDirError> {
         let secret = TokenSecret::generate();
         self.folder.replace(
             ADMIN_TOKEN,
@@ -226,18 +241,32 @@ impl DataDir {
 
     /// The one in the folder, if the store knows it.
     pub(crate) fn admin_token(&self, fleet: &Fleet) -> Option<TokenSecret> {
-        let text = String::from_utf8(self.folder.read(ADMIN_TOKEN).ok()?).ok()?;
-        TokenSecret::parse_access(&text)
-            .ok()
-            .filter(|secret| fleet.token(secret).is_some())
+        let content = self.folder.read(ADMIN_TOKEN).ok()?;
+        let text = encoding::decode(&content).ok()?;
+        let secret = TokenSecret::parse_access(&text).ok();
+        secret.filter(|secret| fleet.token(secret).is_some())
     }
 
-    /// Brings ca.crt and admin.yaml up to date. If both admin.token and admin.yaml were moved out, neither comes back.
-    pub(crate) fn publish(&self, fleet: &Fleet, brokers: &[Address]) -> Result<(), StartError> {
+    /// Brings ca.crt and admin.yaml up to date. If both admin.token and admin.yaml were moved out,
+    /// neither comes back.
+    pub(crate) fn publish(&self, fleet: &Fleet, brokers: &[Address]) -> Result<(), DataDirError> {
         let ca = fleet.authority.bundle();
-        if self.folder.read(CA).ok().as_deref() != Some(ca.as_bytes()) {
+        let is_current = self
+            .folder
+            .read(CA)
+            .is_ok_and(|content| content == ca.as_bytes());
+        if !is_current {
             self.folder.replace(CA, ca.as_bytes(), PUBLIC)?;
         }
+        self.publish_admin_config(fleet, ca, brokers)
+    }
+
+    fn publish_admin_config(
+        &self,
+        fleet: &Fleet,
+        ca: String,
+        brokers: &[Address],
+    ) -> Result<(), DataDirError> {
         let token = self
             .admin_token(fleet)
             .map(|secret| secret.reveal_as_access());
@@ -246,16 +275,19 @@ impl DataDir {
             ..Config::default()
         });
         let before = config.contexts.get(ADMIN_USER).cloned();
-        let Some(token) = token.or(before.as_ref().map(|context| context.token.clone())) else {
-            return Ok(());
+        let token = match (token, &before) {
+            (Some(token), _) => token,
+            (None, Some(context)) => context.token.clone(),
+            (None, None) => return Ok(()),
         };
         let context = config.contexts.entry(ADMIN_USER.into()).or_default();
-        (context.token, context.ca) = (token.trim().into(), ca);
+        context.token = token.trim().into();
+        context.ca = ca;
         if !brokers.is_empty() {
             context.brokers = brokers.iter().map(Address::to_string).collect();
         }
         if Some(&*context) != before.as_ref() {
-            let text = manifest::to_yaml(&config).map_err(StartError::internal)?;
+            let text = manifest::to_yaml(&config)?;
             self.folder
                 .replace(ADMIN_CONFIG, text.as_bytes(), PRIVATE)?;
         }

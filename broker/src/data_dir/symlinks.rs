@@ -15,7 +15,7 @@ const MAX_LINKS: usize = 40;
 #[derive(Debug, thiserror::Error)]
 enum LinkError {
     #[error("{} is another user's link, which root does not follow; if it is right, name what it leads to", .0.display())]
-    OnTheWay(PathBuf),
+    Untrusted(PathBuf),
     #[error(
         "it is a link or a special file in another user's folder, which root does not use; \
          put a plain file there, or run this as the folder's owner"
@@ -43,7 +43,7 @@ pub(crate) fn check(path: &Path) -> io::Result<()> {
         let path: PathBuf = path.components().collect();
         for step in path.ancestors().filter(|step| step.is_symlink()) {
             if step.symlink_metadata()?.uid() != 0 {
-                return Err(io::Error::other(LinkError::OnTheWay(step.into())));
+                return Err(io::Error::other(LinkError::Untrusted(step.into())));
             }
             let folder = step.parent().unwrap_or(step).canonicalize()?;
             pending.push(folder.join(step.read_link()?));
@@ -54,23 +54,21 @@ pub(crate) fn check(path: &Path) -> io::Result<()> {
 
 /// Opens what is at `path` itself. A pipe there does not block it.
 pub(crate) fn open_unfollowed(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    options
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-        .open(path)
-        .map_err(|error| {
-            if error.raw_os_error() == Some(libc::ELOOP) {
-                io::Error::other(LinkError::NotPlain)
-            } else {
-                error
-            }
-        })
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    match options.open(path) {
+        Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+            Err(io::Error::other(LinkError::NotPlain))
+        }
+        opened => opened,
+    }
 }
 
 /// Opens an ordinary file whose only name is `path`.
 pub(crate) fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = open_unfollowed(path, options)?;
     let opened = file.metadata()?;
-    // Counted by the name, because a hard link that is removed after the opening also leaves a count of one.
+    // Counted by the name, because a hard link that is removed after the opening also leaves a
+    // count of one.
     let named = path.symlink_metadata()?;
     let is_same = named.dev() == opened.dev() && named.ino() == opened.ino();
     if is_same && named.is_file() && named.nlink() == 1 {

@@ -17,33 +17,42 @@ pub(crate) enum KeyError {
     Malformed,
     /// A store of format 1 may have been encrypted with such a file.
     #[error("it holds {0}, and a key must be 32 random bytes in base64")]
-    Convertible(&'static str),
+    Convertible(LegacyForm),
 }
 
-/// The characters of a file, in whichever encoding and with whatever line ends it was saved.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum LegacyForm {
+    #[error("a password or raw bytes")]
+    Raw,
+    #[error("hex digits")]
+    Hex,
+}
+
+/// The characters of a file, whatever line ends it was saved with.
 fn characters(content: &[u8]) -> Option<String> {
-    Some(encoding::decode(content).ok()?.split_whitespace().collect())
+    let text = encoding::decode(content).ok()?;
+    Some(text.split_whitespace().collect())
 }
 
 fn from_base64(content: &[u8]) -> Option<Key> {
-    STANDARD.decode(characters(content)?).ok()?.try_into().ok()
+    let bytes = STANDARD.decode(characters(content)?).ok()?;
+    bytes.try_into().ok()
 }
 
-/// The key in a file that is not base64, and the name of its form.
-fn from_other_form(content: &[u8]) -> Option<(Key, &'static str)> {
-    match content.try_into() {
-        Ok(key) => Some((key, "a password or raw bytes")),
-        Err(_) => Some((
-            hex::decode(characters(content)?).ok()?.try_into().ok()?,
-            "hex digits",
-        )),
+/// The key in a file that is not base64, and which form it has.
+fn from_legacy_form(content: &[u8]) -> Option<(Key, LegacyForm)> {
+    if let Ok(key) = content.try_into() {
+        return Some((key, LegacyForm::Raw));
     }
+    let bytes = hex::decode(characters(content)?).ok()?;
+    Some((bytes.try_into().ok()?, LegacyForm::Hex))
 }
 
 fn key_file(key: Key) -> String {
     format!("{}\n", STANDARD.encode(key))
 }
 
+/// The store's encryption key. A sealed value is the scheme, a nonce, the ciphertext and a tag.
 pub(crate) struct Cipher(LessSafeKey);
 
 impl Cipher {
@@ -53,66 +62,68 @@ impl Cipher {
     }
 
     pub(crate) fn from_key_file(content: &[u8]) -> Result<Self, KeyError> {
-        let refusal = || {
-            from_other_form(content)
-                .map_or(KeyError::Malformed, |(_, form)| KeyError::Convertible(form))
+        let Some(key) = from_base64(content) else {
+            return Err(match from_legacy_form(content) {
+                Some((_, form)) => KeyError::Convertible(form),
+                None => KeyError::Malformed,
+            });
         };
-        let key = from_base64(content).ok_or_else(refusal)?;
-        UnboundKey::new(&AES_256_GCM_SIV, &key)
-            .map(|key| Self(LessSafeKey::new(key)))
-            .map_err(|_| KeyError::Malformed)
+        let key = UnboundKey::new(&AES_256_GCM_SIV, &key).map_err(|_| KeyError::Malformed)?;
+        Ok(Self(LessSafeKey::new(key)))
     }
 
     /// The content of a file that [`Self::from_key_file`] accepts, with the same key.
     pub(crate) fn convert_key_file(content: &[u8]) -> Result<String, KeyError> {
-        let key = from_base64(content).or_else(|| from_other_form(content).map(|(key, _)| key));
-        key.map(key_file).ok_or(KeyError::Malformed)
+        if let Some(key) = from_base64(content) {
+            return Ok(key_file(key));
+        }
+        let (key, _) = from_legacy_form(content).ok_or(KeyError::Malformed)?;
+        Ok(key_file(key))
     }
 
-    /// `place` names where the value is kept, so that it cannot be moved to another row.
-    pub(crate) fn seal(&self, place: &[u8], plain: &[u8]) -> Vec<u8> {
+    /// `location` names where the value is kept, so that it cannot be moved to another row.
+    pub(crate) fn seal(&self, location: &[u8], plain: &[u8]) -> Vec<u8> {
         let nonce = random::<NONCE_LEN>();
         let mut sealed =
             Vec::with_capacity(1 + NONCE_LEN + plain.len() + AES_256_GCM_SIV.tag_len());
-        sealed.extend([&[SCHEME][..], &nonce, plain].into_iter().flatten());
+        sealed.push(SCHEME);
+        sealed.extend_from_slice(&nonce);
+        sealed.extend_from_slice(plain);
         let tag = self.0.seal_in_place_separate_tag(
             Nonce::assume_unique_for_key(nonce),
-            Aad::from(place),
+            Aad::from(location),
             &mut sealed[1 + NONCE_LEN..],
         );
-        sealed.extend(
-            tag.expect("a bundle is far below the cipher's limit")
-                .as_ref(),
-        );
+        let tag = tag.expect("a bundle is far below the cipher's limit");
+        sealed.extend_from_slice(tag.as_ref());
         sealed
     }
 
-    pub(crate) fn open(&self, place: &[u8], mut sealed: Vec<u8>) -> Option<Vec<u8>> {
+    /// None if the key or the location is another, or the value is damaged.
+    pub(crate) fn open(&self, location: &[u8], mut sealed: Vec<u8>) -> Option<Vec<u8>> {
         let nonce = *sealed.strip_prefix(&[SCHEME])?.first_chunk()?;
-        let length = self
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        let ciphertext = 1 + NONCE_LEN..;
+        let plain = self
             .0
-            .open_within(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::from(place),
-                &mut sealed,
-                1 + NONCE_LEN..,
-            )
-            .ok()?
-            .len();
+            .open_within(nonce, Aad::from(location), &mut sealed, ciphertext)
+            .ok()?;
+        let length = plain.len();
         sealed.truncate(length);
         Some(sealed)
     }
 
     /// A secret that follows from the key and `purpose` alone, and tells nothing of the key.
     pub(crate) fn derive(&self, purpose: &[u8]) -> [u8; 32] {
-        // GCM-SIV's stream depends on the associated data, and a repeated nonce gives away only that inputs were equal.
+        // GCM-SIV's stream depends on the associated data, and a repeated nonce gives away only
+        // that inputs were equal.
         let mut secret = [0; 32];
         let nonce = Nonce::assume_unique_for_key([0; NONCE_LEN]);
-        let tag = self
+        let _tag = self
             .0
-            .seal_in_place_separate_tag(nonce, Aad::from(purpose), &mut secret);
-        tag.map(|_| secret)
-            .expect("32 bytes are far below the cipher's limit")
+            .seal_in_place_separate_tag(nonce, Aad::from(purpose), &mut secret)
+            .expect("32 bytes are far below the cipher's limit");
+        secret
     }
 }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use towline_common::model::{bundle::Digest, clock::Time};
 
-use super::StoreError;
+use super::error::{Corruption, StoreError};
 use crate::fleet::events::{Event, EventType};
 
 pub(super) const EVENT_COLUMNS: &str = "id, time, workspace, actor, reason, work, cluster, message";
 
-/// The tags are part of the formats of backups and of the log of commits.
+/// A record as it is stored. The tags are part of the formats of backups and of the log of commits.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Row {
     #[prost(string, tag = "1")]
@@ -23,11 +23,12 @@ pub(crate) struct Row {
     pub(crate) value: Option<Vec<u8>>,
 }
 
-/// All of it is stored, or none.
+/// What one commit writes. All of it is stored, or none.
 #[derive(Default)]
 pub(crate) struct Batch {
     /// The sequence that the database must be at.
     pub(super) from: u64,
+    /// The sequence that it is at afterwards.
     pub(super) to: u64,
     pub(super) rows: Vec<Row>,
     /// None deletes the bundle.
@@ -40,12 +41,9 @@ pub(crate) struct Batch {
 impl Batch {
     /// In bytes, leaving out what is small.
     pub(super) fn size(&self) -> usize {
-        let values = self
-            .rows
-            .iter()
-            .map(|row| &row.value)
-            .chain(self.bundles.iter().map(|(_, data)| data));
-        values.flatten().map(Vec::len).sum()
+        let rows = self.rows.iter().filter_map(|row| row.value.as_ref());
+        let bundles = self.bundles.iter().filter_map(|(_, data)| data.as_ref());
+        rows.chain(bundles).map(Vec::len).sum()
     }
 }
 
@@ -73,6 +71,7 @@ impl From<&Batch> for LoggedCommit {
 /// One piece of a snapshot, as it is stored. The head comes first.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Entry {
+    /// The sequence of the last commit.
     Head(u64),
     Record(Row),
     Bundle(Digest, Vec<u8>),
@@ -82,6 +81,7 @@ pub(crate) enum Entry {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SnapshotScope {
     Records,
+    /// Bundles and events too.
     Everything,
 }
 
@@ -92,6 +92,7 @@ pub(crate) type CommitCallback = Arc<dyn Fn() + Send + Sync>;
 #[derive(Clone, Default)]
 pub(crate) struct EventQuery {
     pub(crate) workspace: String,
+    /// Also the events of no workspace.
     pub(crate) with_broker_events: bool,
     pub(crate) kind: Option<EventType>,
     pub(crate) actor: String,
@@ -106,12 +107,13 @@ pub(crate) struct EventQuery {
 
 /// Whether other brokers are kept from committing until this one commits or releases.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Hold {
+pub(crate) enum LockMode {
     Lock,
-    No,
+    NoLock,
 }
 
-/// Every call blocks, and a write returns only once it is durable. One thread at a time locks and writes.
+/// Every call blocks, and a write returns only once it is durable. One thread at a time locks and
+/// writes.
 pub(crate) trait Database: Send + Sync {
     /// The last sequence committed; 0 for a new database.
     fn sequence(&self) -> Result<u64, StoreError>;
@@ -126,23 +128,33 @@ pub(crate) trait Database: Send + Sync {
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError>;
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError>;
 
-    /// The commits after `sequence`, if they are known. A database with one writer needs no log and no lock.
-    fn since(&self, sequence: u64, _hold: Hold) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
-        Ok((self.sequence()? == sequence).then(Vec::new))
+    /// The commits after `sequence`, if they are known. A database with one writer needs no log and
+    /// no lock.
+    fn commits_since(
+        &self,
+        sequence: u64,
+        _lock_mode: LockMode,
+    ) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
+        if self.sequence()? == sequence {
+            Ok(Some(Vec::new()))
+        } else {
+            Ok(None)
+        }
     }
 
     /// The sequences before and after the logged commit that passed over `sequence`, if one did.
-    fn leap_over(&self, _sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
+    fn gap_around(&self, _sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
         Ok(None)
     }
 
+    /// Gives up the lock, if it is held.
     fn release(&self) {}
 
     fn is_shared(&self) -> bool {
         false
     }
 
-    fn on_news(&self, _wake: CommitCallback) {}
+    fn on_foreign_commit(&self, _callback: CommitCallback) {}
 }
 
 /// The databases' integers are signed; sequences and times stay far below the difference.
@@ -150,9 +162,7 @@ pub(super) fn signed(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
-pub(crate) fn digest(stored: Vec<u8>) -> Result<Digest, StoreError> {
-    stored
-        .try_into()
-        .map(Digest)
-        .map_err(|_| StoreError::Corrupt("a bundle's digest is not 32 bytes".into()))
+pub(super) fn parse_digest(stored: Vec<u8>) -> Result<Digest, StoreError> {
+    let bytes = stored.try_into().map_err(|_| Corruption::DigestLength)?;
+    Ok(Digest(bytes))
 }

@@ -1,11 +1,14 @@
-//! Durable storage. A [`Database`] keeps opaque rows; the [`Store`] turns records into rows and encrypts what is secret.
+//! Durable storage. A [`Database`] keeps opaque rows; the [`Store`] turns records into rows and
+//! encrypts what is secret.
 
 pub(crate) mod backup;
 pub(crate) mod bundles;
 mod cipher;
 mod database;
+mod error;
 mod postgres;
 mod rows;
+mod shim;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -13,56 +16,22 @@ mod trimming;
 
 use std::{iter, sync::Arc};
 
-use bytes::Bytes;
 pub(crate) use cipher::{Cipher, KeyError};
-use database::{Batch, CommitCallback, LoggedCommit, SnapshotScope, Visitor, signed};
-pub(crate) use database::{Database, Entry, EventQuery, Hold, Row, digest};
-pub(crate) use postgres::Postgres;
+use database::{Batch, Entry, LoggedCommit, SnapshotScope, Visitor};
+pub(crate) use database::{Database, EventQuery, LockMode};
+use error::Corruption;
+pub(crate) use error::StoreError;
+pub(crate) use postgres::{OpenError as PostgresOpenError, Postgres};
+pub(crate) use shim::Hold;
 pub(crate) use sqlite::Sqlite;
-use towline_common::model::{
-    bundle::{Digest, Packed},
-    text::quote,
-};
-
+use towline_common::model::bundle::{Digest, Packed};
 use towline_proto::v1::WorkSpec;
 
-use crate::fleet::{
-    Changes, Commit, Fleet, Record,
-    events::Event,
-    records::{Grant, Token},
-};
+use crate::fleet::{Changes, Commit, Fleet, events::Event};
 
 /// A restore writes at most this many entries at once, and stops adding to a batch at this size.
 const IMPORT_BATCH_ENTRIES: usize = 1000;
 const IMPORT_BATCH_BYTES: usize = 4 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum StoreError {
-    #[error("the store failed: {0}")]
-    Database(String),
-    #[error("--database-url cannot be used: {0}")]
-    Url(String),
-    #[error("towline.db is another program's database; move it away, or choose another --data-dir")]
-    Foreign,
-    #[error("the backup stopped: {0}; run it again")]
-    Export(String),
-    #[error(
-        "the store has format {found}, and this release reads up to {known}; run a newer towline-broker"
-    )]
-    Newer { found: u32, known: u32 },
-    #[error(
-        "the store cannot be decrypted: the encryption key is not the one that it was written with; name that key with --encryption-key-file. If it is the right key, the store is damaged: restore a backup"
-    )]
-    WrongKey,
-    #[error("the store is corrupt: {0}; restore a backup into an empty store")]
-    Corrupt(String),
-    #[error("the store failed during a commit: {0}")]
-    Uncertain(String),
-    #[error(
-        "the store was changed by something other than this broker; stop that, and start the broker again"
-    )]
-    Moved,
-}
 
 /// What other brokers have committed.
 pub(crate) enum Missed {
@@ -72,61 +41,10 @@ pub(crate) enum Missed {
     Unknown,
 }
 
+/// A database, and the key to what is encrypted in it. Every call blocks.
 pub(crate) struct Store {
     database: Box<dyn Database>,
     cipher: Cipher,
-}
-
-fn decode(row: Row, cipher: &Cipher) -> Result<(rows::Kind, Record), StoreError> {
-    let unknown = |_| {
-        StoreError::Corrupt(format!(
-            "a record has the unknown kind {}",
-            quote(&row.kind)
-        ))
-    };
-    let kind = row.kind.parse().map_err(unknown)?;
-    Ok((kind, rows::decode(kind, row, cipher)?))
-}
-
-fn open_bundle(digest: Digest, sealed: Vec<u8>, cipher: &Cipher) -> Result<Packed, StoreError> {
-    let bytes = cipher
-        .open(&digest.0, sealed)
-        .ok_or_else(|| StoreError::Corrupt(format!("bundle {digest} is damaged")))?;
-    Ok(Packed {
-        digest,
-        bytes: Bytes::from(bytes),
-    })
-}
-
-impl Entry {
-    pub(crate) fn is_join_token(&self, cipher: &Cipher) -> bool {
-        let Self::Record(row) = self else {
-            return false;
-        };
-        row.kind == rows::Kind::Token
-            && matches!(
-                decode(row.clone(), cipher),
-                Ok((
-                    _,
-                    Record::Token(
-                        _,
-                        Some(Token {
-                            grant: Grant::Join(_),
-                            ..
-                        })
-                    )
-                ))
-            )
-    }
-
-    /// Whether a store with this key could read it.
-    pub(crate) fn check(self, cipher: &Cipher) -> Result<(), StoreError> {
-        match self {
-            Self::Record(row) => decode(row, cipher).map(drop),
-            Self::Bundle(digest, sealed) => open_bundle(digest, sealed, cipher).map(drop),
-            Self::Head(_) | Self::Event(_) => Ok(()),
-        }
-    }
 }
 
 impl Store {
@@ -143,45 +61,48 @@ impl Store {
         self.database.is_shared()
     }
 
-    /// `wake` is called, from any thread, when another broker may have committed. It must not block.
-    pub(crate) fn on_news(&self, wake: impl Fn() + Send + Sync + 'static) {
-        self.database.on_news(Arc::new(wake));
+    /// `callback` is called, from any thread, when another broker may have committed. It must not
+    /// block.
+    pub(crate) fn on_foreign_commit(&self, callback: impl Fn() + Send + Sync + 'static) {
+        self.database.on_foreign_commit(Arc::new(callback));
     }
 
     /// After an error the lock is not held.
-    pub(crate) fn since(&self, sequence: u64, hold: Hold) -> Result<Missed, StoreError> {
-        let Some(logged) = self.database.since(sequence, hold)? else {
+    pub(crate) fn commits_since(
+        &self,
+        sequence: u64,
+        lock_mode: LockMode,
+    ) -> Result<Missed, StoreError> {
+        let Some(logged) = self.database.commits_since(sequence, lock_mode)? else {
             return Ok(Missed::Unknown);
         };
-        let commits = logged.into_iter().map(
-            |LoggedCommit {
-                 sequence,
-                 last_event,
-                 rows,
-             }| {
-                let records = rows
-                    .into_iter()
-                    .map(|row| decode(row, &self.cipher).map(|(_, record)| record));
-                Ok(Commit {
-                    sequence,
-                    last_event,
-                    records: records.collect::<Result<_, StoreError>>()?,
-                })
-            },
-        );
-        commits
-            .collect::<Result<_, StoreError>>()
-            .map(Missed::Commits)
-            .inspect_err(|_| {
-                if hold == Hold::Lock {
-                    self.release();
-                }
-            })
+        let commits: Result<_, _> = logged
+            .into_iter()
+            .map(|commit| self.decode_commit(commit))
+            .collect();
+        if commits.is_err() && lock_mode == LockMode::Lock {
+            self.release();
+        }
+        commits.map(Missed::Commits)
     }
 
-    /// The gap that `sequence` was lost in, if a broker that never knew it has written since the store went back.
-    pub(crate) fn leap_over(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
-        self.database.leap_over(sequence)
+    fn decode_commit(&self, logged: LoggedCommit) -> Result<Commit, StoreError> {
+        let mut records = Vec::with_capacity(logged.rows.len());
+        for row in logged.rows {
+            let (_, record) = rows::decode(row, &self.cipher)?;
+            records.push(record);
+        }
+        Ok(Commit {
+            sequence: logged.sequence,
+            last_event: logged.last_event,
+            records,
+        })
+    }
+
+    /// The gap that `sequence` was lost in, if a broker that never knew it has written since the
+    /// store went back.
+    pub(crate) fn gap_around(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
+        self.database.gap_around(sequence)
     }
 
     /// Gives up the lock, if it is held. A commit does too, also one that fails.
@@ -191,12 +112,13 @@ impl Store {
 
     /// One consistent snapshot.
     pub(crate) fn load(&self) -> Result<Fleet, StoreError> {
-        let (mut sequence, mut records) = (0, Vec::new());
+        let mut sequence = 0;
+        let mut records = Vec::new();
         self.database
             .snapshot(SnapshotScope::Records, &mut |entry| {
                 match entry {
                     Entry::Head(head) => sequence = head,
-                    Entry::Record(row) => records.push(decode(row, &self.cipher)?),
+                    Entry::Record(row) => records.push(rows::decode(row, &self.cipher)?),
                     Entry::Bundle(..) | Entry::Event(_) => {}
                 }
                 Ok(())
@@ -204,14 +126,8 @@ impl Store {
         records.sort_by_key(|(kind, _)| *kind);
         match (sequence, records.first()) {
             (0, None) | (1.., Some((rows::Kind::Authority, _))) => {}
-            (0, Some(_)) => {
-                return Err(StoreError::Corrupt("it has records but no sequence".into()));
-            }
-            (1.., _) => {
-                return Err(StoreError::Corrupt(
-                    "its certificate authority is missing".into(),
-                ));
-            }
+            (0, Some(_)) => return Err(Corruption::NoSequence.into()),
+            (1.., _) => return Err(Corruption::NoAuthority.into()),
         }
         Ok(Fleet::from_records(
             sequence,
@@ -220,39 +136,26 @@ impl Store {
     }
 
     /// Shows all that is stored, as of one commit and still encrypted.
-    pub(crate) fn export(&self, visit: Visitor<'_>) -> Result<(), StoreError> {
+    fn export(&self, visit: Visitor<'_>) -> Result<(), StoreError> {
         self.database.snapshot(SnapshotScope::Everything, visit)
     }
 
     /// Takes an export whole or not at all. The error is `Moved` if the store is not empty.
-    pub(crate) fn import(
+    fn import(
         &self,
         entries: impl Iterator<Item = Result<Entry, StoreError>>,
     ) -> Result<(), StoreError> {
-        let (mut entries, mut sequence) = (entries.peekable(), 0);
-        self.database.import(&mut iter::from_fn(|| {
+        let mut entries = entries.peekable();
+        let mut sequence = 0;
+        let mut batches = iter::from_fn(|| {
             entries.peek()?;
-            let mut batch = Batch {
-                from: sequence,
-                ..Batch::default()
-            };
-            for entry in entries.by_ref().take(IMPORT_BATCH_ENTRIES) {
-                match entry {
-                    Ok(Entry::Head(head)) => sequence = head,
-                    Ok(Entry::Record(row)) => batch.rows.push(row),
-                    Ok(Entry::Bundle(digest, data)) => batch.bundles.push((digest, Some(data))),
-                    Ok(Entry::Event(event)) => batch.events.push(event),
-                    Err(error) => return Some(Err(error)),
-                }
-                if !batch.bundles.is_empty() && batch.size() >= IMPORT_BATCH_BYTES {
-                    break;
-                }
+            let batch = next_import_batch(&mut entries, sequence);
+            if let Ok(batch) = &batch {
+                sequence = batch.to;
             }
-            Some(Ok(Batch {
-                to: sequence,
-                ..batch
-            }))
-        }))
+            Some(batch)
+        });
+        self.database.import(&mut batches)
     }
 
     /// Stores `changes`, which lead from `before` to `after`.
@@ -262,29 +165,23 @@ impl Store {
         after: &Fleet,
         changes: &Changes,
     ) -> Result<(), StoreError> {
-        let bundles = changes
-            .bundles
-            .iter()
-            .filter(|(digest, _)| before.uses_bundle(digest) != after.uses_bundle(digest));
-        let bundles = bundles.map(|(digest, bundle)| {
-            (
-                *digest,
-                bundle
+        let encode = |key| rows::encode(after, key, &self.cipher);
+        let rows: Result<_, _> = changes.records.iter().map(encode).collect();
+        let rows = rows.inspect_err(|_| self.release())?;
+        let mut bundles = Vec::new();
+        for (digest, bundle) in &changes.bundles {
+            if before.uses_bundle(digest) != after.uses_bundle(digest) {
+                let sealed = bundle
                     .as_ref()
-                    .map(|bundle| self.cipher.seal(&digest.0, &bundle.bytes)),
-            )
-        });
-        let rows = changes
-            .records
-            .iter()
-            .map(|key| rows::encode(after, key, &self.cipher));
+                    .map(|bundle| rows::seal_bundle(digest, bundle, &self.cipher));
+                bundles.push((*digest, sealed));
+            }
+        }
         self.database.commit(&Batch {
             from: before.sequence,
             to: after.sequence,
-            rows: rows
-                .collect::<Result<_, _>>()
-                .inspect_err(|_| self.release())?,
-            bundles: bundles.collect(),
+            rows,
+            bundles,
             events: changes.events.clone(),
             deleted_workspaces: changes
                 .deleted_workspaces
@@ -295,21 +192,47 @@ impl Store {
     }
 
     pub(crate) fn bundle(&self, digest: Digest) -> Result<Option<Packed>, StoreError> {
-        self.database
-            .bundle(&digest)?
-            .map(|sealed| open_bundle(digest, sealed, &self.cipher))
-            .transpose()
+        let Some(sealed) = self.database.bundle(&digest)? else {
+            return Ok(None);
+        };
+        rows::open_bundle(digest, sealed, &self.cipher).map(Some)
     }
 
-    /// The spec that a bundle holds. None if it is missing or damaged, which those who ask for it are told.
+    /// The spec that a bundle holds. None if it is missing or damaged, which those who ask for it
+    /// are told.
     pub(crate) fn content(&self, digest: Digest) -> Result<Option<WorkSpec>, StoreError> {
         match self.bundle(digest) {
-            Err(StoreError::Corrupt(_)) => Ok(None),
-            bundle => Ok(bundle?.and_then(|bundle| bundle.open().ok()?.spec)),
+            Ok(Some(packed)) => Ok(packed.open().ok().and_then(|bundle| bundle.spec)),
+            Ok(None) | Err(StoreError::Corrupt(_)) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
     pub(crate) fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
         self.database.events(query)
     }
+}
+
+/// Takes entries until the batch, which starts at the sequence `from`, is full.
+fn next_import_batch(
+    entries: impl Iterator<Item = Result<Entry, StoreError>>,
+    from: u64,
+) -> Result<Batch, StoreError> {
+    let mut batch = Batch {
+        from,
+        to: from,
+        ..Batch::default()
+    };
+    for entry in entries.take(IMPORT_BATCH_ENTRIES) {
+        match entry? {
+            Entry::Head(sequence) => batch.to = sequence,
+            Entry::Record(row) => batch.rows.push(row),
+            Entry::Bundle(digest, data) => batch.bundles.push((digest, Some(data))),
+            Entry::Event(event) => batch.events.push(event),
+        }
+        if !batch.bundles.is_empty() && batch.size() >= IMPORT_BATCH_BYTES {
+            break;
+        }
+    }
+    Ok(batch)
 }

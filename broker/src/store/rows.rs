@@ -1,9 +1,21 @@
-//! Records as rows: a kind, a workspace, a key and JSON.
+//! Turns records and bundles into what a database keeps, and back. A row has a kind, a workspace,
+//! a key and JSON.
 
+use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
-use towline_common::{model::names::Name, string_enum};
+use towline_common::{
+    model::{
+        bundle::{Digest, Packed},
+        names::Name,
+    },
+    string_enum,
+};
 
-use super::{Cipher, Row, StoreError};
+use super::{
+    cipher::Cipher,
+    database::Row,
+    error::{Corruption, DatabaseError, RecordError, StoreError},
+};
 use crate::fleet::{
     Fleet, Record, RecordKey,
     records::{AssignmentKey, Key},
@@ -26,151 +38,140 @@ string_enum! {
 }
 
 impl Kind {
-    /// They hold the CA's key, the salt without which no digest can be checked against a guess, and clusters' secrets.
+    /// They hold the CA's key, the salt without which no digest can be checked against a guess, and
+    /// clusters' secrets.
     fn is_secret(self) -> bool {
         matches!(self, Self::Authority | Self::Workspace | Self::Vault)
     }
 }
 
-fn place(row: &Row) -> String {
+/// A secret value is sealed with this, so its form cannot change.
+fn path_of(row: &Row) -> String {
     format!("{}/{}/{}", row.kind, row.workspace, row.key)
 }
 
-pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<Row, StoreError> {
-    fn json(record: Option<&impl Serialize>) -> Result<Option<Vec<u8>>, StoreError> {
-        record
-            .map(serde_json::to_vec)
-            .transpose()
-            .map_err(|error| StoreError::Database(error.to_string()))
-    }
-    let (kind, workspace, key, value) = match key {
-        RecordKey::Authority => (
-            Kind::Authority,
-            "",
-            String::new(),
-            json(Some(&fleet.authority))?,
-        ),
-        RecordKey::Workspace(name) => (
-            Kind::Workspace,
-            &**name,
-            String::new(),
-            json(fleet.workspaces.get(name))?,
-        ),
-        RecordKey::Lineage => (
-            Kind::Lineage,
-            "",
-            String::new(),
-            json(Some(&fleet.lineage))?,
-        ),
-        RecordKey::Broker(id) => (Kind::Broker, "", id.clone(), json(fleet.brokers.get(id))?),
-        RecordKey::Vault(key) => (
-            Kind::Vault,
-            &*key.workspace,
-            key.name.to_string(),
-            json(fleet.vaults.get(key))?,
-        ),
-        RecordKey::Token(id) => (Kind::Token, "", id.clone(), json(fleet.tokens.get(id))?),
-        RecordKey::Revocation(id) => (
-            Kind::Revocation,
-            "",
-            id.clone(),
-            json(fleet.revocations.get(id))?,
-        ),
-        RecordKey::Cluster(key) => (
-            Kind::Cluster,
-            &*key.workspace,
-            key.name.to_string(),
-            json(fleet.clusters.get(key))?,
-        ),
-        RecordKey::Work(key) => (
-            Kind::Work,
-            &*key.workspace,
-            key.name.to_string(),
-            json(fleet.works.get(key))?,
-        ),
-        // The Work comes first, so that sending one to a whole fleet writes neighbouring rows.
-        RecordKey::Assignment(key) => (
-            Kind::Assignment,
-            &*key.cluster.workspace,
-            format!("{}@{}", key.work, key.cluster.name),
-            json(fleet.assignments.get(key))?,
-        ),
-    };
+/// Without a record, the row is one that deletes.
+fn new_row(
+    kind: Kind,
+    workspace: &str,
+    key: &str,
+    record: Option<&impl Serialize>,
+    cipher: &Cipher,
+) -> Result<Row, StoreError> {
     let mut row = Row {
         kind: kind.to_string(),
         workspace: workspace.into(),
-        key,
-        value,
+        key: key.into(),
+        value: None,
     };
-    if kind.is_secret() {
-        row.value = row
-            .value
-            .as_ref()
-            .map(|plain| cipher.seal(place(&row).as_bytes(), plain));
+    if let Some(record) = record {
+        let mut value = serde_json::to_vec(record).map_err(DatabaseError::Serialise)?;
+        if kind.is_secret() {
+            value = cipher.seal(path_of(&row).as_bytes(), &value);
+        }
+        row.value = Some(value);
     }
     Ok(row)
 }
 
-/// A row without a value is a record that was removed.
-pub(super) fn decode(kind: Kind, mut row: Row, cipher: &Cipher) -> Result<Record, StoreError> {
-    fn json<T: DeserializeOwned>(value: &Option<Vec<u8>>) -> Result<T, String> {
-        let text = value.as_deref().unwrap_or(b"null");
-        serde_json::from_slice(text)
-            .map_err(|error| format!("unreadable at byte {}", error.column()))
-    }
-    let mut value = row.value.take();
-    if kind.is_secret() {
-        value = value
-            .map(|sealed| {
-                cipher
-                    .open(place(&row).as_bytes(), sealed)
-                    .ok_or(StoreError::WrongKey)
-            })
-            .transpose()?;
-    }
-    let key = |name| {
-        Ok::<_, String>(Key {
-            workspace: Name::label(&row.workspace).map_err(|error| error.to_string())?,
+pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<Row, StoreError> {
+    match key {
+        RecordKey::Authority => new_row(Kind::Authority, "", "", Some(&fleet.authority), cipher),
+        RecordKey::Lineage => new_row(Kind::Lineage, "", "", Some(&fleet.lineage), cipher),
+        RecordKey::Broker(id) => new_row(Kind::Broker, "", id, fleet.brokers.get(id), cipher),
+        RecordKey::Token(id) => new_row(Kind::Token, "", id, fleet.tokens.get(id), cipher),
+        RecordKey::Revocation(id) => {
+            new_row(Kind::Revocation, "", id, fleet.revocations.get(id), cipher)
+        }
+        RecordKey::Workspace(name) => new_row(
+            Kind::Workspace,
             name,
-        })
+            "",
+            fleet.workspaces.get(name),
+            cipher,
+        ),
+        RecordKey::Cluster(key) => {
+            let record = fleet.clusters.get(key);
+            new_row(Kind::Cluster, &key.workspace, &key.name, record, cipher)
+        }
+        RecordKey::Vault(key) => {
+            let record = fleet.vaults.get(key);
+            new_row(Kind::Vault, &key.workspace, &key.name, record, cipher)
+        }
+        RecordKey::Work(key) => {
+            let record = fleet.works.get(key);
+            new_row(Kind::Work, &key.workspace, &key.name, record, cipher)
+        }
+        RecordKey::Assignment(key) => {
+            let record = fleet.assignments.get(key);
+            let workspace = &key.cluster.workspace;
+            // The Work comes first, so that sending one to a whole fleet writes neighbouring rows.
+            let name = [&*key.work, &*key.cluster.name].join("@");
+            new_row(Kind::Assignment, workspace, &name, record, cipher)
+        }
+    }
+}
+
+/// A row without a value is a record that was removed.
+pub(super) fn decode(mut row: Row, cipher: &Cipher) -> Result<(Kind, Record), StoreError> {
+    let Ok(kind) = row.kind.parse::<Kind>() else {
+        return Err(Corruption::UnknownKind(row.kind).into());
     };
-    let record = || {
-        Ok(match kind {
-            Kind::Authority => Record::Authority(json(&value)?),
-            Kind::Workspace => Record::Workspace(
-                Name::label(&row.workspace).map_err(|error| error.to_string())?,
-                json(&value)?,
-            ),
-            Kind::Lineage => Record::Lineage(json(&value)?),
-            Kind::Broker => Record::Broker(row.key.clone(), json(&value)?),
-            Kind::Vault => Record::Vault(
-                key(Name::cluster(&row.key).map_err(|error| error.to_string())?)?,
-                json(&value)?,
-            ),
-            Kind::Token => Record::Token(row.key.clone(), json(&value)?),
-            Kind::Revocation => Record::Revocation(row.key.clone(), json(&value)?),
-            Kind::Cluster => Record::Cluster(
-                key(Name::cluster(&row.key).map_err(|error| error.to_string())?)?,
-                json(&value)?,
-            ),
-            Kind::Work => Record::Work(
-                key(Name::subdomain(&row.key).map_err(|error| error.to_string())?)?,
-                json(&value)?,
-            ),
-            Kind::Assignment => {
-                let (work, cluster) = row
-                    .key
-                    .split_once('@')
-                    .ok_or("the key is not WORK@CLUSTER")?;
-                Record::Assignment(
-                    AssignmentKey {
-                        cluster: key(Name::cluster(cluster).map_err(|error| error.to_string())?)?,
-                        work: Name::subdomain(work).map_err(|error| error.to_string())?,
-                    },
-                    json(&value)?,
-                )
-            }
-        })
-    };
-    record().map_err(|problem: String| StoreError::Corrupt(format!("{}: {problem}", place(&row))))
+    if kind.is_secret()
+        && let Some(sealed) = row.value.take()
+    {
+        let plain = cipher.open(path_of(&row).as_bytes(), sealed);
+        row.value = Some(plain.ok_or(StoreError::WrongKey)?);
+    }
+    let record = parse_record(kind, &row).map_err(|cause| Corruption::Record {
+        path: path_of(&row),
+        cause,
+    })?;
+    Ok((kind, record))
+}
+
+fn parse_value<T: DeserializeOwned>(row: &Row) -> Result<T, RecordError> {
+    let json = row.value.as_deref().unwrap_or(b"null");
+    serde_json::from_slice(json).map_err(|error| RecordError::Json(error.column()))
+}
+
+fn parse_record(kind: Kind, row: &Row) -> Result<Record, RecordError> {
+    let key = |name| Name::label(&row.workspace).map(|workspace| Key { workspace, name });
+    Ok(match kind {
+        Kind::Authority => Record::Authority(parse_value(row)?),
+        Kind::Lineage => Record::Lineage(parse_value(row)?),
+        Kind::Broker => Record::Broker(row.key.clone(), parse_value(row)?),
+        Kind::Token => Record::Token(row.key.clone(), parse_value(row)?),
+        Kind::Revocation => Record::Revocation(row.key.clone(), parse_value(row)?),
+        Kind::Workspace => Record::Workspace(Name::label(&row.workspace)?, parse_value(row)?),
+        Kind::Cluster => Record::Cluster(key(Name::cluster(&row.key)?)?, parse_value(row)?),
+        Kind::Vault => Record::Vault(key(Name::cluster(&row.key)?)?, parse_value(row)?),
+        Kind::Work => Record::Work(key(Name::subdomain(&row.key)?)?, parse_value(row)?),
+        Kind::Assignment => {
+            let (work, cluster) = row.key.split_once('@').ok_or(RecordError::AssignmentKey)?;
+            let key = AssignmentKey {
+                cluster: key(Name::cluster(cluster)?)?,
+                work: Name::subdomain(work)?,
+            };
+            Record::Assignment(key, parse_value(row)?)
+        }
+    })
+}
+
+pub(super) fn seal_bundle(digest: &Digest, bundle: &Packed, cipher: &Cipher) -> Vec<u8> {
+    cipher.seal(&digest.0, &bundle.bytes)
+}
+
+pub(super) fn open_bundle(
+    digest: Digest,
+    sealed: Vec<u8>,
+    cipher: &Cipher,
+) -> Result<Packed, StoreError> {
+    let bytes = cipher
+        .open(&digest.0, sealed)
+        .ok_or(Corruption::Bundle(digest))?;
+    Ok(Packed {
+        digest,
+        bytes: Bytes::from(bytes),
+    })
 }

@@ -13,32 +13,30 @@ use rusqlite::{
 use towline_common::model::{bundle::Digest, clock::Time, text::clip};
 
 use super::{
-    Batch, Database, Entry, EventQuery, Row, SnapshotScope, StoreError, Visitor,
-    database::EVENT_COLUMNS,
-    digest, signed,
-    trimming::{TrimSchedule, event_class},
+    database::{
+        Batch, Database, EVENT_COLUMNS, Entry, EventQuery, Row, SnapshotScope, Visitor,
+        parse_digest, signed,
+    },
+    error::{Corruption, DatabaseError, StoreError},
+    trimming::{Trim, TrimSchedule, event_class},
 };
 use crate::fleet::events::{Event, EventType};
 
 /// `PRAGMA user_version` counts how many of these have run. A released one never changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A store for one broker.
 pub(crate) struct Sqlite {
     path: PathBuf,
     flags: OpenFlags,
-    writer: Mutex<(Connection, TrimSchedule)>,
+    writer: Mutex<Writer>,
     reader: Mutex<Connection>,
 }
 
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
-                Self::Corrupt(error.to_string())
-            }
-            _ => Self::Database(error.to_string()),
-        }
-    }
+struct Writer {
+    connection: Connection,
+    trim_schedule: TrimSchedule,
 }
 
 fn open_reader(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
@@ -48,28 +46,26 @@ fn open_reader(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
 }
 
 /// Returns the format of a file that is fit to be written to.
-fn inspect(connection: &Connection) -> Result<u32, StoreError> {
-    let (found, known) = (
-        connection.pragma_query_value(None, "user_version", |row| row.get(0))?,
-        MIGRATIONS.len() as u32,
-    );
+fn check_file(connection: &Connection) -> Result<u32, StoreError> {
+    let found = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let known = MIGRATIONS.len() as u32;
     if found > known {
         return Err(StoreError::Newer { found, known });
     }
-    if found == 0
-        && connection
+    let has_tables = || {
+        connection
             .prepare("SELECT 1 FROM sqlite_schema")?
-            .exists([])?
-    {
+            .exists([])
+    };
+    if found == 0 && has_tables()? {
         return Err(StoreError::Foreign);
     }
-    match connection
-        .query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?
-        .as_str()
-    {
-        "ok" => Ok(found),
-        problem => Err(StoreError::Corrupt(clip(&problem.replace('\n', " "), 200))),
+    let report: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if report != "ok" {
+        let problem = clip(&report.replace('\n', " "), 200);
+        return Err(Corruption::IntegrityCheck(problem).into());
     }
+    Ok(found)
 }
 
 impl Sqlite {
@@ -89,10 +85,10 @@ impl Sqlite {
 
     fn open_with(path: &Path, flags: OpenFlags, kept_events: u32) -> Result<Self, StoreError> {
         let mut connection = Connection::open_with_flags(path, flags)?;
-        connection.busy_timeout(Duration::from_secs(5))?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
         // Closing would otherwise fold the write-ahead log into a file that was just refused.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        let found = inspect(&connection)?;
+        let found = check_file(&connection)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
@@ -103,7 +99,10 @@ impl Sqlite {
             transaction.pragma_update(None, "user_version", version)?;
             transaction.commit()?;
         }
-        let writer = Mutex::new((connection, TrimSchedule::new(kept_events)));
+        let writer = Mutex::new(Writer {
+            connection,
+            trim_schedule: TrimSchedule::new(kept_events),
+        });
         let reader = Mutex::new(open_reader(path, flags)?);
         Ok(Self {
             path: path.into(),
@@ -117,108 +116,163 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&Transaction<'_>, &mut TrimSchedule) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let (connection, trimming) = &mut *self.writer.lock();
+        let Writer {
+            connection,
+            trim_schedule,
+        } = &mut *self.writer.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        work(&transaction, trimming)?;
+        work(&transaction, trim_schedule)?;
         transaction.commit().map_err(|error| {
             match error.sqlite_error().map(|error| error.extended_code.get()) {
                 // The commit is in the log, where a recovery may find it.
-                Some(ffi::SQLITE_IOERR_FSYNC) => StoreError::Uncertain(error.to_string()),
+                Some(ffi::SQLITE_IOERR_FSYNC) => {
+                    StoreError::Uncertain(DatabaseError::Sqlite(error))
+                }
                 _ => error.into(),
             }
         })
     }
 }
 
+fn execute(
+    transaction: &Transaction<'_>,
+    sql: &str,
+    parameters: &[&dyn rusqlite::ToSql],
+) -> rusqlite::Result<usize> {
+    transaction.prepare_cached(sql)?.execute(parameters)
+}
+
 fn write(transaction: &Transaction<'_>, batch: &Batch) -> Result<(), StoreError> {
-    let run = |sql, parameters: &[&dyn rusqlite::ToSql]| {
-        transaction.prepare_cached(sql)?.execute(parameters)
-    };
-    let (from, to) = (signed(batch.from), signed(batch.to));
-    if run(
-        "UPDATE head SET sequence = ? WHERE sequence = ?",
-        params![to, from],
-    )? != 1
-    {
+    let advance = "UPDATE head SET sequence = ? WHERE sequence = ?";
+    let advanced = execute(
+        transaction,
+        advance,
+        params![signed(batch.to), signed(batch.from)],
+    )?;
+    if advanced != 1 {
         return Err(StoreError::Moved);
     }
+    write_rows(transaction, &batch.rows)?;
+    write_bundles(transaction, batch)?;
+    write_events(transaction, batch)?;
+    Ok(())
+}
+
+fn write_rows(transaction: &Transaction<'_>, rows: &[Row]) -> rusqlite::Result<()> {
     let mut put = transaction.prepare_cached(
         "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
     )?;
-    for Row {
-        kind,
-        workspace,
-        key,
-        value,
-    } in &batch.rows
-    {
-        match value {
-            Some(value) => put.execute(params![kind, workspace, key, value])?,
-            None => run(
-                "DELETE FROM records WHERE kind = ? AND workspace = ? AND key = ?",
-                params![kind, workspace, key],
+    let delete = "DELETE FROM records WHERE kind = ? AND workspace = ? AND key = ?";
+    for row in rows {
+        match &row.value {
+            Some(value) => put.execute(params![row.kind, row.workspace, row.key, value])?,
+            None => execute(
+                transaction,
+                delete,
+                params![row.kind, row.workspace, row.key],
             )?,
         };
-    }
-    for (digest, data) in &batch.bundles {
-        match data {
-            Some(data) => run(
-                "INSERT OR REPLACE INTO bundles VALUES (?, ?)",
-                params![digest.0, data],
-            )?,
-            None => run("DELETE FROM bundles WHERE digest = ?", params![digest.0])?,
-        };
-    }
-    for workspace in &batch.deleted_workspaces {
-        run("DELETE FROM events WHERE workspace = ?", params![workspace])?;
-    }
-    for Event {
-        id,
-        time,
-        workspace,
-        actor,
-        reason,
-        work,
-        cluster,
-        message,
-    } in &batch.events
-    {
-        let event = params![
-            workspace,
-            signed(*id),
-            signed(time.0),
-            actor,
-            reason,
-            work,
-            cluster,
-            message
-        ];
-        run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", event)?;
     }
     Ok(())
 }
 
-fn trim(transaction: &Transaction<'_>, workspace: &str, kept: u32) -> rusqlite::Result<()> {
-    let mut trim = transaction.prepare_cached(concat!(
+fn write_bundles(transaction: &Transaction<'_>, batch: &Batch) -> rusqlite::Result<()> {
+    let put = "INSERT OR REPLACE INTO bundles VALUES (?, ?)";
+    let delete = "DELETE FROM bundles WHERE digest = ?";
+    for (digest, data) in &batch.bundles {
+        match data {
+            Some(data) => execute(transaction, put, params![digest.0, data])?,
+            None => execute(transaction, delete, params![digest.0])?,
+        };
+    }
+    Ok(())
+}
+
+fn write_events(transaction: &Transaction<'_>, batch: &Batch) -> rusqlite::Result<()> {
+    let delete = "DELETE FROM events WHERE workspace = ?";
+    for workspace in &batch.deleted_workspaces {
+        execute(transaction, delete, params![workspace])?;
+    }
+    let insert = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+    for event in &batch.events {
+        let values = params![
+            event.workspace,
+            signed(event.id),
+            signed(event.time.0),
+            event.actor,
+            event.reason,
+            event.work,
+            event.cluster,
+            event.message
+        ];
+        execute(transaction, insert, values)?;
+    }
+    Ok(())
+}
+
+fn trim_events(transaction: &Transaction<'_>, trim: &Trim) -> rusqlite::Result<()> {
+    const DELETE: &str = concat!(
         "DELETE FROM events WHERE workspace = ?1 AND ",
         event_class!(),
         " = ?2 AND id <=
          (SELECT id FROM events WHERE workspace = ?1 AND ",
         event_class!(),
         " = ?2 ORDER BY id DESC LIMIT 1 OFFSET ?3)",
-    ))?;
-    (0..=2).try_for_each(|class| trim.execute(params![workspace, class, kept]).map(drop))
+    );
+    for workspace in &trim.workspaces {
+        for class in 0..=2 {
+            execute(transaction, DELETE, params![workspace, class, trim.kept])?;
+        }
+    }
+    Ok(())
 }
 
 fn sequence(connection: &Connection) -> Result<u64, StoreError> {
-    let head = connection
-        .prepare_cached("SELECT sequence FROM head")?
-        .query_row([], |row| row.get::<_, i64>(0));
-    Ok(head
+    let mut select = connection.prepare_cached("SELECT sequence FROM head")?;
+    match select
+        .query_row([], |row| row.get::<_, i64>(0))
         .optional()?
-        .ok_or_else(|| StoreError::Corrupt("the table head has no row".into()))? as u64)
+    {
+        Some(sequence) => Ok(sequence as u64),
+        None => Err(Corruption::NoHead {
+            table: "the table head",
+        }
+        .into()),
+    }
 }
 
+/// Shows `visit` the entry of each row that `select` finds.
+fn scan(
+    connection: &Connection,
+    select: &str,
+    to_entry: fn(&rusqlite::Row<'_>) -> Result<Entry, StoreError>,
+    visit: Visitor<'_>,
+) -> Result<(), StoreError> {
+    let mut statement = connection.prepare(select)?;
+    for entry in statement.query_and_then([], to_entry)? {
+        visit(entry?)?;
+    }
+    Ok(())
+}
+
+fn record_entry(row: &rusqlite::Row<'_>) -> Result<Entry, StoreError> {
+    Ok(Entry::Record(Row {
+        kind: row.get(0)?,
+        workspace: row.get(1)?,
+        key: row.get(2)?,
+        value: row.get(3)?,
+    }))
+}
+
+fn bundle_entry(row: &rusqlite::Row<'_>) -> Result<Entry, StoreError> {
+    Ok(Entry::Bundle(parse_digest(row.get(0)?)?, row.get(1)?))
+}
+
+fn event_entry(row: &rusqlite::Row<'_>) -> Result<Entry, StoreError> {
+    Ok(Entry::Event(event(row)?))
+}
+
+/// From [`EVENT_COLUMNS`].
 fn event(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
     Ok(Event {
         id: row.get::<_, i64>(0)? as u64,
@@ -234,7 +288,7 @@ fn event(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
 
 impl Database for Sqlite {
     fn sequence(&self) -> Result<u64, StoreError> {
-        sequence(&self.writer.lock().0)
+        sequence(&self.writer.lock().connection)
     }
 
     /// On a connection of its own, so that a slow visitor holds up nobody.
@@ -242,39 +296,22 @@ impl Database for Sqlite {
         let mut reader = open_reader(&self.path, self.flags)?;
         let transaction = reader.transaction()?;
         visit(Entry::Head(sequence(&transaction)?))?;
-        let mut scan =
-            |select: &str, entry: fn(&rusqlite::Row<'_>) -> Result<Entry, StoreError>| {
-                transaction
-                    .prepare(select)?
-                    .query_and_then([], entry)?
-                    .try_for_each(|entry| visit(entry?))
-            };
-        scan("SELECT kind, workspace, key, value FROM records", |row| {
-            Ok(Entry::Record(Row {
-                kind: row.get(0)?,
-                workspace: row.get(1)?,
-                key: row.get(2)?,
-                value: row.get(3)?,
-            }))
-        })?;
+        let records = "SELECT kind, workspace, key, value FROM records";
+        scan(&transaction, records, record_entry, visit)?;
         if scope == SnapshotScope::Everything {
-            scan("SELECT digest, data FROM bundles", |row| {
-                Ok(Entry::Bundle(digest(row.get(0)?)?, row.get(1)?))
-            })?;
-            scan(&format!("SELECT {EVENT_COLUMNS} FROM events"), |row| {
-                Ok(Entry::Event(event(row)?))
-            })?;
+            let bundles = "SELECT digest, data FROM bundles";
+            scan(&transaction, bundles, bundle_entry, visit)?;
+            let events = format!("SELECT {EVENT_COLUMNS} FROM events");
+            scan(&transaction, &events, event_entry, visit)?;
         }
         Ok(())
     }
 
     fn commit(&self, batch: &Batch) -> Result<(), StoreError> {
-        self.transact(|transaction, trimming| {
+        self.transact(|transaction, trim_schedule| {
             write(transaction, batch)?;
-            let (due, kept) = trimming.due(batch);
-            Ok(due
-                .iter()
-                .try_for_each(|workspace| trim(transaction, workspace, kept))?)
+            trim_events(transaction, &trim_schedule.due(batch))?;
+            Ok(())
         })
     }
 
@@ -292,10 +329,8 @@ impl Database for Sqlite {
 
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
         let reader = self.reader.lock();
-        Ok(reader
-            .prepare_cached("SELECT data FROM bundles WHERE digest = ?")?
-            .query_row([digest.0], |row| row.get(0))
-            .optional()?)
+        let mut select = reader.prepare_cached("SELECT data FROM bundles WHERE digest = ?")?;
+        Ok(select.query_row([digest.0], |row| row.get(0)).optional()?)
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
@@ -321,8 +356,7 @@ impl Database for Sqlite {
             ":cluster": query.cluster,
             ":limit": signed(query.limit as u64),
         };
-        Ok(select
-            .query_map(parameters, event)?
-            .collect::<Result<_, _>>()?)
+        let events: Result<_, _> = select.query_map(parameters, event)?.collect();
+        Ok(events?)
     }
 }

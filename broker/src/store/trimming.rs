@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Batch;
+use super::database::Batch;
 
-/// SQL for an event's class: 0 is a change of state, 1 a request through the tunnel, and 2 any other action. Each has
-/// a bound of its own, so that neither a flapping member nor a busy viewer can push out the record of what people changed.
+/// SQL for an event's class: 0 is a change of state, 1 a request through the tunnel, and 2 any
+/// other action. Each has a bound of its own, so that neither a flapping member nor a busy viewer
+/// can push out the record of what people changed.
 macro_rules! event_class {
     () => {
         "(CASE WHEN actor = '' THEN 0 WHEN reason LIKE 'TunnelRequest%' THEN 1 ELSE 2 END)"
@@ -13,6 +14,14 @@ macro_rules! event_class {
 }
 pub(super) use event_class;
 
+/// The events to delete with one commit.
+pub(super) struct Trim {
+    pub(super) workspaces: Vec<String>,
+    /// How many events of each class they keep.
+    pub(super) kept: u32,
+}
+
+/// A workspace is trimmed at its first event, and again whenever it has a tenth too many.
 pub(super) struct TrimSchedule {
     kept: u32,
     /// By workspace: how many more events may come before it is trimmed again.
@@ -27,8 +36,8 @@ impl TrimSchedule {
         }
     }
 
-    /// The workspaces to trim once `batch` is written, and how many events of each class they keep.
-    pub(super) fn due(&mut self, batch: &Batch) -> (Vec<String>, u32) {
+    /// Counts the events of `batch`, and says what to trim once it is written.
+    pub(super) fn due(&mut self, batch: &Batch) -> Trim {
         for workspace in &batch.deleted_workspaces {
             self.until_due.remove(workspace);
         }
@@ -37,9 +46,14 @@ impl TrimSchedule {
             let left = self.until_due.entry(event.workspace.clone()).or_default();
             if *left == 0 {
                 due.insert(&event.workspace);
+                *left = self.kept / 10;
+            } else {
+                *left -= 1;
             }
-            *left = left.checked_sub(1).unwrap_or(self.kept / 10);
         }
-        (due.into_iter().cloned().collect(), self.kept)
+        Trim {
+            workspaces: due.into_iter().cloned().collect(),
+            kept: self.kept,
+        }
     }
 }

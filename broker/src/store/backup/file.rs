@@ -5,7 +5,8 @@
 //! for each entry:     length (u32)  a Frame in protobuf
 //! 0 (u32)             SHA-256 of all before it    a seal over that hash, by the store's key
 //! ```
-//! Numbers are big-endian. The hash tells damage from a wrong key; the seal keeps anyone without the key from editing.
+//! Numbers are big-endian. The hash tells damage from a wrong key; the seal keeps anyone without
+//! the key from editing.
 
 use std::io::{self, Read, Write};
 
@@ -13,10 +14,13 @@ use aws_lc_rs::digest::{Context, SHA256};
 use prost::Message;
 use towline_common::model::clock::Time;
 
-use super::RestoreError;
+use super::error::RestoreError;
 use crate::{
     fleet::events::Event,
-    store::{self, Cipher, Entry, Row},
+    store::{
+        cipher::Cipher,
+        database::{Entry, Row, parse_digest},
+    },
 };
 
 const MAGIC: &[u8] = b"towline-backup\n";
@@ -26,6 +30,7 @@ const FORMAT: u32 = 2;
 const MAX_FRAME_BYTES: u32 = 256 << 20;
 const MAX_SEAL_BYTES: u64 = 1024;
 
+/// One [`Entry`].
 #[derive(Message)]
 struct Frame {
     #[prost(oneof = "Content", tags = "1, 2, 3, 4")]
@@ -72,6 +77,36 @@ struct StoredEvent {
     message: String,
 }
 
+impl From<Event> for StoredEvent {
+    fn from(event: Event) -> Self {
+        Self {
+            id: event.id,
+            time: event.time.0,
+            workspace: event.workspace,
+            actor: event.actor,
+            reason: event.reason,
+            work: event.work,
+            cluster: event.cluster,
+            message: event.message,
+        }
+    }
+}
+
+impl From<StoredEvent> for Event {
+    fn from(stored: StoredEvent) -> Self {
+        Self {
+            id: stored.id,
+            time: Time(stored.time),
+            workspace: stored.workspace,
+            actor: stored.actor,
+            reason: stored.reason,
+            work: stored.work,
+            cluster: stored.cluster,
+            message: stored.message,
+        }
+    }
+}
+
 fn encode(entry: Entry) -> Vec<u8> {
     let content = match entry {
         Entry::Head(sequence) => Content::Head(sequence),
@@ -80,25 +115,7 @@ fn encode(entry: Entry) -> Vec<u8> {
             digest: digest.0.into(),
             data,
         }),
-        Entry::Event(Event {
-            id,
-            time,
-            workspace,
-            actor,
-            reason,
-            work,
-            cluster,
-            message,
-        }) => Content::Event(StoredEvent {
-            id,
-            time: time.0,
-            workspace,
-            actor,
-            reason,
-            work,
-            cluster,
-            message,
-        }),
+        Entry::Event(event) => Content::Event(event.into()),
     };
     Frame {
         content: Some(content),
@@ -110,31 +127,19 @@ fn decode(frame: &[u8]) -> Option<Entry> {
     Some(match Frame::decode(frame).ok()?.content? {
         Content::Head(sequence) => Entry::Head(sequence),
         Content::Record(row) => Entry::Record(row),
-        Content::Bundle(Bundle { digest, data }) => {
-            Entry::Bundle(store::digest(digest).ok()?, data)
-        }
-        Content::Event(StoredEvent {
-            id,
-            time,
-            workspace,
-            actor,
-            reason,
-            work,
-            cluster,
-            message,
-        }) => Entry::Event(Event {
-            id,
-            time: Time(time),
-            workspace,
-            actor,
-            reason,
-            work,
-            cluster,
-            message,
-        }),
+        Content::Bundle(Bundle { digest, data }) => Entry::Bundle(parse_digest(digest).ok()?, data),
+        Content::Event(event) => Entry::Event(event.into()),
     })
 }
 
+/// Describes a whole file, trailer included.
+pub(super) struct Written {
+    pub(super) size_bytes: u64,
+    /// In hex.
+    pub(super) sha256: String,
+}
+
+/// Hashes what it writes, for the trailer.
 pub(super) struct Writer<W> {
     file: W,
     hash: Context,
@@ -165,14 +170,16 @@ impl<W: Write> Writer<W> {
         self.put(&frame)
     }
 
-    /// Returns the size and the hex SHA-256 of the whole file.
-    pub(super) fn finish(mut self, cipher: &Cipher) -> io::Result<(u64, String)> {
+    pub(super) fn finish(mut self, cipher: &Cipher) -> io::Result<Written> {
         self.put(&[0; 4])?;
         let hash = self.hash.clone().finish();
         self.put(hash.as_ref())?;
         self.put(&cipher.seal(hash.as_ref(), MAGIC))?;
         self.file.flush()?;
-        Ok((self.size, hex::encode(self.hash.finish())))
+        Ok(Written {
+            size_bytes: self.size,
+            sha256: hex::encode(self.hash.finish()),
+        })
     }
 }
 
@@ -192,12 +199,12 @@ impl<'a, R: Read> Reader<'a, R> {
             cipher,
             is_finished: false,
         };
-        match reader.bytes(MAGIC.len() as u32) {
+        match reader.read_bytes(MAGIC.len() as u32) {
             Ok(magic) if magic == MAGIC => {}
             Ok(_) | Err(RestoreError::Truncated) => return Err(RestoreError::NotABackup),
             Err(error) => return Err(error),
         }
-        match reader.number()? {
+        match reader.read_u32()? {
             found if found > FORMAT => Err(RestoreError::Newer {
                 found,
                 known: FORMAT,
@@ -206,42 +213,38 @@ impl<'a, R: Read> Reader<'a, R> {
         }
     }
 
-    fn bytes(&mut self, length: u32) -> Result<Vec<u8>, RestoreError> {
+    fn read_bytes(&mut self, length: u32) -> Result<Vec<u8>, RestoreError> {
         let mut bytes = Vec::new();
-        if self
-            .file
-            .by_ref()
-            .take(length.into())
-            .read_to_end(&mut bytes)?
-            < length as usize
-        {
+        let mut limited = self.file.by_ref().take(length.into());
+        limited.read_to_end(&mut bytes)?;
+        if bytes.len() < length as usize {
             return Err(RestoreError::Truncated);
         }
         self.hash.update(&bytes);
         Ok(bytes)
     }
 
-    fn number(&mut self) -> Result<u32, RestoreError> {
+    fn read_u32(&mut self) -> Result<u32, RestoreError> {
         Ok(u32::from_be_bytes(
-            self.bytes(4)?
+            self.read_bytes(4)?
                 .try_into()
                 .map_err(|_| RestoreError::Truncated)?,
         ))
     }
 
-    fn entry(&mut self) -> Result<Option<Entry>, RestoreError> {
-        match self.number()? {
-            0 => self.trailer().map(|()| None),
-            length @ ..=MAX_FRAME_BYTES => decode(&self.bytes(length)?)
+    fn read_entry(&mut self) -> Result<Option<Entry>, RestoreError> {
+        match self.read_u32()? {
+            0 => self.check_trailer().map(|()| None),
+            length @ ..=MAX_FRAME_BYTES => decode(&self.read_bytes(length)?)
                 .map(Some)
                 .ok_or(RestoreError::Damaged),
             _ => Err(RestoreError::Damaged),
         }
     }
 
-    fn trailer(&mut self) -> Result<(), RestoreError> {
+    fn check_trailer(&mut self) -> Result<(), RestoreError> {
         let hash = self.hash.clone().finish();
-        if self.bytes(hash.as_ref().len() as u32)? != hash.as_ref() {
+        if self.read_bytes(hash.as_ref().len() as u32)? != hash.as_ref() {
             return Err(RestoreError::Damaged);
         }
         let mut seal = Vec::new();
@@ -249,10 +252,10 @@ impl<'a, R: Read> Reader<'a, R> {
             .by_ref()
             .take(MAX_SEAL_BYTES)
             .read_to_end(&mut seal)?;
-        self.cipher
-            .open(hash.as_ref(), seal)
-            .map(drop)
-            .ok_or(RestoreError::Unsealed)
+        match self.cipher.open(hash.as_ref(), seal) {
+            Some(_) => Ok(()),
+            None => Err(RestoreError::Unsealed),
+        }
     }
 }
 
@@ -260,11 +263,10 @@ impl<R: Read> Iterator for Reader<'_, R> {
     type Item = Result<Entry, RestoreError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let entry = if self.is_finished {
-            None
-        } else {
-            self.entry().transpose()
-        };
+        if self.is_finished {
+            return None;
+        }
+        let entry = self.read_entry().transpose();
         self.is_finished = !matches!(entry, Some(Ok(_)));
         entry
     }
@@ -296,9 +298,9 @@ mod tests {
         ];
         let mut file = Vec::new();
         let mut writer = Writer::begin(&mut file).unwrap();
-        entries
-            .iter()
-            .for_each(|entry| writer.add(entry.clone()).unwrap());
+        for entry in &entries {
+            writer.add(entry.clone()).unwrap();
+        }
         writer.finish(&cipher).unwrap();
 
         let read = |file: &[u8]| Reader::begin(file, &cipher)?.collect::<Result<Vec<_>, _>>();

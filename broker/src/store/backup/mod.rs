@@ -1,49 +1,22 @@
 //! Writes a store to a backup file, and loads such a file into an empty store of either kind.
 
+mod error;
 mod file;
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 
+pub(crate) use error::RestoreError;
 use file::{Reader, Writer};
 use towline_proto::v1::BackupSummary;
 
-use crate::store::{Cipher, Entry, Store, StoreError};
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum RestoreError {
-    #[error("the backup cannot be read: {0}")]
-    Read(#[from] io::Error),
-    #[error("the file is not a Towline backup; give one that `towline backup` wrote")]
-    NotABackup,
-    #[error("the backup is read twice, so it must be a file and not a pipe")]
-    Pipe,
-    #[error(
-        "the backup has format {found}, and this release reads up to {known}; run a newer towline-broker"
-    )]
-    Newer { found: u32, known: u32 },
-    #[error(
-        "the backup is cut short or damaged: it ends before its checksum; copy the file again, or use another backup"
-    )]
-    Truncated,
-    #[error(
-        "the backup is damaged: its content does not match its checksum; copy the file again, or use another backup"
-    )]
-    Damaged,
-    #[error(
-        "the backup is damaged or was edited: its seal does not fit; copy the file again, or use another backup"
-    )]
-    Unsealed,
-    #[error(
-        "the backup cannot be decrypted: the encryption key is not that of the broker that made it; name that key with --encryption-key-file"
-    )]
-    WrongKey,
-    #[error(
-        "the store is not empty; restore into a new folder or a new database, and keep the old one until it works"
-    )]
-    NotEmpty,
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
+use super::{
+    Store,
+    cipher::Cipher,
+    database::Entry,
+    error::{DatabaseError, StoreError},
+    rows,
+};
+use crate::fleet::{Record, records::Grant};
 
 fn count(summary: &mut BackupSummary, entry: &Entry) {
     match entry {
@@ -56,22 +29,23 @@ fn count(summary: &mut BackupSummary, entry: &Entry) {
 
 /// Blocks for as long as `file` does, and holds up no other user of the store.
 pub(crate) fn write(store: &Store, file: impl Write) -> Result<BackupSummary, StoreError> {
-    let stopped = |error: io::Error| StoreError::Export(error.to_string());
-    let (mut writer, mut summary) = (
-        Writer::begin(file).map_err(stopped)?,
-        BackupSummary::default(),
-    );
+    let mut writer = Writer::begin(file).map_err(StoreError::Export)?;
+    let mut summary = BackupSummary::default();
     store.export(&mut |entry| {
         count(&mut summary, &entry);
-        writer.add(entry).map_err(stopped)
+        writer.add(entry).map_err(StoreError::Export)
     })?;
-    (summary.size_bytes, summary.sha256) = writer.finish(store.cipher()).map_err(stopped)?;
+    let written = writer.finish(store.cipher()).map_err(StoreError::Export)?;
+    summary.size_bytes = written.size_bytes;
+    summary.sha256 = written.sha256;
     Ok(summary)
 }
 
 /// Reads all of the file as a store would, and writes nothing.
 pub(crate) fn verify(file: impl Read, cipher: &Cipher) -> Result<BackupSummary, RestoreError> {
-    let (mut summary, mut unreadable, mut is_wrong_key) = (BackupSummary::default(), None, false);
+    let mut summary = BackupSummary::default();
+    let mut first_error = None;
+    let mut is_wrong_key = false;
     for entry in Reader::begin(file, cipher)? {
         // Damage looks like a wrong key until the checksum has been seen to hold.
         let entry = match entry {
@@ -79,26 +53,51 @@ pub(crate) fn verify(file: impl Read, cipher: &Cipher) -> Result<BackupSummary, 
             entry => entry?,
         };
         count(&mut summary, &entry);
-        if let Err(error) = entry.check(cipher) {
+        if let Err(error) = check_readable(entry, cipher) {
             is_wrong_key |= matches!(error, StoreError::WrongKey);
-            unreadable.get_or_insert(error);
+            first_error.get_or_insert(error);
         }
     }
-    unreadable.map_or(Ok(summary), |error| Err(error.into()))
+    match first_error {
+        Some(error) => Err(error.into()),
+        None => Ok(summary),
+    }
+}
+
+fn check_readable(entry: Entry, cipher: &Cipher) -> Result<(), StoreError> {
+    match entry {
+        Entry::Record(row) => {
+            rows::decode(row, cipher)?;
+        }
+        Entry::Bundle(digest, sealed) => {
+            rows::open_bundle(digest, sealed, cipher)?;
+        }
+        Entry::Head(_) | Entry::Event(_) => {}
+    }
+    Ok(())
 }
 
 /// Into an empty store, whole or not at all.
 pub(crate) fn load(file: impl Read, store: &Store) -> Result<(), RestoreError> {
-    let changed =
-        |error| StoreError::Database(format!("the file changed while it was read: {error}"));
-    let entries = Reader::begin(file, store.cipher())?.map(|entry| entry.map_err(changed));
-    // One that was spent or revoked since the backup would work again.
-    match store.import(entries.filter(|entry| {
-        !entry
-            .as_ref()
-            .is_ok_and(|entry| entry.is_join_token(store.cipher()))
-    })) {
+    let cipher = store.cipher();
+    let entries = Reader::begin(file, cipher)?.filter_map(|entry| match entry {
+        // One that was spent or revoked since the backup would work again.
+        Ok(entry) if is_join_token(&entry, cipher) => None,
+        Ok(entry) => Some(Ok(entry)),
+        Err(error) => Some(Err(DatabaseError::BackupChanged(error.to_string()).into())),
+    });
+    match store.import(entries) {
         Err(StoreError::Moved) => Err(RestoreError::NotEmpty),
         outcome => Ok(outcome?),
     }
+}
+
+fn is_join_token(entry: &Entry, cipher: &Cipher) -> bool {
+    if let Entry::Record(row) = entry
+        && row.kind == rows::Kind::Token
+        && let Ok((_, Record::Token(_, Some(token)))) = rows::decode(row.clone(), cipher)
+    {
+        return matches!(token.grant, Grant::Join(_));
+    }
+    false
 }

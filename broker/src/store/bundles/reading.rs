@@ -1,95 +1,88 @@
-//! Opens bundles for a request. Large ones are read few at a time and off the runtime, so they delay only each other.
+//! Opens bundles for a request. Large ones are read few at a time and off the runtime, so they
+//! delay only each other.
 
-use std::collections::BTreeSet;
-
-use tonic::Status;
-use towline_common::model::{
-    bundle::{Digest, Packed},
-    manifest::ObjectId,
-};
+use tokio::{sync::AcquireError, task::JoinError};
+use towline_common::model::bundle::{BundleError, Digest, Packed};
 use towline_proto::v1::WorkSpec;
 
-use super::Bundles;
-use crate::{
-    render,
-    state::status::{internal, unavailable},
-};
+use super::cache::Bundles;
+use crate::store::error::StoreError;
 
 /// Up to here a Work is read on the spot, as handing it to another thread would take longer.
 pub(crate) const SMALL_BYTES: usize = 16 << 10;
 /// About how much larger a bundle is once it has been opened.
 const EXPANSION: usize = 8;
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The bundle was deleted after the request had read its digest.
+    #[error("the Work was changed just now; try again")]
+    Gone,
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Closed(#[from] AcquireError),
+    #[error(transparent)]
+    Task(#[from] JoinError),
+}
+
 impl Bundles {
-    pub(crate) async fn heavy<T: Send + 'static>(
+    /// Runs `job` on a blocking thread, once few enough others run.
+    pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
-        job: impl FnOnce() -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
-        let permit = self
-            .blocking_jobs
-            .clone()
-            .acquire_owned()
-            .await
-            .map_err(internal)?;
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ReadError> {
+        let permit = self.blocking_jobs.clone().acquire_owned().await?;
+        // The thread holds the permit, because the job runs on if the request is dropped.
         let job = move || {
             let _permit = permit;
             job()
         };
-        tokio::task::spawn_blocking(job).await.map_err(internal)?
+        Ok(tokio::task::spawn_blocking(job).await?)
     }
 
     /// For a job whose cost follows its `bytes`.
-    pub(crate) async fn weighed<T: Send + 'static>(
+    pub(crate) async fn run_blocking_if_large<T: Send + 'static>(
         &self,
         bytes: usize,
-        job: impl FnOnce() -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ReadError> {
         if bytes <= SMALL_BYTES {
-            job()
+            Ok(job())
         } else {
-            self.heavy(job).await
+            self.run_blocking(job).await
         }
     }
 
-    pub(crate) async fn get(&self, digest: Digest) -> Result<Packed, Status> {
-        let shared = self.load(digest).await.map_err(unavailable)?;
-        shared
-            .get()
-            .cloned()
-            .ok_or_else(|| Status::aborted("the Work was changed just now; try again"))
+    pub(crate) async fn get(&self, digest: Digest) -> Result<Packed, ReadError> {
+        let shared = self.load(digest).await?;
+        shared.get().cloned().ok_or(ReadError::Gone)
     }
 
     /// Runs `read` on the spec that a bundle holds.
-    pub(crate) async fn open<T: Send + 'static>(
+    pub(crate) async fn with_spec<T: Send + 'static>(
         &self,
         bundle: Packed,
-        read: impl FnOnce(WorkSpec) -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
-        self.weighed(bundle.bytes.len() * EXPANSION, move || {
-            read(spec_of(&bundle)?)
-        })
-        .await
+        read: impl FnOnce(WorkSpec) -> T + Send + 'static,
+    ) -> Result<T, ReadError> {
+        let opened_bytes = bundle.bytes.len() * EXPANSION;
+        let job = move || spec_of(&bundle).map(read);
+        self.run_blocking_if_large(opened_bytes, job).await?
     }
 
-    /// [`Self::open`], for one that is stored.
-    pub(crate) async fn read<T: Send + 'static>(
+    /// [`Self::with_spec`], for a bundle that is stored.
+    pub(crate) async fn with_stored_spec<T: Send + 'static>(
         &self,
         digest: Digest,
-        read: impl FnOnce(WorkSpec) -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
-        self.open(self.get(digest).await?, read).await
+        read: impl FnOnce(WorkSpec) -> T + Send + 'static,
+    ) -> Result<T, ReadError> {
+        let bundle = self.get(digest).await?;
+        self.with_spec(bundle, read).await
     }
 }
 
-pub(crate) fn spec_of(bundle: &Packed) -> Result<WorkSpec, Status> {
-    Ok(bundle.open().map_err(internal)?.spec.unwrap_or_default())
-}
-
-pub(crate) fn objects_of(spec: WorkSpec) -> Result<BTreeSet<ObjectId>, Status> {
-    let id = |text: &String| {
-        render::read_object(text, &spec.default_namespace)
-            .map(|(id, _)| id)
-            .map_err(internal)
-    };
-    spec.manifests.iter().map(id).collect()
+pub(crate) fn spec_of(bundle: &Packed) -> Result<WorkSpec, ReadError> {
+    Ok(bundle.open()?.spec.unwrap_or_default())
 }

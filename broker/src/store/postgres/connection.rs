@@ -1,6 +1,6 @@
 //! Connections to PostgreSQL: how one is made, how long it may be silent, and when it is replaced.
 
-use std::{collections::HashMap, error::Error, future::poll_fn, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -14,12 +14,13 @@ use super::{
     target::{Server, Target},
     tls::Mode,
 };
-use crate::store::StoreError;
+use crate::store::error::{DatabaseError, PostgresError, StoreError};
 
 /// How long the answer to a small request may take.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Overrides whatever the server's or the role's defaults would break. `remote_apply` is stronger than `on`.
+/// Overrides whatever the server's or the role's defaults would break. `remote_apply` is stronger
+/// than `on`.
 const SESSION_SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply';
     SET default_transaction_isolation = 'read committed';
@@ -32,28 +33,27 @@ const VERIFIED_BY_DEFAULT: &str = "a server on another machine must show a trust
     Name a private authority with sslrootcert=FILE; or set sslmode=verify-ca to skip the name, sslmode=require to \
     skip both checks, or sslmode=disable to send everything in the clear";
 
-/// The library keeps the kinds of its errors to itself.
+/// The library keeps the kinds of its errors to itself, so only the text tells.
 fn is_about_tls(error: &tokio_postgres::Error) -> bool {
     error.to_string().contains("TLS handshake")
 }
 
-/// The server's message without its detail, which may quote a row.
-pub(super) fn explain(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => refusal.message().into(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
+/// Whether `pg_hba.conf` turned the connection away, as it may for having TLS or for lacking it.
+fn is_refused_by_rules(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
 }
 
-impl From<tokio_postgres::Error> for StoreError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        match error.code() {
-            Some(
-                &SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED | &SqlState::UNDEFINED_TABLE,
-            ) => Self::Corrupt(explain(&error)),
-            _ => Self::Database(format!("PostgreSQL: {}", explain(&error))),
-        }
+/// What a slow network needs on top of the usual timeout: a second for each MiB.
+pub(super) fn time_to_send(bytes: usize) -> Duration {
+    Duration::from_secs(bytes as u64 >> 20)
+}
+
+/// PostgreSQL's text cannot hold a NUL, and an agent's message or a user's filter may.
+pub(super) fn without_nul(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') {
+        text.replace('\0', "\u{fffd}").into()
+    } else {
+        text.into()
     }
 }
 
@@ -62,18 +62,14 @@ pub(super) async fn with_timeout<T, E: Into<StoreError>>(
     limit: Duration,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, StoreError> {
-    let late = || {
-        StoreError::Database(format!(
-            "PostgreSQL did not answer within {} s",
-            limit.as_secs()
-        ))
-    };
-    timeout(limit, work)
-        .await
-        .map_err(|_| late())?
-        .map_err(Into::into)
+    match timeout(limit, work).await {
+        Ok(outcome) => outcome.map_err(Into::into),
+        Err(_) => Err(DatabaseError::Timeout(limit).into()),
+    }
 }
 
+/// One session with the server, and the statements that were prepared on it.
+///
 /// Dropping it closes the socket, which ends any transaction.
 pub(super) struct Connection {
     pub(super) client: Client,
@@ -84,6 +80,7 @@ pub(super) struct Connection {
 pub(super) type Listener = Arc<dyn Fn(&Notification) + Send + Sync>;
 
 impl Connection {
+    /// Tries each server in turn.
     pub(super) async fn open(
         target: &Target,
         listener: Option<Listener>,
@@ -93,37 +90,39 @@ impl Connection {
             let tls = target
                 .tls
                 .connector(server.mode)
-                .map_err(StoreError::Database)?;
-            let attempt = |mode| Self::dial(server, mode, tls.clone(), listener.clone());
-            let attempts = async {
-                let (first, second) = server.mode.attempts();
-                match (attempt(first).await, second) {
-                    (Err(error), Some(second))
-                        if error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) =>
-                    {
-                        attempt(second).await
-                    }
-                    (outcome, _) => outcome,
-                }
-            };
-            let problem = match timeout(target.connect_timeout, attempts).await {
+                .map_err(DatabaseError::Tls)?;
+            let dial = Self::dial_with_fallback(server, tls, listener.clone());
+            let problem = match timeout(target.connect_timeout, dial).await {
                 Ok(Ok(connection)) => return Ok(connection),
-                Ok(Err(error))
-                    if target.tls.mode.is_none()
-                        && server.mode == Mode::VerifyFull
-                        && is_about_tls(&error) =>
-                {
-                    format!("{} ({VERIFIED_BY_DEFAULT})", explain(&error))
+                Ok(Err(error)) => {
+                    let is_verified_by_default =
+                        target.tls.mode.is_none() && server.mode == Mode::VerifyFull;
+                    if is_verified_by_default && is_about_tls(&error) {
+                        format!("{} ({VERIFIED_BY_DEFAULT})", PostgresError(error))
+                    } else {
+                        PostgresError(error).to_string()
+                    }
                 }
-                Ok(Err(error)) => explain(&error),
                 Err(_) => format!("no answer within {} s", target.connect_timeout.as_secs()),
             };
             problems.push(format!("{}: {problem}", server.name));
         }
-        Err(StoreError::Database(format!(
-            "cannot connect to PostgreSQL at {}",
-            problems.join("; ")
-        )))
+        Err(DatabaseError::Unreachable(problems).into())
+    }
+
+    async fn dial_with_fallback(
+        server: &Server,
+        tls: MakeRustlsConnect,
+        listener: Option<Listener>,
+    ) -> Result<Self, tokio_postgres::Error> {
+        let (first, fallback) = server.mode.attempts();
+        let outcome = Self::dial(server, first, tls.clone(), listener.clone()).await;
+        if let Some(fallback) = fallback
+            && outcome.as_ref().is_err_and(is_refused_by_rules)
+        {
+            return Self::dial(server, fallback, tls, listener).await;
+        }
+        outcome
     }
 
     async fn dial(
@@ -135,8 +134,8 @@ impl Connection {
         let (client, mut socket) = server.config.clone().ssl_mode(mode).connect(tls).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
-                if let (AsyncMessage::Notification(notification), Some(listener)) =
-                    (message, &listener)
+                if let AsyncMessage::Notification(notification) = message
+                    && let Some(listener) = &listener
                 {
                     listener(&notification);
                 }
@@ -178,16 +177,19 @@ impl SharedConnection {
 
     /// Forgets `connection`, unless another has taken its place already.
     pub(super) fn discard(&self, connection: &Arc<Connection>) {
-        self.connection
-            .lock()
-            .take_if(|current| Arc::ptr_eq(current, connection));
+        let mut current = self.connection.lock();
+        if current
+            .as_ref()
+            .is_some_and(|current| Arc::ptr_eq(current, connection))
+        {
+            *current = None;
+        }
     }
 
     async fn connect(&self, target: &Target) -> Result<Arc<Connection>, StoreError> {
-        let _connecting = with_timeout(target.connect_timeout, async {
-            Ok::<_, StoreError>(self.connecting.lock().await)
-        })
-        .await?;
+        let _connecting = timeout(target.connect_timeout, self.connecting.lock())
+            .await
+            .map_err(|_| DatabaseError::Timeout(target.connect_timeout))?;
         if let Some(connection) = self.current() {
             return Ok(connection);
         }
@@ -203,12 +205,13 @@ impl SharedConnection {
         request: impl AsyncFn(&Arc<Connection>) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         if let Some(connection) = self.current() {
-            match request(&connection)
-                .await
-                .inspect_err(|_| self.discard(&connection))
-            {
-                Err(_) if connection.client.is_closed() => {}
-                outcome => return outcome,
+            let error = match request(&connection).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            self.discard(&connection);
+            if !connection.client.is_closed() {
+                return Err(error);
             }
         }
         let connection = self.connect(target).await?;

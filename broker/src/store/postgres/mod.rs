@@ -1,15 +1,18 @@
-//! The database that several brokers share. Each keeps four connections: to write, to follow, to read and to listen.
+//! The database that several brokers share. Each keeps four connections: to write, to follow, to
+//! read and to listen.
 
 mod connection;
+mod parameters;
 mod reads;
 mod schema;
 mod target;
 mod tls;
 mod writes;
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use connection::{Connection, Listener, REQUEST_TIMEOUT, SharedConnection, with_timeout};
+use parameters::ConnectionStringError;
 use parking_lot::Mutex;
 use target::Target;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -17,30 +20,45 @@ use towline_common::model::{bundle::Digest, crypto::random};
 use writes::WriteLock;
 
 use super::{
-    Batch, CommitCallback, Database, EventQuery, Hold, LoggedCommit, SnapshotScope, StoreError,
-    Visitor, trimming::TrimSchedule,
+    database::{
+        Batch, CommitCallback, Database, EventQuery, LockMode, LoggedCommit, SnapshotScope, Visitor,
+    },
+    error::{DatabaseError, StoreError},
+    trimming::TrimSchedule,
 };
 use crate::fleet::events::Event;
 
 /// How often the listening connection is tested, and how soon it is made again.
 const LISTENER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error("--database-url cannot be used: {0}")]
+    ConnectionString(#[from] ConnectionStringError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Blocking calls over asynchronous connections, which have a runtime of their own.
 pub(crate) struct Postgres {
     target: Arc<Target>,
     /// Tells this broker's notifications from the others'.
     name: String,
     writer: SharedConnection,
+    /// Held from `commits_since` until the commit or the release.
     lock: Mutex<Option<WriteLock>>,
-    /// Only for small questions, which every request waits for.
+    /// Only for small queries, which every request waits for.
     follower: SharedConnection,
+    /// For bundles and events.
     reader: SharedConnection,
-    trimming: Mutex<TrimSchedule>,
+    trim_schedule: Mutex<TrimSchedule>,
     driver: Driver,
 }
 
 /// Drives the connections, so that they make progress whichever thread waits for them.
 struct Driver {
     handle: Handle,
+    /// None only while it is dropped.
     runtime: Option<Runtime>,
 }
 
@@ -50,15 +68,15 @@ impl Driver {
             .worker_threads(1)
             .thread_name("postgres")
             .enable_all()
-            .build();
-        let runtime = runtime.map_err(|error| StoreError::Database(error.to_string()))?;
+            .build()
+            .map_err(DatabaseError::Runtime)?;
         Ok(Self {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })
     }
 
-    fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+    fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         tokio::task::block_in_place(|| self.handle.block_on(work))
     }
 }
@@ -72,26 +90,11 @@ impl Drop for Driver {
     }
 }
 
-/// PostgreSQL's text cannot hold a NUL, and an agent's message or a user's filter may.
-fn without_nul(text: &str) -> Cow<'_, str> {
-    if text.contains('\0') {
-        text.replace('\0', "\u{fffd}").into()
-    } else {
-        text.into()
-    }
-}
-
-/// What a slow network needs on top of the usual deadline.
-fn time_to_send(bytes: usize) -> Duration {
-    Duration::from_secs(bytes as u64 >> 20)
-}
-
 impl Postgres {
-    pub(crate) fn open(url: &str, kept_events: u32) -> Result<Self, StoreError> {
-        let target =
-            Target::parse(url, |name| std::env::var(name).ok()).map_err(StoreError::Url)?;
+    pub(crate) fn open(url: &str, kept_events: u32) -> Result<Self, OpenError> {
+        let target = Target::parse(url, |name| std::env::var(name).ok())?;
         let driver = Driver::start()?;
-        driver.wait(async { schema::migrate(Connection::open(&target, None).await?).await })?;
+        driver.block_on(async { schema::migrate(Connection::open(&target, None).await?).await })?;
         Ok(Self {
             target: Arc::new(target),
             name: hex::encode(random::<8>()),
@@ -99,7 +102,7 @@ impl Postgres {
             lock: Mutex::default(),
             follower: SharedConnection::default(),
             reader: SharedConnection::default(),
-            trimming: Mutex::new(TrimSchedule::new(kept_events)),
+            trim_schedule: Mutex::new(TrimSchedule::new(kept_events)),
             driver,
         })
     }
@@ -110,34 +113,38 @@ impl Postgres {
     ) -> Result<(WriteLock, Option<Vec<LoggedCommit>>), StoreError> {
         self.release();
         self.driver
-            .wait(self.writer.request(&self.target, async |connection| {
+            .block_on(self.writer.request(&self.target, async |connection| {
                 WriteLock::take(connection, sequence).await
             }))
     }
 
-    /// Runs `write` under the lock. One that has lapsed is taken again, which is safe because a write compares the head.
-    fn locked(
+    /// Runs `write` under the lock. One that has lapsed is taken again, which is safe because a
+    /// write compares the head.
+    fn with_lock(
         &self,
         from: u64,
         write: impl AsyncFnOnce(WriteLock) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let held = self
-            .lock
-            .lock()
-            .take()
-            .filter(|lock| !lock.connection.client.is_closed());
-        let lock = held.map_or_else(|| self.take_lock(from).map(|(lock, _)| lock), Ok)?;
+        let held = self.lock.lock().take();
+        let lock = match held.filter(|lock| !lock.connection.client.is_closed()) {
+            Some(lock) => lock,
+            None => {
+                let (lock, _missed) = self.take_lock(from)?;
+                lock
+            }
+        };
         let connection = lock.connection.clone();
         self.driver
-            .wait(write(lock))
+            .block_on(write(lock))
             .inspect_err(|_| self.writer.discard(&connection))
     }
 }
 
+/// Returns only when the connection fails.
 async fn listen(
     target: &Target,
     listener: Listener,
-    wake: &CommitCallback,
+    callback: &CommitCallback,
 ) -> Result<(), StoreError> {
     let connection = Connection::open(target, Some(listener)).await?;
     with_timeout(
@@ -146,7 +153,7 @@ async fn listen(
     )
     .await?;
     // Nobody was listening until now.
-    wake();
+    callback();
     loop {
         tokio::time::sleep(LISTENER_CHECK_INTERVAL).await;
         with_timeout(REQUEST_TIMEOUT, connection.client.check_connection()).await?;
@@ -156,28 +163,32 @@ async fn listen(
 impl Database for Postgres {
     fn sequence(&self) -> Result<u64, StoreError> {
         self.driver
-            .wait(self.follower.request(&self.target, async |connection| {
+            .block_on(self.follower.request(&self.target, async |connection| {
                 reads::sequence(connection).await
             }))
     }
 
     fn snapshot(&self, scope: SnapshotScope, visit: Visitor<'_>) -> Result<(), StoreError> {
-        self.driver.wait(async {
+        self.driver.block_on(async {
             reads::snapshot(Connection::open(&self.target, None).await?, scope, visit).await
         })
     }
 
-    fn since(&self, sequence: u64, hold: Hold) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
-        if hold == Hold::Lock {
+    fn commits_since(
+        &self,
+        sequence: u64,
+        lock_mode: LockMode,
+    ) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
+        if lock_mode == LockMode::Lock {
             let (lock, missed) = self.take_lock(sequence)?;
             *self.lock.lock() = Some(lock);
             return Ok(missed);
         }
         self.driver
-            .wait(self.follower.request(&self.target, async |connection| {
-                reads::since(
+            .block_on(self.follower.request(&self.target, async |connection| {
+                reads::commits_since(
                     connection,
-                    &connection.prepared(reads::SINCE).await?,
+                    &connection.prepared(reads::COMMITS_SINCE).await?,
                     sequence,
                     REQUEST_TIMEOUT,
                 )
@@ -185,24 +196,24 @@ impl Database for Postgres {
             }))
     }
 
-    fn leap_over(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
+    fn gap_around(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
         self.driver
-            .wait(self.follower.request(&self.target, async |connection| {
-                reads::leap_over(connection, sequence).await
+            .block_on(self.follower.request(&self.target, async |connection| {
+                reads::gap_around(connection, sequence).await
             }))
     }
 
     fn release(&self) {
         let held = self.lock.lock().take();
         if let Some(lock) = held {
-            self.driver.wait(lock.release());
+            self.driver.block_on(lock.release());
         }
     }
 
     fn commit(&self, batch: &Batch) -> Result<(), StoreError> {
-        let (due, kept) = self.trimming.lock().due(batch);
-        self.locked(batch.from, async |lock| {
-            lock.commit(batch, &self.name, &due, kept).await
+        let trim = self.trim_schedule.lock().due(batch);
+        self.with_lock(batch.from, async |lock| {
+            lock.commit(batch, &self.name, &trim).await
         })
     }
 
@@ -210,19 +221,19 @@ impl Database for Postgres {
         &self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
     ) -> Result<(), StoreError> {
-        self.locked(0, async |lock| lock.import(batches).await)
+        self.with_lock(0, async |lock| lock.import(batches).await)
     }
 
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
         self.driver
-            .wait(self.reader.request(&self.target, async |connection| {
+            .block_on(self.reader.request(&self.target, async |connection| {
                 reads::bundle(connection, digest).await
             }))
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
         self.driver
-            .wait(self.reader.request(&self.target, async |connection| {
+            .block_on(self.reader.request(&self.target, async |connection| {
                 reads::events(connection, query).await
             }))
     }
@@ -231,17 +242,20 @@ impl Database for Postgres {
         true
     }
 
-    fn on_news(&self, wake: CommitCallback) {
-        let (target, name, woken) = (self.target.clone(), self.name.clone(), wake.clone());
+    fn on_foreign_commit(&self, callback: CommitCallback) {
+        let target = self.target.clone();
+        let own_name = self.name.clone();
+        let on_notification = callback.clone();
         let listener: Listener = Arc::new(move |notification| {
-            if notification.payload() != name {
-                woken();
+            if notification.payload() != own_name {
+                on_notification();
             }
         });
         self.driver.handle.spawn(async move {
             loop {
-                // An outage is reported by whoever needs the store; a missed notification only delays.
-                drop(listen(&target, listener.clone(), &wake).await);
+                // An outage is reported by whoever needs the store; a missed notification only
+                // delays.
+                let _ = listen(&target, listener.clone(), &callback).await;
                 tokio::time::sleep(LISTENER_CHECK_INTERVAL).await;
             }
         });

@@ -11,28 +11,33 @@ use tokio_postgres::{
 use towline_common::model::{bundle::Digest, clock::Time};
 
 use super::{
-    connection::{Connection, REQUEST_TIMEOUT, with_timeout},
-    schema, without_nul,
+    connection::{Connection, REQUEST_TIMEOUT, time_to_send, with_timeout, without_nul},
+    schema,
 };
 use crate::{
     fleet::events::{Event, EventType},
     store::{
-        Entry, EventQuery, LoggedCommit, Row, SnapshotScope, StoreError, Visitor,
-        database::EVENT_COLUMNS, digest, signed,
+        database::{
+            EVENT_COLUMNS, Entry, EventQuery, LoggedCommit, Row, SnapshotScope, Visitor,
+            parse_digest, signed,
+        },
+        error::{Corruption, StoreError},
     },
 };
 
 /// One row may be a whole bundle.
 const BUNDLE_SCAN_TIMEOUT: Duration = Duration::from_mins(1);
 
-pub(super) const SINCE: &str = "
+/// The head, joined with each logged commit from the sequence `$1` on, if the log reaches back to
+/// it.
+pub(super) const COMMITS_SINCE: &str = "
     SELECT head.format, head.sequence, log.previous, log.content FROM towline_head head
     LEFT JOIN towline_commits log ON log.previous >= $1 AND EXISTS (SELECT FROM towline_commits WHERE previous = $1)
     ORDER BY log.previous";
 
-fn no_head() -> StoreError {
-    StoreError::Corrupt("towline_head has no row".into())
-}
+const NO_HEAD: Corruption = Corruption::NoHead {
+    table: "towline_head",
+};
 
 fn number(row: &tokio_postgres::Row, column: usize) -> Result<u64, StoreError> {
     Ok(row.try_get::<_, i64>(column)? as u64)
@@ -40,7 +45,7 @@ fn number(row: &tokio_postgres::Row, column: usize) -> Result<u64, StoreError> {
 
 /// Reads the format and the sequence from the first two columns.
 fn head(row: &tokio_postgres::Row) -> Result<u64, StoreError> {
-    schema::check(row.try_get(0)?)?;
+    schema::check_format(row.try_get(0)?)?;
     number(row, 1)
 }
 
@@ -52,38 +57,43 @@ pub(super) async fn sequence(connection: &Connection) -> Result<u64, StoreError>
             .query_typed("SELECT format, sequence FROM towline_head", &[]),
     )
     .await?;
-    head(rows.first().ok_or_else(no_head)?)
+    head(rows.first().ok_or(NO_HEAD)?)
 }
 
-/// `select` is [`SINCE`]. It is sent when this is first polled, so that it can follow another request at once.
-pub(super) async fn since(
+/// `select` is [`COMMITS_SINCE`]. It is sent when this is first polled, so that it can follow
+/// another request at once.
+pub(super) async fn commits_since(
     connection: &Connection,
     select: &Statement,
     sequence: u64,
     timeout: Duration,
 ) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
-    let mut rows = pin!(
-        with_timeout(
-            timeout,
-            connection.client.query_raw(select, [signed(sequence)])
-        )
-        .await?
-    );
-    let (mut latest, mut reached, mut commits) = (None, Some(sequence), Vec::new());
+    let query = connection.client.query_raw(select, [signed(sequence)]);
+    let mut rows = pin!(with_timeout(timeout, query).await?);
+    let mut latest = None;
+    let mut commits = Vec::new();
+    // The log is of use only if it is an unbroken chain from `sequence` to the head.
+    let mut reached = sequence;
+    let mut is_unbroken = true;
     while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
         latest = Some(head(&row)?);
         if let Some(content) = row.try_get::<_, Option<&[u8]>>(3)? {
-            let commit = LoggedCommit::decode(content).map_err(|_| {
-                StoreError::Corrupt("a row of towline_commits is unreadable".into())
-            })?;
-            reached = (reached == Some(number(&row, 2)?)).then_some(commit.sequence);
+            let commit = LoggedCommit::decode(content).map_err(|_| Corruption::CommitLog)?;
+            let previous = number(&row, 2)?;
+            is_unbroken &= previous == reached;
+            reached = commit.sequence;
             commits.push(commit);
         }
     }
-    Ok((reached == Some(latest.ok_or_else(no_head)?)).then_some(commits))
+    let latest = latest.ok_or(NO_HEAD)?;
+    if is_unbroken && reached == latest {
+        Ok(Some(commits))
+    } else {
+        Ok(None)
+    }
 }
 
-pub(super) async fn leap_over(
+pub(super) async fn gap_around(
     connection: &Connection,
     sequence: u64,
 ) -> Result<Option<(u64, u64)>, StoreError> {
@@ -96,36 +106,46 @@ pub(super) async fn leap_over(
             .query_typed(select, &[(&signed(sequence), Type::INT8)]),
     )
     .await?;
-    rows.first()
-        .map(|row| Ok((number(row, 0)?, number(row, 1)?)))
-        .transpose()
+    match rows.first() {
+        Some(row) => Ok(Some((number(row, 0)?, number(row, 1)?))),
+        None => Ok(None),
+    }
 }
 
 pub(super) async fn bundle(
     connection: &Connection,
     digest: &Digest,
 ) -> Result<Option<Vec<u8>>, StoreError> {
-    // The size comes first, so that a dead connection is noticed early unless there is much to wait for.
-    let size = connection
+    // The size comes first, so that a dead connection is noticed early unless there is much to wait
+    // for.
+    let select_size = connection
         .prepared("SELECT length(data) FROM towline_bundles WHERE digest = $1")
         .await?;
-    let data = connection
+    let select_data = connection
         .prepared("SELECT data FROM towline_bundles WHERE digest = $1")
         .await?;
     let digest = &digest.0[..];
     let Some(size) = with_timeout(
         REQUEST_TIMEOUT,
-        connection.client.query_opt(&size, &[&digest]),
+        connection.client.query_opt(&select_size, &[&digest]),
     )
     .await?
     else {
         return Ok(None);
     };
-    let timeout = REQUEST_TIMEOUT + super::time_to_send(size.try_get::<_, i32>(0)? as usize);
-    let row = with_timeout(timeout, connection.client.query_opt(&data, &[&digest])).await?;
-    Ok(row.map(|row| row.try_get(0)).transpose()?)
+    let timeout = REQUEST_TIMEOUT + time_to_send(size.try_get::<_, i32>(0)? as usize);
+    let row = with_timeout(
+        timeout,
+        connection.client.query_opt(&select_data, &[&digest]),
+    )
+    .await?;
+    match row {
+        Some(row) => Ok(Some(row.try_get(0)?)),
+        None => Ok(None),
+    }
 }
 
+/// From [`EVENT_COLUMNS`].
 fn event(row: &tokio_postgres::Row) -> Result<Event, StoreError> {
     Ok(Event {
         id: number(row, 0)?,
@@ -144,7 +164,8 @@ pub(super) async fn events(
     query: &EventQuery,
 ) -> Result<Vec<Event>, StoreError> {
     let order = if query.newest_first { "DESC" } else { "ASC" };
-    // Each workspace is read in the order of its index, so that a page costs the same however many events there are.
+    // Each workspace is read in the order of its index, so that a page costs the same however many
+    // events there are.
     let select = format!(
         "SELECT found.* FROM (SELECT $1 UNION SELECT $2) AS wanted (name), LATERAL (
              SELECT {EVENT_COLUMNS} FROM towline_events
@@ -179,14 +200,9 @@ pub(super) async fn events(
     parameters.extend(texts.iter().map(|text| (text as _, Type::TEXT)));
     parameters.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
     parameters.push((&is_state, Type::BOOL));
-    with_timeout(
-        REQUEST_TIMEOUT,
-        connection.client.query_typed(&select, &parameters),
-    )
-    .await?
-    .iter()
-    .map(event)
-    .collect()
+    let query = connection.client.query_typed(&select, &parameters);
+    let rows = with_timeout(REQUEST_TIMEOUT, query).await?;
+    rows.iter().map(event).collect()
 }
 
 /// Leaves its transaction open, so `connection` must be its own.
@@ -203,49 +219,55 @@ pub(super) async fn snapshot(
     )
     .await?;
     visit(Entry::Head(sequence(&connection).await?))?;
-    let mut scan =
-        async |select: &str,
-               timeout,
-               entry: fn(&tokio_postgres::Row) -> Result<Entry, StoreError>| {
-            let mut rows =
-                pin!(with_timeout(timeout, connection.client.query_raw(select, [0i32; 0])).await?);
-            while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
-                visit(entry(&row)?)?;
-            }
-            Ok::<_, StoreError>(())
-        };
-    scan(
-        "SELECT kind, workspace, key, value FROM towline_records",
-        REQUEST_TIMEOUT,
-        |row| {
-            let (kind, workspace, key, value) = (
-                row.try_get(0)?,
-                row.try_get(1)?,
-                row.try_get(2)?,
-                row.try_get(3)?,
-            );
-            Ok(Entry::Record(Row {
-                kind,
-                workspace,
-                key,
-                value,
-            }))
-        },
-    )
-    .await?;
+    let records = "SELECT kind, workspace, key, value FROM towline_records";
+    scan(&connection, records, REQUEST_TIMEOUT, record_entry, visit).await?;
     if scope == SnapshotScope::Everything {
+        let bundles = "SELECT digest, data FROM towline_bundles";
         scan(
-            "SELECT digest, data FROM towline_bundles",
+            &connection,
+            bundles,
             BUNDLE_SCAN_TIMEOUT,
-            |row| Ok(Entry::Bundle(digest(row.try_get(0)?)?, row.try_get(1)?)),
+            bundle_entry,
+            visit,
         )
         .await?;
-        scan(
-            &format!("SELECT {EVENT_COLUMNS} FROM towline_events"),
-            REQUEST_TIMEOUT,
-            |row| event(row).map(Entry::Event),
-        )
-        .await?;
+        let events = format!("SELECT {EVENT_COLUMNS} FROM towline_events");
+        scan(&connection, &events, REQUEST_TIMEOUT, event_entry, visit).await?;
     }
     Ok(())
+}
+
+/// Shows `visit` the entry of each row that `select` finds. The timeout is for each row.
+async fn scan(
+    connection: &Connection,
+    select: &str,
+    timeout: Duration,
+    to_entry: fn(&tokio_postgres::Row) -> Result<Entry, StoreError>,
+    visit: Visitor<'_>,
+) -> Result<(), StoreError> {
+    let no_parameters: [i32; 0] = [];
+    let query = connection.client.query_raw(select, no_parameters);
+    let mut rows = pin!(with_timeout(timeout, query).await?);
+    while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
+        visit(to_entry(&row)?)?;
+    }
+    Ok(())
+}
+
+fn record_entry(row: &tokio_postgres::Row) -> Result<Entry, StoreError> {
+    Ok(Entry::Record(Row {
+        kind: row.try_get(0)?,
+        workspace: row.try_get(1)?,
+        key: row.try_get(2)?,
+        value: row.try_get(3)?,
+    }))
+}
+
+fn bundle_entry(row: &tokio_postgres::Row) -> Result<Entry, StoreError> {
+    let digest = parse_digest(row.try_get(0)?)?;
+    Ok(Entry::Bundle(digest, row.try_get(1)?))
+}
+
+fn event_entry(row: &tokio_postgres::Row) -> Result<Entry, StoreError> {
+    Ok(Entry::Event(event(row)?))
 }

@@ -1,47 +1,20 @@
-//! Reads a connection string as libpq does: a URL or `key=value` pairs, with `PG*` variables for what it leaves out.
-//! Unlike libpq, it verifies a server on another machine unless `sslmode` says otherwise.
+//! Which servers a connection string names, and how each is to be reached.
 //!
-//! No error quotes the string, since any part of a mistyped one may be a piece of the password.
+//! Unlike libpq, it verifies a server on another machine unless `sslmode` says otherwise.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
-use percent_encoding::percent_decode_str;
-use tokio_postgres::Config;
+use tokio_postgres::{Config, config::TargetSessionAttrs};
 
-use super::tls::{Mode, Route, Tls};
+use super::{
+    parameters::{ConnectionStringError, Parameters},
+    tls::{IdentityFiles, Mode, Route, Tls},
+};
 
-/// Each parameter, and the variable that stands in for it.
-const PARAMETERS: &[(&str, &str)] = &[
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("ssl", ""),
-    ("target_session_attrs", ""),
-    ("tcp_user_timeout", ""),
-    ("keepalives", ""),
-    ("keepalives_idle", ""),
-    ("keepalives_interval", ""),
-    ("keepalives_count", ""),
-];
-const DEFAULTS: &[(&str, &str)] = &[
-    ("application_name", "towline-broker"),
-    ("keepalives_idle", "30"),
-];
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const ESCAPE: &str = "in a URL, write / ? @ % in a password as %2F %3F %40 %25";
+const DEFAULT_PORT: u16 = 5432;
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Each has a `Config` of its own, because the library has one `sslmode` for all of its hosts.
 pub(super) struct Server {
     /// `HOST:PORT`, for messages.
     pub(super) name: String,
@@ -49,6 +22,7 @@ pub(super) struct Server {
     pub(super) mode: Mode,
 }
 
+/// A connection string, checked.
 pub(super) struct Target {
     /// Tried in order, until one takes writes.
     pub(super) servers: Vec<Server>,
@@ -57,178 +31,123 @@ pub(super) struct Target {
     pub(super) connect_timeout: Duration,
 }
 
-#[derive(Default)]
-struct Parameters(BTreeMap<&'static str, String>);
-
-impl Parameters {
-    /// `may_name` is false where an unknown key could be the tail of a password.
-    fn set(&mut self, key: &str, value: String, may_name: bool) -> Result<(), String> {
-        match (key, value.as_str()) {
-            ("ssl", value) if value != "true" => {
-                return Err("ssl can only be true; use sslmode".into());
-            }
-            ("gssencmode", "disable" | "prefer") | ("client_encoding" | "sslcompression", _) => {
-                return Ok(());
-            }
-            _ => {}
-        }
-        match PARAMETERS.iter().find(|(known, _)| *known == key) {
-            Some(_) if value.is_empty() => {}
-            Some((known, _)) => drop(self.0.insert(known, value)),
-            None if may_name => return Err(format!("the parameter {key:?} is not supported")),
-            None => {
-                return Err(
-                    "a parameter is not supported, or the password needs quotes or escapes".into(),
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn list(&mut self, key: &str) -> Vec<String> {
-        self.0
-            .remove(key)
-            .map(|list| list.split(',').map(|item| item.trim().into()).collect())
-            .unwrap_or_default()
-    }
-}
-
-fn decode(text: &str) -> Result<String, String> {
-    percent_decode_str(text)
-        .decode_utf8()
-        .map(Into::into)
-        .map_err(|_| format!("an escape is not UTF-8; {ESCAPE}"))
-}
-
-fn read_url(url: &str) -> Result<Parameters, String> {
-    let mut parameters = Parameters::default();
-    let (url, query) = url.split_once('?').unwrap_or((url, ""));
-    let (authority, database) = url.split_once('/').unwrap_or((url, ""));
-    if database.contains(['@', '/']) {
-        return Err(format!("the database's name has / or @ in it; {ESCAPE}"));
-    }
-    let (credentials, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = (servers.split(','))
-        .map(|server| {
-            match server
-                .strip_prefix('[')
-                .and_then(|rest| rest.split_once(']'))
-            {
-                Some((host, port)) => (host, port.trim_start_matches(':')),
-                None => server.split_once(':').unwrap_or((server, "")),
-            }
+impl Target {
+    /// `variable` looks up an environment variable.
+    pub(super) fn parse(
+        text: &str,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConnectionStringError> {
+        let mut parameters = Parameters::parse(text)?;
+        parameters.fill_from_variables(variable);
+        parameters.set_default("application_name", "towline-broker");
+        parameters.set_default("keepalives_idle", "30");
+        let tls = take_tls(&mut parameters)?;
+        let connect_timeout = take_connect_timeout(&mut parameters)?;
+        let servers = servers(parameters, &tls)?;
+        Ok(Self {
+            servers,
+            tls,
+            connect_timeout,
         })
-        .unzip();
-    let (hosts, ports) = (
-        hosts.join(","),
-        if ports.concat().is_empty() {
-            String::new()
-        } else {
-            ports.join(",")
-        },
-    );
-    for (key, value) in [
-        ("user", user),
-        ("password", password),
-        ("host", &hosts),
-        ("port", &ports),
-        ("dbname", database),
-    ] {
-        parameters.set(key, decode(value)?, false)?;
-    }
-    let mut may_name = !query.contains('@');
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair
-            .split_once('=')
-            .ok_or_else(|| format!("a parameter has no value; {ESCAPE}"))?;
-        parameters.set(&decode(key)?, decode(value)?, may_name)?;
-        may_name &= key != "password";
-    }
-    Ok(parameters)
-}
-
-fn read_pairs(mut text: &str) -> Result<Parameters, String> {
-    let (mut parameters, mut may_name) = (Parameters::default(), true);
-    while !text.is_empty() {
-        let pair = text
-            .split_once('=')
-            .map(|(key, rest)| (key.trim(), rest.trim_start()));
-        let (key, rest) = pair
-            .filter(|(key, _)| {
-                key.chars()
-                    .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-            })
-            .ok_or(
-                "it is neither postgres://USER:PASSWORD@HOST:PORT/DATABASE nor a list of key=value",
-            )?;
-        let is_quoted = rest.starts_with('\'');
-        let (mut letters, mut value) = (rest[usize::from(is_quoted)..].chars(), String::new());
-        loop {
-            match letters.next() {
-                None if is_quoted => return Err("a quote is not closed".into()),
-                None => break,
-                Some('\'') if is_quoted => break,
-                Some(letter) if letter.is_whitespace() && !is_quoted => break,
-                Some('\\') => value.extend(letters.next()),
-                Some(letter) => value.push(letter),
-            }
-        }
-        parameters.set(key, value, may_name)?;
-        may_name &= key != "password";
-        text = letters.as_str().trim_start();
-    }
-    Ok(parameters)
-}
-
-fn read(text: &str) -> Result<Parameters, String> {
-    let text = text.trim();
-    let scheme_and_rest = text.strip_prefix("jdbc:").unwrap_or(text).split_once("://");
-    match scheme_and_rest {
-        _ if text.is_empty() => Err("it is empty".into()),
-        // Some frameworks name their driver after a plus.
-        Some((scheme, rest))
-            if matches!(scheme.split('+').next(), Some("postgres" | "postgresql")) =>
-        {
-            read_url(rest)
-        }
-        _ => read_pairs(text),
     }
 }
 
-fn tls(parameters: &mut Parameters) -> Result<Tls, String> {
-    let [mode, roots, certificate, key] =
-        ["sslmode", "sslrootcert", "sslcert", "sslkey"].map(|key| parameters.0.remove(key));
-    let is_required = parameters.0.remove("ssl").is_some();
+fn take_tls(parameters: &mut Parameters) -> Result<Tls, ConnectionStringError> {
+    let is_required = parameters.take("ssl").is_some();
+    let mut roots = parameters.take("sslrootcert");
     let trusts_system = roots.as_deref() == Some("system");
-    let mode = match mode {
-        Some(mode) => Some((mode.parse::<Mode>()).map_err(
-            |_| "sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
-        )?),
-        None => trusts_system.then_some(Mode::VerifyFull),
+    if trusts_system {
+        roots = None;
+    }
+    let mode = match parameters.take("sslmode") {
+        Some(mode) => Some(mode.parse().map_err(|_| ConnectionStringError::SslMode)?),
+        None if trusts_system => Some(Mode::VerifyFull),
+        None => None,
     };
     if is_required && matches!(mode, Some(Mode::Disable | Mode::Allow | Mode::Prefer)) {
-        return Err("ssl=true contradicts sslmode or PGSSLMODE; remove one of them".into());
+        return Err(ConnectionStringError::SslContradiction);
     }
-    let roots = roots.filter(|_| !trusts_system);
     // A public authority signs for anybody, so its signature proves nothing without the name.
-    if mode != Some(Mode::VerifyFull) && trusts_system
-        || mode == Some(Mode::VerifyCa) && roots.is_none()
-    {
-        return Err(
-            "the system's authorities need sslmode=verify-full; or name a file in sslrootcert"
-                .into(),
-        );
+    let needs_system = trusts_system || mode == Some(Mode::VerifyCa) && roots.is_none();
+    if needs_system && mode != Some(Mode::VerifyFull) {
+        return Err(ConnectionStringError::SystemRoots);
     }
-    if certificate.is_some() != key.is_some() {
-        return Err("sslcert and sslkey go together".into());
-    }
+    let identity = match (parameters.take("sslcert"), parameters.take("sslkey")) {
+        (Some(certificate), Some(key)) => Some(IdentityFiles { certificate, key }),
+        (None, None) => None,
+        _ => return Err(ConnectionStringError::HalfAnIdentity),
+    };
     Ok(Tls {
         mode,
         is_required,
         roots,
-        identity: certificate.zip(key),
+        identity,
     })
+}
+
+/// The library's own timeout covers only the socket, and not TLS or the login.
+fn take_connect_timeout(parameters: &mut Parameters) -> Result<Duration, ConnectionStringError> {
+    let Some(seconds) = parameters.take("connect_timeout") else {
+        return Ok(DEFAULT_CONNECT_TIMEOUT);
+    };
+    match seconds.parse::<u16>() {
+        Ok(0) => Ok(DEFAULT_CONNECT_TIMEOUT),
+        Ok(seconds) => Ok(Duration::from_secs(seconds.into())),
+        Err(_) => Err(ConnectionStringError::ConnectTimeout),
+    }
+}
+
+fn servers(mut parameters: Parameters, tls: &Tls) -> Result<Vec<Server>, ConnectionStringError> {
+    // A standby would serve old state, so the only server that will do is one that takes writes.
+    let attributes = parameters.take("target_session_attrs");
+    if !matches!(
+        attributes.as_deref(),
+        None | Some("any" | "read-write" | "primary")
+    ) {
+        return Err(ConnectionStringError::SessionAttributes);
+    }
+
+    let mut hosts = parameters.take_list("host");
+    let addresses = parameters.take_list("hostaddr");
+    let ports = parameters.take_list("port");
+    if hosts.is_empty() {
+        hosts.clone_from(&addresses);
+    }
+    if hosts.is_empty() {
+        hosts.push("localhost".into());
+    }
+    let ports_fit = ports.len() <= 1 || ports.len() == hosts.len();
+    let addresses_fit = addresses.is_empty() || addresses.len() == hosts.len();
+    if !ports_fit || !addresses_fit {
+        return Err(ConnectionStringError::ServerCounts);
+    }
+
+    let mut shared = parameters.into_config()?;
+    shared.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    let mut servers = Vec::new();
+    for (index, host) in hosts.iter().enumerate() {
+        let port = match ports.get(index).or(ports.first()) {
+            Some(port) if !port.is_empty() => {
+                port.parse().map_err(|_| ConnectionStringError::Port)?
+            }
+            _ => DEFAULT_PORT,
+        };
+        let mut config = shared.clone();
+        config.host(host).port(port);
+        if let Some(address) = addresses.get(index) {
+            let address = address
+                .parse()
+                .map_err(|_| ConnectionStringError::HostAddress)?;
+            config.hostaddr(address);
+        }
+        let address = config.get_hostaddrs().first().copied();
+        servers.push(Server {
+            name: format!("{host}:{port}"),
+            mode: tls.mode_for(route(host, address)),
+            config,
+        });
+    }
+    Ok(servers)
 }
 
 /// An `address` is what is dialled, and `host` then only names the server for its certificate.
@@ -241,112 +160,13 @@ fn route(host: &str, address: Option<IpAddr>) -> Route {
     }
 }
 
-impl Target {
-    pub(super) fn parse(
-        text: &str,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, String> {
-        let mut parameters = read(text)?;
-        let variables = PARAMETERS.iter().filter(|(_, name)| !name.is_empty());
-        let variables = variables
-            .filter_map(|(key, name)| Some((*key, variable(name).filter(|set| !set.is_empty())?)));
-        for (key, value) in
-            variables.chain(DEFAULTS.iter().map(|(key, value)| (*key, (*value).into())))
-        {
-            parameters.0.entry(key).or_insert(value);
-        }
-        let tls = tls(&mut parameters)?;
-        let connect_timeout = match parameters
-            .0
-            .remove("connect_timeout")
-            .map(|seconds| seconds.parse::<u16>())
-        {
-            None | Some(Ok(0)) => CONNECT_TIMEOUT,
-            Some(Ok(seconds)) => Duration::from_secs(seconds.into()),
-            Some(Err(_)) => return Err("connect_timeout is not a number of seconds".into()),
-        };
-        // A standby would serve old state, so the only server that will do is one that takes writes.
-        let wanted = parameters
-            .0
-            .insert("target_session_attrs", "read-write".into());
-        if !matches!(
-            wanted.as_deref(),
-            None | Some("any" | "read-write" | "primary")
-        ) {
-            return Err("target_session_attrs must be read-write".into());
-        }
-
-        let [mut hosts, addresses, ports] =
-            ["host", "hostaddr", "port"].map(|key| parameters.list(key));
-        if hosts.is_empty() {
-            hosts = if addresses.is_empty() {
-                vec!["localhost".into()]
-            } else {
-                addresses.clone()
-            };
-        }
-        if ports.len() > 1 && ports.len() != hosts.len()
-            || !addresses.is_empty() && addresses.len() != hosts.len()
-        {
-            return Err("host, hostaddr and port list different numbers of servers".into());
-        }
-        let common = parameters.0.iter().map(|(key, value)| {
-            let key = if *key == "keepalives_count" {
-                "keepalives_retries"
-            } else {
-                key
-            };
-            format!(
-                "{key}='{}' ",
-                value.replace('\\', "\\\\").replace('\'', "\\'")
-            )
-        });
-        let common: Config = common
-            .collect::<String>()
-            .parse()
-            .map_err(|error| super::connection::explain(&error))?;
-        let server = |(index, host): (usize, &String)| {
-            let port = ports
-                .get(index)
-                .or(ports.first())
-                .filter(|port| !port.is_empty());
-            let port: u16 = port
-                .map_or(Ok(5432), |port| port.parse())
-                .map_err(|_| format!("the port is not a number; {ESCAPE}"))?;
-            let mut config = common.clone();
-            config.host(host).port(port);
-            let address = addresses
-                .get(index)
-                .map(|address| address.parse::<IpAddr>())
-                .transpose();
-            let address = address.map_err(|_| "hostaddr is not an IP address")?;
-            if let Some(address) = address {
-                config.hostaddr(address);
-            }
-            Ok(Server {
-                name: format!("{host}:{port}"),
-                config,
-                mode: tls.mode_for(route(host, address)),
-            })
-        };
-        let servers = hosts
-            .iter()
-            .enumerate()
-            .map(server)
-            .collect::<Result<_, String>>()?;
-        Ok(Self {
-            servers,
-            tls,
-            connect_timeout,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
-    fn parse(text: &str) -> Result<Target, String> {
+    fn parse(text: &str) -> Result<Target, ConnectionStringError> {
         Target::parse(text, |_| None)
     }
 
@@ -358,10 +178,8 @@ mod tests {
             .iter()
             .map(|server| server.name.as_str())
             .collect();
-        let (user, database) = (
-            config.get_user().unwrap_or("-"),
-            config.get_dbname().unwrap_or("-"),
-        );
+        let user = config.get_user().unwrap_or("-");
+        let database = config.get_dbname().unwrap_or("-");
         format!(
             "{user} {password} {} {database} {}",
             servers.join(","),
@@ -476,6 +294,32 @@ mod tests {
     }
 
     #[test]
+    fn only_a_url_without_a_port_takes_the_variables() {
+        for (text, meaning) in [
+            ("postgres://[::1]", "-  ::1:9 - prefer"),
+            ("postgres://db:/d", "-  db:9 d verify-full"),
+            ("postgres://db:5432", "-  db:5432 - verify-full"),
+            ("postgres://a,b:7", "-  a:5432,b:7 - verify-full"),
+            ("postgres://:7", "-  localhost:7 - prefer"),
+            ("postgres://%2Frun/d", "-  /run:9 d disable"),
+        ] {
+            let variable = |name: &str| (name == "PGPORT").then(|| "9".into());
+            let target = Target::parse(text, variable).unwrap();
+            assert_eq!(shown(&target), meaning, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_last_value_of_a_parameter_wins() {
+        for text in [
+            "postgres://a@one:1/d?user=u&host=db&port=7",
+            "host=one port=1 user=u dbname=d host=db port=7",
+        ] {
+            assert_eq!(shown(&parse(text).unwrap()), "u  db:7 d verify-full");
+        }
+    }
+
+    #[test]
     fn a_mistake_is_explained_without_the_password() {
         for (text, hint) in [
             ("mysql://u:hunter2@db/d?a=b", "neither"),
@@ -496,9 +340,10 @@ mod tests {
                 "postgres://u:hunter2@db/d?ssl=true&sslmode=disable",
                 "contradicts",
             ),
+            ("postgres://u:hunter2%ff@db/d", "UTF-8"),
             (" ", "empty"),
         ] {
-            let error = parse(text).err().unwrap();
+            let error = parse(text).err().unwrap().to_string();
             assert!(
                 error.contains(hint) && !error.contains("hunter2"),
                 "{text}: {error}"

@@ -1,19 +1,28 @@
 //! What each `sslmode` asks of the database's certificate.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use rustls::{
     ClientConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{
+        CertificateDer, PrivateKeyDer,
+        pem::{self, PemObject},
+    },
 };
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use towline_common::{
-    runtime::net::{Verifier, provider},
+    runtime::{
+        files,
+        net::{Verifier, provider},
+    },
     string_enum,
 };
 
+use crate::store::error::TlsError;
+
 string_enum! {
+    /// libpq's `sslmode`, of which the library has only `disable`, `prefer` and `require`.
     pub(super) enum Mode {
         Disable = "disable",
         Allow = "allow",
@@ -43,6 +52,7 @@ pub(super) enum Route {
     Network,
 }
 
+/// The TLS settings of a connection string.
 pub(super) struct Tls {
     /// As the user set it.
     pub(super) mode: Option<Mode>,
@@ -50,17 +60,44 @@ pub(super) struct Tls {
     pub(super) is_required: bool,
     /// The path of the trusted authorities. Without one, `verify-full` trusts the system's.
     pub(super) roots: Option<String>,
-    /// The paths of a client certificate and of its key.
-    pub(super) identity: Option<(String, String)>,
+    pub(super) identity: Option<IdentityFiles>,
 }
 
-fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => {
-            Err(format!("{parameter} {path} has no certificate in PEM form"))
-        }
-        found => found.map_err(|error| format!("{parameter} {path}: {error}")),
+/// The paths of a client certificate and of its key.
+pub(super) struct IdentityFiles {
+    pub(super) certificate: String,
+    pub(super) key: String,
+}
+
+fn read_certificates(
+    parameter: &'static str,
+    path: &str,
+) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let unreadable = |cause| TlsError::UnreadableCertificates {
+        parameter,
+        path: path.into(),
+        cause,
+    };
+    let text =
+        files::read_text(Path::new(path)).map_err(|cause| unreadable(pem::Error::Io(cause)))?;
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    let certificates = certificates.map_err(unreadable)?;
+    if certificates.is_empty() {
+        return Err(TlsError::NoCertificate {
+            parameter,
+            path: path.into(),
+        });
     }
+    Ok(certificates)
+}
+
+fn read_key(path: &str) -> Result<PrivateKeyDer<'static>, TlsError> {
+    let text = files::read_text(Path::new(path)).map_err(|cause| TlsError::UnreadableKey {
+        path: path.into(),
+        cause,
+    })?;
+    PrivateKeyDer::from_pem_slice(text.as_bytes())
+        .map_err(|_| TlsError::NoKey { path: path.into() })
 }
 
 impl Tls {
@@ -75,10 +112,10 @@ impl Tls {
     }
 
     /// Reads the files anew, so that each connection uses what was last renewed.
-    pub(super) fn connector(&self, mode: Mode) -> Result<MakeRustlsConnect, String> {
+    pub(super) fn connector(&self, mode: Mode) -> Result<MakeRustlsConnect, TlsError> {
         let trusted = match (&self.roots, mode) {
             (_, Mode::Disable) => None,
-            (Some(path), _) => Some(certificates("sslrootcert", path)?),
+            (Some(path), _) => Some(read_certificates("sslrootcert", path)?),
             (None, Mode::VerifyFull) => Some(rustls_native_certs::load_native_certs().certs),
             (None, _) => None,
         };
@@ -90,19 +127,18 @@ impl Tls {
         };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
+            .map_err(TlsError::Protocol)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match self.identity.as_ref().filter(|_| mode != Mode::Disable) {
-            None => builder.with_no_client_auth(),
-            Some((certificate, path)) => {
-                // The reader's own errors may quote a line of the key.
-                let pem = std::fs::read(path).map_err(|error| format!("sslkey {path}: {error}"))?;
-                let key = PrivateKeyDer::from_pem_slice(&pem)
-                    .map_err(|_| format!("sslkey {path} has no unencrypted key in PEM form"))?;
-                (builder.with_client_auth_cert(certificates("sslcert", certificate)?, key))
-                    .map_err(|error| format!("sslcert and sslkey cannot be used: {error}"))?
+        let mut config = match &self.identity {
+            Some(identity) if mode != Mode::Disable => {
+                let key = read_key(&identity.key)?;
+                let chain = read_certificates("sslcert", &identity.certificate)?;
+                builder
+                    .with_client_auth_cert(chain, key)
+                    .map_err(TlsError::Identity)?
             }
+            _ => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"postgresql".into()];
         Ok(MakeRustlsConnect::new(config))

@@ -1,6 +1,6 @@
 //! The writers' lock, and what is written under it.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::future::{join, join3};
 use prost::Message;
@@ -8,21 +8,28 @@ use tokio_postgres::{Statement, error::SqlState, types::ToSql};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    connection::{Connection, REQUEST_TIMEOUT, explain, with_timeout},
-    reads, time_to_send, without_nul,
+    connection::{Connection, REQUEST_TIMEOUT, time_to_send, with_timeout, without_nul},
+    reads,
 };
 use crate::{
     fleet::events::Event,
-    store::{Batch, LoggedCommit, StoreError, signed, trimming::event_class},
+    store::{
+        database::{Batch, LoggedCommit, signed},
+        error::{DatabaseError, PostgresError, StoreError},
+        trimming::{Trim, event_class},
+    },
 };
 
 /// A holder that is silent for this long is frozen or cut off, and the server ends its session.
 const IDLE_HOLDER_TIMEOUT: Duration = Duration::from_secs(3);
+const KEEPALIVE_INTERVAL: Duration =
+    Duration::from_millis(IDLE_HOLDER_TIMEOUT.as_millis() as u64 / 4);
 /// A holder that is alive is given this long to decide.
 const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
-/// Longer than the connection's `lock_timeout`, so that the server's own verdict comes first.
+/// Longer than the connection's `lock_timeout`, so that the server's own error comes first.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(12);
-/// The log keeps this many bytes. A commit weighs at least [`MIN_LOGGED_BYTES`], which bounds their number too.
+/// The log keeps this many bytes. A commit counts for at least [`MIN_LOGGED_BYTES`], which bounds
+/// their number too.
 const MAX_LOG_BYTES: i64 = 32 << 20;
 const MIN_LOGGED_BYTES: usize = 4 << 10;
 
@@ -40,11 +47,24 @@ const TRIM: &str = concat!(
     event_class!()
 );
 
-fn set_idle_timeout(silence: Duration) -> String {
+fn set_idle_timeout(timeout: Duration) -> String {
     format!(
         "SET LOCAL idle_in_transaction_session_timeout = {}",
-        silence.as_millis()
+        timeout.as_millis()
     )
+}
+
+/// Keeps the server from taking a slow holder for a frozen one, for up to [`HOLD_TIMEOUT`].
+async fn keep_alive(connection: Arc<Connection>) {
+    let ping = async {
+        loop {
+            tokio::time::sleep(KEEPALIVE_INTERVAL).await;
+            // The holder finds out that the connection is broken when it commits.
+            let _ = connection.client.batch_execute("").await;
+        }
+    };
+    // The timeout is the only way in which this ends.
+    let _ = tokio::time::timeout(HOLD_TIMEOUT, ping).await;
 }
 
 /// An open transaction that has locked the head row.
@@ -61,11 +81,9 @@ impl WriteLock {
         connection: &Arc<Connection>,
         sequence: u64,
     ) -> Result<(Self, Option<Vec<LoggedCommit>>), StoreError> {
-        let (write, trim) = (
-            connection.prepared(WRITE).await?,
-            connection.prepared(TRIM).await?,
-        );
-        let select = connection.prepared(reads::SINCE).await?;
+        let write = connection.prepared(WRITE).await?;
+        let trim = connection.prepared(TRIM).await?;
+        let select = connection.prepared(reads::COMMITS_SINCE).await?;
         // `tcp_user_timeout` covers a holder that freezes while the server is sending to it.
         let begin = format!(
             "BEGIN; {}; SET LOCAL tcp_user_timeout = '8s'; SELECT FROM towline_head FOR UPDATE",
@@ -73,37 +91,28 @@ impl WriteLock {
         );
         let (locked, missed) = join(
             with_timeout(LOCK_TIMEOUT, connection.client.batch_execute(&begin)),
-            reads::since(connection, &select, sequence, LOCK_TIMEOUT),
+            reads::commits_since(connection, &select, sequence, LOCK_TIMEOUT),
         )
         .await;
-        let missed = locked.and(missed)?;
-        let holder = connection.clone();
-        let keepalive = AbortOnDropHandle::new(tokio::spawn(async move {
-            let keep = async {
-                loop {
-                    tokio::time::sleep(IDLE_HOLDER_TIMEOUT / 4).await;
-                    drop(holder.client.batch_execute("").await);
-                }
-            };
-            drop(tokio::time::timeout(HOLD_TIMEOUT, keep).await);
-        }));
-        Ok((
-            Self {
-                connection: connection.clone(),
-                write,
-                trim,
-                keepalive,
-            },
-            missed,
-        ))
+        locked?;
+        let missed = missed?;
+        let keepalive = tokio::spawn(keep_alive(connection.clone()));
+        let lock = Self {
+            connection: connection.clone(),
+            write,
+            trim,
+            keepalive: AbortOnDropHandle::new(keepalive),
+        };
+        Ok((lock, missed))
     }
 
-    /// Sends the rollback and does not wait for it; whatever is asked next on this connection comes after it.
+    /// Sends the rollback and does not wait for it; whatever is asked next on this connection comes
+    /// after it.
     pub(super) async fn release(self) {
         drop(self.keepalive);
-        drop(futures::poll!(std::pin::pin!(
-            self.connection.client.batch_execute("ROLLBACK")
-        )));
+        let rollback = pin!(self.connection.client.batch_execute("ROLLBACK"));
+        // One poll sends it. If that fails, the connection is closed and the lock is gone too.
+        let _ = futures::poll!(rollback);
     }
 
     /// One round trip for an ordinary batch. `writer` tells listeners who wrote.
@@ -111,18 +120,21 @@ impl WriteLock {
         self,
         batch: &Batch,
         writer: &str,
-        trim: &[String],
-        kept: u32,
+        trim: &Trim,
     ) -> Result<(), StoreError> {
         let client = &self.connection.client;
         let sending = self.extend_idle_timeout(batch).await?;
-        let log = (batch.from != batch.to).then(|| LoggedCommit::from(batch).encode_to_vec());
+        let log = if batch.from == batch.to {
+            None
+        } else {
+            Some(LoggedCommit::from(batch).encode_to_vec())
+        };
         let trimming = async {
-            if trim.is_empty() {
-                Ok(0)
-            } else {
-                client.execute(&self.trim, &[&trim, &i64::from(kept)]).await
+            if trim.workspaces.is_empty() {
+                return Ok(0);
             }
+            let kept = i64::from(trim.kept);
+            client.execute(&self.trim, &[&trim.workspaces, &kept]).await
         };
         let requests = join3(
             self.write(batch, log, writer),
@@ -132,20 +144,21 @@ impl WriteLock {
         let Ok((written, trimmed, committed)) =
             tokio::time::timeout(LOCK_TIMEOUT + sending, requests).await
         else {
-            return Err(StoreError::Uncertain("PostgreSQL did not answer".into()));
+            return Err(StoreError::Uncertain(DatabaseError::CommitUnanswered));
         };
         match (written.and(trimmed), committed) {
             (Ok(_), Ok(())) => Ok(()),
             // The server's refusal of a statement turns the COMMIT behind it into a rollback.
-            (Err(error), _) if error.as_db_error().is_some() => Err(refusal(error)),
-            (Err(error), _) | (_, Err(error)) => Err(StoreError::Uncertain(format!(
-                "PostgreSQL: {}",
-                explain(&error)
-            ))),
+            (Err(error), _) if error.as_db_error().is_some() => Err(write_error(error)),
+            (Err(error), _) | (_, Err(error)) => {
+                let cause = DatabaseError::Postgres(PostgresError(error));
+                Err(StoreError::Uncertain(cause))
+            }
         }
     }
 
-    /// All of the batches or none, and no log of them: a broker that asks what it missed must load the store.
+    /// All of the batches or none, and no log of them: a broker that asks what it missed must load
+    /// the store.
     pub(super) async fn import(
         self,
         batches: &mut dyn Iterator<Item = Result<Batch, StoreError>>,
@@ -160,16 +173,16 @@ impl WriteLock {
         for batch in batches {
             let batch = batch?;
             with_timeout(HOLD_TIMEOUT + time_to_send(batch.size()), async {
-                self.write(&batch, None, "").await.map_err(refusal)
+                self.write(&batch, None, "").await.map_err(write_error)
             })
             .await?;
         }
         let committed =
             with_timeout(HOLD_TIMEOUT, self.connection.client.batch_execute("COMMIT")).await;
-        committed.map_err(|error| StoreError::Uncertain(error.to_string()))
+        committed.map_err(|error| StoreError::Uncertain(DatabaseError::ImportCommit(error.into())))
     }
 
-    /// The server counts the time in which it receives a statement as silence.
+    /// The server counts the time in which it receives a statement as idle.
     async fn extend_idle_timeout(&self, batch: &Batch) -> Result<Duration, StoreError> {
         let sending = time_to_send(batch.size());
         if !sending.is_zero() {
@@ -184,6 +197,7 @@ impl WriteLock {
         Ok(sending)
     }
 
+    /// The parameters are in the order of their numbers in `write.sql`.
     async fn write(
         &self,
         batch: &Batch,
@@ -194,25 +208,25 @@ impl WriteLock {
             rows.iter().map(cell).collect()
         }
         let Batch { rows, events, .. } = batch;
-        let weight = log
+        let logged_bytes = log
             .as_ref()
             .map_or(0, |log| log.len().max(MIN_LOGGED_BYTES));
-        let (kept, dropped): (Vec<_>, Vec<_>) =
+        let (stored, deleted): (Vec<_>, Vec<_>) =
             batch.bundles.iter().partition(|(_, data)| data.is_some());
         let text = |cell: fn(&Event) -> &String| column(events, |event| without_nul(cell(event)));
         let parameters: [&(dyn ToSql + Sync); _] = [
             &signed(batch.from),
             &signed(batch.to),
-            &signed(weight as u64),
+            &signed(logged_bytes as u64),
             &log,
             &MAX_LOG_BYTES,
             &column(rows, |row| &row.kind),
             &column(rows, |row| &row.workspace),
             &column(rows, |row| &row.key),
             &column(rows, |row| &row.value),
-            &column(&kept, |(digest, _)| &digest.0[..]),
-            &column(&kept, |(_, data)| data),
-            &column(&dropped, |(digest, _)| &digest.0[..]),
+            &column(&stored, |(digest, _)| &digest.0[..]),
+            &column(&stored, |(_, data)| data),
+            &column(&deleted, |(digest, _)| &digest.0[..]),
             &batch.deleted_workspaces,
             &text(|event| &event.workspace),
             &column(events, |event| signed(event.id)),
@@ -231,7 +245,8 @@ impl WriteLock {
     }
 }
 
-fn refusal(error: tokio_postgres::Error) -> StoreError {
+/// `write.sql` breaks a constraint of the head on purpose when the sequence has moved.
+fn write_error(error: tokio_postgres::Error) -> StoreError {
     match error
         .as_db_error()
         .map(|error| (error.code(), error.table()))

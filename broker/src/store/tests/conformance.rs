@@ -33,7 +33,8 @@ on_both!(
 
 async fn what_was_committed_is_read_back_whole(backend: &Backend) {
     assert_eq!(backend.open().load().unwrap().sequence, 0);
-    let (written, store) = (stored_world(&backend.open()).fleet, backend.open());
+    let written = stored_world(&backend.open()).fleet;
+    let store = backend.open();
     assert_eq!(shown(&store.load().unwrap()), shown(&written));
     let digest = written.works[&key("web")].latest.digest;
     let bundle = store.bundle(digest).unwrap().unwrap();
@@ -45,11 +46,10 @@ async fn what_was_committed_is_read_back_whole(backend: &Backend) {
             .any(|window| window == bundle.bytes),
         "bundles are encrypted"
     );
-    assert!(
-        matches!(store.since(written.sequence, Hold::No), Ok(Missed::Commits(commits)) if commits.is_empty())
-    );
+    let missed = store.commits_since(written.sequence, LockMode::NoLock);
+    assert!(matches!(missed, Ok(Missed::Commits(commits)) if commits.is_empty()));
     assert!(matches!(
-        store.since(written.sequence + 1, Hold::No),
+        store.commits_since(written.sequence + 1, LockMode::NoLock),
         Ok(Missed::Unknown)
     ));
 }
@@ -79,7 +79,10 @@ async fn a_wrong_key_damage_and_a_newer_format_are_refused(backend: &Backend) {
         .await;
     assert!(matches!(
         backend.open_with(1, 100),
-        Err(StoreError::Newer { found: 99, .. })
+        Err(PostgresOpenError::Store(StoreError::Newer {
+            found: 99,
+            ..
+        }))
     ));
 }
 
@@ -102,8 +105,11 @@ async fn a_stale_writer_changes_nothing(backend: &Backend) {
 }
 
 async fn rows_and_bundles_are_replaced_and_deleted(backend: &Backend) {
-    let (store, large) = (backend.open(), vec![0xa5; 3 << 20]);
-    let (one, two, odd) = (Digest([1; 32]), Digest([2; 32]), "'; --\\ \"é{,}");
+    let store = backend.open();
+    let large = vec![0xa5; 3 << 20];
+    let one = Digest([1; 32]);
+    let two = Digest([2; 32]);
+    let odd = "'; --\\ \"é{,}";
     let rows = vec![row(odd, Some(vec![0, 1])), row("gone", Some(vec![2]))];
     let bundles = vec![(one, Some(vec![1])), (two, Some(large.clone()))];
     store
@@ -143,7 +149,8 @@ async fn rows_and_bundles_are_replaced_and_deleted(backend: &Backend) {
 async fn a_snapshot_ignores_what_is_committed_meanwhile(backend: &Backend) {
     let store = backend.open();
     store.database.commit(&step(0)).unwrap();
-    let (before, mut seen) = (exported(&store), Vec::new());
+    let before = exported(&store);
+    let mut seen = Vec::new();
     let mut visit = |entry| {
         seen.push(entry);
         let later = Batch {
@@ -164,7 +171,8 @@ async fn a_snapshot_ignores_what_is_committed_meanwhile(backend: &Backend) {
 
 async fn an_export_is_imported_whole_or_not_at_all(backend: &Backend) {
     let source = Backend::sqlite().await;
-    let (original, store) = (source.open_with(1, u32::MAX).unwrap(), backend.open());
+    let original = source.open_with(1, u32::MAX).unwrap();
+    let store = backend.open();
     let sequence = stored_world(&original).fleet.sequence;
     let events = (0..2500)
         .map(|id| Event {
@@ -196,7 +204,10 @@ async fn an_export_is_imported_whole_or_not_at_all(backend: &Backend) {
         Err(StoreError::Moved)
     ));
     assert!(exported(&store) == entries);
-    assert!(matches!(store.since(0, Hold::No), Ok(Missed::Unknown)));
+    assert!(matches!(
+        store.commits_since(0, LockMode::NoLock),
+        Ok(Missed::Unknown)
+    ));
 }
 
 fn ids(store: &Store, query: EventQuery) -> Vec<u64> {

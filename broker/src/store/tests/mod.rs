@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use towline_common::model::states::AssignmentState;
 use towline_tests::{postgres, sandbox::Folder};
 
-use super::*;
+use super::{database::Row, *};
 use crate::fleet::{
     tests::{World, key},
     views,
@@ -28,7 +28,7 @@ impl Backend {
         Self::Postgres(Box::new(postgres::Postgres::start().await.unwrap()))
     }
 
-    fn open_with(&self, key: u8, kept_events: u32) -> Result<Store, StoreError> {
+    fn open_with(&self, key: u8, kept_events: u32) -> Result<Store, PostgresOpenError> {
         let database: Box<dyn Database> = match self {
             Self::Sqlite(folder) => Box::new(Sqlite::open(&folder.path().join("db"), kept_events)?),
             Self::Postgres(server) => Box::new(Postgres::open(&server.url(), kept_events)?),
@@ -49,7 +49,9 @@ impl Backend {
                 .unwrap()
                 .execute_batch(for_sqlite)
                 .unwrap(),
-            Self::Postgres(server) => drop(server.sql(for_postgres).await.unwrap()),
+            Self::Postgres(server) => {
+                server.sql(for_postgres).await.unwrap();
+            }
         }
     }
 }

@@ -16,12 +16,13 @@ async fn relayed() -> (postgres::Postgres, Relay, Postgres) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_broker_hears_of_the_others_commits_and_replays_them() {
     let backend = Backend::postgres().await;
-    let (writer, follower, (wake, woken)) = (backend.open(), backend.open(), mpsc::channel());
-    follower.on_news(move || wake.send(()).unwrap_or_default());
+    let writer = backend.open();
+    let follower = backend.open();
+    let (wake, woken) = mpsc::channel();
+    follower.on_foreign_commit(move || wake.send(()).unwrap_or_default());
     woken.recv_timeout(PATIENCE).unwrap();
-    assert!(
-        matches!(follower.since(0, Hold::No), Ok(Missed::Commits(commits)) if commits.is_empty())
-    );
+    let missed = follower.commits_since(0, LockMode::NoLock);
+    assert!(matches!(missed, Ok(Missed::Commits(commits)) if commits.is_empty()));
 
     let mut world = stored_world(&writer);
     woken.recv_timeout(PATIENCE).unwrap();
@@ -31,7 +32,8 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
         .unwrap();
     writer.commit(&first, &world.fleet, &world.changes).unwrap();
     for (known, count) in [(&Fleet::default(), 2), (&first, 1)] {
-        let Ok(Missed::Commits(commits)) = follower.since(known.sequence, Hold::No) else {
+        let Ok(Missed::Commits(commits)) = follower.commits_since(known.sequence, LockMode::NoLock)
+        else {
             panic!("no commits")
         };
         assert_eq!(commits.len(), count);
@@ -42,7 +44,7 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
         assert_eq!(shown(&known.replay(commits).0), shown(&world.fleet));
     }
     assert!(matches!(
-        follower.since(first.sequence - 1, Hold::No),
+        follower.commits_since(first.sequence - 1, LockMode::NoLock),
         Ok(Missed::Unknown)
     ));
 }
@@ -53,10 +55,11 @@ async fn writers_that_start_together_migrate_once_and_take_turns() {
     thread::scope(|threads| {
         for _ in 0..4 {
             threads.spawn(|| {
-                let (database, mut known) = (backend.open().database, 0);
+                let database = backend.open().database;
+                let mut known = 0;
                 for round in 0..20 {
                     known = database
-                        .since(known, Hold::Lock)
+                        .commits_since(known, LockMode::Lock)
                         .unwrap()
                         .unwrap()
                         .last()
@@ -85,14 +88,26 @@ async fn the_log_is_bounded() {
             })
             .unwrap();
     }
-    assert!(database.since(0, Hold::No).unwrap().is_none());
-    assert_eq!(database.since(8, Hold::No).unwrap().unwrap().len(), 2);
+    assert!(
+        database
+            .commits_since(0, LockMode::NoLock)
+            .unwrap()
+            .is_none()
+    );
+    assert_eq!(
+        database
+            .commits_since(8, LockMode::NoLock)
+            .unwrap()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_slow_holder_keeps_the_lock_and_a_silent_one_loses_it() {
     let (server, relay, holder) = relayed().await;
-    holder.since(0, Hold::Lock).unwrap();
+    holder.commits_since(0, LockMode::Lock).unwrap();
     thread::sleep(Duration::from_secs(4));
     assert!(
         server
@@ -103,7 +118,7 @@ async fn a_slow_holder_keeps_the_lock_and_a_silent_one_loses_it() {
 
     relay.stall(Direction::Both);
     let other = Postgres::open(&server.url(), 100).unwrap();
-    other.since(0, Hold::Lock).unwrap();
+    other.commits_since(0, LockMode::Lock).unwrap();
     other.commit(&step(0)).unwrap();
     relay.restore();
     assert!(holder.commit(&Batch { to: 7, ..step(0) }).is_err());
@@ -114,7 +129,7 @@ async fn a_slow_holder_keeps_the_lock_and_a_silent_one_loses_it() {
 async fn a_commit_whose_answer_is_lost_is_uncertain_and_a_dead_link_is_replaced() {
     let (_server, relay, database) = relayed().await;
     database.sequence().unwrap();
-    database.since(0, Hold::Lock).unwrap();
+    database.commits_since(0, LockMode::Lock).unwrap();
     relay.stall(Direction::Down);
     thread::scope(|threads| {
         threads.spawn(|| assert!(matches!(database.sequence(), Err(StoreError::Database(_)))));
@@ -124,7 +139,14 @@ async fn a_commit_whose_answer_is_lost_is_uncertain_and_a_dead_link_is_replaced(
         ));
     });
     relay.restore();
-    assert_eq!(database.since(0, Hold::No).unwrap().unwrap().len(), 1);
+    assert_eq!(
+        database
+            .commits_since(0, LockMode::NoLock)
+            .unwrap()
+            .unwrap()
+            .len(),
+        1
+    );
     relay.cut();
     database.commit(&step(1)).unwrap();
 }
