@@ -29,8 +29,16 @@ pub(crate) enum LegacyForm {
 }
 
 /// The characters of a file, whatever line ends it was saved with.
+///
+/// A store may have been written with a key file in UTF-16 that has no byte-order mark, and must
+/// still open. A key is ASCII, so the place of the first zero byte tells the order.
 fn characters(content: &[u8]) -> Option<String> {
-    let text = encoding::decode(content).ok()?;
+    let missing_mark: &[u8] = match content {
+        [1..=0x7f, 0, ..] => &[0xff, 0xfe],
+        [0, 1..=0x7f, ..] => &[0xfe, 0xff],
+        _ => &[],
+    };
+    let text = encoding::decode(&[missing_mark, content].concat()).ok()?;
     Some(text.split_whitespace().collect())
 }
 
@@ -144,6 +152,34 @@ mod tests {
             let cipher = Cipher::from_key_file(file.as_bytes()).unwrap();
             assert_eq!(cipher.open(b"here", sealed.clone()).unwrap(), b"text");
             assert_eq!(cipher.open(b"there", sealed.clone()), None);
+        }
+    }
+
+    #[test]
+    fn a_key_in_utf16_is_the_same_key_with_or_without_a_mark() {
+        let base64 = key_file([0xab; 32]);
+        let hex = "ab".repeat(32);
+        for byte_order in [u16::to_le_bytes, u16::to_be_bytes] {
+            for mark in ["", "\u{feff}"] {
+                let saved = |text: &str| -> Vec<u8> {
+                    let text = format!("{mark}{text}\r\n");
+                    text.encode_utf16().flat_map(byte_order).collect()
+                };
+                assert_eq!(from_base64(&saved(&base64)), Some([0xab; 32]));
+                assert_eq!(
+                    Cipher::from_key_file(&saved(&hex)).err(),
+                    Some(KeyError::Convertible(LegacyForm::Hex))
+                );
+                assert_eq!(Cipher::convert_key_file(&saved(&hex)).unwrap(), base64);
+            }
+        }
+    }
+
+    #[test]
+    fn raw_bytes_that_look_like_text_are_still_raw() {
+        for start in [[b'a', 0], [0, b'a'], [0xff, 0xfe], [b'a', b'b']] {
+            let key: Key = start.repeat(16).try_into().unwrap();
+            assert_eq!(Cipher::convert_key_file(&key), Ok(key_file(key)));
         }
     }
 
