@@ -94,7 +94,10 @@ impl Postgres {
     pub(crate) fn open(url: &str, kept_events: u32) -> Result<Self, OpenError> {
         let target = Target::parse(url, |name| std::env::var(name).ok())?;
         let driver = Driver::start()?;
-        driver.block_on(async { schema::migrate(Connection::open(&target, None).await?).await })?;
+        driver.block_on(async {
+            let connection = Connection::open(&target, None).await?;
+            schema::migrate(connection).await
+        })?;
         Ok(Self {
             target: Arc::new(target),
             name: hex::encode(random::<8>()),
@@ -107,15 +110,24 @@ impl Postgres {
         })
     }
 
+    /// Blocks until `request` is answered. It must be safe to repeat.
+    fn request<T>(
+        &self,
+        shared: &SharedConnection,
+        request: impl AsyncFn(&Arc<Connection>) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.driver.block_on(shared.request(&self.target, request))
+    }
+
+    /// Also returns the commits after `sequence`, if the log has them.
     fn take_lock(
         &self,
         sequence: u64,
     ) -> Result<(WriteLock, Option<Vec<LoggedCommit>>), StoreError> {
         self.release();
-        self.driver
-            .block_on(self.writer.request(&self.target, async |connection| {
-                WriteLock::take(connection, sequence).await
-            }))
+        self.request(&self.writer, async |connection| {
+            WriteLock::take(connection, sequence).await
+        })
     }
 
     /// Runs `write` under the lock. One that has lapsed is taken again, which is safe because a
@@ -147,11 +159,8 @@ async fn listen(
     callback: &CommitCallback,
 ) -> Result<(), StoreError> {
     let connection = Connection::open(target, Some(listener)).await?;
-    with_timeout(
-        REQUEST_TIMEOUT,
-        connection.client.batch_execute("LISTEN towline"),
-    )
-    .await?;
+    let subscribe = connection.client.batch_execute("LISTEN towline");
+    with_timeout(REQUEST_TIMEOUT, subscribe).await?;
     // Nobody was listening until now.
     callback();
     loop {
@@ -162,15 +171,15 @@ async fn listen(
 
 impl Database for Postgres {
     fn sequence(&self) -> Result<u64, StoreError> {
-        self.driver
-            .block_on(self.follower.request(&self.target, async |connection| {
-                reads::sequence(connection).await
-            }))
+        self.request(&self.follower, async |connection| {
+            reads::sequence(connection).await
+        })
     }
 
     fn snapshot(&self, scope: SnapshotScope, visit: Visitor<'_>) -> Result<(), StoreError> {
         self.driver.block_on(async {
-            reads::snapshot(Connection::open(&self.target, None).await?, scope, visit).await
+            let connection = Connection::open(&self.target, None).await?;
+            reads::snapshot(connection, scope, visit).await
         })
     }
 
@@ -184,23 +193,16 @@ impl Database for Postgres {
             *self.lock.lock() = Some(lock);
             return Ok(missed);
         }
-        self.driver
-            .block_on(self.follower.request(&self.target, async |connection| {
-                reads::commits_since(
-                    connection,
-                    &connection.prepared(reads::COMMITS_SINCE).await?,
-                    sequence,
-                    REQUEST_TIMEOUT,
-                )
-                .await
-            }))
+        self.request(&self.follower, async |connection| {
+            let select = connection.prepared(reads::COMMITS_SINCE).await?;
+            reads::commits_since(connection, &select, sequence, REQUEST_TIMEOUT).await
+        })
     }
 
     fn gap_around(&self, sequence: u64) -> Result<Option<(u64, u64)>, StoreError> {
-        self.driver
-            .block_on(self.follower.request(&self.target, async |connection| {
-                reads::gap_around(connection, sequence).await
-            }))
+        self.request(&self.follower, async |connection| {
+            reads::gap_around(connection, sequence).await
+        })
     }
 
     fn release(&self) {
@@ -225,17 +227,15 @@ impl Database for Postgres {
     }
 
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-        self.driver
-            .block_on(self.reader.request(&self.target, async |connection| {
-                reads::bundle(connection, digest).await
-            }))
+        self.request(&self.reader, async |connection| {
+            reads::bundle(connection, digest).await
+        })
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
-        self.driver
-            .block_on(self.reader.request(&self.target, async |connection| {
-                reads::events(connection, query).await
-            }))
+        self.request(&self.reader, async |connection| {
+            reads::events(connection, query).await
+        })
     }
 
     fn is_shared(&self) -> bool {
