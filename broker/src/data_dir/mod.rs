@@ -76,7 +76,7 @@ pub(crate) fn read_key(folder: &Folder, storage: &Storage) -> Result<Cipher, Dat
     };
     let content = content.map_err(DataDirError::file(&path))?;
     Cipher::from_key_file(&content).map_err(|cause| match cause {
-        KeyError::Malformed => DataDirError::Key { path, cause },
+        KeyError::Malformed | KeyError::NotText(_) => DataDirError::Key { path, cause },
         KeyError::Convertible(_) => DataDirError::KeyToConvert { path, cause },
     })
 }

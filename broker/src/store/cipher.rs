@@ -18,6 +18,8 @@ pub(crate) enum KeyError {
     /// A store of format 1 may have been encrypted with such a file.
     #[error("it holds {0}, and a key must be 32 random bytes in base64")]
     Convertible(LegacyForm),
+    #[error("{0}")]
+    NotText(encoding::NotText),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -29,17 +31,19 @@ pub(crate) enum LegacyForm {
 }
 
 /// The characters of a file, whatever line ends it was saved with.
-///
-/// A store may have been written with a key file in UTF-16 that has no byte-order mark, and must
-/// still open. A key is ASCII, so the place of the first zero byte tells the order.
 fn characters(content: &[u8]) -> Option<String> {
-    let missing_mark: &[u8] = match content {
-        [1..=0x7f, 0, ..] => &[0xff, 0xfe],
-        [0, 1..=0x7f, ..] => &[0xfe, 0xff],
-        _ => &[],
-    };
-    let text = encoding::decode(&[missing_mark, content].concat()).ok()?;
+    let text = encoding::decode(content).ok()?;
     Some(text.split_whitespace().collect())
+}
+
+/// Why a file holds no key in any form. A store may depend on one that was only saved wrongly.
+fn refusal(content: &[u8]) -> KeyError {
+    match encoding::decode(content) {
+        Err(error) if error.problem == encoding::NotText::HoldsNul => {
+            KeyError::NotText(error.problem)
+        }
+        _ => KeyError::Malformed,
+    }
 }
 
 fn from_base64(content: &[u8]) -> Option<Key> {
@@ -73,7 +77,7 @@ impl Cipher {
         let Some(key) = from_base64(content) else {
             return Err(match from_legacy_form(content) {
                 Some((_, form)) => KeyError::Convertible(form),
-                None => KeyError::Malformed,
+                None => refusal(content),
             });
         };
         let key = UnboundKey::new(&AES_256_GCM_SIV, &key).map_err(|_| KeyError::Malformed)?;
@@ -85,7 +89,7 @@ impl Cipher {
         if let Some(key) = from_base64(content) {
             return Ok(key_file(key));
         }
-        let (key, _) = from_legacy_form(content).ok_or(KeyError::Malformed)?;
+        let (key, _) = from_legacy_form(content).ok_or_else(|| refusal(content))?;
         Ok(key_file(key))
     }
 
@@ -156,21 +160,17 @@ mod tests {
     }
 
     #[test]
-    fn a_key_in_utf16_is_the_same_key_with_or_without_a_mark() {
+    fn a_key_in_utf16_is_read_with_a_mark_and_refused_by_name_without_one() {
         let base64 = key_file([0xab; 32]);
         let hex = "ab".repeat(32);
         for byte_order in [u16::to_le_bytes, u16::to_be_bytes] {
-            for mark in ["", "\u{feff}"] {
-                let saved = |text: &str| -> Vec<u8> {
-                    let text = format!("{mark}{text}\r\n");
-                    text.encode_utf16().flat_map(byte_order).collect()
-                };
-                assert_eq!(from_base64(&saved(&base64)), Some([0xab; 32]));
-                assert_eq!(
-                    Cipher::from_key_file(&saved(&hex)).err(),
-                    Some(KeyError::Convertible(LegacyForm::Hex))
-                );
-                assert_eq!(Cipher::convert_key_file(&saved(&hex)).unwrap(), base64);
+            let saved =
+                |text: &str| -> Vec<u8> { text.encode_utf16().flat_map(byte_order).collect() };
+            for key in [&base64, &hex] {
+                let marked = saved(&format!("\u{feff}{key}\r\n"));
+                assert_eq!(Cipher::convert_key_file(&marked).unwrap(), base64);
+                let refusal = Cipher::from_key_file(&saved(key)).err().unwrap();
+                assert!(refusal.to_string().contains("UTF-16 without"), "{refusal}");
             }
         }
     }
