@@ -11,13 +11,16 @@ mod input;
 mod invocations;
 mod qualified_name;
 mod terminal;
+mod traces;
 mod view;
 mod waiting;
 mod watch;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
+use towline_common::runtime::trace_context;
+use tracing::Instrument;
 
 use crate::{
     commands::Cli,
@@ -34,17 +37,36 @@ pub fn main() -> ExitCode {
     };
     // All are parsed first, so that wrong usage changes nothing. One that fails then does not stop
     // the others.
-    let commands: Vec<Cli> = lines.into_iter().map(Cli::parse_from).collect();
+    let commands: Vec<Parsed> = lines.into_iter().map(parse).collect();
+    let exporter = traces::start();
     let mut status = 0;
-    for cli in commands {
-        let failure_status = cli.failure_status();
-        let Err(error) = run(cli) else { continue };
+    for command in commands {
+        let failure_status = command.cli.failure_status();
+        let Err(error) = run(command) else { continue };
         status = status.max(report(&error, failure_status));
         if matches!(error, Error::Unreachable(_)) {
             break;
         }
     }
+    if let Some(exporter) = exporter {
+        traces::finish(exporter);
+    }
     ExitCode::from(status)
+}
+
+struct Parsed {
+    /// Such as `apply`.
+    name: String,
+    cli: Cli,
+}
+
+/// Ends the program on wrong usage, and after printing help.
+fn parse(line: Vec<OsString>) -> Parsed {
+    let matches = Cli::command().get_matches_from(line);
+    Parsed {
+        name: matches.subcommand_name().unwrap_or_default().to_owned(),
+        cli: Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
+    }
 }
 
 /// Prints the error, and returns the exit status: `failure_status`, unless the error has its own.
@@ -65,12 +87,19 @@ fn report(error: &Error, failure_status: u8) -> u8 {
     }
 }
 
-fn run(cli: Cli) -> Result<()> {
+fn run(command: Parsed) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
     let runtime = runtime.map_err(|error| Error::failed(format!("cannot start: {error}")))?;
-    let outcome = runtime.block_on(commands::run(cli));
+    let span = traces::command_span(&command.name);
+    let outcome = runtime.block_on(commands::run(command.cli).instrument(span.clone()));
+    if outcome
+        .as_ref()
+        .is_err_and(|error| !matches!(error, Error::Differences))
+    {
+        trace_context::mark_failed(&span);
+    }
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -35,6 +35,11 @@ pub fn continue_trace(span: &Span, traceparent: &str) {
     }
 }
 
+/// Marks a span that has the field `otel.status_code`. It takes no message, which could quote a Secret.
+pub fn mark_failed(span: &Span) {
+    span.record("otel.status_code", "error");
+}
+
 #[cfg(test)]
 mod tests {
     use opentelemetry::trace::TracerProvider;

@@ -12,8 +12,14 @@ use std::time::Duration;
 pub use exporter::TracesError;
 use opentelemetry::{Key, KeyValue, trace::TracerProvider};
 use opentelemetry_sdk::{Resource, error::OTelSdkError, trace::SdkTracerProvider};
-use tracing::Subscriber;
-use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
+use tracing::{Level, Subscriber};
+use tracing_subscriber::{
+    Layer,
+    filter::{Targets, filter_fn},
+    layer::SubscriberExt,
+    registry::LookupSpan,
+    util::SubscriberInitExt,
+};
 
 use self::{exporter::Exporter, settings::ExportSettings};
 
@@ -37,7 +43,21 @@ impl Traces {
         Ok(Some(Self(provider)))
     }
 
-    pub fn layer<S>(&self) -> impl Layer<S> + use<S>
+    /// For a command line, which has no log: only the exporter's own warnings are printed.
+    pub fn install_without_log(&self) {
+        let warnings = tracing_subscriber::fmt::layer()
+            .without_time()
+            .with_target(false)
+            .with_ansi(false)
+            .with_writer(std::io::stderr)
+            .with_filter(Targets::new().with_target(module_path!(), Level::WARN));
+        tracing_subscriber::registry()
+            .with(warnings)
+            .with(self.layer())
+            .init();
+    }
+
+    pub(super) fn layer<S>(&self) -> impl Layer<S> + use<S>
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
