@@ -105,11 +105,11 @@ pub fn compress(bytes: &[u8]) -> Bytes {
     Bytes::copy_from_slice(&compressed.expect("compressing into memory cannot fail"))
 }
 
-/// Stops after `most` bytes, whatever the input claims.
-pub fn decompress(bytes: &[u8], most: usize) -> std::io::Result<Vec<u8>> {
+/// Stops after `max_bytes` bytes, whatever the input claims.
+pub fn decompress(bytes: &[u8], max_bytes: usize) -> std::io::Result<Vec<u8>> {
     let mut plain = Vec::new();
     zstd::Decoder::with_buffer(bytes)?
-        .take(most as u64)
+        .take(max_bytes as u64)
         .read_to_end(&mut plain)?;
     Ok(plain)
 }

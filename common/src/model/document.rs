@@ -39,7 +39,7 @@ pub fn schema<M: Name>() -> Result<MessageDescriptor, DocumentError> {
 
 /// Refuses unknown fields, naming their path.
 pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, DocumentError> {
-    as_text(&mut value);
+    stringify_fields(&mut value);
     let mut track = serde_path_to_error::Track::new();
     let deserializer = serde_path_to_error::Deserializer::new(value, &mut track);
     let mut problem = match schema::<M>()?.deserialize(deserializer) {
@@ -81,7 +81,7 @@ fn field_names(root: MessageDescriptor, path: &Path) -> Option<String> {
 }
 
 /// A Work's patches, limits and durations are strings on the wire, and structure and numbers to those who write them.
-fn as_text(work: &mut Value) {
+fn stringify_fields(work: &mut Value) {
     for patch in patches(work).filter(|patch| !patch.is_string() && !patch.is_null()) {
         *patch = patch.to_string().into();
     }
@@ -112,13 +112,13 @@ pub fn as_structure(work: &mut Value) {
         }
     }
     for patch in patches(work) {
-        if let Some(structure) = patch.as_str().and_then(structure) {
-            *patch = structure;
+        if let Some(parse_structure) = patch.as_str().and_then(parse_structure) {
+            *patch = parse_structure;
         }
     }
 }
 
-fn structure(text: &str) -> Option<Value> {
+fn parse_structure(text: &str) -> Option<Value> {
     let value = serde_json::from_str(text).ok().or_else(|| {
         let mut documents = manifest::documents(text);
         let first = documents.next()?.ok()?;

@@ -50,7 +50,7 @@ impl TokenSecret {
         if text.starts_with(JOIN_PREFIX) {
             return Err(TokenError::NotAccess);
         }
-        let (id, secret) = split(
+        let (id, secret) = split_id_and_body(
             text.strip_prefix(ACCESS_PREFIX)
                 .ok_or(TokenError::Malformed)?,
         )?;
@@ -67,7 +67,7 @@ impl fmt::Debug for TokenSecret {
     }
 }
 
-fn split(text: &str) -> Result<([u8; ID_BYTES], Vec<u8>), TokenError> {
+fn split_id_and_body(text: &str) -> Result<([u8; ID_BYTES], Vec<u8>), TokenError> {
     let (id_text, body) = text.split_once('.').ok_or(TokenError::Malformed)?;
     let mut id = [0; ID_BYTES];
     hex::decode_to_slice(id_text, &mut id).map_err(|_| TokenError::Malformed)?;
@@ -134,7 +134,7 @@ impl FromStr for JoinToken {
         if text.starts_with(ACCESS_PREFIX) {
             return Err(TokenError::NotJoin);
         }
-        let (id, body) = split(
+        let (id, body) = split_id_and_body(
             text.strip_prefix(JOIN_PREFIX)
                 .ok_or(TokenError::Malformed)?,
         )?;

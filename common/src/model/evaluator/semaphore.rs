@@ -3,47 +3,51 @@
 use parking_lot::{Condvar, Mutex};
 
 pub struct FairSemaphore {
-    at_once: u64,
+    permits: u64,
     counts: Mutex<Counts>,
-    ended: Condvar,
+    released: Condvar,
 }
 
 struct Counts {
-    asked: u64,
-    ended: u64,
+    requested: u64,
+    released: u64,
 }
 
 impl FairSemaphore {
-    pub const fn new(at_once: u64) -> Self {
+    pub const fn new(permits: u64) -> Self {
         Self {
-            at_once,
-            counts: Mutex::new(Counts { asked: 0, ended: 0 }),
-            ended: Condvar::new(),
+            permits,
+            counts: Mutex::new(Counts {
+                requested: 0,
+                released: 0,
+            }),
+            released: Condvar::new(),
         }
     }
 
     /// Blocks until it is the turn of `job`, so it is not for a runtime's worker.
     pub fn run<T>(&self, job: impl FnOnce() -> T) -> T {
-        let _turn = self.wait();
+        let _permit = self.acquire();
         job()
     }
 
-    fn wait(&self) -> Turn<'_> {
+    fn acquire(&self) -> Permit<'_> {
         let mut counts = self.counts.lock();
-        let ticket = counts.asked;
-        counts.asked += 1;
-        self.ended
-            .wait_while(&mut counts, |counts| ticket >= counts.ended + self.at_once);
-        Turn(self)
+        let position = counts.requested;
+        counts.requested += 1;
+        self.released.wait_while(&mut counts, |counts| {
+            position >= counts.released + self.permits
+        });
+        Permit(self)
     }
 }
 
-struct Turn<'a>(&'a FairSemaphore);
+struct Permit<'a>(&'a FairSemaphore);
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.0.counts.lock().ended += 1;
-        self.0.ended.notify_all();
+        self.0.counts.lock().released += 1;
+        self.0.released.notify_all();
     }
 }
 
@@ -58,7 +62,7 @@ mod tests {
 
     #[test]
     fn no_more_run_at_once_than_there_are_turns() {
-        let turns = FairSemaphore::new(2);
+        let semaphore = FairSemaphore::new(2);
         let running = AtomicU64::new(0);
         let job = || {
             let others = running.fetch_add(1, SeqCst);
@@ -68,7 +72,7 @@ mod tests {
         };
         thread::scope(|scope| {
             for _ in 0..8 {
-                scope.spawn(|| (0..50).for_each(|_| assert!(turns.run(job) < 2)));
+                scope.spawn(|| (0..50).for_each(|_| assert!(semaphore.run(job) < 2)));
             }
         });
     }

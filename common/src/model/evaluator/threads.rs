@@ -12,11 +12,11 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::FairSemaphore;
 
-static COSTLY: FairSemaphore = FairSemaphore::new(2);
+static COSTLY_EVALUATIONS: FairSemaphore = FairSemaphore::new(2);
 
-/// Trivial evaluations add up over the objects of a Work. They may take this much of a worker in each [`PERIOD`].
-const ALLOWANCE: Duration = Duration::from_millis(10);
-const PERIOD: Duration = Duration::from_millis(100);
+/// Trivial evaluations add up over the objects of a Work. They may take this much of a worker in each [`USAGE_INTERVAL`].
+const WORKER_TIME_LIMIT: Duration = Duration::from_millis(10);
+const USAGE_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 struct Usage {
@@ -29,20 +29,22 @@ thread_local! {
 }
 
 pub(super) fn run_costly<T>(job: impl FnOnce() -> T) -> T {
-    leave_worker(|| COSTLY.run(job))
+    run_off_worker(|| COSTLY_EVALUATIONS.run(job))
 }
 
 pub(super) fn run_trivial<T>(job: impl FnOnce() -> T) -> T {
     let start = Instant::now();
-    let current = USAGE.get().filter(|usage| start - usage.since < PERIOD);
+    let current = USAGE
+        .get()
+        .filter(|usage| start - usage.since < USAGE_INTERVAL);
     let usage = current.unwrap_or(Usage {
         since: start,
         spent: Duration::ZERO,
     });
-    let outcome = if usage.spent < ALLOWANCE {
+    let outcome = if usage.spent < WORKER_TIME_LIMIT {
         job()
     } else {
-        leave_worker(job)
+        run_off_worker(job)
     };
     USAGE.set(Some(Usage {
         spent: usage.spent + start.elapsed(),
@@ -51,7 +53,7 @@ pub(super) fn run_trivial<T>(job: impl FnOnce() -> T) -> T {
     outcome
 }
 
-fn leave_worker<T>(job: impl FnOnce() -> T) -> T {
+fn run_off_worker<T>(job: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(job),
         _ => job(),
@@ -75,19 +77,19 @@ mod tests {
             .unwrap();
         let has_run = Arc::new(AtomicBool::new(false));
         let deadline = Instant::now() + Duration::from_secs(30);
-        let survey = |has_run: Arc<AtomicBool>| async move {
+        let task = |has_run: Arc<AtomicBool>| async move {
             while !has_run.load(SeqCst) && Instant::now() < deadline {
                 evaluate();
             }
             has_run.load(SeqCst)
         };
-        let surveys: Vec<_> = (0..6)
-            .map(|_| runtime.spawn(survey(has_run.clone())))
+        let tasks: Vec<_> = (0..6)
+            .map(|_| runtime.spawn(task(has_run.clone())))
             .collect();
         runtime.spawn(async move { has_run.store(true, SeqCst) });
-        surveys
+        tasks
             .into_iter()
-            .all(|survey| runtime.block_on(survey).unwrap())
+            .all(|task| runtime.block_on(task).unwrap())
     }
 
     fn work() {

@@ -25,7 +25,9 @@ type Differs = fn(&ServiceDefinition, &ServiceDefinition) -> bool;
 
 const PROPERTIES: [(&str, &str, Differs); 5] = [
     ("TypeConflict", "type", |a, b| a.r#type != b.r#type),
-    ("PortConflict", "ports", |a, b| by_name(a) != by_name(b)),
+    ("PortConflict", "ports", |a, b| {
+        ports_by_name(a) != ports_by_name(b)
+    }),
     ("SessionAffinityConflict", "session affinity", |a, b| {
         (a.affinity_seconds == 0) != (b.affinity_seconds == 0)
     }),
@@ -77,7 +79,7 @@ struct Dispute {
     property: &'static str,
 }
 
-fn by_name(definition: &ServiceDefinition) -> BTreeMap<&str, &ServicePort> {
+fn ports_by_name(definition: &ServiceDefinition) -> BTreeMap<&str, &ServicePort> {
     definition
         .ports
         .iter()
@@ -118,7 +120,7 @@ pub fn merge<'a>(
             disputes.iter().map(|dispute| dispute.property).collect::<Vec<_>>().join(" and "),
         ),
     });
-    let ports = unite(exports.iter().flat_map(|(_, definition)| &definition.ports));
+    let ports = merge_ports(exports.iter().flat_map(|(_, definition)| &definition.ports));
     Some(Merged {
         definition: ServiceDefinition {
             ports,
@@ -137,7 +139,7 @@ pub fn merge<'a>(
 }
 
 /// Takes each port that leaves a valid Service: names and numbers are unique, and a port without a name stands alone.
-fn unite<'a>(ports: impl Iterator<Item = &'a ServicePort>) -> Vec<ServicePort> {
+fn merge_ports<'a>(ports: impl Iterator<Item = &'a ServicePort>) -> Vec<ServicePort> {
     let (mut united, mut names, mut numbers) = (Vec::new(), HashSet::new(), HashSet::new());
     for port in ports {
         let (name, number) = (&*port.name, (&*port.protocol, port.port));

@@ -48,7 +48,7 @@ impl Hook {
 
     fn of_helm(object: &Value) -> Option<Self> {
         annotation(object, HELM_EVENTS)?;
-        let has = |event| lists(object, HELM_EVENTS, event);
+        let has = |event| annotation_lists(object, HELM_EVENTS, event);
         Some(Self {
             tool: Tool::Helm,
             on_install: Phases {
@@ -64,14 +64,22 @@ impl Hook {
             weight: annotation(object, "helm.sh/hook-weight")
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
-            is_deleted_on_success: lists(object, "helm.sh/hook-delete-policy", "hook-succeeded"),
-            is_deleted_on_failure: lists(object, "helm.sh/hook-delete-policy", "hook-failed"),
+            is_deleted_on_success: annotation_lists(
+                object,
+                "helm.sh/hook-delete-policy",
+                "hook-succeeded",
+            ),
+            is_deleted_on_failure: annotation_lists(
+                object,
+                "helm.sh/hook-delete-policy",
+                "hook-failed",
+            ),
         })
     }
 
     fn of_argo(object: &Value) -> Option<Self> {
         annotation(object, ARGO_EVENTS)?;
-        let has = |event| lists(object, ARGO_EVENTS, event);
+        let has = |event| annotation_lists(object, ARGO_EVENTS, event);
         let phases = Phases {
             before: has("PreSync"),
             with: has("Sync"),
@@ -82,12 +90,12 @@ impl Hook {
             on_install: phases,
             on_upgrade: phases,
             weight: sync_wave(object).unwrap_or(0).into(),
-            is_deleted_on_success: lists(
+            is_deleted_on_success: annotation_lists(
                 object,
                 "argocd.argoproj.io/hook-delete-policy",
                 "HookSucceeded",
             ),
-            is_deleted_on_failure: lists(
+            is_deleted_on_failure: annotation_lists(
                 object,
                 "argocd.argoproj.io/hook-delete-policy",
                 "HookFailed",
@@ -104,7 +112,7 @@ pub fn sync_wave(object: &Value) -> Option<i32> {
 }
 
 /// Names a hook that has only `generateName`, after its first event. Each run replaces the last, so one name will do.
-pub(super) fn name_generated(object: &mut Value) {
+pub(super) fn set_generated_name(object: &mut Value) {
     let metadata = &object["metadata"];
     let is_unnamed = metadata["name"].as_str().is_none_or(str::is_empty);
     let prefix = metadata["generateName"]
@@ -129,7 +137,7 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
-fn lists(object: &Value, key: &str, word: &str) -> bool {
+fn annotation_lists(object: &Value, key: &str, word: &str) -> bool {
     annotation(object, key).is_some_and(|list| {
         list.split(',')
             .any(|item| item.trim().eq_ignore_ascii_case(word))

@@ -7,9 +7,9 @@ use serde_json::{Deserializer, Value, value::RawValue};
 
 use super::{
     Document, SyntaxError,
-    repeats::RepeatedKeys,
+    duplicates::DuplicateKeys,
     scalar,
-    tree::{self, Weight},
+    value::{self, Size},
 };
 
 /// Whether the text is JSON, if it starts like JSON.
@@ -45,16 +45,16 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, Syn
 }
 
 fn document(text: &str, line: usize) -> Result<Document, SyntaxError> {
-    let mut repeats = RepeatedKeys::default();
+    let mut duplicates = DuplicateKeys::default();
     let root = Node {
-        used: &mut Weight::default(),
-        repeats: &mut repeats,
+        used: &mut Size::default(),
+        duplicates: &mut duplicates,
         depth: 1,
     };
     let value = root
         .deserialize(&mut Deserializer::from_str(text))
         .map_err(|error| located(&error, line))?;
-    let warnings = repeats.finish().map_err(|key| SyntaxError {
+    let warnings = duplicates.finish().map_err(|key| SyntaxError {
         line,
         problem: key.problem(),
     })?;
@@ -82,29 +82,29 @@ fn located(error: &serde_json::Error, first_line: usize) -> SyntaxError {
 }
 
 struct Node<'a> {
-    used: &'a mut Weight,
-    repeats: &'a mut RepeatedKeys,
+    used: &'a mut Size,
+    duplicates: &'a mut DuplicateKeys,
     depth: usize,
 }
 
 impl Node<'_> {
     fn scalar<E: Error>(self, value: Value) -> Result<Value, E> {
         self.used
-            .add(value.as_str().map_or(Weight::ONE, Weight::of_text))
+            .add(value.as_str().map_or(Size::ONE, Size::of_text))
             .map_err(E::custom)?;
         Ok(value)
     }
 
-    fn open<E: Error>(&mut self, weight: Weight) -> Result<(), E> {
-        tree::check_depth(self.depth)
-            .and_then(|()| self.used.add(weight))
+    fn open<E: Error>(&mut self, size: Size) -> Result<(), E> {
+        value::check_depth(self.depth)
+            .and_then(|()| self.used.add(size))
             .map_err(E::custom)
     }
 
     fn child(&mut self) -> Node<'_> {
         Node {
             used: self.used,
-            repeats: self.repeats,
+            duplicates: self.duplicates,
             depth: self.depth + 1,
         }
     }
@@ -149,7 +149,7 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
-        self.open(Weight::ONE)?;
+        self.open(Size::ONE)?;
         let mut items = Vec::new();
         while let Some(item) = access.next_element_seed(self.child())? {
             items.push(item);
@@ -158,16 +158,14 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
-        self.open(Weight::MAP)?;
-        let mut map = self.repeats.open_map();
+        self.open(Size::MAP)?;
+        let mut map = self.duplicates.open_map();
         while let Some(key) = access.next_key::<String>()? {
-            self.used
-                .add(Weight::of_text(&key))
-                .map_err(Error::custom)?;
+            self.used.add(Size::of_text(&key)).map_err(Error::custom)?;
             let value = access.next_value_seed(self.child())?;
-            self.repeats.insert(&mut map, key, value, None);
+            self.duplicates.insert(&mut map, key, value, None);
         }
-        self.repeats
+        self.duplicates
             .close_map(map)
             .map(Value::from)
             .map_err(|key| Error::custom(key.problem()))

@@ -21,7 +21,7 @@ pub const ANY_ITEM: &str = "*";
 pub type Path = Vec<String>;
 
 /// Stands for the way to a string, as a copy of that for each string could be far larger than the object.
-type Address = u64;
+type PathHash = u64;
 
 /// Past either, the whole object counts as secret. Kubernetes allows 256 KiB for all of an object's annotations.
 pub const MAX_ANNOTATION_BYTES: usize = 32 << 10;
@@ -49,8 +49,8 @@ fn secret_paths(object: &Value) -> Vec<Path> {
 
 /// A side that does not exist is null. What is secret on one side is hidden on both.
 pub fn mask(before: &mut Value, after: &mut Value) {
-    secret::spell_out(before);
-    secret::spell_out(after);
+    secret::stringify_hidden(before);
+    secret::stringify_hidden(after);
     let paths = [secret_paths(before), secret_paths(after)].concat();
     let paths: Vec<_> = paths.iter().map(Vec::as_slice).collect();
     let [old, new] = [before, after].map(|object| {
@@ -59,7 +59,7 @@ pub fn mask(before: &mut Value, after: &mut Value) {
         collect(object, &paths, 0, &mut found);
         found
     });
-    let (old_values, new_values) = (by_address(&old), by_address(&new));
+    let (old_values, new_values) = (values_by_path(&old), values_by_path(&new));
     for (side, others, word) in [(old, new_values, "before"), (new, old_values, "after")] {
         for (address, text) in side {
             let differs = others
@@ -87,7 +87,7 @@ pub fn forget_paths(object: &mut Value) {
     }
 }
 
-fn by_address(found: &[(Address, &mut String)]) -> BTreeMap<Address, BTreeSet<String>> {
+fn values_by_path(found: &[(PathHash, &mut String)]) -> BTreeMap<PathHash, BTreeSet<String>> {
     let mut values = BTreeMap::<_, BTreeSet<_>>::new();
     for (address, text) in found {
         values
@@ -101,8 +101,8 @@ fn by_address(found: &[(Address, &mut String)]) -> BTreeMap<Address, BTreeSet<St
 fn collect<'a>(
     value: &'a mut Value,
     paths: &[&[String]],
-    at: Address,
-    found: &mut Vec<(Address, &'a mut String)>,
+    at: PathHash,
+    found: &mut Vec<(PathHash, &'a mut String)>,
 ) {
     let children: Vec<(String, bool, &mut Value)> = match value {
         _ if paths.is_empty() => return,

@@ -1,27 +1,27 @@
 //! Reads Kubernetes manifests as kubectl does, within limits, and without ever quoting their values.
 
 pub mod change;
-mod differ;
+mod diff;
+mod duplicates;
 mod exported;
 pub mod hook;
 mod json;
 pub mod masking;
 mod object;
-mod repeats;
 mod scalar;
 pub mod secret;
 mod set;
 #[cfg(test)]
 mod tests;
-mod tree;
+mod value;
 pub mod variable;
 mod yaml;
 
-pub use differ::Differ;
+pub use diff::Differ;
 pub use object::{IdentityError, OWNER_ANNOTATION, OWNER_LABEL, ObjectId, split_api_version};
 use serde_json::Value;
 pub use set::{Manifest, ManifestSet, unwrap_lists};
-pub use tree::{depth, drop_nulls, items};
+pub use value::{depth, drop_nulls, items};
 
 pub const MAX_WORK_BYTES: usize = 64 << 20;
 pub const MAX_WORK_OBJECTS: usize = 10_000;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_proto::v1::Match;
 
-use super::variable::with_stand_ins;
+use super::variable::with_placeholders;
 use crate::model::{
     names::{Name, NameError, is_dns_subdomain},
     text::{glob, quote},
@@ -87,12 +87,12 @@ impl ObjectId {
                 _ => IdentityError::GeneratedName { kind },
             });
         }
-        check_name(&with_stand_ins(name), name)?;
+        check_name(&with_placeholders(name), name)?;
         let namespace = match (text("/metadata/namespace")?, default_namespace) {
             _ if is_known_cluster_scoped(group, kind) => "",
             ("", "") => "default",
             ("", fallback) => fallback,
-            (named, _) => check_namespace(&with_stand_ins(named), named).map(|()| named)?,
+            (named, _) => check_namespace(&with_placeholders(named), named).map(|()| named)?,
         };
         Ok(Self {
             group: group.into(),

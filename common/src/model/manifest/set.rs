@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::{
     MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WARNINGS, MAX_WORK_BYTES, MAX_WORK_OBJECTS, ObjectId,
-    documents, exported,
+    documents,
+    duplicates::duplicate_items,
+    exported,
     hook::{self, Hook},
-    repeats::repeated_items,
-    secret, tree,
+    secret, value,
 };
 use crate::model::{Invalid, text::quote};
 
@@ -77,7 +78,7 @@ impl ManifestSet {
                 "this is input for kustomize; pass the output of `kustomize build` instead".into(),
             );
         }
-        hook::name_generated(&mut object);
+        hook::set_generated_name(&mut object);
         let id =
             ObjectId::of(&object, &self.default_namespace).map_err(|error| error.to_string())?;
         let on_object = |problem: String| format!("{id}: {problem}");
@@ -94,11 +95,11 @@ impl ManifestSet {
         if id.is("", "Secret") {
             secret::check(&object).map_err(on_object)?;
         }
-        if let Some(warning) = secret::slip(&object) {
+        if let Some(warning) = secret::mistake_warning(&object) {
             self.warn(on_object(warning));
         }
-        if tree::depth(&object) > MAX_OBJECT_DEPTH {
-            return Err(on_object(tree::too_deep()));
+        if value::depth(&object) > MAX_OBJECT_DEPTH {
+            return Err(on_object(value::too_deep()));
         }
         let json = serde_json::to_string(&object).map_err(|error| on_object(error.to_string()))?;
         if json.contains(secret::REDACTED) {
@@ -116,7 +117,7 @@ impl ManifestSet {
             return Ok(());
         }
         self.remarks
-            .extend(repeated_items(&object).into_iter().map(on_object));
+            .extend(duplicate_items(&object).into_iter().map(on_object));
         self.remarks.truncate(MAX_WARNINGS);
         self.bytes += json.len();
         if json.len() > MAX_OBJECT_BYTES {
@@ -167,7 +168,7 @@ impl ManifestSet {
 fn is_same(first: &str, second: Value) -> bool {
     let meaning = |mut object: Value| {
         object["metadata"]["namespace"] = Value::Null;
-        tree::drop_nulls(&mut object);
+        value::drop_nulls(&mut object);
         object
     };
     serde_json::from_str(first).is_ok_and(|first| meaning(first) == meaning(second))

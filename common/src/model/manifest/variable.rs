@@ -33,14 +33,14 @@ pub fn parts(mut rest: &str) -> impl Iterator<Item = Part<'_>> {
 }
 
 /// The text with a letter for each variable, so that the rest of it can be checked before there is a cluster.
-pub(super) fn with_stand_ins(text: &str) -> String {
-    let stand_in = |part| match part {
+pub(super) fn with_placeholders(text: &str) -> String {
+    let placeholder = |part| match part {
         Part::Text(text) => text,
         Part::Variable(_) => "x",
         Part::Unclosed => OPENING,
     };
     if text.contains(OPENING) {
-        parts(text).map(stand_in).collect()
+        parts(text).map(placeholder).collect()
     } else {
         text.into()
     }

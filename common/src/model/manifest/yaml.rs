@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use super::{
     Document, SyntaxError,
-    repeats::{RepeatedKey, RepeatedKeys},
+    duplicates::{DuplicateKey, DuplicateKeys},
     scalar,
-    tree::{self, Weight},
+    value::{self, Size},
 };
 use crate::model::text::clip;
 
@@ -24,10 +24,10 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, Syn
             granit_parser::options! { emit_comments: false },
         ),
         line: 1,
-        used: Weight::default(),
+        used: Size::default(),
         copied: 0,
         anchors: HashMap::new(),
-        repeats: RepeatedKeys::default(),
+        duplicates: DuplicateKeys::default(),
     };
     std::iter::from_fn(move || reader.document().transpose())
 }
@@ -35,10 +35,10 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<Document, Syn
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
-    used: Weight,
+    used: Size,
     copied: usize,
-    anchors: HashMap<usize, (Value, Weight)>,
-    repeats: RepeatedKeys,
+    anchors: HashMap<usize, (Value, Size)>,
+    duplicates: DuplicateKeys,
 }
 
 impl<'a> Reader<'a> {
@@ -71,14 +71,14 @@ impl<'a> Reader<'a> {
     }
 
     fn document(&mut self) -> Result<Option<Document>, SyntaxError> {
-        self.used = Weight::default();
+        self.used = Size::default();
         self.anchors.clear();
         match self.event()? {
             Event::StreamEnd => Ok(None),
             event => {
                 let line = self.line;
                 let value = self.node(event, 1)?;
-                let warnings = std::mem::take(&mut self.repeats)
+                let warnings = std::mem::take(&mut self.duplicates)
                     .finish()
                     .map_err(repeated)?;
                 Ok(Some(Document {
@@ -90,12 +90,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn spend(&mut self, weight: Weight) -> Result<(), SyntaxError> {
-        self.used.add(weight).map_err(|problem| self.error(problem))
+    fn spend(&mut self, size: Size) -> Result<(), SyntaxError> {
+        self.used.add(size).map_err(|problem| self.error(problem))
     }
 
-    fn copy(&mut self, weight: Weight) -> Result<(), SyntaxError> {
-        self.copied += weight.values + weight.bytes / 64;
+    fn copy(&mut self, size: Size) -> Result<(), SyntaxError> {
+        self.copied += size.values + size.bytes / 64;
         if self.copied > MAX_COPIED_VALUES {
             return Err(self.error(format!(
                 "aliases expand past the limit of {MAX_COPIED_VALUES} values"
@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
         let (anchor, before) = (event.anchor_id(), self.used);
         let value = match event {
             Event::Scalar(text, style, _, tag) => {
-                self.spend(Weight::of_text(&text))?;
+                self.spend(Size::of_text(&text))?;
                 resolve(&text, style, tag.as_deref()).map_err(|problem| self.error(problem))?
             }
             Event::SequenceStart(..) => self.sequence(depth)?,
@@ -117,12 +117,12 @@ impl<'a> Reader<'a> {
             _ => return Err(self.error("the document ends too early")),
         };
         if let Some(id) = anchor {
-            let weight = Weight {
+            let size = Size {
                 values: self.used.values - before.values,
                 bytes: self.used.bytes - before.bytes,
             };
-            self.copy(weight)?;
-            self.anchors.insert(id, (value.clone(), weight));
+            self.copy(size)?;
+            self.anchors.insert(id, (value.clone(), size));
         }
         Ok(value)
     }
@@ -130,17 +130,18 @@ impl<'a> Reader<'a> {
     fn alias(&mut self, id: usize, depth: usize) -> Result<Value, SyntaxError> {
         let unfinished =
             || self.error("an alias refers to a value that holds it, or to another document");
-        let (value, weight) = self.anchors.get(&id).ok_or_else(unfinished)?;
-        let weight = *weight;
-        tree::check_depth(depth - 1 + tree::depth(value)).map_err(|problem| self.error(problem))?;
-        self.copy(weight)?;
-        self.spend(weight)?;
+        let (value, size) = self.anchors.get(&id).ok_or_else(unfinished)?;
+        let size = *size;
+        value::check_depth(depth - 1 + value::depth(value))
+            .map_err(|problem| self.error(problem))?;
+        self.copy(size)?;
+        self.spend(size)?;
         Ok(self.anchors[&id].0.clone())
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, SyntaxError> {
-        tree::check_depth(depth).map_err(|problem| self.error(problem))?;
-        self.spend(Weight::ONE)?;
+        value::check_depth(depth).map_err(|problem| self.error(problem))?;
+        self.spend(Size::ONE)?;
         let mut items = Vec::new();
         loop {
             match self.event()? {
@@ -151,9 +152,9 @@ impl<'a> Reader<'a> {
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Value, SyntaxError> {
-        tree::check_depth(depth).map_err(|problem| self.error(problem))?;
-        self.spend(Weight::MAP)?;
-        let mut own = self.repeats.open_map();
+        value::check_depth(depth).map_err(|problem| self.error(problem))?;
+        self.spend(Size::MAP)?;
+        let mut own = self.duplicates.open_map();
         let mut merged = Map::new();
         loop {
             let key = match self.event()? {
@@ -168,12 +169,12 @@ impl<'a> Reader<'a> {
             let event = self.event()?;
             let value = self.node(event, depth + 1)?;
             match key {
-                Some(key) => self.repeats.insert(&mut own, key, value, Some(line)),
+                Some(key) => self.duplicates.insert(&mut own, key, value, Some(line)),
                 None => merge(value, &mut own.fields, &mut merged)
                     .map_err(|problem| SyntaxError { line, problem })?,
             }
         }
-        merged.append(&mut self.repeats.close_map(own).map_err(repeated)?);
+        merged.append(&mut self.duplicates.close_map(own).map_err(repeated)?);
         Ok(merged.into())
     }
 }
@@ -233,7 +234,7 @@ fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, S
     }
 }
 
-fn repeated(key: RepeatedKey) -> SyntaxError {
+fn repeated(key: DuplicateKey) -> SyntaxError {
     SyntaxError {
         line: key.line.unwrap_or(1),
         problem: key.problem(),
@@ -243,7 +244,7 @@ fn repeated(key: RepeatedKey) -> SyntaxError {
 fn unparsable(error: &ScanError) -> SyntaxError {
     let info = error.info();
     let problem = if info.contains("recursion limit") || info.contains("nesting") {
-        tree::too_deep()
+        value::too_deep()
     } else {
         format!(
             "invalid YAML at column {}: {}",

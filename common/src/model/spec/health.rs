@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 use towline_proto::v1::{self, Match};
 
-use super::{at_most, check_match, rules::HealthCheck};
+use super::{check_limit, check_match, rules::HealthCheck};
 use crate::model::{AtField, Invalid, manifest::ObjectId, text::glob};
 
 const FIELD: &str = "healthRules";
@@ -55,8 +55,8 @@ impl Rule {
 
 /// For rules that are about to be stored.
 pub fn validate(rules: &[v1::HealthRule]) -> Result<(), Invalid> {
-    at_most(rules.len(), MAX_RULES, "entries").at(FIELD)?;
-    at_most(
+    check_limit(rules.len(), MAX_RULES, "entries").at(FIELD)?;
+    check_limit(
         rules.iter().map(Message::encoded_len).sum(),
         MAX_BYTES,
         "bytes",

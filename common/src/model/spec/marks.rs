@@ -19,16 +19,16 @@ pub enum DeletionCause {
 
 impl KeepMark {
     /// The mark that keeps a manifest or a live object on this occasion.
-    pub fn on(object: &Value, occasion: DeletionCause) -> Option<Self> {
+    pub fn on(object: &Value, cause: DeletionCause) -> Option<Self> {
         Self::ALL
             .iter()
             .copied()
-            .find(|mark| mark.counts_for(occasion) && mark.is_on(&object["metadata"]))
+            .find(|mark| mark.counts_for(cause) && mark.is_on(&object["metadata"]))
     }
 
-    fn counts_for(self, occasion: DeletionCause) -> bool {
+    fn counts_for(self, cause: DeletionCause) -> bool {
         !matches!(
-            (self, occasion),
+            (self, cause),
             (Self::ArgoPrune, DeletionCause::Uninstall) | (Self::ArgoDelete, DeletionCause::Prune)
         )
     }
@@ -104,7 +104,7 @@ mod tests {
             ("annotations", FLUX, "enabled", false, false),
         ] {
             let object = json!({"metadata": {field: {key: value}}});
-            let keeps = |occasion| KeepMark::on(&object, occasion).is_some();
+            let keeps = |cause| KeepMark::on(&object, cause).is_some();
             assert_eq!(keeps(DeletionCause::Prune), on_prune, "{object}");
             assert_eq!(keeps(DeletionCause::Uninstall), on_uninstall, "{object}");
             assert_eq!(

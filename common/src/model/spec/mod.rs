@@ -23,7 +23,7 @@ use crate::model::{
 const MAX_RULES: usize = 1000;
 const MAX_RULES_BYTES: usize = 256 << 10;
 const MAX_EXPRESSIONS: usize = 64;
-const MAX_LIST: usize = 64;
+const MAX_LIST_ENTRIES: usize = 64;
 
 /// Checks all but the manifests, the overrides' edits and the rollout. Fields are named from inside the spec.
 pub fn validate(spec: &WorkSpec) -> Result<(), Invalid> {
@@ -50,14 +50,14 @@ pub fn validate_stored(spec: &WorkSpec) -> Result<(), Invalid> {
     placement::check(spec)?;
     policy::PolicyChoices::parse(spec.policy.as_ref())
         .map_err(|invalid| invalid.within("policy"))?;
-    at_most(spec.rules.len(), MAX_RULES, "entries").at("rules")?;
-    at_most(
+    check_limit(spec.rules.len(), MAX_RULES, "entries").at("rules")?;
+    check_limit(
         spec.rules.iter().map(Rule::encoded_len).sum(),
         MAX_RULES_BYTES,
         "bytes",
     )
     .at("rules")?;
-    at_most(
+    check_limit(
         spec.rules
             .iter()
             .filter(|rule| rule.health.is_some())
@@ -70,14 +70,14 @@ pub fn validate_stored(spec: &WorkSpec) -> Result<(), Invalid> {
         validate_rule(rule).map_err(|invalid| invalid.within(format!("rules[{index}]")))?;
     }
     Account::optional(&spec.service_account).at("serviceAccount")?;
-    at_most(spec.depends_on.len(), MAX_LIST, "entries").at("dependsOn")?;
+    check_limit(spec.depends_on.len(), MAX_LIST_ENTRIES, "entries").at("dependsOn")?;
     spec.depends_on
         .iter()
         .try_for_each(|name| Name::subdomain(name).map(drop))
         .at("dependsOn")
 }
 
-fn at_most(found: usize, most: usize, unit: &str) -> Result<(), String> {
+fn check_limit(found: usize, most: usize, unit: &str) -> Result<(), String> {
     if found > most {
         Err(format!("{found} {unit} are over the limit of {most}"))
     } else {
@@ -86,12 +86,12 @@ fn at_most(found: usize, most: usize, unit: &str) -> Result<(), String> {
 }
 
 fn validate_rule(rule: &Rule) -> Result<(), Invalid> {
-    at_most(rule.ignore_fields.len(), MAX_LIST, "entries").at("ignoreFields")?;
+    check_limit(rule.ignore_fields.len(), MAX_LIST_ENTRIES, "entries").at("ignoreFields")?;
     rule.ignore_fields
         .iter()
         .try_for_each(|pointer| check_ignorable(pointer))
         .at("ignoreFields")?;
-    at_most(rule.feedback.len(), MAX_LIST, "entries").at("feedback")?;
+    check_limit(rule.feedback.len(), MAX_LIST_ENTRIES, "entries").at("feedback")?;
     rule.feedback
         .keys()
         .try_for_each(|name| check_label_key(name))

@@ -2,7 +2,7 @@
 
 use towline_proto::v1::{LabelSelector, Placement, Toleration, WorkSpec};
 
-use super::{MAX_LIST, at_most};
+use super::{MAX_LIST_ENTRIES, check_limit};
 use crate::model::{
     AtField, Invalid,
     clock::parse_duration,
@@ -41,7 +41,8 @@ fn check_targets(placement: Option<&Placement>) -> Result<(), Invalid> {
             "clusters or selector is required; `selector: {}` is every cluster",
         ));
     };
-    at_most(placement.clusters.len(), MAX_NAMED_CLUSTERS, "entries").at("placement.clusters")?;
+    check_limit(placement.clusters.len(), MAX_NAMED_CLUSTERS, "entries")
+        .at("placement.clusters")?;
     placement
         .clusters
         .iter()
@@ -74,8 +75,8 @@ fn check_placement(placement: &Placement) -> Result<(), Invalid> {
     let weights = divide_replicas
         .as_ref()
         .map_or(&[][..], |division| &division.weights);
-    at_most(tolerations.len(), MAX_LIST, "entries").at("tolerations")?;
-    at_most(weights.len(), MAX_LIST, "entries").at("divideReplicas.weights")?;
+    check_limit(tolerations.len(), MAX_LIST_ENTRIES, "entries").at("tolerations")?;
+    check_limit(weights.len(), MAX_LIST_ENTRIES, "entries").at("divideReplicas.weights")?;
     check_selector(claim_selector, "claimSelector".into())?;
     for (index, toleration) in tolerations.iter().enumerate() {
         check_toleration(toleration)

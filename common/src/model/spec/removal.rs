@@ -34,7 +34,7 @@ pub struct RemovalContext {
 /// The terms on which objects leave under one directive.
 pub struct RemovalTerms {
     departures: BTreeMap<ObjectId, DeletionChoice>,
-    heirs: BTreeMap<ObjectId, String>,
+    new_owners: BTreeMap<ObjectId, String>,
     marks: BTreeMap<ObjectId, KeepMark>,
     tombstone_rules: Option<Rules>,
     /// The latest revision's, where the tombstone's own are an earlier one's.
@@ -55,7 +55,7 @@ pub enum RemovalTermsError {
 impl RemovalTerms {
     /// Fails on a deletion policy that this release does not know, which must not be read as the default.
     pub fn of(directive: &Directive) -> Result<Self, RemovalTermsError> {
-        let (mut departures, mut heirs) = (BTreeMap::new(), BTreeMap::new());
+        let (mut departures, mut new_owners) = (BTreeMap::new(), BTreeMap::new());
         let mut marks = BTreeMap::new();
         for left in directive.departures.iter().cloned() {
             let choice = DeletionChoice {
@@ -69,7 +69,7 @@ impl RemovalTerms {
                 namespace: left.namespace,
             };
             if !left.heir.is_empty() {
-                heirs.insert(id.clone(), left.heir);
+                new_owners.insert(id.clone(), left.heir);
             }
             if let Ok(mark) = left.keep_mark.parse() {
                 marks.insert(id, mark);
@@ -87,7 +87,7 @@ impl RemovalTerms {
         });
         Ok(Self {
             departures,
-            heirs,
+            new_owners,
             marks,
             tombstone_rules: rules.transpose()?,
             latest_rules: latest.transpose()?,
@@ -142,7 +142,7 @@ impl RemovalTerms {
 
     /// The mark that the broker says an object had, as the cluster may never have seen it.
     pub fn missed_mark(&self, id: &ObjectId) -> Option<KeepMark> {
-        find(&self.marks, id).copied()
+        find_declared(&self.marks, id).copied()
     }
 
     /// What any of these keeps is kept.
@@ -158,10 +158,10 @@ impl RemovalTerms {
         live: &ObjectId,
         carried: Option<DeletionChoice>,
     ) -> Deletion {
-        if find(&self.heirs, live).is_some() {
+        if find_declared(&self.new_owners, live).is_some() {
             return Deletion::Keep;
         }
-        let earlier = find(&self.departures, live).copied().or(carried);
+        let earlier = find_declared(&self.departures, live).copied().or(carried);
         let is_kept = self
             .all(rules)
             .any(|rules| rules.deletion(declared, earlier) == Deletion::Keep);
@@ -174,11 +174,11 @@ impl RemovalTerms {
 
     /// The Work that is to take an object over, and may not have reached the cluster yet.
     pub fn heir(&self, live: &ObjectId) -> Option<String> {
-        find(&self.heirs, live).cloned()
+        find_declared(&self.new_owners, live).cloned()
     }
 
-    pub fn disposition(&self, deletion: Deletion, around: RemovalContext) -> Disposition {
-        if let Some(heir) = around.heir {
+    pub fn disposition(&self, deletion: Deletion, context: RemovalContext) -> Disposition {
+        if let Some(heir) = context.heir {
             return Disposition::HandOver(heir);
         }
         match deletion {
@@ -186,8 +186,8 @@ impl RemovalTerms {
                 Disposition::Keep("its Work was removed with its resources kept")
             }
             Deletion::Keep => Disposition::Keep("its kind or its deletion policy keeps it"),
-            _ if around.is_part_of_agent => Disposition::Keep("it is part of the agent"),
-            _ if around.holds_others => {
+            _ if context.is_part_of_agent => Disposition::Keep("it is part of the agent"),
+            _ if context.holds_others => {
                 Disposition::Keep("objects that are wanted or kept would go with it, or use it")
             }
             Deletion::Delete => Disposition::Delete,
@@ -195,7 +195,7 @@ impl RemovalTerms {
     }
 }
 
-fn find<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
+fn find_declared<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
     by_declared
         .range(live..)
         .next()
@@ -430,7 +430,7 @@ mod tests {
             ..Directive::default()
         })
         .unwrap();
-        for fate in [
+        for disposition in [
             keeping.disposition(Deletion::Delete, alone()),
             terms.disposition(Deletion::Keep, alone()),
             terms.disposition(
@@ -448,7 +448,10 @@ mod tests {
                 },
             ),
         ] {
-            assert!(matches!(fate, Disposition::Keep(_)), "{fate:?}");
+            assert!(
+                matches!(disposition, Disposition::Keep(_)),
+                "{disposition:?}"
+            );
         }
     }
 }

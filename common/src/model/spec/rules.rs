@@ -130,7 +130,7 @@ impl Rules {
         self.rules
             .iter()
             .flat_map(|rule| rule.settings.feedback.values())
-            .any(|probe| probe.is_extended())
+            .any(|path| path.is_extended())
     }
 
     fn matching(&self, id: &ObjectId) -> impl DoubleEndedIterator<Item = &Rule> {
@@ -312,26 +312,27 @@ mod tests {
     #[test]
     fn the_last_choice_counts_and_silence_is_none() {
         let map = id("ConfigMap", "a");
-        let fate = |before: Rules, after: Rules| after.deletion(&map, before.deletion_choice(&map));
-        assert_eq!(fate(rules("", &[]), rules("", &[])), Deletion::Delete);
+        let deletion =
+            |before: Rules, after: Rules| after.deletion(&map, before.deletion_choice(&map));
+        assert_eq!(deletion(rules("", &[]), rules("", &[])), Deletion::Delete);
         assert_eq!(
-            fate(rules("", &[("ConfigMap", "Keep")]), rules("Delete", &[])),
+            deletion(rules("", &[("ConfigMap", "Keep")]), rules("Delete", &[])),
             Deletion::Keep
         );
         assert_eq!(
-            fate(
+            deletion(
                 rules("", &[("ConfigMap", "Keep")]),
                 rules("", &[("ConfigMap", "Delete")])
             ),
             Deletion::Delete
         );
-        assert_eq!(fate(rules("Keep", &[]), rules("", &[])), Deletion::Keep);
+        assert_eq!(deletion(rules("Keep", &[]), rules("", &[])), Deletion::Keep);
         assert_eq!(
-            fate(rules("Keep", &[]), rules("Delete", &[])),
+            deletion(rules("Keep", &[]), rules("Delete", &[])),
             Deletion::Delete
         );
         assert_eq!(
-            fate(rules("", &[("ConfigMap", "Delete")]), rules("Keep", &[])),
+            deletion(rules("", &[("ConfigMap", "Delete")]), rules("Keep", &[])),
             Deletion::Keep
         );
     }

@@ -17,7 +17,7 @@ use crate::model::text::{glob, quote};
 pub const REDACTED: &str = "<redacted by towline>";
 const DATA_FIELDS: [&str; 2] = ["data", "stringData"];
 /// A real Secret has no status, and a custom kind that is taken for one needs it for its health.
-const OPEN_FIELDS: [&str; 6] = [
+const VISIBLE_FIELDS: [&str; 6] = [
     "apiVersion",
     "kind",
     "metadata",
@@ -26,7 +26,7 @@ const OPEN_FIELDS: [&str; 6] = [
     "status",
 ];
 /// Not the annotations, as some tools copy the whole object there.
-const OPEN_METADATA: [&str; 14] = [
+const VISIBLE_METADATA: [&str; 14] = [
     "name",
     "generateName",
     "namespace",
@@ -71,7 +71,7 @@ pub(super) fn check(secret: &Value) -> Result<(), String> {
             Value::Object(values) => values,
             _ => return Err(format!("{field} must be a map of strings")),
         };
-        if values.keys().any(|key| has_swallowed_value(key)) {
+        if values.keys().any(|key| key_may_hold_value(key)) {
             return Err(format!(
                 "a key of {field} has a space, : or = in it; write each as `KEY: VALUE`"
             ));
@@ -92,7 +92,7 @@ pub(super) fn check(secret: &Value) -> Result<(), String> {
 }
 
 /// Says what is amiss with a Secret. Its cluster's own words for that would be withheld, as they may quote a value.
-pub(super) fn slip(object: &Value) -> Option<String> {
+pub(super) fn mistake_warning(object: &Value) -> Option<String> {
     let group = split_api_version(object["apiVersion"].as_str()?).0;
     if !is_secret(object) || is_custom_group(group) {
         return None;
@@ -102,9 +102,9 @@ pub(super) fn slip(object: &Value) -> Option<String> {
             "if this is meant as a Secret, it needs `apiVersion: v1` and `kind: Secret`".into(),
         );
     }
-    let is_known = |field: &str| OPEN_FIELDS.contains(&field) || DATA_FIELDS.contains(&field);
+    let is_known = |field: &str| VISIBLE_FIELDS.contains(&field) || DATA_FIELDS.contains(&field);
     let unknown = object.as_object()?.keys().find(|field| !is_known(field))?;
-    let field = if has_swallowed_value(unknown) {
+    let field = if key_may_hold_value(unknown) {
         "one of these fields".into()
     } else {
         quote(unknown)
@@ -115,7 +115,7 @@ pub(super) fn slip(object: &Value) -> Option<String> {
 }
 
 /// In YAML, `{password:hunter2}` and `{password=hunter2}` are each one key.
-fn has_swallowed_value(key: &str) -> bool {
+fn key_may_hold_value(key: &str) -> bool {
     key.contains(|letter: char| letter.is_whitespace() || matches!(letter, ':' | '='))
 }
 
@@ -190,9 +190,9 @@ pub fn is_hidden(path: &[impl AsRef<str>]) -> bool {
     match path {
         [] => false,
         [first, second, ..] if first.as_ref() == "metadata" => {
-            !OPEN_METADATA.contains(&second.as_ref())
+            !VISIBLE_METADATA.contains(&second.as_ref())
         }
-        [first, ..] => !OPEN_FIELDS.contains(&first.as_ref()),
+        [first, ..] => !VISIBLE_FIELDS.contains(&first.as_ref()),
     }
 }
 
@@ -253,7 +253,7 @@ pub fn redact(object: &mut Value) -> bool {
 }
 
 /// Turns each hidden value into a string, as only those are masked.
-pub(super) fn spell_out(object: &mut Value) {
+pub(super) fn stringify_hidden(object: &mut Value) {
     replace_hidden(object, &|value| {
         value
             .as_str()
@@ -334,7 +334,7 @@ fn replace_all(value: &mut Value, replacement: Replacement<'_>) {
 /// Takes out the keys that may have a value in them.
 pub fn hide_swallowed_values(fields: &mut Map<String, Value>) {
     let before = fields.len();
-    fields.retain(|key, _| !has_swallowed_value(key));
+    fields.retain(|key, _| !key_may_hold_value(key));
     if fields.len() < before {
         fields.insert(REDACTED.into(), Value::Null);
     }

@@ -87,7 +87,7 @@ fn what_only_speaks_of_secrets_is_left_as_it_is() {
             !redact(&mut seen) && seen == other && !masking::holds_secrets(&other),
             "{seen}"
         );
-        assert_eq!(slip(&other), None);
+        assert_eq!(mistake_warning(&other), None);
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) fn charge(
     object: &Value,
     budget: &mut Budget,
 ) -> Result<(), OverBudget> {
-    let mut estimate = Estimate {
+    let mut estimate = CostEstimator {
         object,
         variables: Vec::new(),
         measured: HashMap::new(),
@@ -115,7 +115,7 @@ impl Bound {
     }
 }
 
-struct Estimate<'a> {
+struct CostEstimator<'a> {
     object: &'a Value,
     /// Those of the loops around the current expression, outermost first.
     variables: Vec<(&'a str, Bound)>,
@@ -125,7 +125,7 @@ struct Estimate<'a> {
     budget: &'a mut Budget,
 }
 
-impl<'a> Estimate<'a> {
+impl<'a> CostEstimator<'a> {
     fn spend(&mut self, cost: f64) -> Result<(), OverBudget> {
         let cost = self.repeats * cost;
         // An unbounded value in a loop over nothing costs zero times infinity, which would be cast to zero.
@@ -149,7 +149,7 @@ impl<'a> Estimate<'a> {
             Expr::Literal(_) | Expr::Select(_) | Expr::Unspecified => return Ok(Bound::SCALAR),
             Expr::Struct(_) => return Err(OverBudget),
             Expr::Call(call) => return self.call(call),
-            Expr::Comprehension(each) => self.comprehension(each)?,
+            Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
             Expr::List(list) => list
                 .elements
                 .iter()
@@ -176,7 +176,7 @@ impl<'a> Estimate<'a> {
             Some(value) => self.exact_field(expression, value)?,
             None => {
                 self.look_up(expression)?;
-                let found = self.bound(field.of)?.element();
+                let found = self.bound(field.operand)?.element();
                 // A field of an optional is copied, and any variable of a loop may hold one.
                 self.spend(found.weight)?;
                 found
@@ -220,7 +220,7 @@ impl<'a> Estimate<'a> {
             return self.is_object(name).then_some(self.object);
         }
         let field = Field::read_by(expression)?;
-        Some(&self.exact(field.of)?[field.name])
+        Some(&self.exact(field.operand)?[field.name])
     }
 
     /// A leading dot passes over the variables of loops, even one that has the dot in its name.
@@ -293,19 +293,20 @@ impl<'a> Estimate<'a> {
         }
     }
 
-    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Result<Bound, OverBudget> {
-        let range = self.bound(&each.iter_range)?;
+    fn comprehension(&mut self, comprehension: &'a ComprehensionExpr) -> Result<Bound, OverBudget> {
+        let range = self.bound(&comprehension.iter_range)?;
         // Setting the loop up, and a copy of each element for its variable.
         self.spend(4.0 * STEP_COST + range.weight)?;
         let outer_repeats = self.repeats;
         self.repeats *= range.length;
-        self.variables.push((&each.iter_var, range.element()));
+        self.variables
+            .push((&comprehension.iter_var, range.element()));
         self.spend(STEP_COST)?;
-        self.bound(&each.loop_cond)?;
-        let step = self.bound(&each.loop_step)?;
+        self.bound(&comprehension.loop_cond)?;
+        let step = self.bound(&comprehension.loop_step)?;
         self.variables.pop();
         self.repeats = outer_repeats;
-        Ok(match each.accu_init.expr {
+        Ok(match comprehension.accu_init.expr {
             Expr::Literal(_) => Bound::SCALAR,
             _ => Bound {
                 weight: Bound::SCALAR.weight + step.element_weight * range.length,
@@ -318,7 +319,7 @@ impl<'a> Estimate<'a> {
 
 /// `a.b.c`, `a.b` and `a`.
 fn path(expression: &IdedExpr) -> impl Iterator<Item = &IdedExpr> {
-    std::iter::successors(Some(expression), |step| Some(Field::read_by(step)?.of))
+    std::iter::successors(Some(expression), |step| Some(Field::read_by(step)?.operand))
 }
 
 fn is_optional(step: &IdedExpr) -> bool {

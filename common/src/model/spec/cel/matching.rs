@@ -20,18 +20,18 @@ use crate::model::evaluator::{Budget, OverBudget};
 /// The library lets none of its own functions be replaced. No user can write this name.
 pub(super) const FUNCTION: &str = "@matches";
 
-type Compiled = HashMap<String, Result<Pattern, PatternError>>;
+type CompiledPatterns = HashMap<String, Result<Pattern, PatternError>>;
 
 /// The patterns that are written out in an expression. They are compiled once, when they are first needed.
 #[derive(Default)]
-pub(super) struct Literals {
+pub(super) struct LiteralPatterns {
     sources: BTreeSet<String>,
-    compiled: OnceLock<Arc<Compiled>>,
+    compiled: OnceLock<Arc<CompiledPatterns>>,
 }
 
-impl Literals {
+impl LiteralPatterns {
     /// Points the expression's calls of `matches` at [`FUNCTION`].
-    pub(super) fn take_over(expression: &mut IdedExpr) -> Self {
+    pub(super) fn redirect_calls(expression: &mut IdedExpr) -> Self {
         let mut literals = Self::default();
         literals.visit(expression);
         literals
@@ -54,7 +54,7 @@ impl Literals {
     }
 
     /// One budget covers them all, and so also bounds the memory that they keep.
-    fn compiled(&self) -> &Arc<Compiled> {
+    fn compiled(&self) -> &Arc<CompiledPatterns> {
         self.compiled.get_or_init(|| {
             let mut budget = Budget::FULL;
             let compile = |source: &String| (source.clone(), Pattern::compile(source, &mut budget));
@@ -79,7 +79,7 @@ impl Literals {
         if budget.is_trivial() && !self.sources.is_empty() && self.compiled.get().is_none() {
             return Err(OverBudget);
         }
-        let state = State {
+        let state = MatcherState {
             literals: self.compiled().clone(),
             computed: HashMap::new(),
             budget,
@@ -96,7 +96,7 @@ impl Literals {
 }
 
 /// The matching of one evaluation.
-pub(super) struct Matcher(Arc<Mutex<State>>);
+pub(super) struct Matcher(Arc<Mutex<MatcherState>>);
 
 impl Matcher {
     pub(super) fn check_budget(&self) -> Result<(), OverBudget> {
@@ -108,14 +108,14 @@ impl Matcher {
     }
 }
 
-struct State {
-    literals: Arc<Compiled>,
-    computed: Compiled,
+struct MatcherState {
+    literals: Arc<CompiledPatterns>,
+    computed: CompiledPatterns,
     budget: Budget,
     is_over_budget: bool,
 }
 
-impl State {
+impl MatcherState {
     fn call(&mut self, call: &FunctionContext) -> Result<bool, ExecutionError> {
         let failure =
             |problem: &dyn ToString| ExecutionError::function_error("matches", problem.to_string());

@@ -4,9 +4,9 @@
 mod cost;
 mod matching;
 mod pattern;
+mod projection;
 #[cfg(test)]
 mod properties;
-mod reach;
 mod states;
 mod syntax;
 #[cfg(test)]
@@ -18,7 +18,7 @@ use cel::{Context, Env, IdedExpr, common::types::CelBool, parser::Parser};
 use serde_json::Value;
 
 pub use self::pattern::PatternError;
-use self::{matching::Literals, reach::Reach};
+use self::{matching::LiteralPatterns, projection::Projection};
 use crate::model::{
     evaluator::{self, Budget, OverBudget, Panicked, Stopped},
     text::clip,
@@ -31,8 +31,8 @@ static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::std
 
 pub struct Condition {
     expression: IdedExpr,
-    reach: Reach,
-    patterns: Literals,
+    projection: Projection,
+    patterns: LiteralPatterns,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl Condition {
     }
 
     pub fn evaluate(&self, object: &Value) -> Result<bool, EvaluationError> {
-        match evaluator::run(|budget| self.answer(object, budget)) {
+        match evaluator::run(|budget| self.evaluate_within(object, budget)) {
             Ok(answer) => answer,
             Err(Stopped::OverBudget) => Err(EvaluationError::TooCostly),
             Err(Stopped::Panicked) => Err(EvaluationError::Error(Panicked.to_string())),
@@ -105,23 +105,23 @@ impl Condition {
         if let Some(name) = syntax::undefined_name(&expression) {
             return Err(ExpressionError::Undefined(name.into()));
         }
-        let patterns = Literals::take_over(&mut expression);
-        let reach = Reach::of(&expression);
+        let patterns = LiteralPatterns::redirect_calls(&mut expression);
+        let projection = Projection::of(&expression);
         Ok(Self {
             expression,
-            reach,
+            projection,
             patterns,
         })
     }
 
-    fn answer(
+    fn evaluate_within(
         &self,
         object: &Value,
         mut budget: Budget,
     ) -> Result<Result<bool, EvaluationError>, OverBudget> {
         cost::charge(&self.expression, object, &mut budget)?;
         let mut context = Context::with_env(STANDARD_LIBRARY.clone());
-        context.add_variable_as_val(OBJECT, self.reach.convert(object, &mut budget)?);
+        context.add_variable_as_val(OBJECT, self.projection.convert(object, &mut budget)?);
         let matcher = self.patterns.install(&mut context, budget)?;
         let outcome = cel::Value::resolve_val(&self.expression, &context);
         // `||` and `exists` pass over errors, so the outcome may not show this.

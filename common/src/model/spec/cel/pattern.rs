@@ -27,7 +27,7 @@ const STATE_COST: u64 = 6;
 /// Those of a search itself, whatever its pattern.
 const SEARCH_STATES: u64 = 4;
 /// The compiled size bounds the cost too: the states take at least this many bytes for each unit of it.
-const BYTES_A_COST: usize = 8;
+const COMPILED_BYTES_PER_COST: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
@@ -142,7 +142,7 @@ impl Translation {
     }
 
     fn byte_cost(&self, compiled_size: usize) -> u64 {
-        let by_size = (compiled_size / BYTES_A_COST) as u64;
+        let by_size = (compiled_size / COMPILED_BYTES_PER_COST) as u64;
         let states = states::count(&self.text).unwrap_or(u64::MAX);
         by_size.min(
             states

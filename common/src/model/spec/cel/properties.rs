@@ -45,9 +45,9 @@ fn source() -> impl Strategy<Value = String> {
 /// The answer of the library alone, from the whole object.
 fn plain_answer(source: &str, object: &Value) -> Option<bool> {
     let mut whole = Budget::FULL;
-    let reach = Condition::parse(OBJECT).unwrap().reach;
+    let projection = Condition::parse(OBJECT).unwrap().projection;
     let mut context = Context::default();
-    context.add_variable_as_val(OBJECT, reach.convert(object, &mut whole).unwrap());
+    context.add_variable_as_val(OBJECT, projection.convert(object, &mut whole).unwrap());
     let expression = Parser::new()
         .enable_optional_syntax(true)
         .parse(source)
@@ -65,7 +65,7 @@ proptest! {
     #[test]
     fn an_expression_gets_the_librarys_answer(source in source(), object in object()) {
         let Ok(condition) = Condition::parse(&source) else { return Ok(()) };
-        let Ok(answer) = condition.answer(&object, Budget::FULL) else { return Ok(()) };
+        let Ok(answer) = condition.evaluate_within(&object, Budget::FULL) else { return Ok(()) };
         // Patterns differ by design, and the order in which a map is gone through differs from run to run.
         if ![".matches(", ".map(", ".filter("].iter().any(|call| source.contains(call)) {
             prop_assert_eq!(answer.ok(), plain_answer(&source, &object));
@@ -74,7 +74,7 @@ proptest! {
 
     #[test]
     fn a_damaged_expression_is_refused_or_runs(source in damaged(source()), object in object()) {
-        let _any_outcome = Condition::parse(&source).map(|condition| condition.answer(&object, Budget::FULL));
+        let _any_outcome = Condition::parse(&source).map(|condition| condition.evaluate_within(&object, Budget::FULL));
     }
 
     #[test]

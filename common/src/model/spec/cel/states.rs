@@ -5,12 +5,12 @@
 use super::pattern::take_char;
 
 /// A state that looks a byte up in the ranges of a Unicode class, such as `\pL`, takes as long as this many others.
-const UNICODE_CLASS: u64 = 3;
+const UNICODE_CLASS_STATES: u64 = 3;
 /// The ranges of a class are tried in turn, so a long one counts as several states.
-const CLASS_BYTES_A_STATE: u64 = 12;
-const LONGEST_CLASS: u64 = 5;
+const CLASS_BYTES_PER_STATE: u64 = 12;
+const MAX_CLASS_STATES: u64 = 5;
 /// A group records where it starts and ends.
-const GROUP: u64 = 2;
+const GROUP_STATES: u64 = 2;
 
 #[derive(Default)]
 struct Group {
@@ -45,7 +45,7 @@ pub(super) fn count(pattern: &str) -> Option<u64> {
             }
             ')' => {
                 let inner = std::mem::replace(&mut group, outer.pop()?);
-                group.add(inner.total().saturating_add(GROUP));
+                group.add(inner.total().saturating_add(GROUP_STATES));
             }
             '?' | '*' | '+' => group.last = group.last.saturating_add(2),
             '{' => group.last = repeated(group.last, take_until(&mut rest, '}')?)?,
@@ -78,7 +78,7 @@ fn take_escape(rest: &mut &str) -> Option<u64> {
         take_char(rest)?;
     }
     Some(if "pP".contains(letter) {
-        UNICODE_CLASS
+        UNICODE_CLASS_STATES
     } else {
         1
     })
@@ -100,8 +100,8 @@ fn take_class(rest: &mut &str) -> Option<u64> {
     let length = (whole.len() - rest.len()) as u64;
     Some(
         states
-            .max(1 + length / CLASS_BYTES_A_STATE)
-            .min(LONGEST_CLASS),
+            .max(1 + length / CLASS_BYTES_PER_STATE)
+            .min(MAX_CLASS_STATES),
     )
 }
 

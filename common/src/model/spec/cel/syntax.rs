@@ -37,7 +37,9 @@ pub(super) fn children(expression: &IdedExpr) -> Vec<&IdedExpr> {
             .into_iter()
             .chain(&call.args)
             .collect(),
-        Expr::Comprehension(each) => vec![&each.iter_range, &each.loop_step],
+        Expr::Comprehension(comprehension) => {
+            vec![&comprehension.iter_range, &comprehension.loop_step]
+        }
         Expr::List(list) => list.elements.iter().collect(),
         Expr::Map(map) => map.entries.iter().flat_map(of_entry).collect(),
         // No type of struct is declared, so its fields are never evaluated.
@@ -61,7 +63,9 @@ pub(super) fn children_mut(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
             .into_iter()
             .chain(&mut call.args)
             .collect(),
-        Expr::Comprehension(each) => vec![&mut each.iter_range, &mut each.loop_step],
+        Expr::Comprehension(comprehension) => {
+            vec![&mut comprehension.iter_range, &mut comprehension.loop_step]
+        }
         Expr::List(list) => list.elements.iter_mut().collect(),
         Expr::Map(map) => map.entries.iter_mut().flat_map(of_entry).collect(),
         Expr::Struct(_) | Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
@@ -77,7 +81,7 @@ pub(super) fn text(expression: &IdedExpr) -> Option<&str> {
 
 /// One of `a.b`, `a.?b`, `a['b']`, `a[?'b']` and `has(a.b)`.
 pub(super) struct Field<'a> {
-    pub(super) of: &'a IdedExpr,
+    pub(super) operand: &'a IdedExpr,
     pub(super) name: &'a str,
 }
 
@@ -90,13 +94,13 @@ impl<'a> Field<'a> {
         ];
         match &expression.expr {
             Expr::Select(select) => Some(Self {
-                of: &select.operand,
+                operand: &select.operand,
                 name: &select.field,
             }),
             Expr::Call(call) if READERS.contains(&call.func_name.as_str()) => {
                 match &call.args[..] {
-                    [of, name] => Some(Self {
-                        of,
+                    [operand, name] => Some(Self {
+                        operand,
                         name: text(name)?,
                     }),
                     _ => None,
@@ -120,9 +124,10 @@ fn undefined_in<'a>(expression: &'a IdedExpr, scope: &[&str]) -> Option<&'a str>
         Expr::Ident(name) => {
             Some(name.as_str()).filter(|name| !scope.contains(name) && !TYPES.contains(name))
         }
-        Expr::Comprehension(each) => {
-            let inner = [scope, &[&each.iter_var, &each.accu_var]].concat();
-            undefined_in(&each.iter_range, scope).or_else(|| undefined_in(&each.loop_step, &inner))
+        Expr::Comprehension(comprehension) => {
+            let inner = [scope, &[&comprehension.iter_var, &comprehension.accu_var]].concat();
+            undefined_in(&comprehension.iter_range, scope)
+                .or_else(|| undefined_in(&comprehension.loop_step, &inner))
         }
         _ => children(expression)
             .into_iter()

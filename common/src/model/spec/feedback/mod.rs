@@ -1,9 +1,9 @@
 //! Feedback: values picked from a live object by a JSONPath, as RFC 9535 or kubectl writes it.
 
+mod kubectl_syntax;
 #[cfg(test)]
 mod properties;
 mod select;
-mod spelling;
 #[cfg(test)]
 mod tests;
 
@@ -77,7 +77,7 @@ impl JsonPath {
         if bare.len() > MAX_PATH_BYTES {
             return Err(PathError::TooLong);
         }
-        let syntax = spelling::outside_quotes(bare);
+        let syntax = kubectl_syntax::outside_quotes(bare);
         if syntax.matches(['(', '?']).count() > MAX_NESTING {
             return Err(PathError::TooNested(text.into()));
         }
@@ -95,7 +95,8 @@ impl JsonPath {
             || syntax.contains("..")
             || syntax.contains(',')
             || syntax.trim_start_matches('$').contains('$');
-        let query = as_written.or_else(|| parse_json_path(&spelling::standard(bare)?).ok());
+        let query =
+            as_written.or_else(|| parse_json_path(&kubectl_syntax::to_standard(bare)?).ok());
         let query = query.ok_or_else(|| PathError::Malformed(text.into()))?;
         if !select::supports(&query.segments) {
             return Err(PathError::UnknownFunction(text.into()));

@@ -33,22 +33,22 @@ proptest! {
 
     #[test]
     fn a_standard_path_finds_what_the_library_does(path in path(), object in object()) {
-        let Ok(probe) = JsonPath::parse(&path) else { return Ok(()) };
-        let mut selection = Selection { root: &object, dialect: probe.dialect, budget: Budget::FULL };
-        let expected: Vec<_> = js_path_process(&probe.query, &object).unwrap().into_iter().map(|it| it.val()).collect();
-        prop_assert_eq!(selection.follow(&probe.query.segments, &object), Ok(expected));
+        let Ok(json_path) = JsonPath::parse(&path) else { return Ok(()) };
+        let mut selection = Selection { root: &object, dialect: json_path.dialect, budget: Budget::FULL };
+        let expected: Vec<_> = js_path_process(&json_path.query, &object).unwrap().into_iter().map(|it| it.val()).collect();
+        prop_assert_eq!(selection.follow(&json_path.query.segments, &object), Ok(expected));
     }
 
     #[test]
     fn respelling_leaves_a_standard_path_as_it_is(path in path()) {
-        let respelled = spelling::standard(&path).unwrap();
+        let respelled = kubectl_syntax::to_standard(&path).unwrap();
         prop_assert_eq!(parse_json_path(&respelled).ok(), parse_json_path(&path).ok());
     }
 
     #[test]
     fn a_damaged_path_is_refused_or_runs(path in damaged(path()), object in object()) {
-        let Ok(probe) = JsonPath::parse(&path) else { return Ok(()) };
-        let value = probe.read_within(&object, Budget::FULL).ok().flatten();
+        let Ok(json_path) = JsonPath::parse(&path) else { return Ok(()) };
+        let value = json_path.read_within(&object, Budget::FULL).ok().flatten();
         prop_assert!(value.is_none_or(|value| value.len() <= MAX_VALUE_BYTES));
     }
 }

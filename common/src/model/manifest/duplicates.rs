@@ -11,20 +11,20 @@ use crate::model::text::quote;
 ///
 /// In a Kubernetes object the last value counts, as with kubectl. Anywhere else it is a mistake.
 #[derive(Default)]
-pub(super) struct RepeatedKeys {
+pub(super) struct DuplicateKeys {
     /// Those that no Kubernetes object has been seen to hold yet.
-    open: Vec<RepeatedKey>,
+    open: Vec<DuplicateKey>,
     warnings: Vec<String>,
 }
 
-pub(super) struct RepeatedKey {
+pub(super) struct DuplicateKey {
     key: String,
     /// None in JSON.
     pub(super) line: Option<usize>,
     ends_object: bool,
 }
 
-impl RepeatedKey {
+impl DuplicateKey {
     pub(super) fn problem(&self) -> String {
         let hint = if self.ends_object {
             "is a '---' missing between two objects?"
@@ -47,7 +47,7 @@ pub(super) struct OpenMap {
     own_repeat: Option<usize>,
 }
 
-impl RepeatedKeys {
+impl DuplicateKeys {
     pub(super) fn open_map(&self) -> OpenMap {
         OpenMap {
             fields: Map::new(),
@@ -68,7 +68,7 @@ impl RepeatedKeys {
             map.has_second_kind |= key == "kind";
             if *earlier != value {
                 map.own_repeat.get_or_insert(self.open.len());
-                self.open.push(RepeatedKey {
+                self.open.push(DuplicateKey {
                     key: key.clone(),
                     line,
                     ends_object: false,
@@ -78,7 +78,7 @@ impl RepeatedKeys {
         map.fields.insert(key, value);
     }
 
-    pub(super) fn close_map(&mut self, map: OpenMap) -> Result<Map<String, Value>, RepeatedKey> {
+    pub(super) fn close_map(&mut self, map: OpenMap) -> Result<Map<String, Value>, DuplicateKey> {
         if self.open.len() == map.first_repeat {
             return Ok(map.fields);
         }
@@ -91,7 +91,7 @@ impl RepeatedKeys {
             .own_repeat
             .filter(|_| map.has_second_kind && map.fields.contains_key("metadata"))
         {
-            return Err(RepeatedKey {
+            return Err(DuplicateKey {
                 ends_object: true,
                 ..self.open.swap_remove(index)
             });
@@ -106,7 +106,7 @@ impl RepeatedKeys {
             return Err(self.open.swap_remove(map.first_repeat));
         }
         let room = MAX_WARNINGS.saturating_sub(self.warnings.len());
-        let warning = |repeat: RepeatedKey| {
+        let warning = |repeat: DuplicateKey| {
             let line = repeat
                 .line
                 .map(|line| format!(" on line {line}"))
@@ -122,13 +122,13 @@ impl RepeatedKeys {
     }
 
     /// Returns the document's warnings.
-    pub(super) fn finish(self) -> Result<Vec<String>, RepeatedKey> {
+    pub(super) fn finish(self) -> Result<Vec<String>, DuplicateKey> {
         self.open.into_iter().next().map_or(Ok(self.warnings), Err)
     }
 }
 
 /// A warning for each variable and port that a container lists twice. Both items are stored, as with kubectl.
-pub(super) fn repeated_items(object: &Value) -> Vec<String> {
+pub(super) fn duplicate_items(object: &Value) -> Vec<String> {
     let spec = &object["spec"];
     let job = spec.pointer("/jobTemplate/spec").unwrap_or(spec);
     let pod = job.pointer("/template/spec").unwrap_or(job);

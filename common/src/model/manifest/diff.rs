@@ -13,7 +13,7 @@ const MAX_DIFF_BYTES: usize = 256 << 10;
 /// For all the objects of one `Differ`.
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 /// Past this the diff is still right, and may be longer than need be.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Writes diffs within a bound on them all: indentation can make YAML a hundred times as large as its JSON.
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Differ {
             side => to_yaml(side).unwrap_or_else(|_| format!("{side:#}\n")),
         });
         let diff = TextDiff::configure()
-            .timeout(PATIENCE)
+            .timeout(DIFF_TIMEOUT)
             .diff_lines(before.as_str(), after.as_str());
         let text = diff.unified_diff().missing_newline_hint(false).to_string();
         if text.len() <= MAX_DIFF_BYTES {

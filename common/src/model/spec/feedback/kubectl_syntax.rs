@@ -7,7 +7,7 @@ use serde_json::Value;
 type Rest<'a> = Peekable<Chars<'a>>;
 
 /// None if it cannot be a path.
-pub(super) fn standard(path: &str) -> Option<String> {
+pub(super) fn to_standard(path: &str) -> Option<String> {
     let path = path.trim();
     let path = match path.strip_prefix(['$', '@']) {
         Some(rest) => rest.to_owned(),

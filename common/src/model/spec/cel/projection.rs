@@ -21,21 +21,21 @@ use crate::model::evaluator::{Budget, OverBudget};
 
 /// What an expression can see of one value.
 #[derive(Default)]
-pub(super) struct Reach {
+pub(super) struct Projection {
     is_whole: bool,
-    fields: BTreeMap<String, Reach>,
+    fields: BTreeMap<String, Projection>,
 }
 
-static WHOLE: Reach = Reach {
+static WHOLE: Projection = Projection {
     is_whole: true,
     fields: BTreeMap::new(),
 };
 
-impl Reach {
+impl Projection {
     pub(super) fn of(expression: &IdedExpr) -> Self {
-        let mut reach = Self::default();
-        reach.add(expression);
-        reach
+        let mut projection = Self::default();
+        projection.add(expression);
+        projection
     }
 
     fn add(&mut self, expression: &IdedExpr) {
@@ -54,7 +54,7 @@ impl Reach {
         }
         let field = Field::read_by(expression)?;
         Some(
-            self.follow(field.of)?
+            self.follow(field.operand)?
                 .fields
                 .entry(field.name.into())
                 .or_default(),
@@ -88,15 +88,15 @@ impl Reach {
                 let mut map = HashMap::new();
                 for (name, field) in fields {
                     budget.spend(VALUE_COST + name.len() as u64)?;
-                    let reach = if self.is_whole {
+                    let projection = if self.is_whole {
                         Some(&WHOLE)
                     } else {
                         self.fields.get(name)
                     };
-                    if let Some(reach) = reach {
+                    if let Some(projection) = projection {
                         map.insert(
                             CelMapKey::from(name.as_str()),
-                            reach.convert(field, budget)?,
+                            projection.convert(field, budget)?,
                         );
                     }
                 }

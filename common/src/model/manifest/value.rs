@@ -11,12 +11,12 @@ const MAX_VALUES: usize = 3_000_000;
 
 /// The size of a value, or of all that a document has used so far.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Weight {
+pub(super) struct Size {
     pub(super) values: usize,
     pub(super) bytes: usize,
 }
 
-impl Weight {
+impl Size {
     pub(super) fn of_text(text: &str) -> Self {
         Self {
             values: 1,
