@@ -1,5 +1,7 @@
 //! Refusals of a value that name the field it is in.
 
+use std::fmt::Display;
+
 /// A value that is not allowed, and the field that holds it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
@@ -17,7 +19,7 @@ impl Invalid {
     }
 
     /// Places the field inside its parent.
-    pub fn within(self, parent: impl std::fmt::Display) -> Self {
+    pub fn within(self, parent: impl Display) -> Self {
         Self {
             field: format!("{parent}.{}", self.field),
             ..self
@@ -27,11 +29,11 @@ impl Invalid {
 
 /// Names the field that a check was made on.
 pub trait AtField<T> {
-    fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid>;
+    fn at(self, field: impl Display) -> Result<T, Invalid>;
 }
 
-impl<T, E: std::fmt::Display> AtField<T> for Result<T, E> {
-    fn at(self, field: impl std::fmt::Display) -> Result<T, Invalid> {
+impl<T, E: Display> AtField<T> for Result<T, E> {
+    fn at(self, field: impl Display) -> Result<T, Invalid> {
         self.map_err(|problem| Invalid::new(field.to_string(), problem.to_string()))
     }
 }

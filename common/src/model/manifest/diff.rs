@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::to_yaml;
+use super::write::to_yaml;
 
 /// For one object: its two sides as YAML, and the diff that is kept of them.
 const MAX_YAML_BYTES: usize = 16 << 20;
@@ -15,9 +15,11 @@ const MAX_TOTAL_BYTES: usize = 64 << 20;
 /// Past this the diff is still right, and may be longer than need be.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Writes diffs within a bound on them all: indentation can make YAML a hundred times as large as its JSON.
+/// Writes diffs within a bound on them all: indentation can make YAML a hundred times as large as
+/// its JSON.
 #[derive(Default)]
 pub struct Differ {
+    /// Of all the sides that it has written.
     yaml_bytes: usize,
 }
 
@@ -27,15 +29,13 @@ impl Differ {
         if before == after {
             return String::new();
         }
-        let bytes = yaml_bytes(before, 0) + yaml_bytes(after, 0);
+        let bytes = estimate_yaml_bytes(before, 0) + estimate_yaml_bytes(after, 0);
         if bytes > MAX_YAML_BYTES || self.yaml_bytes + bytes > MAX_TOTAL_BYTES {
             return "\\ Left out: there is too much to show\n".into();
         }
         self.yaml_bytes += bytes;
-        let [before, after] = [before, after].map(|side| match side {
-            Value::Null => String::new(),
-            side => to_yaml(side).unwrap_or_else(|_| format!("{side:#}\n")),
-        });
+        let before = side_as_text(before);
+        let after = side_as_text(after);
         let diff = TextDiff::configure()
             .timeout(DIFF_TIMEOUT)
             .diff_lines(before.as_str(), after.as_str());
@@ -51,14 +51,23 @@ impl Differ {
     }
 }
 
-/// Roughly.
-fn yaml_bytes(value: &Value, indent: usize) -> usize {
+fn side_as_text(side: &Value) -> String {
+    if side.is_null() {
+        return String::new();
+    }
+    to_yaml(side).unwrap_or_else(|_| format!("{side:#}\n"))
+}
+
+fn estimate_yaml_bytes(value: &Value, indent: usize) -> usize {
     let inside = match value {
         Value::String(text) => text.len() + indent * text.matches('\n').count(),
-        Value::Array(items) => items.iter().map(|item| yaml_bytes(item, indent + 2)).sum(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| estimate_yaml_bytes(item, indent + 2))
+            .sum(),
         Value::Object(fields) => fields
             .iter()
-            .map(|(key, field)| key.len() + yaml_bytes(field, indent + 2))
+            .map(|(key, field)| key.len() + estimate_yaml_bytes(field, indent + 2))
             .sum(),
         _ => 0,
     };

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId};
+use super::{
+    object::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
+    value::items,
+};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -31,13 +34,20 @@ const CONTROLLER_ANNOTATIONS: &[&str] = &[
 
 const JOB_LABELS: &[&str] = &["controller-uid", "batch.kubernetes.io/controller-uid"];
 
+const NODE_PORTS_DROPPED: &str =
+    "its node ports were dropped as allocated; to keep them, remove its uid and resourceVersion";
+
 /// Returns a warning where a dropped value might have been the user's choice.
-pub(super) fn clean(object: &mut Value, id: &ObjectId) -> Option<String> {
+pub(super) fn clean(object: &mut Value, id: &ObjectId) -> Option<&'static str> {
     let metadata = &object["metadata"];
     let is_exported = ["uid", "resourceVersion"]
         .iter()
         .any(|key| metadata[key].as_str().is_some_and(|text| !text.is_empty()));
-    let warning = is_exported.then(|| clean_exported(object, id)).flatten();
+    let warning = if is_exported {
+        clean_exported(object, id)
+    } else {
+        None
+    };
     remove(object, "/metadata", SERVER_METADATA);
     remove(
         object,
@@ -56,7 +66,7 @@ pub(super) fn clean(object: &mut Value, id: &ObjectId) -> Option<String> {
     warning
 }
 
-fn clean_exported(object: &mut Value, id: &ObjectId) -> Option<String> {
+fn clean_exported(object: &mut Value, id: &ObjectId) -> Option<&'static str> {
     // What its author last gave kubectl tells a chosen value from an allocated one.
     let authored = object["metadata"]["annotations"][LAST_APPLIED].as_str();
     let authored: Value = authored
@@ -91,7 +101,7 @@ fn clean_exported(object: &mut Value, id: &ObjectId) -> Option<String> {
     None
 }
 
-fn clean_service(service: &mut Value, authored: &Value) -> Option<String> {
+fn clean_service(service: &mut Value, authored: &Value) -> Option<&'static str> {
     if service["spec"]["clusterIP"] != "None"
         && service["spec"]["clusterIP"] != authored["spec"]["clusterIP"]
     {
@@ -102,10 +112,7 @@ fn clean_service(service: &mut Value, authored: &Value) -> Option<String> {
             remove(service, "/spec", &[key]);
         }
     }
-    let chosen: Vec<_> = authored["spec"]["ports"]
-        .as_array()
-        .into_iter()
-        .flatten()
+    let chosen: Vec<_> = items(&authored["spec"]["ports"])
         .map(|port| &port["nodePort"])
         .collect();
     let mut dropped = false;
@@ -115,7 +122,7 @@ fn clean_service(service: &mut Value, authored: &Value) -> Option<String> {
             dropped = true;
         }
     }
-    dropped.then(|| "its node ports were dropped as allocated; to keep them, remove its uid and resourceVersion".into())
+    dropped.then_some(NODE_PORTS_DROPPED)
 }
 
 fn remove(object: &mut Value, pointer: &str, keys: &[&str]) {

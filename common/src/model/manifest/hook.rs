@@ -1,9 +1,11 @@
-//! The annotations by which Helm and Argo CD give an object its turn, or make it a hook.
+//! The annotations by which Helm and Argo CD order an object, or make it a hook.
 
 use serde_json::Value;
 
 const HELM_EVENTS: &str = "helm.sh/hook";
+const HELM_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 const ARGO_EVENTS: &str = "argocd.argoproj.io/hook";
+const ARGO_DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
 /// When a hook runs, beside the ordinary objects.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -19,17 +21,20 @@ impl Phases {
     }
 }
 
+/// Whose annotations a hook has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     Helm,
     ArgoCd,
 }
 
+/// An object that is created for each install or upgrade, and not kept applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Hook {
     pub tool: Tool,
     pub on_install: Phases,
     pub on_upgrade: Phases,
+    /// Orders the hooks of one phase, lowest first.
     pub weight: i64,
     pub is_deleted_on_success: bool,
     pub is_deleted_on_failure: bool,
@@ -48,58 +53,42 @@ impl Hook {
 
     fn of_helm(object: &Value) -> Option<Self> {
         annotation(object, HELM_EVENTS)?;
-        let has = |event| annotation_lists(object, HELM_EVENTS, event);
+        let runs_on = |event| annotation_lists(object, HELM_EVENTS, event);
         Some(Self {
             tool: Tool::Helm,
             on_install: Phases {
-                before: has("pre-install") || has("crd-install"),
+                before: runs_on("pre-install") || runs_on("crd-install"),
                 with: false,
-                after: has("post-install"),
+                after: runs_on("post-install"),
             },
             on_upgrade: Phases {
-                before: has("pre-upgrade") || has("crd-install"),
+                before: runs_on("pre-upgrade") || runs_on("crd-install"),
                 with: false,
-                after: has("post-upgrade"),
+                after: runs_on("post-upgrade"),
             },
             weight: annotation(object, "helm.sh/hook-weight")
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
-            is_deleted_on_success: annotation_lists(
-                object,
-                "helm.sh/hook-delete-policy",
-                "hook-succeeded",
-            ),
-            is_deleted_on_failure: annotation_lists(
-                object,
-                "helm.sh/hook-delete-policy",
-                "hook-failed",
-            ),
+            is_deleted_on_success: annotation_lists(object, HELM_DELETE_POLICY, "hook-succeeded"),
+            is_deleted_on_failure: annotation_lists(object, HELM_DELETE_POLICY, "hook-failed"),
         })
     }
 
     fn of_argo(object: &Value) -> Option<Self> {
         annotation(object, ARGO_EVENTS)?;
-        let has = |event| annotation_lists(object, ARGO_EVENTS, event);
+        let runs_on = |event| annotation_lists(object, ARGO_EVENTS, event);
         let phases = Phases {
-            before: has("PreSync"),
-            with: has("Sync"),
-            after: has("PostSync"),
+            before: runs_on("PreSync"),
+            with: runs_on("Sync"),
+            after: runs_on("PostSync"),
         };
         Some(Self {
             tool: Tool::ArgoCd,
             on_install: phases,
             on_upgrade: phases,
             weight: sync_wave(object).unwrap_or(0).into(),
-            is_deleted_on_success: annotation_lists(
-                object,
-                "argocd.argoproj.io/hook-delete-policy",
-                "HookSucceeded",
-            ),
-            is_deleted_on_failure: annotation_lists(
-                object,
-                "argocd.argoproj.io/hook-delete-policy",
-                "HookFailed",
-            ),
+            is_deleted_on_success: annotation_lists(object, ARGO_DELETE_POLICY, "HookSucceeded"),
+            is_deleted_on_failure: annotation_lists(object, ARGO_DELETE_POLICY, "HookFailed"),
         })
     }
 }
@@ -111,7 +100,8 @@ pub fn sync_wave(object: &Value) -> Option<i32> {
         .ok()
 }
 
-/// Names a hook that has only `generateName`, after its first event. Each run replaces the last, so one name will do.
+/// Names a hook that has only `generateName`, after its first event. Each run replaces the last, so
+/// one name will do.
 pub(super) fn set_generated_name(object: &mut Value) {
     let metadata = &object["metadata"];
     let is_unnamed = metadata["name"].as_str().is_none_or(str::is_empty);
@@ -122,14 +112,11 @@ pub(super) fn set_generated_name(object: &mut Value) {
     let Some((prefix, events)) = prefix.zip(events) else {
         return;
     };
-    let event = events
-        .split(',')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_lowercase();
+    let first_event = events.split(',').next().unwrap_or_default();
+    let event = first_event.trim().to_lowercase();
     // A Job's name becomes a label's value, which has 63 characters at most.
-    let prefix = &prefix[..prefix.floor_char_boundary(63_usize.saturating_sub(event.len()))];
+    let room = 63_usize.saturating_sub(event.len());
+    let prefix = &prefix[..prefix.floor_char_boundary(room)];
     object["metadata"]["name"] = format!("{prefix}{event}").into();
 }
 
@@ -137,6 +124,7 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
+/// Whether a comma-separated annotation has `word`, in any case.
 fn annotation_lists(object: &Value, key: &str, word: &str) -> bool {
     annotation(object, key).is_some_and(|list| {
         list.split(',')

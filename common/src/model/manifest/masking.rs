@@ -1,7 +1,8 @@
 //! Hides secret values in the two sides of a diff, and still shows which of them differ.
 //!
-//! An object that was rendered with a cluster's secrets names the fields that hold them. They can thus be hidden in
-//! an old bundle or on the cluster, long after the secret itself was changed or removed.
+//! An object that was rendered with a cluster's secrets names the fields that hold them. They can
+//! thus be hidden in an old bundle or on the cluster, long after the secret itself was changed or
+//! removed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,6 +11,7 @@ use std::{
 
 use serde_json::Value;
 
+pub use super::secret::Path;
 use super::secret::{self, REDACTED};
 
 /// A JSON list of [`Path`]s.
@@ -17,13 +19,21 @@ pub const SECRET_FIELDS_ANNOTATION: &str = "towline.dev/secret-fields";
 /// In a [`Path`], every item of a list.
 pub const ANY_ITEM: &str = "*";
 
-/// Keys of maps, and the names of lists' items: a webhook that adds an item moves the indexes. All below it is secret.
-pub type Path = Vec<String>;
-
-/// Stands for the way to a string, as a copy of that for each string could be far larger than the object.
+/// Stands for the path of a string, as a copy of that for each string could be far larger than the
+/// object.
 type PathHash = u64;
 
-/// Past either, the whole object counts as secret. Kubernetes allows 256 KiB for all of an object's annotations.
+/// A string in an object that is to be masked.
+struct SecretString<'a> {
+    path: PathHash,
+    text: &'a mut String,
+}
+
+/// Several items of a list may have one name, and so one path.
+type ValuesByPath = BTreeMap<PathHash, BTreeSet<String>>;
+
+/// Past either, the whole object counts as secret. Kubernetes allows 256 KiB for all of an object's
+/// annotations.
 pub const MAX_ANNOTATION_BYTES: usize = 32 << 10;
 const MAX_PATHS: usize = 256;
 
@@ -32,19 +42,21 @@ pub fn holds_secrets(object: &Value) -> bool {
 }
 
 fn secret_paths(object: &Value) -> Vec<Path> {
-    let named = object["metadata"]["annotations"][SECRET_FIELDS_ANNOTATION].as_str();
-    // If the list cannot be read, any field may be meant.
-    let read = |text: &str| {
-        let paths = (text.len() <= MAX_ANNOTATION_BYTES)
-            .then(|| serde_json::from_str::<Vec<Path>>(text).ok());
-        paths
-            .flatten()
-            .filter(|paths| paths.len() <= MAX_PATHS)
-            .unwrap_or(vec![Path::new()])
+    let mut paths = match object["metadata"]["annotations"][SECRET_FIELDS_ANNOTATION].as_str() {
+        // If the list cannot be read, any field may be meant.
+        Some(annotation) => parse_paths(annotation).unwrap_or_else(|| vec![Path::new()]),
+        None => Vec::new(),
     };
-    let mut paths = named.map_or_else(Vec::new, read);
     paths.extend(secret::hidden_paths(object));
     paths
+}
+
+fn parse_paths(annotation: &str) -> Option<Vec<Path>> {
+    if annotation.len() > MAX_ANNOTATION_BYTES {
+        return None;
+    }
+    let paths: Vec<Path> = serde_json::from_str(annotation).ok()?;
+    (paths.len() <= MAX_PATHS).then_some(paths)
 }
 
 /// A side that does not exist is null. What is secret on one side is hidden on both.
@@ -53,24 +65,30 @@ pub fn mask(before: &mut Value, after: &mut Value) {
     secret::stringify_hidden(after);
     let paths = [secret_paths(before), secret_paths(after)].concat();
     let paths: Vec<_> = paths.iter().map(Vec::as_slice).collect();
-    let [old, new] = [before, after].map(|object| {
-        forget_paths(object);
-        let mut found = Vec::new();
-        collect(object, &paths, 0, &mut found);
-        found
-    });
-    let (old_values, new_values) = (values_by_path(&old), values_by_path(&new));
-    for (side, others, word) in [(old, new_values, "before"), (new, old_values, "after")] {
-        for (address, text) in side {
-            let differs = others
-                .get(&address)
-                .is_some_and(|others| !others.contains(text));
-            *text = if differs {
-                format!("{REDACTED} ({word})")
-            } else {
-                REDACTED.into()
-            };
-        }
+    forget_paths(before);
+    forget_paths(after);
+
+    let mut old_strings = Vec::new();
+    let mut new_strings = Vec::new();
+    collect_strings(before, &paths, 0, &mut old_strings);
+    collect_strings(after, &paths, 0, &mut new_strings);
+    let old_values = values_by_path(&old_strings);
+    let new_values = values_by_path(&new_strings);
+    mask_side(old_strings, &new_values, "before");
+    mask_side(new_strings, &old_values, "after");
+}
+
+/// A string that differs on the other side is marked with the name of its own.
+fn mask_side(strings: Vec<SecretString<'_>>, other_side: &ValuesByPath, side_name: &str) {
+    for SecretString { path, text } in strings {
+        let differs = other_side
+            .get(&path)
+            .is_some_and(|others| !others.contains(text));
+        *text = if differs {
+            format!("{REDACTED} ({side_name})")
+        } else {
+            REDACTED.into()
+        };
     }
 }
 
@@ -87,56 +105,68 @@ pub fn forget_paths(object: &mut Value) {
     }
 }
 
-fn values_by_path(found: &[(PathHash, &mut String)]) -> BTreeMap<PathHash, BTreeSet<String>> {
-    let mut values = BTreeMap::<_, BTreeSet<_>>::new();
-    for (address, text) in found {
+fn values_by_path(strings: &[SecretString<'_>]) -> ValuesByPath {
+    let mut values = ValuesByPath::new();
+    for string in strings {
         values
-            .entry(*address)
+            .entry(string.path)
             .or_default()
-            .insert(String::clone(text));
+            .insert(string.text.clone());
     }
     values
 }
 
-fn collect<'a>(
+/// Finds the strings that `paths`, which start at `value`, lead to. `at` is the path of `value`.
+fn collect_strings<'a>(
     value: &'a mut Value,
     paths: &[&[String]],
     at: PathHash,
-    found: &mut Vec<(PathHash, &'a mut String)>,
+    found: &mut Vec<SecretString<'a>>,
 ) {
-    let children: Vec<(String, bool, &mut Value)> = match value {
-        _ if paths.is_empty() => return,
-        Value::String(text) if paths.iter().any(|path| path.is_empty()) => {
-            return found.push((at, text));
-        }
-        Value::Object(fields) => fields
-            .iter_mut()
-            .map(|(key, field)| (key.clone(), false, field))
-            .collect(),
-        Value::Array(items) => {
-            let name = |index: usize, item: &Value| {
-                item["name"]
-                    .as_str()
-                    .map_or_else(|| index.to_string(), String::from)
-            };
-            items
-                .iter_mut()
-                .enumerate()
-                .map(|(index, item)| (name(index, item), true, item))
-                .collect()
-        }
-        _ => return,
-    };
-    for (step, is_item, child) in children {
-        let below = paths.iter().filter_map(|path| match path.split_first() {
-            None => Some(*path),
-            Some((first, rest)) => (*first == step || is_item && first == ANY_ITEM).then_some(rest),
-        });
-        let below: Vec<_> = below.collect();
-        let mut address = DefaultHasher::new();
-        (at, step).hash(&mut address);
-        collect(child, &below, address.finish(), found);
+    if paths.is_empty() {
+        return;
     }
+    match value {
+        Value::String(text) if paths.iter().any(|path| path.is_empty()) => {
+            found.push(SecretString { path: at, text });
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                let below = paths_below(paths, |first| first == key);
+                collect_strings(field, &below, child_hash(at, key), found);
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                let step = secret::item_step(index, item);
+                let below = paths_below(paths, |first| first == step || first == ANY_ITEM);
+                collect_strings(item, &below, child_hash(at, &step), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// What is left of the paths that lead into one child. A path that has ended covers every child.
+fn paths_below<'a>(
+    paths: &[&'a [String]],
+    names_child: impl Fn(&str) -> bool,
+) -> Vec<&'a [String]> {
+    let mut below = Vec::new();
+    for &path in paths {
+        match path.split_first() {
+            None => below.push(path),
+            Some((first, rest)) if names_child(first) => below.push(rest),
+            Some(_) => {}
+        }
+    }
+    below
+}
+
+fn child_hash(parent: PathHash, step: &str) -> PathHash {
+    let mut hasher = DefaultHasher::new();
+    (parent, step).hash(&mut hasher);
+    hasher.finish()
 }
 
 #[cfg(test)]
@@ -148,10 +178,8 @@ mod tests {
     #[test]
     fn only_the_values_that_differ_are_marked() {
         let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "data": data});
-        let (mut before, mut after) = (
-            secret(json!({"a": "1", "b": "2"})),
-            secret(json!({"a": "1", "b": "3", "c": "4"})),
-        );
+        let mut before = secret(json!({"a": "1", "b": "2"}));
+        let mut after = secret(json!({"a": "1", "b": "3", "c": "4"}));
         mask(&mut before, &mut after);
         assert_eq!(
             before["data"],

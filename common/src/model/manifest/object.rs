@@ -17,7 +17,8 @@ pub const OWNER_LABEL: &str = "towline.dev/broker";
 /// Names the Work that owns an object.
 pub const OWNER_ANNOTATION: &str = "towline.dev/owner";
 
-/// The API version is left out: it is a view of an object, not part of its identity.
+/// Identifies an object in a cluster. The API version is left out: it is a view of an object, not
+/// part of its identity.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectId {
     pub group: String,
@@ -55,44 +56,30 @@ pub fn split_api_version(api_version: &str) -> (&str, &str) {
 }
 
 impl ObjectId {
-    /// Checks all that will be put in a request's path. The name and the namespace may still hold variables.
+    /// Checks all that will be put in a request's path. The name and the namespace may still hold
+    /// variables.
     pub fn of(object: &Value, default_namespace: &str) -> Result<Self, IdentityError> {
-        let text = |pointer: &str| match object.pointer(pointer) {
-            None | Some(Value::Null) => Ok(""),
-            Some(Value::String(text)) => Ok(text.as_str()),
-            Some(_) => Err(IdentityError::NotAString(pointer[1..].replace('/', "."))),
-        };
-        let (api_version, kind, name) = (
-            text("/apiVersion")?,
-            text("/kind")?,
-            text("/metadata/name")?,
-        );
-        let (group, version) = split_api_version(api_version);
-        if kind.is_empty() {
-            return Err(IdentityError::NoKind);
-        }
-        if kind.len() > 63 || !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            return Err(IdentityError::Kind(kind.into()));
-        }
-        if api_version.is_empty() {
-            return Err(IdentityError::NoApiVersion { kind: kind.into() });
-        }
-        if Name::label(version).is_err() || api_version.contains('/') && !is_dns_subdomain(group) {
-            return Err(IdentityError::ApiVersion(api_version.into()));
-        }
+        let api_version = string_at(object, "/apiVersion")?;
+        let kind = string_at(object, "/kind")?;
+        let name = string_at(object, "/metadata/name")?;
+        check_type(api_version, kind)?;
+        let (group, _version) = split_api_version(api_version);
         if name.is_empty() {
             let kind = kind.to_owned();
-            return Err(match text("/metadata/generateName")? {
+            return Err(match string_at(object, "/metadata/generateName")? {
                 "" => IdentityError::NoName { kind },
                 _ => IdentityError::GeneratedName { kind },
             });
         }
         check_name(&with_placeholders(name), name)?;
-        let namespace = match (text("/metadata/namespace")?, default_namespace) {
+        let namespace = match string_at(object, "/metadata/namespace")? {
             _ if is_known_cluster_scoped(group, kind) => "",
-            ("", "") => "default",
-            ("", fallback) => fallback,
-            (named, _) => check_namespace(&with_placeholders(named), named).map(|()| named)?,
+            "" if default_namespace.is_empty() => "default",
+            "" => default_namespace,
+            written => {
+                check_namespace(&with_placeholders(written), written)?;
+                written
+            }
         };
         Ok(Self {
             group: group.into(),
@@ -112,6 +99,7 @@ impl ObjectId {
         }
     }
 
+    /// Whether a rule or an override with this `match` applies to the object.
     pub fn fits(&self, matcher: &Match) -> bool {
         let fits = |pattern: &str, text| pattern.is_empty() || glob(pattern, text);
         fits(&matcher.name, &self.name)
@@ -128,6 +116,34 @@ impl ObjectId {
     }
 }
 
+/// Empty if the field is absent or null.
+fn string_at<'a>(object: &'a Value, pointer: &str) -> Result<&'a str, IdentityError> {
+    match object.pointer(pointer) {
+        None | Some(Value::Null) => Ok(""),
+        Some(Value::String(text)) => Ok(text),
+        Some(_) => Err(IdentityError::NotAString(pointer[1..].replace('/', "."))),
+    }
+}
+
+fn check_type(api_version: &str, kind: &str) -> Result<(), IdentityError> {
+    if kind.is_empty() {
+        return Err(IdentityError::NoKind);
+    }
+    if kind.len() > 63 || !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(IdentityError::Kind(kind.into()));
+    }
+    if api_version.is_empty() {
+        return Err(IdentityError::NoApiVersion { kind: kind.into() });
+    }
+    let (group, version) = split_api_version(api_version);
+    let has_bad_group = api_version.contains('/') && !is_dns_subdomain(group);
+    if has_bad_group || Name::label(version).is_err() {
+        return Err(IdentityError::ApiVersion(api_version.into()));
+    }
+    Ok(())
+}
+
+/// The error quotes the name as it was `written`, with its variables.
 fn check_name(name: &str, written: &str) -> Result<(), IdentityError> {
     if name.len() > 1024
         || matches!(name, "." | "..")

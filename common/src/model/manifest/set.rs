@@ -5,29 +5,87 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WARNINGS, MAX_WORK_BYTES, MAX_WORK_OBJECTS, ObjectId,
-    documents,
-    duplicates::duplicate_items,
     exported,
     hook::{self, Hook},
-    secret, value,
+    limits::{
+        LimitError, MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_WARNINGS, MAX_WORK_BYTES,
+        MAX_WORK_OBJECTS,
+    },
+    list::unwrap_lists,
+    object::{IdentityError, ObjectId},
+    read::documents,
+    secret::{self, REDACTED, SecretError},
+    value,
+    warnings::duplicate_items,
 };
-use crate::model::{Invalid, text::quote};
+use crate::model::{AtField, Invalid, text::quote};
+
+/// Why a value cannot join a [`ManifestSet`].
+#[derive(Debug, thiserror::Error)]
+enum AddError {
+    #[error("this is not a Kubernetes object: expected a map with apiVersion, kind and metadata")]
+    NotAnObject,
+    #[error("this is input for kustomize; pass the output of `kustomize build` instead")]
+    Kustomization,
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error("{id}: {problem}")]
+    Object {
+        id: Box<ObjectId>,
+        problem: ObjectError,
+    },
+    #[error("{id} is given twice; it is also at {first_origin}, and differs there")]
+    Conflict {
+        id: Box<ObjectId>,
+        first_origin: String,
+    },
+    #[error(transparent)]
+    Limit(#[from] LimitError),
+}
+
+/// What is wrong with an object whose identity is valid.
+#[derive(Debug, thiserror::Error)]
+enum ObjectError {
+    #[error("metadata.{field} must be a map of strings")]
+    MetadataNotAMap { field: &'static str },
+    #[error("metadata.{field}[{}] must be a string; quote it", quote(key))]
+    MetadataNotAString { field: &'static str, key: String },
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error("it holds {REDACTED}, which is a redaction and not a real value")]
+    Redacted,
+    #[error(transparent)]
+    Limit(#[from] LimitError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+impl ObjectError {
+    fn in_object(self, id: &ObjectId) -> AddError {
+        AddError::Object {
+            id: Box::new(id.clone()),
+            problem: self,
+        }
+    }
+}
 
 /// One object in its normal form: compact JSON with sorted keys.
 pub struct Manifest {
     pub api_version: String,
     pub json: String,
+    /// Where it was read, such as `app.yaml:12`.
     origin: String,
 }
 
-/// Sorted by identity, so that reordering files makes no new revision.
+/// The objects of one Work. Sorted by identity, so that reordering files makes no new revision.
 pub struct ManifestSet {
     default_namespace: String,
+    /// Of all the objects in their normal form.
     bytes: usize,
     pub objects: BTreeMap<ObjectId, Manifest>,
     pub warnings: Vec<String>,
-    /// Warnings that the normal form still earns. They are left to the broker, so that a user gets each once.
+    /// Warnings that the normal form still earns. They are left to the broker, so that a user gets
+    /// each once.
     pub remarks: Vec<String>,
 }
 
@@ -45,14 +103,17 @@ impl ManifestSet {
     /// `source` names the text in errors.
     pub fn add_text(&mut self, text: &str, source: &str) -> Result<(), Invalid> {
         for document in documents(text) {
-            let document = document
-                .map_err(|error| Invalid::new(format!("{source}:{}", error.line), error.problem))?;
+            let document = document.map_err(|error| {
+                Invalid::new(
+                    format!("{source}:{}", error.line),
+                    error.problem.to_string(),
+                )
+            })?;
             let origin = format!("{source}:{}", document.line);
             self.add(document.value, &origin)?;
-            document
-                .warnings
-                .iter()
-                .for_each(|warning| self.warn(format!("{origin}: {warning}")));
+            for warning in document.warnings {
+                self.warn(format!("{origin}: {warning}"));
+            }
         }
         Ok(())
     }
@@ -60,93 +121,84 @@ impl ManifestSet {
     /// Adds an object, or all that a list holds.
     pub fn add(&mut self, value: Value, origin: &str) -> Result<(), Invalid> {
         unwrap_lists(value, origin, &mut |object, origin| {
-            self.add_object(object, origin)
-                .map_err(|problem| Invalid::new(origin, problem))
+            self.add_object(object, origin).at(origin)
         })
     }
 
-    fn add_object(&mut self, mut object: Value, origin: &str) -> Result<(), String> {
+    fn add_object(&mut self, mut object: Value, origin: &str) -> Result<(), AddError> {
         if !object.is_object() {
-            return Err("this is not a Kubernetes object: expected a map with apiVersion, kind and metadata".into());
+            return Err(AddError::NotAnObject);
         }
-        if object["kind"] == "Kustomization"
-            && object["apiVersion"]
-                .as_str()
-                .is_some_and(|v| v.starts_with("kustomize.config"))
-        {
-            return Err(
-                "this is input for kustomize; pass the output of `kustomize build` instead".into(),
-            );
+        if is_kustomization(&object) {
+            return Err(AddError::Kustomization);
         }
         hook::set_generated_name(&mut object);
-        let id =
-            ObjectId::of(&object, &self.default_namespace).map_err(|error| error.to_string())?;
-        let on_object = |problem: String| format!("{id}: {problem}");
-        check_metadata(&object["metadata"]).map_err(on_object)?;
+        let id = ObjectId::of(&object, &self.default_namespace)?;
+        check_metadata(&object["metadata"]).map_err(|problem| problem.in_object(&id))?;
         if Hook::of(&object).is_some_and(|hook| hook.never_runs()) {
             self.warn(format!(
                 "{id}: skipped, as it is a hook that runs at neither an install nor an upgrade"
             ));
             return Ok(());
         }
-        if let Some(warning) = exported::clean(&mut object, &id) {
-            self.warn(on_object(warning));
-        }
-        if id.is("", "Secret") {
-            secret::check(&object).map_err(on_object)?;
-        }
-        if let Some(warning) = secret::mistake_warning(&object) {
-            self.warn(on_object(warning));
-        }
-        if value::depth(&object) > MAX_OBJECT_DEPTH {
-            return Err(on_object(value::too_deep()));
-        }
-        let json = serde_json::to_string(&object).map_err(|error| on_object(error.to_string()))?;
-        if json.contains(secret::REDACTED) {
-            return Err(on_object(format!(
-                "it holds {}, which is a redaction and not a real value",
-                secret::REDACTED
-            )));
-        }
+        let json = self
+            .normalise(&mut object, &id)
+            .map_err(|problem| problem.in_object(&id))?;
         if let Some(first) = self.objects.get(&id) {
-            let twice = format!("{id} is given twice; it is also at {}", first.origin);
+            let first_origin = first.origin.clone();
             if !is_same(&first.json, object) {
-                return Err(format!("{twice}, and differs there"));
+                let id = Box::new(id);
+                return Err(AddError::Conflict { id, first_origin });
             }
-            self.warn(twice);
+            self.warn(format!("{id} is given twice; it is also at {first_origin}"));
             return Ok(());
         }
-        self.remarks
-            .extend(duplicate_items(&object).into_iter().map(on_object));
+        for remark in duplicate_items(&object) {
+            self.remarks.push(format!("{id}: {remark}"));
+        }
         self.remarks.truncate(MAX_WARNINGS);
-        self.bytes += json.len();
-        if json.len() > MAX_OBJECT_BYTES {
-            return Err(on_object(format!(
-                "{} bytes are over the limit of {} MiB for an object",
-                json.len(),
-                MAX_OBJECT_BYTES >> 20
-            )));
+        let manifest = Manifest {
+            api_version: object["apiVersion"].as_str().unwrap_or_default().to_owned(),
+            json,
+            origin: origin.into(),
+        };
+        self.insert(id, manifest)
+    }
+
+    /// Cleans and checks an object, and returns its normal form.
+    fn normalise(&mut self, object: &mut Value, id: &ObjectId) -> Result<String, ObjectError> {
+        if let Some(warning) = exported::clean(object, id) {
+            self.warn(format!("{id}: {warning}"));
+        }
+        if id.is("", "Secret") {
+            secret::check(object)?;
+        }
+        if let Some(warning) = secret::mistake_warning(object) {
+            self.warn(format!("{id}: {warning}"));
+        }
+        if value::depth(object) > MAX_OBJECT_DEPTH {
+            return Err(LimitError::Depth.into());
+        }
+        let json = serde_json::to_string(object)?;
+        if json.contains(REDACTED) {
+            return Err(ObjectError::Redacted);
+        }
+        Ok(json)
+    }
+
+    fn insert(&mut self, id: ObjectId, manifest: Manifest) -> Result<(), AddError> {
+        let bytes = manifest.json.len();
+        self.bytes += bytes;
+        if bytes > MAX_OBJECT_BYTES {
+            return Err(ObjectError::from(LimitError::ObjectBytes { bytes }).in_object(&id));
         }
         if self.bytes > MAX_WORK_BYTES {
-            return Err(format!(
-                "the manifests are over the limit of {} MiB for a Work; split them into several",
-                MAX_WORK_BYTES >> 20
-            ));
+            return Err(LimitError::WorkBytes.into());
         }
         if self.objects.len() == MAX_WORK_OBJECTS {
-            return Err(format!(
-                "the manifests are over the limit of {MAX_WORK_OBJECTS} objects for a Work; split them into several"
-            ));
+            return Err(LimitError::WorkObjects.into());
         }
-        let api_version = object["apiVersion"].as_str().unwrap_or_default().to_owned();
-        self.objects.insert(
-            id,
-            Manifest {
-                api_version,
-                json,
-                origin: origin.into(),
-            },
-        );
+        self.objects.insert(id, manifest);
         Ok(())
     }
 
@@ -166,70 +218,31 @@ impl ManifestSet {
 
 /// For two objects with one identity, of which only one may name its namespace.
 fn is_same(first: &str, second: Value) -> bool {
-    let meaning = |mut object: Value| {
+    let comparable = |mut object: Value| {
         object["metadata"]["namespace"] = Value::Null;
         value::drop_nulls(&mut object);
         object
     };
-    serde_json::from_str(first).is_ok_and(|first| meaning(first) == meaning(second))
+    serde_json::from_str(first).is_ok_and(|first| comparable(first) == comparable(second))
 }
 
-/// Calls `visit` with the value, or with each item if it is a List or an array.
-pub fn unwrap_lists<E>(
-    mut value: Value,
-    origin: &str,
-    visit: &mut dyn FnMut(Value, &str) -> Result<(), E>,
-) -> Result<(), E> {
-    let item_kind = value["kind"]
-        .as_str()
-        .and_then(|kind| kind.strip_suffix("List"))
-        .map(str::to_owned);
-    let api_version = value["apiVersion"].clone();
-    let items = match (&item_kind, &mut value) {
-        (_, Value::Array(items)) => std::mem::take(items),
-        (Some(kind), Value::Object(list)) => match list.get_mut("items") {
-            Some(Value::Array(items)) => std::mem::take(items),
-            Some(Value::Null) => Vec::new(),
-            None if kind.is_empty() => Vec::new(),
-            _ => return visit(value, origin),
-        },
-        _ => return visit(value, origin),
-    };
-    for (index, mut item) in items
-        .into_iter()
-        .enumerate()
-        .filter(|(_, item)| !item.is_null())
-    {
-        // The API server's own lists name the kind once, for all of their items.
-        if let (Some(kind), Value::Object(item)) = (
-            item_kind.as_deref().filter(|kind| !kind.is_empty()),
-            &mut item,
-        ) {
-            item.entry("kind").or_insert_with(|| kind.into());
-            item.entry("apiVersion")
-                .or_insert_with(|| api_version.clone());
-        }
-        unwrap_lists(item, &format!("{origin}, items[{index}]"), visit)?;
-    }
-    Ok(())
+fn is_kustomization(object: &Value) -> bool {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    object["kind"] == "Kustomization" && api_version.starts_with("kustomize.config")
 }
 
-fn check_metadata(metadata: &Value) -> Result<(), String> {
+fn check_metadata(metadata: &Value) -> Result<(), ObjectError> {
     for field in ["labels", "annotations"] {
-        match &metadata[field] {
-            Value::Null => {}
-            Value::Object(map) => {
-                if let Some((key, _)) = map
-                    .iter()
-                    .find(|(_, value)| !value.is_string() && !value.is_null())
-                {
-                    return Err(format!(
-                        "metadata.{field}[{}] must be a string; quote it",
-                        quote(key)
-                    ));
-                }
+        let entries = match &metadata[field] {
+            Value::Null => continue,
+            Value::Object(entries) => entries,
+            _ => return Err(ObjectError::MetadataNotAMap { field }),
+        };
+        for (key, value) in entries {
+            if !value.is_string() && !value.is_null() {
+                let key = key.clone();
+                return Err(ObjectError::MetadataNotAString { field, key });
             }
-            _ => return Err(format!("metadata.{field} must be a map of strings")),
         }
     }
     Ok(())

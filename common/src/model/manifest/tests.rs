@@ -1,7 +1,7 @@
 //! What the reader makes of the files that people hand it.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 

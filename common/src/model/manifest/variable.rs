@@ -2,6 +2,7 @@
 
 const OPENING: &str = "${cluster.";
 
+/// A piece of a string that may hold variables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Part<'a> {
     Text(&'a str),
@@ -13,26 +14,33 @@ pub enum Part<'a> {
 
 pub fn parts(mut rest: &str) -> impl Iterator<Item = Part<'_>> {
     std::iter::from_fn(move || {
-        let (part, after) = if let Some(after) = rest.strip_prefix("$${") {
-            (Part::Text("${"), after)
-        } else if let Some(inside) = rest.strip_prefix(OPENING) {
-            inside
-                .split_once('}')
-                .map_or((Part::Unclosed, ""), |(name, after)| {
-                    (Part::Variable(name), after)
-                })
-        } else {
-            let first = rest.chars().next()?.len_utf8();
-            let (text, after) =
-                rest.split_at(rest[first..].find('$').map_or(rest.len(), |at| first + at));
-            (Part::Text(text), after)
-        };
+        let (part, after) = split_first_part(rest)?;
         rest = after;
         Some(part)
     })
 }
 
-/// The text with a letter for each variable, so that the rest of it can be checked before there is a cluster.
+/// The first part, and the text after it. None if the text is empty.
+fn split_first_part(text: &str) -> Option<(Part<'_>, &str)> {
+    if let Some(after) = text.strip_prefix("$${") {
+        return Some((Part::Text("${"), after));
+    }
+    if let Some(inside) = text.strip_prefix(OPENING) {
+        return Some(match inside.split_once('}') {
+            Some((name, after)) => (Part::Variable(name), after),
+            None => (Part::Unclosed, ""),
+        });
+    }
+    // The first character is text even if it is a `$`.
+    let skipped = text.chars().next()?.len_utf8();
+    let end = text[skipped..]
+        .find('$')
+        .map_or(text.len(), |at| skipped + at);
+    Some((Part::Text(&text[..end]), &text[end..]))
+}
+
+/// The text with a letter for each variable, so that the rest of it can be checked before there is
+/// a cluster.
 pub(super) fn with_placeholders(text: &str) -> String {
     let placeholder = |part| match part {
         Part::Text(text) => text,

@@ -1,6 +1,7 @@
 //! What counts as a Secret, and what is left to see of one.
 
-use serde_json::json;
+use serde_json::{Value, json};
+use towline_proto::v1::Match;
 
 use super::*;
 use crate::model::manifest::{ManifestSet, documents, masking};
