@@ -5,7 +5,10 @@ use std::sync::Arc;
 use prost::Message;
 use towline_proto::v1::{self, Match};
 
-use super::{check_limit, check_match, rules::HealthCheck};
+use super::{
+    limits::check_limit,
+    rules::{HealthCheck, check_match},
+};
 use crate::model::{AtField, Invalid, manifest::ObjectId, text::glob};
 
 const FIELD: &str = "healthRules";
@@ -13,24 +16,23 @@ const MAX_RULES: usize = 256;
 /// One directive may carry them all.
 const MAX_BYTES: usize = 128 << 10;
 
+/// A workspace's health rules, compiled.
 #[derive(Clone, Default)]
 pub struct HealthRules(Vec<Rule>);
 
 #[derive(Clone)]
 struct Rule {
     matcher: Match,
-    check: Arc<HealthCheck>,
+    health: Arc<HealthCheck>,
 }
 
 impl HealthRules {
     pub fn compile(rules: &[v1::HealthRule]) -> Result<Self, Invalid> {
-        let compile = |(index, rule)| Rule::compile(rule).map_err(within(index));
-        rules
-            .iter()
-            .enumerate()
-            .map(compile)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let mut compiled = Vec::with_capacity(rules.len());
+        for (index, rule) in rules.iter().enumerate() {
+            compiled.push(Rule::compile(rule).map_err(|invalid| in_rule(invalid, index))?);
+        }
+        Ok(Self(compiled))
     }
 
     /// Of several that match, the later wins.
@@ -39,16 +41,16 @@ impl HealthRules {
             .iter()
             .rev()
             .find(|rule| id.fits(&rule.matcher))
-            .map(|rule| rule.check.clone())
+            .map(|rule| rule.health.clone())
     }
 }
 
 impl Rule {
     fn compile(rule: &v1::HealthRule) -> Result<Self, Invalid> {
-        let check = HealthCheck::compile(&rule.health.clone().unwrap_or_default())?;
+        let health = HealthCheck::compile(&rule.health.clone().unwrap_or_default())?;
         Ok(Self {
             matcher: rule.r#match.clone().unwrap_or_default(),
-            check: Arc::new(check),
+            health: Arc::new(health),
         })
     }
 }
@@ -56,35 +58,34 @@ impl Rule {
 /// For rules that are about to be stored.
 pub fn validate(rules: &[v1::HealthRule]) -> Result<(), Invalid> {
     check_limit(rules.len(), MAX_RULES, "entries").at(FIELD)?;
-    check_limit(
-        rules.iter().map(Message::encoded_len).sum(),
-        MAX_BYTES,
-        "bytes",
-    )
-    .at(FIELD)?;
-    let check = |rule: &v1::HealthRule| {
-        check_match(rule.r#match.as_ref())?;
-        Rule::compile(rule)?.check.check()
-    };
-    rules
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, rule)| check(rule).map_err(within(index)))
+    let bytes = rules.iter().map(Message::encoded_len).sum();
+    check_limit(bytes, MAX_BYTES, "bytes").at(FIELD)?;
+    for (index, rule) in rules.iter().enumerate() {
+        check_rule(rule).map_err(|invalid| in_rule(invalid, index))?;
+    }
+    Ok(())
+}
+
+fn check_rule(rule: &v1::HealthRule) -> Result<(), Invalid> {
+    check_match(rule.r#match.as_ref())?;
+    Rule::compile(rule)?.health.check()
 }
 
 /// Whether a rule can match an object of this kind, given the right name and namespace.
 pub fn may_match(rule: &v1::HealthRule, group: &str, kind: &str) -> bool {
-    rule.r#match.as_ref().is_none_or(|matcher| {
-        (matcher.kind.is_empty() || glob(&matcher.kind, kind))
-            && matcher
-                .group
-                .as_ref()
-                .is_none_or(|pattern| glob(pattern, group))
-    })
+    let Some(matcher) = &rule.r#match else {
+        return true;
+    };
+    let matches_kind = matcher.kind.is_empty() || glob(&matcher.kind, kind);
+    matches_kind
+        && matcher
+            .group
+            .as_ref()
+            .is_none_or(|pattern| glob(pattern, group))
 }
 
-fn within(index: usize) -> impl Fn(Invalid) -> Invalid {
-    move |invalid| invalid.within(format!("{FIELD}[{index}]"))
+fn in_rule(invalid: Invalid, index: usize) -> Invalid {
+    invalid.within(format!("{FIELD}[{index}]"))
 }
 
 #[cfg(test)]

@@ -4,7 +4,10 @@ use serde_json::Value;
 
 use crate::string_enum;
 
-string_enum! { pub enum KeepMark { Helm, ArgoPrune, ArgoDelete, Flux } }
+string_enum! {
+    /// An annotation or a label that says not to delete its object.
+    pub enum KeepMark { Helm, ArgoPrune, ArgoDelete, Flux }
+}
 
 /// Why an object would be deleted. Argo CD has a mark for each of the first two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,12 +16,13 @@ pub enum DeletionCause {
     Prune,
     /// Its Work leaves the cluster.
     Uninstall,
-    /// Neither, so every mark counts: it is to be made again, or its Work's first revision is taken back.
+    /// Neither, so every mark counts: it is to be made again, or its Work's first revision is taken
+    /// back.
     Other,
 }
 
 impl KeepMark {
-    /// The mark that keeps a manifest or a live object on this occasion.
+    /// The mark that keeps a manifest or a live object from a deletion for this cause.
     pub fn on(object: &Value, cause: DeletionCause) -> Option<Self> {
         Self::ALL
             .iter()

@@ -2,7 +2,7 @@
 
 use towline_proto::v1::{LabelSelector, Placement, Toleration, WorkSpec};
 
-use super::{MAX_LIST_ENTRIES, check_limit};
+use super::limits::{MAX_LIST_ENTRIES, check_limit};
 use crate::model::{
     AtField, Invalid,
     clock::parse_duration,
@@ -15,54 +15,48 @@ use crate::model::{
 const MAX_NAMED_CLUSTERS: usize = 20_000;
 const MAX_WEIGHT: u32 = 1_000_000;
 
+/// Checks the placement, and the clusters that each override is for.
 pub(super) fn check(spec: &WorkSpec) -> Result<(), Invalid> {
-    check_targets(spec.placement.as_ref())?;
-    spec.placement
-        .iter()
-        .try_for_each(check_placement)
-        .map_err(|invalid| invalid.within("placement"))?;
-    for (index, change) in spec.overrides.iter().enumerate() {
-        check_selector(&change.selector, format!("overrides[{index}].selector"))?;
-        change
-            .clusters
-            .iter()
-            .try_for_each(|name| Name::cluster(name).map(drop))
-            .at(format!("overrides[{index}].clusters"))?;
-    }
-    Ok(())
-}
-
-fn check_targets(placement: Option<&Placement>) -> Result<(), Invalid> {
-    let Some(placement) = placement
-        .filter(|placement| !placement.clusters.is_empty() || placement.selector.is_some())
-    else {
+    let has_targets =
+        |placement: &&Placement| !placement.clusters.is_empty() || placement.selector.is_some();
+    let Some(placement) = spec.placement.as_ref().filter(has_targets) else {
         return Err(Invalid::new(
             "placement",
             "clusters or selector is required; `selector: {}` is every cluster",
         ));
     };
-    check_limit(placement.clusters.len(), MAX_NAMED_CLUSTERS, "entries")
-        .at("placement.clusters")?;
-    placement
-        .clusters
-        .iter()
-        .try_for_each(|name| Name::cluster(name).map(drop))
-        .at("placement.clusters")?;
-    placement
-        .selector
-        .iter()
-        .try_for_each(selector::validate)
-        .map_err(|invalid| invalid.within("placement.selector"))
+    check_targets(placement).map_err(|invalid| invalid.within("placement"))?;
+    check_scheduling(placement).map_err(|invalid| invalid.within("placement"))?;
+    for (index, entry) in spec.overrides.iter().enumerate() {
+        let in_override = |invalid: Invalid| invalid.within(format!("overrides[{index}]"));
+        check_selector(entry.selector.as_ref(), "selector").map_err(in_override)?;
+        check_cluster_names(&entry.clusters).map_err(in_override)?;
+    }
+    Ok(())
 }
 
-fn check_selector(wanted: &Option<LabelSelector>, field: String) -> Result<(), Invalid> {
-    wanted
-        .iter()
-        .try_for_each(selector::validate)
-        .map_err(|invalid| invalid.within(field))
+fn check_targets(placement: &Placement) -> Result<(), Invalid> {
+    check_limit(placement.clusters.len(), MAX_NAMED_CLUSTERS, "entries").at("clusters")?;
+    check_cluster_names(&placement.clusters)?;
+    check_selector(placement.selector.as_ref(), "selector")
 }
 
-fn check_placement(placement: &Placement) -> Result<(), Invalid> {
+fn check_cluster_names(names: &[String]) -> Result<(), Invalid> {
+    for name in names {
+        Name::cluster(name).at("clusters")?;
+    }
+    Ok(())
+}
+
+fn check_selector(selector: Option<&LabelSelector>, field: &str) -> Result<(), Invalid> {
+    match selector {
+        Some(selector) => selector::validate(selector).map_err(|invalid| invalid.within(field)),
+        None => Ok(()),
+    }
+}
+
+/// The fields that choose among the target clusters.
+fn check_scheduling(placement: &Placement) -> Result<(), Invalid> {
     let Placement {
         claim_selector,
         tolerations,
@@ -77,7 +71,7 @@ fn check_placement(placement: &Placement) -> Result<(), Invalid> {
         .map_or(&[][..], |division| &division.weights);
     check_limit(tolerations.len(), MAX_LIST_ENTRIES, "entries").at("tolerations")?;
     check_limit(weights.len(), MAX_LIST_ENTRIES, "entries").at("divideReplicas.weights")?;
-    check_selector(claim_selector, "claimSelector".into())?;
+    check_selector(claim_selector.as_ref(), "claimSelector")?;
     for (index, toleration) in tolerations.iter().enumerate() {
         check_toleration(toleration)
             .map_err(|invalid| invalid.within(format!("tolerations[{index}]")))?;
@@ -90,7 +84,9 @@ fn check_placement(placement: &Placement) -> Result<(), Invalid> {
     }
     if !spread_by.is_empty() {
         check_label_key(spread_by).at("spreadBy")?;
-        count.ok_or_else(|| Invalid::new("spreadBy", "it needs a count to spread"))?;
+        if count.is_none() {
+            return Err(Invalid::new("spreadBy", "it needs a count to spread"));
+        }
     }
     if !failover_after.is_empty() {
         parse_duration(failover_after).at("failoverAfter")?;
@@ -103,7 +99,7 @@ fn check_placement(placement: &Placement) -> Result<(), Invalid> {
     }
     for (index, weight) in weights.iter().enumerate() {
         let field = format!("divideReplicas.weights[{index}]");
-        check_selector(&weight.selector, format!("{field}.selector"))?;
+        check_selector(weight.selector.as_ref(), &format!("{field}.selector"))?;
         if weight.weight > MAX_WEIGHT {
             return Err(Invalid::new(
                 format!("{field}.weight"),
@@ -114,14 +110,13 @@ fn check_placement(placement: &Placement) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn check_toleration(
-    Toleration {
+fn check_toleration(toleration: &Toleration) -> Result<(), Invalid> {
+    let Toleration {
         key,
         operator,
         value,
         effect,
-    }: &Toleration,
-) -> Result<(), Invalid> {
+    } = toleration;
     match operator.as_str() {
         "Exists" if !value.is_empty() => {
             return Err(Invalid::new("value", "Exists takes no value"));

@@ -1,18 +1,19 @@
-//! Decides what becomes of an object that leaves a Work. The agent acts on this, and both previews foretell it.
+//! Decides what becomes of an object that leaves a Work. The agent acts on this, and both previews
+//! predict it.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use towline_proto::v1::{Directive, Neighbour};
+use towline_proto::v1::{Departure, Directive, Neighbour, Tombstone};
 
 use super::{
     marks::{DeletionCause, KeepMark},
     policy::Deletion,
     rules::{DeletionChoice, Rules},
 };
-use crate::model::manifest::ObjectId;
-use crate::model::{Invalid, UnknownWord};
+use crate::model::{Invalid, UnknownWord, manifest::ObjectId};
 
+/// What is done with an object that leaves a Work.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Disposition {
     Delete,
@@ -25,6 +26,7 @@ pub enum Disposition {
 /// What only the caller knows of an object. The broker fills in `heir` alone.
 #[derive(Default)]
 pub struct RemovalContext {
+    /// The Work that is to be its new owner.
     pub heir: Option<String>,
     pub is_part_of_agent: bool,
     /// It [`contains`] an object that is wanted or kept, or a kept workload uses it.
@@ -33,14 +35,18 @@ pub struct RemovalContext {
 
 /// The terms on which objects leave under one directive.
 pub struct RemovalTerms {
+    /// The policies of objects that earlier revisions dropped, by their declared ids.
     departures: BTreeMap<ObjectId, DeletionChoice>,
     new_owners: BTreeMap<ObjectId, String>,
     marks: BTreeMap<ObjectId, KeepMark>,
     tombstone_rules: Option<Rules>,
     /// The latest revision's, where the tombstone's own are an earlier one's.
     latest_rules: Option<Rules>,
+    /// The Work was removed with its resources kept.
     keep_resources: bool,
+    /// The revision that this directive returns to.
     rollback_to: Option<u32>,
+    /// The same, of a directive that the cluster never got.
     missed_rollback_to: Option<u32>,
 }
 
@@ -53,45 +59,16 @@ pub enum RemovalTermsError {
 }
 
 impl RemovalTerms {
-    /// Fails on a deletion policy that this release does not know, which must not be read as the default.
+    /// Fails on a deletion policy that this release does not know, which must not be read as the
+    /// default.
     pub fn of(directive: &Directive) -> Result<Self, RemovalTermsError> {
-        let (mut departures, mut new_owners) = (BTreeMap::new(), BTreeMap::new());
-        let mut marks = BTreeMap::new();
-        for left in directive.departures.iter().cloned() {
-            let choice = DeletionChoice {
-                deletion: left.deletion.parse::<Deletion>()?,
-                by_rule: left.by_rule,
-            };
-            let id = ObjectId {
-                group: left.group,
-                kind: left.kind,
-                name: left.name,
-                namespace: left.namespace,
-            };
-            if !left.heir.is_empty() {
-                new_owners.insert(id.clone(), left.heir);
-            }
-            if let Ok(mark) = left.keep_mark.parse() {
-                marks.insert(id, mark);
-            } else {
-                departures.insert(id, choice);
-            }
-        }
-        let tombstone = directive.tombstone.as_ref();
-        let rules = tombstone
-            .map(|tombstone| Rules::compile_policies(tombstone.policy.as_ref(), &tombstone.rules));
-        let latest =
-            tombstone.filter(|it| it.latest_policy.is_some() || !it.latest_rules.is_empty());
-        let latest = latest.map(|tombstone| {
-            Rules::compile_policies(tombstone.latest_policy.as_ref(), &tombstone.latest_rules)
-        });
-        Ok(Self {
-            departures,
-            new_owners,
-            marks,
-            tombstone_rules: rules.transpose()?,
-            latest_rules: latest.transpose()?,
-            keep_resources: tombstone.is_some_and(|tombstone| tombstone.keep_resources),
+        let mut terms = Self {
+            departures: BTreeMap::new(),
+            new_owners: BTreeMap::new(),
+            marks: BTreeMap::new(),
+            tombstone_rules: None,
+            latest_rules: None,
+            keep_resources: false,
             rollback_to: directive
                 .rollback
                 .as_ref()
@@ -100,10 +77,52 @@ impl RemovalTerms {
                 .missed_rollback
                 .as_ref()
                 .map(|rollback| rollback.to_revision),
-        })
+        };
+        for departure in &directive.departures {
+            terms.add_departure(departure.clone())?;
+        }
+        if let Some(tombstone) = &directive.tombstone {
+            terms.set_tombstone(tombstone)?;
+        }
+        Ok(terms)
     }
 
-    /// The rules that were last set, if the directive is a tombstone. They count in place of a revision's.
+    fn add_departure(&mut self, departure: Departure) -> Result<(), UnknownWord> {
+        let choice = DeletionChoice {
+            deletion: departure.deletion.parse()?,
+            by_rule: departure.by_rule,
+        };
+        let id = ObjectId {
+            group: departure.group,
+            kind: departure.kind,
+            name: departure.name,
+            namespace: departure.namespace,
+        };
+        if !departure.heir.is_empty() {
+            self.new_owners.insert(id.clone(), departure.heir);
+        }
+        if let Ok(mark) = departure.keep_mark.parse() {
+            self.marks.insert(id, mark);
+        } else {
+            self.departures.insert(id, choice);
+        }
+        Ok(())
+    }
+
+    fn set_tombstone(&mut self, tombstone: &Tombstone) -> Result<(), Invalid> {
+        let rules = Rules::compile_policies(tombstone.policy.as_ref(), &tombstone.rules)?;
+        self.tombstone_rules = Some(rules);
+        let latest_policy = tombstone.latest_policy.as_ref();
+        if latest_policy.is_some() || !tombstone.latest_rules.is_empty() {
+            let rules = Rules::compile_policies(latest_policy, &tombstone.latest_rules)?;
+            self.latest_rules = Some(rules);
+        }
+        self.keep_resources = tombstone.keep_resources;
+        Ok(())
+    }
+
+    /// The rules that were last set, if the directive is a tombstone. They count in place of a
+    /// revision's.
     pub fn tombstone_rules(&self) -> Option<&Rules> {
         self.tombstone_rules.as_ref()
     }
@@ -112,7 +131,8 @@ impl RemovalTerms {
         self.tombstone_rules.is_some()
     }
 
-    /// The revisions after this one have been taken back, by this directive or by one that the cluster missed.
+    /// The revisions after this one have been taken back, by this directive or by one that the
+    /// cluster missed.
     pub fn taken_back_after(&self) -> Option<u32> {
         self.rollback_to
             .into_iter()
@@ -130,7 +150,9 @@ impl RemovalTerms {
 
     /// Whether a keep mark on this object would count, as no rule outranks it.
     pub fn heeds_marks(&self, rules: &Rules, id: &ObjectId) -> bool {
-        !self.all(rules).all(|rules| rules.deletes_kind(id))
+        !self
+            .rules_in_force(rules)
+            .all(|rules| rules.deletes_kind(id))
     }
 
     /// The mark that keeps a manifest or a live object.
@@ -146,11 +168,12 @@ impl RemovalTerms {
     }
 
     /// What any of these keeps is kept.
-    fn all<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Rules> {
+    fn rules_in_force<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Rules> {
         std::iter::once(rules).chain(&self.latest_rules)
     }
 
-    /// The policy that counts for an object, which its manifest names `declared` and its cluster `live`.
+    /// The policy that counts for an object, which its manifest names `declared` and its cluster
+    /// `live`.
     pub fn deletion(
         &self,
         rules: &Rules,
@@ -163,7 +186,7 @@ impl RemovalTerms {
         }
         let earlier = find_declared(&self.departures, live).copied().or(carried);
         let is_kept = self
-            .all(rules)
+            .rules_in_force(rules)
             .any(|rules| rules.deletion(declared, earlier) == Deletion::Keep);
         if is_kept {
             Deletion::Keep
@@ -178,8 +201,8 @@ impl RemovalTerms {
     }
 
     pub fn disposition(&self, deletion: Deletion, context: RemovalContext) -> Disposition {
-        if let Some(heir) = context.heir {
-            return Disposition::HandOver(heir);
+        if let Some(new_owner) = context.heir {
+            return Disposition::HandOver(new_owner);
         }
         match deletion {
             _ if self.keep_resources => {
@@ -195,15 +218,14 @@ impl RemovalTerms {
     }
 }
 
+/// The entry whose id [`stands_for`] `live`. An empty namespace sorts first, so it is the next one.
 fn find_declared<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
-    by_declared
-        .range(live..)
-        .next()
-        .filter(|(id, _)| stands_for(id, live))
-        .map(|(_, found)| found)
+    let (declared, entry) = by_declared.range(live..).next()?;
+    stands_for(declared, live).then_some(entry)
 }
 
-/// The `Keep` that an object carries out of the revision that it leaves. A tombstone brings rules of its own.
+/// The `Keep` that an object carries out of the revision that it leaves. A tombstone brings rules
+/// of its own.
 pub fn carried(old: &Rules, id: &ObjectId, is_tombstone: bool) -> Option<DeletionChoice> {
     old.deletion_choice(id)
         .filter(|choice| choice.deletion == Deletion::Keep && !is_tombstone)
@@ -221,15 +243,17 @@ pub fn is_holder(id: &ObjectId) -> bool {
     id.is("", "Namespace") || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
-/// Whether `other` would go with `holder`. Without a CRD's live `definition`, every kind of its group counts.
+/// Whether `other` would go with `holder`. Without a CRD's live `definition`, every kind of its
+/// group counts.
 pub fn contains(holder: &ObjectId, definition: Option<&Value>, other: &ObjectId) -> bool {
     if holder.is("", "Namespace") {
         return other.namespace == holder.name;
     }
-    defines(holder, other)
-        && definition
-            .and_then(|it| it["spec"]["names"]["kind"].as_str())
-            .is_none_or(|kind| kind == other.kind)
+    if !defines(holder, other) {
+        return false;
+    }
+    let defined_kind = definition.and_then(|crd| crd["spec"]["names"]["kind"].as_str());
+    defined_kind.is_none_or(|kind| kind == other.kind)
 }
 
 /// By the group alone: a definition's name holds the plural, which no manifest of the kind does.
@@ -243,22 +267,14 @@ pub fn defines(definition: &ObjectId, id: &ObjectId) -> bool {
 
 /// Each object with the name of its Work.
 pub fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
-    let entry = |Neighbour {
-                     work,
-                     group,
-                     kind,
-                     namespace,
-                     name,
-                 }| {
-        (
-            ObjectId {
-                group,
-                kind,
-                name,
-                namespace,
-            },
-            work,
-        )
+    let entry = |neighbour: Neighbour| {
+        let id = ObjectId {
+            group: neighbour.group,
+            kind: neighbour.kind,
+            name: neighbour.name,
+            namespace: neighbour.namespace,
+        };
+        (id, neighbour.work)
     };
     neighbours.iter().cloned().map(entry).collect()
 }
@@ -266,7 +282,7 @@ pub fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use towline_proto::v1::{Departure, Match, Policy, Rule, Tombstone};
+    use towline_proto::v1::{Match, Policy, Rule};
 
     use super::*;
 
@@ -331,10 +347,8 @@ mod tests {
 
     #[test]
     fn a_departure_counts_for_an_object_that_turns_out_to_have_no_namespace() {
-        let (terms, rules) = (
-            with_departure("Keep").unwrap(),
-            Rules::compile(None, &[]).unwrap(),
-        );
+        let terms = with_departure("Keep").unwrap();
+        let rules = Rules::compile(None, &[]).unwrap();
         let declared = id("x.io", "A", "other", "a");
         assert_eq!(
             terms.deletion(&rules, &declared, &id("x.io", "A", "", "a"), None),
@@ -405,20 +419,18 @@ mod tests {
 
     #[test]
     fn an_object_is_deleted_only_if_nothing_speaks_for_it() {
-        let (terms, alone) = (
-            RemovalTerms::of(&Directive::default()).unwrap(),
-            RemovalContext::default,
-        );
+        let terms = RemovalTerms::of(&Directive::default()).unwrap();
+        let alone = RemovalContext::default;
         assert_eq!(
             terms.disposition(Deletion::Delete, alone()),
             Disposition::Delete
         );
-        let heir = RemovalContext {
+        let handed_over = RemovalContext {
             heir: Some("next".into()),
             ..alone()
         };
         assert_eq!(
-            terms.disposition(Deletion::Keep, heir),
+            terms.disposition(Deletion::Keep, handed_over),
             Disposition::HandOver("next".into())
         );
         let tombstone = Tombstone {

@@ -10,8 +10,9 @@ use super::{
     feedback::JsonPath,
     policy::{Deletion, OnImmutable, PolicyChoices, Update},
 };
-use crate::model::{AtField, Invalid, manifest::ObjectId};
+use crate::model::{AtField, Invalid, manifest::ObjectId, text::quote};
 
+/// Compiled CEL conditions that judge an object. At least one is there.
 pub struct HealthCheck {
     pub healthy: Option<Condition>,
     pub failed: Option<Condition>,
@@ -19,11 +20,9 @@ pub struct HealthCheck {
 
 impl HealthCheck {
     pub fn compile(health: &v1::HealthCheck) -> Result<Self, Invalid> {
-        let condition = |text: &str, field| {
-            (!text.is_empty())
-                .then(|| Condition::compile(text))
-                .transpose()
-                .at(field)
+        let condition = |text: &str, field| match text {
+            "" => Ok(None),
+            _ => Condition::compile(text).map(Some).at(field),
         };
         let healthy = condition(&health.healthy, "health.healthy")?;
         let failed = condition(&health.failed, "health.failed")?;
@@ -35,18 +34,18 @@ impl HealthCheck {
 
     /// See [`Condition::check`].
     pub(super) fn check(&self) -> Result<(), Invalid> {
-        self.healthy
-            .iter()
-            .try_for_each(Condition::check)
-            .at("health.healthy")?;
-        self.failed
-            .iter()
-            .try_for_each(Condition::check)
-            .at("health.failed")
+        if let Some(healthy) = &self.healthy {
+            healthy.check().at("health.healthy")?;
+        }
+        if let Some(failed) = &self.failed {
+            failed.check().at("health.failed")?;
+        }
+        Ok(())
     }
 }
 
-/// A rule without `health` and `feedback`, which are slow to compile and have no bearing on what is written or removed.
+/// A rule without `health` and `feedback`, which are slow to compile and have no bearing on what is
+/// written or removed.
 pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
     v1::Rule {
         health: None,
@@ -55,6 +54,19 @@ pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
     }
 }
 
+pub(super) fn check_match(matcher: Option<&Match>) -> Result<(), Invalid> {
+    if let Some(group) = matcher.and_then(|matcher| matcher.group.as_deref())
+        && group.contains('/')
+    {
+        return Err(Invalid::new(
+            "match.group",
+            format!("{} has a version; give the group alone", quote(group)),
+        ));
+    }
+    Ok(())
+}
+
+/// One entry of a Work's `rules`, compiled.
 pub(super) struct Rule {
     matcher: Match,
     settings: ObjectSettings,
@@ -65,6 +77,7 @@ pub(super) struct Rule {
 pub struct ObjectSettings {
     pub policy: PolicyChoices,
     pub wave: Option<i32>,
+    /// JSON pointers.
     pub ignore_fields: Vec<String>,
     pub feedback: BTreeMap<String, Arc<JsonPath>>,
     pub health: Option<Arc<HealthCheck>>,
@@ -72,23 +85,23 @@ pub struct ObjectSettings {
 
 impl Rule {
     pub(super) fn compile(rule: &v1::Rule) -> Result<Self, Invalid> {
-        let health = rule
-            .health
-            .as_ref()
-            .map(|health| HealthCheck::compile(health).map(Arc::new));
-        let feedback = rule.feedback.iter().map(|(name, path)| {
-            Ok::<_, Invalid>((
-                name.clone(),
-                Arc::new(JsonPath::compile(path).at(format!("feedback.{name}"))?),
-            ))
-        });
+        let policy = PolicyChoices::parse(rule.policy.as_ref())
+            .map_err(|invalid| invalid.within("policy"))?;
+        let mut feedback = BTreeMap::new();
+        for (name, path) in &rule.feedback {
+            let path = JsonPath::compile(path).at(format_args!("feedback.{name}"))?;
+            feedback.insert(name.clone(), Arc::new(path));
+        }
+        let health = match &rule.health {
+            Some(health) => Some(Arc::new(HealthCheck::compile(health)?)),
+            None => None,
+        };
         let settings = ObjectSettings {
-            policy: PolicyChoices::parse(rule.policy.as_ref())
-                .map_err(|invalid| invalid.within("policy"))?,
+            policy,
             wave: rule.wave,
             ignore_fields: rule.ignore_fields.clone(),
-            feedback: feedback.collect::<Result<_, _>>()?,
-            health: health.transpose()?,
+            feedback,
+            health,
         };
         Ok(Self {
             matcher: rule.r#match.clone().unwrap_or_default(),
@@ -101,9 +114,11 @@ impl Rule {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeletionChoice {
     pub deletion: Deletion,
+    /// False if it comes from the Work's `policy`.
     pub by_rule: bool,
 }
 
+/// A Work's `policy` and `rules`, compiled. Of several rules that match an object, the later wins.
 pub struct Rules {
     policy: PolicyChoices,
     rules: Vec<Rule>,
@@ -154,7 +169,8 @@ impl Rules {
         all
     }
 
-    /// What these rules choose for an object's deletion, if they say anything. To only observe is to keep.
+    /// What these rules choose for an object's deletion, if they say anything. To only observe is
+    /// to keep.
     pub fn deletion_choice(&self, id: &ObjectId) -> Option<DeletionChoice> {
         let update = self
             .matching(id)
@@ -167,6 +183,7 @@ impl Rules {
                 by_rule: true,
             });
         }
+        // Only a rule that names the kind can delete what is kept by default.
         let counts = |deletion, kind: &str| {
             deletion == Deletion::Keep || !is_kept_by_default(id) || kind == id.kind
         };
@@ -189,9 +206,11 @@ impl Rules {
         })
     }
 
-    /// The choice that counts for an object that has left the Work, given what was chosen `earlier`.
+    /// The choice that counts for an object that has left the Work, given what was chosen
+    /// `earlier`.
     ///
-    /// The last one counts, but silence is no choice: removing an object together with its `Keep` rule keeps it.
+    /// The last one counts, but silence is no choice: removing an object together with its `Keep`
+    /// rule keeps it.
     pub fn last_choice(
         &self,
         id: &ObjectId,
@@ -202,12 +221,12 @@ impl Rules {
             by_rule: true,
         };
         match self.deletion_choice(id) {
-            Some(now) if !now.by_rule && earlier == Some(KEPT_BY_RULE) => earlier,
-            now => now.or(earlier),
+            Some(current) if !current.by_rule && earlier == Some(KEPT_BY_RULE) => earlier,
+            current => current.or(earlier),
         }
     }
 
-    /// The fate of an object that is no longer wanted.
+    /// What becomes of an object that is no longer wanted.
     pub fn deletion(&self, id: &ObjectId, earlier: Option<DeletionChoice>) -> Deletion {
         let default = if is_kept_by_default(id) {
             Deletion::Keep
@@ -220,7 +239,7 @@ impl Rules {
 
     /// Whether a rule that names the object's kind says `Delete`. That outranks a keep mark.
     pub fn deletes_kind(&self, id: &ObjectId) -> bool {
-        self.naming_kind(id)
+        self.policies_naming_kind(id)
             .any(|policy| policy.deletion == Some(Deletion::Delete))
     }
 
@@ -228,11 +247,11 @@ impl Rules {
     pub fn recreates_kind(&self, id: &ObjectId) -> bool {
         self.deletes_kind(id)
             || self
-                .naming_kind(id)
+                .policies_naming_kind(id)
                 .any(|policy| policy.on_immutable == Some(OnImmutable::Recreate))
     }
 
-    fn naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = PolicyChoices> {
+    fn policies_naming_kind(&self, id: &ObjectId) -> impl Iterator<Item = PolicyChoices> {
         self.matching(id)
             .filter(move |rule| rule.matcher.kind == id.kind)
             .map(|rule| rule.settings.policy)
@@ -251,12 +270,13 @@ impl Rules {
 
 /// Deleting one of these destroys data, or many other objects.
 pub fn is_kept_by_default(id: &ObjectId) -> bool {
-    id.group.is_empty()
-        && matches!(
-            id.kind.as_str(),
+    matches!(
+        (id.group.as_str(), id.kind.as_str()),
+        (
+            "",
             "Namespace" | "PersistentVolume" | "PersistentVolumeClaim"
-        )
-        || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
+        ) | ("apiextensions.k8s.io", "CustomResourceDefinition")
+    )
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! What the property tests of CEL and JSONPath share: objects with few names, so that random paths find something.
+//! What the property tests of CEL and JSONPath share: objects with few names, so that random paths
+//! find something.
 
 use proptest::{
     prelude::*,
@@ -59,12 +60,12 @@ pub(super) fn filled(
         .boxed()
 }
 
-/// With a few characters replaced, as by a slip of the hand.
+/// With a few characters replaced, as by typos.
 pub(super) fn damaged(text: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
     let stray = select("\\'\"()[]{}.,?:@$*-!`0é\n ".chars().collect::<Vec<_>>());
-    (text, prop::collection::vec((any::<Index>(), stray), 1..4)).prop_map(|(text, slips)| {
+    (text, prop::collection::vec((any::<Index>(), stray), 1..4)).prop_map(|(text, typos)| {
         let mut characters: Vec<_> = text.chars().collect();
-        for (place, stray) in slips {
+        for (place, stray) in typos {
             *place.get_mut(&mut characters) = stray;
         }
         characters.into_iter().collect()

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use cel::{
     IdedExpr,
-    common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
+    common::ast::{
+        CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedEntryExpr, LiteralValue, operators,
+    },
 };
 use serde_json::Value;
 
@@ -37,7 +39,8 @@ pub(super) fn charge(
         repeats: 1.0,
         budget,
     };
-    estimate.bound(expression).map(drop)
+    estimate.bound(expression)?;
+    Ok(())
 }
 
 /// The most that an expression's value can be.
@@ -55,6 +58,7 @@ struct Bound {
 
 impl Bound {
     const SCALAR: Self = Self::text(0);
+    const EMPTY_MAP: Self = Self::text(MAP_COST as usize);
 
     const fn text(bytes: usize) -> Self {
         let weight = VALUE_COST as f64 + bytes as f64;
@@ -70,21 +74,26 @@ impl Bound {
         budget.spend(VALUE_COST / 4)?;
         match value {
             Value::String(text) => Ok(Self::text(text.len())),
-            Value::Array(items) => items.iter().try_fold(Self::SCALAR, |list, item| {
-                Ok(list.with(Self::of(item, budget)?))
-            }),
+            Value::Array(items) => {
+                let mut list = Self::SCALAR;
+                for item in items {
+                    list = list.with_element(Self::of(item, budget)?);
+                }
+                Ok(list)
+            }
             Value::Object(fields) => {
-                fields
-                    .iter()
-                    .try_fold(Self::text(MAP_COST as usize), |map, (name, field)| {
-                        Ok(map.with(Self::of(field, budget)?.plus(Self::text(name.len()))))
-                    })
+                let mut map = Self::EMPTY_MAP;
+                for (name, field) in fields {
+                    let entry = Self::of(field, budget)?.plus(Self::text(name.len()));
+                    map = map.with_element(entry);
+                }
+                Ok(map)
             }
             _ => Ok(Self::SCALAR),
         }
     }
 
-    fn with(self, element: Self) -> Self {
+    fn with_element(self, element: Self) -> Self {
         Self {
             weight: self.weight + element.weight,
             element_weight: self.element_weight.max(element.weight),
@@ -115,10 +124,12 @@ impl Bound {
     }
 }
 
+/// Walks an expression, and spends the most that each part of it can cost.
 struct CostEstimator<'a> {
     object: &'a Value,
     /// Those of the loops around the current expression, outermost first.
     variables: Vec<(&'a str, Bound)>,
+    /// Of the object's values, by address, so that each is walked once.
     measured: HashMap<*const Value, Bound>,
     /// How often those loops may run it.
     repeats: f64,
@@ -126,13 +137,16 @@ struct CostEstimator<'a> {
 }
 
 impl<'a> CostEstimator<'a> {
+    /// Spends `cost` for each time that the current expression may run.
     fn spend(&mut self, cost: f64) -> Result<(), OverBudget> {
         let cost = self.repeats * cost;
-        // An unbounded value in a loop over nothing costs zero times infinity, which would be cast to zero.
+        // An unbounded value in a loop over nothing costs zero times infinity, which would be cast
+        // to zero.
         self.budget
             .spend(if cost.is_nan() { u64::MAX } else { cost as u64 })
     }
 
+    /// Spends the cost of evaluating the expression, and returns the bound on its value.
     fn bound(&mut self, expression: &'a IdedExpr) -> Result<Bound, OverBudget> {
         if let Some(field) = Field::read_by(expression) {
             return self.field(expression, &field);
@@ -150,32 +164,39 @@ impl<'a> CostEstimator<'a> {
             Expr::Struct(_) => return Err(OverBudget),
             Expr::Call(call) => return self.call(call),
             Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
-            Expr::List(list) => list
-                .elements
-                .iter()
-                .try_fold(Bound::SCALAR, |all, element| {
-                    Ok(all.with(self.bound(element)?))
-                })?,
-            Expr::Map(map) => {
-                map.entries
-                    .iter()
-                    .try_fold(Bound::text(MAP_COST as usize), |all, entry| {
-                        let EntryExpr::MapEntry(entry) = &entry.expr else {
-                            return Err(OverBudget);
-                        };
-                        Ok(all.with(self.bound(&entry.key)?.plus(self.bound(&entry.value)?)))
-                    })?
-            }
+            Expr::List(list) => self.list(&list.elements)?,
+            Expr::Map(map) => self.map(&map.entries)?,
         };
         self.spend(made.weight)?;
         Ok(made)
+    }
+
+    fn list(&mut self, elements: &'a [IdedExpr]) -> Result<Bound, OverBudget> {
+        let mut list = Bound::SCALAR;
+        for element in elements {
+            list = list.with_element(self.bound(element)?);
+        }
+        Ok(list)
+    }
+
+    fn map(&mut self, entries: &'a [IdedEntryExpr]) -> Result<Bound, OverBudget> {
+        let mut map = Bound::EMPTY_MAP;
+        for entry in entries {
+            let EntryExpr::MapEntry(entry) = &entry.expr else {
+                return Err(OverBudget);
+            };
+            let key = self.bound(&entry.key)?;
+            let value = self.bound(&entry.value)?;
+            map = map.with_element(key.plus(value));
+        }
+        Ok(map)
     }
 
     fn field(&mut self, expression: &'a IdedExpr, field: &Field<'a>) -> Result<Bound, OverBudget> {
         let found = match self.exact(expression) {
             Some(value) => self.exact_field(expression, value)?,
             None => {
-                self.look_up(expression)?;
+                self.charge_lookup(expression)?;
                 let found = self.bound(field.operand)?.element();
                 // A field of an optional is copied, and any variable of a loop may hold one.
                 self.spend(found.weight)?;
@@ -195,8 +216,10 @@ impl<'a> CostEstimator<'a> {
         value: &'a Value,
     ) -> Result<Bound, OverBudget> {
         for step in path(expression) {
-            self.look_up(step)?;
-            if let Some(copied) = self.exact(step).filter(|_| path(step).any(is_optional)) {
+            self.charge_lookup(step)?;
+            if let Some(copied) = self.exact(step)
+                && path(step).any(is_optional)
+            {
                 let copy = self.measure(copied)?;
                 self.spend(copy.weight)?;
             }
@@ -208,10 +231,9 @@ impl<'a> CostEstimator<'a> {
         }
     }
 
-    fn look_up(&mut self, expression: &IdedExpr) -> Result<(), OverBudget> {
-        self.spend(
-            STEP_COST + SCOPE_COST * (self.variables.len() + path(expression).count()) as f64,
-        )
+    fn charge_lookup(&mut self, expression: &IdedExpr) -> Result<(), OverBudget> {
+        let lookups = self.variables.len() + path(expression).count();
+        self.spend(STEP_COST + SCOPE_COST * lookups as f64)
     }
 
     /// The value itself, if the expression is a plain path into the object.

@@ -1,4 +1,5 @@
-//! `matches`, in place of the library's, which compiles its pattern at each call and without a limit.
+//! `matches`, in place of the library's, which compiles its pattern at each call and without a
+//! limit.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -22,7 +23,8 @@ pub(super) const FUNCTION: &str = "@matches";
 
 type CompiledPatterns = HashMap<String, Result<Pattern, PatternError>>;
 
-/// The patterns that are written out in an expression. They are compiled once, when they are first needed.
+/// The patterns that are written out in an expression. They are compiled once, when they are first
+/// needed.
 #[derive(Default)]
 pub(super) struct LiteralPatterns {
     sources: BTreeSet<String>,
@@ -45,12 +47,13 @@ impl LiteralPatterns {
             if let Some(target) = call.target.take() {
                 call.args.insert(0, *target);
             }
-            self.sources
-                .extend(call.args.get(1).and_then(syntax::text).map(String::from));
+            if let Some(source) = call.args.get(1).and_then(syntax::text) {
+                self.sources.insert(source.into());
+            }
         }
-        syntax::children_mut(expression)
-            .into_iter()
-            .for_each(|child| self.visit(child));
+        for child in syntax::children_mut(expression) {
+            self.visit(child);
+        }
     }
 
     /// One budget covers them all, and so also bounds the memory that they keep.
@@ -63,11 +66,12 @@ impl LiteralPatterns {
     }
 
     pub(super) fn check(&self) -> Result<(), PatternError> {
-        let failure = self
-            .sources
-            .iter()
-            .find_map(|source| self.compiled()[source].as_ref().err());
-        failure.cloned().map_or(Ok(()), Err)
+        for source in &self.sources {
+            if let Err(error) = &self.compiled()[source] {
+                return Err(error.clone());
+            }
+        }
+        Ok(())
     }
 
     /// Lets `context` match for as long as `budget` lasts.
@@ -76,6 +80,7 @@ impl LiteralPatterns {
         context: &mut Context,
         budget: Budget,
     ) -> Result<Matcher, OverBudget> {
+        // Compiling them is not trivial.
         if budget.is_trivial() && !self.sources.is_empty() && self.compiled.get().is_none() {
             return Err(OverBudget);
         }
@@ -110,6 +115,7 @@ impl Matcher {
 
 struct MatcherState {
     literals: Arc<CompiledPatterns>,
+    /// The patterns that the expression builds as it runs.
     computed: CompiledPatterns,
     budget: Budget,
     is_over_budget: bool,
@@ -143,9 +149,9 @@ impl MatcherState {
                 .entry(source.into())
                 .or_insert_with(|| Pattern::compile(source, &mut self.budget)),
         };
-        Ok(pattern
-            .as_ref()
-            .map_err(Clone::clone)?
-            .is_match(text, &mut self.budget)?)
+        match pattern {
+            Ok(pattern) => Ok(pattern.is_match(text, &mut self.budget)?),
+            Err(error) => Err(error.clone()),
+        }
     }
 }

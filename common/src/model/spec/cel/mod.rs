@@ -1,5 +1,5 @@
-//! CEL conditions. The interpreter cannot be stopped, so an upper bound on the cost is worked out before it starts.
-//! Only regular expressions, which it leaves to us, are charged as they run.
+//! CEL conditions. The interpreter cannot be stopped, so an upper bound on the cost is worked out
+//! before it starts. Only regular expressions, which it leaves to us, are charged as they run.
 
 mod cost;
 mod matching;
@@ -7,6 +7,7 @@ mod pattern;
 mod projection;
 #[cfg(test)]
 mod properties;
+mod scan;
 mod states;
 mod syntax;
 #[cfg(test)]
@@ -14,7 +15,7 @@ mod tests;
 
 use std::sync::{Arc, LazyLock};
 
-use cel::{Context, Env, IdedExpr, common::types::CelBool, parser::Parser};
+use cel::{Context, Env, IdedExpr, ParseErrors, common::types::CelBool, parser::Parser};
 use serde_json::Value;
 
 pub use self::pattern::PatternError;
@@ -29,12 +30,14 @@ const OBJECT: &str = "object";
 
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
+/// A compiled CEL expression that says true or false of an object.
 pub struct Condition {
     expression: IdedExpr,
     projection: Projection,
     patterns: LiteralPatterns,
 }
 
+/// Why a condition has no answer for an object.
 #[derive(Debug, PartialEq, Eq)]
 pub enum EvaluationError {
     TooCostly,
@@ -69,7 +72,8 @@ impl Condition {
         evaluator::compile(|| Self::parse(source))
     }
 
-    /// Refuses an expression that no object could get an answer from, or that has a pattern which cannot be used.
+    /// Refuses an expression that no object could get an answer from, or that has a pattern which
+    /// cannot be used.
     pub fn check(&self) -> Result<(), ExpressionError> {
         evaluator::compile(|| {
             self.patterns.check()?;
@@ -92,16 +96,7 @@ impl Condition {
             .max_recursion_depth(24)
             .error_recovery_limit(1)
             .enable_optional_syntax(true);
-        let mut expression =
-            parser
-                .parse(source)
-                .map_err(|failure| match failure.errors.first() {
-                    Some(error) => ExpressionError::Syntax {
-                        column: error.pos.1,
-                        problem: clip(&error.msg, 200),
-                    },
-                    None => ExpressionError::Malformed,
-                })?;
+        let mut expression = parser.parse(source).map_err(syntax_error)?;
         if let Some(name) = syntax::undefined_name(&expression) {
             return Err(ExpressionError::Undefined(name.into()));
         }
@@ -126,14 +121,24 @@ impl Condition {
         let outcome = cel::Value::resolve_val(&self.expression, &context);
         // `||` and `exists` pass over errors, so the outcome may not show this.
         matcher.check_budget()?;
-        Ok(
-            match outcome.map(|value| value.downcast_ref::<CelBool>().map(|flag| *flag.inner())) {
-                Ok(Some(answer)) => Ok(answer),
-                Ok(None) => Err(EvaluationError::Error(
+        Ok(match outcome {
+            Ok(value) => match value.downcast_ref::<CelBool>() {
+                Some(answer) => Ok(*answer.inner()),
+                None => Err(EvaluationError::Error(
                     "the expression does not give true or false".into(),
                 )),
-                Err(error) => Err(EvaluationError::Error(clip(&error.to_string(), 200))),
             },
-        )
+            Err(error) => Err(EvaluationError::Error(clip(&error.to_string(), 200))),
+        })
+    }
+}
+
+fn syntax_error(failure: ParseErrors) -> ExpressionError {
+    match failure.errors.first() {
+        Some(error) => ExpressionError::Syntax {
+            column: error.pos.1,
+            problem: clip(&error.msg, 200),
+        },
+        None => ExpressionError::Malformed,
     }
 }

@@ -2,13 +2,17 @@
 
 use regex::{Regex, RegexBuilder};
 
-use super::states;
+use super::{
+    scan::{take_char, take_enclosed},
+    states,
+};
 use crate::model::{
     evaluator::{Budget, OverBudget},
     text::quote,
 };
 
-/// The library does not tell a pattern's compiled size, so it counts as the first of these that it fits in.
+/// The library does not tell a pattern's compiled size, so it counts as the first of these that it
+/// fits in.
 const SIZES: [usize; 5] = [2 << 10, 8 << 10, 32 << 10, 128 << 10, 512 << 10];
 const MAX_SOURCE_BYTES: usize = 1024;
 /// What a search may keep, so as to be faster the next time.
@@ -21,12 +25,13 @@ const COMPILED_BYTE_COST: u64 = 30;
 const UNICODE_CLASS_COST: u64 = 100_000;
 /// Ignoring case takes a look at every character of a class, and there may be a million.
 const FOLDING_COST: u64 = 6_000_000;
-/// For each state that a search may be in, at each byte. Most searches are a hundred times faster, but the library
-/// does not tell which, and the slowest take about twice this.
+/// For each state that a search may be in, at each byte. Most searches are a hundred times faster,
+/// but the library does not tell which, and the slowest take about twice this.
 const STATE_COST: u64 = 6;
 /// Those of a search itself, whatever its pattern.
 const SEARCH_STATES: u64 = 4;
-/// The compiled size bounds the cost too: the states take at least this many bytes for each unit of it.
+/// The compiled size bounds the cost too: the states take at least this many bytes for each unit of
+/// it.
 const COMPILED_BYTES_PER_COST: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +50,7 @@ impl From<OverBudget> for PatternError {
     }
 }
 
+/// A compiled regular expression, with what a search costs.
 pub(super) struct Pattern {
     regex: Regex,
     /// For each byte of a text.
@@ -59,33 +65,18 @@ impl Pattern {
         let translation = Translation::of(source);
         for size in SIZES {
             budget.spend(translation.cost() + COMPILED_BYTE_COST * size as u64)?;
-            match RegexBuilder::new(&translation.text)
+            let built = RegexBuilder::new(&translation.text)
                 .octal(true)
                 .size_limit(size)
                 .dfa_size_limit(CACHE_BYTES)
-                .build()
-            {
+                .build();
+            match built {
                 Ok(regex) => {
-                    return Ok(Self {
-                        regex,
-                        byte_cost: translation.byte_cost(size),
-                    });
+                    let byte_cost = translation.byte_cost(size);
+                    return Ok(Self { regex, byte_cost });
                 }
                 Err(regex::Error::CompiledTooBig(_)) => {}
-                Err(error) => {
-                    // The lines before the last draw the translation, which the user did not write.
-                    let error = error.to_string();
-                    let problem = error
-                        .lines()
-                        .last()
-                        .unwrap_or_default()
-                        .trim_start_matches("error: ")
-                        .into();
-                    return Err(PatternError::Invalid {
-                        pattern: quote(source),
-                        problem,
-                    });
-                }
+                Err(error) => return Err(invalid_pattern(source, &error)),
             }
         }
         Err(PatternError::TooCostly)
@@ -94,6 +85,16 @@ impl Pattern {
     pub(super) fn is_match(&self, text: &str, budget: &mut Budget) -> Result<bool, OverBudget> {
         budget.spend(self.byte_cost * (text.len() as u64 + 1))?;
         Ok(self.regex.is_match(text))
+    }
+}
+
+fn invalid_pattern(source: &str, error: &regex::Error) -> PatternError {
+    // The lines before the last draw the translation, which the user did not write.
+    let message = error.to_string();
+    let last_line = message.lines().last().unwrap_or_default();
+    PatternError::Invalid {
+        pattern: quote(source),
+        problem: last_line.trim_start_matches("error: ").into(),
     }
 }
 
@@ -113,9 +114,9 @@ impl Translation {
         let mut rest = source;
         while let Some(next) = take_char(&mut rest) {
             match next {
-                '\\' => translation.escape(&mut rest),
-                '[' => translation.class(&mut rest),
-                '{' if !starts_with_count(rest) => translation.literal('{'),
+                '\\' => translation.push_escape(&mut rest),
+                '[' => translation.push_class(&mut rest),
+                '{' if !starts_with_count(rest) => translation.push_literal('{'),
                 '(' => {
                     let flags = rest
                         .strip_prefix('?')
@@ -144,22 +145,22 @@ impl Translation {
     fn byte_cost(&self, compiled_size: usize) -> u64 {
         let by_size = (compiled_size / COMPILED_BYTES_PER_COST) as u64;
         let states = states::count(&self.text).unwrap_or(u64::MAX);
-        by_size.min(
-            states
-                .saturating_add(SEARCH_STATES)
-                .saturating_mul(STATE_COST),
-        )
+        let by_states = states
+            .saturating_add(SEARCH_STATES)
+            .saturating_mul(STATE_COST);
+        by_size.min(by_states)
     }
 
-    fn literal(&mut self, character: char) {
+    fn push_literal(&mut self, character: char) {
         self.text
             .push_str(&regex::escape(character.encode_utf8(&mut [0; 4])));
     }
 
     /// `rest` follows a backslash.
-    fn escape(&mut self, rest: &mut &str) {
+    fn push_escape(&mut self, rest: &mut &str) {
         let Some(letter) = take_char(rest) else {
-            return self.text.push('\\');
+            self.text.push('\\');
+            return;
         };
         match letter {
             'd' => self.text.push_str("[0-9]"),
@@ -175,27 +176,25 @@ impl Translation {
                 self.text.push_str(&regex::escape(quoted));
                 *rest = after;
             }
-            'p' | 'P' => self.unicode_class(letter, rest),
+            'p' | 'P' => self.push_unicode_class(letter, rest),
             'x' | 'u' | 'U' => {
                 self.text.extend(['\\', letter]);
                 self.text
                     .push_str(take_enclosed(rest, "{", "}").unwrap_or_default());
             }
-            _ if letter.is_ascii_punctuation() => self.literal(letter),
+            _ if letter.is_ascii_punctuation() => self.push_literal(letter),
             _ => self.text.extend(['\\', letter]),
         }
     }
 
-    fn unicode_class(&mut self, letter: char, rest: &mut &str) {
+    fn push_unicode_class(&mut self, letter: char, rest: &mut &str) {
         self.unicode_classes += 1;
         self.wide_classes += 1;
         let name = take_enclosed(rest, "{", "}").unwrap_or_default();
         let negated = name.strip_prefix("{^");
-        self.text.push_str(if (letter == 'P') == negated.is_some() {
-            r"\p"
-        } else {
-            r"\P"
-        });
+        // `\P{^Greek}` is negated twice.
+        let is_positive = (letter == 'P') == negated.is_some();
+        self.text.push_str(if is_positive { r"\p" } else { r"\P" });
         match negated {
             Some(name) => self.text.extend(["{", name]),
             None => self.text.push_str(name),
@@ -203,7 +202,7 @@ impl Translation {
     }
 
     /// `rest` follows the opening bracket. RE2 has no nested classes, and no `&&`, `~~` or `--`.
-    fn class(&mut self, rest: &mut &str) {
+    fn push_class(&mut self, rest: &mut &str) {
         let whole = *rest;
         self.text.push('[');
         if let Some(after) = rest.strip_prefix('^') {
@@ -213,62 +212,51 @@ impl Translation {
         let mut is_first = true;
         while !rest.is_empty() && (is_first || !rest.starts_with(']')) {
             is_first = false;
-            let may_start_range = self.class_member(rest);
-            if let Some(end) = rest
-                .strip_prefix('-')
-                .filter(|end| may_start_range && !end.starts_with(']'))
+            let may_start_range = self.push_class_member(rest);
+            if may_start_range
+                && let Some(end) = rest.strip_prefix('-')
+                && !end.starts_with(']')
             {
                 self.text.push('-');
                 *rest = end;
-                self.class_member(rest);
+                self.push_class_member(rest);
             }
         }
         let members = &whole[..whole.len() - rest.len()];
         let wide = [
             r"\D", r"\W", r"\S", r"\p", r"\P", r"\x{", r"\u", r"\U", "[:^",
         ];
-        self.wide_classes +=
-            u64::from(!members.is_ascii() || wide.iter().any(|mark| members.contains(mark)));
-        self.text.extend(take_char(rest));
+        if !members.is_ascii() || wide.iter().any(|mark| members.contains(mark)) {
+            self.wide_classes += 1;
+        }
+        if let Some(closing) = take_char(rest) {
+            self.text.push(closing);
+        }
     }
 
     /// Returns whether it is one character.
-    fn class_member(&mut self, rest: &mut &str) -> bool {
+    fn push_class_member(&mut self, rest: &mut &str) -> bool {
         if let Some(named) = take_enclosed(rest, "[:", ":]") {
             // Whatever is not a plain name must not reach the library as a nested class.
             let name = named[2..named.len() - 2].trim_start_matches('^');
             let is_name = name.bytes().all(|byte| byte.is_ascii_lowercase());
-            self.text.push_str(&if is_name {
-                named.into()
+            if is_name {
+                self.text.push_str(named);
             } else {
-                regex::escape(named)
-            });
+                self.text.push_str(&regex::escape(named));
+            }
             return false;
         }
         let is_class = rest
             .strip_prefix('\\')
-            .is_some_and(|it| it.starts_with(['d', 'D', 'w', 'W', 's', 'S', 'p', 'P']));
+            .is_some_and(|escaped| escaped.starts_with(['d', 'D', 'w', 'W', 's', 'S', 'p', 'P']));
         match take_char(rest) {
-            Some('\\') => self.escape(rest),
-            Some(other) => self.literal(other),
+            Some('\\') => self.push_escape(rest),
+            Some(other) => self.push_literal(other),
             None => {}
         }
         !is_class
     }
-}
-
-pub(super) fn take_char(rest: &mut &str) -> Option<char> {
-    let first = rest.chars().next()?;
-    *rest = &rest[first.len_utf8()..];
-    Some(first)
-}
-
-/// With both ends.
-fn take_enclosed<'a>(rest: &mut &'a str, open: &str, close: &str) -> Option<&'a str> {
-    let inside = rest.strip_prefix(open)?.find(close)?;
-    let (taken, after) = rest.split_at(open.len() + inside + close.len());
-    *rest = after;
-    Some(taken)
 }
 
 /// Whether a brace before `rest` opens `{2}`, `{2,}` or `{2,5}`. Any other stands for itself.

@@ -1,4 +1,5 @@
-//! Gives the interpreter only the fields that an expression names, so that the rest of an object costs nothing.
+//! Gives the interpreter only the fields that an expression names, so that the rest of an object
+//! costs nothing.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -22,6 +23,7 @@ use crate::model::evaluator::{Budget, OverBudget};
 /// What an expression can see of one value.
 #[derive(Default)]
 pub(super) struct Projection {
+    /// All of it is seen, whatever `fields` says.
     is_whole: bool,
     fields: BTreeMap<String, Projection>,
 }
@@ -41,27 +43,27 @@ impl Projection {
     fn add(&mut self, expression: &IdedExpr) {
         match self.follow(expression) {
             Some(end) => end.is_whole |= !syntax::is_presence_test(expression),
-            None => syntax::children(expression)
-                .into_iter()
-                .for_each(|child| self.add(child)),
+            None => {
+                for child in syntax::children(expression) {
+                    self.add(child);
+                }
+            }
         }
     }
 
-    /// None unless the expression is a plain path into the object. A loop's variable of that name only adds fields.
+    /// None unless the expression is a plain path into the object. A loop's variable of that name
+    /// only adds fields.
     fn follow(&mut self, expression: &IdedExpr) -> Option<&mut Self> {
         if let Expr::Ident(name) = &expression.expr {
             return (name.trim_start_matches('.') == OBJECT).then_some(self);
         }
         let field = Field::read_by(expression)?;
-        Some(
-            self.follow(field.operand)?
-                .fields
-                .entry(field.name.into())
-                .or_default(),
-        )
+        let parent = self.follow(field.operand)?;
+        Some(parent.fields.entry(field.name.into()).or_default())
     }
 
-    /// The library's own conversion makes positive numbers unsigned, and then `replicas - 1` does not type-check.
+    /// The library's own conversion makes positive numbers unsigned, and then `replicas - 1` does
+    /// not type-check.
     pub(super) fn convert<'v>(
         &self,
         value: &'v Value,
@@ -77,11 +79,13 @@ impl Projection {
             },
             Value::String(text) => Box::new(CelString::from(text.as_str())),
             Value::Array(items) => {
-                let items = items
-                    .iter()
-                    .filter(|_| self.is_whole)
-                    .map(|item| WHOLE.convert(item, budget));
-                Box::new(CelList::from(items.collect::<Result<Vec<_>, _>>()?))
+                let mut list = Vec::new();
+                if self.is_whole {
+                    for item in items {
+                        list.push(WHOLE.convert(item, budget)?);
+                    }
+                }
+                Box::new(CelList::from(list))
             }
             Value::Object(fields) => {
                 budget.spend(MAP_COST)?;

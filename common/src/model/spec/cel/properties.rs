@@ -66,7 +66,8 @@ proptest! {
     fn an_expression_gets_the_librarys_answer(source in source(), object in object()) {
         let Ok(condition) = Condition::parse(&source) else { return Ok(()) };
         let Ok(answer) = condition.evaluate_within(&object, Budget::FULL) else { return Ok(()) };
-        // Patterns differ by design, and the order in which a map is gone through differs from run to run.
+        // Patterns differ by design, and the order in which a map is gone through differs from run
+        // to run.
         if ![".matches(", ".map(", ".filter("].iter().any(|call| source.contains(call)) {
             prop_assert_eq!(answer.ok(), plain_answer(&source, &object));
         }
@@ -74,12 +75,16 @@ proptest! {
 
     #[test]
     fn a_damaged_expression_is_refused_or_runs(source in damaged(source()), object in object()) {
-        let _any_outcome = Condition::parse(&source).map(|condition| condition.evaluate_within(&object, Budget::FULL));
+        let Ok(condition) = Condition::parse(&source) else { return Ok(()) };
+        let _any_outcome = condition.evaluate_within(&object, Budget::FULL);
     }
 
     #[test]
-    fn any_pattern_is_refused_or_runs(parts in prop::collection::vec(select(PATTERN_PARTS), 0..10)) {
+    fn any_pattern_is_refused_or_runs(
+        parts in prop::collection::vec(select(PATTERN_PARTS), 0..10),
+    ) {
         let mut budget = Budget::FULL;
-        let _any_outcome = Pattern::compile(&parts.concat(), &mut budget).map(|it| it.is_match("aé b", &mut budget));
+        let Ok(pattern) = Pattern::compile(&parts.concat(), &mut budget) else { return Ok(()) };
+        let _any_outcome = pattern.is_match("aé b", &mut budget);
     }
 }

@@ -1,10 +1,12 @@
 //! How many states a search for a pattern can be in at once, which bounds its time for each byte.
 //!
-//! The compiled size overstates that: `.` or `\pL` takes many states, and a search is in only one of them.
+//! The compiled size overstates that: `.` or `\pL` takes many states, and a search is in only one
+//! of them.
 
-use super::pattern::take_char;
+use super::scan::{take_char, take_until};
 
-/// A state that looks a byte up in the ranges of a Unicode class, such as `\pL`, takes as long as this many others.
+/// A state that looks a byte up in the ranges of a Unicode class, such as `\pL`, takes as long as
+/// this many others.
 const UNICODE_CLASS_STATES: u64 = 3;
 /// The ranges of a class are tried in turn, so a long one counts as several states.
 const CLASS_BYTES_PER_STATE: u64 = 12;
@@ -12,8 +14,10 @@ const MAX_CLASS_STATES: u64 = 5;
 /// A group records where it starts and ends.
 const GROUP_STATES: u64 = 2;
 
+/// The states of a group that is being read.
 #[derive(Default)]
 struct Group {
+    /// Of all its items but the last.
     earlier: u64,
     /// Of the item that a repetition would apply to.
     last: u64,
@@ -30,7 +34,8 @@ impl Group {
     }
 }
 
-/// `pattern` is a translation that compiles. None if it may have comments, which could hide its structure.
+/// `pattern` is a translation that compiles. None if it may have comments, which could hide its
+/// structure.
 pub(super) fn count(pattern: &str) -> Option<u64> {
     let mut outer = Vec::new();
     let mut group = Group::default();
@@ -58,26 +63,22 @@ pub(super) fn count(pattern: &str) -> Option<u64> {
 /// `counts` is as in `{2}`, `{2,}` or `{2,5}`. Each copy that is optional also has a branch.
 fn repeated(item: u64, counts: &str) -> Option<u64> {
     let least: u64 = counts.split(',').next()?.parse().ok()?;
-    let most = counts
-        .rsplit(',')
-        .next()?
-        .parse()
-        .unwrap_or(least.saturating_add(1));
-    Some(
-        item.saturating_mul(most)
-            .saturating_add(most.saturating_sub(least)),
-    )
+    let last_count = counts.rsplit(',').next()?;
+    let most = last_count.parse().unwrap_or(least.saturating_add(1));
+    let branches = most.saturating_sub(least);
+    Some(item.saturating_mul(most).saturating_add(branches))
 }
 
 /// `rest` follows a backslash.
 fn take_escape(rest: &mut &str) -> Option<u64> {
     let letter = take_char(rest)?;
+    let is_unicode_class = "pP".contains(letter);
     if "pPxuU".contains(letter) && rest.starts_with('{') {
         take_until(rest, '}')?;
-    } else if "pP".contains(letter) {
+    } else if is_unicode_class {
         take_char(rest)?;
     }
-    Some(if "pP".contains(letter) {
+    Some(if is_unicode_class {
         UNICODE_CLASS_STATES
     } else {
         1
@@ -98,11 +99,8 @@ fn take_class(rest: &mut &str) -> Option<u64> {
         }
     }
     let length = (whole.len() - rest.len()) as u64;
-    Some(
-        states
-            .max(1 + length / CLASS_BYTES_PER_STATE)
-            .min(MAX_CLASS_STATES),
-    )
+    let by_length = 1 + length / CLASS_BYTES_PER_STATE;
+    Some(states.max(by_length).min(MAX_CLASS_STATES))
 }
 
 /// `rest` follows the opening parenthesis.
@@ -118,12 +116,6 @@ fn skip_group_header(rest: &mut &str) -> Option<()> {
         *rest = rest.strip_prefix(':').unwrap_or(rest);
     }
     Some(())
-}
-
-fn take_until<'a>(rest: &mut &'a str, end: char) -> Option<&'a str> {
-    let (taken, after) = rest.split_once(end)?;
-    *rest = after;
-    Some(taken)
 }
 
 #[cfg(test)]

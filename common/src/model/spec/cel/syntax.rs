@@ -72,6 +72,7 @@ pub(super) fn children_mut(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
     }
 }
 
+/// The value of a string literal.
 pub(super) fn text(expression: &IdedExpr) -> Option<&str> {
     match &expression.expr {
         Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
@@ -111,6 +112,7 @@ impl<'a> Field<'a> {
     }
 }
 
+/// Whether it is `has(a.b)`.
 pub(super) fn is_presence_test(expression: &IdedExpr) -> bool {
     matches!(&expression.expr, Expr::Select(select) if select.test)
 }
@@ -122,7 +124,9 @@ pub(super) fn undefined_name(expression: &IdedExpr) -> Option<&str> {
 fn undefined_in<'a>(expression: &'a IdedExpr, scope: &[&str]) -> Option<&'a str> {
     match &expression.expr {
         Expr::Ident(name) => {
-            Some(name.as_str()).filter(|name| !scope.contains(name) && !TYPES.contains(name))
+            let name = name.as_str();
+            let is_defined = scope.contains(&name) || TYPES.contains(&name);
+            (!is_defined).then_some(name)
         }
         Expr::Comprehension(comprehension) => {
             let inner = [scope, &[&comprehension.iter_var, &comprehension.accu_var]].concat();

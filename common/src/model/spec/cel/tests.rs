@@ -1,3 +1,5 @@
+//! What conditions answer, and which are stopped or refused for their cost.
+
 use serde_json::json;
 
 use super::*;
@@ -18,7 +20,8 @@ fn usual_checks_run_on_large_objects() {
     let conditions =
         json!([{"type": "Synced", "status": "False"}, {"type": "Ready", "status": "True"}]);
     let status = json!({"seen": 2, "conditions": conditions});
-    let object = json!({"metadata": {"generation": 2}, "spec": vec!["x".repeat(100); 20_000], "status": status});
+    let spec = vec!["x".repeat(100); 20_000];
+    let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
     for (source, answer) in [
         (
             "object.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')",

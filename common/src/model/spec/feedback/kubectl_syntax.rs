@@ -19,7 +19,7 @@ pub(super) fn to_standard(path: &str) -> Option<String> {
     let mut rest = path.chars().peekable();
     while let Some(next) = rest.next() {
         match next {
-            '\'' | '"' => standard.push_str(&json(quoted(&mut rest, next)?)),
+            '\'' | '"' => standard.push_str(&json_string(take_quoted(&mut rest, next)?)),
             '[' if rest.next_if_eq(&']').is_some() => standard.push_str("[0]"),
             '.' if is_in_number(&standard) => standard.push('.'),
             '.' => {
@@ -29,7 +29,7 @@ pub(super) fn to_standard(path: &str) -> Option<String> {
                         continue;
                     }
                 }
-                standard.push_str(&field(&mut rest)?);
+                standard.push_str(&take_field(&mut rest)?);
             }
             other => standard.push(other),
         }
@@ -43,21 +43,21 @@ fn is_in_number(before: &str) -> bool {
 }
 
 /// What follows a dot, in brackets.
-fn field(rest: &mut Rest) -> Option<String> {
+fn take_field(rest: &mut Rest) -> Option<String> {
     if rest.next_if_eq(&'*').is_some() {
         return Some("[*]".into());
     }
     let mut name = String::new();
-    while let Some(next) =
-        rest.next_if(|next| !next.is_whitespace() && !".,[]()$@'\"=!<>&|".contains(*next))
-    {
-        name.push(if next == '\\' { rest.next()? } else { next });
+    let is_in_name = |next: &char| !next.is_whitespace() && !".,[]()$@'\"=!<>&|".contains(*next);
+    while let Some(next) = rest.next_if(is_in_name) {
+        let unescaped = if next == '\\' { rest.next()? } else { next };
+        name.push(unescaped);
     }
-    (!name.is_empty()).then(|| format!("[{}]", json(name)))
+    (!name.is_empty()).then(|| format!("[{}]", json_string(name)))
 }
 
 /// Reads up to the closing quote. A backslash may also stand before a dot.
-fn quoted(rest: &mut Rest, quote: char) -> Option<String> {
+fn take_quoted(rest: &mut Rest, quote: char) -> Option<String> {
     let mut text = String::from('"');
     loop {
         match rest.next()? {
@@ -72,7 +72,7 @@ fn quoted(rest: &mut Rest, quote: char) -> Option<String> {
     }
 }
 
-fn json(text: String) -> String {
+fn json_string(text: String) -> String {
     Value::String(text).to_string()
 }
 
@@ -83,7 +83,9 @@ pub(super) fn outside_quotes(path: &str) -> String {
     let mut rest = path.chars();
     while let Some(next) = rest.next() {
         match quote {
-            _ if next == '\\' => drop(rest.next()),
+            _ if next == '\\' => {
+                rest.next();
+            }
             None if next == '"' || next == '\'' => quote = Some(next),
             None => syntax.push(next),
             Some(open) if next == open => quote = None,

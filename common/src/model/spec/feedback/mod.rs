@@ -13,7 +13,7 @@ use jsonpath_rust::parser::{model::JpQuery, parse_json_path};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::select::Selection;
+use self::select::{Dialect, Selection};
 use crate::model::{
     evaluator::{self, Budget, OverBudget, Panicked},
     text::{clip, quote},
@@ -23,14 +23,6 @@ const MAX_PATH_BYTES: usize = 256;
 const MAX_VALUE_BYTES: usize = 1024;
 /// The parser backtracks at each `(` and `?`.
 const MAX_NESTING: usize = 6;
-
-/// Whose meaning a path has, where the two differ.
-#[derive(Clone, Copy, PartialEq)]
-enum Dialect {
-    /// It starts with `$`.
-    Standard,
-    Kubectl,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
@@ -48,6 +40,7 @@ pub enum PathError {
     Panicked(#[from] Panicked),
 }
 
+/// A compiled path.
 pub struct JsonPath {
     query: JpQuery,
     dialect: Dialect,
@@ -64,7 +57,8 @@ impl JsonPath {
         self.is_extended
     }
 
-    /// A string as it is, anything else as JSON, and several matches as a list. None also if it costs too much.
+    /// A string as it is, anything else as JSON, and several matches as a list. None also if it
+    /// costs too much.
     pub fn read(&self, object: &Value) -> Option<String> {
         evaluator::run(|budget| self.read_within(object, budget)).ok()?
     }
@@ -95,9 +89,10 @@ impl JsonPath {
             || syntax.contains("..")
             || syntax.contains(',')
             || syntax.trim_start_matches('$').contains('$');
-        let query =
-            as_written.or_else(|| parse_json_path(&kubectl_syntax::to_standard(bare)?).ok());
-        let query = query.ok_or_else(|| PathError::Malformed(text.into()))?;
+        let rewritten = || parse_json_path(&kubectl_syntax::to_standard(bare)?).ok();
+        let Some(query) = as_written.or_else(rewritten) else {
+            return Err(PathError::Malformed(text.into()));
+        };
         if !select::supports(&query.segments) {
             return Err(PathError::UnknownFunction(text.into()));
         }
@@ -114,12 +109,12 @@ impl JsonPath {
     }
 
     fn read_within(&self, object: &Value, budget: Budget) -> Result<Option<String>, OverBudget> {
-        let found = Selection {
+        let mut selection = Selection {
             root: object,
             dialect: self.dialect,
             budget,
-        }
-        .follow(&self.query.segments, object)?;
+        };
+        let found = selection.follow(&self.query.segments, object)?;
         Ok(match found[..] {
             [] => None,
             [Value::String(text)] => Some(clip(text, MAX_VALUE_BYTES)),
@@ -132,7 +127,8 @@ impl JsonPath {
 /// Stops writing at the limit, as matches may hold each other and so be far larger than the object.
 fn clipped_json(value: &impl Serialize) -> String {
     let mut buffer = io::Cursor::new([0; MAX_VALUE_BYTES + 4]);
-    let _fails_when_full = serde_json::to_writer(&mut buffer, value);
+    // Writing fails once the buffer is full, and what fits is all that is wanted.
+    let _ = serde_json::to_writer(&mut buffer, value);
     let written = &buffer.get_ref()[..buffer.position() as usize];
     clip(&String::from_utf8_lossy(written), MAX_VALUE_BYTES)
 }

@@ -34,8 +34,10 @@ proptest! {
     #[test]
     fn a_standard_path_finds_what_the_library_does(path in path(), object in object()) {
         let Ok(json_path) = JsonPath::parse(&path) else { return Ok(()) };
-        let mut selection = Selection { root: &object, dialect: json_path.dialect, budget: Budget::FULL };
-        let expected: Vec<_> = js_path_process(&json_path.query, &object).unwrap().into_iter().map(|it| it.val()).collect();
+        let dialect = json_path.dialect;
+        let mut selection = Selection { root: &object, dialect, budget: Budget::FULL };
+        let matches = js_path_process(&json_path.query, &object).unwrap();
+        let expected: Vec<_> = matches.into_iter().map(|found| found.val()).collect();
         prop_assert_eq!(selection.follow(&json_path.query.segments, &object), Ok(expected));
     }
 

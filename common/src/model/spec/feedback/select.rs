@@ -1,4 +1,5 @@
-//! Follows a parsed JSONPath through an object, and pays for each step. The library's evaluator cannot be stopped.
+//! Follows a parsed JSONPath through an object, and charges each step to a budget. The library's
+//! evaluator cannot be stopped.
 
 use std::{borrow::Cow, cmp::Ordering};
 
@@ -8,7 +9,6 @@ use jsonpath_rust::parser::model::{
 };
 use serde_json::Value;
 
-use super::Dialect;
 use crate::model::evaluator::{Budget, OverBudget};
 
 const STEP_COST: u64 = 50;
@@ -17,6 +17,15 @@ type Result<T> = std::result::Result<T, OverBudget>;
 /// None where a path leads to nothing.
 type Operand<'a> = Option<Cow<'a, Value>>;
 
+/// Whose meaning a path has, where the two differ.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    /// It starts with `$`.
+    Standard,
+    Kubectl,
+}
+
+/// One evaluation of a path on an object.
 pub(super) struct Selection<'a> {
     pub(super) root: &'a Value,
     pub(super) dialect: Dialect,
@@ -29,37 +38,39 @@ impl<'a> Selection<'a> {
         segments: &[Segment],
         start: &'a Value,
     ) -> Result<Vec<&'a Value>> {
-        segments.iter().try_fold(vec![start], |values, segment| {
-            self.segment(segment, &values)
-        })
+        let mut values = vec![start];
+        for segment in segments {
+            values = self.apply_segment(segment, &values)?;
+        }
+        Ok(values)
     }
 
-    fn step(&mut self) -> Result<()> {
+    fn charge_step(&mut self) -> Result<()> {
         self.budget.spend(STEP_COST)
     }
 
-    fn segment(&mut self, segment: &Segment, values: &[&'a Value]) -> Result<Vec<&'a Value>> {
-        self.step()?;
+    fn apply_segment(&mut self, segment: &Segment, values: &[&'a Value]) -> Result<Vec<&'a Value>> {
+        self.charge_step()?;
         let selectors = match segment {
             Segment::Descendant(inner) => {
                 let all = self.with_descendants(values)?;
-                return self.segment(inner, &all);
+                return self.apply_segment(inner, &all);
             }
             Segment::Selector(selector) => std::slice::from_ref(selector),
             Segment::Selectors(selectors) => selectors,
         };
         // kubectl takes each member of a union through all the values before the next.
-        let together = if self.dialect == Dialect::Kubectl {
+        let group_size = if self.dialect == Dialect::Kubectl {
             values.len().max(1)
         } else {
             1
         };
         let mut found = Vec::new();
-        for group in values.chunks(together) {
+        for group in values.chunks(group_size) {
             for selector in selectors {
-                group
-                    .iter()
-                    .try_for_each(|value| self.select(selector, value, &mut found))?;
+                for value in group {
+                    self.select(selector, value, &mut found)?;
+                }
             }
         }
         Ok(found)
@@ -71,7 +82,7 @@ impl<'a> Selection<'a> {
         while let Some(value) = pending.pop() {
             all.push(value);
             for child in children(value).rev() {
-                self.step()?;
+                self.charge_step()?;
                 pending.push(child);
             }
         }
@@ -84,20 +95,20 @@ impl<'a> Selection<'a> {
         value: &'a Value,
         found: &mut Vec<&'a Value>,
     ) -> Result<()> {
-        self.step()?;
+        self.charge_step()?;
         match selector {
             Selector::Name(name) => found.extend(value.get(name)),
             Selector::Index(index) => found.extend(item(value, *index)),
             Selector::Slice(start, end, stride) => {
                 let items = value.as_array().map_or(&[][..], Vec::as_slice);
-                for index in slice(items.len() as i64, *start, *end, stride.unwrap_or(1)) {
-                    self.step()?;
+                for index in slice_indexes(items.len() as i64, *start, *end, stride.unwrap_or(1)) {
+                    self.charge_step()?;
                     found.push(&items[index as usize]);
                 }
             }
             Selector::Wildcard => {
                 for child in children(value) {
-                    self.step()?;
+                    self.charge_step()?;
                     found.push(child);
                 }
             }
@@ -113,17 +124,24 @@ impl<'a> Selection<'a> {
     }
 
     fn passes(&mut self, filter: &Filter, value: &'a Value) -> Result<bool> {
-        self.step()?;
+        self.charge_step()?;
         match filter {
             Filter::Or(all) => {
-                all.iter().try_fold(
-                    false,
-                    |passed, next| Ok(passed || self.passes(next, value)?),
-                )
+                for filter in all {
+                    if self.passes(filter, value)? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
             }
-            Filter::And(all) => all
-                .iter()
-                .try_fold(true, |passed, next| Ok(passed && self.passes(next, value)?)),
+            Filter::And(all) => {
+                for filter in all {
+                    if !self.passes(filter, value)? {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            }
             Filter::Atom(FilterAtom::Filter { expr, not }) => Ok(self.passes(expr, value)? != *not),
             Filter::Atom(FilterAtom::Test { expr, not }) => {
                 Ok(self.matches(expr, value)?.is_empty() == *not)
@@ -164,7 +182,7 @@ impl<'a> Selection<'a> {
     }
 
     fn order(&mut self, left: &Value, right: &Value) -> Result<Option<Ordering>> {
-        self.pay_to_read(left)?;
+        self.charge_read(left)?;
         Ok(match (left, right) {
             (Value::Number(left), Value::Number(right)) => {
                 left.as_f64().partial_cmp(&right.as_f64())
@@ -174,14 +192,17 @@ impl<'a> Selection<'a> {
         })
     }
 
-    fn pay_to_read(&mut self, value: &Value) -> Result<()> {
+    fn charge_read(&mut self, value: &Value) -> Result<()> {
         let bytes = match value {
             Value::String(text) => text.len(),
             Value::Object(fields) => fields.keys().map(String::len).sum(),
             _ => 0,
         };
         self.budget.spend(STEP_COST + bytes as u64)?;
-        children(value).try_for_each(|child| self.pay_to_read(child))
+        for child in children(value) {
+            self.charge_read(child)?;
+        }
+        Ok(())
     }
 
     fn operand(&mut self, operand: &Comparable, value: &'a Value) -> Result<Operand<'a>> {
@@ -239,7 +260,8 @@ impl<'a> Selection<'a> {
     }
 }
 
-/// False if the path calls a function of two arguments, such as `match` and `search` with their regular expressions.
+/// False if the path calls a function of two arguments, such as `match` and `search` with their
+/// regular expressions.
 pub(super) fn supports(segments: &[Segment]) -> bool {
     let supports_selector = |selector: &Selector| match selector {
         Selector::Filter(filter) => supports_filter(filter),
@@ -257,12 +279,17 @@ fn supports_filter(filter: &Filter) -> bool {
         Filter::Or(all) | Filter::And(all) => all.iter().all(supports_filter),
         Filter::Atom(FilterAtom::Filter { expr, .. }) => supports_filter(expr),
         Filter::Atom(FilterAtom::Test { expr, .. }) => supports_test(expr),
-        Filter::Atom(FilterAtom::Comparison(comparison)) => <[_; 2]>::from(comparison.vals())
-            .into_iter()
-            .all(|operand| match operand {
-                Comparable::Function(function) => supports_function(function),
-                _ => true,
-            }),
+        Filter::Atom(FilterAtom::Comparison(comparison)) => {
+            let (left, right) = comparison.vals();
+            supports_operand(left) && supports_operand(right)
+        }
+    }
+}
+
+fn supports_operand(operand: &Comparable) -> bool {
+    match operand {
+        Comparable::Function(function) => supports_function(function),
+        _ => true,
     }
 }
 
@@ -313,12 +340,13 @@ fn item(list: &Value, index: i64) -> Option<&Value> {
     items.get(usize::try_from(from_start(index, items.len() as i64)).ok()?)
 }
 
+/// A negative index counts from the end.
 fn from_start(index: i64, length: i64) -> i64 {
     if index < 0 { length + index } else { index }
 }
 
 /// The indexes that `[start:end:stride]` selects.
-fn slice(
+fn slice_indexes(
     length: i64,
     start: Option<i64>,
     end: Option<i64>,
@@ -326,9 +354,9 @@ fn slice(
 ) -> impl Iterator<Item = i64> {
     let lowest = if stride < 0 { -1 } else { 0 };
     let highest = length + lowest;
-    let place = |index| from_start(index, length).clamp(lowest, highest);
-    let start = start.map_or(if stride < 0 { highest } else { lowest }, place);
-    let end = end.map_or(if stride < 0 { lowest } else { highest }, place);
+    let clamp = |index| from_start(index, length).clamp(lowest, highest);
+    let start = start.map_or(if stride < 0 { highest } else { lowest }, clamp);
+    let end = end.map_or(if stride < 0 { lowest } else { highest }, clamp);
     let indexes = std::iter::successors(Some(start), move |index| index.checked_add(stride));
     indexes.take_while(move |index| (end - index).signum() * stride.signum() > 0)
 }

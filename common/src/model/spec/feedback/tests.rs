@@ -1,3 +1,5 @@
+//! What paths pick, and which are refused.
+
 use serde_json::json;
 
 use super::*;
