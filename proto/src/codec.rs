@@ -1,4 +1,5 @@
-//! A codec that refuses unknown fields in users' requests, so that an older broker never ignores a newer setting.
+//! A codec that refuses unknown fields in users' requests, so that an older broker never ignores a
+//! newer setting.
 
 use std::marker::PhantomData;
 
@@ -18,10 +19,11 @@ use tonic_prost::ProstEncoder;
 const MAX_FIELDS: usize = 500_000;
 
 /// A stream keeps its buffers for life, and a broker has four for each agent, so they start small.
-fn buffers() -> BufferSettings {
+fn small_buffers() -> BufferSettings {
     BufferSettings::new(1024, 32 * 1024)
 }
 
+/// Encodes `T` and decodes `U`. The generated clients and servers all use it.
 pub(crate) struct StrictCodec<T, U>(PhantomData<(T, U)>);
 
 impl<T, U> Default for StrictCodec<T, U> {
@@ -39,7 +41,7 @@ impl<T: Message + Send + 'static, U: Message + Name + Default + Send + 'static> 
     type Decoder = StrictDecoder<U>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(buffers())
+        ProstEncoder::new(small_buffers())
     }
 
     fn decoder(&mut self) -> Self::Decoder {
@@ -57,37 +59,49 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
         let malformed =
             |error| Status::invalid_argument(format!("the {} is malformed: {error}", U::NAME));
-        let schema = || crate::descriptor::<U>().filter(|_| U::NAME.ends_with("Request"));
+
         if bytes.len() > MAX_FIELDS
-            && let Some(schema) = schema()
+            && let Some(schema) = request_schema::<U>()
             && count_fields(&bytes, &schema).map_err(malformed)? > MAX_FIELDS
         {
-            return Err(Status::resource_exhausted(format!(
-                "the request is over the limit of {MAX_FIELDS} fields and entries; send fewer items at once"
-            )));
+            return Err(too_many_fields());
         }
         // Decoding from a slice copies, so that no field keeps the stream's buffer alive.
         let message = U::decode(&bytes[..]).map_err(malformed)?;
-        // prost drops what it does not know, so only a message that shrank needs the slow, reflective look.
+        // prost drops what it does not know, so only a message that shrank needs the slow,
+        // reflective look.
         if message.encoded_len() != bytes.len()
-            && let Some(schema) = schema()
+            && let Some(schema) = request_schema::<U>()
             && is_from_users(&schema)
             && let Some(field) =
                 unknown_field(&DynamicMessage::decode(schema, bytes).map_err(malformed)?)
         {
-            return Err(Status::invalid_argument(format!(
-                "unknown {field}: this broker may be older than the client; nothing was changed. Upgrade the broker, or leave the setting out"
-            )));
+            return Err(field.into());
         }
         Ok(Some(message))
     }
 
     fn buffer_settings(&self) -> BufferSettings {
-        buffers()
+        small_buffers()
     }
 }
 
-/// Agents and brokers of different releases work together, so each ignores what it does not know of the other.
+/// None for other messages, which are not checked.
+fn request_schema<M: Name>() -> Option<MessageDescriptor> {
+    if !M::NAME.ends_with("Request") {
+        return None;
+    }
+    crate::descriptor::<M>()
+}
+
+fn too_many_fields() -> Status {
+    Status::resource_exhausted(format!(
+        "the request is over the limit of {MAX_FIELDS} fields and entries; send fewer items at once"
+    ))
+}
+
+/// Agents and brokers of different releases work together, so each ignores what it does not know of
+/// the other.
 fn is_from_users(request: &MessageDescriptor) -> bool {
     let is_internal = |name: &str| name == "AgentService" || name.starts_with("Peer");
     let mut services = request
@@ -97,7 +111,8 @@ fn is_from_users(request: &MessageDescriptor) -> bool {
     services.any(|service| service.methods().any(|method| method.input() == *request))
 }
 
-/// Counts without decoding. No message of the protocol holds its own type, so the recursion is shallow.
+/// Counts without decoding. No message of the protocol holds its own type, so the recursion is
+/// shallow.
 fn count_fields(mut bytes: &[u8], schema: &MessageDescriptor) -> Result<usize, DecodeError> {
     let mut fields = 0;
     while !bytes.is_empty() && fields <= MAX_FIELDS {
@@ -105,10 +120,10 @@ fn count_fields(mut bytes: &[u8], schema: &MessageDescriptor) -> Result<usize, D
         let mut value = bytes;
         skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
         fields += 1;
-        if let (WireType::LengthDelimited, Some(Kind::Message(inner))) = (
-            wire_type,
-            schema.get_field(number).map(|field| field.kind()),
-        ) {
+        if wire_type == WireType::LengthDelimited
+            && let Some(field) = schema.get_field(number)
+            && let Kind::Message(inner) = field.kind()
+        {
             let length = decode_varint(&mut value)? as usize;
             fields += count_fields(&value[..length], &inner)?;
         }
@@ -116,24 +131,39 @@ fn count_fields(mut bytes: &[u8], schema: &MessageDescriptor) -> Result<usize, D
     Ok(fields)
 }
 
-fn unknown_field(message: &DynamicMessage) -> Option<String> {
+/// A field of a request that this release's protocol does not have.
+struct UnknownField {
+    number: u32,
+    message: MessageDescriptor,
+}
+
+impl From<UnknownField> for Status {
+    fn from(field: UnknownField) -> Self {
+        Self::invalid_argument(format!(
+            "unknown field number {} in {}: this broker may be older than the client; nothing was changed. Upgrade the broker, or leave the setting out",
+            field.number,
+            field.message.full_name()
+        ))
+    }
+}
+
+fn unknown_field(message: &DynamicMessage) -> Option<UnknownField> {
     if let Some(field) = message.unknown_fields().next() {
-        return Some(format!(
-            "field number {} in {}",
-            field.number(),
-            message.descriptor().full_name()
-        ));
+        return Some(UnknownField {
+            number: field.number(),
+            message: message.descriptor(),
+        });
     }
     message
         .fields()
-        .find_map(|(_, value)| unknown_within(value))
+        .find_map(|(_, value)| unknown_field_in_value(value))
 }
 
-fn unknown_within(value: &Value) -> Option<String> {
+fn unknown_field_in_value(value: &Value) -> Option<UnknownField> {
     match value {
         Value::Message(message) => unknown_field(message),
-        Value::List(values) => values.iter().find_map(unknown_within),
-        Value::Map(values) => values.values().find_map(unknown_within),
+        Value::List(values) => values.iter().find_map(unknown_field_in_value),
+        Value::Map(values) => values.values().find_map(unknown_field_in_value),
         _ => None,
     }
 }

@@ -12,7 +12,7 @@ pub mod v1 {
 }
 
 impl v1::Directive {
-    /// The sequence at which its order was given. New health rules raise only `sequence`.
+    /// The sequence at which its desired state was set. New health rules raise only `sequence`.
     pub fn order_sequence(&self) -> u64 {
         if self.ordered_at == 0 {
             self.sequence
