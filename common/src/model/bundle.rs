@@ -12,6 +12,7 @@ use crate::model::{crypto::sha256, manifest::MAX_WORK_BYTES};
 /// The manifests, their framing and the rest of the spec.
 pub const MAX_BUNDLE_BYTES: usize = MAX_WORK_BYTES + (4 << 20);
 
+/// A SHA-256 hash, written `sha256:HEX`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(pub [u8; 32]);
@@ -38,10 +39,9 @@ impl FromStr for Digest {
     type Err = BundleError;
     fn from_str(text: &str) -> Result<Self, BundleError> {
         let mut hash = [0; 32];
-        let decoded = text
-            .strip_prefix("sha256:")
-            .and_then(|text| hex::decode_to_slice(text, &mut hash).ok());
-        decoded.map(|()| Self(hash)).ok_or(BundleError::BadDigest)
+        let digits = text.strip_prefix("sha256:").ok_or(BundleError::BadDigest)?;
+        hex::decode_to_slice(digits, &mut hash).map_err(|_| BundleError::BadDigest)?;
+        Ok(Self(hash))
     }
 }
 
@@ -73,6 +73,7 @@ pub enum BundleError {
 /// A compressed bundle. It may hold Secrets, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Packed {
+    /// Of the bundle before it was compressed.
     pub digest: Digest,
     pub bytes: Bytes,
 }
@@ -86,6 +87,7 @@ impl Packed {
         }
     }
 
+    /// Decompresses the bundle, and checks it against its digest.
     pub fn open(&self) -> Result<Bundle, BundleError> {
         let encoded = decompress(&self.bytes, MAX_BUNDLE_BYTES)?;
         if Digest::of(&encoded) != self.digest {
@@ -97,7 +99,8 @@ impl Packed {
 
 pub fn compress(bytes: &[u8]) -> Bytes {
     thread_local!(static CONTEXT: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default());
-    // Setting up a context costs more than compressing a small bundle; one that has done a large one stays large.
+    // Setting up a context costs more than compressing a small bundle; one that has done a large
+    // one stays large.
     let compressed = match bytes.len() {
         ..65_536 => CONTEXT.with_borrow_mut(|context| context.compress(bytes)),
         _ => zstd::bulk::compress(bytes, 0),

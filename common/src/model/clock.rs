@@ -21,11 +21,8 @@ impl Time {
     }
 
     pub fn from_seconds(seconds: i64) -> Self {
-        Self(
-            u64::try_from(seconds)
-                .unwrap_or(0)
-                .saturating_mul(1_000_000),
-        )
+        let seconds = u64::try_from(seconds).unwrap_or(0);
+        Self(seconds.saturating_mul(1_000_000))
     }
 
     pub fn seconds(self) -> i64 {
@@ -102,7 +99,7 @@ pub enum DurationError {
 
 /// Reads "90s", "5m" or "1h30m". The cap keeps every sum with a clock in range.
 pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
-    const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
+    const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
     // The parser panics on sums that overflow, which take more digits than this.
     let mut numbers = text.split(|c: char| !c.is_ascii_digit());
     if text.len() > 32 || numbers.any(|digits| digits.len() > 9) {
@@ -110,7 +107,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     }
     match humantime::parse_duration(text) {
         Ok(duration) if duration.is_zero() => Err(DurationError::Zero(text.into())),
-        Ok(duration) if duration > LONGEST => Err(DurationError::TooLong(text.into())),
+        Ok(duration) if duration > MAX_DURATION => Err(DurationError::TooLong(text.into())),
         Ok(duration) => Ok(duration),
         Err(_) => Err(DurationError::Malformed(text.into())),
     }

@@ -9,8 +9,8 @@ use serde_path_to_error::{Path, Segment};
 use crate::model::manifest;
 
 // Protobuf's JSON takes a field under either of its names.
-const PATCHES: &[&str] = &["mergePatch", "merge_patch", "jsonPatch", "json_patch"];
-const LIMITS: &[&str] = &[
+const PATCH_FIELDS: &[&str] = &["mergePatch", "merge_patch", "jsonPatch", "json_patch"];
+const LIMIT_FIELDS: &[&str] = &[
     "maxConcurrent",
     "max_concurrent",
     "maxFailures",
@@ -19,7 +19,7 @@ const LIMITS: &[&str] = &[
     "min_healthy",
 ];
 /// As text, a number without a unit is refused in the words for a duration.
-const DURATIONS: &[&str] = &["deadline", "soak", "failoverAfter", "failover_after"];
+const DURATION_FIELDS: &[&str] = &["deadline", "soak", "failoverAfter", "failover_after"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DocumentError {
@@ -47,6 +47,7 @@ pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, Document
         Err(error) => error.to_string(),
     };
     let path = track.path();
+    // serde's errors are only text, so there is no kind to match on.
     if problem.starts_with("unrecognized field")
         && let Some(names) = field_names(schema::<M>()?, &path)
     {
@@ -60,75 +61,83 @@ pub fn read<M: Message + Name + Default>(mut value: Value) -> Result<M, Document
 
 /// Of the message that `path` leads to.
 fn field_names(root: MessageDescriptor, path: &Path) -> Option<String> {
-    let message = path
-        .iter()
-        .try_fold(root, |message, segment| match segment {
-            Segment::Map { key } => {
-                let field = message
-                    .get_field_by_json_name(key)
-                    .or_else(|| message.get_field_by_name(key))?;
-                field.kind().as_message().cloned()
-            }
-            _ => Some(message),
-        })?;
-    Some(
-        message
-            .fields()
-            .map(|field| field.json_name().to_owned())
-            .collect::<Vec<_>>()
-            .join(", "),
-    )
-}
-
-/// A Work's patches, limits and durations are strings on the wire, and structure and numbers to those who write them.
-fn stringify_fields(work: &mut Value) {
-    for patch in patches(work).filter(|patch| !patch.is_string() && !patch.is_null()) {
-        *patch = patch.to_string().into();
-    }
-    let spell = |parent: &mut Value| {
-        for names in [LIMITS, DURATIONS] {
-            fields(parent, names)
-                .filter(|field| field.is_number())
-                .for_each(|field| *field = field.to_string().into());
+    let mut message = root;
+    for segment in path {
+        if let Segment::Map { key } = segment {
+            let field = message
+                .get_field_by_json_name(key)
+                .or_else(|| message.get_field_by_name(key))?;
+            message = field.kind().as_message()?.clone();
         }
-    };
-    work.pointer_mut("/spec/placement")
-        .into_iter()
-        .for_each(spell);
-    work.pointer_mut("/spec/rollout")
-        .into_iter()
-        .for_each(spell);
-    items(work, "/spec/rollout/stages").for_each(spell);
+    }
+    let names: Vec<_> = message
+        .fields()
+        .map(|field| field.json_name().to_owned())
+        .collect();
+    Some(names.join(", "))
 }
 
-/// Turns a Work's manifests and patches back into structure. Text that holds no one object or list stays text.
+/// A Work's patches, limits and durations are strings on the wire, and structure and numbers to
+/// those who write them.
+fn stringify_fields(work: &mut Value) {
+    for patch in patches(work) {
+        if !patch.is_string() && !patch.is_null() {
+            *patch = patch.to_string().into();
+        }
+    }
+    for pointer in ["/spec/placement", "/spec/rollout"] {
+        if let Some(parent) = work.pointer_mut(pointer) {
+            stringify_numbers(parent);
+        }
+    }
+    for stage in items(work, "/spec/rollout/stages") {
+        stringify_numbers(stage);
+    }
+}
+
+fn stringify_numbers(parent: &mut Value) {
+    for names in [LIMIT_FIELDS, DURATION_FIELDS] {
+        for field in fields(parent, names) {
+            if field.is_number() {
+                *field = field.to_string().into();
+            }
+        }
+    }
+}
+
+/// Turns a Work's manifests and patches back into structure. Text that holds no one object or list
+/// stays text.
 pub fn as_structure(work: &mut Value) {
     for manifest in items(work, "/spec/manifests") {
-        if let Some(object) = manifest
-            .as_str()
-            .and_then(|text| serde_json::from_str(text).ok())
+        if let Some(text) = manifest.as_str()
+            && let Ok(object) = serde_json::from_str(text)
         {
             *manifest = object;
         }
     }
     for patch in patches(work) {
-        if let Some(parse_structure) = patch.as_str().and_then(parse_structure) {
-            *patch = parse_structure;
+        if let Some(structure) = patch.as_str().and_then(parse_structure) {
+            *patch = structure;
         }
     }
 }
 
 fn parse_structure(text: &str) -> Option<Value> {
-    let value = serde_json::from_str(text).ok().or_else(|| {
-        let mut documents = manifest::documents(text);
-        let first = documents.next()?.ok()?;
-        documents.next().is_none().then_some(first.value)
-    });
-    value.filter(|value| value.is_object() || value.is_array())
+    let value = match serde_json::from_str(text) {
+        Ok(json) => json,
+        Err(_) => only_document(text)?,
+    };
+    (value.is_object() || value.is_array()).then_some(value)
+}
+
+fn only_document(text: &str) -> Option<Value> {
+    let mut documents = manifest::documents(text);
+    let first = documents.next()?.ok()?;
+    documents.next().is_none().then_some(first.value)
 }
 
 fn patches(work: &mut Value) -> impl Iterator<Item = &mut Value> {
-    items(work, "/spec/overrides").flat_map(|entry| fields(entry, PATCHES))
+    items(work, "/spec/overrides").flat_map(|entry| fields(entry, PATCH_FIELDS))
 }
 
 fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {

@@ -20,26 +20,26 @@ pub enum NotText {
 /// Takes UTF-8, and UTF-16 that starts with a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, DecodeError> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let refuse = |at_first: char, problem: NotText| DecodeError {
-        line: 1 + text
-            .chars()
-            .take_while(|c| *c != at_first)
-            .filter(|c| *c == '\n')
-            .count(),
-        problem,
-    };
     if text.contains('\0') {
-        return Err(refuse('\0', NotText::HoldsNul));
+        return Err(DecodeError {
+            line: line_of_first('\0', &text),
+            problem: NotText::HoldsNul,
+        });
     }
     if is_malformed {
         let encoding = encoding.name();
-        return Err(refuse(
-            char::REPLACEMENT_CHARACTER,
-            NotText::Malformed { encoding },
-        ));
+        return Err(DecodeError {
+            line: line_of_first(char::REPLACEMENT_CHARACTER, &text),
+            problem: NotText::Malformed { encoding },
+        });
     }
     // Files that were joined end to end carry a mark at the start of each part.
     Ok(text.replace("\n\u{feff}", "\n"))
+}
+
+fn line_of_first(wanted: char, text: &str) -> usize {
+    let before = text.split(wanted).next().unwrap_or_default();
+    1 + before.matches('\n').count()
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
 //! The values and rules that the programs must agree on. Nothing here opens a file or a socket.
+//!
+//! [`manifest`] reads Kubernetes objects, and [`spec`] says what a Work's settings mean for each of
+//! them. [`bundle`] packs both for sending. The other modules are small value types.
 
 pub mod bundle;
 pub mod clock;

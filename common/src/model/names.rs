@@ -16,9 +16,15 @@ const NAME_EDGES: &str = "starting and ending with a letter or digit";
 pub enum NameError {
     #[error("a name is required")]
     Empty,
-    #[error("{} is not a valid name: use at most 63 lowercase letters, digits and '-', {NAME_EDGES}", quote(.0))]
+    #[error(
+        "{} is not a valid name: use at most 63 lowercase letters, digits and '-', {NAME_EDGES}",
+        quote(.0)
+    )]
     NotALabel(String),
-    #[error("{} is not a valid name: use at most 253 lowercase letters, digits, '-' and '.', {NAME_EDGES}", quote(.0))]
+    #[error(
+        "{} is not a valid name: use at most 253 lowercase letters, digits, '-' and '.', {NAME_EDGES}",
+        quote(.0)
+    )]
     NotASubdomain(String),
     #[error("{} is not NAMESPACE/NAME", quote(.0))]
     NoNamespace(String),
@@ -36,7 +42,8 @@ pub enum LabelError {
     NotAPair(String),
 }
 
-/// The name of a workspace, a cluster or a Work. Cheap to clone; the empty default only bounds ranges.
+/// The name of a workspace, a cluster or a Work. Cheap to clone; the empty default only bounds
+/// ranges.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Name(Arc<str>);
@@ -62,20 +69,21 @@ impl Name {
 
     /// A cluster as a workspace knows it: NAME, or OWNER/NAME if it is shared.
     pub fn cluster(text: &str) -> Result<Self, NameError> {
-        text.splitn(2, '/')
-            .try_for_each(|part| Self::label(part).map(drop))?;
+        for part in text.splitn(2, '/') {
+            Self::label(part)?;
+        }
         Ok(Self(text.into()))
     }
 
+    /// OWNER/NAME: a cluster's name in a workspace that it is shared with.
     pub fn shared(owner: &Self, cluster: &Self) -> Self {
         Self(format!("{owner}/{cluster}").into())
     }
 
     /// The owner's workspace and the owner's name for a shared cluster.
     pub fn split_shared(&self) -> Option<(Self, Self)> {
-        self.0
-            .split_once('/')
-            .map(|(owner, cluster)| (Self(owner.into()), Self(cluster.into())))
+        let (owner, cluster) = self.0.split_once('/')?;
+        Some((Self(owner.into()), Self(cluster.into())))
     }
 }
 
@@ -108,7 +116,10 @@ pub struct Account {
 impl Account {
     /// An empty text is no account.
     pub fn optional(text: &str) -> Result<Option<Self>, NameError> {
-        (!text.is_empty()).then(|| text.parse()).transpose()
+        if text.is_empty() {
+            return Ok(None);
+        }
+        text.parse().map(Some)
     }
 }
 
@@ -131,11 +142,19 @@ impl fmt::Display for Account {
     }
 }
 
-fn is_word(text: &str, longest: usize, edge: impl Fn(char) -> bool + Copy, inner: &str) -> bool {
-    text.len() <= longest
-        && text.starts_with(edge)
-        && text.ends_with(edge)
-        && text.chars().all(|c| edge(c) || inner.contains(c))
+/// Whether `text` is made of letters, with `punctuation` allowed between them.
+fn is_word(
+    text: &str,
+    max_bytes: usize,
+    is_letter: impl Fn(char) -> bool + Copy,
+    punctuation: &str,
+) -> bool {
+    text.len() <= max_bytes
+        && text.starts_with(is_letter)
+        && text.ends_with(is_letter)
+        && text
+            .chars()
+            .all(|c| is_letter(c) || punctuation.contains(c))
 }
 
 fn is_lowercase_or_digit(c: char) -> bool {

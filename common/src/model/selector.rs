@@ -17,21 +17,24 @@ string_enum! {
 
 /// An operator that this release does not know matches nothing.
 pub fn matches(selector: &LabelSelector, labels: &Labels) -> bool {
-    selector
-        .match_labels
-        .iter()
-        .all(|(key, value)| labels.get(key) == Some(value))
-        && selector.match_expressions.iter().all(|requirement| {
-            let value = labels.get(&requirement.key);
-            let listed = value.is_some_and(|value| requirement.values.contains(value));
-            match requirement.operator.parse() {
-                Ok(Operator::In) => listed,
-                Ok(Operator::NotIn) => !listed,
-                Ok(Operator::Exists) => value.is_some(),
-                Ok(Operator::DoesNotExist) => value.is_none(),
-                Err(_) => false,
-            }
-        })
+    let has_label = |(key, value)| labels.get::<String>(key) == Some(value);
+    selector.match_labels.iter().all(has_label)
+        && selector
+            .match_expressions
+            .iter()
+            .all(|requirement| meets(requirement, labels))
+}
+
+fn meets(requirement: &LabelRequirement, labels: &Labels) -> bool {
+    let value = labels.get(&requirement.key);
+    let is_listed = value.is_some_and(|value| requirement.values.contains(value));
+    match requirement.operator.parse() {
+        Ok(Operator::In) => is_listed,
+        Ok(Operator::NotIn) => !is_listed,
+        Ok(Operator::Exists) => value.is_some(),
+        Ok(Operator::DoesNotExist) => value.is_none(),
+        Err(_) => false,
+    }
 }
 
 pub fn validate(selector: &LabelSelector) -> Result<(), Invalid> {
@@ -46,31 +49,62 @@ pub fn validate(selector: &LabelSelector) -> Result<(), Invalid> {
 fn validate_requirement(requirement: &LabelRequirement) -> Result<(), Invalid> {
     check_label_key(&requirement.key).at("key")?;
     let operator: Operator = requirement.operator.parse().at("operator")?;
-    match (
-        matches!(operator, Operator::In | Operator::NotIn),
-        requirement.values.is_empty(),
-    ) {
-        (true, true) => Err(Invalid::new(
+    let takes_values = matches!(operator, Operator::In | Operator::NotIn);
+    if takes_values && requirement.values.is_empty() {
+        return Err(Invalid::new(
             "values",
             format!("{operator} needs at least one value"),
-        )),
-        (false, false) => Err(Invalid::new(
+        ));
+    }
+    if !takes_values && !requirement.values.is_empty() {
+        return Err(Invalid::new(
             "values",
             format!("{operator} takes no values"),
-        )),
-        _ => requirement
-            .values
-            .iter()
-            .try_for_each(|value| check_label_value(value))
-            .at("values"),
+        ));
     }
+    for value in &requirement.values {
+        check_label_value(value).at("values")?;
+    }
+    Ok(())
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{} is not a valid selector: {problem}", quote(text))]
 pub struct SelectorError {
     text: String,
-    problem: String,
+    problem: TermError,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+enum TermError {
+    #[error("a set of values must end with ')'")]
+    UnclosedSet,
+    #[error("write a set as 'KEY in (A,B)' or 'KEY notin (A,B)'")]
+    SetOperator,
+    /// The text form has no fields to name.
+    #[error("{}", .0.problem)]
+    Requirement(Invalid),
+}
+
+/// One of the comma-separated parts of the text form.
+struct Term {
+    requirement: LabelRequirement,
+    /// It was written `KEY=VALUE`, so it can go in `matchLabels`.
+    is_equality: bool,
+}
+
+impl Term {
+    fn new(key: &str, operator: Operator, values: &[&str]) -> Self {
+        let requirement = LabelRequirement {
+            key: key.trim().into(),
+            operator: operator.to_string(),
+            values: values.iter().map(|value| value.trim().into()).collect(),
+        };
+        Self {
+            requirement,
+            is_equality: false,
+        }
+    }
 }
 
 /// Reads `env=prod,tier in (web,api),!legacy`. An empty text selects everything.
@@ -79,58 +113,83 @@ pub fn parse(text: &str) -> Result<LabelSelector, SelectorError> {
     if text.trim().is_empty() {
         return Ok(selector);
     }
-    let mut in_set = false;
-    let terms = text.split(|c| {
-        in_set = (in_set || c == '(') && c != ')';
-        c == ',' && !in_set
-    });
-    for term in terms {
-        let bad = |problem: &str| SelectorError {
+    for term in split_terms(text) {
+        add_term(&mut selector, term.trim()).map_err(|problem| SelectorError {
             text: text.into(),
-            problem: problem.into(),
-        };
-        let (requirement, is_equality) = parse_term(term.trim()).map_err(bad)?;
-        validate_requirement(&requirement).map_err(|invalid| bad(&invalid.problem))?;
-        if is_equality && !selector.match_labels.contains_key(&requirement.key) {
-            selector
-                .match_labels
-                .insert(requirement.key, requirement.values.concat());
-        } else {
-            selector.match_expressions.push(requirement);
-        }
+            problem,
+        })?;
     }
     Ok(selector)
 }
 
-fn parse_term(term: &str) -> Result<(LabelRequirement, bool), &'static str> {
-    let requirement = |key: &str, operator: Operator, values: &[&str]| LabelRequirement {
-        key: key.trim().into(),
-        operator: operator.to_string(),
-        values: values.iter().map(|value| value.trim().into()).collect(),
-    };
-    Ok(if let Some((head, set)) = term.split_once('(') {
-        let set = set
-            .strip_suffix(')')
-            .ok_or("a set of values must end with ')'")?;
-        let values: Vec<_> = if set.trim().is_empty() {
-            vec![]
-        } else {
-            set.split(',').collect()
-        };
-        match head.split_whitespace().collect::<Vec<_>>()[..] {
-            [key, "in"] => (requirement(key, Operator::In, &values), false),
-            [key, "notin"] => (requirement(key, Operator::NotIn, &values), false),
-            _ => return Err("write a set as 'KEY in (A,B)' or 'KEY notin (A,B)'"),
+/// Splits at the commas that are not in a set.
+fn split_terms(text: &str) -> Vec<&str> {
+    let mut terms = Vec::new();
+    let mut start = 0;
+    let mut is_in_set = false;
+    for (at, character) in text.char_indices() {
+        match character {
+            '(' => is_in_set = true,
+            ')' => is_in_set = false,
+            ',' if !is_in_set => {
+                terms.push(&text[start..at]);
+                start = at + 1;
+            }
+            _ => {}
         }
-    } else if let Some((key, value)) = term.split_once("!=") {
-        (requirement(key, Operator::NotIn, &[value]), false)
-    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
-        (requirement(key, Operator::In, &[value]), true)
-    } else if let Some(key) = term.strip_prefix('!') {
-        (requirement(key, Operator::DoesNotExist, &[]), false)
+    }
+    terms.push(&text[start..]);
+    terms
+}
+
+fn add_term(selector: &mut LabelSelector, text: &str) -> Result<(), TermError> {
+    let Term {
+        requirement,
+        is_equality,
+    } = parse_term(text)?;
+    validate_requirement(&requirement).map_err(TermError::Requirement)?;
+    if is_equality && !selector.match_labels.contains_key(&requirement.key) {
+        let value = requirement.values.concat();
+        selector.match_labels.insert(requirement.key, value);
     } else {
-        (requirement(term, Operator::Exists, &[]), false)
+        selector.match_expressions.push(requirement);
+    }
+    Ok(())
+}
+
+fn parse_term(text: &str) -> Result<Term, TermError> {
+    if let Some((head, rest)) = text.split_once('(') {
+        return parse_set_term(head, rest);
+    }
+    if let Some((key, value)) = text.split_once("!=") {
+        return Ok(Term::new(key, Operator::NotIn, &[value]));
+    }
+    if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
+        return Ok(Term {
+            is_equality: true,
+            ..Term::new(key, Operator::In, &[value])
+        });
+    }
+    Ok(match text.strip_prefix('!') {
+        Some(key) => Term::new(key, Operator::DoesNotExist, &[]),
+        None => Term::new(text, Operator::Exists, &[]),
     })
+}
+
+/// `head` is before the opening parenthesis, and `rest` after it.
+fn parse_set_term(head: &str, rest: &str) -> Result<Term, TermError> {
+    let set = rest.strip_suffix(')').ok_or(TermError::UnclosedSet)?;
+    let values: Vec<_> = if set.trim().is_empty() {
+        Vec::new()
+    } else {
+        set.split(',').collect()
+    };
+    let words: Vec<_> = head.split_whitespace().collect();
+    match words[..] {
+        [key, "in"] => Ok(Term::new(key, Operator::In, &values)),
+        [key, "notin"] => Ok(Term::new(key, Operator::NotIn, &values)),
+        _ => Err(TermError::SetOperator),
+    }
 }
 
 /// The text form, which [`parse`] reads back.
@@ -139,18 +198,21 @@ pub fn format(selector: &LabelSelector) -> String {
         .match_labels
         .iter()
         .map(|(key, value)| format!("{key}={value}"));
-    let others = selector.match_expressions.iter().map(
-        |LabelRequirement {
-             key,
-             operator,
-             values,
-         }| match operator.parse() {
-            Ok(Operator::Exists) => key.clone(),
-            Ok(Operator::DoesNotExist) => format!("!{key}"),
-            _ => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
-        },
-    );
+    let others = selector.match_expressions.iter().map(format_requirement);
     equalities.chain(others).collect::<Vec<_>>().join(",")
+}
+
+fn format_requirement(requirement: &LabelRequirement) -> String {
+    let LabelRequirement {
+        key,
+        operator,
+        values,
+    } = requirement;
+    match operator.parse() {
+        Ok(Operator::Exists) => key.clone(),
+        Ok(Operator::DoesNotExist) => format!("!{key}"),
+        _ => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
+    }
 }
 
 #[cfg(test)]

@@ -3,32 +3,37 @@
 use crate::string_enum;
 
 string_enum! {
+    /// The state of a member cluster.
     pub enum ClusterState { Pending, Ready, NotReady, Unknown, Removing }
 }
 
 string_enum! {
+    /// The state of a Work, over all its clusters.
     pub enum WorkState { Deleting, Failed, Pending, Progressing, Unknown, Healthy }
 }
 
 string_enum! {
+    /// The state of one Work on one cluster.
     pub enum AssignmentState { Pending, Progressing, Healthy, Failed, Diverged, Deleting, Unknown }
 }
 
 string_enum! {
-    /// In the order in which they need attention.
+    /// The state of one object on a cluster, in the order in which they need attention.
     pub enum ObjectState { Failed, Deleting, Progressing, Pending, Kept, Healthy }
 }
 
 string_enum! {
-    /// Each may do all that those before it may.
+    /// What a token may do. Each may do all that those before it may.
     pub enum Role { Viewer = "viewer", Editor = "editor", Admin = "admin" }
 }
 
 string_enum! {
+    /// What a message of a watch stream says.
     pub enum WatchStep { Reset, Changed, Deleted, Synced }
 }
 
 string_enum! {
+    /// What an apply did, in the words of kubectl.
     pub enum Outcome { Created = "created", Configured = "configured", Unchanged = "unchanged" }
 }
 
@@ -45,18 +50,24 @@ string_enum! {
 }
 
 string_enum! {
-    pub enum RolloutState { Progressing, AwaitingApproval, Soaking, Paused, Halted, RolledBack, Completed }
+    /// The state of a revision's rollout.
+    pub enum RolloutState {
+        Progressing, AwaitingApproval, Soaking, Paused, Halted, RolledBack, Completed
+    }
 }
 
 string_enum! {
+    /// The state of one stage of a rollout.
     pub enum StageState { Pending, AwaitingApproval, Progressing, Soaking, Passed, Halted }
 }
 
 string_enum! {
+    /// How far a revision got, as a Work's history shows it.
     pub enum RevisionOutcome { Progressing, Completed, Superseded, Halted, RolledBack }
 }
 
 string_enum! {
+    /// What a cluster's taint does to the Works that do not tolerate it.
     pub enum TaintEffect { NoSchedule, NoExecute }
 }
 
@@ -69,10 +80,12 @@ string_enum! {
 }
 
 string_enum! {
+    /// What a recovery does about one Work.
     pub enum RecoveryAction { Restore, Overrule, Remove, Skip }
 }
 
 string_enum! {
+    /// Whether a token can still be used.
     pub enum TokenState { Active, Spent, Expired }
 }
 

@@ -2,6 +2,7 @@
 
 use super::text::quote;
 
+/// A text that is no variant of a [`string_enum!`](crate::string_enum).
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{} is not one of {}", quote(text), expected.join(", "))]
 pub struct UnknownWord {
@@ -12,15 +13,22 @@ pub struct UnknownWord {
 /// Defines an enum that travels and is stored as its variant's name, or as the spelling given.
 #[macro_export]
 macro_rules! string_enum {
-    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident $(= $word:literal)?),+ $(,)? }) => {
+    (
+        $(#[$meta:meta])*
+        $vis:vis enum $name:ident {
+            $($(#[$doc:meta])* $variant:ident $(= $word:literal)?),+ $(,)?
+        }
+    ) => {
         $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         $vis enum $name { $($(#[$doc])* $(#[serde(rename = $word)])? $variant),+ }
 
         impl $name {
             $vis const ALL: &[Self] = &[$(Self::$variant),+];
 
             $vis fn as_str(self) -> &'static str {
+                // The spelling if one is given, and otherwise the name.
                 match self { $(Self::$variant => [$($word,)? stringify!($variant)][0]),+ }
             }
         }

@@ -7,10 +7,8 @@ pub fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    format!(
-        "{}...",
-        &text[..text.floor_char_boundary(bytes.saturating_sub(3))]
-    )
+    let end = text.floor_char_boundary(bytes.saturating_sub(3));
+    format!("{}...", &text[..end])
 }
 
 /// Quotes a user's value: escaped, and short whatever its size.
@@ -21,12 +19,12 @@ pub fn quote(text: &str) -> String {
 /// "a, b, c and 4 more".
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
-    let named = items
+    let first: Vec<_> = items
         .by_ref()
         .take(5)
         .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(", ");
+        .collect();
+    let named = first.join(", ");
     match items.count() {
         0 => named,
         more => format!("{named} and {more} more"),
@@ -42,12 +40,13 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 /// An error with its causes, each said once.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in
-        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string)
-    {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
+    let mut source = error.source();
+    while let Some(cause) = source {
+        let message = cause.to_string();
+        if !text.contains(&message) {
+            text = format!("{text}: {message}");
         }
+        source = cause.source();
     }
     text
 }
@@ -61,13 +60,16 @@ pub fn glob(pattern: &str, text: &str) -> bool {
     let between = text
         .strip_prefix(first)
         .and_then(|text| text.strip_suffix(last));
-    between
-        .and_then(|text| {
-            middle
-                .split('*')
-                .try_fold(text, |text, part| Some(text.split_once(part)?.1))
-        })
-        .is_some()
+    let Some(mut unmatched) = between else {
+        return false;
+    };
+    for part in middle.split('*') {
+        match unmatched.split_once(part) {
+            Some((_, after)) => unmatched = after,
+            None => return false,
+        }
+    }
+    true
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use crate::{
 const ACCESS_PREFIX: &str = "tla1.";
 const JOIN_PREFIX: &str = "tlj1.";
 const ID_BYTES: usize = 6;
+const CHECKSUM_BYTES: usize = 4;
 
 /// What a token proves: a public id, and a secret of which the broker keeps only a hash.
 #[derive(Clone, PartialEq, Eq)]
@@ -50,14 +51,10 @@ impl TokenSecret {
         if text.starts_with(JOIN_PREFIX) {
             return Err(TokenError::NotAccess);
         }
-        let (id, secret) = split_id_and_body(
-            text.strip_prefix(ACCESS_PREFIX)
-                .ok_or(TokenError::Malformed)?,
-        )?;
-        Ok(Self {
-            id,
-            secret: secret.try_into().map_err(|_| TokenError::Malformed)?,
-        })
+        let RawToken { id, body } =
+            RawToken::parse(text, ACCESS_PREFIX).ok_or(TokenError::Malformed)?;
+        let secret = body.try_into().map_err(|_| TokenError::Malformed)?;
+        Ok(Self { id, secret })
     }
 }
 
@@ -67,16 +64,20 @@ impl fmt::Debug for TokenSecret {
     }
 }
 
-fn split_id_and_body(text: &str) -> Result<([u8; ID_BYTES], Vec<u8>), TokenError> {
-    let (id_text, body) = text.split_once('.').ok_or(TokenError::Malformed)?;
-    let mut id = [0; ID_BYTES];
-    hex::decode_to_slice(id_text, &mut id).map_err(|_| TokenError::Malformed)?;
-    Ok((
-        id,
-        URL_SAFE_NO_PAD
-            .decode(body)
-            .map_err(|_| TokenError::Malformed)?,
-    ))
+/// The parts of `PREFIX.ID.BODY`, the form that both kinds of token have.
+struct RawToken {
+    id: [u8; ID_BYTES],
+    body: Vec<u8>,
+}
+
+impl RawToken {
+    fn parse(text: &str, prefix: &str) -> Option<Self> {
+        let (id_text, body_text) = text.strip_prefix(prefix)?.split_once('.')?;
+        let mut id = [0; ID_BYTES];
+        hex::decode_to_slice(id_text, &mut id).ok()?;
+        let body = URL_SAFE_NO_PAD.decode(body_text).ok()?;
+        Some(Self { id, body })
+    }
 }
 
 /// No variant carries any of the token.
@@ -104,7 +105,8 @@ pub struct JoinToken {
 }
 
 impl JoinToken {
-    /// `tlj1.ID.BODY`, where the body is the secret, the fingerprint, the address and a checksum, in base64url.
+    /// `tlj1.ID.BODY`, where the body is the secret, the fingerprint, the address and a checksum,
+    /// in base64url.
     pub fn reveal(&self) -> String {
         let mut body = [
             &self.secret.secret,
@@ -112,12 +114,29 @@ impl JoinToken {
             self.broker.to_string().as_bytes(),
         ]
         .concat();
-        body.extend_from_slice(&sha256(&body)[..4]);
+        body.extend_from_slice(&sha256(&body)[..CHECKSUM_BYTES]);
         format!(
             "{JOIN_PREFIX}{}.{}",
             self.secret.id(),
             URL_SAFE_NO_PAD.encode(body)
         )
+    }
+
+    fn from_raw(raw: RawToken) -> Option<Self> {
+        let (content, checksum) = raw.body.split_last_chunk::<CHECKSUM_BYTES>()?;
+        if !sha256(content).starts_with(checksum) {
+            return None;
+        }
+        let (secret, rest) = content.split_first_chunk()?;
+        let (fingerprint, address) = rest.split_first_chunk()?;
+        Some(Self {
+            broker: str::from_utf8(address).ok()?.parse().ok()?,
+            ca_fingerprint: *fingerprint,
+            secret: TokenSecret {
+                id: raw.id,
+                secret: *secret,
+            },
+        })
     }
 }
 
@@ -125,7 +144,8 @@ impl FromStr for JoinToken {
     type Err = TokenError;
 
     fn from_str(text: &str) -> Result<Self, TokenError> {
-        // Mail and terminals wrap long lines, and editors add marks; none of that belongs to a token.
+        // Mail and terminals wrap long lines, and editors add marks; none of that belongs to a
+        // token.
         let text: String = text
             .chars()
             .filter(|c| !c.is_whitespace() && *c != '\u{feff}')
@@ -134,27 +154,9 @@ impl FromStr for JoinToken {
         if text.starts_with(ACCESS_PREFIX) {
             return Err(TokenError::NotJoin);
         }
-        let (id, body) = split_id_and_body(
-            text.strip_prefix(JOIN_PREFIX)
-                .ok_or(TokenError::Malformed)?,
-        )?;
-        let parse = || {
-            let (body, _) = body
-                .split_last_chunk::<4>()
-                .filter(|(body, sum)| sha256(body).starts_with(*sum))?;
-            let (secret, rest) = body.split_first_chunk()?;
-            let (fingerprint, address) = rest.split_first_chunk()?;
-            let broker = str::from_utf8(address).ok()?.parse().ok()?;
-            Some(Self {
-                broker,
-                ca_fingerprint: *fingerprint,
-                secret: TokenSecret {
-                    id,
-                    secret: *secret,
-                },
-            })
-        };
-        parse().ok_or(TokenError::Malformed)
+        RawToken::parse(text, JOIN_PREFIX)
+            .and_then(Self::from_raw)
+            .ok_or(TokenError::Malformed)
     }
 }
 

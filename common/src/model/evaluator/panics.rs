@@ -1,4 +1,5 @@
-//! A panic in an evaluator fails one evaluation. Any other ends the process, whose state can no longer be trusted.
+//! A panic in an evaluator fails one evaluation. Any other ends the process, whose state can no
+//! longer be trusted.
 
 use std::{
     cell::Cell,
@@ -21,7 +22,7 @@ pub fn guard<T>(evaluation: impl FnOnce() -> T) -> Result<T, Panicked> {
     outcome.map_err(|_| Panicked)
 }
 
-/// For the start of a program.
+/// Installs the panic hook. Call it once, at the start of a program.
 pub fn abort_on_other_panics() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

@@ -1,13 +1,16 @@
-//! A semaphore for threads that serves them in order, so that one that comes back at once cannot starve another.
+//! A semaphore for threads that serves them in order, so that one that comes back at once cannot
+//! starve another.
 
 use parking_lot::{Condvar, Mutex};
 
+/// Lets a fixed number of jobs run at once, first come first served.
 pub struct FairSemaphore {
     permits: u64,
     counts: Mutex<Counts>,
     released: Condvar,
 }
 
+/// Of permits, since the start.
 struct Counts {
     requested: u64,
     released: u64,
@@ -25,7 +28,7 @@ impl FairSemaphore {
         }
     }
 
-    /// Blocks until it is the turn of `job`, so it is not for a runtime's worker.
+    /// Blocks until there is a permit for `job`, so it is not for a runtime's worker.
     pub fn run<T>(&self, job: impl FnOnce() -> T) -> T {
         let _permit = self.acquire();
         job()
@@ -72,7 +75,11 @@ mod tests {
         };
         thread::scope(|scope| {
             for _ in 0..8 {
-                scope.spawn(|| (0..50).for_each(|_| assert!(semaphore.run(job) < 2)));
+                scope.spawn(|| {
+                    for _ in 0..50 {
+                        assert!(semaphore.run(job) < 2);
+                    }
+                });
             }
         });
     }

@@ -1,7 +1,7 @@
 //! Keeps evaluations from holding up a runtime's workers, although their callers are not async.
 //!
-//! The calling task stays on its thread, and the worker's other tasks move to a new one. So a runtime needs a blocking
-//! thread to spare for each task that may evaluate at once.
+//! The calling task stays on its thread, and the worker's other tasks move to a new one. So a
+//! runtime needs a blocking thread to spare for each task that may evaluate at once.
 
 use std::{
     cell::Cell,
@@ -10,14 +10,16 @@ use std::{
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::FairSemaphore;
+use super::semaphore::FairSemaphore;
 
 static COSTLY_EVALUATIONS: FairSemaphore = FairSemaphore::new(2);
 
-/// Trivial evaluations add up over the objects of a Work. They may take this much of a worker in each [`USAGE_INTERVAL`].
+/// Trivial evaluations add up over the objects of a Work. They may take this much of a worker in
+/// each [`USAGE_INTERVAL`].
 const WORKER_TIME_LIMIT: Duration = Duration::from_millis(10);
 const USAGE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A thread's time in trivial evaluations, in the current interval.
 #[derive(Clone, Copy)]
 struct Usage {
     since: Instant,
@@ -69,7 +71,8 @@ mod tests {
 
     use super::*;
 
-    /// Each of several tasks repeats `evaluate` without yielding, until a later task has run on the only worker.
+    /// Each of several tasks repeats `evaluate` without yielding, until a later task has run on the
+    /// only worker.
     fn lets_another_task_run(evaluate: fn()) -> bool {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)

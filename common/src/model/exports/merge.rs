@@ -6,14 +6,17 @@ use towline_proto::v1::{ServiceDefinition, ServicePort};
 
 use crate::model::{clock::Time, names::Name, text::count};
 
+/// One Service as the whole cluster set sees it.
 pub struct Merged {
     pub definition: ServiceDefinition,
     /// Oldest export first.
     pub clusters: Vec<Name>,
+    /// Of the oldest export.
     pub since: Time,
     pub conflict: Option<Conflict>,
 }
 
+/// How the exports of a Service disagree.
 #[derive(Debug, PartialEq)]
 pub struct Conflict {
     /// The Multi-Cluster Services API's word for the first property in dispute.
@@ -21,62 +24,87 @@ pub struct Conflict {
     pub message: String,
 }
 
-type Differs = fn(&ServiceDefinition, &ServiceDefinition) -> bool;
+/// One cluster's export of the Service.
+#[derive(Clone, Copy)]
+struct Export<'a> {
+    cluster: &'a Name,
+    definition: &'a ServiceDefinition,
+}
 
-const PROPERTIES: [(&str, &str, Differs); 5] = [
-    ("TypeConflict", "type", |a, b| a.r#type != b.r#type),
-    ("PortConflict", "ports", |a, b| {
-        ports_by_name(a) != ports_by_name(b)
-    }),
-    ("SessionAffinityConflict", "session affinity", |a, b| {
-        (a.affinity_seconds == 0) != (b.affinity_seconds == 0)
-    }),
-    (
-        "SessionAffinityConfigConflict",
-        "session affinity timeout",
-        |a, b| {
+impl Export<'_> {
+    fn time(self) -> Time {
+        self.definition
+            .export_time
+            .map(Time::from)
+            .unwrap_or_default()
+    }
+}
+
+/// Something that the exports of a Service should agree on.
+struct Property {
+    /// See [`Conflict::reason`].
+    reason: &'static str,
+    /// For messages.
+    name: &'static str,
+    differs: fn(&ServiceDefinition, &ServiceDefinition) -> bool,
+}
+
+const PROPERTIES: &[Property] = &[
+    Property {
+        reason: "TypeConflict",
+        name: "type",
+        differs: |a, b| a.r#type != b.r#type,
+    },
+    Property {
+        reason: "PortConflict",
+        name: "ports",
+        differs: |a, b| ports_by_name(a) != ports_by_name(b),
+    },
+    Property {
+        reason: "SessionAffinityConflict",
+        name: "session affinity",
+        differs: |a, b| (a.affinity_seconds == 0) != (b.affinity_seconds == 0),
+    },
+    Property {
+        reason: "SessionAffinityConfigConflict",
+        name: "session affinity timeout",
+        differs: |a, b| {
             a.affinity_seconds != b.affinity_seconds
                 && a.affinity_seconds.min(b.affinity_seconds) > 0
         },
-    ),
-    ("IPFamilyConflict", "IP families", |a, b| {
-        a.ip_family != b.ip_family
-    }),
+    },
+    Property {
+        reason: "IPFamilyConflict",
+        name: "IP families",
+        differs: |a, b| a.ip_family != b.ip_family,
+    },
 ];
 
 /// Compared only among the exports that report them.
-const TRAFFIC_PROPERTIES: [(&str, &str, Differs); 2] = [
-    (
-        "InternalTrafficPolicyConflict",
-        "internal traffic policy",
-        |a, b| a.internal_traffic_policy != b.internal_traffic_policy,
-    ),
-    (
-        "TrafficDistributionConflict",
-        "traffic distribution",
-        |a, b| a.traffic_distribution != b.traffic_distribution,
-    ),
+const TRAFFIC_PROPERTIES: &[Property] = &[
+    Property {
+        reason: "InternalTrafficPolicyConflict",
+        name: "internal traffic policy",
+        differs: |a, b| a.internal_traffic_policy != b.internal_traffic_policy,
+    },
+    Property {
+        reason: "TrafficDistributionConflict",
+        name: "traffic distribution",
+        differs: |a, b| a.traffic_distribution != b.traffic_distribution,
+    },
 ];
 
 /// The properties in which an export differs from the first.
-fn disputed(
-    properties: &[(&'static str, &'static str, Differs)],
-    exports: &[(&Name, &ServiceDefinition)],
-) -> Vec<Dispute> {
-    let Some((_, oldest)) = exports.first() else {
+fn disputed(properties: &'static [Property], exports: &[Export<'_>]) -> Vec<&'static Property> {
+    let Some(oldest) = exports.first() else {
         return Vec::new();
     };
-    let disputed = properties
-        .iter()
-        .filter(|(.., differs)| exports.iter().any(|(_, other)| differs(oldest, other)));
-    disputed
-        .map(|&(reason, property, _)| Dispute { reason, property })
-        .collect()
-}
-
-struct Dispute {
-    reason: &'static str,
-    property: &'static str,
+    let is_disputed = |property: &&Property| {
+        exports
+            .iter()
+            .any(|other| (property.differs)(oldest.definition, other.definition))
+    };
+    properties.iter().filter(is_disputed).collect()
 }
 
 fn ports_by_name(definition: &ServiceDefinition) -> BTreeMap<&str, &ServicePort> {
@@ -87,73 +115,89 @@ fn ports_by_name(definition: &ServiceDefinition) -> BTreeMap<&str, &ServicePort>
         .collect()
 }
 
-/// None if there is no export. Of two that are equally old, the cluster whose name sorts first wins.
+/// None if there is no export. Of two that are equally old, the cluster whose name sorts first
+/// wins.
 pub fn merge<'a>(
     exports: impl IntoIterator<Item = (&'a Name, &'a ServiceDefinition)>,
 ) -> Option<Merged> {
-    let time =
-        |definition: &ServiceDefinition| definition.export_time.map(Time::from).unwrap_or_default();
-    let mut exports: Vec<_> = exports.into_iter().collect();
-    exports.sort_by_key(|(cluster, definition)| (time(definition), *cluster));
-    let (winner, oldest) = *exports.first()?;
+    let mut exports: Vec<_> = exports
+        .into_iter()
+        .map(|(cluster, definition)| Export {
+            cluster,
+            definition,
+        })
+        .collect();
+    exports.sort_by_key(|export| (export.time(), export.cluster));
+    let oldest = *exports.first()?;
 
-    // An older agent's silence is no opinion, so it neither wins nor conflicts.
-    let mut reporting = exports.clone();
-    reporting.retain(|(_, definition)| !definition.internal_traffic_policy.is_empty());
-    let (traffic_winner, traffic) = reporting.first().copied().unwrap_or((winner, oldest));
+    // An older agent reports no traffic settings, so it neither wins nor conflicts in those.
+    let mut with_traffic = exports.clone();
+    with_traffic.retain(|export| !export.definition.internal_traffic_policy.is_empty());
+    let traffic = with_traffic.first().unwrap_or(&oldest).definition;
 
-    let mut disputes = disputed(&PROPERTIES, &exports);
-    let traffic_disputes = disputed(&TRAFFIC_PROPERTIES, &reporting);
-    let exception = if traffic_disputes.is_empty() || traffic_winner == winner {
-        String::new()
-    } else {
-        format!(
-            ", but its agent reports no traffic settings, so those are from cluster {traffic_winner}"
-        )
-    };
-    disputes.extend(traffic_disputes);
-    let conflict = disputes.first().map(|first| Conflict {
-        reason: first.reason,
-        message: format!(
-            "the exports of {} differ in {}; the oldest, in cluster {winner}, takes precedence{exception}",
-            count(exports.len(), "cluster"),
-            disputes.iter().map(|dispute| dispute.property).collect::<Vec<_>>().join(" and "),
-        ),
-    });
-    let ports = merge_ports(exports.iter().flat_map(|(_, definition)| &definition.ports));
     Some(Merged {
         definition: ServiceDefinition {
-            ports,
+            ports: merge_ports(exports.iter().flat_map(|export| &export.definition.ports)),
             export_time: None,
             internal_traffic_policy: traffic.internal_traffic_policy.clone(),
             traffic_distribution: traffic.traffic_distribution.clone(),
-            ..oldest.clone()
+            ..oldest.definition.clone()
         },
         clusters: exports
             .iter()
-            .map(|(cluster, _)| (*cluster).clone())
+            .map(|export| export.cluster.clone())
             .collect(),
-        since: time(oldest),
-        conflict,
+        since: oldest.time(),
+        conflict: find_conflict(&exports, &with_traffic),
     })
 }
 
-/// Takes each port that leaves a valid Service: names and numbers are unique, and a port without a name stands alone.
+/// `with_traffic` are those of the `exports` that report traffic settings. Both are oldest first.
+fn find_conflict(exports: &[Export<'_>], with_traffic: &[Export<'_>]) -> Option<Conflict> {
+    let winner = exports.first()?.cluster;
+    let traffic_disputes = disputed(TRAFFIC_PROPERTIES, with_traffic);
+    let mut disputes = disputed(PROPERTIES, exports);
+    disputes.extend(&traffic_disputes);
+    let reason = disputes.first()?.reason;
+
+    let names: Vec<_> = disputes.iter().map(|property| property.name).collect();
+    let mut message = format!(
+        "the exports of {} differ in {}; the oldest, in cluster {winner}, takes precedence",
+        count(exports.len(), "cluster"),
+        names.join(" and "),
+    );
+    if !traffic_disputes.is_empty()
+        && let Some(traffic_winner) = with_traffic.first()
+        && traffic_winner.cluster != winner
+    {
+        message += &format!(
+            ", but its agent reports no traffic settings, so those are from cluster {}",
+            traffic_winner.cluster
+        );
+    }
+    Some(Conflict { reason, message })
+}
+
+/// Takes each port that leaves a valid Service: names and numbers are unique, and a port without a
+/// name stands alone.
 fn merge_ports<'a>(ports: impl Iterator<Item = &'a ServicePort>) -> Vec<ServicePort> {
-    let (mut united, mut names, mut numbers) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut merged = Vec::new();
+    let mut names = HashSet::new();
+    let mut numbers = HashSet::new();
     for port in ports {
-        let (name, number) = (&*port.name, (&*port.protocol, port.port));
+        let name = port.name.as_str();
+        let number = (port.protocol.as_str(), port.port);
         let clashes = name.is_empty()
             || names.contains("")
             || names.contains(name)
             || numbers.contains(&number);
-        if united.is_empty() || !clashes {
+        if merged.is_empty() || !clashes {
             names.insert(name);
             numbers.insert(number);
-            united.push(port.clone());
+            merged.push(port.clone());
         }
     }
-    united
+    merged
 }
 
 #[cfg(test)]
@@ -161,19 +205,17 @@ mod tests {
     use super::*;
 
     /// A cluster, the time of its export, and its ports.
-    type Export<'a> = (&'a str, i64, &'a [(&'a str, u32)]);
+    type Sample<'a> = (&'a str, i64, &'a [(&'a str, u32)]);
 
-    fn merged(exports: &[Export<'_>]) -> (Vec<u32>, Option<&'static str>) {
+    fn merged(exports: &[Sample<'_>]) -> (Vec<u32>, Option<&'static str>) {
         let port = |&(name, port): &(&str, u32)| ServicePort {
             name: name.into(),
             port,
             ..Default::default()
         };
-        let export = |&(cluster, seconds, ports): &Export<'_>| {
-            let (ports, export_time) = (
-                ports.iter().map(port).collect(),
-                Some(Time::from_seconds(seconds).into()),
-            );
+        let export = |&(cluster, seconds, ports): &Sample<'_>| {
+            let ports = ports.iter().map(port).collect();
+            let export_time = Some(Time::from_seconds(seconds).into());
             (
                 Name::label(cluster).unwrap(),
                 ServiceDefinition {
@@ -257,7 +299,7 @@ mod tests {
 
     #[test]
     fn ports_unite_and_the_oldest_keeps_a_name_or_a_number() {
-        let exports: [Export<'_>; 2] = [
+        let exports: [Sample<'_>; 2] = [
             ("a", 2, &[("x", 9), ("y", 1), ("z", 3)]),
             ("b", 1, &[("x", 1)]),
         ];

@@ -18,9 +18,10 @@ pub const HEADLESS: &str = "Headless";
 /// Room for a slice of 1,000 endpoints, which is the most that Kubernetes allows.
 pub const MAX_RECORD_BYTES: usize = 256 << 10;
 /// Stands for a record's key and bookkeeping, so that a limit on bytes also bounds their number.
-const RECORD_OVERHEAD: usize = 512;
-const MESSAGE_BYTES: usize = 32 << 10;
+const RECORD_OVERHEAD_BYTES: usize = 512;
+const MAX_MESSAGE_BYTES: usize = 32 << 10;
 
+/// A Service, which has the same namespace and name in every cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceId {
     pub namespace: Name,
@@ -46,7 +47,8 @@ impl std::str::FromStr for ServiceId {
     }
 }
 
-/// Sorts by Service, then by cluster, with each cluster's definition before its slices.
+/// Names one cluster's definition of a Service, or one of its endpoint slices. Sorts by Service,
+/// then by cluster, with each cluster's definition before its slices.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordId {
     pub service: ServiceId,
@@ -75,10 +77,10 @@ impl RecordId {
             namespace,
             name: Name::label(&record.service).at("service")?,
         };
-        let slice = (!record.slice.is_empty())
-            .then(|| Name::subdomain(&record.slice))
-            .transpose()
-            .at("slice")?;
+        let slice = match record.slice.as_str() {
+            "" => None,
+            name => Some(Name::subdomain(name).at("slice")?),
+        };
         Ok(Self {
             service,
             cluster,
@@ -86,15 +88,18 @@ impl RecordId {
         })
     }
 
+    /// The record that sets this content.
     pub fn holding(&self, content: &Content) -> ExportRecord {
         self.record(content.bytes.clone())
     }
 
-    /// An entry for a list of what is held.
+    /// An entry for the list of records that one side already has: the digest in place of the
+    /// content.
     pub fn held(&self, digest: &Digest) -> ExportRecord {
         self.record(Bytes::copy_from_slice(&digest.0))
     }
 
+    /// The record that removes this one.
     pub fn withdrawn(&self) -> ExportRecord {
         self.record(Bytes::new())
     }
@@ -148,7 +153,7 @@ impl Content {
 
     /// What it counts for against a cluster's limit.
     pub fn cost(&self) -> usize {
-        self.bytes.len() + RECORD_OVERHEAD
+        self.bytes.len() + RECORD_OVERHEAD_BYTES
     }
 
     pub fn is_too_large(&self) -> bool {
@@ -164,14 +169,15 @@ impl PartialEq for Content {
 
 /// Cuts a batch into messages' worth, because a stream keeps the memory of its largest message.
 pub fn in_messages(records: impl IntoIterator<Item = ExportRecord>) -> Vec<Vec<ExportRecord>> {
-    let (mut messages, mut room) = (Vec::<Vec<_>>::new(), 0);
+    let mut messages: Vec<Vec<ExportRecord>> = Vec::new();
+    let mut room = 0;
     for record in records {
         let bytes = record.encoded_len();
         match messages.last_mut() {
             Some(message) if bytes <= room => message.push(record),
             _ => {
                 messages.push(vec![record]);
-                room = MESSAGE_BYTES;
+                room = MAX_MESSAGE_BYTES;
             }
         }
         room = room.saturating_sub(bytes);

@@ -155,8 +155,11 @@ fn check_name(name: &str, written: &str) -> Result<(), IdentityError> {
 }
 
 fn check_namespace(namespace: &str, written: &str) -> Result<(), IdentityError> {
-    let checked = Name::label(namespace).or_else(|_| Name::label(written));
-    checked.map(drop).map_err(IdentityError::Namespace)
+    if Name::label(namespace).is_err() {
+        // So that the error quotes the variables.
+        Name::label(written).map_err(IdentityError::Namespace)?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for ObjectId {

@@ -4,6 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::encoding::decode;
 
 fn value(text: &str) -> Value {
     documents(text).next().unwrap().unwrap().value
@@ -293,25 +294,44 @@ fn any_json() -> impl Strategy<Value = Value> {
     })
 }
 
+/// As it is, and as Windows saves it in UTF-8 and in UTF-16 of both byte orders.
+fn encodings(text: String) -> [Vec<u8>; 4] {
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |order: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(order).collect();
+    [
+        text.into_bytes(),
+        windows.clone().into_bytes(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ]
+}
+
+const YAML_FRAGMENTS: &str =
+    "([a-z]{1,2}: |- |\n|  |&a |\\*a|<<: |[\\[\\]{},]|0[0-9]|no|\"|\\|){0,24}";
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn every_way_of_saving_a_file_reads_the_same(content in any_json()) {
-        let object = json!({"apiVersion": "a.test/v1", "kind": "A", "metadata": {"name": "a"}, "spec": content});
+        let object = json!({
+            "apiVersion": "a.test/v1", "kind": "A", "metadata": {"name": "a"}, "spec": content,
+        });
         let json = format!("{object:#}\n");
         let yaml = format!("# note\n---\n---\n{json}...\n---\n");
         for text in [json, yaml, to_yaml(&object).unwrap()] {
-            let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-            let utf16 = |order: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(order).collect();
-            for bytes in [text.into_bytes(), windows.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-                prop_assert_eq!(objects(&crate::model::encoding::decode(&bytes).unwrap()), vec![object.clone()]);
+            for bytes in encodings(text) {
+                prop_assert_eq!(objects(&decode(&bytes).unwrap()), vec![object.clone()]);
             }
         }
     }
 
     #[test]
-    fn what_is_accepted_is_already_normal(tail in "([a-z]{1,2}: |- |\n|  |&a |\\*a|<<: |[\\[\\]{},]|0[0-9]|no|\"|\\|){0,24}") {
+    fn what_is_accepted_is_already_normal(tail in YAML_FRAGMENTS) {
         let mut set = ManifestSet::new("");
         if set.add_text(&format!("{MAP}spec: {tail}"), "f").is_ok() {
             let once = set.into_texts();
