@@ -7,8 +7,6 @@
 mod detect;
 mod paths;
 mod redact;
-#[cfg(test)]
-mod tests;
 mod validate;
 
 pub use detect::{

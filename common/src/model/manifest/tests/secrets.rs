@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 use towline_proto::v1::Match;
 
-use super::*;
-use crate::model::manifest::{ManifestSet, documents, masking};
+use crate::model::manifest::{
+    ManifestSet, documents, masking,
+    secret::{REDACTED, may_reach_secret, mistake_warning, redact},
+};
 
 fn object(api_version: &str, kind: &str, rest: &str) -> Value {
     let text =

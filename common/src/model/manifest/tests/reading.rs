@@ -3,8 +3,10 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::*;
-use crate::model::encoding::decode;
+use crate::model::{
+    encoding::decode,
+    manifest::{ManifestSet, documents, secret, to_yaml},
+};
 
 fn value(text: &str) -> Value {
     documents(text).next().unwrap().unwrap().value

@@ -1,0 +1,4 @@
+//! Tests that go through several of the modules.
+
+mod reading;
+mod secrets;
