@@ -3,6 +3,7 @@
 //! [`manifest`] reads Kubernetes objects, and [`spec`] says what a Work's settings mean for each of
 //! them. [`bundle`] packs both for sending. The other modules are small value types.
 
+pub mod address;
 pub mod bundle;
 pub mod clock;
 pub mod crypto;

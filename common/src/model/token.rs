@@ -4,9 +4,9 @@ use std::{fmt, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
-use crate::{
-    model::crypto::{random, sha256},
-    runtime::net::Address,
+use crate::model::{
+    address::Address,
+    crypto::{random, sha256},
 };
 
 const ACCESS_PREFIX: &str = "tla1.";

@@ -20,7 +20,7 @@ use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt};
 
 use super::{
-    address::Address,
+    Address,
     limits::{HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT},
     tls::{TrustError, parse_certificates, provider},
     trust::Trust,

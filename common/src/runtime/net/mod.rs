@@ -1,6 +1,5 @@
 //! Reaching a broker: its address, the proxy on the way, and whom to trust.
 
-mod address;
 mod api;
 mod dial;
 mod keys;
@@ -13,7 +12,7 @@ mod trust;
 pub mod tunnel;
 mod verifier;
 
-pub use address::{Address, AddressError};
+pub use crate::model::address::{Address, AddressError}; // SHIM
 pub use api::{ApiClient, Bearer};
 pub use dial::{DialError, Dialer, FALLBACK_CA_ALPN, OWN_CA_ALPN};
 pub use keys::new_key;

@@ -22,7 +22,7 @@ impl Address {
         self.host.to_str().into_owned()
     }
 
-    pub(super) fn server_name(&self) -> ServerName<'static> {
+    pub(crate) fn server_name(&self) -> ServerName<'static> {
         self.host.clone()
     }
 }
