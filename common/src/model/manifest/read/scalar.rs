@@ -6,6 +6,8 @@ use serde_json::{Number, Value};
 
 use super::document::SyntaxProblem;
 
+const CORE_TAGS: &str = "tag:yaml.org,2002:";
+
 pub(super) fn resolve(
     text: &str,
     style: ScalarStyle,
@@ -18,12 +20,20 @@ pub(super) fn resolve(
     }
 }
 
+pub(super) fn is_merge_key(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> bool {
+    text == "<<"
+        && match tag {
+            Some(tag) => tag.suffix_in_namespace(CORE_TAGS).as_deref() == Some("merge"),
+            None => style == ScalarStyle::Plain,
+        }
+}
+
 fn resolve_tagged(text: &str, tag: &Tag) -> Result<Value, SyntaxProblem> {
     let of_type = |tag, has_type: fn(&Value) -> bool| match resolve_plain(text) {
         Ok(value) if has_type(&value) => Ok(value),
         _ => Err(SyntaxProblem::TagMismatch { tag }),
     };
-    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+    match tag.suffix_in_namespace(CORE_TAGS).as_deref() {
         Some("int") => of_type("int", |value| value.is_i64() || value.is_u64()),
         Some("float") => of_type("float", Value::is_number),
         Some("bool") => of_type("bool", Value::is_boolean),

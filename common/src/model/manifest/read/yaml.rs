@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput};
+use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
 use serde_json::{Map, Value};
 
 use super::{
@@ -61,7 +61,7 @@ struct Anchor {
 
 enum Key {
     Field(String),
-    /// An unquoted `<<`.
+    /// `<<`, unquoted or tagged `!!merge`.
     Merge,
 }
 
@@ -196,7 +196,9 @@ impl<'a> Reader<'a> {
     fn next_key(&mut self, depth: usize) -> Result<Option<Key>, SyntaxError> {
         match self.next_event()? {
             Event::MappingEnd => Ok(None),
-            Event::Scalar(text, ScalarStyle::Plain, _, None) if text == "<<" => {
+            Event::Scalar(text, style, _, tag)
+                if scalar::is_merge_key(&text, style, tag.as_deref()) =>
+            {
                 Ok(Some(Key::Merge))
             }
             event => {

@@ -69,6 +69,12 @@ fn scalars_mean_what_they_mean_to_kubectl() {
 fn merges_follow_kubectl() {
     let read = value("a: &a {p: 1, q: 1}\nb: &b {p: 2, r: 2}\nc: {q: 0, <<: [*a, *b], r: 3}");
     assert_eq!(read["c"], json!({"p": 1, "q": 1, "r": 3}));
+    for key in ["!!merge <<", "!!merge '<<'"] {
+        assert_eq!(value(&format!("{key}: {{p: 1}}")), json!({"p": 1}));
+    }
+    for key in ["!!str <<", "'<<'"] {
+        assert_eq!(value(&format!("{key}: {{p: 1}}")), json!({"<<": {"p": 1}}));
+    }
 }
 
 #[test]
