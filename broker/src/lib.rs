@@ -36,7 +36,7 @@ struct Broker {
     lease: tasks::lease::Lease,
     tunnels: agents::tunnel::Tunnels,
     exports: agents::exports::Exports,
-    errands: agents::errands::Errands,
+    errands: agents::queries::Errands,
     failures: auth::Failures,
     metrics: metrics::Metrics,
     advertised: Address,

@@ -17,8 +17,8 @@ use towline_common::{
 use crate::{
     Broker, StartError,
     agents::{
-        errands::Errands,
         exports::{self, Exports},
+        queries::Errands,
         sessions::Sessions,
         tunnel::Tunnels,
     },
@@ -36,7 +36,7 @@ use crate::{
     tasks::{
         collector::Census,
         lease::{self, Lease},
-        renderer, timekeeping,
+        renderer, stopwatch,
         timers::{self, STALE_FILES},
     },
 };
@@ -157,7 +157,7 @@ pub(crate) async fn serve(
         _ = async { tokio::join!(port.serve(listener), own_cluster, leave) } => Ok(()),
         ended = writer_ended => Ok(ended.map_err(|_| StartError::internal("the store's writer has stopped"))??),
         never = timers::publish(&broker, &dir, &addresses, &monitor, &health, is_stale) => match never {},
-        never = timekeeping::run(&broker.ledger, &monitor) => match never {},
+        never = stopwatch::run(&broker.ledger, &monitor) => match never {},
         never = timers::keep_time(&broker) => match never {},
         never = timers::probe_store(&broker, &monitor) => match never {},
         never = timers::sweep(&broker) => match never {},

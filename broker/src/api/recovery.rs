@@ -15,7 +15,7 @@ use towline_proto::v1::{self, recovery_service_server::RecoveryService};
 
 use super::{Api, Reply, applying::Content, internal, reply};
 use crate::{
-    agents::errands,
+    agents::queries,
     auth::Caller,
     fleet::{
         Fleet, Tx,
@@ -179,7 +179,7 @@ impl Api {
         let newest = sources[0].1;
         let mut fetched = Err(refuse("no cluster holds it"));
         for (name, _) in &sources {
-            fetched = errands::surrender(&self.0, &key.beside(name).host(), key)
+            fetched = queries::surrender(&self.0, &key.beside(name).host(), key)
                 .await
                 .map(|held| (name, held));
             if fetched.is_ok() {

@@ -1,12 +1,12 @@
 //! Who is calling, and the guards against those who cannot say.
 
 mod failures;
-pub(crate) mod lobby;
+pub(crate) mod pre_auth;
 
 use std::time::Duration;
 
 pub(crate) use failures::Failures;
-pub(crate) use lobby::Remote;
+pub(crate) use pre_auth::Remote;
 use tonic::Status;
 use towline_common::{
     model::{

@@ -1,12 +1,12 @@
 //! The one TLS port: accepts connections, and lets a request through only if its credential allows the call.
 
-mod gate;
-mod needs;
+mod authenticate;
+mod permissions;
 
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
-use gate::Connection;
-pub(crate) use gate::Gate;
+use authenticate::Connection;
+pub(crate) use authenticate::Gate;
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use towline_common::runtime::net::{HANDSHAKE_TIMEOUT, HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT};
 
-use crate::auth::lobby::{Lobby, Ticket};
+use crate::auth::pre_auth::{Lobby, Ticket};
 
 const BACKLOG: u32 = 8192;
 const MAX_HEADER_BYTES: u32 = 16 << 10;

@@ -3,5 +3,5 @@
 pub(crate) mod collector;
 pub(crate) mod lease;
 pub(crate) mod renderer;
-pub(crate) mod timekeeping;
+pub(crate) mod stopwatch;
 pub(crate) mod timers;

@@ -3,18 +3,16 @@
 //! So a broker that has just started knows nothing, and what it does not know it never withdraws. A cluster's records
 //! go on its own word, with its identity, or after a silence that `board` counts.
 
-mod board;
 mod download;
 mod peers;
 #[cfg(test)]
 mod tests;
 mod upload;
 mod views;
+mod workspace;
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use board::Board;
-pub(crate) use board::Speaker;
 pub(crate) use download::Download;
 use imbl::{OrdMap, ordmap::DiffItem};
 use parking_lot::Mutex;
@@ -33,6 +31,8 @@ use towline_common::{
     runtime::server::Monitor,
 };
 pub(crate) use upload::Upload;
+use workspace::Board;
+pub(crate) use workspace::Speaker;
 
 use crate::{Broker, fleet::records::Key, options::ExportOptions};
 

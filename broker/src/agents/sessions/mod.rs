@@ -2,7 +2,7 @@
 
 mod limit;
 mod outbox;
-mod summonses;
+mod stream_requests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +13,7 @@ use dashmap::DashMap;
 pub(crate) use limit::SessionLimit;
 pub(crate) use outbox::Outbox;
 use parking_lot::Mutex;
-pub(crate) use summonses::Summonses;
+pub(crate) use stream_requests::Summonses;
 use tokio::{
     sync::{Notify, watch},
     time::Instant,

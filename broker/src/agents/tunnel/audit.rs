@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use towline_common::runtime::{net::tunnel::Subject, server::CounterBy};
 
-use super::tally::{Line, Tally};
+use crate::agents::tunnel::sampling::{Line, Tally};
 use crate::{
     Broker,
     fleet::{events::Event, records::Key},

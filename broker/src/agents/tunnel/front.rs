@@ -19,15 +19,11 @@ use towline_common::{
     },
 };
 
-use super::{
-    Open,
-    admit::{Pass, credential},
-    audit::Entry,
-    connection_to_agent,
-    connections::Far,
-    redirect::confine,
-    severable::Severable,
-    tally::Line,
+use super::{Open, audit::Entry, connection_to_agent, connections::Far, redirect::confine};
+use crate::agents::tunnel::{
+    abortable::Severable,
+    access::{Pass, credential},
+    sampling::Line,
 };
 use crate::{
     Broker,

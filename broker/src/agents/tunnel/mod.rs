@@ -1,12 +1,12 @@
 //! The broker's end of the tunnel. `front` takes Kubernetes clients' requests, and `connections` carries them to agents.
 
-mod admit;
+mod abortable;
+mod access;
 mod audit;
 mod connections;
 mod front;
 mod redirect;
-mod severable;
-mod tally;
+mod sampling;
 
 use std::sync::Arc;
 

@@ -76,7 +76,9 @@ impl AgentService for Api {
         request: Request<Streaming<v1::RunErrandRequest>>,
     ) -> Reply<Self::RunErrandStream> {
         let (certificate, inbound) = from_gate(request)?;
-        self.stream(|sink| super::errands::serve_agent(self.0.clone(), certificate, inbound, sink))
+        self.stream(|sink| {
+            crate::api::queries::serve_agent(self.0.clone(), certificate, inbound, sink)
+        })
     }
 
     async fn report_status(

@@ -15,7 +15,7 @@ use towline_proto::v1::{
 };
 
 use crate::{
-    agents::errands::{self, ErrandError},
+    agents::queries::{self, ErrandError},
     api::{Api, Sink, applying::Tried, internal},
     auth::Caller,
     diff::{
@@ -288,7 +288,7 @@ impl Alike {
             released,
             wanted,
         };
-        let answer = errands::run(&job.api.0, &cluster.host(), Errand::DryRun(question)).await?;
+        let answer = queries::run(&job.api.0, &cluster.host(), Errand::DryRun(question)).await?;
         let (fleet, cluster) = (job.after.clone(), cluster.clone());
         let describe = job.api.0.bundles.heavy(move || {
             let scrub = |text: &mut String| fleet.scrub(&cluster, text);

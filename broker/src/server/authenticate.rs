@@ -14,12 +14,12 @@ use tonic::{Status, body::Body};
 use tower::ServiceExt;
 use towline_common::runtime::{net::HANDSHAKE_TIMEOUT, refusal::Refusal};
 
-use super::needs::{Need, check_agent_call, need};
+use crate::server::permissions::{Need, check_agent_call, need};
 use crate::{
     Broker,
     agents::tunnel,
     api::Routing,
-    auth::{Caller, Remote, check_fallback, lobby::Ticket},
+    auth::{Caller, Remote, check_fallback, pre_auth::Ticket},
     pki::{AgentCertificate, FallbackCertificate, is_peer},
 };
 

@@ -18,7 +18,7 @@ use towline_proto::v1::{
 use super::{Api, Outbound, Reply, Sink, streams::first};
 use crate::{
     Broker,
-    agents::errands::{ErrandError, Task},
+    agents::queries::{ErrandError, Task},
     fleet::records::Key,
     pki::AgentCertificate,
 };
