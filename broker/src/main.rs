@@ -1,3 +1,5 @@
+//! The `towline-broker` program.
+
 fn main() -> std::process::ExitCode {
     towline_broker::main()
 }

@@ -1,4 +1,5 @@
-//! The broker's metrics. None is labelled by cluster or Work, so their number does not grow with the fleet.
+//! The broker's metrics. None is labelled by cluster or Work, so their number does not grow with
+//! the fleet.
 
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ pub(crate) struct Metrics {
     commit_seconds: Histogram,
     store_failures: Counter,
     delivery_seconds: Histogram,
-    pub(crate) sessions: Counter,
+    sessions_opened: Counter,
     sessions_ended: CounterBy,
-    pub(crate) bundles_sent: Counter,
+    bundles_sent: Counter,
     refusals: CounterBy,
 }
 
@@ -42,7 +43,7 @@ impl Metrics {
                 "Time from storing a change until a connected agent first reports on it",
                 0.01,
             ),
-            sessions: counter("sessions_opened", "Agent sessions opened"),
+            sessions_opened: counter("sessions_opened", "Agent sessions opened"),
             sessions_ended: counter_by("sessions_ended", "Agent sessions that ended, by reason"),
             bundles_sent: counter("bundles_sent", "Bundles sent whole to an agent"),
             refusals: counter_by(
@@ -62,6 +63,14 @@ impl Metrics {
 
     pub(crate) fn delivered(&self, took: Duration) {
         self.delivery_seconds.observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn bundle_sent(&self) {
+        self.bundles_sent.inc();
+    }
+
+    pub(crate) fn session_opened(&self) {
+        self.sessions_opened.inc();
     }
 
     pub(crate) fn session_ended(&self, reason: &'static str) {

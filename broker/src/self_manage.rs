@@ -1,7 +1,9 @@
-//! Makes the cluster that the broker runs in a member, by running the ordinary agent in this process.
+//! Makes the cluster that the broker runs in a member, by running the ordinary agent in this
+//! process.
 
-use std::{ffi::OsString, sync::Arc, time::Duration};
+use std::{ffi::OsString, time::Duration};
 
+use tokio_util::sync::CancellationToken;
 use towline_common::{
     model::{
         crypto::random,
@@ -11,12 +13,30 @@ use towline_common::{
     runtime::net::Address,
 };
 
-use crate::{Broker, fleet::enrolment, options::SelfManage, state::Intent};
+use crate::{
+    fleet::enrolment,
+    options::SelfManage,
+    pki::PkiError,
+    state::{Intent, State, StateError},
+};
 
-const RETRY: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+enum EnrolError {
+    #[error(transparent)]
+    Pki(#[from] PkiError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
 
 /// Returns when the broker stops. Whatever happens to the agent, the broker goes on.
-pub(crate) async fn run(broker: Arc<Broker>, options: SelfManage, address: Address) {
+pub(crate) async fn run(
+    state: &State,
+    options: SelfManage,
+    address: &Address,
+    stop: &CancellationToken,
+) {
     let mut arguments: Vec<OsString> = vec![
         format!("--broker={address}").into(),
         format!("--namespace={}", options.self_manage_namespace).into(),
@@ -25,52 +45,50 @@ pub(crate) async fn run(broker: Arc<Broker>, options: SelfManage, address: Addre
         Some(path) => arguments.extend(["--kubeconfig".into(), path.into()]),
         // The default kubeconfig may be any cluster that this user happens to have open.
         None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() => {
-            return tracing::warn!(
+            tracing::warn!(
                 "--self-manage does nothing: the broker is not in a cluster, and no --kubeconfig was given"
             );
+            return;
         }
         None => {}
     }
-    while !broker.stop.is_cancelled() {
-        let (agents_broker, arguments, name, address) = (
-            broker.clone(),
-            arguments.clone(),
-            options.self_manage_name.clone(),
-            address.clone(),
-        );
-        let agent = move || {
-            let enrol = async |member_uid: &str| {
-                enrol(&agents_broker, name.clone(), member_uid, address.clone()).await
-            };
-            towline_agent::run_embedded(arguments, enrol, agents_broker.stop.clone())
+    while !stop.is_cancelled() {
+        let agent = {
+            let state = state.clone();
+            let arguments = arguments.clone();
+            let name = options.self_manage_name.clone();
+            let address = address.clone();
+            let stop = stop.clone();
+            move || {
+                let enrol = async |member_uid: &str| {
+                    let token = enrol(&state, name.clone(), member_uid, address.clone()).await;
+                    token.map_err(|error| error.to_string()) // SHIM: `run_embedded` takes a `String`.
+                };
+                towline_agent::run_embedded(arguments, enrol, stop)
+            }
         };
-        if let Err(problem) = tokio::task::spawn_blocking(agent)
-            .await
-            .unwrap_or_else(|error| Err(error.to_string()))
-        {
-            tracing::warn!("the broker's own cluster is not managed for now: {problem}");
-            broker
-                .stop
-                .run_until_cancelled(tokio::time::sleep(RETRY))
-                .await;
-        }
+        let problem = match tokio::task::spawn_blocking(agent).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(error)) => error,
+            Err(panic) => panic.to_string(),
+        };
+        tracing::warn!("the broker's own cluster is not managed for now: {problem}");
+        stop.run_until_cancelled(tokio::time::sleep(RETRY_DELAY))
+            .await;
     }
 }
 
-/// A token that never leaves this process. The agent uses it only if it has no identity that still holds.
+/// A token that never leaves this process. The agent uses it only if it has no identity that still
+/// holds.
 async fn enrol(
-    broker: &Broker,
+    state: &State,
     name: Option<Name>,
     member_uid: &str,
     address: Address,
-) -> Result<JoinToken, String> {
-    let (secret, member_uid) = (TokenSecret::generate(), member_uid.to_owned());
-    let ca_fingerprint = broker
-        .ledger
-        .fleet()
-        .authority
-        .fingerprint()
-        .map_err(|error| error.to_string())?;
+) -> Result<JoinToken, EnrolError> {
+    let secret = TokenSecret::generate();
+    let member_uid = member_uid.to_owned();
+    let ca_fingerprint = state.fleet().authority.fingerprint()?;
     let token = JoinToken {
         broker: address,
         ca_fingerprint,
@@ -80,11 +98,9 @@ async fn enrol(
         actor: enrolment::ACTOR.into(),
         validate_only: false,
     };
-    let written = broker.ledger.write(intent, move |tx| {
+    let written = state.write(intent, move |tx| {
         enrolment::prepare(tx, name, &member_uid, &secret, random())
     });
-    written
-        .await
-        .map(|()| token)
-        .map_err(|status| status.message().into())
+    written.await?;
+    Ok(token)
 }

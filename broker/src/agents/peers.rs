@@ -1,83 +1,202 @@
-//! Reaches the other brokers of the same store, over mutual TLS, for what is not stored: tunnels, errands and exports.
+//! The client of the other brokers of the same store, over mutual TLS, for what is not stored:
+//! tunnels, queries and exports.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tonic::{Status, transport::Channel};
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{Status, Streaming, transport::Channel};
 use towline_common::{
     model::clock::Time,
-    runtime::net::{Address, Dialer, Trust},
+    runtime::{
+        net::{
+            Address, AddressError, DialError, Dialer, Trust, TrustError,
+            pieces::{gather, split},
+            tunnel::{Failure, Pipe},
+        },
+        refusal::explain,
+    },
+};
+use towline_proto::v1::{
+    FollowExportsRequest, FollowExportsResponse, RelayAgentRequest, RelayErrandRequest,
+    RelayRequestsRequest, peer_errand_service_client::PeerErrandServiceClient,
+    peer_export_service_client::PeerExportServiceClient,
+    peer_tunnel_service_client::PeerTunnelServiceClient,
 };
 
+use super::sessions::{Session, Sessions};
 use crate::{
-    Broker,
-    agents::sessions::Session,
     fleet::{Fleet, records::Key},
+    pki::PkiError,
+    state::State,
 };
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PeerError {
+    #[error("another broker does not answer at its --peer-address: {0}")]
+    Unreachable(#[from] ConnectError),
+    /// The peer's own answer, or the transport's.
+    #[error("{}", .0.message())]
+    Call(#[from] Status),
+    #[error("the peer ended the stream")]
+    StreamEnded,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error("its lease has lapsed")]
+    LeaseLapsed,
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error(transparent)]
+    Certificate(#[from] PkiError),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Dial(#[from] DialError),
+}
+
+impl PeerError {
+    /// The message, with the transport's cause if there is one.
+    pub(crate) fn explain(&self) -> String {
+        match self {
+            Self::Call(status) => explain(status),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl From<PeerError> for Failure {
+    fn from(error: PeerError) -> Self {
+        match error {
+            PeerError::Call(status) => status.into(),
+            other => Self::unavailable(other.to_string()),
+        }
+    }
+}
 
 /// Where a cluster's agent is connected.
 pub(crate) enum Route {
-    Here(Arc<Session>),
+    Local(Arc<Session>),
     /// At the broker with this id.
-    There(String),
+    Peer(String),
     Offline,
 }
 
-impl Broker {
-    /// `host` is the owner's record of the cluster. A request from a peer must not be passed on again.
+/// Finds the broker that holds an agent, and calls it. Each call opens a connection of its own,
+/// which does not reconnect.
+pub(crate) struct Peers {
+    /// The id of this broker's lease.
+    pub(crate) own_id: String,
+    pub(crate) state: State,
+    pub(crate) sessions: Arc<Sessions>,
+}
+
+/// What a peer says of the Services that its own agents export.
+pub(crate) struct ExportUpdates(Streaming<FollowExportsResponse>);
+
+impl ExportUpdates {
+    pub(crate) async fn next(&mut self) -> Result<FollowExportsResponse, PeerError> {
+        self.0.message().await?.ok_or(PeerError::StreamEnded)
+    }
+}
+
+impl Peers {
+    /// `host` is the owner's record of the cluster. A request from a peer must not be passed on
+    /// again.
     pub(crate) fn route(&self, host: &Key) -> Route {
         if let Some(session) = self.sessions.get(host) {
-            return Route::Here(session);
+            return Route::Local(session);
         }
-        let fleet = self.ledger.fleet();
-        let holder = fleet
-            .clusters
-            .get(host)
-            .filter(|cluster| cluster.link.connected)
-            .map(|cluster| &cluster.link.broker);
-        self.peers(&fleet)
-            .into_iter()
-            .find(|peer| Some(peer) == holder)
-            .map_or(Route::Offline, Route::There)
+        let fleet = self.state.fleet();
+        let Some(link) = fleet.clusters.get(host).map(|cluster| &cluster.link) else {
+            return Route::Offline;
+        };
+        if link.connected && link.broker != self.own_id && fleet.brokers.contains_key(&link.broker)
+        {
+            return Route::Peer(link.broker.clone());
+        }
+        Route::Offline
     }
 
     /// The ids of the other brokers whose lease has not lapsed.
-    pub(crate) fn peers(&self, fleet: &Fleet) -> Vec<String> {
-        let own = self.lease.id();
-        fleet
-            .brokers
-            .keys()
-            .filter(|id| *id != own)
-            .cloned()
-            .collect()
+    pub(crate) fn ids(&self, fleet: &Fleet) -> Vec<String> {
+        let others = fleet.brokers.keys().filter(|id| **id != self.own_id);
+        others.cloned().collect()
     }
 
-    /// Opens a new connection, which does not reconnect by itself.
-    pub(crate) async fn dial_peer(&self, id: &str) -> Result<Channel, Status> {
-        let fleet = self.ledger.fleet();
-        let dial = async || {
-            let address: Address = fleet
-                .brokers
-                .get(id)
-                .ok_or("its lease has lapsed")?
-                .address
-                .parse::<Address>()
-                .map_err(|error| error.to_string())?;
-            let (certificate, key) = fleet
-                .authority
-                .issue_peer(Time::now())
-                .map_err(|error| error.to_string())?;
-            let dialer = Trust::bundle(&fleet.authority.bundle())
-                .and_then(|trust| Dialer::new(trust, Some((&certificate, &key))))
-                .map_err(|error| error.to_string())?;
-            let dialled = dialer.dial_any(&[address]).await;
-            dialled
-                .map(|(_, channel)| channel)
-                .map_err(|error| error.to_string())
+    /// Has `peer` ask the agent of `host`. Question and answer are encoded.
+    pub(crate) async fn relay_query(
+        &self,
+        peer: &str,
+        host: &Key,
+        question: Bytes,
+    ) -> Result<Bytes, PeerError> {
+        let first = RelayErrandRequest {
+            workspace: host.workspace.to_string(),
+            cluster: host.name.to_string(),
+            question: None,
         };
-        dial().await.map_err(|problem: String| {
-            Status::unavailable(format!(
-                "another broker does not answer at its --peer-address: {problem}"
-            ))
-        })
+        let rest = split(question).map(|piece| RelayErrandRequest {
+            question: Some(piece),
+            ..Default::default()
+        });
+        let outbound = tokio_stream::once(first).chain(tokio_stream::iter(rest));
+        let mut client = PeerErrandServiceClient::new(self.connect(peer).await?);
+        let mut inbound = client.relay_errand(outbound).await?.into_inner();
+        Ok(gather(&mut inbound, |message| message.answer, Duration::MAX).await?)
+    }
+
+    /// A pipe for Kubernetes requests to any of the agents that `peer` holds.
+    pub(crate) async fn relay_requests(&self, peer: &str) -> Result<Pipe, PeerError> {
+        let (sender, outbound) = mpsc::channel(2);
+        let mut client = PeerTunnelServiceClient::new(self.connect(peer).await?);
+        let inbound = client
+            .relay_requests(ReceiverStream::new(outbound))
+            .await?
+            .into_inner();
+        let wrap = |data| RelayRequestsRequest { data };
+        Ok(Pipe::new(inbound, |message| message.data, sender, wrap))
+    }
+
+    /// A pipe that `peer` takes for the tunnel that it asked `cluster` to open with `ticket`.
+    pub(crate) async fn relay_agent(
+        &self,
+        peer: &str,
+        cluster: &Key,
+        ticket: u64,
+    ) -> Result<Pipe, PeerError> {
+        let (sender, rest) = mpsc::channel(2);
+        let first = RelayAgentRequest {
+            ticket,
+            cluster: cluster.to_string(),
+            ..Default::default()
+        };
+        let outbound = tokio_stream::once(first).chain(ReceiverStream::new(rest));
+        let mut client = PeerTunnelServiceClient::new(self.connect(peer).await?);
+        let inbound = client.relay_agent(outbound).await?.into_inner();
+        let wrap = |data| RelayAgentRequest {
+            data,
+            ..Default::default()
+        };
+        Ok(Pipe::new(inbound, |message| message.data, sender, wrap))
+    }
+
+    pub(crate) async fn follow_exports(&self, peer: &str) -> Result<ExportUpdates, PeerError> {
+        let mut client = PeerExportServiceClient::new(self.connect(peer).await?);
+        let response = client.follow_exports(FollowExportsRequest {}).await?;
+        Ok(ExportUpdates(response.into_inner()))
+    }
+
+    async fn connect(&self, peer: &str) -> Result<Channel, ConnectError> {
+        let fleet = self.state.fleet();
+        let lease = fleet.brokers.get(peer).ok_or(ConnectError::LeaseLapsed)?;
+        let address: Address = lease.address.parse()?;
+        let (certificate, key) = fleet.authority.issue_peer(Time::now())?;
+        let trust = Trust::bundle(&fleet.authority.bundle())?;
+        let dialer = Dialer::new(trust, Some((&certificate, &key)))?;
+        let (_, channel) = dialer.dial_any(&[address]).await?;
+        Ok(channel)
     }
 }

@@ -1,5 +1,8 @@
 //! `ClusterService`.
 
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
 use towline_common::model::{
     AtField,
@@ -10,10 +13,13 @@ use towline_common::model::{
 use towline_proto::v1::{self, cluster_service_server::ClusterService};
 
 use super::{
-    Api, Outbound, Reply, expected_versions, paging, reply,
+    paging,
+    request::{Reply, authenticated, authenticated_for_status, expected_versions, optional, reply},
+    streams::{self, Outbound},
     watch::{Watch, Watched},
 };
 use crate::{
+    agents::sessions::Sessions,
     fleet::{
         self, Fleet, Subject, Tx,
         clusters::{self, ClusterDraft},
@@ -21,32 +27,16 @@ use crate::{
         records::{Key, Settings},
         settings, sharing, views, within,
     },
-    state::Intent,
+    state::{Intent, State},
 };
 
-impl Api {
-    fn cluster_view(&self, fleet: &Fleet, key: &Key) -> fleet::Result<v1::Cluster> {
-        let heard = self
-            .0
-            .sessions
-            .get(&key.host())
-            .map(|session| session.last_heard().1);
-        Ok(views::cluster(fleet, key, fleet.cluster(key)?, heard))
-    }
+pub(crate) struct ClusterApi {
+    pub(crate) state: State,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) stop: CancellationToken,
+}
 
-    /// Without the large facts.
-    fn cluster_summary(&self, fleet: &Fleet, key: &Key) -> Option<v1::Cluster> {
-        let mut cluster = self.cluster_view(fleet, key).ok()?;
-        if let Some(facts) = cluster
-            .status
-            .as_mut()
-            .and_then(|status| status.facts.as_mut())
-        {
-            (facts.apis, facts.endpoint) = Default::default();
-        }
-        Some(cluster)
-    }
-
+impl ClusterApi {
     /// Returns the cluster as the change left it, if it is still there.
     async fn change_cluster(
         &self,
@@ -54,37 +44,33 @@ impl Api {
         key: Key,
         decide: impl FnOnce(&mut Tx, &Key) -> fleet::Result<()> + Send + 'static,
     ) -> Result<Option<v1::Cluster>, Status> {
-        let api = self.clone();
-        self.0
-            .ledger
-            .write(intent, move |tx| {
-                decide(tx, &key).map(|()| api.cluster_summary(tx, &key))
-            })
-            .await
+        let sessions = self.sessions.clone();
+        let written = self.state.write(intent, move |tx| {
+            decide(tx, &key)?;
+            Ok(cluster_summary(&sessions, tx, &key))
+        });
+        Ok(written.await?)
     }
 }
 
 #[tonic::async_trait]
-impl ClusterService for Api {
+impl ClusterService for ClusterApi {
     type WatchClustersStream = Outbound<v1::WatchClustersResponse>;
 
     async fn list_clusters(
         &self,
         request: Request<v1::ListClustersRequest>,
     ) -> Reply<v1::ListClustersResponse> {
-        let (caller, request) = self.open_status(request)?;
-        let (fleet, workspace) = (
-            self.0.ledger.fleet(),
-            self.workspace(&caller, &request.workspace)?,
-        );
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let fleet = self.state.fleet();
+        let workspace = caller.workspace(&self.state.fleet(), &request.workspace)?;
         let wanted = paging::label_selector(&request.label_selector)?;
-        let found = within(
-            &fleet.clusters,
-            &workspace,
-            paging::after(&request.page_token)?,
-        )
-        .filter(|(_, cluster)| selector::matches(&wanted, &cluster.meta.labels))
-        .filter_map(|(key, _)| Some((&key.name, self.cluster_summary(&fleet, key)?)));
+        let after = paging::after(&request.page_token)?;
+        let found = within(&fleet.clusters, &workspace, after)
+            .filter(|(_, cluster)| selector::matches(&wanted, &cluster.meta.labels))
+            .filter_map(|(key, _)| {
+                Some((&key.name, cluster_summary(&self.sessions, &fleet, key)?))
+            });
         let (clusters, next_page_token) = paging::page(found, request.page_size);
         reply(v1::ListClustersResponse {
             clusters,
@@ -97,10 +83,10 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::GetClusterRequest>,
     ) -> Reply<v1::GetClusterResponse> {
-        let (caller, request) = self.open_status(request)?;
-        let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         reply(v1::GetClusterResponse {
-            cluster: Some(self.cluster_view(&self.0.ledger.fleet(), &key)?),
+            cluster: Some(cluster_view(&self.sessions, &self.state.fleet(), &key)?),
         })
     }
 
@@ -108,25 +94,24 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::WatchClustersRequest>,
     ) -> Reply<Self::WatchClustersStream> {
-        let (caller, request) = self.open_status(request)?;
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
         let watch = Watch {
-            workspace: self.workspace(&caller, &request.workspace)?,
+            state: self.state.clone(),
+            sessions: self.sessions.clone(),
+            workspace: caller.workspace(&self.state.fleet(), &request.workspace)?,
             selector: paging::label_selector(&request.label_selector)?,
-            name: (!request.name.is_empty())
-                .then(|| Name::cluster(&request.name))
-                .transpose()
-                .at("name")?,
+            name: optional(&request.name, Name::cluster).at("name")?,
             cursor: paging::sequence(&request.resume_token, "resumeToken")?,
             caller,
         };
-        self.stream(|sink| watch.run::<v1::Cluster>(self.clone(), sink))
+        streams::spawn(&self.stop, |sink| watch.run::<v1::Cluster>(sink))
     }
 
     async fn apply_clusters(
         &self,
         request: Request<v1::ApplyClustersRequest>,
     ) -> Reply<v1::ApplyClustersResponse> {
-        let (caller, request) = self.open(request)?;
+        let (caller, request) = authenticated(&self.state, request)?;
         let draft = |(cluster, expected_version): (v1::Cluster, _)| {
             let v1::Metadata {
                 name,
@@ -136,7 +121,7 @@ impl ClusterService for Api {
             } = cluster.metadata.unwrap_or_default();
             let settings = cluster.spec.map(Settings::read).transpose()?;
             Ok(ClusterDraft {
-                key: self.cluster_key(&caller, &workspace, &name)?,
+                key: caller.cluster_key(&self.state.fleet(), &workspace, &name)?,
                 labels,
                 settings,
                 expected_version,
@@ -149,14 +134,13 @@ impl ClusterService for Api {
             .zip(versions)
             .map(draft)
             .collect::<Result<Vec<_>, Status>>()?;
-        let api = self.clone();
+        let sessions = self.sessions.clone();
         let written = self
-            .0
-            .ledger
+            .state
             .write(caller.intent(request.validate_only), move |tx| {
                 let outcomes = clusters::apply(tx, &drafts, request.confirm)?;
                 let applied = |(draft, outcome): (&ClusterDraft, _)| v1::AppliedCluster {
-                    cluster: api.cluster_summary(tx, &draft.key),
+                    cluster: cluster_summary(&sessions, tx, &draft.key),
                     outcome: format!("{outcome}"),
                 };
                 Ok(drafts.iter().zip(outcomes).map(applied).collect())
@@ -170,8 +154,8 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::LabelClusterRequest>,
     ) -> Reply<v1::LabelClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let changed =
             self.change_cluster(caller.intent(request.validate_only), key, move |tx, key| {
                 let edit = ClusterDraft {
@@ -191,8 +175,8 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::ConfigureClusterRequest>,
     ) -> Reply<v1::ConfigureClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let changed = self.change_cluster(caller.intent(request.validate_only), key, |tx, key| {
             settings::configure(tx, key, request)
         });
@@ -205,8 +189,8 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::TaintClusterRequest>,
     ) -> Reply<v1::TaintClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let key = self.cluster_key(&caller, &request.workspace, &request.name)?;
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let changed = self.change_cluster(caller.intent(request.validate_only), key, |tx, key| {
             settings::taint(tx, key, request)
         });
@@ -219,11 +203,9 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::ApproveClusterRequest>,
     ) -> Reply<v1::ApproveClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let (key, intent) = (
-            self.cluster_key(&caller, &request.workspace, &request.name)?,
-            caller.intent(request.validate_only),
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
         let cluster = self
             .change_cluster(intent, key, move |tx, key| {
                 joining::approve(tx, key, &request.expected_version)
@@ -236,11 +218,9 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::DenyClusterRequest>,
     ) -> Reply<v1::DenyClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let (key, intent) = (
-            self.cluster_key(&caller, &request.workspace, &request.name)?,
-            caller.intent(request.validate_only),
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
         self.change_cluster(intent, key, move |tx, key| {
             joining::deny(tx, key, &request.expected_version)
         })
@@ -252,11 +232,9 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::DeleteClusterRequest>,
     ) -> Reply<v1::DeleteClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let (key, intent) = (
-            self.cluster_key(&caller, &request.workspace, &request.name)?,
-            caller.intent(request.validate_only),
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
         let changed = self.change_cluster(intent, key, move |tx, key| {
             clusters::delete(tx, key, request.purge, &request.expected_version)
         });
@@ -269,11 +247,9 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::ShareClusterRequest>,
     ) -> Reply<v1::ShareClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let (key, intent) = (
-            self.cluster_key(&caller, &request.workspace, &request.name)?,
-            caller.intent(request.validate_only),
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
         let guest = Name::label(&request.guest_workspace).at("guestWorkspace")?;
         let account = request.service_account.parse().at("serviceAccount")?;
         let changed = self.change_cluster(intent, key, move |tx, key| {
@@ -288,11 +264,9 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::AcceptClusterRequest>,
     ) -> Reply<v1::AcceptClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let (key, intent) = (
-            self.cluster_key(&caller, &request.workspace, &request.name)?,
-            caller.intent(request.validate_only),
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
         let changed = self.change_cluster(intent, key, move |tx, key| {
             sharing::accept(tx, key, request.labels, &request.expected_version)
         });
@@ -305,15 +279,10 @@ impl ClusterService for Api {
         &self,
         request: Request<v1::UnshareClusterRequest>,
     ) -> Reply<v1::UnshareClusterResponse> {
-        let (caller, request) = self.open(request)?;
-        let (key, intent) = (
-            self.cluster_key(&caller, &request.workspace, &request.name)?,
-            caller.intent(request.validate_only),
-        );
-        let guest = (!request.guest_workspace.is_empty())
-            .then(|| Name::label(&request.guest_workspace))
-            .transpose()
-            .at("guestWorkspace")?;
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
+        let guest = optional(&request.guest_workspace, Name::label).at("guestWorkspace")?;
         let unshare = move |tx: &mut Tx| {
             sharing::unshare(
                 tx,
@@ -323,9 +292,28 @@ impl ClusterService for Api {
                 &request.expected_version,
             )
         };
-        self.0.ledger.write(intent, unshare).await?;
+        self.state.write(intent, unshare).await?;
         reply(v1::UnshareClusterResponse {})
     }
+}
+
+/// With the time of its last heartbeat, if its agent is connected here.
+fn cluster_view(sessions: &Sessions, fleet: &Fleet, key: &Key) -> fleet::Result<v1::Cluster> {
+    let session = sessions.get(&key.host());
+    let heard = session.map(|session| session.last_heard().time);
+    Ok(views::cluster(fleet, key, fleet.cluster(key)?, heard))
+}
+
+/// Without the large facts.
+fn cluster_summary(sessions: &Sessions, fleet: &Fleet, key: &Key) -> Option<v1::Cluster> {
+    let mut cluster = cluster_view(sessions, fleet, key).ok()?;
+    if let Some(status) = &mut cluster.status
+        && let Some(facts) = &mut status.facts
+    {
+        facts.apis = Default::default();
+        facts.endpoint = Default::default();
+    }
+    Some(cluster)
 }
 
 impl Watched for v1::Cluster {
@@ -350,16 +338,17 @@ impl Watched for v1::Cluster {
     }
 
     fn respond(
-        api: &Api,
+        sessions: &Sessions,
         fleet: &Fleet,
         step: WatchStep,
         key: Option<&Key>,
         resume_token: String,
     ) -> Self::Response {
         let cluster = key.map(|key| {
-            let whole = (step == WatchStep::Changed)
-                .then(|| api.cluster_summary(fleet, key))
-                .flatten();
+            let whole = match step {
+                WatchStep::Changed => cluster_summary(sessions, fleet, key),
+                _ => None,
+            };
             whole.unwrap_or_else(|| Self {
                 metadata: views::name_only(key),
                 ..Self::default()

@@ -1,5 +1,8 @@
 //! `EventService`.
 
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
 use towline_common::model::{
     AtField,
@@ -7,10 +10,28 @@ use towline_common::model::{
 };
 use towline_proto::v1::{self, event_service_server::EventService};
 
-use super::{Api, Outbound, Reply, internal, paging, reply, unavailable, watch::next_commit};
-use crate::{auth::Caller, fleet::events::Event, store::EventQuery};
+use super::{
+    paging,
+    request::{Reply, authenticated, optional, reply},
+    status::{internal, unavailable},
+    streams::{self, Outbound},
+    watch::next_commit,
+};
+use crate::{
+    auth::Caller,
+    fleet::events::Event,
+    state::State,
+    store::{EventQuery, Store},
+};
 
-impl Api {
+#[derive(Clone)]
+pub(crate) struct EventApi {
+    pub(crate) state: State,
+    pub(crate) store: Arc<Store>,
+    pub(crate) stop: CancellationToken,
+}
+
+impl EventApi {
     fn event_query(
         &self,
         caller: &Caller,
@@ -25,17 +46,13 @@ impl Api {
             cluster,
             since,
         } = filter.unwrap_or_default();
-        let since = (!since.is_empty())
-            .then(|| parse_duration(&since))
-            .transpose()
-            .at("filter.since")?;
+        let since = optional(&since, parse_duration).at("filter.since")?;
         Ok(EventQuery {
-            workspace: self.workspace(caller, workspace)?.to_string(),
+            workspace: caller
+                .workspace(&self.state.fleet(), workspace)?
+                .to_string(),
             with_broker_events: caller.home.is_none(),
-            kind: (!r#type.is_empty())
-                .then(|| r#type.parse())
-                .transpose()
-                .at("filter.type")?,
+            kind: optional(&r#type, str::parse).at("filter.type")?,
             since: since.map(|since| Time::now() - since).unwrap_or_default(),
             actor,
             reason,
@@ -45,8 +62,8 @@ impl Api {
         })
     }
 
-    async fn events(&self, query: EventQuery) -> Result<Vec<Event>, Status> {
-        let store = self.0.store.clone();
+    async fn read_events(&self, query: EventQuery) -> Result<Vec<Event>, Status> {
+        let store = self.store.clone();
         tokio::task::spawn_blocking(move || store.events(&query))
             .await
             .map_err(internal)?
@@ -54,7 +71,7 @@ impl Api {
     }
 }
 
-fn view(event: Event) -> v1::Event {
+fn event_view(event: Event) -> v1::Event {
     let r#type = event.kind().to_string();
     let Event {
         id,
@@ -80,31 +97,32 @@ fn view(event: Event) -> v1::Event {
 }
 
 #[tonic::async_trait]
-impl EventService for Api {
+impl EventService for EventApi {
     type WatchEventsStream = Outbound<v1::WatchEventsResponse>;
 
     async fn list_events(
         &self,
         request: Request<v1::ListEventsRequest>,
     ) -> Reply<v1::ListEventsResponse> {
-        let (caller, request) = self.open(request)?;
-        let now = self.0.ledger.fleet().sequence;
+        let (caller, request) = authenticated(&self.state, request)?;
+        let newest = self.state.fleet().sequence;
+        let before = paging::sequence(&request.page_token, "pageToken")?;
         let query = EventQuery {
-            ids: 0..paging::sequence(&request.page_token, "pageToken")?.unwrap_or(now + 1),
+            ids: 0..before.unwrap_or(newest + 1),
             newest_first: true,
             limit: paging::size(request.page_size) + 1,
             ..self.event_query(&caller, &request.workspace, request.filter)?
         };
         let found = self
-            .events(query)
+            .read_events(query)
             .await?
             .into_iter()
-            .map(|event| (event.id, view(event)));
+            .map(|event| (event.id, event_view(event)));
         let (events, next_page_token) = paging::page(found, request.page_size);
         reply(v1::ListEventsResponse {
             events,
             next_page_token,
-            resume_token: now.to_string(),
+            resume_token: newest.to_string(),
         })
     }
 
@@ -112,30 +130,32 @@ impl EventService for Api {
         &self,
         request: Request<v1::WatchEventsRequest>,
     ) -> Reply<Self::WatchEventsStream> {
-        let (caller, request) = self.open(request)?;
+        let (caller, request) = authenticated(&self.state, request)?;
         let query = EventQuery {
             limit: paging::size(0),
             ..self.event_query(&caller, &request.workspace, request.filter)?
         };
-        let (api, mut commits) = (self.clone(), self.0.ledger.subscribe());
+        let api = self.clone();
+        let mut commits = self.state.subscribe();
         let mut newest = commits.borrow_and_update().sequence;
         let mut seen = paging::sequence(&request.resume_token, "resumeToken")?.unwrap_or(newest);
-        self.stream(|sink| async move {
+        streams::spawn(&self.stop, |sink| async move {
             loop {
                 while seen < newest {
+                    let ids = seen + 1..newest + 1;
                     let events = api
-                        .events(EventQuery {
-                            ids: seen + 1..newest + 1,
+                        .read_events(EventQuery {
+                            ids,
                             ..query.clone()
                         })
                         .await?;
-                    seen = events
-                        .last()
-                        .filter(|_| events.len() == query.limit)
-                        .map_or(newest, |last| last.id);
+                    seen = match events.last() {
+                        Some(last) if events.len() == query.limit => last.id,
+                        _ => newest,
+                    };
                     for event in events {
                         sink.send(v1::WatchEventsResponse {
-                            event: Some(view(event)),
+                            event: Some(event_view(event)),
                         })
                         .await?;
                     }

@@ -1,109 +1,33 @@
-//! The gRPC services. They translate between the protocol and the fleet's decisions, and decide nothing themselves.
+//! The request handlers: a module for each gRPC service, and `proxy` for Kubernetes clients. They
+//! translate between the protocol and the fleet's decisions, and decide nothing themselves.
+//!
+//! To add an RPC:
+//!
+//! 1. Declare it in `proto/`, and write its method in its service's module here. It starts with
+//!    `request::authenticated`, reads with `State::fleet`, and writes with `State::write`.
+//! 2. Say who may call it in `server::permissions`. Until then it is refused, and a test fails.
+//! 3. If it needs another handle, add a field to the service's struct and fill it in
+//!    `start::wiring`. A new service also goes into `routing`.
+//!
+//! The layers below return typed errors, and `status` gives each its gRPC code.
 
-mod admin;
-mod agent;
-mod applying;
-mod assignments;
-mod backup;
-mod clusters;
-mod events;
-mod exports;
+pub(crate) mod agent;
+pub(crate) mod apply;
+pub(crate) mod backup;
+pub(crate) mod broker;
+pub(crate) mod clusters;
+pub(crate) mod events;
+pub(crate) mod exports;
 mod paging;
-mod preview;
-mod queries;
-mod recovery;
-mod rollouts;
-mod routing;
+pub(crate) mod peer;
+pub(crate) mod preview;
+pub(crate) mod proxy;
+pub(crate) mod recovery;
+mod request;
+pub(crate) mod routing;
+mod status;
 mod streams;
-mod tokens;
-mod tunnel;
+pub(crate) mod tokens;
 mod watch;
-mod works;
-
-use std::sync::Arc;
-
-pub(crate) use routing::Routing;
-use streams::Sink;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
-use towline_common::model::{AtField, Invalid, names::Name};
-
-use crate::{
-    Broker,
-    auth::Caller,
-    fleet::records::Key,
-    state::status::{internal, unavailable},
-};
-
-/// Implements every service.
-#[derive(Clone)]
-struct Api(Arc<Broker>);
-
-type Reply<T> = Result<Response<T>, Status>;
-type Outbound<T> = ReceiverStream<Result<T, Status>>;
-
-/// Splits a request from what the gate found out about its sender.
-fn from_gate<Sender: Clone + Send + Sync + 'static, M>(
-    request: Request<M>,
-) -> Result<(Sender, M), Status> {
-    let (_, mut extensions, message) = request.into_parts();
-    Ok((
-        extensions
-            .remove()
-            .ok_or_else(|| Status::internal("the request did not pass the gate"))?,
-        message,
-    ))
-}
-
-fn reply<T>(message: T) -> Reply<T> {
-    Ok(Response::new(message))
-}
-
-impl Api {
-    /// For a call with a token. The gate saw only the headers, and the body may come long after a revocation.
-    fn open<M>(&self, request: Request<M>) -> Result<(Caller, M), Status> {
-        let (caller, message): (Caller, _) = from_gate(request)?;
-        caller
-            .check_still_valid(&self.0.ledger.fleet())
-            .map(|()| (caller, message))
-    }
-
-    /// [`Self::open`], for a call that shows states, which must not be green where they are stale.
-    fn open_status<M>(&self, request: Request<M>) -> Result<(Caller, M), Status> {
-        self.0
-            .sessions
-            .check_ends_recorded()
-            .and_then(|()| self.open(request))
-    }
-
-    fn workspace(&self, caller: &Caller, asked: &str) -> Result<Name, Status> {
-        caller.workspace(&self.0.ledger.fleet(), asked)
-    }
-
-    fn work_key(&self, caller: &Caller, workspace: &str, name: &str) -> Result<Key, Status> {
-        Ok(Key {
-            workspace: self.workspace(caller, workspace)?,
-            name: Name::subdomain(name).at("name")?,
-        })
-    }
-
-    fn cluster_key(&self, caller: &Caller, workspace: &str, name: &str) -> Result<Key, Status> {
-        Ok(Key {
-            workspace: self.workspace(caller, workspace)?,
-            name: Name::cluster(name).at("name")?,
-        })
-    }
-}
-
-/// One for each of a request's `items`.
-fn expected_versions(mut given: Vec<String>, items: usize) -> Result<Vec<String>, Invalid> {
-    if !given.is_empty() && given.len() != items {
-        let problem = format!(
-            "there are {} for {items} items; give one for each, in their order, or none",
-            given.len()
-        );
-        return Err(Invalid::new("expectedVersions", problem));
-    }
-    given.resize(items, String::new());
-    Ok(given)
-}
+pub(crate) mod works;
+pub(crate) mod workspaces;

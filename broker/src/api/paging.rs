@@ -4,6 +4,8 @@ use prost::Message;
 use towline_common::model::{AtField, Invalid, names::Name, selector};
 use towline_proto::v1::LabelSelector;
 
+use super::request::optional;
+
 const MAX_ITEMS: usize = 500;
 /// Keeps a page under the 4 MiB that gRPC clients take by default, even if its last item is large.
 const MAX_BYTES: usize = 2 << 20;
@@ -21,7 +23,9 @@ pub(super) fn page<K: ToString, T: Message>(
     items: impl Iterator<Item = (K, T)>,
     asked: u32,
 ) -> (Vec<T>, String) {
-    let (mut page, mut bytes, mut items) = (Vec::new(), 0, items.peekable());
+    let mut page = Vec::new();
+    let mut bytes = 0;
+    let mut items = items.peekable();
     while let Some((key, item)) = items.next() {
         bytes += item.encoded_len();
         page.push(item);
@@ -46,10 +50,9 @@ pub(super) fn after(token: &str) -> Result<Name, Invalid> {
     }
 }
 
+/// The sequence that a resume token or a page token of events holds, unless it is empty.
 pub(super) fn sequence(token: &str, field: &str) -> Result<Option<u64>, Invalid> {
-    (!token.is_empty())
-        .then(|| token.parse().map_err(|_| bad_token(field)))
-        .transpose()
+    optional(token, str::parse).map_err(|_| bad_token(field))
 }
 
 pub(super) fn label_selector(text: &str) -> Result<LabelSelector, Invalid> {

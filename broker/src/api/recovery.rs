@@ -1,11 +1,12 @@
-//! `RecoveryService`. A plan is made anew for each call, and its id ties the doing to what was shown.
+//! `RecoveryService`. A plan is made anew for each call, and its id ties the doing to what was
+//! shown.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
 use tonic::{Request, Status};
 use towline_common::model::{
-    AtField,
+    AtField, Invalid,
     bundle::Digest,
     names::Name,
     states::{Accept, RecoveryAction},
@@ -13,9 +14,13 @@ use towline_common::model::{
 };
 use towline_proto::v1::{self, recovery_service_server::RecoveryService};
 
-use super::{Api, Reply, applying::Content, internal, reply};
+use super::{
+    apply::{Applier, ContentSource},
+    request::{Reply, authenticated, optional, reply},
+    status::internal,
+};
 use crate::{
-    agents::queries,
+    agents::queries::{HeldWork, Queries},
     auth::Caller,
     fleet::{
         Fleet, Tx,
@@ -23,10 +28,22 @@ use crate::{
         records::{Key, Stray},
         recovery,
     },
+    state::State,
+    store::bundles::Bundles,
 };
 
+pub(crate) struct RecoveryApi {
+    pub(crate) state: State,
+    pub(crate) bundles: Arc<Bundles>,
+    pub(crate) queries: Arc<Queries>,
+    pub(crate) applier: Applier,
+}
+
+/// What the admin has chosen.
 struct Decision {
+    /// Whose version wins. None only shows the divergences.
     accept: Option<Accept>,
+    /// The Works to recover; all if it is empty.
     only: Vec<Key>,
     trusted: Vec<String>,
 }
@@ -38,34 +55,33 @@ impl Decision {
             works,
             trusted_clusters,
         } = decision.unwrap_or_default();
-        let key = |text: &String| {
-            let (workspace, name) = text
-                .split_once('/')
-                .ok_or_else(|| format!("{} is not WORKSPACE/NAME", quote(text)))?;
-            Key::work_named(workspace, name)
-        };
         Ok(Self {
-            accept: (!accept.is_empty())
-                .then(|| accept.parse())
-                .transpose()
-                .at("decision.accept")?,
+            accept: optional(&accept, str::parse).at("decision.accept")?,
             only: works
                 .iter()
-                .map(key)
-                .collect::<Result<_, String>>()
-                .at("decision.works")?,
+                .map(|text| parse_work(text))
+                .collect::<Result<_, _>>()?,
             trusted: trusted_clusters,
         })
     }
 }
 
-struct Plan {
+fn parse_work(text: &str) -> Result<Key, Invalid> {
+    const FIELD: &str = "decision.works";
+    let Some((workspace, name)) = text.split_once('/') else {
+        let problem = format!("{} is not WORKSPACE/NAME", quote(text));
+        return Err(Invalid::new(FIELD, problem));
+    };
+    Key::work_named(workspace, name).at(FIELD)
+}
+
+struct RecoveryPlan {
     works: Vec<v1::Divergence>,
     /// For each Work to restore.
     drafts: Vec<Draft>,
 }
 
-impl Plan {
+impl RecoveryPlan {
     fn id(&self, decision: &Decision) -> String {
         let mut shown = decision
             .accept
@@ -84,18 +100,12 @@ impl Plan {
 
 fn describe(fleet: &Fleet, key: &Key, holders: &[(Name, Stray)]) -> v1::Divergence {
     let mut holdings: Vec<v1::Holding> = Vec::new();
-    for (
-        cluster,
-        Stray {
-            revision, digest, ..
-        },
-    ) in holders
-    {
-        let digest = digest.to_string();
+    for (cluster, held) in holders {
+        let digest = held.digest.to_string();
         match holdings.iter_mut().find(|holding| holding.digest == digest) {
             Some(holding) => holding.clusters.push(cluster.to_string()),
             None => holdings.push(v1::Holding {
-                revision: *revision,
+                revision: held.revision,
                 digest,
                 clusters: vec![cluster.to_string()],
             }),
@@ -114,15 +124,17 @@ fn describe(fleet: &Fleet, key: &Key, holders: &[(Name, Stray)]) -> v1::Divergen
     }
 }
 
-impl Api {
-    async fn plan(&self, caller: &Caller, decision: &Decision) -> Result<Plan, Status> {
-        let (fleet, mut plan) = (
-            self.0.ledger.fleet(),
-            Plan {
-                works: Vec::new(),
-                drafts: Vec::new(),
-            },
-        );
+fn cannot_restore(problem: &str) -> Status {
+    Status::failed_precondition(format!("{problem}; apply the Work again from its source"))
+}
+
+impl RecoveryApi {
+    async fn plan(&self, caller: &Caller, decision: &Decision) -> Result<RecoveryPlan, Status> {
+        let fleet = self.state.fleet();
+        let mut plan = RecoveryPlan {
+            works: Vec::new(),
+            drafts: Vec::new(),
+        };
         let mut strays = recovery::strays(&fleet);
         if let Some(key) = decision.only.iter().find(|key| !strays.contains_key(key)) {
             return Err(Status::not_found(format!(
@@ -154,12 +166,29 @@ impl Api {
                 },
             };
             plan.works.push(v1::Divergence {
-                action: action.map(|it| it.to_string()).unwrap_or_default(),
+                action: action.map(|action| action.to_string()).unwrap_or_default(),
                 message,
                 ..shown
             });
         }
         Ok(plan)
+    }
+
+    /// Returns the first of `sources` that answers, or else the last one's failure.
+    async fn fetch_from_any<'a>(
+        &self,
+        work: &Key,
+        sources: &'a [(Name, Stray)],
+    ) -> Result<(&'a Name, HeldWork), Status> {
+        let mut failure = cannot_restore("no cluster holds it");
+        for (cluster, _) in sources {
+            let host = work.beside(cluster).host();
+            match self.queries.fetch_held_work(&host, work).await {
+                Ok(held) => return Ok((cluster, held)),
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
     }
 
     /// Fetches the newest content that a trusted cluster holds, and fills in who would get it.
@@ -171,38 +200,29 @@ impl Api {
         trusted: &[String],
         shown: &mut v1::Divergence,
     ) -> Result<Draft, Status> {
-        let fleet = self.0.ledger.fleet();
-        let refuse = |problem: &str| {
-            Status::failed_precondition(format!("{problem}; apply the Work again from its source"))
-        };
-        let sources = recovery::sources(&fleet, key, holders, trusted).map_err(refuse)?;
+        let fleet = self.state.fleet();
+        let sources = recovery::sources(&fleet, key, holders, trusted).map_err(cannot_restore)?;
         let newest = sources[0].1;
-        let mut fetched = Err(refuse("no cluster holds it"));
-        for (name, _) in &sources {
-            fetched = queries::surrender(&self.0, &key.beside(name).host(), key)
-                .await
-                .map(|held| (name, held));
-            if fetched.is_ok() {
-                break;
-            }
-        }
-        let (source, (directive, packed)) = fetched?;
+        let (source, held) = self.fetch_from_any(key, &sources).await?;
+        let HeldWork {
+            directive,
+            bundle: packed,
+        } = held;
         if packed.digest != newest.digest {
-            return Err(refuse("the cluster no longer holds what it said"));
+            return Err(cannot_restore("the cluster no longer holds what it said"));
         }
         let bundle = self
-            .0
             .bundles
             .heavy(move || packed.open().map_err(internal))
             .await?;
         if bundle.has_cluster_secrets {
-            return Err(refuse(
+            return Err(cannot_restore(
                 "its content holds a cluster's secrets, which must reach no other",
             ));
         }
-        let alike: Vec<_> = holders
+        let same_content: Vec<_> = holders
             .iter()
-            .filter(|(_, it)| it.digest == newest.digest)
+            .filter(|(_, held)| held.digest == newest.digest)
             .map(|(name, _)| name)
             .collect();
         let content = v1::WorkSpec {
@@ -220,44 +240,46 @@ impl Api {
                 labels,
                 ..Default::default()
             }),
-            spec: Some(recovery::rebuilt_spec(&fleet, key, content, &alike)),
+            spec: Some(recovery::rebuilt_spec(&fleet, key, content, &same_content)),
             status: None,
         };
-        let tried = self
-            .try_works(caller.clone(), vec![work.clone()], Content::Stored)
+        let dry_run = self
+            .applier
+            .dry_run(caller.clone(), vec![work.clone()], ContentSource::Stored)
             .await?;
-        let alike: BTreeSet<_> = alike.into_iter().collect();
-        if let Some(name) = recovery::loser(&tried.after, key, holders) {
-            return Err(refuse(&format!(
+        let same_content: BTreeSet<_> = same_content.into_iter().collect();
+        if let Some(name) = recovery::loser(&dry_run.after, key, holders) {
+            return Err(cannot_restore(&format!(
                 "cluster {name} would lose it, as the store's placement and labels do not choose it"
             )));
         }
-        let receivers = tried
+        let receivers = dry_run
             .after
             .recipes(key)
             .into_keys()
-            .filter(|name| !alike.contains(name));
+            .filter(|name| !same_content.contains(name));
         shown.receiving_clusters = receivers.map(|name| name.to_string()).collect();
-        shown.objects = tried.drafts[0]
+        shown.objects = dry_run.drafts[0]
             .objects
             .iter()
             .map(ToString::to_string)
             .collect();
-        (shown.source_cluster, shown.source_digest) =
-            (source.to_string(), newest.digest.to_string());
+        shown.source_cluster = source.to_string();
+        shown.source_digest = newest.digest.to_string();
 
-        let version = tried
+        let version = dry_run
             .before
             .work(key)
             .ok()
             .filter(|work| work.deletion.is_none())
             .map_or(0, |work| work.meta.version);
         let mut draft = self
+            .applier
             .draft(
                 caller.clone(),
                 vec![work],
                 vec![version.to_string()],
-                Content::Stored,
+                ContentSource::Stored,
             )
             .await?
             .remove(0);
@@ -271,15 +293,15 @@ impl Api {
 }
 
 #[tonic::async_trait]
-impl RecoveryService for Api {
+impl RecoveryService for RecoveryApi {
     async fn plan_recovery(
         &self,
         request: Request<v1::PlanRecoveryRequest>,
     ) -> Reply<v1::PlanRecoveryResponse> {
-        let (caller, request) = self.open(request)?;
+        let (caller, request) = authenticated(&self.state, request)?;
         let decision = Decision::read(request.decision)?;
         let plan = self.plan(&caller, &decision).await?;
-        let silent_clusters = recovery::silent(&self.0.ledger.fleet())
+        let silent_clusters = recovery::silent(&self.state.fleet())
             .map(Key::to_string)
             .collect();
         reply(v1::PlanRecoveryResponse {
@@ -290,12 +312,11 @@ impl RecoveryService for Api {
     }
 
     async fn recover(&self, request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
-        let (caller, request) = self.open(request)?;
+        let (caller, request) = authenticated(&self.state, request)?;
         let decision = Decision::read(request.decision)?;
         let accept = decision
             .accept
-            .ok_or("Agent or Broker is required".to_owned())
-            .at("decision.accept")?;
+            .ok_or_else(|| Invalid::new("decision.accept", "Agent or Broker is required"))?;
         let plan = self.plan(&caller, &decision).await?;
         if plan.id(&decision) != request.plan_id {
             return Err(Status::aborted(
@@ -309,7 +330,8 @@ impl RecoveryService for Api {
                 Ok(())
             }
         };
-        self.commit(caller.intent(false), plan.drafts, decide)
+        self.applier
+            .commit(caller.intent_to_commit(), plan.drafts, decide)
             .await?;
         reply(v1::RecoverResponse { works: plan.works })
     }

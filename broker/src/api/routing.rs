@@ -1,9 +1,10 @@
 //! Which services answer, and how large a message each takes.
 
-use std::sync::Arc;
-
 use tonic::service::Routes;
-use tonic_health::server::HealthReporter;
+use tonic_health::{
+    pb::health_server::HealthServer,
+    server::{HealthReporter, HealthService},
+};
 use towline_common::runtime::net::MAX_WORK_MESSAGE;
 use towline_proto::v1::{
     agent_service_server::AgentServiceServer, backup_service_server::BackupServiceServer,
@@ -17,8 +18,20 @@ use towline_proto::v1::{
     workspace_service_server::WorkspaceServiceServer,
 };
 
-use super::Api;
-use crate::Broker;
+use super::{
+    agent::AgentApi,
+    backup::BackupApi,
+    broker::BrokerApi,
+    clusters::ClusterApi,
+    events::EventApi,
+    exports::ExportApi,
+    peer::{PeerExportApi, PeerQueryApi, PeerTunnelApi},
+    preview::PreviewApi,
+    recovery::RecoveryApi,
+    tokens::TokenApi,
+    works::WorkApi,
+    workspaces::WorkspaceApi,
+};
 
 const MAX_ANONYMOUS_MESSAGE: usize = 64 << 10;
 const MAX_AGENT_MESSAGE: usize = 1 << 20;
@@ -29,81 +42,96 @@ const LARGE_CALLS: [&str; 3] = [
     "/towline.v1.PreviewService/DiffWorks",
 ];
 
+/// One handler for each gRPC service. `start` builds them.
+pub(crate) struct Services {
+    pub(crate) agent: AgentApi,
+    pub(crate) backup: BackupApi,
+    pub(crate) broker: BrokerApi,
+    pub(crate) clusters: ClusterApi,
+    pub(crate) events: EventApi,
+    pub(crate) exports: ExportApi,
+    pub(crate) peer_exports: PeerExportApi,
+    pub(crate) peer_queries: PeerQueryApi,
+    pub(crate) peer_tunnels: PeerTunnelApi,
+    pub(crate) preview: PreviewApi,
+    pub(crate) recovery: RecoveryApi,
+    pub(crate) tokens: TokenApi,
+    pub(crate) works: WorkApi,
+    pub(crate) workspaces: WorkspaceApi,
+}
+
+/// tonic limits the size of messages by service, so a service is in each set whose limit one of its
+/// calls needs.
 pub(crate) struct Routing {
-    open: Routes,
-    guarded: Routes,
+    anonymous: Routes,
+    authenticated: Routes,
     large: Routes,
 }
 
 impl Routing {
     pub(crate) fn new(
-        broker: Arc<Broker>,
+        services: Services,
         health: HealthReporter,
     ) -> Result<Self, tonic_reflection::server::Error> {
-        let api = Api(broker);
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(towline_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-        };
-        let health = tonic_health::pb::health_server::HealthServer::new(
-            tonic_health::server::HealthService::from_health_reporter(health),
-        );
-        let open = Routes::new(
-            AgentServiceServer::new(api.clone()).max_decoding_message_size(MAX_ANONYMOUS_MESSAGE),
-        )
-        .add_service(health.max_decoding_message_size(MAX_ANONYMOUS_MESSAGE))
-        .add_service(
-            reflection()
-                .build_v1()?
-                .max_decoding_message_size(MAX_ANONYMOUS_MESSAGE),
-        )
-        .add_service(
-            reflection()
-                .build_v1alpha()?
-                .max_decoding_message_size(MAX_ANONYMOUS_MESSAGE),
-        );
-
-        let large = Routes::new(
-            WorkServiceServer::new(api.clone()).max_decoding_message_size(MAX_WORK_MESSAGE),
-        )
-        .add_service(
-            PreviewServiceServer::new(api.clone()).max_decoding_message_size(MAX_WORK_MESSAGE),
-        );
-        let guarded = Routes::new(
-            AgentServiceServer::new(api.clone()).max_decoding_message_size(MAX_AGENT_MESSAGE),
-        )
-        .add_service(BackupServiceServer::new(api.clone()))
-        .add_service(BrokerServiceServer::new(api.clone()))
-        .add_service(ClusterServiceServer::new(api.clone()))
-        .add_service(EventServiceServer::new(api.clone()))
-        .add_service(ExportServiceServer::new(api.clone()))
-        .add_service(PeerErrandServiceServer::new(api.clone()))
-        .add_service(PeerExportServiceServer::new(api.clone()))
-        .add_service(PeerTunnelServiceServer::new(api.clone()))
-        .add_service(PreviewServiceServer::new(api.clone()))
-        .add_service(RecoveryServiceServer::new(api.clone()))
-        .add_service(TokenServiceServer::new(api.clone()))
-        .add_service(WorkServiceServer::new(api.clone()))
-        .add_service(WorkspaceServiceServer::new(api));
+        let agent = AgentServiceServer::new(services.agent);
+        let works = WorkServiceServer::new(services.works);
+        let preview = PreviewServiceServer::new(services.preview);
+        let anonymous = anonymous_routes(agent.clone(), health)?;
+        let large = Routes::new(works.clone().max_decoding_message_size(MAX_WORK_MESSAGE))
+            .add_service(preview.clone().max_decoding_message_size(MAX_WORK_MESSAGE));
+        let authenticated = Routes::new(agent.max_decoding_message_size(MAX_AGENT_MESSAGE))
+            .add_service(BackupServiceServer::new(services.backup))
+            .add_service(BrokerServiceServer::new(services.broker))
+            .add_service(ClusterServiceServer::new(services.clusters))
+            .add_service(EventServiceServer::new(services.events))
+            .add_service(ExportServiceServer::new(services.exports))
+            .add_service(PeerErrandServiceServer::new(services.peer_queries))
+            .add_service(PeerExportServiceServer::new(services.peer_exports))
+            .add_service(PeerTunnelServiceServer::new(services.peer_tunnels))
+            .add_service(preview)
+            .add_service(RecoveryServiceServer::new(services.recovery))
+            .add_service(TokenServiceServer::new(services.tokens))
+            .add_service(works)
+            .add_service(WorkspaceServiceServer::new(services.workspaces));
         Ok(Self {
-            open: open.prepare(),
-            guarded: guarded.prepare(),
+            anonymous: anonymous.prepare(),
+            authenticated: authenticated.prepare(),
             large: large.prepare(),
         })
     }
 
     /// For a call without a credential, and so with a small limit on messages.
-    pub(crate) fn open(&self) -> Routes {
-        self.open.clone()
+    pub(crate) fn anonymous(&self) -> Routes {
+        self.anonymous.clone()
     }
 
-    pub(crate) fn guarded(&self, path: &str) -> Routes {
+    pub(crate) fn authenticated(&self, path: &str) -> Routes {
         if LARGE_CALLS.contains(&path) {
             self.large.clone()
         } else {
-            self.guarded.clone()
+            self.authenticated.clone()
         }
     }
+}
+
+fn anonymous_routes(
+    agent: AgentServiceServer<AgentApi>,
+    health: HealthReporter,
+) -> Result<Routes, tonic_reflection::server::Error> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(towline_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    let health = HealthServer::new(HealthService::from_health_reporter(health));
+    let limit = MAX_ANONYMOUS_MESSAGE;
+    Ok(Routes::new(agent.max_decoding_message_size(limit))
+        .add_service(health.max_decoding_message_size(limit))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(limit))
+        .add_service(
+            reflection()
+                .build_v1alpha()?
+                .max_decoding_message_size(limit),
+        ))
 }

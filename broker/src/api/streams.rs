@@ -3,15 +3,19 @@
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 use towline_common::runtime::{net::HEARTBEAT_TIMEOUT, rate::TokenBucket};
 
-use super::{Api, Outbound, Reply, reply};
+use super::request::{Reply, reply};
 
-const BYTES_A_SECOND: f64 = (1 << 20) as f64;
+const BYTES_PER_SECOND: f64 = (1 << 20) as f64;
 const BURST_BYTES: f64 = (8 << 20) as f64;
 /// The least that a message counts as.
 const MESSAGE_COST: usize = 8 << 10;
+
+/// The type of every response stream.
+pub(super) type Outbound<T> = ReceiverStream<Result<T, Status>>;
 
 /// The sending half of a response stream.
 pub(super) struct Sink<T>(pub(super) mpsc::Sender<Result<T, Status>>);
@@ -32,31 +36,32 @@ impl<T> Sink<T> {
     }
 }
 
-impl Api {
-    /// Runs `feed` for as long as the client listens and the broker serves. Its error ends the stream.
-    pub(super) fn stream<T: Send + 'static, F>(
-        &self,
-        feed: impl FnOnce(Sink<T>) -> F,
-    ) -> Reply<Outbound<T>>
-    where
-        F: Future<Output = Result<(), Status>> + Send + 'static,
-    {
-        let (sender, receiver) = mpsc::channel(2);
-        // Boxed, or the task would hold room for it twice: where it is captured, and where it is polled.
-        let (feeding, stop) = (Box::pin(feed(Sink(sender.clone()))), self.0.stop.clone());
-        tokio::spawn(async move {
-            let outcome = tokio::select! {
-                biased;
-                outcome = feeding => outcome,
-                () = sender.closed() => Ok(()),
-                () = stop.cancelled() => Err(Status::unavailable("the broker is stopping")),
-            };
-            if let Err(status) = outcome {
-                drop(sender.send(Err(status)).await);
-            }
-        });
-        reply(ReceiverStream::new(receiver))
-    }
+/// Runs `feed` for as long as the client listens and the broker serves. Its error ends the stream.
+pub(super) fn spawn<T: Send + 'static, F>(
+    stop: &CancellationToken,
+    feed: impl FnOnce(Sink<T>) -> F,
+) -> Reply<Outbound<T>>
+where
+    F: Future<Output = Result<(), Status>> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(2);
+    // Boxed, or the task would hold room for it twice: where it is captured, and where it is
+    // polled.
+    let feeding = Box::pin(feed(Sink(sender.clone())));
+    let stop = stop.clone();
+    tokio::spawn(async move {
+        let outcome = tokio::select! {
+            biased;
+            outcome = feeding => outcome,
+            () = sender.closed() => Ok(()),
+            () = stop.cancelled() => Err(Status::unavailable("the broker is stopping")),
+        };
+        if let Err(status) = outcome {
+            // The client may have gone.
+            drop(sender.send(Err(status)).await);
+        }
+    });
+    reply(ReceiverStream::new(receiver))
 }
 
 pub(super) async fn first<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
@@ -73,12 +78,13 @@ pub(super) async fn next<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
         .ok_or_else(|| Status::cancelled("the other end closed the stream"))
 }
 
-/// What one agent may send on one stream. Past it the answers come late, so the agent merges what it has to say.
+/// What one agent may send on one stream. Past it the answers come late, so the agent merges what
+/// it has to say.
 pub(super) struct Budget(TokenBucket);
 
 impl Budget {
     pub(super) fn new() -> Self {
-        Self(TokenBucket::new(BYTES_A_SECOND, BURST_BYTES))
+        Self(TokenBucket::new(BYTES_PER_SECOND, BURST_BYTES))
     }
 
     /// Takes the message's cost at once, and ends when that has been earned.

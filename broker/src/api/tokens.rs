@@ -3,20 +3,35 @@
 use std::ops::Bound;
 
 use tonic::{Request, Status};
-use towline_common::model::{
-    AtField,
-    clock::{Time, parse_duration},
-    token::{JoinToken, TokenSecret},
+use towline_common::{
+    model::{
+        AtField,
+        clock::{Time, parse_duration},
+        token::{JoinToken, TokenSecret},
+    },
+    runtime::net::Address,
 };
 use towline_proto::v1::{self, token_service_server::TokenService};
 
-use super::{Api, Reply, internal, paging, reply};
+use super::{
+    paging,
+    request::{Reply, authenticated, reply},
+    status::internal,
+};
 use crate::{
     auth::Caller,
     fleet::{records::Grant, tokens, views},
+    state::State,
 };
 
-impl Api {
+pub(crate) struct TokenApi {
+    pub(crate) state: State,
+    /// The address that goes into join tokens.
+    pub(crate) advertised: Address,
+}
+
+impl TokenApi {
+    /// A dry run returns no secret.
     async fn create_token(
         &self,
         caller: &Caller,
@@ -31,33 +46,28 @@ impl Api {
             "720h"
         };
         let ttl = parse_duration(if ttl.is_empty() { default_ttl } else { ttl }).at("ttl")?;
-        let workspace = self.workspace(caller, workspace)?;
-        let written = self
-            .0
-            .ledger
-            .write(caller.intent(validate_only), move |tx| {
-                let secret = TokenSecret::generate();
-                let token = tokens::create(tx, &workspace, &secret, grant, ttl)?;
-                Ok((
-                    views::token(&secret.id(), &token, tx.now),
-                    (!validate_only).then_some(secret),
-                ))
-            });
-        written.await
+        let workspace = caller.workspace(&self.state.fleet(), workspace)?;
+        let written = self.state.write(caller.intent(validate_only), move |tx| {
+            let secret = TokenSecret::generate();
+            let token = tokens::create(tx, &workspace, &secret, grant, ttl)?;
+            let view = views::token(&secret.id(), &token, tx.now);
+            let secret = if validate_only { None } else { Some(secret) };
+            Ok((view, secret))
+        });
+        Ok(written.await?)
     }
 }
 
 #[tonic::async_trait]
-impl TokenService for Api {
+impl TokenService for TokenApi {
     async fn create_join_token(
         &self,
         request: Request<v1::CreateJoinTokenRequest>,
     ) -> Reply<v1::CreateJoinTokenResponse> {
-        let (caller, request) = self.open(request)?;
+        let (caller, request) = authenticated(&self.state, request)?;
         let grant = Grant::join(request.grant.unwrap_or_default())?;
         let ca_fingerprint = self
-            .0
-            .ledger
+            .state
             .fleet()
             .authority
             .fingerprint()
@@ -73,7 +83,7 @@ impl TokenService for Api {
             .await?;
         let secret = secret.map(|secret| {
             JoinToken {
-                broker: self.0.advertised.clone(),
+                broker: self.advertised.clone(),
                 ca_fingerprint,
                 secret,
             }
@@ -89,7 +99,7 @@ impl TokenService for Api {
         &self,
         request: Request<v1::CreateAccessTokenRequest>,
     ) -> Reply<v1::CreateAccessTokenResponse> {
-        let (caller, request) = self.open(request)?;
+        let (caller, request) = authenticated(&self.state, request)?;
         let grant = Grant::access(request.grant.unwrap_or_default())?;
         let (token, secret) = self
             .create_token(
@@ -112,12 +122,10 @@ impl TokenService for Api {
         &self,
         request: Request<v1::ListTokensRequest>,
     ) -> Reply<v1::ListTokensResponse> {
-        let (caller, request) = self.open(request)?;
-        let (fleet, workspace, now) = (
-            self.0.ledger.fleet(),
-            self.workspace(&caller, &request.workspace)?,
-            Time::now(),
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let fleet = self.state.fleet();
+        let workspace = caller.workspace(&self.state.fleet(), &request.workspace)?;
+        let now = Time::now();
         let found = fleet
             .tokens
             .range::<_, String>((Bound::Excluded(request.page_token), Bound::Unbounded));
@@ -136,10 +144,9 @@ impl TokenService for Api {
         &self,
         request: Request<v1::RevokeTokenRequest>,
     ) -> Reply<v1::RevokeTokenResponse> {
-        let (caller, request) = self.open(request)?;
-        let workspace = self.workspace(&caller, &request.workspace)?;
-        self.0
-            .ledger
+        let (caller, request) = authenticated(&self.state, request)?;
+        let workspace = caller.workspace(&self.state.fleet(), &request.workspace)?;
+        self.state
             .write(caller.intent(request.validate_only), move |tx| {
                 tokens::revoke(tx, &workspace, &request.name)
             })

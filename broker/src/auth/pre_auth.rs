@@ -1,7 +1,7 @@
 //! Bounds the connections that have not yet shown a valid credential, handshakes included.
 //!
-//! When it is full the oldest is dropped. An honest client is through in a moment, so one that holds connections open
-//! cannot keep others out, even from the same address.
+//! When it is full the oldest is dropped. An honest client is through in a moment, so one that
+//! holds connections open cannot keep others out, even from the same address.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
@@ -9,15 +9,17 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-/// Nobody is dropped sooner than this: a fleet that reconnects at once waits in the kernel's backlog instead.
-const FAIR_STAY: Duration = Duration::from_secs(2);
-/// While others are getting through, a slow handshake is more likely a busy network, and dropping it wastes its work.
-const LONGEST_STAY: Duration = towline_common::runtime::net::HANDSHAKE_TIMEOUT;
+/// Nobody is dropped sooner than this: a fleet that reconnects at once waits in the kernel's
+/// backlog instead.
+const MIN_EVICTION_DELAY: Duration = Duration::from_secs(2);
+/// While others are getting through, a slow handshake is more likely a busy network, and dropping
+/// it wastes its work.
+const MAX_EVICTION_DELAY: Duration = towline_common::runtime::net::HANDSHAKE_TIMEOUT;
 
 #[derive(Clone)]
-pub(crate) struct Lobby(Arc<Room>);
+pub(crate) struct PreAuthLimiter(Arc<Shared>);
 
-struct Room {
+struct Shared {
     capacity: usize,
     waiting: Mutex<Waiting>,
     vacancy: Notify,
@@ -25,73 +27,89 @@ struct Room {
 
 #[derive(Default)]
 struct Waiting {
-    next: u64,
+    last_number: u64,
     last_admission: Option<Instant>,
-    guests: BTreeMap<u64, (Instant, CancellationToken)>,
+    /// By the number of their permit, and so oldest first.
+    connections: BTreeMap<u64, Unauthenticated>,
 }
 
-pub(crate) struct Ticket {
-    room: Arc<Room>,
+struct Unauthenticated {
+    accepted: Instant,
+    evicted: CancellationToken,
+}
+
+/// One connection's place among those that have not authenticated. Dropping it frees the place.
+pub(crate) struct Permit {
+    shared: Arc<Shared>,
     number: u64,
     evicted: CancellationToken,
 }
 
-impl Lobby {
+impl PreAuthLimiter {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self(Arc::new(Room {
+        Self(Arc::new(Shared {
             capacity,
             waiting: Mutex::default(),
             vacancy: Notify::new(),
         }))
     }
 
-    pub(crate) async fn enter(&self) -> Ticket {
+    pub(crate) async fn acquire(&self) -> Permit {
         loop {
-            match self.try_enter(Instant::now()) {
-                Ok(ticket) => return ticket,
-                Err(until) => drop(tokio::time::timeout_at(until, self.0.vacancy.notified()).await),
+            match self.try_acquire(Instant::now()) {
+                Ok(permit) => return permit,
+                Err(until) => {
+                    // Either way there may be room.
+                    drop(tokio::time::timeout_at(until, self.0.vacancy.notified()).await);
+                }
             }
         }
     }
 
-    fn try_enter(&self, now: Instant) -> Result<Ticket, Instant> {
+    /// The error says when the oldest connection may be evicted.
+    fn try_acquire(&self, now: Instant) -> Result<Permit, Instant> {
         let waiting = &mut *self.0.waiting.lock();
-        if waiting.guests.len() >= self.0.capacity
-            && let Some(oldest) = waiting.guests.first_entry()
+        if waiting.connections.len() >= self.0.capacity
+            && let Some(oldest) = waiting.connections.first_entry()
         {
-            let came = oldest.get().0;
-            let fair_until = (came.max(waiting.last_admission.unwrap_or(came)) + FAIR_STAY)
-                .min(came + LONGEST_STAY);
-            if fair_until > now {
-                return Err(fair_until);
+            let accepted = oldest.get().accepted;
+            let last_progress = accepted.max(waiting.last_admission.unwrap_or(accepted));
+            let evict_at = (last_progress + MIN_EVICTION_DELAY).min(accepted + MAX_EVICTION_DELAY);
+            if evict_at > now {
+                return Err(evict_at);
             }
-            oldest.remove().1.cancel();
+            oldest.remove().evicted.cancel();
         }
-        waiting.next += 1;
+        waiting.last_number += 1;
         let evicted = CancellationToken::new();
-        waiting.guests.insert(waiting.next, (now, evicted.clone()));
-        Ok(Ticket {
-            room: self.0.clone(),
-            number: waiting.next,
+        let connection = Unauthenticated {
+            accepted: now,
+            evicted: evicted.clone(),
+        };
+        waiting.connections.insert(waiting.last_number, connection);
+        Ok(Permit {
+            shared: self.0.clone(),
+            number: waiting.last_number,
             evicted,
         })
     }
 }
 
-impl Ticket {
+impl Permit {
     fn admit(self) {
-        self.room.waiting.lock().last_admission = Some(Instant::now());
+        self.shared.waiting.lock().last_admission = Some(Instant::now());
     }
 
+    /// Cancelled when the connection must close to make room.
     pub(crate) fn evicted(&self) -> CancellationToken {
         self.evicted.clone()
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.room.waiting.lock().guests.remove(&self.number);
-        self.room.vacancy.notify_one();
+        self.shared.waiting.lock().connections.remove(&self.number);
+        self.shared.vacancy.notify_one();
     }
 }
 
@@ -99,24 +117,23 @@ impl Drop for Ticket {
 #[derive(Clone)]
 pub(crate) struct Remote {
     pub(crate) address: IpAddr,
-    ticket: Arc<Mutex<Option<Ticket>>>,
+    permit: Arc<Mutex<Option<Permit>>>,
 }
 
 impl Remote {
-    pub(crate) fn new(address: IpAddr, ticket: Ticket) -> Self {
+    pub(crate) fn new(address: IpAddr, permit: Permit) -> Self {
         Self {
             address,
-            ticket: Arc::new(Mutex::new(Some(ticket))),
+            permit: Arc::new(Mutex::new(Some(permit))),
         }
     }
 
-    /// It has shown a valid credential, and no longer counts against the limit for those that have not.
+    /// It has shown a valid credential, and no longer counts against the limit for those that have
+    /// not.
     pub(crate) fn admit(&self) {
-        self.ticket
-            .lock()
-            .take()
-            .into_iter()
-            .for_each(Ticket::admit);
+        if let Some(permit) = self.permit.lock().take() {
+            permit.admit();
+        }
     }
 }
 
@@ -126,16 +143,26 @@ mod tests {
 
     #[test]
     fn a_slow_guest_stays_longer_while_others_get_through_but_not_for_ever() {
-        let (lobby, came) = (Lobby::new(1), Instant::now());
-        let slow = lobby.try_enter(came).ok().unwrap();
+        let limiter = PreAuthLimiter::new(1);
+        let accepted = Instant::now();
+        let slow = limiter.try_acquire(accepted).ok().unwrap();
         let stay = |last_admission| {
-            lobby.0.waiting.lock().last_admission = last_admission;
-            lobby.try_enter(came).err().unwrap() - came
+            limiter.0.waiting.lock().last_admission = last_admission;
+            limiter.try_acquire(accepted).err().unwrap() - accepted
         };
-        assert_eq!(stay(None), FAIR_STAY);
-        assert_eq!(stay(Some(came + FAIR_STAY)), 2 * FAIR_STAY);
-        assert_eq!(stay(Some(came + LONGEST_STAY)), LONGEST_STAY);
+        assert_eq!(stay(None), MIN_EVICTION_DELAY);
+        assert_eq!(
+            stay(Some(accepted + MIN_EVICTION_DELAY)),
+            2 * MIN_EVICTION_DELAY
+        );
+        assert_eq!(
+            stay(Some(accepted + MAX_EVICTION_DELAY)),
+            MAX_EVICTION_DELAY
+        );
         assert!(!slow.evicted().is_cancelled());
-        assert!(lobby.try_enter(came + LONGEST_STAY).is_ok() && slow.evicted().is_cancelled());
+        assert!(
+            limiter.try_acquire(accepted + MAX_EVICTION_DELAY).is_ok()
+                && slow.evicted().is_cancelled()
+        );
     }
 }

@@ -1,224 +1,172 @@
-//! Checks a request's credential from its headers and its connection, before any of its body is read.
+//! Checks a request's credential from its headers and its connection, before any of its body is
+//! read.
 
-use std::{convert::Infallible, net::IpAddr, pin::Pin, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
-use http::{
-    Request, Response, Version,
-    header::{AUTHORIZATION, CONTENT_TYPE},
-};
-use http_body_util::BodyExt;
+use http::{Request, header::AUTHORIZATION};
 use hyper::body::Incoming;
 use rustls::pki_types::CertificateDer;
-use tokio::sync::Semaphore;
-use tonic::{Status, body::Body};
-use tower::ServiceExt;
-use towline_common::runtime::{net::HANDSHAKE_TIMEOUT, refusal::Refusal};
+use tonic::Status;
+use towline_common::runtime::refusal::Refusal;
 
-use crate::server::permissions::{Need, check_agent_call, need};
+use super::permissions::Permission;
 use crate::{
-    Broker,
-    agents::tunnel,
-    api::Routing,
-    auth::{Caller, Remote, check_fallback, pre_auth::Ticket},
-    pki::{AgentCertificate, FallbackCertificate, is_peer},
+    auth::{AuthError, Caller, Expiry, Remote, check_agent, check_fallback, check_returning_agent},
+    fleet::Fleet,
+    pki::{AgentCertificate, FallbackCa, FallbackCertificate, is_peer},
+    state::State,
 };
 
-/// Requests without a credential that one connection may have open.
-const MAX_ANONYMOUS_REQUESTS: usize = 8;
-
-pub(crate) struct Gate {
-    pub(crate) broker: Arc<Broker>,
-    pub(crate) routing: Routing,
-}
-
-enum Presented {
-    Nothing,
+/// What a connection showed in its handshake.
+pub(super) enum ClientCertificate {
+    None,
+    /// From no CA that this broker knows.
     Foreign,
     Agent(Arc<AgentCertificate>),
     Fallback(Arc<FallbackCertificate>),
     Peer,
 }
 
-pub(super) struct Connection {
-    remote: Remote,
-    certificate: Presented,
-    anonymous: Arc<Semaphore>,
-}
-
-impl Connection {
-    pub(super) fn new(
-        gate: &Gate,
-        address: IpAddr,
-        certificate: Option<&CertificateDer<'_>>,
-        ticket: Ticket,
-    ) -> Self {
-        let authority = gate.broker.ledger.fleet().authority.clone();
-        let certificate =
-            certificate.map_or(Presented::Nothing, |der| {
-                match AgentCertificate::read(der, &authority) {
-                    Some(agent) => Presented::Agent(agent.into()),
-                    None if is_peer(der, &authority) => Presented::Peer,
-                    None => gate
-                        .broker
-                        .fallback_ca
-                        .read(der)
-                        .map_or(Presented::Foreign, |it| Presented::Fallback(it.into())),
-                }
-            });
-        Self {
-            remote: Remote::new(address, ticket),
-            certificate,
-            anonymous: Arc::new(Semaphore::new(MAX_ANONYMOUS_REQUESTS)),
-        }
-    }
-}
-
-enum Denial {
+pub(super) enum Denial {
     /// Counts against the address.
-    BadToken(Status),
+    BadToken(AuthError),
     Other(Status),
 }
 
-type Answer = Pin<Box<dyn Future<Output = Result<Response<Body>, Infallible>> + Send>>;
-
-/// Whatever else comes to the port is a Kubernetes client's.
-fn is_grpc(request: &Request<Incoming>) -> bool {
-    let content_type = request.headers().get(CONTENT_TYPE);
-    request.version() == Version::HTTP_2
-        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+impl From<Status> for Denial {
+    fn from(status: Status) -> Self {
+        Self::Other(status)
+    }
 }
 
-impl Gate {
-    pub(super) async fn call(
+pub(crate) struct Authenticator {
+    pub(crate) state: State,
+    pub(crate) fallback_ca: Arc<FallbackCa>,
+    /// How long after its expiry an agent's certificate can still be renewed.
+    pub(crate) agent_cert_grace: Duration,
+}
+
+impl Authenticator {
+    pub(super) async fn read_certificate(
         &self,
-        connection: &Connection,
-        request: Request<Incoming>,
-    ) -> Result<Response<Body>, Infallible> {
-        if !is_grpc(&request) {
-            return Ok(tunnel::answer(&self.broker, &connection.remote, request).await);
+        der: Option<&CertificateDer<'_>>,
+    ) -> ClientCertificate {
+        let Some(der) = der else {
+            return ClientCertificate::None;
+        };
+        // It may be from a CA that another broker has just made. If this fails, so does each
+        // request.
+        drop(self.state.refresh().await);
+        let authority = self.state.fleet().authority.clone();
+        if let Some(agent) = AgentCertificate::read(der, &authority) {
+            ClientCertificate::Agent(agent.into())
+        } else if is_peer(der, &authority) {
+            ClientCertificate::Peer
+        } else if let Some(fallback) = self.fallback_ca.read(der) {
+            ClientCertificate::Fallback(fallback.into())
+        } else {
+            ClientCertificate::Foreign
         }
-        // A client behind a balancer must see here what it has just done through another broker.
-        if request.uri().path().starts_with("/towline.v1.")
-            && let Err(status) = self.broker.ledger.refresh().await
-        {
-            return Ok(status.into_http());
-        }
-        self.route(connection, request).await
     }
 
-    fn route(&self, connection: &Connection, mut request: Request<Incoming>) -> Answer {
-        let need = need(request.uri().path());
-        if need == Some(Need::Nothing) {
-            return self.call_open(connection, request);
+    /// Puts the sender's identity into the request's extensions, where the handler finds it.
+    pub(super) fn check(
+        &self,
+        permission: Permission,
+        remote: &Remote,
+        certificate: &ClientCertificate,
+        request: &mut Request<Incoming>,
+    ) -> Result<(), Denial> {
+        let fleet = self.state.fleet();
+        match permission {
+            Permission::Anyone => {
+                request.extensions_mut().insert(remote.clone());
+            }
+            Permission::Agent | Permission::RenewingAgent | Permission::ReturningAgent => {
+                self.check_agent_call(&fleet, permission, certificate, request)?;
+                remote.admit();
+            }
+            Permission::Peer => {
+                if !matches!(certificate, ClientCertificate::Peer) {
+                    let problem = "this call needs a broker's client certificate";
+                    return Err(Status::permission_denied(problem).into());
+                }
+                remote.admit();
+            }
+            Permission::Role(_) | Permission::BrokerAdmin => {
+                let caller = authenticate_token(&fleet, request)?;
+                remote.admit();
+                authorise(&caller, permission)?;
+                request.extensions_mut().insert(caller);
+            }
         }
-        match self.check(connection, need, &mut request) {
-            Ok(()) => Box::pin(self.routing.guarded(request.uri().path()).oneshot(request)),
-            Err(Denial::Other(status)) => Box::pin(std::future::ready(Ok(status.into_http()))),
-            Err(Denial::BadToken(status)) => {
-                let (broker, address) = (self.broker.clone(), connection.remote.address);
-                Box::pin(async move {
-                    Ok(broker
-                        .failures
-                        .refuse(address, status, &broker.metrics)
-                        .await
-                        .into_http())
-                })
+        Ok(())
+    }
+
+    fn check_agent_call(
+        &self,
+        fleet: &Fleet,
+        permission: Permission,
+        certificate: &ClientCertificate,
+        request: &mut Request<Incoming>,
+    ) -> Result<(), Status> {
+        let grace = self.agent_cert_grace;
+        match certificate {
+            ClientCertificate::Agent(certificate) => {
+                match permission {
+                    Permission::ReturningAgent => check_returning_agent(fleet, certificate, grace)?,
+                    Permission::RenewingAgent => {
+                        check_agent(fleet, certificate, Expiry::Grace(grace))?
+                    }
+                    _ => check_agent(fleet, certificate, Expiry::Strict)?,
+                }
+                request.extensions_mut().insert(certificate.clone());
+                Ok(())
+            }
+            ClientCertificate::Fallback(certificate) if permission == Permission::RenewingAgent => {
+                check_fallback(fleet, certificate, grace)?;
+                request.extensions_mut().insert(certificate.clone());
+                Ok(())
+            }
+            ClientCertificate::Fallback(_) => Err(Status::unauthenticated(
+                "a fallback certificate can only be renewed",
+            )),
+            ClientCertificate::None | ClientCertificate::Peer => Err(Status::unauthenticated(
+                "this call needs an agent's client certificate",
+            )),
+            ClientCertificate::Foreign => {
+                let problem = "the client certificate is not from this broker's CA; check the agent's --broker, or join again with a new token";
+                Err(Refusal::IdentityRefused.status(problem))
             }
         }
     }
+}
 
-    fn call_open(&self, connection: &Connection, mut request: Request<Incoming>) -> Answer {
-        request.extensions_mut().insert(connection.remote.clone());
-        let (routes, broker) = (self.routing.open(), self.broker.clone());
-        let permit = connection.anonymous.clone().try_acquire_owned();
-        Box::pin(async move {
-            let refusal = match permit {
-                Err(_) => Status::resource_exhausted(format!(
-                    "this connection is over the limit of {MAX_ANONYMOUS_REQUESTS} requests at once without a credential"
-                )),
-                Ok(permit) => {
-                    match tokio::time::timeout(HANDSHAKE_TIMEOUT, routes.oneshot(request)).await {
-                        // A stream counts until its response ends.
-                        Ok(Ok(response)) => {
-                            let holding = move |frame| {
-                                let _held = &permit;
-                                frame
-                            };
-                            return Ok(response.map(|body| Body::new(body.map_frame(holding))));
-                        }
-                        Err(_) => Status::deadline_exceeded(format!(
-                            "a request without a credential must be done within {} s",
-                            HANDSHAKE_TIMEOUT.as_secs()
-                        )),
-                    }
-                }
-            };
-            broker.metrics.refused("anonymous_requests");
-            Ok(refusal.into_http())
-        })
-    }
+fn authenticate_token(fleet: &Fleet, request: &Request<Incoming>) -> Result<Caller, Denial> {
+    let Some(header) = request.headers().get(AUTHORIZATION) else {
+        let problem = "this call needs the header \"authorization: Bearer TOKEN\"";
+        return Err(Status::unauthenticated(problem).into());
+    };
+    Caller::authenticate(fleet, header.as_bytes()).map_err(Denial::BadToken)
+}
 
-    fn check(
-        &self,
-        connection: &Connection,
-        need: Option<Need>,
-        request: &mut Request<Incoming>,
-    ) -> Result<(), Denial> {
-        let fleet = self.broker.ledger.fleet();
-        let need = need.ok_or_else(|| {
-            Denial::Other(Status::unimplemented(
-                "this broker has no such call; it may be older than the client",
-            ))
-        })?;
-        if let (Need::RenewingAgent, Presented::Fallback(certificate)) =
-            (need, &connection.certificate)
-        {
-            check_fallback(&fleet, certificate, self.broker.agent_cert_grace)
-                .map_err(Denial::Other)?;
-            connection.remote.admit();
-            request.extensions_mut().insert(certificate.clone());
-            return Ok(());
-        }
-        if matches!(
-            need,
-            Need::Agent | Need::RenewingAgent | Need::ReturningAgent
-        ) {
-            let certificate = match &connection.certificate {
-                Presented::Agent(certificate) => Ok(certificate),
-                Presented::Nothing | Presented::Peer => {
-                    Err(Status::unauthenticated("this call needs an agent's client certificate"))
-                }
-                Presented::Fallback(_) => Err(Status::unauthenticated("a fallback certificate can only be renewed")),
-                Presented::Foreign => {
-                    Err(Refusal::IdentityRefused.status("the client certificate is not from this broker's CA; check the agent's --broker, or join again with a new token"))
-                }
-            };
-            let certificate = certificate.map_err(Denial::Other)?;
-            check_agent_call(&fleet, certificate, need, self.broker.agent_cert_grace)
-                .map_err(Denial::Other)?;
-            connection.remote.admit();
-            request.extensions_mut().insert(certificate.clone());
-            return Ok(());
-        }
-        if need == Need::Peer {
-            let Presented::Peer = connection.certificate else {
-                return Err(Denial::Other(Status::permission_denied(
-                    "this call needs a broker's client certificate",
-                )));
-            };
-            connection.remote.admit();
-            return Ok(());
-        }
-        let missing = || {
-            Denial::Other(Status::unauthenticated(
-                "this call needs the header \"authorization: Bearer TOKEN\"",
-            ))
-        };
-        let header = request.headers().get(AUTHORIZATION).ok_or_else(missing)?;
-        let caller = Caller::authenticate(&fleet, header.as_bytes()).map_err(Denial::BadToken)?;
-        connection.remote.admit();
-        caller.authorise(need).map_err(Denial::Other)?;
-        request.extensions_mut().insert(caller);
-        Ok(())
+fn authorise(caller: &Caller, permission: Permission) -> Result<(), Status> {
+    let denied = |needed: &str, cure: &str| {
+        Status::permission_denied(format!(
+            "this call needs {needed}; {} is a workspace's {}, and {cure}",
+            caller.user, caller.role
+        ))
+    };
+    match permission {
+        Permission::Role(role) if caller.role >= role => Ok(()),
+        Permission::BrokerAdmin if caller.home.is_none() => Ok(()),
+        Permission::Role(role) => Err(denied(
+            &format!("the role {role}"),
+            "an admin can make another token",
+        )),
+        _ => Err(denied(
+            "the broker's admin",
+            "that credential is in the broker's admin.yaml",
+        )),
     }
 }

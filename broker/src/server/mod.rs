@@ -1,31 +1,41 @@
-//! The one TLS port: accepts connections, and lets a request through only if its credential allows the call.
+//! The one TLS port: accepts connections, and lets a request through only if its credential allows
+//! the call.
 
 mod authenticate;
+mod dispatch;
 mod permissions;
 
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
-use authenticate::Connection;
-pub(crate) use authenticate::Gate;
+pub(crate) use authenticate::Authenticator;
+use dispatch::Client;
+pub(crate) use dispatch::Dispatcher;
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use towline_common::runtime::net::{HANDSHAKE_TIMEOUT, HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT};
 
-use crate::auth::pre_auth::{Lobby, Ticket};
+use crate::{
+    auth::{Permit, PreAuthLimiter, Remote},
+    metrics::Metrics,
+};
 
 const BACKLOG: u32 = 8192;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// For HTTP/1.1, whose head holds the request line too. An exec's command is in that.
 const MAX_HTTP1_BUFFER: usize = 64 << 10;
 /// Longer than Go's clients keep an idle connection, so that they are the ones to close it.
-const HTTP1_IDLE: Duration = Duration::from_secs(120);
-const DRAIN: Duration = Duration::from_secs(3);
+const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// For the requests in flight when the broker stops.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// For those of a connection that must make room.
+const EVICTION_TIMEOUT: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() {
@@ -38,102 +48,104 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub(crate) struct Port {
+pub(crate) struct Server {
     pub(crate) tls: TlsAcceptor,
-    pub(crate) gate: Gate,
-    pub(crate) max_anonymous: usize,
+    pub(crate) dispatcher: Dispatcher,
+    pub(crate) metrics: Metrics,
+    pub(crate) max_anonymous_connections: usize,
     pub(crate) max_streams: u32,
     /// No new connection is taken after this. It comes no later than `stop`.
     pub(crate) closing: CancellationToken,
     pub(crate) stop: CancellationToken,
 }
 
-impl Port {
+impl Server {
     /// Serves until told to stop, then lets requests in flight finish.
     pub(crate) async fn serve(self, listener: TcpListener) {
-        let (lobby, connections) = (Lobby::new(self.max_anonymous), TaskTracker::new());
-        let port = Arc::new(self);
-        let accept = async {
-            loop {
-                match listener.accept().await {
-                    Ok((socket, remote)) => drop(connections.spawn(port.clone().connection(
-                        socket,
-                        remote,
-                        lobby.enter().await,
-                    ))),
-                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                    // Most often the process is out of descriptors, and accepting again at once would spin.
-                    Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
-                        tokio::time::sleep(Duration::from_secs(1)).await;
-                    }
-                }
-            }
-        };
-        port.closing.run_until_cancelled(accept).await;
-        drop(listener);
+        let server = Arc::new(self);
+        let connections = TaskTracker::new();
+        let accept = server.accept(listener, &connections);
+        server.closing.run_until_cancelled(accept).await;
         connections.close();
         connections.wait().await;
-        port.stop.cancelled().await;
-        drop(tokio::time::timeout(DRAIN, port.gate.broker.tunnels.finish()).await);
+        server.stop.cancelled().await;
+        // Audit events that take longer are lost.
+        drop(tokio::time::timeout(DRAIN_TIMEOUT, server.dispatcher.proxy.finish()).await);
     }
 
-    async fn connection(self: Arc<Self>, socket: TcpStream, remote: SocketAddr, ticket: Ticket) {
-        let evicted = ticket.evicted();
+    async fn accept(self: &Arc<Self>, listener: TcpListener, connections: &TaskTracker) {
+        let limiter = PreAuthLimiter::new(self.max_anonymous_connections);
+        loop {
+            match listener.accept().await {
+                Ok((socket, remote)) => {
+                    let permit = limiter.acquire().await;
+                    connections.spawn(self.clone().serve_connection(socket, remote, permit));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                // Most often the process is out of descriptors, and accepting again at once would
+                // spin.
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+
+    /// None if it fails, or the broker stops first.
+    async fn handshake(
+        &self,
+        socket: TcpStream,
+        remote: SocketAddr,
+        evicted: &CancellationToken,
+    ) -> Option<TlsStream<TcpStream>> {
         let handshake = async {
             socket.set_nodelay(true)?;
             tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(self.tls.accept(socket))).await?
         };
-        let stream = tokio::select! {
-            stream = handshake => stream,
-            () = evicted.cancelled() => Err(io::Error::other("too many connections are waiting to authenticate")),
-            () = self.stop.cancelled() => return,
-        };
-        let stream = match stream {
-            Ok(stream) => stream,
-            Err(error) => {
-                self.gate.broker.metrics.refused("handshake");
-                return tracing::debug!(%remote, "the handshake failed: {error}");
+        let outcome = tokio::select! {
+            outcome = handshake => outcome,
+            () = evicted.cancelled() => {
+                Err(io::Error::other("too many connections are waiting to authenticate"))
             }
+            () = self.stop.cancelled() => return None,
         };
-        let certificate = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first);
-        if certificate.is_some() {
-            // It may be from a CA that another broker has just made. If this fails, so does each request.
-            drop(self.gate.broker.ledger.refresh().await);
+        if let Err(error) = &outcome {
+            self.metrics.refused("handshake");
+            tracing::debug!(%remote, "the handshake failed: {error}");
         }
-        let connection = Arc::new(Connection::new(
-            &self.gate,
-            remote.ip(),
-            certificate,
-            ticket,
-        ));
+        outcome.ok()
+    }
+
+    async fn serve_connection(
+        self: Arc<Self>,
+        socket: TcpStream,
+        remote: SocketAddr,
+        permit: Permit,
+    ) {
+        let evicted = permit.evicted();
+        let Some(stream) = self.handshake(socket, remote, &evicted).await else {
+            return;
+        };
+        let (socket, tls) = stream.get_ref();
+        let leaf = tls.peer_certificates().and_then(<[_]>::first);
+        let certificate = self.dispatcher.authenticator.read_certificate(leaf).await;
+        let client = Arc::new(Client::new(Remote::new(remote.ip(), permit), certificate));
         let service = service_fn(|request| {
-            let (port, connection) = (self.clone(), connection.clone());
-            async move { port.gate.call(&connection, request).await }
+            let server = self.clone();
+            let client = client.clone();
+            async move { server.dispatcher.call(&client, request).await }
         });
-        if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
-            // HTTP/1.1 has no ping, and a silent exec must not outlive its client for ever.
-            let probes = socket2::TcpKeepalive::new()
-                .with_time(HEARTBEAT_TIMEOUT)
-                .with_interval(HEARTBEAT_INTERVAL);
-            drop(socket2::SockRef::from(stream.get_ref().0).set_tcp_keepalive(&probes));
+        if tls.alpn_protocol() != Some(b"h2") {
+            enable_keepalive(socket);
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(HTTP1_IDLE)
+                .header_read_timeout(HTTP1_IDLE_TIMEOUT)
                 .max_buf_size(MAX_HTTP1_BUFFER)
                 .serve_connection(TokioIo::new(stream), service)
                 .with_upgrades();
-            return self
-                .attend(
-                    Box::pin(served).as_mut(),
-                    |served| served.graceful_shutdown(),
-                    &evicted,
-                )
-                .await;
+            let shut_down = http1::UpgradeableConnection::graceful_shutdown;
+            return self.drive(Box::pin(served), shut_down, &evicted).await;
         }
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -144,30 +156,37 @@ impl Port {
             .max_send_buf_size(64 << 10)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service);
-        self.attend(
-            Box::pin(served).as_mut(),
-            |served| served.graceful_shutdown(),
-            &evicted,
-        )
-        .await;
+        let shut_down = http2::Connection::graceful_shutdown;
+        self.drive(Box::pin(served), shut_down, &evicted).await;
     }
 
-    /// Drives a connection to its end, which `shut_down` brings on when the broker stops or needs the room.
-    async fn attend<C: Future>(
+    /// Drives a connection to its end, which `shut_down` brings on when the broker stops or needs
+    /// the room.
+    async fn drive<C: Future>(
         &self,
-        mut served: Pin<&mut C>,
+        mut served: Pin<Box<C>>,
         shut_down: fn(Pin<&mut C>),
         evicted: &CancellationToken,
     ) {
-        let patience = tokio::select! {
+        let grace = tokio::select! {
             _ = &mut served => return,
-            () = self.stop.cancelled() => DRAIN,
+            () = self.stop.cancelled() => DRAIN_TIMEOUT,
             () = evicted.cancelled() => {
-                self.gate.broker.metrics.refused("anonymous_connections");
-                Duration::from_millis(100)
+                self.metrics.refused("anonymous_connections");
+                EVICTION_TIMEOUT
             }
         };
         shut_down(served.as_mut());
-        drop(tokio::time::timeout(patience, served).await);
+        // However it ends, the connection is closed.
+        drop(tokio::time::timeout(grace, served).await);
     }
+}
+
+/// HTTP/1.1 has no ping, and a silent exec must not outlive its client for ever.
+fn enable_keepalive(socket: &TcpStream) {
+    let probes = socket2::TcpKeepalive::new()
+        .with_time(HEARTBEAT_TIMEOUT)
+        .with_interval(HEARTBEAT_INTERVAL);
+    // The connection works without them.
+    drop(socket2::SockRef::from(socket).set_tcp_keepalive(&probes));
 }

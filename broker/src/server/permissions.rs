@@ -1,32 +1,27 @@
 //! Who may call what. A call that is not in the table is refused.
 
-use std::time::Duration;
+use towline_common::model::states::Role;
 
-use tonic::Status;
-use towline_common::{model::states::Role, runtime::refusal::Refusal};
-
-use crate::{
-    auth::{Caller, check_agent, check_expiry},
-    fleet::Fleet,
-    pki::AgentCertificate,
-};
-
+/// What a call needs of its sender.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Need {
+pub(super) enum Permission {
     /// Health, reflection, and `Register`, which checks its own token.
-    Nothing,
+    Anyone,
     Agent,
     /// An agent whose record the store may have lost.
     ReturningAgent,
-    /// An agent whose certificate may have expired, within the grace, or may be its fallback certificate.
+    /// An agent whose certificate may have expired, within the grace, or may be its fallback
+    /// certificate.
     RenewingAgent,
     /// Another broker of the same store.
     Peer,
+    /// A token with at least this role.
     Role(Role),
     BrokerAdmin,
 }
 
-pub(super) fn need(path: &str) -> Option<Need> {
+/// `path` is `/PACKAGE.SERVICE/METHOD`.
+pub(super) fn required_for(path: &str) -> Option<Permission> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
     if matches!(
         service,
@@ -34,14 +29,16 @@ pub(super) fn need(path: &str) -> Option<Need> {
             | "grpc.reflection.v1.ServerReflection"
             | "grpc.reflection.v1alpha.ServerReflection"
     ) {
-        return Some(Need::Nothing);
+        return Some(Permission::Anyone);
     }
     Some(match (service.strip_prefix("towline.v1.")?, method) {
-        ("AgentService", "Register") => Need::Nothing,
-        ("AgentService", "RenewCertificate") => Need::RenewingAgent,
-        ("AgentService", "SyncWork") => Need::ReturningAgent,
-        ("AgentService", "ReportStatus" | "SyncServices" | "Tunnel" | "RunErrand") => Need::Agent,
-        ("PeerErrandService" | "PeerExportService" | "PeerTunnelService", _) => Need::Peer,
+        ("AgentService", "Register") => Permission::Anyone,
+        ("AgentService", "RenewCertificate") => Permission::RenewingAgent,
+        ("AgentService", "SyncWork") => Permission::ReturningAgent,
+        ("AgentService", "ReportStatus" | "SyncServices" | "Tunnel" | "RunErrand") => {
+            Permission::Agent
+        }
+        ("PeerErrandService" | "PeerExportService" | "PeerTunnelService", _) => Permission::Peer,
 
         ("BrokerService", "GetInfo")
         | ("ClusterService", "ListClusters" | "GetCluster" | "WatchClusters")
@@ -51,13 +48,15 @@ pub(super) fn need(path: &str) -> Option<Need> {
         | ("WorkspaceService", "GetWorkspace")
         | ("WorkService", "ExplainPlacement" | "ListRevisions")
         | ("WorkService", "GetWork" | "ListWorks" | "WatchWorks" | "ListAssignments") => {
-            Need::Role(Role::Viewer)
+            Permission::Role(Role::Viewer)
         }
 
         ("ClusterService", "LabelCluster" | "ConfigureCluster" | "TaintCluster")
         | ("PreviewService", "DiffWorks")
         | ("WorkService", "PauseRollout" | "ResumeRollout" | "PromoteRollout" | "UndoRollout")
-        | ("WorkService", "ApplyWork" | "ApplyWorks" | "DeleteWork") => Need::Role(Role::Editor),
+        | ("WorkService", "ApplyWork" | "ApplyWorks" | "DeleteWork") => {
+            Permission::Role(Role::Editor)
+        }
 
         (
             "ClusterService",
@@ -68,57 +67,33 @@ pub(super) fn need(path: &str) -> Option<Need> {
         | (
             "TokenService",
             "CreateJoinToken" | "CreateAccessToken" | "ListTokens" | "RevokeToken",
-        ) => Need::Role(Role::Admin),
+        ) => Permission::Role(Role::Admin),
 
         ("BackupService", "CreateBackup")
         | ("RecoveryService", "PlanRecovery" | "Recover")
         | ("BrokerService", "RotateCa")
         | ("WorkspaceService", "CreateWorkspace" | "ListWorkspaces" | "DeleteWorkspace") => {
-            Need::BrokerAdmin
+            Permission::BrokerAdmin
         }
         _ => return None,
     })
 }
 
-impl Caller {
-    pub(super) fn authorise(&self, need: Need) -> Result<(), Status> {
-        let (needed, cure) = match need {
-            Need::Role(role) if self.role >= role => return Ok(()),
-            Need::BrokerAdmin if self.home.is_none() => return Ok(()),
-            Need::Role(role) => (
-                format!("the role {role}"),
-                "an admin can make another token",
-            ),
-            _ => (
-                "the broker's admin".into(),
-                "that credential is in the broker's admin.yaml",
-            ),
-        };
-        Err(Status::permission_denied(format!(
-            "this call needs {needed}; {} is a workspace's {}, and {cure}",
-            self.user, self.role
-        )))
-    }
-}
+#[cfg(test)]
+mod tests {
+    use prost_reflect::DescriptorPool;
 
-pub(super) fn check_agent_call(
-    fleet: &Fleet,
-    certificate: &AgentCertificate,
-    need: Need,
-    grace: Duration,
-) -> Result<(), Status> {
-    if need == Need::ReturningAgent && fleet.is_unrecorded(&certificate.identity) {
-        // A retired CA's key could have made this one up. A real agent comes back with its fallback certificate.
-        if certificate.identity.generation < fleet.authority.generation() {
-            let problem = "the store has no record of this identity, and its certificate is from a retired CA";
-            return Err(Refusal::IdentityRefused.status(problem));
+    use super::*;
+
+    #[test]
+    fn every_call_of_the_protocol_is_in_the_table() {
+        let pool = DescriptorPool::decode(towline_proto::DESCRIPTORS).unwrap();
+        for service in pool.services() {
+            for method in service.methods() {
+                let path = format!("/{}/{}", service.full_name(), method.name());
+                assert!(required_for(&path).is_some(), "nobody may call {path}");
+            }
         }
-        // It gets no further than asking for approval.
-        return check_expiry(certificate, Some(grace));
+        assert_eq!(required_for("/towline.v1.WorkService/Other"), None);
     }
-    check_agent(
-        fleet,
-        certificate,
-        (need == Need::RenewingAgent).then_some(grace),
-    )
 }

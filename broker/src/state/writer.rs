@@ -1,186 +1,262 @@
-//! The ledger's thread. On a shared store it locks, catches up with the other brokers, decides, and commits.
+//! The one writer, which has a thread of its own. On a shared store it locks, catches up with the
+//! other brokers, decides, and commits.
 
 use std::{sync::Arc, time::Instant};
 
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
-use tonic::Status;
 use towline_common::{model::clock::Time, runtime::server::Monitor};
 
-use super::{BusySince, Job, Journal, QUEUE, Readers};
+use super::{
+    change_log::ChangeLog,
+    error::StoreFailure,
+    queue::{self, Group, Job, Outcome, Shared},
+};
 use crate::{
     fleet::{Changes, Fleet, Tx, rewinds},
     metrics::Metrics,
     store::{Hold, Missed, Store, StoreError},
 };
 
+/// The name under which a failing store keeps the broker from being ready.
+pub(crate) const STORE_BLOCKER: &str = "store";
+
 pub(crate) struct Writer {
     store: Arc<Store>,
     jobs: mpsc::Receiver<Job>,
-    readers: Readers,
     fleet: watch::Sender<Arc<Fleet>>,
-    journal: Arc<Mutex<Journal>>,
-    busy_since: BusySince,
-    /// The store may have lost this sequence, which must be recorded before anything else is decided.
+    shared: Arc<Shared>,
+    /// The store may have lost this sequence, which must be recorded before anything else is
+    /// decided.
     lost: Option<u64>,
 }
 
-/// The fleet as the store now has it, unless that is `known`. The changes are unknown if it had to be read whole.
+/// Those whom the writer tells how it fares.
+pub(super) struct Observers<'a> {
+    pub(super) monitor: &'a Monitor,
+    pub(super) metrics: &'a Metrics,
+    pub(super) on_commit: &'a OnCommit<'a>,
+}
+
+type OnCommit<'a> = dyn Fn(&Arc<Fleet>, Option<&Changes>) + Sync + 'a;
+
+/// The fleet as the store now has it, unless that is `known`. The changes are unknown if it had to
+/// be read whole.
 pub(crate) fn catch_up(
     store: &Store,
     known: &Fleet,
     hold: Hold,
 ) -> Result<Option<(Fleet, Option<Changes>)>, StoreError> {
-    Ok(match store.since(known.sequence, hold)? {
-        Missed::Commits(commits) if commits.is_empty() => None,
+    match store.since(known.sequence, hold)? {
+        Missed::Commits(commits) if commits.is_empty() => Ok(None),
         Missed::Commits(commits) => {
-            Some(known.replay(commits)).map(|(fleet, changes)| (fleet, Some(changes)))
+            let (fleet, changes) = known.replay(commits);
+            Ok(Some((fleet, Some(changes))))
         }
-        Missed::Unknown => Some((store.load().inspect_err(|_| store.release())?, None)),
-    })
+        Missed::Unknown => {
+            let fleet = store.load().inspect_err(|_| store.release())?;
+            Ok(Some((fleet, None)))
+        }
+    }
 }
 
 impl Writer {
     pub(super) fn new(
         store: Arc<Store>,
         jobs: mpsc::Receiver<Job>,
-        readers: Readers,
         fleet: watch::Sender<Arc<Fleet>>,
-        journal: Arc<Mutex<Journal>>,
-        busy_since: BusySince,
+        shared: Arc<Shared>,
     ) -> Self {
         Self {
             store,
             jobs,
-            readers,
             fleet,
-            journal,
-            busy_since,
+            shared,
             lost: None,
         }
     }
 
-    /// Blocks until every `Ledger` is dropped. `announce` hears of each commit before its callers do.
+    /// Blocks until every `State` is dropped, or the store fails in a way that only a restart
+    /// mends.
+    ///
+    /// `on_commit` hears of each commit before its callers do. It gets no changes if the store had
+    /// to be read again whole.
     pub(crate) fn run(
         mut self,
         monitor: &Monitor,
         metrics: &Metrics,
-        announce: impl Fn(&Arc<Fleet>, Option<&Changes>),
+        on_commit: impl Fn(&Arc<Fleet>, Option<&Changes>) + Sync,
     ) -> Result<(), StoreError> {
+        let observers = Observers {
+            monitor,
+            metrics,
+            on_commit: &on_commit,
+        };
         let mut jobs = Vec::new();
-        while self.jobs.blocking_recv_many(&mut jobs, QUEUE) > 0 {
-            *self.busy_since.lock() = Some(Instant::now());
-            let hold = if jobs.iter().any(|job| matches!(job, Job::Decide(..))) {
-                Hold::Lock
-            } else {
-                Hold::No
-            };
-            // Taken first, so that whoever asks during the look gets another.
-            let readers = self.readers.lock().take();
-            let mut group = match self.follow(hold, &announce).and_then(|()| self.begin(hold)) {
-                Ok(begun) => Ok(begun),
-                Err(error) => Err(self.failure(error, monitor, metrics)?),
-            };
-            if let Some(readers) = readers {
-                readers.send_replace(Some(group.as_ref().map(drop).map_err(Status::clone)));
-            }
-            let before = self.fleet.borrow().clone();
-            let decide = |job| match job {
-                Job::Decide(decide) => {
-                    Some(decide(group.as_mut().map_err(|status| status.clone())))
-                }
-                Job::Refresh => None,
-            };
-            let replies: Vec<_> = jobs.drain(..).filter_map(decide).collect();
-            let (fleet, changes) = group.unwrap_or_default();
-            let (started, mut outcome) = (Instant::now(), Ok(()));
-            if changes.is_empty() {
-                self.store.release();
-            } else if let Err(error) = self.store.commit(&before, &fleet, &changes) {
-                outcome = Err(self.failure(error, monitor, metrics)?);
-            } else {
-                metrics.committed(started.elapsed());
-                if monitor.unblock("store") {
-                    tracing::info!("the store works again");
-                }
-                self.lost = None;
-                announce(&self.publish(fleet, Some(&changes)), Some(&changes));
-            }
-            replies.into_iter().for_each(|reply| reply(outcome.clone()));
-            *self.busy_since.lock() = None;
+        while self.jobs.blocking_recv_many(&mut jobs, queue::CAPACITY) > 0 {
+            self.process(&mut jobs, &observers)?;
         }
         Ok(())
     }
 
+    /// One turn of [`Self::run`] on the test's own thread, so that a paused clock waits for it.
+    /// False once every `State` is dropped.
+    #[cfg(test)]
+    pub(super) async fn step(&mut self, observers: &Observers<'_>) -> Result<bool, StoreError> {
+        let mut jobs = Vec::new();
+        if self.jobs.recv_many(&mut jobs, queue::CAPACITY).await == 0 {
+            return Ok(false);
+        }
+        self.process(&mut jobs, observers)?;
+        Ok(true)
+    }
+
+    /// Runs and drains `jobs` as one group. An error is the reason to stop.
+    fn process(
+        &mut self,
+        jobs: &mut Vec<Job>,
+        observers: &Observers<'_>,
+    ) -> Result<(), StoreError> {
+        *self.shared.busy_since.lock() = Some(Instant::now());
+        let has_decision = jobs.iter().any(|job| matches!(job, Job::Decide(..)));
+        let hold = if has_decision { Hold::Lock } else { Hold::No };
+
+        // Taken first, so that whoever asks during the read gets another.
+        let readers = self.shared.next_refresh.lock().take();
+        let begun = self
+            .follow_others(hold, observers)
+            .and_then(|()| self.begin(hold));
+        let mut group = match begun {
+            Ok(group) => Ok(group),
+            Err(error) => Err(self.report_failure(error, observers)?),
+        };
+        if let Some(readers) = readers {
+            let outcome = group.as_ref().map(|_| ()).map_err(StoreFailure::clone);
+            readers.send_replace(Some(outcome));
+        }
+
+        let mut replies = Vec::new();
+        for job in jobs.drain(..) {
+            if let Job::Decide(decide) = job {
+                replies.push(decide(group.as_mut().map_err(|failure| failure.clone())));
+            }
+        }
+        // Held until the callers are answered, so that they do not wait for it to be freed.
+        let before = self.fleet.borrow().clone();
+        let outcome = match group {
+            Ok(Group { fleet, ref changes }) if !changes.is_empty() => {
+                self.commit(&before, fleet, changes, observers)?
+            }
+            _ => {
+                self.store.release();
+                Ok(())
+            }
+        };
+        for reply in replies {
+            reply(outcome.clone());
+        }
+        *self.shared.busy_since.lock() = None;
+        Ok(())
+    }
+
+    /// Publishes what other brokers have committed.
+    fn follow_others(&mut self, hold: Hold, observers: &Observers<'_>) -> Result<(), StoreError> {
+        if !self.store.is_shared() {
+            return Ok(());
+        }
+        let known = self.fleet.borrow().clone();
+        let Some((fleet, changes)) = catch_up(&self.store, &known, hold)? else {
+            return Ok(());
+        };
+        if fleet.authority.broker_id != known.authority.broker_id {
+            self.store.release();
+            let problem = "the database is now empty, or holds another broker's store; check --database-url, or restore a backup and restart";
+            return Err(StoreError::Database(problem.into()));
+        }
+        if changes.is_none() {
+            tracing::warn!(
+                "the store's log does not go on from what this broker knew, so it was read again"
+            );
+            self.lost.get_or_insert(known.sequence);
+        }
+        self.publish(fleet, changes.as_ref(), observers);
+        Ok(())
+    }
+
     /// What a group of decisions starts from.
-    fn begin(&self, hold: Hold) -> Result<(Fleet, Changes), StoreError> {
+    fn begin(&self, hold: Hold) -> Result<Group, StoreError> {
         let fleet = Fleet::clone(&self.fleet.borrow());
-        let Some(lost) = self.lost.filter(|_| hold == Hold::Lock) else {
-            return Ok((fleet, Changes::default()));
+        let (Some(lost), Hold::Lock) = (self.lost, hold) else {
+            return Ok(Group {
+                fleet,
+                changes: Changes::default(),
+            });
         };
         // A broker that never saw the lost commits may have written since.
-        let leap = self
+        let earlier_gap = self
             .store
             .leap_over(lost)
             .inspect_err(|_| self.store.release())?;
         let mut tx = Tx::begin(&fleet, Time::now(), "");
         rewinds::record_gap(&mut tx);
-        leap.into_iter()
-            .for_each(|gap| rewinds::record_earlier_gap(&mut tx, gap));
-        Ok(tx.finish())
+        if let Some(gap) = earlier_gap {
+            rewinds::record_earlier_gap(&mut tx, gap);
+        }
+        let (fleet, changes) = tx.finish();
+        Ok(Group { fleet, changes })
     }
 
-    fn follow(
+    /// Returns what the callers are told, or the reason to stop.
+    fn commit(
         &mut self,
-        hold: Hold,
-        announce: &impl Fn(&Arc<Fleet>, Option<&Changes>),
-    ) -> Result<(), StoreError> {
-        if !self.store.is_shared() {
-            return Ok(());
+        before: &Fleet,
+        after: Fleet,
+        changes: &Changes,
+        observers: &Observers<'_>,
+    ) -> Result<Outcome, StoreError> {
+        let started = Instant::now();
+        if let Err(error) = self.store.commit(before, &after, changes) {
+            return Ok(Err(self.report_failure(error, observers)?));
         }
-        let known = self.fleet.borrow().clone();
-        if let Some((fleet, changes)) = catch_up(&self.store, &known, hold)? {
-            if fleet.authority.broker_id != known.authority.broker_id {
-                self.store.release();
-                return Err(StoreError::Database("the database is now empty, or holds another broker's store; check --database-url, or restore a backup and restart".into()));
-            }
-            if changes.is_none() {
-                tracing::warn!(
-                    "the store's log does not go on from what this broker knew, so it was read again"
-                );
-                self.lost.get_or_insert(known.sequence);
-            }
-            announce(&self.publish(fleet, changes.as_ref()), changes.as_ref());
+        observers.metrics.committed(started.elapsed());
+        if observers.monitor.unblock(STORE_BLOCKER) {
+            tracing::info!("the store works again");
         }
-        Ok(())
+        self.lost = None;
+        self.publish(after, Some(changes), observers);
+        Ok(Ok(()))
     }
 
-    /// What the callers are told, or the reason to stop.
-    fn failure(
+    /// Returns what the callers are told, or the reason to stop.
+    fn report_failure(
         &self,
         error: StoreError,
-        monitor: &Monitor,
-        metrics: &Metrics,
-    ) -> Result<Status, StoreError> {
-        let consequence = match error {
+        observers: &Observers<'_>,
+    ) -> Result<StoreFailure, StoreError> {
+        let failure = match error {
             // Memory no longer mirrors the store, and only a new start reads it again.
             StoreError::Moved if !self.store.is_shared() => return Err(error),
             StoreError::Newer { .. } => return Err(error),
-            StoreError::Uncertain(_) => "the change may or may not have been made",
-            _ => "the change was not made",
+            StoreError::Uncertain(_) => StoreFailure::Uncertain,
+            _ => StoreFailure::NotCommitted,
         };
-        metrics.store_failed();
-        if monitor.block("store", error.to_string()) {
+        observers.metrics.store_failed();
+        if observers.monitor.block(STORE_BLOCKER, error.to_string()) {
             tracing::error!("{error}");
         }
-        Ok(Status::unavailable(format!("{error}; {consequence}")))
+        Ok(failure(Arc::new(error)))
     }
 
-    fn publish(&self, fleet: Fleet, changes: Option<&Changes>) -> Arc<Fleet> {
-        let journal = &mut *self.journal.lock();
-        journal.record(&fleet, changes);
+    /// Without `changes`, every watch must start again.
+    fn publish(&self, fleet: Fleet, changes: Option<&Changes>, observers: &Observers<'_>) {
         let fleet = Arc::new(fleet);
-        self.fleet.send_replace(fleet.clone());
-        fleet
+        {
+            let mut change_log = self.shared.change_log.lock();
+            match changes {
+                Some(changes) => change_log.record(fleet.sequence, &changes.subjects),
+                None => *change_log = ChangeLog::starting_at(fleet.sequence),
+            }
+            self.fleet.send_replace(fleet.clone());
+        }
+        (observers.on_commit)(&fleet, changes);
     }
 }

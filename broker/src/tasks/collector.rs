@@ -10,14 +10,14 @@ use towline_common::model::{
 
 use crate::{
     fleet::{Fleet, views},
-    state::Ledger,
+    state::State,
 };
 
-pub(crate) struct Census(pub(crate) Ledger);
+pub(crate) struct FleetCollector(pub(crate) State);
 
-impl fmt::Debug for Census {
+impl fmt::Debug for FleetCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Census")
+        f.write_str("FleetCollector")
     }
 }
 
@@ -27,10 +27,8 @@ fn by_state<S: Copy + PartialEq + fmt::Display>(
     all: &[S],
     found: Vec<S>,
 ) -> fmt::Result {
-    let (name, help) = (
-        format!("towline_{}", what.to_lowercase()),
-        format!("{what} by state."),
-    );
+    let name = format!("towline_{}", what.to_lowercase());
+    let help = format!("{what} by state.");
     let mut family = encoder.encode_descriptor(&name, &help, None, MetricType::Gauge)?;
     for state in all {
         let number = found.iter().filter(|found| *found == state).count() as i64;
@@ -56,60 +54,63 @@ fn first_certificate_expiry(fleet: &Fleet) -> Option<Time> {
         .min()
 }
 
-impl Collector for Census {
+impl Collector for FleetCollector {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (fleet, encoder) = (self.0.fleet(), &mut encoder);
-        let clusters = fleet
-            .clusters
-            .iter()
-            .filter(|(_, cluster)| cluster.share.is_none());
-        let clusters = clusters.map(|(key, cluster)| fleet.cluster_verdict(key, cluster).state);
-        by_state(encoder, "Clusters", ClusterState::ALL, clusters.collect())?;
-
-        let works = fleet.works.iter().filter(|(_, work)| !work.is_hidden());
-        let works: Vec<_> = works
-            .filter_map(|(key, work)| views::work(&fleet, key, work).status)
-            .collect();
-        by_state(
-            encoder,
-            "Works",
-            WorkState::ALL,
-            works
-                .iter()
-                .filter_map(|work| work.state.parse().ok())
-                .collect(),
-        )?;
-        let rollouts = works
-            .iter()
-            .filter_map(|work| work.rollout.as_ref()?.state.parse().ok());
-        by_state(encoder, "Rollouts", RolloutState::ALL, rollouts.collect())?;
-
-        let assignments = fleet
-            .assignments
-            .iter()
-            .map(|(key, assignment)| fleet.assignment_state(key, assignment));
-        by_state(
-            encoder,
-            "Assignments",
-            AssignmentState::ALL,
-            assignments.collect(),
-        )?;
+        let fleet = self.0.fleet();
+        let encoder = &mut encoder;
+        encode_clusters(encoder, &fleet)?;
+        encode_works(encoder, &fleet)?;
+        encode_assignments(encoder, &fleet)?;
 
         // A broker with a store of its own takes no lease.
+        let brokers = fleet.brokers.len().max(1) as i64;
         gauge(
             encoder,
             "towline_brokers",
             "Brokers that serve this store.",
-            fleet.brokers.len().max(1) as i64,
+            brokers,
         )?;
-        first_certificate_expiry(&fleet).map_or(Ok(()), |first| {
+        if let Some(first) = first_certificate_expiry(&fleet) {
+            let name = "towline_first_certificate_expiry_timestamp_seconds";
             let help = "When the first certificate of a connected agent expires.";
-            gauge(
-                encoder,
-                "towline_first_certificate_expiry_timestamp_seconds",
-                help,
-                first.seconds(),
-            )
-        })
+            gauge(encoder, name, help, first.seconds())?;
+        }
+        Ok(())
     }
+}
+
+/// A shared cluster counts once, for its owner.
+fn encode_clusters(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
+    let owned = fleet
+        .clusters
+        .iter()
+        .filter(|(_, cluster)| cluster.share.is_none());
+    let states = owned.map(|(key, cluster)| fleet.cluster_verdict(key, cluster).state);
+    by_state(encoder, "Clusters", ClusterState::ALL, states.collect())
+}
+
+fn encode_works(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
+    let visible = fleet.works.iter().filter(|(_, work)| !work.is_hidden());
+    let statuses: Vec<_> = visible
+        .filter_map(|(key, work)| views::work(fleet, key, work).status)
+        .collect();
+    let states = statuses
+        .iter()
+        .filter_map(|status| status.state.parse().ok());
+    by_state(encoder, "Works", WorkState::ALL, states.collect())?;
+    let rollouts = statuses
+        .iter()
+        .filter_map(|status| status.rollout.as_ref()?.state.parse().ok());
+    by_state(encoder, "Rollouts", RolloutState::ALL, rollouts.collect())
+}
+
+fn encode_assignments(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
+    let assignments = fleet.assignments.iter();
+    let states = assignments.map(|(key, assignment)| fleet.assignment_state(key, assignment));
+    by_state(
+        encoder,
+        "Assignments",
+        AssignmentState::ALL,
+        states.collect(),
+    )
 }

@@ -1,106 +1,61 @@
-//! What the broker does that no request prompts. None of it writes to the store unless something is due.
+//! The small tasks that look now and then for something that is due.
 
 use std::{convert::Infallible, time::Duration};
 
 use tokio::time::sleep;
-use tonic_health::{ServingStatus, server::HealthReporter};
-use towline_common::{
-    model::clock::Time,
-    runtime::{
-        net::{Address, HEARTBEAT_INTERVAL},
-        server::Monitor,
-    },
-};
+use towline_common::runtime::server::Monitor;
 
+use super::lease::Lease;
 use crate::{
-    Broker,
-    data_dir::DataDir,
+    agents::sessions::SessionLimit,
     fleet::{timers, tokens},
+    state::{STORE_BLOCKER, State},
 };
 
-pub(crate) const STALE_FILES: &str =
-    "cannot bring ca.crt and admin.yaml up to date, and will try again";
-const TICK: Duration = Duration::from_millis(250);
+const DEADLINE_INTERVAL: Duration = Duration::from_millis(500);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 
-/// Keeps the health service and the files in the data folder in step. It never waits for the store.
-pub(crate) async fn publish(
-    broker: &Broker,
-    dir: &DataDir,
-    addresses: &[Address],
-    monitor: &Monitor,
-    health: &HealthReporter,
-    mut is_stale: bool,
-) -> Infallible {
-    let (mut generation, mut was_ready) = (broker.ledger.fleet().authority.generation(), true);
-    let mut marked = Time::default();
+/// On the leader: ends soaks, enforces deadlines, and fails over.
+pub(crate) async fn fire_deadlines(state: &State, lease: &Lease) -> Infallible {
     loop {
-        let (fleet, is_ready) = (broker.ledger.fleet(), monitor.is_ready());
-        if std::mem::replace(&mut was_ready, is_ready) != is_ready {
-            health
-                .set_service_status(
-                    "",
-                    if is_ready {
-                        ServingStatus::Serving
-                    } else {
-                        ServingStatus::NotServing
-                    },
-                )
-                .await;
+        sleep(DEADLINE_INTERVAL).await;
+        let fleet = state.fleet();
+        let stopwatch = state.stopwatch().lock().clone();
+        if !lease.is_leader(&fleet) {
+            continue;
         }
-        let is_beat = Time::now().since(marked) >= HEARTBEAT_INTERVAL;
-        if is_beat {
-            marked = Time::now();
-            dir.mark_serving();
-        }
-        let is_new = std::mem::replace(&mut generation, fleet.authority.generation()) != generation;
-        if is_new || is_stale && is_beat {
-            let written = dir.publish(&fleet, addresses);
-            is_stale = written
-                .inspect_err(|error| tracing::warn!("{STALE_FILES}: {error}"))
-                .is_err();
-        }
-        drop(fleet);
-        sleep(TICK).await;
-    }
-}
-
-/// Ends soaks, enforces deadlines, and fails over.
-pub(crate) async fn keep_time(broker: &Broker) -> Infallible {
-    loop {
-        sleep(TICK * 2).await;
-        let fleet = broker.ledger.fleet();
-        let stopwatch = broker.ledger.stopwatch.lock().clone();
-        let due = if broker.lease.is_senior(&fleet) {
-            fleet.due(&stopwatch)
-        } else {
-            Vec::new()
-        };
+        let due = fleet.due(&stopwatch);
         drop(fleet);
         if !due.is_empty() {
-            drop(broker.ledger.chore(move |tx| timers::tick(tx, &due)).await);
-        }
-    }
-}
-
-/// A quiet fleet writes nothing, and would never show that the store works again.
-pub(crate) async fn probe_store(broker: &Broker, monitor: &Monitor) -> Infallible {
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        if monitor.blocker("store").is_some() {
+            // The writer logs a failure, and what is due stays so.
             drop(
-                broker
-                    .ledger
-                    .chore(|tx| tx.put_authority((*tx.authority).clone()))
+                state
+                    .write_as_broker(move |tx| timers::tick(tx, &due))
                     .await,
             );
         }
     }
 }
 
-pub(crate) async fn sweep(broker: &Broker) -> Infallible {
+/// A quiet fleet writes nothing, and would never show that the store works again.
+pub(crate) async fn probe_store(state: &State, monitor: &Monitor) -> Infallible {
     loop {
-        broker.session_limit.sweep();
-        drop(broker.ledger.chore(tokens::sweep).await);
-        sleep(Duration::from_hours(1)).await;
+        sleep(PROBE_INTERVAL).await;
+        if monitor.blocker(STORE_BLOCKER).is_some() {
+            let rewrite = state.write_as_broker(|tx| tx.put_authority((*tx.authority).clone()));
+            // The writer tells the monitor how it went.
+            drop(rewrite.await);
+        }
+    }
+}
+
+/// Forgets old tokens, and the rate limits of quiet clusters.
+pub(crate) async fn sweep(state: &State, session_limit: &SessionLimit) -> Infallible {
+    loop {
+        session_limit.sweep();
+        // The writer logs a failure, and the next sweep makes up for it.
+        drop(state.write_as_broker(tokens::sweep).await);
+        sleep(SWEEP_INTERVAL).await;
     }
 }

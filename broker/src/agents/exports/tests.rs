@@ -1,6 +1,19 @@
-use towline_common::model::exports::ServiceId;
+//! When a workspace's exports are withdrawn, and when they are not.
 
-use super::*;
+use std::{sync::Arc, time::Duration};
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::Instant;
+use towline_common::model::{
+    exports::{Content, RecordId, ServiceId},
+    names::Name,
+};
+
+use super::{
+    records::Records,
+    workspace::{Exporter, WorkspaceExports},
+};
+use crate::fleet::records::Key;
 
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -9,30 +22,35 @@ fn name(text: &str) -> Name {
 }
 
 /// Connects a cluster that exports one record.
-fn connect(board: &mut Board, cluster: &str, session: u64, now: Instant) -> Option<Arc<Speaker>> {
+fn connect(
+    exports: &mut WorkspaceExports,
+    cluster: &str,
+    session: u64,
+    now: Instant,
+) -> Option<Arc<Exporter>> {
     let key = Key {
         workspace: name("default"),
         name: name(cluster),
     };
-    let speaker = Arc::new(Speaker {
+    let exporter = Arc::new(Exporter {
         cluster: key,
         identity: cluster.into(),
         session,
         is_local: true,
     });
-    board.claim(&speaker, now)?;
+    exports.claim(&exporter, now)?;
     let id = RecordId {
         service: ServiceId::default(),
         cluster: name(cluster),
         slice: None,
     };
-    assert!(board.publish(&speaker, &Records::unit(id, Content::of(&session)), now));
-    Some(speaker)
+    assert!(exports.publish(&exporter, &Records::unit(id, Content::of(&session)), now));
+    Some(exporter)
 }
 
-fn exporters_at(board: &mut Board, now: Instant) -> Vec<String> {
-    board.sweep(now, GRACE, |_| false);
-    board
+fn exporters_at(exports: &mut WorkspaceExports, now: Instant) -> Vec<String> {
+    exports.sweep(now, GRACE, |_| false);
+    exports
         .records
         .borrow()
         .keys()
@@ -42,52 +60,58 @@ fn exporters_at(board: &mut Board, now: Instant) -> Vec<String> {
 
 #[test]
 fn a_cluster_that_was_never_heard_is_not_empty_until_the_grace_is_over() {
-    let (mut board, start) = (Board::new(Gauge::default()), Instant::now());
-    connect(&mut board, "a", 1, start);
+    let mut exports = WorkspaceExports::new(Gauge::default());
+    let start = Instant::now();
+    connect(&mut exports, "a", 1, start);
     assert_eq!(
-        board.sweep(start + GRACE / 2, GRACE, |_| false),
+        exports.sweep(start + GRACE / 2, GRACE, |_| false),
         Some(start + GRACE)
     );
-    assert!(board.is_settled(&name("a")) && !board.is_settled(&name("b")));
-    assert_eq!(board.sweep(start + GRACE, GRACE, |_| false), None);
-    assert!(board.is_settled(&name("b")));
+    assert!(exports.is_settled(&name("a")) && !exports.is_settled(&name("b")));
+    assert_eq!(exports.sweep(start + GRACE, GRACE, |_| false), None);
+    assert!(exports.is_settled(&name("b")));
 }
 
 #[test]
 fn silence_counts_only_while_somebody_is_heard() {
-    let (mut board, start) = (Board::new(Gauge::default()), Instant::now());
-    for speaker in ["a", "b"].map(|cluster| connect(&mut board, cluster, 1, start).unwrap()) {
-        board.release(&speaker, start);
+    let mut exports = WorkspaceExports::new(Gauge::default());
+    let start = Instant::now();
+    for exporter in ["a", "b"].map(|cluster| connect(&mut exports, cluster, 1, start).unwrap()) {
+        exports.release(&exporter, start);
     }
     let back = start + 10 * GRACE;
-    assert_eq!(exporters_at(&mut board, back), ["a", "b"]);
-    connect(&mut board, "b", 2, back);
-    assert_eq!(exporters_at(&mut board, back + GRACE / 2), ["a", "b"]);
-    assert_eq!(exporters_at(&mut board, back + GRACE), ["b"]);
+    assert_eq!(exporters_at(&mut exports, back), ["a", "b"]);
+    connect(&mut exports, "b", 2, back);
+    assert_eq!(exporters_at(&mut exports, back + GRACE / 2), ["a", "b"]);
+    assert_eq!(exporters_at(&mut exports, back + GRACE), ["b"]);
 }
 
 #[test]
 fn an_older_session_can_neither_speak_nor_silence() {
-    let (mut board, start) = (Board::new(Gauge::default()), Instant::now());
-    let old = connect(&mut board, "a", 1, start).unwrap();
-    connect(&mut board, "a", 2, start).unwrap();
+    let mut exports = WorkspaceExports::new(Gauge::default());
+    let start = Instant::now();
+    let old = connect(&mut exports, "a", 1, start).unwrap();
+    connect(&mut exports, "a", 2, start).unwrap();
     assert!(
-        !board.publish(&old, &Records::new(), start)
-            && connect(&mut board, "a", 1, start).is_none()
+        !exports.publish(&old, &Records::new(), start)
+            && connect(&mut exports, "a", 1, start).is_none()
     );
-    board.release(&old, start);
-    assert!(!board.is_silent(&name("a")));
-    assert_eq!(exporters_at(&mut board, start + 2 * GRACE), ["a"]);
+    exports.release(&old, start);
+    assert!(!exports.is_silent(&name("a")));
+    assert_eq!(exporters_at(&mut exports, start + 2 * GRACE), ["a"]);
 }
 
 #[test]
 fn a_revoked_cluster_goes_at_once_and_leaves_nothing() {
-    let (bytes, start) = (Gauge::default(), Instant::now());
-    let mut board = Board::new(bytes.clone());
-    let speaker = connect(&mut board, "a", 1, start).unwrap();
+    let bytes = Gauge::default();
+    let start = Instant::now();
+    let mut exports = WorkspaceExports::new(bytes.clone());
+    let exporter = connect(&mut exports, "a", 1, start).unwrap();
     assert!(bytes.get() > 0);
-    board.sweep(start, GRACE, |identity| identity == "a");
+    exports.sweep(start, GRACE, |identity| identity == "a");
     assert!(
-        board.is_empty() && bytes.get() == 0 && !board.publish(&speaker, &Records::new(), start)
+        exports.is_empty()
+            && bytes.get() == 0
+            && !exports.publish(&exporter, &Records::new(), start)
     );
 }

@@ -2,21 +2,21 @@
 
 use std::{collections::HashSet, net::IpAddr};
 
-use tonic::Status;
 use towline_common::model::{
     AtField, Invalid,
-    exports::{CLUSTER_SET_IP, Content, HEADLESS, MAX_RECORD_BYTES, RecordId},
+    exports::{CLUSTER_SET_IP, Content, HEADLESS, RecordId},
     names::{Name, check_label_key},
     text::quote,
 };
 use towline_proto::v1::{ExportRecord, ServiceDefinition, ServicePort, ServiceSlice};
 
-use super::Records;
+use super::{error::ExportError, records::Records};
 
 /// Kubernetes' own limits.
 const MAX_ENDPOINTS: usize = 1000;
 const MAX_AFFINITY_SECONDS: u32 = 86_400;
 
+/// One cluster's records, as its messages build them up.
 pub(crate) struct Upload {
     cluster: Name,
     records: Records,
@@ -34,16 +34,13 @@ impl Upload {
         }
     }
 
-    pub(crate) fn add(&mut self, record: ExportRecord) -> Result<(), Status> {
+    pub(crate) fn add(&mut self, record: ExportRecord) -> Result<(), ExportError> {
         let id = RecordId::in_cluster(&record, self.cluster.clone())
             .map_err(|invalid| invalid.within("records"))?;
         let replaced = match Content::read(record.content) {
             None => self.records.remove(&id),
             Some(content) if content.is_too_large() => {
-                let (service, limit) = (id.service, MAX_RECORD_BYTES >> 10);
-                return Err(Status::resource_exhausted(format!(
-                    "a record of {service} is over the limit of {limit} KiB"
-                )));
+                return Err(ExportError::RecordTooLarge(id.service));
             }
             Some(content) => {
                 check(&id, &content)
@@ -58,18 +55,18 @@ impl Upload {
     }
 
     /// At the end of a batch.
-    pub(crate) fn whole(&self) -> Result<&Records, Status> {
-        self.check_bytes(self.max_bytes).map(|()| &self.records)
+    pub(crate) fn complete(&self) -> Result<&Records, ExportError> {
+        self.check_bytes(self.max_bytes)?;
+        Ok(&self.records)
     }
 
-    fn check_bytes(&self, most: usize) -> Result<(), Status> {
+    fn check_bytes(&self, most: usize) -> Result<(), ExportError> {
         if self.bytes <= most {
             return Ok(());
         }
-        Err(Status::resource_exhausted(format!(
-            "the cluster's exports are over the limit of {} bytes (--max-export-bytes)",
-            self.max_bytes
-        )))
+        Err(ExportError::TooManyBytes {
+            limit: self.max_bytes,
+        })
     }
 }
 
@@ -82,32 +79,29 @@ fn check(id: &RecordId, content: &Content) -> Result<(), Invalid> {
     }
 }
 
-fn one_of(word: &str, words: &[&str]) -> Result<(), String> {
+fn check_one_of(field: &str, word: &str, words: &[&str]) -> Result<(), Invalid> {
     if words.contains(&word) {
-        Ok(())
-    } else {
-        Err(format!("{} is not one of {words:?}", quote(word)))
+        return Ok(());
     }
+    let problem = format!("{} is not one of {words:?}", quote(word));
+    Err(Invalid::new(field, problem))
 }
 
-fn optional_label(text: &str) -> Result<(), String> {
-    if text.is_empty() {
-        Ok(())
-    } else {
-        Name::label(text)
-            .map(drop)
-            .map_err(|error| error.to_string())
+fn check_optional_label(field: &str, text: &str) -> Result<(), Invalid> {
+    if !text.is_empty() {
+        Name::label(text).at(field)?;
     }
+    Ok(())
 }
 
 fn check_definition(definition: &ServiceDefinition) -> Result<(), Invalid> {
-    one_of(&definition.r#type, &[CLUSTER_SET_IP, HEADLESS]).at("type")?;
-    one_of(&definition.ip_family, &["", "IPv4", "IPv6"]).at("ipFamily")?;
-    one_of(
+    check_one_of("type", &definition.r#type, &[CLUSTER_SET_IP, HEADLESS])?;
+    check_one_of("ipFamily", &definition.ip_family, &["", "IPv4", "IPv6"])?;
+    check_one_of(
+        "internalTrafficPolicy",
         &definition.internal_traffic_policy,
         &["", "Cluster", "Local"],
-    )
-    .at("internalTrafficPolicy")?;
+    )?;
     // Kubernetes goes on adding values, so they are not listed.
     if !definition.traffic_distribution.is_empty() {
         check_label_key(&definition.traffic_distribution).at("trafficDistribution")?;
@@ -130,8 +124,8 @@ fn check_definition(definition: &ServiceDefinition) -> Result<(), Invalid> {
 fn check_ports(ports: &[ServicePort], lowest: u32) -> Result<(), Invalid> {
     let mut names = HashSet::new();
     for port in ports {
-        optional_label(&port.name).at("ports.name")?;
-        one_of(&port.protocol, &["TCP", "UDP", "SCTP"]).at("ports.protocol")?;
+        check_optional_label("ports.name", &port.name)?;
+        check_one_of("ports.protocol", &port.protocol, &["TCP", "UDP", "SCTP"])?;
         if !port.app_protocol.is_empty() {
             check_label_key(&port.app_protocol).at("ports.appProtocol")?;
         }
@@ -152,7 +146,7 @@ fn check_ports(ports: &[ServicePort], lowest: u32) -> Result<(), Invalid> {
 }
 
 fn check_slice(slice: &ServiceSlice) -> Result<(), Invalid> {
-    one_of(&slice.address_type, &["IPv4", "IPv6"]).at("addressType")?;
+    check_one_of("addressType", &slice.address_type, &["IPv4", "IPv6"])?;
     check_ports(&slice.ports, 0)?;
     if slice.endpoints.len() > MAX_ENDPOINTS {
         return Err(Invalid::new(
@@ -161,11 +155,8 @@ fn check_slice(slice: &ServiceSlice) -> Result<(), Invalid> {
         ));
     }
     for endpoint in &slice.endpoints {
-        if !endpoint
-            .address
-            .parse::<IpAddr>()
-            .is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4"))
-        {
+        let address = endpoint.address.parse::<IpAddr>();
+        if !address.is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4")) {
             let problem = format!(
                 "{} is not an {} address",
                 quote(&endpoint.address),
@@ -173,7 +164,7 @@ fn check_slice(slice: &ServiceSlice) -> Result<(), Invalid> {
             );
             return Err(Invalid::new("endpoints.address", problem));
         }
-        optional_label(&endpoint.hostname).at("endpoints.hostname")?;
+        check_optional_label("endpoints.hostname", &endpoint.hostname)?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use towline_proto::v1::{
     Metadata, Service, ServiceDefinition, ServiceSlice, ServiceSource, ServiceStatus,
 };
 
-use super::{Exports, Records};
+use super::{records::Records, registry::Exports};
 
 impl Exports {
     /// In order, starting at `first`.
@@ -20,7 +20,7 @@ impl Exports {
         first: &ServiceId,
     ) -> impl Iterator<Item = (ServiceId, Service)> + use<'a> {
         let records = self
-            .read(workspace, |board| board.records.borrow().clone())
+            .read(workspace, |workspace| workspace.records.borrow().clone())
             .unwrap_or_default();
         let definitions = records
             .range(RecordId::before(first)..)
@@ -36,10 +36,8 @@ impl Exports {
     fn service(&self, workspace: &Name, records: &Records, service: &ServiceId) -> Option<Service> {
         let mut definitions = BTreeMap::<Name, ServiceDefinition>::new();
         let mut sources = BTreeMap::<&Name, ServiceSource>::new();
-        for (id, content) in records
-            .range(RecordId::before(service)..)
-            .take_while(|(id, _)| id.service == *service)
-        {
+        let from_service = records.range(RecordId::before(service)..);
+        for (id, content) in from_service.take_while(|(id, _)| id.service == *service) {
             if id.slice.is_none() {
                 definitions.insert(id.cluster.clone(), content.decode().ok()?);
                 continue;
@@ -54,7 +52,7 @@ impl Exports {
         let clusters = merged.clusters.iter().map(|cluster| ServiceSource {
             cluster: cluster.to_string(),
             silent: self
-                .read(workspace, |board| board.is_silent(cluster))
+                .read(workspace, |workspace| workspace.is_silent(cluster))
                 .unwrap_or(true),
             ..sources.get(cluster).cloned().unwrap_or_default()
         });

@@ -1,4 +1,5 @@
-//! One workspace's exports: who speaks for each cluster, what it last said, and how long it has been silent.
+//! One workspace's exports: who speaks for each cluster, what it last said, and how long it has
+//! been silent.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -7,11 +8,11 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use towline_common::model::{exports::Content, names::Name};
 
-use super::{Records, changes};
+use super::records::{Records, changes};
 use crate::fleet::records::Key;
 
 /// One stream of one agent.
-pub(crate) struct Speaker {
+pub(crate) struct Exporter {
     pub(crate) cluster: Key,
     pub(crate) identity: String,
     pub(crate) session: u64,
@@ -19,40 +20,44 @@ pub(crate) struct Speaker {
     pub(crate) is_local: bool,
 }
 
+/// What is known of one cluster.
 struct Source {
-    speaker: Arc<Speaker>,
-    /// Cancelled once the speaker has gone, or has been replaced.
+    exporter: Arc<Exporter>,
+    /// Cancelled once the exporter has gone, or has been replaced.
     claim: CancellationToken,
     records: Records,
     /// Whether `records` is the cluster's word or a verdict on it, and not mere ignorance.
     is_settled: bool,
-    /// None while its speaker is connected and has said all that it has.
+    /// None while its exporter is connected and has said all that it has.
     silent_since: Option<Instant>,
 }
 
-pub(super) struct Board {
+pub(super) struct WorkspaceExports {
+    /// By cluster.
     sources: HashMap<Name, Source>,
     /// Of all sources together.
     pub(super) records: watch::Sender<Records>,
-    /// Apart from `records`, so that a cluster with no exports wakes only those who wait to hear of it.
+    /// Apart from `records`, so that a cluster with no exports wakes only those who wait to hear of
+    /// it.
     pub(super) settlements: watch::Sender<()>,
     /// How many sources are not silent.
-    speaking: usize,
-    /// Since when some cluster has been heard. If none is, the fault may be the broker's, so no silence counts.
-    attended_since: Option<Instant>,
-    /// It has been attended for the whole grace, so a cluster that was never heard is silent too.
+    active_sources: usize,
+    /// Since when some cluster has been heard. If none is, the fault may be the broker's, so no
+    /// silence counts.
+    active_since: Option<Instant>,
+    /// It has been active for the whole grace, so a cluster that was never heard is silent too.
     is_overdue: bool,
     bytes: Gauge,
 }
 
-impl Board {
+impl WorkspaceExports {
     pub(super) fn new(bytes: Gauge) -> Self {
         Self {
             sources: HashMap::new(),
             records: watch::Sender::default(),
             settlements: watch::Sender::default(),
-            speaking: 0,
-            attended_since: None,
+            active_sources: 0,
+            active_since: None,
             is_overdue: false,
             bytes,
         }
@@ -62,11 +67,11 @@ impl Board {
         self.sources.is_empty()
     }
 
-    pub(super) fn is_attended(&self) -> bool {
-        self.attended_since.is_some()
+    pub(super) fn is_active(&self) -> bool {
+        self.active_since.is_some()
     }
 
-    /// Whether a record of this cluster that the board lacks is known not to exist.
+    /// Whether a record of this cluster that is not here is known not to exist.
     pub(super) fn is_settled(&self, cluster: &Name) -> bool {
         self.is_overdue
             || self
@@ -81,66 +86,73 @@ impl Board {
             .is_none_or(|source| source.silent_since.is_some())
     }
 
+    /// Returns the token that is cancelled when the claim is lost, and what is held of the cluster.
+    /// None if a later session has spoken for it.
     pub(super) fn claim(
         &mut self,
-        speaker: &Arc<Speaker>,
+        exporter: &Arc<Exporter>,
         now: Instant,
     ) -> Option<(CancellationToken, Records)> {
-        let name = &speaker.cluster.name;
-        if let Some(earlier) = self.sources.get(name).map(|source| source.speaker.clone()) {
-            if earlier.session > speaker.session {
+        let name = &exporter.cluster.name;
+        if let Some(earlier) = self.sources.get(name).map(|source| source.exporter.clone()) {
+            if earlier.session > exporter.session {
                 return None;
             }
             self.release(&earlier, now);
         }
         let source = self.sources.entry(name.clone()).or_insert_with(|| Source {
-            speaker: speaker.clone(),
+            exporter: exporter.clone(),
             claim: CancellationToken::new(),
             records: Records::new(),
             is_settled: false,
             silent_since: Some(now),
         });
-        (source.speaker, source.claim) = (speaker.clone(), CancellationToken::new());
+        source.exporter = exporter.clone();
+        source.claim = CancellationToken::new();
         Some((source.claim.clone(), source.records.clone()))
     }
 
-    fn held_by(&mut self, speaker: &Arc<Speaker>) -> Option<&mut Source> {
-        let source = self.sources.get_mut(&speaker.cluster.name)?;
-        (Arc::ptr_eq(&source.speaker, speaker) && !source.claim.is_cancelled()).then_some(source)
+    fn held_by(&mut self, exporter: &Arc<Exporter>) -> Option<&mut Source> {
+        let source = self.sources.get_mut(&exporter.cluster.name)?;
+        let holds_claim = Arc::ptr_eq(&source.exporter, exporter) && !source.claim.is_cancelled();
+        holds_claim.then_some(source)
     }
 
-    /// False if the speaker has lost its claim.
+    /// False if the exporter has lost its claim.
     pub(super) fn publish(
         &mut self,
-        speaker: &Arc<Speaker>,
+        exporter: &Arc<Exporter>,
         records: &Records,
         now: Instant,
     ) -> bool {
-        let Some(source) = self.held_by(speaker) else {
+        let Some(source) = self.held_by(exporter) else {
             return false;
         };
-        if source.silent_since.take().is_some() {
-            self.speaking += 1;
-            self.attended_since.get_or_insert(now);
+        if source.silent_since.is_some() {
+            source.silent_since = None;
+            self.active_sources += 1;
+            self.active_since.get_or_insert(now);
         }
-        self.settle(&speaker.cluster.name, records.clone());
+        self.settle(&exporter.cluster.name, records.clone());
         true
     }
 
-    pub(super) fn release(&mut self, speaker: &Arc<Speaker>, now: Instant) {
-        let Some(source) = self.held_by(speaker) else {
+    pub(super) fn release(&mut self, exporter: &Arc<Exporter>, now: Instant) {
+        let Some(source) = self.held_by(exporter) else {
             return;
         };
         source.claim.cancel();
         if source.silent_since.is_none() {
             source.silent_since = Some(now);
-            self.speaking -= 1;
+            self.active_sources -= 1;
         }
-        if self.speaking == 0 {
-            (self.attended_since, self.is_overdue) = (None, false);
+        if self.active_sources == 0 {
+            self.active_since = None;
+            self.is_overdue = false;
         }
     }
 
+    /// Makes `records` all that the cluster is known to export.
     fn settle(&mut self, cluster: &Name, records: Records) {
         let Some(source) = self.sources.get_mut(cluster) else {
             return;
@@ -159,7 +171,8 @@ impl Board {
             is_changed
         });
         source.records = records;
-        if !std::mem::replace(&mut source.is_settled, true) {
+        if !source.is_settled {
+            source.is_settled = true;
             self.settlements.send_replace(());
         }
     }
@@ -171,40 +184,47 @@ impl Board {
         grace: Duration,
         is_revoked: impl Fn(&str) -> bool,
     ) -> Option<Instant> {
-        let revoked = self
-            .sources
-            .values()
-            .filter(|source| is_revoked(&source.speaker.identity));
-        for speaker in revoked
-            .map(|source| source.speaker.clone())
-            .collect::<Vec<_>>()
-        {
-            self.release(&speaker, now);
-            self.settle(&speaker.cluster.name, Records::new());
+        self.withdraw_revoked(now, is_revoked);
+        let active = self.active_since?;
+        if now < active + grace {
+            return Some(active + grace);
         }
-        if self
-            .sources
-            .values()
-            .all(|source| is_revoked(&source.speaker.identity))
-        {
-            self.sources.clear();
-        }
-
-        let attended = self.attended_since?;
-        if now < attended + grace {
-            return Some(attended + grace);
-        }
-        if !std::mem::replace(&mut self.is_overdue, true) {
+        if !self.is_overdue {
+            self.is_overdue = true;
             self.settlements.send_replace(());
         }
-        let deadlines = self
-            .sources
-            .iter()
-            .filter_map(|(name, it)| Some((it.silent_since? + grace, name.clone())));
-        let (due, later): (Vec<_>, Vec<_>) = deadlines.partition(|(deadline, _)| *deadline <= now);
-        due.iter()
-            .for_each(|(_, cluster)| self.withdraw_silent(cluster));
-        later.into_iter().map(|(deadline, _)| deadline).min()
+        let mut due = Vec::new();
+        let mut next: Option<Instant> = None;
+        for (cluster, source) in &self.sources {
+            let Some(silent_since) = source.silent_since else {
+                continue;
+            };
+            let deadline = silent_since + grace;
+            if deadline <= now {
+                due.push(cluster.clone());
+            } else if next.is_none_or(|next| deadline < next) {
+                next = Some(deadline);
+            }
+        }
+        for cluster in &due {
+            self.withdraw_silent(cluster);
+        }
+        next
+    }
+
+    fn withdraw_revoked(&mut self, now: Instant, is_revoked: impl Fn(&str) -> bool) {
+        let exporters = self.sources.values().map(|source| &source.exporter);
+        let revoked: Vec<_> = exporters
+            .filter(|exporter| is_revoked(&exporter.identity))
+            .cloned()
+            .collect();
+        for exporter in &revoked {
+            self.release(exporter, now);
+            self.settle(&exporter.cluster.name, Records::new());
+        }
+        if revoked.len() == self.sources.len() {
+            self.sources.clear();
+        }
     }
 
     fn withdraw_silent(&mut self, cluster: &Name) {
@@ -212,12 +232,16 @@ impl Board {
             return;
         };
         if !source.records.is_empty() {
-            let workspace = &source.speaker.cluster.workspace;
-            tracing::warn!(%workspace, %cluster, "withdrawing the exported Services of a silent cluster");
+            let workspace = &source.exporter.cluster.workspace;
+            tracing::warn!(
+                %workspace,
+                %cluster,
+                "withdrawing the exported Services of a silent cluster"
+            );
         }
-        let has_speaker = !source.claim.is_cancelled();
+        let has_exporter = !source.claim.is_cancelled();
         self.settle(cluster, Records::new());
-        if !has_speaker {
+        if !has_exporter {
             self.sources.remove(cluster);
         }
     }

@@ -2,35 +2,56 @@
 
 use bytes::{Buf, Bytes};
 use prost::{
-    DecodeError, Message,
+    Message,
     encoding::{DecodeContext, decode_key, skip_field},
 };
-use tonic::Status;
-use towline_common::model::manifest::MAX_WORK_OBJECTS;
-use towline_proto::v1::Answer;
+use towline_common::model::{bundle::Packed, manifest::MAX_WORK_OBJECTS};
+use towline_proto::v1::{Answer, Directive, Surrender};
+
+use super::error::{HeldWorkError, QueryError};
 
 const MAX_FIELD_BYTES: usize = 4 << 20;
 /// Every object may leave, and as many may come, each with a new namespace.
 const MAX_FIELDS: usize = 4 * MAX_WORK_OBJECTS;
 const BUNDLE_FIELD: u32 = 4;
 
-/// Two bytes can decode to a struct of hundreds, so the fields are counted first. None of them nests a list.
-pub(super) fn decode_answer(bytes: Bytes) -> Result<Answer, Status> {
-    let malformed =
-        |error: DecodeError| Status::data_loss(format!("its agent's answer is malformed: {error}"));
-    let (mut rest, mut fields) = (&bytes[..], 0);
+/// Two bytes can decode to a struct of hundreds, so the fields are counted first. None of them
+/// nests a list.
+pub(super) fn decode_answer(bytes: Bytes) -> Result<Answer, QueryError> {
+    let mut rest = &bytes[..];
+    let mut fields = 0;
     while rest.has_remaining() {
         let start = rest.len();
-        let (number, wire_type) = decode_key(&mut rest).map_err(malformed)?;
-        skip_field(wire_type, number, &mut rest, DecodeContext::default()).map_err(malformed)?;
+        let (number, wire_type) = decode_key(&mut rest)?;
+        skip_field(wire_type, number, &mut rest, DecodeContext::default())?;
         fields += 1;
-        if fields > MAX_FIELDS || number != BUNDLE_FIELD && start - rest.len() > MAX_FIELD_BYTES {
-            return Err(Status::resource_exhausted(
-                "its agent's answer holds more than any Work calls for",
-            ));
+        let is_oversized = number != BUNDLE_FIELD && start - rest.len() > MAX_FIELD_BYTES;
+        if fields > MAX_FIELDS || is_oversized {
+            return Err(QueryError::TooLarge);
         }
     }
-    Answer::decode(bytes).map_err(malformed)
+    Ok(Answer::decode(bytes)?)
+}
+
+/// An agent's copy of a Work: its directive, and its bundle checked against the digest there.
+pub(crate) struct HeldWork {
+    pub(crate) directive: Directive,
+    pub(crate) bundle: Packed,
+}
+
+impl HeldWork {
+    pub(super) fn read(answer: Answer, asked: &Surrender) -> Result<Self, HeldWorkError> {
+        let directive = Directive::decode(answer.directive)?;
+        if directive.workspace != asked.workspace || directive.name != asked.name {
+            return Err(HeldWorkError::OtherWork);
+        }
+        let bundle = Packed {
+            digest: directive.digest.parse()?,
+            bytes: answer.bundle,
+        };
+        bundle.open()?;
+        Ok(Self { directive, bundle })
+    }
 }
 
 #[cfg(test)]

@@ -1,31 +1,29 @@
 //! Opening a session writes to the store, so one cluster may do it only so often.
 
 use dashmap::DashMap;
-use tonic::Status;
 use towline_common::runtime::rate::TokenBucket;
 
+use super::error::SessionError;
 use crate::fleet::records::Key;
 
-const SESSIONS_A_SECOND: f64 = 2.0;
+const SESSIONS_PER_SECOND: f64 = 2.0;
 const BURST: f64 = 30.0;
 
 #[derive(Default)]
 pub(crate) struct SessionLimit(DashMap<Key, TokenBucket>);
 
 impl SessionLimit {
-    pub(crate) fn check(&self, cluster: &Key) -> Result<(), Status> {
-        if self
-            .0
-            .entry(cluster.clone())
-            .or_insert_with(|| TokenBucket::new(SESSIONS_A_SECOND, BURST))
-            .try_take()
-        {
+    /// Counts one new session of `cluster`.
+    pub(crate) fn check(&self, cluster: &Key) -> Result<(), SessionError> {
+        let new_bucket = || TokenBucket::new(SESSIONS_PER_SECOND, BURST);
+        let mut bucket = self.0.entry(cluster.clone()).or_insert_with(new_bucket);
+        if bucket.try_take() {
             return Ok(());
         }
-        Err(Status::resource_exhausted(format!(
-            "cluster {:?} is over the limit of {SESSIONS_A_SECOND} new sessions a second",
-            cluster.name
-        )))
+        Err(SessionError::RateLimited {
+            cluster: cluster.name.clone(),
+            per_second: SESSIONS_PER_SECOND,
+        })
     }
 
     /// Forgets clusters that have been quiet.

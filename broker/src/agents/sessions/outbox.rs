@@ -1,4 +1,5 @@
-//! What is still to be sent to one agent, cut into small messages. Directives go first; bundles take turns.
+//! What is still to be sent to one agent, cut into small messages. Directives go first; bundles
+//! take turns.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 use towline_common::model::bundle::Digest;
 use towline_proto::v1::{Chunk, Directive, SyncWorkResponse};
 
-use super::Mail;
+use super::session::PendingDirectives;
 use crate::{
     fleet::{
         Fleet,
@@ -24,7 +25,7 @@ use crate::{
 
 /// A stream keeps the memory of its largest message, at both ends.
 const MESSAGE_BYTES: usize = 32 << 10;
-const RETRY_UNREADABLE: Duration = Duration::from_secs(5);
+const UNREADABLE_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -35,18 +36,34 @@ pub(crate) struct Outbox {
     directives: VecDeque<Directive>,
     /// The end of a batch has yet to be sent, even if the batch is empty.
     batch_open: bool,
+    /// By Work.
     transfers: HashMap<Key, Transfer>,
+    /// The Works whose transfers send a chunk next, in that order.
     turns: VecDeque<Key>,
-    /// Works whose bundle the store could not give, and when to try again.
-    postponed: VecDeque<(Instant, Key)>,
+    postponed: VecDeque<Postponed>,
 }
 
+/// A transfer whose bundle the store could not give.
+struct Postponed {
+    work: Key,
+    until: Instant,
+}
+
+/// A bundle on its way to the agent.
 struct Transfer {
     digest: Digest,
+    /// None until it has been loaded.
     bundle: Option<SharedBundle>,
     sent: usize,
-    /// The directive has been taken back with none in its place. The agent deletes nothing until it is told.
-    is_withdrawn: bool,
+    state: TransferState,
+}
+
+#[derive(PartialEq)]
+enum TransferState {
+    Wanted,
+    /// The directive has been taken back with none in its place. The agent deletes nothing until it
+    /// is told.
+    Withdrawn,
 }
 
 impl Outbox {
@@ -57,16 +74,15 @@ impl Outbox {
             batch_open: true,
             ..Self::default()
         };
-        outbox.bundles.extend(
-            held.iter()
-                .filter_map(|(work, held)| Some((work.clone(), held.digest?))),
-        );
+        for (work, held) in held {
+            if let Some(digest) = held.digest {
+                outbox.bundles.insert(work.clone(), digest);
+            }
+        }
         for record in fleet.records_of(cluster) {
             for (key, assignment) in fleet.assignments_on(&record) {
-                if held
-                    .get(&key.work_key())
-                    .is_none_or(|held| held.sequence != assignment.sequence)
-                {
+                let held = held.get(&key.work_key());
+                if held.is_none_or(|held| held.sequence != assignment.sequence) {
                     outbox.queue(fleet, key);
                 }
             }
@@ -74,16 +90,17 @@ impl Outbox {
         outbox
     }
 
-    /// Mail waits in the session while this is false, where later changes merge with it.
-    pub(crate) fn takes_mail(&self) -> bool {
+    /// Directives wait in the session while this is false, where later changes merge with them.
+    pub(crate) fn accepts_directives(&self) -> bool {
         !self.batch_open
     }
 
-    pub(crate) fn add(&mut self, mail: &Mail) {
-        if mail.fleet.sequence > self.started_at {
-            mail.changed
-                .iter()
-                .for_each(|key| self.queue(&mail.fleet, key));
+    pub(crate) fn add(&mut self, pending: &PendingDirectives) {
+        if pending.fleet.sequence <= self.started_at {
+            return;
+        }
+        for key in &pending.changed {
+            self.queue(&pending.fleet, key);
         }
     }
 
@@ -92,40 +109,45 @@ impl Outbox {
         let (Some(directive), Some(assignment)) =
             (directive(fleet, key), fleet.assignments.get(key))
         else {
-            return self.set_withdrawn(&work, true);
+            self.set_state(&work, TransferState::Withdrawn);
+            return;
         };
         self.directives.push_back(directive);
         self.batch_open = true;
         match assignment.order {
-            Order::Run { digest, .. } => {
-                if self.bundles.insert(work.clone(), digest) != Some(digest) {
-                    let transfer = Transfer {
-                        digest,
-                        bundle: None,
-                        sent: 0,
-                        is_withdrawn: false,
-                    };
-                    if self.transfers.insert(work.clone(), transfer).is_none() {
-                        self.turns.push_back(work.clone());
-                    }
-                }
-                // The agent still has what was sent of the same bundle, so a transfer goes on from there.
-                self.set_withdrawn(&work, false);
-            }
+            Order::Run { digest, .. } => self.send_bundle(&work, digest),
             Order::Remove { .. } | Order::Wait { .. } => self.forget(&work),
         }
     }
 
+    fn send_bundle(&mut self, work: &Key, digest: Digest) {
+        let earlier = self.bundles.insert(work.clone(), digest);
+        if earlier != Some(digest) {
+            let transfer = Transfer {
+                digest,
+                bundle: None,
+                sent: 0,
+                state: TransferState::Wanted,
+            };
+            let replaced = self.transfers.insert(work.clone(), transfer);
+            if replaced.is_none() {
+                self.turns.push_back(work.clone());
+            }
+        }
+        // The agent still has what was sent of the same bundle, so a transfer goes on from there.
+        self.set_state(work, TransferState::Wanted);
+    }
+
     /// Does nothing unless a transfer is under way. One that was postponed gets a turn at once.
-    fn set_withdrawn(&mut self, work: &Key, is_withdrawn: bool) {
+    fn set_state(&mut self, work: &Key, state: TransferState) {
         let Some(transfer) = self.transfers.get_mut(work) else {
             return;
         };
-        transfer.is_withdrawn = is_withdrawn;
+        transfer.state = state;
         if let Some(at) = self
             .postponed
             .iter()
-            .position(|(_, postponed)| postponed == work)
+            .position(|postponed| postponed.work == *work)
         {
             self.postponed.remove(at);
             self.turns.push_back(work.clone());
@@ -139,15 +161,22 @@ impl Outbox {
 
     /// Resolves when there is something to send.
     pub(crate) async fn ready(&self) {
+        if self.batch_open || !self.turns.is_empty() {
+            return;
+        }
         match self.postponed.front() {
-            _ if self.batch_open || !self.turns.is_empty() => {}
-            Some((at, _)) => tokio::time::sleep_until(*at).await,
+            Some(first) => tokio::time::sleep_until(first.until).await,
             None => std::future::pending().await,
         }
     }
 
-    pub(crate) async fn next(&mut self, bundles: &Bundles, metrics: &Metrics) -> SyncWorkResponse {
-        let (mut message, mut room) = (SyncWorkResponse::default(), MESSAGE_BYTES);
+    pub(crate) async fn next_message(
+        &mut self,
+        bundles: &Bundles,
+        metrics: &Metrics,
+    ) -> SyncWorkResponse {
+        let mut message = SyncWorkResponse::default();
+        let mut room = MESSAGE_BYTES;
         while room > 0
             && let Some(directive) = self.directives.pop_front()
         {
@@ -156,13 +185,14 @@ impl Outbox {
         }
         message.directives_complete = self.batch_open && self.directives.is_empty();
         self.batch_open = !self.directives.is_empty();
-        while let Some((_, work)) = self.postponed.pop_front_if(|(at, _)| *at <= Instant::now()) {
-            self.turns.push_back(work);
+        let is_due = |postponed: &mut Postponed| postponed.until <= Instant::now();
+        while let Some(due) = self.postponed.pop_front_if(is_due) {
+            self.turns.push_back(due.work);
         }
         while room > 0
             && let Some(work) = self.turns.pop_front()
         {
-            if let Some(chunk) = self.chunk(work, room, bundles, metrics).await {
+            if let Some(chunk) = self.next_chunk(work, room, bundles, metrics).await {
                 room = room.saturating_sub(chunk.encoded_len());
                 message.chunks.push(chunk);
             }
@@ -170,7 +200,7 @@ impl Outbox {
         message
     }
 
-    async fn chunk(
+    async fn next_chunk(
         &mut self,
         work: Key,
         room: usize,
@@ -183,7 +213,7 @@ impl Outbox {
             name: work.name.to_string(),
             ..Chunk::default()
         };
-        if transfer.is_withdrawn {
+        if transfer.state == TransferState::Withdrawn {
             self.forget(&work);
             return Some(Chunk {
                 cancelled: true,
@@ -192,23 +222,25 @@ impl Outbox {
         }
         if transfer.bundle.is_none() {
             match bundles.load(transfer.digest).await {
-                Ok(bundle) => transfer.bundle = bundle.initialized().then_some(bundle),
+                Ok(bundle) if bundle.initialized() => transfer.bundle = Some(bundle),
+                Ok(_) => {}
                 Err(error) => {
-                    tracing::error!(work = %work.name, workspace = %work.workspace, "cannot send a bundle: {error}")
+                    tracing::error!(
+                        work = %work.name,
+                        workspace = %work.workspace,
+                        "cannot send a bundle: {error}"
+                    );
                 }
             }
         }
-        let Some(bytes) = transfer
-            .bundle
-            .as_ref()
-            .and_then(|bundle| bundle.get())
-            .map(|bundle| &bundle.bytes)
-        else {
-            // If it is no longer stored, the mail that replaces or withdraws the directive is on its way.
-            self.postponed
-                .push_back((Instant::now() + RETRY_UNREADABLE, work));
+        let Some(bundle) = transfer.bundle.as_ref().and_then(|bundle| bundle.get()) else {
+            // If it is no longer stored, the change that replaces or withdraws the directive is on
+            // its way.
+            let until = Instant::now() + UNREADABLE_RETRY_DELAY;
+            self.postponed.push_back(Postponed { work, until });
             return None;
         };
+        let bytes = &bundle.bytes;
         let end = bytes.len().min(transfer.sent + room);
         let last = end == bytes.len();
         let chunk = Chunk {
@@ -219,7 +251,7 @@ impl Outbox {
         transfer.sent = end;
         if last {
             self.transfers.remove(&work);
-            metrics.bundles_sent.inc();
+            metrics.bundle_sent();
         } else {
             self.turns.push_back(work);
         }

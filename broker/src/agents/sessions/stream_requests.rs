@@ -1,47 +1,59 @@
-//! The broker cannot dial, so it summons an agent to open a stream, and keeps what that stream is for under a ticket.
+//! The broker cannot dial, so it asks an agent to open a stream, and keeps what that stream is for
+//! under a ticket. On the wire such a request is a `Summons`.
 
 use dashmap::DashMap;
 use towline_common::model::{crypto::random, states::Capability};
 
-use super::Session;
+use super::session::Session;
 use crate::fleet::records::Key;
 
-/// By cluster and ticket.
-pub(crate) struct Summonses<T>(DashMap<(Key, u64), T>);
+/// The streams that have been asked for and not yet opened, each with a `T` that says what for.
+pub(crate) struct StreamRequests<T>(DashMap<RequestId, T>);
 
-/// Dropping it voids the summons.
-pub(crate) struct Ticket<'a, T>(&'a Summonses<T>, (Key, u64));
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct RequestId {
+    cluster: Key,
+    ticket: u64,
+}
 
-impl<T> Summonses<T> {
+/// Dropping it withdraws the request.
+pub(crate) struct RequestGuard<'a, T> {
+    requests: &'a StreamRequests<T>,
+    id: RequestId,
+}
+
+impl<T> StreamRequests<T> {
     pub(crate) fn new() -> Self {
         Self(DashMap::new())
     }
 
-    pub(crate) fn summon(
+    pub(crate) fn request(
         &self,
         session: &Session,
         capability: Capability,
         purpose: T,
-    ) -> Ticket<'_, T> {
-        let id = (
-            session.identity().cluster.clone(),
-            u64::from_le_bytes(random()),
-        );
+    ) -> RequestGuard<'_, T> {
+        let id = RequestId {
+            cluster: session.identity().cluster.clone(),
+            ticket: u64::from_le_bytes(random()),
+        };
         self.0.insert(id.clone(), purpose);
-        session.summon(capability, id.1);
-        Ticket(self, id)
+        session.request_stream(capability, id.ticket);
+        RequestGuard { requests: self, id }
     }
 
-    /// A ticket holds once, and only for the cluster that was summoned with it.
+    /// A ticket holds once, and only for the cluster that it was sent to.
     pub(crate) fn claim(&self, cluster: &Key, ticket: u64) -> Option<T> {
-        self.0
-            .remove(&(cluster.clone(), ticket))
-            .map(|(_, purpose)| purpose)
+        let id = RequestId {
+            cluster: cluster.clone(),
+            ticket,
+        };
+        self.0.remove(&id).map(|(_, purpose)| purpose)
     }
 }
 
-impl<T> Drop for Ticket<'_, T> {
+impl<T> Drop for RequestGuard<'_, T> {
     fn drop(&mut self) {
-        self.0.0.remove(&self.1);
+        self.requests.0.remove(&self.id);
     }
 }

@@ -1,23 +1,45 @@
 //! `AgentService`.
 
 mod credentials;
+mod exports;
+mod query;
 mod report;
 mod sync;
+mod tunnel;
 
 use std::sync::Arc;
 
+pub(crate) use credentials::Credentials;
+pub(crate) use exports::SyncServices;
+pub(crate) use report::ReportStatus;
+pub(crate) use sync::SyncWork;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Streaming};
-use towline_common::model::{AtField, Invalid};
 use towline_proto::v1::{self, agent_service_server::AgentService};
 
-use super::{Api, Outbound, Reply, from_gate, reply};
 use crate::{
-    fleet::records::Key,
+    agents::{peers::Peers, queries::Queries, tunnels::Tunnels},
+    api::{
+        request::{Reply, reply, with_sender},
+        streams::{self, Outbound},
+    },
     pki::{AgentCertificate, FallbackCertificate},
 };
 
+/// Hands each call to the handler of its stream.
+pub(crate) struct AgentApi {
+    pub(crate) tunnels: Arc<Tunnels>,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) queries: Arc<Queries>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) credentials: Arc<Credentials>,
+    pub(crate) sync_work: Arc<SyncWork>,
+    pub(crate) report_status: Arc<ReportStatus>,
+    pub(crate) sync_services: Arc<SyncServices>,
+}
+
 #[tonic::async_trait]
-impl AgentService for Api {
+impl AgentService for AgentApi {
     type RegisterStream = Outbound<v1::RegisterResponse>;
     type SyncWorkStream = Outbound<v1::SyncWorkResponse>;
     type TunnelStream = Outbound<v1::TunnelResponse>;
@@ -26,9 +48,11 @@ impl AgentService for Api {
     type ReportStatusStream = Outbound<v1::ReportStatusResponse>;
 
     async fn register(&self, request: Request<v1::RegisterRequest>) -> Reply<Self::RegisterStream> {
-        let (remote, request) = from_gate(request)?;
-        let application = credentials::apply(&self.0, &remote, request).await?;
-        self.stream(|sink| credentials::await_decision(self.0.clone(), application, sink))
+        let (remote, request) = with_sender(request)?;
+        let registration = self.credentials.register(&remote, request).await?;
+        streams::spawn(&self.stop, |sink| {
+            self.credentials.clone().await_approval(registration, sink)
+        })
     }
 
     async fn renew_certificate(
@@ -37,10 +61,12 @@ impl AgentService for Api {
     ) -> Reply<v1::RenewCertificateResponse> {
         let credential =
             if let Some(fallback) = request.extensions().get::<Arc<FallbackCertificate>>() {
-                credentials::renew_by_fallback(&self.0, fallback, request.get_ref()).await?
+                self.credentials
+                    .renew_by_fallback(fallback, request.get_ref())
+                    .await?
             } else {
-                let (certificate, request): (Arc<AgentCertificate>, _) = from_gate(request)?;
-                credentials::renew(&self.0, &certificate.identity, &request)?
+                let (certificate, request): (Arc<AgentCertificate>, _) = with_sender(request)?;
+                self.credentials.renew(&certificate.identity, &request)?
             };
         reply(v1::RenewCertificateResponse {
             credential: Some(credential),
@@ -51,33 +77,45 @@ impl AgentService for Api {
         &self,
         request: Request<Streaming<v1::SyncWorkRequest>>,
     ) -> Reply<Self::SyncWorkStream> {
-        let (certificate, inbound) = from_gate(request)?;
-        self.stream(|sink| sync::run(self.0.clone(), certificate, inbound, sink))
+        let (certificate, inbound) = with_sender(request)?;
+        streams::spawn(&self.stop, |sink| {
+            self.sync_work.clone().serve(certificate, inbound, sink)
+        })
     }
 
     async fn tunnel(
         &self,
         request: Request<Streaming<v1::TunnelRequest>>,
     ) -> Reply<Self::TunnelStream> {
-        let (certificate, inbound) = from_gate(request)?;
-        self.stream(|sink| super::tunnel::serve_agent(self.0.clone(), certificate, inbound, sink))
+        let (certificate, inbound) = with_sender(request)?;
+        streams::spawn(&self.stop, |sink| {
+            tunnel::serve(
+                self.tunnels.clone(),
+                self.peers.clone(),
+                certificate,
+                inbound,
+                sink,
+            )
+        })
     }
 
     async fn sync_services(
         &self,
         request: Request<Streaming<v1::SyncServicesRequest>>,
     ) -> Reply<Self::SyncServicesStream> {
-        let (certificate, inbound) = from_gate(request)?;
-        self.stream(|sink| super::exports::serve_agent(self.0.clone(), certificate, inbound, sink))
+        let (certificate, inbound) = with_sender(request)?;
+        streams::spawn(&self.stop, |sink| {
+            self.sync_services.clone().serve(certificate, inbound, sink)
+        })
     }
 
     async fn run_errand(
         &self,
         request: Request<Streaming<v1::RunErrandRequest>>,
     ) -> Reply<Self::RunErrandStream> {
-        let (certificate, inbound) = from_gate(request)?;
-        self.stream(|sink| {
-            crate::api::queries::serve_agent(self.0.clone(), certificate, inbound, sink)
+        let (certificate, inbound) = with_sender(request)?;
+        streams::spawn(&self.stop, |sink| {
+            query::serve(self.queries.clone(), certificate, inbound, sink)
         })
     }
 
@@ -85,11 +123,9 @@ impl AgentService for Api {
         &self,
         request: Request<Streaming<v1::ReportStatusRequest>>,
     ) -> Reply<Self::ReportStatusStream> {
-        let (certificate, inbound) = from_gate(request)?;
-        self.stream(|sink| report::run(self.0.clone(), certificate, inbound, sink))
+        let (certificate, inbound) = with_sender(request)?;
+        streams::spawn(&self.stop, |sink| {
+            self.report_status.clone().serve(certificate, inbound, sink)
+        })
     }
-}
-
-fn work_key(workspace: &str, name: &str) -> Result<Key, Invalid> {
-    Key::work_named(workspace, name).at("work")
 }

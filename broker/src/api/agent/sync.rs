@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 use towline_common::{
     model::{AtField, Invalid, names::check_label_value, text::clip},
@@ -10,58 +11,203 @@ use towline_common::{
 };
 use towline_proto::v1::{Hello, SyncWorkRequest, SyncWorkResponse, Welcome};
 
-use super::work_key;
 use crate::{
-    Broker,
-    agents::sessions::{Outbox, Session},
-    api::Sink,
-    auth::check_agent,
+    agents::sessions::{EndReason, Outbox, Session, SessionLimit, Sessions},
+    api::{status::internal, streams::Sink},
+    auth::{Expiry, check_agent},
     fleet::{
         joining,
         links::{self, Greeting},
         records::Key,
         rewinds::Held,
     },
+    metrics::Metrics,
     pki::AgentCertificate,
-    state::Intent,
+    state::{Intent, State},
+    store::bundles::Bundles,
 };
 
 const MAX_HELD: usize = 50_000;
-/// An agent that renews its certificate or hands over to its standby is back within this, and never shows as Unknown.
-const RETURN_WITHIN: Duration = Duration::from_secs(3);
+/// An agent that renews its certificate or hands over to its standby is back within this, and never
+/// shows as Unknown.
+const RECONNECT_GRACE: Duration = Duration::from_secs(3);
+const RECORD_END_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(
-    broker: Arc<Broker>,
-    certificate: Arc<AgentCertificate>,
-    mut inbound: Streaming<SyncWorkRequest>,
-    sink: Sink<SyncWorkResponse>,
-) -> Result<(), Status> {
-    let late = |_| Status::deadline_exceeded("the hello did not end in time");
-    let (hello, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(&mut inbound))
-        .await
-        .map_err(late)??;
-    let held = Arc::new(held);
-    // In its own task, so that a session that was recorded is closed even if this stream is dropped meanwhile.
-    let opening = tokio::spawn(open(broker.clone(), certificate, hello, held.clone()));
-    let Opened { session, .. } = &opening.await.map_err(crate::api::internal)??;
-
-    let fleet = broker.ledger.fleet();
-    session.end_if_fenced(&fleet);
-    let outbox = Outbox::new(&fleet, &session.identity().cluster, &held);
-    drop((fleet, held));
-    let (cause, reason) = tokio::select! {
-        biased;
-        reason = session.ended() => (cause_of(&reason), reason),
-        Err(reason) = deliver(&broker, session, outbox, &sink) => ("closed", reason),
-        reason = drain(&mut inbound) => ("closed", reason),
-        reason = silence(session) => ("silence", reason),
-    };
-    broker.metrics.session_ended(cause);
-    session.end(reason);
-    Err(session.ended().await)
+pub(crate) struct SyncWork {
+    pub(crate) state: State,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) session_limit: Arc<SessionLimit>,
+    pub(crate) bundles: Arc<Bundles>,
+    pub(crate) metrics: Metrics,
+    pub(crate) stop: CancellationToken,
+    /// The id of this broker's lease, which is stored with each session.
+    pub(crate) lease_id: String,
 }
 
-fn cause_of(reason: &Status) -> &'static str {
+/// Closes the session when it is dropped.
+struct SessionGuard {
+    handler: Arc<SyncWork>,
+    session: Arc<Session>,
+}
+
+impl Drop for SessionGuard {
+    fn drop(&mut self) {
+        let status = Status::cancelled("the session's other stream has ended");
+        self.session.end(EndReason::Stream(status.into()));
+        self.handler.sessions.close(&self.session);
+        let record = self.handler.clone().record_end(self.session.clone());
+        // A start marks every cluster as silent, so a stop need not.
+        tokio::spawn(self.handler.stop.clone().run_until_cancelled_owned(record));
+    }
+}
+
+impl SyncWork {
+    pub(super) async fn serve(
+        self: Arc<Self>,
+        certificate: Arc<AgentCertificate>,
+        mut inbound: Streaming<SyncWorkRequest>,
+        sink: Sink<SyncWorkResponse>,
+    ) -> Result<(), Status> {
+        let late = |_| Status::deadline_exceeded("the hello did not end in time");
+        let (hello, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(&mut inbound))
+            .await
+            .map_err(late)??;
+        let held = Arc::new(held);
+        // In its own task, so that a session that was recorded is closed even if this stream is
+        // dropped meanwhile.
+        let opening = tokio::spawn(self.clone().open(certificate, hello, held.clone()));
+        let guard = opening.await.map_err(internal)??;
+        let session = &guard.session;
+
+        let fleet = self.state.fleet();
+        session.end_if_fenced(&fleet);
+        let outbox = Outbox::new(&fleet, &session.identity().cluster, &held);
+        drop(fleet);
+        drop(held);
+        let (label, status) = tokio::select! {
+            biased;
+            reason = session.ended() => {
+                let status = Status::from(reason);
+                (metric_label(&status), status)
+            }
+            Err(status) = self.deliver(session, outbox, &sink) => ("closed", status),
+            status = drain(&mut inbound) => ("closed", status),
+            status = silence(session) => ("silence", status),
+        };
+        self.metrics.session_ended(label);
+        session.end(EndReason::Stream(status.into()));
+        Err(session.ended().await.into())
+    }
+
+    /// Stores the new session, which ends any older one at whichever broker.
+    async fn open(
+        self: Arc<Self>,
+        certificate: Arc<AgentCertificate>,
+        hello: Hello,
+        held: Arc<HashMap<Key, Held>>,
+    ) -> Result<SessionGuard, Status> {
+        self.session_limit
+            .check(&certificate.identity.cluster)
+            .inspect_err(|_| self.metrics.refused("sessions"))?;
+        if self.state.fleet().is_unrecorded(&certificate.identity) {
+            check_label_value(&hello.member_uid).at("hello.memberUid")?;
+            let identity = certificate.identity.clone();
+            let member_uid = hello.member_uid.clone();
+            self.state
+                .write(Intent::default(), move |tx| {
+                    joining::reapply(tx, &identity, &member_uid)
+                })
+                .await?;
+        }
+        check_agent(&self.state.fleet(), &certificate, Expiry::Strict)?;
+        let greeting = Greeting {
+            broker: self.lease_id.clone(),
+            member_uid: hello.member_uid,
+            agent_version: clip(&hello.agent_version, 64),
+            capabilities: hello
+                .capabilities
+                .iter()
+                .filter_map(|name| name.parse().ok())
+                .collect(),
+            certificate_expiry: certificate.expires,
+        };
+        let identity = certificate.identity.clone();
+        let number = self
+            .state
+            .write(Intent::default(), move |tx| {
+                links::open(tx, &identity, greeting, &held)
+            })
+            .await?;
+        let cluster = &certificate.identity.cluster;
+        tracing::debug!(
+            workspace = %cluster.workspace,
+            cluster = %cluster.name,
+            "a session opened"
+        );
+        self.metrics.session_opened();
+        Ok(SessionGuard {
+            session: self.sessions.open(number, certificate, &self.stop),
+            handler: self,
+        })
+    }
+
+    /// Tells the store that the agent has gone, once it has had time to come back.
+    async fn record_end(self: Arc<Self>, session: Arc<Session>) {
+        let heard = session.last_heard();
+        let number = session.number;
+        let grace_ends = Instant::now() + RECONNECT_GRACE;
+        sleep_until(grace_ends.min(heard.instant + HEARTBEAT_TIMEOUT)).await;
+        loop {
+            let cluster = session.identity().cluster.clone();
+            let closed = self
+                .state
+                .write_as_broker(move |tx| links::close(tx, &cluster, number, heard.time));
+            if closed.await.is_ok() {
+                break;
+            }
+            self.sessions.mark_end_unrecorded(number);
+            tokio::time::sleep(RECORD_END_RETRY_DELAY).await;
+        }
+        self.sessions.mark_end_recorded(number);
+    }
+
+    async fn deliver(
+        &self,
+        session: &Session,
+        mut outbox: Outbox,
+        sink: &Sink<SyncWorkResponse>,
+    ) -> Result<(), Status> {
+        sink.send(SyncWorkResponse {
+            welcome: Some(Welcome {
+                session: session.number,
+            }),
+            ..Default::default()
+        })
+        .await?;
+        loop {
+            tokio::select! {
+                    () = outbox.ready() => {}
+                    () = session.has_pending.notified() => {}
+            }
+            // The message is put together only when there is room for it, so that it holds the
+            // latest.
+            let permit = sink.reserve().await?;
+            if !outbox.accepts_directives() {
+                // What is pending must wake this loop again once the open batch is sent.
+                session.has_pending.notify_one();
+            } else if let Some(pending) = session.take_directives() {
+                outbox.add(&pending);
+            }
+            permit.send(Ok(SyncWorkResponse {
+                summonses: session.take_stream_requests(),
+                ..outbox.next_message(&self.bundles, &self.metrics).await
+            }));
+        }
+    }
+}
+
+/// The `reason` label of `sessions_ended`, which classes the code that the agent gets.
+fn metric_label(reason: &Status) -> &'static str {
     match reason.code() {
         Code::Aborted => "superseded",
         Code::Unauthenticated | Code::PermissionDenied => "refused",
@@ -71,10 +217,12 @@ fn cause_of(reason: &Status) -> &'static str {
     }
 }
 
+/// Returns the hello, and what the agent holds of each Work.
 async fn read_hello(
     inbound: &mut Streaming<SyncWorkRequest>,
 ) -> Result<(Hello, HashMap<Key, Held>), Status> {
-    let (mut hello, mut held) = (None, HashMap::new());
+    let mut hello = None;
+    let mut held = HashMap::new();
     loop {
         let message = inbound
             .message()
@@ -83,7 +231,7 @@ async fn read_hello(
         hello = hello.or(message.hello);
         for work in message.held {
             held.insert(
-                work_key(&work.workspace, &work.name)?,
+                Key::work_named(&work.workspace, &work.name).at("work")?,
                 Held {
                     sequence: work.sequence,
                     revision: work.revision,
@@ -97,129 +245,10 @@ async fn read_hello(
             )));
         }
         if message.held_complete {
-            return Ok((
-                hello.ok_or_else(|| Invalid::new("hello", "the first message must have one"))?,
-                held,
-            ));
+            let hello =
+                hello.ok_or_else(|| Invalid::new("hello", "the first message must have one"))?;
+            return Ok((hello, held));
         }
-    }
-}
-
-/// Closes the session when it is dropped.
-struct Opened {
-    broker: Arc<Broker>,
-    session: Arc<Session>,
-}
-
-async fn open(
-    broker: Arc<Broker>,
-    certificate: Arc<AgentCertificate>,
-    hello: Hello,
-    held: Arc<HashMap<Key, Held>>,
-) -> Result<Opened, Status> {
-    broker
-        .session_limit
-        .check(&certificate.identity.cluster)
-        .inspect_err(|_| broker.metrics.refused("sessions"))?;
-    if broker.ledger.fleet().is_unrecorded(&certificate.identity) {
-        check_label_value(&hello.member_uid).at("hello.memberUid")?;
-        let (identity, member_uid) = (certificate.identity.clone(), hello.member_uid.clone());
-        broker
-            .ledger
-            .write(Intent::default(), move |tx| {
-                joining::reapply(tx, &identity, &member_uid)
-            })
-            .await?;
-    }
-    check_agent(&broker.ledger.fleet(), &certificate, None)?;
-    let greeting = Greeting {
-        broker: broker.lease.id().into(),
-        member_uid: hello.member_uid,
-        agent_version: clip(&hello.agent_version, 64),
-        capabilities: hello
-            .capabilities
-            .iter()
-            .filter_map(|name| name.parse().ok())
-            .collect(),
-        certificate_expiry: certificate.expires,
-    };
-    let identity = certificate.identity.clone();
-    let number = broker
-        .ledger
-        .write(Intent::default(), move |tx| {
-            links::open(tx, &identity, greeting, &held)
-        })
-        .await?;
-    let cluster = &certificate.identity.cluster;
-    tracing::debug!(workspace = %cluster.workspace, cluster = %cluster.name, "a session opened");
-    broker.metrics.sessions.inc();
-    Ok(Opened {
-        session: broker.sessions.open(number, certificate, &broker.stop),
-        broker,
-    })
-}
-
-impl Drop for Opened {
-    fn drop(&mut self) {
-        self.session
-            .end(Status::cancelled("the session's other stream has ended"));
-        self.broker.sessions.close(&self.session);
-        let (broker, session) = (self.broker.clone(), self.session.clone());
-        // A start marks every cluster as silent, so a stop need not.
-        tokio::spawn(
-            self.broker
-                .stop
-                .clone()
-                .run_until_cancelled_owned(async move {
-                    let (heard, heard_at) = session.last_heard();
-                    sleep_until((Instant::now() + RETURN_WITHIN).min(heard + HEARTBEAT_TIMEOUT))
-                        .await;
-                    let close = || {
-                        let (cluster, number) =
-                            (session.identity().cluster.clone(), session.number);
-                        broker
-                            .ledger
-                            .chore(move |tx| links::close(tx, &cluster, number, heard_at))
-                    };
-                    while close().await.is_err() {
-                        broker.sessions.mark_end(session.number, false);
-                        tokio::time::sleep(Duration::from_secs(1)).await;
-                    }
-                    broker.sessions.mark_end(session.number, true);
-                }),
-        );
-    }
-}
-
-async fn deliver(
-    broker: &Broker,
-    session: &Session,
-    mut outbox: Outbox,
-    sink: &Sink<SyncWorkResponse>,
-) -> Result<(), Status> {
-    sink.send(SyncWorkResponse {
-        welcome: Some(Welcome {
-            session: session.number,
-        }),
-        ..Default::default()
-    })
-    .await?;
-    loop {
-        tokio::select! {
-            () = outbox.ready() => {}
-            () = session.has_mail.notified() => {}
-        }
-        // The message is put together only when there is room for it, so that it holds the latest.
-        let permit = sink.reserve().await?;
-        if let Some(mail) = outbox.takes_mail().then(|| session.take_mail()).flatten() {
-            outbox.add(&mail);
-        } else if !outbox.takes_mail() {
-            session.has_mail.notify_one();
-        }
-        permit.send(Ok(SyncWorkResponse {
-            summonses: session.take_summonses(),
-            ..outbox.next(&broker.bundles, &broker.metrics).await
-        }));
     }
 }
 
@@ -230,8 +259,8 @@ async fn drain(inbound: &mut Streaming<SyncWorkRequest>) -> Status {
 }
 
 async fn silence(session: &Session) -> Status {
-    while session.last_heard().0.elapsed() < HEARTBEAT_TIMEOUT {
-        sleep_until(session.last_heard().0 + HEARTBEAT_TIMEOUT).await;
+    while session.last_heard().instant.elapsed() < HEARTBEAT_TIMEOUT {
+        sleep_until(session.last_heard().instant + HEARTBEAT_TIMEOUT).await;
     }
     Status::unavailable(format!(
         "nothing was heard from the agent for {} s",

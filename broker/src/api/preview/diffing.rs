@@ -1,4 +1,5 @@
-//! Runs `DiffWorks`: reads bundles, asks agents, and streams what `diff` makes of both, one Work at a time.
+//! Runs `DiffWorks`: reads bundles, asks agents, and streams what `diff` makes of both, one Work at
+//! a time.
 
 use std::sync::Arc;
 
@@ -11,89 +12,120 @@ use towline_common::model::{
     states::{DiffProblem, Outcome},
 };
 use towline_proto::v1::{
-    DiffWorksResponse, DryRun, ObjectDiff, WorkDiff, WorkSpec, question::Errand,
+    self, DiffWorksResponse, ObjectDiff, WorkDiff, WorkSpec, question::Errand,
 };
 
+use super::PreviewApi;
 use crate::{
-    agents::queries::{self, ErrandError},
-    api::{Api, Sink, applying::Tried, internal},
+    agents::queries::QueryError,
+    api::{apply::DryRun, status::internal, streams::Sink},
     auth::Caller,
     diff::{
         Findings, Goal, Groups, Inventory, Neighbours, Scope, Settings, Situation,
         compare_settings, directive, objects,
     },
-    fleet::{Fleet, draft::Draft, records::Key},
+    fleet::{Fleet, content::RenderResult, draft::Draft, records::Key},
     store::bundles::{objects_of, spec_of},
 };
 
 /// Clusters that one call asks at a time.
-const AT_ONCE: usize = 16;
+const MAX_CONCURRENT_CLUSTERS: usize = 16;
 
-struct Job {
-    api: Api,
+/// What the new content is compared with.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Baseline {
+    /// What the broker last told each cluster.
+    Stored,
+    /// What each cluster has, by a dry run there.
+    Live,
+}
+
+/// What all the Works of one call share.
+struct Diff {
+    api: PreviewApi,
     caller: Caller,
     before: Fleet,
     after: Fleet,
     inventory: Inventory,
-    is_live: bool,
+    baseline: Baseline,
 }
 
 /// Clusters in one situation. What they have in common is worked out once, when it is first needed.
-struct Alike {
-    job: Arc<Job>,
+struct ClusterGroup {
+    diff: Arc<Diff>,
     work: Key,
     template: Packed,
     situation: Situation,
-    /// None if they are to leave. The error says why it cannot be rendered.
-    content: OnceCell<Result<Option<Packed>, String>>,
+    /// None if they are to leave.
+    content: OnceCell<RenderResult>,
     stored: OnceCell<Vec<ObjectDiff>>,
 }
 
+/// Why a cluster is compared with what is stored, though a live diff was asked for.
+struct NoAnswer {
+    problem: DiffProblem,
+    why: String,
+}
+
+impl From<QueryError> for NoAnswer {
+    fn from(error: QueryError) -> Self {
+        let problem = match error {
+            QueryError::Offline => DiffProblem::Offline,
+            QueryError::Unsupported => DiffProblem::Unsupported,
+            _ => DiffProblem::Unanswered,
+        };
+        Self {
+            problem,
+            why: error.to_string(),
+        }
+    }
+}
+
 pub(super) async fn run(
-    api: Api,
+    api: PreviewApi,
     caller: Caller,
-    tried: Tried,
-    is_live: bool,
+    dry_run: DryRun,
+    baseline: Baseline,
     sink: Sink<DiffWorksResponse>,
 ) -> Result<(), Status> {
-    let Tried {
+    let DryRun {
         before,
         after,
         drafts,
         outcomes,
         mut needs_confirmation,
-    } = tried;
-    let mut job = Job {
+    } = dry_run;
+    let mut diff = Diff {
         api,
         caller,
         before,
         after,
         inventory: Inventory::default(),
-        is_live,
+        baseline,
     };
     if drafts.len() > 1 {
         for draft in drafts.iter() {
-            let (had, wants) = job.read_both(draft, objects_of).await?;
-            job.inventory
+            let (had, wants) = diff.read_both(draft, objects_of).await?;
+            diff.inventory
                 .add(draft.key.clone(), had.unwrap_or_default(), wants);
         }
     }
-    let job = Arc::new(job);
+    let diff = Arc::new(diff);
     for (draft, outcome) in drafts.iter().zip(outcomes) {
-        let scope = Scope::of(&draft.key, &job.before, &job.after, &job.inventory);
-        let mut heading = job.heading(draft, outcome, &scope).await?;
-        heading.warnings.extend(
-            needs_confirmation
-                .take()
-                .map(|why| format!("the apply needs confirming, as {why}")),
-        );
+        let scope = Scope::of(&draft.key, &diff.before, &diff.after, &diff.inventory);
+        let mut heading = diff.heading(draft, outcome, &scope).await?;
+        if let Some(why) = needs_confirmation.take() {
+            heading
+                .warnings
+                .push(format!("the apply needs confirming, as {why}"));
+        }
         sink.send(DiffWorksResponse {
             work: Some(heading),
             ..Default::default()
         })
         .await?;
-        let groups = job.compare(draft, scope).await?;
-        job.check_caller()?;
+        let groups = diff.compare(draft, scope).await?;
+        diff.check_caller()?;
         for message in groups.into_messages() {
             sink.send(message).await?;
         }
@@ -101,10 +133,10 @@ pub(super) async fn run(
     Ok(())
 }
 
-impl Job {
+impl Diff {
     /// A diff of a large fleet can outlast its token.
     fn check_caller(&self) -> Result<(), Status> {
-        self.caller.check_still_valid(&self.api.0.ledger.fleet())
+        Ok(self.caller.check_still_valid(&self.api.state.fleet())?)
     }
 
     /// Runs `read` on the stored Work's content, if there is one, and on the draft's.
@@ -113,19 +145,13 @@ impl Job {
         draft: &Draft,
         read: fn(WorkSpec) -> Result<T, Status>,
     ) -> Result<(Option<T>, T), Status> {
-        let old = match self
-            .before
-            .works
-            .get(&draft.key)
-            .filter(|work| work.deletion.is_none())
-        {
-            Some(work) => Some(self.api.0.bundles.read(work.latest.digest, read).await?),
+        let stored = self.before.works.get(&draft.key);
+        let old = match stored.filter(|work| work.deletion.is_none()) {
+            Some(work) => Some(self.api.bundles.read(work.latest.digest, read).await?),
             None => None,
         };
-        Ok((
-            old,
-            self.api.0.bundles.open(draft.bundle.clone(), read).await?,
-        ))
+        let new = self.api.bundles.open(draft.bundle.clone(), read).await?;
+        Ok((old, new))
     }
 
     async fn heading(
@@ -134,7 +160,8 @@ impl Job {
         outcome: Outcome,
         scope: &Scope,
     ) -> Result<WorkDiff, Status> {
-        let (key, mut settings) = (&draft.key, String::new());
+        let key = &draft.key;
+        let mut settings = String::new();
         let work = self.after.work(key)?;
         if outcome != Outcome::Unchanged {
             let (old, overrides) = self.read_both(draft, |spec| Ok(spec.overrides)).await?;
@@ -147,10 +174,11 @@ impl Job {
             settings =
                 compare_settings(old.as_ref(), &Settings { work, overrides }).map_err(internal)?;
         }
-        let suspended = work
-            .spec
-            .suspend
-            .then(|| "it is suspended, so nothing changes on a cluster until that ends".into());
+        let mut warnings = draft.warnings.clone();
+        if work.spec.suspend {
+            warnings
+                .push("it is suspended, so nothing changes on a cluster until that ends".into());
+        }
         Ok(WorkDiff {
             workspace: key.workspace.to_string(),
             name: key.name.to_string(),
@@ -158,12 +186,13 @@ impl Job {
             settings,
             gained_clusters: scope.gained.iter().map(Name::to_string).collect(),
             lost_clusters: scope.lost.iter().map(Name::to_string).collect(),
-            warnings: draft.warnings.iter().cloned().chain(suspended).collect(),
+            warnings,
         })
     }
 
     async fn compare(self: &Arc<Self>, draft: &Draft, scope: Scope) -> Result<Groups, Status> {
-        let (mut groups, mut tasks) = (Groups::default(), JoinSet::new());
+        let mut groups = Groups::default();
+        let mut tasks = JoinSet::new();
         let mut absorb =
             |done: Result<Result<(Vec<Name>, Findings), Status>, tokio::task::JoinError>| {
                 let (clusters, findings) = done.map_err(internal)??;
@@ -172,27 +201,34 @@ impl Job {
                     .map_err(Status::resource_exhausted)
             };
         for (situation, clusters) in scope.situations {
-            let (job, work, template) = (self.clone(), draft.key.clone(), draft.bundle.clone());
-            let alike = Arc::new(Alike {
-                job,
+            let diff = self.clone();
+            let work = draft.key.clone();
+            let template = draft.bundle.clone();
+            let group = Arc::new(ClusterGroup {
+                diff,
                 work,
                 template,
                 situation,
                 content: OnceCell::new(),
                 stored: OnceCell::new(),
             });
-            for lot in clusters.chunks(if self.is_live { 1 } else { clusters.len() }) {
-                if tasks.len() == AT_ONCE
+            let batch_size = match self.baseline {
+                Baseline::Live => 1,
+                Baseline::Stored => clusters.len(),
+            };
+            for batch in clusters.chunks(batch_size) {
+                if tasks.len() == MAX_CONCURRENT_CLUSTERS
                     && let Some(done) = tasks.join_next().await
                 {
                     absorb(done)?;
                 }
-                let (alike, lot) = (alike.clone(), lot.to_vec());
+                let group = group.clone();
+                let batch = batch.to_vec();
                 tasks.spawn(async move {
-                    alike
-                        .findings(&lot[0])
+                    group
+                        .findings(&batch[0])
                         .await
-                        .map(|findings| (lot, findings))
+                        .map(|findings| (batch, findings))
                 });
             }
         }
@@ -203,14 +239,15 @@ impl Job {
     }
 }
 
-impl Alike {
+impl ClusterGroup {
     async fn findings(&self, cluster: &Name) -> Result<Findings, Status> {
-        let (job, record) = (&self.job, self.work.beside(cluster));
+        let diff = &self.diff;
+        let record = self.work.beside(cluster);
         let content = match self.content.get_or_try_init(|| self.render()).await? {
             Ok(content) => content.as_ref(),
             Err(why) => {
                 let mut why = why.clone();
-                job.after.scrub(&record, &mut why);
+                diff.after.scrub(&record, &mut why);
                 return Ok(Findings {
                     objects: Vec::new(),
                     problem: Some((DiffProblem::RenderFailed, why)),
@@ -218,8 +255,8 @@ impl Alike {
             }
         };
         let mut problem = None;
-        if job.is_live {
-            job.check_caller()?;
+        if diff.baseline == Baseline::Live {
+            diff.check_caller()?;
             match self.ask(&record, content).await {
                 Ok(objects) => {
                     return Ok(Findings {
@@ -227,41 +264,38 @@ impl Alike {
                         problem: None,
                     });
                 }
-                Err(error) => {
-                    let mut why = error.to_string();
-                    job.after.scrub(&record, &mut why);
-                    problem = Some(match error {
-                        ErrandError::Offline => (DiffProblem::Offline, why),
-                        ErrandError::Unsupported => (DiffProblem::Unsupported, why),
-                        ErrandError::Failed(_) => (DiffProblem::Unanswered, why),
-                    });
+                Err(NoAnswer {
+                    problem: kind,
+                    mut why,
+                }) => {
+                    diff.after.scrub(&record, &mut why);
+                    problem = Some((kind, why));
                 }
             }
         }
         let objects = self
             .stored
-            .get_or_try_init(|| self.compare_with_told(cluster, content))
+            .get_or_try_init(|| self.compare_with_stored(cluster, content))
             .await?
             .clone();
         Ok(Findings { objects, problem })
     }
 
     fn neighbours(&self) -> Neighbours {
-        self.job
+        self.diff
             .inventory
             .neighbours(&self.work, &self.situation.others)
     }
 
-    async fn render(&self) -> Result<Result<Option<Packed>, String>, Status> {
+    async fn render(&self) -> Result<RenderResult, Status> {
         let (template, recipe) = match &self.situation.goal {
             Goal::Leave => return Ok(Ok(None)),
             Goal::Run(None) => return Ok(Ok(Some(self.template.clone()))),
             Goal::Run(Some(recipe)) => (self.template.clone(), recipe.clone()),
         };
         // However small the template is, patches and values can make much of it.
-        self.job
+        self.diff
             .api
-            .0
             .bundles
             .heavy(move || Ok(recipe.pack(&template.open().map_err(internal)?).map(Some)))
             .await
@@ -271,10 +305,11 @@ impl Alike {
         &self,
         cluster: &Key,
         content: Option<&Packed>,
-    ) -> Result<Vec<ObjectDiff>, ErrandError> {
-        let (job, Neighbours { released, wanted }) = (&self.job, self.neighbours());
+    ) -> Result<Vec<ObjectDiff>, NoAnswer> {
+        let diff = &self.diff;
+        let Neighbours { released, wanted } = self.neighbours();
         let directive = directive(
-            &job.after,
+            &diff.after,
             &self.work,
             &cluster.name,
             content.map(|packed| packed.digest),
@@ -282,42 +317,50 @@ impl Alike {
         let bundle = content
             .map(|packed| packed.bytes.clone())
             .unwrap_or_default();
-        let question = DryRun {
+        let question = v1::DryRun {
             directive: directive.encode_to_vec().into(),
             bundle,
             released,
             wanted,
         };
-        let answer = queries::run(&job.api.0, &cluster.host(), Errand::DryRun(question)).await?;
-        let (fleet, cluster) = (job.after.clone(), cluster.clone());
-        let describe = job.api.0.bundles.heavy(move || {
+        let answer = diff
+            .api
+            .queries
+            .ask(&cluster.host(), Errand::DryRun(question))
+            .await?;
+        let fleet = diff.after.clone();
+        let cluster = cluster.clone();
+        let describe = diff.api.bundles.heavy(move || {
             let scrub = |text: &mut String| fleet.scrub(&cluster, text);
             Ok(objects::from_prospects(answer.prospects, &scrub))
         });
-        Ok(describe.await?)
+        describe.await.map_err(|status| NoAnswer {
+            problem: DiffProblem::Unanswered,
+            why: status.message().into(),
+        })
     }
 
-    async fn compare_with_told(
+    async fn compare_with_stored(
         &self,
         cluster: &Name,
         content: Option<&Packed>,
     ) -> Result<Vec<ObjectDiff>, Status> {
-        let (job, digest) = (&self.job, content.map(|packed| packed.digest));
+        let diff = &self.diff;
+        let digest = content.map(|packed| packed.digest);
         let told = match self.situation.told {
             told if told == digest => return Ok(Vec::new()),
             None => None,
-            Some(told) => Some(job.api.0.bundles.get(told).await?),
+            Some(told) => Some(diff.api.bundles.get(told).await?),
         };
-        let (wanted, neighbours) = (content.cloned(), self.neighbours());
-        let directive = directive(&job.after, &self.work, cluster, digest);
+        let wanted = content.cloned();
+        let neighbours = self.neighbours();
+        let directive = directive(&diff.after, &self.work, cluster, digest);
         let compare = move || {
-            let (told, wanted) = (
-                told.as_ref().map(spec_of).transpose()?,
-                wanted.as_ref().map(spec_of).transpose()?,
-            );
+            let told = told.as_ref().map(spec_of).transpose()?;
+            let wanted = wanted.as_ref().map(spec_of).transpose()?;
             objects::compare(told.as_ref(), wanted.as_ref(), &directive, &neighbours)
                 .map_err(internal)
         };
-        job.api.0.bundles.heavy(compare).await
+        diff.api.bundles.heavy(compare).await
     }
 }

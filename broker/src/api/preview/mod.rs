@@ -2,29 +2,47 @@
 
 mod diffing;
 
+use std::sync::Arc;
+
+use diffing::Baseline;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
 use towline_common::model::{AtField, names::Name, states::Role};
 use towline_proto::v1::{self, preview_service_server::PreviewService};
 
-use super::{Api, Outbound, Reply, applying::Content, reply};
 use crate::{
+    agents::queries::Queries,
+    api::{
+        apply::{Applier, ContentSource},
+        request::{Reply, authenticated, reply},
+        streams::{self, Outbound},
+    },
     fleet::records::AssignmentKey,
     render::{redact, render_redacted},
+    state::State,
+    store::bundles::Bundles,
 };
 
+#[derive(Clone)]
+pub(crate) struct PreviewApi {
+    pub(crate) state: State,
+    pub(crate) bundles: Arc<Bundles>,
+    pub(crate) queries: Arc<Queries>,
+    pub(crate) applier: Applier,
+    pub(crate) stop: CancellationToken,
+}
+
 #[tonic::async_trait]
-impl PreviewService for Api {
+impl PreviewService for PreviewApi {
     type DiffWorksStream = Outbound<v1::DiffWorksResponse>;
 
     async fn render_work(
         &self,
         request: Request<v1::RenderWorkRequest>,
     ) -> Reply<v1::RenderWorkResponse> {
-        let (caller, request) = self.open(request)?;
-        let (fleet, key) = (
-            self.0.ledger.fleet(),
-            self.work_key(&caller, &request.workspace, &request.name)?,
-        );
+        let (caller, request) = authenticated(&self.state, request)?;
+        let fleet = self.state.fleet();
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let cluster = key.beside(&Name::cluster(&request.cluster).at("cluster")?);
         let latest = &fleet.work(&key)?.latest;
         fleet.cluster(&cluster)?;
@@ -38,7 +56,7 @@ impl PreviewService for Api {
             .assignments
             .get(&AssignmentKey::new(&key, &cluster.name));
         let chosen = assignment.is_some_and(|assignment| !assignment.is_leaving());
-        let mut spec = self.0.bundles.read(latest.digest, Ok).await?;
+        let mut spec = self.bundles.read(latest.digest, Ok).await?;
         let show = move || {
             if let Some(recipe) = recipe {
                 spec = render_redacted(&spec, &recipe).map_err(|problem| {
@@ -54,7 +72,7 @@ impl PreviewService for Api {
             Ok(spec.manifests)
         };
         // However small the template is, patches and values can make much of it.
-        let manifests = self.0.bundles.heavy(show).await?;
+        let manifests = self.bundles.heavy(show).await?;
         reply(v1::RenderWorkResponse {
             manifests,
             revision: latest.number,
@@ -67,10 +85,18 @@ impl PreviewService for Api {
         &self,
         request: Request<v1::DiffWorksRequest>,
     ) -> Reply<Self::DiffWorksStream> {
-        let (caller, request) = self.open(request)?;
-        let tried = self
-            .try_works(caller.clone(), request.works, Content::New)
+        let (caller, request) = authenticated(&self.state, request)?;
+        let dry_run = self
+            .applier
+            .dry_run(caller.clone(), request.works, ContentSource::New)
             .await?;
-        self.stream(|sink| diffing::run(self.clone(), caller, tried, request.live, sink))
+        let baseline = if request.live {
+            Baseline::Live
+        } else {
+            Baseline::Stored
+        };
+        streams::spawn(&self.stop, |sink| {
+            diffing::run(self.clone(), caller, dry_run, baseline, sink)
+        })
     }
 }

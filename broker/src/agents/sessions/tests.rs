@@ -1,0 +1,227 @@
+//! Sessions against a real writer, with the test in the place of the agent's streams.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use rcgen::CertificateParams;
+use tokio_util::sync::CancellationToken;
+use towline_common::{
+    model::{clock::Time, states::Capability},
+    runtime::net::{new_key, parse_certificates},
+};
+use towline_proto::v1::{SyncWorkResponse, WorkSpec};
+
+use super::{EndReason, Outbox, Session, SessionError, SessionLimit, Sessions, StreamRequests};
+use crate::{
+    fleet::{joining::Identity, links},
+    pki::{AgentCertificate, PublicKey},
+    state::fixture::{Fixture, config_map, key},
+};
+
+/// A broker with one cluster, `edge`.
+struct Setup {
+    fixture: Fixture,
+    sessions: Arc<Sessions>,
+    identity: Identity,
+    stop: CancellationToken,
+}
+
+impl Setup {
+    async fn new() -> Self {
+        let sessions = Arc::new(Sessions::default());
+        let told = sessions.clone();
+        let fixture = Fixture::start_with(move |fleet, changes| told.on_commit(fleet, changes));
+        let identity = fixture.join("edge").await;
+        Self {
+            fixture,
+            sessions,
+            identity,
+            stop: CancellationToken::new(),
+        }
+    }
+
+    fn certificate(&self) -> Arc<AgentCertificate> {
+        let request = CertificateParams::default().serialize_request(&new_key().unwrap());
+        let key = PublicKey::from_csr(&request.unwrap().pem().unwrap()).unwrap();
+        let authority = self.fixture.state.fleet().authority.clone();
+        let Identity { cluster, id, .. } = &self.identity;
+        let lifetime = Duration::from_hours(1);
+        let pem = authority.issue_agent(&key, cluster, id, Time::now(), lifetime);
+        let chain = parse_certificates(&pem.unwrap()).unwrap();
+        Arc::new(AgentCertificate::read(&chain[0], &authority).unwrap())
+    }
+
+    async fn connect(&self) -> Arc<Session> {
+        let number = self.fixture.connect(&self.identity, "").await;
+        self.sessions.open(number, self.certificate(), &self.stop)
+    }
+
+    fn outbox(&self) -> Outbox {
+        Outbox::new(&self.fixture.state.fleet(), &key("edge"), &HashMap::new())
+    }
+
+    /// Takes messages until the outbox has nothing more.
+    async fn drain(&self, outbox: &mut Outbox) -> Vec<SyncWorkResponse> {
+        let Fixture {
+            bundles, metrics, ..
+        } = &self.fixture;
+        let mut messages = Vec::new();
+        while outbox.ready().now_or_never().is_some() {
+            messages.push(outbox.next_message(bundles, metrics).await);
+        }
+        messages
+    }
+}
+
+fn is_superseded(session: &Session) -> bool {
+    let reason = session.ended().now_or_never();
+    matches!(reason, Some(EndReason::Fenced(refusal)) if *refusal == links::superseded())
+}
+
+/// A Work whose bundle needs several messages, as it does not compress.
+fn large_work(name: &str) -> (String, WorkSpec) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: String = (0..150_000).map(|_| random.alphanumeric()).collect();
+    (name.into(), config_map(name, &noise))
+}
+
+#[tokio::test]
+async fn a_newer_session_ends_the_older_and_outlives_its_close() {
+    let setup = Setup::new().await;
+    let older = setup.connect().await;
+    let newer = setup
+        .sessions
+        .open(older.number + 1, setup.certificate(), &setup.stop);
+    assert!(is_superseded(&older));
+    assert!(newer.ended().now_or_never().is_none());
+
+    setup.sessions.close(&older);
+    assert!(setup.sessions.find(&setup.identity, newer.number).is_ok());
+    let found = setup.sessions.find(&setup.identity, older.number);
+    assert!(matches!(found, Err(SessionError::NotOpen)));
+}
+
+#[tokio::test]
+async fn a_newer_session_at_another_broker_ends_the_one_here() {
+    let setup = Setup::new().await;
+    let session = setup.connect().await;
+    setup.fixture.connect(&setup.identity, "other").await;
+    assert!(is_superseded(&session));
+}
+
+#[tokio::test]
+async fn the_first_reason_is_the_one_that_the_agent_gets() {
+    let setup = Setup::new().await;
+    let first = setup.connect().await;
+    setup.sessions.end_all(|| EndReason::LeaseLapsed);
+    let second = setup.connect().await;
+    setup.stop.cancel();
+    assert!(matches!(first.ended().await, EndReason::LeaseLapsed));
+    assert!(matches!(second.ended().await, EndReason::Stopping));
+}
+
+#[tokio::test]
+async fn pending_directives_coalesce_to_the_latest() {
+    let setup = Setup::new().await;
+    let session = setup.connect().await;
+    let mut outbox = setup.outbox();
+    setup.drain(&mut outbox).await;
+    for (name, value) in [("web", "1"), ("db", "1"), ("web", "2"), ("web", "3")] {
+        let work = (name.into(), config_map(name, value));
+        setup.fixture.apply(vec![work]).await;
+    }
+
+    outbox.add(&session.take_directives().unwrap());
+    assert!(session.take_directives().is_none());
+    let messages = setup.drain(&mut outbox).await;
+    let [message] = &messages[..] else {
+        panic!("{} messages", messages.len())
+    };
+    let directives = message.directives.iter();
+    let sent: Vec<_> = directives
+        .map(|sent| (sent.name.as_str(), sent.revision))
+        .collect();
+    assert_eq!(sent, [("db", 1), ("web", 3)]);
+    assert!(message.directives_complete);
+    assert_eq!(message.chunks.len(), 2);
+}
+
+#[tokio::test]
+async fn bundles_take_turns_so_a_large_one_holds_up_no_other() {
+    let setup = Setup::new().await;
+    setup.connect().await;
+    let small = ("c".into(), config_map("c", ""));
+    setup
+        .fixture
+        .apply(vec![large_work("a"), large_work("b"), small])
+        .await;
+
+    let messages = setup.drain(&mut setup.outbox()).await;
+    assert_eq!(messages[0].directives.len(), 3);
+    let chunks: Vec<_> = messages
+        .iter()
+        .flat_map(|message| &message.chunks)
+        .collect();
+    let turns: Vec<_> = chunks.iter().map(|chunk| chunk.name.as_str()).collect();
+    assert_eq!(turns[..7], ["a", "b", "c", "a", "b", "a", "b"]);
+    for directive in &messages[0].directives {
+        let own = chunks.iter().filter(|chunk| chunk.name == directive.name);
+        let received: Vec<u8> = own.flat_map(|chunk| chunk.data.to_vec()).collect();
+        let stored = setup
+            .fixture
+            .store
+            .bundle(directive.digest.parse().unwrap());
+        assert!(received == stored.unwrap().unwrap().bytes);
+    }
+    assert_eq!(chunks.iter().filter(|chunk| chunk.last).count(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bundle_that_cannot_be_read_is_tried_again_later() {
+    let setup = Setup::new().await;
+    setup.connect().await;
+    setup
+        .fixture
+        .apply(vec![("web".into(), config_map("web", ""))])
+        .await;
+    setup.fixture.sql("ALTER TABLE bundles RENAME TO hidden");
+    let mut outbox = setup.outbox();
+    let messages = setup.drain(&mut outbox).await;
+    assert!(messages.iter().all(|message| message.chunks.is_empty()));
+
+    setup.fixture.sql("ALTER TABLE hidden RENAME TO bundles");
+    outbox.ready().await;
+    assert!(setup.drain(&mut outbox).await[0].chunks[0].last);
+}
+
+#[tokio::test]
+async fn a_ticket_holds_once_for_its_own_cluster_while_it_is_awaited() {
+    let setup = Setup::new().await;
+    let session = setup.connect().await;
+    let requests = StreamRequests::new();
+    let _awaited = requests.request(&session, Capability::Tunnel, "awaited");
+    drop(requests.request(&session, Capability::Tunnel, "withdrawn"));
+    let sent = session.take_stream_requests();
+
+    assert_eq!(requests.claim(&key("other"), sent[0].ticket), None);
+    assert_eq!(
+        requests.claim(&key("edge"), sent[0].ticket),
+        Some("awaited")
+    );
+    assert_eq!(requests.claim(&key("edge"), sent[0].ticket), None);
+    assert_eq!(requests.claim(&key("edge"), sent[1].ticket), None);
+}
+
+#[test]
+fn a_cluster_that_opens_sessions_too_fast_is_refused_and_no_other() {
+    let limit = SessionLimit::default();
+    let allowed = (0..1000)
+        .take_while(|_| limit.check(&key("busy")).is_ok())
+        .count();
+    assert!((30..1000).contains(&allowed), "{allowed}");
+    assert!(limit.check(&key("quiet")).is_ok());
+
+    // A sweep does not give it a new burst.
+    limit.sweep();
+    assert!((0..30).any(|_| limit.check(&key("busy")).is_err()));
+}

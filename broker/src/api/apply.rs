@@ -1,0 +1,242 @@
+//! The way from a request's Works to a commit, with the costly steps kept off the writer and the
+//! runtime.
+
+use std::sync::Arc;
+
+use prost::Message;
+use tonic::Status;
+use towline_common::model::{AtField, Invalid, names::Name, spec, states::Outcome};
+use towline_proto::v1;
+
+use super::request::expected_versions;
+use crate::{
+    auth::Caller,
+    fleet::{self, Fleet, FleetError, Tx, brake, draft::Draft, records::Key, views, works},
+    state::{Intent, State, StateError},
+    store::bundles::{Bundles, SMALL_BYTES, objects_of},
+};
+
+/// An apply that was decided, and not stored.
+pub(super) struct DryRun {
+    pub(crate) before: Fleet,
+    pub(crate) after: Fleet,
+    pub(crate) drafts: Arc<Vec<Draft>>,
+    pub(crate) outcomes: Vec<Outcome>,
+    /// What the brake would say.
+    pub(crate) needs_confirmation: Option<String>,
+}
+
+/// Where the content of a draft comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ContentSource {
+    New,
+    /// A revision that was accepted before, perhaps by a release that checked less.
+    Stored,
+}
+
+const MAX_WORKS_AT_ONCE: usize = 5000;
+const MAX_COMMIT_ATTEMPTS: u32 = 5;
+
+/// Applies Works, for every service that does: apply, undo, recover and diff.
+#[derive(Clone)]
+pub(crate) struct Applier {
+    pub(crate) state: State,
+    pub(crate) bundles: Arc<Bundles>,
+}
+
+impl Applier {
+    /// Checks `works` and packs their content. `versions` are the expected ones, if any.
+    pub(super) async fn draft(
+        &self,
+        caller: Caller,
+        works: Vec<v1::Work>,
+        versions: Vec<String>,
+        content: ContentSource,
+    ) -> Result<Vec<Draft>, Status> {
+        if works.is_empty() || works.len() > MAX_WORKS_AT_ONCE {
+            return Err(Invalid::new(
+                "works",
+                format!("give at least one Work, and at most the limit of {MAX_WORKS_AT_ONCE}"),
+            )
+            .into());
+        }
+        let versions = expected_versions(versions, works.len())?;
+        let fleet = self.state.fleet();
+        let cost = parsing_cost(&works);
+        let read = move || {
+            let is_list = works.len() > 1;
+            let mut drafts = Vec::with_capacity(works.len());
+            for (index, (work, version)) in works.into_iter().zip(versions).enumerate() {
+                let locate = |invalid: Invalid| {
+                    if is_list {
+                        invalid.within(format!("works[{index}]"))
+                    } else {
+                        invalid
+                    }
+                };
+                drafts.push(draft_one(&fleet, &caller, work, version, content, locate)?);
+            }
+            Ok(drafts)
+        };
+        let mut drafts = self.bundles.weighed(cost, read).await?;
+        Draft::acquaint(&mut drafts);
+        Ok(drafts)
+    }
+
+    /// Runs `decide` on the drafts once each knows the objects that it replaces.
+    pub(super) async fn commit<T: Send + 'static>(
+        &self,
+        intent: Intent,
+        mut drafts: Vec<Draft>,
+        decide: impl Fn(&mut Tx, &Arc<Vec<Draft>>) -> fleet::Result<T> + Clone + Send + 'static,
+    ) -> Result<T, Status> {
+        let mut attempts = 0;
+        loop {
+            self.read_replaced_objects(&mut drafts).await?;
+            let shared = Arc::new(drafts);
+            let applying = shared.clone();
+            let decide = decide.clone();
+            let outcome = self
+                .state
+                .write(intent.clone(), move |tx| decide(tx, &applying))
+                .await;
+            attempts += 1;
+            // Another writer may have replaced the revision whose objects were just read.
+            let is_conflict = matches!(outcome, Err(StateError::Refused(FleetError::Conflict(_))));
+            if is_conflict
+                && attempts < MAX_COMMIT_ATTEMPTS
+                && let Some(stale) = Arc::into_inner(shared)
+                && self.has_stale_objects(&stale)
+            {
+                drafts = stale;
+            } else {
+                return Ok(outcome?);
+            }
+        }
+    }
+
+    async fn read_replaced_objects(&self, drafts: &mut [Draft]) -> Result<(), Status> {
+        for draft in drafts {
+            if let Some(digest) = draft.needs_objects_of(&self.state.fleet()) {
+                let objects = self.bundles.read(digest, objects_of).await?;
+                draft.replaced = Some((digest, objects));
+            }
+        }
+        Ok(())
+    }
+
+    fn has_stale_objects(&self, drafts: &[Draft]) -> bool {
+        let fleet = self.state.fleet();
+        drafts.iter().any(|draft| draft.is_outrun(&fleet))
+    }
+
+    pub(super) async fn apply(
+        &self,
+        caller: Caller,
+        request: v1::ApplyWorksRequest,
+    ) -> Result<Vec<v1::ApplyWorkResponse>, Status> {
+        let intent = caller.intent(request.validate_only);
+        let confirm = request.confirm;
+        let drafts = self
+            .draft(
+                caller,
+                request.works,
+                request.expected_versions,
+                ContentSource::New,
+            )
+            .await?;
+        self.apply_drafts(intent, drafts, confirm).await
+    }
+
+    pub(super) async fn apply_drafts(
+        &self,
+        intent: Intent,
+        drafts: Vec<Draft>,
+        confirm: bool,
+    ) -> Result<Vec<v1::ApplyWorkResponse>, Status> {
+        let decide = move |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
+            let outcomes = works::apply(tx, drafts, confirm)?;
+            let respond = |(draft, outcome): (&Draft, _)| {
+                let work = Some(views::work(tx, &draft.key, tx.work(&draft.key)?));
+                Ok(v1::ApplyWorkResponse {
+                    work,
+                    outcome: format!("{outcome}"),
+                    warnings: draft.warnings.clone(),
+                })
+            };
+            drafts.iter().zip(outcomes).map(respond).collect()
+        };
+        self.commit(intent, drafts, decide).await
+    }
+
+    pub(super) async fn dry_run(
+        &self,
+        caller: Caller,
+        works: Vec<v1::Work>,
+        content: ContentSource,
+    ) -> Result<DryRun, Status> {
+        let decide = |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
+            let before = Fleet::clone(tx);
+            let outcomes = works::apply(tx, drafts, true)?;
+            let needs_confirmation = brake::check_works(tx, drafts)
+                .err()
+                .map(|refusal| refusal.to_string());
+            Ok(DryRun {
+                before,
+                after: Fleet::clone(tx),
+                drafts: drafts.clone(),
+                outcomes,
+                needs_confirmation,
+            })
+        };
+        let intent = caller.intent_to_validate();
+        let drafts = self.draft(caller, works, Vec::new(), content).await?;
+        self.commit(intent, drafts, decide).await
+    }
+}
+
+/// `locate` says where in the request a field of this Work is.
+fn draft_one(
+    fleet: &Fleet,
+    caller: &Caller,
+    work: v1::Work,
+    expected_version: String,
+    content: ContentSource,
+    locate: impl Fn(Invalid) -> Invalid,
+) -> Result<Draft, Status> {
+    let metadata = work.metadata.unwrap_or_default();
+    let key = Key {
+        workspace: caller.workspace(fleet, &metadata.workspace)?,
+        name: Name::subdomain(&metadata.name)
+            .at("metadata.name")
+            .map_err(&locate)?,
+    };
+    let spec = work.spec.unwrap_or_default();
+    let draft = match Draft::new(fleet, key, metadata.labels, spec, expected_version) {
+        Err(FleetError::Invalid(invalid)) => return Err(locate(invalid).into()),
+        other => other?,
+    };
+    if content == ContentSource::New {
+        spec::check_expressions(&draft.spec).map_err(|invalid| locate(invalid.within("spec")))?;
+    }
+    Ok(draft)
+}
+
+/// In bytes, or their like.
+fn parsing_cost(works: &[v1::Work]) -> usize {
+    let bytes: usize = works.iter().map(Message::encoded_len).sum();
+    let specs = works.iter().filter_map(|work| work.spec.as_ref());
+    let rules = specs.flat_map(|spec| &spec.rules);
+    let slow_expressions: usize = rules.map(count_slow_expressions).sum();
+    bytes + slow_expressions * SMALL_BYTES
+}
+
+/// CEL is slow to parse however short it is, and so is a JSONPath with functions or groups in its
+/// filters.
+fn count_slow_expressions(rule: &v1::Rule) -> usize {
+    let nested = rule
+        .feedback
+        .values()
+        .filter(|path| path.matches(['(', '?']).count() > 2);
+    usize::from(rule.health.is_some()) + nested.count()
+}

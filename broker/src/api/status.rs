@@ -1,0 +1,180 @@
+//! The gRPC code of each error of the layers below. The message is the error's own.
+
+use std::fmt::Display;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+use towline_common::runtime::refusal::Refusal;
+
+use crate::{
+    agents::{
+        exports::ExportError,
+        peers::PeerError,
+        queries::{ClaimError, QueryError},
+        sessions::{EndReason, SessionError},
+        stream_error::StreamError,
+    },
+    auth::AuthError,
+    fleet::FleetError,
+    state::StateError,
+};
+
+pub(super) fn internal(error: impl Display) -> Status {
+    Status::internal(error.to_string())
+}
+
+pub(super) fn unavailable(error: impl Display) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+pub(super) fn unknown_tunnel_ticket() -> Status {
+    Status::not_found("nobody waits for a tunnel with this ticket")
+}
+
+impl From<&FleetError> for Status {
+    fn from(error: &FleetError) -> Self {
+        match error {
+            FleetError::Invalid(invalid) => invalid.clone().into(),
+            FleetError::NotFound {
+                kind,
+                name,
+                message,
+            } => {
+                let details = ErrorDetails::with_resource_info(*kind, name, "", "");
+                Self::with_error_details(Code::NotFound, message, details)
+            }
+            FleetError::AlreadyExists(message) => Self::already_exists(message),
+            FleetError::Conflict(message) => Self::aborted(message),
+            FleetError::Precondition(message) => Self::failed_precondition(message),
+            FleetError::Denied(message) => Self::permission_denied(message),
+            FleetError::Unauthenticated(message) => Self::unauthenticated(message),
+            FleetError::Unavailable(message) => Self::unavailable(message),
+            FleetError::Refused(refusal, message) => refusal.status(message),
+        }
+    }
+}
+
+impl From<FleetError> for Status {
+    fn from(error: FleetError) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<StateError> for Status {
+    fn from(error: StateError) -> Self {
+        match error {
+            StateError::Refused(refusal) => refusal.into(),
+            StateError::Store(_) | StateError::Stopping => unavailable(error),
+        }
+    }
+}
+
+impl From<AuthError> for Status {
+    fn from(error: AuthError) -> Self {
+        let message = error.to_string();
+        match error {
+            AuthError::NotBearer
+            | AuthError::MalformedToken(_)
+            | AuthError::UnknownToken
+            | AuthError::TokenRevoked
+            | AuthError::TokenExpired(_) => Self::unauthenticated(message),
+            AuthError::TooManyFailures { .. } => Self::resource_exhausted(message),
+            AuthError::OtherWorkspace { .. } => Self::permission_denied(message),
+            AuthError::CertificateExpired(_) => Refusal::CertificateExpired.status(message),
+            AuthError::CertificatePastGrace(_) | AuthError::RetiredCa => {
+                Refusal::IdentityRefused.status(message)
+            }
+            AuthError::FallbackNotNeeded => Self::failed_precondition(message),
+            AuthError::Invalid(invalid) => invalid.into(),
+            AuthError::Fleet(refusal) => refusal.into(),
+        }
+    }
+}
+
+impl From<Status> for StreamError {
+    fn from(status: Status) -> Self {
+        Self::new(status.message().to_owned(), status)
+    }
+}
+
+impl From<&StreamError> for Status {
+    fn from(error: &StreamError) -> Self {
+        error
+            .original::<Self>()
+            .cloned()
+            .unwrap_or_else(|| internal(error))
+    }
+}
+
+impl From<&EndReason> for Status {
+    fn from(reason: &EndReason) -> Self {
+        match reason {
+            EndReason::Stopping | EndReason::StoreReloaded | EndReason::LeaseLapsed => {
+                unavailable(reason)
+            }
+            EndReason::Fenced(refusal) => refusal.into(),
+            EndReason::Stream(error) => error.into(),
+        }
+    }
+}
+
+impl From<SessionError> for Status {
+    fn from(error: SessionError) -> Self {
+        let code = match error {
+            SessionError::RateLimited { .. } | SessionError::AlreadyReporting => {
+                Code::ResourceExhausted
+            }
+            SessionError::NotOpen => Code::FailedPrecondition,
+            SessionError::StaleStatus => Code::Unavailable,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<PeerError> for Status {
+    fn from(error: PeerError) -> Self {
+        match error {
+            PeerError::Call(status) => status,
+            PeerError::Unreachable(_) | PeerError::StreamEnded => unavailable(error),
+        }
+    }
+}
+
+impl From<QueryError> for Status {
+    fn from(error: QueryError) -> Self {
+        let code = match error {
+            QueryError::Stream(error) => return Self::from(&error),
+            QueryError::Peer(error) => return error.into(),
+            QueryError::Offline | QueryError::HungUp | QueryError::SessionEnded => {
+                Code::Unavailable
+            }
+            QueryError::Unsupported | QueryError::Declined(_) => Code::FailedPrecondition,
+            QueryError::NotClaimed(_) | QueryError::NotAnswered(_) => Code::DeadlineExceeded,
+            QueryError::Malformed(_) | QueryError::Unusable(_) => Code::DataLoss,
+            QueryError::TooLarge => Code::ResourceExhausted,
+            QueryError::Task(_) => Code::Internal,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<ClaimError> for Status {
+    fn from(error: ClaimError) -> Self {
+        let code = match error {
+            ClaimError::UnknownTicket => Code::NotFound,
+            ClaimError::Cancelled => Code::Cancelled,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<ExportError> for Status {
+    fn from(error: ExportError) -> Self {
+        match error {
+            ExportError::Invalid(invalid) => invalid.into(),
+            ExportError::RecordTooLarge(_)
+            | ExportError::TooManyBytes { .. }
+            | ExportError::TooManyHeld { .. } => Self::resource_exhausted(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! `WorkService`.
+
+mod assignments;
+mod rollouts;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tonic::Request;
+use towline_common::model::{
+    AtField, Invalid,
+    names::{Labels, Name},
+    selector,
+    states::{Role, WatchStep},
+};
+use towline_proto::v1::{self, work_service_server::WorkService};
+
+use crate::{
+    agents::sessions::Sessions,
+    api::{
+        apply::Applier,
+        paging,
+        request::{Reply, authenticated, authenticated_for_status, optional, reply},
+        streams::{self, Outbound},
+        watch::{Watch, Watched},
+    },
+    fleet::{
+        Fleet, Subject, brake,
+        records::{DeleteRequest, Key},
+        revisions,
+        rollout::steering::Steer,
+        views, within, works,
+    },
+    render,
+    state::State,
+    store::bundles::Bundles,
+};
+
+pub(crate) struct WorkApi {
+    pub(crate) state: State,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) bundles: Arc<Bundles>,
+    pub(crate) applier: Applier,
+    pub(crate) stop: CancellationToken,
+}
+
+#[tonic::async_trait]
+impl WorkService for WorkApi {
+    type WatchWorksStream = Outbound<v1::WatchWorksResponse>;
+
+    async fn apply_work(
+        &self,
+        request: Request<v1::ApplyWorkRequest>,
+    ) -> Reply<v1::ApplyWorkResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let work = request
+            .work
+            .ok_or_else(|| Invalid::new("work", "a Work is required"))?;
+        let request = v1::ApplyWorksRequest {
+            works: vec![work],
+            expected_versions: vec![request.expected_version],
+            validate_only: request.validate_only,
+            confirm: request.confirm,
+        };
+        let mut results = self.applier.apply(caller, request).await?;
+        reply(results.pop().unwrap_or_default())
+    }
+
+    async fn apply_works(
+        &self,
+        request: Request<v1::ApplyWorksRequest>,
+    ) -> Reply<v1::ApplyWorksResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        reply(v1::ApplyWorksResponse {
+            results: self.applier.apply(caller, request).await?,
+        })
+    }
+
+    async fn get_work(&self, request: Request<v1::GetWorkRequest>) -> Reply<v1::GetWorkResponse> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let fleet = self.state.fleet();
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let stored = fleet.work(&key)?;
+        let mut work = views::work(&fleet, &key, stored);
+        let revision = if request.revision == 0 {
+            &stored.latest
+        } else {
+            stored.kept_revision(&key, request.revision)?
+        };
+        let needs_content =
+            !request.omit_manifests || request.revision != 0 || revision.template.is_some();
+        if needs_content && !stored.is_blank() {
+            let show = move |mut content: v1::WorkSpec| {
+                if caller.role == Role::Viewer {
+                    render::redact(&mut content);
+                }
+                if request.omit_manifests {
+                    content.manifests = Vec::new();
+                }
+                Ok(content)
+            };
+            let content = self.bundles.read(revision.digest, show).await?;
+            work.spec = Some(stored.spec_with(content));
+        }
+        reply(v1::GetWorkResponse { work: Some(work) })
+    }
+
+    async fn list_works(
+        &self,
+        request: Request<v1::ListWorksRequest>,
+    ) -> Reply<v1::ListWorksResponse> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let fleet = self.state.fleet();
+        let workspace = caller.workspace(&self.state.fleet(), &request.workspace)?;
+        let wanted = paging::label_selector(&request.label_selector)?;
+        let after = paging::after(&request.page_token)?;
+        let found = within(&fleet.works, &workspace, after)
+            .filter(|(_, work)| !work.is_hidden() && selector::matches(&wanted, &work.meta.labels));
+        let (works, next_page_token) = paging::page(
+            found.map(|(key, work)| (&key.name, views::work(&fleet, key, work))),
+            request.page_size,
+        );
+        reply(v1::ListWorksResponse {
+            works,
+            next_page_token,
+            resume_token: fleet.sequence.to_string(),
+        })
+    }
+
+    async fn watch_works(
+        &self,
+        request: Request<v1::WatchWorksRequest>,
+    ) -> Reply<Self::WatchWorksStream> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let watch = Watch {
+            state: self.state.clone(),
+            sessions: self.sessions.clone(),
+            workspace: caller.workspace(&self.state.fleet(), &request.workspace)?,
+            selector: paging::label_selector(&request.label_selector)?,
+            name: optional(&request.name, Name::subdomain).at("name")?,
+            cursor: paging::sequence(&request.resume_token, "resumeToken")?,
+            caller,
+        };
+        streams::spawn(&self.stop, |sink| watch.run::<v1::Work>(sink))
+    }
+
+    async fn delete_work(
+        &self,
+        request: Request<v1::DeleteWorkRequest>,
+    ) -> Reply<v1::DeleteWorkResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let deletion = DeleteRequest {
+            keep_resources: request.keep_resources,
+            forced: request.force,
+        };
+        let written = self
+            .state
+            .write(caller.intent(request.validate_only), move |tx| {
+                if !request.confirm {
+                    brake::check_deletion(tx, &key)?;
+                }
+                works::delete(tx, &key, deletion, &request.expected_version)?;
+                Ok(tx.work(&key).ok().map(|work| views::work(tx, &key, work)))
+            });
+        reply(v1::DeleteWorkResponse {
+            work: written.await?,
+        })
+    }
+
+    async fn list_assignments(
+        &self,
+        request: Request<v1::ListAssignmentsRequest>,
+    ) -> Reply<v1::ListAssignmentsResponse> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        reply(self.page_of_assignments(&caller, &request)?)
+    }
+
+    async fn explain_placement(
+        &self,
+        request: Request<v1::ExplainPlacementRequest>,
+    ) -> Reply<v1::ExplainPlacementResponse> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        reply(self.page_of_choices(&caller, &request)?)
+    }
+
+    async fn list_revisions(
+        &self,
+        request: Request<v1::ListRevisionsRequest>,
+    ) -> Reply<v1::ListRevisionsResponse> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let fleet = self.state.fleet();
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        reply(v1::ListRevisionsResponse {
+            revisions: revisions::views(fleet.work(&key)?),
+        })
+    }
+
+    async fn pause_rollout(
+        &self,
+        request: Request<v1::PauseRolloutRequest>,
+    ) -> Reply<v1::PauseRolloutResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
+        let work = self
+            .steer(intent, key, Steer::Pause, request.expected_version)
+            .await?;
+        reply(v1::PauseRolloutResponse { work: Some(work) })
+    }
+
+    async fn resume_rollout(
+        &self,
+        request: Request<v1::ResumeRolloutRequest>,
+    ) -> Reply<v1::ResumeRolloutResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
+        let resume = Steer::Resume {
+            keeps_halt: request.keep_halt,
+        };
+        let work = self
+            .steer(intent, key, resume, request.expected_version)
+            .await?;
+        reply(v1::ResumeRolloutResponse { work: Some(work) })
+    }
+
+    async fn promote_rollout(
+        &self,
+        request: Request<v1::PromoteRolloutRequest>,
+    ) -> Reply<v1::PromoteRolloutResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let intent = caller.intent(request.validate_only);
+        let promote = Steer::Promote {
+            stage: request.stage,
+            revision: Some(request.revision).filter(|number| *number > 0),
+            passes: request.pass,
+        };
+        let work = self
+            .steer(intent, key, promote, request.expected_version)
+            .await?;
+        reply(v1::PromoteRolloutResponse { work: Some(work) })
+    }
+
+    async fn undo_rollout(
+        &self,
+        request: Request<v1::UndoRolloutRequest>,
+    ) -> Reply<v1::UndoRolloutResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        reply(self.undo(caller, request).await?)
+    }
+}
+
+impl Watched for v1::Work {
+    type Response = v1::WatchWorksResponse;
+
+    fn key(subject: &Subject) -> Option<&Key> {
+        if let Subject::Work(key) = subject {
+            Some(key)
+        } else {
+            None
+        }
+    }
+
+    fn names(fleet: &Fleet, workspace: &Name) -> Vec<Name> {
+        within(&fleet.works, workspace, Name::default())
+            .map(|(key, _)| key.name.clone())
+            .collect()
+    }
+
+    fn labels<'a>(fleet: &'a Fleet, key: &Key) -> Option<&'a Labels> {
+        fleet.work(key).ok().map(|work| &work.meta.labels)
+    }
+
+    fn respond(
+        _: &Sessions,
+        fleet: &Fleet,
+        step: WatchStep,
+        key: Option<&Key>,
+        resume_token: String,
+    ) -> Self::Response {
+        let work = key.map(|key| match fleet.work(key) {
+            Ok(work) if step == WatchStep::Changed => views::work(fleet, key, work),
+            _ => Self {
+                metadata: views::name_only(key),
+                ..Self::default()
+            },
+        });
+        v1::WatchWorksResponse {
+            r#type: step.to_string(),
+            work,
+            resume_token,
+        }
+    }
+}

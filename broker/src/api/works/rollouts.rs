@@ -1,0 +1,90 @@
+//! The calls of `WorkService` that steer a rollout.
+
+use tonic::Status;
+use towline_proto::v1;
+
+use super::WorkApi;
+use crate::{
+    api::apply::ContentSource,
+    auth::Caller,
+    fleet::{
+        draft::Origin,
+        records::Key,
+        rollout::steering::{self, Steer},
+        views,
+    },
+    state::Intent,
+};
+
+const NOTHING_TO_RETURN_TO: &str = "has no earlier revision with other content that completed and has not halted since; \
+    see `towline rollout history`, and name one with --to-revision";
+
+impl WorkApi {
+    pub(super) async fn steer(
+        &self,
+        intent: Intent,
+        key: Key,
+        steer: Steer,
+        expected_version: String,
+    ) -> Result<v1::Work, Status> {
+        let written = self.state.write(intent, move |tx| {
+            steering::steer(tx, &key, &steer, &expected_version)?;
+            Ok(views::work(tx, &key, tx.work(&key)?))
+        });
+        Ok(written.await?)
+    }
+
+    /// An ordinary apply of earlier content, which goes through the stages like any other.
+    pub(super) async fn undo(
+        &self,
+        caller: Caller,
+        request: v1::UndoRolloutRequest,
+    ) -> Result<v1::UndoRolloutResponse, Status> {
+        let fleet = self.state.fleet();
+        let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
+        let refuse =
+            |problem: &str| Status::failed_precondition(format!("work {:?} {problem}", key.name));
+        let stored = fleet.work(&key)?;
+        if stored.deletion.is_some() {
+            return Err(refuse("is being deleted"));
+        }
+        let target = match request.to_revision {
+            0 => stored
+                .undo_target()
+                .ok_or_else(|| refuse(NOTHING_TO_RETURN_TO))?,
+            number => stored.kept_revision(&key, number)?,
+        };
+        if target.digest == stored.latest.digest {
+            return Err(refuse(&format!(
+                "already has the content of revision {}",
+                target.number
+            )));
+        }
+        let mut work = views::work(&fleet, &key, stored);
+        let content = self.bundles.read(target.digest, Ok).await?;
+        work.spec = Some(stored.spec_with(content));
+        let version = if request.expected_version.is_empty() {
+            stored.meta.version.to_string()
+        } else {
+            request.expected_version
+        };
+        let intent = caller.intent(request.validate_only);
+        let mut drafts = self
+            .applier
+            .draft(caller, vec![work], vec![version], ContentSource::Stored)
+            .await?;
+        drafts[0].origin = Origin::Undo {
+            revision: target.number,
+            urgent: request.now,
+        };
+        let mut results = self
+            .applier
+            .apply_drafts(intent, drafts, request.confirm)
+            .await?;
+        let work = results.pop().and_then(|applied| applied.work);
+        Ok(v1::UndoRolloutResponse {
+            work,
+            restored_revision: target.number,
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! `WorkspaceService`.
+
+use std::{ops::Bound, sync::Arc};
+
+use tonic::Request;
+use towline_common::model::{AtField, crypto::random, names::Name, spec::health, states::Outcome};
+use towline_proto::v1::{self, workspace_service_server::WorkspaceService};
+
+use super::{
+    paging,
+    request::{Reply, authenticated, reply},
+};
+use crate::{
+    fleet::{health_rules, views, workspaces},
+    state::State,
+    store::bundles::Bundles,
+};
+
+pub(crate) struct WorkspaceApi {
+    pub(crate) state: State,
+    pub(crate) bundles: Arc<Bundles>,
+}
+
+#[tonic::async_trait]
+impl WorkspaceService for WorkspaceApi {
+    async fn create_workspace(
+        &self,
+        request: Request<v1::CreateWorkspaceRequest>,
+    ) -> Reply<v1::CreateWorkspaceResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let name = Name::label(&request.name).at("name")?;
+        let salt = random();
+        let written = self
+            .state
+            .write(caller.intent(request.validate_only), move |tx| {
+                workspaces::create(tx, &name, salt)
+                    .map(|workspace| views::workspace(tx, &name, &workspace))
+            });
+        reply(v1::CreateWorkspaceResponse {
+            workspace: Some(written.await?),
+        })
+    }
+
+    async fn list_workspaces(
+        &self,
+        request: Request<v1::ListWorkspacesRequest>,
+    ) -> Reply<v1::ListWorkspacesResponse> {
+        let fleet = self.state.fleet();
+        let (_, request) = authenticated(&self.state, request)?;
+        let after = paging::after(&request.page_token)?;
+        let found = fleet
+            .workspaces
+            .range((Bound::Excluded(after), Bound::Unbounded));
+        let (workspaces, next_page_token) = paging::page(
+            found.map(|(name, workspace)| (name, views::workspace(&fleet, name, workspace))),
+            request.page_size,
+        );
+        reply(v1::ListWorkspacesResponse {
+            workspaces,
+            next_page_token,
+        })
+    }
+
+    async fn get_workspace(
+        &self,
+        request: Request<v1::GetWorkspaceRequest>,
+    ) -> Reply<v1::GetWorkspaceResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let name = caller.workspace(&self.state.fleet(), &request.name)?;
+        let fleet = self.state.fleet();
+        reply(v1::GetWorkspaceResponse {
+            workspace: Some(views::workspace(&fleet, &name, fleet.workspace(&name)?)),
+        })
+    }
+
+    async fn configure_workspace(
+        &self,
+        request: Request<v1::ConfigureWorkspaceRequest>,
+    ) -> Reply<v1::ConfigureWorkspaceResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let name = caller.workspace(&self.state.fleet(), &request.name)?;
+        let rules = request.health_rules.map(|list| list.rules);
+        let validate = move || {
+            if let Some(rules) = &rules {
+                health::validate(rules)?;
+            }
+            Ok(rules)
+        };
+        let rules = self.bundles.heavy(validate).await?;
+        let written = self
+            .state
+            .write(caller.intent(request.validate_only), move |tx| {
+                let outcome = match rules {
+                    Some(rules) => health_rules::set(tx, &name, rules)?,
+                    None => Outcome::Unchanged,
+                };
+                let workspace = views::workspace(tx, &name, tx.workspace(&name)?);
+                let warnings = health_rules::warning(tx, &name).into_iter().collect();
+                Ok(v1::ConfigureWorkspaceResponse {
+                    workspace: Some(workspace),
+                    outcome: outcome.to_string(),
+                    warnings,
+                })
+            });
+        reply(written.await?)
+    }
+
+    async fn delete_workspace(
+        &self,
+        request: Request<v1::DeleteWorkspaceRequest>,
+    ) -> Reply<v1::DeleteWorkspaceResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let name = Name::label(&request.name).at("name")?;
+        self.state
+            .write(caller.intent(request.validate_only), move |tx| {
+                workspaces::delete(tx, &name)
+            })
+            .await?;
+        reply(v1::DeleteWorkspaceResponse {})
+    }
+}

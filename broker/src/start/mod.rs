@@ -1,0 +1,170 @@
+//! Starts the broker, runs its tasks, and stops it. `wiring` says which part gets which.
+
+mod addresses;
+mod wiring;
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+
+use addresses::{Addresses, peer_address};
+use tokio::{net::TcpListener, sync::oneshot};
+use tokio_util::sync::CancellationToken;
+use tonic_health::server::HealthReporter;
+use towline_common::{VERSION, model::clock::Time, runtime::server::Monitor};
+use wiring::Parts;
+
+use crate::{
+    agents::{exports::Follower, sessions::EndReason},
+    data_dir::{DataDir, folder::Folder},
+    fleet::{Changes, Fleet, brokers},
+    options::Options,
+    pki::FallbackCa,
+    self_manage, server,
+    start_error::StartError,
+    state::{State, Writer},
+    store::StoreError,
+    tasks::{
+        collector::FleetCollector,
+        lease::Lease,
+        publisher::{self, AdminFiles},
+        renderer::Renderer,
+        stopwatch, timers,
+    },
+};
+
+/// Serves until `closing` is cancelled and the agents have been handed over.
+pub(crate) async fn serve(
+    options: &Options,
+    monitor: Monitor,
+    closing: CancellationToken,
+) -> Result<(), StartError> {
+    let dir = DataDir::lock(Folder::own(options.storage.dir()))?;
+    let (listener, listening) = listen(options.listen)?;
+    let addresses = Addresses::new(options, listening);
+    let is_store_shared = options.storage.database_url.is_some();
+    let lease = if is_store_shared {
+        Lease::new(&peer_address(options, listening))
+    } else {
+        Lease::default()
+    };
+    let (store, fleet) = dir.open(&options.storage, options.kept_events, |tx| {
+        if is_store_shared {
+            brokers::start_among_others(tx);
+            lease.renew(tx);
+        } else {
+            brokers::start_alone(tx, dir.last_served());
+        }
+        Ok(())
+    })?;
+    let admin_files = AdminFiles::create(&dir, &addresses.all, &fleet);
+    let fallback_ca = FallbackCa::derive(store.cipher(), &fleet.authority.broker_id, Time::now())?;
+
+    let store = Arc::new(store);
+    let (state, writer) = State::new(store.clone(), fleet);
+    monitor.collector(FleetCollector(state.clone()));
+    let parts = Parts::new(options, &monitor, state, store, lease, fallback_ca);
+    let writer_ended = spawn_writer(writer, &parts, &monitor)?;
+    let health = HealthReporter::new();
+    let server = parts.server(options, &addresses, &monitor, &health, &closing)?;
+    monitor.unblock("start");
+    tracing::info!(address = %listening, version = VERSION, "the broker is serving");
+
+    let own_cluster = async {
+        if options.own_cluster.self_manage {
+            let own_cluster = options.own_cluster.clone();
+            self_manage::run(&parts.state, own_cluster, &addresses.local, &parts.stop).await;
+        }
+    };
+    let lease = hold_lease(&parts, options, &closing);
+    let serving = async { tokio::join!(server.serve(listener), own_cluster, lease) };
+    let outcome = tokio::select! {
+        _ = serving => Ok(()),
+        ended = writer_ended => Ok(ended.map_err(|_| StartError::WriterStopped)??),
+        never = publisher::run(&parts.state, admin_files, &monitor, &health) => match never {},
+        never = run_tasks(&parts, &monitor) => match never {},
+    };
+    dir.mark_serving();
+    outcome
+}
+
+/// Also returns the address that was bound, whose port the system may have chosen.
+fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    let cannot_listen = |cause| StartError::Listen { address, cause };
+    let listener = server::bind(address).map_err(cannot_listen)?;
+    let listening = listener.local_addr().map_err(cannot_listen)?;
+    Ok((listener, listening))
+}
+
+/// Returns where the writer's end is told.
+fn spawn_writer(
+    writer: Writer,
+    parts: &Parts,
+    monitor: &Monitor,
+) -> Result<oneshot::Receiver<Result<(), StoreError>>, StartError> {
+    let bundles = parts.bundles.clone();
+    let sessions = parts.sessions.clone();
+    let on_commit = move |fleet: &Arc<Fleet>, changes: Option<&Changes>| {
+        let Some(changes) = changes else {
+            sessions.end_all(|| EndReason::StoreReloaded);
+            return;
+        };
+        for bundle in changes.bundles.values().flatten() {
+            bundles.remember(bundle);
+        }
+        sessions.on_commit(fleet, changes);
+    };
+    let metrics = parts.metrics.clone();
+    let monitor = monitor.clone();
+    let (tell_end, ended) = oneshot::channel();
+    let write = move || {
+        let outcome = writer.run(&monitor, &metrics, on_commit);
+        // Nobody listens once the broker has stopped.
+        drop(tell_end.send(outcome));
+    };
+    let thread = std::thread::Builder::new().name("writer".into());
+    thread.spawn(write).map_err(StartError::WriterThread)?;
+    Ok(ended)
+}
+
+/// Keeps the lease until the broker is closing and has handed its agents over. Then it stops every
+/// part.
+async fn hold_lease(parts: &Parts, options: &Options, closing: &CancellationToken) {
+    let Parts {
+        lease,
+        state,
+        sessions,
+        ..
+    } = parts;
+    let handed_over = async {
+        closing.cancelled().await;
+        lease.hand_over(state, sessions, options.drain).await;
+    };
+    tokio::select! {
+        () = handed_over => {}
+        never = lease.keep(state, sessions) => match never {},
+    }
+    parts.stop.cancel();
+    lease.release(state).await;
+}
+
+async fn run_tasks(parts: &Parts, monitor: &Monitor) -> Infallible {
+    let state = &parts.state;
+    let renderer = Renderer {
+        state: state.clone(),
+        bundles: parts.bundles.clone(),
+        lease: parts.lease.clone(),
+    };
+    let follower = Follower {
+        state: state.clone(),
+        peers: parts.peers.clone(),
+        exports: parts.exports.clone(),
+    };
+    tokio::select! {
+        never = stopwatch::run(state, monitor) => never,
+        never = timers::fire_deadlines(state, &parts.lease) => never,
+        never = timers::probe_store(state, monitor) => never,
+        never = timers::sweep(state, &parts.session_limit) => never,
+        never = renderer.run() => never,
+        never = parts.exports.withdraw_when_due(state) => never,
+        never = follower.run() => never,
+    }
+}

@@ -1,0 +1,276 @@
+//! Builds the broker's parts, and gives each the handles that it uses.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio_util::sync::CancellationToken;
+use tonic_health::server::HealthReporter;
+use towline_common::runtime::{net::Address, server::Monitor};
+
+use super::addresses::Addresses;
+use crate::{
+    agents::{
+        exports::Exports,
+        peers::Peers,
+        queries::Queries,
+        sessions::{SessionLimit, Sessions},
+        tunnels::Tunnels,
+    },
+    api::{
+        agent::{AgentApi, Credentials, ReportStatus, SyncServices, SyncWork},
+        apply::Applier,
+        backup::BackupApi,
+        broker::BrokerApi,
+        clusters::ClusterApi,
+        events::EventApi,
+        exports::ExportApi,
+        peer::{PeerExportApi, PeerQueryApi, PeerTunnelApi},
+        preview::PreviewApi,
+        proxy::{Audit, Proxy},
+        recovery::RecoveryApi,
+        routing::{Routing, Services},
+        tokens::TokenApi,
+        works::WorkApi,
+        workspaces::WorkspaceApi,
+    },
+    auth::FailedTokens,
+    metrics::Metrics,
+    options::Options,
+    pki::{CertificateFiles, FallbackCa, Serving},
+    server::{Authenticator, Dispatcher, Server},
+    start_error::StartError,
+    state::State,
+    store::{Store, bundles::Bundles},
+    tasks::lease::Lease,
+};
+
+/// The parts that more than one service or task uses. It never leaves `start`.
+pub(super) struct Parts {
+    pub(super) state: State,
+    pub(super) metrics: Metrics,
+    pub(super) bundles: Arc<Bundles>,
+    pub(super) sessions: Arc<Sessions>,
+    pub(super) session_limit: Arc<SessionLimit>,
+    pub(super) peers: Arc<Peers>,
+    pub(super) exports: Arc<Exports>,
+    pub(super) lease: Lease,
+    /// Cancelled once the agents have been handed over. It ends every stream.
+    pub(super) stop: CancellationToken,
+    store: Arc<Store>,
+    tunnels: Arc<Tunnels>,
+    queries: Arc<Queries>,
+    failed_tokens: Arc<FailedTokens>,
+    fallback_ca: Arc<FallbackCa>,
+}
+
+impl Parts {
+    pub(super) fn new(
+        options: &Options,
+        monitor: &Monitor,
+        state: State,
+        store: Arc<Store>,
+        lease: Lease,
+        fallback_ca: FallbackCa,
+    ) -> Self {
+        let stop = CancellationToken::new();
+        let metrics = Metrics::new(monitor);
+        let sessions = Arc::new(Sessions::default());
+        let peers = Arc::new(Peers {
+            own_id: lease.id().to_owned(),
+            state: state.clone(),
+            sessions: sessions.clone(),
+        });
+        let tunnels = Tunnels::new(
+            state.clone(),
+            sessions.clone(),
+            peers.clone(),
+            stop.clone(),
+            monitor,
+        );
+        Self {
+            bundles: Arc::new(Bundles::new(store.clone())),
+            session_limit: Arc::default(),
+            tunnels: Arc::new(tunnels),
+            exports: Arc::new(Exports::new(monitor, options.exports)),
+            queries: Arc::new(Queries::new(state.clone(), peers.clone(), monitor)),
+            failed_tokens: Arc::new(FailedTokens::new(metrics.clone())),
+            fallback_ca: Arc::new(fallback_ca),
+            state,
+            store,
+            metrics,
+            sessions,
+            peers,
+            lease,
+            stop,
+        }
+    }
+
+    pub(super) fn server(
+        &self,
+        options: &Options,
+        addresses: &Addresses,
+        monitor: &Monitor,
+        health: &HealthReporter,
+        closing: &CancellationToken,
+    ) -> Result<Server, StartError> {
+        let files = options
+            .tls_cert_file
+            .clone()
+            .zip(options.tls_key_file.clone());
+        let serving = Serving {
+            ledger: self.state.clone(),
+            fallback_ca: self.fallback_ca.clone(),
+            hosts: addresses.all.iter().map(Address::host).collect(),
+            lifetime: options.serving_cert_ttl,
+            files: files.map(|(certificate, key)| CertificateFiles { certificate, key }),
+        };
+        let tls = Arc::new(serving.into_config()?).into();
+        let dispatcher = Dispatcher {
+            state: self.state.clone(),
+            failed_tokens: self.failed_tokens.clone(),
+            metrics: self.metrics.clone(),
+            authenticator: Authenticator {
+                state: self.state.clone(),
+                fallback_ca: self.fallback_ca.clone(),
+                agent_cert_grace: options.agent_cert_grace,
+            },
+            routing: Routing::new(self.services(options, addresses), health.clone())?,
+            proxy: Arc::new(self.proxy(monitor)),
+        };
+        Ok(Server {
+            tls,
+            dispatcher,
+            metrics: self.metrics.clone(),
+            max_anonymous_connections: options.max_anonymous_connections as usize,
+            max_streams: options.max_streams,
+            closing: closing.clone(),
+            stop: self.stop.clone(),
+        })
+    }
+
+    fn services(&self, options: &Options, addresses: &Addresses) -> Services {
+        let applier = Applier {
+            state: self.state.clone(),
+            bundles: self.bundles.clone(),
+        };
+        Services {
+            agent: self.agent_api(options),
+            backup: BackupApi {
+                state: self.state.clone(),
+                store: self.store.clone(),
+                stop: self.stop.clone(),
+            },
+            broker: BrokerApi {
+                state: self.state.clone(),
+            },
+            clusters: ClusterApi {
+                state: self.state.clone(),
+                sessions: self.sessions.clone(),
+                stop: self.stop.clone(),
+            },
+            events: EventApi {
+                state: self.state.clone(),
+                store: self.store.clone(),
+                stop: self.stop.clone(),
+            },
+            exports: ExportApi {
+                state: self.state.clone(),
+                exports: self.exports.clone(),
+            },
+            peer_exports: PeerExportApi {
+                exports: self.exports.clone(),
+                stop: self.stop.clone(),
+            },
+            peer_queries: PeerQueryApi {
+                sessions: self.sessions.clone(),
+                queries: self.queries.clone(),
+                stop: self.stop.clone(),
+            },
+            peer_tunnels: PeerTunnelApi {
+                tunnels: self.tunnels.clone(),
+                stop: self.stop.clone(),
+            },
+            preview: PreviewApi {
+                state: self.state.clone(),
+                bundles: self.bundles.clone(),
+                queries: self.queries.clone(),
+                applier: applier.clone(),
+                stop: self.stop.clone(),
+            },
+            recovery: RecoveryApi {
+                state: self.state.clone(),
+                bundles: self.bundles.clone(),
+                queries: self.queries.clone(),
+                applier: applier.clone(),
+            },
+            tokens: TokenApi {
+                state: self.state.clone(),
+                advertised: addresses.advertised.clone(),
+            },
+            works: WorkApi {
+                state: self.state.clone(),
+                sessions: self.sessions.clone(),
+                bundles: self.bundles.clone(),
+                applier: applier.clone(),
+                stop: self.stop.clone(),
+            },
+            workspaces: WorkspaceApi {
+                state: self.state.clone(),
+                bundles: self.bundles.clone(),
+            },
+        }
+    }
+
+    fn agent_api(&self, options: &Options) -> AgentApi {
+        AgentApi {
+            tunnels: self.tunnels.clone(),
+            peers: self.peers.clone(),
+            queries: self.queries.clone(),
+            stop: self.stop.clone(),
+            credentials: Arc::new(Credentials {
+                state: self.state.clone(),
+                fallback_ca: self.fallback_ca.clone(),
+                failed_tokens: self.failed_tokens.clone(),
+                agent_cert_ttl: options.agent_cert_ttl,
+            }),
+            sync_work: Arc::new(SyncWork {
+                state: self.state.clone(),
+                sessions: self.sessions.clone(),
+                session_limit: self.session_limit.clone(),
+                bundles: self.bundles.clone(),
+                metrics: self.metrics.clone(),
+                stop: self.stop.clone(),
+                lease_id: self.lease.id().to_owned(),
+            }),
+            report_status: Arc::new(ReportStatus {
+                state: self.state.clone(),
+                sessions: self.sessions.clone(),
+                metrics: self.metrics.clone(),
+            }),
+            sync_services: Arc::new(SyncServices {
+                state: self.state.clone(),
+                sessions: self.sessions.clone(),
+                exports: self.exports.clone(),
+                metrics: self.metrics.clone(),
+            }),
+        }
+    }
+
+    fn proxy(&self, monitor: &Monitor) -> Proxy {
+        let audit = Audit::new(self.state.clone(), self.stop.clone(), monitor);
+        let open_requests = monitor.metric(
+            "tunnel_open_requests",
+            "Requests through the tunnel that have not ended",
+            Gauge::default(),
+        );
+        Proxy {
+            state: self.state.clone(),
+            failed_tokens: self.failed_tokens.clone(),
+            peers: self.peers.clone(),
+            tunnels: self.tunnels.clone(),
+            stop: self.stop.clone(),
+            audit: Arc::new(audit),
+            open_requests,
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Renders the content that assignments wait for, off the writer's thread. Equal inputs are
+//! rendered once.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    task::{JoinError, spawn_blocking},
+    time::sleep,
+};
+use towline_common::model::bundle::Digest;
+use towline_proto::v1::Bundle;
+
+use super::lease::Lease;
+use crate::{
+    fleet::{
+        content::{self, RenderResult, Wanted},
+        records::{AssignmentKey, Key},
+    },
+    state::{State, StateError},
+    store::{StoreError, bundles::Bundles},
+};
+
+/// A batch ends, after the cluster that it is at, on reaching any of these.
+const MAX_BATCH_ASSIGNMENTS: usize = 1024;
+const MAX_BATCH_TIME: Duration = Duration::from_millis(100);
+const MAX_BATCH_BYTES: usize = 16 << 20;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Before another broker does what the leader has left.
+const TAKEOVER_DELAY: Duration = Duration::from_secs(1);
+
+/// Why a batch must be tried again. Content that cannot be rendered is a result, and is stored.
+#[derive(Debug, thiserror::Error)]
+enum BatchError {
+    #[error("an assignment names a revision that is gone")]
+    RevisionGone,
+    #[error("the Work was changed just now")]
+    TemplateGone,
+    #[error(transparent)]
+    Store(StoreError),
+    #[error(transparent)]
+    Commit(#[from] StateError),
+    #[error(transparent)]
+    Task(#[from] JoinError),
+}
+
+/// What one batch made, which the next often needs again.
+#[derive(Default)]
+struct RenderCache {
+    templates: HashMap<Digest, Arc<Bundle>>,
+    /// By the digest of their inputs.
+    results: HashMap<Digest, RenderResult>,
+}
+
+struct Rendered {
+    assignment: AssignmentKey,
+    inputs: Digest,
+    result: RenderResult,
+}
+
+pub(crate) struct Renderer {
+    pub(crate) state: State,
+    pub(crate) bundles: Arc<Bundles>,
+    pub(crate) lease: Lease,
+}
+
+impl Renderer {
+    pub(crate) async fn run(&self) -> Infallible {
+        let mut commits = self.state.subscribe();
+        loop {
+            // It fails only once the writer has ended, which stops the broker.
+            drop(commits.wait_for(|fleet| !fleet.unrendered.is_empty()).await);
+            if self.is_left_to_leader().await {
+                continue;
+            }
+            if let Err(error) = self.render_all().await {
+                tracing::warn!("cannot render yet: {error}");
+                sleep(RETRY_DELAY).await;
+            }
+        }
+    }
+
+    /// On any other broker than the leader: waits, and says whether the first assignment has moved
+    /// on meanwhile.
+    async fn is_left_to_leader(&self) -> bool {
+        let before = self.state.fleet();
+        if self.lease.is_leader(&before) {
+            return false;
+        }
+        sleep(TAKEOVER_DELAY).await;
+        let Some(first) = before.unrendered.get_min() else {
+            return false;
+        };
+        let Some(wanted_before) = before.wanted(first) else {
+            return false;
+        };
+        let wanted_now = self.state.fleet().wanted(first);
+        wanted_now.is_none_or(|wanted| wanted.inputs != wanted_before.inputs)
+    }
+
+    /// Going round the clusters in order lets none be starved by one whose content keeps changing.
+    async fn render_all(&self) -> Result<(), BatchError> {
+        let mut cache = RenderCache::default();
+        let mut after = None;
+        while let Some(last) = self.render_batch(&mut cache, after).await? {
+            after = Some(last);
+        }
+        Ok(())
+    }
+
+    /// Returns the last cluster that it dealt with. A cluster's results are stored together, which
+    /// keeps an apply atomic.
+    async fn render_batch(
+        &self,
+        cache: &mut RenderCache,
+        after: Option<Key>,
+    ) -> Result<Option<Key>, BatchError> {
+        let fleet = self.state.fleet();
+        // Only what this batch uses is kept for the next.
+        let mut earlier = std::mem::take(cache);
+        let started = Instant::now();
+        let mut bytes = 0;
+        let mut batch: Vec<Rendered> = Vec::new();
+        for key in fleet.unrendered_after(after.as_ref()) {
+            let is_full = batch.len() >= MAX_BATCH_ASSIGNMENTS
+                || bytes >= MAX_BATCH_BYTES
+                || started.elapsed() >= MAX_BATCH_TIME;
+            if is_full
+                && let Some(last) = batch.last()
+                && last.assignment.cluster != key.cluster
+            {
+                break;
+            }
+            let wanted = fleet.wanted(key).ok_or(BatchError::RevisionGone)?;
+            let inputs = wanted.inputs;
+            let known = cache.results.get(&inputs).or(earlier.results.get(&inputs));
+            let result = match known {
+                Some(known) => known.clone(),
+                None => {
+                    if let Some(template) = earlier.templates.remove(&wanted.template) {
+                        cache.templates.insert(wanted.template, template);
+                    }
+                    let result = self.render(cache, wanted).await?;
+                    if let Ok(Some(bundle)) = &result {
+                        bytes += bundle.bytes.len();
+                    }
+                    result
+                }
+            };
+            cache.results.insert(inputs, result.clone());
+            batch.push(Rendered {
+                assignment: key.clone(),
+                inputs,
+                result,
+            });
+        }
+        let Some(last) = batch.last() else {
+            return Ok(None);
+        };
+        let last_cluster = last.assignment.cluster.clone();
+        let recorded = self.state.write_as_broker(move |tx| {
+            for rendered in &batch {
+                content::record(tx, &rendered.assignment, rendered.inputs, &rendered.result);
+            }
+        });
+        recorded.await?;
+        Ok(Some(last_cluster))
+    }
+
+    async fn render(
+        &self,
+        cache: &mut RenderCache,
+        wanted: Wanted,
+    ) -> Result<RenderResult, BatchError> {
+        let Some(recipe) = wanted.recipe else {
+            return Ok(Ok(None));
+        };
+        let template = match cache.templates.get(&wanted.template) {
+            Some(template) => template.clone(),
+            None => {
+                // A damaged template stays damaged, so that is the result.
+                let stored = match self.bundles.load(wanted.template).await {
+                    Ok(stored) => stored,
+                    Err(error @ StoreError::Corrupt(_)) => return Ok(Err(error.to_string())),
+                    Err(error) => return Err(BatchError::Store(error)),
+                };
+                let packed = stored.get().cloned().ok_or(BatchError::TemplateGone)?;
+                match spawn_blocking(move || packed.open()).await? {
+                    Ok(template) => Arc::new(template),
+                    Err(error) => return Ok(Err(error.to_string())),
+                }
+            }
+        };
+        cache.templates.insert(wanted.template, template.clone());
+        Ok(spawn_blocking(move || recipe.pack(&template).map(Some)).await?)
+    }
+}
