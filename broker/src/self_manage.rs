@@ -62,7 +62,8 @@ pub(crate) async fn run(
             move || {
                 let enrol = async |member_uid: &str| {
                     let token = enrol(&state, name.clone(), member_uid, address.clone()).await;
-                    token.map_err(|error| error.to_string()) // SHIM: `run_embedded` takes a `String`.
+                    // SHIM: `run_embedded` takes a `String`.
+                    token.map_err(|error| error.to_string())
                 };
                 towline_agent::run_embedded(arguments, enrol, stop)
             }

@@ -119,7 +119,10 @@ impl ClusterService for ClusterApi {
                 labels,
                 ..
             } = cluster.metadata.unwrap_or_default();
-            let settings = cluster.spec.map(Settings::read).transpose()?;
+            let settings = match cluster.spec {
+                Some(spec) => Some(Settings::read(spec)?),
+                None => None,
+            };
             Ok(ClusterDraft {
                 key: caller.cluster_key(&self.state.fleet(), &workspace, &name)?,
                 labels,

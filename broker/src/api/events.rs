@@ -113,11 +113,8 @@ impl EventService for EventApi {
             limit: paging::size(request.page_size) + 1,
             ..self.event_query(&caller, &request.workspace, request.filter)?
         };
-        let found = self
-            .read_events(query)
-            .await?
-            .into_iter()
-            .map(|event| (event.id, event_view(event)));
+        let events = self.read_events(query).await?.into_iter();
+        let found = events.map(|event| (event.id, event_view(event)));
         let (events, next_page_token) = paging::page(found, request.page_size);
         reply(v1::ListEventsResponse {
             events,

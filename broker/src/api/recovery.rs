@@ -45,6 +45,7 @@ struct Decision {
     accept: Option<Accept>,
     /// The Works to recover; all if it is empty.
     only: Vec<Key>,
+    /// Clusters whose content the admin vouches for.
     trusted: Vec<String>,
 }
 
@@ -75,6 +76,7 @@ fn parse_work(text: &str) -> Result<Key, Invalid> {
     Key::work_named(workspace, name).at(FIELD)
 }
 
+/// What a decision would do.
 struct RecoveryPlan {
     works: Vec<v1::Divergence>,
     /// For each Work to restore.
@@ -83,17 +85,12 @@ struct RecoveryPlan {
 
 impl RecoveryPlan {
     fn id(&self, decision: &Decision) -> String {
-        let mut shown = decision
-            .accept
-            .map_or("", Accept::as_str)
-            .as_bytes()
-            .to_vec();
+        let accept = decision.accept.map_or("", Accept::as_str);
+        let mut shown = accept.as_bytes().to_vec();
         shown.push(decision.only.is_empty().into());
-        shown.extend(
-            self.works
-                .iter()
-                .flat_map(Message::encode_length_delimited_to_vec),
-        );
+        for work in &self.works {
+            shown.extend(work.encode_length_delimited_to_vec());
+        }
         Digest::of(&shown).to_string()
     }
 }
@@ -121,6 +118,21 @@ fn describe(fleet: &Fleet, key: &Key, holders: &[(Name, Stray)]) -> v1::Divergen
             .unwrap_or_default(),
         holdings,
         ..v1::Divergence::default()
+    }
+}
+
+fn with_stored_labels(fleet: &Fleet, key: &Key, spec: v1::WorkSpec) -> v1::Work {
+    let labels = fleet.work(key).map(|work| work.meta.labels.clone());
+    let metadata = v1::Metadata {
+        name: key.name.to_string(),
+        workspace: key.workspace.to_string(),
+        labels: labels.unwrap_or_default(),
+        ..Default::default()
+    };
+    v1::Work {
+        metadata: Some(metadata),
+        spec: Some(spec),
+        status: None,
     }
 }
 
@@ -154,16 +166,16 @@ impl RecoveryApi {
                     let message = "the clusters go back to what the store has for them, or lose it if it has nothing";
                     (Some(RecoveryAction::Overrule), message.into())
                 }
-                Some(Accept::Agent) => match self
-                    .rebuild(caller, key, holders, &decision.trusted, &mut shown)
-                    .await
-                {
-                    Ok(draft) => {
-                        plan.drafts.push(draft);
-                        (Some(RecoveryAction::Restore), String::new())
+                Some(Accept::Agent) => {
+                    let rebuilt = self.rebuild(caller, key, holders, &decision.trusted, &mut shown);
+                    match rebuilt.await {
+                        Ok(draft) => {
+                            plan.drafts.push(draft);
+                            (Some(RecoveryAction::Restore), String::new())
+                        }
+                        Err(status) => (Some(RecoveryAction::Skip), status.message().into()),
                     }
-                    Err(status) => (Some(RecoveryAction::Skip), status.message().into()),
-                },
+                }
             };
             plan.works.push(v1::Divergence {
                 action: action.map(|action| action.to_string()).unwrap_or_default(),
@@ -191,6 +203,25 @@ impl RecoveryApi {
         Err(failure)
     }
 
+    /// Opens what an agent has sent, if it is what the agent `reported` and may reach other
+    /// clusters.
+    async fn open_content(&self, held: HeldWork, reported: Digest) -> Result<v1::WorkSpec, Status> {
+        if held.bundle.digest != reported {
+            return Err(cannot_restore("the cluster no longer holds what it said"));
+        }
+        let open = move || held.bundle.open().map_err(internal);
+        let bundle = self.bundles.heavy(open).await?;
+        if bundle.has_cluster_secrets {
+            return Err(cannot_restore(
+                "its content holds a cluster's secrets, which must reach no other",
+            ));
+        }
+        Ok(v1::WorkSpec {
+            suspend: held.directive.suspend,
+            ..bundle.spec.unwrap_or_default()
+        })
+    }
+
     /// Fetches the newest content that a trusted cluster holds, and fills in who would get it.
     async fn rebuild(
         &self,
@@ -204,45 +235,14 @@ impl RecoveryApi {
         let sources = recovery::sources(&fleet, key, holders, trusted).map_err(cannot_restore)?;
         let newest = sources[0].1;
         let (source, held) = self.fetch_from_any(key, &sources).await?;
-        let HeldWork {
-            directive,
-            bundle: packed,
-        } = held;
-        if packed.digest != newest.digest {
-            return Err(cannot_restore("the cluster no longer holds what it said"));
-        }
-        let bundle = self
-            .bundles
-            .heavy(move || packed.open().map_err(internal))
-            .await?;
-        if bundle.has_cluster_secrets {
-            return Err(cannot_restore(
-                "its content holds a cluster's secrets, which must reach no other",
-            ));
-        }
+        let content = self.open_content(held, newest.digest).await?;
         let same_content: Vec<_> = holders
             .iter()
             .filter(|(_, held)| held.digest == newest.digest)
             .map(|(name, _)| name)
             .collect();
-        let content = v1::WorkSpec {
-            suspend: directive.suspend,
-            ..bundle.spec.unwrap_or_default()
-        };
-        let labels = fleet
-            .work(key)
-            .map(|work| work.meta.labels.clone())
-            .unwrap_or_default();
-        let work = v1::Work {
-            metadata: Some(v1::Metadata {
-                name: shown.name.clone(),
-                workspace: shown.workspace.clone(),
-                labels,
-                ..Default::default()
-            }),
-            spec: Some(recovery::rebuilt_spec(&fleet, key, content, &same_content)),
-            status: None,
-        };
+        let spec = recovery::rebuilt_spec(&fleet, key, content, &same_content);
+        let work = with_stored_labels(&fleet, key, spec);
         let dry_run = self
             .applier
             .dry_run(caller.clone(), vec![work.clone()], ContentSource::Stored)
@@ -267,22 +267,15 @@ impl RecoveryApi {
         shown.source_cluster = source.to_string();
         shown.source_digest = newest.digest.to_string();
 
-        let version = dry_run
-            .before
-            .work(key)
-            .ok()
-            .filter(|work| work.deletion.is_none())
-            .map_or(0, |work| work.meta.version);
-        let mut draft = self
-            .applier
-            .draft(
-                caller.clone(),
-                vec![work],
-                vec![version.to_string()],
-                ContentSource::Stored,
-            )
-            .await?
-            .remove(0);
+        let version = match dry_run.before.work(key) {
+            Ok(stored) if stored.deletion.is_none() => stored.meta.version,
+            _ => 0,
+        };
+        let versions = vec![version.to_string()];
+        let drafts =
+            self.applier
+                .draft(caller.clone(), vec![work], versions, ContentSource::Stored);
+        let mut draft = drafts.await?.remove(0);
         // The number is the agent's word, and must leave room to count on.
         draft.origin = Origin::Recovered {
             cluster: source.clone(),

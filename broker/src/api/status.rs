@@ -178,3 +178,38 @@ impl From<ExportError> for Status {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use towline_common::model::clock::Time;
+
+    use super::*;
+    use crate::fleet::links;
+
+    #[test]
+    fn a_streams_status_comes_back_with_its_code_and_details() {
+        let sent = Refusal::IdentityRefused.status("join again");
+        let reason = EndReason::Stream(sent.into());
+        assert_eq!(reason.to_string(), "join again");
+        let status = Status::from(&reason);
+        assert_eq!(status.code(), Code::Unauthenticated);
+        assert_eq!(status.message(), "join again");
+        assert_eq!(Refusal::of(&status), Some(Refusal::IdentityRefused));
+    }
+
+    #[test]
+    fn the_refusals_that_agents_act_on_keep_their_reason() {
+        let reason = |error: AuthError| Refusal::of(&error.into());
+        assert_eq!(
+            reason(AuthError::CertificateExpired(Time(0))),
+            Some(Refusal::CertificateExpired)
+        );
+        assert_eq!(
+            reason(AuthError::CertificatePastGrace(Time(0))),
+            Some(Refusal::IdentityRefused)
+        );
+        assert_eq!(reason(AuthError::RetiredCa), Some(Refusal::IdentityRefused));
+        let superseded = Status::from(&EndReason::Fenced(links::superseded()));
+        assert_eq!(Refusal::of(&superseded), Some(Refusal::Superseded));
+    }
+}

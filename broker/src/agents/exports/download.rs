@@ -120,7 +120,7 @@ impl Download {
         tokio::select! {
             Ok(()) = self.records.changed() => {}
             Ok(()) = self.settlements.changed(), if !self.awaited.is_empty() => {}
-            // The workspace's exports have gone, and with it the stream's claim.
+            // The workspace's exports have gone, and with them the stream's claim.
             else => std::future::pending().await,
         }
     }

@@ -36,6 +36,7 @@ impl PartialEq for ClusterExports {
     }
 }
 
+/// Every Service that this broker knows to be exported, by its own agents or through its peers.
 pub(crate) struct Exports {
     options: ExportOptions,
     /// By workspace. Nothing is ever moved from one to another.
@@ -83,17 +84,16 @@ impl Exports {
             .entry(exporter.cluster.workspace.clone())
             .or_insert_with(|| WorkspaceExports::new(self.bytes.clone()));
         let (lost, records) = workspace.claim(&exporter, Instant::now())?;
+        // Peers hear of the cluster again once the new stream has published.
         self.local
             .send_if_modified(|local| local.remove(&exporter.cluster).is_some());
         self.has_deadline.notify_one();
-        Some((
-            Claim {
-                exports: self,
-                exporter,
-                lost,
-            },
-            records,
-        ))
+        let claim = Claim {
+            exports: self,
+            exporter,
+            lost,
+        };
+        Some((claim, records))
     }
 
     pub(crate) fn subscribe_local(&self) -> watch::Receiver<LocalExports> {

@@ -13,7 +13,7 @@ use towline_proto::v1::{SyncWorkResponse, WorkSpec};
 
 use super::{EndReason, Outbox, Session, SessionError, SessionLimit, Sessions, StreamRequests};
 use crate::{
-    fleet::{joining::Identity, links},
+    fleet::{Tx, brokers, joining::Identity, links},
     pki::{AgentCertificate, PublicKey},
     state::fixture::{Fixture, config_map, key},
 };
@@ -105,6 +105,14 @@ async fn a_newer_session_ends_the_older_and_outlives_its_close() {
 async fn a_newer_session_at_another_broker_ends_the_one_here() {
     let setup = Setup::new().await;
     let session = setup.connect().await;
+    let take_lease = |tx: &mut Tx| brokers::renew(tx, &"other".to_owned(), "other:7443");
+    setup
+        .fixture
+        .state
+        .write_as_broker(take_lease)
+        .await
+        .unwrap();
+    assert!(!is_superseded(&session));
     setup.fixture.connect(&setup.identity, "other").await;
     assert!(is_superseded(&session));
 }

@@ -39,7 +39,7 @@ const SKEW_STEP_SECONDS: i32 = 5;
 
 #[derive(Debug, thiserror::Error)]
 enum ReportError {
-    #[error("{what} is {bytes} bytes, over the limit of {limit} KiB", limit = MAX_REPORT_BYTES >> 10)]
+    #[error("{what} is {bytes} bytes, over the limit of {} KiB", MAX_REPORT_BYTES >> 10)]
     TooLarge { what: String, bytes: usize },
     #[error(transparent)]
     Invalid(#[from] Invalid),
@@ -73,8 +73,8 @@ impl ReportStatus {
             }
         };
         let outcome: Result<(), Status> = tokio::select! {
-                reason = session.ended() => Err(reason.into()),
-                outcome = listen => outcome,
+            reason = session.ended() => Err(reason.into()),
+            outcome = listen => outcome,
         };
         if let Err(status) = &outcome {
             session.end(EndReason::Stream(status.clone().into()));
@@ -91,10 +91,8 @@ impl ReportStatus {
         let fleet = self.state.fleet();
         let now = Time::now();
         check_agent(&fleet, &session.certificate, Expiry::Strict)?;
-        let known_skew = fleet
-            .member(session.identity(), None)?
-            .link
-            .clock_skew_seconds;
+        let cluster = fleet.member(session.identity(), None)?;
+        let known_skew = cluster.link.clock_skew_seconds;
         let update = match read_update(message, now, known_skew) {
             Ok(update) => update,
             Err(ReportError::Invalid(invalid)) => return Err(invalid.into()),

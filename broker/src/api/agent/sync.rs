@@ -106,9 +106,10 @@ impl SyncWork {
         hello: Hello,
         held: Arc<HashMap<Key, Held>>,
     ) -> Result<SessionGuard, Status> {
-        self.session_limit
-            .check(&certificate.identity.cluster)
-            .inspect_err(|_| self.metrics.refused("sessions"))?;
+        if let Err(error) = self.session_limit.check(&certificate.identity.cluster) {
+            self.metrics.refused("sessions");
+            return Err(error.into());
+        }
         if self.state.fleet().is_unrecorded(&certificate.identity) {
             check_label_value(&hello.member_uid).at("hello.memberUid")?;
             let identity = certificate.identity.clone();
@@ -120,15 +121,16 @@ impl SyncWork {
                 .await?;
         }
         check_agent(&self.state.fleet(), &certificate, Expiry::Strict)?;
+        // Those of a later release are left out.
+        let capabilities = hello
+            .capabilities
+            .iter()
+            .filter_map(|name| name.parse().ok());
         let greeting = Greeting {
             broker: self.lease_id.clone(),
             member_uid: hello.member_uid,
             agent_version: clip(&hello.agent_version, 64),
-            capabilities: hello
-                .capabilities
-                .iter()
-                .filter_map(|name| name.parse().ok())
-                .collect(),
+            capabilities: capabilities.collect(),
             certificate_expiry: certificate.expires,
         };
         let identity = certificate.identity.clone();
@@ -186,8 +188,8 @@ impl SyncWork {
         .await?;
         loop {
             tokio::select! {
-                    () = outbox.ready() => {}
-                    () = session.has_pending.notified() => {}
+                () = outbox.ready() => {}
+                () = session.has_pending.notified() => {}
             }
             // The message is put together only when there is room for it, so that it holds the
             // latest.
@@ -228,16 +230,17 @@ async fn read_hello(
             .message()
             .await?
             .ok_or_else(|| Status::cancelled("the stream ended inside the hello"))?;
-        hello = hello.or(message.hello);
+        if hello.is_none() {
+            hello = message.hello;
+        }
         for work in message.held {
-            held.insert(
-                Key::work_named(&work.workspace, &work.name).at("work")?,
-                Held {
-                    sequence: work.sequence,
-                    revision: work.revision,
-                    digest: work.digest.parse().ok(),
-                },
-            );
+            let key = Key::work_named(&work.workspace, &work.name).at("work")?;
+            let version = Held {
+                sequence: work.sequence,
+                revision: work.revision,
+                digest: work.digest.parse().ok(),
+            };
+            held.insert(key, version);
         }
         if held.len() > MAX_HELD {
             return Err(Status::resource_exhausted(format!(

@@ -50,14 +50,16 @@ struct Diff {
     baseline: Baseline,
 }
 
-/// Clusters in one situation. What they have in common is worked out once, when it is first needed.
-struct ClusterGroup {
+/// One Work on the clusters that are in one situation. What they have in common is worked out once,
+/// when it is first needed.
+struct Comparison {
     diff: Arc<Diff>,
     work: Key,
     template: Packed,
     situation: Situation,
     /// None if they are to leave.
     content: OnceCell<RenderResult>,
+    /// The differences from what they were last told.
     stored: OnceCell<Vec<ObjectDiff>>,
 }
 
@@ -193,21 +195,11 @@ impl Diff {
     async fn compare(self: &Arc<Self>, draft: &Draft, scope: Scope) -> Result<Groups, Status> {
         let mut groups = Groups::default();
         let mut tasks = JoinSet::new();
-        let mut absorb =
-            |done: Result<Result<(Vec<Name>, Findings), Status>, tokio::task::JoinError>| {
-                let (clusters, findings) = done.map_err(internal)??;
-                groups
-                    .add(clusters, findings)
-                    .map_err(Status::resource_exhausted)
-            };
         for (situation, clusters) in scope.situations {
-            let diff = self.clone();
-            let work = draft.key.clone();
-            let template = draft.bundle.clone();
-            let group = Arc::new(ClusterGroup {
-                diff,
-                work,
-                template,
+            let comparison = Arc::new(Comparison {
+                diff: self.clone(),
+                work: draft.key.clone(),
+                template: draft.bundle.clone(),
                 situation,
                 content: OnceCell::new(),
                 stored: OnceCell::new(),
@@ -220,26 +212,35 @@ impl Diff {
                 if tasks.len() == MAX_CONCURRENT_CLUSTERS
                     && let Some(done) = tasks.join_next().await
                 {
-                    absorb(done)?;
+                    add_findings(&mut groups, done.map_err(internal)??)?;
                 }
-                let group = group.clone();
-                let batch = batch.to_vec();
+                let comparison = comparison.clone();
+                let clusters = batch.to_vec();
                 tasks.spawn(async move {
-                    group
-                        .findings(&batch[0])
-                        .await
-                        .map(|findings| (batch, findings))
+                    let findings = comparison.findings(&clusters[0]).await?;
+                    Ok::<_, Status>(Compared { clusters, findings })
                 });
             }
         }
         while let Some(done) = tasks.join_next().await {
-            absorb(done)?;
+            add_findings(&mut groups, done.map_err(internal)??)?;
         }
         Ok(groups)
     }
 }
 
-impl ClusterGroup {
+/// What holds for all of `clusters`.
+struct Compared {
+    clusters: Vec<Name>,
+    findings: Findings,
+}
+
+fn add_findings(groups: &mut Groups, compared: Compared) -> Result<(), Status> {
+    let added = groups.add(compared.clusters, compared.findings);
+    added.map_err(Status::resource_exhausted)
+}
+
+impl Comparison {
     async fn findings(&self, cluster: &Name) -> Result<Findings, Status> {
         let diff = &self.diff;
         let record = self.work.beside(cluster);
@@ -257,19 +258,16 @@ impl ClusterGroup {
         let mut problem = None;
         if diff.baseline == Baseline::Live {
             diff.check_caller()?;
-            match self.ask(&record, content).await {
+            match self.ask_agent(&record, content).await {
                 Ok(objects) => {
                     return Ok(Findings {
                         objects,
                         problem: None,
                     });
                 }
-                Err(NoAnswer {
-                    problem: kind,
-                    mut why,
-                }) => {
-                    diff.after.scrub(&record, &mut why);
-                    problem = Some((kind, why));
+                Err(mut no_answer) => {
+                    diff.after.scrub(&record, &mut no_answer.why);
+                    problem = Some((no_answer.problem, no_answer.why));
                 }
             }
         }
@@ -294,14 +292,15 @@ impl ClusterGroup {
             Goal::Run(Some(recipe)) => (self.template.clone(), recipe.clone()),
         };
         // However small the template is, patches and values can make much of it.
-        self.diff
-            .api
-            .bundles
-            .heavy(move || Ok(recipe.pack(&template.open().map_err(internal)?).map(Some)))
-            .await
+        let render = move || {
+            let template = template.open().map_err(internal)?;
+            Ok(recipe.pack(&template).map(Some))
+        };
+        self.diff.api.bundles.heavy(render).await
     }
 
-    async fn ask(
+    /// Has the agent of `cluster` make a dry run.
+    async fn ask_agent(
         &self,
         cluster: &Key,
         content: Option<&Packed>,

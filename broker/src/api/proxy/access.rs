@@ -18,7 +18,7 @@ use crate::{
 /// of watches awake.
 const MIN_RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The value of the authorization header without its mark, and the mark.
+/// Splits the authorization header into "Bearer TOKEN" and the mark that may name the destination.
 pub(super) fn credential(headers: &HeaderMap) -> Result<(&str, &str), Failure> {
     let header = headers.get(AUTHORIZATION);
     let Some(value) = header.and_then(|value| value.to_str().ok()) else {
