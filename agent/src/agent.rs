@@ -15,14 +15,14 @@ use crate::{
     duties::Controllers,
     executor::{Context, Running, Saved},
     exports::Exports,
-    facts::Collector,
+    facts::FactsCollector,
     health::Health,
-    home::{self, Home},
     identity::Membership,
-    link::Link,
+    link::BrokerClient,
     member::{ApiError, Call, Member, secrets::Secrets},
     metrics::Metrics,
     options::Options,
+    own_state::{self, OwnState},
     reports::Reports,
     tunnel::Tunnel,
 };
@@ -30,9 +30,9 @@ use crate::{
 struct Agent<'a> {
     options: &'a Options,
     monitor: Monitor,
-    home: Home,
+    own_state: OwnState,
     member_uid: String,
-    collector: Collector,
+    collector: FactsCollector,
     metrics: Metrics,
 }
 
@@ -44,9 +44,9 @@ pub(crate) async fn run(
 ) -> Result<(), String> {
     tracing::info!(version = VERSION, "starting");
     let member = Member::new(options.kubeconfig.as_deref(), options.pace, &monitor).await?;
-    let collector = Collector::new(member.clone(), &options)?;
+    let collector = FactsCollector::new(member.clone(), &options)?;
     let secrets = Secrets::new(member.clone(), options.namespace.clone());
-    let meet = patiently(&monitor, "prepare the agent's namespace", async || {
+    let prepare = retry_until_answered(&monitor, "prepare the agent's namespace", async || {
         let system: Namespace = member
             .fetch(Call::get("/api/v1/namespaces/kube-system"))
             .await?;
@@ -55,7 +55,7 @@ pub(crate) async fn run(
             .await
             .map(|()| system.metadata.uid.unwrap_or_default())
     });
-    let Some(member_uid) = stop.run_until_cancelled(meet).await else {
+    let Some(member_uid) = stop.run_until_cancelled(prepare).await else {
         return Ok(());
     };
     if let Some(token) = enrol(&member_uid).await? {
@@ -63,11 +63,11 @@ pub(crate) async fn run(
     }
     let options = &options;
     let metrics = Metrics::new(&monitor);
-    let home = Home::new(secrets, monitor.clone(), options.facts.api_probe_interval);
+    let own_state = OwnState::new(secrets, monitor.clone(), options.facts.api_probe_interval);
     let agent = Agent {
         options,
         monitor: monitor.clone(),
-        home,
+        own_state,
         member_uid,
         collector,
         metrics,
@@ -96,7 +96,7 @@ pub(crate) async fn run(
             biased;
             () = stop.cancelled() => return Ok(()),
             () = election.win() => {}
-            never = agent.home.stand_by() => match never {},
+            never = agent.own_state.stand_by() => match never {},
         }
         let outcome = tokio::select! {
             () = election.hold() => None,
@@ -106,14 +106,14 @@ pub(crate) async fn run(
             election.resign().await;
             return outcome;
         }
-        for leaders_blocker in ["broker", "member", "state", home::BLOCKER] {
+        for leaders_blocker in ["broker", "member", "state", own_state::BLOCKER] {
             monitor.unblock(leaders_blocker);
         }
     }
 }
 
 /// Retries until the member answers, saying once what it waits for.
-async fn patiently<T>(
+async fn retry_until_answered<T>(
     monitor: &Monitor,
     purpose: &str,
     attempt: impl AsyncFn() -> Result<T, ApiError>,
@@ -145,7 +145,7 @@ impl Agent<'_> {
         let Self {
             options,
             monitor,
-            home,
+            own_state,
             ..
         } = self;
         monitor.block("broker", "connecting");
@@ -157,8 +157,8 @@ impl Agent<'_> {
             .clone()
             .run(reports.clone(), health.clone(), monitor.clone());
         let _facts = AbortOnDropHandle::new(tokio::spawn(facts));
-        let load = patiently(monitor, "read the agent's identity", async || {
-            home.load_identity().await
+        let load = retry_until_answered(monitor, "read the agent's identity", async || {
+            own_state.load_identity().await
         });
         let Some(identity) = stop.run_until_cancelled(load).await else {
             return Ok(());
@@ -166,13 +166,13 @@ impl Agent<'_> {
         let (member_uid, metrics) = (&*self.member_uid, &self.metrics);
         let runs = |controller| options.controllers.contains(&controller);
         let exports = runs(Controller::ServiceExport)
-            .then(|| Exports::start(home.secrets.member.clone(), options));
+            .then(|| Exports::start(own_state.secrets.member.clone(), options));
         let tunnel =
             runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
-        let mut link = Link {
+        let mut link = BrokerClient {
             options,
             monitor,
-            keeper: home,
+            identity_store: own_state,
             member_uid,
             reports: reports.clone(),
             metrics,
@@ -184,10 +184,10 @@ impl Agent<'_> {
                 biased;
                 () = stop.cancelled() => break,
                 joined = link.join() => joined?,
-                never = home.keep(None, &health) => match never {},
+                never = own_state.keep_restored(None, &health) => match never {},
             };
             let Some(running) = stop
-                .run_until_cancelled(self.execute(&credential.membership, &reports))
+                .run_until_cancelled(self.start_executor(&credential.membership, &reports))
                 .await
                 .transpose()?
             else {
@@ -203,7 +203,7 @@ impl Agent<'_> {
                 loop {
                     tokio::select! {
                         () = link.serve(credential.clone(), &controllers) => return,
-                        () = home.revived.notified() => {}
+                        () = own_state.revived.notified() => {}
                     }
                     if let Some(latest) = &link.identity.credential {
                         credential.clone_from(latest);
@@ -214,7 +214,7 @@ impl Agent<'_> {
                 biased;
                 () = stop.cancelled() => {}
                 () = serve => {}
-                never = home.keep(running.as_ref(), &health) => match never {},
+                never = own_state.keep_restored(running.as_ref(), &health) => match never {},
             }
             if let Some(running) = running {
                 running.finish().await;
@@ -223,7 +223,7 @@ impl Agent<'_> {
         Ok(())
     }
 
-    async fn execute(
+    async fn start_executor(
         &self,
         membership: &Membership,
         reports: &Arc<Reports>,
@@ -234,8 +234,8 @@ impl Agent<'_> {
         {
             return Ok(None);
         }
-        let secrets = &self.home.secrets;
-        let saved = patiently(&self.monitor, "read the saved Works", async || {
+        let secrets = &self.own_state.secrets;
+        let saved = retry_until_answered(&self.monitor, "read the saved Works", async || {
             Saved::load(secrets).await
         })
         .await;

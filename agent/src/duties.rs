@@ -10,7 +10,7 @@ use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 use crate::{
     executor::Executor,
     exports::Exports,
-    link::host::{Duties, Line},
+    link::interfaces::{Connection, SessionHandler},
     tunnel::Tunnel,
 };
 
@@ -21,7 +21,7 @@ pub(crate) struct Controllers<'a> {
     pub(crate) tunnel: Option<&'a Tunnel>,
 }
 
-impl Duties for Controllers<'_> {
+impl SessionHandler for Controllers<'_> {
     fn held(&self) -> Vec<HeldWork> {
         self.executor
             .map(|executor| executor.held())
@@ -46,20 +46,23 @@ impl Duties for Controllers<'_> {
         }
     }
 
-    fn answer(
+    fn answer_summons(
         &self,
         Summons { capability, ticket }: Summons,
-        line: &Line,
+        connection: &Connection,
     ) -> Option<BoxFuture<'static, ()>> {
         match capability.parse().ok()? {
             Capability::Errand => {
                 return Some(Box::pin(
                     self.executor?
                         .clone()
-                        .run_errand(line.channel.clone(), ticket),
+                        .run_errand(connection.channel.clone(), ticket),
                 ));
             }
-            Capability::Tunnel => self.tunnel?.answer(&line.dialer, &line.address, ticket),
+            Capability::Tunnel => {
+                self.tunnel?
+                    .open(&connection.dialer, &connection.address, ticket)
+            }
             _ => {}
         }
         None

@@ -16,7 +16,7 @@ pub(crate) struct Health {
 #[derive(Default)]
 struct Problems {
     api_server: Option<String>,
-    home: Option<String>,
+    own_state: Option<String>,
 }
 
 impl Health {
@@ -37,16 +37,16 @@ impl Health {
     }
 
     /// About the agent's namespace, Lease and Secrets.
-    pub(crate) fn set_home(&self, problem: Option<String>) {
+    pub(crate) fn set_own_state(&self, problem: Option<String>) {
         let mut problems = self.problems.lock();
-        problems.home = problem;
+        problems.own_state = problem;
         self.reports.set_api_health(problems.report());
     }
 }
 
 impl Problems {
     fn report(&self) -> ApiHealth {
-        match (&self.api_server, &self.home) {
+        match (&self.api_server, &self.own_state) {
             (Some(message), _) => ApiHealth {
                 ready: false,
                 message: message.clone(),

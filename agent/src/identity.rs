@@ -43,7 +43,7 @@ pub(crate) struct Membership {
 
 /// The key of a request to join. It is saved first, so that a retry after a crash is known for the same request.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Request {
+pub(crate) struct JoinRequest {
     pub(crate) token: String,
     pub(crate) key: String,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Request {
 #[derive(Clone, Default)]
 pub(crate) struct Identity {
     pub(crate) credential: Option<Credential>,
-    pub(crate) request: Option<Request>,
+    pub(crate) request: Option<JoinRequest>,
 }
 
 impl Credential {

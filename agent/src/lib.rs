@@ -6,12 +6,12 @@ mod executor;
 mod exports;
 mod facts;
 mod health;
-mod home;
 mod identity;
 mod link;
 mod member;
 mod metrics;
 mod options;
+mod own_state;
 mod reports;
 #[doc(hidden)]
 pub mod simulated;

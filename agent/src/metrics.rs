@@ -24,7 +24,7 @@ use crate::reports::Reports;
 
 string_enum! {
     /// Why the agent has to dial again.
-    pub(crate) enum Reconnect {
+    pub(crate) enum ReconnectReason {
         Unreachable = "unreachable",
         Cut = "cut",
         Silence = "silence",
@@ -66,7 +66,7 @@ impl Metrics {
             leader: LeaderGauges::default(),
         };
         // A series that begins at 1 shows no increase.
-        for reason in Reconnect::ALL {
+        for reason in ReconnectReason::ALL {
             metrics
                 .reconnects
                 .get_or_create(&[("reason", reason.as_str())])
@@ -76,7 +76,7 @@ impl Metrics {
         metrics
     }
 
-    pub(crate) fn reconnecting(&self, reason: Reconnect) {
+    pub(crate) fn reconnecting(&self, reason: ReconnectReason) {
         self.reconnects
             .get_or_create(&[("reason", reason.as_str())])
             .inc();
@@ -84,7 +84,7 @@ impl Metrics {
 
     /// The gauges are served for as long as `reports` lives, so a standby has none.
     pub(crate) fn lead(&self, reports: &Arc<Reports>) {
-        *self.leader.0.lock() = Leading {
+        *self.leader.0.lock() = LeaderState {
             reports: Arc::downgrade(reports),
             certificate_expiry: None,
         };
@@ -104,13 +104,13 @@ fn expiry(pem: &str) -> Option<i64> {
 
 /// One spell as the leader.
 #[derive(Debug, Default)]
-struct Leading {
+struct LeaderState {
     reports: Weak<Reports>,
     certificate_expiry: Option<i64>,
 }
 
 #[derive(Debug, Clone, Default)]
-struct LeaderGauges(Arc<Mutex<Leading>>);
+struct LeaderGauges(Arc<Mutex<LeaderState>>);
 
 impl Collector for LeaderGauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {

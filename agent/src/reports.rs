@@ -13,7 +13,7 @@ use towline_proto::v1::{
 use crate::work::WorkKey;
 
 /// A stream keeps the memory of its largest message.
-const MESSAGE_BYTES: usize = 32 << 10;
+const MAX_MESSAGE_BYTES: usize = 32 << 10;
 
 /// Says that a directive has come, and has not been acted on yet.
 pub(crate) fn receiving(directive: &Directive) -> WorkReport {
@@ -44,7 +44,7 @@ struct State {
     /// Encoded, which takes less memory. A Work that is held but not yet checked has no value.
     works: HashMap<WorkKey, Latest<Box<[u8]>>>,
     /// First come, first sent, so that a Work that changes all the time cannot crowd out the others.
-    turns: VecDeque<WorkKey>,
+    queue: VecDeque<WorkKey>,
 }
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl<T: PartialEq + Clone> Latest<T> {
         value
     }
 
-    fn unsend(&mut self) {
+    fn mark_unsent(&mut self) {
         (self.is_sent, self.is_known) = (false, false);
     }
 }
@@ -102,13 +102,13 @@ impl Reports {
 
     pub(crate) fn set_work(&self, work: &WorkKey, report: &WorkReport) {
         self.update(|state| {
-            let is_news = state
+            let became_due = state
                 .works
                 .entry(work.clone())
                 .or_default()
                 .set(report.encode_to_vec().into());
-            state.turns.extend(is_news.then(|| work.clone()));
-            is_news
+            state.queue.extend(became_due.then(|| work.clone()));
+            became_due
         });
     }
 
@@ -143,10 +143,10 @@ impl Reports {
     /// A new session knows nothing yet.
     pub(crate) fn send_all_again(&self) {
         let state = &mut *self.state.lock();
-        state.api_health.unsend();
-        state.facts.unsend();
-        state.works.values_mut().for_each(Latest::unsend);
-        state.turns = state
+        state.api_health.mark_unsent();
+        state.facts.mark_unsent();
+        state.works.values_mut().for_each(Latest::mark_unsent);
+        state.queue = state
             .works
             .iter()
             .filter(|(_, report)| report.is_due())
@@ -163,8 +163,8 @@ impl Reports {
             ..Default::default()
         };
         let mut bytes = message.encoded_len();
-        while bytes < MESSAGE_BYTES
-            && let Some(work) = state.turns.pop_front()
+        while bytes < MAX_MESSAGE_BYTES
+            && let Some(work) = state.queue.pop_front()
         {
             if let Some(encoded) = state.works.get_mut(&work).and_then(Latest::take) {
                 bytes += encoded.len();

@@ -17,8 +17,8 @@ use towline_proto::v1::{self, agent_service_client::AgentServiceClient};
 use crate::{
     identity::{Credential, Identity, Membership},
     link::{
-        Link,
-        host::{Duties, Keeper, Line},
+        BrokerClient,
+        interfaces::{Connection, IdentityStore, SessionHandler},
     },
     member::ApiError,
     metrics::Metrics,
@@ -118,10 +118,10 @@ impl Simulated {
         let (state, identity) = (&*self.0, self.0.identity.lock().clone());
         let (options, monitor, reports) = (&state.options, &state.monitor, state.reports.clone());
         let metrics = &Metrics::new(monitor);
-        let mut link = Link {
+        let mut link = BrokerClient {
             options,
             monitor,
-            keeper: state,
+            identity_store: state,
             member_uid: &state.name,
             reports,
             metrics,
@@ -216,7 +216,7 @@ impl State {
     }
 }
 
-impl Duties for State {
+impl SessionHandler for State {
     fn held(&self) -> Vec<v1::HeldWork> {
         self.works
             .lock()
@@ -302,7 +302,7 @@ impl Duties for State {
         }
     }
 
-    fn answer(&self, _: v1::Summons, _: &Line) -> Option<BoxFuture<'static, ()>> {
+    fn answer_summons(&self, _: v1::Summons, _: &Connection) -> Option<BoxFuture<'static, ()>> {
         None
     }
 
@@ -329,7 +329,7 @@ impl Duties for State {
     }
 }
 
-impl Keeper for State {
+impl IdentityStore for State {
     fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>> {
         *self.identity.lock() = identity.clone();
         Box::pin(std::future::ready(Ok(())))

@@ -12,20 +12,20 @@ use towline_common::model::{
 use towline_proto::v1::{ExportRecord, ServiceDefinition, ServiceSlice};
 
 pub(super) struct Catalog {
-    pub(super) records: BTreeMap<RecordId, Known>,
+    pub(super) records: BTreeMap<RecordId, Record>,
     /// Clusters that the member had imports from when the agent started, and that the broker has not yet spoken of.
     /// What came from them stays as it is. None until the member has been read.
     pub(super) awaited: Option<BTreeSet<Name>>,
     /// A whole batch has come since the start. Before that, nothing is written.
     pub(super) is_synced: bool,
     /// None while batches are coming.
-    pub(super) unlinked_since: Option<Instant>,
+    pub(super) disconnected_since: Option<Instant>,
     /// The member's own name.
     pub(super) cluster: Name,
     pub(super) max_bytes: usize,
 }
 
-pub(super) struct Known {
+pub(super) struct Record {
     pub(super) content: Content,
     pub(super) part: Part,
 }
@@ -45,7 +45,7 @@ impl Default for Catalog {
             records: BTreeMap::new(),
             awaited: None,
             is_synced: false,
-            unlinked_since: Some(Instant::now()),
+            disconnected_since: Some(Instant::now()),
             cluster: Name::default(),
             max_bytes: usize::MAX,
         }
@@ -53,7 +53,7 @@ impl Default for Catalog {
 }
 
 /// None withdraws the record.
-pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Known>), Invalid> {
+pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Record>), Invalid> {
     let id = RecordId::of(&record)?;
     let Some(content) = Content::read(record.content) else {
         return Ok((id, None));
@@ -66,13 +66,13 @@ pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Known>), In
         }),
     };
     let part = part.map_err(|error| Invalid::new("content", error.to_string()))?;
-    Ok((id, Some(Known { content, part })))
+    Ok((id, Some(Record { content, part })))
 }
 
 impl Catalog {
     pub(super) fn take_batch(
         &mut self,
-        changes: Vec<(RecordId, Option<Known>)>,
+        changes: Vec<(RecordId, Option<Record>)>,
         settled: &BTreeSet<String>,
     ) {
         for (id, known) in changes {
@@ -84,7 +84,7 @@ impl Catalog {
         self.awaited
             .iter_mut()
             .for_each(|awaited| awaited.retain(|cluster| !settled.contains(&**cluster)));
-        (self.is_synced, self.unlinked_since) = (true, None);
+        (self.is_synced, self.disconnected_since) = (true, None);
     }
 
     pub(super) fn awaits(&self, cluster: &Name) -> bool {
@@ -96,7 +96,7 @@ impl Catalog {
     pub(super) fn records_of(
         &self,
         service: &ServiceId,
-    ) -> impl Iterator<Item = (&RecordId, &Known)> {
+    ) -> impl Iterator<Item = (&RecordId, &Record)> {
         self.records
             .range(RecordId::before(service)..)
             .take_while(move |(id, _)| id.service == *service)

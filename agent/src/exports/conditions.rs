@@ -12,19 +12,19 @@ use towline_common::{
 use super::{
     Context, RETRY,
     catalog::Catalog,
+    objects::Condition,
     offer::{Export, Offer, Unexportable},
-    read::Condition,
 };
 use crate::member::Call;
 
 /// A condition's status, reason and message.
-pub(super) type Verdict = (&'static str, &'static str, String);
+pub(super) type ConditionUpdate = (&'static str, &'static str, String);
 
 /// Its time changes only with its status.
 pub(super) fn set(
     conditions: &mut Vec<Condition>,
     kind: &str,
-    (status, reason, message): Verdict,
+    (status, reason, message): ConditionUpdate,
     generation: i64,
 ) {
     let known = conditions
@@ -48,7 +48,7 @@ pub(super) fn set(
     }
 }
 
-fn validity(export: &Export) -> Verdict {
+fn validity(export: &Export) -> ConditionUpdate {
     let (status, reason, message) = match export.records {
         Ok(_) => ("True", "Valid", "the Service can be exported"),
         Err(Unexportable::NoService) => (
@@ -71,7 +71,7 @@ fn validity(export: &Export) -> Verdict {
 }
 
 /// A short outage, or a restart of the agent, leaves what it cannot know as it was.
-fn judge(
+fn conditions_for(
     id: &ServiceId,
     export: &Export,
     fits: bool,
@@ -85,7 +85,7 @@ fn judge(
     let merged = catalog
         .merged(id)
         .filter(|merged| fits && merged.clusters.contains(&catalog.cluster));
-    let ready = match catalog.unlinked_since {
+    let ready = match catalog.disconnected_since {
         _ if export.records.is_err() => Some(("False", "Failed", "the export is not valid".into())),
         _ if !fits => {
             let limit = catalog.max_bytes;
@@ -106,7 +106,7 @@ fn judge(
             "the broker does not have the Service yet".into(),
         )),
     };
-    let has_gaps = catalog.unlinked_since.is_some()
+    let has_gaps = catalog.disconnected_since.is_some()
         || catalog.awaited.as_ref().is_none_or(|it| !it.is_empty());
     let conflict = match merged.and_then(|merged| merged.conflict) {
         Some(conflict) => Some(("True", conflict.reason, conflict.message)),
@@ -114,53 +114,56 @@ fn judge(
         None => Some(("False", "NoConflicts", "no other export differs".into())),
     };
     let mut conditions = was.to_vec();
-    for (kind, verdict) in [
+    for (kind, update) in [
         ("Valid", Some(validity(export))),
         ("Ready", ready),
         ("Conflict", conflict),
     ] {
-        verdict
+        update
             .into_iter()
-            .for_each(|verdict| set(&mut conditions, kind, verdict, export.request.generation));
+            .for_each(|update| set(&mut conditions, kind, update, export.request.generation));
     }
     conditions
 }
 
 /// By UID, what the agent last wrote. It goes by that, so that it never fights another writer.
-type Said = HashMap<String, Arc<[Condition]>>;
+type LastWritten = HashMap<String, Arc<[Condition]>>;
 
 fn news(
     offer: &Offer,
     catalog: &Catalog,
-    said: &mut Said,
+    last_written: &mut LastWritten,
 ) -> Vec<(ServiceId, String, Vec<Condition>)> {
-    let (fitting, mut before) = (offer.within(catalog.max_bytes), std::mem::take(said));
+    let (fitting, mut before) = (
+        offer.within(catalog.max_bytes),
+        std::mem::take(last_written),
+    );
     let mut news = Vec::new();
     for (id, export) in &offer.0 {
         let was = before
             .remove(&export.uid)
             .unwrap_or_else(|| export.request.conditions.clone());
-        let conditions = judge(id, export, fitting.contains_key(id), catalog, &was);
+        let conditions = conditions_for(id, export, fitting.contains_key(id), catalog, &was);
         if conditions != *was {
             news.push((id.clone(), export.uid.clone(), conditions));
         }
-        said.insert(export.uid.clone(), was);
+        last_written.insert(export.uid.clone(), was);
     }
     news
 }
 
 pub(super) async fn keep_current(context: &Context) -> Infallible {
     let (mut offers, mut catalogs) = (context.offer.subscribe(), context.catalog.subscribe());
-    let (mut said, mut failures) = (Said::new(), 0);
+    let (mut last_written, mut failures) = (LastWritten::new(), 0);
     loop {
         let (offer, now) = (offers.borrow_and_update().clone(), Instant::now());
         let give_up = catalogs
             .borrow_and_update()
-            .unlinked_since
+            .disconnected_since
             .map(|since| since + HEARTBEAT_TIMEOUT)
             .filter(|at| *at > now);
         let news = offer
-            .map(|offer| news(&offer, &catalogs.borrow(), &mut said))
+            .map(|offer| news(&offer, &catalogs.borrow(), &mut last_written))
             .unwrap_or_default();
         let mut problem = None;
         for (ServiceId { namespace, name }, uid, conditions) in news {
@@ -169,7 +172,7 @@ pub(super) async fn keep_current(context: &Context) -> Infallible {
             let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": conditions}});
             match context.member.send(Call::merge(&path, &patch)).await {
                 Err(error) if !error.is_absence_of(&name) => problem = Some(error),
-                _ => drop(said.insert(uid, conditions.into())),
+                _ => drop(last_written.insert(uid, conditions.into())),
             }
         }
         failures = if problem.is_some() { failures + 1 } else { 0 };

@@ -5,11 +5,11 @@ mod catalog;
 mod conditions;
 mod crds;
 mod imports;
-mod link;
+mod objects;
 mod offer;
-mod read;
+mod reflector;
 mod served;
-mod table;
+mod sync;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -123,7 +123,7 @@ async fn keep_served(context: &Context, may_install: bool) -> Infallible {
         let found = tokio::select! {
             () = context.lacks_crd.notified() => Some(served::wait_until_served(&context.member, may_install).await),
             // The watches report whatever makes this fail.
-            () = sleep(context.resync) => served::survey(&context.member, false).await.unwrap_or_default(),
+            () = sleep(context.resync) => served::discover(&context.member, false).await.unwrap_or_default(),
         };
         if let Some(found) = found {
             context

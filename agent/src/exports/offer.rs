@@ -16,9 +16,9 @@ use towline_proto::v1::ServiceDefinition;
 
 use super::{
     Context, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
-    read::{self, Condition, Key, Meta, Spec},
+    objects::{self, Condition, Meta, ObjectKey, Spec},
+    reflector::{Reflector, WatchState},
     served::Served,
-    table::{Health, Table},
 };
 use crate::member::escape;
 
@@ -26,14 +26,14 @@ pub(super) struct Offer(pub(super) BTreeMap<ServiceId, Export>);
 
 pub(super) struct Export {
     pub(super) uid: String,
-    pub(super) request: Request,
+    pub(super) request: ServiceExport,
     /// By slice, with None for the definition.
     pub(super) records: Result<Vec<(Option<Name>, Content)>, Unexportable>,
 }
 
 /// A ServiceExport.
 #[derive(Clone)]
-pub(super) struct Request {
+pub(super) struct ServiceExport {
     created: Time,
     pub(super) generation: i64,
     pub(super) conditions: Arc<[Condition]>,
@@ -72,19 +72,19 @@ impl Offer {
 }
 
 /// The exported Services of one namespace.
-struct Watched {
+struct NamespaceWatch {
     names: Arc<BTreeSet<Name>>,
-    services: Table<Result<ServiceDefinition, Unexportable>>,
+    services: Reflector<Result<ServiceDefinition, Unexportable>>,
     /// Each with the name of its Service.
-    slices: Table<(Name, Content)>,
+    slices: Reflector<(Name, Content)>,
 }
 
-fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&Key, &T)>) + use<T> {
+fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&ObjectKey, &T)>) + use<T> {
     let changed = changed.clone();
     move |_| changed.notify_one()
 }
 
-impl Watched {
+impl NamespaceWatch {
     fn start(
         context: &Arc<Context>,
         namespace: &Name,
@@ -106,7 +106,7 @@ impl Watched {
             let service = meta
                 .label(SERVICE_LABEL)
                 .filter(|name| of_slices.contains(name))?;
-            Some((service, Content::of(&read::slice(object)?)))
+            Some((service, Content::of(&objects::slice(object)?)))
         };
         // What any implementation has imported is never exported again.
         let selector = format!("{SERVICE_LABEL},!{SOURCE_LABEL}");
@@ -116,13 +116,13 @@ impl Watched {
         );
         Self {
             names,
-            services: Table::watch(
+            services: Reflector::watch(
                 context,
                 format!("/api/v1/namespaces/{namespace}/services?"),
                 service,
                 wake(changed),
             ),
-            slices: Table::watch(context, slices, slice, wake(changed)),
+            slices: Reflector::watch(context, slices, slice, wake(changed)),
         }
     }
 }
@@ -130,8 +130,8 @@ impl Watched {
 pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
     let changed = Arc::new(Notify::new());
     let request = |meta: &Meta, object: &str| {
-        let conditions = read::status(object).conditions.into();
-        let request = Request {
+        let conditions = objects::status(object).conditions.into();
+        let request = ServiceExport {
             created: meta.created(),
             generation: meta.generation,
             conditions,
@@ -139,12 +139,12 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
         meta.deletion_timestamp.is_none().then_some(request)
     };
     let query = |served: &Served| format!("/apis/{}/serviceexports?", served.export_api());
-    let requests = Table::watch_served(context, query, request, wake(&changed));
-    let mut watched = BTreeMap::<Name, Watched>::new();
+    let requests = Reflector::watch_served(context, query, request, wake(&changed));
+    let mut watched = BTreeMap::<Name, NamespaceWatch>::new();
     loop {
         changed.notified().await;
         let mut wanted = BTreeMap::<Name, BTreeSet<Name>>::new();
-        let health = requests.health();
+        let watch_state = requests.watch_state();
         for id in requests.entries().keys() {
             wanted
                 .entry(id.namespace.clone())
@@ -158,15 +158,15 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
                 .is_none_or(|watched| *watched.names != *names)
         });
 
-        let healths = watched
+        let watch_states = watched
             .values()
-            .flat_map(|it| [it.services.health(), it.slices.health()]);
-        let healths: Vec<_> = healths.chain([health]).collect();
-        if healths.contains(&Health::Failed) {
+            .flat_map(|it| [it.services.watch_state(), it.slices.watch_state()]);
+        let watch_states: Vec<_> = watch_states.chain([watch_state]).collect();
+        if watch_states.contains(&WatchState::Failed) {
             context
                 .offer
                 .send_if_modified(|offer| offer.take().is_some());
-        } else if healths.contains(&Health::Loading) {
+        } else if watch_states.contains(&WatchState::Loading) {
             continue;
         } else if wanted.is_empty() || context.offer.borrow().is_some() {
             // An export that is not watched yet is left out. Only in a first offer would that withdraw it.
@@ -177,13 +177,16 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
         for (namespace, names) in wanted {
             watched.insert(
                 namespace.clone(),
-                Watched::start(context, &namespace, names, &changed),
+                NamespaceWatch::start(context, &namespace, names, &changed),
             );
         }
     }
 }
 
-fn assemble(requests: &Table<Request>, watched: &BTreeMap<Name, Watched>) -> Offer {
+fn assemble(
+    requests: &Reflector<ServiceExport>,
+    watched: &BTreeMap<Name, NamespaceWatch>,
+) -> Offer {
     let mut exports = BTreeMap::new();
     for (id, entry) in requests.entries().iter() {
         let Some(watched) = watched

@@ -28,12 +28,12 @@ const TRAFFIC_DISTRIBUTION_SINCE: u32 = 31;
 pub(super) struct Served {
     export_version: &'static str,
     import_version: &'static str,
-    pub(super) keeps: Keeps,
+    pub(super) keeps: KeptFields,
 }
 
 /// The fields that an older server or CRD prunes. To write one of those would be to find it missing for ever.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Keeps {
+pub(super) struct KeptFields {
     pub(super) import_ip_families: bool,
     pub(super) import_traffic_policy: bool,
     pub(super) import_traffic_distribution: bool,
@@ -46,7 +46,7 @@ impl Default for Served {
         Self {
             export_version: V1ALPHA1,
             import_version: V1ALPHA1,
-            keeps: Keeps::default(),
+            keeps: KeptFields::default(),
         }
     }
 }
@@ -66,7 +66,7 @@ pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Ser
     let mut is_reported = false;
     let mut failures = 0;
     loop {
-        let retry = match survey(member, may_install).await {
+        let retry = match discover(member, may_install).await {
             Ok(Some(served)) => return served,
             Ok(None) => RETRY,
             Err(error) if error.code != 404 && !error.is_not_allowed() => Backoff {
@@ -88,7 +88,10 @@ pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Ser
 }
 
 /// None while the server has yet to act on a CRD.
-pub(super) async fn survey(member: &Member, may_install: bool) -> Result<Option<Served>, ApiError> {
+pub(super) async fn discover(
+    member: &Member,
+    may_install: bool,
+) -> Result<Option<Served>, ApiError> {
     let exports = find(member, "serviceexports", may_install.then(crds::export)).await?;
     let imports = find(member, "serviceimports", may_install.then(crds::import)).await?;
     let Some((exports, imports)) = exports.zip(imports) else {
@@ -101,7 +104,7 @@ pub(super) async fn survey(member: &Member, may_install: bool) -> Result<Option<
         .trim_end_matches('+')
         .parse::<u32>()
         .unwrap_or_default();
-    let keeps = Keeps {
+    let keeps = KeptFields {
         import_ip_families: imports.keeps("spec", "ipFamilies"),
         import_traffic_policy: imports.keeps("spec", "internalTrafficPolicy"),
         import_traffic_distribution: imports.keeps("spec", "trafficDistribution"),
@@ -117,13 +120,13 @@ pub(super) async fn survey(member: &Member, may_install: bool) -> Result<Option<
 }
 
 /// A kind that the member serves.
-struct Found {
+struct ServedKind {
     version: &'static str,
     /// None if the agent may not read it.
     crd: Option<Value>,
 }
 
-impl Found {
+impl ServedKind {
     fn keeps(&self, part: &str, field: &str) -> bool {
         match &self.crd {
             Some(crd) => crds::keeps(crd, self.version, part, field),
@@ -137,7 +140,7 @@ async fn find(
     member: &Member,
     plural: &str,
     own: Option<Value>,
-) -> Result<Option<Found>, ApiError> {
+) -> Result<Option<ServedKind>, ApiError> {
     let name = format!("{plural}.{GROUP}");
     let path = format!("{CRDS}/{name}");
     let crd: Value = match member.fetch(Call::get(&path)).await {
@@ -158,7 +161,7 @@ async fn find(
             let version = first_listable(member, plural, &VERSIONS)
                 .await?
                 .ok_or(error)?;
-            return Ok(Some(Found { version, crd: None }));
+            return Ok(Some(ServedKind { version, crd: None }));
         }
         Err(error) => return Err(error),
     };
@@ -187,7 +190,7 @@ async fn find(
         return list(member, plural, V1BETA1).await.map(|()| None);
     };
     let version = first_listable(member, plural, &[version]).await?;
-    Ok(version.map(|version| Found {
+    Ok(version.map(|version| ServedKind {
         version,
         crd: Some(crd),
     }))

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use towline_common::model::quantity::Quantity;
 
-pub(super) type Written = BTreeMap<String, String>;
+pub(super) type QuantityMap = BTreeMap<String, String>;
 
 /// In thousandths, by resource name.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Amounts(pub(super) BTreeMap<String, i128>);
 
 impl Amounts {
-    pub(super) fn read(written: &Written) -> Self {
+    pub(super) fn read(written: &QuantityMap) -> Self {
         Self(
             written
                 .iter()
@@ -31,7 +31,7 @@ impl Amounts {
         self.combine(other, |own, more| own + more * times as i128);
     }
 
-    pub(super) fn write(self) -> Written {
+    pub(super) fn write(self) -> QuantityMap {
         self.0
             .into_iter()
             .map(|(name, milli)| (name, Quantity { milli }.to_string()))

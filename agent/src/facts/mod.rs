@@ -2,18 +2,18 @@
 
 mod amounts;
 mod apis;
-mod census;
+mod counter;
 mod endpoint;
+mod nodes;
 mod pods;
 mod probe;
-mod resources;
 
 use std::{sync::Arc, time::Duration};
 
-use census::{Census, Counted};
+use counter::{Counted, ResourceCounter};
+use nodes::Node;
 use pods::Pod;
 use prost::Message;
-use resources::Node;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
@@ -27,29 +27,29 @@ use towline_proto::v1::{ApiEndpoint, ClusterFacts};
 
 use crate::{
     health::Health,
-    member::{ApiError, Call, Feed, Member},
+    member::{ApiError, Call, ListWatch, Member},
     options::{FactOptions, Options},
     reports::Reports,
 };
 
 #[derive(Clone)]
-pub(crate) struct Collector {
+pub(crate) struct FactsCollector {
     member: Member,
     options: FactOptions,
-    is_on: bool,
+    is_enabled: bool,
     resync: Duration,
     claims: Labels,
     endpoint: Option<ApiEndpoint>,
 }
 
-impl Collector {
+impl FactsCollector {
     pub(crate) fn new(member: Member, options: &Options) -> Result<Self, String> {
         let claims: Labels = options.facts.claim.iter().cloned().collect();
         check_labels(&claims).map_err(|problem| format!("--claim: {problem}"))?;
         Ok(Self {
             endpoint: Some(endpoint::from_flags(&options.facts)?)
                 .filter(|endpoint| *endpoint != ApiEndpoint::default()),
-            is_on: options.controllers.contains(&Controller::ClusterStatus),
+            is_enabled: options.controllers.contains(&Controller::ClusterStatus),
             options: options.facts.clone(),
             resync: options.pace.resync,
             member,
@@ -58,15 +58,15 @@ impl Collector {
     }
 
     pub(crate) async fn run(self, reports: Arc<Reports>, health: Arc<Health>, monitor: Monitor) {
-        if !self.is_on {
+        if !self.is_enabled {
             return reports.set_facts(ClusterFacts::default());
         }
         let changed = Arc::new(Notify::new());
         let (nodes, pods) = (
-            Census::<Node>::new(changed.clone()),
-            Census::<Pod>::new(changed.clone()),
+            ResourceCounter::<Node>::new(changed.clone()),
+            ResourceCounter::<Pod>::new(changed.clone()),
         );
-        let feed = |query: &str| Feed {
+        let list_watch = |query: &str| ListWatch {
             member: self.member.clone(),
             query: query.into(),
             resync: self.resync,
@@ -74,8 +74,8 @@ impl Collector {
         let unfinished =
             "/api/v1/pods?fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
         tokio::select! {
-            never = feed("/api/v1/nodes?").run(nodes.listener()) => match never {},
-            never = feed(unfinished).run(pods.listener()) => match never {},
+            never = list_watch("/api/v1/nodes?").run(nodes.listener()) => match never {},
+            never = list_watch(unfinished).run(pods.listener()) => match never {},
             () = self.probe(&health, &monitor) => {}
             () = self.describe(&reports, &nodes, &pods, &changed) => {}
         }
@@ -84,12 +84,12 @@ impl Collector {
     async fn describe(
         &self,
         reports: &Reports,
-        nodes: &Census<Node>,
-        pods: &Census<Pod>,
+        nodes: &ResourceCounter<Node>,
+        pods: &ResourceCounter<Pod>,
         changed: &Notify,
     ) {
         let interval = self.options.facts_interval;
-        let (mut facts, mut next_look) = (
+        let (mut facts, mut next_discovery) = (
             ClusterFacts {
                 endpoint: self.endpoint.clone(),
                 ..ClusterFacts::default()
@@ -97,10 +97,10 @@ impl Collector {
             Instant::now(),
         );
         loop {
-            if next_look <= Instant::now() {
+            if next_discovery <= Instant::now() {
                 // On a failure the last answer stands, and the probe is what tells of an outage.
-                let looked = self.look_at_server(&mut facts).await;
-                next_look = Instant::now()
+                let looked = self.read_version_and_apis(&mut facts).await;
+                next_discovery = Instant::now()
                     + if looked.is_ok() {
                         interval * 6
                     } else {
@@ -119,18 +119,18 @@ impl Collector {
                 counted(nodes, "nodes", &mut facts),
                 counted(pods, "pods", &mut facts),
             );
-            resources::describe(&mut facts, nodes.as_deref(), pods.as_deref());
+            nodes::describe(&mut facts, nodes.as_deref(), pods.as_deref());
             facts.claims.extend(self.claims.clone());
             if check_labels(&facts.claims).is_err() {
                 facts.claims.clone_from(&self.claims);
             }
             reports.set_facts(within_limit(facts.clone()));
             sleep(interval).await;
-            drop(tokio::time::timeout_at(next_look, changed.notified()).await);
+            drop(tokio::time::timeout_at(next_discovery, changed.notified()).await);
         }
     }
 
-    async fn look_at_server(&self, facts: &mut ClusterFacts) -> Result<(), ApiError> {
+    async fn read_version_and_apis(&self, facts: &mut ClusterFacts) -> Result<(), ApiError> {
         let version: k8s_openapi::apimachinery::pkg::version::Info =
             self.member.fetch(Call::get("/version")).await?;
         facts.kubernetes_version = version.git_version;
@@ -140,12 +140,12 @@ impl Collector {
 }
 
 fn counted<T: Counted>(
-    census: &Census<T>,
+    counter: &ResourceCounter<T>,
     what: &str,
     facts: &mut ClusterFacts,
 ) -> Option<Vec<(Arc<T>, usize)>> {
-    census
-        .tally()
+    counter
+        .counts()
         .inspect_err(|why| {
             facts
                 .warnings

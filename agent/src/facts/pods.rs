@@ -4,8 +4,8 @@ use serde::Deserialize;
 use towline_common::model::quantity::Quantity;
 
 use super::{
-    amounts::{Amounts, Written},
-    census::Counted,
+    amounts::{Amounts, QuantityMap},
+    counter::Counted,
 };
 
 /// Only the fields that count are read, as a cluster may have a hundred thousand pods.
@@ -28,7 +28,7 @@ struct Spec {
     node_name: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
-    overhead: Written,
+    overhead: QuantityMap,
     resources: Resources,
 }
 
@@ -43,7 +43,7 @@ struct Container {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Resources {
-    requests: Option<Written>,
+    requests: Option<QuantityMap>,
 }
 
 #[derive(Deserialize, Default)]
@@ -54,7 +54,7 @@ struct Status {
     resize: String,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
-    allocated_resources: Option<Written>,
+    allocated_resources: Option<QuantityMap>,
     resources: Resources,
 }
 
@@ -69,13 +69,13 @@ struct Condition {
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
     name: String,
-    allocated_resources: Option<Written>,
+    allocated_resources: Option<QuantityMap>,
     resources: Resources,
 }
 
 /// A resize passes through these in order.
 #[derive(Clone, Copy)]
-enum Stage {
+enum ResizePhase {
     Desired,
     /// The kubelet has set it aside.
     Allocated,
@@ -100,7 +100,7 @@ impl Counted for Pod {
     }
 }
 
-fn amounts(written: Option<&Written>) -> Amounts {
+fn amounts(written: Option<&QuantityMap>) -> Amounts {
     written.map(Amounts::read).unwrap_or_default()
 }
 
@@ -112,8 +112,12 @@ impl PodObject {
     /// During a resize a pod holds the most that it has at any stage.
     fn requests(&self) -> Amounts {
         let mut requests = Amounts::default();
-        for stage in [Stage::Desired, Stage::Allocated, Stage::Actuated] {
-            requests.combine(&self.total_at(stage), i128::max);
+        for phase in [
+            ResizePhase::Desired,
+            ResizePhase::Allocated,
+            ResizePhase::Actuated,
+        ] {
+            requests.combine(&self.total_at(phase), i128::max);
         }
         requests.combine(&self.pod_level_requests(), |_, for_the_whole_pod| {
             for_the_whole_pod
@@ -124,7 +128,7 @@ impl PodObject {
     }
 
     /// What a node can never grant is not counted.
-    fn desired<'a>(&self, resources: &'a Resources) -> Option<&'a Written> {
+    fn desired<'a>(&self, resources: &'a Resources) -> Option<&'a QuantityMap> {
         let pending = self
             .status
             .conditions
@@ -137,40 +141,39 @@ impl PodObject {
             .filter(|_| state != "Infeasible")
     }
 
-    fn total_at(&self, stage: Stage) -> Amounts {
+    fn total_at(&self, phase: ResizePhase) -> Amounts {
         match (
-            stage,
+            phase,
             &self.status.allocated_resources,
             &self.status.resources.requests,
         ) {
-            (Stage::Allocated, Some(total), Some(_)) | (Stage::Actuated, Some(_), Some(total)) => {
-                Amounts::read(total)
-            }
-            _ => self.peak_of_containers(stage),
+            (ResizePhase::Allocated, Some(total), Some(_))
+            | (ResizePhase::Actuated, Some(_), Some(total)) => Amounts::read(total),
+            _ => self.peak_of_containers(phase),
         }
     }
 
     /// Sidecars run from their turn on; each other init container runs alone beside the sidecars before it.
-    fn peak_of_containers(&self, stage: Stage) -> Amounts {
+    fn peak_of_containers(&self, phase: ResizePhase) -> Amounts {
         let mut running = Amounts::default();
         let mut peak = Amounts::default();
         for container in &self.spec.init_containers {
             let mut at_its_turn = running.clone();
-            at_its_turn.add(&self.container_at(container, stage), 1);
+            at_its_turn.add(&self.container_at(container, phase), 1);
             peak.combine(&at_its_turn, i128::max);
             if container.restart_policy == "Always" {
                 running = at_its_turn;
             }
         }
         for container in &self.spec.containers {
-            running.add(&self.container_at(container, stage), 1);
+            running.add(&self.container_at(container, phase), 1);
         }
         running.combine(&peak, i128::max);
         running
     }
 
     /// A stage that the status does not give is as the one before it.
-    fn container_at(&self, container: &Container, stage: Stage) -> Amounts {
+    fn container_at(&self, container: &Container, phase: ResizePhase) -> Amounts {
         let mut statuses = self
             .status
             .container_statuses
@@ -184,10 +187,10 @@ impl PodObject {
         let actuated = status
             .and_then(|status| status.resources.requests.as_ref())
             .or(allocated);
-        amounts(match stage {
-            Stage::Desired => desired,
-            Stage::Allocated => allocated,
-            Stage::Actuated => actuated,
+        amounts(match phase {
+            ResizePhase::Desired => desired,
+            ResizePhase::Allocated => allocated,
+            ResizePhase::Actuated => actuated,
         })
     }
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 use towline_common::runtime::server::Monitor;
 
-use super::Collector;
+use super::FactsCollector;
 use crate::{health::Health, member::Call};
 
-const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Collector {
+impl FactsCollector {
     pub(super) async fn probe(&self, health: &Health, monitor: &Monitor) {
         let mut readiness = Readiness {
             is_ready: true,
@@ -21,7 +21,7 @@ impl Collector {
             // A server that forbids the probe has answered it.
             let problem = self
                 .member
-                .send(Call::get("/readyz").urgent(PROBE_DEADLINE))
+                .send(Call::get("/readyz").urgent(PROBE_TIMEOUT))
                 .await
                 .err()
                 .filter(|error| error.code != 403);

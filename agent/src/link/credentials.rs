@@ -15,8 +15,8 @@ use towline_proto::v1::{
     register_response::Step,
 };
 
-use super::{Link, LinkError, in_time, unusable};
-use crate::identity::{Credential, Fallback, Identity, Membership, Request};
+use super::{BrokerClient, LinkError, unusable, with_timeout};
+use crate::identity::{Credential, Fallback, Identity, JoinRequest, Membership};
 
 fn local(error: impl std::fmt::Display) -> LinkError {
     LinkError::Local(format!("cannot prepare a certificate request: {error}"))
@@ -37,7 +37,7 @@ fn fallback_of(granted: &v1::Credential) -> Option<Fallback> {
     (!fallback.certificate.is_empty()).then_some(fallback)
 }
 
-impl Link<'_> {
+impl BrokerClient<'_> {
     pub(super) fn read_token(&self) -> Result<JoinToken, String> {
         match (&self.options.join_token, &self.options.join_token_file) {
             (Some(text), _) => text.parse().map_err(|error| format!("--join-token: {error}")),
@@ -95,13 +95,16 @@ impl Link<'_> {
             csr: signing_request(&key)?,
         };
         let mut client = AgentServiceClient::new(channel);
-        let steps = match (in_time(client.register(request.clone())).await, known_name) {
+        let steps = match (
+            with_timeout(client.register(request.clone())).await,
+            known_name,
+        ) {
             // The token is bound to no name and none was given, so the agent goes back under the one that it had.
             (Err(LinkError::Broker(status)), Some(cluster_name))
                 if status.code() == tonic::Code::InvalidArgument
                     && request.cluster_name.is_empty() =>
             {
-                in_time(client.register(RegisterRequest {
+                with_timeout(client.register(RegisterRequest {
                     cluster_name,
                     ..request
                 }))
@@ -111,7 +114,7 @@ impl Link<'_> {
         };
         let mut steps = steps?.into_inner();
         let granted = loop {
-            match in_time(steps.message())
+            match with_timeout(steps.message())
                 .await?
                 .ok_or(LinkError::Ended)?
                 .step
@@ -151,15 +154,15 @@ impl Link<'_> {
             fallback,
             membership,
         };
-        self.keep(Identity {
+        self.save_identity(Identity {
             credential: Some(credential),
             request: None,
         })
         .await
     }
 
-    async fn keep(&mut self, identity: Identity) -> Result<(), LinkError> {
-        self.keeper.save(&identity).await?;
+    async fn save_identity(&mut self, identity: Identity) -> Result<(), LinkError> {
+        self.identity_store.save(&identity).await?;
         self.identity = identity;
         Ok(())
     }
@@ -174,11 +177,11 @@ impl Link<'_> {
             return Ok(key);
         }
         let key = new_key().map_err(local)?;
-        let request = Some(Request {
+        let request = Some(JoinRequest {
             token: token.secret.id(),
             key: key.serialize_pem(),
         });
-        self.keep(Identity {
+        self.save_identity(Identity {
             request,
             ..self.identity.clone()
         })
@@ -187,7 +190,7 @@ impl Link<'_> {
     }
 
     /// Renews by the fallback certificate, if a store that has gone back would explain `error`.
-    pub(super) async fn fall_back(
+    pub(super) async fn renew_by_fallback(
         &self,
         old: &Credential,
         error: LinkError,
@@ -233,7 +236,8 @@ impl Link<'_> {
             csr: signing_request(&key)?,
             member_uid: self.member_uid.into(),
         };
-        let response = in_time(AgentServiceClient::new(channel).renew_certificate(request)).await?;
+        let response =
+            with_timeout(AgentServiceClient::new(channel).renew_certificate(request)).await?;
         let granted = response.into_inner().credential.ok_or(LinkError::Ended)?;
         let renewed = Credential {
             fallback: fallback_of(&granted),
@@ -246,7 +250,7 @@ impl Link<'_> {
             credential: Some(renewed.clone()),
             ..self.identity.clone()
         };
-        match self.keeper.save(&identity).await {
+        match self.identity_store.save(&identity).await {
             // Using a certificate from a new CA retires the saved one, so it must be saved first.
             Err(error) if renewed.ca_bundle != old.ca_bundle => return Err(error.into()),
             Err(error) => {

@@ -1,12 +1,12 @@
 //! The agent's link to its broker: joining, holding a session, and coming back after any failure.
 
 mod credentials;
-pub(crate) mod host;
+pub(crate) mod interfaces;
 mod session;
 
 use std::{sync::Arc, time::Duration};
 
-use host::{Duties, Keeper, Line};
+use interfaces::{Connection, IdentityStore, SessionHandler};
 use tokio::{sync::watch, time::Instant};
 use tonic::{Code, Status, transport::Channel};
 use towline_common::{
@@ -22,7 +22,7 @@ use towline_common::{
 use crate::{
     identity::{Credential, Identity},
     member::ApiError,
-    metrics::{Metrics, Reconnect},
+    metrics::{Metrics, ReconnectReason},
     options::Options,
     reports::Reports,
 };
@@ -37,7 +37,7 @@ const RETRY_REFUSED: Backoff = Backoff {
     most: Duration::from_secs(20),
 };
 /// A session that lasted this long was a success, and the next failure is the first.
-const STABLE: Duration = Duration::from_secs(10);
+const STABLE_SESSION_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 enum LinkError {
@@ -90,30 +90,30 @@ impl LinkError {
         matches!(self, Self::Broker(status) if Refusal::of(status) == Some(refusal))
     }
 
-    fn reason(&self) -> Reconnect {
+    fn reason(&self) -> ReconnectReason {
         match self {
-            Self::Unreachable(_) => Reconnect::Unreachable,
-            Self::Silence => Reconnect::Silence,
-            Self::Untrusted(_) => Reconnect::Untrusted,
-            _ if self.is(Refusal::Superseded) => Reconnect::Superseded,
-            Self::Broker(status) if is_refusal(status) => Reconnect::Refused,
-            Self::Broker(_) | Self::Ended => Reconnect::Cut,
-            Self::Member(_) | Self::Local(_) => Reconnect::Local,
+            Self::Unreachable(_) => ReconnectReason::Unreachable,
+            Self::Silence => ReconnectReason::Silence,
+            Self::Untrusted(_) => ReconnectReason::Untrusted,
+            _ if self.is(Refusal::Superseded) => ReconnectReason::Superseded,
+            Self::Broker(status) if is_refusal(status) => ReconnectReason::Refused,
+            Self::Broker(_) | Self::Ended => ReconnectReason::Cut,
+            Self::Member(_) | Self::Local(_) => ReconnectReason::Local,
         }
     }
 }
 
-pub(crate) struct Link<'a> {
+pub(crate) struct BrokerClient<'a> {
     pub(crate) options: &'a Options,
     pub(crate) monitor: &'a Monitor,
-    pub(crate) keeper: &'a dyn Keeper,
+    pub(crate) identity_store: &'a dyn IdentityStore,
     pub(crate) member_uid: &'a str,
     pub(crate) reports: Arc<Reports>,
     pub(crate) metrics: &'a Metrics,
     pub(crate) identity: Identity,
 }
 
-impl Link<'_> {
+impl BrokerClient<'_> {
     /// Returns once the agent has a credential. The error is one that waiting cannot cure.
     pub(crate) async fn join(&mut self) -> Result<Credential, String> {
         let mut failures = 0;
@@ -128,19 +128,19 @@ impl Link<'_> {
             };
             if let Err(error) = outcome {
                 failures += 1;
-                self.pause(&error, failures).await;
+                self.back_off(&error, failures).await;
             }
         }
     }
 
     /// Keeps a session open. Returns when a new token has given the agent another identity.
-    pub(crate) async fn serve(&mut self, mut credential: Credential, duties: &dyn Duties) {
+    pub(crate) async fn serve(&mut self, mut credential: Credential, handler: &dyn SessionHandler) {
         let mut failures = 0;
         let mut renews_early = credential.fallback.is_none();
         loop {
             self.metrics.use_certificate(&credential.certificate);
             let started = Instant::now();
-            let error = match self.connect(&credential, duties, renews_early).await {
+            let error = match self.connect(&credential, handler, renews_early).await {
                 Ok(renewed) => {
                     tracing::info!("renewed the certificate");
                     renews_early = false;
@@ -149,12 +149,12 @@ impl Link<'_> {
                 }
                 Err(error) => error,
             };
-            failures = if started.elapsed() > STABLE {
+            failures = if started.elapsed() > STABLE_SESSION_AGE {
                 1
             } else {
                 failures + 1
             };
-            let error = match self.fall_back(&credential, error).await {
+            let error = match self.renew_by_fallback(&credential, error).await {
                 Ok(renewed) => {
                     tracing::warn!(
                         "the broker's store has gone back; renewed the certificate by the fallback CA"
@@ -174,9 +174,9 @@ impl Link<'_> {
                     }
                 },
             };
-            self.pause(&error, failures).await;
+            self.back_off(&error, failures).await;
             // Without its Lease this replica may have a successor, whose session it must not fence in turn.
-            while error.is(Refusal::Superseded) && !self.keeper.is_leading() {
+            while error.is(Refusal::Superseded) && !self.identity_store.is_leading() {
                 tokio::time::sleep(RECONNECT.first).await;
             }
         }
@@ -186,7 +186,7 @@ impl Link<'_> {
     async fn connect(
         &self,
         credential: &Credential,
-        duties: &dyn Duties,
+        handler: &dyn SessionHandler,
         renews_early: bool,
     ) -> Result<Credential, LinkError> {
         let trust = Trust::newest(&credential.ca_bundle).map_err(unusable)?;
@@ -200,7 +200,7 @@ impl Link<'_> {
         let (renewal, due) = watch::channel(None);
         let Err(error) = tokio::select! {
             renewed = self.renew_when_due(credential, &channel, due, renews_early) => return Ok(renewed),
-            ended = self.hold_session(Line { channel: channel.clone(), dialer, address }, duties, &renewal) => ended,
+            ended = self.run_session(Connection { channel: channel.clone(), dialer, address }, handler, &renewal) => ended,
         };
         if error.is(Refusal::CertificateExpired) {
             self.renew(credential, channel).await
@@ -254,7 +254,7 @@ impl Link<'_> {
     }
 
     /// Says why once, and then retries quietly.
-    async fn pause(&self, error: &LinkError, failures: u32) {
+    async fn back_off(&self, error: &LinkError, failures: u32) {
         self.metrics.reconnecting(error.reason());
         if self.monitor.block("broker", error.to_string()) {
             tracing::warn!("{error}");
@@ -268,7 +268,7 @@ impl Link<'_> {
     }
 }
 
-async fn in_time<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, LinkError> {
+async fn with_timeout<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, LinkError> {
     Ok(tokio::time::timeout(HEARTBEAT_TIMEOUT, step)
         .await
         .map_err(|_| LinkError::Silence)??)

@@ -21,12 +21,12 @@ use towline_proto::v1::{
     agent_service_client::AgentServiceClient,
 };
 
-use super::{Duties, Line, Link, LinkError, in_time};
+use super::{BrokerClient, Connection, LinkError, SessionHandler, with_timeout};
 use crate::reports::{Reports, receiving};
 
-const HELD_A_MESSAGE: usize = 200;
+const HELD_PER_MESSAGE: usize = 200;
 /// A tombstone for the largest Work names 10,000 places and as many objects.
-const MAX_MESSAGE: usize = 32 << 20;
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 type Client = AgentServiceClient<Channel>;
 /// When the broker wants the certificate renewed.
@@ -35,26 +35,27 @@ type Renewal = watch::Sender<Option<Instant>>;
 /// What the two streams of a session share.
 struct Session<'a> {
     number: u64,
-    duties: &'a dyn Duties,
+    handler: &'a dyn SessionHandler,
     /// Reports that must be answered before their directives are acted on.
     acknowledgements: Mutex<Vec<WorkReport>>,
     acknowledged: Notify,
-    heard: Mutex<Instant>,
+    last_heard: Mutex<Instant>,
     /// Whether the first whole batch of directives has come.
     synced: watch::Sender<bool>,
 }
 
-impl Link<'_> {
-    pub(super) async fn hold_session(
+impl BrokerClient<'_> {
+    pub(super) async fn run_session(
         &self,
-        line: Line,
-        duties: &dyn Duties,
+        connection: Connection,
+        handler: &dyn SessionHandler,
         renewal: &Renewal,
     ) -> Result<Infallible, LinkError> {
-        let mut client = Client::new(line.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
+        let mut client =
+            Client::new(connection.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         // The stream stays open after the hello: its end is the end of the session.
-        let hello = tokio_stream::iter(self.hello(duties)).chain(tokio_stream::pending());
-        let (inbound, welcome) = in_time(async {
+        let hello = tokio_stream::iter(self.hello(handler)).chain(tokio_stream::pending());
+        let (inbound, welcome) = with_timeout(async {
             let mut inbound = client.sync_work(hello).await?.into_inner();
             let welcome = inbound.message().await?.and_then(|message| message.welcome);
             Ok((inbound, welcome))
@@ -63,25 +64,25 @@ impl Link<'_> {
         let number = welcome.ok_or(LinkError::Ended)?.session;
         self.metrics.sessions.inc();
         self.monitor.unblock("broker");
-        tracing::info!(broker = %line.address, "connected");
+        tracing::info!(broker = %connection.address, "connected");
 
         let session = Session {
             number,
-            duties,
+            handler,
             acknowledgements: Mutex::default(),
             acknowledged: Notify::new(),
-            heard: Mutex::new(Instant::now()),
+            last_heard: Mutex::new(Instant::now()),
             synced: watch::Sender::new(false),
         };
         tokio::select! {
-            never = duties.sync_services(line.channel.clone(), number) => match never {},
-            ended = session.receive(inbound, &line, &self.reports) => ended,
+            never = handler.sync_services(connection.channel.clone(), number) => match never {},
+            ended = session.receive(inbound, &connection, &self.reports) => ended,
             ended = self.report(&session, client, renewal) => ended,
-            () = session.silence() => Err(LinkError::Silence),
+            () = session.wait_for_silence() => Err(LinkError::Silence),
         }
     }
 
-    fn hello(&self, duties: &dyn Duties) -> Vec<SyncWorkRequest> {
+    fn hello(&self, handler: &dyn SessionHandler) -> Vec<SyncWorkRequest> {
         let capabilities = [
             (Controller::Execution, Capability::Work),
             (Controller::Execution, Capability::SafeChange),
@@ -104,8 +105,8 @@ impl Link<'_> {
             hello: Some(hello),
             ..Default::default()
         }];
-        let held = duties.held();
-        messages.extend(held.chunks(HELD_A_MESSAGE).map(|held| SyncWorkRequest {
+        let held = handler.held();
+        messages.extend(held.chunks(HELD_PER_MESSAGE).map(|held| SyncWorkRequest {
             held: held.to_vec(),
             ..Default::default()
         }));
@@ -157,13 +158,13 @@ impl Link<'_> {
             // If this fails, the answer says why.
             drop(sender.send(message).await);
             let answer = answers.message().await?.ok_or(LinkError::Ended)?;
-            *session.heard.lock() = Instant::now();
+            *session.last_heard.lock() = Instant::now();
             renewal.send_replace(
                 answer
                     .renew_after
                     .and_then(|after| Instant::now().checked_add(Duration::try_from(after).ok()?)),
             );
-            session.duties.removals_recorded(&removed);
+            session.handler.removals_recorded(&removed);
             if acknowledges {
                 session.acknowledged.notify_one();
             }
@@ -175,17 +176,17 @@ impl Session<'_> {
     async fn receive(
         &self,
         mut inbound: Streaming<SyncWorkResponse>,
-        line: &Line,
+        connection: &Connection,
         reports: &Reports,
     ) -> Result<Infallible, LinkError> {
         let (mut batch, mut answers) = (Vec::new(), JoinSet::new());
         loop {
             let message = inbound.message().await?.ok_or(LinkError::Ended)?;
-            *self.heard.lock() = Instant::now();
+            *self.last_heard.lock() = Instant::now();
             for answer in message
                 .summonses
                 .into_iter()
-                .filter_map(|summons| self.duties.answer(summons, line))
+                .filter_map(|summons| self.handler.answer_summons(summons, connection))
             {
                 while answers.try_join_next().is_some() {}
                 answers.spawn(answer);
@@ -195,14 +196,14 @@ impl Session<'_> {
             if message.directives_complete {
                 self.acknowledge(&batch, reports).await;
                 let is_first = !*self.synced.borrow();
-                self.duties.announce(std::mem::take(&mut batch), is_first);
+                self.handler.announce(std::mem::take(&mut batch), is_first);
                 self.synced
                     .send_if_modified(|synced| !std::mem::replace(synced, true));
             }
             message
                 .chunks
                 .into_iter()
-                .for_each(|chunk| self.duties.receive(chunk));
+                .for_each(|chunk| self.handler.receive(chunk));
         }
     }
 
@@ -220,9 +221,9 @@ impl Session<'_> {
         }
     }
 
-    async fn silence(&self) {
+    async fn wait_for_silence(&self) {
         loop {
-            let deadline = *self.heard.lock() + HEARTBEAT_TIMEOUT;
+            let deadline = *self.last_heard.lock() + HEARTBEAT_TIMEOUT;
             if deadline <= Instant::now() {
                 return;
             }

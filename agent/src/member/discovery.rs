@@ -26,7 +26,7 @@ pub(crate) struct Resource {
     pub(crate) has_status: bool,
 }
 
-fn root(api_version: &str) -> String {
+fn api_root(api_version: &str) -> String {
     format!(
         "/{}/{api_version}",
         if api_version.contains('/') {
@@ -41,11 +41,11 @@ impl Resource {
     /// An empty namespace is all of them.
     pub(crate) fn collection(&self, namespace: &str) -> String {
         match self.scope(namespace) {
-            "" => format!("{}/{}", root(&self.api_version), escape(&self.plural)),
+            "" => format!("{}/{}", api_root(&self.api_version), escape(&self.plural)),
             namespace => {
                 format!(
                     "{}/namespaces/{}/{}",
-                    root(&self.api_version),
+                    api_root(&self.api_version),
                     escape(namespace),
                     escape(&self.plural)
                 )
@@ -123,7 +123,7 @@ impl Discovery {
         api_version: &str,
         kind: &str,
         since: Instant,
-        asker: &Arc<Notify>,
+        waker: &Arc<Notify>,
     ) -> Lookup {
         let find = |page: &Page, _| {
             page.resources
@@ -131,7 +131,7 @@ impl Discovery {
                 .find(|resource| resource.kind == kind)
                 .cloned()
         };
-        self.consult(root(api_version), since, asker, find)
+        self.find_cached(api_root(api_version), since, waker, find)
             .map_or_else(|miss| miss, Lookup::Served)
     }
 
@@ -141,22 +141,22 @@ impl Discovery {
         api_version: &str,
         kind: &str,
         since: Instant,
-        asker: &Arc<Notify>,
+        waker: &Arc<Notify>,
     ) -> Lookup {
         let (group, named) = (
             split_api_version(api_version).0,
-            self.lookup(api_version, kind, since, asker),
+            self.lookup(api_version, kind, since, waker),
         );
         if group.is_empty() || !matches!(named, Lookup::NotServed(_)) {
             return named;
         }
-        match self.consult(format!("/apis/{group}"), since, asker, |page, asked| {
+        match self.find_cached(format!("/apis/{group}"), since, waker, |page, asked| {
             (asked >= since).then(|| page.versions.clone())
         }) {
             Ok(versions) => {
                 let mut others = versions
                     .iter()
-                    .map(|version| self.lookup(version, kind, since, asker));
+                    .map(|version| self.lookup(version, kind, since, waker));
                 others
                     .find(|lookup| !matches!(lookup, Lookup::NotServed(_)))
                     .unwrap_or(named)
@@ -168,7 +168,7 @@ impl Discovery {
     /// A request has shown that what is remembered of this version is out of date.
     pub(crate) fn forget(&self, api_version: &str) {
         let group = format!("/apis/{}", split_api_version(api_version).0);
-        for path in [root(api_version), group] {
+        for path in [api_root(api_version), group] {
             self.pages
                 .lock()
                 .entry(path)
@@ -176,11 +176,11 @@ impl Discovery {
         }
     }
 
-    fn consult<T>(
+    fn find_cached<T>(
         &self,
         path: String,
         since: Instant,
-        asker: &Arc<Notify>,
+        waker: &Arc<Notify>,
         find: impl Fn(&Page, Instant) -> Option<T>,
     ) -> Result<T, Lookup> {
         let (mut pages, now) = (self.pages.lock(), Instant::now());
@@ -206,14 +206,14 @@ impl Discovery {
                 } else {
                     0
                 };
-                self.ask(path);
+                self.start_request(path);
             }
             if !entry
                 .waiting
                 .last()
-                .is_some_and(|last| Arc::ptr_eq(last, asker))
+                .is_some_and(|last| Arc::ptr_eq(last, waker))
             {
-                entry.waiting.push(asker.clone());
+                entry.waiting.push(waker.clone());
             }
         }
         Err(match answer {
@@ -223,7 +223,7 @@ impl Discovery {
         })
     }
 
-    fn ask(&self, path: String) {
+    fn start_request(&self, path: String) {
         let (member, pages, asked) = (self.member.clone(), self.pages.clone(), Instant::now());
         let mut requests = self.requests.lock();
         while requests.try_join_next().is_some() {}
@@ -238,7 +238,7 @@ impl Discovery {
             entry.ask_again = Some(Instant::now() + RETRY.half_jitter(entry.misses + 1));
             std::mem::take(&mut entry.waiting)
                 .iter()
-                .for_each(|asker| asker.notify_one());
+                .for_each(|waker| waker.notify_one());
         });
     }
 }
@@ -273,7 +273,7 @@ fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
         .iter()
         .filter(|resource| !resource.name.contains('/'))
         .collect();
-    resources.sort_by_key(|resource| Reverse(fitness(resource)));
+    resources.sort_by_key(|resource| Reverse(supported_verbs(resource)));
     let resources = resources.into_iter().map(|resource| {
         Arc::new(Resource {
             api_version: list.group_version.clone(),
@@ -290,7 +290,7 @@ fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
 }
 
 /// Which of the verbs that the agent uses it has, the most needed first.
-fn fitness(resource: &APIResource) -> [bool; 6] {
+fn supported_verbs(resource: &APIResource) -> [bool; 6] {
     ["patch", "get", "create", "delete", "list", "watch"]
         .map(|needed| resource.verbs.iter().any(|verb| verb == needed))
 }

@@ -91,7 +91,7 @@ impl ApiError {
     }
 
     /// Notes the response's Retry-After, which a proxy sends without a Status that repeats it.
-    pub(super) fn asking_for(mut self, pause: Option<Duration>) -> Self {
+    pub(super) fn with_retry_after(mut self, pause: Option<Duration>) -> Self {
         if let Some(pause) = pause {
             self.details.retry_after_seconds = Some(pause.as_secs().try_into().unwrap_or(i32::MAX));
         }

@@ -2,7 +2,7 @@
 
 mod discovery;
 mod error;
-mod feed;
+mod list_watch;
 pub(crate) mod secrets;
 
 use std::{path::Path, sync::Arc, time::Duration};
@@ -10,7 +10,9 @@ use std::{path::Path, sync::Arc, time::Duration};
 use bytes::Bytes;
 pub(crate) use discovery::{Discovery, Lookup, Resource};
 pub(crate) use error::ApiError;
-pub(crate) use feed::{Feed, Listener};
+pub(crate) use list_watch::{ListWatch, Listener};
+// SHIM
+pub(crate) use ListWatch as Feed;
 use http::{Method, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -32,7 +34,7 @@ use towline_common::{
 use crate::options::Pace;
 
 /// Longer than the 30 s that one admission webhook may take, so that its own error is what gets reported.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(40);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Clone)]
 pub(crate) struct Member {
@@ -42,9 +44,9 @@ pub(crate) struct Member {
 
 struct Shared {
     client: kube::Client,
-    budget: Mutex<TokenBucket>,
+    rate_limit: Mutex<TokenBucket>,
     /// No write starts once the Lease has lapsed.
-    term: Leadership,
+    leadership: Leadership,
     writes: Counter,
     /// Rings when the member's etcd may have gone back in time.
     rewinds: tokio::sync::watch::Sender<()>,
@@ -209,11 +211,11 @@ impl Member {
             client: kubernetes::client(kubeconfig)
                 .await
                 .map_err(|error| error.to_string())?,
-            budget: Mutex::new(TokenBucket::new(
+            rate_limit: Mutex::new(TokenBucket::new(
                 pace.kube_api_qps.into(),
                 pace.kube_api_burst.into(),
             )),
-            term: Leadership::default(),
+            leadership: Leadership::default(),
             rewinds: tokio::sync::watch::Sender::new(()),
             writes: monitor.metric(
                 "member_writes",
@@ -247,21 +249,21 @@ impl Member {
             install::NAME,
             duration,
         )
-        .with_term(self.shared.term.clone())
+        .with_term(self.shared.leadership.clone())
     }
 
     /// Has every watch start again from a list, as what it has seen may be of a history that is lost.
-    fn distrust_watches(&self) {
+    fn relist_all(&self) {
         self.shared.rewinds.send_replace(());
     }
 
     pub(crate) fn may_write(&self) -> bool {
-        self.shared.term.holds()
+        self.shared.leadership.holds()
     }
 
     pub(crate) async fn send(&self, call: Call) -> Result<Bytes, ApiError> {
-        let deadline = call.urgent.unwrap_or(DEADLINE);
-        within(deadline, read_body(self.open(call).await?)).await
+        let deadline = call.urgent.unwrap_or(REQUEST_TIMEOUT);
+        with_timeout(deadline, read_body(self.open(call).await?)).await
     }
 
     pub(crate) async fn fetch<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
@@ -272,7 +274,7 @@ impl Member {
     async fn open(&self, call: Call) -> Result<Body, ApiError> {
         let mut request = http::Request::builder();
         if call.urgent.is_none() {
-            let delay = self.shared.budget.lock().take(1.0);
+            let delay = self.shared.rate_limit.lock().take(1.0);
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
@@ -284,10 +286,10 @@ impl Member {
                 }
                 self.shared.writes.inc();
                 // It may have to wait for a credential, or be sent again.
-                request = request.extension(self.shared.term.clone());
+                request = request.extension(self.shared.leadership.clone());
             }
         }
-        let deadline = call.urgent.unwrap_or(DEADLINE);
+        let deadline = call.urgent.unwrap_or(REQUEST_TIMEOUT);
         request = request
             .extension(Deadline(Instant::now() + deadline))
             .method(call.method)
@@ -305,7 +307,7 @@ impl Member {
         let request = request
             .body(Body::from(call.body))
             .map_err(|error| ApiError::unreachable(error.to_string()))?;
-        within(deadline, async {
+        with_timeout(deadline, async {
             let response = self
                 .shared
                 .client
@@ -319,14 +321,14 @@ impl Member {
             let pause = kubernetes::retry_after(status, response.headers());
             Err(
                 ApiError::from_response(status.as_u16(), &read_body(response.into_body()).await?)
-                    .asking_for(pause),
+                    .with_retry_after(pause),
             )
         })
         .await
     }
 }
 
-async fn within<T>(
+async fn with_timeout<T>(
     deadline: Duration,
     step: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use towline_common::{kubernetes::install::STATE_LABEL, model::names::Name};
 
-use super::{ApiError, Call, DEADLINE, Member, escape, version_number};
+use super::{ApiError, Call, Member, REQUEST_TIMEOUT, escape, version_number};
 
 pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 
@@ -27,12 +27,12 @@ pub(crate) struct Secrets {
 }
 
 #[derive(Deserialize)]
-struct Listing {
-    items: Option<Vec<Listed>>,
+struct MetadataList {
+    items: Option<Vec<MetadataOnly>>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct MetadataOnly {
     metadata: ObjectMeta,
 }
 
@@ -52,7 +52,7 @@ fn data_of(secret: Secret) -> Data {
         .collect()
 }
 
-fn unquoted(error: ApiError) -> ApiError {
+fn redacted(error: ApiError) -> ApiError {
     ApiError {
         message: error.without_values(),
         ..error
@@ -97,7 +97,7 @@ impl Secrets {
                 ..Namespace::default()
             },
         );
-        match self.member.send(call.urgent(DEADLINE)).await {
+        match self.member.send(call.urgent(REQUEST_TIMEOUT)).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -112,7 +112,7 @@ impl Secrets {
             Err(error) if error.is_absence_of(name) => Ok(None),
             Err(error) => Err(error),
             Ok(secret) => {
-                self.note(&secret.metadata);
+                self.remember(&secret.metadata);
                 Ok(Some(data_of(secret)))
             }
         }
@@ -129,7 +129,7 @@ impl Secrets {
             let page: List<Secret> = self.member.fetch(Call::get(path)).await?;
             page.items
                 .iter()
-                .for_each(|secret| self.note(&secret.metadata));
+                .for_each(|secret| self.remember(&secret.metadata));
             all.extend(page.items.into_iter().map(|secret| {
                 (
                     secret.metadata.name.clone().unwrap_or_default(),
@@ -159,12 +159,12 @@ impl Secrets {
             ..Secret::default()
         };
         let call = Call::apply(&format!("{}/{name}", self.collection()), &secret);
-        let written: Listed = self.member.fetch(call).await.map_err(unquoted)?;
-        self.note(&written.metadata);
+        let written: MetadataOnly = self.member.fetch(call).await.map_err(redacted)?;
+        self.remember(&written.metadata);
         Ok(())
     }
 
-    fn note(&self, metadata: &ObjectMeta) {
+    fn remember(&self, metadata: &ObjectMeta) {
         self.known.lock().insert(
             metadata.name.clone().unwrap_or_default(),
             version_of(metadata),
@@ -184,8 +184,8 @@ impl Secrets {
                 self.collection()
             ))
             .accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
-            let listing: Listing = self.member.fetch(call.urgent(DEADLINE)).await?;
-            for Listed { metadata } in listing.items.into_iter().flatten() {
+            let listing: MetadataList = self.member.fetch(call.urgent(REQUEST_TIMEOUT)).await?;
+            for MetadataOnly { metadata } in listing.items.into_iter().flatten() {
                 let name = metadata.name.as_deref().unwrap_or_default();
                 if lost
                     .get(name)
@@ -198,7 +198,7 @@ impl Secrets {
         let mut known = self.known.lock();
         lost.retain(|name, _| known.remove(name).is_some());
         if !lost.is_empty() {
-            self.member.distrust_watches();
+            self.member.relist_all();
         }
         Ok(lost.into_keys().collect())
     }
@@ -218,7 +218,7 @@ impl Secrets {
             ))
             .await
         {
-            Err(error) if !error.is_absence_of(name) => Err(unquoted(error)),
+            Err(error) if !error.is_absence_of(name) => Err(redacted(error)),
             _ => Ok(()),
         }
     }

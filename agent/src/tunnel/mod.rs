@@ -43,7 +43,7 @@ impl Tunnel {
     }
 
     /// Returns at once. `dialer` holds the agent's certificate.
-    pub(crate) fn answer(&self, dialer: &Arc<Dialer>, broker: &Address, ticket: u64) {
+    pub(crate) fn open(&self, dialer: &Arc<Dialer>, broker: &Address, ticket: u64) {
         let serving = serve(self.relay.clone(), dialer.clone(), broker.clone(), ticket);
         let mut connections = self.connections.lock();
         while connections.try_join_next().is_some() {}
@@ -82,7 +82,7 @@ async fn serve(
     );
     let answer = move |request| {
         let relay = relay.clone();
-        async move { relay.pass(request).await }
+        async move { relay.forward(request).await }
     };
     match tunnel::serve(pipe, answer).await {
         Ok(()) => tracing::info!("closed the tunnel"),

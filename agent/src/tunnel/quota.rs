@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use towline_common::runtime::net::tunnel::{Failure, Subject};
 
-const A_USER: usize = 1024;
-const A_WORKSPACE: usize = 4096;
+const MAX_PER_USER: usize = 1024;
+const MAX_PER_WORKSPACE: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Quota {
@@ -37,7 +37,7 @@ impl Quota {
         );
         for (holder, (kind, limit)) in holders
             .iter()
-            .zip([("user", A_USER), ("workspace", A_WORKSPACE)])
+            .zip([("user", MAX_PER_USER), ("workspace", MAX_PER_WORKSPACE)])
         {
             if open.get(holder).is_some_and(|count| *count >= limit) {
                 let message = format!(

@@ -60,7 +60,10 @@ impl Relay {
         }
     }
 
-    pub(super) async fn pass(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+    pub(super) async fn forward(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Failure> {
         let (mut head, body) = request.into_parts();
         let (subject, is_upgrade) = impersonate(&mut head)?;
         let permit = self.quota.take(&subject)?;

@@ -15,17 +15,17 @@ use tonic::body::Body;
 
 use super::{
     Leadership,
-    credentials::{CredentialError, off_runtime},
+    credentials::{CredentialError, run_blocking},
     dial::{Route, was_reused},
     kubeconfig::{self, Kubeconfig, KubeconfigError, Profile, User},
     proxy::{self, BadProxy},
-    retry::{Next, Patience, is_idempotent, retry_after},
+    retry::{Next, RetryBudget, is_idempotent, retry_after},
     server::{BadServer, Server},
     session::{Session, Sessions},
 };
 
 /// A balancer cuts all idle connections alike, and each resend uses one of them up.
-const MOST_STALE_CONNECTIONS: u32 = 64;
+const MAX_STALE_CONNECTIONS: u32 = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -38,15 +38,15 @@ pub enum OpenError {
     )]
     NotSelfContained,
     #[error("cannot use the kubeconfig {}: {problem}", .path.display())]
-    Named { path: PathBuf, problem: Problem },
+    Named { path: PathBuf, problem: ConfigError },
     #[error("cannot use the kubeconfig: {0}")]
-    Unnamed(Problem),
+    Unnamed(ConfigError),
     #[error("cannot use the pod's service account: {0}")]
-    InCluster(Problem),
+    InCluster(ConfigError),
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum ConfigError {
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
     #[error(transparent)]
@@ -69,7 +69,7 @@ pub enum SendError {
     #[error("the request's URL is too long")]
     TooLong,
     #[error("the Lease lapsed before the request could be sent")]
-    TermOver,
+    LeaseLapsed,
 }
 
 /// A request with a [`Leadership`] among its extensions is sent only while that holds. Redirects are not followed.
@@ -85,37 +85,37 @@ impl Connection {
     /// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.
     pub async fn open(kubeconfig: Option<&Path>, idle_limit: usize) -> Result<Self, OpenError> {
         let path = kubeconfig.map(Path::to_owned);
-        let blame = |problem| match kubeconfig {
+        let with_context = |problem| match kubeconfig {
             Some(path) => OpenError::Named {
                 path: path.into(),
                 problem,
             },
             None => OpenError::Unnamed(problem),
         };
-        let found = off_runtime(move || kubeconfig::find(path.as_deref())).await;
+        let found = run_blocking(move || kubeconfig::find(path.as_deref())).await;
         let profile = found
-            .map_err(|problem| blame(problem.into()))?
+            .map_err(|problem| with_context(problem.into()))?
             .ok_or(OpenError::NothingFound)?;
         if profile.is_in_cluster {
             return Self::of(profile, idle_limit)
                 .await
                 .map_err(OpenError::InCluster);
         }
-        Self::of(profile, idle_limit).await.map_err(blame)
+        Self::of(profile, idle_limit).await.map_err(with_context)
     }
 
     pub(super) async fn open_untrusted(text: &str) -> Result<Self, OpenError> {
-        let blame = |problem: KubeconfigError| OpenError::Unnamed(problem.into());
-        let kubeconfig = Kubeconfig::parse(text).map_err(blame)?;
+        let with_context = |problem: KubeconfigError| OpenError::Unnamed(problem.into());
+        let kubeconfig = Kubeconfig::parse(text).map_err(with_context)?;
         if !kubeconfig.is_self_contained() {
             return Err(OpenError::NotSelfContained);
         }
-        Self::of(kubeconfig.current().map_err(blame)?, usize::MAX)
+        Self::of(kubeconfig.current().map_err(with_context)?, usize::MAX)
             .await
             .map_err(OpenError::Unnamed)
     }
 
-    async fn of(mut profile: Profile, idle_limit: usize) -> Result<Self, Problem> {
+    async fn of(mut profile: Profile, idle_limit: usize) -> Result<Self, ConfigError> {
         let server = Server::of(&profile)?;
         let proxy = match &*profile.cluster.proxy_url {
             // A pod's proxy variables are for reaching the broker.
@@ -128,7 +128,7 @@ impl Connection {
             name => Some(
                 name.to_owned()
                     .try_into()
-                    .map_err(|_| Problem::ServerName)?,
+                    .map_err(|_| ConfigError::ServerName)?,
             ),
         };
         // As with kubectl, no credential is sent in the clear.
@@ -171,13 +171,13 @@ impl Connection {
         head: Parts,
         body: Bytes,
     ) -> Result<Response<Incoming>, SendError> {
-        let mut patience = Patience::new(head.extensions.get().copied(), Instant::now());
+        let mut budget = RetryBudget::new(head.extensions.get().copied(), Instant::now());
         loop {
             let response = self.send_authenticated(&head, &body).await?;
             let Some(pause) = retry_after(response.status(), response.headers()) else {
                 return Ok(response);
             };
-            match patience.next(pause, Instant::now()) {
+            match budget.next(pause, Instant::now()) {
                 Next::RetryAt(time) => {
                     drop(response);
                     sleep_until(time).await;
@@ -212,17 +212,17 @@ impl Connection {
         body: &Bytes,
     ) -> Result<Response<Incoming>, SendError> {
         let session = self.0.sessions.current().await?;
-        let response = self.send_past_cuts(&session, head, body).await?;
+        let response = self.send_with_reconnects(&session, head, body).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
         match self.0.sessions.replace(&session).await? {
-            Some(renewed) => self.send_past_cuts(&renewed, head, body).await,
+            Some(renewed) => self.send_with_reconnects(&renewed, head, body).await,
             None => Ok(response),
         }
     }
 
-    async fn send_past_cuts(
+    async fn send_with_reconnects(
         &self,
         session: &Session,
         head: &Parts,
@@ -240,7 +240,7 @@ impl Connection {
                 }
                 outcome => return outcome,
             };
-            if was_reused(&error) && stale < MOST_STALE_CONNECTIONS {
+            if was_reused(&error) && stale < MAX_STALE_CONNECTIONS {
                 stale += 1;
             } else if !std::mem::take(&mut may_redial) {
                 return Err(error.into());
@@ -259,7 +259,7 @@ impl Connection {
             .get::<Leadership>()
             .is_some_and(|term| !term.holds())
         {
-            return Err(SendError::TermOver);
+            return Err(SendError::LeaseLapsed);
         }
         head.uri = self.0.server.locate(&head.uri).ok_or(SendError::TooLong)?;
         session.credential.add_to(&mut head.headers);

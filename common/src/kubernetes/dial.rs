@@ -35,7 +35,7 @@ use super::proxy::bare_host;
 use crate::{model::text::causes, runtime::net::HANDSHAKE_TIMEOUT};
 
 /// For TCP, the proxy and TLS together.
-const DIAL_DEADLINE: Duration = Duration::from_secs(30);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How a server is reached, whatever the credential.
 #[derive(Clone, Default)]
@@ -116,8 +116,8 @@ impl Service<Uri> for Dialer {
     fn call(&mut self, target: Uri) -> Self::Future {
         let dialer = self.clone();
         Box::pin(async move {
-            let late = |_| format!("no handshake within {} s", DIAL_DEADLINE.as_secs());
-            tokio::time::timeout(DIAL_DEADLINE, dialer.dial(target))
+            let late = |_| format!("no handshake within {} s", DIAL_TIMEOUT.as_secs());
+            tokio::time::timeout(DIAL_TIMEOUT, dialer.dial(target))
                 .await
                 .map_err(late)?
                 .map(TokioIo::new)
@@ -131,10 +131,12 @@ impl Dialer {
             None => open_tcp(target.clone()).await?,
             Some(proxy) => {
                 // The matcher has taken the password out of this address.
-                let blame = |error: BoxError| {
+                let with_context = |error: BoxError| {
                     format!("through the proxy {}: {}", proxy.uri(), causes(&*error))
                 };
-                self.through(proxy, target.clone()).await.map_err(blame)?
+                self.through(proxy, target.clone())
+                    .await
+                    .map_err(with_context)?
             }
         };
         self.secure(socket, &target, self.route.server_name.clone())

@@ -36,12 +36,12 @@ pub struct Election {
     candidate: String,
     duration: Duration,
     term: Leadership,
-    note: Option<Note>,
+    annotation: Option<Note>,
     /// The Lease as last seen, and when it was first seen so.
     seen: Option<(Lease, Instant)>,
 }
 
-enum Round {
+enum Attempt {
     Won,
     HeldBy(String, Instant),
     /// Another replica wrote first.
@@ -65,7 +65,7 @@ impl Election {
             candidate,
             duration,
             term: Leadership::default(),
-            note: None,
+            annotation: None,
             seen: None,
         }
     }
@@ -82,7 +82,7 @@ impl Election {
         value: impl Fn() -> String + Send + Sync + 'static,
     ) -> Self {
         Self {
-            note: Some((key, Box::new(value))),
+            annotation: Some((key, Box::new(value))),
             ..self
         }
     }
@@ -90,20 +90,20 @@ impl Election {
     /// Returns once this replica leads. A standby counts as ready, or no rolling update could finish.
     pub async fn win(&mut self) {
         let changed = Notify::new();
-        let watch = ring_on_change(self.leases.clone(), self.name.clone(), &changed);
+        let watch = notify_on_change(self.leases.clone(), self.name.clone(), &changed);
         let campaign = async {
             let mut known_leader = String::new();
             loop {
                 let mut retry = Instant::now() + self.duration / 3;
-                match self.round().await {
-                    Some(Round::Won) => return,
-                    Some(Round::HeldBy(leader, until)) => {
+                match self.attempt().await {
+                    Some(Attempt::Won) => return,
+                    Some(Attempt::HeldBy(leader, until)) => {
                         retry = retry.min(until);
                         if std::mem::replace(&mut known_leader, leader) != known_leader {
                             tracing::info!(leader = known_leader, "standing by");
                         }
                     }
-                    Some(Round::Lost) | None => {
+                    Some(Attempt::Lost) | None => {
                         retry = retry.min(Instant::now() + Duration::from_secs(1))
                     }
                 }
@@ -118,12 +118,12 @@ impl Election {
         let mut pause = self.duration / 3;
         loop {
             tokio::time::sleep(pause).await;
-            pause = match self.round().await {
-                Some(Round::Won) => self.duration / 3,
-                Some(Round::HeldBy(leader, _)) => {
+            pause = match self.attempt().await {
+                Some(Attempt::Won) => self.duration / 3,
+                Some(Attempt::HeldBy(leader, _)) => {
                     return tracing::warn!(leader, "another replica has taken the Lease");
                 }
-                Some(Round::Lost) | None => (self.duration / 10).min(Duration::from_secs(1)),
+                Some(Attempt::Lost) | None => (self.duration / 10).min(Duration::from_secs(1)),
             };
         }
     }
@@ -145,7 +145,7 @@ impl Election {
                     .metadata
                     .annotations
                     .iter_mut()
-                    .zip(&self.note)
+                    .zip(&self.annotation)
                     .for_each(|(annotations, (key, _))| drop(annotations.remove(*key)));
                 self.leases
                     .replace(&self.name, &PostParams::default(), &lease)
@@ -157,17 +157,17 @@ impl Election {
     }
 
     /// None if the API server could not be asked.
-    async fn round(&mut self) -> Option<Round> {
+    async fn attempt(&mut self) -> Option<Attempt> {
         let problem = match tokio::time::timeout(
             (self.duration / 3).max(Duration::from_secs(2)),
-            self.try_round(),
+            self.try_acquire_or_renew(),
         )
         .await
         {
-            Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Some(Round::Lost),
-            Ok(Ok(round)) => {
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Some(Attempt::Lost),
+            Ok(Ok(attempt)) => {
                 self.monitor.unblock("lease");
-                return Some(round);
+                return Some(attempt);
             }
             Ok(Err(kube::Error::Api(status))) => status.message,
             Ok(Err(error)) => causes(&error),
@@ -179,7 +179,7 @@ impl Election {
         None
     }
 
-    async fn try_round(&mut self) -> Result<Round, kube::Error> {
+    async fn try_acquire_or_renew(&mut self) -> Result<Attempt, kube::Error> {
         let found = self.leases.get_opt(&self.name).await?;
         if let Some(lease) = found
             .as_ref()
@@ -202,7 +202,7 @@ impl Election {
             let until =
                 *since + Duration::from_secs(old.lease_duration_seconds.unwrap_or(0).max(0) as u64);
             if until > Instant::now() {
-                return Ok(Round::HeldBy(holder, until));
+                return Ok(Attempt::HeldBy(holder, until));
             }
         }
         let (exists, now, sent) = (
@@ -217,7 +217,7 @@ impl Election {
             },
             |lease| lease.metadata,
         );
-        if let Some((key, value)) = &self.note {
+        if let Some((key, value)) = &self.annotation {
             metadata
                 .annotations
                 .get_or_insert_default()
@@ -253,12 +253,12 @@ impl Election {
         self.seen = Some((written?, Instant::now()));
         // The margin lets a write that starts at the last moment land before a successor begins.
         *self.term.0.lock() = Some(sent + self.duration * 4 / 5);
-        Ok(Round::Won)
+        Ok(Attempt::Won)
     }
 }
 
 /// Only a shortcut: if the watch fails, the standby's own rounds still find the Lease free.
-async fn ring_on_change(leases: Api<Lease>, name: String, changed: &Notify) -> Infallible {
+async fn notify_on_change(leases: Api<Lease>, name: String, changed: &Notify) -> Infallible {
     loop {
         if let Ok(events) = leases
             .watch(

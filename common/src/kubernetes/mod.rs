@@ -30,7 +30,7 @@ use tokio::time::{Instant, sleep_until};
 use tower::BoxError;
 
 /// A reader reopens a watch as soon as it ends, and a proxy may cut every one.
-const SHORTEST_CUT_WATCH: Duration = Duration::from_secs(1);
+const MIN_CUT_WATCH_DURATION: Duration = Duration::from_secs(1);
 
 /// Without a path: $KUBECONFIG, ~/.kube/config, or the pod's service account.
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, OpenError> {
@@ -41,15 +41,17 @@ pub async fn client(kubeconfig: Option<&Path>) -> Result<Client, OpenError> {
         port = url.port_u16(),
         "using the API server"
     );
-    Ok(typed(connection))
+    Ok(typed_client(connection))
 }
 
 /// For a kubeconfig that somebody else wrote, which may not run a program here, or name a file.
 pub async fn client_of_untrusted(kubeconfig: &str) -> Result<Client, OpenError> {
-    Connection::open_untrusted(kubeconfig).await.map(typed)
+    Connection::open_untrusted(kubeconfig)
+        .await
+        .map(typed_client)
 }
 
-fn typed(connection: Connection) -> Client {
+fn typed_client(connection: Connection) -> Client {
     let service = tower::service_fn(move |request| exchange(connection.clone(), request));
     Client::new(service, "default")
 }
@@ -66,7 +68,7 @@ async fn exchange(
     if !is_watch || !response.status().is_success() {
         return Ok(response.map(Either::Left));
     }
-    let earliest_end = Instant::now() + SHORTEST_CUT_WATCH;
+    let earliest_end = Instant::now() + MIN_CUT_WATCH_DURATION;
     Ok(response.map(|body| {
         let frames = BodyStream::new(body).take_while(move |frame| {
             if let Err(error) = frame {

@@ -6,11 +6,11 @@ use http::{HeaderMap, Method, StatusCode, header, request::Parts};
 use tokio::time::Instant;
 
 /// As many as client-go makes.
-const MOST_RETRIES: u32 = 10;
+const MAX_RETRIES: u32 = 10;
 /// What is left of a deadline for the last answer to arrive in.
 const MARGIN: Duration = Duration::from_secs(1);
 /// For a request without a [`Deadline`]. It is below the time that the operator gives a call.
-const USUAL_PATIENCE: Duration = Duration::from_secs(9);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// As an extension of a request: when its sender stops waiting.
 #[derive(Clone, Copy)]
@@ -39,14 +39,14 @@ pub(super) enum Next {
 }
 
 /// One request's allowance for obeying Retry-After.
-pub(super) struct Patience {
+pub(super) struct RetryBudget {
     last_start: Instant,
     retries: u32,
 }
 
-impl Patience {
+impl RetryBudget {
     pub(super) fn new(deadline: Option<Deadline>, now: Instant) -> Self {
-        let end = deadline.map_or(now + USUAL_PATIENCE, |deadline| deadline.0);
+        let end = deadline.map_or(now + DEFAULT_TIMEOUT, |deadline| deadline.0);
         Self {
             last_start: end.checked_sub(MARGIN).unwrap_or(now),
             retries: 0,
@@ -56,7 +56,7 @@ impl Patience {
     pub(super) fn next(&mut self, pause: Duration, now: Instant) -> Next {
         self.retries += 1;
         let due = now + pause;
-        if self.retries > MOST_RETRIES || due > self.last_start {
+        if self.retries > MAX_RETRIES || due > self.last_start {
             return Next::GiveUpAt(due.min(self.last_start));
         }
         Next::RetryAt(due)
@@ -107,16 +107,16 @@ mod tests {
     #[test]
     fn retries_end_with_their_count_or_before_the_deadline() {
         let now = Instant::now();
-        let patience = || Patience::new(Some(Deadline(now + 40 * SECOND)), now);
+        let budget = || RetryBudget::new(Some(Deadline(now + 40 * SECOND)), now);
         assert_eq!(
-            patience().next(3600 * SECOND, now),
+            budget().next(3600 * SECOND, now),
             Next::GiveUpAt(now + 39 * SECOND)
         );
-        let mut patience = patience();
-        for _ in 0..MOST_RETRIES {
-            assert_eq!(patience.next(SECOND, now), Next::RetryAt(now + SECOND));
+        let mut budget = budget();
+        for _ in 0..MAX_RETRIES {
+            assert_eq!(budget.next(SECOND, now), Next::RetryAt(now + SECOND));
         }
-        assert_eq!(patience.next(SECOND, now), Next::GiveUpAt(now + SECOND));
+        assert_eq!(budget.next(SECOND, now), Next::GiveUpAt(now + SECOND));
     }
 
     #[test]

@@ -11,16 +11,16 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    credentials::{Cause, Credential, CredentialError, Source, off_runtime},
+    credentials::{Credential, CredentialError, CredentialSource, RenewalCause, run_blocking},
     dial::{Pool, Route},
     kubeconfig::Profile,
 };
 use crate::runtime::backoff::Backoff;
 
 /// The least time between two renewals for the same cause.
-const PAUSE: Duration = Duration::from_secs(1);
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the request that starts a renewal waits for it, while it has a session. That is enough to read files.
-const BRIEF_WAIT: Duration = Duration::from_millis(250);
+const BACKGROUND_RENEWAL_WAIT: Duration = Duration::from_millis(250);
 const RETRY: Backoff = Backoff {
     first: Duration::from_secs(2),
     most: Duration::from_secs(10),
@@ -35,7 +35,7 @@ pub(super) struct Session {
 pub(super) struct Sessions {
     latest: Arc<Mutex<Latest>>,
     /// Locked for the length of a renewal, so that many requests cause one.
-    source: Arc<tokio::sync::Mutex<Source>>,
+    source: Arc<tokio::sync::Mutex<CredentialSource>>,
     route: Route,
 }
 
@@ -46,7 +46,7 @@ struct Latest {
     failures: u32,
     renew_at: Instant,
     /// Until then a refusal prompts no renewal.
-    quiet_until: Instant,
+    ignore_refusals_until: Instant,
 }
 
 impl Sessions {
@@ -58,16 +58,16 @@ impl Sessions {
             failure: None,
             failures: 0,
             renew_at: now,
-            quiet_until: now,
+            ignore_refusals_until: now,
         };
-        let source = tokio::sync::Mutex::new(Source::new(profile));
+        let source = tokio::sync::Mutex::new(CredentialSource::new(profile));
         let sessions = Self {
             latest: Arc::new(Mutex::new(latest)),
             source: Arc::new(source),
             route,
         };
         match sessions.current().await {
-            Err(error) if !error.may_pass() => Err(error),
+            Err(error) if !error.is_transient() => Err(error),
             _ => Ok(sessions),
         }
     }
@@ -76,7 +76,7 @@ impl Sessions {
         if self.latest.lock().has_unexpired_session() {
             self.renew_in_background().await;
         } else {
-            self.renew_if(Cause::Due, Latest::is_due).await;
+            self.renew_if(RenewalCause::Due, Latest::is_due).await;
         }
         let latest = self.latest.lock();
         latest.session.clone().ok_or_else(|| {
@@ -98,8 +98,8 @@ impl Sessions {
                 .clone()
                 .filter(|session| session.credential != refused.credential)
         };
-        self.renew_if(Cause::Refused, |latest| {
-            other(latest).is_none() && latest.quiet_until <= Instant::now()
+        self.renew_if(RenewalCause::Refused, |latest| {
+            other(latest).is_none() && latest.ignore_refusals_until <= Instant::now()
         })
         .await;
         let latest = self.latest.lock();
@@ -109,7 +109,7 @@ impl Sessions {
         }
     }
 
-    async fn renew_if(&self, cause: Cause, is_needed: impl Fn(&Latest) -> bool) {
+    async fn renew_if(&self, cause: RenewalCause, is_needed: impl Fn(&Latest) -> bool) {
         if !is_needed(&self.latest.lock()) {
             return;
         }
@@ -127,11 +127,19 @@ impl Sessions {
             return;
         };
         if self.latest.lock().is_due() {
-            let _goes_on_if_late = timeout(BRIEF_WAIT, self.run_renewal(source, Cause::Due)).await;
+            let _goes_on_if_late = timeout(
+                BACKGROUND_RENEWAL_WAIT,
+                self.run_renewal(source, RenewalCause::Due),
+            )
+            .await;
         }
     }
 
-    async fn run_renewal(&self, mut source: OwnedMutexGuard<Source>, cause: Cause) {
+    async fn run_renewal(
+        &self,
+        mut source: OwnedMutexGuard<CredentialSource>,
+        cause: RenewalCause,
+    ) {
         let latest = self.latest.clone();
         let route = self.route.clone();
         // It outlives a request that gives up, or a slow plugin would never finish, and a refresh token could be spent
@@ -139,7 +147,7 @@ impl Sessions {
         let renewal = async move {
             let old = latest.lock().session.clone();
             let outcome = renew(&mut source, cause, old, route).await;
-            latest.lock().record(cause, outcome, source.next_look());
+            latest.lock().record(cause, outcome, source.next_check());
         };
         if let Err(error) =
             tokio::spawn(renewal.instrument(tracing::debug_span!("credential"))).await
@@ -150,8 +158,8 @@ impl Sessions {
 }
 
 async fn renew(
-    source: &mut Source,
-    cause: Cause,
+    source: &mut CredentialSource,
+    cause: RenewalCause,
     old: Option<Arc<Session>>,
     route: Route,
 ) -> Result<Session, CredentialError> {
@@ -161,7 +169,7 @@ async fn renew(
         Some(old) => old.pool.clone(),
         None => {
             let tls = credential.tls.clone();
-            Pool::new(route, off_runtime(move || tls.config()).await?)
+            Pool::new(route, run_blocking(move || tls.config()).await?)
         }
     };
     Ok(Session {
@@ -186,9 +194,9 @@ impl Latest {
 
     fn record(
         &mut self,
-        cause: Cause,
+        cause: RenewalCause,
         outcome: Result<Session, CredentialError>,
-        next_look: Instant,
+        next_check: Instant,
     ) {
         let is_same = |new: &Session| {
             self.session
@@ -197,24 +205,24 @@ impl Latest {
         };
         self.failures = match &outcome {
             // The issuer may not have been asked, and be failing still.
-            Ok(session) if cause == Cause::Due && is_same(session) => self.failures,
+            Ok(session) if cause == RenewalCause::Due && is_same(session) => self.failures,
             Ok(_) => 0,
             Err(_) => self.failures.saturating_add(1),
         };
         let soonest = Instant::now()
             + if outcome.is_ok() {
-                PAUSE
+                MIN_RENEWAL_INTERVAL
             } else {
                 RETRY.half_jitter(self.failures)
             };
-        if cause == Cause::Refused || outcome.is_err() {
-            self.quiet_until = soonest;
+        if cause == RenewalCause::Refused || outcome.is_err() {
+            self.ignore_refusals_until = soonest;
         }
         match outcome {
             Ok(session) => {
                 self.session = Some(Arc::new(session));
                 self.failure = None;
-                self.renew_at = next_look.max(soonest);
+                self.renew_at = next_check.max(soonest);
             }
             Err(failure) => {
                 if self.session.is_some() && self.failure.is_none() {
@@ -242,12 +250,12 @@ mod tests {
     const PLUGIN: &str = r#"cd "$1"; printf x >> runs; [ "$(cat runs)" = x ] && exec cat credential
         while [ -e hang ]; do sleep 0.05; done; exit 1"#;
 
-    struct Desk {
+    struct Fixture {
         folder: PathBuf,
         sessions: Sessions,
     }
 
-    impl Desk {
+    impl Fixture {
         async fn new(name: &str, expiry: Value) -> Self {
             let folder =
                 std::env::temp_dir().join(format!("towline-session-{}-{name}", std::process::id()));
@@ -292,7 +300,7 @@ mod tests {
         }
     }
 
-    impl Drop for Desk {
+    impl Drop for Fixture {
         fn drop(&mut self) {
             std::fs::remove_dir_all(&self.folder).unwrap();
         }
@@ -301,23 +309,23 @@ mod tests {
     #[tokio::test]
     async fn a_renewal_that_hangs_holds_up_only_the_refused_request_and_its_failure_loses_nothing()
     {
-        let desk = Desk::new("refused", Value::Null).await;
-        let session = desk.sessions.current().await.unwrap();
-        let mut refused = std::pin::pin!(desk.sessions.replace(&session));
-        desk.sessions.latest.lock().quiet_until = Instant::now();
+        let fixture = Fixture::new("refused", Value::Null).await;
+        let session = fixture.sessions.current().await.unwrap();
+        let mut refused = std::pin::pin!(fixture.sessions.replace(&session));
+        fixture.sessions.latest.lock().ignore_refusals_until = Instant::now();
         assert!(futures::poll!(&mut refused).is_pending());
-        assert!(desk.current_when_due().await.is_some());
+        assert!(fixture.current_when_due().await.is_some());
 
-        std::fs::remove_file(desk.folder.join("hang")).unwrap();
+        std::fs::remove_file(fixture.folder.join("hang")).unwrap();
         assert!(refused.await.is_err());
-        assert!(desk.current_when_due().await.unwrap().credential == session.credential);
-        drop(desk.sessions.source.lock().await);
-        assert_eq!(std::fs::read(desk.folder.join("runs")).unwrap(), b"xx");
+        assert!(fixture.current_when_due().await.unwrap().credential == session.credential);
+        drop(fixture.sessions.source.lock().await);
+        assert_eq!(std::fs::read(fixture.folder.join("runs")).unwrap(), b"xx");
     }
 
     #[tokio::test]
     async fn a_request_waits_for_the_renewal_of_what_has_expired() {
-        let desk = Desk::new("expired", json!("2001-01-01T00:00:00Z")).await;
-        assert!(desk.current_when_due().await.is_none());
+        let fixture = Fixture::new("expired", json!("2001-01-01T00:00:00Z")).await;
+        assert!(fixture.current_when_due().await.is_none());
     }
 }

@@ -28,10 +28,10 @@ const BUSY: Step = Step::Answer("HTTP/1.1 429 Busy\r\nretry-after: 0\r\ncontent-
 struct Script {
     steps: VecDeque<Step>,
     /// The head of each request.
-    heard: Vec<String>,
+    requests: Vec<String>,
 }
 
-struct Stage {
+struct ScriptedServer {
     client: Client,
     script: Arc<Mutex<Script>>,
 }
@@ -47,7 +47,7 @@ async fn play(socket: TcpStream, script: Arc<Mutex<Script>>) -> Option<()> {
                 .ok()
                 .filter(|length| *length > 0)?;
         }
-        script.lock().heard.push(head);
+        script.lock().requests.push(head);
         let step = script.lock().steps.pop_front()?;
         match step {
             Step::Answer(text) => socket.write_all(text.as_bytes()).await.ok()?,
@@ -56,7 +56,7 @@ async fn play(socket: TcpStream, script: Arc<Mutex<Script>>) -> Option<()> {
     }
 }
 
-impl Stage {
+impl ScriptedServer {
     async fn new(steps: &[Step]) -> Self {
         Self::with_user(steps, json!({})).await
     }
@@ -71,7 +71,7 @@ impl Stage {
         });
         let script = Arc::new(Mutex::new(Script {
             steps: steps.iter().copied().collect(),
-            heard: Vec::new(),
+            requests: Vec::new(),
         }));
         let shared = script.clone();
         tokio::spawn(async move {
@@ -97,39 +97,39 @@ impl Stage {
         Some(response.status().as_u16())
     }
 
-    fn heard(&self) -> Vec<String> {
-        self.script.lock().heard.clone()
+    fn requests(&self) -> Vec<String> {
+        self.script.lock().requests.clone()
     }
 }
 
 #[tokio::test]
 async fn any_request_waits_as_retry_after_says_and_is_sent_again() {
     let later = Step::Answer("HTTP/1.1 503 Later\r\nretry-after: 1\r\ncontent-length: 0\r\n\r\n");
-    let stage = Stage::new(&[BUSY, later, OK]).await;
+    let server = ScriptedServer::new(&[BUSY, later, OK]).await;
     let started = Instant::now();
-    assert_eq!(stage.status(Method::POST).await, Some(200));
+    assert_eq!(server.status(Method::POST).await, Some(200));
     assert!(started.elapsed() >= Duration::from_secs(1));
 }
 
 #[tokio::test]
 async fn a_refusal_stands_after_ten_retries_or_at_the_deadline_or_without_retry_after() {
-    let stage = Stage::new(&[BUSY; 20]).await;
-    assert_eq!(stage.status(Method::GET).await, Some(429));
-    assert_eq!(stage.heard().len(), 11);
+    let server = ScriptedServer::new(&[BUSY; 20]).await;
+    assert_eq!(server.status(Method::GET).await, Some(429));
+    assert_eq!(server.requests().len(), 11);
 
-    let stage = Stage::new(&[BUSY, OK]).await;
-    let response = stage
+    let server = ScriptedServer::new(&[BUSY, OK]).await;
+    let response = server
         .send(Request::get("/api").extension(Deadline(Instant::now())))
         .await
         .unwrap();
     assert_eq!(response.status(), 429);
 
-    let stage = Stage::new(&[
+    let server = ScriptedServer::new(&[
         Step::Answer("HTTP/1.1 503 Down\r\ncontent-length: 0\r\n\r\n"),
         OK,
     ])
     .await;
-    assert_eq!(stage.status(Method::GET).await, Some(503));
+    assert_eq!(server.status(Method::GET).await, Some(503));
 }
 
 #[tokio::test]
@@ -139,27 +139,27 @@ async fn a_cut_idle_connection_fails_only_what_is_not_idempotent() {
         (Method::DELETE, Some(200)),
         (Method::POST, None),
     ] {
-        let stage = Stage::new(&[OK, HANG_UP, OK]).await;
-        assert_eq!(stage.status(Method::GET).await, Some(200));
+        let server = ScriptedServer::new(&[OK, HANG_UP, OK]).await;
+        assert_eq!(server.status(Method::GET).await, Some(200));
         // On this one thread, the connection goes back to the pool as soon as its task has had a turn.
         tokio::time::sleep(Duration::from_millis(10)).await;
-        assert_eq!(stage.status(method.clone()).await, wanted, "{method}");
+        assert_eq!(server.status(method.clone()).await, wanted, "{method}");
     }
 }
 
 #[tokio::test]
 async fn a_server_that_always_hangs_up_is_an_error() {
-    let stage = Stage::new(&[HANG_UP; 20]).await;
-    assert_eq!(stage.status(Method::GET).await, None);
-    assert_eq!(stage.heard().len(), 2);
+    let server = ScriptedServer::new(&[HANG_UP; 20]).await;
+    assert_eq!(server.status(Method::GET).await, None);
+    assert_eq!(server.requests().len(), 2);
 }
 
 #[tokio::test]
 async fn a_watch_that_is_cut_ends_cleanly_after_a_pause_and_a_list_does_not() {
     let half = Step::Cut("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\n{}\n\r\n");
-    let stage = Stage::new(&[half, half]).await;
+    let server = ScriptedServer::new(&[half, half]).await;
     let read = async |path| {
-        stage
+        server
             .send(Request::get(path))
             .await
             .unwrap()
@@ -169,20 +169,20 @@ async fn a_watch_that_is_cut_ends_cleanly_after_a_pause_and_a_list_does_not() {
     };
     let started = Instant::now();
     assert_eq!(read("/pods?&watch=true").await.unwrap(), "{}\n");
-    assert!(started.elapsed() >= SHORTEST_CUT_WATCH);
+    assert!(started.elapsed() >= MIN_CUT_WATCH_DURATION);
     assert!(read("/pods?limit=1").await.is_err());
 }
 
 #[tokio::test]
 async fn impersonation_yields_to_a_requests_own_and_no_token_goes_in_the_clear() {
     let user = json!({"token": "sesame", "as": "ann", "as-groups": ["a", "b"], "as-user-extra": {"x/y": ["z"]}});
-    let stage = Stage::with_user(&[OK, OK], user).await;
-    stage.send(Request::get("/api")).await.unwrap();
-    stage
+    let server = ScriptedServer::with_user(&[OK, OK], user).await;
+    server.send(Request::get("/api")).await.unwrap();
+    server
         .send(Request::get("/api").header("impersonate-user", "bob"))
         .await
         .unwrap();
-    let heard = stage.heard();
+    let requests = server.requests();
     for line in [
         "GET /prefix/api ",
         "user: ann",
@@ -190,10 +190,19 @@ async fn impersonation_yields_to_a_requests_own_and_no_token_goes_in_the_clear()
         "group: b\r",
         "impersonate-extra-x%2fy: z",
     ] {
-        assert!(heard[0].contains(line), "{line} is not in {}", heard[0]);
+        assert!(
+            requests[0].contains(line),
+            "{line} is not in {}",
+            requests[0]
+        );
     }
-    assert!(!heard[0].contains("sesame"));
-    assert_eq!(heard[1].matches("impersonate").count(), 1, "{}", heard[1]);
+    assert!(!requests[0].contains("sesame"));
+    assert_eq!(
+        requests[1].matches("impersonate").count(),
+        1,
+        "{}",
+        requests[1]
+    );
 }
 
 #[tokio::test]

@@ -12,13 +12,13 @@ use towline_common::model::{
 };
 use towline_proto::v1::ServiceDefinition;
 
-use super::Due;
+use super::DirtySet;
 use crate::{
     exports::{
         Context, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
-        read::{self, Condition, Hinting, Key, Meta, Spec},
+        objects::{self, Condition, Meta, ObjectKey, Spec, ZoneHints},
+        reflector::{Reflector, WatchState},
         served::Served,
-        table::{Health, Table},
     },
     member::escape,
 };
@@ -71,7 +71,7 @@ pub(super) struct Import {
 }
 
 /// The Service that gives an import its IP.
-pub(super) struct Derived {
+pub(super) struct DerivedService {
     import: Name,
     pub(super) owner: String,
     pub(super) definition: ServiceDefinition,
@@ -86,35 +86,38 @@ pub(super) struct Slice {
     pub(super) service: Option<Name>,
     pub(super) cluster: Option<Name>,
     pub(super) shape: Digest,
-    pub(super) hinting: Hinting,
+    pub(super) zone_hints: ZoneHints,
 }
 
 /// Watched only once there is something to import, so that an idle agent does not pay for them.
-pub(super) struct Parts {
-    pub(super) services: Table<Derived>,
-    pub(super) slices: Table<Slice>,
-    pub(super) namespaces: Table<()>,
+pub(super) struct PartWatches {
+    pub(super) services: Reflector<DerivedService>,
+    pub(super) slices: Reflector<Slice>,
+    pub(super) namespaces: Reflector<()>,
 }
 
-pub(super) struct Live {
+pub(super) struct LiveImports {
     selector: String,
-    pub(super) imports: Table<Import>,
-    pub(super) parts: OnceLock<Parts>,
+    pub(super) imports: Reflector<Import>,
+    pub(super) parts: OnceLock<PartWatches>,
 }
 
-fn mark<T>(due: &Arc<Due>, import: fn(&Key, &T) -> Name) -> impl Fn(Option<(&Key, &T)>) + use<T> {
-    let due = due.clone();
+fn mark<T>(
+    dirty: &Arc<DirtySet>,
+    import: fn(&ObjectKey, &T) -> Name,
+) -> impl Fn(Option<(&ObjectKey, &T)>) + use<T> {
+    let dirty = dirty.clone();
     move |change| match change {
-        Some((id, value)) => due.mark(ServiceId {
+        Some((id, value)) => dirty.mark(ServiceId {
             namespace: id.namespace.clone(),
             name: import(id, value),
         }),
-        None => due.mark_all(),
+        None => dirty.mark_all(),
     }
 }
 
-impl Live {
-    pub(super) fn watch(context: &Arc<Context>, broker: &str, due: &Arc<Due>) -> Self {
+impl LiveImports {
+    pub(super) fn watch(context: &Arc<Context>, broker: &str, dirty: &Arc<DirtySet>) -> Self {
         let selector = format!(
             "?labelSelector={}",
             escape(&format!("{IMPORTED_LABEL}={broker}"))
@@ -122,7 +125,7 @@ impl Live {
         let suffix = selector.clone();
         let query = move |served: &Served| Kind::Import.collection(served, "") + &suffix;
         let imports =
-            Table::watch_served(context, query, import, mark(due, |id, _| id.name.clone()));
+            Reflector::watch_served(context, query, import, mark(dirty, |id, _| id.name.clone()));
         Self {
             selector,
             imports,
@@ -130,24 +133,24 @@ impl Live {
         }
     }
 
-    pub(super) fn watch_parts(&self, context: &Arc<Context>, due: &Arc<Due>) {
+    pub(super) fn watch_parts(&self, context: &Arc<Context>, dirty: &Arc<DirtySet>) {
         self.parts.get_or_init(|| {
             let query = |kind: Kind| kind.collection(&context.served.borrow(), "") + &self.selector;
-            let all = due.clone();
-            Parts {
-                services: Table::watch(
+            let all = dirty.clone();
+            PartWatches {
+                services: Reflector::watch(
                     context,
                     query(Kind::Service),
                     derived,
-                    mark(due, |_, it: &Derived| it.import.clone()),
+                    mark(dirty, |_, it: &DerivedService| it.import.clone()),
                 ),
-                slices: Table::watch(
+                slices: Reflector::watch(
                     context,
                     query(Kind::Slice),
                     slice,
-                    mark(due, |_, it: &Slice| it.import.clone()),
+                    mark(dirty, |_, it: &Slice| it.import.clone()),
                 ),
-                namespaces: Table::watch(
+                namespaces: Reflector::watch(
                     context,
                     "/api/v1/namespaces?".into(),
                     |_, _| Some(()),
@@ -160,16 +163,16 @@ impl Live {
     pub(super) fn is_current(&self) -> bool {
         let parts = self.parts.get().map(|it| {
             [
-                it.services.health(),
-                it.slices.health(),
-                it.namespaces.health(),
+                it.services.watch_state(),
+                it.slices.watch_state(),
+                it.namespaces.watch_state(),
             ]
         });
         parts
             .into_iter()
             .flatten()
-            .chain([self.imports.health()])
-            .all(|health| health == Health::Current)
+            .chain([self.imports.watch_state()])
+            .all(|watch_state| watch_state == WatchState::Current)
     }
 
     /// Every cluster that something has been imported from.
@@ -194,7 +197,7 @@ impl Live {
 
     /// Every import of which the member has any part.
     pub(super) fn services(&self) -> BTreeSet<ServiceId> {
-        let id = |id: &Key, name: &Name| ServiceId {
+        let id = |id: &ObjectKey, name: &Name| ServiceId {
             namespace: id.namespace.clone(),
             name: name.clone(),
         };
@@ -220,7 +223,7 @@ impl Live {
 }
 
 fn import(meta: &Meta, object: &str) -> Option<Import> {
-    let (spec, status) = (Spec::of(object), read::status(object));
+    let (spec, status) = (Spec::of(object), objects::status(object));
     Some(Import {
         definition: ServiceDefinition {
             ip_family: String::new(),
@@ -237,14 +240,14 @@ fn import(meta: &Meta, object: &str) -> Option<Import> {
     })
 }
 
-fn derived(meta: &Meta, object: &str) -> Option<Derived> {
+fn derived(meta: &Meta, object: &str) -> Option<DerivedService> {
     let spec = Spec::of(object);
     let mut definition = spec.definition();
     if spec.ip_family_policy != "SingleStack" {
         definition.ip_family.clear();
     }
     let is_plain = spec.r#type == "ClusterIP" && spec.selector.is_empty();
-    Some(Derived {
+    Some(DerivedService {
         import: meta.label(IMPORT_LABEL)?,
         owner: meta.owner(),
         definition,
@@ -259,7 +262,7 @@ fn slice(meta: &Meta, object: &str) -> Option<Slice> {
         owner: meta.owner(),
         service: meta.label(SERVICE_LABEL),
         cluster: meta.label(SOURCE_LABEL),
-        shape: Content::of(&read::slice(object)?).digest,
-        hinting: read::hinting(object),
+        shape: Content::of(&objects::slice(object)?).digest,
+        zone_hints: objects::zone_hints(object),
     })
 }

@@ -12,9 +12,9 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use live::{Kind, Live, Parts};
+use live::{Kind, LiveImports, PartWatches};
 use parking_lot::Mutex;
-use plan::{Action, Step, Survey};
+use plan::{Action, ImportSnapshot, Write};
 use serde_json::json;
 use tokio::{
     sync::Notify,
@@ -27,7 +27,7 @@ use towline_common::{
 };
 use towline_proto::v1::ExportTerms;
 
-use super::{Context, RETRY, read::Key, table::Table};
+use super::{Context, RETRY, objects::ObjectKey, reflector::Reflector};
 use crate::member::{ApiError, Call};
 
 /// How many imports are written to at once.
@@ -37,13 +37,13 @@ const FAILURES_TO_REPORT: u32 = 3;
 
 /// The imports to look at again.
 #[derive(Default)]
-pub(super) struct Due {
+pub(super) struct DirtySet {
     /// Some, and whether all.
     marked: Mutex<(BTreeSet<ServiceId>, bool)>,
     changed: Notify,
 }
 
-impl Due {
+impl DirtySet {
     pub(super) fn mark(&self, service: ServiceId) {
         self.marked.lock().0.insert(service);
         self.changed.notify_one();
@@ -58,24 +58,24 @@ impl Due {
 pub(super) struct Importer {
     /// The broker's id, and the workspace.
     owner: (String, String),
-    pub(super) due: Arc<Due>,
+    pub(super) dirty: Arc<DirtySet>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Importer {
     pub(super) fn start(context: &Arc<Context>, terms: &ExportTerms) -> Self {
-        let (due, broker) = (Arc::<Due>::default(), terms.broker_id.clone());
+        let (dirty, broker) = (Arc::<DirtySet>::default(), terms.broker_id.clone());
         let owner = (broker.clone(), terms.workspace.clone());
-        let live = Live::watch(context, &broker, &due);
+        let live = LiveImports::watch(context, &broker, &dirty);
         let writer = Writer {
             context: context.clone(),
             broker,
-            due: due.clone(),
+            dirty: dirty.clone(),
             live,
         };
         Self {
             owner,
-            due,
+            dirty,
             _task: AbortOnDropHandle::new(tokio::spawn(async move { writer.run().await })),
         }
     }
@@ -87,7 +87,7 @@ impl Importer {
 
 /// An import whose writes fail. Only those very requests wait, so the rest of it goes on changing.
 #[derive(Default)]
-struct Trouble {
+struct Failure {
     failures: u32,
     problem: String,
     refused: BTreeSet<Digest>,
@@ -95,23 +95,23 @@ struct Trouble {
 }
 
 #[derive(Default)]
-struct Troubles(HashMap<ServiceId, Trouble>);
+struct FailedImports(HashMap<ServiceId, Failure>);
 
-impl Troubles {
+impl FailedImports {
     fn failed(&mut self, service: &ServiceId, requests: Vec<(Digest, ApiError)>) {
         let Some((_, error)) = requests.first() else {
             return;
         };
-        let trouble = self.0.entry(service.clone()).or_default();
-        trouble.problem = clip(&error.message, 1024);
-        trouble
+        let failure = self.0.entry(service.clone()).or_default();
+        failure.problem = clip(&error.message, 1024);
+        failure
             .refused
             .extend(requests.iter().map(|(digest, _)| *digest));
-        if trouble.retry.is_none() {
-            trouble.failures += 1;
-            trouble.retry = Some(Instant::now() + RETRY.half_jitter(trouble.failures));
-            if trouble.failures == FAILURES_TO_REPORT {
-                tracing::warn!(%service, "cannot import a Service: {}", trouble.problem);
+        if failure.retry.is_none() {
+            failure.failures += 1;
+            failure.retry = Some(Instant::now() + RETRY.half_jitter(failure.failures));
+            if failure.failures == FAILURES_TO_REPORT {
+                tracing::warn!(%service, "cannot import a Service: {}", failure.problem);
             }
         }
     }
@@ -120,19 +120,19 @@ impl Troubles {
     fn passed(&mut self, service: &ServiceId) -> bool {
         self.0
             .get(service)
-            .is_some_and(|trouble| trouble.retry.is_none())
+            .is_some_and(|failure| failure.retry.is_none())
             && self.0.remove(service).is_some()
     }
 
     fn next_retry(&self) -> Option<Instant> {
-        self.0.values().filter_map(|trouble| trouble.retry).min()
+        self.0.values().filter_map(|failure| failure.retry).min()
     }
 
-    fn release(&mut self, due: &Due) {
-        for (service, trouble) in &mut self.0 {
-            if trouble.retry.take_if(|at| *at <= Instant::now()).is_some() {
-                trouble.refused.clear();
-                due.mark(service.clone());
+    fn release(&mut self, dirty: &DirtySet) {
+        for (service, failure) in &mut self.0 {
+            if failure.retry.take_if(|at| *at <= Instant::now()).is_some() {
+                failure.refused.clear();
+                dirty.mark(service.clone());
             }
         }
     }
@@ -141,57 +141,57 @@ impl Troubles {
 struct Writer {
     context: Arc<Context>,
     broker: String,
-    due: Arc<Due>,
-    live: Live,
+    dirty: Arc<DirtySet>,
+    live: LiveImports,
 }
 
 impl Writer {
     async fn run(&self) -> Infallible {
-        let (mut jobs, mut troubles) = (FuturesUnordered::new(), Troubles::default());
+        let (mut jobs, mut failed_imports) = (FuturesUnordered::new(), FailedImports::default());
         // First come, first served, so that one import under churn cannot starve the others.
         let (mut queue, mut taken) = (VecDeque::new(), HashSet::new());
         loop {
             if let Some(parts) = self.ready() {
                 queue.extend(
-                    self.take_due()
+                    self.take_dirty()
                         .into_iter()
                         .filter(|service| taken.insert(service.clone())),
                 );
                 while jobs.len() < CONCURRENCY
                     && let Some(service) = queue.pop_front()
                 {
-                    let steps = self.plan(parts, &service, troubles.0.get(&service));
-                    if !steps.is_empty() {
-                        jobs.push(self.carry_out(parts, service, steps));
+                    let writes = self.plan(parts, &service, failed_imports.0.get(&service));
+                    if !writes.is_empty() {
+                        jobs.push(self.send_all(parts, service, writes));
                         continue;
                     }
                     taken.remove(&service);
-                    if troubles.passed(&service) {
-                        self.due.mark(service);
+                    if failed_imports.passed(&service) {
+                        self.dirty.mark(service);
                     }
                 }
             }
-            let retry = troubles.next_retry();
+            let retry = failed_imports.next_retry();
             tokio::select! {
                 Some((service, failed)) = jobs.next() => {
-                    troubles.failed(&service, failed);
+                    failed_imports.failed(&service, failed);
                     // It stays taken, and is looked at again whatever changed meanwhile.
                     queue.push_back(service);
                 }
-                () = self.due.changed.notified() => {}
-                () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => troubles.release(&self.due),
+                () = self.dirty.changed.notified() => {}
+                () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => failed_imports.release(&self.dirty),
             }
         }
     }
 
     /// Some when there may be something to write, and both sides are known.
-    fn ready(&self) -> Option<&Parts> {
+    fn ready(&self) -> Option<&PartWatches> {
         // Asked first, because a list that ends in between brings imports whose parts are not watched yet.
         let was_current = self.live.is_current();
         if !self.live.imports.entries().is_empty()
             || !self.context.catalog.borrow().records.is_empty()
         {
-            self.live.watch_parts(&self.context, &self.due);
+            self.live.watch_parts(&self.context, &self.dirty);
         }
         if !was_current || !self.live.is_current() {
             return None;
@@ -208,8 +208,8 @@ impl Writer {
             .filter(|_| self.context.catalog.borrow().is_synced)
     }
 
-    fn take_due(&self) -> BTreeSet<ServiceId> {
-        let (mut services, is_all) = std::mem::take(&mut *self.due.marked.lock());
+    fn take_dirty(&self) -> BTreeSet<ServiceId> {
+        let (mut services, is_all) = std::mem::take(&mut *self.dirty.marked.lock());
         if is_all {
             services.extend(self.live.services());
             services.extend(
@@ -224,8 +224,13 @@ impl Writer {
         services
     }
 
-    fn plan(&self, parts: &Parts, service: &ServiceId, trouble: Option<&Trouble>) -> Vec<Step> {
-        let namespace = Key {
+    fn plan(
+        &self,
+        parts: &PartWatches,
+        service: &ServiceId,
+        failure: Option<&Failure>,
+    ) -> Vec<Write> {
+        let namespace = ObjectKey {
             namespace: Name::default(),
             name: service.namespace.clone(),
         };
@@ -233,13 +238,13 @@ impl Writer {
             .namespaces
             .entries()
             .get(&namespace)
-            .is_none_or(|namespace| namespace.is_leaving)
+            .is_none_or(|namespace| namespace.is_terminating)
         {
             return Vec::new();
         }
         let none = BTreeSet::new();
         let served = *self.context.served.borrow();
-        let survey = Survey {
+        let snapshot = ImportSnapshot {
             broker: &self.broker,
             served,
             service,
@@ -247,47 +252,47 @@ impl Writer {
             imports: &self.live.imports.entries(),
             services: &parts.services.entries(),
             slices: &parts.slices.entries(),
-            refused: trouble.map_or(&none, |trouble| &trouble.refused),
-            problem: trouble
+            refused: failure.map_or(&none, |failure| &failure.refused),
+            problem: failure
                 .filter(|it| it.failures >= FAILURES_TO_REPORT)
                 .map(|it| &*it.problem),
         };
-        survey.plan()
+        snapshot.plan()
     }
 
     /// Returns the requests that failed.
-    async fn carry_out(
+    async fn send_all(
         &self,
-        parts: &Parts,
+        parts: &PartWatches,
         service: ServiceId,
-        steps: Vec<Step>,
+        writes: Vec<Write>,
     ) -> (ServiceId, Vec<(Digest, ApiError)>) {
         let mut failed = Vec::new();
-        for step in steps {
-            let outcome = match step.kind {
+        for write in writes {
+            let outcome = match write.kind {
                 Kind::Import => {
-                    self.send(&self.live.imports, &service.namespace, &step)
+                    self.send(&self.live.imports, &service.namespace, &write)
                         .await
                 }
-                Kind::Service => self.send(&parts.services, &service.namespace, &step).await,
-                Kind::Slice => self.send(&parts.slices, &service.namespace, &step).await,
+                Kind::Service => self.send(&parts.services, &service.namespace, &write).await,
+                Kind::Slice => self.send(&parts.slices, &service.namespace, &write).await,
             };
-            failed.extend(outcome.err().map(|error| (step.digest, error)));
+            failed.extend(outcome.err().map(|error| (write.digest, error)));
         }
         (service, failed)
     }
 
     async fn send<T: Send + 'static>(
         &self,
-        table: &Table<T>,
+        reflector: &Reflector<T>,
         namespace: &Name,
-        step: &Step,
+        write: &Write,
     ) -> Result<(), ApiError> {
-        let collection = step
+        let collection = write
             .kind
             .collection(&self.context.served.borrow(), namespace);
-        let path = format!("{collection}/{}", step.name);
-        let call = match &step.action {
+        let path = format!("{collection}/{}", write.name);
+        let call = match &write.action {
             Action::Create(object) => {
                 Call::post(format!("{collection}?fieldManager={FIELD_MANAGER}"), object)
             }
@@ -295,20 +300,20 @@ impl Writer {
             Action::PatchStatus(patch) => Call::merge(&format!("{path}/status"), patch),
             Action::Delete { uid } => Call::delete(path, &json!({"preconditions": {"uid": uid}})),
         };
-        match (self.context.member.send(call).await, &step.action) {
-            (Err(error), Action::Delete { .. }) if !error.is_absence_of(&step.name) => {
+        match (self.context.member.send(call).await, &write.action) {
+            (Err(error), Action::Delete { .. }) if !error.is_absence_of(&write.name) => {
                 return Err(error);
             }
             (_, Action::Delete { uid }) => {
-                table.deleted(
-                    &Key {
+                reflector.deleted(
+                    &ObjectKey {
                         namespace: namespace.clone(),
-                        name: step.name.clone(),
+                        name: write.name.clone(),
                     },
                     uid,
                 );
             }
-            (answer, _) => table.wrote(step.digest, &String::from_utf8_lossy(&answer?)),
+            (answer, _) => reflector.record_write(write.digest, &String::from_utf8_lossy(&answer?)),
         }
         Ok(())
     }

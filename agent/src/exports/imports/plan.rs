@@ -10,16 +10,16 @@ use towline_common::model::{bundle::Digest, exports::ServiceId, names::Name};
 use towline_proto::v1::ServiceDefinition;
 
 use super::{
-    live::{Addresses, Derived, Import, Kind, Slice},
+    live::{Addresses, DerivedService, Import, Kind, Slice},
     render::Renderer,
     traffic,
 };
 use crate::exports::{
     catalog::{Catalog, Part},
     conditions,
-    read::Key,
+    objects::ObjectKey,
+    reflector::{Entries, Entry},
     served::Served,
-    table::{Entries, Entry},
 };
 
 /// As text, which takes a fraction of the memory of a tree.
@@ -37,7 +37,7 @@ pub(super) enum Action {
     Delete { uid: String },
 }
 
-pub(super) struct Step {
+pub(super) struct Write {
     pub(super) kind: Kind,
     pub(super) name: Name,
     pub(super) action: Action,
@@ -46,34 +46,34 @@ pub(super) struct Step {
 }
 
 /// One import, as it should be and as it is.
-pub(super) struct Survey<'a> {
+pub(super) struct ImportSnapshot<'a> {
     pub(super) broker: &'a str,
     pub(super) served: Served,
     pub(super) service: &'a ServiceId,
     pub(super) catalog: &'a Catalog,
     pub(super) imports: &'a Entries<Import>,
-    pub(super) services: &'a Entries<Derived>,
+    pub(super) services: &'a Entries<DerivedService>,
     pub(super) slices: &'a Entries<Slice>,
     /// Requests that failed, and are not to be repeated yet.
     pub(super) refused: &'a BTreeSet<Digest>,
     pub(super) problem: Option<&'a str>,
 }
 
-struct Plan<'a> {
-    survey: &'a Survey<'a>,
+struct Planner<'a> {
+    snapshot: &'a ImportSnapshot<'a>,
     render: Renderer<'a>,
-    steps: Vec<Step>,
+    writes: Vec<Write>,
 }
 
-impl Survey<'_> {
-    pub(super) fn plan(&self) -> Vec<Step> {
+impl ImportSnapshot<'_> {
+    pub(super) fn plan(&self) -> Vec<Write> {
         let render = Renderer::new(self.broker, self.service, self.served);
-        let mut plan = Plan {
-            survey: self,
+        let mut plan = Planner {
+            snapshot: self,
             render,
-            steps: Vec::new(),
+            writes: Vec::new(),
         };
-        let first = Key {
+        let first = ObjectKey {
             namespace: self.service.namespace.clone(),
             name: plan.render.derived.clone(),
         };
@@ -104,14 +104,14 @@ impl Survey<'_> {
                 let spec = traffic::for_import(&merged.definition, self.served.keeps);
                 let object = plan.render.import(&spec, &Addresses::default());
                 plan.write::<Import>(Kind::Import, &self.service.name, None, object);
-                return plan.steps;
+                return plan.writes;
             }
-            (Some(import), _) if import.is_leaving => return plan.steps,
+            (Some(import), _) if import.is_terminating => return plan.writes,
             (Some(import), Some(merged)) => {
                 if !is_frozen {
-                    plan.define(import, derived, &merged.definition);
+                    plan.plan_definition(import, derived, &merged.definition);
                 }
-                plan.fill(
+                plan.plan_slices(
                     import,
                     &mut slices,
                     traffic::prefers_zone(&merged.definition),
@@ -134,16 +134,16 @@ impl Survey<'_> {
             plan.delete(Kind::Service, &first.name, derived);
             plan.delete(Kind::Import, &self.service.name, import);
         } else if let Some(import) = import {
-            plan.report(import, derived, clusters);
+            plan.plan_status(import, derived, clusters);
         }
-        plan.steps
+        plan.writes
     }
 }
 
-impl Plan<'_> {
+impl Planner<'_> {
     fn push(&mut self, kind: Kind, name: &Name, action: Action, digest: Digest) {
-        if !self.survey.refused.contains(&digest) {
-            self.steps.push(Step {
+        if !self.snapshot.refused.contains(&digest) {
+            self.writes.push(Write {
                 kind,
                 name: name.clone(),
                 action,
@@ -156,7 +156,7 @@ impl Plan<'_> {
         let digest = Digest::of(object.to_string().as_bytes());
         match live {
             None => self.push(kind, name, Action::Create(body(&object)), digest),
-            Some(live) if live.is_leaving || live.written.contains(&digest) => {}
+            Some(live) if live.is_terminating || live.written.contains(&digest) => {}
             Some(live) => {
                 object["metadata"]["uid"] = live.uid.clone().into();
                 self.push(kind, name, Action::Patch(body(&object)), digest);
@@ -167,7 +167,7 @@ impl Plan<'_> {
     fn delete<T>(&mut self, kind: Kind, name: &Name, live: Option<&Entry<T>>) {
         if let Some(Entry {
             uid,
-            is_leaving: false,
+            is_terminating: false,
             ..
         }) = live
         {
@@ -181,13 +181,13 @@ impl Plan<'_> {
     }
 
     /// The derived Service, and the ServiceImport's spec with that Service's IP.
-    fn define(
+    fn plan_definition(
         &mut self,
         import: &Entry<Import>,
-        derived: Option<&Entry<Derived>>,
+        derived: Option<&Entry<DerivedService>>,
         merged: &ServiceDefinition,
     ) {
-        let keeps = self.survey.served.keeps;
+        let keeps = self.snapshot.served.keeps;
         let wanted = &traffic::for_derived(merged, keeps);
         let name = self.render.derived.clone();
         let is_fixable = |live: &ServiceDefinition| {
@@ -230,7 +230,7 @@ impl Plan<'_> {
         if import.value.definition != spec || import.value.addresses != addresses {
             self.write(
                 Kind::Import,
-                &self.survey.service.name,
+                &self.snapshot.service.name,
                 Some(import),
                 self.render.import(&spec, &addresses),
             );
@@ -238,14 +238,14 @@ impl Plan<'_> {
     }
 
     /// Leaves in `slices` those that are not wanted.
-    fn fill(
+    fn plan_slices(
         &mut self,
         import: &Entry<Import>,
         slices: &mut BTreeMap<&Name, &Entry<Slice>>,
         is_hinted: bool,
         is_frozen: bool,
     ) {
-        for (id, known) in self.survey.catalog.records_of(self.survey.service) {
+        for (id, known) in self.snapshot.catalog.records_of(self.snapshot.service) {
             let Part::Slice { is_ipv4, shape } = known.part else {
                 continue;
             };
@@ -254,9 +254,9 @@ impl Plan<'_> {
             let is_right = live.is_some_and(|Entry { value: live, .. }| {
                 let labels = (live.service.as_ref(), live.cluster.as_ref());
                 let has_right_hints = if is_hinted {
-                    live.hinting.is_by_zone
+                    live.zone_hints.is_by_zone
                 } else {
-                    live.hinting.is_absent
+                    live.zone_hints.is_absent
                 };
                 live.shape == shape
                     && (has_right_hints || is_frozen)
@@ -272,21 +272,21 @@ impl Plan<'_> {
         }
     }
 
-    fn report(
+    fn plan_status(
         &mut self,
         import: &Entry<Import>,
-        derived: Option<&Entry<Derived>>,
+        derived: Option<&Entry<DerivedService>>,
         clusters: BTreeSet<Name>,
     ) {
         // The status describes a generation, so it follows a change of the spec in the next round.
         if self
-            .steps
+            .writes
             .iter()
-            .any(|step| matches!(step.kind, Kind::Import))
+            .any(|write| matches!(write.kind, Kind::Import))
         {
             return;
         }
-        let verdict = match self.survey.problem {
+        let update = match self.snapshot.problem {
             Some(problem)
                 if problem.contains("spec.ipFamilies") && problem.contains("not configured") =>
             {
@@ -297,13 +297,14 @@ impl Plan<'_> {
             None => return,
         };
         let digest =
-            Digest::of(format!("{verdict:?} {clusters:?} {}", import.value.generation).as_bytes());
+            Digest::of(format!("{update:?} {clusters:?} {}", import.value.generation).as_bytes());
         let mut conditions = import.value.conditions.clone();
-        if self.survey.served.keeps.import_conditions {
-            conditions::set(&mut conditions, "Ready", verdict, import.value.generation);
+        if self.snapshot.served.keeps.import_conditions {
+            conditions::set(&mut conditions, "Ready", update, import.value.generation);
         }
-        let is_news = conditions != import.value.conditions || clusters != import.value.clusters;
-        if is_news && !import.written.contains(&digest) {
+        let has_changed =
+            conditions != import.value.conditions || clusters != import.value.clusters;
+        if has_changed && !import.written.contains(&digest) {
             let clusters: Value = clusters
                 .iter()
                 .map(|cluster| json!({"cluster": cluster}))
@@ -311,7 +312,7 @@ impl Plan<'_> {
             let patch = json!({"metadata": {"uid": import.uid}, "status": {"clusters": clusters, "conditions": conditions}});
             self.push(
                 Kind::Import,
-                &self.survey.service.name,
+                &self.snapshot.service.name,
                 Action::PatchStatus(body(&patch)),
                 digest,
             );

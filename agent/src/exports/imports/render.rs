@@ -25,7 +25,7 @@ fn short_hash(text: &str) -> String {
     hex::encode(&Digest::of(text.as_bytes()).0[..5])
 }
 
-fn some(text: &str) -> Option<&str> {
+fn non_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -48,8 +48,8 @@ fn spec(definition: &ServiceDefinition) -> Value {
     let sticks = definition.affinity_seconds > 0;
     json!({
         "ports": ports(&definition.ports),
-        "internalTrafficPolicy": some(&definition.internal_traffic_policy),
-        "trafficDistribution": some(&definition.traffic_distribution),
+        "internalTrafficPolicy": non_empty(&definition.internal_traffic_policy),
+        "trafficDistribution": non_empty(&definition.traffic_distribution),
         "sessionAffinity": if sticks { "ClientIP" } else { "None" },
         "sessionAffinityConfig": sticks.then(|| json!({"clientIP": {"timeoutSeconds": definition.affinity_seconds}})),
     })
@@ -107,7 +107,7 @@ impl<'a> Renderer<'a> {
         if definition.r#type == HEADLESS {
             spec["clusterIP"] = json!("None");
         }
-        match some(&definition.ip_family) {
+        match non_empty(&definition.ip_family) {
             Some(family) => {
                 (spec["ipFamilyPolicy"], spec["ipFamilies"]) =
                     (json!("SingleStack"), json!([family]))
@@ -140,9 +140,9 @@ impl<'a> Renderer<'a> {
             json!({
                 "addresses": [it.address],
                 "conditions": {"ready": it.ready, "serving": it.serving, "terminating": it.terminating},
-                "hostname": some(&it.hostname),
-                "zone": some(&it.zone),
-                "hints": some(&it.zone).filter(|_| is_hinted).map(|zone| json!({"forZones": [{"name": zone}]})),
+                "hostname": non_empty(&it.hostname),
+                "zone": non_empty(&it.zone),
+                "hints": non_empty(&it.zone).filter(|_| is_hinted).map(|zone| json!({"forZones": [{"name": zone}]})),
             })
         };
         json!({

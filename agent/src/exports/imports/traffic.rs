@@ -2,7 +2,7 @@
 
 use towline_proto::v1::ServiceDefinition;
 
-use crate::exports::served::Keeps;
+use crate::exports::served::KeptFields;
 
 /// The one spelling of a preference for the client's zone that every server with the field accepts.
 const PREFER_CLOSE: &str = "PreferClose";
@@ -15,7 +15,7 @@ pub(super) fn prefers_zone(merged: &ServiceDefinition) -> bool {
     )
 }
 
-pub(super) fn for_import(merged: &ServiceDefinition, keeps: Keeps) -> ServiceDefinition {
+pub(super) fn for_import(merged: &ServiceDefinition, keeps: KeptFields) -> ServiceDefinition {
     // An import's families are those of its derived Service.
     let mut definition = ServiceDefinition {
         ip_family: String::new(),
@@ -30,7 +30,7 @@ pub(super) fn for_import(merged: &ServiceDefinition, keeps: Keeps) -> ServiceDef
     definition
 }
 
-pub(super) fn for_derived(merged: &ServiceDefinition, keeps: Keeps) -> ServiceDefinition {
+pub(super) fn for_derived(merged: &ServiceDefinition, keeps: KeptFields) -> ServiceDefinition {
     let distribution = if prefers_zone(merged) && keeps.service_traffic_distribution {
         PREFER_CLOSE
     } else {
@@ -59,20 +59,20 @@ mod tests {
     #[test]
     fn nothing_is_wanted_that_the_member_would_prune() {
         assert_eq!(
-            for_import(&local(PREFER_CLOSE), Keeps::default()),
+            for_import(&local(PREFER_CLOSE), KeptFields::default()),
             ServiceDefinition::default()
         );
         assert_eq!(
-            for_derived(&local(PREFER_CLOSE), Keeps::default()).traffic_distribution,
+            for_derived(&local(PREFER_CLOSE), KeptFields::default()).traffic_distribution,
             ""
         );
     }
 
     #[test]
     fn a_derived_service_gets_only_what_every_server_accepts_and_can_route() {
-        let keeps = Keeps {
+        let keeps = KeptFields {
             service_traffic_distribution: true,
-            ..Keeps::default()
+            ..KeptFields::default()
         };
         for (exported, wanted) in [
             ("PreferSameNode", PREFER_CLOSE),

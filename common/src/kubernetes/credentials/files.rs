@@ -13,12 +13,12 @@ use crate::{
     model::manifest::secret::decode_base64,
 };
 
-pub(super) struct Stored {
+pub(super) struct StaticCredentials {
     pub(super) tls: Tls,
     pub(super) authorization: Option<HeaderValue>,
 }
 
-impl Stored {
+impl StaticCredentials {
     /// Blocks.
     pub(super) fn read(profile: &Profile) -> Result<Self, CredentialError> {
         let cluster = &profile.cluster;

@@ -14,7 +14,7 @@ use super::{
     CredentialError,
     files::data_or_file,
     headers::{basic, percent_encode},
-    off_runtime,
+    run_blocking,
 };
 use crate::{
     kubernetes::{
@@ -26,9 +26,9 @@ use crate::{
     model::text::causes,
 };
 
-const DEADLINE: Duration = Duration::from_secs(30);
-const MOST_BYTES: usize = 1 << 20;
-const MOST_REDIRECTS: usize = 10;
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const MAX_REDIRECTS: usize = 10;
 /// OAuth's own. Any other word of an issuer's could quote a token.
 const ERROR_CODES: [&str; 6] = [
     "invalid_request",
@@ -42,7 +42,7 @@ const ERROR_CODES: [&str; 6] = [
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum OidcError {
     #[error("the auth-provider has no {0}; sign in again")]
-    Lacks(&'static str),
+    Missing(&'static str),
     #[error("{0}")]
     Settings(Box<CredentialError>),
     #[error("cannot reach the issuer: {0}")]
@@ -58,8 +58,8 @@ pub enum OidcError {
 }
 
 impl OidcError {
-    pub(super) fn may_pass(&self) -> bool {
-        !matches!(self, Self::Lacks(_) | Self::Settings(_))
+    pub(super) fn is_transient(&self) -> bool {
+        !matches!(self, Self::Missing(_) | Self::Settings(_))
     }
 }
 
@@ -77,17 +77,18 @@ pub(super) async fn refresh(
     let required = |key| {
         Some(entry(key))
             .filter(|value| !value.is_empty())
-            .ok_or(OidcError::Lacks(key))
+            .ok_or(OidcError::Missing(key))
     };
     if refresh_token.is_empty() {
-        return Err(OidcError::Lacks("refresh-token"));
+        return Err(OidcError::Missing("refresh-token"));
     }
     let url = required("idp-issuer-url")?;
     let client_id = percent_encode(required("client-id")?);
     let client_secret = percent_encode(entry("client-secret"));
     let authority_data = entry("idp-certificate-authority-data").to_owned();
     let authority_file = entry("idp-certificate-authority").to_owned();
-    let issuer = off_runtime(move || Issuer::trusting(&authority_data, Path::new(&authority_file)));
+    let issuer =
+        run_blocking(move || Issuer::trusting(&authority_data, Path::new(&authority_file)));
     let issuer = issuer
         .await
         .map_err(|error| OidcError::Settings(Box::new(error)))?;
@@ -102,8 +103,9 @@ pub(super) async fn refresh(
             )
             .await
     };
-    let late = |_| OidcError::Unreachable(format!("no answer within {} s", DEADLINE.as_secs()));
-    tokio::time::timeout(DEADLINE, exchange)
+    let late =
+        |_| OidcError::Unreachable(format!("no answer within {} s", REFRESH_TIMEOUT.as_secs()));
+    tokio::time::timeout(REFRESH_TIMEOUT, exchange)
         .await
         .map_err(late)?
 }
@@ -128,7 +130,7 @@ impl Issuer {
             "{}/.well-known/openid-configuration",
             issuer_url.trim_end_matches('/')
         );
-        for _ in 0..MOST_REDIRECTS {
+        for _ in 0..MAX_REDIRECTS {
             let response = self.send(Request::get(&url), String::new()).await?;
             let location = response
                 .headers()
@@ -214,7 +216,7 @@ impl Issuer {
             .await
             .map_err(|error| unreachable(&error))?
             .into_parts();
-        let body = Limited::new(body, MOST_BYTES)
+        let body = Limited::new(body, MAX_RESPONSE_BYTES)
             .collect()
             .await
             .map_err(|error| unreachable(&*error))?;

@@ -9,7 +9,7 @@ mod process;
 
 use std::{path::PathBuf, time::Duration};
 
-use files::Stored;
+use files::StaticCredentials;
 use http::{HeaderMap, HeaderValue, header};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
@@ -21,7 +21,7 @@ use super::{
 use crate::model::text::quote;
 
 /// How long a replaced file can go unnoticed, unless the server refuses what it held.
-const LOOK_INTERVAL: Duration = Duration::from_secs(10);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// The most by which a credential is renewed ahead of its expiry.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 
@@ -54,17 +54,17 @@ pub enum CredentialError {
 
 impl CredentialError {
     /// Whether another attempt could succeed with nothing changed on this machine.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         match self {
-            Self::Plugin { problem, .. } => problem.may_pass(),
-            Self::Oidc(problem) => problem.may_pass(),
+            Self::Plugin { problem, .. } => problem.is_transient(),
+            Self::Oidc(problem) => problem.is_transient(),
             _ => false,
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cause {
+pub(super) enum RenewalCause {
     Due,
     Refused,
 }
@@ -104,12 +104,12 @@ fn renewal_time(expiry: Timestamp) -> Option<Instant> {
     Instant::now().checked_add(life - (life / 10).min(EXPIRY_MARGIN))
 }
 
-pub(super) struct Source {
+pub(super) struct CredentialSource {
     profile: Profile,
     issued: Option<Issued>,
 }
 
-impl Source {
+impl CredentialSource {
     pub(super) fn new(profile: Profile) -> Self {
         Self {
             profile,
@@ -117,8 +117,8 @@ impl Source {
         }
     }
 
-    pub(super) fn next_look(&self) -> Instant {
-        let usual = Instant::now() + LOOK_INTERVAL;
+    pub(super) fn next_check(&self) -> Instant {
+        let usual = Instant::now() + RECHECK_INTERVAL;
         self.issued
             .as_ref()
             .and_then(|issued| issued.renew_at)
@@ -130,15 +130,18 @@ impl Source {
         self.issued.as_ref()?.expiry
     }
 
-    pub(super) async fn credential(&mut self, cause: Cause) -> Result<Credential, CredentialError> {
-        if cause == Cause::Refused {
+    pub(super) async fn credential(
+        &mut self,
+        cause: RenewalCause,
+    ) -> Result<Credential, CredentialError> {
+        if cause == RenewalCause::Refused {
             let profile = self.profile.clone();
-            if let Some(user) = off_runtime(move || profile.reread_user()).await {
+            if let Some(user) = run_blocking(move || profile.reread_user()).await {
                 self.profile.user = user;
             }
         }
         let profile = self.profile.clone();
-        let mut stored = off_runtime(move || Stored::read(&profile)).await?;
+        let mut stored = run_blocking(move || StaticCredentials::read(&profile)).await?;
         if let Some(issued) = self.issue(&stored, cause).await? {
             stored.authorization = headers::bearer(&issued.token)?;
             stored.tls.identity = stored.tls.identity.or(issued.identity);
@@ -154,13 +157,13 @@ impl Source {
     /// As with client-go, a token or a password outranks both kinds of issuer, and a certificate outranks a plugin.
     async fn issue(
         &mut self,
-        stored: &Stored,
-        cause: Cause,
+        stored: &StaticCredentials,
+        cause: RenewalCause,
     ) -> Result<Option<Issued>, CredentialError> {
         // It stays if the issuer fails: one 401 does not show that it is spent.
         let last = self.issued.clone();
         let is_good = |issued: &Issued| {
-            cause == Cause::Due && issued.renew_at.is_none_or(|time| Instant::now() < time)
+            cause == RenewalCause::Due && issued.renew_at.is_none_or(|time| Instant::now() < time)
         };
         let user = &self.profile.user;
         self.issued = if stored.authorization.is_some() {
@@ -172,7 +175,7 @@ impl Source {
                 return Err(CredentialError::UnknownProvider(provider.name.clone()));
             }
             let refused = last
-                .filter(|_| cause == Cause::Refused)
+                .filter(|_| cause == RenewalCause::Refused)
                 .map(|issued| issued.token);
             Some(
                 oidc::id_token(&self.profile, provider, refused)
@@ -180,14 +183,14 @@ impl Source {
                     .map_err(CredentialError::Oidc)?,
             )
         } else if let Some(exec) = user.exec.as_ref().filter(|_| stored.tls.identity.is_none()) {
-            let blame = |problem| CredentialError::Plugin {
+            let with_context = |problem| CredentialError::Plugin {
                 command: exec.command.clone(),
                 problem,
             };
             Some(
                 plugin::run(exec, &self.profile.cluster, &stored.tls.authorities)
                     .await
-                    .map_err(blame)?,
+                    .map_err(with_context)?,
             )
         } else {
             None
@@ -196,7 +199,7 @@ impl Source {
     }
 }
 
-pub(super) async fn off_runtime<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn run_blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(job)
         .await
         .map_err(tokio::task::JoinError::try_into_panic)

@@ -10,18 +10,18 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{
     EXPIRY_MARGIN, Issued,
     issuer::{self, OidcError},
-    off_runtime, renewal_time,
+    renewal_time, run_blocking,
 };
 use crate::kubernetes::kubeconfig::{AuthProvider, Profile, save_provider_config};
 
 /// An API server that refuses every id-token does not make the issuer pay for it.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+const REFRESH_AFTER_REFUSAL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// For the whole process, as a refresh token may be good for one use, and the file may be read-only.
-static LOGINS: Mutex<BTreeMap<Holder, Login>> = Mutex::const_new(BTreeMap::new());
+static LOGINS: Mutex<BTreeMap<LoginKey, Login>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Holder {
+struct LoginKey {
     file: Option<PathBuf>,
     user: String,
 }
@@ -37,7 +37,7 @@ struct Login {
     latest: Tokens,
     /// When the file has others, somebody else has refreshed them or signed in again.
     in_file: Tokens,
-    quiet_until: Option<Instant>,
+    ignore_refusals_until: Option<Instant>,
 }
 
 pub(super) async fn id_token(
@@ -46,7 +46,7 @@ pub(super) async fn id_token(
     refused: Option<String>,
 ) -> Result<Issued, OidcError> {
     let mut logins = LOGINS.lock().await;
-    let holder = Holder {
+    let holder = LoginKey {
         file: profile.user_file.clone(),
         user: profile.user_name.clone(),
     };
@@ -55,11 +55,11 @@ pub(super) async fn id_token(
         Login {
             latest: tokens.clone(),
             in_file: tokens,
-            quiet_until: None,
+            ignore_refusals_until: None,
         }
     });
     let saved = profile.clone();
-    let reread = off_runtime(move || saved.reread_user()?.auth_provider).await;
+    let reread = run_blocking(move || saved.reread_user()?.auth_provider).await;
     if let Some(tokens) = reread
         .as_ref()
         .map(Tokens::of)
@@ -68,16 +68,19 @@ pub(super) async fn id_token(
         *login = Login {
             latest: tokens.clone(),
             in_file: tokens,
-            quiet_until: None,
+            ignore_refusals_until: None,
         };
     }
 
     let is_refused = refused.as_ref() == Some(&login.latest.id);
-    let may_replace = is_refused && login.quiet_until.is_none_or(|time| time <= Instant::now());
+    let may_replace = is_refused
+        && login
+            .ignore_refusals_until
+            .is_none_or(|time| time <= Instant::now());
     if may_replace {
-        login.quiet_until = Some(Instant::now() + PAUSE_AFTER_REFUSAL);
+        login.ignore_refusals_until = Some(Instant::now() + REFRESH_AFTER_REFUSAL_INTERVAL);
     }
-    if may_replace || is_spent(&login.latest.id, Timestamp::now()) {
+    if may_replace || needs_refresh(&login.latest.id, Timestamp::now()) {
         let grant =
             issuer::refresh(reread.as_ref().unwrap_or(provider), &login.latest.refresh).await?;
         if let Some(refresh) = grant.refresh_token.filter(|token| !token.is_empty()) {
@@ -124,7 +127,7 @@ impl Login {
                 &[("id-token", &id), ("refresh-token", &refresh)],
             )
         };
-        match off_runtime(saving).await {
+        match run_blocking(saving).await {
             Ok(()) => self.in_file = self.latest.clone(),
             Err(error) if self.latest.refresh != self.in_file.refresh => tracing::warn!(
                 "cannot save the new OIDC refresh-token, so a restart may need a new sign-in; \
@@ -135,7 +138,7 @@ impl Login {
     }
 }
 
-fn is_spent(id_token: &str, now: Timestamp) -> bool {
+fn needs_refresh(id_token: &str, now: Timestamp) -> bool {
     let is_near =
         |expiry: Timestamp| expiry.as_second() - now.as_second() <= EXPIRY_MARGIN.as_secs() as i64;
     id_token.is_empty() || expiry(id_token).is_some_and(is_near)
@@ -158,9 +161,9 @@ mod tests {
     fn an_id_token_is_spent_shortly_before_it_expires() {
         let token = |claims: &str| format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims));
         let now = Timestamp::from_second(1000).unwrap();
-        assert!(is_spent("", now));
-        assert!(is_spent(&token(r#"{"exp": 1005.5}"#), now));
-        assert!(!is_spent(&token(r#"{"exp": 1060}"#), now));
-        assert!(!is_spent("opaque", now));
+        assert!(needs_refresh("", now));
+        assert!(needs_refresh(&token(r#"{"exp": 1005.5}"#), now));
+        assert!(!needs_refresh(&token(r#"{"exp": 1060}"#), now));
+        assert!(!needs_refresh("opaque", now));
     }
 }

@@ -13,7 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Issued, off_runtime, process, renewal_time};
+use super::{Issued, process, renewal_time, run_blocking};
 use crate::{
     kubernetes::{
         kubeconfig::{Cluster, Exec, remove_nulls},
@@ -23,9 +23,9 @@ use crate::{
 };
 
 /// Below the agent's deadline for a request, so that the plugin is what gets reported.
-const DEADLINE: Duration = Duration::from_secs(30);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// Time for a person to sign in.
-const TERMINAL_DEADLINE: Duration = Duration::from_secs(300);
+const TERMINAL_TIMEOUT: Duration = Duration::from_secs(300);
 const CONFIG_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 /// Each follows the plugin's name.
@@ -42,14 +42,14 @@ pub enum PluginError {
     )]
     Failed(ExitStatus),
     #[error("did not finish within {} s, and was killed", .0.as_secs())]
-    Late(Duration),
+    TimedOut(Duration),
     #[error("did not print an ExecCredential with a token, or with a certificate and its key")]
     BadOutput,
 }
 
 impl PluginError {
-    pub(super) fn may_pass(&self) -> bool {
-        matches!(self, Self::Failed(_) | Self::Late(_) | Self::BadOutput)
+    pub(super) fn is_transient(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::TimedOut(_) | Self::BadOutput)
     }
 }
 
@@ -70,7 +70,7 @@ pub(super) async fn run(
     let is_interactive = is_interactive(&exec.interactive_mode, io::stdin().is_terminal())?;
     let request = request(exec, cluster, authorities, is_interactive);
     let exec = exec.clone();
-    off_runtime(move || {
+    run_blocking(move || {
         // Anything but a terminal is a log.
         let is_watched = io::stderr().is_terminal();
         let mut command = Command::new(locate(&exec.command));
@@ -96,12 +96,12 @@ pub(super) async fn run(
             command,
             at_terminal,
             if at_terminal {
-                TERMINAL_DEADLINE
+                TERMINAL_TIMEOUT
             } else {
-                DEADLINE
+                PLUGIN_TIMEOUT
             },
         ) {
-            Ok(output) => read(output).ok_or(PluginError::BadOutput),
+            Ok(output) => parse_output(output).ok_or(PluginError::BadOutput),
             Err(PluginError::CannotRun(io::ErrorKind::NotFound)) => {
                 let words: Vec<_> = exec
                     .install_hint
@@ -171,7 +171,7 @@ fn request(
 }
 
 /// JSON or YAML. Why it is unreadable is dropped, as that could quote it.
-fn read(output: Vec<u8>) -> Option<Issued> {
+fn parse_output(output: Vec<u8>) -> Option<Issued> {
     let text = crate::model::encoding::decode(&output).ok()?;
     let mut document = manifest::documents(&text).next()?.ok()?.value;
     remove_nulls(&mut document);
@@ -208,7 +208,7 @@ mod tests {
     use crate::kubernetes::kubeconfig::Extension;
 
     fn issued(status: Value) -> Option<Issued> {
-        read(json!({"status": status}).to_string().into_bytes())
+        parse_output(json!({"status": status}).to_string().into_bytes())
     }
 
     #[test]
@@ -217,10 +217,10 @@ mod tests {
             issued(json!({"token": "t", "clientCertificateData": "c", "clientKeyData": "k"}))
                 .unwrap();
         assert!(both.token == "t" && both.identity.is_some());
-        assert!(read(b"status:\n  token: t\n".to_vec()).is_some());
+        assert!(parse_output(b"status:\n  token: t\n".to_vec()).is_some());
         assert!(issued(json!({})).is_none());
         assert!(issued(json!({"token": "t", "clientKeyData": "k"})).is_none());
-        assert!(read(b"please sign in".to_vec()).is_none());
+        assert!(parse_output(b"please sign in".to_vec()).is_none());
     }
 
     #[test]

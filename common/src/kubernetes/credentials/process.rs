@@ -16,22 +16,22 @@ use nix::{
 
 use super::plugin::PluginError;
 
-const MOST_OUTPUT: usize = 1 << 20;
-const POLL: Duration = Duration::from_millis(10);
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long output is awaited after the exit. A helper that the plugin leaves running may hold the pipe open for ever.
-const LINGER: Duration = Duration::from_secs(1);
+const OUTPUT_AFTER_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Blocks. Away from a terminal the plugin gets a process group, so that what it started is killed with it.
 pub(super) fn output(
     mut command: Command,
     at_terminal: bool,
-    deadline: Duration,
+    timeout: Duration,
 ) -> Result<Vec<u8>, PluginError> {
     if !at_terminal {
         command.process_group(0);
     }
     let mut child = command.stdout(Stdio::piped()).spawn().map_err(cannot_run)?;
-    let outcome = collect(&mut child, deadline);
+    let outcome = collect(&mut child, timeout);
     if matches!(child.try_wait(), Ok(None)) {
         let pid = Pid::from_raw(child.id() as i32);
         let killed = if at_terminal {
@@ -51,9 +51,9 @@ fn cannot_run(error: io::Error) -> PluginError {
     PluginError::CannotRun(error.kind())
 }
 
-fn collect(child: &mut Child, deadline: Duration) -> Result<Vec<u8>, PluginError> {
+fn collect(child: &mut Child, timeout: Duration) -> Result<Vec<u8>, PluginError> {
     let pieces =
-        read_aside(child.stdout.take().ok_or(PluginError::BadOutput)?).map_err(cannot_run)?;
+        read_on_thread(child.stdout.take().ok_or(PluginError::BadOutput)?).map_err(cannot_run)?;
     let started = Instant::now();
     let mut exited = None;
     let mut output = Vec::new();
@@ -61,26 +61,26 @@ fn collect(child: &mut Child, deadline: Duration) -> Result<Vec<u8>, PluginError
         match child.try_wait().map_err(cannot_run)? {
             Some(status) if !status.success() => return Err(PluginError::Failed(status)),
             Some(_) => exited = exited.or_else(|| Some(Instant::now())),
-            None if started.elapsed() > deadline => return Err(PluginError::Late(deadline)),
+            None if started.elapsed() > timeout => return Err(PluginError::TimedOut(timeout)),
             None => {}
         }
-        match pieces.recv_timeout(POLL) {
+        match pieces.recv_timeout(POLL_INTERVAL) {
             Ok(piece) => output.extend(piece),
             Err(RecvTimeoutError::Disconnected) if exited.is_some() => return Ok(output),
-            Err(RecvTimeoutError::Disconnected) => thread::sleep(POLL),
+            Err(RecvTimeoutError::Disconnected) => thread::sleep(POLL_INTERVAL),
             Err(RecvTimeoutError::Timeout) => {}
         }
-        if output.len() > MOST_OUTPUT {
+        if output.len() > MAX_OUTPUT_BYTES {
             return Err(PluginError::BadOutput);
         }
-        if exited.is_some_and(|time| time.elapsed() > LINGER) {
+        if exited.is_some_and(|time| time.elapsed() > OUTPUT_AFTER_EXIT_TIMEOUT) {
             return Ok(output);
         }
     }
 }
 
 /// The thread ends when the pipe closes, or has more for a receiver that is gone.
-fn read_aside(mut pipe: impl Read + Send + 'static) -> io::Result<Receiver<Vec<u8>>> {
+fn read_on_thread(mut pipe: impl Read + Send + 'static) -> io::Result<Receiver<Vec<u8>>> {
     let (sender, receiver) = mpsc::sync_channel(4);
     thread::Builder::new()
         .name("plugin output".into())
@@ -99,10 +99,10 @@ fn read_aside(mut pipe: impl Read + Send + 'static) -> io::Result<Receiver<Vec<u
 mod tests {
     use super::*;
 
-    fn run(script: &str, deadline: Duration) -> Result<Vec<u8>, PluginError> {
+    fn run(script: &str, timeout: Duration) -> Result<Vec<u8>, PluginError> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]).stderr(Stdio::null());
-        output(command, false, deadline)
+        output(command, false, timeout)
     }
 
     #[test]
@@ -110,7 +110,7 @@ mod tests {
         let long = Duration::from_secs(60);
         assert!(matches!(
             run("sleep 600; true", Duration::from_millis(100)),
-            Err(PluginError::Late(_))
+            Err(PluginError::TimedOut(_))
         ));
         assert!(matches!(
             run("echo token; exit 3", long),

@@ -11,7 +11,7 @@ use towline_common::runtime::backoff::Backoff;
 use super::{ApiError, Call, Member, decode, escape, version_number};
 
 /// Small pages keep the agent's memory from following the size of the cluster.
-const PAGE: usize = 100;
+const PAGE_SIZE: usize = 100;
 const RETRY: Backoff = Backoff {
     first: Duration::from_millis(200),
     most: Duration::from_secs(5),
@@ -20,10 +20,10 @@ const RETRY_FORBIDDEN: Backoff = Backoff {
     first: Duration::from_secs(1),
     most: Duration::from_secs(30),
 };
-const LONGEST_WATCH: Duration = Duration::from_secs(600);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+const MAX_WATCH_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// After this many watches in a row that end at once and bring nothing, changes are not getting through.
-const MOST_FUTILE_WATCHES: u32 = 10;
+const MAX_EMPTY_WATCHES: u32 = 10;
 
 pub(crate) trait Listener: Send {
     fn begin_list(&mut self);
@@ -36,7 +36,7 @@ pub(crate) trait Listener: Send {
     fn failed(&mut self, error: &ApiError);
 }
 
-pub(crate) struct Feed {
+pub(crate) struct ListWatch {
     pub(crate) member: Member,
     /// The collection's path, with a query that may be empty: "/api/v1/pods?".
     pub(crate) query: String,
@@ -45,7 +45,7 @@ pub(crate) struct Feed {
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
-struct Position {
+struct ListMeta {
     resource_version: String,
     r#continue: String,
 }
@@ -53,7 +53,7 @@ struct Position {
 #[derive(Deserialize)]
 struct Page<'a> {
     #[serde(default)]
-    metadata: Position,
+    metadata: ListMeta,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
@@ -65,7 +65,7 @@ struct Event<'a> {
     object: &'a RawValue,
 }
 
-impl Feed {
+impl ListWatch {
     pub(crate) async fn run(self, mut listener: impl Listener) -> Infallible {
         let mut rewinds = self.member.shared.rewinds.subscribe();
         let mut failures = 0;
@@ -86,7 +86,7 @@ impl Feed {
             if error.code != 410 || failures > 2 {
                 listener.failed(&error);
             }
-            tokio::time::sleep(pause_after(&error, failures)).await;
+            tokio::time::sleep(retry_delay(&error, failures)).await;
         }
     }
 
@@ -96,13 +96,13 @@ impl Feed {
         let mut version = self.list(listener).await?;
         let relist = Instant::now() + self.resync.mul_f64(1.0 + fastrand::f64() / 5.0);
         let mut is_first = true;
-        let mut futile = 0;
+        let mut empty_watches = 0;
         while Instant::now() < relist {
             if !is_first {
                 self.check_reached(&version).await?;
             }
             let opened = Instant::now();
-            let seconds = (relist - opened).min(LONGEST_WATCH).as_secs() + 1;
+            let seconds = (relist - opened).min(MAX_WATCH_TIMEOUT).as_secs() + 1;
             let watch = format!(
                 "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
                 self.query,
@@ -115,15 +115,15 @@ impl Feed {
             let began = Instant::now();
             let began_at = version.clone();
             let overdue = Duration::from_secs(seconds + 30);
-            tokio::time::timeout(overdue, follow(body, &mut version, listener))
+            tokio::time::timeout(overdue, read_events(body, &mut version, listener))
                 .await
                 .unwrap_or(Ok(()))?;
-            futile = if version == began_at && began.elapsed() < RETRY.first {
-                futile + 1
+            empty_watches = if version == began_at && began.elapsed() < RETRY.first {
+                empty_watches + 1
             } else {
                 0
             };
-            if futile >= MOST_FUTILE_WATCHES {
+            if empty_watches >= MAX_EMPTY_WATCHES {
                 return Err(ApiError::unreachable(
                     "every watch ends at once; a proxy before the API server must let responses stream",
                 ));
@@ -155,7 +155,7 @@ impl Feed {
             let body = self
                 .member
                 .send(Call::get(format!(
-                    "{}&limit={PAGE}&continue={}",
+                    "{}&limit={PAGE_SIZE}&continue={}",
                     self.query,
                     escape(&next)
                 )))
@@ -173,16 +173,13 @@ impl Feed {
     }
 }
 
-fn pause_after(error: &ApiError, failures: u32) -> Duration {
+fn retry_delay(error: &ApiError, failures: u32) -> Duration {
     let backoff = if error.is_not_allowed() {
         RETRY_FORBIDDEN
     } else {
         RETRY
     };
-    let asked = error
-        .retry_after()
-        .unwrap_or_default()
-        .min(LONGEST_RETRY_AFTER);
+    let asked = error.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
     backoff.half_jitter(failures).max(asked)
 }
 
@@ -193,7 +190,7 @@ fn rewound() -> ApiError {
 }
 
 /// The client ends a watch that is cut as if it were complete. Half an event is dropped, and comes again.
-async fn follow(
+async fn read_events(
     mut body: kube::client::Body,
     version: &mut String,
     listener: &mut impl Listener,
@@ -209,14 +206,14 @@ async fn follow(
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
             partial.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
-                deliver(&std::mem::take(&mut partial), version, listener)?;
+                deliver_event(&std::mem::take(&mut partial), version, listener)?;
             }
         }
     }
     Ok(())
 }
 
-fn deliver(
+fn deliver_event(
     line: &[u8],
     version: &mut String,
     listener: &mut impl Listener,
@@ -224,7 +221,7 @@ fn deliver(
     #[derive(Deserialize)]
     struct Head {
         #[serde(default)]
-        metadata: Position,
+        metadata: ListMeta,
         code: Option<serde_json::Value>,
     }
     let event: Event<'_> = decode(line)?;
@@ -255,12 +252,12 @@ mod tests {
     #[test]
     fn a_feed_stays_away_for_as_long_as_it_is_asked_to_within_a_bound() {
         let busy = |seconds| {
-            ApiError::from_response(429, b"").asking_for(Some(Duration::from_secs(seconds)))
+            ApiError::from_response(429, b"").with_retry_after(Some(Duration::from_secs(seconds)))
         };
-        assert_eq!(pause_after(&busy(20), 1), Duration::from_secs(20));
-        assert_eq!(pause_after(&busy(86_400), 1), LONGEST_RETRY_AFTER);
-        assert!(pause_after(&busy(0), 1) >= RETRY.first / 2);
+        assert_eq!(retry_delay(&busy(20), 1), Duration::from_secs(20));
+        assert_eq!(retry_delay(&busy(86_400), 1), MAX_RETRY_AFTER);
+        assert!(retry_delay(&busy(0), 1) >= RETRY.first / 2);
         let in_a_watch = ApiError::from_response(504, br#"{"details": {"retryAfterSeconds": 3}}"#);
-        assert_eq!(pause_after(&in_a_watch, 1), Duration::from_secs(3));
+        assert_eq!(retry_delay(&in_a_watch, 1), Duration::from_secs(3));
     }
 }

@@ -8,16 +8,16 @@ use towline_common::model::bundle::Digest;
 
 use super::{
     Context,
-    read::{Key, Meta},
+    objects::{Meta, ObjectKey},
     served::Served,
 };
-use crate::member::{ApiError, Feed, Listener};
+use crate::member::{ApiError, ListWatch, Listener};
 
-pub(super) type Entries<T> = BTreeMap<Key, Entry<T>>;
+pub(super) type Entries<T> = BTreeMap<ObjectKey, Entry<T>>;
 
 pub(super) struct Entry<T> {
     pub(super) uid: String,
-    pub(super) is_leaving: bool,
+    pub(super) is_terminating: bool,
     version: u64,
     /// The agent's writes that ended in this version. If the server altered one, sending it again would not help.
     pub(super) written: Vec<Digest>,
@@ -25,7 +25,7 @@ pub(super) struct Entry<T> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Health {
+pub(super) enum WatchState {
     Loading,
     Current,
     Failed,
@@ -33,11 +33,11 @@ pub(super) enum Health {
 
 type Reader<T> = Box<dyn Fn(&Meta, &str) -> Option<T> + Send + Sync>;
 /// Hears of one entry, or with None of the whole table. It is called with the table locked.
-type Observer<T> = Box<dyn Fn(Option<(&Key, &T)>) + Send + Sync>;
+type Observer<T> = Box<dyn Fn(Option<(&ObjectKey, &T)>) + Send + Sync>;
 
 struct State<T> {
     entries: Entries<T>,
-    health: Health,
+    watch_state: WatchState,
     /// How far the watch has come.
     version: u64,
 }
@@ -48,23 +48,23 @@ struct Shared<T> {
     observe: Observer<T>,
 }
 
-pub(super) struct Table<T> {
+pub(super) struct Reflector<T> {
     shared: Arc<Shared<T>>,
-    _feed: AbortOnDropHandle<Infallible>,
+    _task: AbortOnDropHandle<Infallible>,
 }
 
-impl<T: Send + 'static> Table<T> {
+impl<T: Send + 'static> Reflector<T> {
     pub(super) fn watch(
         context: &Arc<Context>,
         query: String,
         read: impl Fn(&Meta, &str) -> Option<T> + Send + Sync + 'static,
-        observe: impl Fn(Option<(&Key, &T)>) + Send + Sync + 'static,
+        observe: impl Fn(Option<(&ObjectKey, &T)>) + Send + Sync + 'static,
     ) -> Self {
         let shared = Shared::new(Box::new(read), Box::new(observe));
-        let feed = tokio::spawn(fill(shared.clone(), context.clone(), query));
+        let list_watch = tokio::spawn(run_list_watch(shared.clone(), context.clone(), query));
         Self {
             shared,
-            _feed: AbortOnDropHandle::new(feed),
+            _task: AbortOnDropHandle::new(list_watch),
         }
     }
 
@@ -73,29 +73,29 @@ impl<T: Send + 'static> Table<T> {
         context: &Arc<Context>,
         query: impl Fn(&Served) -> String + Send + 'static,
         read: impl Fn(&Meta, &str) -> Option<T> + Send + Sync + 'static,
-        observe: impl Fn(Option<(&Key, &T)>) + Send + Sync + 'static,
+        observe: impl Fn(Option<(&ObjectKey, &T)>) + Send + Sync + 'static,
     ) -> Self {
         let shared = Shared::new(Box::new(read), Box::new(observe));
         let filled = shared.clone();
         let context = context.clone();
-        let feed = tokio::spawn(async move {
+        let list_watch = tokio::spawn(async move {
             let mut served = context.served.subscribe();
             loop {
                 let query = query(&served.borrow_and_update());
                 tokio::select! {
-                    never = fill(filled.clone(), context.clone(), query) => return never,
+                    never = run_list_watch(filled.clone(), context.clone(), query) => return never,
                     _ = served.changed() => {}
                 }
             }
         });
         Self {
             shared,
-            _feed: AbortOnDropHandle::new(feed),
+            _task: AbortOnDropHandle::new(list_watch),
         }
     }
 
-    pub(super) fn health(&self) -> Health {
-        self.shared.state.lock().health
+    pub(super) fn watch_state(&self) -> WatchState {
+        self.shared.state.lock().watch_state
     }
 
     pub(super) fn entries(&self) -> MappedMutexGuard<'_, Entries<T>> {
@@ -103,7 +103,7 @@ impl<T: Send + 'static> Table<T> {
     }
 
     /// Takes in the answer to a write, so that the next decision need not wait for the watch.
-    pub(super) fn wrote(&self, write: Digest, answer: &str) {
+    pub(super) fn record_write(&self, write: Digest, answer: &str) {
         let Some((id, version, entry)) = self.shared.parse(answer) else {
             return;
         };
@@ -122,35 +122,40 @@ impl<T: Send + 'static> Table<T> {
     }
 
     /// The agent has asked for the deletion, and the watch will bring it.
-    pub(super) fn deleted(&self, id: &Key, uid: &str) {
+    pub(super) fn deleted(&self, id: &ObjectKey, uid: &str) {
         let mut entries = self.entries();
         entries
             .get_mut(id)
             .filter(|entry| entry.uid == uid)
             .into_iter()
-            .for_each(|entry| entry.is_leaving = true);
+            .for_each(|entry| entry.is_terminating = true);
     }
 }
 
-async fn fill<T: Send>(shared: Arc<Shared<T>>, context: Arc<Context>, query: String) -> Infallible {
-    let feed = Feed {
+async fn run_list_watch<T: Send>(
+    shared: Arc<Shared<T>>,
+    context: Arc<Context>,
+    query: String,
+) -> Infallible {
+    let list_watch = ListWatch {
         member: context.member.clone(),
         query,
         resync: context.resync,
     };
-    feed.run(Filler {
-        shared,
-        context,
-        listed: Entries::new(),
-    })
-    .await
+    list_watch
+        .run(ReflectorListener {
+            shared,
+            context,
+            listed: Entries::new(),
+        })
+        .await
 }
 
 impl<T> Shared<T> {
     fn new(read: Reader<T>, observe: Observer<T>) -> Arc<Self> {
         let state = Mutex::new(State {
             entries: Entries::new(),
-            health: Health::Loading,
+            watch_state: WatchState::Loading,
             version: 0,
         });
         Arc::new(Self {
@@ -160,13 +165,13 @@ impl<T> Shared<T> {
         })
     }
 
-    fn parse(&self, object: &str) -> Option<(Key, u64, Option<Entry<T>>)> {
+    fn parse(&self, object: &str) -> Option<(ObjectKey, u64, Option<Entry<T>>)> {
         let meta = Meta::of(object)?;
         let version = meta.resource_version.parse().unwrap_or_default();
-        let (uid, is_leaving) = (meta.uid.clone(), meta.deletion_timestamp.is_some());
+        let (uid, is_terminating) = (meta.uid.clone(), meta.deletion_timestamp.is_some());
         let entry = (self.read)(&meta, object).map(|value| Entry {
             uid,
-            is_leaving,
+            is_terminating,
             version,
             written: Vec::new(),
             value,
@@ -174,7 +179,7 @@ impl<T> Shared<T> {
         Some((meta.id()?, version, entry))
     }
 
-    fn update(&self, state: &mut State<T>, id: Key, version: u64, entry: Option<Entry<T>>) {
+    fn update(&self, state: &mut State<T>, id: ObjectKey, version: u64, entry: Option<Entry<T>>) {
         let is_stale = |known: &Entry<T>| {
             known.version > version || (known.version == version && entry.is_some())
         };
@@ -189,14 +194,14 @@ impl<T> Shared<T> {
     }
 }
 
-struct Filler<T> {
+struct ReflectorListener<T> {
     shared: Arc<Shared<T>>,
     context: Arc<Context>,
     /// Half a list is never seen.
     listed: Entries<T>,
 }
 
-impl<T> Filler<T> {
+impl<T> ReflectorListener<T> {
     fn event(&self, object: &str, exists: bool) {
         let Some((id, version, entry)) = self.shared.parse(object) else {
             return;
@@ -208,7 +213,7 @@ impl<T> Filler<T> {
     }
 }
 
-impl<T: Send> Listener for Filler<T> {
+impl<T: Send> Listener for ReflectorListener<T> {
     fn begin_list(&mut self) {
         self.listed.clear();
     }
@@ -228,7 +233,7 @@ impl<T: Send> Listener for Filler<T> {
         );
         *self.shared.state.lock() = State {
             entries,
-            health: Health::Current,
+            watch_state: WatchState::Current,
             version,
         };
         (self.shared.observe)(None);
@@ -246,9 +251,12 @@ impl<T: Send> Listener for Filler<T> {
         if error.code == 404 {
             self.context.lacks_crd.notify_one();
         }
-        let was = std::mem::replace(&mut self.shared.state.lock().health, Health::Failed);
+        let was = std::mem::replace(
+            &mut self.shared.state.lock().watch_state,
+            WatchState::Failed,
+        );
         // An API server that is down is reported as that.
-        if was != Health::Failed && error.is_not_allowed() {
+        if was != WatchState::Failed && error.is_not_allowed() {
             tracing::warn!("multi-cluster Services are held up: {error}");
         }
         (self.shared.observe)(None);

@@ -10,7 +10,7 @@ use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 use crate::{identity::Identity, member::ApiError};
 
 /// The connection of one session.
-pub(crate) struct Line {
+pub(crate) struct Connection {
     pub(crate) channel: Channel,
     /// For a second connection to the same broker, as the same agent.
     pub(crate) dialer: Arc<Dialer>,
@@ -18,14 +18,14 @@ pub(crate) struct Line {
 }
 
 /// Where the agent's identity is kept.
-pub(crate) trait Keeper: Sync {
+pub(crate) trait IdentityStore: Sync {
     fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>>;
     /// False while this replica may have lost its Lease.
     fn is_leading(&self) -> bool;
 }
 
 /// What acts on the broker's word.
-pub(crate) trait Duties: Sync {
+pub(crate) trait SessionHandler: Sync {
     fn held(&self) -> Vec<HeldWork>;
     /// A whole batch. The first of a session holds all that differs from the hello.
     fn announce(&self, directives: Vec<Directive>, is_first: bool);
@@ -33,7 +33,11 @@ pub(crate) trait Duties: Sync {
     /// The broker has stored these reports of tombstones that were carried out.
     fn removals_recorded(&self, reports: &[WorkReport]);
     /// Returns what is left to do, which ends with the session.
-    fn answer(&self, summons: Summons, line: &Line) -> Option<BoxFuture<'static, ()>>;
+    fn answer_summons(
+        &self,
+        summons: Summons,
+        connection: &Connection,
+    ) -> Option<BoxFuture<'static, ()>>;
     /// Runs for the life of the session.
     fn sync_services(&self, channel: Channel, session: u64) -> BoxFuture<'_, Infallible>;
 }

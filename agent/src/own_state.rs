@@ -19,15 +19,15 @@ use crate::{
     executor::Running,
     health::Health,
     identity::Identity,
-    link::host::Keeper,
-    member::{ApiError, Call, DEADLINE, secrets::Secrets},
+    link::interfaces::IdentityStore,
+    member::{ApiError, Call, REQUEST_TIMEOUT, secrets::Secrets},
 };
 
 pub(crate) const BLOCKER: &str = "namespace";
-const FIRST_RETRY: Duration = Duration::from_millis(500);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
-enum HomeError {
+enum RestoreError {
     #[error("the agent cannot read its Secrets: {0}")]
     Read(ApiError),
     #[error("the agent's namespace {0} is being deleted")]
@@ -46,13 +46,13 @@ enum HomeError {
     Works(ApiError),
 }
 
-pub(crate) struct Home {
+pub(crate) struct OwnState {
     pub(crate) secrets: Secrets,
     monitor: Monitor,
     /// Between two looks, while all is well.
     interval: Duration,
     /// Locked while it is written, so that an older one never lands last.
-    identity: tokio::sync::Mutex<Remembered>,
+    identity: tokio::sync::Mutex<CachedIdentity>,
     /// Secrets that were found deleted, until they have been written again.
     lost: Mutex<BTreeSet<String>>,
     /// Rings when a restore has brought Works back. The broker hears of them only in a new session's hello.
@@ -60,12 +60,12 @@ pub(crate) struct Home {
 }
 
 #[derive(Default)]
-struct Remembered {
+struct CachedIdentity {
     identity: Identity,
     is_unsaved: bool,
 }
 
-impl Home {
+impl OwnState {
     pub(crate) fn new(secrets: Secrets, monitor: Monitor, interval: Duration) -> Self {
         Self {
             secrets,
@@ -81,20 +81,18 @@ impl Home {
     pub(crate) async fn load_identity(&self) -> Result<Identity, ApiError> {
         // Another leader may have deleted some of them for good reason.
         self.secrets.forget_all();
-        let mut remembered = self.identity.lock().await;
+        let mut cached = self.identity.lock().await;
         match Identity::load(&self.secrets).await? {
-            Some(identity) if remembered.identity.is_renewal_of(&identity) => {
-                remembered.is_unsaved = true
-            }
+            Some(identity) if cached.identity.is_renewal_of(&identity) => cached.is_unsaved = true,
             Some(identity) => {
-                *remembered = Remembered {
+                *cached = CachedIdentity {
                     identity,
                     is_unsaved: false,
                 }
             }
-            None => remembered.is_unsaved = remembered.identity.credential.is_some(),
+            None => cached.is_unsaved = cached.identity.credential.is_some(),
         }
-        Ok(remembered.identity.clone())
+        Ok(cached.identity.clone())
     }
 
     /// A standby may be the one that leads after a loss, so it too remembers the identity, and needs a place for the Lease.
@@ -114,9 +112,13 @@ impl Home {
     }
 
     /// For the leader. While something is lost and cannot be written, the cluster is not ready.
-    pub(crate) async fn keep(&self, running: Option<&Running>, health: &Health) -> Infallible {
+    pub(crate) async fn keep_restored(
+        &self,
+        running: Option<&Running>,
+        health: &Health,
+    ) -> Infallible {
         let retry = Backoff {
-            first: FIRST_RETRY.min(self.interval),
+            first: FIRST_RETRY_DELAY.min(self.interval),
             most: self.interval,
         };
         let mut failures = 0;
@@ -126,17 +128,17 @@ impl Home {
                     if self.monitor.unblock(BLOCKER) {
                         tracing::info!("the agent's namespace is in order again");
                     }
-                    health.set_home(None);
+                    health.set_own_state(None);
                     self.interval
                 }
                 // This says nothing of the Secrets. If it lasts, the probe of the API server tells of it.
-                Err(HomeError::Read(error)) if !matches!(error.code, 401 | 403) => self.interval,
+                Err(RestoreError::Read(error)) if !matches!(error.code, 401 | 403) => self.interval,
                 Err(error) => {
                     if self.monitor.block(BLOCKER, error.to_string()) {
                         tracing::warn!("{error}");
                         failures = 0;
                     }
-                    health.set_home(Some(error.to_string()));
+                    health.set_own_state(Some(error.to_string()));
                     failures += 1;
                     retry.half_jitter(failures)
                 }
@@ -145,40 +147,43 @@ impl Home {
         }
     }
 
-    async fn restore(&self, running: Option<&Running>) -> Result<(), HomeError> {
-        let mut remembered = self.identity.lock().await;
-        let mut found = self.secrets.take_lost().await.map_err(HomeError::Read)?;
+    async fn restore(&self, running: Option<&Running>) -> Result<(), RestoreError> {
+        let mut cached = self.identity.lock().await;
+        let mut found = self.secrets.take_lost().await.map_err(RestoreError::Read)?;
         if !found.is_empty() {
             tracing::warn!(
                 count = found.len(),
                 "some of the agent's Secrets have been deleted, or put back by a restore"
             );
         }
-        remembered.is_unsaved |= found.remove(IDENTITY_SECRET);
+        cached.is_unsaved |= found.remove(IDENTITY_SECRET);
         self.lost.lock().append(&mut found);
         let lost = self.lost.lock().clone();
-        if !remembered.is_unsaved && lost.is_empty() && self.lease_problem().is_none() {
+        if !cached.is_unsaved && lost.is_empty() && self.lease_problem().is_none() {
             return Ok(());
         }
 
         self.restore_namespace().await?;
         if let Some(problem) = self.lease_problem() {
-            return Err(HomeError::Lease(problem));
+            return Err(RestoreError::Lease(problem));
         }
-        if remembered.is_unsaved {
-            remembered
+        if cached.is_unsaved {
+            cached
                 .identity
                 .save(&self.secrets)
                 .await
-                .map_err(HomeError::Identity)?;
-            remembered.is_unsaved = false;
+                .map_err(RestoreError::Identity)?;
+            cached.is_unsaved = false;
         }
-        drop(remembered);
+        drop(cached);
         if let Some(running) = running.filter(|_| !lost.is_empty()) {
-            if running.revive().await.map_err(HomeError::Works)? {
+            if running.revive().await.map_err(RestoreError::Works)? {
                 self.revived.notify_one();
             }
-            running.save_again(&lost).await.map_err(HomeError::Works)?;
+            running
+                .save_again(&lost)
+                .await
+                .map_err(RestoreError::Works)?;
         }
         self.lost.lock().clear();
         Ok(())
@@ -190,22 +195,22 @@ impl Home {
             .filter(|_| !self.secrets.member.may_write())
     }
 
-    async fn restore_namespace(&self) -> Result<(), HomeError> {
+    async fn restore_namespace(&self) -> Result<(), RestoreError> {
         let Secrets {
             member, namespace, ..
         } = &self.secrets;
-        let cannot = |error| HomeError::Namespace(namespace.clone(), error);
+        let cannot = |error| RestoreError::Namespace(namespace.clone(), error);
         match member
             .fetch::<Namespace>(Call::get(format!("/api/v1/namespaces/{namespace}")))
             .await
         {
             Ok(found) if found.metadata.deletion_timestamp.is_some() => {
-                Err(HomeError::Terminating(namespace.clone()))
+                Err(RestoreError::Terminating(namespace.clone()))
             }
             Ok(_) => Ok(()),
             Err(error) if error.code == 404 => {
                 if self.is_installed_in_namespace().await.map_err(cannot)? {
-                    return Err(HomeError::Uninstalled(namespace.clone()));
+                    return Err(RestoreError::Uninstalled(namespace.clone()));
                 }
                 self.secrets.create_namespace().await.map_err(cannot)?;
                 tracing::warn!(
@@ -215,7 +220,7 @@ impl Home {
             }
             // If it may not look, the writes that follow show whether the namespace is there.
             Err(error) if error.code == 403 => Ok(()),
-            Err(error) => Err(HomeError::Read(error)),
+            Err(error) => Err(RestoreError::Read(error)),
         }
     }
 
@@ -227,7 +232,11 @@ impl Home {
             "/apis/authentication.k8s.io/v1/selfsubjectreviews".into(),
             &review,
         );
-        let answer: Value = self.secrets.member.fetch(call.urgent(DEADLINE)).await?;
+        let answer: Value = self
+            .secrets
+            .member
+            .fetch(call.urgent(REQUEST_TIMEOUT))
+            .await?;
         let user = answer["status"]["userInfo"]["username"]
             .as_str()
             .unwrap_or_default();
@@ -238,16 +247,16 @@ impl Home {
     }
 }
 
-impl Keeper for Home {
+impl IdentityStore for OwnState {
     fn save<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<(), ApiError>> {
         Box::pin(async move {
-            let mut remembered = self.identity.lock().await;
-            *remembered = Remembered {
+            let mut cached = self.identity.lock().await;
+            *cached = CachedIdentity {
                 identity: identity.clone(),
                 is_unsaved: true,
             };
             identity.save(&self.secrets).await?;
-            remembered.is_unsaved = false;
+            cached.is_unsaved = false;
             Ok(())
         })
     }

@@ -19,7 +19,7 @@ pub(super) trait Counted: Eq + Hash + Send + Sync + Sized + 'static {
 
 type Objects<T> = HashMap<[u8; 12], Arc<T>>;
 
-pub(super) struct Census<T> {
+pub(super) struct ResourceCounter<T> {
     counted: Arc<Mutex<State<T>>>,
     changed: Arc<Notify>,
 }
@@ -30,7 +30,7 @@ enum State<T> {
     Failed(String),
 }
 
-impl<T: Counted> Census<T> {
+impl<T: Counted> ResourceCounter<T> {
     pub(super) fn new(changed: Arc<Notify>) -> Self {
         Self {
             counted: Arc::new(Mutex::new(State::Starting)),
@@ -39,8 +39,8 @@ impl<T: Counted> Census<T> {
     }
 
     pub(super) fn listener(&self) -> impl Listener + use<T> {
-        Counter {
-            census: Self {
+        CountingListener {
+            counter: Self {
                 counted: self.counted.clone(),
                 changed: self.changed.clone(),
             },
@@ -54,31 +54,31 @@ impl<T: Counted> Census<T> {
     }
 
     /// Each record with the number of objects that it stands for, or why there is no count.
-    pub(super) fn tally(&self) -> Result<Vec<(Arc<T>, usize)>, String> {
+    pub(super) fn counts(&self) -> Result<Vec<(Arc<T>, usize)>, String> {
         match &*self.counted.lock() {
             State::Starting => Err("they are still being listed".into()),
             State::Failed(why) => Err(why.clone()),
             State::Counted(objects) => {
-                let mut tally = HashMap::new();
+                let mut counts = HashMap::new();
                 objects.values().for_each(|record| {
-                    tally
+                    counts
                         .entry(Arc::as_ptr(record))
                         .or_insert_with(|| (record.clone(), 0))
                         .1 += 1
                 });
-                Ok(tally.into_values().collect())
+                Ok(counts.into_values().collect())
             }
         }
     }
 }
 
-struct Counter<T> {
-    census: Census<T>,
+struct CountingListener<T> {
+    counter: ResourceCounter<T>,
     listing: Objects<T>,
     records: HashSet<Arc<T>>,
 }
 
-impl<T: Counted> Counter<T> {
+impl<T: Counted> CountingListener<T> {
     fn read(&mut self, object: &str) -> Option<([u8; 12], Arc<T>)> {
         let (uid, record) = T::read(object)?;
         let shared = self.records.get(&record).cloned().unwrap_or_else(|| {
@@ -94,7 +94,7 @@ impl<T: Counted> Counter<T> {
 
     fn update(&mut self, object: &str, is_present: bool) {
         if let (Some((uid, record)), State::Counted(objects)) =
-            (self.read(object), &mut *self.census.counted.lock())
+            (self.read(object), &mut *self.counter.counted.lock())
         {
             let before = if is_present {
                 objects.insert(uid, record.clone())
@@ -102,13 +102,13 @@ impl<T: Counted> Counter<T> {
                 objects.remove(&uid)
             };
             if before != is_present.then_some(record) {
-                self.census.changed.notify_one();
+                self.counter.changed.notify_one();
             }
         }
     }
 }
 
-impl<T: Counted> Listener for Counter<T> {
+impl<T: Counted> Listener for CountingListener<T> {
     fn begin_list(&mut self) {
         self.listing.clear();
     }
@@ -119,8 +119,8 @@ impl<T: Counted> Listener for Counter<T> {
     }
 
     fn end_list(&mut self, _: &str) {
-        *self.census.counted.lock() = State::Counted(std::mem::take(&mut self.listing));
-        self.census.changed.notify_one();
+        *self.counter.counted.lock() = State::Counted(std::mem::take(&mut self.listing));
+        self.counter.changed.notify_one();
     }
 
     fn changed(&mut self, object: &str) {
@@ -133,10 +133,10 @@ impl<T: Counted> Listener for Counter<T> {
 
     /// Through an outage the last count stands.
     fn failed(&mut self, error: &ApiError) {
-        let mut counted = self.census.counted.lock();
+        let mut counted = self.counter.counted.lock();
         if error.is_not_allowed() || !matches!(*counted, State::Counted(_)) {
             *counted = State::Failed(error.message.clone());
-            self.census.changed.notify_one();
+            self.counter.changed.notify_one();
         }
     }
 }

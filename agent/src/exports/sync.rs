@@ -26,22 +26,22 @@ use towline_proto::v1::{
 use super::{
     Context, Exports,
     catalog::{self, Catalog},
-    imports::{Due, Importer},
+    imports::{DirtySet, Importer},
     offer::Offer,
 };
 
-const CLUSTERS_A_MESSAGE: usize = 500;
+const CLUSTERS_PER_MESSAGE: usize = 500;
 
 /// This cluster's records as the broker has them.
 type Sent = BTreeMap<RecordId, Digest>;
 
 /// Notes the end of the stream, however that comes.
-struct Linked<'a>(&'a Context);
+struct DisconnectGuard<'a>(&'a Context);
 
-impl Drop for Linked<'_> {
+impl Drop for DisconnectGuard<'_> {
     fn drop(&mut self) {
         self.0.catalog.send_modify(|catalog| {
-            catalog.unlinked_since = catalog.unlinked_since.or(Some(Instant::now()))
+            catalog.disconnected_since = catalog.disconnected_since.or(Some(Instant::now()))
         });
     }
 }
@@ -66,17 +66,17 @@ impl Exports {
             .sync_services(ReceiverStream::new(requests))
             .await?
             .into_inner();
-        let (terms, sent) = greeting(&mut inbound).await?;
-        let due = self.adopt(&terms)?;
-        let (_linked, accepted) = (Linked(context), Notify::new());
+        let (terms, sent) = receive_hello(&mut inbound).await?;
+        let dirty = self.accept_terms(&terms)?;
+        let (_guard, accepted) = (DisconnectGuard(context), Notify::new());
         tokio::select! {
             ended = upload(context, sent, &outbound, &accepted) => ended,
-            ended = download(context, inbound, &due, &accepted) => ended,
+            ended = download(context, inbound, &dirty, &accepted) => ended,
         }
     }
 
     /// Starts afresh if the cluster has joined another broker or workspace.
-    fn adopt(&self, terms: &ExportTerms) -> Result<Arc<Due>, Status> {
+    fn accept_terms(&self, terms: &ExportTerms) -> Result<Arc<DirtySet>, Status> {
         let cluster = Name::label(&terms.cluster).at("terms.cluster")?;
         let mut importer = self.importer.lock();
         importer.take_if(|importer| !importer.serves(terms));
@@ -89,7 +89,7 @@ impl Exports {
         });
         Ok(importer
             .get_or_insert_with(|| Importer::start(&self.context, terms))
-            .due
+            .dirty
             .clone())
     }
 }
@@ -103,7 +103,7 @@ async fn next(
         .ok_or_else(|| Status::unavailable("the broker ended the stream"))
 }
 
-async fn greeting(
+async fn receive_hello(
     inbound: &mut Streaming<SyncServicesResponse>,
 ) -> Result<(ExportTerms, Sent), Status> {
     let (mut terms, mut sent) = (None, Sent::new());
@@ -131,7 +131,7 @@ async fn upload(
 ) -> Result<Infallible, Status> {
     let (mut catalogs, mut offers) = (context.catalog.subscribe(), context.offer.subscribe());
     drop(catalogs.wait_for(|catalog| catalog.awaited.is_some()).await);
-    let mut batch = holdings(&catalogs.borrow());
+    let mut batch = held_messages(&catalogs.borrow());
     loop {
         let offer = offers.borrow_and_update().clone();
         let offer =
@@ -155,7 +155,7 @@ async fn upload(
 }
 
 /// The start of the first batch, which is sent even if there is nothing to say.
-fn holdings(catalog: &Catalog) -> Vec<SyncServicesRequest> {
+fn held_messages(catalog: &Catalog) -> Vec<SyncServicesRequest> {
     let held = in_messages(
         catalog
             .records
@@ -173,7 +173,7 @@ fn holdings(catalog: &Catalog) -> Vec<SyncServicesRequest> {
         .map(Name::to_string)
         .collect();
     let awaited = awaited
-        .chunks(CLUSTERS_A_MESSAGE)
+        .chunks(CLUSTERS_PER_MESSAGE)
         .map(|awaited| SyncServicesRequest {
             awaited: awaited.to_vec(),
             ..Default::default()
@@ -209,7 +209,7 @@ fn differences(offer: &Offer, catalog: &Catalog, sent: &mut Sent) -> Vec<ExportR
 async fn download(
     context: &Context,
     mut inbound: Streaming<SyncServicesResponse>,
-    due: &Due,
+    dirty: &DirtySet,
     accepted: &Notify,
 ) -> Result<Infallible, Status> {
     let (mut changes, mut settled) = (Vec::new(), BTreeSet::new());
@@ -235,9 +235,9 @@ async fn download(
         context
             .catalog
             .send_modify(|catalog| catalog.take_batch(changes, &settled));
-        services.into_iter().for_each(|service| due.mark(service));
+        services.into_iter().for_each(|service| dirty.mark(service));
         if concerns_all {
-            due.mark_all();
+            dirty.mark_all();
         }
     }
 }

@@ -16,7 +16,7 @@ use towline_proto::v1::{ServiceDefinition, ServiceEndpoint, ServicePort, Service
 const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
 
 /// Any object's namespace and name.
-pub(super) type Key = ServiceId;
+pub(super) type ObjectKey = ServiceId;
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
@@ -46,8 +46,8 @@ impl Meta {
         parse::<Head>(object).map(|head| head.metadata)
     }
 
-    pub(super) fn id(&self) -> Option<Key> {
-        Some(Key {
+    pub(super) fn id(&self) -> Option<ObjectKey> {
+        Some(ObjectKey {
             namespace: Name::label(&self.namespace).unwrap_or_default(),
             name: Name::subdomain(&self.name).ok()?,
         })
@@ -272,13 +272,13 @@ pub(super) fn slice(object: &str) -> Option<ServiceSlice> {
 }
 
 /// How a slice's endpoints are hinted. Both hold if none of them has a zone.
-pub(super) struct Hinting {
+pub(super) struct ZoneHints {
     pub(super) is_absent: bool,
     /// Each endpoint that has a zone is for that zone alone.
     pub(super) is_by_zone: bool,
 }
 
-pub(super) fn hinting(object: &str) -> Hinting {
+pub(super) fn zone_hints(object: &str) -> ZoneHints {
     #[derive(Deserialize)]
     struct Slice {
         endpoints: Option<Vec<Hinted>>,
@@ -298,7 +298,7 @@ pub(super) fn hinting(object: &str) -> Hinting {
             .flat_map(|hints| hints.for_zones.iter().flatten());
         zones.map(|zone| &zone.name).eq(&endpoint.zone)
     };
-    Hinting {
+    ZoneHints {
         is_absent: endpoints.iter().all(|endpoint| endpoint.hints.is_none()),
         is_by_zone: endpoints.iter().all(is_for_its_zone),
     }

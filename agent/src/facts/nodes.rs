@@ -7,8 +7,8 @@ use towline_common::model::names::check_label_value;
 use towline_proto::v1::{ClusterFacts, ClusterResources, Nodes};
 
 use super::{
-    amounts::{Amounts, Written},
-    census::Counted,
+    amounts::{Amounts, QuantityMap},
+    counter::Counted,
     pods::Pod,
 };
 
@@ -23,7 +23,7 @@ struct NodeObject {
 struct Metadata {
     uid: String,
     #[serde(default)]
-    labels: Written,
+    labels: QuantityMap,
 }
 
 #[derive(Deserialize, Default)]
@@ -35,8 +35,8 @@ struct NodeSpec {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct NodeStatus {
-    capacity: Written,
-    allocatable: Written,
+    capacity: QuantityMap,
+    allocatable: QuantityMap,
     conditions: Vec<Condition>,
 }
 
