@@ -1,24 +1,29 @@
 //! The agent's life: it meets its member, waits for the Lease, and runs the controllers for as long as it leads.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Namespace;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::transport::Channel;
 use towline_common::{
     VERSION,
     kubernetes::install::{CONNECTED, Controller, LINK_ANNOTATION},
-    model::token::JoinToken,
+    model::{states::Capability, token::JoinToken},
     runtime::{backoff::Backoff, server::Monitor},
 };
+use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 
 use crate::{
-    duties::Controllers,
-    executor::{Context, Running, Saved},
+    executor::{Context, Executor, Running, Saved},
     exports::Exports,
     facts::FactsCollector,
     health::Health,
     identity::Membership,
-    link::BrokerClient,
+    link::{
+        BrokerClient,
+        interfaces::{Connection, SessionHandler},
+    },
     member::{ApiError, Call, Member, secrets::Secrets},
     metrics::Metrics,
     options::Options,
@@ -250,5 +255,67 @@ impl Agent<'_> {
             repairs: self.metrics.repairs.clone(),
         };
         Running::start(context, saved).map(Some)
+    }
+}
+
+/// Each is None if it has been switched off.
+struct Controllers<'a> {
+    executor: Option<&'a Arc<Executor>>,
+    exports: Option<&'a Exports>,
+    tunnel: Option<&'a Tunnel>,
+}
+
+impl SessionHandler for Controllers<'_> {
+    fn held(&self) -> Vec<HeldWork> {
+        self.executor
+            .map(|executor| executor.held())
+            .unwrap_or_default()
+    }
+
+    fn announce(&self, directives: Vec<Directive>, is_first: bool) {
+        if let Some(executor) = self.executor {
+            executor.announce(directives, is_first);
+        }
+    }
+
+    fn receive(&self, chunk: Chunk) {
+        if let Some(executor) = self.executor {
+            executor.receive(chunk);
+        }
+    }
+
+    fn removals_recorded(&self, reports: &[WorkReport]) {
+        if let Some(executor) = self.executor {
+            executor.removals_recorded(reports);
+        }
+    }
+
+    fn answer_summons(
+        &self,
+        Summons { capability, ticket }: Summons,
+        connection: &Connection,
+    ) -> Option<BoxFuture<'static, ()>> {
+        match capability.parse().ok()? {
+            Capability::Errand => {
+                return Some(Box::pin(
+                    self.executor?
+                        .clone()
+                        .run_errand(connection.channel.clone(), ticket),
+                ));
+            }
+            Capability::Tunnel => {
+                self.tunnel?
+                    .open(&connection.dialer, &connection.address, ticket)
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn sync_services(&self, channel: Channel, session: u64) -> BoxFuture<'_, Infallible> {
+        match self.exports {
+            Some(exports) => Box::pin(exports.sync(channel, session)),
+            None => Box::pin(std::future::pending()),
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! The Towline agent. `link` talks to the broker, `executor` and `facts` to the member, and `reports` joins them.
 
 mod agent;
-mod duties;
 mod executor;
 mod exports;
 mod facts;

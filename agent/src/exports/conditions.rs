@@ -10,8 +10,8 @@ use towline_common::{
 };
 
 use super::{
-    Context, RETRY,
     catalog::Catalog,
+    context::{Context, RETRY},
     objects::Condition,
     offer::{Export, Offer, Unexportable},
 };

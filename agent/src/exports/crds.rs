@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_common::kubernetes::install::FIELD_MANAGER;
 
-use super::GROUP;
+use super::labels::GROUP;
 
 pub(super) const V1BETA1: &str = "v1beta1";
 pub(super) const V1ALPHA1: &str = "v1alpha1";

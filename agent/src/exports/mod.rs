@@ -3,54 +3,31 @@
 
 mod catalog;
 mod conditions;
+mod context;
 mod crds;
+mod exporter;
 mod imports;
+mod labels;
 mod objects;
 mod offer;
 mod reflector;
 mod served;
 mod sync;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
-use catalog::Catalog;
+use context::{Context, RETRY};
 use imports::Importer;
-use offer::Offer;
 use parking_lot::Mutex;
-use served::Served;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
-use towline_common::runtime::{backoff::Backoff, refusal::explain};
+use towline_common::runtime::refusal::explain;
 
 use crate::{member::Member, options::Options};
-
-const GROUP: &str = "multicluster.x-k8s.io";
-/// On all that the agent imports, with the broker's id. The agent changes nothing that lacks it.
-const IMPORTED_LABEL: &str = "towline.dev/imported-by";
-const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
-const SOURCE_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
-
-const RETRY: Backoff = Backoff {
-    first: Duration::from_millis(200),
-    most: Duration::from_secs(30),
-};
-
-/// What the parts share.
-struct Context {
-    member: Member,
-    resync: Duration,
-    /// None while the member cannot be read. The agent then says nothing, which the broker counts as silence.
-    offer: watch::Sender<Option<Arc<Offer>>>,
-    catalog: watch::Sender<Catalog>,
-    served: watch::Sender<Served>,
-    /// A watch has found that its kind is not served.
-    lacks_crd: Notify,
-}
 
 /// Lives for as long as this replica leads. Dropping it stops all that it started.
 pub(crate) struct Exports {
@@ -112,7 +89,7 @@ async fn export(context: Arc<Context>, may_install: bool) -> Infallible {
         .send_replace(served::wait_until_served(&context.member, may_install).await);
     tokio::select! {
         never = keep_served(&context, may_install) => never,
-        never = offer::keep_current(&context) => never,
+        never = exporter::keep_current(&context) => never,
         never = conditions::keep_current(&context) => never,
     }
 }

@@ -1,26 +1,14 @@
-//! What the member exports. Only namespaces with a ServiceExport are watched, and only exported Services are kept.
+//! What the member exports: each ServiceExport, and the records that stand for its Service.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use tokio::sync::Notify;
 use towline_common::model::{
     clock::Time,
     exports::{Content, ServiceId},
     names::Name,
 };
-use towline_proto::v1::ServiceDefinition;
 
-use super::{
-    Context, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
-    objects::{self, Condition, Meta, ObjectKey, Spec},
-    reflector::{Reflector, WatchState},
-    served::Served,
-};
-use crate::member::escape;
+use super::objects::Condition;
 
 pub(super) struct Offer(pub(super) BTreeMap<ServiceId, Export>);
 
@@ -34,7 +22,7 @@ pub(super) struct Export {
 /// A ServiceExport.
 #[derive(Clone)]
 pub(super) struct ServiceExport {
-    created: Time,
+    pub(super) created: Time,
     pub(super) generation: i64,
     pub(super) conditions: Arc<[Condition]>,
 }
@@ -69,171 +57,4 @@ impl Offer {
             .map(|(_, id, records)| (id, records))
             .collect()
     }
-}
-
-/// The exported Services of one namespace.
-struct NamespaceWatch {
-    names: Arc<BTreeSet<Name>>,
-    services: Reflector<Result<ServiceDefinition, Unexportable>>,
-    /// Each with the name of its Service.
-    slices: Reflector<(Name, Content)>,
-}
-
-fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&ObjectKey, &T)>) + use<T> {
-    let changed = changed.clone();
-    move |_| changed.notify_one()
-}
-
-impl NamespaceWatch {
-    fn start(
-        context: &Arc<Context>,
-        namespace: &Name,
-        names: BTreeSet<Name>,
-        changed: &Arc<Notify>,
-    ) -> Self {
-        let names = Arc::new(names);
-        let (of_services, of_slices) = (names.clone(), names.clone());
-        let service = move |meta: &Meta, object: &str| {
-            of_services
-                .contains(&meta.id()?.name)
-                .then(|| match Spec::of(object) {
-                    _ if meta.has_label(IMPORTED_LABEL) => Err(Unexportable::Imported),
-                    spec if spec.r#type == "ExternalName" => Err(Unexportable::ExternalName),
-                    spec => Ok(spec.definition()),
-                })
-        };
-        let slice = move |meta: &Meta, object: &str| {
-            let service = meta
-                .label(SERVICE_LABEL)
-                .filter(|name| of_slices.contains(name))?;
-            Some((service, Content::of(&objects::slice(object)?)))
-        };
-        // What any implementation has imported is never exported again.
-        let selector = format!("{SERVICE_LABEL},!{SOURCE_LABEL}");
-        let slices = format!(
-            "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?labelSelector={}",
-            escape(&selector)
-        );
-        Self {
-            names,
-            services: Reflector::watch(
-                context,
-                format!("/api/v1/namespaces/{namespace}/services?"),
-                service,
-                wake(changed),
-            ),
-            slices: Reflector::watch(context, slices, slice, wake(changed)),
-        }
-    }
-}
-
-pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
-    let changed = Arc::new(Notify::new());
-    let request = |meta: &Meta, object: &str| {
-        let conditions = objects::status(object).conditions.into();
-        let request = ServiceExport {
-            created: meta.created(),
-            generation: meta.generation,
-            conditions,
-        };
-        meta.deletion_timestamp.is_none().then_some(request)
-    };
-    let query = |served: &Served| format!("/apis/{}/serviceexports?", served.export_api());
-    let requests = Reflector::watch_served(context, query, request, wake(&changed));
-    let mut watched = BTreeMap::<Name, NamespaceWatch>::new();
-    loop {
-        changed.notified().await;
-        let mut wanted = BTreeMap::<Name, BTreeSet<Name>>::new();
-        let watch_state = requests.watch_state();
-        for id in requests.entries().keys() {
-            wanted
-                .entry(id.namespace.clone())
-                .or_default()
-                .insert(id.name.clone());
-        }
-        watched.retain(|namespace, _| wanted.contains_key(namespace));
-        wanted.retain(|namespace, names| {
-            watched
-                .get(namespace)
-                .is_none_or(|watched| *watched.names != *names)
-        });
-
-        let watch_states = watched
-            .values()
-            .flat_map(|it| [it.services.watch_state(), it.slices.watch_state()]);
-        let watch_states: Vec<_> = watch_states.chain([watch_state]).collect();
-        if watch_states.contains(&WatchState::Failed) {
-            context
-                .offer
-                .send_if_modified(|offer| offer.take().is_some());
-        } else if watch_states.contains(&WatchState::Loading) {
-            continue;
-        } else if wanted.is_empty() || context.offer.borrow().is_some() {
-            // An export that is not watched yet is left out. Only in a first offer would that withdraw it.
-            context
-                .offer
-                .send_replace(Some(Arc::new(assemble(&requests, &watched))));
-        }
-        for (namespace, names) in wanted {
-            watched.insert(
-                namespace.clone(),
-                NamespaceWatch::start(context, &namespace, names, &changed),
-            );
-        }
-    }
-}
-
-fn assemble(
-    requests: &Reflector<ServiceExport>,
-    watched: &BTreeMap<Name, NamespaceWatch>,
-) -> Offer {
-    let mut exports = BTreeMap::new();
-    for (id, entry) in requests.entries().iter() {
-        let Some(watched) = watched
-            .get(&id.namespace)
-            .filter(|it| it.names.contains(&id.name))
-        else {
-            continue;
-        };
-        let service = watched
-            .services
-            .entries()
-            .get(id)
-            .map_or(Err(Unexportable::NoService), |it| it.value.clone());
-        let export_time = Some(entry.value.created.into());
-        let records = service.map(|service| {
-            vec![(
-                None,
-                Content::of(&ServiceDefinition {
-                    export_time,
-                    ..service
-                }),
-            )]
-        });
-        exports.insert(
-            id.clone(),
-            Export {
-                uid: entry.uid.clone(),
-                request: entry.value.clone(),
-                records,
-            },
-        );
-    }
-    for watched in watched.values() {
-        for (id, entry) in watched.slices.entries().iter() {
-            let (name, content) = &entry.value;
-            let service = ServiceId {
-                namespace: id.namespace.clone(),
-                name: name.clone(),
-            };
-            if let Some(Export {
-                records: Ok(records),
-                ..
-            }) = exports.get_mut(&service)
-            {
-                records.push((Some(id.name.clone()), content.clone()));
-            }
-        }
-    }
-    Offer(exports)
 }

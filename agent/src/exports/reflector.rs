@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_common::model::bundle::Digest;
 
 use super::{
-    Context,
+    context::Context,
     objects::{Meta, ObjectKey},
     served::Served,
 };

@@ -7,8 +7,8 @@ use serde_json::Value;
 use towline_common::runtime::backoff::Backoff;
 
 use super::{
-    GROUP,
     crds::{self, V1ALPHA1, V1BETA1, VERSIONS},
+    labels::GROUP,
 };
 use crate::member::{ApiError, Call, Member};
 

@@ -24,8 +24,9 @@ use towline_proto::v1::{
 };
 
 use super::{
-    Context, Exports,
+    Exports,
     catalog::{self, Catalog},
+    context::Context,
     imports::{DirtySet, Importer},
     offer::Offer,
 };

@@ -15,7 +15,10 @@ use towline_proto::v1::{
     register_response::Step,
 };
 
-use super::{BrokerClient, LinkError, unusable, with_timeout};
+use super::{
+    BrokerClient,
+    error::{LinkError, unusable, with_timeout},
+};
 use crate::identity::{Credential, Fallback, Identity, JoinRequest, Membership};
 
 fn local(error: impl std::fmt::Display) -> LinkError {

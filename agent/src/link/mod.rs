@@ -1,28 +1,26 @@
 //! The agent's link to its broker: joining, holding a session, and coming back after any failure.
 
 mod credentials;
+mod error;
 pub(crate) mod interfaces;
 mod session;
 
 use std::{sync::Arc, time::Duration};
 
+use error::{LinkError, is_refusal, unusable};
 use interfaces::{Connection, IdentityStore, SessionHandler};
 use tokio::{sync::watch, time::Instant};
-use tonic::{Code, Status, transport::Channel};
-use towline_common::{
-    kubernetes::install::IDENTITY_SECRET,
-    runtime::{
-        backoff::Backoff,
-        net::{Address, Dialer, HEARTBEAT_TIMEOUT, Trust, TrustError},
-        refusal::{Refusal, explain},
-        server::Monitor,
-    },
+use tonic::transport::Channel;
+use towline_common::runtime::{
+    backoff::Backoff,
+    net::{Address, Dialer, Trust},
+    refusal::Refusal,
+    server::Monitor,
 };
 
 use crate::{
     identity::{Credential, Identity},
-    member::ApiError,
-    metrics::{Metrics, ReconnectReason},
+    metrics::Metrics,
     options::Options,
     reports::Reports,
 };
@@ -38,70 +36,6 @@ const RETRY_REFUSED: Backoff = Backoff {
 };
 /// A session that lasted this long was a success, and the next failure is the first.
 const STABLE_SESSION_AGE: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-enum LinkError {
-    #[error("{0}")]
-    Unreachable(String),
-    #[error("nothing was heard from the broker for {} s", HEARTBEAT_TIMEOUT.as_secs())]
-    Silence,
-    #[error("the broker ended the stream")]
-    Ended,
-    #[error("{0}")]
-    Untrusted(String),
-    #[error("{}", describe(.0))]
-    Broker(#[from] Status),
-    #[error("cannot save the agent's identity: {0}")]
-    Member(#[from] ApiError),
-    #[error("{0}")]
-    Local(String),
-}
-
-fn is_refusal(status: &Status) -> bool {
-    use Code::{Aborted, AlreadyExists, InvalidArgument, PermissionDenied, Unauthenticated};
-    matches!(
-        status.code(),
-        Unauthenticated | PermissionDenied | AlreadyExists | InvalidArgument | Aborted
-    )
-}
-
-fn describe(status: &Status) -> String {
-    let why = explain(status);
-    match Refusal::of(status) {
-        Some(Refusal::IdentityRefused) => {
-            format!(
-                "the broker refused the agent: {why}; workloads stay, and a new join token lets it in again"
-            )
-        }
-        _ if is_refusal(status) => format!("the broker refused the agent: {why}"),
-        _ => why,
-    }
-}
-
-fn unusable(error: TrustError) -> LinkError {
-    let advice = "give the agent a new token from `towline token create`";
-    LinkError::Local(format!(
-        "the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"
-    ))
-}
-
-impl LinkError {
-    fn is(&self, refusal: Refusal) -> bool {
-        matches!(self, Self::Broker(status) if Refusal::of(status) == Some(refusal))
-    }
-
-    fn reason(&self) -> ReconnectReason {
-        match self {
-            Self::Unreachable(_) => ReconnectReason::Unreachable,
-            Self::Silence => ReconnectReason::Silence,
-            Self::Untrusted(_) => ReconnectReason::Untrusted,
-            _ if self.is(Refusal::Superseded) => ReconnectReason::Superseded,
-            Self::Broker(status) if is_refusal(status) => ReconnectReason::Refused,
-            Self::Broker(_) | Self::Ended => ReconnectReason::Cut,
-            Self::Member(_) | Self::Local(_) => ReconnectReason::Local,
-        }
-    }
-}
 
 pub(crate) struct BrokerClient<'a> {
     pub(crate) options: &'a Options,
@@ -266,10 +200,4 @@ impl BrokerClient<'_> {
         };
         tokio::time::sleep(delay).await;
     }
-}
-
-async fn with_timeout<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, LinkError> {
-    Ok(tokio::time::timeout(HEARTBEAT_TIMEOUT, step)
-        .await
-        .map_err(|_| LinkError::Silence)??)
 }

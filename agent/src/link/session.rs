@@ -21,7 +21,11 @@ use towline_proto::v1::{
     agent_service_client::AgentServiceClient,
 };
 
-use super::{BrokerClient, Connection, LinkError, SessionHandler, with_timeout};
+use super::{
+    BrokerClient,
+    error::{LinkError, with_timeout},
+    interfaces::{Connection, SessionHandler},
+};
 use crate::reports::{Reports, receiving};
 
 const HELD_PER_MESSAGE: usize = 200;

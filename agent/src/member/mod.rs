@@ -1,5 +1,6 @@
 //! The member's API server. Requests are raw, so that no library retries them, or logs or quotes a body.
 
+mod call;
 mod discovery;
 mod error;
 mod list_watch;
@@ -8,6 +9,7 @@ pub(crate) mod secrets;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+pub(crate) use call::{Call, escape};
 pub(crate) use discovery::{Discovery, Lookup, Resource};
 pub(crate) use error::ApiError;
 pub(crate) use list_watch::{ListWatch, Listener};
@@ -17,16 +19,12 @@ use http::{Method, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prometheus_client::metrics::counter::Counter;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use towline_common::{
     VERSION,
-    kubernetes::{
-        self, Deadline, Election, Leadership,
-        install::{self, FIELD_MANAGER},
-    },
+    kubernetes::{self, Deadline, Election, Leadership, install},
     model::names::Account,
     runtime::{rate::TokenBucket, server::Monitor},
 };
@@ -52,153 +50,9 @@ struct Shared {
     rewinds: tokio::sync::watch::Sender<()>,
 }
 
-pub(crate) struct Call {
-    method: Method,
-    path: String,
-    header: Option<(header::HeaderName, &'static str)>,
-    body: Vec<u8>,
-    urgent: Option<Duration>,
-    is_dry_run: bool,
-}
-
-/// Makes text safe in a path segment or a query value.
-pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
-    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, UNSAFE)
-}
-
 /// The versions of one resource grow. An API whose versions are not numbers gets 0.
 pub(crate) fn version_number(version: &str) -> u64 {
     version.parse().unwrap_or(0)
-}
-
-/// The server reads an apply as YAML 1.1, which refuses some characters that JSON allows, and takes others for line breaks.
-fn safe_in_yaml(json: Vec<u8>) -> Vec<u8> {
-    let is_unsafe = |c: char| {
-        matches!(
-            c,
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
-    };
-    let Some(text) = str::from_utf8(&json)
-        .ok()
-        .filter(|text| text.contains(is_unsafe))
-    else {
-        return json;
-    };
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_unsafe(c) {
-            escaped += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            escaped.push(c);
-        }
-    }
-    escaped.into_bytes()
-}
-
-impl Call {
-    pub(crate) fn get(path: impl Into<String>) -> Self {
-        Self {
-            method: Method::GET,
-            path: path.into(),
-            header: None,
-            body: Vec::new(),
-            urgent: None,
-            is_dry_run: false,
-        }
-    }
-
-    fn write(
-        method: Method,
-        path: String,
-        content_type: &'static str,
-        body: &impl Serialize,
-    ) -> Self {
-        let body = serde_json::to_vec(body).expect("Kubernetes objects have string keys");
-        Self {
-            method,
-            header: Some((header::CONTENT_TYPE, content_type)),
-            body,
-            ..Self::get(path)
-        }
-    }
-
-    pub(crate) fn apply(path: &str, object: &impl Serialize) -> Self {
-        Self::apply_as(FIELD_MANAGER, true, path, object)
-    }
-
-    pub(crate) fn apply_unforced(path: &str, object: &impl Serialize) -> Self {
-        Self::apply_as(FIELD_MANAGER, false, path, object)
-    }
-
-    pub(crate) fn apply_as(
-        manager: &str,
-        is_forced: bool,
-        path: &str,
-        object: &impl Serialize,
-    ) -> Self {
-        let path = format!(
-            "{path}?fieldManager={}&force={is_forced}&fieldValidation=Strict",
-            escape(manager)
-        );
-        let call = Self::write(Method::PATCH, path, "application/apply-patch+yaml", object);
-        Self {
-            body: safe_in_yaml(call.body),
-            ..call
-        }
-    }
-
-    /// A merge patch that carries a manifest, whose unknown fields are errors.
-    pub(crate) fn merge_strictly(path: &str, patch: &impl Serialize) -> Self {
-        let call = Self::merge(path, patch);
-        Self {
-            path: format!("{}&fieldValidation=Strict", call.path),
-            ..call
-        }
-    }
-
-    pub(crate) fn merge(path: &str, patch: &impl Serialize) -> Self {
-        Self::write(
-            Method::PATCH,
-            format!("{path}?fieldManager={FIELD_MANAGER}"),
-            "application/merge-patch+json",
-            patch,
-        )
-    }
-
-    pub(crate) fn post(path: String, object: &impl Serialize) -> Self {
-        Self::write(Method::POST, path, "application/json", object)
-    }
-
-    pub(crate) fn delete(path: String, options: &impl Serialize) -> Self {
-        Self::write(Method::DELETE, path, "application/json", options)
-    }
-
-    pub(crate) fn accepting(self, media_type: &'static str) -> Self {
-        Self {
-            header: Some((header::ACCEPT, media_type)),
-            ..self
-        }
-    }
-
-    /// Has the server check a write and store nothing. A delete must say so in its options too, which win over the query.
-    pub(crate) fn dry_run(self) -> Self {
-        let joint = if self.path.contains('?') { "&" } else { "?" };
-        Self {
-            path: format!("{}{joint}dryRun=All", self.path),
-            is_dry_run: true,
-            ..self
-        }
-    }
-
-    /// Skips the rate limit and the Lease check: for reads, and for making the namespace that the Lease is in.
-    pub(crate) fn urgent(self, deadline: Duration) -> Self {
-        Self {
-            urgent: Some(deadline),
-            ..self
-        }
-    }
 }
 
 impl Member {

@@ -14,9 +14,10 @@ use tokio::time::{Instant, sleep_until};
 use tonic::body::Body;
 
 use super::{
-    Leadership,
-    credentials::{CredentialError, run_blocking},
+    blocking::run_blocking,
+    credentials::CredentialError,
     dial::{Route, was_reused},
+    election::Leadership,
     kubeconfig::{self, Kubeconfig, KubeconfigError, Profile, User},
     proxy::{self, BadProxy},
     retry::{Next, RetryBudget, is_idempotent, retry_after},

@@ -3,6 +3,7 @@
 //! kube supplies only the typed API. Kubeconfigs, credentials and retries are ours, and follow client-go: kube's own
 //! renew few kinds of credential, run plugins on the runtime's threads, and quote their output in errors.
 
+mod blocking;
 mod connection;
 mod credentials;
 mod dial;

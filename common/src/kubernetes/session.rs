@@ -11,7 +11,8 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    credentials::{Credential, CredentialError, CredentialSource, RenewalCause, run_blocking},
+    blocking::run_blocking,
+    credentials::{Credential, CredentialError, CredentialSource, RenewalCause},
     dial::{Pool, Route},
     kubeconfig::Profile,
 };

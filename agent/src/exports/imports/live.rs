@@ -12,10 +12,11 @@ use towline_common::model::{
 };
 use towline_proto::v1::ServiceDefinition;
 
-use super::DirtySet;
+use super::dirty::DirtySet;
 use crate::{
     exports::{
-        Context, IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL,
+        context::Context,
+        labels::{IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL},
         objects::{self, Condition, Meta, ObjectKey, Spec, ZoneHints},
         reflector::{Reflector, WatchState},
         served::Served,

@@ -1,59 +1,37 @@
 //! Keeps a ServiceImport, a derived Service and EndpointSlices on the member for each Service in the catalog.
 
+mod dirty;
+mod failures;
 mod live;
 mod plan;
 mod render;
 mod traffic;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashSet, VecDeque},
     convert::Infallible,
     sync::Arc,
 };
 
+pub(super) use dirty::DirtySet;
+use failures::{FAILURES_TO_REPORT, FailedImports, Failure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use live::{Kind, LiveImports, PartWatches};
-use parking_lot::Mutex;
 use plan::{Action, ImportSnapshot, Write};
 use serde_json::json;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 use towline_common::{
     kubernetes::install::FIELD_MANAGER,
-    model::{bundle::Digest, exports::ServiceId, names::Name, text::clip},
+    model::{bundle::Digest, exports::ServiceId, names::Name},
 };
 use towline_proto::v1::ExportTerms;
 
-use super::{Context, RETRY, objects::ObjectKey, reflector::Reflector};
+use super::{context::Context, objects::ObjectKey, reflector::Reflector};
 use crate::member::{ApiError, Call};
 
 /// How many imports are written to at once.
 const CONCURRENCY: usize = 8;
-/// Fewer failures in a row may be a race with the watch, and are not worth a word.
-const FAILURES_TO_REPORT: u32 = 3;
-
-/// The imports to look at again.
-#[derive(Default)]
-pub(super) struct DirtySet {
-    /// Some, and whether all.
-    marked: Mutex<(BTreeSet<ServiceId>, bool)>,
-    changed: Notify,
-}
-
-impl DirtySet {
-    pub(super) fn mark(&self, service: ServiceId) {
-        self.marked.lock().0.insert(service);
-        self.changed.notify_one();
-    }
-
-    pub(super) fn mark_all(&self) {
-        self.marked.lock().1 = true;
-        self.changed.notify_one();
-    }
-}
 
 pub(super) struct Importer {
     /// The broker's id, and the workspace.
@@ -82,59 +60,6 @@ impl Importer {
 
     pub(super) fn serves(&self, terms: &ExportTerms) -> bool {
         self.owner.0 == terms.broker_id && self.owner.1 == terms.workspace
-    }
-}
-
-/// An import whose writes fail. Only those very requests wait, so the rest of it goes on changing.
-#[derive(Default)]
-struct Failure {
-    failures: u32,
-    problem: String,
-    refused: BTreeSet<Digest>,
-    retry: Option<Instant>,
-}
-
-#[derive(Default)]
-struct FailedImports(HashMap<ServiceId, Failure>);
-
-impl FailedImports {
-    fn failed(&mut self, service: &ServiceId, requests: Vec<(Digest, ApiError)>) {
-        let Some((_, error)) = requests.first() else {
-            return;
-        };
-        let failure = self.0.entry(service.clone()).or_default();
-        failure.problem = clip(&error.message, 1024);
-        failure
-            .refused
-            .extend(requests.iter().map(|(digest, _)| *digest));
-        if failure.retry.is_none() {
-            failure.failures += 1;
-            failure.retry = Some(Instant::now() + RETRY.half_jitter(failure.failures));
-            if failure.failures == FAILURES_TO_REPORT {
-                tracing::warn!(%service, "cannot import a Service: {}", failure.problem);
-            }
-        }
-    }
-
-    /// Returns whether this ends a trouble.
-    fn passed(&mut self, service: &ServiceId) -> bool {
-        self.0
-            .get(service)
-            .is_some_and(|failure| failure.retry.is_none())
-            && self.0.remove(service).is_some()
-    }
-
-    fn next_retry(&self) -> Option<Instant> {
-        self.0.values().filter_map(|failure| failure.retry).min()
-    }
-
-    fn release(&mut self, dirty: &DirtySet) {
-        for (service, failure) in &mut self.0 {
-            if failure.retry.take_if(|at| *at <= Instant::now()).is_some() {
-                failure.refused.clear();
-                dirty.mark(service.clone());
-            }
-        }
     }
 }
 

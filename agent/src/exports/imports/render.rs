@@ -9,7 +9,10 @@ use towline_common::model::{
 use towline_proto::v1::{ServiceDefinition, ServiceEndpoint, ServicePort, ServiceSlice};
 
 use super::live::Addresses;
-use crate::exports::{IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL, served::Served};
+use crate::exports::{
+    labels::{IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL},
+    served::Served,
+};
 
 const DERIVED_ANNOTATION: &str = "towline.dev/derived-service";
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use http::HeaderValue;
 
-use super::{CredentialError, headers};
+use super::{error::CredentialError, headers};
 use crate::{
     kubernetes::{
         kubeconfig::{Profile, User, is_set},

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::CredentialError;
+use super::error::CredentialError;
 use crate::kubernetes::kubeconfig::User;
 
 pub(super) const IMPERSONATE_USER: &str = "impersonate-user";

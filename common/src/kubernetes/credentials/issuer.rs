@@ -11,13 +11,13 @@ use serde_json::Value;
 use tonic::body::Body;
 
 use super::{
-    CredentialError,
+    error::{CredentialError, OidcError},
     files::data_or_file,
     headers::{basic, percent_encode},
-    run_blocking,
 };
 use crate::{
     kubernetes::{
+        blocking::run_blocking,
         dial::{Pool, Route},
         kubeconfig::AuthProvider,
         proxy,
@@ -38,30 +38,6 @@ const ERROR_CODES: [&str; 6] = [
     "unsupported_grant_type",
     "invalid_scope",
 ];
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum OidcError {
-    #[error("the auth-provider has no {0}; sign in again")]
-    Missing(&'static str),
-    #[error("{0}")]
-    Settings(Box<CredentialError>),
-    #[error("cannot reach the issuer: {0}")]
-    Unreachable(String),
-    #[error(
-        "the issuer's discovery document (status {0}) names no token_endpoint; check idp-issuer-url"
-    )]
-    NoEndpoint(u16),
-    #[error("the issuer answered {status} ({code}); if that lasts, sign in again")]
-    Refused { status: u16, code: &'static str },
-    #[error("the issuer's answer has no id_token; sign in again, with the scope openid")]
-    NoIdToken,
-}
-
-impl OidcError {
-    pub(super) fn is_transient(&self) -> bool {
-        !matches!(self, Self::Missing(_) | Self::Settings(_))
-    }
-}
 
 #[derive(Deserialize)]
 pub(super) struct Grant {

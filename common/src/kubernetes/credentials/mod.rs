@@ -1,67 +1,27 @@
 //! Turns a kubeconfig's user into what a request carries. No error here holds a credential, or a plugin's output.
 
+mod error;
 mod files;
 mod headers;
+mod issued;
 mod issuer;
 mod oidc;
 mod plugin;
 mod process;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
+pub(super) use error::CredentialError;
 use files::StaticCredentials;
 use http::{HeaderMap, HeaderValue, header};
+use issued::Issued;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{
-    kubeconfig::Profile,
-    tls::{Identity, Tls, TlsError},
-};
-use crate::model::text::quote;
+use super::{blocking::run_blocking, kubeconfig::Profile, tls::Tls};
 
 /// How long a replaced file can go unnoticed, unless the server refuses what it held.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// The most by which a credential is renewed ahead of its expiry.
-const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum CredentialError {
-    #[error("cannot read the {field} {}: {cause}", .path.display())]
-    File {
-        field: &'static str,
-        path: PathBuf,
-        cause: String,
-    },
-    #[error("{0}-data is not base64")]
-    NotBase64(&'static str),
-    #[error("{0} holds characters that cannot go into an HTTP header")]
-    NotAHeader(&'static str),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-    #[error("the credential plugin {} {problem}", .command.display())]
-    Plugin {
-        command: PathBuf,
-        problem: plugin::PluginError,
-    },
-    #[error("cannot refresh the OIDC id-token: {0}")]
-    Oidc(issuer::OidcError),
-    #[error("the auth-provider {} is not supported, as with kubectl; use its vendor's exec plugin", quote(.0))]
-    UnknownProvider(String),
-    #[error("the renewal of the credential was interrupted")]
-    Interrupted,
-}
-
-impl CredentialError {
-    /// Whether another attempt could succeed with nothing changed on this machine.
-    pub(super) fn is_transient(&self) -> bool {
-        match self {
-            Self::Plugin { problem, .. } => problem.is_transient(),
-            Self::Oidc(problem) => problem.is_transient(),
-            _ => false,
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RenewalCause {
@@ -86,22 +46,6 @@ impl Credential {
             headers.extend(self.impersonation.clone());
         }
     }
-}
-
-/// What a plugin or an identity provider gave.
-#[derive(Clone)]
-struct Issued {
-    token: String,
-    identity: Option<Identity>,
-    /// None if it is good until it is refused.
-    renew_at: Option<Instant>,
-    expiry: Option<Timestamp>,
-}
-
-/// A little ahead of `expiry`, so that no request is sent with a credential's last moment.
-fn renewal_time(expiry: Timestamp) -> Option<Instant> {
-    let life = Duration::try_from(expiry.duration_since(Timestamp::now())).unwrap_or_default();
-    Instant::now().checked_add(life - (life / 10).min(EXPIRY_MARGIN))
 }
 
 pub(super) struct CredentialSource {
@@ -196,17 +140,5 @@ impl CredentialSource {
             None
         };
         Ok(self.issued.clone())
-    }
-}
-
-pub(super) async fn run_blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(job)
-        .await
-        .map_err(tokio::task::JoinError::try_into_panic)
-    {
-        Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and drops the caller too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

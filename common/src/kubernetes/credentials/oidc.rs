@@ -8,11 +8,14 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    EXPIRY_MARGIN, Issued,
-    issuer::{self, OidcError},
-    renewal_time, run_blocking,
+    error::OidcError,
+    issued::{EXPIRY_MARGIN, Issued, renewal_time},
+    issuer,
 };
-use crate::kubernetes::kubeconfig::{AuthProvider, Profile, save_provider_config};
+use crate::kubernetes::{
+    blocking::run_blocking,
+    kubeconfig::{AuthProvider, Profile, save_provider_config},
+};
 
 /// An API server that refuses every id-token does not make the issuer pay for it.
 const REFRESH_AFTER_REFUSAL_INTERVAL: Duration = Duration::from_secs(30);

@@ -4,7 +4,7 @@ use std::{
     io::{self, IsTerminal},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Command, ExitStatus, Stdio},
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -13,9 +13,14 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Issued, process, renewal_time, run_blocking};
+use super::{
+    error::PluginError,
+    issued::{Issued, renewal_time},
+    process,
+};
 use crate::{
     kubernetes::{
+        blocking::run_blocking,
         kubeconfig::{Cluster, Exec, remove_nulls},
         tls::{Authorities, Identity},
     },
@@ -27,31 +32,6 @@ const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// Time for a person to sign in.
 const TERMINAL_TIMEOUT: Duration = Duration::from_secs(300);
 const CONFIG_EXTENSION: &str = "client.authentication.k8s.io/exec";
-
-/// Each follows the plugin's name.
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum PluginError {
-    #[error("is not installed{}{hint}", if .hint.is_empty() { "" } else { ": " })]
-    NotInstalled { hint: String },
-    #[error("cannot be run: {0}")]
-    CannotRun(io::ErrorKind),
-    #[error("has interactiveMode Always, and standard input is not a terminal")]
-    NeedsTerminal,
-    #[error(
-        "failed ({0}); what it printed may hold a credential, so run kubectl with this kubeconfig to see it"
-    )]
-    Failed(ExitStatus),
-    #[error("did not finish within {} s, and was killed", .0.as_secs())]
-    TimedOut(Duration),
-    #[error("did not print an ExecCredential with a token, or with a certificate and its key")]
-    BadOutput,
-}
-
-impl PluginError {
-    pub(super) fn is_transient(&self) -> bool {
-        matches!(self, Self::Failed(_) | Self::TimedOut(_) | Self::BadOutput)
-    }
-}
 
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]

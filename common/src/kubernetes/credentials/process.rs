@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::plugin::PluginError;
+use super::error::PluginError;
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
