@@ -1,4 +1,5 @@
-//! The agent's life: it meets its member, waits for the Lease, and runs the controllers for as long as it leads.
+//! All of the agent's wiring: it reaches its member, waits for the Lease, and runs the link and
+//! the controllers for as long as it leads.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -15,11 +16,13 @@ use towline_common::{
 use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 
 use crate::{
+    blockers,
+    error::AgentError,
     executor::{Context, Executor, Running, Saved},
     exports::Exports,
     facts::FactsCollector,
     health::Health,
-    identity::Membership,
+    identity::{Credential, Membership},
     link::{
         BrokerClient,
         interfaces::{Connection, SessionHandler},
@@ -27,38 +30,40 @@ use crate::{
     member::{ApiError, Call, Member, secrets::Secrets},
     metrics::Metrics,
     options::Options,
-    own_state::{self, OwnState},
+    own_state::OwnState,
     reports::Reports,
     tunnel::Tunnel,
 };
 
+/// What a replica keeps whether it leads or stands by.
 struct Agent<'a> {
     options: &'a Options,
     monitor: Monitor,
     own_state: OwnState,
+    /// The UID of the member's kube-system namespace, which tells one cluster from another.
     member_uid: String,
     collector: FactsCollector,
     metrics: Metrics,
 }
 
-pub(crate) async fn run(
+/// Runs until `stop`. `enrol` is given the member's UID, and may supply a join token for it.
+pub(crate) async fn run<E: From<AgentError>>(
     mut options: Options,
-    enrol: impl AsyncFn(&str) -> Result<Option<JoinToken>, String>,
+    enrol: impl AsyncFn(&str) -> Result<Option<JoinToken>, E>,
     monitor: Monitor,
     stop: CancellationToken,
-) -> Result<(), String> {
+) -> Result<(), E> {
     tracing::info!(version = VERSION, "starting");
-    let member = Member::new(options.kubeconfig.as_deref(), options.pace, &monitor).await?;
-    let collector = FactsCollector::new(member.clone(), &options)?;
-    let secrets = Secrets::new(member.clone(), options.namespace.clone());
+    let member = Member::new(options.kubeconfig.as_deref(), options.pace, &monitor)
+        .await
+        .map_err(AgentError::Kubeconfig)?;
+    let collector = FactsCollector::new(member.clone(), &options).map_err(AgentError::Facts)?;
+    let secrets = Secrets::new(member, options.namespace.clone());
     let prepare = retry_until_answered(&monitor, "prepare the agent's namespace", async || {
-        let system: Namespace = member
-            .fetch(Call::get("/api/v1/namespaces/kube-system"))
-            .await?;
-        secrets
-            .ensure_namespace()
-            .await
-            .map(|()| system.metadata.uid.unwrap_or_default())
+        let call = Call::get("/api/v1/namespaces/kube-system");
+        let system: Namespace = secrets.member.fetch(call).await?;
+        secrets.ensure_namespace().await?;
+        Ok(system.metadata.uid.unwrap_or_default())
     });
     let Some(member_uid) = stop.run_until_cancelled(prepare).await else {
         return Ok(());
@@ -66,55 +71,21 @@ pub(crate) async fn run(
     if let Some(token) = enrol(&member_uid).await? {
         options.join_token = Some(token.reveal());
     }
-    let options = &options;
-    let metrics = Metrics::new(&monitor);
-    let own_state = OwnState::new(secrets, monitor.clone(), options.facts.api_probe_interval);
     let agent = Agent {
-        options,
+        options: &options,
         monitor: monitor.clone(),
-        own_state,
+        own_state: OwnState::new(secrets, monitor.clone(), options.facts.api_probe_interval),
         member_uid,
         collector,
-        metrics,
+        metrics: Metrics::new(&monitor),
     };
-    monitor.unblock("start");
-    if !options.leader_elect {
-        return agent.lead(&stop).await;
+    monitor.unblock(blockers::START);
+    if options.leader_elect {
+        agent.lead_when_elected(&stop).await?;
+    } else {
+        agent.lead(&stop).await?;
     }
-
-    let (watched, sessions) = (monitor.clone(), agent.metrics.sessions.clone());
-    let link = move || {
-        watched.blocker("broker").unwrap_or_else(|| {
-            if sessions.get() > 0 {
-                CONNECTED
-            } else {
-                "connecting"
-            }
-            .into()
-        })
-    };
-    let mut election = member
-        .election(monitor.clone(), &options.namespace, options.lease_duration)
-        .with_annotation(LINK_ANNOTATION, link);
-    loop {
-        tokio::select! {
-            biased;
-            () = stop.cancelled() => return Ok(()),
-            () = election.win() => {}
-            never = agent.own_state.stand_by() => match never {},
-        }
-        let outcome = tokio::select! {
-            () = election.hold() => None,
-            outcome = agent.lead(&stop) => Some(outcome),
-        };
-        if let Some(outcome) = outcome {
-            election.resign().await;
-            return outcome;
-        }
-        for leaders_blocker in ["broker", "member", "state", own_state::BLOCKER] {
-            monitor.unblock(leaders_blocker);
-        }
-    }
+    Ok(())
 }
 
 /// Retries until the member answers, saying once what it waits for.
@@ -131,13 +102,15 @@ async fn retry_until_answered<T>(
     loop {
         match attempt().await {
             Ok(value) => {
-                monitor.unblock("member");
+                monitor.unblock(blockers::MEMBER);
                 return value;
             }
-            Err(error) if monitor.block("member", error.to_string()) => {
-                tracing::warn!("waiting for the API server, to {purpose}: {error}")
+            Err(error) => {
+                let is_new = monitor.block(blockers::MEMBER, error.to_string());
+                if is_new {
+                    tracing::warn!("waiting for the API server, to {purpose}: {error}");
+                }
             }
-            Err(_) => {}
         }
         failures += 1;
         tokio::time::sleep(RETRY.half_jitter(failures)).await;
@@ -145,15 +118,58 @@ async fn retry_until_answered<T>(
 }
 
 impl Agent<'_> {
+    /// Stands by until it wins the Lease, leads until it loses it, and begins again.
+    async fn lead_when_elected(&self, stop: &CancellationToken) -> Result<(), AgentError> {
+        let options = self.options;
+        let member = &self.own_state.secrets.member;
+        let mut election = member
+            .election(
+                self.monitor.clone(),
+                &options.namespace,
+                options.lease_duration,
+            )
+            .with_annotation(LINK_ANNOTATION, self.link_status());
+        loop {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return Ok(()),
+                () = election.win() => {}
+                never = self.own_state.stand_by() => match never {},
+            }
+            let outcome = tokio::select! {
+                () = election.hold() => None,
+                outcome = self.lead(stop) => Some(outcome),
+            };
+            if let Some(outcome) = outcome {
+                election.resign().await;
+                return outcome;
+            }
+            for blocker in blockers::OF_LEADER {
+                self.monitor.unblock(blocker);
+            }
+        }
+    }
+
+    /// Says whether the leader is connected, or why not. The operator reads it on the Lease.
+    fn link_status(&self) -> impl Fn() -> String + use<> {
+        let monitor = self.monitor.clone();
+        let sessions = self.metrics.sessions.clone();
+        move || match monitor.blocker(blockers::BROKER) {
+            Some(reason) => reason,
+            None if sessions.get() > 0 => CONNECTED.into(),
+            None => "connecting".into(),
+        }
+    }
+
     /// All that the leading replica does. Dropping this stops all of it.
-    async fn lead(&self, stop: &CancellationToken) -> Result<(), String> {
+    async fn lead(&self, stop: &CancellationToken) -> Result<(), AgentError> {
         let Self {
             options,
             monitor,
             own_state,
             ..
         } = self;
-        monitor.block("broker", "connecting");
+        monitor.block(blockers::BROKER, "connecting");
         let reports = Arc::new(Reports::default());
         self.metrics.lead(&reports);
         let health = Arc::new(Health::new(reports.clone()));
@@ -168,53 +184,40 @@ impl Agent<'_> {
         let Some(identity) = stop.run_until_cancelled(load).await else {
             return Ok(());
         };
-        let (member_uid, metrics) = (&*self.member_uid, &self.metrics);
         let runs = |controller| options.controllers.contains(&controller);
         let exports = runs(Controller::ServiceExport)
             .then(|| Exports::start(own_state.secrets.member.clone(), options));
-        let tunnel =
-            runs(Controller::Tunnel).then(|| Tunnel::new(options, metrics.tunnel_requests.clone()));
+        let tunnel = runs(Controller::Tunnel)
+            .then(|| Tunnel::new(options, self.metrics.tunnel_requests.clone()));
         let mut link = BrokerClient {
             options,
             monitor,
             identity_store: own_state,
-            member_uid,
+            member_uid: &self.member_uid,
             reports: reports.clone(),
-            metrics,
+            metrics: &self.metrics,
             identity,
         };
 
         loop {
-            let mut credential = tokio::select! {
+            let credential = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
                 joined = link.join() => joined?,
                 never = own_state.keep_restored(None, &health) => match never {},
             };
-            let Some(running) = stop
-                .run_until_cancelled(self.start_executor(&credential.membership, &reports))
-                .await
-                .transpose()?
-            else {
+            let start = self.start_executor(&credential.membership, &reports);
+            let Some(started) = stop.run_until_cancelled(start).await else {
                 break;
             };
+            let running = started?;
             let executor = running.as_ref().map(Running::executor);
             let controllers = Controllers {
                 executor,
                 exports: exports.as_ref(),
                 tunnel: tunnel.as_ref(),
             };
-            let serve = async {
-                loop {
-                    tokio::select! {
-                        () = link.serve(credential.clone(), &controllers) => return,
-                        () = own_state.revived.notified() => {}
-                    }
-                    if let Some(latest) = &link.identity.credential {
-                        credential.clone_from(latest);
-                    }
-                }
-            };
+            let serve = self.serve(&mut link, credential, &controllers);
             tokio::select! {
                 biased;
                 () = stop.cancelled() => {}
@@ -228,11 +231,31 @@ impl Agent<'_> {
         Ok(())
     }
 
+    /// Keeps a session open until the agent has another identity. When a restore brings Works
+    /// back it opens a new one, as only a hello tells the broker of them.
+    async fn serve(
+        &self,
+        link: &mut BrokerClient<'_>,
+        mut credential: Credential,
+        controllers: &Controllers<'_>,
+    ) {
+        loop {
+            tokio::select! {
+                () = link.serve(credential.clone(), controllers) => return,
+                () = self.own_state.revived.notified() => {}
+            }
+            if let Some(latest) = &link.identity.credential {
+                credential.clone_from(latest);
+            }
+        }
+    }
+
+    /// None if this agent is not to apply Works.
     async fn start_executor(
         &self,
         membership: &Membership,
         reports: &Arc<Reports>,
-    ) -> Result<Option<Running>, String> {
+    ) -> Result<Option<Running>, AgentError> {
         // An identity that was copied from another cluster must not bring that cluster's Works with it.
         if !self.options.controllers.contains(&Controller::Execution)
             || membership.member_uid != self.member_uid
@@ -254,11 +277,14 @@ impl Agent<'_> {
             monitor: self.monitor.clone(),
             repairs: self.metrics.repairs.clone(),
         };
-        Running::start(context, saved).map(Some)
+        match Running::start(context, saved) {
+            Ok(running) => Ok(Some(running)),
+            Err(error) => Err(AgentError::SavedWorks(error.to_string())),
+        }
     }
 }
 
-/// Each is None if it has been switched off.
+/// Passes what the broker sends to the controllers. Each is None if it has been switched off.
 struct Controllers<'a> {
     executor: Option<&'a Arc<Executor>>,
     exports: Option<&'a Exports>,
@@ -292,24 +318,23 @@ impl SessionHandler for Controllers<'_> {
 
     fn answer_summons(
         &self,
-        Summons { capability, ticket }: Summons,
+        summons: Summons,
         connection: &Connection,
     ) -> Option<BoxFuture<'static, ()>> {
+        let Summons { capability, ticket } = summons;
         match capability.parse().ok()? {
             Capability::Errand => {
-                return Some(Box::pin(
-                    self.executor?
-                        .clone()
-                        .run_errand(connection.channel.clone(), ticket),
-                ));
+                let executor = self.executor?.clone();
+                let query = executor.run_errand(connection.channel.clone(), ticket);
+                Some(Box::pin(query))
             }
             Capability::Tunnel => {
                 self.tunnel?
-                    .open(&connection.dialer, &connection.address, ticket)
+                    .open(&connection.dialer, &connection.address, ticket);
+                None
             }
-            _ => {}
+            _ => None,
         }
-        None
     }
 
     fn sync_services(&self, channel: Channel, session: u64) -> BoxFuture<'_, Infallible> {

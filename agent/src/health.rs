@@ -8,6 +8,7 @@ use towline_proto::v1::ApiHealth;
 
 use crate::reports::Reports;
 
+/// The cluster's readiness as the broker is told it. The API server's problem outranks the agent's.
 pub(crate) struct Health {
     reports: Arc<Reports>,
     problems: Mutex<Problems>,

@@ -1,6 +1,7 @@
 //! Who the agent is to its broker, kept in a Secret on the member.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use towline_common::{kubernetes::install::IDENTITY_SECRET, runtime::net::parse_certificates};
 
 use crate::member::{
@@ -8,7 +9,7 @@ use crate::member::{
     secrets::{Data, Secrets},
 };
 
-/// No `Debug`: it holds a key.
+/// The agent's certificate and key, and the CAs that it trusts, in PEM. No `Debug`: it holds a key.
 #[derive(Clone)]
 pub(crate) struct Credential {
     pub(crate) certificate: String,
@@ -27,12 +28,14 @@ pub(crate) struct Fallback {
     pub(crate) ca: String,
 }
 
+/// Which cluster of which broker the agent is. It is stored as `identity.json`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Membership {
     pub(crate) broker_id: String,
     pub(crate) workspace: String,
     pub(crate) cluster: String,
+    /// The broker's id for this joining. It stays the same when the certificate is renewed.
     pub(crate) identity: String,
     pub(crate) member_uid: String,
     /// The address in the join token.
@@ -48,6 +51,7 @@ pub(crate) struct JoinRequest {
     pub(crate) key: String,
 }
 
+/// All that the identity Secret holds. It is empty before the first attempt to join.
 #[derive(Clone, Default)]
 pub(crate) struct Identity {
     pub(crate) credential: Option<Credential>,
@@ -66,13 +70,11 @@ impl Credential {
 impl Identity {
     /// Whether it is the same identity as `other`, with a later certificate.
     pub(crate) fn is_renewal_of(&self, other: &Self) -> bool {
-        self.credential
-            .as_ref()
-            .zip(other.credential.as_ref())
-            .is_some_and(|(this, other)| {
-                this.membership.identity == other.membership.identity
-                    && this.valid_from() > other.valid_from()
-            })
+        let (Some(this), Some(other)) = (&self.credential, &other.credential) else {
+            return false;
+        };
+        this.membership.identity == other.membership.identity
+            && this.valid_from() > other.valid_from()
     }
 
     /// None if there is no such Secret.
@@ -111,32 +113,20 @@ impl Identity {
 
     pub(crate) async fn save(&self, secrets: &Secrets) -> Result<(), ApiError> {
         let mut data = Data::new();
-        if let Some(Credential {
-            certificate,
-            key,
-            ca_bundle,
-            fallback,
-            membership,
-        }) = self.credential.clone()
-        {
-            let membership = serde_json::json!(membership).to_string();
-            let files = [
-                ("tls.crt", certificate),
-                ("tls.key", key),
-                ("ca.crt", ca_bundle),
-                ("identity.json", membership),
-            ];
-            let more =
-                fallback.map(|it| [("fallback.crt", it.certificate), ("fallback-ca.crt", it.ca)]);
-            let files = files.into_iter().chain(more.into_iter().flatten());
-            data.extend(files.map(|(name, text)| (name.to_owned(), text.into_bytes())));
+        let mut put = |key: &str, text: &str| data.insert(key.into(), text.into());
+        if let Some(credential) = &self.credential {
+            put("tls.crt", &credential.certificate);
+            put("tls.key", &credential.key);
+            put("ca.crt", &credential.ca_bundle);
+            put("identity.json", &json!(credential.membership).to_string());
+            if let Some(fallback) = &credential.fallback {
+                put("fallback.crt", &fallback.certificate);
+                put("fallback-ca.crt", &fallback.ca);
+            }
         }
-        data.extend(self.request.as_ref().map(|request| {
-            (
-                "request.json".to_owned(),
-                serde_json::json!(request).to_string().into_bytes(),
-            )
-        }));
+        if let Some(request) = &self.request {
+            put("request.json", &json!(request).to_string());
+        }
         secrets.put(IDENTITY_SECRET, "identity", data).await
     }
 }

@@ -1,6 +1,9 @@
-//! The Towline agent. `link` talks to the broker, `executor` and `facts` to the member, and `reports` joins them.
+//! The Towline agent. `link` talks to the broker, `executor` and `facts` to the member, and
+//! `reports` joins them. `agent` wires all of it together, and is the place to start reading.
 
 mod agent;
+mod blockers;
+mod error;
 mod executor;
 mod exports;
 mod facts;
@@ -23,6 +26,7 @@ use clap::Parser;
 use tokio_util::sync::CancellationToken;
 use towline_common::{model::token::JoinToken, runtime::server::Monitor};
 
+pub use crate::error::AgentError;
 use crate::{agent::run, options::Options};
 
 fn runtime() -> tokio::runtime::Builder {
@@ -41,21 +45,21 @@ pub fn main() -> ExitCode {
         .telemetry
         .clone()
         .run(runtime(), async |monitor, stop| {
-            run(options, async |_| Ok(None), monitor, stop).await
+            run::<AgentError>(options, async |_| Ok(None), monitor, stop).await
         })
 }
 
 /// Runs an agent inside the broker, on threads of its own, and blocks until `stop`.
 ///
 /// `enrol` is given the UID of the member's kube-system namespace, and returns a join token for it.
-pub fn run_embedded(
+pub fn run_embedded<E: From<AgentError>>(
     arguments: Vec<OsString>,
-    enrol: impl AsyncFn(&str) -> Result<JoinToken, String>,
+    enrol: impl AsyncFn(&str) -> Result<JoinToken, E>,
     stop: CancellationToken,
-) -> Result<(), String> {
-    let options = Options::try_parse_from(std::iter::once("towline-agent".into()).chain(arguments))
-        .map_err(|error| error.to_string())?;
-    let runtime = runtime().build().map_err(|error| error.to_string())?;
+) -> Result<(), E> {
+    let command_line = std::iter::once("towline-agent".into()).chain(arguments);
+    let options = Options::try_parse_from(command_line).map_err(AgentError::Arguments)?;
+    let runtime = runtime().build().map_err(AgentError::Runtime)?;
     runtime.block_on(run(
         options,
         async |member_uid| enrol(member_uid).await.map(Some),

@@ -67,10 +67,8 @@ impl Metrics {
         };
         // A series that begins at 1 shows no increase.
         for reason in ReconnectReason::ALL {
-            metrics
-                .reconnects
-                .get_or_create(&[("reason", reason.as_str())])
-                .inc_by(0);
+            let labels = [("reason", reason.as_str())];
+            metrics.reconnects.get_or_create(&labels).inc_by(0);
         }
         monitor.collector(metrics.leader.clone());
         metrics
@@ -102,7 +100,7 @@ fn expiry(pem: &str) -> Option<i64> {
     Some(certificate.validity().not_after.timestamp())
 }
 
-/// One spell as the leader.
+/// What the gauges read while this replica leads.
 #[derive(Debug, Default)]
 struct LeaderState {
     reports: Weak<Reports>,
@@ -115,18 +113,13 @@ struct LeaderGauges(Arc<Mutex<LeaderState>>);
 impl Collector for LeaderGauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let leading = self.0.lock();
-        let Some(states) = leading
-            .reports
-            .upgrade()
-            .map(|reports| reports.work_states())
-        else {
+        let Some(reports) = leading.reports.upgrade() else {
             return Ok(());
         };
+        let states = reports.work_states();
         if let Some(expiry) = leading.certificate_expiry {
-            let (name, help) = (
-                "towline_certificate_expiry_timestamp_seconds",
-                "When the certificate expires.",
-            );
+            let name = "towline_certificate_expiry_timestamp_seconds";
+            let help = "When the certificate expires.";
             encoder
                 .encode_descriptor(name, help, None, MetricType::Gauge)?
                 .encode_gauge(&expiry)?;
@@ -134,14 +127,14 @@ impl Collector for LeaderGauges {
         let help = "The Works that the agent holds, by state.";
         let mut family =
             encoder.encode_descriptor("towline_held_works", help, None, MetricType::Gauge)?;
-        for state in AssignmentState::ALL
-            .iter()
-            .filter(|state| **state != AssignmentState::Unknown)
-        {
-            let number = states.iter().filter(|found| *found == state).count() as i64;
+        for state in AssignmentState::ALL {
+            if *state == AssignmentState::Unknown {
+                continue;
+            }
+            let count = states.iter().filter(|found| *found == state).count() as i64;
             family
                 .encode_family(&[("state", state.as_str())])?
-                .encode_gauge(&number)?;
+                .encode_gauge(&count)?;
         }
         Ok(())
     }

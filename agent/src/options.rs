@@ -6,7 +6,8 @@ use clap::{ArgAction, Args, Parser, value_parser};
 use towline_common::{
     kubernetes::install::{self, Controller},
     model::{
-        clock::parse_duration,
+        Invalid,
+        clock::{DurationError, parse_duration},
         names::{Name, parse_label},
         spec::policy::parse_settle,
     },
@@ -54,7 +55,7 @@ pub(crate) struct Options {
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     pub(crate) leader_elect: bool,
     /// How long a standby waits for a leader that has gone silent
-    #[arg(long, env = "TOWLINE_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = whole_seconds)]
+    #[arg(long, env = "TOWLINE_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = at_least_one_second)]
     pub(crate) lease_duration: Duration,
     /// How long a changed workload must stay available before it is Healthy, where its Work sets no policy.settle
     #[arg(long, env = "TOWLINE_DEFAULT_SETTLE", default_value = "10s", value_name = "DURATION", value_parser = parse_settle)]
@@ -89,7 +90,7 @@ pub(crate) struct Pace {
     #[arg(long, env = "TOWLINE_RETRY_MAX_DELAY", default_value = "15s", value_name = "DURATION", value_parser = parse_duration)]
     retry_max_delay: Duration,
     /// How often everything that is watched is listed again, in case a watch missed something
-    #[arg(long, env = "TOWLINE_RESYNC", default_value = "30m", value_name = "DURATION", value_parser = whole_seconds)]
+    #[arg(long, env = "TOWLINE_RESYNC", default_value = "30m", value_name = "DURATION", value_parser = at_least_one_second)]
     pub(crate) resync: Duration,
 }
 
@@ -149,19 +150,26 @@ pub(crate) struct ExportOptions {
     pub(crate) install_service_crds: bool,
 }
 
-fn parse_controllers(text: &str) -> Result<BTreeSet<Controller>, String> {
-    let words: Vec<_> = text.split(',').map(|word| word.trim().to_owned()).collect();
-    install::running_controllers(&words, "").map_err(|invalid| invalid.problem)
+/// Why a flag's value is refused. clap names the flag.
+#[derive(Debug, thiserror::Error)]
+enum ValueError {
+    #[error("{}", .0.problem)]
+    Controllers(Invalid),
+    #[error(transparent)]
+    Duration(#[from] DurationError),
+    #[error("it must be at least 1s")]
+    UnderOneSecond,
 }
 
-fn whole_seconds(text: &str) -> Result<Duration, String> {
-    parse_duration(text)
-        .map_err(|error| error.to_string())
-        .and_then(|duration| {
-            if duration.as_secs() < 1 {
-                Err("it must be at least 1s".into())
-            } else {
-                Ok(duration)
-            }
-        })
+fn parse_controllers(text: &str) -> Result<BTreeSet<Controller>, ValueError> {
+    let words: Vec<_> = text.split(',').map(|word| word.trim().to_owned()).collect();
+    install::running_controllers(&words, "").map_err(ValueError::Controllers)
+}
+
+fn at_least_one_second(text: &str) -> Result<Duration, ValueError> {
+    let duration = parse_duration(text)?;
+    if duration.as_secs() < 1 {
+        return Err(ValueError::UnderOneSecond);
+    }
+    Ok(duration)
 }

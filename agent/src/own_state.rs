@@ -16,6 +16,7 @@ use towline_common::{
 };
 
 use crate::{
+    blockers,
     executor::Running,
     health::Health,
     identity::Identity,
@@ -23,7 +24,6 @@ use crate::{
     member::{ApiError, Call, REQUEST_TIMEOUT, secrets::Secrets},
 };
 
-pub(crate) const BLOCKER: &str = "namespace";
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
@@ -46,22 +46,24 @@ enum RestoreError {
     Works(ApiError),
 }
 
+/// The agent's namespace and Secrets on the member, and what is needed to write them again.
 pub(crate) struct OwnState {
     pub(crate) secrets: Secrets,
     monitor: Monitor,
-    /// Between two looks, while all is well.
+    /// Between two checks, while all is well.
     interval: Duration,
     /// Locked while it is written, so that an older one never lands last.
     identity: tokio::sync::Mutex<CachedIdentity>,
     /// Secrets that were found deleted, until they have been written again.
     lost: Mutex<BTreeSet<String>>,
-    /// Rings when a restore has brought Works back. The broker hears of them only in a new session's hello.
+    /// Notified when a restore has brought Works back. The broker hears of them only in a new session's hello.
     pub(crate) revived: Notify,
 }
 
 #[derive(Default)]
 struct CachedIdentity {
     identity: Identity,
+    /// The Secret is missing, or holds an older identity.
     is_unsaved: bool,
 }
 
@@ -101,7 +103,7 @@ impl OwnState {
             if let Err(error) = self.load_identity().await {
                 tracing::debug!("cannot read the agent's identity: {error}");
             }
-            if self.monitor.blocker("lease").is_some()
+            if self.monitor.blocker(blockers::LEASE).is_some()
                 && let Err(error) = self.restore_namespace().await
             {
                 // The election has already warned of the Lease.
@@ -123,9 +125,9 @@ impl OwnState {
         };
         let mut failures = 0;
         loop {
-            let pause = match self.restore(running).await {
+            let delay = match self.restore(running).await {
                 Ok(()) => {
-                    if self.monitor.unblock(BLOCKER) {
+                    if self.monitor.unblock(blockers::NAMESPACE) {
                         tracing::info!("the agent's namespace is in order again");
                     }
                     health.set_own_state(None);
@@ -134,7 +136,7 @@ impl OwnState {
                 // This says nothing of the Secrets. If it lasts, the probe of the API server tells of it.
                 Err(RestoreError::Read(error)) if !matches!(error.code, 401 | 403) => self.interval,
                 Err(error) => {
-                    if self.monitor.block(BLOCKER, error.to_string()) {
+                    if self.monitor.block(blockers::NAMESPACE, error.to_string()) {
                         tracing::warn!("{error}");
                         failures = 0;
                     }
@@ -143,7 +145,7 @@ impl OwnState {
                     retry.half_jitter(failures)
                 }
             };
-            sleep(pause).await;
+            sleep(delay).await;
         }
     }
 
@@ -156,7 +158,8 @@ impl OwnState {
                 "some of the agent's Secrets have been deleted, or put back by a restore"
             );
         }
-        cached.is_unsaved |= found.remove(IDENTITY_SECRET);
+        let is_identity_lost = found.remove(IDENTITY_SECRET);
+        cached.is_unsaved |= is_identity_lost;
         self.lost.lock().append(&mut found);
         let lost = self.lost.lock().clone();
         if !cached.is_unsaved && lost.is_empty() && self.lease_problem().is_none() {
@@ -176,8 +179,11 @@ impl OwnState {
             cached.is_unsaved = false;
         }
         drop(cached);
-        if let Some(running) = running.filter(|_| !lost.is_empty()) {
-            if running.revive().await.map_err(RestoreError::Works)? {
+        if let Some(running) = running
+            && !lost.is_empty()
+        {
+            let has_revived = running.revive().await.map_err(RestoreError::Works)?;
+            if has_revived {
                 self.revived.notify_one();
             }
             running
@@ -189,9 +195,10 @@ impl OwnState {
         Ok(())
     }
 
+    /// Why the Lease cannot be renewed, once it has lapsed.
     fn lease_problem(&self) -> Option<String> {
         self.monitor
-            .blocker("lease")
+            .blocker(blockers::LEASE)
             .filter(|_| !self.secrets.member.may_write())
     }
 
@@ -199,7 +206,7 @@ impl OwnState {
         let Secrets {
             member, namespace, ..
         } = &self.secrets;
-        let cannot = |error| RestoreError::Namespace(namespace.clone(), error);
+        let failed = |error| RestoreError::Namespace(namespace.clone(), error);
         match member
             .fetch::<Namespace>(Call::get(format!("/api/v1/namespaces/{namespace}")))
             .await
@@ -209,10 +216,10 @@ impl OwnState {
             }
             Ok(_) => Ok(()),
             Err(error) if error.code == 404 => {
-                if self.is_installed_in_namespace().await.map_err(cannot)? {
+                if self.is_installed_in_namespace().await.map_err(failed)? {
                     return Err(RestoreError::Uninstalled(namespace.clone()));
                 }
-                self.secrets.create_namespace().await.map_err(cannot)?;
+                self.secrets.create_namespace().await.map_err(failed)?;
                 tracing::warn!(
                     "the agent's namespace {namespace} had been deleted; it has made it again"
                 );
@@ -240,10 +247,8 @@ impl OwnState {
         let user = answer["status"]["userInfo"]["username"]
             .as_str()
             .unwrap_or_default();
-        Ok(user.starts_with(&format!(
-            "system:serviceaccount:{}:",
-            self.secrets.namespace
-        )))
+        let prefix = format!("system:serviceaccount:{}:", self.secrets.namespace);
+        Ok(user.starts_with(&prefix))
     }
 }
 

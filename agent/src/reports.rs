@@ -31,9 +31,11 @@ pub(crate) fn receiving(directive: &Directive) -> WorkReport {
     }
 }
 
+/// The controllers write here, and the session takes what the broker has not been sent.
 #[derive(Default)]
 pub(crate) struct Reports {
     state: Mutex<State>,
+    /// Notified when there may be something to send.
     pub(crate) changed: Notify,
 }
 
@@ -47,9 +49,11 @@ struct State {
     queue: VecDeque<WorkKey>,
 }
 
+/// The newest value of one report, and how much of it the broker has.
 #[derive(Default)]
 struct Latest<T> {
     value: Option<T>,
+    /// This very value has been sent in this session.
     is_sent: bool,
     /// Some value has been sent in this session.
     is_known: bool,
@@ -64,23 +68,29 @@ impl<T: PartialEq + Clone> Latest<T> {
     fn set(&mut self, value: T) -> bool {
         let was_due = self.is_due();
         if self.value.as_ref() != Some(&value) {
-            (self.value, self.is_sent) = (Some(value), false);
+            self.value = Some(value);
+            self.is_sent = false;
         }
         self.is_due() && !was_due
     }
 
     fn take(&mut self) -> Option<T> {
-        let value = self.is_due().then(|| self.value.clone())?;
-        (self.is_sent, self.is_known) = (true, true);
-        value
+        if !self.is_due() {
+            return None;
+        }
+        self.is_sent = true;
+        self.is_known = true;
+        self.value.clone()
     }
 
     fn mark_unsent(&mut self) {
-        (self.is_sent, self.is_known) = (false, false);
+        self.is_sent = false;
+        self.is_known = false;
     }
 }
 
 impl Reports {
+    /// `change` returns whether to wake the session.
     fn update(&self, change: impl FnOnce(&mut State) -> bool) {
         if change(&mut self.state.lock()) {
             self.changed.notify_one();
@@ -102,12 +112,11 @@ impl Reports {
 
     pub(crate) fn set_work(&self, work: &WorkKey, report: &WorkReport) {
         self.update(|state| {
-            let became_due = state
-                .works
-                .entry(work.clone())
-                .or_default()
-                .set(report.encode_to_vec().into());
-            state.queue.extend(became_due.then(|| work.clone()));
+            let latest = state.works.entry(work.clone()).or_default();
+            let became_due = latest.set(report.encode_to_vec().into());
+            if became_due {
+                state.queue.push_back(work.clone());
+            }
             became_due
         });
     }
@@ -122,22 +131,18 @@ impl Reports {
 
     /// A Work that has not been checked yet is Pending.
     pub(crate) fn work_states(&self) -> Vec<AssignmentState> {
-        let state_of = |report: &Latest<Box<[u8]>>| match &report.value {
-            Some(encoded) => WorkReport::decode(&**encoded)
-                .ok()
-                .filter(|it| !it.removed)?
-                .status?
-                .state
-                .parse()
-                .ok(),
-            None => Some(AssignmentState::Pending),
+        let state_of = |latest: &Latest<Box<[u8]>>| {
+            let Some(encoded) = &latest.value else {
+                return Some(AssignmentState::Pending);
+            };
+            let report = WorkReport::decode(&**encoded).ok()?;
+            if report.removed {
+                return None;
+            }
+            report.status?.state.parse().ok()
         };
-        self.state
-            .lock()
-            .works
-            .values()
-            .filter_map(state_of)
-            .collect()
+        let state = self.state.lock();
+        state.works.values().filter_map(state_of).collect()
     }
 
     /// A new session knows nothing yet.
@@ -145,13 +150,13 @@ impl Reports {
         let state = &mut *self.state.lock();
         state.api_health.mark_unsent();
         state.facts.mark_unsent();
-        state.works.values_mut().for_each(Latest::mark_unsent);
-        state.queue = state
-            .works
-            .iter()
-            .filter(|(_, report)| report.is_due())
-            .map(|(work, _)| work.clone())
-            .collect();
+        state.queue.clear();
+        for (work, report) in &mut state.works {
+            report.mark_unsent();
+            if report.is_due() {
+                state.queue.push_back(work.clone());
+            }
+        }
     }
 
     /// The next message, which is empty if nothing is due.
@@ -168,7 +173,10 @@ impl Reports {
         {
             if let Some(encoded) = state.works.get_mut(&work).and_then(Latest::take) {
                 bytes += encoded.len();
-                message.works.extend(WorkReport::decode(&*encoded));
+                // `set_work` encoded it, so it decodes.
+                if let Ok(report) = WorkReport::decode(&*encoded) {
+                    message.works.push(report);
+                }
             }
         }
         message

@@ -15,6 +15,8 @@ use towline_common::{
 use towline_proto::v1::{self, agent_service_client::AgentServiceClient};
 
 use crate::{
+    blockers,
+    error::AgentError,
     identity::{Credential, Identity, Membership},
     link::{
         BrokerClient,
@@ -27,6 +29,7 @@ use crate::{
     work::WorkKey,
 };
 
+/// A handle on one simulated agent.
 #[derive(Clone)]
 pub struct Simulated(Arc<State>);
 
@@ -37,8 +40,14 @@ struct State {
     identity: Mutex<Identity>,
     reports: Arc<Reports>,
     works: Mutex<HashMap<WorkKey, Held>>,
-    incoming: Mutex<HashMap<WorkKey, (v1::Directive, Vec<u8>)>>,
+    incoming: Mutex<HashMap<WorkKey, Incoming>>,
     cut: Notify,
+}
+
+/// A directive whose bundle is still arriving.
+struct Incoming {
+    directive: v1::Directive,
+    bundle: Vec<u8>,
 }
 
 struct Held {
@@ -47,12 +56,12 @@ struct Held {
 }
 
 impl Simulated {
-    pub fn joining(name: &str, token: &str, brokers: &[SocketAddr]) -> Result<Self, String> {
+    pub fn joining(name: &str, token: &str, brokers: &[SocketAddr]) -> Result<Self, AgentError> {
         Self::new(name, brokers, Some(token), Identity::default())
     }
 
     /// With a certificate, its key and the CA to trust, in PEM.
-    pub fn joined(name: &str, pems: [&str; 3], broker: SocketAddr) -> Result<Self, String> {
+    pub fn joined(name: &str, pems: [&str; 3], broker: SocketAddr) -> Result<Self, AgentError> {
         let [certificate, key, ca_bundle] = pems.map(String::from);
         let credential = Some(Credential {
             certificate,
@@ -77,16 +86,18 @@ impl Simulated {
         brokers: &[SocketAddr],
         token: Option<&str>,
         identity: Identity,
-    ) -> Result<Self, String> {
-        let flags = brokers.iter().map(|address| format!("--broker={address}"));
-        let flags = ["towline-agent".into(), format!("--cluster-name={name}")]
-            .into_iter()
-            .chain(flags);
-        let options = Options::try_parse_from(
-            flags.chain(token.map(|token| format!("--join-token={token}"))),
-        );
-        let (monitor, reports) = (Monitor::default(), Arc::new(Reports::default()));
-        monitor.block("broker", "connecting");
+    ) -> Result<Self, AgentError> {
+        let mut arguments = vec!["towline-agent".into(), format!("--cluster-name={name}")];
+        for address in brokers {
+            arguments.push(format!("--broker={address}"));
+        }
+        if let Some(token) = token {
+            arguments.push(format!("--join-token={token}"));
+        }
+        let options = Options::try_parse_from(arguments)?;
+        let monitor = Monitor::default();
+        let reports = Arc::new(Reports::default());
+        monitor.block(blockers::BROKER, "connecting");
         reports.set_api_health(v1::ApiHealth {
             ready: true,
             ..Default::default()
@@ -94,7 +105,7 @@ impl Simulated {
         reports.set_facts(facts());
         Ok(Self(Arc::new(State {
             name: name.into(),
-            options: options.map_err(|error| error.to_string())?,
+            options,
             monitor,
             identity: Mutex::new(identity),
             reports,
@@ -114,21 +125,22 @@ impl Simulated {
     }
 
     /// Ends only with an error that waiting cannot cure.
-    pub async fn run(self) -> Result<(), String> {
-        let (state, identity) = (&*self.0, self.0.identity.lock().clone());
-        let (options, monitor, reports) = (&state.options, &state.monitor, state.reports.clone());
-        let metrics = &Metrics::new(monitor);
+    // SHIM: `E` is to be `AgentError`.
+    pub async fn run<E: From<AgentError>>(self) -> Result<(), E> {
+        let state = &*self.0;
+        let identity = state.identity.lock().clone();
+        let metrics = Metrics::new(&state.monitor);
         let mut link = BrokerClient {
-            options,
-            monitor,
+            options: &state.options,
+            monitor: &state.monitor,
             identity_store: state,
             member_uid: &state.name,
-            reports,
-            metrics,
+            reports: state.reports.clone(),
+            metrics: &metrics,
             identity,
         };
         loop {
-            let credential = link.join().await?;
+            let credential = link.join().await.map_err(AgentError::JoinToken)?;
             tokio::select! {
                 () = link.serve(credential, state) => {}
                 () = state.cut.notified() => {}
@@ -164,8 +176,36 @@ fn facts() -> v1::ClusterFacts {
     }
 }
 
+/// None if the bundle is damaged.
+fn objects_in(directive: &v1::Directive, bundle: Vec<u8>) -> Option<Vec<ObjectId>> {
+    let packed = Packed {
+        digest: directive.digest.parse().ok()?,
+        bytes: bundle.into(),
+    };
+    let spec = packed.open().ok()?.spec?;
+    let id_of = |text: &String| {
+        let manifest = serde_json::from_str(text).ok()?;
+        ObjectId::of(&manifest, &spec.default_namespace).ok()
+    };
+    spec.manifests.iter().map(id_of).collect()
+}
+
 impl State {
-    fn take(&self, key: WorkKey, directive: v1::Directive, objects: Vec<ObjectId>) {
+    /// Returns the transfer that this chunk completes, if it does.
+    fn add_chunk(&self, key: &WorkKey, chunk: &v1::Chunk) -> Option<Incoming> {
+        let mut incoming = self.incoming.lock();
+        if chunk.cancelled {
+            incoming.remove(key);
+        }
+        incoming.get_mut(key)?.bundle.extend_from_slice(&chunk.data);
+        if chunk.last {
+            incoming.remove(key)
+        } else {
+            None
+        }
+    }
+
+    fn hold_as_healthy(&self, key: WorkKey, directive: v1::Directive, objects: Vec<ObjectId>) {
         let v1::Directive {
             workspace,
             name,
@@ -176,16 +216,11 @@ impl State {
             ..
         } = directive;
         let state = AssignmentState::Healthy.to_string();
-        let object = |ObjectId {
-                          group,
-                          kind,
-                          namespace,
-                          name,
-                      }| v1::ObjectStatus {
-            group,
-            kind,
-            namespace,
-            name,
+        let object = |id: ObjectId| v1::ObjectStatus {
+            group: id.group,
+            kind: id.kind,
+            namespace: id.namespace,
+            name: id.name,
             state: state.clone(),
             ..Default::default()
         };
@@ -227,75 +262,51 @@ impl SessionHandler for State {
 
     fn announce(&self, directives: Vec<v1::Directive>, is_first: bool) {
         let mut incoming = self.incoming.lock();
-        incoming.retain(|_, _| !is_first);
+        if is_first {
+            incoming.clear();
+        }
         for directive in directives {
             let Some(key) = WorkKey::parse(&directive.workspace, &directive.name) else {
                 continue;
             };
-            let same = self
+            let held_objects = self
                 .works
                 .lock()
                 .get(&key)
                 .filter(|held| held.work.digest == directive.digest)
                 .map(|held| held.objects.clone());
-            let earlier = incoming
-                .remove(&key)
-                .filter(|(earlier, _)| earlier.digest == directive.digest);
-            match same.or(directive.tombstone.as_ref().map(|_| Vec::new())) {
-                Some(objects) => self.take(key, directive, objects),
-                None => drop(incoming.insert(
-                    key,
-                    (
-                        directive,
-                        earlier.map(|(_, bytes)| bytes).unwrap_or_default(),
-                    ),
-                )),
+            let earlier = incoming.remove(&key);
+            if let Some(objects) = held_objects {
+                self.hold_as_healthy(key, directive, objects);
+            } else if directive.tombstone.is_some() {
+                self.hold_as_healthy(key, directive, Vec::new());
+            } else {
+                let bundle = match earlier {
+                    Some(earlier) if earlier.directive.digest == directive.digest => earlier.bundle,
+                    _ => Vec::new(),
+                };
+                incoming.insert(key, Incoming { directive, bundle });
             }
         }
     }
 
     fn receive(&self, chunk: v1::Chunk) {
-        let whole = || {
-            let (key, mut incoming) = (
-                WorkKey::parse(&chunk.workspace, &chunk.name)?,
-                self.incoming.lock(),
-            );
-            if chunk.cancelled {
-                incoming.remove(&key);
-            }
-            incoming.get_mut(&key)?.1.extend_from_slice(&chunk.data);
-            let (directive, bytes) = chunk.last.then(|| incoming.remove(&key))??;
-            let spec = Packed {
-                digest: directive.digest.parse().ok()?,
-                bytes: bytes.into(),
-            }
-            .open()
-            .ok()?
-            .spec?;
-            let id = |text: &String| {
-                ObjectId::of(&serde_json::from_str(text).ok()?, &spec.default_namespace).ok()
-            };
-            Some((
-                key,
-                directive,
-                spec.manifests.iter().map(id).collect::<Option<_>>()?,
-            ))
-        };
-        whole()
-            .into_iter()
-            .for_each(|(key, directive, objects)| self.take(key, directive, objects));
+        if let Some(key) = WorkKey::parse(&chunk.workspace, &chunk.name)
+            && let Some(Incoming { directive, bundle }) = self.add_chunk(&key, &chunk)
+            && let Some(objects) = objects_in(&directive, bundle)
+        {
+            self.hold_as_healthy(key, directive, objects);
+        }
     }
 
     fn removals_recorded(&self, reports: &[v1::WorkReport]) {
         let mut works = self.works.lock();
-        for (key, report) in reports
-            .iter()
-            .filter_map(|it| Some((WorkKey::parse(&it.workspace, &it.name)?, it)))
-        {
-            if works
-                .get(&key)
-                .is_some_and(|held| held.work.sequence == report.sequence)
-            {
+        for report in reports {
+            let Some(key) = WorkKey::parse(&report.workspace, &report.name) else {
+                continue;
+            };
+            let held = works.get(&key);
+            if held.is_some_and(|held| held.work.sequence == report.sequence) {
                 works.remove(&key);
                 self.reports.forget(&key);
             }

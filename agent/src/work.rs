@@ -10,6 +10,7 @@ pub(crate) struct WorkKey {
 }
 
 impl WorkKey {
+    /// None if either is not a valid name.
     pub(crate) fn parse(workspace: &str, name: &str) -> Option<Self> {
         Some(Self {
             workspace: Name::label(workspace).ok()?,

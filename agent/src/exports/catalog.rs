@@ -11,6 +11,7 @@ use towline_common::model::{
 };
 use towline_proto::v1::{ExportRecord, ServiceDefinition, ServiceSlice};
 
+/// Every cluster's exported Services, from which this member's imports are made.
 pub(super) struct Catalog {
     pub(super) records: BTreeMap<RecordId, Record>,
     /// Clusters that the member had imports from when the agent started, and that the broker has not yet spoken of.
@@ -22,9 +23,11 @@ pub(super) struct Catalog {
     pub(super) disconnected_since: Option<Instant>,
     /// The member's own name.
     pub(super) cluster: Name,
+    /// The most that the broker takes of one cluster's exports.
     pub(super) max_bytes: usize,
 }
 
+/// One cluster's definition of a Service, or one of its EndpointSlices.
 pub(super) struct Record {
     pub(super) content: Content,
     pub(super) part: Part,
@@ -70,21 +73,23 @@ pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Record>), I
 }
 
 impl Catalog {
-    pub(super) fn take_batch(
+    /// `settled` names the awaited clusters that the broker has now spoken of.
+    pub(super) fn apply_batch(
         &mut self,
         changes: Vec<(RecordId, Option<Record>)>,
         settled: &BTreeSet<String>,
     ) {
-        for (id, known) in changes {
-            match known {
-                Some(known) => self.records.insert(id, known),
+        for (id, record) in changes {
+            match record {
+                Some(record) => self.records.insert(id, record),
                 None => self.records.remove(&id),
             };
         }
-        self.awaited
-            .iter_mut()
-            .for_each(|awaited| awaited.retain(|cluster| !settled.contains(&**cluster)));
-        (self.is_synced, self.disconnected_since) = (true, None);
+        if let Some(awaited) = &mut self.awaited {
+            awaited.retain(|cluster| !settled.contains(&**cluster));
+        }
+        self.is_synced = true;
+        self.disconnected_since = None;
     }
 
     pub(super) fn awaits(&self, cluster: &Name) -> bool {
@@ -103,12 +108,12 @@ impl Catalog {
     }
 
     pub(super) fn merged(&self, service: &ServiceId) -> Option<Merged> {
-        merge(
-            self.records_of(service)
-                .filter_map(|(id, known)| match &known.part {
-                    Part::Definition(definition) => Some((&id.cluster, &**definition)),
-                    Part::Slice { .. } => None,
-                }),
-        )
+        let definitions = self
+            .records_of(service)
+            .filter_map(|(id, record)| match &record.part {
+                Part::Definition(definition) => Some((&id.cluster, &**definition)),
+                Part::Slice { .. } => None,
+            });
+        merge(definitions)
     }
 }

@@ -11,63 +11,73 @@ use towline_common::{
 
 use super::{
     catalog::Catalog,
-    context::{Context, RETRY},
+    context::{Context, FAILURES_TO_REPORT, RETRY},
     objects::Condition,
     offer::{Export, Offer, Unexportable},
 };
-use crate::member::Call;
+use crate::member::{ApiError, Call};
 
-/// A condition's status, reason and message.
-pub(super) type ConditionUpdate = (&'static str, &'static str, String);
+/// What a condition should say.
+#[derive(Debug)]
+pub(super) struct ConditionUpdate {
+    status: &'static str,
+    reason: &'static str,
+    message: String,
+}
 
-/// Its time changes only with its status.
-pub(super) fn set(
-    conditions: &mut Vec<Condition>,
-    kind: &str,
-    (status, reason, message): ConditionUpdate,
-    generation: i64,
-) {
-    let known = conditions
-        .iter_mut()
-        .find(|condition| condition.r#type == kind);
-    let since = known
-        .as_ref()
-        .filter(|it| it.status == status)
-        .map(|it| it.last_transition_time.clone());
-    let condition = Condition {
-        r#type: kind.into(),
-        status: status.into(),
-        reason: reason.into(),
-        message,
-        last_transition_time: since.unwrap_or_else(|| Time::now().to_string()),
-        observed_generation: generation,
-    };
-    match known {
-        Some(known) => *known = condition,
-        None => conditions.push(condition),
+impl ConditionUpdate {
+    pub(super) fn new(
+        status: &'static str,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            status,
+            reason,
+            message: message.into(),
+        }
+    }
+
+    /// The condition's time changes only with its status.
+    pub(super) fn apply(self, conditions: &mut Vec<Condition>, kind: &str, generation: i64) {
+        let old = conditions
+            .iter_mut()
+            .find(|condition| condition.r#type == kind);
+        let last_transition_time = match &old {
+            Some(old) if old.status == self.status => old.last_transition_time.clone(),
+            _ => Time::now().to_string(),
+        };
+        let new = Condition {
+            r#type: kind.into(),
+            status: self.status.into(),
+            reason: self.reason.into(),
+            message: self.message,
+            last_transition_time,
+            observed_generation: generation,
+        };
+        match old {
+            Some(old) => *old = new,
+            None => conditions.push(new),
+        }
     }
 }
 
 fn validity(export: &Export) -> ConditionUpdate {
-    let (status, reason, message) = match export.records {
-        Ok(_) => ("True", "Valid", "the Service can be exported"),
-        Err(Unexportable::NoService) => (
-            "False",
-            "NoService",
-            "this namespace has no Service of this name",
-        ),
-        Err(Unexportable::ExternalName) => (
-            "False",
+    let invalid = |reason, message| ConditionUpdate::new("False", reason, message);
+    match export.records {
+        Ok(_) => ConditionUpdate::new("True", "Valid", "the Service can be exported"),
+        Err(Unexportable::NoService) => {
+            invalid("NoService", "this namespace has no Service of this name")
+        }
+        Err(Unexportable::ExternalName) => invalid(
             "InvalidServiceType",
             "an ExternalName Service cannot be exported",
         ),
-        Err(Unexportable::Imported) => (
-            "False",
+        Err(Unexportable::Imported) => invalid(
             "InvalidServiceType",
             "an imported Service cannot be exported again",
         ),
-    };
-    (status, reason, message.into())
+    }
 }
 
 /// A short outage, or a restart of the agent, leaves what it cannot know as it was.
@@ -85,43 +95,43 @@ fn conditions_for(
     let merged = catalog
         .merged(id)
         .filter(|merged| fits && merged.clusters.contains(&catalog.cluster));
-    let ready = match catalog.disconnected_since {
-        _ if export.records.is_err() => Some(("False", "Failed", "the export is not valid".into())),
-        _ if !fits => {
-            let limit = catalog.max_bytes;
-            Some((
+    let update =
+        |status, reason, message: &str| Some(ConditionUpdate::new(status, reason, message));
+    let ready = if export.records.is_err() {
+        update("False", "Failed", "the export is not valid")
+    } else if !fits {
+        let limit = catalog.max_bytes;
+        let message = format!("it does not fit in the cluster's limit of {limit} bytes of exports");
+        update("False", "Failed", &message)
+    } else {
+        match catalog.disconnected_since {
+            Some(since) if since.elapsed() >= HEARTBEAT_TIMEOUT => {
+                update("Unknown", "Pending", "the broker is not answering")
+            }
+            Some(_) if has("Valid", "True") => None,
+            None if merged.is_some() => update("True", "Exported", "the broker has the Service"),
+            _ => update(
                 "False",
-                "Failed",
-                format!("it does not fit in the cluster's limit of {limit} bytes of exports"),
-            ))
+                "Pending",
+                "the broker does not have the Service yet",
+            ),
         }
-        Some(since) if since.elapsed() >= HEARTBEAT_TIMEOUT => {
-            Some(("Unknown", "Pending", "the broker is not answering".into()))
-        }
-        Some(_) if has("Valid", "True") => None,
-        None if merged.is_some() => Some(("True", "Exported", "the broker has the Service".into())),
-        _ => Some((
-            "False",
-            "Pending",
-            "the broker does not have the Service yet".into(),
-        )),
     };
-    let has_gaps = catalog.disconnected_since.is_some()
-        || catalog.awaited.as_ref().is_none_or(|it| !it.is_empty());
+    let awaits_clusters = catalog.awaited.as_ref().is_none_or(|it| !it.is_empty());
+    let has_gaps = catalog.disconnected_since.is_some() || awaits_clusters;
     let conflict = match merged.and_then(|merged| merged.conflict) {
-        Some(conflict) => Some(("True", conflict.reason, conflict.message)),
+        Some(conflict) => update("True", conflict.reason, &conflict.message),
         None if fits && has_gaps && has("Conflict", "True") => None,
-        None => Some(("False", "NoConflicts", "no other export differs".into())),
+        None => update("False", "NoConflicts", "no other export differs"),
     };
+    let generation = export.request.generation;
     let mut conditions = was.to_vec();
-    for (kind, update) in [
-        ("Valid", Some(validity(export))),
-        ("Ready", ready),
-        ("Conflict", conflict),
-    ] {
-        update
-            .into_iter()
-            .for_each(|update| set(&mut conditions, kind, update, export.request.generation));
+    validity(export).apply(&mut conditions, "Valid", generation);
+    if let Some(ready) = ready {
+        ready.apply(&mut conditions, "Ready", generation);
+    }
+    if let Some(conflict) = conflict {
+        conflict.apply(&mut conditions, "Conflict", generation);
     }
     conditions
 }
@@ -129,64 +139,94 @@ fn conditions_for(
 /// By UID, what the agent last wrote. It goes by that, so that it never fights another writer.
 type LastWritten = HashMap<String, Arc<[Condition]>>;
 
-fn news(
+/// New conditions for one ServiceExport.
+struct StatusChange {
+    id: ServiceId,
+    uid: String,
+    conditions: Vec<Condition>,
+}
+
+/// Also drops from `last_written` the exports that are gone, and adds those that are new.
+fn status_changes(
     offer: &Offer,
     catalog: &Catalog,
     last_written: &mut LastWritten,
-) -> Vec<(ServiceId, String, Vec<Condition>)> {
-    let (fitting, mut before) = (
-        offer.within(catalog.max_bytes),
-        std::mem::take(last_written),
-    );
-    let mut news = Vec::new();
+) -> Vec<StatusChange> {
+    let fitting = offer.within(catalog.max_bytes);
+    let mut before = std::mem::take(last_written);
+    let mut changes = Vec::new();
     for (id, export) in &offer.0 {
         let was = before
             .remove(&export.uid)
             .unwrap_or_else(|| export.request.conditions.clone());
         let conditions = conditions_for(id, export, fitting.contains_key(id), catalog, &was);
         if conditions != *was {
-            news.push((id.clone(), export.uid.clone(), conditions));
+            changes.push(StatusChange {
+                id: id.clone(),
+                uid: export.uid.clone(),
+                conditions,
+            });
         }
         last_written.insert(export.uid.clone(), was);
     }
-    news
+    changes
+}
+
+/// An export that is gone needs no status, so that is no error.
+async fn write_status(context: &Context, change: &StatusChange) -> Result<(), ApiError> {
+    let ServiceId { namespace, name } = &change.id;
+    let api = context.served.borrow().export_api();
+    let path = format!("/apis/{api}/namespaces/{namespace}/serviceexports/{name}/status");
+    let patch = json!({
+        "metadata": {"uid": change.uid},
+        "status": {"conditions": change.conditions},
+    });
+    match context.member.send(Call::merge(&path, &patch)).await {
+        Err(error) if !error.is_absence_of(name) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 pub(super) async fn keep_current(context: &Context) -> Infallible {
-    let (mut offers, mut catalogs) = (context.offer.subscribe(), context.catalog.subscribe());
-    let (mut last_written, mut failures) = (LastWritten::new(), 0);
+    let mut offers = context.offer.subscribe();
+    let mut catalogs = context.catalog.subscribe();
+    let mut last_written = LastWritten::new();
+    let mut failures = 0;
     loop {
-        let (offer, now) = (offers.borrow_and_update().clone(), Instant::now());
-        let give_up = catalogs
+        let offer = offers.borrow_and_update().clone();
+        let now = Instant::now();
+        // When an outage will have lasted long enough to change the conditions.
+        let outage_deadline = catalogs
             .borrow_and_update()
             .disconnected_since
             .map(|since| since + HEARTBEAT_TIMEOUT)
             .filter(|at| *at > now);
-        let news = offer
-            .map(|offer| news(&offer, &catalogs.borrow(), &mut last_written))
-            .unwrap_or_default();
+        let changes = match offer {
+            Some(offer) => status_changes(&offer, &catalogs.borrow(), &mut last_written),
+            None => Vec::new(),
+        };
         let mut problem = None;
-        for (ServiceId { namespace, name }, uid, conditions) in news {
-            let api = context.served.borrow().export_api();
-            let path = format!("/apis/{api}/namespaces/{namespace}/serviceexports/{name}/status");
-            let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": conditions}});
-            match context.member.send(Call::merge(&path, &patch)).await {
-                Err(error) if !error.is_absence_of(&name) => problem = Some(error),
-                _ => drop(last_written.insert(uid, conditions.into())),
+        for change in changes {
+            match write_status(context, &change).await {
+                Ok(()) => {
+                    last_written.insert(change.uid, change.conditions.into());
+                }
+                Err(error) => problem = Some(error),
             }
         }
-        failures = if problem.is_some() { failures + 1 } else { 0 };
         if let Some(error) = problem {
-            if failures == 3 {
+            failures += 1;
+            if failures == FAILURES_TO_REPORT {
                 tracing::warn!("cannot write the status of a ServiceExport: {error}");
             }
             sleep(RETRY.half_jitter(failures)).await;
             continue;
         }
+        failures = 0;
         tokio::select! {
             _ = offers.changed() => {}
             _ = catalogs.changed() => {}
-            () = sleep_until(give_up.unwrap_or(now)), if give_up.is_some() => {}
+            () = sleep_until(outage_deadline.unwrap_or(now)), if outage_deadline.is_some() => {}
         }
     }
 }

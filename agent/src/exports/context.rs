@@ -24,3 +24,6 @@ pub(super) struct Context {
     /// A watch has found that its kind is not served.
     pub(super) lacks_crd: Notify,
 }
+
+/// Fewer failures in a row may be a race with the watch, and are not worth a word.
+pub(super) const FAILURES_TO_REPORT: u32 = 3;

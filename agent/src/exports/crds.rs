@@ -120,10 +120,8 @@ pub(super) fn export() -> Value {
 }
 
 pub(super) fn import() -> Value {
-    let (text, number) = (
-        json!({"type": "string"}),
-        json!({"type": "integer", "format": "int32"}),
-    );
+    let text = json!({"type": "string"});
+    let number = json!({"type": "integer", "format": "int32"});
     let port = object(
         &["port"],
         json!({"name": text, "protocol": text, "appProtocol": text, "port": number}),

@@ -17,7 +17,7 @@ use super::{
     context::Context,
     labels::{IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL},
     objects::{self, Meta, ObjectKey, Spec},
-    offer::{Export, Offer, ServiceExport, Unexportable},
+    offer::{Export, Offer, OfferedRecord, ServiceExport, Unexportable},
     reflector::{Reflector, WatchState},
     served::Served,
 };
@@ -27,10 +27,15 @@ use crate::member::escape;
 struct NamespaceWatch {
     names: Arc<BTreeSet<Name>>,
     services: Reflector<Result<ServiceDefinition, Unexportable>>,
-    /// Each with the name of its Service.
-    slices: Reflector<(Name, Content)>,
+    slices: Reflector<ExportedSlice>,
 }
 
+struct ExportedSlice {
+    service: Name,
+    content: Content,
+}
+
+/// An observer that only says that something has changed.
 fn wake<T>(changed: &Arc<Notify>) -> impl Fn(Option<(&ObjectKey, &T)>) + use<T> {
     let changed = changed.clone();
     move |_| changed.notify_one()
@@ -44,21 +49,20 @@ impl NamespaceWatch {
         changed: &Arc<Notify>,
     ) -> Self {
         let names = Arc::new(names);
-        let (of_services, of_slices) = (names.clone(), names.clone());
+        let of_services = names.clone();
         let service = move |meta: &Meta, object: &str| {
-            of_services
-                .contains(&meta.id()?.name)
-                .then(|| match Spec::of(object) {
-                    _ if meta.has_label(IMPORTED_LABEL) => Err(Unexportable::Imported),
-                    spec if spec.r#type == "ExternalName" => Err(Unexportable::ExternalName),
-                    spec => Ok(spec.definition()),
-                })
+            if !of_services.contains(&meta.id()?.name) {
+                return None;
+            }
+            Some(exportable_definition(meta, object))
         };
+        let of_slices = names.clone();
         let slice = move |meta: &Meta, object: &str| {
             let service = meta
                 .label(SERVICE_LABEL)
                 .filter(|name| of_slices.contains(name))?;
-            Some((service, Content::of(&objects::slice(object)?)))
+            let content = Content::of(&objects::slice(object)?);
+            Some(ExportedSlice { service, content })
         };
         // What any implementation has imported is never exported again.
         let selector = format!("{SERVICE_LABEL},!{SOURCE_LABEL}");
@@ -79,6 +83,17 @@ impl NamespaceWatch {
     }
 }
 
+fn exportable_definition(meta: &Meta, service: &str) -> Result<ServiceDefinition, Unexportable> {
+    if meta.has_label(IMPORTED_LABEL) {
+        return Err(Unexportable::Imported);
+    }
+    let spec = Spec::of(service);
+    if spec.r#type == "ExternalName" {
+        return Err(Unexportable::ExternalName);
+    }
+    Ok(spec.definition())
+}
+
 pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
     let changed = Arc::new(Notify::new());
     let request = |meta: &Meta, object: &str| {
@@ -96,7 +111,7 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
     loop {
         changed.notified().await;
         let mut wanted = BTreeMap::<Name, BTreeSet<Name>>::new();
-        let watch_state = requests.watch_state();
+        let mut watch_states = vec![requests.watch_state()];
         for id in requests.entries().keys() {
             wanted
                 .entry(id.namespace.clone())
@@ -104,16 +119,17 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
                 .insert(id.name.clone());
         }
         watched.retain(|namespace, _| wanted.contains_key(namespace));
+        // What is left in `wanted` needs a new watch.
         wanted.retain(|namespace, names| {
             watched
                 .get(namespace)
                 .is_none_or(|watched| *watched.names != *names)
         });
 
-        let watch_states = watched
-            .values()
-            .flat_map(|it| [it.services.watch_state(), it.slices.watch_state()]);
-        let watch_states: Vec<_> = watch_states.chain([watch_state]).collect();
+        for watch in watched.values() {
+            watch_states.push(watch.services.watch_state());
+            watch_states.push(watch.slices.watch_state());
+        }
         if watch_states.contains(&WatchState::Failed) {
             context
                 .offer
@@ -154,13 +170,14 @@ fn assemble(
             .map_or(Err(Unexportable::NoService), |it| it.value.clone());
         let export_time = Some(entry.value.created.into());
         let records = service.map(|service| {
-            vec![(
-                None,
-                Content::of(&ServiceDefinition {
-                    export_time,
-                    ..service
-                }),
-            )]
+            let definition = ServiceDefinition {
+                export_time,
+                ..service
+            };
+            vec![OfferedRecord {
+                slice: None,
+                content: Content::of(&definition),
+            }]
         });
         exports.insert(
             id.clone(),
@@ -173,17 +190,17 @@ fn assemble(
     }
     for watched in watched.values() {
         for (id, entry) in watched.slices.entries().iter() {
-            let (name, content) = &entry.value;
             let service = ServiceId {
                 namespace: id.namespace.clone(),
-                name: name.clone(),
+                name: entry.value.service.clone(),
             };
-            if let Some(Export {
-                records: Ok(records),
-                ..
-            }) = exports.get_mut(&service)
+            if let Some(export) = exports.get_mut(&service)
+                && let Ok(records) = &mut export.records
             {
-                records.push((Some(id.name.clone()), content.clone()));
+                records.push(OfferedRecord {
+                    slice: Some(id.name.clone()),
+                    content: entry.value.content.clone(),
+                });
             }
         }
     }

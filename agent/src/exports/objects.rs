@@ -18,6 +18,7 @@ const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
 /// Any object's namespace and name.
 pub(super) type ObjectKey = ServiceId;
 
+/// The `metadata` of an object of any kind.
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Meta {
@@ -237,33 +238,22 @@ pub(super) fn slice(object: &str) -> Option<ServiceSlice> {
         text.parse::<IpAddr>()
             .is_ok_and(|ip| ip.is_ipv4() == (slice.address_type == "IPv4"))
     };
-    let endpoints = slice.endpoints.into_iter().flatten().filter_map(
-        |Endpoint {
-             addresses,
-             conditions,
-             hostname,
-             zone,
-         }| {
-            // Kubernetes gives a meaning to the first address only.
-            let (address, ready) = (
-                addresses.into_iter().next().filter(is_usable)?,
-                conditions.ready.unwrap_or(true),
-            );
-            let (serving, terminating) = (
-                conditions.serving.unwrap_or(ready),
-                conditions.terminating.unwrap_or(false),
-            );
-            Some(ServiceEndpoint {
-                address,
-                ready,
-                serving,
-                terminating,
-                hostname,
-                zone,
-            })
-        },
-    );
-    let endpoints = endpoints.collect();
+    let mut endpoints = Vec::new();
+    for endpoint in slice.endpoints.unwrap_or_default() {
+        // Kubernetes gives a meaning to the first address only.
+        let Some(address) = endpoint.addresses.into_iter().next().filter(is_usable) else {
+            continue;
+        };
+        let ready = endpoint.conditions.ready.unwrap_or(true);
+        endpoints.push(ServiceEndpoint {
+            address,
+            ready,
+            serving: endpoint.conditions.serving.unwrap_or(ready),
+            terminating: endpoint.conditions.terminating.unwrap_or(false),
+            hostname: endpoint.hostname,
+            zone: endpoint.zone,
+        });
+    }
     Some(ServiceSlice {
         endpoints,
         ports: ports(&slice.ports.unwrap_or_default()),

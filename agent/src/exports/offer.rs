@@ -10,16 +10,24 @@ use towline_common::model::{
 
 use super::objects::Condition;
 
+/// All of the member's ServiceExports at one moment.
 pub(super) struct Offer(pub(super) BTreeMap<ServiceId, Export>);
 
+/// A ServiceExport, and what it exports.
 pub(super) struct Export {
     pub(super) uid: String,
     pub(super) request: ServiceExport,
-    /// By slice, with None for the definition.
-    pub(super) records: Result<Vec<(Option<Name>, Content)>, Unexportable>,
+    pub(super) records: Result<Vec<OfferedRecord>, Unexportable>,
 }
 
-/// A ServiceExport.
+/// A Service's definition, or one of its EndpointSlices.
+pub(super) struct OfferedRecord {
+    /// None for the definition.
+    pub(super) slice: Option<Name>,
+    pub(super) content: Content,
+}
+
+/// What matters of the ServiceExport object itself.
 #[derive(Clone)]
 pub(super) struct ServiceExport {
     pub(super) created: Time,
@@ -27,6 +35,7 @@ pub(super) struct ServiceExport {
     pub(super) conditions: Arc<[Condition]>,
 }
 
+/// Why a ServiceExport is not valid.
 #[derive(Clone, Copy)]
 pub(super) enum Unexportable {
     NoService,
@@ -36,25 +45,21 @@ pub(super) enum Unexportable {
 
 impl Offer {
     /// The valid exports that fit in `max_bytes`. The oldest go first, so that a new one never displaces them.
-    pub(super) fn within(
-        &self,
-        max_bytes: usize,
-    ) -> BTreeMap<&ServiceId, &[(Option<Name>, Content)]> {
-        let valid = self
-            .0
-            .iter()
-            .filter_map(|(id, it)| Some((it.request.created, id, it.records.as_deref().ok()?)));
-        let (mut valid, mut room) = (valid.collect::<Vec<_>>(), max_bytes);
-        valid.sort_by_key(|(created, ..)| *created);
-        valid.retain(|(.., records)| {
-            let cost = records.iter().map(|(_, content)| content.cost()).sum();
-            let fits = cost <= room && !records.iter().any(|(_, content)| content.is_too_large());
-            room -= if fits { cost } else { 0 };
-            fits
-        });
-        valid
-            .into_iter()
-            .map(|(_, id, records)| (id, records))
-            .collect()
+    pub(super) fn within(&self, max_bytes: usize) -> BTreeMap<&ServiceId, &[OfferedRecord]> {
+        let mut exports: Vec<_> = self.0.iter().collect();
+        exports.sort_by_key(|(_, export)| export.request.created);
+        let mut fitting = BTreeMap::new();
+        let mut room = max_bytes;
+        for (id, export) in exports {
+            let Ok(records) = &export.records else {
+                continue;
+            };
+            let cost: usize = records.iter().map(|record| record.content.cost()).sum();
+            if cost <= room && !records.iter().any(|record| record.content.is_too_large()) {
+                room -= cost;
+                fitting.insert(id, records.as_slice());
+            }
+        }
+        fitting
     }
 }

@@ -11,10 +11,11 @@ use super::{
     objects::{Meta, ObjectKey},
     served::Served,
 };
-use crate::member::{ApiError, ListWatch, Listener};
+use crate::member::{ApiError, ListWatch, Listener, version_number};
 
 pub(super) type Entries<T> = BTreeMap<ObjectKey, Entry<T>>;
 
+/// What is kept of one object.
 pub(super) struct Entry<T> {
     pub(super) uid: String,
     pub(super) is_terminating: bool,
@@ -24,6 +25,7 @@ pub(super) struct Entry<T> {
     pub(super) value: T,
 }
 
+/// Whether the entries can be trusted.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WatchState {
     Loading,
@@ -31,8 +33,9 @@ pub(super) enum WatchState {
     Failed,
 }
 
+/// Picks what is kept of an object. With None, nothing is.
 type Reader<T> = Box<dyn Fn(&Meta, &str) -> Option<T> + Send + Sync>;
-/// Hears of one entry, or with None of the whole table. It is called with the table locked.
+/// Hears of one entry, or with None of all of them. It may be called with the entries locked.
 type Observer<T> = Box<dyn Fn(Option<(&ObjectKey, &T)>) + Send + Sync>;
 
 struct State<T> {
@@ -48,6 +51,7 @@ struct Shared<T> {
     observe: Observer<T>,
 }
 
+/// A local copy of a collection, kept current by a list-watch that ends when this is dropped.
 pub(super) struct Reflector<T> {
     shared: Arc<Shared<T>>,
     _task: AbortOnDropHandle<Infallible>,
@@ -98,37 +102,40 @@ impl<T: Send + 'static> Reflector<T> {
         self.shared.state.lock().watch_state
     }
 
+    pub(super) fn is_current(&self) -> bool {
+        self.watch_state() == WatchState::Current
+    }
+
     pub(super) fn entries(&self) -> MappedMutexGuard<'_, Entries<T>> {
         MutexGuard::map(self.shared.state.lock(), |state| &mut state.entries)
     }
 
     /// Takes in the answer to a write, so that the next decision need not wait for the watch.
     pub(super) fn record_write(&self, write: Digest, answer: &str) {
-        let Some((id, version, entry)) = self.shared.parse(answer) else {
+        let Some(parsed) = self.shared.parse(answer) else {
             return;
         };
+        let id = parsed.id.clone();
+        let version = parsed.version;
         let mut state = self.shared.state.lock();
         // Behind the watch, the object may have been deleted since.
         if version > state.version {
-            self.shared.update(&mut state, id.clone(), version, entry);
+            self.shared.update(&mut state, parsed);
         }
-        if let Some(entry) = state
-            .entries
-            .get_mut(&id)
-            .filter(|entry| entry.version == version)
+        if let Some(entry) = state.entries.get_mut(&id)
+            && entry.version == version
         {
             entry.written.push(write);
         }
     }
 
     /// The agent has asked for the deletion, and the watch will bring it.
-    pub(super) fn deleted(&self, id: &ObjectKey, uid: &str) {
-        let mut entries = self.entries();
-        entries
-            .get_mut(id)
-            .filter(|entry| entry.uid == uid)
-            .into_iter()
-            .for_each(|entry| entry.is_terminating = true);
+    pub(super) fn record_deletion(&self, id: &ObjectKey, uid: &str) {
+        if let Some(entry) = self.entries().get_mut(id)
+            && entry.uid == uid
+        {
+            entry.is_terminating = true;
+        }
     }
 }
 
@@ -151,6 +158,14 @@ async fn run_list_watch<T: Send>(
         .await
 }
 
+/// One version of one object.
+struct Parsed<T> {
+    id: ObjectKey,
+    version: u64,
+    /// None if it is not to be kept.
+    entry: Option<Entry<T>>,
+}
+
 impl<T> Shared<T> {
     fn new(read: Reader<T>, observe: Observer<T>) -> Arc<Self> {
         let state = Mutex::new(State {
@@ -165,32 +180,37 @@ impl<T> Shared<T> {
         })
     }
 
-    fn parse(&self, object: &str) -> Option<(ObjectKey, u64, Option<Entry<T>>)> {
+    fn parse(&self, object: &str) -> Option<Parsed<T>> {
         let meta = Meta::of(object)?;
-        let version = meta.resource_version.parse().unwrap_or_default();
-        let (uid, is_terminating) = (meta.uid.clone(), meta.deletion_timestamp.is_some());
+        let version = version_number(&meta.resource_version);
         let entry = (self.read)(&meta, object).map(|value| Entry {
-            uid,
-            is_terminating,
+            uid: meta.uid.clone(),
+            is_terminating: meta.deletion_timestamp.is_some(),
             version,
             written: Vec::new(),
             value,
         });
-        Some((meta.id()?, version, entry))
+        Some(Parsed {
+            id: meta.id()?,
+            version,
+            entry,
+        })
     }
 
-    fn update(&self, state: &mut State<T>, id: ObjectKey, version: u64, entry: Option<Entry<T>>) {
+    fn update(&self, state: &mut State<T>, Parsed { id, version, entry }: Parsed<T>) {
         let is_stale = |known: &Entry<T>| {
             known.version > version || (known.version == version && entry.is_some())
         };
         if version > 0 && state.entries.get(&id).is_some_and(is_stale) {
             return;
         }
-        let old = state.entries.remove(&id);
-        old.iter()
-            .chain(&entry)
-            .for_each(|entry| (self.observe)(Some((&id, &entry.value))));
-        state.entries.extend(entry.map(|entry| (id, entry)));
+        if let Some(old) = state.entries.remove(&id) {
+            (self.observe)(Some((&id, &old.value)));
+        }
+        if let Some(new) = entry {
+            (self.observe)(Some((&id, &new.value)));
+            state.entries.insert(id, new);
+        }
     }
 }
 
@@ -202,14 +222,10 @@ struct ReflectorListener<T> {
 }
 
 impl<T> ReflectorListener<T> {
-    fn event(&self, object: &str, exists: bool) {
-        let Some((id, version, entry)) = self.shared.parse(object) else {
-            return;
-        };
+    fn apply_event(&self, parsed: Parsed<T>) {
         let mut state = self.shared.state.lock();
-        state.version = version;
-        self.shared
-            .update(&mut state, id, version, entry.filter(|_| exists));
+        state.version = parsed.version;
+        self.shared.update(&mut state, parsed);
     }
 }
 
@@ -219,18 +235,16 @@ impl<T: Send> Listener for ReflectorListener<T> {
     }
 
     fn listed(&mut self, object: &str) {
-        self.listed.extend(
-            self.shared
-                .parse(object)
-                .and_then(|(id, _, entry)| Some((id, entry?))),
-        );
+        if let Some(parsed) = self.shared.parse(object)
+            && let Some(entry) = parsed.entry
+        {
+            self.listed.insert(parsed.id, entry);
+        }
     }
 
     fn end_list(&mut self, version: &str) {
-        let (entries, version) = (
-            std::mem::take(&mut self.listed),
-            version.parse().unwrap_or_default(),
-        );
+        let entries = std::mem::take(&mut self.listed);
+        let version = version_number(version);
         *self.shared.state.lock() = State {
             entries,
             watch_state: WatchState::Current,
@@ -240,11 +254,18 @@ impl<T: Send> Listener for ReflectorListener<T> {
     }
 
     fn changed(&mut self, object: &str) {
-        self.event(object, true);
+        if let Some(parsed) = self.shared.parse(object) {
+            self.apply_event(parsed);
+        }
     }
 
     fn deleted(&mut self, object: &str) {
-        self.event(object, false);
+        if let Some(parsed) = self.shared.parse(object) {
+            self.apply_event(Parsed {
+                entry: None,
+                ..parsed
+            });
+        }
     }
 
     fn failed(&mut self, error: &ApiError) {

@@ -24,6 +24,14 @@ const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The first minor version of Kubernetes whose Services keep `trafficDistribution` by default.
 const TRAFFIC_DISTRIBUTION_SINCE: u32 = 31;
 
+/// What the agent does about a CRD that is absent, or is an outdated one of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CrdPolicy {
+    Install,
+    LeaveAlone,
+}
+
+/// The versions and fields of the Multi-Cluster Services API that the member has.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Served {
     export_version: &'static str,
@@ -62,11 +70,11 @@ impl Served {
 }
 
 /// Says once what is in the way. That is no fault of the agent, which stays ready.
-pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Served {
+pub(super) async fn wait_until_served(member: &Member, crd_policy: CrdPolicy) -> Served {
     let mut is_reported = false;
     let mut failures = 0;
     loop {
-        let retry = match discover(member, may_install).await {
+        let retry = match discover(member, crd_policy).await {
             Ok(Some(served)) => return served,
             Ok(None) => RETRY,
             Err(error) if error.code != 404 && !error.is_not_allowed() => Backoff {
@@ -74,7 +82,8 @@ pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Ser
                 ..RETRY
             },
             Err(error) => {
-                if !std::mem::replace(&mut is_reported, true) {
+                if !is_reported {
+                    is_reported = true;
                     tracing::info!(
                         "multi-cluster Services are off until the agent can use their API: {error}"
                     );
@@ -90,11 +99,12 @@ pub(super) async fn wait_until_served(member: &Member, may_install: bool) -> Ser
 /// None while the server has yet to act on a CRD.
 pub(super) async fn discover(
     member: &Member,
-    may_install: bool,
+    crd_policy: CrdPolicy,
 ) -> Result<Option<Served>, ApiError> {
+    let may_install = crd_policy == CrdPolicy::Install;
     let exports = find(member, "serviceexports", may_install.then(crds::export)).await?;
     let imports = find(member, "serviceimports", may_install.then(crds::import)).await?;
-    let Some((exports, imports)) = exports.zip(imports) else {
+    let (Some(exports), Some(imports)) = (exports, imports) else {
         return Ok(None);
     };
     let server: Info = member.fetch(Call::get("/version")).await?;
@@ -108,7 +118,7 @@ pub(super) async fn discover(
         import_ip_families: imports.keeps("spec", "ipFamilies"),
         import_traffic_policy: imports.keeps("spec", "internalTrafficPolicy"),
         import_traffic_distribution: imports.keeps("spec", "trafficDistribution"),
-        // Without a sight of the CRD, a write that may be pruned is better than an import that is never Ready.
+        // If the CRD cannot be read, a write that may be pruned is better than an import that is never Ready.
         import_conditions: imports.crd.is_none() || imports.keeps("status", "conditions"),
         service_traffic_distribution: minor >= TRAFFIC_DISTRIBUTION_SINCE,
     };
@@ -212,10 +222,7 @@ async fn first_listable(
 }
 
 async fn list(member: &Member, plural: &str, version: &str) -> Result<(), ApiError> {
-    member
-        .send(Call::get(format!(
-            "/apis/{GROUP}/{version}/{plural}?limit=1"
-        )))
-        .await
-        .map(drop)
+    let path = format!("/apis/{GROUP}/{version}/{plural}?limit=1");
+    member.send(Call::get(path)).await?;
+    Ok(())
 }

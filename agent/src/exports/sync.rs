@@ -12,11 +12,14 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
-use towline_common::model::{
-    AtField,
-    bundle::Digest,
-    exports::{RecordId, in_messages, read_held},
-    names::Name,
+use towline_common::{
+    model::{
+        AtField, Invalid,
+        bundle::Digest,
+        exports::{RecordId, in_messages, read_held},
+        names::Name,
+    },
+    runtime::refusal::explain,
 };
 use towline_proto::v1::{
     ExportRecord, ExportTerms, SyncServicesRequest, SyncServicesResponse,
@@ -28,10 +31,23 @@ use super::{
     catalog::{self, Catalog},
     context::Context,
     imports::{DirtySet, Importer},
-    offer::Offer,
+    offer::{Offer, OfferedRecord},
 };
 
 const CLUSTERS_PER_MESSAGE: usize = 500;
+
+/// Why a stream ended.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SyncError {
+    #[error("{}", explain(.0))]
+    Broker(#[from] Status),
+    #[error("the broker ended the stream")]
+    Ended,
+    #[error(transparent)]
+    InvalidMessage(#[from] Invalid),
+    #[error("the member's Services cannot be read")]
+    MemberUnreadable,
+}
 
 /// This cluster's records as the broker has them.
 type Sent = BTreeMap<RecordId, Digest>;
@@ -42,7 +58,7 @@ struct DisconnectGuard<'a>(&'a Context);
 impl Drop for DisconnectGuard<'_> {
     fn drop(&mut self) {
         self.0.catalog.send_modify(|catalog| {
-            catalog.disconnected_since = catalog.disconnected_since.or(Some(Instant::now()))
+            catalog.disconnected_since.get_or_insert_with(Instant::now);
         });
     }
 }
@@ -52,16 +68,15 @@ impl Exports {
         &self,
         channel: Channel,
         session: u64,
-    ) -> Result<Infallible, Status> {
-        let (context, (outbound, requests)) = (&*self.context, mpsc::channel(1));
-        drop(
-            outbound
-                .send(SyncServicesRequest {
-                    session,
-                    ..Default::default()
-                })
-                .await,
-        );
+    ) -> Result<Infallible, SyncError> {
+        let context = &*self.context;
+        let (outbound, requests) = mpsc::channel(1);
+        let hello = SyncServicesRequest {
+            session,
+            ..Default::default()
+        };
+        // The receiver is still here, so this cannot fail.
+        drop(outbound.send(hello).await);
         let mut client = AgentServiceClient::new(channel);
         let mut inbound = client
             .sync_services(ReceiverStream::new(requests))
@@ -69,7 +84,8 @@ impl Exports {
             .into_inner();
         let (terms, sent) = receive_hello(&mut inbound).await?;
         let dirty = self.accept_terms(&terms)?;
-        let (_guard, accepted) = (DisconnectGuard(context), Notify::new());
+        let _guard = DisconnectGuard(context);
+        let accepted = Notify::new();
         tokio::select! {
             ended = upload(context, sent, &outbound, &accepted) => ended,
             ended = download(context, inbound, &dirty, &accepted) => ended,
@@ -77,66 +93,64 @@ impl Exports {
     }
 
     /// Starts afresh if the cluster has joined another broker or workspace.
-    fn accept_terms(&self, terms: &ExportTerms) -> Result<Arc<DirtySet>, Status> {
+    fn accept_terms(&self, terms: &ExportTerms) -> Result<Arc<DirtySet>, SyncError> {
         let cluster = Name::label(&terms.cluster).at("terms.cluster")?;
         let mut importer = self.importer.lock();
-        importer.take_if(|importer| !importer.serves(terms));
+        if importer.as_ref().is_some_and(|old| !old.serves(terms)) {
+            *importer = None;
+        }
         self.context.catalog.send_modify(|catalog| {
             if importer.is_none() {
                 *catalog = Catalog::default();
             }
-            (catalog.cluster, catalog.max_bytes) =
-                (cluster, terms.max_bytes.try_into().unwrap_or(usize::MAX));
+            catalog.cluster = cluster;
+            catalog.max_bytes = terms.max_bytes.try_into().unwrap_or(usize::MAX);
         });
-        Ok(importer
-            .get_or_insert_with(|| Importer::start(&self.context, terms))
-            .dirty
-            .clone())
+        let importer = importer.get_or_insert_with(|| Importer::start(&self.context, terms));
+        Ok(importer.dirty.clone())
     }
 }
 
 async fn next(
     inbound: &mut Streaming<SyncServicesResponse>,
-) -> Result<SyncServicesResponse, Status> {
-    inbound
-        .message()
-        .await?
-        .ok_or_else(|| Status::unavailable("the broker ended the stream"))
+) -> Result<SyncServicesResponse, SyncError> {
+    inbound.message().await?.ok_or(SyncError::Ended)
 }
 
+/// The broker's terms, and which of this cluster's records it holds.
 async fn receive_hello(
     inbound: &mut Streaming<SyncServicesResponse>,
-) -> Result<(ExportTerms, Sent), Status> {
-    let (mut terms, mut sent) = (None, Sent::new());
+) -> Result<(ExportTerms, Sent), SyncError> {
+    let mut terms = None;
+    let mut sent = Sent::new();
     loop {
         let message = next(inbound).await?;
         terms = terms.or(message.terms);
-        sent.extend(
-            message
-                .held
-                .iter()
-                .map(read_held)
-                .collect::<Result<Vec<_>, _>>()?,
-        );
+        for held in &message.held {
+            let (id, digest) = read_held(held)?;
+            sent.insert(id, digest);
+        }
         if message.complete {
             return Ok((terms.unwrap_or_default(), sent));
         }
     }
 }
 
+/// Sends the offer's changes, a batch at a time.
 async fn upload(
     context: &Context,
     mut sent: Sent,
     outbound: &mpsc::Sender<SyncServicesRequest>,
     accepted: &Notify,
-) -> Result<Infallible, Status> {
-    let (mut catalogs, mut offers) = (context.catalog.subscribe(), context.offer.subscribe());
+) -> Result<Infallible, SyncError> {
+    let mut catalogs = context.catalog.subscribe();
+    let mut offers = context.offer.subscribe();
+    // The context holds both senders, so no wait on them can fail.
     drop(catalogs.wait_for(|catalog| catalog.awaited.is_some()).await);
     let mut batch = held_messages(&catalogs.borrow());
     loop {
         let offer = offers.borrow_and_update().clone();
-        let offer =
-            offer.ok_or_else(|| Status::unavailable("the member's Services cannot be read"))?;
+        let offer = offer.ok_or(SyncError::MemberUnreadable)?;
         let records = in_messages(differences(&offer, &catalogs.borrow(), &mut sent));
         batch.extend(records.into_iter().map(|records| SyncServicesRequest {
             records,
@@ -161,7 +175,7 @@ fn held_messages(catalog: &Catalog) -> Vec<SyncServicesRequest> {
         catalog
             .records
             .iter()
-            .map(|(id, known)| id.held(&known.content.digest)),
+            .map(|(id, record)| id.held(&record.content.digest)),
     );
     let held = held.into_iter().map(|held| SyncServicesRequest {
         held,
@@ -186,9 +200,10 @@ fn held_messages(catalog: &Catalog) -> Vec<SyncServicesRequest> {
 
 /// Also brings `sent` up to date.
 fn differences(offer: &Offer, catalog: &Catalog, sent: &mut Sent) -> Vec<ExportRecord> {
-    let (mut before, mut changed) = (std::mem::take(sent), Vec::new());
+    let mut before = std::mem::take(sent);
+    let mut changed = Vec::new();
     for (service, records) in offer.within(catalog.max_bytes) {
-        for (slice, content) in records {
+        for OfferedRecord { slice, content } in records {
             let id = RecordId {
                 service: service.clone(),
                 cluster: catalog.cluster.clone(),
@@ -207,36 +222,37 @@ fn differences(offer: &Offer, catalog: &Catalog, sent: &mut Sent) -> Vec<ExportR
         .collect()
 }
 
+/// Takes each whole batch into the catalog, and marks the imports that it concerns.
 async fn download(
     context: &Context,
     mut inbound: Streaming<SyncServicesResponse>,
     dirty: &DirtySet,
     accepted: &Notify,
-) -> Result<Infallible, Status> {
-    let (mut changes, mut settled) = (Vec::new(), BTreeSet::new());
+) -> Result<Infallible, SyncError> {
+    let mut changes = Vec::new();
+    let mut settled = BTreeSet::new();
     loop {
         let message = next(&mut inbound).await?;
         if message.accepted {
             accepted.notify_one();
         }
-        changes.extend(
-            message
-                .records
-                .into_iter()
-                .map(catalog::read)
-                .collect::<Result<Vec<_>, _>>()?,
-        );
+        for record in message.records {
+            changes.push(catalog::read(record)?);
+        }
         settled.extend(message.settled);
         if !message.complete {
             continue;
         }
         let services: BTreeSet<_> = changes.iter().map(|(id, _)| id.service.clone()).collect();
         let concerns_all = !settled.is_empty() || !context.catalog.borrow().is_synced;
-        let (changes, settled) = (std::mem::take(&mut changes), std::mem::take(&mut settled));
+        let changes = std::mem::take(&mut changes);
+        let settled = std::mem::take(&mut settled);
         context
             .catalog
-            .send_modify(|catalog| catalog.take_batch(changes, &settled));
-        services.into_iter().for_each(|service| dirty.mark(service));
+            .send_modify(|catalog| catalog.apply_batch(changes, &settled));
+        for service in services {
+            dirty.mark(service);
+        }
         if concerns_all {
             dirty.mark_all();
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use towline_common::model::quantity::Quantity;
 
+/// Quantities as Kubernetes writes them, by resource name.
 pub(super) type QuantityMap = BTreeMap<String, String>;
 
 /// In thousandths, by resource name.
@@ -11,13 +12,13 @@ pub(super) type QuantityMap = BTreeMap<String, String>;
 pub(super) struct Amounts(pub(super) BTreeMap<String, i128>);
 
 impl Amounts {
+    /// What is not a quantity is left out.
     pub(super) fn read(written: &QuantityMap) -> Self {
-        Self(
-            written
-                .iter()
-                .filter_map(|(name, text)| Some((name.clone(), Quantity::parse(text)?.milli)))
-                .collect(),
-        )
+        let amounts = written.iter().filter_map(|(name, text)| {
+            let quantity = Quantity::parse(text)?;
+            Some((name.clone(), quantity.milli))
+        });
+        Self(amounts.collect())
     }
 
     pub(super) fn combine(&mut self, other: &Self, how: impl Fn(i128, i128) -> i128) {

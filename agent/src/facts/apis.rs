@@ -49,16 +49,12 @@ struct Kind {
 pub(super) async fn served(member: &Member) -> Result<Vec<ServedApi>, ApiError> {
     let mut apis = Vec::new();
     for path in ["/api", "/apis"] {
-        for group in member
-            .fetch::<Groups>(Call::get(path).accepting(AGGREGATED))
-            .await?
-            .items
-        {
-            let prefix = group
-                .metadata
-                .name
-                .map(|name| format!("{name}/"))
-                .unwrap_or_default();
+        let groups: Groups = member.fetch(Call::get(path).accepting(AGGREGATED)).await?;
+        for group in groups.items {
+            let prefix = match group.metadata.name {
+                Some(name) => format!("{name}/"),
+                None => String::new(),
+            };
             for Version { version, resources } in group.versions {
                 let mut kinds: Vec<_> = resources
                     .into_iter()

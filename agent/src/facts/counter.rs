@@ -1,4 +1,4 @@
-//! Counts the objects of a feed in a few bytes each: objects that count alike, as a Deployment's pods do, share a record.
+//! Counts the objects of a list-watch in a few bytes each: objects that count alike, as a Deployment's pods do, share a record.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,13 +12,32 @@ use towline_common::model::crypto::sha256;
 
 use crate::member::{ApiError, Listener};
 
+/// What is kept of each object of a kind.
 pub(super) trait Counted: Eq + Hash + Send + Sync + Sized + 'static {
     /// The object's UID, and what of it counts.
     fn read(object: &str) -> Option<(String, Self)>;
 }
 
-type Objects<T> = HashMap<[u8; 12], Arc<T>>;
+/// The start of the hash of an object's UID, which is a third of the UID's size.
+type UidHash = [u8; 12];
+type Objects<T> = HashMap<UidHash, Arc<T>>;
 
+/// A record, and the number of objects that it stands for.
+pub(super) struct Count<T> {
+    pub(super) record: Arc<T>,
+    pub(super) objects: usize,
+}
+
+/// Why there is no count.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotCounted {
+    #[error("they are still being listed")]
+    Starting,
+    #[error(transparent)]
+    Failed(ApiError),
+}
+
+/// The current count of one kind. Its [`Self::listener`] keeps it up to date.
 pub(super) struct ResourceCounter<T> {
     counted: Arc<Mutex<State<T>>>,
     changed: Arc<Notify>,
@@ -27,7 +46,7 @@ pub(super) struct ResourceCounter<T> {
 enum State<T> {
     Starting,
     Counted(Objects<T>),
-    Failed(String),
+    Failed(ApiError),
 }
 
 impl<T: Counted> ResourceCounter<T> {
@@ -53,58 +72,51 @@ impl<T: Counted> ResourceCounter<T> {
         matches!(*self.counted.lock(), State::Starting)
     }
 
-    /// Each record with the number of objects that it stands for, or why there is no count.
-    pub(super) fn counts(&self) -> Result<Vec<(Arc<T>, usize)>, String> {
-        match &*self.counted.lock() {
-            State::Starting => Err("they are still being listed".into()),
-            State::Failed(why) => Err(why.clone()),
-            State::Counted(objects) => {
-                let mut counts = HashMap::new();
-                objects.values().for_each(|record| {
-                    counts
-                        .entry(Arc::as_ptr(record))
-                        .or_insert_with(|| (record.clone(), 0))
-                        .1 += 1
-                });
-                Ok(counts.into_values().collect())
-            }
+    pub(super) fn counts(&self) -> Result<Vec<Count<T>>, NotCounted> {
+        let state = self.counted.lock();
+        let objects = match &*state {
+            State::Starting => return Err(NotCounted::Starting),
+            State::Failed(error) => return Err(NotCounted::Failed(error.clone())),
+            State::Counted(objects) => objects,
+        };
+        let mut counts = HashMap::new();
+        for record in objects.values() {
+            let count = counts.entry(Arc::as_ptr(record)).or_insert_with(|| Count {
+                record: record.clone(),
+                objects: 0,
+            });
+            count.objects += 1;
         }
+        Ok(counts.into_values().collect())
     }
 }
 
 struct CountingListener<T> {
     counter: ResourceCounter<T>,
+    /// The list under way, which replaces the count only when it is whole.
     listing: Objects<T>,
+    /// One copy of each distinct record.
     records: HashSet<Arc<T>>,
 }
 
 impl<T: Counted> CountingListener<T> {
-    fn read(&mut self, object: &str) -> Option<([u8; 12], Arc<T>)> {
+    fn read(&mut self, object: &str) -> Option<(UidHash, Arc<T>)> {
         let (uid, record) = T::read(object)?;
-        let shared = self.records.get(&record).cloned().unwrap_or_else(|| {
-            if self.records.len() == self.records.capacity() {
-                self.records.retain(|record| Arc::strong_count(record) > 1);
-            }
-            let shared = Arc::new(record);
-            self.records.insert(shared.clone());
-            shared
-        });
-        Some((*sha256(uid.as_bytes()).first_chunk()?, shared))
+        let hash = *sha256(uid.as_bytes()).first_chunk()?;
+        Some((hash, self.intern(record)))
     }
 
-    fn update(&mut self, object: &str, is_present: bool) {
-        if let (Some((uid, record)), State::Counted(objects)) =
-            (self.read(object), &mut *self.counter.counted.lock())
-        {
-            let before = if is_present {
-                objects.insert(uid, record.clone())
-            } else {
-                objects.remove(&uid)
-            };
-            if before != is_present.then_some(record) {
-                self.counter.changed.notify_one();
-            }
+    fn intern(&mut self, record: T) -> Arc<T> {
+        if let Some(shared) = self.records.get(&record) {
+            return shared.clone();
         }
+        // Unused records go only when the set would have to grow.
+        if self.records.len() == self.records.capacity() {
+            self.records.retain(|record| Arc::strong_count(record) > 1);
+        }
+        let shared = Arc::new(record);
+        self.records.insert(shared.clone());
+        shared
     }
 }
 
@@ -114,8 +126,9 @@ impl<T: Counted> Listener for CountingListener<T> {
     }
 
     fn listed(&mut self, object: &str) {
-        let counted = self.read(object);
-        self.listing.extend(counted);
+        if let Some((uid, record)) = self.read(object) {
+            self.listing.insert(uid, record);
+        }
     }
 
     fn end_list(&mut self, _: &str) {
@@ -124,18 +137,32 @@ impl<T: Counted> Listener for CountingListener<T> {
     }
 
     fn changed(&mut self, object: &str) {
-        self.update(object, true);
+        if let Some((uid, record)) = self.read(object)
+            && let State::Counted(objects) = &mut *self.counter.counted.lock()
+        {
+            let before = objects.insert(uid, record.clone());
+            if before != Some(record) {
+                self.counter.changed.notify_one();
+            }
+        }
     }
 
     fn deleted(&mut self, object: &str) {
-        self.update(object, false);
+        if let Some((uid, _)) = self.read(object)
+            && let State::Counted(objects) = &mut *self.counter.counted.lock()
+        {
+            let before = objects.remove(&uid);
+            if before.is_some() {
+                self.counter.changed.notify_one();
+            }
+        }
     }
 
     /// Through an outage the last count stands.
     fn failed(&mut self, error: &ApiError) {
         let mut counted = self.counter.counted.lock();
         if error.is_not_allowed() || !matches!(*counted, State::Counted(_)) {
-            *counted = State::Failed(error.message.clone());
+            *counted = State::Failed(error.clone());
             self.counter.changed.notify_one();
         }
     }

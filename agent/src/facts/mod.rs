@@ -4,19 +4,22 @@ mod amounts;
 mod apis;
 mod counter;
 mod endpoint;
+mod error;
 mod nodes;
 mod pods;
 mod probe;
 
 use std::{sync::Arc, time::Duration};
 
-use counter::{Counted, ResourceCounter};
+use counter::{Count, Counted, ResourceCounter};
+pub(crate) use error::FactsError;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use nodes::Node;
 use pods::Pod;
 use prost::Message;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use towline_common::{
     kubernetes::install::Controller,
@@ -32,23 +35,29 @@ use crate::{
     reports::Reports,
 };
 
+/// The longest that a report waits for the first counts.
+const FIRST_COUNT_TIMEOUT: Duration = Duration::from_secs(2);
+const UNFINISHED_PODS: &str =
+    "/api/v1/pods?fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
+
+/// The `clusterStatus` controller.
 #[derive(Clone)]
 pub(crate) struct FactsCollector {
     member: Member,
     options: FactOptions,
     is_enabled: bool,
     resync: Duration,
+    /// From the flags. They outrank those that come from the nodes.
     claims: Labels,
     endpoint: Option<ApiEndpoint>,
 }
 
 impl FactsCollector {
-    pub(crate) fn new(member: Member, options: &Options) -> Result<Self, String> {
+    pub(crate) fn new(member: Member, options: &Options) -> Result<Self, FactsError> {
         let claims: Labels = options.facts.claim.iter().cloned().collect();
-        check_labels(&claims).map_err(|problem| format!("--claim: {problem}"))?;
+        check_labels(&claims).map_err(FactsError::Claim)?;
         Ok(Self {
-            endpoint: Some(endpoint::from_flags(&options.facts)?)
-                .filter(|endpoint| *endpoint != ApiEndpoint::default()),
+            endpoint: endpoint::from_flags(&options.facts)?,
             is_enabled: options.controllers.contains(&Controller::ClusterStatus),
             options: options.facts.clone(),
             resync: options.pace.resync,
@@ -62,26 +71,22 @@ impl FactsCollector {
             return reports.set_facts(ClusterFacts::default());
         }
         let changed = Arc::new(Notify::new());
-        let (nodes, pods) = (
-            ResourceCounter::<Node>::new(changed.clone()),
-            ResourceCounter::<Pod>::new(changed.clone()),
-        );
+        let nodes = ResourceCounter::<Node>::new(changed.clone());
+        let pods = ResourceCounter::<Pod>::new(changed.clone());
         let list_watch = |query: &str| ListWatch {
             member: self.member.clone(),
             query: query.into(),
             resync: self.resync,
         };
-        let unfinished =
-            "/api/v1/pods?fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
         tokio::select! {
             never = list_watch("/api/v1/nodes?").run(nodes.listener()) => match never {},
-            never = list_watch(unfinished).run(pods.listener()) => match never {},
-            () = self.probe(&health, &monitor) => {}
-            () = self.describe(&reports, &nodes, &pods, &changed) => {}
+            never = list_watch(UNFINISHED_PODS).run(pods.listener()) => match never {},
+            () = probe::run(&self.member, &self.options, &health, &monitor) => {}
+            () = self.keep_reporting(&reports, &nodes, &pods, &changed) => {}
         }
     }
 
-    async fn describe(
+    async fn keep_reporting(
         &self,
         reports: &Reports,
         nodes: &ResourceCounter<Node>,
@@ -89,23 +94,19 @@ impl FactsCollector {
         changed: &Notify,
     ) {
         let interval = self.options.facts_interval;
-        let (mut facts, mut next_discovery) = (
-            ClusterFacts {
-                endpoint: self.endpoint.clone(),
-                ..ClusterFacts::default()
-            },
-            Instant::now(),
-        );
+        let mut facts = ClusterFacts {
+            endpoint: self.endpoint.clone(),
+            ..ClusterFacts::default()
+        };
+        let mut next_discovery = Instant::now();
         loop {
             if next_discovery <= Instant::now() {
                 // On a failure the last answer stands, and the probe is what tells of an outage.
-                let looked = self.read_version_and_apis(&mut facts).await;
-                next_discovery = Instant::now()
-                    + if looked.is_ok() {
-                        interval * 6
-                    } else {
-                        interval
-                    };
+                let delay = match self.read_version_and_apis(&mut facts).await {
+                    Ok(()) => interval * 6,
+                    Err(_) => interval,
+                };
+                next_discovery = Instant::now() + delay;
             }
             // The first report waits a moment for the counts, which spares a second one.
             let first_counts = async {
@@ -113,12 +114,12 @@ impl FactsCollector {
                     changed.notified().await;
                 }
             };
-            drop(tokio::time::timeout(interval.min(Duration::from_secs(2)), first_counts).await);
-            (facts.claims, facts.warnings) = Default::default();
-            let (nodes, pods) = (
-                counted(nodes, "nodes", &mut facts),
-                counted(pods, "pods", &mut facts),
-            );
+            // If they are late, the report says so in its warnings.
+            drop(timeout(interval.min(FIRST_COUNT_TIMEOUT), first_counts).await);
+            facts.claims.clear();
+            facts.warnings.clear();
+            let nodes = counts_or_warn(nodes, "nodes", &mut facts.warnings);
+            let pods = counts_or_warn(pods, "pods", &mut facts.warnings);
             nodes::describe(&mut facts, nodes.as_deref(), pods.as_deref());
             facts.claims.extend(self.claims.clone());
             if check_labels(&facts.claims).is_err() {
@@ -126,43 +127,46 @@ impl FactsCollector {
             }
             reports.set_facts(within_limit(facts.clone()));
             sleep(interval).await;
-            drop(tokio::time::timeout_at(next_discovery, changed.notified()).await);
+            // A change and the time for discovery alike start the next round.
+            drop(timeout_at(next_discovery, changed.notified()).await);
         }
     }
 
     async fn read_version_and_apis(&self, facts: &mut ClusterFacts) -> Result<(), ApiError> {
-        let version: k8s_openapi::apimachinery::pkg::version::Info =
-            self.member.fetch(Call::get("/version")).await?;
+        let version: Info = self.member.fetch(Call::get("/version")).await?;
         facts.kubernetes_version = version.git_version;
         facts.apis = apis::served(&self.member).await?;
         Ok(())
     }
 }
 
-fn counted<T: Counted>(
+fn counts_or_warn<T: Counted>(
     counter: &ResourceCounter<T>,
     what: &str,
-    facts: &mut ClusterFacts,
-) -> Option<Vec<(Arc<T>, usize)>> {
-    counter
-        .counts()
-        .inspect_err(|why| {
-            facts
-                .warnings
-                .push(format!("{what} are not counted: {why}"))
-        })
-        .ok()
+    warnings: &mut Vec<String>,
+) -> Option<Vec<Count<T>>> {
+    match counter.counts() {
+        Ok(counts) => Some(counts),
+        Err(why) => {
+            warnings.push(format!("{what} are not counted: {why}"));
+            None
+        }
+    }
 }
 
+/// Leaves out the largest parts until the broker would take the report.
 fn within_limit(mut facts: ClusterFacts) -> ClusterFacts {
     if facts.encoded_len() > MAX_REPORT_BYTES {
-        facts.apis.iter_mut().for_each(|api| api.kinds.clear());
+        for api in &mut facts.apis {
+            api.kinds.clear();
+        }
         facts
             .warnings
             .push("the kinds of each API are left out, as there are too many to report".into());
     }
     if facts.encoded_len() > MAX_REPORT_BYTES {
-        (facts.apis, facts.resources) = Default::default();
+        facts.apis = Vec::new();
+        facts.resources = None;
     }
     facts
 }

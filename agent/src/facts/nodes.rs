@@ -1,6 +1,6 @@
 //! Counts nodes, and adds up what they offer and what pods ask for.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use towline_common::model::names::check_label_value;
@@ -8,7 +8,7 @@ use towline_proto::v1::{ClusterFacts, ClusterResources, Nodes};
 
 use super::{
     amounts::{Amounts, QuantityMap},
-    counter::Counted,
+    counter::{Count, Counted},
     pods::Pod,
 };
 
@@ -23,7 +23,7 @@ struct NodeObject {
 struct Metadata {
     uid: String,
     #[serde(default)]
-    labels: QuantityMap,
+    labels: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, Default)]
@@ -46,13 +46,15 @@ struct Condition {
     status: String,
 }
 
+/// What counts of a node.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Node {
     is_ready: bool,
     capacity: Amounts,
     allocatable: Amounts,
-    /// Provider, region and zone.
-    site: [Option<String>; 3],
+    provider: Option<String>,
+    region: Option<String>,
+    zone: Option<String>,
 }
 
 impl Counted for Node {
@@ -62,12 +64,9 @@ impl Counted for Node {
         let provider = node
             .spec
             .and_then(|spec| Some(spec.provider_id.split_once("://")?.0.to_owned()));
-        let mut label = |name| node.metadata.labels.remove(name);
-        let site = [
-            provider,
-            label("topology.kubernetes.io/region"),
-            label("topology.kubernetes.io/zone"),
-        ];
+        let labels = &mut node.metadata.labels;
+        let region = labels.remove("topology.kubernetes.io/region");
+        let zone = labels.remove("topology.kubernetes.io/zone");
         let is_ready = status
             .conditions
             .iter()
@@ -78,7 +77,9 @@ impl Counted for Node {
                 is_ready,
                 capacity: Amounts::read(&status.capacity),
                 allocatable: Amounts::read(&status.allocatable),
-                site,
+                provider,
+                region,
+                zone,
             },
         ))
     }
@@ -87,55 +88,73 @@ impl Counted for Node {
 /// Fills in the nodes, the resources and the claims that come from nodes. `None` is what could not be counted.
 pub(super) fn describe(
     facts: &mut ClusterFacts,
-    nodes: Option<&[(Arc<Node>, usize)]>,
-    pods: Option<&[(Arc<Pod>, usize)]>,
+    nodes: Option<&[Count<Node>]>,
+    pods: Option<&[Count<Pod>]>,
 ) {
-    let [mut capacity, mut allocatable, mut allocated, mut pending]: [Amounts; 4] =
-        Default::default();
     let mut counts = Nodes::default();
-    for (node, times) in nodes.unwrap_or_default() {
-        counts.total += *times as u32;
-        counts.ready += if node.is_ready { *times as u32 } else { 0 };
-        capacity.add(&node.capacity, *times);
-        allocatable.add(&node.allocatable, *times);
-    }
-    for (pod, times) in pods.unwrap_or_default() {
-        let amounts = if pod.is_scheduled {
-            &mut allocated
-        } else {
-            &mut pending
-        };
-        amounts.add(&pod.requests, *times);
-    }
-    // An empty map means that pods were not counted, so a count of none is spelt out.
-    for amounts in [&mut allocated, &mut pending]
-        .into_iter()
-        .filter(|_| pods.is_some())
+    let mut capacity = Amounts::default();
+    let mut allocatable = Amounts::default();
+    for Count {
+        record: node,
+        objects,
+    } in nodes.unwrap_or_default()
     {
-        amounts.0.entry("pods".into()).or_default();
+        counts.total += *objects as u32;
+        if node.is_ready {
+            counts.ready += *objects as u32;
+        }
+        capacity.add(&node.capacity, *objects);
+        allocatable.add(&node.allocatable, *objects);
     }
-    for (index, claim) in ["provider", "region", "zones"].into_iter().enumerate() {
-        let values: BTreeSet<_> = nodes
-            .unwrap_or_default()
-            .iter()
-            .filter_map(|(node, _)| node.site[index].as_deref())
-            .collect();
-        let value = values.into_iter().collect::<Vec<_>>().join("_");
-        match check_label_value(&value) {
-            Ok(()) if value.is_empty() => {}
-            Ok(()) => drop(facts.claims.insert(claim.into(), value)),
-            Err(problem) => facts
-                .warnings
-                .push(format!("the claim {claim} is left out: {problem}")),
+    let mut allocated = Amounts::default();
+    let mut pending = Amounts::default();
+    if let Some(pods) = pods {
+        // An empty map means that pods were not counted, so a count of none is spelt out.
+        allocated.0.insert("pods".into(), 0);
+        pending.0.insert("pods".into(), 0);
+        for Count {
+            record: pod,
+            objects,
+        } in pods
+        {
+            if pod.is_scheduled {
+                allocated.add(&pod.requests, *objects);
+            } else {
+                pending.add(&pod.requests, *objects);
+            }
         }
     }
+    if let Some(nodes) = nodes {
+        add_claim(facts, "provider", nodes, |node| node.provider.as_deref());
+        add_claim(facts, "region", nodes, |node| node.region.as_deref());
+        add_claim(facts, "zones", nodes, |node| node.zone.as_deref());
+    }
     facts.nodes = nodes.map(|_| counts);
-    let [capacity, allocatable, allocated, pending] =
-        [capacity, allocatable, allocated, pending].map(Amounts::write);
     facts.resources = Some(ClusterResources {
-        capacity,
-        allocatable,
-        allocated,
-        pending,
+        capacity: capacity.write(),
+        allocatable: allocatable.write(),
+        allocated: allocated.write(),
+        pending: pending.write(),
     });
+}
+
+/// The claim's value is the nodes' distinct values, joined with "_".
+fn add_claim(
+    facts: &mut ClusterFacts,
+    claim: &str,
+    nodes: &[Count<Node>],
+    value_of: fn(&Node) -> Option<&str>,
+) {
+    let values: BTreeSet<_> = nodes
+        .iter()
+        .filter_map(|count| value_of(&count.record))
+        .collect();
+    let value = Vec::from_iter(values).join("_");
+    if let Err(problem) = check_label_value(&value) {
+        facts
+            .warnings
+            .push(format!("the claim {claim} is left out: {problem}"));
+    } else if !value.is_empty() {
+        facts.claims.insert(claim.into(), value);
+    }
 }

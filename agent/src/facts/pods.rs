@@ -83,6 +83,7 @@ enum ResizePhase {
     Actuated,
 }
 
+/// What counts of a pod.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Pod {
     pub(super) is_scheduled: bool,
@@ -109,7 +110,7 @@ fn is_pod_level(resource: &str) -> bool {
 }
 
 impl PodObject {
-    /// During a resize a pod holds the most that it has at any stage.
+    /// During a resize a pod holds the most that it has in any phase.
     fn requests(&self) -> Amounts {
         let mut requests = Amounts::default();
         for phase in [
@@ -172,7 +173,7 @@ impl PodObject {
         running
     }
 
-    /// A stage that the status does not give is as the one before it.
+    /// A phase that the status does not give is as the one before it.
     fn container_at(&self, container: &Container, phase: ResizePhase) -> Amounts {
         let mut statuses = self
             .status

@@ -5,42 +5,51 @@ use std::time::Duration;
 use tokio::time::sleep;
 use towline_common::runtime::server::Monitor;
 
-use super::FactsCollector;
-use crate::{health::Health, member::Call};
+use crate::{
+    blockers,
+    health::Health,
+    member::{Call, Member},
+    options::FactOptions,
+};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl FactsCollector {
-    pub(super) async fn probe(&self, health: &Health, monitor: &Monitor) {
-        let mut readiness = Readiness {
-            is_ready: true,
-            streak: 0,
-        };
-        loop {
-            sleep(self.options.api_probe_interval).await;
+pub(super) async fn run(
+    member: &Member,
+    options: &FactOptions,
+    health: &Health,
+    monitor: &Monitor,
+) {
+    let mut readiness = Readiness {
+        is_ready: true,
+        streak: 0,
+    };
+    loop {
+        sleep(options.api_probe_interval).await;
+        let problem = match member
+            .send(Call::get("/readyz").urgent(PROBE_TIMEOUT))
+            .await
+        {
             // A server that forbids the probe has answered it.
-            let problem = self
-                .member
-                .send(Call::get("/readyz").urgent(PROBE_TIMEOUT))
-                .await
-                .err()
-                .filter(|error| error.code != 403);
-            if !readiness.flips(
-                problem.is_none(),
-                self.options.api_failure_threshold,
-                self.options.api_success_threshold,
-            ) {
-                continue;
-            }
-            if let Some(error) = &problem {
-                monitor.block("member", error.to_string());
-                tracing::warn!("the API server is not ready: {error}");
-            } else {
-                monitor.unblock("member");
-                tracing::info!("the API server is ready again");
-            }
-            health.set_api_server(problem.map(|error| error.message));
+            Err(error) if error.code != 403 => Some(error),
+            _ => None,
+        };
+        let has_flipped = readiness.record(
+            problem.is_none(),
+            options.api_failure_threshold,
+            options.api_success_threshold,
+        );
+        if !has_flipped {
+            continue;
         }
+        if let Some(error) = &problem {
+            monitor.block(blockers::MEMBER, error.to_string());
+            tracing::warn!("the API server is not ready: {error}");
+        } else {
+            monitor.unblock(blockers::MEMBER);
+            tracing::info!("the API server is ready again");
+        }
+        health.set_api_server(problem.map(|error| error.message));
     }
 }
 
@@ -51,18 +60,19 @@ struct Readiness {
 }
 
 impl Readiness {
-    fn flips(&mut self, passed: bool, failure_threshold: u32, success_threshold: u32) -> bool {
+    /// Returns whether this probe has changed the readiness.
+    fn record(&mut self, passed: bool, failure_threshold: u32, success_threshold: u32) -> bool {
         self.streak = if passed == self.is_ready {
             0
         } else {
             self.streak + 1
         };
-        let flips = self.streak
-            >= if passed {
-                success_threshold
-            } else {
-                failure_threshold
-            };
+        let threshold = if passed {
+            success_threshold
+        } else {
+            failure_threshold
+        };
+        let flips = self.streak >= threshold;
         if flips {
             *self = Self {
                 is_ready: passed,
@@ -86,7 +96,7 @@ mod tests {
         let flips: String = "--+---+-++"
             .chars()
             .map(|probe| {
-                if readiness.flips(probe == '+', 3, 2) {
+                if readiness.record(probe == '+', 3, 2) {
                     '!'
                 } else {
                     '.'

@@ -1,54 +1,56 @@
 //! Gets the agent its certificates. Private keys are made here and never leave the member.
 
 use rcgen::{CertificateParams, KeyPair};
-use tonic::transport::Channel;
+use tonic::{Code, Streaming, transport::Channel};
 use towline_common::{
     model::token::JoinToken,
-    runtime::files,
     runtime::{
+        files,
         net::{Dialer, Trust, fingerprint, new_key, parse_certificates},
         refusal::Refusal,
     },
 };
 use towline_proto::v1::{
-    self, RegisterRequest, RenewCertificateRequest, agent_service_client::AgentServiceClient,
-    register_response::Step,
+    self, RegisterRequest, RegisterResponse, RenewCertificateRequest,
+    agent_service_client::AgentServiceClient, register_response::Step,
 };
 
 use super::{
     BrokerClient,
-    error::{LinkError, unusable, with_timeout},
+    error::{JoinTokenError, LinkError, with_timeout},
 };
-use crate::identity::{Credential, Fallback, Identity, JoinRequest, Membership};
+use crate::{
+    blockers,
+    identity::{Credential, Fallback, Identity, JoinRequest, Membership},
+};
 
-fn local(error: impl std::fmt::Display) -> LinkError {
-    LinkError::Local(format!("cannot prepare a certificate request: {error}"))
-}
-
-fn signing_request(key: &KeyPair) -> Result<String, LinkError> {
-    CertificateParams::default()
-        .serialize_request(key)
-        .and_then(|request| request.pem())
-        .map_err(local)
+fn signing_request(key: &KeyPair) -> Result<String, rcgen::Error> {
+    CertificateParams::default().serialize_request(key)?.pem()
 }
 
 fn fallback_of(granted: &v1::Credential) -> Option<Fallback> {
-    let fallback = Fallback {
+    if granted.fallback_certificate.is_empty() {
+        return None;
+    }
+    Some(Fallback {
         certificate: granted.fallback_certificate.clone(),
         ca: granted.fallback_ca.clone(),
-    };
-    (!fallback.certificate.is_empty()).then_some(fallback)
+    })
 }
 
 impl BrokerClient<'_> {
-    pub(super) fn read_token(&self) -> Result<JoinToken, String> {
-        match (&self.options.join_token, &self.options.join_token_file) {
-            (Some(text), _) => text.parse().map_err(|error| format!("--join-token: {error}")),
-            (_, Some(path)) => {
-                let read = || Ok::<_, Box<dyn std::error::Error>>(files::read_text(path)?.parse()?);
-                read().map_err(|error| format!("the join token file {}: {error}", path.display()))
-            }
-            _ => Err("this cluster has not joined a broker; give --join-token, from `towline token create`".into()),
+    pub(super) fn read_token(&self) -> Result<JoinToken, JoinTokenError> {
+        if let Some(text) = &self.options.join_token {
+            return text.parse().map_err(JoinTokenError::InvalidFlag);
+        }
+        let Some(path) = self.options.join_token_file.clone() else {
+            return Err(JoinTokenError::Missing);
+        };
+        match files::read_text(&path) {
+            Ok(text) => text
+                .parse()
+                .map_err(|error| JoinTokenError::InvalidFile { path, error }),
+            Err(error) => Err(JoinTokenError::UnreadableFile { path, error }),
         }
     }
 
@@ -58,83 +60,45 @@ impl BrokerClient<'_> {
         credential: &Credential,
         error: &LinkError,
     ) -> Option<JoinToken> {
-        let token = self
-            .read_token()
-            .ok()
-            .filter(|token| token.secret.id() != credential.membership.token)?;
+        // An agent that has joined needs no token, so a missing one is no error.
+        let token = self.read_token().ok()?;
+        if token.secret.id() == credential.membership.token {
+            return None;
+        }
         let known = parse_certificates(&credential.ca_bundle).unwrap_or_default();
         let is_for_another_ca = !known
             .iter()
             .any(|ca| fingerprint(ca) == Some(token.ca_fingerprint));
         let is_worth_it = match error {
-            LinkError::Unreachable(_)
+            LinkError::Dial(_)
             | LinkError::Silence
             | LinkError::Ended
-            | LinkError::Untrusted(_) => is_for_another_ca,
-            LinkError::Local(_) => true,
-            _ => error.is(Refusal::IdentityRefused),
+            | LinkError::Rejoin { .. } => is_for_another_ca,
+            LinkError::JoinToken(_)
+            | LinkError::SigningRequest(_)
+            | LinkError::PinnedCa(_)
+            | LinkError::UnusableIdentity(_) => true,
+            LinkError::Broker(_) | LinkError::SaveIdentity(_) => error.is(Refusal::IdentityRefused),
         };
         is_worth_it.then_some(token)
     }
 
+    /// Trades the token for a certificate, and saves the new identity.
     pub(super) async fn register(&mut self, token: &JoinToken) -> Result<(), LinkError> {
-        let dialer = Dialer::new(Trust::Pinned(token.ca_fingerprint), None).map_err(local)?;
+        let dialer =
+            Dialer::new(Trust::Pinned(token.ca_fingerprint), None).map_err(LinkError::PinnedCa)?;
         let (_, channel) = self.dial(&dialer, Some(token.broker.clone())).await?;
         let key = self.request_key(token).await?;
-        let known_name = self
-            .identity
-            .credential
-            .as_ref()
-            .map(|credential| credential.membership.cluster.clone());
+        let cluster_name = self.options.cluster_name.as_deref().unwrap_or_default();
         let request = RegisterRequest {
             join_token: token.reveal(),
-            cluster_name: self
-                .options
-                .cluster_name
-                .as_deref()
-                .unwrap_or_default()
-                .into(),
+            cluster_name: cluster_name.into(),
             member_uid: self.member_uid.into(),
             csr: signing_request(&key)?,
         };
         let mut client = AgentServiceClient::new(channel);
-        let steps = match (
-            with_timeout(client.register(request.clone())).await,
-            known_name,
-        ) {
-            // The token is bound to no name and none was given, so the agent goes back under the one that it had.
-            (Err(LinkError::Broker(status)), Some(cluster_name))
-                if status.code() == tonic::Code::InvalidArgument
-                    && request.cluster_name.is_empty() =>
-            {
-                with_timeout(client.register(RegisterRequest {
-                    cluster_name,
-                    ..request
-                }))
-                .await
-            }
-            (outcome, _) => outcome,
-        };
-        let mut steps = steps?.into_inner();
-        let granted = loop {
-            match with_timeout(steps.message())
-                .await?
-                .ok_or(LinkError::Ended)?
-                .step
-            {
-                Some(Step::Credential(granted)) => break granted,
-                Some(Step::Pending(pending)) => {
-                    let wait = format!(
-                        "pending approval: an admin of workspace {} must run `towline cluster approve {}`",
-                        pending.workspace, pending.cluster
-                    );
-                    if self.monitor.block("broker", &wait) {
-                        tracing::info!("{wait}");
-                    }
-                }
-                None => {}
-            }
-        };
+        let mut steps = self.send_registration(&mut client, request).await?;
+        let granted = self.wait_for_approval(&mut steps).await?;
         tracing::info!(
             workspace = granted.workspace,
             cluster = granted.cluster,
@@ -164,32 +128,74 @@ impl BrokerClient<'_> {
         .await
     }
 
+    async fn send_registration(
+        &self,
+        client: &mut AgentServiceClient<Channel>,
+        request: RegisterRequest,
+    ) -> Result<Streaming<RegisterResponse>, LinkError> {
+        let mut outcome = with_timeout(client.register(request.clone())).await;
+        // The token is bound to no name and none was given, so the agent goes back under the one that it had.
+        if let Err(LinkError::Broker(status)) = &outcome
+            && status.code() == Code::InvalidArgument
+            && request.cluster_name.is_empty()
+            && let Some(old) = &self.identity.credential
+        {
+            let named = RegisterRequest {
+                cluster_name: old.membership.cluster.clone(),
+                ..request
+            };
+            outcome = with_timeout(client.register(named)).await;
+        }
+        Ok(outcome?.into_inner())
+    }
+
+    async fn wait_for_approval(
+        &self,
+        steps: &mut Streaming<RegisterResponse>,
+    ) -> Result<v1::Credential, LinkError> {
+        loop {
+            let response = with_timeout(steps.message()).await?;
+            match response.ok_or(LinkError::Ended)?.step {
+                Some(Step::Credential(granted)) => return Ok(granted),
+                Some(Step::Pending(pending)) => {
+                    let reason = format!(
+                        "pending approval: an admin of workspace {} must run `towline cluster approve {}`",
+                        pending.workspace, pending.cluster
+                    );
+                    if self.monitor.block(blockers::BROKER, &reason) {
+                        tracing::info!("{reason}");
+                    }
+                }
+                None => {}
+            }
+        }
+    }
+
     async fn save_identity(&mut self, identity: Identity) -> Result<(), LinkError> {
         self.identity_store.save(&identity).await?;
         self.identity = identity;
         Ok(())
     }
 
+    /// The key of an earlier attempt with this token, or a new one, which is saved first.
     async fn request_key(&mut self, token: &JoinToken) -> Result<KeyPair, LinkError> {
-        let earlier = self
-            .identity
-            .request
-            .as_ref()
-            .filter(|request| request.token == token.secret.id());
-        if let Some(key) = earlier.and_then(|request| KeyPair::from_pem(&request.key).ok()) {
+        if let Some(earlier) = &self.identity.request
+            && earlier.token == token.secret.id()
+            && let Ok(key) = KeyPair::from_pem(&earlier.key)
+        {
             return Ok(key);
         }
-        let key = new_key().map_err(local)?;
-        let request = Some(JoinRequest {
+        let key = new_key()?;
+        let request = JoinRequest {
             token: token.secret.id(),
             key: key.serialize_pem(),
-        });
-        self.save_identity(Identity {
-            request,
+        };
+        let identity = Identity {
+            request: Some(request),
             ..self.identity.clone()
-        })
-        .await
-        .map(|()| key)
+        };
+        self.save_identity(identity).await?;
+        Ok(key)
     }
 
     /// Renews by the fallback certificate, if a store that has gone back would explain `error`.
@@ -198,29 +204,24 @@ impl BrokerClient<'_> {
         old: &Credential,
         error: LinkError,
     ) -> Result<Credential, LinkError> {
-        let is_untrusted = matches!(error, LinkError::Untrusted(_));
-        let Some(fallback) = old
-            .fallback
-            .as_ref()
-            .filter(|_| is_untrusted || error.is(Refusal::IdentityRefused))
-        else {
-            return Err(error);
+        let is_untrusted = error.is_untrusted();
+        let may_be_restore = is_untrusted || error.is(Refusal::IdentityRefused);
+        let fallback = match &old.fallback {
+            Some(fallback) if may_be_restore => fallback,
+            _ => return Err(error),
         };
         let renew = async {
-            let trust = Trust::bundle(&fallback.ca).map_err(unusable)?;
-            let dialer =
-                Dialer::new(trust, Some((&fallback.certificate, &old.key))).map_err(unusable)?;
-            let (_, channel) = self
-                .dial(
-                    &dialer.for_fallback_ca(),
-                    old.membership.broker.parse().ok(),
-                )
-                .await?;
+            let trust = Trust::bundle(&fallback.ca).map_err(LinkError::UnusableIdentity)?;
+            let dialer = Dialer::new(trust, Some((&fallback.certificate, &old.key)))
+                .map_err(LinkError::UnusableIdentity)?
+                .for_fallback_ca();
+            let from_token = old.membership.broker.parse().ok();
+            let (_, channel) = self.dial(&dialer, from_token).await?;
             self.renew(old, channel).await
         };
         renew.await.map_err(|second| match second {
             // The server has proved to be the broker, so these say more than that it was not trusted.
-            LinkError::Member(_) => second,
+            LinkError::SaveIdentity(_) => second,
             _ if is_untrusted && second.is(Refusal::IdentityRefused) => second,
             _ => {
                 tracing::debug!("the fallback certificate did not help: {second}");
@@ -234,7 +235,7 @@ impl BrokerClient<'_> {
         old: &Credential,
         channel: Channel,
     ) -> Result<Credential, LinkError> {
-        let key = new_key().map_err(local)?;
+        let key = new_key()?;
         let request = RenewCertificateRequest {
             csr: signing_request(&key)?,
             member_uid: self.member_uid.into(),

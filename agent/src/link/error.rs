@@ -1,35 +1,66 @@
 //! Why a connection to the broker failed or ended, and what kind of retry that calls for.
 
+use std::{io, path::PathBuf};
+
 use tonic::{Code, Status};
 use towline_common::{
     kubernetes::install::IDENTITY_SECRET,
+    model::token::TokenError,
     runtime::{
-        net::{HEARTBEAT_TIMEOUT, TrustError},
+        net::{DialError, HEARTBEAT_TIMEOUT, TrustError},
         refusal::{Refusal, explain},
     },
 };
 
 use crate::{member::ApiError, metrics::ReconnectReason};
 
+/// Why the flags give no join token.
+#[derive(Debug, thiserror::Error)]
+pub enum JoinTokenError {
+    #[error("this cluster has not joined a broker; give --join-token, from `towline token create`")]
+    Missing,
+    #[error("--join-token: {0}")]
+    InvalidFlag(TokenError),
+    #[error("the join token file {}: {error}", .path.display())]
+    UnreadableFile { path: PathBuf, error: io::Error },
+    #[error("the join token file {}: {error}", .path.display())]
+    InvalidFile { path: PathBuf, error: TokenError },
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LinkError {
-    #[error("{0}")]
-    Unreachable(String),
+    #[error(transparent)]
+    Dial(#[from] DialError),
     #[error("nothing was heard from the broker for {} s", HEARTBEAT_TIMEOUT.as_secs())]
     Silence,
     #[error("the broker ended the stream")]
     Ended,
-    #[error("{0}")]
-    Untrusted(String),
     #[error("{}", describe(.0))]
     Broker(#[from] Status),
+    /// The identity failed, and so did joining again.
+    #[error("{with_identity}; with the new join token: {with_token}")]
+    Rejoin {
+        with_identity: Box<Self>,
+        with_token: Box<Self>,
+    },
     #[error("cannot save the agent's identity: {0}")]
-    Member(#[from] ApiError),
-    #[error("{0}")]
-    Local(String),
+    SaveIdentity(#[from] ApiError),
+    #[error(transparent)]
+    JoinToken(JoinTokenError),
+    #[error("cannot prepare a certificate request: {0}")]
+    SigningRequest(#[from] rcgen::Error),
+    /// TLS cannot be set up for the CA that the join token pins.
+    #[error("cannot prepare a certificate request: {0}")]
+    PinnedCa(TrustError),
+    #[error(
+        "the identity in the Secret {IDENTITY_SECRET} is not usable: {0}; \
+         give the agent a new token from `towline token create`"
+    )]
+    UnusableIdentity(TrustError),
 }
 
-pub(super) fn is_refusal(status: &Status) -> bool {
+/// The broker said no, as opposed to failing.
+fn is_refusal(status: &Status) -> bool {
     use Code::{Aborted, AlreadyExists, InvalidArgument, PermissionDenied, Unauthenticated};
     matches!(
         status.code(),
@@ -50,27 +81,39 @@ fn describe(status: &Status) -> String {
     }
 }
 
-pub(super) fn unusable(error: TrustError) -> LinkError {
-    let advice = "give the agent a new token from `towline token create`";
-    LinkError::Local(format!(
-        "the identity in the Secret {IDENTITY_SECRET} is not usable: {error}; {advice}"
-    ))
-}
-
 impl LinkError {
     pub(super) fn is(&self, refusal: Refusal) -> bool {
         matches!(self, Self::Broker(status) if Refusal::of(status) == Some(refusal))
     }
 
+    /// Some address answered with a certificate that the agent does not trust.
+    pub(super) fn is_untrusted(&self) -> bool {
+        matches!(self, Self::Dial(error) if error.met_untrusted())
+    }
+
     pub(super) fn reason(&self) -> ReconnectReason {
         match self {
-            Self::Unreachable(_) => ReconnectReason::Unreachable,
+            Self::Dial(_) if self.is_untrusted() => ReconnectReason::Untrusted,
+            Self::Dial(_) => ReconnectReason::Unreachable,
             Self::Silence => ReconnectReason::Silence,
-            Self::Untrusted(_) => ReconnectReason::Untrusted,
-            _ if self.is(Refusal::Superseded) => ReconnectReason::Superseded,
+            Self::Rejoin { .. } => ReconnectReason::Untrusted,
+            Self::Broker(_) if self.is(Refusal::Superseded) => ReconnectReason::Superseded,
             Self::Broker(status) if is_refusal(status) => ReconnectReason::Refused,
             Self::Broker(_) | Self::Ended => ReconnectReason::Cut,
-            Self::Member(_) | Self::Local(_) => ReconnectReason::Local,
+            Self::SaveIdentity(_)
+            | Self::JoinToken(_)
+            | Self::SigningRequest(_)
+            | Self::PinnedCa(_)
+            | Self::UnusableIdentity(_) => ReconnectReason::Local,
+        }
+    }
+
+    /// Whether it is likely to last until a person acts.
+    pub(super) fn needs_a_person(&self) -> bool {
+        match self {
+            Self::Broker(status) => is_refusal(status),
+            Self::Rejoin { .. } => true,
+            _ => self.is_untrusted(),
         }
     }
 }
@@ -78,7 +121,8 @@ impl LinkError {
 pub(super) async fn with_timeout<T>(
     step: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, LinkError> {
-    Ok(tokio::time::timeout(HEARTBEAT_TIMEOUT, step)
-        .await
-        .map_err(|_| LinkError::Silence)??)
+    match tokio::time::timeout(HEARTBEAT_TIMEOUT, step).await {
+        Ok(answer) => Ok(answer?),
+        Err(_elapsed) => Err(LinkError::Silence),
+    }
 }

@@ -24,15 +24,17 @@ pub(crate) trait IdentityStore: Sync {
     fn is_leading(&self) -> bool;
 }
 
-/// What acts on the broker's word.
+/// Acts on what the broker sends in a session.
 pub(crate) trait SessionHandler: Sync {
+    /// The Works that the agent has, for the hello.
     fn held(&self) -> Vec<HeldWork>;
     /// A whole batch. The first of a session holds all that differs from the hello.
     fn announce(&self, directives: Vec<Directive>, is_first: bool);
+    /// A piece of the bundle of a directive that has been announced.
     fn receive(&self, chunk: Chunk);
     /// The broker has stored these reports of tombstones that were carried out.
     fn removals_recorded(&self, reports: &[WorkReport]);
-    /// Returns what is left to do, which ends with the session.
+    /// The broker asks for a stream, for a query or a tunnel. Returns what is left to do, which ends with the session.
     fn answer_summons(
         &self,
         summons: Summons,

@@ -7,9 +7,13 @@ mod session;
 
 use std::{sync::Arc, time::Duration};
 
-use error::{LinkError, is_refusal, unusable};
+pub(crate) use error::JoinTokenError;
+use error::LinkError;
 use interfaces::{Connection, IdentityStore, SessionHandler};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 use tonic::transport::Channel;
 use towline_common::runtime::{
     backoff::Backoff,
@@ -19,6 +23,7 @@ use towline_common::runtime::{
 };
 
 use crate::{
+    blockers,
     identity::{Credential, Identity},
     metrics::Metrics,
     options::Options,
@@ -37,6 +42,7 @@ const RETRY_REFUSED: Backoff = Backoff {
 /// A session that lasted this long was a success, and the next failure is the first.
 const STABLE_SESSION_AGE: Duration = Duration::from_secs(10);
 
+/// The agent as its broker's client. It makes no request to the member itself.
 pub(crate) struct BrokerClient<'a> {
     pub(crate) options: &'a Options,
     pub(crate) monitor: &'a Monitor,
@@ -49,7 +55,7 @@ pub(crate) struct BrokerClient<'a> {
 
 impl BrokerClient<'_> {
     /// Returns once the agent has a credential. The error is one that waiting cannot cure.
-    pub(crate) async fn join(&mut self) -> Result<Credential, String> {
+    pub(crate) async fn join(&mut self) -> Result<Credential, JoinTokenError> {
         let mut failures = 0;
         loop {
             if let Some(credential) = &self.identity.credential {
@@ -58,7 +64,8 @@ impl BrokerClient<'_> {
             let outcome = match self.read_token() {
                 Ok(token) => self.register(&token).await,
                 Err(problem) if self.options.join_token_file.is_none() => return Err(problem),
-                Err(problem) => Err(LinkError::Local(problem)),
+                // The file may yet be written.
+                Err(problem) => Err(LinkError::JoinToken(problem)),
             };
             if let Err(error) = outcome {
                 failures += 1;
@@ -70,6 +77,7 @@ impl BrokerClient<'_> {
     /// Keeps a session open. Returns when a new token has given the agent another identity.
     pub(crate) async fn serve(&mut self, mut credential: Credential, handler: &dyn SessionHandler) {
         let mut failures = 0;
+        // A renewal brings the fallback certificate that an older identity lacks.
         let mut renews_early = credential.fallback.is_none();
         loop {
             self.metrics.use_certificate(&credential.certificate);
@@ -78,7 +86,8 @@ impl BrokerClient<'_> {
                 Ok(renewed) => {
                     tracing::info!("renewed the certificate");
                     renews_early = false;
-                    credential = self.identity.credential.insert(renewed).clone();
+                    self.identity.credential = Some(renewed.clone());
+                    credential = renewed;
                     continue;
                 }
                 Err(error) => error,
@@ -93,8 +102,9 @@ impl BrokerClient<'_> {
                     tracing::warn!(
                         "the broker's store has gone back; renewed the certificate by the fallback CA"
                     );
-                    credential = self.identity.credential.insert(renewed).clone();
-                    tokio::time::sleep(RECONNECT.full_jitter(failures)).await;
+                    self.identity.credential = Some(renewed.clone());
+                    credential = renewed;
+                    sleep(RECONNECT.full_jitter(failures)).await;
                     continue;
                 }
                 Err(error) => error,
@@ -103,15 +113,16 @@ impl BrokerClient<'_> {
                 None => error,
                 Some(token) => match self.register(&token).await {
                     Ok(()) => return,
-                    Err(second) => {
-                        LinkError::Untrusted(format!("{error}; with the new join token: {second}"))
-                    }
+                    Err(with_token) => LinkError::Rejoin {
+                        with_identity: Box::new(error),
+                        with_token: Box::new(with_token),
+                    },
                 },
             };
             self.back_off(&error, failures).await;
             // Without its Lease this replica may have a successor, whose session it must not fence in turn.
             while error.is(Refusal::Superseded) && !self.identity_store.is_leading() {
-                tokio::time::sleep(RECONNECT.first).await;
+                sleep(RECONNECT.first).await;
             }
         }
     }
@@ -123,18 +134,22 @@ impl BrokerClient<'_> {
         handler: &dyn SessionHandler,
         renews_early: bool,
     ) -> Result<Credential, LinkError> {
-        let trust = Trust::newest(&credential.ca_bundle).map_err(unusable)?;
-        let dialer = Arc::new(
-            Dialer::new(trust, Some((&credential.certificate, &credential.key)))
-                .map_err(unusable)?,
-        );
-        let (address, channel) = self
-            .dial(&dialer, credential.membership.broker.parse().ok())
-            .await?;
+        let trust = Trust::newest(&credential.ca_bundle).map_err(LinkError::UnusableIdentity)?;
+        let dialer = Dialer::new(trust, Some((&credential.certificate, &credential.key)))
+            .map_err(LinkError::UnusableIdentity)?;
+        let from_token = credential.membership.broker.parse().ok();
+        let (address, channel) = self.dial(&dialer, from_token).await?;
+        let connection = Connection {
+            channel: channel.clone(),
+            dialer: Arc::new(dialer),
+            address,
+        };
         let (renewal, due) = watch::channel(None);
         let Err(error) = tokio::select! {
-            renewed = self.renew_when_due(credential, &channel, due, renews_early) => return Ok(renewed),
-            ended = self.run_session(Connection { channel: channel.clone(), dialer, address }, handler, &renewal) => ended,
+            renewed = self.renew_when_due(credential, &channel, due, renews_early) => {
+                return Ok(renewed);
+            }
+            ended = self.run_session(connection, handler, &renewal) => ended,
         };
         if error.is(Refusal::CertificateExpired) {
             self.renew(credential, channel).await
@@ -157,16 +172,17 @@ impl BrokerClient<'_> {
                 .map(|at| if renews_early { Instant::now() } else { at });
             tokio::select! {
                 _ = due.changed() => continue,
-                () = tokio::time::sleep_until(at.unwrap_or_else(Instant::now)), if at.is_some() => {}
+                () = sleep_until(at.unwrap_or_else(Instant::now)), if at.is_some() => {}
             }
             match self.renew(credential, channel.clone()).await {
                 Ok(renewed) => return renewed,
                 Err(error) => tracing::warn!("cannot renew the certificate yet: {error}"),
             }
-            tokio::time::sleep(RETRY_REFUSED.half_jitter(4)).await;
+            sleep(RETRY_REFUSED.half_jitter(4)).await;
         }
     }
 
+    /// `--broker` outranks the address in the token.
     async fn dial(
         &self,
         dialer: &Dialer,
@@ -177,27 +193,20 @@ impl BrokerClient<'_> {
         } else {
             &self.options.broker
         };
-        dialer.dial_any(addresses).await.map_err(|error| {
-            let text = error.to_string();
-            if error.met_untrusted() {
-                LinkError::Untrusted(text)
-            } else {
-                LinkError::Unreachable(text)
-            }
-        })
+        Ok(dialer.dial_any(addresses).await?)
     }
 
     /// Says why once, and then retries quietly.
     async fn back_off(&self, error: &LinkError, failures: u32) {
         self.metrics.reconnecting(error.reason());
-        if self.monitor.block("broker", error.to_string()) {
+        if self.monitor.block(blockers::BROKER, error.to_string()) {
             tracing::warn!("{error}");
         }
-        let delay = match error {
-            LinkError::Broker(status) if is_refusal(status) => RETRY_REFUSED.half_jitter(failures),
-            LinkError::Untrusted(_) => RETRY_REFUSED.half_jitter(failures),
-            _ => RECONNECT.full_jitter(failures),
+        let delay = if error.needs_a_person() {
+            RETRY_REFUSED.half_jitter(failures)
+        } else {
+            RECONNECT.full_jitter(failures)
         };
-        tokio::time::sleep(delay).await;
+        sleep(delay).await;
     }
 }

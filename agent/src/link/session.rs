@@ -2,14 +2,15 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::JoinSet,
     time::{Instant, sleep_until},
 };
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{Streaming, transport::Channel};
+use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
+use tonic::Status;
 use towline_common::{
     VERSION,
     kubernetes::install::Controller,
@@ -17,8 +18,8 @@ use towline_common::{
     runtime::net::{HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT},
 };
 use towline_proto::v1::{
-    Directive, Hello, ReportStatusRequest, SyncWorkRequest, SyncWorkResponse, WorkReport,
-    agent_service_client::AgentServiceClient,
+    Directive, Hello, ReportStatusRequest, ReportStatusResponse, Summons, SyncWorkRequest,
+    SyncWorkResponse, WorkReport, agent_service_client::AgentServiceClient,
 };
 
 use super::{
@@ -26,20 +27,34 @@ use super::{
     error::{LinkError, with_timeout},
     interfaces::{Connection, SessionHandler},
 };
-use crate::reports::{Reports, receiving};
+use crate::{
+    blockers,
+    reports::{Reports, receiving},
+};
 
 const HELD_PER_MESSAGE: usize = 200;
 /// A tombstone for the largest Work names 10,000 places and as many objects.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
-type Client = AgentServiceClient<Channel>;
+/// What the agent offers its broker, by the controller that must be running for it.
+const CAPABILITIES: [(Controller, Capability); 6] = [
+    (Controller::Execution, Capability::Work),
+    (Controller::Execution, Capability::SafeChange),
+    (Controller::Execution, Capability::Errand),
+    (Controller::WorkStatus, Capability::Status),
+    (Controller::ServiceExport, Capability::Services),
+    (Controller::Tunnel, Capability::Tunnel),
+];
+
 /// When the broker wants the certificate renewed.
 type Renewal = watch::Sender<Option<Instant>>;
 
 /// What the two streams of a session share.
 struct Session<'a> {
+    /// From the broker's store. A higher one ends this session.
     number: u64,
     handler: &'a dyn SessionHandler,
+    reports: &'a Reports,
     /// Reports that must be answered before their directives are acted on.
     acknowledgements: Mutex<Vec<WorkReport>>,
     acknowledged: Notify,
@@ -49,14 +64,15 @@ struct Session<'a> {
 }
 
 impl BrokerClient<'_> {
+    /// Opens both streams, and runs them until one fails or the broker falls silent.
     pub(super) async fn run_session(
         &self,
         connection: Connection,
         handler: &dyn SessionHandler,
         renewal: &Renewal,
     ) -> Result<Infallible, LinkError> {
-        let mut client =
-            Client::new(connection.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = AgentServiceClient::new(connection.channel.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         // The stream stays open after the hello: its end is the end of the session.
         let hello = tokio_stream::iter(self.hello(handler)).chain(tokio_stream::pending());
         let (inbound, welcome) = with_timeout(async {
@@ -67,81 +83,84 @@ impl BrokerClient<'_> {
         .await?;
         let number = welcome.ok_or(LinkError::Ended)?.session;
         self.metrics.sessions.inc();
-        self.monitor.unblock("broker");
+        self.monitor.unblock(blockers::BROKER);
         tracing::info!(broker = %connection.address, "connected");
 
-        let session = Session {
-            number,
-            handler,
-            acknowledgements: Mutex::default(),
-            acknowledged: Notify::new(),
-            last_heard: Mutex::new(Instant::now()),
-            synced: watch::Sender::new(false),
+        let session = Session::new(number, handler, &self.reports);
+        let answer = |summons| handler.answer_summons(summons, &connection);
+        let report = async {
+            self.reports.send_all_again();
+            let (sender, outbound) = mpsc::channel(1);
+            let response = client.report_status(ReceiverStream::new(outbound)).await?;
+            session.report(sender, response.into_inner(), renewal).await
         };
         tokio::select! {
             never = handler.sync_services(connection.channel.clone(), number) => match never {},
-            ended = session.receive(inbound, &connection, &self.reports) => ended,
-            ended = self.report(&session, client, renewal) => ended,
+            ended = session.receive(inbound, answer) => ended,
+            ended = report => ended,
             () = session.wait_for_silence() => Err(LinkError::Silence),
         }
     }
 
+    /// Who the agent is, and then the Works that it holds.
     fn hello(&self, handler: &dyn SessionHandler) -> Vec<SyncWorkRequest> {
-        let capabilities = [
-            (Controller::Execution, Capability::Work),
-            (Controller::Execution, Capability::SafeChange),
-            (Controller::Execution, Capability::Errand),
-            (Controller::WorkStatus, Capability::Status),
-            (Controller::ServiceExport, Capability::Services),
-            (Controller::Tunnel, Capability::Tunnel),
-        ];
-        let capabilities = capabilities
+        let capabilities = CAPABILITIES
             .iter()
-            .filter(|(controller, _)| self.options.controllers.contains(controller));
+            .filter(|(controller, _)| self.options.controllers.contains(controller))
+            .map(|(_, capability)| capability.to_string())
+            .collect();
         let hello = Hello {
             agent_version: VERSION.into(),
             member_uid: self.member_uid.into(),
-            capabilities: capabilities
-                .map(|(_, capability)| capability.to_string())
-                .collect(),
+            capabilities,
         };
         let mut messages = vec![SyncWorkRequest {
             hello: Some(hello),
             ..Default::default()
         }];
-        let held = handler.held();
-        messages.extend(held.chunks(HELD_PER_MESSAGE).map(|held| SyncWorkRequest {
-            held: held.to_vec(),
-            ..Default::default()
-        }));
-        messages
-            .last_mut()
-            .into_iter()
-            .for_each(|last| last.held_complete = true);
+        for held in handler.held().chunks(HELD_PER_MESSAGE) {
+            messages.push(SyncWorkRequest {
+                held: held.to_vec(),
+                ..Default::default()
+            });
+        }
+        if let Some(last) = messages.last_mut() {
+            last.held_complete = true;
+        }
         messages
     }
+}
 
+impl<'a> Session<'a> {
+    fn new(number: u64, handler: &'a dyn SessionHandler, reports: &'a Reports) -> Self {
+        Self {
+            number,
+            handler,
+            reports,
+            acknowledgements: Mutex::default(),
+            acknowledged: Notify::new(),
+            last_heard: Mutex::new(Instant::now()),
+            synced: watch::Sender::new(false),
+        }
+    }
+
+    /// Sends what is due, or an empty message as a heartbeat, and waits for each answer.
     async fn report(
         &self,
-        session: &Session<'_>,
-        mut client: Client,
+        sender: mpsc::Sender<ReportStatusRequest>,
+        mut answers: impl Stream<Item = Result<ReportStatusResponse, Status>> + Unpin,
         renewal: &Renewal,
     ) -> Result<Infallible, LinkError> {
-        self.reports.send_all_again();
-        let (sender, outbound) = mpsc::channel(1);
-        let mut answers = client
-            .report_status(ReceiverStream::new(outbound))
-            .await?
-            .into_inner();
-        let (mut synced, mut next_heartbeat, mut is_caught_up) =
-            (session.synced.subscribe(), Instant::now(), false);
+        let mut synced = self.synced.subscribe();
+        let mut next_heartbeat = Instant::now();
+        let mut has_said_caught_up = false;
         loop {
             let mut message = self.reports.take();
-            let acknowledgements = std::mem::take(&mut *session.acknowledgements.lock());
+            let acknowledgements = std::mem::take(&mut *self.acknowledgements.lock());
             let acknowledges = !acknowledgements.is_empty();
             message.works.splice(..0, acknowledgements);
-            message.caught_up =
-                *synced.borrow_and_update() && !is_caught_up && self.reports.is_caught_up();
+            let is_synced = *synced.borrow_and_update();
+            message.caught_up = is_synced && !has_said_caught_up && self.reports.is_caught_up();
             if message == ReportStatusRequest::default() && Instant::now() < next_heartbeat {
                 tokio::select! {
                     () = self.reports.changed.notified() => {}
@@ -150,69 +169,60 @@ impl BrokerClient<'_> {
                 }
                 continue;
             }
-            is_caught_up |= message.caught_up;
+            has_said_caught_up |= message.caught_up;
             next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
-            (message.session, message.send_time) = (session.number, Some(Time::now().into()));
-            let removed: Vec<_> = message
-                .works
-                .iter()
-                .filter(|report| report.removed)
-                .cloned()
-                .collect();
+            message.session = self.number;
+            message.send_time = Some(Time::now().into());
+            let removals = message.works.iter().filter(|report| report.removed);
+            let removals: Vec<_> = removals.cloned().collect();
             // If this fails, the answer says why.
             drop(sender.send(message).await);
-            let answer = answers.message().await?.ok_or(LinkError::Ended)?;
-            *session.last_heard.lock() = Instant::now();
-            renewal.send_replace(
-                answer
-                    .renew_after
-                    .and_then(|after| Instant::now().checked_add(Duration::try_from(after).ok()?)),
-            );
-            session.handler.removals_recorded(&removed);
+            let answer = answers.try_next().await?.ok_or(LinkError::Ended)?;
+            *self.last_heard.lock() = Instant::now();
+            renewal.send_replace(renewal_time(&answer));
+            self.handler.removals_recorded(&removals);
             if acknowledges {
-                session.acknowledged.notify_one();
+                self.acknowledged.notify_one();
             }
         }
     }
-}
 
-impl Session<'_> {
+    /// Hands whole batches of directives and chunks to the handler, and summonses to `answer`.
     async fn receive(
         &self,
-        mut inbound: Streaming<SyncWorkResponse>,
-        connection: &Connection,
-        reports: &Reports,
+        mut inbound: impl Stream<Item = Result<SyncWorkResponse, Status>> + Unpin,
+        answer: impl Fn(Summons) -> Option<BoxFuture<'static, ()>>,
     ) -> Result<Infallible, LinkError> {
-        let (mut batch, mut answers) = (Vec::new(), JoinSet::new());
+        let mut batch = Vec::new();
+        let mut tasks = JoinSet::new();
         loop {
-            let message = inbound.message().await?.ok_or(LinkError::Ended)?;
+            let message = inbound.try_next().await?.ok_or(LinkError::Ended)?;
             *self.last_heard.lock() = Instant::now();
-            for answer in message
-                .summonses
-                .into_iter()
-                .filter_map(|summons| self.handler.answer_summons(summons, connection))
-            {
-                while answers.try_join_next().is_some() {}
-                answers.spawn(answer);
+            for summons in message.summonses {
+                if let Some(task) = answer(summons) {
+                    // A finished task stays in the set until it is joined.
+                    while tasks.try_join_next().is_some() {}
+                    tasks.spawn(task);
+                }
             }
             // Half a batch dies with the session, and so changes nothing.
             batch.extend(message.directives);
             if message.directives_complete {
-                self.acknowledge(&batch, reports).await;
+                self.acknowledge(&batch).await;
                 let is_first = !*self.synced.borrow();
                 self.handler.announce(std::mem::take(&mut batch), is_first);
-                self.synced
-                    .send_if_modified(|synced| !std::mem::replace(synced, true));
+                if is_first {
+                    self.synced.send_replace(true);
+                }
             }
-            message
-                .chunks
-                .into_iter()
-                .for_each(|chunk| self.handler.receive(chunk));
+            for chunk in message.chunks {
+                self.handler.receive(chunk);
+            }
         }
     }
 
     /// Returns once the broker has stored that this cluster has each directive which asks for that.
-    async fn acknowledge(&self, batch: &[Directive], reports: &Reports) {
+    async fn acknowledge(&self, batch: &[Directive]) {
         let asked: Vec<_> = batch
             .iter()
             .filter(|directive| directive.acknowledge)
@@ -220,11 +230,12 @@ impl Session<'_> {
             .collect();
         if !asked.is_empty() {
             *self.acknowledgements.lock() = asked;
-            reports.changed.notify_one();
+            self.reports.changed.notify_one();
             self.acknowledged.notified().await;
         }
     }
 
+    /// Returns once neither stream has brought anything for [`HEARTBEAT_TIMEOUT`].
     async fn wait_for_silence(&self) {
         loop {
             let deadline = *self.last_heard.lock() + HEARTBEAT_TIMEOUT;
@@ -234,4 +245,9 @@ impl Session<'_> {
             sleep_until(deadline).await;
         }
     }
+}
+
+fn renewal_time(answer: &ReportStatusResponse) -> Option<Instant> {
+    let delay = Duration::try_from(answer.renew_after?).ok()?;
+    Instant::now().checked_add(delay)
 }

@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use towline_common::kubernetes::install::FIELD_MANAGER;
 
+/// Built here, and sent by [`super::Member`].
 pub(crate) struct Call {
     pub(super) method: Method,
     /// With the query.
@@ -76,6 +77,7 @@ impl Call {
         }
     }
 
+    /// A server-side apply that takes the fields from any other manager.
     pub(crate) fn apply(path: &str, object: &impl Serialize) -> Self {
         Self::apply_as(FIELD_MANAGER, true, path, object)
     }
@@ -136,18 +138,18 @@ impl Call {
 
     /// Has the server check a write and store nothing. A delete must say so in its options too, which win over the query.
     pub(crate) fn dry_run(self) -> Self {
-        let joint = if self.path.contains('?') { "&" } else { "?" };
+        let separator = if self.path.contains('?') { "&" } else { "?" };
         Self {
-            path: format!("{}{joint}dryRun=All", self.path),
+            path: format!("{}{separator}dryRun=All", self.path),
             is_dry_run: true,
             ..self
         }
     }
 
     /// Skips the rate limit and the Lease check: for reads, and for making the namespace that the Lease is in.
-    pub(crate) fn urgent(self, deadline: Duration) -> Self {
+    pub(crate) fn urgent(self, timeout: Duration) -> Self {
         Self {
-            urgent: Some(deadline),
+            urgent: Some(timeout),
             ..self
         }
     }

@@ -17,6 +17,7 @@ const RETRY: Backoff = Backoff {
     most: Duration::from_secs(3),
 };
 
+/// A kind as one version of an API serves it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resource {
     pub(crate) api_version: String,
@@ -27,29 +28,21 @@ pub(crate) struct Resource {
 }
 
 fn api_root(api_version: &str) -> String {
-    format!(
-        "/{}/{api_version}",
-        if api_version.contains('/') {
-            "apis"
-        } else {
-            "api"
-        }
-    )
+    if api_version.contains('/') {
+        format!("/apis/{api_version}")
+    } else {
+        format!("/api/{api_version}")
+    }
 }
 
 impl Resource {
     /// An empty namespace is all of them.
     pub(crate) fn collection(&self, namespace: &str) -> String {
+        let root = api_root(&self.api_version);
+        let plural = escape(&self.plural);
         match self.scope(namespace) {
-            "" => format!("{}/{}", api_root(&self.api_version), escape(&self.plural)),
-            namespace => {
-                format!(
-                    "{}/namespaces/{}/{}",
-                    api_root(&self.api_version),
-                    escape(namespace),
-                    escape(&self.plural)
-                )
-            }
+            "" => format!("{root}/{plural}"),
+            namespace => format!("{root}/namespaces/{}/{plural}", escape(namespace)),
         }
     }
 
@@ -76,9 +69,10 @@ impl Resource {
     }
 }
 
+/// What discovery knows of a kind at this moment.
 pub(crate) enum Lookup {
     Served(Arc<Resource>),
-    /// The asker is woken when there is an answer.
+    /// The caller is woken when there is an answer.
     Asking,
     /// With when to ask again.
     NotServed(Instant),
@@ -94,14 +88,20 @@ struct Page {
 
 #[derive(Default)]
 struct Entry {
-    /// With the time at which it was asked for.
-    answer: Option<(Instant, Result<Page, ApiError>)>,
+    answer: Option<Answer>,
     ask_again: Option<Instant>,
+    /// Answers in a row that lacked what was looked for. The delay before the next grows with it.
     misses: u32,
     /// Not empty while a request is under way.
     waiting: Vec<Arc<Notify>>,
 }
 
+struct Answer {
+    asked_at: Instant,
+    page: Result<Page, ApiError>,
+}
+
+/// A cache of the API server's discovery pages, by path, which is filled in the background.
 pub(crate) struct Discovery {
     member: Member,
     pages: Arc<Mutex<HashMap<String, Entry>>>,
@@ -131,8 +131,10 @@ impl Discovery {
                 .find(|resource| resource.kind == kind)
                 .cloned()
         };
-        self.find_cached(api_root(api_version), since, waker, find)
-            .map_or_else(|miss| miss, Lookup::Served)
+        match self.find_cached(api_root(api_version), since, waker, find) {
+            Ok(resource) => Lookup::Served(resource),
+            Err(miss) => miss,
+        }
     }
 
     /// As `lookup`, but any version of the group will do.
@@ -143,39 +145,38 @@ impl Discovery {
         since: Instant,
         waker: &Arc<Notify>,
     ) -> Lookup {
-        let (group, named) = (
-            split_api_version(api_version).0,
-            self.lookup(api_version, kind, since, waker),
-        );
+        let (group, _) = split_api_version(api_version);
+        let named = self.lookup(api_version, kind, since, waker);
         if group.is_empty() || !matches!(named, Lookup::NotServed(_)) {
             return named;
         }
-        match self.find_cached(format!("/apis/{group}"), since, waker, |page, asked| {
-            (asked >= since).then(|| page.versions.clone())
-        }) {
-            Ok(versions) => {
-                let mut others = versions
-                    .iter()
-                    .map(|version| self.lookup(version, kind, since, waker));
-                others
-                    .find(|lookup| !matches!(lookup, Lookup::NotServed(_)))
-                    .unwrap_or(named)
+        let fresh_versions =
+            |page: &Page, asked_at| (asked_at >= since).then(|| page.versions.clone());
+        let versions =
+            match self.find_cached(format!("/apis/{group}"), since, waker, fresh_versions) {
+                Ok(versions) => versions,
+                Err(miss) => return miss,
+            };
+        for version in &versions {
+            let other = self.lookup(version, kind, since, waker);
+            if !matches!(other, Lookup::NotServed(_)) {
+                return other;
             }
-            Err(miss) => miss,
         }
+        named
     }
 
     /// A request has shown that what is remembered of this version is out of date.
     pub(crate) fn forget(&self, api_version: &str) {
         let group = format!("/apis/{}", split_api_version(api_version).0);
         for path in [api_root(api_version), group] {
-            self.pages
-                .lock()
-                .entry(path)
-                .and_modify(|entry| entry.answer = None);
+            if let Some(entry) = self.pages.lock().get_mut(&path) {
+                entry.answer = None;
+            }
         }
     }
 
+    /// Looks in the page at `path`. On a miss, asks for the page again if that is due.
     fn find_cached<T>(
         &self,
         path: String,
@@ -183,62 +184,59 @@ impl Discovery {
         waker: &Arc<Notify>,
         find: impl Fn(&Page, Instant) -> Option<T>,
     ) -> Result<T, Lookup> {
-        let (mut pages, now) = (self.pages.lock(), Instant::now());
+        let mut pages = self.pages.lock();
+        let now = Instant::now();
         let entry = pages.entry(path.clone()).or_default();
-        if let Some(found) = entry
-            .answer
-            .as_ref()
-            .and_then(|(asked, answer)| find(answer.as_ref().ok()?, *asked))
+        if let Some(answer) = &entry.answer
+            && let Ok(page) = &answer.page
+            && let Some(found) = find(page, answer.asked_at)
         {
             return Ok(found);
         }
-        let answer = entry
+        let fresh = entry
             .answer
             .as_ref()
-            .filter(|(asked, _)| *asked >= since)
-            .map(|(_, answer)| answer.as_ref().err().cloned());
+            .filter(|answer| answer.asked_at >= since);
         let mut again = entry.ask_again.unwrap_or(now);
-        if answer.is_none() || again <= now {
+        if fresh.is_none() || again <= now {
             again = now + RETRY.most;
             if entry.waiting.is_empty() {
-                entry.misses = if answer.is_some() {
-                    entry.misses.saturating_add(1)
-                } else {
-                    0
+                entry.misses = match fresh {
+                    Some(_) => entry.misses.saturating_add(1),
+                    None => 0,
                 };
                 self.start_request(path);
             }
-            if !entry
-                .waiting
-                .last()
-                .is_some_and(|last| Arc::ptr_eq(last, waker))
-            {
+            let last = entry.waiting.last();
+            if !last.is_some_and(|last| Arc::ptr_eq(last, waker)) {
                 entry.waiting.push(waker.clone());
             }
         }
-        Err(match answer {
+        Err(match fresh.map(|answer| &answer.page) {
             None => Lookup::Asking,
-            Some(None) => Lookup::NotServed(again),
-            Some(Some(error)) => Lookup::Unavailable(error, again),
+            Some(Ok(_)) => Lookup::NotServed(again),
+            Some(Err(error)) => Lookup::Unavailable(error.clone(), again),
         })
     }
 
     fn start_request(&self, path: String) {
-        let (member, pages, asked) = (self.member.clone(), self.pages.clone(), Instant::now());
+        let member = self.member.clone();
+        let pages = self.pages.clone();
+        let asked_at = Instant::now();
         let mut requests = self.requests.lock();
         while requests.try_join_next().is_some() {}
         requests.spawn(async move {
-            let answer = match read_page(&member, &path).await {
+            let page = match read_page(&member, &path).await {
                 Err(error) if error.code == 404 => Ok(Page::default()),
                 other => other,
             };
             let mut pages = pages.lock();
             let entry = pages.entry(path).or_default();
-            entry.answer = Some((asked, answer));
+            entry.answer = Some(Answer { asked_at, page });
             entry.ask_again = Some(Instant::now() + RETRY.half_jitter(entry.misses + 1));
-            std::mem::take(&mut entry.waiting)
-                .iter()
-                .for_each(|waker| waker.notify_one());
+            for waker in std::mem::take(&mut entry.waiting) {
+                waker.notify_one();
+            }
         });
     }
 }

@@ -18,6 +18,7 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
+    /// A failure for which the server gave no status.
     pub(crate) fn unreachable(message: impl Into<String>) -> Self {
         Self {
             code: 0,
@@ -48,18 +49,13 @@ impl ApiError {
     }
 
     pub(super) fn transport(error: &kube::Error) -> Self {
-        let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-            (*error).source()
-        })
-        .last();
-        let root =
-            root.filter(|_| matches!(error, kube::Error::Service(_) | kube::Error::HyperError(_)));
+        let cause = match error {
+            kube::Error::Service(_) | kube::Error::HyperError(_) => root_cause(error).to_string(),
+            _ => causes(error),
+        };
         Self::unreachable(format!(
             "cannot reach the API server: {}",
-            clip(
-                &root.map_or_else(|| causes(error), ToString::to_string),
-                300
-            )
+            clip(&cause, 300)
         ))
     }
 
@@ -100,9 +96,8 @@ impl ApiError {
 
     /// How long the server wants to be left alone.
     pub(super) fn retry_after(&self) -> Option<Duration> {
-        Some(Duration::from_secs(
-            self.details.retry_after_seconds?.try_into().ok()?,
-        ))
+        let seconds = self.details.retry_after_seconds?.try_into().ok()?;
+        Some(Duration::from_secs(seconds))
     }
 
     /// The server knows the kind and says that this object is not there. A bare 404 says only that a path is not served.
@@ -129,65 +124,67 @@ impl ApiError {
 
     /// The words for a request that carried a Secret: the server's own only where they cannot have come from it.
     pub(crate) fn without_values(&self) -> String {
-        let is_rbac = self.code == 403
-            && self.message.contains(" is forbidden: User \"")
-            && !self.message.contains("denied");
-        // A quota only counts Secrets.
-        let is_quota = self.code == 403
-            && self.message.starts_with("secrets \"")
-            && self.message.contains("\" is forbidden: exceeded quota: ");
-        if matches!(self.code, 0 | 401 | 404 | 429 | 503)
-            && !self.message.contains("denied")
-            && !self.message.contains("webhook")
-            || is_rbac
-            || is_quota
-        {
+        if self.cannot_quote_object() {
             return self.message.clone();
         }
-        let quoted_after = |lead: &str| {
-            Some(
-                self.message
-                    .split_once(lead)?
-                    .1
-                    .split(['"', '\''])
-                    .next()?
-                    .to_owned(),
-            )
+        let detail = match self.admission_controller() {
+            Some(name) => format!("by {} with status {}", clip(name, 253), self.code),
+            None => format!("with status {}{}", self.code, self.refused_fields()),
         };
-        let refuser = [
+        format!(
+            "refused {detail}; the server's own words are left out, as they may quote a secret; \
+             to see them, apply the object with kubectl --dry-run=server"
+        )
+    }
+
+    /// Whether the message is of a kind that Kubernetes words itself, without the object's values.
+    fn cannot_quote_object(&self) -> bool {
+        let message = &self.message;
+        let is_denial = message.contains("denied");
+        match self.code {
+            0 | 401 | 404 | 429 | 503 => !is_denial && !message.contains("webhook"),
+            403 => {
+                let is_rbac = message.contains(" is forbidden: User \"") && !is_denial;
+                // A quota only counts Secrets.
+                let is_quota = message.starts_with("secrets \"")
+                    && message.contains("\" is forbidden: exceeded quota: ");
+                is_rbac || is_quota
+            }
+            _ => false,
+        }
+    }
+
+    /// The name of the webhook or the admission policy that refused the request.
+    fn admission_controller(&self) -> Option<&str> {
+        const PREFIXES: [&str; 3] = [
             "admission webhook \"",
             "calling webhook \"",
             "ValidatingAdmissionPolicy '",
-        ]
-        .into_iter()
-        .find_map(quoted_after);
-        let causes = self
-            .details
-            .causes
-            .iter()
-            .flatten()
-            .filter(|_| refuser.is_none());
-        let fields: Vec<_> = causes
-            .filter_map(|cause| {
-                Some(format!(
-                    "{} ({})",
-                    cause.field.as_ref()?,
-                    cause.reason.as_ref()?
-                ))
-            })
-            .collect();
-        let by = refuser
-            .map(|name| format!(" by {}", clip(&name, 253)))
-            .unwrap_or_default();
-        let at = if fields.is_empty() {
-            String::new()
-        } else {
-            format!(" at {}", fields.join(", "))
-        };
-        format!(
-            "refused{by} with status {}{at}; the server's own words are left out, as they may quote a secret; \
-             to see them, apply the object with kubectl --dry-run=server",
-            self.code
-        )
+        ];
+        PREFIXES.into_iter().find_map(|prefix| {
+            let (_, rest) = self.message.split_once(prefix)?;
+            rest.split(['"', '\'']).next()
+        })
     }
+
+    /// " at FIELD (REASON), ...", or nothing if the server names no field.
+    fn refused_fields(&self) -> String {
+        let mut fields = Vec::new();
+        for cause in self.details.causes.iter().flatten() {
+            if let (Some(field), Some(reason)) = (&cause.field, &cause.reason) {
+                fields.push(format!("{field} ({reason})"));
+            }
+        }
+        if fields.is_empty() {
+            return String::new();
+        }
+        format!(" at {}", fields.join(", "))
+    }
+}
+
+fn root_cause(mut error: &dyn std::error::Error) -> &dyn std::error::Error {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error
 }

@@ -22,9 +22,12 @@ const RETRY_FORBIDDEN: Backoff = Backoff {
 };
 const MAX_WATCH_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// How long after its own timeout a watch that has not ended counts as dead.
+const WATCH_GRACE_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this many watches in a row that end at once and bring nothing, changes are not getting through.
 const MAX_EMPTY_WATCHES: u32 = 10;
 
+/// Receives a collection's objects as JSON: first a whole list, then each change.
 pub(crate) trait Listener: Send {
     fn begin_list(&mut self);
     fn listed(&mut self, object: &str);
@@ -36,10 +39,12 @@ pub(crate) trait Listener: Send {
     fn failed(&mut self, error: &ApiError);
 }
 
+/// The list-and-watch loop of one collection.
 pub(crate) struct ListWatch {
     pub(crate) member: Member,
     /// The collection's path, with a query that may be empty: "/api/v1/pods?".
     pub(crate) query: String,
+    /// How often to list again although nothing has failed.
     pub(crate) resync: Duration,
 }
 
@@ -109,15 +114,18 @@ impl ListWatch {
                 escape(&version)
             );
             let body = self.member.open(Call::get(watch)).await?;
-            if std::mem::take(&mut is_first) {
+            if is_first {
+                is_first = false;
                 listener.end_list(&version);
             }
             let began = Instant::now();
             let began_at = version.clone();
-            let overdue = Duration::from_secs(seconds + 30);
-            tokio::time::timeout(overdue, read_events(body, &mut version, listener))
-                .await
-                .unwrap_or(Ok(()))?;
+            let overdue = Duration::from_secs(seconds) + WATCH_GRACE_TIMEOUT;
+            let events = read_events(body, &mut version, listener);
+            // A watch that is overdue is resumed like one that ended.
+            if let Ok(outcome) = tokio::time::timeout(overdue, events).await {
+                outcome?;
+            }
             empty_watches = if version == began_at && began.elapsed() < RETRY.first {
                 empty_watches + 1
             } else {
@@ -136,10 +144,8 @@ impl ListWatch {
 
     /// A server whose etcd has gone back accepts a watch from a version that it has not reached, and stays silent.
     async fn check_reached(&self, version: &str) -> Result<(), ApiError> {
-        let body = self
-            .member
-            .send(Call::get(format!("{}&limit=1", self.query)))
-            .await?;
+        let call = Call::get(format!("{}&limit=1", self.query));
+        let body = self.member.send(call).await?;
         let page: Page<'_> = decode(&body)?;
         if version_number(&page.metadata.resource_version) < version_number(version) {
             Err(rewound())
@@ -148,23 +154,21 @@ impl ListWatch {
         }
     }
 
+    /// Returns the version as of which the list is whole.
     async fn list(&self, listener: &mut impl Listener) -> Result<String, ApiError> {
         listener.begin_list();
         let mut next = String::new();
         loop {
-            let body = self
-                .member
-                .send(Call::get(format!(
-                    "{}&limit={PAGE_SIZE}&continue={}",
-                    self.query,
-                    escape(&next)
-                )))
-                .await?;
+            let path = format!(
+                "{}&limit={PAGE_SIZE}&continue={}",
+                self.query,
+                escape(&next)
+            );
+            let body = self.member.send(Call::get(path)).await?;
             let page: Page<'_> = decode(&body)?;
-            page.items
-                .into_iter()
-                .flatten()
-                .for_each(|item| listener.listed(item.get()));
+            for item in page.items.unwrap_or_default() {
+                listener.listed(item.get());
+            }
             next = page.metadata.r#continue;
             if next.is_empty() {
                 return Ok(page.metadata.resource_version);
@@ -197,10 +201,8 @@ async fn read_events(
 ) -> Result<(), ApiError> {
     let mut partial = Vec::new();
     while let Some(frame) = body.frame().await {
-        let Ok(data) = frame
-            .map_err(|error| ApiError::transport(&error))?
-            .into_data()
-        else {
+        let frame = frame.map_err(|error| ApiError::transport(&error))?;
+        let Ok(data) = frame.into_data() else {
             continue;
         };
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
@@ -239,6 +241,7 @@ fn deliver_event(
                 object.as_bytes(),
             ));
         }
+        // A bookmark only moves the version on.
         _ => {}
     }
     *version = head.metadata.resource_version;

@@ -21,10 +21,10 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 use towline_common::{
     VERSION,
-    kubernetes::{self, Deadline, Election, Leadership, install},
+    kubernetes::{self, Deadline, Election, Leadership, OpenError, install},
     model::names::Account,
     runtime::{rate::TokenBucket, server::Monitor},
 };
@@ -34,9 +34,11 @@ use crate::options::Pace;
 /// Longer than the 30 s that one admission webhook may take, so that its own error is what gets reported.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 
+/// The client of the member's API server. Its clones share one rate limit.
 #[derive(Clone)]
 pub(crate) struct Member {
     shared: Arc<Shared>,
+    /// The ServiceAccount to impersonate, if not the agent's own user.
     account: Option<Account>,
 }
 
@@ -46,8 +48,8 @@ struct Shared {
     /// No write starts once the Lease has lapsed.
     leadership: Leadership,
     writes: Counter,
-    /// Rings when the member's etcd may have gone back in time.
-    rewinds: tokio::sync::watch::Sender<()>,
+    /// Notified when the member's etcd may have gone back in time.
+    rewinds: watch::Sender<()>,
 }
 
 /// The versions of one resource grow. An API whose versions are not numbers gets 0.
@@ -60,27 +62,28 @@ impl Member {
         kubeconfig: Option<&Path>,
         pace: Pace,
         monitor: &Monitor,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, OpenError> {
+        let client = kubernetes::client(kubeconfig).await?;
+        Ok(Self::with_client(client, pace, monitor))
+    }
+
+    pub(crate) fn with_client(client: kube::Client, pace: Pace, monitor: &Monitor) -> Self {
+        let rate_limit = TokenBucket::new(pace.kube_api_qps.into(), pace.kube_api_burst.into());
         let shared = Shared {
-            client: kubernetes::client(kubeconfig)
-                .await
-                .map_err(|error| error.to_string())?,
-            rate_limit: Mutex::new(TokenBucket::new(
-                pace.kube_api_qps.into(),
-                pace.kube_api_burst.into(),
-            )),
+            client,
+            rate_limit: Mutex::new(rate_limit),
             leadership: Leadership::default(),
-            rewinds: tokio::sync::watch::Sender::new(()),
+            rewinds: watch::Sender::new(()),
             writes: monitor.metric(
                 "member_writes",
                 "Requests that change something on the member, the Lease aside",
                 Counter::default(),
             ),
         };
-        Ok(Self {
+        Self {
             shared: Arc::new(shared),
             account: None,
-        })
+        }
     }
 
     pub(crate) fn impersonating(&self, account: Option<Account>) -> Self {
@@ -90,6 +93,7 @@ impl Member {
         }
     }
 
+    /// An election whose outcome decides whether this client may write.
     pub(crate) fn election(
         &self,
         monitor: Monitor,
@@ -116,8 +120,9 @@ impl Member {
     }
 
     pub(crate) async fn send(&self, call: Call) -> Result<Bytes, ApiError> {
-        let deadline = call.urgent.unwrap_or(REQUEST_TIMEOUT);
-        with_timeout(deadline, read_body(self.open(call).await?)).await
+        let timeout = call.urgent.unwrap_or(REQUEST_TIMEOUT);
+        let body = self.open(call).await?;
+        with_timeout(timeout, read_body(body)).await
     }
 
     pub(crate) async fn fetch<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
@@ -143,9 +148,9 @@ impl Member {
                 request = request.extension(self.shared.leadership.clone());
             }
         }
-        let deadline = call.urgent.unwrap_or(REQUEST_TIMEOUT);
+        let timeout = call.urgent.unwrap_or(REQUEST_TIMEOUT);
         request = request
-            .extension(Deadline(Instant::now() + deadline))
+            .extension(Deadline(Instant::now() + timeout))
             .method(call.method)
             .uri(call.path)
             .header(header::USER_AGENT, format!("towline-agent/{VERSION}"));
@@ -161,46 +166,39 @@ impl Member {
         let request = request
             .body(Body::from(call.body))
             .map_err(|error| ApiError::unreachable(error.to_string()))?;
-        with_timeout(deadline, async {
-            let response = self
-                .shared
-                .client
-                .send(request)
-                .await
-                .map_err(|error| ApiError::transport(&error))?;
+        with_timeout(timeout, async {
+            let sent = self.shared.client.send(request).await;
+            let response = sent.map_err(|error| ApiError::transport(&error))?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response.into_body());
             }
-            let pause = kubernetes::retry_after(status, response.headers());
-            Err(
-                ApiError::from_response(status.as_u16(), &read_body(response.into_body()).await?)
-                    .with_retry_after(pause),
-            )
+            let retry_after = kubernetes::retry_after(status, response.headers());
+            let body = read_body(response.into_body()).await?;
+            Err(ApiError::from_response(status.as_u16(), &body).with_retry_after(retry_after))
         })
         .await
     }
 }
 
 async fn with_timeout<T>(
-    deadline: Duration,
+    timeout: Duration,
     step: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
     let late = |_| {
         ApiError::unreachable(format!(
             "the API server did not answer within {} s",
-            deadline.as_secs()
+            timeout.as_secs()
         ))
     };
-    tokio::time::timeout(deadline, step).await.map_err(late)?
+    tokio::time::timeout(timeout, step).await.map_err(late)?
 }
 
 async fn read_body(body: Body) -> Result<Bytes, ApiError> {
-    Ok(body
-        .collect()
-        .await
-        .map_err(|error| ApiError::transport(&error))?
-        .to_bytes())
+    match body.collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) => Err(ApiError::transport(&error)),
+    }
 }
 
 /// serde's own message could quote a value.

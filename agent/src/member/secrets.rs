@@ -16,8 +16,10 @@ use towline_common::{kubernetes::install::STATE_LABEL, model::names::Name};
 
 use super::{ApiError, Call, Member, REQUEST_TIMEOUT, escape, version_number};
 
+/// A Secret's content, by key.
 pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 
+/// Reads and writes the Secrets in the agent's namespace, and notices when others remove them.
 #[derive(Clone)]
 pub(crate) struct Secrets {
     pub(crate) member: Member,
@@ -74,11 +76,8 @@ impl Secrets {
 
     /// An agent that may not look assumes that whoever installed it made the namespace.
     pub(crate) async fn ensure_namespace(&self) -> Result<(), ApiError> {
-        match self
-            .member
-            .send(Call::get(format!("/api/v1/namespaces/{}", self.namespace)))
-            .await
-        {
+        let call = Call::get(format!("/api/v1/namespaces/{}", self.namespace));
+        match self.member.send(call).await {
             Err(error) if error.code == 404 => self.create_namespace().await,
             Err(error) if error.code != 403 => Err(error),
             _ => Ok(()),
@@ -104,11 +103,8 @@ impl Secrets {
     }
 
     pub(crate) async fn get(&self, name: &str) -> Result<Option<Data>, ApiError> {
-        match self
-            .member
-            .fetch::<Secret>(Call::get(format!("{}/{name}", self.collection())))
-            .await
-        {
+        let call = Call::get(format!("{}/{name}", self.collection()));
+        match self.member.fetch::<Secret>(call).await {
             Err(error) if error.is_absence_of(name) => Ok(None),
             Err(error) => Err(error),
             Ok(secret) => {
@@ -118,8 +114,10 @@ impl Secrets {
         }
     }
 
+    /// By name, those whose [`STATE_LABEL`] is `role`.
     pub(crate) async fn list(&self, role: &str) -> Result<BTreeMap<String, Data>, ApiError> {
-        let (mut all, mut next) = (BTreeMap::new(), String::new());
+        let mut all = BTreeMap::new();
+        let mut next = String::new();
         loop {
             let path = format!(
                 "{}?labelSelector={STATE_LABEL}%3D{role}&limit=16&continue={}",
@@ -127,15 +125,11 @@ impl Secrets {
                 escape(&next)
             );
             let page: List<Secret> = self.member.fetch(Call::get(path)).await?;
-            page.items
-                .iter()
-                .for_each(|secret| self.remember(&secret.metadata));
-            all.extend(page.items.into_iter().map(|secret| {
-                (
-                    secret.metadata.name.clone().unwrap_or_default(),
-                    data_of(secret),
-                )
-            }));
+            for secret in page.items {
+                self.remember(&secret.metadata);
+                let name = secret.metadata.name.clone().unwrap_or_default();
+                all.insert(name, data_of(secret));
+            }
             next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
                 return Ok(all);
@@ -196,6 +190,7 @@ impl Secrets {
             }
         }
         let mut known = self.known.lock();
+        // One that the agent has itself deleted meanwhile is no loss.
         lost.retain(|name, _| known.remove(name).is_some());
         if !lost.is_empty() {
             self.member.relist_all();
@@ -210,14 +205,9 @@ impl Secrets {
 
     pub(crate) async fn delete(&self, name: &str) -> Result<(), ApiError> {
         self.known.lock().remove(name);
-        match self
-            .member
-            .send(Call::delete(
-                format!("{}/{name}", self.collection()),
-                &serde_json::json!({}),
-            ))
-            .await
-        {
+        let path = format!("{}/{name}", self.collection());
+        let call = Call::delete(path, &serde_json::json!({}));
+        match self.member.send(call).await {
             Err(error) if !error.is_absence_of(name) => Err(redacted(error)),
             _ => Ok(()),
         }

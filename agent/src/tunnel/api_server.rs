@@ -19,8 +19,8 @@ pub(super) enum Unreachable {
     Kubeconfig,
     #[error("its credential cannot be renewed")]
     Credential,
-    #[error("{0}")]
-    Transport(String),
+    #[error("{}", causes(.0))]
+    Transport(SendError),
 }
 
 pub(super) struct ApiServer(Connection);
@@ -43,7 +43,7 @@ impl ApiServer {
     ) -> Result<Response<Incoming>, Unreachable> {
         self.0.relay(request).await.map_err(|error| match error {
             SendError::Credential(_) => Unreachable::Credential,
-            error => Unreachable::Transport(causes(&error)),
+            error => Unreachable::Transport(error),
         })
     }
 }

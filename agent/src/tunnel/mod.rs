@@ -16,7 +16,7 @@ use towline_common::{
     model::text::causes,
     runtime::{
         net::{
-            Address, Dialer,
+            Address, DialError, Dialer,
             tunnel::{self, Pipe},
         },
         refusal::explain,
@@ -25,6 +25,14 @@ use towline_common::{
 use towline_proto::v1::{TunnelRequest, agent_service_client::AgentServiceClient};
 
 use crate::options::Options;
+
+#[derive(Debug, thiserror::Error)]
+enum TunnelError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("{}", explain(.0))]
+    Broker(#[from] tonic::Status),
+}
 
 /// Lives for as long as this replica leads. Dropping it stops all that it started.
 pub(crate) struct Tunnel {
@@ -46,6 +54,7 @@ impl Tunnel {
     pub(crate) fn open(&self, dialer: &Arc<Dialer>, broker: &Address, ticket: u64) {
         let serving = serve(self.relay.clone(), dialer.clone(), broker.clone(), ticket);
         let mut connections = self.connections.lock();
+        // A finished task stays in the set until it is joined.
         while connections.try_join_next().is_some() {}
         connections.spawn(async {
             if let Err(problem) = serving.await {
@@ -60,19 +69,16 @@ async fn serve(
     dialer: Arc<Dialer>,
     broker: Address,
     ticket: u64,
-) -> Result<(), String> {
-    let dialled = dialer.dial_any(&[broker]).await;
-    let (_, channel) = dialled.map_err(|error| error.to_string())?;
+) -> Result<(), TunnelError> {
+    let (_, channel) = dialer.dial_any(&[broker]).await?;
     let (sender, receiver) = mpsc::channel(2);
     let first = TunnelRequest {
         ticket,
         ..Default::default()
     };
     let mut client = AgentServiceClient::new(channel);
-    let opened = client
-        .tunnel(tokio_stream::once(first).chain(ReceiverStream::new(receiver)))
-        .await;
-    let inbound = opened.map_err(|status| explain(&status))?.into_inner();
+    let outbound = tokio_stream::once(first).chain(ReceiverStream::new(receiver));
+    let inbound = client.tunnel(outbound).await?.into_inner();
     tracing::info!("opened the tunnel");
     let pipe = Pipe::new(
         inbound,

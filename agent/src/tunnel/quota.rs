@@ -17,9 +17,11 @@ pub(super) struct Quota {
     total: Gauge,
 }
 
+/// One open request. It counts against its user and its workspace until it is dropped.
 pub(super) struct Permit {
     quota: Quota,
-    holders: [String; 2],
+    user: String,
+    workspace: String,
 }
 
 impl Quota {
@@ -31,28 +33,28 @@ impl Quota {
     }
 
     pub(super) fn take(&self, subject: &Subject) -> Result<Permit, Failure> {
-        let (mut open, holders) = (
-            self.open.lock(),
-            [subject.user_name(), subject.workspace.to_string()],
-        );
-        for (holder, (kind, limit)) in holders
-            .iter()
-            .zip([("user", MAX_PER_USER), ("workspace", MAX_PER_WORKSPACE)])
-        {
+        let user = subject.user_name();
+        let workspace = subject.workspace.to_string();
+        let mut open = self.open.lock();
+        let check = |kind: &str, holder: &str, limit: usize| {
             if open.get(holder).is_some_and(|count| *count >= limit) {
                 let message = format!(
                     "{kind} {holder:?} is at the limit of {limit} open requests to this cluster"
                 );
                 return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message));
             }
-        }
-        for holder in &holders {
+            Ok(())
+        };
+        check("user", &user, MAX_PER_USER)?;
+        check("workspace", &workspace, MAX_PER_WORKSPACE)?;
+        for holder in [&user, &workspace] {
             *open.entry(holder.clone()).or_default() += 1;
         }
         self.total.inc();
         Ok(Permit {
             quota: self.clone(),
-            holders,
+            user,
+            workspace,
         })
     }
 }
@@ -60,10 +62,12 @@ impl Quota {
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut open = self.quota.open.lock();
-        for holder in &self.holders {
+        for holder in [&self.user, &self.workspace] {
             match open.get_mut(holder) {
                 Some(count @ 2..) => *count -= 1,
-                _ => drop(open.remove(holder)),
+                _ => {
+                    open.remove(holder);
+                }
             }
         }
         self.quota.total.dec();

@@ -24,23 +24,25 @@ pub(super) struct Relay {
     quota: Quota,
 }
 
-/// Turns the broker's request into the API server's. Returns its caller, and whether it asks for an upgrade.
-fn impersonate(request: &mut Parts) -> Result<(Subject, bool), Failure> {
+/// What the broker's own headers said of a request.
+struct Caller {
+    subject: Subject,
+    wants_upgrade: bool,
+}
+
+/// Turns the broker's request into the API server's.
+fn impersonate(request: &mut Parts) -> Result<Caller, Failure> {
     let subject = Subject::take(&mut request.headers)?;
     let upgrade = request.headers.remove(UPGRADE);
     check_request(request)?;
     remove_hop_headers(&mut request.headers);
-    for (name, value) in [
-        ("impersonate-user", subject.user_name()),
-        ("impersonate-group", subject.group()),
-    ] {
-        request.headers.insert(
-            name,
-            value
-                .try_into()
-                .map_err(|_| Failure::forbidden("the caller is malformed"))?,
-        );
-    }
+    let header_value = |text: String| {
+        HeaderValue::try_from(text).map_err(|_| Failure::forbidden("the caller is malformed"))
+    };
+    let user = header_value(subject.user_name())?;
+    let group = header_value(subject.group())?;
+    request.headers.insert("impersonate-user", user);
+    request.headers.insert("impersonate-group", group);
     if let Some(protocol) = &upgrade {
         request.headers.extend([
             (CONNECTION, HeaderValue::from_static("Upgrade")),
@@ -48,7 +50,10 @@ fn impersonate(request: &mut Parts) -> Result<(Subject, bool), Failure> {
         ]);
     }
     request.version = Version::HTTP_11;
-    Ok((subject, upgrade.is_some()))
+    Ok(Caller {
+        subject,
+        wants_upgrade: upgrade.is_some(),
+    })
 }
 
 impl Relay {
@@ -65,9 +70,9 @@ impl Relay {
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Failure> {
         let (mut head, body) = request.into_parts();
-        let (subject, is_upgrade) = impersonate(&mut head)?;
-        let permit = self.quota.take(&subject)?;
-        let (body, from_caller) = if is_upgrade {
+        let caller = impersonate(&mut head)?;
+        let permit = self.quota.take(&caller.subject)?;
+        let (body, from_caller) = if caller.wants_upgrade {
             (Body::empty(), Some(body))
         } else {
             (Body::new(body), None)
@@ -78,8 +83,8 @@ impl Relay {
             return Ok(response.map(|body| holding(Body::new(body), permit)));
         }
 
-        let connection = hyper::upgrade::on(&mut response).await.ok();
-        let Some(((connection, protocol), from_caller)) = connection.zip(protocol).zip(from_caller)
+        let upgraded = hyper::upgrade::on(&mut response).await;
+        let (Ok(connection), Some(protocol), Some(from_caller)) = (upgraded, protocol, from_caller)
         else {
             return Err(Failure::unavailable(
                 "the API server's upgrade of the connection failed",
@@ -95,15 +100,13 @@ impl Relay {
     async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
         let unreachable =
             |why| Failure::unavailable(format!("the agent cannot reach its API server: {why}"));
+        let connect = || ApiServer::new(self.kubeconfig.as_deref());
         let api_server = self
             .api_server
-            .get_or_try_init(|| ApiServer::new(self.kubeconfig.as_deref()));
-        api_server
+            .get_or_try_init(connect)
             .await
-            .map_err(unreachable)?
-            .send(request)
-            .await
-            .map_err(unreachable)
+            .map_err(unreachable)?;
+        api_server.send(request).await.map_err(unreachable)
     }
 }
 

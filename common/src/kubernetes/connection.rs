@@ -18,7 +18,7 @@ use super::{
     credentials::CredentialError,
     dial::{Route, was_reused},
     election::Leadership,
-    kubeconfig::{self, Kubeconfig, KubeconfigError, Profile, User},
+    kubeconfig::{self, Kubeconfig, KubeconfigError, Profile},
     proxy::{self, BadProxy},
     retry::{Next, RetryBudget, is_idempotent, retry_after},
     server::{BadServer, Server},
@@ -28,6 +28,7 @@ use super::{
 /// A balancer cuts all idle connections alike, and each resend uses one of them up.
 const MAX_STALE_CONNECTIONS: u32 = 64;
 
+/// Why there is no connection, and where its settings came from.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(
@@ -46,6 +47,7 @@ pub enum OpenError {
     InCluster(ConfigError),
 }
 
+/// What is wrong with the settings for a connection.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error(transparent)]
@@ -73,6 +75,8 @@ pub enum SendError {
     LeaseLapsed,
 }
 
+/// The connections to one API server, and their credential.
+///
 /// A request with a [`Leadership`] among its extensions is sent only while that holds. Redirects are not followed.
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
@@ -98,11 +102,13 @@ impl Connection {
             .map_err(|problem| with_context(problem.into()))?
             .ok_or(OpenError::NothingFound)?;
         if profile.is_in_cluster {
-            return Self::of(profile, idle_limit)
+            return Self::from_profile(profile, idle_limit)
                 .await
                 .map_err(OpenError::InCluster);
         }
-        Self::of(profile, idle_limit).await.map_err(with_context)
+        Self::from_profile(profile, idle_limit)
+            .await
+            .map_err(with_context)
     }
 
     pub(super) async fn open_untrusted(text: &str) -> Result<Self, OpenError> {
@@ -111,12 +117,12 @@ impl Connection {
         if !kubeconfig.is_self_contained() {
             return Err(OpenError::NotSelfContained);
         }
-        Self::of(kubeconfig.current().map_err(with_context)?, usize::MAX)
+        Self::from_profile(kubeconfig.current().map_err(with_context)?, usize::MAX)
             .await
             .map_err(OpenError::Unnamed)
     }
 
-    async fn of(mut profile: Profile, idle_limit: usize) -> Result<Self, ConfigError> {
+    async fn from_profile(mut profile: Profile, idle_limit: usize) -> Result<Self, ConfigError> {
         let server = Server::of(&profile)?;
         let proxy = match &*profile.cluster.proxy_url {
             // A pod's proxy variables are for reaching the broker.
@@ -124,41 +130,21 @@ impl Connection {
             "" => proxy::from_environment(&server.url)?,
             url => Some(proxy::named(url, &server.url)?),
         };
-        let server_name = match &*profile.cluster.tls_server_name {
-            "" => None,
-            name => Some(
-                name.to_owned()
-                    .try_into()
-                    .map_err(|_| ConfigError::ServerName)?,
-            ),
+        let server_name = match profile.cluster.tls_server_name.clone() {
+            name if name.is_empty() => None,
+            name => Some(name.try_into().map_err(|_| ConfigError::ServerName)?),
         };
         // As with kubectl, no credential is sent in the clear.
         if !server.is_https() {
-            let User {
-                as_user,
-                as_uid,
-                as_groups,
-                as_user_extra,
-                ..
-            } = profile.user;
-            profile.user = User {
-                as_user,
-                as_uid,
-                as_groups,
-                as_user_extra,
-                ..User::default()
-            };
+            profile.user = profile.user.without_credentials();
             profile.user_file = None;
         }
-        let sessions = Sessions::start(
-            profile,
-            Route {
-                proxy,
-                server_name,
-                idle_limit,
-            },
-        )
-        .await?;
+        let route = Route {
+            proxy,
+            server_name,
+            idle_limit,
+        };
+        let sessions = Sessions::start(profile, route).await?;
         Ok(Self(Arc::new(Inner { server, sessions })))
     }
 
@@ -207,6 +193,7 @@ impl Connection {
         Ok(response)
     }
 
+    /// After a 401, tries once more if there is another credential.
     async fn send_authenticated(
         &self,
         head: &Parts,
@@ -223,6 +210,8 @@ impl Connection {
         }
     }
 
+    /// Sends an idempotent request again if its connection is cut: after each stale pooled
+    /// connection, and for a read once after a new one.
     async fn send_with_reconnects(
         &self,
         session: &Session,
@@ -232,10 +221,8 @@ impl Connection {
         let mut stale = 0;
         let mut may_redial = head.method.is_safe();
         loop {
-            let error = match self
-                .send_once(session, head.clone(), Body::new(Full::new(body.clone())))
-                .await
-            {
+            let body = Body::new(Full::new(body.clone()));
+            let error = match self.send_once(session, head.clone(), body).await {
                 Err(SendError::Transport(error)) if !error.is_connect() && is_idempotent(head) => {
                     error
                 }
@@ -243,7 +230,9 @@ impl Connection {
             };
             if was_reused(&error) && stale < MAX_STALE_CONNECTIONS {
                 stale += 1;
-            } else if !std::mem::take(&mut may_redial) {
+            } else if may_redial {
+                may_redial = false;
+            } else {
                 return Err(error.into());
             }
         }
@@ -255,10 +244,8 @@ impl Connection {
         mut head: Parts,
         body: Body,
     ) -> Result<Response<Incoming>, SendError> {
-        if head
-            .extensions
-            .get::<Leadership>()
-            .is_some_and(|term| !term.holds())
+        if let Some(leadership) = head.extensions.get::<Leadership>()
+            && !leadership.holds()
         {
             return Err(SendError::LeaseLapsed);
         }

@@ -37,6 +37,18 @@ use crate::{model::text::causes, runtime::net::HANDSHAKE_TIMEOUT};
 /// For TCP, the proxy and TLS together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The failures to which the dialer adds words of its own. hyper takes them boxed.
+#[derive(Debug, thiserror::Error)]
+enum DialError {
+    #[error("no handshake within {} s", DIAL_TIMEOUT.as_secs())]
+    TimedOut,
+    /// The matcher has taken the password out of `proxy`.
+    #[error("through the proxy {proxy}: {}", causes(&**.error))]
+    Proxy { proxy: Uri, error: BoxError },
+    #[error("it was closed")]
+    ProxyClosed,
+}
+
 /// How a server is reached, whatever the credential.
 #[derive(Clone, Default)]
 pub(super) struct Route {
@@ -47,6 +59,7 @@ pub(super) struct Route {
     pub(super) idle_limit: usize,
 }
 
+/// HTTP/1.1 connections that all use one TLS configuration.
 #[derive(Clone)]
 pub(super) struct Pool(Client<Dialer, Body>);
 
@@ -73,7 +86,7 @@ impl Pool {
     }
 }
 
-/// One connection's mark.
+/// Set on a connection once it has carried a response.
 #[derive(Clone, Default)]
 struct HasAnswered(Arc<AtomicBool>);
 
@@ -116,11 +129,10 @@ impl Service<Uri> for Dialer {
     fn call(&mut self, target: Uri) -> Self::Future {
         let dialer = self.clone();
         Box::pin(async move {
-            let late = |_| format!("no handshake within {} s", DIAL_TIMEOUT.as_secs());
-            tokio::time::timeout(DIAL_TIMEOUT, dialer.dial(target))
-                .await
-                .map_err(late)?
-                .map(TokioIo::new)
+            match tokio::time::timeout(DIAL_TIMEOUT, dialer.dial(target)).await {
+                Ok(socket) => Ok(TokioIo::new(socket?)),
+                Err(_elapsed) => Err(DialError::TimedOut.into()),
+            }
         })
     }
 }
@@ -130,11 +142,11 @@ impl Dialer {
         let socket = match &self.route.proxy {
             None => open_tcp(target.clone()).await?,
             Some(proxy) => {
-                // The matcher has taken the password out of this address.
-                let with_context = |error: BoxError| {
-                    format!("through the proxy {}: {}", proxy.uri(), causes(&*error))
+                let with_context = |error| DialError::Proxy {
+                    proxy: proxy.uri().clone(),
+                    error,
                 };
-                self.through(proxy, target.clone())
+                self.open_through_proxy(proxy, target.clone())
                     .await
                     .map_err(with_context)?
             }
@@ -143,7 +155,11 @@ impl Dialer {
             .await
     }
 
-    async fn through(&self, proxy: &Intercept, target: Uri) -> Result<Box<dyn Socket>, BoxError> {
+    async fn open_through_proxy(
+        &self,
+        proxy: &Intercept,
+        target: Uri,
+    ) -> Result<Box<dyn Socket>, BoxError> {
         let address = proxy.uri().clone();
         if matches!(address.scheme_str(), Some("socks5" | "socks5h")) {
             let host = address.host().unwrap_or_default();
@@ -158,9 +174,11 @@ impl Dialer {
         let socket = self
             .secure(open_tcp(address.clone()).await?, &address, None)
             .await?;
+        // The tunnel wants a connector, so this one hands over the socket that is open already.
         let mut socket = Some(TokioIo::new(socket));
-        let once =
-            tower::service_fn(move |_| std::future::ready(socket.take().ok_or("it was closed")));
+        let once = tower::service_fn(move |_| {
+            std::future::ready(socket.take().ok_or(DialError::ProxyClosed))
+        });
         let mut tunnel = Tunnel::new(address, once);
         if let Some(credentials) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credentials.clone());
@@ -168,6 +186,7 @@ impl Dialer {
         Ok(tunnel.call(target).await?.into_inner())
     }
 
+    /// Starts TLS if `url` is HTTPS.
     async fn secure(
         &self,
         socket: Box<dyn Socket>,

@@ -17,6 +17,13 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{model::text::causes, runtime::server::Monitor};
 
+/// The name under which the monitor is told that the Lease cannot be taken or renewed.
+pub const LEASE_BLOCKER: &str = "lease";
+/// The longest wait after an attempt or a watch that failed.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const MIN_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
+const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// How long this replica may act as the leader. Where no election is held, that is for ever.
 #[derive(Clone, Default)]
 pub struct Leadership(Arc<Mutex<Option<Instant>>>);
@@ -27,23 +34,38 @@ impl Leadership {
     }
 }
 
-type Note = (&'static str, Box<dyn Fn() -> String + Send + Sync>);
+/// Written on the Lease with each renewal.
+struct Annotation {
+    key: &'static str,
+    value: Box<dyn Fn() -> String + Send + Sync>,
+}
 
+/// The Lease as last seen, and when it was first seen so.
+struct Observed {
+    lease: Lease,
+    since: Instant,
+}
+
+/// One replica's part in an election: it calls `win`, then `hold`, and at its end `resign`.
 pub struct Election {
     leases: Api<Lease>,
     name: String,
     monitor: Monitor,
+    /// This replica's `holderIdentity`.
     candidate: String,
     duration: Duration,
     term: Leadership,
-    annotation: Option<Note>,
-    /// The Lease as last seen, and when it was first seen so.
-    seen: Option<(Lease, Instant)>,
+    annotation: Option<Annotation>,
+    observed: Option<Observed>,
 }
 
+/// How one try to take or renew the Lease ended.
 enum Attempt {
     Won,
-    HeldBy(String, Instant),
+    HeldBy {
+        leader: String,
+        until: Instant,
+    },
     /// Another replica wrote first.
     Lost,
 }
@@ -66,7 +88,7 @@ impl Election {
             duration,
             term: Leadership::default(),
             annotation: None,
-            seen: None,
+            observed: None,
         }
     }
 
@@ -82,7 +104,10 @@ impl Election {
         value: impl Fn() -> String + Send + Sync + 'static,
     ) -> Self {
         Self {
-            annotation: Some((key, Box::new(value))),
+            annotation: Some(Annotation {
+                key,
+                value: Box::new(value),
+            }),
             ..self
         }
     }
@@ -97,20 +122,25 @@ impl Election {
                 let mut retry = Instant::now() + self.duration / 3;
                 match self.attempt().await {
                     Some(Attempt::Won) => return,
-                    Some(Attempt::HeldBy(leader, until)) => {
+                    Some(Attempt::HeldBy { leader, until }) => {
                         retry = retry.min(until);
-                        if std::mem::replace(&mut known_leader, leader) != known_leader {
-                            tracing::info!(leader = known_leader, "standing by");
+                        if leader != known_leader {
+                            tracing::info!(leader, "standing by");
+                            known_leader = leader;
                         }
                     }
                     Some(Attempt::Lost) | None => {
-                        retry = retry.min(Instant::now() + Duration::from_secs(1))
+                        retry = retry.min(Instant::now() + RETRY_DELAY);
                     }
                 }
+                // A change and the end of the wait alike start the next attempt.
                 drop(tokio::time::timeout_at(retry, changed.notified()).await);
             }
         };
-        tokio::select! { () = campaign => tracing::info!("leading"), never = watch => match never {} }
+        tokio::select! {
+            () = campaign => tracing::info!("leading"),
+            never = watch => match never {},
+        }
     }
 
     /// Returns once another replica leads. While the API server is away nobody can, and only the term runs out.
@@ -120,10 +150,10 @@ impl Election {
             tokio::time::sleep(pause).await;
             pause = match self.attempt().await {
                 Some(Attempt::Won) => self.duration / 3,
-                Some(Attempt::HeldBy(leader, _)) => {
+                Some(Attempt::HeldBy { leader, .. }) => {
                     return tracing::warn!(leader, "another replica has taken the Lease");
                 }
-                Some(Attempt::Lost) | None => (self.duration / 10).min(Duration::from_secs(1)),
+                Some(Attempt::Lost) | None => (self.duration / 10).min(RETRY_DELAY),
             };
         }
     }
@@ -131,49 +161,42 @@ impl Election {
     /// Lets a standby take over at once.
     pub async fn resign(&mut self) {
         *self.term.0.lock() = Some(Instant::now());
-        let release = async {
-            let mut lease = self.leases.get(&self.name).await?;
-            if lease
-                .spec
-                .get_or_insert_default()
-                .holder_identity
-                .take()
-                .as_ref()
-                == Some(&self.candidate)
-            {
-                lease
-                    .metadata
-                    .annotations
-                    .iter_mut()
-                    .zip(&self.annotation)
-                    .for_each(|(annotations, (key, _))| drop(annotations.remove(*key)));
-                self.leases
-                    .replace(&self.name, &PostParams::default(), &lease)
-                    .await?;
-            }
-            Ok::<_, kube::Error>(())
-        };
-        drop(tokio::time::timeout(Duration::from_secs(2), release).await);
+        // If this fails or is late, the standby waits for the Lease to lapse.
+        drop(tokio::time::timeout(RESIGN_TIMEOUT, self.release()).await);
+    }
+
+    async fn release(&self) -> Result<(), kube::Error> {
+        let mut lease = self.leases.get(&self.name).await?;
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref() != Some(&self.candidate) {
+            return Ok(());
+        }
+        spec.holder_identity = None;
+        if let Some(annotation) = &self.annotation
+            && let Some(annotations) = &mut lease.metadata.annotations
+        {
+            annotations.remove(annotation.key);
+        }
+        self.leases
+            .replace(&self.name, &PostParams::default(), &lease)
+            .await?;
+        Ok(())
     }
 
     /// None if the API server could not be asked.
     async fn attempt(&mut self) -> Option<Attempt> {
-        let problem = match tokio::time::timeout(
-            (self.duration / 3).max(Duration::from_secs(2)),
-            self.try_acquire_or_renew(),
-        )
-        .await
-        {
-            Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Some(Attempt::Lost),
+        let timeout = (self.duration / 3).max(MIN_ATTEMPT_TIMEOUT);
+        let problem = match tokio::time::timeout(timeout, self.try_acquire_or_renew()).await {
             Ok(Ok(attempt)) => {
-                self.monitor.unblock("lease");
+                self.monitor.unblock(LEASE_BLOCKER);
                 return Some(attempt);
             }
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Some(Attempt::Lost),
             Ok(Err(kube::Error::Api(status))) => status.message,
             Ok(Err(error)) => causes(&error),
             Err(_) => "the API server did not answer in time".into(),
         };
-        if self.monitor.block("lease", &problem) {
+        if self.monitor.block(LEASE_BLOCKER, &problem) {
             tracing::warn!("cannot take or renew the Lease: {problem}");
         }
         None
@@ -181,48 +204,76 @@ impl Election {
 
     async fn try_acquire_or_renew(&mut self) -> Result<Attempt, kube::Error> {
         let found = self.leases.get_opt(&self.name).await?;
-        if let Some(lease) = found
-            .as_ref()
-            .filter(|lease| self.seen.as_ref().is_none_or(|(seen, _)| seen != *lease))
+        if let Some(lease) = &found
+            && self.observed.as_ref().is_none_or(|old| old.lease != *lease)
         {
-            self.seen = Some((lease.clone(), Instant::now()));
+            self.observe(lease.clone());
         }
-        // A Lease that was deleted still binds until it would have lapsed: its holder may not know yet.
+        if let Some(held) = self.held_by_another() {
+            return Ok(held);
+        }
+        let sent = Instant::now();
+        let options = PostParams::default();
+        let written = match found {
+            Some(found) => {
+                let lease = self.next_lease(found.metadata);
+                self.leases.replace(&self.name, &options, &lease).await?
+            }
+            None => {
+                let lease = self.next_lease(ObjectMeta {
+                    name: Some(self.name.clone()),
+                    ..ObjectMeta::default()
+                });
+                self.leases.create(&options, &lease).await?
+            }
+        };
+        self.observe(written);
+        // The margin lets a write that starts at the last moment land before a successor begins.
+        *self.term.0.lock() = Some(sent + self.duration * 4 / 5);
+        Ok(Attempt::Won)
+    }
+
+    fn observe(&mut self, lease: Lease) {
+        self.observed = Some(Observed {
+            lease,
+            since: Instant::now(),
+        });
+    }
+
+    /// A Lease that was deleted still binds until it would have lapsed: its holder may not know yet.
+    fn held_by_another(&self) -> Option<Attempt> {
+        let observed = self.observed.as_ref()?;
+        let spec = observed.lease.spec.as_ref()?;
+        let holder = spec.holder_identity.as_ref()?;
+        let seconds = spec.lease_duration_seconds.unwrap_or(0).max(0);
+        let until = observed.since + Duration::from_secs(seconds as u64);
+        if holder.is_empty() || *holder == self.candidate || until <= Instant::now() {
+            return None;
+        }
+        Some(Attempt::HeldBy {
+            leader: holder.clone(),
+            until,
+        })
+    }
+
+    /// The Lease with this replica as its holder, renewed now.
+    fn next_lease(&self, mut metadata: ObjectMeta) -> Lease {
+        if let Some(Annotation { key, value }) = &self.annotation {
+            let annotations = metadata.annotations.get_or_insert_default();
+            annotations.insert((*key).into(), value());
+        }
         let old = self
-            .seen
+            .observed
             .as_ref()
-            .and_then(|(lease, _)| lease.spec.clone())
+            .and_then(|observed| observed.lease.spec.clone())
             .unwrap_or_default();
         let is_ours = old.holder_identity.as_ref() == Some(&self.candidate);
-        if let (Some(holder), Some((_, since))) = (
-            old.holder_identity
-                .filter(|holder| !is_ours && !holder.is_empty()),
-            &self.seen,
-        ) {
-            let until =
-                *since + Duration::from_secs(old.lease_duration_seconds.unwrap_or(0).max(0) as u64);
-            if until > Instant::now() {
-                return Ok(Attempt::HeldBy(holder, until));
-            }
-        }
-        let (exists, now, sent) = (
-            found.is_some(),
-            Some(MicroTime(Timestamp::now())),
-            Instant::now(),
-        );
-        let mut metadata = found.map_or_else(
-            || ObjectMeta {
-                name: Some(self.name.clone()),
-                ..ObjectMeta::default()
-            },
-            |lease| lease.metadata,
-        );
-        if let Some((key, value)) = &self.annotation {
-            metadata
-                .annotations
-                .get_or_insert_default()
-                .insert((*key).into(), value());
-        }
+        let now = Some(MicroTime(Timestamp::now()));
+        let transitions = match old.lease_transitions {
+            None => 0,
+            Some(count) if is_ours => count,
+            Some(count) => count.saturating_add(1),
+        };
         let spec = LeaseSpec {
             holder_identity: Some(self.candidate.clone()),
             lease_duration_seconds: Some(self.duration.as_secs_f64().ceil() as i32),
@@ -232,46 +283,26 @@ impl Election {
                 now.clone()
             },
             renew_time: now,
-            lease_transitions: Some(
-                old.lease_transitions
-                    .map_or(0, |count| count.saturating_add((!is_ours).into())),
-            ),
+            lease_transitions: Some(transitions),
             ..LeaseSpec::default()
         };
-        let (lease, options) = (
-            Lease {
-                metadata,
-                spec: Some(spec),
-            },
-            PostParams::default(),
-        );
-        let written = if exists {
-            self.leases.replace(&self.name, &options, &lease).await
-        } else {
-            self.leases.create(&options, &lease).await
-        };
-        self.seen = Some((written?, Instant::now()));
-        // The margin lets a write that starts at the last moment land before a successor begins.
-        *self.term.0.lock() = Some(sent + self.duration * 4 / 5);
-        Ok(Attempt::Won)
+        Lease {
+            metadata,
+            spec: Some(spec),
+        }
     }
 }
 
-/// Only a shortcut: if the watch fails, the standby's own rounds still find the Lease free.
+/// Only a shortcut: if the watch fails, the standby's own attempts still find the Lease free.
 async fn notify_on_change(leases: Api<Lease>, name: String, changed: &Notify) -> Infallible {
+    let params = WatchParams::default().fields(&format!("metadata.name={name}"));
     loop {
-        if let Ok(events) = leases
-            .watch(
-                &WatchParams::default().fields(&format!("metadata.name={name}")),
-                "0",
-            )
-            .await
-        {
-            events
-                .take_while(|event| std::future::ready(event.is_ok()))
-                .for_each(async |_| changed.notify_one())
-                .await;
+        if let Ok(events) = leases.watch(&params, "0").await {
+            let mut events = std::pin::pin!(events);
+            while let Some(Ok(_)) = events.next().await {
+                changed.notify_one();
+            }
         }
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }

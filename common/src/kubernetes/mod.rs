@@ -21,7 +21,7 @@ mod tls;
 use std::{path::Path, time::Duration};
 
 pub use connection::{Connection, OpenError, SendError};
-pub use election::{Election, Leadership};
+pub use election::{Election, LEASE_BLOCKER, Leadership};
 use futures::StreamExt;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, BodyStream, Either, StreamBody};

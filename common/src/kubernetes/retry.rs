@@ -21,16 +21,12 @@ pub fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> 
     if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
         return None;
     }
-    let seconds: u32 = headers
-        .get(header::RETRY_AFTER)?
-        .to_str()
-        .ok()?
-        .trim()
-        .parse()
-        .ok()?;
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
+    let seconds: u32 = text.trim().parse().ok()?;
     Some(Duration::from_secs(seconds.into()))
 }
 
+/// What to do about a response that asks for a pause.
 #[derive(Debug, PartialEq)]
 pub(super) enum Next {
     RetryAt(Instant),
@@ -40,6 +36,7 @@ pub(super) enum Next {
 
 /// One request's allowance for obeying Retry-After.
 pub(super) struct RetryBudget {
+    /// No retry starts after this.
     last_start: Instant,
     retries: u32,
 }

@@ -11,6 +11,7 @@ use super::{
 #[error("its cluster's server is not a URL such as https://host:6443")]
 pub struct BadServer;
 
+/// Where an API server is, which may be under a path of its host.
 pub(super) struct Server {
     pub(super) url: Uri,
     /// From a user and a password in the URL, which outrank any token, as they do with kubectl.
@@ -64,8 +65,8 @@ impl Server {
     /// Only the request's path and query count. None if the result would be too long.
     pub(super) fn locate(&self, request: &Uri) -> Option<Uri> {
         let path = request.path_and_query().map_or("/", |path| path.as_str());
-        let joint = if path.starts_with('/') { "" } else { "/" };
-        format!("{}{joint}{path}", self.prefix).parse().ok()
+        let separator = if path.starts_with('/') { "" } else { "/" };
+        format!("{}{separator}{path}", self.prefix).parse().ok()
     }
 }
 

@@ -27,12 +27,14 @@ const RETRY: Backoff = Backoff {
     most: Duration::from_secs(10),
 };
 
+/// A credential, and the connections that were opened with it.
 pub(super) struct Session {
     pub(super) credential: Credential,
     pub(super) pool: Pool,
     expiry: Option<Timestamp>,
 }
 
+/// Hands out the current [`Session`], and replaces it.
 pub(super) struct Sessions {
     latest: Arc<Mutex<Latest>>,
     /// Locked for the length of a renewal, so that many requests cause one.
@@ -40,6 +42,7 @@ pub(super) struct Sessions {
     route: Route,
 }
 
+/// The outcome of the last renewal.
 struct Latest {
     /// It outlasts a failed renewal: a file may be half replaced, and the old credential still good.
     session: Option<Arc<Session>>,
@@ -80,12 +83,11 @@ impl Sessions {
             self.renew_if(RenewalCause::Due, Latest::is_due).await;
         }
         let latest = self.latest.lock();
-        latest.session.clone().ok_or_else(|| {
-            latest
-                .failure
-                .clone()
-                .unwrap_or(CredentialError::Interrupted)
-        })
+        match (&latest.session, &latest.failure) {
+            (Some(session), _) => Ok(session.clone()),
+            (None, Some(failure)) => Err(failure.clone()),
+            (None, None) => Err(CredentialError::Interrupted),
+        }
     }
 
     /// After a 401. None if there is no other credential to try.
@@ -128,11 +130,9 @@ impl Sessions {
             return;
         };
         if self.latest.lock().is_due() {
-            let _goes_on_if_late = timeout(
-                BACKGROUND_RENEWAL_WAIT,
-                self.run_renewal(source, RenewalCause::Due),
-            )
-            .await;
+            let renewal = self.run_renewal(source, RenewalCause::Due);
+            // If it is late it goes on, and the request uses the session that it has.
+            drop(timeout(BACKGROUND_RENEWAL_WAIT, renewal).await);
         }
     }
 
@@ -210,12 +210,11 @@ impl Latest {
             Ok(_) => 0,
             Err(_) => self.failures.saturating_add(1),
         };
-        let soonest = Instant::now()
-            + if outcome.is_ok() {
-                MIN_RENEWAL_INTERVAL
-            } else {
-                RETRY.half_jitter(self.failures)
-            };
+        let delay = match &outcome {
+            Ok(_) => MIN_RENEWAL_INTERVAL,
+            Err(_) => RETRY.half_jitter(self.failures),
+        };
+        let soonest = Instant::now() + delay;
         if cause == RenewalCause::Refused || outcome.is_err() {
             self.ignore_refusals_until = soonest;
         }

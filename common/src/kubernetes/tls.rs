@@ -34,6 +34,7 @@ pub(super) struct Identity {
     pub(super) key: Vec<u8>,
 }
 
+/// Whom to trust for the server's certificate.
 #[derive(Clone, PartialEq)]
 pub(super) enum Authorities {
     System,
@@ -42,6 +43,7 @@ pub(super) enum Authorities {
     Unchecked,
 }
 
+/// All that a TLS configuration is made from. While it is equal, connections can be kept.
 #[derive(Clone, PartialEq)]
 pub(super) struct Tls {
     pub(super) authorities: Authorities,
@@ -59,11 +61,14 @@ impl Tls {
         let builder = builder
             .dangerous()
             .with_custom_certificate_verifier(verifier);
-        Ok(Arc::new(match &self.identity {
+        let config = match &self.identity {
             None => builder.with_no_client_auth(),
-            Some(identity) => builder
-                .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.load()?))),
-        }))
+            Some(identity) => {
+                let resolver = SingleCertAndKey::from(identity.load()?);
+                builder.with_client_cert_resolver(Arc::new(resolver))
+            }
+        };
+        Ok(Arc::new(config))
     }
 }
 
@@ -78,9 +83,7 @@ impl Identity {
     fn load(&self) -> Result<CertifiedKey, TlsError> {
         let chain = certificates(&self.certificate);
         let leaf = chain.first().ok_or(TlsError::NoCertificate)?;
-        let leaf = parse_x509_certificate(leaf)
-            .map_err(|_| TlsError::NoCertificate)?
-            .1;
+        let (_, leaf) = parse_x509_certificate(leaf).map_err(|_| TlsError::NoCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| TlsError::NoKey)?;
         let key = provider()
             .key_provider

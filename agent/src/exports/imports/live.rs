@@ -18,12 +18,13 @@ use crate::{
         context::Context,
         labels::{IMPORT_LABEL, IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL},
         objects::{self, Condition, Meta, ObjectKey, Spec, ZoneHints},
-        reflector::{Reflector, WatchState},
+        reflector::Reflector,
         served::Served,
     },
     member::escape,
 };
 
+/// The kinds of object that make up an import.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Import,
@@ -63,6 +64,7 @@ impl Addresses {
     }
 }
 
+/// A ServiceImport on the member.
 pub(super) struct Import {
     pub(super) definition: ServiceDefinition,
     pub(super) addresses: Addresses,
@@ -74,6 +76,7 @@ pub(super) struct Import {
 /// The Service that gives an import its IP.
 pub(super) struct DerivedService {
     import: Name,
+    /// The UID of the ServiceImport that owns it.
     pub(super) owner: String,
     pub(super) definition: ServiceDefinition,
     pub(super) addresses: Addresses,
@@ -81,11 +84,13 @@ pub(super) struct DerivedService {
     pub(super) is_plain: bool,
 }
 
+/// An imported EndpointSlice.
 pub(super) struct Slice {
     import: Name,
     pub(super) owner: String,
     pub(super) service: Option<Name>,
     pub(super) cluster: Option<Name>,
+    /// The digest of its ports and endpoints, to compare with the catalog's.
     pub(super) shape: Digest,
     pub(super) zone_hints: ZoneHints,
 }
@@ -97,12 +102,14 @@ pub(super) struct PartWatches {
     pub(super) namespaces: Reflector<()>,
 }
 
+/// The watches of all that carries this broker's import label.
 pub(super) struct LiveImports {
     selector: String,
     pub(super) imports: Reflector<Import>,
     pub(super) parts: OnceLock<PartWatches>,
 }
 
+/// An observer that marks the import to which a changed object belongs.
 fn mark<T>(
     dirty: &Arc<DirtySet>,
     import: fn(&ObjectKey, &T) -> Name,
@@ -162,18 +169,12 @@ impl LiveImports {
     }
 
     pub(super) fn is_current(&self) -> bool {
-        let parts = self.parts.get().map(|it| {
-            [
-                it.services.watch_state(),
-                it.slices.watch_state(),
-                it.namespaces.watch_state(),
-            ]
+        let are_parts_current = self.parts.get().is_none_or(|parts| {
+            parts.services.is_current()
+                && parts.slices.is_current()
+                && parts.namespaces.is_current()
         });
-        parts
-            .into_iter()
-            .flatten()
-            .chain([self.imports.watch_state()])
-            .all(|watch_state| watch_state == WatchState::Current)
+        are_parts_current && self.imports.is_current()
     }
 
     /// Every cluster that something has been imported from.
@@ -185,13 +186,8 @@ impl LiveImports {
             .flat_map(|it| it.value.clusters.clone())
             .collect();
         if let Some(parts) = self.parts.get() {
-            sources.extend(
-                parts
-                    .slices
-                    .entries()
-                    .values()
-                    .filter_map(|slice| slice.value.cluster.clone()),
-            );
+            let slices = parts.slices.entries();
+            sources.extend(slices.values().filter_map(|it| it.value.cluster.clone()));
         }
         sources
     }
@@ -204,27 +200,20 @@ impl LiveImports {
         };
         let mut services: BTreeSet<_> = self.imports.entries().keys().cloned().collect();
         if let Some(parts) = self.parts.get() {
-            services.extend(
-                parts
-                    .services
-                    .entries()
-                    .iter()
-                    .map(|(key, it)| id(key, &it.value.import)),
-            );
-            services.extend(
-                parts
-                    .slices
-                    .entries()
-                    .iter()
-                    .map(|(key, it)| id(key, &it.value.import)),
-            );
+            for (key, service) in parts.services.entries().iter() {
+                services.insert(id(key, &service.value.import));
+            }
+            for (key, slice) in parts.slices.entries().iter() {
+                services.insert(id(key, &slice.value.import));
+            }
         }
         services
     }
 }
 
 fn import(meta: &Meta, object: &str) -> Option<Import> {
-    let (spec, status) = (Spec::of(object), objects::status(object));
+    let spec = Spec::of(object);
+    let status = objects::status(object);
     Some(Import {
         definition: ServiceDefinition {
             ip_family: String::new(),

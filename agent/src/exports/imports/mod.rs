@@ -14,7 +14,7 @@ use std::{
 };
 
 pub(super) use dirty::DirtySet;
-use failures::{FAILURES_TO_REPORT, FailedImports, Failure};
+use failures::{FailedImports, FailedWrite, Failure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use live::{Kind, LiveImports, PartWatches};
 use plan::{Action, ImportSnapshot, Write};
@@ -23,27 +23,32 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 use towline_common::{
     kubernetes::install::FIELD_MANAGER,
-    model::{bundle::Digest, exports::ServiceId, names::Name},
+    model::{exports::ServiceId, names::Name},
 };
 use towline_proto::v1::ExportTerms;
 
-use super::{context::Context, objects::ObjectKey, reflector::Reflector};
+use super::{
+    context::{Context, FAILURES_TO_REPORT},
+    objects::ObjectKey,
+    reflector::Reflector,
+};
 use crate::member::{ApiError, Call};
 
 /// How many imports are written to at once.
 const CONCURRENCY: usize = 8;
 
+/// The task that writes the imports of one workspace of one broker. Dropping it stops the task.
 pub(super) struct Importer {
-    /// The broker's id, and the workspace.
-    owner: (String, String),
+    broker_id: String,
+    workspace: String,
     pub(super) dirty: Arc<DirtySet>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Importer {
     pub(super) fn start(context: &Arc<Context>, terms: &ExportTerms) -> Self {
-        let (dirty, broker) = (Arc::<DirtySet>::default(), terms.broker_id.clone());
-        let owner = (broker.clone(), terms.workspace.clone());
+        let dirty = Arc::<DirtySet>::default();
+        let broker = terms.broker_id.clone();
         let live = LiveImports::watch(context, &broker, &dirty);
         let writer = Writer {
             context: context.clone(),
@@ -52,17 +57,19 @@ impl Importer {
             live,
         };
         Self {
-            owner,
+            broker_id: terms.broker_id.clone(),
+            workspace: terms.workspace.clone(),
             dirty,
             _task: AbortOnDropHandle::new(tokio::spawn(async move { writer.run().await })),
         }
     }
 
     pub(super) fn serves(&self, terms: &ExportTerms) -> bool {
-        self.owner.0 == terms.broker_id && self.owner.1 == terms.workspace
+        self.broker_id == terms.broker_id && self.workspace == terms.workspace
     }
 }
 
+/// Plans the imports that are dirty, and sends their writes.
 struct Writer {
     context: Arc<Context>,
     broker: String,
@@ -72,26 +79,29 @@ struct Writer {
 
 impl Writer {
     async fn run(&self) -> Infallible {
-        let (mut jobs, mut failed_imports) = (FuturesUnordered::new(), FailedImports::default());
+        let mut jobs = FuturesUnordered::new();
+        let mut failed_imports = FailedImports::default();
         // First come, first served, so that one import under churn cannot starve the others.
-        let (mut queue, mut taken) = (VecDeque::new(), HashSet::new());
+        let mut queue = VecDeque::new();
+        // Those that are in the queue or being written.
+        let mut taken = HashSet::new();
         loop {
             if let Some(parts) = self.ready() {
-                queue.extend(
-                    self.take_dirty()
-                        .into_iter()
-                        .filter(|service| taken.insert(service.clone())),
-                );
+                for service in self.take_dirty() {
+                    if taken.insert(service.clone()) {
+                        queue.push_back(service);
+                    }
+                }
                 while jobs.len() < CONCURRENCY
                     && let Some(service) = queue.pop_front()
                 {
-                    let writes = self.plan(parts, &service, failed_imports.0.get(&service));
+                    let writes = self.plan(parts, &service, failed_imports.get(&service));
                     if !writes.is_empty() {
                         jobs.push(self.send_all(parts, service, writes));
                         continue;
                     }
                     taken.remove(&service);
-                    if failed_imports.passed(&service) {
+                    if failed_imports.recover(&service) {
                         self.dirty.mark(service);
                     }
                 }
@@ -104,7 +114,9 @@ impl Writer {
                     queue.push_back(service);
                 }
                 () = self.dirty.changed.notified() => {}
-                () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => failed_imports.release(&self.dirty),
+                () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {
+                    failed_imports.release(&self.dirty);
+                }
             }
         }
     }
@@ -134,17 +146,12 @@ impl Writer {
     }
 
     fn take_dirty(&self) -> BTreeSet<ServiceId> {
-        let (mut services, is_all) = std::mem::take(&mut *self.dirty.marked.lock());
-        if is_all {
+        let marked = self.dirty.take();
+        let mut services = marked.services;
+        if marked.is_all {
             services.extend(self.live.services());
-            services.extend(
-                self.context
-                    .catalog
-                    .borrow()
-                    .records
-                    .keys()
-                    .map(|id| id.service.clone()),
-            );
+            let catalog = self.context.catalog.borrow();
+            services.extend(catalog.records.keys().map(|id| id.service.clone()));
         }
         services
     }
@@ -159,12 +166,12 @@ impl Writer {
             namespace: Name::default(),
             name: service.namespace.clone(),
         };
-        if parts
+        let has_namespace = parts
             .namespaces
             .entries()
             .get(&namespace)
-            .is_none_or(|namespace| namespace.is_terminating)
-        {
+            .is_some_and(|namespace| !namespace.is_terminating);
+        if !has_namespace {
             return Vec::new();
         }
         let none = BTreeSet::new();
@@ -191,7 +198,7 @@ impl Writer {
         parts: &PartWatches,
         service: ServiceId,
         writes: Vec<Write>,
-    ) -> (ServiceId, Vec<(Digest, ApiError)>) {
+    ) -> (ServiceId, Vec<FailedWrite>) {
         let mut failed = Vec::new();
         for write in writes {
             let outcome = match write.kind {
@@ -202,7 +209,12 @@ impl Writer {
                 Kind::Service => self.send(&parts.services, &service.namespace, &write).await,
                 Kind::Slice => self.send(&parts.slices, &service.namespace, &write).await,
             };
-            failed.extend(outcome.err().map(|error| (write.digest, error)));
+            if let Err(error) = outcome {
+                failed.push(FailedWrite {
+                    digest: write.digest,
+                    error,
+                });
+            }
         }
         (service, failed)
     }
@@ -225,21 +237,21 @@ impl Writer {
             Action::PatchStatus(patch) => Call::merge(&format!("{path}/status"), patch),
             Action::Delete { uid } => Call::delete(path, &json!({"preconditions": {"uid": uid}})),
         };
-        match (self.context.member.send(call).await, &write.action) {
-            (Err(error), Action::Delete { .. }) if !error.is_absence_of(&write.name) => {
-                return Err(error);
-            }
-            (_, Action::Delete { uid }) => {
-                reflector.deleted(
-                    &ObjectKey {
-                        namespace: namespace.clone(),
-                        name: write.name.clone(),
-                    },
-                    uid,
-                );
-            }
-            (answer, _) => reflector.record_write(write.digest, &String::from_utf8_lossy(&answer?)),
+        let answer = self.context.member.send(call).await;
+        let Action::Delete { uid } = &write.action else {
+            reflector.record_write(write.digest, &String::from_utf8_lossy(&answer?));
+            return Ok(());
+        };
+        if let Err(error) = answer
+            && !error.is_absence_of(&write.name)
+        {
+            return Err(error);
         }
+        let key = ObjectKey {
+            namespace: namespace.clone(),
+            name: write.name.clone(),
+        };
+        reflector.record_deletion(&key, uid);
         Ok(())
     }
 }

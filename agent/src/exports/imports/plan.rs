@@ -16,7 +16,7 @@ use super::{
 };
 use crate::exports::{
     catalog::{Catalog, Part},
-    conditions,
+    conditions::ConditionUpdate,
     objects::ObjectKey,
     reflector::{Entries, Entry},
     served::Served,
@@ -37,6 +37,7 @@ pub(super) enum Action {
     Delete { uid: String },
 }
 
+/// One request to the member.
 pub(super) struct Write {
     pub(super) kind: Kind,
     pub(super) name: Name,
@@ -56,9 +57,14 @@ pub(super) struct ImportSnapshot<'a> {
     pub(super) slices: &'a Entries<Slice>,
     /// Requests that failed, and are not to be repeated yet.
     pub(super) refused: &'a BTreeSet<Digest>,
+    /// Why the import's writes keep failing, for its status.
     pub(super) problem: Option<&'a str>,
 }
 
+/// By name.
+type Slices<'a> = BTreeMap<&'a Name, &'a Entry<Slice>>;
+
+/// Collects the writes that one snapshot calls for.
 struct Planner<'a> {
     snapshot: &'a ImportSnapshot<'a>,
     render: Renderer<'a>,
@@ -73,31 +79,20 @@ impl ImportSnapshot<'_> {
             render,
             writes: Vec::new(),
         };
-        let first = ObjectKey {
+        let derived_key = ObjectKey {
             namespace: self.service.namespace.clone(),
             name: plan.render.derived.clone(),
         };
-        let (import, derived) = (self.imports.get(self.service), self.services.get(&first));
-        let slices = self.slices.range(&first..);
-        let slices = slices.take_while(|(id, _)| {
-            id.namespace == first.namespace && id.name.starts_with(&*first.name)
-        });
-        let mut slices: BTreeMap<_, _> = slices.map(|(id, slice)| (&id.name, slice)).collect();
-
-        let listed = import.into_iter().flat_map(|import| &import.value.clusters);
-        let sources = listed.chain(
-            slices
-                .values()
-                .filter_map(|slice| slice.value.cluster.as_ref()),
-        );
-        let mut clusters: BTreeSet<_> = sources
-            .filter(|cluster| self.catalog.awaits(cluster))
-            .cloned()
-            .collect();
+        let import = self.imports.get(self.service);
+        let derived = self.services.get(&derived_key);
+        let mut slices = self.slices_of(&derived_key);
+        let mut clusters = self.awaited_sources(import, &slices);
         // Without an awaited cluster's definition a merge could drop its ports, so the spec stays as it is.
         let is_frozen = !clusters.is_empty();
         let merged = self.catalog.merged(self.service);
-        clusters.extend(merged.iter().flat_map(|merged| merged.clusters.clone()));
+        if let Some(merged) = &merged {
+            clusters.extend(merged.clusters.iter().cloned());
+        }
 
         match (import, &merged) {
             (None, Some(merged)) => {
@@ -111,32 +106,51 @@ impl ImportSnapshot<'_> {
                 if !is_frozen {
                     plan.plan_definition(import, derived, &merged.definition);
                 }
-                plan.plan_slices(
-                    import,
-                    &mut slices,
-                    traffic::prefers_zone(&merged.definition),
-                    is_frozen,
-                );
+                plan.plan_slices(import, &mut slices, &merged.definition, is_frozen);
             }
             (_, None) => {}
         }
         for (name, slice) in slices {
-            if !slice
-                .value
-                .cluster
-                .as_ref()
-                .is_some_and(|cluster| self.catalog.awaits(cluster))
-            {
+            let source = slice.value.cluster.as_ref();
+            if !source.is_some_and(|cluster| self.catalog.awaits(cluster)) {
                 plan.delete(Kind::Slice, name, Some(slice));
             }
         }
         if clusters.is_empty() {
-            plan.delete(Kind::Service, &first.name, derived);
+            plan.delete(Kind::Service, &derived_key.name, derived);
             plan.delete(Kind::Import, &self.service.name, import);
         } else if let Some(import) = import {
             plan.plan_status(import, derived, clusters);
         }
         plan.writes
+    }
+
+    /// A slice's name starts with that of its derived Service.
+    fn slices_of(&self, derived: &ObjectKey) -> Slices<'_> {
+        self.slices
+            .range(derived..)
+            .take_while(|(id, _)| {
+                id.namespace == derived.namespace && id.name.starts_with(&*derived.name)
+            })
+            .map(|(id, slice)| (&id.name, slice))
+            .collect()
+    }
+
+    /// The clusters that this import came from, and that the broker has not yet spoken of.
+    fn awaited_sources(
+        &self,
+        import: Option<&Entry<Import>>,
+        slices: &Slices<'_>,
+    ) -> BTreeSet<Name> {
+        let in_status = import.into_iter().flat_map(|import| &import.value.clusters);
+        let in_slices = slices
+            .values()
+            .filter_map(|slice| slice.value.cluster.as_ref());
+        in_status
+            .chain(in_slices)
+            .filter(|cluster| self.catalog.awaits(cluster))
+            .cloned()
+            .collect()
     }
 }
 
@@ -196,29 +210,19 @@ impl Planner<'_> {
         let mut addresses = match derived.map(|derived| &derived.value) {
             // Neither can be changed in place. One that came out of a create like this would do so again.
             Some(live) if !is_fixable(&live.definition) => {
-                let request = Digest::of(
-                    self.render
-                        .service(wanted, &import.uid)
-                        .to_string()
-                        .as_bytes(),
-                );
-                self.delete(
-                    Kind::Service,
-                    &name,
-                    derived.filter(|it| !it.written.contains(&request)),
-                );
+                let object = self.render.service(wanted, &import.uid);
+                let request = Digest::of(object.to_string().as_bytes());
+                let replaceable = derived.filter(|it| !it.written.contains(&request));
+                self.delete(Kind::Service, &name, replaceable);
                 Addresses::default()
             }
             live => {
-                if live.is_none_or(|live| {
-                    live.definition != *wanted || live.owner != import.uid || !live.is_plain
-                }) {
-                    self.write(
-                        Kind::Service,
-                        &name,
-                        derived,
-                        self.render.service(wanted, &import.uid),
-                    );
+                let is_right = live.is_some_and(|live| {
+                    live.definition == *wanted && live.owner == import.uid && live.is_plain
+                });
+                if !is_right {
+                    let object = self.render.service(wanted, &import.uid);
+                    self.write(Kind::Service, &name, derived, object);
                 }
                 live.map(|live| live.addresses.clone()).unwrap_or_default()
             }
@@ -241,18 +245,20 @@ impl Planner<'_> {
     fn plan_slices(
         &mut self,
         import: &Entry<Import>,
-        slices: &mut BTreeMap<&Name, &Entry<Slice>>,
-        is_hinted: bool,
+        slices: &mut Slices<'_>,
+        merged: &ServiceDefinition,
         is_frozen: bool,
     ) {
-        for (id, known) in self.snapshot.catalog.records_of(self.snapshot.service) {
-            let Part::Slice { is_ipv4, shape } = known.part else {
+        let is_hinted = traffic::prefers_zone(merged);
+        for (id, record) in self.snapshot.catalog.records_of(self.snapshot.service) {
+            let Part::Slice { is_ipv4, shape } = record.part else {
                 continue;
             };
             let name = self.render.slice_name(id, is_ipv4);
             let live = slices.remove(&name);
             let is_right = live.is_some_and(|Entry { value: live, .. }| {
-                let labels = (live.service.as_ref(), live.cluster.as_ref());
+                let has_right_labels = live.service.as_ref() == Some(&self.render.derived)
+                    && live.cluster.as_ref() == Some(&id.cluster);
                 let has_right_hints = if is_hinted {
                     live.zone_hints.is_by_zone
                 } else {
@@ -261,9 +267,9 @@ impl Planner<'_> {
                 live.shape == shape
                     && (has_right_hints || is_frozen)
                     && live.owner == import.uid
-                    && labels == (Some(&self.render.derived), Some(&id.cluster))
+                    && has_right_labels
             });
-            if !is_right && let Ok(slice) = known.content.decode() {
+            if !is_right && let Ok(slice) = record.content.decode() {
                 let object = self
                     .render
                     .slice(&name, &id.cluster, &slice, &import.uid, is_hinted);
@@ -290,17 +296,19 @@ impl Planner<'_> {
             Some(problem)
                 if problem.contains("spec.ipFamilies") && problem.contains("not configured") =>
             {
-                ("False", "IPFamilyNotSupported", problem.into())
+                ConditionUpdate::new("False", "IPFamilyNotSupported", problem)
             }
-            Some(problem) => ("False", "Failed", problem.into()),
-            None if derived.is_some() => ("True", "Ready", "the Service is imported".into()),
+            Some(problem) => ConditionUpdate::new("False", "Failed", problem),
+            None if derived.is_some() => {
+                ConditionUpdate::new("True", "Ready", "the Service is imported")
+            }
             None => return,
         };
         let digest =
             Digest::of(format!("{update:?} {clusters:?} {}", import.value.generation).as_bytes());
         let mut conditions = import.value.conditions.clone();
         if self.snapshot.served.keeps.import_conditions {
-            conditions::set(&mut conditions, "Ready", update, import.value.generation);
+            update.apply(&mut conditions, "Ready", import.value.generation);
         }
         let has_changed =
             conditions != import.value.conditions || clusters != import.value.clusters;

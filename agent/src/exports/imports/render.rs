@@ -16,6 +16,7 @@ use crate::exports::{
 
 const DERIVED_ANNOTATION: &str = "towline.dev/derived-service";
 
+/// Makes the objects of one imported Service.
 pub(super) struct Renderer<'a> {
     broker: &'a str,
     service: &'a ServiceId,
@@ -48,13 +49,14 @@ fn ports(ports: &[ServicePort]) -> Value {
 
 /// What a Service and a ServiceImport have in common.
 fn spec(definition: &ServiceDefinition) -> Value {
-    let sticks = definition.affinity_seconds > 0;
+    let affinity = json!({"clientIP": {"timeoutSeconds": definition.affinity_seconds}});
+    let has_affinity = definition.affinity_seconds > 0;
     json!({
         "ports": ports(&definition.ports),
         "internalTrafficPolicy": non_empty(&definition.internal_traffic_policy),
         "trafficDistribution": non_empty(&definition.traffic_distribution),
-        "sessionAffinity": if sticks { "ClientIP" } else { "None" },
-        "sessionAffinityConfig": sticks.then(|| json!({"clientIP": {"timeoutSeconds": definition.affinity_seconds}})),
+        "sessionAffinity": if has_affinity { "ClientIP" } else { "None" },
+        "sessionAffinityConfig": has_affinity.then_some(affinity),
     })
 }
 
@@ -106,14 +108,15 @@ impl<'a> Renderer<'a> {
 
     pub(super) fn service(&self, definition: &ServiceDefinition, import_uid: &str) -> Value {
         let mut spec = spec(definition);
-        (spec["type"], spec["selector"]) = (json!("ClusterIP"), Value::Null);
+        spec["type"] = json!("ClusterIP");
+        spec["selector"] = Value::Null;
         if definition.r#type == HEADLESS {
             spec["clusterIP"] = json!("None");
         }
         match non_empty(&definition.ip_family) {
             Some(family) => {
-                (spec["ipFamilyPolicy"], spec["ipFamilies"]) =
-                    (json!("SingleStack"), json!([family]))
+                spec["ipFamilyPolicy"] = json!("SingleStack");
+                spec["ipFamilies"] = json!([family]);
             }
             None => spec["ipFamilyPolicy"] = json!("PreferDualStack"),
         }
@@ -131,21 +134,21 @@ impl<'a> Renderer<'a> {
         is_hinted: bool,
     ) -> Value {
         let mut metadata = self.part_metadata(name, import_uid);
-        let labels = [
-            (SERVICE_LABEL, &*self.derived),
-            (SOURCE_LABEL, cluster),
-            ("endpointslice.kubernetes.io/managed-by", "towline.dev"),
-        ];
-        labels
-            .into_iter()
-            .for_each(|(key, value)| metadata["labels"][key] = value.into());
+        let labels = &mut metadata["labels"];
+        labels[SERVICE_LABEL] = json!(self.derived);
+        labels[SOURCE_LABEL] = json!(cluster);
+        labels["endpointslice.kubernetes.io/managed-by"] = json!("towline.dev");
         let endpoint = |it: &ServiceEndpoint| {
+            let hints = match non_empty(&it.zone) {
+                Some(zone) if is_hinted => json!({"forZones": [{"name": zone}]}),
+                _ => Value::Null,
+            };
             json!({
                 "addresses": [it.address],
                 "conditions": {"ready": it.ready, "serving": it.serving, "terminating": it.terminating},
                 "hostname": non_empty(&it.hostname),
                 "zone": non_empty(&it.zone),
-                "hints": non_empty(&it.zone).filter(|_| is_hinted).map(|zone| json!({"forZones": [{"name": zone}]})),
+                "hints": hints,
             })
         };
         json!({

@@ -75,6 +75,10 @@ pub enum OidcError {
     Settings(Box<CredentialError>),
     #[error("cannot reach the issuer: {0}")]
     Unreachable(String),
+    #[error("cannot reach the issuer: no answer within {} s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("cannot reach the issuer: it redirects without end")]
+    EndlessRedirects,
     #[error(
         "the issuer's discovery document (status {0}) names no token_endpoint; check idp-issuer-url"
     )]

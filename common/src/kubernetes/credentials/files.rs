@@ -13,6 +13,7 @@ use crate::{
     model::manifest::secret::decode_base64,
 };
 
+/// What needs no plugin and no identity provider.
 pub(super) struct StaticCredentials {
     pub(super) tls: Tls,
     pub(super) authorization: Option<HeaderValue>,
@@ -94,7 +95,10 @@ pub(super) fn data_or_file(
             .map(Some)
             .ok_or(CredentialError::NotBase64(field));
     }
-    is_set(path).then(|| read(field, path)).transpose()
+    if !is_set(path) {
+        return Ok(None);
+    }
+    read(field, path).map(Some)
 }
 
 fn read(field: &'static str, path: &Path) -> Result<Vec<u8>, CredentialError> {

@@ -39,6 +39,7 @@ const ERROR_CODES: [&str; 6] = [
     "invalid_scope",
 ];
 
+/// The issuer's answer to a refresh.
 #[derive(Deserialize)]
 pub(super) struct Grant {
     pub(super) id_token: Option<String>,
@@ -50,10 +51,9 @@ pub(super) async fn refresh(
     refresh_token: &str,
 ) -> Result<Grant, OidcError> {
     let entry = |key: &str| provider.config.get(key).map_or("", String::as_str);
-    let required = |key| {
-        Some(entry(key))
-            .filter(|value| !value.is_empty())
-            .ok_or(OidcError::Missing(key))
+    let required = |key| match entry(key) {
+        "" => Err(OidcError::Missing(key)),
+        value => Ok(value),
     };
     if refresh_token.is_empty() {
         return Err(OidcError::Missing("refresh-token"));
@@ -79,11 +79,10 @@ pub(super) async fn refresh(
             )
             .await
     };
-    let late =
-        |_| OidcError::Unreachable(format!("no answer within {} s", REFRESH_TIMEOUT.as_secs()));
-    tokio::time::timeout(REFRESH_TIMEOUT, exchange)
-        .await
-        .map_err(late)?
+    match tokio::time::timeout(REFRESH_TIMEOUT, exchange).await {
+        Ok(outcome) => outcome,
+        Err(_elapsed) => Err(OidcError::TimedOut(REFRESH_TIMEOUT)),
+    }
 }
 
 struct Issuer(Arc<ClientConfig>);
@@ -92,13 +91,11 @@ impl Issuer {
     fn trusting(data: &str, file: &Path) -> Result<Self, CredentialError> {
         let pem = data_or_file("idp-certificate-authority", data, file)?;
         let authorities = pem.map_or(Authorities::System, Authorities::Pem);
-        Ok(Self(
-            Tls {
-                authorities,
-                identity: None,
-            }
-            .config()?,
-        ))
+        let tls = Tls {
+            authorities,
+            identity: None,
+        };
+        Ok(Self(tls.config()?))
     }
 
     async fn token_endpoint(&self, issuer_url: &str) -> Result<String, OidcError> {
@@ -112,20 +109,21 @@ impl Issuer {
                 .headers()
                 .get(header::LOCATION)
                 .and_then(|value| value.to_str().ok());
-            if let Some(location) = location.filter(|_| response.status().is_redirection()) {
-                url = redirected(&url, location)
-                    .ok_or(OidcError::NoEndpoint(response.status().as_u16()))?;
+            let status = response.status();
+            let no_endpoint = OidcError::NoEndpoint(status.as_u16());
+            if let Some(location) = location
+                && status.is_redirection()
+            {
+                url = redirected(&url, location).ok_or(no_endpoint)?;
                 continue;
             }
             let document: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-            let endpoint = document["token_endpoint"]
-                .as_str()
-                .filter(|_| response.status() == StatusCode::OK);
-            return endpoint
-                .map(str::to_owned)
-                .ok_or(OidcError::NoEndpoint(response.status().as_u16()));
+            return match document["token_endpoint"].as_str() {
+                Some(endpoint) if status == StatusCode::OK => Ok(endpoint.into()),
+                _ => Err(no_endpoint),
+            };
         }
-        Err(OidcError::Unreachable("it redirects without end".into()))
+        Err(OidcError::EndlessRedirects)
     }
 
     /// The arguments are percent-encoded. Issuers differ on where the client is named, so both places are tried.

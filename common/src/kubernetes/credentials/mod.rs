@@ -23,12 +23,14 @@ use super::{blocking::run_blocking, kubeconfig::Profile, tls::Tls};
 /// How long a replaced file can go unnoticed, unless the server refuses what it held.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Why a credential is asked for: its time has come, or the server has answered 401.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RenewalCause {
     Due,
     Refused,
 }
 
+/// All that says who a request is from.
 #[derive(PartialEq)]
 pub(super) struct Credential {
     pub(super) tls: Tls,
@@ -48,6 +50,7 @@ impl Credential {
     }
 }
 
+/// Makes credentials for one kubeconfig user, and remembers what an issuer last gave.
 pub(super) struct CredentialSource {
     profile: Profile,
     issued: Option<Issued>,
@@ -61,6 +64,7 @@ impl CredentialSource {
         }
     }
 
+    /// When to ask for a credential again.
     pub(super) fn next_check(&self) -> Instant {
         let usual = Instant::now() + RECHECK_INTERVAL;
         self.issued

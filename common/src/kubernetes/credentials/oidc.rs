@@ -23,6 +23,7 @@ const REFRESH_AFTER_REFUSAL_INTERVAL: Duration = Duration::from_secs(30);
 /// For the whole process, as a refresh token may be good for one use, and the file may be read-only.
 static LOGINS: Mutex<BTreeMap<LoginKey, Login>> = Mutex::const_new(BTreeMap::new());
 
+/// A user of a kubeconfig.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct LoginKey {
     file: Option<PathBuf>,
@@ -35,7 +36,7 @@ struct Tokens {
     refresh: String,
 }
 
-#[derive(Default)]
+/// What the process knows of one user's tokens.
 struct Login {
     latest: Tokens,
     /// When the file has others, somebody else has refreshed them or signed in again.
@@ -43,6 +44,7 @@ struct Login {
     ignore_refusals_until: Option<Instant>,
 }
 
+/// A usable id-token, refreshed if it is about to expire or is the one that was `refused`.
 pub(super) async fn id_token(
     profile: &Profile,
     provider: &AuthProvider,
@@ -53,26 +55,15 @@ pub(super) async fn id_token(
         file: profile.user_file.clone(),
         user: profile.user_name.clone(),
     };
-    let login = logins.entry(holder).or_insert_with(|| {
-        let tokens = Tokens::of(provider);
-        Login {
-            latest: tokens.clone(),
-            in_file: tokens,
-            ignore_refusals_until: None,
-        }
-    });
+    let login = logins
+        .entry(holder)
+        .or_insert_with(|| Login::new(Tokens::of(provider)));
     let saved = profile.clone();
     let reread = run_blocking(move || saved.reread_user()?.auth_provider).await;
-    if let Some(tokens) = reread
-        .as_ref()
-        .map(Tokens::of)
-        .filter(|tokens| *tokens != login.in_file)
+    if let Some(tokens) = reread.as_ref().map(Tokens::of)
+        && tokens != login.in_file
     {
-        *login = Login {
-            latest: tokens.clone(),
-            in_file: tokens,
-            ignore_refusals_until: None,
-        };
+        *login = Login::new(tokens);
     }
 
     let is_refused = refused.as_ref() == Some(&login.latest.id);
@@ -84,17 +75,9 @@ pub(super) async fn id_token(
         login.ignore_refusals_until = Some(Instant::now() + REFRESH_AFTER_REFUSAL_INTERVAL);
     }
     if may_replace || needs_refresh(&login.latest.id, Timestamp::now()) {
-        let grant =
-            issuer::refresh(reread.as_ref().unwrap_or(provider), &login.latest.refresh).await?;
-        if let Some(refresh) = grant.refresh_token.filter(|token| !token.is_empty()) {
-            login.latest.refresh = refresh;
-        }
-        let id = grant.id_token.filter(|token| !token.is_empty());
-        if let Some(id) = &id {
-            login.latest.id.clone_from(id);
-        }
-        login.save(profile).await;
-        id.ok_or(OidcError::NoIdToken)?;
+        login
+            .refresh(profile, reread.as_ref().unwrap_or(provider))
+            .await?;
     }
     let token = login.latest.id.clone();
     let expiry = expiry(&token);
@@ -117,6 +100,35 @@ impl Tokens {
 }
 
 impl Login {
+    fn new(in_file: Tokens) -> Self {
+        Self {
+            latest: in_file.clone(),
+            in_file,
+            ignore_refusals_until: None,
+        }
+    }
+
+    async fn refresh(
+        &mut self,
+        profile: &Profile,
+        provider: &AuthProvider,
+    ) -> Result<(), OidcError> {
+        let grant = issuer::refresh(provider, &self.latest.refresh).await?;
+        if let Some(refresh) = grant.refresh_token.filter(|token| !token.is_empty()) {
+            self.latest.refresh = refresh;
+        }
+        let id = grant.id_token.filter(|token| !token.is_empty());
+        if let Some(id) = &id {
+            self.latest.id.clone_from(id);
+        }
+        // Even without an id-token, as the old refresh token may be used up.
+        self.save(profile).await;
+        match id {
+            Some(_) => Ok(()),
+            None => Err(OidcError::NoIdToken),
+        }
+    }
+
     async fn save(&mut self, profile: &Profile) {
         let Some(file) = profile.user_file.clone() else {
             return;

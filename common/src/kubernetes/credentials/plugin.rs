@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{
     error::PluginError,
     issued::{Issued, renewal_time},
-    process,
+    process::{self, Attendance},
 };
 use crate::{
     kubernetes::{
@@ -33,6 +33,7 @@ const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const TERMINAL_TIMEOUT: Duration = Duration::from_secs(300);
 const CONFIG_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
+/// The `status` of the ExecCredential that a plugin prints.
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -50,51 +51,45 @@ pub(super) async fn run(
     let is_interactive = is_interactive(&exec.interactive_mode, io::stdin().is_terminal())?;
     let request = request(exec, cluster, authorities, is_interactive);
     let exec = exec.clone();
-    run_blocking(move || {
-        // Anything but a terminal is a log.
-        let is_watched = io::stderr().is_terminal();
-        let mut command = Command::new(locate(&exec.command));
-        command.args(&exec.args);
-        command.envs(
-            exec.env
-                .iter()
-                .map(|variable| (&variable.name, &variable.value)),
-        );
-        command.env("KUBERNETES_EXEC_INFO", request.to_string());
-        command.stdin(if is_interactive {
+    run_blocking(move || execute(&exec, &request, is_interactive)).await
+}
+
+/// Blocks.
+fn execute(exec: &Exec, request: &Value, is_interactive: bool) -> Result<Issued, PluginError> {
+    // Anything but a terminal is a log.
+    let is_watched = io::stderr().is_terminal();
+    let inherit_if = |is_wanted| {
+        if is_wanted {
             Stdio::inherit()
         } else {
             Stdio::null()
-        });
-        command.stderr(if is_watched {
-            Stdio::inherit()
-        } else {
-            Stdio::null()
-        });
-        let at_terminal = is_interactive || is_watched;
-        match process::output(
-            command,
-            at_terminal,
-            if at_terminal {
-                TERMINAL_TIMEOUT
-            } else {
-                PLUGIN_TIMEOUT
-            },
-        ) {
-            Ok(output) => parse_output(output).ok_or(PluginError::BadOutput),
-            Err(PluginError::CannotRun(io::ErrorKind::NotFound)) => {
-                let words: Vec<_> = exec
-                    .install_hint
-                    .split(|c: char| c.is_whitespace() || c.is_control())
-                    .collect();
-                Err(PluginError::NotInstalled {
-                    hint: words.join(" ").trim().into(),
-                })
-            }
-            Err(error) => Err(error),
         }
-    })
-    .await
+    };
+    let mut command = Command::new(locate(&exec.command));
+    command.args(&exec.args);
+    for variable in &exec.env {
+        command.env(&variable.name, &variable.value);
+    }
+    command.env("KUBERNETES_EXEC_INFO", request.to_string());
+    command.stdin(inherit_if(is_interactive));
+    command.stderr(inherit_if(is_watched));
+    let outcome = if is_interactive || is_watched {
+        process::output(command, Attendance::AtTerminal, TERMINAL_TIMEOUT)
+    } else {
+        process::output(command, Attendance::Unattended, PLUGIN_TIMEOUT)
+    };
+    match outcome {
+        Ok(output) => parse_output(output).ok_or(PluginError::BadOutput),
+        Err(PluginError::CannotRun(io::ErrorKind::NotFound)) => Err(PluginError::NotInstalled {
+            hint: on_one_line(&exec.install_hint),
+        }),
+        Err(error) => Err(error),
+    }
+}
+
+fn on_one_line(text: &str) -> String {
+    let spaced = text.replace(|c: char| c.is_whitespace() || c.is_control(), " ");
+    spaced.trim().into()
 }
 
 fn is_interactive(mode: &str, has_terminal: bool) -> Result<bool, PluginError> {
@@ -156,16 +151,17 @@ fn parse_output(output: Vec<u8>) -> Option<Issued> {
     let mut document = manifest::documents(&text).next()?.ok()?.value;
     remove_nulls(&mut document);
     let status = Status::deserialize(document.get("status")?).ok()?;
-    let identity = match (
-        status.client_certificate_data.is_empty(),
-        status.client_key_data.is_empty(),
-    ) {
-        (false, false) => Some(Identity {
+    let has_certificate = !status.client_certificate_data.is_empty();
+    let has_key = !status.client_key_data.is_empty();
+    let identity = if has_certificate && has_key {
+        Some(Identity {
             certificate: status.client_certificate_data.into(),
             key: status.client_key_data.into(),
-        }),
-        (true, true) if !status.token.is_empty() => None,
-        _ => return None,
+        })
+    } else if has_certificate || has_key || status.token.is_empty() {
+        return None;
+    } else {
+        None
     };
     // Go's zero time stands for no expiry, and so does the last day of 9999, which is beyond a Timestamp.
     let expiry = status

@@ -21,23 +21,30 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long output is awaited after the exit. A helper that the plugin leaves running may hold the pipe open for ever.
 const OUTPUT_AFTER_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Blocks. Away from a terminal the plugin gets a process group, so that what it started is killed with it.
+/// Whether a person is there to answer the plugin.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Attendance {
+    AtTerminal,
+    /// The plugin gets a process group, so that what it started is killed with it.
+    Unattended,
+}
+
+/// Blocks.
 pub(super) fn output(
     mut command: Command,
-    at_terminal: bool,
+    attendance: Attendance,
     timeout: Duration,
 ) -> Result<Vec<u8>, PluginError> {
-    if !at_terminal {
+    if attendance == Attendance::Unattended {
         command.process_group(0);
     }
     let mut child = command.stdout(Stdio::piped()).spawn().map_err(cannot_run)?;
     let outcome = collect(&mut child, timeout);
     if matches!(child.try_wait(), Ok(None)) {
         let pid = Pid::from_raw(child.id() as i32);
-        let killed = if at_terminal {
-            kill(pid, Signal::SIGKILL)
-        } else {
-            killpg(pid, Signal::SIGKILL)
+        let killed = match attendance {
+            Attendance::AtTerminal => kill(pid, Signal::SIGKILL),
+            Attendance::Unattended => killpg(pid, Signal::SIGKILL),
         };
         // One that has changed its user cannot be killed, and so is not waited for.
         if killed.is_ok() {
@@ -52,8 +59,8 @@ fn cannot_run(error: io::Error) -> PluginError {
 }
 
 fn collect(child: &mut Child, timeout: Duration) -> Result<Vec<u8>, PluginError> {
-    let pieces =
-        read_on_thread(child.stdout.take().ok_or(PluginError::BadOutput)?).map_err(cannot_run)?;
+    let stdout = child.stdout.take().ok_or(PluginError::BadOutput)?;
+    let pieces = read_on_thread(stdout).map_err(cannot_run)?;
     let started = Instant::now();
     let mut exited = None;
     let mut output = Vec::new();
@@ -102,7 +109,7 @@ mod tests {
     fn run(script: &str, timeout: Duration) -> Result<Vec<u8>, PluginError> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]).stderr(Stdio::null());
-        output(command, false, timeout)
+        output(command, Attendance::Unattended, timeout)
     }
 
     #[test]

@@ -10,6 +10,7 @@ use crate::{
 };
 
 string_enum! {
+    /// A part of the agent that `--controllers` can switch off.
     pub enum Controller {
         ClusterStatus = "clusterStatus",
         Execution = "execution",
@@ -21,7 +22,8 @@ string_enum! {
 
 /// The controllers that the words of `--controllers` leave running. `field` is where the words were written.
 pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Controller>, Invalid> {
-    let (mut on, mut off) = (BTreeSet::new(), BTreeSet::new());
+    let mut on = BTreeSet::new();
+    let mut off = BTreeSet::new();
     for (index, word) in words.iter().enumerate() {
         let unknown = |_| {
             let all = Controller::ALL
@@ -35,10 +37,12 @@ pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Con
             );
             Invalid::new(format!("{field}[{index}]"), problem)
         };
-        match word.strip_prefix('-') {
-            None if word == "*" => on.extend(Controller::ALL),
-            None => drop(on.insert(word.parse().map_err(unknown)?)),
-            Some(name) => drop(off.insert(name.parse().map_err(unknown)?)),
+        if word == "*" {
+            on.extend(Controller::ALL);
+        } else if let Some(name) = word.strip_prefix('-') {
+            off.insert(name.parse().map_err(unknown)?);
+        } else {
+            on.insert(word.parse().map_err(unknown)?);
         }
     }
     match (on.is_empty(), off.is_empty()) {
@@ -57,10 +61,8 @@ pub(super) fn rules(words: &[String]) -> Vec<Value> {
     let is_named = |name: Controller| has(name.as_str()) && !has(&format!("-{name}"));
     let mut rules = Vec::new();
     if is_named(Controller::ServiceExport) {
-        let (group, all) = (
-            "multicluster.x-k8s.io",
-            ["get", "list", "watch", "create", "patch", "delete"],
-        );
+        let group = "multicluster.x-k8s.io";
+        let all = ["get", "list", "watch", "create", "patch", "delete"];
         rules.extend([
             json!({
                 "apiGroups": ["apiextensions.k8s.io"],

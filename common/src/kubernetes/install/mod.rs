@@ -45,7 +45,7 @@ pub fn default_image() -> String {
     format!("towline:{VERSION}")
 }
 
-/// Secrets appear here only by name. Fields of type `Value` go into the pod as they are.
+/// The settings of one installed agent. Secrets appear here only by name. Fields of type `Value` go into the pod as they are.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AgentInstall {
     /// Where the pods run.
@@ -77,6 +77,7 @@ pub struct AgentInstall {
     pub hosted: Option<Hosted>,
 }
 
+/// The proxy through which the agent reaches its broker.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Proxy {
     /// The Secret with the URL, which may hold a password.
@@ -185,14 +186,11 @@ impl AgentInstall {
             ),
         ]);
         // A binding's role cannot change, so another role makes another binding.
-        objects.extend(self.cluster_role.iter().map(|role| {
-            self.object(
-                &version,
-                "ClusterRoleBinding",
-                &binding_name(&self.namespace, role),
-                binding("ClusterRole", role),
-            )
-        }));
+        if let Some(role) = &self.cluster_role {
+            let name = binding_name(&self.namespace, role);
+            let body = binding("ClusterRole", role);
+            objects.push(self.object(&version, "ClusterRoleBinding", &name, body));
+        }
         objects
     }
 
@@ -330,31 +328,21 @@ impl AgentInstall {
             format!("--join-token-file=/etc/towline/join/{TOKEN_KEY}"),
             format!("--metrics-addr=[$(POD_IP)]:{METRICS_PORT}"),
         ];
-        arguments.extend(
-            self.hosted
-                .iter()
-                .map(|_| format!("--kubeconfig=/etc/towline/member/{KUBECONFIG_KEY}")),
-        );
-        arguments.extend(
-            self.cluster_name
-                .iter()
-                .map(|name| format!("--cluster-name={name}")),
-        );
-        arguments.extend(
-            self.brokers
-                .iter()
-                .map(|broker| format!("--broker={broker}")),
-        );
-        arguments.extend(
-            self.external_urls
-                .iter()
-                .map(|url| format!("--external-url={url}")),
-        );
-        arguments.extend(
-            self.claims
-                .iter()
-                .map(|(key, value)| format!("--claim={key}={value}")),
-        );
+        if self.hosted.is_some() {
+            arguments.push(format!("--kubeconfig=/etc/towline/member/{KUBECONFIG_KEY}"));
+        }
+        if let Some(name) = &self.cluster_name {
+            arguments.push(format!("--cluster-name={name}"));
+        }
+        for broker in &self.brokers {
+            arguments.push(format!("--broker={broker}"));
+        }
+        for url in &self.external_urls {
+            arguments.push(format!("--external-url={url}"));
+        }
+        for (key, value) in &self.claims {
+            arguments.push(format!("--claim={key}={value}"));
+        }
         if !self.controllers.is_empty() {
             arguments.push(format!("--controllers={}", self.controllers.join(",")));
         }
@@ -368,11 +356,9 @@ impl AgentInstall {
         if let Some(Proxy { secret, no_proxy }) = &self.proxy {
             let url = json!({"secretKeyRef": {"name": secret, "key": PROXY_KEY}});
             variables.push(json!({"name": "HTTPS_PROXY", "valueFrom": url}));
-            variables.extend(
-                no_proxy
-                    .iter()
-                    .map(|hosts| json!({"name": "NO_PROXY", "value": hosts})),
-            );
+            if let Some(hosts) = no_proxy {
+                variables.push(json!({"name": "NO_PROXY", "value": hosts}));
+            }
         }
         variables
     }

@@ -51,11 +51,11 @@ impl Kubeconfig {
             what,
             name: name.into(),
         };
-        let context = match self
+        let named = self
             .contexts
             .iter()
-            .find(|named| named.name == self.current_context)
-        {
+            .find(|named| named.name == self.current_context);
+        let context = match named {
             Some(named) => &named.context,
             None if self.current_context.is_empty() => {
                 return Err(KubeconfigError::NoCurrentContext);
@@ -100,10 +100,10 @@ pub(in crate::kubernetes) fn find(
 fn default_files() -> Vec<PathBuf> {
     match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => env::split_paths(&list).collect(),
-        None => env::home_dir()
-            .map(|home| home.join(".kube/config"))
-            .into_iter()
-            .collect(),
+        None => match env::home_dir() {
+            Some(home) => vec![home.join(".kube/config")],
+            None => Vec::new(),
+        },
     }
 }
 

@@ -37,6 +37,7 @@ pub enum KubeconfigError {
     InFile { path: PathBuf, problem: Box<Self> },
 }
 
+/// One file, or several that have been merged.
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Kubeconfig {
@@ -125,6 +126,7 @@ pub(super) struct AuthProvider {
     pub(super) config: BTreeMap<String, String>,
 }
 
+/// How to run a credential plugin.
 #[derive(Deserialize, Default, Clone, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Exec {
@@ -142,6 +144,19 @@ pub(super) struct Exec {
 pub(super) struct Variable {
     pub(super) name: String,
     pub(super) value: String,
+}
+
+impl User {
+    /// Keeps only whom to impersonate.
+    pub(super) fn without_credentials(self) -> Self {
+        Self {
+            as_user: self.as_user,
+            as_uid: self.as_uid,
+            as_groups: self.as_groups,
+            as_user_extra: self.as_user_extra,
+            ..Self::default()
+        }
+    }
 }
 
 pub(super) fn is_set(path: &Path) -> bool {
@@ -237,14 +252,17 @@ pub(super) fn remove_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => {
             items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(remove_nulls);
+            for item in items {
+                remove_nulls(item);
+            }
         }
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields
-                .iter_mut()
-                .filter(|(name, _)| *name != "extension")
-                .for_each(|(_, field)| remove_nulls(field));
+            for (name, field) in fields {
+                if name != "extension" {
+                    remove_nulls(field);
+                }
+            }
         }
         _ => {}
     }

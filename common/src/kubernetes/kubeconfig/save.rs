@@ -84,7 +84,11 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
         draft.sync_all()?;
         fs::rename(&draft_path, file)
     };
-    finish().or_else(|error| fs::remove_file(&draft_path).and(Err(error)))
+    if let Err(error) = finish() {
+        fs::remove_file(&draft_path)?;
+        return Err(error);
+    }
+    Ok(())
 }
 
 #[cfg(test)]

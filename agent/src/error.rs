@@ -1,0 +1,29 @@
+//! The failures that stop an agent, because waiting would not cure them.
+
+use towline_common::kubernetes::OpenError;
+
+use crate::{facts::FactsError, link::JoinTokenError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(transparent)]
+    Arguments(#[from] clap::Error),
+    #[error(transparent)]
+    Runtime(std::io::Error),
+    #[error(transparent)]
+    Kubeconfig(#[from] OpenError),
+    #[error(transparent)]
+    Facts(#[from] FactsError),
+    #[error(transparent)]
+    JoinToken(#[from] JoinTokenError),
+    // SHIM: this is to hold the error type of `Running::start`.
+    #[error("{0}")]
+    SavedWorks(String),
+}
+
+// SHIM
+impl From<AgentError> for String {
+    fn from(error: AgentError) -> Self {
+        error.to_string()
+    }
+}
