@@ -256,7 +256,8 @@ impl Agent<'_> {
         membership: &Membership,
         reports: &Arc<Reports>,
     ) -> Result<Option<Running>, AgentError> {
-        // An identity that was copied from another cluster must not bring that cluster's Works with it.
+        // An identity that was copied from another cluster must not bring that cluster's Works with
+        // it.
         if !self.options.controllers.contains(&Controller::Execution)
             || membership.member_uid != self.member_uid
         {

@@ -1,4 +1,5 @@
-//! Joins the reasons for which a connected cluster is not ready into the one report that the broker gets.
+//! Joins the reasons for which a connected cluster is not ready into the one report that the broker
+//! gets.
 
 use std::sync::Arc;
 

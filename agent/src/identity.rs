@@ -20,7 +20,8 @@ pub(crate) struct Credential {
     pub(crate) membership: Membership,
 }
 
-/// How the agent and its broker know each other if the store goes back to before a rotation of the CA. In PEM.
+/// How the agent and its broker know each other if the store goes back to before a rotation of the
+/// CA. In PEM.
 #[derive(Clone)]
 pub(crate) struct Fallback {
     /// For the credential's key.
@@ -44,7 +45,8 @@ pub(crate) struct Membership {
     pub(crate) token: String,
 }
 
-/// The key of a request to join. It is saved first, so that a retry after a crash is known for the same request.
+/// The key of a request to join. It is saved first, so that a retry after a crash is known for the
+/// same request.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct JoinRequest {
     pub(crate) token: String,

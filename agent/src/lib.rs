@@ -31,9 +31,9 @@ use crate::{agent::run, options::Options};
 
 fn runtime() -> tokio::runtime::Builder {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    // Two, whatever the node has: one large Work cannot hold up the link, and memory does not follow the core count.
-    // The blocking threads keep their default limit. Each Work that waits to evaluate an expression takes one, and a
-    // worker would stop if none were left.
+    // Two, whatever the node has: one large Work cannot hold up the link, and memory does not
+    // follow the core count. The blocking threads keep their default limit. Each Work that waits to
+    // evaluate an expression takes one, and a worker would stop if none were left.
     runtime.worker_threads(2).enable_all();
     runtime
 }

@@ -1,4 +1,5 @@
-//! The agent's metrics of its link, its Works and its tunnel. They are registered once, however often a replica leads.
+//! The agent's metrics of its link, its Works and its tunnel. They are registered once, however
+//! often a replica leads.
 
 use std::{
     fmt,

@@ -1,6 +1,8 @@
-//! Keeps what the agent has on its member for its own use: its namespace, its identity and its saved Works.
+//! Keeps what the agent has on its member for its own use: its namespace, its identity and its
+//! saved Works.
 //!
-//! A running agent has all of it in memory, and so makes again whatever is deleted. The election does that for the Lease.
+//! A running agent has all of it in memory, and so makes again whatever is deleted. The election
+//! does that for the Lease.
 
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
@@ -56,7 +58,8 @@ pub(crate) struct OwnState {
     identity: tokio::sync::Mutex<CachedIdentity>,
     /// Secrets that were found deleted, until they have been written again.
     lost: Mutex<BTreeSet<String>>,
-    /// Notified when a restore has brought Works back. The broker hears of them only in a new session's hello.
+    /// Notified when a restore has brought Works back. The broker hears of them only in a new
+    /// session's hello.
     pub(crate) revived: Notify,
 }
 
@@ -79,7 +82,8 @@ impl OwnState {
         }
     }
 
-    /// For a replica that starts to lead. If the Secret is gone or has gone back, it goes on with what it remembers.
+    /// For a replica that starts to lead. If the Secret is gone or has gone back, it goes on with
+    /// what it remembers.
     pub(crate) async fn load_identity(&self) -> Result<Identity, ApiError> {
         // Another leader may have deleted some of them for good reason.
         self.secrets.forget_all();
@@ -97,7 +101,8 @@ impl OwnState {
         Ok(cached.identity.clone())
     }
 
-    /// A standby may be the one that leads after a loss, so it too remembers the identity, and needs a place for the Lease.
+    /// A standby may be the one that leads after a loss, so it too remembers the identity, and
+    /// needs a place for the Lease.
     pub(crate) async fn stand_by(&self) -> Infallible {
         loop {
             if let Err(error) = self.load_identity().await {
@@ -133,7 +138,8 @@ impl OwnState {
                     health.set_own_state(None);
                     self.interval
                 }
-                // This says nothing of the Secrets. If it lasts, the probe of the API server tells of it.
+                // This says nothing of the Secrets. If it lasts, the probe of the API server tells
+                // of it.
                 Err(RestoreError::Read(error)) if !matches!(error.code, 401 | 403) => self.interval,
                 Err(error) => {
                     if self.monitor.block(blockers::NAMESPACE, error.to_string()) {
@@ -231,8 +237,9 @@ impl OwnState {
         }
     }
 
-    /// Whether the agent runs as a ServiceAccount of its namespace, as its pod does. A deleted account's token goes on
-    /// working for some seconds, in which a cluster-wide binding would let the agent undo its own uninstall.
+    /// Whether the agent runs as a ServiceAccount of its namespace, as its pod does. A deleted
+    /// account's token goes on working for some seconds, in which a cluster-wide binding would let
+    /// the agent undo its own uninstall.
     async fn is_installed_in_namespace(&self) -> Result<bool, ApiError> {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
         let call = Call::post(

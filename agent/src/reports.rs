@@ -1,4 +1,5 @@
-//! What the agent has to tell its broker. It is the latest state and no queue, so time offline does not grow it.
+//! What the agent has to tell its broker. It is the latest state and no queue, so time offline does
+//! not grow it.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -45,7 +46,8 @@ struct State {
     facts: Latest<ClusterFacts>,
     /// Encoded, which takes less memory. A Work that is held but not yet checked has no value.
     works: HashMap<WorkKey, Latest<Box<[u8]>>>,
-    /// First come, first sent, so that a Work that changes all the time cannot crowd out the others.
+    /// First come, first sent, so that a Work that changes all the time cannot crowd out the
+    /// others.
     queue: VecDeque<WorkKey>,
 }
 
@@ -182,7 +184,8 @@ impl Reports {
         message
     }
 
-    /// Whether the broker has now heard of everything in this session, so that nothing it shows is from an earlier one.
+    /// Whether the broker has now heard of everything in this session, so that nothing it shows is
+    /// from an earlier one.
     pub(crate) fn is_caught_up(&self) -> bool {
         let state = self.state.lock();
         state.api_health.is_known && state.works.values().all(|report| report.is_known)

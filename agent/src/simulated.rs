@@ -1,4 +1,5 @@
-//! An agent with the real link and no cluster, for the benchmark. It checks each bundle and reports it Healthy.
+//! An agent with the real link and no cluster, for the benchmark. It checks each bundle and reports
+//! it Healthy.
 
 use std::{collections::HashMap, convert::Infallible, net::SocketAddr, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! The workspace's exports as the broker last told them. It outlives the session, so an outage empties nothing.
+//! The workspace's exports as the broker last told them. It outlives the session, so an outage
+//! empties nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +15,8 @@ use towline_proto::v1::{ExportRecord, ServiceDefinition, ServiceSlice};
 /// Every cluster's exported Services, from which this member's imports are made.
 pub(super) struct Catalog {
     pub(super) records: BTreeMap<RecordId, Record>,
-    /// Clusters that the member had imports from when the agent started, and that the broker has not yet spoken of.
-    /// What came from them stays as it is. None until the member has been read.
+    /// Clusters that the member had imports from when the agent started, and that the broker has
+    /// not yet spoken of. What came from them stays as it is. None until the member has been read.
     pub(super) awaited: Option<BTreeSet<Name>>,
     /// A whole batch has come since the start. Before that, nothing is written.
     pub(super) is_synced: bool,
@@ -35,7 +36,8 @@ pub(super) struct Record {
 
 pub(super) enum Part {
     Definition(Box<ServiceDefinition>),
-    /// `shape` is the digest of as much as this release understands, which is what the member should hold.
+    /// `shape` is the digest of as much as this release understands, which is what the member
+    /// should hold.
     Slice {
         is_ipv4: bool,
         shape: Digest,

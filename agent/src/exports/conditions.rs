@@ -1,4 +1,5 @@
-//! Says on each ServiceExport whether it is valid, has reached the broker, and agrees with the other clusters'.
+//! Says on each ServiceExport whether it is valid, has reached the broker, and agrees with the
+//! other clusters'.
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
 

@@ -17,7 +17,8 @@ pub(super) const RETRY: Backoff = Backoff {
 pub(super) struct Context {
     pub(super) member: Member,
     pub(super) resync: Duration,
-    /// None while the member cannot be read. The agent then says nothing, which the broker counts as silence.
+    /// None while the member cannot be read. The agent then says nothing, which the broker counts
+    /// as silence.
     pub(super) offer: watch::Sender<Option<Arc<Offer>>>,
     pub(super) catalog: watch::Sender<Catalog>,
     pub(super) served: watch::Sender<Served>,

@@ -1,4 +1,5 @@
-//! The two CRDs of the Multi-Cluster Services API: the agent's own, and what can be told from a member's.
+//! The two CRDs of the Multi-Cluster Services API: the agent's own, and what can be told from a
+//! member's.
 
 use serde_json::{Value, json};
 use towline_common::kubernetes::install::FIELD_MANAGER;
@@ -65,7 +66,8 @@ fn definition(
         json!({
             "name": name,
             "served": true,
-            // A CRD must list every version that was ever stored. This way, upstream's of any age can replace it.
+            // A CRD must list every version that was ever stored. This way, upstream's of any age
+            // can replace it.
             "storage": name == V1ALPHA1,
             "subresources": {"status": {}},
             "additionalPrinterColumns": columns,
@@ -79,7 +81,12 @@ fn definition(
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": {"kind": kind, "plural": format!("{singular}s"), "singular": singular, "shortNames": short_names},
+            "names": {
+                "kind": kind,
+                "plural": format!("{singular}s"),
+                "singular": singular,
+                "shortNames": short_names,
+            },
             "versions": versions,
         },
     })
@@ -90,7 +97,12 @@ fn object(required: &[&str], properties: Value) -> Value {
 }
 
 fn keyed_list(key: &str, items: Value) -> Value {
-    json!({"type": "array", "items": items, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]})
+    json!({
+        "type": "array",
+        "items": items,
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": [key],
+    })
 }
 
 fn conditions() -> Value {
@@ -107,7 +119,10 @@ fn conditions() -> Value {
 }
 
 pub(super) fn export() -> Value {
-    let fields = json!({"spec": {"type": "object"}, "status": object(&[], json!({"conditions": conditions()}))});
+    let fields = json!({
+        "spec": {"type": "object"},
+        "status": object(&[], json!({"conditions": conditions()})),
+    });
     let columns = [
         ("Valid", r#".status.conditions[?(@.type=="Valid")].status"#),
         ("Ready", r#".status.conditions[?(@.type=="Ready")].status"#),
@@ -134,7 +149,10 @@ pub(super) fn import() -> Value {
         "internalTrafficPolicy": text,
         "trafficDistribution": text,
         "sessionAffinity": text,
-        "sessionAffinityConfig": object(&[], json!({"clientIP": object(&[], json!({"timeoutSeconds": number}))})),
+        "sessionAffinityConfig": object(
+            &[],
+            json!({"clientIP": object(&[], json!({"timeoutSeconds": number}))}),
+        ),
     });
     let clusters = keyed_list("cluster", object(&["cluster"], json!({"cluster": text})));
     let fields = json!({
@@ -162,7 +180,13 @@ mod tests {
     }
 
     fn alpha(schema: Value) -> Value {
-        json!({"spec": {"versions": [{"name": V1ALPHA1, "served": true, "schema": {"openAPIV3Schema": schema}}]}})
+        json!({
+            "spec": {
+                "versions": [
+                    {"name": V1ALPHA1, "served": true, "schema": {"openAPIV3Schema": schema}},
+                ],
+            },
+        })
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! Keeps the offer current. Only namespaces with a ServiceExport are watched, and only exported Services are kept.
+//! Keeps the offer current. Only namespaces with a ServiceExport are watched, and only exported
+//! Services are kept.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -137,7 +138,8 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
         } else if watch_states.contains(&WatchState::Loading) {
             continue;
         } else if wanted.is_empty() || context.offer.borrow().is_some() {
-            // An export that is not watched yet is left out. Only in a first offer would that withdraw it.
+            // An export that is not watched yet is left out. Only in a first offer would that
+            // withdraw it.
             context
                 .offer
                 .send_replace(Some(Arc::new(assemble(&requests, &watched))));

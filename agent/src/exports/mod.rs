@@ -30,7 +30,8 @@ use tonic::{Code, transport::Channel};
 
 use crate::{member::Member, options::Options};
 
-/// The `serviceExport` controller. It lives for as long as this replica leads. Dropping it stops all that it started.
+/// The `serviceExport` controller. It lives for as long as this replica leads. Dropping it stops
+/// all that it started.
 pub(crate) struct Exports {
     context: Arc<Context>,
     /// Starts when a broker has said who it is, and outlives the session.

@@ -223,7 +223,8 @@ struct Readiness {
     terminating: Option<bool>,
 }
 
-/// None for a slice of names. Pods, nodes and hints mean nothing in another cluster, and stay behind.
+/// None for a slice of names. Pods, nodes and hints mean nothing in another cluster, and stay
+/// behind.
 pub(super) fn slice(object: &str) -> Option<ServiceSlice> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]

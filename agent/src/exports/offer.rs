@@ -44,7 +44,8 @@ pub(super) enum Unexportable {
 }
 
 impl Offer {
-    /// The valid exports that fit in `max_bytes`. The oldest go first, so that a new one never displaces them.
+    /// The valid exports that fit in `max_bytes`. The oldest go first, so that a new one never
+    /// displaces them.
     pub(super) fn within(&self, max_bytes: usize) -> BTreeMap<&ServiceId, &[OfferedRecord]> {
         let mut exports: Vec<_> = self.0.iter().collect();
         exports.sort_by_key(|(_, export)| export.request.created);

@@ -20,7 +20,8 @@ pub(super) struct Entry<T> {
     pub(super) uid: String,
     pub(super) is_terminating: bool,
     version: u64,
-    /// The agent's writes that ended in this version. If the server altered one, sending it again would not help.
+    /// The agent's writes that ended in this version. If the server altered one, sending it again
+    /// would not help.
     pub(super) written: Vec<Digest>,
     pub(super) value: T,
 }
@@ -72,7 +73,8 @@ impl<T: Send + 'static> Reflector<T> {
         }
     }
 
-    /// For a kind of the Multi-Cluster Services API. It lists afresh whenever what is served of that changes.
+    /// For a kind of the Multi-Cluster Services API. It lists afresh whenever what is served of
+    /// that changes.
     pub(super) fn watch_served(
         context: &Arc<Context>,
         query: impl Fn(&Served) -> String + Send + 'static,

@@ -1,4 +1,5 @@
-//! Finds out how much of the Multi-Cluster Services API the member serves, and installs the CRDs that it lacks.
+//! Finds out how much of the Multi-Cluster Services API the member serves, and installs the CRDs
+//! that it lacks.
 
 use std::time::Duration;
 
@@ -39,7 +40,8 @@ pub(super) struct Served {
     pub(super) keeps: KeptFields,
 }
 
-/// The fields that an older server or CRD prunes. To write one of those would be to find it missing for ever.
+/// The fields that an older server or CRD prunes. To write one of those would be to find it missing
+/// for ever.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct KeptFields {
     pub(super) import_ip_families: bool,
@@ -118,7 +120,8 @@ pub(super) async fn discover(
         import_ip_families: imports.keeps("spec", "ipFamilies"),
         import_traffic_policy: imports.keeps("spec", "internalTrafficPolicy"),
         import_traffic_distribution: imports.keeps("spec", "trafficDistribution"),
-        // If the CRD cannot be read, a write that may be pruned is better than an import that is never Ready.
+        // If the CRD cannot be read, a write that may be pruned is better than an import that is
+        // never Ready.
         import_conditions: imports.crd.is_none() || imports.keeps("status", "conditions"),
         service_traffic_distribution: minor >= TRAFFIC_DISTRIBUTION_SINCE,
     };

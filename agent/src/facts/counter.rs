@@ -1,4 +1,5 @@
-//! Counts the objects of a list-watch in a few bytes each: objects that count alike, as a Deployment's pods do, share a record.
+//! Counts the objects of a list-watch in a few bytes each: objects that count alike, as a
+//! Deployment's pods do, share a record.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -1,4 +1,5 @@
-//! What the agent says of its cluster: whether the API server is up, and what the cluster is made of.
+//! What the agent says of its cluster: whether the API server is up, and what the cluster is made
+//! of.
 
 mod amounts;
 mod apis;

@@ -85,7 +85,8 @@ impl Counted for Node {
     }
 }
 
-/// Fills in the nodes, the resources and the claims that come from nodes. `None` is what could not be counted.
+/// Fills in the nodes, the resources and the claims that come from nodes. `None` is what could not
+/// be counted.
 pub(super) fn describe(
     facts: &mut ClusterFacts,
     nodes: Option<&[Count<Node>]>,

@@ -154,7 +154,8 @@ impl PodObject {
         }
     }
 
-    /// Sidecars run from their turn on; each other init container runs alone beside the sidecars before it.
+    /// Sidecars run from their turn on; each other init container runs alone beside the sidecars
+    /// before it.
     fn peak_of_containers(&self, phase: ResizePhase) -> Amounts {
         let mut running = Amounts::default();
         let mut peak = Amounts::default();
@@ -227,7 +228,11 @@ mod tests {
     }
 
     fn holding(name: &str, allocated: &str, actuated: &str) -> Value {
-        json!({"name": name, "allocatedResources": {"cpu": allocated}, "resources": {"requests": {"cpu": actuated}}})
+        json!({
+            "name": name,
+            "allocatedResources": {"cpu": allocated},
+            "resources": {"requests": {"cpu": actuated}},
+        })
     }
 
     fn pending(reason: &str) -> Value {
@@ -236,9 +241,18 @@ mod tests {
 
     #[test]
     fn a_pod_asks_for_its_peak_and_its_overhead() {
-        let container = |cpu: &str, memory: &str, policy: &str| json!({"resources": {"requests": {"cpu": cpu, "memory": memory}}, "restartPolicy": policy});
+        let container = |cpu: &str, memory: &str, policy: &str| {
+            json!({
+                "resources": {"requests": {"cpu": cpu, "memory": memory}},
+                "restartPolicy": policy,
+            })
+        };
         let pod = json!({"metadata": {"uid": "u"}, "spec": {
-            "initContainers": [container("900m", "1Mi", ""), container("100m", "10Mi", "Always"), container("850m", "1Mi", "")],
+            "initContainers": [
+                container("900m", "1Mi", ""),
+                container("100m", "10Mi", "Always"),
+                container("850m", "1Mi", ""),
+            ],
             "containers": [container("200m", "20Mi", ""), container("300m", "30Mi", "")],
             "overhead": {"cpu": "5m", "memory": "1Mi"},
         }});
@@ -273,7 +287,10 @@ mod tests {
             ),
             "200m"
         );
-        let deferred = json!({"containerStatuses": [holding("a", "100m", "100m")], "conditions": pending("Deferred")});
+        let deferred = json!({
+            "containerStatuses": [holding("a", "100m", "100m")],
+            "conditions": pending("Deferred"),
+        });
         assert_eq!(cpu_of(&spec, deferred), "200m");
     }
 
@@ -302,14 +319,22 @@ mod tests {
         let mut sidecar = asking("s", "100m");
         sidecar["restartPolicy"] = "Always".into();
         let spec = json!({"initContainers": [sidecar], "containers": [asking("a", "400m")]});
-        let status = |cpu| json!({"initContainerStatuses": [holding("s", "400m", "400m")], "containerStatuses": [holding("a", cpu, cpu)]});
+        let status = |cpu| {
+            json!({
+                "initContainerStatuses": [holding("s", "400m", "400m")],
+                "containerStatuses": [holding("a", cpu, cpu)],
+            })
+        };
         assert_eq!(cpu_of(&spec, status("400m")), "800m");
         assert_eq!(cpu_of(&spec, status("100m")), "500m");
     }
 
     #[test]
     fn requests_of_the_whole_pod_outrank_its_containers_and_are_resized_alike() {
-        let spec = json!({"resources": {"requests": {"cpu": "700m"}}, "containers": [asking("a", "100m")]});
+        let spec = json!({
+            "resources": {"requests": {"cpu": "700m"}},
+            "containers": [asking("a", "100m")],
+        });
         assert_eq!(cpu_of(&spec, json!({})), "700m");
         assert_eq!(cpu_of(&spec, holding("", "700m", "900m")), "900m");
         let mut infeasible = holding("", "300m", "300m");

@@ -54,7 +54,8 @@ impl BrokerClient<'_> {
         }
     }
 
-    /// A token that is worth trying after `error`: one not yet used, if the identity is refused or it is for another broker.
+    /// A token that is worth trying after `error`: one not yet used, if the identity is refused or
+    /// it is for another broker.
     pub(super) fn new_token(
         &self,
         credential: &Credential,
@@ -134,7 +135,8 @@ impl BrokerClient<'_> {
         request: RegisterRequest,
     ) -> Result<Streaming<RegisterResponse>, LinkError> {
         let mut outcome = with_timeout(client.register(request.clone())).await;
-        // The token is bound to no name and none was given, so the agent goes back under the one that it had.
+        // The token is bound to no name and none was given, so the agent goes back under the one
+        // that it had.
         if let Err(LinkError::Broker(status)) = &outcome
             && status.code() == Code::InvalidArgument
             && request.cluster_name.is_empty()
@@ -220,7 +222,8 @@ impl BrokerClient<'_> {
             self.renew(old, channel).await
         };
         renew.await.map_err(|second| match second {
-            // The server has proved to be the broker, so these say more than that it was not trusted.
+            // The server has proved to be the broker, so these say more than that it was not
+            // trusted.
             LinkError::SaveIdentity(_) => second,
             _ if is_untrusted && second.is(Refusal::IdentityRefused) => second,
             _ => {

@@ -34,7 +34,8 @@ pub(crate) trait SessionHandler: Sync {
     fn receive(&self, chunk: Chunk);
     /// The broker has stored these reports of tombstones that were carried out.
     fn removals_recorded(&self, reports: &[WorkReport]);
-    /// The broker asks for a stream, for a query or a tunnel. Returns what is left to do, which ends with the session.
+    /// The broker asks for a stream, for a query or a tunnel. Returns what is left to do, which
+    /// ends with the session.
     fn answer_summons(
         &self,
         summons: Summons,

@@ -120,7 +120,8 @@ impl BrokerClient<'_> {
                 },
             };
             self.back_off(&error, failures).await;
-            // Without its Lease this replica may have a successor, whose session it must not fence in turn.
+            // Without its Lease this replica may have a successor, whose session it must not fence
+            // in turn.
             while error.is(Refusal::Superseded) && !self.identity_store.is_leading() {
                 sleep(RECONNECT.first).await;
             }

@@ -1,4 +1,5 @@
-//! One session: `SyncWork` brings directives and bundles, and `ReportStatus` carries reports and heartbeats.
+//! One session: `SyncWork` brings directives and bundles, and `ReportStatus` carries reports and
+//! heartbeats.
 
 use std::{convert::Infallible, time::Duration};
 

@@ -25,7 +25,8 @@ pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, UNSAFE)
 }
 
-/// The server reads an apply as YAML 1.1, which refuses some characters that JSON allows, and takes others for line breaks.
+/// The server reads an apply as YAML 1.1, which refuses some characters that JSON allows, and takes
+/// others for line breaks.
 fn safe_in_yaml(json: Vec<u8>) -> Vec<u8> {
     let is_unsafe = |c: char| {
         matches!(
@@ -136,7 +137,8 @@ impl Call {
         }
     }
 
-    /// Has the server check a write and store nothing. A delete must say so in its options too, which win over the query.
+    /// Has the server check a write and store nothing. A delete must say so in its options too,
+    /// which win over the query.
     pub(crate) fn dry_run(self) -> Self {
         let separator = if self.path.contains('?') { "&" } else { "?" };
         Self {
@@ -146,7 +148,8 @@ impl Call {
         }
     }
 
-    /// Skips the rate limit and the Lease check: for reads, and for making the namespace that the Lease is in.
+    /// Skips the rate limit and the Lease check: for reads, and for making the namespace that the
+    /// Lease is in.
     pub(crate) fn urgent(self, timeout: Duration) -> Self {
         Self {
             urgent: Some(timeout),

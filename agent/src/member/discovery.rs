@@ -1,4 +1,5 @@
-//! Finds out where a kind is served, one group and version at a time, so that a dead API affects only its own kinds.
+//! Finds out where a kind is served, one group and version at a time, so that a dead API affects
+//! only its own kinds.
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
@@ -117,7 +118,8 @@ impl Discovery {
         }
     }
 
-    /// Answers from memory. A kind counts as not served only on the word of a request made after `since`.
+    /// Answers from memory. A kind counts as not served only on the word of a request made after
+    /// `since`.
     pub(crate) fn lookup(
         &self,
         api_version: &str,
@@ -263,8 +265,8 @@ async fn read_page(member: &Member, path: &str) -> Result<Page, ApiError> {
     })
 }
 
-/// Of two resources with one kind, the one that stores objects comes first: OpenShift's `processedtemplates` has the
-/// kind of `templates`, and can only be posted to.
+/// Of two resources with one kind, the one that stores objects comes first: OpenShift's
+/// `processedtemplates` has the kind of `templates`, and can only be posted to.
 fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
     let mut resources: Vec<_> = list
         .resources

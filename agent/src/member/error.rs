@@ -100,7 +100,8 @@ impl ApiError {
         Some(Duration::from_secs(seconds))
     }
 
-    /// The server knows the kind and says that this object is not there. A bare 404 says only that a path is not served.
+    /// The server knows the kind and says that this object is not there. A bare 404 says only that
+    /// a path is not served.
     pub(crate) fn is_absence_of(&self, name: &str) -> bool {
         self.code == 404 && self.details.name.as_deref() == Some(name)
     }
@@ -109,7 +110,8 @@ impl ApiError {
         self.code == 409
     }
 
-    /// What the server says of each field that an apply without force would take from another manager.
+    /// What the server says of each field that an apply without force would take from another
+    /// manager.
     pub(crate) fn field_conflicts(&self) -> impl Iterator<Item = &str> {
         let causes = self.details.causes.iter().flatten();
         let conflicts =
@@ -122,7 +124,8 @@ impl ApiError {
         matches!(self.code, 403 | 405)
     }
 
-    /// The words for a request that carried a Secret: the server's own only where they cannot have come from it.
+    /// The words for a request that carried a Secret: the server's own only where they cannot have
+    /// come from it.
     pub(crate) fn without_values(&self) -> String {
         if self.cannot_quote_object() {
             return self.message.clone();

@@ -1,4 +1,5 @@
-//! Lists a collection and then watches it, for ever. It keeps nothing: its listener takes what it needs of each object.
+//! Lists a collection and then watches it, for ever. It keeps nothing: its listener takes what it
+//! needs of each object.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -24,7 +25,8 @@ const MAX_WATCH_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// How long after its own timeout a watch that has not ended counts as dead.
 const WATCH_GRACE_TIMEOUT: Duration = Duration::from_secs(30);
-/// After this many watches in a row that end at once and bring nothing, changes are not getting through.
+/// After this many watches in a row that end at once and bring nothing, changes are not getting
+/// through.
 const MAX_EMPTY_WATCHES: u32 = 10;
 
 /// Receives a collection's objects as JSON: first a whole list, then each change.
@@ -95,8 +97,8 @@ impl ListWatch {
         }
     }
 
-    /// Returns when it is time to list again. A watch that ends, is cut or falls silent is resumed where it was, and
-    /// only a failure to resume it is an error.
+    /// Returns when it is time to list again. A watch that ends, is cut or falls silent is resumed
+    /// where it was, and only a failure to resume it is an error.
     async fn list_and_watch(&self, listener: &mut impl Listener) -> Result<(), ApiError> {
         let mut version = self.list(listener).await?;
         let relist = Instant::now() + self.resync.mul_f64(1.0 + fastrand::f64() / 5.0);
@@ -142,7 +144,8 @@ impl ListWatch {
         Ok(())
     }
 
-    /// A server whose etcd has gone back accepts a watch from a version that it has not reached, and stays silent.
+    /// A server whose etcd has gone back accepts a watch from a version that it has not reached,
+    /// and stays silent.
     async fn check_reached(&self, version: &str) -> Result<(), ApiError> {
         let call = Call::get(format!("{}&limit=1", self.query));
         let body = self.member.send(call).await?;
@@ -193,7 +196,8 @@ fn rewound() -> ApiError {
     )
 }
 
-/// The client ends a watch that is cut as if it were complete. Half an event is dropped, and comes again.
+/// The client ends a watch that is cut as if it were complete. Half an event is dropped, and comes
+/// again.
 async fn read_events(
     mut body: kube::client::Body,
     version: &mut String,

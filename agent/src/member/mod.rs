@@ -1,4 +1,5 @@
-//! The member's API server. Requests are raw, so that no library retries them, or logs or quotes a body.
+//! The member's API server. Requests are raw, so that no library retries them, or logs or quotes a
+//! body.
 
 mod call;
 mod discovery;
@@ -31,7 +32,8 @@ use towline_common::{
 
 use crate::options::Pace;
 
-/// Longer than the 30 s that one admission webhook may take, so that its own error is what gets reported.
+/// Longer than the 30 s that one admission webhook may take, so that its own error is what gets
+/// reported.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// The client of the member's API server. Its clones share one rate limit.
@@ -110,7 +112,8 @@ impl Member {
         .with_term(self.shared.leadership.clone())
     }
 
-    /// Has every watch start again from a list, as what it has seen may be of a history that is lost.
+    /// Has every watch start again from a list, as what it has seen may be of a history that is
+    /// lost.
     fn relist_all(&self) {
         self.shared.rewinds.send_replace(());
     }

@@ -24,7 +24,8 @@ pub(crate) type Data = BTreeMap<String, Vec<u8>>;
 pub(crate) struct Secrets {
     pub(crate) member: Member,
     pub(crate) namespace: Name,
-    /// Those that the agent has read or written, and not deleted, each with the version that it then had.
+    /// Those that the agent has read or written, and not deleted, each with the version that it
+    /// then had.
     known: Arc<Mutex<BTreeMap<String, u64>>>,
 }
 
@@ -165,7 +166,8 @@ impl Secrets {
         );
     }
 
-    /// The names of those that somebody else has deleted, or that a restore of etcd has put back. Each loss is told once.
+    /// The names of those that somebody else has deleted, or that a restore of etcd has put back.
+    /// Each loss is told once.
     pub(crate) async fn take_lost(&self) -> Result<BTreeSet<String>, ApiError> {
         let mut lost = self.known.lock().clone();
         // The server's cache answers cheaply, but may not yet have what was just written.

@@ -1,4 +1,5 @@
-//! The member's end of the tunnel: a second connection to the broker, open only while the broker has a use for it.
+//! The member's end of the tunnel: a second connection to the broker, open only while the broker
+//! has a use for it.
 
 mod api_server;
 mod quota;

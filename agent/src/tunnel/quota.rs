@@ -1,4 +1,5 @@
-//! Bounds the requests that are open at once, so that no caller and no guest can crowd out the others.
+//! Bounds the requests that are open at once, so that no caller and no guest can crowd out the
+//! others.
 
 use std::{collections::HashMap, sync::Arc};
 

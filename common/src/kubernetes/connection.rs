@@ -1,4 +1,5 @@
-//! Sends requests to an API server, and again where client-go would: with a new credential, on a new connection, or later.
+//! Sends requests to an API server, and again where client-go would: with a new credential, on a
+//! new connection, or later.
 
 use std::{
     path::{Path, PathBuf},
@@ -77,7 +78,8 @@ pub enum SendError {
 
 /// The connections to one API server, and their credential.
 ///
-/// A request with a [`Leadership`] among its extensions is sent only while that holds. Redirects are not followed.
+/// A request with a [`Leadership`] among its extensions is sent only while that holds. Redirects
+/// are not followed.
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
 
@@ -177,7 +179,8 @@ impl Connection {
         }
     }
 
-    /// For somebody else's request: its body is streamed, and so sent only once, and Retry-After is left to them.
+    /// For somebody else's request: its body is streamed, and so sent only once, and Retry-After is
+    /// left to them.
     pub async fn relay(&self, request: Request<Body>) -> Result<Response<Incoming>, SendError> {
         let (head, body) = request.into_parts();
         let is_bare_read =

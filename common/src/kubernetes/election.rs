@@ -97,7 +97,8 @@ impl Election {
         Self { term, ..self }
     }
 
-    /// Writes an annotation with each renewal, which tells others how the leader is doing at no extra cost.
+    /// Writes an annotation with each renewal, which tells others how the leader is doing at no
+    /// extra cost.
     pub fn with_annotation(
         self,
         key: &'static str,
@@ -112,7 +113,8 @@ impl Election {
         }
     }
 
-    /// Returns once this replica leads. A standby counts as ready, or no rolling update could finish.
+    /// Returns once this replica leads. A standby counts as ready, or no rolling update could
+    /// finish.
     pub async fn win(&mut self) {
         let changed = Notify::new();
         let watch = notify_on_change(self.leases.clone(), self.name.clone(), &changed);
@@ -143,7 +145,8 @@ impl Election {
         }
     }
 
-    /// Returns once another replica leads. While the API server is away nobody can, and only the term runs out.
+    /// Returns once another replica leads. While the API server is away nobody can, and only the
+    /// term runs out.
     pub async fn hold(&mut self) {
         let mut pause = self.duration / 3;
         loop {
@@ -240,7 +243,8 @@ impl Election {
         });
     }
 
-    /// A Lease that was deleted still binds until it would have lapsed: its holder may not know yet.
+    /// A Lease that was deleted still binds until it would have lapsed: its holder may not know
+    /// yet.
     fn held_by_another(&self) -> Option<Attempt> {
         let observed = self.observed.as_ref()?;
         let spec = observed.lease.spec.as_ref()?;

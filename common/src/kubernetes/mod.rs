@@ -1,7 +1,8 @@
 //! A client for a Kubernetes API server, and leader election on one.
 //!
-//! kube supplies only the typed API. Kubeconfigs, credentials and retries are ours, and follow client-go: kube's own
-//! renew few kinds of credential, run plugins on the runtime's threads, and quote their output in errors.
+//! kube supplies only the typed API. Kubeconfigs, credentials and retries are ours, and follow
+//! client-go: kube's own renew few kinds of credential, run plugins on the runtime's threads, and
+//! quote their output in errors.
 
 mod blocking;
 mod connection;
@@ -57,7 +58,8 @@ fn typed_client(connection: Connection) -> Client {
     Client::new(service, "default")
 }
 
-/// A watch that is cut ends as if its time were up, so its reader resumes it. In an outage, that is what fails.
+/// A watch that is cut ends as if its time were up, so its reader resumes it. In an outage, that is
+/// what fails.
 async fn exchange(
     connection: Connection,
     request: Request<Body>,

@@ -1,4 +1,5 @@
-//! Keeps a credential and the connections that go with it, and renews both when they are due or refused.
+//! Keeps a credential and the connections that go with it, and renews both when they are due or
+//! refused.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +21,8 @@ use crate::runtime::backoff::Backoff;
 
 /// The least time between two renewals for the same cause.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
-/// How long the request that starts a renewal waits for it, while it has a session. That is enough to read files.
+/// How long the request that starts a renewal waits for it, while it has a session. That is enough
+/// to read files.
 const BACKGROUND_RENEWAL_WAIT: Duration = Duration::from_millis(250);
 const RETRY: Backoff = Backoff {
     first: Duration::from_secs(2),
@@ -44,7 +46,8 @@ pub(super) struct Sessions {
 
 /// The outcome of the last renewal.
 struct Latest {
-    /// It outlasts a failed renewal: a file may be half replaced, and the old credential still good.
+    /// It outlasts a failed renewal: a file may be half replaced, and the old credential still
+    /// good.
     session: Option<Arc<Session>>,
     failure: Option<CredentialError>,
     failures: u32,
@@ -143,8 +146,8 @@ impl Sessions {
     ) {
         let latest = self.latest.clone();
         let route = self.route.clone();
-        // It outlives a request that gives up, or a slow plugin would never finish, and a refresh token could be spent
-        // for nothing. Each of its steps has a deadline.
+        // It outlives a request that gives up, or a slow plugin would never finish, and a refresh
+        // token could be spent for nothing. Each of its steps has a deadline.
         let renewal = async move {
             let old = latest.lock().session.clone();
             let outcome = renew(&mut source, cause, old, route).await;
@@ -267,7 +270,12 @@ mod tests {
             std::fs::write(folder.join("credential"), credential.to_string()).unwrap();
             std::fs::write(folder.join("hang"), "").unwrap();
             let args = json!(["-c", PLUGIN, "plugin", folder]);
-            let exec = json!({"apiVersion": version, "command": "sh", "args": args, "interactiveMode": "Never"});
+            let exec = json!({
+                "apiVersion": version,
+                "command": "sh",
+                "args": args,
+                "interactiveMode": "Never",
+            });
             let cluster =
                 json!({"server": "https://unused.invalid", "insecure-skip-tls-verify": true});
             let kubeconfig = json!({

@@ -66,7 +66,12 @@ impl ScriptedServer {
         let kubeconfig = json!({
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": format!("{}/prefix/", listener.local_addr().unwrap())}}],
+            "clusters": [
+                {
+                    "name": "c",
+                    "cluster": {"server": format!("{}/prefix/", listener.local_addr().unwrap())},
+                },
+            ],
             "users": [{"name": "u", "user": user}],
         });
         let script = Arc::new(Mutex::new(Script {
@@ -141,7 +146,8 @@ async fn a_cut_idle_connection_fails_only_what_is_not_idempotent() {
     ] {
         let server = ScriptedServer::new(&[OK, HANG_UP, OK]).await;
         assert_eq!(server.status(Method::GET).await, Some(200));
-        // On this one thread, the connection goes back to the pool as soon as its task has had a turn.
+        // On this one thread, the connection goes back to the pool as soon as its task has had a
+        // turn.
         tokio::time::sleep(Duration::from_millis(10)).await;
         assert_eq!(server.status(method.clone()).await, wanted, "{method}");
     }
@@ -175,7 +181,12 @@ async fn a_watch_that_is_cut_ends_cleanly_after_a_pause_and_a_list_does_not() {
 
 #[tokio::test]
 async fn impersonation_yields_to_a_requests_own_and_no_token_goes_in_the_clear() {
-    let user = json!({"token": "sesame", "as": "ann", "as-groups": ["a", "b"], "as-user-extra": {"x/y": ["z"]}});
+    let user = json!({
+        "token": "sesame",
+        "as": "ann",
+        "as-groups": ["a", "b"],
+        "as-user-extra": {"x/y": ["z"]},
+    });
     let server = ScriptedServer::with_user(&[OK, OK], user).await;
     server.send(Request::get("/api")).await.unwrap();
     server

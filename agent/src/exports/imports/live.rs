@@ -48,7 +48,8 @@ impl Kind {
     }
 }
 
-/// What the member gave a derived Service. The IPs are in the order of the families, and a headless one has none.
+/// What the member gave a derived Service. The IPs are in the order of the families, and a headless
+/// one has none.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Addresses {
     pub(super) ips: Vec<String>,

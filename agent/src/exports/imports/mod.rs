@@ -1,4 +1,5 @@
-//! Keeps a ServiceImport, a derived Service and EndpointSlices on the member for each Service in the catalog.
+//! Keeps a ServiceImport, a derived Service and EndpointSlices on the member for each Service in
+//! the catalog.
 
 mod dirty;
 mod failures;
@@ -123,7 +124,8 @@ impl Writer {
 
     /// Some when there may be something to write, and both sides are known.
     fn ready(&self) -> Option<&PartWatches> {
-        // Asked first, because a list that ends in between brings imports whose parts are not watched yet.
+        // Asked first, because a list that ends in between brings imports whose parts are not
+        // watched yet.
         let was_current = self.live.is_current();
         if !self.live.imports.entries().is_empty()
             || !self.context.catalog.borrow().records.is_empty()

@@ -29,7 +29,8 @@ fn body(value: &Value) -> Body {
     to_raw_value(value).expect("a JSON value has string keys")
 }
 
-/// A create fails if the name is taken, and the others name a UID, so nobody else's object is ever changed.
+/// A create fails if the name is taken, and the others name a UID, so nobody else's object is ever
+/// changed.
 pub(super) enum Action {
     Create(Body),
     Patch(Body),
@@ -87,7 +88,8 @@ impl ImportSnapshot<'_> {
         let derived = self.services.get(&derived_key);
         let mut slices = self.slices_of(&derived_key);
         let mut clusters = self.awaited_sources(import, &slices);
-        // Without an awaited cluster's definition a merge could drop its ports, so the spec stays as it is.
+        // Without an awaited cluster's definition a merge could drop its ports, so the spec stays
+        // as it is.
         let is_frozen = !clusters.is_empty();
         let merged = self.catalog.merged(self.service);
         if let Some(merged) = &merged {
@@ -208,7 +210,8 @@ impl Planner<'_> {
             live.r#type == wanted.r#type && live.ip_family == wanted.ip_family
         };
         let mut addresses = match derived.map(|derived| &derived.value) {
-            // Neither can be changed in place. One that came out of a create like this would do so again.
+            // Neither can be changed in place. One that came out of a create like this would do so
+            // again.
             Some(live) if !is_fixable(&live.definition) => {
                 let object = self.render.service(wanted, &import.uid);
                 let request = Digest::of(object.to_string().as_bytes());
@@ -317,7 +320,10 @@ impl Planner<'_> {
                 .iter()
                 .map(|cluster| json!({"cluster": cluster}))
                 .collect();
-            let patch = json!({"metadata": {"uid": import.uid}, "status": {"clusters": clusters, "conditions": conditions}});
+            let patch = json!({
+                "metadata": {"uid": import.uid},
+                "status": {"clusters": clusters, "conditions": conditions},
+            });
             self.push(
                 Kind::Import,
                 &self.snapshot.service.name,

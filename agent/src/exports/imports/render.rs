@@ -1,4 +1,5 @@
-//! The objects of one import. Each serves both to create and as a merge patch, in which a null removes a field.
+//! The objects of one import. Each serves both to create and as a merge patch, in which a null
+//! removes a field.
 
 use serde_json::{Value, json};
 use towline_common::model::{
@@ -93,7 +94,12 @@ impl<'a> Renderer<'a> {
             "labels": {IMPORTED_LABEL: self.broker},
             "annotations": {DERIVED_ANNOTATION: self.derived},
         });
-        json!({"apiVersion": self.served.import_api(), "kind": "ServiceImport", "metadata": metadata, "spec": spec})
+        json!({
+            "apiVersion": self.served.import_api(),
+            "kind": "ServiceImport",
+            "metadata": metadata,
+            "spec": spec,
+        })
     }
 
     fn part_metadata(&self, name: &str, import_uid: &str) -> Value {
@@ -101,7 +107,12 @@ impl<'a> Renderer<'a> {
             "name": name,
             "labels": {IMPORTED_LABEL: self.broker, IMPORT_LABEL: self.service.name},
             "ownerReferences": [
-                {"apiVersion": self.served.import_api(), "kind": "ServiceImport", "name": self.service.name, "uid": import_uid},
+                {
+                    "apiVersion": self.served.import_api(),
+                    "kind": "ServiceImport",
+                    "name": self.service.name,
+                    "uid": import_uid,
+                },
             ],
         })
     }
@@ -145,7 +156,11 @@ impl<'a> Renderer<'a> {
             };
             json!({
                 "addresses": [it.address],
-                "conditions": {"ready": it.ready, "serving": it.serving, "terminating": it.terminating},
+                "conditions": {
+                    "ready": it.ready,
+                    "serving": it.serving,
+                    "terminating": it.terminating,
+                },
                 "hostname": non_empty(&it.hostname),
                 "zone": non_empty(&it.zone),
                 "hints": hints,

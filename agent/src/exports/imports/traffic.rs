@@ -7,7 +7,8 @@ use crate::exports::served::KeptFields;
 /// The one spelling of a preference for the client's zone that every server with the field accepts.
 const PREFER_CLOSE: &str = "PreferClose";
 
-/// Imported endpoints are on no node of the member, so a preference for the node falls back to the zone.
+/// Imported endpoints are on no node of the member, so a preference for the node falls back to the
+/// zone.
 pub(super) fn prefers_zone(merged: &ServiceDefinition) -> bool {
     matches!(
         &*merged.traffic_distribution,

@@ -126,7 +126,8 @@ impl Issuer {
         Err(OidcError::EndlessRedirects)
     }
 
-    /// The arguments are percent-encoded. Issuers differ on where the client is named, so both places are tried.
+    /// The arguments are percent-encoded. Issuers differ on where the client is named, so both
+    /// places are tried.
     async fn grant(
         &self,
         endpoint: &str,

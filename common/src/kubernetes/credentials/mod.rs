@@ -1,4 +1,5 @@
-//! Turns a kubeconfig's user into what a request carries. No error here holds a credential, or a plugin's output.
+//! Turns a kubeconfig's user into what a request carries. No error here holds a credential, or a
+//! plugin's output.
 
 mod error;
 mod files;
@@ -102,7 +103,8 @@ impl CredentialSource {
         })
     }
 
-    /// As with client-go, a token or a password outranks both kinds of issuer, and a certificate outranks a plugin.
+    /// As with client-go, a token or a password outranks both kinds of issuer, and a certificate
+    /// outranks a plugin.
     async fn issue(
         &mut self,
         stored: &StaticCredentials,

@@ -20,7 +20,8 @@ use crate::kubernetes::{
 /// An API server that refuses every id-token does not make the issuer pay for it.
 const REFRESH_AFTER_REFUSAL_INTERVAL: Duration = Duration::from_secs(30);
 
-/// For the whole process, as a refresh token may be good for one use, and the file may be read-only.
+/// For the whole process, as a refresh token may be good for one use, and the file may be
+/// read-only.
 static LOGINS: Mutex<BTreeMap<LoginKey, Login>> = Mutex::const_new(BTreeMap::new());
 
 /// A user of a kubeconfig.

@@ -163,7 +163,8 @@ fn parse_output(output: Vec<u8>) -> Option<Issued> {
     } else {
         None
     };
-    // Go's zero time stands for no expiry, and so does the last day of 9999, which is beyond a Timestamp.
+    // Go's zero time stands for no expiry, and so does the last day of 9999, which is beyond a
+    // Timestamp.
     let expiry = status
         .expiration_timestamp
         .and_then(|time| time.parse::<Timestamp>().ok());
@@ -240,7 +241,11 @@ mod tests {
             request(&exec, &cluster, &Authorities::Pem(b"ca".to_vec()), false)["spec"].take()
         };
         assert_eq!(spec(false), json!({"interactive": false}));
-        let wanted = json!({"server": "https://k8s", "certificate-authority-data": "Y2E=", "config": {"audience": "a"}});
+        let wanted = json!({
+            "server": "https://k8s",
+            "certificate-authority-data": "Y2E=",
+            "config": {"audience": "a"},
+        });
         assert_eq!(spec(true)["cluster"], wanted);
     }
 }

@@ -18,7 +18,8 @@ use super::error::PluginError;
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// How long output is awaited after the exit. A helper that the plugin leaves running may hold the pipe open for ever.
+/// How long output is awaited after the exit. A helper that the plugin leaves running may hold the
+/// pipe open for ever.
 const OUTPUT_AFTER_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whether a person is there to answer the plugin.

@@ -20,7 +20,8 @@ string_enum! {
     }
 }
 
-/// The controllers that the words of `--controllers` leave running. `field` is where the words were written.
+/// The controllers that the words of `--controllers` leave running. `field` is where the words were
+/// written.
 pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Controller>, Invalid> {
     let mut on = BTreeSet::new();
     let mut off = BTreeSet::new();
@@ -55,7 +56,8 @@ pub fn running_controllers(words: &[String], field: &str) -> Result<BTreeSet<Con
     }
 }
 
-/// Works get these rights too, and could widen their own with them. So `*` grants none: a controller must be named.
+/// Works get these rights too, and could widen their own with them. So `*` grants none: a
+/// controller must be named.
 pub(super) fn rules(words: &[String]) -> Vec<Value> {
     let has = |wanted: &str| words.iter().any(|word| word == wanted);
     let is_named = |name: Controller| has(name.as_str()) && !has(&format!("-{name}"));
@@ -67,15 +69,34 @@ pub(super) fn rules(words: &[String]) -> Vec<Value> {
             json!({
                 "apiGroups": ["apiextensions.k8s.io"],
                 "resources": ["customresourcedefinitions"],
-                "resourceNames": [format!("serviceexports.{group}"), format!("serviceimports.{group}")],
+                "resourceNames": [
+                    format!("serviceexports.{group}"),
+                    format!("serviceimports.{group}"),
+                ],
                 "verbs": ["get", "create", "patch"],
             }),
-            json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]}),
+            json!({
+                "apiGroups": [""],
+                "resources": ["namespaces"],
+                "verbs": ["get", "list", "watch"],
+            }),
             json!({"apiGroups": [""], "resources": ["services"], "verbs": all}),
-            json!({"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": all}),
-            json!({"apiGroups": [group], "resources": ["serviceexports"], "verbs": ["get", "list", "watch"]}),
+            json!({
+                "apiGroups": ["discovery.k8s.io"],
+                "resources": ["endpointslices"],
+                "verbs": all,
+            }),
+            json!({
+                "apiGroups": [group],
+                "resources": ["serviceexports"],
+                "verbs": ["get", "list", "watch"],
+            }),
             json!({"apiGroups": [group], "resources": ["serviceimports"], "verbs": all}),
-            json!({"apiGroups": [group], "resources": ["serviceexports/status", "serviceimports/status"], "verbs": ["patch"]}),
+            json!({
+                "apiGroups": [group],
+                "resources": ["serviceexports/status", "serviceimports/status"],
+                "verbs": ["patch"],
+            }),
         ]);
     }
     if is_named(Controller::Tunnel) {

@@ -1,4 +1,5 @@
-//! Renders the objects that run an agent, for `towline join` and the operator. A test keeps the Helm chart in step.
+//! Renders the objects that run an agent, for `towline join` and the operator. A test keeps the
+//! Helm chart in step.
 
 mod controllers;
 
@@ -45,7 +46,8 @@ pub fn default_image() -> String {
     format!("towline:{VERSION}")
 }
 
-/// The settings of one installed agent. Secrets appear here only by name. Fields of type `Value` go into the pod as they are.
+/// The settings of one installed agent. Secrets appear here only by name. Fields of type `Value` go
+/// into the pod as they are.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AgentInstall {
     /// Where the pods run.
@@ -58,7 +60,8 @@ pub struct AgentInstall {
     pub token_secret: String,
     pub pull_secret: Option<String>,
     pub replicas: u32,
-    /// The ClusterRole that says what Works may do. With none, they may do what is granted in other ways.
+    /// The ClusterRole that says what Works may do. With none, they may do what is granted in other
+    /// ways.
     pub cluster_role: Option<String>,
     pub resources: Option<Value>,
     pub node_selector: BTreeMap<String, String>,
@@ -72,7 +75,8 @@ pub struct AgentInstall {
     pub controllers: Vec<String>,
     pub claims: BTreeMap<String, String>,
     pub proxy: Option<Proxy>,
-    /// A change here restarts the pods, which read the proxy and the kubeconfig only when they start.
+    /// A change here restarts the pods, which read the proxy and the kubeconfig only when they
+    /// start.
     pub pod_annotations: BTreeMap<String, String>,
     pub hosted: Option<Hosted>,
 }
@@ -149,7 +153,8 @@ impl AgentInstall {
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
     }
 
-    /// The ServiceAccount and, unless hosted, its RBAC. Cluster-wide names hold the namespace, so agents can coexist.
+    /// The ServiceAccount and, unless hosted, its RBAC. Cluster-wide names hold the namespace, so
+    /// agents can coexist.
     pub fn access(&self) -> Vec<Value> {
         let mut objects = vec![self.namespaced("v1", "ServiceAccount", self.name(), json!({}))];
         if self.hosted.is_some() {
@@ -163,11 +168,24 @@ impl AgentInstall {
             })
         };
         let state = json!({"rules": [
-            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "create", "patch", "delete"]},
-            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "list", "watch", "create", "update"]},
+            {
+                "apiGroups": [""],
+                "resources": ["secrets"],
+                "verbs": ["get", "list", "create", "patch", "delete"],
+            },
+            {
+                "apiGroups": ["coordination.k8s.io"],
+                "resources": ["leases"],
+                "verbs": ["get", "list", "watch", "create", "update"],
+            },
         ]});
         let mut rules = vec![
-            json!({"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]}),
+            json!({
+                "apiGroups": [""],
+                "resources": ["namespaces"],
+                "resourceNames": ["kube-system"],
+                "verbs": ["get"],
+            }),
             json!({"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch"]}),
         ];
         if self.cluster_role.as_deref() != Some(DEFAULT_ROLE) {
@@ -200,16 +218,30 @@ impl AgentInstall {
         let deployment = json!({"spec": {
             "replicas": self.replicas,
             "selector": selector,
-            // An old pod goes only once its successor has stayed up, so a bad image leaves the cluster its agent.
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+            // An old pod goes only once its successor has stayed up, so a bad image leaves the
+            // cluster its agent.
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1},
+            },
             "minReadySeconds": 3,
             "template": {
-                "metadata": without_empty(json!({"labels": self.labels(), "annotations": self.pod_annotations})),
+                "metadata": without_empty(json!({
+                    "labels": self.labels(),
+                    "annotations": self.pod_annotations,
+                })),
                 "spec": self.pod(),
             },
         }});
-        // The leader is unready while its broker is away, which must not hold up the draining of a node.
-        let budget = json!({"spec": {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}});
+        // The leader is unready while its broker is away, which must not hold up the draining of a
+        // node.
+        let budget = json!({
+            "spec": {
+                "selector": selector,
+                "maxUnavailable": 1,
+                "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            },
+        });
         vec![
             self.namespaced("apps/v1", "Deployment", self.name(), deployment),
             self.namespaced("policy/v1", "PodDisruptionBudget", self.name(), budget),
@@ -276,11 +308,20 @@ impl AgentInstall {
         }
         let apart = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
             "weight": 100,
-            "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": self.labels()}},
+            "podAffinityTerm": {
+                "topologyKey": "kubernetes.io/hostname",
+                "labelSelector": {"matchLabels": self.labels()},
+            },
         }]}});
         let resources =
             json!({"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}});
-        let probe = |path: &str| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": 10, "timeoutSeconds": 5});
+        let probe = |path: &str| {
+            json!({
+                "httpGet": {"path": path, "port": "metrics"},
+                "periodSeconds": 10,
+                "timeoutSeconds": 5,
+            })
+        };
         without_empty(json!({
             "serviceAccountName": self.name(),
             "automountServiceAccountToken": self.hosted.is_none(),

@@ -1,4 +1,5 @@
-//! Finds the cluster and the user to connect with: in a named file, in $KUBECONFIG, at home, or in the pod.
+//! Finds the cluster and the user to connect with: in a named file, in $KUBECONFIG, at home, or in
+//! the pod.
 
 use std::{
     env,
@@ -23,7 +24,8 @@ pub(in crate::kubernetes) struct Profile {
 }
 
 impl Profile {
-    /// The user as its file has it now. None if the file is unusable, or has given the cluster's name to another.
+    /// The user as its file has it now. None if the file is unusable, or has given the cluster's
+    /// name to another.
     pub(in crate::kubernetes) fn reread_user(&self) -> Option<User> {
         // A pipe cannot be read twice.
         let file = self.user_file.as_ref().filter(|file| file.is_file())?;

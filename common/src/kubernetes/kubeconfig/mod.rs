@@ -1,4 +1,5 @@
-//! What a kubeconfig says, read as kubectl reads it. Nothing here is `Debug`, and no error quotes a value.
+//! What a kubeconfig says, read as kubectl reads it. Nothing here is `Debug`, and no error quotes a
+//! value.
 
 mod find;
 mod save;
@@ -177,7 +178,8 @@ impl Kubeconfig {
         Ok(kubeconfig)
     }
 
-    /// Paths are relative to the file that names them. A command without a slash is looked for in $PATH.
+    /// Paths are relative to the file that names them. A command without a slash is looked for in
+    /// $PATH.
     fn anchor_at(&mut self, file: &Path) {
         let folder = file.parent().unwrap_or(file);
         let anchor = |path: &mut PathBuf| {
@@ -240,7 +242,8 @@ fn first_document(text: &str) -> Result<Value, KubeconfigError> {
     }
 }
 
-/// The manifest reader refuses a key that is given twice, where kubectl takes the last. This one's errors quote the text.
+/// The manifest reader refuses a key that is given twice, where kubectl takes the last. This one's
+/// errors quote the text.
 fn with_repeated_keys(text: &str) -> Option<Value> {
     let options =
         serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
@@ -275,7 +278,10 @@ mod tests {
     use super::*;
 
     fn of(user: &Value, cluster: &Value) -> Kubeconfig {
-        let document = json!({"users": [{"name": "u", "user": user}], "clusters": [{"name": "c", "cluster": cluster}]});
+        let document = json!({
+            "users": [{"name": "u", "user": user}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+        });
         Kubeconfig::parse(&document.to_string()).unwrap()
     }
 

@@ -23,7 +23,8 @@ pub(in crate::kubernetes) fn save_provider_config(
     let text = with_entries(&crate::runtime::files::read_text(&file)?, user, entries)?;
     // Opened first, so that a file that is meant to be read-only is not replaced either.
     let mut original = OpenOptions::new().write(true).open(&file)?;
-    // A file that is mounted by itself, or is in somebody else's folder, can be written only in place.
+    // A file that is mounted by itself, or is in somebody else's folder, can be written only in
+    // place.
     if replace(&file, &text).is_err() {
         original.write_all(text.as_bytes())?;
         original.set_len(text.len() as u64)?;
@@ -32,7 +33,8 @@ pub(in crate::kubernetes) fn save_provider_config(
     Ok(())
 }
 
-/// Keeps the comments and the layout where swapping the values in the text is enough. Otherwise the result is JSON.
+/// Keeps the comments and the layout where swapping the values in the text is enough. Otherwise the
+/// result is JSON.
 fn with_entries(
     text: &str,
     user: &str,
