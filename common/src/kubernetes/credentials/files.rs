@@ -1,6 +1,6 @@
 //! The credentials that a kubeconfig holds itself, or in the files that it names.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use http::HeaderValue;
 
@@ -11,6 +11,7 @@ use crate::{
         tls::{Authorities, Identity, Tls, TlsError},
     },
     model::manifest::secret::decode_base64,
+    runtime::files,
 };
 
 /// What needs no plugin and no identity provider.
@@ -74,7 +75,7 @@ fn authorization(user: &User) -> Result<Option<HeaderValue>, CredentialError> {
 }
 
 fn read_token(path: &Path) -> Result<String, CredentialError> {
-    let token = String::from_utf8_lossy(&read("tokenFile", path)?).into_owned();
+    let token = files::read_text(path).map_err(|error| unreadable("tokenFile", path, &error))?;
     if token.trim().is_empty() {
         return Err(CredentialError::File {
             field: "tokenFile",
@@ -98,24 +99,60 @@ pub(super) fn data_or_file(
     if !is_set(path) {
         return Ok(None);
     }
-    read(field, path).map(Some)
+    match std::fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) => Err(unreadable(field, path, &error)),
+    }
 }
 
-fn read(field: &'static str, path: &Path) -> Result<Vec<u8>, CredentialError> {
-    std::fs::read(path).map_err(|error| {
-        // A key or a token that was pasted where its file's name belongs is not repeated.
-        let text = path.to_string_lossy();
-        let is_a_name =
-            !text.contains('\n') && path.components().all(|part| part.as_os_str().len() <= 100);
-        let path = if is_a_name && text.len() <= 300 {
-            path
-        } else {
-            Path::new("(its name looks like data)")
+fn unreadable(field: &'static str, path: &Path, error: &io::Error) -> CredentialError {
+    // A key or a token that was pasted where its file's name belongs is not repeated.
+    let text = path.to_string_lossy();
+    let has_short_parts = path.components().all(|part| part.as_os_str().len() <= 100);
+    let path = if has_short_parts && !text.contains('\n') && text.len() <= 300 {
+        path
+    } else {
+        Path::new("(its name looks like data)")
+    };
+    CredentialError::File {
+        field,
+        path: path.into(),
+        cause: error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header_from(content: &[u8]) -> Result<Option<HeaderValue>, CredentialError> {
+        let name = format!("towline-token-{:016x}", fastrand::u64(..));
+        let user = User {
+            token_file: std::env::temp_dir().join(name),
+            ..User::default()
         };
-        CredentialError::File {
-            field,
-            path: path.into(),
-            cause: error.to_string(),
+        std::fs::write(&user.token_file, content).unwrap();
+        let header = authorization(&user);
+        std::fs::remove_file(&user.token_file).unwrap();
+        header
+    }
+
+    #[test]
+    fn a_token_file_may_start_with_a_byte_order_mark() {
+        for content in [&b" ab\r\n"[..], b"\xef\xbb\xbfab\n", b"\xff\xfea\0b\0"] {
+            assert_eq!(header_from(content).unwrap().unwrap(), "Bearer ab");
         }
-    })
+    }
+
+    #[test]
+    fn a_token_file_that_is_empty_or_not_text_is_refused_and_not_quoted() {
+        for content in [&b" \n"[..], b"sesame\xff", b"sesame\0"] {
+            let refusal = header_from(content).unwrap_err().to_string();
+            assert!(
+                refusal.starts_with("cannot read the tokenFile"),
+                "{refusal}"
+            );
+            assert!(!refusal.contains("sesame"), "{refusal}");
+        }
+    }
 }
