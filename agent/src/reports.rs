@@ -191,3 +191,97 @@ impl Reports {
         state.api_health.is_known && state.works.values().all(|report| report.is_known)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn key(name: &str) -> WorkKey {
+        WorkKey::parse("web", name).unwrap()
+    }
+
+    fn set(reports: &Reports, name: &str, sequence: u64) {
+        let report = key(name).report(sequence, AssignmentStatus::default(), false);
+        reports.set_work(&key(name), &report);
+    }
+
+    /// The Works in the next message, each as NAME@SEQUENCE.
+    fn take_works(reports: &Reports) -> Vec<String> {
+        let works = reports.take().works;
+        works
+            .iter()
+            .map(|work| format!("{}@{}", work.name, work.sequence))
+            .collect()
+    }
+
+    #[test]
+    fn the_latest_status_wins_and_keeps_its_place_in_the_queue() {
+        let reports = Reports::default();
+        set(&reports, "a", 1);
+        set(&reports, "b", 1);
+        set(&reports, "a", 2);
+        assert_eq!(take_works(&reports), ["a@2", "b@1"]);
+        assert_eq!(reports.take(), ReportStatusRequest::default());
+    }
+
+    #[test]
+    fn a_status_that_has_not_changed_wakes_nobody_and_is_not_sent_again() {
+        let reports = Reports::default();
+        let is_woken = || reports.changed.notified().now_or_never().is_some();
+        set(&reports, "a", 1);
+        assert!(is_woken());
+        assert_eq!(take_works(&reports), ["a@1"]);
+        set(&reports, "a", 1);
+        assert!(!is_woken());
+        assert!(take_works(&reports).is_empty());
+    }
+
+    #[test]
+    fn a_new_session_is_sent_everything_once_but_for_what_is_forgotten() {
+        let reports = Reports::default();
+        reports.set_api_health(ApiHealth::default());
+        reports.set_facts(ClusterFacts::default());
+        set(&reports, "a", 1);
+        set(&reports, "b", 1);
+        let mut first = reports.take();
+        reports.forget(&key("b"));
+        first.works.pop();
+
+        reports.send_all_again();
+        assert!(!reports.is_caught_up());
+        assert_eq!(reports.take(), first);
+        assert!(reports.is_caught_up());
+        assert_eq!(reports.take(), ReportStatusRequest::default());
+    }
+
+    #[test]
+    fn the_agent_has_caught_up_once_each_held_work_has_been_sent() {
+        let reports = Reports::default();
+        reports.set_api_health(ApiHealth::default());
+        reports.expect(&key("a"));
+        reports.take();
+        assert!(!reports.is_caught_up());
+        assert_eq!(reports.work_states(), [AssignmentState::Pending]);
+        set(&reports, "a", 1);
+        assert!(!reports.is_caught_up());
+        reports.take();
+        set(&reports, "a", 2);
+        assert!(reports.is_caught_up());
+    }
+
+    #[test]
+    fn a_full_message_leaves_the_rest_for_the_next_ahead_of_later_changes() {
+        let reports = Reports::default();
+        let large = AssignmentStatus {
+            reason: "x".repeat(MAX_MESSAGE_BYTES),
+            ..Default::default()
+        };
+        reports.set_work(&key("a"), &key("a").report(1, large, false));
+        set(&reports, "b", 1);
+        assert_eq!(take_works(&reports), ["a@1"]);
+        set(&reports, "a", 2);
+        assert_eq!(take_works(&reports), ["b@1", "a@2"]);
+    }
+}

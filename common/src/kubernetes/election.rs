@@ -310,3 +310,90 @@ async fn notify_on_change(leases: Api<Lease>, name: String, changed: &Notify) ->
         tokio::time::sleep(RETRY_DELAY).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::{Method, Request, Response};
+    use kube::client::Body;
+    use serde_json::{Value, json};
+    use tokio::time::timeout;
+
+    use super::*;
+
+    const DURATION: Duration = Duration::from_secs(15);
+
+    /// An API server with room for one Lease, and no watches.
+    #[derive(Clone, Default)]
+    struct Server(Arc<Mutex<Option<Value>>>);
+
+    impl Server {
+        async fn answer(self, request: Request<Body>) -> http::Result<Response<Body>> {
+            if request.uri().query().is_some_and(|it| it.contains("watch")) {
+                return std::future::pending().await;
+            }
+            if request.method() != Method::GET {
+                let body = request.into_body().collect_bytes().await.unwrap();
+                *self.0.lock() = Some(serde_json::from_slice(&body).unwrap());
+            }
+            let (code, body) = match self.0.lock().clone() {
+                Some(lease) => (200, lease),
+                None => (
+                    404,
+                    json!({"status": "Failure", "reason": "NotFound", "code": 404}),
+                ),
+            };
+            Response::builder()
+                .status(code)
+                .body(Body::from(body.to_string().into_bytes()))
+        }
+
+        fn replica(&self) -> Election {
+            let server = self.clone();
+            let service = tower::service_fn(move |request| server.clone().answer(request));
+            let client = Client::new(service, "default");
+            Election::new(client, Monitor::default(), "default", "lease", DURATION)
+                .with_annotation("link", || "up".into())
+        }
+
+        fn lease(&self) -> Value {
+            self.0.lock().clone().unwrap()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_waits_out_a_silent_leader_even_if_the_lease_is_deleted() {
+        let server = Server::default();
+        let mut leader = server.replica();
+        let mut standby = server.replica();
+        leader.win().await;
+        let started = Instant::now();
+        assert!(timeout(DURATION / 2, standby.win()).await.is_err());
+        assert!(leader.term.holds());
+
+        *server.0.lock() = None;
+        standby.win().await;
+        assert_eq!(started.elapsed(), DURATION);
+        assert!(!leader.term.holds());
+        assert_eq!(server.lease()["spec"]["leaseTransitions"], 1);
+        timeout(DURATION, leader.hold()).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_holder_frees_the_lease_by_resigning() {
+        let server = Server::default();
+        let mut leader = server.replica();
+        let mut standby = server.replica();
+        leader.win().await;
+        assert!(timeout(DURATION * 2, leader.hold()).await.is_err());
+        standby.resign().await;
+        assert_eq!(server.lease()["spec"]["holderIdentity"], leader.candidate);
+        assert_eq!(server.lease()["spec"]["leaseTransitions"], 0);
+        assert_eq!(server.lease()["metadata"]["annotations"]["link"], "up");
+
+        leader.resign().await;
+        assert_eq!(server.lease()["metadata"]["annotations"], json!({}));
+        let started = Instant::now();
+        standby.win().await;
+        assert_eq!(started.elapsed(), Duration::ZERO);
+    }
+}

@@ -253,18 +253,4 @@ fn deliver_event(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_feed_stays_away_for_as_long_as_it_is_asked_to_within_a_bound() {
-        let busy = |seconds| {
-            ApiError::from_response(429, b"").with_retry_after(Some(Duration::from_secs(seconds)))
-        };
-        assert_eq!(retry_delay(&busy(20), 1), Duration::from_secs(20));
-        assert_eq!(retry_delay(&busy(86_400), 1), MAX_RETRY_AFTER);
-        assert!(retry_delay(&busy(0), 1) >= RETRY.first / 2);
-        let in_a_watch = ApiError::from_response(504, br#"{"details": {"retryAfterSeconds": 3}}"#);
-        assert_eq!(retry_delay(&in_a_watch, 1), Duration::from_secs(3));
-    }
-}
+mod tests;

@@ -252,3 +252,6 @@ fn renewal_time(answer: &ReportStatusResponse) -> Option<Instant> {
     let delay = Duration::try_from(answer.renew_after?).ok()?;
     Instant::now().checked_add(delay)
 }
+
+#[cfg(test)]
+mod tests;
