@@ -1,5 +1,6 @@
 //! The names under which the agent's parts tell the readiness probe what they wait for.
 
+/// The Lease cannot be taken or renewed.
 pub(crate) use towline_common::kubernetes::LEASE_BLOCKER as LEASE;
 
 /// Set from the start of the process until the member has answered.

@@ -213,10 +213,8 @@ impl OwnState {
             member, namespace, ..
         } = &self.secrets;
         let failed = |error| RestoreError::Namespace(namespace.clone(), error);
-        match member
-            .fetch::<Namespace>(Call::get(format!("/api/v1/namespaces/{namespace}")))
-            .await
-        {
+        let call = Call::get(format!("/api/v1/namespaces/{namespace}"));
+        match member.fetch::<Namespace>(call).await {
             Ok(found) if found.metadata.deletion_timestamp.is_some() => {
                 Err(RestoreError::Terminating(namespace.clone()))
             }

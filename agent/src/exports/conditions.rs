@@ -125,7 +125,7 @@ fn conditions_for(
         None if fits && has_gaps && has("Conflict", "True") => None,
         None => update("False", "NoConflicts", "no other export differs"),
     };
-    let generation = export.request.generation;
+    let generation = export.service_export.generation;
     let mut conditions = was.to_vec();
     validity(export).apply(&mut conditions, "Valid", generation);
     if let Some(ready) = ready {
@@ -159,7 +159,7 @@ fn status_changes(
     for (id, export) in &offer.0 {
         let was = before
             .remove(&export.uid)
-            .unwrap_or_else(|| export.request.conditions.clone());
+            .unwrap_or_else(|| export.service_export.conditions.clone());
         let conditions = conditions_for(id, export, fitting.contains_key(id), catalog, &was);
         if conditions != *was {
             changes.push(StatusChange {

@@ -97,23 +97,23 @@ fn exportable_definition(meta: &Meta, service: &str) -> Result<ServiceDefinition
 
 pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
     let changed = Arc::new(Notify::new());
-    let request = |meta: &Meta, object: &str| {
+    let service_export = |meta: &Meta, object: &str| {
         let conditions = objects::status(object).conditions.into();
-        let request = ServiceExport {
+        let service_export = ServiceExport {
             created: meta.created(),
             generation: meta.generation,
             conditions,
         };
-        meta.deletion_timestamp.is_none().then_some(request)
+        meta.deletion_timestamp.is_none().then_some(service_export)
     };
     let query = |served: &Served| format!("/apis/{}/serviceexports?", served.export_api());
-    let requests = Reflector::watch_served(context, query, request, wake(&changed));
+    let service_exports = Reflector::watch_served(context, query, service_export, wake(&changed));
     let mut watched = BTreeMap::<Name, NamespaceWatch>::new();
     loop {
         changed.notified().await;
         let mut wanted = BTreeMap::<Name, BTreeSet<Name>>::new();
-        let mut watch_states = vec![requests.watch_state()];
-        for id in requests.entries().keys() {
+        let mut watch_states = vec![service_exports.watch_state()];
+        for id in service_exports.entries().keys() {
             wanted
                 .entry(id.namespace.clone())
                 .or_default()
@@ -142,7 +142,7 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
             // withdraw it.
             context
                 .offer
-                .send_replace(Some(Arc::new(assemble(&requests, &watched))));
+                .send_replace(Some(Arc::new(assemble(&service_exports, &watched))));
         }
         for (namespace, names) in wanted {
             watched.insert(
@@ -154,11 +154,11 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
 }
 
 fn assemble(
-    requests: &Reflector<ServiceExport>,
+    service_exports: &Reflector<ServiceExport>,
     watched: &BTreeMap<Name, NamespaceWatch>,
 ) -> Offer {
     let mut exports = BTreeMap::new();
-    for (id, entry) in requests.entries().iter() {
+    for (id, entry) in service_exports.entries().iter() {
         let Some(watched) = watched
             .get(&id.namespace)
             .filter(|it| it.names.contains(&id.name))
@@ -185,7 +185,7 @@ fn assemble(
             id.clone(),
             Export {
                 uid: entry.uid.clone(),
-                request: entry.value.clone(),
+                service_export: entry.value.clone(),
                 records,
             },
         );

@@ -90,9 +90,8 @@ impl Exports {
 }
 
 async fn export(context: Arc<Context>, crd_policy: CrdPolicy) -> Infallible {
-    context
-        .served
-        .send_replace(served::wait_until_served(&context.member, crd_policy).await);
+    let served = served::wait_until_served(&context.member, crd_policy).await;
+    context.served.send_replace(served);
     tokio::select! {
         never = keep_served(&context, crd_policy) => never,
         never = exporter::keep_current(&context) => never,

@@ -16,7 +16,7 @@ pub(super) struct Offer(pub(super) BTreeMap<ServiceId, Export>);
 /// A ServiceExport, and what it exports.
 pub(super) struct Export {
     pub(super) uid: String,
-    pub(super) request: ServiceExport,
+    pub(super) service_export: ServiceExport,
     pub(super) records: Result<Vec<OfferedRecord>, Unexportable>,
 }
 
@@ -48,7 +48,7 @@ impl Offer {
     /// displaces them.
     pub(super) fn within(&self, max_bytes: usize) -> BTreeMap<&ServiceId, &[OfferedRecord]> {
         let mut exports: Vec<_> = self.0.iter().collect();
-        exports.sort_by_key(|(_, export)| export.request.created);
+        exports.sort_by_key(|(_, export)| export.service_export.created);
         let mut fitting = BTreeMap::new();
         let mut room = max_bytes;
         for (id, export) in exports {

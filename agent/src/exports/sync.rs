@@ -111,7 +111,7 @@ impl Exports {
     }
 }
 
-async fn next(
+async fn next_message(
     inbound: &mut Streaming<SyncServicesResponse>,
 ) -> Result<SyncServicesResponse, SyncError> {
     inbound.message().await?.ok_or(SyncError::Ended)
@@ -124,7 +124,7 @@ async fn receive_hello(
     let mut terms = None;
     let mut sent = Sent::new();
     loop {
-        let message = next(inbound).await?;
+        let message = next_message(inbound).await?;
         terms = terms.or(message.terms);
         for held in &message.held {
             let (id, digest) = read_held(held)?;
@@ -171,31 +171,31 @@ async fn upload(
 
 /// The start of the first batch, which is sent even if there is nothing to say.
 fn held_messages(catalog: &Catalog) -> Vec<SyncServicesRequest> {
-    let held = in_messages(
-        catalog
-            .records
-            .iter()
-            .map(|(id, record)| id.held(&record.content.digest)),
-    );
-    let held = held.into_iter().map(|held| SyncServicesRequest {
-        held,
-        ..Default::default()
-    });
+    let held = catalog
+        .records
+        .iter()
+        .map(|(id, record)| id.held(&record.content.digest));
+    let mut messages = Vec::new();
+    for held in in_messages(held) {
+        messages.push(SyncServicesRequest {
+            held,
+            ..Default::default()
+        });
+    }
     let awaited: Vec<_> = catalog
         .awaited
         .iter()
         .flatten()
         .map(Name::to_string)
         .collect();
-    let awaited = awaited
-        .chunks(CLUSTERS_PER_MESSAGE)
-        .map(|awaited| SyncServicesRequest {
+    for awaited in awaited.chunks(CLUSTERS_PER_MESSAGE) {
+        messages.push(SyncServicesRequest {
             awaited: awaited.to_vec(),
             ..Default::default()
         });
-    held.chain(awaited)
-        .chain([SyncServicesRequest::default()])
-        .collect()
+    }
+    messages.push(SyncServicesRequest::default());
+    messages
 }
 
 /// Also brings `sent` up to date.
@@ -232,7 +232,7 @@ async fn download(
     let mut changes = Vec::new();
     let mut settled = BTreeSet::new();
     loop {
-        let message = next(&mut inbound).await?;
+        let message = next_message(&mut inbound).await?;
         if message.accepted {
             accepted.notify_one();
         }

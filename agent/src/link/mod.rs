@@ -42,6 +42,15 @@ const RETRY_REFUSED: Backoff = Backoff {
 /// A session that lasted this long was a success, and the next failure is the first.
 const STABLE_SESSION_AGE: Duration = Duration::from_secs(10);
 
+/// When to renew the certificate.
+#[derive(Clone, Copy)]
+enum RenewalTiming {
+    /// When the broker says.
+    WhenDue,
+    /// As soon as the broker has answered a report.
+    Early,
+}
+
 /// The agent as its broker's client. It makes no request to the member itself.
 pub(crate) struct BrokerClient<'a> {
     pub(crate) options: &'a Options,
@@ -78,14 +87,17 @@ impl BrokerClient<'_> {
     pub(crate) async fn serve(&mut self, mut credential: Credential, handler: &dyn SessionHandler) {
         let mut failures = 0;
         // A renewal brings the fallback certificate that an older identity lacks.
-        let mut renews_early = credential.fallback.is_none();
+        let mut timing = match credential.fallback {
+            Some(_) => RenewalTiming::WhenDue,
+            None => RenewalTiming::Early,
+        };
         loop {
             self.metrics.use_certificate(&credential.certificate);
             let started = Instant::now();
-            let error = match self.connect(&credential, handler, renews_early).await {
+            let error = match self.connect(&credential, handler, timing).await {
                 Ok(renewed) => {
                     tracing::info!("renewed the certificate");
-                    renews_early = false;
+                    timing = RenewalTiming::WhenDue;
                     self.identity.credential = Some(renewed.clone());
                     credential = renewed;
                     continue;
@@ -133,7 +145,7 @@ impl BrokerClient<'_> {
         &self,
         credential: &Credential,
         handler: &dyn SessionHandler,
-        renews_early: bool,
+        timing: RenewalTiming,
     ) -> Result<Credential, LinkError> {
         let trust = Trust::newest(&credential.ca_bundle).map_err(LinkError::UnusableIdentity)?;
         let dialer = Dialer::new(trust, Some((&credential.certificate, &credential.key)))
@@ -147,7 +159,7 @@ impl BrokerClient<'_> {
         };
         let (renewal, due) = watch::channel(None);
         let Err(error) = tokio::select! {
-            renewed = self.renew_when_due(credential, &channel, due, renews_early) => {
+            renewed = self.renew_when_due(credential, &channel, due, timing) => {
                 return Ok(renewed);
             }
             ended = self.run_session(connection, handler, &renewal) => ended,
@@ -159,18 +171,20 @@ impl BrokerClient<'_> {
         }
     }
 
-    /// With `renews_early`, that is as soon as the broker has answered a report.
+    /// Tries until it succeeds. `due` has no time before the broker has answered a report.
     async fn renew_when_due(
         &self,
         credential: &Credential,
         channel: &Channel,
         mut due: watch::Receiver<Option<Instant>>,
-        renews_early: bool,
+        timing: RenewalTiming,
     ) -> Credential {
         loop {
-            let at = due
-                .borrow_and_update()
-                .map(|at| if renews_early { Instant::now() } else { at });
+            let asked = *due.borrow_and_update();
+            let at = match (asked, timing) {
+                (Some(_), RenewalTiming::Early) => Some(Instant::now()),
+                _ => asked,
+            };
             tokio::select! {
                 _ = due.changed() => continue,
                 () = sleep_until(at.unwrap_or_else(Instant::now)), if at.is_some() => {}

@@ -109,7 +109,7 @@ impl Member {
             install::NAME,
             duration,
         )
-        .with_term(self.shared.leadership.clone())
+        .with_leadership(self.shared.leadership.clone())
     }
 
     /// Has every watch start again from a list, as what it has seen may be of a history that is

@@ -54,7 +54,7 @@ pub struct Election {
     /// This replica's `holderIdentity`.
     candidate: String,
     duration: Duration,
-    term: Leadership,
+    leadership: Leadership,
     annotation: Option<Annotation>,
     observed: Option<Observed>,
 }
@@ -86,15 +86,15 @@ impl Election {
             monitor,
             candidate,
             duration,
-            term: Leadership::default(),
+            leadership: Leadership::default(),
             annotation: None,
             observed: None,
         }
     }
 
-    /// Keeps `term` up to date.
-    pub fn with_term(self, term: Leadership) -> Self {
-        Self { term, ..self }
+    /// Keeps `leadership` up to date.
+    pub fn with_leadership(self, leadership: Leadership) -> Self {
+        Self { leadership, ..self }
     }
 
     /// Writes an annotation with each renewal, which tells others how the leader is doing at no
@@ -163,7 +163,7 @@ impl Election {
 
     /// Lets a standby take over at once.
     pub async fn resign(&mut self) {
-        *self.term.0.lock() = Some(Instant::now());
+        *self.leadership.0.lock() = Some(Instant::now());
         // If this fails or is late, the standby waits for the Lease to lapse.
         drop(tokio::time::timeout(RESIGN_TIMEOUT, self.release()).await);
     }
@@ -232,7 +232,7 @@ impl Election {
         };
         self.observe(written);
         // The margin lets a write that starts at the last moment land before a successor begins.
-        *self.term.0.lock() = Some(sent + self.duration * 4 / 5);
+        *self.leadership.0.lock() = Some(sent + self.duration * 4 / 5);
         Ok(Attempt::Won)
     }
 
@@ -368,12 +368,12 @@ mod tests {
         leader.win().await;
         let started = Instant::now();
         assert!(timeout(DURATION / 2, standby.win()).await.is_err());
-        assert!(leader.term.holds());
+        assert!(leader.leadership.holds());
 
         *server.0.lock() = None;
         standby.win().await;
         assert_eq!(started.elapsed(), DURATION);
-        assert!(!leader.term.holds());
+        assert!(!leader.leadership.holds());
         assert_eq!(server.lease()["spec"]["leaseTransitions"], 1);
         timeout(DURATION, leader.hold()).await.unwrap();
     }

@@ -22,6 +22,7 @@ pub(super) struct Failure {
     retry: Option<Instant>,
 }
 
+/// The imports whose last writes failed.
 #[derive(Default)]
 pub(super) struct FailedImports(HashMap<ServiceId, Failure>);
 
@@ -36,15 +37,15 @@ impl FailedImports {
         self.0.get(service)
     }
 
-    pub(super) fn failed(&mut self, service: &ServiceId, requests: Vec<FailedWrite>) {
-        let Some(first) = requests.first() else {
+    pub(super) fn record(&mut self, service: &ServiceId, writes: Vec<FailedWrite>) {
+        let Some(first) = writes.first() else {
             return;
         };
         let failure = self.0.entry(service.clone()).or_default();
         failure.problem = clip(&first.error.message, 1024);
         failure
             .refused
-            .extend(requests.iter().map(|write| write.digest));
+            .extend(writes.iter().map(|write| write.digest));
         if failure.retry.is_none() {
             failure.failures += 1;
             failure.retry = Some(Instant::now() + RETRY.half_jitter(failure.failures));

@@ -110,7 +110,7 @@ impl Writer {
             let retry = failed_imports.next_retry();
             tokio::select! {
                 Some((service, failed)) = jobs.next() => {
-                    failed_imports.failed(&service, failed);
+                    failed_imports.record(&service, failed);
                     // It stays taken, and is looked at again whatever changed meanwhile.
                     queue.push_back(service);
                 }

@@ -124,24 +124,21 @@ impl CredentialSource {
             if provider.name != "oidc" {
                 return Err(CredentialError::UnknownProvider(provider.name.clone()));
             }
-            let refused = last
-                .filter(|_| cause == RenewalCause::Refused)
-                .map(|issued| issued.token);
-            Some(
-                oidc::id_token(&self.profile, provider, refused)
-                    .await
-                    .map_err(CredentialError::Oidc)?,
-            )
-        } else if let Some(exec) = user.exec.as_ref().filter(|_| stored.tls.identity.is_none()) {
+            let refused = match (cause, last) {
+                (RenewalCause::Refused, Some(last)) => Some(last.token),
+                _ => None,
+            };
+            let outcome = oidc::id_token(&self.profile, provider, refused).await;
+            Some(outcome.map_err(CredentialError::Oidc)?)
+        } else if let Some(exec) = &user.exec
+            && stored.tls.identity.is_none()
+        {
             let with_context = |problem| CredentialError::Plugin {
                 command: exec.command.clone(),
                 problem,
             };
-            Some(
-                plugin::run(exec, &self.profile.cluster, &stored.tls.authorities)
-                    .await
-                    .map_err(with_context)?,
-            )
+            let outcome = plugin::run(exec, &self.profile.cluster, &stored.tls.authorities).await;
+            Some(outcome.map_err(with_context)?)
         } else {
             None
         };

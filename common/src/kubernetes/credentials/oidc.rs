@@ -52,12 +52,12 @@ pub(super) async fn id_token(
     refused: Option<String>,
 ) -> Result<Issued, OidcError> {
     let mut logins = LOGINS.lock().await;
-    let holder = LoginKey {
+    let key = LoginKey {
         file: profile.user_file.clone(),
         user: profile.user_name.clone(),
     };
     let login = logins
-        .entry(holder)
+        .entry(key)
         .or_insert_with(|| Login::new(Tokens::of(provider)));
     let saved = profile.clone();
     let reread = run_blocking(move || saved.reread_user()?.auth_provider).await;
