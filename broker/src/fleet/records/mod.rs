@@ -3,6 +3,8 @@
 
 mod assignments;
 mod clusters;
+#[cfg(test)]
+mod golden;
 mod inventory;
 mod works;
 

@@ -1,0 +1,470 @@
+//! The stored JSON of every kind of record, with no field at its default. A failure here means that
+//! an existing store would lose data: give the field its old serde name, and leave the JSON alone.
+
+use std::{marker::PhantomData, sync::Arc};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use towline_common::model::{
+    bundle::Digest,
+    clock::Time,
+    manifest::ObjectId,
+    names::{Account, Labels, Name},
+    spec::{marks::KeepMark, policy::Deletion, rules::DeletionChoice},
+    states::{AssignmentState, Capability, RevisionOutcome, Role, TaintEffect},
+};
+use towline_proto::v1::{self, WorkSpec};
+
+use super::*;
+
+#[track_caller]
+fn assert_stored_as<T: Serialize + DeserializeOwned>(record: T, stored: Value) {
+    assert_eq!(serde_json::to_value(record).unwrap(), stored, "written");
+    let read: T = serde_json::from_str(&stored.to_string()).unwrap();
+    assert_eq!(serde_json::to_value(read).unwrap(), stored, "read back");
+}
+
+fn name(text: &str) -> Name {
+    Name::label(text).unwrap()
+}
+
+fn labels() -> Labels {
+    [("env".into(), "prod".into())].into()
+}
+
+const DIGEST: Digest = Digest([0xab; 32]);
+
+fn digest_json() -> Value {
+    json!(format!("sha256:{}", "ab".repeat(32)))
+}
+
+fn encoded<M>() -> Encoded<M> {
+    Encoded(Arc::from([1, 2, 3]), PhantomData)
+}
+
+fn spec() -> Arc<WorkSpec> {
+    Arc::new(WorkSpec {
+        manifests: vec!["m".into()],
+        ..WorkSpec::default()
+    })
+}
+
+const SPEC_JSON: &str = "CgFt";
+
+fn object() -> ObjectId {
+    ObjectId {
+        group: "apps".into(),
+        kind: "Deployment".into(),
+        name: "web".into(),
+        namespace: "shop".into(),
+    }
+}
+
+fn object_json() -> Value {
+    json!({"group": "apps", "kind": "Deployment", "name": "web", "namespace": "shop"})
+}
+
+fn meta() -> Meta {
+    Meta {
+        uid: "uid".into(),
+        version: 1,
+        created: Time(2),
+        labels: labels(),
+    }
+}
+
+fn meta_json() -> Value {
+    json!({"uid": "uid", "version": 1, "created": 2, "labels": {"env": "prod"}})
+}
+
+#[test]
+fn an_assignment_is_stored_as_it_always_was() {
+    let assignment = Assignment {
+        sequence: 1,
+        ordered_at: Some(2),
+        lacks_health_rules: true,
+        order: Order::Run {
+            revision: 3,
+            digest: DIGEST,
+        },
+        suspend: true,
+        settled: 4,
+        report: Some(Report {
+            sequence: 5,
+            state: AssignmentState::Healthy,
+            time: Time(6),
+            status: encoded(),
+            is_carried: true,
+        }),
+        rendering: Some(Arc::new(Rendering {
+            revision: 7,
+            inputs: DIGEST,
+            progress: Rendered::Failed("why".into()),
+        })),
+        trial: Some(Trial {
+            stage: 8,
+            step: Step::Offered {
+                since: 9,
+                from: Some(10),
+            },
+            lost_with: Some(11),
+        }),
+        shares: Some(Arc::new([(12, 13)].into())),
+        divergence: Some(Divergence::Open),
+        previous: Some(14),
+        rollback_to: Some(15),
+        missed_rollback_to: Some(16),
+        resending: true,
+        running_terms: Some(Terms(spec())),
+        retained: true,
+        arriving: true,
+    };
+    let stored = json!({
+        "sequence": 1, "ordered_at": 2, "lacks_health_rules": true,
+        "order": {"Run": {"revision": 3, "digest": digest_json()}},
+        "suspend": true, "settled": 4,
+        "report": {
+            "sequence": 5, "state": "Healthy", "time": 6, "status": "AQID", "is_carried": true,
+        },
+        "rendering": {"revision": 7, "inputs": digest_json(), "progress": {"Failed": "why"}},
+        "trial": {"stage": 8, "step": {"Offered": {"since": 9, "from": 10}}, "lost_with": 11},
+        "shares": {"12": 13}, "divergence": "Open",
+        "previous": 14, "rollback_to": 15, "missed_rollback_to": 16,
+        "resending": true, "running_terms": SPEC_JSON, "retained": true, "arriving": true,
+    });
+    assert_stored_as(assignment, stored);
+}
+
+#[test]
+fn the_other_variants_are_stored_as_they_always_were() {
+    assert_stored_as(
+        [
+            Order::Remove {
+                keep_resources: true,
+            },
+            Order::Wait { was_told: true },
+        ],
+        json!([{"Remove": {"keep_resources": true}}, {"Wait": {"was_told": true}}]),
+    );
+    assert_stored_as(
+        [Step::Behind, Step::Trying(1), Step::Proved, Step::Late],
+        json!(["Behind", {"Trying": 1}, "Proved", "Late"]),
+    );
+    assert_stored_as(
+        [Rendered::NotYet, Rendered::AwaitsClaims, Rendered::Done],
+        json!(["NotYet", "AwaitsClaims", "Done"]),
+    );
+    assert_stored_as(Divergence::Decided, json!("Decided"));
+    assert_stored_as(
+        [
+            Phase::Running,
+            Phase::RolledBack("why".into()),
+            Phase::Completed,
+        ],
+        json!(["Running", {"RolledBack": "why"}, "Completed"]),
+    );
+    assert_stored_as(
+        Grant::Access {
+            user: "ann".into(),
+            role: Role::Editor,
+        },
+        json!({"Access": {"user": "ann", "role": "editor"}}),
+    );
+}
+
+#[test]
+fn a_cluster_is_stored_as_it_always_was() {
+    let member = Member {
+        identity: "id".into(),
+        member_uid: "uid".into(),
+        join_key: "key".into(),
+        join_token: "token".into(),
+        generation: 1,
+    };
+    let member_json = json!({
+        "identity": "id", "member_uid": "uid", "join_key": "key", "join_token": "token",
+        "generation": 1,
+    });
+    let taint = Taint {
+        key: "k".into(),
+        value: "v".into(),
+        effect: TaintEffect::NoExecute,
+    };
+    let diverged = Stray {
+        sequence: 8,
+        revision: 9,
+        digest: DIGEST,
+    };
+    let cluster = Cluster {
+        meta: meta(),
+        member: Some(member.clone()),
+        applicant: Some(Applicant {
+            member,
+            labels: labels(),
+            made_record: true,
+        }),
+        share: Some(Share {
+            account: Account {
+                namespace: name("shop"),
+                name: name("deployer"),
+            },
+            accepted: true,
+        }),
+        removing: true,
+        link: Link {
+            session: 2,
+            confirmed: 3,
+            connected: true,
+            last_seen: Some(Time(4)),
+            silent_since: 5,
+            agent_version: "1.0".into(),
+            capabilities: [Capability::Work].into(),
+            certificate_expiry: Some(Time(6)),
+            clock_skew_seconds: -7,
+            api_problem: Some("down".into()),
+            cannot_write: true,
+            facts: Some(encoded()),
+            claims: Arc::new(labels()),
+            broker: "broker".into(),
+        },
+        settings: Settings {
+            taints: [taint].into(),
+            vars: labels(),
+        },
+        strays: [(name("web"), diverged)].into(),
+    };
+    let stored = json!({
+        "meta": meta_json(),
+        "member": member_json,
+        "applicant": {"member": member_json, "labels": {"env": "prod"}, "made_record": true},
+        "share": {"account": {"namespace": "shop", "name": "deployer"}, "accepted": true},
+        "removing": true,
+        "link": {
+            "session": 2, "confirmed": 3, "connected": true, "last_seen": 4, "silent_since": 5,
+            "agent_version": "1.0", "capabilities": ["work.v1"], "certificate_expiry": 6,
+            "clock_skew_seconds": -7, "api_problem": "down", "cannot_write": true,
+            "facts": "AQID", "claims": {"env": "prod"}, "broker": "broker",
+        },
+        "settings": {
+            "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}],
+            "vars": {"env": "prod"},
+        },
+        "strays": {"web": {"sequence": 8, "revision": 9, "digest": digest_json()}},
+    });
+    assert_stored_as(cluster, stored);
+    assert_stored_as(Vault(labels()), json!({"env": "prod"}));
+}
+
+fn revision() -> Revision {
+    let objects = Objects {
+        fixed: vec![Fingerprint::of(&object())],
+        variable: vec![object()],
+    };
+    let marked = Marked {
+        object: object(),
+        on_prune: Some(KeepMark::ArgoPrune),
+        on_uninstall: Some(KeepMark::ArgoDelete),
+    };
+    let dependency = Dependency {
+        uid: "uid".into(),
+        revision: 5,
+    };
+    Revision {
+        number: 1,
+        digest: DIGEST,
+        objects: 2,
+        created: Time(3),
+        author: "ann".into(),
+        outcome: Some(RevisionOutcome::Completed),
+        note: "note".into(),
+        replicas: [4].into(),
+        template: Some(Arc::new(Template {
+            targets: spec(),
+            variables: ["name".into()].into(),
+        })),
+        outline: Some(Arc::new(Outline {
+            terms: Terms(spec()),
+            inventory: Inventory {
+                deletable: objects.clone(),
+                kept: objects,
+            },
+            marked: vec![marked],
+            has_extended_paths: true,
+        })),
+        dependencies: [(name("db"), dependency)].into(),
+        restores: Some(6),
+    }
+}
+
+fn revision_json() -> Value {
+    let objects = json!({"fixed": [10388766967856787516_u64], "variable": [object_json()]});
+    let marked =
+        json!({"object": object_json(), "on_prune": "ArgoPrune", "on_uninstall": "ArgoDelete"});
+    json!({
+        "number": 1, "digest": digest_json(), "objects": 2, "created": 3, "author": "ann",
+        "outcome": "Completed", "note": "note", "replicas": [4],
+        "template": {"targets": SPEC_JSON, "variables": ["name"]},
+        "outline": {
+            "terms": SPEC_JSON, "inventory": {"deletable": objects, "kept": objects},
+            "marked": [marked], "has_extended_paths": true,
+        },
+        "dependencies": {"db": {"uid": "uid", "revision": 5}}, "restores": 6,
+    })
+}
+
+#[test]
+fn a_work_is_stored_as_it_always_was() {
+    let place = Place {
+        api_version: "v1".into(),
+        kind: "Secret".into(),
+        namespace: "shop".into(),
+    };
+    let place_json = json!({"api_version": "v1", "kind": "Secret", "namespace": "shop"});
+    let work = Work {
+        meta: meta(),
+        spec: spec(),
+        latest: revision(),
+        earlier: vec![revision()],
+        history: Arc::new(History {
+            places: [place.clone()].into(),
+            former_places: vec![(place, 1)],
+            departures: vec![Departure {
+                object: object(),
+                choice: DeletionChoice {
+                    deletion: Deletion::Keep,
+                    by_rule: true,
+                },
+                mark: Some(KeepMark::Helm),
+                sequence: 2,
+            }],
+            moves: vec![Move {
+                object: object(),
+                heir: name("api"),
+                sequence: 3,
+            }],
+        }),
+        deletion: Some(DeleteRequest {
+            keep_resources: true,
+            forced: true,
+        }),
+        decided: 4,
+        rollout: Some(Rollout {
+            phase: Phase::Halted("why".into()),
+            paused: true,
+            last_good: Some(5),
+            passed: ["canary".into()].into(),
+            approved: ["europe".into()].into(),
+            soaking: Some(("asia".into(), 6)),
+            confirming: true,
+            tolerated: 7,
+            excused: 8,
+            urgent: true,
+        }),
+        failed_over: [name("a")].into(),
+        awaited: [name("b")].into(),
+        rebuilt: true,
+        revived: true,
+        recent_losses: [(name("c"), Time(9))].into(),
+    };
+    let stored = json!({
+        "meta": meta_json(), "spec": SPEC_JSON,
+        "latest": revision_json(), "earlier": [revision_json()],
+        "history": {
+            "places": [place_json], "former_places": [[place_json, 1]],
+            "departures": [{
+                "object": object_json(), "choice": {"deletion": "Keep", "by_rule": true},
+                "mark": "Helm", "sequence": 2,
+            }],
+            "moves": [{"object": object_json(), "heir": "api", "sequence": 3}],
+        },
+        "deletion": {"keep_resources": true, "forced": true}, "decided": 4,
+        "rollout": {
+            "phase": {"Halted": "why"}, "paused": true, "last_good": 5, "passed": ["canary"],
+            "approved": ["europe"], "soaking": ["asia", 6], "confirming": true, "tolerated": 7,
+            "excused": 8, "urgent": true,
+        },
+        "failed_over": ["a"], "awaited": ["b"], "rebuilt": true, "revived": true,
+        "recent_losses": {"c": 9},
+    });
+    assert_stored_as(work, stored);
+}
+
+#[test]
+fn credentials_are_stored_as_they_always_were() {
+    let token = Token {
+        workspace: Some(name("shop")),
+        hash: "hash".into(),
+        created: Time(1),
+        expires: Some(Time(2)),
+        creator: "ann".into(),
+        grant: Grant::Join(JoinGrant {
+            cluster: Some(name("a")),
+            replace: true,
+            labels: labels(),
+            manual_approval: true,
+            uses: 4,
+            used: 3,
+            denied: ["key".into()].into(),
+        }),
+    };
+    let stored = json!({
+        "workspace": "shop", "hash": "hash", "created": 1, "expires": 2, "creator": "ann",
+        "grant": {"Join": {
+            "cluster": "a", "replace": true, "labels": {"env": "prod"}, "manual_approval": true,
+            "uses": 4, "used": 3, "denied": ["key"],
+        }},
+    });
+    assert_stored_as(token, stored);
+
+    let authority = Authority {
+        broker_id: "id".into(),
+        generations: vec![Generation {
+            number: 1,
+            root: "root".into(),
+            bridge: Some("bridge".into()),
+        }],
+        key: "key".into(),
+    };
+    let stored = json!({
+        "broker_id": "id", "key": "key",
+        "generations": [{"number": 1, "root": "root", "bridge": "bridge"}],
+    });
+    assert_stored_as(authority, stored);
+
+    let revocation = Revocation {
+        time: Time(1),
+        replaced: true,
+    };
+    assert_stored_as(revocation, json!({"time": 1, "replaced": true}));
+}
+
+#[test]
+fn workspaces_restores_and_leases_are_stored_as_they_always_were() {
+    let rule = v1::HealthRule {
+        r#match: Some(v1::Match::default()),
+        health: None,
+    };
+    let salt = [7; 16];
+    let workspace = Workspace {
+        uid: "uid".into(),
+        created: Time(1),
+        salt,
+        health_rules: vec![rule],
+    };
+    let stored = json!({"uid": "uid", "created": 1, "salt": salt, "health_rules": ["CgA="]});
+    assert_stored_as(workspace, stored);
+
+    let restores = Lineage {
+        gaps: vec![(1, 2)],
+        overruled: 3,
+        overruled_works: [(name("shop"), [(name("web"), 4)].into())].into(),
+    };
+    let stored = json!({"gaps": [[1, 2]], "overruled": 3, "overruled_works": {"shop": {"web": 4}}});
+    assert_stored_as(restores, stored);
+
+    let lease = BrokerLease {
+        address: "host:1".into(),
+        renewed: Time(1),
+    };
+    assert_stored_as(lease, json!({"address": "host:1", "renewed": 1}));
+}
