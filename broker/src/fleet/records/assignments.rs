@@ -11,57 +11,73 @@ use super::{Encoded, Terms, is_default};
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Assignment {
     /// When the directive last changed.
+    #[serde(rename = "sequence")]
     pub(crate) sequence: u64,
     /// Set if only its health rules have changed since this earlier sequence.
+    #[serde(rename = "ordered_at")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ordered_at: Option<u64>,
     /// It has got health rules since its directive, and its agent cannot be told them.
+    #[serde(rename = "lacks_health_rules")]
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lacks_health_rules: bool,
+    #[serde(rename = "order")]
     pub(crate) order: Order,
+    #[serde(rename = "suspend")]
     pub(crate) suspend: bool,
     /// The cluster holds nothing from revisions that were replaced up to this sequence.
+    #[serde(rename = "settled")]
     pub(crate) settled: u64,
+    #[serde(rename = "report")]
     pub(crate) report: Option<Report>,
     /// Set if the content is made for this cluster. Until that is done, `order` is the one from before.
+    #[serde(rename = "rendering")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rendering: Option<Arc<Rendering>>,
     /// Set if the Work has a rollout.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
     pub(crate) trial: Option<Trial>,
     /// The cluster's share of each number of replicas, where they are divided.
+    #[serde(rename = "shares")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) shares: Option<Arc<BTreeMap<u32, u32>>>,
     /// Set if the cluster holds the Work from a past that the store has lost. It is told nothing meanwhile.
+    #[serde(rename = "divergence")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) divergence: Option<Divergence>,
     /// The earlier revision that the cluster had before this one, to which a rollback returns it.
+    #[serde(rename = "previous")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) previous: Option<u32>,
     /// Set if this revision takes later ones back: the one whose content returns.
+    #[serde(rename = "rollback_to")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rollback_to: Option<u32>,
     /// The same, of a rollback that was replaced before the cluster answered it.
+    #[serde(rename = "missed_rollback_to")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) missed_rollback_to: Option<u32>,
     /// Its agent no longer holds the Work. No rollout moves it on until it has said what it finds on the cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "resending", default, skip_serializing_if = "is_default")]
     pub(crate) resending: bool,
     /// In a tombstone: those of the revision that the cluster ran, where a rollout had kept other ones from it.
+    #[serde(rename = "running_terms")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) running_terms: Option<Terms>,
     /// The placement no longer chooses the cluster, which goes on running the Work until its successor is there.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "retained", default, skip_serializing_if = "is_default")]
     pub(crate) retained: bool,
     /// The Work has moved here, and has yet to be Healthy. Its retained copies wait for that.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "arriving", default, skip_serializing_if = "is_default")]
     pub(crate) arriving: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Divergence {
+    #[serde(rename = "Open")]
     Open,
     /// It ends when the cluster is given the latest revision, so that it never steps back to an older one.
+    #[serde(rename = "Decided")]
     Decided,
 }
 
@@ -175,27 +191,37 @@ impl Assignment {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rendering {
+    #[serde(rename = "revision")]
     pub(crate) revision: u32,
     /// A salted hash of all that goes into the content.
+    #[serde(rename = "inputs")]
     pub(crate) inputs: Digest,
+    #[serde(rename = "progress")]
     pub(crate) progress: Rendered,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Rendered {
+    #[serde(rename = "NotYet")]
     NotYet,
     /// It takes claims, and the cluster's agent has yet to send its first facts.
+    #[serde(rename = "AwaitsClaims")]
     AwaitsClaims,
+    #[serde(rename = "Done")]
     Done,
+    #[serde(rename = "Failed")]
     Failed(String),
 }
 
 /// A cluster's part in a rollout.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trial {
+    #[serde(rename = "stage")]
     pub(crate) stage: u8,
+    #[serde(rename = "step")]
     pub(crate) step: Step,
     /// An earlier revision that it took, that never completed, and since which it has been silent.
+    #[serde(rename = "lost_with")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lost_with: Option<u32>,
 }
@@ -204,30 +230,44 @@ pub(crate) struct Trial {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Step {
     /// It has not been given the latest revision.
+    #[serde(rename = "Behind")]
     Behind,
     /// It has been, in place of `from`, but is not known to have got it.
+    #[serde(rename = "Offered")]
     Offered {
+        #[serde(rename = "since")]
         since: u64,
+        #[serde(rename = "from")]
         from: Option<u32>,
     },
+    #[serde(rename = "Trying")]
     Trying(u64),
     /// It has been Healthy with it.
+    #[serde(rename = "Proved")]
     Proved,
     /// It missed the deadline.
+    #[serde(rename = "Late")]
     Late,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Order {
+    #[serde(rename = "Run")]
     Run {
+        #[serde(rename = "revision")]
         revision: u32,
+        #[serde(rename = "digest")]
         digest: Digest,
     },
+    #[serde(rename = "Remove")]
     Remove {
+        #[serde(rename = "keep_resources")]
         keep_resources: bool,
     },
     /// There is nothing to run yet. `was_told` if the agent may hold something from earlier.
+    #[serde(rename = "Wait")]
     Wait {
+        #[serde(rename = "was_told")]
         was_told: bool,
     },
 }
@@ -235,12 +275,16 @@ pub(crate) enum Order {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Report {
     /// Of the directive that it answers.
+    #[serde(rename = "sequence")]
     pub(crate) sequence: u64,
+    #[serde(rename = "state")]
     pub(crate) state: AssignmentState,
+    #[serde(rename = "time")]
     pub(crate) time: Time,
+    #[serde(rename = "status")]
     pub(crate) status: Encoded<AssignmentStatus>,
     /// It answered the same order under other health rules.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "is_carried", default, skip_serializing_if = "is_default")]
     pub(crate) is_carried: bool,
 }
 

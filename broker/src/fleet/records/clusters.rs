@@ -18,33 +18,44 @@ use super::{Encoded, Meta, is_default};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Cluster {
+    #[serde(rename = "meta")]
     pub(crate) meta: Meta,
+    #[serde(rename = "member")]
     pub(crate) member: Option<Member>,
     /// Waits for approval, to join or to replace the member.
+    #[serde(rename = "applicant")]
     pub(crate) applicant: Option<Applicant>,
     /// Set in a guest's record, which has no member and no link of its own.
+    #[serde(rename = "share")]
     pub(crate) share: Option<Share>,
     /// Its tombstones are being waited for.
+    #[serde(rename = "removing")]
     pub(crate) removing: bool,
+    #[serde(rename = "link")]
     pub(crate) link: Link,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "settings", default, skip_serializing_if = "is_default")]
     pub(crate) settings: Settings,
     /// By Work: what its agent holds from a past that the store has lost.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "strays", default, skip_serializing_if = "is_default")]
     pub(crate) strays: BTreeMap<Name, Stray>,
 }
 
 /// What operators say of a cluster, beside its labels and secrets.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
+    #[serde(rename = "taints")]
     pub(crate) taints: BTreeSet<Taint>,
+    #[serde(rename = "vars")]
     pub(crate) vars: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Taint {
+    #[serde(rename = "key")]
     pub(crate) key: String,
+    #[serde(rename = "value")]
     pub(crate) value: String,
+    #[serde(rename = "effect")]
     pub(crate) effect: TaintEffect,
 }
 
@@ -54,65 +65,90 @@ pub(crate) struct Vault(pub(crate) BTreeMap<String, String>);
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stray {
+    #[serde(rename = "sequence")]
     pub(crate) sequence: u64,
+    #[serde(rename = "revision")]
     pub(crate) revision: u32,
+    #[serde(rename = "digest")]
     pub(crate) digest: Digest,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Member {
     /// Named in its certificates.
+    #[serde(rename = "identity")]
     pub(crate) identity: String,
+    #[serde(rename = "member_uid")]
     pub(crate) member_uid: String,
     /// The hash of the key that it joined with, and the token: together they recognise a retry.
     /// Both are empty if it came back to a store that had lost its record.
+    #[serde(rename = "join_key")]
     pub(crate) join_key: String,
+    #[serde(rename = "join_token")]
     pub(crate) join_token: String,
     /// The newest CA generation that it has connected with, 0 until it has. Certificates from older ones no longer count.
+    #[serde(rename = "generation")]
     pub(crate) generation: u32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Applicant {
+    #[serde(rename = "member")]
     pub(crate) member: Member,
     /// From its token. They take effect with the approval.
+    #[serde(rename = "labels")]
     pub(crate) labels: Labels,
     /// The record exists only because of this request, and goes if it is denied.
+    #[serde(rename = "made_record")]
     pub(crate) made_record: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Share {
+    #[serde(rename = "account")]
     pub(crate) account: Account,
+    #[serde(rename = "accepted")]
     pub(crate) accepted: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Link {
     /// The fencing number of the latest session.
+    #[serde(rename = "session")]
     pub(crate) session: u64,
     /// The latest session in which the agent caught up. It is that one's end that makes the cluster silent.
+    #[serde(rename = "confirmed")]
     pub(crate) confirmed: u64,
+    #[serde(rename = "connected")]
     pub(crate) connected: bool,
     /// As of the last connect or disconnect. Heartbeats do not come here.
+    #[serde(rename = "last_seen")]
     pub(crate) last_seen: Option<Time>,
     /// The sequence at which it last fell silent.
+    #[serde(rename = "silent_since")]
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) silent_since: u64,
+    #[serde(rename = "agent_version")]
     pub(crate) agent_version: String,
+    #[serde(rename = "capabilities")]
     pub(crate) capabilities: BTreeSet<Capability>,
+    #[serde(rename = "certificate_expiry")]
     pub(crate) certificate_expiry: Option<Time>,
+    #[serde(rename = "clock_skew_seconds")]
     pub(crate) clock_skew_seconds: i32,
     /// Why its API server is not ready, if it is not.
+    #[serde(rename = "api_problem")]
     pub(crate) api_problem: Option<String>,
     /// That problem is with the agent's own namespace, Lease or Secrets.
+    #[serde(rename = "cannot_write")]
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) cannot_write: bool,
+    #[serde(rename = "facts")]
     pub(crate) facts: Option<Encoded<ClusterFacts>>,
     /// Those of `facts`, at hand for placement.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "claims", default, skip_serializing_if = "is_default")]
     pub(crate) claims: Arc<Labels>,
     /// The id of the broker that has the latest session. Empty unless the store is shared.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "broker", default, skip_serializing_if = "is_default")]
     pub(crate) broker: String,
 }

@@ -10,20 +10,20 @@ use super::is_default;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Inventory {
     /// Those that are deleted when they leave the Work.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "deletable", default, skip_serializing_if = "is_default")]
     pub(crate) deletable: Objects,
     /// Without Namespaces, which Works share.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "kept", default, skip_serializing_if = "is_default")]
     pub(crate) kept: Objects,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Objects {
     /// Those that have one name on every cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "fixed", default, skip_serializing_if = "is_default")]
     pub(crate) fixed: Vec<Fingerprint>,
     /// Those with a variable in their name or namespace.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "variable", default, skip_serializing_if = "is_default")]
     pub(crate) variable: Vec<ObjectId>,
 }
 

@@ -1,5 +1,6 @@
-//! What is stored. These types are the store's format: a new field needs a default, and none may be renamed.
-//! A broker drops the fields that it does not know, so a new field also raises the format.
+//! What is stored. The serde names are the store's format: every field and variant states its own,
+//! and `golden` pins them. A new field needs a default. It also raises the format, as a broker
+//! drops the fields that it does not know.
 
 mod assignments;
 mod clusters;
@@ -119,27 +120,37 @@ impl AssignmentKey {
 /// The broker's identity and its certificate authorities.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Authority {
+    #[serde(rename = "broker_id")]
     pub(crate) broker_id: String,
     /// Oldest first. The last one signs.
+    #[serde(rename = "generations")]
     pub(crate) generations: Vec<Generation>,
     /// PEM, of the last generation. Earlier keys are destroyed.
+    #[serde(rename = "key")]
     pub(crate) key: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Generation {
+    #[serde(rename = "number")]
     pub(crate) number: u32,
     /// PEM, signed by itself.
+    #[serde(rename = "root")]
     pub(crate) root: String,
     /// PEM, signed by the generation before, so that whoever trusts only that one can still verify the broker.
+    #[serde(rename = "bridge")]
     pub(crate) bridge: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Workspace {
+    #[serde(rename = "uid")]
     pub(crate) uid: String,
+    #[serde(rename = "created")]
     pub(crate) created: Time,
+    #[serde(rename = "salt")]
     pub(crate) salt: [u8; 16],
+    #[serde(rename = "health_rules")]
     #[serde(
         default,
         skip_serializing_if = "Vec::is_empty",
@@ -151,46 +162,72 @@ pub(crate) struct Workspace {
 /// What Works and clusters have in common.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Meta {
+    #[serde(rename = "uid")]
     pub(crate) uid: String,
     /// The sequence of the last change that a user made.
+    #[serde(rename = "version")]
     pub(crate) version: u64,
+    #[serde(rename = "created")]
     pub(crate) created: Time,
+    #[serde(rename = "labels")]
     pub(crate) labels: Labels,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Token {
     /// None for the broker's admin.
+    #[serde(rename = "workspace")]
     pub(crate) workspace: Option<Name>,
+    #[serde(rename = "hash")]
     pub(crate) hash: String,
+    #[serde(rename = "created")]
     pub(crate) created: Time,
+    #[serde(rename = "expires")]
     pub(crate) expires: Option<Time>,
+    #[serde(rename = "creator")]
     pub(crate) creator: String,
+    #[serde(rename = "grant")]
     pub(crate) grant: Grant,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Grant {
-    Access { user: String, role: Role },
+    #[serde(rename = "Access")]
+    Access {
+        #[serde(rename = "user")]
+        user: String,
+        #[serde(rename = "role")]
+        role: Role,
+    },
+    #[serde(rename = "Join")]
     Join(JoinGrant),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct JoinGrant {
+    #[serde(rename = "cluster")]
     pub(crate) cluster: Option<Name>,
+    #[serde(rename = "replace")]
     pub(crate) replace: bool,
+    #[serde(rename = "labels")]
     pub(crate) labels: Labels,
+    #[serde(rename = "manual_approval")]
     pub(crate) manual_approval: bool,
+    #[serde(rename = "uses")]
     pub(crate) uses: u32,
+    #[serde(rename = "used")]
     pub(crate) used: u32,
     /// Hashes of the keys whose requests were denied, so that their retries spend nothing.
+    #[serde(rename = "denied")]
     pub(crate) denied: BTreeSet<String>,
 }
 
 /// Tells a certificate that was revoked from one that this store has never heard of.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Revocation {
+    #[serde(rename = "time")]
     pub(crate) time: Time,
+    #[serde(rename = "replaced")]
     pub(crate) replaced: bool,
 }
 
@@ -198,10 +235,13 @@ pub(crate) struct Revocation {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Lineage {
     /// Oldest first. No sequence strictly between a pair was ever committed to this store.
+    #[serde(rename = "gaps")]
     pub(crate) gaps: Vec<(u64, u64)>,
     /// What agents hold from a lost past up to this sequence has been overruled.
+    #[serde(rename = "overruled")]
     pub(crate) overruled: u64,
     /// The same for single Works, by workspace and name.
+    #[serde(rename = "overruled_works")]
     pub(crate) overruled_works: BTreeMap<Name, BTreeMap<Name, u64>>,
 }
 
@@ -209,7 +249,9 @@ pub(crate) struct Lineage {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct BrokerLease {
     /// Where the others reach it.
+    #[serde(rename = "address")]
     pub(crate) address: String,
+    #[serde(rename = "renewed")]
     pub(crate) renewed: Time,
 }
 
