@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Tx,
-    records::{Assignment, AssignmentKey, Cluster, Divergence, Order, Phase, Terms, Work},
+    records::{Assignment, AssignmentKey, Cluster, Desired, Divergence, Phase, RemovalSpec, Work},
 };
 
 pub(super) type Shares = Option<Arc<BTreeMap<u32, u32>>>;
@@ -31,12 +31,12 @@ impl Tx {
         let mut next = match self.assignments.get(key) {
             Some(old) if old.retained => Assignment {
                 retained: false,
-                running_terms: None,
+                running_removal_spec: None,
                 ..(**old).clone()
             },
             Some(old) if old.is_leaving() => Assignment {
-                order: Order::Wait { was_told: true },
-                running_terms: None,
+                order: Desired::Wait { was_told: true },
+                running_removal_spec: None,
                 ..(**old).clone()
             },
             Some(old) => (**old).clone(),
@@ -54,7 +54,7 @@ impl Tx {
         work: &Work,
         cluster: &Cluster,
     ) -> Assignment {
-        let stray = cluster.strays.get(&key.work);
+        let stray = cluster.diverged_works.get(&key.work);
         let divergence = stray.map(|it| {
             if it.sequence >= work.decided {
                 Divergence::Open
@@ -76,19 +76,19 @@ impl Tx {
             sequence: self.sequence,
             ordered_at: None,
             lacks_health_rules: false,
-            order: Order::Wait { was_told },
+            order: Desired::Wait { was_told },
             suspend: false,
             settled: self.sequence,
             report: None,
             rendering: None,
-            trial: None,
+            progress: None,
             shares: None,
             divergence: None,
             previous: None,
             rollback_to: None,
             missed_rollback_to: None,
             resending: false,
-            running_terms: None,
+            running_removal_spec: None,
             retained: false,
             arriving: false,
         }
@@ -99,7 +99,7 @@ impl Tx {
         let Some(old) = self.assignments.get(key).cloned() else {
             return;
         };
-        if old.order == (Order::Wait { was_told: false }) {
+        if old.order == (Desired::Wait { was_told: false }) {
             return self.drop_assignment(key);
         }
         let is_final = self.is_final_removal(key, work);
@@ -110,7 +110,7 @@ impl Tx {
             };
             if let Some(way_back) = work.rolled_back_to(&next) {
                 self.give(key, &mut next, work, Some(way_back));
-                next.running_terms = running_terms(&next, work);
+                next.running_removal_spec = running_removal_spec(&next, work);
             }
             return self.issue(key, next, false);
         }
@@ -123,8 +123,8 @@ impl Tx {
     /// Makes sure that the removal which follows keeps every object.
     pub(super) fn release(&mut self, key: &AssignmentKey) {
         let old = self.assignments[key].clone();
-        if old.order != (Order::Wait { was_told: false }) {
-            let order = Order::Remove {
+        if old.order != (Desired::Wait { was_told: false }) {
+            let order = Desired::Remove {
                 keep_resources: true,
             };
             self.issue(
@@ -154,15 +154,15 @@ impl Tx {
             .deletion
             .is_some_and(|deletion| deletion.keep_resources)
             || old.order
-                == Order::Remove {
+                == Desired::Remove {
                     keep_resources: true,
                 };
-        let mut running_terms = old
-            .running_terms
+        let mut running_removal_spec = old
+            .running_removal_spec
             .clone()
-            .or_else(|| running_terms(&old, work));
+            .or_else(|| running_removal_spec(&old, work));
         // A later revision may be there to mend an account that cannot carry the removal out.
-        if let Some(Terms(terms)) = &mut running_terms
+        if let Some(RemovalSpec(terms)) = &mut running_removal_spec
             && old.is_leaving()
             && reissue != Reissue::None
         {
@@ -172,13 +172,13 @@ impl Tx {
         }
         let next = Assignment {
             sequence: old.sequence,
-            order: Order::Remove { keep_resources },
+            order: Desired::Remove { keep_resources },
             suspend: work.revived || work.spec.suspend && !self.is_final_removal(key, work),
             settled: old.settled,
             report: old.report.clone(),
             divergence: old.divergence,
             missed_rollback_to: old.unanswered_rollback(),
-            running_terms,
+            running_removal_spec,
             ..self.blank_assignment(true)
         };
         self.issue(key, next, reissue != Reissue::None);
@@ -195,13 +195,13 @@ impl Tx {
                 .as_ref()
                 .is_none_or(|old| (old.order, old.suspend) != (next.order, next.suspend))
         {
-            next.reorder_at(self.sequence);
+            next.reissue_at(self.sequence);
         }
         // Time under suspension does not count towards the deadline.
         if old.as_ref().is_some_and(|old| old.suspend && !next.suspend)
-            && let Some(trial) = &mut next.trial
+            && let Some(progress) = &mut next.progress
         {
-            trial.restart_deadline(self.sequence);
+            progress.restart_deadline(self.sequence);
         }
         if next.arriving
             && self
@@ -224,10 +224,11 @@ impl Tx {
 }
 
 /// Those of the revision that a cluster runs, if a rollout has kept the latest from it and they are not the same.
-fn running_terms(assignment: &Assignment, work: &Work) -> Option<Terms> {
+fn running_removal_spec(assignment: &Assignment, work: &Work) -> Option<RemovalSpec> {
     work.rollout
         .as_ref()
         .filter(|rollout| rollout.phase != Phase::Completed)?;
-    let running = work.revision(assignment.offered_in_place_of().or(assignment.revision())?)?;
-    Some(running.outline.as_ref()?.terms.clone()).filter(|terms| *terms != Terms::of(&work.spec))
+    let running = work.revision(assignment.sent_in_place_of().or(assignment.revision())?)?;
+    Some(running.summary.as_ref()?.removal_spec.clone())
+        .filter(|terms| *terms != RemovalSpec::of(&work.spec))
 }

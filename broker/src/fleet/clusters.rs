@@ -12,14 +12,14 @@ use super::{
     FleetError, Result, Tx, brake, check_version,
     events::Event,
     new_uid,
-    records::{Cluster, Key, Link, Member, Meta, Revocation, Settings},
+    records::{AgentStatus, Cluster, ClusterSettings, Key, Member, Meta, Revocation},
 };
 
 pub(crate) struct ClusterDraft {
     pub(crate) key: Key,
     pub(crate) labels: Labels,
     /// None leaves them as they are.
-    pub(crate) settings: Option<Settings>,
+    pub(crate) settings: Option<ClusterSettings>,
     pub(crate) expected_version: String,
 }
 
@@ -37,9 +37,9 @@ impl Tx {
             applicant: None,
             share: None,
             removing: false,
-            link: Link::default(),
-            settings: Settings::default(),
-            strays: BTreeMap::new(),
+            link: AgentStatus::default(),
+            settings: ClusterSettings::default(),
+            diverged_works: BTreeMap::new(),
         }
     }
 

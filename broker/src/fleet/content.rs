@@ -1,5 +1,8 @@
 //! Works out what goes into one cluster's content, and records the content once it has been rendered.
 
+// SHIM
+pub(crate) use self::RenderRequest as Wanted;
+
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use towline_common::model::{
@@ -14,12 +17,14 @@ use super::{
     Fleet, Tx,
     assigning::Shares,
     events::Event,
-    records::{Assignment, AssignmentKey, Key, Order, Rendered, Rendering, Report, Revision, Work},
+    records::{
+        Assignment, AssignmentKey, Desired, Key, RenderState, Rendering, Report, Revision, Work,
+    },
 };
 use crate::render::Recipe;
 
 /// Content that an assignment waits for.
-pub(crate) struct Wanted {
+pub(crate) struct RenderRequest {
     pub(crate) inputs: Digest,
     pub(crate) template: Digest,
     /// None if the revision's bundle goes as it is.
@@ -43,7 +48,7 @@ impl Work {
 impl Assignment {
     /// The last revision that the cluster has been able to start on.
     fn started(&self) -> Option<u32> {
-        let ordered = if let Order::Run { revision, .. } = self.order {
+        let ordered = if let Desired::Run { revision, .. } = self.order {
             Some(revision)
         } else {
             None
@@ -168,7 +173,7 @@ impl Fleet {
         rest.skip_while(move |key| Some(&key.cluster) == cluster)
     }
 
-    pub(crate) fn wanted(&self, key: &AssignmentKey) -> Option<Wanted> {
+    pub(crate) fn wanted(&self, key: &AssignmentKey) -> Option<RenderRequest> {
         let assignment = self
             .assignments
             .get(key)
@@ -179,7 +184,7 @@ impl Fleet {
             .get(&key.work_key())?
             .revision(rendering.revision)?;
         let recipe = self.recipe(&key.cluster, revision, &assignment.shares);
-        Some(Wanted {
+        Some(RenderRequest {
             inputs: rendering.inputs,
             template: revision.digest,
             recipe,
@@ -199,15 +204,15 @@ impl Tx {
         let revision = revision.and_then(|number| work.revision(number));
         next.note_succession(revision, work.latest.number);
         let Some(revision) = revision else {
-            let was_told = next.order != Order::Wait { was_told: false };
-            return (next.order, next.rendering) = (Order::Wait { was_told }, None);
+            let was_told = next.order != Desired::Wait { was_told: false };
+            return (next.order, next.rendering) = (Desired::Wait { was_told }, None);
         };
         let recipe = self.recipe(&key.cluster, revision, &next.shares);
         let may_go_now = next.digest() == Some(revision.digest)
             || !self.defers_content && !next.awaits_rendering();
         if recipe.is_none() && may_go_now {
             return (next.order, next.rendering) = (
-                Order::Run {
+                Desired::Run {
                     revision: revision.number,
                     digest: revision.digest,
                 },
@@ -232,32 +237,33 @@ impl Tx {
             .iter()
             .flat_map(|it| &it.variables)
             .any(|name| name.starts_with("claims."));
-        let progress = match known.map(|rendering| &rendering.progress) {
+        let state = match known.map(|rendering| &rendering.state) {
             _ if takes_claims
                 && self
                     .clusters
                     .get(&key.cluster.host())
                     .is_some_and(|it| it.link.facts.is_none()) =>
             {
-                Rendered::AwaitsClaims
+                RenderState::AwaitsClaims
             }
-            None | Some(Rendered::AwaitsClaims) => Rendered::NotYet,
-            Some(progress) => progress.clone(),
+            None | Some(RenderState::AwaitsClaims) => RenderState::NotYet,
+            Some(state) => state.clone(),
         };
-        if let (Rendered::Done, Some(digest)) = (&progress, next.digest()) {
-            next.order = Order::Run {
+        if let (RenderState::Done, Some(digest)) = (&state, next.digest()) {
+            next.order = Desired::Run {
                 revision: revision.number,
                 digest,
             };
         }
         // A revision that has been taken back must not reach the cluster while the earlier one is being rendered.
-        if matches!(next.order, Order::Run { revision: ordered, .. } if ordered > revision.number) {
-            next.order = Order::Wait { was_told: true };
+        if matches!(next.order, Desired::Run { revision: ordered, .. } if ordered > revision.number)
+        {
+            next.order = Desired::Wait { was_told: true };
         }
         next.rendering = Some(Arc::new(Rendering {
             revision: revision.number,
             inputs,
-            progress,
+            state,
         }));
     }
 }
@@ -269,17 +275,17 @@ pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &
     };
     let mut next = (*tx.assignments[key]).clone();
     let revision = next.revision().unwrap_or_default();
-    let rendering = |progress| {
+    let rendering = |state| {
         Some(Arc::new(Rendering {
             revision,
             inputs,
-            progress,
+            state,
         }))
     };
     match result {
         Ok(None) => {
             (next.order, next.rendering) = (
-                Order::Run {
+                Desired::Run {
                     revision,
                     digest: wanted.template,
                 },
@@ -288,11 +294,11 @@ pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &
         }
         Ok(Some(bundle)) => {
             (next.order, next.rendering) = (
-                Order::Run {
+                Desired::Run {
                     revision,
                     digest: bundle.digest,
                 },
-                rendering(Rendered::Done),
+                rendering(RenderState::Done),
             );
             tx.add_bundle(bundle.clone());
         }
@@ -304,7 +310,7 @@ pub(crate) fn record(tx: &mut Tx, key: &AssignmentKey, inputs: Digest, result: &
                     .on_work(&key.work_key())
                     .on_cluster(&key.cluster),
             );
-            next.rendering = rendering(Rendered::Failed(problem));
+            next.rendering = rendering(RenderState::Failed(problem));
         }
     }
     tx.issue(key, next, false);
@@ -316,7 +322,7 @@ mod tests {
 
     use super::*;
     use crate::fleet::{
-        links::{self, News},
+        links::{self, StatusUpdate},
         records::Encoded,
         views,
         world::{World, key, spec},
@@ -376,9 +382,9 @@ mod tests {
                     tx,
                     &identity,
                     session,
-                    News {
+                    StatusUpdate {
                         facts,
-                        ..News::default()
+                        ..StatusUpdate::default()
                     },
                 )
             })

@@ -8,7 +8,7 @@ use towline_proto::v1::{self, Directive, Tombstone, WorkSpec};
 use super::{
     Fleet, health_rules,
     history::KEPT,
-    records::{Assignment, AssignmentKey, Order, Revision, Step, Terms, Work},
+    records::{Assignment, AssignmentKey, Desired, RemovalSpec, Revision, Step, Work},
 };
 use crate::render;
 
@@ -46,7 +46,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     if assignment.has_tombstone() {
         let marked = work
             .latest
-            .outline
+            .summary
             .iter()
             .flat_map(|outline| &outline.marked);
         departures.extend(
@@ -68,8 +68,8 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         ordered_at: assignment.ordered_at.unwrap_or_default(),
         suspend: assignment.suspend,
         acknowledge: assignment
-            .trial
-            .is_some_and(|trial| matches!(trial.step, Step::Offered { .. })),
+            .progress
+            .is_some_and(|progress| matches!(progress.step, Step::Sent { .. })),
         missed_rollback: assignment
             .missed_rollback_to
             .map(|to_revision| v1::Rollback { to_revision }),
@@ -104,8 +104,8 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         ..Directive::default()
     };
     match assignment.order {
-        Order::Wait { .. } => return None,
-        Order::Run { revision, digest } => {
+        Desired::Wait { .. } => return None,
+        Desired::Run { revision, digest } => {
             directive.revision = revision;
             directive.digest = digest.to_string();
             directive.health_rules = health_rules::of(fleet, key, work, assignment);
@@ -117,20 +117,21 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
             let mut needs_safe_change =
                 !directive.health_rules.is_empty() || assignment.ordered_at.is_some();
             if let Some(revision) = work.revision(revision)
-                && let Some(outline) = &revision.outline
+                && let Some(outline) = &revision.summary
             {
-                directive.dependencies = dependencies(&outline.terms, revision);
-                needs_safe_change |= outline.terms.need_safe_change() || outline.has_extended_paths;
+                directive.dependencies = dependencies(&outline.removal_spec, revision);
+                needs_safe_change |=
+                    outline.removal_spec.need_safe_change() || outline.has_extended_paths;
             }
             if needs_safe_change {
                 directive.requires.push(Capability::SafeChange.to_string());
             }
         }
-        Order::Remove { keep_resources } => {
+        Desired::Remove { keep_resources } => {
             let running = assignment
-                .running_terms
+                .running_removal_spec
                 .iter()
-                .flat_map(|Terms(terms)| &terms.depends_on);
+                .flat_map(|RemovalSpec(terms)| &terms.depends_on);
             let names: BTreeSet<_> = running.chain(&work.spec.depends_on).cloned().collect();
             directive.dependencies = names
                 .into_iter()
@@ -145,7 +146,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     Some(directive)
 }
 
-fn dependencies(terms: &Terms, revision: &Revision) -> Vec<v1::Dependency> {
+fn dependencies(terms: &RemovalSpec, revision: &Revision) -> Vec<v1::Dependency> {
     let dependency = |name: &String| {
         let known = Name::subdomain(name)
             .ok()
@@ -160,7 +161,10 @@ fn dependencies(terms: &Terms, revision: &Revision) -> Vec<v1::Dependency> {
 }
 
 fn tombstone(assignment: &Assignment, work: &Work, keep_resources: bool) -> Tombstone {
-    let running = assignment.running_terms.as_ref().map(|Terms(terms)| terms);
+    let running = assignment
+        .running_removal_spec
+        .as_ref()
+        .map(|RemovalSpec(terms)| terms);
     let terms = running.unwrap_or(&work.spec);
     let latest = running.map(|_| &*work.spec);
     // An older agent would refuse the whole tombstone over a path that it cannot read.

@@ -14,8 +14,8 @@ use towline_proto::v1::{Bundle, Override, WorkSpec};
 
 use super::{
     Fleet, Result,
-    records::{Key, Outline, Place, Template},
-    rollout::Plan,
+    records::{ContentSummary, Key, Place, Template},
+    rollout::RolloutConfig,
 };
 use crate::render;
 
@@ -31,11 +31,11 @@ pub(crate) struct Draft {
     pub(super) replicas: BTreeSet<u32>,
     pub(super) template: Option<Arc<Template>>,
     pub(super) expected_version: String,
-    pub(super) outline: Arc<Outline>,
+    pub(super) summary: Arc<ContentSummary>,
     pub(crate) origin: Origin,
     pub(crate) warnings: Vec<String>,
     /// Another Work of the same apply could take some of its objects, and reach a cluster later.
-    pub(super) may_give: bool,
+    pub(super) may_lose_objects: bool,
     /// The objects of the revision that this replaces, where [`Draft::needs_objects_of`] asked for them.
     pub(crate) replaced: Option<(Digest, BTreeSet<ObjectId>)>,
 }
@@ -67,7 +67,7 @@ impl Draft {
         spec::validate_stored(&spec).map_err(|invalid| invalid.within("spec"))?;
         spec.rollout
             .iter()
-            .try_for_each(Plan::check)
+            .try_for_each(RolloutConfig::check)
             .map_err(|invalid| invalid.within("spec.rollout"))?;
         let mut set = ManifestSet::new(&spec.default_namespace);
         for (index, text) in std::mem::take(&mut spec.manifests).into_iter().enumerate() {
@@ -110,7 +110,7 @@ impl Draft {
             .objects
             .iter()
             .map(|(id, manifest)| (id, manifest.json.as_str()));
-        let outline = Arc::new(Outline::new(&spec, &rules, manifests));
+        let summary = Arc::new(ContentSummary::new(&spec, &rules, manifests));
         let overrides = std::mem::take(&mut spec.overrides);
         let mut content = WorkSpec {
             manifests: set.into_texts(),
@@ -160,10 +160,10 @@ impl Draft {
             replicas,
             template,
             expected_version,
-            outline,
+            summary,
             origin: Origin::Caller,
             warnings,
-            may_give: false,
+            may_lose_objects: false,
             replaced: None,
         })
     }
@@ -192,7 +192,7 @@ impl Draft {
             .works
             .get(&self.key)
             .filter(|old| old.latest.digest != self.bundle.digest && !old.is_blank())?;
-        let matters = self.may_give
+        let matters = self.may_lose_objects
             || !old.history.moves.is_empty()
             || old.deletion.is_some()
             || self.rules.choose_deletions()

@@ -10,7 +10,7 @@ use towline_common::model::{
     },
 };
 
-use super::records::{Departure, History, Marked, Place};
+use super::records::{Departure, History, MarkedObject, Place};
 
 /// No later policy outranks it, only a rule.
 pub(super) const KEPT: DeletionChoice = DeletionChoice {
@@ -24,12 +24,12 @@ pub(super) struct Content<'a> {
     pub(super) rules: &'a Rules,
 }
 
-pub(super) struct Succession<'a> {
+pub(super) struct RevisionChange<'a> {
     /// Its objects need only be listed if either side chooses deletions, or some have moved.
     pub(super) old: Content<'a>,
     pub(super) new: Content<'a>,
     /// Those of the old revision.
-    pub(super) marked: &'a [Marked],
+    pub(super) marked: &'a [MarkedObject],
     pub(super) places: BTreeSet<Place>,
     /// The old revision belongs to a Work that was deleted with its resources kept.
     pub(super) keep_old: bool,
@@ -40,7 +40,7 @@ pub(super) struct Succession<'a> {
 }
 
 impl History {
-    pub(super) fn advance(&self, step: Succession<'_>) -> Self {
+    pub(super) fn advance(&self, step: RevisionChange<'_>) -> Self {
         let choices = self.choices(&step);
         let (keeping, deleting): (Vec<_>, Vec<_>) =
             choices.partition(|it| it.choice.deletion == Deletion::Keep);
@@ -65,7 +65,7 @@ impl History {
         }
     }
 
-    fn former_places(&self, step: &Succession<'_>) -> Vec<(Place, u64)> {
+    fn former_places(&self, step: &RevisionChange<'_>) -> Vec<(Place, u64)> {
         let open = self
             .former_places
             .iter()
@@ -90,7 +90,7 @@ impl History {
     }
 
     /// The departures that a policy or a rule has decided.
-    fn choices<'a>(&'a self, step: &'a Succession<'_>) -> impl Iterator<Item = Departure> + 'a {
+    fn choices<'a>(&'a self, step: &'a RevisionChange<'_>) -> impl Iterator<Item = Departure> + 'a {
         let earlier = self
             .open_departures(step.settled)
             .filter(|departure| departure.mark.is_none());
@@ -105,7 +105,7 @@ impl History {
     }
 
     /// Those that a keep mark has. The mark of an object that stays counts on a cluster whose tombstone was sent under it.
-    fn marks<'a>(&'a self, step: &'a Succession<'_>) -> impl Iterator<Item = Departure> + 'a {
+    fn marks<'a>(&'a self, step: &'a RevisionChange<'_>) -> impl Iterator<Item = Departure> + 'a {
         let earlier = self
             .open_departures(step.settled)
             .filter(|departure| departure.mark.is_some());
@@ -127,7 +127,7 @@ impl History {
     }
 }
 
-impl Succession<'_> {
+impl RevisionChange<'_> {
     fn drops(&self, object: &ObjectId) -> bool {
         !self.new.objects.contains(object)
     }

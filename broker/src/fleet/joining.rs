@@ -1,5 +1,8 @@
 //! Decides who may join, under which name, and whose certificate still counts.
 
+// SHIM
+pub(crate) use self::JoinRequest as Application;
+
 use towline_common::{
     model::{
         AtField, Invalid,
@@ -13,10 +16,10 @@ use super::{
     Fleet, FleetError, Result, Tx,
     events::Event,
     new_uid,
-    records::{Applicant, Assignment, Cluster, Grant, JoinGrant, Key, Link, Member, Token},
+    records::{AgentStatus, Applicant, Assignment, Cluster, Grant, JoinGrant, Key, Member, Token},
 };
 
-pub(crate) struct Application {
+pub(crate) struct JoinRequest {
     pub(crate) secret: TokenSecret,
     pub(crate) name: String,
     pub(crate) member_uid: String,
@@ -37,7 +40,7 @@ pub(crate) struct Identity {
     pub(crate) generation: u32,
 }
 
-impl Application {
+impl JoinRequest {
     fn grant<'a>(&self, fleet: &'a Fleet) -> Result<(Key, &'a Token, &'a JoinGrant)> {
         let token = fleet.token(&self.secret).ok_or_else(|| {
             FleetError::Unauthenticated(
@@ -111,13 +114,13 @@ impl Application {
     }
 }
 
-pub(crate) fn register(tx: &mut Tx, application: &Application) -> Result<()> {
-    if application.admission(tx)?.is_some() {
+pub(crate) fn register(tx: &mut Tx, request: &JoinRequest) -> Result<()> {
+    if request.admission(tx)?.is_some() {
         return Ok(());
     }
     let fleet = Fleet::clone(tx);
-    let (key, token, grant) = application.grant(&fleet)?;
-    let id = application.secret.id();
+    let (key, token, grant) = request.grant(&fleet)?;
+    let id = request.secret.id();
     if let Some(expiry) = token.expires.filter(|_| token.has_expired(tx.now)) {
         return Err(FleetError::Unauthenticated(format!(
             "the join token expired at {expiry}; make a new one"
@@ -128,7 +131,7 @@ pub(crate) fn register(tx: &mut Tx, application: &Application) -> Result<()> {
             "the join token is spent: it has no uses left; make a new one".into(),
         ));
     }
-    check_claim(&fleet, &key, grant, &application.member_uid)?;
+    check_claim(&fleet, &key, grant, &request.member_uid)?;
 
     let spent = JoinGrant {
         used: grant.used + 1,
@@ -143,8 +146,8 @@ pub(crate) fn register(tx: &mut Tx, application: &Application) -> Result<()> {
     );
     let member = Member {
         identity: new_uid(),
-        member_uid: application.member_uid.clone(),
-        join_key: application.key.clone(),
+        member_uid: request.member_uid.clone(),
+        join_key: request.key.clone(),
         join_token: id.clone(),
         generation: 0,
     };
@@ -304,7 +307,7 @@ fn admit(tx: &mut Tx, key: &Key, mut cluster: Cluster, member: Member, mut label
         key,
         Some(Cluster {
             applicant: None,
-            link: Link::default(),
+            link: AgentStatus::default(),
             ..cluster
         }),
     );

@@ -1,5 +1,8 @@
 //! Records what agents say: sessions opening and closing, facts, and the status of Works.
 
+// SHIM
+pub(crate) use self::{Hello as Greeting, StatusUpdate as News, WorkUpdate as WorkNews};
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
@@ -19,11 +22,13 @@ use super::{
     FleetError, Result, Tx,
     events::Event,
     joining::Identity,
-    records::{Assignment, AssignmentKey, Cluster, Encoded, Key, Link, Order, Report, Step},
-    rewinds::Held,
+    records::{
+        AgentStatus, Assignment, AssignmentKey, Cluster, Desired, Encoded, Key, Report, Step,
+    },
+    rewinds::HeldWork,
 };
 
-pub(crate) struct Greeting {
+pub(crate) struct Hello {
     pub(crate) member_uid: String,
     pub(crate) agent_version: String,
     pub(crate) capabilities: BTreeSet<Capability>,
@@ -36,27 +41,26 @@ pub(crate) struct Greeting {
 pub(crate) fn open(
     tx: &mut Tx,
     identity: &Identity,
-    greeting: Greeting,
-    held: &HashMap<Key, Held>,
+    hello: Hello,
+    held: &HashMap<Key, HeldWork>,
 ) -> Result<u64> {
-    check_lease(tx, &greeting.broker)?;
-    let mut cluster = tx.member(identity, Some(&greeting.member_uid))?.clone();
+    check_lease(tx, &hello.broker)?;
+    let mut cluster = tx.member(identity, Some(&hello.member_uid))?.clone();
     cluster
         .member
         .iter_mut()
         .for_each(|member| member.generation = identity.generation);
     let gains = |capability| {
-        greeting.capabilities.contains(capability)
-            && !cluster.link.capabilities.contains(capability)
+        hello.capabilities.contains(capability) && !cluster.link.capabilities.contains(capability)
     };
     let is_upgraded = gains(&Capability::SafeChange);
-    cluster.link = Link {
+    cluster.link = AgentStatus {
         session: tx.sequence,
         last_seen: Some(tx.now),
-        agent_version: greeting.agent_version,
-        capabilities: greeting.capabilities,
-        certificate_expiry: Some(greeting.certificate_expiry),
-        broker: greeting.broker,
+        agent_version: hello.agent_version,
+        capabilities: hello.capabilities,
+        certificate_expiry: Some(hello.certificate_expiry),
+        broker: hello.broker,
         ..cluster.link
     };
     let was_silent = !cluster.link.connected;
@@ -98,7 +102,7 @@ pub(crate) fn close(tx: &mut Tx, key: &Key, session: u64, last_heard: Time) {
         .filter(|cluster| cluster.link.confirmed <= session && cluster.link.connected)
     {
         let last_seen = cluster.link.last_seen.max(Some(last_heard));
-        let link = Link {
+        let link = AgentStatus {
             connected: false,
             last_seen,
             silent_since: tx.sequence,
@@ -116,7 +120,7 @@ pub(crate) fn close(tx: &mut Tx, key: &Key, session: u64, last_heard: Time) {
 
 /// One message of an agent, already checked against the limits.
 #[derive(Default)]
-pub(crate) struct News {
+pub(crate) struct StatusUpdate {
     pub(crate) api_problem: Option<Option<String>>,
     /// Counts with `api_problem`.
     pub(crate) cannot_write: bool,
@@ -124,10 +128,10 @@ pub(crate) struct News {
     pub(crate) facts: Option<(Encoded<ClusterFacts>, Labels)>,
     pub(crate) clock_skew_seconds: Option<i32>,
     pub(crate) caught_up: bool,
-    pub(crate) works: Vec<WorkNews>,
+    pub(crate) works: Vec<WorkUpdate>,
 }
 
-pub(crate) struct WorkNews {
+pub(crate) struct WorkUpdate {
     pub(crate) work: Key,
     pub(crate) sequence: u64,
     pub(crate) state: AssignmentState,
@@ -136,7 +140,7 @@ pub(crate) struct WorkNews {
     pub(crate) removed: bool,
 }
 
-impl News {
+impl StatusUpdate {
     pub(crate) fn is_empty(&self) -> bool {
         self.api_problem.is_none()
             && self.facts.is_none()
@@ -154,7 +158,12 @@ pub(crate) fn superseded() -> FleetError {
 }
 
 /// Writes only what differs, so an agent that repeats itself does not touch the store.
-pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News) -> Result<()> {
+pub(crate) fn report(
+    tx: &mut Tx,
+    identity: &Identity,
+    session: u64,
+    update: StatusUpdate,
+) -> Result<()> {
     let host = &identity.cluster;
     let cluster = tx.member(identity, None)?;
     if cluster.link.session != session {
@@ -162,25 +171,25 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
     }
     check_lease(tx, &cluster.link.broker)?;
     let old = cluster.link.clone();
-    let (facts, claims) = news.facts.unzip();
+    let (facts, claims) = update.facts.unzip();
     let claims = claims.filter(|claims| *claims != *old.claims).map(Arc::new);
     let has_new_claims = claims.is_some() || facts.is_some() && old.facts.is_none();
-    let link = Link {
-        confirmed: if news.caught_up {
+    let link = AgentStatus {
+        confirmed: if update.caught_up {
             session
         } else {
             old.confirmed
         },
-        connected: old.connected || news.caught_up,
-        cannot_write: if news.api_problem.is_some() {
-            news.cannot_write
+        connected: old.connected || update.caught_up,
+        cannot_write: if update.api_problem.is_some() {
+            update.cannot_write
         } else {
             old.cannot_write
         },
-        api_problem: news.api_problem.unwrap_or(old.api_problem),
+        api_problem: update.api_problem.unwrap_or(old.api_problem),
         facts: facts.or(old.facts),
         claims: claims.unwrap_or(old.claims),
-        clock_skew_seconds: news.clock_skew_seconds.unwrap_or(old.clock_skew_seconds),
+        clock_skew_seconds: update.clock_skew_seconds.unwrap_or(old.clock_skew_seconds),
         ..old
     };
     if link != cluster.link {
@@ -197,13 +206,13 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
             .iter()
             .for_each(|record| drop(tx.place_cluster(record)));
     }
-    for WorkNews {
+    for WorkUpdate {
         work,
         sequence,
         state,
         status,
         removed,
-    } in news.works
+    } in update.works
     {
         // The cluster comes from the certificate, so an agent can reach no assignment but its own.
         let cluster = if work.workspace == host.workspace {
@@ -236,7 +245,7 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
                     is_carried: false,
                 },
             ),
-            (true, Order::Remove { .. }) => {
+            (true, Desired::Remove { .. }) => {
                 let mut message = status.decode().message;
                 tx.scrub(&key.cluster, &mut message);
                 tx.note(
@@ -247,7 +256,7 @@ pub(crate) fn report(tx: &mut Tx, identity: &Identity, session: u64, news: News)
                 tx.drop_assignment(&key);
                 tx.finish_removing(&key.cluster);
             }
-            (true, Order::Run { .. } | Order::Wait { .. }) => {}
+            (true, Desired::Run { .. } | Desired::Wait { .. }) => {}
         }
     }
     Ok(())
@@ -261,8 +270,8 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
     }
     let last = assignment.answer();
     let is_trying = assignment
-        .trial
-        .is_some_and(|trial| trial.step != Step::Proved)
+        .progress
+        .is_some_and(|progress| progress.step != Step::Healthy)
         && assignment.is_current();
     if last.is_some_and(|last| last.status == report.status && !last.is_carried)
         && !is_trying
@@ -282,23 +291,23 @@ fn record(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report:
         tx.note(event.on_work(&key.work_key()).on_cluster(&key.cluster));
     }
     let mut next = assignment.clone();
-    next.trial
+    next.progress
         .iter_mut()
-        .for_each(|trial| trial.lost_with = None);
+        .for_each(|progress| progress.lost_with = None);
     if assignment.is_current() && !assignment.retained {
         // An agent says Healthy only when nothing is left to prune.
         if report.state == AssignmentState::Healthy {
             next.settled = report.sequence;
         }
-        if let Some(trial) = &mut next.trial
+        if let Some(progress) = &mut next.progress
             && let Some(rollout) = tx
                 .works
                 .get(&key.work_key())
                 .and_then(|work| work.rollout.as_ref())
         {
-            trial.hear(report.state, rollout, tx.sequence);
+            progress.hear(report.state, rollout, tx.sequence);
             if assignment.waits_for_dependency() && !report.waits_for_dependency() {
-                trial.restart_deadline(tx.sequence);
+                progress.restart_deadline(tx.sequence);
             }
         }
     }

@@ -8,7 +8,7 @@ use towline_proto::v1::WorkSpec;
 use super::{
     Fleet, Tx,
     draft::rules_of,
-    records::{Outline, Work},
+    records::{ContentSummary, Work},
 };
 use crate::render;
 
@@ -21,7 +21,7 @@ pub(crate) fn add_outlines<E>(
     for (key, stored) in fleet
         .works
         .iter()
-        .filter(|(_, work)| work.latest.outline.is_none() && !work.is_blank())
+        .filter(|(_, work)| work.latest.summary.is_none() && !work.is_blank())
     {
         let needed = fleet.revisions_in_use(key, &stored.earlier);
         let mut work = Work::clone(stored);
@@ -30,7 +30,7 @@ pub(crate) fn add_outlines<E>(
             .iter_mut()
             .filter(|revision| needed.contains(&revision.number));
         for revision in earlier.chain([&mut work.latest]) {
-            revision.outline = read(revision.digest)?
+            revision.summary = read(revision.digest)?
                 .as_ref()
                 .and_then(outline)
                 .map(Arc::new);
@@ -44,7 +44,7 @@ pub(crate) fn add_outlines<E>(
     Ok(())
 }
 
-fn outline(content: &WorkSpec) -> Option<Outline> {
+fn outline(content: &WorkSpec) -> Option<ContentSummary> {
     let id = |text: &String| {
         render::read_object(text, &content.default_namespace)
             .ok()
@@ -56,5 +56,9 @@ fn outline(content: &WorkSpec) -> Option<Outline> {
         .map(id)
         .collect::<Option<Vec<_>>>()?;
     let manifests = ids.iter().zip(content.manifests.iter().map(String::as_str));
-    Some(Outline::new(content, &rules_of(content).ok()?, manifests))
+    Some(ContentSummary::new(
+        content,
+        &rules_of(content).ok()?,
+        manifests,
+    ))
 }

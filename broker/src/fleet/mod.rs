@@ -48,11 +48,11 @@ use std::{ops::Bound, sync::Arc};
 
 use imbl::{OrdMap, OrdSet};
 use records::{
-    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation, Token,
-    Vault, Work, Workspace,
+    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Key,
+    RestoreHistory, Revocation, Token, Work, Workspace,
 };
 pub(crate) use replay::{Commit, Record};
-use status::Tally;
+use status::StateCounts;
 use towline_common::{
     model::{Invalid, bundle::Digest, names::Name},
     runtime::refusal::Refusal,
@@ -74,13 +74,13 @@ pub(crate) struct Fleet {
     /// By identity.
     pub(crate) revocations: OrdMap<String, Arc<Revocation>>,
     /// By cluster.
-    pub(crate) vaults: OrdMap<Key, Arc<Vault>>,
+    pub(crate) vaults: OrdMap<Key, Arc<ClusterSecrets>>,
     /// By id.
     pub(crate) brokers: OrdMap<String, Arc<BrokerLease>>,
-    pub(crate) lineage: Arc<Lineage>,
+    pub(crate) lineage: Arc<RestoreHistory>,
 
     // Derived from the records above, and kept in step by `Tx`.
-    tallies: OrdMap<Key, Tally>,
+    state_counts: OrdMap<Key, StateCounts>,
     /// (Work, the name of a cluster that it is assigned to).
     placed: OrdSet<(Key, Name)>,
     /// (Cluster, a workspace that it is shared with).
@@ -88,7 +88,7 @@ pub(crate) struct Fleet {
     /// By the UID of the kube-system namespace.
     members: OrdMap<String, Key>,
     bundle_uses: OrdMap<Digest, u32>,
-    standings: rollout::Standings,
+    rollout_index: rollout::RolloutIndex,
     /// Works on which time has a bearing: those with a rollout or a failover.
     timed: OrdSet<Key>,
     pub(crate) unrendered: OrdSet<AssignmentKey>,
@@ -153,7 +153,7 @@ impl Fleet {
     }
 
     /// A Work that is not being deleted.
-    fn living(&self, key: &Key) -> Option<&Arc<Work>> {
+    fn live_work(&self, key: &Key) -> Option<&Arc<Work>> {
         self.works.get(key).filter(|work| work.deletion.is_none())
     }
 

@@ -14,7 +14,7 @@ use super::{
     Fleet, Tx,
     brake::lost_clusters,
     draft::Draft,
-    records::{Assignment, AssignmentKey, History, Key, Move, Work},
+    records::{Assignment, AssignmentKey, History, Key, ObjectMove, Work},
 };
 
 /// Whether the apply's plain Works wait for the renderer too, so that a cluster gets them all together.
@@ -43,7 +43,7 @@ impl Draft {
         let late = drafts.iter().filter(|draft| is_late(draft)).count();
         drafts
             .iter_mut()
-            .for_each(|draft| draft.may_give = late > usize::from(is_late(draft)));
+            .for_each(|draft| draft.may_lose_objects = late > usize::from(is_late(draft)));
     }
 
     fn written(&self) -> impl Iterator<Item = &ObjectId> {
@@ -58,7 +58,7 @@ impl Tx {
     pub(super) fn record_moves(&mut self, before: &Fleet, drafts: &[Draft]) {
         let leaving = drafts
             .iter()
-            .filter(|draft| draft.may_give)
+            .filter(|draft| draft.may_lose_objects)
             .map(|draft| (&draft.key, self.leaving(before, draft)));
         let leaving: Vec<_> = leaving.filter(|(_, objects)| !objects.is_empty()).collect();
         if leaving.is_empty() {
@@ -111,7 +111,7 @@ impl Tx {
 
     fn add_moves(&mut self, key: &Key, mut moves: BTreeMap<(ObjectId, Name), u64>) {
         let work = &self.works[key];
-        for Move {
+        for ObjectMove {
             object,
             heir,
             sequence,
@@ -121,7 +121,7 @@ impl Tx {
         }
         let moves = moves
             .into_iter()
-            .map(|((object, heir), sequence)| Move {
+            .map(|((object, heir), sequence)| ObjectMove {
                 object,
                 heir,
                 sequence,
@@ -166,7 +166,7 @@ impl Fleet {
         key: &'a AssignmentKey,
         assignment: &'a Assignment,
         history: &'a History,
-    ) -> impl Iterator<Item = &'a Move> {
+    ) -> impl Iterator<Item = &'a ObjectMove> {
         let open = history
             .moves
             .iter()

@@ -16,11 +16,14 @@ use towline_proto::v1::{Rule, WorkSpec};
 
 use super::{
     Fleet,
-    records::{Fingerprint, Fingerprints, Inventory, Key, Marked, Objects, Outline, Terms},
+    records::{
+        ContentSummary, Fingerprint, Fingerprints, Inventory, Key, MarkedObject, ObjectSet,
+        RemovalSpec,
+    },
 };
 use crate::render;
 
-impl Terms {
+impl RemovalSpec {
     pub(super) fn of(spec: &WorkSpec) -> Self {
         let policy_only = |rule: &Rule| {
             Some(Rule {
@@ -49,7 +52,7 @@ impl Terms {
     }
 }
 
-impl Outline {
+impl ContentSummary {
     /// `manifests` are the objects of `spec`, each with its JSON.
     pub(super) fn new<'a>(
         spec: &WorkSpec,
@@ -62,7 +65,9 @@ impl Outline {
             manifests.filter(|(id, _)| rules.settings(id).policy.update != Some(Update::Observe))
         {
             let is_deleted = rules.deletion(id, None) == Deletion::Delete;
-            let mark = is_deleted.then(|| Marked::of(id, json, rules)).flatten();
+            let mark = is_deleted
+                .then(|| MarkedObject::of(id, json, rules))
+                .flatten();
             let is_deletable = is_deleted
                 && mark
                     .as_ref()
@@ -82,7 +87,7 @@ impl Outline {
             }
         }
         Self {
-            terms: Terms::of(spec),
+            removal_spec: RemovalSpec::of(spec),
             inventory,
             marked,
             has_extended_paths: rules.have_extended_paths(),
@@ -90,7 +95,7 @@ impl Outline {
     }
 }
 
-impl Marked {
+impl MarkedObject {
     fn of(id: &ObjectId, json: &str, rules: &Rules) -> Option<Self> {
         let manifest = serde_json::from_str::<WithMetadata>(json).ok()?;
         let manifest = json!({"metadata": manifest.metadata});
@@ -109,7 +114,7 @@ struct WithMetadata {
     metadata: Value,
 }
 
-impl Objects {
+impl ObjectSet {
     /// With variables left as they are written.
     pub(super) fn as_written(&self) -> Fingerprints {
         self.fixed
@@ -143,7 +148,7 @@ impl Inventory {
         &self.deletable.as_written() | &self.kept.as_written()
     }
 
-    /// All of them, as [`Objects::on`] gives them.
+    /// All of them, as [`ObjectSet::on`] gives them.
     pub(super) fn on(&self, fleet: &Fleet, cluster: &Key) -> Option<Fingerprints> {
         Some(&self.deletable.on(fleet, cluster)? | &self.kept.on(fleet, cluster)?)
     }

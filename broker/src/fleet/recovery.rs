@@ -11,18 +11,18 @@ use super::{
     events::Event,
     new_uid,
     records::{
-        Assignment, AssignmentKey, DeleteRequest, Divergence, Key, Lineage, Meta, Order, Revision,
-        Stray, Work,
+        Assignment, AssignmentKey, DeleteRequest, Desired, DivergedWork, Divergence, Key, Meta,
+        RestoreHistory, Revision, Work,
     },
-    status::Reach,
+    status::Connectivity,
     works,
 };
 
 /// By Work: the clusters that hold it from a lost past, newest content first.
-pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, Stray)>> {
+pub(crate) fn strays(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, DivergedWork)>> {
     let mut works = BTreeMap::<_, Vec<_>>::new();
     for (key, cluster) in &fleet.clusters {
-        for (work, stray) in &cluster.strays {
+        for (work, stray) in &cluster.diverged_works {
             works
                 .entry(key.beside(work))
                 .or_default()
@@ -42,16 +42,16 @@ pub(crate) fn silent(fleet: &Fleet) -> impl Iterator<Item = &Key> {
         .iter()
         .filter(|(_, cluster)| cluster.member.is_some())
         .map(|(key, _)| key);
-    members.filter(|key| Reach::of(fleet, key) == Reach::Silent)
+    members.filter(|key| Connectivity::of(fleet, key) == Connectivity::Silent)
 }
 
 /// The trusted clusters that hold the newest content, or why none can be believed. There is at least one.
 pub(crate) fn sources(
     fleet: &Fleet,
     key: &Key,
-    holders: &[(Name, Stray)],
+    holders: &[(Name, DivergedWork)],
     trusted: &[String],
-) -> Result<Vec<(Name, Stray)>, &'static str> {
+) -> Result<Vec<(Name, DivergedWork)>, &'static str> {
     let mut sources = holders.to_vec();
     sources.retain(|(name, _)| trusted.is_empty() || trusted.contains(&name.to_string()));
     let newest = sources.first().ok_or("no trusted cluster holds it")?.1;
@@ -73,7 +73,7 @@ pub(crate) fn sources(
 pub(crate) fn loser<'a>(
     after: &Fleet,
     key: &Key,
-    holders: &'a [(Name, Stray)],
+    holders: &'a [(Name, DivergedWork)],
 ) -> Option<&'a Name> {
     let is_leaving = |name: &&Name| {
         after
@@ -132,7 +132,7 @@ pub(crate) fn accept_agents(tx: &mut Tx, drafts: &[Draft]) -> Result<()> {
 
 /// Without `only` this holds for every Work, also those that no cluster has yet shown.
 pub(crate) fn accept_broker(tx: &mut Tx, only: &[Key]) {
-    let mut lineage = Lineage::clone(&tx.lineage);
+    let mut lineage = RestoreHistory::clone(&tx.lineage);
     if only.is_empty() {
         (lineage.overruled, lineage.overruled_works) = (tx.sequence, BTreeMap::new());
     }
@@ -182,7 +182,7 @@ impl Tx {
         if !self.works.contains_key(&key.work_key()) {
             self.put_work(&key.work_key(), Some(self.blank_work()));
         }
-        let order = Order::Remove {
+        let order = Desired::Remove {
             keep_resources: false,
         };
         self.issue(
@@ -245,10 +245,10 @@ mod tests {
     use super::*;
     use crate::fleet::world::{World, key, spec};
 
-    fn holding(cluster: &str, content: &str) -> (Name, Stray) {
+    fn holding(cluster: &str, content: &str) -> (Name, DivergedWork) {
         (
             key(cluster).name,
-            Stray {
+            DivergedWork {
                 sequence: 1,
                 revision: 2,
                 digest: Digest::of(content.as_bytes()),
@@ -263,7 +263,7 @@ mod tests {
             [holding("a", "x"), holding("b", "x")],
             [holding("a", "x"), holding("b", "y")],
         );
-        let believed = |world: &World, holders: &[(Name, Stray)], trusted: &[String]| {
+        let believed = |world: &World, holders: &[(Name, DivergedWork)], trusted: &[String]| {
             let sources = sources(&world.fleet, &key("web"), holders, trusted);
             sources.map(|sources| {
                 sources

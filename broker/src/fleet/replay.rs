@@ -5,8 +5,8 @@ use towline_common::model::{clock::Time, names::Name};
 use super::{
     Changes, Fleet, Tx,
     records::{
-        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation,
-        Token, Vault, Work, Workspace,
+        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Key,
+        RestoreHistory, Revocation, Token, Work, Workspace,
     },
 };
 
@@ -16,10 +16,10 @@ pub(crate) enum Record {
     Authority(Authority),
     Broker(String, Option<BrokerLease>),
     Cluster(Key, Option<Box<Cluster>>),
-    Lineage(Lineage),
+    Lineage(RestoreHistory),
     Revocation(String, Revocation),
     Token(String, Option<Token>),
-    Vault(Key, Option<Vault>),
+    Vault(Key, Option<ClusterSecrets>),
     Work(Key, Option<Box<Work>>),
     Workspace(Name, Option<Workspace>),
 }

@@ -32,7 +32,7 @@ impl Revision {
             note: String::new(),
             replicas: BTreeSet::new(),
             template: None,
-            outline: None,
+            summary: None,
             dependencies: BTreeMap::new(),
             restores: None,
         }
@@ -180,7 +180,7 @@ impl Fleet {
     pub(super) fn revisions_in_use(&self, key: &Key, revisions: &[Revision]) -> BTreeSet<u32> {
         let assignments = self.assignments_of(key, Name::default());
         let assigned =
-            assignments.flat_map(|(_, it)| [it.revision(), it.offered_in_place_of(), it.previous]);
+            assignments.flat_map(|(_, it)| [it.revision(), it.sent_in_place_of(), it.previous]);
         assigned
             .chain([last_completed(revisions)])
             .flatten()
@@ -212,7 +212,7 @@ impl Fleet {
             .iter_mut()
             .filter(|revision| !in_use.contains(&revision.number))
         {
-            revision.outline = None;
+            revision.summary = None;
         }
         all
     }

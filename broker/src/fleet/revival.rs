@@ -4,7 +4,7 @@ use super::{
     Fleet, Tx,
     assigning::Reissue,
     events::Event,
-    records::{Assignment, AssignmentKey, DeleteRequest, Key, Order, Work},
+    records::{Assignment, AssignmentKey, DeleteRequest, Desired, Key, Work},
 };
 
 impl Tx {
@@ -41,7 +41,7 @@ impl Tx {
                 .on_work(&work_key)
                 .on_cluster(&key.cluster),
         );
-        let order = Order::Remove { keep_resources };
+        let order = Desired::Remove { keep_resources };
         self.put_assignment(
             key,
             Some(Assignment {

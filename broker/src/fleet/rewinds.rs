@@ -3,6 +3,9 @@
 //! Sequences follow the clock, and each start records the stretch since the last commit, in which the store issued
 //! none. A directive from inside such a gap was issued by a store that has since been rewound, however that came about.
 
+// SHIM
+pub(crate) use self::HeldWork as Held;
+
 use std::{collections::HashMap, sync::Arc};
 
 use towline_common::model::{bundle::Digest, names::Name, states::AssignmentState, text::some_of};
@@ -10,7 +13,9 @@ use towline_common::model::{bundle::Digest, names::Name, states::AssignmentState
 use super::{
     Fleet, Tx,
     events::Event,
-    records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Lineage, Order, Stray},
+    records::{
+        Assignment, AssignmentKey, Cluster, Desired, DivergedWork, Divergence, Key, RestoreHistory,
+    },
 };
 
 /// An agent that has slept through more starts than this is compared by its own rule alone: the newer sequence wins.
@@ -19,7 +24,7 @@ const MAX_STRAYS: usize = 10_000;
 
 /// What an agent said it holds of one Work.
 #[derive(Clone)]
-pub(crate) struct Held {
+pub(crate) struct HeldWork {
     pub(crate) sequence: u64,
     pub(crate) revision: u32,
     /// None for a tombstone.
@@ -33,7 +38,7 @@ pub(crate) fn record_gap(tx: &mut Tx) {
 
 /// `gap` is the sequences of two commits that follow each other.
 pub(crate) fn record_earlier_gap(tx: &mut Tx, gap: (u64, u64)) {
-    let mut lineage = Lineage::clone(&tx.lineage);
+    let mut lineage = RestoreHistory::clone(&tx.lineage);
     if let Err(at) = lineage
         .gaps
         .binary_search_by_key(&gap.0, |(start, _)| *start)
@@ -76,11 +81,15 @@ impl Fleet {
 
 impl Tx {
     /// Compares a hello with the store. `host` is the owner's record of the cluster that sent it.
-    pub(super) fn compare_held(&mut self, host: &Key, held: &HashMap<Key, Held>) {
+    pub(super) fn compare_held(&mut self, host: &Key, held: &HashMap<Key, HeldWork>) {
         for record in self.records_of(host) {
             self.find_revivals(&record, held);
             self.find_resendings(&record, held);
-            let known: Vec<_> = self.clusters[&record].strays.keys().cloned().collect();
+            let known: Vec<_> = self.clusters[&record]
+                .diverged_works
+                .keys()
+                .cloned()
+                .collect();
             let lost = held.iter().filter(|(work, held)| {
                 work.workspace == record.workspace && self.is_lost(held.sequence)
             });
@@ -91,7 +100,7 @@ impl Tx {
             if lost.is_empty() && known.is_empty() {
                 continue;
             }
-            self.edit_strays(&record, |cluster| cluster.strays.clear());
+            self.edit_strays(&record, |cluster| cluster.diverged_works.clear());
             let key = |work: &Name| AssignmentKey {
                 cluster: record.clone(),
                 work: work.clone(),
@@ -99,26 +108,27 @@ impl Tx {
             for work in known.iter().filter(|work| !lost.contains_key(work)) {
                 self.set_divergence(&key(work), None);
             }
-            let strays = lost
+            let diverged_works = lost
                 .iter()
                 .filter_map(|(work, held)| Some(((*work).clone(), self.judge(&key(work), held)?)));
-            let strays: std::collections::BTreeMap<_, _> = strays.collect();
-            let news = some_of(
-                strays
+            let diverged_works: std::collections::BTreeMap<_, _> = diverged_works.collect();
+            let newly_lost = some_of(
+                diverged_works
                     .keys()
                     .filter(|work| known.binary_search(work).is_err()),
             );
-            if !news.is_empty() {
-                let message =
-                    format!("it holds what the store has lost, of {news}; see `towline recover`");
+            if !newly_lost.is_empty() {
+                let message = format!(
+                    "it holds what the store has lost, of {newly_lost}; see `towline recover`"
+                );
                 self.note(Event::new("ClusterDiverged", message).on_cluster(&record));
             }
-            self.edit_strays(&record, |cluster| cluster.strays = strays);
+            self.edit_strays(&record, |cluster| cluster.diverged_works = diverged_works);
         }
     }
 
     /// Here it is the cluster that has gone back in time: the store issued what it holds, and saw it removed.
-    fn find_revivals(&mut self, record: &Key, held: &HashMap<Key, Held>) {
+    fn find_revivals(&mut self, record: &Key, held: &HashMap<Key, HeldWork>) {
         let running = held
             .iter()
             .filter(|(work, held)| work.workspace == record.workspace && held.digest.is_some());
@@ -134,12 +144,12 @@ impl Tx {
     }
 
     /// An agent that no longer holds a Work may have released it in a past that the store has lost.
-    fn find_resendings(&mut self, record: &Key, held: &HashMap<Key, Held>) {
+    fn find_resendings(&mut self, record: &Key, held: &HashMap<Key, HeldWork>) {
         let is_forgotten = |(key, assignment): &(&AssignmentKey, &Arc<Assignment>)| {
             let is_held = held
                 .get(&key.work_key())
                 .is_some_and(|held| held.digest.is_some());
-            assignment.trial.is_some()
+            assignment.progress.is_some()
                 && assignment.digest().is_some()
                 && assignment.report.is_some()
                 && !is_held
@@ -162,7 +172,7 @@ impl Tx {
         let is_stray = || {
             self.clusters
                 .get(&key.cluster)
-                .is_some_and(|it| it.strays.contains_key(&key.work))
+                .is_some_and(|it| it.diverged_works.contains_key(&key.work))
         };
         match (state, self.assignments[key].divergence) {
             (AssignmentState::Diverged, None) => self.set_divergence(key, Some(Divergence::Open)),
@@ -174,8 +184,8 @@ impl Tx {
     }
 
     /// Returns what is left for somebody to decide.
-    fn judge(&mut self, key: &AssignmentKey, held: &Held) -> Option<Stray> {
-        let stray = held.digest.map(|digest| Stray {
+    fn judge(&mut self, key: &AssignmentKey, held: &HeldWork) -> Option<DivergedWork> {
+        let stray = held.digest.map(|digest| DivergedWork {
             sequence: held.sequence,
             revision: held.revision,
             digest,
@@ -209,8 +219,8 @@ impl Tx {
     /// Unless it is `Open`, the agent gets a directive that outranks what it holds.
     pub(super) fn set_divergence(&mut self, key: &AssignmentKey, divergence: Option<Divergence>) {
         if let Some(old) = self.assignments.get(key).cloned() {
-            let order = if let Order::Wait { .. } = old.order {
-                Order::Wait { was_told: true }
+            let order = if let Desired::Wait { .. } = old.order {
+                Desired::Wait { was_told: true }
             } else {
                 old.order
             };
@@ -243,7 +253,7 @@ impl Tx {
 
     pub(super) fn forget_stray(&mut self, key: &AssignmentKey) {
         self.edit_strays(&key.cluster, |cluster| {
-            cluster.strays.retain(|work, _| *work != key.work)
+            cluster.diverged_works.retain(|work, _| *work != key.work)
         });
     }
 

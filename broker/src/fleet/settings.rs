@@ -15,7 +15,7 @@ use super::{
     Result, Tx, check_version,
     clusters::{self, ClusterDraft},
     events::Event,
-    records::{Key, Settings, Taint, Vault},
+    records::{ClusterSecrets, ClusterSettings, Key, Taint},
 };
 
 const MAX_TAINTS: usize = 64;
@@ -43,7 +43,7 @@ impl Taint {
     }
 }
 
-impl Settings {
+impl ClusterSettings {
     pub(crate) fn read(spec: v1::ClusterSpec) -> Result<Self, Invalid> {
         let mut settings = Self::default();
         settings.add_taints(spec.taints, "spec.taints")?;
@@ -134,7 +134,7 @@ fn edit(values: &mut Values, set: Values, remove: &[String]) -> Result<(), Strin
     }
 }
 
-fn put(tx: &mut Tx, key: &Key, settings: Settings, confirm: bool) -> Result<()> {
+fn put(tx: &mut Tx, key: &Key, settings: ClusterSettings, confirm: bool) -> Result<()> {
     let labels = tx.cluster(key)?.meta.labels.clone();
     let draft = ClusterDraft {
         key: key.clone(),
@@ -145,7 +145,7 @@ fn put(tx: &mut Tx, key: &Key, settings: Settings, confirm: bool) -> Result<()> 
     clusters::apply(tx, &[draft], confirm).map(drop)
 }
 
-fn current(tx: &Tx, key: &Key, expected_version: &str) -> Result<Settings> {
+fn current(tx: &Tx, key: &Key, expected_version: &str) -> Result<ClusterSettings> {
     let cluster = tx.cluster(key)?;
     check_version("cluster", key, expected_version, Some(cluster.meta.version))?;
     Ok(cluster.settings.clone())
@@ -182,7 +182,10 @@ pub(crate) fn configure(
             )
             .on_cluster(key),
         );
-        tx.put_vault(key, (!secrets.is_empty()).then_some(Vault(secrets)));
+        tx.put_vault(
+            key,
+            (!secrets.is_empty()).then_some(ClusterSecrets(secrets)),
+        );
         tx.put_cluster(key, Some(tx.edit_cluster(key, "")?));
         tx.place_cluster(key);
     }

@@ -32,7 +32,7 @@ pub(crate) fn share(
     if cluster.share.is_some() {
         return refuse("only its owner may share it");
     }
-    if !cluster.takes_work() {
+    if !cluster.accepts_work() {
         return refuse("it has not joined, or is being removed");
     }
     let key = host.as_guest_in(guest);

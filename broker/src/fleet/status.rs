@@ -18,14 +18,14 @@ use super::{
 pub(super) const NO_TARGETS: &str = "no cluster matches the placement";
 
 /// A state with the reason for it.
-pub(crate) struct Verdict<S> {
+pub(crate) struct Condition<S> {
     pub(crate) state: S,
     pub(crate) reason: &'static str,
     pub(crate) message: String,
 }
 
-fn verdict<S>(state: S, reason: &'static str, message: impl Into<String>) -> Verdict<S> {
-    Verdict {
+fn verdict<S>(state: S, reason: &'static str, message: impl Into<String>) -> Condition<S> {
+    Condition {
         state,
         reason,
         message: message.into(),
@@ -34,7 +34,7 @@ fn verdict<S>(state: S, reason: &'static str, message: impl Into<String>) -> Ver
 
 /// Whether what a cluster last reported can be believed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum Connectivity {
     Up,
     Silent,
     ApiDown,
@@ -42,7 +42,7 @@ pub(super) enum Reach {
     NotReporting,
 }
 
-impl Reach {
+impl Connectivity {
     pub(super) fn of(fleet: &Fleet, cluster: &Key) -> Self {
         match fleet
             .clusters
@@ -61,11 +61,11 @@ impl Reach {
 
 /// Why the broker has its own word on an assignment: the agent's report is absent, old or not to be believed.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Obstacle {
+pub(super) enum StatusOverride {
     Diverged,
     RenderFailed,
     Late,
-    Unreachable(Reach),
+    Unreachable(Connectivity),
     Behind,
     Rendering,
     AwaitsClaims,
@@ -73,33 +73,38 @@ pub(super) enum Obstacle {
     Delivering,
 }
 
-impl Obstacle {
-    pub(super) fn of(assignment: &Assignment, reach: Reach) -> Option<Self> {
-        Some(match assignment.trial.map(|trial| trial.step) {
+impl StatusOverride {
+    pub(super) fn of(assignment: &Assignment, connectivity: Connectivity) -> Option<Self> {
+        Some(match assignment.progress.map(|progress| progress.step) {
             _ if assignment.divergence == Some(Divergence::Open) => Self::Diverged,
-            Some(Step::Behind) if reach == Reach::Up => Self::Behind,
+            Some(Step::Waiting) if connectivity == Connectivity::Up => Self::Behind,
             _ if assignment.render_failure().is_some() && !assignment.is_behind() => {
                 Self::RenderFailed
             }
-            Some(Step::Late) => Self::Late,
-            _ if reach != Reach::Up => Self::Unreachable(reach),
+            Some(Step::TimedOut) => Self::Late,
+            _ if connectivity != Connectivity::Up => Self::Unreachable(connectivity),
             _ if assignment.awaits_rendering() => Self::Rendering,
             _ if !assignment.has_content() => Self::AwaitsClaims,
             _ if assignment.lacks_health_rules => Self::LacksHealthRules,
-            _ if assignment.judgement().is_none() => Self::Delivering,
+            _ if assignment.valid_answer().is_none() => Self::Delivering,
             _ => return None,
         })
     }
 }
 
-pub(super) fn assignment_state(assignment: &Assignment, reach: Reach) -> AssignmentState {
-    match Obstacle::of(assignment, reach) {
-        Some(Obstacle::Diverged) => AssignmentState::Diverged,
+pub(super) fn assignment_state(
+    assignment: &Assignment,
+    connectivity: Connectivity,
+) -> AssignmentState {
+    match StatusOverride::of(assignment, connectivity) {
+        Some(StatusOverride::Diverged) => AssignmentState::Diverged,
         _ if assignment.is_leaving() => AssignmentState::Deleting,
-        Some(Obstacle::RenderFailed | Obstacle::Late | Obstacle::LacksHealthRules) => {
-            AssignmentState::Failed
-        }
-        Some(Obstacle::Unreachable(reach)) if reach != Reach::NotExecuting => {
+        Some(
+            StatusOverride::RenderFailed | StatusOverride::Late | StatusOverride::LacksHealthRules,
+        ) => AssignmentState::Failed,
+        Some(StatusOverride::Unreachable(connectivity))
+            if connectivity != Connectivity::NotExecuting =>
+        {
             AssignmentState::Unknown
         }
         Some(_) => AssignmentState::Pending,
@@ -112,9 +117,9 @@ pub(super) fn assignment_state(assignment: &Assignment, reach: Reach) -> Assignm
 
 /// A Work's assignments by state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Tally([u32; AssignmentState::ALL.len()]);
+pub(crate) struct StateCounts([u32; AssignmentState::ALL.len()]);
 
-impl Tally {
+impl StateCounts {
     pub(super) fn shift(&mut self, from: Option<AssignmentState>, to: Option<AssignmentState>) {
         from.into_iter()
             .for_each(|state| self.0[state as usize] -= 1);
@@ -131,8 +136,8 @@ impl Tally {
 }
 
 impl Fleet {
-    pub(crate) fn tally(&self, work: &Key) -> Tally {
-        self.tallies.get(work).copied().unwrap_or_default()
+    pub(crate) fn tally(&self, work: &Key) -> StateCounts {
+        self.state_counts.get(work).copied().unwrap_or_default()
     }
 
     pub(crate) fn assignment_state(
@@ -140,10 +145,10 @@ impl Fleet {
         key: &AssignmentKey,
         assignment: &Assignment,
     ) -> AssignmentState {
-        assignment_state(assignment, Reach::of(self, &key.cluster))
+        assignment_state(assignment, Connectivity::of(self, &key.cluster))
     }
 
-    pub(super) fn work_verdict(&self, key: &Key, work: &Work) -> Verdict<WorkState> {
+    pub(super) fn work_verdict(&self, key: &Key, work: &Work) -> Condition<WorkState> {
         use AssignmentState::{Deleting, Diverged, Failed, Pending, Progressing, Unknown};
         let tally = self.tally(key);
         let share = |number: u32| format!("{number} of {}", count(tally.targets(), "cluster"));
@@ -194,7 +199,7 @@ impl Fleet {
                 Name::cluster(name).is_ok_and(|name| {
                     self.clusters
                         .get(&key.beside(&name))
-                        .is_some_and(|cluster| cluster.takes_work())
+                        .is_some_and(|cluster| cluster.accepts_work())
                 })
             };
             let missing = some_of(named.iter().filter(|name| !has_joined(name)));
@@ -237,7 +242,7 @@ impl Fleet {
         }
     }
 
-    pub(crate) fn cluster_verdict(&self, key: &Key, cluster: &Cluster) -> Verdict<ClusterState> {
+    pub(crate) fn cluster_verdict(&self, key: &Key, cluster: &Cluster) -> Condition<ClusterState> {
         use ClusterState::{NotReady, Pending, Ready, Removing, Unknown};
         let name = &key.name;
         let link = &self
@@ -292,8 +297,8 @@ impl Fleet {
                 ),
             ),
             _ => match (link.connected, &link.api_problem, link.last_seen) {
-                (true, None, _) if !cluster.strays.is_empty() => {
-                    let works = some_of(cluster.strays.keys());
+                (true, None, _) if !cluster.diverged_works.is_empty() => {
+                    let works = some_of(cluster.diverged_works.keys());
                     verdict(
                         Ready,
                         "Diverged",

@@ -85,7 +85,7 @@ impl Stopwatch {
     }
 
     /// Agents may still be dialling again, so a cluster's silence says nothing yet.
-    pub(super) fn is_regrouping(&self) -> bool {
+    pub(super) fn agents_may_be_reconnecting(&self) -> bool {
         self.unbroken < HEARTBEAT_TIMEOUT
     }
 

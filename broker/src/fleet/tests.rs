@@ -9,9 +9,9 @@ use towline_common::model::{
 
 pub(crate) use super::world::{World, key};
 use super::{
-    links::{Greeting, News},
-    records::{DeleteRequest, Order},
-    rewinds::Held,
+    links::{Hello, StatusUpdate},
+    records::{DeleteRequest, Desired},
+    rewinds::HeldWork,
     world::spec,
     *,
 };
@@ -59,7 +59,7 @@ fn an_old_session_can_neither_report_nor_mark_the_new_one_silent() {
     world.disconnect("a", old);
     assert!(world.fleet.clusters[&key("a")].link.connected);
     assert_eq!(
-        world.change(|tx| links::report(tx, &identity, old, News::default())),
+        world.change(|tx| links::report(tx, &identity, old, StatusUpdate::default())),
         Err(links::superseded())
     );
 }
@@ -140,7 +140,7 @@ fn a_tombstone_keeps_what_it_was_sent_to_keep_when_the_work_is_made_again_elsewh
 fn sessions_that_never_catch_up_do_not_keep_a_cluster_green() {
     let mut world = World::with_clusters(&["a"]);
     let (identity, old) = world.agents["a"].clone();
-    let greeting = Greeting {
+    let hello = Hello {
         member_uid: "a".into(),
         agent_version: String::new(),
         capabilities: Default::default(),
@@ -148,7 +148,7 @@ fn sessions_that_never_catch_up_do_not_keep_a_cluster_green() {
         broker: String::new(),
     };
     world
-        .change(|tx| links::open(tx, &identity, greeting, &Default::default()))
+        .change(|tx| links::open(tx, &identity, hello, &Default::default()))
         .unwrap();
     world.disconnect("a", old);
     assert!(!world.fleet.clusters[&key("a")].link.connected);
@@ -262,7 +262,7 @@ fn overruling_one_work_covers_a_cluster_that_wakes_later_and_no_other_work() {
             false,
         )
         .unwrap();
-    let lost = Held {
+    let lost = HeldWork {
         sequence: world.fleet.sequence + 1,
         revision: 2,
         digest: Some(Digest::of(b"lost")),
@@ -276,7 +276,7 @@ fn overruling_one_work_covers_a_cluster_that_wakes_later_and_no_other_work() {
     world.now = Time(lost.sequence + 100);
     world.restart();
     world.connect("awake");
-    world.chore(|tx| recovery::accept_broker(tx, &[key("web")]));
+    world.run(|tx| recovery::accept_broker(tx, &[key("web")]));
     world.connect("asleep");
     let diverged = |work| world.fleet.tally(&key(work)).of(AssignmentState::Diverged);
     assert_eq!((diverged("web"), diverged("api")), (0, 2));
@@ -292,7 +292,7 @@ fn revived(leave: impl FnOnce(&mut World)) -> World {
     ["a", "b"]
         .iter()
         .for_each(|cluster| world.answer(cluster, "web", AssignmentState::Healthy));
-    let held = Held {
+    let held = HeldWork {
         sequence: had.sequence,
         revision: had.revision,
         digest: had.digest.parse().ok(),
@@ -343,7 +343,7 @@ proptest! {
         let mut world = World::with_clusters(&clusters);
         for (kind, first, second) in steps {
             let (cluster, work) = (clusters[first], names[second]);
-            let running = |fleet: &Fleet| fleet.assignments.values().filter(|assignment| matches!(assignment.order, Order::Run { .. }) && !assignment.retained).count();
+            let running = |fleet: &Fleet| fleet.assignments.values().filter(|assignment| matches!(assignment.order, Desired::Run { .. }) && !assignment.retained).count();
             let before = running(&world.fleet);
             match kind {
                 0 => drop(world.apply(work, &format!("env!={}", values[first]), &[cluster], "", second == 0)),

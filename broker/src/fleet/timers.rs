@@ -36,7 +36,7 @@ impl Fleet {
         let is_in_flight = |host: &Key| {
             let on_trial = |record: &Key| {
                 self.assignments_on(record)
-                    .any(|(_, assignment)| assignment.is_on_trial())
+                    .any(|(_, assignment)| assignment.is_unproven())
             };
             self.records_of(host).iter().any(on_trial)
         };

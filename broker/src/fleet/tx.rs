@@ -16,10 +16,10 @@ use super::{
     Fleet,
     events::{self, Event},
     records::{
-        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, Key, Lineage, Revocation,
-        Token, Vault, Work, Workspace,
+        Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Key,
+        RestoreHistory, Revocation, Token, Work, Workspace,
     },
-    status::{self, Reach, Tally},
+    status::{self, Connectivity, StateCounts},
     stopwatch::Stopwatch,
 };
 
@@ -182,7 +182,7 @@ impl Tx {
         self.changes.records.insert(RecordKey::Revocation(identity));
     }
 
-    pub(super) fn put_vault(&mut self, key: &Key, vault: Option<Vault>) {
+    pub(super) fn put_vault(&mut self, key: &Key, vault: Option<ClusterSecrets>) {
         put(&mut self.fleet.vaults, key, vault);
         self.changes.records.insert(RecordKey::Vault(key.clone()));
         self.changes.subjects.insert(Subject::Cluster(key.clone()));
@@ -193,7 +193,7 @@ impl Tx {
         self.changes.records.insert(RecordKey::Broker(id.clone()));
     }
 
-    pub(super) fn put_lineage(&mut self, lineage: Lineage) {
+    pub(super) fn put_lineage(&mut self, lineage: RestoreHistory) {
         self.fleet.lineage = Arc::new(lineage);
         self.changes.records.insert(RecordKey::Lineage);
     }
@@ -258,7 +258,7 @@ impl Tx {
 
     /// A cluster's assignments must be removed before it is.
     pub(super) fn put_cluster(&mut self, key: &Key, cluster: Option<Cluster>) {
-        let (exists, reach_before) = (cluster.is_some(), Reach::of(self, key));
+        let (exists, reach_before) = (cluster.is_some(), Connectivity::of(self, key));
         let member_uids = |cluster: &Cluster| -> Vec<String> {
             let members = cluster.member.iter().chain(
                 cluster
@@ -293,14 +293,14 @@ impl Tx {
         self.changes.records.insert(RecordKey::Cluster(key.clone()));
         self.changes.subjects.insert(Subject::Cluster(key.clone()));
 
-        let reach = Reach::of(self, key);
+        let connectivity = Connectivity::of(self, key);
         for record in self.records_of(&host) {
-            if reach != reach_before {
+            if connectivity != reach_before {
                 for (key, assignment) in self.copy_assignments_on(&record) {
                     self.recount(
                         &key,
                         Some((&assignment, reach_before)),
-                        Some((&assignment, reach)),
+                        Some((&assignment, connectivity)),
                     );
                 }
             }
@@ -309,7 +309,7 @@ impl Tx {
     }
 
     pub(super) fn put_assignment(&mut self, key: &AssignmentKey, assignment: Option<Assignment>) {
-        let (work, reach) = (key.work_key(), Reach::of(self, &key.cluster));
+        let (work, connectivity) = (key.work_key(), Connectivity::of(self, &key.cluster));
         let old = put(&mut self.fleet.assignments, key, assignment);
         let new = self.assignments.get(key).cloned();
         if old.is_some() != new.is_some() {
@@ -353,8 +353,8 @@ impl Tx {
         }
         self.recount(
             key,
-            old.as_deref().map(|old| (old, reach)),
-            new.as_deref().map(|new| (new, reach)),
+            old.as_deref().map(|old| (old, connectivity)),
+            new.as_deref().map(|new| (new, connectivity)),
         );
         self.changes
             .records
@@ -365,16 +365,16 @@ impl Tx {
     fn recount(
         &mut self,
         key: &AssignmentKey,
-        old: Option<(&Assignment, Reach)>,
-        new: Option<(&Assignment, Reach)>,
+        old: Option<(&Assignment, Connectivity)>,
+        new: Option<(&Assignment, Connectivity)>,
     ) {
         let work = &key.work_key();
-        self.fleet.standings.shift(key, old, new);
-        let state = |(assignment, reach)| status::assignment_state(assignment, reach);
-        let tally = self.fleet.tallies.entry(work.clone()).or_default();
+        self.fleet.rollout_index.shift(key, old, new);
+        let state = |(assignment, connectivity)| status::assignment_state(assignment, connectivity);
+        let tally = self.fleet.state_counts.entry(work.clone()).or_default();
         tally.shift(old.map(state), new.map(state));
-        if *tally == Tally::default() {
-            self.fleet.tallies.remove(work);
+        if *tally == StateCounts::default() {
+            self.fleet.state_counts.remove(work);
         }
         self.touch_work(work);
     }

@@ -17,7 +17,7 @@ use super::{
         Workspace,
     },
     rollout,
-    status::{Obstacle, Reach, assignment_state},
+    status::{Connectivity, StatusOverride, assignment_state},
     within,
 };
 
@@ -135,30 +135,30 @@ pub(crate) fn assignment(
     key: &AssignmentKey,
     assignment: &Assignment,
 ) -> v1::Assignment {
-    let reach = Reach::of(fleet, &key.cluster);
+    let connectivity = Connectivity::of(fleet, &key.cluster);
     let report = assignment.report.as_ref();
     let mut status = report
         .map(|report| report.status.decode())
         .unwrap_or_default();
     status.update_time = report.map(|report| report.time.into());
-    status.state = assignment_state(assignment, reach).to_string();
+    status.state = assignment_state(assignment, connectivity).to_string();
     let work = fleet.works.get(&key.work_key());
     let stage = work.map_or("", |work| work.stage_name(assignment));
     // An agent that says so itself knows best why it has diverged.
     let has_refused = report.is_some_and(|report| report.state == AssignmentState::Diverged);
-    if let Some(obstacle) =
-        Obstacle::of(assignment, reach).filter(|it| *it != Obstacle::Diverged || !has_refused)
+    if let Some(obstacle) = StatusOverride::of(assignment, connectivity)
+        .filter(|it| *it != StatusOverride::Diverged || !has_refused)
     {
         let said = assignment
             .answer()
             .map(|report| report.state)
-            .filter(|_| reach == Reach::Up);
+            .filter(|_| connectivity == Connectivity::Up);
         let (reason, message) = match obstacle {
-            Obstacle::Diverged => {
+            StatusOverride::Diverged => {
                 let held = fleet
                     .clusters
                     .get(&key.cluster)
-                    .and_then(|cluster| cluster.strays.get(&key.work));
+                    .and_then(|cluster| cluster.diverged_works.get(&key.work));
                 if let Some(held) = held {
                     (status.revision, status.digest) = (held.revision, held.digest.to_string());
                 }
@@ -168,11 +168,11 @@ pub(crate) fn assignment(
                     format!("the cluster holds a revision that the store has lost; {advice}"),
                 )
             }
-            Obstacle::RenderFailed => (
+            StatusOverride::RenderFailed => (
                 "RenderFailed",
                 assignment.render_failure().unwrap_or_default().into(),
             ),
-            Obstacle::Late => {
+            StatusOverride::Late => {
                 let last = if said.is_some() {
                     &status.message
                 } else {
@@ -183,26 +183,28 @@ pub(crate) fn assignment(
                     format!("not Healthy within the rollout's deadline: {last}"),
                 )
             }
-            Obstacle::Behind => behind(
+            StatusOverride::Behind => behind(
                 work.and_then(|work| Some(&work.rollout.as_ref()?.phase)),
                 stage,
                 assignment,
                 said,
             ),
-            Obstacle::Unreachable(reach) => unreachable(fleet, &key.cluster, reach),
-            Obstacle::Rendering => (
+            StatusOverride::Unreachable(connectivity) => {
+                unreachable(fleet, &key.cluster, connectivity)
+            }
+            StatusOverride::Rendering => (
                 "Rendering",
                 "the broker is making this cluster's content".into(),
             ),
-            Obstacle::AwaitsClaims => (
+            StatusOverride::AwaitsClaims => (
                 "AwaitingClaims",
                 "its content takes claims, and its agent has sent no facts yet".into(),
             ),
-            Obstacle::LacksHealthRules => (
+            StatusOverride::LacksHealthRules => (
                 "Unsupported",
                 "its agent is too old for the workspace's health rules; upgrade it".into(),
             ),
-            Obstacle::Delivering => (
+            StatusOverride::Delivering => (
                 "Delivering",
                 "the agent has not yet reported on this change".into(),
             ),
@@ -212,7 +214,7 @@ pub(crate) fn assignment(
             // The stored report is from before the revision that the cluster holds.
             (status.revision, status.digest) = Default::default();
         }
-        if said.is_none() || !matches!(obstacle, Obstacle::Late | Obstacle::Behind) {
+        if said.is_none() || !matches!(obstacle, StatusOverride::Late | StatusOverride::Behind) {
             // The objects were checked at another time or against another revision, and would read as green.
             (status.objects, status.healthy_objects, status.total_objects) = (vec![], 0, 0);
         }
@@ -276,25 +278,25 @@ fn behind(
     (reason, format!("{why}; {runs}"))
 }
 
-fn unreachable(fleet: &Fleet, cluster: &Key, reach: Reach) -> (&'static str, String) {
+fn unreachable(fleet: &Fleet, cluster: &Key, connectivity: Connectivity) -> (&'static str, String) {
     let last_seen = fleet
         .clusters
         .get(&cluster.host())
         .and_then(|host| host.link.last_seen);
-    match reach {
-        Reach::ApiDown => (
+    match connectivity {
+        Connectivity::ApiDown => (
             "ClusterNotReady",
             "the agent cannot reach its API server, or write to it".into(),
         ),
-        Reach::NotExecuting => (
+        Connectivity::NotExecuting => (
             "ExecutionOff",
             "the agent runs without its execution controller".into(),
         ),
-        Reach::NotReporting => (
+        Connectivity::NotReporting => (
             "StatusOff",
             "the agent runs without its workStatus controller".into(),
         ),
-        Reach::Silent | Reach::Up => {
+        Connectivity::Silent | Connectivity::Up => {
             let when = last_seen
                 .map(|seen| format!("; it was last seen at {seen}"))
                 .unwrap_or_default();

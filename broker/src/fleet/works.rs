@@ -18,7 +18,7 @@ use super::{
     brake, check_version,
     draft::{Draft, Origin, rules_of},
     events::Event,
-    history::{Content, Succession},
+    history::{Content, RevisionChange},
     moves::defers_content,
     new_uid,
     records::{DeleteRequest, Dependency, History, Key, Meta, Phase, Revision, Rollout, Work},
@@ -60,11 +60,11 @@ pub(crate) fn apply(tx: &mut Tx, drafts: &[Draft], confirm: bool) -> Result<Vec<
 /// Ties a new revision to those that its dependencies are at, once the whole apply has been made.
 fn record_dependencies(tx: &mut Tx, before: &Fleet, draft: &Draft) {
     let is_new = before
-        .living(&draft.key)
+        .live_work(&draft.key)
         .is_none_or(|old| old.latest.digest != draft.bundle.digest);
     let current = |name: &String| {
         let name = Name::subdomain(name).ok()?;
-        let work = tx.living(&draft.key.beside(&name))?;
+        let work = tx.live_work(&draft.key.beside(&name))?;
         Some((
             name,
             Dependency {
@@ -216,7 +216,7 @@ fn new_revision(tx: &Tx, living: Option<&Work>, draft: &Draft) -> Revision {
         author: tx.actor.clone(),
         replicas: draft.replicas.clone(),
         template: draft.template.clone(),
-        outline: Some(draft.outline.clone()),
+        summary: Some(draft.summary.clone()),
         ..Revision::blank(tx.now)
     };
     match &draft.origin {
@@ -263,7 +263,7 @@ fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
             )));
         }
     };
-    Ok(old.history.advance(Succession {
+    Ok(old.history.advance(RevisionChange {
         old: Content {
             objects: old_objects,
             rules: &rules_of(&old.spec)?,
@@ -274,7 +274,7 @@ fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result<History> {
         },
         marked: old
             .latest
-            .outline
+            .summary
             .as_ref()
             .map_or(&[], |outline| &outline.marked),
         places,
@@ -306,7 +306,7 @@ fn check_cycles(fleet: &Fleet, start: &Key, acyclic: &mut HashSet<Key>) -> Resul
     let mut path = vec![(start.clone(), 0)];
     let mut on_path = HashSet::from([start.clone()]);
     while let Some((key, visited)) = path.last_mut() {
-        let work = fleet.living(key);
+        let work = fleet.live_work(key);
         let next = work.and_then(|work| Name::subdomain(work.spec.depends_on.get(*visited)?).ok());
         *visited += 1;
         match next.map(|name| key.beside(&name)) {

@@ -17,10 +17,10 @@ use towline_proto::v1::{self, Placement, Policy, WorkSpec};
 use super::{
     clusters::ClusterDraft,
     draft::{Draft, Origin},
-    joining::{Admission, Application, Identity},
-    links::{Greeting, News, WorkNews},
-    records::{Encoded, Grant, Order},
-    rewinds::Held,
+    joining::{Admission, Identity, JoinRequest},
+    links::{Hello, StatusUpdate, WorkUpdate},
+    records::{Desired, Encoded, Grant},
+    rewinds::HeldWork,
     stopwatch::Stopwatch,
     *,
 };
@@ -55,7 +55,7 @@ pub(crate) struct World {
     pub(super) now: Time,
     pub(super) stopwatch: Stopwatch,
     /// By cluster: what its next hello says, if not that it holds what it has answered.
-    pub(super) held: BTreeMap<String, HashMap<Key, Held>>,
+    pub(super) held: BTreeMap<String, HashMap<Key, HeldWork>>,
     /// Another broker, which only replays each commit.
     pub(super) follower: Fleet,
 }
@@ -98,7 +98,7 @@ impl World {
         name: &str,
         member_uid: &str,
         grant: v1::JoinGrant,
-    ) -> Application {
+    ) -> JoinRequest {
         let (secret, grant) = (TokenSecret::generate(), Grant::join(grant).unwrap());
         self.change(|tx| {
             tokens::create(
@@ -110,21 +110,19 @@ impl World {
             )
         })
         .unwrap();
-        let application = Application {
+        let request = JoinRequest {
             secret,
             name: name.into(),
             member_uid: member_uid.into(),
             key: name.into(),
         };
-        self.change(|tx| joining::register(tx, &application))
-            .unwrap();
-        application
+        self.change(|tx| joining::register(tx, &request)).unwrap();
+        request
     }
 
     pub(super) fn join(&mut self, name: &str) {
-        let application = self.ask_to_join(name, name, v1::JoinGrant::default());
-        let Ok(Some(Admission::Admitted { cluster, identity })) =
-            application.admission(&self.fleet)
+        let request = self.ask_to_join(name, name, v1::JoinGrant::default());
+        let Ok(Some(Admission::Admitted { cluster, identity })) = request.admission(&self.fleet)
         else {
             panic!("{name} was not admitted")
         };
@@ -142,7 +140,7 @@ impl World {
         self.connect(name);
         // The first key and the spent token are no way back in.
         assert!(matches!(
-            self.change(|tx| joining::register(tx, &application)),
+            self.change(|tx| joining::register(tx, &request)),
             Err(FleetError::Unauthenticated(_))
         ));
     }
@@ -150,7 +148,7 @@ impl World {
     pub(super) fn connect(&mut self, name: &str) -> u64 {
         let identity = self.agents[name].0.clone();
         let capabilities = Capability::ALL.iter().copied().collect();
-        let greeting = Greeting {
+        let hello = Hello {
             member_uid: name.into(),
             agent_version: String::new(),
             capabilities,
@@ -163,16 +161,16 @@ impl World {
             .cloned()
             .unwrap_or_else(|| self.answered(name));
         let session = self
-            .change(|tx| links::open(tx, &identity, greeting, &held))
+            .change(|tx| links::open(tx, &identity, hello, &held))
             .unwrap();
         self.change(|tx| {
             links::report(
                 tx,
                 &identity,
                 session,
-                News {
+                StatusUpdate {
                     caught_up: true,
-                    ..News::default()
+                    ..StatusUpdate::default()
                 },
             )
         })
@@ -181,7 +179,7 @@ impl World {
         session
     }
 
-    fn answered(&self, name: &str) -> HashMap<Key, Held> {
+    fn answered(&self, name: &str) -> HashMap<Key, HeldWork> {
         let held = |(at, assignment): (&AssignmentKey, &Arc<Assignment>)| {
             let sequence = assignment.report.as_ref()?.sequence;
             let digest = assignment
@@ -189,7 +187,7 @@ impl World {
                 .map_or(Some(Digest::of(b"earlier")), |_| assignment.digest());
             Some((
                 at.work_key(),
-                Held {
+                HeldWork {
                     sequence,
                     revision: assignment.revision().unwrap_or_default(),
                     digest,
@@ -203,7 +201,7 @@ impl World {
     }
 
     pub(super) fn disconnect(&mut self, name: &str, session: u64) {
-        self.chore(|tx| links::close(tx, &key(name), session, tx.now));
+        self.run(|tx| links::close(tx, &key(name), session, tx.now));
     }
 
     pub(crate) fn apply(
@@ -334,12 +332,12 @@ impl World {
             reason: reason.into(),
             ..Default::default()
         });
-        let news = WorkNews {
+        let update = WorkUpdate {
             work: key(work),
             sequence: assignment.sequence,
             state,
             status,
-            removed: matches!(assignment.order, Order::Remove { .. }),
+            removed: matches!(assignment.order, Desired::Remove { .. }),
         };
         let (identity, session) = self.agents[cluster].clone();
         self.change(|tx| {
@@ -347,9 +345,9 @@ impl World {
                 tx,
                 &identity,
                 session,
-                News {
-                    works: vec![news],
-                    ..News::default()
+                StatusUpdate {
+                    works: vec![update],
+                    ..StatusUpdate::default()
                 },
             )
         })
@@ -365,7 +363,7 @@ impl World {
             self.stopwatch.advance(time, self.fleet.sequence);
         }
         let due = self.fleet.due(&self.stopwatch);
-        self.chore(|tx| timers::tick(tx, &due));
+        self.run(|tx| timers::tick(tx, &due));
         assert!(
             self.fleet.due(&self.stopwatch).is_empty(),
             "a tick does all that is due"
@@ -378,7 +376,7 @@ impl World {
         self.stopwatch.interrupt();
     }
 
-    pub(super) fn chore(&mut self, decide: impl FnOnce(&mut Tx)) {
+    pub(super) fn run(&mut self, decide: impl FnOnce(&mut Tx)) {
         let decide = |tx: &mut Tx| {
             decide(tx);
             Ok(())
@@ -387,7 +385,7 @@ impl World {
     }
 
     pub(super) fn restart(&mut self) {
-        self.chore(|tx| {
+        self.run(|tx| {
             rewinds::record_gap(tx);
             brokers::start_alone(tx, tx.now);
         });
@@ -409,7 +407,7 @@ impl World {
                 .recipe
                 .map(|recipe| recipe.pack(&template))
                 .transpose();
-            self.chore(|tx| content::record(tx, key, wanted.inputs, &outcome));
+            self.run(|tx| content::record(tx, key, wanted.inputs, &outcome));
         }
     }
 

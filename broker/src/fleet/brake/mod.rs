@@ -52,7 +52,7 @@ pub(super) fn check_clusters<'a>(
 
 /// For a Work that is about to be deleted.
 pub(crate) fn check_deletion(fleet: &Fleet, key: &Key) -> Result<()> {
-    if fleet.living(key).is_none() {
+    if fleet.live_work(key).is_none() {
         return Ok(());
     }
     let others = within(&fleet.works, &key.workspace, Name::default());
@@ -80,7 +80,7 @@ pub(super) fn lost_clusters(before: &Fleet, after: &Fleet, work: &Key) -> Vec<Na
 fn recent_losses(tx: &Tx, work: &Key) -> BTreeMap<Name, Time> {
     let recorded = tx
         .before()
-        .living(work)
+        .live_work(work)
         .into_iter()
         .flat_map(|work| &work.recent_losses);
     let recent = recorded.filter(|(cluster, time)| {
@@ -132,7 +132,7 @@ fn evacuating(tx: &Tx, work: &Key, lost: &[Name]) -> Option<String> {
 
 fn emptying(before: &Fleet, draft: &Draft) -> Option<String> {
     let name = &draft.key.name;
-    match before.living(&draft.key).map(|work| work.latest.objects) {
+    match before.live_work(&draft.key).map(|work| work.latest.objects) {
         _ if !draft.objects.is_empty() => None,
         Some(0) => None,
         Some(objects) => Some(format!(

@@ -33,14 +33,14 @@ fn objection(
 }
 
 fn inventory(revision: &Revision) -> Option<&Inventory> {
-    revision.outline.as_ref().map(|outline| &outline.inventory)
+    revision.summary.as_ref().map(|outline| &outline.inventory)
 }
 
 /// For a Work that `tx` has applied, together with the others of `applied`.
 pub(super) fn by_revision(tx: &Tx, key: &Key, applied: &BTreeSet<&Key>) -> Option<String> {
-    let old = tx.before().living(key)?;
+    let old = tx.before().live_work(key)?;
     let new = tx
-        .living(key)
+        .live_work(key)
         .filter(|new| new.latest.digest != old.latest.digest)?;
     let keeping = new
         .history

@@ -11,12 +11,12 @@ use crate::fleet::{
     assigning::Reissue,
     events::Event,
     records::{AssignmentKey, Key, Work},
-    status::Reach,
+    status::Connectivity,
     stopwatch::Stopwatch,
     within,
 };
 
-pub(in crate::fleet) enum Move {
+pub(in crate::fleet) enum FailoverAction {
     Replace(Vec<Name>),
     /// A cluster has become Ready for a seat that is empty.
     Fill,
@@ -38,7 +38,7 @@ pub(in crate::fleet) fn next_move(
     key: &Key,
     work: &Work,
     stopwatch: &Stopwatch,
-) -> Option<Move> {
+) -> Option<FailoverAction> {
     let after = work
         .failover_after()
         .filter(|_| work.deletion.is_none() && !work.spec.suspend)?;
@@ -55,16 +55,18 @@ pub(in crate::fleet) fn next_move(
         .cloned()
         .collect();
     if placement.count.is_some() && !evicted.is_empty() {
-        return Some(Move::Retire(evicted));
+        return Some(FailoverAction::Retire(evicted));
     }
     let (leaving, chosen): (Vec<_>, Vec<_>) = fleet
         .holders(key)
         .cloned()
         .partition(|name| work.failed_over.contains(name));
-    let reach = |name: &Name| Reach::of(fleet, &key.beside(name));
+    let connectivity = |name: &Name| Connectivity::of(fleet, &key.beside(name));
     let spare = || {
         let is_spare = |name: &Name| {
-            !fleet.holds(key, name) && !work.failed_over.contains(name) && reach(name) == Reach::Up
+            !fleet.holds(key, name)
+                && !work.failed_over.contains(name)
+                && connectivity(name) == Connectivity::Up
         };
         fleet
             .candidates(key, work)
@@ -73,19 +75,19 @@ pub(in crate::fleet) fn next_move(
             .count()
     };
     if chosen.len() < placement.count() as usize && spare() > 0 {
-        return Some(Move::Fill);
+        return Some(FailoverAction::Fill);
     }
     let is_healthy = |name: &Name| {
         let key = AssignmentKey::new(key, name);
         fleet.assignment_state(&key, &fleet.assignments[&key]) == AssignmentState::Healthy
     };
     if !leaving.is_empty() && !chosen.is_empty() && chosen.iter().all(is_healthy) {
-        return Some(Move::Retire(leaving));
+        return Some(FailoverAction::Retire(leaving));
     }
     let is_overdue = |name: &&Name| {
         let host = fleet.clusters.get(&key.beside(name).host());
         let silent_since = host.map(|host| host.link.silent_since.max(host.meta.created.0));
-        reach(name) == Reach::Silent
+        connectivity(name) == Connectivity::Silent
             && silent_since.is_some_and(|since| stopwatch.has_run_out(since, after))
     };
     let mut overdue: Vec<_> = chosen.iter().filter(is_overdue).cloned().collect();
@@ -96,10 +98,12 @@ pub(in crate::fleet) fn next_move(
             .into_iter()
             .map(|(cluster, _)| cluster.name.clone());
         let back: Vec<_> = qualified
-            .filter(|name| work.failed_over.contains(name) && reach(name) == Reach::Up)
+            .filter(|name| {
+                work.failed_over.contains(name) && connectivity(name) == Connectivity::Up
+            })
             .collect();
         if !back.is_empty() {
-            return Some(Move::Readmit(back));
+            return Some(FailoverAction::Readmit(back));
         }
     }
     let has_replicas = |name: &Name| {
@@ -112,7 +116,7 @@ pub(in crate::fleet) fn next_move(
     };
     let reachable: Vec<_> = chosen
         .iter()
-        .filter(|name| reach(name) == Reach::Up)
+        .filter(|name| connectivity(name) == Connectivity::Up)
         .collect();
     let runs_nowhere =
         placement.divide_replicas.is_some() && !reachable.iter().copied().any(has_replicas);
@@ -123,16 +127,16 @@ pub(in crate::fleet) fn next_move(
     if placement.divide_replicas.is_none() || reachable.is_empty() {
         overdue.truncate(spare());
     }
-    (!overdue.is_empty()).then_some(Move::Replace(overdue))
+    (!overdue.is_empty()).then_some(FailoverAction::Replace(overdue))
 }
 
 /// Then the fault is more likely on the broker's side of the network.
 fn is_mostly_silent(fleet: &Fleet, workspace: &Name) -> bool {
     let members = within(&fleet.clusters, workspace, Name::default())
-        .filter(|(_, cluster)| cluster.takes_work());
+        .filter(|(_, cluster)| cluster.accepts_work());
     members
         .map(|(key, _)| {
-            if Reach::of(fleet, key) == Reach::Silent {
+            if Connectivity::of(fleet, key) == Connectivity::Silent {
                 1
             } else {
                 -1
@@ -148,8 +152,8 @@ impl Tx {
             && let Some(step) = next_move(self, key, &work, &self.stopwatch)
         {
             match step {
-                Move::Fill => {}
-                Move::Replace(clusters) => {
+                FailoverAction::Fill => {}
+                FailoverAction::Replace(clusters) => {
                     let message = format!(
                         "silent for {}: {}",
                         work.placement().failover_after,
@@ -158,13 +162,13 @@ impl Tx {
                     self.note(Event::new("WorkFailedOver", message).on_work(key));
                     work.failed_over.extend(clusters);
                 }
-                Move::Readmit(clusters) => {
+                FailoverAction::Readmit(clusters) => {
                     let message =
                         format!("back in place of silent clusters: {}", some_of(&clusters));
                     self.note(Event::new("WorkFailedOver", message).on_work(key));
                     work.failed_over.retain(|name| !clusters.contains(name));
                 }
-                Move::Retire(clusters) => {
+                FailoverAction::Retire(clusters) => {
                     for cluster in clusters {
                         self.unassign(&AssignmentKey::new(key, &cluster), &work, Reissue::None);
                         // A count keeps its choices. Without one, only this list stops the replicas from going back.

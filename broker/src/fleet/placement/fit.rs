@@ -12,7 +12,7 @@ use crate::fleet::{
     records::{AssignmentKey, Cluster, Key, Taint, Work},
 };
 
-pub(super) enum Misfit<'a> {
+pub(super) enum FilterReason<'a> {
     Deleted,
     NotJoined,
     NotNamed,
@@ -23,7 +23,7 @@ pub(super) enum Misfit<'a> {
 
 impl Cluster {
     /// Silence changes nothing here: a cluster that is away stays a target.
-    pub(in crate::fleet) fn takes_work(&self) -> bool {
+    pub(in crate::fleet) fn accepts_work(&self) -> bool {
         !self.removing
             && (self.member.is_some() || self.share.as_ref().is_some_and(|share| share.accepted))
     }
@@ -52,13 +52,13 @@ impl Fleet {
             .map(|host| &*host.link.claims)
     }
 
-    pub(super) fn misfit<'a>(
+    pub(super) fn filter_reason<'a>(
         &self,
         key: &Key,
         work: &Work,
         at: &Key,
         cluster: &'a Cluster,
-    ) -> Option<Misfit<'a>> {
+    ) -> Option<FilterReason<'a>> {
         let placement = work.placement();
         // A retained copy still runs, so a move that is taken back finds the Work there.
         let is_new = || {
@@ -79,21 +79,21 @@ impl Fleet {
                 && (taint.effect == TaintEffect::NoExecute || is_new())
         };
         Some(if work.deletion.is_some() {
-            Misfit::Deleted
-        } else if !cluster.takes_work() {
-            Misfit::NotJoined
+            FilterReason::Deleted
+        } else if !cluster.accepts_work() {
+            FilterReason::NotJoined
         } else if !placement.clusters.is_empty() && !work.names(&at.name) {
-            Misfit::NotNamed
+            FilterReason::NotNamed
         } else if placement
             .selector
             .as_ref()
             .is_some_and(|wanted| !selector::matches(wanted, &cluster.meta.labels))
         {
-            Misfit::Selector
+            FilterReason::Selector
         } else if placement.claim_selector.as_ref().is_some_and(lacks_claims) && is_new() {
-            Misfit::Claims
+            FilterReason::Claims
         } else {
-            Misfit::Tainted(cluster.settings.taints.iter().find(repels)?)
+            FilterReason::Tainted(cluster.settings.taints.iter().find(repels)?)
         })
     }
 }
@@ -112,17 +112,21 @@ pub(crate) fn explain(
             wanted.as_ref().map(selector::format).unwrap_or_default()
         )
     };
-    let (reason, message) = match fleet.misfit(key, work, at, cluster) {
-        Some(Misfit::Deleted) => ("Deleting", "the Work is being deleted".into()),
-        Some(Misfit::NotJoined) => ("NotJoined", fleet.cluster_verdict(at, cluster).message),
-        Some(Misfit::NotNamed) => ("NotNamed", "placement.clusters does not name it".into()),
-        Some(Misfit::Selector) => ("SelectorMismatch", unmatched("labels", &placement.selector)),
-        Some(Misfit::Claims) => (
+    let (reason, message) = match fleet.filter_reason(key, work, at, cluster) {
+        Some(FilterReason::Deleted) => ("Deleting", "the Work is being deleted".into()),
+        Some(FilterReason::NotJoined) => ("NotJoined", fleet.cluster_verdict(at, cluster).message),
+        Some(FilterReason::NotNamed) => ("NotNamed", "placement.clusters does not name it".into()),
+        Some(FilterReason::Selector) => {
+            ("SelectorMismatch", unmatched("labels", &placement.selector))
+        }
+        Some(FilterReason::Claims) => (
             "ClaimMismatch",
             unmatched("claims", &placement.claim_selector),
         ),
-        Some(Misfit::Tainted(taint)) if taint.key == CORDON => ("Tainted", "it is cordoned".into()),
-        Some(Misfit::Tainted(taint)) => (
+        Some(FilterReason::Tainted(taint)) if taint.key == CORDON => {
+            ("Tainted", "it is cordoned".into())
+        }
+        Some(FilterReason::Tainted(taint)) => (
             "Tainted",
             format!("the Work does not tolerate its taint {taint}"),
         ),

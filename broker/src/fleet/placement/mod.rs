@@ -17,7 +17,7 @@ use super::{
     Fleet, Tx,
     assigning::{Reissue, Shares},
     records::{AssignmentKey, Cluster, Key, Work},
-    status::Reach,
+    status::Connectivity,
     within,
 };
 
@@ -62,7 +62,7 @@ impl Fleet {
         };
         let fitting = named
             .into_iter()
-            .filter(|(cluster, record)| self.misfit(key, work, cluster, record).is_none());
+            .filter(|(cluster, record)| self.filter_reason(key, work, cluster, record).is_none());
         fitting.map(|(key, cluster)| (key, &**cluster)).collect()
     }
 
@@ -76,7 +76,9 @@ impl Fleet {
             .into_iter()
             .partition(|(cluster, _)| self.holds(key, &cluster.name));
         if work.failover_after().is_some() {
-            let is_up = |(cluster, _): &(&Key, &Cluster)| Reach::of(self, cluster) == Reach::Up;
+            let is_up = |(cluster, _): &(&Key, &Cluster)| {
+                Connectivity::of(self, cluster) == Connectivity::Up
+            };
             spare.retain(is_up);
             // Of too many copies, those that are out of reach go first.
             if kept.len() > count as usize {
@@ -122,7 +124,7 @@ impl Tx {
                 let is_being_replaced = work.failed_over.contains(name)
                     && !old.is_leaving()
                     && fleet
-                        .misfit(key, work, &assignment.cluster, cluster)
+                        .filter_reason(key, work, &assignment.cluster, cluster)
                         .is_none();
                 self.place(
                     assignment,
@@ -145,7 +147,7 @@ impl Tx {
         for (work_key, work) in within(&fleet.works, &key.workspace, Name::default()) {
             let (held, fits) = (
                 fleet.holds(work_key, &key.name),
-                fleet.misfit(work_key, work, key, cluster).is_none(),
+                fleet.filter_reason(work_key, work, key, cluster).is_none(),
             );
             let Placement {
                 count,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use towline_common::model::{bundle::Digest, clock::Time, states::AssignmentState};
 use towline_proto::v1::AssignmentStatus;
 
-use super::{Encoded, Terms, is_default};
+use super::{Encoded, RemovalSpec, is_default};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Assignment {
@@ -22,7 +22,7 @@ pub(crate) struct Assignment {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lacks_health_rules: bool,
     #[serde(rename = "order")]
-    pub(crate) order: Order,
+    pub(crate) order: Desired,
     #[serde(rename = "suspend")]
     pub(crate) suspend: bool,
     /// The cluster holds nothing from revisions that were replaced up to this sequence.
@@ -36,7 +36,7 @@ pub(crate) struct Assignment {
     pub(crate) rendering: Option<Arc<Rendering>>,
     /// Set if the Work has a rollout.
     #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
-    pub(crate) trial: Option<Trial>,
+    pub(crate) progress: Option<RolloutProgress>,
     /// The cluster's share of each number of replicas, where they are divided.
     #[serde(rename = "shares")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -63,7 +63,7 @@ pub(crate) struct Assignment {
     /// In a tombstone: those of the revision that the cluster ran, where a rollout had kept other ones from it.
     #[serde(rename = "running_terms")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) running_terms: Option<Terms>,
+    pub(crate) running_removal_spec: Option<RemovalSpec>,
     /// The placement no longer chooses the cluster, which goes on running the Work until its successor is there.
     #[serde(rename = "retained", default, skip_serializing_if = "is_default")]
     pub(crate) retained: bool,
@@ -84,7 +84,7 @@ pub(crate) enum Divergence {
 impl Assignment {
     /// The revision that the cluster is meant to run.
     pub(crate) fn revision(&self) -> Option<u32> {
-        let ordered = if let Order::Run { revision, .. } = self.order {
+        let ordered = if let Desired::Run { revision, .. } = self.order {
             Some(revision)
         } else {
             None
@@ -96,7 +96,7 @@ impl Assignment {
     }
 
     pub(crate) fn digest(&self) -> Option<Digest> {
-        if let Order::Run { digest, .. } = self.order {
+        if let Desired::Run { digest, .. } = self.order {
             Some(digest)
         } else {
             None
@@ -108,25 +108,25 @@ impl Assignment {
     }
 
     pub(in crate::fleet) fn has_tombstone(&self) -> bool {
-        matches!(self.order, Order::Remove { .. })
+        matches!(self.order, Desired::Remove { .. })
     }
 
     /// By its last report, which may be from before the cluster fell silent.
     pub(in crate::fleet) fn is_healthy(&self) -> bool {
         self.has_content()
             && self
-                .judgement()
+                .valid_answer()
                 .is_some_and(|report| report.state == AssignmentState::Healthy)
     }
 
     /// The answer, if the agent gave it under the health rules that now hold.
-    pub(in crate::fleet) fn judgement(&self) -> Option<&Report> {
+    pub(in crate::fleet) fn valid_answer(&self) -> Option<&Report> {
         self.answer()
             .filter(|report| !report.is_carried && !self.lacks_health_rules)
     }
 
     /// Its agent is to be given the order anew, with the health rules that now hold.
-    pub(in crate::fleet) fn reorder_at(&mut self, sequence: u64) {
+    pub(in crate::fleet) fn reissue_at(&mut self, sequence: u64) {
         self.sequence = sequence;
         self.ordered_at = None;
         self.lacks_health_rules = false;
@@ -135,19 +135,19 @@ impl Assignment {
     pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
         self.rendering
             .as_ref()
-            .is_some_and(|rendering| rendering.progress == Rendered::NotYet)
+            .is_some_and(|rendering| rendering.state == RenderState::NotYet)
     }
 
     pub(in crate::fleet) fn render_failure(&self) -> Option<&str> {
-        if let Rendered::Failed(problem) = &self.rendering.as_ref()?.progress {
+        if let RenderState::Failed(problem) = &self.rendering.as_ref()?.state {
             Some(problem)
         } else {
             None
         }
     }
 
-    pub(in crate::fleet) fn offered_in_place_of(&self) -> Option<u32> {
-        if let Step::Offered { from, .. } = self.trial?.step {
+    pub(in crate::fleet) fn sent_in_place_of(&self) -> Option<u32> {
+        if let Step::Sent { from, .. } = self.progress?.step {
             from
         } else {
             None
@@ -155,7 +155,8 @@ impl Assignment {
     }
 
     pub(in crate::fleet) fn is_behind(&self) -> bool {
-        self.trial.is_some_and(|trial| trial.step == Step::Behind)
+        self.progress
+            .is_some_and(|progress| progress.step == Step::Waiting)
     }
 
     /// Whether `order` is the last word on the Work, with nothing newer to come.
@@ -166,7 +167,7 @@ impl Assignment {
     pub(in crate::fleet) fn has_content(&self) -> bool {
         self.rendering
             .as_ref()
-            .is_none_or(|rendering| rendering.progress == Rendered::Done)
+            .is_none_or(|rendering| rendering.state == RenderState::Done)
     }
 
     pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
@@ -197,11 +198,11 @@ pub(crate) struct Rendering {
     #[serde(rename = "inputs")]
     pub(crate) inputs: Digest,
     #[serde(rename = "progress")]
-    pub(crate) progress: Rendered,
+    pub(crate) state: RenderState,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Rendered {
+pub(crate) enum RenderState {
     #[serde(rename = "NotYet")]
     NotYet,
     /// It takes claims, and the cluster's agent has yet to send its first facts.
@@ -215,7 +216,7 @@ pub(crate) enum Rendered {
 
 /// A cluster's part in a rollout.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
+pub(crate) struct RolloutProgress {
     #[serde(rename = "stage")]
     pub(crate) stage: u8,
     #[serde(rename = "step")]
@@ -231,27 +232,27 @@ pub(crate) struct Trial {
 pub(crate) enum Step {
     /// It has not been given the latest revision.
     #[serde(rename = "Behind")]
-    Behind,
+    Waiting,
     /// It has been, in place of `from`, but is not known to have got it.
     #[serde(rename = "Offered")]
-    Offered {
+    Sent {
         #[serde(rename = "since")]
         since: u64,
         #[serde(rename = "from")]
         from: Option<u32>,
     },
     #[serde(rename = "Trying")]
-    Trying(u64),
+    Progressing(u64),
     /// It has been Healthy with it.
     #[serde(rename = "Proved")]
-    Proved,
+    Healthy,
     /// It missed the deadline.
     #[serde(rename = "Late")]
-    Late,
+    TimedOut,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum Desired {
     #[serde(rename = "Run")]
     Run {
         #[serde(rename = "revision")]

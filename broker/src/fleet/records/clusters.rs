@@ -32,17 +32,17 @@ pub(crate) struct Cluster {
     #[serde(rename = "removing")]
     pub(crate) removing: bool,
     #[serde(rename = "link")]
-    pub(crate) link: Link,
+    pub(crate) link: AgentStatus,
     #[serde(rename = "settings", default, skip_serializing_if = "is_default")]
-    pub(crate) settings: Settings,
+    pub(crate) settings: ClusterSettings,
     /// By Work: what its agent holds from a past that the store has lost.
     #[serde(rename = "strays", default, skip_serializing_if = "is_default")]
-    pub(crate) strays: BTreeMap<Name, Stray>,
+    pub(crate) diverged_works: BTreeMap<Name, DivergedWork>,
 }
 
 /// What operators say of a cluster, beside its labels and secrets.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Settings {
+pub(crate) struct ClusterSettings {
     #[serde(rename = "taints")]
     pub(crate) taints: BTreeSet<Taint>,
     #[serde(rename = "vars")]
@@ -61,10 +61,10 @@ pub(crate) struct Taint {
 
 /// A cluster's secrets. They are a record of their own, which is encrypted.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Vault(pub(crate) BTreeMap<String, String>);
+pub(crate) struct ClusterSecrets(pub(crate) BTreeMap<String, String>);
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stray {
+pub(crate) struct DivergedWork {
     #[serde(rename = "sequence")]
     pub(crate) sequence: u64,
     #[serde(rename = "revision")]
@@ -112,7 +112,7 @@ pub(crate) struct Share {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Link {
+pub(crate) struct AgentStatus {
     /// The fencing number of the latest session.
     #[serde(rename = "session")]
     pub(crate) session: u64,

@@ -83,7 +83,7 @@ fn an_assignment_is_stored_as_it_always_was() {
         sequence: 1,
         ordered_at: Some(2),
         lacks_health_rules: true,
-        order: Order::Run {
+        order: Desired::Run {
             revision: 3,
             digest: DIGEST,
         },
@@ -99,11 +99,11 @@ fn an_assignment_is_stored_as_it_always_was() {
         rendering: Some(Arc::new(Rendering {
             revision: 7,
             inputs: DIGEST,
-            progress: Rendered::Failed("why".into()),
+            state: RenderState::Failed("why".into()),
         })),
-        trial: Some(Trial {
+        progress: Some(RolloutProgress {
             stage: 8,
-            step: Step::Offered {
+            step: Step::Sent {
                 since: 9,
                 from: Some(10),
             },
@@ -115,7 +115,7 @@ fn an_assignment_is_stored_as_it_always_was() {
         rollback_to: Some(15),
         missed_rollback_to: Some(16),
         resending: true,
-        running_terms: Some(Terms(spec())),
+        running_removal_spec: Some(RemovalSpec(spec())),
         retained: true,
         arriving: true,
     };
@@ -139,19 +139,28 @@ fn an_assignment_is_stored_as_it_always_was() {
 fn the_other_variants_are_stored_as_they_always_were() {
     assert_stored_as(
         [
-            Order::Remove {
+            Desired::Remove {
                 keep_resources: true,
             },
-            Order::Wait { was_told: true },
+            Desired::Wait { was_told: true },
         ],
         json!([{"Remove": {"keep_resources": true}}, {"Wait": {"was_told": true}}]),
     );
     assert_stored_as(
-        [Step::Behind, Step::Trying(1), Step::Proved, Step::Late],
+        [
+            Step::Waiting,
+            Step::Progressing(1),
+            Step::Healthy,
+            Step::TimedOut,
+        ],
         json!(["Behind", {"Trying": 1}, "Proved", "Late"]),
     );
     assert_stored_as(
-        [Rendered::NotYet, Rendered::AwaitsClaims, Rendered::Done],
+        [
+            RenderState::NotYet,
+            RenderState::AwaitsClaims,
+            RenderState::Done,
+        ],
         json!(["NotYet", "AwaitsClaims", "Done"]),
     );
     assert_stored_as(Divergence::Decided, json!("Decided"));
@@ -190,7 +199,7 @@ fn a_cluster_is_stored_as_it_always_was() {
         value: "v".into(),
         effect: TaintEffect::NoExecute,
     };
-    let diverged = Stray {
+    let diverged = DivergedWork {
         sequence: 8,
         revision: 9,
         digest: DIGEST,
@@ -211,7 +220,7 @@ fn a_cluster_is_stored_as_it_always_was() {
             accepted: true,
         }),
         removing: true,
-        link: Link {
+        link: AgentStatus {
             session: 2,
             confirmed: 3,
             connected: true,
@@ -227,11 +236,11 @@ fn a_cluster_is_stored_as_it_always_was() {
             claims: Arc::new(labels()),
             broker: "broker".into(),
         },
-        settings: Settings {
+        settings: ClusterSettings {
             taints: [taint].into(),
             vars: labels(),
         },
-        strays: [(name("web"), diverged)].into(),
+        diverged_works: [(name("web"), diverged)].into(),
     };
     let stored = json!({
         "meta": meta_json(),
@@ -252,15 +261,15 @@ fn a_cluster_is_stored_as_it_always_was() {
         "strays": {"web": {"sequence": 8, "revision": 9, "digest": digest_json()}},
     });
     assert_stored_as(cluster, stored);
-    assert_stored_as(Vault(labels()), json!({"env": "prod"}));
+    assert_stored_as(ClusterSecrets(labels()), json!({"env": "prod"}));
 }
 
 fn revision() -> Revision {
-    let objects = Objects {
+    let objects = ObjectSet {
         fixed: vec![Fingerprint::of(&object())],
         variable: vec![object()],
     };
-    let marked = Marked {
+    let marked = MarkedObject {
         object: object(),
         on_prune: Some(KeepMark::ArgoPrune),
         on_uninstall: Some(KeepMark::ArgoDelete),
@@ -282,8 +291,8 @@ fn revision() -> Revision {
             targets: spec(),
             variables: ["name".into()].into(),
         })),
-        outline: Some(Arc::new(Outline {
-            terms: Terms(spec()),
+        summary: Some(Arc::new(ContentSummary {
+            removal_spec: RemovalSpec(spec()),
             inventory: Inventory {
                 deletable: objects.clone(),
                 kept: objects,
@@ -337,7 +346,7 @@ fn a_work_is_stored_as_it_always_was() {
                 mark: Some(KeepMark::Helm),
                 sequence: 2,
             }],
-            moves: vec![Move {
+            moves: vec![ObjectMove {
                 object: object(),
                 heir: name("api"),
                 sequence: 3,
@@ -454,7 +463,7 @@ fn workspaces_restores_and_leases_are_stored_as_they_always_were() {
     let stored = json!({"uid": "uid", "created": 1, "salt": salt, "health_rules": ["CgA="]});
     assert_stored_as(workspace, stored);
 
-    let restores = Lineage {
+    let restores = RestoreHistory {
         gaps: vec![(1, 2)],
         overruled: 3,
         overruled_works: [(name("shop"), [(name("web"), 4)].into())].into(),

@@ -11,14 +11,14 @@ use super::is_default;
 pub(crate) struct Inventory {
     /// Those that are deleted when they leave the Work.
     #[serde(rename = "deletable", default, skip_serializing_if = "is_default")]
-    pub(crate) deletable: Objects,
+    pub(crate) deletable: ObjectSet,
     /// Without Namespaces, which Works share.
     #[serde(rename = "kept", default, skip_serializing_if = "is_default")]
-    pub(crate) kept: Objects,
+    pub(crate) kept: ObjectSet,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Objects {
+pub(crate) struct ObjectSet {
     /// Those that have one name on every cluster.
     #[serde(rename = "fixed", default, skip_serializing_if = "is_default")]
     pub(crate) fixed: Vec<Fingerprint>,

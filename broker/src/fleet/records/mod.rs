@@ -2,6 +2,9 @@
 //! and `golden` pins them. A new field needs a default. It also raises the format, as a broker
 //! drops the fields that it does not know.
 
+// SHIM
+pub(crate) use self::{ClusterSettings as Settings, Desired as Order, DivergedWork as Stray};
+
 mod assignments;
 mod clusters;
 #[cfg(test)]
@@ -233,7 +236,7 @@ pub(crate) struct Revocation {
 
 /// What the store knows of its own past.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Lineage {
+pub(crate) struct RestoreHistory {
     /// Oldest first. No sequence strictly between a pair was ever committed to this store.
     #[serde(rename = "gaps")]
     pub(crate) gaps: Vec<(u64, u64)>,

@@ -112,7 +112,7 @@ pub(crate) struct Revision {
     /// Dropped once no cluster runs this revision, or can be given it.
     #[serde(rename = "outline")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) outline: Option<Arc<Outline>>,
+    pub(crate) summary: Option<Arc<ContentSummary>>,
     /// The Works that it depends on, as they were when it was applied. One that did not exist is left out.
     #[serde(rename = "dependencies")]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -125,14 +125,14 @@ pub(crate) struct Revision {
 
 /// What decisions need to know of a revision's content, as they never open its bundle.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Outline {
+pub(crate) struct ContentSummary {
     #[serde(rename = "terms")]
-    pub(crate) terms: Terms,
+    pub(crate) removal_spec: RemovalSpec,
     #[serde(rename = "inventory")]
     pub(crate) inventory: Inventory,
     /// The objects that only a keep mark keeps. A cluster that is away for this revision never sees their marks.
     #[serde(rename = "marked", default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) marked: Vec<Marked>,
+    pub(crate) marked: Vec<MarkedObject>,
     /// Its `feedback` has a path that an agent without `work.v2` cannot read.
     #[serde(rename = "has_extended_paths")]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -140,7 +140,7 @@ pub(crate) struct Outline {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Marked {
+pub(crate) struct MarkedObject {
     #[serde(rename = "object")]
     pub(crate) object: ObjectId,
     /// The mark that keeps it when a revision drops it.
@@ -153,7 +153,7 @@ pub(crate) struct Marked {
 
 /// Of a spec, only what bears on removal: the policy, the rules that have one, the account and the dependencies.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Terms(#[serde(with = "as_protobuf")] pub(crate) Arc<WorkSpec>);
+pub(crate) struct RemovalSpec(#[serde(with = "as_protobuf")] pub(crate) Arc<WorkSpec>);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Dependency {
@@ -230,12 +230,12 @@ pub(crate) struct History {
     #[serde(rename = "departures")]
     pub(crate) departures: Vec<Departure>,
     #[serde(rename = "moves", default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) moves: Vec<Move>,
+    pub(crate) moves: Vec<ObjectMove>,
 }
 
 /// An object that left one Work in the same apply in which the Work `heir` got it. Both Works record it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Move {
+pub(crate) struct ObjectMove {
     #[serde(rename = "object")]
     pub(crate) object: ObjectId,
     #[serde(rename = "heir")]

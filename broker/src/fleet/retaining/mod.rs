@@ -8,7 +8,7 @@ mod successors;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use successors::Neighbourhood;
+use successors::ClusterContents;
 use towline_common::model::names::Name;
 
 use super::{
@@ -58,7 +58,7 @@ impl Fleet {
         if self.retained_on(cluster).next().is_none() {
             return Vec::new();
         }
-        let neighbourhood = Neighbourhood::of(self, cluster);
+        let neighbourhood = ClusterContents::of(self, cluster);
         self.retained_on(cluster)
             .filter(|key| neighbourhood.successor(key).is_none())
             .cloned()
@@ -140,13 +140,13 @@ impl Tx {
             retained: true,
             arriving: false,
             suspend: now.suspend,
-            running_terms: now.running_terms.clone(),
+            running_removal_spec: now.running_removal_spec.clone(),
             rendering: None,
-            trial: None,
+            progress: None,
             ..(*old).clone()
         };
         if now.suspend != old.suspend {
-            retained.reorder_at(now.sequence);
+            retained.reissue_at(now.sequence);
         }
         self.put_assignment(key, Some(retained));
         true

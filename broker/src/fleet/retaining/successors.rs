@@ -6,7 +6,7 @@ use towline_common::model::{names::Name, text::some_of};
 
 use crate::fleet::{
     Fleet,
-    records::{AssignmentKey, Fingerprint, Fingerprints, Key, Order, Outline, Revision},
+    records::{AssignmentKey, ContentSummary, Desired, Fingerprint, Fingerprints, Key, Revision},
 };
 
 pub(super) enum Successor<'a> {
@@ -19,7 +19,7 @@ pub(super) enum Successor<'a> {
 }
 
 /// The other Works of one cluster, as they bear on its retained copies.
-pub(super) struct Neighbourhood<'a> {
+pub(super) struct ClusterContents<'a> {
     fleet: &'a Fleet,
     /// The objects of the revisions that the cluster has been given.
     given: Fingerprints,
@@ -29,7 +29,7 @@ pub(super) struct Neighbourhood<'a> {
     dependents: BTreeMap<&'a str, Vec<&'a Name>>,
 }
 
-impl<'a> Neighbourhood<'a> {
+impl<'a> ClusterContents<'a> {
     pub(super) fn of(fleet: &'a Fleet, cluster: &Key) -> Self {
         let mut found = Self {
             fleet,
@@ -52,7 +52,7 @@ impl<'a> Neighbourhood<'a> {
             if assignment.retained {
                 for dependency in outline(fleet, key)
                     .iter()
-                    .flat_map(|outline| &outline.terms.0.depends_on)
+                    .flat_map(|outline| &outline.removal_spec.0.depends_on)
                 {
                     found
                         .dependents
@@ -65,8 +65,8 @@ impl<'a> Neighbourhood<'a> {
                 continue;
             }
             let given = match assignment.order {
-                Order::Run { revision, .. } => objects(fleet, cluster, work.revision(revision)),
-                Order::Remove { .. } | Order::Wait { .. } => Fingerprints::new(),
+                Desired::Run { revision, .. } => objects(fleet, cluster, work.revision(revision)),
+                Desired::Remove { .. } | Desired::Wait { .. } => Fingerprints::new(),
             };
             if !assignment.is_current() {
                 for object in objects(fleet, cluster, Some(&work.latest)).difference(&given) {
@@ -137,18 +137,18 @@ impl<'a> Neighbourhood<'a> {
 }
 
 /// Of the revision that an assignment is at.
-fn outline<'a>(fleet: &'a Fleet, key: &AssignmentKey) -> Option<&'a Outline> {
+fn outline<'a>(fleet: &'a Fleet, key: &AssignmentKey) -> Option<&'a ContentSummary> {
     let revision = fleet.assignments.get(key)?.revision()?;
     fleet
         .works
         .get(&key.work_key())?
         .revision(revision)?
-        .outline
+        .summary
         .as_deref()
 }
 
 fn objects(fleet: &Fleet, cluster: &Key, revision: Option<&Revision>) -> Fingerprints {
-    let Some(outline) = revision.and_then(|revision| revision.outline.as_ref()) else {
+    let Some(outline) = revision.and_then(|revision| revision.summary.as_ref()) else {
         return Fingerprints::new();
     };
     outline
@@ -159,7 +159,7 @@ fn objects(fleet: &Fleet, cluster: &Key, revision: Option<&Revision>) -> Fingerp
 
 impl Fleet {
     pub(in crate::fleet) fn describe_retention(&self, key: &AssignmentKey) -> String {
-        let until = match Neighbourhood::of(self, &key.cluster).successor(key) {
+        let until = match ClusterContents::of(self, &key.cluster).successor(key) {
             Some(Successor::Heir(heir)) => {
                 format!("Work {heir:?}, which wants some of its objects, gets there")
             }

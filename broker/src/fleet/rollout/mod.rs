@@ -12,10 +12,10 @@ pub(super) mod view;
 
 use std::sync::LazyLock;
 
-pub(super) use plan::Plan;
-use planner::{Move, Position};
-use standings::Standing;
-pub(super) use standings::Standings;
+pub(super) use plan::RolloutConfig;
+use planner::{RolloutAction, RolloutSnapshot};
+use standings::Category;
+pub(super) use standings::RolloutIndex;
 use towline_common::model::{
     names::Name,
     states::AssignmentState,
@@ -28,9 +28,10 @@ use super::{
     assigning::Reissue,
     events::Event,
     records::{
-        Assignment, AssignmentKey, Cluster, Key, Phase, Revision, Rollout, Step, Trial, Work,
+        Assignment, AssignmentKey, Cluster, Key, Phase, Revision, Rollout, RolloutProgress, Step,
+        Work,
     },
-    status::Reach,
+    status::Connectivity,
     views,
 };
 
@@ -51,7 +52,7 @@ impl Work {
     fn rollback_target(&self, assignment: &Assignment) -> Option<&Revision> {
         let known = [
             assignment.previous,
-            assignment.offered_in_place_of(),
+            assignment.sent_in_place_of(),
             self.rollout.as_ref()?.last_good,
         ];
         known
@@ -72,9 +73,9 @@ impl Work {
     }
 
     pub(super) fn stage_name(&self, assignment: &Assignment) -> &str {
-        assignment
-            .trial
-            .map_or("", |trial| plan::stage_name(self.stages(), trial.stage))
+        assignment.progress.map_or("", |progress| {
+            plan::stage_name(self.stages(), progress.stage)
+        })
     }
 }
 
@@ -90,20 +91,20 @@ impl Rollout {
 
 impl Assignment {
     /// It has been given a rollout's revision, and has not been Healthy with it.
-    pub(super) fn is_on_trial(&self) -> bool {
-        self.trial
-            .is_some_and(|trial| !matches!(trial.step, Step::Behind | Step::Proved))
+    pub(super) fn is_unproven(&self) -> bool {
+        self.progress
+            .is_some_and(|progress| !matches!(progress.step, Step::Waiting | Step::Healthy))
     }
 }
 
-impl Trial {
+impl RolloutProgress {
     /// After the agent has reported `state` on the latest revision, which is recorded at `sequence`.
     pub(super) fn hear(&mut self, state: AssignmentState, rollout: &Rollout, sequence: u64) {
         self.step = match self.step {
-            _ if state == AssignmentState::Healthy => Step::Proved,
-            Step::Offered { since, .. } => Step::Trying(since),
+            _ if state == AssignmentState::Healthy => Step::Healthy,
+            Step::Sent { since, .. } => Step::Progressing(since),
             // Once the rollout is over, a cluster's later troubles are not the revision's.
-            Step::Proved if rollout.phase == Phase::Running => Step::Trying(sequence),
+            Step::Healthy if rollout.phase == Phase::Running => Step::Progressing(sequence),
             step => step,
         }
     }
@@ -111,13 +112,13 @@ impl Trial {
     /// The last revision that the cluster is known to have taken in a rollout, if it was given `running`.
     fn last_taken(self, running: Option<u32>) -> Option<u32> {
         match self.step {
-            Step::Trying(_) | Step::Proved | Step::Late => running,
-            Step::Behind | Step::Offered { .. } => self.lost_with,
+            Step::Progressing(_) | Step::Healthy | Step::TimedOut => running,
+            Step::Waiting | Step::Sent { .. } => self.lost_with,
         }
     }
 
     pub(super) fn restart_deadline(&mut self, sequence: u64) {
-        if let Step::Trying(since) | Step::Offered { since, .. } = &mut self.step {
+        if let Step::Progressing(since) | Step::Sent { since, .. } = &mut self.step {
             *since = sequence;
         }
     }
@@ -134,10 +135,10 @@ impl Tx {
     ) -> Option<u32> {
         let (latest, running) = (Some(work.latest.number), next.revision());
         let way_back = work.rolled_back_to(next);
-        let trial = next.trial.take();
-        let step = trial
-            .map(|trial| trial.step)
-            .filter(|step| *step != Step::Behind);
+        let progress = next.progress.take();
+        let step = progress
+            .map(|progress| progress.step)
+            .filter(|step| *step != Step::Waiting);
         let Some(rollout) = &work.rollout else {
             return latest;
         };
@@ -146,37 +147,37 @@ impl Tx {
             .answer()
             .is_some_and(|report| report.state == AssignmentState::Healthy);
         let is_rolled_back = matches!(rollout.phase, Phase::RolledBack(_));
-        let is_at_rest =
-            next.rollback_to.is_some() || Reach::of(self, &key.cluster) != Reach::Silent;
+        let is_at_rest = next.rollback_to.is_some()
+            || Connectivity::of(self, &key.cluster) != Connectivity::Silent;
         let (step, revision) = match step {
-            _ if way_back.is_some() => (Step::Behind, way_back),
+            _ if way_back.is_some() => (Step::Waiting, way_back),
             // It has gone back already, or never took the revision.
             None if is_rolled_back && running != latest && is_at_rest => {
-                (Step::Behind, running.or(rollout.last_good))
+                (Step::Waiting, running.or(rollout.last_good))
             }
             Some(step) if running == latest => (step, latest),
             None if running == latest => (
                 if is_healthy {
-                    Step::Proved
+                    Step::Healthy
                 } else {
-                    Step::Trying(self.sequence)
+                    Step::Progressing(self.sequence)
                 },
                 latest,
             ),
             // It never got the revision that has now been superseded, and need not.
-            Some(Step::Offered { from, .. }) => {
-                (Step::Behind, self.while_waiting(key, work, stage, from))
+            Some(Step::Sent { from, .. }) => {
+                (Step::Waiting, self.while_waiting(key, work, stage, from))
             }
-            _ => (Step::Behind, self.while_waiting(key, work, stage, running)),
+            _ => (Step::Waiting, self.while_waiting(key, work, stage, running)),
         };
         // A later revision may well have whatever cut the cluster off. An undo does not.
-        let is_lost = step == Step::Behind
+        let is_lost = step == Step::Waiting
             && work.latest.restores.is_none()
-            && Reach::of(self, &key.cluster) != Reach::Up;
-        let lost_with = trial
-            .and_then(|trial| trial.last_taken(running))
+            && Connectivity::of(self, &key.cluster) != Connectivity::Up;
+        let lost_with = progress
+            .and_then(|progress| progress.last_taken(running))
             .filter(|it| is_lost && Some(*it) > rollout.last_good);
-        next.trial = Some(Trial {
+        next.progress = Some(RolloutProgress {
             stage,
             step,
             lost_with,
@@ -193,8 +194,9 @@ impl Tx {
         running: Option<u32>,
     ) -> Option<u32> {
         let last_good = work.rollout.as_ref().and_then(|rollout| rollout.last_good);
-        let is_next =
-            || Position::of(self, &key.work_key(), work).is_some_and(|at| at.lets_in(stage));
+        let is_next = || {
+            RolloutSnapshot::of(self, &key.work_key(), work).is_some_and(|at| at.is_open_to(stage))
+        };
         if running >= last_good || is_next() {
             running
         } else {
@@ -222,9 +224,9 @@ impl Tx {
                 .filter(|it| it.waits_for_dependency())
             {
                 let mut next = (**waiting).clone();
-                next.trial
+                next.progress
                     .iter_mut()
-                    .for_each(|trial| trial.restart_deadline(self.sequence));
+                    .for_each(|progress| progress.restart_deadline(self.sequence));
                 self.issue(&dependent, next, false);
             }
         }
@@ -251,26 +253,26 @@ impl Tx {
         }
     }
 
-    fn make(&mut self, key: &Key, work: &Work, next: Move) {
+    fn make(&mut self, key: &Key, work: &Work, next: RolloutAction) {
         let sequence = self.sequence;
         let revision = work.latest.number;
         match next {
-            Move::Start(cluster) => {
+            RolloutAction::Start(cluster) => {
                 let key = AssignmentKey::new(key, &cluster);
                 let from = self.assignments[&key].revision();
                 self.set_step(
                     &key,
                     work,
-                    Step::Offered {
+                    Step::Sent {
                         since: sequence,
                         from,
                     },
                     Some(revision),
                 );
             }
-            Move::Expire(cluster) => {
+            RolloutAction::Expire(cluster) => {
                 let late = AssignmentKey::new(key, &cluster);
-                self.set_step(&late, work, Step::Late, Some(revision));
+                self.set_step(&late, work, Step::TimedOut, Some(revision));
                 let message =
                     format!("revision {revision} was not Healthy within the rollout's deadline");
                 self.note(
@@ -279,20 +281,20 @@ impl Tx {
                         .on_cluster(&late.cluster),
                 );
             }
-            Move::Extend(cluster) => {
+            RolloutAction::Extend(cluster) => {
                 self.set_step(
                     &AssignmentKey::new(key, &cluster),
                     work,
-                    Step::Trying(sequence),
+                    Step::Progressing(sequence),
                     Some(revision),
                 );
             }
-            Move::StartSoak(stage) => {
+            RolloutAction::StartSoak(stage) => {
                 self.edit_rollout(key, |rollout| rollout.soaking = Some((stage, sequence)))
             }
-            Move::StopSoak => self.edit_rollout(key, Rollout::stop_soak),
-            Move::Confirm(stage) => self.ask_to_confirm(key, stage),
-            Move::Pass(stage) => {
+            RolloutAction::StopSoak => self.edit_rollout(key, Rollout::stop_soak),
+            RolloutAction::Confirm(stage) => self.ask_to_confirm(key, stage),
+            RolloutAction::Pass(stage) => {
                 self.note(
                     Event::new(
                         "StagePassed",
@@ -302,19 +304,19 @@ impl Tx {
                 );
                 self.edit_rollout(key, |rollout| rollout.pass(stage));
             }
-            Move::Complete => {
+            RolloutAction::Complete => {
                 self.note(
                     Event::new("RolloutCompleted", format!("revision {revision}")).on_work(key),
                 );
                 self.edit_rollout(key, |rollout| rollout.phase = Phase::Completed);
             }
-            Move::Halt => {
+            RolloutAction::Halt => {
                 let why = self.describe_failures(key, revision);
                 self.note(Event::new("RolloutHalted", &why).on_work(key));
                 self.edit_rollout(key, |rollout| rollout.stop(Phase::Halted(why)));
                 self.place_work(key, Reissue::None);
             }
-            Move::RollBack => {
+            RolloutAction::RollBack => {
                 let why = self.describe_failures(key, revision);
                 self.note(Event::new("RolloutRolledBack", &why).on_work(key));
                 self.edit_rollout(key, |rollout| rollout.stop(Phase::RolledBack(why)));
@@ -328,8 +330,8 @@ impl Tx {
         let fleet = Fleet::clone(self);
         for (at, assignment) in fleet.assignments_of(key, Name::default()) {
             if assignment
-                .trial
-                .is_some_and(|trial| trial.stage == stage && trial.step == Step::Proved)
+                .progress
+                .is_some_and(|progress| progress.stage == stage && progress.step == Step::Healthy)
             {
                 self.issue(at, (**assignment).clone(), true);
             }
@@ -339,10 +341,10 @@ impl Tx {
 
     fn set_step(&mut self, key: &AssignmentKey, work: &Work, step: Step, revision: Option<u32>) {
         let mut next = (*self.assignments[key]).clone();
-        next.trial = next.trial.map(|trial| Trial {
+        next.progress = next.progress.map(|progress| RolloutProgress {
             step,
             lost_with: None,
-            ..trial
+            ..progress
         });
         self.give(key, &mut next, work, revision);
         self.issue(key, next, false);
@@ -354,8 +356,8 @@ impl Tx {
 
     /// A rollback replaces the reports that say what went wrong, so the first is kept here.
     fn describe_failures(&self, key: &Key, revision: u32) -> String {
-        let failed = [Standing::Failed, Standing::Stranded]
-            .map(|standing| self.standings.queue(key, standing));
+        let failed = [Category::Failed, Category::FailedSilent]
+            .map(|category| self.rollout_index.queue(key, category));
         let failed: Vec<_> = failed
             .into_iter()
             .flatten()
@@ -381,11 +383,11 @@ impl Tx {
         assignment: &Assignment,
         has: bool,
     ) {
-        if let Some(Trial {
-            step: Step::Offered { from, .. },
+        if let Some(RolloutProgress {
+            step: Step::Sent { from, .. },
             stage,
             ..
-        }) = assignment.trial
+        }) = assignment.progress
             && !assignment.resending
             && let Some(work) = self.works.get(&key.work_key()).cloned()
         {
@@ -393,13 +395,13 @@ impl Tx {
                 true => self.set_step(
                     key,
                     &work,
-                    Step::Trying(self.sequence),
+                    Step::Progressing(self.sequence),
                     assignment.revision(),
                 ),
                 false => self.set_step(
                     key,
                     &work,
-                    Step::Behind,
+                    Step::Waiting,
                     self.while_waiting(key, &work, stage, from),
                 ),
             }

@@ -57,7 +57,7 @@ impl Limit {
     }
 }
 
-pub(in crate::fleet) struct Plan<'a> {
+pub(in crate::fleet) struct RolloutConfig<'a> {
     /// The last is [`REST`].
     pub(super) stages: Vec<Stage<'a>>,
     pub(super) max_concurrent: Limit,
@@ -73,7 +73,7 @@ pub(super) struct Stage<'a> {
     pub(super) needs_approval: bool,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> RolloutConfig<'a> {
     pub(super) fn read(spec: &'a v1::Rollout) -> Result<Self, Invalid> {
         let read = |(index, stage)| {
             Stage::read(stage).map_err(|invalid| invalid.within(format!("stages[{index}]")))
@@ -137,7 +137,7 @@ impl<'a> Plan<'a> {
                 .try_for_each(selector::validate)
                 .map_err(|it| it.within(format!("{field}.selector")))?;
         }
-        if Plan::read(spec)?.max_concurrent.of(1) == 0 {
+        if RolloutConfig::read(spec)?.max_concurrent.of(1) == 0 {
             return Err(Invalid::new(
                 "maxConcurrent",
                 "it must be more than 0; `towline rollout pause` stops a rollout",

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use towline_common::model::{clock::Time, names::Name};
 
 use super::{
-    plan::{OnFailure, Plan, Stage},
-    standings::{Counts, Standing},
+    plan::{OnFailure, RolloutConfig, Stage},
+    standings::{Category, StageCounts},
 };
 use crate::fleet::{
     Fleet,
@@ -14,7 +14,7 @@ use crate::fleet::{
     stopwatch::Stopwatch,
 };
 
-pub(in crate::fleet) enum Move {
+pub(in crate::fleet) enum RolloutAction {
     Start(Name),
     Expire(Name),
     /// The cluster waits for a dependency's own rollout, so its deadline starts again.
@@ -30,25 +30,25 @@ pub(in crate::fleet) enum Move {
 }
 
 /// A rollout as it stands.
-pub(super) struct Position<'a> {
-    pub(super) plan: Plan<'a>,
+pub(super) struct RolloutSnapshot<'a> {
+    pub(super) plan: RolloutConfig<'a>,
     pub(super) state: &'a Rollout,
     /// By stage.
-    pub(super) counts: Vec<Counts>,
-    pub(super) total: Counts,
+    pub(super) counts: Vec<StageCounts>,
+    pub(super) total: StageCounts,
     /// The first stage that has not passed.
     pub(super) current: usize,
 }
 
-impl<'a> Position<'a> {
+impl<'a> RolloutSnapshot<'a> {
     pub(super) fn of(fleet: &Fleet, key: &Key, work: &'a Work) -> Option<Self> {
         let state = work.rollout.as_ref()?;
-        let mut plan = Plan::read(work.stages()).ok()?;
+        let mut plan = RolloutConfig::read(work.stages()).ok()?;
         for stage in plan.stages.iter_mut().filter(|_| state.urgent) {
             stage.soak = Duration::ZERO;
             stage.needs_approval = false;
         }
-        let mut counts = fleet.standings.counts(key, plan.stages.len());
+        let mut counts = fleet.rollout_index.counts(key, plan.stages.len());
         let has_passed = |stage: &&Stage<'_>| {
             state.phase == Phase::Completed || state.passed.contains(stage.name)
         };
@@ -67,7 +67,7 @@ impl<'a> Position<'a> {
         })
     }
 
-    pub(super) fn stage(&self) -> Option<(&Stage<'a>, Counts)> {
+    pub(super) fn stage(&self) -> Option<(&Stage<'a>, StageCounts)> {
         Some((
             self.plan.stages.get(self.current)?,
             self.counts[self.current],
@@ -81,7 +81,7 @@ impl<'a> Position<'a> {
     }
 
     /// Whether the clusters of a stage may take the revision.
-    pub(super) fn lets_in(&self, stage: u8) -> bool {
+    pub(super) fn is_open_to(&self, stage: u8) -> bool {
         self.state.stopped().is_none()
             && usize::from(stage) < self.current + usize::from(!self.awaits_approval())
     }
@@ -99,7 +99,7 @@ impl<'a> Position<'a> {
     }
 
     /// The counts in which most who took the revision have fallen silent: the current stage's, or else those of all.
-    pub(super) fn silenced(&self) -> Option<Counts> {
+    pub(super) fn silenced(&self) -> Option<StageCounts> {
         let (_, counts) = self.stage()?;
         if counts.has_lost_most(0) {
             return Some(counts);
@@ -110,7 +110,7 @@ impl<'a> Position<'a> {
     }
 
     /// Whether the revision seems to cut off those who take it, so that no other may. One silence is no pattern.
-    pub(super) fn is_cutting_off(&self) -> bool {
+    pub(super) fn is_held_by_silence(&self) -> bool {
         let takers = self.total.without_earlier_losses();
         self.stage().is_some() && takers.lost() > 1 && takers.has_lost_most(self.state.excused)
     }
@@ -121,21 +121,21 @@ pub(in crate::fleet) fn next_move(
     key: &Key,
     work: &Work,
     stopwatch: &Stopwatch,
-) -> Option<Move> {
-    let at = Position::of(fleet, key, work).filter(|_| !work.spec.suspend)?;
-    let Position {
+) -> Option<RolloutAction> {
+    let at = RolloutSnapshot::of(fleet, key, work).filter(|_| !work.spec.suspend)?;
+    let RolloutSnapshot {
         plan, state, total, ..
     } = &at;
 
-    let oldest = fleet.standings.queue(key, Standing::InFlight).next();
+    let oldest = fleet.rollout_index.queue(key, Category::InFlight).next();
     if let Some((_, _, cluster)) =
         oldest.filter(|(since, ..)| stopwatch.has_run_out(*since, plan.deadline))
     {
         let is_excused = awaits_dependency(fleet, key, cluster);
         return Some(if is_excused {
-            Move::Extend(cluster.clone())
+            RolloutAction::Extend(cluster.clone())
         } else {
-            Move::Expire(cluster.clone())
+            RolloutAction::Expire(cluster.clone())
         });
     }
     match state.phase {
@@ -145,54 +145,53 @@ pub(in crate::fleet) fn next_move(
             let rolls_back =
                 plan.on_failure == OnFailure::Rollback && can_roll_back(fleet, key, work);
             return Some(if rolls_back {
-                Move::RollBack
+                RolloutAction::RollBack
             } else {
-                Move::Halt
+                RolloutAction::Halt
             });
         }
         Phase::Halted(_) | Phase::RolledBack(_) => return None,
         Phase::Running | Phase::Completed => {}
     }
 
-    let unheard = if stopwatch.is_regrouping() {
-        total.of(Standing::Unheard)
+    let unheard = if stopwatch.agents_may_be_reconnecting() {
+        total.of(Category::SentSilent)
     } else {
         0
     };
-    if let Some((_, stage, cluster)) = fleet.standings.queue(key, Standing::Waiting).next()
-        && at.lets_in(stage)
-        && total.of(Standing::InFlight) + unheard < plan.max_concurrent.of(total.all())
+    if let Some((_, stage, cluster)) = fleet.rollout_index.queue(key, Category::Waiting).next()
+        && at.is_open_to(stage)
+        && total.of(Category::InFlight) + unheard < plan.max_concurrent.of(total.all())
         && !state.paused
-        && !at.is_cutting_off()
+        && !at.is_held_by_silence()
     {
-        return Some(Move::Start(cluster.clone()));
+        return Some(RolloutAction::Start(cluster.clone()));
     }
     end_of_stage(&at, stopwatch)
 }
 
 /// The move that takes the current stage towards passing, or the rollout to its end.
-fn end_of_stage(at: &Position<'_>, stopwatch: &Stopwatch) -> Option<Move> {
-    let Position { state, total, .. } = at;
-    let must_wait =
-        |counts: &Counts| state.paused || stopwatch.is_regrouping() && counts.silent() > 0;
+fn end_of_stage(at: &RolloutSnapshot<'_>, stopwatch: &Stopwatch) -> Option<RolloutAction> {
+    let RolloutSnapshot { state, total, .. } = at;
+    let must_wait = |counts: &StageCounts| {
+        state.paused || stopwatch.agents_may_be_reconnecting() && counts.silent() > 0
+    };
     let Some((stage, counts)) = at.stage() else {
         let is_done =
-            state.phase == Phase::Running && total.is_settled() && total.of(Standing::Healthy) > 0;
-        return (is_done && !must_wait(total)).then_some(Move::Complete);
+            state.phase == Phase::Running && total.is_settled() && total.of(Category::Healthy) > 0;
+        return (is_done && !must_wait(total)).then_some(RolloutAction::Complete);
     };
-    let unconfirmed = counts.of(Standing::Unconfirmed);
-    let has_enough = counts.of(Standing::Healthy) + unconfirmed >= stage.needs(counts.all());
+    let unconfirmed = counts.of(Category::Unconfirmed);
+    let has_enough = counts.of(Category::Healthy) + unconfirmed >= stage.needs(counts.all());
     let is_ready = has_enough && unconfirmed == 0 && counts.is_settled() && !at.awaits_approval();
     match at.soak_start() {
-        Some(_) if !has_enough => Some(Move::StopSoak),
+        Some(_) if !has_enough => Some(RolloutAction::StopSoak),
         _ if !is_ready => None,
-        None if !stage.soak.is_zero() => Some(Move::StartSoak(stage.name.into())),
-        Some(since) if !state.confirming => {
-            (stopwatch.since(since) >= stage.soak).then_some(Move::Confirm(at.current as u8))
-        }
-        _ => {
-            (!must_wait(&counts) && at.silenced().is_none()).then(|| Move::Pass(stage.name.into()))
-        }
+        None if !stage.soak.is_zero() => Some(RolloutAction::StartSoak(stage.name.into())),
+        Some(since) if !state.confirming => (stopwatch.since(since) >= stage.soak)
+            .then_some(RolloutAction::Confirm(at.current as u8)),
+        _ => (!must_wait(&counts) && at.silenced().is_none())
+            .then(|| RolloutAction::Pass(stage.name.into())),
     }
 }
 
@@ -206,8 +205,8 @@ fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
             continue;
         };
         let is_on_its_way = assignment
-            .trial
-            .is_some_and(|trial| !matches!(trial.step, Step::Proved | Step::Late));
+            .progress
+            .is_some_and(|progress| !matches!(progress.step, Step::Healthy | Step::TimedOut));
         if assignment.waits_for_dependency() && assignment.is_current() {
             let unseen = work
                 .latest

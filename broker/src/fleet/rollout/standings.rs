@@ -5,36 +5,36 @@ use towline_common::model::{names::Name, states::AssignmentState};
 
 use crate::fleet::{
     records::{Assignment, AssignmentKey, Divergence, Key, Step},
-    status::Reach,
+    status::Connectivity,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum Category {
     Waiting,
     InFlight,
     Failed,
     /// It has failed, and is silent.
-    Stranded,
+    FailedSilent,
     Healthy,
     /// It was Healthy, and has been told the revision again. Its answer is awaited.
     Unconfirmed,
     /// It was Healthy with the revision, and has since fallen silent.
-    Lost,
+    HealthySilent,
     /// It has been silent since it took an earlier revision that never completed.
-    LostEarlier,
+    SilentSinceEarlier,
     /// It is silent and owes nothing: no slot, no deadline.
     Deferred,
     /// It fell silent with the revision on its way. It is deferred too, until it says whether that arrived.
-    Unheard,
+    SentSilent,
 }
 
 /// One stage's clusters by standing.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Counts([u32; 10]);
+pub(super) struct StageCounts([u32; 10]);
 
-impl Counts {
-    pub(super) fn of(self, standing: Standing) -> u32 {
-        self.0[standing as usize]
+impl StageCounts {
+    pub(super) fn of(self, category: Category) -> u32 {
+        self.0[category as usize]
     }
 
     pub(super) fn all(self) -> u32 {
@@ -43,10 +43,10 @@ impl Counts {
 
     pub(super) fn silent(self) -> u32 {
         [
-            Standing::Lost,
-            Standing::LostEarlier,
-            Standing::Deferred,
-            Standing::Unheard,
+            Category::HealthySilent,
+            Category::SilentSinceEarlier,
+            Category::Deferred,
+            Category::SentSilent,
         ]
         .into_iter()
         .map(|it| self.of(it))
@@ -54,39 +54,41 @@ impl Counts {
     }
 
     pub(super) fn failed(self) -> u32 {
-        self.of(Standing::Failed) + self.of(Standing::Stranded)
+        self.of(Category::Failed) + self.of(Category::FailedSilent)
     }
 
     /// Those that took the revision, or an unfinished one before it, and have since fallen silent.
     pub(super) fn lost(self) -> u32 {
-        self.of(Standing::Lost) + self.of(Standing::Stranded) + self.of(Standing::LostEarlier)
+        self.of(Category::HealthySilent)
+            + self.of(Category::FailedSilent)
+            + self.of(Category::SilentSinceEarlier)
     }
 
     /// Whether over half of those that took the revision have since fallen silent, leaving `excused` of them aside.
     pub(super) fn has_lost_most(self, excused: u32) -> bool {
         let heard = [
-            Standing::InFlight,
-            Standing::Failed,
-            Standing::Healthy,
-            Standing::Unconfirmed,
+            Category::InFlight,
+            Category::Failed,
+            Category::Healthy,
+            Category::Unconfirmed,
         ];
         self.lost().saturating_sub(excused)
-            > heard.into_iter().map(|standing| self.of(standing)).sum()
+            > heard.into_iter().map(|category| self.of(category)).sum()
     }
 
     /// With those that only an earlier revision may have cut off counted as deferred.
     pub(super) fn without_earlier_losses(mut self) -> Self {
-        self.0[Standing::Deferred as usize] +=
-            std::mem::take(&mut self.0[Standing::LostEarlier as usize]);
+        self.0[Category::Deferred as usize] +=
+            std::mem::take(&mut self.0[Category::SilentSinceEarlier as usize]);
         self
     }
 
     pub(super) fn is_settled(self) -> bool {
-        self.of(Standing::Waiting) + self.of(Standing::InFlight) == 0
+        self.of(Category::Waiting) + self.of(Category::InFlight) == 0
     }
 }
 
-impl std::iter::Sum for Counts {
+impl std::iter::Sum for StageCounts {
     fn sum<I: Iterator<Item = Self>>(stages: I) -> Self {
         stages.fold(Self::default(), |sum, stage| {
             Self(std::array::from_fn(|index| sum.0[index] + stage.0[index]))
@@ -95,73 +97,78 @@ impl std::iter::Sum for Counts {
 }
 
 #[derive(Clone, Default)]
-pub(in crate::fleet) struct Standings {
-    counts: OrdMap<(Key, u8), Counts>,
+pub(in crate::fleet) struct RolloutIndex {
+    counts: OrdMap<(Key, u8), StageCounts>,
     /// Those that a planner must name: (Work, standing, the sequence from which it is in flight, stage, cluster).
-    queues: OrdSet<(Key, Standing, u64, u8, Name)>,
+    queues: OrdSet<(Key, Category, u64, u8, Name)>,
 }
 
-fn standing(assignment: &Assignment, reach: Reach) -> Option<(Standing, u64, u8)> {
-    let trial = assignment.trial?;
+fn category(assignment: &Assignment, connectivity: Connectivity) -> Option<(Category, u64, u8)> {
+    let progress = assignment.progress?;
     let said = assignment
         .answer()
         .filter(|_| assignment.is_current())
         .map(|report| report.state);
-    let failure = if reach == Reach::Up {
-        Standing::Failed
+    let failure = if connectivity == Connectivity::Up {
+        Category::Failed
     } else {
-        Standing::Stranded
+        Category::FailedSilent
     };
-    let standing = match trial.step {
-        _ if assignment.divergence == Some(Divergence::Open) => Standing::Deferred,
-        Step::Behind if reach == Reach::Up && !assignment.resending => Standing::Waiting,
-        Step::Behind if reach != Reach::Up && trial.lost_with.is_some() => Standing::LostEarlier,
-        Step::Behind => Standing::Deferred,
-        Step::Proved if reach != Reach::Up => Standing::Lost,
-        _ if assignment.lacks_health_rules && reach == Reach::Up => Standing::Failed,
-        Step::Proved if said == Some(AssignmentState::Healthy) && assignment.is_healthy() => {
-            Standing::Healthy
+    let category = match progress.step {
+        _ if assignment.divergence == Some(Divergence::Open) => Category::Deferred,
+        Step::Waiting if connectivity == Connectivity::Up && !assignment.resending => {
+            Category::Waiting
         }
-        Step::Proved if said == Some(AssignmentState::Healthy) => Standing::Unconfirmed,
-        Step::Proved if said.is_none() && assignment.has_content() => Standing::Unconfirmed,
-        Step::Proved => Standing::Deferred,
-        _ if assignment.render_failure().is_some() => Standing::Failed,
-        Step::Late => failure,
+        Step::Waiting if connectivity != Connectivity::Up && progress.lost_with.is_some() => {
+            Category::SilentSinceEarlier
+        }
+        Step::Waiting => Category::Deferred,
+        Step::Healthy if connectivity != Connectivity::Up => Category::HealthySilent,
+        _ if assignment.lacks_health_rules && connectivity == Connectivity::Up => Category::Failed,
+        Step::Healthy if said == Some(AssignmentState::Healthy) && assignment.is_healthy() => {
+            Category::Healthy
+        }
+        Step::Healthy if said == Some(AssignmentState::Healthy) => Category::Unconfirmed,
+        Step::Healthy if said.is_none() && assignment.has_content() => Category::Unconfirmed,
+        Step::Healthy => Category::Deferred,
+        _ if assignment.render_failure().is_some() => Category::Failed,
+        Step::TimedOut => failure,
         _ if said == Some(AssignmentState::Failed) => failure,
-        Step::Offered { .. } if reach == Reach::Silent => Standing::Unheard,
-        Step::Offered { since, .. } | Step::Trying(since) => {
-            return Some((Standing::InFlight, since, trial.stage));
+        Step::Sent { .. } if connectivity == Connectivity::Silent => Category::SentSilent,
+        Step::Sent { since, .. } | Step::Progressing(since) => {
+            return Some((Category::InFlight, since, progress.stage));
         }
     };
-    Some((standing, 0, trial.stage))
+    Some((category, 0, progress.stage))
 }
 
-impl Standings {
+impl RolloutIndex {
     pub(in crate::fleet) fn shift(
         &mut self,
         key: &AssignmentKey,
-        old: Option<(&Assignment, Reach)>,
-        new: Option<(&Assignment, Reach)>,
+        old: Option<(&Assignment, Connectivity)>,
+        new: Option<(&Assignment, Connectivity)>,
     ) {
-        let [old, new] =
-            [old, new].map(|side| side.and_then(|(assignment, reach)| standing(assignment, reach)));
+        let [old, new] = [old, new].map(|side| {
+            side.and_then(|(assignment, connectivity)| category(assignment, connectivity))
+        });
         for (entry, is_new) in [(old, false), (new, true)]
             .into_iter()
             .filter(|_| old != new)
         {
-            let Some((standing, since, stage)) = entry else {
+            let Some((category, since, stage)) = entry else {
                 continue;
             };
             let counts = self.counts.entry((key.work_key(), stage)).or_default();
-            let count = &mut counts.0[standing as usize];
+            let count = &mut counts.0[category as usize];
             *count = if is_new { *count + 1 } else { *count - 1 };
             if counts.all() == 0 {
                 self.counts.remove(&(key.work_key(), stage));
             }
-            if standing <= Standing::Stranded {
+            if category <= Category::FailedSilent {
                 let entry = (
                     key.work_key(),
-                    standing,
+                    category,
                     since,
                     stage,
                     key.cluster.name.clone(),
@@ -171,7 +178,7 @@ impl Standings {
         }
     }
 
-    pub(super) fn counts(&self, work: &Key, stages: usize) -> Vec<Counts> {
+    pub(super) fn counts(&self, work: &Key, stages: usize) -> Vec<StageCounts> {
         (0..stages)
             .map(|stage| {
                 self.counts
@@ -186,13 +193,13 @@ impl Standings {
     pub(super) fn queue<'a>(
         &'a self,
         work: &'a Key,
-        wanted: Standing,
+        wanted: Category,
     ) -> impl Iterator<Item = (u64, u8, &'a Name)> {
         let entries = self
             .queues
             .range((work.clone(), wanted, 0, 0, Name::default())..);
         entries
-            .take_while(move |(key, standing, ..)| key == work && *standing == wanted)
+            .take_while(move |(key, category, ..)| key == work && *category == wanted)
             .map(|(_, _, since, stage, cluster)| (*since, *stage, cluster))
     }
 }

@@ -2,7 +2,7 @@
 
 use towline_common::model::text::{quote, some_of};
 
-use super::planner::Position;
+use super::planner::RolloutSnapshot;
 use crate::fleet::{
     FleetError, Result, Tx, check_version,
     events::Event,
@@ -29,7 +29,7 @@ pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &st
     check_version("work", key, expected_version, Some(work.meta.version))?;
     let refuse =
         |problem: String| FleetError::Precondition(format!("work {:?} {problem}", key.name));
-    let at = Position::of(tx, key, &work).ok_or_else(|| {
+    let at = RolloutSnapshot::of(tx, key, &work).ok_or_else(|| {
         refuse("has no rollout; give its spec one, or set `suspend` to hold it".into())
     })?;
     let mut next = at.state.clone();
@@ -70,7 +70,11 @@ pub(crate) fn steer(tx: &mut Tx, key: &Key, steer: &Steer, expected_version: &st
     Ok(())
 }
 
-fn resume(at: &Position<'_>, keeps_halt: bool, next: &mut Rollout) -> Result<String, String> {
+fn resume(
+    at: &RolloutSnapshot<'_>,
+    keeps_halt: bool,
+    next: &mut Rollout,
+) -> Result<String, String> {
     let was_paused = std::mem::take(&mut next.paused);
     match at.state.phase {
         // A pause that was put on a halt comes off first, so that one command never lets a bad revision go by surprise.
@@ -90,7 +94,7 @@ fn resume(at: &Position<'_>, keeps_halt: bool, next: &mut Rollout) -> Result<Str
 }
 
 fn promote(
-    at: &Position<'_>,
+    at: &RolloutSnapshot<'_>,
     expected: &str,
     passes: bool,
     next: &mut Rollout,
@@ -129,7 +133,7 @@ fn promote(
         next.pass(name.into());
         next.excused = at.total.lost();
         Ok(format!("stage {name} passed by hand"))
-    } else if at.is_cutting_off() {
+    } else if at.is_held_by_silence() {
         next.excused = at.total.lost();
         Ok(format!("stage {name} goes on past {} silent", next.excused))
     } else {

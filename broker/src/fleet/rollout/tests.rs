@@ -470,7 +470,7 @@ fn a_restored_rollout_overwrites_nothing_that_was_released_later() {
         (shown.spec.unwrap().revision, &*shown.status.unwrap().reason),
         (1, "ReleasedLater")
     );
-    world.chore(|tx| recovery::accept_broker(tx, &[]));
+    world.run(|tx| recovery::accept_broker(tx, &[]));
     assert_eq!(revision(&world, "shop"), 2);
 }
 

@@ -8,14 +8,14 @@ use towline_common::model::{
 };
 use towline_proto::v1::{RolloutStatus, StageStatus};
 
-use super::{planner::Position, standings::Standing};
+use super::{planner::RolloutSnapshot, standings::Category};
 use crate::fleet::{
     Fleet,
     records::{Key, Phase, Work},
     status::NO_TARGETS,
 };
 
-fn verdict(at: &Position<'_>) -> (RolloutState, String) {
+fn verdict(at: &RolloutSnapshot<'_>) -> (RolloutState, String) {
     match (&at.state.phase, at.stage()) {
         (Phase::Halted(why), _) => (RolloutState::Halted, why.clone()),
         (Phase::RolledBack(why), _) => (
@@ -33,7 +33,7 @@ fn verdict(at: &Position<'_>) -> (RolloutState, String) {
         ),
         (_, Some((stage, counts))) => {
             let (name, needed) = (stage.name, stage.needs(counts.all()));
-            let healthy = counts.of(Standing::Healthy);
+            let healthy = counts.of(Category::Healthy);
             if at.awaits_approval() {
                 (
                     RolloutState::AwaitingApproval,
@@ -41,7 +41,7 @@ fn verdict(at: &Position<'_>) -> (RolloutState, String) {
                 )
             } else if let Some(silenced) = at.silenced().filter(|_| {
                 counts.is_settled() && healthy >= needed
-                    || at.is_cutting_off() && !counts.is_settled()
+                    || at.is_held_by_silence() && !counts.is_settled()
             }) {
                 let lost = count(silenced.lost(), "cluster");
                 let message = format!(
@@ -94,11 +94,11 @@ pub(in crate::fleet) fn state(
     key: &Key,
     work: &Work,
 ) -> Option<(RolloutState, String)> {
-    Some(verdict(&Position::of(fleet, key, work)?))
+    Some(verdict(&RolloutSnapshot::of(fleet, key, work)?))
 }
 
 pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<RolloutStatus> {
-    let at = Position::of(fleet, key, work)?;
+    let at = RolloutSnapshot::of(fleet, key, work)?;
     let (state, message) = verdict(&at);
     let stages =
         at.plan
@@ -120,10 +120,10 @@ pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<
                     name: stage.name.into(),
                     state: state.to_string(),
                     clusters: counts.all(),
-                    waiting: counts.of(Standing::Waiting),
+                    waiting: counts.of(Category::Waiting),
                     deferred: counts.silent(),
-                    in_flight: counts.of(Standing::InFlight) + counts.of(Standing::Unconfirmed),
-                    healthy: counts.of(Standing::Healthy),
+                    in_flight: counts.of(Category::InFlight) + counts.of(Category::Unconfirmed),
+                    healthy: counts.of(Category::Healthy),
                     failed: counts.failed(),
                     min_healthy: stage.needs(counts.all()),
                     soak_end_time: soak_end.map(Into::into),
@@ -135,6 +135,6 @@ pub(in crate::fleet) fn status(fleet: &Fleet, key: &Key, work: &Work) -> Option<
         last_good_revision: at.state.last_good.unwrap_or_default(),
         stages: stages.collect(),
         paused: at.state.paused,
-        held_by_silence: at.is_cutting_off(),
+        held_by_silence: at.is_held_by_silence(),
     })
 }

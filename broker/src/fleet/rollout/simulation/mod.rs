@@ -21,7 +21,7 @@ use super::steering::{Steer, steer};
 use crate::fleet::{
     Fleet, directives,
     records::AssignmentKey,
-    rewinds::Held,
+    rewinds::HeldWork,
     views,
     world::{World, key},
 };
@@ -252,7 +252,7 @@ impl Run {
             _ => AssignmentState::Progressing,
         };
         self.member(name).has = Some((revision, state));
-        let held = Held {
+        let held = HeldWork {
             sequence: directive.sequence,
             revision,
             digest: directive.digest.parse().ok(),
