@@ -81,7 +81,9 @@ impl Caller {
                     asked
                 };
                 let name = Name::label(asked).at("workspace")?;
-                fleet.workspace(&name)?;
+                fleet
+                    .workspace(&name)
+                    .map_err(crate::fleet::FleetError::from)?;
                 Ok(name)
             }
         }

@@ -2,163 +2,176 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::model::{names::Name, spec::policy::Deletion, text::count};
+use towline_common::model::{names::Name, spec::policy::Deletion};
 
 use crate::fleet::{
-    Fleet, Tx,
-    records::{AssignmentKey, Fingerprint, Fingerprints, Inventory, Key, Revision, Work},
+    assignment::variables::{inventory_on, objects_on},
+    model::{
+        fleet::Fleet,
+        objection::{Objection, PruneCause},
+        tx::Tx,
+    },
+    records::{
+        Assignment, AssignmentKey, Fingerprint, Fingerprints, Inventory, Key, Revision, Work,
+    },
 };
 
 /// Fewer objects than this may go unasked, whatever part of their Work they are.
-const FEWEST: usize = 10;
+const MIN_PRUNED: usize = 10;
 
-fn is_sweeping(pruned: usize, revision: &Revision) -> bool {
-    pruned >= FEWEST && pruned * 2 > revision.objects as usize
+fn prunes_most(pruned: usize, revision: &Revision) -> bool {
+    pruned >= MIN_PRUNED && pruned * 2 > revision.objects as usize
 }
 
 fn objection(
-    key: &AssignmentKey,
+    at: &AssignmentKey,
     pruned: usize,
     revision: &Revision,
-    cause: &str,
-) -> Option<String> {
-    is_sweeping(pruned, revision).then(|| {
-        let objects = count(revision.objects, "object");
-        let AssignmentKey { cluster, work } = key;
-        format!(
-            "this would prune {pruned} of the {objects} of work {work:?} on cluster {}, {cause}",
-            cluster.name
-        )
+    cause: PruneCause,
+) -> Option<Objection> {
+    prunes_most(pruned, revision).then(|| Objection::Prunes {
+        at: at.clone(),
+        pruned,
+        objects: revision.objects,
+        cause,
     })
 }
 
 fn inventory(revision: &Revision) -> Option<&Inventory> {
-    revision.summary.as_ref().map(|outline| &outline.inventory)
+    revision.summary.as_ref().map(|summary| &summary.inventory)
 }
 
 /// For a Work that `tx` has applied, together with the others of `applied`.
-pub(super) fn by_revision(tx: &Tx, key: &Key, applied: &BTreeSet<&Key>) -> Option<String> {
+pub(crate) fn pruning_by_revision(
+    tx: &Tx,
+    key: &Key,
+    applied: &BTreeSet<&Key>,
+) -> Option<Objection> {
     let old = tx.before().live_work(key)?;
-    let new = tx
-        .live_work(key)
-        .filter(|new| new.latest.digest != old.latest.digest)?;
-    let keeping = new
-        .history
-        .departures
-        .iter()
-        .filter(|departure| departure.choice.deletion == Deletion::Keep);
-    let kept: Fingerprints = keeping
+    let new = tx.live_work(key)?;
+    if new.latest.digest == old.latest.digest {
+        return None;
+    }
+    let departures = new.history.departures.iter();
+    let kept: Fingerprints = departures
+        .filter(|departure| departure.choice.deletion == Deletion::Keep)
         .map(|departure| Fingerprint::of(&departure.object))
         .collect();
-    let suspects = suspects(old, new, &kept).filter(|suspects| !suspects.is_empty())?;
-    // Clusters with the same revision and the same heirs lose the same objects, unless a name holds a variable.
-    let mut cleared = BTreeSet::new();
-    for (at, assignment) in tx.before().assignments_of(key, Name::default()) {
-        let Some(running) = assignment
-            .revision()
-            .and_then(|number| old.revision(number))
-        else {
+    let at_risk = revisions_at_risk(old, new, &kept);
+    if at_risk.is_empty() {
+        return None;
+    }
+    // Clusters with the same revision and the same new owners lose the same objects, unless a name
+    // holds a variable.
+    let mut checked = BTreeSet::new();
+    for (at, assignment) in tx.before().work_assignments(key) {
+        let Some(running) = assignment.revision().and_then(|it| old.revision(it)) else {
             continue;
         };
-        if !suspects.contains(&running.number)
-            || assignment.is_leaving()
-            || !tx.holds(key, &at.cluster.name)
-        {
+        let stays = || !assignment.is_leaving() && tx.holds(key, &at.cluster.name);
+        if !at_risk.contains(&running.number) || !stays() {
             continue;
         }
-        let wanting = wanting(tx, &at.cluster, applied);
+        let wanted = applied_inventories(tx, &at.cluster, applied);
         let had = inventory(running)?;
-        let is_uniform =
-            !had.has_variables() && wanting.values().all(|inventory| !inventory.has_variables());
-        if is_uniform
-            && !cleared.insert((running.number, wanting.keys().cloned().collect::<Vec<_>>()))
-        {
-            continue;
+        let is_uniform = !had.has_variables() && wanted.values().all(|it| !it.has_variables());
+        if is_uniform {
+            let works: Vec<_> = wanted.keys().cloned().collect();
+            let is_first = checked.insert((running.number, works));
+            if !is_first {
+                continue;
+            }
         }
-        let pruned = pruned_on(tx, &at.cluster, had, &kept, wanting.into_values()).unwrap_or(0);
-        if let Some(objection) = objection(
-            at,
-            pruned,
-            running,
-            "as the new revision lacks them or names them otherwise",
-        ) {
+        let pruned = pruned_on(tx, &at.cluster, had, &kept, wanted.into_values()).unwrap_or(0);
+        if let Some(objection) = objection(at, pruned, running, PruneCause::NewRevision) {
             return Some(objection);
         }
     }
     None
 }
 
-/// The revisions of `old` that `new` drops much of, as both are written. No cluster can lose more than that.
-fn suspects(old: &Work, new: &Work, kept: &Fingerprints) -> Option<BTreeSet<u32>> {
-    let mut large = old
-        .revisions()
-        .filter(|revision| revision.objects as usize >= FEWEST)
-        .peekable();
-    large.peek()?;
-    let wanted = inventory(&new.latest)?.as_written();
-    let suspect = |revision: &Revision| {
-        let dropped = &(&inventory(revision)?.deletable.as_written() - &wanted) - kept;
-        is_sweeping(dropped.len(), revision).then_some(revision.number)
+/// The revisions of `old` that `new` drops much of, as both are written. No cluster can lose more
+/// than that.
+fn revisions_at_risk(old: &Work, new: &Work, kept: &Fingerprints) -> BTreeSet<u32> {
+    let is_large = |revision: &&Revision| revision.objects as usize >= MIN_PRUNED;
+    let large: Vec<_> = old.revisions().filter(is_large).collect();
+    let wanted = match inventory(&new.latest) {
+        Some(inventory) if !large.is_empty() => inventory.as_written(),
+        _ => return BTreeSet::new(),
     };
-    Some(large.filter_map(suspect).collect())
+    let if_at_risk = |revision: &Revision| {
+        let deletable = inventory(revision)?.deletable.as_written();
+        let dropped = deletable
+            .difference(&wanted)
+            .filter(|it| !kept.contains(it));
+        prunes_most(dropped.count(), revision).then_some(revision.number)
+    };
+    large.into_iter().filter_map(if_at_risk).collect()
 }
 
-/// The latest inventories of the Works of `applied` that belong on a cluster. They hand objects to each other.
-fn wanting<'a>(
+/// The latest inventories of the Works of `applied` that belong on a cluster. They hand objects to
+/// each other.
+fn applied_inventories<'a>(
     fleet: &'a Fleet,
     cluster: &Key,
     applied: &BTreeSet<&Key>,
 ) -> BTreeMap<Name, &'a Inventory> {
-    let staying = fleet
-        .assignments_on(cluster)
-        .filter(|(_, assignment)| !assignment.is_leaving());
-    let keys = staying
-        .map(|(at, _)| at.work_key())
-        .filter(|key| applied.contains(key));
-    keys.filter_map(|key| Some((key.name.clone(), inventory(&fleet.works.get(&key)?.latest)?)))
-        .collect()
+    let mut inventories = BTreeMap::new();
+    for (at, assignment) in fleet.assignments_on(cluster) {
+        let key = at.work_key();
+        if !assignment.is_leaving()
+            && applied.contains(&key)
+            && let Some(work) = fleet.works.get(&key)
+            && let Some(inventory) = inventory(&work.latest)
+        {
+            inventories.insert(key.name, inventory);
+        }
+    }
+    inventories
 }
 
-/// None if what the cluster had is not known. A Work that cannot be rendered for it counts as wanting nothing.
+/// None if what the cluster had is not known. A Work that cannot be rendered for it counts as
+/// wanting nothing.
 fn pruned_on<'a>(
     fleet: &Fleet,
     cluster: &Key,
     had: &Inventory,
     kept: &Fingerprints,
-    wanting: impl Iterator<Item = &'a Inventory>,
+    wanted: impl Iterator<Item = &'a Inventory>,
 ) -> Option<usize> {
-    let mut pruned = &had.deletable.on(fleet, cluster)? - kept;
-    for inventory in wanting {
-        pruned = &pruned - &inventory.on(fleet, cluster).unwrap_or_default();
+    let mut pruned = &objects_on(fleet, cluster, &had.deletable)? - kept;
+    for inventory in wanted {
+        pruned = &pruned - &inventory_on(fleet, cluster, inventory).unwrap_or_default();
     }
     Some(pruned.len())
 }
 
 /// For a cluster whose labels, vars or secrets `tx` has edited.
-pub(super) fn by_variables<'a>(tx: &'a Tx, cluster: &'a Key) -> impl Iterator<Item = String> {
-    let staying = tx
-        .assignments_on(cluster)
-        .filter(|(_, assignment)| !assignment.is_leaving());
-    staying.filter_map(move |(at, assignment)| {
-        let running = tx.works.get(&at.work_key())?.revision(assignment.revision()?)?;
-        let inventory = inventory(running).filter(|inventory| inventory.has_variables())?;
-        let had = inventory.deletable.on(tx.before(), cluster)?;
-        if !tx.before().holds(&at.work_key(), &cluster.name) {
-            return None;
-        }
-        match inventory.on(tx, cluster) {
-            Some(wanted) => objection(at, (&had - &wanted).len(), running, "as it changes their names or namespaces"),
-            // The next value could not be compared with anything, so this is the last moment to ask.
-            None => {
-                let named = inventory.deletable.variable.len();
-                is_sweeping(named, running).then(|| {
-                    format!(
-                        "this would take away a value that names objects of work {:?} on cluster {}, \
-                         and another value would then prune up to {named} unasked",
-                        at.work, cluster.name
-                    )
-                })
-            }
-        }
-    })
+pub(crate) fn pruning_by_variables<'a>(
+    tx: &'a Tx,
+    cluster: &'a Key,
+) -> impl Iterator<Item = Objection> {
+    tx.assignments_on(cluster)
+        .filter(|(_, assignment)| !assignment.is_leaving())
+        .filter_map(|(at, assignment)| renaming(tx, at, assignment))
+}
+
+fn renaming(tx: &Tx, at: &AssignmentKey, assignment: &Assignment) -> Option<Objection> {
+    let key = at.work_key();
+    let running = tx.works.get(&key)?.revision(assignment.revision()?)?;
+    let inventory = inventory(running).filter(|inventory| inventory.has_variables())?;
+    let had = objects_on(tx.before(), &at.cluster, &inventory.deletable)?;
+    if !tx.before().holds(&key, &at.cluster.name) {
+        return None;
+    }
+    let Some(wanted) = inventory_on(tx, &at.cluster, inventory) else {
+        // The next value could not be compared with anything, so this is the last moment to ask.
+        let named = inventory.deletable.variable.len();
+        return prunes_most(named, running).then(|| Objection::UnsetsVariable {
+            at: at.clone(),
+            named,
+        });
+    };
+    let pruned = had.difference(&wanted).count();
+    objection(at, pruned, running, PruneCause::NewVariables)
 }

@@ -1,4 +1,5 @@
-//! Divides replicas by highest averages (D'Hondt), under which a cluster that comes or goes moves only its own share.
+//! Divides replicas by highest averages (D'Hondt), under which a cluster that comes or goes moves
+//! only its own share.
 
 use std::{
     cmp::Ordering,
@@ -9,10 +10,10 @@ use std::{
 use towline_common::model::{names::Labels, selector};
 use towline_proto::v1::{DivideReplicas, Weight};
 
-use super::spread::{Candidate, rank};
+use super::{filter::Candidate, spread::tie_break_rank};
 use crate::fleet::records::{Key, Work};
 
-pub(super) fn weight(division: &DivideReplicas, labels: &Labels) -> u32 {
+pub(crate) fn replica_weight(division: &DivideReplicas, labels: &Labels) -> u32 {
     let matches = |weight: &&Weight| {
         weight
             .selector
@@ -26,8 +27,9 @@ pub(super) fn weight(division: &DivideReplicas, labels: &Labels) -> u32 {
         .map_or(1, |found| found.weight)
 }
 
-/// For each of `chosen`, its share of every number of replicas in a kept revision. Empty unless they are divided.
-pub(super) fn shares(
+/// For each of `chosen`, its share of every number of replicas in a kept revision. Empty unless
+/// they are divided.
+pub(crate) fn replica_shares(
     key: &Key,
     work: &Work,
     chosen: &[Candidate<'_>],
@@ -35,8 +37,10 @@ pub(super) fn shares(
     let Some(division) = &work.placement().divide_replicas else {
         return Vec::new();
     };
-    let party =
-        |(at, cluster): &Candidate<'_>| (weight(division, &cluster.meta.labels), rank(key, at));
+    let party = |candidate: &Candidate<'_>| {
+        let weight = replica_weight(division, &candidate.cluster.meta.labels);
+        (weight, tie_break_rank(key, candidate.key))
+    };
     let parties: Vec<_> = chosen.iter().map(party).collect();
     let totals: BTreeSet<_> = work
         .revisions()
@@ -82,7 +86,8 @@ fn apportion<R: Ord + Copy>(total: u32, parties: &[(u32, R)]) -> Vec<u32> {
         .map(|(weight, _)| u64::from(*weight) + u64::from(all_zero))
         .collect();
     let sum: u64 = weights.iter().sum();
-    // Nobody gets less than its exact share rounded down, so fewer replicas than parties are left to bid for.
+    // Nobody gets less than its exact share rounded down, so fewer replicas than parties are left
+    // to bid for.
     let mut seats: Vec<_> = weights
         .iter()
         .map(|weight| u64::from(total) * weight / sum)
@@ -115,13 +120,26 @@ mod tests {
     use super::apportion;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
-        fn shares_add_up_and_a_newcomer_only_takes(total in 0u32..3000, weights in prop::collection::vec(1u32..9, 2..30)) {
-            let parties: Vec<_> = weights.iter().enumerate().map(|(index, weight)| (*weight, index * 7 % 31)).collect();
-            let (before, after) = (apportion(total, &parties[1..]), apportion(total, &parties));
-            prop_assert_eq!((before.iter().sum::<u32>(), after.iter().sum::<u32>()), (total, total));
+        fn shares_add_up_and_a_newcomer_only_takes(
+            total in 0u32..3000,
+            weights in prop::collection::vec(1u32..9, 2..30),
+        ) {
+            let parties: Vec<_> = weights
+                .iter()
+                .enumerate()
+                .map(|(index, weight)| (*weight, index * 7 % 31))
+                .collect();
+            let before = apportion(total, &parties[1..]);
+            let after = apportion(total, &parties);
+            prop_assert_eq!(before.iter().sum::<u32>(), total);
+            prop_assert_eq!(after.iter().sum::<u32>(), total);
             prop_assert!(before.iter().zip(&after[1..]).all(|(before, after)| after <= before));
         }
     }

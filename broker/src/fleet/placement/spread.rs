@@ -1,4 +1,5 @@
-//! Picks `count` clusters: those that already have the Work first, then evenly over a label's values, then by hash.
+//! Picks `count` clusters: those that already have the Work first, then evenly over a label's
+//! values, then by hash.
 
 use std::{
     cmp::Reverse,
@@ -7,17 +8,27 @@ use std::{
 
 use towline_common::model::crypto::sha256;
 
-use crate::fleet::records::{Cluster, Key};
+use super::filter::Candidate;
+use crate::fleet::records::Key;
 
-pub(super) type Candidate<'a> = (&'a Key, &'a Cluster);
-
-/// Stays the same for a pair of names in every release, and differs between Works so that they do not pile up.
-pub(super) fn rank(work: &Key, cluster: &Key) -> [u8; 32] {
+/// Stays the same for a pair of names in every release, and differs between Works so that they do
+/// not pile up.
+pub(crate) fn tie_break_rank(work: &Key, cluster: &Key) -> [u8; 32] {
     sha256(format!("{}/{}/{}", work.workspace, work.name, cluster.name).as_bytes())
 }
 
+/// The lowest is picked first. The fields are in the order in which they count.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Priority {
+    /// How many clusters with the same value of the label come before it.
+    same_value_before: usize,
+    lacks_label: bool,
+    rank: [u8; 32],
+    index: usize,
+}
+
 /// Clusters without the label count as one more of its values.
-pub(super) fn pick<'a>(
+pub(crate) fn pick_spread<'a>(
     work: &Key,
     label: &str,
     kept: Vec<Candidate<'a>>,
@@ -29,34 +40,33 @@ pub(super) fn pick<'a>(
     } else {
         (kept, spare)
     };
-    let domain = |(_, cluster): &Candidate<'a>| cluster.meta.labels.get(label);
+    let value_of = |candidate: &Candidate<'a>| candidate.cluster.meta.labels.get(label);
     let mut taken = BTreeMap::<_, usize>::new();
-    chosen
-        .iter()
-        .for_each(|candidate| *taken.entry(domain(candidate)).or_default() += 1);
+    for candidate in &chosen {
+        *taken.entry(value_of(candidate)).or_default() += 1;
+    }
     let mut ranked: Vec<_> = pool
         .iter()
         .enumerate()
-        .map(|(index, (key, _))| (rank(work, key), index))
+        .map(|(index, candidate)| (tie_break_rank(work, candidate.key), index))
         .collect();
     ranked.sort_unstable();
-    // Each takes its turn after those of its own domain that rank before it.
-    let mut turns = BinaryHeap::new();
+    let mut queue = BinaryHeap::new();
     for (rank, index) in ranked {
-        let before = taken.entry(domain(&pool[index])).or_default();
-        turns.push(Reverse((
-            *before,
-            domain(&pool[index]).is_none(),
+        let value = value_of(&pool[index]);
+        let before = taken.entry(value).or_default();
+        queue.push(Reverse(Priority {
+            same_value_before: *before,
+            lacks_label: value.is_none(),
             rank,
             index,
-        )));
+        }));
         *before += 1;
     }
-    let wanted = count - chosen.len();
-    chosen.extend(
-        std::iter::from_fn(|| turns.pop())
-            .take(wanted)
-            .map(|Reverse((.., index))| pool[index]),
-    );
+    while chosen.len() < count
+        && let Some(Reverse(next)) = queue.pop()
+    {
+        chosen.push(pool[next.index]);
+    }
     chosen
 }

@@ -6,8 +6,16 @@ use serde::{Deserialize, Serialize};
 use towline_common::model::{bundle::Digest, clock::Time, states::AssignmentState};
 use towline_proto::v1::AssignmentStatus;
 
-use super::{Encoded, RemovalSpec, is_default};
+use super::{
+    encoding::{Encoded, is_default},
+    revisions::RemovalSpec,
+    rollouts::{RolloutProgress, Step},
+};
 
+/// A cluster's share of each number of replicas. None unless they are divided.
+pub(crate) type Shares = Option<Arc<BTreeMap<u32, u32>>>;
+
+/// What one cluster is to do about one Work, and what its agent last said of it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Assignment {
     /// When the directive last changed.
@@ -30,7 +38,8 @@ pub(crate) struct Assignment {
     pub(crate) settled: u64,
     #[serde(rename = "report")]
     pub(crate) report: Option<Report>,
-    /// Set if the content is made for this cluster. Until that is done, `order` is the one from before.
+    /// Set if the content is made for this cluster. Until that is done, the desired state is the
+    /// one from before.
     #[serde(rename = "rendering")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rendering: Option<Arc<Rendering>>,
@@ -40,8 +49,9 @@ pub(crate) struct Assignment {
     /// The cluster's share of each number of replicas, where they are divided.
     #[serde(rename = "shares")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) shares: Option<Arc<BTreeMap<u32, u32>>>,
-    /// Set if the cluster holds the Work from a past that the store has lost. It is told nothing meanwhile.
+    pub(crate) shares: Shares,
+    /// Set if the cluster holds the Work from a past that the store has lost. It is told nothing
+    /// meanwhile.
     #[serde(rename = "divergence")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) divergence: Option<Divergence>,
@@ -57,14 +67,17 @@ pub(crate) struct Assignment {
     #[serde(rename = "missed_rollback_to")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) missed_rollback_to: Option<u32>,
-    /// Its agent no longer holds the Work. No rollout moves it on until it has said what it finds on the cluster.
+    /// Its agent no longer holds the Work. No rollout moves it on until it has said what it finds
+    /// on the cluster.
     #[serde(rename = "resending", default, skip_serializing_if = "is_default")]
     pub(crate) resending: bool,
-    /// In a tombstone: those of the revision that the cluster ran, where a rollout had kept other ones from it.
+    /// In a tombstone: that of the revision that the cluster ran, where a rollout had kept a
+    /// different one from it.
     #[serde(rename = "running_terms")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) running_removal_spec: Option<RemovalSpec>,
-    /// The placement no longer chooses the cluster, which goes on running the Work until its successor is there.
+    /// The placement no longer chooses the cluster, which goes on running the Work until its
+    /// successor is there.
     #[serde(rename = "retained", default, skip_serializing_if = "is_default")]
     pub(crate) retained: bool,
     /// The Work has moved here, and has yet to be Healthy. Its retained copies wait for that.
@@ -72,27 +85,36 @@ pub(crate) struct Assignment {
     pub(crate) arriving: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Divergence {
-    #[serde(rename = "Open")]
-    Open,
-    /// It ends when the cluster is given the latest revision, so that it never steps back to an older one.
-    #[serde(rename = "Decided")]
-    Decided,
-}
-
 impl Assignment {
-    /// The revision that the cluster is meant to run.
+    pub(crate) fn new(sequence: u64, desired: Desired) -> Self {
+        Self {
+            sequence,
+            ordered_at: None,
+            lacks_health_rules: false,
+            order: desired,
+            suspend: false,
+            settled: sequence,
+            report: None,
+            rendering: None,
+            progress: None,
+            shares: None,
+            divergence: None,
+            previous: None,
+            rollback_to: None,
+            missed_rollback_to: None,
+            resending: false,
+            running_removal_spec: None,
+            retained: false,
+            arriving: false,
+        }
+    }
+
+    /// The revision that the cluster is meant to run, even if its content is still being rendered.
     pub(crate) fn revision(&self) -> Option<u32> {
-        let ordered = if let Desired::Run { revision, .. } = self.order {
-            Some(revision)
-        } else {
-            None
-        };
-        self.rendering
-            .as_ref()
-            .map(|rendering| rendering.revision)
-            .or(ordered)
+        match &self.rendering {
+            Some(rendering) => Some(rendering.revision),
+            None => self.order.revision(),
+        }
     }
 
     pub(crate) fn digest(&self) -> Option<Digest> {
@@ -107,12 +129,12 @@ impl Assignment {
         self.retained || self.has_tombstone()
     }
 
-    pub(in crate::fleet) fn has_tombstone(&self) -> bool {
+    pub(crate) fn has_tombstone(&self) -> bool {
         matches!(self.order, Desired::Remove { .. })
     }
 
     /// By its last report, which may be from before the cluster fell silent.
-    pub(in crate::fleet) fn is_healthy(&self) -> bool {
+    pub(crate) fn is_healthy(&self) -> bool {
         self.has_content()
             && self
                 .valid_answer()
@@ -120,25 +142,25 @@ impl Assignment {
     }
 
     /// The answer, if the agent gave it under the health rules that now hold.
-    pub(in crate::fleet) fn valid_answer(&self) -> Option<&Report> {
+    pub(crate) fn valid_answer(&self) -> Option<&Report> {
         self.answer()
             .filter(|report| !report.is_carried && !self.lacks_health_rules)
     }
 
-    /// Its agent is to be given the order anew, with the health rules that now hold.
-    pub(in crate::fleet) fn reissue_at(&mut self, sequence: u64) {
+    /// Its agent is to be given the directive anew, with the health rules that now hold.
+    pub(crate) fn reissue_at(&mut self, sequence: u64) {
         self.sequence = sequence;
         self.ordered_at = None;
         self.lacks_health_rules = false;
     }
 
-    pub(in crate::fleet) fn awaits_rendering(&self) -> bool {
+    pub(crate) fn awaits_rendering(&self) -> bool {
         self.rendering
             .as_ref()
             .is_some_and(|rendering| rendering.state == RenderState::NotYet)
     }
 
-    pub(in crate::fleet) fn render_failure(&self) -> Option<&str> {
+    pub(crate) fn render_failure(&self) -> Option<&str> {
         if let RenderState::Failed(problem) = &self.rendering.as_ref()?.state {
             Some(problem)
         } else {
@@ -146,7 +168,7 @@ impl Assignment {
         }
     }
 
-    pub(in crate::fleet) fn sent_in_place_of(&self) -> Option<u32> {
+    pub(crate) fn sent_in_place_of(&self) -> Option<u32> {
         if let Step::Sent { from, .. } = self.progress?.step {
             from
         } else {
@@ -154,28 +176,28 @@ impl Assignment {
         }
     }
 
-    pub(in crate::fleet) fn is_behind(&self) -> bool {
+    pub(crate) fn is_behind(&self) -> bool {
         self.progress
             .is_some_and(|progress| progress.step == Step::Waiting)
     }
 
-    /// Whether `order` is the last word on the Work, with nothing newer to come.
-    pub(in crate::fleet) fn is_current(&self) -> bool {
+    /// Whether the desired state is the last word on the Work, with nothing newer to come.
+    pub(crate) fn is_current(&self) -> bool {
         !self.is_behind() && self.has_content()
     }
 
-    pub(in crate::fleet) fn has_content(&self) -> bool {
+    pub(crate) fn has_content(&self) -> bool {
         self.rendering
             .as_ref()
             .is_none_or(|rendering| rendering.state == RenderState::Done)
     }
 
-    pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
+    pub(crate) fn waits_for_dependency(&self) -> bool {
         self.answer().is_some_and(Report::waits_for_dependency)
     }
 
     /// The rollback that the cluster is not known to have heard of.
-    pub(in crate::fleet) fn unanswered_rollback(&self) -> Option<u32> {
+    pub(crate) fn unanswered_rollback(&self) -> Option<u32> {
         let is_unanswered = self.answer().is_none() || !self.has_content();
         self.missed_rollback_to
             .or(self.rollback_to)
@@ -188,8 +210,26 @@ impl Assignment {
             .as_ref()
             .filter(|report| report.sequence == self.sequence)
     }
+
+    /// It has been given a rollout's revision, and has not been Healthy with it.
+    pub(crate) fn is_unproven(&self) -> bool {
+        self.progress
+            .is_some_and(|progress| !matches!(progress.step, Step::Waiting | Step::Healthy))
+    }
 }
 
+/// Whether anybody has said what is to happen to a revision that the store has lost.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Divergence {
+    #[serde(rename = "Open")]
+    Open,
+    /// It ends when the cluster is given the latest revision, so that it never steps back to an
+    /// older one.
+    #[serde(rename = "Decided")]
+    Decided,
+}
+
+/// The making of one cluster's own content from a revision.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rendering {
     #[serde(rename = "revision")]
@@ -214,43 +254,7 @@ pub(crate) enum RenderState {
     Failed(String),
 }
 
-/// A cluster's part in a rollout.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RolloutProgress {
-    #[serde(rename = "stage")]
-    pub(crate) stage: u8,
-    #[serde(rename = "step")]
-    pub(crate) step: Step,
-    /// An earlier revision that it took, that never completed, and since which it has been silent.
-    #[serde(rename = "lost_with")]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) lost_with: Option<u32>,
-}
-
-/// The deadline runs from the sequence that a step holds.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Step {
-    /// It has not been given the latest revision.
-    #[serde(rename = "Behind")]
-    Waiting,
-    /// It has been, in place of `from`, but is not known to have got it.
-    #[serde(rename = "Offered")]
-    Sent {
-        #[serde(rename = "since")]
-        since: u64,
-        #[serde(rename = "from")]
-        from: Option<u32>,
-    },
-    #[serde(rename = "Trying")]
-    Progressing(u64),
-    /// It has been Healthy with it.
-    #[serde(rename = "Proved")]
-    Healthy,
-    /// It missed the deadline.
-    #[serde(rename = "Late")]
-    TimedOut,
-}
-
+/// What the cluster is to do with the Work.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Desired {
     #[serde(rename = "Run")]
@@ -273,6 +277,19 @@ pub(crate) enum Desired {
     },
 }
 
+impl Desired {
+    /// There is nothing to run, and the agent has never been told anything.
+    pub(crate) const UNSENT: Self = Self::Wait { was_told: false };
+
+    pub(crate) fn revision(self) -> Option<u32> {
+        match self {
+            Self::Run { revision, .. } => Some(revision),
+            Self::Remove { .. } | Self::Wait { .. } => None,
+        }
+    }
+}
+
+/// What an agent said of an assignment.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Report {
     /// Of the directive that it answers.
@@ -284,13 +301,13 @@ pub(crate) struct Report {
     pub(crate) time: Time,
     #[serde(rename = "status")]
     pub(crate) status: Encoded<AssignmentStatus>,
-    /// It answered the same order under other health rules.
+    /// It answered the same desired state under other health rules.
     #[serde(rename = "is_carried", default, skip_serializing_if = "is_default")]
     pub(crate) is_carried: bool,
 }
 
 impl Report {
-    pub(in crate::fleet) fn waits_for_dependency(&self) -> bool {
+    pub(crate) fn waits_for_dependency(&self) -> bool {
         self.state == AssignmentState::Pending
             && self.status.decode().reason == "WaitingForDependency"
     }

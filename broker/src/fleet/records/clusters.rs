@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     sync::Arc,
 };
 
@@ -14,8 +15,12 @@ use towline_common::model::{
 };
 use towline_proto::v1::ClusterFacts;
 
-use super::{Encoded, Meta, is_default};
+use super::{
+    encoding::{Encoded, is_default},
+    meta::Meta,
+};
 
+/// A cluster as one workspace knows it: the owner's record (the host), or a guest's.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Cluster {
     #[serde(rename = "meta")]
@@ -25,7 +30,7 @@ pub(crate) struct Cluster {
     /// Waits for approval, to join or to replace the member.
     #[serde(rename = "applicant")]
     pub(crate) applicant: Option<Applicant>,
-    /// Set in a guest's record, which has no member and no link of its own.
+    /// Set in a guest's record, which has no member and no agent of its own.
     #[serde(rename = "share")]
     pub(crate) share: Option<Share>,
     /// Its tombstones are being waited for.
@@ -38,6 +43,20 @@ pub(crate) struct Cluster {
     /// By Work: what its agent holds from a past that the store has lost.
     #[serde(rename = "strays", default, skip_serializing_if = "is_default")]
     pub(crate) diverged_works: BTreeMap<Name, DivergedWork>,
+}
+
+impl Cluster {
+    /// Silence changes nothing here: a cluster that is away stays a target.
+    pub(crate) fn accepts_work(&self) -> bool {
+        !self.removing
+            && (self.member.is_some() || self.share.as_ref().is_some_and(|share| share.accepted))
+    }
+
+    /// The member, and then whoever asks to become it.
+    pub(crate) fn member_and_applicant(&self) -> impl Iterator<Item = &Member> {
+        let applicant = self.applicant.as_ref().map(|applicant| &applicant.member);
+        self.member.iter().chain(applicant)
+    }
 }
 
 /// What operators say of a cluster, beside its labels and secrets.
@@ -59,10 +78,18 @@ pub(crate) struct Taint {
     pub(crate) effect: TaintEffect,
 }
 
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
 /// A cluster's secrets. They are a record of their own, which is encrypted.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClusterSecrets(pub(crate) BTreeMap<String, String>);
 
+/// A revision that an agent holds, and that a restored store has lost.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DivergedWork {
     #[serde(rename = "sequence")]
@@ -73,6 +100,7 @@ pub(crate) struct DivergedWork {
     pub(crate) digest: Digest,
 }
 
+/// The real cluster that has joined under a record's name.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Member {
     /// Named in its certificates.
@@ -86,11 +114,20 @@ pub(crate) struct Member {
     pub(crate) join_key: String,
     #[serde(rename = "join_token")]
     pub(crate) join_token: String,
-    /// The newest CA generation that it has connected with, 0 until it has. Certificates from older ones no longer count.
+    /// The newest CA generation that it has connected with, 0 until it has. Certificates from older
+    /// ones no longer count.
     #[serde(rename = "generation")]
     pub(crate) generation: u32,
 }
 
+impl Member {
+    /// It came with a certificate whose record the store had lost, and not with a token.
+    pub(crate) fn has_returned(&self) -> bool {
+        self.join_token.is_empty()
+    }
+}
+
+/// A request to join that waits for approval.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Applicant {
     #[serde(rename = "member")]
@@ -103,6 +140,7 @@ pub(crate) struct Applicant {
     pub(crate) made_record: bool,
 }
 
+/// The terms on which a guest workspace may use a cluster.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Share {
     #[serde(rename = "account")]
@@ -111,12 +149,14 @@ pub(crate) struct Share {
     pub(crate) accepted: bool,
 }
 
+/// What is known of a cluster's agent and its connection.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AgentStatus {
     /// The fencing number of the latest session.
     #[serde(rename = "session")]
     pub(crate) session: u64,
-    /// The latest session in which the agent caught up. It is that one's end that makes the cluster silent.
+    /// The latest session in which the agent caught up. It is that one's end that makes the cluster
+    /// silent.
     #[serde(rename = "confirmed")]
     pub(crate) confirmed: u64,
     #[serde(rename = "connected")]

@@ -15,7 +15,22 @@ use towline_common::model::{
 };
 use towline_proto::v1::{self, WorkSpec};
 
-use super::*;
+use super::{
+    assignments::{Assignment, Desired, Divergence, RenderState, Rendering, Report},
+    auth::{Grant, JoinGrant, Revocation, Token, Workspace},
+    broker::{Authority, BrokerLease, Generation, RestoreHistory},
+    clusters::{
+        AgentStatus, Applicant, Cluster, ClusterSecrets, ClusterSettings, DivergedWork, Member,
+        Share, Taint,
+    },
+    encoding::Encoded,
+    history::{Departure, History, ObjectMove, Place},
+    inventory::{Fingerprint, Inventory, ObjectSet},
+    meta::Meta,
+    revisions::{ContentSummary, Dependency, MarkedObject, RemovalSpec, Revision, Template},
+    rollouts::{Phase, Rollout, RolloutProgress, Step},
+    works::{DeleteRequest, Work},
+};
 
 #[track_caller]
 fn assert_stored_as<T: Serialize + DeserializeOwned>(record: T, stored: Value) {
@@ -348,7 +363,7 @@ fn a_work_is_stored_as_it_always_was() {
             }],
             moves: vec![ObjectMove {
                 object: object(),
-                heir: name("api"),
+                new_owner: name("api"),
                 sequence: 3,
             }],
         }),

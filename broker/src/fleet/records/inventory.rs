@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use towline_common::model::{bundle::Digest, manifest::ObjectId};
 
-use super::is_default;
+use super::encoding::is_default;
 
+/// A revision's objects, by what becomes of them when they leave the Work.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Inventory {
     /// Those that are deleted when they leave the Work.
@@ -15,6 +16,16 @@ pub(crate) struct Inventory {
     /// Without Namespaces, which Works share.
     #[serde(rename = "kept", default, skip_serializing_if = "is_default")]
     pub(crate) kept: ObjectSet,
+}
+
+impl Inventory {
+    pub(crate) fn has_variables(&self) -> bool {
+        !self.deletable.variable.is_empty() || !self.kept.variable.is_empty()
+    }
+
+    pub(crate) fn as_written(&self) -> Fingerprints {
+        &self.deletable.as_written() | &self.kept.as_written()
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +38,19 @@ pub(crate) struct ObjectSet {
     pub(crate) variable: Vec<ObjectId>,
 }
 
-/// An object's identity: 40 bits for its group, kind and name, then 23 for its namespace, then [`Self::CUSTOM`].
+impl ObjectSet {
+    /// With variables left as they are written.
+    pub(crate) fn as_written(&self) -> Fingerprints {
+        self.fixed
+            .iter()
+            .copied()
+            .chain(self.variable.iter().map(Fingerprint::of))
+            .collect()
+    }
+}
+
+/// An object's identity: 40 bits for its group, kind and name, then 23 for its namespace, then
+/// [`Self::CUSTOM`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Fingerprint(u64);
 
@@ -35,6 +58,7 @@ pub(crate) type Fingerprints = BTreeSet<Fingerprint>;
 
 impl Fingerprint {
     const NAME: u64 = !0 << 24;
+
     /// Of a kind that may have no namespaces, which only a cluster knows.
     const CUSTOM: u64 = 1;
 

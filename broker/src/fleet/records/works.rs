@@ -1,23 +1,29 @@
-//! The stored form of a Work and of its revisions.
+//! The stored form of a Work, and what can be read from it alone.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, LazyLock},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use towline_common::model::{
-    bundle::Digest,
-    clock::Time,
-    manifest::ObjectId,
+    clock::{Time, parse_duration},
     names::Name,
-    spec::{marks::KeepMark, rules::DeletionChoice},
     states::RevisionOutcome,
 };
-use towline_proto::v1::WorkSpec;
+use towline_proto::v1::{self, Placement, WorkSpec};
 
-use super::{Inventory, Meta, as_protobuf, is_default};
+use super::{
+    assignments::Assignment,
+    encoding::{as_protobuf, is_default},
+    history::History,
+    meta::Meta,
+    revisions::Revision,
+    rollouts::{LAST_STAGE, Phase, Rollout},
+};
 
+/// Manifests, the clusters that they belong on, and the revisions that they have had.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Work {
     #[serde(rename = "meta")]
@@ -34,7 +40,8 @@ pub(crate) struct Work {
     pub(crate) history: Arc<History>,
     #[serde(rename = "deletion")]
     pub(crate) deletion: Option<DeleteRequest>,
-    /// The sequence of the last apply, deletion or recovery. It overrules what agents hold from before it.
+    /// The sequence of the last apply, deletion or recovery. It overrules what agents hold from
+    /// before it.
     #[serde(rename = "decided")]
     pub(crate) decided: u64,
     /// Of the latest revision.
@@ -51,7 +58,8 @@ pub(crate) struct Work {
     /// It was rebuilt from agents, and takes in further clusters that turn out to hold it.
     #[serde(rename = "rebuilt", default, skip_serializing_if = "is_default")]
     pub(crate) rebuilt: bool,
-    /// It was deleted, and a cluster's own restore has brought it back. Its objects stay until it is deleted again.
+    /// It was deleted, and a cluster's own restore has brought it back. Its objects stay until it
+    /// is deleted again.
     #[serde(rename = "revived", default, skip_serializing_if = "is_default")]
     pub(crate) revived: bool,
     /// The clusters that edits have lately taken it off, and when. The brake adds them up.
@@ -60,7 +68,45 @@ pub(crate) struct Work {
     pub(crate) recent_losses: BTreeMap<Name, Time>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeleteRequest {
+    #[serde(rename = "keep_resources")]
+    pub(crate) keep_resources: bool,
+    #[serde(rename = "forced")]
+    pub(crate) forced: bool,
+}
+
 impl Work {
+    pub(crate) fn new(meta: Meta, spec: Arc<WorkSpec>, latest: Revision) -> Self {
+        Self {
+            decided: meta.version,
+            meta,
+            spec,
+            latest,
+            earlier: Vec::new(),
+            history: Arc::default(),
+            deletion: None,
+            rollout: None,
+            failed_over: BTreeSet::new(),
+            awaited: BTreeSet::new(),
+            rebuilt: false,
+            revived: false,
+            recent_losses: BTreeMap::new(),
+        }
+    }
+
+    /// Stands in for a Work that the store does not have, so that tombstones can be sent for it.
+    pub(crate) fn blank(meta: Meta) -> Self {
+        let latest = Revision::blank(meta.created);
+        Self {
+            deletion: Some(DeleteRequest {
+                keep_resources: false,
+                forced: true,
+            }),
+            ..Self::new(meta, Arc::default(), latest)
+        }
+    }
+
     pub(crate) fn is_hidden(&self) -> bool {
         self.deletion.is_some_and(|deletion| deletion.forced)
     }
@@ -82,195 +128,137 @@ impl Work {
             .rev()
             .find(|revision| revision.number == number)
     }
-}
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Revision {
-    #[serde(rename = "number")]
-    pub(crate) number: u32,
-    #[serde(rename = "digest")]
-    pub(crate) digest: Digest,
-    #[serde(rename = "objects")]
-    pub(crate) objects: u32,
-    #[serde(rename = "created")]
-    pub(crate) created: Time,
-    #[serde(rename = "author")]
-    pub(crate) author: String,
-    /// Written once: when it completes, or else when the next revision comes.
-    #[serde(rename = "outcome")]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) outcome: Option<RevisionOutcome>,
-    #[serde(rename = "note", default, skip_serializing_if = "is_default")]
-    pub(crate) note: String,
-    /// The numbers of replicas that its workloads ask for.
-    #[serde(rename = "replicas", default, skip_serializing_if = "is_default")]
-    pub(crate) replicas: BTreeSet<u32>,
-    /// Set if it has overrides, or substitutes.
-    #[serde(rename = "template")]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) template: Option<Arc<Template>>,
-    /// Dropped once no cluster runs this revision, or can be given it.
-    #[serde(rename = "outline")]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) summary: Option<Arc<ContentSummary>>,
-    /// The Works that it depends on, as they were when it was applied. One that did not exist is left out.
-    #[serde(rename = "dependencies")]
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) dependencies: BTreeMap<Name, Dependency>,
-    /// Set in an undo: the revision whose content this is.
-    #[serde(rename = "restores")]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) restores: Option<u32>,
-}
+    /// Puts the parts of the spec that no revision covers around a revision's content.
+    pub(crate) fn spec_with(&self, content: WorkSpec) -> WorkSpec {
+        let WorkSpec {
+            placement,
+            rollout,
+            suspend,
+            ..
+        } = &*self.spec;
+        WorkSpec {
+            placement: placement.clone(),
+            rollout: rollout.clone(),
+            suspend: *suspend,
+            ..content
+        }
+    }
 
-/// What decisions need to know of a revision's content, as they never open its bundle.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ContentSummary {
-    #[serde(rename = "terms")]
-    pub(crate) removal_spec: RemovalSpec,
-    #[serde(rename = "inventory")]
-    pub(crate) inventory: Inventory,
-    /// The objects that only a keep mark keeps. A cluster that is away for this revision never sees their marks.
-    #[serde(rename = "marked", default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) marked: Vec<MarkedObject>,
-    /// Its `feedback` has a path that an agent without `work.v2` cannot read.
-    #[serde(rename = "has_extended_paths")]
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) has_extended_paths: bool,
-}
+    /// What an undo goes back to, unless it is told: other content that completed, and has not
+    /// halted since.
+    pub(crate) fn undo_target(&self) -> Option<&Revision> {
+        let mut ruled_out = BTreeSet::from([self.latest.digest]);
+        for revision in self.earlier.iter().rev() {
+            if revision.has_stopped() {
+                ruled_out.insert(revision.digest);
+            } else if revision.has_completed() && !ruled_out.contains(&revision.digest) {
+                return Some(revision);
+            }
+        }
+        None
+    }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct MarkedObject {
-    #[serde(rename = "object")]
-    pub(crate) object: ObjectId,
-    /// The mark that keeps it when a revision drops it.
-    #[serde(rename = "on_prune")]
-    pub(crate) on_prune: Option<KeepMark>,
-    /// The one that keeps it when its Work leaves a cluster.
-    #[serde(rename = "on_uninstall")]
-    pub(crate) on_uninstall: Option<KeepMark>,
-}
+    pub(crate) fn latest_outcome(&self) -> RevisionOutcome {
+        if let Some(outcome) = self.latest.outcome {
+            return outcome;
+        }
+        match self.phase() {
+            Some(Phase::Halted(_)) => RevisionOutcome::Halted,
+            Some(Phase::RolledBack(_)) => RevisionOutcome::RolledBack,
+            Some(Phase::Completed) => RevisionOutcome::Completed,
+            None | Some(Phase::Running) => RevisionOutcome::Progressing,
+        }
+    }
 
-/// Of a spec, only what bears on removal: the policy, the rules that have one, the account and the dependencies.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RemovalSpec(#[serde(with = "as_protobuf")] pub(crate) Arc<WorkSpec>);
+    pub(crate) fn placement(&self) -> &Placement {
+        static NOWHERE: LazyLock<Placement> = LazyLock::new(Placement::default);
+        self.spec.placement.as_ref().unwrap_or(&NOWHERE)
+    }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Dependency {
-    #[serde(rename = "uid")]
-    pub(crate) uid: String,
-    #[serde(rename = "revision")]
-    pub(crate) revision: u32,
-}
+    /// Whether the placement lists the cluster. The list is sorted when the Work is applied.
+    pub(crate) fn names(&self, cluster: &Name) -> bool {
+        let listed = &self.placement().clusters;
+        listed
+            .binary_search_by(|name| name.as_str().cmp(cluster))
+            .is_ok()
+    }
 
-/// What tells, without opening a bundle, whether two clusters get the same content.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Template {
-    /// Of this only the overrides are set, and of those only the clusters that they select.
-    #[serde(rename = "targets", with = "as_protobuf")]
-    pub(crate) targets: Arc<WorkSpec>,
-    #[serde(rename = "variables")]
-    pub(crate) variables: BTreeSet<String>,
-}
+    /// Whether two clusters may get different content from the latest revision.
+    pub(crate) fn is_rendered(&self) -> bool {
+        self.latest.template.is_some() || self.divides_replicas()
+    }
 
-/// Stages go by name, as their list may be edited on the way.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Rollout {
-    #[serde(rename = "phase")]
-    pub(crate) phase: Phase,
-    #[serde(rename = "paused")]
-    pub(crate) paused: bool,
-    /// The last revision that completed before this one.
-    #[serde(rename = "last_good")]
-    pub(crate) last_good: Option<u32>,
-    #[serde(rename = "passed")]
-    pub(crate) passed: BTreeSet<String>,
-    #[serde(rename = "approved")]
-    pub(crate) approved: BTreeSet<String>,
-    /// The stage that soaks, and the sequence at which that began.
-    #[serde(rename = "soaking")]
-    pub(crate) soaking: Option<(String, u64)>,
-    /// The soak is over, and the stage's clusters have been asked to report again.
-    #[serde(rename = "confirming", default, skip_serializing_if = "is_default")]
-    pub(crate) confirming: bool,
-    /// Failures that somebody has resumed past.
-    #[serde(rename = "tolerated")]
-    pub(crate) tolerated: u32,
-    /// Clusters that fell silent with the revision, and that somebody has promoted past.
-    #[serde(rename = "excused", default, skip_serializing_if = "is_default")]
-    pub(crate) excused: u32,
-    /// It skips soaks and approvals.
-    #[serde(rename = "urgent", default, skip_serializing_if = "is_default")]
-    pub(crate) urgent: bool,
-}
+    pub(crate) fn divides_replicas(&self) -> bool {
+        self.placement().divide_replicas.is_some()
+    }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Phase {
-    #[default]
-    #[serde(rename = "Running")]
-    Running,
-    /// These two say why.
-    #[serde(rename = "Halted")]
-    Halted(String),
-    #[serde(rename = "RolledBack")]
-    RolledBack(String),
-    #[serde(rename = "Completed")]
-    Completed,
-}
+    pub(crate) fn failover_after(&self) -> Option<Duration> {
+        match self.placement().failover_after.as_str() {
+            "" => None,
+            text => parse_duration(text).ok(),
+        }
+    }
 
-/// What an agent needs in order to clean up after revisions that it never saw, or has forgotten.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct History {
-    /// Of the latest revision.
-    #[serde(rename = "places")]
-    pub(crate) places: BTreeSet<Place>,
-    /// Each with the sequence at which the Work stopped using it.
-    #[serde(rename = "former_places")]
-    pub(crate) former_places: Vec<(Place, u64)>,
-    #[serde(rename = "departures")]
-    pub(crate) departures: Vec<Departure>,
-    #[serde(rename = "moves", default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) moves: Vec<ObjectMove>,
-}
+    /// Whether the passing of time can change anything about it.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.rollout.is_some() || self.failover_after().is_some()
+    }
 
-/// An object that left one Work in the same apply in which the Work `heir` got it. Both Works record it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ObjectMove {
-    #[serde(rename = "object")]
-    pub(crate) object: ObjectId,
-    #[serde(rename = "heir")]
-    pub(crate) heir: Name,
-    #[serde(rename = "sequence")]
-    pub(crate) sequence: u64,
-}
+    /// A rollout that has stopped stays so even if the spec no longer asks for one.
+    pub(crate) fn rollout_spec(&self) -> &v1::Rollout {
+        static AT_ONCE: LazyLock<v1::Rollout> = LazyLock::new(v1::Rollout::default);
+        self.spec.rollout.as_ref().unwrap_or(&AT_ONCE)
+    }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
-    #[serde(rename = "api_version")]
-    pub(crate) api_version: String,
-    #[serde(rename = "kind")]
-    pub(crate) kind: String,
-    #[serde(rename = "namespace")]
-    pub(crate) namespace: String,
-}
+    pub(crate) fn phase(&self) -> Option<&Phase> {
+        self.rollout.as_ref().map(|rollout| &rollout.phase)
+    }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Departure {
-    #[serde(rename = "object")]
-    pub(crate) object: ObjectId,
-    #[serde(rename = "choice")]
-    pub(crate) choice: DeletionChoice,
-    /// Set if it is a keep mark that made the choice.
-    #[serde(rename = "mark", default, skip_serializing_if = "Option::is_none")]
-    pub(crate) mark: Option<KeepMark>,
-    #[serde(rename = "sequence")]
-    pub(crate) sequence: u64,
-}
+    pub(crate) fn is_rolling_out(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Running))
+    }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DeleteRequest {
-    #[serde(rename = "keep_resources")]
-    pub(crate) keep_resources: bool,
-    #[serde(rename = "forced")]
-    pub(crate) forced: bool,
+    pub(crate) fn has_stopped_rollout(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Halted(_) | Phase::RolledBack(_)))
+    }
+
+    /// For a cluster that took the latest revision: what it ran before that or, if it is new, the
+    /// last good one.
+    pub(crate) fn rollback_target(&self, assignment: &Assignment) -> Option<&Revision> {
+        let known = [
+            assignment.previous,
+            assignment.sent_in_place_of(),
+            self.rollout.as_ref()?.last_good,
+        ];
+        known
+            .into_iter()
+            .flatten()
+            .find_map(|number| self.revision(number))
+    }
+
+    /// Where a cluster that still has a revision that was rolled back is to go.
+    pub(crate) fn rolled_back_to(&self, assignment: &Assignment) -> Option<u32> {
+        let is_rolled_back = matches!(self.phase(), Some(Phase::RolledBack(_)));
+        if !is_rolled_back || assignment.revision() != Some(self.latest.number) {
+            return None;
+        }
+        self.rollback_target(assignment)
+            .map(|revision| revision.number)
+    }
+
+    /// Empty without a rollout.
+    pub(crate) fn stage_name(&self, assignment: &Assignment) -> &str {
+        let Some(progress) = assignment.progress else {
+            return "";
+        };
+        let stage = self.rollout_spec().stages.get(usize::from(progress.stage));
+        stage.map_or(LAST_STAGE, |stage| &stage.name)
+    }
+
+    /// Whether a copy is as good as it will get: Healthy at the latest revision or, once that has
+    /// stopped, at its own.
+    pub(crate) fn has_arrived(&self, assignment: &Assignment) -> bool {
+        assignment.is_healthy() && (self.has_stopped_rollout() || !assignment.is_behind())
+    }
 }

@@ -1,0 +1,71 @@
+//! Stores an assignment, and decides whether its agent must hear of it.
+
+use crate::fleet::{
+    model::{fleet::Fleet, tx::Tx},
+    records::{Assignment, AssignmentKey, Divergence},
+};
+
+/// When an agent gets a new directive.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Notify {
+    IfChanged,
+    Always,
+}
+
+/// Which of a Work's assignments get a new directive even if their desired state stays the same.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reissue {
+    None,
+    /// The rules that a tombstone carries have changed.
+    Tombstones,
+    All,
+}
+
+impl Reissue {
+    pub(crate) fn for_running(self) -> Notify {
+        match self {
+            Self::None | Self::Tombstones => Notify::IfChanged,
+            Self::All => Notify::Always,
+        }
+    }
+
+    pub(crate) fn for_tombstone(self) -> Notify {
+        match self {
+            Self::None => Notify::IfChanged,
+            Self::Tombstones | Self::All => Notify::Always,
+        }
+    }
+}
+
+/// Stores an assignment if it differs, under a new sequence if its agent must hear of it.
+pub(crate) fn issue(tx: &mut Tx, key: &AssignmentKey, mut next: Assignment, notify: Notify) {
+    let old = tx.assignments.get(key).cloned();
+    let old = old.as_deref();
+    let ends_divergence = next.divergence == Some(Divergence::Decided) && next.is_current();
+    if ends_divergence {
+        next.divergence = None;
+    }
+    let has_changed = old.is_none_or(|old| old.order != next.order || old.suspend != next.suspend);
+    if notify == Notify::Always || ends_divergence || has_changed {
+        next.reissue_at(tx.sequence);
+    }
+    // Time under suspension does not count towards the deadline.
+    let is_resumed = old.is_some_and(|old| old.suspend && !next.suspend);
+    if is_resumed && let Some(progress) = &mut next.progress {
+        progress.restart_deadline(tx.sequence);
+    }
+    update_arriving(tx, key, &mut next);
+    if old != Some(&next) {
+        tx.put_assignment(key, Some(next));
+    }
+}
+
+/// Clears `arriving` once the copy has arrived.
+pub(crate) fn update_arriving(fleet: &Fleet, key: &AssignmentKey, next: &mut Assignment) {
+    if next.arriving
+        && let Some(work) = fleet.works.get(&key.work_key())
+        && work.has_arrived(next)
+    {
+        next.arriving = false;
+    }
+}

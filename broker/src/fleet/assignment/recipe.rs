@@ -1,0 +1,72 @@
+//! Works out what goes into one cluster's content.
+
+use std::collections::BTreeMap;
+
+use towline_common::model::{
+    names::{Labels, Name},
+    selector,
+};
+use towline_proto::v1::Override;
+
+use super::variables::cluster_variable;
+use crate::{
+    fleet::{
+        model::fleet::Fleet,
+        records::{Key, Revision},
+    },
+    render::Recipe,
+};
+
+/// None if the revision's bundle goes as it is.
+pub(crate) fn recipe(
+    fleet: &Fleet,
+    key: &Key,
+    revision: &Revision,
+    shares: Option<&BTreeMap<u32, u32>>,
+) -> Option<Recipe> {
+    let shares = shares
+        .into_iter()
+        .flatten()
+        .filter(|(total, _)| revision.replicas.contains(total));
+    let mut recipe = Recipe {
+        shares: shares.map(|(total, share)| (*total, *share)).collect(),
+        ..Recipe::default()
+    };
+    let Some(template) = &revision.template else {
+        return (!recipe.shares.is_empty()).then_some(recipe);
+    };
+    let cluster = fleet.clusters.get(key)?;
+    let overrides = template.targets.overrides.iter().enumerate();
+    recipe.overrides = overrides
+        .filter(|(_, change)| applies_to(change, &key.name, &cluster.meta.labels))
+        .map(|(index, _)| index)
+        .collect();
+    let with_value = |name: &String| {
+        let value = cluster_variable(fleet, key, name)?;
+        Some((name.clone(), value.to_owned()))
+    };
+    recipe.values = template.variables.iter().filter_map(with_value).collect();
+    Some(recipe)
+}
+
+fn applies_to(change: &Override, cluster: &str, labels: &Labels) -> bool {
+    let is_named = change.clusters.is_empty() || change.clusters.iter().any(|name| name == cluster);
+    is_named
+        && change
+            .selector
+            .as_ref()
+            .is_none_or(|wanted| selector::matches(wanted, labels))
+}
+
+/// The [`recipe`] for the latest revision.
+pub(crate) fn latest_recipe(fleet: &Fleet, work: &Key, cluster: &Key) -> Option<Recipe> {
+    let assignment = fleet.assignment(work, &cluster.name);
+    let shares = assignment.and_then(|assignment| assignment.shares.as_deref());
+    recipe(fleet, cluster, &fleet.works.get(work)?.latest, shares)
+}
+
+/// The [`latest_recipe`] of each cluster that the Work belongs on.
+pub(crate) fn latest_recipes(fleet: &Fleet, work: &Key) -> BTreeMap<Name, Option<Recipe>> {
+    let with_recipe = |name: &Name| (name.clone(), latest_recipe(fleet, work, &work.beside(name)));
+    fleet.holders(work).map(with_recipe).collect()
+}

@@ -1,0 +1,45 @@
+//! Hides a cluster's secrets in what its agent reports.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use towline_common::model::manifest::secret::REDACTED;
+use towline_proto::v1::AssignmentStatus;
+
+use crate::fleet::{model::fleet::Fleet, records::Key};
+
+/// A shorter secret is not hidden in reports: it would match ordinary words, and so give itself
+/// away.
+const MIN_REDACTED_BYTES: usize = 4;
+
+/// Wherever a Work has put them, and in the forms that an API server quotes them in.
+pub(crate) fn redact_secrets(fleet: &Fleet, cluster: &Key, text: &mut String) {
+    let Some(secrets) = fleet.vaults.get(cluster) else {
+        return;
+    };
+    for secret in secrets.0.values() {
+        if secret.trim().len() < MIN_REDACTED_BYTES {
+            continue;
+        }
+        let quoted = serde_json::Value::from(secret.as_str()).to_string();
+        let escaped = &quoted[1..quoted.len() - 1];
+        for form in [&STANDARD.encode(secret), escaped, secret.trim()] {
+            if text.contains(form) {
+                *text = text.replace(form, REDACTED);
+            }
+        }
+    }
+}
+
+pub(crate) fn redact_status(fleet: &Fleet, cluster: &Key, status: &mut AssignmentStatus) {
+    redact_secrets(fleet, cluster, &mut status.message);
+    for object in &mut status.objects {
+        redact_secrets(fleet, cluster, &mut object.name);
+        redact_secrets(fleet, cluster, &mut object.message);
+        for text in object
+            .warnings
+            .iter_mut()
+            .chain(object.feedback.values_mut())
+        {
+            redact_secrets(fleet, cluster, text);
+        }
+    }
+}

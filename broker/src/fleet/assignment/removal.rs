@@ -1,0 +1,125 @@
+//! Takes a Work off a cluster: issues the tombstone, and drops the assignment once that is
+//! confirmed.
+
+use std::sync::Arc;
+
+use super::{
+    content::set_revision,
+    issue::{Notify, Reissue, issue},
+};
+use crate::fleet::{
+    model::{assignment_state::StateCounts, fleet::Fleet, tx::Tx},
+    records::{Assignment, AssignmentKey, Desired, Key, Phase, RemovalSpec, Work},
+};
+
+/// The Work does not belong on the cluster.
+pub(crate) fn unassign(tx: &mut Tx, key: &AssignmentKey, work: &Work, reissue: Reissue) {
+    let Some(old) = tx.assignments.get(key).cloned() else {
+        return;
+    };
+    if old.order == Desired::UNSENT {
+        return drop_assignment(tx, key);
+    }
+    let is_final = is_final_removal(tx, key, work);
+    if old.retained && !is_final {
+        return update_retained(tx, key, work, &old);
+    }
+    if !old.is_leaving() && !is_final {
+        tx.departing.push(key.clone());
+    }
+    issue_tombstone(tx, key, work, reissue);
+}
+
+/// A retained copy still follows a suspension and a rollback.
+fn update_retained(tx: &mut Tx, key: &AssignmentKey, work: &Work, old: &Assignment) {
+    let mut next = old.clone();
+    next.suspend = work.spec.suspend;
+    if let Some(target) = work.rolled_back_to(&next) {
+        set_revision(tx, key, &mut next, work, Some(target));
+        next.running_removal_spec = running_removal_spec(&next, work);
+    }
+    issue(tx, key, next, Notify::IfChanged);
+}
+
+/// Makes sure that the removal which follows keeps every object.
+pub(crate) fn release_objects(tx: &mut Tx, key: &AssignmentKey) {
+    let old = &tx.assignments[key];
+    if old.order == Desired::UNSENT {
+        return;
+    }
+    let next = Assignment {
+        order: Desired::Remove {
+            keep_resources: true,
+        },
+        retained: false,
+        ..Assignment::clone(old)
+    };
+    issue(tx, key, next, Notify::IfChanged);
+}
+
+/// The Work or the cluster is being deleted, which waits for nothing.
+fn is_final_removal(fleet: &Fleet, key: &AssignmentKey, work: &Work) -> bool {
+    let cluster = fleet.clusters.get(&key.cluster);
+    work.deletion.is_some() || cluster.is_some_and(|cluster| cluster.removing)
+}
+
+pub(crate) fn issue_tombstone(tx: &mut Tx, key: &AssignmentKey, work: &Work, reissue: Reissue) {
+    let old = tx.assignments[key].clone();
+    let was_released = matches!(
+        old.order,
+        Desired::Remove {
+            keep_resources: true
+        }
+    );
+    let keep_resources = was_released || work.deletion.is_some_and(|it| it.keep_resources);
+    let mut removal_spec = old
+        .running_removal_spec
+        .clone()
+        .or_else(|| running_removal_spec(&old, work));
+    // A later revision may be there to mend an account that cannot carry the removal out.
+    if let Some(RemovalSpec(spec)) = &mut removal_spec
+        && old.is_leaving()
+        && reissue != Reissue::None
+    {
+        let account = &mut Arc::make_mut(spec).service_account;
+        account.clone_from(&work.spec.service_account);
+    }
+    let next = Assignment {
+        suspend: work.revived || (work.spec.suspend && !is_final_removal(tx, key, work)),
+        settled: old.settled,
+        report: old.report.clone(),
+        divergence: old.divergence,
+        missed_rollback_to: old.unanswered_rollback(),
+        running_removal_spec: removal_spec,
+        ..Assignment::new(old.sequence, Desired::Remove { keep_resources })
+    };
+    issue(tx, key, next, reissue.for_tombstone());
+}
+
+/// That of the revision that a cluster runs, if a rollout has kept the latest from it and the two
+/// differ.
+fn running_removal_spec(assignment: &Assignment, work: &Work) -> Option<RemovalSpec> {
+    if matches!(work.phase(), None | Some(Phase::Completed)) {
+        return None;
+    }
+    let number = assignment.sent_in_place_of().or(assignment.revision())?;
+    let running = &work.revision(number)?.summary.as_ref()?.removal_spec;
+    (*running != RemovalSpec::of(&work.spec)).then(|| running.clone())
+}
+
+/// Removes an assignment, and whatever was only waiting for it to go.
+pub(crate) fn drop_assignment(tx: &mut Tx, key: &AssignmentKey) {
+    tx.put_assignment(key, None);
+    finish_deleting_work(tx, &key.work_key());
+}
+
+/// A deleted Work goes with its last assignment.
+pub(crate) fn finish_deleting_work(tx: &mut Tx, key: &Key) {
+    let is_deleted = tx
+        .works
+        .get(key)
+        .is_some_and(|work| work.deletion.is_some());
+    if is_deleted && tx.state_counts(key) == StateCounts::default() {
+        tx.put_work(key, None);
+    }
+}

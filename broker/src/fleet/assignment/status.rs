@@ -1,0 +1,157 @@
+//! Explains an assignment where the broker knows better than its agent's report.
+
+use std::sync::Arc;
+
+use towline_common::model::states::AssignmentState;
+
+use crate::fleet::{
+    model::{
+        assignment_state::{Connectivity, StatusOverride},
+        fleet::Fleet,
+        message::{Hint, Message},
+    },
+    records::{Assignment, AssignmentKey, Key, Phase, Report, Work},
+};
+
+/// Replaces the reason and the message of a report.
+pub(crate) struct Explanation {
+    pub(crate) reason: &'static str,
+    pub(crate) message: Message,
+}
+
+impl Explanation {
+    pub(crate) fn new(reason: &'static str, message: impl Into<Message>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+        }
+    }
+}
+
+/// None if the report can be shown as it is.
+pub(crate) fn shown_override(
+    assignment: &Assignment,
+    connectivity: Connectivity,
+) -> Option<StatusOverride> {
+    let cause = StatusOverride::of(assignment, connectivity)?;
+    // An agent that says so itself knows best why it has diverged.
+    let reported = assignment.report.as_ref().map(|report| report.state);
+    if cause == StatusOverride::Diverged && reported == Some(AssignmentState::Diverged) {
+        return None;
+    }
+    Some(cause)
+}
+
+/// The report on the current directive, if the cluster is still there to stand by it.
+pub(crate) fn live_answer(assignment: &Assignment, connectivity: Connectivity) -> Option<&Report> {
+    assignment
+        .answer()
+        .filter(|_| connectivity == Connectivity::Up)
+}
+
+pub(crate) fn explain_override(
+    fleet: &Fleet,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+    cause: StatusOverride,
+) -> Explanation {
+    let answer = || live_answer(assignment, fleet.connectivity(&key.cluster));
+    match cause {
+        StatusOverride::Diverged => {
+            let text = "the cluster holds a revision that the store has lost";
+            Explanation::new("Diverged", Message::with_hint(text, Hint::RecoverOrApply))
+        }
+        StatusOverride::RenderFailed => Explanation::new(
+            "RenderFailed",
+            assignment.render_failure().unwrap_or_default(),
+        ),
+        StatusOverride::TimedOut => {
+            let last = match answer() {
+                Some(report) => report.status.decode().message,
+                None => "no word from its agent".into(),
+            };
+            let message = format!("not Healthy within the rollout's deadline: {last}");
+            Explanation::new("DeadlineExceeded", message)
+        }
+        StatusOverride::Behind => {
+            let work = fleet.works.get(&key.work_key()).map(Arc::as_ref);
+            explain_behind(work, assignment, answer())
+        }
+        StatusOverride::Unreachable(connectivity) => {
+            explain_unreachable(fleet, &key.cluster, connectivity)
+        }
+        StatusOverride::Rendering => {
+            Explanation::new("Rendering", "the broker is making this cluster's content")
+        }
+        StatusOverride::AwaitsClaims => Explanation::new(
+            "AwaitingClaims",
+            "its content takes claims, and its agent has sent no facts yet",
+        ),
+        StatusOverride::LacksHealthRules => Explanation::new(
+            "Unsupported",
+            "its agent is too old for the workspace's health rules; upgrade it",
+        ),
+        StatusOverride::Delivering => Explanation::new(
+            "Delivering",
+            "the agent has not yet reported on this change",
+        ),
+    }
+}
+
+fn explain_behind(
+    work: Option<&Work>,
+    assignment: &Assignment,
+    answer: Option<&Report>,
+) -> Explanation {
+    let reported = answer
+        .filter(|_| assignment.has_content())
+        .map(|report| report.state);
+    let runs = match (assignment.revision(), reported) {
+        _ if assignment.divergence.is_some() => {
+            "meanwhile it keeps the revision that the store has lost".into()
+        }
+        (Some(revision), Some(state)) => format!("it runs revision {revision}, which is {state}"),
+        (Some(revision), None) => format!("it is being given revision {revision}"),
+        (None, _) => "it runs nothing yet".into(),
+    };
+    match work.and_then(Work::phase) {
+        Some(Phase::RolledBack(_)) => Explanation::new(
+            "RolledBack",
+            format!("the latest revision was rolled back; {runs}"),
+        ),
+        Some(Phase::Halted(_)) => {
+            Explanation::new("RolloutHalted", format!("the rollout has halted; {runs}"))
+        }
+        _ => {
+            let stage = work.map_or("", |work| work.stage_name(assignment));
+            Explanation::new(
+                "AwaitingTurn",
+                format!("it waits for its turn in stage {stage}; {runs}"),
+            )
+        }
+    }
+}
+
+fn explain_unreachable(fleet: &Fleet, cluster: &Key, connectivity: Connectivity) -> Explanation {
+    match connectivity {
+        Connectivity::ApiDown => Explanation::new(
+            "ClusterNotReady",
+            "the agent cannot reach its API server, or write to it",
+        ),
+        Connectivity::NotExecuting => Explanation::new(
+            "ExecutionOff",
+            "the agent runs without its execution controller",
+        ),
+        Connectivity::NotReporting => Explanation::new(
+            "StatusOff",
+            "the agent runs without its workStatus controller",
+        ),
+        Connectivity::Silent | Connectivity::Up => {
+            let mut message = "the cluster's agent is not connected".to_owned();
+            if let Some(seen) = fleet.agent(cluster).and_then(|agent| agent.last_seen) {
+                message += &format!("; it was last seen at {seen}");
+            }
+            Explanation::new("ClusterSilent", message)
+        }
+    }
+}

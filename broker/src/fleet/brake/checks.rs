@@ -1,0 +1,103 @@
+//! Gathers the objections to each kind of change.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+};
+
+use towline_common::model::names::Name;
+
+use super::{
+    evacuation::{evacuation, lost_clusters},
+    pruning::{pruning_by_revision, pruning_by_variables},
+};
+use crate::fleet::{
+    model::{
+        error::{DecisionError, Result},
+        fleet::{Fleet, within},
+        objection::{Objection, Objections},
+        tx::Tx,
+    },
+    records::{Key, Work},
+};
+
+const MAX_LISTED_OBJECTIONS: usize = 5;
+
+/// Whether the user has said to go ahead, whatever the brake has against it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Confirmed {
+    No,
+    Yes,
+}
+
+impl From<bool> for Confirmed {
+    fn from(confirm: bool) -> Self {
+        if confirm { Self::Yes } else { Self::No }
+    }
+}
+
+/// For Works that `tx` has applied.
+pub(crate) fn check_applied_works<'a>(
+    tx: &Tx,
+    keys: impl Iterator<Item = &'a Key> + Clone,
+) -> Result<()> {
+    let applied: BTreeSet<_> = keys.clone().collect();
+    let objections = keys.flat_map(|key| {
+        let to_objects = emptying(tx, key).or_else(|| pruning_by_revision(tx, key, &applied));
+        let to_clusters = evacuation(tx, key, &lost_clusters(tx.before(), tx, key));
+        [to_objects, to_clusters]
+    });
+    refuse_if_any(objections.flatten())
+}
+
+/// For clusters that `tx` has edited. `losses` has, by Work, those of them that it has left.
+pub(crate) fn check_edited_clusters<'a>(
+    tx: &Tx,
+    edited: impl Iterator<Item = &'a Key>,
+    losses: &BTreeMap<Key, Vec<Name>>,
+) -> Result<()> {
+    let evacuations = losses
+        .iter()
+        .filter_map(|(work, lost)| evacuation(tx, work, lost));
+    let prunings = edited.flat_map(|cluster| pruning_by_variables(tx, cluster));
+    refuse_if_any(evacuations.chain(prunings))
+}
+
+/// For a Work that is about to be deleted.
+pub(crate) fn check_work_deletion(fleet: &Fleet, key: &Key) -> Result<()> {
+    if fleet.live_work(key).is_none() {
+        return Ok(());
+    }
+    let depends_on_it = |work: &Work| work.spec.depends_on.iter().any(|name| *name == *key.name);
+    let dependents: Vec<_> = within(&fleet.works, &key.workspace, Name::default())
+        .filter(|(_, work)| work.deletion.is_none() && depends_on_it(work))
+        .map(|(dependent, _)| dependent.name.clone())
+        .collect();
+    if dependents.is_empty() {
+        return Ok(());
+    }
+    let work = key.name.clone();
+    refuse_if_any(iter::once(Objection::HasDependents { work, dependents }))
+}
+
+fn emptying(tx: &Tx, key: &Key) -> Option<Objection> {
+    let objects_in = |fleet: &Fleet| fleet.live_work(key).map(|work| work.latest.objects);
+    let objects = objects_in(tx.before());
+    let is_emptied = objects_in(tx) == Some(0) && objects != Some(0);
+    is_emptied.then(|| Objection::Empties {
+        work: key.name.clone(),
+        objects,
+    })
+}
+
+fn refuse_if_any(mut objections: impl Iterator<Item = Objection>) -> Result<()> {
+    let listed: Vec<_> = objections.by_ref().take(MAX_LISTED_OBJECTIONS).collect();
+    if listed.is_empty() {
+        return Ok(());
+    }
+    let unlisted = objections.count();
+    Err(DecisionError::NeedsConfirmation(Objections {
+        listed,
+        unlisted,
+    }))
+}

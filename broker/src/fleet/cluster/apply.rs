@@ -1,0 +1,137 @@
+//! Makes clusters' records, and sets their labels and settings.
+
+use std::collections::{BTreeMap, HashSet};
+
+use towline_common::model::{
+    AtField, Invalid,
+    names::{Labels, Name, check_label_key, check_labels},
+    states::Outcome,
+};
+
+use super::{
+    describe::{describe_label_edit, describe_settings_edit},
+    record::cluster_or_blank,
+};
+use crate::fleet::{
+    brake::{
+        checks::{Confirmed, check_edited_clusters},
+        evacuation::remember_losses,
+    },
+    model::{
+        error::{NotFound, Result, check_version},
+        event::Event,
+        tx::Tx,
+    },
+    placement::place::place_cluster,
+    records::{ClusterSettings, Key},
+};
+
+/// What a user wants a cluster's record to be.
+pub(crate) struct ClusterDraft {
+    pub(crate) key: Key,
+    pub(crate) labels: Labels,
+    /// None leaves them as they are.
+    pub(crate) settings: Option<ClusterSettings>,
+    pub(crate) expected_version: String,
+}
+
+pub(crate) fn apply_clusters(
+    tx: &mut Tx,
+    drafts: &[ClusterDraft],
+    confirmed: Confirmed,
+) -> Result<Vec<Outcome>> {
+    let mut outcomes = Vec::new();
+    let mut seen = HashSet::new();
+    // By Work: the clusters that it leaves.
+    let mut losses = BTreeMap::<Key, Vec<Name>>::new();
+    for draft in drafts {
+        let key = &draft.key;
+        tx.workspace(&key.workspace)?;
+        check_labels(&draft.labels).at("metadata.labels")?;
+        if !seen.insert(key) {
+            let problem = format!("cluster {:?} is given twice", key.name);
+            return Err(Invalid::new("clusters", problem).into());
+        }
+        let outcome = store_draft(tx, draft)?;
+        if outcome != Outcome::Unchanged {
+            for work in place_cluster(tx, key) {
+                losses.entry(work).or_default().push(key.name.clone());
+            }
+        }
+        outcomes.push(outcome);
+    }
+    if confirmed == Confirmed::No {
+        check_edited_clusters(tx, drafts.iter().map(|draft| &draft.key), &losses)?;
+    }
+    for (work, lost) in &losses {
+        remember_losses(tx, work, lost);
+    }
+    Ok(outcomes)
+}
+
+fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<Outcome> {
+    let ClusterDraft {
+        key,
+        labels,
+        settings,
+        expected_version,
+    } = draft;
+    let old = tx.clusters.get(key);
+    let version = old.map(|old| old.meta.version);
+    check_version("cluster", key, expected_version, version)?;
+    let is_new = old.is_none();
+    // Only a share makes a guest's record.
+    if is_new && key.host() != *key {
+        return Err(NotFound::Cluster(key.clone()).into());
+    }
+    let mut cluster = cluster_or_blank(tx, key);
+    let has_new_labels = is_new || cluster.meta.labels != *labels;
+    let new_settings = settings.as_ref().filter(|new| **new != cluster.settings);
+    if !has_new_labels && new_settings.is_none() {
+        return Ok(Outcome::Unchanged);
+    }
+    if has_new_labels {
+        let reason = if is_new {
+            "ClusterCreated"
+        } else {
+            "ClusterLabelled"
+        };
+        let message = describe_label_edit(&cluster.meta.labels, labels);
+        tx.record_action(Event::new(reason, message).on_cluster(key));
+        cluster.meta.labels.clone_from(labels);
+    }
+    if let Some(settings) = new_settings {
+        let message = describe_settings_edit(&cluster.settings, settings);
+        tx.record_action(Event::new("ClusterConfigured", message).on_cluster(key));
+        cluster.settings.clone_from(settings);
+    }
+    tx.put_cluster(key, Some(cluster));
+    Ok(if is_new {
+        Outcome::Created
+    } else {
+        Outcome::Configured
+    })
+}
+
+/// `edit.labels` are set on top of those that the cluster has.
+pub(crate) fn label_cluster(
+    tx: &mut Tx,
+    mut edit: ClusterDraft,
+    remove: &[String],
+    confirmed: Confirmed,
+) -> Result<()> {
+    check_labels(&edit.labels).at("set")?;
+    for key in remove {
+        check_label_key(key).at("remove")?;
+    }
+    if let Some(both) = remove.iter().find(|key| edit.labels.contains_key(*key)) {
+        return Err(Invalid::new("remove", format!("{both:?} is both set and removed")).into());
+    }
+    for (key, value) in &tx.cluster(&edit.key)?.meta.labels {
+        if !remove.contains(key) && !edit.labels.contains_key(key) {
+            edit.labels.insert(key.clone(), value.clone());
+        }
+    }
+    apply_clusters(tx, &[edit], confirmed)?;
+    Ok(())
+}

@@ -1,0 +1,246 @@
+//! All records and their indexes, and the ways to look them up.
+
+use std::{ops::Bound, sync::Arc};
+
+use imbl::{OrdMap, OrdSet};
+use towline_common::model::{
+    bundle::Digest,
+    names::{Labels, Name},
+    states::AssignmentState,
+    token::TokenSecret,
+};
+
+use super::{
+    assignment_state::{Connectivity, StateCounts, state_of},
+    error::{NotFound, Result},
+    rollout_index::RolloutIndex,
+};
+use crate::fleet::records::{
+    AgentStatus, Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Key,
+    RestoreHistory, Revocation, Token, Work, Workspace,
+};
+
+/// The broker's whole state at one sequence.
+#[derive(Clone, Default)]
+pub(crate) struct Fleet {
+    /// Orders every change. It never falls behind the clock, so it also grows across a rewind of
+    /// the store.
+    pub(crate) sequence: u64,
+    /// No event has a higher id.
+    pub(crate) last_event: u64,
+    pub(crate) authority: Arc<Authority>,
+    pub(crate) workspaces: OrdMap<Name, Arc<Workspace>>,
+    pub(crate) clusters: OrdMap<Key, Arc<Cluster>>,
+    pub(crate) works: OrdMap<Key, Arc<Work>>,
+    pub(crate) assignments: OrdMap<AssignmentKey, Arc<Assignment>>,
+    pub(crate) tokens: OrdMap<String, Arc<Token>>,
+    /// By identity.
+    pub(crate) revocations: OrdMap<String, Arc<Revocation>>,
+    /// By cluster.
+    pub(crate) vaults: OrdMap<Key, Arc<ClusterSecrets>>,
+    /// By id.
+    pub(crate) brokers: OrdMap<String, Arc<BrokerLease>>,
+    pub(crate) lineage: Arc<RestoreHistory>,
+
+    // Derived from the records above, and kept in step by `Tx`.
+    /// By Work.
+    pub(super) state_counts: OrdMap<Key, StateCounts>,
+    /// (Work, the name of a cluster that it is assigned to).
+    pub(super) placed: OrdSet<(Key, Name)>,
+    /// (Cluster, a workspace that it is shared with).
+    pub(super) guests: OrdSet<(Key, Name)>,
+    /// By the UID of the kube-system namespace.
+    pub(in crate::fleet) members: OrdMap<String, Key>,
+    pub(in crate::fleet) bundle_uses: OrdMap<Digest, u32>,
+    pub(in crate::fleet) rollout_index: RolloutIndex,
+    /// Works on which time has a bearing: those with a rollout or a failover.
+    pub(in crate::fleet) timed: OrdSet<Key>,
+    pub(crate) unrendered: OrdSet<AssignmentKey>,
+    pub(in crate::fleet) retained: OrdSet<AssignmentKey>,
+    /// (Work, the name of a cluster on which it is arriving).
+    pub(super) arrivals: OrdSet<(Key, Name)>,
+}
+
+impl Fleet {
+    pub(crate) fn workspace(&self, name: &Name) -> Result<&Arc<Workspace>> {
+        let found = self.workspaces.get(name);
+        found.ok_or_else(|| NotFound::Workspace(name.clone()).into())
+    }
+
+    pub(crate) fn cluster(&self, key: &Key) -> Result<&Arc<Cluster>> {
+        let found = self.clusters.get(key);
+        found.ok_or_else(|| NotFound::Cluster(key.clone()).into())
+    }
+
+    /// A Work that was deleted by force is still stored for its tombstones, but nobody sees it.
+    pub(crate) fn work(&self, key: &Key) -> Result<&Arc<Work>> {
+        let found = self.works.get(key).filter(|work| !work.is_hidden());
+        found.ok_or_else(|| NotFound::Work(key.clone()).into())
+    }
+
+    /// A Work that is not being deleted.
+    pub(crate) fn live_work(&self, key: &Key) -> Option<&Arc<Work>> {
+        self.works.get(key).filter(|work| work.deletion.is_none())
+    }
+
+    pub(crate) fn uses_bundle(&self, digest: &Digest) -> bool {
+        self.bundle_uses.contains_key(digest)
+    }
+
+    /// Hashes are compared, so the time that this takes says nothing of the secret.
+    pub(crate) fn token(&self, secret: &TokenSecret) -> Option<&Token> {
+        self.tokens
+            .get(&secret.id())
+            .filter(|token| token.hash == secret.hash())
+            .map(|token| &**token)
+    }
+
+    /// The agent of a cluster, which a guest's record shares with the owner's.
+    pub(crate) fn agent(&self, cluster: &Key) -> Option<&AgentStatus> {
+        self.clusters.get(&cluster.host()).map(|host| &host.link)
+    }
+
+    pub(crate) fn connectivity(&self, cluster: &Key) -> Connectivity {
+        self.agent(cluster)
+            .map_or(Connectivity::Silent, Connectivity::of)
+    }
+
+    pub(crate) fn claims(&self, cluster: &Key) -> Option<&Labels> {
+        self.agent(cluster).map(|agent| &*agent.claims)
+    }
+
+    /// The records of a cluster in the workspaces that it is shared with.
+    pub(crate) fn guests_of(&self, host: &Key) -> impl Iterator<Item = Key> {
+        let shares = self
+            .guests
+            .range((host.clone(), Name::default())..)
+            .take_while(move |(key, _)| key == host);
+        shares.map(|(host, workspace)| host.as_guest_in(workspace))
+    }
+
+    /// Every record that stands for one real cluster: the owner's, then the guests'.
+    pub(crate) fn records_of(&self, host: &Key) -> Vec<Key> {
+        std::iter::once(host.clone())
+            .chain(self.guests_of(host))
+            .collect()
+    }
+
+    /// The assignments of one cluster, as one workspace knows it.
+    pub(crate) fn assignments_on<'a>(
+        &'a self,
+        cluster: &Key,
+    ) -> impl Iterator<Item = (&'a AssignmentKey, &'a Arc<Assignment>)> {
+        self.assignments
+            .range(AssignmentKey::first_on(cluster)..)
+            .take_while(move |(key, _)| key.cluster == *cluster)
+    }
+
+    /// For a caller that goes on to change them.
+    pub(crate) fn copy_assignments_on(
+        &self,
+        cluster: &Key,
+    ) -> Vec<(AssignmentKey, Arc<Assignment>)> {
+        self.assignments_on(cluster)
+            .map(|(key, assignment)| (key.clone(), assignment.clone()))
+            .collect()
+    }
+
+    /// The assignments of one Work, on clusters that sort after `after`.
+    pub(crate) fn assignments_of(
+        &self,
+        work: &Key,
+        after: Name,
+    ) -> impl Iterator<Item = (&AssignmentKey, &Arc<Assignment>)> {
+        let placed = self
+            .placed
+            .range((Bound::Excluded((work.clone(), after)), Bound::Unbounded));
+        let keys = placed
+            .take_while(move |(key, _)| key == work)
+            .map(|(work, cluster)| AssignmentKey::new(work, cluster));
+        keys.filter_map(|key| self.assignments.get_key_value(&key))
+    }
+
+    /// All the assignments of one Work.
+    pub(crate) fn work_assignments(
+        &self,
+        work: &Key,
+    ) -> impl Iterator<Item = (&AssignmentKey, &Arc<Assignment>)> {
+        self.assignments_of(work, Name::default())
+    }
+
+    pub(crate) fn assignment(&self, work: &Key, cluster: &Name) -> Option<&Arc<Assignment>> {
+        self.assignments.get(&AssignmentKey::new(work, cluster))
+    }
+
+    pub(crate) fn assignment_state(
+        &self,
+        key: &AssignmentKey,
+        assignment: &Assignment,
+    ) -> AssignmentState {
+        state_of(assignment, self.connectivity(&key.cluster))
+    }
+
+    pub(crate) fn state_counts(&self, work: &Key) -> StateCounts {
+        self.state_counts.get(work).copied().unwrap_or_default()
+    }
+
+    /// Whether the cluster has the Work, or is waiting for it, and has not been told to let it go.
+    pub(crate) fn holds(&self, work: &Key, cluster: &Name) -> bool {
+        self.assignment(work, cluster)
+            .is_some_and(|assignment| !assignment.is_leaving())
+    }
+
+    pub(crate) fn holders(&self, work: &Key) -> impl Iterator<Item = &Name> {
+        let staying = self
+            .assignments_of(work, Name::default())
+            .filter(|(_, assignment)| !assignment.is_leaving());
+        staying.map(|(key, _)| &key.cluster.name)
+    }
+
+    /// The clusters that a Work is moving to.
+    pub(crate) fn arrivals_of<'a>(&'a self, work: &'a Key) -> impl Iterator<Item = &'a Name> {
+        let entries = self.arrivals.range((work.clone(), Name::default())..);
+        let assigned = entries
+            .take_while(move |(key, _)| key == work)
+            .map(|(_, cluster)| cluster);
+        let awaited = self.works.get(work).map(|work| &work.awaited);
+        assigned.chain(awaited.into_iter().flatten())
+    }
+
+    pub(crate) fn retained_on<'a>(
+        &'a self,
+        cluster: &'a Key,
+    ) -> impl Iterator<Item = &'a AssignmentKey> {
+        self.retained
+            .range(AssignmentKey::first_on(cluster)..)
+            .take_while(move |key| key.cluster == *cluster)
+    }
+
+    /// What waits to be rendered on the clusters that sort after `cluster`.
+    pub(crate) fn unrendered_after(
+        &self,
+        cluster: Option<&Key>,
+    ) -> impl Iterator<Item = &AssignmentKey> {
+        let start = match cluster {
+            Some(cluster) => Bound::Included(AssignmentKey::first_on(cluster)),
+            None => Bound::Unbounded,
+        };
+        let rest = self.unrendered.range((start, Bound::Unbounded));
+        rest.skip_while(move |key| Some(&key.cluster) == cluster)
+    }
+}
+
+/// The entries of one workspace that sort after `after`.
+pub(crate) fn within<'a, V>(
+    table: &'a OrdMap<Key, V>,
+    workspace: &'a Name,
+    after: Name,
+) -> impl Iterator<Item = (&'a Key, &'a V)> {
+    let start = Bound::Excluded(Key {
+        workspace: workspace.clone(),
+        name: after,
+    });
+    table
+        .range((start, Bound::Unbounded))
+        .take_while(move |(key, _)| key.workspace == *workspace)
+}

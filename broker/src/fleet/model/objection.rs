@@ -1,0 +1,138 @@
+//! What the brake has against a change.
+
+use std::fmt;
+
+use towline_common::model::{
+    names::Name,
+    text::{count, some_of},
+};
+
+use crate::fleet::records::AssignmentKey;
+
+/// One way in which a change would destroy much.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Objection {
+    /// The Work would have no manifests. `objects` is None if it is new.
+    Empties {
+        work: Name,
+        objects: Option<u32>,
+    },
+    /// The Work would leave over half of the clusters that it `had`, with those that `earlier`
+    /// edits took.
+    Evacuates {
+        work: Name,
+        lost: Vec<Name>,
+        earlier: usize,
+        had: usize,
+    },
+    Prunes {
+        at: AssignmentKey,
+        pruned: usize,
+        objects: u32,
+        cause: PruneCause,
+    },
+    /// A variable would go that is part of the names of `named` objects.
+    UnsetsVariable {
+        at: AssignmentKey,
+        named: usize,
+    },
+    HasDependents {
+        work: Name,
+        dependents: Vec<Name>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum PruneCause {
+    NewRevision,
+    NewVariables,
+}
+
+/// One confirmation lifts every objection, so a refusal tells of them all.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Objections {
+    pub(crate) listed: Vec<Objection>,
+    pub(crate) unlisted: usize,
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empties {
+                work,
+                objects: None,
+            } => write!(f, "there are no manifests, so work {work:?} would be empty"),
+            Self::Empties {
+                work,
+                objects: Some(objects),
+            } => {
+                let objects = count(*objects, "object");
+                write!(
+                    f,
+                    "there are no manifests, so this would empty work {work:?} and prune its {objects}"
+                )
+            }
+            Self::Evacuates {
+                work,
+                lost,
+                earlier,
+                had,
+            } => {
+                write!(
+                    f,
+                    "this would take work {work:?} off {} of its {} ({})",
+                    lost.len(),
+                    count(*had, "cluster"),
+                    some_of(lost)
+                )?;
+                if *earlier > 0 {
+                    write!(
+                        f,
+                        ", and other edits have taken it off {earlier} in the last ten minutes"
+                    )?;
+                }
+                Ok(())
+            }
+            Self::Prunes {
+                at,
+                pruned,
+                objects,
+                cause,
+            } => {
+                let objects = count(*objects, "object");
+                let cause = match cause {
+                    PruneCause::NewRevision => {
+                        "as the new revision lacks them or names them otherwise"
+                    }
+                    PruneCause::NewVariables => "as it changes their names or namespaces",
+                };
+                write!(
+                    f,
+                    "this would prune {pruned} of the {objects} of work {:?} on cluster {}, {cause}",
+                    at.work, at.cluster.name
+                )
+            }
+            Self::UnsetsVariable { at, named } => write!(
+                f,
+                "this would take away a value that names objects of work {:?} on cluster {}, \
+                 and another value would then prune up to {named} unasked",
+                at.work, at.cluster.name
+            ),
+            Self::HasDependents { work, dependents } => write!(
+                f,
+                "other Works depend on work {work:?}: {}; delete those first",
+                some_of(dependents)
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Objections {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts: Vec<_> = self.listed.iter().map(Objection::to_string).collect();
+        if self.unlisted > 0 {
+            parts.push(format!("and {} more like these", self.unlisted));
+        }
+        f.write_str(&parts.join("; "))
+    }
+}

@@ -1,0 +1,84 @@
+//! Builds a fleet from what is stored, and follows the commits of other brokers.
+
+use towline_common::model::{clock::Time, names::Name};
+
+use super::{changes::Changes, fleet::Fleet, tx::Tx};
+use crate::fleet::records::{
+    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Key,
+    RestoreHistory, Revocation, Token, Work, Workspace,
+};
+
+/// A record as it comes from the store. `None` is one that was removed.
+pub(crate) enum Record {
+    Assignment(AssignmentKey, Option<Assignment>),
+    Authority(Authority),
+    Broker(String, Option<BrokerLease>),
+    Cluster(Key, Option<Box<Cluster>>),
+    Lineage(RestoreHistory),
+    Revocation(String, Revocation),
+    Token(String, Option<Token>),
+    Vault(Key, Option<ClusterSecrets>),
+    Work(Key, Option<Box<Work>>),
+    Workspace(Name, Option<Workspace>),
+}
+
+/// One commit of another broker.
+pub(crate) struct Commit {
+    pub(crate) sequence: u64,
+    /// The id of its last event, if it has any.
+    pub(crate) last_event: Option<u64>,
+    pub(crate) records: Vec<Record>,
+}
+
+fn put_record(tx: &mut Tx, record: Record) {
+    match record {
+        Record::Assignment(key, assignment) => tx.put_assignment(&key, assignment),
+        Record::Authority(authority) => tx.put_authority(authority),
+        Record::Broker(id, lease) => tx.put_broker(&id, lease),
+        Record::Cluster(key, cluster) => tx.put_cluster(&key, cluster.map(|cluster| *cluster)),
+        Record::Lineage(lineage) => tx.put_lineage(lineage),
+        Record::Revocation(identity, revocation) => tx.put_revocation(identity, revocation),
+        Record::Token(id, token) => tx.put_token(&id, token),
+        Record::Vault(key, vault) => tx.put_vault(&key, vault),
+        Record::Work(key, work) => tx.put_work(&key, work.map(|work| *work)),
+        Record::Workspace(name, workspace) => tx.put_workspace(&name, workspace),
+    }
+}
+
+/// An assignment must come after its cluster.
+pub(crate) fn load_fleet(sequence: u64, records: impl IntoIterator<Item = Record>) -> Fleet {
+    let mut tx = Tx::begin(&Fleet::default(), Time::default(), "");
+    for record in records {
+        put_record(&mut tx, record);
+        tx.changes = Changes::default();
+    }
+    Fleet {
+        sequence,
+        last_event: sequence,
+        ..tx.fleet
+    }
+}
+
+/// Decides nothing: the broker that made each commit has done that. The changes are only to be
+/// announced.
+pub(crate) fn replay_commits(fleet: &Fleet, commits: Vec<Commit>) -> (Fleet, Changes) {
+    let mut tx = Tx::begin(fleet, Time::default(), "");
+    tx.fleet.sequence = fleet.sequence;
+    for mut commit in commits {
+        // An assignment is counted by the state of its cluster, so it comes after that and goes
+        // before it.
+        commit.records.sort_by_key(|record| match record {
+            Record::Assignment(_, None) => 0,
+            Record::Assignment(_, Some(_)) => 2,
+            _ => 1,
+        });
+        for record in commit.records {
+            put_record(&mut tx, record);
+        }
+        tx.fleet.sequence = commit.sequence;
+        if let Some(last_event) = commit.last_event {
+            tx.fleet.last_event = last_event;
+        }
+    }
+    (tx.fleet, tx.changes)
+}

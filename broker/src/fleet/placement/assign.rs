@@ -1,0 +1,63 @@
+//! Gives a Work to a cluster that has been chosen for it.
+
+use crate::fleet::{
+    assignment::{
+        content::set_revision,
+        divergence::forget_diverged_work,
+        issue::{Reissue, issue},
+    },
+    model::tx::Tx,
+    records::{Assignment, AssignmentKey, Cluster, Desired, Divergence, Shares, Work},
+    rollout::progress::enter_rollout,
+};
+
+pub(crate) fn assign(
+    tx: &mut Tx,
+    key: &AssignmentKey,
+    work: &Work,
+    cluster: &Cluster,
+    shares: Shares,
+    reissue: Reissue,
+) {
+    let mut next = match tx.assignments.get(key) {
+        Some(old) => without_removal(old),
+        None => first_assignment(tx, key, work, cluster),
+    };
+    next.suspend = work.spec.suspend;
+    next.shares = shares;
+    let revision = enter_rollout(tx, key, &mut next, work, cluster);
+    set_revision(tx, key, &mut next, work, revision);
+    issue(tx, key, next, reissue.for_running());
+}
+
+/// A copy of an assignment that is no longer leaving, if it was.
+fn without_removal(old: &Assignment) -> Assignment {
+    let mut next = old.clone();
+    if old.retained {
+        next.retained = false;
+        next.running_removal_spec = None;
+    } else if old.has_tombstone() {
+        next.order = Desired::Wait { was_told: true };
+        next.running_removal_spec = None;
+    }
+    next
+}
+
+fn first_assignment(
+    tx: &mut Tx,
+    key: &AssignmentKey,
+    work: &Work,
+    cluster: &Cluster,
+) -> Assignment {
+    let Some(held) = cluster.diverged_works.get(&key.work) else {
+        return Assignment::new(tx.sequence, Desired::UNSENT);
+    };
+    let mut first = Assignment::new(tx.sequence, Desired::Wait { was_told: true });
+    if held.sequence >= work.decided {
+        first.divergence = Some(Divergence::Open);
+    } else {
+        first.divergence = Some(Divergence::Decided);
+        forget_diverged_work(tx, key);
+    }
+    first
+}

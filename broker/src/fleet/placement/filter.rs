@@ -1,0 +1,99 @@
+//! Whether a placement allows one cluster, and why not.
+//!
+//! A new rule is a variant of [`FilterReason`] and a check in [`filter_reason`]. The compiler then
+//! asks for its wording in `explain`.
+
+use std::sync::Arc;
+
+use towline_common::model::{names::Name, selector, states::TaintEffect};
+use towline_proto::v1::Toleration;
+
+use crate::fleet::{
+    model::fleet::{Fleet, within},
+    records::{Cluster, Key, Taint, Work},
+};
+
+/// The first rule that keeps a Work off a cluster.
+pub(crate) enum FilterReason<'a> {
+    Deleted,
+    NotJoined,
+    NotNamed,
+    Selector,
+    Claims,
+    Tainted(&'a Taint),
+}
+
+/// None if the placement allows the cluster `at`.
+pub(crate) fn filter_reason<'a>(
+    fleet: &Fleet,
+    key: &Key,
+    work: &Work,
+    at: &Key,
+    cluster: &'a Cluster,
+) -> Option<FilterReason<'a>> {
+    let placement = work.placement();
+    // A retained copy still runs, so a move that is taken back finds the Work there.
+    let is_new = || {
+        let assignment = fleet.assignment(key, &at.name);
+        assignment.is_none_or(|assignment| assignment.has_tombstone())
+    };
+    if work.deletion.is_some() {
+        return Some(FilterReason::Deleted);
+    }
+    if !cluster.accepts_work() {
+        return Some(FilterReason::NotJoined);
+    }
+    if !placement.clusters.is_empty() && !work.names(&at.name) {
+        return Some(FilterReason::NotNamed);
+    }
+    if let Some(wanted) = &placement.selector
+        && !selector::matches(wanted, &cluster.meta.labels)
+    {
+        return Some(FilterReason::Selector);
+    }
+    if let Some(wanted) = &placement.claim_selector {
+        let claims = fleet.claims(at);
+        if !claims.is_some_and(|claims| selector::matches(wanted, claims)) && is_new() {
+            return Some(FilterReason::Claims);
+        }
+    }
+    for taint in &cluster.settings.taints {
+        let is_tolerated = placement.tolerations.iter().any(|it| tolerates(it, taint));
+        if !is_tolerated && (taint.effect == TaintEffect::NoExecute || is_new()) {
+            return Some(FilterReason::Tainted(taint));
+        }
+    }
+    None
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    (toleration.effect.is_empty() || toleration.effect == taint.effect)
+        && (toleration.key.is_empty() || toleration.key == taint.key)
+        && (toleration.operator == "Exists" || toleration.value == taint.value)
+}
+
+/// A cluster that a placement allows.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub(crate) key: &'a Key,
+    pub(crate) cluster: &'a Cluster,
+}
+
+/// The clusters that the placement allows, before any counting.
+pub(crate) fn candidates<'a>(fleet: &'a Fleet, key: &'a Key, work: &Work) -> Vec<Candidate<'a>> {
+    let allowed = |(at, cluster): (&'a Key, &'a Arc<Cluster>)| {
+        let is_allowed = filter_reason(fleet, key, work, at, cluster).is_none();
+        is_allowed.then_some(Candidate { key: at, cluster })
+    };
+    let names = &work.placement().clusters;
+    if names.is_empty() {
+        let all = within(&fleet.clusters, &key.workspace, Name::default());
+        return all.filter_map(allowed).collect();
+    }
+    names
+        .iter()
+        .filter_map(|name| Name::cluster(name).ok())
+        .filter_map(|name| fleet.clusters.get_key_value(&key.beside(&name)))
+        .filter_map(allowed)
+        .collect()
+}

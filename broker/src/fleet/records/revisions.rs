@@ -1,0 +1,174 @@
+//! The stored form of a Work's revisions.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use towline_common::model::{
+    bundle::Digest, clock::Time, manifest::ObjectId, names::Name, spec::marks::KeepMark,
+    states::RevisionOutcome,
+};
+use towline_proto::v1::{Rule, WorkSpec};
+
+use super::{
+    encoding::{as_protobuf, is_default},
+    inventory::Inventory,
+};
+
+/// One version of a Work's content. The content itself is in the bundle that `digest` names.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Revision {
+    #[serde(rename = "number")]
+    pub(crate) number: u32,
+    #[serde(rename = "digest")]
+    pub(crate) digest: Digest,
+    #[serde(rename = "objects")]
+    pub(crate) objects: u32,
+    #[serde(rename = "created")]
+    pub(crate) created: Time,
+    #[serde(rename = "author")]
+    pub(crate) author: String,
+    /// Written once: when it completes, or else when the next revision comes.
+    #[serde(rename = "outcome")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outcome: Option<RevisionOutcome>,
+    #[serde(rename = "note", default, skip_serializing_if = "is_default")]
+    pub(crate) note: String,
+    /// The numbers of replicas that its workloads ask for.
+    #[serde(rename = "replicas", default, skip_serializing_if = "is_default")]
+    pub(crate) replicas: BTreeSet<u32>,
+    /// Set if it has overrides, or substitutes.
+    #[serde(rename = "template")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) template: Option<Arc<Template>>,
+    /// Dropped once no cluster runs this revision, or can be given it.
+    #[serde(rename = "outline")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) summary: Option<Arc<ContentSummary>>,
+    /// The Works that it depends on, as they were when it was applied. One that did not exist is
+    /// left out.
+    #[serde(rename = "dependencies")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) dependencies: BTreeMap<Name, Dependency>,
+    /// Set in an undo: the revision whose content this is.
+    #[serde(rename = "restores")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restores: Option<u32>,
+}
+
+impl Revision {
+    /// Revision 0, which has no content.
+    pub(crate) fn blank(created: Time) -> Self {
+        Self {
+            number: 0,
+            digest: Digest([0; 32]),
+            objects: 0,
+            created,
+            author: String::new(),
+            outcome: None,
+            note: String::new(),
+            replicas: BTreeSet::new(),
+            template: None,
+            summary: None,
+            dependencies: BTreeMap::new(),
+            restores: None,
+        }
+    }
+
+    pub(crate) fn has_completed(&self) -> bool {
+        self.outcome == Some(RevisionOutcome::Completed)
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        matches!(
+            self.outcome,
+            Some(RevisionOutcome::Halted | RevisionOutcome::RolledBack)
+        )
+    }
+
+    pub(crate) fn complete(&mut self) {
+        self.outcome = Some(RevisionOutcome::Completed);
+    }
+}
+
+/// What decisions need to know of a revision's content, as they never open its bundle.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ContentSummary {
+    #[serde(rename = "terms")]
+    pub(crate) removal_spec: RemovalSpec,
+    #[serde(rename = "inventory")]
+    pub(crate) inventory: Inventory,
+    /// The objects that only a keep mark keeps. A cluster that is away for this revision never sees
+    /// their marks.
+    #[serde(rename = "marked", default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) marked: Vec<MarkedObject>,
+    /// Its `feedback` has a path that an agent without `work.v2` cannot read.
+    #[serde(rename = "has_extended_paths")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) has_extended_paths: bool,
+}
+
+/// An object with another tool's annotation that says not to delete it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MarkedObject {
+    #[serde(rename = "object")]
+    pub(crate) object: ObjectId,
+    /// The mark that keeps it when a revision drops it.
+    #[serde(rename = "on_prune")]
+    pub(crate) on_prune: Option<KeepMark>,
+    /// The one that keeps it when its Work leaves a cluster.
+    #[serde(rename = "on_uninstall")]
+    pub(crate) on_uninstall: Option<KeepMark>,
+}
+
+/// Of a spec, only what bears on removal: the policy, the rules that have one, the account and the
+/// dependencies.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RemovalSpec(#[serde(with = "as_protobuf")] pub(crate) Arc<WorkSpec>);
+
+impl RemovalSpec {
+    pub(crate) fn of(spec: &WorkSpec) -> Self {
+        let policy_only = |rule: &Rule| {
+            Some(Rule {
+                r#match: rule.r#match.clone(),
+                policy: Some(rule.policy.clone()?),
+                ..Rule::default()
+            })
+        };
+        Self(Arc::new(WorkSpec {
+            policy: spec.policy.clone(),
+            rules: spec.rules.iter().filter_map(policy_only).collect(),
+            service_account: spec.service_account.clone(),
+            depends_on: spec.depends_on.clone(),
+            ..WorkSpec::default()
+        }))
+    }
+
+    /// Whether it sets `prune` or `settle`, which an agent without `work.v2` would ignore.
+    pub(crate) fn needs_safe_change(&self) -> bool {
+        let of_rules = self.0.rules.iter().filter_map(|rule| rule.policy.as_ref());
+        let mut policies = self.0.policy.iter().chain(of_rules);
+        policies.any(|policy| !policy.prune.is_empty() || !policy.settle.is_empty())
+    }
+}
+
+/// The revision of another Work that must be Healthy first.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Dependency {
+    #[serde(rename = "uid")]
+    pub(crate) uid: String,
+    #[serde(rename = "revision")]
+    pub(crate) revision: u32,
+}
+
+/// What tells, without opening a bundle, whether two clusters get the same content.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Template {
+    /// Of this only the overrides are set, and of those only the clusters that they select.
+    #[serde(rename = "targets", with = "as_protobuf")]
+    pub(crate) targets: Arc<WorkSpec>,
+    #[serde(rename = "variables")]
+    pub(crate) variables: BTreeSet<String>,
+}

@@ -1,0 +1,165 @@
+//! Works out what a retained copy waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towline_common::model::{names::Name, text::some_of};
+
+use crate::fleet::{
+    assignment::{
+        handover::pending_moves,
+        variables::{inventory_on, objects_on},
+    },
+    model::fleet::Fleet,
+    records::{
+        Assignment, AssignmentKey, ContentSummary, Fingerprint, Fingerprints, Key, Revision,
+    },
+};
+
+/// What a retained copy waits for.
+pub(crate) enum Successor<'a> {
+    /// A Work that wants some of its objects, and has yet to be given to the cluster.
+    NewOwner(&'a Name),
+    /// The same Work, on the clusters that it has moved to.
+    Copies,
+    /// A Work that depends on it, and is itself retained there.
+    Dependent(&'a Name),
+}
+
+/// The other Works of one cluster, as they bear on its retained copies.
+pub(crate) struct ClusterContents<'a> {
+    fleet: &'a Fleet,
+    /// The objects of the revisions that the cluster has been given.
+    given: Fingerprints,
+    /// Those that it has yet to be given, unscoped, with the Works that want them.
+    awaited: BTreeMap<Fingerprint, Vec<&'a Name>>,
+    /// By Work: the retained copies that depend on it.
+    dependents: BTreeMap<&'a str, Vec<&'a Name>>,
+}
+
+impl<'a> ClusterContents<'a> {
+    pub(crate) fn of(fleet: &'a Fleet, cluster: &Key) -> Self {
+        let mut contents = Self {
+            fleet,
+            given: Fingerprints::new(),
+            awaited: BTreeMap::new(),
+            dependents: BTreeMap::new(),
+        };
+        for (key, assignment) in fleet.assignments_on(cluster) {
+            if assignment.retained {
+                contents.add_retained(key);
+            } else if !assignment.is_leaving() {
+                contents.add_staying(key, assignment);
+            }
+        }
+        contents
+    }
+
+    fn add_retained(&mut self, key: &'a AssignmentKey) {
+        let Some(summary) = assigned_summary(self.fleet, key) else {
+            return;
+        };
+        for dependency in &summary.removal_spec.0.depends_on {
+            let dependents = self.dependents.entry(dependency).or_default();
+            dependents.push(&key.work);
+        }
+    }
+
+    fn add_staying(&mut self, key: &'a AssignmentKey, assignment: &Assignment) {
+        let Some(work) = self.fleet.works.get(&key.work_key()) else {
+            return;
+        };
+        let sent = assignment.order.revision().and_then(|it| work.revision(it));
+        let given = revision_objects(self.fleet, &key.cluster, sent);
+        if !assignment.is_current() {
+            let latest = revision_objects(self.fleet, &key.cluster, Some(&work.latest));
+            for object in latest.difference(&given) {
+                let wanting = self.awaited.entry(object.unscoped()).or_default();
+                wanting.push(&key.work);
+            }
+        }
+        self.given.extend(given);
+    }
+
+    /// None once the retained copy may go.
+    pub(crate) fn successor(&self, key: &AssignmentKey) -> Option<Successor<'a>> {
+        if let Some(new_owner) = self.new_owner(key) {
+            return Some(Successor::NewOwner(new_owner));
+        }
+        let awaited = if self.fleet.arrivals_of(&key.work_key()).next().is_some() {
+            Successor::Copies
+        } else {
+            Successor::Dependent(self.dependent(key)?)
+        };
+        (!self.is_in_the_way(key)).then_some(awaited)
+    }
+
+    fn new_owner(&self, key: &AssignmentKey) -> Option<&'a Name> {
+        let fleet = self.fleet;
+        let deletable = &assigned_summary(fleet, key)?.inventory.deletable;
+        let at_risk =
+            objects_on(fleet, &key.cluster, deletable).unwrap_or_else(|| deletable.as_written());
+        // The tombstone itself releases what one apply has moved.
+        let history = &fleet.works.get(&key.work_key())?.history;
+        let moves = pending_moves(fleet, key, fleet.assignments.get(key)?, history);
+        let told: BTreeSet<_> = moves.map(|moved| &moved.new_owner).collect();
+        let wanting = at_risk
+            .iter()
+            .filter_map(|object| self.awaited.get(&object.unscoped()));
+        wanting.flatten().copied().find(|work| !told.contains(work))
+    }
+
+    fn dependent(&self, key: &AssignmentKey) -> Option<&'a Name> {
+        // Two that depend on each other, in different revisions, must not wait for ever.
+        let is_mutual = |other: &Name| {
+            self.dependents
+                .get(&**other)
+                .is_some_and(|theirs| theirs.contains(&&key.work))
+        };
+        self.dependents
+            .get(&*key.work)?
+            .iter()
+            .copied()
+            .find(|other| !is_mutual(other))
+    }
+
+    /// Whether a Work that the cluster has been given wants some of the same objects, and would
+    /// conflict.
+    fn is_in_the_way(&self, key: &AssignmentKey) -> bool {
+        let Some(summary) = assigned_summary(self.fleet, key) else {
+            return false;
+        };
+        let held = inventory_on(self.fleet, &key.cluster, &summary.inventory);
+        held.is_some_and(|held| !held.is_disjoint(&self.given))
+    }
+}
+
+/// Of the revision that an assignment is at.
+fn assigned_summary<'a>(fleet: &'a Fleet, key: &AssignmentKey) -> Option<&'a ContentSummary> {
+    let number = fleet.assignments.get(key)?.revision()?;
+    let work = fleet.works.get(&key.work_key())?;
+    work.revision(number)?.summary.as_deref()
+}
+
+fn revision_objects(fleet: &Fleet, cluster: &Key, revision: Option<&Revision>) -> Fingerprints {
+    let Some(summary) = revision.and_then(|revision| revision.summary.as_ref()) else {
+        return Fingerprints::new();
+    };
+    let inventory = &summary.inventory;
+    inventory_on(fleet, cluster, inventory).unwrap_or_else(|| inventory.as_written())
+}
+
+pub(crate) fn describe_retention(fleet: &Fleet, key: &AssignmentKey) -> String {
+    let until = match ClusterContents::of(fleet, &key.cluster).successor(key) {
+        Some(Successor::NewOwner(work)) => {
+            format!("Work {work:?}, which wants some of its objects, gets there")
+        }
+        Some(Successor::Dependent(work)) => format!("Work {work:?}, which depends on it, goes"),
+        Some(Successor::Copies) | None => {
+            let clusters = some_of(fleet.arrivals_of(&key.work_key()));
+            format!("it is Healthy on {clusters}")
+        }
+    };
+    format!(
+        "the placement no longer chooses this cluster; the Work keeps running there until {until}"
+    )
+}

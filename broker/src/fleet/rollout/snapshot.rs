@@ -1,0 +1,104 @@
+//! A rollout as it stands: its settings, its record and its counts together.
+
+use std::time::Duration;
+
+use towline_common::model::clock::Time;
+
+use super::config::{RolloutConfig, Stage};
+use crate::fleet::{
+    model::{fleet::Fleet, rollout_index::StageCounts},
+    records::{Key, Phase, Rollout, Work},
+};
+
+/// What the planner decides from, and what the status is made from.
+pub(crate) struct RolloutSnapshot<'a> {
+    pub(crate) config: RolloutConfig<'a>,
+    pub(crate) state: &'a Rollout,
+    /// By stage.
+    pub(crate) counts: Vec<StageCounts>,
+    pub(crate) total: StageCounts,
+    /// The first stage that has not passed.
+    pub(crate) current: usize,
+}
+
+impl<'a> RolloutSnapshot<'a> {
+    /// None unless the Work has a rollout.
+    pub(crate) fn of(fleet: &Fleet, key: &Key, work: &'a Work) -> Option<Self> {
+        let state = work.rollout.as_ref()?;
+        // The spec was checked when it was applied.
+        let mut config = RolloutConfig::read(work.rollout_spec()).ok()?;
+        if state.urgent {
+            for stage in &mut config.stages {
+                stage.soak = Duration::ZERO;
+                stage.needs_approval = false;
+            }
+        }
+        let mut counts = fleet.rollout_index.counts(key, config.stages.len());
+        let has_passed = |stage: &&Stage<'_>| {
+            state.phase == Phase::Completed || state.passed.contains(stage.name)
+        };
+        let current = config.stages.iter().take_while(has_passed).count();
+        // In a stage that has not begun, there is nobody yet to weigh them against.
+        for later in counts.iter_mut().skip(current + 1) {
+            *later = later.without_earlier_losses();
+        }
+        Some(Self {
+            total: counts.iter().copied().sum(),
+            config,
+            state,
+            counts,
+            current,
+        })
+    }
+
+    /// The current stage and its counts. None once all have passed.
+    pub(crate) fn stage(&self) -> Option<(&Stage<'a>, StageCounts)> {
+        let stage = self.config.stages.get(self.current)?;
+        Some((stage, self.counts[self.current]))
+    }
+
+    pub(crate) fn awaits_approval(&self) -> bool {
+        self.stage().is_some_and(|(stage, _)| {
+            stage.needs_approval && !self.state.approved.contains(stage.name)
+        })
+    }
+
+    /// Whether the clusters of a stage may take the revision.
+    pub(crate) fn is_open_to(&self, stage: u8) -> bool {
+        let stage = usize::from(stage);
+        let has_begun = stage < self.current || (stage == self.current && !self.awaits_approval());
+        has_begun && self.state.stopped().is_none()
+    }
+
+    /// The sequence at which the current stage began to soak.
+    pub(crate) fn soak_start(&self) -> Option<u64> {
+        let (stage, _) = self.stage()?;
+        let (soaking, since) = self.state.soaking.as_ref()?;
+        (soaking == stage.name).then_some(*since)
+    }
+
+    /// As sequences follow the clock, this is when the soak ends unless the broker loses sight
+    /// meanwhile.
+    pub(crate) fn soak_end(&self) -> Option<Time> {
+        Some(Time(self.soak_start()?) + self.stage()?.0.soak)
+    }
+
+    /// The counts in which most who took the revision have fallen silent: the current stage's, or
+    /// else those of all.
+    pub(crate) fn silenced(&self) -> Option<StageCounts> {
+        let (_, counts) = self.stage()?;
+        if counts.has_lost_most(0) {
+            return Some(counts);
+        }
+        self.total
+            .has_lost_most(self.state.excused)
+            .then_some(self.total)
+    }
+
+    /// Whether the revision seems to cut off those who take it, so that no other may. One silence
+    /// is no pattern.
+    pub(crate) fn is_held_by_silence(&self) -> bool {
+        let takers = self.total.without_earlier_losses();
+        self.stage().is_some() && takers.lost() > 1 && takers.has_lost_most(self.state.excused)
+    }
+}

@@ -1,0 +1,215 @@
+//! Records an agent's reports on its cluster and its Works.
+
+use std::sync::Arc;
+
+use towline_common::model::{
+    names::Labels,
+    states::{AssignmentState, WORK_REMOVED},
+};
+use towline_proto::v1::{AssignmentStatus, ClusterFacts};
+
+use super::lifecycle::check_lease;
+use crate::fleet::{
+    assignment::{
+        divergence::follow_reported_divergence,
+        issue::update_arriving,
+        redaction::{redact_secrets, redact_status},
+        removal::drop_assignment,
+    },
+    auth::identity::{Identity, authenticate},
+    cluster::remove::finish_removing_cluster,
+    model::{
+        error::{DecisionError, Result},
+        event::Event,
+        tx::Tx,
+    },
+    placement::place::place_cluster,
+    records::{AgentStatus, Assignment, AssignmentKey, Cluster, Encoded, Key, Report, Step},
+    rollout::progress::restart_deadlines_of_dependents,
+};
+
+/// One message of an agent, already checked against the limits.
+#[derive(Default)]
+pub(crate) struct StatusUpdate {
+    /// None if the message does not say, and `Some(None)` if the API server is ready.
+    pub(crate) api_problem: Option<Option<String>>,
+    /// Counts with `api_problem`.
+    pub(crate) cannot_write: bool,
+    /// With the claims among them.
+    pub(crate) facts: Option<(Encoded<ClusterFacts>, Labels)>,
+    pub(crate) clock_skew_seconds: Option<i32>,
+    /// The agent has reported on all that it holds.
+    pub(crate) caught_up: bool,
+    pub(crate) works: Vec<WorkUpdate>,
+}
+
+impl StatusUpdate {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.api_problem.is_none()
+            && self.facts.is_none()
+            && self.clock_skew_seconds.is_none()
+            && !self.caught_up
+            && self.works.is_empty()
+    }
+}
+
+/// An agent's answer to the directive with this `sequence`.
+pub(crate) struct WorkUpdate {
+    pub(crate) work: Key,
+    pub(crate) sequence: u64,
+    pub(crate) state: AssignmentState,
+    pub(crate) status: Encoded<AssignmentStatus>,
+    /// A tombstone has been carried out.
+    pub(crate) removed: bool,
+}
+
+/// Writes only what differs, so an agent that repeats itself does not touch the store.
+pub(crate) fn record_update(
+    tx: &mut Tx,
+    identity: &Identity,
+    session: u64,
+    mut update: StatusUpdate,
+) -> Result<()> {
+    let host = &identity.cluster;
+    let cluster = authenticate(tx, identity, None)?;
+    let old = &cluster.link;
+    if old.session != session {
+        return Err(DecisionError::SessionSuperseded);
+    }
+    check_lease(tx, &old.broker)?;
+    let works = std::mem::take(&mut update.works);
+    let has_new_claims = match &update.facts {
+        Some((_, claims)) => old.facts.is_none() || *claims != *old.claims,
+        None => false,
+    };
+    let agent = updated_agent(old, update);
+    if agent != *old {
+        let next = Cluster {
+            link: agent,
+            ..cluster.clone()
+        };
+        tx.put_cluster(host, Some(next));
+    }
+    if has_new_claims {
+        for record in tx.records_of(host) {
+            place_cluster(tx, &record);
+        }
+    }
+    for work in works {
+        record_work_update(tx, host, work);
+    }
+    Ok(())
+}
+
+fn updated_agent(old: &AgentStatus, update: StatusUpdate) -> AgentStatus {
+    let mut agent = old.clone();
+    if update.caught_up {
+        agent.confirmed = agent.session;
+        agent.connected = true;
+    }
+    if let Some(problem) = update.api_problem {
+        agent.api_problem = problem;
+        agent.cannot_write = update.cannot_write;
+    }
+    if let Some((facts, claims)) = update.facts {
+        agent.facts = Some(facts);
+        if claims != *agent.claims {
+            agent.claims = Arc::new(claims);
+        }
+    }
+    if let Some(seconds) = update.clock_skew_seconds {
+        agent.clock_skew_seconds = seconds;
+    }
+    agent
+}
+
+fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
+    // The cluster comes from the certificate, so an agent can reach no assignment but its own.
+    let cluster = if update.work.workspace == host.workspace {
+        host.clone()
+    } else {
+        host.as_guest_in(&update.work.workspace)
+    };
+    let key = AssignmentKey {
+        cluster,
+        work: update.work.name,
+    };
+    let assignment = match tx.assignments.get(&key) {
+        Some(assignment) if assignment.sequence == update.sequence => assignment.clone(),
+        _ => return,
+    };
+    if !update.removed {
+        let report = Report {
+            sequence: update.sequence,
+            state: update.state,
+            time: tx.now,
+            status: update.status,
+            is_carried: false,
+        };
+        record_report(tx, &key, &assignment, report);
+    } else if assignment.has_tombstone() {
+        let mut message = update.status.decode().message;
+        redact_secrets(tx, &key.cluster, &mut message);
+        tx.record_state(Event::new(WORK_REMOVED, message).on_assignment(&key));
+        drop_assignment(tx, &key);
+        finish_removing_cluster(tx, &key.cluster);
+    }
+}
+
+fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report: Report) {
+    if tx.vaults.contains_key(&key.cluster) {
+        let mut status = report.status.decode();
+        redact_status(tx, &key.cluster, &mut status);
+        report.status = Encoded::new(&status);
+    }
+    if changes_nothing(assignment, &report) {
+        return;
+    }
+    let state = report.state;
+    let is_failure = matches!(state, AssignmentState::Failed | AssignmentState::Diverged);
+    if is_failure && assignment.answer().is_none_or(|last| last.state != state) {
+        let event = Event::new(format!("Assignment{state}"), report.status.decode().message);
+        tx.record_state(event.on_assignment(key));
+    }
+    let stops_waiting = assignment.waits_for_dependency() && !report.waits_for_dependency();
+    let mut next = assignment.clone();
+    if let Some(progress) = &mut next.progress {
+        progress.lost_with = None;
+    }
+    if assignment.is_current() && !assignment.retained {
+        // An agent says Healthy only when nothing is left to prune.
+        if state == AssignmentState::Healthy {
+            next.settled = report.sequence;
+        }
+        if let Some(progress) = &mut next.progress
+            && let Some(work) = tx.works.get(&key.work_key())
+            && let Some(rollout) = &work.rollout
+        {
+            progress.on_report(state, rollout, tx.sequence);
+            if stops_waiting {
+                progress.restart_deadline(tx.sequence);
+            }
+        }
+    }
+    if state != AssignmentState::Pending || report.waits_for_dependency() {
+        next.resending = false;
+    }
+    if stops_waiting {
+        restart_deadlines_of_dependents(tx, key);
+    }
+    next.report = Some(report);
+    update_arriving(tx, key, &mut next);
+    tx.put_assignment(key, Some(next));
+    follow_reported_divergence(tx, key, state);
+}
+
+/// A report that repeats the last one still counts where the broker waits for an answer.
+fn changes_nothing(assignment: &Assignment, report: &Report) -> bool {
+    let last = assignment.answer();
+    let is_repeated = last.is_some_and(|last| last.status == report.status && !last.is_carried);
+    let is_in_rollout = assignment.is_current()
+        && assignment
+            .progress
+            .is_some_and(|it| it.step != Step::Healthy);
+    is_repeated && !is_in_rollout && !assignment.resending
+}

@@ -1,0 +1,74 @@
+//! Content that is rendered for one cluster.
+
+use towline_proto::v1::{ClusterFacts, WorkSpec};
+
+use super::world::{World, key, spec};
+use crate::fleet::{
+    records::{AssignmentKey, Encoded},
+    session::report::{StatusUpdate, record_update},
+    to_api::assignments::assignment_view,
+};
+
+#[test]
+fn a_round_of_rendering_resumes_at_the_start_of_a_cluster() {
+    let mut world = World::with_clusters(&["a", "b"]);
+    let rendered = |object| WorkSpec {
+        substitute: true,
+        ..spec("", &[object])
+    };
+    world
+        .apply_all(
+            [("first", rendered("one")), ("last", rendered("two"))],
+            false,
+        )
+        .unwrap();
+    let after = key("a");
+    let rest = world
+        .fleet
+        .unrendered_after(Some(&after))
+        .map(|at| format!("{}@{}", at.work, at.cluster.name));
+    assert_eq!(rest.collect::<Vec<_>>(), ["first@b", "last@b"]);
+}
+
+#[test]
+fn content_that_takes_claims_waits_for_the_first_facts_and_does_not_fail() {
+    let mut world = World::with_clusters(&["a"]);
+    world
+        .apply_spec(
+            "web",
+            WorkSpec {
+                substitute: true,
+                ..spec("", &["'${cluster.claims.zone}'"])
+            },
+            false,
+        )
+        .unwrap();
+    let at = AssignmentKey::new(&key("web"), &key("a").name);
+    let reason = |world: &mut World| {
+        world.render();
+        assignment_view(&world.fleet, &at, &world.fleet.assignments[&at])
+            .status
+            .unwrap()
+            .reason
+    };
+    assert_eq!(reason(&mut world), "AwaitingClaims");
+    let facts = Some((
+        Encoded::new(&ClusterFacts::default()),
+        [("zone".into(), "north".into())].into(),
+    ));
+    let (identity, session) = world.agents["a"].clone();
+    world
+        .commit(|tx| {
+            record_update(
+                tx,
+                &identity,
+                session,
+                StatusUpdate {
+                    facts,
+                    ..StatusUpdate::default()
+                },
+            )
+        })
+        .unwrap();
+    assert_eq!(reason(&mut world), "Delivering");
+}

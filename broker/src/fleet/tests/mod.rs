@@ -1,0 +1,16 @@
+//! Tests that take a whole fleet through a history. `world` is what they act on.
+
+mod brake;
+mod content;
+mod errors;
+mod failover;
+mod health_rules;
+mod lifecycle;
+mod moves;
+mod recovery;
+mod retention;
+mod rollout;
+mod simulation;
+mod world;
+
+pub(crate) use world::{World, key};

@@ -1,0 +1,109 @@
+//! Assignments, and the choices that led to them, as the API shows them.
+
+use towline_proto::v1::{self, AssignmentStatus};
+
+use super::hints::message_text;
+use crate::fleet::{
+    assignment::status::{explain_override, live_answer, shown_override},
+    model::{
+        assignment_state::{StatusOverride, state_of},
+        fleet::Fleet,
+        message::{Hint, Message},
+    },
+    placement::explain::explain_not_chosen,
+    records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Work},
+    retention::successors::describe_retention,
+};
+
+pub(crate) fn assignment_view(
+    fleet: &Fleet,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+) -> v1::Assignment {
+    let work = fleet.works.get(&key.work_key());
+    let mut status = status_view(fleet, key, assignment);
+    if assignment.retained {
+        status.reason = "WaitingForSuccessor".into();
+        status.message = describe_retention(fleet, key);
+    } else if work.is_some_and(|work| work.revived) {
+        let text = "a restore of the cluster has brought it back";
+        let hint = Hint::SeeWorkStatus {
+            work: key.work.clone(),
+        };
+        status.reason = "Revived".into();
+        status.message = message_text(Message::with_hint(text, hint));
+    }
+    let digest = assignment.digest().filter(|_| assignment.has_content());
+    v1::Assignment {
+        metadata: Some(v1::Metadata {
+            name: format!("{}@{}", key.work, key.cluster.name),
+            workspace: key.cluster.workspace.to_string(),
+            ..Default::default()
+        }),
+        spec: Some(v1::AssignmentSpec {
+            work: key.work.to_string(),
+            cluster: key.cluster.name.to_string(),
+            revision: assignment.revision().unwrap_or_default(),
+            digest: digest.map(|digest| digest.to_string()).unwrap_or_default(),
+            stage: work.map_or("", |work| work.stage_name(assignment)).into(),
+        }),
+        status: Some(status),
+    }
+}
+
+/// The agent's report, less whatever the broker knows better.
+fn status_view(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> AssignmentStatus {
+    let connectivity = fleet.connectivity(&key.cluster);
+    let report = assignment.report.as_ref();
+    let mut status = report.map(|it| it.status.decode()).unwrap_or_default();
+    status.update_time = report.map(|report| report.time.into());
+    status.state = state_of(assignment, connectivity).to_string();
+    let Some(cause) = shown_override(assignment, connectivity) else {
+        return status;
+    };
+    let explanation = explain_override(fleet, key, assignment, cause);
+    status.reason = explanation.reason.into();
+    status.message = message_text(explanation.message);
+    if cause == StatusOverride::Diverged
+        && let Some(cluster) = fleet.clusters.get(&key.cluster)
+        && let Some(held) = cluster.diverged_works.get(&key.work)
+    {
+        status.revision = held.revision;
+        status.digest = held.digest.to_string();
+    }
+    if assignment.divergence == Some(Divergence::Decided) {
+        // The stored report is from before the revision that the cluster holds.
+        status.revision = 0;
+        status.digest.clear();
+    }
+    let objects_are_current = matches!(cause, StatusOverride::TimedOut | StatusOverride::Behind)
+        && live_answer(assignment, connectivity).is_some();
+    if !objects_are_current {
+        // They were checked at another time or against another revision, and would read as green.
+        status.objects = Vec::new();
+        status.healthy_objects = 0;
+        status.total_objects = 0;
+    }
+    status
+}
+
+pub(crate) fn choice_view(
+    fleet: &Fleet,
+    key: &Key,
+    work: &Work,
+    at: &Key,
+    cluster: &Cluster,
+) -> v1::Choice {
+    let mut choice = v1::Choice {
+        cluster: at.name.to_string(),
+        ..Default::default()
+    };
+    match explain_not_chosen(fleet, key, work, at, cluster) {
+        None => choice.chosen = true,
+        Some(explanation) => {
+            choice.reason = explanation.reason.into();
+            choice.message = message_text(explanation.message);
+        }
+    }
+    choice
+}

@@ -1,0 +1,103 @@
+//! Works, their revisions and their rollouts as the API shows them.
+
+use std::cmp::Ordering;
+
+use towline_common::model::states::{AssignmentState, StageState};
+use towline_proto::v1::{self, WorkSpec};
+
+use super::{hints::message_text, metadata::metadata_view};
+use crate::fleet::{
+    model::{assignment_state::StateCounts, fleet::Fleet, rollout_index::Category},
+    records::{Key, Revision, Work},
+    rollout::snapshot::RolloutSnapshot,
+    status::{rollout::rollout_condition, work::work_condition},
+};
+
+/// Without manifests and overrides.
+pub(crate) fn work_view(fleet: &Fleet, key: &Key, work: &Work) -> v1::Work {
+    let condition = work_condition(fleet, key, work);
+    let snapshot = RolloutSnapshot::of(fleet, key, work);
+    let status = v1::WorkStatus {
+        state: condition.state.to_string(),
+        reason: condition.reason.into(),
+        message: message_text(condition.message),
+        revision: work.latest.number,
+        digest: work.latest.digest.to_string(),
+        objects: work.latest.objects,
+        clusters: Some(counts_view(fleet.state_counts(key))),
+        rollout: snapshot.as_ref().map(rollout_view),
+    };
+    v1::Work {
+        metadata: metadata_view(key, &work.meta),
+        spec: Some(WorkSpec::clone(&work.spec)),
+        status: Some(status),
+    }
+}
+
+fn counts_view(counts: StateCounts) -> v1::AssignmentCounts {
+    v1::AssignmentCounts {
+        targets: counts.targets(),
+        pending: counts.of(AssignmentState::Pending),
+        progressing: counts.of(AssignmentState::Progressing),
+        healthy: counts.of(AssignmentState::Healthy),
+        failed: counts.of(AssignmentState::Failed),
+        diverged: counts.of(AssignmentState::Diverged),
+        deleting: counts.of(AssignmentState::Deleting),
+        unknown: counts.of(AssignmentState::Unknown),
+    }
+}
+
+fn rollout_view(snapshot: &RolloutSnapshot<'_>) -> v1::RolloutStatus {
+    let condition = rollout_condition(snapshot);
+    let stages = 0..snapshot.config.stages.len();
+    v1::RolloutStatus {
+        state: condition.state.to_string(),
+        message: condition.message,
+        last_good_revision: snapshot.state.last_good.unwrap_or_default(),
+        stages: stages.map(|index| stage_view(snapshot, index)).collect(),
+        paused: snapshot.state.paused,
+        held_by_silence: snapshot.is_held_by_silence(),
+    }
+}
+
+fn stage_view(snapshot: &RolloutSnapshot<'_>, index: usize) -> v1::StageStatus {
+    let stage = &snapshot.config.stages[index];
+    let counts = snapshot.counts[index];
+    let soak_end = snapshot.soak_end().filter(|_| index == snapshot.current);
+    let state = match index.cmp(&snapshot.current) {
+        Ordering::Less => StageState::Passed,
+        Ordering::Greater => StageState::Pending,
+        Ordering::Equal if snapshot.state.stopped().is_some() => StageState::Halted,
+        Ordering::Equal if snapshot.awaits_approval() => StageState::AwaitingApproval,
+        Ordering::Equal if soak_end.is_some() => StageState::Soaking,
+        Ordering::Equal => StageState::Progressing,
+    };
+    v1::StageStatus {
+        name: stage.name.into(),
+        state: state.to_string(),
+        clusters: counts.all(),
+        waiting: counts.of(Category::Waiting),
+        deferred: counts.silent(),
+        in_flight: counts.of(Category::InFlight) + counts.of(Category::Unconfirmed),
+        healthy: counts.of(Category::Healthy),
+        failed: counts.failed(),
+        min_healthy: stage.needs(counts.all()),
+        soak_end_time: soak_end.map(Into::into),
+    }
+}
+
+pub(crate) fn revision_views(work: &Work) -> Vec<v1::Revision> {
+    let view = |revision: &Revision| v1::Revision {
+        number: revision.number,
+        digest: revision.digest.to_string(),
+        objects: revision.objects,
+        create_time: Some(revision.created.into()),
+        author: revision.author.clone(),
+        outcome: revision
+            .outcome
+            .unwrap_or_else(|| work.latest_outcome())
+            .to_string(),
+        note: revision.note.clone(),
+    };
+    work.revisions().map(view).collect()
+}

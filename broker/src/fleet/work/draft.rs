@@ -1,0 +1,213 @@
+//! Reads, checks and packs a Work before it is applied.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use bytes::Bytes;
+use towline_common::model::{
+    AtField, Invalid,
+    bundle::{Digest, Packed},
+    manifest::{ManifestSet, ObjectId},
+    names::{Labels, Name, check_labels},
+    spec::{rules::Rules, validate_stored},
+};
+use towline_proto::v1::{Bundle, Override, Policy, WorkSpec};
+
+use super::summary::summarize;
+use crate::{
+    fleet::{
+        model::{error::Result, fleet::Fleet},
+        records::{ContentSummary, Key, Place, Template},
+        rollout::config::check_rollout,
+    },
+    render,
+};
+
+/// A Work that has been read, checked and packed: all the costly steps, which the writer must not
+/// wait for.
+pub(crate) struct Draft {
+    pub(crate) key: Key,
+    pub(crate) labels: Labels,
+    pub(crate) spec: Arc<WorkSpec>,
+    pub(crate) rules: Rules,
+    pub(crate) bundle: Packed,
+    pub(crate) objects: BTreeSet<ObjectId>,
+    pub(crate) places: BTreeSet<Place>,
+    pub(crate) replicas: BTreeSet<u32>,
+    pub(crate) template: Option<Arc<Template>>,
+    pub(crate) expected_version: String,
+    pub(crate) summary: Arc<ContentSummary>,
+    pub(crate) origin: Origin,
+    pub(crate) warnings: Vec<String>,
+    /// Another Work of the same apply could take some of its objects, and reach a cluster later.
+    pub(crate) may_lose_objects: bool,
+    /// The objects of the revision that this replaces, where [`Draft::needs_objects_of`] asked for
+    /// them.
+    pub(crate) replaced: Option<(Digest, BTreeSet<ObjectId>)>,
+}
+
+/// Where a revision's content comes from.
+pub(crate) enum Origin {
+    Caller,
+    /// An `urgent` one skips soaks and approvals, and ends a pause.
+    Undo {
+        revision: u32,
+        urgent: bool,
+    },
+    /// The number of the new revision is at least `revision`.
+    Recovered {
+        cluster: Name,
+        revision: u32,
+    },
+}
+
+impl Draft {
+    pub(crate) fn read(
+        fleet: &Fleet,
+        key: Key,
+        labels: Labels,
+        mut spec: WorkSpec,
+        expected_version: String,
+    ) -> Result<Self> {
+        check_labels(&labels).at("metadata.labels")?;
+        validate_stored(&spec).map_err(|invalid| invalid.within("spec"))?;
+        if let Some(rollout) = &spec.rollout {
+            check_rollout(rollout)?;
+        }
+        let mut set = ManifestSet::new(&spec.default_namespace);
+        let texts = std::mem::take(&mut spec.manifests);
+        for (index, text) in texts.into_iter().enumerate() {
+            set.add_text(&text, &format!("spec.manifests[{index}]"))?;
+        }
+        let places = places_of(&set, &spec);
+        let objects = set.objects.keys().cloned().collect();
+        let mut warnings = std::mem::take(&mut set.warnings);
+        warnings.append(&mut set.remarks);
+
+        normalize(&mut spec);
+        let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)?;
+        let manifests = set
+            .objects
+            .iter()
+            .map(|(id, manifest)| (id, manifest.json.as_str()));
+        let summary = Arc::new(summarize(&spec, &rules, manifests));
+        let overrides = std::mem::take(&mut spec.overrides);
+        let mut content = WorkSpec {
+            manifests: set.into_texts(),
+            overrides,
+            placement: None,
+            rollout: None,
+            suspend: false,
+            ..spec.clone()
+        };
+        let needs = render::inspect(&mut content).map_err(|invalid| invalid.within("spec"))?;
+        warnings.extend(needs.warnings);
+        let template = template_of(&content, needs.variables).map(Arc::new);
+        let salt = Bytes::copy_from_slice(&fleet.workspace(&key.workspace)?.salt);
+        let bundle = Packed::new(&Bundle {
+            salt,
+            spec: Some(content),
+            has_cluster_secrets: false,
+        });
+        Ok(Self {
+            key,
+            labels,
+            spec: Arc::new(spec),
+            rules,
+            bundle,
+            objects,
+            places,
+            replicas: needs.replicas,
+            template,
+            expected_version,
+            summary,
+            origin: Origin::Caller,
+            warnings,
+            may_lose_objects: false,
+            replaced: None,
+        })
+    }
+
+    pub(crate) fn is_rendered(&self) -> bool {
+        let placement = self.spec.placement.as_ref();
+        self.template.is_some() || placement.is_some_and(|it| it.divide_replicas.is_some())
+    }
+
+    /// Whether the revision that this replaces is not the one whose objects were read.
+    pub(crate) fn is_stale(&self, fleet: &Fleet) -> bool {
+        let Some(needed) = self.needs_objects_of(fleet) else {
+            return false;
+        };
+        let replaced = self.replaced.as_ref();
+        replaced.is_none_or(|(read, _)| *read != needed)
+    }
+
+    /// The bundle whose objects must be known, to record what is to become of those that now leave.
+    pub(crate) fn needs_objects_of(&self, fleet: &Fleet) -> Option<Digest> {
+        let old = fleet
+            .works
+            .get(&self.key)
+            .filter(|old| old.latest.digest != self.bundle.digest && !old.is_blank())?;
+        let matters = self.may_lose_objects
+            || !old.history.moves.is_empty()
+            || old.deletion.is_some()
+            || self.rules.choose_deletions()
+            || policy_rules(&old.spec).is_ok_and(|rules| rules.choose_deletions());
+        matters.then_some(old.latest.digest)
+    }
+}
+
+fn places_of(set: &ManifestSet, spec: &WorkSpec) -> BTreeSet<Place> {
+    let mut places = BTreeSet::new();
+    for (id, manifest) in &set.objects {
+        places.insert(Place {
+            api_version: manifest.api_version.clone(),
+            kind: id.kind.clone(),
+            namespace: id.namespace.clone(),
+        });
+    }
+    if spec.create_namespace {
+        places.insert(Place {
+            api_version: "v1".into(),
+            kind: "Namespace".into(),
+            namespace: String::new(),
+        });
+    }
+    places
+}
+
+/// Makes specs that mean the same equal, so that applying one over the other changes nothing.
+fn normalize(spec: &mut WorkSpec) {
+    spec.depends_on.sort();
+    spec.depends_on.dedup();
+    if let Some(placement) = &mut spec.placement {
+        placement.clusters.sort();
+        placement.clusters.dedup();
+    }
+    if spec.policy == Some(Policy::default()) {
+        spec.policy = None;
+    }
+}
+
+fn template_of(content: &WorkSpec, variables: BTreeSet<String>) -> Option<Template> {
+    if !content.substitute && content.overrides.is_empty() {
+        return None;
+    }
+    let target_only = |change: &Override| Override {
+        selector: change.selector.clone(),
+        clusters: change.clusters.clone(),
+        ..Override::default()
+    };
+    let targets = WorkSpec {
+        overrides: content.overrides.iter().map(target_only).collect(),
+        ..WorkSpec::default()
+    };
+    Some(Template {
+        targets: Arc::new(targets),
+        variables,
+    })
+}
+
+/// A spec's rules without their expressions, which the writer must not wait for.
+pub(crate) fn policy_rules(spec: &WorkSpec) -> Result<Rules, Invalid> {
+    Rules::compile_policies(spec.policy.as_ref(), &spec.rules)
+}
