@@ -7,6 +7,7 @@ use prost::Message;
 use tonic::Status;
 use towline_common::model::{AtField, Invalid, names::Name, spec, states::Outcome};
 use towline_proto::v1;
+use tracing::Span;
 
 use super::request::expected_versions;
 use crate::{
@@ -80,6 +81,11 @@ impl Applier {
         };
         let mut drafts = self.bundles.weighed(cost, read).await?;
         Draft::acquaint(&mut drafts);
+        if let [draft] = &drafts[..] {
+            Span::current()
+                .record("workspace", &*draft.key.workspace)
+                .record("work", &*draft.key.name);
+        }
         Ok(drafts)
     }
 

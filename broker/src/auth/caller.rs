@@ -9,6 +9,7 @@ use towline_common::model::{
     states::Role,
     token::TokenSecret,
 };
+use tracing::Span;
 
 use super::error::AuthError;
 use crate::{
@@ -71,6 +72,12 @@ impl Caller {
 
     /// The workspace that a request means, if the caller may use it.
     pub(crate) fn workspace(&self, fleet: &Fleet, asked: &str) -> Result<Name, AuthError> {
+        let workspace = self.resolve_workspace(fleet, asked)?;
+        Span::current().record("workspace", &*workspace);
+        Ok(workspace)
+    }
+
+    fn resolve_workspace(&self, fleet: &Fleet, asked: &str) -> Result<Name, AuthError> {
         match &self.home {
             Some(home) if asked.is_empty() || asked == &**home => Ok(home.clone()),
             Some(home) => Err(AuthError::OtherWorkspace { home: home.clone() }),
@@ -96,10 +103,10 @@ impl Caller {
         workspace: &str,
         name: &str,
     ) -> Result<Key, AuthError> {
-        Ok(Key {
-            workspace: self.workspace(fleet, workspace)?,
-            name: Name::subdomain(name).at("name")?,
-        })
+        let workspace = self.workspace(fleet, workspace)?;
+        let name = Name::subdomain(name).at("name")?;
+        Span::current().record("work", &*name);
+        Ok(Key { workspace, name })
     }
 
     /// [`Self::work_key`], for a cluster.
@@ -109,10 +116,10 @@ impl Caller {
         workspace: &str,
         name: &str,
     ) -> Result<Key, AuthError> {
-        Ok(Key {
-            workspace: self.workspace(fleet, workspace)?,
-            name: Name::cluster(name).at("name")?,
-        })
+        let workspace = self.workspace(fleet, workspace)?;
+        let name = Name::cluster(name).at("name")?;
+        Span::current().record("cluster", &*name);
+        Ok(Key { workspace, name })
     }
 
     pub(crate) fn intent(&self, validate_only: bool) -> Intent {

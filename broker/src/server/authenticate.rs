@@ -8,6 +8,7 @@ use hyper::body::Incoming;
 use rustls::pki_types::CertificateDer;
 use tonic::Status;
 use towline_common::runtime::refusal::Refusal;
+use tracing::Span;
 
 use super::permissions::Permission;
 use crate::{
@@ -120,6 +121,10 @@ impl Authenticator {
                     }
                     _ => check_agent(fleet, certificate, Expiry::Strict)?,
                 }
+                let cluster = &certificate.identity.cluster;
+                Span::current()
+                    .record("workspace", &*cluster.workspace)
+                    .record("cluster", &*cluster.name);
                 request.extensions_mut().insert(certificate.clone());
                 Ok(())
             }

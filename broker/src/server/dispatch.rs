@@ -9,10 +9,12 @@ use tokio::{sync::Semaphore, time::timeout};
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
 use towline_common::runtime::net::HANDSHAKE_TIMEOUT;
+use tracing::Instrument;
 
 use super::{
     authenticate::{Authenticator, ClientCertificate, Denial},
     permissions::{self, Permission},
+    span,
 };
 use crate::{
     api::{proxy::Proxy, routing::Routing},
@@ -61,20 +63,33 @@ impl Dispatcher {
         if !is_grpc(&request) {
             return Ok(self.proxy.answer(&client.remote, request).await);
         }
-        // A client behind a balancer must see here what it has just done through another broker.
-        if request.uri().path().starts_with("/towline.v1.")
-            && let Err(error) = self.state.refresh().await
-        {
-            return Ok(Status::from(error).into_http());
+        let path = request.uri().path();
+        let Some(permission) = permissions::required_for(path) else {
+            let problem = "this broker has no such call; it may be older than the client";
+            return Ok(Status::unimplemented(problem).into_http());
+        };
+        if !path.starts_with("/towline.v1.") {
+            return self.call_grpc(permission, client, request).await;
         }
-        self.call_grpc(client, request).await
+        let span = span::start(&request);
+        // A client behind a balancer must see here what it has just done through another broker.
+        let response = match self.state.refresh().await {
+            Ok(()) => {
+                let called = span.in_scope(|| self.call_grpc(permission, client, request));
+                called.instrument(span.clone()).await?
+            }
+            Err(error) => Status::from(error).into_http(),
+        };
+        span::record_refusal(&span, &response);
+        Ok(response)
     }
 
-    fn call_grpc(&self, client: &Client, mut request: Request<Incoming>) -> ResponseFuture {
-        let Some(permission) = permissions::required_for(request.uri().path()) else {
-            let problem = "this broker has no such call; it may be older than the client";
-            return refuse(Status::unimplemented(problem));
-        };
+    fn call_grpc(
+        &self,
+        permission: Permission,
+        client: &Client,
+        mut request: Request<Incoming>,
+    ) -> ResponseFuture {
         let checked = self.authenticator.check(
             permission,
             &client.remote,

@@ -4,6 +4,7 @@
 mod authenticate;
 mod dispatch;
 mod permissions;
+mod span;
 
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 

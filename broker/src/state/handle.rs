@@ -10,6 +10,7 @@ use super::{
     change_log::ChangeLog,
     error::StateError,
     queue::{self, Decision, Group, Job, Shared},
+    span::CommitSpan,
     writer::Writer,
 };
 use crate::{
@@ -22,6 +23,12 @@ use crate::{
 pub(crate) struct Intent {
     pub(crate) actor: String,
     pub(crate) validate_only: bool,
+}
+
+impl Intent {
+    fn is_by_user(&self) -> bool {
+        !self.actor.is_empty()
+    }
 }
 
 /// A handle on the fleet, cheap to clone. The [`Writer`] ends when the last one is dropped.
@@ -139,15 +146,19 @@ impl State {
     ) -> Result<T, StateError> {
         let (answer, answered) = oneshot::channel();
         let stopwatch = self.0.stopwatch.clone();
+        let span = CommitSpan::start();
         let decision: Decision = Box::new(move |group| {
             let decided = match group {
-                Ok(group) => decide_in(group, &intent, &stopwatch, decide),
+                Ok(group) => decide_in(group, &intent, &stopwatch, &span, decide),
                 Err(failure) => Err(failure.into()),
             };
             // Even a refusal waits for the commit, as it may rest on an earlier decision of the
             // same group.
             Box::new(move |committed| {
                 let outcome = committed.map_err(StateError::from).and(decided);
+                if outcome.is_err() {
+                    span.mark_failed();
+                }
                 // The caller may have gone.
                 drop(answer.send(outcome));
             })
@@ -163,13 +174,18 @@ fn decide_in<T>(
     group: &mut Group,
     intent: &Intent,
     stopwatch: &Mutex<Stopwatch>,
+    span: &CommitSpan,
     decide: impl FnOnce(&mut Tx) -> fleet::Result<T>,
 ) -> Result<T, StateError> {
     let mut tx = Tx::begin(&group.fleet, Time::now(), &intent.actor);
     tx.stopwatch = stopwatch.lock().clone();
     let decided = decide(&mut tx)?;
     if !intent.validate_only {
-        let (fleet, changes) = tx.finish();
+        let (mut fleet, changes) = tx.finish();
+        span.describe(&fleet, &changes);
+        if intent.is_by_user() {
+            span.pass_on(&mut fleet, &changes);
+        }
         group.fleet = fleet;
         group.changes.absorb(changes);
     }

@@ -10,6 +10,7 @@ mod error;
 pub(crate) mod fixture;
 mod handle;
 mod queue;
+mod span;
 pub(crate) mod status; // SHIM
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use std::{
 
 use prost::Message;
 use tokio::time::Instant;
-use towline_common::model::bundle::Digest;
+use towline_common::{model::bundle::Digest, runtime::trace_context};
 use towline_proto::v1::{Chunk, Directive, SyncWorkResponse};
 
 use super::session::PendingDirectives;
@@ -106,12 +106,13 @@ impl Outbox {
 
     fn queue(&mut self, fleet: &Fleet, key: &AssignmentKey) {
         let work = key.work_key();
-        let (Some(directive), Some(assignment)) =
+        let (Some(mut directive), Some(assignment)) =
             (directive(fleet, key), fleet.assignments.get(key))
         else {
             self.set_state(&work, TransferState::Withdrawn);
             return;
         };
+        trace(fleet, key, &mut directive);
         self.directives.push_back(directive);
         self.batch_open = true;
         match assignment.order {
@@ -257,4 +258,21 @@ impl Outbox {
         }
         Some(chunk)
     }
+}
+
+/// Continues the trace of the request that last changed the Work, and passes it to the agent.
+fn trace(fleet: &Fleet, key: &AssignmentKey, directive: &mut Directive) {
+    let span = tracing::debug_span!(
+        parent: None,
+        "send directive",
+        workspace = directive.workspace,
+        work = directive.name,
+        cluster = &*key.cluster.name,
+        revision = i64::from(directive.revision),
+    );
+    if span.is_disabled() {
+        return;
+    }
+    trace_context::continue_trace(&span, fleet.traceparent_of(&key.work_key()));
+    directive.traceparent = trace_context::traceparent(&span).unwrap_or_default();
 }

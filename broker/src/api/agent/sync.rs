@@ -10,6 +10,7 @@ use towline_common::{
     runtime::net::HEARTBEAT_TIMEOUT,
 };
 use towline_proto::v1::{Hello, SyncWorkRequest, SyncWorkResponse, Welcome};
+use tracing::{Instrument, Span};
 
 use crate::{
     agents::sessions::{EndReason, Outbox, Session, SessionLimit, Sessions},
@@ -62,6 +63,17 @@ impl Drop for SessionGuard {
 }
 
 impl SyncWork {
+    #[tracing::instrument(
+        name = "session",
+        level = "debug",
+        parent = None,
+        skip_all,
+        fields(
+            workspace = &*certificate.identity.cluster.workspace,
+            cluster = &*certificate.identity.cluster.name,
+            reason = tracing::field::Empty,
+        )
+    )]
     pub(super) async fn serve(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
@@ -75,7 +87,8 @@ impl SyncWork {
         let held = Arc::new(held);
         // In its own task, so that a session that was recorded is closed even if this stream is
         // dropped meanwhile.
-        let opening = tokio::spawn(self.clone().open(certificate, hello, held.clone()));
+        let opening = self.clone().open(certificate, hello, held.clone());
+        let opening = tokio::spawn(opening.in_current_span());
         let guard = opening.await.map_err(internal)??;
         let session = &guard.session;
 
@@ -95,6 +108,7 @@ impl SyncWork {
             status = silence(session) => ("silence", status),
         };
         self.metrics.session_ended(label);
+        Span::current().record("reason", label);
         session.end(EndReason::Stream(status.into()));
         Err(session.ended().await.into())
     }

@@ -83,6 +83,13 @@ impl Fleet {
         self.works.get(key).filter(|work| work.deletion.is_none())
     }
 
+    /// Empty unless the last request that changed the Work was traced.
+    pub(crate) fn traceparent_of(&self, work: &Key) -> &str {
+        let work = self.works.get(work);
+        work.and_then(|work| work.traceparent.as_deref())
+            .unwrap_or_default()
+    }
+
     pub(crate) fn uses_bundle(&self, digest: &Digest) -> bool {
         self.bundle_uses.contains_key(digest)
     }

@@ -389,6 +389,7 @@ fn a_work_is_stored_as_it_always_was() {
         rebuilt: true,
         revived: true,
         recent_losses: [(name("c"), Time(9))].into(),
+        traceparent: Some("00-a-b-01".into()),
     };
     let stored = json!({
         "meta": meta_json(), "spec": SPEC_JSON,
@@ -408,7 +409,7 @@ fn a_work_is_stored_as_it_always_was() {
             "excused": 8, "urgent": true,
         },
         "failed_over": ["a"], "awaited": ["b"], "rebuilt": true, "revived": true,
-        "recent_losses": {"c": 9},
+        "recent_losses": {"c": 9}, "traceparent": "00-a-b-01",
     });
     assert_stored_as(work, stored);
 }

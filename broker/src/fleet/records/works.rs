@@ -66,6 +66,10 @@ pub(crate) struct Work {
     #[serde(rename = "recent_losses")]
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) recent_losses: BTreeMap<Name, Time>,
+    /// The W3C trace context of the last request that changed it, if that was traced.
+    #[serde(rename = "traceparent")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) traceparent: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -92,6 +96,7 @@ impl Work {
             rebuilt: false,
             revived: false,
             recent_losses: BTreeMap::new(),
+            traceparent: None,
         }
     }
 

@@ -15,12 +15,14 @@ use tokio::{
     task::{JoinError, spawn_blocking},
     time::sleep,
 };
-use towline_common::model::bundle::Digest;
+use towline_common::{model::bundle::Digest, runtime::trace_context};
 use towline_proto::v1::Bundle;
+use tracing::{Instrument, Span, field::Empty};
 
 use super::lease::Lease;
 use crate::{
     fleet::{
+        Fleet,
         content::{self, RenderResult, Wanted},
         records::{AssignmentKey, Key},
     },
@@ -140,6 +142,7 @@ impl Renderer {
             }
             let wanted = fleet.wanted(key).ok_or(BatchError::RevisionGone)?;
             let inputs = wanted.inputs;
+            let span = render_span(&fleet, key);
             let known = cache.results.get(&inputs).or(earlier.results.get(&inputs));
             let result = match known {
                 Some(known) => known.clone(),
@@ -147,13 +150,16 @@ impl Renderer {
                     if let Some(template) = earlier.templates.remove(&wanted.template) {
                         cache.templates.insert(wanted.template, template);
                     }
-                    let result = self.render(cache, wanted).await?;
+                    let result = self.render(cache, wanted).instrument(span.clone()).await?;
                     if let Ok(Some(bundle)) = &result {
                         bytes += bundle.bytes.len();
                     }
                     result
                 }
             };
+            if result.is_err() {
+                trace_context::mark_failed(&span);
+            }
             cache.results.insert(inputs, result.clone());
             batch.push(Rendered {
                 assignment: key.clone(),
@@ -201,4 +207,23 @@ impl Renderer {
         cache.templates.insert(wanted.template, template.clone());
         Ok(spawn_blocking(move || recipe.pack(&template).map(Some)).await?)
     }
+}
+
+/// In the trace of the request that last changed the Work.
+fn render_span(fleet: &Fleet, key: &AssignmentKey) -> Span {
+    let work = key.work_key();
+    let revision = || Some(fleet.assignments.get(key)?.rendering.as_ref()?.revision);
+    let span = tracing::debug_span!(
+        parent: None,
+        "render",
+        otel.status_code = Empty,
+        workspace = &*work.workspace,
+        work = &*work.name,
+        cluster = &*key.cluster.name,
+        revision = revision().map(i64::from),
+    );
+    if !span.is_disabled() {
+        trace_context::continue_trace(&span, fleet.traceparent_of(&work));
+    }
+    span
 }
