@@ -10,10 +10,7 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use rustls::{
-    CertificateError, ClientConfig,
-    pki_types::{PrivateKeyDer, pem::PemObject},
-};
+use rustls::{CertificateError, ClientConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
@@ -22,7 +19,7 @@ use tower::{BoxError, ServiceExt};
 use super::{
     Address,
     limits::{HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT},
-    tls::{TrustError, parse_certificates, provider},
+    tls::{TrustError, parse_certificates, parse_key, provider},
     trust::Trust,
 };
 use crate::model::text::causes;
@@ -37,7 +34,7 @@ pub const FALLBACK_CA_ALPN: &[u8] = b"towline-fallback-ca";
 /// What a large bundle may have in flight, and so the most that a heartbeat or a small Work waits
 /// behind.
 const STREAM_WINDOW: u32 = 256 << 10;
-const TCP_KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
+const TCP_KEEPALIVE_DELAY: Duration = Duration::from_secs(60);
 
 /// Why one address would not do.
 #[derive(Debug, thiserror::Error)]
@@ -121,13 +118,9 @@ impl Dialer {
             .with_custom_certificate_verifier(Arc::new(trust));
         let mut config = match identity {
             None => builder.with_no_client_auth(),
-            Some((certificate, key)) => {
-                let key =
-                    PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| TrustError::NoKey)?;
-                builder
-                    .with_client_auth_cert(parse_certificates(certificate)?, key)
-                    .map_err(TrustError::Setup)?
-            }
+            Some((certificate, key)) => builder
+                .with_client_auth_cert(parse_certificates(certificate)?, parse_key(key)?)
+                .map_err(TrustError::Setup)?,
         };
         config.alpn_protocols = protocols;
         config.resumption = rustls::client::Resumption::disabled();
@@ -187,7 +180,7 @@ async fn open_socket(target: Uri) -> Result<TcpStream, ConnectError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    connector.set_keepalive(Some(TCP_KEEPALIVE_INTERVAL));
+    connector.set_keepalive(Some(TCP_KEEPALIVE_DELAY));
     let Some(intercept) = Matcher::from_env().intercept(&target) else {
         return match connector.oneshot(target).await {
             Ok(socket) => Ok(socket.into_inner()),

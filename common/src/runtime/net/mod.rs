@@ -21,6 +21,6 @@ pub use limits::{
 };
 pub use listen::{ListenAddressError, parse_listen};
 pub use tls::{TrustError, fingerprint, parse_certificates, provider};
-pub(crate) use tls::{root_store, system_roots};
+pub(crate) use tls::{parse_key, root_store, system_roots};
 pub use trust::{BROKER_NAME, CA_NAME, Trust};
 pub use verifier::Verifier;

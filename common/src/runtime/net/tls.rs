@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use rustls::{
     RootCertStore,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
 use crate::model::crypto::sha256;
@@ -36,6 +36,10 @@ pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Tru
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         _ => Err(TrustError::NoCertificate),
     }
+}
+
+pub(crate) fn parse_key(pem: &str) -> Result<PrivateKeyDer<'static>, TrustError> {
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| TrustError::NoKey)
 }
 
 /// SHA-256 of a certificate's public key, which a CA keeps however it is signed.

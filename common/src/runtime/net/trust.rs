@@ -44,7 +44,7 @@ enum UntrustedServer {
         "the server's certificate is from the issuer {issuer}, not from a trusted CA; if that is \
          the broker's own, give its ca.crt to `towline config set-context NAME --ca-file FILE`"
     )]
-    NotPublic { issuer: String },
+    UnknownToSystem { issuer: String },
     #[error(
         "the server's certificate is from the issuer {issuer}, not from the CA that the join \
          token pins; this is another broker, or a proxy that does not pass TLS through"
@@ -163,7 +163,7 @@ impl Trust {
                     now: Time::from_seconds(now.as_secs() as i64),
                 }
             }
-            (UnknownIssuer, Self::System(_)) => UntrustedServer::NotPublic { issuer },
+            (UnknownIssuer, Self::System(_)) => UntrustedServer::UnknownToSystem { issuer },
             (UnknownIssuer | BadSignature, Self::Pinned(_)) => {
                 UntrustedServer::NotPinned { issuer }
             }

@@ -130,10 +130,11 @@ impl Telemetry {
         };
         let outcome = runtime.block_on(self.supervise(server));
         runtime.shutdown_background();
+        let code = exit_code(outcome);
         if let Some(Err(error)) = traces.map(Traces::flush) {
             tracing::warn!("the last spans were not exported: {error}");
         }
-        exit_code(outcome)
+        code
     }
 
     /// Runs a job that ends by itself. It serves no probes, and a signal ends it at once.

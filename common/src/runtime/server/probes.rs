@@ -7,7 +7,6 @@ use axum::{
     extract::State,
     response::{IntoResponse, Response},
     routing::any,
-    serve::Listener,
 };
 use http::{StatusCode, header::CONTENT_TYPE};
 use hyper::server::conn::http1;
@@ -19,6 +18,7 @@ use super::monitor::Monitor;
 
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Serves until the handle is dropped.
@@ -41,14 +41,17 @@ pub(super) async fn serve(
 
 /// This port takes no credential, and `axum::serve` bounds neither the number of connections nor
 /// their time.
-async fn accept(mut listener: TcpListener, router: Router) {
+async fn accept(listener: TcpListener, router: Router) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
-        let (socket, _) = Listener::accept(&mut listener).await;
+        let Ok((socket, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+            continue;
+        };
         let service = TowerToHyperService::new(router.clone());
         let connection = http1::Builder::new()
             .keep_alive(false)

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -11,19 +11,19 @@ use opentelemetry_http::hyper::HyperClient;
 use opentelemetry_otlp::{ExporterBuildError, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::{
     Resource,
-    error::OTelSdkResult,
+    error::{OTelSdkError, OTelSdkResult},
     trace::{SpanData, SpanExporter},
 };
 use rustls::{ClientConfig, RootCertStore};
 use tokio::runtime::Runtime;
-use tonic::transport::ClientTlsConfig;
+use tonic::transport::{ClientTlsConfig, Identity};
 
 use super::settings::{ExportSettings, Protocol, SettingsError};
 use crate::{
     model::text::clip,
     runtime::{
         files,
-        net::{TrustError, parse_certificates, provider, root_store, system_roots},
+        net::{TrustError, parse_certificates, parse_key, provider, root_store, system_roots},
     },
 };
 
@@ -32,9 +32,11 @@ use crate::{
 pub enum TracesError {
     #[error(transparent)]
     Settings(#[from] SettingsError),
-    #[error("the OTLP certificate {}: {cause}", path.display())]
-    CaFile { path: PathBuf, cause: io::Error },
-    #[error("the OTLP certificate: {0}")]
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("an OTLP client certificate and its key must be given together")]
+    HalfAnIdentity,
+    #[error("the OTLP certificates: {0}")]
     Tls(#[from] TrustError),
     #[error(transparent)]
     Exporter(#[from] ExporterBuildError),
@@ -46,7 +48,8 @@ pub enum TracesError {
 pub(super) struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
     /// The SDK calls from a plain thread, and also after the program's own runtime has ended.
-    runtime: Runtime,
+    /// None only while it is dropped.
+    runtime: Option<Runtime>,
     is_failing: AtomicBool,
 }
 
@@ -64,28 +67,52 @@ impl Exporter {
         };
         Ok(Self {
             otlp,
-            runtime,
+            runtime: Some(runtime),
             is_failing: AtomicBool::new(false),
         })
     }
 }
 
+impl Drop for Exporter {
+    /// A name lookup that hangs must not hold up the exit.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Both in PEM.
+struct ClientIdentity {
+    certificate: String,
+    key: String,
+}
+
 fn build_otlp(settings: &ExportSettings) -> Result<opentelemetry_otlp::SpanExporter, TracesError> {
-    let roots = trusted_roots(settings)?;
+    let roots = match &settings.ca_file {
+        Some(path) => root_store(parse_certificates(&read(path)?)?)?,
+        None => system_roots(),
+    };
+    let identity = match (&settings.client_certificate_file, &settings.client_key_file) {
+        (Some(certificate), Some(key)) => Some(ClientIdentity {
+            certificate: read(certificate)?,
+            key: read(key)?,
+        }),
+        (None, None) => None,
+        _ => return Err(TracesError::HalfAnIdentity),
+    };
     let builder = opentelemetry_otlp::SpanExporter::builder();
     match settings.protocol {
         Protocol::Grpc => {
-            let tls = ClientTlsConfig::new().trust_anchors(roots.roots);
+            let mut tls = ClientTlsConfig::new().trust_anchors(roots.roots);
+            if let Some(ClientIdentity { certificate, key }) = identity {
+                tls = tls.identity(Identity::from_pem(certificate, key));
+            }
             Ok(builder.with_tonic().with_tls_config(tls).build()?)
         }
         Protocol::HttpProtobuf => {
-            let tls = ClientConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()
-                .map_err(TrustError::Setup)?
-                .with_root_certificates(roots)
-                .with_no_client_auth();
             let connector = HttpsConnectorBuilder::new()
-                .with_tls_config(tls)
+                .with_tls_config(https_config(roots, identity)?)
                 .https_or_http()
                 .enable_http1()
                 .build();
@@ -95,20 +122,33 @@ fn build_otlp(settings: &ExportSettings) -> Result<opentelemetry_otlp::SpanExpor
     }
 }
 
-fn trusted_roots(settings: &ExportSettings) -> Result<RootCertStore, TracesError> {
-    let Some(path) = &settings.ca_file else {
-        return Ok(system_roots());
+fn https_config(
+    roots: RootCertStore,
+    identity: Option<ClientIdentity>,
+) -> Result<ClientConfig, TrustError> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(TrustError::Setup)?
+        .with_root_certificates(roots);
+    let Some(ClientIdentity { certificate, key }) = identity else {
+        return Ok(builder.with_no_client_auth());
     };
-    let pem = files::read_text(path).map_err(|cause| TracesError::CaFile {
-        path: path.clone(),
+    builder
+        .with_client_auth_cert(parse_certificates(&certificate)?, parse_key(&key)?)
+        .map_err(TrustError::Setup)
+}
+
+fn read(path: &Path) -> Result<String, TracesError> {
+    files::read_text(path).map_err(|cause| TracesError::File {
+        path: path.into(),
         cause,
-    })?;
-    Ok(root_store(parse_certificates(&pem)?)?)
+    })
 }
 
 impl SpanExporter for Exporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        let outcome = self.runtime.block_on(self.otlp.export(batch));
+        let runtime = self.runtime.as_ref().ok_or(OTelSdkError::AlreadyShutdown)?;
+        let outcome = runtime.block_on(self.otlp.export(batch));
         let was_failing = self.is_failing.swap(outcome.is_err(), Ordering::Relaxed);
         match &outcome {
             Err(error) if !was_failing => {

@@ -15,6 +15,9 @@ pub enum SettingsError {
     Protocol(String),
     #[error("the OTLP timeout is {}; give it in milliseconds", quote(.0))]
     Timeout(String),
+    /// It is not quoted, as it may hold a password.
+    #[error("the OTLP endpoint is not a URL such as http://collector:4318")]
+    Endpoint,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,6 +32,8 @@ pub(super) struct ExportSettings {
     pub(super) timeout: Duration,
     /// Without it, the system's roots are trusted.
     pub(super) ca_file: Option<PathBuf>,
+    pub(super) client_certificate_file: Option<PathBuf>,
+    pub(super) client_key_file: Option<PathBuf>,
 }
 
 impl ExportSettings {
@@ -54,6 +59,9 @@ impl ExportSettings {
         if !is_wanted {
             return Ok(None);
         }
+        if otlp("ENDPOINT").is_some_and(|endpoint| endpoint.parse::<http::Uri>().is_err()) {
+            return Err(SettingsError::Endpoint);
+        }
         let protocol = match otlp("PROTOCOL")
             .map(|name| name.to_ascii_lowercase())
             .as_deref()
@@ -72,6 +80,8 @@ impl ExportSettings {
             protocol,
             timeout,
             ca_file: otlp("CERTIFICATE").map(PathBuf::from),
+            client_certificate_file: otlp("CLIENT_CERTIFICATE").map(PathBuf::from),
+            client_key_file: otlp("CLIENT_KEY").map(PathBuf::from),
         }))
     }
 }
@@ -107,6 +117,15 @@ mod tests {
         for variable in [ENDPOINT, ("OTEL_TRACES_EXPORTER", "console, otlp")] {
             assert_eq!(protocol(&[variable]), Ok(Some(Protocol::HttpProtobuf)));
         }
+    }
+
+    #[test]
+    fn a_malformed_endpoint_is_refused_without_being_quoted() {
+        let endpoint = (
+            "OTEL_EXPORTER_OTLP_ENDPOINT",
+            "https://a:hunter2@collector.test/ ",
+        );
+        assert_eq!(protocol(&[endpoint]), Err(SettingsError::Endpoint));
     }
 
     #[test]
