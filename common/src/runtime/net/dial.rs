@@ -71,15 +71,29 @@ impl ConnectError {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {} the broker at {address}: {cause}", if self.is_untrusted() { "trust" } else { "reach" })]
-struct FailedAttempt {
-    address: Address,
-    cause: ConnectError,
+enum FailedAttempt {
+    #[error("cannot reach the broker at {address}: {cause}")]
+    Unreachable {
+        address: Address,
+        cause: ConnectError,
+    },
+    #[error("cannot trust the broker at {address}: {cause}")]
+    Untrusted {
+        address: Address,
+        cause: ConnectError,
+    },
 }
 
 impl FailedAttempt {
+    fn new(address: Address, cause: ConnectError) -> Self {
+        match cause {
+            ConnectError::Untrusted(_) => Self::Untrusted { address, cause },
+            _ => Self::Unreachable { address, cause },
+        }
+    }
+
     fn is_untrusted(&self) -> bool {
-        matches!(self.cause, ConnectError::Untrusted(_))
+        matches!(self, Self::Untrusted { .. })
     }
 }
 
@@ -145,10 +159,7 @@ impl Dialer {
                 Ok(Err(cause)) => cause,
                 Err(_) => ConnectError::TimedOut,
             };
-            attempts.push(FailedAttempt {
-                address: address.clone(),
-                cause,
-            });
+            attempts.push(FailedAttempt::new(address.clone(), cause));
         }
         Err(DialError(attempts))
     }
