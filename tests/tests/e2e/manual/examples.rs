@@ -9,7 +9,8 @@ const WORK: &str = "apiVersion: towline.dev/v1\nkind: Work\nmetadata: {name: exa
 /// Folders that a test hands over whole, to `apply -f` or to the CI guide's script.
 const USED_WHOLE: [&str; 2] = ["deploy/examples/shop", "deploy/examples/ci"];
 
-/// A Work or a Cluster, completed if the block shows only a part. None for a resource of Kubernetes' API.
+/// A Work or a Cluster, completed if the block shows only a part. None for a resource of
+/// Kubernetes' API.
 fn document(block: &str) -> Option<String> {
     if block.starts_with("apiVersion: ") {
         return block
@@ -62,10 +63,11 @@ fn a_test_uses_every_example_file() -> Result<()> {
             .into_iter()
             .find(|whole| path.starts_with(repository().join(whole)))
             .unwrap_or(&name);
-        let (folder, file) = (format!("\"{folder}\""), format!("\"{file}\""));
-        let is_used = tests
-            .iter()
-            .any(|test| test.contains(wanted) || (test.contains(&folder) && test.contains(&file)));
+        let quoted_folder = format!("\"{folder}\"");
+        let quoted_file = format!("\"{file}\"");
+        let is_used = tests.iter().any(|test| {
+            test.contains(wanted) || (test.contains(&quoted_folder) && test.contains(&quoted_file))
+        });
         ensure!(is_used, "no test uses {name}");
     }
     Ok(())

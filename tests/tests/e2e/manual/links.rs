@@ -1,5 +1,7 @@
 //! Every relative link leads to a file and a heading, and the README leads to every page.
 
+use std::path::Path;
+
 use towline_tests::prelude::*;
 
 use super::pages::Page;
@@ -35,10 +37,25 @@ fn anchors(page: &Page) -> Vec<String> {
         .collect()
 }
 
+/// An empty anchor stands for the whole file.
+fn resolves(target: &Path, anchor: &str) -> Result<bool> {
+    if !target.exists() {
+        return Ok(false);
+    }
+    if anchor.is_empty() {
+        return Ok(true);
+    }
+    Ok(anchors(&Page::read(target)?)
+        .iter()
+        .any(|known| known == anchor))
+}
+
 #[test]
 fn every_link_resolves() -> Result<()> {
     let mut broken = Vec::new();
-    for page in Page::all()? {
+    let mut pages = Page::all()?;
+    pages.push(Page::read(&repository().join("CHANGELOG.md"))?);
+    for page in pages {
         let own = repository().join(&page.name);
         for link in links(&page) {
             let (file, anchor) = link.split_once('#').unwrap_or((link.as_str(), ""));
@@ -47,10 +64,7 @@ fn every_link_resolves() -> Result<()> {
             } else {
                 own.with_file_name("").join(file)
             };
-            if !target.exists()
-                || !(anchor.is_empty()
-                    || anchors(&Page::read(&target)?).contains(&anchor.to_owned()))
-            {
+            if !resolves(&target, anchor)? {
                 broken.push(format!("{}: {link}", page.name));
             }
         }

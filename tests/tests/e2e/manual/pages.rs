@@ -7,6 +7,7 @@ use std::{
 
 use towline_tests::prelude::*;
 
+/// A Markdown file.
 pub(super) struct Page {
     /// From the root of the checkout.
     pub(super) name: String,
@@ -15,6 +16,7 @@ pub(super) struct Page {
     pub(super) blocks: Vec<Block>,
 }
 
+/// A fenced code block, without the indentation of its fence.
 pub(super) struct Block {
     pub(super) language: String,
     pub(super) text: String,
@@ -82,7 +84,8 @@ pub(super) fn files(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// The text of each Rust file under these folders of the checkout, apart from the manual's own tests.
+/// The text of each Rust file under these folders of the checkout, apart from the manual's own
+/// tests.
 pub(super) fn sources(folders: &[&str]) -> Result<Vec<String>> {
     let is_ours = |path: &Path| {
         path.parent()

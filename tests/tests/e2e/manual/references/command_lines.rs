@@ -9,6 +9,7 @@ const INTRODUCTION: &str = "\
 [towline-operator](#towline-operator). The exit status is 0 for success, 1 for failure and 2 for wrong usage. Results go
 to standard output, and progress and errors to standard error. The flags of `towline` itself hold for all its commands.";
 
+/// What `--help` prints for one command.
 #[derive(Default)]
 struct Help {
     about: Vec<String>,
@@ -28,19 +29,22 @@ impl Help {
             .env("NO_COLOR", "1")
             .ok()
             .await?;
-        let (mut help, mut section) = (Self::default(), "");
+        let mut help = Self::default();
+        let mut section = "";
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             let (name, meaning) = line.trim().split_once("  ").unwrap_or((line.trim(), ""));
             if let Some(usage) = line.strip_prefix("Usage: ") {
-                (help.usage, section) = (usage.to_owned(), "Usage:");
+                help.usage = usage.to_owned();
+                section = "Usage:";
             } else if !line.starts_with(' ') && line.ends_with(':') {
                 section = line;
             } else if !line.starts_with(' ') {
                 help.about
                     .push(format!("{}.", escape(line.trim_end_matches('.'))));
             } else if section == "Commands:" {
-                help.commands
-                    .extend((name != "help").then(|| name.to_owned()));
+                if name != "help" {
+                    help.commands.push(name.to_owned());
+                }
             } else if section != "Usage:" && (section != "Global options:" || words.len() == 1) {
                 ensure!(
                     name.starts_with(['-', '<', '[']),

@@ -1,4 +1,5 @@
-//! docs/reference is generated from the programs and the protocol. `WRITE_REFERENCES=1` rewrites it.
+//! docs/reference is generated from the programs and the protocol. `WRITE_REFERENCES=1` rewrites
+//! it.
 
 mod command_lines;
 mod protocol;

@@ -34,7 +34,8 @@ fn comment(file: &FileDescriptor, path: &[i32]) -> String {
 /// Comments name a field as `min_healthy`, where a user writes `minHealthy`.
 fn with_json_names(comment: &str) -> String {
     let mut text = String::new();
-    let (mut in_code, mut starts_word) = (false, false);
+    let mut in_code = false;
+    let mut starts_word = false;
     for letter in comment.chars() {
         in_code ^= letter == '`';
         if in_code && letter == '_' {
@@ -124,10 +125,8 @@ pub(super) fn work_page() -> Result<Vec<String>> {
 
 pub(super) fn api_page() -> Result<Vec<String>> {
     let pool = DescriptorPool::decode(towline_proto::DESCRIPTORS)?;
-    let (mut lines, mut pending) = (
-        vec![API_INTRODUCTION.to_owned()],
-        Vec::<MessageDescriptor>::new(),
-    );
+    let mut lines = vec![API_INTRODUCTION.to_owned()];
+    let mut pending: Vec<MessageDescriptor> = Vec::new();
     for service in pool.services() {
         let file = service.parent_file();
         let about = format!(
