@@ -1,15 +1,17 @@
 //! Runs each of Towline's commands in the manual's code blocks.
 //!
-//! A page's commands run in order against a broker of its own, with simulated members and the files of `stage.sh`. The
-//! other programs of a pipeline do not run. The exceptions are [`ONLY_PARSED`] and [`RUN_WHOLE`].
-
-use std::env;
+//! A page's commands run in order against a broker of its own, with simulated members and the files
+//! of `stage.sh`. The other programs of a pipeline do not run. The exceptions are [`ONLY_PARSED`]
+//! and [`RUN_WHOLE`].
 
 use tokio::task::JoinSet;
 use towline_agent::simulated::Simulated;
 use towline_tests::prelude::*;
 
-use super::pages::{Block, Page};
+use super::{
+    pages::{Block, Page},
+    shell::shell,
+};
 
 const PROGRAMS: [&str; 4] = [
     "towline",
@@ -18,15 +20,18 @@ const PROGRAMS: [&str; 4] = [
     "towline-operator",
 ];
 
-/// `rollouts::ci` runs this page as one script, on real members.
-const RUN_WHOLE: &str = "docs/ci.md";
+/// `rollouts::ci` and `manual::tutorial` run these pages as scripts, on real members.
+const RUN_WHOLE: [&str; 2] = ["docs/ci.md", "docs/tutorial.md"];
 
-/// A command with one of these in it is only given to its parser, which checks its flags and their values.
+/// A command with one of these in it is only given to its parser, which checks its flags and their
+/// values.
 const ONLY_PARSED: [&str; 6] = [
-    // They name a server's folders, ports and hosts. `servers`, `membership` and `restoring` run them.
+    // They name a server's folders, ports and hosts. `servers`, `membership` and `restoring` run
+    // them.
     "towline-broker ",
     "towline-agent ",
-    // They need a member that runs pods, or a broker that manages itself. `tests/node` and `self_managed` run them.
+    // They need a member that runs pods, or a broker that manages itself. `tests/node` and
+    // `self_managed` run them.
     "towline join ",
     "towline -w system ",
     // They never end. `dashboard` and `access` run them.
@@ -34,10 +39,12 @@ const ONLY_PARSED: [&str; 6] = [
     " --watch ",
 ];
 
-/// Those that the pages name. Each joins a page's broker if the page has its name, and the first always does.
+/// Those that the pages name. Each joins a page's broker if the page has its name, and the first
+/// always does.
 const MEMBERS: [&str; 6] = ["eu-1", "eu-2", "us-1", "gpu-1", "shop-17", "shop-18"];
 
-/// Towline's own commands, with their redirections, cut out of pipelines, subshells and `kubectl exec`.
+/// Towline's own commands, with their redirections, cut out of pipelines, subshells and
+/// `kubectl exec`.
 fn commands(block: &Block) -> Vec<String> {
     let text = block.text.replace("\\\n", " ");
     let lines: Vec<&str> = match block.language.as_str() {
@@ -70,20 +77,22 @@ fn is_only_parsed(command: &str) -> bool {
         .any(|text| format!("{command} ").contains(*text))
 }
 
-fn shell(folder: &Folder, script: &str) -> Result<Command> {
-    let path = format!(
-        "{}:{}",
-        executable("towline")?.with_file_name("").display(),
-        env::var("PATH")?
-    );
-    Ok(Command::new("bash")
-        .args(["-euc", script])
-        .current_dir(folder.path())
-        .env("PATH", path))
+/// The commands of each block that has any to run.
+fn runnable_blocks(page: &Page) -> Vec<Vec<String>> {
+    let mut blocks = Vec::new();
+    for block in &page.blocks {
+        let mut runnable = commands(block);
+        runnable.retain(|command| !is_only_parsed(command));
+        if !runnable.is_empty() {
+            blocks.push(runnable);
+        }
+    }
+    blocks
 }
 
 async fn join_members(broker: &Broker, page: &Page) -> Result<JoinSet<Result<(), String>>> {
-    let (client, mut members) = (broker.client()?, JoinSet::new());
+    let client = broker.client()?;
+    let mut members = JoinSet::new();
     let is_named = |name: &&str| {
         *name == MEMBERS[0] || page.blocks.iter().any(|block| block.text.contains(*name))
     };
@@ -98,7 +107,8 @@ async fn join_members(broker: &Broker, page: &Page) -> Result<JoinSet<Result<(),
 }
 
 async fn run(page: &Page, blocks: &[Vec<String>]) -> Result<()> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("reader")?);
+    let broker = Broker::start().await?;
+    let folder = Folder::new("reader")?;
     let _members = join_members(&broker, page).await?;
     folder.write("ca.crt", broker.ca()?)?;
     let stage = std::fs::read_to_string(repository().join("tests/tests/e2e/manual/stage.sh"))?;
@@ -124,21 +134,16 @@ async fn run(page: &Page, blocks: &[Vec<String>]) -> Result<()> {
 
 #[tokio::test]
 async fn the_commands_of_each_page_work() -> Result<()> {
-    let (mut pages, mut failures) = (0, Vec::<String>::new());
-    for page in Page::all()?.iter().filter(|page| page.name != RUN_WHOLE) {
-        let mut blocks: Vec<Vec<String>> = page.blocks.iter().map(commands).collect();
-        blocks
-            .iter_mut()
-            .for_each(|block| block.retain(|command| !is_only_parsed(command)));
-        blocks.retain(|block| !block.is_empty());
-        if !blocks.is_empty() {
-            pages += 1;
-            failures.extend(
-                run(page, &blocks)
-                    .await
-                    .err()
-                    .map(|error| format!("{}: {error:#}", page.name)),
-            );
+    let mut pages = 0;
+    let mut failures = Vec::new();
+    for page in Page::all()? {
+        let blocks = runnable_blocks(&page);
+        if blocks.is_empty() || RUN_WHOLE.contains(&page.name.as_str()) {
+            continue;
+        }
+        pages += 1;
+        if let Err(error) = run(&page, &blocks).await {
+            failures.push(format!("{}: {error:#}", page.name));
         }
     }
     ensure!(pages > 0, "no command was found");

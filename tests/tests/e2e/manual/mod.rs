@@ -1,4 +1,5 @@
-//! The manual is true: its references are current, its links lead somewhere, and its commands and examples work.
+//! The manual is true: its references are current, its links lead somewhere, and its commands
+//! and examples work.
 
 mod commands;
 mod examples;
@@ -6,3 +7,5 @@ mod links;
 mod messages;
 mod pages;
 mod references;
+mod shell;
+mod tutorial;
