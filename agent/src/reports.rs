@@ -14,7 +14,7 @@ use towline_proto::v1::{
 use crate::work::WorkKey;
 
 /// A stream keeps the memory of its largest message.
-const MAX_MESSAGE_BYTES: usize = 32 << 10;
+const TARGET_MESSAGE_BYTES: usize = 32 << 10;
 
 /// Says that a directive has come, and has not been acted on yet.
 pub(crate) fn receiving(directive: &Directive) -> WorkReport {
@@ -170,7 +170,7 @@ impl Reports {
             ..Default::default()
         };
         let mut bytes = message.encoded_len();
-        while bytes < MAX_MESSAGE_BYTES
+        while bytes < TARGET_MESSAGE_BYTES
             && let Some(work) = state.queue.pop_front()
         {
             if let Some(encoded) = state.works.get_mut(&work).and_then(Latest::take) {
@@ -275,7 +275,7 @@ mod tests {
     fn a_full_message_leaves_the_rest_for_the_next_ahead_of_later_changes() {
         let reports = Reports::default();
         let large = AssignmentStatus {
-            reason: "x".repeat(MAX_MESSAGE_BYTES),
+            reason: "x".repeat(TARGET_MESSAGE_BYTES),
             ..Default::default()
         };
         reports.set_work(&key("a"), &key("a").report(1, large, false));

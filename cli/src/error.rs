@@ -15,7 +15,7 @@ use crate::qualified_name::WrongKind;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a command tells the user when it fails. The modules below have errors of their own, which
+/// What a command tells the user when it fails. Other modules have errors of their own, which
 /// become one of these where the command can say what it was doing.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {

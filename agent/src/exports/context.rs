@@ -26,5 +26,5 @@ pub(super) struct Context {
     pub(super) lacks_crd: Notify,
 }
 
-/// Fewer failures in a row may be a race with the watch, and are not worth a word.
+/// Fewer failures in a row are not logged: a race with a watch, or a cut stream, mends itself.
 pub(super) const FAILURES_TO_REPORT: u32 = 3;

@@ -262,7 +262,7 @@ pub(super) fn slice(object: &str) -> Option<ServiceSlice> {
     })
 }
 
-/// How a slice's endpoints are hinted. Both hold if none of them has a zone.
+/// How a slice's endpoints are hinted. Both hold if none of them has a zone or a hint.
 pub(super) struct ZoneHints {
     pub(super) is_absent: bool,
     /// Each endpoint that has a zone is for that zone alone.

@@ -50,7 +50,7 @@ fn read_ca_bundle(path: &Path) -> Result<String, CaFileError> {
     let text = files::read_text(path)?;
     parse_certificates(&text)?;
     if text.contains("PRIVATE KEY") || text.len() > MAX_REPORT_BYTES / 4 {
-        return Err(CaFileError::MoreThanCertificates);
+        return Err(CaFileError::KeyOrTooLarge);
     }
     Ok(text)
 }

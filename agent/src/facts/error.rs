@@ -23,5 +23,5 @@ pub enum CaFileError {
     #[error(transparent)]
     NoCertificates(#[from] TrustError),
     #[error("it must hold certificates alone, and at most 64 KiB of them")]
-    MoreThanCertificates,
+    KeyOrTooLarge,
 }

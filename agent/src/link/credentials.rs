@@ -206,8 +206,8 @@ impl BrokerClient<'_> {
         old: &Credential,
         error: LinkError,
     ) -> Result<Credential, LinkError> {
-        let is_untrusted = error.is_untrusted();
-        let may_be_restore = is_untrusted || error.is(Refusal::IdentityRefused);
+        let met_untrusted = error.met_untrusted();
+        let may_be_restore = met_untrusted || error.is(Refusal::IdentityRefused);
         let fallback = match &old.fallback {
             Some(fallback) if may_be_restore => fallback,
             _ => return Err(error),
@@ -225,7 +225,7 @@ impl BrokerClient<'_> {
             // The server has proved to be the broker, so these say more than that it was not
             // trusted.
             LinkError::SaveIdentity(_) => second,
-            _ if is_untrusted && second.is(Refusal::IdentityRefused) => second,
+            _ if met_untrusted && second.is(Refusal::IdentityRefused) => second,
             _ => {
                 tracing::debug!("the fallback certificate did not help: {second}");
                 error

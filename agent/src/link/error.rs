@@ -87,13 +87,13 @@ impl LinkError {
     }
 
     /// Some address answered with a certificate that the agent does not trust.
-    pub(super) fn is_untrusted(&self) -> bool {
+    pub(super) fn met_untrusted(&self) -> bool {
         matches!(self, Self::Dial(error) if error.met_untrusted())
     }
 
     pub(super) fn reason(&self) -> ReconnectReason {
         match self {
-            Self::Dial(_) if self.is_untrusted() => ReconnectReason::Untrusted,
+            Self::Dial(_) if self.met_untrusted() => ReconnectReason::Untrusted,
             Self::Dial(_) => ReconnectReason::Unreachable,
             Self::Silence => ReconnectReason::Silence,
             Self::Rejoin { .. } => ReconnectReason::Untrusted,
@@ -113,7 +113,7 @@ impl LinkError {
         match self {
             Self::Broker(status) => is_refusal(status),
             Self::Rejoin { .. } => true,
-            _ => self.is_untrusted(),
+            _ => self.met_untrusted(),
         }
     }
 }

@@ -8,7 +8,7 @@ use towline_common::model::text::{causes, clip};
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct ApiError {
-    /// 0 if there was no answer.
+    /// 0 if no request was made, or no answer could be read.
     pub(crate) code: u16,
     /// The server's own words, which may quote the object.
     pub(crate) message: String,

@@ -1,5 +1,5 @@
-//! The top of the command line. Each command has a module, with its arguments beside its code, and
-//! uses no other command: what several share has a module of its own.
+//! The top of the command line. Each command has a module, with its arguments beside its code.
+//! What several share has a module of its own, but `delete` prints its dry run with `diff`.
 
 mod apply;
 mod backup;

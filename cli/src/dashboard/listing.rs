@@ -57,7 +57,7 @@ macro_rules! has_state {
 
 has_state!(
     Cluster: NotReady, Unknown, Pending, Removing, Ready;
-    |cluster| awaits_approval(cluster) || needs_attention(cluster)
+    |cluster| awaits_approval(cluster) || is_down_or_diverged(cluster)
 );
 has_state!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
 has_state!(
@@ -81,7 +81,7 @@ pub(super) fn awaits_approval(cluster: &v1::Cluster) -> bool {
 
 /// One that holds what the store has lost is Ready, and may have no Work left in the store to fail
 /// for it.
-pub(super) fn needs_attention(cluster: &v1::Cluster) -> bool {
+pub(super) fn is_down_or_diverged(cluster: &v1::Cluster) -> bool {
     is_down(cluster)
         || cluster
             .status

@@ -11,7 +11,9 @@ use super::{
     assignments::Scope,
     backend::Backend,
     cache::Cache,
-    listing::{HasState, awaits_approval, cluster_of, count_by_state, has_failed, needs_attention},
+    listing::{
+        HasState, awaits_approval, cluster_of, count_by_state, has_failed, is_down_or_diverged,
+    },
 };
 use crate::{
     document::{self, Resource},
@@ -42,7 +44,7 @@ fn attention_count(cache: &Cache) -> usize {
         + cache
             .clusters
             .iter()
-            .filter(|cluster| awaits_approval(cluster) || needs_attention(cluster))
+            .filter(|cluster| awaits_approval(cluster) || is_down_or_diverged(cluster))
             .count()
 }
 
@@ -117,7 +119,7 @@ fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
     };
     let mut down: Vec<_> = clusters
         .iter()
-        .filter(|cluster| needs_attention(cluster) && !awaits_approval(cluster))
+        .filter(|cluster| is_down_or_diverged(cluster) && !awaits_approval(cluster))
         .collect();
     down.sort_by_cached_key(|cluster| cluster.rank());
 

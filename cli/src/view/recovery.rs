@@ -24,7 +24,7 @@ fn content(revision: u32, digest: &str) -> String {
     }
 }
 
-fn label(work: &v1::Divergence) -> String {
+fn work_heading(work: &v1::Divergence) -> String {
     format!("work {}/{}", work.workspace, work.name)
 }
 
@@ -44,7 +44,7 @@ fn divergence(work: &v1::Divergence) -> Vec<String> {
         0 => "does not have it".into(),
         revision => format!("has {}", content(revision, &work.broker_digest)),
     };
-    let mut lines = vec![format!("{}: the store {stored}", label(work))];
+    let mut lines = vec![format!("{}: the store {stored}", work_heading(work))];
     for holding in &work.holdings {
         let held = content(holding.revision, &holding.digest);
         lines.push(format!(
@@ -87,7 +87,7 @@ pub(crate) fn result(works: &[v1::Divergence]) -> String {
             Ok(RecoveryAction::Skip) => format!("skipped: {}", work.message),
             Err(_) => work.action.clone(),
         };
-        clean(&format!("{} {done}", label(work))) + "\n"
+        clean(&format!("{} {done}", work_heading(work))) + "\n"
     };
     works.iter().map(line).collect::<String>()
         + "The decision also covers clusters that wake later.\n"

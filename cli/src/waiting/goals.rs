@@ -261,13 +261,13 @@ mod tests {
             (evaluate("a", 2, "Healthy"), evaluate("a", 2, "Unknown")),
             (GoalState::Met, GoalState::NotYet)
         );
-        for why_ended in [
+        for goal_state in [
             evaluate("a", 3, "Healthy"),
             evaluate("b", 2, "Healthy"),
             evaluate("a", 2, "Failed"),
             evaluate("a", 2, "Deleting"),
         ] {
-            assert!(matches!(why_ended, GoalState::Impossible(_)));
+            assert!(matches!(goal_state, GoalState::Impossible(_)));
         }
     }
 }

@@ -24,7 +24,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// After the broker was away, every cluster is silent until it has dialled again. That is not being
 /// offline.
-const RECONNECT_DELAY: Duration = Duration::from_secs(30);
+const AGENT_REDIAL_GRACE: Duration = Duration::from_secs(30);
 const MAX_LINE_CHARS: usize = 600;
 const WORKS_SHOWN: usize = 5;
 const CLUSTERS_SHOWN: usize = 8;
@@ -115,16 +115,16 @@ impl<R: Awaited> Waiter<'_, R> {
             ""
         };
         let mut changes = Changes::<R>::new(self.client, workspace.into(), only, "");
-        let reconnected_at = |changes: &Changes<R>| {
+        let grace_ends_at = |changes: &Changes<R>| {
             changes
                 .last_failure()
-                .map(|failure| failure + RECONNECT_DELAY)
+                .map(|failure| failure + AGENT_REDIAL_GRACE)
         };
         // `to_recheck` holds those to judge again once agents have had the time to dial.
         let mut met = Vec::new();
         let mut to_recheck = BTreeMap::new();
         while left > 0 {
-            let change = match reconnected_at(&changes).filter(|_| !to_recheck.is_empty()) {
+            let change = match grace_ends_at(&changes).filter(|_| !to_recheck.is_empty()) {
                 Some(time) => match timeout_at(time, changes.next()).await {
                     Ok(change) => Some(change?),
                     Err(_elapsed) => None,
@@ -148,7 +148,7 @@ impl<R: Awaited> Waiter<'_, R> {
                 };
                 match self.evaluate(&key, current.as_ref()) {
                     GoalState::MetExceptOffline
-                        if reconnected_at(&changes).is_some_and(|time| Instant::now() < time) =>
+                        if grace_ends_at(&changes).is_some_and(|time| Instant::now() < time) =>
                     {
                         to_recheck.insert(key.name, current);
                     }

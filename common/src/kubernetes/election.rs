@@ -146,7 +146,7 @@ impl Election {
     }
 
     /// Returns once another replica leads. While the API server is away nobody can, and only the
-    /// term runs out.
+    /// lease runs out.
     pub async fn hold(&mut self) {
         let mut pause = self.duration / 3;
         loop {

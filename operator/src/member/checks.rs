@@ -66,7 +66,7 @@ pub(super) fn check(agent: &Agent) -> Result<Installation, Invalid> {
     check_settings(spec)?;
     check_pod(spec)?;
     let wanted = installation(spec)?;
-    if let Some(installed) = agent.current_status().installation {
+    if let Some(installed) = agent.recorded_status().installation {
         let stay =
             |was: &str| format!("it cannot change from {was}: delete this Agent and make another");
         require(

@@ -25,12 +25,12 @@ use crate::{conditions::ConditionUpdate, finalizer::Presence};
 const NODE_COUNT_TTL: Duration = Duration::from_mins(5);
 
 /// Why nothing may be applied.
-struct NotReady {
+struct NotReadyToApply {
     reason: &'static str,
     message: String,
 }
 
-impl NotReady {
+impl NotReadyToApply {
     fn missing(input: SecretInput, problem: impl std::fmt::Display) -> Self {
         Self::at(input, "SecretMissing", problem)
     }
@@ -47,7 +47,7 @@ impl NotReady {
     }
 }
 
-impl From<Invalid> for NotReady {
+impl From<Invalid> for NotReadyToApply {
     fn from(invalid: Invalid) -> Self {
         Self {
             reason: "InvalidSpec",
@@ -56,7 +56,7 @@ impl From<Invalid> for NotReady {
     }
 }
 
-impl From<RequestError> for NotReady {
+impl From<RequestError> for NotReadyToApply {
     fn from(error: RequestError) -> Self {
         Self {
             reason: "RequestFailed",
@@ -137,7 +137,7 @@ impl Operator {
                     }
                 });
             }
-            Err(NotReady { reason, message }) => conditions.extend([
+            Err(NotReadyToApply { reason, message }) => conditions.extend([
                 ConditionUpdate::new(READY_TO_APPLY, false, reason, &message),
                 ConditionUpdate::new(
                     APPLIED,
@@ -159,7 +159,7 @@ impl Operator {
     /// Comes before the apply, so that a deletion finds all that a crash may have left.
     async fn record_plan(&self, agent: &mut Agent, plan: &ApplyPlan) -> Result<(), RequestError> {
         self.set_finalizer(agent, Presence::Present).await?;
-        let recorded = agent.current_status();
+        let recorded = agent.recorded_status();
         let related_resources = objects::inventory(&plan.wanted, recorded.related_resources);
         let installation = Some(plan.installation.clone());
         self.set_status(
@@ -174,7 +174,11 @@ impl Operator {
     }
 
     /// Only reads.
-    async fn prepare(&self, agent: &Agent, cache: &mut AgentCache) -> Result<ApplyPlan, NotReady> {
+    async fn prepare(
+        &self,
+        agent: &Agent,
+        cache: &mut AgentCache,
+    ) -> Result<ApplyPlan, NotReadyToApply> {
         let installation = checks::check(agent)?;
         let secrets = self.read_secrets(agent, &installation, cache).await?;
         let replicas = self.replicas(&agent.spec).await?;
@@ -194,7 +198,7 @@ impl Operator {
             if let Some(other_agent) = other_agent {
                 let message =
                     format!("spec.namespace: {object} belongs to the Agent {other_agent}");
-                return Err(NotReady {
+                return Err(NotReadyToApply {
                     reason: "Conflict",
                     message,
                 });
@@ -228,7 +232,7 @@ impl Operator {
         agent: &Agent,
         installation: &Installation,
         cache: &mut AgentCache,
-    ) -> Result<Vec<(SecretInput, Secret)>, NotReady> {
+    ) -> Result<Vec<(SecretInput, Secret)>, NotReadyToApply> {
         let mut secrets = Vec::new();
         let mut has_joined = false;
         if installation.mode == Mode::Default {
@@ -251,7 +255,10 @@ impl Operator {
             let is_token = input == SecretInput::Token;
             let Some(name) = name else {
                 if is_token && !has_joined {
-                    return Err(NotReady::missing(input, "the agent needs a token to join"));
+                    return Err(NotReadyToApply::missing(
+                        input,
+                        "the agent needs a token to join",
+                    ));
                 }
                 continue;
             };
@@ -263,25 +270,25 @@ impl Operator {
                     name: name.into(),
                     namespace: self.namespace.clone(),
                 };
-                return Err(NotReady::missing(input, absent));
+                return Err(NotReadyToApply::missing(input, absent));
             };
             let text = input
                 .read(&secret)
-                .map_err(|error| NotReady::invalid(input, error))?;
+                .map_err(|error| NotReadyToApply::invalid(input, error))?;
             match input {
                 SecretInput::Kubeconfig => {
                     let member = cache
                         .member(text)
                         .await
-                        .map_err(|error| NotReady::invalid(input, error))?;
+                        .map_err(|error| NotReadyToApply::invalid(input, error))?;
                     has_joined = member
                         .has_joined(&installation.state_namespace)
                         .await
-                        .map_err(|error| NotReady::at(input, "MemberUnreachable", error))?;
+                        .map_err(|error| NotReadyToApply::at(input, "MemberUnreachable", error))?;
                 }
                 SecretInput::Token => {
                     if let Err(error) = text.trim().parse::<JoinToken>() {
-                        return Err(NotReady::invalid(input, error));
+                        return Err(NotReadyToApply::invalid(input, error));
                     }
                 }
                 SecretInput::Pull | SecretInput::Proxy => {}
@@ -327,7 +334,7 @@ impl Operator {
 
     /// An old pod that restarts needs its Secrets, so those stay until the rollout is over.
     async fn prune(&self, agent: &mut Agent, wanted: &[Value]) -> Result<(), RequestError> {
-        let mut status = agent.current_status();
+        let mut status = agent.recorded_status();
         let (kept, obsolete) = objects::partition(wanted, status.related_resources);
         status.related_resources = kept;
         for object in obsolete {
@@ -342,7 +349,7 @@ impl Operator {
 
     async fn available(&self, agent: &Agent) -> ConditionUpdate {
         let Some(deployment) = agent
-            .current_status()
+            .recorded_status()
             .related_resources
             .into_iter()
             .find(RelatedResource::is_deployment)
@@ -356,7 +363,7 @@ impl Operator {
     }
 
     async fn broker_connected(&self, agent: &Agent, cache: &mut AgentCache) -> ConditionUpdate {
-        let Some(installation) = agent.current_status().installation else {
+        let Some(installation) = agent.recorded_status().installation else {
             return ConditionUpdate::new(
                 BROKER_CONNECTED,
                 false,

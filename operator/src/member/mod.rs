@@ -244,7 +244,7 @@ impl Operator {
         agent: &mut Agent,
         conditions: Vec<ConditionUpdate>,
     ) -> Result<(), RequestError> {
-        let earlier = agent.current_status();
+        let earlier = agent.recorded_status();
         let generation = agent.metadata.generation;
         for update in &conditions {
             let ConditionUpdate {

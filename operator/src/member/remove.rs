@@ -15,7 +15,7 @@ use crate::{conditions::ConditionUpdate, finalizer::Presence};
 
 /// Why an agent's state cannot be deleted yet.
 #[derive(Debug, thiserror::Error)]
-enum NotStopped {
+enum RemovalBlocked {
     #[error(transparent)]
     RequestFailed(#[from] RequestError),
     #[error("waiting for the pods of {0} to end")]
@@ -26,7 +26,7 @@ enum NotStopped {
     AgentStillRunning { namespace: String },
 }
 
-impl NotStopped {
+impl RemovalBlocked {
     /// The reason of the Removing condition.
     fn reason(&self) -> &'static str {
         match self {
@@ -70,7 +70,7 @@ impl Operator {
                 "gave up, and left the agent's state in its member: {problem}"
             );
         }
-        for object in agent.current_status().related_resources.iter().rev() {
+        for object in agent.recorded_status().related_resources.iter().rev() {
             self.delete_own(agent, object).await?;
         }
         self.set_finalizer(agent, Presence::Absent).await?;
@@ -80,14 +80,14 @@ impl Operator {
 
     /// Stops the agent and then deletes its state, which a running agent would write again. An
     /// error is a reason to wait.
-    async fn stop_agent(&self, agent: &Agent) -> Result<(), NotStopped> {
-        let status = agent.current_status();
+    async fn stop_agent(&self, agent: &Agent) -> Result<(), RemovalBlocked> {
+        let status = agent.recorded_status();
         let Some(installation) = &status.installation else {
             return Ok(());
         };
         for object in &status.related_resources {
             if object.is_deployment() && self.delete_own(agent, object).await? {
-                return Err(NotStopped::PodsEnding(object.clone()));
+                return Err(RemovalBlocked::PodsEnding(object.clone()));
             }
         }
         let namespace = &installation.state_namespace;
@@ -99,7 +99,7 @@ impl Operator {
             .await
             .map_err(MemberError::from)?;
         if lease.is_some_and(|lease| health::is_held(&lease, Timestamp::now())) {
-            return Err(NotStopped::AgentStillRunning {
+            return Err(RemovalBlocked::AgentStillRunning {
                 namespace: namespace.clone(),
             });
         }

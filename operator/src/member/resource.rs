@@ -186,7 +186,7 @@ impl fmt::Display for RelatedResource {
 }
 
 impl Agent {
-    pub(super) fn current_status(&self) -> AgentStatus {
+    pub(super) fn recorded_status(&self) -> AgentStatus {
         self.status.clone().unwrap_or_default()
     }
 

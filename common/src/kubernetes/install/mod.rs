@@ -71,7 +71,7 @@ pub struct AgentInstall {
     pub priority_class: Option<String>,
     pub host_aliases: Vec<Value>,
     pub external_urls: Vec<String>,
-    /// The words of `--controllers`. None means all.
+    /// The words of `--controllers`. Empty means all.
     pub controllers: Vec<String>,
     pub claims: BTreeMap<String, String>,
     pub proxy: Option<Proxy>,
