@@ -29,6 +29,8 @@ externalUrls: []
 controllers: []
 # Further flags, such as --log-format=json.
 extraArgs: []
+# Further variables, as in a container.
+env: []
 
 # One replica leads, and the others stand by.
 replicas: 1

@@ -59,6 +59,9 @@ spec:
         - {name: NO_PROXY, value: {{ quote . }}}
         {{- end }}
         {{- end }}
+        {{- range .Values.env }}
+        - {{ toJson . }}
+        {{- end }}
         ports:
         - {name: metrics, containerPort: 8080}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5}
