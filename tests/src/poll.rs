@@ -49,6 +49,9 @@ pub fn within<T>(
 }
 
 /// Repeats `check` for all of `period`, and fails as soon as it does.
+///
+/// A starved process passes this. Use it only where `period` outlasts a timer of the product, and
+/// follow it with a barrier: see `tests/e2e/support/barriers.rs`.
 #[track_caller]
 pub fn consistently<T>(
     period: Duration,

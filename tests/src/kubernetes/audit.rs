@@ -1,7 +1,7 @@
 //! Counts the requests that an API server has answered, from its audit log.
 //!
-//! A request is logged just after its answer, so wait for a count to grow with `eventually`, and show that it does
-//! not with `consistently`.
+//! A request is logged just after its answer, so wait for a count to grow with
+//! [`Audit::wait_for`]. To show that it does not grow, first wait for a barrier.
 
 use std::{
     fs::{self, File},
@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::objects::text;
+use crate::{eventually, objects::text};
 
 /// Leaves out the control plane's own chatter, which would be most of the log.
 pub(crate) const POLICY: &str = "apiVersion: audit.k8s.io/v1
@@ -91,6 +91,22 @@ impl Audit {
             line.clear();
         }
         Ok(requests)
+    }
+
+    /// Waits until there are at least `count` requests that `pick` picks.
+    pub async fn wait_for(&self, count: usize, pick: impl Fn(&Request) -> bool) -> Result<()> {
+        eventually(&format!("{count} such requests"), async || {
+            let found = self.matching(&pick)?.len();
+            ensure!(found >= count, "there are {found}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// As [`Self::wait_for`], not counting the requests so far.
+    pub async fn wait_for_more(&self, count: usize, pick: impl Fn(&Request) -> bool) -> Result<()> {
+        let so_far = self.matching(&pick)?.len();
+        self.wait_for(so_far + count, pick).await
     }
 
     /// Fails, naming the first few, if there are requests that `pick` picks.

@@ -1,9 +1,15 @@
 //! Silence, refusals, half a message and a broken store never make an agent delete or change anything.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use tonic::Code;
+use towline_common::runtime::net::HEARTBEAT_TIMEOUT;
 use towline_tests::{Audit, prelude::*, refused};
+
+use crate::support::{
+    agent::stop_agent,
+    barriers::{connections_failed, works_reconciled},
+};
 
 /// A member with Works delivered, and what is needed to show that they stay as they are.
 struct Witness {
@@ -11,6 +17,8 @@ struct Witness {
     relay: Relay,
     audit: Audit,
     delivered: Vec<Value>,
+    /// An object of one more Work, whose repair shows that the agent is at work.
+    sentinel: Value,
 }
 
 impl Witness {
@@ -23,23 +31,44 @@ impl Witness {
                 .await?;
             delivered.push(fleet.plane().get(&object).await?);
         }
+        let sentinel = fleet.deliver_one("sentinel").await?;
+        // A clean stop saves every Work, so the agent has them after each kill that follows.
+        stop_agent(&fleet).await?;
+        fleet.agent().start()?;
+        fleet.client.wait_for_work("sentinel", "Healthy").await?;
         Ok(Self {
             fleet,
             relay,
             audit,
             delivered,
+            sentinel,
         })
     }
 
-    async fn nothing_changes_for(&self, period: Duration) -> Result<()> {
-        consistently(period, "the workloads stay", async || {
-            self.fleet.agent().pid()?;
-            for object in &self.delivered {
-                self.fleet.plane().untouched(object).await?;
-            }
+    /// Waits until the agent has dealt with a failure of its connection and has reconciled since.
+    async fn outlives_a_failure(&self) -> Result<()> {
+        let agent = self.fleet.agent();
+        connections_failed(agent, 1).await?;
+        self.fleet.see_repaired(&self.sentinel).await?;
+        // With the sentinel's there is one Work more, so one may be waiting for its bundle.
+        eventually("the agent to find its Works Healthy", async || {
+            let metrics = agent.telemetry.metrics().await?;
+            let healthy = metrics.sum("towline_held_works", &[("state", "Healthy")]);
+            ensure!(
+                healthy >= Some(self.delivered.len() as f64),
+                "{healthy:?} are"
+            );
             Ok(())
         })
         .await?;
+        self.nothing_has_changed().await
+    }
+
+    async fn nothing_has_changed(&self) -> Result<()> {
+        self.fleet.agent().pid()?;
+        for object in &self.delivered {
+            self.fleet.plane().untouched(object).await?;
+        }
         // It may tidy its own saved state.
         let deletes = self
             .audit
@@ -66,7 +95,8 @@ impl Witness {
 async fn a_link_cut_past_every_timeout_deletes_nothing() -> Result<()> {
     let witness = Witness::start().await?;
     witness.relay.refuse();
-    witness.nothing_changes_for(secs(40)).await?;
+    tokio::time::sleep(HEARTBEAT_TIMEOUT + secs(10)).await;
+    witness.outlives_a_failure().await?;
     witness.fleet.client.work_is("item-0", "Unknown").await?;
 
     witness.relay.restore();
@@ -74,7 +104,8 @@ async fn a_link_cut_past_every_timeout_deletes_nothing() -> Result<()> {
         witness.fleet.client.work_is("item-0", "Healthy").await
     })
     .await?;
-    witness.nothing_changes_for(secs(2)).await
+    works_reconciled(&witness.fleet).await?;
+    witness.nothing_has_changed().await
 }
 
 #[tokio::test]
@@ -85,9 +116,9 @@ async fn a_refused_credential_deletes_nothing() -> Result<()> {
         .cli(&["delete", "cluster", "eu-1"])?
         .ok()
         .await?;
-    witness.nothing_changes_for(secs(3)).await?;
+    witness.outlives_a_failure().await?;
     witness.redial().await?;
-    witness.nothing_changes_for(secs(3)).await?;
+    witness.outlives_a_failure().await?;
     refused(
         witness.fleet.client.cluster_status("eu-1").await,
         Code::NotFound,
@@ -115,7 +146,7 @@ async fn a_snapshot_cut_short_deletes_nothing_until_it_arrives_whole() -> Result
                 .context("too few bytes have passed")
         })
         .await?;
-        witness.nothing_changes_for(secs(1)).await?;
+        witness.outlives_a_failure().await?;
     }
 
     relay.restore();
@@ -152,13 +183,13 @@ async fn a_store_that_cannot_be_read_deletes_nothing() -> Result<()> {
         format!("hidden_{table}")
     })?;
     witness.redial().await?;
-    witness.nothing_changes_for(secs(4)).await?;
+    witness.outlives_a_failure().await?;
 
     // A broker may refuse to start on such a store, or start and fail its calls. It may not serve it as empty.
     broker.kill();
     broker.start()?;
     witness.redial().await?;
-    witness.nothing_changes_for(secs(4)).await?;
+    witness.outlives_a_failure().await?;
 
     broker.kill();
     rename_tables(&broker.file("towline.db"), |table| {
@@ -171,7 +202,8 @@ async fn a_store_that_cannot_be_read_deletes_nothing() -> Result<()> {
         .client
         .wait_for_work("item-0", "Healthy")
         .await?;
-    witness.nothing_changes_for(secs(1)).await
+    works_reconciled(&witness.fleet).await?;
+    witness.nothing_has_changed().await
 }
 
 #[tokio::test]
@@ -181,5 +213,5 @@ async fn a_broker_that_lost_its_store_deletes_nothing() -> Result<()> {
     fs::remove_dir_all(witness.fleet.broker.data_dir())?;
     witness.fleet.broker.restart().await?;
     witness.redial().await?;
-    witness.nothing_changes_for(secs(4)).await
+    witness.outlives_a_failure().await
 }

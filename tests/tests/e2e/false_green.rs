@@ -3,6 +3,8 @@
 use tokio::time::timeout;
 use towline_tests::prelude::*;
 
+use crate::support::barriers::works_reconciled;
+
 /// Ships a good image, a bad one and a good one again, and checks every status that a watcher was shown.
 async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> {
     let (plane, web) = (fleet.plane(), |image| {
@@ -35,10 +37,8 @@ async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> 
             1,
             "the old status should look healthy"
         );
-        consistently(secs(3), "the Work waits", async || {
-            fleet.client.work_is("app", "Progressing").await
-        })
-        .await?;
+        works_reconciled(fleet).await?;
+        fleet.client.work_is("app", "Progressing").await?;
         plane.resume_controllers()?;
     }
     eventually("the pod's reason", async || {

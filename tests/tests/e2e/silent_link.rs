@@ -5,6 +5,8 @@ use std::time::Duration;
 use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout, try_join};
 use towline_tests::prelude::*;
 
+use crate::support::barriers::later_session_ended;
+
 /// The protocol's 30 s of silence, and room for a backoff and a busy machine.
 const NOTICE: Duration = secs(45);
 
@@ -97,10 +99,8 @@ async fn the_end_of_an_old_session_does_not_take_the_new_one_offline() -> Result
     let connections = relay.connections();
 
     old.iter().for_each(|link| link.cut());
-    consistently(secs(8), "the cluster is Ready", async || {
-        fleet.client.cluster_is("eu-1", "Ready").await
-    })
-    .await?;
+    later_session_ended(&fleet.broker).await?;
+    fleet.client.cluster_is("eu-1", "Ready").await?;
     fleet
         .deliver("second", &[config_map(&fleet.namespace, "second", "1")])
         .await?;

@@ -90,6 +90,20 @@ fn is_of_chart(object: &Value) -> bool {
     object["metadata"]["ownerReferences"].is_null()
         && name != "default"
         && name != "kube-root-ca.crt"
+        && !name.starts_with(SENTINEL)
+}
+
+/// How the names of [`sentinels`] start.
+const SENTINEL: &str = "sentinel";
+
+/// An object of each watched kind. None of them runs anything.
+fn sentinels(namespace: &str, name: &str) -> [Value; 3] {
+    let mut suspended = job(namespace, name, BUSYBOX);
+    suspended["spec"]["suspend"] = true.into();
+    let mut unscheduled = object("v1", "Pod", namespace, name);
+    unscheduled["spec"] = suspended["spec"]["template"]["spec"].clone();
+    unscheduled["spec"]["schedulerName"] = "nobody".into();
+    [suspended, unscheduled, config_map(namespace, name, "")]
 }
 
 /// What a release did in one namespace.
@@ -111,11 +125,19 @@ async fn observe(
         watches.push((kind, node.watch(version, kind, namespace).await?.1));
     }
     release().await?;
+    // A watch delivers in order, so it has shown all of the release when it shows a later object.
+    let end = unique(SENTINEL);
+    for sentinel in sentinels(namespace, &end) {
+        node.apply(&sentinel).await?;
+    }
     let mut steps = Vec::new();
     for (kind, watch) in &mut watches {
-        while let Ok(event) = timeout(secs(1), watch.next()).await {
-            let (change, object) = event?;
+        loop {
+            let (change, object) = timeout(PATIENCE, watch.next()).await??;
             let name = text(&object["metadata"]["name"]).to_owned();
+            if name == end {
+                break;
+            }
             if is_of_chart(&object)
                 && if *kind == "ConfigMap" {
                     name == "settings"

@@ -4,6 +4,8 @@ use tokio::{net::TcpStream, time::timeout};
 use tonic::Code;
 use towline_tests::{Applicant, Puppet, prelude::*, refused};
 
+use crate::support::barriers::later_commit;
+
 async fn has_counted(broker: &Broker, guard: &str) -> Result<()> {
     eventually(
         &format!("a refusal for {guard} in the metrics"),
@@ -78,11 +80,17 @@ async fn a_connection_at_its_limit_of_streams_holds_up_only_itself() -> Result<(
         watches.push(greedy.call("WorkService/WatchWorks", vec![]).await?);
     }
     let mut fifth = std::pin::pin!(greedy.work_names());
-    assert!(
-        timeout(secs(1), &mut fifth).await.is_err(),
-        "a fifth stream was answered"
-    );
-    broker.client()?.work_names().await?;
+    // These start later, and have a connection to open first.
+    let later_calls = async {
+        let other = broker.client()?;
+        other.work_names().await?;
+        later_commit(&other).await
+    };
+    tokio::select! {
+        biased;
+        _ = &mut fifth => bail!("a fifth stream was answered"),
+        outcome = later_calls => outcome?,
+    }
 
     watches.pop();
     timeout(PATIENCE, fifth).await?.map(drop)

@@ -4,6 +4,7 @@ use towline_tests::prelude::*;
 
 use crate::support::{
     agent::stays_quiet,
+    barriers::works_reconciled,
     member::{gate, open},
     works::{CLUSTER, apply_with, deliver_with},
 };
@@ -36,10 +37,8 @@ async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<
         fleet.plane().get(&database).await
     })
     .await?;
-    consistently(secs(2), "the Work waits", async || {
-        fleet.plane().absent(&settings).await
-    })
-    .await?;
+    works_reconciled(&fleet).await?;
+    fleet.plane().absent(&settings).await?;
     open(&fleet, &database).await?;
     fleet.client.wait_for_work("app", "Healthy").await?;
     fleet.plane().get(&settings).await.map(drop)
@@ -150,6 +149,15 @@ async fn suspend_stops_apply_repair_and_prune_until_it_is_lifted() -> Result<()>
     plane
         .patch(&kept, json!({"data": {"value": "edited"}}))
         .await?;
+    eventually("the agent to see the edit", async || {
+        let status = fleet.client.assignment("app", CLUSTER).await?;
+        ensure!(
+            status.objects.iter().any(|it| !it.drift.is_empty()),
+            "{status:?}"
+        );
+        Ok(())
+    })
+    .await?;
     stays_quiet(&fleet, &audit).await?;
 
     assert_eq!(

@@ -2,8 +2,10 @@
 
 use towline_tests::prelude::*;
 
-use super::support::creations;
-use crate::support::works::{apply_with, deliver_with, report_on, wait_for_verdict};
+use crate::support::{
+    barriers::{job_events_reconciled, works_reconciled},
+    works::{apply_with, deliver_with, report_on, wait_for_verdict},
+};
 
 fn recreate() -> Value {
     json!({"policy": {"onImmutable": "Recreate"}})
@@ -90,11 +92,9 @@ async fn recreate_deletes_nothing_whose_replacement_is_invalid() -> Result<()> {
     task["spec"]["template"]["spec"]["containers"][0]["name"] = "Not A Name".into();
     apply_with(&fleet, "app", &[&api, &task], recreate()).await?;
     wait_for_verdict(&fleet, "app", &api, "Failed", "Invalid").await?;
-    consistently(secs(2), "both are untouched", async || {
-        fleet.plane().untouched(&before[0]).await?;
-        fleet.plane().untouched(&before[1]).await
-    })
-    .await?;
+    works_reconciled(&fleet).await?;
+    fleet.plane().untouched(&before[0]).await?;
+    fleet.plane().untouched(&before[1]).await?;
     assert_eq!(report_on(&fleet, "app", &task).await?.state, "Failed");
     assert!(
         audit
@@ -136,10 +136,11 @@ async fn a_job_that_deletes_itself_runs_once_for_each_content() -> Result<()> {
     };
     let audit = fleet.agent().audit()?;
     let has_run = async |times: usize| {
-        let runs = creations(&fleet, &audit)?
-            .iter()
-            .filter(|resource| *resource == "jobs")
-            .count();
+        let runs = audit
+            .matching(|it| {
+                it.is_write() && it.code == 201 && it.resource == "jobs" && it.namespace == *ns
+            })?
+            .len();
         ensure!(runs == times, "it has run {runs} times");
         plane.absent(&task("")).await?;
         fleet.client.work_is("app", "Healthy").await
@@ -148,20 +149,24 @@ async fn a_job_that_deletes_itself_runs_once_for_each_content() -> Result<()> {
         .apply("app", &[task("task:1"), config_map(ns, "settings", "1")])
         .await?;
     eventually("the Job to finish and go", async || has_run(1).await).await?;
-    consistently(secs(2), "it has run once", async || has_run(1).await).await?;
+    job_events_reconciled(&fleet).await?;
+    has_run(1).await?;
 
     // The new revision shows that the restarted agent is at work.
     fleet.agent().restart()?;
     fleet
         .deliver("app", &[task("task:1"), config_map(ns, "settings", "2")])
         .await?;
-    consistently(secs(2), "it has still run once", async || has_run(1).await).await?;
+    job_events_reconciled(&fleet).await?;
+    has_run(1).await?;
 
     fleet
         .apply("app", &[task("task:2"), config_map(ns, "settings", "2")])
         .await?;
     eventually("the new content to run", async || has_run(2).await).await?;
-    consistently(secs(2), "it has run twice", async || has_run(2).await).await
+    job_events_reconciled(&fleet).await?;
+    has_run(2).await?;
+    Ok(())
 }
 
 #[tokio::test]
@@ -170,9 +175,8 @@ async fn a_finished_job_that_somebody_deletes_is_not_run_again() -> Result<()> {
     let task = job(&fleet.namespace, "task", "task:1");
     fleet.deliver("app", &[&task]).await?;
     fleet.plane().delete(&task).await?;
-    consistently(secs(2), "it stays done", async || {
-        fleet.plane().absent(&task).await?;
-        fleet.client.work_is("app", "Healthy").await
-    })
-    .await
+    job_events_reconciled(&fleet).await?;
+    fleet.plane().absent(&task).await?;
+    fleet.client.work_is("app", "Healthy").await?;
+    Ok(())
 }

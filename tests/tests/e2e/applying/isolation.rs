@@ -5,12 +5,16 @@ use std::time::Duration;
 use towline_tests::prelude::*;
 
 use crate::support::{
+    agent::stop_agent,
+    barriers::works_reconciled,
     member::{Widgets, edit_as},
     works::{CLUSTER, wait_for_verdict},
 };
 
 /// Far above what a backoff sends in a few seconds, and far below a loop without one.
 const FEW_WRITES: usize = 15;
+/// Retries start 200 ms apart and double, so a handful fit in this.
+const RETRY_WINDOW: Duration = secs(3);
 
 #[tokio::test]
 async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Result<()> {
@@ -46,13 +50,12 @@ async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Resu
     wait_for_verdict(&fleet, "new", &new, "Progressing", "ApiUnavailable").await?;
     fleet.deliver("other", &config_maps(ns, 50, "1")).await?;
     // A new agent has to discover the kinds with one group failing.
-    fleet.agent().terminate().await?;
+    stop_agent(&fleet).await?;
     fleet.agent().start()?;
     fleet.deliver("other", &config_maps(ns, 50, "2")).await?;
-    consistently(secs(2), "the removal waits", async || {
-        fleet.client.work_is("leaving", "Deleting").await
-    })
-    .await?;
+    // The cluster is Ready only once the new agent has reported on every Work that it holds.
+    wait_for_verdict(&fleet, "leaving", &leaving, "Deleting", "ApiUnavailable").await?;
+    fleet.client.work_is("leaving", "Deleting").await?;
 
     plane.delete(&registration).await?;
     fleet.client.wait_for_removal("leaving").await?;
@@ -83,7 +86,7 @@ async fn one_invalid_object_among_five_hundred_fails_alone_and_is_not_hammered()
     assert!(status.message.contains("item-250"), "{}", status.message);
 
     let audit = fleet.agent().audit()?;
-    consistently(secs(3), "it alone is retried, and seldom", async || {
+    let is_retried_alone = async || {
         let writes =
             audit.matching(|request| request.is_write() && request.namespace == fleet.namespace)?;
         ensure!(
@@ -91,8 +94,15 @@ async fn one_invalid_object_among_five_hundred_fails_alone_and_is_not_hammered()
             "{writes:?}"
         );
         Ok(())
-    })
+    };
+    consistently(
+        RETRY_WINDOW,
+        "it alone is retried, and seldom",
+        is_retried_alone,
+    )
     .await?;
+    works_reconciled(&fleet).await?;
+    audit.none(|it| it.is_write() && it.namespace == fleet.namespace && it.name != "item-250")?;
     fleet
         .deliver("app", &config_maps(&fleet.namespace, 500, "1"))
         .await
@@ -130,7 +140,8 @@ async fn a_rival_that_rewrites_an_object_is_named_and_not_raced() -> Result<()> 
             wait_for_verdict(&fleet, "app", &contested, "Progressing", "Contested").await?;
         ensure!(status.message.contains("rival-operator"), "{status:?}");
         let audit = fleet.agent().audit()?;
-        consistently(secs(3), "the agent backs off", async || {
+        // The repair of the other object, which follows, shows that the agent was not just starved.
+        consistently(RETRY_WINDOW, "the agent backs off", async || {
             let writes =
                 audit.matching(|request| request.is_write() && request.name == "contested")?;
             ensure!(writes.len() <= FEW_WRITES, "{} writes", writes.len());

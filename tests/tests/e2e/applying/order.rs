@@ -4,6 +4,7 @@ use towline_tests::prelude::*;
 
 use super::support::{creations, webhook};
 use crate::support::{
+    barriers::works_reconciled,
     member::{Widgets, gate, open},
     works::{apply_with, deliver_with, wait_for_verdict},
 };
@@ -63,10 +64,8 @@ async fn a_custom_resource_waits_for_its_definition_from_another_work() -> Resul
         .plane()
         .wait_for_field(&settings, "/data/value", "1")
         .await?;
-    consistently(secs(2), "the Work waits", async || {
-        fleet.client.work_is("app", "Progressing").await
-    })
-    .await?;
+    works_reconciled(&fleet).await?;
+    fleet.client.work_is("app", "Progressing").await?;
 
     fleet
         .deliver("definitions", &[&widgets.definition()])
@@ -161,10 +160,8 @@ async fn a_wave_starts_when_all_below_it_are_healthy() -> Result<()> {
     )
     .await?;
     wait_for_verdict(&fleet, "app", &second, "Pending", "WaitingForWave").await?;
-    consistently(secs(2), "the second wave waits", async || {
-        plane.absent(&second).await
-    })
-    .await?;
+    works_reconciled(&fleet).await?;
+    plane.absent(&second).await?;
 
     open(&fleet, &first).await?;
     eventually("the second wave", async || plane.get(&second).await).await?;

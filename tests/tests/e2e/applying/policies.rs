@@ -4,6 +4,7 @@ use towline_tests::prelude::*;
 
 use crate::support::{
     agent::stays_quiet,
+    barriers::edit_reconciled,
     member::edit_as,
     works::{CLUSTER, apply_with, deliver_with, report_on, wait_for_verdict},
 };
@@ -29,6 +30,7 @@ async fn ignored_fields_are_set_at_creation_and_then_keep_their_live_value() -> 
         .plane()
         .patch(&settings(""), json!({"data": {"seed": "edited"}}))
         .await?;
+    edit_reconciled(&fleet, "app", &settings("")).await?;
     stays_quiet(&fleet, &audit).await?;
     deliver_with(&fleet, "app", &[settings("2")], spec).await?;
     fleet
@@ -71,6 +73,7 @@ async fn create_only_makes_an_object_and_never_changes_its_content() -> Result<(
         .plane()
         .patch(&seed, json!({"data": {"value": "edited"}}))
         .await?;
+    edit_reconciled(&fleet, "app", &seed).await?;
     stays_quiet(&fleet, &audit).await?;
 
     deliver_with(&fleet, "app", &[&seed, &settings], spec).await?;

@@ -7,6 +7,7 @@ use towline_tests::{Authority, Watch, prelude::*};
 use super::support::webhook;
 use crate::support::{
     agent::{at_rest, stays_quiet},
+    barriers::edit_reconciled,
     member::edit_as,
     works::{deliver_with, report_on},
 };
@@ -178,6 +179,7 @@ async fn values_that_the_server_rewrites_are_not_drift() -> Result<()> {
                 json!({"metadata": {"annotations": {"example.test/seen": "yes"}}}),
             )
             .await?;
+        edit_reconciled(&fleet, "app", object).await?;
     }
     stays_quiet(&fleet, &audit).await?;
 
@@ -228,6 +230,7 @@ async fn an_injected_ca_bundle_stays_whether_the_manifest_has_none_or_a_placehol
         json!({"webhooks": [{"name": "guard.example.test", "clientConfig": {"caBundle": bundle}}]});
     for hook in &mut hooks {
         edit_as(&fleet, "cainjector", hook, injection.clone()).await?;
+        edit_reconciled(&fleet, "app", hook).await?;
         hook["webhooks"][0]["timeoutSeconds"] = 3.into();
     }
     stays_quiet(&fleet, &audit).await?;
@@ -293,6 +296,7 @@ async fn an_injected_sidecar_outlives_a_new_image_and_a_repair() -> Result<()> {
         container("proxy", "proxy:1"),
     )
     .await?;
+    edit_reconciled(&fleet, "app", &live).await?;
     stays_quiet(&fleet, &audit).await?;
 
     fleet

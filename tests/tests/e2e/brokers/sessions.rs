@@ -4,7 +4,7 @@ use tonic::Code;
 use towline_tests::{Proxy, Puppet, next, refused};
 
 use super::*;
-use crate::support::output::end_of;
+use crate::support::{barriers::later_session_ended, output::end_of};
 
 #[tokio::test]
 async fn first_starts_at_once_make_one_authority_and_one_admin() -> Result<()> {
@@ -64,10 +64,9 @@ async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() 
     );
     refused(end_of(&mut older.orders).await, Code::Aborted, &[])?;
     drop(older);
-    consistently(secs(2), "the newer session stands", async || {
-        client.cluster_is("eu-1", "Ready").await
-    })
-    .await
+    later_session_ended(&first).await?;
+    client.cluster_is("eu-1", "Ready").await?;
+    Ok(())
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use towline_tests::prelude::*;
 use super::{owned_by, released};
 use crate::support::{
     agent::stop_agent,
+    barriers::later_session_ended,
     works::{apply_with, deliver_with},
 };
 
@@ -37,10 +38,8 @@ async fn works_deleted_remade_and_kept_meanwhile_end_as_they_were_last_told() ->
     fleet.client.delete("kept").await?;
     fleet.broker.restart().await?;
     fleet.client.wait_for_work("deleted", "Deleting").await?;
-    consistently(secs(2), "it waits for the cluster", async || {
-        fleet.client.work_is("deleted", "Deleting").await
-    })
-    .await?;
+    later_session_ended(&fleet.broker).await?;
+    fleet.client.work_is("deleted", "Deleting").await?;
 
     fleet.agent().start()?;
     fleet.client.wait_for_removal("deleted").await?;

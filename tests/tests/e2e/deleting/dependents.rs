@@ -3,7 +3,10 @@
 use towline_tests::prelude::*;
 
 use super::survives;
-use crate::support::works::{CLUSTER, apply_with, deliver_with};
+use crate::support::{
+    barriers::{held_by, removal_retried},
+    works::{CLUSTER, apply_with, deliver_with},
+};
 
 async fn purge(fleet: &Fleet) -> Result<()> {
     fleet
@@ -27,10 +30,7 @@ async fn a_dependency_stays_until_its_dependent_has_gone_even_across_a_restart()
     )
     .await?;
     plane
-        .patch(
-            &database,
-            json!({"metadata": {"finalizers": ["example.com/operator"]}}),
-        )
+        .patch(&database, held_by("example.com/operator"))
         .await?;
 
     purge(&fleet).await?;
@@ -45,10 +45,8 @@ async fn a_dependency_stays_until_its_dependent_has_gone_even_across_a_restart()
     .await?;
     fleet.agent().terminate().await?;
     fleet.agent().start()?;
-    consistently(secs(3), "it stays", async || {
-        survives(plane, &operator).await
-    })
-    .await?;
+    removal_retried(&fleet, "app", &database).await?;
+    survives(plane, &operator).await?;
 
     plane
         .patch(&database, json!({"metadata": {"finalizers": null}}))

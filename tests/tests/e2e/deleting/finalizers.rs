@@ -4,6 +4,7 @@ use towline_tests::prelude::*;
 
 use super::survives;
 use crate::support::{
+    barriers::{held_by, later_repair, removal_retried},
     member::Widgets,
     works::{deliver_with, wait_for_reason},
 };
@@ -14,9 +15,7 @@ const FINALIZER: &str = "example.com/clean-up";
 async fn delete_in_reverse(fleet: &Fleet, first: &Value, last: &Value) -> Result<()> {
     let plane = fleet.plane();
     let delivered = plane.get(first).await?;
-    plane
-        .patch(last, json!({"metadata": {"finalizers": [FINALIZER]}}))
-        .await?;
+    plane.patch(last, held_by(FINALIZER)).await?;
     fleet.client.delete("app").await?;
 
     let report = wait_for_reason(fleet, "app", last, "Finalizing").await?;
@@ -29,15 +28,13 @@ async fn delete_in_reverse(fleet: &Fleet, first: &Value, last: &Value) -> Result
         .ok()
         .await?;
     assert!(shown.contains(FINALIZER), "{shown}");
-    consistently(secs(2), "the removal waits", async || {
-        fleet.client.work_is("app", "Deleting").await?;
-        ensure!(
-            plane.get(last).await?["metadata"]["finalizers"] == json!([FINALIZER]),
-            "the finalizers changed"
-        );
-        survives(plane, &delivered).await
-    })
-    .await?;
+    removal_retried(fleet, "app", last).await?;
+    fleet.client.work_is("app", "Deleting").await?;
+    ensure!(
+        plane.get(last).await?["metadata"]["finalizers"] == json!([FINALIZER]),
+        "the finalizers changed"
+    );
+    survives(plane, &delivered).await?;
 
     plane
         .patch(last, json!({"metadata": {"finalizers": null}}))
@@ -95,8 +92,6 @@ async fn force_stops_the_wait_and_leaves_the_finalizer() -> Result<()> {
         .ok()
         .await?;
     assert!(fleet.client.work_names().await?.is_empty());
-    consistently(secs(2), "the finalizer stays", async || {
-        plane.untouched(&finalizing).await
-    })
-    .await
+    later_repair(&fleet).await?;
+    plane.untouched(&finalizing).await
 }

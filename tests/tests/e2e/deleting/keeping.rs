@@ -4,6 +4,7 @@ use towline_tests::prelude::*;
 
 use super::{owned_by, released, remove};
 use crate::support::{
+    barriers::later_repair,
     member::{Widgets, claim},
     works::{deliver_with, wait_for_state},
 };
@@ -125,10 +126,8 @@ async fn keep_resources_releases_everything_for_any_work_of_the_workspace_to_cla
     let edited = plane
         .patch(&settings, json!({"data": {"value": "2"}}))
         .await?;
-    consistently(secs(2), "a released object is left alone", async || {
-        plane.untouched(&edited).await
-    })
-    .await?;
+    later_repair(&fleet).await?;
+    plane.untouched(&edited).await?;
 
     fleet.deliver("successor", &[&web, &settings]).await?;
     for object in &delivered {

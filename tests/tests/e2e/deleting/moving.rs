@@ -5,6 +5,7 @@ use towline_tests::prelude::*;
 use super::{owned_by, released, remove};
 use crate::support::{
     agent::stop_agent,
+    barriers::works_reconciled,
     works::{deliver_with, wait_for_reason, work_with},
 };
 
@@ -57,10 +58,8 @@ async fn move_there_and_back(while_stopped: bool) -> Result<()> {
             .see_repaired(&config_map(&fleet.namespace, holder, "1"))
             .await?;
         both_healthy(&fleet).await?;
-        consistently(secs(2), "it stays Healthy", async || {
-            fleet.client.work_is(holder, "Healthy").await
-        })
-        .await?;
+        works_reconciled(&fleet).await?;
+        fleet.client.work_is(holder, "Healthy").await?;
     }
     remove(&fleet, "right").await?;
     owned_by(fleet.plane(), &delivered, "left").await?;
@@ -131,12 +130,10 @@ async fn a_service_named_by_two_works_stays_with_the_first_in_a_steady_conflict(
         fleet.client.wait_for_work("right", "Healthy").await?;
         let conflict = wait_for_reason(&fleet, "left", &web, "Conflict").await?;
         assert!(conflict.message.contains("right"), "{conflict:?}");
-        consistently(secs(2), "the conflict is steady", async || {
-            fleet.client.work_is("left", "Failed").await?;
-            fleet.client.work_is("right", "Healthy").await?;
-            plane.untouched(&delivered).await
-        })
-        .await?;
+        works_reconciled(&fleet).await?;
+        fleet.client.work_is("left", "Failed").await?;
+        fleet.client.work_is("right", "Healthy").await?;
+        plane.untouched(&delivered).await?;
     }
 
     remove(&fleet, "left").await?;

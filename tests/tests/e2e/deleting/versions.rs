@@ -3,7 +3,9 @@
 use towline_tests::prelude::*;
 
 use super::{owned_by, remove};
-use crate::support::{agent::stop_agent, member::Widgets, works::wait_for_reason};
+use crate::support::{
+    agent::stop_agent, barriers::works_reconciled, member::Widgets, works::wait_for_reason,
+};
 
 /// The Work `app`, with a Widget in `v1` and a ConfigMap, which is returned.
 async fn start() -> Result<(Fleet, Widgets, Value)> {
@@ -28,10 +30,8 @@ async fn a_new_api_version_is_the_same_object() -> Result<()> {
     widget["spec"]["size"] = 2.into();
     fleet.deliver("app", &[&widget, &settings]).await?;
     assert_eq!(fleet.plane().get(&widget).await?["spec"], widget["spec"]);
-    consistently(secs(2), "it stays", async || {
-        owned_by(fleet.plane(), &delivered, "app").await
-    })
-    .await?;
+    works_reconciled(&fleet).await?;
+    owned_by(fleet.plane(), &delivered, "app").await?;
 
     remove(&fleet, "app").await?;
     fleet.plane().absent(&widget).await

@@ -4,6 +4,7 @@ use tonic::Code;
 use towline_tests::{Applicant, next, prelude::*, refused};
 
 use super::{member_uid, token};
+use crate::support::barriers::connections_failed;
 
 #[tokio::test]
 async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile() -> Result<()> {
@@ -23,12 +24,17 @@ async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile()
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.apply("app", &[&settings]).await?;
     // The token has one use, so this works only if the agent asks again with the same key.
-    fleet.agent().restart()?;
-    consistently(secs(2), "it waits", async || {
-        fleet.client.cluster_is("eu-1", "Pending").await?;
-        plane.absent(&settings).await
+    fleet.agent().kill();
+    let requests = || fleet.agent().logs().matches("pending approval").count();
+    let earlier = requests();
+    fleet.agent().start()?;
+    eventually("the broker to answer it again", async || {
+        ensure!(requests() > earlier, "not yet");
+        Ok(())
     })
     .await?;
+    fleet.client.cluster_is("eu-1", "Pending").await?;
+    plane.absent(&settings).await?;
 
     fleet.cli(&["cluster", "approve", "eu-1"])?.ok().await?;
     fleet.client.wait_for_work("app", "Healthy").await?;
@@ -66,10 +72,8 @@ async fn a_denied_cluster_is_told_so_and_stays_out_after_a_restart() -> Result<(
         (denials() > earlier).then_some(()).context("not yet")
     })
     .await?;
-    consistently(secs(3), "it has no record", async || {
-        refused(client.cluster_status("eu-1").await, Code::NotFound, &[])
-    })
-    .await
+    connections_failed(&agent, 2).await?;
+    refused(client.cluster_status("eu-1").await, Code::NotFound, &[])
 }
 
 #[tokio::test]

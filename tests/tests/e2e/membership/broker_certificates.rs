@@ -76,10 +76,18 @@ async fn a_certificate_from_files_is_reloaded_and_agents_still_get_the_brokers_o
     .await?;
 
     folder.write("tls.crt", &second.certificate)?;
-    consistently(secs(2), "half a change is ignored", async || {
-        serves(&first.certificate).await
+    // A handshake is what makes the broker read the files again.
+    eventually("the broker to read half a change", async || {
+        Certificate::served_at(broker.address(), &authority.pem()).await?;
+        ensure!(
+            broker
+                .logs()
+                .contains("still serving the previous certificate")
+        );
+        Ok(())
     })
     .await?;
+    serves(&first.certificate).await?;
     folder.write("tls.key", &second.key)?;
     eventually("the second certificate", async || {
         serves(&second.certificate).await

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use towline_tests::{Authority, Certificate, prelude::*};
 
 use super::member_uid;
-use crate::support::member::definition;
+use crate::support::{barriers::is_in_flight, member::definition};
 
 async fn facts_where(
     client: &Client,
@@ -328,11 +328,18 @@ async fn a_cluster_whose_api_server_is_gone_is_not_ready_once_the_threshold_is_p
         hasty.wait_for_cluster("eu-1", "NotReady").await?.message,
         ""
     );
-    consistently(secs(2), "each keeps its verdict", async || {
-        hasty.cluster_is("eu-1", "NotReady").await?;
-        patient.cluster_is("eu-1", "Ready").await
+    // Twice the probes that the hasty agent needed. A verdict would leave ahead of a later report.
+    tokio::time::sleep(secs(2)).await;
+    let later = config_map("default", "later", "1");
+    patient.apply(work("later", &["eu-1"], &[later])).await?;
+    eventually("the patient agent to report", async || {
+        let status = patient.assignment("later", "eu-1").await?;
+        ensure!(!is_in_flight(&status), "{status:?}");
+        Ok(())
     })
     .await?;
+    hasty.cluster_is("eu-1", "NotReady").await?;
+    patient.cluster_is("eu-1", "Ready").await?;
 
     plane.start_api_server().await?;
     hasty.wait_for_cluster("eu-1", "Ready").await.map(drop)

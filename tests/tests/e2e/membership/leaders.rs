@@ -72,6 +72,13 @@ impl Pair {
     }
 }
 
+/// A barrier: a standby has read the Lease, decided on it, and come back for more.
+async fn lease_read_twice_more(audit: &Audit) -> Result<()> {
+    audit
+        .wait_for_more(2, |call| call.resource == "leases")
+        .await
+}
+
 fn has_written_nothing(audit: &Audit) -> Result<()> {
     audit.none(|call| call.is_write() && call.code < 300)
 }
@@ -83,10 +90,8 @@ async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_
     let pair = Pair::start(10 * PATIENCE).await?;
     let fleet = &pair.fleet;
     let repaired = fleet.see_repaired(&fleet.deliver_one("app").await?).await?;
-    consistently(secs(1), "the standby is idle", async || {
-        has_written_nothing(&pair.audit)
-    })
-    .await?;
+    lease_read_twice_more(&pair.audit).await?;
+    has_written_nothing(&pair.audit)?;
     pair.standby.telemetry.expect("/healthz", 200).await?;
 
     let holder = pair.holder().await?;
@@ -98,10 +103,8 @@ async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_
     let audit = fleet.agent().audit()?;
     fleet.agent().start()?;
     fleet.see_repaired(&repaired).await?;
-    consistently(secs(2), "the former leader is idle", async || {
-        has_written_nothing(&audit)
-    })
-    .await
+    lease_read_twice_more(&audit).await?;
+    has_written_nothing(&audit)
 }
 
 #[tokio::test]

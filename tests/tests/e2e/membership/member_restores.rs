@@ -15,6 +15,7 @@ async fn a_work_that_comes_back_is_shown_and_can_be_removed() -> Result<()> {
     fleet.agent().start()?;
     fleet.client.delete("shop").await?;
     fleet.client.wait_for_removal("shop").await?;
+    // The agent saves at most once a second.
     eventually("the agent to have saved all", async || {
         let audit = fleet.agent().audit()?;
         consistently(secs(2), "it writes nothing", async || audit.no_writes()).await

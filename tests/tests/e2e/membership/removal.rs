@@ -4,7 +4,7 @@ use tonic::Code;
 use towline_tests::{Puppet, prelude::*, refused};
 
 use super::{token, token_from};
-use crate::support::output::end_of;
+use crate::support::{barriers::connections_failed, output::end_of};
 
 #[tokio::test]
 async fn a_cluster_whose_agent_is_down_is_removed_at_once_and_keeps_its_workloads() -> Result<()> {
@@ -29,15 +29,13 @@ async fn a_cluster_whose_agent_is_down_is_removed_at_once_and_keeps_its_workload
         .renew_certificate(v1::RenewCertificateRequest::default())
         .await;
     refused(renewal, Code::Unauthenticated, &["revoked"])?;
-    consistently(secs(2), "it stays out, with its workloads", async || {
-        refused(
-            fleet.client.cluster_status("eu-1").await,
-            Code::NotFound,
-            &[],
-        )?;
-        fleet.plane().untouched(&delivered).await
-    })
-    .await
+    connections_failed(fleet.agent(), 2).await?;
+    refused(
+        fleet.client.cluster_status("eu-1").await,
+        Code::NotFound,
+        &[],
+    )?;
+    fleet.plane().untouched(&delivered).await
 }
 
 #[tokio::test]

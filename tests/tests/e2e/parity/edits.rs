@@ -5,6 +5,7 @@ use towline_tests::prelude::*;
 use super::oracle::{idle, wait_for_parity};
 use crate::support::{
     agent::{at_rest, restart_writes_nothing, stays_quiet},
+    barriers::edit_reconciled,
     member::{definition, edit_as},
     works::{deliver_with, wait_for_report, wait_for_verdict},
 };
@@ -64,6 +65,7 @@ async fn marks_keys_and_a_pause_by_hand_stay_and_the_keys_are_reported() -> Resu
         report.warnings[0].contains("\"token\"") && !format!("{report:?}").contains("swordfish"),
         "{report:?}"
     );
+    edit_reconciled(&fleet, "app", &web).await?;
     stays_quiet(&fleet, &audit).await?;
 
     // They outlast the repair of something that does not stay.

@@ -49,11 +49,8 @@ async fn nothing_moves_while_most_clusters_are_silent() -> Result<()> {
     let others = others.collect::<Vec<_>>().join(" ");
     estate.sleep(&others).await?;
     estate.sleep(old).await?;
-    consistently(secs(3), "it stays", async || {
-        ensure!(estate.takers("v1") == [old]);
-        Ok(())
-    })
-    .await?;
+    estate.outlast(secs(1)).await?;
+    ensure!(estate.takers("v1") == [old]);
 
     estate.wake(&others).await?;
     estate.stops_at_any("v1", 2).await.map(drop)

@@ -1,5 +1,7 @@
 //! `divideReplicas`.
 
+use std::time::Duration;
+
 use towline_tests::prelude::*;
 
 use super::spec;
@@ -65,11 +67,8 @@ async fn a_silent_clusters_share_moves_only_with_failover() -> Result<()> {
         .ok()
         .await?;
     estate.sleep("c").await?;
-    consistently(A_WHILE, "it stays", async || {
-        ensure!(estate["a"].replicas() == Some(2));
-        Ok(())
-    })
-    .await?;
+    estate.outlast(Duration::ZERO).await?;
+    ensure!(estate["a"].replicas() == Some(2));
     estate
         .apply_spec(
             spec(

@@ -21,12 +21,19 @@ async fn all_is_still_for(fleet: &Fleet, period: Duration) -> Result<()> {
         ])
     };
     let (audit, before) = (fleet.agent().audit()?, store()?);
-    consistently(period, "nothing is written", async || {
+    let is_still = async || {
         fleet.client.work_is("app", "Healthy").await?;
         ensure!(store()? == before, "the store changed");
         nothing_was_written(&audit)
-    })
-    .await
+    };
+    consistently(period, "nothing is written", &is_still).await?;
+    // A starved agent would not have listed its objects again.
+    audit
+        .wait_for(1, |call| {
+            call.verb == "list" && call.resource == "configmaps"
+        })
+        .await?;
+    is_still().await
 }
 
 fn plain_objects(ns: &str) -> Vec<Value> {
@@ -94,16 +101,25 @@ async fn a_restart_of_the_agent_rewrites_nothing() -> Result<()> {
     stop_agent(&fleet).await?;
 
     let audit = fleet.agent().audit()?;
-    for _ in 0..2 {
+    // Healthy means that it has reconciled the Work and wants no write. It watches exports only once
+    // it has seen to their CRDs.
+    let start = async || {
+        let since_start = fleet.agent().audit()?;
         fleet.agent().start()?;
         fleet.client.wait_for_work("app", "Healthy").await?;
-        consistently(secs(2), "nothing is written", async || {
-            nothing_was_written(&audit)
-        })
-        .await?;
-        fleet.agent().kill();
-        fleet.client.wait_for_cluster("eu-1", "Unknown").await?;
-    }
+        since_start
+            .wait_for(1, |call| {
+                call.verb == "watch" && call.resource == "serviceexports"
+            })
+            .await
+    };
+    start().await?;
+    fleet.agent().kill();
+    fleet.client.wait_for_cluster("eu-1", "Unknown").await?;
+    start().await?;
+    // A clean stop writes whatever state was still to be saved.
+    fleet.agent().terminate().await?;
+    nothing_was_written(&audit)?;
     assert!(
         !audit.requests()?.is_empty(),
         "the audit log shows nothing of the agent"

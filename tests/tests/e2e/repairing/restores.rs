@@ -63,10 +63,9 @@ async fn a_running_agent_repairs_a_restored_member_and_saves_its_state_again() -
     plane.delete(&latest[0]).await?;
     fleet.agent().start()?;
     wait_for_repair(plane, &latest[0]).await?;
-    consistently(secs(2), "the deleted Work stays forgotten", async || {
-        plane.absent(&ghost).await
-    })
-    .await
+    // The first repair ran beside the first pass of every saved Work, and this one comes after.
+    fleet.see_repaired(&latest[0]).await?;
+    plane.absent(&ghost).await
 }
 
 #[tokio::test]

@@ -146,6 +146,7 @@ async fn a_private_plane_survives_a_restart_and_a_pause() -> Result<()> {
 
     plane.pause_controllers()?;
     let web = plane.apply(&deployment("default", "web", "web:1")).await?;
+    // A stopped process lets no later change through, so there is no barrier to wait for.
     consistently(secs(1), "no controller acts", async || {
         plane.untouched(&web).await
     })

@@ -78,11 +78,9 @@ async fn shops_that_are_slow_to_dial_again_do_not_pass_for_offline() -> Result<(
     estate["a"].turn("Healthy");
     estate.broker.restart().await?;
     waiting.wait_for("no word from 2 of 3").await?;
-    consistently(A_WHILE, "it waits", async || {
-        ensure!(waiting.is_running()?);
-        Ok(())
-    })
-    .await?;
+    // The failure that it must report below comes later on the same watch.
+    estate.directives_answered().await?;
+    ensure!(waiting.is_running()?);
 
     estate["b"].turn("Failed");
     estate.wake("b c").await?;

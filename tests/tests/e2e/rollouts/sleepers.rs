@@ -59,20 +59,13 @@ async fn a_stage_that_is_all_asleep_waits_without_a_deadline() -> Result<()> {
         json!({"stages": stages, "deadline": deadline, "onFailure": "Rollback"})
     };
     estate.ship("v2", &rollout("1s")).await?;
-    consistently(secs(2), "the rollout waits", async || {
-        let rollout = estate
-            .client
-            .work_status(WORK)
-            .await?
-            .rollout
-            .context("no rollout")?;
-        ensure!(
-            rollout.state == "Progressing" && rollout.stages[0].deferred == 2,
-            "{rollout:?}"
-        );
-        Ok(())
-    })
-    .await?;
+    estate.outlast(secs(1)).await?;
+    let status = estate.client.work_status(WORK).await?;
+    let waiting = status.rollout.context("no rollout")?;
+    ensure!(
+        waiting.state == "Progressing" && waiting.stages[0].deferred == 2,
+        "{waiting:?}"
+    );
 
     estate.ship("v2", &rollout("1h")).await?;
     estate.wake("a").await?;

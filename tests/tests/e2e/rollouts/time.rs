@@ -53,6 +53,8 @@ async fn a_good_revision_is_not_rolled_back_for_the_time_in_which_the_broker_sto
     estate.broker.pause()?;
     sleep(secs(9)).await;
     estate.broker.resume()?;
+    // The deadline would be due at once.
+    estate.outlast(secs(0)).await?;
     estate.stops_at("slow", "a").await?;
     estate["a"].turn("Healthy");
     estate.reaches("slow", "a b").await
@@ -96,11 +98,8 @@ async fn a_stage_waits_while_most_of_its_canaries_have_fallen_silent_with_the_re
     estate.rollout_is("Soaking").await?;
     estate.sleep("b c").await?;
     estate.ship("v2", &soaking("1s")).await?;
-    consistently(secs(3), "the next stage waits", async || {
-        ensure!(estate["d"].versions() == ["v1"]);
-        Ok(())
-    })
-    .await?;
+    estate.outlast(secs(1)).await?;
+    ensure!(estate["d"].versions() == ["v1"]);
     has_words(
         &estate.run("rollout status till --watch=false").await?,
         &["2 clusters fell silent", "promote"],

@@ -4,7 +4,10 @@ use tokio::try_join;
 use towline_tests::prelude::*;
 
 use super::support::*;
-use crate::support::store::commits;
+use crate::support::{
+    barriers::{connections_failed, failed_connections},
+    store::commits,
+};
 
 const EU: (&str, &[&str]) = ("eu-1", &["10.1.0.1"]);
 const US: (&str, &[&str]) = ("us-1", &["10.2.0.1"]);
@@ -127,11 +130,11 @@ impl Set {
             "one slice took {sent} bytes, and all {whole}"
         );
         eventually("the write to be logged", async || {
-            audit.writes()?.pop().context("it is not")
+            audit.matching(is_tested_write)?.pop().context("it is not")
         })
         .await?;
         are_quiet(&[&self.ap]).await?;
-        let writes = audit.writes()?;
+        let writes = audit.matching(is_tested_write)?;
         assert_eq!(writes.len(), 1, "{writes:?}");
 
         let (committed, changes) = (commits(&self.broker).await?, 100);
@@ -248,10 +251,13 @@ impl Set {
         self.relay.restore();
         wait_for_import(plane, "web", &[EU, US]).await?;
 
+        let failed = failed_connections(&self.ap).await?;
         self.broker.kill();
-        consistently(secs(4), "an outage empties nothing", async || {
-            has(plane, "web", &[EU, US]).await
-        })
-        .await
+        let is_whole = async || has(plane, "web", &[EU, US]).await;
+        // Twice the grace.
+        consistently(secs(4), "an outage empties nothing", &is_whole).await?;
+        // It has seen its session end, and has tried again since.
+        connections_failed(&self.ap, failed + 2).await?;
+        is_whole().await
     }
 }

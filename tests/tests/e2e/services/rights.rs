@@ -38,7 +38,15 @@ async fn an_agent_is_ready_without_rights_and_exports_within_its_limit_once_it_h
         .await?;
     agent.wait_for_log("multi-cluster Services are off").await?;
     agent.telemetry.expect("/readyz", 200).await?;
-    are_quiet(&[&agent]).await?;
+    // Its next attempt comes after whatever the first refusal made it do.
+    let audit = agent.audit()?;
+    audit
+        .wait_for(1, |call| {
+            call.code == 403 && call.uri.contains("serviceexports")
+        })
+        .await?;
+    agent.telemetry.expect("/readyz", 200).await?;
+    audit.no_writes()?;
 
     grant_as_the_chart_does(&plane, "confined").await?;
     export(&plane, &http_service("api"), &["10.1.0.1"]).await?;

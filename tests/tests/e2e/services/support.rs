@@ -1,8 +1,8 @@
 //! Exports Services, and reads what has been imported.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use towline_tests::{Audit, prelude::*};
+use towline_tests::{Request, prelude::*};
 
 pub(super) const MCS: &str = "multicluster.x-k8s.io/v1alpha1";
 pub(super) const DISCOVERY: &str = "discovery.k8s.io/v1";
@@ -174,23 +174,63 @@ pub(super) async fn wait_for_condition(
     .await
 }
 
-/// Lets the agents come to rest, and then fails if one of them writes to its member in the next seconds.
-pub(super) async fn are_quiet(agents: &[&Agent]) -> Result<()> {
-    // The last write of what came before may still be on its way to the audit log.
-    eventually("the agents to come to rest", async || {
-        write_nothing_for(agents, secs(2)).await
-    })
-    .await?;
-    write_nothing_for(agents, secs(3)).await
+/// The namespace of the Services that [`later_import`] exports.
+const SENTINELS: &str = "sentinels";
+
+/// Whether a request is a write that no barrier has caused.
+pub(super) fn is_tested_write(request: &Request) -> bool {
+    request.is_write() && request.namespace != SENTINELS
 }
 
-async fn write_nothing_for(agents: &[&Agent], period: Duration) -> Result<()> {
-    let audits = agents
-        .iter()
-        .map(|agent| agent.audit())
-        .collect::<Result<Vec<_>>>()?;
-    consistently(period, "nothing is written", async || {
-        audits.iter().try_for_each(Audit::no_writes)
-    })
-    .await
+/// A barrier: a later export has gone from the member to the broker and back, and through the
+/// queue in which the agent's imports take turns.
+async fn later_import(agent: &Agent) -> Result<()> {
+    let plane = &agent.plane;
+    let name = unique("sentinel");
+    plane.apply(&namespace(SENTINELS)).await?;
+    plane.apply(&service(SENTINELS, &name, "ClusterIP")).await?;
+    plane
+        .apply(&object(MCS, "ServiceExport", SENTINELS, &name))
+        .await?;
+    let import = object(MCS, "ServiceImport", SENTINELS, &name);
+    plane
+        .wait_for_field(
+            &import,
+            "/status/clusters/0/cluster",
+            agent.cluster.as_str(),
+        )
+        .await?;
+    Ok(())
+}
+
+/// Lets the agents come to rest, and then fails if one of them writes before a later import.
+pub(super) async fn are_quiet(agents: &[&Agent]) -> Result<()> {
+    let write_nothing = async || {
+        let audits = agents
+            .iter()
+            .map(|agent| agent.audit())
+            .collect::<Result<Vec<_>>>()?;
+        for agent in agents {
+            later_import(agent).await?;
+        }
+        audits
+            .iter()
+            .try_for_each(|audit| audit.none(is_tested_write))
+    };
+    // The last writes of what came before may still be under way.
+    eventually("the agents to come to rest", &write_nothing).await?;
+    write_nothing().await
+}
+
+/// As [`are_quiet`], and it also writes nothing when its watches list everything again.
+pub(super) async fn is_quiet_across_resyncs(agent: &Agent) -> Result<()> {
+    are_quiet(&[agent]).await?;
+    let audit = agent.audit()?;
+    audit
+        .wait_for(2, |call| {
+            call.verb == "watch" && call.resource == "serviceimports"
+        })
+        .await?;
+    later_import(agent).await?;
+    audit.none(is_tested_write)
 }

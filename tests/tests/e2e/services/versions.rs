@@ -126,7 +126,7 @@ async fn an_earlier_agents_crds_are_upgraded_and_imports_follow_the_traffic_sett
     let service = derived(&plane, "web").await?;
     assert_eq!(service["spec"]["trafficDistribution"], "PreferClose");
     assert_eq!(service["spec"]["internalTrafficPolicy"], "Cluster");
-    are_quiet(&[&agent]).await?;
+    is_quiet_across_resyncs(&agent).await?;
 
     plane.apply(&http_service("web")).await?;
     let import = plane
@@ -152,7 +152,7 @@ async fn anothers_early_crds_are_left_alone_and_cause_no_writes_until_their_owne
     plane
         .wait_for_field(&import_of("web"), "/status/clusters/0/cluster", "eu-1")
         .await?;
-    are_quiet(&[&agent]).await?;
+    is_quiet_across_resyncs(&agent).await?;
     for crd in &crds {
         plane.untouched(crd).await?;
     }

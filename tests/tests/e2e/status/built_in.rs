@@ -3,6 +3,7 @@
 use towline_tests::prelude::*;
 
 use crate::support::{
+    barriers::{job_events_reconciled, works_reconciled},
     member::claim,
     works::{says, wait_for_reason, wait_for_report, wait_for_state},
 };
@@ -103,10 +104,8 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
         })
         .await?;
     }
-    consistently(secs(2), "the Work waits", async || {
-        fleet.client.work_is("app", "Progressing").await
-    })
-    .await?;
+    works_reconciled(&fleet).await?;
+    fleet.client.work_is("app", "Progressing").await?;
     for object in &objects[..has_generations] {
         wait_for_state(&fleet, "app", object, "Progressing").await?;
         plane
@@ -224,8 +223,7 @@ async fn a_failed_job_fails_its_work_and_a_running_one_holds_it() -> Result<()> 
         Ok(())
     })
     .await?;
-    consistently(secs(2), "the Work waits", async || {
-        fleet.client.work_is("endless", "Progressing").await
-    })
-    .await
+    job_events_reconciled(&fleet).await?;
+    fleet.client.work_is("endless", "Progressing").await?;
+    Ok(())
 }

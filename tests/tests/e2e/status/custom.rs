@@ -3,6 +3,7 @@
 use towline_tests::prelude::*;
 
 use crate::support::{
+    barriers::works_reconciled,
     member::Widgets,
     works::{
         apply_with, deliver_with, report_on, says, wait_for_reason, wait_for_report,
@@ -94,10 +95,8 @@ async fn a_ready_condition_from_an_earlier_generation_does_not_count() -> Result
         widget["spec"]["size"] = (generation + 1).into();
         fleet.apply("app", &[&widget]).await?;
         wait_for_state(&fleet, "app", &widget, "Progressing").await?;
-        consistently(secs(2), "the Work waits", async || {
-            fleet.client.work_is("app", "Progressing").await
-        })
-        .await?;
+        works_reconciled(&fleet).await?;
+        fleet.client.work_is("app", "Progressing").await?;
         assert_eq!(
             fleet.plane().get(&widget).await?["metadata"]["generation"],
             generation + 1

@@ -12,7 +12,10 @@ async fn ride_out(
     fail: impl Future<Output = Result<()>>,
     mend: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let (kept, pid) = (fleet.deliver_one("kept").await?, fleet.broker.pid()?);
+    let [kept, sentinel] = ["kept", "sentinel"].map(|name| config_map(&fleet.namespace, name, "1"));
+    fleet.deliver("kept", &[&kept, &sentinel]).await?;
+    let kept = fleet.plane().get(&kept).await?;
+    let pid = fleet.broker.pid()?;
     let (probes, late) = (
         &fleet.broker.telemetry,
         config_map(&fleet.namespace, "late", &noise(200_000)),
@@ -30,10 +33,9 @@ async fn ride_out(
     .await?;
     assert!(reason.contains("store"), "{reason}");
     probes.expect("/healthz", 200).await?;
-    consistently(secs(2), "nothing is deleted", async || {
-        fleet.plane().untouched(&kept).await
-    })
-    .await?;
+    // The repair shows that the agent has reconciled this Work during the outage.
+    fleet.see_repaired(&sentinel).await?;
+    fleet.plane().untouched(&kept).await?;
     fleet.see_repaired(&kept).await?;
 
     mend.await?;

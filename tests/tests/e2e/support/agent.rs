@@ -2,6 +2,8 @@
 
 use towline_tests::{Audit, prelude::*};
 
+use super::barriers::works_reconciled;
+
 /// Stops the agent cleanly, and waits until the broker no longer believes its reports.
 pub(crate) async fn stop_agent(fleet: &Fleet) -> Result<()> {
     fleet.agent().terminate().await?;
@@ -12,14 +14,14 @@ pub(crate) async fn stop_agent(fleet: &Fleet) -> Result<()> {
         .map(drop)
 }
 
-/// Requires that the agent has written nothing but its own state since `audit` began, nor does for a while more.
+/// Requires that the agent has written nothing but its own state since `audit` began, even after it
+/// has reconciled its Works again.
 pub(crate) async fn stays_quiet(fleet: &Fleet, audit: &Audit) -> Result<()> {
-    consistently(secs(2), "the agent writes nothing", async || {
-        audit.none(|request| request.is_write() && request.namespace != fleet.agent().namespace)
-    })
-    .await
+    works_reconciled(fleet).await?;
+    audit.none(|request| request.is_write() && request.namespace != fleet.agent().namespace)
 }
 
+/// Requires that reconciling the Works again writes nothing.
 pub(crate) async fn at_rest(fleet: &Fleet) -> Result<()> {
     stays_quiet(fleet, &fleet.agent().audit()?).await
 }

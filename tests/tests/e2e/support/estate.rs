@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, ops::Index, time::Duration};
 
 use towline_tests::prelude::*;
 
-use super::shop::Shop;
+use super::{barriers::is_in_flight, shop::Shop};
 
 pub(crate) const WORK: &str = "till";
-/// How long to watch for a step that must not come.
-pub(crate) const A_WHILE: Duration = Duration::from_millis(700);
+/// The broker notes the time every 250 ms, and acts on what is due every 500 ms.
+const TIMER_DELAY: Duration = secs(1);
 
 pub(crate) struct Estate {
     pub(crate) shops: BTreeMap<String, Shop>,
@@ -170,10 +170,63 @@ impl Estate {
     /// As [`Self::reaches`], and sees that it goes no further.
     pub(crate) async fn stops_at(&self, version: &str, names: &str) -> Result<()> {
         self.reaches(version, names).await?;
-        consistently(A_WHILE, &format!("{version} is on {names:?}"), async || {
-            self.is_on(version, names)
+        self.directives_answered().await?;
+        self.is_on(version, names)
+            .with_context(|| format!("{version} did not stop at {names:?}"))
+    }
+
+    /// A barrier: the broker has recorded all that the shops have to say, and each shop that is on
+    /// has answered its latest directive.
+    ///
+    /// The broker decides a rollout's next step in the commit that records a report. So a step that
+    /// needs no timer has reached its shop when this returns.
+    pub(crate) async fn directives_answered(&self) -> Result<()> {
+        let awake: BTreeMap<_, _> = self
+            .shops
+            .iter()
+            .filter(|(_, shop)| shop.is_on())
+            // The round that is under way may have begun before the caller's last change.
+            .map(|(name, shop)| (name.as_str(), shop.rounds() + 2))
+            .collect();
+        eventually("the shops to report", async || {
+            for (name, rounds) in &awake {
+                let is_member = async || self.client.cluster_status(name).await.is_ok();
+                ensure!(
+                    self[name].rounds() >= *rounds || !is_member().await,
+                    "{name} has not"
+                );
+            }
+            Ok(())
+        })
+        .await?;
+
+        let request = v1::ListAssignmentsRequest {
+            work: WORK.into(),
+            ..Default::default()
+        };
+        eventually("the shops to answer their directives", async || {
+            let response = self
+                .client
+                .works()
+                .list_assignments(request.clone())
+                .await?;
+            for assignment in response.into_inner().assignments {
+                let cluster = assignment.spec.context("no spec")?.cluster;
+                let status = assignment.status.context("no status")?;
+                let is_awaited = awake.contains_key(cluster.as_str()) && is_in_flight(&status);
+                ensure!(!is_awaited, "{cluster}: {status:?}");
+            }
+            Ok(())
         })
         .await
+    }
+
+    /// Waits until a soak, a deadline or a failover of this length has had its time, and then for
+    /// [`Self::directives_answered`].
+    pub(crate) async fn outlast(&self, timer: Duration) -> Result<()> {
+        self.directives_answered().await?;
+        tokio::time::sleep(timer + TIMER_DELAY).await;
+        self.directives_answered().await
     }
 
     fn is_on(&self, version: &str, names: &str) -> Result<()> {

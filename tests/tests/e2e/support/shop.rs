@@ -63,6 +63,8 @@ struct Memory {
     held: Option<Held>,
     versions: Vec<String>,
     claims: BTreeMap<String, String>,
+    /// How often it has looked for news and had the broker record any that it found.
+    rounds: u64,
 }
 
 /// It holds one Work, whose version is the value of its ConfigMap. A version that starts with `bad` fails, one that
@@ -99,7 +101,16 @@ impl Shop {
     }
 
     pub(crate) fn switch_off(&self) {
-        self.link.lock().abort_all();
+        // Dropping the set aborts its task.
+        *self.link.lock() = JoinSet::new();
+    }
+
+    pub(crate) fn is_on(&self) -> bool {
+        !self.link.lock().is_empty()
+    }
+
+    pub(crate) fn rounds(&self) -> u64 {
+        self.memory.lock().rounds
     }
 
     pub(crate) fn claim(&self, claims: &str) {
@@ -197,6 +208,7 @@ async fn serve(puppet: &Puppet, memory: &Mutex<Memory>) -> Result<()> {
         } else if quiet % QUIET_TICKS == 0 {
             session.report(v1::ReportStatusRequest::default()).await?;
         }
+        memory.lock().rounds += 1;
     }
 }
 
