@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 use tokio_tungstenite::{WebSocketStream, client_async, tungstenite::Message};
 
-use crate::{Options, PATIENCE, Process, component, eventually, objects::text, sandbox::Folder};
+use crate::{
+    Options, Process, WAIT_TIMEOUT, component, eventually, objects::text, sandbox::Folder,
+};
 
 const FLAGS: &[&str] = &[
     "--headless",
@@ -26,19 +28,19 @@ const FLAGS: &[&str] = &[
 
 /// It is killed when dropped. Elements are named by CSS selectors.
 pub struct Browser {
-    wire: Mutex<Wire>,
+    devtools: Mutex<DevTools>,
     session: Value,
     _process: Process,
     _profile: Folder,
 }
 
-struct Wire {
+struct DevTools {
     socket: WebSocketStream<TcpStream>,
     last_id: u64,
-    complaints: Vec<String>,
+    page_errors: Vec<String>,
 }
 
-impl Wire {
+impl DevTools {
     async fn call(
         &mut self,
         session: Option<&Value>,
@@ -52,7 +54,7 @@ impl Wire {
         }
         self.socket.send(Message::text(request.to_string())).await?;
         loop {
-            let message = timeout(PATIENCE, self.socket.next())
+            let message = timeout(WAIT_TIMEOUT, self.socket.next())
                 .await?
                 .context("Chromium has gone")??;
             let mut message: Value = serde_json::from_slice(&message.into_data())?;
@@ -63,7 +65,7 @@ impl Wire {
             if message["method"] == "Runtime.exceptionThrown"
                 || message["params"]["entry"]["source"] == "security"
             {
-                self.complaints.push(message["params"].to_string());
+                self.page_errors.push(message["params"].to_string());
             }
         }
     }
@@ -97,18 +99,19 @@ impl Browser {
         stream.set_nodelay(true)?;
         let (socket, _) = client_async(format!("ws://{address}{path}"), stream).await?;
 
-        let mut wire = Wire {
+        let mut devtools = DevTools {
             socket,
             last_id: 0,
-            complaints: Vec::new(),
+            page_errors: Vec::new(),
         };
-        let tab = wire
+        let tab = devtools
             .call(None, "Target.createTarget", json!({"url": "about:blank"}))
             .await?;
         let attach = json!({"targetId": tab["targetId"], "flatten": true});
-        let session = wire.call(None, "Target.attachToTarget", attach).await?["sessionId"].take();
+        let session =
+            devtools.call(None, "Target.attachToTarget", attach).await?["sessionId"].take();
         let browser = Self {
-            wire: Mutex::new(wire),
+            devtools: Mutex::new(devtools),
             session,
             _process: process.quiet(),
             _profile: profile,
@@ -123,7 +126,7 @@ impl Browser {
     }
 
     async fn call(&self, method: &str, params: Value) -> Result<Value> {
-        self.wire
+        self.devtools
             .lock()
             .await
             .call(Some(&self.session), method, params)
@@ -256,10 +259,10 @@ impl Browser {
     /// Fails if a script has thrown, or a page has broken its content security policy.
     pub async fn expect_no_errors(&self) -> Result<()> {
         self.eval("0").await?;
-        let complaints = &self.wire.lock().await.complaints;
+        let page_errors = &self.devtools.lock().await.page_errors;
         ensure!(
-            complaints.is_empty(),
-            "the page had errors: {complaints:#?}"
+            page_errors.is_empty(),
+            "the page had errors: {page_errors:#?}"
         );
         Ok(())
     }

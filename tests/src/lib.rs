@@ -43,15 +43,17 @@ pub use net::{
     pki::{Authority, Identity},
     port::Port,
     proxies::Proxy,
-    relay::{Direction, Link, Relay},
+    relay::{Direction, Relay, RelayedConnection},
 };
-pub use poll::{PATIENCE, consistently, eventually, secs, within};
+// SHIM
+pub use poll::WAIT_TIMEOUT as PATIENCE;
+pub use poll::{WAIT_TIMEOUT, consistently, eventually, secs, within};
 pub use towline::{
     agent::{Agent, AgentBuilder},
     broker::Broker,
     client::{Client, Transport},
+    fake_agent::{Applicant, FakeAgent, Session},
     fleet::Fleet,
-    puppet::{Applicant, Puppet, Session},
     telemetry::{Metrics, Telemetry},
     wire::{next, refused},
 };
@@ -62,9 +64,11 @@ pub mod prelude {
     pub use serde_json::{Value, json};
     pub use towline_proto::v1;
 
+    // SHIM
+    pub use crate::PATIENCE;
     pub use crate::{
-        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, PATIENCE,
-        RealNode, Relay, component, consistently, eventually, executable, node,
+        Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, RealNode, Relay,
+        WAIT_TIMEOUT, component, consistently, eventually, executable, node,
         objects::*,
         repository,
         sandbox::{Folder, unique},

@@ -6,21 +6,21 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 /// How long to wait for what should be prompt. It only costs time when a test fails, so it allows for a busy machine.
-pub const PATIENCE: Duration = secs(60);
+pub const WAIT_TIMEOUT: Duration = secs(60);
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-/// Repeats `check` until it succeeds, for at most [`PATIENCE`].
+/// Repeats `check` until it succeeds, for at most [`WAIT_TIMEOUT`].
 #[track_caller]
 pub fn eventually<T>(
     what: &str,
     check: impl AsyncFnMut() -> Result<T>,
 ) -> impl Future<Output = Result<T>> {
-    within(PATIENCE, what, check)
+    within(WAIT_TIMEOUT, what, check)
 }
 
 /// Repeats `check` until it succeeds, for at most `limit`.
@@ -42,7 +42,7 @@ pub fn within<T>(
                 Err(_) => break,
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_POLL_INTERVAL.min(pause * 2);
         }
         Err(last.context(format!("{caller}: waited {limit:?} in vain for {what}")))
     }
@@ -63,7 +63,7 @@ pub fn consistently<T>(
         let start = Instant::now();
         loop {
             let is_last = start.elapsed() >= period;
-            timeout(PATIENCE, check())
+            timeout(WAIT_TIMEOUT, check())
                 .await
                 .unwrap_or_else(|_| Err(anyhow!("the check never returned")))
                 .with_context(|| {
@@ -75,7 +75,7 @@ pub fn consistently<T>(
             if is_last {
                 return Ok(());
             }
-            sleep(LONGEST_PAUSE).await;
+            sleep(MAX_POLL_INTERVAL).await;
         }
     }
 }

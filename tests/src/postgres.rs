@@ -62,7 +62,7 @@ fn program(name: &str) -> Result<(PathBuf, Vec<String>)> {
     ))
 }
 
-fn hand_over(path: impl AsRef<Path>, mode: u32) -> Result<()> {
+fn give_to_server(path: impl AsRef<Path>, mode: u32) -> Result<()> {
     fs::set_permissions(&path, Permissions::from_mode(mode))?;
     if geteuid().is_root() {
         chown(path, Some(NOBODY), Some(NOBODY))?;
@@ -76,7 +76,7 @@ fn servers_folder() -> Result<Folder> {
         folder.path().parent().context("no sandbox")?,
         Permissions::from_mode(0o711),
     )?;
-    hand_over(folder.path(), 0o700)?;
+    give_to_server(folder.path(), 0o700)?;
     Ok(folder)
 }
 
@@ -142,7 +142,7 @@ impl Postgres {
         .iter()
         .chain(files)
         {
-            hand_over(folder.write(&format!("data/{name}"), content)?, 0o600)?;
+            give_to_server(folder.write(&format!("data/{name}"), content)?, 0o600)?;
         }
         let (path, first) = program("postgres")?;
         let options = Options::new()

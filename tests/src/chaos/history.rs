@@ -7,10 +7,10 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use super::{marks::Mark, releases::Revision, stage::is_real};
+use super::{marks::Mark, releases::Revision, testbed::is_real};
 
 /// How many of an object's changes a violation shows.
-const TRAIL: usize = 5;
+const SHOWN_CHANGES: usize = 5;
 
 /// Counts the writes to one Work. Each object carries that of the write which it came from.
 pub(super) type Stamp = u64;
@@ -46,35 +46,35 @@ impl Write {
         self.content.as_ref().map(|_| self.stamp)
     }
 
-    fn wants(&self, place: &Place) -> bool {
+    fn wants(&self, location: &Location) -> bool {
         (self.content.as_ref()).is_some_and(|content| {
-            content.objects.contains(&place.object) && content.members.contains(&place.member)
+            content.objects.contains(&location.object) && content.members.contains(&location.member)
         })
     }
 
     /// Whether it takes the object off the member in a way that the mark does not forbid.
-    fn overrides(&self, mark: Mark, place: &Place) -> bool {
+    fn overrides(&self, mark: Mark, location: &Location) -> bool {
         let is_dropped = self
             .content
             .as_ref()
-            .is_some_and(|content| !content.objects.contains(&place.object));
+            .is_some_and(|content| !content.objects.contains(&location.object));
         let is_removed = self
             .content
             .as_ref()
-            .is_none_or(|content| !content.members.contains(&place.member));
+            .is_none_or(|content| !content.members.contains(&location.member));
         is_dropped && mark.allows_pruning() || is_removed && mark.allows_removal()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub(super) member: String,
     /// The start of the object's name. Works that hand objects to each other share one.
     pub(super) work: String,
     pub(super) object: String,
 }
 
-impl Place {
+impl Location {
     pub(super) fn new(member: &str, work: &str, object: &str) -> Self {
         Self {
             member: member.into(),
@@ -83,13 +83,13 @@ impl Place {
         }
     }
 
-    /// Gullible members know no marks.
+    /// Simulated members know no marks.
     fn mark(&self) -> Option<Mark> {
         Mark::on(&self.object).filter(|_| is_real(&self.member))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             formatter,
@@ -99,8 +99,8 @@ impl fmt::Display for Place {
     }
 }
 
-pub(super) struct Sighting {
-    pub(super) place: Place,
+pub(super) struct Observation {
+    pub(super) location: Location,
     /// None is its deletion.
     pub(super) stamp: Option<Stamp>,
     pub(super) time: Instant,
@@ -154,22 +154,22 @@ pub(super) struct History {
     pub(super) moves: usize,
     /// When PostgreSQL was stopped.
     pub(super) outages: Vec<Range<Instant>>,
-    pub(super) sightings: Vec<Sighting>,
-    pub(super) held: BTreeMap<Place, Stamp>,
+    pub(super) observations: Vec<Observation>,
+    pub(super) held: BTreeMap<Location, Stamp>,
     /// What the releaser and the mover have left for members to hold in the end, and their Works that are to be Healthy.
-    pub(super) expected: BTreeMap<Place, Stamp>,
+    pub(super) expected: BTreeMap<Location, Stamp>,
     pub(super) lasting_works: BTreeSet<String>,
 }
 
 impl History {
-    pub(super) fn see(&mut self, place: Place, stamp: Option<Stamp>) {
+    pub(super) fn record(&mut self, location: Location, stamp: Option<Stamp>) {
         let before = match stamp {
-            Some(stamp) => self.held.insert(place.clone(), stamp),
-            None => self.held.remove(&place),
+            Some(stamp) => self.held.insert(location.clone(), stamp),
+            None => self.held.remove(&location),
         };
         if before != stamp {
-            self.sightings.push(Sighting {
-                place,
+            self.observations.push(Observation {
+                location,
                 stamp,
                 time: Instant::now(),
                 writes: self.writes.len(),
@@ -177,39 +177,48 @@ impl History {
         }
     }
 
-    pub(super) fn violation(&self, sighting: &Sighting, promise: Promise, what: &str) -> Violation {
+    pub(super) fn violation(
+        &self,
+        observation: &Observation,
+        promise: Promise,
+        what: &str,
+    ) -> Violation {
         let earlier = self
-            .sightings
+            .observations
             .iter()
             .rev()
-            .filter(|it| it.place == sighting.place && it.time <= sighting.time);
-        let describe = |it: &Sighting| match it.stamp {
+            .filter(|it| it.location == observation.location && it.time <= observation.time);
+        let describe = |it: &Observation| match it.stamp {
             Some(stamp) => format!("{stamp} at {}", time_of_day(it.time)),
             None => format!("deleted at {}", time_of_day(it.time)),
         };
-        let trail: Vec<_> = earlier.take(TRAIL).map(describe).collect();
+        let trail: Vec<_> = earlier.take(SHOWN_CHANGES).map(describe).collect();
         Violation {
             promise,
-            detail: format!("{} {what} ({})", sighting.place, trail.join(", after ")),
+            detail: format!(
+                "{} {what} ({})",
+                observation.location,
+                trail.join(", after ")
+            ),
         }
     }
 
     /// What one member holds now.
-    pub(super) fn held_by(&self, member: &str) -> impl Iterator<Item = (&Place, Stamp)> {
+    pub(super) fn held_by(&self, member: &str) -> impl Iterator<Item = (&Location, Stamp)> {
         self.held
             .iter()
-            .filter(move |(place, _)| place.member == member)
-            .map(|(place, stamp)| (place, *stamp))
+            .filter(move |(location, _)| location.member == member)
+            .map(|(location, stamp)| (location, *stamp))
     }
 
     /// How many objects members were seen to write, and how many to delete.
-    pub(super) fn count_sightings(&self) -> (usize, usize) {
+    pub(super) fn count_observations(&self) -> (usize, usize) {
         let deleted = self
-            .sightings
+            .observations
             .iter()
-            .filter(|sighting| sighting.stamp.is_none())
+            .filter(|observation| observation.stamp.is_none())
             .count();
-        (self.sightings.len() - deleted, deleted)
+        (self.observations.len() - deleted, deleted)
     }
 
     pub(super) fn works(&self) -> BTreeSet<String> {
@@ -230,7 +239,7 @@ impl History {
                     .flat_map(|member| objects.iter().map(move |object| (member, object)))
                 {
                     wanted.insert(
-                        Place {
+                        Location {
                             member: member.clone(),
                             work: write.work.clone(),
                             object: object.clone(),
@@ -243,17 +252,17 @@ impl History {
         let must_go = self
             .held
             .keys()
-            .filter(|place| place.mark().is_none() && !place.was_found());
-        let places: BTreeSet<_> = wanted.keys().chain(must_go).collect();
-        let differing = places
+            .filter(|location| location.mark().is_none() && !location.was_found());
+        let locations: BTreeSet<_> = wanted.keys().chain(must_go).collect();
+        let differing = locations
             .into_iter()
-            .filter(|place| wanted.get(place) != self.held.get(place));
+            .filter(|location| wanted.get(location) != self.held.get(location));
         differing
-            .map(|place| {
+            .map(|location| {
                 format!(
-                    "{place} is {:?}, not {:?}",
-                    self.held.get(place),
-                    wanted.get(place)
+                    "{location} is {:?}, not {:?}",
+                    self.held.get(location),
+                    wanted.get(location)
                 )
             })
             .collect()
@@ -262,7 +271,7 @@ impl History {
     /// `last` was read once every fault was over.
     pub(super) fn violations(&self, last: &Reading) -> Vec<Violation> {
         let mut found = self.lost_writes(last);
-        found.extend(self.unbidden_changes());
+        found.extend(self.unrequested_changes());
         found.extend(self.undue_changes());
         found.extend(self.gaps_in_moves());
         found
@@ -300,38 +309,38 @@ impl History {
         found
     }
 
-    fn unbidden_changes(&self) -> Vec<Violation> {
-        let (mut newest, mut found) = (BTreeMap::<&Place, Stamp>::new(), Vec::new());
+    fn unrequested_changes(&self) -> Vec<Violation> {
+        let (mut newest, mut found) = (BTreeMap::<&Location, Stamp>::new(), Vec::new());
         let works = self.works();
-        for sighting in self
-            .sightings
+        for observation in self
+            .observations
             .iter()
-            .filter(|sighting| works.contains(&sighting.place.work))
+            .filter(|observation| works.contains(&observation.location.work))
         {
-            let Sighting {
-                place,
+            let Observation {
+                location,
                 stamp,
                 writes,
                 ..
-            } = sighting;
+            } = observation;
             let sent = self.writes[..*writes].iter().rev();
-            let mut orders =
-                sent.filter(|write| write.work == place.work && write.outcome != Outcome::Refused);
-            let had = newest.get(place).copied().unwrap_or_default();
+            let mut requests = sent
+                .filter(|write| write.work == location.work && write.outcome != Outcome::Refused);
+            let had = newest.get(location).copied().unwrap_or_default();
             let (promise, what) = match *stamp {
                 None => {
-                    let mut later = orders.filter(|order| order.stamp > had);
-                    let (is_bidden, promise) = match place.mark() {
+                    let mut later = requests.filter(|request| request.stamp > had);
+                    let (is_requested, promise) = match location.mark() {
                         Some(mark) => (
-                            later.any(|order| order.overrides(mark, place)),
+                            later.any(|request| request.overrides(mark, location)),
                             Promise::MarkedObjectsStay,
                         ),
                         None => (
-                            later.any(|order| !order.wants(place)),
+                            later.any(|request| !request.wants(location)),
                             Promise::NothingIsDeletedUnbidden,
                         ),
                     };
-                    if is_bidden {
+                    if is_requested {
                         continue;
                     }
                     (promise, format!("was deleted at {had}"))
@@ -341,8 +350,8 @@ impl History {
                     format!("went from {had} back to {stamp}"),
                 ),
                 Some(stamp) => {
-                    newest.insert(place, stamp);
-                    if orders.any(|order| order.stamp == stamp && order.wants(place)) {
+                    newest.insert(location, stamp);
+                    if requests.any(|request| request.stamp == stamp && request.wants(location)) {
                         continue;
                     }
                     (
@@ -351,7 +360,7 @@ impl History {
                     )
                 }
             };
-            found.push(self.violation(sighting, promise, &what));
+            found.push(self.violation(observation, promise, &what));
         }
         found
     }

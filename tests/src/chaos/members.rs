@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    history::{History, Place, Stamp},
+    history::{History, Location, Stamp},
     marks::Mark,
 };
 use crate::{
@@ -25,14 +25,14 @@ pub(super) fn manifest(namespace: &str, work: &str, object: &str, stamp: Stamp) 
 }
 
 /// None for what Kubernetes itself puts into a namespace.
-pub(super) fn read(member: &str, object: &Value) -> Result<Option<(Place, Stamp)>> {
+pub(super) fn read(member: &str, object: &Value) -> Result<Option<(Location, Stamp)>> {
     let Some(stamp) = object["data"]["value"].as_str() else {
         return Ok(None);
     };
     let (work, object) = text(&object["metadata"]["name"])
         .split_once('.')
         .context("an object has a strange name")?;
-    Ok(Some((Place::new(member, work, object), stamp.parse()?)))
+    Ok(Some((Location::new(member, work, object), stamp.parse()?)))
 }
 
 /// Records that `objects` are all that a member now has of one Work, or of all of them.
@@ -44,22 +44,23 @@ pub(super) fn replace(
 ) -> Result<()> {
     let held = history
         .held_by(member)
-        .filter(|(place, _)| work.is_none_or(|work| place.work == work));
-    let mut places: BTreeMap<_, _> = held.map(|(place, _)| (place.clone(), None)).collect();
+        .filter(|(location, _)| work.is_none_or(|work| location.work == work));
+    let mut locations: BTreeMap<_, _> =
+        held.map(|(location, _)| (location.clone(), None)).collect();
     for object in objects {
-        places.extend(read(member, object)?.map(|(place, stamp)| (place, Some(stamp))));
+        locations.extend(read(member, object)?.map(|(location, stamp)| (location, Some(stamp))));
     }
-    places
+    locations
         .into_iter()
-        .for_each(|(place, stamp)| history.see(place, stamp));
+        .for_each(|(location, stamp)| history.record(location, stamp));
     Ok(())
 }
 
 /// Records that a member has written `objects`, and deleted nothing.
 pub(super) fn add(history: &mut History, member: &str, objects: &[Value]) -> Result<()> {
     for object in objects {
-        if let Some((place, stamp)) = read(member, object)? {
-            history.see(place, Some(stamp));
+        if let Some((location, stamp)) = read(member, object)? {
+            history.record(location, Some(stamp));
         }
     }
     Ok(())
@@ -75,10 +76,10 @@ pub(super) async fn observe(
         let (objects, mut watch) = agent.plane.watch("v1", "ConfigMap", namespace).await?;
         replace(&mut history.lock(), &agent.cluster, None, &objects)?;
         while let Ok((change, object)) = watch.next().await {
-            if let Some((place, stamp)) = read(&agent.cluster, &object)? {
+            if let Some((location, stamp)) = read(&agent.cluster, &object)? {
                 history
                     .lock()
-                    .see(place, (change != "DELETED").then_some(stamp));
+                    .record(location, (change != "DELETED").then_some(stamp));
             }
         }
     }

@@ -1,7 +1,6 @@
 //! The chaos test: users write while faults strike, and afterwards the history is checked against the promises.
 
 mod clock;
-mod gullible;
 mod history;
 mod marks;
 mod members;
@@ -10,7 +9,8 @@ mod plan;
 mod planting;
 mod releaser;
 mod releases;
-mod stage;
+mod simulated;
+mod testbed;
 mod writer;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
@@ -27,14 +27,14 @@ use plan::{BROKERS, MEMBERS};
 use planting::plant;
 use releaser::Releaser;
 use releases::Revision;
-use stage::{Stage, member_name};
+use testbed::{Testbed, member_name};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use writer::Writer;
 
-use crate::{PATIENCE, eventually, secs, within};
+use crate::{WAIT_TIMEOUT, eventually, secs, within};
 
-const WRITERS_PAUSE: Duration = Duration::from_millis(400);
+const WRITE_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Settings {
     /// It fixes the faults and the writers' choices, but not how the processes' steps interleave.
@@ -69,24 +69,28 @@ pub struct Report {
 }
 
 pub async fn run(settings: &Settings) -> Result<Report> {
-    let (stage, history) = (Stage::start().await?, Mutex::default());
+    let (testbed, history) = (Testbed::start().await?, Mutex::default());
     let observers = try_join_all(
-        stage
+        testbed
             .agents
             .iter()
-            .map(|agent| members::observe(agent, &stage.namespace, &history)),
+            .map(|agent| members::observe(agent, &testbed.namespace, &history)),
     );
     tokio::select! {
-        report = direct(settings, &stage, &history) => report,
+        report = run_scenario(settings, &testbed, &history) => report,
         Err(error) = observers => Err(error.context("cannot follow a member")),
-        _ = join_all(stage.gullible.iter().map(|member| member.run(&history))) => unreachable!("members run for ever"),
+        _ = join_all(testbed.simulated.iter().map(|member| member.run(&history))) => unreachable!("members run for ever"),
     }
 }
 
-async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) -> Result<Report> {
+async fn run_scenario(
+    settings: &Settings,
+    testbed: &Testbed,
+    history: &Mutex<History>,
+) -> Result<Report> {
     let (releaser, mover) = tokio::try_join!(
-        Releaser::start(stage, history, settings.seed.wrapping_sub(1)),
-        Mover::start(stage, history, settings.seed.wrapping_sub(2)),
+        Releaser::start(testbed, history, settings.seed.wrapping_sub(1)),
+        Mover::start(testbed, history, settings.seed.wrapping_sub(2)),
     )?;
     let (start, faults, over) = (
         Instant::now(),
@@ -94,12 +98,12 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
         CancellationToken::new(),
     );
     let timeline = Mutex::new(Vec::new());
-    let lanes = plan::plan(settings.seed, settings.faults, settings.interval);
-    let strike = try_join_all(lanes.iter().map(async |lane| {
-        for fault in lane {
+    let schedules = plan::plan(settings.seed, settings.faults, settings.interval);
+    let inject_faults = try_join_all(schedules.iter().map(async |schedule| {
+        for fault in schedule {
             sleep_until(start + fault.start).await;
             let began = time_of_day(std::time::Instant::now());
-            stage.suffer(fault, history).await?;
+            testbed.inject(fault, history).await?;
             timeline.lock().push(format!(
                 "{began} {:?} {} for {:.1?}",
                 fault.kind, fault.target, fault.length
@@ -115,28 +119,28 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
             settings.seed.wrapping_add(index + 1),
         );
         while !over.is_cancelled() {
-            writer.step(stage, history).await;
-            sleep(WRITERS_PAUSE).await;
+            writer.step(testbed, history).await;
+            sleep(WRITE_INTERVAL).await;
         }
     }));
-    let strike = async {
+    let inject_faults = async {
         let _when_done = over.drop_guard_ref();
-        strike.await.map(|_| start.elapsed())
+        inject_faults.await.map(|_| start.elapsed())
     };
-    let (struck, _, released, moved) =
-        tokio::join!(strike, write, releaser.run(&over), mover.run(&over));
-    let duration = struck?;
+    let (injected, _, released, moved) =
+        tokio::join!(inject_faults, write, releaser.run(&over), mover.run(&over));
+    let duration = injected?;
 
     let stuck = [released, moved].into_iter().filter_map(Result::err);
     let mut violations: Vec<_> = stuck.map(|error| Violation::stuck(&error)).collect();
     // A user who is stuck has not said what members are to end with, so there is nothing to wait for.
-    let patience = if violations.is_empty() {
-        3 * PATIENCE
+    let limit = if violations.is_empty() {
+        3 * WAIT_TIMEOUT
     } else {
         secs(2)
     };
-    violations.extend(check(stage, history, patience).await?);
-    stage.all_are_running()?;
+    violations.extend(check(testbed, history, limit).await?);
+    testbed.all_are_running()?;
     let count = |outcome| {
         history
             .lock()
@@ -153,7 +157,7 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
             .filter(|it| pick(it))
             .count()
     };
-    let (objects_written, objects_deleted) = history.lock().count_sightings();
+    let (objects_written, objects_deleted) = history.lock().count_observations();
     let moves = history.lock().moves;
     let mut timeline = timeline.into_inner();
     timeline.extend(history.lock().revisions.iter().map(Revision::to_string));
@@ -173,7 +177,7 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
         duration,
         convergence: start.elapsed() - duration,
         planted: if settings.plant && violations.is_empty() {
-            plant(stage, history).await?
+            plant(testbed, history).await?
         } else {
             Vec::new()
         },
@@ -182,10 +186,10 @@ async fn direct(settings: &Settings, stage: &Stage, history: &Mutex<History>) ->
 }
 
 /// What all brokers say, and which Works they do not call Healthy.
-async fn read(stage: &Stage, history: &Mutex<History>) -> Result<(Reading, Vec<String>)> {
+async fn read(testbed: &Testbed, history: &Mutex<History>) -> Result<(Reading, Vec<String>)> {
     let (works, mut reading, mut unhealthy) = (history.lock().works(), Reading::new(), Vec::new());
     for work in works {
-        for client in &stage.clients[..BROKERS] {
+        for client in &testbed.clients[..BROKERS] {
             let found = writer::read(client, &work).await?;
             ensure!(
                 *reading.entry(work.clone()).or_insert(found.stamp) == found.stamp,
@@ -206,15 +210,18 @@ async fn read(stage: &Stage, history: &Mutex<History>) -> Result<(Reading, Vec<S
     Ok((reading, unhealthy))
 }
 
-async fn converged(stage: &Stage, history: &Mutex<History>) -> Result<Reading> {
+async fn converged(testbed: &Testbed, history: &Mutex<History>) -> Result<Reading> {
     for index in 0..MEMBERS {
-        stage.clients[index % BROKERS]
+        testbed.clients[index % BROKERS]
             .cluster_is(&member_name(index), "Ready")
             .await?;
     }
-    let (reading, mut problems) = read(stage, history).await?;
-    let lasting = history.lock().lasting_works.clone();
-    for (work, client) in lasting.iter().zip(stage.clients[..BROKERS].iter().cycle()) {
+    let (reading, mut problems) = read(testbed, history).await?;
+    let wait_out = history.lock().lasting_works.clone();
+    for (work, client) in wait_out
+        .iter()
+        .zip(testbed.clients[..BROKERS].iter().cycle())
+    {
         problems.extend(
             client
                 .work_is(work, "Healthy")
@@ -229,19 +236,19 @@ async fn converged(stage: &Stage, history: &Mutex<History>) -> Result<Reading> {
 }
 
 async fn check(
-    stage: &Stage,
+    testbed: &Testbed,
     history: &Mutex<History>,
-    patience: Duration,
+    limit: Duration,
 ) -> Result<Vec<Violation>> {
-    let (reading, stuck) = match within(patience, "convergence", async || {
-        converged(stage, history).await
+    let (reading, stuck) = match within(limit, "convergence", async || {
+        converged(testbed, history).await
     })
     .await
     {
         Ok(reading) => (reading, None),
         Err(error) => {
             let (reading, _) = eventually("the brokers' last word", async || {
-                read(stage, history).await
+                read(testbed, history).await
             })
             .await?;
             (reading, Some(Violation::stuck(&error)))

@@ -10,18 +10,18 @@ use tokio_util::sync::CancellationToken;
 use towline_proto::v1;
 
 use super::{
-    history::{History, Place, Promise, Sighting, Stamp, Violation},
+    history::{History, Location, Observation, Promise, Stamp, Violation},
     members::manifest,
     plan::{AGENTS, MEMBERS},
-    stage::{Stage, is_real, member_name, selector},
+    testbed::{Testbed, is_real, member_name, selector},
     writer::read,
 };
 use crate::{objects::work, secs};
 
-/// Starts the names of the objects that pass between the Works of [`HANDS`], on the real members.
+/// Starts the names of the objects that pass between the Works of [`OWNERS`], on the real members.
 pub(super) const PASSED: &str = "passed";
-const HANDS: [&str; 2] = ["left", "right"];
-/// Each hand has one of these for good, so that it is never empty.
+const OWNERS: [&str; 2] = ["left", "right"];
+/// Each owner has one of these for good, so that it is never empty.
 const OWN_OBJECTS: [&str; 2] = ["a", "b"];
 const LOOSE_OBJECTS: [&str; 2] = ["c", "d"];
 /// Starts the name of the object that both Works of [`SIDES`] want. A real member's label chooses between them.
@@ -32,7 +32,7 @@ const BY_NAME: &str = "by-name";
 const BY_LABEL: &str = "by-label";
 const OBJECT: &str = "a";
 
-const PAUSE: Duration = Duration::from_millis(1500);
+const MOVE_INTERVAL: Duration = Duration::from_millis(1500);
 /// How much later than a deletion the rig may hear of an earlier write, from another API server.
 const WATCH_LAG: Duration = secs(3);
 
@@ -47,12 +47,12 @@ enum Move {
 const MOVES: [Move; 4] = [Move::Object, Move::Side, Move::ByName, Move::ByLabel];
 
 pub(super) struct Mover<'a> {
-    stage: &'a Stage,
+    testbed: &'a Testbed,
     history: &'a Mutex<History>,
     random: Rng,
     stamp: Stamp,
-    /// By loose object, an index into [`HANDS`].
-    hands: [usize; 2],
+    /// By loose object, an index into [`OWNERS`].
+    owners: [usize; 2],
     /// By real member, an index into [`SIDES`].
     sides: [usize; AGENTS],
     named: usize,
@@ -61,22 +61,22 @@ pub(super) struct Mover<'a> {
 
 impl<'a> Mover<'a> {
     pub(super) async fn start(
-        stage: &'a Stage,
+        testbed: &'a Testbed,
         history: &'a Mutex<History>,
         seed: u64,
     ) -> Result<Self> {
         let random = Rng::with_seed(seed);
         let mut mover = Self {
-            stage,
+            testbed,
             history,
             random,
             stamp: 0,
-            hands: [0, 1],
+            owners: [0, 1],
             sides: [0; AGENTS],
             named: 0,
             labelled: 1,
         };
-        mover.apply_hands().await?;
+        mover.apply_owners().await?;
         mover.apply_by_name().await?;
         let twins = (0..)
             .zip(SIDES)
@@ -89,14 +89,16 @@ impl<'a> Mover<'a> {
             )
             .await?;
         for member in 0..AGENTS {
-            stage.label(&member_name(member), "side", SIDES[0]).await?;
+            testbed
+                .label(&member_name(member), "side", SIDES[0])
+                .await?;
         }
-        stage
+        testbed
             .label(&member_name(mover.labelled), BY_LABEL, "here")
             .await?;
-        for name in HANDS.into_iter().chain([SIDES[0], BY_NAME, BY_LABEL]) {
-            stage
-                .insist("the first delivery", async |client| {
+        for name in OWNERS.into_iter().chain([SIDES[0], BY_NAME, BY_LABEL]) {
+            testbed
+                .retry("the first delivery", async |client| {
                     client.work_is(name, "Healthy").await
                 })
                 .await?;
@@ -106,14 +108,14 @@ impl<'a> Mover<'a> {
 
     /// Each kind of move is made at least once.
     pub(super) async fn run(mut self, over: &CancellationToken) -> Result<()> {
-        let mut opening = MOVES.into_iter();
-        while let Some(next) = opening
+        let mut first_ones = MOVES.into_iter();
+        while let Some(next) = first_ones
             .next()
             .or_else(|| (!over.is_cancelled()).then(|| MOVES[self.random.usize(..MOVES.len())]))
         {
             self.make(next).await?;
             self.history.lock().moves += 1;
-            over.run_until_cancelled(sleep(PAUSE)).await;
+            over.run_until_cancelled(sleep(MOVE_INTERVAL)).await;
         }
         self.record_end();
         Ok(())
@@ -122,13 +124,13 @@ impl<'a> Mover<'a> {
     async fn make(&mut self, next: Move) -> Result<()> {
         match next {
             Move::Object => {
-                self.hands[self.random.usize(..LOOSE_OBJECTS.len())] ^= 1;
-                self.apply_hands().await
+                self.owners[self.random.usize(..LOOSE_OBJECTS.len())] ^= 1;
+                self.apply_owners().await
             }
             Move::Side => {
                 let member = self.random.usize(..AGENTS);
                 self.sides[member] ^= 1;
-                self.stage
+                self.testbed
                     .label(&member_name(member), "side", SIDES[self.sides[member]])
                     .await
             }
@@ -141,16 +143,16 @@ impl<'a> Mover<'a> {
                 let old = member_name(self.labelled);
                 self.labelled = self.another_member(self.labelled);
                 let new = member_name(self.labelled);
-                self.stage.label(&new, BY_LABEL, "here").await?;
+                self.testbed.label(&new, BY_LABEL, "here").await?;
                 let arrived = self
-                    .stage
-                    .insist("a Work to follow a label", async |client| {
+                    .testbed
+                    .retry("a Work to follow a label", async |client| {
                         let status = client.assignment(BY_LABEL, &new).await?;
                         ensure!(status.state == "Healthy", "on {new}: {status:?}");
                         Ok(())
                     });
                 arrived.await?;
-                self.stage.label(&old, BY_LABEL, "gone").await
+                self.testbed.label(&old, BY_LABEL, "gone").await
             }
         }
     }
@@ -160,19 +162,19 @@ impl<'a> Mover<'a> {
     }
 
     /// Either Work may be rendered or staged, and so reach a member later than the other.
-    async fn apply_hands(&mut self) -> Result<()> {
+    async fn apply_owners(&mut self) -> Result<()> {
         self.stamp += 1;
         let members: Vec<_> = (0..AGENTS).map(member_name).collect();
         let members: Vec<_> = members.iter().map(String::as_str).collect();
         let mut works = Vec::new();
-        for (hand, name) in HANDS.into_iter().enumerate() {
+        for (owner, name) in OWNERS.into_iter().enumerate() {
             let loose = LOOSE_OBJECTS
                 .into_iter()
-                .zip(self.hands)
-                .filter(|(_, holder)| *holder == hand);
-            let objects = loose.map(|(object, _)| object).chain([OWN_OBJECTS[hand]]);
+                .zip(self.owners)
+                .filter(|(_, holder)| *holder == owner);
+            let objects = loose.map(|(object, _)| object).chain([OWN_OBJECTS[owner]]);
             let manifests: Vec<_> = objects
-                .map(|object| manifest(&self.stage.namespace, PASSED, object, self.stamp))
+                .map(|object| manifest(&self.testbed.namespace, PASSED, object, self.stamp))
                 .collect();
             let mut work = work(name, &members, &manifests);
             let spec = work.spec.get_or_insert_default();
@@ -184,7 +186,7 @@ impl<'a> Mover<'a> {
     }
 
     async fn apply_by_name(&self) -> Result<()> {
-        let manifests = [manifest(&self.stage.namespace, BY_NAME, OBJECT, 0)];
+        let manifests = [manifest(&self.testbed.namespace, BY_NAME, OBJECT, 0)];
         self.apply(vec![work(BY_NAME, &[&member_name(self.named)], &manifests)])
             .await
     }
@@ -199,7 +201,7 @@ impl<'a> Mover<'a> {
         let mut work = work(
             name,
             &[],
-            &[manifest(&self.stage.namespace, prefix, OBJECT, stamp)],
+            &[manifest(&self.testbed.namespace, prefix, OBJECT, stamp)],
         );
         work.spec
             .get_or_insert_default()
@@ -211,7 +213,7 @@ impl<'a> Mover<'a> {
 
     /// The versions keep an attempt that was given up from landing after a later move.
     async fn apply(&self, works: Vec<v1::Work>) -> Result<()> {
-        let applied = self.stage.insist("a move", async |client| {
+        let applied = self.testbed.retry("a move", async |client| {
             let mut request = v1::ApplyWorksRequest {
                 works: works.clone(),
                 confirm: true,
@@ -234,53 +236,58 @@ impl<'a> Mover<'a> {
             ..
         } = &mut *self.history.lock();
         lasting_works.extend(
-            HANDS
+            OWNERS
                 .into_iter()
                 .chain([BY_NAME, BY_LABEL])
                 .map(String::from),
         );
         for (member, side) in (0..).map(member_name).zip(self.sides) {
             lasting_works.insert(SIDES[side].into());
-            expected.insert(Place::new(&member, TWIN, OBJECT), side as Stamp);
+            expected.insert(Location::new(&member, TWIN, OBJECT), side as Stamp);
             let passed = OWN_OBJECTS.into_iter().chain(LOOSE_OBJECTS);
-            expected.extend(passed.map(|object| (Place::new(&member, PASSED, object), self.stamp)));
+            expected
+                .extend(passed.map(|object| (Location::new(&member, PASSED, object), self.stamp)));
         }
-        expected.insert(Place::new(&member_name(self.named), BY_NAME, OBJECT), 0);
-        expected.insert(Place::new(&member_name(self.labelled), BY_LABEL, OBJECT), 0);
+        expected.insert(Location::new(&member_name(self.named), BY_NAME, OBJECT), 0);
+        expected.insert(
+            Location::new(&member_name(self.labelled), BY_LABEL, OBJECT),
+            0,
+        );
     }
 }
 
 impl History {
     pub(super) fn gaps_in_moves(&self) -> Vec<Violation> {
         let mut found = Vec::new();
-        let mut copies = BTreeSet::<&Place>::new();
-        for (index, sighting) in self.sightings.iter().enumerate() {
-            let place = &sighting.place;
-            match (place.work.as_str(), sighting.stamp) {
+        let mut copies = BTreeSet::<&Location>::new();
+        for (index, observation) in self.observations.iter().enumerate() {
+            let location = &observation.location;
+            match (location.work.as_str(), observation.stamp) {
                 (PASSED | TWIN, None) => {
                     found.push(self.violation(
-                        sighting,
+                        observation,
                         Promise::MovesLeaveNoGap,
                         "was deleted, though a Work wanted it",
                     ));
                 }
                 (BY_NAME | BY_LABEL, Some(_)) => {
-                    copies.insert(place);
+                    copies.insert(location);
                 }
                 (BY_NAME | BY_LABEL, None) => {
-                    copies.remove(place);
-                    let is_late_news = |next: &Sighting| {
-                        next.place.work == place.work
+                    copies.remove(location);
+                    let is_late_news = |next: &Observation| {
+                        next.location.work == location.work
                             && next.stamp.is_some()
-                            && is_real(&next.place.member)
+                            && is_real(&next.location.member)
                     };
-                    let mut soon = self.sightings[index..]
+                    let mut soon = self.observations[index..]
                         .iter()
-                        .take_while(|next| next.time <= sighting.time + WATCH_LAG);
-                    if !copies.iter().any(|copy| copy.work == place.work) && !soon.any(is_late_news)
+                        .take_while(|next| next.time <= observation.time + WATCH_LAG);
+                    if !copies.iter().any(|copy| copy.work == location.work)
+                        && !soon.any(is_late_news)
                     {
                         found.push(self.violation(
-                            sighting,
+                            observation,
                             Promise::MovesLeaveNoGap,
                             "was deleted, and was the last copy",
                         ));

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use fastrand::Rng;
 
 pub(super) const BROKERS: usize = 3;
-/// The first members have real agents and control planes; the others are gullible.
+/// The first members have real agents and control planes; the others are simulated.
 pub(super) const AGENTS: usize = 2;
 pub(super) const MEMBERS: usize = 8;
 
-/// One fault in this many outlasts a broker's lease and the database's patience with a lock.
+/// One fault in this many outlasts a broker's lease and the database's lock timeout.
 const LONG_ONE_IN: u32 = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,9 +29,9 @@ pub enum Kind {
     StallMemberLink,
 }
 
-/// A thing that suffers one fault at a time.
+/// A thing that has one fault at a time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
+pub(super) enum Component {
     Broker,
     Clock,
     Agent,
@@ -41,42 +41,42 @@ pub(super) enum Part {
 }
 
 /// Each kind, its weight, what it strikes and how many of those there are.
-const KINDS: [(Kind, usize, Part, usize); 13] = [
-    (Kind::KillBroker, 10, Part::Broker, BROKERS),
-    (Kind::StopBroker, 2, Part::Broker, BROKERS),
-    (Kind::FreezeBroker, 12, Part::Broker, BROKERS),
-    (Kind::StepClockAhead, 2, Part::Clock, BROKERS),
-    (Kind::StepClockBack, 2, Part::Clock, BROKERS),
-    (Kind::KillAgent, 8, Part::Agent, AGENTS),
-    (Kind::FreezeAgent, 8, Part::Agent, AGENTS),
-    (Kind::CrashDatabase, 2, Part::Database, 1),
-    (Kind::StopDatabase, 1, Part::Database, 1),
-    (Kind::CutDatabaseLink, 10, Part::DatabaseLink, BROKERS),
-    (Kind::StallDatabaseLink, 8, Part::DatabaseLink, BROKERS),
-    (Kind::CutMemberLink, 25, Part::MemberLink, MEMBERS),
-    (Kind::StallMemberLink, 15, Part::MemberLink, MEMBERS),
+const KINDS: [(Kind, usize, Component, usize); 13] = [
+    (Kind::KillBroker, 10, Component::Broker, BROKERS),
+    (Kind::StopBroker, 2, Component::Broker, BROKERS),
+    (Kind::FreezeBroker, 12, Component::Broker, BROKERS),
+    (Kind::StepClockAhead, 2, Component::Clock, BROKERS),
+    (Kind::StepClockBack, 2, Component::Clock, BROKERS),
+    (Kind::KillAgent, 8, Component::Agent, AGENTS),
+    (Kind::FreezeAgent, 8, Component::Agent, AGENTS),
+    (Kind::CrashDatabase, 2, Component::Database, 1),
+    (Kind::StopDatabase, 1, Component::Database, 1),
+    (Kind::CutDatabaseLink, 10, Component::DatabaseLink, BROKERS),
+    (Kind::StallDatabaseLink, 8, Component::DatabaseLink, BROKERS),
+    (Kind::CutMemberLink, 25, Component::MemberLink, MEMBERS),
+    (Kind::StallMemberLink, 15, Component::MemberLink, MEMBERS),
 ];
 
 pub(super) struct Fault {
     pub(super) kind: Kind,
     pub(super) target: usize,
-    /// From the start of the run. A part that is still suffering its last fault gets this one later.
+    /// From the start of the run. A component that still has its last fault gets this one later.
     pub(super) start: Duration,
     pub(super) length: Duration,
 }
 
-/// One list for each part. Every kind comes once before chance takes over, so that a short run has them all.
+/// One list for each component. Every kind comes once before chance takes over, so that a short run has them all.
 pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
     let weighted: Vec<_> = KINDS
         .iter()
         .flat_map(|kind| std::iter::repeat_n(*kind, kind.1))
         .collect();
-    let mut opening = KINDS.to_vec();
-    random.shuffle(&mut opening);
-    let mut lanes = BTreeMap::<_, Vec<_>>::new();
+    let mut first_ones = KINDS.to_vec();
+    random.shuffle(&mut first_ones);
+    let mut schedules = BTreeMap::<_, Vec<_>>::new();
     for index in 0..count {
-        let (kind, _, part, parts) = opening
+        let (kind, _, component, instances) = first_ones
             .pop()
             .unwrap_or_else(|| weighted[random.usize(..weighted.len())]);
         let milliseconds = match kind {
@@ -84,20 +84,25 @@ pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault
             Kind::StopDatabase => 6_000..12_000,
             // Long enough for the broker to read its clock's file.
             Kind::StepClockAhead | Kind::StepClockBack => 2_000..6_000,
-            _ if part != Part::Database && random.u32(..LONG_ONE_IN) == 0 => 4_000..20_000,
+            _ if component != Component::Database && random.u32(..LONG_ONE_IN) == 0 => {
+                4_000..20_000
+            }
             _ => 0..1_200,
         };
         let length = Duration::from_millis(random.u64(milliseconds));
         let (target, start) = (
-            random.usize(..parts),
+            random.usize(..instances),
             interval.mul_f64(index as f64 + random.f64()),
         );
-        lanes.entry((part, target)).or_default().push(Fault {
-            kind,
-            target,
-            start,
-            length,
-        });
+        schedules
+            .entry((component, target))
+            .or_default()
+            .push(Fault {
+                kind,
+                target,
+                start,
+                length,
+            });
     }
-    lanes.into_values().collect()
+    schedules.into_values().collect()
 }

@@ -10,35 +10,35 @@ use super::{
     members::manifest,
     mover::PASSED,
     releases::{FOUND, WORK},
-    stage::Stage,
+    testbed::Testbed,
     writer::Writer,
 };
 use crate::{eventually, secs};
 
 /// Makes the database forget an acknowledged write, and tampers with members whose agents cannot repair them.
-pub(super) async fn plant(stage: &Stage, history: &Mutex<History>) -> Result<Vec<Violation>> {
+pub(super) async fn plant(testbed: &Testbed, history: &Mutex<History>) -> Result<Vec<Violation>> {
     let mut writer = Writer::new("planted", Mark::Helm, 0);
     let mut write = async || {
         let stamp = eventually("a write", async || {
             writer
-                .write(stage, history, false)
+                .write(testbed, history, false)
                 .await
                 .context("it failed")
         })
         .await?;
-        eventually("its delivery", async || converged(stage, history).await)
+        eventually("its delivery", async || converged(testbed, history).await)
             .await
             .map(|_| stamp)
     };
     let older = write().await?;
-    stage.postgres.save().await?;
+    testbed.postgres.save().await?;
     let newer = write().await?;
-    stage.postgres.rewind().await?;
+    testbed.postgres.rewind().await?;
 
-    stage.agents.iter().for_each(|agent| agent.kill());
-    let canary = &stage.agents[0].plane;
-    let bystander = &stage.agents[1].plane;
-    let object = |work, name: &str, stamp| manifest(&stage.namespace, work, name, stamp);
+    testbed.agents.iter().for_each(|agent| agent.kill());
+    let canary = &testbed.agents[0].plane;
+    let bystander = &testbed.agents[1].plane;
+    let object = |work, name: &str, stamp| manifest(&testbed.namespace, work, name, stamp);
     let broken = history
         .lock()
         .revisions
@@ -46,7 +46,7 @@ pub(super) async fn plant(stage: &Stage, history: &Mutex<History>) -> Result<Vec
         .find(|it| it.is_broken)
         .context("no revision was broken")?
         .stamp;
-    let seen = history.lock().sightings.len();
+    let seen = history.lock().observations.len();
     canary.apply(&object("planted", "a", older)).await?;
     canary.apply(&object("planted", "b", newer + 1)).await?;
     canary.delete(&object("planted", "c", newer)).await?;
@@ -59,10 +59,10 @@ pub(super) async fn plant(stage: &Stage, history: &Mutex<History>) -> Result<Vec
         .await?;
     bystander.apply(&object(WORK, "a", broken)).await?;
     eventually("the watches", async || {
-        (history.lock().sightings.len() >= seen + 7)
+        (history.lock().observations.len() >= seen + 7)
             .then_some(())
             .context("they are behind")
     })
     .await?;
-    check(stage, history, secs(2)).await
+    check(testbed, history, secs(2)).await
 }

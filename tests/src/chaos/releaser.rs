@@ -15,11 +15,11 @@ use tonic::Code;
 use towline_proto::v1;
 
 use super::{
-    history::{History, Place, Stamp},
+    history::{History, Location, Stamp},
     members::{self, manifest},
     plan::MEMBERS,
     releases::{CANARIES, FOUND, FOUND_STAMP, Revision, SOAK, WORK},
-    stage::{Stage, member_name, selector},
+    testbed::{Testbed, member_name, selector},
 };
 use crate::{Client, objects::work};
 
@@ -27,9 +27,9 @@ use crate::{Client, objects::work};
 const OBJECTS: [&str; 4] = ["a", "b", "c", "d"];
 /// The key in a broken object's data. Its value is one of the two below.
 pub(super) const BROKEN: &str = "broken";
-/// A real member fails at once, and a gullible one is never Healthy.
+/// A real member fails at once, and a simulated one is never Healthy.
 const FATAL: &str = "fatal";
-/// A real member is never Healthy, and so has time to prune before a gullible one fails.
+/// A real member is never Healthy, and so has time to prune before a simulated one fails.
 pub(super) const SLOW: &str = "slow";
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ enum Step {
 }
 
 /// These come first even in a short run, so that it has a rollback to a revision that never completed.
-const OPENING: [Step; 4] = [
+const FIRST_STEPS: [Step; 4] = [
     Step::Hurry,
     Step::Break {
         how: SLOW,
@@ -63,7 +63,7 @@ const OPENING: [Step; 4] = [
 ];
 
 pub(super) struct Releaser<'a> {
-    stage: &'a Stage,
+    testbed: &'a Testbed,
     history: &'a Mutex<History>,
     random: Rng,
     stamp: Stamp,
@@ -77,17 +77,19 @@ pub(super) struct Releaser<'a> {
 impl<'a> Releaser<'a> {
     /// Returns once a first revision has completed, so that there is one to roll back to.
     pub(super) async fn start(
-        stage: &'a Stage,
+        testbed: &'a Testbed,
         history: &'a Mutex<History>,
         seed: u64,
     ) -> Result<Self> {
         for canary in CANARIES {
-            stage.label(&member_name(canary), "ring", "canary").await?;
+            testbed
+                .label(&member_name(canary), "ring", "canary")
+                .await?;
         }
         history.lock().lasting_works.insert(WORK.into());
         let objects = OBJECTS.map(String::from).into();
         let mut releaser = Self {
-            stage,
+            testbed,
             history,
             random: Rng::with_seed(seed),
             stamp: 0,
@@ -102,7 +104,7 @@ impl<'a> Releaser<'a> {
     /// It ends with a good revision, which every member is then to run.
     pub(super) async fn run(mut self, over: &CancellationToken) -> Result<()> {
         self.faults_over = Some(over.clone());
-        for step in OPENING {
+        for step in FIRST_STEPS {
             self.take(step).await?;
         }
         while !over.is_cancelled() {
@@ -127,11 +129,11 @@ impl<'a> Releaser<'a> {
         }
         self.apply(self.objects.clone(), None).await?;
         for member in (0..MEMBERS).map(member_name) {
-            let places = self
+            let locations = self
                 .objects
                 .iter()
-                .map(|object| (Place::new(&member, WORK, object), self.stamp));
-            self.history.lock().expected.extend(places);
+                .map(|object| (Location::new(&member, WORK, object), self.stamp));
+            self.history.lock().expected.extend(locations);
         }
         Ok(())
     }
@@ -154,9 +156,14 @@ impl<'a> Releaser<'a> {
             Step::Break { how, waits } => {
                 // It drops an object, makes one, and adopts one that was on the real canary before it.
                 let found = format!("{FOUND}{}", self.stamp + 1);
-                self.stage.agents[CANARIES[0]]
+                self.testbed.agents[CANARIES[0]]
                     .plane
-                    .apply(&manifest(&self.stage.namespace, WORK, &found, FOUND_STAMP))
+                    .apply(&manifest(
+                        &self.testbed.namespace,
+                        WORK,
+                        &found,
+                        FOUND_STAMP,
+                    ))
                     .await?;
                 objects.remove(other);
                 objects.extend([found, "new".into()]);
@@ -176,7 +183,7 @@ impl<'a> Releaser<'a> {
         self.stamp += 1;
         let mut manifests: Vec<_> = objects
             .iter()
-            .map(|object| manifest(&self.stage.namespace, WORK, object, self.stamp))
+            .map(|object| manifest(&self.testbed.namespace, WORK, object, self.stamp))
             .collect();
         if let Some(how) = broken {
             manifests[0]["data"][BROKEN] = how.into();
@@ -219,7 +226,7 @@ impl<'a> Releaser<'a> {
         send: impl AsyncFn(&Client) -> Result<(), tonic::Status>,
     ) -> Result<bool> {
         let sent = Instant::now();
-        let changed = self.stage.insist("a new revision", async |client| {
+        let changed = self.testbed.retry("a new revision", async |client| {
             let answer = send(client).await;
             let request = v1::GetWorkRequest {
                 name: WORK.into(),
@@ -263,9 +270,10 @@ impl<'a> Releaser<'a> {
         };
         for text in work.spec.unwrap_or_default().manifests {
             let object: Value = serde_json::from_str(&text)?;
-            let (place, stamp) = members::read("", &object)?.context("a manifest has no stamp")?;
+            let (location, stamp) =
+                members::read("", &object)?.context("a manifest has no stamp")?;
             revision.stamp = stamp;
-            revision.objects.insert(place.object);
+            revision.objects.insert(location.object);
             revision.is_broken |= object["data"][BROKEN].is_string();
         }
         if !revision.is_broken {
@@ -276,18 +284,18 @@ impl<'a> Releaser<'a> {
     }
 
     /// Soaks and deadlines stand still while brokers cannot hear or record, so their time starts with the last fault.
-    async fn outlast_faults(
+    async fn retry_past_faults(
         &self,
         what: &str,
         attempt: impl AsyncFn(&Client) -> Result<()>,
     ) -> Result<()> {
         loop {
-            let is_calm = self
+            let are_faults_over = self
                 .faults_over
                 .as_ref()
                 .is_none_or(CancellationToken::is_cancelled);
-            let outcome = self.stage.insist(what, &attempt).await;
-            if outcome.is_ok() || is_calm {
+            let outcome = self.testbed.retry(what, &attempt).await;
+            if outcome.is_ok() || are_faults_over {
                 return outcome;
             }
         }
@@ -295,7 +303,7 @@ impl<'a> Releaser<'a> {
 
     async fn wait_for(&self, state: &str) -> Result<()> {
         let what = format!("the rollout of stamp {} to be {state}", self.stamp);
-        let reached = self.outlast_faults(&what, async |client| {
+        let reached = self.retry_past_faults(&what, async |client| {
             let rollout = client.work_status(WORK).await?.rollout.unwrap_or_default();
             ensure!(rollout.state == state, "{rollout:?}");
             Ok(())
@@ -305,18 +313,18 @@ impl<'a> Releaser<'a> {
 
     async fn wait_for_rollback(&self) -> Result<()> {
         let undone = self
-            .stage
-            .insist("a rollback to reach the canaries", async |_| {
+            .testbed
+            .retry("a rollback to reach the canaries", async |_| {
                 let history = self.history.lock();
-                let is_left = |place: &Place, stamp| {
-                    place.work == WORK && stamp == self.stamp && !place.was_found()
+                let is_left = |location: &Location, stamp| {
+                    location.work == WORK && stamp == self.stamp && !location.was_found()
                 };
                 match history
                     .held
                     .iter()
-                    .find(|(place, stamp)| is_left(place, **stamp))
+                    .find(|(location, stamp)| is_left(location, **stamp))
                 {
-                    Some((place, stamp)) => anyhow::bail!("{place} is still {stamp}"),
+                    Some((location, stamp)) => anyhow::bail!("{location} is still {stamp}"),
                     None => Ok(()),
                 }
             });
@@ -324,17 +332,17 @@ impl<'a> Releaser<'a> {
     }
 
     async fn wait_for_canary(&self) -> Result<()> {
-        let place = Place::new(&member_name(CANARIES[0]), WORK, OBJECTS[0]);
+        let location = Location::new(&member_name(CANARIES[0]), WORK, OBJECTS[0]);
         let arrived = self
-            .stage
-            .insist("a revision to reach the real canary", async |client| {
-                if self.history.lock().held.get(&place) == Some(&self.stamp) {
+            .testbed
+            .retry("a revision to reach the real canary", async |client| {
+                if self.history.lock().held.get(&location) == Some(&self.stamp) {
                     return Ok(());
                 }
                 anyhow::bail!(
                     "stamp {} is not there: {:?}",
                     self.stamp,
-                    client.assignment(WORK, &place.member).await?
+                    client.assignment(WORK, &location.member).await?
                 )
             });
         arrived.await

@@ -7,14 +7,14 @@ use std::{
 };
 
 use super::{
-    history::{History, Place, Promise, Sighting, Stamp, Violation, time_of_day},
+    history::{History, Location, Observation, Promise, Stamp, Violation, time_of_day},
     plan::AGENTS,
-    stage::member_name,
+    testbed::member_name,
 };
 use crate::secs;
 
 pub(super) const WORK: &str = "staged";
-/// A real member, and a gullible one.
+/// A real member, and a simulated one.
 pub(super) const CANARIES: [usize; 2] = [0, AGENTS];
 pub(super) const SOAK: Duration = secs(5);
 /// What a soak may lack: a broker takes up to 3 s to notice an outage, and the rig sees a real canary through a watch.
@@ -59,7 +59,7 @@ impl fmt::Display for Revision {
 
 /// What is known of one object on one member. Revisions are named by their index, at the lowest that fits.
 #[derive(Default)]
-struct Course {
+struct ObjectProgress {
     /// The last good revision that it ran. Only a later one may replace that, and a rollback returns to it.
     good: usize,
     /// The last broken one.
@@ -74,7 +74,7 @@ fn is_canary(member: &str) -> bool {
         .any(|index| member_name(index) == member)
 }
 
-impl Place {
+impl Location {
     /// The rig made it, and no good revision ever has it.
     pub(super) fn was_found(&self) -> bool {
         self.work == WORK
@@ -98,16 +98,18 @@ impl History {
                 ),
             })
             .collect();
-        let mut courses = BTreeMap::<&Place, Course>::new();
-        for sighting in self
-            .sightings
+        let mut progress_by_location = BTreeMap::<&Location, ObjectProgress>::new();
+        for observation in self
+            .observations
             .iter()
-            .filter(|sighting| sighting.place.work == WORK)
+            .filter(|observation| observation.location.work == WORK)
         {
-            let course = courses.entry(&sighting.place).or_default();
-            found.extend(match sighting.stamp {
-                Some(stamp) => self.check_change(sighting, stamp, course),
-                None => self.check_deletion(sighting, course),
+            let progress = progress_by_location
+                .entry(&observation.location)
+                .or_default();
+            found.extend(match observation.stamp {
+                Some(stamp) => self.check_change(observation, stamp, progress),
+                None => self.check_deletion(observation, progress),
             });
         }
         found
@@ -115,26 +117,26 @@ impl History {
 
     fn check_change(
         &self,
-        sighting: &Sighting,
+        observation: &Observation,
         stamp: Stamp,
-        course: &mut Course,
+        progress: &mut ObjectProgress,
     ) -> Option<Violation> {
-        if sighting.place.was_found() && stamp == FOUND_STAMP {
-            course.is_established = true;
+        if observation.location.was_found() && stamp == FOUND_STAMP {
+            progress.is_established = true;
             return None;
         }
-        let mut objection = format!(
+        let mut why_not_due = format!(
             "which is older than {}, and no undo went to it",
-            self.revisions.get(course.good)?.stamp
+            self.revisions.get(progress.good)?.stamp
         );
-        for (index, revision) in self.revisions.iter().enumerate().skip(course.good) {
-            if revision.stamp != stamp || revision.is_broken && index < course.broken {
+        for (index, revision) in self.revisions.iter().enumerate().skip(progress.good) {
+            if revision.stamp != stamp || revision.is_broken && index < progress.broken {
                 continue;
             }
-            match self.objection(revision, sighting) {
-                Some(why) => objection = why,
+            match self.why_not_due(revision, observation) {
+                Some(why) => why_not_due = why,
                 None if revision.is_broken => {
-                    course.broken = index;
+                    progress.broken = index;
                     return None;
                 }
                 // The next one may have taken its place before the member's acknowledgement came, and the broker then
@@ -142,43 +144,47 @@ impl History {
                 None if self
                     .revisions
                     .get(index + 1)
-                    .is_some_and(|next| next.sent <= sighting.time) =>
+                    .is_some_and(|next| next.sent <= observation.time) =>
                 {
                     return None;
                 }
                 None => {
-                    course.good = index;
-                    course.is_established = true;
+                    progress.good = index;
+                    progress.is_established = true;
                     return None;
                 }
             }
         }
         Some(self.violation(
-            sighting,
+            observation,
             Promise::OnlyDueRevisionsRun,
-            &format!("got {stamp}, {objection}"),
+            &format!("got {stamp}, {why_not_due}"),
         ))
     }
 
-    fn check_deletion(&self, sighting: &Sighting, course: &mut Course) -> Option<Violation> {
-        if !std::mem::take(&mut course.is_established) {
+    fn check_deletion(
+        &self,
+        observation: &Observation,
+        progress: &mut ObjectProgress,
+    ) -> Option<Violation> {
+        if !std::mem::take(&mut progress.is_established) {
             return None;
         }
         let later = self
             .revisions
             .iter()
-            .skip(course.good + 1)
-            .filter(|revision| revision.sent <= sighting.time);
+            .skip(progress.good + 1)
+            .filter(|revision| revision.sent <= observation.time);
         let dropping: Vec<_> = later
-            .filter(|revision| !revision.objects.contains(&sighting.place.object))
+            .filter(|revision| !revision.objects.contains(&observation.location.object))
             .collect();
         let is_pruned = dropping
             .iter()
-            .any(|it| !it.is_broken && self.objection(it, sighting).is_none());
-        if sighting.place.was_found() {
+            .any(|it| !it.is_broken && self.why_not_due(it, observation).is_none());
+        if observation.location.was_found() {
             let what =
                 "was deleted, though it was there before the failed revision that adopted it";
-            Some(self.violation(sighting, Promise::FailedRevisionsRemoveNothing, what))
+            Some(self.violation(observation, Promise::FailedRevisionsRemoveNothing, what))
         } else if is_pruned {
             None
         } else if let Some(broken) = dropping.iter().rfind(|revision| revision.is_broken) {
@@ -186,36 +192,38 @@ impl History {
                 "was deleted, and only the failed revision {} lacks it",
                 broken.stamp
             );
-            Some(self.violation(sighting, Promise::FailedRevisionsRemoveNothing, &what))
+            Some(self.violation(observation, Promise::FailedRevisionsRemoveNothing, &what))
         } else {
             Some(self.violation(
-                sighting,
+                observation,
                 Promise::NothingIsDeletedUnbidden,
                 "was deleted, and no due revision lacks it",
             ))
         }
     }
 
-    /// Why the member was not due the revision at the time of the sighting, if it was not.
-    fn objection(&self, revision: &Revision, sighting: &Sighting) -> Option<String> {
-        if sighting.time < revision.sent {
+    /// Why the member was not due the revision at the time of the observation, if it was not.
+    fn why_not_due(&self, revision: &Revision, observation: &Observation) -> Option<String> {
+        if observation.time < revision.sent {
             return Some("before any request asked for that again".into());
         }
-        if is_canary(&sighting.place.member) || revision.skips_soak && !revision.is_broken {
+        if is_canary(&observation.location.member) || revision.skips_soak && !revision.is_broken {
             return None;
         }
         if revision.is_broken {
             return Some("which never passed the canaries".into());
         }
-        let is_trial = |it: &&Sighting| {
-            it.place.work == WORK && it.stamp == Some(revision.stamp) && is_canary(&it.place.member)
+        let is_trial = |it: &&Observation| {
+            it.location.work == WORK
+                && it.stamp == Some(revision.stamp)
+                && is_canary(&it.location.member)
         };
         let start = self
-            .sightings
+            .observations
             .iter()
             .find(is_trial)
-            .map_or(sighting.time, |first| first.time.max(revision.sent));
-        let watched = self.time_with_store(start, sighting.time);
+            .map_or(observation.time, |first| first.time.max(revision.sent));
+        let watched = self.time_with_store(start, observation.time);
         (watched + SLACK < SOAK).then(|| format!("after {watched:.1?} of its soak of {SOAK:?}"))
     }
 

@@ -14,15 +14,15 @@ use super::{
     marks::Mark,
     members::manifest,
     plan::MEMBERS,
-    stage::{Stage, member_name},
+    testbed::{Testbed, member_name},
 };
 use crate::{Client, objects::work, secs};
 
 /// Shorter than some faults, so that a request that was given up may still be carried out later.
-const DEADLINE: Duration = secs(3);
+const REQUEST_TIMEOUT: Duration = secs(3);
 const OBJECTS: [&str; 4] = ["a", "b", "c", "d"];
 
-pub(super) struct Found {
+pub(super) struct WorkReading {
     /// None if the Work is absent, being deleted, or no writer's.
     pub(super) stamp: Option<Stamp>,
     pub(super) version: String,
@@ -30,15 +30,15 @@ pub(super) struct Found {
     pub(super) state: String,
 }
 
-pub(super) async fn read(client: &Client, name: &str) -> Result<Found> {
+pub(super) async fn read(client: &Client, name: &str) -> Result<WorkReading> {
     let request = v1::GetWorkRequest {
         name: name.into(),
         omit_manifests: true,
         ..Default::default()
     };
-    let work = match timeout(DEADLINE, client.works().get_work(request)).await? {
+    let work = match timeout(REQUEST_TIMEOUT, client.works().get_work(request)).await? {
         Err(status) if status.code() == Code::NotFound => {
-            return Ok(Found {
+            return Ok(WorkReading {
                 stamp: None,
                 version: "0".into(),
                 state: String::new(),
@@ -55,7 +55,7 @@ pub(super) async fn read(client: &Client, name: &str) -> Result<Found> {
         .get("stamp")
         .map(|stamp| stamp.parse())
         .transpose()?;
-    Ok(Found {
+    Ok(WorkReading {
         stamp: stamp.filter(|_| state != "Deleting"),
         version: metadata.resource_version,
         state,
@@ -91,7 +91,7 @@ pub(super) struct Writer {
     mark: Mark,
     name: String,
     /// A creation that went unanswered may be carried out whenever the name is free, so the name is not used again.
-    is_name_spoilt: bool,
+    must_retire_name: bool,
     stamp: Stamp,
     content: Content,
 }
@@ -112,14 +112,14 @@ impl Writer {
             prefix: prefix.into(),
             mark,
             name: prefix.into(),
-            is_name_spoilt: false,
+            must_retire_name: false,
             stamp: 0,
             content,
         }
     }
 
     /// Most writes remove nothing, so that a deletion that nobody asked for stands out.
-    pub(super) async fn step(&mut self, stage: &Stage, history: &Mutex<History>) {
+    pub(super) async fn step(&mut self, testbed: &Testbed, history: &Mutex<History>) {
         let roll = self.random.u32(..100);
         match roll {
             0..10 => toggle(
@@ -133,18 +133,18 @@ impl Writer {
             20..28 => toggle(&mut self.content.objects, self.mark.object().into()),
             _ => {}
         }
-        self.write(stage, history, roll >= 95).await;
+        self.write(testbed, history, roll >= 95).await;
     }
 
     /// Returns the write's stamp if it was acknowledged.
     pub(super) async fn write(
         &mut self,
-        stage: &Stage,
+        testbed: &Testbed,
         history: &Mutex<History>,
         deletes: bool,
     ) -> Option<Stamp> {
         let [reader, client] =
-            [(); 2].map(|()| &stage.clients[self.random.usize(..stage.clients.len())]);
+            [(); 2].map(|()| &testbed.clients[self.random.usize(..testbed.clients.len())]);
         let found = read(reader, &self.name)
             .await
             .ok()
@@ -175,7 +175,7 @@ impl Writer {
                 };
                 return client.works().delete_work(request).await.map(drop);
             }
-            let work = Some(self.work(&stage.namespace));
+            let work = Some(self.work(&testbed.namespace));
             let request = v1::ApplyWorkRequest {
                 work,
                 expected_version,
@@ -184,10 +184,10 @@ impl Writer {
             };
             client.works().apply_work(request).await.map(drop)
         };
-        let outcome = outcome(timeout(DEADLINE, send).await.ok());
+        let outcome = outcome(timeout(REQUEST_TIMEOUT, send).await.ok());
         history.lock().writes[index].outcome = outcome;
-        self.is_name_spoilt |= outcome == Outcome::Unknown && found.stamp.is_none();
-        if deletes && outcome != Outcome::Refused && std::mem::take(&mut self.is_name_spoilt) {
+        self.must_retire_name |= outcome == Outcome::Unknown && found.stamp.is_none();
+        if deletes && outcome != Outcome::Refused && std::mem::take(&mut self.must_retire_name) {
             self.name = format!("{}-{}", self.prefix, self.stamp);
         }
         (outcome == Outcome::Acknowledged).then_some(self.stamp)

@@ -17,7 +17,7 @@ use nix::{
 use serde_json::Value;
 
 use crate::{
-    PATIENCE, eventually,
+    WAIT_TIMEOUT, eventually,
     host::panics,
     sandbox::{self, Folder},
     within,
@@ -36,7 +36,7 @@ impl Command {
         Self {
             inner: sandbox::command(program.into()),
             stdin: Vec::new(),
-            timeout: 2 * PATIENCE,
+            timeout: 2 * WAIT_TIMEOUT,
         }
     }
 

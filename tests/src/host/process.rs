@@ -61,7 +61,7 @@ impl Options {
         self
     }
 
-    fn decides(&self, flag: &str) -> bool {
+    fn overrides(&self, flag: &str) -> bool {
         self.args
             .iter()
             .chain(&self.omitted)
@@ -132,7 +132,7 @@ impl Process {
         let defaults = self
             .defaults
             .iter()
-            .filter(|(flag, _)| !options.decides(flag));
+            .filter(|(flag, _)| !options.overrides(flag));
         let program = options.program.as_ref().unwrap_or(&self.program);
         let child = sandbox::command(program)
             .args(defaults.map(|(flag, value)| format!("{flag}={value}")))
@@ -206,7 +206,7 @@ impl Process {
         probe: impl AsyncFn() -> Result<()>,
     ) -> Result<()> {
         let outcome = crate::within(
-            2 * crate::PATIENCE,
+            2 * crate::WAIT_TIMEOUT,
             &format!("{} to serve", self.name),
             async || {
                 if self.pid().is_ok() {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{PATIENCE, eventually, net::pki::Dialer, objects::text, sandbox::background};
+use crate::{WAIT_TIMEOUT, eventually, net::pki::Dialer, objects::text, sandbox::background};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -151,7 +151,7 @@ impl Api {
             format!("{path}?watch=true&resourceVersion={version}"),
         );
         let opening = async move { api.send(Method::GET, &path, JSON, Bytes::new()).await };
-        let (response, connection) = background().spawn(timeout_of(opening)).await??;
+        let (response, connection) = background().spawn(with_timeout(opening)).await??;
         ensure!(
             response.status().is_success(),
             "cannot watch {kind}: {}",
@@ -327,7 +327,7 @@ impl Api {
     ) -> Result<(StatusCode, Bytes)> {
         let (api, owned_path, media) = (self.clone(), path.to_owned(), media.to_owned());
         // A socket dies with the runtime that opened it, and tests with different runtimes share these.
-        let exchange = background().spawn(timeout_of(async move {
+        let exchange = background().spawn(with_timeout(async move {
             let (response, connection) = api.send(method, &owned_path, &media, body).await?;
             let status = response.status();
             let body = response.into_body().collect().await?.to_bytes();
@@ -372,8 +372,8 @@ impl Api {
     }
 }
 
-async fn timeout_of<T>(exchange: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, exchange)
+async fn with_timeout<T>(exchange: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(WAIT_TIMEOUT, exchange)
         .await
         .context("the API server took too long")?
 }

@@ -22,7 +22,7 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use crate::{Identity, PATIENCE, net::pki::Dialer, objects::text};
+use crate::{Identity, WAIT_TIMEOUT, net::pki::Dialer, objects::text};
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -104,7 +104,7 @@ impl Endpoint {
                 String::from_utf8(body.collect().await?.to_bytes().into())?,
             ))
         };
-        timeout(PATIENCE, exchange).await?
+        timeout(WAIT_TIMEOUT, exchange).await?
     }
 
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
@@ -142,7 +142,7 @@ impl Endpoint {
             .headers_mut()
             .insert("origin", "https://localhost".parse()?);
         Ok(timeout(
-            PATIENCE,
+            WAIT_TIMEOUT,
             tokio_tungstenite::client_async(request, self.dial("http/1.1").await?),
         )
         .await??
@@ -175,7 +175,7 @@ impl Connection {
     pub async fn open(&self, path: &str) -> Result<Incoming> {
         let request = self.endpoint.request(path).body(Empty::new())?;
         let response: Response<Incoming> =
-            timeout(PATIENCE, self.sender.clone().send_request(request)).await??;
+            timeout(WAIT_TIMEOUT, self.sender.clone().send_request(request)).await??;
         let (head, body) = response.into_parts();
         if !head.status.is_success() {
             let body = body.collect().await?.to_bytes();
@@ -192,7 +192,7 @@ impl Connection {
 /// Reads a body to its end, and returns its length.
 pub async fn drain(mut body: Incoming) -> Result<usize> {
     let mut length = 0;
-    while let Some(frame) = timeout(PATIENCE, body.frame()).await? {
+    while let Some(frame) = timeout(WAIT_TIMEOUT, body.frame()).await? {
         length += frame?.data_ref().map_or(0, Bytes::len);
     }
     Ok(length)

@@ -66,13 +66,13 @@ async fn follow(api: &Api, kind: &str) -> Result<()> {
     // One object that cannot be written must not hold up the others.
     let mut outcome = Ok(());
     for object in existing {
-        outcome = outcome.and(tend(api, &object).await);
+        outcome = outcome.and(reconcile(api, &object).await);
     }
     outcome?;
     loop {
         let (change, object) = watch.next().await?;
         if change != "DELETED"
-            && let Err(error) = tend(api, &object).await
+            && let Err(error) = reconcile(api, &object).await
             // If the object has changed or gone since, the watch is about to say so.
             && api.untouched(&object).await.is_ok()
         {
@@ -81,7 +81,7 @@ async fn follow(api: &Api, kind: &str) -> Result<()> {
     }
 }
 
-async fn tend(api: &Api, object: &Value) -> Result<()> {
+async fn reconcile(api: &Api, object: &Value) -> Result<()> {
     let ignored = !object["metadata"]["annotations"][IGNORE_ANNOTATION].is_null();
     let status = match text(&object["kind"]) {
         "Pod" if !object["metadata"]["deletionTimestamp"].is_null() => {

@@ -50,7 +50,7 @@ pub struct ControlPlane {
     port: Port,
     _etcd_ports: [Port; 2],
     folder: Folder,
-    _turn: Option<Arc<SemaphorePermit<'static>>>,
+    _slot: Option<Arc<SemaphorePermit<'static>>>,
 }
 
 #[derive(Default)]
@@ -89,8 +89,8 @@ impl PlaneBuilder {
     }
 
     pub async fn start(self) -> Result<Arc<ControlPlane>> {
-        let turn = take_turn().await?;
-        self.launch(Some(turn)).await
+        let slot = acquire_slot().await?;
+        self.launch(Some(slot)).await
     }
 
     /// With controllers and no node. Its kubeconfigs name `host`, so that they also work on a node.
@@ -105,7 +105,7 @@ impl PlaneBuilder {
 
     async fn launch(
         self,
-        turn: Option<Arc<SemaphorePermit<'static>>>,
+        slot: Option<Arc<SemaphorePermit<'static>>>,
     ) -> Result<Arc<ControlPlane>> {
         let (folder, authority) = (Folder::new("plane")?, Authority::new("kubernetes")?);
         let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
@@ -141,7 +141,7 @@ impl PlaneBuilder {
             port,
             _etcd_ports: etcd_ports,
             folder,
-            _turn: turn,
+            _slot: slot,
         };
         plane.admin_kubeconfig = plane.kubeconfig_in("rig:admin", Some(MASTERS))?;
         plane.start_api_server().await?;
@@ -267,20 +267,20 @@ impl PlaneBuilder {
     }
 }
 
-/// Bounds the tests that hold private planes. A test, which is a thread, needs one turn however many planes it starts,
+/// Bounds the tests that hold private planes. A test, which is a thread, needs one slot however many planes it starts,
 /// so tests cannot deadlock on a second.
-async fn take_turn() -> Result<Arc<SemaphorePermit<'static>>> {
-    static TURNS: Semaphore = Semaphore::const_new(3);
+async fn acquire_slot() -> Result<Arc<SemaphorePermit<'static>>> {
+    static SLOTS: Semaphore = Semaphore::const_new(3);
     thread_local!(static HELD: RefCell<Weak<SemaphorePermit<'static>>> = const { RefCell::new(Weak::new()) });
-    if let Some(turn) = HELD.with_borrow(Weak::upgrade) {
-        return Ok(turn);
+    if let Some(slot) = HELD.with_borrow(Weak::upgrade) {
+        return Ok(slot);
     }
-    let permit = TURNS.acquire().await?;
-    let turn = HELD
+    let permit = SLOTS.acquire().await?;
+    let slot = HELD
         .with_borrow(Weak::upgrade)
         .unwrap_or_else(|| Arc::new(permit));
-    HELD.set(Arc::downgrade(&turn));
-    Ok(turn)
+    HELD.set(Arc::downgrade(&slot));
+    Ok(slot)
 }
 
 async fn minor_version() -> Result<u32> {

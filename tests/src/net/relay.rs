@@ -1,6 +1,6 @@
 //! A TCP relay that misbehaves on request.
 //!
-//! [`Relay`]'s faults hold for present and future connections until [`Relay::restore`]. Those of a [`Link`] hold for
+//! [`Relay`]'s faults hold for present and future connections until [`Relay::restore`]. Those of a [`RelayedConnection`] hold for
 //! that connection alone, so a client that dials afresh gets through.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::sandbox::background;
 
-const BUFFER: usize = 16 * 1024;
+const BUFFER_BYTES: usize = 16 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
@@ -41,11 +41,11 @@ struct Faults {
     refusing: bool,
     stalled: Option<Direction>,
     bytes_per_second: Option<usize>,
-    fuse: Option<Fuse>,
+    delayed: Option<DelayedFault>,
 }
 
 /// A fault that waits for some more bytes to pass.
-struct Fuse {
+struct DelayedFault {
     direction: Direction,
     remaining: usize,
     cuts: bool,
@@ -54,7 +54,7 @@ struct Fuse {
 #[derive(Default)]
 struct State {
     faults: Faults,
-    links: Vec<Link>,
+    open_connections: Vec<RelayedConnection>,
     connections: usize,
     up: usize,
     down: usize,
@@ -72,14 +72,14 @@ impl State {
         } else {
             wanted
         };
-        if let Some(fuse) = self
+        if let Some(delayed) = self
             .faults
-            .fuse
+            .delayed
             .as_mut()
-            .filter(|fuse| fuse.direction.includes(way))
+            .filter(|delayed| delayed.direction.includes(way))
         {
-            allowed = allowed.min(fuse.remaining);
-            fuse.remaining -= allowed;
+            allowed = allowed.min(delayed.remaining);
+            delayed.remaining -= allowed;
         }
         *(if way == Direction::Up {
             &mut self.up
@@ -89,11 +89,17 @@ impl State {
         allowed
     }
 
-    fn blow_spent_fuse(&mut self) {
-        match self.faults.fuse.take_if(|fuse| fuse.remaining == 0) {
-            Some(Fuse { cuts: true, .. }) => {
+    fn trigger_due_fault(&mut self) {
+        match self
+            .faults
+            .delayed
+            .take_if(|delayed| delayed.remaining == 0)
+        {
+            Some(DelayedFault { cuts: true, .. }) => {
                 self.faults.refusing = true;
-                self.links.iter().for_each(Link::cut);
+                self.open_connections
+                    .iter()
+                    .for_each(RelayedConnection::cut);
             }
             Some(_) => self.faults.stalled = Some(Direction::Both),
             None => {}
@@ -132,7 +138,9 @@ impl Relay {
 
     /// Closes the open connections. New ones get through.
     pub fn cut(&self) {
-        self.links().iter().for_each(Link::cut);
+        self.open_connections()
+            .iter()
+            .for_each(RelayedConnection::cut);
     }
 
     /// Closes the open connections, and each new one at once.
@@ -153,7 +161,7 @@ impl Relay {
 
     /// Lets exactly `bytes` more pass in `direction`, and then does as [`Self::refuse`].
     pub fn cut_after(&self, direction: Direction, bytes: usize) {
-        self.state.lock().faults.fuse = Some(Fuse {
+        self.state.lock().faults.delayed = Some(DelayedFault {
             direction,
             remaining: bytes,
             cuts: true,
@@ -162,7 +170,7 @@ impl Relay {
 
     /// Lets exactly `bytes` more pass in `direction`, and then stalls both ways.
     pub fn stall_after(&self, direction: Direction, bytes: usize) {
-        self.state.lock().faults.fuse = Some(Fuse {
+        self.state.lock().faults.delayed = Some(DelayedFault {
             direction,
             remaining: bytes,
             cuts: false,
@@ -171,7 +179,7 @@ impl Relay {
 
     /// Whether a [`Self::cut_after`] or [`Self::stall_after`] still waits for its bytes.
     pub fn is_armed(&self) -> bool {
-        self.state.lock().faults.fuse.is_some()
+        self.state.lock().faults.delayed.is_some()
     }
 
     /// Ends the relay's own faults. What was held back is delivered.
@@ -180,8 +188,8 @@ impl Relay {
     }
 
     /// The open connections, oldest first.
-    pub fn links(&self) -> Vec<Link> {
-        self.state.lock().links.clone()
+    pub fn open_connections(&self) -> Vec<RelayedConnection> {
+        self.state.lock().open_connections.clone()
     }
 
     /// How many times a client has dialled, refusals included.
@@ -202,16 +210,16 @@ impl Relay {
 
 /// One connection through a relay.
 #[derive(Clone)]
-pub struct Link(watch::Sender<LinkFaults>);
+pub struct RelayedConnection(watch::Sender<ConnectionFaults>);
 
 #[derive(Default)]
-struct LinkFaults {
+struct ConnectionFaults {
     stalled: Option<Direction>,
     client_dropped: bool,
     cut: bool,
 }
 
-impl Link {
+impl RelayedConnection {
     pub fn cut(&self) {
         self.0.send_modify(|faults| faults.cut = true);
     }
@@ -227,7 +235,7 @@ impl Link {
         self.0.send_modify(|faults| faults.client_dropped = true);
     }
 
-    async fn until(&self, condition: impl Fn(&LinkFaults) -> bool) {
+    async fn until(&self, condition: impl Fn(&ConnectionFaults) -> bool) {
         // This holds a sender, so the wait cannot fail.
         let _ = self.0.subscribe().wait_for(condition).await;
     }
@@ -245,72 +253,72 @@ async fn accept(listener: TcpListener, target: SocketAddr, state: Arc<Mutex<Stat
     loop {
         while connections.try_join_next().is_some() {}
         let Ok((client, _)) = listener.accept().await else {
-            pause().await;
+            wait_a_moment().await;
             continue;
         };
-        let link = Link(watch::Sender::default());
+        let connection = RelayedConnection(watch::Sender::default());
         {
             let mut state = state.lock();
             state.connections += 1;
             if state.faults.refusing {
                 continue;
             }
-            state.links.push(link.clone());
+            state.open_connections.push(connection.clone());
         }
         let state = Arc::clone(&state);
         connections.spawn(async move {
             tokio::select! {
                 biased;
-                () = link.until(|faults| faults.cut) => {}
-                _ = carry(client, target, &link, &state) => {}
+                () = connection.until(|faults| faults.cut) => {}
+                _ = relay_connection(client, target, &connection, &state) => {}
             }
             state
                 .lock()
-                .links
-                .retain(|other| !other.0.same_channel(&link.0));
+                .open_connections
+                .retain(|other| !other.0.same_channel(&connection.0));
         });
     }
 }
 
-async fn carry(
+async fn relay_connection(
     mut client: TcpStream,
     target: SocketAddr,
-    link: &Link,
+    connection: &RelayedConnection,
     state: &Mutex<State>,
 ) -> Result<()> {
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let up = pump(from_client, to_server, Direction::Up, link, state);
-    let down = pump(from_server, to_client, Direction::Down, link, state);
+    let up = copy_one_way(from_client, to_server, Direction::Up, connection, state);
+    let down = copy_one_way(from_server, to_client, Direction::Down, connection, state);
     tokio::select! {
         biased;
-        () = link.until(|faults| faults.client_dropped) => {}
+        () = connection.until(|faults| faults.client_dropped) => {}
         _ = async { tokio::join!(up, down) } => return Ok(()),
     }
     drop(client);
     std::future::pending().await
 }
 
-async fn pump(
+async fn copy_one_way(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     way: Direction,
-    link: &Link,
+    connection: &RelayedConnection,
     state: &Mutex<State>,
 ) {
-    let mut buffer = vec![0; BUFFER];
+    let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         // A throttled link moves a twentieth of a second's worth at a time, so that it trickles.
         let rate = state.lock().faults.bytes_per_second;
-        let room = rate.map_or(BUFFER, |rate| (rate / 20).clamp(1, BUFFER));
+        let room = rate.map_or(BUFFER_BYTES, |rate| (rate / 20).clamp(1, BUFFER_BYTES));
         let Ok(read @ 1..) = from.read(&mut buffer[..room]).await else {
             break;
         };
         let mut rest = &buffer[..read];
         while !rest.is_empty() {
-            let allowed = if link.is_stalled(way) {
+            let allowed = if connection.is_stalled(way) {
                 0
             } else {
                 state.lock().admit(way, rest.len())
@@ -319,12 +327,12 @@ async fn pump(
             rest = &rest[allowed..];
             let rate = {
                 let mut state = state.lock();
-                state.blow_spent_fuse();
+                state.trigger_due_fault();
                 state.faults.bytes_per_second
             };
             match rate {
                 _ if written.is_err() => return,
-                _ if allowed == 0 || !rest.is_empty() => pause().await,
+                _ if allowed == 0 || !rest.is_empty() => wait_a_moment().await,
                 Some(rate) => {
                     tokio::time::sleep(Duration::from_secs_f64(allowed as f64 / rate as f64)).await
                 }
@@ -332,18 +340,18 @@ async fn pump(
             }
         }
     }
-    while link.is_stalled(way)
+    while connection.is_stalled(way)
         || state
             .lock()
             .faults
             .stalled
             .is_some_and(|stalled| stalled.includes(way))
     {
-        pause().await;
+        wait_a_moment().await;
     }
     let _ = to.shutdown().await;
 }
 
-async fn pause() {
+async fn wait_a_moment() {
     tokio::time::sleep(Duration::from_millis(20)).await;
 }

@@ -9,7 +9,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, time::timeout};
 
-use crate::{PATIENCE, Port};
+use crate::{Port, WAIT_TIMEOUT};
 
 /// The status code and body of a GET in plain HTTP.
 pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
@@ -27,7 +27,7 @@ pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)
             String::from_utf8(response.into_body().collect().await?.to_bytes().into())?,
         ))
     };
-    timeout(PATIENCE, exchange).await?
+    timeout(WAIT_TIMEOUT, exchange).await?
 }
 
 pub struct Telemetry(pub Port);

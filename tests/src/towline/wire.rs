@@ -8,7 +8,7 @@ use tonic::{
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
 };
 
-use crate::{Client, PATIENCE};
+use crate::{Client, WAIT_TIMEOUT};
 
 /// Requires a call to have failed with `code`, and with each of `words` in its message.
 pub fn refused<T>(
@@ -27,7 +27,7 @@ pub fn refused<T>(
 
 /// The next message. If the stream fails, the error downcasts to a [`Status`].
 pub async fn next<T>(stream: &mut Streaming<T>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, stream.message())
+    tokio::time::timeout(WAIT_TIMEOUT, stream.message())
         .await
         .context("no message came")??
         .context("the stream ended")

@@ -100,7 +100,7 @@ async fn a_link_cut_past_every_timeout_deletes_nothing() -> Result<()> {
     witness.fleet.client.work_is("item-0", "Unknown").await?;
 
     witness.relay.restore();
-    within(2 * PATIENCE, "the link to return", async || {
+    within(2 * WAIT_TIMEOUT, "the link to return", async || {
         witness.fleet.client.work_is("item-0", "Healthy").await
     })
     .await?;
@@ -159,7 +159,7 @@ async fn a_snapshot_cut_short_deletes_nothing_until_it_arrives_whole() -> Result
 /// Renames every table, which fails each statement that names one, whatever the schema.
 fn rename_tables(store: &str, rename: impl Fn(&str) -> String) -> Result<()> {
     let mut store = rusqlite::Connection::open(store)?;
-    store.busy_timeout(PATIENCE)?;
+    store.busy_timeout(WAIT_TIMEOUT)?;
     let change = store.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     let tables: Vec<String> = change
         .prepare("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'")?

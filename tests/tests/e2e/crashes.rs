@@ -75,7 +75,7 @@ async fn every_apply_that_a_killed_broker_acknowledged_is_delivered() -> Result<
             }
         }
     };
-    timeout(PATIENCE, join_all((0..8).map(writer))).await?;
+    timeout(WAIT_TIMEOUT, join_all((0..8).map(writer))).await?;
     let acknowledged = acknowledged.into_inner();
     assert!(
         (40..400).contains(&acknowledged.len()),
@@ -113,7 +113,7 @@ async fn an_agent_killed_halfway_through_applying_finishes_and_orphans_nothing()
         fleet.agent().kill();
         Ok(())
     };
-    timeout(PATIENCE, async {
+    timeout(WAIT_TIMEOUT, async {
         tokio::try_join!(fleet.apply("app", &objects), kill_at_the_first_object)
     })
     .await??;

@@ -57,7 +57,7 @@ async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> 
 
     fleet.apply("app", &[web("web:2")]).await?;
     loop {
-        let event = timeout(PATIENCE, watch.message())
+        let event = timeout(WAIT_TIMEOUT, watch.message())
             .await??
             .context("the watch ended")?;
         let status = event.work.and_then(|work| work.status).unwrap_or_default();

@@ -25,7 +25,7 @@ async fn dials(relay: &Relay, count: usize, limit: Duration) -> Result<()> {
 /// Lets new connections through while those that hung stay hung, and shows that work flows again.
 async fn recovers_on_a_new_connection(fleet: &Fleet, relay: &Relay) -> Result<()> {
     relay
-        .links()
+        .open_connections()
         .iter()
         .for_each(|link| link.stall(Direction::Both));
     relay.restore();
@@ -90,7 +90,7 @@ async fn both_ends_give_up_on_a_handshake_that_hangs() -> Result<()> {
 #[tokio::test]
 async fn the_end_of_an_old_session_does_not_take_the_new_one_offline() -> Result<()> {
     let (fleet, relay) = Fleet::relayed().await?;
-    let old = relay.links();
+    let old = relay.open_connections();
     old.iter().for_each(|link| link.drop_client());
     // Only a new session can deliver this, and the broker has not seen the old one close.
     fleet

@@ -133,7 +133,7 @@ async fn observe(
     let mut steps = Vec::new();
     for (kind, watch) in &mut watches {
         loop {
-            let (change, object) = timeout(PATIENCE, watch.next()).await??;
+            let (change, object) = timeout(WAIT_TIMEOUT, watch.next()).await??;
             let name = text(&object["metadata"]["name"]).to_owned();
             if name == end {
                 break;

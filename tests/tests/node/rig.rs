@@ -167,7 +167,7 @@ async fn nothing_of_a_node_outlives_a_killed_test_program() -> Result<()> {
         repository().join("scripts/isolate"),
         options,
     )?;
-    let started = within(2 * PATIENCE, "a container", async || {
+    let started = within(2 * WAIT_TIMEOUT, "a container", async || {
         let started = descendants(program.pid()?).await?;
         ensure!(
             started.iter().any(|(_, name)| name == "containerd-shim"),

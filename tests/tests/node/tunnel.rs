@@ -232,7 +232,7 @@ async fn forwards_a_port(user: &User, over_websocket: &str) -> Result<Running> {
     for message in ["ping".into(), noise(60_000)] {
         let mut echo = vec![0; message.len()];
         socket.write_all(message.as_bytes()).await?;
-        timeout(PATIENCE, socket.read_exact(&mut echo)).await??;
+        timeout(WAIT_TIMEOUT, socket.read_exact(&mut echo)).await??;
         ensure!(echo == message.as_bytes(), "the echo differs");
     }
     Ok(forwarding)

@@ -7,7 +7,7 @@ use towline_tests::prelude::*;
 
 use crate::{
     Sizes, report,
-    stage::{CLUSTER, PACE, Stage, concurrently, created, healthy, payload},
+    testbed::{CLUSTER, SAMPLE_INTERVAL, Testbed, concurrently, created, healthy, payload},
 };
 
 #[derive(Default)]
@@ -18,11 +18,11 @@ struct Samples {
 }
 
 /// The two sides take turns, so that a busy moment on the machine falls on both.
-pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
-    let (fleet, plane) = (&stage.fleet, stage.fleet.plane());
+pub(crate) async fn one_at_a_time(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
+    let (fleet, plane) = (&testbed.fleet, testbed.fleet.plane());
     let namespace = plane.new_namespace().await?;
     let (_, mut objects) = plane.watch("v1", "ConfigMap", &namespace).await?;
-    let mut works = stage.watch_works().await?;
+    let mut works = testbed.watch_works().await?;
     let (mut towline, mut bare, mut pairs) = (Samples::default(), Samples::default(), Vec::new());
 
     for index in 0..sizes.samples.get() {
@@ -32,7 +32,7 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
             payload(&namespace, &format!("bare-{index}")),
         );
         let request = work(&name, &[CLUSTER], &[&ours]);
-        sleep(PACE).await;
+        sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
         let (_, seen, done) = try_join!(
             fleet.client.apply(request),
@@ -42,9 +42,9 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
         towline.object.push(seen - start);
         towline.healthy.push(done - start);
 
-        sleep(PACE).await;
+        sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
-        let answered = async { stage.bare.apply(&theirs).await.map(|_| Instant::now()) };
+        let answered = async { testbed.bare.apply(&theirs).await.map(|_| Instant::now()) };
         let (done, seen) = try_join!(answered, created(&mut objects, &theirs))?;
         bare.object.push(seen - start);
         bare.healthy.push(done - start);
@@ -63,17 +63,17 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
 
     drop(works);
     for (ours, theirs) in &pairs {
-        sleep(PACE).await;
+        sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
         towline
             .repair
             .push(try_join!(plane.delete(ours), created(&mut objects, ours))?.1 - start);
 
-        sleep(PACE).await;
+        sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
         let replace = async {
             plane.delete(theirs).await?;
-            stage.bare.apply(theirs).await
+            testbed.bare.apply(theirs).await
         };
         bare.repair
             .push(try_join!(replace, created(&mut objects, theirs))?.1 - start);
@@ -86,27 +86,27 @@ pub(crate) async fn one_at_a_time(stage: &Stage, sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn burst(stage: &Stage, sizes: &Sizes) -> Result<()> {
+pub(crate) async fn burst(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
     let count = sizes.works.get();
-    let before = stage.settled_writes(sizes.settle()).await?;
-    let theirs = stage.payloads(count).await?;
-    let ours = stage.payloads(count).await?;
+    let before = testbed.settled_writes(sizes.settle()).await?;
+    let theirs = testbed.payloads(count).await?;
+    let ours = testbed.payloads(count).await?;
     // Making the namespaces wrote too, and is neither side's cost.
-    let ready = stage.writes().await?;
+    let ready = testbed.writes().await?;
     ensure!(
         ready > before,
         "the API server's metrics do not count writes"
     );
-    let bare = apply_bare(stage, &theirs).await?;
-    let between = stage.settled_writes(sizes.settle()).await?;
+    let bare = apply_bare(testbed, &theirs).await?;
+    let between = testbed.settled_writes(sizes.settle()).await?;
 
     let requests = ours
         .iter()
         .enumerate()
         .map(|(index, object)| work(&format!("burst-{index}"), &[CLUSTER], &[object]));
-    let towline = deliver(stage, "burst-", requests.collect()).await?;
-    let after = stage.settled_writes(sizes.settle()).await?;
-    stage.verify(&ours).await?;
+    let towline = deliver(testbed, "burst-", requests.collect()).await?;
+    let after = testbed.settled_writes(sizes.settle()).await?;
+    testbed.verify(&ours).await?;
 
     report::seconds(
         &format!("{count} one-ConfigMap Works at once, until all are Healthy"),
@@ -123,20 +123,20 @@ pub(crate) async fn burst(stage: &Stage, sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn large_works(stage: &Stage, sizes: &Sizes) -> Result<()> {
+pub(crate) async fn large_works(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
     let (large, mut times) = (sizes.large_work.get(), Vec::new());
     let small = large.div_ceil(10);
     for count in [small, large] {
         let (theirs, ours, name) = (
-            stage.payloads(count).await?,
-            stage.payloads(count).await?,
+            testbed.payloads(count).await?,
+            testbed.payloads(count).await?,
             unique("large"),
         );
-        stage.settled_writes(sizes.settle()).await?;
-        let bare = apply_bare(stage, &theirs).await?;
-        stage.settled_writes(sizes.settle()).await?;
-        let towline = deliver(stage, &name, vec![work(&name, &[CLUSTER], &ours)]).await?;
-        stage.verify(&ours).await?;
+        testbed.settled_writes(sizes.settle()).await?;
+        let bare = apply_bare(testbed, &theirs).await?;
+        testbed.settled_writes(sizes.settle()).await?;
+        let towline = deliver(testbed, &name, vec![work(&name, &[CLUSTER], &ours)]).await?;
+        testbed.verify(&ours).await?;
         report::seconds(
             &format!("one Work of {count} objects, until Healthy"),
             towline,
@@ -157,15 +157,19 @@ pub(crate) async fn large_works(stage: &Stage, sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-async fn apply_bare(stage: &Stage, objects: &[Value]) -> Result<Duration> {
+async fn apply_bare(testbed: &Testbed, objects: &[Value]) -> Result<Duration> {
     let start = Instant::now();
-    concurrently(objects.iter().map(|object| stage.bare.apply(object))).await?;
+    concurrently(objects.iter().map(|object| testbed.bare.apply(object))).await?;
     Ok(start.elapsed())
 }
 
-async fn deliver(stage: &Stage, prefix: &str, works: Vec<v1::Work>) -> Result<Duration> {
-    let (mut watch, count) = (stage.watch_works().await?, works.len());
+async fn deliver(testbed: &Testbed, prefix: &str, works: Vec<v1::Work>) -> Result<Duration> {
+    let (mut watch, count) = (testbed.watch_works().await?, works.len());
     let start = Instant::now();
-    let submit = concurrently(works.into_iter().map(|work| stage.fleet.client.apply(work)));
+    let submit = concurrently(
+        works
+            .into_iter()
+            .map(|work| testbed.fleet.client.apply(work)),
+    );
     Ok(try_join!(submit, healthy(&mut watch, prefix, count))?.1 - start)
 }

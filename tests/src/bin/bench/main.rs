@@ -8,9 +8,9 @@ mod race;
 mod report;
 mod results;
 mod services;
-mod stage;
 mod status;
 mod targets;
+mod testbed;
 mod tunnel;
 
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Duration};
@@ -20,7 +20,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use towline_tests::{prelude::*, program};
 
-use crate::{results::Results, stage::Stage};
+use crate::{results::Results, testbed::Testbed};
 
 /// Open files for everything but the simulated agents' connections.
 const SPARE_FILES: u64 = 256;
@@ -189,16 +189,16 @@ impl Bench {
         let sizes = &self.sizes;
         match part {
             Part::Member => {
-                let stage = Stage::on(Stage::plane().await?).await?;
-                memory::at_rest(&stage, "idle", sizes).await?;
-                delivery::one_at_a_time(&stage, sizes).await?;
-                delivery::burst(&stage, sizes).await?;
-                memory::at_rest(&stage, "after those Works", sizes).await?;
-                status::run(&stage, sizes).await
+                let testbed = Testbed::on(Testbed::plane().await?).await?;
+                memory::at_rest(&testbed, "idle", sizes).await?;
+                delivery::one_at_a_time(&testbed, sizes).await?;
+                delivery::burst(&testbed, sizes).await?;
+                memory::at_rest(&testbed, "after those Works", sizes).await?;
+                status::run(&testbed, sizes).await
             }
             Part::Large => {
-                delivery::large_works(&Stage::on(Stage::plane().await?).await?, sizes).await?;
-                memory::in_a_crowd(sizes).await
+                delivery::large_works(&Testbed::on(Testbed::plane().await?).await?, sizes).await?;
+                memory::beside_foreign_objects(sizes).await
             }
             Part::Race => race::run(&self.peers, sizes).await,
             Part::Fleet => fleet::scale::run(sizes).await,

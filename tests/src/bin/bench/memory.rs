@@ -6,29 +6,35 @@ use towline_tests::prelude::*;
 
 use crate::{
     Sizes, report,
-    stage::{CLUSTER, LIMIT, Stage, concurrently},
+    testbed::{CLUSTER, STEP_TIMEOUT, Testbed, concurrently},
 };
 
-pub(crate) async fn at_rest(stage: &Stage, when: &str, sizes: &Sizes) -> Result<()> {
+pub(crate) async fn at_rest(testbed: &Testbed, when: &str, sizes: &Sizes) -> Result<()> {
     sleep(sizes.settle()).await;
-    report::memory(&format!("agent memory, {when}"), stage.fleet.agent().rss()?);
-    report::memory(&format!("broker memory, {when}"), stage.fleet.broker.rss()?);
+    report::memory(
+        &format!("agent memory, {when}"),
+        testbed.fleet.agent().rss()?,
+    );
+    report::memory(
+        &format!("broker memory, {when}"),
+        testbed.fleet.broker.rss()?,
+    );
     Ok(())
 }
 
-pub(crate) async fn in_a_crowd(sizes: &Sizes) -> Result<()> {
+pub(crate) async fn beside_foreign_objects(sizes: &Sizes) -> Result<()> {
     let (config_maps, pods) = (sizes.foreign_config_maps, sizes.foreign_pods.get());
-    let plane = Stage::plane().await?;
+    let plane = Testbed::plane().await?;
     let namespace = plane.new_namespace().await?;
     let foreign = (0..config_maps)
         .map(|index| config_map(&namespace, &format!("foreign-{index}"), &noise(2048)));
     let foreign = foreign.chain((0..pods).map(|index| pod(&namespace, index)));
     concurrently(foreign.map(async |object| plane.apply(&object).await)).await?;
 
-    let stage = Stage::on(plane).await?;
+    let testbed = Testbed::on(plane).await?;
     // An agent that had not looked at the pods would be small for the wrong reason.
-    within(LIMIT, "the agent to count the pods", async || {
-        let facts = stage.fleet.client.cluster_status(CLUSTER).await?.facts;
+    within(STEP_TIMEOUT, "the agent to count the pods", async || {
+        let facts = testbed.fleet.client.cluster_status(CLUSTER).await?.facts;
         let resources = facts
             .and_then(|facts| facts.resources)
             .context("no resources are reported")?;
@@ -44,7 +50,7 @@ pub(crate) async fn in_a_crowd(sizes: &Sizes) -> Result<()> {
     .await?;
     sleep(sizes.settle()).await;
     let what = format!("agent memory beside {config_maps} foreign ConfigMaps and {pods} pods");
-    report::memory(&what, stage.fleet.agent().rss()?);
+    report::memory(&what, testbed.fleet.agent().rss()?);
     Ok(())
 }
 

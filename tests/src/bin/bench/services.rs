@@ -10,7 +10,7 @@ use towline_tests::{Watch, prelude::*};
 
 use crate::{
     Sizes, report,
-    stage::{LIMIT, PACE, Stage},
+    testbed::{SAMPLE_INTERVAL, STEP_TIMEOUT, Testbed},
 };
 
 const DISCOVERY: &str = "discovery.k8s.io/v1";
@@ -18,7 +18,7 @@ const SLICES: usize = 10;
 const ENDPOINTS_A_SLICE: usize = 100;
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
-    let (source, target, broker) = try_join!(Stage::plane(), Stage::plane(), Broker::start())?;
+    let (source, target, broker) = try_join!(Testbed::plane(), Testbed::plane(), Broker::start())?;
     let join = |plane, name| {
         Agent::builder(&broker, plane, name)
             .options(Options::new().without("--leader-elect"))
@@ -66,11 +66,11 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             slice("web", sample % SLICES, &address(1)),
             slice("bare", sample % SLICES, &address(2)),
         );
-        sleep(PACE).await;
+        sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
         towline.push(try_join!(from.apply(&ours), shown(&mut watch, &ours))?.1 - start);
 
-        sleep(PACE).await;
+        sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
         let twice = async {
             from.apply(&theirs).await?;
@@ -111,13 +111,13 @@ fn slice(service: &str, index: usize, first: &str) -> Value {
 
 /// When the watch shows a slice with the same first address as `slice`.
 async fn shown(watch: &mut Watch, slice: &Value) -> Result<Instant> {
-    let sighting = async {
+    let arrival = async {
         while watch.next().await?.1["endpoints"][0]["addresses"]
             != slice["endpoints"][0]["addresses"]
         {}
         Ok(Instant::now())
     };
-    timeout(LIMIT, sighting)
+    timeout(STEP_TIMEOUT, arrival)
         .await
         .context("the change never arrived")?
 }

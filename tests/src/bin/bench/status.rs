@@ -1,4 +1,4 @@
-//! How soon a member's status is seen, and whether one restless object slows another Work.
+//! How soon a member's status is seen, and whether an object whose status keeps changing slows another Work.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,10 @@ use towline_tests::prelude::*;
 
 use crate::{
     Sizes, report,
-    stage::{CLUSTER, LIMIT, PACE, STATUS_PACE, Stage, healthy, payload, status_samples},
+    testbed::{
+        CLUSTER, SAMPLE_INTERVAL, STATUS_INTERVAL, STEP_TIMEOUT, Testbed, healthy, payload,
+        status_samples,
+    },
 };
 
 /// The status of a Deployment of one replica, as its controller would write it.
@@ -19,8 +22,8 @@ pub(crate) fn rolled_out(is_ready: bool) -> Value {
     json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": ready, "availableReplicas": ready})
 }
 
-pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
-    let (fleet, plane) = (&stage.fleet, stage.fleet.plane());
+pub(crate) async fn run(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
+    let (fleet, plane) = (&testbed.fleet, testbed.fleet.plane());
     let web = deployment(&plane.new_namespace().await?, "web", "app:1");
     fleet.apply("web", &[&web]).await?;
     eventually("the Deployment", async || plane.get(&web).await).await?;
@@ -30,14 +33,14 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
         fleet.client.wait_for_work("web", state).await?;
     }
     let (mut works, (_, mut direct)) = (
-        stage.watch_works().await?,
+        testbed.watch_works().await?,
         plane
             .watch("apps/v1", "Deployment", text(&web["metadata"]["namespace"]))
             .await?,
     );
     let (mut towline, mut bare) = (Vec::new(), Vec::new());
     for sample in 0..status_samples(sizes) {
-        sleep(STATUS_PACE).await;
+        sleep(STATUS_INTERVAL).await;
         let (is_ready, start) = (sample % 2 == 0, Instant::now());
         let shown = async {
             loop {
@@ -57,7 +60,7 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
         };
         let seen = async { direct.next().await.map(|_| start.elapsed()) };
         let all = async { try_join!(plane.patch_status(&web, rolled_out(is_ready)), shown, seen) };
-        let (_, shown, seen) = timeout(LIMIT, all).await??;
+        let (_, shown, seen) = timeout(STEP_TIMEOUT, all).await??;
         towline.push(shown);
         bare.push(seen);
     }
@@ -71,8 +74,8 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
     // Both sides run beside the same load on the API server; only one of the objects is Towline's.
     let foreign = deployment(&fleet.namespace, "foreign", "app:1");
     plane.apply(&foreign).await?;
-    let beside_foreign = beside(stage, sizes, restless(plane, &foreign)).await?;
-    let beside_ours = beside(stage, sizes, restless(plane, &web)).await?;
+    let beside_foreign = beside(testbed, sizes, churn_status(plane, &foreign)).await?;
+    let beside_ours = beside(testbed, sizes, churn_status(plane, &web)).await?;
     report::median(
         "another Work beside 100 status changes a second (baseline: of a foreign object)",
         &beside_ours,
@@ -81,8 +84,8 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
 
     let [ours, theirs] = ["doomed", "foreign"].map(|name| config_map(&fleet.namespace, name, "1"));
     fleet.deliver("doomed", &[&ours]).await?;
-    let beside_foreign = beside(stage, sizes, deleting(stage, &theirs, true)).await?;
-    let beside_ours = beside(stage, sizes, deleting(stage, &ours, false)).await?;
+    let beside_foreign = beside(testbed, sizes, keep_deleting(testbed, &theirs, true)).await?;
+    let beside_ours = beside(testbed, sizes, keep_deleting(testbed, &ours, false)).await?;
     report::median(
         "another Work beside a delete repeated 100 times a second (baseline: a foreign object deleted and put back)",
         &beside_ours,
@@ -91,7 +94,7 @@ pub(crate) async fn run(stage: &Stage, sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-async fn restless(plane: &ControlPlane, object: &Value) -> Result<()> {
+async fn churn_status(plane: &ControlPlane, object: &Value) -> Result<()> {
     let mut ticks = interval(Duration::from_millis(10));
     for replicas in 2.. {
         ticks.tick().await;
@@ -102,34 +105,38 @@ async fn restless(plane: &ControlPlane, object: &Value) -> Result<()> {
     Ok(())
 }
 
-async fn deleting(stage: &Stage, object: &Value, puts_back: bool) -> Result<()> {
+async fn keep_deleting(testbed: &Testbed, object: &Value, puts_back: bool) -> Result<()> {
     let mut ticks = interval(Duration::from_millis(10));
     loop {
         ticks.tick().await;
         // It may not be back yet.
-        drop(stage.bare.delete(object).await);
+        drop(testbed.bare.delete(object).await);
         if puts_back {
-            stage.bare.apply(object).await?;
+            testbed.bare.apply(object).await?;
         }
     }
 }
 
-/// Times small Works from submission to Healthy while `trouble` goes on.
+/// Times small Works from submission to Healthy while `load` goes on.
 async fn beside(
-    stage: &Stage,
+    testbed: &Testbed,
     sizes: &Sizes,
-    trouble: impl Future<Output = Result<()>>,
+    load: impl Future<Output = Result<()>>,
 ) -> Result<Vec<Duration>> {
     let sampling = async {
-        let (mut works, mut samples) = (stage.watch_works().await?, Vec::new());
+        let (mut works, mut samples) = (testbed.watch_works().await?, Vec::new());
         for _ in 0..sizes.samples.get().div_ceil(3) {
             let name = format!("{}-beside", unique("work"));
-            let request = work(&name, &[CLUSTER], &[payload(&stage.fleet.namespace, &name)]);
-            sleep(PACE).await;
+            let request = work(
+                &name,
+                &[CLUSTER],
+                &[payload(&testbed.fleet.namespace, &name)],
+            );
+            sleep(SAMPLE_INTERVAL).await;
             let start = Instant::now();
             samples.push(
                 try_join!(
-                    stage.fleet.client.apply(request),
+                    testbed.fleet.client.apply(request),
                     healthy(&mut works, &name, 1)
                 )?
                 .1 - start,
@@ -139,6 +146,6 @@ async fn beside(
     };
     tokio::select! {
         samples = sampling => samples,
-        ended = trouble => ended.and_then(|()| bail!("the trouble ended early")),
+        ended = load => ended.and_then(|()| bail!("the trouble ended early")),
     }
 }

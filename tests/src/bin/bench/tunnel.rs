@@ -9,7 +9,7 @@ use towline_tests::{
 
 use crate::{
     Sizes, report,
-    stage::{CLUSTER, Stage, concurrently},
+    testbed::{CLUSTER, Testbed, concurrently},
 };
 
 /// A GET is so much quicker than a delivery that it can have more samples.
@@ -17,8 +17,8 @@ const GETS_A_SAMPLE: usize = 10;
 const LISTS: usize = 5;
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
-    let stage = Stage::on(Stage::plane().await?).await?;
-    let (fleet, folder) = (&stage.fleet, Folder::new("kube")?);
+    let testbed = Testbed::on(Testbed::plane().await?).await?;
+    let (fleet, folder) = (&testbed.fleet, Folder::new("kube")?);
     let rbac = "rbac.authorization.k8s.io";
     let mut binding = object(&format!("{rbac}/v1"), "ClusterRoleBinding", "", "tunnel");
     binding["roleRef"] = json!({"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"});
@@ -36,7 +36,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         fetch(&tunnel, &small).await
     })
     .await?;
-    let (through, bare) = take_turns(
+    let (through, bare) = time_alternately(
         &tunnel,
         &direct,
         &small,
@@ -50,13 +50,18 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         fleet.plane().new_namespace().await?,
     );
     let list = format!("/api/v1/namespaces/{namespace}/configmaps");
-    let ballast = config_maps(&namespace, megabytes * 10, &noise(100_000));
-    concurrently(ballast.iter().map(|object| stage.bare.post(&list, object))).await?;
+    let large_objects = config_maps(&namespace, megabytes * 10, &noise(100_000));
+    concurrently(
+        large_objects
+            .iter()
+            .map(|object| testbed.bare.post(&list, object)),
+    )
+    .await?;
     let memory = || anyhow::Ok([fleet.broker.rss()?, fleet.agent().rss()?]);
     let before = memory()?;
     let mut peak = before;
     let (through, bare) = tokio::select! {
-        times = take_turns(&tunnel, &direct, &list, LISTS) => times?,
+        times = time_alternately(&tunnel, &direct, &list, LISTS) => times?,
         failed = async {
             loop {
                 let now = memory()?;
@@ -95,7 +100,7 @@ async fn fetch(connection: &Connection, path: &str) -> Result<(Duration, usize)>
 }
 
 /// Alternates, so that a change in the machine's load falls on both. A first round warms them, and is not counted.
-async fn take_turns(
+async fn time_alternately(
     tunnel: &Connection,
     direct: &Connection,
     path: &str,

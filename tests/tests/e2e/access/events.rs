@@ -1,6 +1,6 @@
 //! The record of who did what, and of what changed state.
 
-use towline_tests::{Puppet, prelude::*};
+use towline_tests::{FakeAgent, prelude::*};
 
 use super::{column, some_work};
 
@@ -27,7 +27,7 @@ async fn events_name_the_actor_can_be_filtered_and_survive_a_kill() -> Result<()
         editor.apply(some_work("second")).await?;
     }
     editor.delete("second").await?;
-    Puppet::join(&broker, "us-1").await?;
+    FakeAgent::join(&broker, "us-1").await?;
     broker
         .cli(&["label", "cluster", "us-1", "env=prod"])?
         .ok()
@@ -119,7 +119,7 @@ async fn a_watch_prints_each_matching_event_once_also_across_a_restart() -> Resu
 async fn only_the_newest_events_of_each_type_are_kept() -> Result<()> {
     let broker = Broker::start_with(Options::new().args(["--kept-events", "10"])).await?;
     let client = broker.client()?;
-    Puppet::join(&broker, "us-1").await?;
+    FakeAgent::join(&broker, "us-1").await?;
     let names: Vec<_> = (0..40).map(|index| format!("app-{index}")).collect();
     for name in &names {
         client.apply(some_work(name)).await?;

@@ -2,7 +2,7 @@
 
 use tokio::{net::TcpStream, time::timeout};
 use tonic::Code;
-use towline_tests::{Applicant, Puppet, prelude::*, refused};
+use towline_tests::{Applicant, FakeAgent, prelude::*, refused};
 
 use crate::support::barriers::later_commit;
 
@@ -93,7 +93,7 @@ async fn a_connection_at_its_limit_of_streams_holds_up_only_itself() -> Result<(
     }
 
     watches.pop();
-    timeout(PATIENCE, fifth).await?.map(drop)
+    timeout(WAIT_TIMEOUT, fifth).await?.map(drop)
 }
 
 #[tokio::test]
@@ -115,14 +115,14 @@ async fn an_address_with_many_failed_tokens_is_told_so_and_its_good_tokens_still
         &["failed tokens"],
     )?;
 
-    Puppet::join(&broker, "eu-1").await?;
+    FakeAgent::join(&broker, "eu-1").await?;
     has_counted(&broker, "failed_tokens").await
 }
 
 #[tokio::test]
 async fn an_oversized_report_is_refused_and_not_stored() -> Result<()> {
     let broker = Broker::start().await?;
-    let (client, member) = (broker.client()?, Puppet::join(&broker, "eu-1").await?);
+    let (client, member) = (broker.client()?, FakeAgent::join(&broker, "eu-1").await?);
     let facts = |bytes| {
         let facts = Some(v1::ClusterFacts {
             warnings: vec![noise(bytes)],

@@ -1,13 +1,13 @@
 //! A member speaks only for itself: it neither reads another cluster's work nor reports on it.
 
 use tonic::Code;
-use towline_tests::{Puppet, Session, next, prelude::*, refused};
+use towline_tests::{FakeAgent, Session, next, prelude::*, refused};
 
 /// Reads until the bundle of `work` is whole. Returns its directive, and fails if any other Work is mentioned.
 async fn receives_only(session: &mut Session, work: &str) -> Result<v1::Directive> {
     let mut directives = Vec::new();
     loop {
-        let message = next(&mut session.orders).await?;
+        let message = next(&mut session.directives).await?;
         directives.extend(message.directives);
         ensure!(
             directives.iter().all(|directive| directive.name == work),
@@ -58,8 +58,8 @@ async fn a_member_neither_gets_nor_reports_on_another_clusters_work() -> Result<
     let broker = Broker::start().await?;
     let client = broker.client()?;
     let (owner, nosy) = (
-        Puppet::join(&broker, "eu-1").await?,
-        Puppet::join(&broker, "us-1").await?,
+        FakeAgent::join(&broker, "eu-1").await?,
+        FakeAgent::join(&broker, "us-1").await?,
     );
     client
         .apply(work(
@@ -117,7 +117,7 @@ async fn a_member_neither_gets_nor_reports_on_another_clusters_work() -> Result<
 #[tokio::test]
 async fn a_member_cannot_attract_work_with_its_claims() -> Result<()> {
     let broker = Broker::start().await?;
-    let (client, member) = (broker.client()?, Puppet::join(&broker, "eu-1").await?);
+    let (client, member) = (broker.client()?, FakeAgent::join(&broker, "eu-1").await?);
     let facts = v1::ClusterFacts {
         claims: [("env".into(), "prod".into())].into(),
         ..Default::default()
@@ -152,7 +152,7 @@ async fn a_member_cannot_attract_work_with_its_claims() -> Result<()> {
 #[tokio::test]
 async fn a_certificate_is_refused_on_a_cluster_that_it_was_not_made_for() -> Result<()> {
     let broker = Broker::start().await?;
-    let mut member = Puppet::join(&broker, "eu-1").await?;
+    let mut member = FakeAgent::join(&broker, "eu-1").await?;
     let holder = std::mem::replace(&mut member.member_uid, "another-cluster".into());
     refused(
         member.connect(vec![]).await,

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
 use tonic::{Code, Status};
-use towline_tests::{Applicant, Authority, Puppet, prelude::*};
+use towline_tests::{Applicant, Authority, FakeAgent, prelude::*};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Caller {
@@ -212,8 +212,8 @@ async fn every_call_is_denied_unless_the_table_allows_it() -> Result<()> {
     let admin = broker.client()?;
     admin.create_workspace("elsewhere").await?;
     admin.apply(super::some_work("app")).await?;
-    Puppet::join(&broker, "eu-1").await?;
-    let member = Puppet::join(&broker, "us-1").await?;
+    FakeAgent::join(&broker, "eu-1").await?;
+    let member = FakeAgent::join(&broker, "us-1").await?;
     let foreign_token = other_broker
         .client()?
         .join_token(v1::JoinGrant::default())

@@ -20,7 +20,7 @@ async fn ten_large_definitions_and_five_thousand_config_maps_apply_and_survive_a
     fleet.apply("definitions", &definitions).await?;
     fleet.apply("maps", &config_maps(ns, 5000, "1")).await?;
     for (work, objects) in [("definitions", 10), ("maps", 5000)] {
-        within(3 * PATIENCE, "a large Work", async || {
+        within(3 * WAIT_TIMEOUT, "a large Work", async || {
             fleet.client.work_is(work, "Healthy").await
         })
         .await?;

@@ -27,7 +27,7 @@ fn web(fleet: &Fleet, image: &str, replicas: Option<u32>) -> Value {
 async fn always_five(fleet: &Fleet, mut watch: Watch) -> Result<()> {
     let present = fleet.plane().get(&web(fleet, "", None)).await?;
     loop {
-        let (_, seen) = timeout(PATIENCE, watch.next()).await??;
+        let (_, seen) = timeout(WAIT_TIMEOUT, watch.next()).await??;
         ensure!(
             seen["spec"]["replicas"] == 5,
             "it had {} replicas",

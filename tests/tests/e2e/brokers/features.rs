@@ -1,7 +1,7 @@
 //! Members on different brokers, and a user whom a real haproxy sends to any of them.
 
 use tonic::Code;
-use towline_tests::{Proxy, Puppet, next, refused};
+use towline_tests::{FakeAgent, Proxy, next, refused};
 
 use super::*;
 use crate::support::output::end_of;
@@ -99,7 +99,10 @@ async fn what_one_broker_acknowledges_the_others_know_at_once() -> Result<()> {
 async fn a_revocation_on_one_broker_ends_streams_on_another() -> Result<()> {
     let postgres = Postgres::start().await?;
     let [first, second] = postgres.brokers().await?;
-    let mut session = Puppet::join(&first, "eu-1").await?.connect(vec![]).await?;
+    let mut session = FakeAgent::join(&first, "eu-1")
+        .await?
+        .connect(vec![])
+        .await?;
     let token = second.client()?.access_token("default", "viewer").await?;
     let viewer = first.client_as(Some(&token), None)?;
     let mut watch = viewer
@@ -117,7 +120,7 @@ async fn a_revocation_on_one_broker_ends_streams_on_another() -> Result<()> {
         &["revoked"],
     )?;
     refused(
-        end_of(&mut session.orders).await,
+        end_of(&mut session.directives).await,
         Code::Unauthenticated,
         &["revoked"],
     )

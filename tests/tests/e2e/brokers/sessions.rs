@@ -1,7 +1,7 @@
 //! Brokers that start, stop, freeze and take each other's agents.
 
 use tonic::Code;
-use towline_tests::{Proxy, Puppet, next, refused};
+use towline_tests::{FakeAgent, Proxy, next, refused};
 
 use super::*;
 use crate::support::{barriers::later_session_ended, output::end_of};
@@ -40,7 +40,7 @@ async fn first_starts_at_once_make_one_authority_and_one_admin() -> Result<()> {
 async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() -> Result<()> {
     let postgres = Postgres::start().await?;
     let [first, second] = postgres.brokers().await?;
-    let (mut member, client) = (Puppet::join(&first, "eu-1").await?, second.client()?);
+    let (mut member, client) = (FakeAgent::join(&first, "eu-1").await?, second.client()?);
     let mut older = member.connect(vec![]).await?;
     first.pause()?;
     member.client = second.client_as(None, Some(&member.identity))?;
@@ -62,7 +62,7 @@ async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() 
             .await
             .is_err()
     );
-    refused(end_of(&mut older.orders).await, Code::Aborted, &[])?;
+    refused(end_of(&mut older.directives).await, Code::Aborted, &[])?;
     drop(older);
     later_session_ended(&first).await?;
     client.cluster_is("eu-1", "Ready").await?;
@@ -89,7 +89,7 @@ async fn when_a_lease_lapses_its_clusters_turn_unknown_unless_they_have_moved() 
         .join()
         .await?;
     relay.restart().await?;
-    let _session = Puppet::join(&first, "stayer")
+    let _session = FakeAgent::join(&first, "stayer")
         .await?
         .connect(vec![])
         .await?;
@@ -128,7 +128,7 @@ async fn a_stopping_broker_lets_its_agents_go_one_by_one() -> Result<()> {
     );
     let mut members = Vec::new();
     for index in 0..4 {
-        let member = Puppet::join(&first, &format!("member-{index}")).await?;
+        let member = FakeAgent::join(&first, &format!("member-{index}")).await?;
         members.push((member.connect(vec![]).await?, member));
     }
     first.signal(nix::sys::signal::Signal::SIGTERM)?;
@@ -141,7 +141,7 @@ async fn a_stopping_broker_lets_its_agents_go_one_by_one() -> Result<()> {
     let mut were_served_meanwhile = Vec::new();
     while !members.is_empty() {
         let ends = members.iter_mut().map(|(session, _)| {
-            Box::pin(async { while next(&mut session.orders).await.is_ok() {} })
+            Box::pin(async { while next(&mut session.directives).await.is_ok() {} })
         });
         let (_, index, _) = futures::future::select_all(ends).await;
         let (_, mut member) = members.remove(index);

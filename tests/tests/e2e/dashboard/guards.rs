@@ -17,7 +17,7 @@ impl Dashboard {
         );
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).await?, String::new());
         stream.write_all(request.as_bytes()).await?;
-        tokio::time::timeout(PATIENCE, stream.read_to_string(&mut answer)).await??;
+        tokio::time::timeout(WAIT_TIMEOUT, stream.read_to_string(&mut answer)).await??;
         Ok((
             answer.split(' ').nth(1).context("no status")?.parse()?,
             answer,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::interval};
-use towline_tests::{Applicant, Puppet, prelude::*};
+use towline_tests::{Applicant, FakeAgent, prelude::*};
 
 const TICK: std::time::Duration = std::time::Duration::from_millis(100);
 const TICKS_A_HEARTBEAT: u32 = 30;
@@ -29,13 +29,13 @@ impl Member {
             ..Default::default()
         };
         let client = broker.client()?;
-        let puppet = Applicant::new()?
+        let fake_agent = Applicant::new()?
             .join(broker, &client.join_token(grant).await?, name)
             .await?;
         let (script, mut link) = (Arc::<Mutex<Script>>::default(), JoinSet::new());
         let read = script.clone();
         link.spawn(async move {
-            while serve(&puppet, &read).await.is_err() {
+            while serve(&fake_agent, &read).await.is_err() {
                 tokio::time::sleep(TICK).await;
             }
         });
@@ -109,8 +109,8 @@ impl Script {
     }
 }
 
-async fn serve(puppet: &Puppet, script: &Mutex<Script>) -> Result<()> {
-    let mut session = puppet.connect(Vec::new()).await?;
+async fn serve(fake_agent: &FakeAgent, script: &Mutex<Script>) -> Result<()> {
+    let mut session = fake_agent.connect(Vec::new()).await?;
     let (mut directives, mut said, mut ticks) = (
         BTreeMap::new(),
         v1::ReportStatusRequest::default(),
@@ -119,7 +119,7 @@ async fn serve(puppet: &Puppet, script: &Mutex<Script>) -> Result<()> {
     let mut quiet = 0;
     loop {
         tokio::select! {
-            order = session.orders.message() => {
+            order = session.directives.message() => {
                 let order = order?.context("the session ended")?;
                 directives.extend(order.directives.into_iter().map(|directive| (directive.name.clone(), directive)));
             }

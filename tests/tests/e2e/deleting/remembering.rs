@@ -51,7 +51,7 @@ async fn crash_while_creating() -> Result<Fleet> {
     fleet
         .apply("app", &config_maps(&fleet.namespace, 200, "1"))
         .await?;
-    while !is_item(&timeout(PATIENCE, watch.next()).await??.1) {}
+    while !is_item(&timeout(WAIT_TIMEOUT, watch.next()).await??.1) {}
     fleet.agent().kill();
     fleet.agent().set_options(Options::new());
     Ok(fleet)

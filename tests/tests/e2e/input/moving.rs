@@ -145,7 +145,7 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
 
     // The garbage collector learns of a new kind only twice a minute. What was left behind shows that it has acted.
     plane.delete(&owner).await?;
-    within(2 * PATIENCE, "the garbage collector", async || {
+    within(2 * WAIT_TIMEOUT, "the garbage collector", async || {
         plane.absent(&left_behind).await
     })
     .await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tonic::Code;
-use towline_tests::{Applicant, Certificate, Puppet, prelude::*, refused};
+use towline_tests::{Applicant, Certificate, FakeAgent, prelude::*, refused};
 
 use super::{token, token_from};
 
@@ -117,7 +117,7 @@ async fn a_rotation_moves_a_connected_agent_and_retires_its_old_certificate() ->
 #[tokio::test]
 async fn an_expired_certificate_can_do_nothing_but_renew() -> Result<()> {
     let broker = Broker::start_with(Options::new().args(["--agent-cert-ttl", "5s"])).await?;
-    let member = Puppet::join(&broker, "eu-1").await?;
+    let member = FakeAgent::join(&broker, "eu-1").await?;
     Certificate::parse(&member.credential.certificate)?
         .outlive_by(secs(1))
         .await?;

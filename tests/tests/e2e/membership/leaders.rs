@@ -87,7 +87,7 @@ fn has_written_nothing(audit: &Audit) -> Result<()> {
 async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_for_the_lease()
 -> Result<()> {
     // Far longer than any wait below.
-    let pair = Pair::start(10 * PATIENCE).await?;
+    let pair = Pair::start(10 * WAIT_TIMEOUT).await?;
     let fleet = &pair.fleet;
     let repaired = fleet.see_repaired(&fleet.deliver_one("app").await?).await?;
     lease_read_twice_more(&pair.audit).await?;

@@ -4,7 +4,7 @@ use std::fs;
 
 use tonic::Code;
 use towline_tests::{
-    Applicant, Certificate, Identity, Puppet, postgres::Postgres, prelude::*, refused,
+    Applicant, Certificate, FakeAgent, Identity, postgres::Postgres, prelude::*, refused,
 };
 
 use super::agent_certificates::{held_by, moves_to, rotate};
@@ -241,16 +241,16 @@ async fn an_identity_that_was_saved_without_a_fallback_gets_one_at_once() -> Res
 /// Shows the fallback certificate of `credential`, which is for the key of `applicant`.
 fn by_fallback(
     broker: &Broker,
-    member: &Puppet,
+    member: &FakeAgent,
     credential: &v1::Credential,
     applicant: &Applicant,
-) -> Result<Puppet> {
+) -> Result<FakeAgent> {
     let identity = Identity {
         certificate: credential.fallback_certificate.clone(),
         key: applicant.private_key(),
     };
     let client = broker.client_as(None, Some(&identity))?;
-    Ok(Puppet {
+    Ok(FakeAgent {
         client,
         identity,
         member_uid: member.member_uid.clone(),
@@ -261,7 +261,7 @@ fn by_fallback(
 #[tokio::test]
 async fn a_fallback_certificate_does_nothing_against_a_store_that_has_lost_nothing() -> Result<()> {
     let broker = Broker::start().await?;
-    let member = Puppet::join(&broker, "eu-1").await?;
+    let member = FakeAgent::join(&broker, "eu-1").await?;
     let key = Applicant::new()?;
     let credential = member.renew(&key).await?;
     // With the last rotation the broker no longer keeps the CA that the certificate names.
@@ -286,8 +286,8 @@ async fn a_fallback_certificate_does_nothing_against_a_store_that_has_lost_nothi
 #[tokio::test]
 async fn after_a_restore_a_fallback_certificate_ends_as_an_ordinary_one_does() -> Result<()> {
     let broker = Broker::start().await?;
-    let kept = Puppet::join(&broker, "eu-1").await?;
-    let deleted = Puppet::join(&broker, "us-1").await?;
+    let kept = FakeAgent::join(&broker, "eu-1").await?;
+    let deleted = FakeAgent::join(&broker, "us-1").await?;
     let backup = Backup::of(&broker).await?;
     rotate(&broker).await?;
     let key = Applicant::new()?;
@@ -320,7 +320,7 @@ async fn after_a_restore_a_fallback_certificate_ends_as_an_ordinary_one_does() -
         key: key.private_key(),
     };
     let client = broker.client_as(None, Some(&identity))?;
-    let _session = Puppet {
+    let _session = FakeAgent {
         client,
         identity,
         member_uid: kept.member_uid.clone(),

@@ -1,7 +1,7 @@
 //! Removing a cluster, with and without its workloads, and letting it in again.
 
 use tonic::Code;
-use towline_tests::{Puppet, prelude::*, refused};
+use towline_tests::{FakeAgent, prelude::*, refused};
 
 use super::{token, token_from};
 use crate::support::{barriers::connections_failed, output::end_of};
@@ -41,11 +41,11 @@ async fn a_cluster_whose_agent_is_down_is_removed_at_once_and_keeps_its_workload
 #[tokio::test]
 async fn removal_ends_the_open_session() -> Result<()> {
     let broker = Broker::start().await?;
-    let member = Puppet::join(&broker, "eu-1").await?;
+    let member = FakeAgent::join(&broker, "eu-1").await?;
     let mut session = member.connect(vec![]).await?;
     broker.cli(&["delete", "cluster", "eu-1"])?.ok().await?;
     refused(
-        end_of(&mut session.orders).await,
+        end_of(&mut session.directives).await,
         Code::Unauthenticated,
         &["revoked"],
     )?;

@@ -8,7 +8,7 @@ use rcgen::{CertificateParams, Issuer, KeyPair, SanType};
 use tokio::{net::TcpListener, time::timeout};
 use tonic::Code;
 use towline_common::runtime::net::BROKER_NAME;
-use towline_tests::{Identity, Puppet, prelude::*, refused};
+use towline_tests::{FakeAgent, Identity, prelude::*, refused};
 
 use super::agent_certificates::{moves_to, rotate};
 
@@ -61,7 +61,7 @@ async fn an_agent_that_has_heard_of_a_rotation_trusts_no_server_of_the_old_ca() 
         agent.restart()?;
         let mut finished = Vec::new();
         for _ in 0..2 {
-            let (socket, _) = timeout(PATIENCE, listener.accept()).await??;
+            let (socket, _) = timeout(WAIT_TIMEOUT, listener.accept()).await??;
             finished.push(server.accept(socket).await.is_ok());
         }
         anyhow::Ok(finished)
@@ -94,7 +94,7 @@ async fn the_old_ca_cannot_make_up_a_cluster_that_asks_for_approval() -> Result<
             SanType::URI(format!("towline://cluster/default/{name}/made-up").try_into()?),
         )?;
         let client = broker.client_as(None, Some(&identity))?;
-        Puppet {
+        FakeAgent {
             client,
             identity,
             member_uid: name.into(),

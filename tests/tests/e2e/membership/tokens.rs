@@ -193,18 +193,18 @@ async fn a_retry_with_the_same_key_spends_no_use_even_after_a_restart() -> Resul
 async fn only_the_public_key_of_a_signing_request_is_used() -> Result<()> {
     let broker = Broker::start().await?;
     let mut greedy = Applicant::new()?;
-    greedy.wishes = rcgen::CertificateParams::new(["wanted.example.test".to_owned()])?;
+    greedy.requested = rcgen::CertificateParams::new(["wanted.example.test".to_owned()])?;
     greedy
-        .wishes
+        .requested
         .distinguished_name
         .push(rcgen::DnType::CommonName, "wanted-name");
-    greedy.wishes.subject_alt_names.push(rcgen::SanType::URI(
+    greedy.requested.subject_alt_names.push(rcgen::SanType::URI(
         "towline://cluster/default/wanted/1".try_into()?,
     ));
     // DER for basic constraints with the CA flag set.
     let authority =
         rcgen::CustomExtension::from_oid_content(&[2, 5, 29, 19], vec![0x30, 3, 1, 1, 0xff]);
-    greedy.wishes.custom_extensions.push(authority);
+    greedy.requested.custom_extensions.push(authority);
 
     let member = greedy
         .join(&broker, &token(&broker, &[]).await?, "eu-1")

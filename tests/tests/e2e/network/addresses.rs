@@ -18,7 +18,7 @@ async fn an_agent_uses_whichever_of_its_addresses_answers() -> Result<()> {
 
     for (name, lost, found) in [("one", &first, &second), ("two", &second, &first)] {
         assert!(
-            !lost.links().is_empty(),
+            !lost.open_connections().is_empty(),
             "the agent has gone round its addresses"
         );
         found.restore();

@@ -3,7 +3,7 @@
 use futures::channel::mpsc::unbounded;
 use tonic::Code;
 use towline_proto::v1::peer_errand_service_client::PeerErrandServiceClient;
-use towline_tests::{Puppet, next, postgres::Postgres, prelude::*, refused};
+use towline_tests::{FakeAgent, next, postgres::Postgres, prelude::*, refused};
 
 use super::*;
 use crate::support::works::template;
@@ -11,8 +11,8 @@ use crate::support::works::template;
 #[tokio::test]
 async fn clusters_that_cannot_be_asked_are_named_and_still_compared() -> Result<()> {
     let fleet = Fleet::one().await?;
-    Puppet::join(&fleet.broker, "asleep").await?;
-    let _session = Puppet::join(&fleet.broker, "older")
+    FakeAgent::join(&fleet.broker, "asleep").await?;
+    let _session = FakeAgent::join(&fleet.broker, "older")
         .await?
         .connect(Vec::new())
         .await?;
@@ -34,8 +34,8 @@ async fn clusters_that_cannot_be_asked_are_named_and_still_compared() -> Result<
 async fn only_the_summoned_cluster_can_answer_and_one_that_hangs_up_is_an_error() -> Result<()> {
     let broker = Broker::start().await?;
     let (asked, other) = (
-        Puppet::join(&broker, "asked").await?,
-        Puppet::join(&broker, "other").await?,
+        FakeAgent::join(&broker, "asked").await?,
+        FakeAgent::join(&broker, "other").await?,
     );
     let capabilities = ["work.v1", "errand.v1"].map(String::from).into();
     let hello = v1::Hello {
@@ -85,13 +85,13 @@ async fn only_the_summoned_cluster_can_answer_and_one_that_hangs_up_is_an_error(
             break summons.ticket;
         }
     };
-    let come = async |puppet: &Puppet| {
+    let come = async |fake_agent: &FakeAgent| {
         let first = futures::stream::iter([v1::RunErrandRequest {
             ticket,
             answer: None,
         }]);
         anyhow::Ok(
-            puppet
+            fake_agent
                 .client
                 .agents()
                 .run_errand(first)

@@ -1,7 +1,7 @@
 //! The diff that asks no cluster.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use towline_tests::{Puppet, prelude::*};
+use towline_tests::{FakeAgent, prelude::*};
 
 use super::*;
 use crate::support::{
@@ -13,7 +13,7 @@ use crate::support::{
 async fn a_diff_names_clusters_and_objects_and_says_each_change_once() -> Result<()> {
     let broker = Broker::start().await?;
     for name in ["a", "b", "c", "d"] {
-        Puppet::join(&broker, name).await?;
+        FakeAgent::join(&broker, name).await?;
     }
     let (old, claim) = (
         config_map("shop", "old", "1"),
@@ -88,7 +88,7 @@ async fn a_diff_names_clusters_and_objects_and_says_each_change_once() -> Result
 async fn any_error_is_status_two() -> Result<()> {
     let broker = Broker::start().await?;
     for name in ["a", "b"] {
-        Puppet::join(&broker, name).await?;
+        FakeAgent::join(&broker, name).await?;
     }
     set_var(&broker, "a", "till=7").await?;
     let work = |value| template("shop", &[&config_map("shop", "settings", value)], json!({}));
@@ -170,7 +170,7 @@ async fn no_secret_is_shown_but_a_change_to_one_is() -> Result<()> {
 #[tokio::test]
 async fn objects_that_are_small_to_send_and_huge_to_show_are_only_listed() -> Result<()> {
     let broker = Broker::start().await?;
-    Puppet::join(&broker, "a").await?;
+    FakeAgent::join(&broker, "a").await?;
     let request = v1::ConfigureClusterRequest {
         name: "a".into(),
         set_secrets: [("key".into(), "pw!".into())].into(),

@@ -17,13 +17,13 @@ async fn relay() -> Result<(Relay, TcpListener)> {
 async fn connect(relay: &Relay, listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
     Ok((
         TcpStream::connect(relay.address()).await?,
-        timeout(PATIENCE, listener.accept()).await??.0,
+        timeout(WAIT_TIMEOUT, listener.accept()).await??.0,
     ))
 }
 
 async fn receive(stream: &mut TcpStream, count: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; count];
-    timeout(PATIENCE, stream.read_exact(&mut bytes)).await??;
+    timeout(WAIT_TIMEOUT, stream.read_exact(&mut bytes)).await??;
     Ok(bytes)
 }
 
@@ -35,7 +35,7 @@ async fn is_silent(stream: &mut TcpStream) -> bool {
 
 async fn is_closed(stream: &mut TcpStream) -> bool {
     matches!(
-        timeout(PATIENCE, stream.read(&mut [0])).await,
+        timeout(WAIT_TIMEOUT, stream.read(&mut [0])).await,
         Ok(Ok(0) | Err(_))
     )
 }
@@ -104,7 +104,7 @@ async fn a_cut_after_some_bytes_passes_exactly_those_and_then_refuses() -> Resul
 async fn a_fault_of_one_link_spares_the_next() -> Result<()> {
     let (relay, listener) = relay().await?;
     let (mut client, mut server) = connect(&relay, &listener).await?;
-    let first = relay.links().pop().context("no link")?;
+    let first = relay.open_connections().pop().context("no link")?;
     first.stall(Direction::Both);
     client.write_all(b"lost").await?;
     first.drop_client();

@@ -4,7 +4,7 @@ use futures::channel::mpsc::{UnboundedSender, unbounded};
 use prost::Message;
 use tonic::{Code, Streaming};
 use towline_proto::v1::export_service_client::ExportServiceClient;
-use towline_tests::{Applicant, Puppet, Session, next, prelude::*, refused};
+use towline_tests::{Applicant, FakeAgent, Session, next, prelude::*, refused};
 
 struct Stream {
     requests: UnboundedSender<v1::SyncServicesRequest>,
@@ -14,13 +14,13 @@ struct Stream {
 }
 
 impl Stream {
-    async fn open(puppet: &Puppet, session: u64) -> Result<Self> {
+    async fn open(fake_agent: &FakeAgent, session: u64) -> Result<Self> {
         let (requests, outbound) = unbounded();
         requests.unbounded_send(v1::SyncServicesRequest {
             session,
             ..Default::default()
         })?;
-        let mut responses = puppet
+        let mut responses = fake_agent
             .client
             .agents()
             .sync_services(outbound)
@@ -76,21 +76,21 @@ async fn connect(
     broker: &Broker,
     workspace: &str,
     name: &str,
-) -> Result<(Puppet, Session, Stream)> {
+) -> Result<(FakeAgent, Session, Stream)> {
     let admin = broker.client_as(
         Some(&broker.client()?.access_token(workspace, "admin").await?),
         None,
     )?;
-    let puppet = Applicant::new()?
+    let fake_agent = Applicant::new()?
         .join(
             broker,
             &admin.join_token(v1::JoinGrant::default()).await?,
             name,
         )
         .await?;
-    let session = puppet.connect(Vec::new()).await?;
-    let stream = Stream::open(&puppet, session.number).await?;
-    Ok((puppet, session, stream))
+    let session = fake_agent.connect(Vec::new()).await?;
+    let stream = Stream::open(&fake_agent, session.number).await?;
+    Ok((fake_agent, session, stream))
 }
 
 fn record(service: &str, slice: &str, content: &impl Message) -> v1::ExportRecord {
@@ -217,14 +217,14 @@ async fn a_member_speaks_for_itself_and_nothing_crosses_a_workspace_even_when_sh
 #[tokio::test]
 async fn a_bad_or_unfinished_batch_is_refused_whole_and_the_last_good_one_stays() -> Result<()> {
     let broker = Broker::start_with(Options::new().args(["--max-export-bytes", "65536"])).await?;
-    let (puppet, session, mut first) = connect(&broker, "default", "eu-1").await?;
+    let (fake_agent, session, mut first) = connect(&broker, "default", "eu-1").await?;
     first.export(vec![headless("web")]).await?;
     let withdrawal = record("web", "", &());
     first.requests.unbounded_send(v1::SyncServicesRequest {
         records: vec![withdrawal.clone()],
         ..Default::default()
     })?;
-    let _second = Stream::open(&puppet, session.number).await?;
+    let _second = Stream::open(&fake_agent, session.number).await?;
     refused(
         first.read_until(|_| false).await,
         Code::Aborted,
@@ -285,7 +285,7 @@ async fn a_bad_or_unfinished_batch_is_refused_whole_and_the_last_good_one_stays(
         ),
     ];
     for (records, code, words) in cases {
-        let mut stream = Stream::open(&puppet, session.number).await?;
+        let mut stream = Stream::open(&fake_agent, session.number).await?;
         refused(
             stream
                 .export([vec![withdrawal.clone()], records].concat())

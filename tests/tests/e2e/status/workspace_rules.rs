@@ -1,7 +1,7 @@
 //! Health rules that a workspace's admin sets once for all its Works.
 
 use tonic::Code;
-use towline_tests::{Puppet, next, postgres::Postgres, prelude::*, refused};
+use towline_tests::{FakeAgent, next, postgres::Postgres, prelude::*, refused};
 
 use crate::support::{
     agent::stop_agent,
@@ -178,7 +178,10 @@ async fn a_mistake_is_named_and_changes_nothing() -> Result<()> {
 async fn the_rules_reach_an_agent_of_another_broker_and_a_backup() -> Result<()> {
     let postgres = Postgres::start().await?;
     let [first, second] = postgres.brokers().await?;
-    let mut session = Puppet::join(&first, CLUSTER).await?.connect(vec![]).await?;
+    let mut session = FakeAgent::join(&first, CLUSTER)
+        .await?
+        .connect(vec![])
+        .await?;
     second
         .client()?
         .apply(work(
@@ -193,7 +196,7 @@ async fn the_rules_reach_an_agent_of_another_broker_and_a_backup() -> Result<()>
     ]);
     set(&second, &rules).await?;
     let told = loop {
-        let directives = next(&mut session.orders).await?.directives;
+        let directives = next(&mut session.directives).await?.directives;
         if let Some(told) = directives
             .into_iter()
             .find(|directive| !directive.health_rules.is_empty())

@@ -16,7 +16,7 @@
 //! | The end of a session | [`later_session_ended`] |
 //! | A step of a rollout, or a placement | `Estate::directives_answered` |
 
-use towline_tests::{Puppet, prelude::*};
+use towline_tests::{FakeAgent, prelude::*};
 
 use super::works::wait_for_report;
 
@@ -163,7 +163,7 @@ pub(crate) async fn later_commit(client: &Client) -> Result<()> {
 pub(crate) async fn later_session_ended(broker: &Broker) -> Result<()> {
     let client = broker.client()?;
     let name = unique("sentinel");
-    let sentinel = Puppet::join(broker, &name).await?;
+    let sentinel = FakeAgent::join(broker, &name).await?;
     let session = sentinel.connect(Vec::new()).await?;
     client.wait_for_cluster(&name, "Ready").await?;
     drop(session);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
 use towline_common::model::bundle::Packed;
-use towline_tests::{Applicant, Puppet, prelude::*};
+use towline_tests::{Applicant, FakeAgent, prelude::*};
 
 const TICK: Duration = Duration::from_millis(40);
 /// A heartbeat goes after this many ticks.
@@ -70,7 +70,7 @@ struct Memory {
 /// It holds one Work, whose version is the value of its ConfigMap. A version that starts with `bad` fails, one that
 /// starts with `slow` stays Progressing, and any other is Healthy.
 pub(crate) struct Shop {
-    puppet: Arc<Puppet>,
+    fake_agent: Arc<FakeAgent>,
     memory: Arc<Mutex<Memory>>,
     link: Mutex<JoinSet<()>>,
 }
@@ -82,9 +82,9 @@ impl Shop {
             ..Default::default()
         };
         let token = broker.client()?.join_token(grant).await?;
-        let puppet = Arc::new(Applicant::new()?.join(broker, &token, name).await?);
+        let fake_agent = Arc::new(Applicant::new()?.join(broker, &token, name).await?);
         Ok(Self {
-            puppet,
+            fake_agent,
             memory: Arc::default(),
             link: Mutex::default(),
         })
@@ -92,9 +92,9 @@ impl Shop {
 
     /// It dials again whenever the broker goes away.
     pub(crate) fn switch_on(&self) {
-        let (puppet, memory) = (self.puppet.clone(), self.memory.clone());
+        let (fake_agent, memory) = (self.fake_agent.clone(), self.memory.clone());
         self.link.lock().spawn(async move {
-            while serve(&puppet, &memory).await.is_err() {
+            while serve(&fake_agent, &memory).await.is_err() {
                 sleep(TICK * 4).await;
             }
         });
@@ -157,7 +157,7 @@ fn pairs(text: &str) -> BTreeMap<String, String> {
         .collect()
 }
 
-async fn serve(puppet: &Puppet, memory: &Mutex<Memory>) -> Result<()> {
+async fn serve(fake_agent: &FakeAgent, memory: &Mutex<Memory>) -> Result<()> {
     let held = memory.lock().held.as_ref().map(|held| {
         let v1::Directive {
             workspace,
@@ -175,12 +175,12 @@ async fn serve(puppet: &Puppet, memory: &Mutex<Memory>) -> Result<()> {
             revision,
         }
     });
-    let mut session = puppet.connect(held.into_iter().collect()).await?;
+    let mut session = fake_agent.connect(held.into_iter().collect()).await?;
     let (mut inbox, mut said, mut quiet) =
         (Inbox::default(), v1::ReportStatusRequest::default(), 0);
     loop {
         let removal = tokio::select! {
-            order = session.orders.message() => inbox.take(order?.context("the session ended")?, &mut memory.lock())?,
+            order = session.directives.message() => inbox.take(order?.context("the session ended")?, &mut memory.lock())?,
             () = sleep(TICK) => None,
         };
         let report = {

@@ -36,7 +36,7 @@ async fn either_broker_reaches_an_agent_whose_connections_a_balancer_deals_out()
             .await?;
         let endpoint = user.endpoint()?;
         let mut socket = endpoint.websocket(&path).await?;
-        let event = timeout(PATIENCE, socket.next())
+        let event = timeout(WAIT_TIMEOUT, socket.next())
             .await?
             .context("the watch ended")??;
         assert!(!event.is_empty());

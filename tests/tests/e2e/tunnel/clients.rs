@@ -112,7 +112,7 @@ async fn a_watch_works_over_websocket() -> Result<()> {
             .plane()
             .apply(&config_map(&fleet.namespace, "seen", value))
             .await?;
-        let message = timeout(PATIENCE, socket.next())
+        let message = timeout(WAIT_TIMEOUT, socket.next())
             .await?
             .context("the watch ended")??;
         let event: Value = serde_json::from_slice(&message.into_data())?;

@@ -8,7 +8,7 @@ use towline_tests::prelude::*;
 use super::{ROUNDS, SHARDS, all_healthy, bare, fan_out, restart, swarm::Swarm, work_for};
 use crate::{
     Sizes, report,
-    stage::{concurrently, payload},
+    testbed::{concurrently, payload},
 };
 
 fn placement(index: usize) -> Result<v1::Work> {

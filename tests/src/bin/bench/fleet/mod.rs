@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use towline_common::model::selector;
 use towline_tests::{Process, prelude::*};
 
-use crate::stage::{LIMIT, payload};
+use crate::testbed::{STEP_TIMEOUT, payload};
 
 /// Each agent has the label `shard`, with a number below this.
 const SHARDS: usize = 10;
@@ -41,7 +41,7 @@ async fn until(what: &str, pause: Duration, is_so: impl AsyncFn() -> Result<bool
         }
         Ok(())
     };
-    timeout(LIMIT, wait)
+    timeout(STEP_TIMEOUT, wait)
         .await
         .with_context(|| format!("waited in vain for {what}"))?
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
-use towline_tests::{Puppet, postgres::Postgres, prelude::*};
+use towline_tests::{FakeAgent, postgres::Postgres, prelude::*};
 
 use super::{
     ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work, swarm::Swarm,
@@ -119,7 +119,7 @@ async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
     report::value(&named("bundles sent again"), "", sent);
     let rollout_step = rollout_step(&broker.client()?, agents).await?;
     if !is_large {
-        beside_the_deaf(broker, agents).await?;
+        beside_stalled_agents(broker, agents).await?;
     }
     drop(brokers);
     swarm.stop().await;
@@ -161,7 +161,7 @@ async fn rollout_step(client: &Client, agents: usize) -> Result<Duration> {
 }
 
 /// Agents that are sent a large Work and never read it, while they go on sending heartbeats.
-async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
+async fn beside_stalled_agents(broker: &Broker, agents: usize) -> Result<()> {
     let (client, count, mut sessions) = (broker.client()?, agents / 10, Vec::new());
     let time = async |name: &str| {
         let mut samples = Vec::new();
@@ -180,7 +180,7 @@ async fn beside_the_deaf(broker: &Broker, agents: usize) -> Result<()> {
     let (without, before) = (time("before").await?, broker.rss()?);
     for index in 0..count {
         sessions.push(
-            Puppet::join(broker, &format!("deaf-{index}"))
+            FakeAgent::join(broker, &format!("deaf-{index}"))
                 .await?
                 .connect(Vec::new())
                 .await?,

@@ -15,7 +15,7 @@ use crate::{Sizes, report};
 /// Few enough for the bound to be reached early, so that growth after it is a leak.
 const KEPT_EVENTS: &str = "--kept-events=2000";
 const WORKS: usize = 20;
-const PAUSE: Duration = Duration::from_millis(200);
+const CHANGE_INTERVAL: Duration = Duration::from_millis(200);
 
 fn sample(broker: &Broker) -> Result<[f64; 3]> {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", broker.pid()?))
@@ -75,7 +75,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             _ => drop(apply(living[rng.usize(..WORKS)]).await?),
         }
         swarm.agents[rng.usize(..agents)].cut();
-        sleep(PAUSE).await;
+        sleep(CHANGE_INTERVAL).await;
         samples.push(sample(broker)?);
     }
     let mut targets = 0;
@@ -88,7 +88,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             .targets as usize;
     }
     all_healthy(&client, targets).await?;
-    until("the deletions", PAUSE, async || {
+    until("the deletions", CHANGE_INTERVAL, async || {
         Ok(client.work_names().await?.len() == living.len())
     })
     .await?;

@@ -9,7 +9,7 @@ use towline_tests::prelude::*;
 use super::{SHARDS, until};
 
 /// Agents join this many at a time, as joining is not what is measured.
-const JOINING: usize = 500;
+const JOIN_BATCH: usize = 500;
 
 /// Its agents stop when it is dropped.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Swarm {
                 Simulated::joining(&name(index), &tokens[index % SHARDS], &addresses)
                     .map_err(anyhow::Error::msg)?,
             );
-            if (index + 1) % JOINING == 0 || index + 1 == count {
+            if (index + 1) % JOIN_BATCH == 0 || index + 1 == count {
                 swarm.connected().await?;
             }
         }

@@ -17,11 +17,14 @@ use towline_tests::{Api, Watch, prelude::*};
 
 use crate::{
     Sizes, report,
-    stage::{LIMIT, PACE, STATUS_PACE, Stage, concurrently, created, payload, status_samples},
+    testbed::{
+        SAMPLE_INTERVAL, STATUS_INTERVAL, STEP_TIMEOUT, Testbed, concurrently, created, payload,
+        status_samples,
+    },
 };
 
 /// OCM repairs on a timer of some minutes.
-const REPAIR_PATIENCE: Duration = secs(10);
+const REPAIR_TIMEOUT: Duration = secs(10);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The race")]
@@ -46,7 +49,7 @@ impl Peers {
     }
 }
 
-struct Lane<'a> {
+struct PeerRun<'a> {
     peer: Peer,
     hub: &'a ControlPlane,
     member: &'a ControlPlane,
@@ -65,7 +68,7 @@ pub(crate) async fn run(peers: &Peers, sizes: &Sizes) -> Result<()> {
         let (Some(program), Some(crds)) = (program, crds) else {
             continue;
         };
-        let (hub, member) = try_join!(Stage::plane(), Stage::plane())?;
+        let (hub, member) = try_join!(Testbed::plane(), Testbed::plane())?;
         let agent = peer
             .start(
                 std::path::absolute(program)?,
@@ -74,31 +77,35 @@ pub(crate) async fn run(peers: &Peers, sizes: &Sizes) -> Result<()> {
                 &member,
             )
             .await?;
-        let lane = Lane {
+        let peer_run = PeerRun {
             peer,
             hub: &hub,
             member: &member,
             bare: member.api_as("bare")?,
         };
-        lane.deliver(&[payload(&member.new_namespace().await?, "warm")])
+        peer_run
+            .deliver(&[payload(&member.new_namespace().await?, "warm")])
             .await?;
         sleep(sizes.settle()).await;
-        report::memory(&lane.named("agent memory, idle"), agent.rss()?);
+        report::memory(&peer_run.named("agent memory, idle"), agent.rss()?);
         report::memory(
-            &lane.named("memory of the hub's API server, idle"),
+            &peer_run.named("memory of the hub's API server, idle"),
             hub.api_server().rss()?,
         );
-        lane.one_at_a_time(sizes).await?;
-        lane.status(sizes).await?;
-        lane.burst(sizes).await?;
+        peer_run.one_at_a_time(sizes).await?;
+        peer_run.status(sizes).await?;
+        peer_run.burst(sizes).await?;
         // Towline's is read after two such periods: one for its writes to end, and one of rest.
         sleep(sizes.settle() * 2).await;
-        report::memory(&lane.named("agent memory, after those Works"), agent.rss()?);
+        report::memory(
+            &peer_run.named("agent memory, after those Works"),
+            agent.rss()?,
+        );
     }
     Ok(())
 }
 
-impl Lane<'_> {
+impl PeerRun<'_> {
     fn named(&self, what: &str) -> String {
         format!("{}: {what}", self.peer.name())
     }
@@ -169,7 +176,7 @@ impl Lane<'_> {
             }
             Ok(Instant::now())
         };
-        timeout(LIMIT, all)
+        timeout(STEP_TIMEOUT, all)
             .await
             .context("not every Work was applied")?
     }
@@ -187,7 +194,7 @@ impl Lane<'_> {
                 [payload(&namespace, &format!("single-{index}"))],
                 payload(&namespace, &format!("bare-{index}")),
             );
-            sleep(PACE).await;
+            sleep(SAMPLE_INTERVAL).await;
             let start = Instant::now();
             let (_, seen, done) = try_join!(
                 self.submit(&ours[0]),
@@ -196,7 +203,7 @@ impl Lane<'_> {
             )?;
             object.push(seen - start);
             applied.push(done - start);
-            sleep(PACE).await;
+            sleep(SAMPLE_INTERVAL).await;
             let start = Instant::now();
             let answered = async { self.bare.apply(&theirs).await.map(|_| start.elapsed()) };
             let (done, seen) = try_join!(answered, created(&mut objects, &theirs))?;
@@ -217,9 +224,9 @@ impl Lane<'_> {
 
         let mut repairs = Vec::new();
         for object in &made[..status_samples(sizes)] {
-            sleep(PACE).await;
+            sleep(SAMPLE_INTERVAL).await;
             let start = Instant::now();
-            let Ok(repaired) = timeout(REPAIR_PATIENCE, async {
+            let Ok(repaired) = timeout(REPAIR_TIMEOUT, async {
                 try_join!(self.member.delete(object), created(&mut objects, object))
             })
             .await
@@ -227,7 +234,7 @@ impl Lane<'_> {
                 report::value(
                     &self.named("deleted object not yet repaired after"),
                     "s",
-                    REPAIR_PATIENCE.as_secs_f64(),
+                    REPAIR_TIMEOUT.as_secs_f64(),
                 );
                 return Ok(());
             };
@@ -246,7 +253,7 @@ impl Lane<'_> {
         self.deliver(&web).await?;
         let (mut works, mut samples) = (self.watch_works().await?, Vec::new());
         for replicas in (70_001..).take(status_samples(sizes)) {
-            sleep(STATUS_PACE).await;
+            sleep(STATUS_INTERVAL).await;
             let start = Instant::now();
             let shown = async {
                 while !works.next().await?.1["status"]
@@ -262,7 +269,7 @@ impl Lane<'_> {
                     shown
                 )
             };
-            samples.push(timeout(LIMIT, both).await??.1);
+            samples.push(timeout(STEP_TIMEOUT, both).await??.1);
         }
         self.median("member status seen by a watcher", &samples);
         Ok(())

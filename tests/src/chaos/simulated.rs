@@ -1,4 +1,4 @@
-//! A member that speaks the agent's protocol, obeys even old orders, and keeps its objects in the history alone.
+//! A member that speaks the agent's protocol, obeys even old directives, and keeps its objects in the history alone.
 
 use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, time::Duration};
 
@@ -15,13 +15,13 @@ use super::{
     members,
     releaser::{BROKEN, SLOW},
 };
-use crate::{Broker, Client, Identity, Puppet, next, secs};
+use crate::{Broker, Client, FakeAgent, Identity, next, secs};
 
 const HEARTBEAT_INTERVAL: Duration = secs(5);
-const SLOW_FAILURE: Duration = secs(3);
+const SLOW_FAILURE_DELAY: Duration = secs(3);
 const HEARTBEAT_TIMEOUT: Duration = secs(30);
 
-pub(super) struct Gullible {
+pub(super) struct SimulatedMember {
     name: String,
     member_uid: String,
     identity: Identity,
@@ -31,10 +31,10 @@ pub(super) struct Gullible {
 
 /// By Work.
 type Directives = BTreeMap<String, v1::Directive>;
-type Holdings = BTreeMap<String, Holding>;
+type HeldWorks = BTreeMap<String, HeldWork>;
 
 /// A directive that has been carried out.
-struct Holding {
+struct HeldWork {
     directive: v1::Directive,
     state: &'static str,
     fails_at: Option<Instant>,
@@ -50,9 +50,9 @@ struct Inbox {
 }
 
 fn report(
-    Holding {
+    HeldWork {
         directive, state, ..
-    }: &Holding,
+    }: &HeldWork,
 ) -> v1::WorkReport {
     let v1::Directive {
         workspace,
@@ -110,7 +110,7 @@ impl Inbox {
             .filter(|directive| directive.acknowledge)
         {
             directive.acknowledge = false;
-            reports.push(report(&Holding {
+            reports.push(report(&HeldWork {
                 directive: directive.clone(),
                 state: "Pending",
                 fails_at: None,
@@ -135,13 +135,13 @@ impl Inbox {
     }
 }
 
-impl Gullible {
+impl SimulatedMember {
     pub(super) async fn join(broker: &Broker, name: &str, address: SocketAddr) -> Result<Self> {
-        let Puppet {
+        let FakeAgent {
             identity,
             member_uid,
             ..
-        } = Puppet::join(broker, name).await?;
+        } = FakeAgent::join(broker, name).await?;
         Ok(Self {
             name: name.into(),
             member_uid,
@@ -152,7 +152,7 @@ impl Gullible {
     }
 
     pub(super) async fn run(&self, history: &Mutex<History>) -> Infallible {
-        let mut held = Holdings::new();
+        let mut held = HeldWorks::new();
         loop {
             // Faults end sessions all the time. One that can never work shows as a failure to converge.
             drop(self.session(&mut held, history).await);
@@ -160,19 +160,19 @@ impl Gullible {
         }
     }
 
-    async fn session(&self, held: &mut Holdings, history: &Mutex<History>) -> Result<Infallible> {
+    async fn session(&self, held: &mut HeldWorks, history: &Mutex<History>) -> Result<Infallible> {
         let client = Client::new(self.address, &self.ca, None, Some(&self.identity))?;
         let ((hellos, outbound_hellos), (reports, outbound_reports)) = (unbounded(), unbounded());
         hellos.unbounded_send(self.hello(held))?;
         let open = async {
-            let mut orders = client
+            let mut directives = client
                 .agents()
                 .sync_work(outbound_hellos)
                 .await?
                 .into_inner();
-            let first = next(&mut orders).await?;
+            let first = next(&mut directives).await?;
             anyhow::Ok((
-                orders,
+                directives,
                 first,
                 client
                     .agents()
@@ -181,7 +181,7 @@ impl Gullible {
                     .into_inner(),
             ))
         };
-        let (mut orders, mut message, mut answers) = timeout(HEARTBEAT_TIMEOUT, open).await??;
+        let (mut directives, mut message, mut answers) = timeout(HEARTBEAT_TIMEOUT, open).await??;
         let session = message.welcome.as_ref().context("no welcome")?.session;
         let (mut inbox, mut works) = (
             Inbox::default(),
@@ -199,7 +199,7 @@ impl Gullible {
                 reports.unbounded_send(request)?;
                 timeout(HEARTBEAT_TIMEOUT, next(&mut answers)).await??;
             }
-            works.extend(self.obey(&mut inbox, held, history)?);
+            works.extend(self.carry_out(&mut inbox, held, history)?);
             let works = std::mem::take(&mut works);
             reports.unbounded_send(v1::ReportStatusRequest {
                 session,
@@ -208,13 +208,13 @@ impl Gullible {
                 ..Default::default()
             })?;
             timeout(HEARTBEAT_TIMEOUT, next(&mut answers)).await??;
-            message = timeout(HEARTBEAT_INTERVAL, next(&mut orders))
+            message = timeout(HEARTBEAT_INTERVAL, next(&mut directives))
                 .await
                 .unwrap_or_else(|_| Ok(Default::default()))?;
         }
     }
 
-    fn hello(&self, held: &Holdings) -> v1::SyncWorkRequest {
+    fn hello(&self, held: &HeldWorks) -> v1::SyncWorkRequest {
         let capabilities = vec!["work.v1".into(), "work.v2".into(), "status.v1".into()];
         let hello = v1::Hello {
             agent_version: "simulated".into(),
@@ -244,40 +244,40 @@ impl Gullible {
         }
     }
 
-    /// It does not compare sequences, as a real agent would, so that a broker that sends old orders is found out.
-    fn obey(
+    /// It does not compare sequences, as a real agent would, so that a broker that sends old directives is found out.
+    fn carry_out(
         &self,
         inbox: &mut Inbox,
-        held: &mut Holdings,
+        held: &mut HeldWorks,
         history: &Mutex<History>,
     ) -> Result<Vec<v1::WorkReport>> {
         let mut reports = Vec::new();
         for (work, directive) in std::mem::take(&mut inbox.wanted) {
-            let holding = if let Some(same) = held
+            let held_work = if let Some(same) = held
                 .get(&work)
                 .filter(|it| it.directive.digest == directive.digest)
             {
-                Holding { directive, ..*same }
+                HeldWork { directive, ..*same }
             } else if let Some(manifests) = inbox.manifests(&directive)? {
                 self.apply(directive, &manifests, history)?
             } else {
                 inbox.wanted.insert(work, directive);
                 continue;
             };
-            reports.push(report(&holding));
-            match holding.directive.tombstone {
+            reports.push(report(&held_work));
+            match held_work.directive.tombstone {
                 Some(_) => held.remove(&work),
-                None => held.insert(work, holding),
+                None => held.insert(work, held_work),
             };
         }
-        for holding in held.values_mut() {
-            if holding
+        for held_work in held.values_mut() {
+            if held_work
                 .fails_at
                 .take_if(|at| *at <= Instant::now())
                 .is_some()
             {
-                holding.state = "Failed";
-                reports.push(report(holding));
+                held_work.state = "Failed";
+                reports.push(report(held_work));
             }
         }
         Ok(reports)
@@ -289,7 +289,7 @@ impl Gullible {
         directive: v1::Directive,
         manifests: &[String],
         history: &Mutex<History>,
-    ) -> Result<Holding> {
+    ) -> Result<HeldWork> {
         let objects = manifests
             .iter()
             .map(|text| serde_json::from_str(text))
@@ -304,17 +304,17 @@ impl Gullible {
                 Some(&directive.name),
                 &objects,
             )?;
-            return Ok(Holding {
+            return Ok(HeldWork {
                 directive,
                 state: "Healthy",
                 fails_at: None,
             });
         };
         members::add(&mut history.lock(), &self.name, &objects)?;
-        Ok(Holding {
+        Ok(HeldWork {
             directive,
             state: "Progressing",
-            fails_at: (how == SLOW).then(|| Instant::now() + SLOW_FAILURE),
+            fails_at: (how == SLOW).then(|| Instant::now() + SLOW_FAILURE_DELAY),
         })
     }
 }

@@ -13,7 +13,7 @@ pub struct Applicant {
     key: KeyPair,
     pub member_uid: String,
     /// What its signing requests ask for.
-    pub wishes: CertificateParams,
+    pub requested: CertificateParams,
 }
 
 impl Applicant {
@@ -21,7 +21,7 @@ impl Applicant {
         Ok(Self {
             key: KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
             member_uid: unique("member"),
-            wishes: CertificateParams::default(),
+            requested: CertificateParams::default(),
         })
     }
 
@@ -36,7 +36,7 @@ impl Applicant {
     }
 
     pub fn csr(&self) -> Result<String> {
-        Ok(self.wishes.serialize_request(&self.key)?.pem()?)
+        Ok(self.requested.serialize_request(&self.key)?.pem()?)
     }
 
     pub async fn register(
@@ -62,7 +62,7 @@ impl Applicant {
     }
 
     /// Requires a certificate at once.
-    pub async fn join(&self, broker: &Broker, token: &str, name: &str) -> Result<Puppet> {
+    pub async fn join(&self, broker: &Broker, token: &str, name: &str) -> Result<FakeAgent> {
         let step = next(&mut self.register(broker, token, name).await?)
             .await?
             .step;
@@ -74,7 +74,7 @@ impl Applicant {
             key: self.key.serialize_pem(),
         };
         let client = broker.client_as(None, Some(&identity))?;
-        Ok(Puppet {
+        Ok(FakeAgent {
             client,
             identity,
             member_uid: self.member_uid.clone(),
@@ -84,7 +84,7 @@ impl Applicant {
 }
 
 /// A cluster that has joined.
-pub struct Puppet {
+pub struct FakeAgent {
     /// It shows the cluster's certificate, and no token.
     pub client: Client,
     pub identity: Identity,
@@ -92,7 +92,7 @@ pub struct Puppet {
     pub credential: v1::Credential,
 }
 
-impl Puppet {
+impl FakeAgent {
     /// Joins the default workspace with a new token.
     pub async fn join(broker: &Broker, name: &str) -> Result<Self> {
         let token = broker
@@ -131,8 +131,8 @@ impl Puppet {
             held,
             held_complete: true,
         })?;
-        let mut orders = self.client.agents().sync_work(outbound).await?.into_inner();
-        let number = next(&mut orders)
+        let mut directives = self.client.agents().sync_work(outbound).await?.into_inner();
+        let number = next(&mut directives)
             .await?
             .welcome
             .context("no welcome")?
@@ -147,7 +147,7 @@ impl Puppet {
             .into_inner();
         let mut session = Session {
             number,
-            orders,
+            directives,
             _hellos: hellos,
             reports,
             answers,
@@ -166,7 +166,7 @@ impl Puppet {
 pub struct Session {
     pub number: u64,
     /// What the broker sends after its welcome.
-    pub orders: Streaming<v1::SyncWorkResponse>,
+    pub directives: Streaming<v1::SyncWorkResponse>,
     _hellos: UnboundedSender<v1::SyncWorkRequest>,
     reports: UnboundedSender<v1::ReportStatusRequest>,
     answers: Streaming<v1::ReportStatusResponse>,

@@ -13,19 +13,19 @@ use towline_proto::v1;
 
 use super::{
     clock::Clock,
-    gullible::Gullible,
     history::History,
     plan::{AGENTS, BROKERS, Fault, Kind, MEMBERS},
+    simulated::SimulatedMember,
 };
 use crate::{
-    Agent, Broker, Client, ControlPlane, Direction, PATIENCE, Proxy, Relay, postgres::Postgres,
+    Agent, Broker, Client, ControlPlane, Direction, Proxy, Relay, WAIT_TIMEOUT, postgres::Postgres,
     sandbox::unique, secs, within,
 };
 
 /// Longer than a rollout's deadline, and less than the hour by which certificates are backdated.
 const CLOCK_STEP_SECONDS: i64 = 15 * 60;
-/// For one attempt of a user who insists.
-const ATTEMPT: Duration = secs(5);
+/// For one attempt of a request that is retried.
+const ATTEMPT_TIMEOUT: Duration = secs(5);
 
 pub(super) fn is_real(member: &str) -> bool {
     member.starts_with("real")
@@ -45,9 +45,9 @@ pub(super) fn member_name(index: usize) -> String {
     )
 }
 
-pub(super) struct Stage {
+pub(super) struct Testbed {
     pub(super) agents: Vec<Agent>,
-    pub(super) gullible: Vec<Gullible>,
+    pub(super) simulated: Vec<SimulatedMember>,
     /// Where the Works put their objects.
     pub(super) namespace: String,
     /// One for each broker, and a last one through the balancer.
@@ -60,7 +60,7 @@ pub(super) struct Stage {
     pub(super) postgres: Postgres,
 }
 
-impl Stage {
+impl Testbed {
     pub(super) async fn start() -> Result<Self> {
         let (postgres, first, second) = tokio::try_join!(
             Postgres::start(),
@@ -101,7 +101,7 @@ impl Stage {
         let member_links = (0..MEMBERS)
             .map(|_| Relay::start(balancer.address()))
             .collect::<Result<Vec<_>>>()?;
-        let (namespace, mut agents, mut gullible) = (unique("chaos"), Vec::new(), Vec::new());
+        let (namespace, mut agents, mut simulated) = (unique("chaos"), Vec::new(), Vec::new());
         for (index, link) in member_links.iter().enumerate() {
             let name = member_name(index);
             if let Some(plane) = planes.get(index) {
@@ -113,12 +113,12 @@ impl Stage {
                         .await?,
                 );
             } else {
-                gullible.push(Gullible::join(broker, &name, link.address()).await?);
+                simulated.push(SimulatedMember::join(broker, &name, link.address()).await?);
             }
         }
         Ok(Self {
             agents,
-            gullible,
+            simulated,
             namespace,
             clients,
             member_links,
@@ -131,21 +131,21 @@ impl Stage {
     }
 
     /// Repeats `attempt`, each time through any broker, until it succeeds. No fault lasts as long as this goes on.
-    pub(super) async fn insist<T>(
+    pub(super) async fn retry<T>(
         &self,
         what: &str,
         attempt: impl AsyncFn(&Client) -> Result<T>,
     ) -> Result<T> {
         let any_client = || &self.clients[fastrand::usize(..self.clients.len())];
-        within(3 * PATIENCE, what, async || {
-            timeout(ATTEMPT, attempt(any_client())).await?
+        within(3 * WAIT_TIMEOUT, what, async || {
+            timeout(ATTEMPT_TIMEOUT, attempt(any_client())).await?
         })
         .await
     }
 
     /// The version keeps an attempt that was given up from landing after a later edit.
     pub(super) async fn label(&self, member: &str, key: &str, value: &str) -> Result<()> {
-        let labelled = self.insist("a label", async |client| {
+        let labelled = self.retry("a label", async |client| {
             let request = v1::LabelClusterRequest {
                 name: member.into(),
                 set: [(key.into(), value.into())].into(),
@@ -171,8 +171,8 @@ impl Stage {
     }
 
     /// Returns when the fault is over. A process that is found dead is an error.
-    pub(super) async fn suffer(&self, fault: &Fault, history: &Mutex<History>) -> Result<()> {
-        let (target, lasting) = (fault.target, || sleep(fault.length));
+    pub(super) async fn inject(&self, fault: &Fault, history: &Mutex<History>) -> Result<()> {
+        let (target, wait_out) = (fault.target, || sleep(fault.length));
         match fault.kind {
             Kind::KillBroker | Kind::StopBroker => {
                 let broker = &self.brokers[target];
@@ -185,9 +185,9 @@ impl Stage {
                     );
                 }
                 broker.kill();
-                lasting().await;
+                wait_out().await;
                 // It refuses to start while its database is away, and a supervisor would try again.
-                within(3 * PATIENCE, "a broker to start", async || {
+                within(3 * WAIT_TIMEOUT, "a broker to start", async || {
                     broker.restart().await
                 })
                 .await?;
@@ -196,7 +196,7 @@ impl Stage {
             Kind::KillAgent => {
                 self.agents[target].pid()?;
                 self.agents[target].kill();
-                lasting().await;
+                wait_out().await;
                 self.agents[target].start()
             }
             Kind::FreezeBroker | Kind::FreezeAgent => {
@@ -206,18 +206,18 @@ impl Stage {
                     &*self.agents[target]
                 };
                 process.pause()?;
-                lasting().await;
+                wait_out().await;
                 process.resume()
             }
             Kind::CrashDatabase => {
                 self.postgres.crash().await?;
-                lasting().await;
+                wait_out().await;
                 self.postgres.restart().await
             }
             Kind::StopDatabase => {
                 self.postgres.stop().await?;
                 let start = Instant::now();
-                lasting().await;
+                wait_out().await;
                 history.lock().outages.push(start..Instant::now());
                 self.postgres.restart().await
             }
@@ -228,7 +228,7 @@ impl Stage {
                 } else {
                     -CLOCK_STEP_SECONDS
                 })?;
-                lasting().await;
+                wait_out().await;
                 self.clocks[target].set(0)
             }
             Kind::CutDatabaseLink | Kind::StallDatabaseLink => {

@@ -17,24 +17,24 @@ pub(crate) const CONCURRENCY: usize = 16;
 pub(crate) const CLUSTER: &str = "eu-1";
 
 /// No step may take longer, so that the benchmark ends by itself.
-pub(crate) const LIMIT: Duration = secs(600);
+pub(crate) const STEP_TIMEOUT: Duration = secs(600);
 
 /// Between samples, so that each meets a system at rest.
-pub(crate) const PACE: Duration = Duration::from_millis(100);
+pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 /// Between changes of status: well beyond any agent's batching of reports.
-pub(crate) const STATUS_PACE: Duration = Duration::from_millis(1200);
+pub(crate) const STATUS_INTERVAL: Duration = Duration::from_millis(1200);
 
 pub(crate) fn status_samples(sizes: &Sizes) -> usize {
     sizes.samples.get().div_ceil(10)
 }
 
-pub(crate) struct Stage {
+pub(crate) struct Testbed {
     pub(crate) fleet: Fleet,
     /// Authenticated, authorised and queued as the agent is.
     pub(crate) bare: Api,
 }
 
-impl Stage {
+impl Testbed {
     /// Without controllers, so that every write is the measured party's.
     pub(crate) async fn plane() -> Result<Arc<ControlPlane>> {
         ControlPlane::private().production().start().await
@@ -48,19 +48,19 @@ impl Stage {
             .options(defaults)
             .join()
             .await?;
-        let stage = Self {
+        let testbed = Self {
             fleet: Fleet::of(broker, vec![agent]).await?,
             bare: plane.api_as("bare")?,
         };
-        stage
+        testbed
             .fleet
-            .deliver("warm", &[payload(&stage.fleet.namespace, "warm")])
+            .deliver("warm", &[payload(&testbed.fleet.namespace, "warm")])
             .await?;
-        stage
+        testbed
             .bare
-            .apply(&payload(&stage.fleet.namespace, "warm-bare"))
+            .apply(&payload(&testbed.fleet.namespace, "warm-bare"))
             .await?;
-        Ok(stage)
+        Ok(testbed)
     }
 
     /// A watch of all Works that has caught up.
@@ -72,7 +72,7 @@ impl Stage {
             .watch_works(v1::WatchWorksRequest::default())
             .await?
             .into_inner();
-        while timeout(LIMIT, watch.message())
+        while timeout(STEP_TIMEOUT, watch.message())
             .await??
             .context("the watch ended")?
             .r#type
@@ -94,7 +94,7 @@ impl Stage {
                 before = now;
             }
         };
-        timeout(LIMIT, settle)
+        timeout(STEP_TIMEOUT, settle)
             .await
             .context("the writes to the member never stopped")?
     }
@@ -168,7 +168,7 @@ pub(crate) async fn concurrently<T>(
     let all = stream::iter(jobs)
         .buffer_unordered(CONCURRENCY)
         .try_for_each(async |_| Ok(()));
-    timeout(LIMIT, all)
+    timeout(STEP_TIMEOUT, all)
         .await
         .context("submitting took too long")?
 }
@@ -203,14 +203,14 @@ pub(crate) async fn healthy(
         }
         Ok(Instant::now())
     };
-    let outcome = timeout(LIMIT, all).await;
+    let outcome = timeout(STEP_TIMEOUT, all).await;
     outcome.with_context(|| format!("only {} of {count} Works turned Healthy", seen.len()))?
 }
 
 /// When the watch shows `object` being created.
 pub(crate) async fn created(watch: &mut Watch, object: &Value) -> Result<Instant> {
     let name = &object["metadata"]["name"];
-    let sighting = async {
+    let arrival = async {
         loop {
             let (change, seen) = watch.next().await?;
             if change == "ADDED" && seen["metadata"]["name"] == *name {
@@ -218,7 +218,7 @@ pub(crate) async fn created(watch: &mut Watch, object: &Value) -> Result<Instant
             }
         }
     };
-    timeout(LIMIT, sighting)
+    timeout(STEP_TIMEOUT, arrival)
         .await
         .with_context(|| format!("{name} never appeared"))?
 }
