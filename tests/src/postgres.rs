@@ -294,6 +294,7 @@ impl Drop for Postgres {
     /// A killed server would leave its shared memory segment behind.
     fn drop(&mut self) {
         let deadline = Instant::now() + Duration::from_secs(10);
+        // It fails only if the server has stopped already.
         drop(self.process.signal(Signal::SIGQUIT));
         while self.process.pid().is_ok() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(10));

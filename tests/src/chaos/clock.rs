@@ -13,7 +13,8 @@ pub(super) struct Clock(Folder);
 impl Clock {
     pub(super) fn new() -> Result<Self> {
         let clock = Self(Folder::new("clock")?);
-        clock.set(0).map(|()| clock)
+        clock.set(0)?;
+        Ok(clock)
     }
 
     /// For a process that is to follow this clock. It sees a step within two seconds.

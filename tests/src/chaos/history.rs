@@ -15,6 +15,7 @@ const SHOWN_CHANGES: usize = 5;
 /// Counts the writes to one Work. Each object carries that of the write which it came from.
 pub(super) type Stamp = u64;
 
+/// What a write asks for: these objects on each of these members.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Content {
     pub(super) objects: BTreeSet<String>,
@@ -66,6 +67,7 @@ impl Write {
     }
 }
 
+/// One object on one member.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Location {
     pub(super) member: String,
@@ -99,6 +101,7 @@ impl fmt::Display for Location {
     }
 }
 
+/// A change to an object that was seen on a member.
 pub(super) struct Observation {
     pub(super) location: Location,
     /// None is its deletion.
@@ -115,6 +118,7 @@ pub(super) fn time_of_day(time: Instant) -> String {
         .split_off("2000-01-01T".len())
 }
 
+/// What must hold whatever the faults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     NoAcknowledgedWriteIsLost,
@@ -146,6 +150,7 @@ impl Violation {
 /// By name: the stamp that a broker shows for a Work, if it has that Work.
 pub(super) type Reading = BTreeMap<String, Option<Stamp>>;
 
+/// The record of a run, which users and members add to.
 #[derive(Default)]
 pub(super) struct History {
     pub(super) writes: Vec<Write>,
@@ -233,19 +238,12 @@ impl History {
             .iter()
             .filter(|write| reading.get(&write.work) == Some(&Some(write.stamp)))
         {
-            for Content { objects, members } in write.content.iter() {
-                for (member, object) in members
-                    .iter()
-                    .flat_map(|member| objects.iter().map(move |object| (member, object)))
-                {
-                    wanted.insert(
-                        Location {
-                            member: member.clone(),
-                            work: write.work.clone(),
-                            object: object.clone(),
-                        },
-                        write.stamp,
-                    );
+            let Some(Content { objects, members }) = &write.content else {
+                continue;
+            };
+            for member in members {
+                for object in objects {
+                    wanted.insert(Location::new(member, &write.work, object), write.stamp);
                 }
             }
         }

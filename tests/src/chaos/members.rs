@@ -50,9 +50,9 @@ pub(super) fn replace(
     for object in objects {
         locations.extend(read(member, object)?.map(|(location, stamp)| (location, Some(stamp))));
     }
-    locations
-        .into_iter()
-        .for_each(|(location, stamp)| history.record(location, stamp));
+    for (location, stamp) in locations {
+        history.record(location, stamp);
+    }
     Ok(())
 }
 

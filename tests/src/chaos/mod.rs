@@ -191,18 +191,12 @@ async fn read(testbed: &Testbed, history: &Mutex<History>) -> Result<(Reading, V
     for work in works {
         for client in &testbed.clients[..BROKERS] {
             let found = writer::read(client, &work).await?;
-            ensure!(
-                *reading.entry(work.clone()).or_insert(found.stamp) == found.stamp,
-                "the brokers disagree on {work}"
-            );
+            let first_stamp = *reading.entry(work.clone()).or_insert(found.stamp);
+            ensure!(first_stamp == found.stamp, "the brokers disagree on {work}");
             if !matches!(found.state.as_str(), "Healthy" | "") {
-                unhealthy.extend(
-                    client
-                        .work_is(&work, "Healthy")
-                        .await
-                        .err()
-                        .map(|error| error.to_string()),
-                );
+                if let Err(error) = client.work_is(&work, "Healthy").await {
+                    unhealthy.push(error.to_string());
+                }
                 break;
             }
         }
@@ -222,13 +216,9 @@ async fn converged(testbed: &Testbed, history: &Mutex<History>) -> Result<Readin
         .iter()
         .zip(testbed.clients[..BROKERS].iter().cycle())
     {
-        problems.extend(
-            client
-                .work_is(work, "Healthy")
-                .await
-                .err()
-                .map(|error| error.to_string()),
-        );
+        if let Err(error) = client.work_is(work, "Healthy").await {
+            problems.push(error.to_string());
+        }
     }
     problems.extend(history.lock().differences(&reading));
     ensure!(problems.is_empty(), "{}", problems.join("\n"));
@@ -270,9 +260,9 @@ impl fmt::Display for Report {
             self.faults.values().sum::<usize>(),
             self.duration
         )?;
-        self.faults
-            .iter()
-            .try_for_each(|(kind, count)| writeln!(out, "  {count:5} {kind:?}"))?;
+        for (kind, count) in &self.faults {
+            writeln!(out, "  {count:5} {kind:?}")?;
+        }
         writeln!(
             out,
             "writes: {} acknowledged, {} refused, {} unanswered",
@@ -296,9 +286,9 @@ impl fmt::Display for Report {
             self.violations.len()
         )?;
         if !self.violations.is_empty() {
-            self.timeline
-                .iter()
-                .try_for_each(|line| writeln!(out, "  {line}"))?;
+            for line in &self.timeline {
+                writeln!(out, "  {line}")?;
+            }
         }
         for (label, violations) in [
             ("broken", &self.violations),

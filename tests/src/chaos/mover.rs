@@ -109,10 +109,12 @@ impl<'a> Mover<'a> {
     /// Each kind of move is made at least once.
     pub(super) async fn run(mut self, over: &CancellationToken) -> Result<()> {
         let mut first_ones = MOVES.into_iter();
-        while let Some(next) = first_ones
-            .next()
-            .or_else(|| (!over.is_cancelled()).then(|| MOVES[self.random.usize(..MOVES.len())]))
-        {
+        loop {
+            let next = match first_ones.next() {
+                Some(next) => next,
+                None if over.is_cancelled() => break,
+                None => MOVES[self.random.usize(..MOVES.len())],
+            };
             self.make(next).await?;
             self.history.lock().moves += 1;
             over.run_until_cancelled(sleep(MOVE_INTERVAL)).await;

@@ -40,21 +40,46 @@ pub(super) enum Component {
     MemberLink,
 }
 
-/// Each kind, its weight, what it strikes and how many of those there are.
-const KINDS: [(Kind, usize, Component, usize); 13] = [
-    (Kind::KillBroker, 10, Component::Broker, BROKERS),
-    (Kind::StopBroker, 2, Component::Broker, BROKERS),
-    (Kind::FreezeBroker, 12, Component::Broker, BROKERS),
-    (Kind::StepClockAhead, 2, Component::Clock, BROKERS),
-    (Kind::StepClockBack, 2, Component::Clock, BROKERS),
-    (Kind::KillAgent, 8, Component::Agent, AGENTS),
-    (Kind::FreezeAgent, 8, Component::Agent, AGENTS),
-    (Kind::CrashDatabase, 2, Component::Database, 1),
-    (Kind::StopDatabase, 1, Component::Database, 1),
-    (Kind::CutDatabaseLink, 10, Component::DatabaseLink, BROKERS),
-    (Kind::StallDatabaseLink, 8, Component::DatabaseLink, BROKERS),
-    (Kind::CutMemberLink, 25, Component::MemberLink, MEMBERS),
-    (Kind::StallMemberLink, 15, Component::MemberLink, MEMBERS),
+impl Component {
+    /// How many of it a run has.
+    fn instances(self) -> usize {
+        match self {
+            Self::Broker | Self::Clock | Self::DatabaseLink => BROKERS,
+            Self::Agent => AGENTS,
+            Self::Database => 1,
+            Self::MemberLink => MEMBERS,
+        }
+    }
+}
+
+impl Kind {
+    fn component(self) -> Component {
+        match self {
+            Self::KillBroker | Self::StopBroker | Self::FreezeBroker => Component::Broker,
+            Self::StepClockAhead | Self::StepClockBack => Component::Clock,
+            Self::KillAgent | Self::FreezeAgent => Component::Agent,
+            Self::CrashDatabase | Self::StopDatabase => Component::Database,
+            Self::CutDatabaseLink | Self::StallDatabaseLink => Component::DatabaseLink,
+            Self::CutMemberLink | Self::StallMemberLink => Component::MemberLink,
+        }
+    }
+}
+
+/// How often each kind is drawn, beside the others.
+const WEIGHTS: [(Kind, usize); 13] = [
+    (Kind::KillBroker, 10),
+    (Kind::StopBroker, 2),
+    (Kind::FreezeBroker, 12),
+    (Kind::StepClockAhead, 2),
+    (Kind::StepClockBack, 2),
+    (Kind::KillAgent, 8),
+    (Kind::FreezeAgent, 8),
+    (Kind::CrashDatabase, 2),
+    (Kind::StopDatabase, 1),
+    (Kind::CutDatabaseLink, 10),
+    (Kind::StallDatabaseLink, 8),
+    (Kind::CutMemberLink, 25),
+    (Kind::StallMemberLink, 15),
 ];
 
 pub(super) struct Fault {
@@ -68,17 +93,18 @@ pub(super) struct Fault {
 /// One list for each component. Every kind comes once before chance takes over, so that a short run has them all.
 pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
-    let weighted: Vec<_> = KINDS
-        .iter()
-        .flat_map(|kind| std::iter::repeat_n(*kind, kind.1))
+    let weighted: Vec<_> = WEIGHTS
+        .into_iter()
+        .flat_map(|(kind, weight)| std::iter::repeat_n(kind, weight))
         .collect();
-    let mut first_ones = KINDS.to_vec();
+    let mut first_ones = WEIGHTS.map(|(kind, _)| kind).to_vec();
     random.shuffle(&mut first_ones);
     let mut schedules = BTreeMap::<_, Vec<_>>::new();
     for index in 0..count {
-        let (kind, _, component, instances) = first_ones
+        let kind = first_ones
             .pop()
             .unwrap_or_else(|| weighted[random.usize(..weighted.len())]);
+        let component = kind.component();
         let milliseconds = match kind {
             // Longer than a soak.
             Kind::StopDatabase => 6_000..12_000,
@@ -91,7 +117,7 @@ pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault
         };
         let length = Duration::from_millis(random.u64(milliseconds));
         let (target, start) = (
-            random.usize(..instances),
+            random.usize(..component.instances()),
             interval.mul_f64(index as f64 + random.f64()),
         );
         schedules

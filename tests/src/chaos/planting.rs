@@ -11,7 +11,7 @@ use super::{
     mover::PASSED,
     releases::{FOUND, WORK},
     testbed::Testbed,
-    writer::Writer,
+    writer::{Change, Writer},
 };
 use crate::{eventually, secs};
 
@@ -21,7 +21,7 @@ pub(super) async fn plant(testbed: &Testbed, history: &Mutex<History>) -> Result
     let mut write = async || {
         let stamp = eventually("a write", async || {
             writer
-                .write(testbed, history, false)
+                .write(testbed, history, Change::Apply)
                 .await
                 .context("it failed")
         })
@@ -35,7 +35,9 @@ pub(super) async fn plant(testbed: &Testbed, history: &Mutex<History>) -> Result
     let newer = write().await?;
     testbed.postgres.rewind().await?;
 
-    testbed.agents.iter().for_each(|agent| agent.kill());
+    for agent in &testbed.agents {
+        agent.kill();
+    }
     let canary = &testbed.agents[0].plane;
     let bystander = &testbed.agents[1].plane;
     let object = |work, name: &str, stamp| manifest(&testbed.namespace, work, name, stamp);
@@ -59,9 +61,11 @@ pub(super) async fn plant(testbed: &Testbed, history: &Mutex<History>) -> Result
         .await?;
     bystander.apply(&object(WORK, "a", broken)).await?;
     eventually("the watches", async || {
-        (history.lock().observations.len() >= seen + 7)
-            .then_some(())
-            .context("they are behind")
+        anyhow::ensure!(
+            history.lock().observations.len() >= seen + 7,
+            "they are behind"
+        );
+        Ok(())
     })
     .await?;
     check(testbed, history, secs(2)).await

@@ -98,7 +98,8 @@ impl<'a> Releaser<'a> {
             faults_over: None,
         };
         releaser.apply(releaser.objects.clone(), None).await?;
-        releaser.wait_for("Completed").await.map(|()| releaser)
+        releaser.wait_for("Completed").await?;
+        Ok(releaser)
     }
 
     /// It ends with a good revision, which every member is then to run.

@@ -167,9 +167,10 @@ impl History {
         observation: &Observation,
         progress: &mut ObjectProgress,
     ) -> Option<Violation> {
-        if !std::mem::take(&mut progress.is_established) {
+        if !progress.is_established {
             return None;
         }
+        progress.is_established = false;
         let later = self
             .revisions
             .iter()

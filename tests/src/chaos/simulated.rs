@@ -21,6 +21,7 @@ const HEARTBEAT_INTERVAL: Duration = secs(5);
 const SLOW_FAILURE_DELAY: Duration = secs(3);
 const HEARTBEAT_TIMEOUT: Duration = secs(30);
 
+/// Unlike a real agent it trusts the broker, so the broker's mistakes show in the history.
 pub(super) struct SimulatedMember {
     name: String,
     member_uid: String,
@@ -45,15 +46,19 @@ struct HeldWork {
 struct Inbox {
     incomplete: Vec<v1::Directive>,
     wanted: Directives,
-    /// By Work: the digest that chunks are for, the bytes so far, and whether they are all there.
-    bundles: BTreeMap<String, (String, Vec<u8>, bool)>,
+    /// By Work.
+    bundles: BTreeMap<String, Download>,
 }
 
-fn report(
-    HeldWork {
-        directive, state, ..
-    }: &HeldWork,
-) -> v1::WorkReport {
+/// A bundle, as far as its chunks have come.
+#[derive(Default)]
+struct Download {
+    digest: String,
+    bytes: Vec<u8>,
+    is_whole: bool,
+}
+
+fn report(held: &HeldWork) -> v1::WorkReport {
     let v1::Directive {
         workspace,
         name,
@@ -62,9 +67,9 @@ fn report(
         digest,
         tombstone,
         ..
-    } = directive.clone();
+    } = held.directive.clone();
     let status = v1::AssignmentStatus {
-        state: state.to_string(),
+        state: held.state.to_string(),
         revision,
         digest,
         ..Default::default()
@@ -82,8 +87,11 @@ impl Inbox {
     fn receive(&mut self, message: v1::SyncWorkResponse) {
         for directive in message.directives {
             let bundle = self.bundles.entry(directive.name.clone()).or_default();
-            if bundle.0 != directive.digest {
-                *bundle = (directive.digest.clone(), Vec::new(), false);
+            if bundle.digest != directive.digest {
+                *bundle = Download {
+                    digest: directive.digest.clone(),
+                    ..Download::default()
+                };
             }
             self.incomplete.push(directive);
         }
@@ -95,9 +103,9 @@ impl Inbox {
             );
         }
         for chunk in message.chunks {
-            let (_, bytes, is_whole) = self.bundles.entry(chunk.name).or_default();
-            bytes.extend(chunk.data);
-            *is_whole = chunk.last;
+            let bundle = self.bundles.entry(chunk.name).or_default();
+            bundle.bytes.extend(chunk.data);
+            bundle.is_whole = chunk.last;
         }
     }
 
@@ -123,7 +131,11 @@ impl Inbox {
     fn manifests(&self, directive: &v1::Directive) -> Result<Option<Vec<String>>> {
         match self.bundles.get(&directive.name) {
             _ if directive.tombstone.is_some() => Ok(Some(Vec::new())),
-            Some((digest, bytes, true)) if *digest == directive.digest => {
+            Some(Download {
+                digest,
+                bytes,
+                is_whole: true,
+            }) if *digest == directive.digest => {
                 let packed = Packed {
                     digest: digest.parse().map_err(anyhow::Error::msg)?,
                     bytes: bytes.clone().into(),
@@ -171,15 +183,12 @@ impl SimulatedMember {
                 .await?
                 .into_inner();
             let first = next(&mut directives).await?;
-            anyhow::Ok((
-                directives,
-                first,
-                client
-                    .agents()
-                    .report_status(outbound_reports)
-                    .await?
-                    .into_inner(),
-            ))
+            let answers = client
+                .agents()
+                .report_status(outbound_reports)
+                .await?
+                .into_inner();
+            anyhow::Ok((directives, first, answers))
         };
         let (mut directives, mut message, mut answers) = timeout(HEARTBEAT_TIMEOUT, open).await??;
         let session = message.welcome.as_ref().context("no welcome")?.session;
@@ -221,22 +230,16 @@ impl SimulatedMember {
             member_uid: self.member_uid.clone(),
             capabilities,
         };
-        let held = held.values().map(|it| it.directive.clone()).map(
-            |v1::Directive {
-                 workspace,
-                 name,
-                 sequence,
-                 digest,
-                 revision,
-                 ..
-             }| v1::HeldWork {
-                workspace,
-                name,
-                sequence,
-                digest,
-                revision,
-            },
-        );
+        let held = held.values().map(|work| {
+            let directive = work.directive.clone();
+            v1::HeldWork {
+                workspace: directive.workspace,
+                name: directive.name,
+                sequence: directive.sequence,
+                digest: directive.digest,
+                revision: directive.revision,
+            }
+        });
         v1::SyncWorkRequest {
             hello: Some(hello),
             held: held.collect(),
@@ -271,11 +274,8 @@ impl SimulatedMember {
             };
         }
         for held_work in held.values_mut() {
-            if held_work
-                .fails_at
-                .take_if(|at| *at <= Instant::now())
-                .is_some()
-            {
+            if held_work.fails_at.is_some_and(|at| at <= Instant::now()) {
+                held_work.fails_at = None;
                 held_work.state = "Failed";
                 reports.push(report(held_work));
             }

@@ -45,6 +45,7 @@ pub(super) fn member_name(index: usize) -> String {
     )
 }
 
+/// Everything that runs: brokers, their database, members, and the relays between them.
 pub(super) struct Testbed {
     pub(super) agents: Vec<Agent>,
     pub(super) simulated: Vec<SimulatedMember>,
@@ -160,14 +161,13 @@ impl Testbed {
 
     /// Fails if a broker or an agent has ended by itself.
     pub(super) fn all_are_running(&self) -> Result<()> {
-        let processes = self
-            .brokers
-            .iter()
-            .map(|broker| &**broker)
-            .chain(self.agents.iter().map(|agent| &**agent));
-        processes
-            .into_iter()
-            .try_for_each(|process| process.pid().map(drop))
+        for broker in &self.brokers {
+            broker.pid()?;
+        }
+        for agent in &self.agents {
+            agent.pid()?;
+        }
+        Ok(())
     }
 
     /// Returns when the fault is over. A process that is found dead is an error.

@@ -84,6 +84,13 @@ fn toggle(set: &mut BTreeSet<String>, item: String) {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    Apply,
+    /// Applies the Work if it is absent.
+    Delete,
+}
+
 pub(super) struct Writer {
     random: Rng,
     prefix: String,
@@ -133,7 +140,12 @@ impl Writer {
             20..28 => toggle(&mut self.content.objects, self.mark.object().into()),
             _ => {}
         }
-        self.write(testbed, history, roll >= 95).await;
+        let change = if roll >= 95 {
+            Change::Delete
+        } else {
+            Change::Apply
+        };
+        self.write(testbed, history, change).await;
     }
 
     /// Returns the write's stamp if it was acknowledged.
@@ -141,15 +153,17 @@ impl Writer {
         &mut self,
         testbed: &Testbed,
         history: &Mutex<History>,
-        deletes: bool,
+        change: Change,
     ) -> Option<Stamp> {
-        let [reader, client] =
-            [(); 2].map(|()| &testbed.clients[self.random.usize(..testbed.clients.len())]);
+        let mut any_client = || &testbed.clients[self.random.usize(..testbed.clients.len())];
+        let reader = any_client();
+        let client = any_client();
+        // A read that a fault has failed costs only this turn.
         let found = read(reader, &self.name)
             .await
             .ok()
             .filter(|found| found.state != "Deleting")?;
-        let deletes = deletes && found.stamp.is_some();
+        let deletes = change == Change::Delete && found.stamp.is_some();
         self.stamp += 1;
         let index = {
             let (work, content) = (self.name.clone(), (!deletes).then(|| self.content.clone()));
@@ -187,7 +201,8 @@ impl Writer {
         let outcome = outcome(timeout(REQUEST_TIMEOUT, send).await.ok());
         history.lock().writes[index].outcome = outcome;
         self.must_retire_name |= outcome == Outcome::Unknown && found.stamp.is_none();
-        if deletes && outcome != Outcome::Refused && std::mem::take(&mut self.must_retire_name) {
+        if deletes && outcome != Outcome::Refused && self.must_retire_name {
+            self.must_retire_name = false;
             self.name = format!("{}-{}", self.prefix, self.stamp);
         }
         (outcome == Outcome::Acknowledged).then_some(self.stamp)

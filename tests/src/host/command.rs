@@ -77,13 +77,14 @@ impl Command {
             .join(" ");
         // Files, unlike pipes, need no reader to keep the command going.
         let folder = Folder::new("command")?;
-        let child = (self
+        let stdin = File::open(folder.write("stdin", &self.stdin)?)?;
+        let child = self
             .inner
-            .stdin(File::open(folder.write("stdin", &self.stdin)?)?))
-        .stdout(File::create(folder.file("stdout"))?)
-        .stderr(File::create(folder.file("stderr"))?)
-        .spawn()
-        .with_context(|| format!("cannot start `{line}`"))?;
+            .stdin(stdin)
+            .stdout(File::create(folder.file("stdout"))?)
+            .stderr(File::create(folder.file("stderr"))?)
+            .spawn()
+            .with_context(|| format!("cannot start `{line}`"))?;
         Ok(Running {
             line,
             child,

@@ -64,7 +64,7 @@ fn open() -> Result<Sandbox> {
 /// Cleans up now and waits for it, where a program should be seen to leave nothing behind. The rig is unusable after.
 pub(crate) fn close() {
     for guard in SANDBOX.guards.lock().iter_mut() {
-        // Waiting closes the standard input first.
+        // Waiting closes the standard input first. It fails only if the guard is gone already.
         let _ = guard.wait();
     }
 }

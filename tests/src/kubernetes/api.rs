@@ -27,8 +27,14 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     dialer: Dialer,
     idle: Mutex<Vec<Connection>>,
-    /// By API version and kind: the plural, and whether it has namespaces.
-    resources: Mutex<HashMap<(String, String), (String, bool)>>,
+    /// By API version and kind.
+    resources: Mutex<HashMap<(String, String), Resource>>,
+}
+
+#[derive(Clone)]
+struct Resource {
+    plural: String,
+    namespaced: bool,
 }
 
 impl Api {
@@ -279,7 +285,7 @@ impl Api {
         );
         let key = (api_version.to_owned(), kind.to_owned());
         let known = self.0.resources.lock().get(&key).cloned();
-        let (plural, namespaced) = match known {
+        let Resource { plural, namespaced } = match known {
             Some(resource) => resource,
             None => {
                 let served = self.call(Method::GET, &root, JSON, None).await?;
@@ -288,7 +294,10 @@ impl Api {
                         resource["kind"] == kind && !text(&resource["name"]).contains('/')
                     })
                     .with_context(|| format!("{api_version} has no kind {kind}"))?;
-                let resource = (text(&found["name"]).to_owned(), found["namespaced"] == true);
+                let resource = Resource {
+                    plural: text(&found["name"]).to_owned(),
+                    namespaced: found["namespaced"] == true,
+                };
                 self.0.resources.lock().insert(key, resource.clone());
                 resource
             }

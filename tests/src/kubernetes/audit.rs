@@ -86,7 +86,12 @@ impl Audit {
                 let request = parse(&serde_json::from_str(&line)?);
                 let is_ours =
                     |request: &Request| self.user.as_ref().is_none_or(|user| *user == request.user);
-                requests.extend(request.filter(|request| is_ours(request) && keep(request)));
+                if let Some(request) = request
+                    && is_ours(&request)
+                    && keep(&request)
+                {
+                    requests.push(request);
+                }
             }
             line.clear();
         }

@@ -78,9 +78,10 @@ impl Endpoint {
     /// A GET with the kubeconfig's token.
     pub fn request(&self, path: &str) -> Builder {
         let request = Request::get(format!("{}{path}", self.server));
-        self.token.iter().fold(request, |request, token| {
-            request.header("authorization", format!("Bearer {token}"))
-        })
+        match &self.token {
+            Some(token) => request.header("authorization", format!("Bearer {token}")),
+            None => request,
+        }
     }
 
     /// The status code and the body.

@@ -355,16 +355,17 @@ impl ControlPlane {
 
     /// `helm`, as an administrator, in the root of the checkout and with none of the user's settings.
     pub fn helm(&self, args: &[&str]) -> Result<Command> {
-        let command = Command::new(component("helm")?).env("KUBECONFIG", &self.admin_kubeconfig);
+        let mut command =
+            Command::new(component("helm")?).env("KUBECONFIG", &self.admin_kubeconfig);
         let homes = [
             "HELM_CACHE_HOME",
             "HELM_CONFIG_HOME",
             "HELM_DATA_HOME",
             "KUBECACHEDIR",
         ];
-        let command = homes.into_iter().fold(command, |command, home| {
-            command.env(home, self.folder.file("helm"))
-        });
+        for home in homes {
+            command = command.env(home, self.folder.file("helm"));
+        }
         Ok(command.current_dir(crate::repository()).args(args))
     }
 

@@ -45,7 +45,8 @@ impl Certificate {
     pub async fn outlive_by(&self, margin: Duration) -> Result<()> {
         let end = self.expires + margin;
         eventually("the certificate to expire", async || {
-            (SystemTime::now() > end).then_some(()).context("not yet")
+            anyhow::ensure!(SystemTime::now() > end, "not yet");
+            Ok(())
         })
         .await
     }

@@ -48,7 +48,12 @@ struct Faults {
 struct DelayedFault {
     direction: Direction,
     remaining: usize,
-    cuts: bool,
+    effect: Effect,
+}
+
+enum Effect {
+    Cut,
+    Stall,
 }
 
 #[derive(Default)]
@@ -81,11 +86,11 @@ impl State {
             allowed = allowed.min(delayed.remaining);
             delayed.remaining -= allowed;
         }
-        *(if way == Direction::Up {
-            &mut self.up
+        if way == Direction::Up {
+            self.up += allowed;
         } else {
-            &mut self.down
-        }) += allowed;
+            self.down += allowed;
+        }
         allowed
     }
 
@@ -95,11 +100,14 @@ impl State {
             .delayed
             .take_if(|delayed| delayed.remaining == 0)
         {
-            Some(DelayedFault { cuts: true, .. }) => {
+            Some(DelayedFault {
+                effect: Effect::Cut,
+                ..
+            }) => {
                 self.faults.refusing = true;
-                self.open_connections
-                    .iter()
-                    .for_each(RelayedConnection::cut);
+                for connection in &self.open_connections {
+                    connection.cut();
+                }
             }
             Some(_) => self.faults.stalled = Some(Direction::Both),
             None => {}
@@ -138,9 +146,9 @@ impl Relay {
 
     /// Closes the open connections. New ones get through.
     pub fn cut(&self) {
-        self.open_connections()
-            .iter()
-            .for_each(RelayedConnection::cut);
+        for connection in self.open_connections() {
+            connection.cut();
+        }
     }
 
     /// Closes the open connections, and each new one at once.
@@ -164,7 +172,7 @@ impl Relay {
         self.state.lock().faults.delayed = Some(DelayedFault {
             direction,
             remaining: bytes,
-            cuts: true,
+            effect: Effect::Cut,
         });
     }
 
@@ -173,7 +181,7 @@ impl Relay {
         self.state.lock().faults.delayed = Some(DelayedFault {
             direction,
             remaining: bytes,
-            cuts: false,
+            effect: Effect::Stall,
         });
     }
 
@@ -349,6 +357,7 @@ async fn copy_one_way(
     {
         wait_a_moment().await;
     }
+    // It fails only if the other end has closed already.
     let _ = to.shutdown().await;
 }
 

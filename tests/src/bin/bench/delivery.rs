@@ -65,9 +65,8 @@ pub(crate) async fn one_at_a_time(testbed: &Testbed, sizes: &Sizes) -> Result<()
     for (ours, theirs) in &pairs {
         sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
-        towline
-            .repair
-            .push(try_join!(plane.delete(ours), created(&mut objects, ours))?.1 - start);
+        let (_, seen) = try_join!(plane.delete(ours), created(&mut objects, ours))?;
+        towline.repair.push(seen - start);
 
         sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
@@ -75,8 +74,8 @@ pub(crate) async fn one_at_a_time(testbed: &Testbed, sizes: &Sizes) -> Result<()
             plane.delete(theirs).await?;
             testbed.bare.apply(theirs).await
         };
-        bare.repair
-            .push(try_join!(replace, created(&mut objects, theirs))?.1 - start);
+        let (_, seen) = try_join!(replace, created(&mut objects, theirs))?;
+        bare.repair.push(seen - start);
     }
     report::latency(
         "deleted object repaired (bare: delete, then apply)",
@@ -144,15 +143,13 @@ pub(crate) async fn large_works(testbed: &Testbed, sizes: &Sizes) -> Result<()> 
         );
         times.push((towline, bare));
     }
-    let growth = (
-        times[1].0.div_duration_f64(times[0].0),
-        times[1].1.div_duration_f64(times[0].1),
-    );
+    let (small_towline, small_bare) = times[0];
+    let (large_towline, large_bare) = times[1];
     report::compare(
         &format!("cost of {large} objects over that of {small}"),
         "x",
-        growth.0,
-        growth.1,
+        large_towline.div_duration_f64(small_towline),
+        large_bare.div_duration_f64(small_bare),
     );
     Ok(())
 }
@@ -171,5 +168,6 @@ async fn deliver(testbed: &Testbed, prefix: &str, works: Vec<v1::Work>) -> Resul
             .into_iter()
             .map(|work| testbed.fleet.client.apply(work)),
     );
-    Ok(try_join!(submit, healthy(&mut watch, prefix, count))?.1 - start)
+    let ((), done) = try_join!(submit, healthy(&mut watch, prefix, count))?;
+    Ok(done - start)
 }

@@ -176,10 +176,9 @@ impl Bench {
             println!("\n{}", part.title());
             self.measure(part).await?;
             let figures = report::take();
-            self.json
-                .as_ref()
-                .map(|json| Results::update(json, part, figures))
-                .transpose()?;
+            if let Some(json) = &self.json {
+                Results::update(json, part, figures)?;
+            }
         }
         Ok(())
     }

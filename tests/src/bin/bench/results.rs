@@ -80,9 +80,9 @@ impl Results {
                 "### {}\n\n| | Measured | Baseline | Ratio | Target |\n|---|--:|--:|--:|---|",
                 part.title()
             )?;
-            figures
-                .iter()
-                .try_for_each(|figure| writeln!(text, "| {} |", figure.cells().join(" | ")))?;
+            for figure in figures {
+                writeln!(text, "| {} |", figure.cells().join(" | "))?;
+            }
             text.push('\n');
         }
         Ok(text)

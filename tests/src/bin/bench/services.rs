@@ -68,7 +68,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         );
         sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
-        towline.push(try_join!(from.apply(&ours), shown(&mut watch, &ours))?.1 - start);
+        let (_, seen) = try_join!(from.apply(&ours), shown(&mut watch, &ours))?;
+        towline.push(seen - start);
 
         sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
@@ -76,7 +77,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             from.apply(&theirs).await?;
             to.apply(&theirs).await
         };
-        bare.push(try_join!(twice, shown(&mut watch, &theirs))?.1 - start);
+        let (_, seen) = try_join!(twice, shown(&mut watch, &theirs))?;
+        bare.push(seen - start);
     }
     report::latency(
         "Services: endpoint change to import (bare: 2 applies)",
@@ -100,7 +102,8 @@ fn slice(service: &str, index: usize, first: &str) -> Value {
     );
     let others = (1..ENDPOINTS_A_SLICE).map(|host| format!("10.100.{index}.{host}"));
     slice["metadata"]["labels"] = json!({"kubernetes.io/service-name": service});
-    (slice["addressType"], slice["ports"]) = (json!("IPv4"), json!([{"port": 8080}]));
+    slice["addressType"] = json!("IPv4");
+    slice["ports"] = json!([{"port": 8080}]);
     slice["endpoints"] = [first.to_owned()]
         .into_iter()
         .chain(others)

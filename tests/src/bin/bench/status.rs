@@ -84,8 +84,18 @@ pub(crate) async fn run(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
 
     let [ours, theirs] = ["doomed", "foreign"].map(|name| config_map(&fleet.namespace, name, "1"));
     fleet.deliver("doomed", &[&ours]).await?;
-    let beside_foreign = beside(testbed, sizes, keep_deleting(testbed, &theirs, true)).await?;
-    let beside_ours = beside(testbed, sizes, keep_deleting(testbed, &ours, false)).await?;
+    let beside_foreign = beside(
+        testbed,
+        sizes,
+        keep_deleting(testbed, &theirs, Restorer::Benchmark),
+    )
+    .await?;
+    let beside_ours = beside(
+        testbed,
+        sizes,
+        keep_deleting(testbed, &ours, Restorer::Agent),
+    )
+    .await?;
     report::median(
         "another Work beside a delete repeated 100 times a second (baseline: a foreign object deleted and put back)",
         &beside_ours,
@@ -105,13 +115,20 @@ async fn churn_status(plane: &ControlPlane, object: &Value) -> Result<()> {
     Ok(())
 }
 
-async fn keep_deleting(testbed: &Testbed, object: &Value, puts_back: bool) -> Result<()> {
+/// Who puts a deleted object back.
+#[derive(PartialEq)]
+enum Restorer {
+    Agent,
+    Benchmark,
+}
+
+async fn keep_deleting(testbed: &Testbed, object: &Value, restorer: Restorer) -> Result<()> {
     let mut ticks = interval(Duration::from_millis(10));
     loop {
         ticks.tick().await;
         // It may not be back yet.
         drop(testbed.bare.delete(object).await);
-        if puts_back {
+        if restorer == Restorer::Benchmark {
             testbed.bare.apply(object).await?;
         }
     }

@@ -45,7 +45,9 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         all_healthy(&client, range.end * each).await?;
         steps.push((start.elapsed(), broker.rss()?));
     }
-    let (total, [(few_time, few_memory), (time, memory)]) = (works * each, [steps[0], steps[1]]);
+    let total = works * each;
+    let (few_time, few_memory) = steps[0];
+    let (time, memory) = steps[1];
     let named = |what| format!("{total} assignments: {what}");
     report::value(
         &named("submitted in two batches, until Healthy"),

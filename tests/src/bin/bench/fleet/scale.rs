@@ -157,7 +157,8 @@ async fn rollout_step(client: &Client, agents: usize) -> Result<Duration> {
     .await?;
     let each = start.elapsed() / (healthy().await? - first).max(1);
     client.delete(name).await?;
-    client.wait_for_removal(name).await.map(|()| each)
+    client.wait_for_removal(name).await?;
+    Ok(each)
 }
 
 /// Agents that are sent a large Work and never read it, while they go on sending heartbeats.

@@ -49,7 +49,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             )?)
             .await
     };
-    let (mut living, mut changes): (Vec<_>, usize) = (Vec::new(), 0);
+    let mut living = Vec::new();
+    let mut changes: usize = 0;
     while start.elapsed() < secs(sizes.soak) || samples.len() < 4 {
         changes += 1;
         match rng.usize(..4) {
@@ -72,7 +73,9 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
                 };
                 client.clusters().label_cluster(label).await?;
             }
-            _ => drop(apply(living[rng.usize(..WORKS)]).await?),
+            _ => {
+                apply(living[rng.usize(..WORKS)]).await?;
+            }
         }
         swarm.agents[rng.usize(..agents)].cut();
         sleep(CHANGE_INTERVAL).await;

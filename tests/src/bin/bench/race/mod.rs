@@ -140,7 +140,8 @@ impl PeerRun<'_> {
     async fn deliver(&self, manifests: &[Value]) -> Result<Duration> {
         let (mut works, start) = (self.watch_works().await?, Instant::now());
         let submit = concurrently(manifests.iter().map(|manifest| self.submit(manifest)));
-        Ok(try_join!(submit, self.applied(&mut works, manifests))?.1 - start)
+        let ((), done) = try_join!(submit, self.applied(&mut works, manifests))?;
+        Ok(done - start)
     }
 
     async fn applied(&self, works: &mut Watch, manifests: &[Value]) -> Result<Instant> {
@@ -187,8 +188,11 @@ impl PeerRun<'_> {
             self.member.watch("v1", "ConfigMap", &namespace).await?,
             self.watch_works().await?,
         );
-        let ([mut object, mut applied, mut bare_object, mut bare_applied], mut made) =
-            (<[Vec<_>; 4]>::default(), Vec::new());
+        let mut object = Vec::new();
+        let mut applied = Vec::new();
+        let mut bare_object = Vec::new();
+        let mut bare_applied = Vec::new();
+        let mut made = Vec::new();
         for index in 0..sizes.samples.get() {
             let (ours, theirs) = (
                 [payload(&namespace, &format!("single-{index}"))],

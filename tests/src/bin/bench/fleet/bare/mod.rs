@@ -79,7 +79,9 @@ pub(super) async fn measure(
     };
 
     let start = Instant::now();
-    prepared.into_iter().for_each(|agent| swarm.start(agent));
+    for agent in prepared {
+        swarm.start(agent);
+    }
     until(
         "the bare connections",
         Duration::from_millis(10),

@@ -70,7 +70,8 @@ async fn serve(folder: PathBuf, address: SocketAddr) -> Result<()> {
             parse_certificates(&read("certificate")?)?,
             PrivateKeyDer::from_pem_slice(read("key")?.as_bytes())?,
         )?;
-    (config.alpn_protocols, config.send_tls13_tickets) = (vec![b"h2".to_vec()], 0);
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.send_tls13_tickets = 0;
     let (tls, server, socket) = (
         tokio_rustls::TlsAcceptor::from(Arc::new(config)),
         Arc::new(Server::default()),
@@ -108,8 +109,9 @@ where
     let mut feed = Some(feed);
     let call = service_fn(|request: Request<Streaming<In>>| {
         let (sender, receiver) = mpsc::channel(2);
-        feed.take()
-            .map(|feed| tokio::spawn(feed(request.into_inner(), sender)));
+        if let Some(feed) = feed.take() {
+            tokio::spawn(feed(request.into_inner(), sender));
+        }
         std::future::ready(Ok(Response::new(ReceiverStream::new(receiver))))
     });
     Grpc::new(ProstCodec::default())
@@ -199,6 +201,7 @@ impl Server {
                 let messages = &messages;
                 async move {
                     for message in messages {
+                        // An agent that has gone shows as an answer that never comes.
                         drop(session.send(Ok(message.clone())).await);
                     }
                 }
@@ -248,11 +251,11 @@ impl Server {
             digest: bundle.digest.to_string(),
             ..Default::default()
         };
-        (messages[0].directives, messages[0].directives_complete) = (vec![directive], true);
-        messages
-            .last_mut()
-            .into_iter()
-            .for_each(|last| last.chunks[0].last = true);
+        messages[0].directives = vec![directive];
+        messages[0].directives_complete = true;
+        if let Some(last) = messages.last_mut() {
+            last.chunks[0].last = true;
+        }
         messages
     }
 }
