@@ -128,7 +128,8 @@ impl Postgres {
 
     /// With more lines for `postgresql.conf`, the rules of `pg_hba.conf`, and (name, content) of files that they name.
     pub async fn start_with(settings: &str, access: &str, files: &[(&str, &str)]) -> Result<Self> {
-        let (port, folder) = (Port::reserve()?, servers_folder()?);
+        let port = Port::reserve()?;
+        let folder = servers_folder()?;
         Command::new("cp")
             .args(["-pR", &template().await?, &folder.file("data")])
             .ok()

@@ -201,11 +201,10 @@ async fn kubectl(plane: &ControlPlane, args: &[&str]) -> Result<()> {
 
 fn suggest(broker: &Broker, agents: &[Agent]) -> Result<()> {
     let folder = |program: std::path::PathBuf| program.with_file_name("").display().to_string();
-    let (ours, tools) = (
-        folder(executable("towline")?),
-        folder(component("grpcurl")?),
-    );
-    let (address, data) = (broker.address(), broker.data_dir());
+    let ours = folder(executable("towline")?);
+    let tools = folder(component("grpcurl")?);
+    let address = broker.address();
+    let data = broker.data_dir();
     println!("cd '{}'", repository().display());
     println!(
         "export PATH=\"{ours}:{tools}:$PATH\" TOWLINE_CONFIG='{}'",

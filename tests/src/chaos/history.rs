@@ -308,7 +308,8 @@ impl History {
     }
 
     fn unrequested_changes(&self) -> Vec<Violation> {
-        let (mut newest, mut found) = (BTreeMap::<&Location, Stamp>::new(), Vec::new());
+        let mut newest = BTreeMap::<&Location, Stamp>::new();
+        let mut found = Vec::new();
         let works = self.works();
         for observation in self
             .observations

@@ -69,7 +69,8 @@ pub struct Report {
 }
 
 pub async fn run(settings: &Settings) -> Result<Report> {
-    let (testbed, history) = (Testbed::start().await?, Mutex::default());
+    let testbed = Testbed::start().await?;
+    let history = Mutex::default();
     let observers = try_join_all(
         testbed
             .agents
@@ -92,11 +93,9 @@ async fn run_scenario(
         Releaser::start(testbed, history, settings.seed.wrapping_sub(1)),
         Mover::start(testbed, history, settings.seed.wrapping_sub(2)),
     )?;
-    let (start, faults, over) = (
-        Instant::now(),
-        Mutex::new(BTreeMap::new()),
-        CancellationToken::new(),
-    );
+    let start = Instant::now();
+    let faults = Mutex::new(BTreeMap::new());
+    let over = CancellationToken::new();
     let timeline = Mutex::new(Vec::new());
     let schedules = plan::plan(settings.seed, settings.faults, settings.interval);
     let inject_faults = try_join_all(schedules.iter().map(async |schedule| {
@@ -187,7 +186,9 @@ async fn run_scenario(
 
 /// What all brokers say, and which Works they do not call Healthy.
 async fn read(testbed: &Testbed, history: &Mutex<History>) -> Result<(Reading, Vec<String>)> {
-    let (works, mut reading, mut unhealthy) = (history.lock().works(), Reading::new(), Vec::new());
+    let works = history.lock().works();
+    let mut reading = Reading::new();
+    let mut unhealthy = Vec::new();
     for work in works {
         for client in &testbed.clients[..BROKERS] {
             let found = writer::read(client, &work).await?;

@@ -116,10 +116,8 @@ pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault
             _ => 0..1_200,
         };
         let length = Duration::from_millis(random.u64(milliseconds));
-        let (target, start) = (
-            random.usize(..component.instances()),
-            interval.mul_f64(index as f64 + random.f64()),
-        );
+        let target = random.usize(..component.instances());
+        let start = interval.mul_f64(index as f64 + random.f64());
         schedules
             .entry((component, target))
             .or_default()

@@ -174,7 +174,8 @@ impl SimulatedMember {
 
     async fn session(&self, held: &mut HeldWorks, history: &Mutex<History>) -> Result<Infallible> {
         let client = Client::new(self.address, &self.ca, None, Some(&self.identity))?;
-        let ((hellos, outbound_hellos), (reports, outbound_reports)) = (unbounded(), unbounded());
+        let (hellos, outbound_hellos) = unbounded();
+        let (reports, outbound_reports) = unbounded();
         hellos.unbounded_send(self.hello(held))?;
         let open = async {
             let mut directives = client
@@ -192,10 +193,8 @@ impl SimulatedMember {
         };
         let (mut directives, mut message, mut answers) = timeout(HEARTBEAT_TIMEOUT, open).await??;
         let session = message.welcome.as_ref().context("no welcome")?.session;
-        let (mut inbox, mut works) = (
-            Inbox::default(),
-            held.values().map(report).collect::<Vec<_>>(),
-        );
+        let mut inbox = Inbox::default();
+        let mut works = held.values().map(report).collect::<Vec<_>>();
         loop {
             inbox.receive(message);
             let acknowledgements = inbox.acknowledge();

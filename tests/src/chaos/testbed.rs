@@ -87,7 +87,8 @@ impl Testbed {
             Clock::unlink_memory_of(broker.pid()?);
             brokers.push(broker);
         }
-        let (balancer, broker) = (Proxy::balancer(&brokers).await?, &brokers[0]);
+        let balancer = Proxy::balancer(&brokers).await?;
+        let broker = &brokers[0];
         let mut clients = brokers
             .iter()
             .map(Broker::client)
@@ -102,7 +103,9 @@ impl Testbed {
         let member_links = (0..MEMBERS)
             .map(|_| Relay::start(balancer.address()))
             .collect::<Result<Vec<_>>>()?;
-        let (namespace, mut agents, mut simulated) = (unique("chaos"), Vec::new(), Vec::new());
+        let namespace = unique("chaos");
+        let mut agents = Vec::new();
+        let mut simulated = Vec::new();
         for (index, link) in member_links.iter().enumerate() {
             let name = member_name(index);
             if let Some(plane) = planes.get(index) {
@@ -172,7 +175,8 @@ impl Testbed {
 
     /// Returns when the fault is over. A process that is found dead is an error.
     pub(super) async fn inject(&self, fault: &Fault, history: &Mutex<History>) -> Result<()> {
-        let (target, wait_out) = (fault.target, || sleep(fault.length));
+        let target = fault.target;
+        let wait_out = || sleep(fault.length);
         match fault.kind {
             Kind::KillBroker | Kind::StopBroker => {
                 let broker = &self.brokers[target];

@@ -46,10 +46,8 @@ pub(super) async fn read(client: &Client, name: &str) -> Result<WorkReading> {
         }
         answer => answer?.into_inner().work.unwrap_or_default(),
     };
-    let (metadata, state) = (
-        work.metadata.unwrap_or_default(),
-        work.status.unwrap_or_default().state,
-    );
+    let metadata = work.metadata.unwrap_or_default();
+    let state = work.status.unwrap_or_default().state;
     let stamp = metadata
         .labels
         .get("stamp")
@@ -166,7 +164,8 @@ impl Writer {
         let deletes = change == Change::Delete && found.stamp.is_some();
         self.stamp += 1;
         let index = {
-            let (work, content) = (self.name.clone(), (!deletes).then(|| self.content.clone()));
+            let work = self.name.clone();
+            let content = (!deletes).then(|| self.content.clone());
             let writes = &mut history.lock().writes;
             writes.push(Write {
                 work,
@@ -177,7 +176,8 @@ impl Writer {
             });
             writes.len() - 1
         };
-        let (expected_version, force) = (found.version, self.random.bool());
+        let expected_version = found.version;
+        let force = self.random.bool();
         let send = async {
             if deletes {
                 let request = v1::DeleteWorkRequest {

@@ -94,11 +94,9 @@ impl Process {
         defaults: Vec<(&'static str, String)>,
         options: Options,
     ) -> Result<Self> {
-        let (options, child, folder) = (
-            Mutex::new(options),
-            Mutex::new(None),
-            Folder::new("process")?,
-        );
+        let options = Mutex::new(options);
+        let child = Mutex::new(None);
+        let folder = Folder::new("process")?;
         Ok(Self {
             name: name.to_owned(),
             program,

@@ -152,10 +152,8 @@ impl Api {
     ) -> Result<(Vec<Value>, Watch)> {
         let path = self.collection(api_version, kind, namespace).await?;
         let (items, version) = self.list_at(&path, api_version, kind).await?;
-        let (api, path) = (
-            self.clone(),
-            format!("{path}?watch=true&resourceVersion={version}"),
-        );
+        let api = self.clone();
+        let path = format!("{path}?watch=true&resourceVersion={version}");
         let opening = async move { api.send(Method::GET, &path, JSON, Bytes::new()).await };
         let (response, connection) = background().spawn(with_timeout(opening)).await??;
         ensure!(
@@ -334,7 +332,9 @@ impl Api {
         media: &str,
         body: Bytes,
     ) -> Result<(StatusCode, Bytes)> {
-        let (api, owned_path, media) = (self.clone(), path.to_owned(), media.to_owned());
+        let api = self.clone();
+        let owned_path = path.to_owned();
+        let media = media.to_owned();
         // A socket dies with the runtime that opened it, and tests with different runtimes share these.
         let exchange = background().spawn(with_timeout(async move {
             let (response, connection) = api.send(method, &owned_path, &media, body).await?;

@@ -75,7 +75,8 @@ impl Audit {
             file.seek(SeekFrom::Start(self.offset - 1))?;
             file.skip_until(b'\n')?;
         }
-        let (mut requests, mut line) = (Vec::new(), String::new());
+        let mut requests = Vec::new();
+        let mut line = String::new();
         // A line without its end is still being written.
         while file.read_line(&mut line)? > 0 && line.ends_with('\n') {
             if self

@@ -57,16 +57,12 @@ impl Endpoint {
             .next()
             .context("the kubeconfig is empty")?;
         let config = document.map_err(|error| anyhow!("{error}"))?.value;
-        let (cluster, user) = (
-            &config["clusters"][0]["cluster"],
-            &config["users"][0]["user"],
-        );
+        let cluster = &config["clusters"][0]["cluster"];
+        let user = &config["users"][0]["user"];
         let decode =
             |value: &Value| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text(value))?)?);
-        let (certificate, key) = (
-            decode(&user["client-certificate-data"])?,
-            decode(&user["client-key-data"])?,
-        );
+        let certificate = decode(&user["client-certificate-data"])?;
+        let key = decode(&user["client-key-data"])?;
         Ok(Self {
             server: text(&cluster["server"]).into(),
             token: user["token"].as_str().map(Into::into),

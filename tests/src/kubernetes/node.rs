@@ -185,7 +185,8 @@ fn pod_status(pod: &Value) -> Value {
     let ready = state.get("running").is_some();
     let condition = |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": time});
     let statuses = containers.iter().map(|container| {
-        let (name, image) = (&container["name"], &container["image"]);
+        let name = &container["name"];
+        let image = &container["image"];
         json!({"name": name, "image": image, "imageID": "", "ready": ready, "restartCount": 0, "state": state})
     });
     json!({

@@ -107,8 +107,10 @@ impl PlaneBuilder {
         self,
         slot: Option<Arc<SemaphorePermit<'static>>>,
     ) -> Result<Arc<ControlPlane>> {
-        let (folder, authority) = (Folder::new("plane")?, Authority::new("kubernetes")?);
-        let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
+        let folder = Folder::new("plane")?;
+        let authority = Authority::new("kubernetes")?;
+        let port = Port::reserve()?;
+        let etcd_ports = [Port::reserve()?, Port::reserve()?];
         let serving = match self.for_pods {
             Some(PodAddresses { host, service }) => {
                 authority.server_for(&["127.0.0.1", &host.to_string(), &service.to_string()])?

@@ -17,7 +17,8 @@ pub struct Proxy {
 impl Proxy {
     /// A balancer that passes TLS through to `target`, and cuts a connection that is silent for `idle`.
     pub async fn haproxy(target: SocketAddr, idle: Duration) -> Result<Self> {
-        let (port, idle) = (Port::reserve()?, idle.as_secs());
+        let port = Port::reserve()?;
+        let idle = idle.as_secs();
         let config = format!(
             "global\n maxconn 64\n nbthread 1\n\
              listen broker\n mode tcp\n bind {port}\n server only {target}\n\

@@ -127,7 +127,8 @@ impl Relay {
         let _runtime = background().enter();
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
-        let (address, state) = (listener.local_addr()?, Arc::default());
+        let address = listener.local_addr()?;
+        let state = Arc::default();
         let task = tokio::spawn(accept(
             TcpListener::from_std(listener)?,
             target,
@@ -297,7 +298,8 @@ async fn relay_connection(
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
     let up = copy_one_way(from_client, to_server, Direction::Up, connection, state);
     let down = copy_one_way(from_server, to_client, Direction::Down, connection, state);
     tokio::select! {

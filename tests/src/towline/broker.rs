@@ -39,11 +39,9 @@ impl Broker {
         mut flags: Vec<(&'static str, String)>,
         options: Options,
     ) -> Result<Self> {
-        let (port, telemetry, folder) = (
-            Port::reserve()?,
-            Telemetry(Port::reserve()?),
-            Folder::new("broker")?,
-        );
+        let port = Port::reserve()?;
+        let telemetry = Telemetry(Port::reserve()?);
+        let folder = Folder::new("broker")?;
         flags.extend([
             ("--data-dir", folder.file("data")),
             ("--listen", port.to_string()),

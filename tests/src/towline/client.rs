@@ -174,7 +174,8 @@ impl Client {
 
     /// The names of all Works.
     pub async fn work_names(&self) -> Result<Vec<String>> {
-        let (mut names, mut request) = (Vec::new(), v1::ListWorksRequest::default());
+        let mut names = Vec::new();
+        let mut request = v1::ListWorksRequest::default();
         loop {
             let page = self.works().list_works(request.clone()).await?.into_inner();
             names.extend(

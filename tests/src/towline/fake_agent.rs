@@ -45,8 +45,9 @@ impl Applicant {
         token: &str,
         name: &str,
     ) -> Result<Streaming<v1::RegisterResponse>> {
-        let (join_token, cluster_name, member_uid) =
-            (token.into(), name.into(), self.member_uid.clone());
+        let join_token = token.into();
+        let cluster_name = name.into();
+        let member_uid = self.member_uid.clone();
         let request = v1::RegisterRequest {
             join_token,
             cluster_name,

@@ -37,7 +37,8 @@ impl Fleet {
 
     /// `eu-1`, on a shared plane, with a relay between its agent and the broker.
     pub async fn relayed() -> Result<(Self, Relay)> {
-        let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
+        let plane = ControlPlane::shared(1).await?;
+        let broker = Broker::start().await?;
         let relay = Relay::start(broker.address())?;
         let agent = Agent::builder(&broker, &plane, CLUSTERS[0])
             .via(&relay)

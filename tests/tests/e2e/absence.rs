@@ -24,7 +24,8 @@ struct Witness {
 impl Witness {
     async fn start() -> Result<Self> {
         let (fleet, relay) = Fleet::relayed().await?;
-        let (audit, mut delivered) = (fleet.agent().audit()?, Vec::new());
+        let audit = fleet.agent().audit()?;
+        let mut delivered = Vec::new();
         for object in config_maps(&fleet.namespace, 10, "1") {
             fleet
                 .deliver(text(&object["metadata"]["name"]), &[&object])

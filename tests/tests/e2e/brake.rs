@@ -13,10 +13,8 @@ use crate::support::{
 #[tokio::test]
 async fn an_empty_file_prunes_only_when_confirmed() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (folder, settings) = (
-        Folder::new("input")?,
-        config_map(&fleet.namespace, "settings", "1"),
-    );
+    let folder = Folder::new("input")?;
+    let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.deliver("app", &[&settings]).await?;
     let delivered = fleet.plane().get(&settings).await?;
 

@@ -139,7 +139,8 @@ async fn an_agent_killed_halfway_through_applying_finishes_and_orphans_nothing()
     eventually(
         "the member to hold exactly the second revision",
         async || {
-            let (live, wanted) = (items(&fleet).await?, names(&next));
+            let live = items(&fleet).await?;
+            let wanted = names(&next);
             ensure!(
                 live == wanted,
                 "these differ: {:?}",

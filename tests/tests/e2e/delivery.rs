@@ -8,8 +8,10 @@ use crate::support::works::apply_objects;
 async fn a_work_is_delivered_updated_pruned_and_deleted_on_both_members() -> Result<()> {
     let fleet = Fleet::two().await?;
     let ns = &fleet.namespace;
-    let (web, old) = (deployment(ns, "web", "web:1"), config_map(ns, "old", "1"));
-    let (settings, task) = (config_map(ns, "settings", "1"), job(ns, "task", "task:1"));
+    let web = deployment(ns, "web", "web:1");
+    let old = config_map(ns, "old", "1");
+    let settings = config_map(ns, "settings", "1");
+    let task = job(ns, "task", "task:1");
     let both = ["--cluster", "eu-1", "--cluster", "us-1", "--wait"];
     apply_objects(&fleet, "app", &[&web, &old, &settings, &task], &both)?
         .ok()
@@ -97,7 +99,8 @@ async fn placement_by_name_reaches_only_the_named_member() -> Result<()> {
 #[tokio::test]
 async fn placement_by_selector_follows_labels() -> Result<()> {
     let fleet = Fleet::two().await?;
-    let (europe, america) = (&fleet.agents[0].plane, &fleet.agents[1].plane);
+    let europe = &fleet.agents[0].plane;
+    let america = &fleet.agents[1].plane;
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet
         .cli(&["label", "cluster", "eu-1", "env=prod"])?
@@ -142,10 +145,8 @@ async fn placement_by_selector_follows_labels() -> Result<()> {
 #[tokio::test]
 async fn deleted_and_edited_objects_are_repaired() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, settings) = (
-        fleet.plane(),
-        config_map(&fleet.namespace, "settings", "wanted"),
-    );
+    let plane = fleet.plane();
+    let settings = config_map(&fleet.namespace, "settings", "wanted");
     fleet.deliver("app", &[&settings]).await?;
     let first = plane.get(&settings).await?;
 

@@ -7,9 +7,8 @@ use crate::support::barriers::works_reconciled;
 
 /// Ships a good image, a bad one and a good one again, and checks every status that a watcher was shown.
 async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> {
-    let (plane, web) = (fleet.plane(), |image| {
-        deployment(&fleet.namespace, "web", image)
-    });
+    let plane = fleet.plane();
+    let web = |image| deployment(&fleet.namespace, "web", image);
     fleet.deliver("app", &[web("web:1")]).await?;
     let mut watch = fleet
         .client

@@ -36,7 +36,8 @@ async fn list_describe_and_health_need_no_token() -> Result<()> {
 #[tokio::test]
 async fn a_work_applied_as_typed_is_delivered_and_a_watch_sees_it_turn_healthy() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (broker, ns) = (&fleet.broker, &fleet.namespace);
+    let broker = &fleet.broker;
+    let ns = &fleet.namespace;
     let authorization = format!("authorization: Bearer {}", broker.admin_token()?);
     let mut watch = broker
         .grpcurl(

@@ -71,8 +71,10 @@ async fn sees(
 #[tokio::test]
 async fn metrics_follow_delivery_failure_drift_and_a_cut_link() -> Result<()> {
     let (fleet, relay) = Fleet::relayed().await?;
-    let (broker, agent) = (&fleet.broker.telemetry, &fleet.agent().telemetry);
-    let (one, some) = (|value| value == 1.0, |value| value > 0.0);
+    let broker = &fleet.broker.telemetry;
+    let agent = &fleet.agent().telemetry;
+    let one = |value| value == 1.0;
+    let some = |value| value > 0.0;
     let settings = fleet.deliver_one("settings").await?;
     fleet
         .plane()
@@ -194,7 +196,8 @@ fn series_names(metrics: &Metrics) -> BTreeSet<String> {
 #[tokio::test]
 async fn every_metric_that_is_named_is_served_and_every_one_served_is_documented() -> Result<()> {
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
-    let (plane, folder) = (fleet.plane(), Folder::new("monitoring")?);
+    let plane = fleet.plane();
+    let folder = Folder::new("monitoring")?;
     let kubeconfig = plane.admin_kubeconfig("operator")?;
     let kubectl = |config: &str| {
         anyhow::Ok(Command::new(component("kubectl")?).args(["--kubeconfig", config]))
@@ -209,10 +212,8 @@ async fn every_metric_that_is_named_is_served_and_every_one_served_is_documented
         .ok()
         .await?;
     plane.apply(&namespace("towline-operator")).await?;
-    let (hub, member) = (
-        operator("hub", &kubeconfig)?,
-        operator("member", &kubeconfig)?,
-    );
+    let hub = operator("hub", &kubeconfig)?;
+    let member = operator("member", &kubeconfig)?;
 
     // A metric with labels is served only once its event has happened.
     let mut resource = object("towline.dev/v1alpha1", "Hub", "", "main");

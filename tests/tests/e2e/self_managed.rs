@@ -32,7 +32,8 @@ async fn own_cluster(broker: &Broker) -> Result<Value> {
 async fn the_own_cluster_joins_approved_survives_a_lost_identity_and_keeps_its_workloads_when_turned_off()
 -> Result<()> {
     let plane = ControlPlane::shared(0).await?;
-    let (state, ns) = (plane.new_namespace().await?, plane.new_namespace().await?);
+    let state = plane.new_namespace().await?;
+    let ns = plane.new_namespace().await?;
     let broker = Broker::start_with(managing(&plane.admin_kubeconfig(&state)?, &state)).await?;
     let cluster = own_cluster(&broker).await?;
     let system = plane.get(&namespace("kube-system")).await?;

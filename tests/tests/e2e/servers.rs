@@ -23,7 +23,8 @@ async fn a_second_broker_on_the_same_folder_is_refused() -> Result<()> {
 
 #[tokio::test]
 async fn an_agent_started_before_its_broker_waits_and_says_why() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
     let token = broker.cli(&["token", "create"])?.ok().await?;
     broker.kill();
     let agent = Agent::builder(&broker, &plane, "eu-1")
@@ -47,10 +48,8 @@ async fn an_agent_started_before_its_broker_waits_and_says_why() -> Result<()> {
 
 #[tokio::test]
 async fn an_agent_started_before_its_api_server_waits_and_says_why() -> Result<()> {
-    let (plane, broker) = (
-        ControlPlane::private().start().await?,
-        Broker::start().await?,
-    );
+    let plane = ControlPlane::private().start().await?;
+    let broker = Broker::start().await?;
     plane.stop_api_server();
     let agent = Agent::builder(&broker, &plane, "eu-1").start().await?;
     agent.wait_for_log("API server").await?;
@@ -125,11 +124,10 @@ async fn both_servers_serve_probes_and_metrics_that_follow_their_work() -> Resul
 
 #[tokio::test]
 async fn both_servers_raise_a_low_limit_on_open_files() -> Result<()> {
-    let (plane, folder) = (
-        ControlPlane::private().start().await?,
-        Folder::new("limited")?,
-    );
-    let (data, kubeconfig) = (folder.file("data"), plane.admin_kubeconfig("agent")?);
+    let plane = ControlPlane::private().start().await?;
+    let folder = Folder::new("limited")?;
+    let data = folder.file("data");
+    let kubeconfig = plane.admin_kubeconfig("agent")?;
     plane.stop_api_server();
     for (program, flags, started) in [
         (

@@ -34,7 +34,8 @@ async fn applying_a_list_of_works_does_not_empty_them() -> Result<()> {
 
 #[tokio::test]
 async fn a_rotation_leaves_a_context_that_trusts_another_ca_alone() -> Result<()> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("company")?);
+    let broker = Broker::start().await?;
+    let folder = Folder::new("company")?;
     let company = rcgen::generate_simple_self_signed([broker.address().ip().to_string()])?;
     let certificate = folder.write("tls.crt", company.cert.pem())?;
     let key = folder.write("tls.key", company.signing_key.serialize_pem())?;
@@ -47,7 +48,8 @@ async fn a_rotation_leaves_a_context_that_trusts_another_ca_alone() -> Result<()
     ]));
     broker.start()?;
 
-    let (address, token) = (broker.address().to_string(), broker.admin_token()?);
+    let address = broker.address().to_string();
+    let token = broker.admin_token()?;
     let context = json!({"brokers": [address], "token": token, "ca": company.cert.pem()});
     let before = json!({"currentContext": "test", "contexts": {"test": context}}).to_string();
     let config = folder.write("config.yaml", &before)?;
@@ -99,7 +101,8 @@ async fn a_refused_join_leaves_the_labels_as_they_were() -> Result<()> {
 
 #[tokio::test]
 async fn joining_an_applicant_again_points_to_its_approval() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
     let client = broker.client()?;
     let token = client
         .join_token(v1::JoinGrant {
@@ -142,7 +145,8 @@ async fn a_token_for_a_name_that_is_taken_comes_with_a_warning() -> Result<()> {
 
 #[tokio::test]
 async fn a_backup_that_is_terminated_leaves_no_draft() -> Result<()> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("backups")?);
+    let broker = Broker::start().await?;
+    let folder = Folder::new("backups")?;
     let relay = Relay::start(broker.address())?;
     relay.stall(Direction::Both);
     let config = broker.config_for(&broker.admin_token()?, relay.address())?;

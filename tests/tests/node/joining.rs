@@ -104,10 +104,8 @@ async fn join_installs_an_agent_and_running_it_again_does_no_harm() -> Result<()
             "towline-agent-identity",
         ))
         .await?;
-    let (deployment, tokens_before) = (
-        site.node.get(&agent_deployment()).await?,
-        tokens(&broker).await?,
-    );
+    let deployment = site.node.get(&agent_deployment()).await?;
+    let tokens_before = tokens(&broker).await?;
     join("eu-1", &["--label", "ring=canary"])?.ok().await?;
     assert_eq!(
         broker

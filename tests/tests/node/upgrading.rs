@@ -13,11 +13,10 @@ const CRASHING_IMAGE: &str = "localhost/crashing:1";
 #[tokio::test]
 async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {
     let (site, broker) = tokio::try_join!(Site::start(), real_node::broker())?;
-    let (client, audit) = (
-        broker.client()?,
-        site.node
-            .audit_of("system:serviceaccount:fleet:towline-agent")?,
-    );
+    let client = broker.client()?;
+    let audit = site
+        .node
+        .audit_of("system:serviceaccount:fleet:towline-agent")?;
     let token = client.join_token(v1::JoinGrant::default()).await?;
     let controllers = ["*", "serviceExport", "tunnel"];
     let mut values = json!({"token": token, "clusterName": "eu-1", "clusterRole": "", "replicas": 2, "controllers": controllers});
@@ -94,7 +93,8 @@ async fn the_charts_own_rights_are_enough_for_all_but_works() -> Result<()> {
 async fn the_example_upgrades_the_agent_and_a_bad_image_does_not_strand_the_cluster() -> Result<()>
 {
     let (site, broker) = tokio::try_join!(Site::start(), real_node::broker())?;
-    let (client, towline) = (broker.client()?, |args: &[&str]| broker.cli(args));
+    let client = broker.client()?;
+    let towline = |args: &[&str]| broker.cli(args);
     let token = towline(&[
         "token",
         "create",
@@ -108,10 +108,8 @@ async fn the_example_upgrades_the_agent_and_a_bad_image_does_not_strand_the_clus
     let values = json!({"token": token, "claims": {"tier": "gold"}, "pullSecret": "registry", "tolerations": [{"operator": "Exists"}]});
     site.helm("agent", AGENT_CHART, AGENT_NAMESPACE, &values)
         .await?;
-    let (first, mut installed) = (
-        site.agent_pod().await?,
-        site.node.get(&agent_deployment()).await?,
-    );
+    let first = site.agent_pod().await?;
+    let mut installed = site.node.get(&agent_deployment()).await?;
     let join = [
         "join",
         "eu-1",

@@ -32,7 +32,8 @@ const BAR_START: f64 = 90.0;
 const LONGEST_BAR: f64 = 420.0;
 
 pub(crate) fn draw(results: &Results) -> Result<String> {
-    let (mut body, mut y) = (String::new(), 28);
+    let mut body = String::new();
+    let mut y = 28;
     writeln!(
         body,
         r#"<text x="16" y="{y}" font-size="15">Time as a multiple of bare server-side apply; shorter is better</text>"#
@@ -58,7 +59,8 @@ pub(crate) fn draw(results: &Results) -> Result<String> {
         )?;
         for (name, colour, ratio, amount) in bars {
             y += 24;
-            let (top, length) = (y - 14, LONGEST_BAR * ratio / longest);
+            let top = y - 14;
+            let length = LONGEST_BAR * ratio / longest;
             writeln!(body, r#"<text x="16" y="{y}">{name}</text>"#)?;
             writeln!(
                 body,

@@ -19,18 +19,19 @@ struct Samples {
 
 /// The two sides take turns, so that a busy moment on the machine falls on both.
 pub(crate) async fn one_at_a_time(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
-    let (fleet, plane) = (&testbed.fleet, testbed.fleet.plane());
+    let fleet = &testbed.fleet;
+    let plane = testbed.fleet.plane();
     let namespace = plane.new_namespace().await?;
     let (_, mut objects) = plane.watch("v1", "ConfigMap", &namespace).await?;
     let mut works = testbed.watch_works().await?;
-    let (mut towline, mut bare, mut pairs) = (Samples::default(), Samples::default(), Vec::new());
+    let mut towline = Samples::default();
+    let mut bare = Samples::default();
+    let mut pairs = Vec::new();
 
     for index in 0..sizes.samples.get() {
         let name = format!("single-{index}");
-        let (ours, theirs) = (
-            payload(&namespace, &name),
-            payload(&namespace, &format!("bare-{index}")),
-        );
+        let ours = payload(&namespace, &name);
+        let theirs = payload(&namespace, &format!("bare-{index}"));
         let request = work(&name, &[CLUSTER], &[&ours]);
         sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
@@ -123,14 +124,13 @@ pub(crate) async fn burst(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
 }
 
 pub(crate) async fn large_works(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
-    let (large, mut times) = (sizes.large_work.get(), Vec::new());
+    let large = sizes.large_work.get();
+    let mut times = Vec::new();
     let small = large.div_ceil(10);
     for count in [small, large] {
-        let (theirs, ours, name) = (
-            testbed.payloads(count).await?,
-            testbed.payloads(count).await?,
-            unique("large"),
-        );
+        let theirs = testbed.payloads(count).await?;
+        let ours = testbed.payloads(count).await?;
+        let name = unique("large");
         testbed.settled_writes(sizes.settle()).await?;
         let bare = apply_bare(testbed, &theirs).await?;
         testbed.settled_writes(sizes.settle()).await?;
@@ -161,7 +161,8 @@ async fn apply_bare(testbed: &Testbed, objects: &[Value]) -> Result<Duration> {
 }
 
 async fn deliver(testbed: &Testbed, prefix: &str, works: Vec<v1::Work>) -> Result<Duration> {
-    let (mut watch, count) = (testbed.watch_works().await?, works.len());
+    let mut watch = testbed.watch_works().await?;
+    let count = works.len();
     let start = Instant::now();
     let submit = concurrently(
         works

@@ -23,7 +23,8 @@ pub(crate) async fn at_rest(testbed: &Testbed, when: &str, sizes: &Sizes) -> Res
 }
 
 pub(crate) async fn beside_foreign_objects(sizes: &Sizes) -> Result<()> {
-    let (config_maps, pods) = (sizes.foreign_config_maps, sizes.foreign_pods.get());
+    let config_maps = sizes.foreign_config_maps;
+    let pods = sizes.foreign_pods.get();
     let plane = Testbed::plane().await?;
     let namespace = plane.new_namespace().await?;
     let foreign = (0..config_maps)

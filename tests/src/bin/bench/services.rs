@@ -29,7 +29,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         source.create_namespace("shop"),
         target.create_namespace("shop")
     )?;
-    let (from, to) = (source.api_as("bare")?, target.api_as("bare")?);
+    let from = source.api_as("bare")?;
+    let to = target.api_as("bare")?;
     for name in ["web", "bare"] {
         from.apply(&service("shop", name, "ClusterIP")).await?;
         for index in 0..SLICES {
@@ -59,13 +60,12 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     }
 
     let (_, mut watch) = target.watch(DISCOVERY, "EndpointSlice", "shop").await?;
-    let (mut towline, mut bare) = (Vec::new(), Vec::new());
+    let mut towline = Vec::new();
+    let mut bare = Vec::new();
     for sample in 0..sizes.samples.get() {
         let address = |side: u8| format!("10.{side}.{}.{}", sample / 250 % 250, 1 + sample % 250);
-        let (ours, theirs) = (
-            slice("web", sample % SLICES, &address(1)),
-            slice("bare", sample % SLICES, &address(2)),
-        );
+        let ours = slice("web", sample % SLICES, &address(1));
+        let theirs = slice("bare", sample % SLICES, &address(2));
         sleep(SAMPLE_INTERVAL).await;
         let start = Instant::now();
         let (_, seen) = try_join!(from.apply(&ours), shown(&mut watch, &ours))?;

@@ -23,7 +23,8 @@ pub(crate) fn rolled_out(is_ready: bool) -> Value {
 }
 
 pub(crate) async fn run(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
-    let (fleet, plane) = (&testbed.fleet, testbed.fleet.plane());
+    let fleet = &testbed.fleet;
+    let plane = testbed.fleet.plane();
     let web = deployment(&plane.new_namespace().await?, "web", "app:1");
     fleet.apply("web", &[&web]).await?;
     eventually("the Deployment", async || plane.get(&web).await).await?;
@@ -32,16 +33,16 @@ pub(crate) async fn run(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
         plane.patch_status(&web, rolled_out(is_ready)).await?;
         fleet.client.wait_for_work("web", state).await?;
     }
-    let (mut works, (_, mut direct)) = (
-        testbed.watch_works().await?,
-        plane
-            .watch("apps/v1", "Deployment", text(&web["metadata"]["namespace"]))
-            .await?,
-    );
-    let (mut towline, mut bare) = (Vec::new(), Vec::new());
+    let mut works = testbed.watch_works().await?;
+    let (_, mut direct) = plane
+        .watch("apps/v1", "Deployment", text(&web["metadata"]["namespace"]))
+        .await?;
+    let mut towline = Vec::new();
+    let mut bare = Vec::new();
     for sample in 0..status_samples(sizes) {
         sleep(STATUS_INTERVAL).await;
-        let (is_ready, start) = (sample % 2 == 0, Instant::now());
+        let is_ready = sample % 2 == 0;
+        let start = Instant::now();
         let shown = async {
             loop {
                 let work = works
@@ -141,7 +142,8 @@ async fn beside(
     load: impl Future<Output = Result<()>>,
 ) -> Result<Vec<Duration>> {
     let sampling = async {
-        let (mut works, mut samples) = (testbed.watch_works().await?, Vec::new());
+        let mut works = testbed.watch_works().await?;
+        let mut samples = Vec::new();
         for _ in 0..sizes.samples.get().div_ceil(3) {
             let name = format!("{}-beside", unique("work"));
             let request = work(

@@ -188,10 +188,8 @@ pub(crate) async fn healthy(
                 .context("the watch ended")?
                 .work
                 .unwrap_or_default();
-            let (name, status) = (
-                work.metadata.unwrap_or_default().name,
-                work.status.unwrap_or_default(),
-            );
+            let name = work.metadata.unwrap_or_default().name;
+            let status = work.status.unwrap_or_default();
             ensure!(
                 status.state != "Failed",
                 "{name} failed: {}",

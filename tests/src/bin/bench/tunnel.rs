@@ -18,7 +18,8 @@ const LISTS: usize = 5;
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let testbed = Testbed::on(Testbed::plane().await?).await?;
-    let (fleet, folder) = (&testbed.fleet, Folder::new("kube")?);
+    let fleet = &testbed.fleet;
+    let folder = Folder::new("kube")?;
     let rbac = "rbac.authorization.k8s.io";
     let mut binding = object(&format!("{rbac}/v1"), "ClusterRoleBinding", "", "tunnel");
     binding["roleRef"] = json!({"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"});
@@ -45,10 +46,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     .await?;
     report::latency("Tunnel: GET of one ConfigMap", &through, &bare);
 
-    let (megabytes, namespace) = (
-        if sizes.tiny { 2 } else { 100 },
-        fleet.plane().new_namespace().await?,
-    );
+    let megabytes = if sizes.tiny { 2 } else { 100 };
+    let namespace = fleet.plane().new_namespace().await?;
     let list = format!("/api/v1/namespaces/{namespace}/configmaps");
     let large_objects = config_maps(&namespace, megabytes * 10, &noise(100_000));
     concurrently(
@@ -70,10 +69,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             }
         } => return failed,
     };
-    let (through, bare) = (
-        report::percentile(&through, 50),
-        report::percentile(&bare, 50),
-    );
+    let through = report::percentile(&through, 50);
+    let bare = report::percentile(&bare, 50);
     report::seconds(
         &format!("Tunnel: list of {megabytes} MB, median of {LISTS}"),
         through,
@@ -108,8 +105,8 @@ async fn time_alternately(
 ) -> Result<(Vec<Duration>, Vec<Duration>)> {
     let mut times = Vec::new();
     for _ in 0..=rounds {
-        let ((through, length), (bare, wanted)) =
-            (fetch(tunnel, path).await?, fetch(direct, path).await?);
+        let (through, length) = fetch(tunnel, path).await?;
+        let (bare, wanted) = fetch(direct, path).await?;
         // A list's resource version may gain a digit between the two.
         ensure!(
             length.abs_diff(wanted) <= 1,

@@ -8,18 +8,17 @@ use super::{column, some_work};
 
 #[tokio::test]
 async fn contexts_choose_the_broker_and_the_workspace_and_are_kept_private() -> Result<()> {
-    let (first, second, folder) = (
-        Broker::start().await?,
-        Broker::start().await?,
-        Folder::new("home")?,
-    );
+    let first = Broker::start().await?;
+    let second = Broker::start().await?;
+    let folder = Folder::new("home")?;
     first.client()?.apply(some_work("on-first")).await?;
     second.client()?.create_workspace("team").await?;
     let mut theirs = some_work("on-second");
     theirs.metadata.get_or_insert_default().workspace = "team".into();
     second.client()?.apply(theirs).await?;
 
-    let (program, file) = (executable("towline")?, folder.file("new/config.yaml"));
+    let program = executable("towline")?;
+    let file = folder.file("new/config.yaml");
     let towline = |args: &[&str]| Command::new(&program).args(["--config", &file]).args(args);
     let set = |name, broker: &Broker| {
         let address = broker.address().to_string();

@@ -10,7 +10,8 @@ async fn has_counted(broker: &Broker, guard: &str) -> Result<()> {
     eventually(
         &format!("a refusal for {guard} in the metrics"),
         async || {
-            let (metrics, label) = (broker.telemetry.metrics().await?, format!("\"{guard}\""));
+            let metrics = broker.telemetry.metrics().await?;
+            let label = format!("\"{guard}\"");
             let mut refusals = metrics
                 .samples()
                 .filter(|(series, _)| series.contains("guard_refusals"));
@@ -75,7 +76,8 @@ async fn a_request_without_a_credential_may_not_pass_64_kib() -> Result<()> {
 #[tokio::test]
 async fn a_connection_at_its_limit_of_streams_holds_up_only_itself() -> Result<()> {
     let broker = Broker::start_with(Options::new().args(["--max-streams", "4"])).await?;
-    let (greedy, mut watches) = (broker.client()?, Vec::new());
+    let greedy = broker.client()?;
+    let mut watches = Vec::new();
     for _ in 0..4 {
         watches.push(greedy.call("WorkService/WatchWorks", vec![]).await?);
     }
@@ -122,7 +124,8 @@ async fn an_address_with_many_failed_tokens_is_told_so_and_its_good_tokens_still
 #[tokio::test]
 async fn an_oversized_report_is_refused_and_not_stored() -> Result<()> {
     let broker = Broker::start().await?;
-    let (client, member) = (broker.client()?, FakeAgent::join(&broker, "eu-1").await?);
+    let client = broker.client()?;
+    let member = FakeAgent::join(&broker, "eu-1").await?;
     let facts = |bytes| {
         let facts = Some(v1::ClusterFacts {
             warnings: vec![noise(bytes)],

@@ -13,10 +13,8 @@ async fn catch_up(client: &Client, resume_token: String) -> Result<(BTreeSet<Str
         resume_token,
         ..Default::default()
     };
-    let (mut watch, mut steps) = (
-        client.works().watch_works(request).await?.into_inner(),
-        BTreeSet::new(),
-    );
+    let mut watch = client.works().watch_works(request).await?.into_inner();
+    let mut steps = BTreeSet::new();
     loop {
         let step = next(&mut watch).await?;
         if step.r#type == "Synced" {
@@ -38,13 +36,11 @@ async fn pages_give_each_work_once_without_manifests_while_others_come_and_go() 
     for name in ["b", "c", "d", "e", "f"] {
         client.apply(some_work(name)).await?;
     }
-    let (mut request, mut pages) = (
-        v1::ListWorksRequest {
-            page_size: 2,
-            ..Default::default()
-        },
-        Vec::new(),
-    );
+    let mut request = v1::ListWorksRequest {
+        page_size: 2,
+        ..Default::default()
+    };
+    let mut pages = Vec::new();
     for round in 0..3 {
         let page = client
             .works()

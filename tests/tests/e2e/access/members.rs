@@ -57,10 +57,8 @@ fn report(directive: &v1::Directive, state: &str) -> v1::ReportStatusRequest {
 async fn a_member_neither_gets_nor_reports_on_another_clusters_work() -> Result<()> {
     let broker = Broker::start().await?;
     let client = broker.client()?;
-    let (owner, nosy) = (
-        FakeAgent::join(&broker, "eu-1").await?,
-        FakeAgent::join(&broker, "us-1").await?,
-    );
+    let owner = FakeAgent::join(&broker, "eu-1").await?;
+    let nosy = FakeAgent::join(&broker, "us-1").await?;
     client
         .apply(work(
             "theirs",
@@ -117,7 +115,8 @@ async fn a_member_neither_gets_nor_reports_on_another_clusters_work() -> Result<
 #[tokio::test]
 async fn a_member_cannot_attract_work_with_its_claims() -> Result<()> {
     let broker = Broker::start().await?;
-    let (client, member) = (broker.client()?, FakeAgent::join(&broker, "eu-1").await?);
+    let client = broker.client()?;
+    let member = FakeAgent::join(&broker, "eu-1").await?;
     let facts = v1::ClusterFacts {
         claims: [("env".into(), "prod".into())].into(),
         ..Default::default()

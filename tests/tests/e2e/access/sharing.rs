@@ -86,8 +86,11 @@ impl Offer {
 #[tokio::test]
 async fn a_guests_works_start_once_it_accepts_and_always_run_as_the_named_account() -> Result<()> {
     let offer = Offer::make().await?;
-    let (fleet, guest, ns) = (&offer.fleet, &offer.guest, &offer.fleet.namespace);
-    let (audit, settings) = (fleet.agent().audit()?, config_map(ns, "settings", "1"));
+    let fleet = &offer.fleet;
+    let guest = &offer.guest;
+    let ns = &offer.fleet.namespace;
+    let audit = fleet.agent().audit()?;
+    let settings = config_map(ns, "settings", "1");
     let mut app = work("app", &[SHARED], &[&settings]);
     app.spec.get_or_insert_default().service_account = "kube-system/default".into();
     guest.apply(app).await?;
@@ -184,10 +187,8 @@ async fn a_guest_that_leaves_has_its_objects_released() -> Result<()> {
 #[tokio::test]
 async fn an_owner_can_purge_a_guest_and_keeps_its_own_work_of_the_same_name() -> Result<()> {
     let offer = Offer::make().await?;
-    let (owners, guests) = (
-        offer.fleet.deliver_one("app").await?,
-        offer.move_in().await?,
-    );
+    let owners = offer.fleet.deliver_one("app").await?;
+    let guests = offer.move_in().await?;
     offer
         .fleet
         .cli(&["cluster", "unshare", SHARED, "--with", "guest", "--purge"])?

@@ -208,7 +208,8 @@ fn the_table_lists_exactly_the_calls_of_the_protocol() -> Result<()> {
 
 #[tokio::test]
 async fn every_call_is_denied_unless_the_table_allows_it() -> Result<()> {
-    let (broker, other_broker) = (Broker::start().await?, Broker::start().await?);
+    let broker = Broker::start().await?;
+    let other_broker = Broker::start().await?;
     let admin = broker.client()?;
     admin.create_workspace("elsewhere").await?;
     admin.apply(super::some_work("app")).await?;
@@ -252,7 +253,8 @@ async fn every_call_is_denied_unless_the_table_allows_it() -> Result<()> {
         callers.push((caller, token, client));
     }
 
-    let (protocol, mut mistakes) = (protocol()?, Vec::new());
+    let protocol = protocol()?;
+    let mut mistakes = Vec::new();
     for (caller, token, client) in &callers {
         let table = table(token, &member.member_uid);
         // Side by side, because refusals come late once an address has had many.

@@ -11,7 +11,8 @@ use crate::support::output::end_of;
 #[tokio::test]
 async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -> Result<()> {
     let broker = Broker::start().await?;
-    let (admin, marker) = (broker.client()?, "marker-of-a-secret");
+    let admin = broker.client()?;
+    let marker = "marker-of-a-secret";
     let encoded = BASE64_STANDARD.encode(marker);
     let mut secret = object("v1", "Secret", "shop", "keys");
     (secret["data"], secret["stringData"]) = (json!({"first": encoded}), json!({"second": marker}));
@@ -28,13 +29,12 @@ async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -
             .ok()
             .await
     };
-    let (viewer, editor) = (token("viewer").await?, token("editor").await?);
+    let viewer = token("viewer").await?;
+    let editor = token("editor").await?;
 
     let get = ["get", "work", "app", "-o", "yaml"];
-    let (redacted, whole) = (
-        broker.cli_as(&viewer, &get)?.ok().await?,
-        broker.cli_as(&editor, &get)?.ok().await?,
-    );
+    let redacted = broker.cli_as(&viewer, &get)?.ok().await?;
+    let whole = broker.cli_as(&editor, &get)?.ok().await?;
     assert!(
         !redacted.contains(marker) && !redacted.contains(&encoded),
         "{redacted}"
@@ -74,7 +74,8 @@ async fn a_viewer_reads_secrets_redacted_and_the_redaction_cannot_be_applied() -
 
 #[tokio::test]
 async fn a_wrong_access_token_is_refused() -> Result<()> {
-    let (broker, other) = (Broker::start().await?, Broker::start().await?);
+    let broker = Broker::start().await?;
+    let other = Broker::start().await?;
     let stranger = broker.client_as(Some(&other.admin_token()?), None)?;
     refused(
         stranger.apply(some_work("app")).await,
@@ -88,10 +89,8 @@ async fn a_wrong_access_token_is_refused() -> Result<()> {
 #[tokio::test]
 async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
     let broker = Broker::start().await?;
-    let (admin, token) = (
-        broker.client()?,
-        broker.client()?.access_token("", "viewer").await?,
-    );
+    let admin = broker.client()?;
+    let token = broker.client()?.access_token("", "viewer").await?;
     admin.apply(some_work("app")).await?;
     let viewer = broker.client_as(Some(&token), None)?;
     let mut watches = Vec::new();
@@ -129,10 +128,8 @@ async fn revoking_a_token_ends_the_watches_that_it_opened() -> Result<()> {
 async fn a_call_whose_body_comes_after_the_revocation_is_refused() -> Result<()> {
     let broker = Broker::start().await?;
     let token = broker.client()?.access_token("", "viewer").await?;
-    let (viewer, (release, released)) = (
-        broker.client_as(Some(&token), None)?,
-        tokio::sync::oneshot::channel(),
-    );
+    let viewer = broker.client_as(Some(&token), None)?;
+    let (release, released) = tokio::sync::oneshot::channel();
     let call = viewer.call_slowly("WorkService/ListWorks", async {
         released.await.unwrap_or_default()
     });

@@ -8,7 +8,8 @@ use super::{column, some_work};
 #[tokio::test]
 async fn two_workspaces_use_the_same_names_without_meeting() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (broker, plane) = (&fleet.broker, ControlPlane::shared(1).await?);
+    let broker = &fleet.broker;
+    let plane = ControlPlane::shared(1).await?;
     plane.create_namespace(&fleet.namespace).await?;
     let ours = fleet.deliver_one("app").await?;
     broker.cli(&["workspace", "create", "team"])?.ok().await?;

@@ -16,10 +16,8 @@ fn after(work: &str) -> Value {
 #[tokio::test]
 async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (settings, database) = (
-        config_map(&fleet.namespace, "settings", "1"),
-        gate(&fleet.namespace, "database"),
-    );
+    let settings = config_map(&fleet.namespace, "settings", "1");
+    let database = gate(&fleet.namespace, "database");
     apply_with(&fleet, "app", &[&settings], after("storage")).await?;
     let status = fleet
         .client
@@ -48,11 +46,9 @@ async fn a_work_waits_for_its_dependency_to_exist_and_to_be_healthy() -> Result<
 async fn a_sick_dependency_holds_back_a_new_revision_but_not_the_repair_of_the_old() -> Result<()> {
     let fleet = Fleet::one().await?;
     let ns = &fleet.namespace;
-    let (base, database, settings) = (
-        config_map(ns, "base", "1"),
-        gate(ns, "database"),
-        config_map(ns, "settings", "1"),
-    );
+    let base = config_map(ns, "base", "1");
+    let database = gate(ns, "database");
+    let settings = config_map(ns, "settings", "1");
     fleet.deliver("storage", &[&base]).await?;
     deliver_with(&fleet, "app", &[&settings], after("storage")).await?;
     fleet.apply("storage", &[&base, &database]).await?;
@@ -136,7 +132,8 @@ async fn a_cycle_of_dependencies_is_refused() -> Result<()> {
 #[tokio::test]
 async fn suspend_stops_apply_repair_and_prune_until_it_is_lifted() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let [kept, old, new] = ["kept", "old", "new"].map(|name| config_map(ns, name, "1"));
     fleet.deliver("app", &[&kept, &old]).await?;
 

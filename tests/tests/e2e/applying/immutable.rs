@@ -39,10 +39,8 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
 {
     let fleet = Fleet::one().await?;
     let bundle = |version: &str| {
-        let (mut sealed, mut web) = (
-            config_map(&fleet.namespace, "sealed", version),
-            deployment(&fleet.namespace, "web", "web:1"),
-        );
+        let mut sealed = config_map(&fleet.namespace, "sealed", version);
+        let mut web = deployment(&fleet.namespace, "web", "web:1");
         sealed["immutable"] = true.into();
         web["spec"]["selector"]["matchLabels"]["track"] = version.into();
         web["spec"]["template"]["metadata"]["labels"]["track"] = version.into();
@@ -76,10 +74,8 @@ async fn recreate_replaces_a_sealed_config_map_and_a_deployment_with_a_new_selec
 #[tokio::test]
 async fn recreate_deletes_nothing_whose_replacement_is_invalid() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (mut api, mut task) = (
-        service(&fleet.namespace, "api", "ClusterIP"),
-        job(&fleet.namespace, "task", "task:1"),
-    );
+    let mut api = service(&fleet.namespace, "api", "ClusterIP");
+    let mut task = job(&fleet.namespace, "task", "task:1");
     deliver_with(&fleet, "app", &[&api, &task], recreate()).await?;
     let before = [
         fleet.plane().get(&api).await?,
@@ -128,7 +124,8 @@ async fn recreate_never_deletes_a_volume_claim() -> Result<()> {
 #[tokio::test]
 async fn a_job_that_deletes_itself_runs_once_for_each_content() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let task = |image| {
         let mut task = job(ns, "task", image);
         task["spec"]["ttlSecondsAfterFinished"] = 0.into();

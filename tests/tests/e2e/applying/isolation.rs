@@ -19,7 +19,9 @@ const RETRY_WINDOW: Duration = secs(3);
 #[tokio::test]
 async fn a_dead_api_service_holds_up_no_other_kind_and_hides_no_object() -> Result<()> {
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
-    let (plane, ns, widgets) = (fleet.plane(), &fleet.namespace, Widgets::only_v1());
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let widgets = Widgets::only_v1();
     let [staying, leaving, new] =
         ["staying", "leaving", "new"].map(|name| widgets.widget("v1", ns, name));
     fleet
@@ -113,10 +115,8 @@ async fn one_invalid_object_among_five_hundred_fails_alone_and_is_not_hammered()
 async fn a_rival_that_rewrites_an_object_is_named_and_not_raced() -> Result<()> {
     let fleet = Fleet::one().await?;
     let ns = &fleet.namespace;
-    let (contested, calm) = (
-        config_map(ns, "contested", "ours"),
-        config_map(ns, "calm", "ours"),
-    );
+    let contested = config_map(ns, "contested", "ours");
+    let calm = config_map(ns, "calm", "ours");
     fleet.deliver("app", &[&contested, &calm]).await?;
 
     let rival = async {

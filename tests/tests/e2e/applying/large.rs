@@ -9,7 +9,8 @@ async fn ten_large_definitions_and_five_thousand_config_maps_apply_and_survive_a
 -> Result<()> {
     // These would slow every client of a shared plane.
     let fleet = Fleet::on(&[ControlPlane::private().start().await?]).await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let definitions = [(); 10].map(|()| {
         let mut definition = Widgets::only_v1().definition();
         definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] =
@@ -41,7 +42,8 @@ async fn ten_large_definitions_and_five_thousand_config_maps_apply_and_survive_a
     );
 
     // With the broker away, only the saved state can bring an object back.
-    let (map, definition) = (config_map(ns, "item-4999", "1"), &definitions[0]);
+    let map = config_map(ns, "item-4999", "1");
+    let definition = &definitions[0];
     fleet.agent().terminate().await?;
     let refused =
         audit.matching(|request| request.is_write() && matches!(request.code, 413 | 422 | 500))?;

@@ -12,7 +12,8 @@ use crate::support::{
 #[tokio::test]
 async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (ns, widgets) = (&unique("backwards"), Widgets::only_v1());
+    let ns = &unique("backwards");
+    let widgets = Widgets::only_v1();
     let mut pod = object("v1", "Pod", ns, "runner");
     pod["spec"] = json!({"serviceAccountName": "runner", "containers": [{"name": "main", "image": "runner:1"}]});
     let account = object("v1", "ServiceAccount", ns, "runner");
@@ -54,10 +55,8 @@ async fn a_bundle_written_backwards_converges_and_its_webhook_goes_last() -> Res
 async fn a_custom_resource_waits_for_its_definition_from_another_work() -> Result<()> {
     let fleet = Fleet::one().await?;
     let widgets = Widgets::only_v1();
-    let (widget, settings) = (
-        widgets.widget("v1", &fleet.namespace, "early"),
-        config_map(&fleet.namespace, "settings", "1"),
-    );
+    let widget = widgets.widget("v1", &fleet.namespace, "early");
+    let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.apply("app", &[&widget, &settings]).await?;
     wait_for_verdict(&fleet, "app", &widget, "Progressing", "KindNotServed").await?;
     fleet
@@ -107,7 +106,8 @@ async fn a_missing_namespace_is_named_even_if_the_object_has_its_name() -> Resul
 #[tokio::test]
 async fn create_namespace_makes_the_missing_ones_and_leaves_the_others_alone() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (fallback, named) = (&unique("fallback"), &unique("named"));
+    let fallback = &unique("fallback");
+    let named = &unique("named");
     let present = fleet.plane().get(&namespace(&fleet.namespace)).await?;
     let maps = [
         config_map("", "a", "1"),
@@ -141,12 +141,11 @@ async fn create_namespace_makes_the_missing_ones_and_leaves_the_others_alone() -
 #[tokio::test]
 async fn a_wave_starts_when_all_below_it_are_healthy() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (first, second, last) = (
-        gate(ns, "first"),
-        gate(ns, "second"),
-        config_map(ns, "last", "1"),
-    );
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let first = gate(ns, "first");
+    let second = gate(ns, "second");
+    let last = config_map(ns, "last", "1");
     let rules = json!([
         {"match": {"kind": "ConfigMap"}, "wave": -5},
         {"match": {"name": "fir*"}, "wave": -1},

@@ -40,7 +40,8 @@ async fn review(request: Request<Incoming>, conflicts: Judge) -> Result<Response
 
 /// Answers until it is dropped. It returns only with an error.
 async fn serve(address: SocketAddr, identity: Identity, conflicts: Judge) -> Result<()> {
-    let (tls, listener) = (identity.acceptor(&[])?, TcpListener::bind(address).await?);
+    let tls = identity.acceptor(&[])?;
+    let listener = TcpListener::bind(address).await?;
     let mut connections = JoinSet::new();
     loop {
         let handshake = tls.accept(listener.accept().await?.0);
@@ -68,10 +69,8 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
     hook["webhooks"][0]["objectSelector"] = json!({"matchLabels": {"guarded": "yes"}});
     hook["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{port}/"), "caBundle": BASE64_STANDARD.encode(authority.pem())});
     plane.apply(&hook).await?;
-    let (mut guarded, free) = (
-        config_map(ns, "guarded", "1"),
-        config_map(ns, "unguarded", "1"),
-    );
+    let mut guarded = config_map(ns, "guarded", "1");
+    let free = config_map(ns, "unguarded", "1");
     guarded["metadata"]["labels"] = json!({"guarded": "yes"});
     eventually("the webhook to count", async || {
         let answer = plane

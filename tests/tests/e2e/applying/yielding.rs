@@ -222,10 +222,8 @@ async fn an_injected_ca_bundle_stays_whether_the_manifest_has_none_or_a_placehol
     hooks[2]["webhooks"][0]["clientConfig"]["caBundle"] = BASE64_STANDARD.encode("\n").into();
     fleet.deliver("app", &hooks).await?;
 
-    let (audit, bundle) = (
-        fleet.agent().audit()?,
-        BASE64_STANDARD.encode(Authority::new("injected")?.pem()),
-    );
+    let audit = fleet.agent().audit()?;
+    let bundle = BASE64_STANDARD.encode(Authority::new("injected")?.pem());
     let injection =
         json!({"webhooks": [{"name": "guard.example.test", "clientConfig": {"caBundle": bundle}}]});
     for hook in &mut hooks {
@@ -257,11 +255,9 @@ async fn an_aggregated_cluster_role_keeps_the_rules_that_it_gathered() -> Result
             &unique(prefix),
         )
     };
-    let (mut whole, mut part, labels) = (
-        role("whole"),
-        role("part"),
-        json!({"example.test/into": fleet.namespace}),
-    );
+    let mut whole = role("whole");
+    let mut part = role("part");
+    let labels = json!({"example.test/into": fleet.namespace});
     whole["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": labels}]});
     whole["rules"] = json!([]);
     part["metadata"]["labels"] = labels;

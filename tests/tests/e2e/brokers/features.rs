@@ -17,10 +17,8 @@ async fn what_one_broker_acknowledges_the_others_know_at_once() -> Result<()> {
         .await?
         .into_inner();
     for revision in 1..=20 {
-        let (writer, reader) = (
-            &clients[revision as usize % 2],
-            &clients[1 - revision as usize % 2],
-        );
+        let writer = &clients[revision as usize % 2];
+        let reader = &clients[1 - revision as usize % 2];
         writer
             .apply(work(
                 "app",
@@ -130,12 +128,14 @@ async fn a_revocation_on_one_broker_ends_streams_on_another() -> Result<()> {
 async fn every_feature_works_through_the_balancer() -> Result<()> {
     let postgres = Postgres::start().await?;
     let brokers: [_; 3] = postgres.brokers().await?;
-    let (balancer, client) = (Proxy::balancer(&brokers).await?, brokers[2].client()?);
+    let balancer = Proxy::balancer(&brokers).await?;
+    let client = brokers[2].client()?;
     let config = brokers[0].config_for(&brokers[0].admin_token()?, balancer.address())?;
     let cli = |args: &[&str]| anyhow::Ok(brokers[0].cli(args)?.env("TOWLINE_CONFIG", &config));
 
     // Each agent has a broker of its own, so that two in three of the user's calls must cross to another.
-    let (namespace, mut agents) = (unique("test"), Vec::new());
+    let namespace = unique("test");
+    let mut agents = Vec::new();
     for (index, name) in ["eu-1", "us-1"].iter().enumerate() {
         let plane = ControlPlane::shared(index).await?;
         plane.create_namespace(&namespace).await?;

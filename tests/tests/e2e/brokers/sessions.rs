@@ -40,7 +40,8 @@ async fn first_starts_at_once_make_one_authority_and_one_admin() -> Result<()> {
 async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() -> Result<()> {
     let postgres = Postgres::start().await?;
     let [first, second] = postgres.brokers().await?;
-    let (mut member, client) = (FakeAgent::join(&first, "eu-1").await?, second.client()?);
+    let mut member = FakeAgent::join(&first, "eu-1").await?;
+    let client = second.client()?;
     let mut older = member.connect(vec![]).await?;
     first.pause()?;
     member.client = second.client_as(None, Some(&member.identity))?;
@@ -71,12 +72,11 @@ async fn a_newer_session_fences_the_older_on_another_broker_even_a_frozen_one() 
 
 #[tokio::test]
 async fn when_a_lease_lapses_its_clusters_turn_unknown_unless_they_have_moved() -> Result<()> {
-    let (postgres, plane) = (Postgres::start().await?, ControlPlane::shared(0).await?);
+    let postgres = Postgres::start().await?;
+    let plane = ControlPlane::shared(0).await?;
     let [first, second] = postgres.brokers().await?;
-    let (relay, client) = (
-        Proxy::balancer(std::slice::from_ref(&second)).await?,
-        second.client()?,
-    );
+    let relay = Proxy::balancer(std::slice::from_ref(&second)).await?;
+    let client = second.client()?;
     let both = [
         "--broker".into(),
         first.address().to_string(),
@@ -120,12 +120,10 @@ async fn when_a_lease_lapses_its_clusters_turn_unknown_unless_they_have_moved() 
 #[tokio::test]
 async fn a_stopping_broker_lets_its_agents_go_one_by_one() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let (first, second) = (
-        postgres
-            .broker(Options::new().args(["--drain", "8s"]))
-            .await?,
-        postgres.broker(Options::new()).await?,
-    );
+    let first = postgres
+        .broker(Options::new().args(["--drain", "8s"]))
+        .await?;
+    let second = postgres.broker(Options::new()).await?;
     let mut members = Vec::new();
     for index in 0..4 {
         let member = FakeAgent::join(&first, &format!("member-{index}")).await?;

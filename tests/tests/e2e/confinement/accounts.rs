@@ -18,7 +18,8 @@ struct Tenant {
 impl Tenant {
     async fn start() -> Result<Self> {
         let fleet = Fleet::one().await?;
-        let (plane, ns) = (fleet.plane(), &fleet.namespace);
+        let plane = fleet.plane();
+        let ns = &fleet.namespace;
         plane
             .apply(&object("v1", "ServiceAccount", ns, "deployer"))
             .await?;
@@ -45,7 +46,8 @@ impl Tenant {
 #[tokio::test]
 async fn apply_adopt_repair_prune_and_removal_all_run_as_the_account() -> Result<()> {
     let tenant = Tenant::start().await?;
-    let (fleet, plane) = (&tenant.fleet, tenant.fleet.plane());
+    let fleet = &tenant.fleet;
+    let plane = tenant.fleet.plane();
     let [settings, adopted] =
         ["settings", "adopted"].map(|name| config_map(&fleet.namespace, name, "1"));
     plane.apply(&adopted).await?;
@@ -125,8 +127,10 @@ async fn a_work_cannot_grant_its_account_more_or_make_a_namespace() -> Result<()
 #[tokio::test]
 async fn a_work_cannot_adopt_observe_or_read_back_what_its_account_cannot() -> Result<()> {
     let tenant = Tenant::start().await?;
-    let (fleet, plane) = (&tenant.fleet, tenant.fleet.plane());
-    let (elsewhere, private) = (plane.new_namespace().await?, noise(24));
+    let fleet = &tenant.fleet;
+    let plane = tenant.fleet.plane();
+    let elsewhere = plane.new_namespace().await?;
+    let private = noise(24);
     let foreign = plane
         .apply(&config_map(&elsewhere, "foreign", &private))
         .await?;
@@ -163,7 +167,9 @@ async fn a_work_cannot_adopt_observe_or_read_back_what_its_account_cannot() -> R
 #[tokio::test]
 async fn a_prune_waits_while_the_account_may_not_delete() -> Result<()> {
     let tenant = Tenant::start().await?;
-    let (fleet, plane, ns) = (&tenant.fleet, tenant.fleet.plane(), &tenant.fleet.namespace);
+    let fleet = &tenant.fleet;
+    let plane = tenant.fleet.plane();
+    let ns = &tenant.fleet.namespace;
     let [settings, old] = ["settings", "old"].map(|name| config_map(ns, name, "1"));
     tenant.deliver("app", &[&settings, &old], json!({})).await?;
     let delivered = plane.get(&old).await?;

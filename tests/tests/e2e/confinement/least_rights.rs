@@ -11,7 +11,8 @@ use crate::support::{
 #[tokio::test]
 async fn rights_in_one_namespace_are_enough_to_deliver_repair_prune_and_remove() -> Result<()> {
     let fleet = confined_fleet().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     grant(
         plane,
         ns,
@@ -42,7 +43,9 @@ async fn rights_in_one_namespace_are_enough_to_deliver_repair_prune_and_remove()
 #[tokio::test]
 async fn an_agent_says_what_it_was_forbidden_and_goes_on_when_it_is_allowed() -> Result<()> {
     let fleet = confined_fleet().await?;
-    let (plane, ns, agent) = (fleet.plane(), &fleet.namespace, user(&fleet.agent().user));
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let agent = user(&fleet.agent().user);
     eventually("a warning on the facts", async || {
         let warnings = fleet
             .client
@@ -61,10 +64,8 @@ async fn an_agent_says_what_it_was_forbidden_and_goes_on_when_it_is_allowed() ->
     .await?;
 
     grant(plane, ns, &agent, &[rule("configmaps", EVERYTHING)]).await?;
-    let (settings, web) = (
-        config_map(ns, "settings", "1"),
-        service(ns, "web", "ClusterIP"),
-    );
+    let settings = config_map(ns, "settings", "1");
+    let web = service(ns, "web", "ClusterIP");
     let outside = config_map(&plane.new_namespace().await?, "outside", "1");
     fleet.apply("app", &[&settings, &web]).await?;
     fleet.apply("outside", &[&outside]).await?;

@@ -23,10 +23,8 @@ struct Search {
 impl Search {
     async fn start() -> Result<Self> {
         let debug = || Options::new().args(["--log-level", "debug"]);
-        let (plane, broker) = (
-            ControlPlane::shared(1).await?,
-            Broker::start_with(debug()).await?,
-        );
+        let plane = ControlPlane::shared(1).await?;
+        let broker = Broker::start_with(debug()).await?;
         let join_token = broker
             .client()?
             .join_token(v1::JoinGrant::default())
@@ -112,7 +110,9 @@ impl Search {
 #[tokio::test]
 async fn a_secret_is_delivered_drifts_and_is_removed_without_its_value_showing() -> Result<()> {
     let search = Search::start().await?;
-    let (fleet, plane, marker) = (&search.fleet, search.fleet.plane(), &search.marker);
+    let fleet = &search.fleet;
+    let plane = search.fleet.plane();
+    let marker = &search.marker;
     let mut login = search.secret("login");
     login["data"] = json!({"token": BASE64_STANDARD.encode(marker)});
     deliver_with(
@@ -155,7 +155,8 @@ async fn a_secret_is_delivered_drifts_and_is_removed_without_its_value_showing()
 #[tokio::test]
 async fn an_invalid_secret_is_refused_without_being_quoted() -> Result<()> {
     let search = Search::start().await?;
-    let (fleet, marker) = (&search.fleet, &search.marker);
+    let fleet = &search.fleet;
+    let marker = &search.marker;
     let head = format!(
         "apiVersion: v1\nkind: Secret\nmetadata: {{name: login, namespace: {}}}\n",
         fleet.namespace
@@ -212,10 +213,8 @@ async fn neither_feedback_nor_cel_reads_a_secret_out() -> Result<()> {
         .stdin(search.secret("theirs").to_string())
         .ok()
         .await?;
-    let (ours, theirs) = (
-        search.secret("ours"),
-        object("v1", "Secret", &fleet.namespace, "theirs"),
-    );
+    let ours = search.secret("ours");
+    let theirs = object("v1", "Secret", &fleet.namespace, "theirs");
     let observe = json!({"match": {"name": "theirs"}, "policy": {"update": "Observe"}});
     let feedback = json!({"feedback": {
         "one": "$.data.password", "data": "$.data", "text": "$.stringData", "all": "$.*",
@@ -263,7 +262,9 @@ async fn neither_feedback_nor_cel_reads_a_secret_out() -> Result<()> {
 #[tokio::test]
 async fn an_admission_policy_that_quotes_the_value_is_not_repeated() -> Result<()> {
     let search = Search::start().await?;
-    let (fleet, plane, marker) = (&search.fleet, search.fleet.plane(), &search.marker);
+    let fleet = &search.fleet;
+    let plane = search.fleet.plane();
+    let marker = &search.marker;
     for (name, action) in [("warned", "Warn"), ("denied", "Deny")] {
         let login = search.secret(name);
         let validation = json!({
@@ -300,7 +301,8 @@ async fn an_admission_policy_that_quotes_the_value_is_not_repeated() -> Result<(
 #[tokio::test]
 async fn a_secret_with_a_slip_in_it_is_hidden_from_viewers_and_in_diffs() -> Result<()> {
     let search = Search::start().await?;
-    let (fleet, marker) = (&search.fleet, &search.marker);
+    let fleet = &search.fleet;
+    let marker = &search.marker;
     let slipped = |api_version, kind, field: &str, value: Value| {
         let mut slipped = object(api_version, kind, &fleet.namespace, &unique("slip"));
         slipped[field] = value;

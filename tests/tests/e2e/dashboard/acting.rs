@@ -160,7 +160,8 @@ async fn only_an_admin_approves_and_a_revoked_token_ends_the_view() -> Result<()
             ..Default::default()
         })
         .await?;
-    let (known, stranger) = (Applicant::new()?, Applicant::new()?);
+    let known = Applicant::new()?;
+    let stranger = Applicant::new()?;
     let _waiting = (
         known.register(&broker, &token, "eu-1").await?,
         stranger.register(&broker, &token, "who").await?,

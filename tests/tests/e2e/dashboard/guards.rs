@@ -11,11 +11,13 @@ use super::Dashboard;
 impl Dashboard {
     /// The status, and the whole answer. `headers` are all that is sent, so that a test can choose the Host.
     async fn send(&self, line: &str, headers: &[&str], body: &str) -> Result<(u16, String)> {
-        let (headers, length) = (headers.join("\r\n"), body.len());
+        let headers = headers.join("\r\n");
+        let length = body.len();
         let request = format!(
             "{line} HTTP/1.1\r\n{headers}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
         );
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).await?, String::new());
+        let mut stream = TcpStream::connect(&self.address).await?;
+        let mut answer = String::new();
         stream.write_all(request.as_bytes()).await?;
         tokio::time::timeout(WAIT_TIMEOUT, stream.read_to_string(&mut answer)).await??;
         Ok((
@@ -38,14 +40,10 @@ impl Dashboard {
 #[tokio::test]
 async fn data_needs_the_key_and_a_loopback_name() -> Result<()> {
     let broker = Broker::start().await?;
-    let (mut dashboard, other) = (
-        Dashboard::start(&broker).await?,
-        Dashboard::start(&broker).await?,
-    );
-    let (host, key) = (
-        &*format!("host: {}", dashboard.address),
-        &*format!("authorization: Bearer {}", dashboard.key),
-    );
+    let mut dashboard = Dashboard::start(&broker).await?;
+    let other = Dashboard::start(&broker).await?;
+    let host = &*format!("host: {}", dashboard.address);
+    let key = &*format!("authorization: Bearer {}", dashboard.key);
     let cases: [(&[&str], u16); 9] = [
         (&[host, key], 200),
         (

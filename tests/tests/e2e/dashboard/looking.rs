@@ -35,7 +35,8 @@ fn facts() -> v1::ClusterFacts {
     let amounts = |cpu: &str, memory: &str| {
         [("cpu".into(), cpu.into()), ("memory".into(), memory.into())].into()
     };
-    let (allocatable, allocated) = (amounts("12", "48Gi"), amounts("4500m", "1536Mi"));
+    let allocatable = amounts("12", "48Gi");
+    let allocated = amounts("4500m", "1536Mi");
     v1::ClusterFacts {
         kubernetes_version: "v1.34.3".into(),
         nodes: Some(v1::Nodes { total: 3, ready: 2 }),

@@ -32,7 +32,8 @@ impl Member {
         let fake_agent = Applicant::new()?
             .join(broker, &client.join_token(grant).await?, name)
             .await?;
-        let (script, mut link) = (Arc::<Mutex<Script>>::default(), JoinSet::new());
+        let script = Arc::<Mutex<Script>>::default();
+        let mut link = JoinSet::new();
         let read = script.clone();
         link.spawn(async move {
             while serve(&fake_agent, &read).await.is_err() {
@@ -52,7 +53,9 @@ impl Member {
 
     /// Its Deployment `shop/web` fails.
     pub(super) fn fail(&self, work: &str, reason: &str, message: &str) {
-        let (state, reason, message) = ("Failed".to_owned(), reason.to_owned(), message.to_owned());
+        let state = "Failed".to_owned();
+        let reason = reason.to_owned();
+        let message = message.to_owned();
         let object = v1::ObjectStatus {
             kind: "Deployment".into(),
             namespace: "shop".into(),
@@ -111,11 +114,9 @@ impl Script {
 
 async fn serve(fake_agent: &FakeAgent, script: &Mutex<Script>) -> Result<()> {
     let mut session = fake_agent.connect(Vec::new()).await?;
-    let (mut directives, mut said, mut ticks) = (
-        BTreeMap::new(),
-        v1::ReportStatusRequest::default(),
-        interval(TICK),
-    );
+    let mut directives = BTreeMap::new();
+    let mut said = v1::ReportStatusRequest::default();
+    let mut ticks = interval(TICK);
     let mut quiet = 0;
     loop {
         tokio::select! {

@@ -12,7 +12,8 @@ use crate::support::{
 #[tokio::test]
 async fn works_deleted_remade_and_kept_meanwhile_end_as_they_were_last_told() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let [deleted, dropped, common, kept] =
         ["deleted", "dropped", "common", "kept"].map(|name| config_map(ns, name, "old"));
     fleet.deliver("deleted", &[&deleted]).await?;
@@ -68,7 +69,8 @@ async fn a_keep_rule_counts_though_the_agent_never_saw_it() -> Result<()> {
         json!({"rules": [rule("pruned", "Keep")]}),
     )
     .await?;
-    let (delivered_kept, delivered_staying) = (plane.get(&kept).await?, plane.get(&staying).await?);
+    let delivered_kept = plane.get(&kept).await?;
+    let delivered_staying = plane.get(&staying).await?;
 
     stop_agent(&fleet).await?;
     apply_with(

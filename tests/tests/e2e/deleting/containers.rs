@@ -44,11 +44,9 @@ fn definition_of(group: &str, kind: &str) -> Value {
 /// kept and the second waits for a finalizer.
 async fn stall_a_removal(fleet: &Fleet) -> Result<[Value; 3]> {
     let name = unique("stalled");
-    let (home, kept, held) = (
-        namespace(&name),
-        config_map(&name, "kept", "1"),
-        config_map(&name, "held", "1"),
-    );
+    let home = namespace(&name);
+    let kept = config_map(&name, "kept", "1");
+    let held = config_map(&name, "held", "1");
     let stays = config_map(&fleet.namespace, "stays", "1");
     let spec = json!({"rules": [deleting("Namespace"), keeping("kept")]});
     deliver_with(fleet, "app", &[&home, &kept, &held, &stays], spec.clone()).await?;
@@ -83,7 +81,8 @@ async fn a_namespace_that_a_rule_deletes_stays_while_it_holds_something_that_was
 {
     let fleet = Fleet::one().await?;
     let name = format!("{}-own", fleet.namespace);
-    let (space, kept) = (namespace(&name), config_map(&name, "kept", "1"));
+    let space = namespace(&name);
+    let kept = config_map(&name, "kept", "1");
     let rules = json!([
         {"match": {"kind": "Namespace"}, "policy": {"deletion": "Delete"}},
         {"match": {"name": "kept"}, "policy": {"deletion": "Keep"}},
@@ -144,8 +143,10 @@ async fn a_tombstone_does_not_forget_that_a_namespace_holds_something_kept() -> 
 
 #[tokio::test]
 async fn a_namespace_stays_for_a_kept_object_whose_turn_comes_after_its_own() -> Result<()> {
-    let (fleet, name) = (Fleet::one().await?, unique("late"));
-    let (home, kept) = (namespace(&name), config_map(&name, "kept", "1"));
+    let fleet = Fleet::one().await?;
+    let name = unique("late");
+    let home = namespace(&name);
+    let kept = config_map(&name, "kept", "1");
     // The Namespace must be there before it can be given a later wave than what is in it.
     for wave in [0, 1] {
         let rules = json!([deleting("Namespace"), keeping("kept"), {"match": {"kind": "Namespace"}, "wave": wave}]);
@@ -161,17 +162,15 @@ async fn a_namespace_stays_for_a_kept_object_whose_turn_comes_after_its_own() ->
 async fn a_definition_that_cannot_be_watched_stays_while_another_work_wants_its_kind() -> Result<()>
 {
     const RBAC: &str = "rbac.authorization.k8s.io";
-    let (fleet, group) = (
-        Fleet::one().await?,
-        format!("{}.example.com", unique("unwatched")),
-    );
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (definition, widget) = (
-        definition_of(&group, "Widget"),
-        object(&format!("{group}/v1"), "Widget", ns, "gear"),
-    );
+    let fleet = Fleet::one().await?;
+    let group = format!("{}.example.com", unique("unwatched"));
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let definition = definition_of(&group, "Widget");
+    let widget = object(&format!("{group}/v1"), "Widget", ns, "gear");
 
-    let (version, name) = (format!("{RBAC}/v1"), unique("definer"));
+    let version = format!("{RBAC}/v1");
+    let name = unique("definer");
     let mut role = object(&version, "ClusterRole", "", &name);
     role["rules"] = json!([{
         "apiGroups": ["apiextensions.k8s.io"],
@@ -196,14 +195,10 @@ async fn a_definition_that_cannot_be_watched_stays_while_another_work_wants_its_
 
 #[tokio::test]
 async fn a_preview_prunes_a_definition_of_which_only_a_sibling_kind_is_wanted() -> Result<()> {
-    let (fleet, group) = (
-        Fleet::one().await?,
-        format!("{}.example.com", unique("siblings")),
-    );
-    let (gadgets, widgets) = (
-        definition_of(&group, "Gadget"),
-        definition_of(&group, "Widget"),
-    );
+    let fleet = Fleet::one().await?;
+    let group = format!("{}.example.com", unique("siblings"));
+    let gadgets = definition_of(&group, "Gadget");
+    let widgets = definition_of(&group, "Widget");
     let widget = object(&format!("{group}/v1"), "Widget", &fleet.namespace, "gear");
     let spec = json!({"rules": [deleting("CustomResourceDefinition")]});
     deliver_with(&fleet, "app", &[&gadgets, &widgets, &widget], spec.clone()).await?;

@@ -46,7 +46,8 @@ async fn delete_in_reverse(fleet: &Fleet, first: &Value, last: &Value) -> Result
 
 #[tokio::test]
 async fn an_operator_outlives_the_custom_resource_that_it_must_finalize() -> Result<()> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::plain());
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::plain();
     let operator = deployment(&fleet.namespace, "operator", "operator:1");
     let widget = widgets.widget("v1", &fleet.namespace, "gear");
     fleet
@@ -58,10 +59,8 @@ async fn an_operator_outlives_the_custom_resource_that_it_must_finalize() -> Res
 #[tokio::test]
 async fn a_wave_outlives_the_waves_above_it() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (web, late) = (
-        deployment(&fleet.namespace, "web", "web:1"),
-        config_map(&fleet.namespace, "late", "1"),
-    );
+    let web = deployment(&fleet.namespace, "web", "web:1");
+    let late = config_map(&fleet.namespace, "late", "1");
     deliver_with(
         &fleet,
         "app",
@@ -75,7 +74,8 @@ async fn a_wave_outlives_the_waves_above_it() -> Result<()> {
 #[tokio::test]
 async fn force_stops_the_wait_and_leaves_the_finalizer() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, held) = (fleet.plane(), config_map(&fleet.namespace, "held", "1"));
+    let plane = fleet.plane();
+    let held = config_map(&fleet.namespace, "held", "1");
     fleet.deliver("app", &[&held]).await?;
     plane
         .patch(&held, json!({"metadata": {"finalizers": [FINALIZER]}}))

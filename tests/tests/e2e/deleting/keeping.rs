@@ -29,13 +29,13 @@ async fn bindable_claim(plane: &ControlPlane, namespace: &str, name: &str) -> Re
 
 #[tokio::test]
 async fn a_namespace_a_definition_and_a_claim_are_kept_reported_and_claimed_again() -> Result<()> {
-    let (fleet, ns) = (Fleet::one().await?, unique("kept"));
+    let fleet = Fleet::one().await?;
+    let ns = unique("kept");
     let plane = fleet.plane();
-    let (home, definition) = (namespace(&ns), Widgets::plain().definition());
-    let (data, settings) = (
-        bindable_claim(plane, &ns, "ledger").await?,
-        config_map(&ns, "settings", "1"),
-    );
+    let home = namespace(&ns);
+    let definition = Widgets::plain().definition();
+    let data = bindable_claim(plane, &ns, "ledger").await?;
+    let settings = config_map(&ns, "settings", "1");
     let all = [&home, &definition, &data, &settings];
     fleet.deliver("app", &all).await?;
     let precious = [
@@ -63,7 +63,8 @@ async fn a_namespace_a_definition_and_a_claim_are_kept_reported_and_claimed_agai
         .await?;
     for object in &precious {
         released(plane, object).await?;
-        let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+        let kind = text(&object["kind"]);
+        let name = text(&object["metadata"]["name"]);
         deleted.complains_of(&[kind, name])?;
         assert!(events.contains(kind) && events.contains(name), "{events}");
     }
@@ -78,11 +79,10 @@ async fn a_namespace_a_definition_and_a_claim_are_kept_reported_and_claimed_agai
 #[tokio::test]
 async fn only_a_rule_that_names_the_kind_deletes_a_claim() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (scratch, data) = (
-        bindable_claim(plane, ns, "scratch").await?,
-        bindable_claim(plane, ns, "data").await?,
-    );
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let scratch = bindable_claim(plane, ns, "scratch").await?;
+    let data = bindable_claim(plane, ns, "data").await?;
     let settings = config_map(ns, "settings", "1");
     let delete = json!({"deletion": "Delete"});
     let spec = json!({"policy": delete, "rules": [
@@ -102,10 +102,8 @@ async fn only_a_rule_that_names_the_kind_deletes_a_claim() -> Result<()> {
 async fn keep_resources_releases_everything_for_any_work_of_the_workspace_to_claim() -> Result<()> {
     let fleet = Fleet::one().await?;
     let plane = fleet.plane();
-    let (web, settings) = (
-        deployment(&fleet.namespace, "web", "web:1"),
-        config_map(&fleet.namespace, "settings", "1"),
-    );
+    let web = deployment(&fleet.namespace, "web", "web:1");
+    let settings = config_map(&fleet.namespace, "settings", "1");
     let spec =
         json!({"rules": [{"match": {"kind": "ConfigMap"}, "policy": {"deletion": "Delete"}}]});
     deliver_with(&fleet, "app", &[&web, &settings], spec).await?;

@@ -41,7 +41,8 @@ async fn move_there_and_back(while_stopped: bool) -> Result<()> {
     let web = service(&fleet.namespace, "web", "ClusterIP");
     give(&fleet, &web, &["left"]).await?;
     both_healthy(&fleet).await?;
-    let (delivered, audit) = (fleet.plane().get(&web).await?, fleet.agent().audit()?);
+    let delivered = fleet.plane().get(&web).await?;
+    let audit = fleet.agent().audit()?;
 
     for holder in ["right", "left"] {
         if while_stopped {
@@ -81,10 +82,8 @@ async fn a_service_moved_while_the_agent_is_stopped_keeps_its_uid() -> Result<()
 #[tokio::test]
 async fn an_object_waits_for_a_new_work_that_comes_late_even_under_a_delete_rule() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (own, web) = (
-        config_map(&fleet.namespace, "own", "1"),
-        service(&fleet.namespace, "web", "ClusterIP"),
-    );
+    let own = config_map(&fleet.namespace, "own", "1");
+    let web = service(&fleet.namespace, "web", "ClusterIP");
     let rules =
         json!({"rules": [{"match": {"kind": "Service"}, "policy": {"deletion": "Delete"}}]});
     deliver_with(&fleet, "left", &[&own, &web], rules.clone()).await?;
@@ -115,7 +114,8 @@ async fn an_object_waits_for_a_new_work_that_comes_late_even_under_a_delete_rule
 #[tokio::test]
 async fn a_service_named_by_two_works_stays_with_the_first_in_a_steady_conflict() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, web) = (fleet.plane(), service(&fleet.namespace, "web", "ClusterIP"));
+    let plane = fleet.plane();
+    let web = service(&fleet.namespace, "web", "ClusterIP");
     give(&fleet, &web, &["right"]).await?;
     both_healthy(&fleet).await?;
     let delivered = plane.get(&web).await?;

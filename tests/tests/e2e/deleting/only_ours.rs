@@ -55,10 +55,12 @@ async fn an_object_that_somebody_else_made_under_the_same_name_is_not_pruned() -
 #[tokio::test]
 async fn a_copy_of_our_object_is_not_ours() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let settings = config_map(ns, "settings", "1");
     fleet.deliver("app", &[&settings]).await?;
-    let (original, elsewhere) = (plane.get(&settings).await?, plane.new_namespace().await?);
+    let original = plane.get(&settings).await?;
+    let elsewhere = plane.new_namespace().await?;
     let mut copies = Vec::new();
     for mut copy in [
         config_map(ns, "backup", "1"),
@@ -86,10 +88,8 @@ async fn a_copy_of_our_object_is_not_ours() -> Result<()> {
 #[tokio::test]
 async fn a_namespace_that_was_there_is_used_and_never_deleted() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (home, settings) = (
-        namespace(&fleet.namespace),
-        config_map(&fleet.namespace, "settings", "1"),
-    );
+    let home = namespace(&fleet.namespace);
+    let settings = config_map(&fleet.namespace, "settings", "1");
     let theirs = fleet.plane().get(&home).await?;
     let spec =
         json!({"rules": [{"match": {"kind": "Namespace"}, "policy": {"deletion": "Delete"}}]});
@@ -104,8 +104,10 @@ async fn a_namespace_that_was_there_is_used_and_never_deleted() -> Result<()> {
 #[tokio::test]
 async fn no_work_deletes_the_agent() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.agent().namespace);
-    let (home, itself) = (namespace(ns), deployment(ns, "towline-agent", "agent:1"));
+    let plane = fleet.plane();
+    let ns = &fleet.agent().namespace;
+    let home = namespace(ns);
+    let itself = deployment(ns, "towline-agent", "agent:1");
     let role = object(
         "rbac.authorization.k8s.io/v1",
         "ClusterRole",

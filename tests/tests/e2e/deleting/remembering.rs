@@ -11,7 +11,8 @@ use crate::support::{
 #[tokio::test]
 async fn a_denied_delete_is_remembered_across_revisions_and_a_restart() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let guarded = config_map(ns, "guarded", "1");
     let validation = json!({"expression": "false", "message": "deletions are frozen"});
     let policy = Admission {

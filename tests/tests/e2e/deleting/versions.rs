@@ -9,7 +9,8 @@ use crate::support::{
 
 /// The Work `app`, with a Widget in `v1` and a ConfigMap, which is returned.
 async fn start() -> Result<(Fleet, Widgets, Value)> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::plain());
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::plain();
     widgets.install(fleet.plane()).await?;
     let settings = config_map(&fleet.namespace, "settings", "1");
     fleet

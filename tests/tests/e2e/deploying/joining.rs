@@ -15,11 +15,9 @@ async fn tokens(broker: &Broker) -> Result<usize> {
 
 #[tokio::test]
 async fn a_join_that_cannot_work_makes_no_token_and_shows_no_password() -> Result<()> {
-    let (broker, plane, folder) = (
-        Broker::start().await?,
-        ControlPlane::shared(0).await?,
-        Folder::new("join")?,
-    );
+    let broker = Broker::start().await?;
+    let plane = ControlPlane::shared(0).await?;
+    let folder = Folder::new("join")?;
     let output = broker
         .cli(&[
             "join",

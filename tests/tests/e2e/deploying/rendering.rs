@@ -73,7 +73,8 @@ async fn the_agent_chart_renders_what_join_and_the_operator_install() -> Result<
         pod_annotations: [("note".into(), "yes".into())].into(),
         hosted: None,
     };
-    let (token, proxy) = ("a-token", "http://user:word@proxy.example:3128");
+    let token = "a-token";
+    let proxy = "http://user:word@proxy.example:3128";
     let values = json!({
         "image": agent.image, "clusterName": agent.cluster_name, "brokers": agent.brokers, "token": token,
         "tokenSecret": agent.token_secret, "pullSecret": agent.pull_secret, "replicas": agent.replicas,

@@ -27,7 +27,8 @@ fn map(name: &str) -> String {
 
 /// Requires each variant, as a file and on standard input, to leave a Work made from [`CLEAN`] as it is.
 async fn all_mean_the_same(variants: Vec<(&str, Vec<u8>)>) -> Result<()> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("input")?);
+    let broker = Broker::start().await?;
+    let folder = Folder::new("input")?;
     let apply = |source: &str| broker.cli(&["apply", "app", "--all", "-f", source]);
     assert_eq!(apply("-")?.stdin(CLEAN).ok().await?, "work/app created");
     let digest = broker.client()?.work_status("app").await?.digest;
@@ -81,10 +82,8 @@ async fn marks_line_ends_utf16_and_empty_documents_give_the_same_digest() -> Res
 
 #[tokio::test]
 async fn json_lists_and_another_order_give_the_same_digest() -> Result<()> {
-    let (first, second) = (
-        config_map("", "first", "crème brûlée\n🚢\n"),
-        config_map("", "second", "two"),
-    );
+    let first = config_map("", "first", "crème brûlée\n🚢\n");
+    let second = config_map("", "second", "two");
     let list = |kind, items: Value| json!({"apiVersion": "v1", "kind": kind, "items": items});
     let bare = |object: &Value| json!({"metadata": object["metadata"], "data": object["data"]});
     let nested = list("List", json!([list("List", json!([first])), second]));
@@ -144,7 +143,8 @@ async fn what_is_ambiguous_is_refused_by_its_cause() -> Result<()> {
 
 #[tokio::test]
 async fn a_folder_is_read_to_any_depth_without_hidden_or_foreign_files() -> Result<()> {
-    let (fleet, folder) = (Fleet::one().await?, Folder::new("input")?);
+    let fleet = Fleet::one().await?;
+    let folder = Folder::new("input")?;
     folder.write("app/top.yaml", format!("{}---\n{}", map("a"), map("b")))?;
     folder.write("app/one/short.yml", map("c"))?;
     folder.write(
@@ -193,7 +193,8 @@ async fn a_folder_is_read_to_any_depth_without_hidden_or_foreign_files() -> Resu
 
 #[tokio::test]
 async fn a_work_file_takes_its_manifests_from_a_folder_or_standard_input() -> Result<()> {
-    let (fleet, folder) = (Fleet::one().await?, Folder::new("input")?);
+    let fleet = Fleet::one().await?;
+    let folder = Folder::new("input")?;
     let spec = json!({
         "placement": {"clusters": ["eu-1"]},
         "defaultNamespace": fleet.namespace,

@@ -58,10 +58,8 @@ async fn is_past_limit(broker: &Broker, text: &str, limit: &str) -> Result<()> {
 async fn an_alias_bomb_is_refused() -> Result<()> {
     let broker = Broker::start().await?;
     // Twelve levels of ten each, as lists and as merged maps.
-    let (mut lists, mut maps) = (
-        format!("{HEAD}l0: &l0 [x]\n"),
-        format!("{HEAD}l0: &l0 {{a: x}}\n"),
-    );
+    let mut lists = format!("{HEAD}l0: &l0 [x]\n");
+    let mut maps = format!("{HEAD}l0: &l0 {{a: x}}\n");
     for level in 1..=12 {
         let below = format!("*l{}", level - 1);
         let fields: Vec<_> = (0..10)

@@ -7,7 +7,8 @@ const GOOD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: good\n";
 
 /// Applies `content` as the file `input.yaml`, and requires a refusal that mentions each of `texts`.
 async fn file_is_refused(args: &[&str], content: &str, texts: &[&str]) -> Result<String> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("input")?);
+    let broker = Broker::start().await?;
+    let folder = Folder::new("input")?;
     folder.write("input.yaml", content)?;
     let command = broker
         .cli(&["apply", "-f", "input.yaml"])?
@@ -73,7 +74,8 @@ async fn the_same_object_twice_is_refused_if_the_two_differ() -> Result<()> {
 #[tokio::test]
 async fn an_unknown_field_is_refused_along_with_the_good_work_beside_it() -> Result<()> {
     let spec = |name| json!({"placement": {"selector": {}}, "manifests": [config_map("default", name, "1")]});
-    let (good, mut bad) = (work_file("good", spec("a")), work_file("bad", spec("b")));
+    let good = work_file("good", spec("a"));
+    let mut bad = work_file("bad", spec("b"));
     bad["spec"]["policy"] = json!({"deleteion": "Keep"});
     file_is_refused(&[], &documents(&[good, bad]), &["input.yaml", "deleteion"])
         .await

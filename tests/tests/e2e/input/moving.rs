@@ -62,16 +62,12 @@ async fn a_deployment_moves_from_karmada() -> Result<()> {
 /// `server_side` is the update strategy under which the old agent made the Deployment.
 async fn move_from_ocm(server_side: bool) -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns, group) = (
-        fleet.plane(),
-        &fleet.namespace,
-        "work.open-cluster-management.io",
-    );
-    let (api_version, kind, name) = (
-        format!("{group}/v1"),
-        "AppliedManifestWork",
-        unique("hub-app"),
-    );
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let group = "work.open-cluster-management.io";
+    let api_version = format!("{group}/v1");
+    let kind = "AppliedManifestWork";
+    let name = unique("hub-app");
     eventually("the owner's kind", async || {
         plane.apply(&definition(group, kind, "Cluster")).await
     })
@@ -82,7 +78,8 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
     .await?;
     let references =
         json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": uid(&owner)}]);
-    let (mut marked, mut left_behind) = (web(&fleet), config_map(ns, "left-behind", "1"));
+    let mut marked = web(&fleet);
+    let mut left_behind = config_map(ns, "left-behind", "1");
     marked["metadata"]["ownerReferences"] = references.clone();
     left_behind["metadata"]["ownerReferences"] = references.clone();
     plane.apply(&left_behind).await?;

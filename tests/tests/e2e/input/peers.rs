@@ -43,7 +43,8 @@ fn identifier(group: &str, resource: &str, namespace: &str, name: &str) -> Value
 async fn a_karmada_work_adopts_only_what_it_may_overwrite_and_preserves_its_objects() -> Result<()>
 {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let yielded = plane.apply(&config_map(ns, "yielded", "theirs")).await?;
     let guarded = plane.apply(&config_map(ns, "guarded", "theirs")).await?;
     let manifests = [
@@ -75,7 +76,8 @@ async fn a_karmada_work_adopts_only_what_it_may_overwrite_and_preserves_its_obje
 #[tokio::test]
 async fn a_manifest_work_keeps_its_strategies_its_feedback_and_its_orphans() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let existing = plane.apply(&config_map(ns, "orphan", "theirs")).await?;
     let watched = plane.apply(&config_map(ns, "watched", "theirs")).await?;
     let file = |version: &str, replicas: u32| {
@@ -107,10 +109,8 @@ async fn a_manifest_work_keeps_its_strategies_its_feedback_and_its_orphans() -> 
             .ok()
             .await?;
     }
-    let (web, seed) = (
-        plane.get(&deployment(ns, "web-1", "")).await?,
-        plane.get(&config_map(ns, "seed", "")).await?,
-    );
+    let web = plane.get(&deployment(ns, "web-1", "")).await?;
+    let seed = plane.get(&config_map(ns, "seed", "")).await?;
     assert_eq!(
         web["spec"]["template"]["spec"]["containers"][0]["image"],
         "web:2"
@@ -217,7 +217,8 @@ async fn an_update_leaves_others_their_labels_and_an_accounts_pull_secrets() -> 
 #[tokio::test]
 async fn a_server_side_apply_takes_a_field_from_another_manager_only_by_force() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let holding = |data: Value| {
         let mut settings = config_map(ns, "settings", "");
         settings["data"] = data;
@@ -281,7 +282,8 @@ async fn a_server_side_apply_takes_a_field_from_another_manager_only_by_force() 
 
 #[tokio::test]
 async fn options_of_a_whole_work_become_its_fields() -> Result<()> {
-    let (broker, settings) = (Broker::start().await?, config_map("shop", "settings", "1"));
+    let broker = Broker::start().await?;
+    let settings = config_map("shop", "settings", "1");
     apply_file(
         &broker,
         &karmada_work(&[&settings], json!({"suspendDispatching": true})),
@@ -310,7 +312,8 @@ async fn options_of_a_whole_work_become_its_fields() -> Result<()> {
 
 #[tokio::test]
 async fn an_option_with_no_counterpart_is_refused_by_name() -> Result<()> {
-    let (broker, settings) = (Broker::start().await?, config_map("shop", "settings", "1"));
+    let broker = Broker::start().await?;
+    let settings = config_map("shop", "settings", "1");
     let configured = |mut config: Value| {
         config["resourceIdentifier"] = identifier("", "configmaps", "shop", "settings");
         manifest_work(&[&settings], json!({"manifestConfigs": [config]}))

@@ -86,8 +86,10 @@ async fn helm_output_applies_and_its_test_delete_and_rollback_hooks_are_skipped_
 
 #[tokio::test]
 async fn kustomize_output_applies_and_an_outdated_generated_map_is_pruned() -> Result<()> {
-    let (fleet, folder) = (Fleet::one().await?, Folder::new("overlay")?);
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let fleet = Fleet::one().await?;
+    let folder = Folder::new("overlay")?;
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let mut web = deployment("", "web", "web");
     web["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
         json!([{"configMapRef": {"name": "settings"}}]);
@@ -133,14 +135,15 @@ async fn kustomize_output_applies_and_an_outdated_generated_map_is_pruned() -> R
 
 #[tokio::test]
 async fn an_export_from_another_cluster_applies_without_what_that_cluster_gave_it() -> Result<()> {
-    let (fleet, source) = (Fleet::one().await?, ControlPlane::shared(1).await?);
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let fleet = Fleet::one().await?;
+    let source = ControlPlane::shared(1).await?;
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     source.create_namespace(ns).await?;
-    let (web, task) = (deployment(ns, "web", "web:1"), job(ns, "task", "task:1"));
-    let (front, mut peers) = (
-        service(ns, "front", "NodePort"),
-        service(ns, "peers", "ClusterIP"),
-    );
+    let web = deployment(ns, "web", "web:1");
+    let task = job(ns, "task", "task:1");
+    let front = service(ns, "front", "NodePort");
+    let mut peers = service(ns, "peers", "ClusterIP");
     peers["spec"]["clusterIP"] = "None".into();
     source
         .kubectl(&["apply", "-f", "-"])?

@@ -7,8 +7,10 @@ use crate::support::{agent::at_rest, member::Widgets};
 
 #[tokio::test]
 async fn the_corners_of_yaml_make_the_same_objects_as_kubectl_makes() -> Result<()> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::only_v1());
-    let (plane, theirs) = (fleet.plane(), fleet.plane().new_namespace().await?);
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::only_v1();
+    let plane = fleet.plane();
+    let theirs = fleet.plane().new_namespace().await?;
     let corners = include_str!("fixtures/corners.yaml").replace("GROUP", &widgets.group);
     plane.apply(&widgets.definition()).await?;
     eventually("kubectl to apply the file", async || {
@@ -31,7 +33,8 @@ async fn the_corners_of_yaml_make_the_same_objects_as_kubectl_makes() -> Result<
     };
     for ((ours, field), (theirs, _)) in objects(&fleet.namespace).into_iter().zip(objects(&theirs))
     {
-        let (ours, theirs) = (plane.get(&ours).await?, plane.get(&theirs).await?);
+        let ours = plane.get(&ours).await?;
+        let theirs = plane.get(&theirs).await?;
         assert!(theirs[field].is_object(), "{theirs}");
         assert_eq!(ours[field], theirs[field]);
     }

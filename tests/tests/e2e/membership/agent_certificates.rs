@@ -52,7 +52,8 @@ async fn short_certificates_are_renewed_with_new_keys_and_outlast_an_absence_and
     let fleet = Fleet::of(broker, vec![agent]).await?;
     let delivered = fleet.deliver_one("app").await?;
 
-    let (mut expiries, mut keys) = (BTreeSet::new(), BTreeSet::new());
+    let mut expiries = BTreeSet::new();
+    let mut keys = BTreeSet::new();
     eventually("three renewals", async || {
         let held = held_by(fleet.agent()).await?;
         expiries.insert(held.expires);

@@ -8,7 +8,8 @@ use crate::support::barriers::connections_failed;
 
 #[tokio::test]
 async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
     let token = token(&broker, &["--manual-approval", "--label", "env=prod"]).await?;
     let agent = Agent::builder(&broker, &plane, "eu-1")
         .token(&token)
@@ -51,11 +52,10 @@ async fn a_cluster_gets_nothing_until_it_is_approved_and_may_restart_meanwhile()
 
 #[tokio::test]
 async fn a_denied_cluster_is_told_so_and_stays_out_after_a_restart() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
-    let (client, token) = (
-        broker.client()?,
-        token(&broker, &["--manual-approval", "--uses", "5"]).await?,
-    );
+    let plane = ControlPlane::shared(1).await?;
+    let broker = Broker::start().await?;
+    let client = broker.client()?;
+    let token = token(&broker, &["--manual-approval", "--uses", "5"]).await?;
     let agent = Agent::builder(&broker, &plane, "eu-1")
         .token(&token)
         .start()
@@ -103,7 +103,8 @@ async fn registration_streams_pending_and_then_the_certificate() -> Result<()> {
 
 #[tokio::test]
 async fn a_record_made_ahead_is_claimed_only_by_a_token_for_its_name() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
     let client = broker.client()?;
     let mut record = object("towline.dev/v1", "Cluster", "", "eu-1");
     record["metadata"]["labels"] = json!({"env": "prod"});

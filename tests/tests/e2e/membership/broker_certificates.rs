@@ -26,7 +26,8 @@ async fn the_serving_certificate_is_renewed_without_a_restart() -> Result<()> {
 #[tokio::test]
 async fn the_certificate_and_new_tokens_follow_a_change_of_the_advertised_address() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (broker, ca) = (&fleet.broker, fleet.broker.ca()?);
+    let broker = &fleet.broker;
+    let ca = fleet.broker.ca()?;
     for (host, former) in [
         ("old.localhost", "new.localhost"),
         ("new.localhost", "old.localhost"),
@@ -50,9 +51,12 @@ async fn the_certificate_and_new_tokens_follow_a_change_of_the_advertised_addres
 
 #[tokio::test]
 async fn a_certificate_from_files_is_reloaded_and_agents_still_get_the_brokers_own() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
-    let (authority, folder) = (Authority::new("A public CA")?, Folder::new("tls")?);
-    let (first, second) = (authority.server()?, authority.server()?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
+    let authority = Authority::new("A public CA")?;
+    let folder = Folder::new("tls")?;
+    let first = authority.server()?;
+    let second = authority.server()?;
     let files = [
         folder.write("tls.crt", &first.certificate)?,
         folder.write("tls.key", &first.key)?,
@@ -110,10 +114,8 @@ async fn a_certificate_from_files_is_reloaded_and_agents_still_get_the_brokers_o
 #[tokio::test]
 async fn whoever_holds_the_store_can_replace_a_lost_admin_token() -> Result<()> {
     let broker = Broker::start().await?;
-    let (lost, viewer) = (
-        broker.admin_token()?,
-        broker.client()?.access_token("", "viewer").await?,
-    );
+    let lost = broker.admin_token()?;
+    let viewer = broker.client()?.access_token("", "viewer").await?;
     let program = executable("towline-broker")?;
     let reset = || Command::new(&program).args(["reset-admin", "--data-dir", &broker.data_dir()]);
     reset()

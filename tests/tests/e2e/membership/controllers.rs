@@ -76,7 +76,8 @@ async fn without_cluster_status_work_flows_and_no_nodes_are_counted() -> Result<
 
 #[tokio::test]
 async fn an_unknown_controller_is_a_usage_error() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
     for controllers in ["exectuion", "*,-exectuion"] {
         let options = Options::new().args(["--controllers", controllers]);
         let agent = Agent::builder(&broker, &plane, "eu-1")

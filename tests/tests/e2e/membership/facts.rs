@@ -66,10 +66,8 @@ async fn add_pod(plane: &ControlPlane, name: &str, spec: Value) -> Result<Value>
 #[tokio::test]
 async fn nodes_and_resources_are_counted_as_the_scheduler_counts_and_follow_changes() -> Result<()>
 {
-    let (plane, broker) = (
-        ControlPlane::private().start().await?,
-        Broker::start().await?,
-    );
+    let plane = ControlPlane::private().start().await?;
+    let broker = Broker::start().await?;
     plane.create_namespace("counted").await?;
     add_node(&plane, "b", "False").await?;
     add_node(&plane, "a", "True").await?;
@@ -210,11 +208,9 @@ async fn a_pod_that_is_being_shrunk_counts_as_large_until_it_has_shrunk() -> Res
 #[tokio::test]
 async fn versions_apis_claims_and_the_endpoint_are_reported_and_no_claim_becomes_a_label()
 -> Result<()> {
-    let (plane, broker, folder) = (
-        ControlPlane::shared(0).await?,
-        Broker::start().await?,
-        Folder::new("ca")?,
-    );
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
+    let folder = Folder::new("ca")?;
     let ca = Authority::new("member")?.pem();
     let options = Options::new()
         .args([
@@ -301,11 +297,9 @@ async fn a_cluster_whose_agent_is_gone_is_unknown_since_it_was_last_seen() -> Re
 #[tokio::test]
 async fn a_cluster_whose_api_server_is_gone_is_not_ready_once_the_threshold_is_passed() -> Result<()>
 {
-    let (plane, hasty, patient) = (
-        ControlPlane::private().start().await?,
-        Broker::start().await?,
-        Broker::start().await?,
-    );
+    let plane = ControlPlane::private().start().await?;
+    let hasty = Broker::start().await?;
+    let patient = Broker::start().await?;
     let mut agents = Vec::new();
     for (broker, threshold) in [(&hasty, "2"), (&patient, "1000")] {
         let options = Options::new().args([
@@ -321,7 +315,8 @@ async fn a_cluster_whose_api_server_is_gone_is_not_ready_once_the_threshold_is_p
                 .await?,
         );
     }
-    let (hasty, patient) = (hasty.client()?, patient.client()?);
+    let hasty = hasty.client()?;
+    let patient = patient.client()?;
 
     plane.stop_api_server();
     assert_ne!(

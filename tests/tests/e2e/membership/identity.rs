@@ -8,17 +8,16 @@ use super::{member_uid, token};
 #[tokio::test]
 async fn a_taken_name_is_refused_until_a_token_replaces_its_holder() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (broker, rebuilt) = (&fleet.broker, ControlPlane::shared(1).await?);
+    let broker = &fleet.broker;
+    let rebuilt = ControlPlane::shared(1).await?;
     rebuilt.create_namespace(&fleet.namespace).await?;
     let delivered = fleet.deliver_one("app").await?;
     fleet
         .cli(&["label", "cluster", "eu-1", "env=prod"])?
         .ok()
         .await?;
-    let (record, holder) = (
-        fleet.client.cluster_metadata("eu-1").await?,
-        member_uid(fleet.plane()).await?,
-    );
+    let record = fleet.client.cluster_metadata("eu-1").await?;
+    let holder = member_uid(fleet.plane()).await?;
 
     for flags in [&[][..], &["--cluster", "eu-1"]] {
         let rival = Agent::builder(broker, &rebuilt, "eu-1")
@@ -62,16 +61,12 @@ async fn a_credential_copied_to_another_cluster_is_refused() -> Result<()> {
     let fleet = Fleet::one().await?;
     let other = ControlPlane::shared(1).await?;
     other.create_namespace(&fleet.namespace).await?;
-    let (delivered, holder) = (
-        fleet.deliver_one("app").await?,
-        member_uid(fleet.plane()).await?,
-    );
+    let delivered = fleet.deliver_one("app").await?;
+    let holder = member_uid(fleet.plane()).await?;
 
     let secret = |namespace| object("v1", "Secret", namespace, "towline-agent-identity");
-    let (original, home) = (
-        fleet.plane().get(&secret(&fleet.agent().namespace)).await?,
-        other.new_namespace().await?,
-    );
+    let original = fleet.plane().get(&secret(&fleet.agent().namespace)).await?;
+    let home = other.new_namespace().await?;
     let mut copy = secret(&home);
     (copy["type"], copy["data"]) = (original["type"].clone(), original["data"].clone());
     other.apply(&copy).await?;
@@ -110,7 +105,8 @@ async fn a_cluster_cannot_join_under_a_second_name() -> Result<()> {
 
 #[tokio::test]
 async fn two_brokers_on_one_cluster_leave_each_others_objects_alone() -> Result<()> {
-    let (first, second) = (Fleet::one().await?, Fleet::one().await?);
+    let first = Fleet::one().await?;
+    let second = Fleet::one().await?;
     // The same cluster name, workspace, Work name, kind and namespace: only the broker differs.
     let theirs = first.deliver_one("app").await?;
     let [old, new] = ["old", "new"].map(|name| config_map(&first.namespace, name, "1"));

@@ -16,7 +16,8 @@ struct Pair {
 
 impl Pair {
     async fn start(lease: Duration) -> Result<Self> {
-        let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
+        let plane = ControlPlane::shared(1).await?;
+        let broker = Broker::start().await?;
         let options = Options::new()
             .without("--leader-elect")
             .args([format!("--lease-duration={}s", lease.as_secs())]);
@@ -29,7 +30,8 @@ impl Pair {
         let leader = replica().join().await?;
 
         let user = unique("standby");
-        let (audit, kubeconfig) = (plane.audit_of(&user)?, plane.admin_kubeconfig(&user)?);
+        let audit = plane.audit_of(&user)?;
+        let kubeconfig = plane.admin_kubeconfig(&user)?;
         let standby = replica()
             .namespace(&leader.namespace)
             .kubeconfig(&user, &kubeconfig)
@@ -111,7 +113,8 @@ async fn the_standby_writes_nothing_and_a_clean_stop_hands_over_without_waiting_
 async fn a_killed_leader_is_replaced_once_its_lease_has_run_out() -> Result<()> {
     let lease = secs(9);
     let pair = Pair::start(lease).await?;
-    let (delivered, holder) = (pair.fleet.deliver_one("app").await?, pair.holder().await?);
+    let delivered = pair.fleet.deliver_one("app").await?;
+    let holder = pair.holder().await?;
     has_written_nothing(&pair.audit)?;
 
     let killed = Instant::now();

@@ -108,11 +108,9 @@ async fn a_purge_waits_for_the_agent_and_empties_only_that_cluster() -> Result<(
 #[tokio::test]
 async fn a_refused_agent_says_why_once_goes_on_repairing_and_joins_again_with_a_new_token()
 -> Result<()> {
-    let (plane, broker, folder) = (
-        ControlPlane::shared(1).await?,
-        Broker::start().await?,
-        Folder::new("token")?,
-    );
+    let plane = ControlPlane::shared(1).await?;
+    let broker = Broker::start().await?;
+    let folder = Folder::new("token")?;
     // With a use left, the old token would let a removed cluster back in if the agent tried it.
     let file = folder.write("token", token(&broker, &["--uses", "2"]).await?)?;
     let relay = Relay::start(broker.address())?;

@@ -7,10 +7,8 @@ use super::token;
 
 /// The token's status in `towline token list`.
 async fn listed(broker: &Broker, token: &str) -> Result<Value> {
-    let (list, id) = (
-        broker.cli(&["token", "list", "-o", "json"])?.json().await?,
-        Broker::token_id(token)?,
-    );
+    let list = broker.cli(&["token", "list", "-o", "json"])?.json().await?;
+    let id = Broker::token_id(token)?;
     let found = list["items"]
         .as_array()
         .into_iter()
@@ -172,7 +170,8 @@ async fn a_bound_token_gives_its_name_and_no_other() -> Result<()> {
 #[tokio::test]
 async fn a_retry_with_the_same_key_spends_no_use_even_after_a_restart() -> Result<()> {
     let broker = Broker::start().await?;
-    let (token, applicant) = (token(&broker, &[]).await?, Applicant::new()?);
+    let token = token(&broker, &[]).await?;
+    let applicant = Applicant::new()?;
     let first = applicant.join(&broker, &token, "eu-1").await?;
     broker.restart().await?;
     let second = applicant.join(&broker, &token, "eu-1").await?;

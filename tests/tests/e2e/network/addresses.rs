@@ -6,11 +6,9 @@ use towline_tests::{Certificate, Port, prelude::*, refused};
 #[tokio::test]
 async fn an_agent_uses_whichever_of_its_addresses_answers() -> Result<()> {
     let broker = Broker::start().await?;
-    let (dead, first, second) = (
-        Port::reserve()?,
-        Relay::start(broker.address())?,
-        Relay::start(broker.address())?,
-    );
+    let dead = Port::reserve()?;
+    let first = Relay::start(broker.address())?;
+    let second = Relay::start(broker.address())?;
     second.refuse();
     let flags = [dead.address(), first.address(), second.address()]
         .map(|address| format!("--broker={address}"));
@@ -30,10 +28,8 @@ async fn an_agent_uses_whichever_of_its_addresses_answers() -> Result<()> {
 
 #[tokio::test]
 async fn a_broker_on_ipv6_serves_agents_and_the_command_line() -> Result<()> {
-    let (plane, broker) = (
-        ControlPlane::shared(0).await?,
-        Broker::prepare(Options::new())?,
-    );
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::prepare(Options::new())?;
     broker
         .set_options(Options::new().args([format!("--listen=[::1]:{}", broker.address().port())]));
     broker.start()?;
@@ -74,11 +70,9 @@ async fn a_broker_on_ipv6_serves_agents_and_the_command_line() -> Result<()> {
 
 #[tokio::test]
 async fn a_failed_pin_names_the_issuer_that_it_met() -> Result<()> {
-    let (plane, broker, stranger) = (
-        ControlPlane::shared(0).await?,
-        Broker::start().await?,
-        Broker::start().await?,
-    );
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
+    let stranger = Broker::start().await?;
     let issuer = Certificate::parse(&stranger.ca()?)?.subject;
     let astray = Options::new().args([format!("--broker={}", stranger.address())]);
     let token = broker

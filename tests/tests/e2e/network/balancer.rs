@@ -14,11 +14,9 @@ use towline_tests::{Authority, Identity, Proxy, prelude::*};
 async fn heartbeats_keep_a_link_open_behind_haproxy_and_the_agent_returns_when_either_restarts()
 -> Result<()> {
     // Twice the time between heartbeats, so that a late one is no cut.
-    let (plane, broker, idle) = (
-        ControlPlane::shared(1).await?,
-        Broker::start().await?,
-        secs(20),
-    );
+    let plane = ControlPlane::shared(1).await?;
+    let broker = Broker::start().await?;
+    let idle = secs(20);
     let balancer = Proxy::haproxy(broker.address(), idle).await?;
     let counter = Relay::start(balancer.address())?;
     let agent = Agent::builder(&broker, &plane, "eu-1")
@@ -59,9 +57,11 @@ async fn end_streams(
     identity: Identity,
     endings: Arc<Mutex<Endings>>,
 ) -> Result<()> {
-    let (tls, mut connections) = (identity.acceptor(&["h2"])?, JoinSet::new());
+    let tls = identity.acceptor(&["h2"])?;
+    let mut connections = JoinSet::new();
     loop {
-        let (handshake, endings) = (tls.accept(listener.accept().await?.0), endings.clone());
+        let handshake = tls.accept(listener.accept().await?.0);
+        let endings = endings.clone();
         let service = service_fn(move |request: http::Request<Incoming>| {
             let mut endings = endings.lock();
             endings.sessions += usize::from(request.uri().path().ends_with("/SyncWork"));
@@ -84,11 +84,10 @@ async fn end_streams(
 #[tokio::test]
 async fn a_stream_that_is_reset_or_ended_with_any_code_is_opened_again() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (agent, delivered) = (fleet.agent(), fleet.deliver_one("app").await?);
-    let (authority, listener) = (
-        Authority::new("The balancer's CA")?,
-        TcpListener::bind("127.0.0.1:0").await?,
-    );
+    let agent = fleet.agent();
+    let delivered = fleet.deliver_one("app").await?;
+    let authority = Authority::new("The balancer's CA")?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     agent.terminate().await?;
     agent.set_options(Options::new().args([format!("--broker={}", listener.local_addr()?)]));
     let secret = object("v1", "Secret", &agent.namespace, "towline-agent-identity");
@@ -97,7 +96,8 @@ async fn a_stream_that_is_reset_or_ended_with_any_code_is_opened_again() -> Resu
         .plane()
         .patch(&secret, trusting(authority.pem()))
         .await?;
-    let (endings, mut server) = (Arc::new(Mutex::new(Endings::default())), JoinSet::new());
+    let endings = Arc::new(Mutex::new(Endings::default()));
+    let mut server = JoinSet::new();
     server.spawn(end_streams(listener, authority.server()?, endings.clone()));
 
     let codes = [

@@ -45,7 +45,8 @@ async fn an_agent_ten_minutes_behind_works_and_its_skew_is_reported() -> Result<
 #[tokio::test]
 async fn an_agent_too_far_off_for_tls_blames_the_clock() -> Result<()> {
     const DAY: i32 = 24 * 3600;
-    let (plane, broker) = (ControlPlane::shared(0).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
     for seconds in [-DAY, 90 * DAY] {
         let agent = Agent::builder(&broker, &plane, "eu-1")
             .options(clock_off_by(seconds)?)

@@ -97,7 +97,8 @@ async fn joining_streams_renewal_and_the_command_line_all_go_through_the_proxy()
 
 #[tokio::test]
 async fn a_wrong_password_is_blamed_on_the_proxy_and_not_shown() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
+    let plane = ControlPlane::shared(1).await?;
+    let broker = Broker::start().await?;
     let route = Route::to(&broker).await?;
     let options = route.agent_options(WRONG_PASSWORD, API_SERVER_ONLY);
     let agent = Agent::builder(&broker, &plane, "eu-1")
@@ -123,8 +124,10 @@ async fn a_wrong_password_is_blamed_on_the_proxy_and_not_shown() -> Result<()> {
 
 #[tokio::test]
 async fn a_broker_named_in_no_proxy_is_dialled_directly() -> Result<()> {
-    let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
-    let (route, both) = (Route::to(&broker).await?, "127.0.0.1,localhost");
+    let plane = ControlPlane::shared(1).await?;
+    let broker = Broker::start().await?;
+    let route = Route::to(&broker).await?;
+    let both = "127.0.0.1,localhost";
     let _agent = Agent::builder(&broker, &plane, "eu-1")
         .options(route.agent_options(PASSWORD, both))
         .join()

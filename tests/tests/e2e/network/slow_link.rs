@@ -16,7 +16,8 @@ async fn heartbeats_and_a_tiny_work_overtake_a_large_one() -> Result<()> {
         )
     };
     let parts: Vec<_> = (0..20).map(part).collect();
-    let (dials, start) = (relay.connections(), relay.bytes(Direction::Down));
+    let dials = relay.connections();
+    let start = relay.bytes(Direction::Down);
     let passed = || relay.bytes(Direction::Down) - start;
     relay.throttle(100 << 10);
     fleet.apply("large", &parts).await?;

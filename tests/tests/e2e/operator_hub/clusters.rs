@@ -13,7 +13,8 @@ async fn workspaces_go_to_a_hub_with_room_and_stay_there() -> Result<()> {
         Broker::start(),
         Broker::start()
     )?;
-    let (plane, resources) = (&centre.plane, centre.resources());
+    let plane = &centre.plane;
+    let resources = centre.resources();
     let crds = Command::new(executable("towline-operator")?)
         .args(["crds"])
         .ok()
@@ -36,7 +37,8 @@ async fn workspaces_go_to_a_hub_with_room_and_stay_there() -> Result<()> {
     assert_eq!(placed("web").await?, "east");
 
     // Both at once, for one place.
-    let (first, second) = (cluster("web", "eu-1"), cluster("web", "eu-2"));
+    let first = cluster("web", "eu-1");
+    let second = cluster("web", "eu-2");
     tokio::try_join!(plane.apply(&first), plane.apply(&second))?;
     eventually("one to be turned away", async || {
         let mut reasons = Vec::new();
@@ -164,10 +166,13 @@ async fn an_unused_import_is_renewed_and_a_deletion_cleans_up_in_order() -> Resu
         Broker::start(),
         ControlPlane::shared(0)
     )?;
-    let (plane, resources, client) = (&centre.plane, centre.resources(), broker.client()?);
+    let plane = &centre.plane;
+    let resources = centre.resources();
+    let client = broker.client()?;
     centre.add_hub("main", &broker, json!({})).await?;
     plane.apply(&binding("default", &["web"])).await?;
-    let (unused, eu) = (cluster("web", "unused"), cluster("web", "eu-1"));
+    let unused = cluster("web", "unused");
+    let eu = cluster("web", "eu-1");
     for (resource, spec) in [
         (&unused, json!({"tokenTtl": "10s"})),
         (&eu, json!({"labels": {"env": "prod"}})),
@@ -179,10 +184,8 @@ async fn an_unused_import_is_renewed_and_a_deletion_cleans_up_in_order() -> Resu
             .wait_for(&resource, "Joined", "AwaitingImport")
             .await?;
     }
-    let (first, token) = (
-        offered_token(&centre, "unused").await?,
-        offered_token(&centre, "eu-1").await?,
-    );
+    let first = offered_token(&centre, "unused").await?;
+    let token = offered_token(&centre, "eu-1").await?;
     let agent = Agent::builder(&broker, &member, "eu-1")
         .token(&token)
         .options(Options::new().args(["--claim=tier=edge"]));

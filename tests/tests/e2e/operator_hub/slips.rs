@@ -26,7 +26,9 @@ async fn usable_join_tokens(client: &Client) -> Result<usize> {
 #[tokio::test]
 async fn an_import_secret_that_cannot_be_updated_piles_up_no_tokens() -> Result<()> {
     let (centre, broker) = tokio::try_join!(Centre::start(&["web"]), Broker::start())?;
-    let (plane, resources, client) = (&centre.plane, centre.resources(), broker.client()?);
+    let plane = &centre.plane;
+    let resources = centre.resources();
+    let client = broker.client()?;
     centre.add_hub("main", &broker, json!({})).await?;
     plane.apply(&binding("default", &["web"])).await?;
     let eu = cluster("web", "eu-1");
@@ -56,7 +58,8 @@ async fn an_import_secret_that_cannot_be_updated_piles_up_no_tokens() -> Result<
 #[tokio::test]
 async fn a_hub_whose_secret_cannot_be_read_keeps_its_connection() -> Result<()> {
     let (centre, broker) = tokio::try_join!(Centre::start(&[]), Broker::start())?;
-    let (plane, resources) = (&centre.plane, centre.resources());
+    let plane = &centre.plane;
+    let resources = centre.resources();
     centre.add_hub("main", &broker, json!({})).await?;
 
     let role = plane

@@ -102,7 +102,8 @@ impl Scene {
 
     /// Neither another namespace's Work nor one made by hand is overwritten or deleted; its own is put right.
     async fn keeps_to_its_own(&self) -> Result<()> {
-        let (centre, fleet) = (&self.centre, &self.fleet);
+        let centre = &self.centre;
+        let fleet = &self.fleet;
         let by_hand = fleet.deliver_one("by-hand").await?;
         // A new leader finds everything as it should be, and so writes nothing.
         let before = centre.plane.get(&self.resource).await?;
@@ -203,7 +204,8 @@ impl Scene {
     }
 
     async fn brakes_and_deletes(&self) -> Result<()> {
-        let (centre, member) = (&self.centre, self.fleet.plane());
+        let centre = &self.centre;
+        let member = self.fleet.plane();
         self.apply(json!({"manifests": []})).await?;
         let message = self.wait_for("Accepted", "NeedsConfirmation").await?;
         member.get(&self.settings).await?;

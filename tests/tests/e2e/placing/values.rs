@@ -7,7 +7,8 @@ use crate::support::{estate::*, output::has_words};
 
 #[tokio::test]
 async fn vars_and_secrets_are_set_and_removed_and_a_secret_is_never_shown() -> Result<()> {
-    let (estate, files) = (Estate::of(&[("a", "")]).await?, Folder::new("secrets")?);
+    let estate = Estate::of(&[("a", "")]).await?;
+    let files = Folder::new("secrets")?;
     let flags = format!(
         "--var town=Ely=1 --secret-file pin=- --secret-file key={}",
         files.write("key", "hunter2\n")?

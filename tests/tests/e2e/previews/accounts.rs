@@ -11,11 +11,10 @@ use crate::support::{
 #[tokio::test]
 async fn every_read_and_dry_run_is_made_as_the_works_account_or_the_shares() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
-    let (account, acting) = (
-        format!("{ns}/deployer"),
-        format!("system:serviceaccount:{ns}:deployer"),
-    );
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
+    let account = format!("{ns}/deployer");
+    let acting = format!("system:serviceaccount:{ns}:deployer");
     grant(plane, ns, &user(&acting), &[rule("configmaps", EVERYTHING)]).await?;
     let [settings, old] = ["settings", "old"].map(|name| config_map(ns, name, "1"));
     deliver_work(
@@ -28,7 +27,8 @@ async fn every_read_and_dry_run_is_made_as_the_works_account_or_the_shares() -> 
     )
     .await?;
 
-    let (elsewhere, private) = (plane.new_namespace().await?, noise(24));
+    let elsewhere = plane.new_namespace().await?;
+    let private = noise(24);
     plane
         .apply(&config_map(&elsewhere, "foreign", &private))
         .await?;
@@ -73,7 +73,8 @@ async fn every_read_and_dry_run_is_made_as_the_works_account_or_the_shares() -> 
         &managed,
         &absent,
     ];
-    let (audit, admin) = (fleet.agent().audit()?, fleet.broker.admin_token()?);
+    let audit = fleet.agent().audit()?;
+    let admin = fleet.broker.admin_token()?;
     for (token, named) in [
         (&admin, account.as_str()),
         (&guest, "kube-system/default"),

@@ -33,10 +33,8 @@ async fn clusters_that_cannot_be_asked_are_named_and_still_compared() -> Result<
 #[tokio::test]
 async fn only_the_summoned_cluster_can_answer_and_one_that_hangs_up_is_an_error() -> Result<()> {
     let broker = Broker::start().await?;
-    let (asked, other) = (
-        FakeAgent::join(&broker, "asked").await?,
-        FakeAgent::join(&broker, "other").await?,
-    );
+    let asked = FakeAgent::join(&broker, "asked").await?;
+    let other = FakeAgent::join(&broker, "other").await?;
     let capabilities = ["work.v1", "errand.v1"].map(String::from).into();
     let hello = v1::Hello {
         member_uid: asked.member_uid.clone(),
@@ -130,10 +128,8 @@ async fn a_large_question_and_answer_cross_from_one_broker_to_another() -> Resul
     let postgres = Postgres::start().await?;
     let [near, far] = postgres.brokers().await?;
     let plane = ControlPlane::shared(0).await?;
-    let (_agent, ns) = (
-        Agent::builder(&far, &plane, "eu-1").join().await?,
-        plane.new_namespace().await?,
-    );
+    let _agent = Agent::builder(&far, &plane, "eu-1").join().await?;
+    let ns = plane.new_namespace().await?;
     near.client()?.wait_for_cluster("eu-1", "Ready").await?;
 
     plane.apply(&config_map(&ns, "item-0", "theirs")).await?;

@@ -11,7 +11,8 @@ use crate::support::{
 #[tokio::test]
 async fn a_dry_run_shows_what_only_the_cluster_knows_and_writes_nothing() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let [drifting, old, kept, foreign, adopted] =
         ["drifting", "old", "kept", "foreign", "adopted"].map(|name| config_map(ns, name, "1"));
     let web = |image| deployment(ns, "web", image);
@@ -64,7 +65,8 @@ async fn a_dry_run_shows_what_only_the_cluster_knows_and_writes_nothing() -> Res
     for object in [&old, &kept, &sealed("1")] {
         earlier.push(plane.get(object).await?);
     }
-    let (audit, new) = (fleet.agent().audit()?, config_map(ns, "new", "1"));
+    let audit = fleet.agent().audit()?;
+    let new = config_map(ns, "new", "1");
     let second = template(
         "shop",
         &[
@@ -120,7 +122,8 @@ async fn a_dry_run_shows_what_only_the_cluster_knows_and_writes_nothing() -> Res
 #[tokio::test]
 async fn a_refusal_is_shown_for_the_cluster_that_would_refuse() -> Result<()> {
     let fleet = Fleet::two().await?;
-    let (ns, strict) = (&fleet.namespace, &fleet.agents[1].plane);
+    let ns = &fleet.namespace;
+    let strict = &fleet.agents[1].plane;
     let validation =
         json!({"expression": "object.metadata.name != 'settings'", "message": "not in this shop"});
     let policy = Admission {
@@ -165,11 +168,10 @@ async fn a_refusal_is_shown_for_the_cluster_that_would_refuse() -> Result<()> {
 #[tokio::test]
 async fn what_waits_for_another_object_of_the_apply_is_no_refusal() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (annex, group) = (unique("annex"), format!("{}.example.com", unique("group")));
-    let (inside, custom) = (
-        config_map(&annex, "inside", "1"),
-        object(&format!("{group}/v1"), "Widget", &annex, "one"),
-    );
+    let annex = unique("annex");
+    let group = format!("{}.example.com", unique("group"));
+    let inside = config_map(&annex, "inside", "1");
+    let custom = object(&format!("{group}/v1"), "Widget", &annex, "one");
     let base = template(
         "base",
         &[
@@ -204,10 +206,8 @@ async fn an_object_that_moves_between_works_is_neither_pruned_nor_a_conflict() -
     let fleet = Fleet::one().await?;
     let [stays, moves] = ["stays", "moves"].map(|name| config_map(&fleet.namespace, name, "1"));
     deliver_work(&fleet, &template("old", &[&stays, &moves], json!({}))).await?;
-    let (old, new) = (
-        template("old", &[&stays], json!({})),
-        template("new", &[&moves], json!({})),
-    );
+    let old = template("old", &[&stays], json!({}));
+    let new = template("new", &[&moves], json!({}));
 
     shows(
         &live_diff(&fleet.broker, &[&new])?.exits(2).await?,

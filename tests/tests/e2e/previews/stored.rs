@@ -15,10 +15,8 @@ async fn a_diff_names_clusters_and_objects_and_says_each_change_once() -> Result
     for name in ["a", "b", "c", "d"] {
         FakeAgent::join(&broker, name).await?;
     }
-    let (old, claim) = (
-        config_map("shop", "old", "1"),
-        object("v1", "PersistentVolumeClaim", "shop", "data"),
-    );
+    let old = config_map("shop", "old", "1");
+    let claim = object("v1", "PersistentVolumeClaim", "shop", "data");
     let [web, new_web] = ["web:1", "web:2"].map(|image| deployment("shop", "web", image));
     let first = template(
         "shop",
@@ -126,8 +124,8 @@ async fn any_error_is_status_two() -> Result<()> {
 #[tokio::test]
 async fn no_secret_is_shown_but_a_change_to_one_is() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (ns, [old, new, old_patch, new_patch, own]) =
-        (&fleet.namespace, [(); 5].map(|()| noise(24)));
+    let ns = &fleet.namespace;
+    let [old, new, old_patch, new_patch, own] = [(); 5].map(|()| noise(24));
     let work = |value: &str, patched: &str, url: &str| {
         let patch = json!({"selector": {}, "match": {"kind": "Secret"}, "mergePatch": {"stringData": {"more": patched}}});
         template(

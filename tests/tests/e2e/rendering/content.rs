@@ -12,11 +12,9 @@ const IMAGE: &str = "/spec/template/spec/containers/0/image";
 #[tokio::test]
 async fn each_cluster_gets_its_own_content_and_render_shows_it() -> Result<()> {
     let fleet = Fleet::two().await?;
-    let (ns, eu, us) = (
-        &fleet.namespace,
-        &fleet.agents[0].plane,
-        &fleet.agents[1].plane,
-    );
+    let ns = &fleet.namespace;
+    let eu = &fleet.agents[0].plane;
+    let us = &fleet.agents[1].plane;
     let syntax = "5\"\nkind: Secret\n${cluster.name}";
     fleet
         .cli(&["label", "cluster", "eu-1", "region=eu"])?
@@ -93,11 +91,9 @@ async fn each_cluster_gets_its_own_content_and_render_shows_it() -> Result<()> {
 #[tokio::test]
 async fn a_missing_value_or_a_failed_patch_fails_one_cluster_and_leaves_it_running() -> Result<()> {
     let fleet = Fleet::two().await?;
-    let (ns, eu, us) = (
-        &fleet.namespace,
-        &fleet.agents[0].plane,
-        &fleet.agents[1].plane,
-    );
+    let ns = &fleet.namespace;
+    let eu = &fleet.agents[0].plane;
+    let us = &fleet.agents[1].plane;
     let settings = |value| config_map(ns, "settings", value);
     deliver_work(&fleet, &template("shop", &[&settings("first")], json!({}))).await?;
     let first = us.get(&settings("")).await?;
@@ -162,7 +158,9 @@ async fn a_missing_value_or_a_failed_patch_fails_one_cluster_and_leaves_it_runni
 #[tokio::test]
 async fn an_object_follows_its_substituted_namespace() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, first, second) = (fleet.plane(), &fleet.namespace, &unique("annex"));
+    let plane = fleet.plane();
+    let first = &fleet.namespace;
+    let second = &unique("annex");
     set_var(&fleet.broker, "eu-1", &format!("home={first}")).await?;
     let settings = config_map("${cluster.vars.home}", "settings", "1");
     deliver_work(

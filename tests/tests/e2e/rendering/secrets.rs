@@ -11,11 +11,10 @@ use crate::support::{
 #[tokio::test]
 async fn a_clusters_secret_reaches_it_alone_and_shows_nowhere() -> Result<()> {
     let fleet = Fleet::two().await?;
-    let (ns, values) = (&fleet.namespace, [noise(24), noise(24)]);
-    let (login, settings) = (
-        secret(ns, "login", "${cluster.secrets.key}"),
-        config_map(ns, "url", "db://${cluster.secrets.key}"),
-    );
+    let ns = &fleet.namespace;
+    let values = [noise(24), noise(24)];
+    let login = secret(ns, "login", "${cluster.secrets.key}");
+    let settings = config_map(ns, "url", "db://${cluster.secrets.key}");
     for (agent, value) in fleet.agents.iter().zip(&values) {
         set_secret(&fleet, &agent.cluster, Some(value)).await?;
     }
@@ -87,7 +86,9 @@ async fn a_clusters_secret_reaches_it_alone_and_shows_nowhere() -> Result<()> {
 #[tokio::test]
 async fn a_viewer_gets_secrets_redacted_in_overrides_too_and_cannot_hand_them_back() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (ns, plain, patched) = (&fleet.namespace, noise(24), noise(24));
+    let ns = &fleet.namespace;
+    let plain = noise(24);
+    let patched = noise(24);
     let overrides =
         json!([{"clusters": ["eu-1"], "mergePatch": {"stringData": {"extra": patched}}}]);
     apply_work(
@@ -101,15 +102,11 @@ async fn a_viewer_gets_secrets_redacted_in_overrides_too_and_cannot_hand_them_ba
     .await?;
     let viewer = fleet.client.access_token("default", "viewer").await?;
 
-    let (render, get) = (
-        ["render", "shop", "--cluster", "eu-1"],
-        ["get", "work", "shop", "-o", "json"],
-    );
+    let render = ["render", "shop", "--cluster", "eu-1"];
+    let get = ["get", "work", "shop", "-o", "json"];
     for args in [&render[..], &get] {
-        let (whole, redacted) = (
-            fleet.cli(args)?.ok().await?,
-            fleet.broker.cli_as(&viewer, args)?.ok().await?,
-        );
+        let whole = fleet.cli(args)?.ok().await?;
+        let redacted = fleet.broker.cli_as(&viewer, args)?.ok().await?;
         assert!(
             whole.contains(&plain) && whole.contains(&patched),
             "{whole}"

@@ -7,11 +7,11 @@ use crate::support::member::wait_for_repair;
 #[tokio::test]
 async fn drift_is_repaired_with_the_broker_away_and_across_restarts_of_the_agent() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, agent, ns) = (fleet.plane(), fleet.agent(), &fleet.namespace);
-    let (login, dropped) = (
-        secret(ns, "login", "swordfish"),
-        config_map(ns, "dropped", "1"),
-    );
+    let plane = fleet.plane();
+    let agent = fleet.agent();
+    let ns = &fleet.namespace;
+    let login = secret(ns, "login", "swordfish");
+    let dropped = config_map(ns, "dropped", "1");
     fleet
         .deliver(
             "app",

@@ -20,7 +20,8 @@ async fn all_is_still_for(fleet: &Fleet, period: Duration) -> Result<()> {
             fs::read(fleet.broker.file("towline.db-wal"))?,
         ])
     };
-    let (audit, before) = (fleet.agent().audit()?, store()?);
+    let audit = fleet.agent().audit()?;
+    let before = store()?;
     let is_still = async || {
         fleet.client.work_is("app", "Healthy").await?;
         ensure!(store()? == before, "the store changed");
@@ -47,10 +48,8 @@ fn plain_objects(ns: &str) -> Vec<Value> {
 /// On a shared plane, other tests' pods would change the cluster's facts.
 #[tokio::test]
 async fn at_rest_neither_heartbeats_nor_resyncs_write_to_the_member_or_the_store() -> Result<()> {
-    let (plane, broker) = (
-        ControlPlane::private().start().await?,
-        Broker::start().await?,
-    );
+    let plane = ControlPlane::private().start().await?;
+    let broker = Broker::start().await?;
     let options = Options::new().args(["--facts-interval", "1s", "--resync", "4s"]);
     let agent = Agent::builder(&broker, &plane, "eu-1")
         .options(options)

@@ -11,13 +11,13 @@ use crate::support::{
 
 #[tokio::test]
 async fn a_kind_that_is_removed_stops_no_other_and_resumes_when_it_returns() -> Result<()> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::plain());
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::plain();
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     widgets.install(plane).await?;
-    let (widget, settings) = (
-        widgets.widget("v1", ns, "gear"),
-        config_map(ns, "settings", "1"),
-    );
+    let widget = widgets.widget("v1", ns, "gear");
+    let settings = config_map(ns, "settings", "1");
     fleet.deliver("app", &[&widget, &settings]).await?;
 
     widgets.uninstall(plane).await?;
@@ -41,16 +41,15 @@ async fn a_kind_that_is_removed_stops_no_other_and_resumes_when_it_returns() -> 
 #[tokio::test]
 async fn a_kind_that_may_not_be_listed_is_polled_with_a_warning_and_stops_no_other() -> Result<()> {
     let fleet = confined_fleet().await?;
-    let (plane, ns) = (fleet.plane(), &fleet.namespace);
+    let plane = fleet.plane();
+    let ns = &fleet.namespace;
     let rules = [
         rule("configmaps", EVERYTHING),
         rule("serviceaccounts", &["get", "create", "patch", "delete"]),
     ];
     grant(plane, ns, &user(&fleet.agent().user), &rules).await?;
-    let (unlisted, settings) = (
-        object("v1", "ServiceAccount", ns, "runner"),
-        config_map(ns, "settings", "1"),
-    );
+    let unlisted = object("v1", "ServiceAccount", ns, "runner");
+    let settings = config_map(ns, "settings", "1");
     fleet.deliver("app", &[&unlisted, &settings]).await?;
     wait_for_report(&fleet, "app", &unlisted, "a warning", |report| {
         !report.warnings.is_empty()
@@ -100,7 +99,8 @@ async fn changes_made_around_a_restart_of_the_api_server_are_found() -> Result<(
 #[tokio::test]
 async fn a_stripped_label_returns_and_the_object_is_watched_again() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (plane, settings) = (fleet.plane(), config_map(&fleet.namespace, "settings", "1"));
+    let plane = fleet.plane();
+    let settings = config_map(&fleet.namespace, "settings", "1");
     fleet.deliver("app", &[&settings]).await?;
     let delivered = plane.get(&settings).await?;
 

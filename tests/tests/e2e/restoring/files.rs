@@ -22,21 +22,15 @@ fn with_key(key: &str) -> Options {
 
 #[tokio::test]
 async fn a_backup_moves_a_store_from_sqlite_to_postgres_and_back() -> Result<()> {
-    let (first, postgres, folder) = (
-        Broker::start().await?,
-        Postgres::start().await?,
-        Folder::new("backups")?,
-    );
-    let (client, key, file) = (
-        first.client()?,
-        first.file("encryption.key"),
-        folder.file("backup"),
-    );
+    let first = Broker::start().await?;
+    let postgres = Postgres::start().await?;
+    let folder = Folder::new("backups")?;
+    let client = first.client()?;
+    let key = first.file("encryption.key");
+    let file = folder.file("backup");
     client.apply(secret_work()).await?;
-    let (viewer, join) = (
-        client.access_token("default", "viewer").await?,
-        client.join_token(Default::default()).await?,
-    );
+    let viewer = client.access_token("default", "viewer").await?;
+    let join = client.join_token(Default::default()).await?;
     let shown = async |broker: &Broker| {
         broker
             .cli(&["get", "work", "app", "-o", "json"])?
@@ -116,12 +110,11 @@ async fn a_backup_moves_a_store_from_sqlite_to_postgres_and_back() -> Result<()>
 
 #[tokio::test]
 async fn a_bad_file_a_wrong_key_and_a_store_in_use_are_refused_and_change_nothing() -> Result<()> {
-    let (broker, target, folder) = (
-        Broker::start().await?,
-        Broker::prepare(Options::new())?,
-        Folder::new("backups")?,
-    );
-    let (key, file) = (broker.file("encryption.key"), folder.file("backup"));
+    let broker = Broker::start().await?;
+    let target = Broker::prepare(Options::new())?;
+    let folder = Folder::new("backups")?;
+    let key = broker.file("encryption.key");
+    let file = folder.file("backup");
     broker.client()?.apply(secret_work()).await?;
     broker.cli(&["backup", &file])?.ok().await?;
     let good = fs::read(&file)?;
@@ -177,12 +170,11 @@ async fn a_bad_file_a_wrong_key_and_a_store_in_use_are_refused_and_change_nothin
 
 #[tokio::test]
 async fn a_backup_that_fails_leaves_the_last_one_in_place() -> Result<()> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("backups")?);
-    let (client, file, relay) = (
-        broker.client()?,
-        folder.write("backup", "the last one")?,
-        Relay::start(broker.address())?,
-    );
+    let broker = Broker::start().await?;
+    let folder = Folder::new("backups")?;
+    let client = broker.client()?;
+    let file = folder.write("backup", "the last one")?;
+    let relay = Relay::start(broker.address())?;
     client.apply(secret_work()).await?;
 
     let admin_of_workspace = client.access_token("default", "admin").await?;

@@ -7,8 +7,10 @@ use crate::support::output::has_words;
 
 /// The store has `app` and `other` at 1 and `eu-1` holds them at 2. `us-1` was asleep, and holds them at 1.
 async fn diverged() -> Result<Fleet> {
-    let (fleet, folder) = (Fleet::two().await?, Folder::new("saved")?);
-    let (data, saved) = (fleet.broker.data_dir(), folder.file("data"));
+    let fleet = Fleet::two().await?;
+    let folder = Folder::new("saved")?;
+    let data = fleet.broker.data_dir();
+    let saved = folder.file("data");
     for name in ["app", "other"] {
         fleet
             .deliver(name, &[config_map(&fleet.namespace, name, "1")])

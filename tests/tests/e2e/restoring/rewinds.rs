@@ -76,7 +76,8 @@ impl Scene {
         if way == Way::Copy {
             return self.copy_store(false).await;
         }
-        let (broker, key) = (&self.fleet.broker, self.folder.file("key"));
+        let broker = &self.fleet.broker;
+        let key = self.folder.file("key");
         broker.kill();
         fs::copy(
             self.postgres
@@ -247,10 +248,8 @@ async fn postgres_is_copied_back_and_the_agents_are_accepted() -> Result<()> {
 #[tokio::test]
 async fn a_database_that_goes_back_under_a_running_broker_downgrades_nothing() -> Result<()> {
     let scene = Scene::start(Some(Postgres::start().await?)).await?;
-    let (fleet, postgres) = (
-        &scene.fleet,
-        scene.postgres.as_ref().context("no database")?,
-    );
+    let fleet = &scene.fleet;
+    let postgres = scene.postgres.as_ref().context("no database")?;
     fleet.deliver("app", &[scene.object("app", "1")]).await?;
     postgres.save().await?;
     fleet.deliver("app", &[scene.object("app", "2")]).await?;
@@ -273,7 +272,8 @@ async fn a_database_that_goes_back_under_a_running_broker_downgrades_nothing() -
 
 #[tokio::test]
 async fn a_loss_is_noticed_even_if_a_broker_that_never_saw_it_writes_first() -> Result<()> {
-    let (postgres, plane) = (Postgres::start().await?, ControlPlane::shared(0).await?);
+    let postgres = Postgres::start().await?;
+    let plane = ControlPlane::shared(0).await?;
     let [witness, unaware] = postgres.brokers().await?;
     let agent = Agent::builder(&witness, &plane, "eu-1").join().await?;
     let scene = Scene {
@@ -317,11 +317,9 @@ async fn a_loss_is_noticed_even_if_a_broker_that_never_saw_it_writes_first() -> 
 #[tokio::test]
 async fn a_cluster_that_joined_after_the_backup_keeps_its_objects_and_waits_for_approval()
 -> Result<()> {
-    let (broker, plane, folder) = (
-        Broker::start().await?,
-        ControlPlane::shared(1).await?,
-        Folder::new("saved")?,
-    );
+    let broker = Broker::start().await?;
+    let plane = ControlPlane::shared(1).await?;
+    let folder = Folder::new("saved")?;
     broker
         .cli(&["backup", &folder.file("backup")])?
         .ok()

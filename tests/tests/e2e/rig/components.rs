@@ -48,7 +48,8 @@ impl Releases {
             .await?;
         let archive = fs::read(folder.file("archive.tar.gz"))?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (url, mut server) = (format!("http://{}", listener.local_addr()?), JoinSet::new());
+        let url = format!("http://{}", listener.local_addr()?);
+        let mut server = JoinSet::new();
         server.spawn(answer(listener, archive, checksums));
         Ok(Self {
             url,
@@ -74,7 +75,8 @@ impl Releases {
 
 /// Serves any asset, and then its checksum in the layout that the name of the checksum file calls for.
 async fn answer(listener: TcpListener, archive: Vec<u8>, checksums: Checksums) -> Result<()> {
-    let (mut asset, mut hash) = (String::new(), String::new());
+    let mut asset = String::new();
+    let mut hash = String::new();
     loop {
         let mut stream = BufReader::new(listener.accept().await?.0);
         let mut head = String::new();

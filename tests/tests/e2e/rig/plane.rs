@@ -74,10 +74,8 @@ async fn an_unpullable_image_leaves_its_pod_waiting() -> Result<()> {
 async fn a_load_balancer_gets_an_address_unless_it_opts_out() -> Result<()> {
     let plane = ControlPlane::shared(0).await?;
     let ns = plane.new_namespace().await?;
-    let (mut ignored, served) = (
-        service(&ns, "ignored", "LoadBalancer"),
-        service(&ns, "served", "LoadBalancer"),
-    );
+    let mut ignored = service(&ns, "ignored", "LoadBalancer");
+    let served = service(&ns, "served", "LoadBalancer");
     ignored["metadata"]["annotations"] = json!({node::IGNORE_ANNOTATION: "true"});
     plane.apply(&ignored).await?;
     plane.apply(&served).await?;
@@ -99,7 +97,8 @@ async fn a_load_balancer_gets_an_address_unless_it_opts_out() -> Result<()> {
 #[tokio::test]
 async fn requests_are_authorised_and_counted_by_user() -> Result<()> {
     let plane = ControlPlane::shared(0).await?;
-    let (ns, user) = (plane.new_namespace().await?, unique("user"));
+    let ns = plane.new_namespace().await?;
+    let user = unique("user");
     let audit = plane.audit_of(&user)?;
     plane.apply(&config_map(&ns, "theirs", "1")).await?;
     plane
@@ -183,7 +182,8 @@ async fn the_example_app_is_valid_and_becomes_available() -> Result<()> {
 #[tokio::test]
 async fn a_plane_for_measuring_counts_writes_in_its_metrics() -> Result<()> {
     let plane = ControlPlane::private().production().start().await?;
-    let (ns, api) = (plane.new_namespace().await?, plane.api_as("writer")?);
+    let ns = plane.new_namespace().await?;
+    let api = plane.api_as("writer")?;
     futures::future::try_join_all(
         config_maps(&ns, 20, "1")
             .iter()

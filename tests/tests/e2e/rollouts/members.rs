@@ -38,10 +38,8 @@ async fn images(fleet: &Fleet) -> Result<Vec<(String, u64)>> {
 async fn a_bad_image_stops_at_the_first_cluster_and_a_sleeper_gets_only_good_revisions()
 -> Result<()> {
     let third = ControlPlane::private().controllers().start();
-    let (planes, broker) = (
-        tokio::try_join!(ControlPlane::shared(0), ControlPlane::shared(1), third)?,
-        Broker::start().await?,
-    );
+    let planes = tokio::try_join!(ControlPlane::shared(0), ControlPlane::shared(1), third)?;
+    let broker = Broker::start().await?;
     let mut agents = Vec::new();
     for (plane, name) in [
         (&planes.0, "first"),

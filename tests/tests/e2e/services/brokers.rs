@@ -8,10 +8,8 @@ use super::support::*;
 #[tokio::test]
 async fn services_cross_brokers_and_outlive_one() -> Result<()> {
     let ([eu, us], database) = try_join!(planes(), Postgres::start())?;
-    let (first, second) = (
-        database.broker(grace("1h")).await?,
-        database.broker(grace("1h")).await?,
-    );
+    let first = database.broker(grace("1h")).await?;
+    let second = database.broker(grace("1h")).await?;
     let dialling = |brokers: &[&Broker]| {
         Options::new().args(
             brokers
@@ -45,7 +43,8 @@ async fn services_cross_brokers_and_outlive_one() -> Result<()> {
     )
     .await?;
 
-    let (audit, import) = (us.audit()?, us.get(&import_of("web")).await?);
+    let audit = us.audit()?;
+    let import = us.get(&import_of("web")).await?;
     first.kill();
     eu.apply(&slice("web", "web", &["10.1.0.3"])).await?;
     wait_for_import(

@@ -94,7 +94,8 @@ async fn connect(
 }
 
 fn record(service: &str, slice: &str, content: &impl Message) -> v1::ExportRecord {
-    let (namespace, content) = ("shop".into(), content.encode_to_vec().into());
+    let namespace = "shop".into();
+    let content = content.encode_to_vec().into();
     v1::ExportRecord {
         namespace,
         service: service.into(),
@@ -136,7 +137,8 @@ fn endpoints(address: &str, count: usize) -> v1::ExportRecord {
 
 /// One a page.
 async fn names(client: &Client, workspace: &str) -> Result<Vec<String>> {
-    let (mut names, mut request) = (Vec::new(), v1::ListServicesRequest::default());
+    let mut names = Vec::new();
+    let mut request = v1::ListServicesRequest::default();
     (request.workspace, request.page_size) = (workspace.into(), 1);
     loop {
         let page = ExportServiceClient::new(client.transport())

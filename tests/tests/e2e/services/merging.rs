@@ -68,7 +68,8 @@ impl Set<'_> {
         ] {
             wait_for_condition(us, &export_of("web"), wanted).await?;
         }
-        let (import, service) = (ap.get(&import_of("web")).await?, derived(ap, "web").await?);
+        let import = ap.get(&import_of("web")).await?;
+        let service = derived(ap, "web").await?;
         assert_eq!(import["spec"]["type"], "ClusterSetIP");
         assert_eq!(
             import["spec"]["ports"],
@@ -146,10 +147,8 @@ impl Set<'_> {
 
     async fn an_import_is_repaired(&self) -> Result<()> {
         let plane = &self.ap.plane;
-        let (slices, service) = (
-            imported_slices(plane, "web").await?,
-            derived(plane, "web").await?,
-        );
+        let slices = imported_slices(plane, "web").await?;
+        let service = derived(plane, "web").await?;
         let name = |slice: &Value| {
             object(
                 DISCOVERY,
@@ -225,7 +224,8 @@ impl Set<'_> {
             &[("eu-1", &["10.1.1.1"]), ("us-1", &["10.2.1.1"])],
         )
         .await?;
-        let (import, service) = (ap.get(&import_of("db")).await?, derived(ap, "db").await?);
+        let import = ap.get(&import_of("db")).await?;
+        let service = derived(ap, "db").await?;
         assert!(
             import["spec"]["type"] == "Headless" && import["spec"]["ips"].is_null(),
             "{import}"
@@ -245,7 +245,8 @@ impl Set<'_> {
         us.delete(&export_of("db")).await?;
         wait_for_condition(eu, &export_of("db"), ["Conflict", "False", "NoConflicts"]).await?;
         eventually("the younger export to take over", async || {
-            let (import, service) = (ap.get(&import_of("db")).await?, derived(ap, "db").await?);
+            let import = ap.get(&import_of("db")).await?;
+            let service = derived(ap, "db").await?;
             ensure!(
                 import["spec"]["type"] == "ClusterSetIP"
                     && import["spec"]["ips"] == service["spec"]["clusterIPs"]
@@ -281,10 +282,8 @@ impl Set<'_> {
 
     async fn an_import_waits_for_its_namespace(&self) -> Result<()> {
         let [ap, eu, _] = self.planes();
-        let (audit, import) = (
-            self.ap.audit()?,
-            object(MCS, "ServiceImport", "lab", "tool"),
-        );
+        let audit = self.ap.audit()?;
+        let import = object(MCS, "ServiceImport", "lab", "tool");
         eu.create_namespace("lab").await?;
         eu.apply(&service("lab", "tool", "NodePort")).await?;
         eu.apply(&object(MCS, "ServiceExport", "lab", "tool"))

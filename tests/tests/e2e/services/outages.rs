@@ -86,7 +86,8 @@ impl Set {
     }
 
     async fn a_thousand_endpoints_churn(&self) -> Result<()> {
-        let (source, plane) = (&self.eu.plane, &self.ap.plane);
+        let source = &self.eu.plane;
+        let plane = &self.ap.plane;
         let addresses = |index: usize, round: usize| -> Vec<_> {
             (1..=ENDPOINTS_A_SLICE)
                 .map(|host| format!("10.{}.{index}.{host}", 100 + round))
@@ -120,7 +121,8 @@ impl Set {
         let whole = self.relay.bytes(Direction::Up) - before;
 
         are_quiet(&[&self.ap]).await?;
-        let (audit, before) = (self.ap.audit()?, self.relay.bytes(Direction::Up));
+        let audit = self.ap.audit()?;
+        let before = self.relay.bytes(Direction::Up);
         rounds[3] = 1;
         write(3, 1).await?;
         arrive(rounds).await?;
@@ -137,7 +139,8 @@ impl Set {
         let writes = audit.matching(is_tested_write)?;
         assert_eq!(writes.len(), 1, "{writes:?}");
 
-        let (committed, changes) = (commits(&self.broker).await?, 100);
+        let committed = commits(&self.broker).await?;
+        let changes = 100;
         for change in 0..changes {
             let index = change * 7 % SLICES;
             rounds[index] += 1;
@@ -152,10 +155,8 @@ impl Set {
     async fn restarts_rewrite_nothing(&self) -> Result<()> {
         are_quiet(&self.agents()).await?;
         let audits = [self.ap.audit()?, self.eu.audit()?, self.us.audit()?];
-        let (up, down) = (
-            self.relay.bytes(Direction::Up),
-            self.relay.bytes(Direction::Down),
-        );
+        let up = self.relay.bytes(Direction::Up);
+        let down = self.relay.bytes(Direction::Down);
         self.relay.cut();
         self.eu
             .plane

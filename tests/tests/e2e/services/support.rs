@@ -95,10 +95,8 @@ pub(super) async fn has(
     name: &str,
     wanted: &[(&str, &[&str])],
 ) -> Result<()> {
-    let (slices, mut found) = (
-        imported_slices(plane, name).await?,
-        BTreeMap::<_, Vec<_>>::new(),
-    );
+    let slices = imported_slices(plane, name).await?;
+    let mut found = BTreeMap::<_, Vec<_>>::new();
     for slice in &slices {
         let addresses = slice["endpoints"]
             .as_array()

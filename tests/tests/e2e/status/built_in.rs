@@ -73,7 +73,8 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
         .join()
         .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
-    let (plane, cases) = (fleet.plane(), objects_and_good_statuses(&fleet.namespace));
+    let plane = fleet.plane();
+    let cases = objects_and_good_statuses(&fleet.namespace);
     let mut objects: Vec<_> = cases.iter().map(|(object, _)| object.clone()).collect();
     fleet.apply("app", &objects).await?;
     for (object, status) in &cases {
@@ -157,10 +158,8 @@ async fn workloads_report_their_replicas_and_the_reasons_of_their_pods() -> Resu
             )
         })
     };
-    let (good, bad) = (
-        workloads("good", "app:1"),
-        workloads("bad", node::UNPULLABLE_IMAGE),
-    );
+    let good = workloads("good", "app:1");
+    let bad = workloads("bad", node::UNPULLABLE_IMAGE);
     let crashing = pod(&fleet.namespace, "crashing", node::FAILING_IMAGE);
     fleet
         .apply("bad", &bad.iter().chain([&crashing]).collect::<Vec<_>>())

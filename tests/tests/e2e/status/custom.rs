@@ -12,7 +12,8 @@ use crate::support::{
 };
 
 async fn fleet_and_widget() -> Result<(Fleet, Value)> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::with_status());
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::with_status();
     widgets.install(fleet.plane()).await?;
     let widget = widgets.widget("v1", &fleet.namespace, "gear");
     Ok((fleet, widget))

@@ -34,10 +34,8 @@ async fn status_names_the_object_and_its_reason() -> Result<()> {
         .apply("blog", &[config_map(ns, "taken", "ours")])
         .await?;
 
-    let (shop, blog) = (
-        ["Deployment", "storefront", "ImagePullBackOff"],
-        ["ConfigMap", "taken", "Conflict"],
-    );
+    let shop = ["Deployment", "storefront", "ImagePullBackOff"];
+    let blog = ["ConfigMap", "taken", "Conflict"];
     wait_for_words(&fleet, &["status", "shop", "--cluster", "eu-1"], &shop).await?;
     wait_for_words(&fleet, &["status", "blog", "--cluster", "eu-1"], &blog).await?;
     let both = [&["shop", "Progressing", "blog", "Failed"][..], &shop, &blog].concat();

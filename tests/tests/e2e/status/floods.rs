@@ -14,7 +14,8 @@ use crate::support::{
 
 #[tokio::test]
 async fn a_status_that_changes_a_hundred_times_a_second_is_reported_in_fewer_steps() -> Result<()> {
-    let (fleet, widgets) = (Fleet::one().await?, Widgets::with_status());
+    let fleet = Fleet::one().await?;
+    let widgets = Widgets::with_status();
     widgets.install(fleet.plane()).await?;
     let widget = widgets.widget("v1", &fleet.namespace, "busy");
     apply_with(
@@ -25,7 +26,8 @@ async fn a_status_that_changes_a_hundred_times_a_second_is_reported_in_fewer_ste
     )
     .await?;
     wait_for_reason(&fleet, "busy", &widget, "NoStatus").await?;
-    let (before, delivered) = (commits(&fleet.broker).await?, Cell::new(false));
+    let before = commits(&fleet.broker).await?;
+    let delivered = Cell::new(false);
 
     // It lasts until the other Work is Healthy, which has a deadline.
     let ticks = stream::unfold(interval(Duration::from_millis(10)), async |mut clock| {
@@ -117,7 +119,9 @@ async fn a_delete_repeated_ten_thousand_times_counts_once() -> Result<()> {
 
 #[tokio::test]
 async fn the_agent_keeps_to_its_request_rate() -> Result<()> {
-    let (rate, burst, objects) = (20.0, 5.0, 80);
+    let rate = 20.0;
+    let burst = 5.0;
+    let objects = 80;
     let options = Options::new().args([
         "--kube-api-qps",
         &rate.to_string(),
@@ -125,7 +129,8 @@ async fn the_agent_keeps_to_its_request_rate() -> Result<()> {
         &burst.to_string(),
     ]);
     let fleet = Fleet::with(Broker::start().await?, options).await?;
-    let (start, audit) = (Instant::now(), fleet.agent().audit()?);
+    let start = Instant::now();
+    let audit = fleet.agent().audit()?;
     fleet
         .deliver("app", &config_maps(&fleet.namespace, objects, "1"))
         .await?;

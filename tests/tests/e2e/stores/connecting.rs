@@ -15,10 +15,8 @@ fn with_url(url: &str) -> Options {
 async fn urls_pairs_and_variables_reach_the_database_and_no_message_has_the_password() -> Result<()>
 {
     let postgres = Postgres::start().await?;
-    let (broker, port) = (
-        postgres.broker(Options::new()).await?,
-        postgres.address().port(),
-    );
+    let broker = postgres.broker(Options::new()).await?;
+    let port = postgres.address().port();
     broker.client()?.apply(unplaced("app", "1")).await?;
     assert!(!std::fs::exists(broker.file("towline.db"))?);
 
@@ -72,8 +70,10 @@ async fn urls_pairs_and_variables_reach_the_database_and_no_message_has_the_pass
 
 #[tokio::test]
 async fn each_sslmode_checks_what_it_promises_and_a_client_certificate_logs_in() -> Result<()> {
-    let (authority, folder) = (Authority::new("database")?, Folder::new("tls")?);
-    let (server, client) = (authority.server()?, authority.client("towline", None)?);
+    let authority = Authority::new("database")?;
+    let folder = Folder::new("tls")?;
+    let server = authority.server()?;
+    let client = authority.client("towline", None)?;
     let files = [
         ("server.crt", &*server.certificate),
         ("server.key", &server.key),
@@ -81,10 +81,8 @@ async fn each_sslmode_checks_what_it_promises_and_a_client_certificate_logs_in()
     ];
     let access = "hostssl all towline 127.0.0.1/32 cert";
     let postgres = Postgres::start_with("ssl = on\nssl_ca_file = 'ca.crt'", access, &files).await?;
-    let (ours, other) = (
-        folder.write("ours", authority.pem())?,
-        folder.write("other", Authority::new("other")?.pem())?,
-    );
+    let ours = folder.write("ours", authority.pem())?;
+    let other = folder.write("other", Authority::new("other")?.pem())?;
     let identity = format!(
         "sslcert={} sslkey={}",
         folder.write("crt", &client.certificate)?,

@@ -16,10 +16,8 @@ async fn ride_out(
     fleet.deliver("kept", &[&kept, &sentinel]).await?;
     let kept = fleet.plane().get(&kept).await?;
     let pid = fleet.broker.pid()?;
-    let (probes, late) = (
-        &fleet.broker.telemetry,
-        config_map(&fleet.namespace, "late", &noise(200_000)),
-    );
+    let probes = &fleet.broker.telemetry;
+    let late = config_map(&fleet.namespace, "late", &noise(200_000));
 
     fail.await?;
     refused(

@@ -8,15 +8,18 @@ use super::*;
 
 #[tokio::test]
 async fn a_file_that_is_damaged_newer_foreign_or_under_another_key_is_left_alone() -> Result<()> {
-    let (broker, folder) = (Broker::start().await?, Folder::new("store")?);
+    let broker = Broker::start().await?;
+    let folder = Folder::new("store")?;
     broker
         .client()?
         .apply(unplaced("app", &noise(50_000)))
         .await?;
     broker.terminate().await?;
-    let (path, key) = (broker.file("towline.db"), broker.file("encryption.key"));
+    let path = broker.file("towline.db");
+    let key = broker.file("encryption.key");
     rusqlite::Connection::open(&path)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-    let (good, ca) = (fs::read(&path)?, broker.ca()?);
+    let good = fs::read(&path)?;
+    let ca = broker.ca()?;
     let edited = |name: &str, start: &[u8], sql: &str| {
         let copy = folder.write(name, start)?;
         rusqlite::Connection::open(&copy)?.execute_batch(sql)?;
@@ -62,7 +65,8 @@ async fn a_file_that_is_damaged_newer_foreign_or_under_another_key_is_left_alone
 
 #[tokio::test]
 async fn a_database_that_is_damaged_newer_or_under_another_key_is_left_alone() -> Result<()> {
-    let (postgres, folder) = (Postgres::start().await?, Folder::new("key")?);
+    let postgres = Postgres::start().await?;
+    let folder = Folder::new("key")?;
     let broker = postgres.broker(Options::new()).await?;
     broker.client()?.apply(unplaced("app", "1")).await?;
     broker.terminate().await?;
@@ -97,11 +101,9 @@ async fn a_database_that_is_damaged_newer_or_under_another_key_is_left_alone() -
 #[tokio::test]
 async fn naming_an_empty_database_does_not_start_a_new_fleet_over_the_old_one() -> Result<()> {
     let (broker, postgres) = tokio::try_join!(Broker::start(), Postgres::start())?;
-    let (token, backup, url) = (
-        broker.admin_token()?,
-        broker.file("backup"),
-        format!("--database-url={}", postgres.url()),
-    );
+    let token = broker.admin_token()?;
+    let backup = broker.file("backup");
+    let url = format!("--database-url={}", postgres.url());
     broker.client()?.apply(unplaced("app", "1")).await?;
     broker.cli(&["backup", &backup])?.ok().await?;
     broker.terminate().await?;
@@ -135,7 +137,8 @@ async fn a_running_broker_leaves_a_database_that_a_newer_release_has_migrated() 
 
 #[tokio::test]
 async fn resetting_the_admin_does_not_start_a_fleet_in_the_wrong_place() -> Result<()> {
-    let (postgres, folder) = (Postgres::start().await?, Folder::new("data")?);
+    let postgres = Postgres::start().await?;
+    let folder = Folder::new("data")?;
     for store in [vec![], vec![format!("--database-url={}", postgres.url())]] {
         let reset = Command::new(executable("towline-broker")?).args([
             "reset-admin",

@@ -132,7 +132,8 @@ impl Admission<'_> {
 
 /// Waits until an admission policy refuses to delete `object`, by dry runs.
 pub(crate) async fn wait_until_undeletable(plane: &ControlPlane, object: &Value) -> Result<()> {
-    let (path, options) = (plane.path(object).await?, json!({"dryRun": ["All"]}));
+    let path = plane.path(object).await?;
+    let options = json!({"dryRun": ["All"]});
     eventually("the policy to count", async || {
         let refusal = plane
             .call(Method::DELETE, &path, "application/json", Some(&options))

@@ -22,7 +22,8 @@ pub(crate) async fn grant(
     subject: &Value,
     rules: &[Value],
 ) -> Result<()> {
-    let (version, name) = (format!("{RBAC}/v1"), text(&subject["name"]));
+    let version = format!("{RBAC}/v1");
+    let name = text(&subject["name"]);
     let kind = if namespace.is_empty() {
         "ClusterRole"
     } else {
@@ -73,8 +74,10 @@ pub(crate) async fn wait_for_access(
 
 /// Its agent may keep its own state, and nothing else yet.
 pub(crate) async fn confined_fleet() -> Result<Fleet> {
-    let (plane, broker) = (ControlPlane::shared(1).await?, Broker::start().await?);
-    let (name, home) = (unique("confined"), plane.new_namespace().await?);
+    let plane = ControlPlane::shared(1).await?;
+    let broker = Broker::start().await?;
+    let name = unique("confined");
+    let home = plane.new_namespace().await?;
     let mut identity = rule("namespaces", &["get"]);
     identity["resourceNames"] = json!(["kube-system"]);
     grant(&plane, "", &user(&name), &[identity]).await?;

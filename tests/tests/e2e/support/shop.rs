@@ -92,7 +92,8 @@ impl Shop {
 
     /// It dials again whenever the broker goes away.
     pub(crate) fn switch_on(&self) {
-        let (fake_agent, memory) = (self.fake_agent.clone(), self.memory.clone());
+        let fake_agent = self.fake_agent.clone();
+        let memory = self.memory.clone();
         self.link.lock().spawn(async move {
             while serve(&fake_agent, &memory).await.is_err() {
                 sleep(TICK * 4).await;
@@ -176,8 +177,9 @@ async fn serve(fake_agent: &FakeAgent, memory: &Mutex<Memory>) -> Result<()> {
         }
     });
     let mut session = fake_agent.connect(held.into_iter().collect()).await?;
-    let (mut inbox, mut said, mut quiet) =
-        (Inbox::default(), v1::ReportStatusRequest::default(), 0);
+    let mut inbox = Inbox::default();
+    let mut said = v1::ReportStatusRequest::default();
+    let mut quiet = 0;
     loop {
         let removal = tokio::select! {
             order = session.directives.message() => inbox.take(order?.context("the session ended")?, &mut memory.lock())?,

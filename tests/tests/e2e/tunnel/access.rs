@@ -42,11 +42,10 @@ async fn the_members_rbac_decides_and_grants_nothing_by_default() -> Result<()> 
 #[tokio::test]
 async fn a_caller_cannot_pass_for_another_or_for_the_agent() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (user, audit) = (User::editor(&fleet).await?, fleet.agent().audit()?);
-    let (endpoint, path) = (
-        user.endpoint()?,
-        format!("{}/probe", config_maps_path(&fleet)),
-    );
+    let user = User::editor(&fleet).await?;
+    let audit = fleet.agent().audit()?;
+    let endpoint = user.endpoint()?;
+    let path = format!("{}/probe", config_maps_path(&fleet));
     for (name, value) in [
         ("Impersonate-User", "system:admin"),
         ("impersonate-group", "system:masters"),
@@ -140,10 +139,8 @@ async fn only_a_valid_token_of_the_clusters_workspace_gets_through() -> Result<(
 async fn a_watch_ends_when_its_token_is_revoked_or_expires() -> Result<()> {
     let fleet = Fleet::one().await?;
     let user = User::editor(&fleet).await?;
-    let (mut endpoint, path) = (
-        user.endpoint()?,
-        format!("{}?{WATCH}", config_maps_path(&fleet)),
-    );
+    let mut endpoint = user.endpoint()?;
+    let path = format!("{}?{WATCH}", config_maps_path(&fleet));
     let connection = endpoint.connect().await?;
     let watch = connection.open(&path).await?;
     fleet.broker.revoke(&user.token()?).await?;
@@ -191,7 +188,8 @@ async fn a_guest_is_known_by_its_own_workspace_for_as_long_as_the_share_lasts() 
             .cli_as(&token, &["kubeconfig", "default/eu-1"])?,
     )
     .await?;
-    let (endpoint, path) = (guest.endpoint()?, config_maps_path(&fleet));
+    let endpoint = guest.endpoint()?;
+    let path = config_maps_path(&fleet);
     is_status(endpoint.get(&path).await?, 403, "towline cluster accept")?;
 
     fleet
@@ -226,10 +224,8 @@ async fn a_guest_is_known_by_its_own_workspace_for_as_long_as_the_share_lasts() 
 #[tokio::test]
 async fn requests_are_recorded_within_bounds_and_without_their_queries() -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (endpoint, path) = (
-        User::editor(&fleet).await?.endpoint()?,
-        config_maps_path(&fleet),
-    );
+    let endpoint = User::editor(&fleet).await?.endpoint()?;
+    let path = config_maps_path(&fleet);
     for index in 0..50 {
         is_status(
             endpoint

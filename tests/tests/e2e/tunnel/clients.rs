@@ -137,11 +137,9 @@ async fn a_watch_works_over_websocket() -> Result<()> {
 async fn the_kubeconfig_trusts_what_the_command_line_does_when_another_certificate_is_served()
 -> Result<()> {
     let fleet = Fleet::one().await?;
-    let (broker, authority, folder) = (
-        &fleet.broker,
-        Authority::new("A public CA")?,
-        Folder::new("tls")?,
-    );
+    let broker = &fleet.broker;
+    let authority = Authority::new("A public CA")?;
+    let folder = Folder::new("tls")?;
     let names_the_broker = async |config: &str| {
         let user = User::from(
             broker
@@ -195,15 +193,11 @@ async fn the_kubeconfig_trusts_what_the_command_line_does_when_another_certifica
 
 #[tokio::test]
 async fn the_tunnel_takes_the_proxy_that_the_agents_kubeconfig_names() -> Result<()> {
-    let (plane, broker, folder) = (
-        ControlPlane::shared(0).await?,
-        Broker::start().await?,
-        Folder::new("agent")?,
-    );
-    let (proxy, name) = (
-        Proxy::tinyproxy(plane.address().port(), "agent", "sesame").await?,
-        unique("agent"),
-    );
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
+    let folder = Folder::new("agent")?;
+    let proxy = Proxy::tinyproxy(plane.address().port(), "agent", "sesame").await?;
+    let name = unique("agent");
     let mut config: Value =
         serde_json::from_str(&fs::read_to_string(plane.admin_kubeconfig(&name)?)?)?;
     config["clusters"][0]["cluster"]["proxy-url"] =

@@ -40,7 +40,8 @@ async fn stop_reading(fleet: &Fleet, user: &User) -> Result<()> {
     let connection = user.endpoint()?.connect().await?;
     drain(connection.open("/version").await?).await?;
     let memory = || anyhow::Ok(fleet.broker.rss()? + fleet.agent().rss()?);
-    let (before, unread) = (memory()?, connection.open(&config_maps_path(fleet)).await?);
+    let before = memory()?;
+    let unread = connection.open(&config_maps_path(fleet)).await?;
 
     let whole = drain(connection.open(&config_maps_path(fleet)).await?).await?;
     assert!(whole > MEGABYTES * 1_000_000, "only {whole} bytes came");
@@ -55,12 +56,10 @@ async fn stop_reading(fleet: &Fleet, user: &User) -> Result<()> {
 }
 
 async fn abandon_watches(fleet: &Fleet, user: &User) -> Result<()> {
-    let (endpoint, path) = (
-        user.endpoint()?,
-        format!(
-            "/api/v1/namespaces/{}/podtemplates?{WATCH}",
-            fleet.namespace
-        ),
+    let endpoint = user.endpoint()?;
+    let path = format!(
+        "/api/v1/namespaces/{}/podtemplates?{WATCH}",
+        fleet.namespace
     );
     let api_server_has = async |wanted: usize| {
         eventually(&format!("{wanted} watches at the API server"), async || {
@@ -74,7 +73,8 @@ async fn abandon_watches(fleet: &Fleet, user: &User) -> Result<()> {
         })
         .await
     };
-    let (mut connections, mut watches) = (Vec::new(), Vec::new());
+    let mut connections = Vec::new();
+    let mut watches = Vec::new();
     for _ in 0..WATCHES / A_CONNECTION {
         let connection = endpoint.connect().await?;
         let opening = stream::iter(0..A_CONNECTION)

@@ -8,7 +8,8 @@ use super::{User, WATCH, config_maps_path, is_status};
 async fn an_offline_cluster_and_a_tunnel_that_is_switched_off_each_say_so() -> Result<()> {
     let fleet = Fleet::one().await?;
     let user = User::editor(&fleet).await?;
-    let (endpoint, agent) = (user.endpoint()?, fleet.agent());
+    let endpoint = user.endpoint()?;
+    let agent = fleet.agent();
     let connection = endpoint.connect().await?;
     let watch = connection
         .open(&format!("{}?{WATCH}", config_maps_path(&fleet)))

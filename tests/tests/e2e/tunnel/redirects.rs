@@ -29,11 +29,9 @@ async fn misdirect(listener: TcpListener) {
 
 #[tokio::test]
 async fn a_redirect_stays_on_its_cluster_or_is_refused() -> Result<()> {
-    let (plane, broker, name) = (
-        ControlPlane::shared(0).await?,
-        Broker::start().await?,
-        unique("agent"),
-    );
+    let plane = ControlPlane::shared(0).await?;
+    let broker = Broker::start().await?;
+    let name = unique("agent");
     let kubeconfig = plane.admin_kubeconfig(&name)?;
     let agent = Agent::builder(&broker, &plane, "eu-1")
         .kubeconfig(&name, &kubeconfig)

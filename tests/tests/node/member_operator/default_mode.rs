@@ -150,10 +150,8 @@ async fn refuses_mistakes(site: &Site) -> Result<()> {
 }
 
 async fn upgrades(site: &Site) -> Result<()> {
-    let (deployment, identity) = (
-        site.node.get(&agent_deployment()).await?,
-        site.node.get(&identity()).await?,
-    );
+    let deployment = site.node.get(&agent_deployment()).await?;
+    let identity = site.node.get(&identity()).await?;
     site.edit("eu-1", json!({"image": UNPULLABLE_IMAGE}))
         .await?;
     site.wait_for("eu-1", "Available", "RollingOut").await?;
@@ -181,7 +179,8 @@ async fn upgrades(site: &Site) -> Result<()> {
     let [pod] = &pods[..] else {
         bail!("there are {} pods", pods.len())
     };
-    let (pod, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
+    let pod = &pod["spec"];
+    let container = &pod["containers"][0];
     assert_eq!(
         (
             text(&container["image"]),

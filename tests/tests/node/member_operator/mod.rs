@@ -79,7 +79,8 @@ impl Site {
 
     /// Has the broker deliver a ConfigMap, and returns it as the member has it.
     async fn deliver(&self, cluster: &str, member: &ControlPlane, name: &str) -> Result<Value> {
-        let (client, manifest) = (self.broker.client()?, config_map("default", name, "1"));
+        let client = self.broker.client()?;
+        let manifest = config_map("default", name, "1");
         client.apply(work(name, &[cluster], &[&manifest])).await?;
         client.wait_for_work(name, "Healthy").await?;
         member.get(&manifest).await

@@ -23,18 +23,19 @@ fn placement(index: usize) -> Result<v1::Work> {
 }
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
-    let (agents, works) = (
-        sizes.agents as usize / 10 / SHARDS * SHARDS,
-        sizes.agents as usize / 10,
-    );
+    let agents = sizes.agents as usize / 10 / SHARDS * SHARDS;
+    let works = sizes.agents as usize / 10;
     large_work(agents, sizes).await?;
 
-    let (each, brokers) = (agents / SHARDS, [Broker::start().await?]);
+    let each = agents / SHARDS;
+    let brokers = [Broker::start().await?];
     let baseline = bare::measure(agents, each, Some(placement(0)?), secs(0)).await?;
-    let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
+    let swarm = Swarm::join(&brokers, agents).await?;
+    let [broker] = &brokers;
     let client = broker.client()?;
 
-    let (start, mut steps) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut steps = Vec::new();
     for range in [0..works / 10, works / 10..works] {
         concurrently(
             range
@@ -91,7 +92,8 @@ async fn large_work(agents: usize, sizes: &Sizes) -> Result<()> {
     let work = work_for("large", "", &[config_map("shop", "large", &noise(1 << 20))])?;
     let baseline = bare::measure(agents, agents, Some(work.clone()), secs(0)).await?;
     let brokers = [Broker::start().await?];
-    let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
+    let swarm = Swarm::join(&brokers, agents).await?;
+    let [broker] = &brokers;
     let client = broker.client()?;
     report::seconds(
         &named("until recorded Healthy"),

@@ -48,10 +48,8 @@ async fn until(what: &str, pause: Duration, is_so: impl AsyncFn() -> Result<bool
 
 /// The time from submitting a Work until the broker has recorded it Healthy on `clusters` clusters.
 async fn fan_out(client: &Client, work: v1::Work, clusters: usize) -> Result<Duration> {
-    let (name, start) = (
-        work.metadata.clone().unwrap_or_default().name,
-        Instant::now(),
-    );
+    let name = work.metadata.clone().unwrap_or_default().name;
+    let start = Instant::now();
     client.apply(work).await?;
     let pause = Duration::from_micros((clusters as u64).clamp(500, 10_000));
     let is_healthy = async || {
@@ -68,7 +66,8 @@ async fn fan_out(client: &Client, work: v1::Work, clusters: usize) -> Result<Dur
 }
 
 async fn healthy_assignments(client: &Client) -> Result<usize> {
-    let (mut healthy, mut page_token) = (0, String::new());
+    let mut healthy = 0;
+    let mut page_token = String::new();
     loop {
         let page = client
             .works()

@@ -24,10 +24,8 @@ struct Measured {
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let agents = sizes.agents as usize;
-    let (small, large) = (
-        one_broker(agents / 10, sizes).await?,
-        one_broker(agents, sizes).await?,
-    );
+    let small = one_broker(agents / 10, sizes).await?;
+    let large = one_broker(agents, sizes).await?;
     let growth = |what, times| {
         report::value(
             &format!("from {} to {agents} agents: {what} grows", agents / 10),
@@ -45,7 +43,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     );
     growth("broker memory", large.memory as f64 / small.memory as f64);
 
-    let (few, broker) = ((agents / 100).max(10), [Broker::start().await?]);
+    let few = (agents / 100).max(10);
+    let broker = [Broker::start().await?];
     let swarm = Swarm::join(&broker, few).await?;
     let among_few = rollout_step(&broker[0].client()?, few).await?;
     let what =
@@ -70,10 +69,8 @@ async fn fill(client: &Client, agents: usize) -> Result<Duration> {
 }
 
 async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
-    let (named, is_large) = (
-        |what| format!("{agents} agents: {what}"),
-        agents == sizes.agents as usize,
-    );
+    let named = |what| format!("{agents} agents: {what}");
+    let is_large = agents == sizes.agents as usize;
     let rest = if is_large {
         sizes.settle() * 2
     } else {
@@ -81,7 +78,8 @@ async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
     };
     let baseline = bare::measure(agents, agents, None, rest).await?;
     let brokers = [Broker::start().await?];
-    let (swarm, [broker]) = (Swarm::join(&brokers, agents).await?, &brokers);
+    let swarm = Swarm::join(&brokers, agents).await?;
+    let [broker] = &brokers;
     let fan_out = fill(&broker.client()?, agents).await?;
     report::seconds(
         &named("one Work to all, until recorded Healthy"),
@@ -150,7 +148,9 @@ async fn rollout_step(client: &Client, agents: usize) -> Result<Duration> {
         )
     };
     client.apply(work).await?;
-    let (start, first, last) = (Instant::now(), healthy().await?, agents.min(100) as u32);
+    let start = Instant::now();
+    let first = healthy().await?;
+    let last = agents.min(100) as u32;
     until("the turns", Duration::from_millis(5), async || {
         Ok(healthy().await? >= last)
     })
@@ -163,7 +163,9 @@ async fn rollout_step(client: &Client, agents: usize) -> Result<Duration> {
 
 /// Agents that are sent a large Work and never read it, while they go on sending heartbeats.
 async fn beside_stalled_agents(broker: &Broker, agents: usize) -> Result<()> {
-    let (client, count, mut sessions) = (broker.client()?, agents / 10, Vec::new());
+    let client = broker.client()?;
+    let count = agents / 10;
+    let mut sessions = Vec::new();
     let time = async |name: &str| {
         let mut samples = Vec::new();
         for round in 0..ROUNDS {
@@ -178,7 +180,8 @@ async fn beside_stalled_agents(broker: &Broker, agents: usize) -> Result<()> {
         }
         anyhow::Ok(report::percentile(&samples, 50))
     };
-    let (without, before) = (time("before").await?, broker.rss()?);
+    let without = time("before").await?;
+    let before = broker.rss()?;
     for index in 0..count {
         sessions.push(
             FakeAgent::join(broker, &format!("deaf-{index}"))
@@ -224,12 +227,11 @@ async fn beside_stalled_agents(broker: &Broker, agents: usize) -> Result<()> {
 }
 
 async fn two_brokers(agents: usize, sqlite: Measured) -> Result<()> {
-    let (named, postgres) = (
-        |what| format!("PostgreSQL, {agents} agents: {what}"),
-        Postgres::start().await?,
-    );
+    let named = |what| format!("PostgreSQL, {agents} agents: {what}");
+    let postgres = Postgres::start().await?;
     let brokers = postgres.brokers::<2>().await?;
-    let (swarm, client) = (Swarm::join(&brokers, agents).await?, brokers[1].client()?);
+    let swarm = Swarm::join(&brokers, agents).await?;
+    let client = brokers[1].client()?;
     report::seconds(
         &named("one Work to all, on two brokers (baseline: SQLite)"),
         fill(&client, agents).await?,

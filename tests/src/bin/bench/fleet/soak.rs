@@ -30,16 +30,14 @@ fn sample(broker: &Broker) -> Result<[f64; 3]> {
 }
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
-    let (agents, brokers) = (
-        sizes.agents as usize / 10,
-        [Broker::start_with(Options::new().args([KEPT_EVENTS])).await?],
-    );
-    let (swarm, [broker], mut rng) = (
-        Swarm::join(&brokers, agents).await?,
-        &brokers,
-        fastrand::Rng::with_seed(1),
-    );
-    let (client, start, mut samples) = (broker.client()?, Instant::now(), Vec::new());
+    let agents = sizes.agents as usize / 10;
+    let brokers = [Broker::start_with(Options::new().args([KEPT_EVENTS])).await?];
+    let swarm = Swarm::join(&brokers, agents).await?;
+    let [broker] = &brokers;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let client = broker.client()?;
+    let start = Instant::now();
+    let mut samples = Vec::new();
     let name = |serial: usize| format!("work-{serial}");
     let apply = async |serial: usize| {
         client

@@ -21,7 +21,9 @@ pub(super) struct Swarm {
 impl Swarm {
     /// Each agent tries the brokers in another order, so that they spread evenly.
     pub(super) async fn join(brokers: &[Broker], count: usize) -> Result<Self> {
-        let (client, mut swarm, mut tokens) = (brokers[0].client()?, Self::default(), Vec::new());
+        let client = brokers[0].client()?;
+        let mut swarm = Self::default();
+        let mut tokens = Vec::new();
         for shard in 0..SHARDS {
             let labels = [("shard".into(), shard.to_string())].into();
             tokens.push(

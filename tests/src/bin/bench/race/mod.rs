@@ -138,7 +138,8 @@ impl PeerRun<'_> {
 
     /// The time until the hub shows all of them applied.
     async fn deliver(&self, manifests: &[Value]) -> Result<Duration> {
-        let (mut works, start) = (self.watch_works().await?, Instant::now());
+        let mut works = self.watch_works().await?;
+        let start = Instant::now();
         let submit = concurrently(manifests.iter().map(|manifest| self.submit(manifest)));
         let ((), done) = try_join!(submit, self.applied(&mut works, manifests))?;
         Ok(done - start)
@@ -184,20 +185,16 @@ impl PeerRun<'_> {
 
     async fn one_at_a_time(&self, sizes: &Sizes) -> Result<()> {
         let namespace = self.member.new_namespace().await?;
-        let ((_, mut objects), mut works) = (
-            self.member.watch("v1", "ConfigMap", &namespace).await?,
-            self.watch_works().await?,
-        );
+        let (_, mut objects) = self.member.watch("v1", "ConfigMap", &namespace).await?;
+        let mut works = self.watch_works().await?;
         let mut object = Vec::new();
         let mut applied = Vec::new();
         let mut bare_object = Vec::new();
         let mut bare_applied = Vec::new();
         let mut made = Vec::new();
         for index in 0..sizes.samples.get() {
-            let (ours, theirs) = (
-                [payload(&namespace, &format!("single-{index}"))],
-                payload(&namespace, &format!("bare-{index}")),
-            );
+            let ours = [payload(&namespace, &format!("single-{index}"))];
+            let theirs = payload(&namespace, &format!("bare-{index}"));
             sleep(SAMPLE_INTERVAL).await;
             let start = Instant::now();
             let (_, seen, done) = try_join!(
@@ -255,7 +252,8 @@ impl PeerRun<'_> {
             "app:1",
         )];
         self.deliver(&web).await?;
-        let (mut works, mut samples) = (self.watch_works().await?, Vec::new());
+        let mut works = self.watch_works().await?;
+        let mut samples = Vec::new();
         for replicas in (70_001..).take(status_samples(sizes)) {
             sleep(STATUS_INTERVAL).await;
             let start = Instant::now();
@@ -289,7 +287,9 @@ impl PeerRun<'_> {
                     .collect::<Vec<_>>(),
             )
         };
-        let (theirs, ours, start) = (payloads().await?, payloads().await?, Instant::now());
+        let theirs = payloads().await?;
+        let ours = payloads().await?;
+        let start = Instant::now();
         concurrently(theirs.iter().map(|object| self.bare.apply(object))).await?;
         let bare = start.elapsed();
         sleep(sizes.settle() / 2).await;

@@ -35,7 +35,8 @@ impl Peer {
 
     /// As its hub's controllers, which do not run here, would have written it.
     pub(super) fn work(self, manifest: &Value) -> Value {
-        let ((api_version, kind, namespace), mut manifest) = (self.works(), manifest.clone());
+        let (api_version, kind, namespace) = self.works();
+        let mut manifest = manifest.clone();
         let name = text(&manifest["metadata"]["name"]).to_owned();
         let mut work = object(api_version, kind, namespace, &name);
         match self {
@@ -72,10 +73,8 @@ impl Peer {
         member: &ControlPlane,
     ) -> Result<Process> {
         hub.create_namespace(self.works().2).await?;
-        let (hub_config, member_config) = (
-            hub.admin_kubeconfig("peer")?,
-            member.admin_kubeconfig("peer")?,
-        );
+        let hub_config = hub.admin_kubeconfig("peer")?;
+        let member_config = member.admin_kubeconfig("peer")?;
         let unlimited = |apis: [&str; 2]| {
             apis.map(|api| [format!("--{api}-qps=9999"), format!("--{api}-burst=9999")])
                 .concat()
@@ -125,10 +124,8 @@ impl Peer {
             .args(unlimited(["kube-api", "cluster-api"]));
         let agent = Process::spawn(self.name(), program, options)?;
         // It does nothing for a Cluster that the hub's controller has not claimed.
-        let (cluster, claim) = (
-            object("cluster.karmada.io/v1alpha1", "Cluster", "", CLUSTER),
-            json!({"metadata": {"finalizers": ["karmada.io/cluster-controller"]}}),
-        );
+        let cluster = object("cluster.karmada.io/v1alpha1", "Cluster", "", CLUSTER);
+        let claim = json!({"metadata": {"finalizers": ["karmada.io/cluster-controller"]}});
         eventually("the agent to register", async || {
             hub.patch(&cluster, claim.clone()).await
         })

@@ -28,12 +28,11 @@ pub(super) async fn measure(
     work: Option<v1::Work>,
     rest: Duration,
 ) -> Result<Baseline> {
-    let (authority, folder, port) = (
-        Authority::new("bare")?,
-        Folder::new("bare")?,
-        Port::reserve()?,
-    );
-    let (serving, ca) = (authority.server()?, authority.pem());
+    let authority = Authority::new("bare")?;
+    let folder = Folder::new("bare")?;
+    let port = Port::reserve()?;
+    let serving = authority.server()?;
+    let ca = authority.pem();
     for (name, content) in [
         ("ca", &ca),
         ("certificate", &serving.certificate),
@@ -50,10 +49,8 @@ pub(super) async fn measure(
     let identities = (0..agents)
         .map(|_| authority.client("agent", None))
         .collect::<Result<_>>()?;
-    let (prepared, mut swarm) = (
-        Swarm::prepare(port.address(), &ca, identities)?,
-        Swarm::default(),
-    );
+    let prepared = Swarm::prepare(port.address(), &ca, identities)?;
+    let mut swarm = Swarm::default();
     let client = Client::new(
         port.address(),
         &ca,
@@ -88,13 +85,13 @@ pub(super) async fn measure(
         async || Ok(drive(None).await? == agents),
     )
     .await?;
-    let (connecting, mut samples) = (start.elapsed(), Vec::new());
+    let connecting = start.elapsed();
+    let mut samples = Vec::new();
     for round in 0..ROUNDS {
-        let (work, start) = (
-            work.clone()
-                .map_or_else(|| small_work(&format!("fan-{round}"), ""), Ok)?,
-            Instant::now(),
-        );
+        let work = work
+            .clone()
+            .map_or_else(|| small_work(&format!("fan-{round}"), ""), Ok)?;
+        let start = Instant::now();
         drive(Some(work)).await?;
         samples.push(start.elapsed());
     }

@@ -56,10 +56,8 @@ impl Role {
 }
 
 async fn serve(folder: PathBuf, address: SocketAddr) -> Result<()> {
-    let (read, mut roots) = (
-        |name| std::fs::read_to_string(folder.join(name)),
-        RootCertStore::empty(),
-    );
+    let read = |name| std::fs::read_to_string(folder.join(name));
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(parse_certificates(&read("ca")?)?);
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
@@ -72,17 +70,17 @@ async fn serve(folder: PathBuf, address: SocketAddr) -> Result<()> {
         )?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.send_tls13_tickets = 0;
-    let (tls, server, socket) = (
-        tokio_rustls::TlsAcceptor::from(Arc::new(config)),
-        Arc::new(Server::default()),
-        tokio::net::TcpSocket::new_v4()?,
-    );
+    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let server = Arc::new(Server::default());
+    let socket = tokio::net::TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     let listener = socket.listen(8192)?;
     println!("listening");
     loop {
-        let ((socket, _), tls, server) = (listener.accept().await?, tls.clone(), server.clone());
+        let (socket, _) = listener.accept().await?;
+        let tls = tls.clone();
+        let server = server.clone();
         tokio::spawn(async move {
             socket.set_nodelay(true)?;
             let service = hyper::service::service_fn(move |request| server.clone().route(request));
@@ -195,7 +193,8 @@ impl Server {
                 .filter(|session| !session.is_closed())
                 .cloned()
                 .collect::<Vec<_>>();
-            let (messages, reached) = (self.messages(work), request.expected_version.parse().ok()?);
+            let messages = self.messages(work);
+            let reached = request.expected_version.parse().ok()?;
             self.unanswered.store(reached, Ordering::Relaxed);
             let send = |session: Outbound<_>| {
                 let messages = &messages;
@@ -224,7 +223,8 @@ impl Server {
 
     fn messages(&self, work: v1::Work) -> Vec<v1::SyncWorkResponse> {
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed) + 1;
-        let (workspace, name) = ("default".to_owned(), format!("work-{sequence}"));
+        let workspace = "default".to_owned();
+        let name = format!("work-{sequence}");
         let bundle = Packed::new(&v1::Bundle {
             spec: work.spec,
             ..Default::default()
