@@ -105,9 +105,29 @@ pub(crate) async fn later_repair(fleet: &Fleet) -> Result<()> {
 /// finalizer. So the object must have been given [`SPARE_FINALIZERS`] beforehand. This takes them
 /// off one by one, and waits for the report to follow.
 pub(crate) async fn removal_retried(fleet: &Fleet, work: &str, object: &Value) -> Result<()> {
+    let awaited_finalizers = async || {
+        let status = fleet
+            .client
+            .assignment(work, &fleet.agent().cluster)
+            .await?;
+        let report = status
+            .objects
+            .iter()
+            .find(|it| object["metadata"]["name"] == it.name && it.reason == "Finalizing");
+        anyhow::Ok(
+            report
+                .with_context(|| format!("{status:?}"))?
+                .message
+                .clone(),
+        )
+    };
     for spare in SPARE_FINALIZERS {
-        let names_it = |report: &v1::ObjectStatus| report.message.contains(spare);
-        wait_for_report(fleet, work, object, spare, names_it).await?;
+        eventually("the report to name a spare finalizer", async || {
+            let message = awaited_finalizers().await?;
+            ensure!(message.contains(spare), "{message}");
+            Ok(())
+        })
+        .await?;
 
         let live = fleet.plane().get(object).await?;
         let finalizers = live["metadata"]["finalizers"]
@@ -117,8 +137,10 @@ pub(crate) async fn removal_retried(fleet: &Fleet, work: &str, object: &Value) -
         let patch = json!({"metadata": {"finalizers": others}});
         fleet.plane().patch(object, patch).await?;
 
-        wait_for_report(fleet, work, object, "one finalizer less", |report| {
-            report.reason == "Finalizing" && !names_it(report)
+        eventually("the report to drop a spare finalizer", async || {
+            let message = awaited_finalizers().await?;
+            ensure!(!message.contains(spare), "{message}");
+            Ok(())
         })
         .await?;
     }
