@@ -1,4 +1,5 @@
-//! The rig: real control planes, the real Towline programs, and faults between them, all on loopback.
+//! The rig: real control planes, the real Towline programs, and faults between them, all on
+//! loopback.
 //!
 //! ```ignore
 //! #[tokio::test]
@@ -12,9 +13,10 @@
 //! }
 //! ```
 //!
-//! [`Fleet`] is the usual start. For anything else, put a [`Broker`], [`ControlPlane`]s, [`Agent`]s and a [`Relay`]
-//! together. Each stops when it is dropped, and a failed test shows the end of each one's log. A panic in any
-//! of those logs fails the test. Where containers matter, the tests of `make test-node` use a [`RealNode`].
+//! [`Fleet`] is the usual start. For anything else, put a [`Broker`], [`ControlPlane`]s, [`Agent`]s
+//! and a [`Relay`] together. Each stops when it is dropped, and a failed test shows the end of each
+//! one's log. A panic in any of those logs fails the test. Where containers matter, the tests of
+//! `make test-node` use a [`RealNode`].
 
 pub mod browser;
 pub mod chaos;

@@ -1,11 +1,13 @@
-//! Waiting for a condition with a deadline. A check is an async closure that fails, saying what it saw, until it holds.
+//! Waiting for a condition with a deadline. A check is an async closure that fails, saying what it
+//! saw, until it holds.
 
 use std::{panic::Location, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-/// How long to wait for what should be prompt. It only costs time when a test fails, so it allows for a busy machine.
+/// How long to wait for what should be prompt. It only costs time when a test fails, so it allows
+/// for a busy machine.
 pub const WAIT_TIMEOUT: Duration = secs(60);
 
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(200);

@@ -126,7 +126,8 @@ impl Postgres {
         Self::start_with("", "host all towline 127.0.0.1/32 scram-sha-256", &[]).await
     }
 
-    /// With more lines for `postgresql.conf`, the rules of `pg_hba.conf`, and (name, content) of files that they name.
+    /// With more lines for `postgresql.conf`, the rules of `pg_hba.conf`, and (name, content) of
+    /// files that they name.
     pub async fn start_with(settings: &str, access: &str, files: &[(&str, &str)]) -> Result<Self> {
         let port = Port::reserve()?;
         let folder = servers_folder()?;
@@ -210,7 +211,8 @@ impl Postgres {
         &self.key_file
     }
 
-    /// Runs statements in the brokers' database as the superuser, and returns the first column of each row.
+    /// Runs statements in the brokers' database as the superuser, and returns the first column of
+    /// each row.
     pub async fn sql(&self, statements: &str) -> Result<Vec<String>> {
         let (client, connection) =
             tokio_postgres::connect(&format!("postgres://rig@{}/towline", self.port), NoTls)
@@ -240,7 +242,8 @@ impl Postgres {
         .map(drop)
     }
 
-    /// Loses all since [`Self::save`] under the running brokers, as a failover to a standby that is behind would.
+    /// Loses all since [`Self::save`] under the running brokers, as a failover to a standby that is
+    /// behind would.
     pub async fn rewind(&self) -> Result<()> {
         let head = "UPDATE towline_head SET (sequence, logged) = (SELECT sequence, logged FROM saved_head);";
         let tables = TABLES.map(|table| {
@@ -251,7 +254,8 @@ impl Postgres {
             .map(drop)
     }
 
-    /// A broker of this database that is not yet started. It has the admin's token if [`Self::broker`] has seen one.
+    /// A broker of this database that is not yet started. It has the admin's token if
+    /// [`Self::broker`] has seen one.
     pub fn prepare_broker(&self, options: Options) -> Result<Broker> {
         let flags = vec![
             ("--database-url", self.url()),

@@ -6,7 +6,8 @@ use anyhow::ensure;
 use clap::Parser;
 use towline_tests::{chaos, program};
 
-/// Strikes three brokers, PostgreSQL and eight members with faults while Works change, roll back and move, and checks the history.
+/// Strikes three brokers, PostgreSQL and eight members with faults while Works change, roll back
+/// and move, and checks the history.
 #[derive(Parser)]
 struct Arguments {
     /// Fixes the faults and the writers' choices [default: a random one]

@@ -1,4 +1,5 @@
-//! `make demo`: a broker and two real member control planes on loopback, and an app delivered to both.
+//! `make demo`: a broker and two real member control planes on loopback, and an app delivered to
+//! both.
 
 use std::{
     cell::Cell,

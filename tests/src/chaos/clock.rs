@@ -32,7 +32,8 @@ impl Clock {
         Ok(fs::rename(next, self.0.file(FILE))?)
     }
 
-    /// The library removes its shared memory only at a clean exit. A process that has started needs no name for it.
+    /// The library removes its shared memory only at a clean exit. A process that has started needs
+    /// no name for it.
     pub(super) fn unlink_memory_of(pid: u32) {
         for name in ["faketime_shm", "sem.faketime_sem"] {
             // Not every release of the library makes them.

@@ -30,7 +30,8 @@ pub(super) enum Outcome {
     Unknown,
 }
 
-/// Every write names the version that it replaces, so of those that rest on one reading at most one takes effect.
+/// Every write names the version that it replaces, so of those that rest on one reading at most one
+/// takes effect.
 #[derive(Debug)]
 pub(super) struct Write {
     pub(super) work: String,
@@ -161,7 +162,8 @@ pub(super) struct History {
     pub(super) outages: Vec<Range<Instant>>,
     pub(super) observations: Vec<Observation>,
     pub(super) held: BTreeMap<Location, Stamp>,
-    /// What the releaser and the mover have left for members to hold in the end, and their Works that are to be Healthy.
+    /// What the releaser and the mover have left for members to hold in the end, and their Works
+    /// that are to be Healthy.
     pub(super) expected: BTreeMap<Location, Stamp>,
     pub(super) lasting_works: BTreeSet<String>,
 }
@@ -275,9 +277,11 @@ impl History {
         found
     }
 
-    /// Each acknowledged write, and the last reading, must follow from the acknowledged write before it.
+    /// Each acknowledged write, and the last reading, must follow from the acknowledged write
+    /// before it.
     fn lost_writes(&self, last: &Reading) -> Vec<Violation> {
-        // By Work: the last acknowledged state, and then those that unanswered writes since may have left.
+        // By Work: the last acknowledged state, and then those that unanswered writes since may
+        // have left.
         let mut possible = BTreeMap::<&str, Vec<Option<Stamp>>>::new();
         let mut found = Vec::new();
         let mut expect = |work: &str, states: &[Option<Stamp>], state| {

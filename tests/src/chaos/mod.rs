@@ -1,4 +1,5 @@
-//! The chaos test: users write while faults strike, and afterwards the history is checked against the promises.
+//! The chaos test: users write while faults strike, and afterwards the history is checked against
+//! the promises.
 
 mod clock;
 mod history;
@@ -62,7 +63,8 @@ pub struct Report {
     /// From the end of the last fault until members and brokers agreed.
     pub convergence: Duration,
     pub violations: Vec<Violation>,
-    /// Each revision of the staged Work and each fault, in the order of their times, to explain a violation.
+    /// Each revision of the staged Work and each fault, in the order of their times, to explain a
+    /// violation.
     pub timeline: Vec<String>,
     /// What the checker found after the planting.
     pub planted: Vec<Violation>,
@@ -132,7 +134,8 @@ async fn run_scenario(
 
     let stuck = [released, moved].into_iter().filter_map(Result::err);
     let mut violations: Vec<_> = stuck.map(|error| Violation::stuck(&error)).collect();
-    // A user who is stuck has not said what members are to end with, so there is nothing to wait for.
+    // A user who is stuck has not said what members are to end with, so there is nothing to wait
+    // for.
     let limit = if violations.is_empty() {
         3 * WAIT_TIMEOUT
     } else {

@@ -24,7 +24,8 @@ const OWNERS: [&str; 2] = ["left", "right"];
 /// Each owner has one of these for good, so that it is never empty.
 const OWN_OBJECTS: [&str; 2] = ["a", "b"];
 const LOOSE_OBJECTS: [&str; 2] = ["c", "d"];
-/// Starts the name of the object that both Works of [`SIDES`] want. A real member's label chooses between them.
+/// Starts the name of the object that both Works of [`SIDES`] want. A real member's label chooses
+/// between them.
 const TWIN: &str = "twin";
 const SIDES: [&str; 2] = ["blue", "green"];
 /// Works that are on one member at a time, by its name and by its label.

@@ -90,7 +90,8 @@ pub(super) struct Fault {
     pub(super) length: Duration,
 }
 
-/// One list for each component. Every kind comes once before chance takes over, so that a short run has them all.
+/// One list for each component. Every kind comes once before chance takes over, so that a short run
+/// has them all.
 pub(super) fn plan(seed: u64, count: usize, interval: Duration) -> Vec<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
     let weighted: Vec<_> = WEIGHTS

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{eventually, secs};
 
-/// Makes the database forget an acknowledged write, and tampers with members whose agents cannot repair them.
+/// Makes the database forget an acknowledged write, and tampers with members whose agents cannot
+/// repair them.
 pub(super) async fn plant(testbed: &Testbed, history: &Mutex<History>) -> Result<Vec<Violation>> {
     let mut writer = Writer::new("planted", Mark::Helm, 0);
     let mut write = async || {

@@ -48,7 +48,8 @@ enum Step {
     },
 }
 
-/// These come first even in a short run, so that it has a rollback to a revision that never completed.
+/// These come first even in a short run, so that it has a rollback to a revision that never
+/// completed.
 const FIRST_STEPS: [Step; 4] = [
     Step::Hurry,
     Step::Break {
@@ -155,7 +156,8 @@ impl<'a> Releaser<'a> {
                 }
             }
             Step::Break { how, waits } => {
-                // It drops an object, makes one, and adopts one that was on the real canary before it.
+                // It drops an object, makes one, and adopts one that was on the real canary before
+                // it.
                 let found = format!("{FOUND}{}", self.stamp + 1);
                 self.testbed.agents[CANARIES[0]]
                     .plane
@@ -220,7 +222,8 @@ impl<'a> Releaser<'a> {
         .map(drop)
     }
 
-    /// Sends a request until the Work has changed, and records what it now is. Returns false if it was refused.
+    /// Sends a request until the Work has changed, and records what it now is. Returns false if it
+    /// was refused.
     async fn revise(
         &mut self,
         undo_now: Option<bool>,
@@ -284,7 +287,8 @@ impl<'a> Releaser<'a> {
         Ok(true)
     }
 
-    /// Soaks and deadlines stand still while brokers cannot hear or record, so their time starts with the last fault.
+    /// Soaks and deadlines stand still while brokers cannot hear or record, so their time starts
+    /// with the last fault.
     async fn retry_past_faults(
         &self,
         what: &str,

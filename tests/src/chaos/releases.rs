@@ -1,4 +1,5 @@
-//! The promises about the staged Work: which revision a member is due, and what a failed one may remove.
+//! The promises about the staged Work: which revision a member is due, and what a failed one may
+//! remove.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,7 +18,8 @@ pub(super) const WORK: &str = "staged";
 /// A real member, and a simulated one.
 pub(super) const CANARIES: [usize; 2] = [0, AGENTS];
 pub(super) const SOAK: Duration = secs(5);
-/// What a soak may lack: a broker takes up to 3 s to notice an outage, and the rig sees a real canary through a watch.
+/// What a soak may lack: a broker takes up to 3 s to notice an outage, and the rig sees a real
+/// canary through a watch.
 const SLACK: Duration = Duration::from_millis(3_500);
 /// The start of the name of an object that the rig makes for a broken revision to adopt.
 pub(super) const FOUND: &str = "found-";
@@ -57,10 +59,12 @@ impl fmt::Display for Revision {
     }
 }
 
-/// What is known of one object on one member. Revisions are named by their index, at the lowest that fits.
+/// What is known of one object on one member. Revisions are named by their index, at the lowest
+/// that fits.
 #[derive(Default)]
 struct ObjectProgress {
-    /// The last good revision that it ran. Only a later one may replace that, and a rollback returns to it.
+    /// The last good revision that it ran. Only a later one may replace that, and a rollback
+    /// returns to it.
     good: usize,
     /// The last broken one.
     broken: usize,
@@ -139,8 +143,8 @@ impl History {
                     progress.broken = index;
                     return None;
                 }
-                // The next one may have taken its place before the member's acknowledgement came, and the broker then
-                // does not count it as having run there.
+                // The next one may have taken its place before the member's acknowledgement came,
+                // and the broker then does not count it as having run there.
                 None if self
                     .revisions
                     .get(index + 1)

@@ -1,4 +1,5 @@
-//! A member that speaks the agent's protocol, obeys even old directives, and keeps its objects in the history alone.
+//! A member that speaks the agent's protocol, obeys even old directives, and keeps its objects in
+//! the history alone.
 
 use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, time::Duration};
 
@@ -166,7 +167,8 @@ impl SimulatedMember {
     pub(super) async fn run(&self, history: &Mutex<History>) -> Infallible {
         let mut held = HeldWorks::new();
         loop {
-            // Faults end sessions all the time. One that can never work shows as a failure to converge.
+            // Faults end sessions all the time. One that can never work shows as a failure to
+            // converge.
             drop(self.session(&mut held, history).await);
             sleep(Duration::from_millis(300)).await;
         }
@@ -246,7 +248,8 @@ impl SimulatedMember {
         }
     }
 
-    /// It does not compare sequences, as a real agent would, so that a broker that sends old directives is found out.
+    /// It does not compare sequences, as a real agent would, so that a broker that sends old
+    /// directives is found out.
     fn carry_out(
         &self,
         inbox: &mut Inbox,

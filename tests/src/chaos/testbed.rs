@@ -134,7 +134,8 @@ impl Testbed {
         })
     }
 
-    /// Repeats `attempt`, each time through any broker, until it succeeds. No fault lasts as long as this goes on.
+    /// Repeats `attempt`, each time through any broker, until it succeeds. No fault lasts as long
+    /// as this goes on.
     pub(super) async fn retry<T>(
         &self,
         what: &str,

@@ -95,7 +95,8 @@ pub(super) struct Writer {
     /// One of its objects has this.
     mark: Mark,
     name: String,
-    /// A creation that went unanswered may be carried out whenever the name is free, so the name is not used again.
+    /// A creation that went unanswered may be carried out whenever the name is free, so the name is
+    /// not used again.
     must_retire_name: bool,
     stamp: Stamp,
     content: Content,

@@ -121,7 +121,8 @@ impl Command {
     }
 }
 
-/// A command in the background. It is killed when dropped, which fails the test if it has logged a panic.
+/// A command in the background. It is killed when dropped, which fails the test if it has logged a
+/// panic.
 pub struct Running {
     line: String,
     child: Child,

@@ -34,7 +34,8 @@ pub fn executable(name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// A program that `scripts/components` provides, such as `kubectl` or `haproxy`. It is installed if it is missing.
+/// A program that `scripts/components` provides, such as `kubectl` or `haproxy`. It is installed if
+/// it is missing.
 pub fn component(name: &str) -> Result<PathBuf> {
     static INSTALLING: Mutex<()> = Mutex::new(());
     let folder = env::var_os("COMPONENTS_DIR")

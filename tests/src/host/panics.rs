@@ -1,4 +1,5 @@
-//! Fails a test whose program has logged a panic. A task's panic ends no process, so nothing else would show it.
+//! Fails a test whose program has logged a panic. A task's panic ends no process, so nothing else
+//! would show it.
 
 use std::thread;
 

@@ -263,8 +263,8 @@ impl Process {
         tail(&self.name, &self.logs())
     }
 
-    /// For programs, which have no test harness to hide output on success: collects the tails instead of printing
-    /// them, and returns those collected since the last call.
+    /// For programs, which have no test harness to hide output on success: collects the tails
+    /// instead of printing them, and returns those collected since the last call.
     pub(crate) fn hold_tails() -> String {
         HELD_TAILS.lock().replace(String::new()).unwrap_or_default()
     }

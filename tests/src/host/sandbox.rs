@@ -1,7 +1,9 @@
-//! Holds every process and file that the rig makes, so that none outlives this program, however it ends.
+//! Holds every process and file that the rig makes, so that none outlives this program, however it
+//! ends.
 //!
-//! Children join one process group, and files go under one folder. A watchdog shell waits for its standard input to
-//! close, which the kernel does even after `kill -9`, and then kills the group and removes the folder.
+//! Children join one process group, and files go under one folder. A watchdog shell waits for its
+//! standard input to close, which the kernel does even after `kill -9`, and then kills the group
+//! and removes the folder.
 
 use std::{
     env,
@@ -30,7 +32,8 @@ for _ in 1 2 3; do rm -rf "$2" && break; sleep 1; done"#;
 struct Sandbox {
     root: PathBuf,
     group: i32,
-    /// The watchdog, then an idle process that keeps the group in being while it has no other member.
+    /// The watchdog, then an idle process that keeps the group in being while it has no other
+    /// member.
     guards: Mutex<[Child; 2]>,
 }
 
@@ -61,7 +64,8 @@ fn open() -> Result<Sandbox> {
     })
 }
 
-/// Cleans up now and waits for it, where a program should be seen to leave nothing behind. The rig is unusable after.
+/// Cleans up now and waits for it, where a program should be seen to leave nothing behind. The rig
+/// is unusable after.
 pub(crate) fn close() {
     for guard in SANDBOX.guards.lock().iter_mut() {
         // Waiting closes the standard input first. It fails only if the guard is gone already.
@@ -69,7 +73,8 @@ pub(crate) fn close() {
     }
 }
 
-/// A command whose process dies with this program, and that the user's own settings cannot send elsewhere.
+/// A command whose process dies with this program, and that the user's own settings cannot send
+/// elsewhere.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.process_group(SANDBOX.group).stdin(Stdio::null());

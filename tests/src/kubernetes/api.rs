@@ -1,6 +1,7 @@
 //! A small Kubernetes client over JSON values, which shares no code with the agent that it checks.
 //!
-//! Methods take an object to say which one they mean: the manifest itself, or [`crate::objects::object`].
+//! Methods take an object to say which one they mean: the manifest itself, or
+//! [`crate::objects::object`].
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -120,7 +121,8 @@ impl Api {
         eventually(&what, async || self.condition(object, kind, reason).await).await
     }
 
-    /// Fails unless the object still has the UID and resource version that it had in `earlier`, from [`Self::get`].
+    /// Fails unless the object still has the UID and resource version that it had in `earlier`,
+    /// from [`Self::get`].
     pub async fn untouched(&self, earlier: &Value) -> Result<()> {
         let live = self.get(earlier).await?;
         let same = |field| live["metadata"][field] == earlier["metadata"][field];
@@ -190,7 +192,8 @@ impl Api {
             .await
     }
 
-    /// Merges `status` into the status subresource. If `object` has a resource version, that must be current.
+    /// Merges `status` into the status subresource. If `object` has a resource version, that must
+    /// be current.
     pub async fn patch_status(&self, object: &Value, status: Value) -> Result<Value> {
         let mut patch = json!({"status": status});
         if let Some(version) = object["metadata"].get("resourceVersion") {
@@ -335,7 +338,8 @@ impl Api {
         let api = self.clone();
         let owned_path = path.to_owned();
         let media = media.to_owned();
-        // A socket dies with the runtime that opened it, and tests with different runtimes share these.
+        // A socket dies with the runtime that opened it, and tests with different runtimes share
+        // these.
         let exchange = background().spawn(with_timeout(async move {
             let (response, connection) = api.send(method, &owned_path, &media, body).await?;
             let status = response.status();
@@ -404,7 +408,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// The next change: `ADDED`, `MODIFIED` or `DELETED`, and the object. The end of the watch is an error.
+    /// The next change: `ADDED`, `MODIFIED` or `DELETED`, and the object. The end of the watch is
+    /// an error.
     pub async fn next(&mut self) -> Result<(String, Value)> {
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {

@@ -28,7 +28,8 @@ pub struct Request {
     pub user: String,
     /// The user that it impersonated, or empty.
     pub acting_as: String,
-    /// Kubernetes' word: get, list, watch, create, update, patch (server-side apply too), delete or deletecollection.
+    /// Kubernetes' word: get, list, watch, create, update, patch (server-side apply too), delete or
+    /// deletecollection.
     pub verb: String,
     /// The plural, such as `configmaps`. Empty for discovery and health.
     pub resource: String,
@@ -69,7 +70,8 @@ impl Audit {
 
     /// The requests so far that `keep` picks.
     pub fn matching(&self, keep: impl Fn(&Request) -> bool) -> Result<Vec<Request>> {
-        // Starting a byte early and dropping the first line skips exactly what was there, even half a line.
+        // Starting a byte early and dropping the first line skips exactly what was there, even half
+        // a line.
         let mut file = BufReader::new(File::open(&self.path)?);
         if self.offset > 0 {
             file.seek(SeekFrom::Start(self.offset - 1))?;

@@ -1,4 +1,5 @@
-//! Raw HTTP to the server of a kubeconfig, for requests that kubectl will not send and answers that it will not leave.
+//! Raw HTTP to the server of a kubeconfig, for requests that kubectl will not send and answers that
+//! it will not leave.
 
 use std::fs;
 
@@ -40,7 +41,8 @@ pub struct Connection {
     _closing: DropGuard,
 }
 
-/// Runs a connection's tasks until the token is cancelled. hyper would keep them for as long as any body lives.
+/// Runs a connection's tasks until the token is cancelled. hyper would keep them for as long as any
+/// body lives.
 #[derive(Clone)]
 struct Tasks(CancellationToken);
 

@@ -1,7 +1,9 @@
-//! A simulated node. It stands in for the scheduler, the kubelet and a load balancer, and runs no container.
-//! It needs no privileges, so `make test`, the demo, the chaos test and the benchmark use it.
+//! A simulated node. It stands in for the scheduler, the kubelet and a load balancer, and runs no
+//! container. It needs no privileges, so `make test`, the demo, the chaos test and the benchmark
+//! use it.
 //!
-//! Pods become Running and Ready, and those of Jobs succeed, unless an image is one of the constants here.
+//! Pods become Running and Ready, and those of Jobs succeed, unless an image is one of the
+//! constants here.
 
 use std::{
     sync::atomic::{AtomicU32, Ordering},
@@ -50,7 +52,8 @@ impl Node {
             let api = api.clone();
             let keep_following = async move {
                 loop {
-                    // Whatever went wrong, from a lost race to a stopped API server, a new list puts it right.
+                    // Whatever went wrong, from a lost race to a stopped API server, a new list
+                    // puts it right.
                     let _ = follow(&api, kind).await;
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }

@@ -1,7 +1,9 @@
-//! A real Kubernetes control plane on loopback: etcd, the API server and, if asked, controllers and a simulated node.
+//! A real Kubernetes control plane on loopback: etcd, the API server and, if asked, controllers and
+//! a simulated node.
 //!
-//! Use [`ControlPlane::shared`] for a test that stays in namespaces and names of its own. One that stops a component,
-//! or changes what every client sees (webhooks, API services, nodes), needs [`ControlPlane::private`].
+//! Use [`ControlPlane::shared`] for a test that stays in namespaces and names of its own. One that
+//! stops a component, or changes what every client sees (webhooks, API services, nodes), needs
+//! [`ControlPlane::private`].
 
 use std::{
     cell::RefCell,
@@ -27,7 +29,8 @@ use crate::{
 const NO_CONTROLLERS: &str =
     "this plane has no controllers; start it with ControlPlane::private().controllers()";
 
-/// Administrators by a role binding. Unlike `system:masters`, they are authorised and queued like any real client.
+/// Administrators by a role binding. Unlike `system:masters`, they are authorised and queued like
+/// any real client.
 const ADMINS: &str = "rig:admins";
 pub(super) const MASTERS: &str = "system:masters";
 
@@ -70,8 +73,8 @@ struct PodAddresses {
 }
 
 impl PlaneBuilder {
-    /// Adds the controller manager and a simulated node, without which no workload becomes ready and no namespace
-    /// finishes deleting.
+    /// Adds the controller manager and a simulated node, without which no workload becomes ready
+    /// and no namespace finishes deleting.
     pub fn controllers(mut self) -> Self {
         self.controllers = true;
         self
@@ -170,7 +173,8 @@ impl PlaneBuilder {
             ("--initial-cluster", format!("default=http://{peers}")),
         ];
         if !self.production {
-            // Not every release has the flag, or lists it in its help; an unknown one fails even beside --version.
+            // Not every release has the flag, or lists it in its help; an unknown one fails even
+            // beside --version.
             let probe = Command::new(&program)
                 .args(["--unsafe-no-fsync", "--version"])
                 .output()
@@ -215,8 +219,8 @@ impl PlaneBuilder {
                 "https://kubernetes.default.svc".into(),
             ),
             ("--service-cluster-ip-range", "10.96.0.0/16".into()),
-            // For webhooks and API services, dial endpoints, of which there are none, and never a cluster IP, which
-            // might be a real host on this machine's network.
+            // For webhooks and API services, dial endpoints, of which there are none, and never a
+            // cluster IP, which might be a real host on this machine's network.
             ("--enable-aggregator-routing", "true".into()),
             ("--allow-privileged", "true".into()),
         ];
@@ -269,8 +273,8 @@ impl PlaneBuilder {
     }
 }
 
-/// Bounds the tests that hold private planes. A test, which is a thread, needs one slot however many planes it starts,
-/// so tests cannot deadlock on a second.
+/// Bounds the tests that hold private planes. A test, which is a thread, needs one slot however
+/// many planes it starts, so tests cannot deadlock on a second.
 async fn acquire_slot() -> Result<Arc<SemaphorePermit<'static>>> {
     static SLOTS: Semaphore = Semaphore::const_new(3);
     thread_local!(static HELD: RefCell<Weak<SemaphorePermit<'static>>> = const { RefCell::new(Weak::new()) });
@@ -355,7 +359,8 @@ impl ControlPlane {
             .args(args))
     }
 
-    /// `helm`, as an administrator, in the root of the checkout and with none of the user's settings.
+    /// `helm`, as an administrator, in the root of the checkout and with none of the user's
+    /// settings.
     pub fn helm(&self, args: &[&str]) -> Result<Command> {
         let mut command =
             Command::new(component("helm")?).env("KUBECONFIG", &self.admin_kubeconfig);
@@ -537,7 +542,8 @@ impl ControlPlane {
             ),
             // It would take a node without a kubelet's heartbeats for dead, and evict its pods.
             ("--controllers", "*,-node-lifecycle-controller".into()),
-            // At the default of 20 a second, the tests on a shared plane would queue behind each other.
+            // At the default of 20 a second, the tests on a shared plane would queue behind each
+            // other.
             ("--kube-api-qps", "500".into()),
             ("--kube-api-burst", "1000".into()),
         ];

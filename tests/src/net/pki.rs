@@ -22,7 +22,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The server's side of TLS, which offers `protocols` by ALPN and asks for no client certificate.
+    /// The server's side of TLS, which offers `protocols` by ALPN and asks for no client
+    /// certificate.
     pub fn acceptor(&self, protocols: &[&str]) -> Result<TlsAcceptor> {
         let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
         let mut config = ServerConfig::builder_with_provider(

@@ -9,13 +9,15 @@ use std::{
 use anyhow::{Context, Result};
 use socket2::{Domain, Socket, Type};
 
-/// Below the range from which systems pick the ports of outgoing connections, so none of those can take one.
+/// Below the range from which systems pick the ports of outgoing connections, so none of those can
+/// take one.
 const CANDIDATES: Range<u16> = 15_000..30_000;
 
 /// A free TCP port. It displays as `127.0.0.1:PORT`.
 pub struct Port {
     address: SocketAddr,
-    /// The UDP port of the same number: a lock that every rig on the machine sees, and that dies with its holder.
+    /// The UDP port of the same number: a lock that every rig on the machine sees, and that dies
+    /// with its holder.
     _lock: UdpSocket,
 }
 
@@ -29,7 +31,8 @@ impl Port {
     fn claim(number: u16) -> Result<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let lock = UdpSocket::bind(address)?;
-        // Never listening, the probe cannot block the server even if a child that is being forked holds it a moment.
+        // Never listening, the probe cannot block the server even if a child that is being forked
+        // holds it a moment.
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         probe.set_reuse_address(true)?;
         probe.bind(&address.into())?;

@@ -15,7 +15,8 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// A balancer that passes TLS through to `target`, and cuts a connection that is silent for `idle`.
+    /// A balancer that passes TLS through to `target`, and cuts a connection that is silent for
+    /// `idle`.
     pub async fn haproxy(target: SocketAddr, idle: Duration) -> Result<Self> {
         let port = Port::reserve()?;
         let idle = idle.as_secs();
@@ -27,7 +28,8 @@ impl Proxy {
         Self::launch("haproxy", ["-db", "-f"], port, &config).await
     }
 
-    /// A balancer that passes each connection to the next of those `brokers` that say that they are ready.
+    /// A balancer that passes each connection to the next of those `brokers` that say that they are
+    /// ready.
     pub async fn balancer(brokers: &[Broker]) -> Result<Self> {
         let port = Port::reserve()?;
         let mut config = format!(

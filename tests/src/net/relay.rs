@@ -1,7 +1,8 @@
 //! A TCP relay that misbehaves on request.
 //!
-//! [`Relay`]'s faults hold for present and future connections until [`Relay::restore`]. Those of a [`RelayedConnection`] hold for
-//! that connection alone, so a client that dials afresh gets through.
+//! [`Relay`]'s faults hold for present and future connections until [`Relay::restore`]. Those of a
+//! [`RelayedConnection`] hold for that connection alone, so a client that dials afresh gets
+//! through.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -158,7 +159,8 @@ impl Relay {
         self.cut();
     }
 
-    /// Holds back bytes, and the news of a close, with the sockets open. A new connection hangs in its handshake.
+    /// Holds back bytes, and the news of a close, with the sockets open. A new connection hangs in
+    /// its handshake.
     pub fn stall(&self, direction: Direction) {
         self.state.lock().faults.stalled = Some(direction);
     }

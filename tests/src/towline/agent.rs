@@ -1,4 +1,5 @@
-//! A real `towline-agent`, with a namespace and a Kubernetes user of its own, so that many can share a control plane.
+//! A real `towline-agent`, with a namespace and a Kubernetes user of its own, so that many can
+//! share a control plane.
 //!
 //! `Agent::builder(&broker, &plane, "eu-1").via(&relay).join().await?` gives one that is Ready.
 
@@ -14,7 +15,8 @@ use crate::{
     sandbox::unique,
 };
 
-/// It dereferences to its [`Process`], for `kill`, `start`, `terminate`, `logs`, `rss` and the like.
+/// It dereferences to its [`Process`], for `kill`, `start`, `terminate`, `logs`, `rss` and the
+/// like.
 pub struct Agent {
     process: Process,
     pub telemetry: Telemetry,
@@ -39,8 +41,8 @@ pub struct AgentBuilder<'a> {
 }
 
 impl Agent {
-    /// By default it is a cluster administrator, has a new join token, and does not wait for a Lease: pass
-    /// `Options::new().without("--leader-elect")` for that.
+    /// By default it is a cluster administrator, has a new join token, and does not wait for a
+    /// Lease: pass `Options::new().without("--leader-elect")` for that.
     pub fn builder<'a>(
         broker: &'a Broker,
         plane: &Arc<ControlPlane>,
@@ -158,7 +160,8 @@ impl AgentBuilder<'_> {
         ];
         flags.extend(self.relay.map(|address| ("--broker", address)));
         let name = format!("the agent of {cluster}");
-        // A simulated pod never crashes after it has started, so a test that wants it to settle says so in its Work.
+        // A simulated pod never crashes after it has started, so a test that wants it to settle
+        // says so in its Work.
         let options = if plane.node().is_ok() {
             self.options.env("TOWLINE_DEFAULT_SETTLE", "0s")
         } else {

@@ -30,7 +30,8 @@ impl Broker {
         Ok(broker)
     }
 
-    /// Picks the port and the folder and starts nothing, for options that depend on them. See [`Self::restart`].
+    /// Picks the port and the folder and starts nothing, for options that depend on them. See
+    /// [`Self::restart`].
     pub fn prepare(options: Options) -> Result<Self> {
         Self::prepare_with(Vec::new(), options)
     }
@@ -98,7 +99,8 @@ impl Broker {
         Ok(self.read("admin.token")?.trim().to_owned())
     }
 
-    /// Only a store's first start writes the token. Another broker that is given it writes `admin.yaml` when it starts.
+    /// Only a store's first start writes the token. Another broker that is given it writes
+    /// `admin.yaml` when it starts.
     pub fn give_admin_token(&self, token: &str) -> Result<()> {
         self.folder.write("data/admin.token", token).map(drop)
     }
@@ -147,7 +149,8 @@ impl Broker {
             .map(drop)
     }
 
-    /// `towline-broker restore` of a backup into this broker's folder. Add `--database-url` for PostgreSQL.
+    /// `towline-broker restore` of a backup into this broker's folder. Add `--database-url` for
+    /// PostgreSQL.
     pub fn restore(&self, backup: &str, key_file: &str) -> Result<Command> {
         let command = Command::new(executable("towline-broker")?);
         Ok(command.args([

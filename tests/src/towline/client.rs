@@ -1,4 +1,5 @@
-//! A gRPC client of a broker: each service's generated client, and shorthands for the commonest calls and waits.
+//! A gRPC client of a broker: each service's generated client, and shorthands for the commonest
+//! calls and waits.
 
 use std::net::SocketAddr;
 
@@ -35,7 +36,8 @@ impl Interceptor for Bearer {
     }
 }
 
-/// It dials on first use, and again after the broker restarts. A shorthand's error downcasts to a [`Status`].
+/// It dials on first use, and again after the broker restarts. A shorthand's error downcasts to a
+/// [`Status`].
 #[derive(Clone)]
 pub struct Client(Transport);
 

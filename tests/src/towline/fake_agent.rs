@@ -1,4 +1,5 @@
-//! The agent's side of the protocol, spoken step by step, for what a real agent would never send. It needs no cluster.
+//! The agent's side of the protocol, spoken step by step, for what a real agent would never send.
+//! It needs no cluster.
 
 use anyhow::{Context, Result, bail};
 use futures::channel::mpsc::{UnboundedSender, unbounded};
@@ -8,7 +9,8 @@ use towline_proto::v1::{self, register_response::Step};
 
 use crate::{Broker, Client, Identity, next, sandbox::unique};
 
-/// A key, and a made-up cluster that wants to join with it. Refusals downcast to a [`tonic::Status`].
+/// A key, and a made-up cluster that wants to join with it. Refusals downcast to a
+/// [`tonic::Status`].
 pub struct Applicant {
     key: KeyPair,
     pub member_uid: String,

@@ -1,4 +1,5 @@
-//! The usual start of a test: a broker of its own, Ready members `eu-1` and `us-1`, and a namespace to fill.
+//! The usual start of a test: a broker of its own, Ready members `eu-1` and `us-1`, and a namespace
+//! to fill.
 
 use std::{borrow::Borrow, sync::Arc};
 

@@ -68,7 +68,8 @@ impl Metrics {
             })
     }
 
-    /// The sum of the series called `name` that have all of `labels`, or `None` if there is no such series.
+    /// The sum of the series called `name` that have all of `labels`, or `None` if there is no such
+    /// series.
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         let fits = |series: &str| {
             let mut parts = series.split(['{', ',', '}']);

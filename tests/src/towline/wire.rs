@@ -1,4 +1,5 @@
-//! gRPC below the generated clients: calls with any bytes, the next message of a stream, and refusals.
+//! gRPC below the generated clients: calls with any bytes, the next message of a stream, and
+//! refusals.
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
@@ -34,7 +35,8 @@ pub async fn next<T>(stream: &mut Streaming<T>) -> Result<T> {
 }
 
 impl Client {
-    /// Sends one encoded message to a method such as `WorkService/ApplyWork`, and returns when the answer starts.
+    /// Sends one encoded message to a method such as `WorkService/ApplyWork`, and returns when the
+    /// answer starts.
     pub async fn call(&self, method: &str, message: Vec<u8>) -> Result<Streaming<Bytes>> {
         self.call_slowly(method, std::future::ready(message)).await
     }

@@ -1,4 +1,5 @@
-//! Silence, refusals, half a message and a broken store never make an agent delete or change anything.
+//! Silence, refusals, half a message and a broken store never make an agent delete or change
+//! anything.
 
 use std::fs;
 
@@ -186,7 +187,8 @@ async fn a_store_that_cannot_be_read_deletes_nothing() -> Result<()> {
     witness.redial().await?;
     witness.outlives_a_failure().await?;
 
-    // A broker may refuse to start on such a store, or start and fail its calls. It may not serve it as empty.
+    // A broker may refuse to start on such a store, or start and fail its calls. It may not serve
+    // it as empty.
     broker.kill();
     broker.start()?;
     witness.redial().await?;

@@ -1,4 +1,5 @@
-//! A slip that would prune most of a Work or take it off its clusters is stopped, and goes ahead when it is confirmed.
+//! A slip that would prune most of a Work or take it off its clusters is stopped, and goes ahead
+//! when it is confirmed.
 
 use tonic::Code;
 use towline_tests::{prelude::*, refused};

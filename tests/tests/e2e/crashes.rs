@@ -123,7 +123,8 @@ async fn an_agent_killed_halfway_through_applying_finishes_and_orphans_nothing()
         "the kill came too late to show anything"
     );
 
-    // The next revision drops an object that the dead agent made, and may have had no time to record.
+    // The next revision drops an object that the dead agent made, and may have had no time to
+    // record.
     let dropped = applied.first().context("nothing was applied")?;
     let next: Vec<_> = objects
         .into_iter()

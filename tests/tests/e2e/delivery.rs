@@ -1,4 +1,5 @@
-//! The main job, through the command line: placing, updating, repairing and removing objects on two members.
+//! The main job, through the command line: placing, updating, repairing and removing objects on two
+//! members.
 
 use towline_tests::prelude::*;
 

@@ -5,7 +5,8 @@ use towline_tests::prelude::*;
 
 use crate::support::barriers::works_reconciled;
 
-/// Ships a good image, a bad one and a good one again, and checks every status that a watcher was shown.
+/// Ships a good image, a bad one and a good one again, and checks every status that a watcher was
+/// shown.
 async fn ship_a_bad_image(fleet: &Fleet, pause_controllers: bool) -> Result<()> {
     let plane = fleet.plane();
     let web = |image| deployment(&fleet.namespace, "web", image);

@@ -1,4 +1,5 @@
-//! End-to-end tests: the real programs against real control planes. One binary, so that they can share those.
+//! End-to-end tests: the real programs against real control planes. One binary, so that they can
+//! share those.
 
 mod absence;
 mod access;

@@ -1,4 +1,5 @@
-//! The alert rules, the Grafana dashboard and the manual, held against what the real programs serve.
+//! The alert rules, the Grafana dashboard and the manual, held against what the real programs
+//! serve.
 
 use std::{collections::BTreeSet, fs};
 

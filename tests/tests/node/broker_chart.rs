@@ -35,7 +35,8 @@ async fn a_broker_from_its_chart_delivers_to_a_joined_member_and_to_its_own_clus
     member.deliver(towline, "eu-1", "1").await?;
     reaches_the_agents_pod(&member, towline(&["kubeconfig", "eu-1"])?).await?;
 
-    // The store and its key outlive even the release, so the credential and the member's identity still hold.
+    // The store and its key outlive even the release, so the credential and the member's identity
+    // still hold.
     hub.node
         .helm(&["uninstall", "towline", "-n", "towline"])?
         .ok()

@@ -1,4 +1,5 @@
-//! From `helm install` to `kubectl wait`, with the examples, a tenant's own rights, and every program in a pod.
+//! From `helm install` to `kubectl wait`, with the examples, a tenant's own rights, and every
+//! program in a pod.
 
 use towline_tests::{prelude::*, real_node};
 

@@ -36,7 +36,8 @@ async fn join_installs_an_agent_and_running_it_again_does_no_harm() -> Result<()
     )?;
     let url = format!("http://agent:hunter2@{}", for_pods(proxy.address()));
 
-    // Without a tag the Deployment would get the pull policy Always, and keep it for the next image.
+    // Without a tag the Deployment would get the pull policy Always, and keep it for the next
+    // image.
     let unpullable = format!("{}:1", node::UNPULLABLE_IMAGE);
     let flags = [
         "--image",

@@ -180,7 +180,8 @@ async fn nothing_of_a_node_outlives_a_killed_test_program() -> Result<()> {
     program.kill();
     eventually("the clean-up", async || {
         for (pid, name) in &started {
-            // An orphan that has ended stays listed, without a command line, where nothing reaps it.
+            // An orphan that has ended stays listed, without a command line, where nothing reaps
+            // it.
             ensure!(
                 fs::read(format!("/proc/{pid}/cmdline"))
                     .unwrap_or_default()

@@ -16,7 +16,8 @@ pub(crate) fn agent_deployment() -> Value {
     object("apps/v1", "Deployment", AGENT_NAMESPACE, "towline-agent")
 }
 
-/// A node of the test's own that has Towline's image, and admits only restricted pods, in every namespace.
+/// A node of the test's own that has Towline's image, and admits only restricted pods, in every
+/// namespace.
 pub(crate) struct Site {
     pub(crate) node: RealNode,
     pub(crate) folder: Folder,
@@ -108,7 +109,8 @@ impl Site {
         self.node.load_balancer(7443).to_string()
     }
 
-    /// Waits until kube-proxy leads to a broker's pod, which it learns of a moment after the pod is Ready.
+    /// Waits until kube-proxy leads to a broker's pod, which it learns of a moment after the pod is
+    /// Ready.
     pub(crate) async fn wait_for_broker(&self) -> Result<()> {
         eventually("the load balancer", async || {
             let connecting = tokio::net::TcpStream::connect(self.broker_address());

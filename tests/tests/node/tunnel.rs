@@ -11,7 +11,8 @@ use towline_tests::{Running, endpoint::Endpoint, prelude::*, real_node::BUSYBOX}
 
 const POD: &str = "app";
 
-/// An editor with a kubeconfig from `towline kubeconfig`, who may do anything in the fleet's namespace.
+/// An editor with a kubeconfig from `towline kubeconfig`, who may do anything in the fleet's
+/// namespace.
 struct User {
     kubeconfig: String,
     folder: Folder,
@@ -65,7 +66,8 @@ impl User {
     }
 }
 
-/// Its first container echoes on port 8080 and logs what /tmp/log gets. The second echoes to whoever attaches.
+/// Its first container echoes on port 8080 and logs what /tmp/log gets. The second echoes to
+/// whoever attaches.
 async fn start_pod(node: &RealNode, namespace: &str) -> Result<()> {
     let script = "nc -ll -p 8080 -e cat & echo the first line >/tmp/log; tail -f /tmp/log";
     let listens = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1});

@@ -1,4 +1,5 @@
-//! How soon a member's status is seen, and whether an object whose status keeps changing slows another Work.
+//! How soon a member's status is seen, and whether an object whose status keeps changing slows
+//! another Work.
 
 use std::time::{Duration, Instant};
 

@@ -81,7 +81,8 @@ impl Testbed {
         Ok(watch)
     }
 
-    /// The API server's count of writes, once it has stood still for `quiet`, so that late writes count too.
+    /// The API server's count of writes, once it has stood still for `quiet`, so that late writes
+    /// count too.
     pub(crate) async fn settled_writes(&self, quiet: Duration) -> Result<f64> {
         let settle = async {
             let mut before = self.writes().await?;

@@ -1,4 +1,5 @@
-//! Requests through the tunnel, beside the same requests straight to the API server. Both use HTTP/2, as kubectl does.
+//! Requests through the tunnel, beside the same requests straight to the API server. Both use
+//! HTTP/2, as kubectl does.
 
 use std::time::{Duration, Instant};
 
@@ -96,7 +97,8 @@ async fn fetch(connection: &Connection, path: &str) -> Result<(Duration, usize)>
     Ok((started.elapsed(), length))
 }
 
-/// Alternates, so that a change in the machine's load falls on both. A first round warms them, and is not counted.
+/// Alternates, so that a change in the machine's load falls on both. A first round warms them, and
+/// is not counted.
 async fn time_alternately(
     tunnel: &Connection,
     direct: &Connection,

@@ -22,8 +22,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// Every applet is in /bin, and /tmp is writable. `aliases` are more paths for the program, such as `towline-agent`,
-    /// under which it fails at once.
+    /// Every applet is in /bin, and /tmp is writable. `aliases` are more paths for the program,
+    /// such as `towline-agent`, under which it fails at once.
     pub async fn busybox(aliases: &[&str]) -> Result<Self> {
         let root = Folder::new("busybox")?;
         let busybox = component("busybox")?;
@@ -45,7 +45,8 @@ impl Image {
         Self::pack(&root, config).await
     }
 
-    /// What `make image` builds, with the programs of this build: the same context, and the same Containerfile.
+    /// What `make image` builds, with the programs of this build: the same context, and the same
+    /// Containerfile.
     pub async fn towline() -> Result<Self> {
         let context = Folder::new("context")?;
         let programs = executable("towline")?.with_file_name("");
@@ -138,7 +139,8 @@ impl Image {
     }
 }
 
-/// A Containerfile's `COPY [--chown=OWNER] SOURCE... FOLDER`. Of a source that is a folder, it copies the contents.
+/// A Containerfile's `COPY [--chown=OWNER] SOURCE... FOLDER`. Of a source that is a folder, it
+/// copies the contents.
 async fn copy(words: &str, context: &Path, root: &Path) -> Result<()> {
     let mut sources: Vec<_> = words.split_whitespace().collect();
     let target = root.join(

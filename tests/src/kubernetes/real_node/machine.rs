@@ -29,7 +29,8 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    /// `kubeconfig` and `client_ca` are contents: how the node reaches its API server, and whom the kubelet serves.
+    /// `kubeconfig` and `client_ca` are contents: how the node reaches its API server, and whom the
+    /// kubelet serves.
     pub(super) async fn boot(subnet: Subnet, kubeconfig: &str, client_ca: &str) -> Result<Self> {
         let folder = Folder::new("node")?;
         folder.write("boot.sh", include_str!("boot.sh"))?;

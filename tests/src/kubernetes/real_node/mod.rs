@@ -6,9 +6,10 @@
 //! fleet.deliver("app", &[running(&fleet.namespace, "web", "httpd -f -p 8080")]).await?;
 //! ```
 //!
-//! Its root is an unprivileged user outside, and it has no cgroups and no route out, so it can change nothing on the
-//! host. The test program must run under `scripts/isolate`. It can then dial the node and its pods, and pods reach the
-//! rig's servers at [`for_pods`]. There is no cluster DNS, and limits on CPU and memory are not enforced.
+//! Its root is an unprivileged user outside, and it has no cgroups and no route out, so it can
+//! change nothing on the host. The test program must run under `scripts/isolate`. It can then dial
+//! the node and its pods, and pods reach the rig's servers at [`for_pods`]. There is no cluster
+//! DNS, and limits on CPU and memory are not enforced.
 
 mod image;
 mod logs;
@@ -43,7 +44,8 @@ use crate::{
 
 pub const NAME: &str = "real";
 
-/// Every real node has this image: see [`Image::busybox`]. Its user is 65532, and by default it sleeps.
+/// Every real node has this image: see [`Image::busybox`]. Its user is 65532, and by default it
+/// sleeps.
 pub const BUSYBOX: &str = "localhost/busybox:1";
 /// As `containerd.toml` names it.
 const PAUSE: &str = "localhost/pause:1";
@@ -60,7 +62,8 @@ pub fn running(namespace: &str, name: &str, script: &str) -> Value {
     running
 }
 
-/// Starts a broker whose tokens and configurations name an address that both pods and the test can reach.
+/// Starts a broker whose tokens and configurations name an address that both pods and the test can
+/// reach.
 pub async fn broker() -> Result<Broker> {
     let broker = Broker::prepare(Options::new())?;
     broker
@@ -109,12 +112,14 @@ impl RealNode {
         self.0.load(image, names).await
     }
 
-    /// The address at which [`Self::balance`] will serve a Service's `port`, to the test and to every node.
+    /// The address at which [`Self::balance`] will serve a Service's `port`, to the test and to
+    /// every node.
     pub fn load_balancer(&self, port: u16) -> SocketAddr {
         SocketAddr::from((self.0.subnet.load_balancer(), port))
     }
 
-    /// Gives a Service of type LoadBalancer its address, as a cloud would. kube-proxy does the rest.
+    /// Gives a Service of type LoadBalancer its address, as a cloud would. kube-proxy does the
+    /// rest.
     pub async fn balance(&self, namespace: &str, service: &str) -> Result<()> {
         let status = json!({"loadBalancer": {"ingress": [{"ip": self.0.subnet.load_balancer()}]}});
         self.patch_status(&object("v1", "Service", namespace, service), status)
@@ -122,7 +127,8 @@ impl RealNode {
             .map(drop)
     }
 
-    /// The pods in `namespace` whose names start with `prefix`, that are Ready and not being deleted.
+    /// The pods in `namespace` whose names start with `prefix`, that are Ready and not being
+    /// deleted.
     pub async fn ready_pods(&self, namespace: &str, prefix: &str) -> Result<Vec<Value>> {
         let mut pods = self.list("v1", "Pod", namespace).await?;
         pods.retain(|pod| {
@@ -201,7 +207,8 @@ impl Parts {
             Ok(())
         };
         self.machine.process.wait_until_serving(is_up).await?;
-        // Admission taints each new node as not ready, and the rig's planes run no controller that would undo it.
+        // Admission taints each new node as not ready, and the rig's planes run no controller that
+        // would undo it.
         self.plane
             .patch(&node, json!({"spec": {"taints": null}}))
             .await

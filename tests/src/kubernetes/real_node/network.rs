@@ -1,4 +1,5 @@
-//! The addresses of a real node, and its link to the network that `scripts/isolate` makes for the test program.
+//! The addresses of a real node, and its link to the network that `scripts/isolate` makes for the
+//! test program.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -18,7 +19,8 @@ pub fn for_pods(loopback: SocketAddr) -> SocketAddr {
     SocketAddr::from((GATEWAY, loopback.port()))
 }
 
-/// Fails unless this program runs under `scripts/isolate`. Anywhere else a node's link would be made on the host.
+/// Fails unless this program runs under `scripts/isolate`. Anywhere else a node's link would be
+/// made on the host.
 pub(super) async fn require_isolation() -> Result<()> {
     let labelled = ip()?
         .args(["-oneline", "address", "show", "label", "lo:towline"])

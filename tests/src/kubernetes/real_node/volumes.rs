@@ -1,4 +1,5 @@
-//! Storage on a real node: a default StorageClass, and local volumes for its claims. None is used twice.
+//! Storage on a real node: a default StorageClass, and local volumes for its claims. None is used
+//! twice.
 
 use anyhow::Result;
 use serde_json::json;

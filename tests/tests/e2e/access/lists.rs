@@ -7,7 +7,8 @@ use towline_tests::{next, prelude::*, refused};
 
 use super::{column, some_work};
 
-/// Watches Works until the watch has caught up. Returns its steps, as "TYPE NAME", and where to resume.
+/// Watches Works until the watch has caught up. Returns its steps, as "TYPE NAME", and where to
+/// resume.
 async fn catch_up(client: &Client, resume_token: String) -> Result<(BTreeSet<String>, String)> {
     let request = v1::WatchWorksRequest {
         resume_token,

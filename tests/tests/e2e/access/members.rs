@@ -3,7 +3,8 @@
 use tonic::Code;
 use towline_tests::{FakeAgent, Session, next, prelude::*, refused};
 
-/// Reads until the bundle of `work` is whole. Returns its directive, and fails if any other Work is mentioned.
+/// Reads until the bundle of `work` is whole. Returns its directive, and fails if any other Work is
+/// mentioned.
 async fn receives_only(session: &mut Session, work: &str) -> Result<v1::Directive> {
     let mut directives = Vec::new();
     loop {

@@ -7,7 +7,8 @@ use crate::support::rights::{grant, rule, user};
 
 const SHARED: &str = "default/eu-1";
 
-/// `eu-1` on offer to the workspace `guest`, for an account that may only handle ConfigMaps in one namespace.
+/// `eu-1` on offer to the workspace `guest`, for an account that may only handle ConfigMaps in one
+/// namespace.
 struct Offer {
     fleet: Fleet,
     token: String,

@@ -1,4 +1,5 @@
-//! Every call of the protocol with every kind of credential, against a table that the broker does not share.
+//! Every call of the protocol with every kind of credential, against a table that the broker does
+//! not share.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +33,8 @@ const VIEWERS: &[Caller] = &[Viewer, Editor, Admin, BrokerAdmin];
 const EDITORS: &[Caller] = &[Editor, Admin, BrokerAdmin];
 const ADMINS: &[Caller] = &[Admin, BrokerAdmin];
 
-/// By method: who may call it, and a request that aims at the workspace `default` and changes nothing.
+/// By method: who may call it, and a request that aims at the workspace `default` and changes
+/// nothing.
 fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Caller], Value)> {
     let list = || json!({"workspace": "default"});
     let get = |name| json!({"workspace": "default", "name": name});

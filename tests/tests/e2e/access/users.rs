@@ -1,4 +1,5 @@
-//! What a user's token shows and does: redaction, revocation, expiry, and fields that the broker does not know.
+//! What a user's token shows and does: redaction, revocation, expiry, and fields that the broker
+//! does not know.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::{Message, encoding::bytes::encode as append_field};

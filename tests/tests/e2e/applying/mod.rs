@@ -1,4 +1,5 @@
-//! How objects get onto a member and stay there: order, ownership, policies, and sharing with other controllers.
+//! How objects get onto a member and stay there: order, ownership, policies, and sharing with other
+//! controllers.
 
 mod adoption;
 mod gates;

@@ -1,4 +1,5 @@
-//! The settings that make the agent write less: ignoreFields, CreateOnly, Observe and reported drift.
+//! The settings that make the agent write less: ignoreFields, CreateOnly, Observe and reported
+//! drift.
 
 use towline_tests::prelude::*;
 

@@ -15,7 +15,8 @@ pub(super) fn creations(fleet: &Fleet, audit: &Audit) -> Result<Vec<String>> {
         .collect())
 }
 
-/// A fail-closed webhook on new pods and ConfigMaps in one namespace. It points at a Service that does not exist.
+/// A fail-closed webhook on new pods and ConfigMaps in one namespace. It points at a Service that
+/// does not exist.
 pub(super) fn webhook(namespace: &str) -> Value {
     let mut webhook = object(
         "admissionregistration.k8s.io/v1",

@@ -1,4 +1,5 @@
-//! Writes that an admission webhook fails hold up only the object that it guards, and are made again.
+//! Writes that an admission webhook fails hold up only the object that it guards, and are made
+//! again.
 
 use std::{
     net::SocketAddr,
@@ -110,7 +111,8 @@ async fn a_webhook_that_is_down_stops_one_object_until_it_returns() -> Result<()
     plane.delete(&hook).await
 }
 
-/// A controller that writes the status several times in a row does the same to the second write of a change.
+/// A controller that writes the status several times in a row does the same to the second write of
+/// a change.
 #[tokio::test]
 async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_healthy()
 -> Result<()> {
@@ -155,7 +157,8 @@ async fn a_change_whose_second_write_keeps_conflicting_is_finished_before_it_is_
             && is_second
             && counter.fetch_add(1, Ordering::Relaxed) < CONFLICTS
     });
-    // No apply can express the repeated variable. The server drops the zero, so only the record shows it to be ours.
+    // No apply can express the repeated variable. The server drops the zero, so only the record
+    // shows it to be ours.
     web["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "MODE"}, {"name": "MODE"}]);
     web["spec"]["minReadySeconds"] = 0.into();

@@ -133,7 +133,8 @@ async fn every_feature_works_through_the_balancer() -> Result<()> {
     let config = brokers[0].config_for(&brokers[0].admin_token()?, balancer.address())?;
     let cli = |args: &[&str]| anyhow::Ok(brokers[0].cli(args)?.env("TOWLINE_CONFIG", &config));
 
-    // Each agent has a broker of its own, so that two in three of the user's calls must cross to another.
+    // Each agent has a broker of its own, so that two in three of the user's calls must cross to
+    // another.
     let namespace = unique("test");
     let mut agents = Vec::new();
     for (index, name) in ["eu-1", "us-1"].iter().enumerate() {

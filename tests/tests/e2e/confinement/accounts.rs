@@ -1,4 +1,5 @@
-//! A Work with a `serviceAccount` reads and writes as that account, though its agent is an administrator.
+//! A Work with a `serviceAccount` reads and writes as that account, though its agent is an
+//! administrator.
 
 use towline_tests::prelude::*;
 

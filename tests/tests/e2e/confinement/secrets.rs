@@ -1,4 +1,5 @@
-//! No value of a Secret, and no token, shows in a log, status, event, error, metric or file of the store.
+//! No value of a Secret, and no token, shows in a log, status, event, error, metric or file of the
+//! store.
 
 use std::fs;
 
@@ -46,7 +47,8 @@ impl Search {
         secret(&self.fleet.namespace, name, &self.marker)
     }
 
-    /// Looks for the marker as it is, and in base64 at each of the three offsets that it can have in a longer text.
+    /// Looks for the marker as it is, and in base64 at each of the three offsets that it can have
+    /// in a longer text.
     fn not_in(&self, place: &str, content: &str) -> Result<()> {
         let encoded =
             (0..3).map(|skipped| BASE64_STANDARD.encode(&self.marker[skipped..skipped + 24]));

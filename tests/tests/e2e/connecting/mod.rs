@@ -97,7 +97,8 @@ impl Desk {
         Ok(std::fs::rename(draft, self.folder.file("credential"))?)
     }
 
-    /// Requires that kubectl and Towline are the same user with a kubeconfig, and returns that user.
+    /// Requires that kubectl and Towline are the same user with a kubeconfig, and returns that
+    /// user.
     async fn as_with_kubectl(&self, kubeconfig: &str) -> Result<Value> {
         let theirs = self
             .plane

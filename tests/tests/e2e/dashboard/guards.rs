@@ -9,7 +9,8 @@ use towline_tests::prelude::*;
 use super::Dashboard;
 
 impl Dashboard {
-    /// The status, and the whole answer. `headers` are all that is sent, so that a test can choose the Host.
+    /// The status, and the whole answer. `headers` are all that is sent, so that a test can choose
+    /// the Host.
     async fn send(&self, line: &str, headers: &[&str], body: &str) -> Result<(u16, String)> {
         let headers = headers.join("\r\n");
         let length = body.len();

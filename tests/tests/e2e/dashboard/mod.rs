@@ -1,4 +1,5 @@
-//! `towline dashboard`, in real Chromium. Set `SCREENSHOTS` to a folder to keep pictures of its pages.
+//! `towline dashboard`, in real Chromium. Set `SCREENSHOTS` to a folder to keep pictures of its
+//! pages.
 
 mod acting;
 mod guards;

@@ -40,8 +40,8 @@ fn definition_of(group: &str, kind: &str) -> Value {
     definition
 }
 
-/// Drops a Namespace and two objects in it from the Work `app`, and returns the three once the first object has been
-/// kept and the second waits for a finalizer.
+/// Drops a Namespace and two objects in it from the Work `app`, and returns the three once the
+/// first object has been kept and the second waits for a finalizer.
 async fn stall_a_removal(fleet: &Fleet) -> Result<[Value; 3]> {
     let name = unique("stalled");
     let home = namespace(&name);

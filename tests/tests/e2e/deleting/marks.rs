@@ -17,7 +17,8 @@ fn marked(mut object: Value, field: &str, key: &str, value: &str) -> Value {
     object
 }
 
-/// Delivers the Work `app`, and returns its ConfigMaps as the member has them. `by-hand` is marked only there.
+/// Delivers the Work `app`, and returns its ConfigMaps as the member has them. `by-hand` is marked
+/// only there.
 async fn deliver_marked(fleet: &Fleet) -> Result<Vec<Value>> {
     let map = |name| config_map(&fleet.namespace, name, "1");
     let manifests = [

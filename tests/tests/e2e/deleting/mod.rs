@@ -17,7 +17,8 @@ mod waiting;
 
 use towline_tests::prelude::*;
 
-/// Fails unless the object from `earlier` is still there, is not being deleted, and is marked as released.
+/// Fails unless the object from `earlier` is still there, is not being deleted, and is marked as
+/// released.
 async fn released(plane: &ControlPlane, earlier: &Value) -> Result<()> {
     let metadata = &survives(plane, earlier).await?["metadata"];
     let owner: Value = serde_json::from_str(text(&metadata["annotations"]["towline.dev/owner"]))?;
@@ -28,7 +29,8 @@ async fn released(plane: &ControlPlane, earlier: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless the object from `earlier` is still there, is not being deleted, and belongs to `work`.
+/// Fails unless the object from `earlier` is still there, is not being deleted, and belongs to
+/// `work`.
 async fn owned_by(plane: &ControlPlane, earlier: &Value, work: &str) -> Result<()> {
     let metadata = &survives(plane, earlier).await?["metadata"];
     let owner: Value = serde_json::from_str(text(&metadata["annotations"]["towline.dev/owner"]))?;

@@ -54,7 +54,8 @@ async fn move_there_and_back(while_stopped: bool) -> Result<()> {
         }
         both_healthy(&fleet).await?;
         owned_by(fleet.plane(), &delivered, holder).await?;
-        // The old Work's tidying up must not hide the Service from the new one, which this makes look again.
+        // The old Work's tidying up must not hide the Service from the new one, which this makes
+        // look again.
         fleet
             .see_repaired(&config_map(&fleet.namespace, holder, "1"))
             .await?;

@@ -1,4 +1,5 @@
-//! What a Work made is remembered until it is seen gone, through refusals, crashes and lost records.
+//! What a Work made is remembered until it is seen gone, through refusals, crashes and lost
+//! records.
 
 use tokio::time::timeout;
 use towline_tests::prelude::*;

@@ -1,4 +1,5 @@
-//! An object is the same in every API version, and a prune outlasts a version or a kind that has gone.
+//! An object is the same in every API version, and a prune outlasts a version or a kind that has
+//! gone.
 
 use towline_tests::prelude::*;
 

@@ -25,7 +25,8 @@ fn map(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n")
 }
 
-/// Requires each variant, as a file and on standard input, to leave a Work made from [`CLEAN`] as it is.
+/// Requires each variant, as a file and on standard input, to leave a Work made from [`CLEAN`] as
+/// it is.
 async fn all_mean_the_same(variants: Vec<(&str, Vec<u8>)>) -> Result<()> {
     let broker = Broker::start().await?;
     let folder = Folder::new("input")?;

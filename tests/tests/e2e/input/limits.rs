@@ -1,4 +1,5 @@
-//! Input past a limit is refused by the limit's name, by the command line in bounded memory and by the broker.
+//! Input past a limit is refused by the limit's name, by the command line in bounded memory and by
+//! the broker.
 
 use tonic::{Code, Status};
 use towline_tests::prelude::*;

@@ -5,7 +5,8 @@ use towline_tests::{prelude::*, refused};
 
 const GOOD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: good\n";
 
-/// Applies `content` as the file `input.yaml`, and requires a refusal that mentions each of `texts`.
+/// Applies `content` as the file `input.yaml`, and requires a refusal that mentions each of
+/// `texts`.
 async fn file_is_refused(args: &[&str], content: &str, texts: &[&str]) -> Result<String> {
     let broker = Broker::start().await?;
     let folder = Folder::new("input")?;
@@ -24,7 +25,8 @@ async fn file_is_refused(args: &[&str], content: &str, texts: &[&str]) -> Result
     Ok(output.stderr)
 }
 
-/// As [`file_is_refused`], for a mistake in a document that follows a good one, and so starts on line 6.
+/// As [`file_is_refused`], for a mistake in a document that follows a good one, and so starts on
+/// line 6.
 async fn second_document_refused(document: &str, line: usize, texts: &[&str]) -> Result<()> {
     let complaint =
         file_is_refused(&["app", "--all"], &format!("{GOOD}---\n{document}"), texts).await?;

@@ -1,4 +1,5 @@
-//! Manifests as users bring them: files, other tools' output and formats, and input past the limits.
+//! Manifests as users bring them: files, other tools' output and formats, and input past the
+//! limits.
 
 mod files;
 mod flags;

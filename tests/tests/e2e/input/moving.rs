@@ -140,7 +140,8 @@ async fn move_from_ocm(server_side: bool) -> Result<()> {
     })
     .await?;
 
-    // The garbage collector learns of a new kind only twice a minute. What was left behind shows that it has acted.
+    // The garbage collector learns of a new kind only twice a minute. What was left behind shows
+    // that it has acted.
     plane.delete(&owner).await?;
     within(2 * WAIT_TIMEOUT, "the garbage collector", async || {
         plane.absent(&left_behind).await

@@ -36,7 +36,8 @@ async fn delete_secrets(agent: &Agent, pick: impl Fn(&str) -> bool) -> Result<()
     Ok(())
 }
 
-/// Delivers a Work that is saved in a part of its own. Returns its object, and the names of all the agent's Secrets.
+/// Delivers a Work that is saved in a part of its own. Returns its object, and the names of all the
+/// agent's Secrets.
 async fn deliver_and_save(fleet: &Fleet) -> Result<(Value, Vec<String>)> {
     let large = config_map(&fleet.namespace, "large", &noise(100 << 10));
     fleet.deliver("large", &[&large]).await?;
@@ -261,7 +262,8 @@ async fn an_agent_that_runs_as_an_account_of_the_namespace_lets_it_go() -> Resul
         .await?;
     let fleet = Fleet::of(broker, vec![agent]).await?;
 
-    // The account is left in place, so its token goes on working as a deleted one's does for a while.
+    // The account is left in place, so its token goes on working as a deleted one's does for a
+    // while.
     empty_namespace(fleet.agent()).await?;
     wait_until_not_ready(&fleet, "is being deleted").await?;
     finish_namespace(fleet.agent()).await?;

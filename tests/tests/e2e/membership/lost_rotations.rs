@@ -1,4 +1,5 @@
-//! The store goes back to before a rotation of the CA. Agents return by themselves, and to a CA that is new.
+//! The store goes back to before a rotation of the CA. Agents return by themselves, and to a CA
+//! that is new.
 
 use std::fs;
 
@@ -58,7 +59,8 @@ async fn current_ca(broker: &Broker) -> Result<Certificate> {
     )
 }
 
-/// Waits until the broker has left `retired` behind, and each agent works with a certificate from its successor.
+/// Waits until the broker has left `retired` behind, and each agent works with a certificate from
+/// its successor.
 async fn all_return(fleet: &mut Fleet, retired: &Certificate, marker: &str) -> Result<()> {
     fleet.client = fleet.broker.client()?;
     eventually("the agents to return", async || {

@@ -51,7 +51,8 @@ struct Endings {
     sessions: usize,
 }
 
-/// Stands in for a balancer that terminates TLS: it ends each stream at once, and keeps the connection.
+/// Stands in for a balancer that terminates TLS: it ends each stream at once, and keeps the
+/// connection.
 async fn end_streams(
     listener: TcpListener,
     identity: Identity,

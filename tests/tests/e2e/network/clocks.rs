@@ -1,4 +1,5 @@
-//! Agents whose wall clock is wrong. The control planes' certificates are valid for centuries either way.
+//! Agents whose wall clock is wrong. The control planes' certificates are valid for centuries
+//! either way.
 
 use tonic::Code;
 use towline_tests::{prelude::*, refused};

@@ -1,6 +1,7 @@
 //! `HTTPS_PROXY` and `NO_PROXY`, with a real tinyproxy that wants a password.
 //!
-//! The broker is dialled as `localhost` and the API server as `127.0.0.1`, so that `NO_PROXY` can tell them apart.
+//! The broker is dialled as `localhost` and the API server as `127.0.0.1`, so that `NO_PROXY` can
+//! tell them apart.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tonic::Code;

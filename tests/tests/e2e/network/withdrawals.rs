@@ -54,7 +54,8 @@ async fn a_withdrawn_transfer_holds_up_no_deletion_is_never_applied_and_can_star
     })
     .await?;
 
-    // The Work leaves and comes back with nothing to run. The link is full, so the tombstone between is never sent.
+    // The Work leaves and comes back with nothing to run. The link is full, so the tombstone
+    // between is never sent.
     let forget = v1::ConfigureClusterRequest {
         name: "eu-1".into(),
         remove_vars: vec!["till".into()],

@@ -35,7 +35,8 @@ async fn an_import_secret_that_cannot_be_updated_piles_up_no_tokens() -> Result<
     plane.apply(&eu).await?;
     resources.wait_for(&eu, "Joined", "AwaitingImport").await?;
 
-    // A token that is due for renewal would do the same, but the lost ones would expire as fast as it did.
+    // A token that is due for renewal would do the same, but the lost ones would expire as fast as
+    // it did.
     let frozen = json!({"immutable": true, "stringData": {"token": "stale"}});
     plane
         .patch(&object("v1", "Secret", "web", "eu-1-import"), frozen)

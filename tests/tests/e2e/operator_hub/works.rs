@@ -100,7 +100,8 @@ impl Scene {
         self.fleet.plane().untouched(&self.settings).await
     }
 
-    /// Neither another namespace's Work nor one made by hand is overwritten or deleted; its own is put right.
+    /// Neither another namespace's Work nor one made by hand is overwritten or deleted; its own is
+    /// put right.
     async fn keeps_to_its_own(&self) -> Result<()> {
         let centre = &self.centre;
         let fleet = &self.fleet;

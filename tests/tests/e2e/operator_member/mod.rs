@@ -1,4 +1,5 @@
-//! `towline-operator member`, with only the rights that its chart gives it. `tests/node` runs the agents that it installs.
+//! `towline-operator member`, with only the rights that its chart gives it. `tests/node` runs the
+//! agents that it installs.
 
 mod slips;
 
@@ -10,7 +11,8 @@ use crate::support::site::OPERATOR_CHART;
 
 const HOME: &str = "towline-operator";
 
-/// An API server with the chart's CRDs and RBAC, the operator beside it as a process, and a token in `eu-1-token`.
+/// An API server with the chart's CRDs and RBAC, the operator beside it as a process, and a token
+/// in `eu-1-token`.
 struct Site {
     _operator: Process,
     plane: Arc<ControlPlane>,

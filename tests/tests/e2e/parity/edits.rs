@@ -1,4 +1,5 @@
-//! What people and other tools add to an object: what goes, what stays, and that none of it blocks a revision.
+//! What people and other tools add to an object: what goes, what stays, and that none of it blocks
+//! a revision.
 
 use towline_tests::prelude::*;
 

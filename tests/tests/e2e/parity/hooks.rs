@@ -1,4 +1,5 @@
-//! Hooks and waves together with restarts, lost state, rollbacks and previews. The node's tests set them beside Helm.
+//! Hooks and waves together with restarts, lost state, rollbacks and previews. The node's tests set
+//! them beside Helm.
 
 use towline_tests::{Audit, prelude::*};
 

@@ -31,7 +31,8 @@ pub(super) fn content(object: &Value) -> Value {
     let mut object = object.clone();
     object["metadata"].take();
     object["status"].take();
-    // The server states this default only together with a default type. Whether it is stated means nothing.
+    // The server states this default only together with a default type. Whether it is stated means
+    // nothing.
     if object["spec"]["updateStrategy"]["rollingUpdate"] == json!({"partition": 0}) {
         object["spec"]["updateStrategy"] = json!({"type": "RollingUpdate"});
     }

@@ -1,4 +1,5 @@
-//! After any revisions and edits by hand, each object is as a fresh `kubectl apply` of its manifest would store it.
+//! After any revisions and edits by hand, each object is as a fresh `kubectl apply` of its manifest
+//! would store it.
 //!
 //! `PARITY_SEED` and `PARITY_ROUNDS` try more than the fixed seeds do.
 

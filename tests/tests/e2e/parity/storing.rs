@@ -29,7 +29,8 @@ async fn null_means_absent_in_every_kind() -> Result<()> {
         idle(&fleet, json!({"env": null, "livenessProbe": null})),
     ];
     fleet.deliver("app", &manifests).await?;
-    // kubectl's own check refuses a null among strings, and an old kubectl keeps one where there is no schema.
+    // kubectl's own check refuses a null among strings, and an old kubectl keeps one where there is
+    // no schema.
     manifests[..3].iter_mut().for_each(drop_nulls);
     wait_for_parity(&fleet, &manifests).await?;
     assert!(

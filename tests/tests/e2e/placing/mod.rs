@@ -11,7 +11,8 @@ use towline_tests::prelude::*;
 
 use crate::support::estate::Estate;
 
-/// The Work at a version, with a Deployment of `replicas`. A placement that has no selector takes every cluster.
+/// The Work at a version, with a Deployment of `replicas`. A placement that has no selector takes
+/// every cluster.
 fn spec(version: &str, replicas: u32, mut placement: Value) -> Value {
     let mut workload = deployment("till", "till", "till:1");
     workload["spec"]["replicas"] = replicas.into();

@@ -1,4 +1,5 @@
-//! When nothing changes nothing is written: not to the member, not to the store, and not after a restart.
+//! When nothing changes nothing is written: not to the member, not to the store, and not after a
+//! restart.
 
 use std::{fs, time::Duration};
 
@@ -100,8 +101,8 @@ async fn a_restart_of_the_agent_rewrites_nothing() -> Result<()> {
     stop_agent(&fleet).await?;
 
     let audit = fleet.agent().audit()?;
-    // Healthy means that it has reconciled the Work and wants no write. It watches exports only once
-    // it has seen to their CRDs.
+    // Healthy means that it has reconciled the Work and wants no write. It watches exports only
+    // once it has seen to their CRDs.
     let start = async || {
         let since_start = fleet.agent().audit()?;
         fleet.agent().start()?;

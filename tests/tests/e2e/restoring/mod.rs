@@ -8,7 +8,8 @@ use std::{fs, path::Path};
 
 use towline_tests::{postgres::Postgres, prelude::*};
 
-/// `towline-broker restore` into the store of `broker`, which is stopped. That is in `postgres` if one is given.
+/// `towline-broker restore` into the store of `broker`, which is stopped. That is in `postgres` if
+/// one is given.
 fn restore(file: &str, key: &str, broker: &Broker, postgres: Option<&Postgres>) -> Result<Command> {
     let database = postgres.map(|postgres| format!("--database-url={}", postgres.url()));
     Ok(broker.restore(file, key)?.args(database))

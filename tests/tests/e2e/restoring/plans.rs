@@ -5,7 +5,8 @@ use towline_tests::prelude::*;
 use super::copy;
 use crate::support::output::has_words;
 
-/// The store has `app` and `other` at 1 and `eu-1` holds them at 2. `us-1` was asleep, and holds them at 1.
+/// The store has `app` and `other` at 1 and `eu-1` holds them at 2. `us-1` was asleep, and holds
+/// them at 1.
 async fn diverged() -> Result<Fleet> {
     let fleet = Fleet::two().await?;
     let folder = Folder::new("saved")?;

@@ -1,4 +1,5 @@
-//! The store goes back to revision 1 while members are at 3, and is then edited up to a different revision 3.
+//! The store goes back to revision 1 while members are at 3, and is then edited up to a different
+//! revision 3.
 
 use std::fs;
 
@@ -122,7 +123,8 @@ impl Scene {
         Ok(())
     }
 
-    /// Leaves `eu-1` awake and diverged, and `us-1` asleep. Both hold `app` and `other` at 3, and all of `added`.
+    /// Leaves `eu-1` awake and diverged, and `us-1` asleep. Both hold `app` and `other` at 3, and
+    /// all of `added`.
     async fn diverge(&mut self, way: Way) -> Result<()> {
         let deliver =
             async |name, value| self.fleet.deliver(name, &[self.object(name, value)]).await;
@@ -160,7 +162,8 @@ impl Scene {
             "3"
         );
 
-        // A new apply decides that Work, and reaches the number that the sleeper holds with other content.
+        // A new apply decides that Work, and reaches the number that the sleeper holds with other
+        // content.
         self.fleet
             .apply("app", &[self.object("app", "second 2")])
             .await?;

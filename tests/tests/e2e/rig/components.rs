@@ -73,7 +73,8 @@ impl Releases {
     }
 }
 
-/// Serves any asset, and then its checksum in the layout that the name of the checksum file calls for.
+/// Serves any asset, and then its checksum in the layout that the name of the checksum file calls
+/// for.
 async fn answer(listener: TcpListener, archive: Vec<u8>, checksums: Checksums) -> Result<()> {
     let mut asset = String::new();
     let mut hash = String::new();

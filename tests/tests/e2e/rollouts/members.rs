@@ -33,7 +33,8 @@ async fn images(fleet: &Fleet) -> Result<Vec<(String, u64)>> {
     Ok(images)
 }
 
-/// A bad image that leaves the old pods running, and then a third of the fleet asleep. They share three planes.
+/// A bad image that leaves the old pods running, and then a third of the fleet asleep. They share
+/// three planes.
 #[tokio::test]
 async fn a_bad_image_stops_at_the_first_cluster_and_a_sleeper_gets_only_good_revisions()
 -> Result<()> {

@@ -1,4 +1,5 @@
-//! What a scripted agent cannot make the broker do: speak for others, reach another workspace, or pass on bad records.
+//! What a scripted agent cannot make the broker do: speak for others, reach another workspace, or
+//! pass on bad records.
 
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use prost::Message;

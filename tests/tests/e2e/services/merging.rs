@@ -1,4 +1,5 @@
-//! What the Multi-Cluster Services API promises, on three clusters. The steps share them, as they are slow to start.
+//! What the Multi-Cluster Services API promises, on three clusters. The steps share them, as they
+//! are slow to start.
 
 use tokio::{time::sleep, try_join};
 use towline_tests::prelude::*;

@@ -1,4 +1,5 @@
-//! Multi-cluster Services. Every agent of a member reads its ServiceExports, so these tests share no control plane.
+//! Multi-cluster Services. Every agent of a member reads its ServiceExports, so these tests share
+//! no control plane.
 
 mod brokers;
 mod guards;

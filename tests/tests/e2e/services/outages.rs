@@ -1,4 +1,5 @@
-//! Cut links, restarts and churn, on three clusters. `eu-1` and `us-1` export, and `ap-1` is watched.
+//! Cut links, restarts and churn, on three clusters. `eu-1` and `us-1` export, and `ap-1` is
+//! watched.
 
 use tokio::try_join;
 use towline_tests::prelude::*;

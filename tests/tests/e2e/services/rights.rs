@@ -1,4 +1,5 @@
-//! An agent that lacks the CRDs or the rights, and one that has no more rights than the chart gives it.
+//! An agent that lacks the CRDs or the rights, and one that has no more rights than the chart gives
+//! it.
 
 use tokio::try_join;
 use towline_tests::prelude::*;

@@ -10,7 +10,8 @@ pub(super) const SHOP: &str = "shop";
 pub(super) const SOURCE_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
 pub(super) const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
 
-/// Each has the namespace `shop`. They start in turn, as several at once can miss their deadline on a busy machine.
+/// Each has the namespace `shop`. They start in turn, as several at once can miss their deadline on
+/// a busy machine.
 pub(super) async fn planes<const COUNT: usize>() -> Result<[Arc<ControlPlane>; COUNT]> {
     let mut planes = Vec::new();
     for _ in 0..COUNT {

@@ -28,7 +28,8 @@ fn pod(namespace: &str, name: &str, image: &str) -> Value {
     pod
 }
 
-/// Objects, each with the status that its controller would give it when all is well at generation 1.
+/// Objects, each with the status that its controller would give it when all is well at generation
+/// 1.
 fn objects_and_good_statuses(ns: &str) -> Vec<(Value, Value)> {
     let mut ingress = object("networking.k8s.io/v1", "Ingress", ns, "door");
     ingress["spec"] =
@@ -126,7 +127,8 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
         wait_for_state(&fleet, "app", object, "Progressing").await?;
     }
 
-    // The API server itself judges these: one that it serves is available, and one whose Service is absent is not.
+    // The API server itself judges these: one that it serves is available, and one whose Service is
+    // absent is not.
     let mut api = object(
         "apiregistration.k8s.io/v1",
         "APIService",

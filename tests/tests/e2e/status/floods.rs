@@ -1,4 +1,5 @@
-//! A flood of changes is merged and holds up no other Work, and the agent keeps to its own request rate.
+//! A flood of changes is merged and holds up no other Work, and the agent keeps to its own request
+//! rate.
 
 use std::{cell::Cell, time::Duration};
 

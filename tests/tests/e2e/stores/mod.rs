@@ -1,4 +1,5 @@
-//! The stores as an operator meets them: reaching one, losing one for a while, and being given the wrong one.
+//! The stores as an operator meets them: reaching one, losing one for a while, and being given the
+//! wrong one.
 
 mod connecting;
 mod fixtures;

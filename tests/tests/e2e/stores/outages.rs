@@ -1,4 +1,5 @@
-//! While the store is away, writes fail clearly and nothing is deleted; its return needs no restart.
+//! While the store is away, writes fail clearly and nothing is deleted; its return needs no
+//! restart.
 
 use tonic::Code;
 use towline_tests::{postgres::Postgres, refused};

@@ -1,6 +1,7 @@
 //! Root runs the broker's commands on a folder that belongs to the service's user.
 //!
-//! Only root can set that up. For anybody else the folder stays their own, and links cannot be tried.
+//! Only root can set that up. For anybody else the folder stays their own, and links cannot be
+//! tried.
 
 use std::{
     fs,

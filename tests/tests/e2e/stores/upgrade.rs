@@ -1,4 +1,5 @@
-//! A running fleet goes from the last release to today's programs: first the broker, then the agents.
+//! A running fleet goes from the last release to today's programs: first the broker, then the
+//! agents.
 
 use towline_tests::postgres::Postgres;
 

@@ -1,4 +1,5 @@
-//! Sets the scene on a member without touching other tests: custom kinds, admission policies and plain objects.
+//! Sets the scene on a member without touching other tests: custom kinds, admission policies and
+//! plain objects.
 
 use http::Method;
 use towline_tests::prelude::*;
@@ -109,7 +110,8 @@ pub(crate) struct Admission<'a> {
 }
 
 impl Admission<'_> {
-    /// Returns the binding, whose deletion lifts the policy. The API server takes a moment to notice either.
+    /// Returns the binding, whose deletion lifts the policy. The API server takes a moment to
+    /// notice either.
     pub(crate) async fn install(&self, plane: &ControlPlane) -> Result<Value> {
         let version = plane.admission_api().await?;
         let name = unique("policy");

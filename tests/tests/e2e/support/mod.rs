@@ -1,4 +1,5 @@
-//! Helpers that more than one folder of tests uses. What the demo or the benchmark could use too is in the rig.
+//! Helpers that more than one folder of tests uses. What the demo or the benchmark could use too is
+//! in the rig.
 
 pub(crate) mod agent;
 pub(crate) mod barriers;

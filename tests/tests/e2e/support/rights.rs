@@ -15,7 +15,8 @@ pub(crate) fn user(name: &str) -> Value {
     json!({"apiGroup": RBAC, "kind": "User", "name": name})
 }
 
-/// Sets the subject's rights in a namespace, or everywhere if that is empty. A later call replaces them.
+/// Sets the subject's rights in a namespace, or everywhere if that is empty. A later call replaces
+/// them.
 pub(crate) async fn grant(
     plane: &ControlPlane,
     namespace: &str,

@@ -67,8 +67,8 @@ struct Memory {
     rounds: u64,
 }
 
-/// It holds one Work, whose version is the value of its ConfigMap. A version that starts with `bad` fails, one that
-/// starts with `slow` stays Progressing, and any other is Healthy.
+/// It holds one Work, whose version is the value of its ConfigMap. A version that starts with `bad`
+/// fails, one that starts with `slow` stays Progressing, and any other is Healthy.
 pub(crate) struct Shop {
     fake_agent: Arc<FakeAgent>,
     memory: Arc<Mutex<Memory>>,

@@ -14,10 +14,11 @@ pub(crate) async fn commits(broker: &Broker) -> Result<f64> {
         .context("no commits are counted")
 }
 
-/// Whether `bytes` hold a bundle that is compressed and not encrypted, which a search for its content would miss.
+/// Whether `bytes` hold a bundle that is compressed and not encrypted, which a search for its
+/// content would miss.
 pub(crate) fn holds_open_bundle(bytes: &[u8]) -> bool {
-    // Random bytes can start like a frame, but do not unpack to a manifest. Reading on past a frame's end fails, so
-    // several lengths are tried.
+    // Random bytes can start like a frame, but do not unpack to a manifest. Reading on past a
+    // frame's end fails, so several lengths are tried.
     let is_bundle = |frame: &[u8]| {
         (1..=64)
             .filter_map(|steps| decompress(frame, steps * 32).ok())

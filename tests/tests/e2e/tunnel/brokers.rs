@@ -10,7 +10,8 @@ use super::{User, WATCH, all_requests_end, allow, config_maps_path, is_status};
 async fn either_broker_reaches_an_agent_whose_connections_a_balancer_deals_out() -> Result<()> {
     let (plane, postgres) = tokio::try_join!(ControlPlane::shared(0), Postgres::start())?;
     let brokers = postgres.brokers::<2>().await?;
-    // It takes the brokers in turn, so the tunnel's connection goes to the one that does not hold the session.
+    // It takes the brokers in turn, so the tunnel's connection goes to the one that does not hold
+    // the session.
     let balancer = Proxy::balancer(&brokers).await?;
     let [first, second] = brokers;
     let options = Options::new().args(["--broker", &balancer.address().to_string()]);

@@ -9,7 +9,8 @@ mod redirects;
 
 use towline_tests::{endpoint::Endpoint, prelude::*};
 
-/// Without a version, an API server on an older etcd waits three seconds for its cache and then ends the watch.
+/// Without a version, an API server on an older etcd waits three seconds for its cache and then
+/// ends the watch.
 const WATCH: &str = "watch=true&resourceVersion=0";
 
 /// Somebody with a kubeconfig from `towline kubeconfig`.

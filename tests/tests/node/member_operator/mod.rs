@@ -1,4 +1,5 @@
-//! `towline-operator member`, installed by its chart, with its pods and the agents' run under their own accounts.
+//! `towline-operator member`, installed by its chart, with its pods and the agents' run under their
+//! own accounts.
 
 mod default_mode;
 mod hosted_mode;
@@ -86,7 +87,8 @@ impl Site {
         member.get(&manifest).await
     }
 
-    /// Waits until an Agent, as it was read earlier, and all of its objects but the Namespace have gone.
+    /// Waits until an Agent, as it was read earlier, and all of its objects but the Namespace have
+    /// gone.
     async fn wait_for_removal(&self, earlier: &Value) -> Result<()> {
         self.node.wait_until_gone(earlier).await?;
         for related in related(earlier) {

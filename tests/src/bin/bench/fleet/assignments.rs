@@ -1,4 +1,5 @@
-//! KubeFleet's published workload, of many Works on a tenth of the clusters each; and one large Work for all.
+//! KubeFleet's published workload, of many Works on a tenth of the clusters each; and one large
+//! Work for all.
 
 use std::time::Instant;
 
@@ -86,7 +87,8 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-/// On a broker of its own, because the memory that it leaves behind would hide the growth of the assignments'.
+/// On a broker of its own, because the memory that it leaves behind would hide the growth of the
+/// assignments'.
 async fn large_work(agents: usize, sizes: &Sizes) -> Result<()> {
     let named = |what| format!("1 MiB Work to {agents} agents: {what}");
     let work = work_for("large", "", &[config_map("shop", "large", &noise(1 << 20))])?;

@@ -1,4 +1,5 @@
-//! Fleets of simulated agents: the agent's own link, each with its certificate and connection, and no Kubernetes.
+//! Fleets of simulated agents: the agent's own link, each with its certificate and connection, and
+//! no Kubernetes.
 
 pub(crate) mod assignments;
 pub(crate) mod bare;
@@ -106,7 +107,8 @@ async fn counter(broker: &Broker, name: &str) -> Result<f64> {
         .with_context(|| format!("there is no metric {name}"))
 }
 
-/// Kills the broker, and times it from there until every assignment is Healthy again. Also counts the bundles sent.
+/// Kills the broker, and times it from there until every assignment is Healthy again. Also counts
+/// the bundles sent.
 async fn restart(broker: &Broker, assignments: usize) -> Result<(Duration, f64)> {
     let start = Instant::now();
     broker.restart().await?;

@@ -129,7 +129,8 @@ async fn one_broker(agents: usize, sizes: &Sizes) -> Result<Measured> {
     })
 }
 
-/// With one cluster at a time, each turn is a directive, two reports, and the planner's answer to them.
+/// With one cluster at a time, each turn is a directive, two reports, and the planner's answer to
+/// them.
 async fn rollout_step(client: &Client, agents: usize) -> Result<Duration> {
     let mut work = small_work("staged", "")?;
     work.spec.get_or_insert_default().rollout = Some(v1::Rollout {

@@ -1,4 +1,5 @@
-//! Whether memory, descriptors and the store level off while Works, labels and connections keep changing.
+//! Whether memory, descriptors and the store level off while Works, labels and connections keep
+//! changing.
 
 use std::time::{Duration, Instant};
 

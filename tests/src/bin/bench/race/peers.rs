@@ -146,7 +146,8 @@ async fn install(crds: &Path, plane: &ControlPlane) -> Result<()> {
         .map(drop)
 }
 
-/// Karmada serves this from an API server of its own. A CRD stands in, which spares the hub that process.
+/// Karmada serves this from an API server of its own. A CRD stands in, which spares the hub that
+/// process.
 fn cluster_api() -> Value {
     let mut crd = object(
         "apiextensions.k8s.io/v1",

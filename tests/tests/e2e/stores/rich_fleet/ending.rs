@@ -1,4 +1,5 @@
-//! Takes each thing that was under way to its end, and sees that it ends as it would have without an upgrade.
+//! Takes each thing that was under way to its end, and sees that it ends as it would have without
+//! an upgrade.
 
 use towline_tests::prelude::*;
 

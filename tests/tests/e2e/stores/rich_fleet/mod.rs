@@ -122,8 +122,8 @@ impl RichFleet {
         self.agents.iter().map(Agent::audit).collect()
     }
 
-    /// Requires that the agents have written no object but those of `works`, by the time that a later Work has passed
-    /// through each of `clusters`.
+    /// Requires that the agents have written no object but those of `works`, by the time that a
+    /// later Work has passed through each of `clusters`.
     pub(super) async fn wrote_only(
         &self,
         audits: &[Audit],

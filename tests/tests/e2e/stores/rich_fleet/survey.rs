@@ -70,7 +70,8 @@ pub(in crate::stores) fn forget(value: &mut Value, names: &[&str]) {
     }
 }
 
-/// Requires the same answers from `release`'s command line. They may have further fields, and later events.
+/// Requires the same answers from `release`'s command line. They may have further fields, and later
+/// events.
 pub(in crate::stores) async fn still_holds(
     survey: &Survey,
     release: Release,

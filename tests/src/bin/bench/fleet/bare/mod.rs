@@ -1,6 +1,8 @@
-//! The bare transport: the same agents, connections, streams, payload and answers, with nothing behind them.
+//! The bare transport: the same agents, connections, streams, payload and answers, with nothing
+//! behind them.
 //!
-//! It runs as a second process of this program. An `ApplyWork` call, from a client of its own, makes it send.
+//! It runs as a second process of this program. An `ApplyWork` call, from a client of its own,
+//! makes it send.
 
 mod server;
 
@@ -57,7 +59,8 @@ pub(super) async fn measure(
         None,
         Some(&authority.client("driver", None)?),
     )?;
-    // `expected_version` carries how many agents get the Work, and `outcome` how many are connected.
+    // `expected_version` carries how many agents get the Work, and `outcome` how many are
+    // connected.
     let drive = async |work: Option<v1::Work>| {
         let request = v1::ApplyWorkRequest {
             work,

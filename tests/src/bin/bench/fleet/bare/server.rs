@@ -1,4 +1,5 @@
-//! The bare transport's server: it welcomes agents, sends them a payload on request, and answers their reports.
+//! The bare transport's server: it welcomes agents, sends them a payload on request, and answers
+//! their reports.
 
 use std::{
     convert::Infallible,
@@ -178,7 +179,8 @@ impl Server {
         }
     }
 
-    /// Sends the Work, if there is one, to as many agents as `expected_version` says. Answers how many are connected.
+    /// Sends the Work, if there is one, to as many agents as `expected_version` says. Answers how
+    /// many are connected.
     async fn drive(
         self: Arc<Self>,
         mut inbound: Streaming<v1::ApplyWorkRequest>,
