@@ -5,6 +5,7 @@ use std::{
     cell::Cell,
     io::{IsTerminal, stdin, stdout},
     process::ExitCode,
+    sync::Arc,
     time::Instant,
 };
 
@@ -32,11 +33,34 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
         america.address()
     );
 
+    let agents = join(&broker, &europe, &america).await?;
+    deliver(&broker).await?;
+    let storefront = repair(&broker, &europe).await?;
+    roll_back(&broker, &europe, &america, &storefront).await?;
+
+    heading("Things to try in another terminal");
+    suggest(&broker, &agents)?;
+    if stdin().is_terminal() && stdout().is_terminal() {
+        finished.set(true);
+        println!("\nThe fleet stays up until you press Ctrl-C.");
+        std::future::pending::<()>().await;
+    }
+    println!(
+        "\nThis is not a terminal, so the demo now stops and cleans up. Run it on one to try these."
+    );
+    Ok(())
+}
+
+async fn join(
+    broker: &Broker,
+    europe: &Arc<ControlPlane>,
+    america: &Arc<ControlPlane>,
+) -> Result<Vec<Agent>> {
     heading("Joining the members: each agent dials the broker with a token");
     let mut agents = Vec::new();
     for (plane, cluster, region) in [
-        (&europe, "eu-1", "region=eu"),
-        (&america, "us-1", "region=us"),
+        (europe, "eu-1", "region=eu"),
+        (america, "us-1", "region=us"),
     ] {
         let create = [
             "token",
@@ -51,7 +75,7 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
         println!("$ towline {}", create.join(" "));
         let token = broker.cli(&create)?.ok().await?;
         println!("$ towline-agent --cluster-name {cluster} --join-token ... --kubeconfig ... &");
-        let agent = Agent::builder(&broker, plane, cluster)
+        let agent = Agent::builder(broker, plane, cluster)
             .token(&token)
             .namespace("towline-system");
         agents.push(
@@ -61,11 +85,14 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
                 .await?,
         );
     }
-    show(&broker, &["get", "clusters"]).await?;
+    show(broker, &["get", "clusters"]).await?;
+    Ok(agents)
+}
 
+async fn deliver(broker: &Broker) -> Result<()> {
     heading("Delivering an app to every cluster labelled env=demo");
     show(
-        &broker,
+        broker,
         &[
             "apply",
             "shop",
@@ -77,16 +104,20 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
         ],
     )
     .await?;
-    show(&broker, &["get", "works"]).await?;
-    show(&broker, &["status", "shop"]).await?;
+    show(broker, &["get", "works"]).await?;
+    show(broker, &["status", "shop"]).await?;
+    Ok(())
+}
 
+/// Returns the Deployment as it was delivered.
+async fn repair(broker: &Broker, europe: &ControlPlane) -> Result<Value> {
     heading("Deleting a Deployment on eu-1, behind Towline's back");
     let storefront = europe
         .get(&object("apps/v1", "Deployment", "shop", "storefront"))
         .await?;
     let start = Instant::now();
     kubectl(
-        &europe,
+        europe,
         &[
             "-n",
             "shop",
@@ -119,11 +150,19 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
         Ok(())
     })
     .await?;
-    show(&broker, &["wait", "work", "shop"]).await?;
-    kubectl(&europe, &["-n", "shop", "get", "deployments"]).await?;
+    show(broker, &["wait", "work", "shop"]).await?;
+    kubectl(europe, &["-n", "shop", "get", "deployments"]).await?;
+    Ok(storefront)
+}
 
+async fn roll_back(
+    broker: &Broker,
+    europe: &ControlPlane,
+    america: &ControlPlane,
+    storefront: &Value,
+) -> Result<()> {
     heading("Shipping a broken image, to a canary first: it fails there, and is rolled back");
-    let untouched = america.get(&storefront).await?;
+    let untouched = america.get(storefront).await?;
     let canary = [
         "apply",
         "-f",
@@ -132,22 +171,22 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
         "deploy/examples/shop",
         "--wait",
     ];
-    show_exiting(1, &broker, &canary).await?;
+    show_exiting(1, broker, &canary).await?;
     eventually("the canary to have its old image again", async || {
         ensure!(
-            europe.get(&storefront).await?["spec"]["template"] == storefront["spec"]["template"],
+            europe.get(storefront).await?["spec"]["template"] == storefront["spec"]["template"],
             "not yet"
         );
         Ok(())
     })
     .await?;
     ensure!(
-        america.get(&storefront).await?["spec"] == untouched["spec"],
+        america.get(storefront).await?["spec"] == untouched["spec"],
         "the broken image reached us-1"
     );
-    show(&broker, &["rollout", "history", "shop"]).await?;
+    show(broker, &["rollout", "history", "shop"]).await?;
     kubectl(
-        &europe,
+        europe,
         &[
             "-n",
             "shop",
@@ -160,18 +199,7 @@ async fn demo(finished: &Cell<bool>) -> Result<()> {
     )
     .await?;
     println!("eu-1 has its old image again, and us-1 never had the broken one.");
-    show(&broker, &["rollout", "undo", "shop", "--wait"]).await?;
-
-    heading("Things to try in another terminal");
-    suggest(&broker, &agents)?;
-    if stdin().is_terminal() && stdout().is_terminal() {
-        finished.set(true);
-        println!("\nThe fleet stays up until you press Ctrl-C.");
-        std::future::pending::<()>().await;
-    }
-    println!(
-        "\nThis is not a terminal, so the demo now stops and cleans up. Run it on one to try these."
-    );
+    show(broker, &["rollout", "undo", "shop", "--wait"]).await?;
     Ok(())
 }
 

@@ -164,7 +164,7 @@ async fn a_member_speaks_for_itself_and_nothing_crosses_a_workspace_even_when_sh
     let broker = Broker::start().await?;
     let admin = broker.client()?;
     admin.create_workspace("guest").await?;
-    let (eu_puppet, _eu_session, mut eu) = connect(&broker, "default", "eu-1").await?;
+    let (eu_agent, _eu_session, mut eu) = connect(&broker, "default", "eu-1").await?;
     let (_us, us_session, mut us) = connect(&broker, "default", "us-1").await?;
     let (_lodger, _lodger_session, mut lodger) = connect(&broker, "guest", "us-1").await?;
     broker
@@ -211,7 +211,7 @@ async fn a_member_speaks_for_itself_and_nothing_crosses_a_workspace_even_when_sh
         &["only in workspace"],
     )?;
     refused(
-        Stream::open(&eu_puppet, us_session.number).await,
+        Stream::open(&eu_agent, us_session.number).await,
         Code::FailedPrecondition,
         &["no open session"],
     )
