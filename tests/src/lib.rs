@@ -42,6 +42,7 @@ pub use kubernetes::{
 };
 pub use net::{
     certificate::Certificate,
+    collector::{Collector, Span},
     pki::{Authority, Identity},
     port::Port,
     proxies::Proxy,

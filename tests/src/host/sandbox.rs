@@ -80,7 +80,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command.process_group(SANDBOX.group).stdin(Stdio::null());
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if ["TOWLINE_", "KUBE", "ETCD_"]
+        if ["TOWLINE_", "OTEL_", "TRACEPARENT", "KUBE", "ETCD_"]
             .iter()
             .any(|prefix| upper.starts_with(prefix))
             || upper.ends_with("_PROXY")
