@@ -268,6 +268,16 @@ async fn the_route_is_of_the_newest_version_that_serves_tls_routes_unless_one_is
 }
 
 #[tokio::test]
+async fn the_agent_chart_passes_variables_on() -> Result<()> {
+    let variable = json!({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://collector:4318"});
+    let chart = template(AGENT_CHART, "towline-agent", &json!({"env": [variable]}))?;
+    let deployment = rendered(chart, "Deployment").await?;
+    let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["env"][1], variable);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_node_port_can_be_chosen() -> Result<()> {
     for (service, wanted) in [
         (json!({"type": "NodePort"}), Value::Null),
