@@ -1,36 +1,29 @@
 //! Keeps the Works applied. Each has a task of its own (`run`), which acts on pure decisions (`decide`).
 
-mod calls;
-mod claims;
+mod client;
 mod decide;
-mod errands;
-mod evidence;
-mod excuses;
-mod holding;
-mod intake;
-mod lanes;
+mod directives;
+mod queries;
+mod reconciler;
 mod registry;
-mod removing;
-mod revival;
-mod run;
+mod restore;
 mod saved;
-mod stuck_pods;
 mod watches;
-mod writing;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use decide::ownership::Owner;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use registry::{Registry, Slot};
-pub(crate) use saved::Saved;
-use saved::{Changes, Saver};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use towline_common::runtime::server::Monitor;
+use towline_common::{model::evaluator::FairSemaphore, runtime::server::Monitor};
 use towline_proto::v1::WorkReport;
 
+use self::{
+    decide::object::ownership::Owner,
+    registry::{Registry, Slot},
+    saved::{Changes, Saver},
+};
 use crate::{
     identity::Membership,
     member::{ApiError, Discovery, secrets::Secrets},
@@ -38,6 +31,8 @@ use crate::{
     reports::Reports,
     work::WorkKey,
 };
+
+pub(crate) use saved::Saved;
 
 pub(crate) struct Context {
     pub(crate) secrets: Secrets,
@@ -60,8 +55,8 @@ pub(crate) struct Executor {
     unsaved: Changes,
     discovery: Discovery,
     watches: watches::Watches,
-    excuses: excuses::Excuses,
-    lanes: lanes::Lanes,
+    excuses: client::expected_waits::Excuses,
+    lanes: client::limiter::Lanes,
     stop: CancellationToken,
 }
 
@@ -81,8 +76,8 @@ impl Running {
             unsaved: Changes::default(),
             discovery: Discovery::new(context.secrets.member.clone()),
             watches: watches::Watches::default(),
-            excuses: excuses::Excuses::default(),
-            lanes: lanes::Lanes::new(context.pace),
+            excuses: client::expected_waits::Excuses::default(),
+            lanes: client::limiter::Lanes::new(context.pace),
             stop: CancellationToken::new(),
             context,
         });
@@ -159,7 +154,7 @@ impl Executor {
     }
 
     fn add(self: &Arc<Self>, registry: &mut Registry, key: WorkKey, slot: Slot) {
-        let runner = run::Runner::new(self.clone(), key.clone(), &slot);
+        let runner = reconciler::Runner::new(self.clone(), key.clone(), &slot);
         registry.works.insert(key.clone(), slot);
         registry.reindex(&key);
         tokio::spawn(
@@ -176,3 +171,6 @@ impl Executor {
         self.registry_changed.send_replace(());
     }
 }
+
+/// A large bundle takes many times its size while it is opened.
+static UNPACKING: FairSemaphore = FairSemaphore::new(4);

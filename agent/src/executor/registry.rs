@@ -9,9 +9,14 @@ use tokio::sync::Notify;
 use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::stands_for};
 use towline_proto::v1::{Dependency, Directive};
 
-use super::{
-    decide::{live::Stamp, ownership::Stance, plan::Plan, wait::Wait},
-    holding::{Content, Orders, Progress, contents},
+use super::decide::{
+    object::{live::Stamp, ownership::Stance},
+    plan::Plan,
+    prune::wait::Wait,
+    state::{
+        desired::{Content, Orders},
+        progress::{Progress, contents},
+    },
 };
 use crate::work::WorkKey;
 

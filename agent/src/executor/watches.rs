@@ -15,7 +15,7 @@ use towline_common::model::{
 
 use super::{
     Executor,
-    decide::live::{Live, Stamp},
+    decide::object::live::{Live, Stamp},
 };
 use crate::{
     member::{ApiError, Feed, Listener, Resource, escape, version_number as number},

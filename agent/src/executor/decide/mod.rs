@@ -1,37 +1,23 @@
-//! The executor's decisions, as pure functions over manifests and live objects.
+//! The executor's decisions, as pure functions over plain data. Nothing here reads a clock, takes a lock or sends a request.
+//!
+//! Each folder imports only those above it:
+//!
+//! | Folder | Subject |
+//! |---|---|
+//! | `object` | A live object: its stamp, its owner, its field managers |
+//! | `health` | Whether a live object is healthy |
+//! | `plan` | A bundle's objects in their order, with waves and hooks |
+//! | `apply` | What to write to one object |
+//! | `prune` | Whether one object that has left its Work may go |
+//! | `state` | What is known of one Work |
+//! | `pass` | All of these together: a Work's next requests, and its status |
 
-pub(super) mod adoption;
-mod convention;
-mod custom;
-pub(super) mod defaults;
-pub(super) mod deliveries;
-pub(super) mod drift;
-pub(super) mod examine;
-mod fields;
-pub(super) mod finding;
-pub(super) mod health;
-pub(super) mod hooks;
-mod immutable;
-pub(super) mod jobs;
-pub(super) mod live;
-mod managers;
-pub(super) mod mounts;
-pub(super) mod namespaces;
-pub(super) mod obstacles;
-mod operators;
-pub(super) mod ownership;
-pub(super) mod patches;
-pub(super) mod plan;
-pub(super) mod settling;
-pub(super) mod shortage;
-pub(super) mod sparing;
-pub(super) mod stalls;
-pub(super) mod step;
-pub(super) mod summary;
-pub(super) mod sweep;
+pub(crate) mod apply;
+pub(crate) mod health;
+pub(crate) mod object;
+pub(crate) mod pass;
+pub(crate) mod plan;
+pub(crate) mod prune;
+pub(crate) mod state;
 #[cfg(test)]
 mod tests;
-pub(super) mod tolerated;
-pub(super) mod wait;
-pub(super) mod waves;
-mod yielding;

@@ -9,15 +9,18 @@ use towline_common::model::{
 use towline_proto::v1::{Bundle, Match, Rule, WorkSpec};
 
 use super::{
-    drift::differences,
-    examine::reconciled,
-    fields::{Managers, pointer},
-    finding::Finding,
+    apply::{drift::differences, examine::reconciled},
     health::assess,
-    jobs::{Outcome, Repeat, Run, Runs, Transition},
-    live::{Live, Stamp},
-    ownership::{Claim, Owner, Stance, marks},
-    plan::Plan,
+    object::{
+        fields::{Managers, pointer},
+        finding::Finding,
+        live::{Live, Stamp},
+        ownership::{Claim, Owner, Stance, marks},
+    },
+    plan::{
+        Plan,
+        jobs::{Outcome, Repeat, Run, Runs, Transition},
+    },
 };
 use crate::{member::ApiError, work::WorkKey};
 

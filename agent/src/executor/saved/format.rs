@@ -11,13 +11,17 @@ use towline_common::model::{
 };
 use towline_proto::v1::Directive;
 
-use crate::executor::{
-    decide::{
-        deliveries::{Delivery, DeliveryKind},
+use crate::executor::decide::{
+    plan::{
+        FIRST_WAVE, Turn,
+        delivery::{Delivery, DeliveryKind},
         jobs::{Outcome, Repeat, Run, Runs},
-        plan::{FIRST_WAVE, Turn},
     },
-    holding::{Active, Content, Leftover, Orders, Progress, Settled, User},
+    prune::candidate::{Leftover, User},
+    state::{
+        desired::{Content, Orders},
+        progress::{Active, Progress, Settled},
+    },
 };
 
 pub(super) const FORMAT: u32 = 2;

@@ -12,7 +12,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use format::{Blob, Bundle, FORMAT, Head, Shard, Work};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
@@ -21,9 +20,13 @@ use towline_common::model::{
     crypto::sha256,
 };
 
+use self::format::{Blob, Bundle, FORMAT, Head, Shard, Work};
 use super::{
     Executor,
-    holding::{Orders, Progress, contents},
+    decide::state::{
+        desired::Orders,
+        progress::{Progress, contents},
+    },
 };
 use crate::{
     member::{

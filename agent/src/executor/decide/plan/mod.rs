@@ -1,6 +1,10 @@
 //! A bundle made ready to run: each object with its settings and its turn.
 
+pub(crate) mod delivery;
+pub(crate) mod hooks;
+pub(crate) mod jobs;
 mod target;
+pub(crate) mod waves;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,8 +12,6 @@ use std::{
 };
 
 use serde_json::{Value, json};
-pub(crate) use target::Target;
-use target::target;
 use towline_common::model::{
     manifest::ObjectId,
     names::{Account, Name},
@@ -21,10 +23,13 @@ use towline_common::model::{
 };
 use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
-use super::{
-    deliveries::{Delivery, DeliveryKind},
-    hooks::{self, Part},
+use self::{
+    delivery::{Delivery, DeliveryKind},
+    hooks::Part,
+    target::target,
 };
+
+pub(crate) use target::Target;
 
 /// A kind in a namespace: what one watch can cover.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

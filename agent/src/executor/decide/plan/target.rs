@@ -18,11 +18,8 @@ use towline_common::model::{
     },
 };
 
-use super::{FOUNDATIONS, Place, Turn};
-use crate::executor::decide::{
-    health::is_workload,
-    hooks::{Part, acts_once, is_task},
-};
+use super::{FOUNDATIONS, Place, Turn, hooks::Part};
+use crate::executor::decide::object::kinds::{acts_once, is_task, is_workload};
 
 /// One object that a Work wants.
 #[derive(Clone)]

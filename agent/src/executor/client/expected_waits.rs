@@ -1,0 +1,109 @@
+//! Finds out whether an object that is not Healthy waits by design, which only its class or its definition can tell.
+
+use std::{collections::HashMap, time::Duration};
+
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+use towline_common::model::{
+    manifest::{ObjectId, split_api_version},
+    states::ObjectState,
+};
+
+use super::Caller;
+use crate::{
+    executor::decide::{health::custom::definition::can_have_status, object::finding::Finding},
+    member::{ApiError, Call, Member, escape},
+};
+
+/// A definition is large, and thousands of objects may ask about it.
+const DEFINITION_KNOWN_FOR: Duration = Duration::from_secs(10);
+
+/// By API version and kind: whether it can have a status, and when that was read.
+#[derive(Default)]
+pub(crate) struct Excuses(Mutex<HashMap<(String, String), (bool, Instant)>>);
+
+impl Excuses {
+    /// What stands in place of the object's health, if it has an excuse. `agent` has the agent's own rights.
+    pub(crate) async fn find(
+        &self,
+        agent: &Member,
+        caller: &Caller<'_>,
+        id: &ObjectId,
+        live: &Value,
+    ) -> Option<Finding> {
+        let healthy = |reason, message| Finding::new(ObjectState::Healthy, reason, message);
+        if id.is("", "PersistentVolumeClaim") {
+            let waits = waits_for_consumer(agent, caller, id, live).await;
+            return waits.then(|| {
+                healthy(
+                    "WaitingForConsumer",
+                    "it gets its volume when a pod first uses it",
+                )
+            });
+        }
+        let has_status = self.has_status(agent, caller).await;
+        (!has_status).then(|| healthy("NeverHasStatus", "its definition allows it no status"))
+    }
+
+    async fn has_status(&self, agent: &Member, caller: &Caller<'_>) -> bool {
+        let resource = &caller.resource;
+        let key = (resource.api_version.clone(), resource.kind.clone());
+        let mut known = self.0.lock().await;
+        known.retain(|_, (_, read_at)| read_at.elapsed() < DEFINITION_KNOWN_FOR);
+        if let Some((has_status, _)) = known.get(&key) {
+            return *has_status;
+        }
+        let path = format!(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
+            escape(&resource.definition_name())
+        );
+        let version = split_api_version(&resource.api_version).1;
+        let has_status = read(agent, caller, path)
+            .await
+            .map_or(true, |it| can_have_status(&it, version));
+        known.insert(key, (has_status, Instant::now()));
+        has_status
+    }
+}
+
+async fn waits_for_consumer(
+    agent: &Member,
+    caller: &Caller<'_>,
+    id: &ObjectId,
+    claim: &Value,
+) -> bool {
+    let older_spelling =
+        claim["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
+    let class = older_spelling
+        .or(claim["spec"]["storageClassName"].as_str())
+        .unwrap_or_default();
+    if class.is_empty() {
+        return false;
+    }
+    match read(
+        agent,
+        caller,
+        format!("/apis/storage.k8s.io/v1/storageclasses/{}", escape(class)),
+    )
+    .await
+    {
+        Ok(class) => class["volumeBindingMode"] == "WaitForFirstConsumer",
+        Err(error) if error.code == 403 => {
+            let events = caller
+                .events_of(id, claim["metadata"]["uid"].as_str().unwrap_or_default())
+                .await;
+            events
+                .iter()
+                .any(|event| event["reason"] == "WaitForFirstConsumer")
+        }
+        Err(_) => false,
+    }
+}
+
+/// Either the agent or the Work's account may be the one that has the right.
+async fn read(agent: &Member, caller: &Caller<'_>, path: String) -> Result<Value, ApiError> {
+    match agent.fetch(Call::get(&path)).await {
+        Err(error) if error.code == 403 => caller.member.fetch(Call::get(path)).await,
+        other => other,
+    }
+}

@@ -1,0 +1,58 @@
+//! Shares the API server between Works: a bound on all requests, and a narrower one on those that are repeated.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use towline_common::runtime::rate::TokenBucket;
+
+use crate::options::Pace;
+
+const RETRIES_A_SECOND: f64 = 50.0;
+/// A request that takes this long is most likely stuck in a webhook, and costs the API server little.
+const SLOW: Duration = Duration::from_secs(1);
+
+pub(crate) struct Lanes {
+    main: Semaphore,
+    slow: Semaphore,
+    retries: Mutex<TokenBucket>,
+    explanations: Mutex<TokenBucket>,
+}
+
+impl Lanes {
+    pub(crate) fn new(pace: Pace) -> Self {
+        let width = usize::from(pace.concurrency);
+        let bucket = || Mutex::new(TokenBucket::new(RETRIES_A_SECOND, RETRIES_A_SECOND));
+        Self {
+            main: Semaphore::new(width),
+            slow: Semaphore::new(2 * width),
+            retries: bucket(),
+            explanations: bucket(),
+        }
+    }
+
+    /// Reads that only add to a status have a budget of their own, and never wait for it.
+    pub(crate) fn may_explain(&self) -> bool {
+        self.explanations.lock().try_take()
+    }
+
+    /// The queue is fair and no Work has more than a lane's width waiting, so a small Work waits one round at most.
+    pub(crate) async fn run<T, F: Future<Output = T>>(
+        &self,
+        is_retry: bool,
+        request: impl FnOnce() -> F,
+    ) -> T {
+        if is_retry {
+            let delay = self.retries.lock().take(1.0);
+            tokio::time::sleep(delay).await;
+        }
+        let main = self.main.acquire().await;
+        // Made only now, so that thousands of waiting Works do not each hold a request's memory.
+        let mut request = Box::pin(request());
+        if let Ok(outcome) = tokio::time::timeout(SLOW, &mut request).await {
+            return outcome;
+        }
+        let _held = self.slow.try_acquire().map_err(|_| main);
+        request.await
+    }
+}

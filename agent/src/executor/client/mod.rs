@@ -1,0 +1,467 @@
+//! The requests for one object that a Work wants. Each write names the object that it was decided on.
+
+pub(crate) mod diagnostics;
+pub(crate) mod expected_waits;
+pub(crate) mod limiter;
+pub(crate) mod remove;
+pub(crate) mod stuck_pods;
+pub(crate) mod volume_claims;
+pub(crate) mod write;
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use towline_common::model::{
+    manifest::{ObjectId, split_api_version},
+    spec::{
+        marks::{DeletionCause, KeepMark},
+        policy::{Deletion, OnImmutable},
+        rules::{Rules, is_kept_by_default},
+    },
+};
+
+use self::write::{Stored, Writer};
+use super::decide::{
+    apply::{
+        adoption,
+        examine::{keep_claim_size, reconciled},
+        step::Action,
+    },
+    health::{pods::has_old_pods, settling::PodEvidence},
+    object::{
+        finding::{Cause, Finding},
+        live::{Live, Stamp},
+        ownership::{Owner, is_made_by_cluster, is_part_of_agent, is_untouched, marks, own_stamp},
+    },
+    plan::{Plan, Target, jobs::Outcome},
+};
+use crate::member::{ApiError, Call, Member, Resource, escape};
+
+pub(crate) struct Caller<'a> {
+    pub(crate) member: &'a Member,
+    pub(crate) owner: &'a Owner,
+    pub(crate) resource: Arc<Resource>,
+}
+
+pub(crate) enum Written {
+    /// The object as a read found it, if it is there.
+    Read(Option<Arc<Live>>),
+    Stored(Stored),
+    Autoscaler(bool),
+    Pods(Option<Finding>),
+    /// With when the pods began to be read.
+    Crashes(PodEvidence, Instant),
+    Outcome(Option<Outcome>),
+    Excuse(Option<Finding>),
+    /// The hook has been deleted, or had gone.
+    Discarded,
+}
+
+impl Written {
+    /// The object as it is now, if the answer shows it.
+    pub(crate) fn live(&self) -> Option<&Arc<Live>> {
+        match self {
+            Self::Read(live) => live.as_ref(),
+            Self::Stored(stored) => Some(&stored.live),
+            _ => None,
+        }
+    }
+}
+
+/// What a request for a wanted object goes by, beside the object itself.
+pub(crate) struct Setting {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) sequence: u64,
+    pub(crate) revision: u32,
+    pub(crate) is_repair: bool,
+    pub(crate) is_rollback: bool,
+    /// The object is ours and as this revision wants it, and nothing holds its changes.
+    pub(crate) may_write: bool,
+    pub(crate) is_autoscaled: bool,
+    pub(crate) has_leftovers: bool,
+    pub(crate) settle: Duration,
+    /// Of the Job's run that is on record, or empty.
+    pub(crate) job_uid: String,
+    /// The manifest that the object was last given, if that was another and is known.
+    pub(crate) former: Option<Arc<str>>,
+}
+
+impl Caller<'_> {
+    pub(crate) fn path(&self, id: &ObjectId) -> String {
+        self.resource.path(&id.namespace, &id.name)
+    }
+
+    fn writer<'a>(&'a self, target: &'a Target) -> Writer<'a> {
+        Writer {
+            caller: self,
+            target,
+            is_dry_run: false,
+        }
+    }
+
+    pub(crate) async fn object(&self, call: Call) -> Result<Arc<Live>, ApiError> {
+        let live = str::from_utf8(&self.member.send(call).await?)
+            .ok()
+            .and_then(Live::parse);
+        live.map(Arc::new)
+            .ok_or_else(|| ApiError::unreachable("the API server's answer is not an object"))
+    }
+
+    pub(crate) async fn get(&self, id: &ObjectId) -> Result<Option<Arc<Live>>, ApiError> {
+        match self.object(Call::get(self.path(id))).await {
+            Err(error) if error.is_absence_of(&id.name) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub(crate) async fn act(
+        &self,
+        action: Action,
+        target: &Target,
+        live: Option<&Live>,
+        setting: &Setting,
+    ) -> Result<Written, ApiError> {
+        let id = &*target.id;
+        let stamp = self.stamp_for(action, target, live, setting);
+        let written = match (action, live) {
+            (Action::AskAutoscaler, Some(live)) => {
+                return self.has_autoscaler(id, live).await.map(Written::Autoscaler);
+            }
+            (Action::AskPods, Some(live)) => {
+                let workload = live.value();
+                if setting.may_write
+                    && id.is("apps", "StatefulSet")
+                    && has_old_pods(id, &workload)
+                    && let Err(error) = self
+                        .delete_abandoned_pods(id, &workload, setting.is_rollback)
+                        .await
+                {
+                    tracing::info!(object = %id, "cannot look for stuck pods, or delete them: {error}");
+                }
+                return Ok(Written::Pods(
+                    self.pod_trouble(id, &workload, setting.has_leftovers).await,
+                ));
+            }
+            (Action::AskCrashes, Some(live)) => {
+                let asked = Instant::now();
+                return Ok(Written::Crashes(
+                    self.pod_evidence(id, live, setting.settle).await,
+                    asked,
+                ));
+            }
+            (Action::AskOutcome, _) if setting.job_uid.is_empty() => {
+                return Ok(Written::Outcome(None));
+            }
+            (Action::AskOutcome, _) => {
+                return Ok(Written::Outcome(
+                    self.job_outcome(id, &setting.job_uid).await,
+                ));
+            }
+            (Action::Create, _) => self.create(target, &stamp).await,
+            (Action::Apply, Some(live)) => self.apply(target, &stamp, live, setting).await,
+            (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, setting).await,
+            (Action::Rerun, Some(live)) => {
+                self.recreate(target, &stamp, live, &setting.plan.rules)
+                    .await
+            }
+            (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await.map(Stored::whole),
+            (Action::Label, Some(live)) => self
+                .writer(target)
+                .label(&reconciled(target, &live.value(), false), live)
+                .await
+                .map(Stored::whole),
+            (Action::Discard, Some(live)) => {
+                match self.discard(id, live, &setting.plan.rules).await {
+                    Ok(()) => return Ok(Written::Discarded),
+                    Err(error) => Err(error),
+                }
+            }
+            _ => return Ok(Written::Read(self.get(id).await?)),
+        };
+        match written {
+            // The namespace may have the object's name.
+            Err(error) if Cause::of(&error, id) == Cause::NamespaceMissing => Err(error),
+            Err(error) if Cause::of(&error, id) == Cause::FieldConflict => Err(error),
+            // The object is not what this was decided on, so it is read and decided on again.
+            Err(error)
+                if error.is_conflict()
+                    || error.is_absence_of(&id.name)
+                    || error.message.contains("metadata.uid: Invalid value") =>
+            {
+                Ok(Written::Read(self.get(id).await?))
+            }
+            other => other.map(Written::Stored),
+        }
+    }
+
+    fn stamp_for(
+        &self,
+        action: Action,
+        target: &Target,
+        live: Option<&Live>,
+        setting: &Setting,
+    ) -> Stamp {
+        let id = &*target.id;
+        let hash = match live {
+            Some(live) if action == Action::Mark && target.creates_only() => {
+                self.hash_of_content(target, live)
+            }
+            _ => &*target.hash,
+        };
+        let mut stamp = self.owner.stamp(
+            id,
+            self.resource.scope(&id.namespace),
+            setting.sequence,
+            hash,
+        );
+        match live
+            .filter(|live| self.owner.owns(id, live))
+            .and_then(|live| live.stamp.as_ref())
+        {
+            Some(ours) => {
+                stamp.taken = ours.taken;
+                // A repair is no change of this revision's, so pruning must not wait for it.
+                if ours.hash == stamp.hash && action != Action::Rerun {
+                    stamp.sequence = ours.sequence;
+                }
+            }
+            None if is_made_by_cluster(id)
+                && live.is_some_and(|live| is_untouched(&live.value())) => {}
+            None if live.is_some() && !setting.is_repair => stamp.taken = setting.revision,
+            None => {}
+        }
+        stamp
+    }
+
+    /// Marking writes no content, so it must not claim this manifest's. Content that this Work never wrote has no hash.
+    fn hash_of_content<'l>(&self, target: &Target, live: &'l Live) -> &'l str {
+        let stamp = own_stamp(&target.id, live);
+        let stamp =
+            stamp.filter(|stamp| stamp.hash == target.hash || self.owner.owns(&target.id, live));
+        stamp.map_or("", |stamp| &*stamp.hash)
+    }
+
+    pub(crate) fn body(&self, mut manifest: Value, id: &ObjectId, stamp: &Stamp) -> Value {
+        let metadata = &mut manifest["metadata"];
+        for (field, marks) in marks(stamp).as_object().into_iter().flatten() {
+            marks
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(key, mark)| metadata[field][key] = mark.clone());
+        }
+        metadata["namespace"] = self.resource.scope(&id.namespace).into();
+        metadata
+            .as_object_mut()
+            .into_iter()
+            .for_each(|metadata| metadata.retain(|key, value| key != "namespace" || value != ""));
+        manifest
+    }
+
+    async fn create(&self, target: &Target, stamp: &Stamp) -> Result<Stored, ApiError> {
+        self.writer(target)
+            .create(self.body(target.manifest(), &target.id, stamp))
+            .await
+    }
+
+    async fn apply(
+        &self,
+        target: &Target,
+        stamp: &Stamp,
+        live: &Live,
+        setting: &Setting,
+    ) -> Result<Stored, ApiError> {
+        let id = &*target.id;
+        let object = live.value();
+        let mut manifest = reconciled(target, &object, setting.is_autoscaled);
+        if setting.is_rollback && id.is("", "PersistentVolumeClaim") {
+            keep_claim_size(&mut manifest, &object);
+        }
+        // A busy status would make every apply conflict, so the version is named only where something was read from it.
+        let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
+        let mut body = self.body(manifest, id, stamp);
+        body["metadata"]["uid"] = Value::from(&*live.uid);
+        if rests_on_version {
+            body["metadata"]["resourceVersion"] = Value::from(&*live.version);
+        }
+        self.writer(target)
+            .check_rivals(&body, &object, None)
+            .await?;
+        let former = setting
+            .former
+            .as_deref()
+            .and_then(|former| serde_json::from_str(former).ok());
+        match self
+            .writer(target)
+            .update(&body, &object, former.as_ref())
+            .await
+        {
+            Err(error) => {
+                self.check_recreation(target, live, &setting.plan.rules, error)?;
+                self.recreate(target, stamp, live, &setting.plan.rules)
+                    .await
+            }
+            written => written,
+        }
+    }
+
+    /// Whether an apply that failed with `error` is followed by a delete and a create. If a keep mark alone is against
+    /// that, the error says so.
+    pub(crate) fn check_recreation(
+        &self,
+        target: &Target,
+        live: &Live,
+        rules: &Rules,
+        error: ApiError,
+    ) -> Result<(), ApiError> {
+        let id = &*target.id;
+        let is_allowed = target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+            && Cause::of(&error, id) == Cause::Immutable
+            && !error.message.contains("metadata.uid")
+            && !is_kept_by_default(id)
+            && !is_part_of_agent(id, &self.owner.agent);
+        if !is_allowed {
+            return Err(error);
+        }
+        let mark = [target.manifest(), live.value()]
+            .iter()
+            .find_map(|object| KeepMark::on(object, DeletionCause::Other));
+        match mark.filter(|_| !rules.recreates_kind(id)) {
+            Some(mark) => Err(ApiError {
+                note: Some(format!("it is not recreated, as {}", mark.reason())),
+                ..error
+            }),
+            None => Ok(()),
+        }
+    }
+
+    async fn recreate(
+        &self,
+        target: &Target,
+        stamp: &Stamp,
+        live: &Live,
+        rules: &Rules,
+    ) -> Result<Stored, ApiError> {
+        let body = self.body(target.manifest(), &target.id, stamp);
+        self.writer(target)
+            .check_replacement(&body, &live.value())
+            .await?;
+        self.discard(&target.id, live, rules).await?;
+        self.create(target, stamp).await
+    }
+
+    /// Deletes an object that is still in its Work, and leaves its claims.
+    async fn discard(&self, id: &ObjectId, live: &Live, rules: &Rules) -> Result<(), ApiError> {
+        let may_delete = |claim: &ObjectId| rules.deletion(claim, None) == Deletion::Delete;
+        let untied = self.untie_claims(id, live, &may_delete).await?;
+        // The pods of a Job that is cut short must have ended before its successor's start.
+        let is_running =
+            id.is("batch", "Job") && live.value()["status"]["active"].as_u64() > Some(0);
+        self.delete(
+            id,
+            json!({"uid": live.uid}),
+            if is_running {
+                "Foreground"
+            } else {
+                "Background"
+            },
+        )
+        .await?;
+        self.delete_doomed_claims(&untied).await;
+        Ok(())
+    }
+
+    async fn adopt(
+        &self,
+        target: &Target,
+        stamp: &Stamp,
+        live: &Live,
+        setting: &Setting,
+    ) -> Result<Stored, ApiError> {
+        let existing = target.settings.policy.existing;
+        let Some(entries) =
+            adoption::take_over(&live.value(), &self.resource.api_version, existing)
+        else {
+            return self.apply(target, stamp, live, setting).await;
+        };
+        let patch =
+            json!({"metadata": {"resourceVersion": live.version, "managedFields": entries}});
+        let taken = self
+            .object(Call::merge(&self.path(&target.id), &patch))
+            .await?;
+        self.apply(target, stamp, &taken, setting).await
+    }
+
+    pub(crate) async fn mark(
+        &self,
+        id: &ObjectId,
+        stamp: &Stamp,
+        live: &Live,
+    ) -> Result<Arc<Live>, ApiError> {
+        let mut metadata = marks(stamp);
+        metadata["resourceVersion"] = Value::from(&*live.version);
+        self.object(Call::merge(&self.path(id), &json!({"metadata": metadata})))
+            .await
+    }
+
+    /// Returns the finalizers that it waits for, if it is still there.
+    pub(crate) async fn delete(
+        &self,
+        id: &ObjectId,
+        preconditions: Value,
+        propagation: &str,
+    ) -> Result<Option<Vec<String>>, ApiError> {
+        // Without a policy, a Job would leave its pods behind.
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        let answer = self
+            .member
+            .send(Call::delete(self.path(id), &options))
+            .await?;
+        Ok(str::from_utf8(&answer)
+            .ok()
+            .and_then(Live::parse)
+            .and_then(|live| live.finalizers))
+    }
+
+    pub(crate) async fn has_autoscaler(
+        &self,
+        id: &ObjectId,
+        live: &Live,
+    ) -> Result<bool, ApiError> {
+        if !self.resource.namespaced {
+            return Ok(false);
+        }
+        let path = format!(
+            "/apis/autoscaling/v1/namespaces/{}/horizontalpodautoscalers",
+            escape(&id.namespace)
+        );
+        match self.member.fetch::<Value>(Call::get(path)).await {
+            Ok(list) => Ok(list["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|scaler| &scaler["spec"]["scaleTargetRef"])
+                .any(|scaled| {
+                    let group = scaled["apiVersion"]
+                        .as_str()
+                        .map(|version| split_api_version(version).0);
+                    scaled["kind"] == *id.kind
+                        && scaled["name"] == *id.name
+                        && group.is_none_or(|group| group == id.group)
+                })),
+            // Without the right to look, the autoscaler's mark on the object has to do.
+            Err(error) if matches!(error.code, 403 | 404) => {
+                Ok(live.value()["metadata"]["managedFields"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|entry| {
+                        entry["manager"] == "kube-controller-manager"
+                            && entry["subresource"] == "scale"
+                    }))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

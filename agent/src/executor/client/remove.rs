@@ -1,0 +1,165 @@
+//! Deletes or releases one object that has left its Work.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::json;
+use towline_common::model::{
+    manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
+    spec::removal::Disposition,
+    states::ObjectState,
+    text::some_of,
+};
+
+use super::{
+    Caller,
+    volume_claims::{MayDelete, Untied},
+};
+use crate::{
+    executor::decide::{
+        object::{
+            finding::Finding,
+            live::{Live, Stamp},
+            ownership::is_made_by_cluster,
+        },
+        prune::safeguards::Safeguards,
+    },
+    member::{ApiError, Call},
+};
+
+const REMOVAL_ATTEMPTS: u32 = 3;
+
+/// What is to become of an object that has left its Work.
+pub(crate) struct Parting<'a> {
+    pub(crate) fate: &'a Disposition,
+    pub(crate) safeguards: Safeguards,
+    pub(crate) sequence: u64,
+    pub(crate) may_delete_claim: MayDelete<'a>,
+}
+
+pub(crate) struct Removed {
+    pub(crate) ending: Ending,
+    /// Those that would have gone with it.
+    pub(crate) kept_claims: BTreeSet<ObjectId>,
+}
+
+pub(crate) enum Ending {
+    /// Or it is not ours, or no longer.
+    Gone,
+    /// It has been released, for this reason.
+    Kept(&'static str),
+    Finalizing(Finding),
+}
+
+impl Caller<'_> {
+    /// Touches the object only if its stamp says that it is ours, at the moment of the write.
+    pub(crate) async fn remove(
+        &self,
+        id: &ObjectId,
+        mut seen: Option<Arc<Live>>,
+        parting: &Parting<'_>,
+    ) -> Result<Removed, ApiError> {
+        let mut kept_claims = BTreeSet::new();
+        let mut untied = Untied::default();
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let live = match seen.take().filter(|live| live.finalizers.is_none()) {
+                Some(live) => Some(live),
+                None => self.get(id).await?,
+            };
+            let Some((live, stamp)) = live
+                .filter(|live| self.owner.owns(id, live))
+                .and_then(|live| Some((live.clone(), live.stamp.clone()?)))
+            else {
+                return Ok(Removed {
+                    ending: Ending::Gone,
+                    kept_claims,
+                });
+            };
+            let fate = match parting.fate {
+                Disposition::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => {
+                    Disposition::Keep(why)
+                }
+                fate => fate.clone(),
+            };
+            let release = |handed| Stamp {
+                released: true,
+                sequence: parting.sequence,
+                handed,
+                ..stamp
+            };
+            let outcome = match (fate, &live.finalizers) {
+                (Disposition::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
+                (Disposition::Delete, None) if is_made_by_cluster(id) => {
+                    self.empty(id, &live).await.map(|()| Ending::Gone)
+                }
+                (Disposition::Delete, None) => {
+                    let found = self
+                        .untie_claims(id, &live, parting.may_delete_claim)
+                        .await?;
+                    if !found.kept.is_empty() {
+                        kept_claims.extend(found.kept.iter().cloned());
+                        untied = found;
+                    }
+                    // An object whose status never rests is in the end deleted on its UID and a fresh read.
+                    let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
+                    let finalizers = self
+                        .delete(
+                            id,
+                            json!({"uid": live.uid, "resourceVersion": version}),
+                            "Background",
+                        )
+                        .await;
+                    if finalizers.is_ok() {
+                        self.delete_doomed_claims(&untied).await;
+                    }
+                    finalizers
+                        .map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
+                }
+                (Disposition::Keep(why), _) => self
+                    .mark(id, &release(false), &live)
+                    .await
+                    .map(|_| Ending::Kept(why)),
+                (Disposition::HandOver(_), _) => self
+                    .mark(id, &release(true), &live)
+                    .await
+                    .map(|_| Ending::Gone),
+            };
+            let ending = match outcome {
+                Err(error) if error.is_absence_of(&id.name) => Ending::Gone,
+                Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => continue,
+                other => other?,
+            };
+            return Ok(Removed {
+                ending,
+                kept_claims,
+            });
+        }
+    }
+
+    /// Takes our fields off an object that Kubernetes would only make again. To delete a namespace's default
+    /// ServiceAccount would void the tokens of its pods.
+    async fn empty(&self, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
+        let metadata = json!({"name": id.name, "uid": live.uid, "resourceVersion": live.version});
+        let bare =
+            json!({"apiVersion": self.resource.api_version, "kind": id.kind, "metadata": metadata});
+        let emptied = self.object(Call::apply(&self.path(id), &bare)).await?;
+        if emptied.stamp.is_some() || emptied.label.is_some() {
+            let unmarked = json!({"uid": live.uid, "labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
+            self.object(Call::merge(&self.path(id), &json!({"metadata": unmarked})))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn finalizing(finalizers: &[String]) -> Ending {
+    let message = match finalizers {
+        [] => "it is being deleted".into(),
+        _ => format!(
+            "it is being deleted, and waits for the finalizers {}",
+            some_of(finalizers)
+        ),
+    };
+    Ending::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
+}

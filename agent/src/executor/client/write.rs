@@ -1,0 +1,458 @@
+//! Writes a manifest to its object: by server-side apply, and by other means where that cannot express it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towline_common::{
+    kubernetes::install::FIELD_MANAGER,
+    model::{
+        manifest::OWNER_LABEL,
+        spec::policy::{Existing, Update},
+    },
+};
+
+use super::Caller;
+use crate::{
+    executor::decide::{
+        apply::{
+            adoption,
+            cleanup::{Removal, Sweep, Swept, Why, sweep},
+            defaults::{stays_headless, takes_template_labels},
+            examine::rivals,
+            namespaces,
+            obstacles::Obstacles,
+            patches,
+        },
+        object::{
+            finding::{ALLOCATED, Cause, Finding},
+            live::Live,
+        },
+        plan::Target,
+        prune::shortage::{Shortage, without_allocations_of},
+    },
+    member::{ApiError, Call},
+};
+
+/// An apply with a version that no object has creates an absent object, and conflicts with a present one.
+const NO_OBJECTS_VERSION: &str = "1";
+/// A controller writes an object's status just after it changes.
+const OWNING_ATTEMPTS: u32 = 4;
+/// Dry runs for one search among the fields that the manifest lacks.
+const MAX_TRIALS: usize = 32;
+/// The name under which a manifest is created in a dry run, beside its real object.
+const TRIAL_NAME: &str = "towline-dry-run";
+
+/// Every `body` is the manifest with its stamp.
+pub(crate) struct Writer<'a> {
+    pub(crate) caller: &'a Caller<'a>,
+    pub(crate) target: &'a Target,
+    pub(crate) is_dry_run: bool,
+}
+
+/// An object just after it was written.
+pub(crate) struct Stored {
+    pub(crate) live: Arc<Live>,
+    /// It has its content, but the write that records the fields as ours has yet to get through.
+    pub(crate) is_unrecorded: bool,
+}
+
+impl Stored {
+    pub(crate) fn whole(live: Arc<Live>) -> Self {
+        Self {
+            live,
+            is_unrecorded: false,
+        }
+    }
+}
+
+/// The server would store the manifest, but cannot apply it: an apply is YAML, and needs a distinct key for each item.
+fn is_inexpressible(error: &ApiError) -> bool {
+    let is_untyped = error.code == 500 && error.message.contains("failed to create typed");
+    let is_about_keys = ["duplicate entries for key", "associative list"]
+        .iter()
+        .any(|it| error.message.contains(it));
+    is_untyped && is_about_keys
+        || error.code == 400 && error.message.starts_with("error decoding YAML")
+}
+
+fn without_preconditions(body: &Value) -> Value {
+    let mut body = body.clone();
+    if let Some(metadata) = body["metadata"].as_object_mut() {
+        metadata.retain(|key, _| key != "uid" && key != "resourceVersion");
+    }
+    body
+}
+
+impl Writer<'_> {
+    fn path(&self) -> String {
+        self.caller.path(&self.target.id)
+    }
+
+    async fn send(&self, call: Call) -> Result<Arc<Live>, ApiError> {
+        self.caller
+            .object(if self.is_dry_run {
+                call.dry_run()
+            } else {
+                call
+            })
+            .await
+    }
+
+    fn post(&self, body: &Value) -> Call {
+        let collection = self.caller.resource.collection(&self.target.id.namespace);
+        Call::post(
+            format!("{collection}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict"),
+            body,
+        )
+    }
+
+    fn is_refusal(&self, error: &ApiError) -> bool {
+        matches!(
+            Cause::of(error, &self.target.id),
+            Cause::Invalid | Cause::Immutable | Cause::AdmissionDenied
+        )
+    }
+
+    pub(crate) async fn create(&self, mut body: Value) -> Result<Stored, ApiError> {
+        if self.is_dry_run || !takes_template_labels(self.target) {
+            return self.create_whole(body).await;
+        }
+        // Our label would count as labels of its own, so it follows. The stamp is there from the start.
+        let label = body["metadata"]["labels"][OWNER_LABEL].take();
+        body["metadata"]
+            .as_object_mut()
+            .and_then(|metadata| metadata.remove("labels"));
+        let made = self.create_whole(body).await?;
+        let patch = json!({"metadata": {"uid": made.live.uid, "labels": {OWNER_LABEL: label}}});
+        // If that fails, the next survey finds the label missing.
+        let live = self
+            .send(Call::merge(&self.path(), &patch))
+            .await
+            .unwrap_or(made.live);
+        Ok(Stored { live, ..made })
+    }
+
+    async fn create_whole(&self, body: Value) -> Result<Stored, ApiError> {
+        let mut guarded = body.clone();
+        guarded["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
+        match self.send(Call::apply(&self.path(), &guarded)).await {
+            Err(error) if is_inexpressible(&error) => {
+                let made = self.send(self.post(&body)).await?;
+                Ok(self.own(&body, made, None).await)
+            }
+            other => other.map(Stored::whole),
+        }
+    }
+
+    /// `former` is the manifest that the object was last given, if that was another and is known.
+    pub(crate) async fn update(
+        &self,
+        body: &Value,
+        live: &Value,
+        former: Option<&Value>,
+    ) -> Result<Stored, ApiError> {
+        if stays_headless(&self.target.id, body, live, former) {
+            let message = "spec.clusterIP is immutable, and the Service is headless where its manifest no longer is";
+            return Err(ApiError {
+                code: 422,
+                ..ApiError::unreachable(message)
+            });
+        }
+        let plain = Sweep {
+            former,
+            ..Sweep::new(self.target, body, live)
+        };
+        let swept = sweep(plain);
+        if swept.is_beyond_apply() {
+            let refusal = match self.rewrite(body, live, &swept).await {
+                Err(error) if self.is_refusal(&error) => error,
+                other => return other,
+            };
+            // The manifest itself asks for that change, and an apply would only pass over it.
+            let is_by_hand =
+                |removal: &Removal| matches!(removal.why, Why::Added(_) | Why::Disordered);
+            if Cause::of(&refusal, &self.target.id) == Cause::Immutable
+                && former.is_some()
+                && !swept.removals.iter().any(is_by_hand)
+            {
+                return Err(refusal);
+            }
+            // What is left of a field may be invalid by itself, such as a probe without its handler.
+            if let Some(wider) = self
+                .clear_way(plain, &swept, Obstacles::guesses(&refusal).take(1))
+                .await?
+            {
+                return self.rewrite(body, live, &wider).await;
+            }
+            // What the server will not let go must not keep the rest from being removed, or applied.
+            if let Some(milder) = self.spare_one(plain, &swept).await? {
+                return self.rewrite(body, live, &milder).await;
+            }
+        }
+        let applied = match self.send(Call::apply(&self.path(), body)).await {
+            Err(error) if is_inexpressible(&error) => self.rewrite(body, live, &swept).await,
+            other => other.map(Stored::whole),
+        };
+        match applied {
+            Err(refusal)
+                if refusal.code == 422
+                    && Cause::of(&refusal, &self.target.id) == Cause::Invalid =>
+            {
+                match self
+                    .clear_way(plain, &swept, Obstacles::guesses(&refusal))
+                    .await?
+                {
+                    Some(cleared) => self.rewrite(body, live, &cleared).await,
+                    None => Err(refusal),
+                }
+            }
+            other => other,
+        }
+    }
+
+    /// The sweep that the server takes, with the fewest further removals that the first fitting guess allows.
+    async fn clear_way(
+        &self,
+        plain: Sweep<'_>,
+        refused: &Swept,
+        guesses: impl Iterator<Item = Obstacles>,
+    ) -> Result<Option<Swept>, ApiError> {
+        if self.target.is_sealed()
+            || self.target.settings.policy.update == Some(Update::ApplyUnforced)
+        {
+            return Ok(None);
+        }
+        let mut last = refused.object.clone();
+        for obstacles in guesses {
+            let guess = Sweep {
+                obstacles: Some(&obstacles),
+                ..plain
+            };
+            let wider = sweep(guess);
+            if wider.object != last && self.is_accepted(plain.live, &wider).await? {
+                return self.spare_all_but_obstacles(guess, wider).await;
+            }
+            last = wider.object;
+        }
+        Ok(None)
+    }
+
+    async fn is_accepted(&self, live: &Value, swept: &Swept) -> Result<bool, ApiError> {
+        match self
+            .caller
+            .member
+            .send(Call::merge_strictly(&self.path(), &patches::rewrite(live, swept)).dry_run())
+            .await
+        {
+            Err(error) if self.is_refusal(&error) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// The sweep without the one removal that the server refuses, if it is one.
+    async fn spare_one(
+        &self,
+        whole: Sweep<'_>,
+        refused: &Swept,
+    ) -> Result<Option<Swept>, ApiError> {
+        let suspects = refused
+            .removals
+            .iter()
+            .filter(|removal| matches!(removal.why, Why::Added(_) | Why::Shared));
+        for suspect in suspects
+            .take(MAX_TRIALS)
+            .filter(|_| refused.removals.len() > 1)
+        {
+            let milder = sweep(Sweep {
+                spared: std::slice::from_ref(&suspect.path),
+                ..whole
+            });
+            if self.is_accepted(whole.live, &milder).await? {
+                return Ok(Some(milder));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts back each of the guessed obstacles that turns out to be none. None if there are too many to try.
+    async fn spare_all_but_obstacles(
+        &self,
+        guess: Sweep<'_>,
+        mut accepted: Swept,
+    ) -> Result<Option<Swept>, ApiError> {
+        let suspects = accepted
+            .removals
+            .iter()
+            .filter(|removal| removal.why == Why::Obstacle);
+        let suspects: Vec<_> = suspects.map(|removal| removal.path.clone()).collect();
+        if suspects.len() > MAX_TRIALS {
+            return Ok(None);
+        }
+        let mut spared = Vec::new();
+        for suspect in suspects {
+            spared.push(suspect);
+            let milder = sweep(Sweep {
+                spared: &spared,
+                ..guess
+            });
+            if self.is_accepted(guess.live, &milder).await? {
+                accepted = milder;
+            } else {
+                spared.pop();
+            }
+        }
+        Ok(Some(accepted))
+    }
+
+    /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply itself is still forced,
+    /// as the server counts our own patches as another manager's.
+    pub(crate) async fn check_rivals(
+        &self,
+        body: &Value,
+        live: &Value,
+        adopting: Option<Existing>,
+    ) -> Result<(), ApiError> {
+        if self.target.settings.policy.update != Some(Update::ApplyUnforced) {
+            return Ok(());
+        }
+        match self
+            .caller
+            .member
+            .send(Call::apply_unforced(&self.path(), body).dry_run())
+            .await
+        {
+            Err(error) if is_inexpressible(&error) => {
+                let rival = rivals(body, live)
+                    .into_iter()
+                    .find(|(manager, _)| !adoption::is_replaced(manager, adopting));
+                rival.map_or(Ok(()), |(manager, field)| {
+                    Err(ApiError::field_conflict(&manager, &field))
+                })
+            }
+            Err(error)
+                if adoption::has_rival(&error, adopting)
+                    || error.code != 409 && error.code != 422 =>
+            {
+                Err(error)
+            }
+            // A stale version or an invalid change is for the apply itself to meet.
+            _ => Ok(()),
+        }
+    }
+
+    /// The first write has all of the change, so a workload rolls once. The second only records the fields as ours.
+    async fn rewrite(&self, body: &Value, live: &Value, swept: &Swept) -> Result<Stored, ApiError> {
+        let written = self
+            .send(Call::merge_strictly(
+                &self.path(),
+                &patches::rewrite(live, swept),
+            ))
+            .await?;
+        if self.is_dry_run {
+            return Ok(Stored::whole(written));
+        }
+        let mut body = body.clone();
+        if let Some(version) = body["metadata"].get_mut("resourceVersion") {
+            *version = Value::from(&*written.version);
+        }
+        if let Ok(applied) = self.send(Call::apply(&self.path(), &body)).await {
+            return Ok(Stored::whole(applied));
+        }
+        // A patch is recorded only by what it changes, and not at all in a wiped record.
+        let fresh = if patches::has_our_record(live) {
+            None
+        } else {
+            self.fresh_copy(&body, live).await
+        };
+        Ok(self.own(&body, written, fresh.as_ref()).await)
+    }
+
+    /// What a create would make of `body`, for the sake of the fields that the server would record.
+    async fn fresh_copy(&self, body: &Value, live: &Value) -> Option<Value> {
+        let mut copy = without_allocations_of(&without_preconditions(body), live);
+        copy["metadata"]["name"] = TRIAL_NAME.into();
+        self.caller
+            .member
+            .fetch(self.post(&copy).dry_run())
+            .await
+            .ok()
+    }
+
+    /// Records the fields of `body`, and those on record in `fresh`, as if we had applied them.
+    async fn own(&self, body: &Value, written: Arc<Live>, fresh: Option<&Value>) -> Stored {
+        if self.is_dry_run {
+            return Stored::whole(written);
+        }
+        let body = without_preconditions(body);
+        let mut latest = written.clone();
+        for _ in 0..OWNING_ATTEMPTS {
+            match self
+                .send(Call::merge(
+                    &self.path(),
+                    &patches::own(&body, &latest.value(), fresh),
+                ))
+                .await
+            {
+                Ok(owned) => return Stored::whole(owned),
+                Err(error) if error.is_conflict() => {}
+                Err(error) if self.is_refusal(&error) || error.is_not_allowed() => {
+                    return Stored::whole(written);
+                }
+                Err(_) => break,
+            }
+            match self.caller.get(&self.target.id).await {
+                Ok(Some(live)) if live.has_content_of(&written) => latest = live,
+                _ => break,
+            }
+        }
+        Stored {
+            live: written,
+            is_unrecorded: true,
+        }
+    }
+
+    /// Fails unless the server would take `body` once `live` has gone. It validates and admits a create before it
+    /// notices that the name is taken, so a conflict means "valid".
+    pub(crate) async fn check_replacement(
+        &self,
+        body: &Value,
+        live: &Value,
+    ) -> Result<(), ApiError> {
+        let mut trial = self.caller.member.send(self.post(body).dry_run()).await;
+        if trial
+            .as_ref()
+            .is_err_and(|error| error.message.contains(ALLOCATED))
+        {
+            trial = self
+                .caller
+                .member
+                .send(self.post(&without_allocations_of(body, live)).dry_run())
+                .await;
+        }
+        let Err(error) = trial else { return Ok(()) };
+        let finding = Finding::of_error(&error, &self.target.id);
+        let lacks_own_quota = Shortage::of(&finding) == Some(Shortage::Quota)
+            && Shortage::Quota.is_held_by(&finding, body, live);
+        let is_own_default =
+            live["globalDefault"] == true && error.message.contains("already marked as default");
+        if error.is_conflict() || lacks_own_quota || is_own_default {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    }
+
+    /// Gives a Namespace that is not ours the manifest's labels and annotations.
+    pub(crate) async fn label(&self, manifest: &Value, live: &Live) -> Result<Arc<Live>, ApiError> {
+        let mut body = namespaces::marks_of(manifest);
+        body["metadata"]["uid"] = Value::from(&*live.uid);
+        let is_forced = self.target.settings.policy.update != Some(Update::ApplyUnforced);
+        self.send(Call::apply_as(
+            &namespaces::manager(&self.caller.owner.work),
+            is_forced,
+            &self.path(),
+            &body,
+        ))
+        .await
+    }
+}

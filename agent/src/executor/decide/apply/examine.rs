@@ -1,0 +1,381 @@
+//! Sets a live object beside its target: what would be written, what has drifted, and how healthy it is.
+
+use std::{cell::LazyCell, collections::BTreeMap};
+
+use serde_json::Value;
+use towline_common::model::{
+    manifest::{OWNER_ANNOTATION, masking, secret},
+    states::ObjectState,
+    text::{clip, quote, some_of},
+};
+use towline_proto::v1::{Drift, Replicas};
+
+use super::{
+    cleanup::{Sweep, Why, sweep},
+    drift::{Difference, differences, quantities},
+    yielding::yields,
+};
+use crate::{
+    executor::decide::{
+        health::{
+            self,
+            pods::{has_old_pods, pod_selector},
+        },
+        object::{
+            fields::{Manager, Managers, keep_live, parse_pointer, pointer},
+            finding::Finding,
+            kinds::is_task,
+            live::Live,
+            managers::{is_autoscaler, is_hand_or_installer, is_stand_in},
+        },
+        plan::{Target, hooks::Part},
+    },
+    member::Resource,
+};
+
+const REPLICAS: &str = "/spec/replicas";
+/// The reason of a Job that is Healthy without having run.
+pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
+
+/// All that is kept of a comparison, until the object or the target changes.
+#[derive(Clone)]
+pub(crate) struct Examination {
+    pub(crate) drift: Vec<Drift>,
+    /// The live replicas differ from the manifest's, so it matters whether an autoscaler has them.
+    pub(crate) is_scaled: bool,
+    pub(crate) health: Finding,
+    pub(crate) replicas: Option<Replicas>,
+    /// It is a workload that wants at least one pod to go on running.
+    pub(crate) has_pods: bool,
+    pub(crate) has_old_pods: bool,
+    pub(crate) feedback: BTreeMap<String, String>,
+    pub(crate) warnings: Vec<String>,
+    /// Finds its pods, if it has any and is not healthy.
+    pub(crate) pod_selector: Option<String>,
+    /// It is not Healthy, but its class or its definition may show that it waits by design.
+    pub(crate) may_have_excuse: bool,
+}
+
+/// The manifest as it is to be applied over `live`, with the fields that are not ours to change left as they are.
+pub(crate) fn reconciled(target: &Target, live: &Value, is_autoscaled: bool) -> Value {
+    let (mut manifest, managers) = (target.manifest(), Managers::of(live));
+    for ignored in &target.settings.ignore_fields {
+        keep_live(&mut manifest, Some(live), &parse_pointer(ignored));
+    }
+    if !managers.others.is_empty() {
+        // Our own share is left out here, as carrying a controller's value once makes the field ours too.
+        let theirs = differences(
+            &manifest,
+            live,
+            &Managers {
+                ours: None,
+                patched: None,
+                others: managers.others.clone(),
+            },
+        );
+        let yielded: Vec<_> = theirs
+            .into_iter()
+            .filter(|difference| yields(&target.id, &manifest, live, difference))
+            .collect();
+        yielded
+            .iter()
+            .for_each(|difference| keep_live(&mut manifest, Some(live), &difference.path));
+    }
+    let scalers = managers.below("f:spec").below("f:replicas");
+    let keeps_replicas = match manifest
+        .pointer(REPLICAS)
+        .filter(|replicas| !replicas.is_null())
+    {
+        // Letting go of a field that only we hold would reset it to 1.
+        None => scalers.ours.is_some(),
+        Some(wanted) => {
+            is_autoscaled && can_be_autoscaled(wanted, live, &scalers)
+                || scalers
+                    .others
+                    .iter()
+                    .any(|scaler| is_autoscaler(scaler.name))
+        }
+    };
+    if keeps_replicas && live.pointer(REPLICAS).is_some() {
+        keep_live(&mut manifest, Some(live), &parse_pointer(REPLICAS));
+    }
+    manifest
+}
+
+/// The managers whose fields an apply of the manifest would change, each with the field.
+pub(crate) fn rivals(manifest: &Value, live: &Value) -> Vec<(String, String)> {
+    let theirs = Managers {
+        ours: None,
+        patched: None,
+        ..Managers::of(live)
+    };
+    let changed = differences(manifest, live, &theirs).into_iter();
+    changed
+        .filter_map(|difference| Some((difference.manager?, pointer(&difference.path))))
+        .collect()
+}
+
+/// Whether somebody else has put a stamp of ours there, as `kubectl rollout undo` does with an earlier one.
+pub(crate) fn has_copied_stamp(live: &Value) -> bool {
+    let writers = Managers::of(live)
+        .below("f:metadata")
+        .below("f:annotations")
+        .below(&format!("f:{OWNER_ANNOTATION}"));
+    writers.ours.is_none()
+        && writers
+            .others
+            .iter()
+            .any(|writer| !is_stand_in(writer.name))
+}
+
+/// A volume cannot shrink, so a rollback leaves a claim as large as the failed revision made it.
+pub(crate) fn keep_claim_size(manifest: &mut Value, live: &Value) {
+    const SIZE: &str = "/spec/resources/requests/storage";
+    let path = parse_pointer(SIZE);
+    let sizes = manifest
+        .pointer(SIZE)
+        .zip(live.pointer(SIZE))
+        .and_then(|(wanted, live)| quantities(&path, wanted, live));
+    if sizes.is_some_and(|(wanted, live)| live > wanted) {
+        keep_live(manifest, Some(live), &path);
+    }
+}
+
+/// A HorizontalPodAutoscaler leaves zero alone, in either direction. KEDA, which works through one, does not.
+fn can_be_autoscaled(wanted: &Value, live: &Value, scalers: &Managers<'_>) -> bool {
+    *wanted != 0 && live["spec"]["replicas"] != 0
+        || scalers
+            .others
+            .iter()
+            .any(|scaler| scaler.name.contains("keda"))
+}
+
+pub(crate) fn examine(
+    target: &Target,
+    resource: &Resource,
+    live: &Live,
+    is_autoscaled: bool,
+) -> Examination {
+    let mut object = live.value();
+    let (drift, is_scaled) = if target.is_observed() {
+        Default::default()
+    } else {
+        compare(target, &object, is_autoscaled)
+    };
+    let added_keys = added_keys(target, &object);
+    if let Some(fields) = object.as_object_mut() {
+        // The items of a list come without these.
+        fields.insert("apiVersion".into(), resource.api_version.as_str().into());
+        fields.insert("kind".into(), resource.kind.as_str().into());
+    }
+    // The manifest names its secret fields too, in case the live object has lost that annotation.
+    masking::mask(
+        &mut object,
+        &mut if target.holds_secrets {
+            target.manifest()
+        } else {
+            Value::Null
+        },
+    );
+    if secret::redact(&mut object) {
+        object["data"].take();
+    }
+    let (health, replicas) = health::assess(
+        &target.id,
+        &object,
+        resource.has_status,
+        target.settings.health.as_deref(),
+    );
+    let health = as_intended(target, &object, health);
+    let owners = object["metadata"]["ownerReferences"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|_| !target.is_observed());
+    let declared = || target.manifest()["metadata"]["ownerReferences"].take();
+    let warnings = owners
+        .filter(|owner| {
+            !declared()
+                .as_array()
+                .is_some_and(|declared| declared.contains(owner))
+        })
+        .take(4)
+        .map(|owner| {
+            let text = |key: &str| clip(owner[key].as_str().unwrap_or_default(), 320);
+            format!(
+                "it has an ownerReference to {}/{}, and is deleted if that is",
+                text("kind"),
+                text("name")
+            )
+        });
+    Examination {
+        feedback: target
+            .settings
+            .feedback
+            .iter()
+            .filter_map(|(name, probe)| Some((name.clone(), probe.read(&object)?)))
+            .collect(),
+        pod_selector: (health.state != ObjectState::Healthy)
+            .then(|| pod_selector(&target.id, &object))
+            .flatten(),
+        may_have_excuse: may_have_excuse(&health, &object) && !target.has_health_rule(),
+        warnings: warnings.chain(added_keys).collect(),
+        has_old_pods: has_old_pods(&target.id, &object),
+        has_pods: replicas.map_or(
+            target.id.is("", "Pod") && object["status"]["phase"] == "Running",
+            |it| it.desired > 0,
+        ),
+        drift,
+        is_scaled,
+        health,
+        replicas,
+    }
+}
+
+/// Corrects an object's health by what its Work means it to be.
+fn as_intended(target: &Target, object: &Value, health: Finding) -> Finding {
+    let is_hook = matches!(target.part, Part::Hook { .. }) && !target.has_health_rule();
+    if is_hook && !is_task(&target.id) {
+        return Finding::HEALTHY;
+    }
+    if health.state != ObjectState::Healthy {
+        return health;
+    }
+    if is_hook && target.id.is("", "Pod") && object["status"]["phase"] != "Succeeded" {
+        return Finding::progressing("Running", "it has not finished");
+    }
+    if is_hook && health.reason == JOB_SUSPENDED {
+        return Finding::progressing(JOB_SUSPENDED, "it is suspended, and a hook must succeed");
+    }
+    // Kueue has a Job start suspended, and lets it run in its turn.
+    let is_queued = || object["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_string();
+    if health.reason == JOB_SUSPENDED
+        && (target.manifest()["spec"]["suspend"] != true || is_queued())
+    {
+        return Finding::progressing(
+            JOB_SUSPENDED,
+            "somebody else has suspended it, or it waits in a queue",
+        );
+    }
+    health
+}
+
+fn may_have_excuse(health: &Finding, object: &Value) -> bool {
+    let has_consumer =
+        object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();
+    let has_volume = object["spec"]["volumeName"].is_string();
+    health.reason == "NoStatus" || health.reason == "NotBound" && !has_consumer && !has_volume
+}
+
+/// A warning for each person's tool that has added keys to a ConfigMap or a Secret.
+fn added_keys(target: &Target, live: &Value) -> Vec<String> {
+    if !target.id.is("", "ConfigMap") && !target.id.is("", "Secret")
+        || target.is_observed()
+        || target.creates_only()
+    {
+        return Vec::new();
+    }
+    let managers = Managers::of(live);
+    let hands = managers
+        .others
+        .iter()
+        .filter(|it| is_hand_or_installer(it.name) && !is_stand_in(it.name));
+    let manifest = LazyCell::new(|| reconciled(target, live, false));
+    let warning = |hand: &Manager<'_>| {
+        let added = ["data", "binaryData"].into_iter().flat_map(|field| {
+            let held = hand.fields[format!("f:{field}")]
+                .as_object()
+                .into_iter()
+                .flatten();
+            let wanted = &manifest[field];
+            held.filter_map(|(element, _)| element.strip_prefix("f:"))
+                .filter(move |key| wanted[key].is_null())
+        });
+        let added: Vec<_> = added.map(quote).collect();
+        let name = clip(hand.name, 128);
+        (!added.is_empty()).then(|| {
+            format!(
+                "{name} has added keys that the manifest lacks, which stay: {}",
+                some_of(&added)
+            )
+        })
+    };
+    hands.filter_map(warning).take(4).collect()
+}
+
+/// What the live object has beyond its manifest, and should not.
+fn surplus(
+    target: &Target,
+    manifest: &Value,
+    live: &Value,
+    managers: &Managers<'_>,
+) -> Vec<Difference> {
+    let difference = |path, manager| Difference {
+        path,
+        elements: Vec::new(),
+        manager,
+    };
+    if target.creates_only() {
+        return Vec::new();
+    }
+    // Until that record is back, the server notes nobody's changes.
+    if managers.ours.is_none() {
+        return vec![difference(parse_pointer("/metadata/managedFields"), None)];
+    }
+    // Nothing else in these can be surplus, and they are many and large.
+    if target.id.is("", "ConfigMap") || target.id.is("", "Secret") {
+        return Vec::new();
+    }
+    let removals = sweep(Sweep::new(target, manifest, live))
+        .removals
+        .into_iter();
+    let drifted = removals.filter_map(|removal| match removal.why {
+        Why::Added(manager) => Some(difference(removal.path, Some(manager))),
+        Why::Disordered => Some(difference(removal.path, None)),
+        _ => None,
+    });
+    drifted.collect()
+}
+
+fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, bool) {
+    let (manifest, managers) = (reconciled(target, live, is_autoscaled), Managers::of(live));
+    let mut found = differences(&manifest, live, &managers);
+    found.extend(surplus(target, &manifest, live, &managers));
+    let (wanted, actual) = (
+        manifest.pointer(REPLICAS).and_then(Value::as_u64),
+        live.pointer(REPLICAS).and_then(Value::as_u64),
+    );
+    let is_off = wanted
+        .zip(actual)
+        .is_some_and(|(wanted, actual)| wanted != actual);
+    // Replicas that were carried for an autoscaler are ours too, and must still go back once it has gone.
+    if let Some(scaler) = managers
+        .below("f:spec")
+        .below("f:replicas")
+        .others
+        .first()
+        .filter(|_| is_off)
+        && !found
+            .iter()
+            .any(|difference| pointer(&difference.path) == REPLICAS)
+    {
+        found.push(Difference {
+            path: parse_pointer(REPLICAS),
+            elements: Vec::new(),
+            manager: Some(scaler.name.into()),
+        });
+    }
+    let report = |difference: Difference| Drift {
+        path: clip(&pointer(&difference.path), 512),
+        manager: clip(&difference.manager.unwrap_or_default(), 128),
+    };
+    let could_be_autoscaled = can_be_autoscaled(
+        &manifest["spec"]["replicas"],
+        live,
+        &managers.below("f:spec").below("f:replicas"),
+    );
+    (
+        found.into_iter().map(report).collect(),
+        could_be_autoscaled && (is_off || is_autoscaled),
+    )
+}

@@ -1,0 +1,131 @@
+//! Tells an install from an upgrade.
+
+use towline_common::model::{
+    spec::{
+        marks::{DeletionCause, KeepMark},
+        rules::is_kept_by_default,
+    },
+    states::ObjectState,
+};
+
+use super::step::Presence;
+use crate::executor::decide::{
+    object::{kinds::is_task, ownership::Claim},
+    plan::{
+        Target,
+        delivery::{Delivery, DeliveryKind},
+    },
+};
+
+/// What one object of the Work says of its past on this cluster.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Trace {
+    NotReadYet,
+    /// Its kind cannot be read just now.
+    Unreadable,
+    Absent,
+    Current,
+    Outdated,
+    /// It is about to be adopted or taken over, as from a Helm release or another Work.
+    Inherited,
+    Refused,
+    UnfinishedHook,
+}
+
+impl Trace {
+    pub(crate) fn of(target: &Target, presence: &Presence<'_>) -> Option<Self> {
+        let Presence::Present {
+            live,
+            stamp,
+            claim,
+            examination,
+        } = presence
+        else {
+            let is_unseen = matches!(presence, Presence::Unseen);
+            // A Job may have been cleaned up.
+            return (target.tells_of_install() && !is_task(&target.id)).then_some(if is_unseen {
+                Self::NotReadYet
+            } else {
+                Self::Absent
+            });
+        };
+        if target.is_hook_run() {
+            return (*claim == Claim::Ours && examination.health.state != ObjectState::Healthy)
+                .then_some(Self::UnfinishedHook);
+        }
+        // An uninstall leaves these behind.
+        let is_kept = || {
+            is_kept_by_default(&target.id)
+                || KeepMark::on(&live.value(), DeletionCause::Other).is_some()
+        };
+        match claim {
+            _ if !target.tells_of_install() => None,
+            Claim::Ours
+                if stamp.is_some_and(|stamp| stamp.hash == target.hash)
+                    || target.creates_only() =>
+            {
+                Some(Self::Current)
+            }
+            Claim::Ours => Some(Self::Outdated),
+            Claim::Take | Claim::Adopt => (!is_kept()).then_some(Self::Inherited),
+            Claim::Refused(_) => Some(Self::Refused),
+            Claim::Fill | Claim::Use => None,
+        }
+    }
+}
+
+impl Delivery {
+    /// The kind of a delivery that the agent has no record of. None while that cannot be told.
+    pub(crate) fn kind_by(self, traces: &[Trace], is_rollback: bool) -> Option<DeliveryKind> {
+        let count = |wanted: Trace| traces.iter().filter(|trace| **trace == wanted).count();
+        let ours = count(Trace::Current) + count(Trace::Outdated);
+        let is_blind = !traces.is_empty() && count(Trace::Unreadable) == traces.len();
+        // Like Helm, it runs no hook while an object is somebody else's.
+        if count(Trace::NotReadYet) > 0 || is_blind || ours == 0 && count(Trace::Refused) > 0 {
+            return None;
+        }
+        // One Secret that was made beforehand is no installation.
+        if ours == 0 && count(Trace::Inherited) <= count(Trace::Absent) {
+            return Some(DeliveryKind::Install);
+        }
+        let is_whole = count(Trace::Current) + count(Trace::Unreadable) == traces.len();
+        Some(match () {
+            () if is_whole && self.sequence != 0 => DeliveryKind::Found,
+            () if is_rollback => DeliveryKind::Rollback,
+            () => DeliveryKind::Upgrade,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DeliveryKind::*, Trace::*, *};
+
+    #[test]
+    fn the_members_objects_tell_an_install_from_an_upgrade() {
+        let cases: [(&[Trace], _); 11] = [
+            (&[], Some(Install)),
+            (&[Absent, Unreadable], Some(Install)),
+            (&[Absent, Absent, Inherited], Some(Install)),
+            (&[Absent, Inherited, Inherited], Some(Upgrade)),
+            (&[Current, Current], Some(Found)),
+            (&[Current, Absent], Some(Upgrade)),
+            (&[Current, UnfinishedHook], Some(Upgrade)),
+            (&[Outdated, Refused], Some(Upgrade)),
+            (&[Absent, Refused], None),
+            (&[Current, NotReadYet], None),
+            (&[Unreadable], None),
+        ];
+        for (traces, kind) in cases {
+            assert_eq!(
+                Delivery {
+                    kind: Unknown,
+                    sequence: 1
+                }
+                .kind_by(traces, false),
+                kind,
+                "{traces:?}"
+            );
+        }
+    }
+}

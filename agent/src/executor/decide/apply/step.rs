@@ -1,0 +1,352 @@
+//! The next step for one object that a Work wants.
+
+use towline_common::model::{
+    manifest::hook::Tool,
+    spec::{
+        marks::{DeletionCause, KeepMark},
+        policy::{Deletion, Drift, OnImmutable},
+        rules::is_kept_by_default,
+    },
+    states::ObjectState,
+    text::some_of,
+};
+
+use super::examine::Examination;
+use crate::executor::decide::{
+    object::{
+        finding::Finding,
+        live::{Live, Stamp},
+        ownership::Claim,
+    },
+    plan::{
+        Target, Wave,
+        hooks::Part,
+        jobs::{Outcome, Run},
+    },
+};
+
+/// The reason of an object that shows the broker's store to have gone back in time.
+pub(crate) const RELEASED_LATER: &str = "ReleasedLater";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    /// Reads an object that no watch shows.
+    Look,
+    /// Creates the object if it is absent, and reads it if it is not.
+    Create,
+    Apply,
+    /// Applies over another tool's object.
+    Adopt,
+    /// Deletes a Job that failed or an earlier delivery's hook, and creates it again.
+    Rerun,
+    /// Deletes a hook that has done its part, as its delete policy asks.
+    Discard,
+    /// Writes labels and annotations to a Namespace that is not ours.
+    Label,
+    /// Writes the label and the annotation alone.
+    Mark,
+    /// Finds out whether a HorizontalPodAutoscaler has the replicas.
+    AskAutoscaler,
+    /// Finds out why a workload's pods are not ready.
+    AskPods,
+    /// Finds out whether the pods of an available workload have crashed.
+    AskCrashes,
+    /// Finds out how a Job ended that is gone.
+    AskOutcome,
+    /// Finds out whether it waits by design.
+    AskExcuse,
+}
+
+impl Action {
+    pub(crate) fn writes(self) -> bool {
+        matches!(
+            self,
+            Self::Create
+                | Self::Apply
+                | Self::Adopt
+                | Self::Rerun
+                | Self::Discard
+                | Self::Label
+                | Self::Mark
+        )
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    /// The object has what this revision asks for, or all that its policy lets it have.
+    Done(Finding),
+    /// Nothing can be done for it now.
+    Stuck(Finding),
+    /// With whether it puts right something that had been done before.
+    Act(Action, bool),
+}
+
+/// Why nothing new may be written.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Hold {
+    Suspended,
+    /// Repairs still go ahead.
+    Wave,
+    /// As `Wave`, until the agent knows and has saved which hooks are to run.
+    Delivery,
+}
+
+pub(crate) enum Presence<'a> {
+    /// Our watch does not show it, but that shows only what has our label.
+    Unseen,
+    Absent,
+    Present {
+        live: &'a Live,
+        stamp: Option<&'a Stamp>,
+        claim: Claim,
+        examination: &'a Examination,
+    },
+}
+
+pub(crate) struct Situation<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) presence: Presence<'a>,
+    pub(crate) work: &'a str,
+    pub(crate) sequence: u64,
+    pub(crate) hold: Option<Hold>,
+    /// This revision's object has been there before.
+    pub(crate) was_applied: bool,
+    pub(crate) has_drifted: bool,
+    pub(crate) knows_autoscaler: bool,
+    pub(crate) run: Option<&'a Run>,
+    /// The last wave that has started.
+    pub(crate) wave: Wave,
+    /// That of a hook which has failed.
+    pub(crate) failed_wave: Option<Wave>,
+    /// It is a Namespace whose labels or annotations are not the manifest's.
+    pub(crate) is_mislabelled: bool,
+    /// The live object was made from the same manifest, whatever its stamp's hash.
+    pub(crate) has_same_manifest: bool,
+}
+
+pub(crate) fn next(situation: &Situation<'_>) -> Step {
+    let held = |reason, message| Step::Stuck(Finding::new(ObjectState::Pending, reason, message));
+    match (wanted(situation), situation.hold) {
+        (Step::Act(action, _), Some(Hold::Suspended)) if action.writes() => {
+            match &situation.presence {
+                Presence::Present {
+                    examination,
+                    claim: Claim::Ours,
+                    stamp: Some(stamp),
+                    ..
+                } if stamp.hash == situation.target.hash => Step::Done(examination.health.clone()),
+                _ => held("Suspended", "the Work is suspended"),
+            }
+        }
+        (Step::Act(_, false), Some(Hold::Wave)) => {
+            held("WaitingForWave", "an earlier wave is not yet Healthy")
+        }
+        (Step::Act(_, false), Some(Hold::Delivery)) => held(
+            "WaitingForDelivery",
+            "the agent must first tell from the other objects whether this is an install, and save that",
+        ),
+        (step, _) => step,
+    }
+}
+
+/// A Work may wait for another's object under an older directive, and is then handed it.
+fn is_released_later(stamp: &Stamp, situation: &Situation<'_>) -> bool {
+    stamp.sequence > situation.sequence && (!stamp.handed || *stamp.work == *situation.work)
+}
+
+fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
+    situation.run.is_some_and(|run| run.is_retried(&live.uid))
+        && situation.target.settings.policy.on_immutable == Some(OnImmutable::Recreate)
+        && KeepMark::on(&live.value(), DeletionCause::Other).is_none()
+}
+
+/// For a hook's Job or Pod that an earlier delivery or another tool has made.
+fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
+    // A migration is not cut short just to start again. Another manifest may be the cure for one that hangs.
+    if situation.has_same_manifest && examination.health.state == ObjectState::Progressing {
+        let message = "its run of the last delivery has not finished; to end that, delete it";
+        return Step::Stuck(Finding::progressing("WaitingForHook", message));
+    }
+    Step::Act(Action::Rerun, false)
+}
+
+/// For a hook that has done its part, and that its delete policy does not leave in place.
+fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
+    let Situation { target, run, .. } = *situation;
+    let (Some(hook), Part::Hook { phase_end, .. }) = (target.hook, target.part) else {
+        return None;
+    };
+    let wave = target.turn.wave;
+    // Helm cleans up after the hooks that came before a failed one.
+    let is_cut_short = hook.tool == Tool::Helm
+        && situation
+            .failed_wave
+            .is_some_and(|failed| failed[..2] == wave[..2] && failed > wave);
+    let finding = match run.map(|run| &run.outcome) {
+        Some(Outcome::Failed(why)) if hook.is_deleted_on_failure => Finding::failed(
+            "JobFailed",
+            format!("it failed, and its delete policy removes it: {why}"),
+        ),
+        _ if hook.is_deleted_on_success && (situation.wave > phase_end || is_cut_short) => {
+            Finding::new(
+                ObjectState::Healthy,
+                "Finished",
+                "it has succeeded, and its delete policy removes it",
+            )
+        }
+        _ => return None,
+    };
+    let is_kept = is_kept_by_default(&target.id)
+        || target.settings.policy.deletion == Some(Deletion::Keep)
+        || KeepMark::on(&target.manifest(), DeletionCause::Other).is_some();
+    match &situation.presence {
+        _ if is_kept || target.is_observed() => None,
+        // A crash has brought back an older state, and the hook is a later delivery's.
+        Presence::Present {
+            stamp: Some(stamp), ..
+        } if stamp.sequence > situation.sequence => Some(Step::Done(finding)),
+        Presence::Present {
+            live,
+            claim: Claim::Ours,
+            ..
+        } if live.finalizers.is_none() => KeepMark::on(&live.value(), DeletionCause::Other)
+            .is_none()
+            .then_some(Step::Act(Action::Discard, false)),
+        _ => Some(Step::Done(finding)),
+    }
+}
+
+/// For a Job that has run for this manifest, and has since gone or been replaced by another revision's.
+fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
+    let Situation { target, run, .. } = *situation;
+    let run = run.filter(|_| !target.is_observed())?;
+    let is_unfinished = run.outcome == Outcome::Started;
+    let step = Step::Done(run.verdict(target.expires)?);
+    match &situation.presence {
+        Presence::Unseen if is_unfinished => Some(Step::Act(Action::Look, true)),
+        Presence::Unseen | Presence::Absent => Some(step),
+        Presence::Present {
+            live,
+            stamp: Some(stamp),
+            claim: Claim::Ours,
+            ..
+        } => {
+            let is_this_run = stamp.hash == target.hash || is_unfinished && *live.uid == *run.uid;
+            (!is_this_run).then_some(step)
+        }
+        Presence::Present { .. } => None,
+    }
+}
+
+fn wanted(situation: &Situation<'_>) -> Step {
+    let Situation {
+        target,
+        was_applied,
+        ..
+    } = *situation;
+    let policy = target.settings.policy;
+    let only_reports = policy.drift == Some(Drift::Report);
+    if let Some(step) = spent_hook(situation).or_else(|| job_that_has_run(situation)) {
+        return step;
+    }
+    let (live, stamp, claim, examination) = match &situation.presence {
+        Presence::Present {
+            live,
+            stamp,
+            claim,
+            examination,
+        } => (live, stamp, claim, examination),
+        Presence::Unseen if target.is_observed() => return Step::Act(Action::Look, true),
+        Presence::Absent if target.is_observed() => {
+            return Step::Done(Finding::progressing(
+                "Missing",
+                "it is only observed, and is not there",
+            ));
+        }
+        Presence::Unseen if was_applied && only_reports => return Step::Act(Action::Look, true),
+        Presence::Absent if was_applied && only_reports => {
+            let message = "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
+            return Step::Done(Finding::failed("Missing", message));
+        }
+        _ => return Step::Act(Action::Create, was_applied),
+    };
+    if let Some(finalizers) = &live.finalizers {
+        let waits = if finalizers.is_empty() {
+            String::new()
+        } else {
+            format!(", and waits for {}", some_of(finalizers))
+        };
+        return Step::Stuck(Finding::progressing(
+            "Terminating",
+            format!("it is being deleted{waits}"),
+        ));
+    }
+    let healthy = || Step::Done(examination.health.clone());
+    let creates_only = target.creates_only();
+    let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
+    let action = match claim {
+        _ if target.is_observed() => return healthy(),
+        Claim::Use
+            if situation.is_mislabelled && !creates_only && !(only_reports && was_applied) =>
+        {
+            return Step::Act(Action::Label, was_applied);
+        }
+        Claim::Use => {
+            return Step::Done(Finding::new(
+                ObjectState::Healthy,
+                "Used",
+                "it was already there, so it is used and not owned",
+            ));
+        }
+        Claim::Refused(finding) => return Step::Stuck(finding.clone()),
+        Claim::Take if stamp.is_some_and(|stamp| is_released_later(stamp, situation)) => {
+            let message = "it was released after the broker last changed this Work, so the broker's store has gone \
+                           back in time; it stays as it is until the Work is applied again";
+            return Step::Stuck(Finding::failed(RELEASED_LATER, message));
+        }
+        Claim::Take | Claim::Adopt if creates_only => return Step::Act(Action::Mark, false),
+        Claim::Take | Claim::Adopt if target.is_hook_run() => Action::Rerun,
+        Claim::Take | Claim::Fill => Action::Apply,
+        Claim::Adopt => Action::Adopt,
+        Claim::Ours
+            if !is_current && stamp.is_some_and(|stamp| stamp.sequence > situation.sequence) =>
+        {
+            return Step::Stuck(Finding::progressing(
+                "NewerOnCluster",
+                "a later revision than this one wrote it, so it is left as it is",
+            ));
+        }
+        Claim::Ours if stamp.is_some() && !is_current && !creates_only && target.is_hook_run() => {
+            return replace_hook(situation, examination);
+        }
+        Claim::Ours if is_current && !creates_only && is_rerun(situation, live) => {
+            return Step::Act(Action::Rerun, false);
+        }
+        Claim::Ours
+            if !creates_only
+                && (!is_current && (stamp.is_some() || !only_reports)
+                    || situation.has_drifted && !only_reports) =>
+        {
+            Action::Apply
+        }
+        Claim::Ours
+            if stamp.is_none() || live.label.as_ref() != stamp.map(|stamp| &stamp.broker) =>
+        {
+            return Step::Act(Action::Mark, true);
+        }
+        Claim::Ours if examination.is_scaled && !situation.knows_autoscaler && !creates_only => {
+            return Step::Act(Action::AskAutoscaler, true);
+        }
+        Claim::Ours => return healthy(),
+    };
+    let is_repair = *claim == Claim::Ours && (is_current || stamp.is_none());
+    Step::Act(
+        if examination.is_scaled && !situation.knows_autoscaler {
+            Action::AskAutoscaler
+        } else {
+            action
+        },
+        is_repair,
+    )
+}

@@ -1,0 +1,67 @@
+//! Reads the fields and conditions that statuses have in common.
+
+use serde_json::Value;
+
+use crate::executor::decide::object::finding::Finding;
+
+pub(super) fn number(value: &Value) -> u32 {
+    value
+        .as_u64()
+        .map_or(0, |number| u32::try_from(number).unwrap_or(u32::MAX))
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(super) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    object["status"]["conditions"]
+        .as_array()?
+        .iter()
+        .find(|condition| condition["type"] == kind)
+}
+
+pub(super) fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+    condition(object, kind).filter(|condition| condition["status"] == status)
+}
+
+/// A condition's or a container's own reason and message.
+pub(super) fn told(source: &Value, fallback: &str) -> (String, String) {
+    (
+        source["reason"]
+            .as_str()
+            .filter(|reason| !reason.is_empty())
+            .unwrap_or(fallback)
+            .into(),
+        text(&source["message"]).into(),
+    )
+}
+
+pub(super) fn progressing((reason, message): (String, String)) -> Finding {
+    Finding::progressing(reason, message)
+}
+
+pub(super) fn failed((reason, message): (String, String)) -> Finding {
+    Finding::failed(reason, message)
+}
+
+/// Some controllers write it as text, and some definitions default it to -1. A hash says nothing.
+pub(super) fn generation(observed: &Value) -> Option<i64> {
+    observed
+        .as_i64()
+        .or_else(|| observed.as_str()?.parse().ok())
+}
+
+pub(super) fn is_behind(object: &Value, observed: &Value) -> bool {
+    let observed = generation(observed);
+    observed
+        .zip(object["metadata"]["generation"].as_i64())
+        .is_some_and(|(observed, generation)| observed < generation)
+}
+
+pub(super) fn not_observed() -> Finding {
+    Finding::progressing(
+        "NotObserved",
+        "its controller has not yet seen the latest change",
+    )
+}

@@ -1,0 +1,51 @@
+//! What the executor knows of an object from its group and kind alone.
+
+use towline_common::model::manifest::ObjectId;
+
+/// Whether Kubernetes itself serves the group. Some others end in `.k8s.io` too, such as the Gateway API's.
+pub(crate) fn is_built_in(group: &str) -> bool {
+    const GROUPS: &[&str] = &[
+        "admissionregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "internal.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+        "storagemigration",
+    ];
+    !group.contains('.')
+        || group
+            .strip_suffix(".k8s.io")
+            .is_some_and(|name| GROUPS.contains(&name))
+}
+
+/// Whether it keeps pods running, and so has to settle after a change.
+pub(crate) fn is_workload(id: &ObjectId) -> bool {
+    matches!(
+        (id.group.as_str(), id.kind.as_str()),
+        (
+            "apps",
+            "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet"
+        ) | ("", "ReplicationController" | "Pod")
+    )
+}
+
+/// Whether an object of this kind runs to an end.
+pub(crate) fn is_task(id: &ObjectId) -> bool {
+    id.is("batch", "Job") || id.is("", "Pod")
+}
+
+/// Whether a hook of this kind does its work by being made, as a Workflow or a TaskRun does too.
+pub(crate) fn acts_once(id: &ObjectId) -> bool {
+    let is_run = ["Job", "Run", "Workflow"]
+        .iter()
+        .any(|ending| id.kind.ends_with(ending));
+    is_task(id) || is_run && !id.kind.contains("Cron") && !id.kind.starts_with("Scaled")
+}

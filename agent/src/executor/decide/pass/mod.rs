@@ -1,0 +1,3 @@
+//! One pass over a Work.
+
+pub(crate) mod summary;

@@ -1,0 +1,184 @@
+//! Which hooks a delivery runs, and in which wave each object then goes.
+
+use std::collections::BTreeMap;
+
+use towline_common::model::{
+    crypto::sha256,
+    manifest::{
+        ObjectId,
+        hook::{Hook, Phases, Tool},
+    },
+};
+
+use super::{
+    Target, Wave,
+    delivery::{Delivery, DeliveryKind},
+};
+use crate::executor::decide::object::kinds::{acts_once, is_task};
+
+/// The middle number of a wave.
+const BEFORE: i32 = -1;
+const AFTER: i32 = 1;
+
+/// What an object is to one delivery.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Ordinary,
+    /// A hook for other deliveries. It is neither made, changed nor pruned.
+    Dormant,
+    Hook {
+        /// Once this wave has passed, no other hook needs it.
+        phase_end: Wave,
+        /// Helm's post hooks follow the apply, where all else follows health.
+        awaits_health: bool,
+    },
+}
+
+fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
+    match kind {
+        // None runs yet, but all are looked at.
+        DeliveryKind::Unknown if hook.on_install.is_empty() => hook.on_upgrade,
+        DeliveryKind::Install | DeliveryKind::Unknown => hook.on_install,
+        DeliveryKind::Upgrade => hook.on_upgrade,
+        DeliveryKind::EarlyUpgrade => Phases {
+            after: hook.on_upgrade.after || hook.on_install.after,
+            ..hook.on_upgrade
+        },
+        // A rollback runs nothing, but takes back what the upgrade changed in the hooks that stay.
+        DeliveryKind::Rollback if !acts_once(id) && !hook.is_deleted_on_success => hook.on_upgrade,
+        DeliveryKind::Rollback | DeliveryKind::Found => Phases::default(),
+    }
+}
+
+/// Gives each target its part and its wave. A hook that runs both before and after the ordinary objects is placed
+/// before them, and after them once `is_late`. Returns the wave after which it is late, if there is such a hook.
+pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool) -> Option<Wave> {
+    let mut phased: BTreeMap<i32, Vec<usize>> = BTreeMap::new();
+    let mut has_second_phase = false;
+    let mut lowest = 0;
+    let mut highest = 0;
+    for (index, target) in targets.iter_mut().enumerate() {
+        let phases = target
+            .hook
+            .map(|hook| phases(&target.id, &hook, delivery.kind));
+        if phases.is_some_and(Phases::is_empty) {
+            target.part = Part::Dormant;
+            continue;
+        }
+        let runs_again = phases.is_some_and(|it| it.before && (it.with || it.after))
+            && target.settings.wave.is_none();
+        has_second_phase |= runs_again;
+        if phases.is_some() && acts_once(&target.id) && delivery.sequence != 0 {
+            let run = format!(
+                "{}/{}/{}",
+                target.hash,
+                delivery.sequence,
+                runs_again && is_late
+            );
+            target.hash = hex::encode(&sha256(run.as_bytes())[..12]).into();
+        }
+        let phase = match phases {
+            _ if target.settings.wave.is_some() => 0,
+            Some(phases) if phases.before && !(runs_again && is_late) => BEFORE,
+            Some(phases) if phases.after => AFTER,
+            _ => 0,
+        };
+        if phase != 0 {
+            phased.entry(phase).or_default().push(index);
+            continue;
+        }
+        if let Some(wave) = target.sync_wave.filter(|_| target.settings.wave.is_none()) {
+            lowest = lowest.min(wave);
+            highest = highest.max(wave);
+        }
+        if phases.is_some() {
+            target.part = Part::Hook {
+                phase_end: target.turn.wave,
+                awaits_health: true,
+            };
+        }
+    }
+    let before_ends = place(
+        targets,
+        phased.remove(&BEFORE).unwrap_or_default(),
+        [lowest, BEFORE],
+    );
+    place(
+        targets,
+        phased.remove(&AFTER).unwrap_or_default(),
+        [highest, AFTER],
+    );
+    // Helm cleans up after each phase, and Argo CD after the whole sync. A rule may put a hook's users anywhere.
+    let last = targets
+        .iter()
+        .filter(|it| it.part != Part::Dormant && !it.is_foundation())
+        .map(|it| it.turn.wave)
+        .max();
+    for target in targets {
+        let stays = target.settings.wave.is_some()
+            || target.hook.is_some_and(|hook| hook.tool == Tool::ArgoCd);
+        if let (Part::Hook { phase_end, .. }, Some(last), true) = (&mut target.part, last, stays) {
+            *phase_end = last;
+        }
+    }
+    (has_second_phase && !is_late).then_some(before_ends)
+}
+
+/// Returns the phase's last wave. Every other number is left free, for [`passed`].
+fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2]) -> Wave {
+    // Helm waits for each Job and Pod in turn, by weight and then by name. Argo CD runs those of one wave together.
+    let rank = |target: &Target| {
+        let is_serial =
+            is_task(&target.id) && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
+        (
+            target.hook.map(|hook| hook.weight),
+            is_serial.then(|| (target.id.name.clone(), target.id.clone())),
+        )
+    };
+    hooks.sort_by_cached_key(|index| rank(&targets[*index]));
+    let steps: Vec<_> = hooks
+        .chunk_by(|a, b| rank(&targets[*a]) == rank(&targets[*b]))
+        .collect();
+    let mut wave = [base, phase, 0];
+    for step in steps {
+        wave[2] += 2;
+        step.iter()
+            .for_each(|index| targets[*index].turn.wave = wave);
+    }
+    for index in hooks {
+        let target = &mut targets[index];
+        let follows_apply =
+            phase == AFTER && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
+        target.part = Part::Hook {
+            phase_end: wave,
+            awaits_health: !follows_apply,
+        };
+    }
+    wave
+}
+
+fn waves_of(targets: &[Target], phase: i32) -> impl Iterator<Item = Wave> {
+    let hooks = targets
+        .iter()
+        .filter(|target| matches!(target.part, Part::Hook { .. }));
+    hooks
+        .map(|hook| hook.turn.wave)
+        .filter(move |wave| wave[1] == phase)
+}
+
+/// Whether a hook that comes before the ordinary objects has yet to succeed, when a delivery has come as far as `wave`.
+pub(crate) fn awaits_hooks_before(targets: &[Target], wave: Wave) -> bool {
+    waves_of(targets, BEFORE).any(|hook| hook >= wave)
+}
+
+/// Whether there are hooks after the ordinary objects, and none has started.
+pub(crate) fn awaits_hooks_after(targets: &[Target], wave: Wave) -> bool {
+    waves_of(targets, AFTER)
+        .min()
+        .is_some_and(|first| first > wave)
+}
+
+/// A place after `wave` and before any other, which records that its objects have all been Healthy.
+pub(crate) fn passed([base, phase, step]: Wave) -> Wave {
+    [base, phase, step | 1]
+}

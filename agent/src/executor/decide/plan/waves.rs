@@ -1,0 +1,68 @@
+//! Opens a Work's waves, one after another.
+
+use super::{
+    Plan, Target, Wave,
+    hooks::{Part, passed},
+};
+
+/// Follows one survey through the objects, in their order.
+pub(crate) struct Waves {
+    /// The last that has started.
+    pub(crate) open: Wave,
+    /// Of all the objects so far.
+    pub(crate) are_applied: bool,
+    are_healthy: bool,
+    /// Of the hooks so far.
+    have_hooks_succeeded: bool,
+    /// Of the objects in the open wave, if it has any.
+    is_open_wave_done: Option<bool>,
+}
+
+impl Waves {
+    pub(crate) fn new(open: Wave) -> Self {
+        Self {
+            open,
+            are_applied: true,
+            are_healthy: true,
+            have_hooks_succeeded: true,
+            is_open_wave_done: None,
+        }
+    }
+
+    /// Comes to the next turn, of which `first` is one object. Returns whether its wave is open.
+    pub(crate) fn reach(&mut self, plan: &Plan, first: &Target) -> bool {
+        let wave = first.turn.wave;
+        let follows_apply = matches!(
+            first.part,
+            Part::Hook {
+                awaits_health: false,
+                ..
+            }
+        );
+        let is_due =
+            self.are_applied && (self.are_healthy || follows_apply && self.have_hooks_succeeded);
+        if wave > self.open && is_due && plan.late_after.is_none_or(|last| wave <= last) {
+            self.open = wave;
+            self.is_open_wave_done = None;
+        }
+        wave <= self.open
+    }
+
+    pub(crate) fn count(&mut self, target: &Target, is_applied: bool, is_healthy: bool) {
+        self.are_applied &= is_applied;
+        self.are_healthy &= is_healthy;
+        self.have_hooks_succeeded &= is_healthy || target.part == Part::Ordinary;
+        if target.turn.wave == self.open {
+            *self.is_open_wave_done.get_or_insert(true) &= is_applied && is_healthy;
+        }
+    }
+
+    /// Where the Work stands after the survey. Only hooks need to know that a wave is over before the next begins.
+    pub(crate) fn end(&self, plan: &Plan) -> Wave {
+        if plan.has_hooks && self.is_open_wave_done == Some(true) {
+            passed(self.open)
+        } else {
+            self.open
+        }
+    }
+}

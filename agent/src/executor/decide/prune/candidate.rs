@@ -1,0 +1,84 @@
+//! An object that has left its Work, and whether it is kept.
+
+use std::sync::Arc;
+
+use towline_common::model::{
+    manifest::ObjectId,
+    spec::{
+        marks::KeepMark,
+        removal::{Disposition, RemovalContext, RemovalTerms},
+        rules::{DeletionChoice, Rules},
+    },
+};
+
+use super::safeguards::Safeguards;
+use crate::executor::decide::{
+    object::{live::Live, ownership::is_part_of_agent},
+    plan::Turn,
+};
+
+#[derive(Clone)]
+pub(crate) struct Leftover {
+    pub(crate) api_version: String,
+    pub(crate) turn: Turn,
+    /// It is known to have been created. One that never was need not be waited for if it may not even be read.
+    pub(crate) was_ours: bool,
+    /// A `Keep` in the revision that it left. The broker says so too, unless the cluster has joined anew since.
+    pub(crate) keep: Option<DeletionChoice>,
+    /// A kept object is in it, or uses it. Never cleared: that object is forgotten once it is released.
+    pub(crate) holds_kept: bool,
+    /// The workloads that named it in the revision that it left.
+    pub(crate) users: Vec<User>,
+    /// The keep mark of its last manifest.
+    pub(crate) mark: Option<KeepMark>,
+    /// The last sequence at which it is known to have been wanted. It waits for the objects that were written later.
+    pub(crate) wanted_at: u64,
+    /// It is released if a later revision than this took it over.
+    pub(crate) proven: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(crate) struct User {
+    pub(crate) id: Arc<ObjectId>,
+    /// The Work that an apply has moved it to. The broker stops saying so before that Work need have come.
+    pub(crate) heir: Option<String>,
+}
+
+impl Leftover {
+    pub(crate) fn safeguards(
+        &self,
+        terms: &RemovalTerms,
+        rules: &Rules,
+        id: &ObjectId,
+    ) -> Safeguards {
+        let heeds_marks = terms.heeds_marks(rules, id);
+        Safeguards {
+            mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
+            occasion: heeds_marks.then(|| terms.deletion_cause()),
+            proven: self
+                .proven
+                .into_iter()
+                .chain(terms.taken_back_after())
+                .min(),
+        }
+    }
+
+    /// Whether it stays for its own sake, whatever other Works want. `agent` is the agent's namespace.
+    pub(crate) fn is_kept(
+        &self,
+        terms: &RemovalTerms,
+        rules: &Rules,
+        id: &ObjectId,
+        real_id: &ObjectId,
+        live: Option<&Live>,
+        agent: &str,
+    ) -> bool {
+        let around = RemovalContext {
+            is_part_of_agent: is_part_of_agent(real_id, agent),
+            ..RemovalContext::default()
+        };
+        terms.disposition(terms.deletion(rules, id, real_id, self.keep), around)
+            != Disposition::Delete
+            || self.safeguards(terms, rules, id).spare(live).is_some()
+    }
+}

@@ -1,0 +1,107 @@
+//! Why an object that has left its Work is not removed yet.
+
+use std::sync::Arc;
+
+use towline_common::model::{manifest::ObjectId, names::Name, states::ObjectState};
+
+use crate::executor::decide::object::finding::Finding;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Wait {
+    Suspended,
+    NewRevision,
+    /// For this object, which has been made or changed since, to be Healthy.
+    Health(Arc<ObjectId>),
+    /// For this Work, which is leaving too and depends on it.
+    Dependent(Name),
+    /// For pods that still use it. A Work that stays is Healthy meanwhile, as that may last.
+    InUse {
+        by: Pods,
+        is_leaving: bool,
+    },
+    Broker,
+    Heir,
+    Saving,
+    /// For a request, a list or discovery that is under way.
+    Answer,
+    LaterTurns,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Pods {
+    /// Those that this workload has from an earlier template.
+    Old(Arc<ObjectId>),
+    /// Those of a workload that has gone to another Work.
+    HandedOver {
+        workload: Arc<ObjectId>,
+        heir: String,
+    },
+}
+
+impl Wait {
+    pub(crate) fn leaves_work_healthy(&self) -> bool {
+        matches!(
+            self,
+            Self::InUse {
+                is_leaving: false,
+                ..
+            }
+        )
+    }
+
+    pub(crate) fn finding(&self) -> Finding {
+        let (reason, message) = match self {
+            Self::Suspended => ("Suspended", "the Work is suspended"),
+            Self::NewRevision => (
+                "WaitingToPrune",
+                "it is removed once all of the new revision has been applied",
+            ),
+            Self::Health(id) => {
+                return Finding::new(
+                    ObjectState::Pending,
+                    "WaitingToPrune",
+                    format!("it stays until {id} is Healthy"),
+                );
+            }
+            Self::Dependent(work) => {
+                let message =
+                    format!("it is removed after Work {work:?}, which depends on this one");
+                return Finding::new(ObjectState::Pending, "WaitingForDependent", message);
+            }
+            Self::InUse { by, is_leaving } => {
+                let message = match by {
+                    Pods::Old(workload) => {
+                        format!("it stays while {workload} has pods from an earlier template")
+                    }
+                    Pods::HandedOver { workload, heir } => {
+                        format!("it stays until Work {heir:?} is Healthy with {workload}")
+                    }
+                };
+                let state = if *is_leaving {
+                    ObjectState::Pending
+                } else {
+                    ObjectState::Kept
+                };
+                return Finding::new(state, "InUse", message);
+            }
+            Self::Broker => (
+                "WaitingForBroker",
+                "nothing is deleted until the broker has been heard from",
+            ),
+            Self::Heir => (
+                "WaitingForBroker",
+                "a Work that may take this object over is still being received",
+            ),
+            Self::Saving => (
+                "Saving",
+                "the agent must first save this revision in its namespace",
+            ),
+            Self::Answer => ("Pruning", "it is being removed"),
+            Self::LaterTurns => (
+                "WaitingToPrune",
+                "it is removed after the objects that were applied later",
+            ),
+        };
+        Finding::new(ObjectState::Pending, reason, message)
+    }
+}

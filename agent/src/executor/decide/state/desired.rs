@@ -1,0 +1,71 @@
+//! The broker's last word on one Work: its directive and its bundle. Both are saved.
+
+use std::sync::Arc;
+
+use towline_common::model::{
+    bundle::{Digest, Packed},
+    names::Account,
+};
+use towline_proto::v1::Directive;
+
+use crate::executor::decide::plan::Plan;
+
+pub(crate) struct Content {
+    pub(crate) packed: Packed,
+    /// The error says why this agent cannot run it.
+    pub(crate) plan: Result<Arc<Plan>, String>,
+}
+
+impl Content {
+    pub(crate) fn open(packed: Packed) -> Arc<Self> {
+        let plan = packed
+            .open()
+            .map_err(|error| error.to_string())
+            .and_then(Plan::new)
+            .map(Arc::new);
+        Arc::new(Self { packed, plan })
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        self.packed.digest
+    }
+}
+
+/// A directive with its bundle. A tombstone has none, unless it is in dispute.
+pub(crate) struct Orders {
+    pub(crate) directive: Directive,
+    pub(crate) content: Option<Arc<Content>>,
+    /// The agent's identity when this came. Under a later one, the broker must say it again for it to hold.
+    pub(crate) identity: String,
+}
+
+impl Orders {
+    /// The broker does not know this Work, and nobody has said yet whether it is to go or to be taken back.
+    pub(crate) fn is_disputed(&self) -> bool {
+        self.directive.suspend
+            && self
+                .directive
+                .tombstone
+                .as_ref()
+                .is_some_and(|tombstone| tombstone.as_held)
+    }
+}
+
+/// The account that a directive is carried out as: its share's, or else its Work's. None is the agent's own.
+pub(crate) fn account(
+    directive: &Directive,
+    plan: Option<&Plan>,
+) -> Result<Option<Account>, String> {
+    let last_set = directive
+        .tombstone
+        .as_ref()
+        .map_or("", |tombstone| &tombstone.service_account);
+    let named = if directive.run_as.is_empty() {
+        last_set
+    } else {
+        &directive.run_as
+    };
+    Ok(Account::optional(named)
+        .map_err(|error| error.to_string())?
+        .or_else(|| plan?.account.clone()))
+}

@@ -1,0 +1,5 @@
+//! What is known of one Work between passes.
+
+pub(crate) mod desired;
+pub(crate) mod progress;
+pub(crate) mod tracked;

@@ -1,0 +1,193 @@
+//! How far the agent has got with one Work. All of it is saved.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use towline_common::model::{
+    crypto::sha256,
+    manifest::ObjectId,
+    spec::{
+        marks::KeepMark,
+        removal::{RemovalTerms, carried},
+    },
+};
+use towline_proto::v1::{Directive, HealthRule};
+
+use super::desired::{Content, Orders};
+use crate::executor::decide::{
+    plan::{
+        Plan, Target, Wave,
+        delivery::{Delivery, DeliveryKind},
+        hooks::{awaits_hooks_after, awaits_hooks_before},
+        jobs::{Runs, Transition},
+    },
+    prune::candidate::Leftover,
+};
+
+/// The bundle of the orders, and then that of the active revision. They may be the same.
+pub(crate) fn contents<'a>(
+    orders: &'a Orders,
+    progress: &'a Progress,
+) -> impl Iterator<Item = &'a Arc<Content>> {
+    orders
+        .content
+        .iter()
+        .chain(progress.active.as_ref().map(|active| &active.content))
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Progress {
+    /// The revision that is enforced. It trails the orders while they are suspended or wait for a dependency.
+    pub(crate) active: Option<Active>,
+    /// Objects that have left the Work, remembered until they are seen gone or released.
+    pub(crate) leftovers: BTreeMap<Arc<ObjectId>, Leftover>,
+    pub(crate) runs: Runs,
+    /// The workloads that have settled since they were last changed.
+    pub(crate) settled: BTreeMap<Arc<ObjectId>, Settled>,
+    /// The last revision that was Healthy here.
+    pub(crate) proven: u32,
+    /// The sequence at which it first was.
+    pub(crate) proven_at: u64,
+    /// The fingerprints of the UIDs of the Work's objects, sorted, as of when all were last applied.
+    pub(crate) uids: Arc<[u64]>,
+}
+
+pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
+    u64::from_le_bytes(*sha256(bytes.as_ref()).first_chunk().unwrap_or(&[0; 8]))
+}
+
+impl Progress {
+    pub(crate) fn has_uid(&self, uid: &str) -> bool {
+        self.uids.binary_search(&fingerprint(uid)).is_ok()
+    }
+
+    /// New content for the revision that is active, as after a change of a variable, is never a rollback.
+    pub(crate) fn transition_to(&self, directive: &Directive) -> Transition {
+        match &directive.rollback {
+            _ if self
+                .active
+                .as_ref()
+                .is_some_and(|active| active.revision == directive.revision) =>
+            {
+                Transition::Forward
+            }
+            Some(rollback) => Transition::Rollback(rollback.to_revision),
+            None if directive.missed_rollback.is_some() => Transition::PastMissedRollback,
+            None => Transition::Forward,
+        }
+    }
+
+    /// The delivery that `new` content is. One that only divides replicas anew goes on with the last.
+    pub(crate) fn delivery_of(&self, new: &Plan, directive: &Directive) -> Delivery {
+        let begin = |kind| Delivery {
+            kind,
+            sequence: directive.order_sequence(),
+        };
+        let Some(active) = &self.active else {
+            return begin(DeliveryKind::Unknown);
+        };
+        let is_rescaled = || {
+            active
+                .content
+                .plan
+                .as_ref()
+                .is_ok_and(|old| old.is_rescaled(new))
+        };
+        if new.has_hooks && active.revision == directive.revision && is_rescaled() {
+            return active.delivery;
+        }
+        match (active.next_kind(), self.transition_to(directive)) {
+            (DeliveryKind::Upgrade | DeliveryKind::EarlyUpgrade, Transition::Rollback(_)) => {
+                begin(DeliveryKind::Rollback)
+            }
+            (kind, _) => begin(kind),
+        }
+    }
+
+    /// What a target of the active revision becomes when it leaves on these terms.
+    pub(crate) fn leftover(
+        &self,
+        plan: &Plan,
+        target: &Target,
+        was_ours: bool,
+        terms: &RemovalTerms,
+    ) -> Leftover {
+        Leftover {
+            api_version: plan.places[target.place].api_version.clone(),
+            turn: target.turn,
+            was_ours,
+            keep: carried(&plan.rules, &target.id, terms.is_tombstone()),
+            mark: KeepMark::on(&target.manifest(), terms.deletion_cause()),
+            holds_kept: false,
+            users: Vec::new(),
+            wanted_at: self.active.as_ref().map_or(0, |active| active.sequence),
+            proven: self.proven_under(terms),
+        }
+    }
+
+    /// The last revision whose takeovers stand. Deleting a Work deletes what it has adopted too.
+    pub(crate) fn proven_under(&self, terms: &RemovalTerms) -> Option<u32> {
+        terms
+            .taken_back_after()
+            .into_iter()
+            .chain((!terms.is_tombstone()).then_some(self.proven))
+            .min()
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Settled {
+    /// The target's, when it settled.
+    pub(crate) content: Box<str>,
+    /// It has been unavailable since, and its pods have yet to show that this was no crash.
+    pub(crate) is_in_doubt: bool,
+    /// Crashes that were made up for by this time, in the cluster's seconds, no longer count. None in a record that
+    /// was taken over from format 1, which only presumes that it has settled.
+    pub(crate) forgiven: Option<i64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Active {
+    pub(crate) content: Arc<Content>,
+    pub(crate) revision: u32,
+    pub(crate) sequence: u64,
+    /// The last wave that has started. It stays open even if an earlier one falls ill.
+    pub(crate) wave: Wave,
+    pub(crate) delivery: Delivery,
+    /// Every object has been applied once.
+    pub(crate) is_complete: bool,
+    /// It has been Healthy once, so nothing was left of earlier revisions.
+    pub(crate) was_healthy: bool,
+}
+
+impl Active {
+    pub(crate) fn plan(&self, health_rules: &[HealthRule]) -> Option<Arc<Plan>> {
+        Some(
+            self.content
+                .plan
+                .as_ref()
+                .ok()?
+                .fitted(self.delivery, self.wave, health_rules),
+        )
+    }
+
+    /// What kind of delivery follows this one, unless it is a rollback.
+    fn next_kind(&self) -> DeliveryKind {
+        let kind = self.delivery.kind;
+        let is_installing = matches!(
+            kind,
+            DeliveryKind::Unknown | DeliveryKind::Install | DeliveryKind::EarlyUpgrade
+        );
+        let Some(plan) = self
+            .plan(&[])
+            .filter(|plan| is_installing && plan.has_hooks)
+        else {
+            return DeliveryKind::Upgrade;
+        };
+        match kind {
+            DeliveryKind::Unknown => kind,
+            DeliveryKind::Install if awaits_hooks_before(&plan.targets, self.wave) => kind,
+            _ if awaits_hooks_after(&plan.targets, self.wave) => DeliveryKind::EarlyUpgrade,
+            _ => DeliveryKind::Upgrade,
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! What a Work's task remembers of one object between surveys. None of it is saved.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+use towline_common::runtime::backoff::Backoff;
+
+use crate::{
+    executor::decide::{
+        apply::{
+            examine::{Examination, examine},
+            tolerated::Tolerated,
+        },
+        health::settling::Settling,
+        object::{
+            finding::Finding,
+            live::{Live, Stamp},
+        },
+        plan::Target,
+    },
+    member::Resource,
+};
+
+/// So many repairs in a row go out at once. After that somebody is fighting back.
+const FREE_REPAIRS: u32 = 3;
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    pub(crate) is_busy: bool,
+    /// It is not ours, so only a watch by name shows it.
+    pub(crate) is_watched_by_name: bool,
+    pub(crate) was_applied: bool,
+    /// It has settled, and the agent has watched it ever since it last read its pods.
+    pub(crate) is_vouched_for: bool,
+    /// Requests since the object was last at rest.
+    pub(crate) attempts: u32,
+    /// Of the object last seen to be ours.
+    pub(crate) uid: Option<Box<str>>,
+    /// The sequence at which this Work last made or changed it, if that is known.
+    pub(crate) written_at: Option<u64>,
+    /// With the version that was examined.
+    examined: Option<(Box<str>, Arc<Examination>)>,
+    /// Most objects need none of this.
+    rare: Option<Box<Rare>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Rare {
+    /// The last direct read of an object that no watch shows.
+    pub(crate) read: Option<Timed<Option<Arc<Live>>>>,
+    pub(crate) trouble: Option<Timed<Finding>>,
+    /// With the rival's name.
+    pub(crate) repairs: Option<Timed<String>>,
+    pub(crate) autoscaler: Option<(bool, Instant)>,
+    pub(crate) pods: Option<Timed<Option<Finding>>>,
+    pub(crate) settling: Option<Box<Settling>>,
+    /// The search for the outcome of a Job that is gone.
+    pub(crate) events: Option<Timed<()>>,
+    pub(crate) tolerated: Tolerated,
+    /// Our last write did not get to record the fields as ours, so it is made again.
+    pub(crate) is_unrecorded: bool,
+    /// The manifest that it may have been given last, until it has this revision's.
+    pub(crate) former: Option<Former>,
+    /// What stands in place of its health, if it waits by design.
+    pub(crate) excuse: Option<Timed<Option<Finding>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Former {
+    /// The object was given the manifest only if its stamp has this.
+    pub(crate) hash: Box<str>,
+    pub(crate) manifest: Arc<str>,
+}
+
+impl Rare {
+    fn is_empty(&self) -> bool {
+        let Self {
+            read,
+            trouble,
+            repairs,
+            autoscaler,
+            pods,
+            settling,
+            events,
+            tolerated,
+            is_unrecorded,
+            former,
+            excuse,
+        } = self;
+        read.is_none()
+            && trouble.is_none()
+            && repairs.is_none()
+            && autoscaler.is_none()
+            && pods.is_none()
+            && settling.is_none()
+            && events.is_none()
+            && tolerated.is_empty()
+            && !is_unrecorded
+            && former.is_none()
+            && excuse.is_none()
+    }
+}
+
+/// Something that is tried again later each time.
+pub(crate) struct Timed<T> {
+    pub(crate) value: T,
+    pub(crate) times: u32,
+    pub(crate) again: Instant,
+}
+
+impl<T> Timed<T> {
+    pub(crate) fn after(last: Option<Self>, value: T, backoff: Backoff) -> Option<Self> {
+        let times = last.map_or(1, |last| last.times.saturating_add(1));
+        Some(Self {
+            value,
+            times,
+            again: Instant::now() + backoff.half_jitter(times),
+        })
+    }
+}
+
+impl Memory {
+    /// What carries over when the object's target changes from `old` to `new`.
+    pub(crate) fn inherited(&self, old: &Target, new: &Target) -> Self {
+        let mut memory = Self {
+            uid: self.uid.clone(),
+            written_at: self.written_at,
+            is_vouched_for: self.is_vouched_for,
+            is_watched_by_name: self.is_watched_by_name,
+            ..Self::default()
+        };
+        let former = self.rare().former.clone().or_else(|| {
+            (old.hash != new.hash && !old.creates_only() && !old.is_observed()).then(|| Former {
+                hash: old.hash.clone(),
+                manifest: old.text(),
+            })
+        });
+        if former.is_some() {
+            memory.rare_mut().former = former;
+        }
+        memory
+    }
+
+    /// The object has been given its manifest. If nothing else is rare about it, that room is given back.
+    pub(crate) fn forget_former(&mut self) {
+        self.tidy(|rare| rare.former = None);
+        self.rare.take_if(|rare| rare.is_empty());
+    }
+
+    /// The manifest that an object of ours was given, if that is an earlier one and is known. Its stamp may be wiped.
+    pub(crate) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
+        let former = self.rare().former.as_ref()?;
+        stamp
+            .is_none_or(|stamp| stamp.hash == former.hash)
+            .then(|| former.manifest.clone())
+    }
+
+    pub(crate) fn forget_examination(&mut self) {
+        self.examined = None;
+    }
+
+    pub(crate) fn rare(&self) -> &Rare {
+        static NONE: Rare = Rare {
+            read: None,
+            trouble: None,
+            repairs: None,
+            autoscaler: None,
+            pods: None,
+            settling: None,
+            events: None,
+            tolerated: Tolerated::NOTHING,
+            is_unrecorded: false,
+            former: None,
+            excuse: None,
+        };
+        self.rare.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn rare_mut(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+
+    /// Changes what is there, without making room for what is not.
+    pub(crate) fn tidy(&mut self, change: impl FnOnce(&mut Rare)) {
+        if let Some(rare) = &mut self.rare {
+            change(rare);
+        }
+    }
+
+    pub(crate) fn stop_settling(&mut self) {
+        self.tidy(|rare| rare.settling = None);
+    }
+
+    pub(crate) fn is_autoscaled(&self) -> bool {
+        self.rare().autoscaler.is_some_and(|(answer, _)| answer)
+    }
+
+    pub(crate) fn learn_autoscaler(&mut self, answer: bool) {
+        self.examined = None;
+        self.rare_mut().autoscaler = Some((answer, Instant::now()));
+    }
+
+    pub(crate) fn examine(
+        &mut self,
+        target: &Target,
+        resource: &Resource,
+        live: &Live,
+    ) -> Arc<Examination> {
+        let known = self
+            .examined
+            .take()
+            .filter(|(version, _)| *version == live.version && !version.is_empty());
+        if known.is_none() {
+            self.tidy(|rare| rare.tolerated.forget_changed(live));
+        }
+        let examined = known.unwrap_or_else(|| {
+            (
+                live.version.clone(),
+                Arc::new(examine(target, resource, live, self.is_autoscaled())),
+            )
+        });
+        self.examined.insert(examined).1.clone()
+    }
+
+    pub(crate) fn note_write(&mut self, tolerated: Tolerated, is_unrecorded: bool) {
+        if self.rare.is_some() || !tolerated.is_empty() || is_unrecorded {
+            let rare = self.rare_mut();
+            rare.tolerated = tolerated;
+            rare.is_unrecorded = is_unrecorded;
+        }
+    }
+
+    pub(crate) fn count_repair(&mut self, rival: String, backoff: Backoff) {
+        let now = Instant::now();
+        let recent = self
+            .rare_mut()
+            .repairs
+            .take()
+            .filter(|repairs| now < repairs.again + Duration::from_secs(10));
+        let times = recent.map_or(1, |repairs| repairs.times.saturating_add(1));
+        let delay = times
+            .checked_sub(FREE_REPAIRS)
+            .map_or(Duration::ZERO, |over| backoff.half_jitter(over + 1));
+        self.rare_mut().repairs = Some(Timed {
+            value: rival,
+            times,
+            again: now + delay,
+        });
+    }
+
+    /// Set while the object keeps being changed back, with when that may be taken to have stopped.
+    pub(crate) fn contest(&self) -> Option<(Finding, Instant)> {
+        let repairs = self
+            .rare()
+            .repairs
+            .as_ref()
+            .filter(|repairs| repairs.times > FREE_REPAIRS)?;
+        let rival = if repairs.value.is_empty() {
+            "something keeps deleting it, or fields of it".into()
+        } else {
+            format!("{} keeps changing it", repairs.value)
+        };
+        let advice = "to leave the field alone, add it to ignoreFields";
+        Some((
+            Finding::progressing(
+                "Contested",
+                format!("{rival}, so repairs are slowed; {advice}"),
+            ),
+            repairs.again + Duration::from_secs(2),
+        ))
+    }
+}

@@ -1,0 +1,278 @@
+//! The dry run of the objects that would leave a Work.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::future::join_all;
+use serde_json::json;
+use towline_common::model::{
+    manifest::{ObjectId, change::Change},
+    spec::{
+        removal::{Disposition, RemovalContext, contains, is_holder},
+        rules::Rules,
+    },
+};
+use towline_proto::v1::Prospect;
+
+use super::{
+    dry_run::{IN_FLIGHT, Rehearsal},
+    prospect::{plain, refused},
+};
+use crate::{
+    executor::{
+        client::Caller,
+        decide::{
+            object::{finding::Finding, live::Live, ownership::is_part_of_agent},
+            plan::Target,
+            prune::{candidate::Leftover, shortage::Shortage, volume_claims::claims_left_by},
+        },
+    },
+    member::{ApiError, Call},
+};
+
+/// What is known of the removal as a whole.
+struct Outlook<'a> {
+    rules: &'a Rules,
+    /// It starts with all that leaves, and loses what turns out to stay.
+    going: BTreeSet<Arc<ObjectId>>,
+    /// What leaves and is kept, whenever its turn comes.
+    kept: Vec<ObjectId>,
+}
+
+pub(super) async fn try_deleting(
+    caller: &Caller<'_>,
+    id: &ObjectId,
+    live: &Live,
+) -> Result<(), ApiError> {
+    // The server reads a delete's options from its body alone, so it is this `dryRun` that keeps the object.
+    let options = json!({"dryRun": ["All"], "preconditions": {"uid": live.uid}, "propagationPolicy": "Background"});
+    caller
+        .member
+        .send(Call::delete(caller.path(id), &options).dry_run())
+        .await
+        .map(drop)
+}
+
+impl Rehearsal<'_> {
+    pub(super) async fn foresee_leaving(&self) -> Vec<Prospect> {
+        let rules = self
+            .terms
+            .tombstone_rules()
+            .or(self.plan.as_ref().map(|plan| &*plan.rules));
+        let Some(rules) = rules else {
+            return Vec::new();
+        };
+        let (leaving, mut prospects) = (self.leaving(), Vec::new());
+        let kept = self.kept(&leaving, rules).await;
+        let mut outlook = Outlook {
+            rules,
+            going: leaving.iter().map(|(id, _)| id.clone()).collect(),
+            kept,
+        };
+        let turns = leaving.chunk_by(|a, b| a.1.turn == b.1.turn);
+        for batch in turns
+            .flat_map(|turn| turn.chunks(IN_FLIGHT))
+            .collect::<Vec<_>>()
+        {
+            let asking: Vec<_> = batch
+                .iter()
+                .map(|(id, left)| self.foresee_removal(id, left, &outlook))
+                .collect();
+            for ((id, _), prospect) in batch.iter().zip(join_all(asking).await) {
+                if prospect
+                    .as_ref()
+                    .is_some_and(|prospect| prospect.action != Change::Prune)
+                {
+                    outlook.going.remove(id);
+                }
+                prospects.extend(prospect);
+            }
+        }
+        prospects
+    }
+
+    /// What is enforced or still to be removed, and is not in the new plan: last applied first.
+    fn leaving(&self) -> Vec<(Arc<ObjectId>, Leftover)> {
+        let mut all = self.progress.leftovers.clone();
+        if let Some(plan) = self.active_plan() {
+            for target in plan.targets.iter().filter(|target| !target.is_observed()) {
+                all.insert(
+                    target.id.clone(),
+                    self.progress.leftover(plan, target, true, &self.terms),
+                );
+            }
+        }
+        let mut leaving: Vec<_> = all
+            .into_iter()
+            .filter(|(id, _)| !self.still_wants(id))
+            .collect();
+        leaving.sort_by_key(|(_, leftover)| std::cmp::Reverse(leftover.turn));
+        leaving
+    }
+
+    async fn kept(&self, leaving: &[(Arc<ObjectId>, Leftover)], rules: &Rules) -> Vec<ObjectId> {
+        let has_holder = leaving.iter().any(|(id, _)| is_holder(id));
+        let mut kept = Vec::new();
+        for (id, leftover) in leaving {
+            let real_id = match self.caller(&leftover.api_version, &id.kind, true).await {
+                Ok(Some(caller)) => caller.resource.locate(id),
+                Ok(None) => continue,
+                Err(_) => ObjectId::clone(id),
+            };
+            let live = if has_holder {
+                self.read(id, leftover).await
+            } else {
+                None
+            };
+            kept.extend(
+                live.iter()
+                    .flat_map(|live| claims_left_by(id, live, &self.terms, rules)),
+            );
+            if leftover.is_kept(
+                &self.terms,
+                rules,
+                id,
+                &real_id,
+                live.as_deref(),
+                &self.owner.agent,
+            ) {
+                kept.push(real_id);
+            }
+        }
+        kept
+    }
+
+    /// The object, if it is ours. One that cannot be read is listed as refused when its turn comes.
+    async fn read(&self, id: &ObjectId, leftover: &Leftover) -> Option<Arc<Live>> {
+        let caller = self
+            .caller(&leftover.api_version, &id.kind, true)
+            .await
+            .ok()??;
+        let live = self
+            .executor
+            .lanes
+            .run(false, || caller.get(id))
+            .await
+            .ok()??;
+        self.owner.owns(id, &live).then_some(live)
+    }
+
+    /// The departing object that would be pruned first, as it holds what `target` was refused for.
+    pub(super) async fn holder_for(
+        &self,
+        target: &Target,
+        refusal: &Finding,
+    ) -> Option<Arc<ObjectId>> {
+        let shortage = Shortage::of(refusal)?;
+        let rules = &self.plan.as_ref()?.rules;
+        for (id, leftover) in self.leaving() {
+            if shortage.may_be_held_by(&target.id, &id)
+                && let Some(live) = self.read(&id, &leftover).await
+                && shortage.is_held_by(refusal, &target.manifest(), &live.value())
+                && !leftover.is_kept(&self.terms, rules, &id, &id, Some(&live), &self.owner.agent)
+            {
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    fn still_wants(&self, id: &ObjectId) -> bool {
+        self.plan
+            .as_ref()
+            .is_some_and(|plan| plan.matching(id).next().is_some())
+    }
+
+    /// None if it is not there, or not ours. `declared` is as its manifest had it.
+    async fn foresee_removal(
+        &self,
+        declared: &ObjectId,
+        leftover: &Leftover,
+        outlook: &Outlook<'_>,
+    ) -> Option<Prospect> {
+        let caller = match self
+            .caller(&leftover.api_version, &declared.kind, true)
+            .await
+        {
+            Ok(caller) => caller?,
+            Err(error) => return Some(refused(declared, &error, false)),
+        };
+        let id = &caller.resource.locate(declared);
+        let live = match self.executor.lanes.run(false, || caller.get(id)).await {
+            Ok(live) => live.filter(|live| self.owner.owns(id, live) && !self.still_wants(id))?,
+            Err(error) => return Some(refused(id, &error, false)),
+        };
+        let around = RemovalContext {
+            heir: self.heir(declared, id).or_else(|| self.terms.heir(id)),
+            is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
+            holds_others: leftover.holds_kept
+                || is_holder(id) && self.holds_others(id, &live, outlook),
+        };
+        match self.terms.disposition(
+            self.terms
+                .deletion(outlook.rules, declared, id, leftover.keep),
+            around,
+        ) {
+            Disposition::HandOver(heir) => {
+                return Some(plain(
+                    id,
+                    Change::Move,
+                    format!("work {heir:?} takes it over"),
+                ));
+            }
+            Disposition::Keep(why) => return Some(plain(id, Change::Keep, why)),
+            Disposition::Delete => {}
+        }
+        if let Some(why) = leftover
+            .safeguards(&self.terms, outlook.rules, declared)
+            .spare(Some(&live))
+        {
+            return Some(plain(id, Change::Keep, why));
+        }
+        Some(
+            match self
+                .executor
+                .lanes
+                .run(false, || try_deleting(&caller, id, &live))
+                .await
+            {
+                Ok(()) => plain(id, Change::Prune, ""),
+                Err(error) => {
+                    let prospect = refused(id, &error, live.holds_secrets());
+                    Prospect {
+                        message: format!("it cannot be pruned: {}", prospect.message),
+                        ..prospect
+                    }
+                }
+            },
+        )
+    }
+
+    /// The Work that takes the object over, in this apply or already.
+    fn heir(&self, declared: &ObjectId, id: &ObjectId) -> Option<String> {
+        let held = || {
+            self.executor
+                .registry
+                .lock()
+                .heir(&self.owner.work, id)
+                .map(|name| name.to_string())
+        };
+        self.wanted.get(declared).cloned().or_else(held)
+    }
+
+    fn holds_others(&self, id: &ObjectId, live: &Live, outlook: &Outlook<'_>) -> bool {
+        let definition = live.value();
+        let is_inside = |other: &ObjectId| contains(id, Some(&definition), other);
+        let is_claimed = self
+            .executor
+            .registry
+            .lock()
+            .has_claim(|other| is_inside(other) && !outlook.going.contains(other));
+        is_claimed
+            || self
+                .plan
+                .iter()
+                .flat_map(|plan| &plan.targets)
+                .any(|target| is_inside(&target.id))
+            || outlook.kept.iter().any(is_inside)
+    }
+}

@@ -1,0 +1,40 @@
+//! Takes back the Works that a restore of the member has brought back under the running agent.
+
+use std::sync::Arc;
+
+use super::{Running, registry::Slot, saved::Saved};
+use crate::member::ApiError;
+
+impl Running {
+    /// Their objects are back too, and the saved state is the only record of them. Returns whether there were any.
+    pub(crate) async fn revive(&self) -> Result<bool, ApiError> {
+        let executor = &self.executor;
+        let membership = &executor.context.membership;
+        let _no_saving = self.saver.lock().await;
+        let works = match Saved::load(&executor.context.secrets)
+            .await?
+            .open(&membership.broker_id)
+        {
+            Ok((works, _)) => works,
+            Err(problem) => {
+                tracing::warn!("cannot look for Works that have come back: {problem}");
+                return Ok(false);
+            }
+        };
+        let mut registry = executor.registry.lock();
+        let mut found_any = false;
+        for (key, orders, progress) in works {
+            let is_known =
+                registry.works.contains_key(&key) || registry.incoming.contains_key(&key);
+            // A tombstone stays saved for a moment after it has been carried out.
+            if is_known || orders.content.is_none() || orders.identity != membership.identity {
+                continue;
+            }
+            tracing::warn!(workspace = %key.workspace, work = %key.name, "a Work that was removed has come back");
+            executor.expect_report(&key);
+            executor.add(&mut registry, key, Slot::new(Arc::new(orders), progress, 1));
+            found_any = true;
+        }
+        Ok(found_any)
+    }
+}
