@@ -8,10 +8,10 @@ use towline_proto::v1::{Chunk, Dependency, Directive, HeldWork, Tombstone, WorkR
 use super::{
     Executor, UNPACKING,
     decide::state::{
-        desired::{Content, Orders},
+        desired::{Content, Desired},
         progress::Progress,
     },
-    registry::{Incoming, Registry, Slot},
+    registry::{Incoming, Registry, WorkEntry},
 };
 use crate::{reports::receiving, work::WorkKey};
 
@@ -25,10 +25,11 @@ impl Executor {
         let current = registry
             .works
             .values()
-            .filter(|slot| slot.orders.identity == self.context.membership.identity);
+            .filter(|entry| entry.desired.identity == self.context.membership.identity);
         // A bundle that could not be read is asked for again.
-        let current = current.filter(|slot| {
-            slot.orders
+        let current = current.filter(|entry| {
+            entry
+                .desired
                 .content
                 .as_ref()
                 .is_none_or(|content| content.plan.is_ok())
@@ -52,7 +53,9 @@ impl Executor {
             },
             revision: *revision,
         };
-        current.map(|slot| held(&slot.orders.directive)).collect()
+        current
+            .map(|entry| held(&entry.desired.directive))
+            .collect()
     }
 
     /// Takes a whole batch of directives. The first of a session holds all that differs from the hello.
@@ -74,10 +77,10 @@ impl Executor {
             let batch = earlier
                 .as_ref()
                 .map_or(registry.batches, |earlier| earlier.batch);
-            let at_hand = registry.works.get(&key).and_then(|slot| {
-                let mut contents = slot
+            let at_hand = registry.works.get(&key).and_then(|entry| {
+                let mut contents = entry
                     .contents()
-                    .chain(slot.refused.iter().flat_map(|orders| &orders.content));
+                    .chain(entry.refused.iter().flat_map(|desired| &desired.content));
                 contents
                     .find(|content| {
                         content.digest().to_string() == directive.digest
@@ -88,7 +91,7 @@ impl Executor {
             // The link has answered it, and it must not be saved.
             directive.acknowledge = false;
             if at_hand.is_some() || directive.digest.is_empty() {
-                self.take(registry, key, directive, at_hand, registry.batches);
+                self.accept(registry, key, directive, at_hand, registry.batches);
                 continue;
             }
             if is_first {
@@ -111,17 +114,17 @@ impl Executor {
 
     fn begin_session(&self, registry: &mut Registry, named: &HashSet<&WorkKey>) {
         registry.incoming.retain(|key, _| named.contains(key));
-        for slot in registry
+        for entry in registry
             .works
             .values_mut()
-            .filter(|slot| slot.refused.is_some())
+            .filter(|entry| entry.refused.is_some())
         {
-            slot.refused = None;
-            slot.wake.notify_one();
+            entry.refused = None;
+            entry.wake.notify_one();
         }
         // The cluster was removed and has joined anew. What the broker no longer names stays as it is, unmanaged.
-        let unnamed = registry.works.iter().filter(|(key, slot)| {
-            slot.orders.identity != self.context.membership.identity && !named.contains(key)
+        let unnamed = registry.works.iter().filter(|(key, entry)| {
+            entry.desired.identity != self.context.membership.identity && !named.contains(key)
         });
         for key in unnamed.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.forget(registry, &key);
@@ -168,7 +171,7 @@ impl Executor {
                     incoming.directive.digest == content.digest().to_string()
                 }) && let Some(Incoming { directive, .. }) = registry.incoming.remove(&key)
                 {
-                    executor.take(registry, key, directive, Some(content), registry.batches);
+                    executor.accept(registry, key, directive, Some(content), registry.batches);
                     executor.registry_changed.send_replace(());
                 }
             };
@@ -186,13 +189,13 @@ impl Executor {
             return;
         }
         match registry.works.get(key) {
-            Some(slot) => slot.wake.notify_one(),
+            Some(entry) => entry.wake.notify_one(),
             None => self.context.reports.forget(key),
         }
         self.registry_changed.send_replace(());
     }
 
-    fn take(
+    fn accept(
         self: &Arc<Self>,
         registry: &mut Registry,
         key: WorkKey,
@@ -201,27 +204,27 @@ impl Executor {
         batch: u64,
     ) {
         directive.requires.shrink_to_fit();
-        let mut orders = Orders {
+        let mut desired = Desired {
             directive,
             content,
             identity: self.context.membership.identity.clone(),
         };
-        complete_tombstone(&mut orders, registry.works.get(&key));
-        let orders = Arc::new(orders);
-        let Some(slot) = registry.works.get_mut(&key) else {
+        complete_tombstone(&mut desired, registry.works.get(&key));
+        let desired = Arc::new(desired);
+        let Some(entry) = registry.works.get_mut(&key) else {
             self.unsaved.mark(&key);
-            let mut slot = Slot::new(orders, Progress::default(), batch);
-            slot.version = 1;
-            return self.add(registry, key, slot);
+            let mut entry = WorkEntry::new(desired, Progress::default(), batch);
+            entry.version = 1;
+            return self.add(registry, key, entry);
         };
-        slot.wake.notify_one();
-        let (held, new) = (&slot.orders.directive, &orders.directive);
+        entry.wake.notify_one();
+        let (held, new) = (&entry.desired.directive, &desired.directive);
         if new.order_sequence() < held.order_sequence() && new.digest != held.digest {
-            slot.refused = Some(orders);
+            entry.refused = Some(desired);
             return;
         }
-        (slot.orders, slot.refused, slot.batch) = (orders, None, batch);
-        slot.version += 1;
+        (entry.desired, entry.refused, entry.batch) = (desired, None, batch);
+        entry.version += 1;
         registry.reindex(&key);
         self.unsaved.mark(&key);
     }
@@ -236,7 +239,7 @@ impl Executor {
             if registry
                 .works
                 .get(&key)
-                .is_some_and(|slot| slot.orders.directive.sequence == report.sequence)
+                .is_some_and(|entry| entry.desired.directive.sequence == report.sequence)
             {
                 self.forget(registry, &key);
             }
@@ -245,15 +248,15 @@ impl Executor {
 }
 
 /// Adds to a tombstone what only the agent knows, so that it is saved with it.
-fn complete_tombstone(orders: &mut Orders, slot: Option<&Slot>) {
-    let is_disputed = orders.is_disputed();
-    let directive = &mut orders.directive;
+fn complete_tombstone(desired: &mut Desired, entry: Option<&WorkEntry>) {
+    let is_disputed = desired.is_disputed();
+    let directive = &mut desired.directive;
     let Some(tombstone) = &mut directive.tombstone else {
         return;
     };
     if tombstone.as_held {
         // With no terms to go by, whatever is found may be something that was to be kept.
-        let held = slot.and_then(terms_of).unwrap_or_else(|| Tombstone {
+        let held = entry.and_then(terms_of).unwrap_or_else(|| Tombstone {
             keep_resources: true,
             ..Tombstone::default()
         });
@@ -263,16 +266,17 @@ fn complete_tombstone(orders: &mut Orders, slot: Option<&Slot>) {
             ..held
         };
     }
-    let Some(slot) = slot else { return };
+    let Some(entry) = entry else { return };
     // The revision that runs here may depend on other Works than the latest does.
-    let plans = slot
+    let plans = entry
         .contents()
         .filter_map(|content| content.plan.as_ref().ok());
     let running = plans
         .flat_map(|plan| &plan.depends_on)
         .map(|name| name.to_string());
     for name in running.chain(
-        slot.orders
+        entry
+            .desired
             .directive
             .dependencies
             .iter()
@@ -289,18 +293,18 @@ fn complete_tombstone(orders: &mut Orders, slot: Option<&Slot>) {
             });
         }
     }
-    if is_disputed && let Some(content) = &slot.orders.content {
+    if is_disputed && let Some(content) = &entry.desired.content {
         directive.digest = content.digest().to_string();
-        directive.revision = slot.orders.directive.revision;
-        orders.content = Some(content.clone());
+        directive.revision = entry.desired.directive.revision;
+        desired.content = Some(content.clone());
     }
 }
 
 /// The terms on which the Work that a slot holds would be removed, for when the broker no longer knows them.
-fn terms_of(slot: &Slot) -> Option<Tombstone> {
-    let held = slot.orders.directive.tombstone.clone();
+fn terms_of(entry: &WorkEntry) -> Option<Tombstone> {
+    let held = entry.desired.directive.tombstone.clone();
     held.or_else(|| {
-        let spec = slot
+        let spec = entry
             .contents()
             .find_map(|content| content.packed.open().ok()?.spec)?;
         let service_account = spec.service_account;

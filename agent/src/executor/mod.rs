@@ -21,8 +21,8 @@ use towline_proto::v1::WorkReport;
 
 use self::{
     decide::object::ownership::Owner,
-    registry::{Registry, Slot},
-    saved::{Changes, Saver},
+    registry::{Registry, WorkEntry},
+    saved::{Saver, UnsavedShards},
 };
 use crate::{
     identity::Membership,
@@ -52,11 +52,11 @@ pub(crate) struct Executor {
     registry: Mutex<Registry>,
     /// Rings for Works that wait on other Works, on the link, or on being saved.
     registry_changed: watch::Sender<()>,
-    unsaved: Changes,
+    unsaved: UnsavedShards,
     discovery: Discovery,
     watches: watches::Watches,
-    excuses: client::expected_waits::Excuses,
-    lanes: client::limiter::Lanes,
+    expected_waits: client::expected_waits::ExpectedWaits,
+    limiter: client::limiter::RequestLimiter,
     stop: CancellationToken,
 }
 
@@ -73,18 +73,22 @@ impl Running {
         let executor = Arc::new(Executor {
             registry: Mutex::default(),
             registry_changed: watch::Sender::new(()),
-            unsaved: Changes::default(),
+            unsaved: UnsavedShards::default(),
             discovery: Discovery::new(context.secrets.member.clone()),
             watches: watches::Watches::default(),
-            excuses: client::expected_waits::Excuses::default(),
-            lanes: client::limiter::Lanes::new(context.pace),
+            expected_waits: client::expected_waits::ExpectedWaits::default(),
+            limiter: client::limiter::RequestLimiter::new(context.pace),
             stop: CancellationToken::new(),
             context,
         });
         let mut registry = executor.registry.lock();
-        for (key, orders, progress) in works {
+        for (key, desired, progress) in works {
             executor.expect_report(&key);
-            executor.add(&mut registry, key, Slot::new(Arc::new(orders), progress, 1));
+            executor.add(
+                &mut registry,
+                key,
+                WorkEntry::new(Arc::new(desired), progress, 1),
+            );
         }
         drop(registry);
         let saver = Arc::new(tokio::sync::Mutex::new(saver));
@@ -153,14 +157,14 @@ impl Executor {
         }
     }
 
-    fn add(self: &Arc<Self>, registry: &mut Registry, key: WorkKey, slot: Slot) {
-        let runner = reconciler::Runner::new(self.clone(), key.clone(), &slot);
-        registry.works.insert(key.clone(), slot);
+    fn add(self: &Arc<Self>, registry: &mut Registry, key: WorkKey, entry: WorkEntry) {
+        let reconciler = reconciler::Reconciler::new(self.clone(), key.clone(), &entry);
+        registry.works.insert(key.clone(), entry);
         registry.reindex(&key);
         tokio::spawn(
             self.stop
                 .clone()
-                .run_until_cancelled_owned(Box::pin(Box::new(runner).run())),
+                .run_until_cancelled_owned(Box::pin(Box::new(reconciler).run())),
         );
     }
 

@@ -10,11 +10,11 @@ use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::stan
 use towline_proto::v1::{Dependency, Directive};
 
 use super::decide::{
-    object::{live::Stamp, ownership::Stance},
-    plan::Plan,
+    object::{live::Stamp, ownership::OwnerIntent},
+    plan::ApplyPlan,
     prune::wait::Wait,
     state::{
-        desired::{Content, Orders},
+        desired::{Content, Desired},
         progress::{Progress, contents},
     },
 };
@@ -22,22 +22,22 @@ use crate::work::WorkKey;
 
 #[derive(Default)]
 pub(super) struct Registry {
-    pub(super) works: HashMap<WorkKey, Slot>,
+    pub(super) works: HashMap<WorkKey, WorkEntry>,
     /// Directives whose bundle has yet to arrive. A hash table would keep the room of the largest batch for good.
     pub(super) incoming: BTreeMap<WorkKey, Incoming>,
     /// Every object in an enforced or a latest revision, with its Work.
-    claims: BTreeSet<(Arc<ObjectId>, WorkKey)>,
+    objects: BTreeSet<(Arc<ObjectId>, WorkKey)>,
     /// The Works that are leaving and depend on others.
     leaving_dependents: BTreeSet<WorkKey>,
     /// How many whole batches of directives have come since the agent started.
     pub(super) batches: u64,
 }
 
-pub(super) struct Slot {
-    pub(super) orders: Arc<Orders>,
+pub(super) struct WorkEntry {
+    pub(super) desired: Arc<Desired>,
     pub(super) progress: Arc<Progress>,
     /// Orders that are older than those held, which means that the broker's store has gone back in time.
-    pub(super) refused: Option<Arc<Orders>>,
+    pub(super) refused: Option<Arc<Desired>>,
     pub(super) wake: Arc<Notify>,
     /// The batch that brought the orders. Saved ones count as of the first.
     pub(super) batch: u64,
@@ -48,7 +48,7 @@ pub(super) struct Slot {
     /// These count the changes to what is saved, and how many of them the member has.
     pub(super) version: u64,
     pub(super) saved: u64,
-    claimed: Vec<Arc<Plan>>,
+    indexed_plans: Vec<Arc<ApplyPlan>>,
 }
 
 pub(super) struct Incoming {
@@ -58,15 +58,15 @@ pub(super) struct Incoming {
     pub(super) bytes: Option<Vec<u8>>,
 }
 
-fn plan_of(content: &Content) -> Option<&Arc<Plan>> {
+fn plan_of(content: &Content) -> Option<&Arc<ApplyPlan>> {
     content.plan.as_ref().ok()
 }
 
-impl Slot {
-    pub(super) fn new(orders: Arc<Orders>, progress: Progress, batch: u64) -> Self {
+impl WorkEntry {
+    pub(super) fn new(desired: Arc<Desired>, progress: Progress, batch: u64) -> Self {
         let progress = Arc::new(progress);
         Self {
-            orders,
+            desired,
             progress,
             refused: None,
             wake: Arc::default(),
@@ -75,37 +75,37 @@ impl Slot {
             removed_at: None,
             version: 0,
             saved: 0,
-            claimed: Vec::new(),
+            indexed_plans: Vec::new(),
         }
     }
 
     pub(super) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
-        contents(&self.orders, &self.progress)
+        contents(&self.desired, &self.progress)
     }
 
     fn wants(&self, id: &ObjectId) -> bool {
-        let plan = self.orders.content.as_deref().and_then(plan_of);
-        !self.orders.is_disputed() && plan.is_some_and(|plan| plan.wants(id))
+        let plan = self.desired.content.as_deref().and_then(plan_of);
+        !self.desired.is_disputed() && plan.is_some_and(|plan| plan.wants(id))
     }
 }
 
 impl Registry {
     /// Brings the index of claims in line with a Work's slot.
     pub(super) fn reindex(&mut self, key: &WorkKey) {
-        let Some(slot) = self.works.get_mut(key) else {
+        let Some(entry) = self.works.get_mut(key) else {
             return;
         };
-        let directive = &slot.orders.directive;
+        let directive = &entry.desired.directive;
         // One that is in dispute may stay so for good.
         if directive.tombstone.is_some()
             && !directive.dependencies.is_empty()
-            && !slot.orders.is_disputed()
+            && !entry.desired.is_disputed()
         {
             self.leaving_dependents.insert(key.clone());
         } else {
             self.leaving_dependents.remove(key);
         }
-        let mut plans: Vec<_> = slot
+        let mut plans: Vec<_> = entry
             .contents()
             .filter_map(|content| plan_of(content))
             .cloned()
@@ -114,75 +114,75 @@ impl Registry {
         if !plans
             .iter()
             .map(Arc::as_ptr)
-            .eq(slot.claimed.iter().map(Arc::as_ptr))
+            .eq(entry.indexed_plans.iter().map(Arc::as_ptr))
         {
-            for target in slot.claimed.iter().flat_map(|plan| &plan.targets) {
-                self.claims.remove(&(target.id.clone(), key.clone()));
+            for target in entry.indexed_plans.iter().flat_map(|plan| &plan.targets) {
+                self.objects.remove(&(target.id.clone(), key.clone()));
             }
-            self.claims.extend(
+            self.objects.extend(
                 plans
                     .iter()
                     .flat_map(|plan| &plan.targets)
                     .map(|target| (target.id.clone(), key.clone())),
             );
-            slot.claimed = plans;
+            entry.indexed_plans = plans;
         }
     }
 
     /// The Work's task sees that it is gone, and ends.
     pub(super) fn remove(&mut self, key: &WorkKey) {
-        let Some(slot) = self.works.remove(key) else {
+        let Some(entry) = self.works.remove(key) else {
             return;
         };
         self.leaving_dependents.remove(key);
-        for target in slot.claimed.iter().flat_map(|plan| &plan.targets) {
-            self.claims.remove(&(target.id.clone(), key.clone()));
+        for target in entry.indexed_plans.iter().flat_map(|plan| &plan.targets) {
+            self.objects.remove(&(target.id.clone(), key.clone()));
         }
-        slot.wake.notify_one();
+        entry.wake.notify_one();
     }
 
-    pub(super) fn claimants<'a>(
+    pub(super) fn works_naming<'a>(
         &'a self,
         id: &'a ObjectId,
-    ) -> impl Iterator<Item = (&'a WorkKey, &'a Slot)> {
-        let claims = self
-            .claims
+    ) -> impl Iterator<Item = (&'a WorkKey, &'a WorkEntry)> {
+        let objects = self
+            .objects
             .range((Arc::new(id.clone()), WorkKey::default())..)
             .take_while(|(declared, _)| stands_for(declared, id));
-        claims.filter_map(|(_, work)| self.works.get_key_value(work))
+        objects.filter_map(|(_, work)| self.works.get_key_value(work))
     }
 
-    pub(super) fn owner_of(&self, stamp: &Stamp) -> Option<(&WorkKey, &Slot)> {
+    pub(super) fn owner_of(&self, stamp: &Stamp) -> Option<(&WorkKey, &WorkEntry)> {
         self.works.get_key_value(&stamp.work_key())
     }
 
-    pub(super) fn stance(&self, stamp: &Stamp, id: &ObjectId) -> Stance {
+    pub(super) fn owner_intent(&self, stamp: &Stamp, id: &ObjectId) -> OwnerIntent {
         let is_incoming = self.incoming.contains_key(&stamp.work_key());
         match self.owner_of(stamp) {
-            _ if is_incoming || self.batches == 0 => Stance::Unsettled,
-            None => Stance::NotHere,
-            Some((_, slot)) if slot.wants(id) => Stance::Wants,
-            Some((_, slot))
-                if slot.orders.directive.suspend
-                    || slot
-                        .orders
+            _ if is_incoming || self.batches == 0 => OwnerIntent::Unsettled,
+            None => OwnerIntent::NotHere,
+            Some((_, entry)) if entry.wants(id) => OwnerIntent::Wants,
+            Some((_, entry))
+                if entry.desired.directive.suspend
+                    || entry
+                        .desired
                         .content
                         .as_ref()
                         .is_some_and(|content| content.plan.is_err()) =>
             {
-                Stance::Unsettled
+                OwnerIntent::Unsettled
             }
-            Some(_) => Stance::LetsGo,
+            Some(_) => OwnerIntent::Releases,
         }
     }
 
     /// Another Work of the workspace that wants an object which `work` is letting go of.
-    pub(super) fn heir(&self, work: &WorkKey, id: &ObjectId) -> Option<Name> {
+    pub(super) fn new_owner(&self, work: &WorkKey, id: &ObjectId) -> Option<Name> {
         let mut others = self
-            .claimants(id)
+            .works_naming(id)
             .filter(|(other, _)| *other != work && other.workspace == work.workspace);
         others
-            .find(|(_, slot)| slot.wants(id))
+            .find(|(_, entry)| entry.wants(id))
             .map(|(other, _)| other.name.clone())
     }
 
@@ -193,23 +193,23 @@ impl Registry {
         id: &ObjectId,
     ) -> Vec<(WorkKey, Arc<str>)> {
         let others = self
-            .claimants(id)
-            .filter(|(other, slot)| *other != work && slot.wants(id));
-        let manifest = |(other, slot): (&WorkKey, &Slot)| {
-            let plan = slot.orders.content.as_deref().and_then(plan_of)?;
+            .works_naming(id)
+            .filter(|(other, entry)| *other != work && entry.wants(id));
+        let manifest = |(other, entry): (&WorkKey, &WorkEntry)| {
+            let plan = entry.desired.content.as_deref().and_then(plan_of)?;
             let target = plan.matching(id).find(|target| !target.creates_only())?;
             Some((other.clone(), target.text()))
         };
         others.filter_map(manifest).collect()
     }
 
-    pub(super) fn has_claim(&self, matches: impl Fn(&ObjectId) -> bool) -> bool {
-        self.claims.iter().any(|(id, _)| matches(id))
+    pub(super) fn names_any(&self, matches: impl Fn(&ObjectId) -> bool) -> bool {
+        self.objects.iter().any(|(id, _)| matches(id))
     }
 
     /// What keeps a Work from deleting anything yet.
     pub(super) fn holds_deletions(&self, key: &WorkKey, must_save: u64) -> Option<Wait> {
-        let slot = self.works.get(key)?;
+        let entry = self.works.get(key)?;
         if self.batches == 0 {
             // A crash may have saved only half of an atomic apply.
             return Some(Wait::Broker);
@@ -217,12 +217,12 @@ impl Registry {
         if self
             .incoming
             .iter()
-            .any(|(other, incoming)| incoming.batch <= slot.batch || other == key)
+            .any(|(other, incoming)| incoming.batch <= entry.batch || other == key)
         {
-            return Some(Wait::Heir);
+            return Some(Wait::NewOwner);
         }
         // Otherwise a restart would bring the objects back from the older bundle.
-        (slot.saved < must_save).then_some(Wait::Saving)
+        (entry.saved < must_save).then_some(Wait::Saving)
     }
 
     /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was applied.
@@ -234,7 +234,7 @@ impl Registry {
         if self.incoming.contains_key(dependency) {
             return Some("is still being received".into());
         }
-        let Some(slot) = self.works.get(dependency) else {
+        let Some(entry) = self.works.get(dependency) else {
             return Some("is not assigned to this cluster".into());
         };
         let Directive {
@@ -243,7 +243,7 @@ impl Registry {
             sequence,
             tombstone,
             ..
-        } = &slot.orders.directive;
+        } = &entry.desired.directive;
         match awaited {
             Some(awaited)
                 if tombstone.is_none() && awaited.uid == *uid && awaited.revision > *revision =>
@@ -253,7 +253,7 @@ impl Registry {
                     awaited.revision
                 ))
             }
-            _ => (slot.healthy_at != Some(*sequence))
+            _ => (entry.healthy_at != Some(*sequence))
                 .then(|| "is not Healthy on this cluster".into()),
         }
     }
@@ -267,13 +267,13 @@ impl Registry {
     }
 
     fn leaving_dependents_of<'a>(&'a self, work: &'a WorkKey) -> impl Iterator<Item = &'a WorkKey> {
-        let depends = move |slot: &Slot| {
+        let depends = move |entry: &WorkEntry| {
             let Directive {
                 sequence,
                 dependencies,
                 ..
-            } = &slot.orders.directive;
-            slot.removed_at != Some(*sequence)
+            } = &entry.desired.directive;
+            entry.removed_at != Some(*sequence)
                 && dependencies
                     .iter()
                     .any(|dependency| *dependency.name == *work.name)

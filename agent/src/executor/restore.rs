@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Running, registry::Slot, saved::Saved};
+use super::{Running, registry::WorkEntry, saved::Saved};
 use crate::member::ApiError;
 
 impl Running {
@@ -23,16 +23,20 @@ impl Running {
         };
         let mut registry = executor.registry.lock();
         let mut found_any = false;
-        for (key, orders, progress) in works {
+        for (key, desired, progress) in works {
             let is_known =
                 registry.works.contains_key(&key) || registry.incoming.contains_key(&key);
             // A tombstone stays saved for a moment after it has been carried out.
-            if is_known || orders.content.is_none() || orders.identity != membership.identity {
+            if is_known || desired.content.is_none() || desired.identity != membership.identity {
                 continue;
             }
             tracing::warn!(workspace = %key.workspace, work = %key.name, "a Work that was removed has come back");
             executor.expect_report(&key);
-            executor.add(&mut registry, key, Slot::new(Arc::new(orders), progress, 1));
+            executor.add(
+                &mut registry,
+                key,
+                WorkEntry::new(Arc::new(desired), progress, 1),
+            );
             found_any = true;
         }
         Ok(found_any)

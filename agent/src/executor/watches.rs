@@ -18,7 +18,7 @@ use super::{
     decide::object::live::{Live, Stamp},
 };
 use crate::{
-    member::{ApiError, Feed, Listener, Resource, escape, version_number as number},
+    member::{ApiError, Feed, Listener, Resource, escape, version_number},
     work::WorkKey,
 };
 
@@ -33,25 +33,25 @@ pub(super) struct WatchKey {
 }
 
 #[derive(Clone)]
-pub(super) enum Phase {
+pub(super) enum WatchPhase {
     Starting,
     Live,
     Failed(ApiError),
 }
 
 /// Namespace and name.
-type Spot = (Arc<str>, Arc<str>);
+type ObjectKey = (Arc<str>, Arc<str>);
 
-fn spot(live: &Live) -> Spot {
+fn object_key(live: &Live) -> ObjectKey {
     (live.namespace.clone(), live.name.clone())
 }
 
 struct Cache {
-    phase: Phase,
-    objects: HashMap<Spot, Arc<Live>>,
-    by_owner: BTreeSet<(WorkKey, Spot)>,
+    phase: WatchPhase,
+    objects: HashMap<ObjectKey, Arc<Live>>,
+    by_owner: BTreeSet<(WorkKey, ObjectKey)>,
     /// Jobs as they were when they went, until their Work has looked: it may not have seen them finish.
-    ended: HashMap<Spot, Arc<Live>>,
+    ended: HashMap<ObjectKey, Arc<Live>>,
     /// How far the watch has got.
     position: u64,
     /// While a list is under way: the objects that were offered since it began.
@@ -64,14 +64,14 @@ fn owner(live: &Live) -> Option<WorkKey> {
 }
 
 impl Cache {
-    fn remove(&mut self, at: &Spot) -> Option<Arc<Live>> {
+    fn remove(&mut self, at: &ObjectKey) -> Option<Arc<Live>> {
         let old = self.objects.remove(at)?;
         owner(&old).map(|owner| self.by_owner.remove(&(owner, at.clone())));
         Some(old)
     }
 
     fn insert(&mut self, live: Arc<Live>) {
-        let at = spot(&live);
+        let at = object_key(&live);
         self.remove(&at);
         self.ended.remove(&at);
         self.by_owner
@@ -81,15 +81,15 @@ impl Cache {
 
     /// Whether what is held was offered from a later write than this event.
     fn is_ahead_of(&self, live: &Live) -> bool {
-        let version = number(&live.version);
+        let version = version_number(&live.version);
         version > 0
             && self
                 .objects
-                .get(&spot(live))
-                .is_some_and(|held| number(&held.version) >= version)
+                .get(&object_key(live))
+                .is_some_and(|held| version_number(&held.version) >= version)
     }
 
-    fn enter(&mut self, phase: Phase) {
+    fn enter(&mut self, phase: WatchPhase) {
         self.phase = phase;
         self.subscribers
             .values()
@@ -104,30 +104,30 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    fn spot(&self, id: &ObjectId) -> Spot {
+    fn object_key(&self, id: &ObjectId) -> ObjectKey {
         (
             self.key.resource.scope(&id.namespace).into(),
             id.name.as_str().into(),
         )
     }
 
-    pub(super) fn phase(&self) -> Phase {
+    pub(super) fn phase(&self) -> WatchPhase {
         self.cache.lock().phase.clone()
     }
 
     pub(super) fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
-        self.cache.lock().objects.get(&self.spot(id)).cloned()
+        self.cache.lock().objects.get(&self.object_key(id)).cloned()
     }
 
     pub(super) fn take_ended(&self, id: &ObjectId) -> Option<Arc<Live>> {
-        self.cache.lock().ended.remove(&self.spot(id))
+        self.cache.lock().ended.remove(&self.object_key(id))
     }
 
     pub(super) fn stamped_for(&self, work: &WorkKey) -> Vec<Arc<Live>> {
         let cache = self.cache.lock();
         let spots = cache
             .by_owner
-            .range((work.clone(), Spot::default())..)
+            .range((work.clone(), ObjectKey::default())..)
             .take_while(|(owner, _)| owner == work);
         spots
             .filter_map(|(_, at)| cache.objects.get(at).cloned())
@@ -136,7 +136,7 @@ impl Watch {
 
     /// Shows the answer to a request at once, unless the watch has already passed it.
     pub(super) fn offer(&self, live: &Arc<Live>) {
-        let (mut cache, version) = (self.cache.lock(), number(&live.version));
+        let (mut cache, version) = (self.cache.lock(), version_number(&live.version));
         if version == 0 || version > cache.position && !cache.is_ahead_of(live) {
             cache
                 .offered
@@ -151,10 +151,10 @@ impl Watch {
         let mut cache = self.cache.lock();
         if cache
             .objects
-            .get(&spot(live))
+            .get(&object_key(live))
             .is_some_and(|held| held.uid == live.uid && held.stamp == live.stamp)
         {
-            cache.remove(&spot(live));
+            cache.remove(&object_key(live));
         }
     }
 }
@@ -215,7 +215,7 @@ impl Executor {
             resync: self.context.pace.resync,
         };
         let cache = Arc::new(Mutex::new(Cache {
-            phase: Phase::Starting,
+            phase: WatchPhase::Starting,
             objects: HashMap::new(),
             by_owner: BTreeSet::new(),
             ended: HashMap::new(),
@@ -223,7 +223,7 @@ impl Executor {
             offered: None,
             subscribers: HashMap::new(),
         }));
-        let mirror = Mirror {
+        let reflector = Reflector {
             executor: self.clone(),
             resource: key.resource.clone(),
             cache: cache.clone(),
@@ -232,12 +232,12 @@ impl Executor {
         Watch {
             key,
             cache,
-            _feed: AbortOnDropHandle::new(tokio::spawn(feed.run(mirror))),
+            _feed: AbortOnDropHandle::new(tokio::spawn(feed.run(reflector))),
         }
     }
 }
 
-struct Mirror {
+struct Reflector {
     executor: Arc<Executor>,
     resource: Arc<Resource>,
     cache: Arc<Mutex<Cache>>,
@@ -254,9 +254,9 @@ pub(super) fn identify(resource: &Resource, live: &Live) -> ObjectId {
     }
 }
 
-impl Mirror {
+impl Reflector {
     /// The Works that name the object, and then the one that its stamp names.
-    fn concerned(&self, live: &Live) -> (Vec<Arc<Notify>>, Option<Arc<Notify>>) {
+    fn works_to_wake(&self, live: &Live) -> (Vec<Arc<Notify>>, Option<Arc<Notify>>) {
         let (registry, id) = (
             self.executor.registry.lock(),
             identify(&self.resource, live),
@@ -267,10 +267,10 @@ impl Mirror {
             .and_then(|stamp| registry.owner_of(stamp));
         (
             registry
-                .claimants(&id)
-                .map(|(_, slot)| slot.wake.clone())
+                .works_naming(&id)
+                .map(|(_, entry)| entry.wake.clone())
                 .collect(),
-            owner.map(|(_, slot)| slot.wake.clone()),
+            owner.map(|(_, entry)| entry.wake.clone()),
         )
     }
 
@@ -278,14 +278,14 @@ impl Mirror {
         let Some(live) = Live::parse(object).map(Arc::new) else {
             return;
         };
-        let (claimants, owner) = self.concerned(&live);
+        let (works_naming, owner) = self.works_to_wake(&live);
         let mut cache = self.cache.lock();
-        cache.position = number(&live.version);
+        cache.position = version_number(&live.version);
         // A deletion may carry the version of the object's last write.
         let is_same_object = || {
             cache
                 .objects
-                .get(&spot(&live))
+                .get(&object_key(&live))
                 .is_some_and(|held| held.version == live.version)
         };
         if cache.is_ahead_of(&live) && (is_present || !is_same_object()) {
@@ -294,19 +294,19 @@ impl Mirror {
         if is_present {
             cache.insert(live);
         } else {
-            cache.remove(&spot(&live));
-            if matches!(&*self.resource.kind, "Job" | "Pod") && !claimants.is_empty() {
-                cache.ended.insert(spot(&live), live);
+            cache.remove(&object_key(&live));
+            if matches!(&*self.resource.kind, "Job" | "Pod") && !works_naming.is_empty() {
+                cache.ended.insert(object_key(&live), live);
             }
         }
-        claimants
+        works_naming
             .iter()
             .chain(&owner)
             .for_each(|work| work.notify_one());
     }
 }
 
-impl Listener for Mirror {
+impl Listener for Reflector {
     fn begin_list(&mut self) {
         self.listed.clear();
         self.cache.lock().offered = Some(Vec::new());
@@ -321,7 +321,7 @@ impl Listener for Mirror {
             .cache
             .lock()
             .objects
-            .get(&spot(&live))
+            .get(&object_key(&live))
             .filter(|held| held.version == live.version && held.uid == live.uid)
             .cloned();
         self.listed.push(held.unwrap_or_else(|| Arc::new(live)));
@@ -330,18 +330,18 @@ impl Listener for Mirror {
     fn end_list(&mut self, version: &str) {
         let cache = &mut *self.cache.lock();
         (cache.objects, cache.by_owner, cache.position) =
-            (HashMap::new(), BTreeSet::new(), number(version));
+            (HashMap::new(), BTreeSet::new(), version_number(version));
         let later = cache
             .offered
             .take()
             .into_iter()
             .flatten()
-            .filter(|live| number(&live.version) > number(version));
+            .filter(|live| version_number(&live.version) > version_number(version));
         std::mem::take(&mut self.listed)
             .into_iter()
             .chain(later)
             .for_each(|live| cache.insert(live));
-        cache.enter(Phase::Live);
+        cache.enter(WatchPhase::Live);
     }
 
     fn changed(&mut self, object: &str) {
@@ -358,6 +358,6 @@ impl Listener for Mirror {
         }
         let mut cache = self.cache.lock();
         cache.offered = None;
-        cache.enter(Phase::Failed(error.clone()));
+        cache.enter(WatchPhase::Failed(error.clone()));
     }
 }

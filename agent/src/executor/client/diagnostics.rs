@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde_json::Value;
 use towline_common::model::manifest::ObjectId;
 
-use super::Caller;
+use super::ObjectClient;
 use crate::{
     executor::decide::{
         health::{
             pods::pod_selector,
-            settling::{Crashes, PodEvidence, is_of_template},
-            stalls::{self, Witness},
+            settling::{Crashes, PodCheck, is_of_template},
+            stalls::{self, EventSource},
         },
         object::{finding::Finding, live::Live},
         plan::jobs::{Outcome, outcome_in},
@@ -20,9 +20,9 @@ use crate::{
 };
 
 /// Only one page is in memory at a time.
-const PAGE: usize = 50;
+const PAGE_SIZE: usize = 50;
 
-impl Caller<'_> {
+impl ObjectClient<'_> {
     /// `query` is a collection's path, with a query that may be empty.
     pub(crate) async fn each_listed(
         &self,
@@ -31,7 +31,7 @@ impl Caller<'_> {
     ) -> Result<(), ApiError> {
         let mut next = String::new();
         loop {
-            let path = format!("{query}&limit={PAGE}&continue={}", escape(&next));
+            let path = format!("{query}&limit={PAGE_SIZE}&continue={}", escape(&next));
             let page: Value = self.member.fetch(Call::get(path)).await?;
             page["items"]
                 .as_array()
@@ -48,18 +48,18 @@ impl Caller<'_> {
         }
     }
 
-    pub(crate) async fn pod_evidence(
+    pub(crate) async fn check_crashes(
         &self,
         id: &ObjectId,
         live: &Live,
         settle: Duration,
-    ) -> PodEvidence {
+    ) -> PodCheck {
         let workload = live.value();
         let mut crashes = Crashes::new(&workload);
         let Some(selector) = pod_selector(id, &workload) else {
             // It is itself a pod.
             crashes.add(&workload, settle);
-            return PodEvidence::Seen(crashes);
+            return PodCheck::Seen(crashes);
         };
         let query = format!(
             "/api/v1/namespaces/{}/pods?labelSelector={}",
@@ -72,19 +72,19 @@ impl Caller<'_> {
             }
         };
         match self.each_listed(&query, visit).await {
-            Ok(()) => PodEvidence::Seen(crashes),
-            Err(error) if error.code == 403 => PodEvidence::Forbidden,
-            Err(error) => PodEvidence::Unavailable(error.message),
+            Ok(()) => PodCheck::Seen(crashes),
+            Err(error) if error.code == 403 => PodCheck::Forbidden,
+            Err(error) => PodCheck::Unavailable(error.message),
         }
     }
 
     /// A failure to ask finds nothing. Events are costly to list, so they are read only while a departing object may be
     /// in the way.
-    pub(crate) async fn pod_trouble(
+    pub(crate) async fn pod_problem(
         &self,
         id: &ObjectId,
         workload: &Value,
-        has_leftovers: bool,
+        has_prune_candidates: bool,
     ) -> Option<Finding> {
         let selector = pod_selector(id, workload)?;
         let path = format!(
@@ -95,12 +95,12 @@ impl Caller<'_> {
         let mut list: Value = self.member.fetch(Call::get(path)).await.ok()?;
         let pods = list["items"].as_array_mut()?;
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        let trouble = stalls::in_pods(workload, pods);
-        if trouble.is_some() || !has_leftovers {
-            return trouble;
+        let problem = stalls::in_pods(workload, pods);
+        if problem.is_some() || !has_prune_candidates {
+            return problem;
         }
-        let witness = Witness::of(id, workload, pods)?;
-        witness.failure_in(&self.events_of(id, witness.uid()).await)
+        let source = EventSource::of(id, workload, pods)?;
+        source.failure_in(&self.events_of(id, source.uid()).await)
     }
 
     /// A Job's Events outlive it, by an hour on most clusters.

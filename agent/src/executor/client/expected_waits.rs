@@ -9,31 +9,31 @@ use towline_common::model::{
     states::ObjectState,
 };
 
-use super::Caller;
+use super::ObjectClient;
 use crate::{
     executor::decide::{health::custom::definition::can_have_status, object::finding::Finding},
     member::{ApiError, Call, Member, escape},
 };
 
 /// A definition is large, and thousands of objects may ask about it.
-const DEFINITION_KNOWN_FOR: Duration = Duration::from_secs(10);
+const DEFINITION_TTL: Duration = Duration::from_secs(10);
 
 /// By API version and kind: whether it can have a status, and when that was read.
 #[derive(Default)]
-pub(crate) struct Excuses(Mutex<HashMap<(String, String), (bool, Instant)>>);
+pub(crate) struct ExpectedWaits(Mutex<HashMap<(String, String), (bool, Instant)>>);
 
-impl Excuses {
+impl ExpectedWaits {
     /// What stands in place of the object's health, if it has an excuse. `agent` has the agent's own rights.
     pub(crate) async fn find(
         &self,
         agent: &Member,
-        caller: &Caller<'_>,
+        client: &ObjectClient<'_>,
         id: &ObjectId,
         live: &Value,
     ) -> Option<Finding> {
         let healthy = |reason, message| Finding::new(ObjectState::Healthy, reason, message);
         if id.is("", "PersistentVolumeClaim") {
-            let waits = waits_for_consumer(agent, caller, id, live).await;
+            let waits = waits_for_consumer(agent, client, id, live).await;
             return waits.then(|| {
                 healthy(
                     "WaitingForConsumer",
@@ -41,15 +41,15 @@ impl Excuses {
                 )
             });
         }
-        let has_status = self.has_status(agent, caller).await;
+        let has_status = self.has_status(agent, client).await;
         (!has_status).then(|| healthy("NeverHasStatus", "its definition allows it no status"))
     }
 
-    async fn has_status(&self, agent: &Member, caller: &Caller<'_>) -> bool {
-        let resource = &caller.resource;
+    async fn has_status(&self, agent: &Member, client: &ObjectClient<'_>) -> bool {
+        let resource = &client.resource;
         let key = (resource.api_version.clone(), resource.kind.clone());
         let mut known = self.0.lock().await;
-        known.retain(|_, (_, read_at)| read_at.elapsed() < DEFINITION_KNOWN_FOR);
+        known.retain(|_, (_, read_at)| read_at.elapsed() < DEFINITION_TTL);
         if let Some((has_status, _)) = known.get(&key) {
             return *has_status;
         }
@@ -58,7 +58,7 @@ impl Excuses {
             escape(&resource.definition_name())
         );
         let version = split_api_version(&resource.api_version).1;
-        let has_status = read(agent, caller, path)
+        let has_status = read(agent, client, path)
             .await
             .map_or(true, |it| can_have_status(&it, version));
         known.insert(key, (has_status, Instant::now()));
@@ -68,7 +68,7 @@ impl Excuses {
 
 async fn waits_for_consumer(
     agent: &Member,
-    caller: &Caller<'_>,
+    client: &ObjectClient<'_>,
     id: &ObjectId,
     claim: &Value,
 ) -> bool {
@@ -82,14 +82,14 @@ async fn waits_for_consumer(
     }
     match read(
         agent,
-        caller,
+        client,
         format!("/apis/storage.k8s.io/v1/storageclasses/{}", escape(class)),
     )
     .await
     {
         Ok(class) => class["volumeBindingMode"] == "WaitForFirstConsumer",
         Err(error) if error.code == 403 => {
-            let events = caller
+            let events = client
                 .events_of(id, claim["metadata"]["uid"].as_str().unwrap_or_default())
                 .await;
             events
@@ -101,9 +101,9 @@ async fn waits_for_consumer(
 }
 
 /// Either the agent or the Work's account may be the one that has the right.
-async fn read(agent: &Member, caller: &Caller<'_>, path: String) -> Result<Value, ApiError> {
+async fn read(agent: &Member, client: &ObjectClient<'_>, path: String) -> Result<Value, ApiError> {
     match agent.fetch(Call::get(&path)).await {
-        Err(error) if error.code == 403 => caller.member.fetch(Call::get(path)).await,
+        Err(error) if error.code == 403 => client.member.fetch(Call::get(path)).await,
         other => other,
     }
 }

@@ -10,16 +10,16 @@ use crate::options::Pace;
 
 const RETRIES_A_SECOND: f64 = 50.0;
 /// A request that takes this long is most likely stuck in a webhook, and costs the API server little.
-const SLOW: Duration = Duration::from_secs(1);
+const SLOW_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) struct Lanes {
+pub(crate) struct RequestLimiter {
     main: Semaphore,
     slow: Semaphore,
     retries: Mutex<TokenBucket>,
     explanations: Mutex<TokenBucket>,
 }
 
-impl Lanes {
+impl RequestLimiter {
     pub(crate) fn new(pace: Pace) -> Self {
         let width = usize::from(pace.concurrency);
         let bucket = || Mutex::new(TokenBucket::new(RETRIES_A_SECOND, RETRIES_A_SECOND));
@@ -49,7 +49,7 @@ impl Lanes {
         let main = self.main.acquire().await;
         // Made only now, so that thousands of waiting Works do not each hold a request's memory.
         let mut request = Box::pin(request());
-        if let Ok(outcome) = tokio::time::timeout(SLOW, &mut request).await {
+        if let Ok(outcome) = tokio::time::timeout(SLOW_REQUEST_TIMEOUT, &mut request).await {
             return outcome;
         }
         let _held = self.slow.try_acquire().map_err(|_| main);

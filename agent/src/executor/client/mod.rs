@@ -21,57 +21,57 @@ use towline_common::model::{
     },
 };
 
-use self::write::{Stored, Writer};
+use self::write::{StoredObject, Writer};
 use super::decide::{
     apply::{
         adoption,
-        examine::{keep_claim_size, reconciled},
+        examine::{desired_object, keep_claim_size},
         step::Action,
     },
-    health::{pods::has_old_pods, settling::PodEvidence},
+    health::{pods::has_old_pods, settling::PodCheck},
     object::{
         finding::{Cause, Finding},
         live::{Live, Stamp},
         ownership::{Owner, is_made_by_cluster, is_part_of_agent, is_untouched, marks, own_stamp},
     },
-    plan::{Plan, Target, jobs::Outcome},
+    plan::{ApplyPlan, Target, jobs::Outcome},
 };
 use crate::member::{ApiError, Call, Member, Resource, escape};
 
-pub(crate) struct Caller<'a> {
+pub(crate) struct ObjectClient<'a> {
     pub(crate) member: &'a Member,
     pub(crate) owner: &'a Owner,
     pub(crate) resource: Arc<Resource>,
 }
 
-pub(crate) enum Written {
+pub(crate) enum ActionResult {
     /// The object as a read found it, if it is there.
     Read(Option<Arc<Live>>),
-    Stored(Stored),
+    StoredObject(StoredObject),
     Autoscaler(bool),
     Pods(Option<Finding>),
     /// With when the pods began to be read.
-    Crashes(PodEvidence, Instant),
+    Crashes(PodCheck, Instant),
     Outcome(Option<Outcome>),
-    Excuse(Option<Finding>),
+    ExpectedWait(Option<Finding>),
     /// The hook has been deleted, or had gone.
-    Discarded,
+    HookDeleted,
 }
 
-impl Written {
+impl ActionResult {
     /// The object as it is now, if the answer shows it.
     pub(crate) fn live(&self) -> Option<&Arc<Live>> {
         match self {
             Self::Read(live) => live.as_ref(),
-            Self::Stored(stored) => Some(&stored.live),
+            Self::StoredObject(stored) => Some(&stored.live),
             _ => None,
         }
     }
 }
 
 /// What a request for a wanted object goes by, beside the object itself.
-pub(crate) struct Setting {
-    pub(crate) plan: Arc<Plan>,
+pub(crate) struct WriteContext {
+    pub(crate) plan: Arc<ApplyPlan>,
     pub(crate) sequence: u64,
     pub(crate) revision: u32,
     pub(crate) is_repair: bool,
@@ -79,7 +79,7 @@ pub(crate) struct Setting {
     /// The object is ours and as this revision wants it, and nothing holds its changes.
     pub(crate) may_write: bool,
     pub(crate) is_autoscaled: bool,
-    pub(crate) has_leftovers: bool,
+    pub(crate) has_prune_candidates: bool,
     pub(crate) settle: Duration,
     /// Of the Job's run that is on record, or empty.
     pub(crate) job_uid: String,
@@ -87,14 +87,14 @@ pub(crate) struct Setting {
     pub(crate) former: Option<Arc<str>>,
 }
 
-impl Caller<'_> {
+impl ObjectClient<'_> {
     pub(crate) fn path(&self, id: &ObjectId) -> String {
         self.resource.path(&id.namespace, &id.name)
     }
 
     fn writer<'a>(&'a self, target: &'a Target) -> Writer<'a> {
         Writer {
-            caller: self,
+            client: self,
             target,
             is_dry_run: false,
         }
@@ -120,64 +120,70 @@ impl Caller<'_> {
         action: Action,
         target: &Target,
         live: Option<&Live>,
-        setting: &Setting,
-    ) -> Result<Written, ApiError> {
+        context: &WriteContext,
+    ) -> Result<ActionResult, ApiError> {
         let id = &*target.id;
-        let stamp = self.stamp_for(action, target, live, setting);
+        let stamp = self.stamp_for(action, target, live, context);
         let written = match (action, live) {
-            (Action::AskAutoscaler, Some(live)) => {
-                return self.has_autoscaler(id, live).await.map(Written::Autoscaler);
+            (Action::CheckAutoscaler, Some(live)) => {
+                return self
+                    .has_autoscaler(id, live)
+                    .await
+                    .map(ActionResult::Autoscaler);
             }
-            (Action::AskPods, Some(live)) => {
+            (Action::CheckPods, Some(live)) => {
                 let workload = live.value();
-                if setting.may_write
+                if context.may_write
                     && id.is("apps", "StatefulSet")
                     && has_old_pods(id, &workload)
                     && let Err(error) = self
-                        .delete_abandoned_pods(id, &workload, setting.is_rollback)
+                        .delete_abandoned_pods(id, &workload, context.is_rollback)
                         .await
                 {
                     tracing::info!(object = %id, "cannot look for stuck pods, or delete them: {error}");
                 }
-                return Ok(Written::Pods(
-                    self.pod_trouble(id, &workload, setting.has_leftovers).await,
+                return Ok(ActionResult::Pods(
+                    self.pod_problem(id, &workload, context.has_prune_candidates)
+                        .await,
                 ));
             }
-            (Action::AskCrashes, Some(live)) => {
+            (Action::CheckCrashes, Some(live)) => {
                 let asked = Instant::now();
-                return Ok(Written::Crashes(
-                    self.pod_evidence(id, live, setting.settle).await,
+                return Ok(ActionResult::Crashes(
+                    self.check_crashes(id, live, context.settle).await,
                     asked,
                 ));
             }
-            (Action::AskOutcome, _) if setting.job_uid.is_empty() => {
-                return Ok(Written::Outcome(None));
+            (Action::CheckJobOutcome, _) if context.job_uid.is_empty() => {
+                return Ok(ActionResult::Outcome(None));
             }
-            (Action::AskOutcome, _) => {
-                return Ok(Written::Outcome(
-                    self.job_outcome(id, &setting.job_uid).await,
+            (Action::CheckJobOutcome, _) => {
+                return Ok(ActionResult::Outcome(
+                    self.job_outcome(id, &context.job_uid).await,
                 ));
             }
             (Action::Create, _) => self.create(target, &stamp).await,
-            (Action::Apply, Some(live)) => self.apply(target, &stamp, live, setting).await,
-            (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, setting).await,
+            (Action::Apply, Some(live)) => self.apply(target, &stamp, live, context).await,
+            (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, context).await,
             (Action::Rerun, Some(live)) => {
-                self.recreate(target, &stamp, live, &setting.plan.rules)
+                self.recreate(target, &stamp, live, &context.plan.rules)
                     .await
             }
-            (Action::Mark, Some(live)) => self.mark(id, &stamp, live).await.map(Stored::whole),
+            (Action::Mark, Some(live)) => {
+                self.mark(id, &stamp, live).await.map(StoredObject::whole)
+            }
             (Action::Label, Some(live)) => self
                 .writer(target)
-                .label(&reconciled(target, &live.value(), false), live)
+                .label(&desired_object(target, &live.value(), false), live)
                 .await
-                .map(Stored::whole),
-            (Action::Discard, Some(live)) => {
-                match self.discard(id, live, &setting.plan.rules).await {
-                    Ok(()) => return Ok(Written::Discarded),
+                .map(StoredObject::whole),
+            (Action::DeleteHook, Some(live)) => {
+                match self.delete_in_place(id, live, &context.plan.rules).await {
+                    Ok(()) => return Ok(ActionResult::HookDeleted),
                     Err(error) => Err(error),
                 }
             }
-            _ => return Ok(Written::Read(self.get(id).await?)),
+            _ => return Ok(ActionResult::Read(self.get(id).await?)),
         };
         match written {
             // The namespace may have the object's name.
@@ -189,9 +195,9 @@ impl Caller<'_> {
                     || error.is_absence_of(&id.name)
                     || error.message.contains("metadata.uid: Invalid value") =>
             {
-                Ok(Written::Read(self.get(id).await?))
+                Ok(ActionResult::Read(self.get(id).await?))
             }
-            other => other.map(Written::Stored),
+            other => other.map(ActionResult::StoredObject),
         }
     }
 
@@ -200,7 +206,7 @@ impl Caller<'_> {
         action: Action,
         target: &Target,
         live: Option<&Live>,
-        setting: &Setting,
+        context: &WriteContext,
     ) -> Stamp {
         let id = &*target.id;
         let hash = match live {
@@ -212,7 +218,7 @@ impl Caller<'_> {
         let mut stamp = self.owner.stamp(
             id,
             self.resource.scope(&id.namespace),
-            setting.sequence,
+            context.sequence,
             hash,
         );
         match live
@@ -228,7 +234,7 @@ impl Caller<'_> {
             }
             None if is_made_by_cluster(id)
                 && live.is_some_and(|live| is_untouched(&live.value())) => {}
-            None if live.is_some() && !setting.is_repair => stamp.taken = setting.revision,
+            None if live.is_some() && !context.is_repair => stamp.taken = context.revision,
             None => {}
         }
         stamp
@@ -259,7 +265,7 @@ impl Caller<'_> {
         manifest
     }
 
-    async fn create(&self, target: &Target, stamp: &Stamp) -> Result<Stored, ApiError> {
+    async fn create(&self, target: &Target, stamp: &Stamp) -> Result<StoredObject, ApiError> {
         self.writer(target)
             .create(self.body(target.manifest(), &target.id, stamp))
             .await
@@ -270,12 +276,12 @@ impl Caller<'_> {
         target: &Target,
         stamp: &Stamp,
         live: &Live,
-        setting: &Setting,
-    ) -> Result<Stored, ApiError> {
+        context: &WriteContext,
+    ) -> Result<StoredObject, ApiError> {
         let id = &*target.id;
         let object = live.value();
-        let mut manifest = reconciled(target, &object, setting.is_autoscaled);
-        if setting.is_rollback && id.is("", "PersistentVolumeClaim") {
+        let mut manifest = desired_object(target, &object, context.is_autoscaled);
+        if context.is_rollback && id.is("", "PersistentVolumeClaim") {
             keep_claim_size(&mut manifest, &object);
         }
         // A busy status would make every apply conflict, so the version is named only where something was read from it.
@@ -286,9 +292,9 @@ impl Caller<'_> {
             body["metadata"]["resourceVersion"] = Value::from(&*live.version);
         }
         self.writer(target)
-            .check_rivals(&body, &object, None)
+            .check_field_conflicts(&body, &object, None)
             .await?;
-        let former = setting
+        let former = context
             .former
             .as_deref()
             .and_then(|former| serde_json::from_str(former).ok());
@@ -298,8 +304,8 @@ impl Caller<'_> {
             .await
         {
             Err(error) => {
-                self.check_recreation(target, live, &setting.plan.rules, error)?;
-                self.recreate(target, stamp, live, &setting.plan.rules)
+                self.check_recreation(target, live, &context.plan.rules, error)?;
+                self.recreate(target, stamp, live, &context.plan.rules)
                     .await
             }
             written => written,
@@ -342,19 +348,24 @@ impl Caller<'_> {
         stamp: &Stamp,
         live: &Live,
         rules: &Rules,
-    ) -> Result<Stored, ApiError> {
+    ) -> Result<StoredObject, ApiError> {
         let body = self.body(target.manifest(), &target.id, stamp);
         self.writer(target)
             .check_replacement(&body, &live.value())
             .await?;
-        self.discard(&target.id, live, rules).await?;
+        self.delete_in_place(&target.id, live, rules).await?;
         self.create(target, stamp).await
     }
 
     /// Deletes an object that is still in its Work, and leaves its claims.
-    async fn discard(&self, id: &ObjectId, live: &Live, rules: &Rules) -> Result<(), ApiError> {
+    async fn delete_in_place(
+        &self,
+        id: &ObjectId,
+        live: &Live,
+        rules: &Rules,
+    ) -> Result<(), ApiError> {
         let may_delete = |claim: &ObjectId| rules.deletion(claim, None) == Deletion::Delete;
-        let untied = self.untie_claims(id, live, &may_delete).await?;
+        let detached = self.detach_claims(id, live, &may_delete).await?;
         // The pods of a Job that is cut short must have ended before its successor's start.
         let is_running =
             id.is("batch", "Job") && live.value()["status"]["active"].as_u64() > Some(0);
@@ -368,7 +379,7 @@ impl Caller<'_> {
             },
         )
         .await?;
-        self.delete_doomed_claims(&untied).await;
+        self.delete_detached_claims(&detached).await;
         Ok(())
     }
 
@@ -377,20 +388,20 @@ impl Caller<'_> {
         target: &Target,
         stamp: &Stamp,
         live: &Live,
-        setting: &Setting,
-    ) -> Result<Stored, ApiError> {
+        context: &WriteContext,
+    ) -> Result<StoredObject, ApiError> {
         let existing = target.settings.policy.existing;
         let Some(entries) =
             adoption::take_over(&live.value(), &self.resource.api_version, existing)
         else {
-            return self.apply(target, stamp, live, setting).await;
+            return self.apply(target, stamp, live, context).await;
         };
         let patch =
             json!({"metadata": {"resourceVersion": live.version, "managedFields": entries}});
         let taken = self
             .object(Call::merge(&self.path(&target.id), &patch))
             .await?;
-        self.apply(target, stamp, &taken, setting).await
+        self.apply(target, stamp, &taken, context).await
     }
 
     pub(crate) async fn mark(

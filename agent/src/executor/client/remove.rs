@@ -11,8 +11,8 @@ use towline_common::model::{
 };
 
 use super::{
-    Caller,
-    volume_claims::{MayDelete, Untied},
+    ObjectClient,
+    volume_claims::{DetachedClaims, MayDelete},
 };
 use crate::{
     executor::decide::{
@@ -29,20 +29,20 @@ use crate::{
 const REMOVAL_ATTEMPTS: u32 = 3;
 
 /// What is to become of an object that has left its Work.
-pub(crate) struct Parting<'a> {
-    pub(crate) fate: &'a Disposition,
+pub(crate) struct RemovalOptions<'a> {
+    pub(crate) disposition: &'a Disposition,
     pub(crate) safeguards: Safeguards,
     pub(crate) sequence: u64,
     pub(crate) may_delete_claim: MayDelete<'a>,
 }
 
 pub(crate) struct Removed {
-    pub(crate) ending: Ending,
+    pub(crate) outcome: RemovalOutcome,
     /// Those that would have gone with it.
     pub(crate) kept_claims: BTreeSet<ObjectId>,
 }
 
-pub(crate) enum Ending {
+pub(crate) enum RemovalOutcome {
     /// Or it is not ours, or no longer.
     Gone,
     /// It has been released, for this reason.
@@ -50,16 +50,16 @@ pub(crate) enum Ending {
     Finalizing(Finding),
 }
 
-impl Caller<'_> {
+impl ObjectClient<'_> {
     /// Touches the object only if its stamp says that it is ours, at the moment of the write.
     pub(crate) async fn remove(
         &self,
         id: &ObjectId,
         mut seen: Option<Arc<Live>>,
-        parting: &Parting<'_>,
+        options: &RemovalOptions<'_>,
     ) -> Result<Removed, ApiError> {
         let mut kept_claims = BTreeSet::new();
-        let mut untied = Untied::default();
+        let mut detached = DetachedClaims::default();
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -72,34 +72,36 @@ impl Caller<'_> {
                 .and_then(|live| Some((live.clone(), live.stamp.clone()?)))
             else {
                 return Ok(Removed {
-                    ending: Ending::Gone,
+                    outcome: RemovalOutcome::Gone,
                     kept_claims,
                 });
             };
-            let fate = match parting.fate {
-                Disposition::Delete if let Some(why) = parting.safeguards.spare(Some(&live)) => {
+            let disposition = match options.disposition {
+                Disposition::Delete
+                    if let Some(why) = options.safeguards.reason_to_keep(Some(&live)) =>
+                {
                     Disposition::Keep(why)
                 }
-                fate => fate.clone(),
+                disposition => disposition.clone(),
             };
             let release = |handed| Stamp {
                 released: true,
-                sequence: parting.sequence,
+                sequence: options.sequence,
                 handed,
                 ..stamp
             };
-            let outcome = match (fate, &live.finalizers) {
+            let outcome = match (disposition, &live.finalizers) {
                 (Disposition::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
                 (Disposition::Delete, None) if is_made_by_cluster(id) => {
-                    self.empty(id, &live).await.map(|()| Ending::Gone)
+                    self.empty(id, &live).await.map(|()| RemovalOutcome::Gone)
                 }
                 (Disposition::Delete, None) => {
                     let found = self
-                        .untie_claims(id, &live, parting.may_delete_claim)
+                        .detach_claims(id, &live, options.may_delete_claim)
                         .await?;
                     if !found.kept.is_empty() {
                         kept_claims.extend(found.kept.iter().cloned());
-                        untied = found;
+                        detached = found;
                     }
                     // An object whose status never rests is in the end deleted on its UID and a fresh read.
                     let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
@@ -111,27 +113,30 @@ impl Caller<'_> {
                         )
                         .await;
                     if finalizers.is_ok() {
-                        self.delete_doomed_claims(&untied).await;
+                        self.delete_detached_claims(&detached).await;
                     }
-                    finalizers
-                        .map(|finalizers| finalizers.as_deref().map_or(Ending::Gone, finalizing))
+                    finalizers.map(|finalizers| {
+                        finalizers
+                            .as_deref()
+                            .map_or(RemovalOutcome::Gone, finalizing)
+                    })
                 }
                 (Disposition::Keep(why), _) => self
                     .mark(id, &release(false), &live)
                     .await
-                    .map(|_| Ending::Kept(why)),
+                    .map(|_| RemovalOutcome::Kept(why)),
                 (Disposition::HandOver(_), _) => self
                     .mark(id, &release(true), &live)
                     .await
-                    .map(|_| Ending::Gone),
+                    .map(|_| RemovalOutcome::Gone),
             };
-            let ending = match outcome {
-                Err(error) if error.is_absence_of(&id.name) => Ending::Gone,
+            let outcome = match outcome {
+                Err(error) if error.is_absence_of(&id.name) => RemovalOutcome::Gone,
                 Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => continue,
                 other => other?,
             };
             return Ok(Removed {
-                ending,
+                outcome,
                 kept_claims,
             });
         }
@@ -153,7 +158,7 @@ impl Caller<'_> {
     }
 }
 
-fn finalizing(finalizers: &[String]) -> Ending {
+fn finalizing(finalizers: &[String]) -> RemovalOutcome {
     let message = match finalizers {
         [] => "it is being deleted".into(),
         _ => format!(
@@ -161,5 +166,5 @@ fn finalizing(finalizers: &[String]) -> Ending {
             some_of(finalizers)
         ),
     };
-    Ending::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
+    RemovalOutcome::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))
 }

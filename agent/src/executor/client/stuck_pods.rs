@@ -5,13 +5,13 @@
 use serde_json::{Value, json};
 use towline_common::model::manifest::ObjectId;
 
-use super::Caller;
+use super::ObjectClient;
 use crate::{
     executor::decide::health::{pods::pod_selector, stalls::is_abandoned},
     member::{ApiError, Call, escape},
 };
 
-impl Caller<'_> {
+impl ObjectClient<'_> {
     pub(crate) async fn delete_abandoned_pods(
         &self,
         id: &ObjectId,

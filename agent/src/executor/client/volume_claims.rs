@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use towline_common::model::manifest::{ObjectId, items};
 
-use super::Caller;
+use super::ObjectClient;
 use crate::{
     executor::decide::{
         object::{kinds::is_built_in, live::Live},
@@ -19,17 +19,17 @@ use crate::{
 
 /// A controller that is at work sees a change within a few of these. One that is not ties no claim either.
 const CONTROLLER_POLLS: u32 = 25;
-const POLL: Duration = Duration::from_millis(200);
+const CONTROLLER_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Says whether a rule lets a claim go with its workload.
 pub(crate) type MayDelete<'a> = &'a (dyn Fn(&ObjectId) -> bool + Sync);
 
 /// The claims that would have gone with a workload.
 #[derive(Default)]
-pub(crate) struct Untied {
+pub(crate) struct DetachedClaims {
     pub(crate) kept: Vec<ObjectId>,
     /// Those that a rule deletes, with their UIDs. The controller lets go of these too, when it is told to retain.
-    doomed: Vec<(ObjectId, Value)>,
+    to_delete: Vec<(ObjectId, Value)>,
 }
 
 fn collection(namespace: &str) -> String {
@@ -43,27 +43,27 @@ fn path(claim: &ObjectId) -> String {
     format!("{}/{}", collection(&claim.namespace), escape(&claim.name))
 }
 
-impl Caller<'_> {
-    pub(crate) async fn untie_claims(
+impl ObjectClient<'_> {
+    pub(crate) async fn detach_claims(
         &self,
         id: &ObjectId,
         live: &Live,
         may_delete: MayDelete<'_>,
-    ) -> Result<Untied, ApiError> {
+    ) -> Result<DetachedClaims, ApiError> {
         let workload = live.value();
         let templates = &workload["spec"]["volumeClaimTemplates"];
         let names_claims = items(templates).next().is_some() || !claim_names(&workload).is_empty();
         // An operator makes claims that its custom resource does not name.
         let may_own_claims = names_claims || !is_built_in(&id.group);
         if !self.resource.namespaced || !may_own_claims {
-            return Ok(Untied::default());
+            return Ok(DetachedClaims::default());
         }
         let deletes_claims =
             workload["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
         let would_lose = deletes_claims
             && !items(templates).all(|template| may_delete(&first_claim(id, template)));
         let mut owned = match self.claims_owned_by(id, &workload).await {
-            Err(error) if error.code == 403 && !would_lose => return Ok(Untied::default()),
+            Err(error) if error.code == 403 && !would_lose => return Ok(DetachedClaims::default()),
             Err(error) if error.code == 403 => {
                 let note = "its claims would go with it; grant list and patch on them, or add a rule that deletes them";
                 return Err(ApiError {
@@ -73,19 +73,19 @@ impl Caller<'_> {
             }
             other => other?,
         };
-        let mut untied = Untied::default();
+        let mut detached = DetachedClaims::default();
         for claim in &owned {
             let claim_id = claim_id(&id.namespace, name_of(claim));
             if may_delete(&claim_id) {
-                untied
-                    .doomed
+                detached
+                    .to_delete
                     .push((claim_id, claim["metadata"]["uid"].clone()));
             } else {
-                untied.kept.push(claim_id);
+                detached.kept.push(claim_id);
             }
         }
-        if untied.kept.is_empty() && !would_lose {
-            return Ok(Untied::default());
+        if detached.kept.is_empty() && !would_lose {
+            return Ok(DetachedClaims::default());
         }
         if deletes_claims {
             self.retain_claims(id, live).await?;
@@ -104,12 +104,12 @@ impl Caller<'_> {
                     .await?;
             }
         }
-        Ok(untied)
+        Ok(detached)
     }
 
     /// For when the workload has been deleted.
-    pub(crate) async fn delete_doomed_claims(&self, untied: &Untied) {
-        for (claim, uid) in &untied.doomed {
+    pub(crate) async fn delete_detached_claims(&self, detached: &DetachedClaims) {
+        for (claim, uid) in &detached.to_delete {
             match self
                 .member
                 .send(Call::delete(
@@ -169,7 +169,7 @@ impl Caller<'_> {
             if live.value()["status"]["observedGeneration"].as_u64() >= generation.as_u64() {
                 break;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(CONTROLLER_POLL_INTERVAL).await;
         }
         Ok(())
     }

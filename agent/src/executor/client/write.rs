@@ -11,14 +11,14 @@ use towline_common::{
     },
 };
 
-use super::Caller;
+use super::ObjectClient;
 use crate::{
     executor::decide::{
         apply::{
             adoption,
-            cleanup::{Removal, Sweep, Swept, Why, sweep},
+            cleanup::{Cleaned, Cleanup, RemovalReason, RemovedField, clean_up},
             defaults::{stays_headless, takes_template_labels},
-            examine::rivals,
+            examine::conflicting_managers,
             namespaces,
             obstacles::Obstacles,
             patches,
@@ -38,25 +38,25 @@ const NO_OBJECTS_VERSION: &str = "1";
 /// A controller writes an object's status just after it changes.
 const OWNING_ATTEMPTS: u32 = 4;
 /// Dry runs for one search among the fields that the manifest lacks.
-const MAX_TRIALS: usize = 32;
+const MAX_DRY_RUNS: usize = 32;
 /// The name under which a manifest is created in a dry run, beside its real object.
-const TRIAL_NAME: &str = "towline-dry-run";
+const DRY_RUN_NAME: &str = "towline-dry-run";
 
 /// Every `body` is the manifest with its stamp.
 pub(crate) struct Writer<'a> {
-    pub(crate) caller: &'a Caller<'a>,
+    pub(crate) client: &'a ObjectClient<'a>,
     pub(crate) target: &'a Target,
     pub(crate) is_dry_run: bool,
 }
 
 /// An object just after it was written.
-pub(crate) struct Stored {
+pub(crate) struct StoredObject {
     pub(crate) live: Arc<Live>,
     /// It has its content, but the write that records the fields as ours has yet to get through.
     pub(crate) is_unrecorded: bool,
 }
 
-impl Stored {
+impl StoredObject {
     pub(crate) fn whole(live: Arc<Live>) -> Self {
         Self {
             live,
@@ -85,11 +85,11 @@ fn without_preconditions(body: &Value) -> Value {
 
 impl Writer<'_> {
     fn path(&self) -> String {
-        self.caller.path(&self.target.id)
+        self.client.path(&self.target.id)
     }
 
     async fn send(&self, call: Call) -> Result<Arc<Live>, ApiError> {
-        self.caller
+        self.client
             .object(if self.is_dry_run {
                 call.dry_run()
             } else {
@@ -99,7 +99,7 @@ impl Writer<'_> {
     }
 
     fn post(&self, body: &Value) -> Call {
-        let collection = self.caller.resource.collection(&self.target.id.namespace);
+        let collection = self.client.resource.collection(&self.target.id.namespace);
         Call::post(
             format!("{collection}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict"),
             body,
@@ -113,7 +113,7 @@ impl Writer<'_> {
         )
     }
 
-    pub(crate) async fn create(&self, mut body: Value) -> Result<Stored, ApiError> {
+    pub(crate) async fn create(&self, mut body: Value) -> Result<StoredObject, ApiError> {
         if self.is_dry_run || !takes_template_labels(self.target) {
             return self.create_whole(body).await;
         }
@@ -129,10 +129,10 @@ impl Writer<'_> {
             .send(Call::merge(&self.path(), &patch))
             .await
             .unwrap_or(made.live);
-        Ok(Stored { live, ..made })
+        Ok(StoredObject { live, ..made })
     }
 
-    async fn create_whole(&self, body: Value) -> Result<Stored, ApiError> {
+    async fn create_whole(&self, body: Value) -> Result<StoredObject, ApiError> {
         let mut guarded = body.clone();
         guarded["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
         match self.send(Call::apply(&self.path(), &guarded)).await {
@@ -140,7 +140,7 @@ impl Writer<'_> {
                 let made = self.send(self.post(&body)).await?;
                 Ok(self.own(&body, made, None).await)
             }
-            other => other.map(Stored::whole),
+            other => other.map(StoredObject::whole),
         }
     }
 
@@ -150,7 +150,7 @@ impl Writer<'_> {
         body: &Value,
         live: &Value,
         former: Option<&Value>,
-    ) -> Result<Stored, ApiError> {
+    ) -> Result<StoredObject, ApiError> {
         if stays_headless(&self.target.id, body, live, former) {
             let message = "spec.clusterIP is immutable, and the Service is headless where its manifest no longer is";
             return Err(ApiError {
@@ -158,40 +158,44 @@ impl Writer<'_> {
                 ..ApiError::unreachable(message)
             });
         }
-        let plain = Sweep {
+        let plain = Cleanup {
             former,
-            ..Sweep::new(self.target, body, live)
+            ..Cleanup::new(self.target, body, live)
         };
-        let swept = sweep(plain);
-        if swept.is_beyond_apply() {
-            let refusal = match self.rewrite(body, live, &swept).await {
+        let cleaned = clean_up(plain);
+        if cleaned.is_beyond_apply() {
+            let refusal = match self.rewrite(body, live, &cleaned).await {
                 Err(error) if self.is_refusal(&error) => error,
                 other => return other,
             };
             // The manifest itself asks for that change, and an apply would only pass over it.
-            let is_by_hand =
-                |removal: &Removal| matches!(removal.why, Why::Added(_) | Why::Disordered);
+            let is_by_hand = |removal: &RemovedField| {
+                matches!(
+                    removal.why,
+                    RemovalReason::Added(_) | RemovalReason::Disordered
+                )
+            };
             if Cause::of(&refusal, &self.target.id) == Cause::Immutable
                 && former.is_some()
-                && !swept.removals.iter().any(is_by_hand)
+                && !cleaned.removals.iter().any(is_by_hand)
             {
                 return Err(refusal);
             }
             // What is left of a field may be invalid by itself, such as a probe without its handler.
             if let Some(wider) = self
-                .clear_way(plain, &swept, Obstacles::guesses(&refusal).take(1))
+                .remove_obstacles(plain, &cleaned, Obstacles::guesses(&refusal).take(1))
                 .await?
             {
                 return self.rewrite(body, live, &wider).await;
             }
             // What the server will not let go must not keep the rest from being removed, or applied.
-            if let Some(milder) = self.spare_one(plain, &swept).await? {
+            if let Some(milder) = self.spare_one(plain, &cleaned).await? {
                 return self.rewrite(body, live, &milder).await;
             }
         }
         let applied = match self.send(Call::apply(&self.path(), body)).await {
-            Err(error) if is_inexpressible(&error) => self.rewrite(body, live, &swept).await,
-            other => other.map(Stored::whole),
+            Err(error) if is_inexpressible(&error) => self.rewrite(body, live, &cleaned).await,
+            other => other.map(StoredObject::whole),
         };
         match applied {
             Err(refusal)
@@ -199,7 +203,7 @@ impl Writer<'_> {
                     && Cause::of(&refusal, &self.target.id) == Cause::Invalid =>
             {
                 match self
-                    .clear_way(plain, &swept, Obstacles::guesses(&refusal))
+                    .remove_obstacles(plain, &cleaned, Obstacles::guesses(&refusal))
                     .await?
                 {
                     Some(cleared) => self.rewrite(body, live, &cleared).await,
@@ -211,24 +215,24 @@ impl Writer<'_> {
     }
 
     /// The sweep that the server takes, with the fewest further removals that the first fitting guess allows.
-    async fn clear_way(
+    async fn remove_obstacles(
         &self,
-        plain: Sweep<'_>,
-        refused: &Swept,
+        plain: Cleanup<'_>,
+        refused: &Cleaned,
         guesses: impl Iterator<Item = Obstacles>,
-    ) -> Result<Option<Swept>, ApiError> {
-        if self.target.is_sealed()
+    ) -> Result<Option<Cleaned>, ApiError> {
+        if self.target.has_immutable_spec()
             || self.target.settings.policy.update == Some(Update::ApplyUnforced)
         {
             return Ok(None);
         }
         let mut last = refused.object.clone();
         for obstacles in guesses {
-            let guess = Sweep {
+            let guess = Cleanup {
                 obstacles: Some(&obstacles),
                 ..plain
             };
-            let wider = sweep(guess);
+            let wider = clean_up(guess);
             if wider.object != last && self.is_accepted(plain.live, &wider).await? {
                 return self.spare_all_but_obstacles(guess, wider).await;
             }
@@ -237,11 +241,11 @@ impl Writer<'_> {
         Ok(None)
     }
 
-    async fn is_accepted(&self, live: &Value, swept: &Swept) -> Result<bool, ApiError> {
+    async fn is_accepted(&self, live: &Value, cleaned: &Cleaned) -> Result<bool, ApiError> {
         match self
-            .caller
+            .client
             .member
-            .send(Call::merge_strictly(&self.path(), &patches::rewrite(live, swept)).dry_run())
+            .send(Call::merge_strictly(&self.path(), &patches::rewrite(live, cleaned)).dry_run())
             .await
         {
             Err(error) if self.is_refusal(&error) => Ok(false),
@@ -252,18 +256,17 @@ impl Writer<'_> {
     /// The sweep without the one removal that the server refuses, if it is one.
     async fn spare_one(
         &self,
-        whole: Sweep<'_>,
-        refused: &Swept,
-    ) -> Result<Option<Swept>, ApiError> {
-        let suspects = refused
-            .removals
-            .iter()
-            .filter(|removal| matches!(removal.why, Why::Added(_) | Why::Shared));
+        whole: Cleanup<'_>,
+        refused: &Cleaned,
+    ) -> Result<Option<Cleaned>, ApiError> {
+        let suspects = refused.removals.iter().filter(|removal| {
+            matches!(removal.why, RemovalReason::Added(_) | RemovalReason::Shared)
+        });
         for suspect in suspects
-            .take(MAX_TRIALS)
+            .take(MAX_DRY_RUNS)
             .filter(|_| refused.removals.len() > 1)
         {
-            let milder = sweep(Sweep {
+            let milder = clean_up(Cleanup {
                 spared: std::slice::from_ref(&suspect.path),
                 ..whole
             });
@@ -277,21 +280,21 @@ impl Writer<'_> {
     /// Puts back each of the guessed obstacles that turns out to be none. None if there are too many to try.
     async fn spare_all_but_obstacles(
         &self,
-        guess: Sweep<'_>,
-        mut accepted: Swept,
-    ) -> Result<Option<Swept>, ApiError> {
+        guess: Cleanup<'_>,
+        mut accepted: Cleaned,
+    ) -> Result<Option<Cleaned>, ApiError> {
         let suspects = accepted
             .removals
             .iter()
-            .filter(|removal| removal.why == Why::Obstacle);
+            .filter(|removal| removal.why == RemovalReason::Obstacle);
         let suspects: Vec<_> = suspects.map(|removal| removal.path.clone()).collect();
-        if suspects.len() > MAX_TRIALS {
+        if suspects.len() > MAX_DRY_RUNS {
             return Ok(None);
         }
         let mut spared = Vec::new();
         for suspect in suspects {
             spared.push(suspect);
-            let milder = sweep(Sweep {
+            let milder = clean_up(Cleanup {
                 spared: &spared,
                 ..guess
             });
@@ -306,7 +309,7 @@ impl Writer<'_> {
 
     /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply itself is still forced,
     /// as the server counts our own patches as another manager's.
-    pub(crate) async fn check_rivals(
+    pub(crate) async fn check_field_conflicts(
         &self,
         body: &Value,
         live: &Value,
@@ -316,21 +319,21 @@ impl Writer<'_> {
             return Ok(());
         }
         match self
-            .caller
+            .client
             .member
             .send(Call::apply_unforced(&self.path(), body).dry_run())
             .await
         {
             Err(error) if is_inexpressible(&error) => {
-                let rival = rivals(body, live)
+                let other_manager = conflicting_managers(body, live)
                     .into_iter()
                     .find(|(manager, _)| !adoption::is_replaced(manager, adopting));
-                rival.map_or(Ok(()), |(manager, field)| {
+                other_manager.map_or(Ok(()), |(manager, field)| {
                     Err(ApiError::field_conflict(&manager, &field))
                 })
             }
             Err(error)
-                if adoption::has_rival(&error, adopting)
+                if adoption::has_field_conflict(&error, adopting)
                     || error.code != 409 && error.code != 422 =>
             {
                 Err(error)
@@ -341,22 +344,27 @@ impl Writer<'_> {
     }
 
     /// The first write has all of the change, so a workload rolls once. The second only records the fields as ours.
-    async fn rewrite(&self, body: &Value, live: &Value, swept: &Swept) -> Result<Stored, ApiError> {
+    async fn rewrite(
+        &self,
+        body: &Value,
+        live: &Value,
+        cleaned: &Cleaned,
+    ) -> Result<StoredObject, ApiError> {
         let written = self
             .send(Call::merge_strictly(
                 &self.path(),
-                &patches::rewrite(live, swept),
+                &patches::rewrite(live, cleaned),
             ))
             .await?;
         if self.is_dry_run {
-            return Ok(Stored::whole(written));
+            return Ok(StoredObject::whole(written));
         }
         let mut body = body.clone();
         if let Some(version) = body["metadata"].get_mut("resourceVersion") {
             *version = Value::from(&*written.version);
         }
         if let Ok(applied) = self.send(Call::apply(&self.path(), &body)).await {
-            return Ok(Stored::whole(applied));
+            return Ok(StoredObject::whole(applied));
         }
         // A patch is recorded only by what it changes, and not at all in a wiped record.
         let fresh = if patches::has_our_record(live) {
@@ -370,8 +378,8 @@ impl Writer<'_> {
     /// What a create would make of `body`, for the sake of the fields that the server would record.
     async fn fresh_copy(&self, body: &Value, live: &Value) -> Option<Value> {
         let mut copy = without_allocations_of(&without_preconditions(body), live);
-        copy["metadata"]["name"] = TRIAL_NAME.into();
-        self.caller
+        copy["metadata"]["name"] = DRY_RUN_NAME.into();
+        self.client
             .member
             .fetch(self.post(&copy).dry_run())
             .await
@@ -379,9 +387,9 @@ impl Writer<'_> {
     }
 
     /// Records the fields of `body`, and those on record in `fresh`, as if we had applied them.
-    async fn own(&self, body: &Value, written: Arc<Live>, fresh: Option<&Value>) -> Stored {
+    async fn own(&self, body: &Value, written: Arc<Live>, fresh: Option<&Value>) -> StoredObject {
         if self.is_dry_run {
-            return Stored::whole(written);
+            return StoredObject::whole(written);
         }
         let body = without_preconditions(body);
         let mut latest = written.clone();
@@ -393,19 +401,19 @@ impl Writer<'_> {
                 ))
                 .await
             {
-                Ok(owned) => return Stored::whole(owned),
+                Ok(owned) => return StoredObject::whole(owned),
                 Err(error) if error.is_conflict() => {}
                 Err(error) if self.is_refusal(&error) || error.is_not_allowed() => {
-                    return Stored::whole(written);
+                    return StoredObject::whole(written);
                 }
                 Err(_) => break,
             }
-            match self.caller.get(&self.target.id).await {
+            match self.client.get(&self.target.id).await {
                 Ok(Some(live)) if live.has_content_of(&written) => latest = live,
                 _ => break,
             }
         }
-        Stored {
+        StoredObject {
             live: written,
             is_unrecorded: true,
         }
@@ -418,13 +426,13 @@ impl Writer<'_> {
         body: &Value,
         live: &Value,
     ) -> Result<(), ApiError> {
-        let mut trial = self.caller.member.send(self.post(body).dry_run()).await;
+        let mut trial = self.client.member.send(self.post(body).dry_run()).await;
         if trial
             .as_ref()
             .is_err_and(|error| error.message.contains(ALLOCATED))
         {
             trial = self
-                .caller
+                .client
                 .member
                 .send(self.post(&without_allocations_of(body, live)).dry_run())
                 .await;
@@ -448,7 +456,7 @@ impl Writer<'_> {
         body["metadata"]["uid"] = Value::from(&*live.uid);
         let is_forced = self.target.settings.policy.update != Some(Update::ApplyUnforced);
         self.send(Call::apply_as(
-            &namespaces::manager(&self.caller.owner.work),
+            &namespaces::manager(&self.client.owner.work),
             is_forced,
             &self.path(),
             &body,

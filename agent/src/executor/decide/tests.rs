@@ -9,28 +9,28 @@ use towline_common::model::{
 use towline_proto::v1::{Bundle, Match, Rule, WorkSpec};
 
 use super::{
-    apply::{drift::differences, examine::reconciled},
+    apply::{drift::differences, examine::desired_object},
     health::assess,
     object::{
         fields::{Managers, pointer},
         finding::Finding,
         live::{Live, Stamp},
-        ownership::{Claim, Owner, Stance, marks},
+        ownership::{Owner, OwnerIntent, Ownership, marks},
     },
     plan::{
-        Plan,
+        ApplyPlan,
         jobs::{Outcome, Repeat, Run, Runs, Transition},
     },
 };
 use crate::{member::ApiError, work::WorkKey};
 
-fn plan(manifests: &[Value], rules: Vec<Rule>) -> Plan {
+fn plan(manifests: &[Value], rules: Vec<Rule>) -> ApplyPlan {
     let spec = WorkSpec {
         manifests: manifests.iter().map(Value::to_string).collect(),
         rules,
         ..WorkSpec::default()
     };
-    Plan::new(Bundle {
+    ApplyPlan::new(Bundle {
         spec: Some(spec),
         ..Bundle::default()
     })
@@ -41,10 +41,10 @@ fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-/// A live object, with the fields of its spec that we hold and those that `rival` does.
-fn live(spec: Value, ours: Value, rival: &str, theirs: Value) -> Value {
+/// A live object, with the fields of its spec that we hold and those that `other_manager` does.
+fn live(spec: Value, ours: Value, other_manager: &str, theirs: Value) -> Value {
     let entry = |manager, operation, fields| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": fields}});
-    json!({"metadata": {"name": "a", "managedFields": [entry("towline", "Apply", ours), entry(rival, "Update", theirs)]}, "spec": spec})
+    json!({"metadata": {"name": "a", "managedFields": [entry("towline", "Apply", ours), entry(other_manager, "Update", theirs)]}, "spec": spec})
 }
 
 fn drift(spec: Value, live: &Value) -> Vec<String> {
@@ -125,7 +125,7 @@ fn replicas_yield_only_while_an_autoscaler_could_have_set_them() {
             scaler,
             json!({"f:replicas": {}}),
         );
-        reconciled(&plan.targets[0], &found, has_autoscaler)["spec"]["replicas"]
+        desired_object(&plan.targets[0], &found, has_autoscaler)["spec"]["replicas"]
             .as_u64()
             .unwrap()
     };
@@ -158,13 +158,13 @@ fn a_placeholder_yields_to_a_controller_and_not_to_a_hand() {
         vec![],
     );
     let fields = json!({"f:caBundle": {}, "f:size": {}});
-    let after = |rival| {
-        reconciled(
+    let after = |other_manager| {
+        desired_object(
             &plan.targets[0],
             &live(
                 json!({"caBundle": "real", "size": 2}),
                 json!({}),
-                rival,
+                other_manager,
                 fields.clone(),
             ),
             false,
@@ -195,7 +195,7 @@ fn an_ignored_field_follows_its_container_past_an_injected_one() {
     );
     let found = json!({"spec": {"containers": [{"name": "proxy", "image": "p"}, {"name": "app", "image": "7"}]}});
     assert_eq!(
-        reconciled(&plan.targets[0], &found, false)["spec"]["containers"],
+        desired_object(&plan.targets[0], &found, false)["spec"]["containers"],
         json!([{"name": "app", "image": "7"}])
     );
 }
@@ -423,26 +423,26 @@ proptest! {
 
     #[test]
     fn an_object_has_one_owner_and_is_never_taken_from_a_work_that_wants_it(
-        holder in (0..2u8, 0..2u8, 0..2u8), released: bool, is_copy: bool, adopts: bool, stance in 0..4usize,
+        holder in (0..2u8, 0..2u8, 0..2u8), released: bool, is_copy: bool, adopts: bool, owner_intent in 0..4usize,
     ) {
         let id = ObjectId { kind: "ConfigMap".into(), name: "a".into(), namespace: "n".into(), group: String::new() };
         let stamped = ObjectId { name: if is_copy { "original".into() } else { "a".into() }, ..id.clone() };
         let mut metadata = marks(&Stamp { released, ..owner(holder.0, holder.1, holder.2).stamp(&stamped, "n", 1, "h") });
         (metadata["name"], metadata["namespace"]) = ("a".into(), "n".into());
         let live = Live::parse(&json!({"metadata": metadata}).to_string()).unwrap();
-        let (is_held, stance) = (!released && !is_copy, [Stance::Wants, Stance::LetsGo, Stance::Unsettled, Stance::NotHere][stance]);
+        let (is_held, owner_intent) = (!released && !is_copy, [OwnerIntent::Wants, OwnerIntent::Releases, OwnerIntent::Unsettled, OwnerIntent::NotHere][owner_intent]);
 
         for who in (0..8u8).map(|bits| (bits >> 2, bits >> 1 & 1, bits & 1)) {
             let asker = owner(who.0, who.1, who.2);
-            let claim = asker.claim(&id, &live, |_| false, adopts.then_some(Existing::Adopt), |_| stance);
+            let ownership = asker.ownership(&id, &live, |_| false, adopts.then_some(Existing::Adopt), |_| owner_intent);
             let is_neighbour = (who.0, who.1) == (holder.0, holder.1);
             prop_assert_eq!(asker.owns(&id, &live), is_held && who == holder);
-            match claim {
-                Claim::Ours => prop_assert!(is_held && who == holder),
-                Claim::Take => prop_assert!(is_neighbour && !is_copy && (released || stance == Stance::LetsGo)),
-                Claim::Adopt => prop_assert!(adopts && (!is_held || who.0 == holder.0 && stance == Stance::NotHere)),
-                Claim::Refused(_) => prop_assert!(who != holder || is_copy),
-                Claim::Use | Claim::Fill => prop_assert!(false, "it is no Namespace, and Kubernetes does not make it"),
+            match ownership {
+                Ownership::Ours => prop_assert!(is_held && who == holder),
+                Ownership::Take => prop_assert!(is_neighbour && !is_copy && (released || owner_intent == OwnerIntent::Releases)),
+                Ownership::Adopt => prop_assert!(adopts && (!is_held || who.0 == holder.0 && owner_intent == OwnerIntent::NotHere)),
+                Ownership::Refused(_) => prop_assert!(who != holder || is_copy),
+                Ownership::Use | Ownership::Fill => prop_assert!(false, "it is no Namespace, and Kubernetes does not make it"),
             }
         }
     }

@@ -8,94 +8,99 @@ use towline_common::model::{
 use towline_proto::v1::{Drift, Prospect};
 
 use super::{
-    dry_run::Rehearsal,
-    prospect::{awaited, describe, essence, plain, refused, showing},
+    dry_run::DryRunner,
+    prospect::{
+        describe_drift, prerequisite, prospect_for, refused, with_content, without_bookkeeping,
+    },
 };
 use crate::{
     executor::{
-        client::{Caller, write::Writer},
+        client::{ObjectClient, write::Writer},
         decide::{
             apply::{
                 adoption,
-                examine::{examine, reconciled},
+                examine::{desired_object, examine},
                 namespaces,
                 step::{self, Action, Presence, Situation, Step},
             },
             object::{
                 finding::Finding,
                 live::Live,
-                ownership::{Claim, marks, own_stamp},
+                ownership::{Ownership, marks, own_stamp},
             },
-            plan::{Plan, Target, hooks::Part},
+            plan::{ApplyPlan, Target, hooks::Role},
         },
     },
     member::{ApiError, Call},
 };
 
 /// One object, as far as it has been looked at.
-struct Trial<'a> {
-    caller: Caller<'a>,
+struct ObjectPreview<'a> {
+    client: ObjectClient<'a>,
     target: &'a Target,
     /// With the namespace that it is really in.
     id: ObjectId,
     sequence: u64,
 }
 
-impl Rehearsal<'_> {
+impl DryRunner<'_> {
     /// None if the object would stay as it is. `pending` objects are yet to be applied, and come before this one.
-    pub(super) async fn foresee(
+    pub(super) async fn preview_apply(
         &self,
-        plan: &Plan,
+        plan: &ApplyPlan,
         index: usize,
         pending: &[ObjectId],
     ) -> Option<Prospect> {
         let target = &plan.targets[index];
-        if target.part == Part::Dormant {
+        if target.role == Role::Dormant {
             return None;
         }
-        let place = &plan.places[target.place];
+        let collection = &plan.collections[target.collection];
         let unchecked = |id: &ObjectId, change, first: &ObjectId| {
             let message = format!("the server cannot check it before {first} is applied");
-            showing(
-                plain(id, change, message),
+            with_content(
+                prospect_for(id, change, message),
                 id,
                 Value::Null,
                 target.manifest(),
             )
         };
-        let caller = match self.caller(&place.api_version, &place.kind, false).await {
-            Ok(Some(caller)) => caller,
+        let client = match self
+            .client(&collection.api_version, &collection.kind, false)
+            .await
+        {
+            Ok(Some(client)) => client,
             Ok(None) if target.is_observed() => return None,
             Ok(None) => {
                 let id = &*target.id;
                 let message = format!(
                     "KindNotServed: the cluster does not serve {} in {}",
-                    id.kind, place.api_version
+                    id.kind, collection.api_version
                 );
                 return Some(match pending.iter().find(|other| defines(other, id)) {
                     Some(definition) => unchecked(id, Change::Create, definition),
-                    None => plain(id, Change::Refused, message),
+                    None => prospect_for(id, Change::Refused, message),
                 });
             }
             Err(error) => return Some(refused(&target.id, &error, false)),
         };
-        let id = caller.resource.locate(&target.id);
-        let trial = Trial {
-            caller,
+        let id = client.resource.locate(&target.id);
+        let preview = ObjectPreview {
+            client,
             target,
             id,
             sequence: self.directive.sequence,
         };
-        let (id, lanes) = (&trial.id, &self.executor.lanes);
-        let live = match lanes.run(false, || trial.caller.get(id)).await {
+        let (id, limiter) = (&preview.id, &self.executor.limiter);
+        let live = match limiter.run(false, || preview.client.get(id)).await {
             Ok(live) => live,
             Err(error) => return Some(refused(id, &error, target.holds_secrets)),
         };
         let outcome = match &live {
-            None => lanes.run(false, || self.foresee_absent(&trial)).await,
+            None => limiter.run(false, || self.preview_absent(&preview)).await,
             Some(live) => {
-                lanes
-                    .run(false, || self.foresee_present(&trial, live, &plan.rules))
+                limiter
+                    .run(false, || self.preview_present(&preview, live, &plan.rules))
                     .await
             }
         };
@@ -108,7 +113,7 @@ impl Rehearsal<'_> {
         } else {
             Change::Create
         };
-        if let Some(first) = awaited(&error, id, pending) {
+        if let Some(first) = prerequisite(&error, id, pending) {
             return Some(unchecked(id, change, first));
         }
         let holds_secrets =
@@ -120,8 +125,8 @@ impl Rehearsal<'_> {
             {
                 Some(holder) => {
                     let message = format!("{holder} holds what it needs, and is pruned first");
-                    showing(
-                        plain(id, change, message),
+                    with_content(
+                        prospect_for(id, change, message),
                         id,
                         Value::Null,
                         target.manifest(),
@@ -138,12 +143,12 @@ impl Rehearsal<'_> {
         let is_mislabelled = match &presence {
             Presence::Present {
                 live,
-                claim: Claim::Use,
+                ownership: Ownership::Use,
                 ..
             } => {
                 let object = live.value();
                 namespaces::is_mislabelled(
-                    &reconciled(target, &object, false),
+                    &desired_object(target, &object, false),
                     &object,
                     &self.owner.work,
                 )
@@ -188,7 +193,7 @@ impl Rehearsal<'_> {
             .other_manifests(&self.owner.work, &target.id);
         let object = live.value();
         namespaces::dispute(
-            &reconciled(target, &object, false),
+            &desired_object(target, &object, false),
             &object,
             &self.owner.work,
             false,
@@ -196,42 +201,48 @@ impl Rehearsal<'_> {
         )
     }
 
-    async fn foresee_absent(&self, trial: &Trial<'_>) -> Result<Option<Prospect>, ApiError> {
-        let Trial { target, id, .. } = trial;
+    async fn preview_absent(
+        &self,
+        preview: &ObjectPreview<'_>,
+    ) -> Result<Option<Prospect>, ApiError> {
+        let ObjectPreview { target, id, .. } = preview;
         match self.step(target, Presence::Absent, false) {
             Step::Act(..) => {
-                trial.writer().create(trial.body(target.manifest())).await?;
+                preview
+                    .writer()
+                    .create(preview.body(target.manifest()))
+                    .await?;
                 // The server's answer holds addresses and UIDs that the real object will not get.
-                Ok(Some(showing(
-                    plain(id, Change::Create, ""),
+                Ok(Some(with_content(
+                    prospect_for(id, Change::Create, ""),
                     id,
                     Value::Null,
                     target.manifest(),
                 )))
             }
             Step::Done(finding) if finding.reason == "Missing" && !target.is_observed() => {
-                Ok(Some(plain(id, Change::Drift, finding.message)))
+                Ok(Some(prospect_for(id, Change::Drift, finding.message)))
             }
             Step::Done(_) | Step::Stuck(_) => Ok(None),
         }
     }
 
-    async fn foresee_present(
+    async fn preview_present(
         &self,
-        trial: &Trial<'_>,
+        preview: &ObjectPreview<'_>,
         live: &Live,
         rules: &Rules,
     ) -> Result<Option<Prospect>, ApiError> {
-        let Trial {
-            caller, target, id, ..
-        } = trial;
-        let claim = self.claim(target, id, live);
+        let ObjectPreview {
+            client, target, id, ..
+        } = preview;
+        let ownership = self.ownership(target, id, live);
         if let Some(dispute) = self.dispute(target, live) {
-            return Ok(Some(plain(id, Change::Conflict, dispute)));
+            return Ok(Some(prospect_for(id, Change::Conflict, dispute)));
         }
-        let is_scaled = examine(target, &caller.resource, live, false).is_scaled;
-        let is_autoscaled = is_scaled && caller.has_autoscaler(id, live).await?;
-        let examination = examine(target, &caller.resource, live, is_autoscaled);
+        let is_scaled = examine(target, &client.resource, live, false).is_scaled;
+        let is_autoscaled = is_scaled && client.has_autoscaler(id, live).await?;
+        let examination = examine(target, &client.resource, live, is_autoscaled);
         let stamp = own_stamp(id, live);
         // Drift is measured against the manifest that the object was last given.
         let given = self
@@ -239,32 +250,32 @@ impl Rehearsal<'_> {
             .and_then(|plan| plan.matching(id).next())
             .unwrap_or(target);
         let given = Some(given).filter(|given| {
-            claim == Claim::Ours && stamp.is_some_and(|stamp| stamp.hash == given.hash)
+            ownership == Ownership::Ours && stamp.is_some_and(|stamp| stamp.hash == given.hash)
         });
         let drift: Vec<Drift> = given
-            .map(|given| examine(given, &caller.resource, live, is_autoscaled).drift)
+            .map(|given| examine(given, &client.resource, live, is_autoscaled).drift)
             .unwrap_or_default();
         let presence = Presence::Present {
             live,
             stamp,
-            claim: claim.clone(),
+            ownership: ownership.clone(),
             examination: &examination,
         };
         let adopting = target
             .settings
             .policy
             .existing
-            .filter(|_| claim == Claim::Adopt);
-        let (change, message) = match (self.step(target, presence, !drift.is_empty()), &claim) {
+            .filter(|_| ownership == Ownership::Adopt);
+        let (change, message) = match (self.step(target, presence, !drift.is_empty()), &ownership) {
             (Step::Stuck(finding), _) if finding.reason == "Terminating" => {
-                return Ok(Some(plain(
+                return Ok(Some(prospect_for(
                     id,
                     Change::Create,
                     format!("once it has gone: {}", finding.message),
                 )));
             }
             (Step::Stuck(finding), _) => {
-                return Ok(Some(plain(id, Change::Conflict, finding.message)));
+                return Ok(Some(prospect_for(id, Change::Conflict, finding.message)));
             }
             (Step::Done(_), _) if drift.is_empty() => return Ok(None),
             (Step::Done(_), _) => (
@@ -272,39 +283,39 @@ impl Rehearsal<'_> {
                 "its policy leaves it as it is; a repair would do this",
             ),
             (Step::Act(Action::Rerun, _), _) => {
-                trial.recreate(live).await?;
+                preview.recreate(live).await?;
                 let why = if target.is_hook_run() {
                     "it is a hook, and runs again"
                 } else {
                     "it failed, and runs again"
                 };
-                return Ok(Some(plain(id, Change::Recreate, why)));
+                return Ok(Some(prospect_for(id, Change::Recreate, why)));
             }
-            (Step::Act(Action::Discard, _), _) => return Ok(None),
+            (Step::Act(Action::DeleteHook, _), _) => return Ok(None),
             (Step::Act(Action::Label, _), _) => {
-                let after = trial
+                let after = preview
                     .writer()
-                    .label(&reconciled(target, &live.value(), false), live)
+                    .label(&desired_object(target, &live.value(), false), live)
                     .await?;
-                let prospect = plain(id, Change::Change, "it is used, and not owned");
-                return Ok(Some(showing(
+                let prospect = prospect_for(id, Change::Change, "it is used, and not owned");
+                return Ok(Some(with_content(
                     prospect,
                     id,
-                    essence(live.value()),
-                    essence(after.value()),
+                    without_bookkeeping(live.value()),
+                    without_bookkeeping(after.value()),
                 )));
             }
-            (Step::Act(Action::Mark, _), claim) => {
-                trial.mark().await?;
-                let adopted = plain(
+            (Step::Act(Action::Mark, _), ownership) => {
+                preview.mark().await?;
+                let adopted = prospect_for(
                     id,
                     Change::Adopt,
                     "it would be marked as this Work's, and not updated",
                 );
-                return Ok(Some(adopted).filter(|_| *claim != Claim::Ours));
+                return Ok(Some(adopted).filter(|_| *ownership != Ownership::Ours));
             }
-            (_, Claim::Ours | Claim::Fill) => (Change::Change, ""),
-            _ if adoption::take_over(&live.value(), &caller.resource.api_version, adopting)
+            (_, Ownership::Ours | Ownership::Fill) => (Change::Change, ""),
+            _ if adoption::take_over(&live.value(), &client.resource.api_version, adopting)
                 .is_some() =>
             {
                 (
@@ -315,34 +326,34 @@ impl Rehearsal<'_> {
             _ => (Change::Adopt, ""),
         };
         let prospect = Prospect {
-            drift: describe(&drift),
-            ..plain(id, change, message)
+            drift: describe_drift(&drift),
+            ..prospect_for(id, change, message)
         };
-        let before = essence(live.value());
-        let manifest = reconciled(target, &live.value(), is_autoscaled);
+        let before = without_bookkeeping(live.value());
+        let manifest = desired_object(target, &live.value(), is_autoscaled);
         if change != Change::Drift {
-            trial
+            preview
                 .writer()
-                .check_rivals(&trial.body(manifest.clone()), &live.value(), adopting)
+                .check_field_conflicts(&preview.body(manifest.clone()), &live.value(), adopting)
                 .await?;
         }
         let former = given
             .filter(|given| given.hash != target.hash)
             .map(Target::manifest);
-        let after = trial
+        let after = preview
             .writer()
-            .update(&trial.body(manifest), &live.value(), former.as_ref())
+            .update(&preview.body(manifest), &live.value(), former.as_ref())
             .await;
-        match after.map(|after| essence(after.live.value())) {
+        match after.map(|after| without_bookkeeping(after.live.value())) {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
-            Ok(after) => Ok(Some(showing(prospect, id, before, after))),
+            Ok(after) => Ok(Some(with_content(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect {
                 message: String::new(),
                 ..prospect
             })),
             Err(error) => {
-                caller.check_recreation(target, live, rules, error)?;
-                trial.recreate(live).await?;
+                client.check_recreation(target, live, rules, error)?;
+                preview.recreate(live).await?;
                 let (prospect, before) = (
                     Prospect {
                         action: Change::Recreate.to_string(),
@@ -350,50 +361,50 @@ impl Rehearsal<'_> {
                     },
                     given.map_or(before, Target::manifest),
                 );
-                Ok(Some(showing(prospect, id, before, target.manifest())))
+                Ok(Some(with_content(prospect, id, before, target.manifest())))
             }
         }
     }
 }
 
-impl Trial<'_> {
+impl ObjectPreview<'_> {
     fn body(&self, manifest: Value) -> Value {
-        let stamp = self.caller.owner.stamp(
+        let stamp = self.client.owner.stamp(
             &self.id,
             &self.id.namespace,
             self.sequence,
             &self.target.hash,
         );
-        self.caller.body(manifest, &self.id, &stamp)
+        self.client.body(manifest, &self.id, &stamp)
     }
 
     fn writer(&self) -> Writer<'_> {
         Writer {
-            caller: &self.caller,
+            client: &self.client,
             target: self.target,
             is_dry_run: true,
         }
     }
 
     async fn mark(&self) -> Result<(), ApiError> {
-        let stamp = self.caller.owner.stamp(
+        let stamp = self.client.owner.stamp(
             &self.id,
             &self.id.namespace,
             self.sequence,
             &self.target.hash,
         );
         let call = Call::merge(
-            &self.caller.path(&self.id),
+            &self.client.path(&self.id),
             &json!({"metadata": marks(&stamp)}),
         )
         .dry_run();
-        self.caller.object(call).await.map(drop)
+        self.client.object(call).await.map(drop)
     }
 
     async fn recreate(&self, live: &Live) -> Result<(), ApiError> {
         self.writer()
             .check_replacement(&self.body(self.target.manifest()), &live.value())
             .await?;
-        crate::executor::queries::prune::try_deleting(&self.caller, &self.id, live).await
+        crate::executor::queries::prune::try_deleting(&self.client, &self.id, live).await
     }
 }

@@ -15,15 +15,15 @@ use towline_proto::v1::{Directive, DryRun, Prospect};
 use crate::{
     executor::{
         Executor, UNPACKING,
-        client::Caller,
+        client::ObjectClient,
         decide::{
-            apply::{examine::examine, install::Trace, step::Presence},
+            apply::{examine::examine, install::InstallSign, step::Presence},
             object::{
                 live::Live,
-                ownership::{Claim, Owner, Stance, own_stamp},
+                ownership::{Owner, OwnerIntent, Ownership, own_stamp},
             },
             plan::{
-                FIRST_WAVE, Plan, Target, Wave,
+                ApplyPlan, FIRST_WAVE, Target, Wave,
                 delivery::{Delivery, DeliveryKind},
                 jobs::Runs,
             },
@@ -42,14 +42,14 @@ pub(super) const IN_FLIGHT: usize = 4;
 /// Past this, objects are listed without their content.
 const MAX_CONTENT_BYTES: usize = 24 << 20;
 
-pub(super) struct Rehearsal<'a> {
+pub(super) struct DryRunner<'a> {
     pub(super) executor: &'a Executor,
     pub(super) member: Member,
     pub(super) owner: Owner,
     pub(super) directive: Directive,
     pub(super) terms: RemovalTerms,
     /// None for a tombstone.
-    pub(super) plan: Option<Arc<Plan>>,
+    pub(super) plan: Option<Arc<ApplyPlan>>,
     /// What the agent enforces now.
     pub(super) progress: Arc<Progress>,
     /// How far the delivery has come, if it is the one that is under way.
@@ -62,24 +62,24 @@ pub(super) struct Rehearsal<'a> {
     since: Instant,
 }
 
-pub(super) async fn run(executor: &Executor, asked: DryRun) -> Result<Vec<Prospect>, String> {
-    let rehearsal = Rehearsal::new(executor, asked).await?;
+pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospect>, String> {
+    let runner = DryRunner::new(executor, query).await?;
     let mut prospects = Prospects::default();
-    if let Some(plan) = &rehearsal.plan {
+    if let Some(plan) = &runner.plan {
         // Objects that are not yet as later ones need them.
-        let mut pending: Vec<ObjectId> = rehearsal.wanted.keys().cloned().collect();
-        let turns: Vec<_> = plan
+        let mut pending: Vec<ObjectId> = runner.wanted.keys().cloned().collect();
+        let groups: Vec<_> = plan
             .order
-            .chunk_by(|a, b| plan.targets[*a].turn == plan.targets[*b].turn)
+            .chunk_by(|a, b| plan.targets[*a].apply_order == plan.targets[*b].apply_order)
             .collect();
-        for batch in turns
+        for batch in groups
             .into_iter()
-            .flat_map(|turn| turn.chunks(IN_FLIGHT))
+            .flat_map(|apply_order| apply_order.chunks(IN_FLIGHT))
             .collect::<Vec<_>>()
         {
             let asking: Vec<_> = batch
                 .iter()
-                .map(|index| rehearsal.foresee(plan, *index, &pending))
+                .map(|index| runner.preview_apply(plan, *index, &pending))
                 .collect();
             for (index, prospect) in batch.iter().zip(join_all(asking).await) {
                 let is_written = |prospect: &Prospect| {
@@ -92,7 +92,7 @@ pub(super) async fn run(executor: &Executor, asked: DryRun) -> Result<Vec<Prospe
             }
         }
     }
-    prospects.all.extend(rehearsal.foresee_leaving().await);
+    prospects.all.extend(runner.preview_prune().await);
     Ok(prospects.all)
 }
 
@@ -117,11 +117,11 @@ impl Prospects {
     }
 }
 
-impl<'a> Rehearsal<'a> {
-    async fn new(executor: &'a Executor, asked: DryRun) -> Result<Self, String> {
+impl<'a> DryRunner<'a> {
+    async fn new(executor: &'a Executor, query: DryRun) -> Result<Self, String> {
         let unreadable = |problem: String| format!("its agent cannot read the Work: {problem}");
         let directive =
-            Directive::decode(asked.directive).map_err(|error| unreadable(error.to_string()))?;
+            Directive::decode(query.directive).map_err(|error| unreadable(error.to_string()))?;
         let terms = RemovalTerms::of(&directive).map_err(|error| unreadable(error.to_string()))?;
         let work = WorkKey::parse(&directive.workspace, &directive.name)
             .ok_or("the Work's name is not valid")?;
@@ -133,7 +133,7 @@ impl<'a> Rehearsal<'a> {
                     UNPACKING.run(|| {
                         Content::open(Packed {
                             digest,
-                            bytes: asked.bundle,
+                            bytes: query.bundle,
                         })
                     })
                 });
@@ -153,7 +153,7 @@ impl<'a> Rehearsal<'a> {
             .lock()
             .works
             .get(&work)
-            .map(|slot| slot.progress.clone());
+            .map(|entry| entry.progress.clone());
         let progress = progress.unwrap_or_default();
         let mut runs = progress.runs.clone();
         if let Some(plan) = &plan {
@@ -181,7 +181,7 @@ impl<'a> Rehearsal<'a> {
             .as_ref()
             .filter(|it| it.delivery == delivery)
             .map_or(FIRST_WAVE, |it| it.wave);
-        let mut rehearsal = Self {
+        let mut runner = Self {
             wave,
             executor,
             member: executor.context.secrets.member.impersonating(account),
@@ -191,72 +191,79 @@ impl<'a> Rehearsal<'a> {
             plan,
             progress,
             runs,
-            released: by_id(&asked.released),
-            wanted: by_id(&asked.wanted),
+            released: by_id(&query.released),
+            wanted: by_id(&query.wanted),
             since: Instant::now(),
         };
-        if let Some(plan) = rehearsal.plan.clone() {
+        if let Some(plan) = runner.plan.clone() {
             let kind = match delivery.kind {
                 DeliveryKind::Unknown if plan.has_hooks => {
-                    rehearsal.find_delivery(&plan, delivery).await
+                    runner.find_delivery(&plan, delivery).await
                 }
                 kind => kind,
             };
-            rehearsal.plan = Some(plan.fitted(Delivery { kind, ..delivery }, wave, &[]));
+            runner.plan = Some(plan.fitted(Delivery { kind, ..delivery }, wave, &[]));
         }
-        Ok(rehearsal)
+        Ok(runner)
     }
 
-    async fn find_delivery(&self, plan: &Plan, delivery: Delivery) -> DeliveryKind {
+    async fn find_delivery(&self, plan: &ApplyPlan, delivery: Delivery) -> DeliveryKind {
         let telling: Vec<_> = plan
             .targets
             .iter()
-            .filter(|target| target.tells_of_install())
+            .filter(|target| target.shows_install())
             .collect();
-        let mut traces = Vec::new();
+        let mut signs = Vec::new();
         for batch in telling.chunks(IN_FLIGHT) {
             let reading: Vec<_> = batch
                 .iter()
-                .map(|target| self.trace(plan, target))
+                .map(|target| self.install_sign(plan, target))
                 .collect();
-            traces.extend(
+            signs.extend(
                 join_all(reading)
                     .await
                     .into_iter()
-                    .filter_map(|read| read.unwrap_or(Some(Trace::Unreadable))),
+                    .filter_map(|read| read.unwrap_or(Some(InstallSign::Unreadable))),
             );
         }
         delivery
-            .kind_by(&traces, false)
+            .kind_from_signs(&signs, false)
             .unwrap_or(DeliveryKind::Install)
     }
 
-    async fn trace(&self, plan: &Plan, target: &Target) -> Result<Option<Trace>, ApiError> {
-        let place = &plan.places[target.place];
-        let Some(caller) = self.caller(&place.api_version, &place.kind, false).await? else {
-            return Ok(Some(Trace::Absent));
+    async fn install_sign(
+        &self,
+        plan: &ApplyPlan,
+        target: &Target,
+    ) -> Result<Option<InstallSign>, ApiError> {
+        let collection = &plan.collections[target.collection];
+        let Some(client) = self
+            .client(&collection.api_version, &collection.kind, false)
+            .await?
+        else {
+            return Ok(Some(InstallSign::Absent));
         };
-        let id = caller.resource.locate(&target.id);
-        let Some(live) = self.executor.lanes.run(false, || caller.get(&id)).await? else {
-            return Ok(Trace::of(target, &Presence::Absent));
+        let id = client.resource.locate(&target.id);
+        let Some(live) = self.executor.limiter.run(false, || client.get(&id)).await? else {
+            return Ok(InstallSign::of(target, &Presence::Absent));
         };
-        let examination = &examine(target, &caller.resource, &live, false);
-        let claim = self.claim(target, &id, &live);
-        Ok(Trace::of(
+        let examination = &examine(target, &client.resource, &live, false);
+        let ownership = self.ownership(target, &id, &live);
+        Ok(InstallSign::of(
             target,
             &Presence::Present {
                 live: &live,
                 stamp: own_stamp(&id, &live),
-                claim,
+                ownership,
                 examination,
             },
         ))
     }
 
     /// `id` has the namespace that the object is really in.
-    pub(super) fn claim(&self, target: &Target, id: &ObjectId, live: &Live) -> Claim {
+    pub(super) fn ownership(&self, target: &Target, id: &ObjectId, live: &Live) -> Ownership {
         let was_ours = |uid: &str| self.progress.has_uid(uid);
-        self.owner.claim(
+        self.owner.ownership(
             id,
             live,
             was_ours,
@@ -267,24 +274,24 @@ impl<'a> Rehearsal<'a> {
                     .get(&target.id)
                     .is_some_and(|work| *work == *stamp.work);
                 match is_released && stamp.workspace == self.owner.work.workspace {
-                    true => Stance::LetsGo,
-                    false => self.executor.registry.lock().stance(stamp, id),
+                    true => OwnerIntent::Releases,
+                    false => self.executor.registry.lock().owner_intent(stamp, id),
                 }
             },
         )
     }
 
-    pub(super) fn active_plan(&self) -> Option<&Plan> {
+    pub(super) fn active_plan(&self) -> Option<&ApplyPlan> {
         self.progress.active.as_ref()?.content.plan.as_deref().ok()
     }
 
     /// None if the kind is not served. An object that is leaving may be reached at any version.
-    pub(super) async fn caller(
+    pub(super) async fn client(
         &self,
         api_version: &str,
         kind: &str,
         is_leaving: bool,
-    ) -> Result<Option<Caller<'_>>, ApiError> {
+    ) -> Result<Option<ObjectClient<'_>>, ApiError> {
         let (discovery, answered) = (&self.executor.discovery, Arc::new(Notify::new()));
         let resource: Arc<Resource> = loop {
             let lookup = match is_leaving {
@@ -298,7 +305,7 @@ impl<'a> Rehearsal<'a> {
                 Lookup::Unavailable(error, _) => return Err(error),
             }
         };
-        Ok(Some(Caller {
+        Ok(Some(ObjectClient {
             member: &self.member,
             owner: &self.owner,
             resource,

@@ -15,13 +15,13 @@ use crate::work::WorkKey;
 impl Executor {
     async fn answer(&self, question: Question) -> Answer {
         let answer = match question.errand {
-            Some(Errand::DryRun(asked)) => {
-                dry_run::run(self, asked).await.map(|prospects| Answer {
+            Some(Errand::DryRun(query)) => {
+                dry_run::run(self, query).await.map(|prospects| Answer {
                     prospects,
                     ..Answer::default()
                 })
             }
-            Some(Errand::Surrender(asked)) => self.surrender(&asked),
+            Some(Errand::Surrender(query)) => self.held_work(&query),
             None => Err("its agent does not know this errand; upgrade it".into()),
         };
         answer.unwrap_or_else(|error| Answer {
@@ -30,22 +30,24 @@ impl Executor {
         })
     }
 
-    fn surrender(&self, Surrender { workspace, name }: &Surrender) -> Result<Answer, String> {
+    fn held_work(&self, Surrender { workspace, name }: &Surrender) -> Result<Answer, String> {
         let key = WorkKey::parse(workspace, name);
-        let orders = key.and_then(|key| Some(self.registry.lock().works.get(&key)?.orders.clone()));
+        let desired =
+            key.and_then(|key| Some(self.registry.lock().works.get(&key)?.desired.clone()));
         // As in the hello, what came under an earlier identity does not count as held.
-        let orders = orders.filter(|orders| orders.identity == self.context.membership.identity);
-        let orders = orders.ok_or_else(|| format!("its agent does not hold work {name:?}"))?;
-        let content = orders
+        let desired =
+            desired.filter(|desired| desired.identity == self.context.membership.identity);
+        let desired = desired.ok_or_else(|| format!("its agent does not hold work {name:?}"))?;
+        let content = desired
             .content
             .as_ref()
             .ok_or_else(|| format!("its agent is removing work {name:?}"))?;
         // A tombstone that is in dispute stands for the directive that was held before it.
-        let suspend = orders.directive.suspend && !orders.is_disputed();
+        let suspend = desired.directive.suspend && !desired.is_disputed();
         let directive = Directive {
             tombstone: None,
             suspend,
-            ..orders.directive.clone()
+            ..desired.directive.clone()
         }
         .encode_to_vec()
         .into();

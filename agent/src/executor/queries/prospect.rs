@@ -40,7 +40,7 @@ const BOOKKEEPING: [(&str, &[&str]); 4] = [
     ),
 ];
 
-pub(super) fn plain(id: &ObjectId, change: Change, message: impl Into<String>) -> Prospect {
+pub(super) fn prospect_for(id: &ObjectId, change: Change, message: impl Into<String>) -> Prospect {
     let ObjectId {
         group,
         kind,
@@ -62,11 +62,11 @@ pub(super) fn refused(id: &ObjectId, error: &ApiError, holds_secrets: bool) -> P
     let Finding {
         reason, message, ..
     } = Finding::of_refusal(error, id, holds_secrets);
-    plain(id, Change::Refused, format!("{reason}: {message}"))
+    prospect_for(id, Change::Refused, format!("{reason}: {message}"))
 }
 
 /// The object without what changes at every write, or differs on every cluster.
-pub(super) fn essence(mut object: Value) -> Value {
+pub(super) fn without_bookkeeping(mut object: Value) -> Value {
     for (pointer, keys) in BOOKKEEPING {
         if let Some(Value::Object(fields)) = object.pointer_mut(pointer) {
             fields.retain(|key, _| !keys.contains(&key.as_str()));
@@ -79,7 +79,7 @@ pub(super) fn essence(mut object: Value) -> Value {
 }
 
 /// Adds the two sides, of which one that does not exist is null.
-pub(super) fn showing(
+pub(super) fn with_content(
     prospect: Prospect,
     id: &ObjectId,
     mut before: Value,
@@ -109,7 +109,7 @@ pub(super) fn showing(
     }
 }
 
-pub(super) fn describe(drift: &[Drift]) -> String {
+pub(super) fn describe_drift(drift: &[Drift]) -> String {
     let one = |Drift { path, manager }: &Drift| match manager.as_str() {
         "" => format!("{path} (removed)"),
         manager => format!("{path} (by {manager})"),
@@ -118,7 +118,7 @@ pub(super) fn describe(drift: &[Drift]) -> String {
 }
 
 /// The object that must be applied first for the server to take this one, if that is all that `error` is about.
-pub(super) fn awaited<'a>(
+pub(super) fn prerequisite<'a>(
     error: &ApiError,
     id: &ObjectId,
     pending: &'a [ObjectId],

@@ -14,23 +14,23 @@ use towline_common::model::{
 use towline_proto::v1::Prospect;
 
 use super::{
-    dry_run::{IN_FLIGHT, Rehearsal},
-    prospect::{plain, refused},
+    dry_run::{DryRunner, IN_FLIGHT},
+    prospect::{prospect_for, refused},
 };
 use crate::{
     executor::{
-        client::Caller,
+        client::ObjectClient,
         decide::{
             object::{finding::Finding, live::Live, ownership::is_part_of_agent},
             plan::Target,
-            prune::{candidate::Leftover, shortage::Shortage, volume_claims::claims_left_by},
+            prune::{candidate::PruneCandidate, shortage::Shortage, volume_claims::claims_left_by},
         },
     },
     member::{ApiError, Call},
 };
 
 /// What is known of the removal as a whole.
-struct Outlook<'a> {
+struct PrunePreview<'a> {
     rules: &'a Rules,
     /// It starts with all that leaves, and loses what turns out to stay.
     going: BTreeSet<Arc<ObjectId>>,
@@ -39,21 +39,21 @@ struct Outlook<'a> {
 }
 
 pub(super) async fn try_deleting(
-    caller: &Caller<'_>,
+    client: &ObjectClient<'_>,
     id: &ObjectId,
     live: &Live,
 ) -> Result<(), ApiError> {
     // The server reads a delete's options from its body alone, so it is this `dryRun` that keeps the object.
     let options = json!({"dryRun": ["All"], "preconditions": {"uid": live.uid}, "propagationPolicy": "Background"});
-    caller
+    client
         .member
-        .send(Call::delete(caller.path(id), &options).dry_run())
+        .send(Call::delete(client.path(id), &options).dry_run())
         .await
         .map(drop)
 }
 
-impl Rehearsal<'_> {
-    pub(super) async fn foresee_leaving(&self) -> Vec<Prospect> {
+impl DryRunner<'_> {
+    pub(super) async fn preview_prune(&self) -> Vec<Prospect> {
         let rules = self
             .terms
             .tombstone_rules()
@@ -63,26 +63,26 @@ impl Rehearsal<'_> {
         };
         let (leaving, mut prospects) = (self.leaving(), Vec::new());
         let kept = self.kept(&leaving, rules).await;
-        let mut outlook = Outlook {
+        let mut preview = PrunePreview {
             rules,
             going: leaving.iter().map(|(id, _)| id.clone()).collect(),
             kept,
         };
-        let turns = leaving.chunk_by(|a, b| a.1.turn == b.1.turn);
-        for batch in turns
-            .flat_map(|turn| turn.chunks(IN_FLIGHT))
+        let groups = leaving.chunk_by(|a, b| a.1.apply_order == b.1.apply_order);
+        for batch in groups
+            .flat_map(|apply_order| apply_order.chunks(IN_FLIGHT))
             .collect::<Vec<_>>()
         {
             let asking: Vec<_> = batch
                 .iter()
-                .map(|(id, left)| self.foresee_removal(id, left, &outlook))
+                .map(|(id, left)| self.preview_removal(id, left, &preview))
                 .collect();
             for ((id, _), prospect) in batch.iter().zip(join_all(asking).await) {
                 if prospect
                     .as_ref()
                     .is_some_and(|prospect| prospect.action != Change::Prune)
                 {
-                    outlook.going.remove(id);
+                    preview.going.remove(id);
                 }
                 prospects.extend(prospect);
             }
@@ -91,13 +91,14 @@ impl Rehearsal<'_> {
     }
 
     /// What is enforced or still to be removed, and is not in the new plan: last applied first.
-    fn leaving(&self) -> Vec<(Arc<ObjectId>, Leftover)> {
-        let mut all = self.progress.leftovers.clone();
+    fn leaving(&self) -> Vec<(Arc<ObjectId>, PruneCandidate)> {
+        let mut all = self.progress.prune_candidates.clone();
         if let Some(plan) = self.active_plan() {
             for target in plan.targets.iter().filter(|target| !target.is_observed()) {
                 all.insert(
                     target.id.clone(),
-                    self.progress.leftover(plan, target, true, &self.terms),
+                    self.progress
+                        .prune_candidate(plan, target, true, &self.terms),
                 );
             }
         }
@@ -105,21 +106,25 @@ impl Rehearsal<'_> {
             .into_iter()
             .filter(|(id, _)| !self.still_wants(id))
             .collect();
-        leaving.sort_by_key(|(_, leftover)| std::cmp::Reverse(leftover.turn));
+        leaving.sort_by_key(|(_, candidate)| std::cmp::Reverse(candidate.apply_order));
         leaving
     }
 
-    async fn kept(&self, leaving: &[(Arc<ObjectId>, Leftover)], rules: &Rules) -> Vec<ObjectId> {
+    async fn kept(
+        &self,
+        leaving: &[(Arc<ObjectId>, PruneCandidate)],
+        rules: &Rules,
+    ) -> Vec<ObjectId> {
         let has_holder = leaving.iter().any(|(id, _)| is_holder(id));
         let mut kept = Vec::new();
-        for (id, leftover) in leaving {
-            let real_id = match self.caller(&leftover.api_version, &id.kind, true).await {
-                Ok(Some(caller)) => caller.resource.locate(id),
+        for (id, candidate) in leaving {
+            let real_id = match self.client(&candidate.api_version, &id.kind, true).await {
+                Ok(Some(client)) => client.resource.locate(id),
                 Ok(None) => continue,
                 Err(_) => ObjectId::clone(id),
             };
             let live = if has_holder {
-                self.read(id, leftover).await
+                self.read(id, candidate).await
             } else {
                 None
             };
@@ -127,7 +132,7 @@ impl Rehearsal<'_> {
                 live.iter()
                     .flat_map(|live| claims_left_by(id, live, &self.terms, rules)),
             );
-            if leftover.is_kept(
+            if candidate.is_kept(
                 &self.terms,
                 rules,
                 id,
@@ -142,15 +147,15 @@ impl Rehearsal<'_> {
     }
 
     /// The object, if it is ours. One that cannot be read is listed as refused when its turn comes.
-    async fn read(&self, id: &ObjectId, leftover: &Leftover) -> Option<Arc<Live>> {
-        let caller = self
-            .caller(&leftover.api_version, &id.kind, true)
+    async fn read(&self, id: &ObjectId, candidate: &PruneCandidate) -> Option<Arc<Live>> {
+        let client = self
+            .client(&candidate.api_version, &id.kind, true)
             .await
             .ok()??;
         let live = self
             .executor
-            .lanes
-            .run(false, || caller.get(id))
+            .limiter
+            .run(false, || client.get(id))
             .await
             .ok()??;
         self.owner.owns(id, &live).then_some(live)
@@ -164,11 +169,11 @@ impl Rehearsal<'_> {
     ) -> Option<Arc<ObjectId>> {
         let shortage = Shortage::of(refusal)?;
         let rules = &self.plan.as_ref()?.rules;
-        for (id, leftover) in self.leaving() {
+        for (id, candidate) in self.leaving() {
             if shortage.may_be_held_by(&target.id, &id)
-                && let Some(live) = self.read(&id, &leftover).await
+                && let Some(live) = self.read(&id, &candidate).await
                 && shortage.is_held_by(refusal, &target.manifest(), &live.value())
-                && !leftover.is_kept(&self.terms, rules, &id, &id, Some(&live), &self.owner.agent)
+                && !candidate.is_kept(&self.terms, rules, &id, &id, Some(&live), &self.owner.agent)
             {
                 return Some(id);
             }
@@ -183,59 +188,59 @@ impl Rehearsal<'_> {
     }
 
     /// None if it is not there, or not ours. `declared` is as its manifest had it.
-    async fn foresee_removal(
+    async fn preview_removal(
         &self,
         declared: &ObjectId,
-        leftover: &Leftover,
-        outlook: &Outlook<'_>,
+        candidate: &PruneCandidate,
+        preview: &PrunePreview<'_>,
     ) -> Option<Prospect> {
-        let caller = match self
-            .caller(&leftover.api_version, &declared.kind, true)
+        let client = match self
+            .client(&candidate.api_version, &declared.kind, true)
             .await
         {
-            Ok(caller) => caller?,
+            Ok(client) => client?,
             Err(error) => return Some(refused(declared, &error, false)),
         };
-        let id = &caller.resource.locate(declared);
-        let live = match self.executor.lanes.run(false, || caller.get(id)).await {
+        let id = &client.resource.locate(declared);
+        let live = match self.executor.limiter.run(false, || client.get(id)).await {
             Ok(live) => live.filter(|live| self.owner.owns(id, live) && !self.still_wants(id))?,
             Err(error) => return Some(refused(id, &error, false)),
         };
         let around = RemovalContext {
-            heir: self.heir(declared, id).or_else(|| self.terms.heir(id)),
+            heir: self.new_owner(declared, id).or_else(|| self.terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
-            holds_others: leftover.holds_kept
-                || is_holder(id) && self.holds_others(id, &live, outlook),
+            holds_others: candidate.holds_kept
+                || is_holder(id) && self.holds_others(id, &live, preview),
         };
         match self.terms.disposition(
             self.terms
-                .deletion(outlook.rules, declared, id, leftover.keep),
+                .deletion(preview.rules, declared, id, candidate.keep),
             around,
         ) {
-            Disposition::HandOver(heir) => {
-                return Some(plain(
+            Disposition::HandOver(new_owner) => {
+                return Some(prospect_for(
                     id,
                     Change::Move,
-                    format!("work {heir:?} takes it over"),
+                    format!("work {new_owner:?} takes it over"),
                 ));
             }
-            Disposition::Keep(why) => return Some(plain(id, Change::Keep, why)),
+            Disposition::Keep(why) => return Some(prospect_for(id, Change::Keep, why)),
             Disposition::Delete => {}
         }
-        if let Some(why) = leftover
-            .safeguards(&self.terms, outlook.rules, declared)
-            .spare(Some(&live))
+        if let Some(why) = candidate
+            .safeguards(&self.terms, preview.rules, declared)
+            .reason_to_keep(Some(&live))
         {
-            return Some(plain(id, Change::Keep, why));
+            return Some(prospect_for(id, Change::Keep, why));
         }
         Some(
             match self
                 .executor
-                .lanes
-                .run(false, || try_deleting(&caller, id, &live))
+                .limiter
+                .run(false, || try_deleting(&client, id, &live))
                 .await
             {
-                Ok(()) => plain(id, Change::Prune, ""),
+                Ok(()) => prospect_for(id, Change::Prune, ""),
                 Err(error) => {
                     let prospect = refused(id, &error, live.holds_secrets());
                     Prospect {
@@ -248,31 +253,31 @@ impl Rehearsal<'_> {
     }
 
     /// The Work that takes the object over, in this apply or already.
-    fn heir(&self, declared: &ObjectId, id: &ObjectId) -> Option<String> {
+    fn new_owner(&self, declared: &ObjectId, id: &ObjectId) -> Option<String> {
         let held = || {
             self.executor
                 .registry
                 .lock()
-                .heir(&self.owner.work, id)
+                .new_owner(&self.owner.work, id)
                 .map(|name| name.to_string())
         };
         self.wanted.get(declared).cloned().or_else(held)
     }
 
-    fn holds_others(&self, id: &ObjectId, live: &Live, outlook: &Outlook<'_>) -> bool {
+    fn holds_others(&self, id: &ObjectId, live: &Live, preview: &PrunePreview<'_>) -> bool {
         let definition = live.value();
         let is_inside = |other: &ObjectId| contains(id, Some(&definition), other);
         let is_claimed = self
             .executor
             .registry
             .lock()
-            .has_claim(|other| is_inside(other) && !outlook.going.contains(other));
+            .names_any(|other| is_inside(other) && !preview.going.contains(other));
         is_claimed
             || self
                 .plan
                 .iter()
                 .flat_map(|plan| &plan.targets)
                 .any(|target| is_inside(&target.id))
-            || outlook.kept.iter().any(is_inside)
+            || preview.kept.iter().any(is_inside)
     }
 }

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use towline_proto::v1::HealthRule;
 
-use super::{Round, Runner};
+use super::{Pass, Reconciler};
 use crate::executor::decide::{
-    apply::install::Trace,
+    apply::install::InstallSign,
     plan::{
-        FIRST_WAVE, Plan,
+        ApplyPlan, FIRST_WAVE,
         delivery::{Delivery, DeliveryKind},
     },
 };
 
 /// The plan that is carried out, with what it was made from.
 pub(super) struct Fitted {
-    pub(super) plan: Arc<Plan>,
+    pub(super) plan: Arc<ApplyPlan>,
     delivery: Delivery,
     health_rules: Vec<HealthRule>,
 }
 
-impl Runner {
-    pub(super) fn plan(&self) -> Option<Arc<Plan>> {
+impl Reconciler {
+    pub(super) fn plan(&self) -> Option<Arc<ApplyPlan>> {
         self.fitted.as_ref().map(|fitted| fitted.plan.clone())
     }
 
@@ -30,7 +30,7 @@ impl Runner {
         let Some(active) = &self.progress.active else {
             return;
         };
-        let health_rules = &self.orders.directive.health_rules;
+        let health_rules = &self.desired.directive.health_rules;
         let is_current = self.fitted.as_ref().is_some_and(|fitted| {
             fitted.delivery == active.delivery
                 && fitted.health_rules == *health_rules
@@ -69,7 +69,7 @@ impl Runner {
             .for_each(|memory| memory.forget_examination());
     }
 
-    pub(super) fn is_delivery_unknown(&self, plan: &Plan) -> bool {
+    pub(super) fn is_delivery_unknown(&self, plan: &ApplyPlan) -> bool {
         plan.has_hooks
             && self
                 .progress
@@ -79,7 +79,7 @@ impl Runner {
     }
 
     /// Whether the first wave may open.
-    pub(super) fn may_start(&self, plan: &Plan, round: &mut Round) -> bool {
+    pub(super) fn may_start(&self, plan: &ApplyPlan, pass: &mut Pass) -> bool {
         let is_install = self
             .progress
             .active
@@ -88,18 +88,18 @@ impl Runner {
         // After a crash the objects of an unsaved install would be found, and its last hooks never run.
         !plan.has_hooks
             || !self.is_delivery_unknown(plan)
-                && (!is_install || self.has_saved(self.must_save, round))
+                && (!is_install || self.has_saved(self.must_save, pass))
     }
 
     /// Settles whether a Work with hooks is new to the cluster, if the survey's traces tell.
-    pub(super) fn learn_delivery(&mut self, traces: &[Trace], round: &mut Round) {
-        let is_rollback = self.orders.directive.rollback.is_some();
+    pub(super) fn learn_delivery(&mut self, signs: &[InstallSign], pass: &mut Pass) {
+        let is_rollback = self.desired.directive.rollback.is_some();
         let kind = self
             .progress
             .active
             .as_ref()
-            .and_then(|active| active.delivery.kind_by(traces, is_rollback));
-        round.is_transient |= kind.is_some() || traces.contains(&Trace::NotReadYet);
+            .and_then(|active| active.delivery.kind_from_signs(signs, is_rollback));
+        pass.is_transient |= kind.is_some() || signs.contains(&InstallSign::NotReadYet);
         let Some(kind) = kind else { return };
         if let Some(active) = &mut Arc::make_mut(&mut self.progress).active {
             active.delivery.kind = kind;
@@ -110,24 +110,24 @@ impl Runner {
     }
 
     /// Whether the member has this version of the Work's state. If not, the Work is surveyed again when it has.
-    fn has_saved(&self, version: u64, round: &mut Round) -> bool {
+    fn has_saved(&self, version: u64, pass: &mut Pass) -> bool {
         let is_saved = self
-            .with_slot(|slot| slot.saved >= version)
+            .with_slot(|entry| entry.saved >= version)
             .unwrap_or_default();
         if !is_saved {
-            round.waits_on_registry = true;
-            round.is_transient = true;
+            pass.waits_on_registry = true;
+            pass.is_transient = true;
             self.executor.unsaved.awaited.notify_one();
         }
         is_saved
     }
 
     /// Whether the member has all that is known of the Work, so that a hook which is deleted now never runs again.
-    pub(super) fn has_saved_all(&mut self, round: &mut Round) -> bool {
+    pub(super) fn has_saved_all(&mut self, pass: &mut Pass) -> bool {
         self.publish_progress();
         self.has_saved(
-            self.with_slot(|slot| slot.version).unwrap_or_default(),
-            round,
+            self.with_slot(|entry| entry.version).unwrap_or_default(),
+            pass,
         )
     }
 }

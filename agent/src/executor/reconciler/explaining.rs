@@ -3,18 +3,18 @@
 use towline_common::model::states::ObjectState;
 
 use super::{
-    Round, Runner,
+    Pass, Reconciler,
     requests::{ASK_EXCUSE, ASK_PODS, Request},
 };
-use crate::executor::decide::{object::finding::Finding, state::tracked::Timed};
+use crate::executor::decide::{object::finding::Finding, state::tracked::Retry};
 
-impl Runner {
+impl Reconciler {
     /// A new object is given a moment to become Healthy by itself. One that was already there is asked about at once.
     pub(super) fn seek_excuse(
         &mut self,
         index: usize,
         ask: Request,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> Option<Finding> {
         let is_new = self
             .progress
@@ -23,22 +23,22 @@ impl Runner {
             .is_none_or(|active| !active.was_healthy);
         let memory = &mut self.memories[index];
         let is_busy = memory.is_busy;
-        let again = if is_new {
-            round.now + ASK_EXCUSE.first
+        let retry_at = if is_new {
+            pass.now + ASK_EXCUSE.first
         } else {
-            round.now
+            pass.now
         };
-        let excuse = memory.rare_mut().excuse.get_or_insert(Timed {
+        let expected_wait = memory.retry_state_mut().expected_wait.get_or_insert(Retry {
             value: None,
-            times: 0,
-            again,
+            attempts: 0,
+            retry_at,
         });
-        if excuse.value.is_some() {
-            return excuse.value.clone();
+        if expected_wait.value.is_some() {
+            return expected_wait.value.clone();
         }
-        round.is_transient |= excuse.times == 0 && !is_new;
-        let is_retry = excuse.times > 0;
-        if round.is_due(excuse.again) && !is_busy {
+        pass.is_transient |= expected_wait.attempts == 0 && !is_new;
+        let is_retry = expected_wait.attempts > 0;
+        if pass.is_due(expected_wait.retry_at) && !is_busy {
             self.enqueue(ask, is_retry);
         }
         None
@@ -50,14 +50,14 @@ impl Runner {
         index: usize,
         finding: Finding,
         ask: Request,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> Finding {
         let memory = &mut self.memories[index];
         let is_busy = memory.is_busy;
-        let pods = memory.rare_mut().pods.get_or_insert_with(|| Timed {
+        let pods = memory.retry_state_mut().pods.get_or_insert_with(|| Retry {
             value: None,
-            times: 0,
-            again: round.now + ASK_PODS.first,
+            attempts: 0,
+            retry_at: pass.now + ASK_PODS.first,
         });
         let explained = pods.value.as_ref().map(|pod| {
             let reason = if finding.state == ObjectState::Failed {
@@ -71,12 +71,12 @@ impl Runner {
                 format!("{}; {}", finding.message, pod.message),
             )
         });
-        if round.is_due(pods.again) && !is_busy {
-            if self.executor.lanes.may_explain() {
+        if pass.is_due(pods.retry_at) && !is_busy {
+            if self.executor.limiter.may_explain() {
                 self.enqueue(ask, false);
             } else {
-                pods.again = round.now + ASK_PODS.half_jitter(pods.times + 3);
-                round.is_due(pods.again);
+                pods.retry_at = pass.now + ASK_PODS.half_jitter(pods.attempts + 3);
+                pass.is_due(pods.retry_at);
             }
         }
         explained.unwrap_or(finding)

@@ -8,12 +8,12 @@ use towline_common::model::{
 };
 
 use super::{
-    Round, Runner, Unhealthy,
+    Pass, Reconciler, Unhealthy,
     pruning::{Places, place_of},
 };
 use crate::executor::decide::{
     object::kinds::is_workload,
-    prune::{candidate::Leftover, wait::Wait},
+    prune::{candidate::PruneCandidate, wait::Wait},
 };
 
 /// Whether objects of its kind can keep others from being written, or their pods from working.
@@ -24,40 +24,40 @@ fn is_restriction(id: &ObjectId) -> bool {
         || id.is("", "LimitRange")
 }
 
-impl Runner {
+impl Reconciler {
     /// The leftovers that wait, each with what it waits for.
     pub(super) fn holds(
         &self,
         rules: &Rules,
         is_applied: bool,
         sights: &Places,
-        round: &Round,
+        pass: &Pass,
     ) -> BTreeMap<Arc<ObjectId>, Wait> {
-        let leftovers = self.progress.leftovers.iter();
-        let may_wait = leftovers.filter(|(id, leftover)| {
-            round.is_transient && !is_applied || !self.may_be_the_fault(id, leftover, sights)
+        let prune_candidates = self.progress.prune_candidates.iter();
+        let may_wait = prune_candidates.filter(|(id, candidate)| {
+            pass.is_transient && !is_applied || !self.may_be_the_fault(id, candidate, sights)
         });
         if !is_applied {
             return may_wait
                 .map(|(id, _)| (id.clone(), Wait::NewRevision))
                 .collect();
         }
-        let Some((changed_at, unhealthy)) = self.latest_unhealthy(round) else {
+        let Some((changed_at, unhealthy)) = self.latest_unhealthy(pass) else {
             return BTreeMap::new();
         };
         let awaits_health =
             |id: &ObjectId| rules.settings(id).policy.prune != Some(Prune::AfterApply);
-        let is_held = |id: &ObjectId, leftover: &Leftover| {
-            changed_at > leftover.wanted_at && awaits_health(id)
+        let is_held = |id: &ObjectId, candidate: &PruneCandidate| {
+            changed_at > candidate.wanted_at && awaits_health(id)
         };
         let held: Vec<_> = may_wait
             .clone()
-            .filter(|(id, leftover)| is_held(id, leftover))
+            .filter(|(id, candidate)| is_held(id, candidate))
             .collect();
         // A workload that waits may use what was dropped after it, and a Namespace or CRD may hold any that waits.
         let is_workload_held = held.iter().any(|(id, _)| is_workload(id));
-        let waiting = may_wait.filter(|(id, leftover)| {
-            is_held(id, leftover)
+        let waiting = may_wait.filter(|(id, candidate)| {
+            is_held(id, candidate)
                 || is_workload_held && awaits_health(id)
                 || !held.is_empty() && is_holder(id)
         });
@@ -67,27 +67,27 @@ impl Runner {
     }
 
     /// A restriction that a failed revision brought may be the very thing that keeps the Work from being Healthy.
-    fn may_be_the_fault(&self, id: &ObjectId, leftover: &Leftover, sights: &Places) -> bool {
+    fn may_be_the_fault(&self, id: &ObjectId, candidate: &PruneCandidate, sights: &Places) -> bool {
         let is_unproven = || {
             let live = sights
-                .get(&place_of(id, leftover))
+                .get(&place_of(id, candidate))
                 .and_then(|sight| sight.get(id));
             live.is_some_and(|live| {
                 live.stamp
                     .as_ref()
-                    .is_some_and(|it| it.sequence > self.progress.proven_at)
+                    .is_some_and(|it| it.sequence > self.progress.last_healthy_sequence)
             })
         };
-        is_restriction(id) && (self.orders.directive.rollback.is_some() || is_unproven())
+        is_restriction(id) && (self.desired.directive.rollback.is_some() || is_unproven())
     }
 
     /// The object that was made or changed last of those that are not Healthy, with the sequence of that. The stamps
     /// say which, so this outlasts restarts and any number of revisions.
-    fn latest_unhealthy(&self, round: &Round) -> Option<(u64, Arc<ObjectId>)> {
+    fn latest_unhealthy(&self, pass: &Pass) -> Option<(u64, Arc<ObjectId>)> {
         let plan = self.plan()?;
         let changed_at = |&Unhealthy { target, line }: &Unhealthy| {
             let id = &plan.targets[target].id;
-            let has_old_pods = round.lines[line]
+            let has_old_pods = pass.lines[line]
                 .examination
                 .as_ref()
                 .is_some_and(|found| found.has_old_pods);
@@ -101,7 +101,7 @@ impl Runner {
                 id.clone(),
             )
         };
-        let written = round
+        let written = pass
             .unhealthy
             .iter()
             .filter(|unhealthy| !plan.targets[unhealthy.target].is_observed());

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use towline_common::{model::states::ObjectState, runtime::backoff::Backoff};
 
-use super::{Round, Runner, requests::Request, sights::View};
+use super::{Pass, Reconciler, requests::Request, sights::View};
 use crate::executor::decide::{
     apply::examine::{JOB_SUSPENDED, examine},
     object::{finding::Finding, live::Live},
@@ -12,7 +12,7 @@ use crate::executor::decide::{
         Target,
         jobs::{Outcome, Repeat, Run},
     },
-    state::tracked::Timed,
+    state::tracked::Retry,
 };
 
 const ASK_EVENTS: Backoff = Backoff {
@@ -22,7 +22,7 @@ const ASK_EVENTS: Backoff = Backoff {
 /// An Event may be written a moment after its Job has gone.
 const ASKS_BEFORE_FAILING: u32 = 3;
 
-impl Runner {
+impl Reconciler {
     /// `present` is the Job with its health, if it is there.
     pub(super) fn follow_job(
         &mut self,
@@ -55,7 +55,7 @@ impl Runner {
         if !is_this_run {
             let is_known = |hash: &str| self.progress.runs.by_hash.contains_key(hash);
             // The agent has lost its state, as it does not know even the Job that is there.
-            if self.orders.directive.rollback.is_some()
+            if self.desired.directive.rollback.is_some()
                 && target.hook.is_none()
                 && !is_known(&target.hash)
                 && !is_known(&stamp.hash)
@@ -108,15 +108,15 @@ impl Runner {
         index: usize,
         unknown: Finding,
         ask: Request,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> Finding {
         let memory = &self.memories[index];
-        let asked = memory.rare().events.as_ref();
-        let times = asked.map_or(0, |asked| asked.times);
-        if asked.is_none_or(|asked| round.is_due(asked.again)) && !memory.is_busy {
-            self.enqueue(ask, times > 0);
+        let asked = memory.retry_state().events.as_ref();
+        let attempts = asked.map_or(0, |asked| asked.attempts);
+        if asked.is_none_or(|asked| pass.is_due(asked.retry_at)) && !memory.is_busy {
+            self.enqueue(ask, attempts > 0);
         }
-        if times >= ASKS_BEFORE_FAILING {
+        if attempts >= ASKS_BEFORE_FAILING {
             return unknown;
         }
         Finding::progressing(
@@ -131,13 +131,13 @@ impl Runner {
         target: &Target,
         outcome: Option<Outcome>,
     ) {
-        let rare = self.memories[index].rare_mut();
-        let asked = rare.events.take();
+        let retry_state = self.memories[index].retry_state_mut();
+        let asked = retry_state.events.take();
         let Some(outcome) = outcome else {
-            rare.events = Timed::after(asked, (), ASK_EVENTS);
+            retry_state.events = Retry::after(asked, (), ASK_EVENTS);
             return;
         };
-        rare.read = None;
+        retry_state.read = None;
         let run = self
             .progress
             .runs

@@ -38,20 +38,20 @@ use self::{
 use super::{
     Executor,
     decide::{
-        apply::install::Trace,
+        apply::install::InstallSign,
         object::ownership::Owner,
-        pass::summary::Line,
-        state::{desired::Orders, progress::Progress, tracked::Memory},
+        pass::summary::ObjectReport,
+        state::{desired::Desired, progress::Progress, tracked::TrackedObject},
     },
-    registry::Slot,
+    registry::WorkEntry,
 };
 use crate::work::WorkKey;
 
-pub(super) struct Runner {
+pub(super) struct Reconciler {
     executor: Arc<Executor>,
     owner: Owner,
     wake: Arc<Notify>,
-    orders: Arc<Orders>,
+    desired: Arc<Desired>,
     /// Shared with the registry until it is changed.
     progress: Arc<Progress>,
     fitted: Option<Fitted>,
@@ -63,7 +63,7 @@ pub(super) struct Runner {
     /// Counts changes of the active revision, so that the answers to an earlier one's requests are known.
     epoch: u32,
     /// One for each target of the active plan.
-    memories: Vec<Memory>,
+    memories: Vec<TrackedObject>,
     /// The memories have UIDs that the saved state lacks.
     has_new_uids: bool,
     attempts: HashMap<Arc<ObjectId>, Attempt>,
@@ -85,12 +85,12 @@ pub(super) struct Runner {
 }
 
 /// What one survey finds, beside the requests that it queues.
-struct Round {
+struct Pass {
     now: Instant,
-    lines: Vec<Line>,
+    lines: Vec<ObjectReport>,
     unhealthy: Vec<Unhealthy>,
     /// Gathered while it is not known whether a Work with hooks is new to the cluster.
-    traces: Option<Vec<Trace>>,
+    signs: Option<Vec<InstallSign>>,
     alarm: Option<Instant>,
     /// Something in the status will be overtaken by a request that is under way.
     is_transient: bool,
@@ -104,7 +104,7 @@ struct Unhealthy {
     line: usize,
 }
 
-impl Round {
+impl Pass {
     /// Whether `at` has come. If not, the Work is surveyed again then.
     fn is_due(&mut self, at: Instant) -> bool {
         if at > self.now {
@@ -114,16 +114,16 @@ impl Round {
     }
 }
 
-impl Runner {
-    pub(super) fn new(executor: Arc<Executor>, work: WorkKey, slot: &Slot) -> Self {
-        let mut runner = Self {
+impl Reconciler {
+    pub(super) fn new(executor: Arc<Executor>, work: WorkKey, entry: &WorkEntry) -> Self {
+        let mut reconciler = Self {
             owner: executor.owner(work),
-            wake: slot.wake.clone(),
-            orders: slot.orders.clone(),
-            progress: slot.progress.clone(),
+            wake: entry.wake.clone(),
+            desired: entry.desired.clone(),
+            progress: entry.progress.clone(),
             fitted: None,
             account: None,
-            must_save: slot.version,
+            must_save: entry.version,
             since: Instant::now(),
             epoch: 0,
             memories: Vec::new(),
@@ -142,12 +142,12 @@ impl Runner {
             last_report: None,
             executor,
         };
-        runner.fit_plan();
-        runner.memories.resize_with(
-            runner.plan().map_or(0, |plan| plan.targets.len()),
-            Memory::default,
+        reconciler.fit_plan();
+        reconciler.memories.resize_with(
+            reconciler.plan().map_or(0, |plan| plan.targets.len()),
+            TrackedObject::default,
         );
-        runner
+        reconciler
     }
 
     pub(super) async fn run(mut self: Box<Self>) {
@@ -157,12 +157,12 @@ impl Runner {
         );
         loop {
             registry_changed.mark_unchanged();
-            let Some(Round {
+            let Some(Pass {
                 now: began,
                 alarm,
                 waits_on_registry,
                 ..
-            }) = self.survey()
+            }) = self.reconcile()
             else {
                 return;
             };
@@ -193,66 +193,66 @@ impl Runner {
     }
 
     /// None once the Work has been forgotten.
-    fn survey(&mut self) -> Option<Round> {
-        let mut round = Round {
+    fn reconcile(&mut self) -> Option<Pass> {
+        let mut pass = Pass {
             now: Instant::now(),
             lines: Vec::new(),
             unhealthy: Vec::new(),
-            traces: None,
+            signs: None,
             alarm: None,
             is_transient: false,
             waits_on_registry: false,
         };
-        let (orders, refused) =
-            self.with_slot(|slot| (slot.orders.clone(), slot.refused.clone()))?;
-        self.orders = orders;
+        let (desired, refused) =
+            self.with_slot(|entry| (entry.desired.clone(), entry.refused.clone()))?;
+        self.desired = desired;
         self.queues = Default::default();
         // An agent may have thousands of Works at rest, each with room for more than it holds.
         self.memories.shrink_to_fit();
         if self.occupied.is_empty() {
             self.occupied = BTreeMap::new();
         }
-        let held_back = self.advance(&mut round);
+        let held_back = self.advance(&mut pass);
         self.fit_plan();
         self.publish_progress();
 
         self.sights.begin();
         let is_applied = self
             .plan()
-            .is_none_or(|plan| self.survey_objects(&plan, &mut round));
-        let is_clean = held_back.is_none() && self.survey_leftovers(is_applied, &mut round);
-        if is_clean && round.unhealthy.is_empty() {
+            .is_none_or(|plan| self.survey_objects(&plan, &mut pass));
+        let is_clean = held_back.is_none() && self.survey_leftovers(is_applied, &mut pass);
+        if is_clean && pass.unhealthy.is_empty() {
             self.note_healthy();
         }
         // While discovery is asked again no watch is used, and each would lose its objects and its backoff.
-        if !round.is_transient {
-            self.sights.sweep();
+        if !pass.is_transient {
+            self.sights.clean_up();
         }
         // In a fixed order, a few retries that hang would starve the rest.
         fastrand::shuffle(self.queues[1].make_contiguous());
         self.publish_progress();
 
-        self.report(refused.as_deref(), held_back, is_clean, &mut round)?;
-        Some(round)
+        self.report(refused.as_deref(), held_back, is_clean, &mut pass)?;
+        Some(pass)
     }
 
-    fn with_slot<T>(&self, visit: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+    fn with_slot<T>(&self, visit: impl FnOnce(&mut WorkEntry) -> T) -> Option<T> {
         self.executor
             .registry
             .lock()
             .works
             .get_mut(&self.owner.work)
-            .filter(|slot| Arc::ptr_eq(&slot.wake, &self.wake))
+            .filter(|entry| Arc::ptr_eq(&entry.wake, &self.wake))
             .map(visit)
     }
 
     /// Returns the registry's version of the Work, if this changed it.
     fn publish_progress(&mut self) -> Option<u64> {
-        let version = self.with_slot(|slot| {
-            let is_news = !Arc::ptr_eq(&slot.progress, &self.progress);
-            slot.progress = self.progress.clone();
-            slot.version += u64::from(is_news);
-            is_news.then_some(slot.version)
+        let version = self.with_slot(|entry| {
+            let is_news = !Arc::ptr_eq(&entry.progress, &self.progress);
+            entry.progress = self.progress.clone();
+            entry.version += u64::from(is_news);
+            is_news.then_some(entry.version)
         })??;
         self.executor.registry.lock().reindex(&self.owner.work);
         self.executor.unsaved.mark(&self.owner.work);

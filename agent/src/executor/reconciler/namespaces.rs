@@ -1,13 +1,13 @@
 //! Keeps the Works that share a Namespace from overwriting each other's labels and annotations.
 
-use super::{Round, Runner};
+use super::{Pass, Reconciler};
 use crate::executor::decide::{
-    apply::{examine::reconciled, namespaces},
-    object::{finding::Finding, live::Live, ownership::Claim},
+    apply::{examine::desired_object, namespaces},
+    object::{finding::Finding, live::Live, ownership::Ownership},
     plan::Target,
 };
 
-impl Runner {
+impl Reconciler {
     /// Returns whether the Namespace's labels or annotations are not the manifest's. Where another Work wants one of
     /// them otherwise, the claim becomes a refusal.
     pub(super) fn check_labels(
@@ -15,14 +15,14 @@ impl Runner {
         index: usize,
         target: &Target,
         live: &Live,
-        claim: &mut Claim,
-        round: &mut Round,
+        ownership: &mut Ownership,
+        pass: &mut Pass,
     ) -> bool {
         if target.is_observed() || target.creates_only() {
             return false;
         }
         let object = live.value();
-        let manifest = reconciled(target, &object, false);
+        let manifest = desired_object(target, &object, false);
         if !namespaces::is_mislabelled(&manifest, &object, &self.owner.work) {
             return false;
         }
@@ -34,8 +34,8 @@ impl Runner {
         if let Some(message) =
             namespaces::dispute(&manifest, &object, &self.owner.work, has_held, &others)
         {
-            round.waits_on_registry = true;
-            *claim = Claim::Refused(match is_settled {
+            pass.waits_on_registry = true;
+            *ownership = Ownership::Refused(match is_settled {
                 true => Finding::failed("Conflict", message),
                 // The other's next revision may be on its way.
                 false => Finding::progressing("WaitingForOwner", message),

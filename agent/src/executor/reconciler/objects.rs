@@ -6,25 +6,25 @@ use towline_common::model::{manifest::ObjectId, states::ObjectState};
 use towline_proto::v1::Drift;
 
 use super::{
-    Round, Runner,
+    Pass, Reconciler,
     requests::{Request, Write},
     sights::View,
 };
 use crate::executor::{
-    client::Setting,
+    client::WriteContext,
     decide::{
         apply::{
             examine::has_copied_stamp,
-            install::Trace,
+            install::InstallSign,
             step::{self, Action, Hold, Presence, Situation, Step},
         },
         object::{
             finding::Finding,
             live::Live,
-            ownership::{Claim, own_stamp},
+            ownership::{Ownership, own_stamp},
         },
-        pass::summary::Line,
-        plan::{FIRST_WAVE, Plan, Target, jobs::OUTCOME_UNKNOWN},
+        pass::summary::ObjectReport,
+        plan::{ApplyPlan, FIRST_WAVE, Target, jobs::OUTCOME_UNKNOWN},
     },
 };
 
@@ -46,27 +46,27 @@ pub(super) struct Gate {
     pub(super) waits_for_stage: bool,
 }
 
-impl Runner {
+impl Reconciler {
     pub(super) fn survey_object(
         &mut self,
-        plan: &Arc<Plan>,
+        plan: &Arc<ApplyPlan>,
         index: usize,
         view: View,
         gate: Gate,
-        round: &mut Round,
-    ) -> (Line, Standing) {
+        pass: &mut Pass,
+    ) -> (ObjectReport, Standing) {
         let target = &plan.targets[index];
-        let (found, is_stale) = self.find(index, target, &view, round);
+        let (found, is_stale) = self.find(index, target, &view, pass);
         let live = found.clone().flatten();
         let examination = live
             .as_ref()
             .map(|live| self.memories[index].examine(target, &view.resource, live));
-        let mut claim = live
+        let mut ownership = live
             .as_ref()
-            .map(|live| self.claim(index, target, live, round));
-        let is_mislabelled = match (&live, &mut claim) {
-            (Some(live), Some(claim)) if target.id.is("", "Namespace") => {
-                self.check_labels(index, target, live, claim, round)
+            .map(|live| self.ownership(index, target, live, pass));
+        let is_mislabelled = match (&live, &mut ownership) {
+            (Some(live), Some(ownership)) if target.id.is("", "Namespace") => {
+                self.check_labels(index, target, live, ownership, pass)
             }
             _ => false,
         };
@@ -86,40 +86,43 @@ impl Runner {
             // An undo by hand is drift, and no revision that has yet to be applied.
             let is_undone =
                 was_applied && stamp.hash != target.hash && has_copied_stamp(&live.value());
-            (!is_undone || claim != Some(Claim::Ours)).then_some(stamp)
+            (!is_undone || ownership != Some(Ownership::Ours)).then_some(stamp)
         });
-        let our_stamp = stamp.filter(|_| claim == Some(Claim::Ours));
+        let our_stamp = stamp.filter(|_| ownership == Some(Ownership::Ours));
         let is_current = our_stamp.is_some_and(|stamp| stamp.hash == target.hash);
-        let former = memory.former(stamp).filter(|_| claim == Some(Claim::Ours));
+        let former = memory
+            .former(stamp)
+            .filter(|_| ownership == Some(Ownership::Ours));
         let found_drift = examination
             .iter()
             .filter(|_| is_current)
             .flat_map(|found| &found.drift);
-        let is_tolerated = |drift: &Drift| memory.rare().tolerated.contains(drift);
-        let has_drifted = memory.rare().is_unrecorded || !found_drift.clone().all(is_tolerated);
+        let is_tolerated = |drift: &Drift| memory.retry_state().tolerated.contains(drift);
+        let has_drifted =
+            memory.retry_state().is_unrecorded || !found_drift.clone().all(is_tolerated);
         // What somebody has added, and the server will not let go, is still worth knowing.
         let drift: Vec<_> = found_drift
             .filter(|it| !is_tolerated(it) || !it.manager.is_empty())
             .cloned()
             .collect();
-        let presence = match (&found, &examination, claim.clone()) {
-            (Some(Some(live)), Some(examination), Some(claim)) => Presence::Present {
+        let presence = match (&found, &examination, ownership.clone()) {
+            (Some(Some(live)), Some(examination), Some(ownership)) => Presence::Present {
                 live,
                 stamp,
-                claim,
+                ownership,
                 examination,
             },
             (Some(_), ..) => Presence::Absent,
             (None, ..) => Presence::Unseen,
         };
         let mut must_read = false;
-        if let Some(traces) = &mut round.traces {
-            let trace = Trace::of(target, &presence);
-            must_read = trace == Some(Trace::NotReadYet);
-            traces.extend(if must_read && memory.rare().trouble.is_some() {
-                Some(Trace::Unreadable)
+        if let Some(signs) = &mut pass.signs {
+            let install_sign = InstallSign::of(target, &presence);
+            must_read = install_sign == Some(InstallSign::NotReadYet);
+            signs.extend(if must_read && memory.retry_state().problem.is_some() {
+                Some(InstallSign::Unreadable)
             } else {
-                trace
+                install_sign
             });
         }
         let is_scaled = examination.as_ref().is_some_and(|found| found.is_scaled);
@@ -137,9 +140,9 @@ impl Runner {
             has_drifted,
             knows_autoscaler: is_scaled
                 && memory
-                    .rare()
+                    .retry_state()
                     .autoscaler
-                    .is_some_and(|(_, at)| !round.is_due(at + AUTOSCALER_KNOWN_FOR)),
+                    .is_some_and(|(_, at)| !pass.is_due(at + AUTOSCALER_KNOWN_FOR)),
             run,
             wave: active.map_or(FIRST_WAVE, |active| active.wave),
             failed_wave: target
@@ -153,12 +156,12 @@ impl Runner {
         // Where a create would most likely be refused, or cannot be told from a repair, a read comes first.
         let looks_first = found.is_none() && (view.watch.is_err() || target.id.is("", "Namespace"));
         let step = match step {
-            _ if must_read => Step::Act(Action::Look, false),
-            Step::Act(Action::Create, again) if looks_first => Step::Act(Action::Look, again),
+            _ if must_read => Step::Act(Action::Get, false),
+            Step::Act(Action::Create, retry_at) if looks_first => Step::Act(Action::Get, retry_at),
             step => step,
         };
 
-        let rival = drift
+        let other_manager = drift
             .iter()
             .map(|drift| drift.manager.clone())
             .find(|manager| !manager.is_empty())
@@ -166,17 +169,17 @@ impl Runner {
         let sequence = active.map_or(0, |active| active.sequence);
         let revision = active.map_or(0, |active| active.revision);
         let is_autoscaled = memory.is_autoscaled();
-        let is_rollback = self.orders.directive.rollback.is_some();
+        let is_rollback = self.desired.directive.rollback.is_some();
         let may_write =
             is_current && gate.hold.is_none() && !target.is_observed() && !target.creates_only();
-        let has_leftovers = !self.progress.leftovers.is_empty();
+        let has_prune_candidates = !self.progress.prune_candidates.is_empty();
         let settle = self.settle_time(target);
         let job_uid = run.map(|run| run.uid.clone()).unwrap_or_default();
-        let request = |action, rival: Option<String>| {
-            let is_repair = rival.is_some();
+        let request = |action, other_manager: Option<String>| {
+            let is_repair = other_manager.is_some();
             let job_uid = job_uid.clone();
             Request::Write(Box::new(Write {
-                setting: Setting {
+                context: WriteContext {
                     plan: plan.clone(),
                     sequence,
                     revision,
@@ -184,7 +187,7 @@ impl Runner {
                     is_rollback,
                     may_write,
                     is_autoscaled,
-                    has_leftovers,
+                    has_prune_candidates,
                     settle,
                     job_uid,
                     former: former.clone(),
@@ -193,7 +196,7 @@ impl Runner {
                 action,
                 view: view.clone(),
                 live: live.clone(),
-                rival,
+                other_manager,
             }))
         };
         let health = examination
@@ -201,7 +204,7 @@ impl Runner {
             .filter(|_| is_current)
             .map(|found| found.health.clone());
         let (mut finding, standing) = match step {
-            Step::Act(Action::Discard, _) if !self.has_saved_all(round) => (
+            Step::Act(Action::DeleteHook, _) if !self.has_saved_all(pass) => (
                 Finding::progressing(
                     "Saving",
                     "it is deleted once the agent has saved its outcome",
@@ -209,16 +212,19 @@ impl Runner {
                 Standing::Untried,
             ),
             Step::Act(action, is_repair) => {
-                let request = request(action, (is_repair && action.writes()).then_some(rival));
-                self.pursue(index, request, action, health, gate, round)
+                let request = request(
+                    action,
+                    (is_repair && action.writes()).then_some(other_manager),
+                );
+                self.pursue(index, request, action, health, gate, pass)
             }
             Step::Done(finding) => (
                 self.rest(
                     index,
                     finding,
                     is_stale,
-                    || request(Action::Look, None),
-                    round,
+                    || request(Action::Get, None),
+                    pass,
                 ),
                 Standing::Applied,
             ),
@@ -227,8 +233,8 @@ impl Runner {
                     index,
                     finding,
                     is_stale,
-                    || request(Action::Look, None),
-                    round,
+                    || request(Action::Get, None),
+                    pass,
                 ),
                 Standing::Tried,
             ),
@@ -248,8 +254,8 @@ impl Runner {
                     index,
                     target,
                     examination,
-                    request(Action::AskCrashes, None),
-                    round,
+                    request(Action::CheckCrashes, None),
+                    pass,
                 );
                 finding = settling.unwrap_or(finding);
             }
@@ -260,15 +266,16 @@ impl Runner {
             None => memory.stop_settling(),
         }
         if finding.reason == OUTCOME_UNKNOWN && target.is_run() {
-            finding = self.seek_outcome(index, finding, request(Action::AskOutcome, None), round);
+            finding =
+                self.seek_outcome(index, finding, request(Action::CheckJobOutcome, None), pass);
         }
         if standing == Standing::Applied
             && examination
                 .as_ref()
-                .is_some_and(|found| found.may_have_excuse)
+                .is_some_and(|found| found.may_wait_by_design)
         {
             finding = self
-                .seek_excuse(index, request(Action::AskExcuse, None), round)
+                .seek_excuse(index, request(Action::CheckExpectedWait, None), pass)
                 .unwrap_or(finding);
         }
         if standing == Standing::Applied
@@ -276,19 +283,20 @@ impl Runner {
                 .as_ref()
                 .is_some_and(|found| found.pod_selector.is_some())
         {
-            finding = self.explain_by_pods(index, finding, request(Action::AskPods, None), round);
+            finding = self.explain_by_pods(index, finding, request(Action::CheckPods, None), pass);
         } else {
-            self.memories[index].tidy(|rare| rare.pods = None);
+            self.memories[index].update_retry_state(|retry_state| retry_state.pods = None);
         }
         if let Some((contest, _)) = self.memories[index]
             .contest()
-            .filter(|(_, until)| finding.state != ObjectState::Failed && !round.is_due(*until))
+            .filter(|(_, until)| finding.state != ObjectState::Failed && !pass.is_due(*until))
         {
             finding = contest;
         }
-        let is_shown = claim
-            .is_some_and(|claim| target.is_observed() || matches!(claim, Claim::Ours | Claim::Use));
-        let line = Line {
+        let is_shown = ownership.is_some_and(|ownership| {
+            target.is_observed() || matches!(ownership, Ownership::Ours | Ownership::Use)
+        });
+        let line = ObjectReport {
             is_namespaced: view.resource.namespaced,
             examination: examination.filter(|_| is_shown),
             warning: view
@@ -297,7 +305,7 @@ impl Runner {
                 .err()
                 .map(|why| format!("it is polled, as it cannot be watched: {why}")),
             drift,
-            ..Line::new(target.id.clone(), true, finding)
+            ..ObjectReport::new(target.id.clone(), true, finding)
         };
         (line, standing)
     }
@@ -308,7 +316,7 @@ impl Runner {
         index: usize,
         target: &Target,
         view: &View,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> (Option<Option<Arc<Live>>>, bool) {
         let memory = &mut self.memories[index];
         let watched = view
@@ -318,25 +326,35 @@ impl Runner {
             .map(|watch| (watch.get(&target.id), watch.key.name.is_some()));
         if let Some((live, _)) = watched.filter(|(live, is_by_name)| live.is_some() || *is_by_name)
         {
-            memory.tidy(|rare| rare.read = None);
+            memory.update_retry_state(|retry_state| retry_state.read = None);
             return (Some(live), false);
         }
-        memory.rare().read.as_ref().map_or((None, false), |read| {
-            (Some(read.value.clone()), round.is_due(read.again))
-        })
+        memory
+            .retry_state()
+            .read
+            .as_ref()
+            .map_or((None, false), |read| {
+                (Some(read.value.clone()), pass.is_due(read.retry_at))
+            })
     }
 
-    fn claim(&mut self, index: usize, target: &Target, live: &Live, round: &mut Round) -> Claim {
+    fn ownership(
+        &mut self,
+        index: usize,
+        target: &Target,
+        live: &Live,
+        pass: &mut Pass,
+    ) -> Ownership {
         let memory = &mut self.memories[index];
         let was_ours = |uid: &str| memory.uid.as_deref() == Some(uid) || self.progress.has_uid(uid);
-        let claim = self.owner.claim(
+        let ownership = self.owner.ownership(
             &target.id,
             live,
             was_ours,
             target.settings.policy.existing,
             |stamp| {
-                round.waits_on_registry = true;
-                self.executor.registry.lock().stance(
+                pass.waits_on_registry = true;
+                self.executor.registry.lock().owner_intent(
                     stamp,
                     &ObjectId {
                         namespace: live.namespace.to_string(),
@@ -345,17 +363,17 @@ impl Runner {
                 )
             },
         );
-        match claim {
-            Claim::Ours if memory.uid.as_ref() != Some(&live.uid) => {
+        match ownership {
+            Ownership::Ours if memory.uid.as_ref() != Some(&live.uid) => {
                 memory.uid = Some(live.uid.clone());
                 self.has_new_uids = true;
             }
-            Claim::Use if !std::mem::replace(&mut memory.is_watched_by_name, true) => {
+            Ownership::Use if !std::mem::replace(&mut memory.is_watched_by_name, true) => {
                 self.wake.notify_one()
             }
             _ => {}
         }
-        claim
+        ownership
     }
 
     /// Queues a request that the object needs, unless one is under way or it must wait. `health` is its last known.
@@ -366,38 +384,38 @@ impl Runner {
         action: Action,
         health: Option<Finding>,
         gate: Gate,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> (Finding, Standing) {
         let memory = &self.memories[index];
-        let trouble = memory
-            .rare()
-            .trouble
+        let problem = memory
+            .retry_state()
+            .problem
             .as_ref()
-            .map(|trouble| (trouble.value.clone(), trouble.again));
+            .map(|problem| (problem.value.clone(), problem.retry_at));
         let slowed = memory
-            .rare()
+            .retry_state()
             .repairs
             .as_ref()
             .filter(|_| action.writes())
-            .map(|repairs| repairs.again);
-        let is_due = trouble
+            .map(|repairs| repairs.retry_at);
+        let is_due = problem
             .iter()
-            .map(|(_, again)| *again)
+            .map(|(_, retry_at)| *retry_at)
             .chain(slowed)
             .max()
-            .is_none_or(|at| round.is_due(at));
-        if is_due && !memory.is_busy && (!gate.waits_for_stage || action == Action::Look) {
-            self.enqueue(request, trouble.is_some());
+            .is_none_or(|at| pass.is_due(at));
+        if is_due && !memory.is_busy && (!gate.waits_for_stage || action == Action::Get) {
+            self.enqueue(request, problem.is_some());
         }
-        match (trouble, health) {
+        match (problem, health) {
             (Some((finding, _)), _) => (finding, Standing::Tried),
             (None, Some(health))
-                if action == Action::AskAutoscaler && self.memories[index].is_autoscaled() =>
+                if action == Action::CheckAutoscaler && self.memories[index].is_autoscaled() =>
             {
                 (health, Standing::Applied)
             }
             _ => {
-                round.is_transient = true;
+                pass.is_transient = true;
                 (
                     Finding::progressing("Applying", "it is being applied"),
                     if is_due {
@@ -417,24 +435,24 @@ impl Runner {
         finding: Finding,
         is_stale: bool,
         look: impl FnOnce() -> Request,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> Finding {
         let memory = &mut self.memories[index];
         memory.attempts = 0;
-        memory.tidy(|rare| drop(rare.trouble.take_if(|_| !is_stale)));
-        let trouble = memory
-            .rare()
-            .trouble
+        memory.update_retry_state(|retry_state| drop(retry_state.problem.take_if(|_| !is_stale)));
+        let problem = memory
+            .retry_state()
+            .problem
             .as_ref()
-            .map(|trouble| (trouble.value.clone(), trouble.again));
+            .map(|problem| (problem.value.clone(), problem.retry_at));
         if is_stale
             && !memory.is_busy
-            && trouble
+            && problem
                 .as_ref()
-                .is_none_or(|(_, again)| round.is_due(*again))
+                .is_none_or(|(_, retry_at)| pass.is_due(*retry_at))
         {
             self.enqueue(look(), true);
         }
-        trouble.map_or(finding, |(trouble, _)| trouble)
+        problem.map_or(finding, |(problem, _)| problem)
     }
 }

@@ -5,43 +5,43 @@ use std::{sync::Arc, time::Duration};
 use towline_common::model::{manifest::ObjectId, states::ObjectState};
 
 use super::{
-    Round, Runner, Unhealthy,
+    Pass, Reconciler, Unhealthy,
     objects::{Gate, Standing},
-    sights::Sight,
+    sights::WatchState,
 };
 use crate::executor::decide::{
-    apply::{install::Trace, step::Hold},
+    apply::{install::InstallSign, step::Hold},
     object::finding::Finding,
-    pass::summary::Line,
-    plan::{Plan, hooks::Part, waves::Waves},
+    pass::summary::ObjectReport,
+    plan::{ApplyPlan, hooks::Role, waves::Waves},
     state::progress::fingerprint,
 };
 
 /// So long a custom resource whose CRD has just been applied keeps later stages waiting.
 const DEFINITION_GRACE: Duration = Duration::from_secs(5);
 
-impl Runner {
+impl Reconciler {
     /// Returns whether every object has been applied.
-    pub(super) fn survey_objects(&mut self, plan: &Arc<Plan>, round: &mut Round) -> bool {
+    pub(super) fn survey_objects(&mut self, plan: &Arc<ApplyPlan>, pass: &mut Pass) -> bool {
         let Some(active) = self.progress.active.clone() else {
             return true;
         };
-        let mut sights = vec![None; plan.places.len()];
-        let may_start = self.may_start(plan, round);
-        round.traces = self.is_delivery_unknown(plan).then(Vec::new);
+        let mut sights = vec![None; plan.collections.len()];
+        let may_start = self.may_start(plan, pass);
+        pass.signs = self.is_delivery_unknown(plan).then(Vec::new);
         let mut waves = Waves::new(active.wave);
         let mut are_tried = true;
         for group in plan
             .order
-            .chunk_by(|a, b| plan.targets[*a].turn == plan.targets[*b].turn)
+            .chunk_by(|a, b| plan.targets[*a].apply_order == plan.targets[*b].apply_order)
         {
             let awake = group
                 .iter()
                 .map(|index| &plan.targets[*index])
-                .find(|target| target.part != Part::Dormant);
+                .find(|target| target.role != Role::Dormant);
             let is_open = may_start && awake.is_some_and(|first| waves.reach(plan, first));
             let hold = match () {
-                () if self.orders.directive.suspend => Some(Hold::Suspended),
+                () if self.desired.directive.suspend => Some(Hold::Suspended),
                 () if !may_start => Some(Hold::Delivery),
                 () => (!is_open).then_some(Hold::Wave),
             };
@@ -51,57 +51,60 @@ impl Runner {
             };
             for &index in group {
                 let target = &plan.targets[index];
-                let place = &plan.places[target.place];
-                if target.part == Part::Dormant {
+                let collection = &plan.collections[target.collection];
+                if target.role == Role::Dormant {
                     let finding = Finding::new(
                         ObjectState::Healthy,
                         "NotRun",
                         "it is a hook for other deliveries than this",
                     );
-                    round
-                        .lines
-                        .push(Line::new(target.id.clone(), true, finding));
+                    pass.lines
+                        .push(ObjectReport::new(target.id.clone(), true, finding));
                     continue;
                 }
                 let sight = match target.is_observed() || self.memories[index].is_watched_by_name {
-                    true => self.sight(place, Some(&target.id.name), round),
-                    false => sights[target.place]
-                        .get_or_insert_with(|| self.sight(place, None, round))
+                    true => self.sight(collection, Some(&target.id.name), pass),
+                    false => sights[target.collection]
+                        .get_or_insert_with(|| self.sight(collection, None, pass))
                         .clone(),
                 };
-                if !matches!(sight, Sight::Served(_)) {
+                if !matches!(sight, WatchState::Served(_)) {
                     self.memories[index].stop_settling();
-                    self.memories[index].is_vouched_for = false;
+                    self.memories[index].is_watched_since_settled = false;
                 }
-                if let Some(traces) = round.traces.as_mut().filter(|_| target.tells_of_install()) {
-                    traces.extend(match sight {
-                        Sight::Starting => Some(Trace::NotReadYet),
-                        Sight::Unavailable(_) => Some(Trace::Unreadable),
-                        Sight::NotServed => Some(Trace::Absent),
-                        Sight::Served(_) => None,
+                if let Some(signs) = pass.signs.as_mut().filter(|_| target.shows_install()) {
+                    signs.extend(match sight {
+                        WatchState::Starting => Some(InstallSign::NotReadYet),
+                        WatchState::Unavailable(_) => Some(InstallSign::Unreadable),
+                        WatchState::NotServed => Some(InstallSign::Absent),
+                        WatchState::Served(_) => None,
                     });
                 }
-                let blind =
-                    |finding, standing| (Line::new(target.id.clone(), true, finding), standing);
+                let blind = |finding, standing| {
+                    (
+                        ObjectReport::new(target.id.clone(), true, finding),
+                        standing,
+                    )
+                };
                 let (line, standing) = match sight {
-                    Sight::Served(view) => self.survey_object(plan, index, view, gate, round),
-                    Sight::Unavailable(error) => blind(
+                    WatchState::Served(view) => self.survey_object(plan, index, view, gate, pass),
+                    WatchState::Unavailable(error) => blind(
                         Finding::of_error(&error, &ObjectId::default()),
                         Standing::Tried,
                     ),
-                    Sight::Starting => {
-                        round.is_transient = true;
+                    WatchState::Starting => {
+                        pass.is_transient = true;
                         blind(
                             Finding::progressing("Checking", "it has not been looked at yet"),
                             Standing::Untried,
                         )
                     }
-                    Sight::NotServed => {
+                    WatchState::NotServed => {
                         let is_coming =
-                            plan.has_definitions() && !round.is_due(self.since + DEFINITION_GRACE);
+                            plan.has_definitions() && !pass.is_due(self.since + DEFINITION_GRACE);
                         let message = format!(
                             "the cluster does not serve {} in {}; is its CRD installed?",
-                            place.kind, place.api_version
+                            collection.kind, collection.api_version
                         );
                         blind(
                             Finding::progressing("KindNotServed", message),
@@ -115,21 +118,21 @@ impl Runner {
                 };
                 let is_healthy = line.finding.state == ObjectState::Healthy;
                 if !is_healthy {
-                    round.unhealthy.push(Unhealthy {
+                    pass.unhealthy.push(Unhealthy {
                         target: index,
-                        line: round.lines.len(),
+                        line: pass.lines.len(),
                     });
                 }
                 are_tried &= standing != Standing::Untried;
                 waves.count(target, standing == Standing::Applied, is_healthy);
-                round.lines.push(line);
+                pass.lines.push(line);
             }
         }
         let wave = waves.end(plan);
         // A step forward may make hooks that have been surveyed spent, or due a second time.
         let must_look_again = plan.has_hooks && wave != active.wave;
         if must_look_again {
-            round.is_transient = true;
+            pass.is_transient = true;
             self.wake.notify_one();
         }
         let are_applied =
@@ -140,8 +143,8 @@ impl Runner {
             active.wave = wave;
             active.is_complete |= are_applied;
         }
-        if let Some(traces) = round.traces.take() {
-            self.learn_delivery(&traces, round);
+        if let Some(signs) = pass.signs.take() {
+            self.learn_delivery(&signs, pass);
         }
         if are_applied && std::mem::take(&mut self.has_new_uids) {
             self.record_uids();

@@ -13,16 +13,18 @@ use towline_common::model::{
 };
 
 use super::{
-    Round, Runner,
+    Pass, Reconciler,
     requests::{Removal, Request},
-    sights::{Sight, View},
+    sights::{View, WatchState},
 };
 use crate::executor::decide::{
     object::{finding::Finding, live::Live, ownership::is_part_of_agent},
-    pass::summary::Line,
-    plan::Place,
-    prune::{candidate::Leftover, shortage::Shortage, volume_claims::claims_left_by, wait::Wait},
-    state::tracked::Timed,
+    pass::summary::ObjectReport,
+    plan::Collection,
+    prune::{
+        candidate::PruneCandidate, shortage::Shortage, volume_claims::claims_left_by, wait::Wait,
+    },
+    state::tracked::Retry,
 };
 
 /// How the removal of one leftover is going.
@@ -32,25 +34,25 @@ pub(super) struct Attempt {
     /// The watch showed it at the last attempt, so if it no longer does there is no need to wait for the next.
     pub(super) was_shown: bool,
     /// Why the last attempt did not finish.
-    pub(super) trouble: Option<Timed<Finding>>,
+    pub(super) problem: Option<Retry<Finding>>,
 }
 
 /// How each leftover is seen in one survey.
-pub(super) type Places = BTreeMap<Place, Sight>;
+pub(super) type Places = BTreeMap<Collection, WatchState>;
 
-pub(super) fn place_of(id: &ObjectId, leftover: &Leftover) -> Place {
-    Place {
-        api_version: leftover.api_version.clone(),
+pub(super) fn place_of(id: &ObjectId, candidate: &PruneCandidate) -> Collection {
+    Collection {
+        api_version: candidate.api_version.clone(),
         kind: id.kind.clone(),
         namespace: id.namespace.clone(),
     }
 }
 
-impl Runner {
+impl Reconciler {
     /// Returns whether nothing is left of earlier revisions, but for what pods that stay still use.
-    pub(super) fn survey_leftovers(&mut self, is_applied: bool, round: &mut Round) -> bool {
-        let (orders, plan) = (self.orders.clone(), self.plan());
-        let Ok(terms) = RemovalTerms::of(&orders.directive).map(Arc::new) else {
+    pub(super) fn survey_leftovers(&mut self, is_applied: bool, pass: &mut Pass) -> bool {
+        let (desired, plan) = (self.desired.clone(), self.plan());
+        let Ok(terms) = RemovalTerms::of(&desired.directive).map(Arc::new) else {
             return false;
         };
         let Some(rules) = terms
@@ -61,16 +63,15 @@ impl Runner {
         };
         // A stray may be what keeps the revision from being applied.
         let is_short = || {
-            round
-                .unhealthy
+            pass.unhealthy
                 .iter()
-                .any(|it| Shortage::of(&round.lines[it.line].finding).is_some())
+                .any(|it| Shortage::of(&pass.lines[it.line].finding).is_some())
         };
         let must_search = is_applied || is_short();
-        let has_searched = must_search && self.find_strays(rules, &terms, round);
+        let has_searched = must_search && self.find_strays(rules, &terms, pass);
         let has_looked = is_applied && has_searched;
-        round.lines.extend(self.kept.iter().map(|(id, why)| {
-            Line::new(
+        pass.lines.extend(self.kept.iter().map(|(id, why)| {
+            ObjectReport::new(
                 id.clone(),
                 false,
                 Finding::new(ObjectState::Kept, "Kept", why),
@@ -78,23 +79,23 @@ impl Runner {
         }));
         let progress = self.progress.clone();
         let mut sights = Places::new();
-        for (id, leftover) in &progress.leftovers {
-            let place = place_of(id, leftover);
+        for (id, candidate) in &progress.prune_candidates {
+            let collection = place_of(id, candidate);
             sights
-                .entry(place)
-                .or_insert_with_key(|place| self.sight_at_any_version(place, true, round));
+                .entry(collection)
+                .or_insert_with_key(|collection| self.sight_at_any_version(collection, true, pass));
         }
-        let going_first = self.make_room(&sights, round);
-        if progress.leftovers.is_empty() {
-            round.is_transient |= self.from_earlier_epochs > 0;
+        let going_first = self.make_room(&sights, pass);
+        if progress.prune_candidates.is_empty() {
+            pass.is_transient |= self.from_earlier_epochs > 0;
             return has_looked && self.from_earlier_epochs == 0;
         }
 
-        round.waits_on_registry = true;
+        pass.waits_on_registry = true;
         // This comes first: until the other Works of its batch are here, nothing can be said of heirs.
         let mut wait = self.wait_of_all();
-        let mut holds = self.in_use(rules, &terms, &sights, round);
-        holds.extend(self.holds(rules, is_applied, &sights, round));
+        let mut holds = self.in_use(rules, &terms, &sights, pass);
+        holds.extend(self.holds(rules, is_applied, &sights, pass));
         holds.retain(|id, _| !going_first.contains(id));
         if wait.is_none() && is_applied {
             wait = self.note_what_holds_kept(&sights, rules, &terms);
@@ -103,57 +104,61 @@ impl Runner {
             self.executor.unsaved.awaited.notify_one();
         }
         let free = progress
-            .leftovers
+            .prune_candidates
             .iter()
             .filter(|(id, _)| !holds.contains_key(*id));
-        let last_turn = free.map(|(_, leftover)| leftover.turn).max();
-        for (id, leftover) in &progress.leftovers {
+        let last_turn = free.map(|(_, candidate)| candidate.apply_order).max();
+        for (id, candidate) in &progress.prune_candidates {
             let hold = holds
                 .get(id)
                 .filter(|hold| hold.leaves_work_healthy() || wait != Some(Wait::Suspended));
             let finding = match (
-                sights[&place_of(id, leftover)].clone(),
+                sights[&place_of(id, candidate)].clone(),
                 hold.or(wait.as_ref()),
             ) {
                 (_, Some(wait)) => {
-                    round.is_transient |= matches!(wait, Wait::Saving | Wait::Answer);
+                    pass.is_transient |= matches!(wait, Wait::Saving | Wait::Answer);
                     Some(wait.finding())
                 }
-                (Sight::NotServed, _) => None,
-                (Sight::Unavailable(error), _) => Some(Finding {
+                (WatchState::NotServed, _) => None,
+                (WatchState::Unavailable(error), _) => Some(Finding {
                     state: ObjectState::Deleting,
                     ..Finding::of_error(&error, &ObjectId::default())
                 }),
                 // Objects that have yet to be found may be in it, and may be kept.
-                (Sight::Served(_), _) if is_holder(id) && !has_looked => {
-                    Some(Wait::LaterTurns.finding())
+                (WatchState::Served(_), _) if is_holder(id) && !has_looked => {
+                    Some(Wait::LaterObjects.finding())
                 }
-                (Sight::Served(view), _)
-                    if Some(leftover.turn) == last_turn || going_first.contains(id) =>
+                (WatchState::Served(view), _)
+                    if Some(candidate.apply_order) == last_turn || going_first.contains(id) =>
                 {
-                    self.remove(id, leftover, view, rules, &terms, round)
+                    self.remove(id, candidate, view, rules, &terms, pass)
                 }
-                (Sight::Served(_), _) => Some(Wait::LaterTurns.finding()),
-                (Sight::Starting, _) => {
-                    round.is_transient = true;
+                (WatchState::Served(_), _) => Some(Wait::LaterObjects.finding()),
+                (WatchState::Starting, _) => {
+                    pass.is_transient = true;
                     Some(Wait::Answer.finding())
                 }
             };
             match finding {
-                Some(finding) => round.lines.push(Line::new(id.clone(), false, finding)),
+                Some(finding) => pass
+                    .lines
+                    .push(ObjectReport::new(id.clone(), false, finding)),
                 None => {
-                    Arc::make_mut(&mut self.progress).leftovers.remove(id);
+                    Arc::make_mut(&mut self.progress)
+                        .prune_candidates
+                        .remove(id);
                     self.wake.notify_one();
                 }
             }
         }
         let is_done = |id| holds.get(id).is_some_and(Wait::leaves_work_healthy);
-        has_looked && self.from_earlier_epochs == 0 && progress.leftovers.keys().all(is_done)
+        has_looked && self.from_earlier_epochs == 0 && progress.prune_candidates.keys().all(is_done)
     }
 
     /// What keeps the Work from removing anything at all.
     fn wait_of_all(&self) -> Option<Wait> {
-        let directive = &self.orders.directive;
+        let directive = &self.desired.directive;
         if directive.suspend {
             return Some(Wait::Suspended);
         }
@@ -185,20 +190,20 @@ impl Runner {
         };
         let unmarked = self
             .progress
-            .leftovers
+            .prune_candidates
             .iter()
-            .filter(|(_, leftover)| !leftover.holds_kept);
+            .filter(|(_, candidate)| !candidate.holds_kept);
         let used =
-            unmarked.filter(|(_, leftover)| self.serves_released(leftover, rules, terms, sights));
+            unmarked.filter(|(_, candidate)| self.serves_released(candidate, rules, terms, sights));
         needed.extend(used.map(|(id, _)| id.clone()));
         if needed.is_empty() {
             return None;
         }
         for id in needed {
             Arc::make_mut(&mut self.progress)
-                .leftovers
+                .prune_candidates
                 .entry(id)
-                .and_modify(|leftover| leftover.holds_kept = true);
+                .and_modify(|candidate| candidate.holds_kept = true);
         }
         self.must_save = self.publish_progress().unwrap_or(self.must_save);
         Some(Wait::Saving)
@@ -213,7 +218,7 @@ impl Runner {
     ) -> Option<Vec<Arc<ObjectId>>> {
         let progress = &self.progress;
         let holders: Vec<_> = progress
-            .leftovers
+            .prune_candidates
             .iter()
             .filter(|(id, left)| is_holder(id) && !left.holds_kept)
             .collect();
@@ -225,8 +230,8 @@ impl Runner {
             .iter()
             .map(|(id, _)| ObjectId::clone(id))
             .collect();
-        for (id, leftover) in &progress.leftovers {
-            let sight = &sights[&place_of(id, leftover)];
+        for (id, candidate) in &progress.prune_candidates {
+            let sight = &sights[&place_of(id, candidate)];
             let live = sight.get(id);
             kept.extend(
                 live.iter()
@@ -234,17 +239,17 @@ impl Runner {
             );
             let real_id = match sight {
                 // A mark is for good, so it is not made on a guess that is about to be settled.
-                Sight::Starting => return None,
-                Sight::NotServed => continue,
-                Sight::Served(View { watch: Ok(_), .. })
-                    if !leftover.was_ours && live.is_none() =>
+                WatchState::Starting => return None,
+                WatchState::NotServed => continue,
+                WatchState::Served(View { watch: Ok(_), .. })
+                    if !candidate.was_ours && live.is_none() =>
                 {
                     continue;
                 }
-                Sight::Unavailable(_) => ObjectId::clone(id),
-                Sight::Served(view) => view.resource.locate(id),
+                WatchState::Unavailable(_) => ObjectId::clone(id),
+                WatchState::Served(view) => view.resource.locate(id),
             };
-            if leftover.is_kept(
+            if candidate.is_kept(
                 terms,
                 rules,
                 id,
@@ -256,12 +261,12 @@ impl Runner {
             }
         }
         let mut holding = Vec::new();
-        for (id, leftover) in holders {
+        for (id, candidate) in holders {
             let holds = |definition: Option<&Value>| {
                 kept.iter().any(|other| contains(id, definition, other))
             };
-            let definition = || match &sights[&place_of(id, leftover)] {
-                Sight::Served(View {
+            let definition = || match &sights[&place_of(id, candidate)] {
+                WatchState::Served(View {
                     watch: Ok(watch), ..
                 }) => watch.get(id).map(|live| live.value()),
                 _ => None,
@@ -278,11 +283,11 @@ impl Runner {
     fn remove(
         &mut self,
         id: &Arc<ObjectId>,
-        leftover: &Leftover,
+        candidate: &PruneCandidate,
         view: View,
         rules: &Rules,
         terms: &Arc<RemovalTerms>,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> Option<Finding> {
         let real_id = view.resource.locate(id);
         if self
@@ -293,25 +298,25 @@ impl Runner {
         }
         let live = view.watch.as_ref().ok().and_then(|watch| watch.get(id));
         let attempt = self.attempts.entry(id.clone()).or_default();
-        let trouble = attempt
-            .trouble
+        let problem = attempt
+            .problem
             .as_ref()
-            .map(|trouble| (trouble.value.clone(), trouble.again));
+            .map(|problem| (problem.value.clone(), problem.retry_at));
         let has_finalized = attempt.was_shown && live.is_none();
         if !attempt.is_busy
             && (has_finalized
-                || trouble
+                || problem
                     .as_ref()
-                    .is_none_or(|(_, again)| round.is_due(*again)))
+                    .is_none_or(|(_, retry_at)| pass.is_due(*retry_at)))
         {
-            let around = self.surroundings(terms, &real_id, leftover, live.as_deref());
-            let fate =
-                terms.disposition(terms.deletion(rules, id, &real_id, leftover.keep), around);
+            let around = self.surroundings(terms, &real_id, candidate, live.as_deref());
+            let disposition =
+                terms.disposition(terms.deletion(rules, id, &real_id, candidate.keep), around);
             let removal = Removal {
                 id: id.clone(),
-                was_ours: leftover.was_ours,
-                fate,
-                safeguards: leftover.safeguards(terms, rules, id),
+                was_ours: candidate.was_ours,
+                disposition,
+                safeguards: candidate.safeguards(terms, rules, id),
                 terms: terms.clone(),
                 plan: self.plan(),
                 view,
@@ -319,11 +324,11 @@ impl Runner {
             };
             self.enqueue(
                 Request::Remove(Box::new(removal)),
-                trouble.is_some() && !has_finalized,
+                problem.is_some() && !has_finalized,
             );
         }
-        round.is_transient |= trouble.is_none();
-        Some(trouble.map_or_else(
+        pass.is_transient |= problem.is_none();
+        Some(problem.map_or_else(
             || Finding::new(ObjectState::Deleting, "Pruning", "it is being removed"),
             |(finding, _)| finding,
         ))
@@ -333,20 +338,20 @@ impl Runner {
         &self,
         terms: &RemovalTerms,
         id: &ObjectId,
-        leftover: &Leftover,
+        candidate: &PruneCandidate,
         live: Option<&Live>,
     ) -> RemovalContext {
         let definition = live.filter(|_| is_holder(id)).map(Live::value);
         let registry = self.executor.registry.lock();
         let holds_wanted =
-            is_holder(id) && registry.has_claim(|other| contains(id, definition.as_ref(), other));
+            is_holder(id) && registry.names_any(|other| contains(id, definition.as_ref(), other));
         RemovalContext {
             heir: registry
-                .heir(&self.owner.work, id)
+                .new_owner(&self.owner.work, id)
                 .map(|name| name.to_string())
                 .or_else(|| terms.heir(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
-            holds_others: leftover.holds_kept || holds_wanted,
+            holds_others: candidate.holds_kept || holds_wanted,
         }
     }
 }

@@ -16,12 +16,12 @@ use towline_common::{
 };
 use towline_proto::v1::Drift;
 
-use super::{Runner, sights::View};
+use super::{Reconciler, sights::View};
 use crate::executor::{
     client::{
-        Caller, Setting, Written,
-        remove::{Ending, Parting, Removed},
-        write::Stored,
+        ActionResult, ObjectClient, WriteContext,
+        remove::{RemovalOptions, RemovalOutcome, Removed},
+        write::StoredObject,
     },
     decide::{
         apply::{examine::examine, step::Action, tolerated::Tolerated},
@@ -29,9 +29,9 @@ use crate::executor::{
             finding::{Cause, Finding},
             live::Live,
         },
-        plan::Plan,
+        plan::ApplyPlan,
         prune::safeguards::Safeguards,
-        state::tracked::Timed,
+        state::tracked::Retry,
     },
 };
 
@@ -56,23 +56,23 @@ pub(super) enum Request {
 }
 
 pub(super) struct Write {
-    pub(super) setting: Setting,
+    pub(super) context: WriteContext,
     pub(super) index: usize,
     pub(super) action: Action,
     pub(super) view: View,
     pub(super) live: Option<Arc<Live>>,
     /// Set for a repair: who made the change, if that is known.
-    pub(super) rival: Option<String>,
+    pub(super) other_manager: Option<String>,
 }
 
 pub(super) struct Removal {
     pub(super) id: Arc<ObjectId>,
     pub(super) was_ours: bool,
-    pub(super) fate: Disposition,
+    pub(super) disposition: Disposition,
     pub(super) safeguards: Safeguards,
     pub(super) terms: Arc<RemovalTerms>,
     /// None under a tombstone, which has rules of its own.
-    pub(super) plan: Option<Arc<Plan>>,
+    pub(super) plan: Option<Arc<ApplyPlan>>,
     pub(super) view: View,
     pub(super) live: Option<Arc<Live>>,
 }
@@ -98,7 +98,7 @@ pub(super) struct Done {
 enum Answer {
     /// New orders came while it waited its turn.
     Unsent(Request),
-    Write(Box<Write>, Result<Written, Finding>),
+    Write(Box<Write>, Result<ActionResult, Finding>),
     Remove(Box<Removal>, Result<Removed, Finding>),
 }
 
@@ -113,14 +113,14 @@ impl View {
 
 /// What still differs after a write, but for what somebody added while it was under way.
 fn tolerable(write: &Write, left: &[Drift]) -> Vec<Drift> {
-    let target = &write.setting.plan.targets[write.index];
+    let target = &write.context.plan.targets[write.index];
     let known = LazyCell::new(|| {
         let examine = |live: &Arc<Live>| {
             examine(
                 target,
                 &write.view.resource,
                 live,
-                write.setting.is_autoscaled,
+                write.context.is_autoscaled,
             )
         };
         write
@@ -135,7 +135,7 @@ fn tolerable(write: &Write, left: &[Drift]) -> Vec<Drift> {
         .collect()
 }
 
-impl Runner {
+impl Reconciler {
     pub(super) fn enqueue(&mut self, request: Request, is_retry: bool) {
         self.queues[usize::from(is_retry)].push_back(request);
     }
@@ -159,7 +159,7 @@ impl Runner {
 
     fn start(&mut self, request: Request, is_retry: bool) {
         let id = match &request {
-            Request::Write(write) => write.setting.plan.targets[write.index].id.clone(),
+            Request::Write(write) => write.context.plan.targets[write.index].id.clone(),
             Request::Remove(removal) => removal.id.clone(),
         };
         *self.occupied.entry(id.clone()).or_default() += 1;
@@ -170,14 +170,14 @@ impl Runner {
             }
         }
         let (executor, owner, epoch) = (self.executor.clone(), self.owner.clone(), self.epoch);
-        let orders = self.orders.clone();
+        let desired = self.desired.clone();
         let member = executor
             .context
             .secrets
             .member
             .impersonating(self.account.clone());
         self.requests.spawn(async move {
-            let caller = |view: &View| Caller {
+            let client = |view: &View| ObjectClient {
                 member: &member,
                 owner: &owner,
                 resource: view.resource.clone(),
@@ -188,26 +188,26 @@ impl Runner {
                     .lock()
                     .works
                     .get(&owner.work)
-                    .is_none_or(|slot| !Arc::ptr_eq(&slot.orders, &orders))
+                    .is_none_or(|entry| !Arc::ptr_eq(&entry.desired, &desired))
             };
             let send = async || match request {
                 request if is_overtaken() => Answer::Unsent(request),
                 Request::Write(write) => {
-                    let target = &write.setting.plan.targets[write.index];
-                    let caller = caller(&write.view);
+                    let target = &write.context.plan.targets[write.index];
+                    let client = client(&write.view);
                     let outcome = match write.live.as_deref() {
-                        Some(live) if write.action == Action::AskExcuse => {
+                        Some(live) if write.action == Action::CheckExpectedWait => {
                             let agent = &executor.context.secrets.member;
-                            Ok(Written::Excuse(
+                            Ok(ActionResult::ExpectedWait(
                                 executor
-                                    .excuses
-                                    .find(agent, &caller, &target.id, &live.value())
+                                    .expected_waits
+                                    .find(agent, &client, &target.id, &live.value())
                                     .await,
                             ))
                         }
-                        live => caller.act(write.action, target, live, &write.setting).await,
+                        live => client.act(write.action, target, live, &write.context).await,
                     };
-                    if let Some(live) = outcome.as_ref().ok().and_then(Written::live)
+                    if let Some(live) = outcome.as_ref().ok().and_then(ActionResult::live)
                         && let Ok(watch) = &write.view.watch
                         && write.view.shows(live, &owner.broker)
                     {
@@ -221,21 +221,21 @@ impl Runner {
                     Answer::Write(write, outcome)
                 }
                 Request::Remove(removal) => {
-                    let parting = Parting {
-                        fate: &removal.fate,
+                    let options = RemovalOptions {
+                        disposition: &removal.disposition,
                         safeguards: removal.safeguards,
-                        sequence: orders.directive.order_sequence(),
+                        sequence: desired.directive.order_sequence(),
                         may_delete_claim: &|claim| removal.may_delete_claim(claim),
                     };
-                    let outcome = match caller(&removal.view)
-                        .remove(&removal.id, removal.live.clone(), &parting)
+                    let outcome = match client(&removal.view)
+                        .remove(&removal.id, removal.live.clone(), &options)
                         .await
                     {
                         Err(error)
                             if error.code == 403 && !removal.was_ours && removal.live.is_none() =>
                         {
                             Ok(Removed {
-                                ending: Ending::Gone,
+                                outcome: RemovalOutcome::Gone,
                                 kept_claims: BTreeSet::new(),
                             })
                         }
@@ -255,7 +255,7 @@ impl Runner {
                 epoch,
                 is_retry,
                 id,
-                answer: executor.lanes.run(is_retry, send).await,
+                answer: executor.limiter.run(is_retry, send).await,
             }
         });
     }
@@ -292,62 +292,64 @@ impl Runner {
         }
     }
 
-    fn doubt_discovery(&self, view: &View, trouble: Option<&Finding>) {
-        if trouble.is_some_and(|finding| finding.is(Cause::KindNotServed)) {
+    fn doubt_discovery(&self, view: &View, problem: Option<&Finding>) {
+        if problem.is_some_and(|finding| finding.is(Cause::KindNotServed)) {
             self.executor.discovery.forget(&view.resource.api_version);
         }
     }
 
-    fn absorb_write(&mut self, write: Write, outcome: Result<Written, Finding>) {
-        let target = &write.setting.plan.targets[write.index];
-        let is_change =
-            write.action == Action::Create || write.action != Action::Mark && write.rival.is_none();
-        if is_change && matches!(outcome, Ok(Written::Stored(_))) {
+    fn absorb_write(&mut self, write: Write, outcome: Result<ActionResult, Finding>) {
+        let target = &write.context.plan.targets[write.index];
+        let is_change = write.action == Action::Create
+            || write.action != Action::Mark && write.other_manager.is_none();
+        if is_change && matches!(outcome, Ok(ActionResult::StoredObject(_))) {
             self.unsettle(write.index, target);
         }
         let memory = &mut self.memories[write.index];
         let retry = self.executor.context.pace.retry();
         memory.is_busy = false;
         memory.attempts += u32::from(outcome.is_ok());
-        let trouble = match outcome {
-            Ok(Written::Pods(finding)) => {
-                let rare = memory.rare_mut();
-                rare.pods = Timed::after(rare.pods.take(), finding, ASK_PODS);
+        let problem = match outcome {
+            Ok(ActionResult::Pods(finding)) => {
+                let retry_state = memory.retry_state_mut();
+                retry_state.pods = Retry::after(retry_state.pods.take(), finding, ASK_PODS);
                 return;
             }
-            Ok(Written::Crashes(evidence, asked)) => {
-                if let Some(settling) = &mut memory.rare_mut().settling {
+            Ok(ActionResult::Crashes(evidence, asked)) => {
+                if let Some(settling) = &mut memory.retry_state_mut().settling {
                     settling.learn(evidence, asked, Instant::now());
                 }
                 return;
             }
-            Ok(Written::Outcome(outcome)) => {
+            Ok(ActionResult::Outcome(outcome)) => {
                 return self.learn_outcome(write.index, target, outcome);
             }
-            Ok(Written::Excuse(excuse)) => {
-                let rare = memory.rare_mut();
-                rare.excuse = Timed::after(rare.excuse.take(), excuse, ASK_EXCUSE);
+            Ok(ActionResult::ExpectedWait(expected_wait)) => {
+                let retry_state = memory.retry_state_mut();
+                retry_state.expected_wait =
+                    Retry::after(retry_state.expected_wait.take(), expected_wait, ASK_EXCUSE);
                 return;
             }
-            Ok(Written::Discarded) => {
-                memory.tidy(|rare| rare.read = None);
+            Ok(ActionResult::HookDeleted) => {
+                memory.update_retry_state(|retry_state| retry_state.read = None);
                 if let (Ok(watch), Some(live)) = (&write.view.watch, &write.live) {
                     watch.withdraw(live);
                 }
                 None
             }
-            Ok(Written::Autoscaler(answer)) => return memory.learn_autoscaler(answer),
-            Ok(answer @ (Written::Read(_) | Written::Stored(_))) => {
+            Ok(ActionResult::Autoscaler(answer)) => return memory.learn_autoscaler(answer),
+            Ok(answer @ (ActionResult::Read(_) | ActionResult::StoredObject(_))) => {
                 if answer
                     .live()
                     .is_some_and(|live| write.view.shows(live, &self.owner.broker))
                 {
-                    memory.tidy(|rare| rare.read = None);
+                    memory.update_retry_state(|retry_state| retry_state.read = None);
                 } else {
-                    let rare = memory.rare_mut();
-                    rare.read = Timed::after(rare.read.take(), answer.live().cloned(), retry);
+                    let retry_state = memory.retry_state_mut();
+                    retry_state.read =
+                        Retry::after(retry_state.read.take(), answer.live().cloned(), retry);
                 }
-                if let Written::Stored(Stored {
+                if let ActionResult::StoredObject(StoredObject {
                     live,
                     is_unrecorded,
                 }) = answer
@@ -362,15 +364,15 @@ impl Runner {
                         memory.note_write(Tolerated::new(tolerated, &live), is_unrecorded);
                     }
                     // A "no" was for this write only: an autoscaler may have come by the next.
-                    memory.tidy(|rare| {
-                        rare.autoscaler = rare
+                    memory.update_retry_state(|retry_state| {
+                        retry_state.autoscaler = retry_state
                             .autoscaler
                             .filter(|(answer, _)| *answer || examination.is_scaled)
                     });
-                    if let Some(rival) = write.rival {
+                    if let Some(other_manager) = write.other_manager {
                         self.executor.context.repairs.inc();
-                        tracing::info!(work = %self.owner.work.name, object = %target.id, manager = rival, "repaired");
-                        memory.count_repair(rival, retry);
+                        tracing::info!(work = %self.owner.work.name, object = %target.id, manager = other_manager, "repaired");
+                        memory.count_repair(other_manager, retry);
                         memory.attempts = 0;
                     }
                 }
@@ -380,34 +382,34 @@ impl Runner {
             }
             Err(mut finding) => {
                 let failures = memory
-                    .rare()
-                    .trouble
+                    .retry_state()
+                    .problem
                     .as_ref()
-                    .map_or(0, |trouble| trouble.times);
+                    .map_or(0, |problem| problem.attempts);
                 if finding.is(Cause::Invalid)
                     && failures < SCHEMA_RETRIES
-                    && target.turn.is_custom_resource()
-                    && write.setting.plan.has_definitions()
+                    && target.apply_order.is_custom_resource()
+                    && write.context.plan.has_definitions()
                 {
                     finding.state = ObjectState::Progressing;
                 }
                 if memory
-                    .rare()
-                    .trouble
+                    .retry_state()
+                    .problem
                     .as_ref()
-                    .is_none_or(|trouble| trouble.value != finding)
+                    .is_none_or(|problem| problem.value != finding)
                 {
                     tracing::warn!(work = %self.owner.work.name, object = %target.id, reason = %finding.reason, "{}", finding.message.escape_debug());
                 }
                 Some(finding)
             }
         };
-        match trouble {
+        match problem {
             Some(finding) => {
-                memory.rare_mut().trouble =
-                    Timed::after(memory.rare_mut().trouble.take(), finding, retry)
+                memory.retry_state_mut().problem =
+                    Retry::after(memory.retry_state_mut().problem.take(), finding, retry)
             }
-            None => memory.tidy(|rare| rare.trouble = None),
+            None => memory.update_retry_state(|retry_state| retry_state.problem = None),
         }
     }
 
@@ -419,33 +421,33 @@ impl Runner {
                 format!("it is a claim of {}, and no rule deletes it", removal.id),
             ));
         }
-        let finding = match outcome.map(|removed| removed.ending) {
-            Ok(Ending::Finalizing(finding)) | Err(finding) => finding,
-            Ok(ending) => {
+        let finding = match outcome.map(|removed| removed.outcome) {
+            Ok(RemovalOutcome::Finalizing(finding)) | Err(finding) => finding,
+            Ok(outcome) => {
                 // One that another Work has taken over is gone only for this one, and the watch is shared.
                 if let (Ok(watch), Some(live)) = (&removal.view.watch, &removal.live)
                     && self.owner.owns(&removal.id, live)
                 {
                     watch.withdraw(live);
                 }
-                if let Ending::Kept(why) = ending {
+                if let RemovalOutcome::Kept(why) = outcome {
                     self.kept.push((
                         Arc::new(removal.view.resource.locate(&removal.id)),
                         why.into(),
                     ));
                 }
                 Arc::make_mut(&mut self.progress)
-                    .leftovers
+                    .prune_candidates
                     .remove(&removal.id);
                 return;
             }
         };
-        let trouble = Timed::after(attempt.trouble, finding, self.executor.context.pace.retry());
+        let problem = Retry::after(attempt.problem, finding, self.executor.context.pace.retry());
         self.attempts.insert(
             removal.id,
             super::Attempt {
                 is_busy: false,
-                trouble,
+                problem,
                 was_shown: removal.live.is_some(),
             },
         );

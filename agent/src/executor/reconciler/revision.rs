@@ -10,35 +10,35 @@ use towline_common::model::{
 };
 use towline_proto::v1::Directive;
 
-use super::{Round, Runner, report::Verdict};
+use super::{Pass, Reconciler, report::StatusOverride};
 use crate::{
     executor::decide::{
         plan::{FIRST_WAVE, delivery::DeliveryKind, jobs::Transition},
         prune::{candidate::User, mounts},
         state::{
-            desired::{Orders, account},
+            desired::{Desired, account},
             progress::Active,
-            tracked::Memory,
+            tracked::TrackedObject,
         },
     },
     work::WorkKey,
 };
 
-impl Runner {
+impl Reconciler {
     /// Makes the latest orders the active ones, or says what holds them back.
-    pub(super) fn advance(&mut self, round: &mut Round) -> Option<Verdict> {
-        let held_back = self.obstacle(round);
-        let orders = self.orders.clone();
-        let Directive { revision, .. } = &orders.directive;
-        let sequence = &orders.directive.order_sequence();
+    pub(super) fn advance(&mut self, pass: &mut Pass) -> Option<StatusOverride> {
+        let held_back = self.obstacle(pass);
+        let desired = self.desired.clone();
+        let Directive { revision, .. } = &desired.directive;
+        let sequence = &desired.directive.order_sequence();
         if held_back.is_none() {
             let is_active = self
                 .progress
                 .active
                 .as_ref()
                 .map(|active| active.content.digest())
-                == orders.content.as_ref().map(|content| content.digest());
-            if !is_active && let Ok(terms) = RemovalTerms::of(&orders.directive) {
+                == desired.content.as_ref().map(|content| content.digest());
+            if !is_active && let Ok(terms) = RemovalTerms::of(&desired.directive) {
                 self.activate(&terms);
             } else if self
                 .progress
@@ -54,15 +54,15 @@ impl Runner {
         }
         let plan = self.plan();
         // Orders whose account cannot be read are held back, and the active revision goes on under its own.
-        self.account = account(&orders.directive, plan.as_deref())
+        self.account = account(&desired.directive, plan.as_deref())
             .unwrap_or_else(|_| plan.as_ref()?.account.clone());
         held_back
     }
 
-    fn obstacle(&self, round: &mut Round) -> Option<Verdict> {
-        let Orders {
+    fn obstacle(&self, pass: &mut Pass) -> Option<StatusOverride> {
+        let Desired {
             directive, content, ..
-        } = &*self.orders;
+        } = &*self.desired;
         let unsupported = |problem: String| {
             Some((
                 AssignmentState::Failed,
@@ -90,7 +90,7 @@ impl Runner {
                 format!("the Work is suspended, so {what} waits"),
             ))
         };
-        if self.orders.is_disputed() {
+        if self.desired.is_disputed() {
             let message = "the broker does not know this Work, so nothing is enforced or removed; see `towline recover`";
             return Some((AssignmentState::Pending, "Suspended", message.into()));
         }
@@ -149,7 +149,7 @@ impl Runner {
                 )?,
             ))
         })?;
-        round.waits_on_registry = true;
+        pass.waits_on_registry = true;
         Some((
             AssignmentState::Pending,
             "WaitingForDependency",
@@ -162,12 +162,12 @@ impl Runner {
         let Some(active) = &self.progress.active else {
             return;
         };
-        if !active.was_healthy || active.revision != self.progress.proven {
+        if !active.was_healthy || active.revision != self.progress.last_healthy_revision {
             let progress = Arc::make_mut(&mut self.progress);
             if let Some(active) = &mut progress.active {
                 active.was_healthy = true;
-                progress.proven = active.revision;
-                progress.proven_at = active.sequence;
+                progress.last_healthy_revision = active.revision;
+                progress.last_healthy_sequence = active.sequence;
             }
         }
     }
@@ -175,18 +175,18 @@ impl Runner {
     /// What the old revision had and the new one lacks becomes leftovers. `find_strays` finds those that no revision
     /// names.
     fn activate(&mut self, terms: &RemovalTerms) {
-        let (old, orders) = (self.plan(), self.orders.clone());
-        let new = orders
+        let (old, desired) = (self.plan(), self.desired.clone());
+        let new = desired
             .content
             .as_ref()
             .and_then(|content| content.plan.clone().ok());
         let targets = new.as_ref().map_or(&[][..], |plan| &plan.targets[..]);
-        let mut memories = Vec::<Memory>::new();
-        memories.resize_with(targets.len(), Memory::default);
-        let transition = self.progress.transition_to(&orders.directive);
+        let mut memories = Vec::<TrackedObject>::new();
+        memories.resize_with(targets.len(), TrackedObject::default);
+        let transition = self.progress.transition_to(&desired.directive);
         let delivery = new
             .as_ref()
-            .map(|new| self.progress.delivery_of(new, &orders.directive))
+            .map(|new| self.progress.delivery_of(new, &desired.directive))
             .unwrap_or_default();
         let continued = self
             .progress
@@ -210,7 +210,7 @@ impl Runner {
                 Ok(index) => memories[index] = memory.inherited(target, &targets[index]),
                 Err(_) if target.is_observed() || memory.is_watched_by_name => {}
                 Err(_) => {
-                    let mut leftover = progress.leftover(
+                    let mut candidate = progress.prune_candidate(
                         plan,
                         target,
                         was_complete || memory.uid.is_some(),
@@ -218,16 +218,23 @@ impl Runner {
                     );
                     if mounts::is_mountable(&target.id) {
                         let ids = users.get(&target.id).into_iter().flatten().cloned();
-                        leftover.users = ids.map(|id| User { id, heir: None }).collect();
+                        candidate.users = ids
+                            .map(|id| User {
+                                id,
+                                new_owner: None,
+                            })
+                            .collect();
                     }
-                    progress.leftovers.insert(target.id.clone(), leftover);
+                    progress
+                        .prune_candidates
+                        .insert(target.id.clone(), candidate);
                 }
             }
         }
         for (target, memory) in targets.iter().zip(&mut memories) {
             memory.is_busy = self.occupied.contains_key(&target.id);
         }
-        progress.leftovers.retain(|id, _| {
+        progress.prune_candidates.retain(|id, _| {
             targets
                 .binary_search_by(|target| target.id.cmp(id))
                 .is_err()
@@ -235,20 +242,20 @@ impl Runner {
         let is_wanted =
             |id: &Arc<ObjectId>| targets.binary_search_by(|target| target.id.cmp(id)).is_ok();
         for user in progress
-            .leftovers
+            .prune_candidates
             .values_mut()
-            .flat_map(|leftover| &mut leftover.users)
+            .flat_map(|candidate| &mut candidate.users)
         {
-            user.heir = terms
+            user.new_owner = terms
                 .heir(&user.id)
-                .or(user.heir.take())
+                .or(user.new_owner.take())
                 .filter(|_| !is_wanted(&user.id));
         }
         progress
             .settled
-            .retain(|id, _| is_wanted(id) || progress.leftovers.contains_key(id));
-        let revision = orders.directive.revision;
-        let sequence = orders.directive.order_sequence();
+            .retain(|id, _| is_wanted(id) || progress.prune_candidates.contains_key(id));
+        let revision = desired.directive.revision;
+        let sequence = desired.directive.order_sequence();
         if let Some(old) = old.as_ref().filter(|_| continued.is_none()) {
             progress.runs.forget_hooks(old);
         }
@@ -259,7 +266,7 @@ impl Runner {
         }
         let first_wave = targets
             .iter()
-            .map(|target| target.turn.wave)
+            .map(|target| target.apply_order.wave)
             .min()
             .unwrap_or_default();
         let first_wave = if new.as_ref().is_some_and(|new| new.has_hooks) {
@@ -278,7 +285,7 @@ impl Runner {
         let wave = continued
             .or(reached)
             .map_or(first_wave, |reached| reached.max(first_wave));
-        progress.active = orders.content.clone().map(|content| Active {
+        progress.active = desired.content.clone().map(|content| Active {
             content,
             revision,
             sequence,

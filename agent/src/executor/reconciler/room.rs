@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use towline_common::model::{manifest::ObjectId, spec::removal::is_holder};
 
 use super::{
-    Round, Runner, Unhealthy,
+    Pass, Reconciler, Unhealthy,
     pruning::{Places, place_of},
 };
 use crate::executor::decide::{
@@ -24,12 +24,12 @@ pub(super) struct Clearing {
     gone_at: Option<Instant>,
 }
 
-impl Runner {
+impl Reconciler {
     /// Returns the leftovers that go first. Meanwhile the refusals of their successors are no failures.
     pub(super) fn make_room(
         &mut self,
         sights: &Places,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> BTreeSet<Arc<ObjectId>> {
         let mut earlier = std::mem::take(&mut self.clearings);
         let mut holders: BTreeSet<_> = BTreeSet::new();
@@ -37,14 +37,14 @@ impl Runner {
             .plan()
             .filter(|_| !earlier.is_empty() || !sights.is_empty());
         let Some(plan) = plan else { return holders };
-        for Unhealthy { target, line } in round.unhealthy.clone() {
+        for Unhealthy { target, line } in pass.unhealthy.clone() {
             let known = earlier.remove(&target);
             let awaits_quota = known
                 .as_ref()
-                .is_some_and(|it| awaits_quota(&round.lines[line].finding, &it.holder));
+                .is_some_and(|it| awaits_quota(&pass.lines[line].finding, &it.holder));
             let known = known
-                .filter(|it| awaits_quota || it.gone_at.is_none_or(|at| !round.is_due(at + GRACE)));
-            let finding = &round.lines[line].finding;
+                .filter(|it| awaits_quota || it.gone_at.is_none_or(|at| !pass.is_due(at + GRACE)));
+            let finding = &pass.lines[line].finding;
             let clearing = known.or_else(|| {
                 let holder = self.holder_for(&plan.targets[target], finding, sights, &holders)?;
                 Some(Clearing {
@@ -59,12 +59,16 @@ impl Runner {
                 "{} holds what it needs, and is removed first: {}",
                 clearing.holder, finding.message
             );
-            round.lines[line].finding = Finding::progressing("WaitingForRoom", message);
-            if self.progress.leftovers.contains_key(&clearing.holder) {
+            pass.lines[line].finding = Finding::progressing("WaitingForRoom", message);
+            if self
+                .progress
+                .prune_candidates
+                .contains_key(&clearing.holder)
+            {
                 holders.insert(clearing.holder.clone());
             } else if clearing.gone_at.is_none() {
-                clearing.gone_at = Some(round.now);
-                self.memories[target].tidy(|rare| rare.trouble = None);
+                clearing.gone_at = Some(pass.now);
+                self.memories[target].update_retry_state(|retry_state| retry_state.problem = None);
                 self.wake.notify_one();
             }
             self.clearings.insert(target, clearing);
@@ -82,13 +86,13 @@ impl Runner {
     ) -> Option<Arc<ObjectId>> {
         let shortage = Shortage::of(finding)?;
         let manifest = target.manifest();
-        let leftovers = self.progress.leftovers.iter();
-        let suspects =
-            leftovers.filter(|(id, _)| !is_holder(id) && shortage.may_be_held_by(&target.id, id));
+        let prune_candidates = self.progress.prune_candidates.iter();
+        let suspects = prune_candidates
+            .filter(|(id, _)| !is_holder(id) && shortage.may_be_held_by(&target.id, id));
         let (shared, free): (Vec<_>, Vec<_>) = suspects.partition(|(id, _)| taken.contains(*id));
-        free.into_iter().chain(shared).find_map(|(id, leftover)| {
+        free.into_iter().chain(shared).find_map(|(id, candidate)| {
             let live = sights
-                .get(&place_of(id, leftover))?
+                .get(&place_of(id, candidate))?
                 .get(id)
                 .filter(|live| self.owner.owns(id, live))?;
             shortage

@@ -4,16 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use towline_common::model::states::ObjectState;
 
-use super::{Round, Runner, requests::Request};
+use super::{Pass, Reconciler, requests::Request};
 use crate::executor::decide::{
     apply::examine::Examination,
-    health::settling::{Next, Settling, Start},
+    health::settling::{SettleReason, SettleStep, Settling},
     object::finding::Finding,
     plan::Target,
     state::progress::Settled,
 };
 
-impl Runner {
+impl Reconciler {
     pub(super) fn settle_time(&self, target: &Target) -> Duration {
         target
             .settings
@@ -29,7 +29,7 @@ impl Runner {
         target: &Target,
         examination: &Examination,
         ask: Request,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> Option<Finding> {
         let record = self
             .progress
@@ -53,10 +53,12 @@ impl Runner {
             return None;
         }
         let start = match &record {
-            None => Start::Changed,
-            Some(record) if record.is_in_doubt => Start::Dipped,
-            Some(record) if record.forgiven.is_some() && !self.memories[index].is_vouched_for => {
-                Start::Unwatched
+            None => SettleReason::Changed,
+            Some(record) if record.is_in_doubt => SettleReason::Dipped,
+            Some(record)
+                if record.forgiven.is_some() && !self.memories[index].is_watched_since_settled =>
+            {
+                SettleReason::Unwatched
             }
             Some(_) => return None,
         };
@@ -67,12 +69,12 @@ impl Runner {
             let settle = self.settle_time(target);
             let memory = &mut self.memories[index];
             let is_busy = memory.is_busy;
-            let begin = || Box::new(Settling::new(round.now, settle, start, forgiven));
-            let settling = memory.rare_mut().settling.get_or_insert_with(begin);
-            if let Next::AskAt(at) = *settling.next() {
+            let begin = || Box::new(Settling::new(pass.now, settle, start, forgiven));
+            let settling = memory.retry_state_mut().settling.get_or_insert_with(begin);
+            if let SettleStep::CheckAt(at) = *settling.next() {
                 let finding = settling.finding();
-                if round.is_due(at) {
-                    round.is_transient = true;
+                if pass.is_due(at) {
+                    pass.is_transient = true;
                     if !is_busy {
                         self.enqueue(ask, false);
                     }
@@ -82,7 +84,7 @@ impl Runner {
             forgiven = settling.forgiven();
         }
         self.memories[index].stop_settling();
-        self.memories[index].is_vouched_for = true;
+        self.memories[index].is_watched_since_settled = true;
         let record = Settled {
             content: target.content().into(),
             is_in_doubt: false,

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use towline_common::model::manifest::ObjectId;
 
-use super::{Round, Runner};
+use super::{Pass, Reconciler};
 use crate::{
     executor::{
-        decide::{object::live::Live, plan::Place},
-        watches::{Phase, Subscription, Watch, WatchKey},
+        decide::{object::live::Live, plan::Collection},
+        watches::{Subscription, Watch, WatchKey, WatchPhase},
     },
     member::{ApiError, Lookup, Resource},
 };
@@ -19,7 +19,7 @@ const MAX_WATCHES: usize = 100;
 const KIND_MISSING_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub(super) enum Sight {
+pub(super) enum WatchState {
     /// Discovery or the first list is under way.
     Starting,
     NotServed,
@@ -28,7 +28,7 @@ pub(super) enum Sight {
     Served(View),
 }
 
-impl Sight {
+impl WatchState {
     /// The object, if a watch shows it.
     pub(super) fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
         let Self::Served(View {
@@ -57,20 +57,27 @@ impl Sights {
         self.0.iter_mut().for_each(|(_, is_used)| *is_used = false);
     }
 
-    pub(super) fn sweep(&mut self) {
+    pub(super) fn clean_up(&mut self) {
         self.0.retain(|(_, is_used)| *is_used);
         self.0.shrink_to_fit();
     }
 }
 
-impl Runner {
+impl Reconciler {
     /// `name` asks for one object, whoever's it is.
-    pub(super) fn sight(&mut self, place: &Place, name: Option<&str>, round: &mut Round) -> Sight {
-        let lookup =
-            self.executor
-                .discovery
-                .lookup(&place.api_version, &place.kind, self.since, &self.wake);
-        self.sight_of(lookup, &place.namespace, name, round)
+    pub(super) fn sight(
+        &mut self,
+        collection: &Collection,
+        name: Option<&str>,
+        pass: &mut Pass,
+    ) -> WatchState {
+        let lookup = self.executor.discovery.lookup(
+            &collection.api_version,
+            &collection.kind,
+            self.since,
+            &self.wake,
+        );
+        self.sight_of(lookup, &collection.namespace, name, pass)
     }
 
     /// For objects that are leaving, whose old API version may no longer be served.
@@ -79,44 +86,44 @@ impl Runner {
     /// so for a while. So where it `matters`, that is believed only if discovery still says it some time later.
     pub(super) fn sight_at_any_version(
         &mut self,
-        place: &Place,
+        collection: &Collection,
         matters: bool,
-        round: &mut Round,
-    ) -> Sight {
-        let key = || (place.api_version.clone(), place.kind.clone());
+        pass: &mut Pass,
+    ) -> WatchState {
+        let key = || (collection.api_version.clone(), collection.kind.clone());
         let doubted_until = (!self.missing_kinds.is_empty())
             .then(|| self.missing_kinds.get(&key()).copied())
             .flatten();
-        let confirming_since = doubted_until.filter(|until| *until <= round.now);
+        let confirming_since = doubted_until.filter(|until| *until <= pass.now);
         let since = confirming_since.unwrap_or(self.since);
         match self.executor.discovery.lookup_any_version(
-            &place.api_version,
-            &place.kind,
+            &collection.api_version,
+            &collection.kind,
             since,
             &self.wake,
         ) {
             // That settles it, so there is no need to ask again.
-            Lookup::NotServed(_) if !matters || confirming_since.is_some() => Sight::NotServed,
-            Lookup::NotServed(again) => {
+            Lookup::NotServed(_) if !matters || confirming_since.is_some() => WatchState::NotServed,
+            Lookup::NotServed(retry_at) => {
                 let until = *self
                     .missing_kinds
                     .entry(key())
-                    .or_insert(round.now + KIND_MISSING_FOR);
+                    .or_insert(pass.now + KIND_MISSING_FOR);
                 let message = format!(
                     "the cluster does not serve {} just now; the agent asks again",
-                    place.kind
+                    collection.kind
                 );
                 let error = ApiError {
                     code: 404,
                     ..ApiError::unreachable(message)
                 };
-                again_at(again.min(until), round, Sight::Unavailable(error))
+                again_at(retry_at.min(until), pass, WatchState::Unavailable(error))
             }
             lookup => {
                 if doubted_until.is_some() && !matches!(lookup, Lookup::Asking) {
                     self.missing_kinds.remove(&key());
                 }
-                self.sight_of(lookup, &place.namespace, None, round)
+                self.sight_of(lookup, &collection.namespace, None, pass)
             }
         }
     }
@@ -126,14 +133,14 @@ impl Runner {
         lookup: Lookup,
         namespace: &str,
         name: Option<&str>,
-        round: &mut Round,
-    ) -> Sight {
+        pass: &mut Pass,
+    ) -> WatchState {
         let resource = match lookup {
             Lookup::Served(resource) => resource,
-            Lookup::Asking => return Sight::Starting,
-            Lookup::NotServed(again) => return again_at(again, round, Sight::NotServed),
-            Lookup::Unavailable(error, again) => {
-                return again_at(again, round, Sight::Unavailable(error));
+            Lookup::Asking => return WatchState::Starting,
+            Lookup::NotServed(retry_at) => return again_at(retry_at, pass, WatchState::NotServed),
+            Lookup::Unavailable(error, retry_at) => {
+                return again_at(retry_at, pass, WatchState::Unavailable(error));
             }
         };
         let namespace = resource.scope(namespace);
@@ -158,14 +165,14 @@ impl Runner {
             }
             let watch = self.watch(&key);
             match watch.phase() {
-                Phase::Starting => return Sight::Starting,
-                Phase::Live => {
-                    return Sight::Served(View {
+                WatchPhase::Starting => return WatchState::Starting,
+                WatchPhase::Live => {
+                    return WatchState::Served(View {
                         resource,
                         watch: Ok(watch),
                     });
                 }
-                Phase::Failed(error) if error.code == 403 => {
+                WatchPhase::Failed(error) if error.code == 403 => {
                     let who = if self.account.is_some() {
                         "the Work's account"
                     } else {
@@ -173,11 +180,11 @@ impl Runner {
                     };
                     refusal = format!("{error}; let {who} list and watch it");
                 }
-                Phase::Failed(error) if error.is_not_allowed() => refusal = error.message,
-                Phase::Failed(error) => return Sight::Unavailable(error),
+                WatchPhase::Failed(error) if error.is_not_allowed() => refusal = error.message,
+                WatchPhase::Failed(error) => return WatchState::Unavailable(error),
             }
         }
-        Sight::Served(View {
+        WatchState::Served(View {
             resource,
             watch: Err(refusal.into()),
         })
@@ -197,7 +204,7 @@ impl Runner {
     }
 }
 
-fn again_at(again: tokio::time::Instant, round: &mut Round, sight: Sight) -> Sight {
-    round.is_due(again.max(round.now + Duration::from_millis(1)));
+fn again_at(retry_at: tokio::time::Instant, pass: &mut Pass, sight: WatchState) -> WatchState {
+    pass.is_due(retry_at.max(pass.now + Duration::from_millis(1)));
     sight
 }

@@ -12,68 +12,68 @@ use towline_common::model::{
 };
 
 use super::{
-    Round, Runner,
-    sights::{Sight, View},
+    Pass, Reconciler,
+    sights::{View, WatchState},
 };
 use crate::executor::{
     decide::{
         object::finding::Finding,
-        pass::summary::Line,
-        plan::{Place, Turn},
-        prune::candidate::Leftover,
+        pass::summary::ObjectReport,
+        plan::{ApplyOrder, Collection},
+        prune::candidate::PruneCandidate,
     },
     watches::identify,
 };
 
-impl Runner {
+impl Reconciler {
     /// Finds objects with our stamp that no saved revision names, as after a crash. Returns whether it could look everywhere.
     pub(super) fn find_strays(
         &mut self,
         rules: &Rules,
         terms: &RemovalTerms,
-        round: &mut Round,
+        pass: &mut Pass,
     ) -> bool {
-        let (orders, plan) = (self.orders.clone(), self.plan());
-        let former = orders.directive.former_places.iter().cloned();
-        let former = former.map(|place| Place {
-            api_version: place.api_version,
-            kind: place.kind,
-            namespace: place.namespace,
+        let (desired, plan) = (self.desired.clone(), self.plan());
+        let former = desired.directive.former_places.iter().cloned();
+        let former = former.map(|collection| Collection {
+            api_version: collection.api_version,
+            kind: collection.kind,
+            namespace: collection.namespace,
         });
         let written = plan.iter().flat_map(|plan| {
             plan.targets
                 .iter()
                 .filter(|target| !target.is_observed())
-                .map(|target| target.place)
+                .map(|target| target.collection)
         });
         let current = written
             .collect::<BTreeSet<_>>()
             .into_iter()
-            .filter_map(|index| plan.as_ref()?.places.get(index).cloned());
+            .filter_map(|index| plan.as_ref()?.collections.get(index).cloned());
         let (mut has_looked, mut searched) = (true, BTreeSet::new());
         let was_clean = self
             .progress
             .active
             .as_ref()
             .is_some_and(|active| active.was_healthy);
-        for place in current.chain(former).collect::<BTreeSet<_>>() {
-            let watch = match self.sight_at_any_version(&place, !was_clean, round) {
-                Sight::Served(View {
+        for collection in current.chain(former).collect::<BTreeSet<_>>() {
+            let watch = match self.sight_at_any_version(&collection, !was_clean, pass) {
+                WatchState::Served(View {
                     watch: Ok(watch), ..
                 }) if searched.insert(Arc::as_ptr(&watch).addr()) => watch,
-                Sight::Served(_) | Sight::NotServed => continue,
-                Sight::Starting => {
-                    (has_looked, round.is_transient) = (false, true);
+                WatchState::Served(_) | WatchState::NotServed => continue,
+                WatchState::Starting => {
+                    (has_looked, pass.is_transient) = (false, true);
                     continue;
                 }
-                Sight::Unavailable(error) => {
+                WatchState::Unavailable(error) => {
                     let id = ObjectId {
-                        kind: place.kind,
-                        namespace: place.namespace,
+                        kind: collection.kind,
+                        namespace: collection.namespace,
                         name: "*".into(),
                         group: String::new(),
                     };
-                    round.lines.push(Line::new(
+                    pass.lines.push(ObjectReport::new(
                         Arc::new(id),
                         false,
                         Finding::of_error(&error, &ObjectId::default()),
@@ -89,7 +89,7 @@ impl Runner {
                     .is_some_and(|plan| plan.matching(&id).next().is_some())
                     || self
                         .progress
-                        .leftovers
+                        .prune_candidates
                         .range(Arc::new(id.clone())..)
                         .next()
                         .is_some_and(|(known, _)| stands_for(known, &id));
@@ -97,9 +97,9 @@ impl Runner {
                 let is_older = live
                     .stamp
                     .as_ref()
-                    .is_some_and(|stamp| stamp.sequence <= orders.directive.order_sequence());
+                    .is_some_and(|stamp| stamp.sequence <= desired.directive.order_sequence());
                 if !is_known && is_older && self.owner.owns(&id, &live) {
-                    let turn = Turn::of(
+                    let apply_order = ApplyOrder::of(
                         &id,
                         rules
                             .settings(&id)
@@ -108,10 +108,10 @@ impl Runner {
                     );
                     let wanted_at = live.stamp.as_ref().map_or(0, |stamp| stamp.sequence);
                     // It had left the Work, so a restore has brought it back, and nothing says now whether it was kept.
-                    let is_revived = was_clean && wanted_at <= self.progress.proven_at;
-                    let leftover = Leftover {
+                    let is_revived = was_clean && wanted_at <= self.progress.last_healthy_sequence;
+                    let candidate = PruneCandidate {
                         api_version: watch.key.resource.api_version.clone(),
-                        turn,
+                        apply_order,
                         was_ours: true,
                         keep: is_revived.then_some(DeletionChoice {
                             deletion: Deletion::Keep,
@@ -121,11 +121,11 @@ impl Runner {
                         users: Vec::new(),
                         mark: None,
                         wanted_at,
-                        proven: self.progress.proven_under(terms),
+                        last_healthy_revision: self.progress.last_lasting_revision(terms),
                     };
                     Arc::make_mut(&mut self.progress)
-                        .leftovers
-                        .insert(Arc::new(id), leftover);
+                        .prune_candidates
+                        .insert(Arc::new(id), candidate);
                 }
             }
         }

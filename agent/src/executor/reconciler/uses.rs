@@ -11,28 +11,28 @@ use towline_common::model::{
 };
 
 use super::{
-    Round, Runner,
+    Pass, Reconciler,
     pruning::{Places, place_of},
-    sights::{Sight, View},
+    sights::{View, WatchState},
 };
 use crate::{
     executor::decide::prune::{
-        candidate::{Leftover, User},
+        candidate::{PruneCandidate, User},
         wait::{Pods, Wait},
     },
     work::WorkKey,
 };
 
-impl Runner {
+impl Reconciler {
     /// The leftovers whose deletion waits for such pods.
     pub(super) fn in_use(
         &self,
         rules: &Rules,
         terms: &RemovalTerms,
         sights: &Places,
-        round: &Round,
+        pass: &Pass,
     ) -> BTreeMap<Arc<ObjectId>, Wait> {
-        let partly_updated = round
+        let partly_updated = pass
             .lines
             .iter()
             .filter(|line| line.examination.as_ref().is_some_and(|it| it.has_old_pods));
@@ -43,17 +43,17 @@ impl Runner {
             }
             Some(Pods::HandedOver {
                 workload: user.id.clone(),
-                heir: self.unready_heir(user)?,
+                new_owner: self.unready_heir(user)?,
             })
         };
-        let wait_of = |(id, leftover): (&Arc<ObjectId>, &Leftover)| {
-            let by = leftover.users.iter().find_map(pods_of)?;
-            let sight = &sights[&place_of(id, leftover)];
+        let wait_of = |(id, candidate): (&Arc<ObjectId>, &PruneCandidate)| {
+            let by = candidate.users.iter().find_map(pods_of)?;
+            let sight = &sights[&place_of(id, candidate)];
             let live = sight.get(id).filter(|live| self.owner.owns(id, live));
             let is_gone =
-                live.is_none() && matches!(sight, Sight::Served(View { watch: Ok(_), .. }));
-            let stays = leftover.holds_kept
-                || leftover.is_kept(terms, rules, id, id, live.as_deref(), &self.owner.agent)
+                live.is_none() && matches!(sight, WatchState::Served(View { watch: Ok(_), .. }));
+            let stays = candidate.holds_kept
+                || candidate.is_kept(terms, rules, id, id, live.as_deref(), &self.owner.agent)
                 || self.has_heir_here(id);
             let waits =
                 !is_gone && !stays && rules.settings(id).policy.prune != Some(Prune::AfterApply);
@@ -67,14 +67,18 @@ impl Runner {
                 )
             })
         };
-        self.progress.leftovers.iter().filter_map(wait_of).collect()
+        self.progress
+            .prune_candidates
+            .iter()
+            .filter_map(wait_of)
+            .collect()
     }
 
     fn has_heir_here(&self, id: &ObjectId) -> bool {
         self.executor
             .registry
             .lock()
-            .heir(&self.owner.work, id)
+            .new_owner(&self.owner.work, id)
             .is_some()
     }
 
@@ -84,37 +88,44 @@ impl Runner {
             return None;
         }
         let registry = self.executor.registry.lock();
-        let Some(name) = registry.heir(&self.owner.work, &user.id) else {
-            return user.heir.clone();
+        let Some(name) = registry.new_owner(&self.owner.work, &user.id) else {
+            return user.new_owner.clone();
         };
-        let heir = WorkKey {
+        let new_owner = WorkKey {
             name,
             ..self.owner.work.clone()
         };
-        registry.unmet(&heir, None).map(|_| heir.name.to_string())
+        registry
+            .unmet(&new_owner, None)
+            .map(|_| new_owner.name.to_string())
     }
 
     /// Whether a workload that is left running without a Work uses this leftover. That is one that was only borrowed,
     /// or one whose heir is not here when this Work leaves, and may never come.
     pub(super) fn serves_released(
         &self,
-        leftover: &Leftover,
+        candidate: &PruneCandidate,
         rules: &Rules,
         terms: &RemovalTerms,
         sights: &Places,
     ) -> bool {
-        let is_borrowed = |id: &ObjectId| {
-            let Some(workload) = self.progress.leftovers.get(id) else {
+        let is_provisionally_adopted = |id: &ObjectId| {
+            let Some(workload) = self.progress.prune_candidates.get(id) else {
                 return false;
             };
             let live = sights[&place_of(id, workload)]
                 .get(id)
                 .filter(|live| self.owner.owns(id, live));
-            live.is_some_and(|live| workload.safeguards(terms, rules, id).is_borrowed(&live))
+            live.is_some_and(|live| {
+                workload
+                    .safeguards(terms, rules, id)
+                    .is_provisionally_adopted(&live)
+            })
         };
-        let is_released =
-            |user: &&User| user.heir.is_some() && terms.is_tombstone() || is_borrowed(&user.id);
-        leftover
+        let is_released = |user: &&User| {
+            user.new_owner.is_some() && terms.is_tombstone() || is_provisionally_adopted(&user.id)
+        };
+        candidate
             .users
             .iter()
             .filter(is_released)

@@ -13,13 +13,13 @@ use towline_proto::v1::Directive;
 
 use crate::executor::decide::{
     plan::{
-        FIRST_WAVE, Turn,
+        ApplyOrder, FIRST_WAVE,
         delivery::{Delivery, DeliveryKind},
         jobs::{Outcome, Repeat, Run, Runs},
     },
-    prune::candidate::{Leftover, User},
+    prune::candidate::{PruneCandidate, User},
     state::{
-        desired::{Content, Orders},
+        desired::{Content, Desired},
         progress::{Active, Progress, Settled},
     },
 };
@@ -28,7 +28,7 @@ pub(super) const FORMAT: u32 = 2;
 
 /// The value of a shard's Secret.
 #[derive(Message)]
-pub(super) struct Head {
+pub(super) struct ShardHeader {
     #[prost(uint32, tag = "1")]
     pub(super) format: u32,
     /// A zstd-compressed `Shard`.
@@ -50,22 +50,22 @@ pub(super) struct Shard {
     #[prost(string, tag = "1")]
     pub(super) broker_id: String,
     #[prost(message, repeated, tag = "2")]
-    pub(super) works: Vec<Work>,
+    pub(super) works: Vec<SavedWork>,
 }
 
 #[derive(Message)]
-pub(super) struct Work {
+pub(super) struct SavedWork {
     #[prost(message, tag = "1")]
     directive: Option<Directive>,
     #[prost(string, tag = "2")]
     identity: String,
     /// That of the directive, and that of the active revision if it is another.
     #[prost(message, repeated, tag = "3")]
-    pub(super) bundles: Vec<Bundle>,
+    pub(super) bundles: Vec<SavedBundle>,
     #[prost(message, tag = "4")]
     active: Option<ActiveRevision>,
     #[prost(message, repeated, tag = "5")]
-    leftovers: Vec<LeftObject>,
+    prune_candidates: Vec<SavedCandidate>,
     #[prost(message, repeated, tag = "6")]
     runs: Vec<JobRun>,
     /// These five came with format 2.
@@ -74,9 +74,9 @@ pub(super) struct Work {
     #[prost(message, repeated, tag = "8")]
     settled: Vec<SettledWorkload>,
     #[prost(uint32, tag = "9")]
-    proven: u32,
+    last_healthy_revision: u32,
     #[prost(uint64, tag = "10")]
-    proven_at: u64,
+    last_healthy_sequence: u64,
     #[prost(fixed64, repeated, tag = "11")]
     uids: Vec<u64>,
 }
@@ -100,7 +100,7 @@ struct SettledWorkload {
 }
 
 #[derive(Message)]
-pub(super) struct Bundle {
+pub(super) struct SavedBundle {
     #[prost(string, tag = "1")]
     pub(super) digest: String,
     #[prost(message, tag = "2")]
@@ -138,7 +138,7 @@ const DELIVERY_KINDS: [DeliveryKind; 6] = [
 ];
 
 #[derive(Message)]
-struct LeftObject {
+struct SavedCandidate {
     #[prost(string, tag = "1")]
     api_version: String,
     #[prost(string, tag = "2")]
@@ -161,7 +161,7 @@ struct LeftObject {
     #[prost(uint64, tag = "10")]
     wanted_at: u64,
     #[prost(uint32, optional, tag = "11")]
-    proven: Option<u32>,
+    last_healthy_revision: Option<u32>,
     #[prost(message, repeated, tag = "12")]
     users: Vec<UsingWorkload>,
 }
@@ -176,16 +176,16 @@ struct UsingWorkload {
     #[prost(string, tag = "3")]
     name: String,
     #[prost(string, optional, tag = "4")]
-    heir: Option<String>,
+    new_owner: Option<String>,
 }
 
 impl UsingWorkload {
-    fn new(User { id, heir }: &User) -> Self {
+    fn new(User { id, new_owner }: &User) -> Self {
         Self {
             group: id.group.clone(),
             kind: id.kind.clone(),
             name: id.name.clone(),
-            heir: heir.clone(),
+            new_owner: new_owner.clone(),
         }
     }
 
@@ -194,7 +194,7 @@ impl UsingWorkload {
             group,
             kind,
             name,
-            heir,
+            new_owner,
         } = self;
         User {
             id: Arc::new(ObjectId {
@@ -203,7 +203,7 @@ impl UsingWorkload {
                 name,
                 namespace: namespace.into(),
             }),
-            heir,
+            new_owner,
         }
     }
 }
@@ -228,8 +228,8 @@ struct JobRun {
     repeat: Option<bool>,
 }
 
-impl Work {
-    pub(super) fn new(orders: &Orders, progress: &Progress, bundles: Vec<Bundle>) -> Self {
+impl SavedWork {
+    pub(super) fn new(desired: &Desired, progress: &Progress, bundles: Vec<SavedBundle>) -> Self {
         let active = progress.active.as_ref().map(|active| ActiveRevision {
             digest: active.content.digest().to_string(),
             revision: active.revision,
@@ -243,20 +243,24 @@ impl Work {
                 .map_or(0, |(index, _)| index),
             delivery_sequence: active.delivery.sequence,
         });
-        let leftovers = progress.leftovers.iter().map(|(id, leftover)| LeftObject {
-            api_version: leftover.api_version.clone(),
-            kind: id.kind.clone(),
-            namespace: id.namespace.clone(),
-            name: id.name.clone(),
-            wave: leftover.turn.wave.into(),
-            was_ours: leftover.was_ours,
-            keep: leftover.keep.map(|keep| keep.by_rule),
-            holds_kept: leftover.holds_kept,
-            mark: leftover.mark.map(|mark| mark.to_string()),
-            wanted_at: leftover.wanted_at,
-            proven: leftover.proven,
-            users: leftover.users.iter().map(UsingWorkload::new).collect(),
-        });
+        let prune_candidates =
+            progress
+                .prune_candidates
+                .iter()
+                .map(|(id, candidate)| SavedCandidate {
+                    api_version: candidate.api_version.clone(),
+                    kind: id.kind.clone(),
+                    namespace: id.namespace.clone(),
+                    name: id.name.clone(),
+                    wave: candidate.apply_order.wave.into(),
+                    was_ours: candidate.was_ours,
+                    keep: candidate.keep.map(|keep| keep.by_rule),
+                    holds_kept: candidate.holds_kept,
+                    mark: candidate.mark.map(|mark| mark.to_string()),
+                    wanted_at: candidate.wanted_at,
+                    last_healthy_revision: candidate.last_healthy_revision,
+                    users: candidate.users.iter().map(UsingWorkload::new).collect(),
+                });
         let runs = progress.runs.by_hash.iter().map(|(hash, run)| JobRun {
             hash: hash.clone(),
             succeeded: run.outcome == Outcome::Succeeded,
@@ -289,16 +293,16 @@ impl Work {
             }
         });
         Self {
-            directive: Some(orders.directive.clone()),
-            identity: orders.identity.clone(),
+            directive: Some(desired.directive.clone()),
+            identity: desired.identity.clone(),
             bundles,
             active,
-            leftovers: leftovers.collect(),
+            prune_candidates: prune_candidates.collect(),
             runs: runs.collect(),
             runs_complete_since: progress.runs.complete_since,
             settled: settled.collect(),
-            proven: progress.proven,
-            proven_at: progress.proven_at,
+            last_healthy_revision: progress.last_healthy_revision,
+            last_healthy_sequence: progress.last_healthy_sequence,
             uids: progress.uids.to_vec(),
         }
     }
@@ -308,8 +312,8 @@ impl Work {
         self,
         format: u32,
         read: impl Fn(Blob) -> Option<Bytes>,
-    ) -> Option<(Orders, Progress)> {
-        let open = |bundle: Bundle| {
+    ) -> Option<(Desired, Progress)> {
+        let open = |bundle: SavedBundle| {
             Some(Content::open(Packed {
                 digest: bundle.digest.parse().ok()?,
                 bytes: read(bundle.blob?)?,
@@ -353,10 +357,10 @@ impl Work {
         let by_hash = self.runs.into_iter().map(JobRun::restore).collect();
         let mut progress = Progress {
             active,
-            leftovers: self
-                .leftovers
+            prune_candidates: self
+                .prune_candidates
                 .into_iter()
-                .map(LeftObject::restore)
+                .map(SavedCandidate::restore)
                 .collect(),
             runs: Runs {
                 by_hash,
@@ -367,15 +371,15 @@ impl Work {
                 .into_iter()
                 .map(SettledWorkload::restore)
                 .collect(),
-            proven: self.proven,
-            proven_at: self.proven_at,
+            last_healthy_revision: self.last_healthy_revision,
+            last_healthy_sequence: self.last_healthy_sequence,
             uids: self.uids.into(),
         };
         if format < 2 {
             upgrade(&mut progress);
         }
         Some((
-            Orders {
+            Desired {
                 directive,
                 content,
                 identity: self.identity,
@@ -405,9 +409,9 @@ fn upgrade(progress: &mut Progress) {
         active.wave = FIRST_WAVE;
     }
     progress.runs.complete_since = active.revision;
-    active.was_healthy = active.is_complete && progress.leftovers.is_empty();
-    progress.proven = active.revision;
-    progress.proven_at = active.sequence;
+    active.was_healthy = active.is_complete && progress.prune_candidates.is_empty();
+    progress.last_healthy_revision = active.revision;
+    progress.last_healthy_sequence = active.sequence;
     let targets = active.content.plan.iter().flat_map(|plan| &plan.targets);
     for target in targets.filter(|target| active.is_complete && target.must_settle()) {
         progress.settled.insert(
@@ -421,8 +425,8 @@ fn upgrade(progress: &mut Progress) {
     }
 }
 
-impl LeftObject {
-    fn restore(self) -> (Arc<ObjectId>, Leftover) {
+impl SavedCandidate {
+    fn restore(self) -> (Arc<ObjectId>, PruneCandidate) {
         let group = split_api_version(&self.api_version).0.into();
         let id = ObjectId {
             group,
@@ -430,11 +434,11 @@ impl LeftObject {
             namespace: self.namespace,
             name: self.name,
         };
-        let leftover = Leftover {
+        let candidate = PruneCandidate {
             api_version: self.api_version,
-            turn: Turn {
+            apply_order: ApplyOrder {
                 wave: self.wave.try_into().unwrap_or_default(),
-                ..Turn::of(&id, None)
+                ..ApplyOrder::of(&id, None)
             },
             was_ours: self.was_ours,
             keep: self.keep.map(|by_rule| DeletionChoice {
@@ -449,9 +453,9 @@ impl LeftObject {
                 .collect(),
             mark: self.mark.and_then(|mark| mark.parse().ok()),
             wanted_at: self.wanted_at,
-            proven: self.proven,
+            last_healthy_revision: self.last_healthy_revision,
         };
-        (Arc::new(id), leftover)
+        (Arc::new(id), candidate)
     }
 }
 

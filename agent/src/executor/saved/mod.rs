@@ -20,11 +20,11 @@ use towline_common::model::{
     crypto::sha256,
 };
 
-use self::format::{Blob, Bundle, FORMAT, Head, Shard, Work};
+use self::format::{Blob, FORMAT, SavedBundle, SavedWork, Shard, ShardHeader};
 use super::{
     Executor,
     decide::state::{
-        desired::Orders,
+        desired::Desired,
         progress::{Progress, contents},
     },
 };
@@ -44,8 +44,8 @@ const PART_BYTES: usize = 768 << 10;
 const INLINE_BUNDLE_BYTES: usize = 32 << 10;
 const MAX_SHARD_BYTES: usize = 1 << 30;
 /// Most Works are applied within this, and are then saved once instead of twice.
-const GATHER: Duration = Duration::from_millis(50);
-const PAUSE: Duration = Duration::from_secs(1);
+const SAVE_DELAY: Duration = Duration::from_millis(50);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 fn shard_of(key: &WorkKey) -> u8 {
     sha256(format!("{}/{}", key.workspace, key.name).as_bytes())[0] % SHARDS
@@ -57,21 +57,21 @@ fn shard_name(shard: u8) -> String {
 
 /// The shards that differ from what the member has.
 #[derive(Default)]
-pub(super) struct Changes {
+pub(super) struct UnsavedShards {
     shards: Mutex<BTreeSet<u8>>,
     marked: Notify,
     /// A deletion waits for the save, so the pause between saves is cut short.
     pub(super) awaited: Notify,
 }
 
-impl Changes {
+impl UnsavedShards {
     pub(super) fn mark(&self, key: &WorkKey) {
         self.shards.lock().insert(shard_of(key));
         self.marked.notify_one();
     }
 }
 
-type Restored = (WorkKey, Orders, Progress);
+type Restored = (WorkKey, Desired, Progress);
 
 /// The Secrets as they were read.
 pub(crate) struct Saved {
@@ -116,7 +116,7 @@ impl Saved {
             };
             let head = data
                 .get(KEY)
-                .and_then(|bytes| Head::decode(&bytes[..]).ok())
+                .and_then(|bytes| ShardHeader::decode(&bytes[..]).ok())
                 .unwrap_or_default();
             if head.format > FORMAT {
                 return Err(format!(
@@ -147,10 +147,10 @@ impl Saved {
                         .flat_map(|blob| blob.parts.clone()),
                 );
                 let restored = work.restore(head.format, |blob| self.read(blob));
-                works.extend(restored.and_then(|(orders, progress)| {
+                works.extend(restored.and_then(|(desired, progress)| {
                     Some((
-                        WorkKey::parse(&orders.directive.workspace, &orders.directive.name)?,
-                        orders,
+                        WorkKey::parse(&desired.directive.workspace, &desired.directive.name)?,
+                        desired,
                         progress,
                     ))
                 }));
@@ -172,19 +172,19 @@ pub(super) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
     let (unsaved, monitor) = (&executor.unsaved, &executor.context.monitor);
     loop {
         unsaved.marked.notified().await;
-        tokio::time::sleep(GATHER).await;
+        tokio::time::sleep(SAVE_DELAY).await;
         let outcome = saver.lock().await.save(&executor).await;
         match outcome {
             Ok(()) => {
                 monitor.unblock("state");
-                drop(tokio::time::timeout(PAUSE, unsaved.awaited.notified()).await);
+                drop(tokio::time::timeout(SAVE_INTERVAL, unsaved.awaited.notified()).await);
             }
             Err(error) => {
                 if monitor.block("state", error.to_string()) {
                     tracing::warn!("cannot save the Works, so nothing is pruned for now: {error}");
                 }
                 unsaved.marked.notify_one();
-                tokio::time::sleep(2 * PAUSE).await;
+                tokio::time::sleep(2 * SAVE_INTERVAL).await;
             }
         }
     }
@@ -220,13 +220,13 @@ impl Saver {
         if shards.is_empty() {
             return Ok(());
         }
-        for (key, slot) in &executor.registry.lock().works {
+        for (key, entry) in &executor.registry.lock().works {
             shards.entry(shard_of(key)).and_modify(|works| {
                 works.push((
                     key.clone(),
-                    slot.version,
-                    slot.orders.clone(),
-                    slot.progress.clone(),
+                    entry.version,
+                    entry.desired.clone(),
+                    entry.progress.clone(),
                 ))
             });
         }
@@ -237,7 +237,7 @@ impl Saver {
                     shard,
                     works
                         .iter()
-                        .map(|(_, _, orders, progress)| (&**orders, &**progress))
+                        .map(|(_, _, desired, progress)| (&**desired, &**progress))
                         .collect(),
                 )
                 .await
@@ -250,14 +250,14 @@ impl Saver {
                 return Err(error);
             }
             let registry = &mut *executor.registry.lock();
-            for (key, version, orders, _) in works {
+            for (key, version, desired, _) in works {
                 // The slot may be a later Work's under the same name, whose count has started again.
                 registry
                     .works
                     .get_mut(&key)
-                    .filter(|slot| slot.orders.directive.sequence == orders.directive.sequence)
+                    .filter(|entry| entry.desired.directive.sequence == desired.directive.sequence)
                     .into_iter()
-                    .for_each(|slot| slot.saved = version);
+                    .for_each(|entry| entry.saved = version);
             }
             executor.registry_changed.send_replace(());
         }
@@ -279,15 +279,15 @@ impl Saver {
         &mut self,
         executor: &Executor,
         index: u8,
-        works: Vec<(&Orders, &Progress)>,
+        works: Vec<(&Desired, &Progress)>,
     ) -> Result<(), ApiError> {
         let (secrets, mut named) = (&executor.context.secrets, BTreeSet::new());
         let mut shard = Shard {
             broker_id: executor.context.membership.broker_id.clone(),
             works: Vec::new(),
         };
-        for (orders, progress) in works {
-            let mut contents: Vec<_> = contents(orders, progress).collect();
+        for (desired, progress) in works {
+            let mut contents: Vec<_> = contents(desired, progress).collect();
             contents.dedup_by_key(|content| content.digest());
             let mut bundles = Vec::new();
             for packed in contents.into_iter().map(|content| &content.packed) {
@@ -295,12 +295,12 @@ impl Saver {
                     .store(secrets, packed.digest, &packed.bytes, INLINE_BUNDLE_BYTES)
                     .await?;
                 named.extend(blob.parts.clone());
-                bundles.push(Bundle {
+                bundles.push(SavedBundle {
                     digest: packed.digest.to_string(),
                     blob: Some(blob),
                 });
             }
-            shard.works.push(Work::new(orders, progress, bundles));
+            shard.works.push(SavedWork::new(desired, progress, bundles));
         }
         let bytes = compress(&shard.encode_to_vec());
         let blob = self
@@ -309,7 +309,7 @@ impl Saver {
         named.extend(blob.parts.clone());
         // A write that fails may still have landed.
         self.used.entry(index).or_default().extend(named.clone());
-        let head = Head {
+        let head = ShardHeader {
             format: FORMAT,
             shard: Some(blob),
         };

@@ -22,7 +22,7 @@ pub(crate) fn is_replaced(manager: &str, existing: Option<Existing>) -> bool {
 }
 
 /// Whether an apply without force was refused over a field that is neither ours nor about to be, by `adopting`.
-pub(crate) fn has_rival(error: &ApiError, adopting: Option<Existing>) -> bool {
+pub(crate) fn has_field_conflict(error: &ApiError, adopting: Option<Existing>) -> bool {
     // A cause reads: conflict with "MANAGER" using v1
     let mut managers = error
         .field_conflicts()

@@ -11,13 +11,13 @@ use crate::executor::decide::{
     object::{
         fields::{ListKeys, Manager, Managers, Path, is_leaf},
         kinds::is_built_in,
-        managers::{is_hand_or_installer, is_stand_in},
+        managers::{is_catch_all, is_manual_tool_or_installer},
     },
     plan::Target,
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Why {
+pub(crate) enum RemovalReason {
     /// We alone own it, so an apply removes it.
     Dropped,
     /// An earlier manifest had it, and an apply would not remove it cleanly.
@@ -31,30 +31,30 @@ pub(crate) enum Why {
 }
 
 /// Something of the live object's that the swept one lacks.
-pub(crate) struct Removal {
+pub(crate) struct RemovedField {
     /// With the indexes of the live object's lists.
     pub(crate) path: Path,
     /// The same, as `managedFields` spells it.
     pub(crate) elements: Vec<String>,
-    pub(crate) why: Why,
+    pub(crate) why: RemovalReason,
 }
 
-pub(crate) struct Swept {
+pub(crate) struct Cleaned {
     pub(crate) object: Value,
-    pub(crate) removals: Vec<Removal>,
+    pub(crate) removals: Vec<RemovedField>,
 }
 
-impl Swept {
+impl Cleaned {
     pub(crate) fn is_beyond_apply(&self) -> bool {
         self.removals
             .iter()
-            .any(|removal| removal.why != Why::Dropped)
+            .any(|removal| removal.why != RemovalReason::Dropped)
     }
 }
 
 /// What one sweep goes by.
 #[derive(Clone, Copy)]
-pub(crate) struct Sweep<'a> {
+pub(crate) struct Cleanup<'a> {
     pub(crate) target: &'a Target,
     pub(crate) manifest: &'a Value,
     pub(crate) live: &'a Value,
@@ -65,7 +65,7 @@ pub(crate) struct Sweep<'a> {
     pub(crate) spared: &'a [Path],
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> Cleanup<'a> {
     pub(crate) fn new(target: &'a Target, manifest: &'a Value, live: &'a Value) -> Self {
         Self {
             target,
@@ -78,16 +78,16 @@ impl<'a> Sweep<'a> {
     }
 }
 
-pub(crate) fn sweep(
-    Sweep {
+pub(crate) fn clean_up(
+    Cleanup {
         target,
         manifest,
         live,
         former,
         obstacles,
         spared,
-    }: Sweep<'_>,
-) -> Swept {
+    }: Cleanup<'_>,
+) -> Cleaned {
     let managers = Managers::of(live);
     let policy = target.settings.policy;
     let mut walk = Walk {
@@ -98,7 +98,7 @@ pub(crate) fn sweep(
         is_shared: policy.existing == Some(Existing::Merge)
             || policy.update == Some(Update::ApplyUnforced),
         is_untracked: managers.ours.is_none()
-            && managers.others.iter().all(|other| is_stand_in(other.name)),
+            && managers.others.iter().all(|other| is_catch_all(other.name)),
         fields: Vec::new(),
         path: Vec::new(),
         elements: Vec::new(),
@@ -106,26 +106,26 @@ pub(crate) fn sweep(
     };
     let object = walk.merge(
         manifest,
-        Place {
+        Node {
             live,
             former,
             managers,
         },
     );
-    Swept {
+    Cleaned {
         object,
         removals: walk.removals,
     }
 }
 
 /// One value of the live object, with what is known of where it came from.
-struct Place<'a> {
+struct Node<'a> {
     live: &'a Value,
     former: Option<&'a Value>,
     managers: Managers<'a>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Node<'a> {
     fn field(&self, key: &str, live: &'a Value) -> Self {
         let former = self.former.and_then(|former| former.get(key));
         Self {
@@ -137,7 +137,8 @@ impl<'a> Place<'a> {
 
     fn item(&self, keys: &ListKeys, live: &'a Value) -> Self {
         let former = self.former.and_then(Value::as_array);
-        let former = former.and_then(|items| items.iter().find(|item| keys.are_twins(item, live)));
+        let former =
+            former.and_then(|items| items.iter().find(|item| keys.is_same_item(item, live)));
         Self {
             live,
             former,
@@ -176,7 +177,7 @@ struct Walk<'a> {
     fields: Vec<&'a str>,
     path: Path,
     elements: Vec<String>,
-    removals: Vec<Removal>,
+    removals: Vec<RemovedField>,
 }
 
 impl<'a> Walk<'a> {
@@ -197,11 +198,11 @@ impl<'a> Walk<'a> {
     }
 
     /// Returns what stays of the value.
-    fn remove(&mut self, place: &Place<'_>, why: Why) -> Option<Value> {
+    fn remove(&mut self, node: &Node<'_>, why: RemovalReason) -> Option<Value> {
         if self.obstacles.is_none() && self.spared.contains(&self.path) {
-            return Some(place.live.clone());
+            return Some(node.live.clone());
         }
-        self.removals.push(Removal {
+        self.removals.push(RemovedField {
             path: self.path.clone(),
             elements: self.elements.clone(),
             why,
@@ -209,32 +210,32 @@ impl<'a> Walk<'a> {
         None
     }
 
-    fn merge(&mut self, wanted: &Value, place: Place<'a>) -> Value {
+    fn merge(&mut self, wanted: &Value, node: Node<'a>) -> Value {
         let earlier = self.removals.len();
-        let merged = self.merge_values(wanted, place);
+        let merged = self.merge_values(wanted, node);
         // An apply that takes the last thing out of a map or a list takes that away too.
         if is_leaf(wanted) || wanted.as_array().is_some_and(Vec::is_empty) {
             let dropped = self.removals[earlier..]
                 .iter_mut()
-                .filter(|removal| removal.why == Why::Dropped);
-            dropped.for_each(|removal| removal.why = Why::Shared);
+                .filter(|removal| removal.why == RemovalReason::Dropped);
+            dropped.for_each(|removal| removal.why = RemovalReason::Shared);
         }
         merged
     }
 
-    fn merge_values(&mut self, wanted: &Value, place: Place<'a>) -> Value {
-        match (wanted, place.live) {
+    fn merge_values(&mut self, wanted: &Value, node: Node<'a>) -> Value {
+        match (wanted, node.live) {
             // A map that we gave empty looks like one that is owned whole.
             (Value::Object(fields), _)
-                if place.is_atomic() && !(fields.is_empty() && place.managers.ours.is_some()) =>
+                if node.is_atomic() && !(fields.is_empty() && node.managers.ours.is_some()) =>
             {
                 wanted.clone()
             }
             (Value::Object(_), Value::Object(live)) => {
-                self.merge_fields(wanted, live, &place).into()
+                self.merge_fields(wanted, live, &node).into()
             }
-            (Value::Array(items), Value::Array(live)) => match ListKeys::of(&place.managers) {
-                Some(keys) => self.merge_items(items, live, &keys, &place).into(),
+            (Value::Array(items), Value::Array(live)) => match ListKeys::of(&node.managers) {
+                Some(keys) => self.merge_items(items, live, &keys, &node).into(),
                 // Finalizers and owners are never one manager's, whatever is on record.
                 None if matches!(self.fields[..], ["metadata", _]) => items
                     .iter()
@@ -243,14 +244,14 @@ impl<'a> Walk<'a> {
                     .collect(),
                 None => {
                     // With no record of its items, an apply would only add to them.
-                    if place.managers.all().next().is_none()
+                    if node.managers.all().next().is_none()
                         && !self.is_shared
-                        && !is_within(wanted, place.live)
+                        && !is_within(wanted, node.live)
                     {
-                        self.removals.push(Removal {
+                        self.removals.push(RemovedField {
                             path: self.path.clone(),
                             elements: Vec::new(),
-                            why: Why::Shared,
+                            why: RemovalReason::Shared,
                         });
                     }
                     wanted.clone()
@@ -264,7 +265,7 @@ impl<'a> Walk<'a> {
         &mut self,
         wanted: &Value,
         live: &'a Map<String, Value>,
-        place: &Place<'a>,
+        node: &Node<'a>,
     ) -> Map<String, Value> {
         let new = wanted
             .as_object()
@@ -275,11 +276,11 @@ impl<'a> Walk<'a> {
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
         for (key, value) in live {
-            let place = place.field(key, value);
+            let node = node.field(key, value);
             let kept = self.in_field(key, |walk| match wanted.get(key) {
-                Some(wanted) => Some(walk.merge(wanted, place)),
+                Some(wanted) => Some(walk.merge(wanted, node)),
                 None => walk
-                    .extra_field(wanted, place)
+                    .extra_field(wanted, node)
                     .or_else(|| walk.state_default(value)),
             });
             merged.extend(kept.map(|kept| (key.clone(), kept)));
@@ -293,45 +294,49 @@ impl<'a> Walk<'a> {
         wanted: &[Value],
         live: &'a [Value],
         keys: &ListKeys,
-        place: &Place<'a>,
+        node: &Node<'a>,
     ) -> Vec<Value> {
         let mut merged: Vec<_> = wanted.iter().map(|item| vec![item.clone()]).collect();
         let mut leading = Vec::new();
-        let mut is_met = vec![false; wanted.len()];
-        let mut last_twin = None;
+        let mut is_matched = vec![false; wanted.len()];
+        let mut last_match = None;
         let mut is_disordered = false;
         for (index, item) in live.iter().enumerate() {
             // Where the manifest leaves a key to its default, the item that we wrote is the twin.
-            let is_ours = |item| place.managers.below(&keys.element(item)).ours.is_some();
-            let is_twin = |at: &usize| {
-                let fits = |item: &&Value| keys.are_twins(&wanted[*at], item);
+            let is_ours = |item| node.managers.below(&keys.element(item)).ours.is_some();
+            let is_match = |at: &usize| {
+                let fits = |item: &&Value| keys.is_same_item(&wanted[*at], item);
                 fits(&item) && (is_ours(item) || !live.iter().filter(fits).any(is_ours))
             };
-            let next = last_twin.map_or(0, |last| last + 1);
-            let twin = (next..wanted.len())
+            let next = last_match.map_or(0, |last| last + 1);
+            let matching = (next..wanted.len())
                 .chain(0..next)
-                .filter(|at| !is_met[*at])
-                .find(is_twin);
-            let is_repeat = twin.is_none() && (0..wanted.len()).any(|at| is_twin(&at));
-            let place = place.item(keys, item);
-            self.at(index.to_string(), keys.element(item), |walk| match twin {
-                Some(twin) => {
-                    is_disordered |= twin < next;
-                    is_met[twin] = true;
-                    last_twin = Some(twin);
-                    merged[twin][0] = walk.merge(&wanted[twin], place);
-                }
-                None if is_repeat => is_disordered = true,
-                None => last_twin
-                    .map_or(&mut leading, |last| &mut merged[last])
-                    .extend(walk.extra_item(place)),
-            });
+                .filter(|at| !is_matched[*at])
+                .find(is_match);
+            let is_repeat = matching.is_none() && (0..wanted.len()).any(|at| is_match(&at));
+            let node = node.item(keys, item);
+            self.at(
+                index.to_string(),
+                keys.element(item),
+                |walk| match matching {
+                    Some(matching) => {
+                        is_disordered |= matching < next;
+                        is_matched[matching] = true;
+                        last_match = Some(matching);
+                        merged[matching][0] = walk.merge(&wanted[matching], node);
+                    }
+                    None if is_repeat => is_disordered = true,
+                    None => last_match
+                        .map_or(&mut leading, |last| &mut merged[last])
+                        .extend(walk.extra_item(node)),
+                },
+            );
         }
         if is_disordered && self.is_open_built_in() && self.fields.first() != Some(&"metadata") {
-            self.removals.push(Removal {
+            self.removals.push(RemovedField {
                 path: self.path.clone(),
                 elements: Vec::new(),
-                why: Why::Disordered,
+                why: RemovalReason::Disordered,
             });
         }
         leading
@@ -341,52 +346,46 @@ impl<'a> Walk<'a> {
     }
 
     /// What stays of a field that the manifest lacks. `beside` is what the manifest has at that level.
-    fn extra_field(&mut self, beside: &Value, place: Place<'a>) -> Option<Value> {
+    fn extra_field(&mut self, beside: &Value, node: Node<'a>) -> Option<Value> {
         if matches!(
             self.fields[..],
             ["status"] | ["spec", "replicas"] | ["metadata", "managedFields"]
         ) {
-            return Some(place.live.clone());
+            return Some(node.live.clone());
         }
         if self
             .obstacles
             .is_some_and(|obstacles| obstacles.has_field(&self.fields))
             && self.may_be_obstacle()
         {
-            return self.remove(&place, Why::Obstacle);
+            return self.remove(&node, RemovalReason::Obstacle);
         }
-        if defaults::is_superseded(
-            &self.target.id,
-            &self.fields,
-            self.manifest,
-            &place.managers,
-        ) {
-            return self.remove(&place, Why::Shared);
+        if defaults::is_superseded(&self.target.id, &self.fields, self.manifest, &node.managers) {
+            return self.remove(&node, RemovalReason::Shared);
         }
-        let is_claimed = place
+        let is_claimed = node
             .managers
             .others
             .iter()
             .any(|other| self.may_keep(other.name));
-        let is_stale = !is_claimed && self.is_stale(beside, place.live);
-        let has_parts =
-            (is_claimed || self.takes_any_key() || place.is_only_touched() && !is_stale)
-                && !place.is_atomic();
-        match place.live {
+        let is_stale = !is_claimed && self.is_stale(beside, node.live);
+        let has_parts = (is_claimed || self.takes_any_key() || node.is_only_touched() && !is_stale)
+            && !node.is_atomic();
+        match node.live {
             Value::Object(live) if has_parts => {
-                let kept = self.merge_fields(&Value::Null, live, &place);
+                let kept = self.merge_fields(&Value::Null, live, &node);
                 return (live.is_empty() || !kept.is_empty()).then(|| kept.into());
             }
-            Value::Array(live) if has_parts && let Some(keys) = ListKeys::of(&place.managers) => {
-                let kept = self.merge_items(&[], live, &keys, &place);
+            Value::Array(live) if has_parts && let Some(keys) = ListKeys::of(&node.managers) => {
+                let kept = self.merge_items(&[], live, &keys, &node);
                 return (live.is_empty() || !kept.is_empty()).then(|| kept.into());
             }
             _ => {}
         }
-        match self.reason_to_go(&place, is_claimed) {
-            Some(why) => self.remove(&place, why),
-            None if is_stale => self.remove(&place, Why::StaleDefault),
-            None => Some(place.live.clone()),
+        match self.reason_to_go(&node, is_claimed) {
+            Some(why) => self.remove(&node, why),
+            None if is_stale => self.remove(&node, RemovalReason::StaleDefault),
+            None => Some(node.live.clone()),
         }
     }
 
@@ -396,60 +395,62 @@ impl<'a> Walk<'a> {
         if let Some(removal) = self
             .removals
             .last_mut()
-            .filter(|removal| removal.why == Why::Dropped)
+            .filter(|removal| removal.why == RemovalReason::Dropped)
         {
-            removal.why = Why::Shared;
+            removal.why = RemovalReason::Shared;
         }
         Some(default)
     }
 
     /// An item stays or goes whole: half a container would not be valid.
-    fn extra_item(&mut self, mut place: Place<'a>) -> Option<Value> {
+    fn extra_item(&mut self, mut node: Node<'a>) -> Option<Value> {
         if self
             .obstacles
             .is_some_and(|obstacles| obstacles.has_items_of(&self.fields))
             && self.may_be_obstacle()
         {
-            return self.remove(&place, Why::Obstacle);
+            return self.remove(&node, RemovalReason::Obstacle);
         }
-        place.managers.others.retain(Manager::has_made);
-        let is_claimed = place
+        node.managers.others.retain(Manager::has_made);
+        let is_claimed = node
             .managers
             .others
             .iter()
             .any(|maker| self.may_keep(maker.name));
-        match self.reason_to_go(&place, is_claimed) {
-            Some(why) => self.remove(&place, why),
-            None if !is_claimed && self.is_unaccounted() => self.remove(&place, Why::StaleDefault),
-            None => Some(place.live.clone()),
+        match self.reason_to_go(&node, is_claimed) {
+            Some(why) => self.remove(&node, why),
+            None if !is_claimed && self.is_unaccounted() => {
+                self.remove(&node, RemovalReason::StaleDefault)
+            }
+            None => Some(node.live.clone()),
         }
     }
 
     /// `is_claimed` says that a manager has it who may keep it.
-    fn reason_to_go(&self, place: &Place<'_>, is_claimed: bool) -> Option<Why> {
+    fn reason_to_go(&self, node: &Node<'_>, is_claimed: bool) -> Option<RemovalReason> {
         let Managers {
             ours,
             patched,
             others,
-        } = &place.managers;
+        } = &node.managers;
         if is_claimed {
             // A value that is still the earlier manifest's came from there, whoever else has applied it since.
-            let is_ours = place
+            let is_ours = node
                 .former
-                .is_some_and(|former| is_within(former, place.live));
+                .is_some_and(|former| is_within(former, node.live));
             return (is_ours && self.target.settings.policy.update != Some(Update::ApplyUnforced))
-                .then_some(Why::Shared);
+                .then_some(RemovalReason::Shared);
         }
         if ours.is_some() && patched.is_none() && others.is_empty() {
-            return Some(Why::Dropped);
+            return Some(RemovalReason::Dropped);
         }
-        if ours.is_some() || place.former.is_some() {
-            return Some(Why::Shared);
+        if ours.is_some() || node.former.is_some() {
+            return Some(RemovalReason::Shared);
         }
-        let hand = others
+        let tool = others
             .iter()
-            .find(|other| !is_stand_in(other.name) && is_hand_or_installer(other.name));
-        hand.map(|hand| Why::Added(hand.name.into()))
+            .find(|other| !is_catch_all(other.name) && is_manual_tool_or_installer(other.name));
+        tool.map(|tool| RemovalReason::Added(tool.name.into()))
     }
 
     /// Whether what this manager has added here stays.
@@ -462,8 +463,8 @@ impl<'a> Walk<'a> {
         );
         let is_judged = self.is_open_built_in()
             || !is_built_in(&id.group) && self.fields.first() == Some(&"spec");
-        !is_stand_in(manager)
-            && (!is_hand_or_installer(manager)
+        !is_catch_all(manager)
+            && (!is_manual_tool_or_installer(manager)
                 || self.is_shared
                 || self.takes_any_key()
                 || is_meant
@@ -485,7 +486,7 @@ impl<'a> Walk<'a> {
     }
 
     fn is_open_built_in(&self) -> bool {
-        is_built_in(&self.target.id.group) && !self.target.is_sealed()
+        is_built_in(&self.target.id.group) && !self.target.has_immutable_spec()
     }
 
     /// With the record of managers gone, whether what stands here beyond the manifest may be anybody's doing.

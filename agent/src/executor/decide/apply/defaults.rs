@@ -18,7 +18,7 @@ pub(super) fn is_stale(target: &Target, path: &[&str], wanted: &Value, live: &Va
         // Two names for one field. Either brings the other back.
         [.., "template", "spec", "serviceAccount"] => *live != wanted["serviceAccountName"],
         [.., "template", "spec", "serviceAccountName"] => *live != wanted["serviceAccount"],
-        _ if target.is_sealed() => false,
+        _ if target.has_immutable_spec() => false,
         [.., "containers" | "initContainers", "imagePullPolicy"] => {
             *live != pull_policy(&wanted["image"])
         }

@@ -135,13 +135,13 @@ impl Walk {
         // Where a key is repeated, each item has a twin of its own.
         let mut unmet: VecDeque<_> = live.iter().collect();
         for (index, item) in wanted.iter().enumerate() {
-            let twin = unmet
+            let matching = unmet
                 .iter()
-                .position(|twin| keys.are_twins(item, twin))
+                .position(|matching| keys.is_same_item(item, matching))
                 .and_then(|at| unmet.remove(at));
-            let element = keys.element(twin.unwrap_or(item));
-            match twin {
-                Some(_) => self.step(index.to_string(), element, item, twin, managers),
+            let element = keys.element(matching.unwrap_or(item));
+            match matching {
+                Some(_) => self.step(index.to_string(), element, item, matching, managers),
                 // A missing item is one difference, not one for each of its fields.
                 None => self.step(
                     index.to_string(),

@@ -11,7 +11,7 @@ use towline_common::model::{
 use towline_proto::v1::{Drift, Replicas};
 
 use super::{
-    cleanup::{Sweep, Why, sweep},
+    cleanup::{Cleanup, RemovalReason, clean_up},
     drift::{Difference, differences, quantities},
     yielding::yields,
 };
@@ -24,11 +24,11 @@ use crate::{
         object::{
             fields::{Manager, Managers, keep_live, parse_pointer, pointer},
             finding::Finding,
-            kinds::is_task,
+            kinds::runs_to_completion,
             live::Live,
-            managers::{is_autoscaler, is_hand_or_installer, is_stand_in},
+            managers::{is_autoscaler, is_catch_all, is_manual_tool_or_installer},
         },
-        plan::{Target, hooks::Part},
+        plan::{Target, hooks::Role},
     },
     member::Resource,
 };
@@ -53,11 +53,11 @@ pub(crate) struct Examination {
     /// Finds its pods, if it has any and is not healthy.
     pub(crate) pod_selector: Option<String>,
     /// It is not Healthy, but its class or its definition may show that it waits by design.
-    pub(crate) may_have_excuse: bool,
+    pub(crate) may_wait_by_design: bool,
 }
 
 /// The manifest as it is to be applied over `live`, with the fields that are not ours to change left as they are.
-pub(crate) fn reconciled(target: &Target, live: &Value, is_autoscaled: bool) -> Value {
+pub(crate) fn desired_object(target: &Target, live: &Value, is_autoscaled: bool) -> Value {
     let (mut manifest, managers) = (target.manifest(), Managers::of(live));
     for ignored in &target.settings.ignore_fields {
         keep_live(&mut manifest, Some(live), &parse_pointer(ignored));
@@ -103,7 +103,7 @@ pub(crate) fn reconciled(target: &Target, live: &Value, is_autoscaled: bool) -> 
 }
 
 /// The managers whose fields an apply of the manifest would change, each with the field.
-pub(crate) fn rivals(manifest: &Value, live: &Value) -> Vec<(String, String)> {
+pub(crate) fn conflicting_managers(manifest: &Value, live: &Value) -> Vec<(String, String)> {
     let theirs = Managers {
         ours: None,
         patched: None,
@@ -125,7 +125,7 @@ pub(crate) fn has_copied_stamp(live: &Value) -> bool {
         && writers
             .others
             .iter()
-            .any(|writer| !is_stand_in(writer.name))
+            .any(|writer| !is_catch_all(writer.name))
 }
 
 /// A volume cannot shrink, so a rollback leaves a claim as large as the failed revision made it.
@@ -218,7 +218,7 @@ pub(crate) fn examine(
         pod_selector: (health.state != ObjectState::Healthy)
             .then(|| pod_selector(&target.id, &object))
             .flatten(),
-        may_have_excuse: may_have_excuse(&health, &object) && !target.has_health_rule(),
+        may_wait_by_design: may_wait_by_design(&health, &object) && !target.has_health_rule(),
         warnings: warnings.chain(added_keys).collect(),
         has_old_pods: has_old_pods(&target.id, &object),
         has_pods: replicas.map_or(
@@ -234,8 +234,8 @@ pub(crate) fn examine(
 
 /// Corrects an object's health by what its Work means it to be.
 fn as_intended(target: &Target, object: &Value, health: Finding) -> Finding {
-    let is_hook = matches!(target.part, Part::Hook { .. }) && !target.has_health_rule();
-    if is_hook && !is_task(&target.id) {
+    let is_hook = matches!(target.role, Role::Hook { .. }) && !target.has_health_rule();
+    if is_hook && !runs_to_completion(&target.id) {
         return Finding::HEALTHY;
     }
     if health.state != ObjectState::Healthy {
@@ -260,7 +260,7 @@ fn as_intended(target: &Target, object: &Value, health: Finding) -> Finding {
     health
 }
 
-fn may_have_excuse(health: &Finding, object: &Value) -> bool {
+fn may_wait_by_design(health: &Finding, object: &Value) -> bool {
     let has_consumer =
         object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();
     let has_volume = object["spec"]["volumeName"].is_string();
@@ -276,14 +276,14 @@ fn added_keys(target: &Target, live: &Value) -> Vec<String> {
         return Vec::new();
     }
     let managers = Managers::of(live);
-    let hands = managers
+    let tools = managers
         .others
         .iter()
-        .filter(|it| is_hand_or_installer(it.name) && !is_stand_in(it.name));
-    let manifest = LazyCell::new(|| reconciled(target, live, false));
-    let warning = |hand: &Manager<'_>| {
+        .filter(|it| is_manual_tool_or_installer(it.name) && !is_catch_all(it.name));
+    let manifest = LazyCell::new(|| desired_object(target, live, false));
+    let warning = |tool: &Manager<'_>| {
         let added = ["data", "binaryData"].into_iter().flat_map(|field| {
-            let held = hand.fields[format!("f:{field}")]
+            let held = tool.fields[format!("f:{field}")]
                 .as_object()
                 .into_iter()
                 .flatten();
@@ -292,7 +292,7 @@ fn added_keys(target: &Target, live: &Value) -> Vec<String> {
                 .filter(move |key| wanted[key].is_null())
         });
         let added: Vec<_> = added.map(quote).collect();
-        let name = clip(hand.name, 128);
+        let name = clip(tool.name, 128);
         (!added.is_empty()).then(|| {
             format!(
                 "{name} has added keys that the manifest lacks, which stay: {}",
@@ -300,7 +300,7 @@ fn added_keys(target: &Target, live: &Value) -> Vec<String> {
             )
         })
     };
-    hands.filter_map(warning).take(4).collect()
+    tools.filter_map(warning).take(4).collect()
 }
 
 /// What the live object has beyond its manifest, and should not.
@@ -326,19 +326,22 @@ fn surplus(
     if target.id.is("", "ConfigMap") || target.id.is("", "Secret") {
         return Vec::new();
     }
-    let removals = sweep(Sweep::new(target, manifest, live))
+    let removals = clean_up(Cleanup::new(target, manifest, live))
         .removals
         .into_iter();
     let drifted = removals.filter_map(|removal| match removal.why {
-        Why::Added(manager) => Some(difference(removal.path, Some(manager))),
-        Why::Disordered => Some(difference(removal.path, None)),
+        RemovalReason::Added(manager) => Some(difference(removal.path, Some(manager))),
+        RemovalReason::Disordered => Some(difference(removal.path, None)),
         _ => None,
     });
     drifted.collect()
 }
 
 fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, bool) {
-    let (manifest, managers) = (reconciled(target, live, is_autoscaled), Managers::of(live));
+    let (manifest, managers) = (
+        desired_object(target, live, is_autoscaled),
+        Managers::of(live),
+    );
     let mut found = differences(&manifest, live, &managers);
     found.extend(surplus(target, &manifest, live, &managers));
     let (wanted, actual) = (

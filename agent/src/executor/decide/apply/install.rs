@@ -10,7 +10,7 @@ use towline_common::model::{
 
 use super::step::Presence;
 use crate::executor::decide::{
-    object::{kinds::is_task, ownership::Claim},
+    object::{kinds::runs_to_completion, ownership::Ownership},
     plan::{
         Target,
         delivery::{Delivery, DeliveryKind},
@@ -19,7 +19,7 @@ use crate::executor::decide::{
 
 /// What one object of the Work says of its past on this cluster.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Trace {
+pub(crate) enum InstallSign {
     NotReadYet,
     /// Its kind cannot be read just now.
     Unreadable,
@@ -32,25 +32,28 @@ pub(crate) enum Trace {
     UnfinishedHook,
 }
 
-impl Trace {
+impl InstallSign {
     pub(crate) fn of(target: &Target, presence: &Presence<'_>) -> Option<Self> {
         let Presence::Present {
             live,
             stamp,
-            claim,
+            ownership,
             examination,
         } = presence
         else {
             let is_unseen = matches!(presence, Presence::Unseen);
             // A Job may have been cleaned up.
-            return (target.tells_of_install() && !is_task(&target.id)).then_some(if is_unseen {
-                Self::NotReadYet
-            } else {
-                Self::Absent
-            });
+            return (target.shows_install() && !runs_to_completion(&target.id)).then_some(
+                if is_unseen {
+                    Self::NotReadYet
+                } else {
+                    Self::Absent
+                },
+            );
         };
         if target.is_hook_run() {
-            return (*claim == Claim::Ours && examination.health.state != ObjectState::Healthy)
+            return (*ownership == Ownership::Ours
+                && examination.health.state != ObjectState::Healthy)
                 .then_some(Self::UnfinishedHook);
         }
         // An uninstall leaves these behind.
@@ -58,37 +61,49 @@ impl Trace {
             is_kept_by_default(&target.id)
                 || KeepMark::on(&live.value(), DeletionCause::Other).is_some()
         };
-        match claim {
-            _ if !target.tells_of_install() => None,
-            Claim::Ours
+        match ownership {
+            _ if !target.shows_install() => None,
+            Ownership::Ours
                 if stamp.is_some_and(|stamp| stamp.hash == target.hash)
                     || target.creates_only() =>
             {
                 Some(Self::Current)
             }
-            Claim::Ours => Some(Self::Outdated),
-            Claim::Take | Claim::Adopt => (!is_kept()).then_some(Self::Inherited),
-            Claim::Refused(_) => Some(Self::Refused),
-            Claim::Fill | Claim::Use => None,
+            Ownership::Ours => Some(Self::Outdated),
+            Ownership::Take | Ownership::Adopt => (!is_kept()).then_some(Self::Inherited),
+            Ownership::Refused(_) => Some(Self::Refused),
+            Ownership::Fill | Ownership::Use => None,
         }
     }
 }
 
 impl Delivery {
     /// The kind of a delivery that the agent has no record of. None while that cannot be told.
-    pub(crate) fn kind_by(self, traces: &[Trace], is_rollback: bool) -> Option<DeliveryKind> {
-        let count = |wanted: Trace| traces.iter().filter(|trace| **trace == wanted).count();
-        let ours = count(Trace::Current) + count(Trace::Outdated);
-        let is_blind = !traces.is_empty() && count(Trace::Unreadable) == traces.len();
+    pub(crate) fn kind_from_signs(
+        self,
+        signs: &[InstallSign],
+        is_rollback: bool,
+    ) -> Option<DeliveryKind> {
+        let count = |wanted: InstallSign| {
+            signs
+                .iter()
+                .filter(|install_sign| **install_sign == wanted)
+                .count()
+        };
+        let ours = count(InstallSign::Current) + count(InstallSign::Outdated);
+        let is_blind = !signs.is_empty() && count(InstallSign::Unreadable) == signs.len();
         // Like Helm, it runs no hook while an object is somebody else's.
-        if count(Trace::NotReadYet) > 0 || is_blind || ours == 0 && count(Trace::Refused) > 0 {
+        if count(InstallSign::NotReadYet) > 0
+            || is_blind
+            || ours == 0 && count(InstallSign::Refused) > 0
+        {
             return None;
         }
         // One Secret that was made beforehand is no installation.
-        if ours == 0 && count(Trace::Inherited) <= count(Trace::Absent) {
+        if ours == 0 && count(InstallSign::Inherited) <= count(InstallSign::Absent) {
             return Some(DeliveryKind::Install);
         }
-        let is_whole = count(Trace::Current) + count(Trace::Unreadable) == traces.len();
+        let is_whole = count(InstallSign::Current) + count(InstallSign::Unreadable) == signs.len();
         Some(match () {
             () if is_whole && self.sequence != 0 => DeliveryKind::Found,
             () if is_rollback => DeliveryKind::Rollback,
@@ -99,11 +114,11 @@ impl Delivery {
 
 #[cfg(test)]
 mod tests {
-    use super::{DeliveryKind::*, Trace::*, *};
+    use super::{DeliveryKind::*, InstallSign::*, *};
 
     #[test]
     fn the_members_objects_tell_an_install_from_an_upgrade() {
-        let cases: [(&[Trace], _); 11] = [
+        let cases: [(&[InstallSign], _); 11] = [
             (&[], Some(Install)),
             (&[Absent, Unreadable], Some(Install)),
             (&[Absent, Absent, Inherited], Some(Install)),
@@ -116,15 +131,15 @@ mod tests {
             (&[Current, NotReadYet], None),
             (&[Unreadable], None),
         ];
-        for (traces, kind) in cases {
+        for (signs, kind) in cases {
             assert_eq!(
                 Delivery {
                     kind: Unknown,
                     sequence: 1
                 }
-                .kind_by(traces, false),
+                .kind_from_signs(signs, false),
                 kind,
-                "{traces:?}"
+                "{signs:?}"
             );
         }
     }

@@ -81,12 +81,12 @@ pub(crate) fn dispute(
                 && (!has_held || *value == live["metadata"][field][key])
         };
         let (field, key) = unmet(manifest, live).find(is_disputed)?;
-        let rival = match other.workspace == work.workspace {
+        let other_manager = match other.workspace == work.workspace {
             true => format!("Work {:?}", other.name),
             false => format!("a Work of workspace {:?}", other.workspace),
         };
         Some(format!(
-            "{rival} gives the {} {} another value; make the two agree",
+            "{other_manager} gives the {} {} another value; make the two agree",
             field.trim_end_matches('s'),
             quote(key)
         ))

@@ -4,21 +4,21 @@ use serde_json::{Map, Value, json};
 use towline_common::kubernetes::install::FIELD_MANAGER;
 
 use super::{
-    cleanup::Swept,
+    cleanup::Cleaned,
     drift::{Difference, differences},
 };
 use crate::executor::decide::object::fields::{Managers, pointer, unite};
 
 /// Turns exactly this version of the object into the swept one.
-pub(crate) fn rewrite(live: &Value, swept: &Swept) -> Value {
-    let mut patch = changes(live, &swept.object);
+pub(crate) fn rewrite(live: &Value, cleaned: &Cleaned) -> Value {
+    let mut patch = changes(live, &cleaned.object);
     // A default that comes back would otherwise still count as added by whoever had it.
     if let Some(mut entries) = live["metadata"]["managedFields"].as_array().cloned() {
         for entry in entries
             .iter_mut()
             .filter(|entry| entry["subresource"] != "status")
         {
-            swept
+            cleaned
                 .removals
                 .iter()
                 .for_each(|removal| disown(&mut entry["fieldsV1"], &removal.elements));

@@ -16,11 +16,11 @@ use crate::executor::decide::{
     object::{
         finding::Finding,
         live::{Live, Stamp},
-        ownership::Claim,
+        ownership::Ownership,
     },
     plan::{
         Target, Wave,
-        hooks::Part,
+        hooks::Role,
         jobs::{Outcome, Run},
     },
 };
@@ -31,7 +31,7 @@ pub(crate) const RELEASED_LATER: &str = "ReleasedLater";
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Action {
     /// Reads an object that no watch shows.
-    Look,
+    Get,
     /// Creates the object if it is absent, and reads it if it is not.
     Create,
     Apply,
@@ -40,21 +40,21 @@ pub(crate) enum Action {
     /// Deletes a Job that failed or an earlier delivery's hook, and creates it again.
     Rerun,
     /// Deletes a hook that has done its part, as its delete policy asks.
-    Discard,
+    DeleteHook,
     /// Writes labels and annotations to a Namespace that is not ours.
     Label,
     /// Writes the label and the annotation alone.
     Mark,
     /// Finds out whether a HorizontalPodAutoscaler has the replicas.
-    AskAutoscaler,
+    CheckAutoscaler,
     /// Finds out why a workload's pods are not ready.
-    AskPods,
+    CheckPods,
     /// Finds out whether the pods of an available workload have crashed.
-    AskCrashes,
+    CheckCrashes,
     /// Finds out how a Job ended that is gone.
-    AskOutcome,
+    CheckJobOutcome,
     /// Finds out whether it waits by design.
-    AskExcuse,
+    CheckExpectedWait,
 }
 
 impl Action {
@@ -65,7 +65,7 @@ impl Action {
                 | Self::Apply
                 | Self::Adopt
                 | Self::Rerun
-                | Self::Discard
+                | Self::DeleteHook
                 | Self::Label
                 | Self::Mark
         )
@@ -99,7 +99,7 @@ pub(crate) enum Presence<'a> {
     Present {
         live: &'a Live,
         stamp: Option<&'a Stamp>,
-        claim: Claim,
+        ownership: Ownership,
         examination: &'a Examination,
     },
 }
@@ -132,7 +132,7 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
             match &situation.presence {
                 Presence::Present {
                     examination,
-                    claim: Claim::Ours,
+                    ownership: Ownership::Ours,
                     stamp: Some(stamp),
                     ..
                 } if stamp.hash == situation.target.hash => Step::Done(examination.health.clone()),
@@ -174,10 +174,10 @@ fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
 /// For a hook that has done its part, and that its delete policy does not leave in place.
 fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
     let Situation { target, run, .. } = *situation;
-    let (Some(hook), Part::Hook { phase_end, .. }) = (target.hook, target.part) else {
+    let (Some(hook), Role::Hook { phase_end, .. }) = (target.hook, target.role) else {
         return None;
     };
-    let wave = target.turn.wave;
+    let wave = target.apply_order.wave;
     // Helm cleans up after the hooks that came before a failed one.
     let is_cut_short = hook.tool == Tool::Helm
         && situation
@@ -208,11 +208,11 @@ fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
         } if stamp.sequence > situation.sequence => Some(Step::Done(finding)),
         Presence::Present {
             live,
-            claim: Claim::Ours,
+            ownership: Ownership::Ours,
             ..
         } if live.finalizers.is_none() => KeepMark::on(&live.value(), DeletionCause::Other)
             .is_none()
-            .then_some(Step::Act(Action::Discard, false)),
+            .then_some(Step::Act(Action::DeleteHook, false)),
         _ => Some(Step::Done(finding)),
     }
 }
@@ -222,14 +222,14 @@ fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
     let Situation { target, run, .. } = *situation;
     let run = run.filter(|_| !target.is_observed())?;
     let is_unfinished = run.outcome == Outcome::Started;
-    let step = Step::Done(run.verdict(target.expires)?);
+    let step = Step::Done(run.finding_if_not_repeated(target.expires)?);
     match &situation.presence {
-        Presence::Unseen if is_unfinished => Some(Step::Act(Action::Look, true)),
+        Presence::Unseen if is_unfinished => Some(Step::Act(Action::Get, true)),
         Presence::Unseen | Presence::Absent => Some(step),
         Presence::Present {
             live,
             stamp: Some(stamp),
-            claim: Claim::Ours,
+            ownership: Ownership::Ours,
             ..
         } => {
             let is_this_run = stamp.hash == target.hash || is_unfinished && *live.uid == *run.uid;
@@ -250,21 +250,21 @@ fn wanted(situation: &Situation<'_>) -> Step {
     if let Some(step) = spent_hook(situation).or_else(|| job_that_has_run(situation)) {
         return step;
     }
-    let (live, stamp, claim, examination) = match &situation.presence {
+    let (live, stamp, ownership, examination) = match &situation.presence {
         Presence::Present {
             live,
             stamp,
-            claim,
+            ownership,
             examination,
-        } => (live, stamp, claim, examination),
-        Presence::Unseen if target.is_observed() => return Step::Act(Action::Look, true),
+        } => (live, stamp, ownership, examination),
+        Presence::Unseen if target.is_observed() => return Step::Act(Action::Get, true),
         Presence::Absent if target.is_observed() => {
             return Step::Done(Finding::progressing(
                 "Missing",
                 "it is only observed, and is not there",
             ));
         }
-        Presence::Unseen if was_applied && only_reports => return Step::Act(Action::Look, true),
+        Presence::Unseen if was_applied && only_reports => return Step::Act(Action::Get, true),
         Presence::Absent if was_applied && only_reports => {
             let message = "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
             return Step::Done(Finding::failed("Missing", message));
@@ -285,31 +285,33 @@ fn wanted(situation: &Situation<'_>) -> Step {
     let healthy = || Step::Done(examination.health.clone());
     let creates_only = target.creates_only();
     let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
-    let action = match claim {
+    let action = match ownership {
         _ if target.is_observed() => return healthy(),
-        Claim::Use
+        Ownership::Use
             if situation.is_mislabelled && !creates_only && !(only_reports && was_applied) =>
         {
             return Step::Act(Action::Label, was_applied);
         }
-        Claim::Use => {
+        Ownership::Use => {
             return Step::Done(Finding::new(
                 ObjectState::Healthy,
                 "Used",
                 "it was already there, so it is used and not owned",
             ));
         }
-        Claim::Refused(finding) => return Step::Stuck(finding.clone()),
-        Claim::Take if stamp.is_some_and(|stamp| is_released_later(stamp, situation)) => {
+        Ownership::Refused(finding) => return Step::Stuck(finding.clone()),
+        Ownership::Take if stamp.is_some_and(|stamp| is_released_later(stamp, situation)) => {
             let message = "it was released after the broker last changed this Work, so the broker's store has gone \
                            back in time; it stays as it is until the Work is applied again";
             return Step::Stuck(Finding::failed(RELEASED_LATER, message));
         }
-        Claim::Take | Claim::Adopt if creates_only => return Step::Act(Action::Mark, false),
-        Claim::Take | Claim::Adopt if target.is_hook_run() => Action::Rerun,
-        Claim::Take | Claim::Fill => Action::Apply,
-        Claim::Adopt => Action::Adopt,
-        Claim::Ours
+        Ownership::Take | Ownership::Adopt if creates_only => {
+            return Step::Act(Action::Mark, false);
+        }
+        Ownership::Take | Ownership::Adopt if target.is_hook_run() => Action::Rerun,
+        Ownership::Take | Ownership::Fill => Action::Apply,
+        Ownership::Adopt => Action::Adopt,
+        Ownership::Ours
             if !is_current && stamp.is_some_and(|stamp| stamp.sequence > situation.sequence) =>
         {
             return Step::Stuck(Finding::progressing(
@@ -317,33 +319,37 @@ fn wanted(situation: &Situation<'_>) -> Step {
                 "a later revision than this one wrote it, so it is left as it is",
             ));
         }
-        Claim::Ours if stamp.is_some() && !is_current && !creates_only && target.is_hook_run() => {
+        Ownership::Ours
+            if stamp.is_some() && !is_current && !creates_only && target.is_hook_run() =>
+        {
             return replace_hook(situation, examination);
         }
-        Claim::Ours if is_current && !creates_only && is_rerun(situation, live) => {
+        Ownership::Ours if is_current && !creates_only && is_rerun(situation, live) => {
             return Step::Act(Action::Rerun, false);
         }
-        Claim::Ours
+        Ownership::Ours
             if !creates_only
                 && (!is_current && (stamp.is_some() || !only_reports)
                     || situation.has_drifted && !only_reports) =>
         {
             Action::Apply
         }
-        Claim::Ours
+        Ownership::Ours
             if stamp.is_none() || live.label.as_ref() != stamp.map(|stamp| &stamp.broker) =>
         {
             return Step::Act(Action::Mark, true);
         }
-        Claim::Ours if examination.is_scaled && !situation.knows_autoscaler && !creates_only => {
-            return Step::Act(Action::AskAutoscaler, true);
+        Ownership::Ours
+            if examination.is_scaled && !situation.knows_autoscaler && !creates_only =>
+        {
+            return Step::Act(Action::CheckAutoscaler, true);
         }
-        Claim::Ours => return healthy(),
+        Ownership::Ours => return healthy(),
     };
-    let is_repair = *claim == Claim::Ours && (is_current || stamp.is_none());
+    let is_repair = *ownership == Ownership::Ours && (is_current || stamp.is_none());
     Step::Act(
         if examination.is_scaled && !situation.knows_autoscaler {
-            Action::AskAutoscaler
+            Action::CheckAutoscaler
         } else {
             action
         },

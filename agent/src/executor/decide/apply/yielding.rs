@@ -5,7 +5,7 @@ use towline_common::model::manifest::ObjectId;
 
 use super::drift::{Difference, quantities};
 use crate::executor::decide::object::{
-    fields::pointer, managers::is_hand_or_installer, ownership::is_made_by_cluster,
+    fields::pointer, managers::is_manual_tool_or_installer, ownership::is_made_by_cluster,
 };
 
 pub(super) fn yields(
@@ -27,7 +27,7 @@ pub(super) fn yields(
             .pointer(&at)
             .and_then(|live| quantities(&difference.path, wanted, live))
             .is_some_and(|(wanted, live)| live > wanted),
-        _ if is_hand_or_installer(manager) => false,
+        _ if is_manual_tool_or_installer(manager) => false,
         // A placeholder that is there to be filled in.
         _ if wanted == "" => true,
         // No real certificate is this short.

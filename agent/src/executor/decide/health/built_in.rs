@@ -5,8 +5,8 @@ use towline_common::model::{manifest::ObjectId, states::ObjectState};
 use towline_proto::v1::Replicas;
 
 use super::{
-    pods::pod_trouble,
-    status::{condition, condition_is, failed, number, progressing, text, told},
+    pods::pod_problem,
+    status::{condition, condition_is, failed, number, progressing, reason_and_message, text},
 };
 use crate::executor::decide::object::finding::Finding;
 
@@ -24,7 +24,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) 
         .is_some_and(|addresses| !addresses.is_empty());
     let requires = |kind: &str| match condition(object, kind) {
         Some(condition) if condition["status"] == "True" => Finding::HEALTHY,
-        Some(condition) => progressing(told(condition, &format!("Not{kind}"))),
+        Some(condition) => progressing(reason_and_message(condition, &format!("Not{kind}"))),
         None => Finding::progressing(format!("Not{kind}"), format!("it is not yet {kind}")),
     };
     if let Some(replicas) = replicas {
@@ -59,7 +59,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) 
         ),
         ("apiextensions.k8s.io", _) => condition_is(object, "NamesAccepted", "False").map_or_else(
             || requires("Established"),
-            |names| failed(told(names, "NamesNotAccepted")),
+            |names| failed(reason_and_message(names, "NamesNotAccepted")),
         ),
         ("apiregistration.k8s.io", _) => requires("Available"),
         ("", "Node") => requires("Ready"),
@@ -145,10 +145,10 @@ fn workload(
         _ if let Some(stuck) = condition(object, "Progressing")
             .filter(|condition| condition["reason"] == "ProgressDeadlineExceeded") =>
         {
-            failed(told(stuck, ""))
+            failed(reason_and_message(stuck, ""))
         }
         _ if let Some(failure) = condition_is(object, "ReplicaFailure", "True") => {
-            progressing(told(failure, "ReplicaFailure"))
+            progressing(reason_and_message(failure, "ReplicaFailure"))
         }
         _ if updated < to_update => rolling(format!("{updated} of {desired} replicas are updated")),
         old @ 1.. => rolling(format!("{old} old replicas are still running")),
@@ -162,7 +162,7 @@ fn job(object: &Value) -> Finding {
         condition_is(object, "Failed", "True"),
     ) {
         (Some(_), _) => Finding::HEALTHY,
-        (_, Some(failure)) => failed(told(failure, "JobFailed")),
+        (_, Some(failure)) => failed(reason_and_message(failure, "JobFailed")),
         _ if object["spec"]["suspend"] == true => {
             Finding::new(ObjectState::Healthy, "JobSuspended", "it is suspended")
         }
@@ -173,12 +173,13 @@ fn job(object: &Value) -> Finding {
 fn pod(object: &Value) -> Finding {
     match text(&object["status"]["phase"]) {
         "Succeeded" => Finding::HEALTHY,
-        "Failed" => {
-            failed(pod_trouble(object).unwrap_or_else(|| told(&object["status"], "PodFailed")))
-        }
+        "Failed" => failed(
+            pod_problem(object)
+                .unwrap_or_else(|| reason_and_message(&object["status"], "PodFailed")),
+        ),
         _ if condition_is(object, "Ready", "True").is_some() => Finding::HEALTHY,
         _ => progressing(
-            pod_trouble(object)
+            pod_problem(object)
                 .unwrap_or_else(|| ("NotReady".into(), "it is not yet ready".into())),
         ),
     }

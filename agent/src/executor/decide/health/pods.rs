@@ -4,10 +4,10 @@ use serde_json::Value;
 use towline_common::model::{manifest::ObjectId, selector};
 use towline_proto::v1::{LabelRequirement, LabelSelector};
 
-use super::status::{condition_is, number, text, told};
+use super::status::{condition_is, number, reason_and_message, text};
 
 /// Why a pod is not running, unless it is only starting.
-pub(crate) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
+pub(crate) fn pod_problem(pod: &Value) -> Option<(String, String)> {
     let mut containers = ["initContainerStatuses", "containerStatuses"]
         .into_iter()
         .filter_map(|field| pod["status"][field].as_array())
@@ -26,14 +26,14 @@ pub(crate) fn pod_trouble(pod: &Value) -> Option<(String, String)> {
             )),
             // A container's last words are its own output, which may hold anything.
             (None, Some(code)) => Some((
-                told(ended, "Error").0,
+                reason_and_message(ended, "Error").0,
                 format!("container {name} exited with {code}"),
             )),
         }
     });
     stuck.or_else(|| {
         condition_is(pod, "PodScheduled", "False")
-            .map(|unscheduled| told(unscheduled, "Unschedulable"))
+            .map(|unscheduled| reason_and_message(unscheduled, "Unschedulable"))
     })
 }
 

@@ -13,7 +13,7 @@ use crate::executor::decide::object::finding::Finding;
 const LONGEST_PROOF_SECONDS: i64 = 300;
 /// Times are in whole seconds, and a kubelet takes a moment to report an exit.
 const MARGIN_SECONDS: i64 = 3;
-const ASK_AGAIN: Duration = Duration::from_secs(2);
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
 
 fn seconds(time: &Value) -> Option<i64> {
     time.as_str()?.parse().ok().map(Timestamp::as_second)
@@ -113,7 +113,7 @@ pub(crate) fn is_of_template(workload: &Value, pod: &Value) -> bool {
     )
 }
 
-pub(crate) enum PodEvidence {
+pub(crate) enum PodCheck {
     Seen(Crashes),
     /// The workload's own status has to do.
     Forbidden,
@@ -121,15 +121,15 @@ pub(crate) enum PodEvidence {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Next {
+pub(crate) enum SettleStep {
     Settled,
     /// The pods are to be read then.
-    AskAt(Instant),
+    CheckAt(Instant),
 }
 
 /// Why a workload's pods are read.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Start {
+pub(crate) enum SettleReason {
     Changed,
     /// It had settled, and was then unavailable.
     Dipped,
@@ -140,21 +140,21 @@ pub(crate) enum Start {
 /// One unbroken stretch in which a workload is available.
 pub(crate) struct Settling {
     settle: Duration,
-    start: Start,
+    start: SettleReason,
     forgiven: i64,
     since: Instant,
     /// It has settled once a read of its pods that began at this time or later finds nothing new.
     until: Instant,
-    next: Next,
+    next: SettleStep,
     /// Tells a new crash from one that has been allowed for: the count of restarts, and the worst's due time.
     known_crash: Option<(u64, i64)>,
-    trouble: Option<Finding>,
+    problem: Option<Finding>,
 }
 
 impl Settling {
     /// One that has settled before waits only for a crash that it has not been `forgiven`.
-    pub(crate) fn new(now: Instant, settle: Duration, start: Start, forgiven: i64) -> Self {
-        let until = if start == Start::Changed {
+    pub(crate) fn new(now: Instant, settle: Duration, start: SettleReason, forgiven: i64) -> Self {
+        let until = if start == SettleReason::Changed {
             now + settle
         } else {
             now
@@ -165,9 +165,9 @@ impl Settling {
             forgiven,
             since: now,
             until,
-            next: Next::AskAt(now),
+            next: SettleStep::CheckAt(now),
             known_crash: None,
-            trouble: None,
+            problem: None,
         }
     }
 
@@ -176,13 +176,13 @@ impl Settling {
         self.known_crash.map_or(self.forgiven, |(_, due)| due)
     }
 
-    pub(crate) fn next(&self) -> &Next {
+    pub(crate) fn next(&self) -> &SettleStep {
         &self.next
     }
 
     pub(crate) fn finding(&self) -> Finding {
-        self.trouble.clone().unwrap_or_else(|| {
-            if self.start == Start::Unwatched {
+        self.problem.clone().unwrap_or_else(|| {
+            if self.start == SettleReason::Unwatched {
                 return Finding::progressing("Checking", "its pods have not been looked at yet");
             }
             let time = count(self.settle.as_secs(), "second");
@@ -193,31 +193,31 @@ impl Settling {
         })
     }
 
-    pub(crate) fn learn(&mut self, evidence: PodEvidence, asked: Instant, now: Instant) {
+    pub(crate) fn learn(&mut self, evidence: PodCheck, asked: Instant, now: Instant) {
         let problem = match evidence {
-            PodEvidence::Unavailable(error) => Some(Finding::progressing(
+            PodCheck::Unavailable(error) => Some(Finding::progressing(
                 "Settling",
                 format!("its pods cannot be read: {error}"),
             )),
-            PodEvidence::Seen(Crashes {
+            PodCheck::Seen(Crashes {
                 down: Some(what), ..
             }) => Some(Finding::progressing("Crashed", what)),
-            PodEvidence::Seen(crashes) => {
+            PodCheck::Seen(crashes) => {
                 self.allow_for(crashes, now);
                 None
             }
-            PodEvidence::Forbidden if self.start == Start::Unwatched => None,
-            PodEvidence::Forbidden => {
+            PodCheck::Forbidden if self.start == SettleReason::Unwatched => None,
+            PodCheck::Forbidden => {
                 self.until = self.until.max(self.since + self.settle);
                 None
             }
         };
         self.next = match problem {
-            Some(_) => Next::AskAt(now + ASK_AGAIN),
-            None if asked >= self.until => Next::Settled,
-            None => Next::AskAt(self.until),
+            Some(_) => SettleStep::CheckAt(now + RECHECK_DELAY),
+            None if asked >= self.until => SettleStep::Settled,
+            None => SettleStep::CheckAt(self.until),
         };
-        self.trouble = problem.or(self.trouble.take());
+        self.problem = problem.or(self.problem.take());
     }
 
     fn allow_for(
@@ -238,7 +238,7 @@ impl Settling {
                 .until
                 .max(now + Duration::from_secs(due.abs_diff(clock)));
         }
-        self.trouble = Some(Finding::progressing(
+        self.problem = Some(Finding::progressing(
             "Crashed",
             format!("{what}, and has yet to show that it stays up"),
         ));
@@ -258,7 +258,7 @@ mod tests {
     }
 
     /// A container that ran for `run` seconds, and was started again `ago` seconds before its workload's last write.
-    fn crashed(restarts: u32, run: i64, ago: i64) -> PodEvidence {
+    fn crashed(restarts: u32, run: i64, ago: i64) -> PodCheck {
         let exit = json!({"exitCode": 1, "startedAt": time(0), "finishedAt": time(run)});
         let container = json!({
             "restartCount": restarts,
@@ -271,25 +271,25 @@ mod tests {
             &json!({"status": {"phase": "Running", "containerStatuses": [container]}}),
             SETTLE,
         );
-        PodEvidence::Seen(crashes)
+        PodCheck::Seen(crashes)
     }
 
     /// The seconds until it settles, if each read of its pods finds what `evidence` gives for that second.
-    fn settles_after(had_settled: bool, evidence: impl Fn(u64) -> PodEvidence) -> Option<u64> {
+    fn settles_after(had_settled: bool, evidence: impl Fn(u64) -> PodCheck) -> Option<u64> {
         let start = Instant::now();
         let mut settling = Settling::new(
             start,
             SETTLE,
             if had_settled {
-                Start::Dipped
+                SettleReason::Dipped
             } else {
-                Start::Changed
+                SettleReason::Changed
             },
             0,
         );
         let mut elapsed = 0;
         for _ in 0..50 {
-            let Next::AskAt(at) = *settling.next() else {
+            let SettleStep::CheckAt(at) = *settling.next() else {
                 return Some(elapsed);
             };
             elapsed = (at - start).as_secs();
@@ -300,12 +300,12 @@ mod tests {
 
     #[test]
     fn a_change_waits_for_the_settle_time_and_a_harmless_dip_does_not() {
-        let sound = |_| PodEvidence::Seen(Crashes::default());
+        let sound = |_| PodCheck::Seen(Crashes::default());
         assert_eq!(settles_after(false, sound), Some(10));
         assert_eq!(settles_after(true, sound), Some(0));
-        assert_eq!(settles_after(true, |_| PodEvidence::Forbidden), Some(10));
+        assert_eq!(settles_after(true, |_| PodCheck::Forbidden), Some(10));
         assert_eq!(
-            settles_after(false, |_| PodEvidence::Unavailable(String::new())),
+            settles_after(false, |_| PodCheck::Unavailable(String::new())),
             None
         );
     }
@@ -320,12 +320,12 @@ mod tests {
     #[test]
     fn a_crash_that_has_been_made_up_for_does_not_count_again_after_a_restart() {
         let now = Instant::now();
-        let mut first = Settling::new(now, SETTLE, Start::Unwatched, 0);
+        let mut first = Settling::new(now, SETTLE, SettleReason::Unwatched, 0);
         first.learn(crashed(1, 60, 0), now, now);
-        assert_ne!(*first.next(), Next::Settled);
-        let mut second = Settling::new(now, SETTLE, Start::Unwatched, first.forgiven());
+        assert_ne!(*first.next(), SettleStep::Settled);
+        let mut second = Settling::new(now, SETTLE, SettleReason::Unwatched, first.forgiven());
         second.learn(crashed(1, 60, 0), now, now);
-        assert_eq!(*second.next(), Next::Settled);
+        assert_eq!(*second.next(), SettleStep::Settled);
     }
 
     #[test]

@@ -4,13 +4,13 @@ use serde_json::Value;
 use towline_common::model::manifest::ObjectId;
 
 use super::{
-    pods::pod_trouble,
+    pods::pod_problem,
     status::{condition_is, is_behind, text},
 };
 use crate::executor::decide::object::finding::Finding;
 
 /// An object whose Events may say what no status does.
-pub(crate) enum Witness<'a> {
+pub(crate) enum EventSource<'a> {
     /// It has a node, and has not started.
     Pod(&'a Value),
     /// None of its pods is starting, so its controller may be unable to make the next.
@@ -30,8 +30,8 @@ fn last_at(event: &Value) -> &str {
 
 /// The trouble that the newest troubled pod's status shows.
 pub(crate) fn in_pods(workload: &Value, pods: &[Value]) -> Option<Finding> {
-    let troubled = pods.iter().filter_map(|pod| Some((pod, pod_trouble(pod)?)));
-    let (pod, (reason, message)) = troubled.max_by_key(|(pod, _)| created_at(pod))?;
+    let with_problems = pods.iter().filter_map(|pod| Some((pod, pod_problem(pod)?)));
+    let (pod, (reason, message)) = with_problems.max_by_key(|(pod, _)| created_at(pod))?;
     let mut message = format!(
         "pod {} is in {reason}: {message}",
         text(&pod["metadata"]["name"])
@@ -79,10 +79,10 @@ fn blocks_update(set: &Value, pod: &Value) -> bool {
 pub(crate) fn is_abandoned(set: &Value, pod: &Value, is_rollback: bool) -> bool {
     blocks_update(set, pod)
         && *revision_of(pod) != set["status"]["currentRevision"]
-        && (is_rollback || pod_trouble(pod).is_some())
+        && (is_rollback || pod_problem(pod).is_some())
 }
 
-impl<'a> Witness<'a> {
+impl<'a> EventSource<'a> {
     pub(crate) fn of(id: &ObjectId, workload: &'a Value, pods: &'a [Value]) -> Option<Self> {
         let pending = pods
             .iter()
@@ -163,8 +163,8 @@ mod tests {
             kind: "StatefulSet".into(),
             ..ObjectId::default()
         };
-        Witness::of(&id, &Value::Null, pods)
-            .is_some_and(|witness| witness.failure_in(events).is_some())
+        EventSource::of(&id, &Value::Null, pods)
+            .is_some_and(|source| source.failure_in(events).is_some())
     }
 
     #[test]

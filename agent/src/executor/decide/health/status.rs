@@ -26,7 +26,7 @@ pub(super) fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> O
 }
 
 /// A condition's or a container's own reason and message.
-pub(super) fn told(source: &Value, fallback: &str) -> (String, String) {
+pub(super) fn reason_and_message(source: &Value, fallback: &str) -> (String, String) {
     (
         source["reason"]
             .as_str()

@@ -135,7 +135,7 @@ impl ListKeys {
     }
 
     /// A manifest may leave out a key that has a default.
-    pub(crate) fn are_twins(&self, written: &Value, live: &Value) -> bool {
+    pub(crate) fn is_same_item(&self, written: &Value, live: &Value) -> bool {
         let Self::Fields(keys) = self else {
             return written == live;
         };
@@ -191,17 +191,19 @@ pub(crate) fn keep_live(manifest: &mut Value, live: Option<&Value>, path: &[Stri
                 return;
             };
             // An injector may have put an item before this one.
-            let twin = live
+            let matching = live
                 .and_then(Value::as_array)
                 .and_then(|live| match item.get("name") {
-                    Some(name) => live.iter().find(|twin| twin.get("name") == Some(name)),
+                    Some(name) => live
+                        .iter()
+                        .find(|matching| matching.get("name") == Some(name)),
                     None => live.get(index),
                 });
-            match (twin, rest) {
+            match (matching, rest) {
                 // The item is new, so this is its creation.
                 (None, _) => {}
-                (Some(twin), []) => item.clone_from(twin),
-                (twin, _) => keep_live(item, twin, rest),
+                (Some(matching), []) => item.clone_from(matching),
+                (matching, _) => keep_live(item, matching, rest),
             }
         }
         _ => {}

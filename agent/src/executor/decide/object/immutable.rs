@@ -106,12 +106,12 @@ pub(crate) fn is_said_by(error: &ApiError) -> bool {
     let causes: Vec<_> = causes.collect();
     // Before these words stand only names, which may be anything.
     let leads = ["denied the request:", "denied request:", " is invalid:"];
-    let told = leads
+    let text = leads
         .iter()
         .find_map(|lead| error.message.split_once(lead))
-        .map_or(&*error.message, |(_, told)| told);
+        .map_or(&*error.message, |(_, text)| text);
     if causes.is_empty() {
-        says_so(told)
+        says_so(text)
     } else {
         causes.into_iter().any(says_so)
     }
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn each_wording_is_known_and_no_name_is_taken_for_one() {
-        for told in [
+        for text in [
             "Value is Immutable",
             "spec.zone: Invalid value: \"string\": failed rule: self == oldSelf",
             "the storage class cannot be changed",
@@ -174,9 +174,9 @@ mod tests {
         ] {
             assert!(
                 is_immutable(&format!(
-                    "admission webhook \"w\" denied the request: {told}"
+                    "admission webhook \"w\" denied the request: {text}"
                 )),
-                "{told}"
+                "{text}"
             );
         }
         for message in [

@@ -38,14 +38,14 @@ pub(crate) fn is_workload(id: &ObjectId) -> bool {
 }
 
 /// Whether an object of this kind runs to an end.
-pub(crate) fn is_task(id: &ObjectId) -> bool {
+pub(crate) fn runs_to_completion(id: &ObjectId) -> bool {
     id.is("batch", "Job") || id.is("", "Pod")
 }
 
 /// Whether a hook of this kind does its work by being made, as a Workflow or a TaskRun does too.
-pub(crate) fn acts_once(id: &ObjectId) -> bool {
+pub(crate) fn runs_when_created(id: &ObjectId) -> bool {
     let is_run = ["Job", "Run", "Workflow"]
         .iter()
         .any(|ending| id.kind.ends_with(ending));
-    is_task(id) || is_run && !id.kind.contains("Cron") && !id.kind.starts_with("Scaled")
+    runs_to_completion(id) || is_run && !id.kind.contains("Cron") && !id.kind.starts_with("Scaled")
 }

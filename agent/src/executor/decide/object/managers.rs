@@ -1,7 +1,7 @@
 //! Tells from a field manager's name whether a person, a delivery tool or a controller wrote a field.
 
 /// A person at a keyboard.
-fn is_hand(manager: &str) -> bool {
+fn is_manual_tool(manager: &str) -> bool {
     const TOOLS: &[&str] = &[
         "kubectl",
         "k9s",
@@ -56,12 +56,12 @@ pub(crate) fn is_hub_agent(manager: &str) -> bool {
 }
 
 /// What these change is drift.
-pub(crate) fn is_hand_or_installer(manager: &str) -> bool {
-    is_hand(manager) || is_installer(manager)
+pub(crate) fn is_manual_tool_or_installer(manager: &str) -> bool {
+    is_manual_tool(manager) || is_installer(manager)
 }
 
 /// These are given all that an object holds, whoever wrote it, so their fields are as good as nobody's.
-pub(crate) fn is_stand_in(manager: &str) -> bool {
+pub(crate) fn is_catch_all(manager: &str) -> bool {
     matches!(
         manager,
         "before-first-apply" | "ancient-changes" | "velero-server"

@@ -26,17 +26,17 @@ pub(crate) struct Owner {
 
 /// What another Work on this agent means to do with an object that it owns.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Stance {
+pub(crate) enum OwnerIntent {
     Wants,
     /// Its latest revision no longer has the object, or it is leaving.
-    LetsGo,
+    Releases,
     /// Its next revision is on its way, suspended or unreadable, or the broker has not been heard from yet.
     Unsettled,
     NotHere,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Claim {
+pub(crate) enum Ownership {
     Ours,
     /// Released by this workspace, or handed over by one of its Works.
     Take,
@@ -96,33 +96,33 @@ impl Owner {
     }
 
     /// An object that `was_ours` by its UID stays so if somebody wipes its annotations, as `kubectl replace` does.
-    pub(crate) fn claim(
+    pub(crate) fn ownership(
         &self,
         id: &ObjectId,
         live: &Live,
         was_ours: impl FnOnce(&str) -> bool,
         existing: Option<Existing>,
-        stance: impl FnOnce(&Stamp) -> Stance,
-    ) -> Claim {
+        owner_intent: impl FnOnce(&Stamp) -> OwnerIntent,
+    ) -> Ownership {
         let stamp = own_stamp(id, live);
         if self.owns(id, live) || stamp.is_none() && was_ours(&live.uid) {
-            return Claim::Ours;
+            return Ownership::Ours;
         }
         if stamp.is_some_and(|stamp| stamp.released && self.shares_workspace(stamp)) {
-            return Claim::Take;
+            return Ownership::Take;
         }
         if id.is("", "Namespace") {
-            return Claim::Use;
+            return Ownership::Use;
         }
         if stamp.is_none() && is_made_by_cluster(id) && is_untouched(&live.value()) {
-            return Claim::Fill;
+            return Ownership::Fill;
         }
         if self.wrote_in_other_group(id, live) {
-            return Claim::Take;
+            return Ownership::Take;
         }
-        let conflict = |message: String| Claim::Refused(Finding::failed("Conflict", message));
+        let conflict = |message: String| Ownership::Refused(Finding::failed("Conflict", message));
         let adopt_or = |problem: String| match existing {
-            Some(Existing::Adopt | Existing::Merge) => Claim::Adopt,
+            Some(Existing::Adopt | Existing::Merge) => Ownership::Adopt,
             _ => conflict(format!(
                 "{problem}; to take it over, set policy.existing to Adopt (--adopt)"
             )),
@@ -150,16 +150,18 @@ impl Owner {
         } else {
             format!("a Work of workspace {:?}", stamp.workspace)
         };
-        match stance(stamp) {
-            Stance::Wants => conflict(format!(
+        match owner_intent(stamp) {
+            OwnerIntent::Wants => conflict(format!(
                 "it belongs to {holder}; remove it from one of the two Works"
             )),
-            Stance::LetsGo if is_neighbour => Claim::Take,
-            Stance::LetsGo | Stance::Unsettled => Claim::Refused(Finding::progressing(
-                "WaitingForOwner",
-                format!("{holder} has not yet let go of it"),
-            )),
-            Stance::NotHere => adopt_or(format!(
+            OwnerIntent::Releases if is_neighbour => Ownership::Take,
+            OwnerIntent::Releases | OwnerIntent::Unsettled => {
+                Ownership::Refused(Finding::progressing(
+                    "WaitingForOwner",
+                    format!("{holder} has not yet let go of it"),
+                ))
+            }
+            OwnerIntent::NotHere => adopt_or(format!(
                 "it was left by {holder}, which is no longer on this cluster"
             )),
         }

@@ -24,7 +24,7 @@ const MAX_DRIFTS: usize = 20;
 const MAX_OBJECT_BYTES: usize = MAX_REPORT_BYTES - (8 << 10);
 
 /// One object's line in a report.
-pub(crate) struct Line {
+pub(crate) struct ObjectReport {
     pub(crate) id: Arc<ObjectId>,
     pub(crate) is_namespaced: bool,
     /// False for an object that has left the Work.
@@ -35,7 +35,7 @@ pub(crate) struct Line {
     pub(crate) warning: Option<String>,
 }
 
-impl Line {
+impl ObjectReport {
     pub(crate) fn new(id: Arc<ObjectId>, is_wanted: bool, finding: Finding) -> Self {
         Self {
             id,
@@ -100,7 +100,7 @@ impl Line {
 }
 
 /// `lines` come in the order in which they are applied, and keep it among equals.
-pub(crate) fn summarise(mut lines: Vec<Line>, is_leaving: bool) -> AssignmentStatus {
+pub(crate) fn summarise(mut lines: Vec<ObjectReport>, is_leaving: bool) -> AssignmentStatus {
     lines.sort_by_key(|line| {
         (
             line.finding.state,
@@ -115,7 +115,7 @@ pub(crate) fn summarise(mut lines: Vec<Line>, is_leaving: bool) -> AssignmentSta
     let kept: Vec<_> = lines
         .iter()
         .filter(|line| line.finding.state == ObjectState::Kept)
-        .map(Line::name)
+        .map(ObjectReport::name)
         .collect();
     let drifted = lines
         .iter()
@@ -178,7 +178,7 @@ pub(crate) fn summarise(mut lines: Vec<Line>, is_leaving: bool) -> AssignmentSta
     let objects = lines
         .iter()
         .take(MAX_OBJECTS)
-        .map(Line::status)
+        .map(ObjectReport::status)
         .take_while(|object| {
             bytes += object.encoded_len() + 4;
             bytes <= MAX_OBJECT_BYTES

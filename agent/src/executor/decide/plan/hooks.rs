@@ -14,7 +14,7 @@ use super::{
     Target, Wave,
     delivery::{Delivery, DeliveryKind},
 };
-use crate::executor::decide::object::kinds::{acts_once, is_task};
+use crate::executor::decide::object::kinds::{runs_to_completion, runs_when_created};
 
 /// The middle number of a wave.
 const BEFORE: i32 = -1;
@@ -22,7 +22,7 @@ const AFTER: i32 = 1;
 
 /// What an object is to one delivery.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum Role {
     Ordinary,
     /// A hook for other deliveries. It is neither made, changed nor pruned.
     Dormant,
@@ -45,7 +45,9 @@ fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
             ..hook.on_upgrade
         },
         // A rollback runs nothing, but takes back what the upgrade changed in the hooks that stay.
-        DeliveryKind::Rollback if !acts_once(id) && !hook.is_deleted_on_success => hook.on_upgrade,
+        DeliveryKind::Rollback if !runs_when_created(id) && !hook.is_deleted_on_success => {
+            hook.on_upgrade
+        }
         DeliveryKind::Rollback | DeliveryKind::Found => Phases::default(),
     }
 }
@@ -62,13 +64,13 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
             .hook
             .map(|hook| phases(&target.id, &hook, delivery.kind));
         if phases.is_some_and(Phases::is_empty) {
-            target.part = Part::Dormant;
+            target.role = Role::Dormant;
             continue;
         }
         let runs_again = phases.is_some_and(|it| it.before && (it.with || it.after))
             && target.settings.wave.is_none();
         has_second_phase |= runs_again;
-        if phases.is_some() && acts_once(&target.id) && delivery.sequence != 0 {
+        if phases.is_some() && runs_when_created(&target.id) && delivery.sequence != 0 {
             let run = format!(
                 "{}/{}/{}",
                 target.hash,
@@ -92,18 +94,18 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
             highest = highest.max(wave);
         }
         if phases.is_some() {
-            target.part = Part::Hook {
-                phase_end: target.turn.wave,
+            target.role = Role::Hook {
+                phase_end: target.apply_order.wave,
                 awaits_health: true,
             };
         }
     }
-    let before_ends = place(
+    let before_ends = assign_waves(
         targets,
         phased.remove(&BEFORE).unwrap_or_default(),
         [lowest, BEFORE],
     );
-    place(
+    assign_waves(
         targets,
         phased.remove(&AFTER).unwrap_or_default(),
         [highest, AFTER],
@@ -111,13 +113,13 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
     // Helm cleans up after each phase, and Argo CD after the whole sync. A rule may put a hook's users anywhere.
     let last = targets
         .iter()
-        .filter(|it| it.part != Part::Dormant && !it.is_foundation())
-        .map(|it| it.turn.wave)
+        .filter(|it| it.role != Role::Dormant && !it.is_foundation())
+        .map(|it| it.apply_order.wave)
         .max();
     for target in targets {
         let stays = target.settings.wave.is_some()
             || target.hook.is_some_and(|hook| hook.tool == Tool::ArgoCd);
-        if let (Part::Hook { phase_end, .. }, Some(last), true) = (&mut target.part, last, stays) {
+        if let (Role::Hook { phase_end, .. }, Some(last), true) = (&mut target.role, last, stays) {
             *phase_end = last;
         }
     }
@@ -125,11 +127,11 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
 }
 
 /// Returns the phase's last wave. Every other number is left free, for [`passed`].
-fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2]) -> Wave {
+fn assign_waves(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2]) -> Wave {
     // Helm waits for each Job and Pod in turn, by weight and then by name. Argo CD runs those of one wave together.
     let rank = |target: &Target| {
-        let is_serial =
-            is_task(&target.id) && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
+        let is_serial = runs_to_completion(&target.id)
+            && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
         (
             target.hook.map(|hook| hook.weight),
             is_serial.then(|| (target.id.name.clone(), target.id.clone())),
@@ -143,13 +145,13 @@ fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2])
     for step in steps {
         wave[2] += 2;
         step.iter()
-            .for_each(|index| targets[*index].turn.wave = wave);
+            .for_each(|index| targets[*index].apply_order.wave = wave);
     }
     for index in hooks {
         let target = &mut targets[index];
         let follows_apply =
             phase == AFTER && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
-        target.part = Part::Hook {
+        target.role = Role::Hook {
             phase_end: wave,
             awaits_health: !follows_apply,
         };
@@ -160,9 +162,9 @@ fn place(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2])
 fn waves_of(targets: &[Target], phase: i32) -> impl Iterator<Item = Wave> {
     let hooks = targets
         .iter()
-        .filter(|target| matches!(target.part, Part::Hook { .. }));
+        .filter(|target| matches!(target.role, Role::Hook { .. }));
     hooks
-        .map(|hook| hook.turn.wave)
+        .map(|hook| hook.apply_order.wave)
         .filter(move |wave| wave[1] == phase)
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 use towline_common::model::states::ObjectState;
 
-use super::{Plan, Wave};
+use super::{ApplyPlan, Wave};
 use crate::executor::decide::object::finding::Finding;
 
 /// Of Jobs that the active revision no longer has.
@@ -55,7 +55,7 @@ impl Run {
     }
 
     /// What there is to say in place of making the Job again. None if it is to be made.
-    pub(crate) fn verdict(&self, expires: bool) -> Option<Finding> {
+    pub(crate) fn finding_if_not_repeated(&self, expires: bool) -> Option<Finding> {
         let healthy = |reason, message| Finding::new(ObjectState::Healthy, reason, message);
         Some(match &self.outcome {
             Outcome::Succeeded => healthy("Finished", "it has succeeded, and does not run again"),
@@ -93,7 +93,7 @@ pub(crate) struct Runs {
     pub(crate) complete_since: u32,
 }
 
-fn job_hashes(plan: &Plan) -> HashSet<&str> {
+fn job_hashes(plan: &ApplyPlan) -> HashSet<&str> {
     plan.targets
         .iter()
         .filter(|target| target.is_run() && target.hook.is_none())
@@ -103,7 +103,7 @@ fn job_hashes(plan: &Plan) -> HashSet<&str> {
 
 impl Runs {
     /// The wave of the first hook that has failed.
-    pub(crate) fn failed_wave(&self, plan: &Plan) -> Option<Wave> {
+    pub(crate) fn failed_wave(&self, plan: &ApplyPlan) -> Option<Wave> {
         let has_failed = |hash: &str| {
             self.by_hash
                 .get(hash)
@@ -113,11 +113,11 @@ impl Runs {
             .targets
             .iter()
             .filter(|target| target.is_hook_run() && has_failed(&target.hash));
-        hooks.map(|hook| hook.turn.wave).min()
+        hooks.map(|hook| hook.apply_order.wave).min()
     }
 
     /// A hook's run belongs to one delivery, so no later one has use for it.
-    pub(crate) fn forget_hooks(&mut self, plan: &Plan) {
+    pub(crate) fn forget_hooks(&mut self, plan: &ApplyPlan) {
         for target in plan.targets.iter().filter(|target| target.hook.is_some()) {
             self.by_hash.remove(&*target.hash);
         }
@@ -127,8 +127,8 @@ impl Runs {
     /// would have if the cluster had not missed it.
     pub(crate) fn begin(
         &mut self,
-        old: Option<&Plan>,
-        new: &Plan,
+        old: Option<&ApplyPlan>,
+        new: &ApplyPlan,
         revision: u32,
         transition: Transition,
     ) {

@@ -25,7 +25,7 @@ use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
 use self::{
     delivery::{Delivery, DeliveryKind},
-    hooks::Part,
+    hooks::Role,
     target::target,
 };
 
@@ -33,7 +33,7 @@ pub(crate) use target::Target;
 
 /// A kind in a namespace: what one watch can cover.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Place {
+pub(crate) struct Collection {
     pub(crate) api_version: String,
     pub(crate) kind: String,
     pub(crate) namespace: String,
@@ -46,16 +46,16 @@ pub(crate) const FIRST_WAVE: Wave = [i32::MIN; 3];
 
 /// Objects are applied in this order, and deleted in the reverse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Turn {
+pub(crate) struct ApplyOrder {
     pub(crate) wave: Wave,
     /// Within a wave, each stage waits only for the one before it to have been tried.
-    pub(crate) stage: u8,
+    pub(crate) tier: u8,
 }
 
 const FOUNDATIONS: u8 = 0;
 const CUSTOM_RESOURCES: u8 = 3;
 
-fn stage(id: &ObjectId) -> u8 {
+fn tier(id: &ObjectId) -> u8 {
     match (id.group.as_str(), id.kind.as_str()) {
         ("", "Namespace") | ("apiextensions.k8s.io", _) => FOUNDATIONS,
         ("", "Pod" | "ReplicationController")
@@ -72,26 +72,26 @@ fn stage(id: &ObjectId) -> u8 {
     }
 }
 
-impl Turn {
+impl ApplyOrder {
     pub(crate) fn of(id: &ObjectId, wave: Option<i32>) -> Self {
         Self {
             wave: [wave.unwrap_or(0), 0, 0],
-            stage: stage(id),
+            tier: tier(id),
         }
     }
 
     pub(crate) fn is_custom_resource(self) -> bool {
-        self.stage == CUSTOM_RESOURCES
+        self.tier == CUSTOM_RESOURCES
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Plan {
+pub(crate) struct ApplyPlan {
     /// Sorted by identity.
     pub(crate) targets: Box<[Target]>,
     /// Indexes into `targets`, sorted by turn.
     pub(crate) order: Box<[usize]>,
-    pub(crate) places: Box<[Place]>,
+    pub(crate) collections: Box<[Collection]>,
     pub(crate) rules: Arc<Rules>,
     pub(crate) has_hooks: bool,
     /// Once this wave has passed, the plan is made again for the hooks that run a second time.
@@ -100,13 +100,14 @@ pub(crate) struct Plan {
     pub(crate) depends_on: Vec<Name>,
 }
 
-impl Plan {
+impl ApplyPlan {
     /// The broker has checked all this, so an error means a bundle from a later release, or a damaged one.
     pub(crate) fn new(bundle: Bundle) -> Result<Self, String> {
         let mut spec = bundle.spec.unwrap_or_default();
         let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)
             .map_err(|invalid| invalid.to_string())?;
-        let (mut places, mut targets) = (BTreeMap::new(), Vec::with_capacity(spec.manifests.len()));
+        let (mut collections, mut targets) =
+            (BTreeMap::new(), Vec::with_capacity(spec.manifests.len()));
         let mut named = BTreeSet::from([spec.default_namespace.clone()]);
         let mut prepare = |json: String| {
             target(
@@ -114,7 +115,7 @@ impl Plan {
                 &spec.default_namespace,
                 &rules,
                 &bundle.salt,
-                &mut places,
+                &mut collections,
             )
         };
         for json in std::mem::take(&mut spec.manifests) {
@@ -138,15 +139,18 @@ impl Plan {
             }
         }
         targets.sort_by(|a, b| a.id.cmp(&b.id));
-        let mut places: Vec<_> = places.into_iter().collect();
-        places.sort_by_key(|(_, index)| *index);
+        let mut collections: Vec<_> = collections.into_iter().collect();
+        collections.sort_by_key(|(_, index)| *index);
         let WorkSpec {
             service_account,
             depends_on,
             ..
         } = spec;
         Ok(Self {
-            places: places.into_iter().map(|(place, _)| place).collect(),
+            collections: collections
+                .into_iter()
+                .map(|(collection, _)| collection)
+                .collect(),
             account: Account::optional(&service_account).map_err(|error| error.to_string())?,
             depends_on: depends_on
                 .iter()
@@ -176,7 +180,8 @@ impl Plan {
         let fit = |is_late| {
             let mut plan = Self::clone(self);
             for target in &mut plan.targets {
-                target.turn = Turn::of(&target.id, target.settings.wave.or(target.sync_wave));
+                target.apply_order =
+                    ApplyOrder::of(&target.id, target.settings.wave.or(target.sync_wave));
                 // A rule for a whole kind does not know that a hook is ready at once.
                 if target.settings.health.is_none() && target.hook.is_none() {
                     target.settings.health = health_rules.find(&target.id);
@@ -222,9 +227,9 @@ impl Plan {
     }
 
     pub(crate) fn has_definitions(&self) -> bool {
-        self.places
+        self.collections
             .iter()
-            .any(|place| place.kind == "CustomResourceDefinition")
+            .any(|collection| collection.kind == "CustomResourceDefinition")
     }
 }
 
@@ -234,28 +239,28 @@ fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
         targets
             .iter()
             .filter(|target| counts(target))
-            .map(|target| target.turn.wave)
+            .map(|target| target.apply_order.wave)
             .min()
             .unwrap_or_default()
     };
-    let first_wave = first_of(|target| target.part != Part::Dormant);
-    let first_ordinary_wave = first_of(|target| target.part == Part::Ordinary);
+    let first_wave = first_of(|target| target.role != Role::Dormant);
+    let first_ordinary_wave = first_of(|target| target.role == Role::Ordinary);
     let early = targets
         .iter()
-        .filter(|it| it.part != Part::Dormant && it.turn.wave < first_ordinary_wave);
+        .filter(|it| it.role != Role::Dormant && it.apply_order.wave < first_ordinary_wave);
     let early: Vec<_> = early.map(|target| target.id.clone()).collect();
     for target in targets.iter_mut() {
         let is_placed =
             target.settings.wave.is_some() || target.sync_wave.is_some_and(|wave| wave > 0);
-        if target.part == Part::Dormant {
-            target.turn.wave = first_wave;
+        if target.role == Role::Dormant {
+            target.apply_order.wave = first_wave;
         } else if target.is_foundation() && !is_placed {
             // Even the first hook needs its Namespace and its CRD. But a pre-upgrade hook may check the other CRDs.
             let is_needed = kind == DeliveryKind::Install
                 || target.hook.is_some()
                 || target.id.is("", "Namespace")
                 || early.iter().any(|hook| defines(&target.id, hook));
-            target.turn.wave = if is_needed {
+            target.apply_order.wave = if is_needed {
                 first_wave
             } else {
                 first_ordinary_wave
@@ -263,6 +268,6 @@ fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
         }
     }
     let mut order: Box<[usize]> = (0..targets.len()).collect();
-    order.sort_by_key(|index| targets[*index].turn);
+    order.sort_by_key(|index| targets[*index].apply_order);
     order
 }

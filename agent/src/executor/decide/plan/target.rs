@@ -18,8 +18,8 @@ use towline_common::model::{
     },
 };
 
-use super::{FOUNDATIONS, Place, Turn, hooks::Part};
-use crate::executor::decide::object::kinds::{acts_once, is_task, is_workload};
+use super::{ApplyOrder, Collection, FOUNDATIONS, hooks::Role};
+use crate::executor::decide::object::kinds::{is_workload, runs_to_completion, runs_when_created};
 
 /// One object that a Work wants.
 #[derive(Clone)]
@@ -29,12 +29,12 @@ pub(crate) struct Target {
     /// Of all that decides what is written. It is salted, as it goes on the object and the object may be a Secret.
     pub(crate) hash: Box<str>,
     /// An index into the plan's places.
-    pub(crate) place: usize,
-    pub(crate) turn: Turn,
+    pub(crate) collection: usize,
+    pub(crate) apply_order: ApplyOrder,
     pub(crate) settings: ObjectSettings,
     pub(crate) hook: Option<Hook>,
     pub(crate) sync_wave: Option<i32>,
-    pub(crate) part: Part,
+    pub(crate) role: Role,
     /// A Job or a hook that is deleted once it has finished, even if it failed.
     pub(crate) expires: bool,
     /// It is a Secret, or was rendered with one of its cluster's secrets.
@@ -51,17 +51,17 @@ impl Target {
     }
 
     /// Most of its spec is fixed once it is made, with whatever admission and controllers have put there.
-    pub(crate) fn is_sealed(&self) -> bool {
+    pub(crate) fn has_immutable_spec(&self) -> bool {
         let is_core = matches!(
             &*self.id.kind,
             "PersistentVolume" | "PersistentVolumeClaim" | "Namespace" | "Node"
         );
-        is_task(&self.id) || self.id.group.is_empty() && is_core
+        runs_to_completion(&self.id) || self.id.group.is_empty() && is_core
     }
 
     /// A hook that each delivery makes anew.
     pub(crate) fn is_hook_run(&self) -> bool {
-        matches!(self.part, Part::Hook { .. }) && acts_once(&self.id)
+        matches!(self.role, Role::Hook { .. }) && runs_when_created(&self.id)
     }
 
     /// Whether its outcome is remembered.
@@ -70,12 +70,12 @@ impl Target {
     }
 
     /// Whether its presence shows that the Work has been installed. Namespaces and CRDs precede even the hooks.
-    pub(crate) fn tells_of_install(&self) -> bool {
+    pub(crate) fn shows_install(&self) -> bool {
         self.hook.is_none() && !self.is_foundation() && !self.is_observed()
     }
 
     pub(crate) fn is_foundation(&self) -> bool {
-        self.turn.stage == FOUNDATIONS
+        self.apply_order.tier == FOUNDATIONS
     }
 
     pub(crate) fn has_health_rule(&self) -> bool {
@@ -110,7 +110,7 @@ pub(super) fn target(
     default_namespace: &str,
     rules: &Rules,
     salt: &[u8],
-    places: &mut BTreeMap<Place, usize>,
+    collections: &mut BTreeMap<Collection, usize>,
 ) -> Result<Target, String> {
     let mut object: Value = serde_json::from_str(&json).map_err(|_| "a manifest is not JSON")?;
     let id = ObjectId::of(&object, default_namespace).map_err(|error| error.to_string())?;
@@ -122,7 +122,7 @@ pub(super) fn target(
     }
     let mut settings = rules.settings(&id);
     // Format 1 stored these as line breaks, so its objects are written once more.
-    let was_altered = !is_task(&id) && json.contains(['\u{85}', '\u{2028}', '\u{2029}']);
+    let was_altered = !runs_to_completion(&id) && json.contains(['\u{85}', '\u{2028}', '\u{2029}']);
     let edition = if was_altered { "2" } else { "" };
     let ignored = settings.ignore_fields.join("\n");
     let hash = sha256(
@@ -150,19 +150,19 @@ pub(super) fn target(
             .on_immutable
             .get_or_insert(OnImmutable::Recreate);
     }
-    let place = Place {
+    let collection = Collection {
         api_version: object["apiVersion"].as_str().unwrap_or_default().into(),
         kind: id.kind.clone(),
         namespace: id.namespace.clone(),
     };
-    let next = places.len();
+    let next = collections.len();
     Ok(Target {
         hash: hex::encode(&hash[..12]).into(),
-        place: *places.entry(place).or_insert(next),
-        turn: Turn::of(&id, settings.wave.or(sync_wave)),
+        collection: *collections.entry(collection).or_insert(next),
+        apply_order: ApplyOrder::of(&id, settings.wave.or(sync_wave)),
         hook,
         sync_wave,
-        part: Part::Ordinary,
+        role: Role::Ordinary,
         expires: id.is("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number()
             || hook.is_some_and(|hook| hook.is_deleted_on_failure),
         holds_secrets: masking::holds_secrets(&object),

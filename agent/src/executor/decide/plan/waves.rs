@@ -1,8 +1,8 @@
 //! Opens a Work's waves, one after another.
 
 use super::{
-    Plan, Target, Wave,
-    hooks::{Part, passed},
+    ApplyPlan, Target, Wave,
+    hooks::{Role, passed},
 };
 
 /// Follows one survey through the objects, in their order.
@@ -30,11 +30,11 @@ impl Waves {
     }
 
     /// Comes to the next turn, of which `first` is one object. Returns whether its wave is open.
-    pub(crate) fn reach(&mut self, plan: &Plan, first: &Target) -> bool {
-        let wave = first.turn.wave;
+    pub(crate) fn reach(&mut self, plan: &ApplyPlan, first: &Target) -> bool {
+        let wave = first.apply_order.wave;
         let follows_apply = matches!(
-            first.part,
-            Part::Hook {
+            first.role,
+            Role::Hook {
                 awaits_health: false,
                 ..
             }
@@ -51,14 +51,14 @@ impl Waves {
     pub(crate) fn count(&mut self, target: &Target, is_applied: bool, is_healthy: bool) {
         self.are_applied &= is_applied;
         self.are_healthy &= is_healthy;
-        self.have_hooks_succeeded &= is_healthy || target.part == Part::Ordinary;
-        if target.turn.wave == self.open {
+        self.have_hooks_succeeded &= is_healthy || target.role == Role::Ordinary;
+        if target.apply_order.wave == self.open {
             *self.is_open_wave_done.get_or_insert(true) &= is_applied && is_healthy;
         }
     }
 
     /// Where the Work stands after the survey. Only hooks need to know that a wave is over before the next begins.
-    pub(crate) fn end(&self, plan: &Plan) -> Wave {
+    pub(crate) fn end(&self, plan: &ApplyPlan) -> Wave {
         if plan.has_hooks && self.is_open_wave_done == Some(true) {
             passed(self.open)
         } else {

@@ -14,13 +14,13 @@ use towline_common::model::{
 use super::safeguards::Safeguards;
 use crate::executor::decide::{
     object::{live::Live, ownership::is_part_of_agent},
-    plan::Turn,
+    plan::ApplyOrder,
 };
 
 #[derive(Clone)]
-pub(crate) struct Leftover {
+pub(crate) struct PruneCandidate {
     pub(crate) api_version: String,
-    pub(crate) turn: Turn,
+    pub(crate) apply_order: ApplyOrder,
     /// It is known to have been created. One that never was need not be waited for if it may not even be read.
     pub(crate) was_ours: bool,
     /// A `Keep` in the revision that it left. The broker says so too, unless the cluster has joined anew since.
@@ -34,17 +34,17 @@ pub(crate) struct Leftover {
     /// The last sequence at which it is known to have been wanted. It waits for the objects that were written later.
     pub(crate) wanted_at: u64,
     /// It is released if a later revision than this took it over.
-    pub(crate) proven: Option<u32>,
+    pub(crate) last_healthy_revision: Option<u32>,
 }
 
 #[derive(Clone)]
 pub(crate) struct User {
     pub(crate) id: Arc<ObjectId>,
     /// The Work that an apply has moved it to. The broker stops saying so before that Work need have come.
-    pub(crate) heir: Option<String>,
+    pub(crate) new_owner: Option<String>,
 }
 
-impl Leftover {
+impl PruneCandidate {
     pub(crate) fn safeguards(
         &self,
         terms: &RemovalTerms,
@@ -54,9 +54,9 @@ impl Leftover {
         let heeds_marks = terms.heeds_marks(rules, id);
         Safeguards {
             mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
-            occasion: heeds_marks.then(|| terms.deletion_cause()),
-            proven: self
-                .proven
+            cause: heeds_marks.then(|| terms.deletion_cause()),
+            last_healthy_revision: self
+                .last_healthy_revision
                 .into_iter()
                 .chain(terms.taken_back_after())
                 .min(),
@@ -79,6 +79,9 @@ impl Leftover {
         };
         terms.disposition(terms.deletion(rules, id, real_id, self.keep), around)
             != Disposition::Delete
-            || self.safeguards(terms, rules, id).spare(live).is_some()
+            || self
+                .safeguards(terms, rules, id)
+                .reason_to_keep(live)
+                .is_some()
     }
 }

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 use towline_common::model::manifest::ObjectId;
 
-use crate::executor::decide::{object::kinds::is_workload, plan::Plan};
+use crate::executor::decide::{object::kinds::is_workload, plan::ApplyPlan};
 
 pub(crate) fn is_mountable(id: &ObjectId) -> bool {
     id.group.is_empty() && matches!(id.kind.as_str(), "ConfigMap" | "Secret" | "ServiceAccount")
 }
 
 /// For each object that a plan's workloads name, those workloads.
-pub(crate) fn users(plan: &Plan) -> BTreeMap<ObjectId, Vec<Arc<ObjectId>>> {
+pub(crate) fn users(plan: &ApplyPlan) -> BTreeMap<ObjectId, Vec<Arc<ObjectId>>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
     for target in plan
         .targets

@@ -9,28 +9,28 @@ pub(crate) struct Safeguards {
     /// The mark that its manifest had, unless a rule outranks it.
     pub(crate) mark: Option<KeepMark>,
     /// None if a rule outranks the marks of the live object.
-    pub(crate) occasion: Option<DeletionCause>,
+    pub(crate) cause: Option<DeletionCause>,
     /// It is released if a later revision than this took it over.
-    pub(crate) proven: Option<u32>,
+    pub(crate) last_healthy_revision: Option<u32>,
 }
 
 impl Safeguards {
     /// Why the object stays, if it does.
-    pub(crate) fn spare(self, live: Option<&Live>) -> Option<&'static str> {
+    pub(crate) fn reason_to_keep(self, live: Option<&Live>) -> Option<&'static str> {
         if let Some(mark) = self
             .mark
-            .or_else(|| KeepMark::on(&live?.value(), self.occasion?))
+            .or_else(|| KeepMark::on(&live?.value(), self.cause?))
         {
             return Some(mark.reason());
         }
-        self.is_borrowed(live?)
+        self.is_provisionally_adopted(live?)
             .then_some("it was there before the revision that took it over, which did not last")
     }
 
-    pub(crate) fn is_borrowed(self, live: &Live) -> bool {
+    pub(crate) fn is_provisionally_adopted(self, live: &Live) -> bool {
         live.stamp
             .as_ref()
-            .zip(self.proven)
-            .is_some_and(|(stamp, proven)| stamp.taken > proven)
+            .zip(self.last_healthy_revision)
+            .is_some_and(|(stamp, last_healthy_revision)| stamp.taken > last_healthy_revision)
     }
 }

@@ -20,11 +20,11 @@ pub(crate) enum Wait {
         is_leaving: bool,
     },
     Broker,
-    Heir,
+    NewOwner,
     Saving,
     /// For a request, a list or discovery that is under way.
     Answer,
-    LaterTurns,
+    LaterObjects,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +34,7 @@ pub(crate) enum Pods {
     /// Those of a workload that has gone to another Work.
     HandedOver {
         workload: Arc<ObjectId>,
-        heir: String,
+        new_owner: String,
     },
 }
 
@@ -73,8 +73,11 @@ impl Wait {
                     Pods::Old(workload) => {
                         format!("it stays while {workload} has pods from an earlier template")
                     }
-                    Pods::HandedOver { workload, heir } => {
-                        format!("it stays until Work {heir:?} is Healthy with {workload}")
+                    Pods::HandedOver {
+                        workload,
+                        new_owner,
+                    } => {
+                        format!("it stays until Work {new_owner:?} is Healthy with {workload}")
                     }
                 };
                 let state = if *is_leaving {
@@ -88,7 +91,7 @@ impl Wait {
                 "WaitingForBroker",
                 "nothing is deleted until the broker has been heard from",
             ),
-            Self::Heir => (
+            Self::NewOwner => (
                 "WaitingForBroker",
                 "a Work that may take this object over is still being received",
             ),
@@ -97,7 +100,7 @@ impl Wait {
                 "the agent must first save this revision in its namespace",
             ),
             Self::Answer => ("Pruning", "it is being removed"),
-            Self::LaterTurns => (
+            Self::LaterObjects => (
                 "WaitingToPrune",
                 "it is removed after the objects that were applied later",
             ),

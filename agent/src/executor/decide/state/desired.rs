@@ -8,12 +8,12 @@ use towline_common::model::{
 };
 use towline_proto::v1::Directive;
 
-use crate::executor::decide::plan::Plan;
+use crate::executor::decide::plan::ApplyPlan;
 
 pub(crate) struct Content {
     pub(crate) packed: Packed,
     /// The error says why this agent cannot run it.
-    pub(crate) plan: Result<Arc<Plan>, String>,
+    pub(crate) plan: Result<Arc<ApplyPlan>, String>,
 }
 
 impl Content {
@@ -21,7 +21,7 @@ impl Content {
         let plan = packed
             .open()
             .map_err(|error| error.to_string())
-            .and_then(Plan::new)
+            .and_then(ApplyPlan::new)
             .map(Arc::new);
         Arc::new(Self { packed, plan })
     }
@@ -32,14 +32,14 @@ impl Content {
 }
 
 /// A directive with its bundle. A tombstone has none, unless it is in dispute.
-pub(crate) struct Orders {
+pub(crate) struct Desired {
     pub(crate) directive: Directive,
     pub(crate) content: Option<Arc<Content>>,
     /// The agent's identity when this came. Under a later one, the broker must say it again for it to hold.
     pub(crate) identity: String,
 }
 
-impl Orders {
+impl Desired {
     /// The broker does not know this Work, and nobody has said yet whether it is to go or to be taken back.
     pub(crate) fn is_disputed(&self) -> bool {
         self.directive.suspend
@@ -54,7 +54,7 @@ impl Orders {
 /// The account that a directive is carried out as: its share's, or else its Work's. None is the agent's own.
 pub(crate) fn account(
     directive: &Directive,
-    plan: Option<&Plan>,
+    plan: Option<&ApplyPlan>,
 ) -> Result<Option<Account>, String> {
     let last_set = directive
         .tombstone

@@ -12,23 +12,23 @@ use towline_common::model::{
 };
 use towline_proto::v1::{Directive, HealthRule};
 
-use super::desired::{Content, Orders};
+use super::desired::{Content, Desired};
 use crate::executor::decide::{
     plan::{
-        Plan, Target, Wave,
+        ApplyPlan, Target, Wave,
         delivery::{Delivery, DeliveryKind},
         hooks::{awaits_hooks_after, awaits_hooks_before},
         jobs::{Runs, Transition},
     },
-    prune::candidate::Leftover,
+    prune::candidate::PruneCandidate,
 };
 
 /// The bundle of the orders, and then that of the active revision. They may be the same.
 pub(crate) fn contents<'a>(
-    orders: &'a Orders,
+    desired: &'a Desired,
     progress: &'a Progress,
 ) -> impl Iterator<Item = &'a Arc<Content>> {
-    orders
+    desired
         .content
         .iter()
         .chain(progress.active.as_ref().map(|active| &active.content))
@@ -39,14 +39,14 @@ pub(crate) struct Progress {
     /// The revision that is enforced. It trails the orders while they are suspended or wait for a dependency.
     pub(crate) active: Option<Active>,
     /// Objects that have left the Work, remembered until they are seen gone or released.
-    pub(crate) leftovers: BTreeMap<Arc<ObjectId>, Leftover>,
+    pub(crate) prune_candidates: BTreeMap<Arc<ObjectId>, PruneCandidate>,
     pub(crate) runs: Runs,
     /// The workloads that have settled since they were last changed.
     pub(crate) settled: BTreeMap<Arc<ObjectId>, Settled>,
     /// The last revision that was Healthy here.
-    pub(crate) proven: u32,
+    pub(crate) last_healthy_revision: u32,
     /// The sequence at which it first was.
-    pub(crate) proven_at: u64,
+    pub(crate) last_healthy_sequence: u64,
     /// The fingerprints of the UIDs of the Work's objects, sorted, as of when all were last applied.
     pub(crate) uids: Arc<[u64]>,
 }
@@ -77,7 +77,7 @@ impl Progress {
     }
 
     /// The delivery that `new` content is. One that only divides replicas anew goes on with the last.
-    pub(crate) fn delivery_of(&self, new: &Plan, directive: &Directive) -> Delivery {
+    pub(crate) fn delivery_of(&self, new: &ApplyPlan, directive: &Directive) -> Delivery {
         let begin = |kind| Delivery {
             kind,
             sequence: directive.order_sequence(),
@@ -104,32 +104,32 @@ impl Progress {
     }
 
     /// What a target of the active revision becomes when it leaves on these terms.
-    pub(crate) fn leftover(
+    pub(crate) fn prune_candidate(
         &self,
-        plan: &Plan,
+        plan: &ApplyPlan,
         target: &Target,
         was_ours: bool,
         terms: &RemovalTerms,
-    ) -> Leftover {
-        Leftover {
-            api_version: plan.places[target.place].api_version.clone(),
-            turn: target.turn,
+    ) -> PruneCandidate {
+        PruneCandidate {
+            api_version: plan.collections[target.collection].api_version.clone(),
+            apply_order: target.apply_order,
             was_ours,
             keep: carried(&plan.rules, &target.id, terms.is_tombstone()),
             mark: KeepMark::on(&target.manifest(), terms.deletion_cause()),
             holds_kept: false,
             users: Vec::new(),
             wanted_at: self.active.as_ref().map_or(0, |active| active.sequence),
-            proven: self.proven_under(terms),
+            last_healthy_revision: self.last_lasting_revision(terms),
         }
     }
 
     /// The last revision whose takeovers stand. Deleting a Work deletes what it has adopted too.
-    pub(crate) fn proven_under(&self, terms: &RemovalTerms) -> Option<u32> {
+    pub(crate) fn last_lasting_revision(&self, terms: &RemovalTerms) -> Option<u32> {
         terms
             .taken_back_after()
             .into_iter()
-            .chain((!terms.is_tombstone()).then_some(self.proven))
+            .chain((!terms.is_tombstone()).then_some(self.last_healthy_revision))
             .min()
     }
 }
@@ -160,7 +160,7 @@ pub(crate) struct Active {
 }
 
 impl Active {
-    pub(crate) fn plan(&self, health_rules: &[HealthRule]) -> Option<Arc<Plan>> {
+    pub(crate) fn plan(&self, health_rules: &[HealthRule]) -> Option<Arc<ApplyPlan>> {
         Some(
             self.content
                 .plan

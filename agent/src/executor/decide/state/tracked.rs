@@ -25,13 +25,13 @@ use crate::{
 const FREE_REPAIRS: u32 = 3;
 
 #[derive(Default)]
-pub(crate) struct Memory {
+pub(crate) struct TrackedObject {
     pub(crate) is_busy: bool,
     /// It is not ours, so only a watch by name shows it.
     pub(crate) is_watched_by_name: bool,
     pub(crate) was_applied: bool,
     /// It has settled, and the agent has watched it ever since it last read its pods.
-    pub(crate) is_vouched_for: bool,
+    pub(crate) is_watched_since_settled: bool,
     /// Requests since the object was last at rest.
     pub(crate) attempts: u32,
     /// Of the object last seen to be ours.
@@ -41,42 +41,42 @@ pub(crate) struct Memory {
     /// With the version that was examined.
     examined: Option<(Box<str>, Arc<Examination>)>,
     /// Most objects need none of this.
-    rare: Option<Box<Rare>>,
+    retry_state: Option<Box<RetryState>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Rare {
+pub(crate) struct RetryState {
     /// The last direct read of an object that no watch shows.
-    pub(crate) read: Option<Timed<Option<Arc<Live>>>>,
-    pub(crate) trouble: Option<Timed<Finding>>,
+    pub(crate) read: Option<Retry<Option<Arc<Live>>>>,
+    pub(crate) problem: Option<Retry<Finding>>,
     /// With the rival's name.
-    pub(crate) repairs: Option<Timed<String>>,
+    pub(crate) repairs: Option<Retry<String>>,
     pub(crate) autoscaler: Option<(bool, Instant)>,
-    pub(crate) pods: Option<Timed<Option<Finding>>>,
+    pub(crate) pods: Option<Retry<Option<Finding>>>,
     pub(crate) settling: Option<Box<Settling>>,
     /// The search for the outcome of a Job that is gone.
-    pub(crate) events: Option<Timed<()>>,
+    pub(crate) events: Option<Retry<()>>,
     pub(crate) tolerated: Tolerated,
     /// Our last write did not get to record the fields as ours, so it is made again.
     pub(crate) is_unrecorded: bool,
     /// The manifest that it may have been given last, until it has this revision's.
-    pub(crate) former: Option<Former>,
+    pub(crate) former: Option<FormerManifest>,
     /// What stands in place of its health, if it waits by design.
-    pub(crate) excuse: Option<Timed<Option<Finding>>>,
+    pub(crate) expected_wait: Option<Retry<Option<Finding>>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Former {
+pub(crate) struct FormerManifest {
     /// The object was given the manifest only if its stamp has this.
     pub(crate) hash: Box<str>,
     pub(crate) manifest: Arc<str>,
 }
 
-impl Rare {
+impl RetryState {
     fn is_empty(&self) -> bool {
         let Self {
             read,
-            trouble,
+            problem,
             repairs,
             autoscaler,
             pods,
@@ -85,10 +85,10 @@ impl Rare {
             tolerated,
             is_unrecorded,
             former,
-            excuse,
+            expected_wait,
         } = self;
         read.is_none()
-            && trouble.is_none()
+            && problem.is_none()
             && repairs.is_none()
             && autoscaler.is_none()
             && pods.is_none()
@@ -97,59 +97,62 @@ impl Rare {
             && tolerated.is_empty()
             && !is_unrecorded
             && former.is_none()
-            && excuse.is_none()
+            && expected_wait.is_none()
     }
 }
 
 /// Something that is tried again later each time.
-pub(crate) struct Timed<T> {
+pub(crate) struct Retry<T> {
     pub(crate) value: T,
-    pub(crate) times: u32,
-    pub(crate) again: Instant,
+    pub(crate) attempts: u32,
+    pub(crate) retry_at: Instant,
 }
 
-impl<T> Timed<T> {
+impl<T> Retry<T> {
     pub(crate) fn after(last: Option<Self>, value: T, backoff: Backoff) -> Option<Self> {
-        let times = last.map_or(1, |last| last.times.saturating_add(1));
+        let attempts = last.map_or(1, |last| last.attempts.saturating_add(1));
         Some(Self {
             value,
-            times,
-            again: Instant::now() + backoff.half_jitter(times),
+            attempts,
+            retry_at: Instant::now() + backoff.half_jitter(attempts),
         })
     }
 }
 
-impl Memory {
+impl TrackedObject {
     /// What carries over when the object's target changes from `old` to `new`.
     pub(crate) fn inherited(&self, old: &Target, new: &Target) -> Self {
         let mut memory = Self {
             uid: self.uid.clone(),
             written_at: self.written_at,
-            is_vouched_for: self.is_vouched_for,
+            is_watched_since_settled: self.is_watched_since_settled,
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
         };
-        let former = self.rare().former.clone().or_else(|| {
-            (old.hash != new.hash && !old.creates_only() && !old.is_observed()).then(|| Former {
-                hash: old.hash.clone(),
-                manifest: old.text(),
+        let former = self.retry_state().former.clone().or_else(|| {
+            (old.hash != new.hash && !old.creates_only() && !old.is_observed()).then(|| {
+                FormerManifest {
+                    hash: old.hash.clone(),
+                    manifest: old.text(),
+                }
             })
         });
         if former.is_some() {
-            memory.rare_mut().former = former;
+            memory.retry_state_mut().former = former;
         }
         memory
     }
 
     /// The object has been given its manifest. If nothing else is rare about it, that room is given back.
     pub(crate) fn forget_former(&mut self) {
-        self.tidy(|rare| rare.former = None);
-        self.rare.take_if(|rare| rare.is_empty());
+        self.update_retry_state(|retry_state| retry_state.former = None);
+        self.retry_state
+            .take_if(|retry_state| retry_state.is_empty());
     }
 
     /// The manifest that an object of ours was given, if that is an earlier one and is known. Its stamp may be wiped.
     pub(crate) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
-        let former = self.rare().former.as_ref()?;
+        let former = self.retry_state().former.as_ref()?;
         stamp
             .is_none_or(|stamp| stamp.hash == former.hash)
             .then(|| former.manifest.clone())
@@ -159,10 +162,10 @@ impl Memory {
         self.examined = None;
     }
 
-    pub(crate) fn rare(&self) -> &Rare {
-        static NONE: Rare = Rare {
+    pub(crate) fn retry_state(&self) -> &RetryState {
+        static NONE: RetryState = RetryState {
             read: None,
-            trouble: None,
+            problem: None,
             repairs: None,
             autoscaler: None,
             pods: None,
@@ -171,33 +174,35 @@ impl Memory {
             tolerated: Tolerated::NOTHING,
             is_unrecorded: false,
             former: None,
-            excuse: None,
+            expected_wait: None,
         };
-        self.rare.as_deref().unwrap_or(&NONE)
+        self.retry_state.as_deref().unwrap_or(&NONE)
     }
 
-    pub(crate) fn rare_mut(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
+    pub(crate) fn retry_state_mut(&mut self) -> &mut RetryState {
+        self.retry_state.get_or_insert_default()
     }
 
     /// Changes what is there, without making room for what is not.
-    pub(crate) fn tidy(&mut self, change: impl FnOnce(&mut Rare)) {
-        if let Some(rare) = &mut self.rare {
-            change(rare);
+    pub(crate) fn update_retry_state(&mut self, change: impl FnOnce(&mut RetryState)) {
+        if let Some(retry_state) = &mut self.retry_state {
+            change(retry_state);
         }
     }
 
     pub(crate) fn stop_settling(&mut self) {
-        self.tidy(|rare| rare.settling = None);
+        self.update_retry_state(|retry_state| retry_state.settling = None);
     }
 
     pub(crate) fn is_autoscaled(&self) -> bool {
-        self.rare().autoscaler.is_some_and(|(answer, _)| answer)
+        self.retry_state()
+            .autoscaler
+            .is_some_and(|(answer, _)| answer)
     }
 
     pub(crate) fn learn_autoscaler(&mut self, answer: bool) {
         self.examined = None;
-        self.rare_mut().autoscaler = Some((answer, Instant::now()));
+        self.retry_state_mut().autoscaler = Some((answer, Instant::now()));
     }
 
     pub(crate) fn examine(
@@ -211,7 +216,7 @@ impl Memory {
             .take()
             .filter(|(version, _)| *version == live.version && !version.is_empty());
         if known.is_none() {
-            self.tidy(|rare| rare.tolerated.forget_changed(live));
+            self.update_retry_state(|retry_state| retry_state.tolerated.forget_changed(live));
         }
         let examined = known.unwrap_or_else(|| {
             (
@@ -223,39 +228,39 @@ impl Memory {
     }
 
     pub(crate) fn note_write(&mut self, tolerated: Tolerated, is_unrecorded: bool) {
-        if self.rare.is_some() || !tolerated.is_empty() || is_unrecorded {
-            let rare = self.rare_mut();
-            rare.tolerated = tolerated;
-            rare.is_unrecorded = is_unrecorded;
+        if self.retry_state.is_some() || !tolerated.is_empty() || is_unrecorded {
+            let retry_state = self.retry_state_mut();
+            retry_state.tolerated = tolerated;
+            retry_state.is_unrecorded = is_unrecorded;
         }
     }
 
-    pub(crate) fn count_repair(&mut self, rival: String, backoff: Backoff) {
+    pub(crate) fn count_repair(&mut self, other_manager: String, backoff: Backoff) {
         let now = Instant::now();
         let recent = self
-            .rare_mut()
+            .retry_state_mut()
             .repairs
             .take()
-            .filter(|repairs| now < repairs.again + Duration::from_secs(10));
-        let times = recent.map_or(1, |repairs| repairs.times.saturating_add(1));
-        let delay = times
+            .filter(|repairs| now < repairs.retry_at + Duration::from_secs(10));
+        let attempts = recent.map_or(1, |repairs| repairs.attempts.saturating_add(1));
+        let delay = attempts
             .checked_sub(FREE_REPAIRS)
             .map_or(Duration::ZERO, |over| backoff.half_jitter(over + 1));
-        self.rare_mut().repairs = Some(Timed {
-            value: rival,
-            times,
-            again: now + delay,
+        self.retry_state_mut().repairs = Some(Retry {
+            value: other_manager,
+            attempts,
+            retry_at: now + delay,
         });
     }
 
     /// Set while the object keeps being changed back, with when that may be taken to have stopped.
     pub(crate) fn contest(&self) -> Option<(Finding, Instant)> {
         let repairs = self
-            .rare()
+            .retry_state()
             .repairs
             .as_ref()
-            .filter(|repairs| repairs.times > FREE_REPAIRS)?;
-        let rival = if repairs.value.is_empty() {
+            .filter(|repairs| repairs.attempts > FREE_REPAIRS)?;
+        let other_manager = if repairs.value.is_empty() {
             "something keeps deleting it, or fields of it".into()
         } else {
             format!("{} keeps changing it", repairs.value)
@@ -264,9 +269,9 @@ impl Memory {
         Some((
             Finding::progressing(
                 "Contested",
-                format!("{rival}, so repairs are slowed; {advice}"),
+                format!("{other_manager}, so repairs are slowed; {advice}"),
             ),
-            repairs.again + Duration::from_secs(2),
+            repairs.retry_at + Duration::from_secs(2),
         ))
     }
 }

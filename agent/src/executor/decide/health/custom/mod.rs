@@ -10,7 +10,7 @@ mod tests;
 use serde_json::Value;
 use towline_common::model::{manifest::ObjectId, states::ObjectState};
 
-use self::{convention::Subject, operators::Status};
+use self::{convention::Subject, operators::StatusNeed};
 use super::status::{is_behind, not_observed};
 use crate::executor::decide::object::finding::Finding;
 
@@ -65,7 +65,7 @@ fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
     let is_old = OBSERVED_GENERATIONS
         .iter()
         .any(|field| is_behind(object, &status[field]));
-    if is_old && (is_written || need != Some(Status::Optional)) {
+    if is_old && (is_written || need != Some(StatusNeed::Optional)) {
         return not_observed();
     }
     let finding = if is_written {
@@ -74,10 +74,10 @@ fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
         None
     };
     // Some controllers write a status without a subresource for it.
-    let expects_status = has_status || subject.is_task || need == Some(Status::Required);
+    let expects_status = has_status || subject.is_task || need == Some(StatusNeed::Required);
     match finding {
         Some(finding) => finding,
-        None if need == Some(Status::Optional) => Finding::HEALTHY,
+        None if need == Some(StatusNeed::Optional) => Finding::HEALTHY,
         None if is_written => convention::unknown_status(id, status),
         None if expects_status => convention::no_status(id),
         None => Finding::HEALTHY,

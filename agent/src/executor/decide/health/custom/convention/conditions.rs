@@ -7,7 +7,9 @@ use super::{
     tone::{BUSY, EARLY, GOOD, NEGATIONS, PAUSED, TROUBLE, Tone, Words},
 };
 use crate::executor::decide::{
-    health::status::{failed, generation, is_behind, not_observed, progressing, text, told},
+    health::status::{
+        failed, generation, is_behind, not_observed, progressing, reason_and_message, text,
+    },
     object::finding::Finding,
 };
 
@@ -151,9 +153,9 @@ impl<'a> Condition<'a> {
         let sign = self.undated_sign(subject)?;
         let is_old = is_behind(subject.object, &self.source["observedGeneration"]);
         // Controllers often leave a condition that is false as it was.
-        let is_leftover = !matches!(sign, Sign::Bad(_)) && !self.is_true();
+        let is_stale = !matches!(sign, Sign::Bad(_)) && !self.is_true();
         match is_old {
-            true if is_leftover => None,
+            true if is_stale => None,
             true => Some(Sign::Bad(not_observed())),
             false => Some(sign),
         }
@@ -161,7 +163,12 @@ impl<'a> Condition<'a> {
 
     fn undated_sign(&self, subject: &Subject<'_>) -> Option<Sign> {
         let reason = Tone::of(text(&self.source["reason"]), subject.is_task);
-        let bad = |fallback: &str| Some(Sign::Bad(progressing(told(self.source, fallback))));
+        let bad = |fallback: &str| {
+            Some(Sign::Bad(progressing(reason_and_message(
+                self.source,
+                fallback,
+            ))))
+        };
         match self.meaning {
             Meaning::Good | Meaning::Needed if !self.is_true() => bad(&format!("Not{}", self.kind)),
             // Some are `Complete` for the reason that they have failed.
@@ -171,9 +178,12 @@ impl<'a> Condition<'a> {
                 bad(self.kind)
             }
             Meaning::Good => self.evidence(subject),
-            Meaning::Trouble if self.is_true() && self.words.is("stalled") => Some(Sign::Bad(
-                subject.terminal(failed(told(self.source, "Stalled")), self.source),
-            )),
+            Meaning::Trouble if self.is_true() && self.words.is("stalled") => {
+                Some(Sign::Bad(subject.terminal(
+                    failed(reason_and_message(self.source, "Stalled")),
+                    self.source,
+                )))
+            }
             Meaning::Trouble if self.is_true() => bad(self.kind),
             // Kinds that copy the Deployment leave this true when they have finished, and false when they give up.
             Meaning::Busy
@@ -185,7 +195,7 @@ impl<'a> Condition<'a> {
             Meaning::Busy if self.is_true() => bad(self.kind),
             Meaning::Paused if self.is_true() => Some(Sign::Bad(Finding::progressing(
                 "Paused",
-                told(self.source, "").1,
+                reason_and_message(self.source, "").1,
             ))),
             Meaning::Busy if self.truth.is_none() && self.words.is("progressing reconciling") => {
                 Some(Sign::Doubt)

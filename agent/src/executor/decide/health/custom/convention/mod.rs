@@ -82,7 +82,7 @@ impl<'a> Subject<'a> {
 }
 
 /// What a controller says in words, beside a phase.
-pub(super) fn own_words(holder: &Value) -> Option<&str> {
+pub(super) fn status_message(holder: &Value) -> Option<&str> {
     let fields = [
         "message",
         "phaseReason",

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     Sign, Subject,
     conditions::truth,
-    own_words,
+    status_message,
     tone::{Tone, Words},
 };
 use crate::executor::decide::object::finding::Finding;
@@ -49,7 +49,7 @@ impl Field<'_> {
     }
 
     fn bad(&self, reason: &'static str, what: &str) -> Sign {
-        let said = own_words(self.holder)
+        let said = status_message(self.holder)
             .map(|words| format!(": {words}"))
             .unwrap_or_default();
         Sign::Bad(Finding::progressing(
@@ -124,7 +124,7 @@ impl Field<'_> {
         let first = value.get(0).unwrap_or(value);
         let said = first
             .as_str()
-            .or_else(|| own_words(first))
+            .or_else(|| status_message(first))
             .unwrap_or("it is set");
         Some(Sign::Bad(Finding::progressing(
             "Error",

@@ -15,9 +15,9 @@ use towline_common::model::{
     text::glob,
 };
 
-use super::convention::{Subject, own_words};
+use super::convention::{Subject, status_message};
 use crate::executor::decide::{
-    health::status::{condition, is_behind, not_observed, told},
+    health::status::{condition, is_behind, not_observed, reason_and_message},
     object::finding::Finding,
 };
 
@@ -40,7 +40,7 @@ struct Rule {
     kinds: Vec<String>,
     #[serde(default)]
     except: Vec<String>,
-    status: Option<Status>,
+    status: Option<StatusNeed>,
     /// `status` holds only for the objects of which this is true.
     only: Option<Expression>,
     /// The first that is true decides. If none is, the conventions do.
@@ -49,7 +49,7 @@ struct Rule {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-pub(super) enum Status {
+pub(super) enum StatusNeed {
     /// A usual install writes none, or none that tells of health. The object is Healthy unless it says otherwise.
     Optional,
     /// Its controller writes one, although the kind has no status subresource.
@@ -60,7 +60,7 @@ pub(super) enum Status {
 #[serde(deny_unknown_fields)]
 struct Check {
     when: Expression,
-    then: Verdict,
+    then: CheckResult,
     #[serde(default)]
     reason: String,
     #[serde(default)]
@@ -72,7 +72,7 @@ struct Check {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-enum Verdict {
+enum CheckResult {
     Healthy,
     Progressing,
     Failed,
@@ -87,7 +87,7 @@ struct Expression {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Unreadable {
+enum RuleFileError {
     #[error(transparent)]
     Syntax(#[from] manifest::SyntaxError),
     #[error(transparent)]
@@ -95,7 +95,9 @@ enum Unreadable {
 }
 
 /// The tests read every file and compile every expression, so no error of either sort reaches an agent.
-fn read<T: serde::de::DeserializeOwned>(file: &str) -> impl Iterator<Item = Result<T, Unreadable>> {
+fn read<T: serde::de::DeserializeOwned>(
+    file: &str,
+) -> impl Iterator<Item = Result<T, RuleFileError>> {
     manifest::documents(file).map(|document| Ok(serde_json::from_value(document?.value)?))
 }
 
@@ -107,7 +109,7 @@ fn rules_for(id: &ObjectId) -> impl Iterator<Item = &'static Rule> {
         .filter(move |rule| fits(&rule.kinds) && !fits(&rule.except))
 }
 
-pub(super) fn status(subject: &Subject<'_>) -> Option<Status> {
+pub(super) fn status(subject: &Subject<'_>) -> Option<StatusNeed> {
     let applies = |rule: &&Rule| {
         rule.only
             .as_ref()
@@ -164,7 +166,7 @@ impl Check {
         let reason = if self.reason == "Paused" {
             self.reason.clone()
         } else {
-            told(source, &self.reason).0
+            reason_and_message(source, &self.reason).0
         };
         let shown = self
             .show
@@ -177,7 +179,7 @@ impl Check {
             .join(" ");
         let theirs = source["message"]
             .as_str()
-            .or_else(|| own_words(&object["status"]))
+            .or_else(|| status_message(&object["status"]))
             .unwrap_or_default();
         let pieces: Vec<_> = [ours.trim(), theirs]
             .into_iter()
@@ -185,9 +187,9 @@ impl Check {
             .collect();
         let message = pieces.join(": ");
         match self.then {
-            Verdict::Healthy => Finding::HEALTHY,
-            Verdict::Progressing => Finding::progressing(reason, message),
-            Verdict::Failed => subject.terminal(Finding::failed(reason, message), source),
+            CheckResult::Healthy => Finding::HEALTHY,
+            CheckResult::Progressing => Finding::progressing(reason, message),
+            CheckResult::Failed => subject.terminal(Finding::failed(reason, message), source),
         }
     }
 }

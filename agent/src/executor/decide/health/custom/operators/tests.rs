@@ -29,7 +29,7 @@ fn every_file_is_read_and_every_expression_compiles() {
         for check in rule
             .checks
             .iter()
-            .filter(|check| !matches!(check.then, Verdict::Healthy))
+            .filter(|check| !matches!(check.then, CheckResult::Healthy))
         {
             assert!(
                 !check.reason.is_empty(),
